@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test bench bench-large
+
+demo: $(VENV)/.has-examples
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/python -m pytest -n 2
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.metrics
+	$(BIN)/python -m benchmarks.evaluation
+	$(BIN)/python -m benchmarks.splits
+	$(BIN)/python -m benchmarks.validation
+
+bench-large: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.large
+
+extras-examples := examples
+extras-dev := dev,examples,dask
+extras-bench := bench
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$(extras-$*)]"
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)

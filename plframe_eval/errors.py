@@ -1,0 +1,51 @@
+"""The library's error, and the wording that its messages share."""
+
+import difflib
+from collections.abc import Iterable
+from numbers import Integral
+
+
+class InputError(ValueError):
+    """The data or an argument breaks a rule. The message says what, where, and what to do.
+
+    A lazy query raises it from `collect`, as the same class.
+    """
+
+
+def show(value: object) -> str:
+    """A name or value as a user would type it."""
+    return f'"{value}"' if isinstance(value, str) else str(value)
+
+
+def listing(values: Iterable[object], *, last: str = "and", most: int = 8) -> str:
+    """`"a", "b" and "c"`, cut short after `most` values."""
+    shown = [show(value) for value in values]
+    if len(shown) > most:
+        return f"{', '.join(shown[:most])} and more"
+    return f"{', '.join(shown[:-1])} {last} {shown[-1]}" if len(shown) > 1 else "".join(shown)
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 row`, `2,000 rows`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists them."""
+    by_case = {candidate.casefold(): candidate for candidate in known}
+    if nearest := difflib.get_close_matches(name.casefold(), by_case, n=1):
+        return f"Did you mean {show(by_case[nearest[0]])}?"
+    return f"Choose from {listing(by_case.values(), last='or', most=12)}." if by_case else "There is none."
+
+
+def require_choice(caller: str, argument: str, value: object, choices: Iterable[object]) -> None:
+    """Refuse an option that is not one of `choices`."""
+    choices = list(choices)
+    if value not in choices:
+        raise InputError(f"{caller}: {argument} must be {listing(choices, last='or')}; got {show(value)}.")
+
+
+def require_count(caller: str, argument: str, value: object, *, least: int) -> None:
+    """Refuse an option that is not a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{caller}: {argument} must be a whole number of at least {least}; got {show(value)}.")

@@ -1,0 +1,3 @@
+"""Metrics, curves and comparisons of whole frames."""
+
+__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""The input rules, stated once for everything else."""

@@ -1,0 +1,60 @@
+"""Frames: lazy in, lazy out; eager in, eager out."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Protocol, TypeAlias
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from plframe_eval.errors import InputError
+
+
+class ArrowTable(Protocol):
+    """An Arrow table, a pandas frame, or anything else that exports an Arrow stream."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+EagerFrame: TypeAlias = pl.DataFrame | ArrowTable
+Frame: TypeAlias = pl.LazyFrame | EagerFrame
+
+
+def as_lazy(caller: str, frame: Frame) -> pl.LazyFrame:
+    """Any accepted frame as a query."""
+    if isinstance(frame, pl.LazyFrame | pl.DataFrame):
+        return frame.lazy()
+    if isinstance(frame, pl.Series) or not hasattr(frame, "__arrow_c_stream__"):
+        raise InputError(
+            f"{caller}: expected a Polars DataFrame or LazyFrame, an Arrow table or a pandas frame; "
+            f"got {type(frame).__name__}."
+        )
+    return pl.DataFrame(frame).lazy()
+
+
+def like_input(frame: Frame, result: pl.LazyFrame) -> pl.DataFrame | pl.LazyFrame:
+    """`result`, collected unless `frame` was lazy."""
+    return result if isinstance(frame, pl.LazyFrame) else result.collect()
+
+
+def deferred(compute: Callable[[], pl.DataFrame], schema: Mapping[str, pl.DataType]) -> pl.LazyFrame:
+    """A query that calls `compute` when it is collected."""
+    # The source sees placeholder names, because Polars would read `*` or `^x$` in a projection as a pattern.
+    names = {f"column_{position}": name for position, name in enumerate(schema)}
+
+    def source(
+        columns: list[str] | None, predicate: pl.Expr | None, n_rows: int | None, batch_size: int | None
+    ) -> Iterator[pl.DataFrame]:
+        result = compute().rename({name: placeholder for placeholder, name in names.items()})
+        if n_rows is not None:
+            result = result.head(n_rows)
+        if predicate is not None:
+            result = result.filter(predicate)
+        yield result.select(list(names) if columns is None else columns)
+
+    placeholders = {placeholder: schema[name] for placeholder, name in names.items()}
+    return register_io_source(source, schema=placeholders, validate_schema=True).rename(names)
+
+
+def batches(query: pl.LazyFrame, rows: int, *, ordered: bool = True) -> Iterator[pl.DataFrame]:
+    """The query's rows, about `rows` at a time, without holding them all."""
+    yield from query.collect_batches(chunk_size=rows, maintain_order=ordered, lazy=True)

@@ -1,0 +1,3 @@
+"""Metrics and curves as Polars expressions."""
+
+__all__: list[str] = []

@@ -1,0 +1,14 @@
+"""Progress bars for long work."""
+
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+
+def progress_bar(description: str, *, total: int | None, unit: str) -> "tqdm[NoReturn]":
+    """A bar on standard error that appears only on a terminal, and only once the work has lasted two seconds."""
+    from tqdm import tqdm
+
+    large = total is None or total >= 10_000
+    return tqdm(desc=description, total=total, unit=f" {unit}", unit_scale=large, delay=2, leave=False, disable=None)

@@ -1,0 +1,3 @@
+"""Splits as fold-id columns."""
+
+__all__: list[str] = []

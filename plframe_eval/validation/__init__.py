@@ -1,0 +1,3 @@
+"""Cross-validation, tuning and stacking."""
+
+__all__: list[str] = []
