@@ -37,3 +37,14 @@ def published():
         return pl.read_parquet(path)
 
     return read
+
+
+@pytest.fixture(scope="session")
+def client(tmp_path_factory):
+    """A real Dask cluster: two worker processes on this machine."""
+    from distributed import Client, LocalCluster
+
+    folder = tmp_path_factory.mktemp("dask")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0, "local_directory": str(folder)}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+        yield client

@@ -1,6 +1,7 @@
 """The library's error, and the wording that its messages share."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from numbers import Integral
 
@@ -10,6 +11,10 @@ class InputError(ValueError):
 
     A lazy query raises it from `collect`, as the same class.
     """
+
+    def __init__(self, message: str) -> None:
+        # Polars raises our error anew with its plan appended, pages of our own working expressions.
+        super().__init__(re.split(r"\n\n(?:This error occurred|Resolved plan until failure)", message)[0])
 
 
 def show(value: object) -> str:

@@ -1,6 +1,7 @@
 """Checks that run inside a lazy query and still raise `InputError`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -8,23 +9,39 @@ import polars as pl
 from plframe_eval.errors import InputError
 
 
-def guarded(result: pl.Expr, failed: pl.Expr, message: Callable[..., str], **evidence: pl.Expr) -> pl.Expr:
-    """`result`, unless `failed` is true for some group; then raise `message(**evidence)` for the first such group.
+@dataclass(frozen=True, eq=False)
+class Check:
+    """Where the aggregate `failed` is true, the error is `message(**evidence)`. A null passes."""
 
-    `failed` and the evidence are aggregates, so Python sees a few values per group and never the rows. Apply this
-    outermost: Polars drops a check that the result does not depend on. A null `failed` passes.
+    failed: pl.Expr
+    message: Callable[..., str]
+    evidence: Mapping[str, pl.Expr]
+
+
+def guarded(result: pl.Expr, failed: pl.Expr, message: Callable[..., str], **evidence: pl.Expr) -> pl.Expr:
+    """`result`, unless `failed` is true for some group; then raise `message(**evidence)` for the first such group."""
+    return pl.when(all_pass([Check(failed, message, evidence)])).then(result)
+
+
+def all_pass(checks: Sequence[Check]) -> pl.Expr:
+    """True for each group, or the error of the first check that fails.
+
+    Python sees a few aggregates per group and never the rows. The result must depend on this, outermost, or Polars
+    drops the check.
     """
 
-    def check(findings: pl.Series) -> pl.Series:
-        passed = ~findings.struct.field("failed").fill_null(False)
-        if not passed.all():
-            first: dict[str, Any] = findings.filter(~passed)[0]
-            raise InputError(message(**{name: first[name] for name in evidence}))
-        return passed
+    def raise_first(findings: pl.Series) -> pl.Series:
+        for position, check in enumerate(checks):
+            failed = findings.struct.field(f"{position}")
+            if failed.any():
+                first: dict[str, Any] = findings.filter(failed)[0]
+                raise InputError(check.message(**{name: first[f"{position} {name}"] for name in check.evidence}))
+        return pl.repeat(True, len(findings), eager=True)
 
-    findings = pl.struct(failed.alias("failed"), *(value.alias(name) for name, value in evidence.items()))
-    passed = findings.map_batches(check, pl.Boolean, is_elementwise=True)
-    return pl.when(passed).then(result)
+    fields = [check.failed.alias(f"{position}") for position, check in enumerate(checks)]
+    for position, check in enumerate(checks):
+        fields += [value.alias(f"{position} {name}") for name, value in check.evidence.items()]
+    return pl.struct(fields).map_batches(raise_first, pl.Boolean, is_elementwise=True)
 
 
 def with_dtypes(build: Callable[..., pl.Expr], *columns: pl.Expr) -> pl.Expr:

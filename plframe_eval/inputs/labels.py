@@ -1,0 +1,97 @@
+"""The rules for binary labels: which value is positive is given or standard, never guessed."""
+
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError, listing, show
+from plframe_eval.inputs.guard import Check
+from plframe_eval.inputs.values import Values
+
+Label: TypeAlias = bool | int | float | str
+
+
+def positive_label(caller: str, column_name: str, found_values: Iterable[Any], pos_label: Label | None) -> Any:
+    """The positive label of a column with these distinct values, or the error that they deserve."""
+    found = sorted(found_values)
+    positive = 1 if pos_label is None else pos_label
+    others = [value for value in found if value != positive]
+    if len(others) > 1 or (pos_label is None and others not in ([], [0], [-1])):
+        raise InputError(_unclear(caller, [column_name], found, pos_label))
+    return True if pos_label is None and any(isinstance(value, bool) for value in found) else positive
+
+
+def is_positive(labels: Values, pos_label: Label | None) -> pl.Expr:
+    """Whether each row has the positive label. `check_labels` says whether that can be trusted."""
+    pos_label = pos_label.item() if isinstance(pos_label, np.generic) else pos_label
+    if is_text(labels.dtype):
+        if pos_label is None:
+            return labels.expr.is_null()
+        if isinstance(pos_label, str):
+            known = not isinstance(labels.dtype, pl.Enum) or pos_label in labels.dtype.categories
+            return (labels.expr if known else labels.expr.cast(pl.String)) == pl.lit(pos_label)
+    elif labels.dtype == pl.Boolean:
+        if pos_label in (None, 0, 1):
+            return ~labels.expr if pos_label == 0 else labels.expr
+    elif not labels.dtype.is_numeric():
+        raise InputError(
+            f"{labels.caller}: {show(labels.name)} must hold Booleans, numbers or text; found {labels.dtype}."
+        )
+    elif pos_label is None or isinstance(pos_label, Real | Decimal):
+        return labels.expr == (1 if pos_label is None or pos_label is True else pos_label or 0)
+    raise InputError(
+        f"{labels.caller}: pos_label={show(pos_label)} cannot be a value of {show(labels.name)}, "
+        f"which holds {labels.dtype}. Pass the label as it stands in the column."
+    )
+
+
+def check_labels(columns: Sequence[Values], pos_label: Label | None, advice: str = "") -> Check:
+    """Fails unless the columns together hold the positive label and one other at most.
+
+    The least and greatest of the other labels show that, and cost far less than the distinct values would.
+    """
+    reduce = columns[0].reduce
+    others = [pl.when(~is_positive(labels, pos_label)).then(_comparable(labels)) for labels in columns]
+    least = pl.min_horizontal(reduce.min(other) for other in others)
+    most = pl.max_horizontal(reduce.max(other) for other in others)
+    any_positive = pl.any_horizontal(reduce.max(is_positive(labels, pos_label)) for labels in columns)
+
+    def message(least: Any, most: Any, any_positive: bool) -> str:
+        found = {least, most} | ({1 if pos_label is None else pos_label} if any_positive else set())
+        names = [labels.name for labels in columns]
+        return _unclear(columns[0].caller, names, sorted(found), pos_label, complete=least == most) + advice
+
+    if pos_label is not None:
+        failed = least != most
+    elif is_text(columns[0].dtype):
+        failed = least.is_not_null()
+    else:
+        failed = (least != most) | ((least != 0) & (least.cast(pl.Float64) != -1))
+    return Check(failed, message, {"least": least, "most": most, "any_positive": any_positive})
+
+
+def is_text(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def _comparable(labels: Values) -> pl.Expr:
+    if labels.dtype == pl.Boolean:
+        return labels.expr.cast(pl.Int8)
+    return labels.expr.cast(pl.String) if is_text(labels.dtype) else labels.expr
+
+
+def _unclear(
+    caller: str, names: Sequence[str], found: Sequence[Any], pos_label: Label | None, *, complete: bool = True
+) -> str:
+    where = listing(dict.fromkeys(names))
+    values = listing(found) if complete or len(found) < 3 else f"at least {listing(found)}"
+    if len(found) > 2:
+        return f"{caller}: {where} must hold two labels at most; found {values}. Recode or filter the others."
+    if pos_label is not None:
+        return f"{caller}: pos_label={show(pos_label)} is not a label of {where}; found {values}. Pass one of those."
+    options = " or ".join(f"pos_label={show(value)}" for value in found)
+    return f"{caller}: cannot tell which label of {where} is positive; found {values}. Pass {options}."

@@ -1,0 +1,135 @@
+"""From the columns that a user names to checked `Rows`, one reader for each kind of metric."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from plframe_eval.errors import InputError, require_choice, show
+from plframe_eval.inputs.columns import Column, as_expr, name_of
+from plframe_eval.inputs.guard import Check
+from plframe_eval.inputs.labels import Label, check_labels, is_positive, is_text
+from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.rows import Rows
+from plframe_eval.inputs.values import Missing, Values, require_threshold
+
+Reading = tuple[pl.Expr, pl.Expr, list[Check]]
+
+
+@dataclass(frozen=True, eq=False)
+class Reader(ABC):
+    """Applies the rules for missing values and weights; a subclass adds those for its truth and prediction."""
+
+    y_true: Column
+    y_pred: Column
+    sample_weight: Column | None
+    missing: Missing
+
+    @property
+    def columns(self) -> list[Column]:
+        """The truth, the predictions, then the weights if there are any."""
+        return [self.y_true, self.y_pred] + ([] if self.sample_weight is None else [self.sample_weight])
+
+    def validate(self, caller: str) -> None:
+        """Refuse the arguments that are wrong whatever the data."""
+        require_choice(caller, "missing", self.missing, ["raise", "drop"])
+
+    def read(self, caller: str, dtypes: Sequence[pl.DataType], reduce: Reducer) -> Rows:
+        """The rows, given the types of `columns`."""
+        exprs = _broadcast([as_expr(column) for column in self.columns])
+        columns = [
+            Values(caller, name_of(column), expr.cast(pl.Float64), pl.Float64(), reduce)
+            if dtype == pl.Null
+            else Values(caller, name_of(column), expr, dtype, reduce)
+            for column, expr, dtype in zip(self.columns, exprs, dtypes, strict=True)
+        ]
+        complete, weight, checks = None, None, []
+        if self.missing == "drop":
+            complete = ~pl.any_horizontal(values.is_missing for values in columns)
+            columns = [values.only(complete) for values in columns]
+        else:
+            checks += [values.check_complete() for values in columns]
+        if self.sample_weight is not None:
+            weights = columns.pop()
+            weight = weights.number()
+            checks.append(weights.check_weights())
+        truth, prediction, own_checks = self.interpret(*columns)
+        return Rows(truth, prediction, weight, complete, (*checks, *own_checks), reduce)
+
+    @abstractmethod
+    def interpret(self, truth: Values, prediction: Values) -> Reading:
+        """The truth and the prediction as formulas see them, and the checks that they must pass."""
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers(Reader):
+    """Truth and prediction are finite Float64s."""
+
+    def interpret(self, truth: Values, prediction: Values) -> Reading:
+        checks = [truth.check_finite(), prediction.check_finite()]
+        return truth.number(), prediction.number(), checks
+
+
+@dataclass(frozen=True, eq=False)
+class Scores(Reader):
+    """The truth says whether a row is positive; the prediction is the score in its own type."""
+
+    pos_label: Label | None
+
+    def interpret(self, truth: Values, prediction: Values) -> Reading:
+        return is_positive(truth, self.pos_label), prediction.score().expr, self._label_checks(truth)
+
+    def _label_checks(self, truth: Values) -> list[Check]:
+        return [] if truth.dtype == pl.Boolean else [check_labels([truth], self.pos_label)]
+
+
+@dataclass(frozen=True, eq=False)
+class Probabilities(Scores):
+    """The truth says whether a row is positive; the prediction is a Float64 from 0 to 1."""
+
+    def interpret(self, truth: Values, prediction: Values) -> Reading:
+        checks = [*self._label_checks(truth), prediction.check_probabilities()]
+        return is_positive(truth, self.pos_label), prediction.number(), checks
+
+
+@dataclass(frozen=True, eq=False)
+class Labels(Scores):
+    """Truth and prediction say whether a row is positive, and whether it was called positive."""
+
+    threshold: float | None
+    inclusive: bool
+
+    def validate(self, caller: str) -> None:
+        super().validate(caller)
+        if self.threshold is not None:
+            require_threshold(caller, self.threshold)
+
+    def interpret(self, truth: Values, prediction: Values) -> Reading:
+        positive = is_positive(truth, self.pos_label)
+        if self.threshold is not None:
+            return positive, prediction.reaches(self.threshold, inclusive=self.inclusive), self._label_checks(truth)
+        if prediction.dtype == pl.Boolean and truth.dtype != pl.Boolean:
+            if self.pos_label == 0:
+                raise InputError(
+                    f"{truth.caller}: with pos_label=0, true in {show(prediction.name)} could mean the label 1 or the "
+                    f"positive class. Cast it to the type of {show(truth.name)}."
+                )
+            return positive, prediction.expr, self._label_checks(truth)
+        advice = f" If {show(prediction.name)} holds scores, pass threshold=." if prediction.dtype.is_numeric() else ""
+        if is_text(truth.dtype) != is_text(prediction.dtype):
+            raise InputError(
+                f"{truth.caller}: {show(truth.name)} holds {truth.dtype} and {show(prediction.name)} holds "
+                f"{prediction.dtype}, so their labels cannot match.{advice}"
+            )
+        checks = [check_labels([truth, prediction], self.pos_label, advice)]
+        return positive, is_positive(prediction, self.pos_label), checks
+
+
+def _broadcast(columns: list[pl.Expr]) -> list[pl.Expr]:
+    """Repeat a constant, such as `pl.lit(0.5)` or a mean, once per row: otherwise its sum would count it once."""
+    rows = next((column for column in columns if not column.meta.is_scalar()), None)
+    if rows is None:
+        return columns
+    every_row = rows.is_null() | rows.is_not_null()
+    return [pl.when(every_row).then(column) if column.meta.is_scalar() else column for column in columns]

@@ -1,0 +1,73 @@
+"""Checked rows, and the weighted aggregates that formulas take of them."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from plframe_eval.inputs.guard import Check
+from plframe_eval.inputs.reducer import Reducer
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """What a formula sees. Its aggregates apply the weights and leave out the rows that don't count."""
+
+    truth: pl.Expr
+    prediction: pl.Expr
+    weight: pl.Expr | None
+    complete: pl.Expr | None
+    """False for the rows that `missing="drop"` drops; None when a missing value is an error."""
+    checks: tuple[Check, ...]
+    reduce: Reducer
+
+    @property
+    def counted(self) -> pl.Expr | None:
+        """True for the complete rows with weight, or None when every row counts."""
+        if self.weight is None:
+            return self.complete
+        return self.weight > 0 if self.complete is None else self.complete & (self.weight > 0)
+
+    @property
+    def n(self) -> pl.Expr:
+        """The number of rows that were not dropped."""
+        return self.reduce.size(self.truth) if self.complete is None else self.reduce.count(self.complete)
+
+    @property
+    def total(self) -> pl.Expr:
+        """The weight of all rows."""
+        return self.n if self.weight is None else self.reduce.sum(self._masked(self.weight))
+
+    def count(self, mask: pl.Expr) -> pl.Expr:
+        """The weight of the rows in `mask`: an Int64 without weights, a Float64 with them."""
+        if self.complete is not None:
+            mask &= self.complete
+        return self.reduce.count(mask) if self.weight is None else self.reduce.sum(pl.when(mask).then(self.weight))
+
+    def sum(self, term: pl.Expr) -> pl.Expr:
+        return self.reduce.sum(self._masked(term if self.weight is None else term * self.weight))
+
+    def mean(self, term: pl.Expr) -> pl.Expr:
+        return ratio(self.sum(term), self.total)
+
+    def min(self, term: pl.Expr) -> pl.Expr:
+        return self.reduce.min(self._masked(term))
+
+    def max(self, term: pl.Expr) -> pl.Expr:
+        return self.reduce.max(self._masked(term))
+
+    def spread(self, term: pl.Expr) -> pl.Expr:
+        """The weighted sum of squared distances from the weighted mean."""
+        return self.reduce.spread(self._masked(term), self.weight)
+
+    def kept(self, column: pl.Expr) -> pl.Expr:
+        """The values of the rows that count, for a formula that sorts them."""
+        return column if self.counted is None else column.filter(self.counted)
+
+    def _masked(self, term: pl.Expr) -> pl.Expr:
+        # A mask keeps a group-by streaming, where a filter may not.
+        return term if self.counted is None else pl.when(self.counted).then(term)
+
+
+def ratio(numerator: pl.Expr, denominator: pl.Expr) -> pl.Expr:
+    """The quotient as a Float64; null where it is undefined."""
+    return numerator.cast(pl.Float64) / pl.when(denominator != 0).then(denominator.cast(pl.Float64))

@@ -1,0 +1,101 @@
+"""The rules for one column's values: missing, numbers, probabilities, weights and thresholds."""
+
+import math
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from fractions import Fraction
+from numbers import Integral, Real
+from typing import Literal, Self, TypeAlias
+
+import polars as pl
+
+from plframe_eval.errors import InputError, counted, show
+from plframe_eval.inputs.guard import Check
+from plframe_eval.inputs.reducer import Reducer
+
+Missing: TypeAlias = Literal["raise", "drop"]
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """A column whose type is known, with what a message needs to say where a fault is."""
+
+    caller: str
+    name: str
+    expr: pl.Expr
+    dtype: pl.DataType
+    reduce: Reducer
+
+    @property
+    def is_missing(self) -> pl.Expr:
+        return self.expr.is_nan().fill_null(True) if self.dtype.is_float() else self.expr.is_null()
+
+    def only(self, keep: pl.Expr) -> Self:
+        """The same column, null outside `keep`."""
+        return replace(self, expr=pl.when(keep).then(self.expr))
+
+    def score(self) -> Self:
+        """The values in a numeric type that ranks them exactly as given."""
+        if self.dtype == pl.Boolean:
+            return replace(self, expr=self.expr.cast(pl.UInt8), dtype=pl.UInt8())
+        if not self.dtype.is_numeric():
+            raise InputError(
+                f"{self.caller}: {show(self.name)} must hold numbers; found {self.dtype}. "
+                "Convert it to the numbers that its values stand for."
+            )
+        return self
+
+    def number(self) -> pl.Expr:
+        return self.score().expr.cast(pl.Float64)
+
+    def reaches(self, threshold: float, *, inclusive: bool) -> pl.Expr:
+        """`score >= threshold`, or `>`: floats compare in their own type, integers and decimals exactly."""
+        score = self.score()
+        if score.dtype.is_float():
+            cut = pl.lit(float(threshold), pl.Float64).cast(score.dtype)
+            return score.expr >= cut if inclusive else score.expr > cut
+        # A float stands for the decimal that it prints as, so a Decimal 0.3 reaches the threshold 0.3.
+        exact = Fraction(str(min(max(threshold, -(2**128)), 2**128)))
+        if isinstance(score.dtype, pl.Decimal):
+            exact *= 10**score.dtype.scale
+        least = math.ceil(exact) if inclusive else math.floor(exact) + 1
+        whole = score.expr.to_physical().cast(pl.Int128)
+        return whole >= pl.lit(min(max(least, -(2**127)), 2**127 - 1), pl.Int128)
+
+    def check_complete(self) -> Check:
+        def message(count: int) -> str:
+            return (
+                f"{self.caller}: {show(self.name)} has {counted(count, 'missing value')} (null or NaN). "
+                'Fill them, or pass missing="drop" to leave those rows out.'
+            )
+
+        count = self.reduce.count(self.is_missing)
+        return Check(count > 0, message, {"count": count})
+
+    def check_finite(self) -> Check:
+        return self._check_range(-_LARGEST, _LARGEST, "finite numbers", "Filter or replace the infinities.")
+
+    def check_probabilities(self) -> Check:
+        return self._check_range(0, 1, "probabilities from 0 to 1", "Pass probabilities, not raw scores.")
+
+    def check_weights(self) -> Check:
+        return self._check_range(0, _LARGEST, "finite weights that are not negative", "Correct or filter those rows.")
+
+    def _check_range(self, low: float, high: float, wanted: str, advice: str) -> Check:
+        def message(least: float, most: float) -> str:
+            found = least if least < low else most
+            return f"{self.caller}: {show(self.name)} must hold {wanted}; found {found}. {advice}"
+
+        least, most = self.reduce.min(self.number()), self.reduce.max(self.number())
+        # Polars ranks NaN above everything, but a column of only NaN is for the check of missing values.
+        failed = ((least < low) | (most > high)) & most.is_not_nan()
+        return Check(failed, message, {"least": least, "most": most})
+
+
+_LARGEST = math.nextafter(math.inf, 0)
+
+
+def require_threshold(caller: str, threshold: object) -> None:
+    is_number = isinstance(threshold, Real | Decimal) and not isinstance(threshold, bool)
+    if not is_number or (not isinstance(threshold, Integral) and threshold != threshold):
+        raise InputError(f"{caller}: threshold must be a number; got {show(threshold)}.")

@@ -1,0 +1,146 @@
+"""Finding metrics by name, setting their options, and adding your own."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from plframe_eval.errors import InputError, require_choice, show, suggestion
+from plframe_eval.metrics.declaration import DECLARED, Bounds, Metric, Takes, accepted_options, recipe_of
+
+MetricLike: TypeAlias = str | Metric | Callable[..., pl.Expr]
+
+_OF_THE_DATA = ("sample_weight", "missing")
+
+
+def list_metrics() -> pl.DataFrame:
+    """Every metric that can be named: `metric, takes, higher_is_better, lower_bound, upper_bound, per_query`.
+
+    Examples
+    --------
+    >>> pe.list_metrics().row(by_predicate=pl.col("metric") == "mae")
+    ('mae', 'number', False, 0.0, None, False)
+    """
+    schema = {
+        "metric": pl.String,
+        "takes": pl.String,
+        "higher_is_better": pl.Boolean,
+        "lower_bound": pl.Float64,
+        "upper_bound": pl.Float64,
+        "per_query": pl.Boolean,
+    }
+    rows = [(one.name, one.takes, one.higher_is_better, *one.bounds, one.per_query) for one in DECLARED.values()]
+    return pl.DataFrame(rows, schema=schema, orient="row").sort("takes", "metric")
+
+
+def metric(
+    metric: MetricLike,
+    /,
+    *,
+    name: str | None = None,
+    higher_is_better: bool | None = None,
+    takes: Takes | None = None,
+    bounds: Bounds | None = None,
+    per_query: bool | None = None,
+    **options: Any,
+) -> Metric:
+    """A metric with options, or your own, for wherever a metric's name is taken.
+
+    Parameters
+    ----------
+    metric
+        A name from `list_metrics`, one of the library's metric functions, or your own `fn(y_true, y_pred)`, which maps
+        two expressions to one aggregate. To be used with weights, yours needs a `sample_weight` parameter.
+    name
+        What to call it in results. By default, the function's name.
+    higher_is_better
+        Which way is better. Required for your own function.
+    takes
+        For your own function, which input rules apply first. With "score" or "probability", `y_true` arrives as a
+        Boolean, true for the positive class. With "label" both columns do, after any `threshold`. With "number" both
+        are finite Float64s. By default they arrive as they are, once missing values are dealt with.
+    bounds, per_query
+        For your own function: its least and greatest value, and whether it scores one ranked list.
+    **options
+        Keyword arguments for the function.
+
+    Examples
+    --------
+    >>> pe.metric("fbeta", beta=2, name="f2").options
+    {'beta': 2}
+    >>> def bias(y_true, y_pred):
+    ...     return (y_pred - y_true).mean().abs()
+    >>> pe.metric(bias, higher_is_better=False).name
+    'bias'
+    """
+    known = _known(metric)
+    traits = {"higher_is_better": higher_is_better, "takes": takes, "bounds": bounds, "per_query": per_query}
+    given = {trait: value for trait, value in traits.items() if value is not None}
+    if known is None:
+        assert callable(metric)
+        known = _own(metric, name, given)
+    elif given:
+        raise InputError(f"metric: {show(known.name)} declares {next(iter(given))} itself. Leave that argument out.")
+    result = replace(known, name=name or known.name, options={**known.options, **options})
+    _require_options(result)
+    return result
+
+
+def resolve_metrics(caller: str, metrics: MetricLike | Sequence[MetricLike]) -> list[Metric]:
+    """One metric or several, in any accepted form, with distinct names."""
+    listed = [metrics] if isinstance(metrics, str | Metric | pl.Expr) or callable(metrics) else list(metrics)
+    try:
+        resolved = [one if isinstance(one, Metric) else metric(one) for one in listed]
+    except InputError as error:
+        raise InputError(f"{caller}: {str(error).removeprefix('metric: ')}") from None
+    if not resolved:
+        raise InputError(f"{caller}: no metric was given. pe.list_metrics() shows the choices.")
+    names = [one.name for one in resolved]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise InputError(f"{caller}: two metrics are called {show(repeated)}. Rename one with pe.metric(..., name=).")
+    return resolved
+
+
+def _known(metric: MetricLike) -> Metric | None:
+    if isinstance(metric, Metric):
+        return metric
+    if isinstance(metric, str):
+        if metric not in DECLARED:
+            raise InputError(f"metric: there is no metric {show(metric)}. {suggestion(metric, DECLARED)}")
+        return DECLARED[metric]
+    if not callable(metric):
+        raise InputError(f"metric: expected a metric's name or function; got {type(metric).__name__}.")
+    return next((declared for declared in DECLARED.values() if declared.function is metric), None)
+
+
+def _own(function: Callable[..., pl.Expr], name: str | None, traits: dict[str, Any]) -> Metric:
+    name = name or getattr(function, "__name__", "<unnamed>")
+    if name is None or name.startswith("<"):
+        raise InputError("metric: the function has no name of its own. Pass pe.metric(fn, name=...).")
+    if "higher_is_better" not in traits:
+        raise InputError(f"metric: which way is {show(name)} better? Pass pe.metric(fn, higher_is_better=...).")
+    require_choice("metric", "takes", traits.get("takes"), ["label", "score", "probability", "number", None])
+    return Metric(name, function, traits.pop("takes", None), **traits)
+
+
+def _require_options(metric: Metric) -> None:
+    for option in metric.options:
+        if option in _OF_THE_DATA:
+            raise InputError(f"metric: {option}= describes the data, so pass it to the function that gets the frame.")
+    try:
+        inspect.signature(metric.function).bind_partial("y_true", "y_pred", **metric.options)
+    except TypeError as error:
+        unknown = next((option for option in metric.options if option not in accepted_options(metric)), None)
+        if unknown is None:
+            raise InputError(f"metric: {show(metric.name)} must take two expressions: {error}.") from None
+        offered = [option for option in accepted_options(metric) if option not in _OF_THE_DATA]
+        raise InputError(
+            f"metric: {show(metric.name)} has no option {show(unknown)}. {suggestion(unknown, offered)}"
+        ) from None
+    if _known(metric.function) is not None:
+        for option, parameter in list(inspect.signature(metric.function).parameters.items())[2:]:
+            if parameter.default is parameter.empty and option not in metric.options:
+                raise InputError(f"metric: {show(metric.name)} needs {option}=. Pass pe.metric(..., {option}=...).")
+        recipe_of(metric, "y_true", "y_pred")

@@ -1,0 +1,99 @@
+"""What a metric declares about itself, and how its recipe becomes an expression."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, ParamSpec, TypeAlias
+
+import polars as pl
+
+from plframe_eval.inputs.columns import as_expr
+from plframe_eval.inputs.guard import with_dtypes
+from plframe_eval.metrics.recipes import Recipe
+
+Takes: TypeAlias = Literal["label", "score", "probability", "number"]
+Bounds: TypeAlias = tuple[float | None, float | None]
+P = ParamSpec("P")
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A metric with its options set, as `pe.metric` returns it.
+
+    Attributes
+    ----------
+    name
+        What it is called in results.
+    function
+        The function that makes its expression.
+    takes
+        What its second column holds: "label", "score", "probability" or "number"; None for a user's own
+        metric that takes its columns as they are.
+    higher_is_better
+        Which way is better.
+    bounds
+        Its least and greatest value; None where there is no limit.
+    per_query
+        Whether it scores one ranked list, so that whole-frame functions need `query=`.
+    options
+        Keyword arguments for `function`.
+    """
+
+    name: str
+    function: Callable[..., pl.Expr] = field(repr=False)
+    takes: Takes | None
+    higher_is_better: bool
+    bounds: Bounds = (None, None)
+    per_query: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+
+DECLARED: dict[str, Metric] = {}
+
+
+def declare(
+    *, takes: Takes, higher_is_better: bool, bounds: Bounds, per_query: bool = False
+) -> Callable[[Callable[P, Recipe]], Callable[P, pl.Expr]]:
+    """Make a function that returns a recipe into a metric, known everywhere by the function's name."""
+
+    def register(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
+        function = expression(make_recipe)
+        DECLARED[function.__name__] = Metric(function.__name__, function, takes, higher_is_better, bounds, per_query)
+        return function
+
+    return register
+
+
+def expression(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
+    """Make a function that returns a recipe into one that returns its checked expression, named after it."""
+    name = make_recipe.__name__
+
+    @functools.wraps(make_recipe)
+    def function(*args: P.args, **kwargs: P.kwargs) -> pl.Expr:
+        recipe = make_recipe(*args, **kwargs)
+        recipe.reader.validate(name)
+        columns = [as_expr(column) for column in recipe.reader.columns]
+        return with_dtypes(lambda *dtypes: recipe.expr(name, dtypes), *columns).alias(name)
+
+    function.__annotations__ = {**make_recipe.__annotations__, "return": pl.Expr}
+    function.__signature__ = inspect.signature(make_recipe).replace(return_annotation=pl.Expr)  # type: ignore[attr-defined]
+    return function
+
+
+def is_declared(metric: Metric) -> bool:
+    return any(metric.function is declared.function for declared in DECLARED.values())
+
+
+def accepted_options(metric: Metric) -> list[str]:
+    """The keyword arguments that the metric's function takes after its two columns."""
+    return list(inspect.signature(metric.function).parameters)[2:]
+
+
+def recipe_of(metric: Metric, y_true: Any, y_pred: Any, **shared: Any) -> Recipe:
+    """A declared metric's recipe. It gets those `shared` options that it accepts and has not set for itself."""
+    accepted = accepted_options(metric)
+    options = {name: value for name, value in shared.items() if name in accepted} | dict(metric.options)
+    recipe: Recipe = inspect.unwrap(metric.function)(y_true, y_pred, **options)
+    recipe.reader.validate(metric.name)
+    return recipe

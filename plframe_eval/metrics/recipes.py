@@ -1,0 +1,103 @@
+"""What a metric's body returns: how to read its columns, and its formula.
+
+The formula is written once. An expression applies it to the rows of a group; `evaluate` applies it to partial sums or
+to sorted ranges, and the kind of recipe tells it which.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from plframe_eval.inputs.guard import all_pass
+from plframe_eval.inputs.readers import Reader
+from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.rows import Rows
+from plframe_eval.metrics.positives import Positives, over_positives
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe(ABC):
+    reader: Reader
+
+    def expr(self, caller: str, dtypes: Sequence[pl.DataType]) -> pl.Expr:
+        """The checked expression, given the types of the reader's columns."""
+        rows = self.reader.read(caller, dtypes, Reducer())
+        return pl.when(all_pass(rows.checks)).then(self.value(rows)) if rows.checks else self.value(rows)
+
+    @abstractmethod
+    def value(self, rows: Rows) -> pl.Expr: ...
+
+
+@dataclass(frozen=True, eq=False)
+class FromGroup(Recipe):
+    """A formula that needs all of a group's rows at once."""
+
+    formula: Callable[[Rows], pl.Expr]
+
+    def value(self, rows: Rows) -> pl.Expr:
+        return self.formula(rows)
+
+
+class FromSums(FromGroup):
+    """A formula that aggregates only through the methods of `Rows`, so it streams."""
+
+
+class FromTable(FromGroup):
+    """A formula of rows with few distinct pairs of truth and prediction, which may be merged into weighted rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """The four cells of a confusion matrix, as Float64s so that their products cannot overflow."""
+
+    tp: pl.Expr
+    fp: pl.Expr
+    fn: pl.Expr
+    tn: pl.Expr
+
+    @property
+    def total(self) -> pl.Expr:
+        return self.tp + self.fp + self.fn + self.tn
+
+
+@dataclass(frozen=True, eq=False)
+class FromCounts(Recipe):
+    """An elementwise formula of the confusion counts."""
+
+    formula: Callable[[Counts], pl.Expr]
+    trials: Callable[[Counts], pl.Expr] | None = None
+    """For a metric that is a share of some rows, how many those are."""
+
+    def value(self, rows: Rows) -> pl.Expr:
+        return self.formula(self.counts(rows))
+
+    @staticmethod
+    def cells(rows: Rows) -> dict[str, pl.Expr]:
+        truth, called = rows.truth, rows.prediction
+        masks = {"tp": truth & called, "fp": ~truth & called, "fn": truth & ~called, "tn": ~truth & ~called}
+        return {name: rows.count(mask) for name, mask in masks.items()}
+
+    @classmethod
+    def counts(cls, rows: Rows) -> Counts:
+        return Counts(**{name: cell.cast(pl.Float64) for name, cell in cls.cells(rows).items()})
+
+
+@dataclass(frozen=True, eq=False)
+class FromOrder(Recipe):
+    """A formula of where the positives stand in the order of the scores."""
+
+    formula: Callable[[Positives], pl.Expr]
+
+    def value(self, rows: Rows) -> pl.Expr:
+        rankings = self.rankings(rows)
+        return self.combine([over_positives(ranking, self.formula) for ranking in rankings], rankings)
+
+    def rankings(self, rows: Rows) -> list[Rows]:
+        """The binary problems to which the formula applies."""
+        return [rows]
+
+    def combine(self, values: Sequence[pl.Expr], rankings: Sequence[Rows]) -> pl.Expr:
+        """The metric from the formula's value for each ranking. It aggregates only through the methods of `Rows`."""
+        return values[0]
