@@ -13,7 +13,7 @@ TOTAL = guarded(x.sum(), x.min() < 0, lambda least: f"found {least}", least=x.mi
     "query", [FRAME.select(TOTAL), FRAME.group_by("g").agg(TOTAL), FRAME.with_columns(t=TOTAL.over("g"))]
 )
 def test_a_failed_check_raises_with_its_evidence(query, engine):
-    with pytest.raises(pe.InputError, match="^found -3$"):
+    with pytest.raises(pe.InputError, match=r"^found -3$"):
         query.collect(engine=engine)
 
 
@@ -25,5 +25,5 @@ def test_an_error_at_plan_time_keeps_its_class(engine):
     def build(dtype):
         raise pe.InputError(f"found {dtype}")
 
-    with pytest.raises(pe.InputError, match="^found Int64$"):
+    with pytest.raises(pe.InputError, match=r"^found Int64$"):
         FRAME.select(with_dtypes(build, x)).collect(engine=engine)
