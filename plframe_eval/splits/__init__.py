@@ -1,3 +1,25 @@
 """Splits as fold-id columns."""
 
-__all__: list[str] = []
+from plframe_eval.splits.folding import hash_fold, kfold, quantile_bins
+from plframe_eval.splits.holdouts import bootstrap_weight, holdout
+from plframe_eval.splits.loops import expand, indices, train_test
+from plframe_eval.splits.schemes import bootstrap_splits, cold_start_splits, forward_splits, repeated_splits
+from plframe_eval.splits.temporal import leave_last, time_fold, time_holdout
+
+__all__ = [
+    "bootstrap_splits",
+    "bootstrap_weight",
+    "cold_start_splits",
+    "expand",
+    "forward_splits",
+    "hash_fold",
+    "holdout",
+    "indices",
+    "kfold",
+    "leave_last",
+    "quantile_bins",
+    "repeated_splits",
+    "time_fold",
+    "time_holdout",
+    "train_test",
+]

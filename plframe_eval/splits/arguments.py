@@ -1,0 +1,95 @@
+"""The columns that a split reads: their rules, and the step from whole columns to an expression."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import polars as pl
+from numpy.typing import NDArray
+
+from plframe_eval.errors import InputError, counted, require_count, show
+from plframe_eval.inputs.columns import Columns, as_expr, as_list, name_of
+from plframe_eval.splits.keys import is_key_type
+
+# Row numbers are packed into 32 bits, and the balance of groups is worked out in 64-bit sums of squares.
+MAX_ROWS = 2**31 - 1
+
+
+def from_columns(
+    caller: str,
+    compute: Callable[..., NDArray[Any] | pl.Series],
+    dtype: pl.DataType | pl.DataTypeExpr,
+    *,
+    elementwise: bool = False,
+    **arguments: Columns | None,
+) -> pl.Expr:
+    """The expression `compute(height, argument=[its columns], ...)`, for columns that hold no null or NaN.
+
+    Unless it is elementwise, Polars runs it once on all rows and moves no later filter or slice ahead of it.
+    """
+    given = [(argument, column) for argument, columns in arguments.items() for column in as_list(columns)]
+    for argument, column in given:
+        if not isinstance(column, str) and as_expr(column).meta.has_multiple_outputs():
+            raise InputError(f"{caller}: {argument}= got an expression for several columns. Pass a list of columns.")
+
+    def run(inputs: Sequence[pl.Series]) -> pl.Series:
+        height = len(inputs[0])
+        if height > MAX_ROWS and not elementwise:
+            raise InputError(f"{caller}: {height:,} rows are more than the limit of {MAX_ROWS:,}. Use hash_fold.")
+        found: dict[str, list[pl.Series]] = {argument: [] for argument in arguments}
+        for (argument, column), values in zip(given, inputs[len(inputs) - len(given) :], strict=True):
+            if len(values) != height:
+                raise InputError(
+                    f"{caller}: {argument}= must give one value per row; got {len(values):,} for {height:,} rows."
+                )
+            found[argument] += key_columns(caller, argument, values.alias(name_of(column)))
+        result = pl.Series(compute(height, **found))
+        return result.cast(dtype) if isinstance(dtype, pl.DataType) else result
+
+    inputs = [as_expr(column) for _, column in given]
+    if not elementwise:
+        inputs.insert(0, pl.repeat(False, pl.len()))
+    return pl.map_batches(inputs, run, dtype, is_elementwise=elementwise)
+
+
+def key_columns(caller: str, argument: str, values: pl.Series) -> list[pl.Series]:
+    """A column of keys or times once it is checked, or the fields of a struct."""
+    require_complete(caller, argument, values)
+    if values.dtype == pl.Struct:
+        return [column for field in values.struct.unnest() for column in key_columns(caller, argument, field)]
+    if not is_key_type(values.dtype):
+        if values.is_empty():
+            return [values.clear().cast(pl.Int64, strict=False)]
+        raise InputError(
+            f"{caller}: {argument} column {show(values.name)} is {values.dtype}, which cannot be a key. "
+            "Use numbers, text, dates or times."
+        )
+    return [values]
+
+
+def require_complete(caller: str, argument: str, values: pl.Series) -> None:
+    """Refuse null and NaN, which would otherwise become one large group or the earliest time."""
+    missing = values.null_count() + (int(values.is_nan().sum()) if values.dtype.is_float() else 0)
+    if missing:
+        raise InputError(
+            f"{caller}: {argument} column {show(values.name)} has {counted(missing, 'null or NaN value')}. "
+            "Drop those rows or fill them in first."
+        )
+
+
+def require_classes(caller: str, stratify: Sequence[pl.Series]) -> None:
+    """Refuse measurements as strata: with a stratum per row, the split would silently be a plain one."""
+    for column in stratify:
+        if column.dtype.is_float() and (distinct := column.n_unique()) > max(20, len(column) // 2):
+            raise InputError(
+                f"{caller}: stratify column {show(column.name)} has {distinct:,} different values in "
+                f"{len(column):,} rows. Pass stratify=pe.quantile_bins({show(column.name)}, 10)."
+            )
+
+
+def require_seed(caller: str, seed: int) -> None:
+    require_count(caller, "seed", seed, least=0)
+
+
+def names(columns: Sequence[pl.Series]) -> str:
+    """The columns' names, for a message."""
+    return ", ".join(show(column.name) for column in columns)

@@ -1,0 +1,154 @@
+"""Splits for your own loop: as one long frame, as pairs of frames, or as row numbers."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar, overload
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.columns import as_expr, unused_name
+from plframe_eval.inputs.frames import EagerFrame, Frame, deferred
+from plframe_eval.splits.layouts import OUT
+from plframe_eval.splits.plan import ROLE, Part, Plan, Split, role_names, take_rows
+from plframe_eval.splits.resolve import checked_query, keeps_order, resolve
+from plframe_eval.splits.schemes import Folds
+
+Rows = TypeVar("Rows", pl.DataFrame, pl.LazyFrame)
+
+
+@overload
+def expand(frame: pl.LazyFrame, folds: Folds) -> pl.LazyFrame: ...
+@overload
+def expand(frame: EagerFrame, folds: Folds) -> pl.DataFrame: ...
+def expand(frame: Frame, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
+    """The frame's rows once for each split that uses them, with the columns `split` and `role` added.
+
+    Rows come by split, then in the frame's order. `role` is an Enum of "train", "dev" and "test". A row that the
+    bootstrap drew three times appears three times.
+
+    Parameters
+    ----------
+    frame
+        Lazy in, lazy out; nothing is read before `collect`. It must not have a column named "split" or "role".
+    folds
+        A column or expression of folds, a list of them, or a scheme.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"y": [10, 20, 30, 40], "fold": [0, 1, 0, 1]})
+    >>> pe.expand(frame, "fold").group_by("split", "role").agg(pl.col("y").mean()).sort("split", "role").rows()
+    [(0, 'train', 30.0), (0, 'test', 20.0), (1, 'train', 20.0), (1, 'test', 30.0)]
+    """
+    query = checked_query("expand", frame, folds)
+    schema, added = query.collect_schema(), {"split": pl.Int32(), "role": ROLE}
+    for name in added:
+        if name in schema:
+            raise InputError(f"expand: the result adds a column {show(name)}, but the frame has one. Rename it first.")
+
+    def in_memory() -> pl.DataFrame:
+        rows = query.collect()
+        members = _members(resolve("expand", rows, folds), "row")
+        return rows[members["row"]].hstack(members.drop("row"))
+
+    if not isinstance(frame, pl.LazyFrame):
+        return in_memory()
+    if not keeps_order(query):
+        return deferred(in_memory, {**schema, **added})
+    # As a join, so that Polars reads only the columns that the rest of the query uses.
+    row = unused_name("row", schema)
+    members = deferred(lambda: _members(resolve("expand", query, folds), row), {row: pl.Int64(), **added})
+    joined = members.join(query.with_row_index(row), on=row, how="left", maintain_order="left")
+    return joined.select(as_expr(name) for name in [*schema, *added])
+
+
+@overload
+def train_test(frame: pl.LazyFrame, folds: Folds) -> Sequence[tuple[pl.LazyFrame, pl.LazyFrame]]: ...
+@overload
+def train_test(frame: EagerFrame, folds: Folds) -> Sequence[tuple[pl.DataFrame, pl.DataFrame]]: ...
+def train_test(frame: Frame, folds: Folds) -> Sequence[tuple[Any, Any]]:
+    """A `(train, test)` pair of frames per split, each made only when you ask for it.
+
+    Rows keep the frame's order. "dev" rows are in neither frame, so they stay free for your own early stopping.
+
+    Parameters
+    ----------
+    frame
+        A LazyFrame gives LazyFrames; its fold columns are read now.
+    folds
+        A column or expression of folds, a list of them, or a scheme.
+
+    Examples
+    --------
+    >>> [(train, test)] = pe.train_test(pl.DataFrame({"x": range(10)}), pe.holdout({"train": 0.8, "test": 0.2}))
+    >>> train.height, test.height
+    (8, 2)
+    """
+    plan = resolve("train_test", frame, folds)
+    if isinstance(frame, pl.LazyFrame):
+        return _Pairs(plan.splits, lambda split, part: take_rows(plan.source, split.rows(part), plan.height))
+    rows = plan.source.collect()
+    return _Pairs(plan.splits, lambda split, part: rows[pl.Series(split.rows(part))])
+
+
+def indices(frame: Frame, folds: Folds) -> list[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+    """A `(train, test)` pair of ascending row numbers per split, for scikit-learn's `cv=` or LightGBM's `folds=`.
+
+    "dev" rows are in neither. A row that the bootstrap drew three times is in `train` three times.
+
+    Parameters
+    ----------
+    frame
+        Only its fold columns are read. The numbers hold for this order of the rows, so collect a lazy join first.
+    folds
+        A column or expression of folds, a list of them, or a scheme.
+
+    Examples
+    --------
+    >>> pe.indices(pl.DataFrame({"fold": [0, 1, 0]}), "fold")
+    [(array([1]), array([0, 2])), (array([0, 2]), array([1]))]
+    """
+    query = checked_query("indices", frame, folds)
+    if not keeps_order(query):
+        raise InputError(
+            "indices: this lazy query can give its rows in another order on the next run (it joins, groups, sorts or "
+            "samples), so row numbers would not hold. Collect it first, and use that frame for the model too."
+        )
+    return [(split.rows("train"), split.rows("test")) for split in resolve("indices", query, folds)]
+
+
+class _Pairs(Sequence[tuple[Rows, Rows]], Generic[Rows]):
+    def __init__(self, splits: Sequence[Split], take: Callable[[Split, Part], Rows]) -> None:
+        self._splits = splits
+        self._take: Callable[[Split, Part], Rows] = take
+
+    def __len__(self) -> int:
+        return len(self._splits)
+
+    def __repr__(self) -> str:
+        return f"<(train, test) pairs: {len(self)}>"
+
+    @overload
+    def __getitem__(self, index: int) -> tuple[Rows, Rows]: ...
+    @overload
+    def __getitem__(self, index: slice) -> "_Pairs[Rows]": ...
+    def __getitem__(self, index: int | slice) -> "tuple[Rows, Rows] | _Pairs[Rows]":
+        if isinstance(index, slice):
+            return _Pairs(self._splits[index], self._take)
+        return self._take(self._splits[index], "train"), self._take(self._splits[index], "test")
+
+
+def _members(plan: Plan, row: str) -> pl.DataFrame:
+    """Each split's row numbers, with `split` and `role`."""
+    tables = []
+    for split in plan:
+        roles, codes = split.roles, split.cells.codes
+        rows = np.repeat(np.arange(plan.height), np.where(roles == OUT, 0, split.cells.copies)[codes])
+        columns = {
+            row: rows,
+            "split": np.full(len(rows), split.index, np.int32),
+            "role": role_names(roles[codes[rows]]),
+        }
+        tables.append(pl.DataFrame(columns))
+    return pl.concat(tables)

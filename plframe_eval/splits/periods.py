@@ -1,0 +1,121 @@
+"""Time cut into periods, always by value, so that equal times never part."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError, counted, listing, require_count, show
+from plframe_eval.splits.codes import Codes, Ints, encode, look_up, narrow, tally
+from plframe_eval.splits.times import (
+    Moment,
+    Span,
+    as_moment,
+    count_up_to,
+    on_scale,
+    require_fitting_span,
+    require_span,
+)
+
+
+@dataclass(frozen=True)
+class Periods:
+    """A way to cut time. With no option, each distinct time is a period."""
+
+    every: Span | None = None
+    cutoffs: tuple[Moment, ...] | None = None
+    count: int | None = None
+
+    def cut(self, caller: str, times: pl.Series) -> tuple[Codes, pl.Series]:
+        """Each row's period, and the periods' starts in order. Every period holds a row."""
+        codes, distinct = encode(times)
+        distinct = distinct.alias(times.name)
+        if self.every is not None:
+            starts = _calendar_starts(caller, distinct, self.every)
+        elif self.cutoffs is not None:
+            starts = _given_starts(caller, distinct, self.cutoffs)
+        elif self.count is not None:
+            starts = _even_starts(caller, distinct, tally(codes, len(distinct)), self.count)
+        else:
+            return codes, distinct
+        period = count_up_to(on_scale(starts[1:]), on_scale(distinct))
+        return look_up(narrow(period, len(starts)), codes), starts
+
+
+def periods_of(
+    caller: str, every: Span | None, cutoffs: Iterable[Moment] | None, n_splits: int | None, *, untested: int = 1
+) -> Periods:
+    """Check the options. `n_splits` counts the periods that follow the first `untested` ones."""
+    options = {"every": every, "cutoffs": cutoffs, "n_splits": n_splits}
+    if len(given := [name for name, value in options.items() if value is not None]) > 1:
+        raise InputError(f"{caller}: give only one of every, cutoffs and n_splits; got {listing(given)}.")
+    require_span(caller, "every", every, zero=False)
+    if n_splits is not None:
+        require_count(caller, "n_splits", n_splits, least=1)
+        return Periods(count=int(n_splits) + untested)
+    if cutoffs is None:
+        return Periods(every=every)
+    if isinstance(cutoffs, str) or not isinstance(cutoffs, Iterable) or not (moments := tuple(cutoffs)):
+        raise InputError(f"{caller}: cutoffs must be a list of at least one time; got {show(cutoffs)}.")
+    return Periods(cutoffs=moments)
+
+
+def _calendar_starts(caller: str, distinct: pl.Series, every: Span) -> pl.Series:
+    require_fitting_span(caller, "every", every, distinct)
+    if not isinstance(every, str | timedelta):
+        numbers = on_scale(distinct)
+        step = pl.Series([every]).cast(numbers.dtype)
+        # 0.3 / 0.1 is just under 3 in floating point.
+        whole = numbers // step if numbers.dtype.is_integer() else (numbers / step).round(9).floor()
+        firsts = whole.is_first_distinct()
+        starts, earliest = (whole * step).filter(firsts), numbers.filter(firsts)
+        return starts.zip_with(starts < earliest, earliest).alias(distinct.name)
+    try:
+        starts = distinct.dt.truncate(every).unique().sort()
+    except pl.exceptions.PolarsError as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(
+            f'{caller}: cannot cut time every {show(every)}: {reason}. Use one unit, as in "1mo".'
+        ) from None
+    whole_days = re.search("d|w|mo|q|y", every) if isinstance(every, str) else not every % timedelta(days=1)
+    if whole_days and starts.dtype == pl.Datetime:
+        # Where the clocks go back over midnight, Polars starts that day twice.
+        return starts.filter(starts.dt.replace_time_zone(None).is_first_distinct())
+    return starts
+
+
+def _given_starts(caller: str, distinct: pl.Series, cutoffs: tuple[Moment, ...]) -> pl.Series:
+    moments = [as_moment(caller, "the cutoff", cutoff, distinct) for cutoff in cutoffs]
+    if distinct.is_empty():
+        raise InputError(f"{caller}: there are no rows to cut.")
+    starts = pl.concat([moment.to_frame() for moment in (distinct[:1], *moments)], how="vertical_relaxed").to_series()
+    bounds = starts[1:].sort()
+    rows = np.bincount(count_up_to(on_scale(bounds), on_scale(distinct)), minlength=len(starts))
+    if not rows.all():
+        empty = int(rows.argmin())
+        since = [f"from {bounds[empty - 1]}"] if empty else []
+        until = [f"before {bounds[empty]}"] if empty < len(bounds) else []
+        raise InputError(
+            f"{caller}: the cutoffs leave no rows {' and '.join(since + until)}; {show(distinct.name)} runs from "
+            f"{distinct[0]} to {distinct[-1]}. Move or remove that cutoff."
+        )
+    return pl.concat([starts[:1], bounds])
+
+
+def _even_starts(caller: str, distinct: pl.Series, rows: Ints, count: int) -> pl.Series:
+    """Each period in turn takes the times that come nearest to an equal share of the rows still left."""
+    if len(distinct) < count:
+        raise InputError(
+            f"{caller}: n_splits needs {count:,} periods, but {show(distinct.name)} has "
+            f"{counted(len(distinct), 'distinct time')}. Lower n_splits."
+        )
+    before, starts = np.concatenate([[0], np.cumsum(rows)]), [0]
+    midpoints = before[:-1] + before[1:]
+    for left in range(count, 1, -1):
+        done = int(before[starts[-1]])
+        nearest = int(np.searchsorted(midpoints, 2 * done + 2 * (int(before[-1]) - done) // left, side="right"))
+        starts.append(min(max(nearest, starts[-1] + 1), len(distinct) - left + 1))
+    return distinct.gather(starts)

@@ -1,0 +1,168 @@
+"""Columns that split by time."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError, counted, require_count, show
+from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list
+from plframe_eval.splits.arguments import from_columns
+from plframe_eval.splits.periods import periods_of
+from plframe_eval.splits.times import (
+    Moment,
+    Span,
+    as_moment,
+    moved_back,
+    on_scale,
+    require_span,
+    require_times,
+    tick_of,
+    wide,
+)
+
+_SIDES = pl.Enum(["train", "test"])
+
+
+def time_holdout(time: Column, cutoff: Moment, *, gap: Span | None = None) -> pl.Expr:
+    """An Enum column named "fold": "test" from `cutoff` on, "train" before `cutoff - gap`, and null between.
+
+    Parameters
+    ----------
+    time
+        Dates, datetimes or numbers, in any order. Text, null and NaN are errors.
+    cutoff
+        The first moment of the test side. A date means its midnight in the column's time zone. A datetime must have
+        a time zone if the column has one, and none otherwise.
+    gap
+        How long before the cutoff training ends: text such as "7d" or "1mo" (on the calendar), a timedelta (elapsed
+        time), or a number for a column of numbers.
+
+    It is an error if either side is empty.
+
+    Examples
+    --------
+    >>> from datetime import date
+    >>> frame = pl.DataFrame({"day": [date(2024, 1, day) for day in (9, 1, 7, 8)]})
+    >>> frame.select(pe.time_holdout("day", date(2024, 1, 8), gap="2d"))["fold"].to_list()
+    ['test', 'train', None, 'test']
+    """
+    require_span("time_holdout", "gap", gap, zero=True)
+
+    def compute(height: int, time: list[pl.Series]) -> pl.Series:
+        times = _only("time_holdout", time)
+        start = as_moment("time_holdout", "cutoff", cutoff, times)
+        scaled = on_scale(times)
+        train, test = scaled < moved_back("time_holdout", start, gap), scaled >= on_scale(start)
+        if not (train.any() and test.any()):
+            less = f" with a gap of {show(gap)}" if gap and test.any() else ""
+            found = (
+                f"{show(times.name)} runs from {times.min()!s} to {times.max()!s}" if height else "there are no rows"
+            )
+            raise InputError(
+                f"time_holdout: the cutoff {cutoff}{less} leaves no {'training' if test.any() else 'test'} rows; "
+                f"{found}. Move the cutoff."
+            )
+        return _sides(train, test)
+
+    return from_columns("time_holdout", compute, _SIDES, time=time).alias("fold")
+
+
+def time_fold(
+    time: Column,
+    *,
+    every: Span | None = None,
+    cutoffs: Iterable[Moment] | None = None,
+    n_splits: int | None = None,
+) -> pl.Expr:
+    """The start of each row's period, as a column named "fold" of the time's own type. Equal times never part.
+
+    As `folds=`, each period is tested on a model of the earlier periods. Give exactly one way to cut.
+
+    Parameters
+    ----------
+    time
+        Dates or datetimes, in any order. Text and null are errors. For numbers, use `forward_splits`.
+    every
+        A calendar period in the column's time zone, such as "1d", "1w" (from Monday) or "3mo".
+    cutoffs
+        The starts of the second and later periods; the first starts at the earliest time. An empty period is an error.
+    n_splits
+        The number of splits. That takes `n_splits + 1` periods, with as equal numbers of rows as ties allow.
+
+    Examples
+    --------
+    >>> from datetime import date
+    >>> frame = pl.DataFrame({"day": [date(2024, 2, 29), date(2024, 1, 15)]})
+    >>> frame.select(pe.time_fold("day", every="1mo"))["fold"].to_list()
+    [datetime.date(2024, 2, 1), datetime.date(2024, 1, 1)]
+    """
+    if every is None and cutoffs is None and n_splits is None:
+        raise InputError('time_fold: say how to cut time, with every="1mo", cutoffs=[...] or n_splits=5.')
+    periods = periods_of("time_fold", every, cutoffs, n_splits)
+
+    def compute(height: int, time: list[pl.Series]) -> pl.Series:
+        times = _only("time_fold", time, numbers=False)
+        codes, starts = periods.cut("time_fold", times)
+        # A cutoff finer than the column's type starts its period at the next value that the type can hold.
+        tick = tick_of(times.dtype)
+        ticks = ((on_scale(starts) + wide(tick - 1)) // wide(tick)).cast(times.to_physical().dtype)
+        return ticks.cast(times.dtype).gather(pl.Series(codes))
+
+    return from_columns("time_fold", compute, pl.dtype_of(as_expr(time)), time=time).alias("fold")
+
+
+def leave_last(time: Column, *, by: Columns, n: int = 1) -> pl.Expr:
+    """An Enum column named "fold": each user's latest `n` rows are "test", and the others "train".
+
+    Equal times never part, so rows that tie with the n-th latest are tested too. A user with no more than `n` rows
+    has only test rows. One user's training rows can be later than another's test rows; to rule that out, use
+    `time_holdout`.
+
+    Parameters
+    ----------
+    time
+        Dates, datetimes or numbers, in any order. Text is an error.
+    by
+        One or more columns that identify the user.
+    n
+        How many rows to test per user.
+
+    Null or NaN in any of the columns, and no training rows at all, are errors.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"user": [1, 1, 1, 2, 2], "t": [3, 1, 2, 5, 9]})
+    >>> frame.select(pe.leave_last("t", by="user"))["fold"].to_list()
+    ['test', 'train', 'train', 'train', 'test']
+    """
+    require_count("leave_last", "n", n, least=1)
+    if not as_list(by):
+        raise InputError(
+            "leave_last: by needs at least one column. To hold out everyone's last days, use time_holdout."
+        )
+
+    def compute(height: int, time: list[pl.Series], by: list[pl.Series]) -> pl.Series:
+        users = {f"by_{position}": column for position, column in enumerate(by)}
+        rows = pl.DataFrame({"time": _only("leave_last", time), **users})
+        test = rows.select(pl.col("time").rank("min", descending=True).over(list(users)) <= n).to_series()
+        if test.all():
+            raise InputError(
+                f"leave_last: holding out each user's latest {counted(n, 'row')}, with their ties, leaves no training "
+                f"rows of {height:,}. Lower n, or check by= and the times."
+            )
+        return _sides(~test, test)
+
+    return from_columns("leave_last", compute, _SIDES, time=time, by=by).alias("fold")
+
+
+def _only(caller: str, columns: list[pl.Series], *, numbers: bool = True) -> pl.Series:
+    if len(columns) != 1:
+        raise InputError(f"{caller}: time must be one column; got {len(columns)}.")
+    require_times(caller, "time", columns[0], numbers=numbers)
+    return columns[0]
+
+
+def _sides(train: pl.Series, test: pl.Series) -> pl.Series:
+    position = 2 - 2 * train.to_numpy().astype(np.uint8) - test.to_numpy()
+    return pl.Series(["train", "test", None], dtype=_SIDES).gather(pl.Series(position))

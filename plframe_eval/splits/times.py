@@ -1,0 +1,175 @@
+"""Times of any unit and zone on one exact scale, and the rules for comparing them."""
+
+import re
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from math import ceil, isfinite
+from numbers import Integral, Real
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError, show
+from plframe_eval.splits.codes import Ints
+
+Moment: TypeAlias = date | datetime | int | float
+Span: TypeAlias = str | timedelta | int | float
+
+_NANOSECONDS = {"ms": 10**6, "us": 10**3, "ns": 1}
+_DAY = 86_400 * 10**9
+_SPAN = re.compile(r"(\d+(ns|us|ms|s|mo|m|h|d|w|q|y))+")
+
+
+def is_calendar(dtype: pl.DataType) -> bool:
+    return dtype in (pl.Date, pl.Datetime)
+
+
+def require_times(caller: str, argument: str, times: pl.Series, *, numbers: bool = True) -> None:
+    """Refuse a column that has no order in time, above all text, whose order depends on its spelling."""
+    dtype, column = times.dtype, f"{argument} column {show(times.name)}"
+    if dtype in (pl.String, pl.Categorical):
+        raise InputError(
+            f"{caller}: {column} is text, not dates. Parse it first, as in pl.col({show(times.name)}).str.to_date() "
+            "or .str.to_datetime()."
+        )
+    if not is_calendar(dtype) and not (numbers and (dtype.is_numeric() or dtype.is_temporal() or dtype == pl.Enum)):
+        wanted = "dates, datetimes or numbers." if numbers else "dates or datetimes. For numbers, use forward_splits."
+        raise InputError(f"{caller}: {column} is {dtype}, but must hold {wanted}")
+
+
+def require_span(caller: str, argument: str, span: Span | None, *, zero: bool) -> None:
+    """Refuse a length of time that is malformed or negative."""
+    if span is None:
+        return
+    if isinstance(span, str):
+        size = max(map(int, re.findall(r"\d+", span))) if _SPAN.fullmatch(span) else -1.0
+    elif isinstance(span, timedelta):
+        size = span.total_seconds()
+    else:
+        size = float(span) if isinstance(span, Real) and not isinstance(span, bool) and isfinite(span) else -1.0
+    if size < 0 or (size == 0 and not zero):
+        raise InputError(
+            f'{caller}: {argument} must be a positive length of time, such as "7d", "1mo", a timedelta, or a number '
+            f"for a column of numbers; got {show(span)}."
+        )
+
+
+def as_moment(caller: str, argument: str, value: Moment, times: pl.Series) -> pl.Series:
+    """A cutoff as one value that can be compared with `times`. A date is its midnight in their zone."""
+    dtype, column = times.dtype, show(times.name)
+    if isinstance(value, np.generic):
+        value = value.astype("datetime64[us]").item() if isinstance(value, np.datetime64) else value.item()
+    if is_calendar(dtype) and isinstance(value, date):
+        moment = pl.Series(times.name, [value])
+        _require_same_clock(caller, f"{argument} {value}", moment, times)
+        return _in_zone_of(moment, times)
+    if dtype.is_numeric() and isinstance(value, Real | Decimal) and not isinstance(value, bool) and isfinite(value):
+        if dtype.is_integer():
+            return pl.Series(times.name, [ceil(value)], pl.Int128)
+        return pl.Series(times.name, [float(value)]).cast(dtype if dtype.is_float() else pl.Float64)
+    wanted = "a date or datetime, such as datetime.date(2024, 1, 31)" if is_calendar(dtype) else "a number"
+    if not is_calendar(dtype) and not dtype.is_numeric():
+        raise InputError(f"{caller}: {argument} needs dates, datetimes or numbers, but {column} is {dtype}.")
+    found = f"the text {show(value)}" if isinstance(value, str) else show(value)
+    raise InputError(f"{caller}: {column} is {dtype}, so {argument} must be {wanted}; got {found}.")
+
+
+def known_times(caller: str, known_at: pl.Series, times: pl.Series) -> pl.Series:
+    """When each outcome is surely known, on the scale of `times`. For a date, that is the end of the day."""
+    require_times(caller, "known_at", known_at)
+    if is_calendar(times.dtype) and is_calendar(known_at.dtype):
+        _require_same_clock(caller, f"known_at column {show(known_at.name)}", known_at, times)
+        if known_at.dtype == pl.Date:
+            return on_scale(_in_zone_of(known_at + timedelta(days=1), times)) - wide(1)
+    elif known_at.dtype != times.dtype and not (times.dtype.is_numeric() and known_at.dtype.is_numeric()):
+        raise InputError(
+            f"{caller}: known_at column {show(known_at.name)} is {known_at.dtype}, but {show(times.name)} is "
+            f"{times.dtype}. Give both the same type."
+        )
+    return on_scale(known_at)
+
+
+def moved_back(caller: str, moments: pl.Series, gap: Span | None) -> pl.Series:
+    """`moments - gap`, on the scale. Text such as "1d" follows the calendar; a timedelta is elapsed time."""
+    if gap is None or gap == 0:
+        return on_scale(moments)
+    require_fitting_span(caller, "gap", gap, moments)
+    if isinstance(gap, timedelta):
+        return on_scale(moments) - wide(gap // timedelta(microseconds=1) * 1000)
+    if isinstance(gap, str):
+        # Polars would round a gap of hours to whole days on a date.
+        instants = moments.cast(pl.Datetime("us")) if moments.dtype == pl.Date else moments
+        return on_scale(instants.dt.offset_by(f"-{gap}"))
+    if moments.dtype.is_integer():
+        return on_scale(moments) - wide(int(gap))
+    return on_scale(moments) - float(gap)
+
+
+def require_fitting_span(caller: str, argument: str, span: Span, times: pl.Series) -> None:
+    """Refuse a number of unknown units for dates, and a duration for numbers."""
+    dtype, is_number = times.dtype, not isinstance(span, str | timedelta)
+    if not (dtype.is_numeric() if is_number else is_calendar(dtype)):
+        wanted = 'a duration such as "7d"' if is_calendar(dtype) else "a number" if dtype.is_numeric() else "left out"
+        kind = "integers" if dtype.is_integer() else dtype
+        raise InputError(
+            f"{caller}: {show(times.name)} holds {kind}, so {argument} must be {wanted}; got {show(span)}."
+        )
+    if dtype.is_integer() and argument == "every" and not isinstance(span, Integral):
+        raise InputError(f"{caller}: {show(times.name)} holds integers, so every must be one too; got {show(span)}.")
+
+
+def on_scale(times: pl.Series) -> pl.Series:
+    """As Int128 (nanoseconds, for times), which no unit or offset overflows, or else as Float64."""
+    dtype = times.dtype
+    if dtype.is_float() or dtype.is_decimal():
+        return times.cast(pl.Float64)
+    ticks = times.to_physical().cast(pl.Int128)
+    return ticks if tick_of(dtype) == 1 else ticks * wide(tick_of(dtype))
+
+
+def wide(number: int) -> pl.Series:
+    """A number for arithmetic on the scale: a Series of Int128 takes no plain integer."""
+    return pl.Series([number], dtype=pl.Int128)
+
+
+def tick_of(dtype: pl.DataType) -> int:
+    """What one step of the type's stored integer is on the scale."""
+    if isinstance(dtype, pl.Datetime | pl.Duration):
+        return _NANOSECONDS[dtype.time_unit]
+    return _DAY if dtype == pl.Date else 1
+
+
+def count_up_to(bounds: pl.Series, values: pl.Series) -> Ints:
+    """For each value, how many of the ascending bounds are at or before it. Both are on the scale."""
+    if bounds.dtype != values.dtype:
+        bounds, values = bounds.cast(pl.Float64), values.cast(pl.Float64)
+    return bounds.search_sorted(values, side="right").cast(pl.Int64).to_numpy()
+
+
+def _zone(dtype: pl.DataType) -> str | None:
+    return dtype.time_zone if isinstance(dtype, pl.Datetime) else None
+
+
+def _require_same_clock(caller: str, what: str, other: pl.Series, times: pl.Series) -> None:
+    theirs, ours = _zone(other.dtype), _zone(times.dtype)
+    if other.dtype != pl.Date and (theirs is None) != (ours is None):
+        has: dict[str | None, str] = {None: "no time zone"}
+        raise InputError(
+            f"{caller}: {what} has {has.get(theirs, f'the time zone {theirs}')}, but {show(times.name)} has "
+            f"{has.get(ours, f'the time zone {ours}')}. Give both a time zone, or neither."
+        )
+
+
+def _in_zone_of(moments: pl.Series, times: pl.Series) -> pl.Series:
+    zone = _zone(times.dtype)
+    if zone is None:
+        return moments
+    if moments.dtype != pl.Date:
+        return moments.dt.convert_time_zone(zone)
+    # Where the clocks skip midnight, the day starts when they land, which is what truncating its noon finds.
+    midnight = moments.cast(pl.Datetime("us"))
+    noon = (midnight + timedelta(hours=12)).dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+    return midnight.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null").fill_null(
+        noon.dt.truncate("1d")
+    )
