@@ -71,6 +71,15 @@ class Numbers(Reader):
         return truth.number(), prediction.number(), checks
 
 
+class AbsoluteErrors(Numbers):
+    """Every row is a positive, scored by the size of its error: the order of the errors, for a median."""
+
+    def interpret(self, truth: Values, prediction: Values) -> Reading:
+        actual, predicted, checks = super().interpret(truth, prediction)
+        error = (actual - predicted).abs()
+        return error.is_not_null(), error, checks
+
+
 @dataclass(frozen=True, eq=False)
 class Scores(Reader):
     """The truth says whether a row is positive; the prediction is the score in its own type."""

@@ -95,6 +95,16 @@ class Values:
 _LARGEST = math.nextafter(math.inf, 0)
 
 
+def require_number(
+    caller: str, argument: str, value: object, *, least: float = -math.inf, most: float = math.inf
+) -> None:
+    """Refuse an option that is not a finite number from `least` to `most`."""
+    number = float(value) if isinstance(value, Real | Decimal) and not isinstance(value, bool) else math.nan
+    if not (math.isfinite(number) and least <= number <= most):
+        span = f" from {least} to {most}" if most < math.inf else f" of at least {least}" if least > -math.inf else ""
+        raise InputError(f"{caller}: {argument} must be a finite number{span}; got {show(value)}.")
+
+
 def require_threshold(caller: str, threshold: object) -> None:
     is_number = isinstance(threshold, Real | Decimal) and not isinstance(threshold, bool)
     if not is_number or (not isinstance(threshold, Integral) and threshold != threshold):

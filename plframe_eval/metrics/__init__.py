@@ -1,9 +1,66 @@
 """Metrics and curves as Polars expressions."""
 
 from plframe_eval.metrics.catalogue import list_metrics, metric
-from plframe_eval.metrics.confusion import fbeta
+from plframe_eval.metrics.confusion import (
+    accuracy,
+    balanced_accuracy,
+    cohen_kappa,
+    confusion_matrix,
+    expected_cost,
+    f1,
+    false_positive_rate,
+    fbeta,
+    mcc,
+    precision,
+    recall,
+    specificity,
+)
+from plframe_eval.metrics.curves import calibration_curve, gain_curve, pr_curve, roc_curve, threshold_counts
 from plframe_eval.metrics.declaration import Metric
-from plframe_eval.metrics.regression import mae, r2
-from plframe_eval.metrics.score_order import roc_auc
+from plframe_eval.metrics.information import aic, aicc, bernoulli_log_likelihood, bic, gaussian_log_likelihood
+from plframe_eval.metrics.probability import brier, calibration_error, log_loss
+from plframe_eval.metrics.regression import mae, mape, max_error, median_absolute_error, mse, pinball, r2, rmse
+from plframe_eval.metrics.score_order import average_precision, ks, pr_auc, roc_auc
 
-__all__ = ["Metric", "fbeta", "list_metrics", "mae", "metric", "r2", "roc_auc"]
+__all__ = [
+    "Metric",
+    "accuracy",
+    "aic",
+    "aicc",
+    "average_precision",
+    "balanced_accuracy",
+    "bernoulli_log_likelihood",
+    "bic",
+    "brier",
+    "calibration_curve",
+    "calibration_error",
+    "cohen_kappa",
+    "confusion_matrix",
+    "expected_cost",
+    "f1",
+    "false_positive_rate",
+    "fbeta",
+    "gain_curve",
+    "gaussian_log_likelihood",
+    "ks",
+    "list_metrics",
+    "log_loss",
+    "mae",
+    "mape",
+    "max_error",
+    "mcc",
+    "median_absolute_error",
+    "metric",
+    "mse",
+    "pinball",
+    "pr_auc",
+    "pr_curve",
+    "precision",
+    "r2",
+    "recall",
+    "rmse",
+    "roc_auc",
+    "roc_curve",
+    "specificity",
+    "threshold_counts",
+]

@@ -1,12 +1,191 @@
 """Metrics of predicted labels, from the confusion matrix."""
 
+import polars as pl
+
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Labels
-from plframe_eval.inputs.rows import ratio
-from plframe_eval.inputs.values import Missing
-from plframe_eval.metrics.declaration import declare
-from plframe_eval.metrics.recipes import FromCounts, Recipe
+from plframe_eval.inputs.rows import Rows, ratio
+from plframe_eval.inputs.values import Missing, require_number
+from plframe_eval.metrics.binding import struct_of
+from plframe_eval.metrics.declaration import declare, expression
+from plframe_eval.metrics.recipes import Counts, FromCounts, FromSums, Recipe
+
+
+@expression
+def confusion_matrix(
+    y_true: Column,
+    y_pred: Column,
+    *,
+    threshold: float | None = None,
+    inclusive: bool = True,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """A struct of the counts `tp, fp, fn, tn`: Int64s, or Float64 sums of the weights.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.confusion_matrix("y", "p")).item()
+    {'tp': 2, 'fp': 1, 'fn': 0, 'tn': 2}
+    """
+    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
+    return FromSums(labels, _cells)
+
+
+@declare(takes="label", higher_is_better=True, bounds=(0, 1))
+def accuracy(
+    y_true: Column,
+    y_pred: Column,
+    *,
+    threshold: float | None = None,
+    inclusive: bool = True,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The share of rows whose predicted label is right.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.accuracy("y", "p")).item()
+    0.8
+    """
+    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
+    return FromCounts.share(labels, lambda c: c.tp + c.tn, among=lambda c: (c.tp + c.tn) + (c.fp + c.fn))
+
+
+@declare(takes="label", higher_is_better=True, bounds=(0, 1))
+def balanced_accuracy(
+    y_true: Column,
+    y_pred: Column,
+    *,
+    threshold: float | None = None,
+    inclusive: bool = True,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The mean of the classes' recalls; null when the truth holds only one class.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.balanced_accuracy("y", "p")).item()
+    0.8333...
+    """
+    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
+    return FromCounts(labels, lambda c: (ratio(c.tp, c.tp + c.fn) + ratio(c.tn, c.tn + c.fp)) / 2)
+
+
+@declare(takes="label", higher_is_better=True, bounds=(0, 1))
+def precision(
+    y_true: Column,
+    y_pred: Column,
+    *,
+    threshold: float | None = None,
+    inclusive: bool = True,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The share of predicted positives that are positive; null when nothing is predicted positive.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.precision("y", "p")).item()
+    0.6666...
+    """
+    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
+    return FromCounts.share(labels, lambda c: c.tp, among=lambda c: c.tp + c.fp)
+
+
+@declare(takes="label", higher_is_better=True, bounds=(0, 1))
+def recall(
+    y_true: Column,
+    y_pred: Column,
+    *,
+    threshold: float | None = None,
+    inclusive: bool = True,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The share of positives that are predicted positive; null without positives.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.recall("y", "p")).item()
+    1.0
+    """
+    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
+    return FromCounts.share(labels, lambda c: c.tp, among=lambda c: c.tp + c.fn)
+
+
+@declare(takes="label", higher_is_better=True, bounds=(0, 1))
+def specificity(
+    y_true: Column,
+    y_pred: Column,
+    *,
+    threshold: float | None = None,
+    inclusive: bool = True,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The share of negatives that are predicted negative; null without negatives.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.specificity("y", "p")).item()
+    0.6666...
+    """
+    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
+    return FromCounts.share(labels, lambda c: c.tn, among=lambda c: c.tn + c.fp)
+
+
+@declare(takes="label", higher_is_better=False, bounds=(0, 1))
+def false_positive_rate(
+    y_true: Column,
+    y_pred: Column,
+    *,
+    threshold: float | None = None,
+    inclusive: bool = True,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The share of negatives that are predicted positive; null without negatives.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.false_positive_rate("y", "p")).item()
+    0.3333...
+    """
+    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
+    return FromCounts.share(labels, lambda c: c.fp, among=lambda c: c.tn + c.fp)
+
+
+@declare(takes="label", higher_is_better=True, bounds=(0, 1))
+def f1(
+    y_true: Column,
+    y_pred: Column,
+    *,
+    threshold: float | None = None,
+    inclusive: bool = True,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The harmonic mean of precision and recall, 2tp / (2tp + fp + fn); null when all rows are true negatives.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.f1("y", "p")).item()
+    0.8
+    """
+    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
+    return FromCounts(labels, lambda c: _f_score(c, 1))
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
@@ -21,12 +200,119 @@ def fbeta(
     pos_label: Label | None = None,
     missing: Missing = "raise",
 ) -> Recipe:
-    """The harmonic mean of precision and recall, with recall counting `beta` times as much.
+    """The harmonic mean of precision and recall, weighted; null when all rows are true negatives.
+
+    Parameters
+    ----------
+    beta
+        How many times as much recall counts as precision. Zero gives precision.
 
     Examples
     --------
-    >>> pl.DataFrame({"y": [1, 1, 0], "p": [1, 0, 1]}).select(pe.fbeta("y", "p", beta=2)).item()
-    0.5
+    >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.fbeta("y", "p", beta=2)).item()
+    0.9090...
     """
     labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return FromCounts(labels, lambda c: ratio((1 + beta**2) * c.tp, (1 + beta**2) * c.tp + beta**2 * c.fn + c.fp))
+    require_number("fbeta", "beta", beta, least=0)
+    return FromCounts(labels, lambda c: _f_score(c, float(beta)))
+
+
+@declare(takes="label", higher_is_better=True, bounds=(-1, 1))
+def mcc(
+    y_true: Column,
+    y_pred: Column,
+    *,
+    threshold: float | None = None,
+    inclusive: bool = True,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """Matthews' correlation of truth and prediction; null when either holds only one class.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.mcc("y", "p")).item()
+    0.6666...
+    """
+    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
+    return FromCounts(labels, _correlation)
+
+
+@declare(takes="label", higher_is_better=True, bounds=(-1, 1))
+def cohen_kappa(
+    y_true: Column,
+    y_pred: Column,
+    *,
+    threshold: float | None = None,
+    inclusive: bool = True,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """Agreement beyond chance, as a share of the most possible; null when both columns hold one and the same class.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.cohen_kappa("y", "p")).item()
+    0.6153...
+    """
+    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
+    return FromCounts(labels, _kappa)
+
+
+@declare(takes="label", higher_is_better=False, bounds=(None, None))
+def expected_cost(
+    y_true: Column,
+    y_pred: Column,
+    *,
+    cost_fp: float = 1,
+    cost_fn: float = 1,
+    cost_tp: float = 0,
+    cost_tn: float = 0,
+    threshold: float | None = None,
+    inclusive: bool = True,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The mean cost per row of acting on the predictions.
+
+    Parameters
+    ----------
+    cost_fp, cost_fn, cost_tp, cost_tn
+        The cost of one row of each kind. A gain is a negative cost. The defaults give the error rate.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.expected_cost("y", "p", cost_fp=10)).item()
+    2.0
+    """
+    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
+    costs = {"tp": cost_tp, "fp": cost_fp, "fn": cost_fn, "tn": cost_tn}
+    for cell, cost in costs.items():
+        require_number("expected_cost", f"cost_{cell}", cost)
+    tp, fp, fn, tn = map(float, costs.values())
+    return FromCounts(labels, lambda c: ratio(tp * c.tp + fp * c.fp + fn * c.fn + tn * c.tn, c.total))
+
+
+def _cells(rows: Rows) -> pl.Expr:
+    return struct_of(FromCounts.cells(rows))
+
+
+def _f_score(c: Counts, beta: float) -> pl.Expr:
+    return ratio((1 + beta**2) * c.tp, (1 + beta**2) * c.tp + beta**2 * c.fn + c.fp)
+
+
+def _correlation(c: Counts) -> pl.Expr:
+    # As products of rates, which cannot overflow or vanish whatever the scale of the weights.
+    def rates(one: pl.Expr, other: pl.Expr, error: pl.Expr, other_error: pl.Expr) -> pl.Expr:
+        by_truth = ratio(one, one + error) * ratio(other, other + other_error)
+        return (by_truth * ratio(one, one + other_error) * ratio(other, other + error)).sqrt()
+
+    return rates(c.tp, c.tn, c.fp, c.fn) - rates(c.fp, c.fn, c.tp, c.tn)
+
+
+def _kappa(c: Counts) -> pl.Expr:
+    tp, fp, fn, tn = (ratio(cell, c.total) for cell in (c.tp, c.fp, c.fn, c.tn))
+    return ratio(2 * (tp * tn - fp * fn), (tp + fp) * (fp + tn) + (tp + fn) * (fn + tn))

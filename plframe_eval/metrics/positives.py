@@ -29,6 +29,8 @@ class Positives:
     positives: pl.Expr
     negatives: pl.Expr
     reduce: Reducer
+    weighted: bool = False
+    """Whether the counts are sums of `sample_weight`, whose products could overflow or vanish."""
 
     def sum(self, term: pl.Expr) -> pl.Expr:
         return self.reduce.sum(term if self.weight is None else self.weight * term)
@@ -75,6 +77,7 @@ def over_positives(rows: Rows, formula: Callable[[Positives], pl.Expr]) -> pl.Ex
         total("pos"),
         total("neg"),
         Reducer(),
+        weighted=weight is not None,
     )
     # Binding the sorted lists in a struct makes Polars sort once, however often the formula mentions them.
     bound = pl.struct([column.alias(name) for name, column in fields.items()])

@@ -7,13 +7,14 @@ to sorted ranges, and the kind of recipe tells it which.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import polars as pl
 
 from plframe_eval.inputs.guard import all_pass
 from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.inputs.rows import Rows
+from plframe_eval.inputs.rows import Rows, ratio
 from plframe_eval.metrics.positives import Positives, over_positives
 
 
@@ -24,7 +25,10 @@ class Recipe(ABC):
     def expr(self, caller: str, dtypes: Sequence[pl.DataType]) -> pl.Expr:
         """The checked expression, given the types of the reader's columns."""
         rows = self.reader.read(caller, dtypes, Reducer())
-        return pl.when(all_pass(rows.checks)).then(self.value(rows)) if rows.checks else self.value(rows)
+        return self.only_if(all_pass(rows.checks), self.value(rows)) if rows.checks else self.value(rows)
+
+    def only_if(self, passed: pl.Expr, value: pl.Expr) -> pl.Expr:
+        return pl.when(passed).then(value)
 
     @abstractmethod
     def value(self, rows: Rows) -> pl.Expr: ...
@@ -48,6 +52,14 @@ class FromTable(FromGroup):
     """A formula of rows with few distinct pairs of truth and prediction, which may be merged into weighted rows."""
 
 
+class Curve(FromGroup):
+    """A formula that gives several structs for a group."""
+
+    def only_if(self, passed: pl.Expr, value: pl.Expr) -> pl.Expr:
+        # Over no groups, `when` would lose the struct's type.
+        return value.filter(passed)
+
+
 @dataclass(frozen=True, eq=False)
 class Counts:
     """The four cells of a confusion matrix, as Float64s so that their products cannot overflow."""
@@ -69,6 +81,10 @@ class FromCounts(Recipe):
     formula: Callable[[Counts], pl.Expr]
     trials: Callable[[Counts], pl.Expr] | None = None
     """For a metric that is a share of some rows, how many those are."""
+
+    @classmethod
+    def share(cls, reader: Reader, part: Callable[[Counts], pl.Expr], *, among: Callable[[Counts], pl.Expr]) -> Self:
+        return cls(reader, lambda counts: ratio(part(counts), among(counts)), among)
 
     def value(self, rows: Rows) -> pl.Expr:
         return self.formula(self.counts(rows))

@@ -1,0 +1,102 @@
+"""Metrics of predicted probabilities."""
+
+import sys
+
+import polars as pl
+
+from plframe_eval.inputs.columns import Column
+from plframe_eval.inputs.labels import Label
+from plframe_eval.inputs.readers import Probabilities
+from plframe_eval.inputs.rows import Rows, ratio
+from plframe_eval.inputs.values import Missing
+from plframe_eval.metrics.curves import require_bins, uniform_bin
+from plframe_eval.metrics.declaration import declare
+from plframe_eval.metrics.recipes import FromSums, Recipe
+
+_EPSILON = sys.float_info.epsilon
+
+
+@declare(takes="probability", higher_is_better=False, bounds=(0, None))
+def log_loss(
+    y_true: Column,
+    y_score: Column,
+    *,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The mean of -ln(the probability given to the true class).
+
+    That probability is clipped at Float64 epsilon, so a row that is sure and wrong costs 36.04 and not infinity.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 0], "p": [0.9, 0.2]}).select(pe.log_loss("y", "p")).item()
+    0.16425...
+    """
+    reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
+    return FromSums(reader, lambda rows: -rows.mean(log_probability(rows)))
+
+
+@declare(takes="probability", higher_is_better=False, bounds=(0, 2))
+def brier(
+    y_true: Column,
+    y_score: Column,
+    *,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The mean squared distance between the probability and the outcome, 0 or 1.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 0], "p": [0.5, 0.0]}).select(pe.brier("y", "p")).item()
+    0.125
+    """
+    reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
+    return FromSums(reader, lambda rows: rows.mean(_residual(rows) ** 2))
+
+
+@declare(takes="probability", higher_is_better=False, bounds=(0, 1))
+def calibration_error(
+    y_true: Column,
+    y_score: Column,
+    *,
+    n_bins: int = 10,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The gap between mean probability and share of positives in each bin, averaged with the bins' sizes as weights.
+
+    This is the expected calibration error. Noise alone makes it positive, the more so with few rows per bin.
+
+    Parameters
+    ----------
+    n_bins
+        How many bins of equal width divide 0 to 1, up to 1,000. A bin includes its upper edge.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 0, 0, 0], "p": [0.75, 0.75, 0, 0]}).select(pe.calibration_error("y", "p")).item()
+    0.125
+    """
+    require_bins("calibration_error", n_bins)
+
+    def formula(rows: Rows) -> pl.Expr:
+        bins, residual = uniform_bin(rows.prediction, n_bins), _residual(rows)
+        gaps = [rows.sum(pl.when(bins == one).then(residual)).abs() for one in range(n_bins)]
+        return ratio(pl.sum_horizontal(gaps), rows.total)
+
+    return FromSums(Probabilities(y_true, y_score, sample_weight, missing, pos_label), formula)
+
+
+def log_probability(rows: Rows) -> pl.Expr:
+    """The logarithm of the probability that each row gives to its true class."""
+    probability = pl.when(rows.truth).then(rows.prediction).otherwise(1 - rows.prediction)
+    return probability.clip(_EPSILON, 1 - _EPSILON).log()
+
+
+def _residual(rows: Rows) -> pl.Expr:
+    return rows.truth.cast(pl.Float64) - rows.prediction
