@@ -27,6 +27,7 @@ def positive_label(caller: str, column_name: str, found_values: Iterable[Any], p
 
 def is_positive(labels: Values, pos_label: Label | None) -> pl.Expr:
     """Whether each row has the positive label. `check_labels` says whether that can be trusted."""
+    require_label_type(labels)
     pos_label = pos_label.item() if isinstance(pos_label, np.generic) else pos_label
     if is_text(labels.dtype):
         if pos_label is None:
@@ -37,10 +38,6 @@ def is_positive(labels: Values, pos_label: Label | None) -> pl.Expr:
     elif labels.dtype == pl.Boolean:
         if pos_label in (None, 0, 1):
             return ~labels.expr if pos_label == 0 else labels.expr
-    elif not labels.dtype.is_numeric():
-        raise InputError(
-            f"{labels.caller}: {show(labels.name)} must hold Booleans, numbers or text; found {labels.dtype}."
-        )
     elif pos_label is None or isinstance(pos_label, Real | Decimal):
         return labels.expr == (1 if pos_label is None or pos_label is True else pos_label or 0)
     raise InputError(
@@ -72,6 +69,26 @@ def check_labels(columns: Sequence[Values], pos_label: Label | None, advice: str
     else:
         failed = (least != most) | ((least != 0) & (least.cast(pl.Float64) != -1))
     return Check(failed, message, {"least": least, "most": most, "any_positive": any_positive})
+
+
+def require_label_type(labels: Values) -> None:
+    if not (is_text(labels.dtype) or labels.dtype == pl.Boolean or labels.dtype.is_numeric()):
+        raise InputError(
+            f"{labels.caller}: {show(labels.name)} must hold Booleans, numbers or text; found {labels.dtype}."
+        )
+
+
+def require_same_kind(truth: Values, prediction: Values) -> None:
+    """Refuse text beside numbers."""
+    if is_text(truth.dtype) != is_text(prediction.dtype):
+        raise InputError(
+            f"{truth.caller}: {show(truth.name)} holds {truth.dtype} and {show(prediction.name)} holds "
+            f"{prediction.dtype}, so their labels cannot match.{scores_advice(prediction)}"
+        )
+
+
+def scores_advice(prediction: Values) -> str:
+    return f" If {show(prediction.name)} holds scores, pass threshold=." if prediction.dtype.is_numeric() else ""
 
 
 def is_text(dtype: pl.DataType) -> bool:

@@ -1,19 +1,22 @@
 """From the columns that a user names to checked `Rows`, one reader for each kind of metric."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, show
 from plframe_eval.inputs.columns import Column, as_expr, name_of
 from plframe_eval.inputs.guard import Check
-from plframe_eval.inputs.labels import Label, check_labels, is_positive, is_text
+from plframe_eval.inputs.labels import Label, check_labels, is_positive, require_same_kind, scores_advice
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.rows import Rows
 from plframe_eval.inputs.values import Missing, Values, require_threshold
 
+Prediction: TypeAlias = Column | Mapping[Any, Column]
+"""One column, or a score column for each class."""
 Reading = tuple[pl.Expr, pl.Expr, list[Check]]
 
 
@@ -22,18 +25,24 @@ class Reader(ABC):
     """Applies the rules for missing values and weights; a subclass adds those for its truth and prediction."""
 
     y_true: Column
-    y_pred: Column
+    y_pred: Prediction
     sample_weight: Column | None
     missing: Missing
 
     @property
     def columns(self) -> list[Column]:
         """The truth, the predictions, then the weights if there are any."""
-        return [self.y_true, self.y_pred] + ([] if self.sample_weight is None else [self.sample_weight])
+        predictions = self.y_pred.values() if isinstance(self.y_pred, Mapping) else [self.y_pred]
+        return [self.y_true, *predictions] + ([] if self.sample_weight is None else [self.sample_weight])
 
     def validate(self, caller: str) -> None:
         """Refuse the arguments that are wrong whatever the data."""
         require_choice(caller, "missing", self.missing, ["raise", "drop"])
+        self.validate_prediction(caller)
+
+    def validate_prediction(self, caller: str) -> None:
+        if isinstance(self.y_pred, Mapping):
+            raise InputError(f"{caller}: takes one column of predictions, not one for each class. Pass one of them.")
 
     def read(self, caller: str, dtypes: Sequence[pl.DataType], reduce: Reducer) -> Rows:
         """The rows, given the types of `columns`."""
@@ -60,6 +69,19 @@ class Reader(ABC):
     @abstractmethod
     def interpret(self, truth: Values, prediction: Values) -> Reading:
         """The truth and the prediction as formulas see them, and the checks that they must pass."""
+
+
+class AsGiven(Reader):
+    """The columns as they are; scores by class become one struct."""
+
+    def validate_prediction(self, caller: str) -> None:
+        pass
+
+    def interpret(self, truth: Values, *predictions: Values) -> Reading:
+        if not isinstance(self.y_pred, Mapping):
+            return truth.expr, predictions[0].expr, []
+        fields = [values.expr.alias(str(key)) for key, values in zip(self.y_pred, predictions, strict=True)]
+        return truth.expr, pl.struct(fields), []
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +124,16 @@ class Probabilities(Scores):
         return is_positive(truth, self.pos_label), prediction.number(), checks
 
 
+class Relevance(Scores):
+    """The truth is an item's gain, a Float64 that is not negative; the prediction is the score in its own type."""
+
+    def interpret(self, truth: Values, prediction: Values) -> Reading:
+        if self.pos_label is None:
+            return truth.number(), prediction.score().expr, [truth.check_relevance()]
+        positive, score, checks = super().interpret(truth, prediction)
+        return positive.cast(pl.Float64), score, checks
+
+
 @dataclass(frozen=True, eq=False)
 class Labels(Scores):
     """Truth and prediction say whether a row is positive, and whether it was called positive."""
@@ -125,20 +157,23 @@ class Labels(Scores):
                     f"positive class. Cast it to the type of {show(truth.name)}."
                 )
             return positive, prediction.expr, self._label_checks(truth)
-        advice = f" If {show(prediction.name)} holds scores, pass threshold=." if prediction.dtype.is_numeric() else ""
-        if is_text(truth.dtype) != is_text(prediction.dtype):
-            raise InputError(
-                f"{truth.caller}: {show(truth.name)} holds {truth.dtype} and {show(prediction.name)} holds "
-                f"{prediction.dtype}, so their labels cannot match.{advice}"
-            )
+        require_same_kind(truth, prediction)
+        advice = f"{scores_advice(prediction)} For a metric over all the classes, pass average=."
         checks = [check_labels([truth, prediction], self.pos_label, advice)]
         return positive, is_positive(prediction, self.pos_label), checks
 
 
 def _broadcast(columns: list[pl.Expr]) -> list[pl.Expr]:
     """Repeat a constant, such as `pl.lit(0.5)` or a mean, once per row: otherwise its sum would count it once."""
-    rows = next((column for column in columns if not column.meta.is_scalar()), None)
-    if rows is None:
-        return columns
-    every_row = rows.is_null() | rows.is_not_null()
-    return [pl.when(every_row).then(column) if column.meta.is_scalar() else column for column in columns]
+    flags = [_may_be_scalar(column) for column in columns]
+    anchors = [columns[flags.index(False)]] if False in flags else columns
+    every_row = pl.all_horizontal(anchor.is_null() | anchor.is_not_null() for anchor in anchors)
+    return [pl.when(every_row).then(column) if flag else column for column, flag in zip(columns, flags, strict=True)]
+
+
+def _may_be_scalar(column: pl.Expr) -> bool:
+    try:
+        return column.meta.is_scalar()
+    except pl.exceptions.PolarsError:
+        # Without the frame's schema, Polars cannot tell for an expression that depends on types, as ours do.
+        return True

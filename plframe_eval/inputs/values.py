@@ -81,6 +81,9 @@ class Values:
     def check_weights(self) -> Check:
         return self._check_range(0, _LARGEST, "finite weights that are not negative", "Correct or filter those rows.")
 
+    def check_relevance(self) -> Check:
+        return self._check_range(0, _LARGEST, "finite relevance that is not negative", "For labels, pass pos_label=.")
+
     def _check_range(self, low: float, high: float, wanted: str, advice: str) -> Check:
         def message(least: float, most: float) -> str:
             found = least if least < low else most

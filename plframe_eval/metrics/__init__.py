@@ -1,6 +1,8 @@
 """Metrics and curves as Polars expressions."""
 
+from plframe_eval.metrics.best_threshold import best_threshold
 from plframe_eval.metrics.catalogue import list_metrics, metric
+from plframe_eval.metrics.class_confusion import class_confusion
 from plframe_eval.metrics.confusion import (
     accuracy,
     balanced_accuracy,
@@ -21,6 +23,7 @@ from plframe_eval.metrics.information import aic, aicc, bernoulli_log_likelihood
 from plframe_eval.metrics.probability import brier, calibration_error, log_loss
 from plframe_eval.metrics.regression import mae, mape, max_error, median_absolute_error, mse, pinball, r2, rmse
 from plframe_eval.metrics.score_order import average_precision, ks, pr_auc, roc_auc
+from plframe_eval.metrics.top_k import hit_rate_at_k, ndcg, precision_at_k, recall_at_k, reciprocal_rank
 
 __all__ = [
     "Metric",
@@ -30,10 +33,12 @@ __all__ = [
     "average_precision",
     "balanced_accuracy",
     "bernoulli_log_likelihood",
+    "best_threshold",
     "bic",
     "brier",
     "calibration_curve",
     "calibration_error",
+    "class_confusion",
     "cohen_kappa",
     "confusion_matrix",
     "expected_cost",
@@ -42,6 +47,7 @@ __all__ = [
     "fbeta",
     "gain_curve",
     "gaussian_log_likelihood",
+    "hit_rate_at_k",
     "ks",
     "list_metrics",
     "log_loss",
@@ -52,12 +58,16 @@ __all__ = [
     "median_absolute_error",
     "metric",
     "mse",
+    "ndcg",
     "pinball",
     "pr_auc",
     "pr_curve",
     "precision",
+    "precision_at_k",
     "r2",
     "recall",
+    "recall_at_k",
+    "reciprocal_rank",
     "rmse",
     "roc_auc",
     "roc_curve",

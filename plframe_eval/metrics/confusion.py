@@ -4,9 +4,10 @@ import polars as pl
 
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.labels import Label
-from plframe_eval.inputs.readers import Labels
+from plframe_eval.inputs.readers import Labels, Prediction
 from plframe_eval.inputs.rows import Rows, ratio
 from plframe_eval.inputs.values import Missing, require_number
+from plframe_eval.metrics.averaging import Average, averaged
 from plframe_eval.metrics.binding import struct_of
 from plframe_eval.metrics.declaration import declare, expression
 from plframe_eval.metrics.recipes import Counts, FromCounts, FromSums, Recipe
@@ -37,10 +38,11 @@ def confusion_matrix(
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
 def accuracy(
     y_true: Column,
-    y_pred: Column,
+    y_pred: Prediction,
     *,
     threshold: float | None = None,
     inclusive: bool = True,
+    average: Average | None = None,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
@@ -53,16 +55,18 @@ def accuracy(
     0.8
     """
     labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return FromCounts.share(labels, lambda c: c.tp + c.tn, among=lambda c: (c.tp + c.tn) + (c.fp + c.fn))
+    binary = FromCounts.share(labels, lambda c: c.tp + c.tn, among=lambda c: (c.tp + c.tn) + (c.fp + c.fn))
+    return averaged("accuracy", binary, average, overall=_overall_accuracy)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
 def balanced_accuracy(
     y_true: Column,
-    y_pred: Column,
+    y_pred: Prediction,
     *,
     threshold: float | None = None,
     inclusive: bool = True,
+    average: Average | None = None,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
@@ -75,16 +79,18 @@ def balanced_accuracy(
     0.8333...
     """
     labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return FromCounts(labels, lambda c: (ratio(c.tp, c.tp + c.fn) + ratio(c.tn, c.tn + c.fp)) / 2)
+    binary = FromCounts(labels, lambda c: (ratio(c.tp, c.tp + c.fn) + ratio(c.tn, c.tn + c.fp)) / 2)
+    return averaged("balanced_accuracy", binary, average, overall=_mean_recall)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
 def precision(
     y_true: Column,
-    y_pred: Column,
+    y_pred: Prediction,
     *,
     threshold: float | None = None,
     inclusive: bool = True,
+    average: Average | None = None,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
@@ -97,16 +103,17 @@ def precision(
     0.6666...
     """
     labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return FromCounts.share(labels, lambda c: c.tp, among=lambda c: c.tp + c.fp)
+    return averaged("precision", FromCounts.share(labels, lambda c: c.tp, among=lambda c: c.tp + c.fp), average)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
 def recall(
     y_true: Column,
-    y_pred: Column,
+    y_pred: Prediction,
     *,
     threshold: float | None = None,
     inclusive: bool = True,
+    average: Average | None = None,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
@@ -119,16 +126,17 @@ def recall(
     1.0
     """
     labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return FromCounts.share(labels, lambda c: c.tp, among=lambda c: c.tp + c.fn)
+    return averaged("recall", FromCounts.share(labels, lambda c: c.tp, among=lambda c: c.tp + c.fn), average)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
 def specificity(
     y_true: Column,
-    y_pred: Column,
+    y_pred: Prediction,
     *,
     threshold: float | None = None,
     inclusive: bool = True,
+    average: Average | None = None,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
@@ -141,16 +149,17 @@ def specificity(
     0.6666...
     """
     labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return FromCounts.share(labels, lambda c: c.tn, among=lambda c: c.tn + c.fp)
+    return averaged("specificity", FromCounts.share(labels, lambda c: c.tn, among=lambda c: c.tn + c.fp), average)
 
 
 @declare(takes="label", higher_is_better=False, bounds=(0, 1))
 def false_positive_rate(
     y_true: Column,
-    y_pred: Column,
+    y_pred: Prediction,
     *,
     threshold: float | None = None,
     inclusive: bool = True,
+    average: Average | None = None,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
@@ -163,16 +172,19 @@ def false_positive_rate(
     0.3333...
     """
     labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return FromCounts.share(labels, lambda c: c.fp, among=lambda c: c.tn + c.fp)
+    return averaged(
+        "false_positive_rate", FromCounts.share(labels, lambda c: c.fp, among=lambda c: c.tn + c.fp), average
+    )
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
 def f1(
     y_true: Column,
-    y_pred: Column,
+    y_pred: Prediction,
     *,
     threshold: float | None = None,
     inclusive: bool = True,
+    average: Average | None = None,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
@@ -185,17 +197,18 @@ def f1(
     0.8
     """
     labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return FromCounts(labels, lambda c: _f_score(c, 1))
+    return averaged("f1", FromCounts(labels, lambda c: _f_score(c, 1)), average)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
 def fbeta(
     y_true: Column,
-    y_pred: Column,
+    y_pred: Prediction,
     *,
     beta: float,
     threshold: float | None = None,
     inclusive: bool = True,
+    average: Average | None = None,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
@@ -214,16 +227,17 @@ def fbeta(
     """
     labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
     require_number("fbeta", "beta", beta, least=0)
-    return FromCounts(labels, lambda c: _f_score(c, float(beta)))
+    return averaged("fbeta", FromCounts(labels, lambda c: _f_score(c, float(beta))), average)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(-1, 1))
 def mcc(
     y_true: Column,
-    y_pred: Column,
+    y_pred: Prediction,
     *,
     threshold: float | None = None,
     inclusive: bool = True,
+    average: Average | None = None,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
@@ -236,16 +250,18 @@ def mcc(
     0.6666...
     """
     labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return FromCounts(labels, _correlation)
+    binary = FromCounts(labels, _correlation)
+    return averaged("mcc", binary, average, overall=_overall_correlation)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(-1, 1))
 def cohen_kappa(
     y_true: Column,
-    y_pred: Column,
+    y_pred: Prediction,
     *,
     threshold: float | None = None,
     inclusive: bool = True,
+    average: Average | None = None,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
@@ -258,7 +274,8 @@ def cohen_kappa(
     0.6153...
     """
     labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return FromCounts(labels, _kappa)
+    binary = FromCounts(labels, _kappa)
+    return averaged("cohen_kappa", binary, average, overall=_overall_kappa)
 
 
 @declare(takes="label", higher_is_better=False, bounds=(None, None))
@@ -314,5 +331,29 @@ def _correlation(c: Counts) -> pl.Expr:
 
 
 def _kappa(c: Counts) -> pl.Expr:
-    tp, fp, fn, tn = (ratio(cell, c.total) for cell in (c.tp, c.fp, c.fn, c.tn))
+    tp, fp, fn, tn = _shares(c)
     return ratio(2 * (tp * tn - fp * fn), (tp + fp) * (fp + tn) + (tp + fn) * (fn + tn))
+
+
+def _overall_accuracy(classes: Counts) -> pl.Expr:
+    return ratio(classes.tp.sum(), classes.tp.sum() + classes.fn.sum())
+
+
+def _mean_recall(classes: Counts) -> pl.Expr:
+    recalls = ratio(classes.tp, classes.tp + classes.fn)
+    return pl.when(recalls.count() > 1).then(recalls.mean())
+
+
+def _overall_correlation(classes: Counts) -> pl.Expr:
+    tp, fp, fn, tn = _shares(classes)
+    deviations = ((tp + fp) * (fn + tn)).sum().sqrt() * ((tp + fn) * (fp + tn)).sum().sqrt()
+    return ratio((tp * tn - fp * fn).sum(), deviations).clip(-1, 1)
+
+
+def _overall_kappa(classes: Counts) -> pl.Expr:
+    tp, fp, fn, tn = _shares(classes)
+    return ratio((tp * tn - fp * fn).sum(), ((tp + fp) * (fp + tn)).sum()).clip(-1, 1)
+
+
+def _shares(c: Counts) -> list[pl.Expr]:
+    return [ratio(cell, c.total) for cell in (c.tp, c.fp, c.fn, c.tn)]

@@ -8,9 +8,14 @@ from typing import Any, Literal, ParamSpec, TypeAlias
 
 import polars as pl
 
-from plframe_eval.inputs.columns import as_expr
+from plframe_eval.errors import InputError
+from plframe_eval.inputs.classes import class_columns
+from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import with_dtypes
-from plframe_eval.metrics.recipes import Recipe
+from plframe_eval.inputs.readers import Prediction
+from plframe_eval.metrics.own import own_recipe
+from plframe_eval.metrics.parameters import documented
+from plframe_eval.metrics.recipes import Curve, Recipe
 
 Takes: TypeAlias = Literal["label", "score", "probability", "number"]
 Bounds: TypeAlias = tuple[float | None, float | None]
@@ -67,17 +72,27 @@ def declare(
 
 def expression(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
     """Make a function that returns a recipe into one that returns its checked expression, named after it."""
-    name = make_recipe.__name__
+    name, signature = make_recipe.__name__, inspect.signature(make_recipe)
 
     @functools.wraps(make_recipe)
     def function(*args: P.args, **kwargs: P.kwargs) -> pl.Expr:
         recipe = make_recipe(*args, **kwargs)
         recipe.reader.validate(name)
-        columns = [as_expr(column) for column in recipe.reader.columns]
-        return with_dtypes(lambda *dtypes: recipe.expr(name, dtypes), *columns).alias(name)
 
+        def build(*dtypes: pl.DataType) -> pl.Expr:
+            column = recipe.reader.y_pred
+            if isinstance(column, Mapping) or not isinstance(dtypes[1], pl.Struct):
+                return recipe.expr(name, dtypes)
+            # Only now is it known that the column holds scores by class.
+            call = signature.bind(*args, **kwargs)
+            call.arguments[list(signature.parameters)[1]] = class_columns(column, dtypes[1])
+            return function(*call.args, **call.kwargs)
+
+        return with_dtypes(build, *map(as_expr, recipe.reader.columns)).alias(name)
+
+    function.__doc__ = documented(make_recipe)
     function.__annotations__ = {**make_recipe.__annotations__, "return": pl.Expr}
-    function.__signature__ = inspect.signature(make_recipe).replace(return_annotation=pl.Expr)  # type: ignore[attr-defined]
+    function.__signature__ = signature.replace(return_annotation=pl.Expr)  # type: ignore[attr-defined]
     return function
 
 
@@ -90,10 +105,18 @@ def accepted_options(metric: Metric) -> list[str]:
     return list(inspect.signature(metric.function).parameters)[2:]
 
 
-def recipe_of(metric: Metric, y_true: Any, y_pred: Any, **shared: Any) -> Recipe:
-    """A declared metric's recipe. It gets those `shared` options that it accepts and has not set for itself."""
-    accepted = accepted_options(metric)
-    options = {name: value for name, value in shared.items() if name in accepted} | dict(metric.options)
-    recipe: Recipe = inspect.unwrap(metric.function)(y_true, y_pred, **options)
+def recipe_of(metric: Metric, y_true: Column, y_pred: Prediction, **shared: Any) -> Recipe:
+    """A metric's recipe. It gets those `shared` options that it accepts and has not set for itself."""
+    if is_declared(metric):
+        accepted = accepted_options(metric)
+        options = {name: value for name, value in shared.items() if name in accepted} | dict(metric.options)
+        recipe: Recipe = inspect.unwrap(metric.function)(y_true, y_pred, **options)
+    else:
+        recipe = own_recipe(metric.name, metric.function, metric.takes, metric.options, y_true, y_pred, shared)
     recipe.reader.validate(metric.name)
+    if isinstance(recipe, Curve):
+        raise InputError(
+            f'{metric.name}: average="per_class" gives several values, and one is needed here. '
+            f"Use pe.{metric.function.__name__}(...) in a select or agg."
+        )
     return recipe

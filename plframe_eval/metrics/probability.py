@@ -1,14 +1,16 @@
 """Metrics of predicted probabilities."""
 
 import sys
+from collections.abc import Mapping
 
 import polars as pl
 
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.labels import Label
-from plframe_eval.inputs.readers import Probabilities
+from plframe_eval.inputs.readers import Prediction, Probabilities
 from plframe_eval.inputs.rows import Rows, ratio
 from plframe_eval.inputs.values import Missing
+from plframe_eval.metrics.averaging import one_vs_rest, scores_by_class
 from plframe_eval.metrics.curves import require_bins, uniform_bin
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.recipes import FromSums, Recipe
@@ -19,7 +21,7 @@ _EPSILON = sys.float_info.epsilon
 @declare(takes="probability", higher_is_better=False, bounds=(0, None))
 def log_loss(
     y_true: Column,
-    y_score: Column,
+    y_score: Prediction,
     *,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
@@ -35,13 +37,21 @@ def log_loss(
     0.16425...
     """
     reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
-    return FromSums(reader, lambda rows: -rows.mean(log_probability(rows)))
+    if not isinstance(y_score, Mapping):
+        return FromSums(reader, lambda rows: -rows.mean(log_probability(rows)))
+    classes = scores_by_class("log_loss", reader, probabilities=True)
+
+    def formula(rows: Rows) -> pl.Expr:
+        of_truth = pl.coalesce(pl.when(one.truth).then(one.prediction) for one in one_vs_rest(classes, rows))
+        return -rows.mean(_clipped_log(of_truth))
+
+    return FromSums(classes, formula)
 
 
 @declare(takes="probability", higher_is_better=False, bounds=(0, 2))
 def brier(
     y_true: Column,
-    y_score: Column,
+    y_score: Prediction,
     *,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
@@ -49,13 +59,22 @@ def brier(
 ) -> Recipe:
     """The mean squared distance between the probability and the outcome, 0 or 1.
 
+    With probabilities by class it is summed over the classes, so it runs up to 2 and not 1.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 0], "p": [0.5, 0.0]}).select(pe.brier("y", "p")).item()
     0.125
     """
     reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
-    return FromSums(reader, lambda rows: rows.mean(_residual(rows) ** 2))
+    if not isinstance(y_score, Mapping):
+        return FromSums(reader, lambda rows: rows.mean(_residual(rows) ** 2))
+    classes = scores_by_class("brier", reader, probabilities=True)
+
+    def formula(rows: Rows) -> pl.Expr:
+        return rows.mean(pl.sum_horizontal(_residual(one) ** 2 for one in one_vs_rest(classes, rows)))
+
+    return FromSums(classes, formula)
 
 
 @declare(takes="probability", higher_is_better=False, bounds=(0, 1))
@@ -94,7 +113,10 @@ def calibration_error(
 
 def log_probability(rows: Rows) -> pl.Expr:
     """The logarithm of the probability that each row gives to its true class."""
-    probability = pl.when(rows.truth).then(rows.prediction).otherwise(1 - rows.prediction)
+    return _clipped_log(pl.when(rows.truth).then(rows.prediction).otherwise(1 - rows.prediction))
+
+
+def _clipped_log(probability: pl.Expr) -> pl.Expr:
     return probability.clip(_EPSILON, 1 - _EPSILON).log()
 
 

@@ -1,5 +1,6 @@
 """Metrics of how the scores order the classes."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Literal
 
@@ -8,9 +9,10 @@ import polars as pl
 from plframe_eval.errors import InputError, require_choice
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.labels import Label
-from plframe_eval.inputs.readers import Scores
+from plframe_eval.inputs.readers import Prediction, Scores
 from plframe_eval.inputs.rows import ratio
 from plframe_eval.inputs.values import Missing, require_number
+from plframe_eval.metrics.averaging import OneVsOne, OneVsRest, scores_by_class
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.positives import Positives
 from plframe_eval.metrics.recipes import FromOrder, Recipe
@@ -19,9 +21,10 @@ from plframe_eval.metrics.recipes import FromOrder, Recipe
 @declare(takes="score", higher_is_better=True, bounds=(0, 1))
 def roc_auc(
     y_true: Column,
-    y_score: Column,
+    y_score: Prediction,
     *,
     max_fpr: float | None = None,
+    multiclass: Literal["ovr", "ovo"] = "ovr",
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
@@ -35,6 +38,9 @@ def roc_auc(
     max_fpr
         Take only the area up to this false positive rate, rescaled so that chance gives 0.5 and a perfect order 1
         (McClish's correction).
+    multiclass
+        With scores by class, "ovr" is the mean over each class against the rest, and "ovo" the mean over each pair
+        of classes (Hand and Till's measure). Classes that do not occur are left out.
 
     Examples
     --------
@@ -46,13 +52,17 @@ def roc_auc(
         if max_fpr == 0:
             raise InputError("roc_auc: max_fpr must be above 0, where the curve has no area.")
     formula = pairs_in_order if max_fpr is None or max_fpr == 1 else partial(_partial_area, limit=float(max_fpr))
-    return FromOrder(Scores(y_true, y_score, sample_weight, missing, pos_label), formula)
+    require_choice("roc_auc", "multiclass", multiclass, ["ovr", "ovo"])
+    scores = Scores(y_true, y_score, sample_weight, missing, pos_label)
+    if isinstance(y_score, Mapping):
+        return (OneVsRest if multiclass == "ovr" else OneVsOne)(scores_by_class("roc_auc", scores), formula)
+    return FromOrder(scores, formula)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1))
 def average_precision(
     y_true: Column,
-    y_score: Column,
+    y_score: Prediction,
     *,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
@@ -60,12 +70,17 @@ def average_precision(
 ) -> Recipe:
     """The mean, over the positives, of the precision at each one's score; null without positives.
 
+    With scores by class, it is the mean over the classes that occur, each against the rest.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 0, 0, 1], "s": [4, 3, 2, 1]}).select(pe.average_precision("y", "s")).item()
     0.75
     """
-    return FromOrder(Scores(y_true, y_score, sample_weight, missing, pos_label), _precision_steps)
+    scores = Scores(y_true, y_score, sample_weight, missing, pos_label)
+    if isinstance(y_score, Mapping):
+        return OneVsRest(scores_by_class("average_precision", scores), _precision_steps)
+    return FromOrder(scores, _precision_steps)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1))

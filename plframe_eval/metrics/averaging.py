@@ -1,0 +1,156 @@
+"""From a formula for one class against the rest to a metric of several classes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
+from typing import Literal, TypeAlias, get_args
+
+import polars as pl
+
+from plframe_eval.errors import InputError, require_choice
+from plframe_eval.inputs.classes import ClassLabels, ClassScores, MostProbable
+from plframe_eval.inputs.readers import Labels, Reader, Scores
+from plframe_eval.inputs.rows import Rows, ratio
+from plframe_eval.metrics.binding import struct_of, sums_by
+from plframe_eval.metrics.recipes import Counts, Curve, FromCounts, FromOrder, FromTable, Recipe
+
+Average: TypeAlias = Literal["macro", "micro", "weighted", "per_class"]
+Formula: TypeAlias = Callable[[Counts], pl.Expr]
+
+_field = pl.element().struct.field
+
+
+def averaged(caller: str, binary: FromCounts, average: Average | None, *, overall: Formula | None = None) -> Recipe:
+    """The binary metric itself, or its form for several classes where `average` or scores by class ask for that.
+
+    `overall` is for a metric with a definition of its own for several classes. It aggregates their counts.
+    """
+    labels, formula = binary.reader, binary.formula
+    assert isinstance(labels, Labels)
+    if average is None and not isinstance(labels.y_pred, Mapping):
+        return binary
+    require_choice(caller, "average", average or "macro", get_args(Average))
+    if labels.threshold is not None and not isinstance(labels.y_pred, Mapping):
+        if average == "per_class":
+            raise InputError(f'{caller}: average="per_class" needs predicted labels, not a threshold. Make them first.')
+        return binary if overall else FromCounts(labels, lambda counts: _of_both_classes(formula, counts, average))
+    reader = class_reader(caller, labels)
+    if average == "per_class":
+        return Curve(reader, lambda rows: _per_class(rows, formula))
+    combined = overall or (lambda counts: _mean(formula, counts, average))
+    return FromTable(reader, lambda rows: _class_counts(rows).list.agg(combined(_COUNTS)))
+
+
+def class_reader(caller: str, labels: Labels) -> Reader:
+    """The reader that gives the names of the true and the predicted class."""
+    if not isinstance(labels.y_pred, Mapping):
+        return ClassLabels(labels.y_true, labels.y_pred, labels.sample_weight, labels.missing)
+    _refuse_binary_options(caller, pos_label=labels.pos_label, threshold=labels.threshold)
+    return MostProbable(labels.y_true, labels.y_pred, labels.sample_weight, labels.missing)
+
+
+def scores_by_class(caller: str, scores: Scores, *, probabilities: bool = False) -> ClassScores:
+    _refuse_binary_options(caller, pos_label=scores.pos_label)
+    return ClassScores(scores.y_true, scores.y_pred, scores.sample_weight, scores.missing, probabilities)
+
+
+def one_vs_rest(reader: Reader, rows: Rows) -> list[Rows]:
+    """For each class of a `ClassScores` reader, the binary problem of telling it from the others."""
+    assert isinstance(reader, ClassScores)
+    return [
+        replace(rows, truth=rows.truth == position, prediction=rows.prediction.struct.field(str(position)))
+        for position in range(len(reader.by_class))
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class OneVsRest(FromOrder):
+    """The mean of a formula over the classes for which it is defined."""
+
+    def rankings(self, rows: Rows) -> list[Rows]:
+        return one_vs_rest(self.reader, rows)
+
+    def combine(self, values: Sequence[pl.Expr], rankings: Sequence[Rows]) -> pl.Expr:
+        return pl.mean_horizontal(values)
+
+
+class OneVsOne(OneVsRest):
+    """The mean of a formula over the ordered pairs of classes, each on the rows of those two."""
+
+    def rankings(self, rows: Rows) -> list[Rows]:
+        def pair(one: Rows, other: Rows) -> Rows:
+            either = (one.truth | other.truth).fill_null(False)
+            return replace(one, complete=either if rows.complete is None else either & rows.complete)
+
+        return [pair(one, other) for one, other in permutations(super().rankings(rows), 2)]
+
+
+def pair_counts(rows: Rows) -> pl.Expr:
+    """One list of structs `truth, predicted, count`, for the pairs of classes that occur."""
+    pairs = rows.kept(pl.struct(truth=rows.truth, predicted=rows.prediction))
+    if rows.weight is None:
+        table, count = pairs.alias("key").value_counts(name="count").implode(), _field("count").cast(pl.Int64)
+    else:
+        table, count = sums_by(pairs, {"count": rows.kept(rows.weight)}), _field("count")
+    pair = _field("key").struct
+    return table.list.eval(pl.struct(truth=pair.field("truth"), predicted=pair.field("predicted"), count=count))
+
+
+def class_order(names: pl.Expr) -> list[pl.Expr]:
+    """Sort keys that put the class "2" before "10"."""
+    return [names.cast(pl.Int128, strict=False), names]
+
+
+_COUNTS = Counts(_field("tp"), _field("fp"), _field("fn"), _field("tn"))
+
+
+def _class_counts(rows: Rows) -> pl.Expr:
+    """One list of structs `key, tp, fp, fn, tn`, for each class against the rest."""
+    truth, predicted, count = _field("truth"), _field("predicted"), _field("count").cast(pl.Float64)
+    right, wrong, none = count * (truth == predicted), count * (truth != predicted), count * 0
+    cells = {"tp": right.append(none), "fp": none.append(wrong), "fn": wrong.append(none)}
+    table = pair_counts(rows).list.agg(sums_by(truth.append(predicted), cells))
+
+    def of_others(counts: pl.Expr) -> pl.Expr:
+        return counts.cum_sum().shift(1, fill_value=0) + counts.cum_sum(reverse=True).shift(-1, fill_value=0)
+
+    # Unlike the total minus the other cells, this is exactly 0 where either column holds one class.
+    tp, fp, fn = _COUNTS.tp, _COUNTS.fp, _COUNTS.fn
+    tn = pl.min_horizontal(of_others(tp + fn) - fp, of_others(tp + fp) - fn).clip(lower_bound=0)
+    return table.list.eval(pl.struct(key=_field("key"), tp=tp, fp=fp, fn=fn, tn=tn))
+
+
+def _per_class(rows: Rows, formula: Formula) -> pl.Expr:
+    values = struct_of({"class": _field("key"), "value": formula(_COUNTS)}).sort_by(class_order(_field("key")))
+    return _class_counts(rows).list.eval(values).explode(empty_as_null=False)
+
+
+def _mean(formula: Formula, classes: Counts, average: Average | None) -> pl.Expr:
+    if average == "micro":
+        return formula(Counts(classes.tp.sum(), classes.fp.sum(), classes.fn.sum(), classes.tn.sum()))
+    value = formula(classes)
+    if average != "weighted":
+        return value.mean()
+    support = classes.tp + classes.fn
+    return ratio((value * support).sum(), (value.is_not_null() * support).sum())
+
+
+def _of_both_classes(formula: Formula, c: Counts, average: Average | None) -> pl.Expr:
+    """`_mean` for two classes, elementwise, so that it serves every threshold at once."""
+    if average == "micro":
+        return formula(Counts(c.tp + c.tn, c.fp + c.fn, c.fp + c.fn, c.tp + c.tn))
+    classes = [c, Counts(c.tn, c.fn, c.fp, c.tp)]
+    values = [pl.when(one.tp + one.fp + one.fn > 0).then(formula(one)) for one in classes]
+    weights = [one.tp + one.fn if average == "weighted" else pl.lit(1.0) for one in classes]
+    return ratio(
+        pl.sum_horizontal(value * weight for value, weight in zip(values, weights, strict=True)),
+        pl.sum_horizontal(value.is_not_null() * weight for value, weight in zip(values, weights, strict=True)),
+    )
+
+
+def _refuse_binary_options(caller: str, **options: object) -> None:
+    for option, value in options.items():
+        if value is not None:
+            raise InputError(
+                f"{caller}: {option}= does not apply to scores by class. Leave it out, or pass one class's column."
+            )

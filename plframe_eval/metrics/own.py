@@ -1,0 +1,83 @@
+"""A user's own function as a recipe, so that the same input rules come first."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import polars as pl
+
+from plframe_eval.errors import InputError, counted
+from plframe_eval.inputs.classes import NamedClassScores
+from plframe_eval.inputs.columns import Column
+from plframe_eval.inputs.guard import guarded, with_dtypes
+from plframe_eval.inputs.readers import AsGiven, Labels, Numbers, Prediction, Probabilities, Reader, Scores
+from plframe_eval.inputs.rows import Rows
+from plframe_eval.metrics.averaging import class_reader
+from plframe_eval.metrics.recipes import FromGroup
+
+
+def own_recipe(
+    name: str,
+    function: Callable[..., pl.Expr],
+    takes: str | None,
+    options: Mapping[str, Any],
+    y_true: Column,
+    y_pred: Prediction,
+    shared: Mapping[str, Any],
+) -> FromGroup:
+    """The recipe of `function` with its `options`; `shared` are the options given for all metrics."""
+    parameters = inspect.signature(function).parameters
+    if shared.get("sample_weight") is not None and "sample_weight" not in parameters:
+        raise InputError(f"{name}: weights were given, but the function has no sample_weight parameter. Add one.")
+    if takes is None and shared.get("threshold") is not None and "threshold" not in parameters:
+        takes = "label"
+    # The function gets the shared options that it asks for, unless the reader has used them up.
+    unused = {None: ["pos_label", "threshold", "inclusive"], "label": []}.get(takes, ["threshold", "inclusive"])
+    asked = {option: shared[option] for option in [*unused, "average"] if shared.get(option) is not None}
+    arguments = {option: value for option, value in asked.items() if option in parameters} | dict(options)
+
+    def formula(rows: Rows) -> pl.Expr:
+        weights = {}
+        if rows.weight is not None:
+            weights["sample_weight"] = rows.kept(rows.weight)
+        elif "sample_weight" in parameters and parameters["sample_weight"].default is inspect.Parameter.empty:
+            weights["sample_weight"] = rows.kept(rows.truth).is_not_null().cast(pl.Float64)
+        result = function(rows.kept(rows.truth), rows.kept(rows.prediction), **arguments, **weights)
+        return pl.when(rows.total > 0).then(_one_number(name, result)).alias(name)
+
+    return FromGroup(_reader(name, takes, y_true, y_pred, shared), formula)
+
+
+def _reader(name: str, takes: str | None, y_true: Column, y_pred: Prediction, shared: Mapping[str, Any]) -> Reader:
+    common = (y_true, y_pred, shared.get("sample_weight"), shared.get("missing", "raise"))
+    pos_label, threshold, by_class = shared.get("pos_label"), shared.get("threshold"), isinstance(y_pred, Mapping)
+    if takes == "label":
+        labels = Labels(*common, pos_label, threshold, shared.get("inclusive", True))
+        return class_reader(name, labels) if by_class or (shared.get("average") and threshold is None) else labels
+    if takes == "number":
+        return Numbers(*common)
+    if takes is None:
+        return AsGiven(*common)
+    if by_class:
+        return NamedClassScores(*common, probabilities=takes == "probability")
+    return Probabilities(*common, pos_label) if takes == "probability" else Scores(*common, pos_label)
+
+
+def _one_number(name: str, result: object) -> pl.Expr:
+    if not isinstance(result, pl.Expr):
+        raise InputError(f"{name}: the function must return a Polars expression; got {type(result).__name__}.")
+
+    def message(count: int) -> str:
+        return (
+            f"{name}: the function must give one number for a group; it gave {counted(count, 'value')}. "
+            "End it with an aggregate such as .mean()."
+        )
+
+    def checked(dtype: pl.DataType) -> pl.Expr:
+        if not (dtype.is_numeric() or dtype == pl.Boolean):
+            raise InputError(f"{name}: the function must give one number for a group; it gives {dtype}.")
+        count = pl.element().len()
+        only_value = guarded(pl.element().first(), count != 1, message, count=count)
+        return result.cast(pl.Float64).fill_nan(None).implode().list.agg(only_value)
+
+    return with_dtypes(checked, result)

@@ -1,0 +1,41 @@
+"""The parameters that many metrics share, described once for all their docstrings."""
+
+import inspect
+import textwrap
+from collections.abc import Callable
+from typing import Any
+
+_BY_CLASS = "For several classes, a mapping from each class to its score column, or a struct with a field per class."
+_SHARED = {
+    "y_true": "The true labels or numbers: a column's name, or an expression.",
+    "y_pred": "The predictions.",
+    "y_score": "The scores, higher for the positive class.",
+    "relevance": "How relevant each item is: Booleans, or numbers of which those above 0 count as relevant.",
+    "score": "What ranks the items, highest first.",
+    "k": "How many items from the top count.",
+    "threshold": "Makes `y_pred` a score, and calls a row positive where `y_pred >= threshold`.",
+    "inclusive": "With False, a score must be above the threshold.",
+    "average": (
+        'For several classes: "macro" is the mean over the classes where the metric is defined, "weighted" weights '
+        'them by their rows, "micro" pools their counts, and "per_class" gives a struct `class, value` for each. '
+        "Accuracy, balanced accuracy, MCC and kappa have one value for several classes, which the first three all give."
+    ),
+    "sample_weight": "Finite weights that are not negative. A whole weight equals repeating the row.",
+    "pos_label": "The positive label. Booleans, 0/1 and -1/+1 need none.",
+    "missing": 'A null or NaN is an error; "drop" leaves those rows out.',
+}
+
+
+def documented(function: Callable[..., Any]) -> str:
+    """The function's docstring, with its shared parameters described after its own."""
+    summary, _, examples = (inspect.getdoc(function) or "").partition("\n\nExamples\n")
+    summary, _, own = summary.partition("\n\nParameters\n----------\n")
+    columns: list[str] = []
+    options: list[str] = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if name in _SHARED:
+            text = f"{_SHARED[name]} {_BY_CLASS}" if "Mapping" in str(parameter.annotation) else _SHARED[name]
+            entry = f"{name}\n{textwrap.indent(textwrap.fill(text, 112), '    ')}"
+            (options if parameter.kind is parameter.KEYWORD_ONLY else columns).append(entry)
+    entries = "\n".join(filter(None, [*columns, own, *options]))
+    return f"{summary}\n\nParameters\n----------\n{entries}\n\nExamples\n{examples}"
