@@ -1,3 +1,6 @@
 """Metrics, curves and comparisons of whole frames."""
 
-__all__: list[str] = []
+from plframe_eval.evaluation.curves import curves
+from plframe_eval.evaluation.evaluate import evaluate
+
+__all__ = ["curves", "evaluate"]

@@ -1,0 +1,175 @@
+"""The engine's steps as Dask tasks. Dask schedules them, moves their results, and redoes what a lost worker held."""
+
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import polars as pl
+
+from plframe_eval.evaluation.engine.budget import Budget, row_bytes
+from plframe_eval.evaluation.engine.files import naming_damaged_files
+from plframe_eval.evaluation.engine.query_parts import SplitQuery
+from plframe_eval.evaluation.engine.sorting import Run
+from plframe_eval.evaluation.engine.workers import Chunk, Runs, Task, copied, piece
+from plframe_eval.inputs.frames import stop_if_abandoned
+from plframe_eval.progress import progress_bar
+
+T = TypeVar("T")
+Future = Any
+_MERGED_AT_ONCE = 8
+
+
+class DaskWorkers:
+    """The budget is that of one task. What tasks leave behind is Dask's to hold or to spill."""
+
+    def __init__(self, client: Any, query: SplitQuery, schema: pl.Schema, budget: Budget) -> None:
+        self.client = client
+        # A range costs a task for each run, so ranges are as large as the budget allows.
+        self.budget = replace(budget, threads=1, most_block_rows=2**22)
+        self._query = query
+        heights = client.submit(partial(_heights, budget.caller, query), key=_key("count"), pure=False).result()
+        threads = max(sum(client.nthreads().values()), 1)
+        rows = max(min(self.budget.run_bytes // row_bytes(schema), -(-sum(heights) // (2 * threads)), 2**24), 1)
+        self._parts = [
+            (scan, offset, rows) for scan, height in enumerate(heights) for offset in range(0, max(height, 1), rows)
+        ]
+        self.budget = replace(self.budget, most_block_rows=min(rows, 2**22))
+
+    def summarise(
+        self, step: Callable[[pl.DataFrame], T], merge: Callable[[Sequence[T]], T], size: Callable[[T], float]
+    ) -> T:
+        futures = self._on_parts("totals", None, step)
+        while len(futures) > 1:
+            groups = [futures[start : start + _MERGED_AT_ONCE] for start in range(0, len(futures), _MERGED_AT_ONCE)]
+            futures = self.client.map(merge, groups, key=_key("merge-totals"), pure=False)
+        (result,) = self.results(futures, "reading")
+        return result  # type: ignore[no-any-return]
+
+    def held_rows(self) -> None:
+        return None
+
+    def runs(
+        self,
+        columns: Iterable[str],
+        step: Callable[[pl.DataFrame], Chunk],
+        finish: Callable[[Sequence[Chunk], int], Run],
+    ) -> AbstractContextManager[Runs]:
+        return self.holding(self._on_parts("sort", list(columns), partial(_as_run, step, finish)))
+
+    @contextmanager
+    def holding(self, futures: list[Future]) -> Iterator[Runs]:
+        try:
+            yield _DaskRuns(self, futures)
+        finally:
+            self.client.cancel(futures)
+
+    def results(self, futures: list[Future], description: str) -> Iterator[Any]:
+        """The results in order. It empties `futures`, so that Dask can forget each one once it is taken."""
+        waiting = deque(futures)
+        futures.clear()
+        try:
+            with progress_bar(f"{self.budget.caller}: {description}", total=len(waiting), unit="parts") as bar:
+                while waiting:
+                    stop_if_abandoned()
+                    try:
+                        result = waiting[0].result(timeout=0.5 if not waiting[0].done() else None)
+                    except TimeoutError:
+                        if not waiting[0].done():
+                            continue
+                        result = waiting[0].result()
+                    waiting.popleft()
+                    bar.update()
+                    yield result
+        finally:
+            self.client.cancel(list(waiting))
+
+    def shared(self, step: Callable[..., T]) -> Future:
+        """A step that many tasks use, sent once. Unlike scattered data, it survives the loss of a worker."""
+        return self.client.submit(partial(_same, step), key=_key("step"), pure=False)
+
+    def _on_parts(self, name: str, columns: list[str] | None, step: Callable[[pl.DataFrame], T]) -> list[Future]:
+        read = self.shared(partial(_read, self.budget.caller, self._query, columns, step))
+        return list(self.client.map(_call, [read] * len(self._parts), self._parts, key=_key(name), pure=False))
+
+
+@dataclass(frozen=True, eq=False)
+class _DaskRuns:
+    workers: DaskWorkers
+    futures: list[Future]
+
+    def __len__(self) -> int:
+        return len(self.futures)
+
+    def ask(self, question: Callable[[Run], T]) -> Iterator[T]:
+        steps = [self.workers.shared(question)] * len(self.futures)
+        answers = self.workers.client.map(_call, steps, self.futures, key=_key("index"), pure=False)
+        return self.workers.results(answers, "sorting")
+
+    def merge(self, tasks: Sequence[Task[T]], at_once: int | None = None) -> Iterator[T]:
+        return self.workers.results(self._submit(tasks), "merging")
+
+    def remake(
+        self, tasks: Sequence[Task[Run]], finish: Callable[[Sequence[Run], int], Run]
+    ) -> AbstractContextManager[Runs]:
+        finished = [replace(task, step=partial(_as_run, task.step, finish)) for task in tasks]
+        return self.workers.holding(self._submit(finished))
+
+    def _submit(self, tasks: Sequence[Task[T]]) -> list[Future]:
+        client = self.workers.client
+        wanted: list[list[tuple[int, tuple[int, int]]]] = [[] for _ in self.futures]
+        for position, task in enumerate(tasks):
+            for run, start, stop in task.spans():
+                wanted[run].append((position, (start, stop)))
+        # Run by run and ahead of the merges, so that a run that Dask has spilled is read back once.
+        pieces: list[list[Future]] = [[] for _ in tasks]
+        for number, (run, spans) in enumerate(zip(self.futures, wanted, strict=True)):
+            options = {"key": _key("cut"), "pure": False, "priority": len(wanted) - number}
+            cut = client.map(_cut, [run] * len(spans), [span for _, span in spans], **options) if spans else []
+            for (position, _), future in zip(spans, cut, strict=True):
+                pieces[position].append(future)
+        return [
+            client.submit(partial(_call, task.step), own, key=_key("merge"), pure=False)
+            for task, own in zip(tasks, pieces, strict=True)
+        ]
+
+
+def _key(name: str) -> str:
+    return f"plframe-{name}-{uuid.uuid4().hex}"
+
+
+def _same(value: T) -> T:
+    return value
+
+
+def _call(step: Callable[[Any], T], argument: Any) -> T:
+    return step(argument)
+
+
+def _heights(caller: str, query: SplitQuery) -> list[int]:
+    with naming_damaged_files(caller, query.part(0, 0, 0)):
+        return query.heights()
+
+
+def _read(
+    caller: str,
+    query: SplitQuery,
+    columns: list[str] | None,
+    step: Callable[[pl.DataFrame], T],
+    part: tuple[int, int, int],
+) -> T:
+    rows = query.part(*part)
+    with naming_damaged_files(caller, rows):
+        batch = (rows if columns is None else rows.select(columns)).collect()
+    return step(batch)
+
+
+def _as_run(step: Callable[[Any], Chunk], finish: Callable[[Sequence[Chunk], int], Run], argument: Any) -> Run:
+    return finish([step(argument)], 1)
+
+
+def _cut(run: Run, span: tuple[int, int]) -> Run:
+    return copied(piece(run, *span))

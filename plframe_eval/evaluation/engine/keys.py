@@ -1,0 +1,94 @@
+"""Scores of any numeric type as integers whose ascending order is the scores' descending order.
+
+A row's key is its `slice`, then as many `high` columns as the range of the scores needs (none for probabilities), then
+`word`: the score's low 63 bits and, last, whether the row is positive. Most rows thus sort as a single Int64, which
+NumPy does with vector instructions.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import polars as pl
+
+SLICE = "slice"
+WORD = "word"
+_BASE = 2**63
+
+
+@dataclass(frozen=True)
+class Encoding:
+    dtype: pl.DataType
+    top: int
+    """The greatest score's bits above the low 63."""
+    span: int
+    """How far those bits fall from the greatest score to the least."""
+
+    @classmethod
+    def of(cls, dtype: pl.DataType, least: float | None, most: float | None) -> Self:
+        """`least` and `most` bound the scores' physical values."""
+        bottom, top = (
+            -((value or 0) < 0) if _is_narrow(dtype) else int(value or 0) // _BASE for value in (least, most)
+        )
+        return cls(dtype, top, top - bottom)
+
+    @property
+    def high(self) -> list[str]:
+        """The names of the `high` columns, most significant first."""
+        return [f"high {limb}" for limb in reversed(range(-(-self.span.bit_length() // 63)))]
+
+    def encode(self, score: pl.Expr, positive: pl.Expr) -> dict[str, pl.Expr]:
+        if self.dtype.is_float():
+            bits = score.cast(pl.Float64).reinterpret(dtype=pl.Int64)
+            # A negative float's bits hold its size. Negating that orders them, and makes -0.0 equal to 0.0.
+            negative = self.top < 0 or self.span > 0
+            low = pl.when(bits < 0).then(_int64(-_BASE) - bits).otherwise(bits) if negative else bits
+        elif _is_narrow(self.dtype):
+            low = score.cast(pl.Int64)
+        else:
+            low = (score.to_physical() % self._wide(_BASE)).cast(pl.Int64)
+        if _is_narrow(self.dtype):
+            high = {name: (low < 0).cast(pl.UInt8) for name in self.high}
+        else:
+            fall = (self._wide(self.top) - score.to_physical() // self._wide(_BASE)).cast(pl.Int128)
+            limbs = [fall % _int128(_BASE), fall // _int128(_BASE)]
+            high = {name: limbs[int(name[-1])].cast(pl.Int64) for name in self.high}
+        # Doubling wraps round, which drops the sign bit.
+        return high | {WORD: _int64(_BASE - 2) - low * 2 + positive.cast(pl.Int64)}
+
+    def decode(self) -> pl.Expr:
+        """The score of a key, as a Float64."""
+        low = _int64(_BASE // 2 - 1) - pl.col(WORD) // 2
+        if _is_narrow(self.dtype):
+            negative = pl.col(self.high[0]) == 1 if self.high else pl.lit(self.top < 0)
+            whole = pl.when(negative).then(low + _int64(-_BASE)).otherwise(low)
+            if self.dtype.is_integer():
+                return whole.cast(pl.Float64)
+            return pl.when(negative).then(-low).otherwise(low).reinterpret(dtype=pl.Float64)
+        fall = _int128(0)
+        for name in self.high:
+            fall = fall * _int128(_BASE) + pl.col(name).cast(pl.Int128)
+        whole = (_int128(self.top) - fall).cast(self._wide_dtype) * self._wide(_BASE) + low.cast(self._wide_dtype)
+        if isinstance(self.dtype, pl.Decimal):
+            # Parsing rounds once, where a division would round twice.
+            return (whole.cast(pl.String) + f"e-{self.dtype.scale}").cast(pl.Float64)
+        return whole.cast(pl.Float64)
+
+    @property
+    def _wide_dtype(self) -> pl.DataType:
+        return pl.Int128() if self.dtype.is_decimal() else self.dtype
+
+    def _wide(self, value: int) -> pl.Expr:
+        return pl.lit(value, self._wide_dtype)
+
+
+def _is_narrow(dtype: pl.DataType) -> bool:
+    """Whether an Int64 can hold the order of all values."""
+    return dtype not in (pl.Decimal, pl.UInt64, pl.Int128, pl.UInt128)
+
+
+def _int64(value: int) -> pl.Expr:
+    return pl.lit(value, pl.Int64)
+
+
+def _int128(value: int) -> pl.Expr:
+    return pl.lit(value, pl.Int128)

@@ -1,0 +1,48 @@
+"""A query's plan as data, for finding the files that it reads. Polars offers no other way in."""
+
+import io
+import json
+import warnings
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import polars as pl
+
+Node: TypeAlias = dict[str, Any]
+
+
+def plan_of(query: pl.LazyFrame) -> Node | None:
+    """The plan's top node; None if it holds rows or Python sources, which would be copied into it."""
+    steps = [line.strip() for line in query.explain(optimized=False).splitlines()]
+    if any(step.startswith(("DF [", "PYTHON")) for step in steps):
+        return None
+    return serialized(query)
+
+
+def serialized(query: pl.LazyFrame) -> Node:
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # The format is deprecated.
+        plan: Node = json.loads(query.serialize(format="json"))
+    return plan
+
+
+def query_of(plan: Node) -> pl.LazyFrame:
+    return pl.LazyFrame.deserialize(io.StringIO(json.dumps(plan)), format="json")
+
+
+def expr_of(node: Node) -> pl.Expr:
+    return pl.Expr.deserialize(io.StringIO(json.dumps(node)), format="json")
+
+
+def scans_in(plan: object) -> Iterator[Node]:
+    """The nodes that read files."""
+    if isinstance(plan, dict) and isinstance(plan.get("Scan"), dict):
+        yield plan
+    elif isinstance(plan, dict | list):
+        for child in plan.values() if isinstance(plan, dict) else plan:
+            yield from scans_in(child)
+
+
+def paths_in(scan: Node) -> list[Node]:
+    """A scan's paths, folders and patterns, each under the key "inner"."""
+    paths: list[Node] = scan["Scan"]["sources"].get("Paths", [])
+    return paths

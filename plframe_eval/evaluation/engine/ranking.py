@@ -1,0 +1,102 @@
+"""One sort of a binary problem's rows by slice and score, read range by range."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.evaluation.engine.keys import SLICE, Encoding
+from plframe_eval.evaluation.engine.ranges import WEIGHT, Opening, Range, cut_into_ranges
+from plframe_eval.evaluation.engine.sorting import Run, sort_rows
+from plframe_eval.evaluation.engine.steps import merged, opening_step, steps_of
+from plframe_eval.evaluation.engine.survey import Findings, Slices, Survey, unsteady
+from plframe_eval.evaluation.engine.workers import Runs, Task
+from plframe_eval.inputs.rows import Rows
+
+T = TypeVar("T")
+
+
+class Ranking:
+    """Creating it asks the survey for the totals that the sort will need."""
+
+    def __init__(self, survey: Survey, rows: Rows) -> None:
+        self.rows = rows
+        self.dtype = survey.dtype(rows.prediction)
+        self.class_totals = {"positives": rows.count(rows.truth), "negatives": rows.count(~rows.truth)}
+        self._extremes = [rows.min(rows.prediction.to_physical()), rows.max(rows.prediction.to_physical())]
+        survey.want(*self.class_totals.values())
+        survey.want_overall(*self._extremes)
+
+    def encoding(self, found: Findings) -> Encoding:
+        return Encoding.of(self.dtype, *map(found.overall, self._extremes))
+
+    def totals(self, found: Findings) -> pl.DataFrame:
+        """`positives` and `negatives`, one row per slice."""
+        return found.per_slice.select(**self.class_totals)
+
+    def read(self, found: Findings, step: Callable[[pl.LazyFrame], T], *, positives_only: bool = False) -> Iterator[T]:
+        """`step` applied to consecutive frames of steps, in the order of slices and then of falling scores.
+
+        The columns are `slice`, `score`, `tp`, `fp`, `tp_above`, `fp_above`, and the slice's `positives` and
+        `negatives`. With `positives_only`, scores that no positive has may be left out.
+        """
+        totals, score = self.totals(found), self.encoding(found).decode()
+        with self.sort(found) as runs:
+            tasks = []
+            for one, part in self.ranges(found, runs):
+                merge = _Merge(one.opening, totals[part], score, positives_only)
+                tasks.append(Task(one.starts, one.stops, partial(merge.then, step)))
+            yield from runs.merge(tasks)
+
+    def sort(self, found: Findings, carried: Mapping[str, pl.Expr] | None = None) -> AbstractContextManager[Runs]:
+        """The sorted runs of the rows that count, each row with its weight and the `carried` columns."""
+        rows = self.rows
+        columns = {SLICE: pl.col(SLICE)} if len(found.slices) > 1 else {}
+        columns |= self.encoding(found).encode(rows.prediction, rows.truth)
+        columns |= {} if rows.weight is None else {WEIGHT: rows.weight}
+        columns |= carried or {}
+        used = [*columns.values()] + ([] if rows.counted is None else [rows.counted])
+        names = {name for column in used for name in column.meta.root_names()} | set(found.slices.keys.columns)
+        step = partial(_encode, found.slices, rows.counted, columns)
+        return found.workers.runs([name for name in found.schema if name in names], step, sort_rows)
+
+    def ranges(self, found: Findings, runs: Runs) -> list[tuple[Range, slice]]:
+        """The runs' ranges, each with the numbers of the slices that it may hold."""
+        ranges, counts = cut_into_ranges(runs, found.workers.budget, found.overall(found.size))
+        tolerance = 0 if self.rows.weight is None else 1e-9
+        if not np.allclose(counts, self.totals(found).sum().row(0), rtol=tolerance, atol=0):
+            raise unsteady(found.slices.caller)
+        firsts = [one.opening.slice for one in ranges] + [len(found.slices)]
+        return [(one, slice(firsts[index], firsts[index + 1] + 1)) for index, one in enumerate(ranges)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Merge:
+    opening: Opening
+    totals: pl.DataFrame
+    score: pl.Expr
+    positives_only: bool
+
+    def then(self, step: Callable[[pl.LazyFrame], T], pieces: Sequence[Run]) -> T:
+        steps = steps_of(merged(pieces), self.opening, positives_only=self.positives_only)
+        if not self.positives_only or self.opening.tied[0] > 0:
+            steps = pl.concat([opening_step(self.opening), steps])
+        return step(with_totals(steps, self.totals, self.opening.slice).lazy().with_columns(score=self.score))
+
+
+def with_totals(steps: pl.DataFrame, totals: pl.DataFrame, first_slice: int) -> pl.DataFrame:
+    """The steps with their slice's number and totals. `totals` has a row for each slice from `first_slice` on."""
+    if SLICE in steps.columns and not steps.is_empty():
+        return steps.hstack(totals.select(pl.all().gather(steps[SLICE] - first_slice)))
+    constants = {SLICE: pl.lit(0, pl.UInt32)} | {column.name: pl.lit(column.first(), column.dtype) for column in totals}
+    return steps.with_columns(**constants)
+
+
+def _encode(slices: Slices, counted: pl.Expr | None, columns: Mapping[str, pl.Expr], batch: pl.DataFrame) -> Run:
+    rows = (slices.numbered(batch) if SLICE in columns else batch).lazy()
+    rows = rows if counted is None else rows.filter(counted)
+    return {column.name: column.to_numpy() for column in rows.select(**columns).collect()}

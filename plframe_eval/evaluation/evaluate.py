@@ -1,0 +1,108 @@
+"""Metrics of whole frames."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from plframe_eval.evaluation.engine.survey import Findings
+from plframe_eval.evaluation.measures import Measures, require_query_use
+from plframe_eval.evaluation.request import Folder, Models, Request, Resources
+from plframe_eval.inputs.columns import Column, Columns
+from plframe_eval.inputs.frames import Frame, same_kind
+from plframe_eval.inputs.labels import Label
+from plframe_eval.inputs.values import Missing
+from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
+
+
+@same_kind
+def evaluate(
+    frame: Frame,
+    y_true: Column,
+    y_score: Models,
+    *,
+    metrics: MetricLike | Sequence[MetricLike],
+    by: Columns | None = None,
+    threshold: float | None = None,
+    inclusive: bool = True,
+    average: str | None = None,
+    query: Columns | None = None,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+    memory_limit: int | str | None = None,
+    spill_dir: Folder | None = None,
+    client: Any = None,
+) -> pl.DataFrame | pl.LazyFrame:
+    """Metrics of one or several models, per slice: `*by, model, metric, value, n`.
+
+    Rows come in the order of the slices' keys (nulls last), then of the models and metrics as given. An undefined
+    value is null. Lazy in, lazy out; the values are exact whether or not the rows fit in memory.
+
+    Parameters
+    ----------
+    frame
+        A Polars frame, lazy or eager, an Arrow table or a pandas frame.
+    y_true
+        The column of labels, numbers or relevance.
+    y_score
+        A column, a list of columns, or `{model name: scores}`. Multiclass scores are a struct column or
+        `{class: column}`, the latter always under a model's name.
+    metrics
+        Names from `list_metrics`, or results of `metric`.
+    by
+        Columns to slice by. With one score column, `by="model"` takes the models' names from the frame.
+    threshold, inclusive, average
+        For the metrics that take them and have not set their own.
+    query
+        For top-k metrics, the columns that say which ranked list a row is in. The value is the mean over the lists
+        that hold something relevant.
+    sample_weight, pos_label, missing
+        As for the metrics. `n` counts the rows that `missing="drop"` left, model by model.
+    memory_limit
+        The most that the call may add to the process's memory, in bytes or as text such as "1GiB". By default, half of
+        what is free.
+    spill_dir
+        Where sorted scores go when they don't fit. By default, the system's temporary folder.
+    client
+        A `dask.distributed.Client` whose workers read the files of a lazy frame and do the work.
+
+    Examples
+    --------
+    >>> scored = pl.DataFrame({"y": [1, 0, 1, 0], "old": [0.6, 0.7, 0.8, 0.1], "new": [0.9, 0.4, 0.8, 0.1]})
+    >>> pe.evaluate(scored, "y", ["old", "new"], metrics=["roc_auc", "f1"], threshold=0.5)
+    shape: (4, 4)
+    ┌───────┬─────────┬───────┬─────┐
+    │ model ┆ metric  ┆ value ┆ n   │
+    │ ---   ┆ ---     ┆ ---   ┆ --- │
+    │ str   ┆ str     ┆ f64   ┆ i64 │
+    ╞═══════╪═════════╪═══════╪═════╡
+    │ old   ┆ roc_auc ┆ 0.75  ┆ 4   │
+    │ old   ┆ f1      ┆ 0.8   ┆ 4   │
+    │ new   ┆ roc_auc ┆ 1.0   ┆ 4   │
+    │ new   ┆ f1      ┆ 1.0   ┆ 4   │
+    └───────┴─────────┴───────┴─────┘
+    """
+    wanted = resolve_metrics("evaluate", metrics)
+    require_query_use("evaluate", wanted, query is not None)
+    request = Request.of(
+        "evaluate",
+        frame,
+        y_true,
+        y_score,
+        by=by,
+        sample_weight=sample_weight,
+        missing=missing,
+        resources=Resources(memory_limit, spill_dir, client),
+        units={"query": query},
+    )
+    plan = Measures(
+        request, {"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average}
+    )
+    measures = [plan.add(model, metric) for model in request.models for metric in wanted]
+
+    def tables(found: Findings) -> Iterator[pl.DataFrame]:
+        found = plan.complete(found)
+        return (measure.table(found) for measure in measures)
+
+    return request.result({"model": pl.String(), "metric": pl.String(), "value": pl.Float64(), "n": pl.Int64()}, tables)

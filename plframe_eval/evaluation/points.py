@@ -1,0 +1,69 @@
+"""The points of one model's curve in every slice."""
+
+from functools import partial
+
+import polars as pl
+
+from plframe_eval.evaluation.engine.keys import SLICE
+from plframe_eval.evaluation.engine.ranking import Ranking
+from plframe_eval.evaluation.engine.survey import Findings, Survey
+from plframe_eval.evaluation.engine.workers import size_of
+from plframe_eval.evaluation.thinning import thin, thin_part
+from plframe_eval.inputs.rows import Rows
+from plframe_eval.metrics.curves import CURVES, calibration_fields, uniform_bin
+from plframe_eval.metrics.recipes import Counts
+
+_TP, _FP = pl.col("tp"), pl.col("fp")
+_COUNTS = Counts(_TP, _FP, pl.col("positives") - _TP, pl.col("negatives") - _FP)
+
+
+class ThresholdPoints:
+    def __init__(self, survey: Survey, rows: Rows, kind: str, max_points: int | None) -> None:
+        self._ranking, self._kind, self._max_points = Ranking(survey, rows), kind, max_points
+        self._fields = {"threshold": pl.col("threshold"), **CURVES[kind].fields(_COUNTS)}
+        count = pl.Int64 if rows.weight is None else pl.Float64
+        counts = {"threshold": pl.Float64} | dict.fromkeys(["tp", "fp", "positives", "negatives"], count)
+        self.fields = pl.LazyFrame(schema=counts).select(**self._fields).collect_schema()
+
+    def table(self, found: Findings) -> pl.DataFrame:
+        return self.counts(found).select(SLICE, **self._fields)
+
+    def counts(self, found: Findings) -> pl.DataFrame:
+        """`slice, threshold, tp, fp, positives, negatives` of the points that are kept."""
+        budget, parts, size = found.workers.budget, [], 0
+        for part in self._ranking.read(found, partial(_points, self._kind, self._max_points)):
+            parts.append(part)
+            size += size_of(part)
+            budget.require(3 * size, "for the points of the curves so far", ", or fewer points with max_points=")
+        found.workers.budget = budget.less(size)
+        points = pl.concat(parts)
+        if self._max_points is not None:
+            points = thin(points, self._kind, self._max_points)
+        if self._ranking.rows.weight is None:
+            return points
+        # Sums of weights in two orders differ in their last digits, and a curve must end at exactly 1.
+        running = points.with_columns(pl.col("tp", "fp").cum_max().over(SLICE))
+        return running.with_columns(positives=_TP.last().over(SLICE), negatives=_FP.last().over(SLICE))
+
+
+class BinnedPoints:
+    def __init__(self, survey: Survey, rows: Rows, n_bins: int) -> None:
+        self._count = rows.total
+        sums = {"count": rows.total, "positives": rows.count(rows.truth), "probabilities": rows.sum(rows.prediction)}
+        self._table = survey.want_table({"bin": uniform_bin(rows.prediction, n_bins)}, *sums.values())
+        self._fields = calibration_fields(pl.col("bin"), n_bins, **sums)
+        count = pl.Int64() if rows.weight is None else pl.Float64()
+        self.fields = {name: count if name == "count" else pl.Float64() for name in self._fields}
+
+    def table(self, found: Findings) -> pl.DataFrame:
+        return found.tables[self._table].filter(self._count > 0).sort(SLICE, "bin").select(SLICE, **self._fields)
+
+
+def _points(kind: str, max_points: int | None, steps: pl.LazyFrame) -> pl.DataFrame:
+    is_first = (pl.col("tp_above") == 0) & (pl.col("fp_above") == 0)
+    points = steps.select(SLICE, "tp", "fp", "positives", "negatives", threshold="score", is_first=is_first).collect()
+    firsts = points.filter(points.drop_in_place("is_first"))
+    if CURVES[kind].sentinel and not firsts.is_empty():
+        sentinels = firsts.with_columns(_TP * 0, _FP * 0, threshold=pl.lit(float("inf")))
+        points = pl.concat([sentinels, points]).sort(SLICE, maintain_order=True)
+    return points if max_points is None else thin_part(points, kind, max_points)

@@ -1,0 +1,132 @@
+"""Thinning curves to their ends, corners and the points that matter most to their shape.
+
+A long curve first keeps four points in each short stretch of its length: the first, the last and the farthest to
+either side. That can be done part by part with the same outcome, so no more than those are ever held. Douglas and
+Peucker's method then picks among them.
+"""
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.evaluation.engine.keys import SLICE
+from plframe_eval.evaluation.engine.sorting import Array
+
+_LONG = "long"
+_AXES = {
+    "roc": ["fpr", "tpr"],
+    "pr": ["tpr", "precision"],
+    "gain": ["share", "tpr"],
+    "counts": ["fpr", "tpr", "precision"],
+}
+
+
+def thin_part(points: pl.DataFrame, kind: str, max_points: int) -> pl.DataFrame:
+    """Consecutive points, less those that `thin` cannot pick. Only the outer two slices may have points elsewhere."""
+    points = _outline(points.with_columns(pl.lit(False).alias(_LONG)), max_points)
+    slices = pl.col(SLICE)
+    return _simplify(points, kind, max_points, points.select(slices.is_between(slices.min(), slices.max(), "none")))
+
+
+def thin(points: pl.DataFrame, kind: str, max_points: int) -> pl.DataFrame:
+    """At most `max_points` per slice, from the concatenated results of `thin_part`."""
+    return _simplify(_outline(points, max_points), kind, max_points, None).drop(_LONG)
+
+
+def _outline(points: pl.DataFrame, max_points: int) -> pl.DataFrame:
+    if points.is_empty():
+        return points
+    stretches = max(4 * max_points, 512)
+    starts, sizes = _runs(points[SLICE].to_numpy())
+    long = np.logical_or.reduceat(points[_LONG].to_numpy(), starts) | (sizes > 4 * stretches)
+    if not long.any():
+        return points
+    fpr, tpr = _coordinates(points, ["fpr", "tpr"])
+    stretch = ((fpr + tpr) * (stretches / 2)).astype(np.int64) + np.repeat(
+        np.arange(len(starts)) * 2 * stretches, sizes
+    )
+    firsts, lengths = _runs(stretch)
+    kept = np.repeat(~long, sizes)
+    points = points.with_columns(pl.Series(_LONG, ~kept))
+    for chosen in firsts, firsts + lengths - 1, _first_max(tpr - fpr, firsts), _first_max(fpr - tpr, firsts):
+        kept[chosen] = True
+    return points.filter(kept)
+
+
+def _simplify(points: pl.DataFrame, kind: str, max_points: int, eligible: pl.DataFrame | None) -> pl.DataFrame:
+    if points.is_empty():
+        return points
+    _, sizes = _runs(points[SLICE].to_numpy())
+    crowded = np.repeat(sizes > max_points, sizes)
+    if eligible is not None:
+        crowded &= eligible.to_series().to_numpy()
+    kept = ~crowded
+    if crowded.any():
+        kept[crowded] = _pick(points.filter(crowded), kind, max_points)
+    # A finished slice must not be outlined again.
+    return points.with_columns(pl.col(_LONG) & pl.Series(~crowded)).filter(kept)
+
+
+def _pick(points: pl.DataFrame, kind: str, max_points: int) -> Array:
+    """Which points to keep, of slices that all have too many. Every slice advances in the same rounds."""
+    starts, sizes = _runs(points[SLICE].to_numpy())
+    curve = np.repeat(np.arange(len(starts)), sizes)
+    kept = np.zeros(points.height, bool)
+    kept[starts] = kept[starts + sizes - 1] = True
+    corners = kept | _turns(*_coordinates(points, ["fpr", "tpr"]))
+    kept |= corners & (np.bincount(curve, corners) <= max_points)[curve]
+
+    place, position = np.stack(_coordinates(points, _AXES[kind])), np.arange(points.height)
+    while (room := max_points - np.bincount(curve[kept])).any():
+        anchors = np.flatnonzero(kept)
+        lengths = np.diff(anchors, append=len(kept))
+        left, right = np.repeat(anchors, lengths), np.repeat(np.append(anchors[1:], anchors[-1]), lengths)
+        # Along a straight stretch, the point nearest its middle wins.
+        middle = np.minimum(position - left, right - position) / sizes[curve]
+        error = np.where(kept, -1.0, _distance(place, place[:, left], place[:, right]) + 1e-9 * middle)
+        best = _first_max(error, anchors)
+        worst_of_curve = np.maximum.reduceat(error, starts)
+        best = best[(error[best] >= worst_of_curve[curve[best]] / 3) & ~kept[best]]
+        best = best[np.lexsort([-error[best], curve[best]])]
+        rank = np.arange(len(best)) - np.searchsorted(curve[best], curve[best])
+        kept[best[rank < room[curve[best]]]] = True
+    return kept
+
+
+def _coordinates(points: pl.DataFrame, axes: list[str]) -> list[Array]:
+    tp, fp, positives, negatives = (points[name].to_numpy() for name in ("tp", "fp", "positives", "negatives"))
+    shares = {
+        "tpr": (tp, positives),
+        "fpr": (fp, negatives),
+        "precision": (tp, tp + fp),
+        "share": (tp + fp, positives + negatives),
+    }
+    return [part / np.where(whole > 0, whole, 1) for part, whole in map(shares.__getitem__, axes)]
+
+
+def _turns(x: Array, y: Array) -> Array:
+    """Whether the line changes direction at each point."""
+    across, up = np.diff(x), np.diff(y)
+    turns = np.zeros(len(x), bool)
+    turns[1:-1] = ~np.isclose(across[1:] * up[:-1], across[:-1] * up[1:], rtol=1e-6, atol=0)
+    return turns
+
+
+def _distance(points: Array, starts: Array, ends: Array) -> Array:
+    """From each point to the segment from its start to its end."""
+    along, offset = ends - starts, points - starts
+    share = (along * offset).sum(axis=0) / np.maximum((along * along).sum(axis=0), np.finfo(float).tiny)
+    distances: Array = np.sqrt(((offset - share.clip(0, 1) * along) ** 2).sum(axis=0))
+    return distances
+
+
+def _runs(values: Array) -> tuple[Array, Array]:
+    """The start and length of each run of equal values."""
+    starts = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
+    return starts, np.diff(starts, append=len(values))
+
+
+def _first_max(values: Array, starts: Array) -> Array:
+    """The position of the first greatest value from each start to the next."""
+    greatest = np.repeat(np.maximum.reduceat(values, starts), np.diff(starts, append=len(values)))
+    hits = np.flatnonzero(values == greatest)
+    return hits[np.searchsorted(hits, starts)]

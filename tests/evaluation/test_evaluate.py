@@ -1,0 +1,236 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from sklearn import metrics as sk
+
+import plframe_eval as pe
+
+REQUIRED = {"fbeta": {"beta": 2}, "expected_cost": {"cost_fp": 1, "cost_fn": 4}, "pinball": {"quantile": 0.8}}
+ROW_METRICS = [
+    *(pe.metric(name, **REQUIRED.get(name, {})) for name in pe.list_metrics().filter(~pl.col("per_query"))["metric"]),
+    pe.metric("roc_auc", max_fpr=0.3, name="partial_auc"),
+    pe.metric("pr_auc", method="trapezoid", name="trapezoid"),
+]
+SMALL = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.8, 0.4, 0.1], "g": ["a", "a", "b", "b"]})
+
+
+def by_expressions(frame, y, score, metrics, by, **options):
+    def expression(metric):
+        threshold = {"threshold": 0.4} if metric.takes == "label" else {}
+        return metric.function(y, score, **metric.options, **threshold, **options).alias(metric.name)
+
+    wide = frame.group_by(by or pl.lit(0).alias("all")).agg(map(expression, metrics))
+    keys = by or ["all"]
+    long = wide.unpivot(index=keys, variable_name="metric").sort(keys, nulls_last=True, maintain_order=True)
+    return long.select(*by, "metric", "value")
+
+
+@pytest.mark.parametrize("by", [[], ["g"]])
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_every_metric_equals_its_expression(run, scored, by, weight):
+    result = run(pe.evaluate, scored, "y", "p", metrics=ROW_METRICS, by=by, threshold=0.4, sample_weight=weight)
+    expected = by_expressions(scored, "y", "p", ROW_METRICS, by, sample_weight=weight)
+    assert_frame_equal(result.select(expected.columns), expected, rel_tol=1e-11, abs_tol=1e-13)
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_dropped_rows_are_counted_model_by_model(run, scored, weight):
+    holes = scored.with_columns(
+        pl.when(pl.col("user") > 3).then("y"), pl.when(pl.col("user") < 30).then("tied").otherwise(float("nan"))
+    )
+    options = {"metrics": ["roc_auc", "ks", "rmse"], "by": "g", "sample_weight": weight}
+    result = run(pe.evaluate, holes, "y", ["p", "tied"], missing="drop", **options)
+    for model in "p", "tied":
+        expected = pe.evaluate(holes.drop_nulls("y").drop_nans(model), "y", model, **options)
+        assert_frame_equal(result.filter(model=model), expected)
+
+
+def test_values_agree_with_scikit_learn(run, scored):
+    result = run(pe.evaluate, scored, "y", {"ties": "tied"}, metrics=["roc_auc", "average_precision", "r2"])
+    y, score = scored["y"], scored["tied"]
+    expected = [sk.roc_auc_score(y, score), sk.average_precision_score(y, score), sk.r2_score(y, score)]
+    assert result["value"].to_list() == pytest.approx(expected, rel=1e-13)
+    assert result.select("model", "n").unique().rows() == [("ties", 600)]
+
+
+def test_r2_keeps_its_digits_far_from_zero(run, scored):
+    shifted = scored.select(y=pl.col("tied") + 1e9, s=pl.col("user") / 64 + 1e9)
+    expected = sk.r2_score(scored["tied"], scored["user"] / 64)
+    assert run(pe.evaluate, shifted, "y", "s", metrics="r2")["value"].item() == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.parametrize("weight", [None, "user"])
+def test_multiclass_agrees_with_scikit_learn(run, scored, weight):
+    random = np.random.default_rng(1)
+    scores = random.dirichlet([1, 1, 1], scored.height)
+    y = np.array([random.choice(["ant", "bee", "cat"], p=row) for row in scores])
+    frame = scored.select("user", y=pl.Series(y), s=pl.struct(cat=scores[:, 2], ant=scores[:, 0], bee=scores[:, 1]))
+    metrics = ["roc_auc", pe.metric("roc_auc", multiclass="ovo", name="ovo"), "log_loss", "mcc", "f1"]
+    result = dict(run(pe.evaluate, frame, "y", "s", metrics=metrics, sample_weight=weight)["metric", "value"].rows())
+    per_class = run(pe.evaluate, frame, "y", "s", metrics="recall", average="per_class", sample_weight=weight)
+    result |= dict(per_class["metric", "value"].rows())
+
+    options = {"sample_weight": weight and frame[weight]}
+    called = np.array(["ant", "bee", "cat"])[scores.argmax(axis=1)]
+    copies = np.repeat(np.arange(len(y)), frame[weight] if weight else 1)
+    recalls = sk.recall_score(y, called, average=None, **options)
+    assert result == pytest.approx(
+        {
+            "roc_auc": sk.roc_auc_score(y, scores, multi_class="ovr", **options),
+            "ovo": sk.roc_auc_score(y[copies], scores[copies], multi_class="ovo"),
+            "log_loss": sk.log_loss(y, scores, **options),
+            "mcc": sk.matthews_corrcoef(y, called, **options),
+            "f1": sk.f1_score(y, called, average="macro", **options),
+            **dict(zip(["recall[ant]", "recall[bee]", "recall[cat]"], recalls, strict=True)),
+        }
+    )
+
+
+@pytest.mark.parametrize("weight", [None, pl.col("user") % 3])
+def test_top_k_is_the_mean_over_lists(run, weight):
+    random = np.random.default_rng(2)
+    relevance, scores = random.integers(0, 4, (30, 12)), random.integers(0, 6, (30, 12))
+    relevance[4] = 0
+    frame = pl.DataFrame({"user": np.repeat(np.arange(30), 12), "y": relevance.ravel(), "s": scores.ravel()})
+    frame = frame.sample(fraction=1, shuffle=True, seed=0)
+    result = run(pe.evaluate, frame, "y", "s", metrics=pe.metric("ndcg", k=5), query="user", sample_weight=weight)
+    defined = np.arange(30) != 4
+    weights = None if weight is None else (np.arange(30) % 3)[defined]
+    expected = sk.ndcg_score(relevance[defined], scores[defined], k=5, sample_weight=weights)
+    assert result["value"].item() == pytest.approx(expected)
+
+
+def test_a_users_own_metric_sees_each_slice(run, scored):
+    def gap(y_true, y_pred):
+        return y_pred.filter(y_true).median() - y_pred.median()
+
+    metric = pe.metric(gap, higher_is_better=True, takes="score")
+    expected = scored.group_by("g").agg(value=gap(pl.col("y") == 1, pl.col("p"))).sort("g", nulls_last=True)
+    assert_frame_equal(run(pe.evaluate, scored, "y", "p", metrics=metric, by="g")["g", "value"], expected)
+
+
+@pytest.mark.parametrize("by", [[], ["g"]])
+def test_no_rows_give_null_or_no_slices(run, scored, by):
+    result = run(pe.evaluate, scored.clear(), "y", "p", metrics=ROW_METRICS, threshold=0.5, by=by)
+    assert result["value", "n"].rows() == ([] if by else [(None, 0)] * len(ROW_METRICS))
+
+
+def test_rows_come_by_slice_then_model_then_metric():
+    result = pe.evaluate(SMALL.reverse(), "y", {"z": "s", "a": -pl.col("s")}, metrics=["roc_auc", "ks"], by="g")
+    assert result.rows() == [
+        (g, model, metric, value, 2)
+        for g in "ab"
+        for model, metric, value in [("z", "roc_auc", 1), ("z", "ks", 1), ("a", "roc_auc", 0), ("a", "ks", 1)]
+    ]
+
+
+def test_long_predictions_name_their_own_models():
+    result = pe.evaluate(SMALL.rename({"g": "model"}), "y", "s", metrics="roc_auc", by="model")
+    assert result.to_dicts()[1] == {"model": "b", "metric": "roc_auc", "value": 1.0, "n": 2}
+
+
+@pytest.mark.parametrize("names", [("*", "^s$", "a.b [c]"), ("slice", "column 0", "total 0"), ("value", "n", "^.*$")])
+def test_names_are_literal(run, names):
+    y, score, by = names
+    result = run(pe.evaluate, SMALL.rename({"y": y, "s": score, "g": by}), y, score, metrics="roc_auc", by=by)
+    assert result.columns == [by, "model", "metric", "value", "n"]
+    assert result.row(0) == ("a", score, "roc_auc", 1.0, 2)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        pl.col("g").cast(pl.Categorical),
+        pl.col("g").cast(pl.Enum(["tiny", "no positives", "mid", "big"])),
+        pl.when(pl.col("user") > 9).then(pl.col("user") % 3 / 2).otherwise(float("nan")),
+        (pl.col("user") % 3).cast(pl.Date),
+        pl.struct(pl.col("user") % 2, "g"),
+    ],
+)
+def test_any_type_can_slice(run, scored, key):
+    frame = scored.with_columns(key=key)
+    expected = frame.group_by("key").agg(value=pe.roc_auc("y", "p")).sort("key", nulls_last=True)
+    assert_frame_equal(run(pe.evaluate, frame, "y", "p", metrics="roc_auc", by="key")["key", "value"], expected)
+
+
+def test_expressions_are_computed_on_the_whole_frame(tiny_steps, scored):
+    result = pe.evaluate(scored, "y", {"mean": pl.col("y").mean(), "rank": pl.col("p").rank()}, metrics="mse", by="g")
+    expected = scored.with_columns(mean=pl.col("y").mean(), rank=pl.col("p").rank())
+    assert_frame_equal(result, pe.evaluate(expected, "y", ["mean", "rank"], metrics="mse", by="g"))
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, pl.DataFrame.to_arrow, lambda f: pd.DataFrame(f.to_dicts())])
+def test_eager_in_eager_out(convert):
+    assert pe.evaluate(convert(SMALL), "y", "s", metrics="roc_auc").rows() == [("s", "roc_auc", 0.75, 4)]
+
+
+def test_a_lazy_frame_is_read_only_on_collect_and_only_once(engine):
+    seen = []
+
+    def watch(scores):
+        seen.append(len(scores))
+        return scores
+
+    def never(_):
+        raise AssertionError("an unused column was computed")
+
+    source = SMALL.lazy().with_columns(
+        pl.col("s").map_batches(watch, pl.Float64), pl.col("g").map_batches(never, pl.String)
+    )
+    query = pe.evaluate(source, "y", "s", metrics=["roc_auc", "brier"]).filter(metric="roc_auc").select("value")
+    assert seen == []
+    assert query.collect(engine=engine).item() == 0.75
+    assert seen == [4]
+
+
+def test_labels_are_checked_across_slices(run):
+    frame = pl.DataFrame({"y": [0, 1, -1, 1], "s": [0.1, 0.2, 0.3, 0.4], "g": [1, 1, 2, 2]})
+    with pytest.raises(pe.InputError, match='"y" must hold two labels at most'):
+        run(pe.evaluate, frame, "y", "s", metrics="roc_auc", by="g")
+
+
+def test_missing_values_are_counted_over_the_whole_frame(run, scored):
+    holes = scored.with_columns(pl.when(pl.col("user") > 3).then("p"))
+    with pytest.raises(pe.InputError, match=f'"p" has {holes["p"].null_count()} missing values'):
+        run(pe.evaluate, holes, "y", "p", metrics="roc_auc", by="g")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"y_score": "S"}, 'no column "S". Did you mean "s"'),
+        ({"y_score": "g"}, '"g" must hold numbers'),
+        ({"y_score": []}, "no score column"),
+        ({"y_score": ["s", pl.col("s") * 2]}, 'two models are called "s"'),
+        ({"y_score": {0: "s", 1: "y"}}, "a mapping names the models"),
+        ({"y_score": pl.col("s", "y")}, "not one column"),
+        ({"metrics": ["auc_roc"]}, 'no metric "auc_roc"'),
+        ({"metrics": [pe.metric("ndcg", k=2)]}, "Pass query="),
+        ({"query": "g"}, "query= is for top-k metrics"),
+        ({"by": pl.col("g").alias("value")}, 'already has a column "value"'),
+        ({"by": ["g", "g"]}, 'already has a column "g"'),
+        ({"by": pl.col("g").alias("model"), "y_score": ["s", "y"]}, 'already has a column "model"'),
+        ({"missing": "skip"}, "missing must be"),
+        ({"memory_limit": "1MB"}, r'The least that would do .* is "\d+MiB"'),
+        ({"memory_limit": "plenty"}, "must be a number of bytes"),
+        ({"spill_dir": "no/such/folder"}, "is not a folder"),
+        ({"client": "127.0.0.1"}, "must be a dask.distributed.Client"),
+    ],
+)
+def test_bad_arguments_are_refused_before_collect(change, message):
+    with pytest.raises(pe.InputError, match=message):
+        pe.evaluate(SMALL.lazy(), **{"y_true": "y", "y_score": "s", "metrics": ["roc_auc"], **change})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"query": "g", "sample_weight": "s"}, '"s" must be the same in all rows of a query'),
+        ({"query": pl.col("g").replace("a", None)}, '"g" has 2 missing values'),
+    ],
+)
+def test_lists_need_one_weight_and_a_name(options, message):
+    with pytest.raises(pe.InputError, match=message):
+        pe.evaluate(SMALL, "y", "s", metrics=pe.metric("ndcg", k=2), **options)
