@@ -11,7 +11,7 @@ from plframe_eval.inputs.columns import Columns, as_expr, as_list, name_of
 from plframe_eval.splits.keys import is_key_type
 
 # Row numbers are packed into 32 bits, and the balance of groups is worked out in 64-bit sums of squares.
-MAX_ROWS = 2**31 - 1
+MAX_ROWS = 10**9
 
 
 def from_columns(

@@ -1,8 +1,8 @@
 """Whole groups placed in folds so that rows and strata are balanced. Stored fold ids depend on every step here.
 
-A group is a vector: its rows in each stratum and in all, each scaled by the root of that total, as in a chi-square
-statistic. The imbalance is the sum over the folds of the squared length of a fold's vector, divided by its target
-size. All sums are of integers, so no result depends on the order of floating-point additions.
+A group is a vector: its share of each stratum, and of all rows. The imbalance is the sum over the folds of the
+squared length of a fold's vector, divided by its target size. Shares are fixed-point integers, so no result depends
+on the order of floating-point additions.
 """
 
 from collections.abc import Sequence
@@ -67,9 +67,8 @@ def _sums(index: Ints, values: Ints) -> Ints:
 
 def _scales(stratum_rows: Ints, height: int) -> Ints:
     """What a row counts for in each stratum and, last, in the total, which weighs as much as all strata together."""
-    budget = 2**58 // (len(stratum_rows) + 1)
-    squares = [budget // (height * rows) for rows in stratum_rows.tolist()] + [budget * len(stratum_rows) // height**2]
-    return np.array([max(isqrt(square), 1) for square in squares])
+    whole = isqrt(2**57 // len(stratum_rows))
+    return np.maximum(np.append(whole // stratum_rows, isqrt(2**57) // height), 1)
 
 
 def _bundles(group: Ints, stratum: Ints, values: Ints, alone: int) -> Ints:
