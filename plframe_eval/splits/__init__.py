@@ -1,5 +1,7 @@
 """Splits as fold-id columns."""
 
+from plframe_eval.splits.audit import audit_split
+from plframe_eval.splits.catalogue import candidates
 from plframe_eval.splits.folding import hash_fold, kfold, quantile_bins
 from plframe_eval.splits.holdouts import bootstrap_weight, holdout
 from plframe_eval.splits.loops import expand, indices, train_test
@@ -7,8 +9,10 @@ from plframe_eval.splits.schemes import bootstrap_splits, cold_start_splits, for
 from plframe_eval.splits.temporal import leave_last, time_fold, time_holdout
 
 __all__ = [
+    "audit_split",
     "bootstrap_splits",
     "bootstrap_weight",
+    "candidates",
     "cold_start_splits",
     "expand",
     "forward_splits",

@@ -1,6 +1,7 @@
 """The columns that a split reads: their rules, and the step from whole columns to an expression."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -31,36 +32,31 @@ def from_columns(
         if not isinstance(column, str) and as_expr(column).meta.has_multiple_outputs():
             raise InputError(f"{caller}: {argument}= got an expression for several columns. Pass a list of columns.")
 
-    def run(inputs: Sequence[pl.Series]) -> pl.Series:
-        height = len(inputs[0])
-        if height > MAX_ROWS and not elementwise:
-            raise InputError(f"{caller}: {height:,} rows are more than the limit of {MAX_ROWS:,}. Use hash_fold.")
-        found: dict[str, list[pl.Series]] = {argument: [] for argument in arguments}
-        for (argument, column), values in zip(given, inputs[len(inputs) - len(given) :], strict=True):
-            if len(values) != height:
-                raise InputError(
-                    f"{caller}: {argument}= must give one value per row; got {len(values):,} for {height:,} rows."
-                )
-            found[argument] += key_columns(caller, argument, values.alias(name_of(column)))
-        result = pl.Series(compute(height, **found))
-        return result.cast(dtype) if isinstance(dtype, pl.DataType) else result
-
     inputs = [as_expr(column) for _, column in given]
     if not elementwise:
         inputs.insert(0, pl.repeat(False, pl.len()))
+    labels = [(argument, name_of(column)) for argument, column in given]
+    # A partial, unlike a closure, pickles, and so does a model that holds the expression.
+    run = partial(_run, caller, compute, dtype if isinstance(dtype, pl.DataType) else None, list(arguments), labels)
     return pl.map_batches(inputs, run, dtype, is_elementwise=elementwise)
+
+
+def named(values: pl.Series, name: str) -> pl.Series:
+    """The column under its name in quotes, ready for messages. A Series named like `^x$` fails in most methods."""
+    return values.alias(show(name))
 
 
 def key_columns(caller: str, argument: str, values: pl.Series) -> list[pl.Series]:
     """A column of keys or times once it is checked, or the fields of a struct."""
     require_complete(caller, argument, values)
     if values.dtype == pl.Struct:
-        return [column for field in values.struct.unnest() for column in key_columns(caller, argument, field)]
+        fields = [named(field, field.name) for field in values.struct.unnest()]
+        return [column for field in fields for column in key_columns(caller, argument, field)]
     if not is_key_type(values.dtype):
         if values.is_empty():
             return [values.clear().cast(pl.Int64, strict=False)]
         raise InputError(
-            f"{caller}: {argument} column {show(values.name)} is {values.dtype}, which cannot be a key. "
+            f"{caller}: {argument} column {values.name} is {values.dtype}, which cannot be a key. "
             "Use numbers, text, dates or times."
         )
     return [values]
@@ -71,7 +67,7 @@ def require_complete(caller: str, argument: str, values: pl.Series) -> None:
     missing = values.null_count() + (int(values.is_nan().sum()) if values.dtype.is_float() else 0)
     if missing:
         raise InputError(
-            f"{caller}: {argument} column {show(values.name)} has {counted(missing, 'null or NaN value')}. "
+            f"{caller}: {argument} column {values.name} has {counted(missing, 'null or NaN value')}. "
             "Drop those rows or fill them in first."
         )
 
@@ -81,8 +77,8 @@ def require_classes(caller: str, stratify: Sequence[pl.Series]) -> None:
     for column in stratify:
         if column.dtype.is_float() and (distinct := column.n_unique()) > max(20, len(column) // 2):
             raise InputError(
-                f"{caller}: stratify column {show(column.name)} has {distinct:,} different values in "
-                f"{len(column):,} rows. Pass stratify=pe.quantile_bins({show(column.name)}, 10)."
+                f"{caller}: stratify column {column.name} has {distinct:,} different values in "
+                f"{len(column):,} rows. Pass stratify=pe.quantile_bins({column.name}, 10)."
             )
 
 
@@ -92,4 +88,28 @@ def require_seed(caller: str, seed: int) -> None:
 
 def names(columns: Sequence[pl.Series]) -> str:
     """The columns' names, for a message."""
-    return ", ".join(show(column.name) for column in columns)
+    return ", ".join(column.name for column in columns)
+
+
+def _run(
+    caller: str,
+    compute: Callable[..., NDArray[Any] | pl.Series],
+    dtype: pl.DataType | None,
+    arguments: list[str],
+    labels: list[tuple[str, str]],
+    inputs: Sequence[pl.Series],
+) -> pl.Series:
+    height = len(inputs[0])
+    if height > MAX_ROWS:
+        raise InputError(
+            f"{caller}: {height:,} rows at once are more than the limit of {MAX_ROWS:,}. Stream hash_fold."
+        )
+    found: dict[str, list[pl.Series]] = {argument: [] for argument in arguments}
+    for (argument, name), values in zip(labels, inputs[len(inputs) - len(labels) :], strict=True):
+        if len(values) != height:
+            raise InputError(
+                f"{caller}: {argument}= must give one value per row; got {len(values):,} for {height:,} rows."
+            )
+        found[argument] += key_columns(caller, argument, named(values, name))
+    result = pl.Series(compute(height, **found))
+    return result if dtype is None else result.cast(dtype)

@@ -11,8 +11,8 @@ from math import isqrt
 
 import numpy as np
 
-from plframe_eval.splits.codes import Codes, Ints, count_pairs, look_up, narrow, tally
-from plframe_eval.splits.dealing import shuffled_rows
+from plframe_eval.splits.codes import Codes, Ints, encode_pairs, look_up, narrow, tally
+from plframe_eval.splits.dealing import seatings, shuffled_rows
 from plframe_eval.splits.mixer import draw
 
 _SWAP_POOL = 256
@@ -44,7 +44,8 @@ def place_groups(
     if strata is None:
         group, stratum, rows = np.arange(n_groups), np.zeros(n_groups, np.int64), sizes
     else:
-        group, stratum, rows = count_pairs(groups, strata)
+        codes, pairs = encode_pairs(groups, strata)
+        (group, stratum), rows = pairs.T, tally(codes, len(pairs))
     scale = _scales(_sums(stratum, rows), len(groups))
     alone = 2 ** (32 * -(-sum(targets) // min(targets)) - 1).bit_length()
     bundle = _bundles(group, stratum, rows * scale[stratum], alone)
@@ -54,9 +55,10 @@ def place_groups(
     luck = draw(np.arange(len(vectors.bounds) - 1, dtype=np.uint64), stream) >> np.uint64(44)
     order = np.argsort(-(vectors.squares.astype(np.float64) * (2**20 + 3 * luck)), kind="stable")
     totals = np.zeros((len(scale), len(targets)), np.int64)
-    folds = _fill(vectors, order, np.array(targets), totals)
-    _improve(vectors, order, np.array(targets), totals, folds)
-    return look_up(narrow(folds[bundle], len(targets)), groups)
+    seats = seatings(1, len(targets), stream)[0]  # Or the largest group would nearly always be in fold 0.
+    folds = _fill(vectors, order, np.array(targets)[seats], totals)
+    _improve(vectors, order, np.array(targets)[seats], totals, folds)
+    return look_up(narrow(seats[folds][bundle], len(targets)), groups)
 
 
 def _sums(index: Ints, values: Ints) -> Ints:
@@ -68,7 +70,7 @@ def _sums(index: Ints, values: Ints) -> Ints:
 def _scales(stratum_rows: Ints, height: int) -> Ints:
     """What a row counts for in each stratum and, last, in the total, which weighs as much as all strata together."""
     whole = isqrt(2**57 // len(stratum_rows))
-    return np.maximum(np.append(whole // stratum_rows, isqrt(2**57) // height), 1)
+    return np.append(whole // stratum_rows, isqrt(2**57) // height).clip(min=1)
 
 
 def _bundles(group: Ints, stratum: Ints, values: Ints, alone: int) -> Ints:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Codes: TypeAlias = NDArray[np.integer[Any]]
 Ints: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
 
 # Rows at a time for work whose temporary arrays should stay in the processor's cache.
 BLOCK = 2**15
@@ -32,11 +33,11 @@ def encode(values: pl.Series) -> tuple[Codes, pl.Series]:
     return narrow(positions.to_numpy(), len(distinct)), distinct
 
 
-def count_pairs(first: Codes, second: Codes) -> tuple[Ints, Ints, Ints]:
-    """The pairs of codes that occur, in order, and how often each does."""
+def encode_pairs(first: Codes, second: Codes) -> tuple[Codes, Ints]:
+    """Each row's position among the sorted distinct pairs of two codes, and those pairs as two columns."""
     width = int(second.max()) + 1
     codes, pairs = encode(pl.Series(first.astype(np.int64) * width + second))
-    return *np.divmod(pairs.to_numpy(), width), tally(codes, len(pairs))
+    return codes, np.column_stack(np.divmod(pairs.to_numpy(), width))
 
 
 def narrow(codes: Codes, count: int) -> Codes:

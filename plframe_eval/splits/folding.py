@@ -1,14 +1,17 @@
 """K-fold ids."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, require_count, show
+from plframe_eval.errors import InputError, counted, require_count
 from plframe_eval.inputs.columns import Column, Columns, as_list
 from plframe_eval.splits.arguments import from_columns, names, require_classes, require_seed
 from plframe_eval.splits.balance import place_groups
 from plframe_eval.splits.codes import Codes
-from plframe_eval.splits.dealing import deal, deal_crossed
+from plframe_eval.splits.crossing import deal_crossed
+from plframe_eval.splits.dealing import deal
 from plframe_eval.splits.keys import fingerprint, shuffled_codes
 from plframe_eval.splits.mixer import Purpose, draw, stream_of
 
@@ -57,24 +60,7 @@ def kfold(
     require_seed("kfold", seed)
     n_splits, stream = int(n_splits), stream_of(seed if shuffle else 0, Purpose.KFOLD)
 
-    def compute(height: int, stratify: list[pl.Series], group: list[pl.Series], within: list[pl.Series]) -> Codes:
-        if height < n_splits:
-            raise InputError(f"kfold: cannot make {n_splits:,} folds of {counted(height, 'row')}. Lower n_splits.")
-        require_classes("kfold", stratify)
-        if stratify and within and not group:
-            users, strata = shuffled_codes(within, stream)[0], shuffled_codes(stratify, stream)[0]
-            return deal_crossed(n_splits, users, strata, stream if shuffle else None)
-        spread = shuffled_codes(within + stratify, stream)[0] if within or stratify else None
-        if not group:
-            return deal(height, n_splits, spread, stream if shuffle else None)
-        groups, n_groups = shuffled_codes(group, stream)
-        if n_groups < n_splits:
-            raise InputError(
-                f"kfold: cannot make {n_splits:,} folds of {counted(n_groups, 'group')} in {names(group)}. "
-                "Lower n_splits, or group by something finer."
-            )
-        return place_groups(groups, n_groups, spread, [1] * n_splits, stream)
-
+    compute = partial(_folds, n_splits, shuffle, stream)
     return from_columns("kfold", compute, pl.Int32(), stratify=stratify, group=group, within=within).alias("fold")
 
 
@@ -107,9 +93,7 @@ def hash_fold(key: Columns, n_splits: int, *, seed: int = 0) -> pl.Expr:
         raise InputError(f"hash_fold: n_splits can be at most {2**31:,}; got {n_splits:,}.")
     stream = stream_of(seed, Purpose.HASH_FOLD)
 
-    def compute(height: int, key: list[pl.Series]) -> Codes:
-        return (draw(fingerprint(key), stream) % np.uint64(n_splits)).astype(np.int32)
-
+    compute = partial(_hashed, n_splits, stream)
     return from_columns("hash_fold", compute, pl.Int32(), elementwise=True, key=key).alias("fold")
 
 
@@ -131,15 +115,48 @@ def quantile_bins(column: Column, n: int) -> pl.Expr:
     """
     require_count("quantile_bins", "n", n, least=1)
 
-    def compute(height: int, value: list[pl.Series]) -> Codes:
-        values = value[0]
-        if len(value) > 1 or not (values.dtype.is_numeric() or values.dtype.is_temporal()):
-            raise InputError(
-                f"quantile_bins: {show(values.name)} is {values.dtype}, but bins need one column of numbers or times. "
-                "Pass classes to stratify= as they are."
-            )
-        twice_rank = (values.rank("average") * 2).cast(pl.Int64).to_numpy()
-        bins: Codes = (twice_rank - 1) * int(n) // max(2 * height, 1)
-        return bins
-
+    compute = partial(_bins, n)
     return from_columns("quantile_bins", compute, pl.Int32(), value=column).alias("bin")
+
+
+def _folds(
+    n_splits: int,
+    shuffle: bool,
+    stream: np.uint64,
+    height: int,
+    stratify: list[pl.Series],
+    group: list[pl.Series],
+    within: list[pl.Series],
+) -> Codes:
+    if height < n_splits:
+        raise InputError(f"kfold: cannot make {n_splits:,} folds of {counted(height, 'row')}. Lower n_splits.")
+    require_classes("kfold", stratify)
+    if stratify and within and not group:
+        users, strata = shuffled_codes(within, stream)[0], shuffled_codes(stratify, stream)[0]
+        return deal_crossed(n_splits, users, strata, stream if shuffle else None)
+    spread = shuffled_codes(within + stratify, stream)[0] if within or stratify else None
+    if not group:
+        return deal(height, n_splits, spread, stream if shuffle else None)
+    groups, n_groups = shuffled_codes(group, stream)
+    if n_groups < n_splits:
+        raise InputError(
+            f"kfold: cannot make {n_splits:,} folds of {counted(n_groups, 'group')} in {names(group)}. "
+            "Lower n_splits, or group by something finer."
+        )
+    return place_groups(groups, n_groups, spread, [1] * n_splits, stream)
+
+
+def _hashed(n_splits: int, stream: np.uint64, height: int, key: list[pl.Series]) -> Codes:
+    return (draw(fingerprint(key), stream) % np.uint64(n_splits)).astype(np.int32)
+
+
+def _bins(n: int, height: int, value: list[pl.Series]) -> Codes:
+    values = value[0]
+    if len(value) > 1 or not (values.dtype.is_numeric() or values.dtype.is_temporal()):
+        raise InputError(
+            f"quantile_bins: {values.name} is {values.dtype}, but bins need one column of numbers or times. "
+            "Pass classes to stratify= as they are."
+        )
+    twice_rank = (values.rank("average") * 2).cast(pl.Int64).to_numpy()
+    bins: Codes = (twice_rank - 1) * int(n) // max(2 * height, 1)
+    return bins

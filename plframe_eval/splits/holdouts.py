@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from fractions import Fraction
+from functools import partial
 from math import floor, isclose
 from numbers import Integral, Real
 
@@ -12,7 +13,7 @@ from plframe_eval.errors import InputError, counted, show
 from plframe_eval.inputs.columns import Columns
 from plframe_eval.splits.arguments import from_columns, names, require_classes, require_seed
 from plframe_eval.splits.balance import place_groups
-from plframe_eval.splits.codes import Codes, Ints, count_pairs, look_up
+from plframe_eval.splits.codes import Codes, Ints, encode_pairs, look_up
 from plframe_eval.splits.dealing import portion, shuffled_rows
 from plframe_eval.splits.keys import shuffled_codes
 from plframe_eval.splits.mixer import Purpose, draw, stream_of
@@ -48,25 +49,8 @@ def holdout(
     _require_sizes(sizes)
     require_seed("holdout", seed)
     sizes, stream = dict(sizes), stream_of(seed, Purpose.HOLDOUT)
-    dtype = pl.Enum(list(sizes))
-
-    def compute(height: int, stratify: list[pl.Series], group: list[pl.Series]) -> pl.Series:
-        counts = _row_counts(sizes, height)
-        require_classes("holdout", stratify)
-        strata = shuffled_codes(stratify, stream)[0] if stratify else None
-        if group:
-            groups, n_groups = shuffled_codes(group, stream)
-            if n_groups < len(counts):
-                raise InputError(
-                    f"holdout: cannot make {len(counts)} parts of {counted(n_groups, 'group')} in {names(group)}. "
-                    "Group by something finer."
-                )
-            parts = place_groups(groups, n_groups, strata, counts, stream)
-        else:
-            parts = portion(height, counts, strata, stream)
-        return pl.Series(list(sizes), dtype=dtype).gather(pl.Series(parts))
-
-    return from_columns("holdout", compute, dtype, stratify=stratify, group=group).alias("fold")
+    compute = partial(_parts, sizes, stream)
+    return from_columns("holdout", compute, pl.Enum(list(sizes)), stratify=stratify, group=group).alias("fold")
 
 
 def bootstrap_weight(*, stratify: Columns | None = None, group: Columns | None = None, seed: int = 0) -> pl.Expr:
@@ -95,26 +79,47 @@ def bootstrap_weight(*, stratify: Columns | None = None, group: Columns | None =
     require_seed("bootstrap_weight", seed)
     stream = stream_of(seed, Purpose.BOOTSTRAP)
 
-    def compute(height: int, stratify: list[pl.Series], group: list[pl.Series]) -> Codes:
-        if height == 0:
-            return np.zeros(0, np.int32)
-        require_classes("bootstrap_weight", stratify)
-        strata = shuffled_codes(stratify, stream)[0] if stratify else None
-        if not group:
-            return _times_drawn(height, strata, stream)
-        groups, n_groups = shuffled_codes(group, stream)
-        if strata is not None:
-            owner, strata, _ = count_pairs(groups, strata)
-            if mixed := int((np.bincount(owner) > 1).sum()):
-                raise InputError(
-                    f"bootstrap_weight: to draw whole groups by stratum, each group in {names(group)} must have one "
-                    f"value of {names(stratify)}; found {counted(mixed, 'group')} with several. Leave out stratify=, "
-                    "or stratify on something that describes the whole group."
-                )
-        return look_up(_times_drawn(n_groups, strata, stream), groups)
-
+    compute = partial(_weights, stream)
     weights = from_columns("bootstrap_weight", compute, pl.Int32(), stratify=stratify, group=group)
     return weights.alias("bootstrap_weight")
+
+
+def _parts(
+    sizes: Mapping[str, float], stream: np.uint64, height: int, stratify: list[pl.Series], group: list[pl.Series]
+) -> pl.Series:
+    counts = _row_counts(sizes, height)
+    require_classes("holdout", stratify)
+    strata = shuffled_codes(stratify, stream)[0] if stratify else None
+    if group:
+        groups, n_groups = shuffled_codes(group, stream)
+        if n_groups < len(counts):
+            raise InputError(
+                f"holdout: cannot make {len(counts)} parts of {counted(n_groups, 'group')} in {names(group)}. "
+                "Group by something finer."
+            )
+        parts = place_groups(groups, n_groups, strata, counts, stream)
+    else:
+        parts = portion(height, counts, strata, stream)
+    return pl.Series(list(sizes), dtype=pl.Enum(list(sizes))).gather(pl.Series(parts))
+
+
+def _weights(stream: np.uint64, height: int, stratify: list[pl.Series], group: list[pl.Series]) -> Codes:
+    if height == 0:
+        return np.zeros(0, np.int32)
+    require_classes("bootstrap_weight", stratify)
+    strata = shuffled_codes(stratify, stream)[0] if stratify else None
+    if not group:
+        return _times_drawn(height, strata, stream)
+    groups, n_groups = shuffled_codes(group, stream)
+    if strata is not None:
+        owner, strata = encode_pairs(groups, strata)[1].T
+        if mixed := int((np.bincount(owner) > 1).sum()):
+            raise InputError(
+                f"bootstrap_weight: to draw whole groups by stratum, each group in {names(group)} must have one "
+                f"value of {names(stratify)}; found {counted(mixed, 'group')} with several. Leave out stratify=, "
+                "or stratify on something that describes the whole group."
+            )
+    return look_up(_times_drawn(n_groups, strata, stream), groups)
 
 
 def _times_drawn(count: int, strata: Codes | None, stream: np.uint64) -> Ints:

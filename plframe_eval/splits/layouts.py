@@ -10,12 +10,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from plframe_eval.errors import show
-from plframe_eval.splits.codes import Ints
+from plframe_eval.splits.codes import Ints, Mask
 
 if TYPE_CHECKING:
     from plframe_eval.splits.schemes import Folds
 
-Mask: TypeAlias = NDArray[np.bool_]
 Roles: TypeAlias = NDArray[np.int8]
 OUT, TRAIN, DEV, TEST = range(4)
 
@@ -151,7 +150,7 @@ class Drawn(Layout):
     """One bootstrap draw. A cell's label is how often its rows were drawn."""
 
     draw: int
-    folds: pl.Expr
+    folds: "Folds"
 
     def tests(self, labels: Ints, available: Mask) -> list[int]:
         return [0] if 0 in labels[available, 0] else []
@@ -163,5 +162,5 @@ class Drawn(Layout):
         return f"the rows left out of draw {self.draw}"
 
     @property
-    def inner_folds(self) -> pl.Expr:
+    def inner_folds(self) -> "Folds":
         return self.folds

@@ -15,9 +15,12 @@ from plframe_eval.splits.times import (
     Span,
     as_moment,
     count_up_to,
+    is_calendar,
     on_scale,
     require_fitting_span,
     require_span,
+    tick_of,
+    wide,
 )
 
 
@@ -91,25 +94,32 @@ def _given_starts(caller: str, distinct: pl.Series, cutoffs: tuple[Moment, ...])
     moments = [as_moment(caller, "the cutoff", cutoff, distinct) for cutoff in cutoffs]
     if distinct.is_empty():
         raise InputError(f"{caller}: there are no rows to cut.")
-    starts = pl.concat([moment.to_frame() for moment in (distinct[:1], *moments)], how="vertical_relaxed").to_series()
-    bounds = starts[1:].sort()
-    rows = np.bincount(count_up_to(on_scale(bounds), on_scale(distinct)), minlength=len(starts))
+    bounds = pl.concat([_rounded_up(moment, distinct) for moment in moments]).sort()
+    rows = np.bincount(count_up_to(on_scale(bounds), on_scale(distinct)), minlength=len(bounds) + 1)
     if not rows.all():
         empty = int(rows.argmin())
         since = [f"from {bounds[empty - 1]}"] if empty else []
         until = [f"before {bounds[empty]}"] if empty < len(bounds) else []
         raise InputError(
-            f"{caller}: the cutoffs leave no rows {' and '.join(since + until)}; {show(distinct.name)} runs from "
+            f"{caller}: the cutoffs leave no rows {' and '.join(since + until)}; {distinct.name} runs from "
             f"{distinct[0]} to {distinct[-1]}. Move or remove that cutoff."
         )
-    return pl.concat([starts[:1], bounds])
+    return pl.concat([distinct[:1].cast(bounds.dtype), bounds])
+
+
+def _rounded_up(moment: pl.Series, times: pl.Series) -> pl.Series:
+    """A cutoff finer than the column's type starts its period at the next value that the type can hold."""
+    if not is_calendar(times.dtype):
+        return moment
+    tick = tick_of(times.dtype)
+    return ((on_scale(moment) + wide(tick - 1)) // wide(tick)).cast(times.to_physical().dtype).cast(times.dtype)
 
 
 def _even_starts(caller: str, distinct: pl.Series, rows: Ints, count: int) -> pl.Series:
     """Each period in turn takes the times that come nearest to an equal share of the rows still left."""
     if len(distinct) < count:
         raise InputError(
-            f"{caller}: n_splits needs {count:,} periods, but {show(distinct.name)} has "
+            f"{caller}: n_splits needs {count:,} periods, but {distinct.name} has "
             f"{counted(len(distinct), 'distinct time')}. Lower n_splits."
         )
     before, starts = np.concatenate([[0], np.cumsum(rows)]), [0]

@@ -10,8 +10,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError
-from plframe_eval.splits.codes import Codes, Ints, look_up, narrow, tally
-from plframe_eval.splits.layouts import DEV, OUT, TEST, TRAIN, Forward, Layout, Mask, Roles
+from plframe_eval.splits.codes import Codes, Ints, Mask, look_up, narrow, tally
+from plframe_eval.splits.layouts import DEV, OUT, TEST, TRAIN, Forward, Layout, Roles
 
 if TYPE_CHECKING:
     from plframe_eval.splits.schemes import Folds
@@ -196,6 +196,15 @@ class Plan:
     @property
     def cells(self) -> list[Cells]:
         return list(dict.fromkeys(split.cells for split in self))
+
+    def on(self, source: Source) -> "Plan":
+        """The same splits, read from another query of the same rows."""
+        source = replace(source, originals=self.splits[0].source.originals)
+        return Plan([replace(split, source=source) for split in self], self.selector)
+
+    def detached(self) -> "Plan":
+        """The splits without the frame, to keep in a result. It pickles, and works as `folds=` on that frame."""
+        return self.on(Source(self.splits[0].source.caller, pl.LazyFrame(), self.height))
 
     def table(self) -> pl.DataFrame:
         """`split, fold, role, copies`, where `fold` is a code of that split's cells."""

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -10,8 +9,8 @@ import polars as pl
 from plframe_eval.errors import InputError, counted, listing, show
 from plframe_eval.inputs.columns import Column, as_expr, name_of, require_columns
 from plframe_eval.inputs.frames import Frame, as_lazy
-from plframe_eval.splits.arguments import key_columns, require_complete
-from plframe_eval.splits.codes import Codes, Ints, encode
+from plframe_eval.splits.arguments import key_columns, named, require_complete
+from plframe_eval.splits.codes import Codes, Ints, encode, encode_pairs
 from plframe_eval.splits.layouts import OUT, TRAIN, Blocks, Drawn, EachFold, Forward, Layout, Named
 from plframe_eval.splits.periods import Periods
 from plframe_eval.splits.plan import ROLE, Cells, Plan, Source, Split, numbered
@@ -27,9 +26,12 @@ from plframe_eval.splits.times import count_up_to, is_calendar, known_times, mov
 
 # Steps of a query plan whose rows can come in another order, or be other rows, on the next run.
 _UNSTEADY = re.compile(
-    r"JOIN|AGGREGATE|UNIQUE|SORT BY|PIVOT|PYTHON|maintain_order: false"
+    r"JOIN|PIVOT|PYTHON|(AGGREGATE|UNIQUE|UNION|SORT BY)(?!.*maintain_order: true)"
     r"|\.(shuffle|sample|unique|value_counts|mode|top_k|bottom_k|sort_by)\w*\("
 )
+_DATE = re.compile(r"\d{4}[-/]\d\d([-/]\d\d?\b|[-/]\d\dT|$)|\d\d?[-/.]\d\d?[-/.]\d{4}\b")
+# Work grows with splits times rows, so a raw timestamp or row id given as the folds would otherwise never finish.
+MAX_SPLITS = 20_000
 
 
 def resolve(caller: str, frame: Frame, folds: Folds) -> Plan:
@@ -42,8 +44,7 @@ def resolve(caller: str, frame: Frame, folds: Folds) -> Plan:
         return resolve_source(source, folds)
     if folds.height != source.height:
         raise InputError(f"{caller}: these folds are for {counted(folds.height, 'row')}, not {source.height:,}.")
-    source = replace(source, originals=folds[0].source.originals)
-    return Plan([replace(split, source=source) for split in folds], folds.selector)
+    return folds.on(source)
 
 
 def checked_query(caller: str, frame: Frame, folds: Folds) -> pl.LazyFrame:
@@ -69,14 +70,29 @@ def resolve_source(source: Source, folds: Folds) -> Plan:
     return numbered([split for splits in repeats for split in splits], selector)
 
 
+def read_columns(source: Source, *columns: Column) -> list[pl.Series]:
+    """The columns' values, in one pass over the source."""
+    require_columns(source.caller, source.query.collect_schema(), columns)
+    for column in columns:
+        if (width := len(source.query.select(as_expr(column)).collect_schema())) != 1:
+            raise InputError(f"{source.caller}: {column} gives {width} columns, not one. Pass a list of columns.")
+    found = source.query.select(as_expr(column).alias(str(place)) for place, column in enumerate(columns)).collect()
+    if found.height != source.height:
+        raise InputError(
+            f"{source.caller}: {listing(map(name_of, columns))} must give one value per row; got {found.height:,} "
+            f"for {source.height:,} rows."
+        )
+    return [named(values, name_of(column)) for values, column in zip(found, columns, strict=True)]
+
+
 def _repeats(source: Source, folds: Folds) -> Iterator[list[Split]]:
     match folds:
         case str() | pl.Expr():
-            yield _of_column(source, *_read(source, folds))
+            yield _of_column(source, *read_columns(source, folds))
         case ForwardSplits():
-            yield _forward(source, folds, *_read(source, *columns_of(folds)))
+            yield _forward(source, folds, *read_columns(source, *columns_of(folds)))
         case ColdStartSplits():
-            yield _cold_start(source, *_read(source, *columns_of(folds)))
+            yield _cold_start(source, *read_columns(source, *columns_of(folds)))
         case BootstrapSplits():
             yield from (_bootstrap(source, folds, draw) for draw in range(folds.n))
         case RepeatedSplits():
@@ -89,23 +105,18 @@ def _repeats(source: Source, folds: Folds) -> Iterator[list[Split]]:
                 yield from _repeats(source, repeat)
 
 
-def _read(source: Source, *columns: Column) -> list[pl.Series]:
-    require_columns(source.caller, source.query.collect_schema(), columns)
-    for column in columns:
-        if (width := len(source.query.select(as_expr(column)).collect_schema())) != 1:
-            raise InputError(f"{source.caller}: an expression in folds= gives {width} columns. Pass a list of columns.")
-    found = source.query.select(as_expr(column).alias(str(place)) for place, column in enumerate(columns)).collect()
-    if found.height != source.height:
-        raise InputError(
-            f"{source.caller}: folds= must give one value per row; got {found.height:,} for {source.height:,} rows."
-        )
-    return [values.alias(name_of(column)) for values, column in zip(found, columns, strict=True)]
-
-
-def _splits(source: Source, layout: Layout, codes: Codes, labels: Ints, copies: Ints | None = None) -> list[Split]:
+def _splits(
+    source: Source, layout: Layout, codes: Codes, labels: Ints, copies: Ints | None = None, first: int = 0
+) -> list[Split]:
     cells = Cells(codes, labels.reshape(len(labels), -1), np.ones(len(labels), np.int64) if copies is None else copies)
     everything = np.ones(cells.count, np.bool_)
-    return [Split(0, source, cells, layout, everything, tested) for tested in layout.tests(cells.labels, everything)]
+    tests = [tested for tested in layout.tests(cells.labels, everything) if tested >= first]
+    if len(tests) > MAX_SPLITS:
+        raise InputError(
+            f"{source.caller}: these folds make {len(tests):,} splits, more than the limit of {MAX_SPLITS:,}. "
+            "Gather the values into fewer folds, with time_fold(every=...) or kfold(group=...)."
+        )
+    return [Split(0, source, cells, layout, everything, tested) for tested in tests]
 
 
 def _of_column(source: Source, values: pl.Series) -> list[Split]:
@@ -114,10 +125,18 @@ def _of_column(source: Source, values: pl.Series) -> list[Split]:
     if values.dtype in (pl.String, pl.Categorical, pl.Enum):
         found = values.drop_nulls().unique().cast(pl.String).sort().to_list()
         if any(name.strip().casefold() in ("train", "training", "test", "testing") for name in found):
-            return _named(source, values, found)
+            return _holdout(source, values, found)
+        if found and all(_DATE.match(name) for name in found):
+            raise InputError(
+                f"{source.caller}: the fold column {values.name} holds dates as text, such as {show(found[0])}. "
+                "To test each on earlier ones, parse them with .str.to_date(); to use them as plain ids, "
+                'number them with .rank("dense").'
+            )
+    if values.name == show("bootstrap_weight"):
+        raise InputError(f"{source.caller}: bootstrap weights are not fold ids. Pass folds=pe.bootstrap_splits(...).")
     if values.dtype == pl.Boolean:
         raise InputError(
-            f"{source.caller}: the fold column {show(values.name)} is Boolean, which could mean one holdout or two "
+            f"{source.caller}: the fold column {values.name} is Boolean, which could mean one holdout or two "
             'folds. Name its values "train" and "test", or cast it to an integer.'
         )
     codes, ids = _ids(source, values)
@@ -129,27 +148,21 @@ def _ids(source: Source, values: pl.Series) -> tuple[Codes, pl.Series]:
     codes, ids = encode(values.cast(pl.String) if values.dtype == pl.Categorical else values)
     if len(ids) < 2:
         raise InputError(
-            f"{source.caller}: the fold column {show(values.name)} holds only {show(ids[0])}, so nothing is left to "
+            f"{source.caller}: the fold column {values.name} holds only {show(ids[0])}, so nothing is left to "
             "train on. It needs at least two folds."
         )
     return codes, ids
 
 
-def _named(source: Source, values: pl.Series, found: list[str]) -> list[Split]:
+def _holdout(source: Source, values: pl.Series, found: list[str]) -> list[Split]:
     if not set(found) <= set(ROLE.categories) or "train" not in found or len(found) < 2:
         raise InputError(
-            f"{source.caller}: the fold column {show(values.name)} holds {listing(found)}, but a holdout needs "
+            f"{source.caller}: the fold column {values.name} holds {listing(found)}, but a holdout needs "
             '"train" and "test" rows, and knows no other name than "dev". Rename the parts, or set unused ones to null.'
         )
     roles = (values.cast(pl.String).cast(ROLE).to_physical() + TRAIN).fill_null(OUT)
     codes, labels = encode(roles)
     return _splits(source, Named(), codes, labels.cast(pl.Int64).to_numpy())
-
-
-def _pairs(first: Codes, second: Codes) -> tuple[Codes, Ints]:
-    width = int(second.max()) + 1
-    codes, pairs = encode(pl.Series(first.astype(np.int64) * width + second))
-    return codes, np.column_stack(np.divmod(pairs.to_numpy(), width))
 
 
 def _forward(source: Source, scheme: ForwardSplits, times: pl.Series, known_at: pl.Series | None = None) -> list[Split]:
@@ -159,7 +172,7 @@ def _forward(source: Source, scheme: ForwardSplits, times: pl.Series, known_at: 
     codes, starts = scheme.periods.cut(caller, times)
     if len(starts) <= scheme.min_train:
         raise InputError(
-            f"{caller}: {show(times.name)} has {counted(len(starts), 'period')}, so none is left to test after "
+            f"{caller}: {times.name} has {counted(len(starts), 'period')}, so none is left to test after "
             f"{scheme.min_train:,} for training. Use shorter periods{' or lower min_train' * (scheme.min_train > 1)}."
         )
     if scheme.gap is None and known_at is None:
@@ -171,10 +184,9 @@ def _forward(source: Source, scheme: ForwardSplits, times: pl.Series, known_at: 
         if known_at is not None:
             require_complete(caller, "known_at", known_at)
             ready = np.maximum(ready, count_up_to(on_scale(starts), known_times(caller, known_at, times)))
-        codes, labels = _pairs(codes, ready)
+        codes, labels = encode_pairs(codes, ready)
 
-    splits = _splits(source, Forward(starts, scheme.window), codes, labels)
-    splits = [split for split in splits if split.tested >= scheme.min_train]
+    splits = _splits(source, Forward(starts, scheme.window), codes, labels, first=scheme.min_train)
     asked_for = scheme.periods.cutoffs is not None or scheme.periods.count is not None
     first = scheme.min_train if asked_for or not splits else splits[0].tested
     if untrained := set(range(first, len(starts))) - {split.tested for split in splits}:
@@ -189,7 +201,7 @@ def _forward(source: Source, scheme: ForwardSplits, times: pl.Series, known_at: 
 
 def _cold_start(source: Source, user_folds: pl.Series, item_folds: pl.Series) -> list[Split]:
     (users, user_ids), (items, item_ids) = _ids(source, user_folds), _ids(source, item_folds)
-    codes, labels = _pairs(users, items)
+    codes, labels = encode_pairs(users, items)
     layout = Blocks(user_ids, item_ids)
     splits = _splits(source, layout, codes, labels)
     if untrained := set((labels @ [len(item_ids), 1]).tolist()) - {split.tested for split in splits}:
@@ -201,7 +213,7 @@ def _cold_start(source: Source, user_folds: pl.Series, item_folds: pl.Series) ->
 
 
 def _bootstrap(source: Source, scheme: BootstrapSplits, draw: int) -> list[Split]:
-    codes, distinct = encode(*_read(source, scheme.weight(draw)))
+    codes, distinct = encode(*read_columns(source, scheme.weight(draw)))
     drawn = distinct.cast(pl.Int64).to_numpy()
     if drawn[0] > 0:
         raise InputError(

@@ -50,13 +50,13 @@ class BootstrapSplits:
     def weight(self, draw: int) -> pl.Expr:
         return bootstrap_weight(stratify=self.stratify, group=self.group, seed=_seed_of(self.seed, draw))
 
-    def inner_folds(self, draw: int) -> pl.Expr:
-        return kfold(5, stratify=self.stratify, group=self.group, seed=_seed_of(self.seed, draw))
+    def inner_folds(self, draw: int) -> "RepeatedSplits":
+        return RepeatedSplits(1, 5, None, self.stratify, self.group, None, _seed_of(self.seed, draw))
 
 
 @dataclass(frozen=True, eq=False)
 class RepeatedSplits:
-    """What `repeated_splits` returns. Unlike the expressions that it stands for, it pickles."""
+    """What `repeated_splits` returns."""
 
     n: int
     n_splits: int

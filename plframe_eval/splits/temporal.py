@@ -1,6 +1,7 @@
 """Columns that split by time."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -8,7 +9,7 @@ import polars as pl
 from plframe_eval.errors import InputError, counted, require_count, show
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list
 from plframe_eval.splits.arguments import from_columns
-from plframe_eval.splits.periods import periods_of
+from plframe_eval.splits.periods import Periods, periods_of
 from plframe_eval.splits.times import (
     Moment,
     Span,
@@ -17,8 +18,6 @@ from plframe_eval.splits.times import (
     on_scale,
     require_span,
     require_times,
-    tick_of,
-    wide,
 )
 
 _SIDES = pl.Enum(["train", "test"])
@@ -49,22 +48,7 @@ def time_holdout(time: Column, cutoff: Moment, *, gap: Span | None = None) -> pl
     """
     require_span("time_holdout", "gap", gap, zero=True)
 
-    def compute(height: int, time: list[pl.Series]) -> pl.Series:
-        times = _only("time_holdout", time)
-        start = as_moment("time_holdout", "cutoff", cutoff, times)
-        scaled = on_scale(times)
-        train, test = scaled < moved_back("time_holdout", start, gap), scaled >= on_scale(start)
-        if not (train.any() and test.any()):
-            less = f" with a gap of {show(gap)}" if gap and test.any() else ""
-            found = (
-                f"{show(times.name)} runs from {times.min()!s} to {times.max()!s}" if height else "there are no rows"
-            )
-            raise InputError(
-                f"time_holdout: the cutoff {cutoff}{less} leaves no {'training' if test.any() else 'test'} rows; "
-                f"{found}. Move the cutoff."
-            )
-        return _sides(train, test)
-
+    compute = partial(_around_cutoff, cutoff, gap)
     return from_columns("time_holdout", compute, _SIDES, time=time).alias("fold")
 
 
@@ -101,14 +85,7 @@ def time_fold(
         raise InputError('time_fold: say how to cut time, with every="1mo", cutoffs=[...] or n_splits=5.')
     periods = periods_of("time_fold", every, cutoffs, n_splits)
 
-    def compute(height: int, time: list[pl.Series]) -> pl.Series:
-        times = _only("time_fold", time, numbers=False)
-        codes, starts = periods.cut("time_fold", times)
-        # A cutoff finer than the column's type starts its period at the next value that the type can hold.
-        tick = tick_of(times.dtype)
-        ticks = ((on_scale(starts) + wide(tick - 1)) // wide(tick)).cast(times.to_physical().dtype)
-        return ticks.cast(times.dtype).gather(pl.Series(codes))
-
+    compute = partial(_period_starts, periods)
     return from_columns("time_fold", compute, pl.dtype_of(as_expr(time)), time=time).alias("fold")
 
 
@@ -142,18 +119,44 @@ def leave_last(time: Column, *, by: Columns, n: int = 1) -> pl.Expr:
             "leave_last: by needs at least one column. To hold out everyone's last days, use time_holdout."
         )
 
-    def compute(height: int, time: list[pl.Series], by: list[pl.Series]) -> pl.Series:
-        users = {f"by_{position}": column for position, column in enumerate(by)}
-        rows = pl.DataFrame({"time": _only("leave_last", time), **users})
-        test = rows.select(pl.col("time").rank("min", descending=True).over(list(users)) <= n).to_series()
-        if test.all():
-            raise InputError(
-                f"leave_last: holding out each user's latest {counted(n, 'row')}, with their ties, leaves no training "
-                f"rows of {height:,}. Lower n, or check by= and the times."
-            )
-        return _sides(~test, test)
-
+    compute = partial(_latest, n)
     return from_columns("leave_last", compute, _SIDES, time=time, by=by).alias("fold")
+
+
+def _around_cutoff(cutoff: Moment, gap: Span | None, height: int, time: list[pl.Series]) -> pl.Series:
+    times = _only("time_holdout", time)
+    start = as_moment("time_holdout", "cutoff", cutoff, times)
+    end, scaled = moved_back("time_holdout", start, gap), on_scale(times)
+    if isinstance(cutoff, int | float) and isinstance(gap, int | float):
+        # Subtract first: on integers or Float32, rounding each on its own could move the end.
+        end = on_scale(as_moment("time_holdout", "cutoff", cutoff - gap, times))
+    train, test = scaled < end, scaled >= on_scale(start)
+    if not (train.any() and test.any()):
+        less = f" with a gap of {show(gap)}" if gap and test.any() else ""
+        found = f"{times.name} runs from {times.min()!s} to {times.max()!s}" if height else "there are no rows"
+        raise InputError(
+            f"time_holdout: the cutoff {cutoff}{less} leaves no {'training' if test.any() else 'test'} rows; "
+            f"{found}. Move the cutoff."
+        )
+    return _sides(train, test)
+
+
+def _period_starts(periods: Periods, height: int, time: list[pl.Series]) -> pl.Series:
+    times = _only("time_fold", time, numbers=False)
+    codes, starts = periods.cut("time_fold", times)
+    return starts.gather(pl.Series(codes))
+
+
+def _latest(n: int, height: int, time: list[pl.Series], by: list[pl.Series]) -> pl.Series:
+    users = {f"by_{position}": column for position, column in enumerate(by)}
+    rows = pl.DataFrame({"time": _only("leave_last", time), **users})
+    test = rows.select(pl.col("time").rank("min", descending=True).over(list(users)) <= n).to_series()
+    if test.all():
+        raise InputError(
+            f"leave_last: holding out each user's latest {counted(n, 'row')}, with their ties, leaves no training "
+            f"rows of {height:,}. Lower n, or check by= and the times."
+        )
+    return _sides(~test, test)
 
 
 def _only(caller: str, columns: list[pl.Series], *, numbers: bool = True) -> pl.Series:

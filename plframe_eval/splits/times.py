@@ -27,10 +27,10 @@ def is_calendar(dtype: pl.DataType) -> bool:
 
 def require_times(caller: str, argument: str, times: pl.Series, *, numbers: bool = True) -> None:
     """Refuse a column that has no order in time, above all text, whose order depends on its spelling."""
-    dtype, column = times.dtype, f"{argument} column {show(times.name)}"
+    dtype, column = times.dtype, f"{argument} column {times.name}"
     if dtype in (pl.String, pl.Categorical):
         raise InputError(
-            f"{caller}: {column} is text, not dates. Parse it first, as in pl.col({show(times.name)}).str.to_date() "
+            f"{caller}: {column} is text, not dates. Parse it first, as in pl.col({times.name}).str.to_date() "
             "or .str.to_datetime()."
         )
     if not is_calendar(dtype) and not (numbers and (dtype.is_numeric() or dtype.is_temporal() or dtype == pl.Enum)):
@@ -57,7 +57,7 @@ def require_span(caller: str, argument: str, span: Span | None, *, zero: bool) -
 
 def as_moment(caller: str, argument: str, value: Moment, times: pl.Series) -> pl.Series:
     """A cutoff as one value that can be compared with `times`. A date is its midnight in their zone."""
-    dtype, column = times.dtype, show(times.name)
+    dtype, column = times.dtype, times.name
     if isinstance(value, np.generic):
         value = value.astype("datetime64[us]").item() if isinstance(value, np.datetime64) else value.item()
     if is_calendar(dtype) and isinstance(value, date):
@@ -79,12 +79,12 @@ def known_times(caller: str, known_at: pl.Series, times: pl.Series) -> pl.Series
     """When each outcome is surely known, on the scale of `times`. For a date, that is the end of the day."""
     require_times(caller, "known_at", known_at)
     if is_calendar(times.dtype) and is_calendar(known_at.dtype):
-        _require_same_clock(caller, f"known_at column {show(known_at.name)}", known_at, times)
+        _require_same_clock(caller, f"known_at column {known_at.name}", known_at, times)
         if known_at.dtype == pl.Date:
             return on_scale(_in_zone_of(known_at + timedelta(days=1), times)) - wide(1)
     elif known_at.dtype != times.dtype and not (times.dtype.is_numeric() and known_at.dtype.is_numeric()):
         raise InputError(
-            f"{caller}: known_at column {show(known_at.name)} is {known_at.dtype}, but {show(times.name)} is "
+            f"{caller}: known_at column {known_at.name} is {known_at.dtype}, but {times.name} is "
             f"{times.dtype}. Give both the same type."
         )
     return on_scale(known_at)
@@ -112,11 +112,9 @@ def require_fitting_span(caller: str, argument: str, span: Span, times: pl.Serie
     if not (dtype.is_numeric() if is_number else is_calendar(dtype)):
         wanted = 'a duration such as "7d"' if is_calendar(dtype) else "a number" if dtype.is_numeric() else "left out"
         kind = "integers" if dtype.is_integer() else dtype
-        raise InputError(
-            f"{caller}: {show(times.name)} holds {kind}, so {argument} must be {wanted}; got {show(span)}."
-        )
+        raise InputError(f"{caller}: {times.name} holds {kind}, so {argument} must be {wanted}; got {show(span)}.")
     if dtype.is_integer() and argument == "every" and not isinstance(span, Integral):
-        raise InputError(f"{caller}: {show(times.name)} holds integers, so every must be one too; got {show(span)}.")
+        raise InputError(f"{caller}: {times.name} holds integers, so every must be one too; got {show(span)}.")
 
 
 def on_scale(times: pl.Series) -> pl.Series:
@@ -156,7 +154,7 @@ def _require_same_clock(caller: str, what: str, other: pl.Series, times: pl.Seri
     if other.dtype != pl.Date and (theirs is None) != (ours is None):
         has: dict[str | None, str] = {None: "no time zone"}
         raise InputError(
-            f"{caller}: {what} has {has.get(theirs, f'the time zone {theirs}')}, but {show(times.name)} has "
+            f"{caller}: {what} has {has.get(theirs, f'the time zone {theirs}')}, but {times.name} has "
             f"{has.get(ours, f'the time zone {ours}')}. Give both a time zone, or neither."
         )
 

@@ -1,0 +1,199 @@
+"""Checks that a split leaks nothing and can be scored."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError, counted, show
+from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, require_columns
+from plframe_eval.inputs.frames import Frame
+from plframe_eval.splits.arguments import key_columns, names
+from plframe_eval.splits.codes import Codes, encode, tally
+from plframe_eval.splits.folding import quantile_bins
+from plframe_eval.splits.layouts import DEV, OUT, TEST, TRAIN, Roles
+from plframe_eval.splits.resolve import checked_query, read_columns, resolve
+from plframe_eval.splits.schemes import Folds, columns_read
+from plframe_eval.splits.times import require_times
+
+_SCHEMA = {"split": pl.Int32, "check": pl.String, "ok": pl.Boolean, "count": pl.Int64, "detail": pl.String}
+_ROLE_NAMES = {TRAIN: "train", DEV: "dev", TEST: "test"}
+_FEWEST_ROWS = 10
+_MOST_CLASSES = 20
+
+
+class _Finding(NamedTuple):
+    ok: bool
+    number: int
+    detail: str
+
+
+# Given each row's role in one split.
+_Check: TypeAlias = Callable[[Roles], _Finding]
+
+
+def audit_split(
+    frame: Frame,
+    folds: Folds,
+    *,
+    group: Columns | None = None,
+    time: Column | None = None,
+    features: Columns | None = None,
+    target: Column | None = None,
+) -> pl.DataFrame:
+    """Look for leaks in each split. Gives `split, check, ok, count, detail`, a row per split and check.
+
+    "size" is always checked: it counts the rows of the smallest side, and fails below 10. Each argument adds a check.
+    "dev" rows are a side of their own, between train and test. A bootstrapped row counts once.
+
+    Parameters
+    ----------
+    frame
+        Lazy or eager. Only the columns named are read.
+    folds
+        A column or expression of folds, a list of them, or a scheme.
+    group
+        "group" counts the groups that are on more than one side. Several columns make one key, as in `kfold`; to
+        check users and items, audit once for each.
+    time
+        "time" counts the training rows that are not earlier than every test row.
+    features
+        "duplicates" counts the test rows whose features all equal those of a training row. Nulls are equal.
+    target
+        "balance" counts the classes that a side lacks, or whose share there differs from the training share by over
+        a fifth and by over three standard errors. Numbers with more than 20 values are compared by quartile.
+
+    Null and NaN in `group`, `time` or `target` are errors, in the rows that a split uses.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"user": ["ann", "ann", "bob", "cy"], "fold": [0, 1, 0, 1]})
+    >>> pe.audit_split(frame, "fold", group="user").row(0)
+    (0, 'group', False, 1, '1 of 3 groups in "user" on more than one side, such as "ann"')
+    """
+    query = checked_query("audit_split", frame, folds)
+    asked = {"group": as_list(group), "time": as_list(time), "features": as_list(features), "target": as_list(target)}
+    for argument in ("time", "target"):
+        if len(asked[argument]) > 1:
+            raise InputError(f"audit_split: {argument} must be one column; got {len(asked[argument])}.")
+    columns = [column for given in asked.values() for column in given]
+    require_columns("audit_split", query.collect_schema(), columns)
+    if needed := columns_read([folds, *columns]):
+        query = query.select(map(as_expr, needed))
+    plan = resolve("audit_split", query, folds)
+
+    used = np.zeros(plan.height, np.bool_)
+    for split in plan:
+        used |= split.mask("fit") | split.mask("test")
+    checks: dict[str, _Check] = {}
+    for argument, (name, prepare) in _CHECKS.items():
+        if asked[argument]:
+            found = read_columns(plan[0].source, *asked[argument])
+            checks[name] = prepare([values.filter(pl.Series(used)) for values in found])
+    checks["size"] = _size
+
+    rows = []
+    for split in plan:
+        roles = split.roles[split.cells.codes[used]]
+        rows += [(split.index, name, *check(roles)) for name, check in checks.items()]
+    return pl.DataFrame(rows, schema=_SCHEMA, orient="row")
+
+
+def _same_rows(columns: list[pl.Series]) -> tuple[Codes, int]:
+    """A code per row that equal rows share, and the number of codes."""
+    rows = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
+    first = rows.with_row_index("row").select(pl.col("row").min().over(rows.columns)).to_series()
+    codes, distinct = encode(first)
+    return codes, len(distinct)
+
+
+def _group(columns: list[pl.Series]) -> _Check:
+    columns = [part for column in columns for part in key_columns("audit_split", "group", column)]
+    codes, count = _same_rows(columns)
+
+    def check(roles: Roles) -> _Finding:
+        sides = np.sum([tally(codes[roles == role], count) > 0 for role in _ROLE_NAMES], axis=0)
+        shared = int((sides > 1).sum())
+        detail = f"{shared:,} of {counted(int((sides > 0).sum()), 'group')} in {names(columns)} on more than one side"
+        if shared:
+            row = int((sides > 1)[codes].argmax())
+            detail += f", such as {', '.join(show(column[row]) for column in columns)}"
+        return _Finding(not shared, shared, detail)
+
+    return check
+
+
+def _time(columns: list[pl.Series]) -> _Check:
+    require_times("audit_split", "time", columns[0])
+    codes, times = encode(*key_columns("audit_split", "time", columns[0]))
+
+    def check(roles: Roles) -> _Finding:
+        late = {role: int((codes[roles == role] >= codes[roles > role].min()).sum()) for role in (TRAIN, DEV)}
+        ends, starts = times[int(codes[roles == TRAIN].max())], times[int(codes[roles > TRAIN].min())]
+        held_out = "dev and test start" if DEV in roles else "test starts"
+        count = sum(late.values())
+        detail = f"{counted(count, 'row')} from the future; train ends at {ends} and {held_out} at {starts}"
+        return _Finding(not count, count, detail + f"; {late[DEV]:,} are dev rows" * bool(late[DEV]))
+
+    return check
+
+
+def _duplicates(columns: list[pl.Series]) -> _Check:
+    codes, count = _same_rows(columns)
+
+    def check(roles: Roles) -> _Finding:
+        repeated = 0
+        for role in (DEV, TEST):
+            seen = tally(codes[(roles != OUT) & (roles < role)], count) > 0
+            repeated += int(seen[codes[roles == role]].sum())
+        held_out = counted(int((roles > TRAIN).sum()), "held-out row")
+        return _Finding(not repeated, repeated, f"{repeated:,} of {held_out} with the features of a training row")
+
+    return check
+
+
+def _balance(columns: list[pl.Series]) -> _Check:
+    target = key_columns("audit_split", "target", columns[0])[0]
+    if target.dtype.is_numeric() and target.n_unique() > _MOST_CLASSES:
+        codes, bins = encode(pl.DataFrame({"target": target}).select(quantile_bins("target", 4)).to_series())
+        return partial(_class_shares, codes, [f"quartile {quartile + 1}" for quartile in bins])
+    codes, classes = encode(target)
+    return partial(_class_shares, codes, [f"class {show(value)}" for value in classes])
+
+
+def _class_shares(codes: Codes, classes: list[str], roles: Roles) -> _Finding:
+    counts = {role: tally(codes[roles == role], len(classes)) for role in _ROLE_NAMES if role in roles}
+    train, present = counts[TRAIN], np.sum(list(counts.values()), axis=0) > 0
+    off, notes = np.zeros(len(classes), np.bool_), []
+    for role, side in counts.items():
+        pooled = (train + side) / (train.sum() + side.sum())
+        error = np.sqrt(pooled * (1 - pooled) * (1 / train.sum() + 1 / side.sum()))
+        theirs, ours = train / train.sum(), side / side.sum()
+        absent = present & (side == 0)
+        shifted = np.abs(ours - theirs) > np.maximum(theirs / 5, 3 * error)
+        if absent.any():
+            lacking = [classes[code] for code in np.flatnonzero(absent)[:4]]
+            notes.append(f"{_ROLE_NAMES[role]} lacks {', '.join(lacking[:3])}{' and more' * (len(lacking) > 3)}")
+        elif shifted.any() or (role == TEST and not notes):
+            code = int(np.lexsort((pooled, ~shifted, ~present))[0])  # The rarest class that is off, or else the rarest.
+            notes.append(f"{classes[code]} is {theirs[code]:.1%} of train and {ours[code]:.1%} of {_ROLE_NAMES[role]}")
+        off |= absent | shifted
+    return _Finding(not off.any(), int(off.sum()), "; ".join(notes))
+
+
+def _size(roles: Roles) -> _Finding:
+    sizes = {name: rows for role, name in _ROLE_NAMES.items() if (rows := int((roles == role).sum()))}
+    fewest = min(sizes.values())
+    return _Finding(
+        fewest >= _FEWEST_ROWS, fewest, ", ".join(counted(rows, f"{name} row") for name, rows in sizes.items())
+    )
+
+
+_CHECKS: dict[str, tuple[str, Callable[[list[pl.Series]], _Check]]] = {
+    "group": ("group", _group),
+    "time": ("time", _time),
+    "features": ("duplicates", _duplicates),
+    "target": ("balance", _balance),
+}
