@@ -107,7 +107,7 @@ class Request:
         `compute` gives tables of `slice` and the fields. Within a slice, their rows keep the order in which they come.
         """
         fields = dict(fields)
-        if "model" in self.by.values() and len(self.models) == 1 and "baseline" not in fields:
+        if "model" in self.by.values() and len(self.models) == 1:
             del fields["model"]
         require_free_names(self.caller, "by", list(self.by.values()), fields)
         schema = {name: self.survey.schema[working] for working, name in self.by.items()} | fields

@@ -93,7 +93,7 @@ def _require_row_wise(caller: str, node: Node) -> None:
 def _require_separable(caller: str, kind: str, exprs: Sequence[pl.Expr], step: Node) -> None:
     schema = query_of(step["input"]).collect_schema()
     for expr in exprs:
-        if not expr.meta.is_row_separable(schema=schema):
+        if not (expr.meta.is_column_selection(allow_aliasing=True) or expr.meta.is_row_separable(schema=schema)):
             _refuse(caller, f"has an expression that looks at other rows, {expr}")
     if kind == "Select" and all(expr.meta.is_scalar() for expr in exprs):
         _refuse(caller, "selects only constants")

@@ -48,7 +48,7 @@ class Ranking:
         with self.sort(found) as runs:
             tasks = []
             for one, part in self.ranges(found, runs):
-                merge = _Merge(one.opening, totals[part], score, positives_only)
+                merge = Merge(one.opening, totals[part], score, positives_only)
                 tasks.append(Task(one.starts, one.stops, partial(merge.then, step)))
             yield from runs.merge(tasks)
 
@@ -75,7 +75,7 @@ class Ranking:
 
 
 @dataclass(frozen=True, eq=False)
-class _Merge:
+class Merge:
     opening: Opening
     totals: pl.DataFrame
     score: pl.Expr
