@@ -1,15 +1,13 @@
 """Frames: lazy in, lazy out; eager in, eager out."""
 
-import threading
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from contextvars import ContextVar
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, cast, overload
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from plframe_eval.errors import InputError
+from plframe_eval.interruption import InBackground
 
 
 class ArrowTable(Protocol):
@@ -22,7 +20,6 @@ EagerFrame: TypeAlias = pl.DataFrame | ArrowTable
 Frame: TypeAlias = pl.LazyFrame | EagerFrame
 
 P = ParamSpec("P")
-_ABANDONED: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
 def as_lazy(caller: str, frame: Frame) -> pl.LazyFrame:
@@ -63,38 +60,19 @@ def deferred(compute: Callable[[], pl.DataFrame], schema: Mapping[str, pl.DataTy
     def source(
         columns: list[str] | None, predicate: pl.Expr | None, n_rows: int | None, batch_size: int | None
     ) -> Iterator[pl.DataFrame]:
-        # On Ctrl-C Polars drops this generator, but cannot interrupt it. So the work runs on a thread of its own,
-        # and the generator hands back control with empty frames until the work is done.
         wanted = list(names) if columns is None else columns
-        pool, abandoned = ThreadPoolExecutor(1), threading.Event()
-        work = pool.submit(_compute_until, abandoned, compute)
-        pool.shutdown(wait=False)
-        try:
-            while not wait([work], timeout=0.1).done:
-                yield pl.DataFrame(schema=placeholders).select(wanted)
-        finally:
-            abandoned.set()
-        result = work.result().rename({name: placeholder for placeholder, name in names.items()})
-        if n_rows is not None:
-            result = result.head(n_rows)
-        if predicate is not None:
-            result = result.filter(predicate)
-        yield result.select(wanted)
+
+        def requested() -> pl.DataFrame:
+            result = compute().rename({name: placeholder for placeholder, name in names.items()})
+            if n_rows is not None:
+                result = result.head(n_rows)
+            return (result if predicate is None else result.filter(predicate)).select(wanted)
+
+        return InBackground(requested, pl.DataFrame(schema=placeholders).select(wanted))
 
     return register_io_source(source, schema=placeholders, validate_schema=True).rename(names)
-
-
-def stop_if_abandoned() -> None:
-    """Ends deferred work whose query was interrupted. Long loops call this."""
-    if (abandoned := _ABANDONED.get()) is not None and abandoned.is_set():
-        raise CancelledError
 
 
 def batches(query: pl.LazyFrame, rows: int, *, ordered: bool = True) -> Iterator[pl.DataFrame]:
     """The query's rows, about `rows` at a time, without holding them all."""
     yield from query.collect_batches(chunk_size=rows, maintain_order=ordered, lazy=True)
-
-
-def _compute_until(abandoned: threading.Event, compute: Callable[[], pl.DataFrame]) -> pl.DataFrame:
-    _ABANDONED.set(abandoned)
-    return compute()

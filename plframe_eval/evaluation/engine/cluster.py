@@ -15,7 +15,7 @@ from plframe_eval.evaluation.engine.files import naming_damaged_files
 from plframe_eval.evaluation.engine.query_parts import SplitQuery
 from plframe_eval.evaluation.engine.sorting import Run
 from plframe_eval.evaluation.engine.workers import Chunk, Runs, Task, copied, piece
-from plframe_eval.inputs.frames import stop_if_abandoned
+from plframe_eval.interruption import stop_if_abandoned
 from plframe_eval.progress import progress_bar
 
 T = TypeVar("T")

@@ -1,5 +1,6 @@
 """Splitting a query into queries over ranges of its files' rows."""
 
+import copy
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -46,24 +47,11 @@ class SplitQuery:
 
     def part(self, scan: int, offset: int, length: int) -> pl.LazyFrame:
         """The query over those rows of one scan. Polars then reads only the row groups that hold them."""
-        wanted = list(scans_in(self.plan))[scan]
-
-        def sliced(node: object) -> object:
-            if isinstance(node, dict) and "Scan" in node:
-                start, rows = (offset, length) if node is wanted else (0, 0)
-                return {"Slice": {"input": node, "slice": {"Positive": {"offset": start, "len": rows}}}}
-            if isinstance(node, dict):
-                return {
-                    key: sliced(value) if key in _INPUTS or len(node) == 1 else value for key, value in node.items()
-                }
-            return [sliced(item) for item in node] if isinstance(node, list) else node
-
-        plan = sliced(self.plan)
-        assert isinstance(plan, dict)
+        plan = copy.deepcopy(self.plan)
+        for number, node in enumerate(list(scans_in(plan))):
+            rows = {"offset": offset, "len": length} if number == scan else {"offset": 0, "len": 0}
+            node["Slice"] = {"input": {"Scan": node.pop("Scan")}, "slice": {"Positive": rows}}
         return query_of(plan)
-
-
-_INPUTS = ("input", "inputs", "dsl")
 
 
 def _require_row_wise(caller: str, node: Node) -> None:
@@ -85,17 +73,20 @@ def _require_row_wise(caller: str, node: Node) -> None:
             _refuse(caller, f"has a step ({function}) that may look at other rows")
     elif kind not in ("Union", "IR", "Cache"):
         _refuse(caller, f"has a step ({kind}) that looks at other rows")
-    for key in _INPUTS:
-        for source in step.get(key, []) if key == "inputs" else [step[key]] if key in step else []:
-            _require_row_wise(caller, source)
+    for source in _inputs(step):
+        _require_row_wise(caller, source)
+
+
+def _inputs(step: Node) -> list[Node]:
+    return step.get("inputs") or [step[key] for key in ("input", "dsl") if key in step]
 
 
 def _require_separable(caller: str, kind: str, exprs: Sequence[pl.Expr], step: Node) -> None:
     schema = query_of(step["input"]).collect_schema()
     for expr in exprs:
-        if not (expr.meta.is_column_selection(allow_aliasing=True) or expr.meta.is_row_separable(schema=schema)):
+        if not expr.meta.is_row_separable(schema=schema):
             _refuse(caller, f"has an expression that looks at other rows, {expr}")
-    if kind == "Select" and all(expr.meta.is_scalar() for expr in exprs):
+    if kind == "Select" and all(expr.meta.is_scalar(schema=schema) for expr in exprs):
         _refuse(caller, "selects only constants")
 
 

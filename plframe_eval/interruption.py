@@ -1,0 +1,50 @@
+"""Letting Ctrl-C end work that runs inside a Polars query."""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future, wait
+from contextvars import ContextVar
+
+import polars as pl
+
+_WAITER: ContextVar["weakref.ref[InBackground] | None"] = ContextVar("waiter", default=None)
+
+
+class InBackground(Iterator[pl.DataFrame]):
+    """Gives `empty` until `compute` has finished on a thread of its own, and then its result.
+
+    Polars cannot interrupt a source while it is computing. It can drop one between frames, and the work sees that.
+    """
+
+    def __init__(self, compute: Callable[[], pl.DataFrame], empty: pl.DataFrame) -> None:
+        self._empty = empty
+        self._work: Future[pl.DataFrame] = Future()
+        self.ended = False
+        threading.Thread(target=_run, args=(compute, self._work, weakref.ref(self))).start()
+
+    def __next__(self) -> pl.DataFrame:
+        if self.ended:
+            raise StopIteration
+        try:
+            self.ended = bool(wait([self._work], timeout=0.1).done)
+        except KeyboardInterrupt:
+            self.ended = True
+            raise
+        return self._work.result() if self.ended else self._empty
+
+
+def stop_if_abandoned() -> None:
+    """Ends work whose query was interrupted. Long loops call this."""
+    if (reference := _WAITER.get()) is not None:
+        waiter = reference()
+        if waiter is None or waiter.ended:
+            raise CancelledError
+
+
+def _run(compute: Callable[[], pl.DataFrame], work: Future[pl.DataFrame], waiter: "weakref.ref[InBackground]") -> None:
+    _WAITER.set(waiter)
+    try:
+        work.set_result(compute())
+    except BaseException as error:
+        work.set_exception(error)

@@ -1,0 +1,68 @@
+import os
+
+import numpy as np
+import polars as pl
+import pytest
+from distributed import Future
+from polars.testing import assert_frame_equal
+
+import plframe_eval as pe
+from plframe_eval.evaluation.engine.cluster import DaskWorkers
+from plframe_eval.evaluation.engine.workers import size_of
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rows")
+    for number in range(3):
+        random = np.random.default_rng(number)
+        y = random.random(40_000) < 0.2
+        frame = pl.DataFrame({"y": y, "s": random.normal(y), "g": random.integers(0, 3, len(y))})
+        frame.write_parquet(folder / f"{number}.parquet", row_group_size=5000)
+    return pl.scan_parquet(folder).filter(pl.col("s") > -1).with_columns(pl.col("s") * 2)
+
+
+def metrics(rows, client=None):
+    return pe.evaluate(rows, "y", "s", metrics=["roc_auc", "average_precision", "mse"], by="g", client=client).collect()
+
+
+def test_no_rows_reach_the_client(rows, client, monkeypatch):
+    def size(value):
+        if isinstance(value, list | tuple):
+            return sum(map(size, value))
+        return size_of(value) if isinstance(value, dict | pl.DataFrame) else getattr(value, "nbytes", 8)
+
+    received, result = [], Future.result
+    monkeypatch.setattr(Future, "result", lambda *a, **k: received.append(result(*a, **k)) or received[-1])
+    assert_frame_equal(metrics(rows, client), metrics(rows))
+    assert 0 < size(received) < 20_000  # The rows hold about two million bytes.
+
+
+def test_the_workers_read_the_files(rows, client):
+    readers = rows.with_columns(g=pl.col("g").map_batches(lambda g: g * 0 + os.getpid(), pl.Int64, is_elementwise=True))
+    found = pe.evaluate(readers, "y", "s", metrics="mse", by="g", client=client).collect()
+    assert set(found["g"]) <= set(client.run(os.getpid).values())
+    assert found["n"].sum() == rows.select(pl.len()).collect().item()
+
+
+def test_losing_a_worker_that_holds_sorted_runs_changes_nothing(rows, client, monkeypatch):
+    results, ended = DaskWorkers.results, []
+
+    def end_a_worker_before_merging(self, futures, description):
+        if description == "merging" and not ended:
+            holder = next(address for address, keys in client.has_what().items() if any("sort" in key for key in keys))
+            ended.append(client.run(os.getpid)[holder])
+            os.kill(ended[0], 9)
+        return results(self, futures, description)
+
+    monkeypatch.setattr(DaskWorkers, "results", end_a_worker_before_merging)
+    result, expected = metrics(rows, client), metrics(rows)
+    client.wait_for_workers(2)
+    assert ended[0] not in client.run(os.getpid).values()
+    assert_frame_equal(result, expected, rel_tol=1e-13)
+    assert_frame_equal(result.filter(metric="roc_auc"), expected.filter(metric="roc_auc"), check_exact=True)
+
+
+def test_a_score_that_looks_across_rows_is_refused(rows, client):
+    with pytest.raises(pe.InputError, match="looks at other rows"):
+        pe.evaluate(rows, "y", pl.col("s").rank(), metrics="roc_auc", client=client)
