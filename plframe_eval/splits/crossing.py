@@ -14,7 +14,7 @@ def deal_crossed(n_folds: int, users: Codes, strata: Codes, stream: np.uint64 | 
     """Folds that are even, to one row, overall, for every user, in every stratum and in every pair of the two."""
     codes, pairs = encode_pairs(users, strata)
     cells, n_strata = codes.astype(np.int64), int(strata.max()) + 1
-    folds = deal(len(cells), n_folds, cells, stream)
+    folds = deal(len(cells), n_folds, cells, stream, runs=users)
 
     # Dealing settles all but the strata. Whole rounds of a cell are even already, so only its odd rows need to move.
     slots, first, count = np.unique(cells * n_folds + folds, return_index=True, return_counts=True)

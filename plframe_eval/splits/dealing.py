@@ -29,16 +29,20 @@ def shuffled_rows(height: int, strata: Codes | None, stream: np.uint64 | None) -
     return words.view(np.int64)
 
 
-def deal(height: int, n_folds: int, strata: Codes | None, stream: np.uint64 | None) -> Codes:
-    """Deal round the folds without starting again at a new stratum, so that the totals are even too."""
+def deal(height: int, n_folds: int, strata: Codes | None, stream: np.uint64 | None, runs: Codes | None = None) -> Codes:
+    """Deal round the folds without starting again at a new stratum, so that the totals are even too.
+
+    So are `runs`, which gather consecutive strata.
+    """
+    runs = strata if runs is None else runs
     order = shuffled_rows(height, strata, stream)
     if stream is None:
         # Each stratum gets the same share of every fold, but as runs of consecutive rows.
         turns = narrow(np.arange(height) % n_folds, n_folds)
         turns = np.sort(turns) if strata is None else turns[np.lexsort((turns, strata[order]))]
     else:
-        # Where a stratum ends with a round, the folds change seats, or a small stratum's folds would be neighbours.
-        ends = np.cumsum([height] if strata is None else tally(strata, int(strata.max()) + 1))
+        # Where a run ends with a round, the folds change seats, or a small stratum's folds would be neighbours.
+        ends = np.cumsum([height] if runs is None else tally(runs, int(runs.max()) + 1))
         rounds = np.diff(ends[ends % n_folds == 0] // n_folds, prepend=0, append=height // n_folds + 1)
         turns = narrow(seatings(len(rounds), n_folds, stream), n_folds).repeat(rounds, axis=0).ravel()[:height]
     folds = np.empty_like(turns)
