@@ -1,3 +1,22 @@
-"""Models: immutable descriptions that fit to a frame."""
+"""Models: immutable descriptions whose `fit` returns something that predicts."""
 
-__all__: list[str] = []
+from plframe_eval.models.baseline import Baseline, FittedBaseline
+from plframe_eval.models.criteria import information_criteria
+from plframe_eval.models.estimator import Estimator, FittedEstimator
+from plframe_eval.models.fitted_linear import FittedLinear
+from plframe_eval.models.linear import Linear, Logistic, Ridge
+from plframe_eval.models.protocol import Fitted, Model
+
+__all__ = [
+    "Baseline",
+    "Estimator",
+    "Fitted",
+    "FittedBaseline",
+    "FittedEstimator",
+    "FittedLinear",
+    "Linear",
+    "Logistic",
+    "Model",
+    "Ridge",
+    "information_criteria",
+]

@@ -1,0 +1,121 @@
+"""Tuning, cross-validation and stacking beside scikit-learn, and tuning on Parquet that is not held in memory.
+
+Name sections to run only those: `python -m benchmarks.validation ridge logistic`.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scipy.special import expit
+from sklearn.ensemble import HistGradientBoostingClassifier, StackingClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression, LogisticRegressionCV, Ridge
+from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_predict
+
+import plframe_eval as pe
+from benchmarks.harness import best_time, heading, in_fresh_process, report, report_memory
+
+ROWS, FOLDS, PARQUET_ROWS = 1_000_000, 5, 20_000_000
+FEATURES = [f"x{at}" for at in range(20)]
+RIDGE = pe.Tuned(pe.Ridge(), {"alpha": np.logspace(-1, 6, 20)}, metric="mse")
+LOGISTIC = pe.Tuned(pe.Logistic(), {"alpha": np.logspace(-4, 4, 10)}, metric="log_loss")
+
+
+def make_rows(rows, seed=0):
+    """Correlated features, a number and a label that depend on them, and a fold."""
+    truth, rng = np.random.default_rng(0), np.random.default_rng(seed + 1)
+    mixing, slopes = np.eye(20) + 0.2 * truth.normal(size=(20, 20)), truth.normal(size=20) / 4
+    x = rng.normal(size=(rows, 20)) @ mixing
+    outcomes = {
+        "number": x @ slopes + 10 * rng.normal(size=rows),
+        "label": (rng.random(rows) < expit(x @ slopes - 1)).astype(np.int8),
+        "fold": rng.integers(0, FOLDS, rows, np.int8),
+    }
+    return pl.DataFrame(x, FEATURES, orient="row").with_columns(**outcomes), x
+
+
+def mean_scores(fitted):
+    return fitted.scores.group_by("alpha", maintain_order=True).agg(pl.col("value").mean())["value"].to_numpy()
+
+
+def ridge(frame, x, folds):
+    options = {"features": FEATURES, "target": "number", "folds": "fold"}
+    search = GridSearchCV(Ridge(), RIDGE.grid, cv=folds, scoring="neg_mean_squared_error")
+    ours, fitted = best_time(lambda: RIDGE.fit(frame, **options))
+    theirs, search = best_time(lambda: search.fit(x, frame["number"].to_numpy()), repeats=1)
+    assert fitted.best_params == search.best_params_
+    np.testing.assert_allclose(mean_scores(fitted), -search.cv_results_["mean_test_score"], rtol=1e-10)
+    report("Tuned(Ridge), 20 alphas", ours, "GridSearchCV", theirs, at_least=50)
+    nested, _ = best_time(lambda: pe.cross_validate(frame, RIDGE, metrics="mse", **options))
+    report("The same nested, with predictions and scores", nested, "not nested", ours, at_most=2)
+
+
+def logistic(frame, x, folds):
+    options = {"scoring": "neg_log_loss", "l1_ratios": (0,), "use_legacy_attributes": False, "max_iter": 1000}
+    search = LogisticRegressionCV(Cs=1 / LOGISTIC.grid["alpha"], cv=folds, tol=1e-7, **options)
+    ours, fitted = best_time(lambda: LOGISTIC.fit(frame, features=FEATURES, target="label", folds="fold"))
+    for solver in ("lbfgs", "newton-cholesky"):
+        search.set_params(solver=solver)
+        theirs, search = best_time(lambda: search.fit(x, frame["label"].to_numpy()), repeats=1)  # noqa: B023
+        np.testing.assert_allclose(mean_scores(fitted), -search.scores_.mean(axis=0).ravel(), rtol=1e-7)
+        report("Tuned(Logistic), 10 alphas", ours, f"LogisticRegressionCV, {solver}", theirs, at_least=1.5)
+
+
+def estimators(frame, x, folds):
+    for estimator, target, metric in [
+        (LinearRegression(), "number", "mse"),
+        (LogisticRegression(), "label", "log_loss"),
+    ]:
+        options, y = (
+            {"features": FEATURES, "target": target, "folds": "fold", "metrics": metric},
+            frame[target].to_numpy(),
+        )
+        method = "predict_proba" if target == "label" else "predict"
+        ours, cv = best_time(lambda: pe.cross_validate(frame, estimator, **options), repeats=3)  # noqa: B023
+        theirs, made = best_time(lambda: cross_val_predict(estimator, x, y, cv=folds, method=method), repeats=3)  # noqa: B023
+        np.testing.assert_allclose(cv.predictions["prediction"], made if made.ndim == 1 else made[:, 1], atol=1e-8)
+        report(f"cross_validate({estimator})", ours, "cross_val_predict", theirs, at_most=1.1)
+
+
+def stack(frame, x, folds):
+    trees = HistGradientBoostingClassifier(max_iter=10, early_stopping=False, random_state=0)
+    first = {"linear": LogisticRegression(), "trees": trees}
+    model = pe.Stack([first, {"blend": LogisticRegression()}])
+    peer = StackingClassifier(list(first.items()), LogisticRegression(), cv=folds, passthrough=True)
+    ours, fitted = best_time(lambda: model.fit(frame, features=FEATURES, target="label", folds="fold"), repeats=1)
+    theirs, peer = best_time(lambda: peer.fit(x, frame["label"].to_numpy()), repeats=1)
+    np.testing.assert_allclose(
+        fitted.predict(frame.head(9999))["prediction"], peer.predict_proba(x[:9999])[:, 1], atol=1e-6
+    )
+    report("Stack of two estimators and a blend", ours, "StackingClassifier", theirs, at_most=1.1)
+
+
+def tuning_on_files(folder, name, stored_folds):
+    model, target = (RIDGE, "number") if name == "Ridge" else (LOGISTIC, "label")
+    folds = "fold" if stored_folds else pe.kfold(FOLDS)
+    return lambda: model.fit(pl.scan_parquet(folder), features=FEATURES, target=target, folds=folds).model.n
+
+
+def streaming(*_):
+    with tempfile.TemporaryDirectory() as folder:
+        for part in range(PARQUET_ROWS // ROWS):
+            make_rows(ROWS, part)[0].write_parquet(Path(folder, f"{part:02}.parquet"))
+        for name, stored_folds in [("Ridge", True), ("Ridge", False), ("Logistic", True)]:
+            run = in_fresh_process(tuning_on_files, folder, name, stored_folds)
+            assert run["result"] == PARQUET_ROWS
+            work = f"Tuned({name}), 20 million rows of Parquet, {'a fold column' if stored_folds else 'kfold'}: peak"
+            report_memory(work, run["peak"], f"{run['seconds']:.3g} s", limit=2**30)
+
+
+def main():
+    sections = {section.__name__: section for section in (ridge, logistic, estimators, stack, streaming)}
+    heading(f"Validation: {ROWS:,} rows by {len(FEATURES)} features, {FOLDS} folds", "scikit-learn")
+    frame, x = make_rows(ROWS)
+    for name in sys.argv[1:] or sections:
+        sections[name](frame, x, PredefinedSplit(frame["fold"].to_numpy()))
+
+
+if __name__ == "__main__":
+    main()

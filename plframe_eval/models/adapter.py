@@ -1,0 +1,136 @@
+"""Anything that is accepted as a model, as one of the library's own."""
+
+import copy
+import dataclasses
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import polars as pl
+
+from plframe_eval.errors import InputError, counted, listing, show, suggestion
+from plframe_eval.inputs.columns import unused_name
+from plframe_eval.models.estimator import Estimator
+from plframe_eval.models.learner import Learner
+from plframe_eval.models.loading import Needs
+from plframe_eval.models.predictor import PREDICTION, Predictor
+from plframe_eval.models.rows import Rows
+from plframe_eval.models.table import pick
+from plframe_eval.models.task import is_number, prediction_dtype
+from plframe_eval.splits.plan import Plan
+
+# One of ours, a `Model`, or a scikit-learn-style estimator, which has no common type.
+ModelLike: TypeAlias = Any
+
+
+def as_learner(model: ModelLike) -> Learner[Predictor]:
+    if isinstance(model, Learner):
+        return model
+    is_own = (
+        not isinstance(model, type) and hasattr(model, "fit") and {"features", "target"} <= _parameters(model).keys()
+    )
+    return OwnModel(model) if is_own else Estimator(model)
+
+
+def as_given(fitted: Predictor) -> Any:
+    """What the model's own `fit` returned."""
+    return fitted.fitted if isinstance(fitted, FittedOwnModel) else fitted
+
+
+@dataclass(frozen=True)
+class FittedOwnModel(Predictor):
+    fitted: Any
+    _target: str
+    _class_names: tuple[str, ...]
+
+    def _columns(self) -> Sequence[str] | None:
+        return None
+
+    def _dtype(self) -> pl.DataType:
+        return prediction_dtype(self._class_names)
+
+    def _predict(self, frame: pl.DataFrame) -> pl.Series:
+        # A join loses the order of the rows, so they carry their numbers.
+        row, kind = unused_name("_row", frame.columns), type(self.fitted).__name__
+        given = pick(frame, [name for name in frame.columns if name not in (self._target, PREDICTION)])
+        result = self.fitted.predict(given.with_columns(pl.int_range(frame.height, eager=True).alias(row)))
+        result = result.collect() if isinstance(result, pl.LazyFrame) else result
+        if not isinstance(result, pl.DataFrame) or PREDICTION not in result.columns:
+            raise InputError(f'{kind}.predict must return the frame with a "prediction" column.')
+        if result.height != frame.height or (row in result.columns and result[row].n_unique() != frame.height):
+            raise InputError(f"{kind}.predict got {counted(frame.height, 'row')} and did not return each of them once.")
+        prediction = result[PREDICTION].gather(result[row].arg_sort()) if row in result.columns else result[PREDICTION]
+        if len(self._class_names) <= 2 and (is_number(prediction.dtype) or prediction.dtype == pl.Null):
+            return prediction.cast(pl.Float64)
+        fields = prediction.struct.fields if isinstance(prediction.dtype, pl.Struct) else []
+        if len(self._class_names) <= 2 or not fields or not set(fields) <= set(self._class_names):
+            wanted = f"a struct of {listing(self._class_names)}" if len(self._class_names) > 2 else "a number"
+            raise InputError(f"{kind}.predict gave {prediction.dtype}; the prediction must be {wanted}.")
+        known = prediction.struct.unnest()
+        absent = pl.zeros(frame.height, eager=True)
+        columns = {name: known.get_column(name, default=absent).cast(pl.Float64) for name in self._class_names}
+        return pl.DataFrame(columns).to_struct()
+
+
+@dataclass(frozen=True)
+class OwnModel(Learner[FittedOwnModel]):
+    """A user's implementation of `Model`."""
+
+    model: Any
+
+    def _needs(self) -> Needs:
+        return Needs(columns=None, features=False)
+
+    def _predicts_classes(self) -> bool:
+        return True
+
+    def _check(self, rows: Rows) -> None:
+        if rows.task.weight is not None and not self._takes("sample_weight"):
+            raise InputError(f"{type(self.model).__name__}.fit takes no sample_weight. Add one, or use no weights.")
+
+    def _with(self, params: Mapping[str, Any]) -> Self:
+        known = [name for name in dir(self.model) if not name.startswith("_") and name != "fit"]
+        for name in params:
+            if name not in known:
+                raise InputError(
+                    f"{type(self.model).__name__} has no parameter {show(name)}. {suggestion(name, known)}"
+                )
+        if dataclasses.is_dataclass(self.model) and not isinstance(self.model, type):
+            return type(self)(dataclasses.replace(self.model, **params))
+        changed = copy.copy(self.model)
+        for name, value in params.items():
+            setattr(changed, name, value)
+        return type(self)(changed)
+
+    def _fit(self, rows: Rows) -> FittedOwnModel:
+        task = rows.task
+        options = {"sample_weight": task.weight, "pos_label": task.pos_label}
+        options = {name: value for name, value in options.items() if value is not None and self._takes(name)}
+        # The inner folds number every training row, so with them the rows of weight 0 must stay.
+        folds = _inner_plan(rows) if self._takes("folds") else None
+        if folds is None:
+            frame = rows.to_fit(rows.table.frame.columns)
+        else:
+            frame, options["folds"] = rows.table.frame[rows.positions()], folds
+        fitted = self.model.fit(frame, features=list(task.features), target=task.target, **options)
+        if not hasattr(fitted, "predict"):
+            raise InputError(f"{type(self.model).__name__}.fit must return an object with predict(frame).")
+        # A model that keeps its state in itself would be overwritten by the next fit.
+        return FittedOwnModel(copy.deepcopy(fitted) if fitted is self.model else fitted, task.target, task.class_names)
+
+    def _takes(self, name: str) -> bool:
+        parameters = _parameters(self.model)
+        return name in parameters or any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+
+
+def _inner_plan(rows: Rows) -> Plan | None:
+    try:
+        settled = rows.refolded(None, "the model")
+        return Plan(settled.splits()).for_rows(rows.positions())
+    except InputError:
+        return None
+
+
+def _parameters(model: Any) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(model.fit).parameters

@@ -1,0 +1,66 @@
+"""Least squares and ridge regression from a design's triangle: no row is read."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from plframe_eval.models.design import Design
+from plframe_eval.models.moments import Moments, triangle
+from plframe_eval.models.solution import Inference, Solution
+from plframe_eval.models.task import Floats
+
+
+def solve(design: Design, penalty: Floats) -> Solution:
+    """Minimises the squared error plus the squared length of `penalty * coefficients`."""
+    upper, penalised = design.upper, _penalised(design, penalty)
+    slopes = divided(penalised[:-1, :-1], penalised[:-1, -1])
+    level = design.origin[-1] + (upper[0, -1] - upper[0, 1:-1] @ slopes) / upper[0, 0]
+    return Solution(design, np.append(level, slopes)[None])
+
+
+def inference(solution: Solution, penalty: Floats) -> Inference:
+    """The Gaussian likelihood at the variance that maximises it. A weight counts as that many rows."""
+    design, slopes = solution.design, solution.coefficients[0, 1:]
+    upper, weight = design.upper, design.moments.weight
+    errors = float(np.sum((upper[1:, -1] - upper[1:, 1:-1] @ slopes) ** 2))
+    log_likelihood = -weight / 2 * (math.log(2 * math.pi * errors / weight) + 1) if errors > 0 else None
+    if penalty.any():
+        freedom = 1 + np.sum(divided(_penalised(design, penalty)[:-1, :-1], upper[1:, 1:-1].T, transposed=True) ** 2)
+        return Inference(log_likelihood, float(freedom) + 1, None)
+    count = len(slopes) + 1
+    if weight <= count + 1e-9:
+        return Inference(log_likelihood, count + 1.0, None)
+    root = divided(upper[:-1, :-1], np.eye(count)) * math.sqrt(errors / (weight - count))
+    return Inference(log_likelihood, count + 1.0, root[None])
+
+
+def squared_errors(solutions: Sequence[Solution], moments: Moments) -> Floats:
+    """Each solution's weighted sum of squared errors on other rows. The solutions share one design."""
+    design = solutions[0].design
+    factor = moments.measured_from(design.origin, design.layout)
+    coefficients = np.concatenate([solution.coefficients for solution in solutions])
+    coefficients[:, 0] -= design.origin[-1]
+    residuals = coefficients @ (factor @ design.basis).T - factor[:, design.layout.target]
+    return np.asarray(np.sum(residuals**2, axis=1))
+
+
+def divided(upper: Floats, right: Floats, *, transposed: bool = False) -> Floats:
+    """Solves a triangular system. On an upper triangle, LU does no pivoting and is plain back substitution.
+
+    SciPy's own routine would wake a second pool of BLAS threads, which slows NumPy's tenfold while it spins.
+    """
+    if transposed:
+        return divided(upper.T[::-1, ::-1], right[::-1])[::-1]
+    return np.asarray(np.linalg.solve(upper, right), np.float64)
+
+
+def _penalised(design: Design, penalty: Floats) -> Floats:
+    """The triangle of the centred terms and the target, with the penalty as further rows.
+
+    Unlike an SVD, QR is blind to the columns' units. The penalty comes first so that a huge one costs no digits.
+    """
+    centred = design.upper[1:, 1:]
+    if not penalty.any():
+        return centred
+    return triangle(np.concatenate([np.eye(len(penalty), len(penalty) + 1) * penalty[:, None], centred]))

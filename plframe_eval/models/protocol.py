@@ -1,0 +1,55 @@
+"""What it takes to be a model, for anyone who writes their own."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import polars as pl
+
+
+class Fitted(Protocol):
+    """What `Model.fit` returns. It should pickle."""
+
+    def predict(self, frame: pl.DataFrame, /) -> pl.DataFrame | pl.LazyFrame:
+        """The frame with a `prediction` column.
+
+        It holds a number, the positive class's probability, or for more than two classes a struct with a field of
+        probabilities for each class, named by the class's label as a String.
+        """
+
+
+class Model(Protocol):
+    """An immutable description of how to learn. Any object with this `fit` is one; it need not inherit from this.
+
+    Inside `cross_validate`, `Tuned` and `Stack`, `fit` gets a DataFrame of the training rows with every column of the
+    input, and `predict` gets the test rows without the target. `sample_weight` and `pos_label` are passed when the user
+    gave them. `folds` is passed if `fit` has that parameter: the folds that remain for the training rows, to hand on
+    to `pe.Tuned` or `pe.train_test`, or None when too few remain.
+
+    Examples
+    --------
+    >>> class Median:
+    ...     def fit(self, frame, *, features, target):
+    ...         return FittedMedian(frame[target].median())
+    >>> class FittedMedian:
+    ...     def __init__(self, value):
+    ...         self.value = value
+    ...     def predict(self, frame):
+    ...         return frame.with_columns(prediction=pl.lit(self.value))
+    >>> frame = pl.DataFrame({"y": [1, 2, 3, 10], "fold": [0, 0, 1, 1]})
+    >>> cv = pe.cross_validate(frame, Median(), features=[], target="y", folds="fold", metrics="mae")
+    >>> cv.predictions["prediction"].to_list()
+    [6.5, 6.5, 1.5, 1.5]
+    """
+
+    def fit(
+        self,
+        frame: pl.DataFrame,
+        /,
+        *,
+        features: Sequence[str],
+        target: str,
+        folds: Any = None,
+        sample_weight: str | None = None,
+        pos_label: Any = None,
+    ) -> Fitted:
+        """Learn `target` from `features`, changing neither the model nor the frame."""

@@ -1,0 +1,147 @@
+"""The rows that one fit learns from or predicts, and how they split further."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from plframe_eval.errors import InputError, listing, show
+from plframe_eval.models.table import Positions, Table, pick
+from plframe_eval.models.task import Task
+from plframe_eval.splits.codes import look_up
+from plframe_eval.splits.plan import Cells, Part, Plan, Split
+from plframe_eval.splits.resolve import resolve
+from plframe_eval.splits.schemes import Folds
+
+# Booleans where no row counts twice.
+Counts: TypeAlias = NDArray[np.int64 | np.bool_]
+
+
+@dataclass(frozen=True)
+class Call:
+    """What all the fits under one public call share. `notes` become warnings when the call ends."""
+
+    caller: str
+    source: pl.LazyFrame
+    threshold: float | None = None
+    query: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)
+    resolved: list[tuple[Folds, Plan]] = field(default_factory=list)
+
+    def plan(self, folds: Folds) -> Plan:
+        """`folds` on all the rows, computed once."""
+        if not any(known is folds for known, _ in self.resolved):
+            self.resolved.append((folds, resolve(self.caller, self.source, folds)))
+        return next(plan for known, plan in self.resolved if known is folds)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Each row of `table` as often as `copies` says of its cell; without `cells`, all of them once.
+
+    They are split further by `plan` if there is one, and else by what remains of the folds of `split`.
+    """
+
+    table: Table
+    call: Call
+    cells: Cells | None = None
+    copies: NDArray[np.int64] = field(default_factory=lambda: np.ones(1, np.int64))
+    split: Split | None = None
+    plan: Plan | None = None
+
+    @property
+    def task(self) -> Task:
+        return self.table.task
+
+    def part(self, split: Split, part: Part) -> "Rows":
+        return Rows(self.table, self.call, split.cells, split.weights(part), split)
+
+    def counts(self, positions: Positions = slice(None)) -> Counts | None:
+        """How often each of the table's rows at `positions` is among these. None means once each."""
+        if self.cells is None:
+            return None
+        return look_up(self.copies if self.copies.max() > 1 else self.copies > 0, self.cells.codes[positions])
+
+    def size(self) -> int:
+        mask, cells = self.table.mask, self.cells
+        if cells is None:
+            return self.table.height if mask is None else int(mask.sum())
+        if mask is None:
+            return int(self.copies @ cells.sizes)
+        sizes = self.table.cached(("sizes", cells), lambda: np.bincount(cells.codes[mask], minlength=cells.count))
+        return int(self.copies @ sizes)
+
+    def positions(self) -> NDArray[np.intp]:
+        """Ascending row numbers, with repeats."""
+        counts = self._per_row()
+        return np.flatnonzero(counts) if counts.dtype == np.bool_ else np.arange(len(counts)).repeat(counts)
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """These columns of the rows at `positions`, in that order."""
+        for positions, batch in self.table.batches(columns):
+            counts = self.counts(positions)
+            if counts is None or counts.any():
+                yield batch if counts is None else repeated(batch, counts)
+
+    def to_fit(self, columns: Sequence[str]) -> pl.DataFrame:
+        """These columns with the target and the weights, without the rows of weight zero."""
+        task, counts = self.task, self._per_row()
+        if (weights := task.weights(self.table.frame)) is not None:
+            counts = counts * (weights > 0)
+        if not counts.any():
+            raise no_weight()
+        return repeated(pick(self.table.frame, [*columns, *task.outcome]), counts)
+
+    def refolded(self, inner_folds: "Folds | None", who: str) -> "Rows":
+        """These rows with their `plan` settled. Raises if they cannot be split."""
+        if inner_folds is None and self.plan is not None:
+            return self
+        if self.split is not None:
+            return replace(self, plan=self.split.inner(inner_folds))
+        if inner_folds is None:
+            raise InputError(f"{who} needs folds to choose on. Pass folds=, such as folds=pe.kfold(5).")
+        plan = self.call.plan(inner_folds)
+        return Rows(self.table, self.call, plan[0].cells, np.ones(plan[0].cells.count, np.int64), plan=plan)
+
+    def splits(self, *, only_dev: bool = False) -> list[Split]:
+        """The splits of `plan` that have rows on both sides."""
+        assert self.plan is not None
+        splits = list(self.plan.selection("dev" if only_dev else "cv"))
+        if self.table.mask is None:
+            return splits
+        if usable := [s for s in splits if self.part(s, "fit").size() and self.part(s, "test").size()]:
+            return usable
+        raise InputError(
+            f"too few folds remain for inner splits; each level of nesting uses one up, and an "
+            f"upper layer of a Stack has only the rows with an out-of-fold prediction. {splits[0].layout.advice}, "
+            "or pass inner_folds= to say how to split the training rows."
+        )
+
+    def note_absent(self, present: Sequence[int]) -> None:
+        """Warn of the classes other than those at these positions."""
+        if classes := [label for at, label in enumerate(self.task.classes) if at not in present]:
+            self.call.notes.append(
+                f"the training rows of some split have no {show(self.task.target)} of class "
+                f"{listing(classes, last='or')}, so it gets probability 0 there. Stratify the folds to avoid this."
+            )
+
+    def _per_row(self) -> Counts:
+        counts, mask = self.counts(), self.table.mask
+        counts = np.ones(self.table.height, np.bool_) if counts is None else counts
+        return counts if mask is None else counts * mask
+
+
+def repeated(frame: pl.DataFrame, counts: Counts) -> pl.DataFrame:
+    """Each row as often as its count."""
+    if frame.width == 0:
+        return pl.DataFrame(height=int(counts.sum()))
+    if counts.dtype != np.bool_:
+        return frame[np.arange(len(counts)).repeat(counts)]
+    return frame if counts.all() else frame.lazy().filter(pl.Series(counts)).collect(engine="in-memory")
+
+
+def no_weight() -> InputError:
+    return InputError("no training row has a weight above 0.")

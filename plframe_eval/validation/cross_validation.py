@@ -1,0 +1,224 @@
+"""Cross-validation: every model, fitted on each split's training rows and scored on its test rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Literal
+
+import polars as pl
+
+from plframe_eval.errors import InputError, require_choice, show, suggestion
+from plframe_eval.inputs.columns import Column, Columns, name_of, require_free_names
+from plframe_eval.inputs.frames import Frame, as_lazy
+from plframe_eval.inputs.labels import Label
+from plframe_eval.inputs.values import Missing
+from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
+from plframe_eval.models.adapter import ModelLike, as_learner
+from plframe_eval.models.learner import Learner, blamed, require_features, warn
+from plframe_eval.models.loading import Needs, Request, expanded, joint, load
+from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, Predictor
+from plframe_eval.models.rows import Call, Rows
+from plframe_eval.splits.plan import Plan
+from plframe_eval.splits.resolve import checked_query
+from plframe_eval.splits.schemes import Folds
+from plframe_eval.validation import jobs
+from plframe_eval.validation.candidates import Grid
+from plframe_eval.validation.nesting import predicted
+from plframe_eval.validation.result import CrossValidation
+from plframe_eval.validation.scoring import Scorer, needs_of
+from plframe_eval.validation.setting import Audit, Setting, without_rows
+from plframe_eval.validation.tables import OWN_COLUMNS, Tested, assembled
+from plframe_eval.validation.tuned import Tuned
+from plframe_eval.validation.uncertainty import require_level
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+CALLER = "cross_validate"
+
+
+def cross_validate(
+    frame: Frame,
+    models: ModelLike | Mapping[str, ModelLike],
+    *,
+    features: Columns | Mapping[str, Columns] | None = None,
+    target: Column,
+    folds: Folds,
+    metrics: MetricLike | Sequence[MetricLike],
+    keep: Columns | None = None,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    threshold: float | None = None,
+    query: Columns | None = None,
+    missing: Missing = "raise",
+    ci: float = 0.95,
+    n_jobs: int = 1,
+    client: "Client | None" = None,
+) -> CrossValidation:
+    """Score models on the same splits, never on a row that helped to fit or select them.
+
+    `Tuned`, `Thresholded` and `Stack` get only a split's training rows, and split those by the folds that remain.
+    Columns, metrics and the depth of nesting are checked before anything is fitted. A model that fails is an
+    `InputError` that names it and the split, and has the model's own error as its cause.
+
+    Parameters
+    ----------
+    frame
+        Eager or lazy. The results are eager.
+    models
+        One model or `{name: model}`: ours, scikit-learn-style estimators, or your own `Model`.
+    features
+        Columns, or `{name: columns}`, which with one model compares sets of features. An expression is computed once,
+        on all rows, so it must not learn from other rows; put such steps in a pipeline.
+    target
+        Numbers or class labels.
+    folds
+        A column or expression of fold ids, of train/dev/test names or of dates; a list of them; or a scheme.
+    metrics
+        Names, or what `pe.metric` returns.
+    keep
+        More columns for `predictions`.
+    sample_weight
+        Weighs both the fits and the scores.
+    pos_label
+        The positive one of two classes, unless they are Booleans, 0/1 or -1/+1.
+    threshold
+        Turns two-class predictions into labels for the label metrics. A `Thresholded` model uses its own.
+    query
+        Whose list each row is in, for top-k metrics.
+    missing
+        "drop" leaves out the rows that lack a target or a weight. Missing features are up to each model.
+    ci
+        The level of the summary's interval.
+    n_jobs
+        How many fits run at once, on threads; -1 for one per core. The results are the same.
+    client
+        A `dask.distributed.Client` on which to run the fits. Each worker gets the columns that the models use.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"y": [10, 20, 30, 40], "fold": [0, 1, 0, 1]})
+    >>> cv = pe.cross_validate(frame, pe.Baseline(), target="y", folds="fold", metrics="mae")
+    >>> cv.predictions.rows()[:2]
+    [(0, 0, 'Baseline', 10, 30.0), (1, 1, 'Baseline', 20, 20.0)]
+    """
+    with blamed(CALLER):
+        require_choice(CALLER, "missing", missing, ["raise", "drop"])
+        require_level(CALLER, ci)
+        jobs.require_jobs(CALLER, n_jobs, client)
+        resolved, (learners, columns) = resolve_metrics(CALLER, metrics), _named(models, features)
+        kept = expanded(CALLER, checked_query(CALLER, frame, folds), keep)
+        lists = expanded(CALLER, as_lazy(CALLER, frame), query)
+        if name_of(target) in OWN_COLUMNS:
+            raise InputError(f"the results have their own {show(name_of(target))}. Rename the target with .alias().")
+        require_free_names(CALLER, "keep", [name_of(one) for one in kept if one is not target], OWN_COLUMNS)
+
+        needs = [Needs(streams=True, columns=tuple(kept)), needs_of(resolved, lists)]
+        request = Request(CALLER, columns, target, folds, sample_weight, pos_label, True, missing == "drop", lists)
+        loaded = load(frame, request, joint([*needs, *(learner._needs() for learner in learners.values())]))
+        assert loaded.plan is not None
+        call = Call(CALLER, loaded.source, threshold, loaded.query)
+        study = _Study(learners, {name: loaded.rows(call, name) for name in learners}, loaded.plan)
+        rows = next(iter(study.rows.values()))
+        scorer = Scorer(resolved, replace(rows.task, features=()), threshold, loaded.query)
+        study.check(scorer)
+
+        work = [(name, split.index) for name in learners for split in study.plan]
+        if client is None:
+            done = jobs.run(study.test, work, n_jobs=n_jobs, progress=CALLER)
+        else:
+            done = jobs.run_on(client, _Study.test, study, work, progress=CALLER)
+        names = {name: one.task.features for name, one in study.rows.items()}
+        plan, every = without_rows(study.plan), list(dict.fromkeys(chain.from_iterable(names.values())))
+        audit = Audit(rows.table, every, folds, plan)
+        setting = Setting(scorer.task, names, tuple(resolved), threshold, loaded.query, ci, plan, audit)
+        result = assembled(dict(zip(work, done, strict=True)), rows, kept, scorer, setting)
+    warn(CALLER, (f"{show(name)}: {note}" for (name, _), one in zip(work, done, strict=True) for note in one.notes))
+    return result
+
+
+def nested_cv(
+    frame: Frame,
+    model: ModelLike,
+    grid: Grid | None = None,
+    *,
+    metric: MetricLike | None = None,
+    metrics: MetricLike | Sequence[MetricLike] | None = None,
+    rule: Literal["best", "one_se"] = "best",
+    inner: Literal["cv", "dev"] = "cv",
+    inner_folds: "Folds | None" = None,
+    **options: Any,
+) -> CrossValidation:
+    """Short for `cross_validate(frame, Tuned(model, grid, ...), ...)`: each split tunes on its training rows alone.
+
+    Parameters
+    ----------
+    metric, metrics
+        The metric that chooses, and those that are reported. Either may be left out: the first of `metrics` chooses.
+    model, grid, rule, inner, inner_folds
+        As for `Tuned`.
+    **options
+        `features`, `target`, `folds` and the other arguments of `cross_validate`.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"x": range(30)}).with_columns(y=2 * pl.col("x"))
+    >>> grid = {"alpha": [1, 100]}
+    >>> pe.nested_cv(frame, pe.Ridge(), grid, metric="mse", features=["x"], target="y", folds=pe.kfold(3)).params.rows()
+    [('Tuned', 0, 1), ('Tuned', 1, 1), ('Tuned', 2, 1)]
+    """
+    reported = resolve_metrics("nested_cv", next((given for given in (metrics, metric) if given is not None), []))
+    chooser = reported[0] if metric is None else metric
+    tuned = Tuned(model, grid, metric=chooser, rule=rule, inner=inner, inner_folds=inner_folds)
+    return cross_validate(frame, tuned, metrics=reported, **options)
+
+
+@dataclass(frozen=True)
+class _Study:
+    """All that the fits need, in one object that can travel to a worker."""
+
+    learners: dict[str, Learner[Predictor]]
+    rows: dict[str, Rows]
+    plan: Plan
+
+    def check(self, scorer: Scorer) -> None:
+        for name, learner in self.learners.items():
+            with blamed(CALLER, show(name)):
+                learner._check(self.rows[name])
+                scorer.check([learner], self.rows[name])
+                for split in self.plan if learner._nests else ():
+                    learner._check_splits(self.rows[name].part(split, "fit"))
+        if scorer.task.is_multiclass and len({learner._predicts_classes() for learner in self.learners.values()}) > 1:
+            raise InputError("some models predict classes and others a number. Cross-validate each kind on its own.")
+
+    def test(self, job: tuple[str, int]) -> Tested:
+        name, split = job[0], self.plan[job[1]]
+        rows = replace(self.rows[name], call=replace(self.rows[name].call, notes=[]))
+        with blamed(CALLER, f"the model {show(name)} failed on split {split.index} ({split.label})"):
+            fitted = self.learners[name]._fit(rows.part(split, "fit"))
+            made = predicted(fitted, rows.part(split, "test")).to_frame()
+            if (label := fitted._label(pl.col(PREDICTION))) is not None:
+                made = made.with_columns(label.alias(PREDICTED_LABEL))
+        return Tested(made, fitted._choices(), rows.call.notes)
+
+
+def _named(
+    models: ModelLike, features: Columns | Mapping[str, Columns] | None
+) -> tuple[dict[str, Learner[Predictor]], dict[str, Columns | None]]:
+    """Each model and its features, by name."""
+    if not isinstance(models, Mapping):
+        if isinstance(models, list | tuple):
+            raise InputError("several models need names. Pass {name: model}.")
+        models = dict.fromkeys(features if isinstance(features, Mapping) else [type(models).__name__], models)
+    if not models or not all(isinstance(name, str) for name in models):
+        raise InputError("models= is one model, or {name: model} with at least one and with text for names.")
+    for name in features if isinstance(features, Mapping) else ():
+        if name not in models:
+            raise InputError(f"features= names {show(name)}, which is no model. {suggestion(str(name), models)}")
+    learners, columns = {}, {}
+    for name, model in models.items():
+        with blamed(CALLER, show(name)):
+            learners[name] = as_learner(model)
+            columns[name] = features.get(name) if isinstance(features, Mapping) else features
+            require_features(columns[name], learners[name]._needs())
+    return learners, columns

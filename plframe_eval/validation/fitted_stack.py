@@ -1,0 +1,76 @@
+"""A fitted stack: its layers' predictions, each fed to the next."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from plframe_eval.models.adapter import as_given
+from plframe_eval.models.predictor import Predictor, restored
+
+
+@dataclass(frozen=True)
+class FittedStack(Predictor):
+    """What `Stack.fit` returns.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"y": [10, 20, 30, 40], "fold": [0, 1, 0, 1]})
+    >>> stack = pe.Stack([{"mean": pe.Baseline()}, {"blend": pe.Ridge()}])
+    >>> stack.fit(frame, features=[], target="y", folds="fold").oof.rows()
+    [(0, 30.0), (1, 20.0), (2, 30.0), (3, 20.0)]
+    """
+
+    _layers: tuple[dict[str, Predictor], ...]
+    # For each model below the last layer, the features that its prediction becomes: one, or one per class.
+    _outputs: dict[str, tuple[str, ...]]
+    _oof: bytes
+
+    @property
+    def layers(self) -> list[dict[str, Any]]:
+        """The fitted models, by layer and name."""
+        return [{name: as_given(fitted) for name, fitted in layer.items()} for layer in self._layers]
+
+    @property
+    def oof(self) -> pl.DataFrame:
+        """`row`, and for each model below the last layer its out-of-fold predictions, null for a row without one.
+
+        These are what the next layer learned from. Scores computed from an upper layer's column are optimistic.
+        """
+        return restored(self._oof)
+
+    def __repr__(self) -> str:
+        return f"FittedStack({' -> '.join(str(list(layer)) for layer in self._layers)})"
+
+    @property
+    def _last(self) -> Predictor:
+        return next(iter(self._layers[-1].values()))
+
+    def _columns(self) -> Sequence[str] | None:
+        read = [fitted._columns() for layer in self._layers for fitted in layer.values()]
+        if any(columns is None for columns in read):
+            return None
+        made = {name for names in self._outputs.values() for name in names}
+        return list(dict.fromkeys(name for columns in read for name in columns or () if name not in made))
+
+    def _dtype(self) -> pl.DataType:
+        return self._last._dtype()
+
+    def _predict(self, frame: pl.DataFrame) -> pl.Series:
+        for layer in self._layers[:-1]:
+            made = [as_features(fitted._predict_any(frame), self._outputs[name]) for name, fitted in layer.items()]
+            frame = frame.with_columns(column for columns in made for column in columns)
+        return self._last._predict_any(frame)
+
+    def _label(self, prediction: pl.Expr) -> pl.Expr | None:
+        return self._last._label(prediction)
+
+    def _choices(self) -> dict[str, Any]:
+        members = [(name, fitted) for layer in self._layers for name, fitted in layer.items()]
+        return {f"{name}__{key}": value for name, fitted in members for key, value in fitted._choices().items()}
+
+
+def as_features(prediction: pl.Series, names: Sequence[str]) -> list[pl.Series]:
+    columns = prediction.struct.unnest() if isinstance(prediction.dtype, pl.Struct) else [prediction]
+    return [column.alias(name) for column, name in zip(columns, names, strict=True)]

@@ -1,0 +1,57 @@
+"""Running independent fits: in turn, on threads, or on Dask. The results come in the order asked, whichever it is."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, TypeVar
+
+from plframe_eval.errors import InputError, require_count
+from plframe_eval.progress import progress_bar
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+S = TypeVar("S")
+J = TypeVar("J")
+R = TypeVar("R")
+
+
+def run(work: Callable[[J], R], jobs: Sequence[J], *, n_jobs: int, progress: str | None) -> list[R]:
+    """The first job to fail, in their order, raises. `progress` is the bar's title, for the outermost loop only."""
+    if n_jobs == 1 or len(jobs) < 2:
+        return _gathered(map(work, jobs), len(jobs), progress)
+    pool = ThreadPoolExecutor(os.cpu_count() if n_jobs == -1 else n_jobs)
+    try:
+        return _gathered(pool.map(work, jobs), len(jobs), progress)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def run_on(client: "Client", work: Callable[[S, J], R], shared: S, jobs: Sequence[J], *, progress: str) -> list[R]:
+    """`shared` travels to each worker once."""
+    [sent] = client.scatter([shared], broadcast=True, hash=False)  # type: ignore[no-untyped-call]
+    futures = [client.submit(work, sent, job, pure=False) for job in jobs]
+    try:
+        return _gathered((future.result() for future in futures), len(jobs), progress)
+    finally:
+        client.cancel([*futures, sent])  # type: ignore[no-untyped-call]
+
+
+def require_jobs(caller: str, n_jobs: int, client: "Client | None" = None) -> None:
+    if n_jobs != -1:
+        require_count(caller, "n_jobs (or -1 for every core)", n_jobs, least=1)
+    if client is not None and not (hasattr(client, "scatter") and hasattr(client, "submit")):
+        raise InputError(f"{caller}: client= must be a dask.distributed.Client; got {type(client).__name__}.")
+    if client is not None and n_jobs != 1:
+        raise InputError(f"{caller}: with client=, the cluster decides how many fits run at once. Leave out n_jobs=.")
+
+
+def _gathered(results: Iterable[R], total: int, progress: str | None) -> list[R]:
+    if progress is None:
+        return list(results)
+    gathered = []
+    with progress_bar(progress, total=total, unit="fits") as bar:
+        for result in results:
+            gathered.append(result)
+            bar.update()
+    return gathered

@@ -1,0 +1,98 @@
+"""What `cross_validate` returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from plframe_eval.errors import InputError, require_choice, show, suggestion
+from plframe_eval.evaluation.p_values import ADJUSTMENTS, Adjust
+from plframe_eval.metrics.declaration import Metric
+from plframe_eval.validation.setting import Setting
+from plframe_eval.validation.uncertainty import comparison, require_level
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation:
+    """Scores and predictions of models on rows that they did not help to fit or select.
+
+    Attributes
+    ----------
+    scores
+        `model, split, metric, value, n`. The value is null where the metric is undefined.
+    summary
+        `model, metric, mean, std, lower, upper, method, pooled, n_splits, n_undefined`. The mean and its interval are
+        over the splits that have a value; with one such split, or values that never vary, the bounds are null.
+        `pooled` is the metric of all the predictions together, which for a ranking metric mixes models that may be
+        calibrated differently.
+    predictions
+        `row, split, model`, the target, `prediction`, and then any `predicted_label`, `keep=` columns, weights and
+        query; by model, then row, then split. `row` is the row's number in the input.
+    params
+        `model, split`, and what a `Tuned` or `Thresholded` model chose there.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"y": [10, 20, 30, 40], "fold": [0, 1, 0, 1]})
+    >>> cv = pe.cross_validate(frame, pe.Baseline(), target="y", folds="fold", metrics="mae")
+    >>> cv.scores.rows()
+    [('Baseline', 0, 'mae', 10.0, 2), ('Baseline', 1, 'mae', 10.0, 2)]
+    """
+
+    scores: pl.DataFrame
+    summary: pl.DataFrame
+    predictions: pl.DataFrame
+    params: pl.DataFrame
+    _setting: Setting = field(repr=False)
+
+    def compare(
+        self,
+        *,
+        baseline: str | None = None,
+        metric: str | Metric | Sequence[str | Metric] | None = None,
+        ci: float | None = None,
+        adjust: Adjust = "holm",
+    ) -> pl.DataFrame:
+        """Test each model against the baseline, paired over splits and corrected for their shared training rows.
+
+        Gives `model, baseline, metric, value, baseline_value, difference, lower, upper, statistic, p_value,
+        p_adjusted, n_splits, method`. The difference is the model's mean minus the baseline's, over the `n_splits`
+        splits where both have a value, and `statistic` has its sign. One split gives no test; `pe.compare` can test
+        its predictions.
+
+        Parameters
+        ----------
+        baseline
+            A model's name. By default the first.
+        metric
+            Which of the computed metrics to test. By default each.
+        ci
+            The interval's level. By default the summary's.
+        adjust
+            "holm", "bonferroni", "bh" or "none", applied to the tests of each metric.
+
+        Examples
+        --------
+        >>> frame = pl.DataFrame({"x": range(100)}).with_columns(y=pl.col("x") + pl.col("x") % 7)
+        >>> models = {"mean": pe.Baseline(), "line": pe.Linear()}
+        >>> cv = pe.cross_validate(frame, models, features=["x"], target="y", folds=pe.kfold(5), metrics="mae")
+        >>> cv.compare().select("model", "baseline", pl.col("upper") < 0, pl.col("p_value") < 0.01).rows()
+        [('line', 'mean', True, True)]
+        """
+        models, metrics = list(self._setting.features), [one.name for one in self._setting.metrics]
+        listed = metrics if metric is None else [metric] if isinstance(metric, str | Metric) else metric
+        wanted = [one.name if isinstance(one, Metric) else one for one in listed]
+        baseline, ci = models[0] if baseline is None else baseline, self._setting.ci if ci is None else ci
+        require_level("compare", ci)
+        require_choice("compare", "adjust", adjust, ADJUSTMENTS)
+        if len(models) < 2:
+            raise InputError("compare: there is only one model. Pass cross_validate {name: model} with two or more.")
+        for kind, name, known in [("model", baseline, models), *(("metric", name, metrics) for name in wanted)]:
+            if name not in known:
+                raise InputError(f"compare: no {kind} {show(name)} was cross-validated. {suggestion(str(name), known)}")
+        scores = self.scores.filter(pl.col("metric").is_in(wanted))
+        return comparison(scores, baseline, self._setting.test_to_train, ci, adjust)
+
+    def __repr__(self) -> str:
+        shown = self.summary.select("model", "metric", "mean", "lower", "upper", "pooled", "n_splits", "n_undefined")
+        return f"CrossValidation: scores, summary, predictions, params, compare()\n{shown}"

@@ -1,0 +1,125 @@
+"""Metrics of held-out predictions: which a model can be asked for, and their values."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from plframe_eval.errors import InputError, listing, show
+from plframe_eval.evaluation import evaluate
+from plframe_eval.inputs.columns import Column, as_expr, unused_name
+from plframe_eval.inputs.values import require_threshold
+from plframe_eval.metrics.declaration import Metric
+from plframe_eval.models.learner import Learner
+from plframe_eval.models.loading import Needs
+from plframe_eval.models.predictor import Predictor
+from plframe_eval.models.rows import Rows
+from plframe_eval.models.task import Task, prediction_dtype
+
+
+@dataclass(frozen=True)
+class Scorer:
+    metrics: Sequence[Metric]
+    task: Task
+    threshold: float | None
+    query: tuple[str, ...]
+
+    def check(self, learners: Iterable[Learner[Predictor]], rows: Rows) -> None:
+        """Refuse a metric that cannot judge what these models predict."""
+        task = self.task
+        if self.threshold is not None:
+            require_threshold("threshold=", self.threshold)
+        for gives_classes, gives_labels in {(one._predicts_classes(), one._chooses_threshold()) for one in learners}:
+            for metric in self.metrics:
+                self._check(metric, gives_classes=gives_classes, gives_labels=gives_labels)
+            # Planning the queries reads nothing, and finds whatever else `evaluate` would refuse.
+            name, label = unused_name("prediction", self.names), unused_name("predicted_label", self.names)
+            empty = rows.table.source.lazy().select(map(as_expr, self.names)).clear()
+            prediction = pl.lit(None, prediction_dtype(task.class_names if gives_classes else ()))
+            empty = empty.with_columns(prediction.alias(name), as_expr(task.target).alias(label))
+            list(self._queries(empty, [name], None, label if gives_labels else None, None))
+
+    def _check(self, metric: Metric, *, gives_classes: bool, gives_labels: bool) -> None:
+        task, name = self.task, show(metric.name)
+        if "pos_label" in metric.options:
+            raise InputError(f"{name} sets pos_label, but the model must know it too. Pass it beside target=.")
+        if metric.per_query and not self.query:
+            raise InputError(f"{name} scores one ranked list at a time. Pass query= to say whose list a row is in.")
+        if task.is_multiclass and (needs_classes(metric) != gives_classes) and metric.takes is not None:
+            kinds = ["one number per row", "a probability for each class"]
+            raise InputError(
+                f"{name} needs {kinds[not gives_classes]}, but the model predicts {kinds[gives_classes]}; the target "
+                f"{show(task.target)} holds {listing(task.classes)}. Use another model or metric."
+            )
+        has_threshold = self.threshold is not None or "threshold" in metric.options or gives_labels
+        if metric.takes == "label" and not task.is_multiclass and not has_threshold:
+            raise InputError(
+                f"{name} needs labels, and the model predicts scores. Pass threshold= (0.5 for the more probable "
+                "class), or let pe.Thresholded choose one."
+            )
+        if task.is_multiclass and self.threshold is not None:
+            raise InputError(f"a threshold parts two classes, but {show(task.target)} holds {listing(task.classes)}.")
+
+    def truth(self, rows: Rows) -> pl.DataFrame:
+        """The target, weights and query of each of `rows.positions()`."""
+        return pl.concat(rows.batches(self.names))
+
+    @property
+    def names(self) -> list[str]:
+        """What the metrics read beside the predictions."""
+        return list(dict.fromkeys([*self.task.outcome, *self.query]))
+
+    def scores(
+        self,
+        frame: pl.DataFrame | pl.LazyFrame,
+        predictions: Sequence[str],
+        *,
+        by: str | None = None,
+        label: str | None = None,
+        lists_within: str | None = None,
+    ) -> pl.DataFrame:
+        """`[by,] model, metric, value, n`, where `model` is the name of a prediction column.
+
+        `label` has the labels of a model that chose its threshold, and `lists_within` parts each query's list.
+        """
+        return pl.concat(query.collect() for query in self._queries(frame.lazy(), predictions, by, label, lists_within))
+
+    def _queries(
+        self, frame: pl.LazyFrame, predictions: Sequence[str], by: str | None, label: str | None, within: str | None
+    ) -> Iterator[pl.LazyFrame]:
+        task = self.task
+        groups: dict[tuple[bool, bool], list[Metric]] = {}
+        for metric in self.metrics:
+            by_label = label is not None and metric.takes == "label" and "threshold" not in metric.options
+            groups.setdefault((by_label, task.pos_label is not None and metric.takes == "number"), []).append(metric)
+        for (by_label, as_numbers), metrics in groups.items():
+            has_lists = any(metric.per_query for metric in metrics)
+            is_cut = not by_label and not task.is_multiclass and any(metric.takes == "label" for metric in metrics)
+            yield evaluate(
+                frame,
+                (as_expr(task.target) == task.classes[1]).cast(pl.Int8) if as_numbers else task.target,
+                {name: label if by_label and label is not None else name for name in predictions},
+                metrics=metrics,
+                by=by,
+                threshold=self.threshold if is_cut else None,
+                query=[*filter(None, [within]), *self.query] if has_lists else None,
+                sample_weight=task.weight,
+                pos_label=None if as_numbers else task.pos_label,
+            )
+
+    def value(self, fitted: Predictor, prediction: pl.Series, rows: Rows) -> float | None:
+        """The first metric of one model on one set of rows."""
+        name, label = unused_name("prediction", self.names), unused_name("predicted_label", self.names)
+        frame, decision = self.truth(rows).with_columns(prediction.alias(name)), fitted._label(pl.col(name))
+        if decision is not None:
+            frame = frame.with_columns(decision.alias(label))
+        value: float | None = self.scores(frame, [name], label=None if decision is None else label)["value"][0]
+        return value
+
+
+def needs_of(metrics: Sequence[Metric], query: Sequence[Column]) -> Needs:
+    return Needs(streams=True, classes=any(map(needs_classes, metrics)), features=False, columns=tuple(query))
+
+
+def needs_classes(metric: Metric) -> bool:
+    return metric.takes in ("label", "score", "probability") and not metric.per_query

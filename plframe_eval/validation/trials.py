@@ -1,0 +1,141 @@
+"""Every candidate's score on every split. The linear models go together, and share what they read."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError
+from plframe_eval.inputs.columns import as_expr, unused_name
+from plframe_eval.metrics import mse, r2, rmse
+from plframe_eval.models.layout import Block, layout_of
+from plframe_eval.models.learner import Learner
+from plframe_eval.models.least_squares import squared_errors
+from plframe_eval.models.linear import LinearModel, Logistic, solve_all
+from plframe_eval.models.moments import moments_of, triangle
+from plframe_eval.models.predictor import Predictor
+from plframe_eval.models.rows import Rows, repeated
+from plframe_eval.models.solution import Solution
+from plframe_eval.models.table import pick
+from plframe_eval.models.task import class_struct
+from plframe_eval.splits.plan import Split
+from plframe_eval.validation import jobs
+from plframe_eval.validation.nesting import predicted, title
+from plframe_eval.validation.scoring import Scorer
+
+# A score, None where it is undefined, or why there is none.
+Outcome: TypeAlias = float | Exception | None
+
+# Predictions that are scored at once. Past this, they are made as they are scored.
+_MOST_HELD = 2**24
+
+
+def outcomes(
+    learners: Sequence[Learner[Predictor]], rows: Rows, splits: Sequence[Split], scorer: Scorer, n_jobs: int
+) -> list[list[Outcome]]:
+    """For each learner, its outcome on each split."""
+    found: dict[tuple[int, int], Outcome] = {}
+    if linear := {at: learner for at, learner in enumerate(learners) if isinstance(learner, LinearModel)}:
+        # A metric that refuses some candidate's predictions would take the others with it: those then go singly.
+        with suppress(InputError):
+            for number, row in enumerate(_together(list(linear.values()), rows, splits, scorer)):
+                found.update(zip([(at, number) for at in linear], row, strict=True))
+
+    def try_one(job: tuple[int, int]) -> Outcome:
+        learner, split = learners[job[0]], splits[job[1]]
+        try:
+            fitted, test = learner._fit(rows.part(split, "fit")), rows.part(split, "test")
+            return scorer.value(fitted, predicted(fitted, test), test)
+        except Exception as error:
+            # The traceback would keep each failed fit's rows alive.
+            return error.with_traceback(None)
+
+    left = [(at, number) for at in range(len(learners)) for number in range(len(splits)) if (at, number) not in found]
+    found.update(zip(left, jobs.run(try_one, left, n_jobs=n_jobs, progress=title(rows)), strict=True))
+    return [[found[at, number] for number in range(len(splits))] for at in range(len(learners))]
+
+
+def _together(
+    models: Sequence[LinearModel], rows: Rows, splits: Sequence[Split], scorer: Scorer
+) -> list[list[Outcome]]:
+    solved = solve_all(models, [rows.part(split, "fit") for split in splits])
+    tests = [rows.part(split, "test") for split in splits]
+    usable = [{at: one for at, one in enumerate(row) if isinstance(one, Solution)} for row in solved]
+    if scorer.metrics[0].function in (mse, rmse, r2) and not any(isinstance(model, Logistic) for model in models):
+        values = [_from_moments(solutions, test, scorer) for solutions, test in zip(usable, tests, strict=True)]
+    else:
+        values = _from_predictions(usable, tests, scorer)
+    return [
+        [one if isinstance(one, InputError) else scores.get(at) for at, one in enumerate(row)]
+        for row, scores in zip(solved, values, strict=True)
+    ]
+
+
+def _from_moments(solutions: dict[int, Solution], test: Rows, scorer: Scorer) -> dict[int, float | None]:
+    """Squared errors follow from the test rows' moments, which the fits have already read."""
+    moments, function, values = moments_of(test), scorer.metrics[0].function, dict[int, float]()
+    if moments is None:
+        return {}
+    spread = float(triangle(moments.factor[:, [0, layout_of(test.table).target]])[1, 1] ** 2)
+    for design in {solution.design for solution in solutions.values()}:
+        members = [at for at, solution in solutions.items() if solution.design is design]
+        values.update(zip(members, squared_errors([solutions[at] for at in members], moments).tolist(), strict=True))
+    if function is r2:
+        return {at: 1 - errors / spread if spread > 0 else None for at, errors in values.items()}
+    return {at: (math.sqrt if function is rmse else float)(errors / moments.weight) for at, errors in values.items()}
+
+
+def _from_predictions(
+    solutions: Sequence[dict[int, Solution]], tests: Sequence[Rows], scorer: Scorer
+) -> list[dict[int, float | None]]:
+    """One pass predicts every split's test rows with all of its solutions."""
+    table, values = tests[0].table, [dict[int, float | None]() for _ in tests]
+    layout, by = layout_of(table), unused_name("split", scorer.names)
+    names = {at: unused_name(f"candidate {at}", scorer.names) for row in solutions for at in row}
+    live = {number: _Predictors(row, names) for number, row in enumerate(solutions) if row}
+    if not live:
+        return values
+    columns = list(dict.fromkeys([*table.task.features, *scorer.names]))
+    row, given = unused_name("row", columns), table.source.lazy().select(map(as_expr, columns))
+    schema = {name: given.collect_schema()[name] for name in scorer.names}
+    schema |= {name: one.dtype for name, one in next(iter(live.values())).solutions.items()} | {by: pl.Int32()}
+
+    def predict(batch: pl.DataFrame) -> pl.DataFrame:
+        positions, pieces = batch.get_column(row).to_numpy(), [pl.DataFrame(schema=schema)]
+        if table.mask is not None:
+            batch, positions = repeated(batch, table.mask[positions]), positions[table.mask[positions]]
+        block, truth = layout.block(batch), pick(batch, scorer.names)
+        for number, predictors in live.items():
+            counts = tests[number].counts(positions)
+            if counts is not None and counts.any():
+                chosen = np.arange(len(block)).repeat(counts)
+                split = pl.Series(by, np.full(len(chosen), number, np.int32))
+                pieces.append(pl.DataFrame([*truth[chosen], *predictors.columns(block.take(chosen)), split]))
+        return pl.concat(pieces)
+
+    frame = given.with_row_index(row).map_batches(predict, schema=schema, streamable=True)
+    if sum(test.size() for test in tests) * len(names) <= _MOST_HELD:
+        frame = frame.collect().lazy()
+    at_of = {name: at for at, name in names.items()}
+    for number, name, value in scorer.scores(frame, list(at_of), by=by).select(by, "model", "value").iter_rows():
+        values[number][at_of[name]] = value
+    return values
+
+
+class _Predictors:
+    """One split's solutions as a single matrix. A candidate that has none there borrows one, whose score is dropped."""
+
+    def __init__(self, solutions: dict[int, Solution], names: dict[int, str]) -> None:
+        stand_in = next(iter(solutions.values()))
+        self.solutions = {name: solutions.get(at, stand_in) for at, name in names.items()}
+        matrices = [one.design.from_layout(one.coefficients) for one in self.solutions.values()]
+        self.matrix, self.ends = np.concatenate(matrices), np.cumsum([len(matrix) for matrix in matrices])
+
+    def columns(self, block: Block) -> Iterator[pl.Series]:
+        linear = np.split(block.times(self.matrix), self.ends[:-1])
+        for (name, solution), values in zip(self.solutions.items(), linear, strict=True):
+            made, task = solution.predictions(values), solution.design.layout.task
+            yield (pl.Series(made) if made.ndim == 1 else class_struct(task.class_names, made)).alias(name)

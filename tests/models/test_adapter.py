@@ -1,0 +1,68 @@
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import plframe_eval as pe
+
+RNG = np.random.default_rng(0)
+FRAME = pl.DataFrame({"x": RNG.normal(size=40), "y": RNG.normal(size=40), "w": RNG.integers(0, 3, 40), "id": range(40)})
+OPTIONS = {"features": ["x"], "target": "y", "folds": pe.kfold(4), "metrics": "mse"}
+
+
+@dataclass(frozen=True)
+class Own:
+    """Predicts with any function of the test frame."""
+
+    function: object
+    shift: float = 0
+
+    def fit(self, frame, *, features, target):
+        return Own(self.function, self.shift)
+
+    def predict(self, frame):
+        return self.function(frame.with_columns(prediction=pl.col("id") + self.shift))
+
+
+def test_predictions_find_their_rows_whatever_order_they_come_in():
+    cv = pe.cross_validate(FRAME, Own(lambda frame: frame.lazy().reverse()), **OPTIONS)
+    assert cv.predictions["prediction"].to_list() == list(range(40))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda frame: frame.with_columns(prediction="y"), "ColumnNotFoundError"),
+        (lambda frame: frame.head(3), "did not return each of them once"),
+        (lambda frame: frame.drop("prediction"), 'with a "prediction" column'),
+        (lambda frame: frame.with_columns(prediction=pl.lit("a")), "must be a number"),
+        (lambda frame: frame.with_columns(prediction=None), "null or NaN for 10 test rows"),
+    ],
+)
+def test_bad_predictions_and_peeking_at_the_target(function, message):
+    with pytest.raises(pe.InputError, match=f'"Own" failed on split 0 .*{message}'):
+        pe.cross_validate(FRAME, Own(function), **OPTIONS)
+
+
+def test_it_can_be_tuned_and_refuses_weights():
+    tuned = pe.Tuned(Own(lambda frame: frame), {"shift": [0, -20, -40]}, metric="mse")
+    fitted = tuned.fit(FRAME, target="y", folds=pe.kfold(4))
+    assert (fitted.best_params, fitted.model.shift) == ({"shift": -20}, -20)
+    assert_frame_equal(fitted.predict(FRAME.lazy()).collect(), fitted.predict(FRAME))
+    with pytest.raises(pe.InputError, match=r"Own\.fit takes no sample_weight"):
+        pe.cross_validate(FRAME, tuned, sample_weight="w", **OPTIONS)
+
+
+@pytest.mark.parametrize("folds", [pe.kfold(4), pe.bootstrap_splits(2)])
+def test_a_wrapper_can_hand_on_the_folds_that_remain(folds):
+    tuned = pe.Tuned(pe.Ridge(), {"alpha": [0.1, 3, 10, 100]}, metric="mse")
+
+    class Wrapper:
+        def fit(self, frame, *, features, target, **options):
+            return tuned.fit(frame, features=features, target=target, **options)
+
+    options = OPTIONS | {"folds": folds, "sample_weight": "w"}
+    direct, wrapped = (pe.cross_validate(FRAME, {"m": model}, **options) for model in (tuned, Wrapper()))
+    assert_frame_equal(wrapped.predictions, direct.predictions)

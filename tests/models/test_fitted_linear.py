@@ -1,0 +1,59 @@
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal, assert_series_equal
+
+import plframe_eval as pe
+
+RNG = np.random.default_rng(0)
+FRAME = pl.DataFrame(
+    {
+        "x": RNG.normal(size=90),
+        "town": RNG.choice(list("abc"), 90),
+        "y": RNG.integers(0, 2, 90),
+        "k": RNG.integers(0, 3, 90),
+    }
+)
+
+
+@pytest.mark.parametrize(("model", "target"), [(pe.Linear(), "y"), (pe.Logistic(), "y"), (pe.Logistic(1), "k")])
+@pytest.mark.parametrize("features", [["x", "town"], []])
+def test_expr_and_lazy_predict_equal_eager_predict(model, target, features, engine):
+    fitted = model.fit(FRAME, features=features, target=target)
+    eager = fitted.predict(FRAME)
+    assert_frame_equal(fitted.predict(FRAME.lazy()).collect(engine=engine), eager)
+    assert_series_equal(FRAME.lazy().select(fitted.expr).collect(engine=engine).to_series(), eager["prediction"])
+    assert "python" not in FRAME.lazy().select(fitted.expr).explain().lower()
+    assert fitted.predict(FRAME.clear()).schema == eager.schema
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"x": None}, '"x" is null or NaN'),
+        ({"x": float("nan")}, '"x" is null or NaN'),
+        ({"x": float("inf")}, '"x" is infinite'),
+        ({"town": pl.lit(None, pl.String)}, '"town" is null or NaN'),
+        ({"town": 1}, '"town" held text in training'),
+        ({"x": pl.lit("1")}, '"x" held numbers in training'),
+        ({"prediction": 0}, 'already has a column "prediction"'),
+    ],
+)
+def test_bad_rows_are_refused_eagerly_and_lazily(change, message, engine):
+    fitted = pe.Linear().fit(FRAME, features=["x", "town"], target="y")
+    with pytest.raises(pe.InputError, match=message):
+        fitted.predict(FRAME.with_columns(**change))
+    with pytest.raises(pe.InputError, match=message):
+        fitted.predict(FRAME.lazy().with_columns(**change)).collect(engine=engine)
+
+
+def test_expr_is_null_where_a_feature_is_missing():
+    new = pl.DataFrame({"x": [None, float("nan"), 1.0, 1.0], "town": ["a", "a", None, "new"]})
+    fitted = pe.Logistic().fit(FRAME, features=["x", "town"], target="y")
+    assert new.select(fitted.expr).to_series().is_null().to_list() == [True, True, True, False]
+
+
+def test_a_large_offset_costs_predictions_no_digits():
+    frame = pl.DataFrame({"x": 1e15 + np.arange(10.0), "y": np.arange(10) / 7})
+    fitted = pe.Linear().fit(frame, features="x", target="y")
+    np.testing.assert_allclose(fitted.predict(frame)["prediction"], frame["y"], atol=1e-13)
