@@ -1,6 +1,7 @@
 """Metrics, curves and comparisons of whole frames."""
 
+from plframe_eval.evaluation.compare import compare
 from plframe_eval.evaluation.curves import curves
 from plframe_eval.evaluation.evaluate import evaluate
 
-__all__ = ["curves", "evaluate"]
+__all__ = ["compare", "curves", "evaluate"]

@@ -8,6 +8,8 @@ import polars as pl
 from plframe_eval.evaluation.engine.survey import Findings
 from plframe_eval.evaluation.measures import Measures, require_query_use
 from plframe_eval.evaluation.request import Folder, Models, Request, Resources
+from plframe_eval.evaluation.uncertainty.confidence import Confidence, Method
+from plframe_eval.evaluation.uncertainty.intervals import FIELDS, Intervals
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
@@ -27,6 +29,11 @@ def evaluate(
     inclusive: bool = True,
     average: str | None = None,
     query: Columns | None = None,
+    ci: float | None = None,
+    method: Method = "auto",
+    cluster: Columns | None = None,
+    n_resamples: int = 1000,
+    seed: int = 0,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
@@ -57,6 +64,19 @@ def evaluate(
     query
         For top-k metrics, the columns that say which ranked list a row is in. The value is the mean over the lists
         that hold something relevant.
+    ci
+        A level such as 0.95 adds an interval: `lower, upper, method, n_undefined`. The bounds are null where the rows
+        can't support them: fewer than 2 of a class that the metric needs, fewer than 5 rows or clusters to resample,
+        or a value that is the same in every resample. `n_undefined` counts the resamples in which the metric was
+        undefined; it is null where none were drawn.
+    method
+        "auto" is "delong" for a binary ROC AUC and "wilson" for a share of rows, such as recall, if there are neither
+        weights nor clusters. For the rest it is "bootstrap", which needs each slice to fit in memory. Naming a method
+        insists on it.
+    cluster
+        Columns that say which rows belong together, such as a user's or a day's. The bootstrap draws them whole.
+    n_resamples, seed
+        How many resamples the bootstrap draws, and from which seed.
     sample_weight, pos_label, missing
         As for the metrics. `n` counts the rows that `missing="drop"` left, model by model.
     memory_limit
@@ -85,6 +105,7 @@ def evaluate(
     """
     wanted = resolve_metrics("evaluate", metrics)
     require_query_use("evaluate", wanted, query is not None)
+    confidence = Confidence.if_asked("evaluate", ci, method, cluster, n_resamples, seed)
     request = Request.of(
         "evaluate",
         frame,
@@ -94,15 +115,17 @@ def evaluate(
         sample_weight=sample_weight,
         missing=missing,
         resources=Resources(memory_limit, spill_dir, client),
-        units={"query": query},
+        units={"query": query, "cluster": cluster},
     )
     plan = Measures(
         request, {"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average}
     )
     measures = [plan.add(model, metric) for model in request.models for metric in wanted]
+    intervals = None if confidence is None else Intervals(request, plan, measures, confidence)
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
         found = plan.complete(found)
-        return (measure.table(found) for measure in measures)
+        return (measure.table(found) for measure in measures) if intervals is None else intervals.tables(found)
 
-    return request.result({"model": pl.String(), "metric": pl.String(), "value": pl.Float64(), "n": pl.Int64()}, tables)
+    fields = {"model": pl.String(), "metric": pl.String(), "value": pl.Float64(), "n": pl.Int64()}
+    return request.result(fields if intervals is None else fields | FIELDS, tables)

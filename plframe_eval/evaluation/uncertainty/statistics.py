@@ -1,0 +1,123 @@
+"""A metric as a statistic of resamples, by the cheapest route that its recipe allows. No formula is written here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.evaluation.engine.keys import SLICE
+from plframe_eval.evaluation.engine.sorting import Array
+from plframe_eval.evaluation.uncertainty.blocks import Block, Replicator, Statistic
+from plframe_eval.evaluation.uncertainty.steps import Steps, cell_totals, elementwise
+from plframe_eval.evaluation.uncertainty.totals import Term, Terms, resampled_totals
+from plframe_eval.inputs.columns import as_expr
+from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.rows import Rows
+from plframe_eval.metrics.recipes import Curve, FromCounts, FromOrder, FromSums, FromTable, Recipe
+
+_GROUP = "resample"
+
+
+def statistic_of(recipe: Recipe, rows: Rows) -> Statistic:
+    """`rows` are the recipe's own, with ordinary aggregates."""
+    rows = replace(rows, checks=())
+    if isinstance(recipe, FromSums | FromCounts):
+        return OfTotals.of(rows, recipe.value)
+    if isinstance(recipe, FromOrder):
+        terms = Terms("total")
+        rankings = recipe.rankings(replace(rows, reduce=terms))
+        steps = [Steps.of(ranking, recipe.formula, f"ranking {at}") for at, ranking in enumerate(rankings)]
+        value = recipe.combine([pl.col(one.name) for one in steps], rankings)
+        return OfTotals(value, terms.used_by(value), steps)
+    if isinstance(recipe, FromTable | Curve):
+        merged = Rows(pl.col("truth"), pl.col("prediction"), pl.col("weight"), None, (), Reducer())
+        return OfTable(rows, recipe.value(merged), labelled=isinstance(recipe, Curve))
+    names = {name for column in recipe.reader.columns for name in as_expr(column).meta.root_names()}
+    return OfCopies(recipe.value(rows), sorted(names))
+
+
+@dataclass(frozen=True, eq=False)
+class OfTotals:
+    """An elementwise formula of totals over the rows, and of formulas of the scores' order."""
+
+    value: pl.Expr
+    terms: list[Term]
+    steps: Sequence[Steps] = ()
+    labelled = False
+
+    @classmethod
+    def of(cls, rows: Rows, formula: Callable[[Rows], pl.Expr]) -> "OfTotals":
+        terms = Terms("total")
+        value = formula(replace(rows, reduce=terms))
+        return cls(value, terms.used_by(value))
+
+    def on(self, block: Block) -> Replicator:
+        width = block.rows.height if any(term.kind != "sum" for term in self.terms) else len(block) * len(self.terms)
+        sources = [(resampled_totals(block, self.terms), width), *(one.on(block) for one in self.steps)]
+
+        def values(counts: Array) -> Array:
+            columns = {name: column for source, _ in sources for name, column in source(counts).items()}
+            return elementwise(self.value, columns)
+
+        return Replicator(block.keys(), values, max(width for _, width in sources))
+
+
+@dataclass(frozen=True, eq=False)
+class OfTable:
+    """A formula of the distinct pairs of truth and prediction, each with its resampled weight."""
+
+    rows: Rows
+    value: pl.Expr
+    labelled: bool
+
+    def on(self, block: Block) -> Replicator:
+        weight = pl.lit(1.0) if self.rows.weight is None else self.rows.weight
+        rows = block.rows.select(SLICE, truth=self.rows.truth, prediction=self.rows.prediction, weight=weight)
+        pairs = rows.drop("weight").unique(maintain_order=True)
+        cell = rows.join(pairs.with_row_index("cell"), on=pairs.columns, maintain_order="left")["cell"]
+        totals_of = cell_totals(cell.to_numpy(), block.unit_of, rows["weight"].to_numpy(), pairs.height, block)
+        classes = pl.concat([pairs["truth"], pairs["prediction"]]).unique().sort()
+
+        def values(counts: Array) -> Array:
+            totals = totals_of(counts).T
+            draw, pair = totals.nonzero()
+            groups = _by_resample(pairs[pair].with_columns(weight=totals[draw, pair]), draw, len(counts), self.value)
+            if not self.labelled:
+                return _scattered(groups[_GROUP], groups["value"], len(block), len(counts))
+            groups = groups.explode("value", empty_as_null=False).unnest("value")
+            places = classes.search_sorted(groups["class"]).cast(pl.Int64) * len(counts) + groups[_GROUP]
+            return _scattered(places, groups["value"], len(classes), len(counts))
+
+        return Replicator(block.keys(classes.to_list()) if self.labelled else block.keys(), values, 8 * pairs.height)
+
+
+@dataclass(frozen=True, eq=False)
+class OfCopies:
+    """Any aggregate of the `columns`, with each row there as often as it was drawn."""
+
+    value: pl.Expr
+    columns: list[str]
+    labelled = False
+
+    def on(self, block: Block) -> Replicator:
+        rows = block.rows.select(SLICE, *self.columns).rechunk()
+
+        def values(counts: Array) -> Array:
+            copies = counts[:, block.unit_of]
+            row = np.tile(np.arange(rows.height, dtype=np.uint32), len(counts)).repeat(copies.ravel())
+            groups = _by_resample(rows[row], np.arange(len(counts)).repeat(copies.sum(axis=1)), len(counts), self.value)
+            return _scattered(groups[_GROUP], groups["value"], len(block), len(counts))
+
+        return Replicator(block.keys(), values, rows.height * max(rows.width // 3, 1))
+
+
+def _by_resample(rows: pl.DataFrame, draw: Array, n_draws: int, value: pl.Expr) -> pl.DataFrame:
+    group = (rows[SLICE].cast(pl.Int64) * n_draws + pl.Series(draw)).alias(_GROUP)
+    return rows.lazy().group_by(pl.lit(group)).agg(value=value).collect(engine="in-memory")
+
+
+def _scattered(places: pl.Series, values: pl.Series, n_keys: int, n_draws: int) -> Array:
+    result = np.full(n_keys * n_draws, np.nan)
+    result[places.to_numpy()] = values.cast(pl.Float64).to_numpy()
+    return result.reshape(n_keys, n_draws)
