@@ -14,7 +14,8 @@ from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Probabilities, Scores
 from plframe_eval.inputs.values import Missing
-from plframe_eval.metrics.curves import CURVES, require_bins
+from plframe_eval.metrics.curves import CURVES
+from plframe_eval.metrics.bins import require_bins
 
 Kind: TypeAlias = Literal["roc", "pr", "gain", "counts", "calibration"]
 

@@ -10,7 +10,8 @@ from plframe_eval.evaluation.engine.survey import Findings, Survey
 from plframe_eval.evaluation.engine.workers import size_of
 from plframe_eval.evaluation.thinning import thin, thin_part
 from plframe_eval.inputs.rows import Rows
-from plframe_eval.metrics.curves import CURVES, calibration_fields, uniform_bin
+from plframe_eval.metrics.curves import CURVES
+from plframe_eval.metrics.bins import calibration_fields, uniform_bin
 from plframe_eval.metrics.recipes import Counts
 
 _TP, _FP = pl.col("tp"), pl.col("fp")

@@ -51,24 +51,33 @@ def check_labels(columns: Sequence[Values], pos_label: Label | None, advice: str
 
     The least and greatest of the other labels show that, and cost far less than the distinct values would.
     """
-    reduce = columns[0].reduce
-    others = [pl.when(~is_positive(labels, pos_label)).then(_comparable(labels)) for labels in columns]
+    reduce, dtype = columns[0].reduce, columns[0].dtype
+    # Usually every other label is 0. Noting those apart leaves no rows for the costlier least and greatest.
+    usual = pos_label is None and not is_text(dtype)
+
+    def is_other(labels: Values) -> pl.Expr:
+        return (
+            ~is_positive(labels, pos_label) & (_comparable(labels) != 0) if usual else ~is_positive(labels, pos_label)
+        )
+
+    others = [reduce.where(is_other(labels), _comparable(labels)) for labels in columns]
     least = pl.min_horizontal(reduce.min(other) for other in others)
     most = pl.max_horizontal(reduce.max(other) for other in others)
     any_positive = pl.any_horizontal(reduce.max(is_positive(labels, pos_label)) for labels in columns)
+    evidence = {"least": least, "most": most, "any_positive": any_positive}
+    if usual:
+        evidence["any_zero"] = pl.any_horizontal(reduce.max(_comparable(labels) == 0) for labels in columns)
+        failed = (least != most) | (least.cast(pl.Float64) != -1) | (least.is_not_null() & evidence["any_zero"])
+    else:
+        failed = least.is_not_null() if pos_label is None else least != most
 
-    def message(least: Any, most: Any, any_positive: bool) -> str:
+    def message(least: Any, most: Any, any_positive: bool, any_zero: bool = False) -> str:
         found = {least, most} | ({1 if pos_label is None else pos_label} if any_positive else set())
+        found |= {0} if any_zero else set()
         names = [labels.name for labels in columns]
         return _unclear(columns[0].caller, names, sorted(found), pos_label, complete=least == most) + advice
 
-    if pos_label is not None:
-        failed = least != most
-    elif is_text(columns[0].dtype):
-        failed = least.is_not_null()
-    else:
-        failed = (least != most) | ((least != 0) & (least.cast(pl.Float64) != -1))
-    return Check(failed, message, {"least": least, "most": most, "any_positive": any_positive})
+    return Check(failed, message, evidence)
 
 
 def require_label_type(labels: Values) -> None:

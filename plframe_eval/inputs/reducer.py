@@ -35,3 +35,17 @@ class Reducer:
         """The number of true values."""
         # Booleans sum to a UInt32, which wraps; UInt8 sums to an Int64.
         return self.sum(mask.cast(pl.UInt8))
+
+    def where(self, mask: pl.Expr, term: pl.Expr) -> pl.Expr:
+        """The term of the rows in `mask` alone, to be aggregated."""
+        return pl.when(mask).then(term)
+
+
+class InMemory(Reducer):
+    """For a formula that holds its group's rows anyway. These forms are faster there, but may not stream."""
+
+    def count(self, mask: pl.Expr) -> pl.Expr:
+        return mask.sum().cast(pl.Int64)
+
+    def where(self, mask: pl.Expr, term: pl.Expr) -> pl.Expr:
+        return term.filter(mask)

@@ -68,6 +68,12 @@ class Rows:
         return term if self.counted is None else pl.when(self.counted).then(term)
 
 
+def divided(column: pl.Expr, divisor: pl.Expr | int) -> pl.Expr:
+    """A finite column over one number, correctly rounded."""
+    # Polars would multiply by the inverse, so that 3 / 10 differs from 0.3 and 49 / 49 from 1.
+    return column / (column * 0 + divisor)
+
+
 def ratio(numerator: pl.Expr, denominator: pl.Expr) -> pl.Expr:
     """The quotient as a Float64; null where it is undefined."""
     return numerator.cast(pl.Float64) / pl.when(denominator != 0).then(denominator.cast(pl.Float64))

@@ -12,7 +12,7 @@ from plframe_eval.inputs.classes import ClassLabels, ClassScores, MostProbable
 from plframe_eval.inputs.readers import Labels, Reader, Scores
 from plframe_eval.inputs.rows import Rows, ratio
 from plframe_eval.metrics.binding import struct_of, sums_by
-from plframe_eval.metrics.recipes import Counts, Curve, FromCounts, FromOrder, FromTable, Recipe
+from plframe_eval.metrics.recipes import Counts, FromCounts, FromOrder, FromTable, PerClass, Recipe
 
 Average: TypeAlias = Literal["macro", "micro", "weighted", "per_class"]
 Formula: TypeAlias = Callable[[Counts], pl.Expr]
@@ -36,7 +36,7 @@ def averaged(caller: str, binary: FromCounts, average: Average | None, *, overal
         return binary if overall else FromCounts(labels, lambda counts: _of_both_classes(formula, counts, average))
     reader = class_reader(caller, labels)
     if average == "per_class":
-        return Curve(reader, lambda rows: _per_class(rows, formula))
+        return PerClass(reader, lambda rows: _per_class(rows, formula))
     combined = overall or (lambda counts: _mean(formula, counts, average))
     return FromTable(reader, lambda rows: _class_counts(rows).list.agg(combined(_COUNTS)))
 
@@ -122,7 +122,7 @@ def _class_counts(rows: Rows) -> pl.Expr:
 
 def _per_class(rows: Rows, formula: Formula) -> pl.Expr:
     values = struct_of({"class": _field("key"), "value": formula(_COUNTS)}).sort_by(class_order(_field("key")))
-    return _class_counts(rows).list.eval(values).explode(empty_as_null=False)
+    return _class_counts(rows).list.eval(values)
 
 
 def _mean(formula: Formula, classes: Counts, average: Average | None) -> pl.Expr:
@@ -137,10 +137,11 @@ def _mean(formula: Formula, classes: Counts, average: Average | None) -> pl.Expr
 
 def _of_both_classes(formula: Formula, c: Counts, average: Average | None) -> pl.Expr:
     """`_mean` for two classes, elementwise, so that it serves every threshold at once."""
-    if average == "micro":
-        return formula(Counts(c.tp + c.tn, c.fp + c.fn, c.fp + c.fn, c.tp + c.tn))
     classes = [c, Counts(c.tn, c.fn, c.fp, c.tp)]
-    values = [pl.when(one.tp + one.fp + one.fn > 0).then(formula(one)) for one in classes]
+    occurs = [one.tp + one.fp + one.fn > 0 for one in classes]
+    if average == "micro":
+        return formula(Counts(c.tp + c.tn, c.fp + c.fn, c.fp + c.fn, (c.tp + c.tn) * pl.all_horizontal(occurs)))
+    values = [pl.when(occurring).then(formula(one)) for one, occurring in zip(classes, occurs, strict=True)]
     weights = [one.tp + one.fn if average == "weighted" else pl.lit(1.0) for one in classes]
     return ratio(
         pl.sum_horizontal(value * weight for value, weight in zip(values, weights, strict=True)),

@@ -10,11 +10,12 @@ from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Scores
+from plframe_eval.inputs.rows import Rows
 from plframe_eval.inputs.values import Missing, require_number
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, expression, recipe_of
 from plframe_eval.metrics.recipes import Counts, FromCounts, FromGroup, Recipe
-from plframe_eval.metrics.thresholds import over_thresholds
+from plframe_eval.metrics.thresholds import at_thresholds
 
 
 @expression
@@ -55,18 +56,23 @@ def best_threshold(
     goal, formula = _label_metric(metric)
     floors, ceilings = _limits("at_least", at_least), _limits("at_most", at_most)
 
-    def choose(threshold: pl.Expr, counts: Counts) -> pl.Expr:
+    def fields(counts: Counts) -> dict[str, pl.Expr]:
         counts = Counts(*(cell.cast(pl.Float64) for cell in (counts.tp, counts.fp, counts.fn, counts.tn)))
-        # Where a score is infinite, no threshold calls nothing positive.
-        allowed = [threshold.shift(-1).ne_missing(math.inf)]
-        allowed += [other(counts) >= limit - _slack(limit) for other, limit in floors]
+        allowed = [other(counts) >= limit - _slack(limit) for other, limit in floors]
         allowed += [other(counts) <= limit + _slack(limit) for other, limit in ceilings]
-        value = pl.when(*allowed).then(formula(counts))
-        best = value.max() if goal.higher_is_better else value.min()
-        return pl.struct(threshold=threshold, value=value).filter((value - best).abs() <= _slack(best)).first()
+        return {"value": pl.when(pl.lit(True), *allowed).then(formula(counts))}
 
-    reader = Scores(y_true, y_score, sample_weight, missing, pos_label)
-    return FromGroup(reader, lambda rows: over_thresholds(rows, choose, sentinel=True))
+    def choose(rows: Rows) -> pl.Expr:
+        points = at_thresholds(rows, fields, sentinel=True)
+        # Where a score is infinite, no threshold calls nothing positive.
+        points = points.list.slice(
+            (rows.max(rows.prediction).cast(pl.Float64) == math.inf).fill_null(False).cast(pl.Int64)
+        )
+        value = pl.element().struct.field("value")
+        best = value.max() if goal.higher_is_better else value.min()
+        return points.list.agg(pl.element().filter((value - best).abs() <= _slack(best)).first())
+
+    return FromGroup(Scores(y_true, y_score, sample_weight, missing, pos_label), choose)
 
 
 def _slack(value: Any) -> Any:

@@ -8,15 +8,15 @@ import polars as pl
 Bound: TypeAlias = Mapping[str, pl.Expr]
 
 
-def bind(columns: Mapping[str, pl.Expr], formula: Callable[[Bound], pl.Expr]) -> pl.Expr:
-    """The formula's one value for these columns, which may differ in length.
+def bind(lists: Mapping[str, pl.Expr], formula: Callable[[Bound], pl.Expr]) -> pl.Expr:
+    """The formula's one value for the columns in these lists, of which each group has one.
 
-    Polars would sort again at each mention of a sorted expression, and its optimiser can even drop such a sort. A
-    list in a struct's field is computed once.
+    Polars would sort again at each mention of a sorted expression, and its optimiser can even drop such a sort. What
+    goes into a list is computed once. (`pl.field` binds too, but fails in a streaming group-by that aggregates the
+    result further.)
     """
-    lists = struct_of({name: column.implode() for name, column in columns.items()})
-    bound = {name: pl.field(name).explode(empty_as_null=False) for name in columns}
-    return lists.struct.with_fields(formula(bound).alias("result")).struct.field("result")
+    bound = {name: pl.element().struct.field(name).explode(empty_as_null=False) for name in lists}
+    return struct_of(lists).implode().list.agg(formula(bound))
 
 
 def sums_by(key: pl.Expr, terms: Mapping[str, pl.Expr]) -> pl.Expr:

@@ -9,6 +9,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, show, suggestion
 from plframe_eval.metrics.declaration import DECLARED, Bounds, Metric, Takes, accepted_options, recipe_of
+from plframe_eval.metrics.recipes import PerClass
 
 MetricLike: TypeAlias = str | Metric | Callable[..., pl.Expr]
 
@@ -143,4 +144,8 @@ def _require_options(metric: Metric) -> None:
         for option, parameter in list(inspect.signature(metric.function).parameters.items())[2:]:
             if parameter.default is parameter.empty and option not in metric.options:
                 raise InputError(f"metric: {show(metric.name)} needs {option}=. Pass pe.metric(..., {option}=...).")
-        recipe_of(metric, "y_true", "y_pred")
+        if isinstance(recipe_of(metric, "y_true", "y_pred"), PerClass):
+            raise InputError(
+                f'metric: with average="per_class", {show(metric.name)} would not be one number. Pass that option to '
+                "evaluate, which gives a row for each class, or to the expression."
+            )

@@ -32,4 +32,4 @@ def class_confusion(
 def _ordered_pairs(rows: Rows) -> pl.Expr:
     pair = pl.element()
     order = [*class_order(pair.struct.field("truth")), *class_order(pair.struct.field("predicted"))]
-    return pair_counts(rows).list.eval(pair.sort_by(order)).explode(empty_as_null=False)
+    return pair_counts(rows).list.eval(pair.sort_by(order))

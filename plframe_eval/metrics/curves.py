@@ -5,18 +5,15 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_count
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Probabilities, Scores
 from plframe_eval.inputs.rows import Rows, ratio
 from plframe_eval.inputs.values import Missing
-from plframe_eval.metrics.binding import struct_of, sums_by
+from plframe_eval.metrics.bins import Strategy, calibration_points, require_bins
 from plframe_eval.metrics.declaration import expression
 from plframe_eval.metrics.recipes import Counts, Curve, Recipe
-from plframe_eval.metrics.thresholds import over_thresholds
-
-_MOST_BINS = 1000
+from plframe_eval.metrics.thresholds import at_thresholds
 
 
 @dataclass(frozen=True)
@@ -29,10 +26,7 @@ class CurveKind:
     """Whether it starts at the threshold infinity, where nothing is called positive."""
 
     def points(self, rows: Rows) -> pl.Expr:
-        def point(threshold: pl.Expr, counts: Counts) -> pl.Expr:
-            return struct_of({"threshold": threshold, **self.fields(counts)}).implode()
-
-        return over_thresholds(rows, point, sentinel=self.sentinel).explode(empty_as_null=False)
+        return at_thresholds(rows, self.fields, sentinel=self.sentinel)
 
 
 def _gain(c: Counts) -> dict[str, pl.Expr]:
@@ -142,19 +136,15 @@ def calibration_curve(
     y_score: Column,
     *,
     n_bins: int = 10,
+    strategy: Strategy = "uniform",
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
 ) -> Recipe:
-    """A struct `lower, upper, predicted, observed, count` per bin of probability that holds rows, lowest first.
+    """A struct `bin_start, bin_end, predicted, observed, count` per bin that holds rows, lowest first.
 
     `predicted` is the bin's mean probability and `observed` its share of positives. `count` is an Int64, or the Float64
     sum of the weights.
-
-    Parameters
-    ----------
-    n_bins
-        How many bins of equal width divide 0 to 1, up to 1,000. A bin includes its upper edge.
 
     Examples
     --------
@@ -162,47 +152,6 @@ def calibration_curve(
     >>> scored.select(pe.calibration_curve("y", "s", n_bins=2)).unnest("calibration_curve").rows()
     [(0.0, 0.5, 0.25, 0.0, 1), (0.5, 1.0, 0.75, 0.5, 2)]
     """
-    require_bins("calibration_curve", n_bins)
+    require_bins("calibration_curve", n_bins, strategy)
     reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
-    return Curve(reader, lambda rows: _calibration_points(rows, n_bins))
-
-
-def require_bins(caller: str, n_bins: int) -> None:
-    require_count(caller, "n_bins", n_bins, least=1)
-    if n_bins > _MOST_BINS:
-        raise InputError(f"{caller}: n_bins must be {_MOST_BINS:,} at most; got {n_bins:,}.")
-
-
-def uniform_bin(probability: pl.Expr, n_bins: int) -> pl.Expr:
-    """Each probability's bin, an Int32 from 0. A bin includes its upper edge, and the first also includes 0."""
-    # The product alone would misplace a value on an edge: 0.07 * 100 is above 7.
-    nearest = (probability * n_bins).round()
-    above = probability > _edge(nearest, n_bins)
-    return (nearest.cast(pl.Int32, strict=False) - 1 + above.cast(pl.Int32)).clip(0, n_bins - 1)
-
-
-def calibration_fields(
-    bins: pl.Expr, n_bins: int, *, count: pl.Expr, positives: pl.Expr, probabilities: pl.Expr
-) -> dict[str, pl.Expr]:
-    """A bin's fields, elementwise, from the weight of its rows, of its positives, and its weighted probabilities."""
-    return {
-        "lower": _edge(bins, n_bins),
-        "upper": _edge(bins + 1, n_bins),
-        "predicted": ratio(probabilities, count),
-        "observed": ratio(positives, count),
-        "count": count,
-    }
-
-
-def _edge(position: pl.Expr, n_bins: int) -> pl.Expr:
-    # Polars divides by a constant by multiplying with its inverse, which makes 3 / 10 differ from 0.3.
-    return position / (position * 0 + n_bins)
-
-
-def _calibration_points(rows: Rows, n_bins: int) -> pl.Expr:
-    weight = rows.truth.is_not_null().cast(pl.Int64) if rows.weight is None else rows.weight
-    terms = {"count": weight, "positives": weight * rows.truth, "probabilities": weight * rows.prediction}
-    table = sums_by(rows.kept(uniform_bin(rows.prediction, n_bins)), {name: rows.kept(terms[name]) for name in terms})
-    field = pl.element().struct.field
-    fields = calibration_fields(field("key"), n_bins, **{name: field(name) for name in terms})
-    return table.list.eval(struct_of(fields)).explode(empty_as_null=False)
+    return Curve(reader, lambda rows: calibration_points(rows, n_bins, strategy))

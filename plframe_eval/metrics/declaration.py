@@ -8,14 +8,13 @@ from typing import Any, Literal, ParamSpec, TypeAlias
 
 import polars as pl
 
-from plframe_eval.errors import InputError
 from plframe_eval.inputs.classes import class_columns
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import Prediction
 from plframe_eval.metrics.own import own_recipe
 from plframe_eval.metrics.parameters import documented
-from plframe_eval.metrics.recipes import Curve, Recipe
+from plframe_eval.metrics.recipes import Recipe
 
 Takes: TypeAlias = Literal["label", "score", "probability", "number"]
 Bounds: TypeAlias = tuple[float | None, float | None]
@@ -114,9 +113,4 @@ def recipe_of(metric: Metric, y_true: Column, y_pred: Prediction, **shared: Any)
     else:
         recipe = own_recipe(metric.name, metric.function, metric.takes, metric.options, y_true, y_pred, shared)
     recipe.reader.validate(metric.name)
-    if isinstance(recipe, Curve):
-        raise InputError(
-            f'{metric.name}: average="per_class" gives several values, and one is needed here. '
-            f"Use pe.{metric.function.__name__}(...) in a select or agg."
-        )
     return recipe

@@ -20,6 +20,11 @@ _SHARED = {
         'them by their rows, "micro" pools their counts, and "per_class" gives a struct `class, value` for each. '
         "Accuracy, balanced accuracy, MCC and kappa have one value for several classes, which the first three all give."
     ),
+    "n_bins": "How many bins of probability, up to 1,000.",
+    "strategy": (
+        '"uniform" bins have equal width and include their upper edge. "quantile" bins hold equal shares of the rows, '
+        "as nearly as keeping ties together allows, which suits rare positives."
+    ),
     "sample_weight": "Finite weights that are not negative. A whole weight equals repeating the row.",
     "pos_label": "The positive label. Booleans, 0/1 and -1/+1 need none.",
     "missing": 'A null or NaN is an error; "drop" leaves those rows out.',

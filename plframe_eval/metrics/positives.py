@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
+from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.rows import Rows
+from plframe_eval.metrics.binding import Bound, bind
+from plframe_eval.metrics.sorted_classes import SortedClass, score_of_key, sort_classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,38 +51,26 @@ class Positives:
 
 def over_positives(rows: Rows, formula: Callable[[Positives], pl.Expr]) -> pl.Expr:
     """The formula's value for a group of rows."""
-    truth, score = rows.kept(rows.truth), rows.kept(rows.prediction)
-    weight = None if rows.weight is None else rows.kept(rows.weight)
-    fields = {}
-    for name, mask in {"pos": truth, "neg": ~truth}.items():
-        fields[name] = score.filter(mask).sort().implode()
-        if weight is not None:
-            fields[f"{name}_weight"] = weight.filter(mask).sort_by(score.filter(mask)).implode()
+    weighted = rows.weight is not None
 
-    def field(name: str) -> pl.Expr:
-        return pl.field(name).explode(empty_as_null=False)
+    def value(bound: Bound, dtype: pl.DataType) -> pl.Expr:
+        positives, negatives = SortedClass(bound["positives"], weighted), SortedClass(bound["negatives"], weighted)
 
-    def from_top(name: str, side: str) -> pl.Expr:
-        position = field(name).search_sorted(field("pos"), "left" if side == "left" else "right")
-        if weight is None:
-            return field(name).len().cast(pl.Int64) - position.cast(pl.Int64)
-        return field(f"{name}_weight").cum_sum(reverse=True).extend_constant(0.0, 1).gather(position)
+        def count(ordered: SortedClass, *, ties: bool) -> pl.Expr:
+            return ordered.before(ordered.keys.search_sorted(positives.keys, "right" if ties else "left"))
 
-    def total(name: str) -> pl.Expr:
-        return field(name).len().cast(pl.Int64) if weight is None else field(f"{name}_weight").sum()
+        at = Positives(
+            score=score_of_key(positives.keys, dtype),
+            tp=count(positives, ties=True),
+            fp=count(negatives, ties=True),
+            tp_above=count(positives, ties=False),
+            fp_above=count(negatives, ties=False),
+            weight=positives.weights,
+            positives=positives.total,
+            negatives=negatives.total,
+            reduce=Reducer(),
+            weighted=weighted,
+        )
+        return formula(at)
 
-    positives = Positives(
-        field("pos").cast(pl.Float64),
-        from_top("pos", "left"),
-        from_top("neg", "left"),
-        from_top("pos", "right"),
-        from_top("neg", "right"),
-        None if weight is None else field("pos_weight"),
-        total("pos"),
-        total("neg"),
-        Reducer(),
-        weighted=weight is not None,
-    )
-    # Binding the sorted lists in a struct makes Polars sort once, however often the formula mentions them.
-    bound = pl.struct([column.alias(name) for name, column in fields.items()])
-    return bound.struct.with_fields(value=formula(positives)).struct.field("value")
+    return with_dtypes(lambda dtype: bind(sort_classes(rows, dtype), partial(value, dtype=dtype)), rows.prediction)

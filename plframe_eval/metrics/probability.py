@@ -11,11 +11,13 @@ from plframe_eval.inputs.readers import Prediction, Probabilities
 from plframe_eval.inputs.rows import Rows, ratio
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.averaging import one_vs_rest, scores_by_class
-from plframe_eval.metrics.curves import require_bins, uniform_bin
+from plframe_eval.metrics.bins import Strategy, calibration_points, require_bins, uniform_bin
 from plframe_eval.metrics.declaration import declare
-from plframe_eval.metrics.recipes import FromSums, Recipe
+from plframe_eval.metrics.recipes import FromGroup, FromSums, Recipe
 
 _EPSILON = sys.float_info.epsilon
+# Each streamed bin is a sum over all the rows.
+_MOST_STREAMED_BINS = 100
 
 
 @declare(takes="probability", higher_is_better=False, bounds=(0, None))
@@ -83,6 +85,7 @@ def calibration_error(
     y_score: Column,
     *,
     n_bins: int = 10,
+    strategy: Strategy = "uniform",
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
@@ -91,24 +94,28 @@ def calibration_error(
 
     This is the expected calibration error. Noise alone makes it positive, the more so with few rows per bin.
 
-    Parameters
-    ----------
-    n_bins
-        How many bins of equal width divide 0 to 1, up to 1,000. A bin includes its upper edge.
-
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 0, 0, 0], "p": [0.75, 0.75, 0, 0]}).select(pe.calibration_error("y", "p")).item()
     0.125
     """
-    require_bins("calibration_error", n_bins)
+    require_bins("calibration_error", n_bins, strategy)
+    reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
 
-    def formula(rows: Rows) -> pl.Expr:
+    def from_sums(rows: Rows) -> pl.Expr:
         bins, residual = uniform_bin(rows.prediction, n_bins), _residual(rows)
         gaps = [rows.sum(pl.when(bins == one).then(residual)).abs() for one in range(n_bins)]
         return ratio(pl.sum_horizontal(gaps), rows.total)
 
-    return FromSums(Probabilities(y_true, y_score, sample_weight, missing, pos_label), formula)
+    def from_curve(rows: Rows) -> pl.Expr:
+        field = pl.element().struct.field
+        gaps = (field("observed") - field("predicted")).abs()
+        return calibration_points(rows, n_bins, strategy).list.agg(
+            ratio(gaps.dot(field("count")), field("count").sum())
+        )
+
+    streams = strategy == "uniform" and n_bins <= _MOST_STREAMED_BINS
+    return FromSums(reader, from_sums) if streams else FromGroup(reader, from_curve)
 
 
 def log_probability(rows: Rows) -> pl.Expr:

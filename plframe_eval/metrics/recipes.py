@@ -13,7 +13,7 @@ import polars as pl
 
 from plframe_eval.inputs.guard import all_pass
 from plframe_eval.inputs.readers import Reader
-from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.reducer import InMemory, Reducer
 from plframe_eval.inputs.rows import Rows, ratio
 from plframe_eval.metrics.positives import Positives, over_positives
 
@@ -24,11 +24,11 @@ class Recipe(ABC):
 
     def expr(self, caller: str, dtypes: Sequence[pl.DataType]) -> pl.Expr:
         """The checked expression, given the types of the reader's columns."""
-        rows = self.reader.read(caller, dtypes, Reducer())
-        return self.only_if(all_pass(rows.checks), self.value(rows)) if rows.checks else self.value(rows)
+        rows = self.reader.read(caller, dtypes, Reducer() if isinstance(self, FromSums | FromCounts) else InMemory())
+        return self.checked(rows)
 
-    def only_if(self, passed: pl.Expr, value: pl.Expr) -> pl.Expr:
-        return pl.when(passed).then(value)
+    def checked(self, rows: Rows) -> pl.Expr:
+        return pl.when(all_pass(rows.checks)).then(self.value(rows)) if rows.checks else self.value(rows)
 
     @abstractmethod
     def value(self, rows: Rows) -> pl.Expr: ...
@@ -53,11 +53,20 @@ class FromTable(FromGroup):
 
 
 class Curve(FromGroup):
-    """A formula that gives several structs for a group."""
+    """A formula that gives a list of structs for a group. As an expression it gives a row for each."""
 
-    def only_if(self, passed: pl.Expr, value: pl.Expr) -> pl.Expr:
-        # Over no groups, `when` would lose the struct's type.
-        return value.filter(passed)
+    def checked(self, rows: Rows) -> pl.Expr:
+        # The list must depend on the checks even when it is empty; over no groups, `when` would lose its type.
+        points = (
+            self.value(rows).list.slice(all_pass(rows.checks).not_().cast(pl.Int64))
+            if rows.checks
+            else self.value(rows)
+        )
+        return points.explode(empty_as_null=False)
+
+
+class PerClass(Curve, FromTable):
+    """A formula of the table that gives a struct `class, value` for each class."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from plframe_eval.errors import InputError, require_choice
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Prediction, Scores
-from plframe_eval.inputs.rows import ratio
+from plframe_eval.inputs.rows import divided, ratio
 from plframe_eval.inputs.values import Missing, require_number
 from plframe_eval.metrics.averaging import OneVsOne, OneVsRest, scores_by_class
 from plframe_eval.metrics.declaration import declare
@@ -163,6 +163,6 @@ def _precision_trapezoids(at: Positives) -> pl.Expr:
 
 def _widest_gap(at: Positives) -> pl.Expr:
     # The positives lead most just after one of them, and trail most just before one.
-    lead = at.max(at.tp / at.positives - at.fp / at.negatives)
-    lag = at.max(at.fp_above / at.negatives - at.tp_above / at.positives)
+    lead = at.max(divided(at.tp, at.positives) - divided(at.fp, at.negatives))
+    lag = at.max(divided(at.fp_above, at.negatives) - divided(at.tp_above, at.positives))
     return at.if_both_classes(pl.max_horizontal(lead, lag).clip(0, 1))

@@ -1,41 +1,41 @@
-"""The confusion counts at every threshold, from one sort: what curves and `best_threshold` are made of."""
+"""The confusion counts at every threshold: what curves and `best_threshold` are made of."""
 
 import math
 from collections.abc import Callable
 
 import polars as pl
 
+from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.rows import Rows
 from plframe_eval.metrics.binding import Bound, bind, struct_of
 from plframe_eval.metrics.recipes import Counts
+from plframe_eval.metrics.sorted_classes import SortedClass, falling_key, score_of_key, sort_classes
+
+_field = pl.element().struct.field
 
 
-def over_thresholds(rows: Rows, formula: Callable[[pl.Expr, Counts], pl.Expr], *, sentinel: bool) -> pl.Expr:
-    """The formula of the distinct scores, highest first, and of the counts at each. It must give one value.
+def at_thresholds(rows: Rows, fields: Callable[[Counts], dict[str, pl.Expr]], *, sentinel: bool) -> pl.Expr:
+    """One list of structs: each distinct score as `threshold`, highest first, and the `fields` of its counts.
 
     The counts are Int64s without weights. The sentinel is a first threshold, infinity, that calls nothing positive.
     """
-    columns = {"score": rows.prediction, "truth": rows.truth} | ({} if rows.weight is None else {"weight": rows.weight})
-    ordered = rows.kept(struct_of(columns)).sort_by(rows.kept(rows.prediction), descending=True)
 
-    def cumulate(bound: Bound) -> pl.Expr:
-        score, truth = bound["rows"].struct.field("score"), bound["rows"].struct.field("truth")
-        is_last = score.ne_missing(score.shift(-1))
-        table = {"threshold": score.filter(is_last).cast(pl.Float64) + 0.0}
-        for above, below, mask in [("tp", "fn", truth), ("fp", "tn", ~truth)]:
-            weight = mask.cast(pl.Int64) if rows.weight is None else mask * bound["rows"].struct.field("weight")
-            table[above] = weight.cum_sum().filter(is_last)
-            # Summed from the other end, because a total minus a heavy head would lose a light tail.
-            table[below] = weight.cum_sum(reverse=True).shift(-1, fill_value=0).filter(is_last)
-            if sentinel:
-                table[above] = _after(weight.head(1) * 0, table[above])
-                table[below] = _after(weight.cum_sum(reverse=True).head(1), table[below])
+    def build(dtype: pl.DataType) -> pl.Expr:
+        keys = rows.kept(falling_key(rows.prediction, dtype)).sort().rle().struct.field("value").implode()
         if sentinel:
-            table["threshold"] = _after(truth.head(1).cast(pl.Float64) + math.inf, table["threshold"])
-        return bind(table, lambda at: formula(at["threshold"], Counts(at["tp"], at["fp"], at["fn"], at["tn"])))
+            # A null key comes before every other. A group without rows gets none.
+            keys = keys.list.eval(pl.element().head(1).shift(1).append(pl.element()))
+        table = bind({"keys": keys, **sort_classes(rows, dtype, rest=True)}, counts)
+        threshold = score_of_key(_field("key"), dtype).fill_null(math.inf)
+        cells = Counts(_field("tp"), _field("fp"), _field("fn"), _field("tn"))
+        return table.list.eval(struct_of({"threshold": threshold, **fields(cells)}))
 
-    return bind({"rows": ordered}, cumulate)
+    def counts(bound: Bound) -> pl.Expr:
+        table = {"key": bound["keys"]}
+        for name, called, missed in [("positives", "tp", "fn"), ("negatives", "fp", "tn")]:
+            ordered = SortedClass(bound[name], rows.weight is not None)
+            position = ordered.keys.search_sorted(bound["keys"], "right")
+            table |= {called: ordered.before(position), missed: ordered.rest(position)}
+        return struct_of(table).implode()
 
-
-def _after(first: pl.Expr, rest: pl.Expr) -> pl.Expr:
-    return first.append(rest)
+    return with_dtypes(build, rows.prediction)

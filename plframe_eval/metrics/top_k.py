@@ -8,7 +8,7 @@ from plframe_eval.errors import require_count
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Relevance
-from plframe_eval.inputs.rows import Rows, ratio
+from plframe_eval.inputs.rows import Rows, divided, ratio
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.recipes import FromGroup, Recipe
@@ -124,7 +124,7 @@ def _of_list(caller: str, reader: Relevance, k: int, formula: Callable[[pl.Expr,
 
 
 def _precision(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
-    return ratio(_found(gain, score, k), score.len().cast(pl.Int64) * 0 + k)
+    return divided(_found(gain, score, k), k)
 
 
 def _recall(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
