@@ -47,6 +47,8 @@ def narrow(codes: Codes, count: int) -> Codes:
 
 def tally(codes: Codes, count: int) -> Ints:
     """How often each code below `count` occurs."""
+    if count <= 8 and codes.itemsize == 1:
+        return np.array([np.count_nonzero(codes == code) for code in range(count)], np.int64)
     # bincount would otherwise widen all the codes to 64 bits at once.
     step, total = max(BLOCK, 8 * count), np.zeros(count, np.int64)
     for start in range(0, len(codes), step):

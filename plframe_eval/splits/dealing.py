@@ -1,11 +1,13 @@
 """Rows dealt to folds at random, stratum by stratum. Stored fold ids depend on every step here."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import polars as pl
 
 from plframe_eval.splits.codes import BLOCK, Codes, Ints, narrow, tally
-from plframe_eval.splits.mixer import draw
+from plframe_eval.splits.mixer import Words, draw
 
 
 def shuffled_rows(height: int, strata: Codes | None, stream: np.uint64 | None) -> Ints:
@@ -24,7 +26,7 @@ def shuffled_rows(height: int, strata: Codes | None, stream: np.uint64 | None) -
             block |= strata[start : start + BLOCK].astype(np.uint64) << (
                 row_bits + np.uint64(32 * (stream is not None))
             )
-    words.sort()
+    _sort(words)
     words &= (np.uint64(1) << row_bits) - np.uint64(1)
     return words.view(np.int64)
 
@@ -69,3 +71,16 @@ def portion(height: int, counts: Sequence[int], strata: Codes | None, stream: np
     parts = np.empty_like(turns)
     parts[shuffled_rows(height, strata, stream)] = turns
     return parts
+
+
+def _sort(words: Words) -> None:
+    """In place. NumPy's sort is the fastest to hand but uses one thread, so a long array is sorted in two halves."""
+    if len(words) < 4 * BLOCK or pl.thread_pool_size() == 1:
+        words.sort()
+        return
+    middle = len(words) // 2
+    words.partition(middle)
+    with ThreadPoolExecutor(1) as pool:
+        lower = pool.submit(words[:middle].sort)
+        words[middle:].sort()
+        lower.result()
