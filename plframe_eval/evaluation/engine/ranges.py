@@ -13,6 +13,7 @@ from plframe_eval.evaluation.engine.sorting import Array, Run, sort_rows, upper_
 from plframe_eval.evaluation.engine.workers import Runs, piece
 
 WEIGHT = "weight"
+"""A column of sample weights, or of how many rows each one stands for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +110,7 @@ def _locate(keys: Run, run: Run) -> tuple[Array, Array]:
         counts.append(_count(run, [positions[-1], max(slice_start, positions[-1]), start, stop]))
         positions += [start, stop]
     counts.append(_count(run, [positions[-1], size, size, size]))
-    return np.array([*positions, size]), np.array(counts, np.float64 if WEIGHT in run else np.int64)
+    return np.array([*positions, size]), np.array(counts, run[WEIGHT].dtype if WEIGHT in run else np.int64)
 
 
 def _span(column: Array, start: int, stop: int, least: np.integer, most: np.integer) -> tuple[int, int]:

@@ -18,6 +18,7 @@ from plframe_eval.evaluation.engine.workers import Runs, Task
 from plframe_eval.inputs.rows import Rows
 
 T = TypeVar("T")
+_SAMPLE = 2**14
 
 
 class Ranking:
@@ -26,10 +27,13 @@ class Ranking:
     def __init__(self, survey: Survey, rows: Rows) -> None:
         self.rows = rows
         self.dtype = survey.dtype(rows.prediction)
-        self.class_totals = {"positives": rows.count(rows.truth), "negatives": rows.count(~rows.truth)}
+        positives = rows.count(rows.truth)
+        negatives = rows.n - positives if rows.weight is None else rows.count(~rows.truth)
+        self.class_totals = {"positives": positives, "negatives": negatives}
         self._extremes = [rows.min(rows.prediction.to_physical()), rows.max(rows.prediction.to_physical())]
+        self._distinct = survey.recorder.max(rows.prediction.head(_SAMPLE).n_unique())
         survey.want(*self.class_totals.values())
-        survey.want_overall(*self._extremes)
+        survey.want_overall(*self._extremes, self._distinct)
 
     def encoding(self, found: Findings) -> Encoding:
         return Encoding.of(self.dtype, *map(found.overall, self._extremes))
@@ -61,7 +65,10 @@ class Ranking:
         columns |= carried or {}
         used = [*columns.values()] + ([] if rows.counted is None else [rows.counted])
         names = {name for column in used for name in column.meta.root_names()} | set(found.slices.keys.columns)
-        step = partial(_encode, found.slices, rows.counted, columns)
+        # With few distinct scores, counting the rows of each is quicker than sorting. A wrong guess only costs time.
+        distinct = found.overall(self._distinct)
+        few = distinct < _SAMPLE / 3 and 64 * distinct * len(found.slices) < found.overall(found.size)
+        step = partial(_encode, found.slices, rows.counted, columns, few and not carried)
         return found.workers.runs([name for name in found.schema if name in names], step, sort_rows)
 
     def ranges(self, found: Findings, runs: Runs) -> list[tuple[Range, slice]]:
@@ -96,7 +103,12 @@ def with_totals(steps: pl.DataFrame, totals: pl.DataFrame, first_slice: int) -> 
     return steps.with_columns(**constants)
 
 
-def _encode(slices: Slices, counted: pl.Expr | None, columns: Mapping[str, pl.Expr], batch: pl.DataFrame) -> Run:
+def _encode(
+    slices: Slices, counted: pl.Expr | None, columns: Mapping[str, pl.Expr], tally: bool, batch: pl.DataFrame
+) -> Run:
     rows = (slices.numbered(batch) if SLICE in columns else batch).lazy()
-    rows = rows if counted is None else rows.filter(counted)
-    return {column.name: column.to_numpy() for column in rows.select(**columns).collect()}
+    rows = (rows if counted is None else rows.filter(counted)).select(**columns)
+    if tally:
+        weight = pl.col(WEIGHT).sum() if WEIGHT in columns else pl.len().cast(pl.Int64)
+        rows = rows.group_by(name for name in columns if name != WEIGHT).agg(weight.alias(WEIGHT))
+    return {column.name: column.to_numpy() for column in rows.collect()}

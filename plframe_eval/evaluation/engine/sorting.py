@@ -13,27 +13,24 @@ Array: TypeAlias = NDArray[Any]
 Run: TypeAlias = dict[str, Array]
 """Columns of one length. Those up to `word` are the key; the rest travel with it."""
 
+_WORTH_THREADS = 2**19
+
 
 def sort_rows(parts: Sequence[Run], threads: int = 1) -> Run:
     """The parts' rows in the order of their keys. Rows with equal scores come in any order."""
     rows = concatenate(parts)
-    words, upper = rows[WORD], upper_keys(rows)
-    if len(words) < 2:
+    if len(rows[WORD]) < 2:
         return rows
+    upper = upper_keys(rows)
     groups, n_groups = _groups([rows[name] for name in upper])
     if len(rows) == len(upper) + 1 and n_groups <= 4:
-        if n_groups > 1:
-            rows = _group_rows(rows, groups, n_groups)
-        ends = [len(words)] if n_groups == 1 else np.cumsum([np.count_nonzero(groups == k) for k in range(n_groups)])
-        for group in np.split(rows[WORD], ends[:-1]):
-            _sort_in_place(group, threads)
-        return rows
+        return _sort_keys(rows, groups, n_groups, threads)
     if n_groups > 2**32:
-        order = np.lexsort([words, *(rows[name] for name in reversed(upper))])
+        order = np.lexsort([rows[name] for name in (WORD, *reversed(upper))])
     else:
-        order = _order(groups, n_groups, words >> 1, threads)
-    del words, groups
-    return {name: rows.pop(name).take(order) for name in list(rows)}
+        order = _order(groups, n_groups, rows[WORD] >> 1, threads)
+    del groups
+    return {name: _take(rows.pop(name), order, threads) for name in list(rows)}
 
 
 def concatenate(parts: Sequence[Run]) -> Run:
@@ -58,9 +55,18 @@ def _groups(columns: Sequence[Array]) -> tuple[Array, int]:
     return codes, n_codes
 
 
-def _group_rows(rows: Run, groups: Array, n_groups: int) -> Run:
-    order = np.concatenate([np.flatnonzero(groups == code) for code in range(n_groups)])
-    return {name: column.take(order) for name, column in rows.items()}
+def _sort_keys(rows: Run, groups: Array, n_groups: int, threads: int) -> Run:
+    """Sorts rows that carry nothing and have few groups, which needs no positions: each group's words are sorted."""
+    ends = []
+    if n_groups > 1:
+        members = [np.flatnonzero(groups == code) for code in range(n_groups)]
+        ends = np.cumsum([len(positions) for positions in members[:-1]]).tolist()
+        order = np.concatenate(members)
+        del members
+        rows = {name: _take(rows.pop(name), order, threads) for name in list(rows)}
+    for words in np.split(rows[WORD], ends):
+        _sort_in_place(words, threads)
+    return rows
 
 
 def _order(groups: Array, n_groups: int, keys: Array, threads: int) -> Array:
@@ -104,7 +110,7 @@ def _order(groups: Array, n_groups: int, keys: Array, threads: int) -> Array:
 
 
 def _sort_in_place(values: Array, threads: int) -> None:
-    if threads < 2 or len(values) < 2**19:
+    if threads < 2 or len(values) < _WORTH_THREADS:
         values.sort()
         return
     middle = len(values) * (threads // 2) // threads
@@ -113,3 +119,14 @@ def _sort_in_place(values: Array, threads: int) -> None:
         lower = pool.submit(_sort_in_place, values[:middle], threads // 2)
         _sort_in_place(values[middle:], threads - threads // 2)
         lower.result()
+
+
+def _take(values: Array, order: Array, threads: int) -> Array:
+    if threads < 2 or len(values) < _WORTH_THREADS:
+        return values.take(order)
+    result = np.empty_like(values)
+    with ThreadPoolExecutor(threads) as pool:
+        # Only with a mode other than "raise" does NumPy write straight into the result.
+        shares = np.array_split(order, threads), np.array_split(result, threads)
+        list(pool.map(lambda positions, out: values.take(positions, out=out, mode="clip"), *shares))
+    return result

@@ -50,7 +50,7 @@ def steps_of(rows: Run, opening: Opening, *, positives_only: bool = False) -> pl
         for name, in_class in {"tp": positive, "fp": ~positive}.items():
             running = _running_sum(rows[WEIGHT] * in_class, rows.get(SLICE))
             counts[name] = running.take(stops - 1)
-            counts[f"{name}_above"] = np.where(starts == first, 0.0, running.take(starts - 1))
+            counts[f"{name}_above"] = np.where(starts == first, 0, running.take(starts - 1))
     else:
         tp, tp_above = after - base, before - base
         counts = {"tp": tp, "tp_above": tp_above, "fp": stops - first - tp, "fp_above": starts - first - tp_above}

@@ -65,6 +65,14 @@ def test_no_shape_of_data_makes_a_large_range(tiny_steps, monkeypatch, scored, s
     assert max(sizes) <= 1.5 * Budget.block_rows
 
 
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_few_distinct_scores_are_tallied_to_the_same_result(run, scored, weight):
+    frame = pl.concat([scored] * 4).select("y", "w", s=pl.col("tied"), g=pl.col("user") % 2)
+    result = run(pe.curves, frame, "y", "s", kind="counts", by="g", sample_weight=weight)
+    expected = frame.group_by("g").agg(point=pe.threshold_counts("y", "s", sample_weight=weight)).sort("g")
+    assert_frame_equal(result.drop("model"), expected.explode("point").unnest("point"), rel_tol=1e-12)
+
+
 def test_counts_stay_exact_past_2_to_the_32_and_pairs_past_2_to_the_64():
     # Falling scores: two vast ties, each followed by a positive and a negative of scores of their own.
     ties = [(2**40 + 1, 2**33 + 3), (2**35 + 7, 2**41 + 5)]
