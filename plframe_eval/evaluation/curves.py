@@ -7,15 +7,18 @@ import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, require_count, show
 from plframe_eval.evaluation.engine.survey import Findings
-from plframe_eval.evaluation.points import BinnedPoints, ThresholdPoints
+from plframe_eval.evaluation.points import BinnedPoints, QuantilePoints, ThresholdPoints
 from plframe_eval.evaluation.request import Folder, Models, Request, Resources
+from plframe_eval.evaluation.uncertainty.bands import Bands
+from plframe_eval.evaluation.uncertainty.confidence import FIELDS, Confidence
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Probabilities, Scores
+from plframe_eval.inputs.rows import Rows
 from plframe_eval.inputs.values import Missing
+from plframe_eval.metrics.bins import Strategy, require_bins
 from plframe_eval.metrics.curves import CURVES
-from plframe_eval.metrics.bins import require_bins
 
 Kind: TypeAlias = Literal["roc", "pr", "gain", "counts", "calibration"]
 
@@ -30,6 +33,12 @@ def curves(
     by: Columns | None = None,
     max_points: int | None = None,
     n_bins: int = 10,
+    strategy: Strategy = "uniform",
+    ci: float | None = None,
+    method: Literal["auto", "wilson", "bootstrap"] = "auto",
+    cluster: Columns | None = None,
+    n_resamples: int = 1000,
+    seed: int = 0,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
@@ -46,8 +55,17 @@ def curves(
     max_points
         The most points that a curve may have. Thinning keeps both ends, every corner if they all fit, and otherwise
         the points that matter most to the shape. Each point kept is a true point of the whole curve.
-    n_bins
-        For "calibration", the number of bins.
+    n_bins, strategy
+        For "calibration", as for `calibration_curve`. "quantile" needs each slice to fit in memory.
+    ci
+        A level such as 0.95 adds a band, `lower, upper, method, n_undefined`: for `tpr` at that `fpr`, `precision` at
+        that `recall`, `recall` at that `share`, or `observed` in that bin. It holds at each point, not at all of them
+        at once. The bounds are null where the rows can't support them, as in `evaluate`.
+    method
+        "auto" is "wilson", which needs only the points' counts, if there are neither weights nor clusters. Otherwise it
+        is "bootstrap", which needs each slice to fit in memory.
+    cluster, n_resamples, seed
+        As for `evaluate`.
     frame, y_true, y_score, by, sample_weight, pos_label, missing, memory_limit, spill_dir, client
         As for `evaluate`.
 
@@ -58,16 +76,28 @@ def curves(
     [('s', inf, 0.0, 0.0), ('s', 0.8, 0.0, 1.0), ('s', 0.1, 1.0, 1.0)]
     """
     require_choice("curves", "kind", kind, [*CURVES, "calibration"])
-    require_bins("curves", n_bins)
+    require_bins("curves", n_bins, strategy)
+    require_choice("curves", "method", method, ["auto", "wilson", "bootstrap"])
+    confidence = Confidence.if_asked("curves", ci, method, cluster, n_resamples, seed)
+    if confidence is not None and kind == "counts":
+        raise InputError('curves: kind="counts" has no one y to put a band on. Use "roc", "pr" or "gain" with ci=.')
     if max_points is not None:
         require_count("curves", "max_points", max_points, least=2)
         if kind == "calibration" and max_points < n_bins:
             raise InputError(f"curves: {n_bins} bins don't fit in max_points={max_points}. Pass a smaller n_bins.")
-    resources = Resources(memory_limit, spill_dir, client)
     request = Request.of(
-        "curves", frame, y_true, y_score, by=by, sample_weight=sample_weight, missing=missing, resources=resources
+        "curves",
+        frame,
+        y_true,
+        y_score,
+        by=by,
+        sample_weight=sample_weight,
+        missing=missing,
+        resources=Resources(memory_limit, spill_dir, client),
+        units={"cluster": cluster},
     )
-    points: dict[str, BinnedPoints | ThresholdPoints] = {}
+    survey = request.survey
+    planned: list[tuple[Rows, ThresholdPoints | BinnedPoints | QuantilePoints]] = []
     for model, scores in request.models.items():
         if isinstance(scores, Mapping):
             raise InputError(
@@ -77,13 +107,19 @@ def curves(
         reader = (Probabilities if kind == "calibration" else Scores)(
             request.truth, scores, request.weight, missing, pos_label
         )
-        rows = request.survey.read(reader, "curves")
-        if kind == "calibration":
-            points[model] = BinnedPoints(request.survey, rows, n_bins)
+        rows = survey.read(reader, "curves")
+        if kind != "calibration":
+            planned.append((rows, ThresholdPoints(survey, rows, kind, max_points)))
+        elif strategy == "uniform":
+            planned.append((rows, BinnedPoints(survey, rows, n_bins)))
         else:
-            points[model] = ThresholdPoints(request.survey, rows, kind, max_points)
+            planned.append((rows, QuantilePoints(survey, survey.plain_rows(reader, "curves"), n_bins)))
+    bands = None if confidence is None else Bands(request, kind, confidence)
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
-        return (curve.table(found).with_columns(model=pl.lit(model)) for model, curve in points.items())
+        drawn = [(rows, points.table(found)) for rows, points in planned]
+        results = (table for _, table in drawn) if bands is None else bands.around(found, drawn)
+        return (table.with_columns(model=pl.lit(model)) for model, table in zip(request.models, results, strict=True))
 
-    return request.result({"model": pl.String(), **next(iter(points.values())).fields}, tables)
+    fields = {"model": pl.String(), **planned[0][1].fields}
+    return request.result(fields if bands is None else fields | FIELDS, tables)

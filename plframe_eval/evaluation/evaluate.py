@@ -8,8 +8,8 @@ import polars as pl
 from plframe_eval.evaluation.engine.survey import Findings
 from plframe_eval.evaluation.measures import Measures, require_query_use
 from plframe_eval.evaluation.request import Folder, Models, Request, Resources
-from plframe_eval.evaluation.uncertainty.confidence import Confidence, Method
-from plframe_eval.evaluation.uncertainty.intervals import FIELDS, Intervals
+from plframe_eval.evaluation.uncertainty.confidence import FIELDS, Confidence, Method
+from plframe_eval.evaluation.uncertainty.intervals import Intervals
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label

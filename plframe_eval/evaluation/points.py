@@ -5,31 +5,32 @@ from functools import partial
 import polars as pl
 
 from plframe_eval.evaluation.engine.keys import SLICE
+from plframe_eval.evaluation.engine.parts import whole_slices
 from plframe_eval.evaluation.engine.ranking import Ranking
 from plframe_eval.evaluation.engine.survey import Findings, Survey
 from plframe_eval.evaluation.engine.workers import size_of
 from plframe_eval.evaluation.thinning import thin, thin_part
+from plframe_eval.evaluation.uncertainty.heights import COUNTS
 from plframe_eval.inputs.rows import Rows
+from plframe_eval.metrics.bins import calibration_fields, calibration_points, uniform_bin
 from plframe_eval.metrics.curves import CURVES
-from plframe_eval.metrics.bins import calibration_fields, uniform_bin
-from plframe_eval.metrics.recipes import Counts
 
 _TP, _FP = pl.col("tp"), pl.col("fp")
-_COUNTS = Counts(_TP, _FP, pl.col("positives") - _TP, pl.col("negatives") - _FP)
 
 
 class ThresholdPoints:
     def __init__(self, survey: Survey, rows: Rows, kind: str, max_points: int | None) -> None:
         self._ranking, self._kind, self._max_points = Ranking(survey, rows), kind, max_points
-        self._fields = {"threshold": pl.col("threshold"), **CURVES[kind].fields(_COUNTS)}
+        self._fields = {"threshold": pl.col("threshold"), **CURVES[kind].fields(COUNTS)}
         count = pl.Int64 if rows.weight is None else pl.Float64
         counts = {"threshold": pl.Float64} | dict.fromkeys(["tp", "fp", "positives", "negatives"], count)
         self.fields = pl.LazyFrame(schema=counts).select(**self._fields).collect_schema()
 
     def table(self, found: Findings) -> pl.DataFrame:
-        return self.counts(found).select(SLICE, **self._fields)
+        """`slice` and the fields, beside the counts that they come from."""
+        return self._counts(found).with_columns(**self._fields)
 
-    def counts(self, found: Findings) -> pl.DataFrame:
+    def _counts(self, found: Findings) -> pl.DataFrame:
         """`slice, threshold, tp, fp, positives, negatives` of the points that are kept."""
         budget, parts, size = found.workers.budget, [], 0
         for part in self._ranking.read(found, partial(_points, self._kind, self._max_points)):
@@ -58,6 +59,22 @@ class BinnedPoints:
 
     def table(self, found: Findings) -> pl.DataFrame:
         return found.tables[self._table].filter(self._count > 0).sort(SLICE, "bin").select(SLICE, **self._fields)
+
+
+class QuantilePoints:
+    """Bins of equal weight, whose edges take all of a slice's rows to find."""
+
+    def __init__(self, survey: Survey, plain_rows: Rows, n_bins: int) -> None:
+        self._step = partial(_bins, calibration_points(plain_rows, n_bins, "quantile"))
+        self.fields = self._step(survey.schema.to_frame().with_row_index(SLICE)).drop(SLICE).schema
+
+    def table(self, found: Findings) -> pl.DataFrame:
+        return pl.concat(whole_slices(found, self._step, 'strategy="quantile"', bytes_per_row=192))
+
+
+def _bins(points: pl.Expr, rows: pl.DataFrame) -> pl.DataFrame:
+    lists = rows.lazy().group_by(SLICE).agg(points=points).sort(SLICE)
+    return lists.explode("points", empty_as_null=False).unnest("points").collect()
 
 
 def _points(kind: str, max_points: int | None, steps: pl.LazyFrame) -> pl.DataFrame:

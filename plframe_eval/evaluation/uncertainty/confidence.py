@@ -5,13 +5,18 @@ from numbers import Real
 from statistics import NormalDist
 from typing import Literal, Self, TypeAlias, get_args
 
+import polars as pl
+
 from plframe_eval.errors import InputError, require_choice, require_count, show
 
 Method: TypeAlias = Literal["auto", "delong", "wilson", "bootstrap"]
 
+FIELDS = {"lower": pl.Float64(), "upper": pl.Float64(), "method": pl.String(), "n_undefined": pl.Int64()}
+"""What an interval or a band adds to a result."""
+
 _USES = {
     "delong": "the whole binary ROC AUC, without sample_weight= or cluster=",
-    "wilson": "one model's shares of rows, such as recall, without sample_weight= or cluster=",
+    "wilson": "one model's shares of rows, such as recall, and for bands, without sample_weight= or cluster=",
 }
 
 

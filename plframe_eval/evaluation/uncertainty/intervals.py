@@ -16,8 +16,6 @@ from plframe_eval.metrics.confusion import accuracy
 from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromTable, Recipe
 from plframe_eval.metrics.score_order import pairs_in_order
 
-FIELDS = {"lower": pl.Float64(), "upper": pl.Float64(), "method": pl.String(), "n_undefined": pl.Int64()}
-
 
 class Intervals:
     """Creating it plans all that the intervals need."""
@@ -44,7 +42,7 @@ class Intervals:
             self._planned.append((measure, method, source))
 
     def tables(self, found: Findings) -> Iterator[pl.DataFrame]:
-        """Each measure's table, with `FIELDS`."""
+        """Each measure's table, with the fields of an interval."""
         resampled = self._bootstrap.run(found)
         for measure, method, source in self._planned:
             if isinstance(source, int):

@@ -14,7 +14,7 @@ from plframe_eval.evaluation.uncertainty.totals import Term, Terms, resampled_to
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.rows import Rows
-from plframe_eval.metrics.recipes import Curve, FromCounts, FromOrder, FromSums, FromTable, Recipe
+from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromSums, FromTable, PerClass, Recipe
 
 _GROUP = "resample"
 
@@ -30,9 +30,9 @@ def statistic_of(recipe: Recipe, rows: Rows) -> Statistic:
         steps = [Steps.of(ranking, recipe.formula, f"ranking {at}") for at, ranking in enumerate(rankings)]
         value = recipe.combine([pl.col(one.name) for one in steps], rankings)
         return OfTotals(value, terms.used_by(value), steps)
-    if isinstance(recipe, FromTable | Curve):
+    if isinstance(recipe, FromTable):
         merged = Rows(pl.col("truth"), pl.col("prediction"), pl.col("weight"), None, (), Reducer())
-        return OfTable(rows, recipe.value(merged), labelled=isinstance(recipe, Curve))
+        return OfTable(rows, recipe.value(merged), labelled=isinstance(recipe, PerClass))
     names = {name for column in recipe.reader.columns for name in as_expr(column).meta.root_names()}
     return OfCopies(recipe.value(rows), sorted(names))
 
