@@ -24,7 +24,9 @@ def thin_part(points: pl.DataFrame, kind: str, max_points: int) -> pl.DataFrame:
     """Consecutive points, less those that `thin` cannot pick. Only the outer two slices may have points elsewhere."""
     points = _outline(points.with_columns(pl.lit(False).alias(_LONG)), max_points)
     slices = pl.col(SLICE)
-    return _simplify(points, kind, max_points, points.select(slices.is_between(slices.min(), slices.max(), "none")))
+    points = _simplify(points, kind, max_points, points.select(slices.is_between(slices.min(), slices.max(), "none")))
+    # Copied, because a constant column that Polars has filtered keeps all its memory.
+    return pl.DataFrame({column.name: column.to_numpy(writable=True) for column in points})
 
 
 def thin(points: pl.DataFrame, kind: str, max_points: int) -> pl.DataFrame:

@@ -146,6 +146,9 @@ def test_names_are_literal(run, names):
         pl.col("g").cast(pl.Enum(["tiny", "no positives", "mid", "big"])),
         pl.when(pl.col("user") > 9).then(pl.col("user") % 3 / 2).otherwise(float("nan")),
         (pl.col("user") % 3).cast(pl.Date),
+        (pl.col("user") % 3 * 127 - 128).cast(pl.Int8),
+        pl.col("user").cast(pl.UInt64) % 3 + (2**64 - 3),
+        pl.when(pl.col("user") > 9).then(pl.col("user") % 3),
         pl.struct(pl.col("user") % 2, "g"),
     ],
 )

@@ -54,7 +54,7 @@ class Budget:
     @property
     def run_bytes(self) -> int:
         """The size of the rows sorted at once."""
-        return self.working // 6
+        return self.working // 8
 
     @property
     def block_rows(self) -> int:

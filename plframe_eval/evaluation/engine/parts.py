@@ -11,8 +11,9 @@ import polars as pl
 
 from plframe_eval.evaluation.engine.budget import row_bytes
 from plframe_eval.evaluation.engine.keys import SLICE
+from plframe_eval.evaluation.engine.slices import Slices, unsteady
 from plframe_eval.evaluation.engine.sorting import Run
-from plframe_eval.evaluation.engine.survey import Findings, Slices, unsteady
+from plframe_eval.evaluation.engine.survey import Findings
 from plframe_eval.evaluation.engine.workers import Task
 
 T = TypeVar("T")

@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.errors import InputError
 from plframe_eval.evaluation.engine.keys import SLICE
+from plframe_eval.evaluation.engine.slices import Slices
 from plframe_eval.evaluation.engine.totals import Recorder, Totals
 from plframe_eval.evaluation.engine.workers import Workers, size_of
 from plframe_eval.inputs.columns import as_expr
@@ -16,27 +16,6 @@ from plframe_eval.inputs.guard import Check, all_pass
 from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.rows import Rows
-
-
-@dataclass(frozen=True, eq=False)
-class Slices:
-    """Numbers the slices from 0, in the order of their keys."""
-
-    keys: pl.DataFrame
-    caller: str
-
-    def __len__(self) -> int:
-        return self.keys.height if self.keys.width else 1
-
-    def numbered(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The rows, in their order, with their slice's number."""
-        if not self.keys.width:
-            return rows.with_columns(pl.zeros(pl.len(), pl.UInt32).alias(SLICE))
-        numbers = self.keys.with_row_index(SLICE)
-        rows = rows.join(numbers, on=self.keys.columns, how="left", nulls_equal=True, maintain_order="left")
-        if rows[SLICE].has_nulls():
-            raise unsteady(self.caller)
-        return rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,13 +104,6 @@ class Survey:
     @property
     def _keys(self) -> dict[str, pl.Expr]:
         return {name: pl.col(name) for name in self.by}
-
-
-def unsteady(caller: str) -> InputError:
-    return InputError(
-        f"{caller}: the query gave different rows when it was read again, as it must be when they don't fit in memory. "
-        "Seed whatever is random in it, or write its result with sink_parquet and scan that."
-    )
 
 
 def _totals_of(totals: Sequence[Totals], rows: pl.DataFrame) -> list[pl.DataFrame]:
