@@ -1,5 +1,8 @@
 """Model evaluation and selection that never leaves Polars."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from plframe_eval import evaluation, metrics, models, splits, validation
 from plframe_eval.errors import InputError
 from plframe_eval.evaluation import *
@@ -8,7 +11,27 @@ from plframe_eval.models import *
 from plframe_eval.splits import *
 from plframe_eval.validation import *
 
-__all__ = ["InputError"]
+if TYPE_CHECKING:
+    from plframe_eval import plot
+    from plframe_eval.reporting.cross_validation import cv_report
+    from plframe_eval.reporting.page import Report
+    from plframe_eval.reporting.scores import report
+else:
+    # Altair takes longer to import than all the rest, so these wait until they are used.
+    _REPORTING = {"Report": "page", "cv_report": "cross_validation", "report": "scores"}
+
+    def __getattr__(name):
+        if name == "plot":
+            return import_module("plframe_eval.plot")
+        if name in _REPORTING:
+            return getattr(import_module(f"plframe_eval.reporting.{_REPORTING[name]}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted(__all__)
+
+
+__all__ = ["InputError", "Report", "cv_report", "plot", "report"]
 __all__ += evaluation.__all__
 __all__ += metrics.__all__
 __all__ += models.__all__

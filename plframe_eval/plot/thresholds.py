@@ -1,0 +1,143 @@
+"""Label metrics at every threshold."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Unpack
+
+import altair as alt
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError, show
+from plframe_eval.evaluation.request import Models
+from plframe_eval.inputs.columns import Column, Columns
+from plframe_eval.inputs.frames import Frame
+from plframe_eval.inputs.values import require_threshold
+from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
+from plframe_eval.metrics.declaration import Metric, recipe_of
+from plframe_eval.metrics.recipes import Counts, FromCounts
+from plframe_eval.plot.lines import Lines, legend, share_axis
+from plframe_eval.plot.palette import GREY, Palette
+from plframe_eval.plot.panels import MOST_VALUES, Chart, arranged, fixed, panel
+from plframe_eval.plot.scored import PANEL, Resampling, Scored
+from plframe_eval.plot.wording import inert, labels, level, metric_title
+
+_CALLER = "plot.thresholds"
+_COUNTS = Counts(*(pl.col(name).cast(pl.Float64) for name in ("tp", "fp", "fn", "tn")))
+
+
+def thresholds(
+    frame: Frame,
+    y_true: Column,
+    y_score: Models,
+    *,
+    by: Columns | None = None,
+    metrics: MetricLike | Sequence[MetricLike] = ("precision", "recall", "f1"),
+    threshold: float | None = None,
+    ci: float | None = None,
+    max_slices: int | None = None,
+    colors: Mapping[str, str] | None = None,
+    **options: Unpack[Resampling],
+) -> Chart:
+    """What each threshold would give: a panel for each metric and slice, and a line for each model.
+
+    Infinite scores count in every value, but have no place on the axis.
+
+    Parameters
+    ----------
+    metrics
+        Metrics of the confusion matrix, such as "mcc" or `pe.metric("expected_cost", cost_fp=1, cost_fn=5)`.
+    threshold
+        A threshold to mark with a line.
+    ci
+        The level of a band around each line, which joins the intervals at up to 25 thresholds.
+    frame, y_true, y_score, by, max_slices, colors, **options
+        As for `roc`, with one score per row.
+
+    Examples
+    --------
+    >>> scored = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
+    >>> len(pe.plot.thresholds(scored, "y", "s", metrics=["precision", "recall"]).concat)
+    2
+    """
+    wanted = resolve_metrics(_CALLER, metrics)
+    formulas = [_formula(metric) for metric in wanted]
+    if threshold is not None:
+        require_threshold(_CALLER, threshold)
+    scored = Scored.of(_CALLER, frame, y_true, y_score, by, {**options, "ci": ci})
+    n_models = max(len(scored.models), 1)
+    scored = scored.largest(max_slices, min(12, 144 // n_models) // len(wanted))
+    n_panels = len(scored.titles) * len(wanted)
+    most = min(max(MOST_VALUES // ((3 if ci is None else 5) * n_panels * n_models), 8), 300)
+    counts = scored.curves(kind="counts", max_points=min(8 * most, 1000))
+    finite = counts.filter(pl.col("threshold").is_finite())
+    notes = [*scored.notes, *["Infinite thresholds are not drawn"] * (finite.height < counts.height)]
+    points = _spread(finite, most)
+    bands = _bands(scored, wanted, points, min(most // 2, 25)) if scored.intervals and points.height else None
+    if bands is not None:
+        notes.append(f"Bands are {level(scored.intervals['ci'])} intervals at each point")
+
+    marked = [] if threshold is None or abs(threshold) == float("inf") else [float(threshold)]
+    ends = [*points["threshold"], *marked] or [0, 1]
+    scale = alt.Scale(domain=[min(ends), max(ends)], nice=True, zero=False)
+    x = alt.X("at:Q", title="Threshold", scale=scale, axis=alt.Axis(tickCount=5))
+    palette = Palette.of(scored.models, colors)
+    entries = dict(zip(scored.models, labels(scored.models, 40 if n_panels == 1 else 26), strict=True))
+    columns = len(wanted) if 1 < len(wanted) <= 4 else 3
+    width, height = (420, 260) if n_panels == 1 else (210, 170)
+    panels: list[alt.LayerChart] = []
+    for at, title in enumerate(scored.titles):
+        for metric, formula in zip(wanted, formulas, strict=True):
+            rows = points.filter(pl.col(PANEL) == at).select("model", "threshold", at="threshold", value=formula)
+            axis = share_axis() if metric.bounds == (0, 1) else {"axis": alt.Axis(tickCount=5)}
+            y = alt.Y("value:Q", title="Value", **axis)
+            y["axis"].title = inert(metric_title(metric.name), 30)
+            has_legend = len(panels) == (n_panels - 1) // columns * columns
+            key = legend("Model", below=n_panels > 1) if has_legend else None
+            lines = Lines(x, y, palette, entries, key, "step-before")
+            layers = lines.layers(rows, {"threshold": "Threshold", "value": "Value"})
+            if bands is not None:
+                own = bands.filter(pl.col(PANEL) == at, pl.col("metric") == metric.name).drop(PANEL, "metric")
+                layers.insert(0, replace(lines, interpolate="linear").band(own))
+            if marked:
+                layers.append(fixed(at=marked).mark_rule(color=GREY, strokeDash=[3, 3]).encode(x))
+            remark = "" if rows["value"].count() else "Undefined" if rows.height else "No rows"
+            panels.append(panel(layers, width, height, title, remark=remark))
+    return arranged(panels, "Metrics by threshold", notes, columns=columns)
+
+
+def _formula(metric: Metric) -> pl.Expr:
+    recipe = recipe_of(metric, "y_true", "y_score", threshold=0)
+    if not isinstance(recipe, FromCounts):
+        raise InputError(
+            f"{_CALLER}: {show(metric.name)} is not a metric of the confusion matrix. "
+            'Pass one that is, such as "precision", "f1" or "mcc".'
+        )
+    return recipe.formula(_COUNTS)
+
+
+def _bands(scored: Scored, wanted: Sequence[Metric], points: pl.DataFrame, most: int) -> pl.DataFrame:
+    """`panel, model, metric, at, lower, upper`, within the range of each line."""
+    found = points["threshold"].unique().sort()
+    grid = found if len(found) <= most else np.linspace(found[0], found[-1], most)
+    asked = [(one, float(at)) for one in wanted for at in grid]
+    cut = [
+        replace(one, name=str(place), options={**one.options, "threshold": at}) for place, (one, at) in enumerate(asked)
+    ]
+    places = pl.DataFrame([(one.name, at) for one, at in asked], schema=["metric", "at"], orient="row")
+    table = scored.evaluate(metrics=cut, **scored.intervals)
+    table = table.select(PANEL, "model", "lower", "upper").hstack(places[table["metric"].cast(pl.Int64)])
+    ends = points.group_by(PANEL, "model").agg(first=pl.min("threshold"), last=pl.max("threshold"))
+    inside = table.join(ends, on=[PANEL, "model"], maintain_order="left").filter(
+        pl.col("at").is_between("first", "last")
+    )
+    return inside.drop("first", "last")
+
+
+def _spread(counts: pl.DataFrame, most: int) -> pl.DataFrame:
+    """At most `most` points of each line, ascending: half spread over its thresholds, and half over its points."""
+    line, threshold, steps = [PANEL, "model"], pl.col("threshold"), most // 2 - 1
+    along = (threshold - threshold.min()) / (threshold.max() - threshold.min())
+    places = (along, pl.int_range(pl.len()) / (pl.len() - 1))
+    kept = pl.any_horizontal(pl.len() <= most, *((place * steps).floor().is_first_distinct() for place in places))
+    return counts.sort(*line, "threshold").filter(kept.over(line))

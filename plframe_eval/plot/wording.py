@@ -1,0 +1,137 @@
+"""Names and numbers as people read them in charts and reports."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import datetime, time
+
+import polars as pl
+
+UNDEFINED = "undefined"
+_METRICS = {
+    "roc_auc": "ROC AUC",
+    "pr_auc": "PR AUC",
+    "average_precision": "Average precision",
+    "ks": "KS",
+    "log_loss": "Log loss",
+    "brier": "Brier score",
+    "calibration_error": "Calibration error",
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "precision": "Precision",
+    "recall": "Recall",
+    "specificity": "Specificity",
+    "false_positive_rate": "False positive rate",
+    "f1": "F1",
+    "mcc": "MCC",
+    "cohen_kappa": "Cohen's kappa",
+    "expected_cost": "Expected cost",
+    "mse": "MSE",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "mape": "MAPE",
+    "median_absolute_error": "Median absolute error",
+    "max_error": "Largest error",
+    "r2": "R²",
+    "ndcg": "NDCG",
+}
+
+
+def metric_title(name: str) -> str:
+    """A metric's usual spelling. A name that the user chose stays as it is."""
+    return _METRICS.get(name, name)
+
+
+def in_sentence(metric: str) -> str:
+    """A metric's title without the capital that only starts it."""
+    title = metric_title(metric)
+    is_word = title != metric and title[1:].islower() and not title.startswith(("Brier", "Cohen"))
+    return title.lower() if is_word else title
+
+
+def number(value: float | None, *, within: float | None = None) -> str:
+    """Three decimals or three digits, and more where that would hide a difference of `within`."""
+    if value is None or math.isnan(value):
+        return UNDEFINED
+    if math.isinf(value):
+        return "∞" if value > 0 else "-∞"
+    size = math.floor(math.log10(abs(value))) if value else -1
+    if not -6 <= size < 12:
+        return f"{value:.3g}"
+    decimals = max(3 - size, 0) if size >= 0 else 3 if size >= -2 else 1 - size
+    if within and math.isfinite(within):
+        decimals = min(max(decimals, -math.floor(math.log10(abs(within)))), decimals + 3)
+    return f"{value:,.{decimals}f}"
+
+
+def estimate(value: float | None, lower: float | None, upper: float | None) -> tuple[str, str]:
+    """A value and its interval, which may be empty, with enough digits to tell the bounds apart."""
+    if value is None or lower is None or upper is None:
+        return number(value), ""
+    within = (upper - lower) / 2
+    return number(value, within=within), f"{number(lower, within=within)} to {number(upper, within=within)}"
+
+
+def percent(share: float) -> str:
+    """Never 0% or 100% unless it is exactly that."""
+    nearest = min(share, 1 - share)
+    return f"{share:.{1 if nearest <= 0 else min(max(1, -math.floor(math.log10(100 * nearest))), 8)}%}"
+
+
+def level(ci: float) -> str:
+    return f"{100 * ci:g}%"
+
+
+def value_name(value: object) -> str:
+    """A key or a parameter's value. Text that could pass for a null or for nothing is quoted."""
+    if value is None:
+        return "null"
+    if isinstance(value, datetime) and value.time() == time():
+        return str(value.date())
+    if isinstance(value, str) and (value == "null" or value != value.strip() or not value):
+        return f'"{value}"'
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def slice_names(keys: pl.DataFrame) -> list[str]:
+    return [", ".join(map(value_name, row)) for row in keys.iter_rows()]
+
+
+def inert(text: str, most: int = 200) -> str:
+    """Users' text, fit for a chart's specification and cut in the middle to `most` characters.
+
+    Altair writes the specification into a script element unescaped, so an invisible joiner breaks up whatever could end
+    that element. Control characters are not valid in SVG.
+    """
+    if len(text) > most:
+        text = f"{text[: most - most // 2 - 1]}…{text[-(most // 2) :]}"
+    text = re.sub("[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]", " ", text)
+    # Vega looks names up in plain objects, where those of JavaScript's own members are always found.
+    text = re.sub(r"^(__\w+__|constructor|to(Locale)?String|valueOf|hasOwnProperty|isPrototypeOf)$", "\\1\u2060", text)
+    return re.sub("<(?=[/!])", "<\u2060", text)
+
+
+def labels(names: Iterable[str], most: int) -> list[str]:
+    """Short, inert and still distinct."""
+    seen: Counter[str] = Counter()
+    distinct = []
+    for label in (inert(name, most) for name in names):
+        seen[label] += 1
+        distinct.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
+    return distinct
+
+
+def threshold_names(thresholds: Sequence[float]) -> list[str]:
+    """Text, since JSON has no infinity, with as many digits as tell one curve's thresholds apart."""
+    for digits in (6, 9, 12, 17):
+        names = [number(one) if math.isinf(one) else f"{one:.{digits}g}" for one in thresholds]
+        if len(set(names)) == len(set(thresholds)):
+            break
+    return names
+
+
+def natural_order(name: str) -> list[tuple[int, int, str]]:
+    """A sort key that puts "model 2" before "model 10"."""
+    parts = re.findall(r"(^-?\d{1,18}|\d{1,18})|(\D+)", name)
+    return [(0, int(digits), digits) if digits else (1, 0, rest) for digits, rest in parts]

@@ -1,0 +1,104 @@
+"""A report's numbers, with every interval that can be had in reasonable time."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from plframe_eval.errors import InputError
+from plframe_eval.evaluation import compare, evaluate
+from plframe_eval.metrics import Metric
+from plframe_eval.plot.scored import Scored
+from plframe_eval.plot.wording import in_sentence
+from plframe_eval.reporting.sentences import joined
+from plframe_eval.reporting.task import Choice
+
+# A bootstrap costs scores times resamples. The comparison is of one metric and matters most, so it may cost more.
+_MOST_WORK, _MOST_WORK_OF_TESTS = 300_000_000, 1_000_000_000
+_MOST_RESAMPLES, _FEWEST_RESAMPLES = 1000, 200
+
+_NO_INTERVAL = {
+    "lower": pl.lit(None, pl.Float64),
+    "upper": pl.lit(None, pl.Float64),
+    "method": pl.lit(None, pl.String),
+    "n_undefined": pl.lit(None, pl.Int64),
+}
+
+
+@dataclass(frozen=True)
+class Measurer:
+    choice: Choice
+    notes: list[str] = field(default_factory=list)
+    """A sentence for each set of intervals that was left out or cut short."""
+
+    def values(self, scored: Scored, metrics: Sequence[Metric], rows: int, where: str = "") -> pl.DataFrame:
+        """`panel, model, metric, value, n, lower, upper, method, n_undefined`, from that many `rows` of all models."""
+
+        def table(wanted: Sequence[Metric], **intervals: Any) -> pl.DataFrame:
+            found = scored.evaluate(metrics=wanted, **self._options, **intervals)
+            return found if intervals else found.with_columns(**_NO_INTERVAL)
+
+        if not scored.intervals:
+            return table(metrics)
+        direct = [one for one in metrics if self._formula_for(scored, one)]
+        resampled = [one for one in metrics if one not in direct]
+        tables = [table(direct, **scored.intervals)] if direct else []
+        if resampled:
+            what = f"the intervals of {joined((in_sentence(one.name) for one in resampled), 10)}{where}"
+            found = self._resampled(partial(table, resampled), scored, rows, _MOST_WORK, what)
+            tables.append(table(resampled) if found is None else found)
+        values = pl.concat(tables, how="diagonal")
+        # A value per class is named like `recall[cat]`.
+        place = pl.coalesce(
+            *(pl.when(pl.col("metric") == one.name).then(at) for at, one in enumerate(metrics)), len(metrics)
+        )
+        return values.sort(place, maintain_order=True)
+
+    def tests(self, scored: Scored, metric: Metric, rows: int) -> pl.DataFrame | None:
+        """Each later model against the first."""
+
+        def run(**intervals: Any) -> pl.DataFrame:
+            options: dict[str, Any] = {**scored.reading, **self._options, **intervals}
+            return compare(scored.query, scored.truth, scored.scores, metric=metric, **options).collect()
+
+        if self._formula_for(scored, metric) == "delong":
+            return run(**scored.intervals)
+        return self._resampled(run, scored, rows, _MOST_WORK_OF_TESTS, "the test of the models against each other")
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return {"threshold": self.choice.threshold, "average": self.choice.average}
+
+    def _formula_for(self, scored: Scored, metric: Metric) -> str | None:
+        """The method that needs no resampling, if there is one. Planning a lazy query reads no rows."""
+        for method in ("delong", "wilson"):
+            options: dict[str, Any] = {**scored.reading, **scored.intervals, **self._options, "method": method}
+            try:
+                evaluate(scored.query, scored.truth, scored.scores, metrics=metric, **options)
+            except InputError:
+                continue
+            return method
+        return None
+
+    def _resampled(
+        self, bootstrap: Callable[..., pl.DataFrame], scored: Scored, rows: int, work: int, what: str
+    ) -> pl.DataFrame | None:
+        """With fewer resamples for more rows, or not at all. A note says which."""
+        size = rows * max(len(one) if isinstance(one, Mapping) else 1 for one in scored.scores.values())
+        count = min(work // max(size, 1) // 100 * 100, _MOST_RESAMPLES)
+        reason = f"a report resamples {work // _FEWEST_RESAMPLES:,} scores at most, and here are {size:,}"
+        if count >= _FEWEST_RESAMPLES:
+            try:
+                table = bootstrap(**scored.intervals, n_resamples=count)
+            except InputError as error:
+                if "too little for the bootstrap" not in str(error):
+                    raise
+                reason = "the rows do not fit in the memory limit"
+            else:
+                if count < _MOST_RESAMPLES:
+                    self.notes.append(f"With so many rows, {count} resamples were drawn for {what}, not 1,000.")
+                return table
+        self.notes.append(f"Left out: {what}. That takes a bootstrap; {reason}.")
+        return None

@@ -1,0 +1,219 @@
+"""The report on a frame of scores."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from plframe_eval.errors import InputError, counted
+from plframe_eval.evaluation.request import Folder, Models
+from plframe_eval.evaluation.uncertainty.confidence import Confidence
+from plframe_eval.inputs.columns import Column, Columns, as_list, name_of
+from plframe_eval.inputs.frames import Frame
+from plframe_eval.inputs.labels import Label
+from plframe_eval.inputs.values import Missing
+from plframe_eval.metrics import Metric
+from plframe_eval.metrics.catalogue import MetricLike
+from plframe_eval.plot.scored import Scored
+from plframe_eval.plot.wording import in_sentence, level, percent
+from plframe_eval.reporting.cautions import FEW_ROWS, about_classes, about_values, class_sizes
+from plframe_eval.reporting.figures import figure_sections
+from plframe_eval.reporting.measuring import Measurer
+from plframe_eval.reporting.page import Report, Section, written
+from plframe_eval.reporting.sentences import joined, leader, quoted, verdicts
+from plframe_eval.reporting.slices import slices_section
+from plframe_eval.reporting.tables import comparison_table, metric_tables
+from plframe_eval.reporting.task import Choice, Task, choose
+
+_CALLER = "report"
+# Bands hide the lines of many models, and are thinner than a line for many rows.
+_MOST_BANDS, _MOST_BANDED_ROWS = 3, 20_000
+_METHODS = {"delong": "DeLong's method", "wilson": "Wilson's method", "bootstrap": "a bootstrap"}
+
+
+def report(
+    frame: Frame,
+    y_true: Column,
+    y_score: Models,
+    *,
+    by: Columns | None = None,
+    title: str | None = None,
+    task: Task | None = None,
+    metrics: MetricLike | Sequence[MetricLike] | None = None,
+    threshold: float | None = None,
+    ci: float | None = 0.95,
+    cluster: Columns | None = None,
+    seed: int = 0,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+    memory_limit: int | str | None = None,
+    spill_dir: Folder | None = None,
+    client: Any = None,
+) -> Report:
+    """One page that judges models' predictions: metrics, a comparison, charts, the worst slices, and warnings.
+
+    Every value comes from all rows. An interval that takes a bootstrap gets fewer resamples as the rows grow, and is
+    left out beyond 1.5 million scores or the memory limit; the page says so.
+
+    Parameters
+    ----------
+    frame, y_true, y_score
+        As for `evaluate`. Binary predictions may be probabilities, raw scores or labels. Each later model is tested
+        against the first.
+    by
+        Columns to slice by. With one score column, a column called "model" names the models instead.
+    title
+        The page's heading.
+    task
+        "binary", "multiclass" or "regression". Needed only where the columns could be either classes or quantities.
+    metrics
+        By default, the usual ones for the task. The first ranks the models and the slices.
+    threshold
+        From which score up a row is called positive. By default 0.5 if all scores are from 0 to 1; other scores
+        then get no label metrics.
+    ci
+        The level of the intervals and tests, or None for neither.
+    cluster, seed, sample_weight, pos_label, missing, memory_limit, spill_dir, client
+        As for `evaluate`.
+
+    Examples
+    --------
+    >>> scored = pl.DataFrame({"y": [1, 0, 0, 0] * 50, "s": [0.4, 0.3, 0.2, 0.45] * 50})
+    >>> pe.report(scored, "y", "s").warnings
+    ('“s” is no more accurate than always guessing “0”, which is right for 75.0% of the rows.',)
+    """
+    Confidence.if_asked(_CALLER, ci, "auto", cluster, 1000, seed)
+    options = {"sample_weight": sample_weight, "pos_label": pos_label, "missing": missing, "client": client}
+    options |= {"memory_limit": memory_limit, "spill_dir": spill_dir, "ci": ci, "cluster": cluster, "seed": seed}
+    sliced = Scored.of(_CALLER, frame, y_true, y_score, by, options)
+    whole, target = sliced.unsliced(), name_of(y_true)
+    choice = choose(
+        _CALLER, frame, y_true, y_score, task=task, metrics=metrics, threshold=threshold, pos_label=pos_label
+    )
+    first = next((one for one in choice.metrics if one.options.get("average") != "per_class"), None)
+    if first is None:
+        raise InputError(f"{_CALLER}: a value per class cannot rank the models. Put another metric first.")
+
+    given = whole.sizes()
+    n_rows, measurer = max(given.values(), default=0), Measurer(choice)
+    values = measurer.values(whole, choice.metrics, sum(given.values()))
+    classes = None if choice.task == "regression" else class_sizes(whole, is_binary=choice.task == "binary")
+    summary = leader(values, first, ci)
+    sections = [Section("Metrics", _lead(choice, ci), tables=metric_tables(values, whole.models, choice.metrics))]
+    if ci is not None and len(whole.models) > 1:
+        section, sentences = _comparison(whole, first, measurer, sum(given.values()), ci)
+        sections.append(section)
+        summary += sentences
+    has_bands = choice.task == "binary" and len(whole.models) <= _MOST_BANDS and n_rows <= _MOST_BANDED_ROWS
+    sections += figure_sections(whole, choice, whole.intervals if has_bands else {})
+    if sliced.by:
+        section, sentences = slices_section(sliced, first, measurer)
+        sections.append(section)
+        summary += sentences
+
+    used = dict(values.select("model", "n").iter_rows())
+    warnings = list(_about_rows(given, used, has_classes=classes is not None))
+    if classes is not None and classes.height:
+        warnings += about_classes(classes, values, target)
+    warnings += about_values(values, choice.metrics, classes, target)
+    notes = [*_dropped(given, used), *_undefined(values), *measurer.notes, *_methods(values, cluster, sample_weight)]
+    facts = [counted(n_rows, "row"), counted(len(whole.models), "model"), _target(target, choice, classes)]
+    heading = f"Predictions of {target}" if title is None else title
+    return written(heading, facts, summary, warnings, [*sections, Section("Notes", points=notes)])
+
+
+def _lead(choice: Choice, ci: float | None) -> str:
+    parts = [] if ci is None else [f"Under each value is its {level(ci)} interval."]
+    if any(one.takes == "label" for one in choice.metrics) and choice.threshold is not None:
+        parts.append(f"Where a decision is needed, scores from {choice.threshold} up are called positive.")
+    elif choice.task == "binary" and choice.predictions == "score" and choice.threshold is None:
+        parts.append("The scores are not probabilities and no threshold was given, so only their order is judged.")
+    if choice.task == "multiclass":
+        parts.append("Metrics of one class against the rest are averaged, with every class counting alike.")
+    return " ".join(parts)
+
+
+def _comparison(whole: Scored, metric: Metric, measurer: Measurer, rows: int, ci: float) -> tuple[Section, list[str]]:
+    if whole.model_key:
+        measurer.notes.append(
+            "Left out: the test of the models against each other. That takes their scores side by side, a column each."
+        )
+    if whole.model_key or (tests := measurer.tests(whole, metric, rows)) is None:
+        return Section("Comparison"), []
+    lead = (
+        f"Each model less {quoted(whole.models[0])} on the rows that both scored, tested by "
+        f"{_METHODS[tests['method'][0]]}. A difference can be clear though the models' own intervals overlap."
+    )
+    return Section("Comparison", lead, tables=[comparison_table(tests, metric, ci)]), verdicts(tests, metric, ci)
+
+
+def _target(target: str, choice: Choice, classes: pl.DataFrame | None) -> str:
+    if classes is None:
+        return f"regression on {target}"
+    if choice.task == "multiclass":
+        return f"{target} has {classes['label'].n_unique():,} classes"
+    positives = classes.filter("positive").sort("rows", descending=True)
+    if positives.is_empty():
+        return f"{target} is never positive"
+    return f"{percent(positives['share'][0])} positive ({target} = {positives['label'][0]})"
+
+
+def _about_rows(given: dict[str, int], used: dict[str, int], *, has_classes: bool) -> Iterator[str]:
+    most = max(used.values(), default=0)
+    if most == 0:
+        yield "There are no rows to judge."
+    elif most < FEW_ROWS and not has_classes:
+        yield f"There is little to go on in {counted(most, 'row')}. Other rows could give very different numbers."
+    if len(set(used.values())) > 1:
+        yield (
+            f"The models were scored on different rows, from {min(used.values()):,} to {most:,} of them, so their "
+            "values are not like for like."
+        )
+    elif most and (kept := most / max(given.values())) < 0.9:
+        yield f"{percent(1 - kept)} of the rows were dropped for missing values. The rest may not be typical."
+
+
+def _dropped(given: dict[str, int], used: dict[str, int]) -> Iterator[str]:
+    models: dict[int, list[str]] = {}
+    for model, size in given.items():
+        models.setdefault(size - used[model], []).append(model)
+    for count, names in models.items():
+        which = "" if len(models) == 1 else f" for {joined(map(quoted, names))}"
+        yield (
+            f"Dropped for a missing value{which}: {counted(count, 'row')}." if count else f"No row was dropped{which}."
+        )
+
+
+def _undefined(values: pl.DataFrame) -> Iterator[str]:
+    has_value, is_bounded = pl.col("value").is_not_null(), pl.col("lower").is_not_null()
+    kinds = {
+        "Undefined on these rows, as with one class only or no row called positive": ~has_value,
+        "Too few rows or too little variation for an interval": has_value
+        & ~is_bounded
+        & pl.col("method").is_not_null(),
+        "Undefined in some resamples, which the interval leaves out": is_bounded & (pl.col("n_undefined") > 0),
+    }
+    for kind, applies in kinds.items():
+        found = values.filter(applies).group_by("metric", maintain_order=True).agg("model")
+        everyone = values["model"].n_unique()
+        parts = [
+            in_sentence(metric) + ("" if len(models) == everyone else f" of {joined(map(quoted, models))}")
+            for metric, models in found.iter_rows()
+        ]
+        if parts:
+            yield f"{kind}: {'; '.join(parts)}."
+
+
+def _methods(values: pl.DataFrame, cluster: Columns | None, weight: Column | None) -> Iterator[str]:
+    if weight is not None:
+        yield f"Rows are weighted by {quoted(name_of(weight))}."
+    found = (
+        values.drop_nulls("lower")
+        .group_by("method", maintain_order=True)
+        .agg(pl.col("metric").unique(maintain_order=True))
+    )
+    if uses := [f"{_METHODS[method]} for {joined(map(in_sentence, names), 10)}" for method, names in found.iter_rows()]:
+        units = joined(quoted(name_of(one)) for one in as_list(cluster))
+        assumed = f"The rows of each {units} are resampled together." if units else "They assume independent rows."
+        yield f"Intervals come from {'; '.join(uses)}. {assumed}"
