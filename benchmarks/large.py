@@ -68,9 +68,18 @@ def sums(folder):
     query = pe.evaluate(rows, "y", "score", metrics=metrics, threshold=0.3, by="group", memory_limit=LIMIT)
     seconds, result = best_time(query.collect, budget=15)
     scan, _ = best_time(rows.select(pl.col("y", "score", "group").sum()).collect)
-    expected = rows.group_by("group").agg(((pl.col("y") - pl.col("score")) ** 2).mean().sqrt()).sort("group").collect()
-    np.testing.assert_allclose(result.filter(metric="rmse")["value"], expected["y"], rtol=1e-10)
-    report("log loss, RMSE, precision and recall by 1,000 slices", seconds, "scanning the columns", scan, at_most=2.5)
+    y, called = pl.col("y") == 1, pl.col("score") >= 0.3
+    by_hand = rows.group_by("group").agg(
+        log_loss=-pl.when(y).then(pl.col("score")).otherwise(1 - pl.col("score")).log().mean(),
+        rmse=((pl.col("y") - pl.col("score")) ** 2).mean().sqrt(),
+        precision=(y & called).sum() / called.sum(),
+        recall=(y & called).sum() / y.sum(),
+    )
+    hand_seconds, expected = best_time(by_hand.sort("group").drop("group").collect, budget=15)
+    np.testing.assert_allclose(result["value"], expected.to_numpy().ravel(), rtol=1e-10)
+    work = "log loss, RMSE, precision and recall by 1,000 slices, 200 million rows"
+    report(work, seconds, "scanning the columns", scan, at_most=2.5)
+    report("the same", seconds, "a plain Polars group-by without checks", hand_seconds)
 
 
 def groups(_):

@@ -51,6 +51,10 @@ class Recorder(Reducer):
     def size(self, column: pl.Expr) -> pl.Expr:
         return self._record(pl.len().cast(pl.Int64), pl.Expr.sum)
 
+    def count(self, mask: pl.Expr) -> pl.Expr:
+        # A part is too short for its UInt32 count to wrap.
+        return self._record(mask.sum().cast(pl.Int64), pl.Expr.sum)
+
     def spread(self, term: pl.Expr, weight: pl.Expr | None) -> pl.Expr:
         within = super().spread(term, weight)
         name = self._name(within)
