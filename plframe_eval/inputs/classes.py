@@ -115,7 +115,9 @@ def class_name(labels: Values) -> pl.Expr:
     if not _may_have_fraction(labels.dtype):
         return labels.expr.cast(pl.String)
     whole = pl.when(labels.expr == labels.expr.floor()).then(labels.expr).cast(pl.Int128, strict=False)
-    return whole.cast(pl.String).fill_null(labels.expr.cast(pl.String))
+    return whole.cast(pl.String).fill_null(
+        labels.expr.cast(pl.Float64 if labels.dtype.is_decimal() else labels.dtype).cast(pl.String)
+    )
 
 
 def _key_name(key: Any, labels: pl.DataType) -> str:

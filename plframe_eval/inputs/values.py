@@ -55,7 +55,7 @@ class Values:
             cut = pl.lit(float(threshold), pl.Float64).cast(score.dtype)
             return score.expr >= cut if inclusive else score.expr > cut
         # A float stands for the decimal that it prints as, so a Decimal 0.3 reaches the threshold 0.3.
-        exact = Fraction(str(min(max(threshold, -(2**128)), 2**128)))
+        exact = Fraction(math.copysign(_LARGEST, threshold) if abs(threshold) == math.inf else str(threshold))
         if isinstance(score.dtype, pl.Decimal):
             exact *= 10**score.dtype.scale
         least = math.ceil(exact) if inclusive else math.floor(exact) + 1

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from itertools import pairwise
 
 import polars as pl
 
@@ -11,7 +12,7 @@ from plframe_eval.inputs.readers import Prediction, Probabilities
 from plframe_eval.inputs.rows import Rows, ratio
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.averaging import one_vs_rest, scores_by_class
-from plframe_eval.metrics.bins import Strategy, calibration_points, require_bins, uniform_bin
+from plframe_eval.metrics.bins import Strategy, calibration_points, require_bins
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.recipes import FromGroup, FromSums, Recipe
 
@@ -103,8 +104,9 @@ def calibration_error(
     reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
 
     def from_sums(rows: Rows) -> pl.Expr:
-        bins, residual = uniform_bin(rows.prediction, n_bins), _residual(rows)
-        gaps = [rows.sum(pl.when(bins == one).then(residual)).abs() for one in range(n_bins)]
+        edges = pairwise([-1.0, *((one + 1) / n_bins for one in range(n_bins))])
+        bins = [(rows.prediction > start) & (rows.prediction <= end) for start, end in edges]
+        gaps = [(rows.count(rows.truth & one) - rows.sum(pl.when(one).then(rows.prediction))).abs() for one in bins]
         return ratio(pl.sum_horizontal(gaps), rows.total)
 
     def from_curve(rows: Rows) -> pl.Expr:

@@ -8,8 +8,9 @@ from plframe_eval.errors import require_count
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Relevance
-from plframe_eval.inputs.rows import Rows, divided, ratio
+from plframe_eval.inputs.rows import Rows, ratio
 from plframe_eval.inputs.values import Missing
+from plframe_eval.metrics.binding import Bound, bind
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.recipes import FromGroup, Recipe
 
@@ -124,7 +125,8 @@ def _of_list(caller: str, reader: Relevance, k: int, formula: Callable[[pl.Expr,
 
 
 def _precision(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
-    return divided(_found(gain, score, k), k)
+    # Polars would divide by a bare constant inexactly, through its inverse.
+    return _found(gain, score, k) / (score.len().cast(pl.Int64) * 0 + k)
 
 
 def _recall(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
@@ -132,44 +134,64 @@ def _recall(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
 
 
 def _found(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
-    """How many relevant items the top `k` hold. Those tied with the last of them share the places left."""
-    last = score.top_k(k).min()
-    above, tied, relevant = score > last, score == last, gain > 0
-    places = (k - above.sum().cast(pl.Int64)).clip(upper_bound=tied.sum())
-    return (above & relevant).sum() + ratio((tied & relevant).sum().cast(pl.Float64) * places, tied.sum())
-
-
-def _hit(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
-    return 1 - (1 - _chance_of_first(gain, score, _ranks(score, k))).product()
-
-
-def _reciprocal_rank(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
-    rank = _ranks(score, k)
-    chance = _chance_of_first(gain, score, rank)
-    return (chance * (1 - chance).cum_prod().shift(1, fill_value=1.0) / rank).sum()
-
-
-def _chance_of_first(gain: pl.Expr, score: pl.Expr, rank: pl.Expr) -> pl.Expr:
-    """The chance that the item at each rank is relevant, given that none before it was."""
-    best = pl.when(gain > 0).then(score).max()
-    tied_left = (score >= best).sum() - rank + 1
-    relevant = ((score == best) & (gain > 0)).sum()
-    chance = pl.when(tied_left > relevant).then(relevant / tied_left).otherwise(1.0)
-    return chance * (rank > (score > best).sum())
+    """How many relevant items the top `k` hold."""
+    return _sum_over_relevant(gain, score, lambda at, rank: rank.clip(upper_bound=k))
 
 
 def _ndcg(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
-    first, last = (score.rank(method, descending=True).cast(pl.Int64) for method in ("min", "max"))
-    discount = 1 / (_ranks(score, k) + 1).log(2)
-    running = discount.cum_sum()
+    def discount(rank: pl.Expr) -> pl.Expr:
+        return pl.when(rank.is_between(1, k)).then(1 / (rank + 1.0).log(2)).otherwise(0.0)
 
-    def up_to(rank: pl.Expr) -> pl.Expr:
-        return pl.when(rank > 0).then(running.gather(rank.clip(1, k) - 1)).otherwise(0.0)
+    ranks = pl.int_ranges(score.len().cast(pl.Int64).clip(upper_bound=k) + 1)
+    running = ranks.list.eval(discount(pl.element()).cum_sum())
+    gains = gain.filter(gain > 0)
+    achieved = _sum_over_relevant(
+        gain,
+        score,
+        lambda at, rank: at["running"].gather(rank.clip(upper_bound=k)),
+        running=running,
+        gain=gains.implode(),
+    )
+    return achieved / gains.sort(descending=True).implode().list.agg(
+        pl.element().dot(discount(pl.element().cum_count()))
+    )
 
-    shared_discount = (up_to(last) - up_to(first - 1)) / (last - first + 1)
-    return ratio((gain * shared_discount).sum(), (gain.sort(descending=True).head(k) * discount).sum())
+
+def _sum_over_relevant(
+    relevance: pl.Expr, score: pl.Expr, up_to: Callable[[Bound, pl.Expr], pl.Expr], **lists: pl.Expr
+) -> pl.Expr:
+    """The sum of what the relevant items' ranks are worth, each times its `gain` if that is among the `lists`.
+
+    `up_to` gives the worth of all ranks up to one. Tied items each get the mean worth of the ranks that they share.
+    """
+
+    def total(at: Bound) -> pl.Expr:
+        size = at["scores"].len().cast(pl.Int64)
+        last = size - at["scores"].search_sorted(at["relevant"], "left")
+        above = size - at["scores"].search_sorted(at["relevant"], "right")
+        return (at.get("gain", 1) * (up_to(at, last) - up_to(at, above)) / (last - above)).sum()
+
+    return bind({"scores": score.sort().implode(), "relevant": score.filter(relevance > 0).implode(), **lists}, total)
 
 
-def _ranks(score: pl.Expr, k: int) -> pl.Expr:
-    """1 to `k`, or to the length of a shorter list."""
-    return score.head(k).is_null().cum_count().cast(pl.Float64)
+def _hit(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
+    return 1 - _chances_of_first(gain, score, k).list.agg((1 - pl.element()).product())
+
+
+def _reciprocal_rank(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
+    chance = pl.element()
+    none_before = (1 - chance).cum_prod().shift(1, fill_value=1.0)
+    return _chances_of_first(gain, score, k).list.agg((chance * none_before / chance.cum_count()).sum())
+
+
+def _chances_of_first(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
+    """One list: the chance that the item at each rank up to `k` is relevant, given that none before it was."""
+
+    def chances(at: Bound) -> pl.Expr:
+        score, best, passed = at["score"], at["relevant"].max(), at["passed"]
+        relevant, tied_left = (at["relevant"] == best).sum(), (score >= best).sum().cast(pl.Int64) - passed
+        chance = pl.when(tied_left > relevant).then(relevant / tied_left).otherwise(1.0)
+        return (chance * (passed >= (score > best).sum())).implode()
+
+    passed = pl.int_ranges(score.len().cast(pl.Int64).clip(upper_bound=k))
+    return bind({"score": score.implode(), "relevant": score.filter(gain > 0).implode(), "passed": passed}, chances)

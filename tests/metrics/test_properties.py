@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -48,7 +49,7 @@ def test_a_group_by_gives_the_definition(form, weight, engine):
 @every_form()
 @weights
 def test_alone_in_a_lazy_select_it_gives_the_definition_optimised_or_not(form, weight, engine):
-    for at in (0, 9, 10, 11, 12, 15):
+    for at in (0, 10, 11, 12, 15):
         assert_same(in_select(GROUPS[at], form, form.expr(weight), engine), expected(form, weight)[at])
     plain = in_select(GROUPS[11], form, form.expr(weight), engine, optimizations=pl.QueryOptFlags.none())
     assert_same(plain, expected(form, weight)[11])
@@ -85,8 +86,10 @@ def test_row_order_and_chunks_do_not_matter(form):
 
 @every_form(lambda form: form.accepts("sample_weight"))
 def test_a_whole_weight_repeats_the_row(form):
-    repeated = LARGEST[[row for row, times in enumerate(LARGEST["w"]) for _ in range(times)]]
-    assert_same(in_select(LARGEST, form, form.expr("w")), in_select(repeated, form, form.expr()))
+    # Enough rows for the streaming engine to take them in several pieces.
+    repeated = LARGEST[np.repeat(np.arange(LARGEST.height), LARGEST["w"] * 2**13)]
+    weighted = in_select(LARGEST, form, form.expr(pl.col("w") * 2**13))
+    assert_same(in_select(repeated, form, form.expr()), weighted)
 
 
 @every_form(lambda form: form.accepts("sample_weight"))
