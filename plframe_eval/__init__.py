@@ -31,6 +31,7 @@ else:
         return sorted(__all__)
 
 
+__version__ = "0.1.0"
 __all__ = ["InputError", "Report", "cv_report", "plot", "report"]
 __all__ += evaluation.__all__
 __all__ += metrics.__all__

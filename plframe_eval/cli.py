@@ -1,0 +1,156 @@
+"""The `plframe-eval` command: arguments in, library calls out."""
+
+import argparse
+import json
+import os
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import polars as pl
+
+import plframe_eval as pe
+from plframe_eval.command.files import find_files, scan_files
+from plframe_eval.command.headers import Wanted
+from plframe_eval.command.output import FORMATS, printable
+from plframe_eval.command.text_files import TextOptions
+from plframe_eval.command.text_values import label_of
+from plframe_eval.errors import InputError, show
+from plframe_eval.reporting.task import Task, choose
+
+_ARGUMENT = re.compile(
+    r"\b(by|ci|cluster|memory_limit|missing|pos_label|query|sample_weight|spill_dir|task|threshold)="
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command. The exit status is 0, or 1 for bad data, 2 for bad usage and 130 after Ctrl-C."""
+    args = _parser().parse_args(arguments)
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            _run(args)
+        for warning in caught:
+            _tell("warning", str(warning.message))
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would fail again on flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError, UnicodeError, pl.exceptions.PolarsError) as error:
+        _tell("error", str(error).split("\n\n")[0])
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _run(args: argparse.Namespace) -> None:
+    metrics = [_metric(text) for text in args.metric] or None
+    sources = find_files(args.files)
+    if args.command == "report" and os.path.exists(args.output):
+        _require_not_input(args.output, sources)
+    keys = [*args.by, *args.cluster, *getattr(args, "query", [])]
+    wanted = Wanted(args.target, [*args.score, *filter(None, [args.sample_weight])], keys)
+    text = TextOptions(args.separator, args.decimal_comma, args.skip_rows, args.encoding)
+    with scan_files(sources, wanted, text, args.spill_dir) as rows:
+        judging = {"task": args.task, "metrics": metrics, "threshold": args.threshold}
+        judging["pos_label"] = label_of(args.pos_label, rows.collect_schema()[args.target])
+        options = {
+            name: getattr(args, name) for name in ("sample_weight", "missing", "memory_limit", "spill_dir", "seed")
+        }
+        options |= {"by": args.by or None, "cluster": args.cluster or None} | (
+            {} if args.ci is None else {"ci": args.ci}
+        )
+        if args.command == "report":
+            pe.report(rows, args.target, args.score, title=args.title, **judging, **options).save(args.output)
+            print(args.output)
+        else:
+            options |= _chosen(rows, args.target, args.score, **judging)
+            table = pe.evaluate(rows, args.target, args.score, query=args.query or None, **options).collect()
+            print(FORMATS[args.format](table), end="", flush=True)
+
+
+def _require_not_input(output: str, sources: Sequence[Sequence[Path]]) -> None:
+    if any(path.samefile(output) for paths in sources for path in paths):
+        raise InputError(f"the report would overwrite {show(output)}, which it reads. Pass another name to -o.")
+
+
+def _chosen(
+    rows: pl.LazyFrame, target: str, scores: list[str], *, task: Task | None, metrics: Any, **labelling: Any
+) -> dict[str, Any]:
+    """The arguments of `evaluate` that say what to measure."""
+    if metrics is not None:
+        return {"metrics": metrics, "average": "macro" if task == "multiclass" else None, **labelling}
+    choice = choose("metrics", rows, target, scores, task=task, **labelling)
+    # A report says which threshold it assumed. A table could not, so it assumes none.
+    assumed = choice.threshold != labelling["threshold"]
+    usual = [metric for metric in choice.metrics if not (assumed and metric.takes == "label")]
+    return {"metrics": usual, "average": choice.average, **labelling}
+
+
+def _metric(text: str) -> pe.Metric:
+    """`f1`, or with options, `fbeta,beta=2`."""
+    name, *settings = text.split(",")
+    options = {}
+    for option, _, value in (setting.partition("=") for setting in settings):
+        try:
+            options[option] = json.loads(value)
+        except ValueError:
+            options[option] = value
+    return pe.metric(name, **{"name": text, **options})
+
+
+def _tell(kind: str, message: str) -> None:
+    """Print a library message, with its arguments spelled as options."""
+    message = re.sub(r"pe\.metric\(\.\.\., (\w+)=\.\.\.\)", r"--metric NAME,\1=VALUE", message)
+    message = message.replace("average=", "--task multiclass")
+    message = _ARGUMENT.sub(lambda found: f"--{found[1].replace('_', '-')} ", message)
+    message = re.sub(r"(--[a-z-]+) (?=[ .,]|$)", r"\1", message)
+    message = re.sub(r"^(evaluate|metrics?|report|save): ", "", message)
+    print(f"plframe-eval: {kind}: {printable(message)}", file=sys.stderr)
+
+
+def _parser() -> argparse.ArgumentParser:
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument("files", nargs="+", metavar="FILE", help="Parquet, Arrow IPC, CSV or TSV; a folder; or a glob")
+    columns = shared.add_argument_group("columns").add_argument
+    repeated: dict[str, Any] = {"action": "append", "default": [], "metavar": "COL"}
+    columns("--target", required=True, metavar="COL", help="the true labels or numbers")
+    columns("--score", required=True, **repeated, help="a model's predictions; repeat it for more models")
+    columns("--by", **repeated, help="slice by this column; may be repeated")
+    columns("--sample-weight", metavar="COL", help="the rows' weights")
+    columns("--cluster", **repeated, help="the unit that intervals resample, such as the user")
+
+    measuring = shared.add_argument_group("measuring").add_argument
+    measuring(
+        "--metric", action="append", default=[], metavar="NAME", help="such as f1 or fbeta,beta=2; may be repeated"
+    )
+    measuring("--task", choices=get_args(Task), help="needed where the columns could be classes or quantities")
+    measuring("--pos-label", metavar="V", help="the positive label, unless labels are true/false, 0/1 or -1/+1")
+    measuring("--threshold", type=float, metavar="T", help="scores from T up count as positive")
+    measuring(
+        "--missing", choices=["raise", "drop"], default="raise", help="what a missing value does (default: raise)"
+    )
+    measuring("--ci", type=float, metavar="LEVEL", help="the level of intervals, such as 0.95")
+    measuring("--seed", type=int, default=0, help="for the bootstrap (default: 0)")
+    measuring("--memory-limit", metavar="SIZE", help="such as 1GiB (default: half of what is free)")
+    measuring("--spill-dir", metavar="DIR", help="for temporary files (default: the system's folder)")
+
+    text = shared.add_argument_group("CSV and TSV files").add_argument
+    text("--separator", metavar="CHAR", help="by default whichever of , ; | and tab the header uses")
+    text("--decimal-comma", action="store_true", help="numbers are written as 0,5")
+    text("--skip-rows", type=int, default=0, metavar="N", help="lines above the header")
+    text("--encoding", default="utf-8", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
+
+    # Abbreviations would break as soon as a new option shared one.
+    parser = argparse.ArgumentParser("plframe-eval", description="Evaluate predictions in files.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"%(prog)s {pe.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    metrics = commands.add_parser("metrics", parents=[shared], allow_abbrev=False, help="print a table of metrics")
+    metrics.add_argument("--query", **repeated, help="for top-k metrics, which ranked list a row is in")
+    metrics.add_argument("--format", choices=FORMATS, default="table", help="(default: table)")
+    report = commands.add_parser("report", parents=[shared], allow_abbrev=False, help="write an HTML report")
+    report.add_argument("-o", "--output", required=True, metavar="PATH", help="the file to write")
+    report.add_argument("--title", help="the page's heading")
+    return parser

@@ -1,0 +1,39 @@
+"""Finding the columns that the user named among those of a file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from plframe_eval.errors import InputError, show, suggestion
+
+
+@dataclass(frozen=True)
+class Wanted:
+    target: str
+    measured: Sequence[str]
+    """The scores and the weights."""
+    keys: Sequence[str]
+    """The columns whose values only name things."""
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([self.target, *self.measured, *self.keys]))
+
+    def positions(self, path: Path, header: Sequence[str]) -> list[int]:
+        """Where each of `names` is in the header."""
+        positions = []
+        for name in self.names:
+            found = matches(name, header)
+            if not found:
+                offer = suggestion(name, (column.strip() for column in header))
+                raise InputError(f"{show(str(path))} has no column {show(name)}. {offer}")
+            if len(found) > 1:
+                raise InputError(f"{show(str(path))} has {len(found)} columns called {show(name)}. Rename the others.")
+            positions.append(found[0])
+        return positions
+
+
+def matches(name: str, header: Sequence[str]) -> list[int]:
+    """The columns with exactly this name, or else those that differ only in letter case or surrounding spaces."""
+    exact = [at for at, column in enumerate(header) if column == name]
+    return exact or [at for at, column in enumerate(header) if column.strip().casefold() == name.strip().casefold()]

@@ -1,0 +1,49 @@
+"""A result as a table for people, as CSV or as JSON."""
+
+import re
+from collections.abc import Callable
+
+import polars as pl
+
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+
+
+def as_table(table: pl.DataFrame) -> str:
+    """Every row and column, aligned."""
+    columns = []
+    for name, column in zip(table.columns, _anonymous(table), strict=True):
+        cells = [printable(name), *map(_cell, column)]
+        width = max(map(len, cells))
+        columns.append([cell.rjust(width) if column.dtype.is_numeric() else cell.ljust(width) for cell in cells])
+    return "".join("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))
+
+
+def as_csv(table: pl.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    text = pl.selectors.string(include_categorical=True) | pl.selectors.enum()
+    rows = _anonymous(table).with_columns(text.as_expr().cast(pl.String).str.replace(_FORMULA, "'${1}"))
+    header = pl.Series(table.columns).str.replace(_FORMULA, "'${1}").to_frame().transpose()
+    return header.write_csv(include_header=False) + rows.write_csv(include_header=False)
+
+
+def as_json(table: pl.DataFrame) -> str:
+    return table.write_json() + "\n"
+
+
+FORMATS: dict[str, Callable[[pl.DataFrame], str]] = {"table": as_table, "csv": as_csv, "json": as_json}
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelled out, so that a terminal does not act on them."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.6f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.5e}"
+    return "null" if value is None else printable(str(value))
+
+
+def _anonymous(table: pl.DataFrame) -> pl.DataFrame:
+    # Polars would read some names as patterns.
+    return table.rename({name: str(position) for position, name in enumerate(table.columns)})

@@ -1,0 +1,120 @@
+"""The layout of a CSV or TSV file: its header, its separator and its rows."""
+
+import csv
+import io
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from plframe_eval.command.headers import Wanted, matches
+from plframe_eval.errors import InputError, counted, show
+
+_SEPARATORS = ",;\t|"
+_LINES_SEARCHED = 100
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    separator: str | None
+    decimal_comma: bool
+    skip_rows: int
+    encoding: str
+
+
+def copy_columns(path: Path, copy: Path, wanted: Wanted, options: TextOptions) -> None:
+    """Write the wanted columns to Parquet as trimmed text, named by position. Rows of only empty cells are left out."""
+    name = show(str(path))
+    try:
+        with io.TextIOWrapper(pa.input_stream(path), options.encoding) as file:
+            lines = [line.removeprefix("\ufeff") for line in islice(file, options.skip_rows + _LINES_SEARCHED)]
+        if any("\0" in line for line in lines):
+            raise UnicodeError
+        _copy(path, copy, wanted, options, *_header(name, lines, wanted, options))
+    except LookupError:
+        raise InputError(f"there is no encoding {show(options.encoding)}. Pass one such as cp1252.") from None
+    except (UnicodeError, pa.ArrowInvalid, csv.Error, OSError) as error:
+        if not isinstance(error, UnicodeError) and "UTF8" not in str(error):
+            raise InputError(f"cannot read {name}: {error}") from None
+        raise InputError(
+            f"{name} is not {options.encoding} text. Pass its encoding, such as --encoding cp1252 or --encoding utf-16."
+        ) from None
+
+
+def _header(name: str, lines: list[str], wanted: Wanted, options: TextOptions) -> tuple[int, str, list[str]]:
+    """The header's line number from 1, its separator and its names: the reading that has most of the wanted columns."""
+    separators = _SEPARATORS if options.separator is None else options.separator.replace("\\t", "\t")
+    if options.separator is not None and (len(separators) != 1 or not separators.isascii()):
+        raise InputError(f"--separator must be one ASCII character; got {show(options.separator)}.")
+    if options.skip_rows < 0:
+        raise InputError(f"--skip-rows cannot be negative; got {options.skip_rows}.")
+    readings = [
+        (number, separator, next(csv.reader([line], delimiter=separator)))
+        for number, line in enumerate(lines, start=1)
+        if number > options.skip_rows and line.strip(f'{separators}" \t\n')
+        for separator in separators
+    ]
+    if not readings:
+        raise InputError(f"{name} is empty.")
+
+    def fit(reading: tuple[int, str, list[str]]) -> tuple[int, int, int]:
+        number, _, fields = reading
+        return sum(bool(matches(column, fields)) for column in wanted.names), -number, len(fields)
+
+    best = max(readings, key=fit)
+    if best[0] > readings[0][0]:
+        raise InputError(
+            f"the header of {name} seems to be on line {best[0]}, below a title or notes. "
+            f"Pass --skip-rows {best[0] - 1} to leave those out."
+        )
+    if len(best[2]) == 1 and len(wanted.names) > 1:
+        raise InputError(
+            f"the header of {name} is a single column, {show(best[2][0][:80])}. "
+            "Pass the --separator between its columns, or --skip-rows if it is a title."
+        )
+    return best
+
+
+def _copy(
+    path: Path, copy: Path, wanted: Wanted, options: TextOptions, line: int, separator: str, header: list[str]
+) -> None:
+    positions, names = wanted.positions(path, header), [str(at) for at in range(len(header))]
+    uneven = []
+
+    def on_uneven_row(row: pyarrow.csv.InvalidRow) -> str:
+        if not row.text.strip(f'{separator}" \t\x1a'):
+            return "skip"
+        uneven.append(row)
+        return "error"
+
+    cells = pl.all().str.strip_chars()
+    columns = [pl.col(str(position)).replace("", None).alias(str(at)) for at, position in enumerate(positions)]
+    schema = pa.schema((str(at), pa.large_string()) for at in range(len(positions)))
+    try:
+        reader = pyarrow.csv.open_csv(
+            path,
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=2**23, skip_rows=line, column_names=names, encoding=options.encoding
+            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=on_uneven_row),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+        with reader, pyarrow.parquet.ParquetWriter(copy, schema) as writer:
+            for batch in reader:
+                rows = pl.DataFrame(batch).select(cells).filter(pl.any_horizontal(pl.all() != ""))
+                writer.write_table(rows.select(columns).to_arrow().cast(schema))
+    except pa.ArrowInvalid:
+        if not uneven:
+            raise
+        row = uneven[0]
+        cause = "The file may be cut off, or end in a note."
+        if row.actual_columns > row.expected_columns:
+            cause = f"Text that holds {show(separator)} must be in quotes, and so must decimal commas."
+        raise InputError(
+            f"a row of {show(str(path))} has {counted(row.actual_columns, 'field')} where the header has "
+            f"{row.expected_columns}: {show(row.text[:80])}. {cause}"
+        ) from None

@@ -1,0 +1,83 @@
+"""Types for columns of text, decided from all their values."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from plframe_eval.command.headers import Wanted
+from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.labels import Label, is_text
+
+# Missing only among numbers and Booleans: in a column of text, "NA" may be Namibia.
+_MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
+_BOOLEANS = {"true": True, "false": False}
+_DECIMAL_COMMA = r"^[-+]?\d*,\d+([eE][-+]?\d+)?$"
+
+
+@dataclass(frozen=True)
+class _Found:
+    any_number: bool
+    all_whole: bool
+    all_boolean: bool
+    all_plain_integers: bool
+    """Whether every value would print back as it is written, unlike "007"."""
+    not_number: str | None
+
+
+def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool) -> pl.LazyFrame:
+    """The columns, which are named by position, as Booleans, numbers or text."""
+    columns = [pl.col(str(at)) for at in range(len(wanted.names))]
+    survey = text.select(_survey(column, decimal_comma).alias(str(at)) for at, column in enumerate(columns)).collect()
+    findings = [_Found(**found) for found in survey.row(0)]
+    converted = []
+    for name, column, found in zip(wanted.names, columns, findings, strict=True):
+        if name != wanted.target and name not in wanted.measured:
+            converted.append(column.cast(pl.Int64) if found.all_plain_integers else column)
+        elif found.not_number is None:
+            converted.append(_number(column, decimal_comma, pl.Int64() if found.all_whole else pl.Float64()))
+        elif found.all_boolean:
+            converted.append(column.str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean))
+        else:
+            # Text is labels, and predictions can be labels only if the target is.
+            is_comma = pl.Series([found.not_number]).str.contains(_DECIMAL_COMMA).item()
+            if found.any_number or is_comma or findings[0].not_number is None:
+                advice = "Write plain numbers, and leave missing ones empty."
+                if is_comma:
+                    advice = "Pass --decimal-comma if the comma is a decimal mark; otherwise save it without."
+                elif decimal_comma and "." in found.not_number:
+                    advice = "With --decimal-comma, save numbers without points."
+                raise InputError(
+                    f"{show(name)} in {where} holds {show(found.not_number)}, which is no number. {advice}"
+                )
+            converted.append(column)
+    return text.select(converted)
+
+
+def label_of(text: str | None, dtype: pl.DataType) -> Label | None:
+    """The value that `text` stands for in a column of this type; the text itself if it cannot be one."""
+    if text is None or is_text(dtype):
+        return text
+    if text.lower() in _BOOLEANS:
+        return _BOOLEANS[text.lower()]
+    whole, fraction = (pl.Series([text]).cast(number, strict=False).item() for number in (pl.Int128, pl.Float64))
+    return next(label for label in (whole, fraction, text) if label is not None)
+
+
+def _survey(column: pl.Expr, decimal_comma: bool) -> pl.Expr:
+    lower = column.str.to_lowercase()
+    present = column.is_not_null() & ~lower.is_in(_MISSING)
+    is_number = _number(column, decimal_comma, pl.Float64()).is_not_null()
+    return pl.struct(
+        any_number=(present & is_number).any(),
+        all_whole=(~present | _number(column, decimal_comma, pl.Int64()).is_not_null()).all(),
+        all_boolean=(~present | lower.is_in(list(_BOOLEANS))).all(),
+        all_plain_integers=column.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(column).all(),
+        not_number=pl.when(present & ~is_number).then(column).min(),
+    )
+
+
+def _number(column: pl.Expr, decimal_comma: bool, dtype: pl.DataType) -> pl.Expr:
+    if decimal_comma:
+        # A point beside decimal commas may separate thousands.
+        column = pl.when(~column.str.contains(".", literal=True)).then(column.str.replace(",", ".", literal=True))
+    return column.cast(dtype, strict=False)

@@ -1,0 +1,210 @@
+import csv
+import gzip
+import io
+import json
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+from plframe_eval.cli import main
+
+CLEAN = "y,score,city\n1,0.9,Köln\n0,0.8,Köln\n1,0.4,NA\n0,0.1,NA\n1,0.85,Köln\n"
+ROWS = pl.read_csv(CLEAN.encode())
+COLUMNS = ["--target", "y", "--score", "score"]
+BY_CITY = [*COLUMNS, "--by", "city", "--metric", "brier", "--format", "json"]
+EXPECTED = [
+    {"city": "Köln", "model": "score", "metric": "brier", "value": pytest.approx((0.01 + 0.64 + 0.0225) / 3), "n": 3},
+    {"city": "NA", "model": "score", "metric": "brier", "value": pytest.approx((0.36 + 0.01) / 2), "n": 2},
+]
+SEMICOLONS = CLEAN.replace(",", ";")
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs the command in an empty folder: its output, or with `fails=True` its one line of error."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary"))
+
+    def run(*arguments, fails=False):
+        status = main(arguments)
+        out, err = capsys.readouterr()
+        assert (status, out if fails else err, err.count("\n")) == (fails, "", fails)
+        assert list((tmp_path / "temporary").iterdir()) == []
+        return err if fails else out
+
+    return run
+
+
+def save(name, content):
+    with open(name, "wb") as file:
+        file.write(content if isinstance(content, bytes) else content.encode())
+    return name
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (CLEAN, []),
+        (SEMICOLONS, []),
+        (CLEAN.replace(",", "\t"), []),
+        ("\ufeff" + CLEAN.replace("\n", "\r\n"), []),
+        (CLEAN.replace("\n", "\r"), []),
+        ("\n\n" + CLEAN.replace("\n", "\n\n  \n,,\n"), []),
+        (CLEAN.replace(",", " , ").replace("y", "Y").rstrip(), []),
+        (CLEAN.replace("\n1,", "\nTRUE,").replace("\n0,", "\nFalse,"), []),
+        (CLEAN.replace("\n", ',"a;b;c;d\n,e"\n').replace('"a;b;c;d\n,e"', "note", 1), []),
+        (CLEAN.replace("\n1,", "\nyes,").replace("\n0,", "\nno,"), ["--pos-label", "yes"]),
+        (CLEAN.replace("\n1,", "\n2,").replace("\n0,", "\n1,"), ["--pos-label", "2"]),
+        (CLEAN + "1,N/A,Köln\n,0.5,NA\n", ["--missing", "drop"]),
+        (SEMICOLONS.replace(".", ","), ["--decimal-comma"]),
+        ("Scores, by city\n\n" + CLEAN, ["--skip-rows", "1"]),
+        (CLEAN.replace(",", ":"), ["--separator", ":"]),
+        (CLEAN.encode("cp1252"), ["--encoding", "cp1252"]),
+        (CLEAN.encode("utf-16"), ["--encoding", "utf-16"]),
+    ],
+)
+def test_text_as_people_save_it_reads_like_the_clean_file(command, content, options):
+    assert json.loads(command("metrics", save("rows.csv", content), *BY_CITY, *options)) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (SEMICOLONS.replace(".", ","), 'holds "0,1", which is no number. Pass --decimal-comma'),
+        (CLEAN.replace(".", ","), "4 fields where the header has 3"),
+        ("Scores, by city\n\n" + CLEAN, "on line 3, below a title or notes. Pass --skip-rows 2"),
+        (CLEAN.encode("cp1252"), "not utf-8 text. Pass its encoding, such as --encoding cp1252"),
+        ((CLEAN[:13] + "1,0.5,a\n" * 5000 + CLEAN[13:]).encode("cp1252"), "--encoding"),
+        (CLEAN.encode("utf-16-le"), "--encoding utf-16"),
+        (CLEAN.replace(",", ":"), "Pass the --separator"),
+        (CLEAN[:-8], "The file may be cut off"),
+        (CLEAN.replace("0.4", "40%"), 'holds "40%", which is no number'),
+        (CLEAN.replace("score", "scores"), 'has no column "score". Did you mean "scores"?'),
+        (CLEAN.replace("city", "score"), 'has 2 columns called "score"'),
+        (CLEAN.replace("\n0,", "\n2,"), "found 1 and 2. Pass --pos-label 1 or --pos-label 2."),
+        (CLEAN + "1,,NA\n", 'has 1 missing value (null or NaN). Fill them, or pass --missing "drop"'),
+        ("\n", "is empty"),
+    ],
+)
+def test_what_is_ambiguous_or_wrong_gets_one_message(command, content, message):
+    assert message in command("metrics", save("rows.csv", content), *BY_CITY, fails=True)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [["one [1].PARQUET"], ["rows.arrow"], ["rows.csv.gz"], ["hive"], ["parts/*.pq"], ["parts", "parts/0.pq"]],
+)
+def test_files_folders_and_globs(command, tmp_path, files):
+    ROWS.write_parquet("one [1].PARQUET")
+    ROWS.write_ipc("rows.arrow")
+    save("rows.csv.gz", gzip.compress(CLEAN.encode()))
+    for city, folder in ("Köln", "hive/city=Köln"), ("NA", "hive/city=NA"), ("NA", "hive/_temporary"):
+        ROWS.filter(city=city).drop("city").write_parquet(f"{folder}/0.parquet", mkdir=True)
+    for number, part in enumerate(ROWS.iter_slices(2)):
+        part.write_parquet(f"parts/{number}.pq", mkdir=True)
+    assert json.loads(command("metrics", *files, *BY_CITY)) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["none.parquet"], 'no file or folder "none.parquet"'),
+        (["*.feather"], "leads to no file"),
+        (["rows.xlsx"], 'cannot tell the format of "rows.xlsx"'),
+        (["rows.parquet", "cut.parquet"], '"cut.parquet" is cut off'),
+        (["cut.arrow"], '"cut.arrow" is cut off'),
+        (["cut.csv.gz"], 'cannot read "cut.csv.gz"'),
+        (["rows.parquet", "rows.csv"], "different formats"),
+        (["rows.parquet", "text.parquet"], '"y" holds Int64 in "rows.parquet" and String in "text.parquet"'),
+        (["rows.parquet", "--by", "cty"], 'Did you mean "city"?'),
+        (["rows.parquet", "--metric", "rocauc"], 'Did you mean "roc_auc"?'),
+        (["rows.parquet", "--metric", "f1"], "pass --threshold."),
+        (["rows.parquet", "--metric", "fbeta"], "--metric NAME,beta=VALUE"),
+        (["rows.parquet", "--memory-limit", "1KiB"], '--memory-limit "1KiB" is too small'),
+        (["rows.parquet", "--pos-label", "yes"], '--pos-label "yes"'),
+        (["rows.parquet", "--ci", "95"], "ci must be"),
+        (["rows.csv", "--encoding", "klingon"], 'no encoding "klingon"'),
+        (["rows.csv", "--spill-dir", "nowhere"], "nowhere"),
+    ],
+)
+def test_bad_files_and_options_get_one_message(command, arguments, message):
+    ROWS.write_parquet("rows.parquet")
+    ROWS.cast(pl.String).write_parquet("text.parquet")
+    save("rows.csv", CLEAN)
+    save("rows.xlsx", "PK")
+    save("cut.arrow", ROWS.write_ipc(None).getvalue()[:-30])
+    save("cut.csv.gz", gzip.compress(CLEAN.encode())[:-12])
+    with open("rows.parquet", "rb") as whole:
+        save("cut.parquet", whole.read()[:-30])
+    assert message in command("metrics", *arguments, *COLUMNS, fails=True)
+
+
+def test_the_table_has_the_usual_metrics_and_assumes_no_threshold(command):
+    lines = command("metrics", save("rows.csv", CLEAN), *COLUMNS).splitlines()
+    assert lines[:2] == ["model  metric                value  n", "score  roc_auc            0.833333  5"]
+    assert [line.split()[1] for line in lines[2:]] == ["average_precision", "log_loss", "brier"]
+
+
+def test_metric_options_thresholds_and_intervals(command):
+    options = [
+        "--metric",
+        "fbeta,beta=2",
+        "--metric",
+        "recall",
+        "--threshold",
+        "0.5",
+        "--ci",
+        "0.9",
+        "--format",
+        "json",
+    ]
+    fbeta, recall = json.loads(command("metrics", save("rows.csv", CLEAN), *COLUMNS, *options))
+    assert (fbeta["metric"], fbeta["value"]) == ("fbeta,beta=2", pytest.approx(2 / 3))
+    assert (recall["lower"], recall["method"]) == (pytest.approx(0.2535, abs=1e-4), "wilson")
+
+
+def test_keys_stay_as_they_are_written(command):
+    rows = "y,score,zip,week\n1,1,007,10\n0,0,7,9\n"
+    result = command("metrics", save("rows.csv", rows), *COLUMNS, "--by", "week", "--by", "zip", "--format", "json")
+    assert list(dict.fromkeys((row["week"], row["zip"]) for row in json.loads(result))) == [(9, "7"), (10, "007")]
+
+
+def test_users_text_stays_text(command):
+    names = ["\t=1", "+1", "-1", "=SUM(A1)", "@x", "a\x1b[2J"]
+    pl.DataFrame({"y": 1.5, "-s": 2.5, "=by": names}).write_parquet("rows.parquet")
+    arguments = [
+        "metrics",
+        "rows.parquet",
+        "--target",
+        "y",
+        "--score=-s",
+        "--by",
+        "=by",
+        "--metric",
+        "gaussian_log_likelihood",
+    ]
+    header, *rows = csv.reader(io.StringIO(command(*arguments, "--format", "csv")))
+    assert header[0] == "'=by"
+    assert [row[:2] for row in rows] == [[name if name[0] == "a" else f"'{name}", "'-s"] for name in names]
+    assert float(rows[0][3]) == pytest.approx(-1.4189385)
+    assert "a\\x1b[2J" in command(*arguments)
+
+
+def test_a_report_is_written_but_never_over_its_input(command, tmp_path):
+    arguments = ["report", save("rows.csv", CLEAN), *COLUMNS, "--title", "Late <again>", "-o"]
+    assert command(*arguments, "out.html") == "out.html\n"
+    assert "Late &lt;again&gt;" in (tmp_path / "out.html").read_text(encoding="utf-8")
+    assert "would overwrite" in command(*arguments, "./rows.csv", fails=True)
+    assert (tmp_path / "rows.csv").read_text(encoding="utf-8") == CLEAN
+
+
+def test_a_closed_pipe_is_no_error(tmp_path):
+    ROWS.write_parquet(tmp_path / "rows.parquet")
+    program = [sys.executable, "-c", "import sys, plframe_eval.cli as cli; sys.exit(cli.main())"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*program, "metrics", tmp_path / "rows.parquet", *COLUMNS], **pipes) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
