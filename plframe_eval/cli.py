@@ -51,7 +51,7 @@ def _run(args: argparse.Namespace) -> None:
     if args.command == "report" and os.path.exists(args.output):
         _require_not_input(args.output, sources)
     keys = [*args.by, *args.cluster, *getattr(args, "query", [])]
-    wanted = Wanted(args.target, [*args.score, *filter(None, [args.sample_weight])], keys)
+    wanted = Wanted(args.target, args.score, [args.sample_weight] if args.sample_weight else [], keys)
     text = TextOptions(args.separator, args.decimal_comma, args.skip_rows, args.encoding)
     with scan_files(sources, wanted, text, args.spill_dir) as rows:
         judging = {"task": args.task, "metrics": metrics, "threshold": args.threshold}

@@ -52,6 +52,7 @@ def save(name, content):
         (CLEAN.replace(",", "\t"), []),
         ("\ufeff" + CLEAN.replace("\n", "\r\n"), []),
         (CLEAN.replace("\n", "\r"), []),
+        (CLEAN.replace("ö", "o\u0308", 1), []),
         ("\n\n" + CLEAN.replace("\n", "\n\n  \n,,\n"), []),
         (CLEAN.replace(",", " , ").replace("y", "Y").rstrip(), []),
         (CLEAN.replace("\n1,", "\nTRUE,").replace("\n0,", "\nFalse,"), []),
@@ -87,6 +88,7 @@ def test_text_as_people_save_it_reads_like_the_clean_file(command, content, opti
         (CLEAN.replace("\n0,", "\n2,"), "found 1 and 2. Pass --pos-label 1 or --pos-label 2."),
         (CLEAN + "1,,NA\n", 'has 1 missing value (null or NaN). Fill them, or pass --missing "drop"'),
         ("\n", "is empty"),
+        (CLEAN[:13], "no rows below the header"),
     ],
 )
 def test_what_is_ambiguous_or_wrong_gets_one_message(command, content, message):

@@ -48,7 +48,10 @@ def scan_files(
         for path, copy in zip(paths, copies, strict=True):
             copy_columns(path, copy, wanted, options)
         where = show(str(paths[0])) if len(paths) == 1 else "the files"
-        yield typed(pl.scan_parquet(copies, glob=False), wanted, where, options.decimal_comma).rename(names)
+        text = pl.scan_parquet(copies, glob=False)
+        if text.head(1).collect().is_empty():
+            raise InputError(f"there are no rows below the header of {where}.")
+        yield typed(text, wanted, where, options.decimal_comma).rename(names)
 
 
 def _expand(argument: str) -> list[Path]:

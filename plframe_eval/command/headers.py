@@ -10,14 +10,14 @@ from plframe_eval.errors import InputError, show, suggestion
 @dataclass(frozen=True)
 class Wanted:
     target: str
-    measured: Sequence[str]
-    """The scores and the weights."""
+    scores: Sequence[str]
+    weights: Sequence[str]
     keys: Sequence[str]
     """The columns whose values only name things."""
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([self.target, *self.measured, *self.keys]))
+        return list(dict.fromkeys([self.target, *self.scores, *self.weights, *self.keys]))
 
     def positions(self, path: Path, header: Sequence[str]) -> list[int]:
         """Where each of `names` is in the header."""

@@ -92,7 +92,9 @@ def _copy(
         return "error"
 
     cells = pl.all().str.strip_chars()
-    columns = [pl.col(str(position)).replace("", None).alias(str(at)) for at, position in enumerate(positions)]
+    columns = [
+        pl.nth(position).replace("", None).str.normalize().alias(str(at)) for at, position in enumerate(positions)
+    ]
     schema = pa.schema((str(at), pa.large_string()) for at in range(len(positions)))
     try:
         reader = pyarrow.csv.open_csv(

@@ -31,7 +31,7 @@ def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool) -
     findings = [_Found(**found) for found in survey.row(0)]
     converted = []
     for name, column, found in zip(wanted.names, columns, findings, strict=True):
-        if name != wanted.target and name not in wanted.measured:
+        if name not in (wanted.target, *wanted.scores, *wanted.weights):
             converted.append(column.cast(pl.Int64) if found.all_plain_integers else column)
         elif found.not_number is None:
             converted.append(_number(column, decimal_comma, pl.Int64() if found.all_whole else pl.Float64()))
@@ -40,7 +40,7 @@ def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool) -
         else:
             # Text is labels, and predictions can be labels only if the target is.
             is_comma = pl.Series([found.not_number]).str.contains(_DECIMAL_COMMA).item()
-            if found.any_number or is_comma or findings[0].not_number is None:
+            if found.any_number or is_comma or findings[0].not_number is None or name in wanted.weights:
                 advice = "Write plain numbers, and leave missing ones empty."
                 if is_comma:
                     advice = "Pass --decimal-comma if the comma is a decimal mark; otherwise save it without."

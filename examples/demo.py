@@ -1,0 +1,71 @@
+"""Will a flight arrive more than 15 minutes late? From Parquet to an honest comparison of models and a report.
+
+Run it with `make demo`, or name the report's path as the one argument.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import polars as pl
+from flights import scan_flights
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+import plframe_eval as pe
+
+FEATURES = ["dep_delay", "hour", "weekday", "distance", "planned_minutes", "carrier", "origin"]
+
+
+def judge_one_score(flights):
+    total, missing = flights.select(pl.len(), pl.col("late").null_count()).collect().row(0)
+    print(f"{missing:,} of {total:,} flights have no arrival delay: they were cancelled or diverted.")
+    print('By default that is an error. missing="drop" leaves them out, so all figures are of flights that arrived.')
+
+    options = {"metrics": "roc_auc", "missing": "drop", "ci": 0.95}
+    shown = ["value", "lower", "upper", "n"]
+    print("\nHow well does the departure delay alone rank late arrivals? ROC AUC, overall and by carrier:")
+    print(pe.evaluate(flights, "late", "dep_delay", **options).select(shown).collect())
+    by_carrier = pe.evaluate(flights, "late", "dep_delay", by="carrier", **options)
+    print(by_carrier.select("carrier", *shown).sort("value").collect())
+
+
+def compare_models(flights):
+    # The planned flying time, from clock times such as 1545. Nothing here is learned after take-off.
+    planned = [pl.col(time) // 100 * 60 + pl.col(time) % 100 for time in ("sched_dep_time", "sched_arr_time")]
+    rows = flights.drop_nulls("late").with_columns(
+        pl.col("carrier", "origin").cast(pl.Categorical),
+        weekday=pl.col("time_hour").dt.weekday(),
+        planned_minutes=(planned[1] - planned[0]) % (24 * 60),
+    )
+    logistic = pe.Tuned(pe.Logistic(standardize=True), {"alpha": [1, 100, 10_000]}, metric="log_loss")
+    trees = HistGradientBoostingClassifier(max_iter=80, early_stopping=False, random_state=0)
+    stack = pe.Stack([{"logistic": logistic, "trees": trees}, {"blend": pe.Logistic(alpha=1.0)}], passthrough=False)
+
+    print("\nEach month from July on is predicted by models that were fitted, tuned and stacked on earlier months.")
+    cv = pe.cross_validate(
+        rows,
+        {"logistic": logistic, "trees": trees, "stack": stack},
+        features=FEATURES,
+        target="late",
+        folds=pe.forward_splits("time_hour", every="1mo", min_train=6),
+        metrics=["roc_auc", "log_loss"],
+    )
+    print(cv.summary.select("model", "metric", "mean", "lower", "upper"))
+    print("Is the difference from the logistic model more than month-to-month noise?")
+    print(cv.compare().select("model", "metric", "difference", "lower", "upper", "p_adjusted"))
+    return cv
+
+
+def main(report=Path("build/flights-report.html")):
+    pl.Config(tbl_rows=20, tbl_hide_dataframe_shape=True, tbl_hide_column_data_types=True, float_precision=4)
+    with tempfile.TemporaryDirectory() as folder:
+        flights = scan_flights(Path(folder)).with_columns(late=pl.col("arr_delay") > 15)
+        judge_one_score(flights)
+        cv = compare_models(flights)
+    report.parent.mkdir(parents=True, exist_ok=True)
+    pe.cv_report(cv, title="Late arrivals from New York, 2013").save(report)
+    print(f"\nThe report: {report.resolve()}")
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:2]))

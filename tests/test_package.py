@@ -1,0 +1,64 @@
+"""The package as a whole: what it imports, and that it works once installed."""
+
+import ast
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+LAYERS = ["cli", "command", "reporting", "plot", "validation", "models", "evaluation", "splits", "metrics", "inputs"]
+
+
+def output_of(*command, **options):
+    result = subprocess.run(command, capture_output=True, encoding="utf-8", **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_imports_point_down_the_layers():
+    def depth(part):
+        return LAYERS.index(part) if part in LAYERS else len(LAYERS)
+
+    upward = []
+    for path in (ROOT / "plframe_eval").rglob("*.py"):
+        part = path.relative_to(ROOT).with_suffix("").parts[1]
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("plframe_eval.") and part != "__init__":
+                upward += [(path.name, node.module)] * (depth(node.module.split(".")[1]) < depth(part))
+    assert upward == []
+
+
+def test_importing_loads_no_heavy_library():
+    loaded = output_of(sys.executable, "-c", "import sys, plframe_eval; print(*sys.modules)", cwd=ROOT).split()
+    assert {"altair", "distributed", "jinja2", "pandas", "scipy", "sklearn"} & set(loaded) == set()
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_installed_library_and_command_work(source, tmp_path):
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    offline = ["--no-deps", "--no-build-isolation", "--no-index"]
+    if source == "wheel":
+        output_of(*pip, "wheel", *offline, "--wheel-dir", tmp_path, ROOT)
+        (package,) = tmp_path.glob("*.whl")
+    elif shutil.which("git") and (ROOT / ".git").exists():
+        package = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("not a git checkout")
+    site = tmp_path / "site"
+    output_of(*pip, "install", *offline, "--target", site, package)
+
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    assert output_of(sys.executable, "-c", "import plframe_eval as pe; print(*pe.__path__)", **outside).startswith(
+        str(site)
+    )
+    assert (site / "plframe_eval" / "py.typed").exists()
+    (tmp_path / "rows.csv").write_text("y,s\n1,0.9\n0,0.8\n1,0.4\n0,0.1\n")
+    command, arguments = site / "bin" / "plframe-eval", ["rows.csv", "--target", "y", "--score", "s"]
+    assert json.loads(output_of(command, "metrics", *arguments, "--format", "json", **outside))[0]["value"] == 0.75
+    output_of(command, "report", *arguments, "-o", "report.html", **outside)
+    assert "0.750" in (tmp_path / "report.html").read_text(encoding="utf-8")
