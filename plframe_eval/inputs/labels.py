@@ -67,7 +67,8 @@ def check_labels(columns: Sequence[Values], pos_label: Label | None, advice: str
     evidence = {"least": least, "most": most, "any_positive": any_positive}
     if usual:
         evidence["any_zero"] = pl.any_horizontal(reduce.max(_comparable(labels) == 0) for labels in columns)
-        failed = (least != most) | (least.cast(pl.Float64) != -1) | (least.is_not_null() & evidence["any_zero"])
+        # Any others must all be -1, and then there may be no 0.
+        failed = (least.cast(pl.Float64) != -1) | (most.cast(pl.Float64) + evidence["any_zero"] != -1)
     else:
         failed = least.is_not_null() if pos_label is None else least != most
 

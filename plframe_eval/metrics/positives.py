@@ -57,7 +57,7 @@ def over_positives(rows: Rows, formula: Callable[[Positives], pl.Expr]) -> pl.Ex
         positives, negatives = SortedClass(bound["positives"], weighted), SortedClass(bound["negatives"], weighted)
 
         def count(ordered: SortedClass, *, ties: bool) -> pl.Expr:
-            return ordered.before(ordered.keys.search_sorted(positives.keys, "right" if ties else "left"))
+            return ordered.from_position(ordered.keys.search_sorted(positives.keys, "left" if ties else "right"))
 
         at = Positives(
             score=score_of_key(positives.keys, dtype),

@@ -24,11 +24,16 @@ class Recipe(ABC):
 
     def expr(self, caller: str, dtypes: Sequence[pl.DataType]) -> pl.Expr:
         """The checked expression, given the types of the reader's columns."""
-        rows = self.reader.read(caller, dtypes, Reducer() if isinstance(self, FromSums | FromCounts) else InMemory())
-        return self.checked(rows)
+        streams = isinstance(self, FromSums | FromCounts)
+        rows = self.reader.read(caller, dtypes, Reducer() if streams else InMemory())
+        if not rows.checks:
+            return self.checked(self.value(rows), pl.lit(True))
+        # Going through a list keeps the checks beside the sort. Streaming them would make Polars copy the columns.
+        passed = all_pass(rows.checks) if streams else all_pass(rows.checks).implode().list.first()
+        return self.checked(self.value(rows), passed)
 
-    def checked(self, rows: Rows) -> pl.Expr:
-        return pl.when(all_pass(rows.checks)).then(self.value(rows)) if rows.checks else self.value(rows)
+    def checked(self, value: pl.Expr, passed: pl.Expr) -> pl.Expr:
+        return pl.when(passed).then(value)
 
     @abstractmethod
     def value(self, rows: Rows) -> pl.Expr: ...
@@ -55,14 +60,9 @@ class FromTable(FromGroup):
 class Curve(FromGroup):
     """A formula that gives a list of structs for a group. As an expression it gives a row for each."""
 
-    def checked(self, rows: Rows) -> pl.Expr:
+    def checked(self, value: pl.Expr, passed: pl.Expr) -> pl.Expr:
         # The list must depend on the checks even when it is empty; over no groups, `when` would lose its type.
-        points = (
-            self.value(rows).list.slice(all_pass(rows.checks).not_().cast(pl.Int64))
-            if rows.checks
-            else self.value(rows)
-        )
-        return points.explode(empty_as_null=False)
+        return value.list.slice(passed.not_().cast(pl.Int64)).explode(empty_as_null=False)
 
 
 class PerClass(Curve, FromTable):

@@ -13,16 +13,16 @@ from plframe_eval.inputs.rows import Rows
 _field = pl.element().struct.field
 
 
-def sort_classes(rows: Rows, dtype: pl.DataType, *, rest: bool = False) -> dict[str, pl.Expr]:
-    """The `positives` and the `negatives`, highest score first, each as one list for `SortedClass` to read."""
-    key = falling_key(rows.prediction, dtype)
+def sort_classes(rows: Rows, dtype: pl.DataType, *, below: bool = False) -> dict[str, pl.Expr]:
+    """The `positives` and the `negatives`, in rising order, each as one list for `SortedClass` to read."""
+    key = order_key(rows.prediction, dtype)
     masks = {"positives": rows.truth, "negatives": ~rows.truth}
     if rows.counted is not None:
         masks = {name: mask & rows.counted for name, mask in masks.items()}
     if rows.weight is None:
         return {name: key.filter(mask).sort().implode() for name, mask in masks.items()}
-    # The rest is summed from the other end, because a total minus a heavy head would lose a light tail.
-    sums = {"running": _field("weight").cum_sum()} | ({"rest": _field("weight").cum_sum(reverse=True)} if rest else {})
+    # Each side is summed from its own end, because a total minus a heavy head would lose a light tail.
+    sums = {"from": _field("weight").cum_sum(reverse=True)} | ({"to": _field("weight").cum_sum()} if below else {})
     summed = pl.struct(_field("key"), _field("weight"), *(value.alias(name) for name, value in sums.items()))
     pairs = pl.struct(key=key, weight=rows.weight)
     return {
@@ -48,42 +48,45 @@ class SortedClass:
     @property
     def total(self) -> pl.Expr:
         if self.weighted:
-            return self.rows.struct.field("running").last().fill_null(0.0)
+            return self.rows.struct.field("from").first().fill_null(0.0)
         return self.rows.len().cast(pl.Int64)
 
-    def before(self, position: pl.Expr) -> pl.Expr:
-        """The count of the rows before each position."""
+    def from_position(self, position: pl.Expr) -> pl.Expr:
+        """The count of the rows at each position and above."""
+        if not self.weighted:
+            return self.total - position
+        return self.rows.struct.field("from").gather(position, null_on_oob=True).fill_null(0.0)
+
+    def below(self, position: pl.Expr) -> pl.Expr:
+        """The count of the rows below each position."""
         position = position.cast(pl.Int64)
         if not self.weighted:
             return position
-        return self.rows.struct.field("running").gather((position - 1).replace(-1, None)).fill_null(0.0)
-
-    def rest(self, position: pl.Expr) -> pl.Expr:
-        """The count of the rows from each position on."""
-        if not self.weighted:
-            return self.total - position
-        return self.rows.struct.field("rest").gather(position, null_on_oob=True).fill_null(0.0)
+        return self.rows.struct.field("to").gather((position - 1).replace(-1, None)).fill_null(0.0)
 
 
-def falling_key(score: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """An integer that is least for the highest score, and equal exactly where the scores are."""
+def order_key(score: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """An integer that orders and ties exactly as the scores do."""
     if not dtype.is_float():
-        return ~score.cast(dtype).to_physical()
+        return score.cast(dtype).to_physical()
     floats, integers, sign = _layout(dtype)
-    bits = score.cast(floats).reinterpret(dtype=integers)
-    # A float's bits are a sign and a magnitude. Subtracting the sign bit also makes -0.0 equal 0.0.
-    return pl.when(bits < 0).then(bits - sign).otherwise(-bits)
+    return _flip_negatives(score.cast(floats).reinterpret(dtype=integers), sign)
 
 
 def score_of_key(key: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """The score that has this key, as a Float64."""
     if isinstance(dtype, pl.Decimal):
         # By way of text, which rounds once, to the float that prints as this decimal.
-        return ((~key).cast(pl.String) + f"e-{dtype.scale}").cast(pl.Float64)
+        return (key.cast(pl.String) + f"e-{dtype.scale}").cast(pl.Float64)
     if not dtype.is_float():
-        return (~key).cast(pl.Float64)
+        return key.cast(pl.Float64)
     floats, _, sign = _layout(dtype)
-    return pl.when(key > 0).then(key + sign).otherwise(-key).reinterpret(dtype=floats).cast(pl.Float64)
+    return _flip_negatives(key, sign).reinterpret(dtype=floats).cast(pl.Float64)
+
+
+def _flip_negatives(bits: pl.Expr, sign: pl.Expr) -> pl.Expr:
+    """Between a float's sign and magnitude and an integer's two's complement, either way. -0.0 becomes 0."""
+    return pl.when(bits < 0).then(sign - bits).otherwise(bits)
 
 
 def _layout(dtype: pl.DataType) -> tuple[pl.DataType, pl.DataType, pl.Expr]:

@@ -9,7 +9,7 @@ from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.rows import Rows
 from plframe_eval.metrics.binding import Bound, bind, struct_of
 from plframe_eval.metrics.recipes import Counts
-from plframe_eval.metrics.sorted_classes import SortedClass, falling_key, score_of_key, sort_classes
+from plframe_eval.metrics.sorted_classes import SortedClass, order_key, score_of_key, sort_classes
 
 _field = pl.element().struct.field
 
@@ -21,11 +21,11 @@ def at_thresholds(rows: Rows, fields: Callable[[Counts], dict[str, pl.Expr]], *,
     """
 
     def build(dtype: pl.DataType) -> pl.Expr:
-        keys = rows.kept(falling_key(rows.prediction, dtype)).sort().rle().struct.field("value").implode()
+        keys = rows.kept(order_key(rows.prediction, dtype)).sort().rle().struct.field("value").implode()
         if sentinel:
-            # A null key comes before every other. A group without rows gets none.
-            keys = keys.list.eval(pl.element().head(1).shift(1).append(pl.element()))
-        table = bind({"keys": keys, **sort_classes(rows, dtype, rest=True)}, counts)
+            # A null key stands for it. A group without rows gets none.
+            keys = keys.list.eval(pl.element().append(pl.element().head(1).shift(1)))
+        table = bind({"keys": keys, **sort_classes(rows, dtype, below=True)}, counts)
         threshold = score_of_key(_field("key"), dtype).fill_null(math.inf)
         cells = Counts(_field("tp"), _field("fp"), _field("fn"), _field("tn"))
         return table.list.eval(struct_of({"threshold": threshold, **fields(cells)}))
@@ -34,8 +34,10 @@ def at_thresholds(rows: Rows, fields: Callable[[Counts], dict[str, pl.Expr]], *,
         table = {"key": bound["keys"]}
         for name, called, missed in [("positives", "tp", "fn"), ("negatives", "fp", "tn")]:
             ordered = SortedClass(bound[name], rows.weight is not None)
-            position = ordered.keys.search_sorted(bound["keys"], "right")
-            table |= {called: ordered.before(position), missed: ordered.rest(position)}
-        return struct_of(table).implode()
+            position = ordered.keys.search_sorted(bound["keys"], "left")
+            if sentinel:
+                position = pl.when(bound["keys"].is_null()).then(ordered.keys.len()).otherwise(position)
+            table |= {called: ordered.from_position(position), missed: ordered.below(position)}
+        return struct_of(table).reverse().implode()
 
     return with_dtypes(build, rows.prediction)
