@@ -1,7 +1,6 @@
 """Pointwise bands for the y of curves."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import polars as pl
 
@@ -10,13 +9,13 @@ from plframe_eval.evaluation.engine.survey import Findings
 from plframe_eval.evaluation.request import Request
 from plframe_eval.evaluation.uncertainty.blocks import LABEL, Statistic
 from plframe_eval.evaluation.uncertainty.bootstrap import Bootstrap
-from plframe_eval.evaluation.uncertainty.bounds import interval
+from plframe_eval.evaluation.uncertainty.bounds import percentile_interval
 from plframe_eval.evaluation.uncertainty.confidence import Confidence
 from plframe_eval.evaluation.uncertainty.heights import AXES
 from plframe_eval.evaluation.uncertainty.resampled_points import BinShares, Heights
+from plframe_eval.evaluation.uncertainty.statistics import bare
 from plframe_eval.evaluation.uncertainty.wilson import wilson
 from plframe_eval.evaluation.uncertainty.wilson_bands import wilson_band
-from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.rows import Rows
 
 _MOST_RESAMPLED_POINTS = 500
@@ -35,15 +34,13 @@ class Bands:
         found.workers.budget.require(_BYTES_PER_POINT * most, "for the bands", ", or fewer points with max_points=")
         x, y = AXES.get(self._kind, ("predicted", "observed"))
         curves = [(rows, points.with_columns(x=x, y=y).with_row_index("point")) for rows, points in curves]
-        # The statistics may go to a Dask worker, and have no use for the checks.
-        curves = [(replace(rows, checks=(), reduce=Reducer()), points) for rows, points in curves]
         if self._method == "wilson":
             banded = (self._from_counts(points) for _, points in curves)
         else:
-            bootstrap = Bootstrap(self._request, self._confidence, interval, ["lower", "upper"])
+            bootstrap = Bootstrap(self._request, self._confidence)
             curves = [(rows, self._with_chosen(points)) for rows, points in curves]
             for rows, points in curves:
-                bootstrap.want(self._statistic(rows, points.filter("chosen")), rows.counted)
+                bootstrap.want(percentile_interval, self._statistic(bare(rows), points.filter("chosen")), rows.counted)
             banded = (_joined(points, bounds) for (_, points), bounds in zip(curves, bootstrap.run(found), strict=True))
         return (self._finished(points) for points in banded)
 

@@ -60,6 +60,11 @@ class Statistic(Protocol):
         """Whether a slice has several values, such as one per class."""
         ...
 
+    @property
+    def bytes_per_row(self) -> int:
+        """About what its replicator holds."""
+        ...
+
     def on(self, block: Block) -> Replicator: ...
 
 
@@ -73,6 +78,10 @@ class Difference:
     @property
     def labelled(self) -> bool:
         return self.first.labelled
+
+    @property
+    def bytes_per_row(self) -> int:
+        return self.first.bytes_per_row + self.second.bytes_per_row
 
     def on(self, block: Block) -> Replicator:
         first, second = self.first.on(block), self.second.on(block)

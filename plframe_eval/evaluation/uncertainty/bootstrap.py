@@ -1,10 +1,10 @@
 """One pass over whole slices that resamples them for every statistic of a call."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TypeAlias
 
+import numpy as np
 import polars as pl
 
 from plframe_eval.evaluation.engine.keys import SLICE
@@ -14,15 +14,18 @@ from plframe_eval.evaluation.engine.survey import Findings
 from plframe_eval.evaluation.engine.totals import identity
 from plframe_eval.evaluation.measures import Measure
 from plframe_eval.evaluation.request import Request
-from plframe_eval.evaluation.uncertainty.blocks import LABEL, Difference, Statistic, blocks_of
+from plframe_eval.evaluation.uncertainty.blocks import LABEL, LEAST_UNITS, Difference, Statistic, blocks_of
 from plframe_eval.evaluation.uncertainty.confidence import Confidence
 from plframe_eval.evaluation.uncertainty.replicates import Pace, Replicates, replicate
 from plframe_eval.evaluation.uncertainty.samples import CountedRows, Lists, Sample
-from plframe_eval.evaluation.uncertainty.statistics import OfTotals, statistic_of
+from plframe_eval.evaluation.uncertainty.statistics import OfTotals, bare, statistic_of
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.rows import Rows
 
 Summary: TypeAlias = Callable[[Replicates, float], dict[str, Array]]
+"""From a statistic's replicates and the chance in each tail to its columns of the result."""
+Table: TypeAlias = Callable[[Findings, list[pl.DataFrame]], pl.DataFrame]
+"""Makes a part of the result from the findings and the results of `Bootstrap.run`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,47 +37,41 @@ class _Job:
 
 
 class Bootstrap:
-    def __init__(self, request: Request, confidence: Confidence, summary: Summary, columns: Sequence[str]) -> None:
-        """`summary` gives the `columns` and `n_undefined` from a statistic's replicates and the chance in each tail."""
-        self._request, self._confidence, self._summary = request, confidence, summary
-        self._schema = {SLICE: pl.UInt32(), LABEL: pl.String()} | dict.fromkeys(columns, pl.Float64())
-        self._schema["n_undefined"] = pl.Int64()
+    def __init__(self, request: Request, confidence: Confidence) -> None:
+        self._request, self._confidence = request, confidence
         self._jobs: dict[object, _Job] = {}
-        self._count = 0
+        self._summaries: list[Summary] = []
 
-    def want(self, statistic: Statistic, counted: pl.Expr | None) -> int:
+    def want(self, summary: Summary, statistic: Statistic, counted: pl.Expr | None) -> int:
         """The position, in the results of `run`, of a statistic of the rows that are `counted`."""
-        return self._add(identity(counted), CountedRows(counted), statistic)
+        return self._add(summary, statistic, CountedRows(counted), identity(counted))
 
-    def want_measure(self, measure: Measure, baseline: Measure | None = None) -> int:
+    def want_measure(self, summary: Summary, measure: Measure, baseline: Measure | None = None) -> int:
         """The same for a measure, or for its difference from one that counts the same rows."""
         request = self._request
         measures = [measure] if baseline is None else [measure, baseline]
-        read = [(one.recipe, request.survey.plain_rows(one.recipe.reader, one.metric.name)) for one in measures]
         if not measure.metric.per_query:
-            return self.want(_combined([statistic_of(*pair) for pair in read]), measure.rows.counted)
-        values = {f"value {at}": recipe.value(rows) for at, (recipe, rows) in enumerate(read)}
+            statistic = _combined([statistic_of(one.recipe, one.rows) for one in measures])
+            return self.want(summary, statistic, measure.rows.counted)
+        values = {f"value {at}": one.recipe.value(bare(one.rows)) for at, one in enumerate(measures)}
         lists = Lists(request.caller, request.units["query"], values, request.weight, measure.rows.complete)
-        return self._add(lists, lists, _combined([_mean_of_lists(pl.col(name)) for name in values]))
+        return self._add(summary, _combined([_mean_of_lists(pl.col(name)) for name in values]), lists, lists)
 
     def run(self, found: Findings) -> list[pl.DataFrame]:
         """For each statistic: `slice, label` and its summary. A slice with too few units has no row."""
         if not self._jobs:
             return []
-        pace = Pace.of(found.workers.budget)
-        cluster = self._request.units.get("cluster", [])
-        step = partial(_resample, list(self._jobs.values()), cluster, self._confidence, pace, self._summary)
-        parts = list(whole_slices(found, step, "the bootstrap", bytes_per_row=pace.bytes_per_row))
-        empty = pl.DataFrame(schema=self._schema)
-        return [
-            pl.concat([empty, *(table for part in parts for table in part[position])], how="vertical_relaxed")
-            for position in range(self._count)
-        ]
+        jobs, pace = list(self._jobs.values()), Pace.of(found.workers.budget)
+        step = _Resampling(jobs, self._summaries, self._request.units["cluster"], self._confidence, pace)
+        held = max(sum(statistic.bytes_per_row for statistic in job.statistics.values()) for job in jobs)
+        parts = list(whole_slices(found, step, "the bootstrap", bytes_per_row=pace.bytes_per_row + held))
+        return [pl.concat(tables) for tables in zip(*parts, strict=True)]
 
-    def _add(self, key: object, sample: Sample, statistic: Statistic) -> int:
-        self._jobs.setdefault((key, statistic.labelled), _Job(sample)).statistics[self._count] = statistic
-        self._count += 1
-        return self._count - 1
+    def _add(self, summary: Summary, statistic: Statistic, sample: Sample, key: object) -> int:
+        position = len(self._summaries)
+        self._jobs.setdefault((key, statistic.labelled), _Job(sample)).statistics[position] = statistic
+        self._summaries.append(summary)
+        return position
 
 
 def beside(table: pl.DataFrame, name: str, summaries: pl.DataFrame) -> pl.DataFrame:
@@ -93,23 +90,31 @@ def _mean_of_lists(value: pl.Expr) -> Statistic:
     return OfTotals.of(lists, lambda rows: rows.mean(value))
 
 
-def _resample(
-    jobs: Sequence[_Job],
-    cluster: Sequence[str],
-    confidence: Confidence,
-    pace: Pace,
-    summary: Summary,
-    rows: pl.DataFrame,
-) -> Mapping[int, list[pl.DataFrame]]:
-    tables: dict[int, list[pl.DataFrame]] = {position: [] for job in jobs for position in job.statistics}
-    for job in jobs:
-        statistics = job.statistics.values()
-        values_per_slice = confidence.n_resamples * len(statistics)
-        most_slices = 1 if any(one.labelled for one in statistics) else max(pace.cells // values_per_slice, 1)
-        for block in blocks_of(job.sample.of(rows, cluster), cluster, pace.cells // 16, most_slices):
-            replicators = [one.on(block) for one in statistics]
-            results = replicate(block, replicators, confidence, pace)
-            for position, replicator, replicates in zip(job.statistics, replicators, results, strict=True):
-                columns = pl.DataFrame(summary(replicates, confidence.tail), nan_to_null=True)
-                tables[position].append(replicator.keys.hstack(columns))
-    return tables
+@dataclass(frozen=True, eq=False)
+class _Resampling:
+    """The step that gives each statistic's table for some whole slices."""
+
+    jobs: Sequence[_Job]
+    summaries: Sequence[Summary]
+    cluster: Sequence[str]
+    confidence: Confidence
+    pace: Pace
+
+    def __call__(self, rows: pl.DataFrame) -> list[pl.DataFrame]:
+        no_keys = pl.DataFrame(schema={SLICE: pl.UInt32, LABEL: pl.String})
+        nothing = Replicates(np.empty((0, 1)), np.empty((0, 1)), np.empty((0, 1)), LEAST_UNITS)
+        tables = [[self._table(position, no_keys, nothing)] for position in range(len(self.summaries))]
+        for job in self.jobs:
+            statistics, cells = job.statistics.values(), self.pace.cells
+            most_slices = max(cells // (self.confidence.n_resamples * len(statistics)), 1)
+            if any(one.labelled for one in statistics):
+                most_slices = 1
+            for block in blocks_of(job.sample.of(rows, self.cluster), self.cluster, cells // 16, most_slices):
+                replicators = [one.on(block) for one in statistics]
+                results = replicate(block, replicators, self.confidence, self.pace)
+                for position, replicator, replicates in zip(job.statistics, replicators, results, strict=True):
+                    tables[position].append(self._table(position, replicator.keys, replicates))
+        return [pl.concat(pieces, rechunk=True) for pieces in tables]
+
+    def _table(self, position: int, keys: pl.DataFrame, replicates: Replicates) -> pl.DataFrame:
+        return keys.hstack(pl.DataFrame(self.summaries[position](replicates, self.confidence.tail), nan_to_null=True))

@@ -8,31 +8,27 @@ from plframe_eval.evaluation.uncertainty.replicates import Replicates
 ROUNDING = 1e-12
 # Resamples miss one given row 37% of the time, and two given rows 14%: so a class of one gets no interval.
 _MOST_UNDEFINED = 0.22
+# In standard deviations. Correcting for more would push both ends onto the most extreme draw.
+_MOST_BIAS = 1.5
 
 
-def interval(replicates: Replicates, tail: float) -> dict[str, Array]:
-    """`lower, upper, n_undefined`. Efron's BCa interval, stretched as Student's interval stretches the normal one."""
-    from scipy.special import ndtr, ndtri, stdtrit
+def bca_interval(replicates: Replicates, tail: float) -> dict[str, Array]:
+    """`lower, upper, n_undefined`: Efron's bias-corrected and accelerated interval, widened for few units."""
+    from scipy.special import ndtr, ndtri
 
-    value, draws = replicates.value, np.sort(_finite(replicates.draws), axis=1)
-    defined = np.count_nonzero(~np.isnan(draws), axis=1, keepdims=True)
-    acceleration, freedom = _shape(replicates)
+    value, draws = replicates.value, replicates.draws
     slack = ROUNDING * np.abs(value)
-    below = (
-        (draws < value - slack).sum(axis=1, keepdims=True) + (draws <= value + slack).sum(axis=1, keepdims=True)
-    ) / 2
-    bias = ndtri((below + 0.5) / (defined + 1))
-    z = ndtri(tail) * np.array([1, -1])
-    shares = ndtr(bias + (bias + z) / np.maximum(1 - acceleration * (bias + z), 0.01))
-    ends = _quantiles(draws, defined, shares)
-    stretch = _widening(replicates) * stdtrit(freedom, tail) / ndtri(tail)
-    lower, upper = (value + (ends - value) * stretch).T
-    usable = _enough(replicates) & (ends[:, 1] - ends[:, 0] > slack[:, 0])
-    return {
-        "lower": np.where(usable, np.minimum(lower, value[:, 0]), np.nan),
-        "upper": np.where(usable, np.maximum(upper, value[:, 0]), np.nan),
-        "n_undefined": _undefined(replicates),
-    }
+    below = sum(np.count_nonzero(draws <= edge, axis=1, keepdims=True) for edge in (value - slack, value + slack)) / 2
+    bias = ndtri((below + 0.5) / (draws.shape[1] - _undefined(replicates)[:, None] + 1))
+    bias = bias.clip(-_MOST_BIAS, _MOST_BIAS)
+    acceleration, freedom = _shape(replicates)
+    z = bias + ndtri([tail, 1 - tail])
+    return _widened(replicates, ndtr(bias + z / np.maximum(1 - acceleration * z, 0.01)), freedom, tail)
+
+
+def percentile_interval(replicates: Replicates, tail: float) -> dict[str, Array]:
+    """The same without BCa's corrections, which along a staircase would follow every step."""
+    return _widened(replicates, np.array([[tail, 1 - tail]]), np.array(replicates.units - 1.0), tail)
 
 
 def standard_error(replicates: Replicates, tail: float) -> dict[str, Array]:
@@ -44,6 +40,18 @@ def standard_error(replicates: Replicates, tail: float) -> dict[str, Array]:
         "freedom": _shape(replicates)[1][:, 0],
         "n_undefined": _undefined(replicates),
     }
+
+
+def _widened(replicates: Replicates, shares: Array, freedom: Array, tail: float) -> dict[str, Array]:
+    """The draws' quantiles at two `shares`, moved outwards as far as Student's interval exceeds the normal one."""
+    from scipy.special import ndtri, stdtrit
+
+    value, undefined = replicates.value, _undefined(replicates)
+    ends = _quantiles(np.sort(replicates.draws, axis=1), replicates.draws.shape[1] - undefined[:, None], shares)
+    usable = _enough(replicates) & (ends[:, 1] - ends[:, 0] > ROUNDING * np.abs(value[:, 0]))
+    stretch = _widening(replicates) * stdtrit(freedom, tail) / ndtri(tail)
+    lower, upper = np.where(usable, (value + (ends - value) * stretch).T, np.nan)
+    return {"lower": lower, "upper": upper, "n_undefined": undefined}
 
 
 def _shape(replicates: Replicates) -> tuple[Array, Array]:
@@ -74,21 +82,17 @@ def _quantiles(ascending: Array, defined: Array, shares: Array) -> Array:
 
 def _centred(values: Array) -> tuple[Array, Array]:
     """Each row less its mean, with 0 where undefined, and how many are defined."""
-    known = np.isfinite(values)
+    known = ~np.isnan(values)
     defined = np.count_nonzero(known, axis=1)
     mean = values.sum(axis=1, where=known) / np.maximum(defined, 1)
     return np.where(known, values - mean[:, None], 0), defined
 
 
-def _finite(values: Array) -> Array:
-    return np.where(np.isfinite(values), values, np.nan)
-
-
 def _undefined(replicates: Replicates) -> Array:
-    undefined: Array = np.count_nonzero(~np.isfinite(replicates.draws), axis=1)
+    undefined: Array = np.count_nonzero(np.isnan(replicates.draws), axis=1)
     return undefined
 
 
 def _enough(replicates: Replicates) -> Array:
     enough: Array = _undefined(replicates) <= _MOST_UNDEFINED * replicates.draws.shape[1]
-    return enough & np.isfinite(replicates.value[:, 0])
+    return enough & ~np.isnan(replicates.value[:, 0])

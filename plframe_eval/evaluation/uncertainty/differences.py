@@ -1,6 +1,6 @@
 """The difference between two models on the same rows, with its standard error."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -11,7 +11,7 @@ from plframe_eval.evaluation.engine.keys import SLICE
 from plframe_eval.evaluation.engine.survey import Findings
 from plframe_eval.evaluation.measures import Measure, Measures
 from plframe_eval.evaluation.request import Request
-from plframe_eval.evaluation.uncertainty.bootstrap import Bootstrap, beside
+from plframe_eval.evaluation.uncertainty.bootstrap import Bootstrap, Table, beside
 from plframe_eval.evaluation.uncertainty.bounds import standard_error
 from plframe_eval.evaluation.uncertainty.confidence import Confidence, Method
 from plframe_eval.evaluation.uncertainty.intervals import is_plain_auc
@@ -21,7 +21,6 @@ from plframe_eval.metrics.declaration import Metric, recipe_of
 from plframe_eval.metrics.score_order import roc_auc
 
 Scores: TypeAlias = pl.Expr | Mapping[Any, pl.Expr]
-_Table: TypeAlias = Callable[[Findings, list[pl.DataFrame]], pl.DataFrame]
 
 
 class Differences:
@@ -31,7 +30,7 @@ class Differences:
         self._request, self._metric, self._confidence = request, metric, confidence
         self._options = {"sample_weight": request.weight, "missing": request.missing, **options}
         self._plan = Measures(request, options)
-        self._bootstrap = Bootstrap(request, confidence, standard_error, ["error", "freedom"])
+        self._bootstrap = Bootstrap(request, confidence)
         self._baseline, *models = request.models
         self._baseline_measure: Measure | None = None
         self._pairs = [(model, *self._pair(model)) for model in models]
@@ -48,7 +47,7 @@ class Differences:
             rest = found.per_slice.select(SLICE, identical=identical, **names)
             yield table(found, resampled).join(rest, on=SLICE, maintain_order="left")
 
-    def _pair(self, model: str) -> tuple[str, _Table, pl.Expr]:
+    def _pair(self, model: str) -> tuple[str, Table, pl.Expr]:
         request, metric, survey = self._request, self._metric, self._request.survey
         own, other = request.models[model], request.models[self._baseline]
         scores, baseline_scores = self._where_scored(own, other), self._where_scored(other, own)
@@ -59,12 +58,14 @@ class Differences:
         if method == "delong":
             rows, baseline_rows = (survey.read(recipe.reader, metric.name) for recipe in recipes)
             survey.want(rows.n)
-            table: _Table = partial(_delong_table, PairedAuc(survey, rows, baseline_rows), metric.name, rows.n)
+            table: Table = partial(_delong_table, PairedAuc(survey, rows, baseline_rows), metric.name, rows.n)
         else:
             if self._baseline_measure is None or request.missing == "drop":
                 self._baseline_measure = self._plan.add(self._baseline, metric, baseline_scores)
             measure, baseline = self._plan.add(model, metric, scores), self._baseline_measure
-            table = partial(_bootstrap_table, measure, baseline, self._bootstrap.want_measure(measure, baseline))
+            table = partial(
+                _bootstrap_table, measure, baseline, self._bootstrap.want_measure(standard_error, measure, baseline)
+            )
         return method, table, self._identical(scores, baseline_scores)
 
     def _where_scored(self, scores: Scores, other: Scores) -> Scores:

@@ -9,18 +9,28 @@ import numpy as np
 from plframe_eval.evaluation.engine.sorting import Array
 
 MOST_GROUPS = 100
+_PICKS_IN_CACHE = 2**15
 
 
 def drawn(units: int, draws: range, seed: int) -> Array:
     """Counts by draw and unit, for `units` picks with replacement. A draw is the same in whatever range it is asked."""
     words = (units + 1) // 2
     stream = np.random.PCG64(seed).advance(draws.start * words)
-    halves = stream.random_raw((len(draws), words)).astype("<u8", copy=False).view("<u4")[:, :units]
-    picks = np.multiply(halves, units, dtype=np.uint64)
-    picks >>= np.uint64(32)
-    cells = picks.view(np.int64)
-    cells += np.arange(len(draws))[:, None] * units
-    return np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape)
+    # A byte holds any count: the chance of 256 is below 1e-500.
+    counts = np.empty((len(draws), units), np.uint8)
+    at_once = min(max(_PICKS_IN_CACHE // units, 1), len(draws))
+    scratch = np.empty((at_once, units), np.uint64)
+    for start in range(0, len(draws), at_once):
+        part = counts[start : start + at_once]
+        picks = scratch[: len(part)]
+        picks[:] = stream.random_raw((len(part), words)).astype("<u8", copy=False).view("<u4")[:, :units]
+        picks *= np.uint64(units)
+        picks >>= np.uint64(32)
+        cells = picks.view(np.int64)
+        if len(part) > 1:
+            cells += np.arange(len(part))[:, None] * units
+        part[:] = np.bincount(cells.ravel(), minlength=part.size).reshape(part.shape)
+    return counts
 
 
 def jackknife_groups(units: int, seed: int) -> Array:
@@ -32,4 +42,4 @@ def jackknife_groups(units: int, seed: int) -> Array:
 def without(groups: Array, left_out: range) -> Array:
     """Counts that leave out one group at a time."""
     kept: Array = groups != np.array(left_out)[:, None]
-    return kept.astype(np.int64)
+    return kept.view(np.uint8)

@@ -12,6 +12,8 @@ from plframe_eval.metrics.recipes import Counts
 
 AXES = {"roc": ("fpr", "tpr"), "pr": ("recall", "precision"), "gain": ("share", "recall")}
 
+# Rounding must not decide which end of a vertical step is read.
+_SAME_X = 1e-14
 _TP, _FP = pl.col("tp"), pl.col("fp")
 COUNTS = Counts(_TP, _FP, pl.col("positives") - _TP, pl.col("negatives") - _FP)
 """Of the columns `tp, fp, positives, negatives`."""
@@ -33,10 +35,10 @@ class Paths:
         along = np.nan_to_num(elementwise(x_of, self.counts))
         places, wanted = self.curve + 1j * along, curve + 1j * np.nan_to_num(x)
         # At one recall precision only falls, and at one rate of false positives recall only rises.
-        after = places.searchsorted(wanted, "left" if self.kind == "pr" else "right")
+        after = places.searchsorted(wanted + 1j * (-_SAME_X if self.kind == "pr" else _SAME_X))
         first, last = self.curve.searchsorted(curve, "left"), self.curve.searchsorted(curve, "right") - 1
         after = after.clip(first + 1, last)
         run = along[after] - along[after - 1]
-        share = np.divide(x - along[after - 1], run, out=np.ones_like(run), where=run > 0).clip(0, 1)
+        share = np.divide(x - along[after - 1], run, out=np.ones_like(run), where=run > _SAME_X).clip(0, 1)
         between = {name: one[after - 1] + share * (one[after] - one[after - 1]) for name, one in self.counts.items()}
         return elementwise(y_of, between)

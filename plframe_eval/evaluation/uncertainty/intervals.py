@@ -1,18 +1,23 @@
 """Each measure's interval, by the method that suits it."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 
 import polars as pl
 
 from plframe_eval.evaluation.delong import variance
+from plframe_eval.evaluation.engine.keys import SLICE
 from plframe_eval.evaluation.engine.survey import Findings
 from plframe_eval.evaluation.measures import Measure, Measures
 from plframe_eval.evaluation.request import Request
-from plframe_eval.evaluation.uncertainty.bootstrap import Bootstrap, beside
-from plframe_eval.evaluation.uncertainty.bounds import interval
+from plframe_eval.evaluation.uncertainty.bootstrap import Bootstrap, Table, beside
+from plframe_eval.evaluation.uncertainty.bounds import bca_interval, percentile_interval
+from plframe_eval.evaluation.uncertainty.calibration_noise import CalibrationNoise
 from plframe_eval.evaluation.uncertainty.confidence import Confidence, Method
+from plframe_eval.evaluation.uncertainty.statistics import bare
 from plframe_eval.evaluation.uncertainty.wilson import wilson
 from plframe_eval.metrics.confusion import accuracy
+from plframe_eval.metrics.probability import calibration_error
 from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromTable, Recipe
 from plframe_eval.metrics.score_order import pairs_in_order
 
@@ -21,38 +26,49 @@ class Intervals:
     """Creating it plans all that the intervals need."""
 
     def __init__(self, request: Request, plan: Measures, measures: Sequence[Measure], confidence: Confidence) -> None:
-        self._bootstrap = Bootstrap(request, confidence, interval, ["lower", "upper"])
-        self._planned: list[tuple[Measure, Method, int | dict[str, pl.Expr]]] = []
-        for measure in measures:
-            trials = _trials(measure)
-            formula: Method | None = "wilson" if trials is not None else None
-            formula = "delong" if is_plain_auc(measure.recipe) else formula
-            method = confidence.method_for(measure.metric.name, formula, weighted=request.weight is not None)
-            source: int | dict[str, pl.Expr]
-            if method == "bootstrap":
-                source = self._bootstrap.want_measure(measure)
-            elif trials is not None:
-                request.survey.want(trials)
-                source = wilson(measure.value, trials, confidence.z)
-            else:
-                spread = plan.sorts.want(measure.rows, variance)
-                # Perfect order, or a single score, leaves no variance in the sample, whatever there is beyond it.
-                margin = pl.when(spread > 0).then(confidence.z * spread.sqrt())
-                source = {"lower": measure.value - margin, "upper": measure.value + margin}
-            self._planned.append((measure, method, source))
+        self._request, self._plan, self._confidence = request, plan, confidence
+        self._bootstrap = Bootstrap(request, confidence)
+        self._planned = [(measure, *self._choose(measure)) for measure in measures]
 
     def tables(self, found: Findings) -> Iterator[pl.DataFrame]:
         """Each measure's table, with the fields of an interval."""
-        resampled = self._bootstrap.run(found)
-        for measure, method, source in self._planned:
-            if isinstance(source, int):
-                table = beside(measure.table(found), measure.metric.name, resampled[source])
-            else:
-                table = measure.table(found, **source, n_undefined=pl.lit(None))
-            value = pl.col("value")
-            bounds = {"lower": pl.col("lower").clip(upper_bound=value), "upper": pl.col("upper").clip(value)}
+        resampled, value = self._bootstrap.run(found), pl.col("value")
+        bounds = {"lower": pl.col("lower").clip(upper_bound=value), "upper": pl.col("upper").clip(value)}
+        for measure, method, table in self._planned:
             in_range = {name: bound.clip(*measure.metric.bounds) for name, bound in bounds.items()}
-            yield table.with_columns(**in_range, method=pl.lit(method))
+            yield table(found, resampled).with_columns(**in_range, method=pl.lit(method))
+
+    def _choose(self, measure: Measure) -> tuple[Method, Table]:
+        trials, z = _trials(measure), self._confidence.z
+        formula: Method | None = "delong" if is_plain_auc(measure.recipe) else None if trials is None else "wilson"
+        method = self._confidence.method_for(measure.metric.name, formula, weighted=self._request.weight is not None)
+        if method == "bootstrap":
+            return method, self._resampled(measure)
+        if trials is not None:
+            self._request.survey.want(trials)
+            bounds = wilson(measure.value, trials, z)
+        else:
+            spread = self._plan.sorts.want(measure.rows, variance)
+            # Perfect order, or a single score, leaves no variance in the sample, whatever there is beyond it.
+            margin = pl.when(spread > 0).then(z * spread.sqrt())
+            bounds = {"lower": measure.value - margin, "upper": measure.value + margin}
+        return method, lambda found, _: measure.table(found, **bounds, n_undefined=pl.lit(None))
+
+    def _resampled(self, measure: Measure) -> Table:
+        metric, position = measure.metric, self._bootstrap.want_measure(bca_interval, measure)
+        if metric.function is not calibration_error:
+            return lambda found, resampled: beside(measure.table(found), metric.name, resampled[position])
+        options = inspect.signature(calibration_error).bind_partial(**metric.options)
+        options.apply_defaults()
+        statistic = CalibrationNoise(bare(measure.rows), options.arguments["n_bins"], options.arguments["strategy"])
+        of_noise = self._bootstrap.want(percentile_interval, statistic, measure.rows.counted)
+
+        def table(found: Findings, resampled: list[pl.DataFrame]) -> pl.DataFrame:
+            noise = resampled[of_noise].select(SLICE, noise="upper")
+            rows = beside(measure.table(found), metric.name, resampled[position].join(noise, on=SLICE))
+            return rows.with_columns(pl.col("lower").clip(upper_bound=pl.col("value") - pl.col("noise")))
+
+        return table
 
 
 def is_plain_auc(recipe: Recipe) -> bool:

@@ -39,7 +39,7 @@ class Pace:
 
 @dataclass(frozen=True, eq=False)
 class Replicates:
-    """A row for each of a statistic's keys; NaN where it is undefined."""
+    """A row for each of a statistic's keys; NaN where it is undefined or infinite."""
 
     value: Array
     """On the rows as they are, as one column."""
@@ -59,7 +59,8 @@ def replicate(block: Block, replicators: Sequence[Replicator], confidence: Confi
         counts = counts_of(columns)
         with np.errstate(all="ignore"):
             for one, result in zip(replicators, results, strict=True):
-                result[:, columns.start : columns.stop] = one.values(counts)
+                values = one.values(counts)
+                result[:, columns.start : columns.stop] = np.where(np.isinf(values), np.nan, values)
         return len(columns)
 
     def run(counts_of: Callable[[range], Array], size: int) -> list[Array]:

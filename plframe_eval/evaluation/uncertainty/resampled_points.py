@@ -22,6 +22,7 @@ class Heights:
     points: pl.DataFrame
     kind: str
     labelled = True
+    bytes_per_row = 32
 
     def on(self, block: Block) -> Replicator:
         points = _of_slice(self.points, block)
@@ -46,6 +47,7 @@ class BinShares:
     rows: Rows
     bins: pl.DataFrame
     labelled = True
+    bytes_per_row = 32
 
     def on(self, block: Block) -> Replicator:
         bins = _of_slice(self.bins, block)

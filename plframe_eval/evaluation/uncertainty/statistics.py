@@ -20,8 +20,7 @@ _GROUP = "resample"
 
 
 def statistic_of(recipe: Recipe, rows: Rows) -> Statistic:
-    """`rows` are the recipe's own, with ordinary aggregates."""
-    rows = replace(rows, checks=())
+    rows = bare(rows)
     if isinstance(recipe, FromSums | FromCounts):
         return OfTotals.of(rows, recipe.value)
     if isinstance(recipe, FromOrder):
@@ -35,6 +34,11 @@ def statistic_of(recipe: Recipe, rows: Rows) -> Statistic:
         return OfTable(rows, recipe.value(merged), labelled=isinstance(recipe, PerClass))
     names = {name for column in recipe.reader.columns for name in as_expr(column).meta.root_names()}
     return OfCopies(recipe.value(rows), sorted(names))
+
+
+def bare(rows: Rows) -> Rows:
+    """The rows without what ties them to the first pass, so that they can go to a Dask worker."""
+    return replace(rows, checks=(), reduce=Reducer())
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +56,13 @@ class OfTotals:
         value = formula(replace(rows, reduce=terms))
         return cls(value, terms.used_by(value))
 
+    @property
+    def bytes_per_row(self) -> int:
+        return 16 * len(self.terms) + 32 * len(self.steps)
+
     def on(self, block: Block) -> Replicator:
-        width = block.rows.height if any(term.kind != "sum" for term in self.terms) else len(block) * len(self.terms)
-        sources = [(resampled_totals(block, self.terms), width), *(one.on(block) for one in self.steps)]
+        totals = resampled_totals(block, self.terms), len(block) * len(self.terms)
+        sources = [totals, *(one.on(block) for one in self.steps)]
 
         def values(counts: Array) -> Array:
             columns = {name: column for source, _ in sources for name, column in source(counts).items()}
@@ -70,6 +78,7 @@ class OfTable:
     rows: Rows
     value: pl.Expr
     labelled: bool
+    bytes_per_row = 64
 
     def on(self, block: Block) -> Replicator:
         weight = pl.lit(1.0) if self.rows.weight is None else self.rows.weight
@@ -100,11 +109,15 @@ class OfCopies:
     columns: list[str]
     labelled = False
 
+    @property
+    def bytes_per_row(self) -> int:
+        return 32 * len(self.columns)
+
     def on(self, block: Block) -> Replicator:
         rows = block.rows.select(SLICE, *self.columns).rechunk()
 
         def values(counts: Array) -> Array:
-            copies = counts[:, block.unit_of]
+            copies = counts[:, block.unit_of].astype(np.int64)
             row = np.tile(np.arange(rows.height, dtype=np.uint32), len(counts)).repeat(copies.ravel())
             groups = _by_resample(rows[row], np.arange(len(counts)).repeat(copies.sum(axis=1)), len(counts), self.value)
             return _scattered(groups[_GROUP], groups["value"], len(block), len(counts))

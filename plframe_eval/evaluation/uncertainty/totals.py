@@ -18,8 +18,7 @@ Kind: TypeAlias = Literal["sum", "min", "max"]
 Columns: TypeAlias = Callable[[Array], dict[str, Array]]
 """From counts by draw and unit to named arrays by slice and draw."""
 
-# A resample misses all of this many units with a chance below 1e-27.
-_EXTREMES = 64
+_NEUTRAL = {"sum": 0.0, "min": np.inf, "max": -np.inf}
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +31,6 @@ class Term:
     def filled(self) -> pl.Expr:
         """As Float64s, with a null turned into the value that changes nothing."""
         return self.expr.cast(pl.Float64).fill_null(_NEUTRAL[self.kind]).alias(self.name)
-
-
-_NEUTRAL = {"sum": 0.0, "min": np.inf, "max": -np.inf}
 
 
 class Terms(Reducer):
@@ -94,6 +90,19 @@ def resampled_totals(block: Block, terms: list[Term]) -> Columns:
 
 
 def _extreme(by_unit: Array, kind: Kind) -> Callable[[Array], Array]:
-    order = (by_unit if kind == "min" else -by_unit).argsort(axis=1)[:, :_EXTREMES].copy()
+    order = (by_unit if kind == "min" else -by_unit).argsort(axis=1)
     values = np.take_along_axis(by_unit, order, axis=1)
-    return lambda counts: np.take_along_axis(values, (counts[:, order] > 0).argmax(axis=2).T, axis=1)
+
+    def first_drawn(counts: Array) -> Array:
+        # Most resamples hold one of the few most extreme units.
+        found = values[:, :1].repeat(len(counts), axis=1)
+        slices, draws = (counts[:, order[:, 0]].T == 0).nonzero()
+        rank = 0
+        while len(slices):
+            rank += 1
+            found[slices, draws] = values[slices, rank]
+            missed = counts[draws, order[slices, rank]] == 0
+            slices, draws = slices[missed], draws[missed]
+        return found
+
+    return first_drawn

@@ -1,0 +1,71 @@
+"""The speed and memory of intervals: the bootstrap beside rapidstats, and DeLong beside the AUC alone."""
+
+from functools import partial
+
+import polars as pl
+import rapidstats
+
+import plframe_eval as pe
+from benchmarks.data import scored_rows
+from benchmarks.harness import MIB, best_time, heading, in_fresh_process, report, report_memory
+
+ROWS = 100_000
+LARGE = 10_000_000
+
+
+def bootstrap(frame, metric="roc_auc", n_resamples=1000, **options):
+    return pe.evaluate(
+        frame, "y", "score", metrics=metric, ci=0.95, method="bootstrap", n_resamples=n_resamples, **options
+    )
+
+
+def prepare_bootstrap(n_resamples):
+    frame = scored_rows(ROWS)
+    bootstrap(frame.head(1000))
+    return partial(bootstrap, frame, n_resamples=n_resamples)
+
+
+def beside_rapidstats():
+    frame = scored_rows(ROWS)
+    peer = rapidstats.Bootstrap(iterations=1000, seed=0)
+    for metric, theirs, target in [("roc_auc", peer.roc_auc, 6), ("brier", peer.brier_loss, None)]:
+        seconds, result = best_time(partial(bootstrap, frame, metric), repeats=3)
+        peer_seconds, (lower, _, upper) = best_time(partial(theirs, frame["y"], frame["score"]), repeats=1)
+        # The draws differ, so the bounds agree only to a part of the interval's width.
+        assert max(abs(result["lower"][0] - lower), abs(result["upper"][0] - upper)) < 0.15 * (upper - lower)
+        work = f"1,000 bootstrap draws of {metric}, {ROWS:,} rows"
+        report(work, seconds, "rapidstats", peer_seconds, at_least=target)
+
+
+def memory():
+    few, many = (in_fresh_process(prepare_bootstrap, n_resamples)["added"] for n_resamples in (500, 5000))
+    beside = f"500 draws, {few / MIB:,.0f} MiB"
+    report_memory("Memory added by 5,000 draws of roc_auc", many, beside, limit=1.25 * few)
+
+
+def many_slices():
+    frame = scored_rows(ROWS, groups=2000)
+    whole, _ = best_time(partial(bootstrap, frame), repeats=2)
+    sliced, _ = best_time(partial(bootstrap, frame, by="group"), repeats=2)
+    report("1,000 draws of roc_auc in each of 2,000 slices", sliced, "the same rows as one slice", whole)
+
+
+def delong():
+    frame = scored_rows(LARGE).with_columns(other=pl.col("score") * pl.col("weight"))
+    auc = partial(pe.evaluate, frame, "y", "score", metrics="roc_auc")
+    expression, value = best_time(lambda: frame.select(pe.roc_auc("y", "score")).item())
+    alone = min(expression, best_time(auc)[0])
+    seconds, result = best_time(partial(auc, ci=0.95))
+    assert abs(result["value"][0] - value) < 1e-12
+    report(f"DeLong interval, {LARGE:,} rows", seconds, "the AUC alone", alone, at_most=3)
+    seconds, result = best_time(partial(pe.compare, frame, "y", ["score", "other"]), repeats=2)
+    assert abs(result["baseline_value"][0] - value) < 1e-12
+    report(f"Paired DeLong test, {LARGE:,} rows", seconds, "one AUC alone", alone)
+
+
+if __name__ == "__main__":
+    heading("Intervals", "rapidstats")
+    beside_rapidstats()
+    memory()
+    many_slices()
+    delong()

@@ -1,0 +1,160 @@
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from scipy import stats
+
+import plframe_eval as pe
+
+TEST = ["lower", "upper", "statistic", "p_value", "p_adjusted"]
+
+
+def test_paired_delong_agrees_with_proc(published, run):
+    asah = published("asah").with_columns(pl.col("wfns").to_physical())
+    assert run(pe.compare, asah, "outcome", ["s100b", "wfns"], pos_label="Poor").row(0, named=True) == pytest.approx(
+        {
+            "model": "wfns",
+            "baseline": "s100b",
+            "metric": "roc_auc",
+            "value": 0.823678861788618,
+            "baseline_value": 0.731368563685637,
+            "difference": 0.823678861788618 - 0.731368563685637,
+            "lower": 0.0104061769564846,
+            "upper": 0.174214419249478,
+            "statistic": 2.20898359144091,
+            "p_value": 0.0271757822291882,
+            "p_adjusted": 0.0271757822291882,
+            "n": 113,
+            "method": "delong",
+            "n_undefined": None,
+        },
+        abs=1e-11,
+    )
+
+
+def test_the_paired_bootstrap_of_a_mean_is_about_students_test():
+    random = np.random.default_rng(0)
+    old = random.uniform(5, 50, 12)
+    new = old + random.uniform(-1, 2, 12)
+    rows = pl.DataFrame({"y": 0, "old": old, "new": new})
+    result = pe.compare(rows, "y", ["old", "new"], metric="mae", n_resamples=40_000)
+    test = stats.ttest_rel(new, old)
+    assert result.select(TEST[:4]).row(0) == pytest.approx(
+        (*test.confidence_interval(), test.statistic, test.pvalue), rel=0.03, abs=0.01
+    )
+
+
+def test_the_bootstrap_agrees_with_delong(scored):
+    delong, resampled = (pe.compare(scored, "y", ["p", "tied"], method=one) for one in ("delong", "bootstrap"))
+    assert resampled["statistic"].item() == pytest.approx(delong["statistic"].item(), rel=0.06)
+    assert resampled["difference"].item() == pytest.approx(delong["difference"].item())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"metric": "average_precision", "cluster": "user", "sample_weight": "w"},
+        {"metric": pe.metric("ndcg", k=3), "query": "user"},
+    ],
+    ids=["delong", "clusters", "lists"],
+)
+def test_each_pair_uses_the_rows_that_both_scored(scored, run, options):
+    place = pl.int_range(pl.len())
+    rows = scored.with_columns(
+        a=pl.when(place % 7 > 0).then("p"),
+        b=pl.when(place % 5 > 0).then("tied").otherwise(float("nan")),
+        c=pl.col("p") + pl.col("tied"),
+    )
+    options = {"by": "g", "adjust": "none", "n_resamples": 40, **options}
+    result = run(pe.compare, rows, "y", ["a", "b", "c"], missing="drop", **options)
+    assert result["model"].to_list() == ["b", "c"] * 5
+    assert result.filter(g="big")["p_value"].count() == 2
+    for model in "b", "c":
+        both = rows.filter(pl.col("a").is_not_null(), pl.col(model).is_not_nan())
+        assert_frame_equal(result.filter(model=model), pe.compare(both, "y", ["a", model], **options))
+
+
+@pytest.mark.parametrize("method", ["delong", "bootstrap"])
+def test_swapping_the_models_flips_the_signs(scored, method):
+    one, other = (pe.compare(scored, "y", pair, method=method) for pair in (["p", "tied"], ["tied", "p"]))
+    flipped = other.select(-pl.col("difference", "upper", "lower", "statistic"), "p_value").row(0)
+    assert one.select("difference", *TEST[:4]).row(0) == pytest.approx(flipped)
+    assert one["statistic"].sign().item() == one["difference"].sign().item() != 0
+
+
+@pytest.mark.parametrize("metric", ["roc_auc", "brier"])
+def test_the_interval_just_reaches_zero_at_the_level_of_the_p_value(scored, metric):
+    def result(ci):
+        return pe.compare(scored, "y", {"a": "p", "b": pl.col("p").round(1)}, metric=metric, ci=ci)
+
+    bounds = result(1 - result(0.5)["p_value"].item()).select("lower", "upper").row(0)
+    assert min(map(abs, bounds)) == pytest.approx(0, abs=1e-10)
+
+
+def test_p_values_are_adjusted_over_all_models_and_slices(scored):
+    models = {"p": "p", "tied": "tied", "flipped": -pl.col("p")}
+    result = pe.compare(scored, "y", models, by="g", adjust="bh")
+    assert result.filter(g="no positives").select(TEST).count().row(0) == (0,) * 5
+    tests = result.drop_nulls("p_value")
+    assert tests["p_adjusted"].to_numpy() == pytest.approx(stats.false_discovery_control(tests["p_value"]))
+
+
+@pytest.mark.parametrize("method", ["delong", "bootstrap"])
+def test_models_that_never_differ(scored, method):
+    models = {"p": "p", "copy": "p", "same order": pl.col("p") * 2}
+    result = pe.compare(scored, "y", models, method=method, n_resamples=50)
+    assert result.select("difference", *TEST).rows() == [(0, 0, 0, 0, 1, 1), (0, None, None, 0, 1, 1)]
+
+
+@pytest.mark.parametrize("method", ["delong", "bootstrap"])
+def test_a_difference_that_never_varies_is_not_called_certain(scored, method):
+    result = pe.compare(scored, "y", {"constant": pl.lit(0.5), "perfect": "y"}, method=method, n_resamples=50)
+    assert result.select("difference", *TEST).row(0) == (0.5, None, None, None, None, None)
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "bootstrap"}])
+def test_a_lone_positive_gives_no_test(scored, options):
+    result = pe.compare(scored, pl.int_range(600) == 3, {"p": "p", "tied": "tied", "copy": "p"}, **options)
+    assert result.select("difference", *TEST).count().row(0) == (2, 0, 0, 0, 0, 0)
+
+
+def test_classes_are_compared_by_name():
+    rows = pl.DataFrame({"y": list("bcd") * 20, "old": list("bcdbca") * 10, "new": list("bcdccd") * 10})
+    result = pe.compare(rows, "y", ["old", "new"], metric="recall", average="per_class", n_resamples=100)
+    assert result.select("metric", "difference", pl.col("statistic").sign()).rows() == [
+        ("recall[b]", -0.5, -1),
+        ("recall[c]", 0, 0),
+        ("recall[d]", 0.5, 1),
+    ]
+
+
+def test_scores_by_class_with_missing_values(scored):
+    rows = scored.with_columns(q=pl.when(pl.col("user") > 3).then(pl.col("p") ** 2))
+    models = {name: {0: 1 - pl.col(name), 1: name} for name in "pq"}
+    options = {"metric": "log_loss", "missing": "drop", "n_resamples": 50}
+    assert_frame_equal(pe.compare(rows, "y", models, **options), pe.compare(rows, "y", ["p", "q"], **options))
+
+
+def test_no_rows(scored):
+    for metric in "roc_auc", "brier":
+        assert pe.compare(scored.clear(), "y", {"a": "p", "b": "p"}, metric=metric)["p_value"].to_list() == [None]
+        assert pe.compare(scored.clear(), "y", {"a": "p", "b": "p"}, metric=metric, by="g").is_empty()
+
+
+@pytest.mark.parametrize(
+    ("models", "options", "message"),
+    [
+        ("p", {}, "needs two models"),
+        (["p", "p"], {}, 'two models are called "p"'),
+        (["p", "tied"], {"metric": ["roc_auc", "ks"]}, "takes one metric"),
+        (["p", "tied"], {"adjust": "fdr"}, "adjust must be"),
+        (["p", "tied"], {"ci": None}, "ci must be a level"),
+        (["p", "tied"], {"metric": "ndcg"}, "Pass query="),
+        (["p", "tied"], {"metric": "ks", "method": "delong"}, "does not apply"),
+        ({"p": "p", "gaps": pl.col("p").shift()}, {}, "1 missing value"),
+    ],
+)
+def test_bad_input(scored, models, options, message):
+    with pytest.raises(pe.InputError, match=message):
+        pe.compare(scored, "y", models, **options)
