@@ -48,7 +48,7 @@ def test_yardstick_on_two_class_example(published, engine, metric, column, optio
 )
 def test_rocr_hiv_pooled_and_by_fold(published, engine, model, pooled, mean):
     rows, auc = (
-        published("rocr_hiv").lazy().filter(pl.col("model").cast(pl.String).str.ends_with(model)),
+        published("rocr_hiv").lazy().filter(model=f"hiv.{model}"),
         pe.roc_auc("labels", "predictions"),
     )
     assert rows.select(auc).collect(engine=engine).item() == pytest.approx(pooled, abs=1e-12)
