@@ -41,13 +41,13 @@ def compare_models(flights):
     trees = HistGradientBoostingClassifier(max_iter=80, early_stopping=False, random_state=0)
     stack = pe.Stack([{"logistic": logistic, "trees": trees}, {"blend": pe.Logistic(alpha=1.0)}], passthrough=False)
 
-    print("\nEach month from July on is predicted by models that were fitted, tuned and stacked on earlier months.")
+    print("\nEach month from July on is predicted by models fitted, tuned and stacked on the four months before it.")
     cv = pe.cross_validate(
         rows,
         {"logistic": logistic, "trees": trees, "stack": stack},
         features=FEATURES,
         target="late",
-        folds=pe.forward_splits("time_hour", every="1mo", min_train=6),
+        folds=pe.forward_splits("time_hour", every="1mo", min_train=6, window=4),
         metrics=["roc_auc", "log_loss"],
     )
     print(cv.summary.select("model", "metric", "mean", "lower", "upper"))

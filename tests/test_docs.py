@@ -22,7 +22,8 @@ def run(script, folder):
     result = subprocess.run(
         [sys.executable, "-W", "error::UserWarning", "-W", "error::RuntimeWarning", script],
         cwd=folder,
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        # scikit-learn's threads spin when they share cores with other tests.
+        env=os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"},
         capture_output=True,
         encoding="utf-8",
     )
