@@ -45,6 +45,8 @@ def client(tmp_path_factory):
     from distributed import Client, LocalCluster
 
     folder = tmp_path_factory.mktemp("dask")
-    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0, "local_directory": str(folder)}
+    # Even without a dashboard the scheduler opens an HTTP port, so it is told to take a free one.
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    options |= {"local_directory": str(folder)}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
         yield client

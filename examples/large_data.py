@@ -36,7 +36,7 @@ def main(millions=5):
         from distributed import Client
 
         print("The same steps on two Dask workers, each reading its own row groups:")
-        with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+        with Client(n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0") as client:
             print(pe.evaluate(scored, "y", "score", client=client, **options).collect())
 
 
