@@ -26,11 +26,7 @@ class Recipe(ABC):
         """The checked expression, given the types of the reader's columns."""
         streams = isinstance(self, FromSums | FromCounts)
         rows = self.reader.read(caller, dtypes, Reducer() if streams else InMemory())
-        if not rows.checks:
-            return self.checked(self.value(rows), pl.lit(True))
-        # Going through a list keeps the checks beside the sort. Streaming them would make Polars copy the columns.
-        passed = all_pass(rows.checks) if streams else all_pass(rows.checks).implode().list.first()
-        return self.checked(self.value(rows), passed)
+        return self.checked(self.value(rows), all_pass(rows.checks) if rows.checks else pl.lit(True))
 
     def checked(self, value: pl.Expr, passed: pl.Expr) -> pl.Expr:
         return pl.when(passed).then(value)
