@@ -53,14 +53,13 @@ def ridge(frame, x, folds):
 
 
 def logistic(frame, x, folds):
-    options = {"scoring": "neg_log_loss", "l1_ratios": (0,), "use_legacy_attributes": False, "max_iter": 1000}
+    # Of its solvers, this one converges soonest on so many rows.
+    options = {"scoring": "neg_log_loss", "solver": "newton-cholesky", "l1_ratios": (0,), "use_legacy_attributes": False}
     search = LogisticRegressionCV(Cs=1 / LOGISTIC.grid["alpha"], cv=folds, tol=1e-7, **options)
     ours, fitted = best_time(lambda: LOGISTIC.fit(frame, features=FEATURES, target="label", folds="fold"))
-    for solver in ("lbfgs", "newton-cholesky"):
-        search.set_params(solver=solver)
-        theirs, search = best_time(lambda: search.fit(x, frame["label"].to_numpy()), repeats=1)  # noqa: B023
-        np.testing.assert_allclose(mean_scores(fitted), -search.scores_.mean(axis=0).ravel(), rtol=1e-7)
-        report("Tuned(Logistic), 10 alphas", ours, f"LogisticRegressionCV, {solver}", theirs, at_least=1.5)
+    theirs, search = best_time(lambda: search.fit(x, frame["label"].to_numpy()), repeats=1)
+    np.testing.assert_allclose(mean_scores(fitted), -search.scores_.mean(axis=0).ravel(), rtol=1e-7)
+    report("Tuned(Logistic), 10 alphas", ours, "LogisticRegressionCV", theirs, at_least=1.5)
 
 
 def estimators(frame, x, folds):

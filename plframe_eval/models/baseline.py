@@ -131,7 +131,7 @@ class Baseline(Learner[FittedBaseline]):
             raise InputError(f"the target {show(rows.task.target)} is among Baseline's keys. Remove it from by=.")
 
     def _fit(self, rows: Rows) -> FittedBaseline:
-        task, frame = rows.task, rows.to_fit(self.by or ())
+        task, frame = rows.task, rows.to_fit([*(self.by or ()), *rows.task.outcome])
         if task.is_multiclass:
             truth = (task.codes(frame) == np.arange(len(task.classes))[:, None]).astype(np.float64)
         else:

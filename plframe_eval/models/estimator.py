@@ -15,7 +15,6 @@ from plframe_eval.models.learner import Learner
 from plframe_eval.models.loading import Needs
 from plframe_eval.models.predictor import Predictor
 from plframe_eval.models.rows import Rows
-from plframe_eval.models.table import pick
 from plframe_eval.models.task import Floats, class_struct, prediction_dtype
 
 
@@ -139,14 +138,15 @@ class Estimator(Learner[FittedEstimator]):
         return type(self)(estimator)
 
     def _fit(self, rows: Rows) -> FittedEstimator:
-        task, estimator, frame = rows.task, _clone(self.estimator), rows.to_fit(rows.task.features)
+        task, estimator = rows.task, _clone(self.estimator)
+        features, frame = rows.to_fit(task.features), rows.to_fit(task.outcome)
         weights = task.weights(frame)
         options = {} if weights is None else {name: weights.copy() for name in _weight_parameters(estimator)}
         if not self._predicts_classes():
-            estimator.fit(pick(frame, task.features), task.numbers(frame).copy(), **options)
+            estimator.fit(features, task.numbers(frame).copy(), **options)
             return FittedEstimator(estimator, task.features, (), ())
         codes = task.codes(frame)
-        estimator.fit(pick(frame, task.features), np.array(task.classes)[codes], **options)
+        estimator.fit(features, np.array(task.classes)[codes], **options)
         rows.note_absent(np.flatnonzero(np.bincount(codes)).tolist())
         if hasattr(estimator, "predict_proba") and not hasattr(estimator, "classes_"):
             raise InputError(f"{type(estimator).__name__} has no classes_ to say which probability is which class's.")

@@ -113,8 +113,8 @@ class FittedLinear(Predictor):
         if not parts:
             return pl.repeat(coefficients[0], pl.len(), dtype=pl.Float64)
         if self._imputes:
-            return pl.sum_horizontal(part.fill_nan(None) for part in parts) + coefficients[0]
-        return pl.sum_horizontal(parts, ignore_nulls=False).fill_nan(None) + coefficients[0]
+            return _total([part.fill_nan(0).fill_null(0) for part in parts]) + coefficients[0]
+        return _total(parts).fill_nan(None) + coefficients[0]
 
     def _columns(self) -> Sequence[str]:
         return self.features
@@ -128,7 +128,7 @@ class FittedLinear(Predictor):
             is_suspect = column.has_nulls() or (column.dtype.is_float() and not math.isfinite(column.sum()))
             if is_suspect and (count := frame.select(is_faulty.sum()).item()):
                 raise InputError(_fault_message(name, fault, counted(count, "row")))
-        return frame.select(self.expr).to_series()
+        return frame.lazy().select(self.expr).collect(engine="in-memory").to_series()
 
     def _attach(self, query: pl.LazyFrame, name: str) -> pl.LazyFrame:
         faults, prediction = self._faults(query.collect_schema()), self.expr
@@ -178,6 +178,11 @@ def fitted_linear(solution: Solution, inference: Inference, *, imputes: bool) ->
         task.class_names if solution.classes else (),
         tuple(equations),
     )
+
+
+def _total(parts: Sequence[pl.Expr]) -> pl.Expr:
+    """Added in pairs, which keeps the expression shallow and few columns in memory at once."""
+    return parts[0] if len(parts) == 1 else _total(parts[: len(parts) // 2]) + _total(parts[len(parts) // 2 :])
 
 
 def _fault_message(name: str, fault: str, rows: str) -> str:

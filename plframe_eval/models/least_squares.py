@@ -6,17 +6,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from plframe_eval.models.design import Design
-from plframe_eval.models.moments import Moments, triangle
+from plframe_eval.models.moments import Moments
 from plframe_eval.models.solution import Inference, Solution
 from plframe_eval.models.task import Floats
 
 
-def solve(design: Design, penalty: Floats) -> Solution:
-    """Minimises the squared error plus the squared length of `penalty * coefficients`."""
-    upper, penalised = design.upper, _penalised(design, penalty)
-    slopes = divided(penalised[:-1, :-1], penalised[:-1, -1])
-    level = design.origin[-1] + (upper[0, -1] - upper[0, 1:-1] @ slopes) / upper[0, 0]
-    return Solution(design, np.append(level, slopes)[None])
+def solve(design: Design, penalties: Sequence[Floats]) -> list[Solution]:
+    """For each penalty, minimises the squared error plus the squared length of `penalty * coefficients`."""
+    upper, solutions = design.upper, []
+    at_once = max(2**20 // upper.size, 1)
+    for start in range(0, len(penalties), at_once):
+        penalised = _penalised(design, np.array(penalties[start : start + at_once]))
+        slopes = divided(penalised[:, :-1, :-1], penalised[:, :-1, -1:])[:, :, 0]
+        levels = design.origin[-1] + (upper[0, -1] - slopes @ upper[0, 1:-1]) / upper[0, 0]
+        solutions += [Solution(design, row[None]) for row in np.column_stack([levels, slopes])]
+    return solutions
 
 
 def inference(solution: Solution, penalty: Floats) -> Inference:
@@ -26,7 +30,8 @@ def inference(solution: Solution, penalty: Floats) -> Inference:
     errors = float(np.sum((upper[1:, -1] - upper[1:, 1:-1] @ slopes) ** 2))
     log_likelihood = -weight / 2 * (math.log(2 * math.pi * errors / weight) + 1) if errors > 0 else None
     if penalty.any():
-        freedom = 1 + np.sum(divided(_penalised(design, penalty)[:-1, :-1], upper[1:, 1:-1].T, transposed=True) ** 2)
+        penalised = _penalised(design, penalty[None])[0, :-1, :-1]
+        freedom = 1 + np.sum(divided(penalised, upper[1:, 1:-1].T, transposed=True) ** 2)
         return Inference(log_likelihood, float(freedom) + 1, None)
     count = len(slopes) + 1
     if weight <= count + 1e-9:
@@ -55,12 +60,14 @@ def divided(upper: Floats, right: Floats, *, transposed: bool = False) -> Floats
     return np.asarray(np.linalg.solve(upper, right), np.float64)
 
 
-def _penalised(design: Design, penalty: Floats) -> Floats:
-    """The triangle of the centred terms and the target, with the penalty as further rows.
+def _penalised(design: Design, penalties: Floats) -> Floats:
+    """For each row of `penalties`, the triangle of the centred terms and the target with the penalty as further rows.
 
     Unlike an SVD, QR is blind to the columns' units. The penalty comes first so that a huge one costs no digits.
     """
-    centred = design.upper[1:, 1:]
-    if not penalty.any():
+    count, width = penalties.shape
+    centred = np.broadcast_to(design.upper[1:, 1:], (count, width + 1, width + 1))
+    if not penalties.any():
         return centred
-    return triangle(np.concatenate([np.eye(len(penalty), len(penalty) + 1) * penalty[:, None], centred]))
+    stacked = np.concatenate([np.eye(width, width + 1) * penalties[:, :, None], centred], axis=1)
+    return np.asarray(np.linalg.qr(stacked, mode="r"))

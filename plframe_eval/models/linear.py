@@ -171,7 +171,7 @@ def solve_all(models: Sequence[LinearModel], trainings: Sequence[Rows]) -> list[
                     paths[likelihood], places[likelihood] = penalties, keys
                     rows.note_absent(likelihood.classes.tolist())
                 else:
-                    found.update(zip(keys, (least_squares.solve(design, one[1:]) for one in penalties), strict=True))
+                    found.update(zip(keys, least_squares.solve(design, [one[1:] for one in penalties]), strict=True))
             except InputError as error:
                 found.update(dict.fromkeys(keys, error))
     for likelihood, solutions in newton.solve(paths).items():

@@ -178,7 +178,7 @@ def _discriminant(likelihood: Likelihood, penalty: Floats) -> Floats:
     span = 1 if task.pos_label is not None else float(task.classes[1]) - float(task.classes[0])
     share, weight = likelihood.shares[1], design.moments.weight
     variance = share * (1 - share)
-    slopes = least_squares.solve(design, penalty[1:] / np.sqrt(variance)).coefficients[0, 1:] / span
+    slopes = least_squares.solve(design, [penalty[1:] / np.sqrt(variance)])[0].coefficients[0, 1:] / span
     explained = float(np.sum((design.upper[1:, 1:-1] @ slopes) ** 2)) / weight
     within = max(variance - explained, variance / 4)
     point[0, 1:] = slopes / within

@@ -76,8 +76,7 @@ class Rows:
 
     def positions(self) -> NDArray[np.intp]:
         """Ascending row numbers, with repeats."""
-        counts = self._per_row()
-        return np.flatnonzero(counts) if counts.dtype == np.bool_ else np.arange(len(counts)).repeat(counts)
+        return listed(self._per_row())
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         """These columns of the rows at `positions`, in that order."""
@@ -87,13 +86,13 @@ class Rows:
                 yield batch if counts is None else repeated(batch, counts)
 
     def to_fit(self, columns: Sequence[str]) -> pl.DataFrame:
-        """These columns with the target and the weights, without the rows of weight zero."""
-        task, counts = self.task, self._per_row()
-        if (weights := task.weights(self.table.frame)) is not None:
+        """These columns, without the rows of weight zero."""
+        counts = self._per_row()
+        if (weights := self.task.weights(self.table.frame)) is not None:
             counts = counts * (weights > 0)
         if not counts.any():
             raise no_weight()
-        return repeated(pick(self.table.frame, [*columns, *task.outcome]), counts)
+        return repeated(pick(self.table.frame, columns), counts)
 
     def refolded(self, inner_folds: "Folds | None", who: str) -> "Rows":
         """These rows with their `plan` settled. Raises if they cannot be split."""
@@ -138,9 +137,23 @@ def repeated(frame: pl.DataFrame, counts: Counts) -> pl.DataFrame:
     """Each row as often as its count."""
     if frame.width == 0:
         return pl.DataFrame(height=int(counts.sum()))
-    if counts.dtype != np.bool_:
-        return frame[np.arange(len(counts)).repeat(counts)]
-    return frame if counts.all() else frame.lazy().filter(pl.Series(counts)).collect(engine="in-memory")
+    if counts.dtype == np.bool_ and counts.all():
+        return frame
+    if set(frame.dtypes) == {pl.Float64()} and not any(column.has_nulls() for column in frame):
+        # Columns that lie back to back become an estimator's NumPy matrix without another copy.
+        positions = listed(counts)
+        matrix = np.empty((frame.width, len(positions)))
+        for column, values in zip(frame, matrix, strict=True):
+            column.to_numpy().take(positions, out=values, mode="clip")
+        return pl.DataFrame(dict(zip(frame.columns, matrix, strict=True)))
+    if counts.dtype == np.bool_:
+        return frame.lazy().filter(pl.Series(counts)).collect(engine="in-memory")
+    return frame[listed(counts)]
+
+
+def listed(counts: Counts) -> NDArray[np.intp]:
+    """Each position as often as its count."""
+    return np.flatnonzero(counts) if counts.dtype == np.bool_ else np.arange(len(counts)).repeat(counts)
 
 
 def no_weight() -> InputError:

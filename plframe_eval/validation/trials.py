@@ -17,7 +17,7 @@ from plframe_eval.models.least_squares import squared_errors
 from plframe_eval.models.linear import LinearModel, Logistic, solve_all
 from plframe_eval.models.moments import moments_of, triangle
 from plframe_eval.models.predictor import Predictor
-from plframe_eval.models.rows import Rows, repeated
+from plframe_eval.models.rows import Rows, listed, repeated
 from plframe_eval.models.solution import Solution
 from plframe_eval.models.table import pick
 from plframe_eval.models.task import class_struct
@@ -111,7 +111,7 @@ def _from_predictions(
         for number, predictors in live.items():
             counts = tests[number].counts(positions)
             if counts is not None and counts.any():
-                chosen = np.arange(len(block)).repeat(counts)
+                chosen = listed(counts)
                 split = pl.Series(by, np.full(len(chosen), number, np.int32))
                 pieces.append(pl.DataFrame([*truth[chosen], *predictors.columns(block.take(chosen)), split]))
         return pl.concat(pieces)
