@@ -54,7 +54,12 @@ def ridge(frame, x, folds):
 
 def logistic(frame, x, folds):
     # Of its solvers, this one converges soonest on so many rows.
-    options = {"scoring": "neg_log_loss", "solver": "newton-cholesky", "l1_ratios": (0,), "use_legacy_attributes": False}
+    options = {
+        "scoring": "neg_log_loss",
+        "solver": "newton-cholesky",
+        "l1_ratios": (0,),
+        "use_legacy_attributes": False,
+    }
     search = LogisticRegressionCV(Cs=1 / LOGISTIC.grid["alpha"], cv=folds, tol=1e-7, **options)
     ours, fitted = best_time(lambda: LOGISTIC.fit(frame, features=FEATURES, target="label", folds="fold"))
     theirs, search = best_time(lambda: search.fit(x, frame["label"].to_numpy()), repeats=1)

@@ -134,6 +134,7 @@ class Baseline(Learner[FittedBaseline]):
         task, frame = rows.task, rows.to_fit([*(self.by or ()), *rows.task.outcome])
         if task.is_multiclass:
             truth = (task.codes(frame) == np.arange(len(task.classes))[:, None]).astype(np.float64)
+            rows.note_absent(np.flatnonzero(truth.any(axis=1)).tolist())
         else:
             truth = (task.codes(frame).astype(np.float64) if task.classes else task.numbers(frame))[None]
         weights = task.weights(frame)

@@ -10,6 +10,7 @@ import numpy as np
 
 from plframe_eval.errors import InputError, counted, require_choice, show
 from plframe_eval.models import least_squares, newton
+from plframe_eval.models.blas import blas_threads_for
 from plframe_eval.models.design import Design, design_of
 from plframe_eval.models.fitted_linear import FittedLinear, fitted_linear
 from plframe_eval.models.layout import layout_of
@@ -55,6 +56,10 @@ class LinearModel(Learner[FittedLinear]):
                 )
 
     def _fit(self, rows: Rows) -> FittedLinear:
+        with blas_threads_for(layout_of(rows.table).width):
+            return self._solved(rows)
+
+    def _solved(self, rows: Rows) -> FittedLinear:
         [[solution]] = solve_all([self], [rows])
         if isinstance(solution, InputError):
             raise solution

@@ -76,7 +76,7 @@ class Predictor(ABC):
 
     def _predict_any(self, frame: pl.DataFrame) -> pl.Series:
         columns = self._columns()
-        if frame.is_empty():
+        if frame.height == 0:
             return pl.Series(PREDICTION, dtype=self._dtype())
         return self._predict(frame if columns is None else pick(frame, columns)).alias(PREDICTION)
 

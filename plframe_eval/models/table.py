@@ -1,7 +1,7 @@
 """The columns that one call learns from, held in memory or streamed from a query."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -108,7 +108,12 @@ class Table:
 
 def pick(frame: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
     """These columns, taken literally and once each, without running a query."""
-    return pl.DataFrame([frame.get_column(name) for name in dict.fromkeys(columns)] or None, height=frame.height)
+    return side_by_side(map(frame.get_column, columns), frame.height)
+
+
+def side_by_side(columns: Iterable[pl.Series], height: int | None = None) -> pl.DataFrame:
+    # From a list, Polars would rename a column called "".
+    return pl.DataFrame({column.name: column for column in columns} or None, height=height)
 
 
 def _faults(task: Task, schema: pl.Schema, remedy: str) -> list[tuple[str, str, pl.Expr]]:

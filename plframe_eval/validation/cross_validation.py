@@ -109,9 +109,8 @@ def cross_validate(
         resolved, (learners, columns) = resolve_metrics(CALLER, metrics), _named(models, features)
         kept = expanded(CALLER, checked_query(CALLER, frame, folds), keep)
         lists = expanded(CALLER, as_lazy(CALLER, frame), query)
-        if name_of(target) in OWN_COLUMNS:
-            raise InputError(f"the results have their own {show(name_of(target))}. Rename the target with .alias().")
-        require_free_names(CALLER, "keep", [name_of(one) for one in kept if one is not target], OWN_COLUMNS)
+        if query is not None and not any(metric.per_query for metric in resolved):
+            raise InputError("query= is for top-k metrics, and none is asked for. To score by group, pass keep=.")
 
         needs = [Needs(streams=True, columns=tuple(kept)), needs_of(resolved, lists)]
         request = Request(CALLER, columns, target, folds, sample_weight, pos_label, True, missing == "drop", lists)
@@ -121,6 +120,7 @@ def cross_validate(
         study = _Study(learners, {name: loaded.rows(call, name) for name in learners}, loaded.plan)
         rows = next(iter(study.rows.values()))
         scorer = Scorer(resolved, replace(rows.task, features=()), threshold, loaded.query)
+        _require_free_names(kept, [target, sample_weight, *lists], scorer.names)
         study.check(scorer)
 
         work = [(name, split.index) for name in learners for split in study.plan]
@@ -200,6 +200,15 @@ class _Study:
             if (label := fitted._label(pl.col(PREDICTION))) is not None:
                 made = made.with_columns(label.alias(PREDICTED_LABEL))
         return Tested(made, fitted._choices(), rows.call.notes)
+
+
+def _require_free_names(kept: Sequence[Column], given: Sequence[Column | None], carried: Sequence[str]) -> None:
+    """A kept column may be one that is carried anyway, but not another of the same name."""
+    if taken := [name for name in carried if name in OWN_COLUMNS]:
+        raise InputError(f"the results have their own {show(taken[0])}. Pass that column under an .alias().")
+    again = [one for one in given if isinstance(one, str)]
+    names = [name_of(one) for one in kept if not (isinstance(one, str) and one in again)]
+    require_free_names(CALLER, "keep", names, [*OWN_COLUMNS, *carried])
 
 
 def _named(

@@ -14,7 +14,7 @@ from plframe_eval.models.learner import Learner, blamed, split_params
 from plframe_eval.models.loading import Needs, joint
 from plframe_eval.models.predictor import Predictor, stored
 from plframe_eval.models.rows import Rows
-from plframe_eval.models.table import Mask
+from plframe_eval.models.table import Mask, side_by_side
 from plframe_eval.splits.plan import Split
 from plframe_eval.splits.schemes import Folds
 from plframe_eval.validation import jobs
@@ -133,7 +133,7 @@ class Stack(Learner[FittedStack]):
             rows, made = self._next_rows(rows, predictions, _tested(rows, splits))
             outputs |= made
         fitted.append(self._fit_layer(self._layers[-1], rows, [])[0])
-        return FittedStack(tuple(fitted), outputs, stored(pl.DataFrame(oof)))
+        return FittedStack(tuple(fitted), outputs, stored(side_by_side(oof)))
 
     def _fit_layer(
         self, layer: Layer, rows: Rows, splits: Sequence[Split]

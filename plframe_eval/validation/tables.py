@@ -12,7 +12,7 @@ from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.models.learner import blamed
 from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION
 from plframe_eval.models.rows import Rows
-from plframe_eval.models.table import pick
+from plframe_eval.models.table import pick, side_by_side
 from plframe_eval.validation.candidates import params_frame
 from plframe_eval.validation.result import CrossValidation
 from plframe_eval.validation.scoring import Scorer
@@ -45,7 +45,7 @@ def assembled(
     for name in setting.features:
         made = pl.concat([tested[name, split.index].predictions for split in setting.plan], how="diagonal")[order]
         model = pl.repeat(name, len(row), dtype=pl.String, eager=True).alias("model")
-        predictions.append(pl.DataFrame([row, pl.Series("split", splits), model, target, *made, *others]))
+        predictions.append(side_by_side([row, pl.Series("split", splits), model, target, *made, *others]))
         label = PREDICTED_LABEL if PREDICTED_LABEL in made.columns else None
         with blamed(rows.call.caller, f"the model {show(name)} cannot be scored"):
             by_split = scorer.scores(predictions[-1], [PREDICTION], by="split", label=label)
@@ -67,14 +67,10 @@ def assembled(
 def _carried(rows: Rows, keep: Sequence[Column], scorer: Scorer, row: pl.Series) -> list[pl.Series]:
     """The target, the kept columns, and whatever else the metrics read, at these row numbers."""
     source = rows.table.source
-    read = (
-        pick(source, scorer.names)
-        if isinstance(source, pl.DataFrame)
-        else source.select(map(as_expr, scorer.names)).collect()
-    )
+    read = source.select(map(as_expr, scorer.names)).collect() if isinstance(source, pl.LazyFrame) else source
     kept = rows.call.source.select(map(as_expr, keep)).collect() if keep else pl.DataFrame()
-    columns = [read[:, 0], *(one for one in kept if one.name not in read.columns), *read[:, 1:]]
-    frame = pl.DataFrame(columns)
+    target, *others = pick(read, scorer.names)
+    frame = side_by_side([target, *kept, *others])
     is_each_once = np.array_equal(row, np.arange(frame.height))
     return (frame if is_each_once else frame[row]).get_columns()
 

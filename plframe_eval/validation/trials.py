@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +12,7 @@ import polars as pl
 from plframe_eval.errors import InputError
 from plframe_eval.inputs.columns import as_expr, unused_name
 from plframe_eval.metrics import mse, r2, rmse
+from plframe_eval.models.blas import blas_threads_for
 from plframe_eval.models.layout import Block, layout_of
 from plframe_eval.models.learner import Learner
 from plframe_eval.models.least_squares import squared_errors
@@ -19,7 +21,7 @@ from plframe_eval.models.moments import moments_of, triangle
 from plframe_eval.models.predictor import Predictor
 from plframe_eval.models.rows import Rows, listed, repeated
 from plframe_eval.models.solution import Solution
-from plframe_eval.models.table import pick
+from plframe_eval.models.table import pick, side_by_side
 from plframe_eval.models.task import class_struct
 from plframe_eval.splits.plan import Split
 from plframe_eval.validation import jobs
@@ -40,7 +42,7 @@ def outcomes(
     found: dict[tuple[int, int], Outcome] = {}
     if linear := {at: learner for at, learner in enumerate(learners) if isinstance(learner, LinearModel)}:
         # A metric that refuses some candidate's predictions would take the others with it: those then go singly.
-        with suppress(InputError):
+        with suppress(InputError), blas_threads_for(layout_of(rows.table).width):
             for number, row in enumerate(_together(list(linear.values()), rows, splits, scorer)):
                 found.update(zip([(at, number) for at in linear], row, strict=True))
 
@@ -113,12 +115,14 @@ def _from_predictions(
             if counts is not None and counts.any():
                 chosen = listed(counts)
                 split = pl.Series(by, np.full(len(chosen), number, np.int32))
-                pieces.append(pl.DataFrame([*truth[chosen], *predictors.columns(block.take(chosen)), split]))
+                pieces.append(side_by_side([*truth[chosen], *predictors.columns(block.take(chosen)), split]))
         return pl.concat(pieces)
 
     frame = given.with_row_index(row).map_batches(predict, schema=schema, streamable=True)
     if sum(test.size() for test in tests) * len(names) <= _MOST_HELD:
         frame = frame.collect().lazy()
+    else:
+        scorer = replace(scorer, memory_limit=(256 + 32 * pl.thread_pool_size()) * 2**20)
     at_of = {name: at for at, name in names.items()}
     for number, name, value in scorer.scores(frame, list(at_of), by=by).select(by, "model", "value").iter_rows():
         values[number][at_of[name]] = value

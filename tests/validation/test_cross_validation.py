@@ -1,0 +1,233 @@
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from polars.testing import assert_frame_equal
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import f1_score, log_loss, ndcg_score, roc_auc_score
+from sklearn.model_selection import cross_val_predict
+from sklearn.naive_bayes import GaussianNB
+from sklearn.tree import DecisionTreeClassifier
+
+import plframe_eval as pe
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(120, 3))
+FRAME = pl.DataFrame(X, list("abc")).with_columns(
+    y=X[:, 0] + RNG.normal(size=120),
+    label=pl.when(pl.col("a") + RNG.normal(size=120) > 0).then(pl.lit("bad")).otherwise(pl.lit("ok")),
+    kind=np.array(["z", "m", "a"])[(X + RNG.normal(size=(120, 3))).argmax(axis=1)],
+    w=RNG.integers(0, 4, 120),
+    fold=np.arange(120) % 4,
+    user=np.arange(120) // 24,
+)
+OPTIONS = {"features": list("abc"), "target": "y", "folds": "fold", "metrics": "mse"}
+FOLDS = pe.indices(FRAME, "fold")
+
+
+class Fussy(RegressorMixin, BaseEstimator):
+    """Fails when it has more rows than `most`."""
+
+    def __init__(self, most=0):
+        self.most = most
+
+    def fit(self, x, y):
+        if len(x) > self.most:
+            raise ZeroDivisionError("too many")
+        return self
+
+    def predict(self, x):
+        return np.zeros(len(x))
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(solver="newton-cholesky", tol=1e-12), pe.Logistic(1)])
+def test_weighted_predictions_and_scores_equal_scikit_learns(model):
+    options = {"target": "label", "pos_label": "bad", "sample_weight": "w", "threshold": 0.4, "keep": "user"}
+    cv = pe.cross_validate(FRAME, model, **OPTIONS | options | {"metrics": ["roc_auc", "f1"]})
+    y, w = (FRAME["label"] == "bad").to_numpy(), FRAME["w"].to_numpy()
+    peer = LogisticRegression(solver="newton-cholesky", tol=1e-12)
+    p = cross_val_predict(peer, X, y, cv=FOLDS, method="predict_proba", params={"sample_weight": w})[:, 1]
+    assert cv.predictions.columns == ["row", "split", "model", "label", "prediction", "user", "w"]
+    assert_frame_equal(cv.predictions.select("label", "user", "w"), FRAME.select("label", "user", "w"))
+    assert_allclose(cv.predictions["prediction"], p, atol=1e-8)
+    expected = [
+        (roc_auc_score(y[t], p[t], sample_weight=w[t]), f1_score(y[t], p[t] >= 0.4, sample_weight=w[t]))
+        for _, t in FOLDS
+    ]
+    assert_allclose(cv.scores["value"], np.ravel(expected))
+    assert cv.summary["pooled"][0] == pytest.approx(roc_auc_score(y, p, sample_weight=w))
+
+
+def test_multiclass_equals_scikit_learns():
+    frame = FRAME.cast({"kind": pl.Enum(["m", "z", "a"])})
+    cv = pe.cross_validate(frame, GaussianNB(), **OPTIONS | {"target": "kind", "metrics": ["log_loss", "f1"]})
+    y = FRAME["kind"].to_numpy()
+    p = cross_val_predict(GaussianNB(), X, y, cv=FOLDS, method="predict_proba")
+    assert_allclose(cv.predictions["prediction"].struct.unnest().select("a", "m", "z"), p)
+    labels = np.array(["a", "m", "z"])[p.argmax(axis=1)]
+    assert_allclose(cv.summary["pooled"], [log_loss(y, p), f1_score(y, labels, average="macro")])
+
+
+@pytest.mark.parametrize("model", [DecisionTreeClassifier(), pe.Logistic(1), pe.Baseline()])
+def test_a_class_absent_from_training_gets_probability_zero_and_a_warning(model):
+    frame = pl.DataFrame({"x": range(6), "y": list("aabcbc"), "fold": [0, 0, 1, 1, 2, 2]})
+    with pytest.warns(UserWarning, match='no "y" of class "a", so it gets probability 0'):
+        cv = pe.cross_validate(frame, model, features="x", target="y", folds="fold", metrics="accuracy")
+    first = cv.predictions.filter(split=0)["prediction"].struct.unnest()
+    assert first["a"].to_list() == [0, 0]
+    assert_allclose(first.sum_horizontal(), 1)
+
+
+def test_top_k_metrics_average_over_queries():
+    frame = FRAME.with_columns(y=pl.col("y").abs().round())
+    cv = pe.cross_validate(frame, pe.Ridge(), **OPTIONS | {"metrics": [pe.metric("ndcg", k=3), "mse"]}, query="user")
+    lists = [rows for _, rows in cv.predictions.group_by("split", "user") if rows["y"].sum()]
+    values = [(rows["split"][0], ndcg_score([rows["y"]], [rows["prediction"]], k=3)) for rows in lists]
+    expected = [np.mean([value for split, value in values if split == at]) for at in range(4)]
+    assert_allclose(cv.scores.filter(metric="ndcg")["value"], expected)
+    assert cv.summary["pooled"][0] == pytest.approx(np.mean([value for _, value in values]))
+
+
+def test_features_by_name_and_as_expressions():
+    sets = {"raw": ["a"], "squared": ["a", (pl.col("a") ** 2).alias("a2")]}
+    cv = pe.cross_validate(FRAME, pe.Ridge(), **OPTIONS | {"features": sets})
+    expected = cross_val_predict(Ridge(), np.column_stack([X[:, 0], X[:, 0] ** 2]), FRAME["y"], cv=FOLDS)
+    assert cv.summary["model"].to_list() == ["raw", "squared"]
+    assert_allclose(cv.predictions.filter(model="squared")["prediction"], expected)
+
+
+@pytest.mark.parametrize("model", [pe.Ridge(), Ridge()])
+def test_a_bootstrapped_row_counts_as_often_as_it_was_drawn(model):
+    folds = pe.bootstrap_splits(2)
+    cv = pe.cross_validate(FRAME, model, **OPTIONS | {"folds": folds})
+    train, test = pe.indices(FRAME, folds)[1]
+    assert len(set(train)) < len(train)
+    assert cv.predictions.filter(split=1)["row"].to_list() == test.tolist()
+    assert_allclose(
+        cv.predictions.filter(split=1)["prediction"], Ridge().fit(X[train], FRAME["y"][train]).predict(X[test])
+    )
+
+
+def test_dropped_rows_keep_the_inputs_row_numbers():
+    frame = FRAME.with_columns(y=pl.when(pl.col("fold") > 0, pl.int_range(120) != 5).then("y"))
+    with pytest.raises(pe.InputError, match=r'"y" is null or NaN in 31 rows. Pass missing="drop"'):
+        pe.cross_validate(frame, pe.Ridge(), **OPTIONS)
+    cv = pe.cross_validate(frame, pe.Ridge(), missing="drop", **OPTIONS)
+    complete = pe.cross_validate(frame.drop_nulls(), pe.Ridge(), **OPTIONS)
+    assert cv.predictions["row"].to_list() == frame["y"].is_not_null().arg_true().to_list()
+    assert_allclose(cv.predictions["prediction"], complete.predictions["prediction"])
+    assert cv.scores.select("value", "n").row(0) == (None, 0)
+    assert cv.summary.select("n_splits", "n_undefined").row(0) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("^a.*$", "*", "a b.[c]", "", "^w$"),
+        ("prediction", "split", "row", "value", "key"),
+        ("model", "total 0", "m", "score", "n"),
+    ],
+)
+def test_names_are_literal_and_never_collide(names):
+    def run(frame, a, b, c, target, weight):
+        tuned = pe.Tuned(pe.Logistic(), {"alpha": [1, 50]}, metric="log_loss")
+        stack = pe.Stack(
+            [{"m": tuned, "prediction": pe.Baseline(by=c), "tree": GaussianNB()}, {"last": pe.Logistic(1)}]
+        )
+        options = {"features": [a, b], "target": target, "sample_weight": weight, "pos_label": "bad", "folds": "fold"}
+        model = pe.Thresholded(stack, metric="f1", inner_folds=pe.kfold(4))
+        cv = pe.cross_validate(
+            frame, model, metrics=["f1", "mse"], **options | {"folds": pe.holdout({"train": 0.7, "test": 0.3})}
+        )
+        return cv.scores, stack.fit(frame, **options).predict(frame.lazy(), name="out").collect()["out"]
+
+    usual = ("a", "b", "user", "label", "w")
+    scores, predictions = run(FRAME.rename(dict(zip(usual, names, strict=True))), *names)
+    expected = run(FRAME, *usual)
+    assert_frame_equal(scores, expected[0])
+    assert_allclose(predictions, expected[1])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"features": ["A"]}, 'no column "A"'),
+        ({"features": ["a", "y"]}, 'the feature "y" is the target'),
+        ({"features": {"frist": ["a"]}}, 'names "frist", which is no model. Did you mean "first"'),
+        ({"features": {"first": ["a"]}}, '"second": features= is needed'),
+        ({"metrics": "msee"}, 'no metric "msee"'),
+        ({"metrics": "ndcg"}, "Pass query="),
+        ({"query": "user"}, "query= is for top-k metrics"),
+        ({"metrics": "roc_auc"}, "holds fractions"),
+        ({"target": "label", "pos_label": "bad", "metrics": "f1"}, "Pass threshold="),
+        ({"target": "w", "metrics": "log_loss"}, "needs a probability for each class"),
+        ({"target": pl.col("y").alias("model")}, 'their own "model"'),
+        ({"keep": pl.col("a").alias("split")}, 'already has a column "split"'),
+        ({"keep": pl.col("a").alias("y")}, 'already has a column "y"'),
+        ({"folds": pe.kfold(2)}, "too few folds remain.*n_splits.*inner_folds="),
+        ({"folds": pe.holdout({"train": 0.5, "test": 0.5})}, "too few folds remain"),
+        ({"folds": pe.forward_splits("user")}, "min_train"),
+        ({"features": ["a", pl.when(pl.col("b") > 0).then("b")]}, '"second": the feature "b" is null or NaN'),
+        ({"ci": 95}, "between 0 and 1"),
+        ({"n_jobs": 0}, "n_jobs"),
+        ({"client": "tcp://somewhere"}, "must be a dask.distributed.Client"),
+    ],
+)
+def test_bad_input_is_refused_before_any_fit(change, message):
+    models = {"first": Fussy(), "second": pe.Tuned(pe.Ridge(), {"alpha": [1, 2]}, metric="mse")}
+    with pytest.raises(pe.InputError, match=f"^cross_validate: .*{message}"):
+        pe.cross_validate(FRAME, models, **OPTIONS | change)
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_failure_names_the_model_and_the_split(n_jobs):
+    with pytest.raises(
+        pe.InputError, match=r'"fussy" failed on split 2 \(.*3\): ZeroDivisionError: too many'
+    ) as caught:
+        pe.cross_validate(FRAME, {"fussy": Fussy(50)}, n_jobs=n_jobs, **OPTIONS | {"folds": pe.forward_splits("user")})
+    assert isinstance(caught.value.__cause__, ZeroDivisionError)
+
+
+def test_threads_and_dask_change_nothing(client):
+    tuned = pe.Tuned(pe.Logistic(), {"alpha": [0.1, 10]}, metric="log_loss", inner_folds=pe.kfold(3, group="user"))
+    models = {"tuned": tuned, "stack": pe.Stack([{"nb": GaussianNB()}, {"blend": pe.Logistic()}], n_jobs=2)}
+    options = OPTIONS | {"target": "kind", "metrics": "log_loss"}
+    alone = pe.cross_validate(FRAME, models, **options)
+    for parallel in ({"n_jobs": -1}, {"client": client}):
+        cv = pe.cross_validate(FRAME.lazy(), models, **options, **parallel)
+        assert_frame_equal(cv.predictions, alone.predictions, check_exact=True)
+        assert_frame_equal(cv.params, alone.params)
+
+
+def test_dask_fits_elsewhere_and_reports_failures_and_warnings(client):
+    class Where:
+        def fit(self, x, y):
+            import os
+
+            self.process = os.getpid()
+
+        def predict(self, x):
+            return np.full(len(x), self.process)
+
+    workers = set(client.run(__import__("os").getpid).values())
+    assert set(pe.cross_validate(FRAME, Where(), client=client, **OPTIONS).predictions["prediction"]) <= workers
+    twice = FRAME.with_columns(b="a")
+    with pytest.raises(pe.InputError, match=r'"Linear" failed on split 0 .*collinear'):
+        pe.cross_validate(twice, pe.Linear(), client=client, **OPTIONS)
+    with pytest.warns(UserWarning, match="cannot win: alpha=0"):
+        pe.nested_cv(twice, pe.Ridge(), {"alpha": [0, 1]}, client=client, **OPTIONS)
+
+
+def test_a_pickled_result_has_its_audit_but_not_the_features():
+    wide = pl.DataFrame(RNG.normal(size=(2000, 40))).with_columns(y=RNG.normal(size=2000), t=pl.int_range(2000) // 500)
+    cv = pe.cross_validate(
+        wide, pe.Ridge(), features=wide.columns[:40], target="y", folds=pe.forward_splits("t"), metrics="mae"
+    )
+    data = pickle.dumps(cv)
+    assert len(data) < wide.estimated_size() / 5
+    again = pickle.loads(data)
+    assert_frame_equal(again.summary, cv.summary)
+    assert again._setting.audit.table()["check"].to_list() == ["time", "duplicates", "balance", "size"] * 3
