@@ -1,16 +1,18 @@
 """Every candidate's score on every split. The linear models go together, and share what they read."""
 
 import math
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from plframe_eval.errors import InputError
-from plframe_eval.inputs.columns import as_expr, unused_name
+from plframe_eval.inputs.columns import unused_name
 from plframe_eval.metrics import mse, r2, rmse
 from plframe_eval.models.blas import blas_threads_for
 from plframe_eval.models.layout import Block, layout_of
@@ -19,9 +21,9 @@ from plframe_eval.models.least_squares import squared_errors
 from plframe_eval.models.linear import LinearModel, Logistic, solve_all
 from plframe_eval.models.moments import moments_of, triangle
 from plframe_eval.models.predictor import Predictor
-from plframe_eval.models.rows import Rows, listed, repeated
+from plframe_eval.models.rows import Rows, listed
 from plframe_eval.models.solution import Solution
-from plframe_eval.models.table import pick, side_by_side
+from plframe_eval.models.table import BATCH_ROWS, pick, side_by_side
 from plframe_eval.models.task import class_struct
 from plframe_eval.splits.plan import Split
 from plframe_eval.validation import jobs
@@ -33,6 +35,7 @@ Outcome: TypeAlias = float | Exception | None
 
 # Predictions that are scored at once. Past this, they are made as they are scored.
 _MOST_HELD = 2**24
+_MEMORY_LIMIT = (256 + 32 * pl.thread_pool_size()) * 2**20
 
 
 def outcomes(
@@ -100,33 +103,44 @@ def _from_predictions(
     live = {number: _Predictors(row, names) for number, row in enumerate(solutions) if row}
     if not live:
         return values
-    columns = list(dict.fromkeys([*table.task.features, *scorer.names]))
-    row, given = unused_name("row", columns), table.source.lazy().select(map(as_expr, columns))
-    schema = {name: given.collect_schema()[name] for name in scorer.names}
-    schema |= {name: one.dtype for name, one in next(iter(live.values())).solutions.items()} | {by: pl.Int32()}
 
-    def predict(batch: pl.DataFrame) -> pl.DataFrame:
-        positions, pieces = batch.get_column(row).to_numpy(), [pl.DataFrame(schema=schema)]
-        if table.mask is not None:
-            batch, positions = repeated(batch, table.mask[positions]), positions[table.mask[positions]]
-        block, truth = layout.block(batch), pick(batch, scorer.names)
-        for number, predictors in live.items():
-            counts = tests[number].counts(positions)
-            if counts is not None and counts.any():
-                chosen = listed(counts)
-                split = pl.Series(by, np.full(len(chosen), number, np.int32))
-                pieces.append(side_by_side([*truth[chosen], *predictors.columns(block.take(chosen)), split]))
-        return pl.concat(pieces)
+    def pieces() -> Iterator[pl.DataFrame]:
+        for positions, batch in table.batches([*table.task.features, *scorer.names], BATCH_ROWS):
+            block, truth, made = layout.block(batch), pick(batch, scorer.names), []
+            for number, predictors in live.items():
+                counts = tests[number].counts(positions)
+                if counts is not None and counts.any():
+                    chosen = listed(counts)
+                    split = pl.Series(by, np.full(len(chosen), number, np.int32))
+                    made.append(side_by_side([*truth[chosen], *predictors.columns(block.take(chosen)), split]))
+            if made:
+                yield pl.concat(made)
 
-    frame = given.with_row_index(row).map_batches(predict, schema=schema, streamable=True)
-    if sum(test.size() for test in tests) * len(names) <= _MOST_HELD:
-        frame = frame.collect().lazy()
-    else:
-        scorer = replace(scorer, memory_limit=(256 + 32 * pl.thread_pool_size()) * 2**20)
     at_of = {name: at for at, name in names.items()}
-    for number, name, value in scorer.scores(frame, list(at_of), by=by).select(by, "model", "value").iter_rows():
+    if sum(test.size() for test in tests) * len(names) <= _MOST_HELD:
+        scores = scorer.scores(pl.concat(pieces()), list(at_of), by=by)
+    else:
+        schema = {name: table.source.collect_schema()[name] for name in scorer.names}
+        schema |= {name: one.dtype for name, one in next(iter(live.values())).solutions.items()} | {by: pl.Int32()}
+        with warnings.catch_warnings():
+            # The limit only sizes the batches. It is not the user's, and reading the features counts against it.
+            warnings.filterwarnings("ignore", "evaluate: the process has grown")
+            scores = replace(scorer, memory_limit=_MEMORY_LIMIT).scores(_streamed(pieces, schema), list(at_of), by=by)
+    for number, name, value in scores.select(by, "model", "value").iter_rows():
         values[number][at_of[name]] = value
     return values
+
+
+def _streamed(pieces: Callable[[], Iterator[pl.DataFrame]], schema: dict[str, pl.DataType]) -> pl.LazyFrame:
+    """A query over frames that are made as they are read. `LazyFrame.map_batches` would hold whole row groups."""
+    names = {f"column_{position}": name for position, name in enumerate(schema)}
+
+    def source(columns: list[str] | None, predicate: pl.Expr | None, *_: int | None) -> Iterator[pl.DataFrame]:
+        for piece in pieces():
+            piece.columns = list(names)
+            yield pick(piece if predicate is None else piece.filter(predicate), columns or list(names))
+
+    return register_io_source(source, schema={one: schema[name] for one, name in names.items()}).rename(names)
 
 
 class _Predictors:
