@@ -21,6 +21,7 @@ ROWS, FOLDS, PARQUET_ROWS = 1_000_000, 5, 20_000_000
 FEATURES = [f"x{at}" for at in range(20)]
 RIDGE = pe.Tuned(pe.Ridge(), {"alpha": np.logspace(-1, 6, 20)}, metric="mse")
 LOGISTIC = pe.Tuned(pe.Logistic(), {"alpha": np.logspace(-4, 4, 10)}, metric="log_loss")
+QUICK_LOGISTIC = LogisticRegression(solver="newton-cholesky")
 
 
 def make_rows(rows, seed=0):
@@ -68,31 +69,29 @@ def logistic(frame, x, folds):
 
 
 def estimators(frame, x, folds):
-    for estimator, target, metric in [
-        (LinearRegression(), "number", "mse"),
-        (LogisticRegression(), "label", "log_loss"),
-    ]:
-        options, y = (
-            {"features": FEATURES, "target": target, "folds": "fold", "metrics": metric},
-            frame[target].to_numpy(),
-        )
-        method = "predict_proba" if target == "label" else "predict"
-        ours, cv = best_time(lambda: pe.cross_validate(frame, estimator, **options), repeats=3)  # noqa: B023
-        theirs, made = best_time(lambda: cross_val_predict(estimator, x, y, cv=folds, method=method), repeats=3)  # noqa: B023
-        np.testing.assert_allclose(cv.predictions["prediction"], made if made.ndim == 1 else made[:, 1], atol=1e-8)
-        report(f"cross_validate({estimator})", ours, "cross_val_predict", theirs, at_most=1.1)
+    # The quicker the estimator, the more of our own work shows.
+    beside_cross_val_predict(LinearRegression(), frame, x, folds, "number", "mse", "predict")
+    beside_cross_val_predict(QUICK_LOGISTIC, frame, x, folds, "label", "log_loss", "predict_proba")
+
+
+def beside_cross_val_predict(estimator, frame, x, folds, target, metric, method):
+    options = {"features": FEATURES, "target": target, "folds": "fold", "metrics": metric}
+    ours, cv = best_time(lambda: pe.cross_validate(frame, estimator, **options), budget=6)
+    y = frame[target].to_numpy()
+    theirs, made = best_time(lambda: cross_val_predict(estimator, x, y, cv=folds, method=method), budget=6)
+    np.testing.assert_allclose(cv.predictions["prediction"], made if made.ndim == 1 else made[:, 1], atol=1e-8)
+    report(f"cross_validate({type(estimator).__name__})", ours, "cross_val_predict", theirs, at_most=1.1)
 
 
 def stack(frame, x, folds):
     trees = HistGradientBoostingClassifier(max_iter=10, early_stopping=False, random_state=0)
-    first = {"linear": LogisticRegression(), "trees": trees}
-    model = pe.Stack([first, {"blend": LogisticRegression()}])
-    peer = StackingClassifier(list(first.items()), LogisticRegression(), cv=folds, passthrough=True)
+    first = {"linear": QUICK_LOGISTIC, "trees": trees}
+    model = pe.Stack([first, {"blend": QUICK_LOGISTIC}])
+    peer = StackingClassifier(list(first.items()), QUICK_LOGISTIC, cv=folds, passthrough=True)
     ours, fitted = best_time(lambda: model.fit(frame, features=FEATURES, target="label", folds="fold"), repeats=1)
     theirs, peer = best_time(lambda: peer.fit(x, frame["label"].to_numpy()), repeats=1)
-    np.testing.assert_allclose(
-        fitted.predict(frame.head(9999))["prediction"], peer.predict_proba(x[:9999])[:, 1], atol=1e-6
-    )
+    expected = peer.predict_proba(x[:10_000])[:, 1]
+    np.testing.assert_allclose(fitted.predict(frame.head(10_000))["prediction"], expected, atol=1e-6)
     report("Stack of two estimators and a blend", ours, "StackingClassifier", theirs, at_most=1.1)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, listing, show
@@ -34,7 +35,7 @@ class Scorer:
             for metric in self.metrics:
                 self._check(metric, gives_classes=gives_classes, gives_labels=gives_labels)
             # Planning the queries reads nothing, and finds whatever else `evaluate` would refuse.
-            name, label = unused_name("prediction", self.names), unused_name("predicted_label", self.names)
+            name, label = self._made
             empty = rows.table.source.lazy().select(map(as_expr, self.names)).clear()
             prediction = pl.lit(None, prediction_dtype(task.class_names if gives_classes else ()))
             empty = empty.with_columns(prediction.alias(name), as_expr(task.target).alias(label))
@@ -60,10 +61,6 @@ class Scorer:
             )
         if task.is_multiclass and self.threshold is not None:
             raise InputError(f"a threshold parts two classes, but {show(task.target)} holds {listing(task.classes)}.")
-
-    def truth(self, rows: Rows) -> pl.DataFrame:
-        """The target, weights and query of each of `rows.positions()`."""
-        return pl.concat(rows.batches(self.names))
 
     @property
     def names(self) -> list[str]:
@@ -109,14 +106,23 @@ class Scorer:
                 memory_limit=self.memory_limit,
             )
 
-    def value(self, fitted: Predictor, prediction: pl.Series, rows: Rows) -> float | None:
-        """The first metric of one model on one set of rows."""
-        name, label = unused_name("prediction", self.names), unused_name("predicted_label", self.names)
-        frame, decision = self.truth(rows).with_columns(prediction.alias(name)), fitted._label(pl.col(name))
-        if decision is not None:
-            frame = frame.with_columns(decision.alias(label))
-        value: float | None = self.scores(frame, [name], label=None if decision is None else label)["value"][0]
-        return value
+    def beside_truth(self, fitted: Predictor, prediction: pl.Series, rows: Rows) -> pl.DataFrame:
+        """What `values` scores: the rows' target, weights and query, the prediction, and any predicted label."""
+        name, label = self._made
+        frame = pl.concat(rows.batches(self.names)).with_columns(prediction.alias(name))
+        decision = fitted._label(pl.col(name))
+        return frame if decision is None else frame.with_columns(decision.alias(label))
+
+    def values(self, frames: Sequence[pl.DataFrame]) -> list[float | None]:
+        """The only metric of each frame."""
+        (name, label), by = self._made, unused_name("trial", self.names)
+        numbers = pl.Series(by, np.arange(len(frames), dtype=np.int32).repeat([frame.height for frame in frames]))
+        frame = pl.concat(frames).with_columns(numbers)
+        return self.scores(frame, [name], by=by, label=label if label in frame.columns else None)["value"].to_list()
+
+    @property
+    def _made(self) -> tuple[str, str]:
+        return unused_name("prediction", self.names), unused_name("predicted_label", self.names)
 
 
 def needs_of(metrics: Sequence[Metric], query: Sequence[Column]) -> Needs:

@@ -49,18 +49,40 @@ def outcomes(
             for number, row in enumerate(_together(list(linear.values()), rows, splits, scorer)):
                 found.update(zip([(at, number) for at in linear], row, strict=True))
 
-    def try_one(job: tuple[int, int]) -> Outcome:
-        learner, split = learners[job[0]], splits[job[1]]
+    left = [(at, number) for at in range(len(learners)) for number in range(len(splits)) if (at, number) not in found]
+    if left:
+        trials = [(learners[at], splits[number]) for at, number in left]
+        found.update(zip(left, _singly(trials, rows, scorer, n_jobs), strict=True))
+    return [[found[at, number] for number in range(len(splits))] for at in range(len(learners))]
+
+
+def _singly(trials: Sequence[tuple[Learner[Predictor], Split]], rows: Rows, scorer: Scorer, n_jobs: int) -> list[Outcome]:
+    # Planning a query takes longer than a small fit, so few predictions wait to be scored in one.
+    waits = sum(split.size("test") for _, split in trials) <= _MOST_HELD // 8
+
+    def attempt(trial: tuple[Learner[Predictor], Split]) -> pl.DataFrame | Outcome:
+        learner, split = trial
         try:
             fitted, test = learner._fit(rows.part(split, "fit")), rows.part(split, "test")
-            return scorer.value(fitted, predicted(fitted, test), test)
+            frame = scorer.beside_truth(fitted, predicted(fitted, test), test)
+            return frame if waits else scorer.values([frame])[0]
         except Exception as error:
             # The traceback would keep each failed fit's rows alive.
             return error.with_traceback(None)
 
-    left = [(at, number) for at in range(len(learners)) for number in range(len(splits)) if (at, number) not in found]
-    found.update(zip(left, jobs.run(try_one, left, n_jobs=n_jobs, progress=title(rows)), strict=True))
-    return [[found[at, number] for number in range(len(splits))] for at in range(len(learners))]
+    def scored(frames: list[pl.DataFrame]) -> list[Outcome]:
+        """Halves the list until what the metric refuses stands alone."""
+        try:
+            return list(scorer.values(frames)) if len({frame.width for frame in frames}) == 1 else halved(frames)
+        except Exception as error:
+            return [error] if len(frames) == 1 else halved(frames)
+
+    def halved(frames: list[pl.DataFrame]) -> list[Outcome]:
+        return scored(frames[: len(frames) // 2]) + scored(frames[len(frames) // 2 :]) if frames else []
+
+    done = jobs.run(attempt, trials, n_jobs=n_jobs, progress=title(rows))
+    values = iter(scored([one for one in done if isinstance(one, pl.DataFrame)]))
+    return [next(values) if isinstance(one, pl.DataFrame) else one for one in done]
 
 
 def _together(
