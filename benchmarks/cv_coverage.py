@@ -63,7 +63,9 @@ def simulate(make, rows, metric, noise=1.0):
     rng, scores, truths = np.random.default_rng(0), [], []
     labels = pl.DataFrame({"y": make(rng, rows)[1]})
     stratify = None if metric == "mse" else "y"
-    folds = np.array([labels.with_columns(fold=pe.kfold(FOLDS, stratify=stratify, seed=seed))["fold"] for seed in range(10)])
+    folds = np.array(
+        [labels.with_columns(fold=pe.kfold(FOLDS, stratify=stratify, seed=seed))["fold"] for seed in range(10)]
+    )
     for trial in range(TRIALS):
         x, y = make(rng, rows)
         fits = [held_out(features, y, folds.astype(np.intp)) for features in (x[:, :WIDTH], x[:, WIDTH:])]

@@ -53,7 +53,9 @@ def precision_of_the_top_ten(ratings: pl.DataFrame) -> None:
     tables = []
     for name, rows in lists.items():
         scored = fitted.predict(rows, name="predicted rating").join(popularity, "item", "left", maintain_order="left")
-        scored = scored.with_columns(pl.col("popularity").fill_null(0), random=np.random.default_rng(0).random(len(rows)))
+        scored = scored.with_columns(
+            pl.col("popularity").fill_null(0), random=np.random.default_rng(0).random(len(rows))
+        )
         scores, metric = ["random", "predicted rating", "popularity"], pe.metric("precision_at_k", k=10)
         table = pe.evaluate(scored, LIKED, scores, metrics=metric, query="user")
         tables.append(table.select("model", "value", ranking=pl.lit(name)))

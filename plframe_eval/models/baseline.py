@@ -127,8 +127,7 @@ class Baseline(Learner[FittedBaseline]):
         return True
 
     def _check(self, rows: Rows) -> None:
-        if rows.task.target in (self.by or ()):
-            raise InputError(f"the target {show(rows.task.target)} is among Baseline's keys. Remove it from by=.")
+        """Any target has a mean, or classes with shares."""
 
     def _fit(self, rows: Rows) -> FittedBaseline:
         task, frame = rows.task, rows.to_fit([*(self.by or ()), *rows.task.outcome])

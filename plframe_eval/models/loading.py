@@ -59,6 +59,7 @@ class Request:
     is_trial: bool = False
     drops_missing: bool = False
     query: Columns | None = None
+    keep: Sequence[Column] = ()
 
 
 @dataclass(frozen=True)
@@ -90,9 +91,11 @@ def load(frame: Frame, request: Request, needs: Needs) -> Loaded:
             weight = weight.alias(unused_name("sample_weight", [*query.collect_schema(), *map(name_of, used)]))
         used.append(weight)
     lists = expanded(caller, query, request.query)
-    used += lists
+    used += [*lists, *(needs.columns or ())]
+    if leaked := _answers(target).intersection(map(name_of, needs.columns or ())):
+        raise InputError(f"{show(leaked.pop())} holds the target, so it cannot also be a key or a query.")
 
-    query = _narrowed(caller, query, used, needs, request.folds)
+    query = _narrowed(caller, query, [*used, *request.keep], needs, request.folds)
     numbers_rows = request.folds is not None or any(folds is not None for folds in needs.folds)
     streams = needs.streams and isinstance(frame, pl.LazyFrame) and (not numbers_rows or keeps_order(query))
     height = query.select(pl.len()).collect().item() if streams else 0
@@ -142,11 +145,10 @@ def _single(caller: str, query: pl.LazyFrame, argument: str, column: Column) -> 
 
 def _features(query: pl.LazyFrame, request: Request, listed: Columns | None, target: Column) -> list[Column]:
     features = expanded(request.caller, query, listed)
-    answers = {name_of(target), *(_roots(target) if len(_roots(target)) == 1 else [])}
     seen: set[str] = set()
     for feature in features:
         name = name_of(feature)
-        if answers & {name, *_roots(feature)}:
+        if _answers(target) & {name, *_roots(feature)}:
             cause = "is the target" if name == name_of(target) else f"gives away the target {show(name_of(target))}"
             raise InputError(f"the feature {show(name)} {cause}. Remove it from features=.")
         if name in seen:
@@ -171,7 +173,7 @@ def _derived(columns: Sequence[Column]) -> list[pl.Expr]:
 def _narrowed(
     caller: str, query: pl.LazyFrame, used: Sequence[Column], needs: Needs, folds: "Folds | None"
 ) -> pl.LazyFrame:
-    schema, read = query.collect_schema(), [*used, *(needs.columns or ())]
+    schema, read = query.collect_schema(), list(used)
     read += [column for one in (folds, *needs.folds) for column in columns_of(one)]
     require_columns(caller, schema, read)
     names = columns_read(read)
@@ -192,6 +194,11 @@ def _used_rows(plan: Plan, is_trial: bool) -> Mask | None:
     if any((chosen | (cells.sizes == 0)).all() for cells, chosen in used.items()):
         return None
     return np.asarray(np.logical_or.reduce([chosen[cells.codes] for cells, chosen in used.items()]))
+
+
+def _answers(target: Column) -> set[str]:
+    """The target's name, and the column that it is computed from if there is only one."""
+    return {name_of(target), *(_roots(target) if len(_roots(target)) == 1 else [])}
 
 
 def _roots(column: Column) -> set[str]:

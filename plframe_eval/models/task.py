@@ -57,7 +57,8 @@ class Task:
         labels = frame.get_column(self.target)
         if self.is_binary:
             return np.asarray((labels == self.classes[1]).cast(pl.UInt8))
-        return labels.replace_strict(self.classes, range(len(self.classes)), return_dtype=pl.UInt16).to_numpy()
+        classes = pl.Series(self.classes, dtype=labels.dtype)
+        return labels.replace_strict(classes, range(len(classes)), return_dtype=pl.UInt16).to_numpy()
 
     def weights(self, frame: pl.DataFrame) -> Floats | None:
         return None if self.weight is None else frame.get_column(self.weight).cast(pl.Float64).to_numpy()

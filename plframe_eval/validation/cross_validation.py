@@ -9,13 +9,13 @@ import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, show, suggestion
 from plframe_eval.inputs.columns import Column, Columns, name_of, require_free_names
-from plframe_eval.inputs.frames import Frame, as_lazy
+from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.models.adapter import ModelLike, as_learner
 from plframe_eval.models.learner import Learner, blamed, require_features, warn
-from plframe_eval.models.loading import Needs, Request, expanded, joint, load
+from plframe_eval.models.loading import Request, expanded, joint, load
 from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, Predictor
 from plframe_eval.models.rows import Call, Rows
 from plframe_eval.splits.plan import Plan
@@ -108,19 +108,20 @@ def cross_validate(
         jobs.require_jobs(CALLER, n_jobs, client)
         resolved, (learners, columns) = resolve_metrics(CALLER, metrics), _named(models, features)
         kept = expanded(CALLER, checked_query(CALLER, frame, folds), keep)
-        lists = expanded(CALLER, as_lazy(CALLER, frame), query)
         if query is not None and not any(metric.per_query for metric in resolved):
             raise InputError("query= is for top-k metrics, and none is asked for. To score by group, pass keep=.")
 
-        needs = [Needs(streams=True, columns=tuple(kept)), needs_of(resolved, lists)]
-        request = Request(CALLER, columns, target, folds, sample_weight, pos_label, True, missing == "drop", lists)
-        loaded = load(frame, request, joint([*needs, *(learner._needs() for learner in learners.values())]))
+        needs = [needs_of(resolved, ()), *(learner._needs() for learner in learners.values())]
+        request = Request(
+            CALLER, columns, target, folds, sample_weight, pos_label, True, missing == "drop", query, kept
+        )
+        loaded = load(frame, request, joint(needs))
         assert loaded.plan is not None
         call = Call(CALLER, loaded.source, threshold, loaded.query)
         study = _Study(learners, {name: loaded.rows(call, name) for name in learners}, loaded.plan)
         rows = next(iter(study.rows.values()))
         scorer = Scorer(resolved, replace(rows.task, features=()), threshold, loaded.query)
-        _require_free_names(kept, [target, sample_weight, *lists], scorer.names)
+        _require_free_names(kept, [target, sample_weight, *expanded(CALLER, loaded.source, query)], scorer.names)
         study.check(scorer)
 
         work = [(name, split.index) for name in learners for split in study.plan]

@@ -53,6 +53,9 @@ class Scorer:
                 f"{name} needs {kinds[not gives_classes]}, but the model predicts {kinds[gives_classes]}; the target "
                 f"{show(task.target)} holds {listing(task.classes)}. Use another model or metric."
             )
+        is_signed = task.is_binary and task.pos_label is None and task.classes[0] == -1
+        if is_signed and gives_classes and metric.takes == "number":
+            raise InputError(f"{name} would compare probabilities with labels of -1 and 1. Pass pos_label=1.")
         has_threshold = self.threshold is not None or "threshold" in metric.options or gives_labels
         if metric.takes == "label" and not task.is_multiclass and not has_threshold:
             raise InputError(

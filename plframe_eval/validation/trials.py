@@ -56,7 +56,9 @@ def outcomes(
     return [[found[at, number] for number in range(len(splits))] for at in range(len(learners))]
 
 
-def _singly(trials: Sequence[tuple[Learner[Predictor], Split]], rows: Rows, scorer: Scorer, n_jobs: int) -> list[Outcome]:
+def _singly(
+    trials: Sequence[tuple[Learner[Predictor], Split]], rows: Rows, scorer: Scorer, n_jobs: int
+) -> list[Outcome]:
     # Planning a query takes longer than a small fit, so few predictions wait to be scored in one.
     waits = sum(split.size("test") for _, split in trials) <= _MOST_HELD // 8
 

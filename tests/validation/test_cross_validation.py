@@ -1,3 +1,4 @@
+import os
 import pickle
 
 import numpy as np
@@ -182,6 +183,26 @@ def test_bad_input_is_refused_before_any_fit(change, message):
         pe.cross_validate(FRAME, models, **OPTIONS | change)
 
 
+@pytest.mark.parametrize(
+    ("model", "change", "message"),
+    [
+        (pe.Baseline(by="user"), {"features": pl.col("user") * 0}, 'two different columns are called "user"'),
+        (pe.Baseline(by="user"), {"target": (pl.col("user") > 2).alias("z")}, '"user" holds the target'),
+        (pe.Logistic(), {"target": pl.col("y").sign()}, "labels of -1 and 1"),
+    ],
+)
+def test_what_would_be_silently_wrong_is_refused(model, change, message):
+    with pytest.raises(pe.InputError, match=message):
+        pe.cross_validate(FRAME, model, **OPTIONS | change)
+
+
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Decimal(5, 1), pl.String, pl.Categorical])
+def test_classes_of_any_type_give_the_same_scores(dtype):
+    frame = FRAME.with_columns(pl.col("w").cast(pl.String).cast(dtype))
+    options = OPTIONS | {"target": "w", "metrics": ["log_loss", "accuracy"]}
+    assert_frame_equal(*(pe.cross_validate(one, pe.Logistic(), **options).scores for one in (frame, FRAME)))
+
+
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_a_failure_names_the_model_and_the_split(n_jobs):
     with pytest.raises(
@@ -205,14 +226,12 @@ def test_threads_and_dask_change_nothing(client):
 def test_dask_fits_elsewhere_and_reports_failures_and_warnings(client):
     class Where:
         def fit(self, x, y):
-            import os
-
             self.process = os.getpid()
 
         def predict(self, x):
             return np.full(len(x), self.process)
 
-    workers = set(client.run(__import__("os").getpid).values())
+    workers = set(client.run(os.getpid).values())
     assert set(pe.cross_validate(FRAME, Where(), client=client, **OPTIONS).predictions["prediction"]) <= workers
     twice = FRAME.with_columns(b="a")
     with pytest.raises(pe.InputError, match=r'"Linear" failed on split 0 .*collinear'):

@@ -94,7 +94,7 @@ def test_scores_from_moments_equal_scores_of_predictions(folds, metric):
 def test_nested_scores_equal_scikit_learns(inner):
     cv = pe.nested_cv(FRAME, pe.Ridge(), {"alpha": ALPHAS}, metric="mse", inner=inner, **OPTIONS)
     for fold in range(5):
-        train, rest = FOLD != fold, FOLD[FOLD != fold]
+        train, rest = fold != FOLD, FOLD[fold != FOLD]
         folds = PredefinedSplit(rest if inner == "cv" else np.where(rest == (fold + 1) % 5, 0, -1))
         search = GridSearchCV(Ridge(), {"alpha": ALPHAS}, cv=folds, scoring="neg_mean_squared_error").fit(
             X[train], Y[train]
