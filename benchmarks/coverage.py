@@ -4,8 +4,10 @@ Each case draws many samples from a known population, as the slices of one frame
 rows of that population.
 """
 
+import multiprocessing
+import os
 import sys
-from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,7 +18,7 @@ from scipy.special import expit, logit
 import plframe_eval as pe
 
 SAMPLES = 1000
-RESAMPLED_BANDS = 300
+RESAMPLED_BANDS = 200
 """Resampling a whole curve is slow, so those bands get fewer samples."""
 POPULATION = 600_000
 LIST = 5
@@ -33,6 +35,10 @@ class Case:
     weighted: bool = False
     declared: bool = True
     """Whether the clusters are passed as cluster=."""
+
+    @property
+    def is_resampled(self):
+        return bool(self.options["sample_weight"] or self.options["cluster"])
 
     @property
     def options(self):
@@ -130,7 +136,7 @@ def band_coverage(band, case, population, samples):
     """At one x of a curve, or in one bin."""
     kind, x, y, at = band
     run = partial(pe.curves, y_true="y", y_score="old", kind=kind, max_points=200)
-    if kind != "calibration" and (case.options["sample_weight"] or case.options["cluster"]):
+    if kind != "calibration" and case.is_resampled:
         samples = samples.filter(pl.col("sample") < RESAMPLED_BANDS)
     bands = run(samples, ci=0.95, n_resamples=200, **case.options)
     whole = run(population, max_points=2000)
@@ -157,25 +163,35 @@ def percentage(outcomes, least=0, most=100):
     return (f"{share}" if least <= share <= most else f"**{share}**") + (f" ({unanswered})" if unanswered >= 5 else "")
 
 
+TABLES = [
+    ("Coverage of 95% intervals", coverage, {line.name: line for line in LINES}),
+    ("Coverage of 95% bands", band_coverage, BANDS),
+    ("Rejections at 5%, for equal models", rejections, {line.name: line for line in LINES if line.tested}),
+]
+
+
+def column(case):
+    """The case's cell in each row of each table. Where a metric is resampled anyway, forcing that adds nothing."""
+    seed = CASES.index(case)
+    data = draw(case, POPULATION // case.rows, [seed, 1]), draw(case, SAMPLES, [seed, 0])
+    return {
+        (title, name): "" if case.is_resampled and name.endswith("bootstrap") else measure(line, case, *data)
+        for title, measure, lines in TABLES
+        for name, line in lines.items()
+    }
+
+
 def main(names):
     """`names` picks cases; all are run if there are none."""
     cases = [case for case in CASES if not names or case.name in names]
-    tables = [
-        ("Coverage of 95% intervals", coverage, {line.name: line for line in LINES}),
-        ("Coverage of 95% bands", band_coverage, BANDS),
-        ("Rejections at 5%, for equal models", rejections, {line.name: line for line in LINES if line.tested}),
-    ]
-    cells = defaultdict(list)
-    for case in cases:
-        seed = CASES.index(case)
-        data = draw(case, POPULATION // case.rows, [seed, 1]), draw(case, SAMPLES, [seed, 0])
-        for title, measure, lines in tables:
-            for name, line in lines.items():
-                cells[title, name].append(measure(line, case, *data))
-    for title, _, lines in tables:
+    # Much of the work is small steps in Python, so a process per core beats threads.
+    os.environ.update(POLARS_MAX_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        columns = list(pool.map(column, cases))
+    for title, _, lines in TABLES:
         print(f"\n| {title} | {' | '.join(case.name for case in cases)} |\n|---|{'--:|' * len(cases)}")
         for name in lines:
-            print(f"| {name} | {' | '.join(cells[title, name])} |")
+            print(f"| {name} | {' | '.join(cells[title, name] for cells in columns)} |")
 
 
 if __name__ == "__main__":
