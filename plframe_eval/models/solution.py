@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from plframe_eval.models.design import Design
-from plframe_eval.models.task import Floats, prediction_dtype
+from plframe_eval.models.task import Floats
 
 
 @dataclass(frozen=True)
@@ -16,10 +15,6 @@ class Solution:
     design: Design
     coefficients: Floats
     classes: tuple[int, ...] = ()
-
-    @property
-    def dtype(self) -> pl.DataType:
-        return prediction_dtype(self.design.layout.task.class_names if self.classes else ())
 
     def predictions(self, values: Floats) -> Floats:
         """From the linear predictors: numbers, probabilities, or a row of probabilities per class."""

@@ -24,7 +24,6 @@ class Scorer:
     task: Task
     threshold: float | None
     query: tuple[str, ...]
-    memory_limit: int | None = None
 
     def check(self, learners: Iterable[Learner[Predictor]], rows: Rows) -> None:
         """Refuse a metric that cannot judge what these models predict."""
@@ -106,7 +105,6 @@ class Scorer:
                 query=[*filter(None, [within]), *self.query] if has_lists else None,
                 sample_weight=task.weight,
                 pos_label=None if as_numbers else task.pos_label,
-                memory_limit=self.memory_limit,
             )
 
     def beside_truth(self, fitted: Predictor, prediction: pl.Series, rows: Rows) -> pl.DataFrame:

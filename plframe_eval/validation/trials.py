@@ -1,19 +1,18 @@
 """Every candidate's score on every split. The linear models go together, and share what they read."""
 
 import math
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
 import polars as pl
-from polars.io.plugins import register_io_source
 
 from plframe_eval.errors import InputError
 from plframe_eval.inputs.columns import unused_name
-from plframe_eval.metrics import mse, r2, rmse
+from plframe_eval.metrics import brier, log_loss, mae, mse, pinball, r2, rmse
 from plframe_eval.models.blas import blas_threads_for
 from plframe_eval.models.layout import Block, layout_of
 from plframe_eval.models.learner import Learner
@@ -33,9 +32,9 @@ from plframe_eval.validation.scoring import Scorer
 # A score, None where it is undefined, or why there is none.
 Outcome: TypeAlias = float | Exception | None
 
-# Predictions that are scored at once. Past this, they are made as they are scored.
-_MOST_HELD = 2**24
-_MEMORY_LIMIT = (256 + 32 * pl.thread_pool_size()) * 2**20
+# The number of predictions to hold at once, where there is a choice.
+_MOST_HELD = 2**23
+_MEANS = (brier, log_loss, mae, mse, pinball)
 
 
 def outcomes(
@@ -60,7 +59,7 @@ def _singly(
     trials: Sequence[tuple[Learner[Predictor], Split]], rows: Rows, scorer: Scorer, n_jobs: int
 ) -> list[Outcome]:
     # Planning a query takes longer than a small fit, so few predictions wait to be scored in one.
-    waits = sum(split.size("test") for _, split in trials) <= _MOST_HELD // 8
+    waits = sum(split.size("test") for _, split in trials) <= _MOST_HELD // 4
 
     def attempt(trial: tuple[Learner[Predictor], Split]) -> pl.DataFrame | Outcome:
         learner, split = trial
@@ -120,51 +119,53 @@ def _from_moments(solutions: dict[int, Solution], test: Rows, scorer: Scorer) ->
 def _from_predictions(
     solutions: Sequence[dict[int, Solution]], tests: Sequence[Rows], scorer: Scorer
 ) -> list[dict[int, float | None]]:
-    """One pass predicts every split's test rows with all of its solutions."""
-    table, values = tests[0].table, [dict[int, float | None]() for _ in tests]
-    layout, by = layout_of(table), unused_name("split", scorer.names)
+    """One pass predicts every split's test rows with all of its solutions, if the predictions need not all be held.
+
+    A mean is combined from the means of chunks. Any other metric needs a split's rows together, so past the limit
+    each split takes a pass of its own.
+    """
+    table, by = tests[0].table, unused_name("split", scorer.names)
     names = {at: unused_name(f"candidate {at}", scorer.names) for row in solutions for at in row}
     live = {number: _Predictors(row, names) for number, row in enumerate(solutions) if row}
-    if not live:
-        return values
+    most_rows = _MOST_HELD // max(len(names), 1)
 
-    def pieces() -> Iterator[pl.DataFrame]:
+    def chunks(numbers: Iterable[int], most: float) -> Iterator[pl.DataFrame]:
+        held: list[pl.DataFrame] = []
         for positions, batch in table.batches([*table.task.features, *scorer.names], BATCH_ROWS):
-            block, truth, made = layout.block(batch), pick(batch, scorer.names), []
-            for number, predictors in live.items():
+            block, truth = layout_of(table).block(batch), pick(batch, scorer.names)
+            for number in numbers:
                 counts = tests[number].counts(positions)
                 if counts is not None and counts.any():
                     chosen = listed(counts)
                     split = pl.Series(by, np.full(len(chosen), number, np.int32))
-                    made.append(side_by_side([*truth[chosen], *predictors.columns(block.take(chosen)), split]))
-            if made:
-                yield pl.concat(made)
+                    held.append(side_by_side([*truth[chosen], *live[number].columns(block.take(chosen)), split]))
+            if sum(map(len, held)) > most:
+                yield pl.concat(held)
+                held = []
+        if held:
+            yield pl.concat(held)
 
-    at_of = {name: at for at, name in names.items()}
-    if sum(test.size() for test in tests) * len(names) <= _MOST_HELD:
-        scores = scorer.scores(pl.concat(pieces()), list(at_of), by=by)
+    if scorer.metrics[0].function in _MEANS:
+        passes = [chunks(live, most_rows)]
+    elif sum(test.size() for test in tests) <= most_rows:
+        passes = [chunks(live, math.inf)]
     else:
-        schema = {name: table.source.collect_schema()[name] for name in scorer.names}
-        schema |= {name: one.dtype for name, one in next(iter(live.values())).solutions.items()} | {by: pl.Int32()}
-        with warnings.catch_warnings():
-            # The limit only sizes the batches. It is not the user's, and reading the features counts against it.
-            warnings.filterwarnings("ignore", "evaluate: the process has grown")
-            scores = replace(scorer, memory_limit=_MEMORY_LIMIT).scores(_streamed(pieces, schema), list(at_of), by=by)
-    for number, name, value in scores.select(by, "model", "value").iter_rows():
-        values[number][at_of[name]] = value
-    return values
+        passes = [chunks([number], math.inf) for number in live]
+    found: dict[tuple[int, str], list[tuple[float, float]]] = defaultdict(list)
+    for chunk in chain.from_iterable(passes):
+        sizes = np.bincount(chunk.get_column(by).to_numpy(), scorer.task.weights(chunk))
+        scores = scorer.scores(chunk, list(names.values()), by=by).select(by, "model", "value").drop_nulls()
+        for number, name, value in scores.iter_rows():
+            found[number, name].append((value, sizes[number]))
+        del chunk  # Or it would be held while the next is made.
+    return [{at: _mean(found[number, name]) for at, name in names.items()} for number in range(len(tests))]
 
 
-def _streamed(pieces: Callable[[], Iterator[pl.DataFrame]], schema: dict[str, pl.DataType]) -> pl.LazyFrame:
-    """A query over frames that are made as they are read. `LazyFrame.map_batches` would hold whole row groups."""
-    names = {f"column_{position}": name for position, name in enumerate(schema)}
-
-    def source(columns: list[str] | None, predicate: pl.Expr | None, *_: int | None) -> Iterator[pl.DataFrame]:
-        for piece in pieces():
-            piece.columns = list(names)
-            yield pick(piece if predicate is None else piece.filter(predicate), columns or list(names))
-
-    return register_io_source(source, schema={one: schema[name] for one, name in names.items()}).rename(names)
+def _mean(weighted: Sequence[tuple[float, float]]) -> float | None:
+    if len(weighted) < 2:
+        return weighted[0][0] if weighted else None
+    values, weights = zip(*weighted, strict=True)
+    return float(np.average(values, weights=weights))
 
 
 class _Predictors:

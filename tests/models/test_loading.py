@@ -79,12 +79,18 @@ def test_a_streamed_query_gives_the_eager_results(model, metric, tmp_path, monke
     options = {"features": ["x", "town"], "target": "y", "folds": pe.kfold(3), "metrics": metric, "sample_weight": "w"}
     eager = pe.cross_validate(frame, tuned, missing="drop", **options)
 
+    def fit(rows):
+        return tuned.fit(rows.drop_nulls("y"), **{name: options[name] for name in options.keys() - {"metrics"}}).scores
+
+    scores = fit(frame)
+
     monkeypatch.setattr(loading, "MOST_COLLECTED_VALUES", 0)
-    monkeypatch.setattr("plframe_eval.validation.trials._MOST_HELD", 0)
+    monkeypatch.setattr("plframe_eval.validation.trials._MOST_HELD", 3000)
     monkeypatch.setattr(table, "batches", lambda query, _, read=table.batches: read(query, 333))
     monkeypatch.setattr(table, "pick", None)
     streamed = pe.cross_validate(pl.scan_parquet(tmp_path / "rows.parquet"), tuned, missing="drop", **options)
     assert_frame_equal(streamed.params, eager.params)
+    assert_frame_equal(fit(pl.scan_parquet(tmp_path / "rows.parquet")), scores, rel_tol=1e-9)
     assert_frame_equal(streamed.predictions, eager.predictions, rel_tol=1e-8)
 
 
