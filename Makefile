@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench bench-large
+.PHONY: demo test bench bench-large simulate
 
 demo: $(VENV)/.has-examples
 	$(BIN)/python examples/demo.py
@@ -16,11 +16,16 @@ test: $(VENV)/.has-dev
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.metrics
 	$(BIN)/python -m benchmarks.evaluation
+	$(BIN)/python -m benchmarks.intervals
 	$(BIN)/python -m benchmarks.splits
 	$(BIN)/python -m benchmarks.validation
 
 bench-large: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.large
+
+simulate: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.coverage
+	$(BIN)/python -m benchmarks.cv_coverage
 
 extras-examples := examples
 extras-dev := dev,examples,dask
