@@ -147,11 +147,13 @@ def _layers(counts: pl.DataFrame, classes: Sequence[str], target: str) -> list[a
     shades = alt.Scale(domain=[0, 1], range=["#f4f7fa", "#0b4678"], interpolate="rgb")
     tiles = base.mark_rect(stroke="white", strokeWidth=2).encode(alt.Color("shade:Q", scale=shades, legend=None))
     ink = alt.when(alt.datum.shade > 0.62).then(alt.value("white")).otherwise(alt.value(INK))
-    is_roomy, fits = size >= 60, max(cells["count"]) < 10 ** (size // 9)
-    text = alt.Text("count:Q", format=",.6~r" if fits and cells["count"].round().ne(cells["count"]).any() else ",")
+    is_roomy = size >= 60
+    has_fractions = (cells["count"] % 1 > 0).any()
+    fits = max(cells["count"]) < 10 ** (size // (11 if is_roomy else 9))
+    text = alt.Text("count:Q", format=".3~s" if not fits else f",.{4 if is_roomy else 3}~r" if has_fractions else ",")
     numbers = base if is_roomy else base.transform_filter("datum.count > 0")
     numbers = numbers.mark_text(dy=-7 if is_roomy else 0, fontSize=13 if is_roomy else 10, aria=False)
-    layers = [tiles, numbers.encode(text if fits else alt.Text("count:Q", format=".3~s"), color=ink)]
+    layers = [tiles, numbers.encode(text, color=ink)]
     if is_roomy:
         shares = base.transform_filter("isValid(datum.share)").mark_text(dy=9, fontSize=10, aria=False)
         layers.append(shares.encode(alt.Text("share:Q", format=".1%"), color=ink))

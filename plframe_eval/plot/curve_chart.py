@@ -7,9 +7,9 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from plframe_eval.errors import counted
+from plframe_eval.errors import InputError, counted
 from plframe_eval.metrics import Metric, metric
-from plframe_eval.plot.lines import Interpolation, Lines, legend, share_axis
+from plframe_eval.plot.lines import Interpolation, Lines, legend, share_axis, spread
 from plframe_eval.plot.palette import GREY, Palette
 from plframe_eval.plot.panels import MOST_VALUES, Chart, arranged, fixed, panel, side
 from plframe_eval.plot.scored import PANEL, Scored
@@ -18,7 +18,7 @@ from plframe_eval.plot.wording import estimate, labels, level, percent
 PREVALENCE = metric("precision", threshold=float("-inf"), name="prevalence")
 """The share of positives, which is the precision of calling every row positive."""
 
-_MOST_LINES = 144
+_MOST_LINES = 72
 _MOST_CLASSES = 12
 _MOST_POINTS = 400
 
@@ -56,9 +56,14 @@ def curve_chart(
         scored.evaluate(metrics="brier" if curve.kind == "calibration" else "accuracy")
         problems = {f"{name} against the rest": one for name, one in scored.each_class().items()}
     n_models = max(len(scored.models), 1)
-    most_panels = _MOST_LINES // n_models // (1 if scored.fold is None else 4)
+    most_panels = _MOST_LINES // n_models // (1 if scored.fold is None else 3)
     if curve.kind == "calibration":
-        most_panels = min(most_panels, MOST_VALUES // (6 * n_models * curve.options["n_bins"]))
+        most_bins = MOST_VALUES // 6 // n_models
+        if curve.options["n_bins"] > most_bins:
+            raise InputError(
+                f"{scored.caller}: with {n_models} models, a chart has room for n_bins={most_bins} at most."
+            )
+        most_panels = min(most_panels, most_bins // curve.options["n_bins"])
     if len(problems) > (most := max(min(_MOST_CLASSES, most_panels), 1)):
         notes.append(f"The first {most} of {len(problems):,} classes")
         problems = dict(list(problems.items())[:most])
@@ -78,16 +83,9 @@ def curve_chart(
 
 def _panels(curve: Curve, scored: Scored, name: str, n_lines: int, notes: list[str]) -> list[_Panel]:
     room = MOST_VALUES // n_lines // (1 if scored.fold is None else 2)
-    has_bins, intervals = curve.kind == "calibration", scored.intervals
-
-    def points(values: int, per_point: int, **more: Any) -> pl.DataFrame:
-        most = None if has_bins else min(max(values // per_point, 8), _MOST_POINTS)
-        table = scored.curves(kind=curve.kind, max_points=most, **curve.options, **more)
-        return table.drop_nulls(list(curve.fields)[:2])
-
-    pooled, folds = points(room, len(curve.fields) + (2 if intervals else 0), **intervals), None
-    if scored.fold is not None:
-        folds = _of_folds(curve, scored, points, room, n_lines, notes)
+    intervals = scored.intervals
+    pooled = _points(curve, scored, room // (len(curve.fields) + (2 if intervals else 0)), **intervals)
+    folds = None if scored.fold is None else _of_folds(curve, scored, room, n_lines, notes)
     has_interval = intervals and curve.kind in ("roc", "pr")
     summary = scored.evaluate(metrics=curve.summary, **intervals) if has_interval else None
     plain = scored.evaluate(metrics=[PREVALENCE] if has_interval else [PREVALENCE, curve.summary])
@@ -109,16 +107,26 @@ def _panels(curve: Curve, scored: Scored, name: str, n_lines: int, notes: list[s
     ]
 
 
-def _of_folds(curve: Curve, scored: Scored, points: Any, room: int, n_lines: int, notes: list[str]) -> pl.DataFrame:
+def _points(curve: Curve, scored: Scored, room: int, **options: Any) -> pl.DataFrame:
+    most, axes = min(max(room, 8), _MOST_POINTS), list(curve.fields)[:2]
+    if curve.kind != "pr":
+        limit = None if curve.kind == "calibration" else most
+        return scored.curves(kind=curve.kind, max_points=limit, **curve.options, **options).drop_nulls(axes)
+    # Thinning leaves few points on a straight slope. That suits a line, but would draw one deep step.
+    many = scored.curves(kind="pr", max_points=4 * _MOST_POINTS, **options).drop_nulls(axes)
+    return spread(many, [name for name in (PANEL, "model", "fold") if name in many], "recall", most)
+
+
+def _of_folds(curve: Curve, scored: Scored, room: int, n_lines: int, notes: list[str]) -> pl.DataFrame:
     assert scored.fold is not None
     n_folds = max(scored.query.select(scored.fold.n_unique()).collect().item(), 1)
     least = 2 * curve.options.get("n_bins", 8)
-    shown = max(min(n_folds, 20, 2 * _MOST_LINES // n_lines, room // least), 1)
+    shown = max(min(n_folds, 20, 4 * _MOST_LINES // n_lines, room // least), 1)
     notes.append(
         f"Thin lines: {'' if shown == n_folds else f'the first {shown} of '}{counted(n_folds, 'fold')}. "
         "Thick lines and legend: all rows together"
     )
-    table: pl.DataFrame = points(room // shown, 2, per_fold=True)
+    table = _points(curve, scored, room // shown // 2, per_fold=True)
     return table.with_columns(pl.col("fold").rank("dense").fill_null(0)).filter(pl.col("fold") <= shown)
 
 

@@ -82,6 +82,16 @@ class Lines:
         return alt.Color("entry:N", scale=scale, legend=legend)
 
 
+def spread(points: pl.DataFrame, line: Sequence[str], x: str, most: int) -> pl.DataFrame:
+    """At most `most` of each line's ascending points, with both ends: half spread along `x`, half over the points."""
+    along, steps = pl.col(x), most // 2 - 1
+    places = (along - along.min()) / (along.max() - along.min()), pl.int_range(pl.len()) / (pl.len() - 1)
+    starts = [(place * steps).floor().is_first_distinct() for place in places]
+    return points.filter(
+        pl.any_horizontal(pl.len() <= most, pl.int_range(pl.len()) == pl.len() - 1, *starts).over(line)
+    )
+
+
 def legend(title: str, *, below: bool) -> alt.Legend:
     """Labels are shortened beforehand, in the middle, since long names tend to differ at their ends."""
     return alt.Legend(

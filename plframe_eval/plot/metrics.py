@@ -90,7 +90,7 @@ def metrics(table: Frame, *, max_slices: int | None = None, colors: Mapping[str,
         has_legend = bool(by) and at == min(columns, len(names)) - 1
         layers = _layers(rows.filter(pl.col("metric") == name), title, y, palette, grouped, has_legend, is_difference)
         width = 380 if len(names) == 1 else 260 if columns == 2 else 190
-        panels.append(panel(layers, width, len(shown) * max(24, 9 * len(grouped) + 10)))
+        panels.append(panel(layers, width, len(shown) * max(24, 9 * len(grouped) + 14)))
     if rows["lower"].count():
         notes.insert(0, "Bars are confidence intervals")
     title = f"Difference from {', '.join(map(show, baselines))}" if baselines else "Metrics"
@@ -121,8 +121,8 @@ def _layers(
         tips.insert(0, alt.Tooltip("lane:N", title="Slice"))
     base = packed(dots, ["model"], digits=6).encode(y, tooltip=tips)
     if grouped:
-        base = base.encode(alt.YOffset("model:N", scale=alt.Scale(domain=entries)))
-        y["scale"].paddingInner, y["scale"].paddingOuter = 0.3, 0.15
+        base = base.encode(alt.YOffset("model:N", scale=alt.Scale(domain=entries, padding=0.7)))
+        y["scale"].paddingInner, y["scale"].paddingOuter = 0, 0
     place: dict[str, Any] = {
         "scale": alt.Scale(zero=has_zero, padding=10),
         "axis": alt.Axis(title=inert(title, 40), tickCount=4),

@@ -25,7 +25,10 @@ def arranged(panels: Sequence[alt.LayerChart], title: str, notes: Iterable[str] 
     if len(panels) == 1:
         chart = panels[0]
         if isinstance(own := chart.title, alt.TitleParams):
-            notes = [", ".join(part for part in (own["text"], own["subtitle"]) if isinstance(part, str)), *notes]
+            notes = [
+                " ".join(own["text"]) + (f". {own['subtitle']}" if own["subtitle"] is not alt.Undefined else ""),
+                *notes,
+            ]
     else:
         chart = alt.concat(*panels, columns=2 if len(panels) == 4 and columns == 3 else columns, spacing=28)
     lines = [line for note in notes for line in textwrap.wrap(inert(note, 400), 90)]
@@ -47,12 +50,13 @@ def panel(
 ) -> alt.LayerChart:
     """A `remark` says why there is nothing to draw. Legends hold the panel's own figures, so they are never shared."""
     if remark:
-        words = fixed(remark=[remark]).mark_text(x=width / 2, y=height / 5, color=GREY, fontSize=12)
+        words = fixed(remark=[remark]).mark_text(x=width / 2, y=height / 10, color=GREY, fontSize=12)
         layers = [*layers, words.encode(text="remark:N")]
     chart = alt.LayerChart(layer=list(layers), width=width, height=height)
     if title:
+        lines = textwrap.wrap(inert(title, width // 4), width // 6) or [" "]
         below = inert(subtitle, width // 5) or alt.Undefined
-        chart.title = alt.TitleParams(inert(title, width // 6), subtitle=below, fontSize=12, frame="group", **_TITLE)
+        chart.title = alt.TitleParams(lines, subtitle=below, fontSize=12, frame="group", **_TITLE)
     own = dict.fromkeys(["color", "stroke", "strokeDash", "shape", "size", "opacity"], "independent")
     resolved: alt.LayerChart = chart.resolve_scale(**own)  # type: ignore[arg-type]
     return resolved

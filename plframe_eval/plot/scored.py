@@ -126,7 +126,11 @@ class Scored:
     @property
     def notes(self) -> list[str]:
         shown = self.slices.height
-        return [f"The {shown} largest of {counted(self.n_slices, 'slice')}"] if shown < self.n_slices else []
+        return (
+            [f"The {f'{shown} ' * (shown > 1)}largest of {counted(self.n_slices, 'slice')}"]
+            if shown < self.n_slices
+            else []
+        )
 
     @property
     def has_classes(self) -> bool:
@@ -145,7 +149,9 @@ class Scored:
     def only(self, panels: pl.Series) -> Self:
         """These slices, numbered anew in this order."""
         kept = self.slices[panels]
-        query = self.query.filter(pl.col(key).is_in(kept[key].implode(), nulls_equal=True) for key in self.keys)
+        # The filter only saves work, since results are joined to the slices. A cluster cannot split it among workers.
+        among = [pl.col(key).is_in(kept[key].implode(), nulls_equal=True) for key in self.keys]
+        query = self.query.filter(among) if self.reading.get("client") is None else self.query
         return replace(self, query=query, slices=kept.drop(PANEL).with_row_index(PANEL))
 
     def unsliced(self) -> Self:

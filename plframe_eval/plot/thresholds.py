@@ -16,7 +16,7 @@ from plframe_eval.inputs.values import require_threshold
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, recipe_of
 from plframe_eval.metrics.recipes import Counts, FromCounts
-from plframe_eval.plot.lines import Lines, legend, share_axis
+from plframe_eval.plot.lines import Lines, legend, share_axis, spread
 from plframe_eval.plot.palette import GREY, Palette
 from plframe_eval.plot.panels import MOST_VALUES, Chart, arranged, fixed, panel
 from plframe_eval.plot.scored import PANEL, Resampling, Scored
@@ -72,7 +72,7 @@ def thresholds(
     counts = scored.curves(kind="counts", max_points=min(8 * most, 1000))
     finite = counts.filter(pl.col("threshold").is_finite())
     notes = [*scored.notes, *["Infinite thresholds are not drawn"] * (finite.height < counts.height)]
-    points = _spread(finite, most)
+    points = _outline(finite, most)
     bands = _bands(scored, wanted, points, min(most // 2, 25)) if scored.intervals and points.height else None
     if bands is not None:
         notes.append(f"Bands are {level(scored.intervals['ci'])} intervals at each point")
@@ -88,17 +88,19 @@ def thresholds(
     panels: list[alt.LayerChart] = []
     for at, title in enumerate(scored.titles):
         for metric, formula in zip(wanted, formulas, strict=True):
-            rows = points.filter(pl.col(PANEL) == at).select("model", "threshold", at="threshold", value=formula)
+            rows = points.filter(pl.col(PANEL) == at).select("model", "threshold", "at", value=formula)
             axis = share_axis() if metric.bounds == (0, 1) else {"axis": alt.Axis(tickCount=5)}
             y = alt.Y("value:Q", title="Value", **axis)
             y["axis"].title = inert(metric_title(metric.name), 30)
-            has_legend = len(panels) == (n_panels - 1) // columns * columns
-            key = legend("Model", below=n_panels > 1) if has_legend else None
-            lines = Lines(x, y, palette, entries, key, "step-before")
-            layers = lines.layers(rows, {"threshold": "Threshold", "value": "Value"})
+            has_legend = len(panels) == min(columns, n_panels) - 1
+            key = legend("Model", below=False) if has_legend else None
+            lines = Lines(x, y, palette, entries, key)
+            # A constant score has one threshold, and a line of one point cannot be seen.
+            dots = alt.value(24) if rows["model"].is_unique().any() else None
+            layers = lines.layers(rows, {"threshold": "Threshold", "value": "Value"}, dots=dots)
             if bands is not None:
                 own = bands.filter(pl.col(PANEL) == at, pl.col("metric") == metric.name).drop(PANEL, "metric")
-                layers.insert(0, replace(lines, interpolate="linear").band(own))
+                layers.insert(0, lines.band(own))
             if marked:
                 layers.append(fixed(at=marked).mark_rule(color=GREY, strokeDash=[3, 3]).encode(x))
             remark = "" if rows["value"].count() else "Undefined" if rows.height else "No rows"
@@ -134,10 +136,13 @@ def _bands(scored: Scored, wanted: Sequence[Metric], points: pl.DataFrame, most:
     return inside.drop("first", "last")
 
 
-def _spread(counts: pl.DataFrame, most: int) -> pl.DataFrame:
-    """At most `most` points of each line, ascending: half spread over its thresholds, and half over its points."""
-    line, threshold, steps = [PANEL, "model"], pl.col("threshold"), most // 2 - 1
-    along = (threshold - threshold.min()) / (threshold.max() - threshold.min())
-    places = (along, pl.int_range(pl.len()) / (pl.len() - 1))
-    kept = pl.any_horizontal(pl.len() <= most, *((place * steps).floor().is_first_distinct() for place in places))
-    return counts.sort(*line, "threshold").filter(kept.over(line))
+def _outline(counts: pl.DataFrame, most: int) -> pl.DataFrame:
+    """At most `most` points of each line, placed `at` ascending thresholds.
+
+    A value holds from the score below its own, so a line that is short enough to be whole gets its steps' corners.
+    Steps between the points of a thinned line would put it too low or too high.
+    """
+    line = [PANEL, "model"]
+    points = counts.sort(*line, "threshold").with_columns(at="threshold")
+    corners = points.filter(pl.len().over(line) <= most // 2).with_columns(pl.col("at").shift().over(line))
+    return pl.concat([spread(points, line, "at", most), corners.drop_nulls("at")]).sort(*line, "threshold", "at")

@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime, time
+from itertools import chain, count
 
 import polars as pl
 
@@ -60,6 +60,9 @@ def number(value: float | None, *, within: float | None = None) -> str:
     if not -6 <= size < 12:
         return f"{value:.3g}"
     decimals = max(3 - size, 0) if size >= 0 else 3 if size >= -2 else 1 - size
+    if 0.9995 <= value < 1:
+        # Nearly perfect must not pass for perfect.
+        decimals = min(-math.floor(math.log10(1 - value)), 9)
     if within and math.isfinite(within):
         decimals = min(max(decimals, -math.floor(math.log10(abs(within)))), decimals + 3)
     return f"{value:,.{decimals}f}"
@@ -114,12 +117,11 @@ def inert(text: str, most: int = 200) -> str:
 
 def labels(names: Iterable[str], most: int) -> list[str]:
     """Short, inert and still distinct."""
-    seen: Counter[str] = Counter()
-    distinct = []
+    distinct: dict[str, None] = {}
     for label in (inert(name, most) for name in names):
-        seen[label] += 1
-        distinct.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
-    return distinct
+        spellings = chain([label], (f"{label} ({copy})" for copy in count(2)))
+        distinct[next(one for one in spellings if one not in distinct)] = None
+    return list(distinct)
 
 
 def threshold_names(thresholds: Sequence[float]) -> list[str]:

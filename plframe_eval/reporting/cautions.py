@@ -86,7 +86,7 @@ def about_values(
         return max(shares(row)) + 1e-9
 
     common = classes.sort("share", descending=True).row(0, named=True)
-    guess = f"always guessing {quoted(common['label'])}, which is right for {percent(common['share'])} of the rows."
+    guess = f"always guessing {quoted(common['label'])}, which is right {percent(common['share'])} of the time."
     caution("accuracy", lambda row: row["value"] <= guessed(row), is_, f"no more accurate than {guess}")
     unclear = f"not clearly more accurate than {guess}"
     caution("accuracy", lambda row: _reaches_down(row, guessed(row)), is_, unclear)

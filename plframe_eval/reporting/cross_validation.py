@@ -72,7 +72,7 @@ def cv_report(cv: CrossValidation, *, title: str | None = None, audit: Frame | N
     has_classes = task.is_binary or scored.has_classes
     lead = "Every prediction is from a model that did not see its row."
     lead += " Pooling the splits mixes models that may be calibrated differently." * has_classes
-    sections.append(Section("Out-of-fold predictions", lead, charts=_charts(cv, scored)))
+    sections.append(Section("Out-of-fold predictions", lead, charts=_charts(cv, scored), in_pairs=task.is_binary))
 
     classes = class_sizes(scored, is_binary=task.is_binary) if has_classes else None
     warnings = list(about_splits(checks))

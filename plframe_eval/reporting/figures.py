@@ -27,7 +27,7 @@ def figure_sections(scored: Scored, choice: Choice, bands: Mapping[str, Any]) ->
         if choice.predictions == "probability":
             lead += " Calibration is on its diagonal where probabilities can be taken at face value."
             charts.append(plot.calibration(*rows, **options))
-        sections.append(Section("Curves", lead, charts=charts))
+        sections.append(Section("Curves", lead, charts=charts, in_pairs=not scored.has_classes))
     charts = []
     if choice.task == "multiclass" or choice.predictions == "label" or choice.threshold is not None:
         charts.append(plot.confusion(*rows, threshold=choice.threshold, **options))

@@ -49,12 +49,8 @@ class Measurer:
             what = f"the intervals of {joined((in_sentence(one.name) for one in resampled), 10)}{where}"
             found = self._resampled(partial(table, resampled), scored, rows, _MOST_WORK, what)
             tables.append(table(resampled) if found is None else found)
-        values = pl.concat(tables, how="diagonal")
-        # A value per class is named like `recall[cat]`.
-        place = pl.coalesce(
-            *(pl.when(pl.col("metric") == one.name).then(at) for at, one in enumerate(metrics)), len(metrics)
-        )
-        return values.sort(place, maintain_order=True)
+        places = {one.name: at for at, one in enumerate(metrics)}
+        return pl.concat(tables, how="diagonal").sort(pl.col("metric").replace_strict(places), maintain_order=True)
 
     def tests(self, scored: Scored, metric: Metric, rows: int) -> pl.DataFrame | None:
         """Each later model against the first."""

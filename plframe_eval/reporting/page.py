@@ -43,6 +43,8 @@ class Section:
     points: Sequence[str] = ()
     tables: Sequence[Table] = ()
     charts: Sequence[Chart] = ()
+    in_pairs: bool = False
+    """Whether the charts stand two to a row, shrinking if their legends are wide."""
 
 
 @dataclass(frozen=True, repr=False)

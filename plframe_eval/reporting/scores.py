@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.errors import InputError, counted
+from plframe_eval.errors import counted
 from plframe_eval.evaluation.request import Folder, Models
 from plframe_eval.evaluation.uncertainty.confidence import Confidence
 from plframe_eval.inputs.columns import Column, Columns, as_list, name_of
@@ -81,7 +81,7 @@ def report(
     --------
     >>> scored = pl.DataFrame({"y": [1, 0, 0, 0] * 50, "s": [0.4, 0.3, 0.2, 0.45] * 50})
     >>> pe.report(scored, "y", "s").warnings
-    ('“s” is no more accurate than always guessing “0”, which is right for 75.0% of the rows.',)
+    ('“s” is no more accurate than always guessing “0”, which is right 75.0% of the time.',)
     """
     Confidence.if_asked(_CALLER, ci, "auto", cluster, 1000, seed)
     options = {"sample_weight": sample_weight, "pos_label": pos_label, "missing": missing, "client": client}
@@ -91,11 +91,8 @@ def report(
     choice = choose(
         _CALLER, frame, y_true, y_score, task=task, metrics=metrics, threshold=threshold, pos_label=pos_label
     )
-    first = next((one for one in choice.metrics if one.options.get("average") != "per_class"), None)
-    if first is None:
-        raise InputError(f"{_CALLER}: a value per class cannot rank the models. Put another metric first.")
 
-    given = whole.sizes()
+    first, given = choice.metrics[0], whole.sizes()
     n_rows, measurer = max(given.values(), default=0), Measurer(choice)
     values = measurer.values(whole, choice.metrics, sum(given.values()))
     classes = None if choice.task == "regression" else class_sizes(whole, is_binary=choice.task == "binary")
@@ -117,17 +114,22 @@ def report(
     if classes is not None and classes.height:
         warnings += about_classes(classes, values, target)
     warnings += about_values(values, choice.metrics, classes, target)
-    notes = [*_dropped(given, used), *_undefined(values), *measurer.notes, *_methods(values, cluster, sample_weight)]
+    notes = [*_dropped(given, used), *_undefined(values), *measurer.notes, *_methods(values, cluster)]
     facts = [counted(n_rows, "row"), counted(len(whole.models), "model"), _target(target, choice, classes)]
+    if sample_weight is not None:
+        facts.append(f"weighted by {name_of(sample_weight)}")
     heading = f"Predictions of {target}" if title is None else title
     return written(heading, facts, summary, warnings, [*sections, Section("Notes", points=notes)])
 
 
 def _lead(choice: Choice, ci: float | None) -> str:
-    parts = [] if ci is None else [f"Under each value is its {level(ci)} interval."]
-    if any(one.takes == "label" for one in choice.metrics) and choice.threshold is not None:
-        parts.append(f"Where a decision is needed, scores from {choice.threshold} up are called positive.")
-    elif choice.task == "binary" and choice.predictions == "score" and choice.threshold is None:
+    parts = [] if ci is None else [f"Under the values are their {level(ci)} intervals."]
+    deciding = [one for one in choice.metrics if one.takes == "label"]
+    cuts = {one.name: one.options.get("threshold", choice.threshold) for one in deciding}
+    for cut in dict.fromkeys(one for one in cuts.values() if one is not None):
+        which = joined((in_sentence(name) for name in cuts if cuts[name] == cut), 10)
+        parts.append(f"For {which}, the threshold is {cut}.")
+    if choice.task == "binary" and choice.predictions == "score" and not deciding and choice.threshold is None:
         parts.append("The scores are not probabilities and no threshold was given, so only their order is judged.")
     if choice.task == "multiclass":
         parts.append("Metrics of one class against the rest are averaged, with every class counting alike.")
@@ -155,7 +157,7 @@ def _target(target: str, choice: Choice, classes: pl.DataFrame | None) -> str:
         return f"{target} has {classes['label'].n_unique():,} classes"
     positives = classes.filter("positive").sort("rows", descending=True)
     if positives.is_empty():
-        return f"{target} is never positive"
+        return f"no positive row in {target}"
     return f"{percent(positives['share'][0])} positive ({target} = {positives['label'][0]})"
 
 
@@ -178,11 +180,12 @@ def _dropped(given: dict[str, int], used: dict[str, int]) -> Iterator[str]:
     models: dict[int, list[str]] = {}
     for model, size in given.items():
         models.setdefault(size - used[model], []).append(model)
+    if set(models) <= {0}:
+        yield "No row was dropped."
     for count, names in models.items():
-        which = "" if len(models) == 1 else f" for {joined(map(quoted, names))}"
-        yield (
-            f"Dropped for a missing value{which}: {counted(count, 'row')}." if count else f"No row was dropped{which}."
-        )
+        if count:
+            which = "" if len(models) == 1 else f" for {joined(map(quoted, names))}"
+            yield f"Dropped for a missing value{which}: {counted(count, 'row')}."
 
 
 def _undefined(values: pl.DataFrame) -> Iterator[str]:
@@ -205,9 +208,7 @@ def _undefined(values: pl.DataFrame) -> Iterator[str]:
             yield f"{kind}: {'; '.join(parts)}."
 
 
-def _methods(values: pl.DataFrame, cluster: Columns | None, weight: Column | None) -> Iterator[str]:
-    if weight is not None:
-        yield f"Rows are weighted by {quoted(name_of(weight))}."
+def _methods(values: pl.DataFrame, cluster: Columns | None) -> Iterator[str]:
     found = (
         values.drop_nulls("lower")
         .group_by("method", maintain_order=True)

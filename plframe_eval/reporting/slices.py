@@ -35,7 +35,8 @@ def slices_section(sliced: Scored, metric: Metric, measurer: Measurer) -> tuple[
             points.append(f"Left out for having fewer than {FEW_ROWS} rows: {small}.")
             ranking = sizeable
         ranking = ranking.head(_MOST_SLICES)
-        points.insert(0, f"These are the worst {ranking.height} of {counted(means.height, 'slice')}.")
+        shown_of = f"Shown: {ranking.height} of {counted(means.height, 'slice')}."
+        points.insert(0, f"{shown_of} Among so many, the worst owe some of their place to chance.")
     if lacking := means["value"].null_count():
         keys = sliced.slices[means.filter(pl.col("value").is_null())[PANEL].sort().head(3)].select(sliced.keys)
         some = f"{':' if lacking <= 3 else ', such as'} {joined(map(quoted, slice_names(keys)))}"
@@ -66,10 +67,8 @@ def slices_section(sliced: Scored, metric: Metric, measurer: Measurer) -> tuple[
         )
         charts.append(untitled(plot.metrics(table, max_slices=_MOST_SLICES)))
 
-    of_models = ", by the mean of the models" if len(models) > 1 else ""
-    section = Section(
-        "Slices", f"{metric_title(metric.name)} for each {by}, worst first{of_models}.", points, tables, charts
-    )
+    of_models = " on the mean of the models" if len(models) > 1 else ""
+    section = Section("Slices", f"{metric_title(metric.name)} by {by}, worst first{of_models}.", points, tables, charts)
     if ranking["value"].count() < 2:
         return section, []
     worst = f"{number(ranking['value'][0])} on {counted(ranking['n'][0], 'row')}"

@@ -39,20 +39,19 @@ def in_parts(header: Sequence[Cell], rows: Sequence[Sequence[Cell]], *, most: in
 def metric_tables(values: pl.DataFrame, models: Sequence[str], metrics: Sequence[Metric]) -> list[Table]:
     """Models side by side if they are few, and otherwise one to a row. Each metric's best value is bold."""
     palette, lines = Palette.of(models), []
-    for (name,), rows in values.partition_by("metric", as_dict=True).items():
-        # A value per class is named like `recall[cat]`.
-        metric = max((one for one in metrics if str(name).startswith(one.name)), key=lambda one: len(one.name))
+    for metric in metrics:
+        rows = values.filter(pl.col("metric") == metric.name)
         best = rows["value"].max() if metric.higher_is_better else rows["value"].min()
         differs = rows["value"].drop_nulls().n_unique() > 1
         found = {row["model"]: row for row in rows.iter_rows(named=True)}
         cells = [
             value_cell(row, best=differs and row is not None and row["value"] == best) for row in map(found.get, models)
         ]
-        heading = Cell(metric_title(str(name)), f"{'higher' if metric.higher_is_better else 'lower'} is better")
+        heading = Cell(metric_title(metric.name), f"{'higher' if metric.higher_is_better else 'lower'} is better")
         lines.append([heading, *cells])
     names = [model_cell(model, palette) for model in models]
     if len(models) <= 4:
-        return [Table([Cell("Metric"), *names], lines)] if lines else []
+        return [Table([Cell("Metric"), *names], lines)] if models else []
     header, *turned = zip([Cell("Model"), *names], *lines, strict=True)
     return in_parts(header, turned, most=5)
 

@@ -1,0 +1,41 @@
+import polars as pl
+import pytest
+
+import plframe_eval as pe
+
+
+def test_dots_lie_within_their_bars(scored, draw):
+    table = pe.evaluate(scored.lazy(), "y", ["old", "new"], metrics="roc_auc", by="w", ci=0.95)
+    drawing = draw(pe.plot.metrics(table))
+    (dots,), (bars,) = drawing.marks("symbol"), drawing.marks("rule")
+    assert len({dot["y"] for dot in dots}) == 6
+    assert all(bar["x"] < dot["x"] < bar["x2"] and bar["y"] == dot["y"] for dot, bar in zip(dots, bars, strict=True))
+
+
+def test_a_comparison_shows_differences_in_the_models_own_colour(scored, draw, data):
+    table = pe.compare(scored, "y", ["new", "old"])
+    chart = pe.plot.metrics(table)
+    assert data(chart, "lane")["value"].item() == pytest.approx(table["difference"].item(), rel=1e-5)
+    assert (
+        draw(chart).marks("symbol")[0][0]["fill"]
+        == draw(pe.plot.roc(scored, "y", ["new", "old"])).lines()[1][0]["stroke"]
+    )
+
+
+def test_awkward_names_nulls_and_undefined_values(awkward, draw):
+    table = pl.DataFrame({f"{awkward} ": [awkward, None], "model": awkward, "metric": awkward, "value": [1.0, None]})
+    drawing = draw(pe.plot.metrics(table))
+    assert drawing.texts.count(awkward) == 4
+    assert {"null", "undefined"} <= set(drawing.texts)
+    assert len(drawing.marks("symbol")[0]) == 1
+
+
+def test_many_slices_are_cut_short_and_none_are_said_to_be_none(scored, draw):
+    table = pe.evaluate(scored, "y", "new", metrics="roc_auc", by="g")
+    assert "The first 30 of 40 slices" in draw(pe.plot.metrics(table)).texts
+    assert "No rows" in draw(pe.plot.metrics(table.clear())).texts
+
+
+def test_another_table_is_refused(scored):
+    with pytest.raises(pe.InputError, match="expected a result of evaluate"):
+        pe.plot.metrics(scored)

@@ -1,0 +1,40 @@
+import math
+
+import polars as pl
+import pytest
+from sklearn import metrics as sk
+
+import plframe_eval as pe
+
+
+def test_each_value_holds_from_the_score_below_and_infinite_scores_count(draw, data):
+    frame = pl.DataFrame({"y": [1, 0, 1, 0, 1], "s": [math.inf, 3, 2, 1, -math.inf]})
+    chart = pe.plot.thresholds(frame, "y", "s", metrics="precision", threshold=math.inf)
+    points = data(chart, "at").select("at", pl.col("value").round(3)).rows()
+    assert points == [(1, 0.5), (1, 0.667), (2, 0.667), (2, 0.5), (3, 0.5)]
+    assert "Infinite thresholds are not drawn" in draw(chart).texts
+
+
+def test_thinned_points_are_true_points(scored, data):
+    points = data(pe.plot.thresholds(scored, "y", "new", metrics="mcc"), "at")
+    assert 100 < points.height <= 300
+    for at, value in points.select("at", "value").gather_every(40, offset=1).rows():
+        assert value == pytest.approx(sk.matthews_corrcoef(scored["y"], scored["new"] >= at), abs=0.003)
+
+
+def test_bands_are_the_intervals_at_those_thresholds(draw, data):
+    frame = pl.DataFrame({"y": [1] * 10, "s": [1, 2] * 5})
+    chart = pe.plot.thresholds(frame, "y", "s", metrics="recall", ci=0.95)
+    # Wilson's interval for 5 of 10.
+    assert data(chart, "lower").select("at", "lower", "upper").row(1) == pytest.approx((2, 0.2366, 0.7634), abs=1e-4)
+    assert len(draw(chart).marks("area")) == 1
+
+
+def test_one_distinct_score_is_still_seen(draw):
+    drawing = draw(pe.plot.thresholds(pl.DataFrame({"y": [1, 0], "s": [0.5, 0.5]}), "y", "s", metrics="precision"))
+    assert any(dot["opacity"] == 1 for dots in drawing.marks("symbol") for dot in dots)
+
+
+def test_only_metrics_of_the_confusion_matrix(scored):
+    with pytest.raises(pe.InputError, match='"roc_auc" is not a metric of the confusion matrix'):
+        pe.plot.thresholds(scored, "y", "new", metrics="roc_auc")

@@ -1,0 +1,25 @@
+import html
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+
+
+@pytest.fixture(scope="session")
+def scored():
+    random = np.random.default_rng(0)
+    y, x = random.random(400) < 0.4, random.normal(size=400)
+    old, new = (1 / (1 + np.exp(lead / 2 - lead * y - random.normal(size=400))) for lead in (1, 2))
+    return pl.DataFrame({"y": y, "old": old, "new": new, "x": x, "t": 3 * x + old, "g": np.arange(400) % 4})
+
+
+@pytest.fixture(scope="session")
+def words():
+    """The text of a report, without its charts."""
+
+    def read(report):
+        main = re.search("<main>(.*)</main>", report.to_html(), re.DOTALL)[1]
+        return " ".join(html.unescape(re.sub("<[^>]*>", " ", main)).split())
+
+    return read

@@ -1,0 +1,109 @@
+import os
+import shutil
+from pathlib import Path
+
+import altair as alt
+import polars as pl
+import pytest
+
+import plframe_eval as pe
+
+MARKUP = "</script><b id=x>\"'\\"
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture(scope="module")
+def report(scored):
+    return pe.report(scored, "t", "x", title=MARKUP, ci=None)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("chromium is not on PATH; install Debian's package of that name")
+    with playwright.sync_playwright() as driver, driver.chromium.launch(executable_path=chromium, args=QUIET) as opened:
+        yield opened
+
+
+def marked_up(kind, scored):
+    names = {name: f"{MARKUP}{name}" for name in scored.columns}
+    frame = scored.with_columns(g=pl.when(pl.col("g") > 0).then(pl.format("{}{}", pl.lit(MARKUP), "g"))).rename(names)
+    y, old, new, x, t, g = names.values()
+    if kind == "binary":
+        return pe.report(frame, y, [old, new], by=g, title=MARKUP)
+    if kind == "regression":
+        return pe.report(frame, t, [x, old], by=g, title=MARKUP)
+    if kind == "multiclass":
+        return pe.report(frame, g, {MARKUP: pl.col(g).reverse()}, missing="drop", title=MARKUP)
+    models = {MARKUP: pe.Tuned(pe.Logistic(), {"alpha": [1, 9]}, metric="brier"), "mean": pe.Baseline()}
+    cv = pe.cross_validate(frame, models, features=[new], target=y, folds=pe.kfold(3), metrics=["roc_auc", "brier"])
+    return pe.cv_report(cv, title=MARKUP)
+
+
+@pytest.mark.parametrize(("kind", "charts"), [("binary", 7), ("regression", 2), ("multiclass", 1), ("cv", 6)])
+def test_every_chart_draws_offline_and_markup_stays_text(kind, charts, scored, browser, tmp_path):
+    path = tmp_path / "report.html"
+    marked_up(kind, scored).save(path)
+    page, complaints, requests = browser.new_page(), [], []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", lambda error: complaints.append(error))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(path.as_uri())
+    page.wait_for_selector("body.drawn")
+
+    figures = page.locator("figure").all()
+    assert len(figures) == charts
+    assert all(figure.locator("svg .role-mark path").count() > 1 for figure in figures)
+    assert page.title() == page.inner_text("h1") == MARKUP
+    assert MARKUP in figures[0].text_content().replace("\u2060", "")
+    if kind == "binary":
+        figures[0].locator(".mark-symbol.role-mark path").nth(40).hover(force=True)
+        tooltip = page.locator("#vg-tooltip-element.visible").inner_text().replace("\u2060", "")
+        assert "Threshold" in tooltip
+        assert MARKUP in tooltip
+    assert page.locator("#x").count() == 0
+    assert (complaints, requests) == ([], [path.as_uri()])
+
+
+def test_it_draws_in_a_notebook(report, browser):
+    page = browser.new_page()
+    page.set_content(report._repr_html_())
+    inside = page.frame_locator("iframe")
+    inside.locator("body.drawn").wait_for()
+    assert inside.locator("h1").inner_text() == MARKUP
+
+
+def test_the_data_is_in_the_page_whatever_the_users_transformer(scored, report, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with alt.data_transformers.enable("json"):
+        assert pe.report(scored, "t", "x", title=MARKUP, ci=None).to_html() == report.to_html()
+        assert alt.data_transformers.active == "json"
+    assert not os.listdir()
+
+
+def test_saving_replaces_a_file_and_keeps_its_permissions(report, tmp_path):
+    path = tmp_path / "report.html"
+    path.write_text("old")
+    path.chmod(0o600)
+    report.save(str(path))
+    assert path.read_text(encoding="utf-8") == report.to_html()
+    assert (path.stat().st_mode & 0o777, os.listdir(tmp_path)) == (0o600, ["report.html"])
+
+
+def test_a_failed_save_loses_and_leaves_nothing(report, tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    path = tmp_path / "report.html"
+    path.write_text("old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(pe.InputError, match="No space left"):
+        report.save(path)
+    assert (path.read_text(), os.listdir(tmp_path)) == ("old", ["report.html"])
+
+
+@pytest.mark.parametrize(("name", "message"), [(".", "is not a file"), ("no/report.html", "does not exist")])
+def test_a_path_that_cannot_be_written(report, tmp_path, name, message):
+    with pytest.raises(pe.InputError, match=message):
+        report.save(tmp_path / Path(name))
