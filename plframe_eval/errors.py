@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
-from numbers import Integral
+from numbers import Integral, Real
 
 
 class InputError(ValueError):
@@ -54,3 +54,10 @@ def require_count(caller: str, argument: str, value: object, *, least: int) -> N
     """Refuse an option that is not a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{caller}: {argument} must be a whole number of at least {least}; got {show(value)}.")
+
+
+def require_level(caller: str, ci: object) -> float:
+    """The level of an interval, unless it is not between 0 and 1."""
+    if not isinstance(ci, Real) or not 0 < float(ci) < 1:
+        raise InputError(f"{caller}: ci must be a level between 0 and 1, such as 0.95; got {show(ci)}.")
+    return float(ci)

@@ -15,7 +15,7 @@ from plframe_eval.inputs.readers import Reader, Reading
 from plframe_eval.inputs.values import Values
 
 # Probabilities that were stored as Float32, or rounded for a file, miss 1 by a little.
-_SUM_TOLERANCE = 1e-3
+SUM_TOLERANCE = 1e-3
 
 
 def class_columns(column: Column, dtype: pl.DataType) -> dict[str, pl.Expr]:
@@ -165,5 +165,5 @@ def _check_sum(scores: Iterable[Values]) -> Check:
 
     total = pl.sum_horizontal([score.number() for score in scores], ignore_nulls=False)
     least, most = first.reduce.min(total), first.reduce.max(total)
-    failed = ((least < 1 - _SUM_TOLERANCE) | (most > 1 + _SUM_TOLERANCE)) & most.is_not_nan()
+    failed = ((least < 1 - SUM_TOLERANCE) | (most > 1 + SUM_TOLERANCE)) & most.is_not_nan()
     return Check(failed, message, {"least": least, "most": most})

@@ -9,7 +9,7 @@ import polars as pl
 from plframe_eval.errors import InputError, listing, require_choice, show
 from plframe_eval.evaluation.engine.files import naming_damaged_files
 from plframe_eval.evaluation.request import Models, Request, Resources
-from plframe_eval.inputs.classes import _SUM_TOLERANCE
+from plframe_eval.inputs.classes import SUM_TOLERANCE
 from plframe_eval.inputs.columns import Column, name_of
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label, is_text, require_label_type
@@ -209,5 +209,5 @@ def _are_probabilities(request: Request, models: Sequence[Mapping[Any, pl.Expr]]
     for scores in models:
         numbers = [score.cast(pl.Float64, strict=False).fill_nan(None) for score in scores.values()]
         total = pl.sum_horizontal(numbers, ignore_nulls=False)
-        fits.append((((total - 1).abs() <= _SUM_TOLERANCE) & (pl.min_horizontal(numbers) >= 0)).all())
+        fits.append((((total - 1).abs() <= SUM_TOLERANCE) & (pl.min_horizontal(numbers) >= 0)).all())
     return bool(request.query.select(pl.all_horizontal(fits)).collect().item())

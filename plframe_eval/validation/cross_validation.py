@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice, show, suggestion
+from plframe_eval.errors import InputError, require_choice, require_level, show, suggestion
 from plframe_eval.inputs.columns import Column, Columns, name_of, require_free_names
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
@@ -29,7 +29,6 @@ from plframe_eval.validation.scoring import Scorer, needs_of
 from plframe_eval.validation.setting import Audit, Setting, without_rows
 from plframe_eval.validation.tables import OWN_COLUMNS, Tested, assembled
 from plframe_eval.validation.tuned import Tuned
-from plframe_eval.validation.uncertainty import require_level
 
 if TYPE_CHECKING:
     from distributed import Client

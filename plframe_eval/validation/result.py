@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice, show, suggestion
+from plframe_eval.errors import InputError, require_choice, require_level, show, suggestion
 from plframe_eval.evaluation.p_values import ADJUSTMENTS, Adjust
 from plframe_eval.metrics.declaration import Metric
 from plframe_eval.validation.setting import Setting
-from plframe_eval.validation.uncertainty import comparison, require_level
+from plframe_eval.validation.uncertainty import comparison
 
 
 @dataclass(frozen=True, eq=False, repr=False)

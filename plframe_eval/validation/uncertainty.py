@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, show
 from plframe_eval.evaluation.p_values import Adjust, adjusted
 from plframe_eval.metrics.declaration import Metric
 
@@ -74,11 +73,6 @@ def comparison(scores: pl.DataFrame, baseline: str, ratio: float, ci: float, adj
         pl.col("count").alias("n_splits"),
         "method",
     )
-
-
-def require_level(caller: str, ci: object) -> None:
-    if isinstance(ci, bool) or not isinstance(ci, int | float) or not 0 < ci < 1:
-        raise InputError(f"{caller}: ci must be between 0 and 1, such as 0.95; got {show(ci)}.")
 
 
 def _with_interval(table: pl.DataFrame, centre: str, ratio: float, ci: float) -> pl.DataFrame:

@@ -1,13 +1,12 @@
 """The arguments that ask for an interval."""
 
 from dataclasses import dataclass
-from numbers import Real
 from statistics import NormalDist
 from typing import Literal, Self, TypeAlias, get_args
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice, require_count, show
+from plframe_eval.errors import InputError, require_choice, require_count, require_level, show
 
 Method: TypeAlias = Literal["auto", "delong", "wilson", "bootstrap"]
 
@@ -31,14 +30,13 @@ class Confidence:
 
     @classmethod
     def of(cls, caller: str, ci: object, method: Method, cluster: object, n_resamples: int, seed: int) -> Self:
-        if not isinstance(ci, Real) or not 0 < float(ci) < 1:
-            raise InputError(f"{caller}: ci must be a level between 0 and 1, such as 0.95; got {show(ci)}.")
+        level = require_level(caller, ci)
         require_choice(caller, "method", method, get_args(Method))
         require_count(caller, "n_resamples", n_resamples, least=20)
         require_count(caller, "seed", seed, least=0)
         if isinstance(cluster, list | tuple) and not cluster:
             raise InputError(f"{caller}: cluster= names no column. Leave it out to resample rows.")
-        return cls(caller, float(ci), method, cluster is not None, int(n_resamples), int(seed))
+        return cls(caller, level, method, cluster is not None, int(n_resamples), int(seed))
 
     @classmethod
     def if_asked(
