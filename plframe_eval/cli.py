@@ -1,9 +1,8 @@
 """The `plframe-eval` command: arguments in, library calls out."""
 
 import argparse
-import json
+import io
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,15 +14,13 @@ import polars as pl
 import plframe_eval as pe
 from plframe_eval.command.files import find_files, scan_files
 from plframe_eval.command.headers import Wanted
+from plframe_eval.command.messages import for_command
 from plframe_eval.command.output import FORMATS, printable
 from plframe_eval.command.text_files import TextOptions
-from plframe_eval.command.text_values import label_of
+from plframe_eval.command.text_values import value_of
 from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.labels import Label, is_text
 from plframe_eval.reporting.task import Task, choose
-
-_ARGUMENT = re.compile(
-    r"\b(by|ci|cluster|memory_limit|missing|pos_label|query|sample_weight|spill_dir|task|threshold)="
-)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -37,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader has gone, as `head` does. Python would fail again on flushing at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (InputError, OSError, UnicodeError, pl.exceptions.PolarsError) as error:
+    except (InputError, OSError, UnicodeError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         _tell("error", str(error).split("\n\n")[0])
         return 1
     except KeyboardInterrupt:
@@ -46,16 +43,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(args: argparse.Namespace) -> None:
-    metrics = [_metric(text) for text in args.metric] or None
-    sources = find_files(args.files)
+    # Before any file is read. Only a label's type has to wait for the files.
+    metrics = [_metric(text, pl.String()) for text in args.metric] or None
+    if args.command == "report" and (listed := [metric.name for metric in metrics or [] if metric.per_query]):
+        raise InputError(f"a report has no top-k metrics, such as {show(listed[0])}. Use plframe-eval metrics.")
+    paths = find_files(args.files)
     if args.command == "report" and os.path.exists(args.output):
-        _require_not_input(args.output, sources)
+        _require_not_input(args.output, paths)
     keys = [*args.by, *args.cluster, *getattr(args, "query", [])]
     wanted = Wanted(args.target, args.score, [args.sample_weight] if args.sample_weight else [], keys)
     text = TextOptions(args.separator, args.decimal_comma, args.skip_rows, args.encoding)
-    with scan_files(sources, wanted, text, args.spill_dir) as rows:
+    with scan_files(paths, wanted, text, args.spill_dir) as rows:
+        labels = rows.collect_schema()[args.target]
+        metrics = [_metric(text, labels) for text in args.metric] or None
         judging = {"task": args.task, "metrics": metrics, "threshold": args.threshold}
-        judging["pos_label"] = label_of(args.pos_label, rows.collect_schema()[args.target])
+        judging["pos_label"] = _label(args.pos_label, labels)
         options = {
             name: getattr(args, name) for name in ("sample_weight", "missing", "memory_limit", "spill_dir", "seed")
         }
@@ -64,15 +66,22 @@ def _run(args: argparse.Namespace) -> None:
         )
         if args.command == "report":
             pe.report(rows, args.target, args.score, title=args.title, **judging, **options).save(args.output)
-            print(args.output)
+            _print(f"{args.output}\n")
         else:
             options |= _chosen(rows, args.target, args.score, **judging)
             table = pe.evaluate(rows, args.target, args.score, query=args.query or None, **options).collect()
-            print(FORMATS[args.format](table), end="", flush=True)
+            _print(FORMATS[args.format](table), encoding=None if args.format == "table" else "utf-8")
 
 
-def _require_not_input(output: str, sources: Sequence[Sequence[Path]]) -> None:
-    if any(path.samefile(output) for paths in sources for path in paths):
+def _print(text: str, encoding: str | None = None) -> None:
+    """By default in the terminal's encoding, spelling out the characters that it lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+    print(text, end="", flush=True)
+
+
+def _require_not_input(output: str, paths: Sequence[Path]) -> None:
+    if any(path.samefile(output) for path in paths):
         raise InputError(f"the report would overwrite {show(output)}, which it reads. Pass another name to -o.")
 
 
@@ -89,26 +98,24 @@ def _chosen(
     return {"metrics": usual, "average": choice.average, **labelling}
 
 
-def _metric(text: str) -> pe.Metric:
+def _label(text: str | None, labels: pl.DataType) -> Label | None:
+    return text if text is None or is_text(labels) else value_of(text)
+
+
+def _metric(text: str, labels: pl.DataType) -> pe.Metric:
     """`f1`, or with options, `fbeta,beta=2`."""
     name, *settings = text.split(",")
-    options = {}
+    options: dict[str, Any] = {"name": text}
     for option, _, value in (setting.partition("=") for setting in settings):
-        try:
-            options[option] = json.loads(value)
-        except ValueError:
-            options[option] = value
-    return pe.metric(name, **{"name": text, **options})
+        if option == "pos_label":
+            options[option] = _label(value, labels)
+        else:
+            options[option] = value if option == "name" else value_of(value)
+    return pe.metric(name, **options)
 
 
 def _tell(kind: str, message: str) -> None:
-    """Print a library message, with its arguments spelled as options."""
-    message = re.sub(r"pe\.metric\(\.\.\., (\w+)=\.\.\.\)", r"--metric NAME,\1=VALUE", message)
-    message = message.replace("average=", "--task multiclass")
-    message = _ARGUMENT.sub(lambda found: f"--{found[1].replace('_', '-')} ", message)
-    message = re.sub(r"(--[a-z-]+) (?=[ .,]|$)", r"\1", message)
-    message = re.sub(r"^(evaluate|metrics?|report|save): ", "", message)
-    print(f"plframe-eval: {kind}: {printable(message)}", file=sys.stderr)
+    print(f"plframe-eval: {kind}: {printable(for_command(message))}", file=sys.stderr)
 
 
 def _parser() -> argparse.ArgumentParser:

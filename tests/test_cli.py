@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import os
 import subprocess
 import sys
 
@@ -57,6 +58,7 @@ def save(name, content):
         (CLEAN.replace(",", " , ").replace("y", "Y").rstrip(), []),
         (CLEAN.replace("\n1,", "\nTRUE,").replace("\n0,", "\nFalse,"), []),
         (CLEAN.replace("\n", ',"a;b;c;d\n,e"\n').replace('"a;b;c;d\n,e"', "note", 1), []),
+        (CLEAN.replace("\n", ",x\r\n").replace("x", '"wrapped\nheading"', 1), []),
         (CLEAN.replace("\n1,", "\nyes,").replace("\n0,", "\nno,"), ["--pos-label", "yes"]),
         (CLEAN.replace("\n1,", "\n2,").replace("\n0,", "\n1,"), ["--pos-label", "2"]),
         (CLEAN + "1,N/A,Köln\n,0.5,NA\n", ["--missing", "drop"]),
@@ -82,6 +84,8 @@ def test_text_as_people_save_it_reads_like_the_clean_file(command, content, opti
         (CLEAN.encode("utf-16-le"), "--encoding utf-16"),
         (CLEAN.replace(",", ":"), "Pass the --separator"),
         (CLEAN[:-8], "The file may be cut off"),
+        (CLEAN.replace("0.8,", '0.8,"'), 'a quote on line 3 of "rows.csv" is not closed'),
+        (CLEAN.replace("0.8,", '0.8,"').replace("0.1,", '0.1,"'), "a quote on line 3"),
         (CLEAN.replace("0.4", "40%"), 'holds "40%", which is no number'),
         (CLEAN.replace("score", "scores"), 'has no column "score". Did you mean "scores"?'),
         (CLEAN.replace("city", "score"), 'has 2 columns called "score"'),
@@ -97,12 +101,12 @@ def test_what_is_ambiguous_or_wrong_gets_one_message(command, content, message):
 
 @pytest.mark.parametrize(
     "files",
-    [["one [1].PARQUET"], ["rows.arrow"], ["rows.csv.gz"], ["hive"], ["parts/*.pq"], ["parts", "parts/0.pq"]],
+    [["one [1].PARQUET"], ["rows.arrow"], ["rows.CSV.GZ"], ["hive"], ["parts/*.pq"], ["parts", "parts/0.pq"]],
 )
 def test_files_folders_and_globs(command, tmp_path, files):
     ROWS.write_parquet("one [1].PARQUET")
     ROWS.write_ipc("rows.arrow")
-    save("rows.csv.gz", gzip.compress(CLEAN.encode()))
+    save("rows.CSV.GZ", gzip.compress(CLEAN.encode()))
     for city, folder in ("Köln", "hive/city=Köln"), ("NA", "hive/city=NA"), ("NA", "hive/_temporary"):
         ROWS.filter(city=city).drop("city").write_parquet(f"{folder}/0.parquet", mkdir=True)
     for number, part in enumerate(ROWS.iter_slices(2)):
@@ -127,7 +131,12 @@ def test_files_folders_and_globs(command, tmp_path, files):
         (["rows.parquet", "--metric", "fbeta"], "--metric NAME,beta=VALUE"),
         (["rows.parquet", "--memory-limit", "1KiB"], '--memory-limit "1KiB" is too small'),
         (["rows.parquet", "--pos-label", "yes"], '--pos-label "yes"'),
-        (["rows.parquet", "--ci", "95"], "ci must be"),
+        (["rows.parquet", "--ci", "95"], "--ci must be"),
+        (["rows.parquet", "--score", "score"], "Pass each --score once."),
+        (["rows.parquet", "--metric", "f1,threshold=high"], "f1,threshold=high: threshold must be a number"),
+        (["rows.parquet", "--metric", "f1,average=per_class"], 'with average="per_class", "f1,average=per_class"'),
+        (["cluster=3"], '"cluster=3/cut.parquet" is cut off'),
+        (["rows.parquet", "narrow.parquet"], '"narrow.parquet" has no column "score"'),
         (["rows.csv", "--encoding", "klingon"], 'no encoding "klingon"'),
         (["rows.csv", "--spill-dir", "nowhere"], "nowhere"),
     ],
@@ -141,7 +150,69 @@ def test_bad_files_and_options_get_one_message(command, arguments, message):
     save("cut.csv.gz", gzip.compress(CLEAN.encode())[:-12])
     with open("rows.parquet", "rb") as whole:
         save("cut.parquet", whole.read()[:-30])
+    os.mkdir("cluster=3")
+    save("cluster=3/cut.parquet", "PAR1")
+    ROWS.drop("score").write_parquet("narrow.parquet")
     assert message in command("metrics", *arguments, *COLUMNS, fails=True)
+
+
+def test_the_files_of_a_folder_may_differ_in_what_does_not_matter(command):
+    parts = [
+        ROWS[:2].cast({"y": pl.Int8, "city": pl.Categorical}),
+        ROWS[2:4].select("city", "y", extra=1, Score="score").cast({"city": pl.Enum(["NA"])}),
+        ROWS[4:].cast({"score": pl.Float32}),
+    ]
+    for number, part in enumerate(parts):
+        part.write_parquet(f"parts/{number}.parquet", mkdir=True)
+    assert json.loads(command("metrics", "parts", *BY_CITY)) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("folders", "slices"),
+    [
+        (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["007", "7"], ["007", "7"]),
+        (["1", "a%20b"], ["1", "a b"]),
+        (["10", "9", "__HIVE_DEFAULT_PARTITION__"], [9, 10, None]),
+    ],
+)
+def test_folders_give_slices_as_they_are_written_and_replace_no_column(command, folders, slices):
+    files = [f"score=1/v={folder}/0.parquet" for folder in folders]
+    for file in files:
+        ROWS.write_parquet(file, mkdir=True)
+    for given in ["score=1"], files:
+        rows = json.loads(command("metrics", *given, *COLUMNS, "--by", "v", "--metric", "roc_auc", "--format", "json"))
+        assert [(row["v"], row["value"]) for row in rows] == [(name, pytest.approx(5 / 6)) for name in slices]
+
+
+def test_a_metrics_options_are_typed_like_the_commands(command):
+    rows = save("rows.csv", CLEAN.replace("\n1,", "\n2,").replace("\n0,", "\n1,"))
+    result = command(
+        "metrics", rows, *COLUMNS, "--metric", "recall,threshold=.5,pos_label=2,name=1", "--format", "json"
+    )
+    assert [(row["metric"], row["value"]) for row in json.loads(result)] == [("1", pytest.approx(2 / 3))]
+
+
+def test_a_class_may_be_called_none(command):
+    rows = save("rows.csv", "y,score\nNone,None\nMild,None\n")
+    assert "0.500000  2" in command("metrics", rows, *COLUMNS, "--metric", "accuracy", "--pos-label", "Mild")
+
+
+@pytest.mark.parametrize(
+    ("form", "expected"), [("table", b"K\\xf6ln"), ("csv", "Köln".encode()), ("json", "Köln".encode())]
+)
+def test_csv_and_json_are_utf_8_in_any_locale(command, monkeypatch, form, expected):
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    command("metrics", save("rows.csv", CLEAN), *BY_CITY, "--format", form)
+    assert expected in sys.stdout.buffer.getvalue()
+
+
+@pytest.mark.parametrize("form", ["table", "csv", "json"])
+def test_any_type_of_slice_can_be_printed(command, form):
+    ROWS.with_columns(b=pl.lit(b"id"), d=pl.duration(days=1), l=pl.lit([123])).write_parquet("rows.parquet")
+    result = command("metrics", "rows.parquet", *COLUMNS, "--by", "b", "--by", "d", "--by", "l", "--format", form)
+    assert "b'id'" in result
+    assert "[123]" in result
 
 
 def test_the_table_has_the_usual_metrics_and_assumes_no_threshold(command):

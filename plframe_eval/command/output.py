@@ -6,13 +6,14 @@ from collections.abc import Callable
 import polars as pl
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_NO_CSV = (pl.Binary, pl.Duration)
 
 
 def as_table(table: pl.DataFrame) -> str:
     """Every row and column, aligned."""
     columns = []
     for name, column in zip(table.columns, _anonymous(table), strict=True):
-        cells = [printable(name), *map(_cell, column)]
+        cells = [printable(name), *map(_cell, column.to_list())]
         width = max(map(len, cells))
         columns.append([cell.rjust(width) if column.dtype.is_numeric() else cell.ljust(width) for cell in cells])
     return "".join("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))
@@ -21,13 +22,18 @@ def as_table(table: pl.DataFrame) -> str:
 def as_csv(table: pl.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     text = pl.selectors.string(include_categorical=True) | pl.selectors.enum()
-    rows = _anonymous(table).with_columns(text.as_expr().cast(pl.String).str.replace(_FORMULA, "'${1}"))
+    rows = _anonymous(table)
+    rows = rows.with_columns(_spelled(column) for column in rows if column.dtype.is_nested() or column.dtype in _NO_CSV)
+    rows = rows.with_columns(text.as_expr().cast(pl.String).str.replace(_FORMULA, "'${1}"))
     header = pl.Series(table.columns).str.replace(_FORMULA, "'${1}").to_frame().transpose()
     return header.write_csv(include_header=False) + rows.write_csv(include_header=False)
 
 
 def as_json(table: pl.DataFrame) -> str:
-    return table.write_json() + "\n"
+    return (
+        pl.DataFrame([_spelled(column) if column.dtype == pl.Binary else column for column in table]).write_json()
+        + "\n"
+    )
 
 
 FORMATS: dict[str, Callable[[pl.DataFrame], str]] = {"table": as_table, "csv": as_csv, "json": as_json}
@@ -36,6 +42,11 @@ FORMATS: dict[str, Callable[[pl.DataFrame], str]] = {"table": as_table, "csv": a
 def printable(text: str) -> str:
     """The text with its control characters spelled out, so that a terminal does not act on them."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def _spelled(column: pl.Series) -> pl.Series:
+    """As text, for a type that the format lacks."""
+    return pl.Series(column.name, [None if value is None else str(value) for value in column.to_list()], pl.String)
 
 
 def _cell(value: object) -> str:

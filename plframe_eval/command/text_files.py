@@ -29,8 +29,9 @@ class TextOptions:
 def copy_columns(path: Path, copy: Path, wanted: Wanted, options: TextOptions) -> None:
     """Write the wanted columns to Parquet as trimmed text, named by position. Rows of only empty cells are left out."""
     name = show(str(path))
+    csv.field_size_limit(2**31 - 1)
     try:
-        with io.TextIOWrapper(pa.input_stream(path), options.encoding) as file:
+        with io.TextIOWrapper(_opened(path), options.encoding) as file:
             lines = [line.removeprefix("\ufeff") for line in islice(file, options.skip_rows + _LINES_SEARCHED)]
         if any("\0" in line for line in lines):
             raise UnicodeError
@@ -45,6 +46,10 @@ def copy_columns(path: Path, copy: Path, wanted: Wanted, options: TextOptions) -
         ) from None
 
 
+def _opened(path: Path) -> pa.NativeFile:
+    return pa.input_stream(path, compression="gzip" if path.suffix.lower() == ".gz" else None)
+
+
 def _header(name: str, lines: list[str], wanted: Wanted, options: TextOptions) -> tuple[int, str, list[str]]:
     """The header's line number from 1, its separator and its names: the reading that has most of the wanted columns."""
     separators = _SEPARATORS if options.separator is None else options.separator.replace("\\t", "\t")
@@ -53,7 +58,7 @@ def _header(name: str, lines: list[str], wanted: Wanted, options: TextOptions) -
     if options.skip_rows < 0:
         raise InputError(f"--skip-rows cannot be negative; got {options.skip_rows}.")
     readings = [
-        (number, separator, next(csv.reader([line], delimiter=separator)))
+        (number, separator, next(csv.reader(lines[number - 1 :], delimiter=separator)))
         for number, line in enumerate(lines, start=1)
         if number > options.skip_rows and line.strip(f'{separators}" \t\n')
         for separator in separators
@@ -83,7 +88,8 @@ def _copy(
     path: Path, copy: Path, wanted: Wanted, options: TextOptions, line: int, separator: str, header: list[str]
 ) -> None:
     positions, names = wanted.positions(path, header), [str(at) for at in range(len(header))]
-    uneven = []
+    line += "".join(header).count("\n")
+    uneven, spans_lines = [], False
 
     def on_uneven_row(row: pyarrow.csv.InvalidRow) -> str:
         if not row.text.strip(f'{separator}" \t\x1a'):
@@ -98,7 +104,7 @@ def _copy(
     schema = pa.schema((str(at), pa.large_string()) for at in range(len(positions)))
     try:
         reader = pyarrow.csv.open_csv(
-            path,
+            _opened(path),
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=2**23, skip_rows=line, column_names=names, encoding=options.encoding
             ),
@@ -108,6 +114,7 @@ def _copy(
         with reader, pyarrow.parquet.ParquetWriter(copy, schema) as writer:
             for batch in reader:
                 rows = pl.DataFrame(batch).select(cells).filter(pl.any_horizontal(pl.all() != ""))
+                spans_lines |= any(column.str.contains_any(["\n", "\r"]).any() for column in rows)
                 writer.write_table(rows.select(columns).to_arrow().cast(schema))
     except pa.ArrowInvalid:
         if not uneven:
@@ -120,3 +127,19 @@ def _copy(
             f"a row of {show(str(path))} has {counted(row.actual_columns, 'field')} where the header has "
             f"{row.expected_columns}: {show(row.text[:80])}. {cause}"
         ) from None
+    if spans_lines:
+        _require_closed_quotes(path, options.encoding, line, separator)
+
+
+def _require_closed_quotes(path: Path, encoding: str, header_lines: int, separator: str) -> None:
+    """Arrow lets a stray quote swallow the rows after it."""
+    with io.TextIOWrapper(_opened(path), encoding) as file:
+        reader, lines_read = csv.reader(islice(file, header_lines, None), delimiter=separator, strict=True), 0
+        try:
+            for _ in reader:
+                lines_read = reader.line_num
+        except csv.Error:
+            raise InputError(
+                f"a quote on line {header_lines + lines_read + 1} of {show(str(path))} is not closed at the end of its "
+                "cell. Remove it, or put the cell in quotes and double those inside."
+            ) from None

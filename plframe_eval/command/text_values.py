@@ -6,7 +6,7 @@ import polars as pl
 
 from plframe_eval.command.headers import Wanted
 from plframe_eval.errors import InputError, show
-from plframe_eval.inputs.labels import Label, is_text
+from plframe_eval.inputs.labels import Label
 
 # Missing only among numbers and Booleans: in a column of text, "NA" may be Namibia.
 _MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
@@ -29,10 +29,14 @@ def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool) -
     columns = [pl.col(str(at)) for at in range(len(wanted.names))]
     survey = text.select(_survey(column, decimal_comma).alias(str(at)) for at, column in enumerate(columns)).collect()
     findings = [_Found(**found) for found in survey.row(0)]
+    # Beside a target of words, a model that always predicts "None" has no missing values.
+    has_words = findings[0].not_number is not None and not findings[0].all_boolean
     converted = []
     for name, column, found in zip(wanted.names, columns, findings, strict=True):
         if name not in (wanted.target, *wanted.scores, *wanted.weights):
             converted.append(column.cast(pl.Int64) if found.all_plain_integers else column)
+        elif has_words and name not in wanted.weights and found.not_number is None and not found.any_number:
+            converted.append(column)
         elif found.not_number is None:
             converted.append(_number(column, decimal_comma, pl.Int64() if found.all_whole else pl.Float64()))
         elif found.all_boolean:
@@ -46,6 +50,8 @@ def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool) -
                     advice = "Pass --decimal-comma if the comma is a decimal mark; otherwise save it without."
                 elif decimal_comma and "." in found.not_number:
                     advice = "With --decimal-comma, save numbers without points."
+                elif name == wanted.target:
+                    advice += " If these are classes, name all of them with numbers or all with words."
                 raise InputError(
                     f"{show(name)} in {where} holds {show(found.not_number)}, which is no number. {advice}"
                 )
@@ -53,10 +59,8 @@ def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool) -
     return text.select(converted)
 
 
-def label_of(text: str | None, dtype: pl.DataType) -> Label | None:
-    """The value that `text` stands for in a column of this type; the text itself if it cannot be one."""
-    if text is None or is_text(dtype):
-        return text
+def value_of(text: str) -> Label:
+    """The Boolean or number that `text` spells, or else the text itself."""
     if text.lower() in _BOOLEANS:
         return _BOOLEANS[text.lower()]
     whole, fraction = (pl.Series([text]).cast(number, strict=False).item() for number in (pl.Int128, pl.Float64))
