@@ -9,7 +9,7 @@ from typing import NoReturn, Self
 
 import polars as pl
 
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError, counted, show
 
 MIB = 2**20
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": MIB, "gi": 2**30, "ti": 2**40}
@@ -30,8 +30,8 @@ class Budget:
     """Larger blocks would fall out of the processor's cache."""
 
     @classmethod
-    def of(cls, caller: str, memory_limit: int | str | None) -> Self:
-        threads = pl.thread_pool_size()
+    def of(cls, caller: str, memory_limit: int | str | None, threads: int | None = None) -> Self:
+        threads = threads or pl.thread_pool_size()
         # Polars' code, and the row groups that it decodes ahead of us.
         reserve = (128 + 32 * threads) * MIB
         least = reserve + _LEAST_WORKING
@@ -39,7 +39,7 @@ class Budget:
         if limit < least:
             raise InputError(
                 f"{caller}: memory_limit={show(memory_limit)} is too small to work in. "
-                f'The least that would do with {threads} threads is "{least // MIB}MiB".'
+                f'The least that would do with {counted(threads, "thread")} is "{least // MIB}MiB".'
             )
         return cls(caller, limit, limit - reserve, threads, given=memory_limit is not None)
 

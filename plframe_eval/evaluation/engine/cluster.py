@@ -12,6 +12,7 @@ import polars as pl
 
 from plframe_eval.evaluation.engine.budget import Budget, row_bytes
 from plframe_eval.evaluation.engine.files import naming_damaged_files
+from plframe_eval.evaluation.engine.plans import query_of
 from plframe_eval.evaluation.engine.query_parts import SplitQuery
 from plframe_eval.evaluation.engine.sorting import Run
 from plframe_eval.evaluation.engine.workers import Chunk, Runs, Task, copied, piece
@@ -28,16 +29,15 @@ class DaskWorkers:
 
     def __init__(self, client: Any, query: SplitQuery, schema: pl.Schema, budget: Budget) -> None:
         self.client = client
-        # A range costs a task for each run, so ranges are as large as the budget allows.
-        self.budget = replace(budget, threads=1, most_block_rows=2**22)
         self._query = query
         heights = client.submit(partial(_heights, budget.caller, query), key=_key("count"), pure=False).result()
         threads = max(sum(client.nthreads().values()), 1)
-        rows = max(min(self.budget.run_bytes // row_bytes(schema), -(-sum(heights) // (2 * threads)), 2**24), 1)
+        rows = max(min(budget.run_bytes // row_bytes(schema), -(-sum(heights) // (2 * threads)), 2**24), 1)
         self._parts = [
             (scan, offset, rows) for scan, height in enumerate(heights) for offset in range(0, max(height, 1), rows)
         ]
-        self.budget = replace(self.budget, most_block_rows=min(rows, 2**22))
+        # A range costs a task for each run, so ranges are as large as the budget allows.
+        self.budget = replace(budget, most_block_rows=min(rows, 2**22))
 
     def summarise(
         self, step: Callable[[pl.DataFrame], T], merge: Callable[[Sequence[T]], T], size: Callable[[T], float]
@@ -46,6 +46,7 @@ class DaskWorkers:
         while len(futures) > 1:
             groups = [futures[start : start + _MERGED_AT_ONCE] for start in range(0, len(futures), _MERGED_AT_ONCE)]
             futures = self.client.map(merge, groups, key=_key("merge-totals"), pure=False)
+            del groups  # An error's traceback would keep their results on the workers.
         (result,) = self.results(futures, "reading")
         return result  # type: ignore[no-any-return]
 
@@ -65,7 +66,7 @@ class DaskWorkers:
         try:
             yield _DaskRuns(self, futures)
         finally:
-            self.client.cancel(futures)
+            _release(futures)
 
     def results(self, futures: list[Future], description: str) -> Iterator[Any]:
         """The results in order. It empties `futures`, so that Dask can forget each one once it is taken."""
@@ -81,11 +82,11 @@ class DaskWorkers:
                         if not waiting[0].done():
                             continue
                         result = waiting[0].result()
-                    waiting.popleft()
+                    waiting.popleft().release()
                     bar.update()
                     yield result
         finally:
-            self.client.cancel(list(waiting))
+            _release(waiting)
 
     def shared(self, step: Callable[..., T]) -> Future:
         """A step that many tasks use, sent once. Unlike scattered data, it survives the loss of a worker."""
@@ -137,6 +138,12 @@ class _DaskRuns:
         ]
 
 
+def _release(futures: Iterable[Future]) -> None:
+    # `client.cancel` would follow dependents that nobody holds, which fails in the scheduler and drops the client.
+    for future in futures:
+        future.release()
+
+
 def _key(name: str) -> str:
     return f"plframe-{name}-{uuid.uuid4().hex}"
 
@@ -150,7 +157,7 @@ def _call(step: Callable[[Any], T], argument: Any) -> T:
 
 
 def _heights(caller: str, query: SplitQuery) -> list[int]:
-    with naming_damaged_files(caller, query.part(0, 0, 0)):
+    with naming_damaged_files(caller, query_of(query.plan)):
         return query.heights()
 
 
@@ -161,8 +168,8 @@ def _read(
     step: Callable[[pl.DataFrame], T],
     part: tuple[int, int, int],
 ) -> T:
-    rows = query.part(*part)
-    with naming_damaged_files(caller, rows):
+    with naming_damaged_files(caller, query_of(query.plan)):
+        rows = query.part(*part)
         batch = (rows if columns is None else rows.select(columns)).collect()
     return step(batch)
 

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 import polars as pl
 
 from plframe_eval.errors import InputError, show
-from plframe_eval.evaluation.engine.plans import paths_in, scans_in, serialized
+from plframe_eval.evaluation.engine.plans import paths_in, plan_of, scans_in
 from plframe_eval.inputs.frames import batches
 
+_KINDS = {"Parquet": "Parquet", "Ipc": "Arrow IPC"}
 _READ_ERRORS = (pl.exceptions.ComputeError, pl.exceptions.PanicException, OSError)
 
 
@@ -19,28 +20,39 @@ def naming_damaged_files(caller: str, query: pl.LazyFrame) -> Iterator[None]:
     try:
         yield
     except _READ_ERRORS as error:
-        for path in _parquet_files(query):
-            if fault := _fault(path):
+        for kind, path in _files(query):
+            if fault := _fault(kind, path):
                 raise InputError(
-                    f"{caller}: the Parquet file {show(path)} is damaged or cut off ({fault}). Write or copy it again."
+                    f"{caller}: the {kind} file {show(path)} is damaged or cut off ({fault}). Write or copy it again."
                 ) from error
         raise
 
 
-def _parquet_files(query: pl.LazyFrame) -> list[str]:
+def _files(query: pl.LazyFrame) -> Iterator[tuple[str, str]]:
+    """The format and path of each local Parquet or Arrow IPC file that the query scans."""
     try:
-        scans = [scan for scan in scans_in(serialized(query)) if "Parquet" in scan["Scan"]["scan_type"]]
+        plan = plan_of(query)
     except pl.exceptions.PolarsError:
-        return []
-    sources = [path["inner"] for scan in scans for path in paths_in(scan)]
-    patterns = [os.path.join(glob.escape(path), "**", "*.parquet") if os.path.isdir(path) else path for path in sources]
-    matches = ([path] if os.path.isfile(path) else sorted(glob.glob(path, recursive=True)) for path in patterns)
-    return [path for paths in matches for path in paths if os.path.isfile(path)]
+        return
+    for scan in scans_in(plan):
+        for kind in (kind for key, kind in _KINDS.items() if key in scan["Scan"]["scan_type"]):
+            yield from ((kind, path) for source in paths_in(scan) for path in _expand(source["inner"]))
 
 
-def _fault(path: str) -> str | None:
+def _expand(source: str) -> list[str]:
+    if os.path.isfile(source):
+        return [source]
+    if os.path.isdir(source):
+        inside = glob.glob(os.path.join(glob.escape(source), "**"), recursive=True)
+        # Polars passes over empty files in a folder, such as Spark's _SUCCESS.
+        return [path for path in sorted(inside) if os.path.isfile(path) and os.path.getsize(path)]
+    return [path for path in sorted(glob.glob(source, recursive=True)) if os.path.isfile(path)]
+
+
+def _fault(kind: str, path: str) -> str | None:
+    scan = pl.scan_parquet if kind == "Parquet" else pl.scan_ipc
     try:
-        for _ in batches(pl.scan_parquet(path, glob=False), 2**16):
+        for _ in batches(scan(path, glob=False), 2**16):
             pass
     except _READ_ERRORS as error:
         return str(error).splitlines()[0].removeprefix("parquet: ")

@@ -4,6 +4,7 @@ import io
 import json
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -13,13 +14,9 @@ Node: TypeAlias = dict[str, Any]
 
 def plan_of(query: pl.LazyFrame) -> Node | None:
     """The plan's top node; None if it holds rows or Python sources, which would be copied into it."""
-    steps = [line.strip() for line in query.explain(optimized=False).splitlines()]
-    if any(step.startswith(("DF [", "PYTHON")) for step in steps):
-        return None
-    return serialized(query)
-
-
-def serialized(query: pl.LazyFrame) -> Node:
+    with suppress(pl.exceptions.ComputeError, OSError):  # A damaged file leaves the plan unresolved.
+        if any(line.lstrip().startswith(("DF [", "PYTHON")) for line in query.explain(optimized=False).splitlines()):
+            return None
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # The format is deprecated.
         plan: Node = json.loads(query.serialize(format="json"))
     return plan

@@ -1,9 +1,10 @@
 import os
+import time
 
 import numpy as np
 import polars as pl
 import pytest
-from distributed import Future
+from distributed import Event, Future
 from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
@@ -66,3 +67,34 @@ def test_losing_a_worker_that_holds_sorted_runs_changes_nothing(rows, client, mo
 def test_a_score_that_looks_across_rows_is_refused(rows, client):
     with pytest.raises(pe.InputError, match="looks at other rows"):
         pe.evaluate(rows, "y", pl.col("s").rank(), metrics="roc_auc", client=client)
+
+
+def test_a_tasks_error_arrives_and_leaves_nothing_on_the_cluster(rows, client):
+    failing = pe.metric(
+        lambda y, s: s.map_batches(lambda _: 1 / 0, pl.Float64).sum(), name="own", higher_is_better=True
+    )
+    with pytest.raises(ZeroDivisionError) as error:
+        pe.evaluate(rows, "y", "s", metrics=failing, by="g", client=client).collect()
+    deadline = time.monotonic() + 30
+    while left := [key for key in client.cluster.scheduler.tasks.copy() if key.startswith("plframe")]:
+        assert time.monotonic() < deadline, (left, error)
+        time.sleep(0.05)
+
+
+def test_giving_up_runs_with_unfinished_dependents_keeps_the_client_connected(client):
+    workers, gate = DaskWorkers.__new__(DaskWorkers), Event()
+    workers.client, connection = client, client.scheduler_comm
+    run = client.submit(gate.wait, 30)
+    with workers.holding([run]):
+        merge = client.submit(str, client.submit(repr, run))
+        client.submit(int, pure=False).result()
+        time.sleep(0.1)
+    gate.set()
+    assert merge.result(timeout=30) == "True"
+    assert client.scheduler_comm is connection
+
+
+def test_the_default_limit_does_not_depend_on_the_clients_threads(rows, client, monkeypatch):
+    expected = metrics(rows)
+    monkeypatch.setattr(pl, "thread_pool_size", lambda: 64)
+    assert_frame_equal(metrics(rows, client), expected)

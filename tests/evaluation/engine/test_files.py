@@ -32,3 +32,17 @@ def test_other_errors_of_the_query_pass_through(scored, tmp_path):
     rows = pl.scan_parquet(tmp_path / "rows.parquet").with_columns(pl.col("p").map_batches(fail, pl.Float64))
     with pytest.raises(pl.exceptions.ComputeError, match="the user's own"):
         pe.evaluate(rows, "y", "p", metrics="mse").collect()
+
+
+def test_a_damaged_arrow_file_is_named(scored, tmp_path):
+    content = bytearray(scored.write_ipc(None, compression="zstd").getvalue())
+    content[600:2000] = b"\xff" * 1400
+    (tmp_path / "bad.arrow").write_bytes(content)
+    with pytest.raises(pe.InputError, match=r'Arrow IPC file ".*bad\.arrow" is damaged'):
+        pe.evaluate(pl.scan_ipc(tmp_path), "y", "p", metrics="roc_auc").collect()
+
+
+def test_rows_in_memory_are_not_copied_in_search_of_files(scored, monkeypatch):
+    monkeypatch.delattr(pl.LazyFrame, "serialize")
+    with pytest.raises(pl.exceptions.ComputeError, match="regex"):
+        pe.evaluate(scored, "y", pl.col("g").str.count_matches("("), metrics="roc_auc")

@@ -33,6 +33,14 @@ def auc(frame, folder):
     return pe.evaluate(frame, "y", "p", metrics="roc_auc", spill_dir=folder)
 
 
+def interrupted_once(call):
+    """Polars raises KeyboardInterrupt itself, and Python may raise another for the same signal just after."""
+    try:
+        call()
+    finally:
+        time.sleep(0.01)
+
+
 def assert_gone(files, folder):
     assert files
     deadline = time.monotonic() + 10
@@ -76,8 +84,9 @@ def test_ctrl_c_stops_the_work_and_leaves_no_file(spilled, scored, tmp_path, eng
 
     hooks.append(interrupt)
     frame = pl.concat([scored] * 20)
+    query = auc(frame.lazy(), tmp_path)
     with pytest.raises(KeyboardInterrupt):
-        auc(frame, tmp_path) if engine == "eager" else auc(frame.lazy(), tmp_path).collect(engine=engine)
+        interrupted_once(lambda: auc(frame, tmp_path) if engine == "eager" else query.collect(engine=engine))
     assert_gone(files, tmp_path)
     assert len(files) < 25  # Of the 55 runs that the whole job writes.
 
