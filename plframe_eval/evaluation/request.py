@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, show
-from plframe_eval.evaluation.engine.budget import Budget
+from plframe_eval.evaluation.engine.budget import Budget, row_bytes
 from plframe_eval.evaluation.engine.cluster import DaskWorkers
 from plframe_eval.evaluation.engine.files import naming_damaged_files
 from plframe_eval.evaluation.engine.keys import SLICE
@@ -79,14 +80,14 @@ class Request:
         source = as_lazy(caller, frame)
         with naming_damaged_files(caller, source):
             columns = _WorkingColumns(caller, source)
-        slicing = {columns.add(column): name_of(column) for column in as_list(by)}
+        slicing = {name: columns.names[name] for name in columns.keys("by", as_list(by) or None)}
         require_free_names(caller, "by", list(slicing.values()), [])
         truth = columns.named(y_true)
         models = {name: columns.scores(scores) for name, scores in _by_name(caller, y_score).items()}
         weight = None if sample_weight is None else columns.named(sample_weight)
-        keys = {argument: [columns.add(one) for one in as_list(given)] for argument, given in (units or {}).items()}
+        keys = {argument: columns.keys(argument, given) for argument, given in (units or {}).items()}
 
-        query = source.select(**columns.exprs)
+        query = columns.select(source)
         survey = Survey(caller, query.collect_schema(), list(slicing))
         # No metric reads these columns, so the rule for missing values is applied here.
         for name in [name for names in keys.values() for name in names]:
@@ -111,11 +112,21 @@ class Request:
             del fields["model"]
         require_free_names(self.caller, "by", list(self.by.values()), fields)
         schema = {name: self.survey.schema[working] for working, name in self.by.items()} | fields
+        # Sorting by slice copies the fields, though not the bytes of their text.
+        bytes_per_row = 1.5 * row_bytes(pl.Schema(schema))
 
         def run() -> pl.DataFrame:
             found = self.survey.run(self.start())
             typed = [pl.col(SLICE), *(pl.col(name).cast(dtype) for name, dtype in fields.items())]
-            tables = [table.select(typed) for table in compute(found)]
+            budget, tables, height = found.workers.budget, [], 0
+            for table in compute(found):
+                height += table.height
+                budget.require(
+                    height * bytes_per_row,
+                    f"for the {height:,} rows of the result so far",
+                    ", or ask for less at once",
+                )
+                tables.append(table.select(typed))
             rows = pl.concat(tables or [pl.DataFrame(schema={SLICE: pl.UInt32, **fields})])
             if not rows[SLICE].is_sorted():
                 rows = rows.sort(SLICE, maintain_order=True)
@@ -140,6 +151,25 @@ class _WorkingColumns:
         name = f"column {len(self.exprs)}"
         self.exprs[name], self.names[name] = as_expr(column), name_of(column)
         return name
+
+    def select(self, source: pl.LazyFrame) -> pl.LazyFrame:
+        if all(expr.meta.is_column() for expr in self.exprs.values()):
+            return source.select(**self.exprs)
+        # This gives every column the frame's height: constants are repeated, and other lengths refused.
+        return source.with_columns(**self.exprs).select(list(self.exprs))
+
+    def keys(self, argument: str, given: Columns | None) -> list[str]:
+        """The columns of an argument that groups the rows."""
+        if given is not None and not as_list(given):
+            raise InputError(f"{self._caller}: {argument}= names no column. Pass one, or leave it out.")
+        names = [self.add(column) for column in as_list(given)]
+        for name in names:
+            if self._dtypes(self.exprs[name]) == [pl.Object]:
+                raise InputError(
+                    f"{self._caller}: {argument}= cannot group by {show(self.names[name])}, which holds Python "
+                    "objects. Convert it to text or numbers."
+                )
+        return names
 
     def named(self, column: Column) -> pl.Expr:
         return pl.col(self.add(column)).alias(name_of(column))
@@ -178,12 +208,13 @@ def _by_name(caller: str, y_score: Models) -> dict[str, ModelScores]:
 def _starter(caller: str, query: pl.LazyFrame, resources: Resources, *, is_lazy: bool) -> Callable[[], Workers]:
     """Refuses what cannot work now, and returns the function that starts the work."""
     limit, folder, client = resources.memory_limit, resources.spill_dir, resources.client
-    Budget.of(caller, limit)
-    if folder is not None and not os.path.isdir(folder):
-        raise InputError(f"{caller}: spill_dir={show(os.fspath(folder))} is not a folder. Create it first.")
+    if folder is not None and not (isinstance(folder, str | os.PathLike) and os.path.isdir(folder)):
+        raise InputError(f"{caller}: spill_dir={show(str(folder))} is not a folder. Create it first.")
     if client is not None and not hasattr(client, "nthreads"):
         raise InputError(f"{caller}: client must be a dask.distributed.Client; got {type(client).__name__}.")
     if client is None or not is_lazy:
+        Budget.of(caller, limit)
+        # Made anew for each run, since the default follows the memory that is free by then.
         return lambda: LocalWorkers(query, Budget.of(caller, limit), folder)
-    split = SplitQuery.of(caller, query)
-    return lambda: DaskWorkers(client, split, query.collect_schema(), Budget.of(caller, limit or "1GiB"))
+    budget = Budget.of(caller, "1GiB" if limit is None else limit, threads=1)
+    return partial(DaskWorkers, client, SplitQuery.of(caller, query), query.collect_schema(), budget)

@@ -1,12 +1,14 @@
 """Frames: lazy in, lazy out; eager in, eager out."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, cast, overload
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from plframe_eval.errors import InputError
+from plframe_eval.errors import InputError, show
 from plframe_eval.interruption import InBackground
 
 
@@ -26,12 +28,30 @@ def as_lazy(caller: str, frame: Frame) -> pl.LazyFrame:
     """Any accepted frame as a query."""
     if isinstance(frame, pl.LazyFrame | pl.DataFrame):
         return frame.lazy()
-    if isinstance(frame, pl.Series) or not hasattr(frame, "__arrow_c_stream__"):
-        raise InputError(
-            f"{caller}: expected a Polars DataFrame or LazyFrame, an Arrow table or a pandas frame; "
-            f"got {type(frame).__name__}."
-        )
-    return pl.DataFrame(frame).lazy()
+    if (pandas := sys.modules.get("pandas")) and isinstance(frame, pandas.DataFrame):
+        return _from_pandas(caller, frame).lazy()
+    if hasattr(frame, "__arrow_c_stream__") and not isinstance(frame, pl.Series):
+        with suppress(pl.exceptions.SchemaError):  # The stream of a single column.
+            return pl.DataFrame(frame).lazy()
+    raise InputError(
+        f"{caller}: expected a Polars DataFrame or LazyFrame, an Arrow table or a pandas frame; "
+        f"got {type(frame).__name__}."
+    )
+
+
+def _from_pandas(caller: str, frame: Any) -> pl.DataFrame:
+    """A column that Arrow has no type for stays Python objects, so that it matters only if it is used."""
+    import pyarrow as pa
+
+    columns: dict[str, pl.Series] = {}
+    for label, column in frame.items():
+        if (name := str(label)) in columns:
+            raise InputError(f"{caller}: the frame has two columns called {show(name)}. Rename or drop one.")
+        try:
+            columns[name] = pl.Series(column)
+        except (pa.ArrowException, pl.exceptions.PolarsError, TypeError, ValueError, OverflowError):
+            columns[name] = pl.Series(column.tolist(), dtype=pl.Object)
+    return pl.DataFrame(columns)
 
 
 def like_input(frame: Frame, result: pl.LazyFrame) -> pl.DataFrame | pl.LazyFrame:

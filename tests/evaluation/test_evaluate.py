@@ -57,8 +57,9 @@ def test_values_agree_with_scikit_learn(run, scored):
 
 def test_r2_keeps_its_digits_far_from_zero(run, scored):
     shifted = scored.select(y=pl.col("tied") + 1e9, s=pl.col("user") / 64 + 1e9)
+    # A part's mean near 1e9 is rounded to 1e-7. Subtracting sums of squares would leave no digit at all.
     expected = sk.r2_score(scored["tied"], scored["user"] / 64)
-    assert run(pe.evaluate, shifted, "y", "s", metrics="r2")["value"].item() == pytest.approx(expected, rel=1e-7)
+    assert run(pe.evaluate, shifted, "y", "s", metrics="r2")["value"].item() == pytest.approx(expected, abs=1e-7)
 
 
 @pytest.mark.parametrize("weight", [None, "user"])
@@ -237,3 +238,32 @@ def test_bad_arguments_are_refused_before_collect(change, message):
 def test_lists_need_one_weight_and_a_name(options, message):
     with pytest.raises(pe.InputError, match=message):
         pe.evaluate(SMALL, "y", "s", metrics=pe.metric("ndcg", k=2), **options)
+
+
+def test_constants_count_once_for_every_row(run, scored):
+    result = run(pe.evaluate, scored, pl.lit(1), pl.lit(0.5), metrics="mse")
+    assert result.select("value", "n").row(0) == (0.25, scored.height)
+
+
+def test_columns_that_were_shortened_apart_are_not_paired_up():
+    frame = pl.DataFrame({"y": [None, 1, 0], "s": [0.1, 0.9, None]})
+    with pytest.raises(pl.exceptions.ShapeError):
+        pe.evaluate(frame, pl.col("y").drop_nulls(), pl.col("s").drop_nulls(), metrics="roc_auc")
+
+
+def test_a_query_of_no_columns_is_refused(scored):
+    with pytest.raises(pe.InputError, match="query= names no column"):
+        pe.evaluate(scored, "y", "p", metrics="ndcg", query=[])
+
+
+def test_a_pandas_column_of_mixed_objects_matters_only_if_it_is_used():
+    frame = pd.DataFrame({"y": [1, 0, 1, 0], "s": [4, 3, 2, 1], "notes": [1, "a", {}, 2.5], 0: 1j}, index=[9, 9, 2, 5])
+    assert pe.evaluate(frame, "y", "s", metrics="roc_auc")["value"].item() == 0.75
+    with pytest.raises(pe.InputError, match='cannot group by "notes", which holds Python objects'):
+        pe.evaluate(frame, "y", "s", metrics="roc_auc", by="notes")
+    with pytest.raises(pe.InputError, match='"notes" must hold numbers'):
+        pe.evaluate(frame, "y", "notes", metrics="roc_auc")
+    with pytest.raises(pe.InputError, match='two columns called "y"'):
+        pe.evaluate(frame.rename(columns={0: "y"}), "y", "s", metrics="roc_auc")
+    with pytest.raises(pe.InputError, match="got Series"):
+        pe.evaluate(frame["y"], "y", "s", metrics="roc_auc")

@@ -9,6 +9,7 @@ import plframe_eval as pe
 from plframe_eval.evaluation.engine.budget import Budget
 
 OWN = pe.metric(lambda y_true, y_pred: y_pred.first() + y_true.last(), name="own", higher_is_better=True)
+MANY = [pe.metric("fbeta", beta=beta, threshold=0.5, name=f"f{beta}") for beta in range(1, 12)]
 
 
 @pytest.fixture
@@ -56,6 +57,7 @@ def test_groups_that_fit_one_by_one_are_spilled_whole(scored, working, options):
         (lambda rows: pe.evaluate(rows, "y", "p", metrics=OWN), '"own", which needs all 600 rows of a slice'),
         (lambda rows: pe.evaluate(rows, "y", "p", metrics=pe.metric("ndcg", k=3), query="y"), "rows of a query"),
         (lambda rows: pe.evaluate(rows, "y", "p", metrics="mse", by="p"), "totals of the slices"),
+        (lambda rows: pe.evaluate(rows, "y", "p", metrics=MANY, by="user"), "rows of the result so far"),
         (lambda rows: pe.curves(rows, "y", "p"), "fewer points with max_points="),
     ],
 )
