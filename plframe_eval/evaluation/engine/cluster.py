@@ -1,5 +1,10 @@
-"""The engine's steps as Dask tasks. Dask schedules them, moves their results, and redoes what a lost worker held."""
+"""The engine's steps as Dask tasks. Dask schedules them, moves their results, and redoes what a lost worker held.
 
+Steps and results pass Dask's event loop as bytes. After Ctrl-C, Polars raises KeyboardInterrupt in whichever thread
+next calls it, if only to unpickle a frame, and that would end the loop and the user's client with it.
+"""
+
+import pickle
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -43,10 +48,13 @@ class DaskWorkers:
         self, step: Callable[[pl.DataFrame], T], merge: Callable[[Sequence[T]], T], size: Callable[[T], float]
     ) -> T:
         futures = self._on_parts("totals", None, step)
+        merging = self.shared(merge)
         while len(futures) > 1:
             groups = [futures[start : start + _MERGED_AT_ONCE] for start in range(0, len(futures), _MERGED_AT_ONCE)]
-            futures = self.client.map(merge, groups, key=_key("merge-totals"), pure=False)
+            futures = self.client.map(_call, [merging] * len(groups), groups, key=_key("merge-totals"), pure=False)
             del groups  # An error's traceback would keep their results on the workers.
+        futures = self.client.map(pickle.dumps, futures, key=_key("answer"), pure=False)
+        del merging
         (result,) = self.results(futures, "reading")
         return result  # type: ignore[no-any-return]
 
@@ -69,7 +77,7 @@ class DaskWorkers:
             _release(futures)
 
     def results(self, futures: list[Future], description: str) -> Iterator[Any]:
-        """The results in order. It empties `futures`, so that Dask can forget each one once it is taken."""
+        """The pickled results, in order. It empties `futures`, so that Dask can forget each one once it is taken."""
         waiting = deque(futures)
         futures.clear()
         try:
@@ -84,13 +92,13 @@ class DaskWorkers:
                         result = waiting[0].result()
                     waiting.popleft().release()
                     bar.update()
-                    yield result
+                    yield pickle.loads(result)
         finally:
             _release(waiting)
 
     def shared(self, step: Callable[..., T]) -> Future:
         """A step that many tasks use, sent once. Unlike scattered data, it survives the loss of a worker."""
-        return self.client.submit(partial(_same, step), key=_key("step"), pure=False)
+        return self.client.submit(pickle.loads, _pickled(step), key=_key("step"), pure=False)
 
     def _on_parts(self, name: str, columns: list[str] | None, step: Callable[[pl.DataFrame], T]) -> list[Future]:
         read = self.shared(partial(_read, self.budget.caller, self._query, columns, step))
@@ -106,12 +114,13 @@ class _DaskRuns:
         return len(self.futures)
 
     def ask(self, question: Callable[[Run], T]) -> Iterator[T]:
-        steps = [self.workers.shared(question)] * len(self.futures)
+        steps = [self.workers.shared(partial(_answer, question))] * len(self.futures)
         answers = self.workers.client.map(_call, steps, self.futures, key=_key("index"), pure=False)
         return self.workers.results(answers, "sorting")
 
     def merge(self, tasks: Sequence[Task[T]], at_once: int | None = None) -> Iterator[T]:
-        return self.workers.results(self._submit(tasks), "merging")
+        answering = [Task(task.starts, task.stops, partial(_answer, task.step)) for task in tasks]
+        return self.workers.results(self._submit(answering), "merging")
 
     def remake(
         self, tasks: Sequence[Task[Run]], finish: Callable[[Sequence[Run], int], Run]
@@ -133,7 +142,7 @@ class _DaskRuns:
             for (position, _), future in zip(spans, cut, strict=True):
                 pieces[position].append(future)
         return [
-            client.submit(partial(_call, task.step), own, key=_key("merge"), pure=False)
+            client.submit(_call_pickled, _pickled(task.step), own, key=_key("merge"), pure=False)
             for task, own in zip(tasks, pieces, strict=True)
         ]
 
@@ -148,8 +157,18 @@ def _key(name: str) -> str:
     return f"plframe-{name}-{uuid.uuid4().hex}"
 
 
-def _same(value: T) -> T:
-    return value
+def _pickled(step: Callable[..., object]) -> bytes:
+    import cloudpickle  # type: ignore[import-untyped]
+
+    return bytes(cloudpickle.dumps(step))
+
+
+def _call_pickled(step: bytes, argument: Any) -> Any:
+    return pickle.loads(step)(argument)
+
+
+def _answer(step: Callable[[Any], object], argument: Any) -> bytes:
+    return pickle.dumps(step(argument))
 
 
 def _call(step: Callable[[Any], T], argument: Any) -> T:

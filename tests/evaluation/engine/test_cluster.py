@@ -1,4 +1,6 @@
 import os
+import pickle
+import threading
 import time
 
 import numpy as np
@@ -9,7 +11,6 @@ from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
 from plframe_eval.evaluation.engine.cluster import DaskWorkers
-from plframe_eval.evaluation.engine.workers import size_of
 
 
 @pytest.fixture(scope="module")
@@ -28,15 +29,10 @@ def metrics(rows, client=None):
 
 
 def test_no_rows_reach_the_client(rows, client, monkeypatch):
-    def size(value):
-        if isinstance(value, list | tuple):
-            return sum(map(size, value))
-        return size_of(value) if isinstance(value, dict | pl.DataFrame) else getattr(value, "nbytes", 8)
-
     received, result = [], Future.result
     monkeypatch.setattr(Future, "result", lambda *a, **k: received.append(result(*a, **k)) or received[-1])
     assert_frame_equal(metrics(rows, client), metrics(rows))
-    assert 0 < size(received) < 20_000  # The rows hold about two million bytes.
+    assert 0 < len(pickle.dumps(received)) < 20_000  # The rows hold about two million bytes.
 
 
 def test_the_workers_read_the_files(rows, client):
@@ -98,3 +94,16 @@ def test_the_default_limit_does_not_depend_on_the_clients_threads(rows, client, 
     expected = metrics(rows)
     monkeypatch.setattr(pl, "thread_pool_size", lambda: 64)
     assert_frame_equal(metrics(rows, client), expected)
+
+
+def test_the_clients_event_loop_never_calls_polars_where_ctrl_c_could_end_it(rows, client, monkeypatch):
+    threads = set()
+
+    def watched(restore):
+        return lambda *arguments: threads.add(threading.current_thread().name) or restore(*arguments)
+
+    for kind in pl.DataFrame, pl.Series, pl.Expr:
+        monkeypatch.setattr(kind, "__setstate__", watched(kind.__setstate__))
+    metrics(rows, client)
+    assert len(threads) == 1
+    assert "loop" not in threads.pop()
