@@ -28,7 +28,7 @@ class Values:
 
     @property
     def is_missing(self) -> pl.Expr:
-        return self.expr.is_nan().fill_null(True) if self.dtype.is_float() else self.expr.is_null()
+        return null_or_nan(self.expr, self.dtype)
 
     def only(self, keep: pl.Expr) -> Self:
         """The same column, null outside `keep`."""
@@ -59,8 +59,11 @@ class Values:
         if isinstance(score.dtype, pl.Decimal):
             exact *= 10**score.dtype.scale
         least = math.ceil(exact) if inclusive else math.floor(exact) + 1
-        whole = score.expr.to_physical().cast(pl.Int128)
-        return whole >= pl.lit(min(max(least, -(2**127)), 2**127 - 1), pl.Int128)
+        dtype, low, high = (
+            (pl.UInt128, 0, 2**128 - 1) if score.dtype == pl.UInt128 else (pl.Int128, -(2**127), 2**127 - 1)
+        )
+        whole = score.expr.to_physical().cast(dtype)
+        return whole > pl.lit(high, dtype) if least > high else whole >= pl.lit(max(least, low), dtype)
 
     def check_complete(self) -> Check:
         def message(count: int) -> str:
@@ -96,6 +99,10 @@ class Values:
 
 
 _LARGEST = math.nextafter(math.inf, 0)
+
+
+def null_or_nan(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    return column.is_nan().fill_null(True) if dtype.is_float() else column.is_null()
 
 
 def require_number(

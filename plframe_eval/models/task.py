@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from plframe_eval.errors import InputError, listing, show
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.labels import positive_label
+from plframe_eval.inputs.values import null_or_nan
 
 Floats = NDArray[np.float64]
 MOST_CLASSES = 1000
@@ -80,8 +81,7 @@ def is_number(dtype: pl.DataType) -> bool:
 
 
 def is_missing(name: str, dtype: pl.DataType) -> pl.Expr:
-    """Null or NaN."""
-    return as_expr(name).is_nan().fill_null(True) if dtype.is_float() else as_expr(name).is_null()
+    return null_or_nan(as_expr(name), dtype)
 
 
 def ordered_classes(caller: str, found: pl.Series, pos_label: Any) -> pl.Series:

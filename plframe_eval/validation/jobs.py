@@ -1,10 +1,12 @@
 """Running independent fits: in turn, on threads, or on Dask. The results come in the order asked, whichever it is."""
 
 import os
+import pickle
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
+from plframe_eval.dask_messages import answer, pickled, release
 from plframe_eval.errors import InputError, require_count
 from plframe_eval.progress import progress_bar
 
@@ -29,12 +31,13 @@ def run(work: Callable[[J], R], jobs: Sequence[J], *, n_jobs: int, progress: str
 
 def run_on(client: "Client", work: Callable[[S, J], R], shared: S, jobs: Sequence[J], *, progress: str) -> list[R]:
     """`shared` travels to each worker once."""
-    [sent] = client.scatter([shared], broadcast=True, hash=False)  # type: ignore[no-untyped-call]
-    futures = [client.submit(work, sent, job, pure=False) for job in jobs]
+    [sent] = client.scatter([pickled(shared)], broadcast=True, hash=False)  # type: ignore[no-untyped-call]
+    opened = client.submit(pickle.loads, sent, pure=False)
+    futures = [client.submit(answer, work, opened, job, pure=False) for job in jobs]
     try:
-        return _gathered((future.result() for future in futures), len(jobs), progress)
+        return _gathered((pickle.loads(future.result()) for future in futures), len(jobs), progress)
     finally:
-        client.cancel([*futures, sent])  # type: ignore[no-untyped-call]
+        release([*futures, opened, sent])
 
 
 def require_jobs(caller: str, n_jobs: int, client: "Client | None" = None) -> None:

@@ -57,9 +57,9 @@ def test_values_agree_with_scikit_learn(run, scored):
 
 def test_r2_keeps_its_digits_far_from_zero(run, scored):
     shifted = scored.select(y=pl.col("tied") + 1e9, s=pl.col("user") / 64 + 1e9)
-    # A part's mean near 1e9 is rounded to 1e-7. Subtracting sums of squares would leave no digit at all.
+    # Subtracting sums of squares would leave no digit at all.
     expected = sk.r2_score(scored["tied"], scored["user"] / 64)
-    assert run(pe.evaluate, shifted, "y", "s", metrics="r2")["value"].item() == pytest.approx(expected, abs=1e-7)
+    assert run(pe.evaluate, shifted, "y", "s", metrics="r2")["value"].item() == pytest.approx(expected, rel=1e-7)
 
 
 @pytest.mark.parametrize("weight", [None, "user"])
@@ -267,3 +267,10 @@ def test_a_pandas_column_of_mixed_objects_matters_only_if_it_is_used():
         pe.evaluate(frame.rename(columns={0: "y"}), "y", "s", metrics="roc_auc")
     with pytest.raises(pe.InputError, match="got Series"):
         pe.evaluate(frame["y"], "y", "s", metrics="roc_auc")
+
+
+@pytest.mark.parametrize(("dtype", "most"), [(pl.Int128, 2**127 - 1), (pl.UInt128, 2**128 - 1)])
+@pytest.mark.parametrize(("offset", "recall"), [(-(2**130), 1), (0, 0.5), (1, 0)])
+def test_thresholds_are_exact_at_the_ends_of_the_widest_integers(dtype, most, offset, recall):
+    frame = pl.DataFrame({"y": 1, "s": pl.Series([most - 1, most], dtype=dtype)})
+    assert pe.evaluate(frame, "y", "s", metrics="recall", threshold=most + offset)["value"].item() == recall

@@ -1,8 +1,4 @@
-"""The engine's steps as Dask tasks. Dask schedules them, moves their results, and redoes what a lost worker held.
-
-Steps and results pass Dask's event loop as bytes. After Ctrl-C, Polars raises KeyboardInterrupt in whichever thread
-next calls it, if only to unpickle a frame, and that would end the loop and the user's client with it.
-"""
+"""The engine's steps as Dask tasks. Dask schedules them, moves their results, and redoes what a lost worker held."""
 
 import pickle
 import uuid
@@ -15,6 +11,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from plframe_eval.dask_messages import answer, pickled, release
 from plframe_eval.evaluation.engine.budget import Budget, row_bytes
 from plframe_eval.evaluation.engine.files import naming_damaged_files
 from plframe_eval.evaluation.engine.plans import query_of
@@ -74,7 +71,7 @@ class DaskWorkers:
         try:
             yield _DaskRuns(self, futures)
         finally:
-            _release(futures)
+            release(futures)
 
     def results(self, futures: list[Future], description: str) -> Iterator[Any]:
         """The pickled results, in order. It empties `futures`, so that Dask can forget each one once it is taken."""
@@ -94,11 +91,11 @@ class DaskWorkers:
                     bar.update()
                     yield pickle.loads(result)
         finally:
-            _release(waiting)
+            release(waiting)
 
     def shared(self, step: Callable[..., T]) -> Future:
         """A step that many tasks use, sent once. Unlike scattered data, it survives the loss of a worker."""
-        return self.client.submit(pickle.loads, _pickled(step), key=_key("step"), pure=False)
+        return self.client.submit(pickle.loads, pickled(step), key=_key("step"), pure=False)
 
     def _on_parts(self, name: str, columns: list[str] | None, step: Callable[[pl.DataFrame], T]) -> list[Future]:
         read = self.shared(partial(_read, self.budget.caller, self._query, columns, step))
@@ -114,12 +111,12 @@ class _DaskRuns:
         return len(self.futures)
 
     def ask(self, question: Callable[[Run], T]) -> Iterator[T]:
-        steps = [self.workers.shared(partial(_answer, question))] * len(self.futures)
+        steps = [self.workers.shared(partial(answer, question))] * len(self.futures)
         answers = self.workers.client.map(_call, steps, self.futures, key=_key("index"), pure=False)
         return self.workers.results(answers, "sorting")
 
     def merge(self, tasks: Sequence[Task[T]], at_once: int | None = None) -> Iterator[T]:
-        answering = [Task(task.starts, task.stops, partial(_answer, task.step)) for task in tasks]
+        answering = [Task(task.starts, task.stops, partial(answer, task.step)) for task in tasks]
         return self.workers.results(self._submit(answering), "merging")
 
     def remake(
@@ -142,33 +139,17 @@ class _DaskRuns:
             for (position, _), future in zip(spans, cut, strict=True):
                 pieces[position].append(future)
         return [
-            client.submit(_call_pickled, _pickled(task.step), own, key=_key("merge"), pure=False)
+            client.submit(_call_pickled, pickled(task.step), own, key=_key("merge"), pure=False)
             for task, own in zip(tasks, pieces, strict=True)
         ]
-
-
-def _release(futures: Iterable[Future]) -> None:
-    # `client.cancel` would follow dependents that nobody holds, which fails in the scheduler and drops the client.
-    for future in futures:
-        future.release()
 
 
 def _key(name: str) -> str:
     return f"plframe-{name}-{uuid.uuid4().hex}"
 
 
-def _pickled(step: Callable[..., object]) -> bytes:
-    import cloudpickle  # type: ignore[import-untyped]
-
-    return bytes(cloudpickle.dumps(step))
-
-
 def _call_pickled(step: bytes, argument: Any) -> Any:
     return pickle.loads(step)(argument)
-
-
-def _answer(step: Callable[[Any], object], argument: Any) -> bytes:
-    return pickle.dumps(step(argument))
 
 
 def _call(step: Callable[[Any], T], argument: Any) -> T:

@@ -58,19 +58,17 @@ class Recorder(Reducer):
     def spread(self, term: pl.Expr, weight: pl.Expr | None) -> pl.Expr:
         within = super().spread(term, weight)
         name = self._name(within)
-        size, mean = pl.col(f"{name} size"), pl.col(f"{name} mean")
+        size, anchor, rest = (pl.col(f"{name} {part}") for part in ("size", "anchor", "rest"))
+        # A mean is kept as one of the values and its distance from that, because far from zero it would lose digits.
         part_size = term.count().cast(pl.Float64) if weight is None else weight.filter(term.is_not_null()).sum()
-        part_mean = term.mean() if weight is None else ratio((weight * term).sum(), part_size)
-        overall_mean = ratio((size * mean).sum(), size.sum())
+        distances = term - term.max() if weight is None else weight * (term - term.max())
+        partial = [within, part_size, term.max(), ratio(distances.sum(), part_size)]
         # Chan's merge: the spread within the parts plus that between them. No large squares are subtracted.
-        self._steps[name] = (
-            [within.alias(name), part_size.alias(f"{name} size"), part_mean.alias(f"{name} mean")],
-            [
-                pl.col(name).sum() + (size * (mean - overall_mean) ** 2).sum(),
-                size.sum(),
-                overall_mean.alias(f"{name} mean"),
-            ],
-        )
+        means = anchor - anchor.max() + rest
+        mean = ratio((size * means).sum(), size.sum())
+        merged = [pl.col(name).sum() + (size * (means - mean) ** 2).sum(), size.sum(), anchor.max(), mean]
+        names = [name, *(column.meta.output_name() for column in (size, anchor, rest))]
+        self._steps[name] = list(map(pl.Expr.alias, partial, names)), list(map(pl.Expr.alias, merged, names))
         return pl.col(name)
 
     def _record(self, partial: pl.Expr, merge: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:

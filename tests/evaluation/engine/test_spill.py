@@ -73,6 +73,7 @@ def test_an_error_leaves_no_file(spilled, scored, tmp_path):
     assert_gone(files, tmp_path)
 
 
+@pytest.mark.skipif(signal.getsignal(signal.SIGINT) == signal.SIG_IGN, reason="this process ignores Ctrl-C")
 @pytest.mark.parametrize("engine", ["eager", "in-memory", "streaming"])
 def test_ctrl_c_stops_the_work_and_leaves_no_file(spilled, scored, tmp_path, engine):
     files, hooks = spilled
