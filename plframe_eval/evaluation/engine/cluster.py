@@ -17,7 +17,7 @@ from plframe_eval.evaluation.engine.files import naming_damaged_files
 from plframe_eval.evaluation.engine.plans import query_of
 from plframe_eval.evaluation.engine.query_parts import SplitQuery
 from plframe_eval.evaluation.engine.sorting import Run
-from plframe_eval.evaluation.engine.workers import Chunk, Runs, Task, copied, piece
+from plframe_eval.evaluation.engine.workers import Chunk, Runs, Task, piece
 from plframe_eval.interruption import stop_if_abandoned
 from plframe_eval.progress import progress_bar
 
@@ -179,4 +179,4 @@ def _as_run(step: Callable[[Any], Chunk], finish: Callable[[Sequence[Chunk], int
 
 
 def _cut(run: Run, span: tuple[int, int]) -> Run:
-    return copied(piece(run, *span))
+    return {name: column.copy() for name, column in piece(run, *span).items()}

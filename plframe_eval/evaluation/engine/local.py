@@ -16,7 +16,7 @@ from plframe_eval.evaluation.engine.budget import MIB, Budget, row_bytes
 from plframe_eval.evaluation.engine.files import naming_damaged_files
 from plframe_eval.evaluation.engine.sorting import Run
 from plframe_eval.evaluation.engine.spill import SpilledRun, SpillFile
-from plframe_eval.evaluation.engine.workers import Chunk, Runs, Task, copied, piece, size_of
+from plframe_eval.evaluation.engine.workers import Chunk, Runs, Task, piece, size_of
 from plframe_eval.inputs.frames import batches
 from plframe_eval.interruption import stop_if_abandoned
 from plframe_eval.progress import progress_bar
@@ -157,7 +157,4 @@ def _opened(run: Run | SpilledRun) -> Run:
 
 
 def _piece(run: Run | SpilledRun, start: int, stop: int) -> Run:
-    if isinstance(run, SpilledRun):
-        # Copied, so that the file's pages stop counting as resident at once.
-        return copied(piece(run.open(), start, stop))
-    return piece(run, start, stop)
+    return run.piece(start, stop) if isinstance(run, SpilledRun) else piece(run, start, stop)

@@ -1,10 +1,12 @@
 """Runs on disk."""
 
+import io
 import os
 import tempfile
+import threading
 from dataclasses import dataclass
 from types import TracebackType
-from typing import IO, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +15,9 @@ from plframe_eval.evaluation.engine.sorting import Run
 
 @dataclass(frozen=True, eq=False)
 class SpilledRun:
-    file: IO[bytes]
+    file: io.FileIO
+    lock: threading.Lock
+    """Guards the file's position."""
     layout: dict[str, tuple[np.dtype, int, int]]
     """Each column's type, offset and length."""
 
@@ -24,6 +28,19 @@ class SpilledRun:
             for name, (dtype, offset, length) in self.layout.items()
         }
 
+    def piece(self, start: int, stop: int) -> Run:
+        """Some rows, read outright: there are very many pieces, and a mapping costs more than a short read."""
+        rows = {name: np.empty(stop - start, dtype) for name, (dtype, _, _) in self.layout.items()}
+        with self.lock:
+            for name, (dtype, offset, _) in self.layout.items():
+                self.file.seek(offset + start * dtype.itemsize)
+                unread = rows[name].view(np.uint8).data
+                while unread:
+                    if not (count := self.file.readinto(unread)):
+                        raise EOFError("a spilled run is cut off")
+                    unread = unread[count:]
+        return rows
+
 
 class SpillFile:
     """A file in `folder` that only its owner can read. It has no name, so even a killed process leaves nothing."""
@@ -31,7 +48,8 @@ class SpillFile:
     def __init__(self, caller: str, folder: str | os.PathLike[str] | None) -> None:
         self._caller = caller
         self._folder = tempfile.gettempdir() if folder is None else os.fspath(folder)
-        self._file: IO[bytes] | None = None
+        self._file: io.FileIO | None = None
+        self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -56,4 +74,4 @@ class SpillFile:
             raise OSError(
                 error.errno, f"{self._caller}: cannot spill to disk: {error.strerror}. {advice}", self._folder
             ) from None
-        return SpilledRun(self._file, layout)
+        return SpilledRun(self._file, self._lock, layout)

@@ -76,10 +76,6 @@ def piece(run: Run, start: int, stop: int) -> Run:
     return {name: column[start:stop] for name, column in run.items()}
 
 
-def copied(run: Run) -> Run:
-    return {name: column.copy() for name, column in run.items()}
-
-
 def size_of(chunk: Run | pl.DataFrame) -> int:
     """Bytes in memory."""
     if isinstance(chunk, pl.DataFrame):
