@@ -54,11 +54,6 @@ def _from_pandas(caller: str, frame: Any) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def like_input(frame: Frame, result: pl.LazyFrame) -> pl.DataFrame | pl.LazyFrame:
-    """`result`, collected unless `frame` was lazy."""
-    return result if isinstance(frame, pl.LazyFrame) else result.collect()
-
-
 class _KeepsKind(Protocol[P]):
     @overload
     def __call__(self, frame: pl.LazyFrame, *args: P.args, **kwargs: P.kwargs) -> pl.LazyFrame: ...
@@ -93,6 +88,6 @@ def deferred(compute: Callable[[], pl.DataFrame], schema: Mapping[str, pl.DataTy
     return register_io_source(source, schema=placeholders, validate_schema=True).rename(names)
 
 
-def batches(query: pl.LazyFrame, rows: int, *, ordered: bool = True) -> Iterator[pl.DataFrame]:
+def batches(query: pl.LazyFrame, rows: int) -> Iterator[pl.DataFrame]:
     """The query's rows, about `rows` at a time, without holding them all."""
-    yield from query.collect_batches(chunk_size=rows, maintain_order=ordered, lazy=True)
+    yield from query.collect_batches(chunk_size=rows, maintain_order=True, lazy=True)
