@@ -10,6 +10,8 @@ from typing import Self
 
 import polars as pl
 
+from plframe_eval.metrics.sorted_classes import order_key, score_of_key
+
 SLICE = "slice"
 WORD = "word"
 _BASE = 2**63
@@ -38,10 +40,9 @@ class Encoding:
 
     def encode(self, score: pl.Expr, positive: pl.Expr) -> dict[str, pl.Expr]:
         if self.dtype.is_float():
-            bits = score.cast(pl.Float64).reinterpret(dtype=pl.Int64)
-            # A negative float's bits hold its size. Negating that orders them, and makes -0.0 equal to 0.0.
+            # Without negative scores, the bits are in order as they are.
             negative = self.top < 0 or self.span > 0
-            low = pl.when(bits < 0).then(_int64(-_BASE) - bits).otherwise(bits) if negative else bits
+            low = order_key(score, pl.Float64()) if negative else score.cast(pl.Float64).reinterpret(dtype=pl.Int64)
         elif _is_narrow(self.dtype):
             low = score.cast(pl.Int64)
         else:
@@ -61,17 +62,12 @@ class Encoding:
         if _is_narrow(self.dtype):
             negative = pl.col(self.high[0]) == 1 if self.high else pl.lit(self.top < 0)
             whole = pl.when(negative).then(low + _int64(-_BASE)).otherwise(low)
-            if self.dtype.is_integer():
-                return whole.cast(pl.Float64)
-            return pl.when(negative).then(-low).otherwise(low).reinterpret(dtype=pl.Float64)
+            return score_of_key(whole, pl.Float64() if self.dtype.is_float() else self.dtype)
         fall = _int128(0)
         for name in self.high:
             fall = fall * _int128(_BASE) + pl.col(name).cast(pl.Int128)
         whole = (_int128(self.top) - fall).cast(self._wide_dtype) * self._wide(_BASE) + low.cast(self._wide_dtype)
-        if isinstance(self.dtype, pl.Decimal):
-            # Parsing rounds once, where a division would round twice.
-            return (whole.cast(pl.String) + f"e-{self.dtype.scale}").cast(pl.Float64)
-        return whole.cast(pl.Float64)
+        return score_of_key(whole, self.dtype)
 
     @property
     def _wide_dtype(self) -> pl.DataType:
