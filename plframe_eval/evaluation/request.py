@@ -11,7 +11,6 @@ import polars as pl
 from plframe_eval.errors import InputError, require_choice, show
 from plframe_eval.evaluation.engine.budget import Budget, row_bytes
 from plframe_eval.evaluation.engine.cluster import DaskWorkers
-from plframe_eval.evaluation.engine.files import naming_damaged_files
 from plframe_eval.evaluation.engine.keys import SLICE
 from plframe_eval.evaluation.engine.local import LocalWorkers
 from plframe_eval.evaluation.engine.query_parts import SplitQuery
@@ -27,6 +26,7 @@ from plframe_eval.inputs.columns import (
     require_columns,
     require_free_names,
 )
+from plframe_eval.inputs.damaged_files import naming_damaged_files
 from plframe_eval.inputs.frames import Frame, as_lazy, deferred
 from plframe_eval.inputs.values import Missing, Values
 

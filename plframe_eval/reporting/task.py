@@ -7,10 +7,10 @@ from typing import Any, Literal, NoReturn, TypeAlias, get_args
 import polars as pl
 
 from plframe_eval.errors import InputError, listing, require_choice, show
-from plframe_eval.evaluation.engine.files import naming_damaged_files
 from plframe_eval.evaluation.request import Models, Request, Resources
 from plframe_eval.inputs.classes import SUM_TOLERANCE
 from plframe_eval.inputs.columns import Column, name_of
+from plframe_eval.inputs.damaged_files import naming_damaged_files
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label, is_text, require_label_type
 from plframe_eval.inputs.reducer import Reducer

@@ -13,11 +13,11 @@ import polars as pl
 
 from plframe_eval.dask_messages import answer, pickled, release
 from plframe_eval.evaluation.engine.budget import Budget, row_bytes
-from plframe_eval.evaluation.engine.files import naming_damaged_files
-from plframe_eval.evaluation.engine.plans import query_of
 from plframe_eval.evaluation.engine.query_parts import SplitQuery
 from plframe_eval.evaluation.engine.sorting import Run
 from plframe_eval.evaluation.engine.workers import Chunk, Runs, Task, piece
+from plframe_eval.inputs.damaged_files import naming_damaged_files
+from plframe_eval.inputs.query_plans import query_of
 from plframe_eval.interruption import stop_if_abandoned
 from plframe_eval.progress import progress_bar
 

@@ -13,10 +13,10 @@ import polars as pl
 import psutil
 
 from plframe_eval.evaluation.engine.budget import MIB, Budget, row_bytes
-from plframe_eval.evaluation.engine.files import naming_damaged_files
 from plframe_eval.evaluation.engine.sorting import Run
 from plframe_eval.evaluation.engine.spill import SpilledRun, SpillFile
 from plframe_eval.evaluation.engine.workers import Chunk, Runs, Task, piece, size_of
+from plframe_eval.inputs.damaged_files import naming_damaged_files
 from plframe_eval.inputs.frames import batches
 from plframe_eval.interruption import stop_if_abandoned
 from plframe_eval.progress import progress_bar

@@ -9,7 +9,7 @@ from typing import NoReturn, Self
 import polars as pl
 
 from plframe_eval.errors import InputError
-from plframe_eval.evaluation.engine.plans import Node, expr_of, paths_in, plan_of, query_of, scans_in
+from plframe_eval.inputs.query_plans import Node, expr_of, paths_in, plan_of, query_of, scans_in
 
 _EXPRESSIONS = {"Filter": "predicate", "Select": "expr", "HStack": "exprs"}
 _ROW_WISE_FUNCTIONS = {"Rename", "Unnest", "Explode"}

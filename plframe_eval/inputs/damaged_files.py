@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import polars as pl
 
 from plframe_eval.errors import InputError, show
-from plframe_eval.evaluation.engine.plans import paths_in, plan_of, scans_in
 from plframe_eval.inputs.frames import batches
+from plframe_eval.inputs.query_plans import paths_in, plan_of, scans_in
 
 _KINDS = {"Parquet": "Parquet", "Ipc": "Arrow IPC"}
 _READ_ERRORS = (pl.exceptions.ComputeError, pl.exceptions.PanicException, OSError)
