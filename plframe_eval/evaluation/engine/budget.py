@@ -4,17 +4,16 @@ import math
 import re
 from dataclasses import dataclass, replace
 from numbers import Integral
-from pathlib import Path
 from typing import NoReturn, Self
 
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, show
+from plframe_eval.machine import free_memory
 
 MIB = 2**20
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": MIB, "gi": 2**30, "ti": 2**40}
 _LEAST_WORKING = 64 * MIB
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Budget:
         # Polars' code, and the row groups that it decodes ahead of us.
         reserve = (128 + 32 * threads) * MIB
         least = reserve + _LEAST_WORKING
-        limit = max(_free_memory() // 2, least) if memory_limit is None else _bytes(caller, memory_limit)
+        limit = max(free_memory() // 2, least) if memory_limit is None else _bytes(caller, memory_limit)
         if limit < least:
             raise InputError(
                 f"{caller}: memory_limit={show(memory_limit)} is too small to work in. "
@@ -97,12 +96,3 @@ def _bytes(caller: str, limit: int | str) -> int:
     if isinstance(limit, str) and (size := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([kmgt]i?)?b?", limit.strip().lower())):
         return int(float(size[1]) * _UNITS[size[2] or ""])
     raise InputError(f'{caller}: memory_limit must be a number of bytes, or text such as "1GiB"; got {show(limit)}.')
-
-
-def _free_memory() -> int:
-    import psutil
-
-    free: int = psutil.virtual_memory().available
-    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        return min(free, int(limit) - psutil.Process().memory_info().rss)
-    return free
