@@ -1,6 +1,6 @@
 """Fitted models that a release has pickled must load, and predict the same, in every later one.
 
-At each release, add its file with `python tests/validation/test_pickles.py`. Never rewrite an earlier release's.
+At each release, add its file with `python tests/releases/test_fitted.py`. Never rewrite an earlier release's.
 """
 
 import io
@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
 
-FOLDER = Path(__file__).parent / "pickles"
+FOLDER = Path(__file__).parent / "fitted"
 ROW = pl.int_range(48)
 FRAME = pl.select(
     x=pl.when(ROW % 11 > 0).then((ROW * 7 % 13).cast(pl.Float64)),

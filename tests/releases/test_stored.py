@@ -1,0 +1,37 @@
+"""What a release has pickled loads in every later one, and does what it did."""
+
+import gzip
+import pickle
+from pathlib import Path
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import plframe_eval as pe
+from tests.releases.stored import used
+
+STORED = {
+    (path.name.removesuffix(".pickle.gz"), *key): one
+    for path in sorted(Path(__file__).parent.glob("*.pickle.gz"))
+    for key, one in pickle.loads(gzip.decompress(path.read_bytes())).items()
+}
+
+# Whether an estimator loads under another version of its library is up to that library.
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+
+
+@pytest.mark.parametrize(("release", "kind", "name"), STORED)
+def test_a_stored_thing_does_what_it_did(release, kind, name):
+    pickled, tables = STORED[release, kind, name]
+    loaded = pickle.loads(pickled)
+    for table, stored in zip(used(kind, name, pickle.loads(pickle.dumps(loaded))), tables, strict=True):
+        expected = pl.read_ipc_stream(stored)
+        assert_frame_equal(table.select(expected.columns), expected, rel_tol=1e-6)
+
+
+@pytest.mark.parametrize(("release", "kind", "name"), [key for key in STORED if key[1] == "validation"])
+def test_a_stored_cross_validation_still_makes_its_report(release, kind, name):
+    loaded = pickle.loads(STORED[release, kind, name][0])
+    assert "tuned" in repr(loaded)
+    assert "tuned" in pe.cv_report(loaded).to_html()
