@@ -1,6 +1,6 @@
 """Paired tests of models against a baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import polars as pl
@@ -116,9 +116,10 @@ def compare(
         )
     options = {"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average}
     differences = Differences(request, wanted, options, confidence)
+    bounds = wanted.bounds_for(by_class=any(isinstance(scores, Mapping) for scores in request.models.values()))
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
-        tests = pl.concat(_tested(table, confidence, wanted.bounds) for table in differences.tables(found))
+        tests = pl.concat(_tested(table, confidence, bounds) for table in differences.tables(found))
         yield tests.with_columns(p_adjusted=adjusted(pl.col("p_value"), adjust))
 
     return request.result(_FIELDS, tables)

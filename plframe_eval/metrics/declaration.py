@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, ParamSpec, TypeAlias
 
@@ -12,7 +12,7 @@ from plframe_eval.inputs.classes import class_columns
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import Prediction
-from plframe_eval.metrics.own import own_recipe
+from plframe_eval.metrics.own import READ_WITH, own_recipe
 from plframe_eval.metrics.parameters import documented
 from plframe_eval.metrics.recipes import Recipe
 
@@ -52,18 +52,33 @@ class Metric:
     per_query: bool = False
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
+    def bounds_for(self, *, by_class: bool) -> Bounds:
+        """Its least and greatest value with scores by class, or with one column of predictions."""
+        narrower = None if by_class or not is_declared(self) else _BINARY_BOUNDS.get(self.function.__name__)
+        return narrower or self.bounds
+
 
 DECLARED: dict[str, Metric] = {}
+_BINARY_BOUNDS: dict[str, Bounds | None] = {}
 
 
 def declare(
-    *, takes: Takes, higher_is_better: bool, bounds: Bounds, per_query: bool = False
+    *,
+    takes: Takes,
+    higher_is_better: bool,
+    bounds: Bounds,
+    per_query: bool = False,
+    binary_bounds: Bounds | None = None,
 ) -> Callable[[Callable[P, Recipe]], Callable[P, pl.Expr]]:
-    """Make a function that returns a recipe into a metric, known everywhere by the function's name."""
+    """Make a function that returns a recipe into a metric, known everywhere by the function's name.
+
+    `binary_bounds` are for a metric whose range is narrower without scores by class.
+    """
 
     def register(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
         function = expression(make_recipe)
         DECLARED[function.__name__] = Metric(function.__name__, function, takes, higher_is_better, bounds, per_query)
+        _BINARY_BOUNDS[function.__name__] = binary_bounds
         return function
 
     return register
@@ -102,6 +117,17 @@ def is_declared(metric: Metric) -> bool:
 def accepted_options(metric: Metric) -> list[str]:
     """The keyword arguments that the metric's function takes after its two columns."""
     return list(inspect.signature(metric.function).parameters)[2:]
+
+
+def shared_options(metrics: Sequence[Metric], **shared: Any) -> dict[str, Any]:
+    """Those of `threshold`, `inclusive`, `average` and `pos_label` that one of the metrics would take from a caller."""
+    return {option: value for option, value in shared.items() if any(_takes(one, option) for one in metrics)}
+
+
+def _takes(metric: Metric, option: str) -> bool:
+    if option in metric.options:
+        return False
+    return option in accepted_options(metric) or (not is_declared(metric) and option in READ_WITH[metric.takes])
 
 
 def recipe_of(metric: Metric, y_true: Column, y_pred: Prediction, **shared: Any) -> Recipe:

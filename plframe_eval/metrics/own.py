@@ -15,6 +15,15 @@ from plframe_eval.inputs.rows import Rows
 from plframe_eval.metrics.averaging import class_reader
 from plframe_eval.metrics.recipes import FromGroup
 
+READ_WITH = {
+    None: ["threshold", "inclusive", "pos_label"],
+    "label": ["threshold", "inclusive", "pos_label", "average"],
+    "score": ["pos_label"],
+    "probability": ["pos_label"],
+    "number": [],
+}
+"""The shared options that can change how the columns are read, by what the function takes."""
+
 
 def own_recipe(
     name: str,

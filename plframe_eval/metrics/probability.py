@@ -51,7 +51,7 @@ def log_loss(
     return FromSums(classes, formula)
 
 
-@declare(takes="probability", higher_is_better=False, bounds=(0, 2))
+@declare(takes="probability", higher_is_better=False, bounds=(0, 2), binary_bounds=(0, 1))
 def brier(
     y_true: Column,
     y_score: Prediction,

@@ -1,7 +1,7 @@
 """Each measure's interval, by the method that suits it."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
@@ -35,7 +35,8 @@ class Intervals:
         resampled, value = self._bootstrap.run(found), pl.col("value")
         bounds = {"lower": pl.col("lower").clip(upper_bound=value), "upper": pl.col("upper").clip(value)}
         for measure, method, table in self._planned:
-            in_range = {name: bound.clip(*measure.metric.bounds) for name, bound in bounds.items()}
+            limits = measure.metric.bounds_for(by_class=isinstance(measure.recipe.reader.y_pred, Mapping))
+            in_range = {name: bound.clip(*limits) for name, bound in bounds.items()}
             yield table(found, resampled).with_columns(**in_range, method=pl.lit(method))
 
     def _choose(self, measure: Measure) -> tuple[Method, Table]:
