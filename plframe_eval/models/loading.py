@@ -10,12 +10,13 @@ from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of, require_columns, unused_name
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.labels import Label
+from plframe_eval.inputs.steadiness import is_steady
 from plframe_eval.models.rows import Call, Rows
 from plframe_eval.models.table import Mask, Table
 from plframe_eval.models.task import Task
 from plframe_eval.splits.layouts import DEV, OUT, TEST, Named
 from plframe_eval.splits.plan import Plan
-from plframe_eval.splits.resolve import keeps_order, resolve
+from plframe_eval.splits.resolve import resolve
 from plframe_eval.splits.schemes import Folds, columns_of, columns_read
 
 # A query with fewer values than this is collected even if it could stream: one read is quicker than several.
@@ -97,7 +98,7 @@ def load(frame: Frame, request: Request, needs: Needs) -> Loaded:
 
     query = _narrowed(caller, query, [*used, *request.keep], needs, request.folds)
     numbers_rows = request.folds is not None or any(folds is not None for folds in needs.folds)
-    streams = needs.streams and isinstance(frame, pl.LazyFrame) and (not numbers_rows or keeps_order(query))
+    streams = needs.streams and isinstance(frame, pl.LazyFrame) and (not numbers_rows or is_steady(query))
     height = query.select(pl.len()).collect().item() if streams else 0
     derived = _derived(used)
     source: pl.DataFrame | pl.LazyFrame = query.with_columns(derived)

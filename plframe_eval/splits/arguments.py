@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, counted, require_count, show
 from plframe_eval.inputs.columns import Columns, as_expr, as_list, name_of
+from plframe_eval.inputs.steadiness import steady_map
 from plframe_eval.splits.keys import is_key_type
 
 # Row numbers are packed into 32 bits, and the balance of groups is worked out in 64-bit sums of squares.
@@ -38,7 +39,7 @@ def from_columns(
     labels = [(argument, name_of(column)) for argument, column in given]
     # A partial, unlike a closure, pickles, and so does a model that holds the expression.
     run = partial(_run, caller, compute, dtype if isinstance(dtype, pl.DataType) else None, list(arguments), labels)
-    return pl.map_batches(inputs, run, dtype, is_elementwise=elementwise)
+    return steady_map(inputs, run, dtype, elementwise=elementwise)
 
 
 def named(values: pl.Series, name: str) -> pl.Series:

@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, show
-from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, require_columns
+from plframe_eval.inputs.columns import Column, Columns, as_list, require_columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.splits.arguments import key_columns, names
 from plframe_eval.splits.codes import Codes, encode, tally
 from plframe_eval.splits.folding import quantile_bins
 from plframe_eval.splits.layouts import DEV, OUT, TEST, TRAIN, Roles
-from plframe_eval.splits.resolve import checked_query, read_columns, resolve
-from plframe_eval.splits.schemes import Folds, columns_read
+from plframe_eval.splits.resolve import checked_query, only_read, read_columns, resolve
+from plframe_eval.splits.schemes import Folds
 from plframe_eval.splits.times import require_times
 
 _SCHEMA = {"split": pl.Int32, "check": pl.String, "ok": pl.Boolean, "count": pl.Int64, "detail": pl.String}
@@ -80,9 +80,7 @@ def audit_split(
             raise InputError(f"audit_split: {argument} must be one column; got {len(asked[argument])}.")
     columns = [column for given in asked.values() for column in given]
     require_columns("audit_split", query.collect_schema(), columns)
-    if needed := columns_read([folds, *columns]):
-        query = query.select(map(as_expr, needed))
-    plan = resolve("audit_split", query, folds)
+    plan = resolve("audit_split", only_read(query, [folds, *columns]), folds)
 
     used = np.zeros(plan.height, np.bool_)
     for split in plan:

@@ -6,8 +6,10 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted, show
 from plframe_eval.inputs.columns import as_expr, require_columns
+from plframe_eval.inputs.damaged_files import naming_damaged_files
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.guard import guarded
+from plframe_eval.inputs.steadiness import steadied_lazily
 
 
 def candidates(train: Frame, test: Frame, *, user: str, item: str) -> pl.LazyFrame:
@@ -36,7 +38,7 @@ def candidates(train: Frame, test: Frame, *, user: str, item: str) -> pl.LazyFra
     if not (isinstance(user, str) and isinstance(item, str)) or user == item:
         raise InputError(f"candidates: user and item must name two columns; got {show(user)} and {show(item)}.")
     seen, held_out = as_lazy("candidates", train), as_lazy("candidates", test)
-    train_schema, schema = seen.collect_schema(), held_out.collect_schema()
+    train_schema, schema = _schema(seen), _schema(held_out)
     require_columns("candidates (train)", train_schema, [user, item])
     require_columns("candidates (test)", schema, [user, item])
     for name in (user, item):
@@ -50,6 +52,8 @@ def candidates(train: Frame, test: Frame, *, user: str, item: str) -> pl.LazyFra
     working = {name: f"column_{place}" for place, name in enumerate(schema)} | {user: "user", item: "item"}
     seen = seen.select(as_expr(name).alias(working[name]) for name in (user, item))
     held_out = held_out.select(as_expr(name).alias(working[name]) for name in schema)
+    # Each is read more than once below.
+    seen, held_out = steadied_lazily(seen, ordered=False), steadied_lazily(held_out, ordered=False)
     seen = seen.filter(_complete("train", user, "user", schema[user]), _complete("train", item, "item", schema[item]))
     held_out = held_out.filter(
         _complete("test", user, "user", schema[user]), _complete("test", item, "item", schema[item]), _single()
@@ -63,6 +67,11 @@ def candidates(train: Frame, test: Frame, *, user: str, item: str) -> pl.LazyFra
         .join(held_out, on=["user", "item"], how="left", maintain_order="left")
         .select(pl.col(working[name]).alias(name) for name in schema)
     )
+
+
+def _schema(query: pl.LazyFrame) -> pl.Schema:
+    with naming_damaged_files("candidates", query):
+        return query.collect_schema()
 
 
 def _complete(side: str, name: str, working: str, dtype: pl.DataType) -> pl.Expr:

@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import as_expr, unused_name
+from plframe_eval.inputs.damaged_files import naming_damaged_files
 from plframe_eval.inputs.frames import EagerFrame, Frame, deferred
+from plframe_eval.inputs.steadiness import is_steady, loses_order
 from plframe_eval.splits.layouts import OUT
 from plframe_eval.splits.plan import ROLE, Part, Plan, Split, role_names, take_rows
-from plframe_eval.splits.resolve import checked_query, keeps_order, resolve
+from plframe_eval.splits.resolve import checked_query, only_read, resolve
 from plframe_eval.splits.schemes import Folds
 
 Rows = TypeVar("Rows", pl.DataFrame, pl.LazyFrame)
@@ -48,17 +50,20 @@ def expand(frame: Frame, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
             raise InputError(f"expand: the result adds a column {show(name)}, but the frame has one. Rename it first.")
 
     def in_memory() -> pl.DataFrame:
-        rows = query.collect()
+        with naming_damaged_files("expand", query):
+            rows = query.collect()
         members = _members(resolve("expand", rows, folds), "row")
         return rows[members["row"]].hstack(members.drop("row"))
 
     if not isinstance(frame, pl.LazyFrame):
         return in_memory()
-    if not keeps_order(query):
+    # The other columns are read once, by the join, so only these have to be steady.
+    fold_columns = only_read(query, folds)
+    if not is_steady(fold_columns):
         return deferred(in_memory, {**schema, **added})
     # As a join, so that Polars reads only the columns that the rest of the query uses.
     row = unused_name("row", schema)
-    members = deferred(lambda: _members(resolve("expand", query, folds), row), {row: pl.Int64(), **added})
+    members = deferred(lambda: _members(resolve("expand", fold_columns, folds), row), {row: pl.Int64(), **added})
     joined = members.join(query.with_row_index(row), on=row, how="left", maintain_order="left")
     return joined.select(as_expr(name) for name in [*schema, *added])
 
@@ -110,12 +115,15 @@ def indices(frame: Frame, folds: Folds) -> list[tuple[NDArray[np.int64], NDArray
     [(array([1]), array([0, 2])), (array([0, 2]), array([1]))]
     """
     query = checked_query("indices", frame, folds)
-    if not keeps_order(query):
+    with naming_damaged_files("indices", query):
+        # What a plan cannot show, such as whether a callback is random, a second run does.
+        holds = is_steady(query) or (not loses_order(query) and query.collect().equals(query.collect()))
+    if not holds:
         raise InputError(
-            "indices: this lazy query can give its rows in another order on the next run (it joins, groups, sorts or "
-            "samples), so row numbers would not hold. Collect it first, and use that frame for the model too."
+            "indices: this lazy query can give other rows, or another order, on the next run (it joins, groups, sorts "
+            "or samples), so row numbers would not hold. Collect it first, and use that frame for the model too."
         )
-    return [(split.rows("train"), split.rows("test")) for split in resolve("indices", query, folds)]
+    return [(split.rows("train"), split.rows("test")) for split in resolve("indices", only_read(query, folds), folds)]
 
 
 class _Pairs(Sequence[tuple[Rows, Rows]], Generic[Rows]):

@@ -8,7 +8,9 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted, listing, show
 from plframe_eval.inputs.columns import Column, as_expr, name_of, require_columns
+from plframe_eval.inputs.damaged_files import naming_damaged_files
 from plframe_eval.inputs.frames import Frame, as_lazy
+from plframe_eval.inputs.steadiness import steadied
 from plframe_eval.splits.arguments import key_columns, named, require_complete
 from plframe_eval.splits.codes import Codes, Ints, encode, encode_pairs
 from plframe_eval.splits.layouts import OUT, TRAIN, Blocks, Drawn, EachFold, Forward, Layout, Named
@@ -21,14 +23,10 @@ from plframe_eval.splits.schemes import (
     ForwardSplits,
     RepeatedSplits,
     columns_of,
+    columns_read,
 )
 from plframe_eval.splits.times import count_up_to, is_calendar, known_times, moved_back, on_scale, require_times
 
-# Steps of a query plan whose rows can come in another order, or be other rows, on the next run.
-_UNSTEADY = re.compile(
-    r"JOIN|PIVOT|PYTHON|(AGGREGATE|UNIQUE|UNION|SORT BY)(?!.*maintain_order: true)"
-    r"|\.(shuffle|sample|unique|value_counts|mode|top_k|bottom_k|sort_by)\w*\("
-)
 _DATE = re.compile(r"\d{4}[-/]\d\d([-/]\d\d?\b|[-/]\d\dT|$)|\d\d?[-/.]\d\d?[-/.]\d{4}\b")
 # Work grows with splits times rows, so a raw timestamp or row id given as the folds would otherwise never finish.
 MAX_SPLITS = 20_000
@@ -37,9 +35,9 @@ MAX_SPLITS = 20_000
 def resolve(caller: str, frame: Frame, folds: Folds) -> Plan:
     """Work out the splits, computing each fold expression once. Read the rows from the plan's `source`."""
     query = checked_query(caller, frame, folds)
-    if not keeps_order(query):
-        query = query.collect().lazy()
-    source = Source(caller, query, query.select(pl.len()).collect().item())
+    with naming_damaged_files(caller, query):
+        query = steadied(query)
+        source = Source(caller, query, query.select(pl.len()).collect().item())
     if not isinstance(folds, Plan):
         return resolve_source(source, folds)
     if folds.height != source.height:
@@ -52,13 +50,17 @@ def checked_query(caller: str, frame: Frame, folds: Folds) -> pl.LazyFrame:
     query = as_lazy(caller, frame)
     if folds is None:
         raise InputError(f"{caller}: folds= is needed, such as pe.kfold(5) or the name of a column of fold ids.")
-    require_columns(caller, query.collect_schema(), columns_of(folds))
+    with naming_damaged_files(caller, query):
+        require_columns(caller, query.collect_schema(), columns_of(folds))
     return query
 
 
-def keeps_order(query: pl.LazyFrame) -> bool:
-    """Whether row numbers from one run of the query hold for the next. A wrong yes would mix the folds."""
-    return not _UNSTEADY.search(re.sub(r'"[^"\n]*"', "", query.explain(optimized=False)))
+def only_read(query: pl.LazyFrame, folds: Folds) -> pl.LazyFrame:
+    """The query with just the columns that `folds` reads, so that no other is held or can make it unsteady."""
+    names = columns_read(folds)
+    if names is None:
+        return query
+    return query.select(map(as_expr, names)) if names else query.select(pl.repeat(False, pl.len()))
 
 
 def resolve_source(source: Source, folds: Folds) -> Plan:
@@ -76,7 +78,8 @@ def read_columns(source: Source, *columns: Column) -> list[pl.Series]:
     for column in columns:
         if (width := len(source.query.select(as_expr(column)).collect_schema())) != 1:
             raise InputError(f"{source.caller}: {column} gives {width} columns, not one. Pass a list of columns.")
-    found = source.query.select(as_expr(column).alias(str(place)) for place, column in enumerate(columns)).collect()
+    with naming_damaged_files(source.caller, source.query):
+        found = source.query.select(as_expr(column).alias(str(at)) for at, column in enumerate(columns)).collect()
     if found.height != source.height:
         raise InputError(
             f"{source.caller}: {listing(map(name_of, columns))} must give one value per row; got {found.height:,} "

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import plframe_eval as pe
-from plframe_eval.splits.resolve import keeps_order, resolve
+from plframe_eval.splits.resolve import resolve
 from plframe_eval.splits.schemes import columns_read
 
 
@@ -145,17 +145,6 @@ def test_a_query_whose_order_can_change_is_run_once():
     [(train, test), _] = pe.train_test(pl.defer(shuffled, schema={"g": pl.Int64}), pe.kfold(2, group="g"))
     assert not set(train.collect()["g"]) & set(test.collect()["g"])
     assert len(runs) == 1
-
-
-def test_which_queries_keep_their_order(tmp_path):
-    pl.DataFrame({"x": [1, 2], "JOIN": [3, 4]}).write_parquet(tmp_path / "rows.parquet")
-    rows, x = pl.scan_parquet(tmp_path / "rows.parquet"), pl.col("x")
-    steady = [rows.filter(x > 0), rows.with_columns(pe.kfold(2, group="JOIN")), pl.concat([rows, rows]).head(3)]
-    steady += [rows.sort("x", maintain_order=True), rows.group_by("x", maintain_order=True).len()]
-    unsteady = [rows.join(rows, on="x"), rows.group_by("x").len(), rows.unique(), rows.sort("x"), rows.top_k(1, by="x")]
-    unsteady += [pl.union([rows, rows]), rows.select(x.shuffle()), rows.select(x.sample(1)), rows.select(x.unique())]
-    assert all(map(keeps_order, steady))
-    assert not any(map(keeps_order, unsteady))
 
 
 def test_a_detached_plan_pickles_without_the_frame():

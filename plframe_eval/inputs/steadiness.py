@@ -1,0 +1,117 @@
+"""Whether a query may be run twice. A steady query gives the same rows on every run.
+
+A query is steady only if every step and function in its printed plan is on a list below. Whatever is unknown, such
+as a Python callback or a step that a later Polars adds, costs a copy in memory and never a wrong result.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from threading import Lock
+
+import polars as pl
+
+from plframe_eval.inputs.frames import deferred
+
+_SOURCE = re.compile(r"DF \[.*COLUMNS$|(Parquet|Csv|Ipc|NDJson|Lines) SCAN \[.*\]$|simple π |hint\.sorted")
+# Lines of a plan whose rows depend neither on chance nor on the order of their input.
+_PLAIN_STEP = re.compile(
+    r"\[|PROJECT |ESTIMATED ROWS|ROW_INDEX: |SLICE: |SELECT |WITH_COLUMNS:|FILTER |FROM$|CACHE\[|EXPLODE|UNNEST "
+    r"|RECHUNK|PLAN \d+:|END |(UNION|AGGREGATE|SORT BY )\[maintain_order: true\]"
+    r"|UNIQUE\[maintain_order: true.*BY None$"
+)
+# Steady if their input's order is.
+_POSITIONAL_STEP = re.compile(
+    r"SLICE\[|ROW INDEX |GATHER\[|HCONCAT|UNIQUE\[maintain_order: true, keep_strategy: (First|Last|None)\]"
+)
+# The same rows, in an order of their own.
+_UNORDERED_STEP = re.compile(
+    r"(INNER|LEFT|RIGHT|FULL|CROSS|SEMI|ANTI) JOIN|(LEFT|RIGHT) PLAN|UNION\[|AGGREGATE\[|SORT BY \[(?!slice)|UNPIVOT"
+    r"|UNIQUE\[.*BY None$"
+)
+
+_PLAIN_CALL = re.compile(
+    r"""alias|cast|strict_cast|then|otherwise|over|filter|not|negate|abs|sign|pow|sqrt|cbrt|exp|log|log1p|floor|ceil
+    |round|round_sig_figs|truncate|clip(_min|_max)?|(arc)?(sin|cos|tan)h?|arctan2|cot|degrees|radians
+    |to_physical|reinterpret|hash|fill_null|coalesce|replace|replace_strict|cut|repeat|repeat_by|as_struct|as_list|set_sorted
+    |is_(not_)?(null|nan)|is_(finite|infinite|in|between|close|unique|duplicated)|drop_(nulls|nans)|explode
+    |(any|all|sum|mean|min|max)(_horizontal|_ignore_nulls)?|nan_(min|max)|median|quantile|std|var
+    |len|count|null_count|n_unique|(str|dt|bin|cat|struct)\.\w+
+    |(list|arr)\.(concat|get|length|len|contains|sum|mean|min|max|arg_min|arg_max|to_struct)""",
+    re.VERBOSE,
+)
+_POSITIONAL_CALL = re.compile(
+    r"""first|last|slice|gather|get|gather_every|reverse|shift|shift_and_fill|diff|pct_change|int_range|implode|sort
+    |cum_(sum|prod|min|max|count)|(rolling|ewm)_(sum|mean|min|max|std|var)(_by)?|fill_null_with_strategy|interpolate
+    |is_(first|last)_distinct|arg_(min|max)|rle_id|str\.(join|concat_vertical)|plframe_eval""",
+    re.VERBOSE,
+)
+_CALL = re.compile(r'\.((?:(?:str|dt|bin|cat|struct|list|arr)\.)?[^\W\d][^."()\n]*)\(')
+# Polars prints names unescaped. One with a quote in it is left in the text, where it can only add to the doubt.
+_SIMPLE_NAME = re.compile(r'(?:(?<=col\()|(?<=alias\())"\w[^"\n]*"(?=\))')
+_MARK = "plframe_eval"
+
+
+def is_steady(query: pl.LazyFrame, *, ordered: bool = True) -> bool:
+    """Whether every run is known to give the same rows: in the same order, or without `ordered` in any."""
+    steps = _other_steps(query)
+    calls = [call for call in _calls(query) if _POSITIONAL_CALL.fullmatch(call) or not _PLAIN_CALL.fullmatch(call)]
+    if all(map(_POSITIONAL_STEP.match, steps)) and all(map(_POSITIONAL_CALL.fullmatch, calls)):
+        return True
+    return not ordered and not calls and all(map(_UNORDERED_STEP.match, steps))
+
+
+def loses_order(query: pl.LazyFrame) -> bool:
+    """Whether a step is known to keep no order, so that two runs which agree say nothing of a third."""
+    return any(map(_UNORDERED_STEP.match, _other_steps(query)))
+
+
+def steadied(query: pl.LazyFrame, *, ordered: bool = True) -> pl.LazyFrame:
+    """The query if it is steady, and else the rows of one run, made now. Select the columns that you need first."""
+    return query if is_steady(query, ordered=ordered) else query.collect().lazy()
+
+
+def steadied_lazily(query: pl.LazyFrame, *, ordered: bool = True) -> pl.LazyFrame:
+    """As `steadied`, but the one run waits until the result is first collected."""
+    if is_steady(query, ordered=ordered):
+        return query
+    lock, run = Lock(), cache(query.collect)
+
+    def rows() -> pl.DataFrame:
+        with lock:
+            return run()
+
+    return deferred(rows, query.collect_schema())
+
+
+def steady_map(
+    inputs: Sequence[pl.Expr],
+    function: Callable[[Sequence[pl.Series]], pl.Series],
+    dtype: pl.DataType | pl.DataTypeExpr,
+    *,
+    elementwise: bool,
+) -> pl.Expr:
+    """`pl.map_batches` for a function of ours that leaves nothing to chance. It keeps a query steady."""
+    # All callbacks print alike, so ours take a first input that shows in the plan.
+    return pl.map_batches([pl.lit(_MARK), *inputs], partial(_unmarked, function), dtype, is_elementwise=elementwise)
+
+
+def _unmarked(function: Callable[[Sequence[pl.Series]], pl.Series], inputs: Sequence[pl.Series]) -> pl.Series:
+    return function(inputs[1:])
+
+
+def _other_steps(query: pl.LazyFrame) -> list[str]:
+    """The lines of the plan, as it was written, that are not plain steps."""
+    return [line for line in _lines(query.explain(optimized=False)) if not _PLAIN_STEP.match(line)]
+
+
+def _calls(query: pl.LazyFrame) -> list[str]:
+    """The functions that the query calls, but for those on columns that it drops."""
+    plan = query.explain(optimizations=pl.QueryOptFlags.none(projection_pushdown=True))
+    plan = _SIMPLE_NAME.sub("", plan).replace(f'"{_MARK}".python_udf(', f".{_MARK}(")
+    return [call for line in _lines(plan) for call in _CALL.findall(line)]
+
+
+def _lines(plan: str) -> list[str]:
+    """Without the lines that only name files and columns."""
+    return [line for line in map(str.strip, plan.split("\n")) if line and not _SOURCE.match(line)]
