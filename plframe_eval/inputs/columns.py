@@ -1,6 +1,7 @@
 """Columns: a literal name or an expression."""
 
 from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import TypeAlias
 
 import polars as pl
@@ -17,10 +18,10 @@ def as_expr(column: Column) -> pl.Expr:
     if isinstance(column, pl.Expr):
         return column
     if not isinstance(column, str):
-        raise InputError(
-            f"a column is a name or a Polars expression; got {type(column).__name__}. "
-            "Put the values in a frame and pass the column's name."
-        )
+        advice = "Put the values in a frame and pass the column's name."
+        if isinstance(column, Integral):
+            advice = f'For a pandas column called {column}, pass "{column}".'
+        raise InputError(f"a column is a name or a Polars expression; got {type(column).__name__}. {advice}")
     is_pattern = column == "*" or (column.startswith("^") and column.endswith("$"))
     return cs.by_name(column).as_expr() if is_pattern else pl.col(column)
 

@@ -1,14 +1,15 @@
 """Frames: lazy in, lazy out; eager in, eager out."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, cast, overload
+from typing import Any, Concatenate, NoReturn, ParamSpec, Protocol, TypeAlias, cast, overload
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.columns import as_expr
 from plframe_eval.interruption import InBackground
 
 
@@ -26,32 +27,37 @@ P = ParamSpec("P")
 
 def as_lazy(caller: str, frame: Frame) -> pl.LazyFrame:
     """Any accepted frame as a query."""
+    return with_categories(caller, frame)[0]
+
+
+def with_categories(caller: str, frame: Frame) -> tuple[pl.LazyFrame, tuple[str, ...]]:
+    """The frame as a query, and the columns that were categories and are not text there; see `as_levels`."""
     if isinstance(frame, pl.LazyFrame | pl.DataFrame):
-        return frame.lazy()
+        return frame.lazy(), ()
+    from plframe_eval.inputs.conversion import from_arrow, from_pandas
+
+    columns = None
     if (pandas := sys.modules.get("pandas")) and isinstance(frame, pandas.DataFrame):
-        return _from_pandas(caller, frame).lazy()
-    if hasattr(frame, "__arrow_c_stream__") and not isinstance(frame, pl.Series):
-        with suppress(pl.exceptions.SchemaError):  # The stream of a single column.
-            return pl.DataFrame(frame).lazy()
-    raise InputError(
-        f"{caller}: expected a Polars DataFrame or LazyFrame, an Arrow table or a pandas frame; "
-        f"got {type(frame).__name__}."
-    )
+        columns = list(from_pandas(frame))
+    elif hasattr(frame, "__arrow_c_stream__") and not isinstance(frame, pl.Series):
+        columns = from_arrow(frame)
+    if columns is None:
+        raise InputError(
+            f"{caller}: expected a Polars DataFrame or LazyFrame, an Arrow table or a pandas frame; "
+            f"got {type(frame).__name__}."
+        )
+    query = pl.DataFrame({column.name: column.values for column in columns}).lazy()
+    if repeated := [name for name, count in Counter(column.name for column in columns).items() if count > 1]:
+        query = query.with_columns(_refused_if_read(caller, name) for name in repeated)
+    not_text = [one for one in columns if one.values.dtype not in (pl.Categorical, pl.Enum, pl.Object)]
+    return query, tuple(one.name for one in not_text if one.is_category)
 
 
-def _from_pandas(caller: str, frame: Any) -> pl.DataFrame:
-    """A column that Arrow has no type for stays Python objects, so that it matters only if it is used."""
-    import pyarrow as pa
+def _refused_if_read(caller: str, name: str) -> pl.Expr:
+    def refuse(_: pl.Series) -> NoReturn:
+        raise InputError(f"{caller}: the frame has two columns called {show(name)}. Rename or drop one.")
 
-    columns: dict[str, pl.Series] = {}
-    for label, column in frame.items():
-        if (name := str(label)) in columns:
-            raise InputError(f"{caller}: the frame has two columns called {show(name)}. Rename or drop one.")
-        try:
-            columns[name] = pl.Series(column)
-        except (pa.ArrowException, pl.exceptions.PolarsError, TypeError, ValueError, OverflowError):
-            columns[name] = pl.Series(column.tolist(), dtype=pl.Object)
-    return pl.DataFrame(columns)
+    return as_expr(name).map_batches(refuse, pl.self_dtype(), is_elementwise=True)
 
 
 class _KeepsKind(Protocol[P]):
