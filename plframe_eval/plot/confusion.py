@@ -9,7 +9,7 @@ import polars as pl
 
 from plframe_eval.evaluation.request import Models, Request
 from plframe_eval.inputs.classes import class_name
-from plframe_eval.inputs.columns import Column, Columns, name_of
+from plframe_eval.inputs.columns import Column, Columns, name_of, unused_name
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.readers import Labels, Reader
 from plframe_eval.inputs.reducer import Reducer
@@ -39,7 +39,8 @@ def confusion(
 ) -> Chart:
     """Counts of actual against predicted classes, shaded by their share of the actual class. A panel for each model.
 
-    Beyond 20 classes, or fewer with many panels, the rarest are gathered into one.
+    Beyond 20 classes, or fewer with many panels, the rarest are gathered into one. Its cell on the diagonal holds only
+    the rows that were right; those taken for another of the gathered classes have a column of their own.
 
     Parameters
     ----------
@@ -65,17 +66,19 @@ def confusion(
     if threshold is not None:
         notes[0] = f"Positive {'from' if inclusive else 'above'} {threshold}. {notes[0]}"
 
-    most = min(_MOST_CLASSES, int((MOST_VALUES / _VALUES_PER_CELL / len(places)) ** 0.5))
+    most = max(min(_MOST_CLASSES, int((MOST_VALUES / _VALUES_PER_CELL / len(places)) ** 0.5)), 2)
+    predicted = classes
     if len(classes) > most:
-        notes.append(f"The {most - 1} largest of {len(classes):,} classes")
-        counts, classes = _gathered(counts, classes, most)
+        notes.append(f"The {most - 1} largest of {len(classes):,} classes. The last column is errors among the others")
+        counts, predicted = _gathered(counts, classes, most)
+        classes = predicted[:-1]
+    width, height = (_cell_size(classes) * max(len(axis), 2) for axis in (predicted, classes))
     panels = []
     for (at, title), model in places:
         cells = counts.filter(pl.col(PANEL) == at, pl.col("model") == model)
-        layers = _layers(cells, classes, name_of(y_true)) if cells.height else []
-        size = _cell_size(classes) * max(len(classes), 2)
-        panels.append(panel(layers, size, size, model, title, remark="" if layers else "No rows"))
-    columns = max(min(760 // (size + 90), len(scored.models) if scored.by and len(scored.models) > 1 else 3), 1)
+        layers = _layers(cells, classes, predicted, name_of(y_true)) if cells.height else []
+        panels.append(panel(layers, width, height, model, title, remark="" if layers else "No rows"))
+    columns = max(min(760 // (width + 90), len(scored.models) if scored.by and len(scored.models) > 1 else 3), 1)
     return arranged(panels, "Confusion matrix", notes, columns=columns)
 
 
@@ -101,7 +104,9 @@ def _counts(scored: Scored, threshold: float | None, inclusive: bool) -> tuple[p
 
     counts = scored.totals(reader, wanted).filter(pl.col("count") > 0)
     if not is_binary:
-        return counts, sorted({*counts["actual"], *counts["predicted"]}, key=natural_order)
+        found, dtype = {*counts["actual"], *counts["predicted"]}, scored.truth_dtype
+        declared = [name for name in dtype.categories if name in found] if isinstance(dtype, pl.Enum) else []
+        return counts, [*declared, *sorted(found.difference(declared), key=natural_order)]
     names = dict(counts.select("actual", "name").unique().iter_rows())
     usual = "true" if names.get(False) == "false" else "1"
     positive = names.get(True, usual if pos_label is None else value_name(pos_label))
@@ -111,23 +116,30 @@ def _counts(scored: Scored, threshold: float | None, inclusive: bool) -> tuple[p
 
 
 def _gathered(counts: pl.DataFrame, classes: Sequence[str], most: int) -> tuple[pl.DataFrame, list[str]]:
+    """The counts with the rarest classes as one, and the names of the predictions: those kept, the rest, its errors."""
     sizes = dict(counts.group_by("actual").agg(pl.col("count").sum()).iter_rows())
     largest = set(sorted(classes, key=lambda name: -sizes.get(name, 0))[: most - 1])
-    rest, kept = f"({len(classes) - len(largest):,} others)", [name for name in classes if name in largest]
-    renamed = counts.with_columns(pl.col("actual", "predicted").replace_strict(kept, kept, default=pl.lit(rest)))
-    return renamed.group_by(PANEL, "model", "actual", "predicted").agg(pl.col("count").sum()), [*kept, rest]
+    kept = [name for name in classes if name in largest]
+    rest, mixed = (unused_name(name, kept) for name in (f"({len(classes) - len(kept):,} others)", "(a wrong other)"))
+    actual, predicted = (
+        pl.col(name).replace_strict(kept, kept, default=pl.lit(rest)) for name in ("actual", "predicted")
+    )
+    is_hidden = (actual == predicted) & (pl.col("actual") != pl.col("predicted"))
+    renamed = counts.with_columns(actual, predicted=pl.when(is_hidden).then(pl.lit(mixed)).otherwise(predicted))
+    return renamed.group_by(PANEL, "model", "actual", "predicted").agg(pl.col("count").sum()), [*kept, rest, mixed]
 
 
 def _cell_size(classes: Sequence[str]) -> int:
     return 80 if len(classes) <= 2 else 60 if len(classes) <= 4 else 44 if len(classes) <= 10 else 30
 
 
-def _layers(counts: pl.DataFrame, classes: Sequence[str], target: str) -> list[alt.Chart]:
-    pair, names, size = ["actual", "predicted"], labels(classes, 20), _cell_size(classes)
-    every = pl.DataFrame(list(product(classes, classes)), schema=pair, orient="row")
+def _layers(counts: pl.DataFrame, classes: Sequence[str], predicted: Sequence[str], target: str) -> list[alt.Chart]:
+    """`predicted` starts with the `classes`."""
+    pair, names, size = ["actual", "predicted"], labels(predicted, 20), _cell_size(classes)
+    every = pl.DataFrame(list(product(classes, predicted)), schema=pair, orient="row")
     count = pl.col("count").fill_null(0)
     cells = every.join(counts, on=pair, how="left", maintain_order="left").select(
-        pl.col(pair).replace_strict(classes, names), count, share=ratio(count, count.sum().over("actual")).round(5)
+        pl.col(pair).replace_strict(predicted, names), count, share=ratio(count, count.sum().over("actual")).round(5)
     )
     is_slanted = 6 * max(map(len, names)) > size
     flat: dict[str, Any] = {"ticks": False, "domain": False, "labelPadding": 6}
@@ -135,7 +147,7 @@ def _layers(counts: pl.DataFrame, classes: Sequence[str], target: str) -> list[a
     y_axis = alt.Axis(title=f"Actual {inert(target, 24)}", **flat)
     base = packed(cells, ["actual"], digits=12).encode(
         alt.X("predicted:N", scale=alt.Scale(domain=names), axis=x_axis),
-        alt.Y("actual:N", scale=alt.Scale(domain=names), axis=y_axis, title="Actual"),
+        alt.Y("actual:N", scale=alt.Scale(domain=names[: len(classes)]), axis=y_axis, title="Actual"),
         tooltip=[
             alt.Tooltip("actual:N", title="Actual"),
             alt.Tooltip("predicted:N", title="Predicted"),

@@ -11,7 +11,7 @@ from plframe_eval.plot.palette import Palette
 from plframe_eval.plot.panels import packed
 from plframe_eval.plot.wording import inert, threshold_names
 
-Interpolation = Literal["linear", "step-before"]
+Interpolation = Literal["linear", "step-before", "step-after"]
 
 
 @dataclass(frozen=True)

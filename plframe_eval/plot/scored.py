@@ -133,6 +133,10 @@ class Scored:
         )
 
     @property
+    def truth_dtype(self) -> pl.DataType:
+        return self.query.select(self.truth).collect_schema().dtypes()[0]
+
+    @property
     def has_classes(self) -> bool:
         """Whether there is a score for each class."""
         return any(isinstance(scores, Mapping) for scores in self.scores.values())
@@ -164,8 +168,7 @@ class Scored:
 
     def each_class(self) -> dict[str, Self]:
         """For each class that has scores, the binary problem of telling it from the rest."""
-        dtype = self.query.select(self.truth).collect_schema().dtypes()[0]
-        labels = Values(self.caller, name_of(self.truth), self.truth, dtype, Reducer())
+        labels = Values(self.caller, name_of(self.truth), self.truth, self.truth_dtype, Reducer())
         columns: dict[str, dict[str, pl.Expr]] = {}
         for model, scores in self.scores.items():
             if not isinstance(scores, Mapping):

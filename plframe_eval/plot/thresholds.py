@@ -1,8 +1,8 @@
 """Label metrics at every threshold."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Unpack
+from dataclasses import dataclass, replace
+from typing import Self, Unpack
 
 import altair as alt
 import numpy as np
@@ -10,13 +10,16 @@ import polars as pl
 
 from plframe_eval.errors import InputError, show
 from plframe_eval.evaluation.request import Models
-from plframe_eval.inputs.columns import Column, Columns
+from plframe_eval.inputs.columns import Column, Columns, name_of
 from plframe_eval.inputs.frames import Frame
-from plframe_eval.inputs.values import require_threshold
+from plframe_eval.inputs.labels import Label
+from plframe_eval.inputs.readers import Labels
+from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.values import Values, require_threshold
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, recipe_of
 from plframe_eval.metrics.recipes import Counts, FromCounts
-from plframe_eval.plot.lines import Lines, legend, share_axis, spread
+from plframe_eval.plot.lines import Interpolation, Lines, legend, share_axis, spread
 from plframe_eval.plot.palette import GREY, Palette
 from plframe_eval.plot.panels import MOST_VALUES, Chart, arranged, fixed, panel
 from plframe_eval.plot.scored import PANEL, Resampling, Scored
@@ -24,6 +27,36 @@ from plframe_eval.plot.wording import inert, labels, level, metric_title
 
 _CALLER = "plot.thresholds"
 _COUNTS = Counts(*(pl.col(name).cast(pl.Float64) for name in ("tp", "fp", "fn", "tn")))
+_LINE = [PANEL, "model"]
+
+
+@dataclass(frozen=True)
+class _Rule:
+    """How a metric makes labels of scores. Its line and its band both follow it."""
+
+    pos_label: Label | None
+    inclusive: bool
+
+
+@dataclass(frozen=True, eq=False)
+class _Line:
+    metric: Metric
+    rule: _Rule
+    formula: pl.Expr
+    marked: list[float]
+    """The threshold to mark, if there is a finite one."""
+
+    @classmethod
+    def of(cls, metric: Metric, threshold: float | None, pos_label: Label | None) -> Self:
+        recipe = recipe_of(metric, "y_true", "y_score", threshold=0, pos_label=pos_label)
+        if not (isinstance(recipe, FromCounts) and isinstance(labels := recipe.reader, Labels)):
+            raise InputError(
+                f"{_CALLER}: {show(metric.name)} is not a metric of the confusion matrix. "
+                'Pass one that is, such as "precision", "f1" or "mcc".'
+            )
+        cut = metric.options.get("threshold", threshold)
+        marked = [] if cut is None or abs(cut) == float("inf") else [float(cut)]
+        return cls(metric, _Rule(labels.pos_label, labels.inclusive), recipe.formula(_COUNTS), marked)
 
 
 def thresholds(
@@ -46,7 +79,8 @@ def thresholds(
     Parameters
     ----------
     metrics
-        Metrics of the confusion matrix, such as "mcc" or `pe.metric("expected_cost", cost_fp=1, cost_fn=5)`.
+        Metrics of the confusion matrix, such as "mcc" or `pe.metric("expected_cost", cost_fp=1, cost_fn=5)`. A
+        metric's own `pos_label`, `inclusive` and `threshold` hold for its panels.
     threshold
         A threshold to mark with a line.
     ci
@@ -60,25 +94,25 @@ def thresholds(
     >>> len(pe.plot.thresholds(scored, "y", "s", metrics=["precision", "recall"]).concat)
     2
     """
-    wanted = resolve_metrics(_CALLER, metrics)
-    formulas = [_formula(metric) for metric in wanted]
     if threshold is not None:
         require_threshold(_CALLER, threshold)
+    wanted = [_Line.of(one, threshold, options.get("pos_label")) for one in resolve_metrics(_CALLER, metrics)]
     scored = Scored.of(_CALLER, frame, y_true, y_score, by, {**options, "ci": ci})
     n_models = max(len(scored.models), 1)
     scored = scored.largest(max_slices, min(12, 144 // n_models) // len(wanted))
     n_panels = len(scored.titles) * len(wanted)
     most = min(max(MOST_VALUES // ((3 if ci is None else 5) * n_panels * n_models), 8), 300)
-    counts = scored.curves(kind="counts", max_points=min(8 * most, 1000))
-    finite = counts.filter(pl.col("threshold").is_finite())
-    notes = [*scored.notes, *["Infinite thresholds are not drawn"] * (finite.height < counts.height)]
-    points = _outline(finite, most)
-    bands = _bands(scored, wanted, points, min(most // 2, 25)) if scored.intervals and points.height else None
-    if bands is not None:
+    counts = {rule: _counts(scored, rule, min(8 * most, 1000)) for rule in dict.fromkeys(one.rule for one in wanted)}
+    points = {rule: _outline(table, rule, most) for rule, table in counts.items()}
+    has_infinite = any(table["threshold"].is_infinite().any() for table in counts.values())
+    notes = [*scored.notes, *["Infinite thresholds are not drawn"] * has_infinite]
+    every = pl.concat(points.values())
+    bands, has_steps = None, every["threshold"].n_unique() <= (most_banded := min(most // 2, 25))
+    if scored.intervals and every.height:
+        bands = _bands(scored, [one.metric for one in wanted], every, most_banded)
         notes.append(f"Bands are {level(scored.intervals['ci'])} intervals at each point")
 
-    marked = [] if threshold is None or abs(threshold) == float("inf") else [float(threshold)]
-    ends = [*points["threshold"], *marked] or [0, 1]
+    ends = [*every["threshold"], *(at for one in wanted for at in one.marked)] or [0, 1]
     scale = alt.Scale(domain=[min(ends), max(ends)], nice=True, zero=False)
     x = alt.X("at:Q", title="Threshold", scale=scale, axis=alt.Axis(tickCount=5))
     palette = Palette.of(scored.models, colors)
@@ -87,8 +121,9 @@ def thresholds(
     width, height = (420, 260) if n_panels == 1 else (210, 170)
     panels: list[alt.LayerChart] = []
     for at, title in enumerate(scored.titles):
-        for metric, formula in zip(wanted, formulas, strict=True):
-            rows = points.filter(pl.col(PANEL) == at).select("model", "threshold", "at", value=formula)
+        for one in wanted:
+            metric, own = one.metric, points[one.rule].filter(pl.col(PANEL) == at)
+            rows = own.select("model", "threshold", "at", value=one.formula)
             axis = share_axis() if metric.bounds == (0, 1) else {"axis": alt.Axis(tickCount=5)}
             y = alt.Y("value:Q", title="Value", **axis)
             y["axis"].title = inert(metric_title(metric.name), 30)
@@ -99,23 +134,29 @@ def thresholds(
             dots = alt.value(24) if rows["model"].is_unique().any() else None
             layers = lines.layers(rows, {"threshold": "Threshold", "value": "Value"}, dots=dots)
             if bands is not None:
-                own = bands.filter(pl.col(PANEL) == at, pl.col("metric") == metric.name).drop(PANEL, "metric")
-                layers.insert(0, lines.band(own))
-            if marked:
-                layers.append(fixed(at=marked).mark_rule(color=GREY, strokeDash=[3, 3]).encode(x))
+                band = bands.filter(pl.col(PANEL) == at, pl.col("metric") == metric.name).drop(PANEL, "metric")
+                steps: Interpolation = "step-before" if one.rule.inclusive else "step-after"
+                layers.insert(0, replace(lines, interpolate=steps if has_steps else "linear").band(band))
+            if one.marked:
+                layers.append(fixed(at=one.marked).mark_rule(color=GREY, strokeDash=[3, 3]).encode(x))
             remark = "" if rows["value"].count() else "Undefined" if rows.height else "No rows"
             panels.append(panel(layers, width, height, title, remark=remark))
     return arranged(panels, "Metrics by threshold", notes, columns=columns)
 
 
-def _formula(metric: Metric) -> pl.Expr:
-    recipe = recipe_of(metric, "y_true", "y_score", threshold=0)
-    if not isinstance(recipe, FromCounts):
-        raise InputError(
-            f"{_CALLER}: {show(metric.name)} is not a metric of the confusion matrix. "
-            'Pass one that is, such as "precision", "f1" or "mcc".'
-        )
-    return recipe.formula(_COUNTS)
+def _counts(scored: Scored, rule: _Rule, most: int) -> pl.DataFrame:
+    """`panel, model, threshold, tp, fp, fn, tn`, at `most` scores of each line."""
+    scored = replace(scored, reading={**scored.reading, "pos_label": rule.pos_label})
+    if rule.inclusive or scored.has_classes:
+        return scored.curves(kind="counts", max_points=most)
+    # The rows above a score are those that its negative leaves out among the negated scores.
+    schema = scored.query.select(**scored.scores).collect_schema()
+    negated = {
+        model: -Values(_CALLER, name_of(score), score, schema[model], Reducer()).number()
+        for model, score in scored.scores.items()
+    }
+    counts = replace(scored, scores=negated).curves(kind="counts", max_points=most)
+    return counts.with_columns(threshold=0 - pl.col("threshold"), tp="fn", fp="tn", fn="tp", tn="fp")
 
 
 def _bands(scored: Scored, wanted: Sequence[Metric], points: pl.DataFrame, most: int) -> pl.DataFrame:
@@ -129,20 +170,18 @@ def _bands(scored: Scored, wanted: Sequence[Metric], points: pl.DataFrame, most:
     places = pl.DataFrame([(one.name, at) for one, at in asked], schema=["metric", "at"], orient="row")
     table = scored.evaluate(metrics=cut, **scored.intervals)
     table = table.select(PANEL, "model", "lower", "upper").hstack(places[table["metric"].cast(pl.Int64)])
-    ends = points.group_by(PANEL, "model").agg(first=pl.min("threshold"), last=pl.max("threshold"))
-    inside = table.join(ends, on=[PANEL, "model"], maintain_order="left").filter(
-        pl.col("at").is_between("first", "last")
-    )
+    ends = points.group_by(_LINE).agg(first=pl.min("threshold"), last=pl.max("threshold"))
+    inside = table.join(ends, on=_LINE, maintain_order="left").filter(pl.col("at").is_between("first", "last"))
     return inside.drop("first", "last")
 
 
-def _outline(counts: pl.DataFrame, most: int) -> pl.DataFrame:
-    """At most `most` points of each line, placed `at` ascending thresholds.
+def _outline(counts: pl.DataFrame, rule: _Rule, most: int) -> pl.DataFrame:
+    """At most `most` points of each line, placed `at` ascending finite thresholds.
 
-    A value holds from the score below its own, so a line that is short enough to be whole gets its steps' corners.
-    Steps between the points of a thinned line would put it too low or too high.
+    A value holds from the score below its own (or, if not inclusive, up to the one above), so a line that is short
+    enough to be whole gets its steps' corners. Steps between the points of a thinned line would put it too low or high.
     """
-    line = [PANEL, "model"]
-    points = counts.sort(*line, "threshold").with_columns(at="threshold")
-    corners = points.filter(pl.len().over(line) <= most // 2).with_columns(pl.col("at").shift().over(line))
-    return pl.concat([spread(points, line, "at", most), corners.drop_nulls("at")]).sort(*line, "threshold", "at")
+    points = counts.filter(pl.col("threshold").is_finite()).sort(*_LINE, "threshold").with_columns(at="threshold")
+    neighbour = pl.col("at").shift(1 if rule.inclusive else -1).over(_LINE)
+    corners = points.filter(pl.len().over(_LINE) <= most // 2).with_columns(neighbour)
+    return pl.concat([spread(points, _LINE, "at", most), corners.drop_nulls("at")]).sort(*_LINE, "threshold", "at")

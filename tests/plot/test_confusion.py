@@ -34,7 +34,7 @@ def test_scores_by_class_and_classes_in_numeric_order(data):
 
 def test_rare_classes_are_gathered_and_no_row_is_lost(scored, data):
     table = data(pe.plot.confusion(scored, "g", pl.col("g").reverse()), "actual")
-    assert (table.height, table["count"].sum(), table["actual"][-1]) == (400, scored.height, "(21 others)")
+    assert (table.height, table["count"].sum(), table["actual"][-1]) == (420, scored.height, "(21 others)")
 
 
 def test_awkward_names(awkward, draw):
@@ -51,3 +51,17 @@ def test_no_rows(scored, draw):
 def test_scores_need_a_threshold(scored):
     with pytest.raises(pe.InputError, match="threshold="):
         pe.plot.confusion(scored, "y", "new")
+
+
+@pytest.mark.parametrize("right", [0, 7, 50])
+def test_only_right_rows_are_on_the_diagonal_of_gathered_classes(right, data):
+    y = pl.int_range(50)
+    frame = pl.select(y=y, p=pl.when(y >= 50 - right).then(y).otherwise((y + 1) % 50))
+    table = data(pe.plot.confusion(frame, "y", "p"), "actual")
+    assert (table.filter(pl.col("actual") == pl.col("predicted"))["count"].sum(), table["count"].sum()) == (right, 50)
+
+
+def test_classes_keep_the_order_of_their_enum(data):
+    grades = pl.Series("y", ["high", "low", "mid"], pl.Enum(["low", "mid", "unused", "high"]))
+    found = cells(data, pe.plot.confusion(grades.to_frame(), "y", pl.lit("else").alias("p")))
+    assert [predicted for _, predicted, _ in found[:4]] == ["low", "mid", "high", "else"]

@@ -2,6 +2,7 @@ import math
 
 import polars as pl
 import pytest
+from scipy.stats import binomtest
 from sklearn import metrics as sk
 
 import plframe_eval as pe
@@ -38,3 +39,35 @@ def test_one_distinct_score_is_still_seen(draw):
 def test_only_metrics_of_the_confusion_matrix(scored):
     with pytest.raises(pe.InputError, match='"roc_auc" is not a metric of the confusion matrix'):
         pe.plot.thresholds(scored, "y", "new", metrics="roc_auc")
+
+
+@pytest.mark.parametrize(
+    ("labels", "own", "shared"),
+    [
+        ([0, 1], {"pos_label": 0}, {}),
+        ([0, 1], {}, {"pos_label": 0}),
+        (["a", "b"], {"pos_label": "a"}, {"pos_label": "b"}),
+        ([0, 1], {"inclusive": False}, {}),
+        ([-1, 1], {"inclusive": False, "pos_label": -1}, {}),
+    ],
+)
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
+def test_line_and_band_follow_the_metrics_own_options(labels, own, shared, dtype, data):
+    y, s = [labels[at] for at in [0, 0, 0, 1] * 10 + [1] * 10], [0.1, 0.7, 0.7, 0.3] * 10 + [0.7] * 10
+    frame = pl.DataFrame({"y": y, "s": pl.Series(s, dtype=dtype)})
+    chart = pe.plot.thresholds(frame, "y", "s", metrics=pe.metric("recall", **own), ci=0.95, **shared)
+    line = dict(data(chart, "value").select("threshold", "value").rows())
+    positive = [
+        score for label, score in zip(y, s, strict=True) if label == {"pos_label": 1, **shared, **own}["pos_label"]
+    ]
+    for at, lower, upper in data(chart, "lower").select("at", "lower", "upper").rows():
+        found = sum(score >= at if own.get("inclusive", True) else score > at for score in positive)
+        assert line[str(at)] == pytest.approx(found / len(positive), abs=1e-5)
+        assert (lower, upper) == pytest.approx(binomtest(found, len(positive)).proportion_ci(method="wilson"), abs=1e-5)
+    assert len(line) == 3
+
+
+def test_a_metrics_own_threshold_is_marked_in_its_panel():
+    metrics = ["recall", pe.metric("f1", threshold=0.2)]
+    chart = pe.plot.thresholds(pl.DataFrame({"y": [1, 0], "s": [0.9, 0.1]}), "y", "s", metrics=metrics, threshold=0.6)
+    assert [one.layer[-1].data["at"].item() for one in chart.concat] == [0.6, 0.2]
