@@ -1,7 +1,9 @@
-"""The library's error, and the wording that its messages share."""
+"""The library's error and warnings, and the wording that their messages share."""
 
 import difflib
+import inspect
 import re
+import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
 
@@ -15,6 +17,23 @@ class InputError(ValueError):
     def __init__(self, message: str) -> None:
         # Polars raises our error anew with its plan appended, pages of our own working expressions.
         super().__init__(re.split(r"\n\n(?:This error occurred|Resolved plan until failure)", message)[0])
+
+
+def warn(caller: str, message: str) -> None:
+    """Issue a `UserWarning` that points at the user's own line."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(f"{caller}: {message}", stacklevel=level)
+
+
+def warn_unused(caller: str, when: str, **given: bool) -> None:
+    """Warn of each option that was `given` and has no effect `when`, such as "without ci=".
+
+    It is not refused, because the result is right without it.
+    """
+    for option in filter(given.get, given):
+        warn(caller, f"{option}= has no effect {when}. Leave it out.")
 
 
 def show(value: object) -> str:
