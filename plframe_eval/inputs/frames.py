@@ -57,7 +57,8 @@ def _refused_if_read(caller: str, name: str) -> pl.Expr:
     def refuse(_: pl.Series) -> NoReturn:
         raise InputError(f"{caller}: the frame has two columns called {show(name)}. Rename or drop one.")
 
-    return as_expr(name).map_batches(refuse, pl.self_dtype(), is_elementwise=True)
+    # As numbers, which nearly every use accepts, so that no complaint about the type comes first.
+    return as_expr(name).map_batches(refuse, pl.Float64, is_elementwise=True)
 
 
 class _KeepsKind(Protocol[P]):
