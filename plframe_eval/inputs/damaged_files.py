@@ -3,13 +3,13 @@
 import glob
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import polars as pl
 
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.frames import batches
-from plframe_eval.inputs.query_plans import paths_in, plan_of, scans_in
+from plframe_eval.inputs.query_plans import UnreadablePlanError, paths_in, plan_of, reading_plans, scans_in
 
 _KINDS = {"Parquet": "Parquet", "Ipc": "Arrow IPC"}
 _READ_ERRORS = (pl.exceptions.ComputeError, pl.exceptions.PanicException, OSError)
@@ -28,15 +28,18 @@ def naming_damaged_files(caller: str, query: pl.LazyFrame) -> Iterator[None]:
         raise
 
 
-def _files(query: pl.LazyFrame) -> Iterator[tuple[str, str]]:
-    """The format and path of each local Parquet or Arrow IPC file that the query scans."""
-    try:
-        plan = plan_of(query)
-    except pl.exceptions.PolarsError:
-        return
-    for scan in scans_in(plan):
-        for kind in (kind for key, kind in _KINDS.items() if key in scan["Scan"]["scan_type"]):
-            yield from ((kind, path) for source in paths_in(scan) for path in _expand(source["inner"]))
+def _files(query: pl.LazyFrame) -> list[tuple[str, str]]:
+    """The format and path of each local Parquet or Arrow IPC file that the query scans, if its plan tells."""
+    with suppress(UnreadablePlanError), reading_plans():
+        return [
+            (kind, path)
+            for scan in scans_in(plan_of(query))
+            for key, kind in _KINDS.items()
+            if key in scan["Scan"]["scan_type"]
+            for source in paths_in(scan)
+            for path in _expand(source["inner"])
+        ]
+    return []
 
 
 def _expand(source: str) -> list[str]:

@@ -4,12 +4,30 @@ import io
 import json
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 import polars as pl
 
+from plframe_eval.errors import InputError
+
 Node: TypeAlias = dict[str, Any]
+
+
+class UnreadablePlanError(Exception):
+    """Polars gave no JSON for a plan, or gave it in a form unknown here."""
+
+
+@contextmanager
+def reading_plans() -> Iterator[None]:
+    """Wraps the reading of a plan, because the format is deprecated and may change or go in any way."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise UnreadablePlanError(f"{type(error).__name__}: {error}") from error
 
 
 def plan_of(query: pl.LazyFrame) -> Node | None:
@@ -17,8 +35,7 @@ def plan_of(query: pl.LazyFrame) -> Node | None:
     with suppress(pl.exceptions.ComputeError, OSError):  # A damaged file leaves the plan unresolved.
         if any(line.lstrip().startswith(("DF [", "PYTHON")) for line in query.explain(optimized=False).splitlines()):
             return None
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # The format is deprecated.
-        plan: Node = json.loads(query.serialize(format="json"))
+    plan: Node = json.loads(query.serialize(format="json"))
     return plan
 
 

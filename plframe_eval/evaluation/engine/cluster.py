@@ -2,8 +2,8 @@
 
 import pickle
 import uuid
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import ChainMap, deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +13,7 @@ import polars as pl
 
 from plframe_eval.dask_messages import answer, pickled, release
 from plframe_eval.evaluation.engine.budget import Budget, row_bytes
+from plframe_eval.evaluation.engine.checksums import checksum, unsteady
 from plframe_eval.evaluation.engine.query_parts import SplitQuery
 from plframe_eval.evaluation.engine.sorting import Run
 from plframe_eval.evaluation.engine.workers import Chunk, Runs, Task, piece
@@ -23,6 +24,9 @@ from plframe_eval.progress import progress_bar
 
 T = TypeVar("T")
 Future = Any
+# A scan's number, and the offset and length of some of its rows.
+Part = tuple[int, int, int]
+Checksums = dict[Part, int]
 _MERGED_AT_ONCE = 8
 
 
@@ -38,21 +42,22 @@ class DaskWorkers:
         self._parts = [
             (scan, offset, rows) for scan, height in enumerate(heights) for offset in range(0, max(height, 1), rows)
         ]
+        self._checksums: Checksums = {}
         # A range costs a task for each run, so ranges are as large as the budget allows.
         self.budget = replace(budget, most_block_rows=min(rows, 2**22))
 
     def summarise(
         self, step: Callable[[pl.DataFrame], T], merge: Callable[[Sequence[T]], T], size: Callable[[T], float]
     ) -> T:
-        futures = self._on_parts("totals", None, step)
-        merging = self.shared(merge)
+        futures = self._on_parts("totals", partial(_survey, self.budget.caller, self._query, step))
+        merging = self.shared(partial(_merge, merge))
         while len(futures) > 1:
             groups = [futures[start : start + _MERGED_AT_ONCE] for start in range(0, len(futures), _MERGED_AT_ONCE)]
             futures = self.client.map(_call, [merging] * len(groups), groups, key=_key("merge-totals"), pure=False)
             del groups  # An error's traceback would keep their results on the workers.
         futures = self.client.map(pickle.dumps, futures, key=_key("answer"), pure=False)
         del merging
-        (result,) = self.results(futures, "reading")
+        ((result, self._checksums),) = self.results(futures, "reading")
         return result  # type: ignore[no-any-return]
 
     def held_rows(self) -> None:
@@ -60,11 +65,12 @@ class DaskWorkers:
 
     def runs(
         self,
-        columns: Iterable[str],
+        columns: Sequence[str],
         step: Callable[[pl.DataFrame], Chunk],
         finish: Callable[[Sequence[Chunk], int], Run],
     ) -> AbstractContextManager[Runs]:
-        return self.holding(self._on_parts("sort", list(columns), partial(_as_run, step, finish)))
+        read = partial(_read_again, self.budget.caller, self._query, self._checksums, columns)
+        return self.holding(self._on_parts("sort", partial(_as_run, partial(_after, read, step), finish)))
 
     @contextmanager
     def holding(self, futures: list[Future]) -> Iterator[Runs]:
@@ -97,8 +103,8 @@ class DaskWorkers:
         """A step that many tasks use, sent once. Unlike scattered data, it survives the loss of a worker."""
         return self.client.submit(pickle.loads, pickled(step), key=_key("step"), pure=False)
 
-    def _on_parts(self, name: str, columns: list[str] | None, step: Callable[[pl.DataFrame], T]) -> list[Future]:
-        read = self.shared(partial(_read, self.budget.caller, self._query, columns, step))
+    def _on_parts(self, name: str, step: Callable[[Part], T]) -> list[Future]:
+        read = self.shared(step)
         return list(self.client.map(_call, [read] * len(self._parts), self._parts, key=_key(name), pure=False))
 
 
@@ -161,17 +167,32 @@ def _heights(caller: str, query: SplitQuery) -> list[int]:
         return query.heights()
 
 
-def _read(
-    caller: str,
-    query: SplitQuery,
-    columns: list[str] | None,
-    step: Callable[[pl.DataFrame], T],
-    part: tuple[int, int, int],
-) -> T:
+def _survey(caller: str, query: SplitQuery, step: Callable[[pl.DataFrame], T], part: Part) -> tuple[T, Checksums]:
+    batch = _read(caller, query, part, pl.all())
+    return step(batch), {} if query.is_steady else {part: checksum(batch)}
+
+
+def _merge(merge: Callable[[Sequence[T]], T], surveys: Sequence[tuple[T, Checksums]]) -> tuple[T, Checksums]:
+    results, checksums = zip(*surveys, strict=True)
+    return merge(results), dict(ChainMap(*checksums))
+
+
+def _read_again(caller: str, query: SplitQuery, seen: Checksums, columns: Sequence[str], part: Part) -> pl.DataFrame:
+    if query.is_steady:
+        return _read(caller, query, part, columns)
+    batch = _read(caller, query, part, pl.all())
+    if checksum(batch) != seen[part]:
+        raise unsteady(caller)
+    return batch.select(columns)
+
+
+def _read(caller: str, query: SplitQuery, part: Part, columns: Sequence[str] | pl.Expr) -> pl.DataFrame:
     with naming_damaged_files(caller, query_of(query.plan)):
-        rows = query.part(*part)
-        batch = (rows if columns is None else rows.select(columns)).collect()
-    return step(batch)
+        return query.part(*part).select(columns).collect()
+
+
+def _after(first: Callable[[Any], Any], second: Callable[[Any], T], argument: Any) -> T:
+    return second(first(argument))
 
 
 def _as_run(step: Callable[[Any], Chunk], finish: Callable[[Sequence[Chunk], int], Run], argument: Any) -> Run:

@@ -7,17 +7,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import polars as pl
 import psutil
 
 from plframe_eval.evaluation.engine.budget import MIB, Budget, row_bytes
+from plframe_eval.evaluation.engine.checksums import checksum, unsteady
 from plframe_eval.evaluation.engine.sorting import Run
 from plframe_eval.evaluation.engine.spill import SpilledRun, SpillFile
 from plframe_eval.evaluation.engine.workers import Chunk, Runs, Task, piece, size_of
 from plframe_eval.inputs.damaged_files import naming_damaged_files
 from plframe_eval.inputs.frames import batches
+from plframe_eval.inputs.steadiness import is_steady
 from plframe_eval.interruption import stop_if_abandoned
 from plframe_eval.progress import progress_bar
 
@@ -32,6 +35,7 @@ class LocalWorkers:
         self._spill_dir = spill_dir
         self._held: list[pl.DataFrame] | None = None
         self._height: int | None = None
+        self._checksum = 0
         self._process = psutil.Process()
         self._ceiling = self._process.memory_info().rss + budget.limit if budget.given else None
 
@@ -47,6 +51,7 @@ class LocalWorkers:
             part_bytes += size(parts[-1])
             held.append(batch)
             if input_bytes > self.budget.holding:
+                self._checksum += 0 if self._is_steady else sum(map(checksum, held))
                 held.clear()
             # Merging when the parts have doubled keeps both the time and the memory in proportion.
             if part_bytes > 2 * merged_bytes + min(self.budget.holding // 8, 16 * MIB) or len(parts) > 256:
@@ -63,12 +68,11 @@ class LocalWorkers:
 
     def runs(
         self,
-        columns: Iterable[str],
+        columns: Sequence[str],
         step: Callable[[pl.DataFrame], Chunk],
         finish: Callable[[Sequence[Chunk], int], Run],
     ) -> AbstractContextManager[Runs]:
-        rows = self._held or self._read(self._query.select(columns), "sorting")
-        return self.store(map(step, rows), finish)
+        return self.store(map(step, self._held or self._read_again(columns)), finish)
 
     @contextmanager
     def store(self, chunks: Iterable[Chunk], finish: Callable[[Sequence[Chunk], int], Run]) -> Iterator[Runs]:
@@ -99,6 +103,22 @@ class LocalWorkers:
                 running.extend(pool.submit(step, item) for item in items[position : position + 1])
                 bar.update()
                 yield result
+
+    @cached_property
+    def _is_steady(self) -> bool:
+        return is_steady(self._query, ordered=False)
+
+    def _read_again(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """These columns of the rows that `summarise` saw."""
+        if self._is_steady:
+            yield from self._read(self._query.select(columns), "sorting")
+            return
+        total = 0
+        for batch in self._read(self._query, "sorting"):
+            total += checksum(batch)
+            yield batch.select(columns)
+        if total != self._checksum:
+            raise unsteady(self.budget.caller)
 
     def _read(self, query: pl.LazyFrame, description: str) -> Iterator[pl.DataFrame]:
         """The query's batches: at least one, so that every step gives its result's types."""

@@ -10,8 +10,9 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.evaluation.engine.budget import row_bytes
+from plframe_eval.evaluation.engine.checksums import unsteady
 from plframe_eval.evaluation.engine.keys import SLICE
-from plframe_eval.evaluation.engine.slices import Slices, unsteady
+from plframe_eval.evaluation.engine.slices import Slices
 from plframe_eval.evaluation.engine.sorting import Run
 from plframe_eval.evaluation.engine.survey import Findings
 from plframe_eval.evaluation.engine.workers import Task

@@ -9,7 +9,17 @@ from typing import NoReturn, Self
 import polars as pl
 
 from plframe_eval.errors import InputError
-from plframe_eval.inputs.query_plans import Node, expr_of, paths_in, plan_of, query_of, scans_in
+from plframe_eval.inputs.query_plans import (
+    Node,
+    UnreadablePlanError,
+    expr_of,
+    paths_in,
+    plan_of,
+    query_of,
+    reading_plans,
+    scans_in,
+)
+from plframe_eval.inputs.steadiness import is_steady
 
 _EXPRESSIONS = {"Filter": "predicate", "Select": "expr", "HStack": "exprs"}
 _ROW_WISE_FUNCTIONS = {"Rename", "Unnest", "Explode"}
@@ -19,20 +29,19 @@ _COUNTED_AT_ONCE = 2**31
 @dataclass(frozen=True)
 class SplitQuery:
     plan: Node
+    is_steady: bool
 
     @classmethod
     def of(cls, caller: str, query: pl.LazyFrame) -> Self:
         """Refuses a query whose result on a part of the rows could depend on the other rows."""
-        plan = plan_of(query)
-        if plan is None:
-            _refuse(caller, "reads rows that are in this process")
-        _require_row_wise(caller, plan)
-        for scan in scans_in(plan):
-            # Workers may have another working folder. A column of the paths must keep them as they were given.
-            if not scan["Scan"]["unified_scan_args"]["include_file_paths"]:
-                for path in paths_in(scan):
-                    path["inner"] = path["inner"] if "://" in path["inner"] else _absolute(path["inner"])
-        return cls(plan)
+        try:
+            with reading_plans():
+                return cls(_row_wise_plan(caller, query), is_steady(query, ordered=False))
+        except UnreadablePlanError as error:
+            raise InputError(
+                f"{caller}: client= needs the query's plan as JSON, which Polars {pl.__version__} did not give "
+                f"({error}). Leave out client=."
+            ) from error
 
     def heights(self) -> list[int]:
         """The number of rows in each scan, from the files' footers."""
@@ -52,6 +61,19 @@ class SplitQuery:
             rows = {"offset": offset, "len": length} if number == scan else {"offset": 0, "len": 0}
             node["Slice"] = {"input": {"Scan": node.pop("Scan")}, "slice": {"Positive": rows}}
         return query_of(plan)
+
+
+def _row_wise_plan(caller: str, query: pl.LazyFrame) -> Node:
+    plan = plan_of(query)
+    if plan is None:
+        _refuse(caller, "reads rows that are in this process")
+    _require_row_wise(caller, plan)
+    for scan in scans_in(plan):
+        # Workers may have another working folder. A column of the paths must keep them as they were given.
+        if not scan["Scan"]["unified_scan_args"]["include_file_paths"]:
+            for path in paths_in(scan):
+                path["inner"] = path["inner"] if "://" in path["inner"] else _absolute(path["inner"])
+    return plan
 
 
 def _require_row_wise(caller: str, node: Node) -> None:

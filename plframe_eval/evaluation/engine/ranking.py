@@ -9,9 +9,10 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
+from plframe_eval.evaluation.engine.checksums import unsteady
 from plframe_eval.evaluation.engine.keys import SLICE, Encoding
 from plframe_eval.evaluation.engine.ranges import WEIGHT, Opening, Range, cut_into_ranges
-from plframe_eval.evaluation.engine.slices import Slices, unsteady
+from plframe_eval.evaluation.engine.slices import Slices
 from plframe_eval.evaluation.engine.sorting import Run, sort_rows
 from plframe_eval.evaluation.engine.steps import merged, opening_step, steps_of
 from plframe_eval.evaluation.engine.survey import Findings, Survey

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import polars as pl
 
-from plframe_eval.errors import InputError
+from plframe_eval.evaluation.engine.checksums import unsteady
 from plframe_eval.evaluation.engine.keys import SLICE
 
 
@@ -48,10 +48,3 @@ class Slices:
             return None
         table = pl.repeat(None, most - least + 1, dtype=pl.UInt32, eager=True).alias(SLICE)
         return least, table.scatter(key.to_physical().cast(pl.Int64) - least, pl.int_range(len(key), eager=True))
-
-
-def unsteady(caller: str) -> InputError:
-    return InputError(
-        f"{caller}: the query gave different rows when it was read again, as it must be when they don't fit in memory. "
-        "Seed whatever is random in it, or write its result with sink_parquet and scan that."
-    )

@@ -1,6 +1,6 @@
 """What the engine asks of the place where it runs: this process, or a Dask cluster."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
@@ -64,7 +64,7 @@ class Workers(Protocol):
 
     def runs(
         self,
-        columns: Iterable[str],
+        columns: Sequence[str],
         step: Callable[[pl.DataFrame], Chunk],
         finish: Callable[[Sequence[Chunk], int], Run],
     ) -> AbstractContextManager[Runs]:
