@@ -3,10 +3,13 @@
 import copy
 import dataclasses
 import inspect
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self, TypeAlias
 
+import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, listing, show, suggestion
@@ -17,7 +20,7 @@ from plframe_eval.models.loading import Needs
 from plframe_eval.models.predictor import PREDICTION, Predictor
 from plframe_eval.models.rows import Rows
 from plframe_eval.models.table import pick
-from plframe_eval.models.task import is_number, prediction_dtype
+from plframe_eval.models.task import Floats, is_number, prediction_dtype
 from plframe_eval.splits.plan import Plan
 
 # One of ours, a `Model`, or a scikit-learn-style estimator, which has no common type.
@@ -43,6 +46,8 @@ class FittedOwnModel(Predictor):
     fitted: Any
     _target: str
     _class_names: tuple[str, ...]
+    # What the target is computed from, unless it is also a feature.
+    _hidden: tuple[str, ...] = ()
 
     def _columns(self) -> Sequence[str] | None:
         return None
@@ -51,16 +56,50 @@ class FittedOwnModel(Predictor):
         return prediction_dtype(self._class_names)
 
     def _predict(self, frame: pl.DataFrame) -> pl.Series:
-        # A join loses the order of the rows, so they carry their numbers.
+        given = pick(frame, [name for name in frame.columns if name not in (self._target, *self._hidden, PREDICTION)])
+        prediction, is_numbered = self._asked(given)
+        if not is_numbered and frame.height > 1:
+            self._require_order(given, prediction)
+        return prediction
+
+    def _require_order(self, frame: pl.DataFrame, prediction: pl.Series) -> None:
+        """Predictions without row numbers go by position, which is right only if they move when the rows are moved."""
+        cycle = np.random.default_rng(0).permutation(frame.height)
+        order = np.roll(cycle, 1)[np.argsort(cycle)]
+        expected, found = (
+            _matrix(prediction.gather(order)),
+            _matrix(self._asked(frame[order] if frame.width else frame)[0]),
+        )
+        # Sums over a batch may round otherwise in another order.
+        finite = expected[np.isfinite(expected)]
+        are_close = partial(np.allclose, rtol=1e-12, atol=1e-5 * np.ptp(finite) if finite.size else 0, equal_nan=True)
+        if are_close(expected, found):
+            return
+        kind = type(self.fitted).__name__
+        remedy = 'Return the whole frame that it is given, with "prediction" added: one column numbers the rows.'
+        if are_close(np.sort(expected, axis=0), np.sort(found, axis=0)):
+            raise InputError(f"{kind}.predict does not keep the order of the rows, as after a join or a sort. {remedy}")
+        warnings.warn(
+            f"{kind}.predict gives other values for the same rows in another order, so there is no telling whether it "
+            f"keeps their order. {remedy}",
+            stacklevel=2,
+        )
+
+    def _asked(self, frame: pl.DataFrame) -> tuple[pl.Series, bool]:
+        """The model's predictions, and whether they came with their rows' numbers, which a join does not lose."""
         row, kind = unused_name("_row", frame.columns), type(self.fitted).__name__
-        given = pick(frame, [name for name in frame.columns if name not in (self._target, PREDICTION)])
-        result = self.fitted.predict(given.with_columns(pl.int_range(frame.height, eager=True).alias(row)))
+        result = self.fitted.predict(frame.with_columns(pl.int_range(frame.height, eager=True).alias(row)))
         result = result.collect() if isinstance(result, pl.LazyFrame) else result
         if not isinstance(result, pl.DataFrame) or PREDICTION not in result.columns:
             raise InputError(f'{kind}.predict must return the frame with a "prediction" column.')
         if result.height != frame.height or (row in result.columns and result[row].n_unique() != frame.height):
             raise InputError(f"{kind}.predict got {counted(frame.height, 'row')} and did not return each of them once.")
-        prediction = result[PREDICTION].gather(result[row].arg_sort()) if row in result.columns else result[PREDICTION]
+        if row not in result.columns:
+            return self._typed(result[PREDICTION]), False
+        return self._typed(result[PREDICTION].gather(result[row].arg_sort())), True
+
+    def _typed(self, prediction: pl.Series) -> pl.Series:
+        kind = type(self.fitted).__name__
         if len(self._class_names) <= 2 and (is_number(prediction.dtype) or prediction.dtype == pl.Null):
             return prediction.cast(pl.Float64)
         fields = prediction.struct.fields if isinstance(prediction.dtype, pl.Struct) else []
@@ -68,7 +107,7 @@ class FittedOwnModel(Predictor):
             wanted = f"a struct of {listing(self._class_names)}" if len(self._class_names) > 2 else "a number"
             raise InputError(f"{kind}.predict gave {prediction.dtype}; the prediction must be {wanted}.")
         known = prediction.struct.unnest()
-        absent = pl.zeros(frame.height, eager=True)
+        absent = pl.zeros(len(prediction), eager=True)
         columns = {name: known.get_column(name, default=absent).cast(pl.Float64) for name in self._class_names}
         return pl.DataFrame(columns).to_struct()
 
@@ -117,11 +156,17 @@ class OwnModel(Learner[FittedOwnModel]):
         if not hasattr(fitted, "predict"):
             raise InputError(f"{type(self.model).__name__}.fit must return an object with predict(frame).")
         # A model that keeps its state in itself would be overwritten by the next fit.
-        return FittedOwnModel(copy.deepcopy(fitted) if fitted is self.model else fitted, task.target, task.class_names)
+        fitted = copy.deepcopy(fitted) if fitted is self.model else fitted
+        hidden = tuple(name for name in task.sources if name not in task.features)
+        return FittedOwnModel(fitted, task.target, task.class_names, hidden)
 
     def _takes(self, name: str) -> bool:
         parameters = _parameters(self.model)
         return name in parameters or any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+
+
+def _matrix(prediction: pl.Series) -> Floats:
+    return (prediction.struct.unnest() if isinstance(prediction.dtype, pl.Struct) else prediction.to_frame()).to_numpy()
 
 
 def _inner_plan(rows: Rows) -> Plan | None:

@@ -8,10 +8,13 @@ import polars as pl
 
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of, require_columns, unused_name
+from plframe_eval.inputs.damaged_files import naming_damaged_files
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.steadiness import is_steady
 from plframe_eval.models.rows import Call, Rows
+from plframe_eval.models.selection import answers, expanded, fold_columns, require_fair, roots, single
+from plframe_eval.models.separation import Separation, separations
 from plframe_eval.models.table import Mask, Table
 from plframe_eval.models.task import Task
 from plframe_eval.splits.layouts import DEV, OUT, TEST, Named
@@ -25,13 +28,19 @@ MOST_COLLECTED_VALUES = 2**24
 
 @dataclass(frozen=True)
 class Needs:
-    """What some models and metrics ask of the input. `columns` are read beside the features; None is all of them."""
+    """What some models and metrics ask of the input. `columns` are read beside the features; None is all of them.
+
+    `folds` are the models' own inner folds, and `queries` their own `query=` columns. `defaults` names the options of
+    `cross_validate` that a model takes over.
+    """
 
     streams: bool = False
     classes: bool = False
     features: bool = True
     columns: tuple[Column, ...] | None = ()
     folds: "tuple[Folds | None, ...]" = ()
+    queries: tuple[Column, ...] = ()
+    defaults: frozenset[str] = frozenset()
 
 
 def joint(needs: Iterable[Needs]) -> Needs:
@@ -43,6 +52,8 @@ def joint(needs: Iterable[Needs]) -> Needs:
         any(one.features for one in needs),
         None if reads_all else tuple(column for one in needs for column in one.columns or ()),
         tuple(folds for one in needs for folds in one.folds if folds is not None),
+        tuple(column for one in needs for column in one.queries),
+        frozenset(option for one in needs for option in one.defaults),
     )
 
 
@@ -71,96 +82,65 @@ class Loaded:
     plan: Plan | None
     tables: dict[str, Table]
     query: tuple[str, ...]
+    separations: tuple[Separation, ...]
 
     def rows(self, call: Call, name: str) -> Rows:
         """All of a model's rows. They keep the plan's cells, so that a final fit reuses what the splits have read."""
         if self.plan is None:
             return Rows(self.tables[name], call)
-        cells = self.plan[0].cells
-        return Rows(self.tables[name], call, cells, np.ones(cells.count, np.int64), plan=self.plan)
+        return Rows(self.tables[name], call, separations=self.separations).split_by(self.plan)
 
 
 def load(frame: Frame, request: Request, needs: Needs) -> Loaded:
-    caller, query = request.caller, as_lazy(request.caller, frame)
-    target = _single(caller, query, "target", request.target)
-    features = {name: _features(query, request, listed, target) for name, listed in request.features.items()}
+    query = as_lazy(request.caller, frame)
+    with naming_damaged_files(request.caller, query):
+        return _load(query, request, needs, is_lazy=isinstance(frame, pl.LazyFrame))
+
+
+def _load(given: pl.LazyFrame, request: Request, needs: Needs, *, is_lazy: bool) -> Loaded:
+    caller, inner_folds = request.caller, [folds for folds in needs.folds if folds is not None]
+    target = single(caller, given, "target", request.target)
+    weight = None if request.sample_weight is None else single(caller, given, "sample_weight", request.sample_weight)
+    lists = expanded(caller, given, request.query)
+    folds = expanded(caller, given, [column for one in (request.folds, *inner_folds) for column in fold_columns(one)])
+    reserved = roots([*as_list(weight), *lists, *needs.queries, *folds])
+    features = {name: expanded(caller, given, listed, reserved) for name, listed in request.features.items()}
+    for listed in features.values():
+        require_fair(listed, target, are_stored=not request.is_trial)
     used = [target, *(column for listed in features.values() for column in listed)]
-    weight = None
-    if request.sample_weight is not None:
-        weight = _single(caller, query, "sample_weight", request.sample_weight)
-        if not isinstance(weight, str):
-            weight = weight.alias(unused_name("sample_weight", [*query.collect_schema(), *map(name_of, used)]))
-        used.append(weight)
-    lists = expanded(caller, query, request.query)
-    used += [*lists, *(needs.columns or ())]
-    if leaked := _answers(target).intersection(map(name_of, needs.columns or ())):
+    if isinstance(weight, pl.Expr):
+        weight = weight.alias(unused_name("sample_weight", [*given.collect_schema(), *map(name_of, used)]))
+    used += [*as_list(weight), *lists, *(needs.columns or ())]
+    if leaked := answers(target).intersection(map(name_of, needs.columns or ())):
         raise InputError(f"{show(leaked.pop())} holds the target, so it cannot also be a key or a query.")
 
-    query = _narrowed(caller, query, [*used, *request.keep], needs, request.folds)
-    numbers_rows = request.folds is not None or any(folds is not None for folds in needs.folds)
-    streams = needs.streams and isinstance(frame, pl.LazyFrame) and (not numbers_rows or is_steady(query))
-    height = query.select(pl.len()).collect().item() if streams else 0
-    derived = _derived(used)
+    query, derived = _narrowed(caller, given, [*used, *request.keep], needs, request.folds), _derived(used)
     source: pl.DataFrame | pl.LazyFrame = query.with_columns(derived)
+    # Even a fit without folds makes several passes, which must see the same rows and derived values, in any order.
+    is_numbered = request.folds is not None or bool(inner_folds)
+    streams = needs.streams and is_lazy and all(is_steady(one.lazy(), ordered=is_numbered) for one in (query, source))
+    height = query.select(pl.len()).collect().item() if streams else 0
     if height * len(query.collect_schema()) <= MOST_COLLECTED_VALUES:
-        collected = query.collect(engine="auto" if isinstance(frame, pl.LazyFrame) else "in-memory")
+        collected = query.collect(engine="auto" if is_lazy else "in-memory")
         query, source, height = collected.lazy(), collected.with_columns(derived), collected.height
 
     plan = None if request.folds is None else resolve(caller, query, request.folds)
     pos_label = request.pos_label.item() if isinstance(request.pos_label, np.generic) else request.pos_label
-    table = Table(source, height, Task((), name_of(target), None if weight is None else name_of(weight), pos_label))
+    task = Task((), name_of(target), None if weight is None else name_of(weight), pos_label)
+    table = Table(caller, source, height, replace(task, sources=tuple(sorted(roots([target])))))
     if plan is not None and (used_rows := _used_rows(plan, request.is_trial)) is not None:
         table = table.restricted(used_rows)
     if request.drops_missing:
         table = table.without_missing()
     remedy = 'Pass missing="drop" to leave those rows out.' if request.is_trial else "Drop those rows first."
-    table = table.surveyed(caller, wants_classes=needs.classes, remedy=remedy)
+    table = table.surveyed(wants_classes=needs.classes, remedy=remedy)
 
     names = {model: tuple(map(name_of, listed)) for model, listed in features.items()}
     shared = {listed: replace(table, task=replace(table.task, features=listed)) for listed in names.values()}
-    return Loaded(query, plan, {model: shared[listed] for model, listed in names.items()}, tuple(map(name_of, lists)))
-
-
-def expanded(caller: str, query: pl.LazyFrame, columns: Columns | None) -> list[Column]:
-    """A name for each plain column, however it was selected, and the expression for each derived one."""
-    found: list[Column] = []
-    for column in as_list(columns):
-        require_columns(caller, query.collect_schema(), [column])
-        if isinstance(column, str):
-            found.append(column)
-        elif column.meta.is_column_selection():
-            found += query.select(column).collect_schema()
-        elif column.meta.has_multiple_outputs():
-            raise InputError(f"{column} computes several columns at once. Add them to the frame, and pass their names.")
-        else:
-            found.append(column)
-    return found
-
-
-def _single(caller: str, query: pl.LazyFrame, argument: str, column: Column) -> Column:
-    found = expanded(caller, query, column)
-    if len(found) != 1:
-        raise InputError(f"{argument}= must be one column; got {len(found)}.")
-    return found[0]
-
-
-def _features(query: pl.LazyFrame, request: Request, listed: Columns | None, target: Column) -> list[Column]:
-    features = expanded(request.caller, query, listed)
-    seen: set[str] = set()
-    for feature in features:
-        name = name_of(feature)
-        if _answers(target) & {name, *_roots(feature)}:
-            cause = "is the target" if name == name_of(target) else f"gives away the target {show(name_of(target))}"
-            raise InputError(f"the feature {show(name)} {cause}. Remove it from features=.")
-        if name in seen:
-            raise InputError(f"the feature {show(name)} is listed twice.")
-        if not (request.is_trial or isinstance(feature, str)):
-            raise InputError(
-                f"the feature {show(name)} is an expression, which a fitted model cannot store. "
-                "Add it with with_columns, and pass its name."
-            )
-        seen.add(name)
-    return features
+    tables = {model: shared[listed] for model, listed in names.items()}
+    # An eager frame's other columns cost no reading, and may show what a stored fold column keeps apart.
+    apart = () if plan is None or not inner_folds else separations(query if is_lazy else given, request.folds, plan[0])
+    return Loaded(query, plan, tables, tuple(map(name_of, lists)), apart)
 
 
 def _derived(columns: Sequence[Column]) -> list[pl.Expr]:
@@ -195,12 +175,3 @@ def _used_rows(plan: Plan, is_trial: bool) -> Mask | None:
     if any((chosen | (cells.sizes == 0)).all() for cells, chosen in used.items()):
         return None
     return np.asarray(np.logical_or.reduce([chosen[cells.codes] for cells, chosen in used.items()]))
-
-
-def _answers(target: Column) -> set[str]:
-    """The target's name, and the column that it is computed from if there is only one."""
-    return {name_of(target), *(_roots(target) if len(_roots(target)) == 1 else [])}
-
-
-def _roots(column: Column) -> set[str]:
-    return {column} if isinstance(column, str) else set(column.meta.root_names())

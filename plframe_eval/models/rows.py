@@ -9,9 +9,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, listing, show
+from plframe_eval.models.separation import Separation, broken, separations
 from plframe_eval.models.table import Positions, Table, pick
 from plframe_eval.models.task import Task
 from plframe_eval.splits.codes import look_up
+from plframe_eval.splits.layouts import Drawn
 from plframe_eval.splits.plan import Cells, Part, Plan, Split
 from plframe_eval.splits.resolve import resolve
 from plframe_eval.splits.schemes import Folds
@@ -43,6 +45,7 @@ class Rows:
     """Each row of `table` as often as `copies` says of its cell; without `cells`, all of them once.
 
     They are split further by `plan` if there is one, and else by what remains of the folds of `split`.
+    `separations` are what the folds around these rows keep apart, but for `refolded_by`, the latest `inner_folds=`.
     """
 
     table: Table
@@ -51,13 +54,19 @@ class Rows:
     copies: NDArray[np.int64] = field(default_factory=lambda: np.ones(1, np.int64))
     split: Split | None = None
     plan: Plan | None = None
+    separations: tuple[Separation, ...] = ()
+    refolded_by: "Folds | None" = None
 
     @property
     def task(self) -> Task:
         return self.table.task
 
     def part(self, split: Split, part: Part) -> "Rows":
-        return Rows(self.table, self.call, split.cells, split.weights(part), split)
+        return replace(self, cells=split.cells, copies=split.weights(part), split=split, plan=None)
+
+    def split_by(self, plan: Plan) -> "Rows":
+        """All of the table's rows, in the cells of this plan."""
+        return replace(self, cells=plan[0].cells, copies=np.ones(plan[0].cells.count, np.int64), plan=plan)
 
     def counts(self, positions: Positions = slice(None)) -> Counts | None:
         """How often each of the table's rows at `positions` is among these. None means once each."""
@@ -96,28 +105,40 @@ class Rows:
 
     def refolded(self, inner_folds: "Folds | None", who: str) -> "Rows":
         """These rows with their `plan` settled. Raises if they cannot be split."""
-        if inner_folds is None and self.plan is not None:
-            return self
-        if self.split is not None:
-            return replace(self, plan=self.split.inner(inner_folds))
         if inner_folds is None:
-            raise InputError(f"{who} needs folds to choose on. Pass folds=, such as folds=pe.kfold(5).")
-        plan = self.call.plan(inner_folds)
-        return Rows(self.table, self.call, plan[0].cells, np.ones(plan[0].cells.count, np.int64), plan=plan)
+            if self.plan is not None:
+                return self
+            if self.split is None:
+                raise InputError(f"{who} needs folds to choose on. Pass folds=, such as folds=pe.kfold(5).")
+            return replace(self, plan=self.split.inner())
+        plan = self.call.plan(inner_folds) if self.split is None else self.split.inner(inner_folds)
+        apart, outer = self.separations, self.split if self.plan is None else self.plan[0]
+        if self.refolded_by is not None and outer is not None:
+            apart += separations(self.call.source, self.refolded_by, outer)
+        self.call.notes.extend(broken(apart, plan, who))
+        rows = self.split_by(plan) if self.split is None else replace(self, plan=plan)
+        return replace(rows, separations=apart, refolded_by=inner_folds)
 
     def splits(self, *, only_dev: bool = False) -> list[Split]:
         """The splits of `plan` that have rows on both sides."""
         assert self.plan is not None
         splits = list(self.plan.selection("dev" if only_dev else "cv"))
-        if self.table.mask is None:
-            return splits
-        if usable := [s for s in splits if self.part(s, "fit").size() and self.part(s, "test").size()]:
+        if usable := list(filter(self.can_use, splits)):
             return usable
+        if isinstance(splits[0].layout, Drawn) and self.table.mask is None:
+            if only_dev:
+                return self.splits()[:1]
+            raise InputError("no bootstrap draw leaves a row out to test. Draw more often, or use kfold.")
         raise InputError(
             f"too few folds remain for inner splits; each level of nesting uses one up, and an "
             f"upper layer of a Stack has only the rows with an out-of-fold prediction. {splits[0].layout.advice}, "
             "or pass inner_folds= to say how to split the training rows."
         )
+
+    def can_use(self, split: Split) -> bool:
+        """Whether the split has rows on both sides. Of all the rows, only a bootstrap's draw can leave one empty."""
+        is_whole = self.table.mask is None and not isinstance(split.layout, Drawn)
+        return is_whole or bool(self.part(split, "fit").size() and self.part(split, "test").size())
 
     def note_absent(self, present: Sequence[int]) -> None:
         """Warn of the classes other than those at these positions."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, counted, show
 from plframe_eval.inputs.columns import as_expr
+from plframe_eval.inputs.damaged_files import naming_damaged_files
 from plframe_eval.inputs.frames import batches
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.models.task import MOST_CLASSES, Task, is_missing, is_number, ordered_classes
@@ -28,6 +29,7 @@ _FILLING = threading.RLock()
 class Table:
     """Rows are numbered as in the input. Those where `mask` is false take no part in anything."""
 
+    caller: str
     source: pl.DataFrame | pl.LazyFrame
     height: int
     task: Task
@@ -55,7 +57,7 @@ class Table:
         """The columns, `rows` at a time, with their row numbers. By default a frame in memory is one batch."""
         columns = list(dict.fromkeys(columns)) or [self.task.target]
         if isinstance(self.source, pl.LazyFrame):
-            pieces = batches(self.source.select(map(as_expr, columns)), rows or BATCH_ROWS)
+            pieces = self._streamed(self.source.select(map(as_expr, columns)), rows or BATCH_ROWS)
         else:
             pieces = pick(self.source, columns).iter_slices(rows or max(self.height, 1))
         stop = 0
@@ -65,6 +67,10 @@ class Table:
                 yield slice(start, stop), piece
             elif (kept := self.mask[start:stop]).any():
                 yield start + np.flatnonzero(kept), piece.filter(pl.Series(kept))
+
+    def _streamed(self, query: pl.LazyFrame, rows: int) -> Iterator[pl.DataFrame]:
+        with naming_damaged_files(self.caller, query):
+            yield from batches(query, rows)
 
     def restricted(self, mask: Mask) -> "Table":
         """Without the rows where `mask` is false."""
@@ -76,9 +82,9 @@ class Table:
         lacking = pl.any_horizontal(is_missing(name, schema[name]) for name in self.task.outcome)
         return self.restricted(~self.source.lazy().select(lacking).collect().to_series().to_numpy())
 
-    def surveyed(self, caller: str, *, wants_classes: bool, remedy: str) -> "Table":
+    def surveyed(self, *, wants_classes: bool, remedy: str) -> "Table":
         """Check the target and the weights, and find the classes. `remedy` is what to do about missing values."""
-        task, schema = self.task, self.source.collect_schema()
+        caller, task, schema = self.caller, self.task, self.source.collect_schema()
         if not (is_number(schema[task.target]) or is_text(schema[task.target])):
             raise InputError(
                 f"{caller}: the target {show(task.target)} is {schema[task.target]}; it must hold numbers or labels."

@@ -28,6 +28,8 @@ class Task:
     class_names: tuple[str, ...] = ()
     # Features that the others determine, such as one class's probability. A fit without a penalty leaves them out.
     redundant: tuple[str, ...] = ()
+    # The input's columns that the target is, or is computed from.
+    sources: tuple[str, ...] = ()
 
     @property
     def outcome(self) -> tuple[str, ...]:

@@ -20,6 +20,17 @@ from plframe_eval.validation.trials import Outcome
 _TIE = 1e-12
 
 
+def standard_errors(values: Floats, repeats: int) -> Floats:
+    """The standard error of each row's mean over its splits, the columns. NaN with fewer than two.
+
+    Repeats bring no new rows, so they don't shrink it.
+    """
+    if values.shape[1] < 2:
+        return np.full(len(values), np.nan)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(values.std(axis=1, ddof=1) / math.sqrt(max(values.shape[1] / repeats, 1)))
+
+
 @dataclass(frozen=True)
 class Contest:
     candidates: Sequence[Candidate]
@@ -45,11 +56,14 @@ class Contest:
         margin = _TIE * abs(top) if math.isfinite(top) else 0
         best = next(at for at in eligible if gains[at] >= top - margin)
         if simplest_within_one_se and values.shape[1] > 1 and math.isfinite(top):
-            # Repeats bring no new rows, so they don't shrink the standard error.
-            repeats = len({split.cells for split in self.splits})
-            margin += values[best].std(ddof=1) / math.sqrt(max(values.shape[1] / repeats, 1))
+            margin += standard_errors(values, self.repeats)[best]
             best = simplest(self.candidates, [at for at in eligible if gains[at] >= top - margin])
         return best, float(means[best])
+
+    @property
+    def repeats(self) -> int:
+        """How many times over the splits divide the rows."""
+        return len({split.cells for split in self.splits})
 
     def notes(self) -> list[str]:
         return [f"a candidate failed and cannot win: {self._failure(at)}" for at in self._failures]

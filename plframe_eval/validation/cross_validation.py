@@ -9,15 +9,17 @@ import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, require_level, show, suggestion
 from plframe_eval.inputs.columns import Column, Columns, name_of, require_free_names
-from plframe_eval.inputs.frames import Frame
+from plframe_eval.inputs.damaged_files import naming_damaged_files
+from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.models.adapter import ModelLike, as_learner
 from plframe_eval.models.learner import Learner, blamed, require_features, warn
-from plframe_eval.models.loading import Request, expanded, joint, load
+from plframe_eval.models.loading import Request, joint, load
 from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, Predictor
 from plframe_eval.models.rows import Call, Rows
+from plframe_eval.models.selection import expanded
 from plframe_eval.splits.plan import Plan
 from plframe_eval.splits.resolve import checked_query
 from plframe_eval.splits.schemes import Folds
@@ -101,7 +103,10 @@ def cross_validate(
     >>> cv.predictions.rows()[:2]
     [(0, 0, 'Baseline', 10, 30.0), (1, 1, 'Baseline', 20, 20.0)]
     """
-    with blamed(CALLER):
+    source = as_lazy(CALLER, frame)
+    # Converted once: an Arrow stream cannot be read again.
+    frame = source if isinstance(frame, pl.LazyFrame) else source.collect(engine="in-memory")
+    with blamed(CALLER), naming_damaged_files(CALLER, source):
         require_choice(CALLER, "missing", missing, ["raise", "drop"])
         require_level(CALLER, ci)
         jobs.require_jobs(CALLER, n_jobs, client)

@@ -55,6 +55,7 @@ class FittedTuned(Wrapper):
     _scores: bytes = field(repr=False)
     _n_splits: int = field(repr=False)
     _best: int = field(repr=False)
+    _repeats: int = field(default=1, repr=False)
 
     @property
     def scores(self) -> pl.DataFrame:
@@ -172,7 +173,6 @@ class Tuned(Learner[FittedTuned]):
         best, score = contest.winner(simplest_within_one_se=self.rule == "one_se")
         rows.call.notes.extend(contest.notes())
         winner, metric = self._candidates[best], self._metric
-        fitted, table = winner.learner._fit(rows), contest.table()
-        return FittedTuned(
-            fitted, dict(winner.params), score, metric.name, metric.higher_is_better, stored(table), len(splits), best
-        )
+        fitted, table = winner.learner._fit(rows), stored(contest.table())
+        chosen = dict(winner.params), score, metric.name, metric.higher_is_better
+        return FittedTuned(fitted, *chosen, table, len(splits), best, contest.repeats)
