@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import inspect
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +11,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, listing, show, suggestion
+from plframe_eval.errors import InputError, counted, listing, show, suggestion, warn
 from plframe_eval.inputs.columns import unused_name
 from plframe_eval.models.estimator import Estimator
 from plframe_eval.models.learner import Learner
@@ -79,10 +78,10 @@ class FittedOwnModel(Predictor):
         remedy = 'Return the whole frame that it is given, with "prediction" added: one column numbers the rows.'
         if are_close(np.sort(expected, axis=0), np.sort(found, axis=0)):
             raise InputError(f"{kind}.predict does not keep the order of the rows, as after a join or a sort. {remedy}")
-        warnings.warn(
-            f"{kind}.predict gives other values for the same rows in another order, so there is no telling whether it "
+        warn(
+            f"{kind}.predict",
+            "it gives other values for the same rows in another order, so there is no telling whether it "
             f"keeps their order. {remedy}",
-            stacklevel=2,
         )
 
     def _asked(self, frame: pl.DataFrame) -> tuple[pl.Series, bool]:

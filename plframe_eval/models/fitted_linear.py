@@ -12,6 +12,7 @@ from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.guard import guarded
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.models.design import Term, term_name
+from plframe_eval.models.display import in_full
 from plframe_eval.models.predictor import Predictor
 from plframe_eval.models.solution import Inference, Solution
 from plframe_eval.models.task import is_missing, is_number, prediction_dtype
@@ -96,7 +97,9 @@ class FittedLinear(Predictor):
         return bound.struct.with_fields(shares.alias("prediction")).struct.field("prediction")
 
     def __repr__(self) -> str:
-        return f"FittedLinear(n={self.n:g}, n_params={self.n_params:g}, aic={self.aic})\n{self.coefficients}"
+        return (
+            f"FittedLinear(n={self.n:g}, n_params={self.n_params:g}, aic={self.aic})\n{in_full(self.coefficients, 60)}"
+        )
 
     def _linear(self, coefficients: Sequence[float]) -> pl.Expr:
         effects: dict[str, dict[str | None, float]] = {name: {} for name in self._texts}

@@ -7,19 +7,20 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.categories import as_levels
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of, require_columns, unused_name
 from plframe_eval.inputs.damaged_files import naming_damaged_files
-from plframe_eval.inputs.frames import Frame, as_lazy
+from plframe_eval.inputs.frames import Frame, with_categories
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.steadiness import is_steady
 from plframe_eval.models.rows import Call, Rows
-from plframe_eval.models.selection import answers, expanded, fold_columns, require_fair, roots, single
+from plframe_eval.models.selection import answers, expanded, features_of, fold_columns, require_fair, roots, single
 from plframe_eval.models.separation import Separation, separations
 from plframe_eval.models.table import Mask, Table
 from plframe_eval.models.task import Task
 from plframe_eval.splits.layouts import DEV, OUT, TEST, Named
 from plframe_eval.splits.plan import Plan
-from plframe_eval.splits.resolve import resolve
+from plframe_eval.splits.resolve import checked_query, resolve
 from plframe_eval.splits.schemes import Folds, columns_of, columns_read
 
 # A query with fewer values than this is collected even if it could stream: one read is quicker than several.
@@ -71,7 +72,7 @@ class Request:
     is_trial: bool = False
     drops_missing: bool = False
     query: Columns | None = None
-    keep: Sequence[Column] = ()
+    keep: Columns | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ class Loaded:
     plan: Plan | None
     tables: dict[str, Table]
     query: tuple[str, ...]
+    keep: Sequence[Column]
     separations: tuple[Separation, ...]
 
     def rows(self, call: Call, name: str) -> Rows:
@@ -92,19 +94,21 @@ class Loaded:
 
 
 def load(frame: Frame, request: Request, needs: Needs) -> Loaded:
-    query = as_lazy(request.caller, frame)
+    query, categorical = with_categories(request.caller, frame)
     with naming_damaged_files(request.caller, query):
-        return _load(query, request, needs, is_lazy=isinstance(frame, pl.LazyFrame))
+        return _load(query, request, needs, categorical, is_lazy=isinstance(frame, pl.LazyFrame))
 
 
-def _load(given: pl.LazyFrame, request: Request, needs: Needs, *, is_lazy: bool) -> Loaded:
+def _load(given: pl.LazyFrame, request: Request, needs: Needs, categorical: Sequence[str], *, is_lazy: bool) -> Loaded:
     caller, inner_folds = request.caller, [folds for folds in needs.folds if folds is not None]
+    if request.is_trial:
+        checked_query(caller, given, request.folds)
     target = single(caller, given, "target", request.target)
     weight = None if request.sample_weight is None else single(caller, given, "sample_weight", request.sample_weight)
-    lists = expanded(caller, given, request.query)
+    lists, keep = expanded(caller, given, request.query), expanded(caller, given, request.keep)
     folds = expanded(caller, given, [column for one in (request.folds, *inner_folds) for column in fold_columns(one)])
-    reserved = roots([*as_list(weight), *lists, *needs.queries, *folds])
-    features = {name: expanded(caller, given, listed, reserved) for name, listed in request.features.items()}
+    reserved = [*as_list(weight), *lists, *needs.queries, *folds]
+    features = {name: features_of(caller, given, listed, reserved) for name, listed in request.features.items()}
     for listed in features.values():
         require_fair(listed, target, are_stored=not request.is_trial)
     used = [target, *(column for listed in features.values() for column in listed)]
@@ -114,7 +118,7 @@ def _load(given: pl.LazyFrame, request: Request, needs: Needs, *, is_lazy: bool)
     if leaked := answers(target).intersection(map(name_of, needs.columns or ())):
         raise InputError(f"{show(leaked.pop())} holds the target, so it cannot also be a key or a query.")
 
-    query, derived = _narrowed(caller, given, [*used, *request.keep], needs, request.folds), _derived(used)
+    query, derived = _narrowed(caller, given, [*used, *keep], needs, request.folds), _derived(used)
     source: pl.DataFrame | pl.LazyFrame = query.with_columns(derived)
     # Even a fit without folds makes several passes, which must see the same rows and derived values, in any order.
     is_numbered = request.folds is not None or bool(inner_folds)
@@ -127,7 +131,11 @@ def _load(given: pl.LazyFrame, request: Request, needs: Needs, *, is_lazy: bool)
     plan = None if request.folds is None else resolve(caller, query, request.folds)
     pos_label = request.pos_label.item() if isinstance(request.pos_label, np.generic) else request.pos_label
     task = Task((), name_of(target), None if weight is None else name_of(weight), pos_label)
-    table = Table(caller, source, height, replace(task, sources=tuple(sorted(roots([target])))))
+    # Only features become text: folds and kept columns are read from `query`, and keep their values.
+    plain = {one for listed in features.values() for one in listed if isinstance(one, str)}
+    if categories := tuple(name for name in categorical if name in plain and name != task.weight):
+        source = source.with_columns(as_levels(query.collect_schema(), categories))
+    table = Table(caller, source, height, replace(task, sources=tuple(sorted(roots([target]))), categories=categories))
     if plan is not None and (used_rows := _used_rows(plan, request.is_trial)) is not None:
         table = table.restricted(used_rows)
     if request.drops_missing:
@@ -140,7 +148,7 @@ def _load(given: pl.LazyFrame, request: Request, needs: Needs, *, is_lazy: bool)
     tables = {model: shared[listed] for model, listed in names.items()}
     # An eager frame's other columns cost no reading, and may show what a stored fold column keeps apart.
     apart = () if plan is None or not inner_folds else separations(query if is_lazy else given, request.folds, plan[0])
-    return Loaded(query, plan, tables, tuple(map(name_of, lists)), apart)
+    return Loaded(query, plan, tables, tuple(map(name_of, lists)), keep, apart)
 
 
 def _derived(columns: Sequence[Column]) -> list[pl.Expr]:

@@ -20,6 +20,8 @@ from plframe_eval.splits.plan import Cells
 
 # A Gram matrix whose scaled eigenvalues all exceed this gives its factor to about 11 digits, several times as fast.
 _WELL_CONDITIONED = 1e-5
+# Cells are also merged in runs of this many, and those runs likewise, so that a split of many cells adds few parts.
+_RUN = 16
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,11 @@ class Moments:
 def moments_of(rows: Rows) -> Moments | None:
     """None if no row has any weight. Only the first request for a set of cells reads the table."""
     table, cells = rows.table, rows.cells
-    by_cell = table.cached(("moments", cells), lambda: _by_cell(table, cells))
-    chosen = [cell for cell in np.flatnonzero(rows.copies).tolist() if cell in by_cell]
-    return _merged([by_cell[cell] for cell in chosen], rows.copies[chosen], layout_of(table)) if chosen else None
+    levels = table.cached(
+        ("moments", cells), lambda: _levels(_by_cell(table, cells), len(rows.copies), layout_of(table))
+    )
+    parts, copies = _covering(levels, rows.copies, len(levels) - 1, 0)
+    return _merged(parts, np.array(copies), layout_of(table)) if parts else None
 
 
 def triangle(matrix: Floats) -> Floats:
@@ -76,6 +80,35 @@ def _by_cell(table: Table, cells: Cells | None) -> dict[int, Moments]:
             if sum(len(piece.factor) for piece in found) > max(4 * layout.width, 512):
                 found[:] = [_merged(found, np.ones(len(found), np.int64), layout)]
     return {cell: _merged(found, np.ones(len(found), np.int64), layout) for cell, found in pieces.items()}
+
+
+def _levels(by_cell: dict[int, Moments], count: int, layout: Layout) -> list[dict[int, Moments]]:
+    """The cells' moments, then those of runs of cells, and so on up to a level of at most one run."""
+    levels = [by_cell]
+    while _RUN ** len(levels) < count:
+        runs: dict[int, list[Moments]] = defaultdict(list)
+        for at in sorted(levels[-1]):
+            runs[at // _RUN].append(levels[-1][at])
+        levels.append({at: _merged(run, np.ones(len(run), np.int64), layout) for at, run in runs.items()})
+    return levels
+
+
+def _covering(
+    levels: Sequence[dict[int, Moments]], copies: NDArray[np.int64], level: int, run: int
+) -> tuple[list[Moments], list[int]]:
+    """The fewest parts that make up the chosen cells within one run of a level, and how often each counts."""
+    size, parts, counts = _RUN**level, list[Moments](), list[int]()
+    inside = copies[run * _RUN * size : (run + 1) * _RUN * size]
+    starts = np.arange(0, len(inside), size)
+    ranges = zip(
+        np.minimum.reduceat(inside, starts).tolist(), np.maximum.reduceat(inside, starts).tolist(), strict=True
+    )
+    for at, (least, most) in enumerate(ranges, run * _RUN):
+        if most and at in levels[level]:
+            found = ([levels[level][at]], [most]) if least == most else _covering(levels, copies, level - 1, at)
+            parts += found[0]
+            counts += found[1]
+    return parts, counts
 
 
 def _merged(parts: Sequence[Moments], copies: NDArray[np.int64], layout: Layout) -> Moments:

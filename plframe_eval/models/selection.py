@@ -1,10 +1,10 @@
 """Which columns a call's names, selectors and expressions stand for."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 import polars as pl
 
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError, listing, show, warn
 from plframe_eval.inputs.columns import Column, Columns, as_list, name_of, require_columns
 from plframe_eval.splits.schemes import Folds, ForwardSplits, columns_of
 
@@ -28,6 +28,24 @@ def expanded(caller: str, query: pl.LazyFrame, columns: Columns | None, reserved
         else:
             found.append(column)
     return found
+
+
+def features_of(caller: str, query: pl.LazyFrame, columns: Columns | None, reserved: Sequence[Column]) -> list[Column]:
+    """The features. Selectors leave out the `reserved` columns and expressions: weights, folds and queries.
+
+    A column that one of those is computed from may be a fair feature, so a warning names it, and it stays if there is
+    no other.
+    """
+    plain = roots(one for one in reserved if isinstance(one, str) or one.meta.undo_aliases().meta.is_column())
+    most, fewest = expanded(caller, query, columns, plain), expanded(caller, query, columns, roots(reserved))
+    if fewest and len(fewest) < len(most):
+        kept = set(map(name_of, fewest))
+        warn(
+            caller,
+            f"the selector in features= leaves out {listing(name for name in map(name_of, most) if name not in kept)}, "
+            "from which the weights, folds or queries are computed. Name it in features=, or exclude it there.",
+        )
+    return fewest or most
 
 
 def single(caller: str, query: pl.LazyFrame, argument: str, column: Column) -> Column:

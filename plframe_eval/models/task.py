@@ -30,6 +30,8 @@ class Task:
     redundant: tuple[str, ...] = ()
     # The input's columns that the target is, or is computed from.
     sources: tuple[str, ...] = ()
+    # Features that came as categories of numbers or times, and are text in the table.
+    categories: tuple[str, ...] = ()
 
     @property
     def outcome(self) -> tuple[str, ...]:

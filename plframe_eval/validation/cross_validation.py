@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice, require_level, show, suggestion
+from plframe_eval.errors import InputError, require_choice, require_level, show, suggestion, warn_unused
 from plframe_eval.inputs.columns import Column, Columns, name_of, require_free_names
-from plframe_eval.inputs.damaged_files import naming_damaged_files
-from plframe_eval.inputs.frames import Frame, as_lazy
+from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
@@ -21,11 +20,11 @@ from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, Predictor
 from plframe_eval.models.rows import Call, Rows
 from plframe_eval.models.selection import expanded
 from plframe_eval.splits.plan import Plan
-from plframe_eval.splits.resolve import checked_query
 from plframe_eval.splits.schemes import Folds
 from plframe_eval.validation import jobs
 from plframe_eval.validation.candidates import Grid
 from plframe_eval.validation.nesting import predicted
+from plframe_eval.validation.options import UNCUT, doubts, is_cut
 from plframe_eval.validation.result import CrossValidation
 from plframe_eval.validation.scoring import Scorer, needs_of
 from plframe_eval.validation.setting import Audit, Setting, without_rows
@@ -70,7 +69,8 @@ def cross_validate(
         One model or `{name: model}`: ours, scikit-learn-style estimators, or your own `Model`.
     features
         Columns, or `{name: columns}`, which with one model compares sets of features. An expression is computed once,
-        on all rows, so it must not learn from other rows; put such steps in a pipeline.
+        on all rows, so it must not learn from other rows; put such steps in a pipeline. A selector leaves out the
+        weight, fold and query columns.
     target
         Numbers or class labels.
     folds
@@ -103,30 +103,29 @@ def cross_validate(
     >>> cv.predictions.rows()[:2]
     [(0, 0, 'Baseline', 10, 30.0), (1, 1, 'Baseline', 20, 20.0)]
     """
-    source = as_lazy(CALLER, frame)
-    # Converted once: an Arrow stream cannot be read again.
-    frame = source if isinstance(frame, pl.LazyFrame) else source.collect(engine="in-memory")
-    with blamed(CALLER), naming_damaged_files(CALLER, source):
+    with blamed(CALLER):
         require_choice(CALLER, "missing", missing, ["raise", "drop"])
         require_level(CALLER, ci)
         jobs.require_jobs(CALLER, n_jobs, client)
         resolved, (learners, columns) = resolve_metrics(CALLER, metrics), _named(models, features)
-        kept = expanded(CALLER, checked_query(CALLER, frame, folds), keep)
-        if query is not None and not any(metric.per_query for metric in resolved):
+        of_models = joint(learner._needs() for learner in learners.values())
+        if query is not None and not any(metric.per_query for metric in resolved) and "query" not in of_models.defaults:
             raise InputError("query= is for top-k metrics, and none is asked for. To score by group, pass keep=.")
 
-        needs = [needs_of(resolved, ()), *(learner._needs() for learner in learners.values())]
         request = Request(
-            CALLER, columns, target, folds, sample_weight, pos_label, True, missing == "drop", query, kept
+            CALLER, columns, target, folds, sample_weight, pos_label, True, missing == "drop", query, keep
         )
-        loaded = load(frame, request, joint(needs))
+        loaded = load(frame, request, joint([needs_of(resolved, ()), of_models]))
         assert loaded.plan is not None
         call = Call(CALLER, loaded.source, threshold, loaded.query)
         study = _Study(learners, {name: loaded.rows(call, name) for name in learners}, loaded.plan)
         rows = next(iter(study.rows.values()))
         scorer = Scorer(resolved, replace(rows.task, features=()), threshold, loaded.query)
-        _require_free_names(kept, [target, sample_weight, *expanded(CALLER, loaded.source, query)], scorer.names)
+        _require_free_names(loaded.keep, [target, sample_weight, *expanded(CALLER, loaded.source, query)], scorer.names)
         study.check(scorer)
+        cuts = not all(learner._chooses_threshold() for learner in learners.values()) and any(map(is_cut, resolved))
+        is_unused = threshold is not None and not cuts and "threshold" not in of_models.defaults
+        warn_unused(CALLER, UNCUT, threshold=is_unused)
 
         work = [(name, split.index) for name in learners for split in study.plan]
         if client is None:
@@ -137,7 +136,8 @@ def cross_validate(
         plan, every = without_rows(study.plan), list(dict.fromkeys(chain.from_iterable(names.values())))
         audit = Audit(rows.table, every, folds, plan)
         setting = Setting(scorer.task, names, tuple(resolved), threshold, loaded.query, ci, plan, audit)
-        result = assembled(dict(zip(work, done, strict=True)), rows, kept, scorer, setting)
+        result = assembled(dict(zip(work, done, strict=True)), rows, loaded.keep, scorer, setting)
+    warn(CALLER, doubts(scorer))
     warn(CALLER, (f"{show(name)}: {note}" for (name, _), one in zip(work, done, strict=True) for note in one.notes))
     return result
 

@@ -1,6 +1,7 @@
 """The inner splits on which one model tries others, and their predictions for the rows they did not see."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import polars as pl
 
@@ -11,6 +12,8 @@ from plframe_eval.models.rows import Rows
 from plframe_eval.models.task import is_missing
 from plframe_eval.splits.layouts import Forward
 from plframe_eval.splits.plan import Split
+
+T = TypeVar("T")
 
 
 def inner_splits(rows: Rows, learners: Sequence[Learner[Predictor]], *, only_dev: bool = False) -> list[Split]:
@@ -33,7 +36,26 @@ def inner_splits(rows: Rows, learners: Sequence[Learner[Predictor]], *, only_dev
 
 def held_out(learner: Learner[Predictor], rows: Rows, split: Split) -> pl.Series:
     """Fit on the split's training rows, and predict its test rows."""
-    return predicted(learner._fit(rows.part(split, "fit")), rows.part(split, "test"))
+
+    def fit_and_predict(split: Split) -> pl.Series:
+        return predicted(learner._fit(rows.part(split, "fit")), rows.part(split, "test"))
+
+    return once("predictions", learner, rows, split, fit_and_predict) if recur(rows) else fit_and_predict(split)
+
+
+def recur(rows: Rows) -> bool:
+    """Whether other outer splits have the same inner splits as these rows: in time order, every later one does."""
+    return rows.split is not None and rows.refolded_by is None and isinstance(rows.split.layout, Forward)
+
+
+def once(what: str, owner: object, rows: Rows, split: Split, compute: Callable[[Split], T]) -> T:
+    """`compute(split)`, or `what` it gave this owner for a split of the same rows."""
+    # Holding the owner keeps its id from being reused. Threads may compute the same result twice, but never wait.
+    known: dict[tuple[object, bytes], T]
+    _, known = rows.table.cached((what, id(owner)), lambda: (owner, {}))
+    if (key := (split.cells, split.roles.tobytes())) not in known:
+        known[key] = compute(split)
+    return known[key]
 
 
 def predicted(fitted: Predictor, rows: Rows) -> pl.Series:

@@ -8,6 +8,7 @@ import polars as pl
 from plframe_eval.errors import InputError, require_choice, require_level, show, suggestion
 from plframe_eval.evaluation.p_values import ADJUSTMENTS, Adjust
 from plframe_eval.metrics.declaration import Metric
+from plframe_eval.models.display import in_full
 from plframe_eval.validation.setting import Setting
 from plframe_eval.validation.uncertainty import comparison
 
@@ -91,8 +92,8 @@ class CrossValidation:
             if name not in known:
                 raise InputError(f"compare: no {kind} {show(name)} was cross-validated. {suggestion(str(name), known)}")
         scores = self.scores.filter(pl.col("metric").is_in(wanted))
-        return comparison(scores, baseline, self._setting.test_to_train, ci, adjust)
+        return comparison(scores, baseline, self._setting.bounds, self._setting.test_to_train, ci, adjust)
 
     def __repr__(self) -> str:
         shown = self.summary.select("model", "metric", "mean", "lower", "upper", "pooled", "n_splits", "n_undefined")
-        return f"CrossValidation: scores, summary, predictions, params, compare()\n{shown}"
+        return f"CrossValidation: scores, summary, predictions, params, compare()\n{in_full(shown)}"

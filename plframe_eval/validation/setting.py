@@ -8,12 +8,12 @@ import polars as pl
 
 from plframe_eval.errors import InputError
 from plframe_eval.inputs.columns import Columns
-from plframe_eval.metrics.declaration import Metric
-from plframe_eval.models.table import Table
+from plframe_eval.metrics.declaration import Bounds, Metric
+from plframe_eval.models.table import Mask, Table
 from plframe_eval.models.task import Task
 from plframe_eval.splits.audit import audit_split
 from plframe_eval.splits.layouts import Forward
-from plframe_eval.splits.plan import Plan, Source
+from plframe_eval.splits.plan import Plan, Source, take_rows
 from plframe_eval.splits.schemes import Folds
 
 
@@ -31,13 +31,16 @@ class Setting:
     audit: "Audit"
 
     @property
+    def bounds(self) -> dict[str, Bounds]:
+        """Each metric's least and greatest value on this kind of target."""
+        return {metric.name: metric.bounds_for(by_class=self.task.is_multiclass) for metric in self.metrics}
+
+    @property
     def test_to_train(self) -> float:
-        """The number of test rows for each training row, over all splits. A row drawn twice is one row."""
-        test, train = (
-            sum(int(split.cells.sizes[np.flatnonzero(split.weights(part))].sum()) for split in self.plan)
-            for part in ("test", "fit")
-        )
-        return test / train
+        """The number of test rows for each training row, over the splits that test any. A row drawn twice is one."""
+        sizes = np.array([[split.cells.sizes @ (split.weights(p) > 0) for p in ("test", "fit")] for split in self.plan])
+        test, train = sizes[sizes[:, 0] > 0].sum(axis=0).tolist()
+        return float(test / max(train, 1))
 
 
 class Audit:
@@ -52,23 +55,35 @@ class Audit:
             "features": None if table.is_streamed else features,
             "target": table.task.target,
         }
-        self._pending: tuple[pl.LazyFrame, Plan, dict[str, Any]] | None = table.source.lazy(), plan, checks
+        self._pending: tuple[pl.LazyFrame, Mask | None, Plan, dict[str, Any]] | None
+        self._pending = table.source.lazy(), table.mask, plan, checks
         self._table = pl.DataFrame()
 
     def table(self) -> pl.DataFrame:
-        """As from `audit_split`."""
+        """As from `audit_split`, of the rows that were not dropped."""
         if self._pending is not None:
-            rows, plan, checks = self._pending
+            rows, kept, plan, checks = self._pending
             try:
-                self._table = audit_split(rows, plan, **checks)
+                self._table = _audited(rows, kept, plan, checks)
             except (InputError, OSError, pl.exceptions.PolarsError):
-                # Some targets were missing and dropped, or the files are gone. Only the sizes need no rows.
-                self._table = audit_split(plan.source, plan)
+                # The files are gone or have changed. Only the sizes need no rows.
+                self._table = _audited(plan.source, kept, plan, {})
             self._pending = None
         return self._table
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_table": self.table(), "_pending": None}
+
+
+def _audited(rows: pl.LazyFrame, kept: Mask | None, plan: Plan, checks: dict[str, Any]) -> pl.DataFrame:
+    if kept is None:
+        return audit_split(rows, plan, **checks)
+    numbers = [split.index for split in plan if (split.mask("fit") & kept).any() and (split.mask("test") & kept).any()]
+    positions = np.flatnonzero(kept)
+    emptied = [(number, "size", False, 0, "no test rows") for number in sorted(set(range(len(plan))) - set(numbers))]
+    table = audit_split(take_rows(rows, positions, len(kept)), plan.for_rows(positions), **checks)
+    table = table.with_columns(split=pl.Series(numbers, dtype=pl.Int32).gather(table["split"]))
+    return pl.concat([table, pl.DataFrame(emptied, table.schema, orient="row")]).sort("split", maintain_order=True)
 
 
 def without_rows(plan: Plan) -> Plan:

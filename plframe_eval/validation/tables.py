@@ -9,6 +9,7 @@ import polars as pl
 
 from plframe_eval.errors import show
 from plframe_eval.inputs.columns import Column, as_expr
+from plframe_eval.inputs.damaged_files import naming_damaged_files
 from plframe_eval.models.learner import blamed
 from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION
 from plframe_eval.models.rows import Rows
@@ -57,7 +58,7 @@ def assembled(
     columns = max((frame.columns for frame in predictions), key=len)
     return CrossValidation(
         all_scores,
-        summary(all_scores, pl.concat(pooled), setting.metrics, setting.test_to_train, setting.ci),
+        summary(all_scores, pl.concat(pooled), setting.bounds, setting.test_to_train, setting.ci),
         pick(pl.concat(predictions, how="diagonal"), columns),
         _params(tested),
         setting,
@@ -67,8 +68,9 @@ def assembled(
 def _carried(rows: Rows, keep: Sequence[Column], scorer: Scorer, row: pl.Series) -> list[pl.Series]:
     """The target, the kept columns, and whatever else the metrics read, at these row numbers."""
     source = rows.table.source
-    read = source.select(map(as_expr, scorer.names)).collect() if isinstance(source, pl.LazyFrame) else source
-    kept = rows.call.source.select(map(as_expr, keep)).collect() if keep else pl.DataFrame()
+    with naming_damaged_files(rows.call.caller, rows.call.source):
+        read = source.select(map(as_expr, scorer.names)).collect() if isinstance(source, pl.LazyFrame) else source
+        kept = rows.call.source.select(map(as_expr, keep)).collect() if keep else pl.DataFrame()
     target, *others = pick(read, scorer.names)
     frame = side_by_side([target, *kept, *others])
     is_each_once = np.array_equal(row, np.arange(frame.height))

@@ -1,12 +1,12 @@
 """Choosing among candidates on inner splits."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice
+from plframe_eval.errors import InputError, require_choice, warn_unused
 from plframe_eval.inputs.columns import as_list
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric
@@ -15,14 +15,16 @@ from plframe_eval.models.learner import Learner, blamed
 from plframe_eval.models.loading import Needs, joint
 from plframe_eval.models.predictor import restored, stored
 from plframe_eval.models.rows import Rows
+from plframe_eval.splits.layouts import Drawn
 from plframe_eval.splits.plan import Split
 from plframe_eval.splits.schemes import Folds
 from plframe_eval.validation.candidates import Candidate, Grid, candidates_of
 from plframe_eval.validation.contest import Contest
 from plframe_eval.validation.jobs import require_jobs
-from plframe_eval.validation.nesting import inner_splits
+from plframe_eval.validation.nesting import inner_splits, once, recur
+from plframe_eval.validation.options import UNCUT, doubts, is_cut
 from plframe_eval.validation.scoring import Scorer, needs_of
-from plframe_eval.validation.trials import outcomes
+from plframe_eval.validation.trials import Outcome, outcomes
 from plframe_eval.validation.wrapper import Wrapper
 
 
@@ -130,13 +132,22 @@ class Tuned(Learner[FittedTuned]):
                 raise InputError("one metric chooses the winner. Pass the others to cross_validate.")
             object.__setattr__(self, "_metric", metrics[0])
             object.__setattr__(self, "_candidates", candidates_of(self.model, self.grid))
+        warn_unused("Tuned", UNCUT, threshold=self.threshold is not None and not is_cut(self._metric))
+        warn_unused(
+            "Tuned", "unless the metric scores one list at a time", query=bool(self.query) and not metrics[0].per_query
+        )
 
     @property
     def _learners(self) -> list[Learner[Any]]:
         return [candidate.learner for candidate in self._candidates]
 
     def _needs(self) -> Needs:
-        own = Needs(streams=True, features=False, folds=(self.inner_folds,))
+        lacks = {
+            "threshold": self.threshold is None and is_cut(self._metric),
+            "query": self.query is None and self._metric.per_query,
+        }
+        own = Needs(streams=True, features=False, folds=(self.inner_folds,), queries=tuple(as_list(self.query)))
+        own = replace(own, defaults=frozenset(filter(lacks.get, lacks)))
         return joint([own, needs_of([self._metric], as_list(self.query)), *(one._needs() for one in self._learners)])
 
     def _predicts_classes(self) -> bool:
@@ -166,12 +177,29 @@ class Tuned(Learner[FittedTuned]):
             raise InputError('rule="one_se" needs two inner splits or more for a standard error, and has only one.')
         return rows, splits
 
+    def _outcomes(self, rows: Rows, splits: Sequence[Split]) -> list[Sequence[Outcome]]:
+        """For each split, each candidate's outcome."""
+        learners, scorer = self._learners, self._scorer(rows)
+
+        def tried(splits: Sequence[Split]) -> list[Sequence[Outcome]]:
+            return list(zip(*outcomes(learners, rows, splits, scorer, self.n_jobs), strict=True))
+
+        if not recur(rows):
+            return tried(splits)
+        # One at a time, since fits that go together share their starting points, and so their last digits.
+        return [once("outcomes", self, rows, split, lambda split: tried([split])[0]) for split in splits]
+
     def _fit(self, rows: Rows) -> FittedTuned:
         rows, splits = self._split(rows)
-        found = outcomes(self._learners, rows, splits, self._scorer(rows), self.n_jobs)
-        contest = Contest(self._candidates, splits, found, self._metric)
+        found = self._outcomes(rows, splits)
+        if rows.split is None and self.inner == "cv" and isinstance(splits[0].layout, Drawn):
+            # A draw that left no row out has its place among the scores.
+            assert rows.plan is not None
+            scored, splits = dict(zip(splits, found, strict=True)), list(rows.plan)
+            found = [scored.get(split, [None] * len(self._candidates)) for split in splits]
+        contest = Contest(self._candidates, splits, list(zip(*found, strict=True)), self._metric)
         best, score = contest.winner(simplest_within_one_se=self.rule == "one_se")
-        rows.call.notes.extend(contest.notes())
+        rows.call.notes.extend([*contest.notes(), *doubts(self._scorer(rows))])
         winner, metric = self._candidates[best], self._metric
         fitted, table = winner.learner._fit(rows), stored(contest.table())
         chosen = dict(winner.params), score, metric.name, metric.higher_is_better

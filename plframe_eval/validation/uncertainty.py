@@ -4,19 +4,19 @@ Splits share training rows, so their scores are correlated. The variance of the 
 (1/J + test rows / training rows) times their variance. No number of repeats removes the second term.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.evaluation.p_values import Adjust, adjusted
-from plframe_eval.metrics.declaration import Metric
+from plframe_eval.metrics.declaration import Bounds
 
 METHOD = "nadeau_bengio"
 
 
 def summary(
-    scores: pl.DataFrame, pooled: pl.DataFrame, metrics: Sequence[Metric], ratio: float, ci: float
+    scores: pl.DataFrame, pooled: pl.DataFrame, bounds: Mapping[str, Bounds], ratio: float, ci: float
 ) -> pl.DataFrame:
     """`model, metric, mean, std, lower, upper, method, pooled, n_splits, n_undefined`."""
     value, keys = pl.col("value"), ["model", "metric"]
@@ -29,16 +29,15 @@ def summary(
         n_undefined=value.null_count().cast(pl.Int64),
     )
     table = _with_interval(table, "mean", ratio, ci)
-    least, most = (
-        pl.col("metric").replace_strict({one.name: one.bounds[side] for one in metrics}, return_dtype=pl.Float64)
-        for side in (0, 1)
-    )
+    least, most = _limits(bounds)
     return table.join(pooled.select(*keys, pooled=value), on=keys, how="left", maintain_order="left").select(
         *keys, "mean", "std", pl.col("lower", "upper").clip(least, most), "method", "pooled", "n_splits", "n_undefined"
     )
 
 
-def comparison(scores: pl.DataFrame, baseline: str, ratio: float, ci: float, adjust: Adjust) -> pl.DataFrame:
+def comparison(
+    scores: pl.DataFrame, baseline: str, bounds: Mapping[str, Bounds], ratio: float, ci: float, adjust: Adjust
+) -> pl.DataFrame:
     """Each other model against `baseline`, on the splits where both have a score."""
     from scipy.special import stdtr
 
@@ -55,6 +54,8 @@ def comparison(scores: pl.DataFrame, baseline: str, ratio: float, ci: float, adj
         same=(difference.abs().max() <= rounding) & (difference.count() > 1),
     )
     table = _with_interval(table, "difference", ratio, ci)
+    least, most = _limits(bounds)
+    table = table.with_columns(pl.col("lower", "upper").clip(least - most, most - least))
     statistic = pl.when("same").then(0.0).otherwise(pl.col("difference") / pl.col("error"))
     table = table.with_columns(statistic=statistic, method=pl.when("same").then(pl.lit(METHOD)).otherwise("method"))
     p_values = 2 * stdtr(table["count"].to_numpy() - 1, -np.abs(table["statistic"].to_numpy()))
@@ -73,6 +74,15 @@ def comparison(scores: pl.DataFrame, baseline: str, ratio: float, ci: float, adj
         pl.col("count").alias("n_splits"),
         "method",
     )
+
+
+def _limits(bounds: Mapping[str, Bounds]) -> list[pl.Expr]:
+    """The least and the greatest value of each row's metric."""
+    sides = [
+        {name: beyond if pair[side] is None else float(pair[side] or 0) for name, pair in bounds.items()}
+        for side, beyond in enumerate([-np.inf, np.inf])
+    ]
+    return [pl.col("metric").replace_strict(side, return_dtype=pl.Float64) for side in sides]
 
 
 def _with_interval(table: pl.DataFrame, centre: str, ratio: float, ci: float) -> pl.DataFrame:
