@@ -1,7 +1,7 @@
 """Checks that a split leaks nothing and can be scored."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,7 +11,8 @@ from plframe_eval.errors import InputError, counted, show
 from plframe_eval.inputs.columns import Column, Columns, as_list, require_columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.splits.arguments import key_columns, names
-from plframe_eval.splits.codes import Codes, encode, tally
+from plframe_eval.splits.chance import beyond_chance, chance_twins
+from plframe_eval.splits.codes import Codes, encode, encode_rows, look_up, tally
 from plframe_eval.splits.folding import quantile_bins
 from plframe_eval.splits.layouts import DEV, OUT, TEST, TRAIN, Roles
 from plframe_eval.splits.resolve import checked_query, only_read, read_columns, resolve
@@ -61,9 +62,10 @@ def audit_split(
         "time" counts the training rows that are not earlier than every test row.
     features
         "duplicates" counts the test rows whose features all equal those of a training row. Nulls are equal.
+        It fails if there are more than chance explains: features with few values repeat in any data.
     target
-        "balance" counts the classes that a side lacks, or whose share there differs from the training share by over
-        a fifth and by over three standard errors. Numbers with more than 20 values are compared by quartile.
+        "balance" counts the classes whose share of a side differs from the training share by over a fifth, and by
+        more than chance explains. Numbers with more than 20 values are compared by quartile.
 
     Null and NaN in `group`, `time` or `target` are errors, in the rows that a split uses.
 
@@ -83,33 +85,28 @@ def audit_split(
     plan = resolve("audit_split", only_read(query, [folds, *columns]), folds)
 
     used = np.zeros(plan.height, np.bool_)
+    in_use = {cells: np.zeros(cells.count, np.bool_) for cells in plan.cells}
     for split in plan:
-        used |= split.mask("fit") | split.mask("test")
+        in_use[split.cells] |= split.roles != OUT
+    for cells, chosen in in_use.items():
+        used |= look_up(chosen, cells.codes)
     checks: dict[str, _Check] = {}
     for argument, (name, prepare) in _CHECKS.items():
         if asked[argument]:
             found = read_columns(plan[0].source, *asked[argument])
-            checks[name] = prepare([values.filter(pl.Series(used)) for values in found])
+            checks[name] = prepare([values.filter(pl.Series(used)) for values in found], len(plan))
     checks["size"] = _size
 
     rows = []
     for split in plan:
-        roles = split.roles[split.cells.codes[used]]
+        roles = look_up(split.roles, split.cells.codes)[used]
         rows += [(split.index, name, *check(roles)) for name, check in checks.items()]
     return pl.DataFrame(rows, schema=_SCHEMA, orient="row")
 
 
-def _same_rows(columns: list[pl.Series]) -> tuple[Codes, int]:
-    """A code per row that equal rows share, and the number of codes."""
-    rows = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
-    first = rows.with_row_index("row").select(pl.col("row").min().over(rows.columns)).to_series()
-    codes, distinct = encode(first)
-    return codes, len(distinct)
-
-
-def _group(columns: list[pl.Series]) -> _Check:
+def _group(columns: list[pl.Series], n_splits: int) -> _Check:
     columns = [part for column in columns for part in key_columns("audit_split", "group", column)]
-    codes, count = _same_rows(columns)
+    codes, count = encode_rows(columns)
 
     def check(roles: Roles) -> _Finding:
         sides = np.sum([tally(codes[roles == role], count) > 0 for role in _ROLE_NAMES], axis=0)
@@ -123,11 +120,13 @@ def _group(columns: list[pl.Series]) -> _Check:
     return check
 
 
-def _time(columns: list[pl.Series]) -> _Check:
+def _time(columns: list[pl.Series], n_splits: int) -> _Check:
     require_times("audit_split", "time", columns[0])
     codes, times = encode(*key_columns("audit_split", "time", columns[0]))
 
     def check(roles: Roles) -> _Finding:
+        if TEST not in roles:
+            return _Finding(True, 0, "no test rows")
         late = {role: int((codes[roles == role] >= codes[roles > role].min()).sum()) for role in (TRAIN, DEV)}
         ends, starts = times[int(codes[roles == TRAIN].max())], times[int(codes[roles > TRAIN].min())]
         held_out = "dev and test start" if DEV in roles else "test starts"
@@ -138,58 +137,73 @@ def _time(columns: list[pl.Series]) -> _Check:
     return check
 
 
-def _duplicates(columns: list[pl.Series]) -> _Check:
-    codes, count = _same_rows(columns)
+def _duplicates(columns: list[pl.Series], n_splits: int) -> _Check:
+    for column in columns:
+        if column.dtype == pl.Object:
+            raise InputError(
+                f"audit_split: the feature {column.name} holds Python objects. Convert it, or leave it out."
+            )
+    codes, count = encode_rows(columns)
+    twins = cache(lambda: chance_twins(columns, codes))
 
     def check(roles: Roles) -> _Finding:
-        repeated = 0
+        repeated, expected = 0, 0.0
         for role in (DEV, TEST):
-            seen = tally(codes[(roles != OUT) & (roles < role)], count) > 0
-            repeated += int(seen[codes[roles == role]].sum())
+            before, side = (roles != OUT) & (roles < role), roles == role
+            if found := int((tally(codes[before], count) > 0)[codes[side]].sum()):
+                repeated += found
+                expected += (twins()[side] * before.sum() / (len(codes) - 1)).clip(max=1).sum()
         held_out = counted(int((roles > TRAIN).sum()), "held-out row")
-        return _Finding(not repeated, repeated, f"{repeated:,} of {held_out} with the features of a training row")
+        detail = f"{repeated:,} of {held_out} with the features of a training row"
+        # A fifth more is allowed, as `expected` is itself an estimate.
+        allowed = 1.2 * expected
+        ok = repeated <= allowed or not beyond_chance(np.array([repeated]), np.array([allowed]), n_splits)
+        return _Finding(bool(ok), repeated, detail + ", which chance explains" * bool(ok and repeated))
 
     return check
 
 
-def _balance(columns: list[pl.Series]) -> _Check:
+def _balance(columns: list[pl.Series], n_splits: int) -> _Check:
     target = key_columns("audit_split", "target", columns[0])[0]
     if target.dtype.is_numeric() and target.n_unique() > _MOST_CLASSES:
         codes, bins = encode(pl.DataFrame({"target": target}).select(quantile_bins("target", 4)).to_series())
-        return partial(_class_shares, codes, [f"quartile {quartile + 1}" for quartile in bins])
+        return partial(_class_shares, codes, [f"quartile {quartile + 1}" for quartile in bins], n_splits)
     codes, classes = encode(target)
-    return partial(_class_shares, codes, [f"class {show(value)}" for value in classes])
+    return partial(_class_shares, codes, [f"class {show(value)}" for value in classes], n_splits)
 
 
-def _class_shares(codes: Codes, classes: list[str], roles: Roles) -> _Finding:
-    counts = {role: tally(codes[roles == role], len(classes)) for role in _ROLE_NAMES if role in roles}
-    train, present = counts[TRAIN], np.sum(list(counts.values()), axis=0) > 0
+def _class_shares(codes: Codes, classes: list[str], n_splits: int, roles: Roles) -> _Finding:
+    train = tally(codes[roles == TRAIN], len(classes))
     off, notes = np.zeros(len(classes), np.bool_), []
-    for role, side in counts.items():
+    for role in (role for role in (DEV, TEST) if role in roles):
+        name, side = _ROLE_NAMES[role], tally(codes[roles == role], len(classes))
         pooled = (train + side) / (train.sum() + side.sum())
-        error = np.sqrt(pooled * (1 - pooled) * (1 / train.sum() + 1 / side.sum()))
+        observed = np.array([train, train.sum() - train, side, side.sum() - side])
+        expected = np.array([rows.sum() * share for rows in (train, side) for share in (pooled, 1 - pooled)])
         theirs, ours = train / train.sum(), side / side.sum()
-        absent = present & (side == 0)
-        shifted = np.abs(ours - theirs) > np.maximum(theirs / 5, 3 * error)
-        if absent.any():
-            lacking = [classes[code] for code in np.flatnonzero(absent)[:4]]
-            notes.append(f"{_ROLE_NAMES[role]} lacks {', '.join(lacking[:3])}{' and more' * (len(lacking) > 3)}")
-        elif shifted.any() or (role == TEST and not notes):
-            code = int(np.lexsort((pooled, ~shifted, ~present))[0])  # The rarest class that is off, or else the rarest.
-            notes.append(f"{classes[code]} is {theirs[code]:.1%} of train and {ours[code]:.1%} of {_ROLE_NAMES[role]}")
-        off |= absent | shifted
+        unlikely = beyond_chance(observed, expected, n_splits * max(len(classes) - 1, 1))
+        shifted = unlikely & (np.abs(ours - theirs) > theirs / 5)
+        # The rarest class that is off, or else the rarest.
+        code = int(np.lexsort((pooled, ~shifted, pooled == 0))[0])
+        if shifted.any() or (role == TEST and not notes):
+            if train[code] and side[code]:
+                notes.append(f"{classes[code]} is {theirs[code]:.1%} of train and {ours[code]:.1%} of {name}")
+            else:
+                excuse = "" if shifted.any() else ", which chance explains"
+                notes.append(f"{name if train[code] else 'train'} lacks {classes[code]}{excuse}")
+        off |= shifted
     return _Finding(not off.any(), int(off.sum()), "; ".join(notes))
 
 
 def _size(roles: Roles) -> _Finding:
-    sizes = {name: rows for role, name in _ROLE_NAMES.items() if (rows := int((roles == role).sum()))}
+    sizes = {name: rows for role, name in _ROLE_NAMES.items() if (rows := int((roles == role).sum())) or role == TEST}
     fewest = min(sizes.values())
     return _Finding(
         fewest >= _FEWEST_ROWS, fewest, ", ".join(counted(rows, f"{name} row") for name, rows in sizes.items())
     )
 
 
-_CHECKS: dict[str, tuple[str, Callable[[list[pl.Series]], _Check]]] = {
+_CHECKS: dict[str, tuple[str, Callable[[list[pl.Series], int], _Check]]] = {
     "group": ("group", _group),
     "time": ("time", _time),
     "features": ("duplicates", _duplicates),

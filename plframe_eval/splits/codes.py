@@ -1,5 +1,6 @@
 """Values as small integer codes."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,6 +39,14 @@ def encode_pairs(first: Codes, second: Codes) -> tuple[Codes, Ints]:
     width = int(second.max()) + 1
     codes, pairs = encode(pl.Series(first.astype(np.int64) * width + second))
     return codes, np.column_stack(np.divmod(pairs.to_numpy(), width))
+
+
+def encode_rows(columns: Sequence[pl.Series]) -> tuple[Codes, int]:
+    """A code per row that equal rows share, and the number of codes. Any type will do, and nulls are equal."""
+    rows = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
+    first = rows.with_row_index("row").select(pl.col("row").min().over(rows.columns)).to_series()
+    codes, distinct = encode(first)
+    return codes, len(distinct)
 
 
 def narrow(codes: Codes, count: int) -> Codes:

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, require_count
+from plframe_eval.errors import InputError, counted, require_choice, require_count, warn_unused
 from plframe_eval.inputs.columns import Column, Columns, as_list
 from plframe_eval.splits.arguments import from_columns, names, require_classes, require_seed
 from plframe_eval.splits.balance import place_groups
@@ -44,7 +44,7 @@ def kfold(
         One or more columns, such as a user, each of whose values has its rows (or groups) spread over the folds.
     shuffle
         If false, folds are runs of consecutive rows (within each stratum), and `seed` has no effect. Groups are
-        placed for balance either way.
+        placed for balance either way. Both cases give a warning.
     seed
         The same rows and seed give the same ids in every release.
 
@@ -58,6 +58,9 @@ def kfold(
     """
     require_count("kfold", "n_splits", n_splits, least=2)
     require_seed("kfold", seed)
+    require_choice("kfold", "shuffle", shuffle, (True, False))
+    warn_unused("kfold", "with shuffle=False", seed=not shuffle and seed != 0)
+    warn_unused("kfold", "with group=, as groups are placed for balance", shuffle=not shuffle and bool(as_list(group)))
     n_splits, stream = int(n_splits), stream_of(seed if shuffle else 0, Purpose.KFOLD)
 
     compute = partial(_folds, n_splits, shuffle, stream)
@@ -114,6 +117,8 @@ def quantile_bins(column: Column, n: int) -> pl.Expr:
     [1, 0, 1, 0]
     """
     require_count("quantile_bins", "n", n, least=1)
+    if n > 2**31:
+        raise InputError(f"quantile_bins: n can be at most {2**31:,}; got {n:,}.")
 
     compute = partial(_bins, n)
     return from_columns("quantile_bins", compute, pl.Int32(), value=column).alias("bin")

@@ -147,13 +147,13 @@ class Blocks(Layout):
 
 @dataclass(frozen=True, eq=False)
 class Drawn(Layout):
-    """One bootstrap draw. A cell's label is how often its rows were drawn."""
+    """One bootstrap draw, even one that leaves no row out. A cell's label is how often its rows were drawn."""
 
     draw: int
     folds: "Folds"
 
     def tests(self, labels: Ints, available: Mask) -> list[int]:
-        return [0] if 0 in labels[available, 0] else []
+        return [0]
 
     def roles(self, labels: Ints, tested: int) -> Ints:
         return np.where(labels[:, 0] == 0, TEST, TRAIN)

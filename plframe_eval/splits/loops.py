@@ -19,6 +19,9 @@ from plframe_eval.splits.schemes import Folds
 
 Rows = TypeVar("Rows", pl.DataFrame, pl.LazyFrame)
 
+# A result may have this many rows, or else this many times the frame's.
+MAX_EXPANDED_ROWS, MAX_ROW_NUMBERS, MAX_COPIES = 10**8, 25 * 10**7, 100
+
 
 @overload
 def expand(frame: pl.LazyFrame, folds: Folds) -> pl.LazyFrame: ...
@@ -28,7 +31,8 @@ def expand(frame: Frame, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
     """The frame's rows once for each split that uses them, with the columns `split` and `role` added.
 
     Rows come by split, then in the frame's order. `role` is an Enum of "train", "dev" and "test". A row that the
-    bootstrap drew three times appears three times.
+    bootstrap drew three times appears three times. A result of 100 million rows or more is refused if it is also
+    over 100 times the frame.
 
     Parameters
     ----------
@@ -123,7 +127,9 @@ def indices(frame: Frame, folds: Folds) -> list[tuple[NDArray[np.int64], NDArray
             "indices: this lazy query can give other rows, or another order, on the next run (it joins, groups, sorts "
             "or samples), so row numbers would not hold. Collect it first, and use that frame for the model too."
         )
-    return [(split.rows("train"), split.rows("test")) for split in resolve("indices", only_read(query, folds), folds)]
+    plan = resolve("indices", only_read(query, folds), folds)
+    _require_few_copies("indices", plan, MAX_ROW_NUMBERS)
+    return [(split.rows("train"), split.rows("test")) for split in plan]
 
 
 class _Pairs(Sequence[tuple[Rows, Rows]], Generic[Rows]):
@@ -147,8 +153,21 @@ class _Pairs(Sequence[tuple[Rows, Rows]], Generic[Rows]):
         return self._take(self._splits[index], "train"), self._take(self._splits[index], "test")
 
 
+def _require_few_copies(caller: str, plan: Plan, most_rows: int) -> None:
+    """Refuse a result that is huge for its many splits, such as those of an id given as the folds."""
+    sample = plan.splits[:: -(-len(plan) // (2 * MAX_COPIES))]
+    rows = sum(split.size("fit") + split.size("test") for split in sample) * len(plan) // len(sample)
+    if rows >= most_rows and rows > MAX_COPIES * plan.height:
+        raise InputError(
+            f"{caller}: {len(plan):,} splits of {plan.height:,} rows would make about {rows:,} rows. The limit is "
+            f"{most_rows:,}, or {MAX_COPIES} times the frame if that is more. Gather the values into fewer folds, with "
+            "kfold(group=...) or time_fold(every=...), or take one split at a time from train_test."
+        )
+
+
 def _members(plan: Plan, row: str) -> pl.DataFrame:
     """Each split's row numbers, with `split` and `role`."""
+    _require_few_copies("expand", plan, MAX_EXPANDED_ROWS)
     tables = []
     for split in plan:
         roles, codes = split.roles, split.cells.codes

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, listing, show
-from plframe_eval.inputs.columns import Column, as_expr, name_of, require_columns
+from plframe_eval.inputs.columns import Column, as_expr, as_list, name_of, require_columns
 from plframe_eval.inputs.damaged_files import naming_damaged_files
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.steadiness import steadied
 from plframe_eval.splits.arguments import key_columns, named, require_complete
-from plframe_eval.splits.codes import Codes, Ints, encode, encode_pairs
+from plframe_eval.splits.codes import Codes, Ints, encode, encode_pairs, encode_rows
 from plframe_eval.splits.layouts import OUT, TRAIN, Blocks, Drawn, EachFold, Forward, Layout, Named
 from plframe_eval.splits.periods import Periods
 from plframe_eval.splits.plan import ROLE, Cells, Plan, Source, Split, numbered
@@ -69,7 +70,15 @@ def resolve_source(source: Source, folds: Folds) -> Plan:
     repeats = list(_repeats(source, folds))
     first = repeats[0]
     selector = first[0].layout.selector([split.tested for split in first], None)
-    return numbered([split for splits in repeats for split in splits], selector)
+    splits = [split for splits in repeats for split in splits]
+    if isinstance(first[0].layout, Drawn):
+        selector = next((at for at, split in enumerate(splits) if split.size("test")), -1)
+        if selector < 0:
+            raise InputError(
+                f"{source.caller}: each bootstrap draw took every row, so none is left to test. There are too few "
+                "rows or groups for a bootstrap; use kfold."
+            )
+    return numbered(splits, selector)
 
 
 def read_columns(source: Source, *columns: Column) -> list[pl.Series]:
@@ -99,6 +108,10 @@ def _repeats(source: Source, folds: Folds) -> Iterator[list[Split]]:
         case BootstrapSplits():
             yield from (_bootstrap(source, folds, draw) for draw in range(folds.n))
         case RepeatedSplits():
+            if folds.allows_fewer:
+                groups = read_columns(source, *as_list(folds.group)) if as_list(folds.group) else []
+                units = encode_rows(groups)[1] if groups else source.height
+                folds = replace(folds, n_splits=min(folds.n_splits, max(units, 2)))
             for number in range(folds.n):
                 yield from _repeats(source, folds.repeat(number))
         case Plan():
@@ -218,9 +231,4 @@ def _cold_start(source: Source, user_folds: pl.Series, item_folds: pl.Series) ->
 def _bootstrap(source: Source, scheme: BootstrapSplits, draw: int) -> list[Split]:
     codes, distinct = encode(*read_columns(source, scheme.weight(draw)))
     drawn = distinct.cast(pl.Int64).to_numpy()
-    if drawn[0] > 0:
-        raise InputError(
-            f"{source.caller}: bootstrap draw {draw} took every row, so none is left to test. There are too few rows "
-            "or groups for a bootstrap; use kfold."
-        )
     return _splits(source, Drawn(draw, scheme.inner_folds(draw)), codes, drawn, np.maximum(drawn, 1))

@@ -16,6 +16,7 @@ from plframe_eval.splits.plan import Plan
 from plframe_eval.splits.times import Moment, Span, require_span
 
 Folds: TypeAlias = "Column | Scheme | Plan | Sequence[Folds]"
+MAX_REPEATS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class BootstrapSplits:
         return bootstrap_weight(stratify=self.stratify, group=self.group, seed=_seed_of(self.seed, draw))
 
     def inner_folds(self, draw: int) -> "RepeatedSplits":
-        return RepeatedSplits(1, 5, None, self.stratify, self.group, None, _seed_of(self.seed, draw))
+        return RepeatedSplits(1, 5, None, self.stratify, self.group, None, _seed_of(self.seed, draw), allows_fewer=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,8 @@ class RepeatedSplits:
     group: Columns | None
     within: Columns | None
     seed: int
+    # Whether fewer than `n_splits` rows or groups make a fold each, in place of an error.
+    allows_fewer: bool = False
 
     def repeat(self, number: int) -> pl.Expr:
         seed = _seed_of(self.seed, number)
@@ -154,8 +157,8 @@ def bootstrap_splits(
 ) -> BootstrapSplits:
     """Splits in which the rows drawn with replacement train, as often as they were drawn, and the others test.
 
-    A model that needs inner splits gets 5 folds of the distinct rows drawn, with the same strata and groups, so the
-    copies of a row stay together. A draw that leaves no row out is an error.
+    A model that needs inner splits gets up to 5 folds of the distinct rows drawn, with the same strata and groups,
+    so the copies of a row stay together. A draw that leaves no row out has no test rows, and scores null.
 
     Parameters
     ----------
@@ -171,6 +174,7 @@ def bootstrap_splits(
     """
     require_count("bootstrap_splits", "n", n, least=1)
     require_seed("bootstrap_splits", seed)
+    _require_few_repeats("bootstrap_splits", n)
     return BootstrapSplits(n, stratify, group, seed)
 
 
@@ -204,6 +208,7 @@ def repeated_splits(
     """
     require_count("repeated_splits", "n", n, least=1)
     require_seed("repeated_splits", seed)
+    _require_few_repeats("repeated_splits", n)
     if sizes is not None and (n_splits is not None or within is not None):
         raise InputError("repeated_splits: sizes repeats a holdout, which takes neither n_splits nor within.")
     scheme = RepeatedSplits(n, 5 if n_splits is None else n_splits, sizes, stratify, group, within, seed)
@@ -243,6 +248,11 @@ def columns_read(folds: "Folds | None") -> list[str] | None:
             return None
         names += [column] if isinstance(column, str) else column.meta.root_names()
     return list(dict.fromkeys(names))
+
+
+def _require_few_repeats(caller: str, n: int) -> None:
+    if n > MAX_REPEATS:
+        raise InputError(f"{caller}: n can be at most {MAX_REPEATS:,}, as each repeat numbers every row; got {n:,}.")
 
 
 def _seed_of(seed: int, repeat: int) -> int:

@@ -58,7 +58,8 @@ def test_very_many_strata_are_even_too():
 
 def test_without_shuffling_folds_are_scikit_learns_runs():
     frame = pl.DataFrame({"x": range(23)})
-    ours = pe.indices(frame, pe.kfold(5, shuffle=False, seed=9))
+    with pytest.warns(UserWarning, match="seed= has no effect with shuffle=False"):
+        ours = pe.indices(frame, pe.kfold(5, shuffle=False, seed=9))
     assert [test.tolist() for _, test in ours] == [test.tolist() for _, test in KFold(5).split(range(23))]
     alternating = ids(pl.DataFrame({"y": [0, 1] * 4}), pe.kfold(2, stratify="y", shuffle=False))
     assert alternating.tolist() == [0, 0, 0, 0, 1, 1, 1, 1]
@@ -154,3 +155,10 @@ def test_requests_that_cannot_be_met(make, message, engine):
     frame = pl.LazyFrame({"x": np.arange(30) / 7, "text": ["a", "b"] * 15})
     with pytest.raises(pe.InputError, match=message):
         frame.with_columns(make()).collect(engine=engine)
+
+
+def test_groups_are_never_in_runs_and_a_warning_says_so():
+    with pytest.warns(UserWarning, match="shuffle= has no effect with group="):
+        pe.kfold(2, group="g", shuffle=False)
+    with pytest.raises(pe.InputError, match="shuffle must be True or False"):
+        pe.kfold(2, shuffle="no")

@@ -94,3 +94,51 @@ def test_indices_work_as_cv_in_scikit_learn():
 def test_row_numbers_of_a_lazy_join_are_refused():
     with pytest.raises(pe.InputError, match="Collect it first"):
         pe.indices(DATA.lazy().join(DATA.lazy(), on="row"), "t")
+
+
+@pytest.mark.parametrize("folds", ["id", pe.forward_splits("id"), pe.kfold(20_000)])
+def test_a_split_per_row_of_a_large_frame_is_refused(folds):
+    frame = pl.DataFrame({"id": range(20_000)})
+    with pytest.raises(pe.InputError, match=r"splits of 20,000 rows would make about .* limit is 100,000,000"):
+        pe.expand(frame, folds)
+
+
+def test_so_are_its_row_numbers_but_not_its_pairs():
+    frame = pl.DataFrame({"id": range(20_000)})
+    with pytest.raises(pe.InputError, match="about 400,000,000 rows"):
+        pe.indices(frame, "id")
+    assert pe.train_test(frame, "id")[7][1].item() == 7
+
+
+def test_a_draw_that_leaves_nothing_out_has_no_test_rows():
+    pairs = pe.train_test(DATA, pe.bootstrap_splits(20, group=pl.col("t") % 3))
+    assert len(pairs) == 20
+    assert {train["t"].n_unique() + test["t"].n_unique() for train, test in pairs} == {6}
+    assert any(test.is_empty() for _, test in pairs)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda rows: pe.train_test(rows, pe.kfold(2)),
+        lambda rows: pe.train_test(rows.sort("x"), "t"),
+        lambda rows: pe.indices(rows, "t"),
+        lambda rows: pe.audit_split(rows, "t", target="y"),
+    ],
+)
+@pytest.mark.parametrize("damaged", ["a", "b"])
+def test_a_truncated_file_is_named(tmp_path, call, damaged):
+    for name in "ab":
+        DATA.write_parquet(tmp_path / f"{name}.parquet")
+    path = tmp_path / f"{damaged}.parquet"
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(pe.InputError, match=f'{damaged}.parquet" is damaged or cut off'):
+        call(pl.scan_parquet(tmp_path / "*.parquet"))
+
+
+def test_lazy_results_name_a_truncated_file_that_gives_their_schema(tmp_path):
+    (tmp_path / "a.parquet").write_bytes(b"PAR1" * 20 + b"cut")
+    rows = pl.scan_parquet(tmp_path / "a.parquet")
+    for call in (lambda: pe.expand(rows, "t"), lambda: pe.candidates(DATA, rows, user="t", item="row")):
+        with pytest.raises(pe.InputError, match=r'a\.parquet" is damaged or cut off'):
+            call()

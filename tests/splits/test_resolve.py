@@ -202,3 +202,9 @@ def test_columns_read():
 def test_errors_name_the_cause(values, folds, message):
     with pytest.raises(pe.InputError, match=message):
         pairs({"f": values}, folds)
+
+
+def test_a_draw_of_few_groups_has_an_inner_fold_for_each():
+    frame = pl.DataFrame({"g": np.arange(40) % 4})
+    plan = resolve("test", frame, pe.bootstrap_splits(10, group="g"))
+    assert [len(split.inner()) for split in plan] == [frame["g"][split.rows("fit")].n_unique() for split in plan]
