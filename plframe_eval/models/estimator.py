@@ -1,17 +1,19 @@
 """scikit-learn-style estimators and pipelines as models."""
 
 import copy
-import inspect
-import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, listing, show, suggestion
-from plframe_eval.models.learner import Learner
+from plframe_eval.models.foreign.booster import Booster, bare, prepared
+from plframe_eval.models.foreign.parts import held, is_a
+from plframe_eval.models.foreign.weights import fit_weighted, require_weights
+from plframe_eval.models.learner import Learner, Output
 from plframe_eval.models.loading import Needs
 from plframe_eval.models.predictor import Predictor
 from plframe_eval.models.rows import Rows
@@ -42,6 +44,11 @@ class FittedEstimator(Predictor):
     # Empty for a regressor. Of two, the second is positive.
     _classes: tuple[Any, ...]
     _class_names: tuple[str, ...]
+    # `estimator` with its boosters' encodings, if it has any.
+    _encoded: Any = None
+    _as_pandas: bool = False
+    # Where `decision_function` scores more than two classes, the score of a class that training lacked.
+    _absent_score: float | None = None
 
     def __repr__(self) -> str:
         return f"FittedEstimator({self.estimator!r})"
@@ -53,22 +60,26 @@ class FittedEstimator(Predictor):
         return prediction_dtype(self._class_names)
 
     def _predict(self, frame: pl.DataFrame) -> pl.Series:
-        estimator, classes = self.estimator, self._classes
+        estimator, classes = self.estimator if self._encoded is None else self._encoded, self._classes
+        features = frame.to_pandas() if self._as_pandas else frame
         if not classes:
-            return pl.Series(_shaped(estimator.predict(frame), frame.height, 1)[0])
+            return pl.Series(_shaped(estimator.predict(features), frame.height, 1)[0])
         if hasattr(estimator, "predict_proba"):
-            probabilities = np.zeros((len(classes), frame.height))
+            values = np.zeros((len(classes), frame.height))
             known = self._positions(estimator.classes_)
-            given = np.asarray(estimator.predict_proba(frame))
+            given = np.asarray(estimator.predict_proba(features))
             # Some estimators give two columns even when they saw one class.
-            probabilities[known] = 1 if len(known) == 1 else _shaped(given, frame.height, len(known))
-        elif len(classes) == 2 and hasattr(estimator, "decision_function"):
-            sign = 1 if self._positions(estimator.classes_)[-1] == 1 else -1
-            return pl.Series(sign * _shaped(estimator.decision_function(frame), frame.height, 1)[0])
+            values[known] = 1 if len(known) == 1 else _shaped(given, frame.height, len(known))
+        elif hasattr(estimator, "decision_function") and (len(classes) == 2 or self._absent_score is not None):
+            values = np.full((len(classes), frame.height), self._absent_score or 0.0)
+            known = self._positions(estimator.classes_)
+            scores = _shaped(estimator.decision_function(features), frame.height, len(known) if len(known) > 2 else 1)
+            # Of two classes, it scores only the second.
+            values[known] = scores if len(known) > 2 else np.concatenate([-scores, scores])[-len(known) :]
         else:
-            labels, which = np.unique(np.ravel(estimator.predict(frame)), return_inverse=True)
-            probabilities = np.eye(len(classes))[:, self._positions(labels)][:, which]
-        return pl.Series(probabilities[1]) if len(classes) == 2 else class_struct(self._class_names, probabilities)
+            labels, which = np.unique(np.ravel(estimator.predict(features)), return_inverse=True)
+            values = np.eye(len(classes))[:, self._positions(labels)][:, which]
+        return pl.Series(values[1]) if len(classes) == 2 else class_struct(self._class_names, values)
 
     def _positions(self, labels: Any) -> list[int]:
         labels = np.asarray(labels).tolist()
@@ -84,9 +95,17 @@ class Estimator(Learner[FittedEstimator]):
     `cross_validate`, `Tuned`, `Thresholded` and `Stack` wrap estimators themselves; use this to fit one directly. It is
     cloned for every fit, and gets a Polars frame of the features, with their names and nulls, and the target's own
     labels. A classifier predicts with `predict_proba`, its columns matched through `classes_`; failing that with
-    `decision_function` (two classes only), and failing that with `predict`, as probabilities of 0 and 1.
+    `decision_function`, whose scores are no probabilities; and failing that with `predict`, as 0 and 1.
 
-    Weights go to every step of a pipeline that takes them. If the last step cannot, they are refused.
+    LightGBM, XGBoost, CatBoost and scikit-learn's histogram boosting get text as their own kind of category, however
+    deeply they are nested. Weights go to every part that takes them, and are refused if a part that predicts cannot.
+
+    Parameters
+    ----------
+    estimator
+        It is never changed.
+    as_pandas
+        Give it a pandas frame instead. A pipeline with a `make_column_selector` gets one without being told.
 
     Examples
     --------
@@ -98,8 +117,12 @@ class Estimator(Learner[FittedEstimator]):
     """
 
     estimator: Any
+    _: KW_ONLY
+    as_pandas: bool = False
 
     def __post_init__(self) -> None:
+        if not isinstance(self.as_pandas, bool):
+            raise InputError(f"as_pandas= is True or False; got {show(self.as_pandas)}.")
         if isinstance(self.estimator, type):
             raise InputError(f"{self.estimator.__name__} is a class, not a model. Pass {self.estimator.__name__}().")
         predicts = any(hasattr(self.estimator, name) for name in ("predict", "predict_proba", "decision_function"))
@@ -121,57 +144,92 @@ class Estimator(Learner[FittedEstimator]):
             return hasattr(self.estimator, "predict_proba") or hasattr(self.estimator, "decision_function")
         return bool(kind == "classifier")
 
+    def _output(self) -> Output:
+        if not self._predicts_classes() or hasattr(self.estimator, "predict_proba"):
+            return "value"
+        if hasattr(self.estimator, "decision_function"):
+            return "score"
+        # One that hides even `predict` until it is fitted may be hiding the others too.
+        return "label" if hasattr(self.estimator, "predict") else "value"
+
     def _check(self, rows: Rows) -> None:
         (rows.task.require_classes if self._predicts_classes() else rows.task.require_numbers)()
         if rows.task.weight is not None:
-            _weight_parameters(self.estimator)
+            require_weights(self.estimator)
 
     def _with(self, params: Mapping[str, Any]) -> Self:
-        estimator, kind = _clone(self.estimator), type(self.estimator).__name__
+        estimator, kind = self.estimator, type(self.estimator).__name__
         if not hasattr(estimator, "set_params"):
             raise InputError(f"{kind} has no set_params, so a grid cannot change it. Pass a list of models instead.")
         # Outer parameters first, since one may replace the step whose parameters come next.
-        for name in sorted(params, key=lambda name: name.count("__")):
-            if name not in (known := estimator.get_params()):
-                raise InputError(f"{kind} has no parameter {show(name)}. {suggestion(name, known)}")
-            estimator.set_params(**{name: copy.deepcopy(params[name])})
-        return type(self)(estimator)
+        for depth in sorted({name.count("__") for name in params} or {0}):
+            estimator = prepared(estimator)
+            known = estimator.get_params()
+            level = {name: copy.deepcopy(value) for name, value in params.items() if name.count("__") == depth}
+            for name in level:
+                owner = known.get(name.rpartition("__")[0]) if depth else estimator
+                if name not in known and not isinstance(owner, Booster):
+                    raise InputError(f"{kind} has no parameter {show(name)}. {suggestion(name, known)}")
+            estimator.set_params(**level)
+        return replace(self, estimator=bare(estimator))
 
     def _fit(self, rows: Rows) -> FittedEstimator:
-        task, estimator = rows.task, _clone(self.estimator)
-        features, frame = rows.to_fit(task.features), rows.to_fit(task.outcome)
-        weights = task.weights(frame)
-        options = {} if weights is None else {name: weights.copy() for name in _weight_parameters(estimator)}
-        if not self._predicts_classes():
-            estimator.fit(features, task.numbers(frame).copy(), **options)
-            return FittedEstimator(estimator, task.features, (), ())
-        codes = task.codes(frame)
-        estimator.fit(features, np.array(task.classes)[codes], **options)
-        rows.note_absent(np.flatnonzero(np.bincount(codes)).tolist())
-        if hasattr(estimator, "predict_proba") and not hasattr(estimator, "classes_"):
-            raise InputError(f"{type(estimator).__name__} has no classes_ to say which probability is which class's.")
-        return FittedEstimator(estimator, task.features, task.classes, task.class_names)
+        task, is_classifier = rows.task, self._predicts_classes()
+        estimator = prepared(self.estimator, task.classes[1] if task.is_binary else None)
+        parts = list(held(estimator))
+        as_pandas = self.as_pandas or any(is_a(part, "sklearn", "make_column_selector") for part in parts)
+        features, outcome = rows.to_fit(task.features), rows.to_fit(task.outcome)
+        given = features.to_pandas() if as_pandas else features
+        target = np.array(task.classes)[task.codes(outcome)] if is_classifier else task.numbers(outcome).copy()
+        for part in parts:
+            # Otherwise its scores are for pairs of classes. The fit is the same.
+            if is_a(part, "sklearn", "BaseSVC"):
+                part.decision_function_shape = "ovr"
+        with _advising_pandas(not as_pandas):
+            if (weights := task.weights(outcome)) is None:
+                estimator.fit(given, target)
+            else:
+                fit_weighted(estimator, given, target, weights)
+        shown = bare(estimator)
+        fitted = FittedEstimator(shown, task.features, (), (), None if shown is estimator else estimator, as_pandas)
+        if not is_classifier:
+            return fitted
+
+        present = np.flatnonzero(np.bincount(task.codes(outcome))).tolist()
+        rows.note_absent(present)
+        rows.call.notes.extend(_misweighted(parts, task.classes))
+        if hasattr(estimator, "predict_proba"):
+            if not hasattr(estimator, "classes_"):
+                raise InputError(f"{type(shown).__name__} has no classes_ to say which probability is which class's.")
+        elif task.is_multiclass and hasattr(estimator, "decision_function") and hasattr(estimator, "classes_"):
+            widest = 0 if len(present) == len(task.classes) else np.abs(estimator.decision_function(given)).max()
+            fitted = replace(fitted, _absent_score=-1 - float(widest))
+        return replace(fitted, _classes=task.classes, _class_names=task.class_names)
 
 
-def _clone(estimator: Any) -> Any:
-    return estimator.__sklearn_clone__() if hasattr(estimator, "__sklearn_clone__") else copy.deepcopy(estimator)
+@contextmanager
+def _advising_pandas(gets_polars: bool) -> Iterator[None]:
+    """Add the remedy to the error of a step that takes its frame for a pandas one."""
+    try:
+        yield
+    except (AttributeError, TypeError) as error:
+        if gets_polars and any(word in str(error) for word in ("DataFrame", "Series", "pandas")):
+            raise InputError(
+                f"the estimator was given a Polars frame and failed: {type(error).__name__}: {error}\n"
+                "If it needs pandas, pass pe.Estimator(estimator, as_pandas=True)."
+            ) from error
+        raise
 
 
-def _weight_parameters(estimator: Any) -> list[str]:
-    """The arguments of `fit` that take the weights."""
-    routes = "sklearn" in sys.modules and sys.modules["sklearn"].get_config()["enable_metadata_routing"]
-    if hasattr(estimator, "steps") and not routes:
-        *earlier, (name, last) = estimator.steps
-        weighted = [step for step, one in earlier if hasattr(one, "fit") and "sample_weight" in _parameters(one)]
-        return [f"{step}__sample_weight" for step in weighted] + [f"{name}__{to}" for to in _weight_parameters(last)]
-    parameters = _parameters(estimator)
-    if "sample_weight" in parameters or any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
-        return ["sample_weight"]
-    raise InputError(f"{type(estimator).__name__}.fit takes no sample_weight. Use another model, or no weights.")
-
-
-def _parameters(estimator: Any) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(estimator.fit).parameters
+def _misweighted(parts: Sequence[Any], classes: tuple[Any, ...]) -> Iterator[str]:
+    """A note for each booster whose `scale_pos_weight` went to the class that is negative here."""
+    for part in parts if len(classes) == 2 and classes[0] > classes[1] else ():
+        is_scaled = isinstance(part, Booster) and part.get_params().get("scale_pos_weight") not in (None, 1)
+        if is_scaled and part.labels is None:
+            yield (
+                f"scale_pos_weight weighs {show(classes[0])}, which {type(part.booster).__name__} takes as positive, "
+                f"and not {show(classes[1])}. Make the target a Boolean that is true for {show(classes[1])}."
+            )
 
 
 def _shaped(values: Any, rows: int, columns: int) -> Floats:

@@ -5,7 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Self, TypeAlias, TypeVar
 
 from plframe_eval.errors import InputError, show, suggestion
 from plframe_eval.inputs.columns import Column, Columns
@@ -17,6 +17,8 @@ from plframe_eval.models.rows import Call, Rows
 from plframe_eval.splits.schemes import Folds
 
 F = TypeVar("F", bound=Predictor, covariant=True)
+# What a prediction is: a number or a probability ("value"), a score that only ranks, or a hard label as 0 and 1.
+Output: TypeAlias = Literal["value", "score", "label"]
 
 
 class Learner(ABC, Generic[F]):
@@ -82,9 +84,17 @@ class Learner(ABC, Generic[F]):
     def _check_splits(self, rows: Rows) -> None:
         """Before any fitting, walk the nesting that `_fit` would, to find where too few folds remain."""
 
+    def _finals(self) -> "list[Learner[Any]]":
+        """The plain models whose prediction this one may pass on. What holds of predictions is asked of them."""
+        return [self]
+
     def _predicts_classes(self) -> bool:
-        """Whether a multiclass target gives a struct of probabilities rather than a number."""
-        return False
+        """Whether a multiclass target gives a struct with a field per class rather than a number."""
+        return all(final is not self and final._predicts_classes() for final in self._finals())
+
+    def _output(self) -> Output:
+        """Of a plain model."""
+        return "value"
 
     def _chooses_threshold(self) -> bool:
         return False

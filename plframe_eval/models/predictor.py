@@ -7,8 +7,11 @@ from typing import Any, overload
 import polars as pl
 
 from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.categories import as_levels
 from plframe_eval.inputs.columns import as_expr, require_columns
+from plframe_eval.inputs.damaged_files import naming_damaged_files
 from plframe_eval.inputs.frames import EagerFrame, Frame, as_lazy
+from plframe_eval.models.foreign.settings import with_current_settings
 from plframe_eval.models.table import pick
 
 PREDICTION, PREDICTED_LABEL = "prediction", "predicted_label"
@@ -16,6 +19,9 @@ PREDICTION, PREDICTED_LABEL = "prediction", "predicted_label"
 
 class Predictor(ABC):
     """A subclass's module, name and fields are in users' pickles, so none of them may change."""
+
+    # The features that were categories of numbers or times in a pandas or Arrow frame.
+    _categories: tuple[str, ...] = ()
 
     @overload
     def predict(self, frame: pl.LazyFrame, *, name: str = ...) -> pl.LazyFrame: ...
@@ -41,7 +47,9 @@ class Predictor(ABC):
         [21.0]
         """
         query = as_lazy("predict", frame)
-        schema, label = query.collect_schema(), PREDICTED_LABEL if name == PREDICTION else f"{name}_label"
+        with naming_damaged_files("predict", query):
+            schema = query.collect_schema()
+        levels, label = as_levels(schema, self._categories), PREDICTED_LABEL if name == PREDICTION else f"{name}_label"
         require_columns("predict", schema, self._columns() or ())
         decision = self._label(as_expr(name))
         for taken in [name] if decision is None else [name, label]:
@@ -49,10 +57,10 @@ class Predictor(ABC):
                 raise InputError(f"predict: the frame already has a column {show(taken)}. Pass name=, or drop it.")
         result: pl.DataFrame | pl.LazyFrame
         if isinstance(frame, pl.LazyFrame):
-            result = self._attach(query, name)
+            result = self._in_batches(query, name, levels) if levels else self._attach(query, name)
         else:
             eager = query.collect(engine="in-memory")
-            result = eager.with_columns(self._predict_any(eager).alias(name))
+            result = eager.with_columns(self._predict_any(eager.with_columns(levels) if levels else eager).alias(name))
         return result if decision is None else result.with_columns(decision.alias(label))
 
     @abstractmethod
@@ -74,6 +82,15 @@ class Predictor(ABC):
         """What was chosen on inner splits."""
         return {}
 
+    def _parts(self) -> Sequence["Predictor"]:
+        """The fitted models that it holds."""
+        return ()
+
+    def _note_categories(self, names: tuple[str, ...]) -> None:
+        object.__setattr__(self, "_categories", names)
+        for part in self._parts():
+            part._note_categories(names)
+
     def _predict_any(self, frame: pl.DataFrame) -> pl.Series:
         columns = self._columns()
         if frame.height == 0:
@@ -81,6 +98,9 @@ class Predictor(ABC):
         return self._predict(frame if columns is None else pick(frame, columns)).alias(PREDICTION)
 
     def _attach(self, query: pl.LazyFrame, name: str) -> pl.LazyFrame:
+        return self._in_batches(query, name, [])
+
+    def _in_batches(self, query: pl.LazyFrame, name: str, levels: Sequence[pl.Expr]) -> pl.LazyFrame:
         # Even a model that reads nothing needs one column, to know the number of rows.
         read = self._columns()
         columns = list(query.collect_schema() if read is None else read or query.collect_schema().names()[:1])
@@ -88,8 +108,9 @@ class Predictor(ABC):
         def predict(packed: Sequence[pl.Series]) -> pl.Series:
             return self._predict_any(pl.DataFrame(dict(zip(columns, packed, strict=True))))
 
-        inputs = [as_expr(column) for column in columns]
-        return query.with_columns(pl.map_batches(inputs, predict, self._dtype(), is_elementwise=True).alias(name))
+        given = {level.meta.output_name(): level for level in levels}
+        inputs, work = [given.get(column, as_expr(column)) for column in columns], with_current_settings(predict)
+        return query.with_columns(pl.map_batches(inputs, work, self._dtype(), is_elementwise=True).alias(name))
 
 
 def stored(frame: pl.DataFrame) -> bytes:

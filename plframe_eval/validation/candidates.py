@@ -1,8 +1,10 @@
 """The models that a search compares, from a grid or a list."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -19,12 +21,22 @@ Grid: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 CANDIDATE = "candidate"
 # The parameters that are known to be a penalty: 1 where more of it is simpler, -1 where less is.
 _PENALTIES = {"alpha": 1, "prior_rows": 1, "C": -1}
+# Copying an estimator is slow, so past this many candidates a bad value is found by `fit`, before anything is fitted.
+_BUILT_AT_ONCE = 200
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     params: dict[str, Any]
-    learner: Learner[Predictor]
+    _base: Learner[Predictor]
+    _changes: dict[str, Any]
+
+    @cached_property
+    def learner(self) -> Learner[Predictor]:
+        return self._base._with(self._changes) if self._changes else self._base
+
+    def __repr__(self) -> str:
+        return f"Candidate({self})"
 
     def __str__(self) -> str:
         return ", ".join(f"{name}={show(value)}" for name, value in self.params.items()) or "the model"
@@ -33,20 +45,20 @@ class Candidate:
 def candidates_of(model: ModelLike, grid: Grid | None) -> list[Candidate]:
     """In the order given; the last parameter of a grid varies fastest."""
     if isinstance(model, list | tuple):
-        names = [type(one).__name__ if " at 0x" in repr(one) else " ".join(repr(one).split()) for one in model]
-        names = [name if names.count(name) == 1 else f"{name} #{at}" for at, name in enumerate(names)]
-        listed = dict(zip(names, model, strict=True))
-        found = [Candidate(params, one) for name in listed for params, one in _named(name, listed[name], grid or {})]
+        shown = zip(model, map(repr, model), strict=True)
+        names = [type(one).__name__ if " at 0x" in text else " ".join(text.split()) for one, text in shown]
+        counts = Counter(names)
+        names = [name if counts[name] == 1 else f"{name} #{at}" for at, name in enumerate(names)]
+        found = [one for name, each in zip(names, model, strict=True) for one in _varied(each, grid or {}, name)]
     elif isinstance(model, Mapping):
         grids = {} if grid is None else grid
         if not isinstance(grids, Mapping) or not grids.keys() <= model.keys():
             raise InputError(f"with named models, the grid is {{name: its grid}} for {listing(model, last='or')}.")
-        found = [Candidate(*one) for name in model for one in _named(name, model[name], grids.get(name, {}))]
+        found = [one for name in model for one in _varied(model[name], grids.get(name, {}), name)]
     elif grid is None:
         raise InputError('there is nothing to compare. Pass a grid such as {"alpha": [0.1, 1]}, or a list of models.')
     else:
-        learner = as_learner(model)
-        found = [Candidate(params, learner._with(params)) for params in _settings(grid)]
+        found = list(_varied(model, grid))
     if not found:
         raise InputError("there is no candidate: the grid or the list is empty.")
     return found
@@ -72,10 +84,14 @@ def params_frame(settings: Sequence[Mapping[str, Any]], taken: Sequence[str]) ->
     return pl.DataFrame(columns, height=len(settings))
 
 
-def _named(name: str, model: ModelLike, grid: Grid) -> Iterator[tuple[dict[str, Any], Learner[Predictor]]]:
-    learner = as_learner(model)
-    for params in _settings(grid):
-        yield {CANDIDATE: name, **params}, learner._with(params) if params else learner
+def _varied(model: ModelLike, grid: Grid, name: str | None = None) -> Iterator[Candidate]:
+    learner, checked = as_learner(model), set[tuple[str, ...]]()
+    for at, params in enumerate(_settings(grid)):
+        candidate = Candidate(params if name is None else {CANDIDATE: name, **params}, learner, params)
+        if at < _BUILT_AT_ONCE or tuple(params) not in checked:
+            checked.add(tuple(params))
+            _ = candidate.learner
+        yield candidate
 
 
 def _settings(grid: Grid) -> Iterator[dict[str, Any]]:

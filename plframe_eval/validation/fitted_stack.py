@@ -47,8 +47,11 @@ class FittedStack(Predictor):
     def _last(self) -> Predictor:
         return next(iter(self._layers[-1].values()))
 
+    def _parts(self) -> Sequence[Predictor]:
+        return [fitted for layer in self._layers for fitted in layer.values()]
+
     def _columns(self) -> Sequence[str] | None:
-        read = [fitted._columns() for layer in self._layers for fitted in layer.values()]
+        read = [fitted._columns() for fitted in self._parts()]
         if any(columns is None for columns in read):
             return None
         made = {name for names in self._outputs.values() for name in names}

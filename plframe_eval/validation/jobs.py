@@ -1,13 +1,15 @@
 """Running independent fits: in turn, on threads, or on Dask. The results come in the order asked, whichever it is."""
 
-import os
 import pickle
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
 from plframe_eval.dask_messages import answer, pickled, release
 from plframe_eval.errors import InputError, require_count
+from plframe_eval.machine import usable_cores
+from plframe_eval.models.foreign.settings import with_current_settings
 from plframe_eval.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -22,22 +24,25 @@ def run(work: Callable[[J], R], jobs: Sequence[J], *, n_jobs: int, progress: str
     """The first job to fail, in their order, raises. `progress` is the bar's title, for the outermost loop only."""
     if n_jobs == 1 or len(jobs) < 2:
         return _gathered(map(work, jobs), len(jobs), progress)
-    pool = ThreadPoolExecutor(os.cpu_count() if n_jobs == -1 else n_jobs)
+    pool = ThreadPoolExecutor(usable_cores() if n_jobs == -1 else n_jobs)
     try:
-        return _gathered(pool.map(work, jobs), len(jobs), progress)
+        return _gathered(pool.map(with_current_settings(work), jobs), len(jobs), progress)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
 def run_on(client: "Client", work: Callable[[S, J], R], shared: S, jobs: Sequence[J], *, progress: str) -> list[R]:
     """`shared` travels to each worker once."""
-    [sent] = client.scatter([pickled(shared)], broadcast=True, hash=False)  # type: ignore[no-untyped-call]
-    opened = client.submit(pickle.loads, sent, pure=False)
-    futures = [client.submit(answer, work, opened, job, pure=False) for job in jobs]
+    with warnings.catch_warnings():
+        # Dask advises scattering, but scattered data needs a running worker and is lost with it. A task is redone.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        opened = client.submit(pickle.loads, pickled(shared), pure=False)
+    step = with_current_settings(work)
+    futures = [client.submit(answer, step, opened, job, pure=False) for job in jobs]
     try:
         return _gathered((pickle.loads(future.result()) for future in futures), len(jobs), progress)
     finally:
-        release([*futures, opened, sent])
+        release([*futures, opened])
 
 
 def require_jobs(caller: str, n_jobs: int, client: "Client | None" = None) -> None:

@@ -11,7 +11,7 @@ from plframe_eval.evaluation import evaluate
 from plframe_eval.inputs.columns import Column, as_expr, unused_name
 from plframe_eval.inputs.values import require_threshold
 from plframe_eval.metrics.declaration import Metric
-from plframe_eval.models.learner import Learner
+from plframe_eval.models.learner import Learner, Output
 from plframe_eval.models.loading import Needs
 from plframe_eval.models.predictor import Predictor
 from plframe_eval.models.rows import Rows
@@ -30,9 +30,15 @@ class Scorer:
         task = self.task
         if self.threshold is not None:
             require_threshold("threshold=", self.threshold)
-        for gives_classes, gives_labels in {(one._predicts_classes(), one._chooses_threshold()) for one in learners}:
+        kinds = dict.fromkeys(
+            (final._predicts_classes(), final._output(), chooses)
+            for learner in learners
+            for chooses in [learner._chooses_threshold()]
+            for final in learner._finals()
+        )
+        for gives_classes, output, gives_labels in kinds:
             for metric in self.metrics:
-                self._check(metric, gives_classes=gives_classes, gives_labels=gives_labels)
+                self._check(metric, output, gives_classes=gives_classes, gives_labels=gives_labels)
             # Planning the queries reads nothing, and finds whatever else `evaluate` would refuse.
             name, label = self._made
             empty = rows.table.source.lazy().select(map(as_expr, self.names)).clear()
@@ -40,7 +46,7 @@ class Scorer:
             empty = empty.with_columns(prediction.alias(name), as_expr(task.target).alias(label))
             list(self._queries(empty, [name], None, label if gives_labels else None, None))
 
-    def _check(self, metric: Metric, *, gives_classes: bool, gives_labels: bool) -> None:
+    def _check(self, metric: Metric, output: Output, *, gives_classes: bool, gives_labels: bool) -> None:
         task, name = self.task, show(metric.name)
         if "pos_label" in metric.options:
             raise InputError(f"{name} sets pos_label, but the model must know it too. Pass it beside target=.")
@@ -52,13 +58,24 @@ class Scorer:
                 f"{name} needs {kinds[not gives_classes]}, but the model predicts {kinds[gives_classes]}; the target "
                 f"{show(task.target)} holds {listing(task.classes)}. Use another model or metric."
             )
+        if output == "score" and metric.takes == "probability":
+            raise InputError(
+                f"{name} needs probabilities, but the model has no predict_proba and gives the scores of its "
+                "decision_function. Use roc_auc, or wrap it in scikit-learn's CalibratedClassifierCV."
+            )
+        if output == "label" and metric.takes in ("score", "probability"):
+            raise InputError(
+                f"{name} needs a {metric.takes} for each row, but the model has neither predict_proba nor "
+                "decision_function and gives only labels. Use a label metric, such as accuracy."
+            )
         is_signed = task.is_binary and task.pos_label is None and task.classes[0] == -1
         if is_signed and gives_classes and metric.takes == "number":
             raise InputError(f"{name} would compare probabilities with labels of -1 and 1. Pass pos_label=1.")
         has_threshold = self.threshold is not None or "threshold" in metric.options or gives_labels
         if metric.takes == "label" and not task.is_multiclass and not has_threshold:
+            middle = 0 if output == "score" else 0.5
             raise InputError(
-                f"{name} needs labels, and the model predicts scores. Pass threshold= (0.5 for the more probable "
+                f"{name} needs labels, and the model predicts scores. Pass threshold= ({middle} for the more probable "
                 "class), or let pe.Thresholded choose one."
             )
         if task.is_multiclass and self.threshold is not None:
@@ -88,13 +105,14 @@ class Scorer:
         self, frame: pl.LazyFrame, predictions: Sequence[str], by: str | None, label: str | None, within: str | None
     ) -> Iterator[pl.LazyFrame]:
         task = self.task
-        groups: dict[tuple[bool, bool], list[Metric]] = {}
+        groups: dict[tuple[bool, bool, bool, bool], list[Metric]] = {}
         for metric in self.metrics:
             by_label = label is not None and metric.takes == "label" and "threshold" not in metric.options
-            groups.setdefault((by_label, task.pos_label is not None and metric.takes == "number"), []).append(metric)
-        for (by_label, as_numbers), metrics in groups.items():
-            has_lists = any(metric.per_query for metric in metrics)
-            is_cut = not by_label and not task.is_multiclass and any(metric.takes == "label" for metric in metrics)
+            as_numbers = task.pos_label is not None and metric.takes == "number"
+            is_cut = metric.takes == "label" and not by_label and not task.is_multiclass
+            groups.setdefault((by_label, as_numbers, is_cut, metric.per_query), []).append(metric)
+        # Each group gets only the options that are its own, so no metric changes another.
+        for (by_label, as_numbers, is_cut, has_lists), metrics in groups.items():
             yield evaluate(
                 frame,
                 (as_expr(task.target) == task.classes[1]).cast(pl.Int8) if as_numbers else task.target,

@@ -70,6 +70,8 @@ class Stack(Learner[FittedStack]):
             for name in names:
                 if not isinstance(name, str) or name == "row" or names.count(name) > 1:
                     raise InputError(f'each model needs a name of its own, as text, and not "row"; got {show(name)}.')
+            if not isinstance(self.passthrough, bool | np.bool_):
+                raise InputError(f"passthrough= is True or False; got {show(self.passthrough)}.")
             jobs.require_jobs("Stack", self.n_jobs)
             learners = [{name: as_learner(model) for name, model in layer.items()} for layer in layers]
             object.__setattr__(self, "_layers", learners)
@@ -86,8 +88,8 @@ class Stack(Learner[FittedStack]):
         needs = joint([Needs(folds=(self.inner_folds,)), *(one._needs() for one in self._members.values())])
         return replace(needs, features=any(one._needs().features for one in self._layers[0].values()))
 
-    def _predicts_classes(self) -> bool:
-        return self._last._predicts_classes()
+    def _finals(self) -> list[Learner[Any]]:
+        return self._last._finals()
 
     def _chooses_threshold(self) -> bool:
         return self._last._chooses_threshold()
@@ -161,9 +163,10 @@ class Stack(Learner[FittedStack]):
                 names.append(unused_name(wanted, [*frame.columns, *names]))
             frame, outputs[name] = frame.with_columns(as_features(prediction, names)), tuple(names)
             if is_struct:
-                # The probabilities sum to 1, and those of a class that training lacks are all 0.
-                varying = [one for one in names if frame.get_column(one).sum() > 0]
-                redundant += [one for one in names if one not in varying[:-1]]
+                # A class that training lacks has one value throughout, and probabilities, unlike scores, sum to 1.
+                varying = [one for one in names if frame.get_column(one).drop_nulls().n_unique() > 1]
+                are_scores = all(final._output() == "score" for final in self._members[name]._finals())
+                redundant += [one for one in names if one not in (varying if are_scores else varying[:-1])]
         features = [*(task.features if self.passthrough else ()), *(one for made in outputs.values() for one in made)]
         task = replace(task, features=tuple(features), redundant=tuple(redundant))
         return replace(rows, table=replace(rows.table, source=frame, task=task).restricted(tested)), outputs

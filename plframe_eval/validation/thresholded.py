@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 import polars as pl
@@ -13,7 +14,7 @@ from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.models.adapter import ModelLike, as_learner
 from plframe_eval.models.learner import Learner, blamed
 from plframe_eval.models.loading import Needs, joint
-from plframe_eval.models.predictor import restored, stored
+from plframe_eval.models.predictor import Predictor, restored, stored
 from plframe_eval.models.rows import Rows
 from plframe_eval.splits.plan import Split
 from plframe_eval.splits.schemes import Folds
@@ -92,9 +93,13 @@ class Thresholded(Learner[FittedThresholded]):
 
     def __post_init__(self) -> None:
         with blamed("Thresholded"):
-            as_learner(self.model)
+            _ = self._learner
             jobs.require_jobs("Thresholded", self.n_jobs)
             best_threshold("y", "score", metric=self.metric, **self._limits)
+
+    @cached_property
+    def _learner(self) -> Learner[Predictor]:
+        return as_learner(self.model)
 
     @property
     def _limits(self) -> dict[str, Any]:
@@ -102,7 +107,10 @@ class Thresholded(Learner[FittedThresholded]):
 
     def _needs(self) -> Needs:
         own = Needs(streams=True, classes=True, features=False, folds=(self.inner_folds,))
-        return joint([own, as_learner(self.model)._needs()])
+        return joint([own, self._learner._needs()])
+
+    def _finals(self) -> list[Learner[Any]]:
+        return self._learner._finals()
 
     def _chooses_threshold(self) -> bool:
         return True
@@ -112,17 +120,17 @@ class Thresholded(Learner[FittedThresholded]):
         task.require_classes()
         if task.is_multiclass:
             raise InputError(f"a threshold parts two classes, but {show(task.target)} holds {listing(task.classes)}.")
-        as_learner(self.model)._check(rows)
+        self._learner._check(rows)
 
     def _check_splits(self, rows: Rows) -> None:
-        as_learner(self.model)._check_splits(self._split(rows)[0])
+        self._learner._check_splits(self._split(rows)[0])
 
     def _split(self, rows: Rows) -> tuple[Rows, list[Split]]:
         rows = rows.refolded(self.inner_folds, "Thresholded")
-        return rows, inner_splits(rows, [as_learner(self.model)])
+        return rows, inner_splits(rows, [self._learner])
 
     def _fit(self, rows: Rows) -> FittedThresholded:
-        learner, task, score = as_learner(self.model), rows.task, unused_name("score", rows.task.outcome)
+        learner, task, score = self._learner, rows.task, unused_name("score", rows.task.outcome)
         rows, splits = self._split(rows)
 
         def score_rows(split: Split) -> pl.DataFrame:

@@ -19,6 +19,9 @@ class Wrapper(Predictor):
         """The fitted model that makes the predictions."""
         return as_given(self._fitted)
 
+    def _parts(self) -> Sequence[Predictor]:
+        return [self._fitted]
+
     def _columns(self) -> Sequence[str] | None:
         return self._fitted._columns()
 

@@ -3,10 +3,14 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
+from sklearn import config_context
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.ensemble import AdaBoostRegressor, BaggingRegressor, VotingClassifier, VotingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import LinearSVC
 
 import plframe_eval as pe
@@ -50,9 +54,9 @@ def test_class_columns_are_matched_by_name():
     assert fitted.predict(frame)["prediction"][0] == {"m": 0.3, "a": 0.2, "z": 0.5}
 
 
-def test_a_classifier_without_probabilities_gives_its_labels():
+def test_a_classifier_without_scores_gives_its_labels():
     frame = pl.DataFrame({"a": [9, 0, 0], "b": [0, 9, 0], "y": [30, 10, 20]})
-    fitted = pe.Estimator(LinearSVC()).fit(frame, features=["a", "b"], target="y")
+    fitted = pe.Estimator(VotingClassifier([("a", LinearSVC())])).fit(frame, features=["a", "b"], target="y")
     assert fitted.predict(frame)["prediction"][0] == {"10": 0, "20": 0, "30": 1}
 
 
@@ -76,3 +80,60 @@ def test_weights_are_refused_rather_than_ignored(estimator):
 def test_what_is_not_an_estimator(thing, message):
     with pytest.raises(pe.InputError, match=message):
         pe.Estimator(thing)
+
+
+def scaled():
+    return make_pipeline(StandardScaler(), Ridge(10))
+
+
+NESTED = {
+    "pipeline": make_pipeline(make_pipeline(StandardScaler()), "passthrough", Ridge(10)),
+    "columns": make_pipeline(make_column_transformer((make_pipeline(StandardScaler()), ["x"])), Ridge(10)),
+    "remainder": make_pipeline(make_column_transformer(("drop", []), remainder=StandardScaler()), Ridge(10)),
+    "union": make_pipeline(make_union(StandardScaler(), FunctionTransformer(np.zeros_like)), Ridge(10)),
+    "voting": VotingRegressor([("a", scaled()), ("b", scaled())]),
+    "target": TransformedTargetRegressor(scaled()),
+    "search": GridSearchCV(scaled(), {"ridge__alpha": [10]}, cv=3, scoring="neg_mean_absolute_error"),
+}
+THREE = pl.DataFrame({"x": [0.0, 1, 10], "y": [0, 2, 5], "w": [8, 1, 1]})
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("name", NESTED)
+def test_weights_reach_any_nesting(name, routing):
+    with config_context(enable_metadata_routing=routing):
+        fitted = pe.Estimator(NESTED[name]).fit(THREE, features="x", target="y", sample_weight="w")
+    assert_allclose(fitted.predict(THREE)["prediction"], [0.4259, 0.6751, 2.9175], atol=1e-4)
+
+
+def test_a_step_may_decline_the_weights():
+    with config_context(enable_metadata_routing=True):
+        model = make_pipeline(StandardScaler().set_fit_request(sample_weight=False), Ridge(10))
+        fitted = pe.Estimator(model).fit(THREE, features="x", target="y", sample_weight="w")
+    assert_allclose(fitted.predict(THREE)["prediction"], [0.533, 0.685, 2.054], atol=1e-3)
+
+
+@pytest.mark.parametrize("last", [AdaBoostRegressor(n_estimators=3), BaggingRegressor(Ridge(), max_samples=1.0)])
+def test_weights_for_ensembles_that_draw_rows(last):
+    last.set_params(random_state=0)
+    model = make_pipeline(make_column_transformer((StandardScaler(), ["x"])), last)
+    fitted = pe.Estimator(model).fit(THREE, features="x", target="y", sample_weight="w")
+    x, y, w = THREE.select("x").to_numpy(), THREE["y"].to_numpy(), THREE["w"].to_numpy()
+    x = StandardScaler().fit_transform(x, sample_weight=w)
+    assert_allclose(fitted.predict(THREE)["prediction"], last.fit(x, y, sample_weight=w).predict(x))
+
+
+def test_a_voter_that_takes_no_weights_is_refused():
+    model = pe.Estimator(VotingRegressor([("a", Ridge()), ("b", KNeighborsRegressor(1))]))
+    with pytest.raises(pe.InputError, match=r"KNeighborsRegressor\.fit takes no sample_weight"):
+        model.fit(THREE, features="x", target="y", sample_weight="w")
+
+
+def test_a_step_that_needs_pandas_is_told_how_to_get_it():
+    model = make_pipeline(FunctionTransformer(lambda table: table.assign(x=table["x"] ** 2)), Ridge(0))
+    frame = THREE.with_columns(y=pl.col("x") ** 2)
+    with pytest.raises(pe.InputError, match="as_pandas=True"):
+        pe.Estimator(model).fit(frame, features="x", target="y")
+    tuned = pe.Tuned(pe.Estimator(model, as_pandas=True), {"ridge__alpha": [0]}, metric="mae")
+    fitted = tuned.fit(frame, features="x", target="y", folds=pe.kfold(3))
+    assert_allclose(fitted.predict(frame.lazy()).collect()["prediction"], [0, 1, 100], atol=1e-9)

@@ -1,0 +1,1 @@
+"""What other libraries' estimators need in order to be fitted on Polars frames."""

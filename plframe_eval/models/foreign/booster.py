@@ -1,0 +1,143 @@
+"""Boosted trees behind an estimator that hands them features and labels in the form they take.
+
+It stands in for the booster wherever that is nested, since only there is it known what the steps before it have made.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from plframe_eval.errors import InputError, show, suggestion
+from plframe_eval.models.foreign.encoding import Encoding, as_frame
+from plframe_eval.models.foreign.libraries import Library, library_of
+from plframe_eval.models.foreign.parts import clone, replaced
+
+_READ_FEATURES = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform", "apply")
+
+
+class Booster:
+    """Any attribute that it lacks is the booster's. Its module, name and fields are in users' pickles."""
+
+    def __init__(self, booster: Any, positive: Any = None) -> None:
+        self.booster, self.positive = booster, positive
+        self.encoding: Encoding | None = None
+        # Where the booster was given numbers for the classes, the class of each number.
+        self.labels: Any = None
+        self.is_trained = False
+
+    def __repr__(self) -> str:
+        return repr(self.booster)
+
+    @property
+    def library(self) -> Library:
+        library = library_of(self.booster)
+        assert library is not None
+        return library
+
+    @property
+    def classes_(self) -> Any:
+        return self.booster.classes_ if self.labels is None else np.sort(self.labels)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return dict(self.booster.get_params(deep=deep))
+
+    def set_params(self, **params: Any) -> Self:
+        """Takes any name that the library does, and refuses the others, which some libraries would ignore."""
+        for name, value in params.items():
+            present = self.get_params()
+            if name not in present and name not in (known := {*present, *self.library.parameters(self.booster)}):
+                kind = type(self.booster).__name__
+                raise InputError(f"{kind} has no parameter {show(name)}. {suggestion(name, sorted(known))}")
+            # Beside a synonym that is already set, the new name would be refused or lose.
+            synonyms = next((group for group in self.library.synonyms() if name in group), ())
+            self.booster.set_params(**dict.fromkeys([one for one in synonyms if one in present] or [name], value))
+        return self
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Self:
+        library, frame = self.library, as_frame(X)
+        self.encoding = None if frame is None else Encoding.of(frame, library, self.booster)
+        if sample_weight is not None:
+            options["sample_weight"] = sample_weight
+        target = self._numbered(y) if library.numbers_classes and hasattr(self.booster, "predict_proba") else y
+        categories = [] if self.encoding is None else self.encoding.categories
+        features = self._encoded(X if frame is None else frame)
+        self.booster, self.is_trained = library.fit(self.booster, features, target, categories, **options), True
+        if self.encoding is not None and self.encoding.levels:
+            library.remember(self.booster, self.encoding.levels)
+        return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        from sklearn.metrics import accuracy_score, r2_score
+
+        metric = accuracy_score if hasattr(self.booster, "predict_proba") else r2_score
+        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+
+    def get_metadata_routing(self) -> Any:
+        if hasattr(self.booster, "get_metadata_routing"):
+            return self.booster.get_metadata_routing()
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=type(self.booster).__name__)
+        for method in (request.fit, request.score):
+            method.add_request(param="sample_weight", alias=True)
+        return request
+
+    def __sklearn_clone__(self) -> "Booster":
+        return Booster(self.library.unfitted(self.booster), self.positive)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self.is_trained
+
+    def __sklearn_tags__(self) -> Any:
+        return self.booster.__sklearn_tags__()
+
+    def __getattr__(self, name: str) -> Any:
+        # Pickling and copying look for special methods before there are any fields.
+        if name.startswith("__") or name in ("booster", "fit_transform"):
+            raise AttributeError(name)
+        found = getattr(self.booster, name)
+        return self._reading(name, found) if name in _READ_FEATURES else found
+
+    def _reading(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def read(X: Any, **options: Any) -> Any:
+            result = method(self._encoded(X), **options)
+            if self.labels is not None and name == "predict":
+                return self.labels[result]
+            if self.labels is not None and name == "predict_proba":
+                return result[:, np.argsort(self.labels)]
+            return result
+
+        return read
+
+    def _encoded(self, features: Any) -> Any:
+        if self.encoding is None or (frame := as_frame(features)) is None:
+            return features
+        return self.encoding.apply(frame, self.library)
+
+    def _numbered(self, target: Any) -> Any:
+        """Labels of 0, 1, 2 and so on as they are, and any others numbered so that the positive one of two is 1."""
+        labels, numbers = np.unique(target, return_inverse=True)
+        if labels.tolist() == list(range(len(labels))):
+            self.labels = None
+            return target
+        is_reversed = len(labels) == 2 and labels.tolist()[0] == self.positive
+        self.labels = labels[::-1] if is_reversed else labels
+        return 1 - numbers if is_reversed else numbers
+
+
+def prepared(estimator: Any, positive: Any = None) -> Any:
+    """An unfitted copy, with a `Booster` in the place of each booster. `positive` is one of two classes."""
+
+    def wrapped(part: Any) -> Any:
+        booster = part.booster if isinstance(part, Booster) else part
+        return part if library_of(booster) is None else Booster(booster, positive)
+
+    return clone(replaced(estimator, wrapped))
+
+
+def bare(estimator: Any) -> Any:
+    """With each fitted booster back in its place."""
+    return replaced(estimator, lambda part: part.booster if isinstance(part, Booster) else part)

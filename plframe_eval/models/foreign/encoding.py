@@ -1,0 +1,130 @@
+"""A frame as a library of boosted trees takes it: numbers, categories and plain names."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.columns import unused_name
+from plframe_eval.inputs.frames import as_lazy
+from plframe_eval.inputs.labels import is_text
+from plframe_eval.models.foreign.libraries import Library
+from plframe_eval.models.foreign.parts import is_a
+from plframe_eval.models.table import side_by_side
+from plframe_eval.models.task import is_number
+
+# The level that stands for null, where a library takes text but no null.
+_NULL = "\N{SYMBOL FOR NULL}"
+_MICROSECONDS_A_DAY = 86_400e6
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """It is learnt from the training rows' features alone. Features are known by position."""
+
+    names: tuple[str, ...]
+    kinds: tuple[str | None, ...]
+    categories: list[int]
+    untouched: list[int]
+    # Sorted as text, so neither the order of the rows nor that of an Enum can carry the target in.
+    levels: dict[int, list[str]]
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, library: Library, booster: Any) -> Self:
+        untouched = library.untouched(booster, frame.columns)
+        kinds = tuple(None if at in untouched else _kind(column) for at, column in enumerate(frame))
+        text = [at for at, kind in enumerate(kinds) if kind == "text"]
+        numbered = [] if library.reads_text else text
+        levels = {at: frame.to_series(at).unique().drop_nulls().cast(pl.String).sort().to_list() for at in numbered}
+        categories = sorted({*text, *library.declared(booster, frame.columns)})
+        return cls(_plain(frame.columns, library.refused_in_names), kinds, categories, untouched, levels)
+
+    def apply(self, frame: pl.DataFrame, library: Library) -> pl.DataFrame:
+        named = enumerate(zip(frame, self.names, strict=True))
+        return side_by_side(self._column(at, column, library).alias(name) for at, (column, name) in named)
+
+    def _column(self, at: int, column: pl.Series, library: Library) -> pl.Series:
+        if at in self.untouched:
+            return column.cast(pl.String).fill_null("") if is_text(column.dtype) else column
+        if _is_empty(column):
+            column = pl.Series(column.name, dtype=pl.Float64).extend_constant(None, len(column))
+        elif _kind(column) != self.kinds[at]:
+            if self.kinds[at] is not None:
+                raise InputError(
+                    f"the feature {show(column.name)} is {column.dtype}, but held {self.kinds[at]} when the model was "
+                    "fitted. Cast it."
+                )
+            # Training saw no value of it, so none matters.
+            return self._column(at, column.clear(len(column)), library)
+        if at in self.levels:
+            return column.cast(pl.String).cast(pl.Enum(self.levels[at]), strict=False).to_physical().cast(pl.Float32)
+        if library.reads_text and at in self.categories:
+            return _as_text(column).fill_null(_NULL)
+        return _as_numbers(column)
+
+
+def as_frame(features: Any) -> pl.DataFrame | None:
+    """What the step before a booster made, as a frame. None for a matrix of numbers, which needs no encoding."""
+    if isinstance(features, pl.DataFrame):
+        return features
+    if is_a(features, "pandas", "DataFrame"):
+        return as_lazy("the estimator", features.rename(columns=str)).collect(engine="in-memory")
+    if isinstance(features, np.ndarray) and features.dtype.kind in "OU":
+        import pyarrow as pa
+
+        return side_by_side(pl.Series(f"x{at}", pa.array(one, from_pandas=True)) for at, one in enumerate(features.T))
+    return None
+
+
+def _is_empty(column: pl.Series) -> bool:
+    """Whether it has no value. Its type then says nothing, since readers give an empty column any type."""
+    return column.null_count() == len(column)
+
+
+def _kind(column: pl.Series) -> str | None:
+    dtype = column.dtype
+    if is_text(dtype):
+        return "text"
+    if is_number(dtype):
+        return "numbers"
+    if dtype.is_temporal():
+        return "durations" if dtype == pl.Duration else "times of day" if dtype == pl.Time else "dates"
+    if dtype == pl.Null:
+        return None
+    raise InputError(
+        f"the feature {show(column.name)} is {dtype}; boosted trees take numbers, Booleans, text, dates and times. "
+        "Turn it into such columns, or leave it out."
+    )
+
+
+def _as_numbers(column: pl.Series) -> pl.Series:
+    """Dates count days from 1970, and durations and times of day count seconds, whatever their unit."""
+    dtype = column.dtype
+    if dtype in (pl.Float32, pl.Float64):
+        return column
+    if dtype in (pl.Date, pl.Datetime):
+        return column.dt.epoch("us") / _MICROSECONDS_A_DAY
+    if dtype == pl.Duration:
+        return column.dt.total_microseconds() / 1e6
+    return column.to_physical() / 1e9 if dtype == pl.Time else column.cast(pl.Float64)
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    if is_text(column.dtype) or column.dtype.is_integer():
+        return column.cast(pl.String)
+    # pandas turns integers into floats when one is missing, and 1.0 must stay the level 1.
+    return _as_numbers(column).fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+
+
+def _plain(names: Sequence[str], refused: str) -> tuple[str, ...]:
+    """The names with "_" for each refused character, and still distinct."""
+    plain, taken = [], set(names)
+    for name in names:
+        wanted = re.sub(refused, "_", name) or "_"
+        plain.append(name if wanted == name else unused_name(wanted, taken))
+        taken.add(plain[-1])
+    return tuple(plain)

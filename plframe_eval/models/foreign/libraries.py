@@ -1,0 +1,206 @@
+"""All that is particular to each library of boosted trees."""
+
+import inspect
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from plframe_eval.errors import InputError, show, suggestion
+from plframe_eval.models.foreign.parts import clone, is_a
+
+# The levels of each text feature, by its position.
+Levels = Mapping[int, Sequence[str]]
+
+
+class Library:
+    """The defaults are those of an estimator that follows scikit-learn's rules."""
+
+    # A pattern for the characters that it refuses in a feature's name. Polars would take these for selectors.
+    refused_in_names: ClassVar[str] = r"^\^(?=.*\$$)|^\*$"
+    # Whether it takes a category as text, rather than as its level's number.
+    reads_text: ClassVar[bool] = False
+    # Whether the classes must be 0, 1, 2 and so on.
+    numbers_classes: ClassVar[bool] = False
+
+    def unfitted(self, booster: Any) -> Any:
+        """A copy to fit."""
+        return clone(booster)
+
+    def parameters(self, booster: Any) -> Collection[str]:
+        """The names that it accepts beyond those of `get_params`."""
+        return ()
+
+    def synonyms(self) -> Collection[Collection[str]]:
+        """Groups of names for one parameter."""
+        return ()
+
+    def declared(self, booster: Any, names: Sequence[str]) -> list[int]:
+        """The positions of the features that the user has declared as categories."""
+        raise NotImplementedError
+
+    def untouched(self, booster: Any, names: Sequence[str]) -> list[int]:
+        """The positions of the features that it reads in a way of its own."""
+        return []
+
+    def fit(self, booster: Any, features: Any, target: Any, categories: list[int], **options: Any) -> Any:
+        """The fitted booster, which has taken the features at these positions as categories."""
+        raise NotImplementedError
+
+    def remember(self, booster: Any, levels: Levels) -> None:
+        """Tell a fitted booster what the numbers of the levels stand for, if it can keep that."""
+
+
+class LightGBM(Library):
+    refused_in_names = r'[\s\x00",:\[\]{}]'
+
+    def parameters(self, booster: Any) -> Collection[str]:
+        return [name for group in self.synonyms() for name in group]
+
+    def synonyms(self) -> Collection[Collection[str]]:
+        return _lightgbm_names().values()
+
+    def declared(self, booster: Any, names: Sequence[str]) -> list[int]:
+        params = booster.get_params()
+        given = next((params[name] for name in _lightgbm_names()["categorical_feature"] if name in params), None)
+        if isinstance(given, str) and given not in names:
+            parts = [] if given in ("auto", "") else given.removeprefix("name:").split(",")
+            given = [int(part) if part.isdigit() and not given.startswith("name:") else part for part in parts]
+        return _positions("categorical_feature", given, names)
+
+    def fit(self, booster: Any, features: Any, target: Any, categories: list[int], **options: Any) -> Any:
+        if categories:
+            params, aliases = booster.get_params(), _lightgbm_names()["categorical_feature"]
+            # It warns of this parameter anywhere but in `fit`.
+            if params.keys() & aliases:
+                booster = type(booster)(**{name: value for name, value in params.items() if name not in aliases})
+            options["categorical_feature"] = categories
+        booster.fit(features, target, **options)
+        return booster
+
+    def remember(self, booster: Any, levels: Levels) -> None:
+        # Without this, it would number the categories of a pandas frame afresh when called directly.
+        booster.booster_.pandas_categorical = [list(one) for one in levels.values()]
+
+
+class XGBoost(Library):
+    refused_in_names = r"[\[\]<\x00]"
+    numbers_classes = True
+    # It has no list of the parameters that it takes as keywords only.
+    _KEYWORDS = """
+        aft_loss_distribution aft_loss_distribution_scale debug_synchronize default_direction
+        disable_default_eval_metric expectile_alpha extmem_single_page fail_on_invalid_gpu_id feature_selector
+        huber_slope max_cached_hist_node normalize_type num_class num_target one_drop opt_dense_col process_type
+        quantile_alpha rate_drop refresh_leaf sample_type seed_per_iteration skip_drop sparse_threshold top_k
+        tweedie_variance_power updater use_rmm
+    """
+
+    def parameters(self, booster: Any) -> Collection[str]:
+        return [*self._KEYWORDS.split(), *(name for group in self.synonyms() for name in group)]
+
+    def synonyms(self) -> Collection[Collection[str]]:
+        return [
+            ("learning_rate", "eta"),
+            ("gamma", "min_split_loss"),
+            ("reg_alpha", "alpha"),
+            ("reg_lambda", "lambda"),
+            ("random_state", "seed"),
+            ("n_jobs", "nthread"),
+        ]
+
+    def declared(self, booster: Any, names: Sequence[str]) -> list[int]:
+        return [at for at, kind in enumerate(booster.feature_types or ()) if kind == "c"]
+
+    def fit(self, booster: Any, features: Any, target: Any, categories: list[int], **options: Any) -> Any:
+        if categories:
+            kinds = booster.feature_types or ["q"] * features.shape[1]
+            kinds = ["c" if at in categories else kind for at, kind in enumerate(kinds)]
+            booster.set_params(enable_categorical=True, feature_types=kinds)
+        booster.fit(features, target, **options)
+        return booster
+
+
+class CatBoost(Library):
+    reads_text = True
+
+    def unfitted(self, booster: Any) -> Any:
+        # scikit-learn cannot clone one that has a list among its parameters, and a deep copy would stay fitted.
+        params = booster.get_params()
+        fresh = type(booster)().set_params(**params)
+        if not params.keys() & {"allow_writing_files", "train_dir", "save_snapshot"}:
+            fresh.set_params(allow_writing_files=False)
+        return fresh
+
+    def parameters(self, booster: Any) -> Collection[str]:
+        return [name for kind in type(booster).__mro__[:-1] for name in inspect.signature(kind).parameters]
+
+    def synonyms(self) -> Collection[Collection[str]]:
+        return [
+            ("iterations", "n_estimators", "num_boost_round", "num_trees"),
+            ("learning_rate", "eta"),
+            ("depth", "max_depth"),
+            ("l2_leaf_reg", "reg_lambda"),
+            ("border_count", "max_bin"),
+            ("rsm", "colsample_bylevel"),
+            ("min_data_in_leaf", "min_child_samples"),
+            ("max_leaves", "num_leaves"),
+            ("random_seed", "random_state"),
+            ("loss_function", "objective"),
+        ]
+
+    def declared(self, booster: Any, names: Sequence[str]) -> list[int]:
+        return _positions("cat_features", booster.get_params().get("cat_features"), names)
+
+    def untouched(self, booster: Any, names: Sequence[str]) -> list[int]:
+        params = booster.get_params()
+        kinds = ("text_features", "embedding_features")
+        return [at for kind in kinds for at in _positions(kind, params.get(kind), names)]
+
+    def fit(self, booster: Any, features: Any, target: Any, categories: list[int], **options: Any) -> Any:
+        if categories:
+            booster.set_params(cat_features=categories)
+        booster.fit(features, target, **options)
+        return booster
+
+
+class HistGradientBoosting(Library):
+    def declared(self, booster: Any, names: Sequence[str]) -> list[int]:
+        given = booster.categorical_features
+        if given is None or isinstance(given, str):
+            return []
+        is_mask = np.asarray(given).dtype == np.bool_
+        return _positions("categorical_features", np.flatnonzero(given) if is_mask else given, names)
+
+    def fit(self, booster: Any, features: Any, target: Any, categories: list[int], **options: Any) -> Any:
+        if categories:
+            booster.set_params(categorical_features=categories)
+        booster.fit(features, target, **options)
+        return booster
+
+
+def library_of(estimator: Any) -> Library | None:
+    if is_a(estimator, "lightgbm", "LGBMModel"):
+        return LightGBM()
+    if is_a(estimator, "xgboost", "XGBModel"):
+        return XGBoost()
+    if is_a(estimator, "catboost", "CatBoost"):
+        return CatBoost()
+    return HistGradientBoosting() if is_a(estimator, "sklearn", "BaseHistGradientBoosting") else None
+
+
+@cache
+def _lightgbm_names() -> dict[str, list[str]]:
+    """Each parameter's names, as the compiled library lists them."""
+    from lightgbm.basic import _ConfigAliases
+
+    return _ConfigAliases._get_all_param_aliases()
+
+
+def _positions(parameter: str, given: Any, names: Sequence[str]) -> list[int]:
+    """Of the features that a parameter lists, by name or by position."""
+    listed: list[Any] = [] if given is None else [given] if np.isscalar(given) else list(given)
+    for one in listed:
+        if one not in (names if isinstance(one, str) else range(len(names))):
+            raise InputError(f"{parameter} lists {show(one)}, which is no feature. {suggestion(str(one), names)}")
+    return [names.index(one) if isinstance(one, str) else int(one) for one in listed]

@@ -1,0 +1,97 @@
+"""Fitting an estimator so that the weights reach every part of it that takes them."""
+
+import inspect
+from typing import Any
+
+from plframe_eval.errors import InputError
+from plframe_eval.models.foreign.parts import held, is_a, is_estimator, parts_of
+from plframe_eval.models.foreign.settings import current_settings
+from plframe_eval.models.task import Floats
+
+_WEIGHT = "sample_weight"
+
+
+def require_weights(estimator: Any) -> None:
+    """Refuse an estimator whose prediction comes from a part that cannot be weighted."""
+    if hasattr(estimator, "steps"):
+        require_weights(estimator.steps[-1][1])
+    elif not _takes_weights(estimator, by_any_name=True):
+        raise InputError(f"{type(estimator).__name__}.fit takes no sample_weight. Use another model, or no weights.")
+    # These draw their parts' rows by weight.
+    elif not is_a(estimator, "sklearn", "BaseBagging", "AdaBoostRegressor") and _is_sklearns(estimator):
+        for part in parts_of(estimator):
+            if hasattr(part, "predict"):
+                require_weights(part)
+
+
+def fit_weighted(estimator: Any, features: Any, target: Any, weights: Floats, *, transform: bool = False) -> Any:
+    """Fit in place. With `transform`, the result is the transformed features."""
+    is_routing = current_settings().get("enable_metadata_routing", False)
+    if is_a(estimator, "sklearn", "Pipeline") and _is_sklearns(estimator) and not is_routing:
+        # Step by step, so that a step that needs metadata routing does not force it on one that has none.
+        steps = [step for _, step in estimator.steps if is_estimator(step)]
+        for step in steps[:-1]:
+            features = fit_weighted(step, features, target, weights, transform=True)
+        return fit_weighted(steps[-1], features, target, weights, transform=transform) if steps else features
+
+    def fit(**options: Floats) -> Any:
+        if transform and hasattr(estimator, "fit_transform"):
+            return estimator.fit_transform(features, target, **options)
+        estimator.fit(features, target, **options)
+        return estimator.transform(features) if transform else None
+
+    estimators = [one for one in held(estimator) if is_estimator(one)]
+    weighted = [one for one in estimators if _takes_weights(one)]
+    has_weighted_parts = any(one is not estimator for one in weighted)
+    if (is_routing and weighted) or (has_weighted_parts and _routes(estimator, weighted)):
+        import sklearn
+
+        with sklearn.config_context(enable_metadata_routing=True):
+            for one in estimators:
+                _request_weights(one)
+            return fit(sample_weight=weights.copy())
+    if transform and not (weighted and _takes_weights(estimator, by_any_name=True)):
+        return fit()
+    if hasattr(estimator, "steps") and not is_routing:
+        return fit(**{f"{name}__{_WEIGHT}": weights.copy() for name, step in estimator.steps if step in weighted})
+    return fit(sample_weight=weights.copy())
+
+
+def _takes_weights(estimator: Any, *, by_any_name: bool = False) -> bool:
+    parameters = inspect.signature(estimator.fit).parameters
+    return _WEIGHT in parameters or (by_any_name and any(one.kind is one.VAR_KEYWORD for one in parameters.values()))
+
+
+def _is_sklearns(estimator: Any) -> bool:
+    """Whether its `fit` is scikit-learn's own."""
+    return str(estimator.fit.__module__).startswith("sklearn.")
+
+
+def _routes(estimator: Any, weighted: list[Any]) -> bool:
+    """Whether scikit-learn's metadata routing can take the weights to all of `weighted`."""
+    return _is_sklearns(estimator) and all(
+        hasattr(one, "get_metadata_routing") and not is_a(one, "sklearn", "_RoutingNotSupportedMixin")
+        for one in [estimator, *weighted]
+    )
+
+
+def _request_weights(estimator: Any) -> None:
+    """Ask for the weights wherever the user has not declined them."""
+    from sklearn.metrics import get_scorer, get_scorer_names
+
+    def scorer(given: Any) -> Any:
+        found = get_scorer(given) if isinstance(given, str) and given in get_scorer_names() else given
+        if hasattr(found, "set_score_request") and found.get_metadata_routing().score.requests.get(_WEIGHT) is None:
+            found.set_score_request(sample_weight=True)
+        return found
+
+    if _is_sklearns(estimator) and (scoring := getattr(estimator, "scoring", None)) is not None:
+        scoring = {name: name for name in scoring} if isinstance(scoring, list | tuple) else scoring
+        is_several = isinstance(scoring, dict)
+        estimator.scoring = {name: scorer(one) for name, one in scoring.items()} if is_several else scorer(scoring)
+    for method in ("fit", "score"):
+        setter = getattr(estimator, f"set_{method}_request", None)
+        if setter is not None and _WEIGHT in inspect.signature(setter).parameters:
+            own = estimator._get_metadata_request()
+            if getattr(own, method).requests.get(_WEIGHT) is not False:
+                setter(sample_weight=True)
