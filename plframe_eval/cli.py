@@ -18,8 +18,10 @@ from plframe_eval.command.messages import for_command
 from plframe_eval.command.output import FORMATS, printable
 from plframe_eval.command.text_files import TextOptions
 from plframe_eval.command.text_values import value_of
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError, show, warn, warn_unused
+from plframe_eval.evaluation.engine.budget import Budget
 from plframe_eval.inputs.labels import Label, is_text
+from plframe_eval.interruption import unwinding_on_termination
 from plframe_eval.reporting.task import Task, choose
 
 
@@ -29,11 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings(record=True) as caught:
             _run(args)
-        for warning in caught:
-            _tell("warning", str(warning.message))
-    except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would fail again on flushing at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        for message in dict.fromkeys(str(warning.message) for warning in caught):
+            _tell("warning", message)
     except (InputError, OSError, UnicodeError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         _tell("error", str(error).split("\n\n")[0])
         return 1
@@ -47,6 +46,7 @@ def _run(args: argparse.Namespace) -> None:
     metrics = [_metric(text, pl.String()) for text in args.metric] or None
     if args.command == "report" and (listed := [metric.name for metric in metrics or [] if metric.per_query]):
         raise InputError(f"a report has no top-k metrics, such as {show(listed[0])}. Use plframe-eval metrics.")
+    Budget.of(args.command, args.memory_limit)
     paths = find_files(args.files)
     if args.command == "report" and os.path.exists(args.output):
         _require_not_input(args.output, paths)
@@ -65,7 +65,9 @@ def _run(args: argparse.Namespace) -> None:
             {} if args.ci is None else {"ci": args.ci}
         )
         if args.command == "report":
-            pe.report(rows, args.target, args.score, title=args.title, **judging, **options).save(args.output)
+            report = pe.report(rows, args.target, args.score, title=args.title, **judging, **options)
+            with unwinding_on_termination():
+                report.save(args.output)
             _print(f"{args.output}\n")
         else:
             options |= _chosen(rows, args.target, args.score, **judging)
@@ -77,7 +79,13 @@ def _print(text: str, encoding: str | None = None) -> None:
     """By default in the terminal's encoding, spelling out the characters that it lacks."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
-    print(text, end="", flush=True)
+    try:
+        print(text, end="", flush=True)
+    except OSError as error:
+        # Python would fail again on flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # The reader has gone, as `head` does.
+            raise InputError(f"cannot write to standard output: {error.strerror}.") from None
 
 
 def _require_not_input(output: str, paths: Sequence[Path]) -> None:
@@ -90,12 +98,20 @@ def _chosen(
 ) -> dict[str, Any]:
     """The arguments of `evaluate` that say what to measure."""
     if metrics is not None:
+        is_other_kind = all((metric.takes == "number") != (task == "regression") for metric in metrics)
+        warn_unused("metrics", "on these metrics", task=task in ("binary", "regression") and is_other_kind)
         return {"metrics": metrics, "average": "macro" if task == "multiclass" else None, **labelling}
     choice = choose("metrics", rows, target, scores, task=task, **labelling)
     # A report says which threshold it assumed. A table could not, so it assumes none.
     assumed = choice.threshold != labelling["threshold"]
     usual = [metric for metric in choice.metrics if not (assumed and metric.takes == "label")]
     return {"metrics": usual, "average": choice.average, **labelling}
+
+
+def number(text: str) -> float:
+    """A whole number too large for a float stays exact. Its name is in argparse's message."""
+    value = value_of(text)
+    return value if isinstance(value, int) and value != float(value) else float(text)
 
 
 def _label(text: str | None, labels: pl.DataType) -> Label | None:
@@ -106,7 +122,10 @@ def _metric(text: str, labels: pl.DataType) -> pe.Metric:
     """`f1`, or with options, `fbeta,beta=2`."""
     name, *settings = text.split(",")
     options: dict[str, Any] = {"name": text}
-    for option, _, value in (setting.partition("=") for setting in settings):
+    given = [setting.partition("=") for setting in settings]
+    if len({option for option, _, _ in given}) < len(given):
+        warn("metric", f"{show(text)} sets an option twice, and only the last counts.")
+    for option, _, value in given:
         if option == "pos_label":
             options[option] = _label(value, labels)
         else:
@@ -135,7 +154,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     measuring("--task", choices=get_args(Task), help="needed where the columns could be classes or quantities")
     measuring("--pos-label", metavar="V", help="the positive label, unless labels are true/false, 0/1 or -1/+1")
-    measuring("--threshold", type=float, metavar="T", help="scores from T up count as positive")
+    measuring("--threshold", type=number, metavar="T", help="scores from T up count as positive")
     measuring(
         "--missing", choices=["raise", "drop"], default="raise", help="what a missing value does (default: raise)"
     )

@@ -1,9 +1,12 @@
-"""Letting Ctrl-C end work that runs inside a Polars query."""
+"""Letting Ctrl-C end work that runs inside a Polars query, and letting SIGTERM leave nothing behind."""
 
+import signal
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, wait
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 import polars as pl
@@ -40,6 +43,19 @@ def stop_if_abandoned() -> None:
         waiter = reference()
         if waiter is None or waiter.ended:
             raise CancelledError
+
+
+@contextmanager
+def unwinding_on_termination() -> Iterator[None]:
+    """SIGTERM exits through `finally` blocks. Keep it brief: Python handles no signal while Polars computes."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _run(compute: Callable[[], pl.DataFrame], work: Future[pl.DataFrame], waiter: "weakref.ref[InBackground]") -> None:

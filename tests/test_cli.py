@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -281,3 +282,124 @@ def test_a_closed_pipe_is_no_error(tmp_path):
     with subprocess.Popen([*program, "metrics", tmp_path / "rows.parquet", *COLUMNS], **pipes) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def value(command, *arguments):
+    return json.loads(command("metrics", *arguments, *COLUMNS, "--format", "json"))[0]["value"]
+
+
+def save_scores(**files):
+    for name, scores in files.items():
+        pl.DataFrame({"y": [0, 1], "score": scores}).write_parquet(f"{name}.parquet")
+    return [f"{name}.parquet" for name in files]
+
+
+@pytest.mark.parametrize("narrow", [pl.Float16, pl.Float32])
+@pytest.mark.parametrize("cut", [0.3, 0.7, 0.9])
+def test_floats_of_two_widths_keep_their_thresholds_and_ties(command, narrow, cut):
+    files = save_scores(a=pl.Series([0.1, cut], dtype=narrow), b=[0.1, cut], c=[cut, cut])
+    assert value(command, *files[:2], "--metric", "recall", "--threshold", str(cut)) == 1
+    assert value(command, *files[::2], "--metric", "roc_auc") == 0.75
+
+
+@pytest.mark.parametrize(
+    ("exact", "other"),
+    [
+        (pl.Series([2**53, 2**53 + 1]), [0.5, 1.5]),
+        (pl.Series(["0.1", "0.10000000000000000001"]).cast(pl.Decimal(38, 20)), [0.5, 1.5]),
+        (pl.Series([2**127, 2**127 + 1], dtype=pl.UInt128), [-1, 1]),
+    ],
+)
+def test_numbers_that_other_files_would_change_are_refused(command, exact, other):
+    assert '"score" in "a.parquet" holds' in command("metrics", *save_scores(a=exact, b=other), *COLUMNS, fails=True)
+
+
+def test_integers_that_other_files_leave_alone_are_read(command):
+    assert value(command, *save_scores(a=[0, 2], b=[0.5, 1.5]), "--metric", "roc_auc") == 1
+    files = save_scores(a=pl.Series([2**63, 2**63 + 1], dtype=pl.UInt64), b=[-1, 2**62])
+    assert value(command, *files, "--metric", "roc_auc") == 0.75
+
+
+@pytest.mark.parametrize("large", [2**53, 2**63, 2**100])
+def test_large_integers_in_text_stay_apart(command, large):
+    rows = f"y,score\n0,{large}\n1,{large + 1}\n"
+    assert value(command, save("a.csv", rows), "--metric", "roc_auc") == 1
+    assert value(command, "a.csv", "--metric", "precision", "--threshold", str(large + 1)) == 1
+    assert str(large + 1) in command("metrics", save("a.csv", rows + "0,0.5\n"), *COLUMNS, fails=True)
+
+
+@pytest.mark.parametrize("separator", [",", "\t", " "])
+@pytest.mark.parametrize("quote", ['"', ""])
+def test_a_header_without_the_cell_of_row_names_is_named(command, separator, quote):
+    content = '"y","score"\n"1",0,0.1\n"2",1,0.9\n'.replace(",", separator).replace('"', quote)
+    message = command("metrics", save("r.txt", content), *COLUMNS, "--separator", separator, fails=True)
+    assert "row.names = FALSE" in message
+    mended = save("r.txt", f"name{separator}{content}")
+    assert value(command, mended, "--separator", separator, "--metric", "roc_auc") == 1
+
+
+def test_the_table_has_every_row_and_column_whole(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    keys = [f"{number:03}{'x' * 200}" for number in range(150)]
+    ROWS.join(pl.DataFrame({"key": keys}), how="cross").write_parquet("rows.parquet")
+    header, *rows = command(
+        "metrics", "rows.parquet", *COLUMNS, "--by", "key", "--metric", "roc_auc", "--ci", "0.9"
+    ).splitlines()
+    assert header.split() == ["key", "model", "metric", "value", "n", "lower", "upper", "method", "n_undefined"]
+    assert [row.split()[0] for row in rows] == keys
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--separator", ";"],
+        ["--decimal-comma"],
+        ["--skip-rows", "1"],
+        ["--encoding", "cp1252"],
+        ["--task", "regression"],
+    ],
+)
+@pytest.mark.filterwarnings("always")
+def test_an_option_without_effect_is_named(options, tmp_path, capsys):
+    ROWS.write_parquet(tmp_path / "rows.parquet")
+    assert main(["metrics", str(tmp_path / "rows.parquet"), *COLUMNS, "--metric", "roc_auc", *options]) == 0
+    assert capsys.readouterr().err.startswith(f"plframe-eval: warning: {options[0]} has no effect")
+
+
+def test_a_bad_memory_limit_is_refused_before_any_file_is_read(command):
+    assert "--memory-limit" in command("metrics", "absent.csv", *COLUMNS, "--memory-limit", "1MB", fails=True)
+
+
+def run_apart(preparation, *arguments, **options):
+    code = f"import os, sys\n{preparation}\nfrom plframe_eval.cli import main\nsys.exit(main())"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    return subprocess.run([sys.executable, "-c", code, *arguments], env=environment, text=True, **options)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs signals, limits on files and /dev/full")
+class TestStoppedShort:
+    def test_termination_while_copying_leaves_nothing(self, command):
+        stop = "import pyarrow.parquet as pq; pq.ParquetWriter.write_table = lambda *_: os.kill(os.getpid(), 15)"
+        done = run_apart(stop, "metrics", save("a.csv", CLEAN), *COLUMNS, "--spill-dir", "temporary")
+        assert (done.returncode, os.listdir("temporary")) == (-signal.SIGTERM, [])
+
+    def test_termination_while_saving_keeps_the_old_report(self, command, monkeypatch):
+        monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGTERM))
+        with pytest.raises(SystemExit, match="143"):
+            main(["report", save("a.csv", CLEAN), *COLUMNS, "-o", save("temporary/report.html", "old")])
+        assert [(entry.name, entry.stat().st_size) for entry in os.scandir("temporary")] == [("report.html", 3)]
+
+    @pytest.mark.parametrize("rows", [5, 20_000])
+    def test_a_full_disk_names_the_folder(self, command, rows):
+        pl.select(y=pl.int_range(rows) % 2, score=pl.int_range(rows).sqrt()).write_csv("a.csv")
+        limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)); sys.dont_write_bytecode = True"
+        done = run_apart(limit, "metrics", "a.csv", *COLUMNS, "--spill-dir", "temporary")
+        assert (done.returncode, done.stderr.count("\n"), os.listdir("temporary")) == (1, 1, [])
+        assert 'the folder "temporary"' in done.stderr
+
+    def test_a_full_output_is_one_line_of_error(self, command):
+        with open("/dev/full", "w") as full:
+            done = run_apart("", "metrics", save("a.csv", CLEAN), *COLUMNS, stdout=full)
+        assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+        assert "standard output" in done.stderr

@@ -1,7 +1,6 @@
 """From the paths, folders and globs on the command line to one query."""
 
 import glob
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,10 +8,11 @@ from pathlib import Path
 import polars as pl
 
 from plframe_eval.command.headers import Wanted
-from plframe_eval.command.text_files import TextOptions, copy_columns
+from plframe_eval.command.text_copy import copied
+from plframe_eval.command.text_files import TextOptions, read_columns
 from plframe_eval.command.text_values import typed
 from plframe_eval.command.typed_files import scan_typed
-from plframe_eval.errors import InputError, listing, show
+from plframe_eval.errors import InputError, listing, show, warn_unused
 
 _KINDS = {
     **dict.fromkeys([".parquet", ".pq"], "Parquet"),
@@ -35,15 +35,12 @@ def scan_files(
         raise InputError(f"{listing(map(str, [paths[0], other]))} are of different formats. Pass files of one format.")
     names = {str(position): name for position, name in enumerate(wanted.names)}
     if _kind(paths[0]) != "text":
+        warn_unused("metrics", f"on {_kind(paths[0])} files", **options.changed)
         yield scan_typed(paths, str(_kind(paths[0])), wanted).rename(names)
         return
-    # Text is parsed once, and the passes that follow read the copy.
-    with tempfile.TemporaryDirectory(dir=spill_dir) as folder:
-        copies = [Path(folder, f"{number}.parquet") for number in range(len(paths))]
-        for path, copy in zip(paths, copies, strict=True):
-            copy_columns(path, copy, wanted, options)
+    batches = (batch for path in paths for batch in read_columns(path, wanted, options))
+    with copied(batches, len(names), spill_dir) as text:
         where = show(str(paths[0])) if len(paths) == 1 else "the files"
-        text = pl.scan_parquet(copies, glob=False)
         if text.head(1).collect().is_empty():
             raise InputError(f"there are no rows below the header of {where}.")
         yield typed(text, wanted, where, options.decimal_comma).rename(names)

@@ -2,11 +2,15 @@
 
 import re
 
-_ARGUMENTS = "by|ci|cluster|memory_limit|missing|pos_label|query|sample_weight|seed|spill_dir|task|threshold"
+_ARGUMENTS = (
+    "by|ci|cluster|decimal_comma|encoding|memory_limit|missing|pos_label|query|sample_weight|seed|separator|skip_rows"
+    "|spill_dir|task|threshold"
+)
 _PHRASES = {
     r"^(evaluate|metrics?|report|save): ": "",
     r"pe\.metric\(\.\.\., (\w+)=(\.\.\.)?\)": r"--metric NAME,\1=VALUE",
     r"pass average=\.": "pass --task multiclass.",
+    r"(?<![^ ])average=(?= (has|and|have) )": "--task multiclass",
     r"^(ci|seed)(?= must)": r"--\1",
     r"(?<![^ ])memory_limit(?=[ ,;])": "--memory-limit",
     r"Pass \{name: scores\} to name them": "Pass each --score once",

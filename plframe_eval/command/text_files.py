@@ -2,14 +2,14 @@
 
 import csv
 import io
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 from itertools import islice
 from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv
-import pyarrow.parquet
 
 from plframe_eval.command.headers import Wanted, matches
 from plframe_eval.errors import InputError, counted, show
@@ -20,14 +20,19 @@ _LINES_SEARCHED = 100
 
 @dataclass(frozen=True)
 class TextOptions:
-    separator: str | None
-    decimal_comma: bool
-    skip_rows: int
-    encoding: str
+    separator: str | None = None
+    decimal_comma: bool = False
+    skip_rows: int = 0
+    encoding: str = "utf-8"
+
+    @property
+    def changed(self) -> dict[str, bool]:
+        """For each option, whether it differs from its default."""
+        return {one.name: getattr(self, one.name) != one.default for one in fields(self)}
 
 
-def copy_columns(path: Path, copy: Path, wanted: Wanted, options: TextOptions) -> None:
-    """Write the wanted columns to Parquet as trimmed text, named by position. Rows of only empty cells are left out."""
+def read_columns(path: Path, wanted: Wanted, options: TextOptions) -> Iterator[pl.DataFrame]:
+    """Batches of the wanted columns as trimmed text, named by position. Rows of only empty cells are left out."""
     name = show(str(path))
     csv.field_size_limit(2**31 - 1)
     try:
@@ -35,7 +40,9 @@ def copy_columns(path: Path, copy: Path, wanted: Wanted, options: TextOptions) -
             lines = [line.removeprefix("\ufeff") for line in islice(file, options.skip_rows + _LINES_SEARCHED)]
         if any("\0" in line for line in lines):
             raise UnicodeError
-        _copy(path, copy, wanted, options, *_header(name, lines, wanted, options))
+        line, separator, header = _header(name, lines, wanted, options)
+        _require_no_row_names(name, lines[line - 1 :], separator)
+        yield from _batches(path, wanted, options, line, separator, header)
     except LookupError:
         raise InputError(f"there is no encoding {show(options.encoding)}. Pass one such as cp1252.") from None
     except (UnicodeError, pa.ArrowInvalid, csv.Error, OSError) as error:
@@ -67,8 +74,8 @@ def _header(name: str, lines: list[str], wanted: Wanted, options: TextOptions) -
         raise InputError(f"{name} is empty.")
 
     def fit(reading: tuple[int, str, list[str]]) -> tuple[int, int, int]:
-        number, _, fields = reading
-        return sum(bool(matches(column, fields)) for column in wanted.names), -number, len(fields)
+        number, _, cells = reading
+        return sum(bool(matches(column, cells)) for column in wanted.names), -number, len(cells)
 
     best = max(readings, key=fit)
     if best[0] > readings[0][0]:
@@ -84,9 +91,24 @@ def _header(name: str, lines: list[str], wanted: Wanted, options: TextOptions) -
     return best
 
 
-def _copy(
-    path: Path, copy: Path, wanted: Wanted, options: TextOptions, line: int, separator: str, header: list[str]
-) -> None:
+def _require_no_row_names(name: str, lines: list[str], separator: str) -> None:
+    """R's `write.table` starts each row with a distinct name and gives those no cell in the header.
+
+    That is never assumed, since an unquoted separator adds a cell too, and all columns would shift.
+    """
+    header, *rows = filter(None, csv.reader(lines, delimiter=separator))
+    if rows and all(len(row) == len(header) + 1 for row in rows) and len({row[0] for row in rows}) == len(rows):
+        stray = "inside a value" if any(row[-1] for row in rows) else "at the end of each row"
+        raise InputError(
+            f"each row of {name} has {len(header) + 1} fields where the header has {len(header)}. If the first are "
+            "row names, as from R's write.table, save it with row.names = FALSE or add a name for them to the header. "
+            f"Otherwise, look for a stray {show(separator)} {stray}."
+        )
+
+
+def _batches(
+    path: Path, wanted: Wanted, options: TextOptions, line: int, separator: str, header: list[str]
+) -> Iterator[pl.DataFrame]:
     positions, names = wanted.positions(path, header), [str(at) for at in range(len(header))]
     line += "".join(header).count("\n")
     uneven, spans_lines = [], False
@@ -101,7 +123,6 @@ def _copy(
     columns = [
         pl.nth(position).replace("", None).str.normalize().alias(str(at)) for at, position in enumerate(positions)
     ]
-    schema = pa.schema((str(at), pa.large_string()) for at in range(len(positions)))
     try:
         reader = pyarrow.csv.open_csv(
             _opened(path),
@@ -111,11 +132,11 @@ def _copy(
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=on_uneven_row),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
-        with reader, pyarrow.parquet.ParquetWriter(copy, schema) as writer:
+        with reader:
             for batch in reader:
                 rows = pl.DataFrame(batch).select(cells).filter(pl.any_horizontal(pl.all() != ""))
                 spans_lines |= any(column.str.contains_any(["\n", "\r"]).any() for column in rows)
-                writer.write_table(rows.select(columns).to_arrow().cast(schema))
+                yield rows.select(columns)
     except pa.ArrowInvalid:
         if not uneven:
             raise

@@ -18,6 +18,10 @@ _DECIMAL_COMMA = r"^[-+]?\d*,\d+([eE][-+]?\d+)?$"
 class _Found:
     any_number: bool
     all_whole: bool
+    all_narrow: bool
+    """Whether every value fits an Int64."""
+    rounded: str | None
+    """A whole number that a Float64 would change."""
     all_boolean: bool
     all_plain_integers: bool
     """Whether every value would print back as it is written, unlike "007"."""
@@ -38,7 +42,7 @@ def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool) -
         elif has_words and name not in wanted.weights and found.not_number is None and not found.any_number:
             converted.append(column)
         elif found.not_number is None:
-            converted.append(_number(column, decimal_comma, pl.Int64() if found.all_whole else pl.Float64()))
+            converted.append(_number(column, decimal_comma, _number_type(name, where, found)))
         elif found.all_boolean:
             converted.append(column.str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean))
         else:
@@ -67,13 +71,27 @@ def value_of(text: str) -> Label:
     return next(label for label in (whole, fraction, text) if label is not None)
 
 
+def _number_type(name: str, where: str, found: _Found) -> pl.DataType:
+    if found.all_whole:
+        return pl.Int64() if found.all_narrow else pl.Int128()
+    if found.rounded is not None:
+        raise InputError(
+            f"{show(name)} in {where} holds {found.rounded} beside numbers with a point or an exponent, and no type "
+            "holds both exactly. Write all of them as whole numbers, or add .0 to accept rounding."
+        )
+    return pl.Float64()
+
+
 def _survey(column: pl.Expr, decimal_comma: bool) -> pl.Expr:
     lower = column.str.to_lowercase()
     present = column.is_not_null() & ~lower.is_in(_MISSING)
-    is_number = _number(column, decimal_comma, pl.Float64()).is_not_null()
+    whole, number = (_number(column, decimal_comma, dtype) for dtype in (pl.Int128(), pl.Float64()))
+    is_number = number.is_not_null()
     return pl.struct(
         any_number=(present & is_number).any(),
-        all_whole=(~present | _number(column, decimal_comma, pl.Int64()).is_not_null()).all(),
+        all_whole=(~present | whole.is_not_null()).all(),
+        all_narrow=whole.cast(pl.Int64, strict=False).eq_missing(whole).all(),
+        rounded=pl.when(whole != number.cast(pl.Int128, strict=False)).then(column).min(),
         all_boolean=(~present | lower.is_in(list(_BOOLEANS))).all(),
         all_plain_integers=column.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(column).all(),
         not_number=pl.when(present & ~is_number).then(column).min(),

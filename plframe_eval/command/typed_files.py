@@ -1,11 +1,12 @@
 """Parquet and Arrow IPC files as one query, though their columns may differ in order, width and number."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
 import polars as pl
 
 from plframe_eval.command.headers import Wanted
@@ -68,16 +69,52 @@ def _columns(layout: _Layout, folders: pl.DataFrame) -> list[pl.Expr]:
 
 def _stacked(scans: Sequence[pl.LazyFrame], paths: Sequence[Path], wanted: Wanted) -> pl.LazyFrame:
     """Numbers of different widths are widened, and kinds of text made one. Other differences change the meaning."""
-    schemas, casts = [scan.collect_schema() for scan in scans], []
+    schemas, files = [scan.collect_schema() for scan in scans], [show(str(path)) for path in paths]
+    casts: list[list[pl.Expr]] = [[] for _ in scans]
     for at, name in enumerate(wanted.names):
-        found = {schema[str(at)]: show(str(path)) for schema, path in zip(schemas, paths, strict=True)}
-        first, *others = [dtype for dtype in found if dtype != pl.Null] or [pl.Null()]
-        for other in others:
-            if not (first.is_numeric() and other.is_numeric()) and not (is_text(first) and is_text(other)):
-                raise InputError(
-                    f"{show(name)} holds {first} in {found[first]} and {other} in {found[other]}. "
-                    "Save them with one type."
-                )
-        if others and is_text(first):
-            casts.append(pl.nth(at).cast(pl.String))
-    return pl.concat([scan.with_columns(casts) for scan in scans], how="vertical_relaxed")
+        column, dtypes = pl.col(str(at)), [schema[str(at)] for schema in schemas]
+        common = _common_type(name, dict(zip(dtypes, files, strict=True)))
+        for scan, dtype, file, listed in zip(scans, dtypes, files, casts, strict=True):
+            if dtype != common:
+                if dtype.is_integer() or dtype.is_decimal():
+                    _require_exact(scan.select(column), common, f"{show(name)} in {file}")
+                listed.append(_widened(column, dtype) if dtype.is_float() else column.cast(common))
+    return pl.concat([scan.with_columns(listed) for scan, listed in zip(scans, casts, strict=True)])
+
+
+def _common_type(name: str, files: Mapping[pl.DataType, str]) -> pl.DataType:
+    first, *others = dtypes = [dtype for dtype in files if dtype != pl.Null] or [pl.Null()]
+    for other in others:
+        if not (first.is_numeric() and other.is_numeric()) and not (is_text(first) and is_text(other)):
+            raise InputError(
+                f"{show(name)} holds {first} in {files[first]} and {other} in {files[other]}. Save them with one type."
+            )
+    if not others:
+        return first
+    if is_text(first):
+        return pl.String()
+    if any(dtype.is_float() for dtype in dtypes):
+        return pl.Float64()
+    return pl.concat([pl.DataFrame(schema={"": dtype}) for dtype in dtypes], how="vertical_relaxed").dtypes[0]
+
+
+def _require_exact(values: pl.LazyFrame, common: pl.DataType, where: str) -> None:
+    (dtype,) = values.collect_schema().dtypes()
+    is_changed = pl.first().cast(common, strict=False).cast(dtype, strict=False).ne_missing(pl.first())
+    if not (changed := values.filter(is_changed).head(1).collect()).is_empty():
+        raise InputError(
+            f"{where} holds {changed.item()}, which would change as {common}, the type that the other files need. "
+            "Save them with one type."
+        )
+
+
+def _widened(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """A narrow float as the shortest decimal that stands for it: 0.7 still reaches 0.7, and ties with another 0.7."""
+    if dtype == pl.Float16:
+        # Polars prints these as Float32s; NumPy finds their own shortest decimals, and there are few.
+        shortest = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(str).astype(np.float64)
+        decimal = pl.lit(pl.Series(shortest)).gather(column.reinterpret(dtype=pl.UInt16))
+    else:
+        decimal = column.cast(pl.String).cast(pl.Float64)
+    exact = column.cast(pl.Float64)
+    return pl.when(exact == exact.floor()).then(exact).otherwise(decimal)
