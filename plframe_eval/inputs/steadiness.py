@@ -75,7 +75,7 @@ def steadied_lazily(query: pl.LazyFrame, *, ordered: bool = True) -> pl.LazyFram
     """As `steadied`, but the one run waits until the result is first collected."""
     if is_steady(query, ordered=ordered):
         return query
-    lock, run = Lock(), cache(query.collect)
+    lock, run = Lock(), cache(lambda: query.collect())
 
     def rows() -> pl.DataFrame:
         with lock:

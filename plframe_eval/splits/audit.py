@@ -174,7 +174,8 @@ def _balance(columns: list[pl.Series], n_splits: int) -> _Check:
 
 def _class_shares(codes: Codes, classes: list[str], n_splits: int, roles: Roles) -> _Finding:
     train = tally(codes[roles == TRAIN], len(classes))
-    off, notes = np.zeros(len(classes), np.bool_), []
+    off = np.zeros(len(classes), np.bool_)
+    notes: list[str] = []
     for role in (role for role in (DEV, TEST) if role in roles):
         name, side = _ROLE_NAMES[role], tally(codes[roles == role], len(classes))
         pooled = (train + side) / (train.sum() + side.sum())

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
@@ -15,7 +16,7 @@ from plframe_eval.splits.times import (
     Span,
     as_moment,
     count_up_to,
-    is_calendar,
+    nanoseconds,
     on_scale,
     require_fitting_span,
     require_span,
@@ -68,14 +69,10 @@ def periods_of(
 
 def _calendar_starts(caller: str, distinct: pl.Series, every: Span) -> pl.Series:
     require_fitting_span(caller, "every", every, distinct)
+    if distinct.dtype == pl.Duration and isinstance(every, timedelta):
+        return _rounded_up(on_scale(distinct) // nanoseconds(every) * nanoseconds(every), distinct).unique().sort()
     if not isinstance(every, str | timedelta):
-        numbers = on_scale(distinct)
-        step = pl.Series([every]).cast(numbers.dtype)
-        # 0.3 / 0.1 is just under 3 in floating point.
-        whole = numbers // step if numbers.dtype.is_integer() else (numbers / step).round(9).floor()
-        firsts = whole.is_first_distinct()
-        starts, earliest = (whole * step).filter(firsts), numbers.filter(firsts)
-        return starts.zip_with(starts < earliest, earliest).alias(distinct.name)
+        return _step_starts(distinct, every)
     try:
         starts = distinct.dt.truncate(every).unique().sort()
     except pl.exceptions.PolarsError as error:
@@ -90,11 +87,30 @@ def _calendar_starts(caller: str, distinct: pl.Series, every: Span) -> pl.Series
     return starts
 
 
+def _step_starts(distinct: pl.Series, every: float | Decimal) -> pl.Series:
+    numbers = on_scale(distinct)
+    if numbers.dtype.is_integer():
+        step = wide(int(every))
+        whole = numbers // step
+    else:
+        step = pl.Series([float(every)])
+        # 0.3 / 0.1 is just under 3 in floating point, and a Float32 0.7 is further under 0.7.
+        whole = (numbers / step).round(9).floor()
+        if distinct.dtype.is_float() and distinct.dtype != pl.Float64:
+            nearest = (numbers / step).round()
+            whole = nearest.zip_with((nearest * step).cast(distinct.dtype) == distinct, whole)
+    firsts = whole.is_first_distinct()
+    starts, earliest = (whole * step).filter(firsts), numbers.filter(firsts)
+    return starts.zip_with(starts < earliest, earliest).alias(distinct.name)
+
+
 def _given_starts(caller: str, distinct: pl.Series, cutoffs: tuple[Moment, ...]) -> pl.Series:
     moments = [as_moment(caller, "the cutoff", cutoff, distinct) for cutoff in cutoffs]
     if distinct.is_empty():
         raise InputError(f"{caller}: there are no rows to cut.")
-    bounds = pl.concat([_rounded_up(moment, distinct) for moment in moments]).sort()
+    if distinct.dtype.is_temporal():
+        moments = [_rounded_up(on_scale(moment), distinct) for moment in moments]
+    bounds = pl.concat(moments).sort()
     rows = np.bincount(count_up_to(on_scale(bounds), on_scale(distinct)), minlength=len(bounds) + 1)
     if not rows.all():
         empty = int(rows.argmin())
@@ -107,12 +123,10 @@ def _given_starts(caller: str, distinct: pl.Series, cutoffs: tuple[Moment, ...])
     return pl.concat([distinct[:1].cast(bounds.dtype), bounds])
 
 
-def _rounded_up(moment: pl.Series, times: pl.Series) -> pl.Series:
-    """A cutoff finer than the column's type starts its period at the next value that the type can hold."""
-    if not is_calendar(times.dtype):
-        return moment
+def _rounded_up(scaled: pl.Series, times: pl.Series) -> pl.Series:
+    """From the scale to the column's type. A start finer than that is the next value that the type can hold."""
     tick = tick_of(times.dtype)
-    return ((on_scale(moment) + wide(tick - 1)) // wide(tick)).cast(times.to_physical().dtype).cast(times.dtype)
+    return ((scaled + wide(tick - 1)) // wide(tick)).cast(times.to_physical().dtype).cast(times.dtype)
 
 
 def _even_starts(caller: str, distinct: pl.Series, rows: Ints, count: int) -> pl.Series:

@@ -18,7 +18,13 @@ if TYPE_CHECKING:
 
 Part: TypeAlias = Literal["train", "dev", "test", "fit"]
 ROLE = pl.Enum(["train", "dev", "test"])
-_PARTS = {"train": (TRAIN, TRAIN), "dev": (DEV, DEV), "test": (TEST, TEST), "fit": (TRAIN, DEV)}
+# For each part, a 1 at the roles that are in it.
+_PARTS = {
+    part: np.isin(range(TEST + 1), roles).astype(np.int64)
+    for part, roles in {"train": [TRAIN], "dev": [DEV], "test": [TEST], "fit": [TRAIN, DEV]}.items()
+}
+# Leave-one-out has as many splits as cells, and nested periods the square of that, so only short roles are kept.
+_MOST_KEPT_ROLES = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,13 +79,12 @@ class Split:
 
     @property
     def roles(self) -> Roles:
-        """Each cell's role. Not stored, because leave-one-out has as many splits as cells."""
-        return np.where(self.available, self.layout.roles(self.cells.labels, self.tested), OUT).astype(np.int8)
+        """Each cell's role."""
+        return self._kept_roles if self.cells.count <= _MOST_KEPT_ROLES else self._roles()
 
     def weights(self, part: Part) -> Ints:
         """Per cell, how many times its rows are in the part."""
-        (first, last), roles = _PARTS[part], self.roles
-        return np.where((roles >= first) & (roles <= last), self.cells.copies, 0)
+        return _PARTS[part].take(self.roles) * self.cells.copies
 
     def size(self, part: Part) -> int:
         return int(self.weights(part) @ self.cells.sizes)
@@ -109,6 +114,13 @@ class Split:
         # With none left, the last is kept so that nesting in it raises the usual error.
         kept = [split for split in plan if split._allows(spare)] or [plan[-1]]
         return numbered(kept, len(kept) - 1)
+
+    def _roles(self) -> Roles:
+        return np.where(self.available, self.layout.roles(self.cells.labels, self.tested), OUT).astype(np.int8)
+
+    @cached_property
+    def _kept_roles(self) -> Roles:
+        return self._roles()
 
     def _allows(self, levels: int) -> bool:
         if levels == 0:
@@ -219,7 +231,7 @@ class Plan:
     def selection(self, inner: Literal["cv", "dev"] = "cv") -> "Plan":
         """The splits to choose on: all of them, or for "dev" one. Where there are dev rows, they select."""
         chosen = self.splits if inner == "cv" else [self.splits[self.selector]]
-        chosen = [split.inner()[0] if (split.roles == DEV).any() else split for split in chosen]
+        chosen = [split.inner()[0] if DEV in split.roles else split for split in chosen]
         if chosen == list(self.splits):
             return self
         return numbered(chosen, self.selector if inner == "cv" else 0)

@@ -26,7 +26,15 @@ from plframe_eval.splits.schemes import (
     columns_of,
     columns_read,
 )
-from plframe_eval.splits.times import count_up_to, is_calendar, known_times, moved_back, on_scale, require_times
+from plframe_eval.splits.times import (
+    count_up_to,
+    exact_times,
+    is_calendar,
+    known_times,
+    moved_back,
+    on_scale,
+    require_times,
+)
 
 _DATE = re.compile(r"\d{4}[-/]\d\d([-/]\d\d?\b|[-/]\d\dT|$)|\d\d?[-/.]\d\d?[-/.]\d{4}\b")
 # Work grows with splits times rows, so a raw timestamp or row id given as the folds would otherwise never finish.
@@ -185,6 +193,7 @@ def _forward(source: Source, scheme: ForwardSplits, times: pl.Series, known_at: 
     caller = source.caller
     require_complete(caller, "time", times)
     require_times(caller, "time", times)
+    times = exact_times(times)
     codes, starts = scheme.periods.cut(caller, times)
     if len(starts) <= scheme.min_train:
         raise InputError(
@@ -199,7 +208,7 @@ def _forward(source: Source, scheme: ForwardSplits, times: pl.Series, known_at: 
         ready = np.maximum(count_up_to(limits, on_scale(times)), codes.astype(np.int64) + 1)
         if known_at is not None:
             require_complete(caller, "known_at", known_at)
-            ready = np.maximum(ready, count_up_to(on_scale(starts), known_times(caller, known_at, times)))
+            ready = np.maximum(ready, count_up_to(on_scale(starts), known_times(caller, exact_times(known_at), times)))
         codes, labels = encode_pairs(codes, ready)
 
     splits = _splits(source, Forward(starts, scheme.window), codes, labels, first=scheme.min_train)

@@ -97,7 +97,7 @@ def forward_splits(
     Parameters
     ----------
     time
-        Dates, datetimes, numbers or an Enum, in any order. Text, null and NaN are errors.
+        Dates, datetimes, durations, numbers or an Enum, in any order. Text, null and NaN are errors.
     every
         A calendar period in the column's time zone, such as "1mo", or a step for a column of numbers.
     cutoffs

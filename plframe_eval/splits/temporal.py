@@ -14,6 +14,7 @@ from plframe_eval.splits.times import (
     Moment,
     Span,
     as_moment,
+    exact_times,
     moved_back,
     on_scale,
     require_span,
@@ -29,7 +30,7 @@ def time_holdout(time: Column, cutoff: Moment, *, gap: Span | None = None) -> pl
     Parameters
     ----------
     time
-        Dates, datetimes or numbers, in any order. Text, null and NaN are errors.
+        Dates, datetimes, durations or numbers, in any order. Text, null and NaN are errors.
     cutoff
         The first moment of the test side. A date means its midnight in the column's time zone. A datetime must have
         a time zone if the column has one, and none otherwise.
@@ -163,7 +164,7 @@ def _only(caller: str, columns: list[pl.Series], *, numbers: bool = True) -> pl.
     if len(columns) != 1:
         raise InputError(f"{caller}: time must be one column; got {len(columns)}.")
     require_times(caller, "time", columns[0], numbers=numbers)
-    return columns[0]
+    return exact_times(columns[0])
 
 
 def _sides(train: pl.Series, test: pl.Series) -> pl.Series:

@@ -4,8 +4,8 @@ import re
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from math import ceil, isfinite
-from numbers import Integral, Real
-from typing import TypeAlias
+from numbers import Real
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 import polars as pl
@@ -13,8 +13,8 @@ import polars as pl
 from plframe_eval.errors import InputError, show
 from plframe_eval.splits.codes import Ints
 
-Moment: TypeAlias = date | datetime | int | float
-Span: TypeAlias = str | timedelta | int | float
+Moment: TypeAlias = date | datetime | timedelta | int | float | Decimal
+Span: TypeAlias = str | timedelta | int | float | Decimal
 
 _NANOSECONDS = {"ms": 10**6, "us": 10**3, "ns": 1}
 _DAY = 86_400 * 10**9
@@ -47,7 +47,7 @@ def require_span(caller: str, argument: str, span: Span | None, *, zero: bool) -
     elif isinstance(span, timedelta):
         size = span.total_seconds()
     else:
-        size = float(span) if isinstance(span, Real) and not isinstance(span, bool) and isfinite(span) else -1.0
+        size = float(span) if _is_number(span) else -1.0
     if size < 0 or (size == 0 and not zero):
         raise InputError(
             f'{caller}: {argument} must be a positive length of time, such as "7d", "1mo", a timedelta, or a number '
@@ -58,19 +58,25 @@ def require_span(caller: str, argument: str, span: Span | None, *, zero: bool) -
 def as_moment(caller: str, argument: str, value: Moment, times: pl.Series) -> pl.Series:
     """A cutoff as one value that can be compared with `times`. A date is its midnight in their zone."""
     dtype, column = times.dtype, times.name
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = value.astype(f"{type(value).__name__}[us]")
     if isinstance(value, np.generic):
-        value = value.astype("datetime64[us]").item() if isinstance(value, np.datetime64) else value.item()
+        value = value.item()
+    if dtype == pl.Duration and isinstance(value, timedelta):
+        return pl.Series(times.name, [value])
     if is_calendar(dtype) and isinstance(value, date):
         moment = pl.Series(times.name, [value])
         _require_same_clock(caller, f"{argument} {value}", moment, times)
         return _in_zone_of(moment, times)
-    if dtype.is_numeric() and isinstance(value, Real | Decimal) and not isinstance(value, bool) and isfinite(value):
+    if dtype.is_numeric() and _is_number(value):
         if dtype.is_integer():
             return pl.Series(times.name, [ceil(value)], pl.Int128)
         return pl.Series(times.name, [float(value)]).cast(dtype if dtype.is_float() else pl.Float64)
     wanted = "a date or datetime, such as datetime.date(2024, 1, 31)" if is_calendar(dtype) else "a number"
-    if not is_calendar(dtype) and not dtype.is_numeric():
-        raise InputError(f"{caller}: {argument} needs dates, datetimes or numbers, but {column} is {dtype}.")
+    if dtype == pl.Duration:
+        wanted = "a timedelta"
+    elif not is_calendar(dtype) and not dtype.is_numeric():
+        raise InputError(f"{caller}: {argument} needs dates, datetimes, durations or numbers, but {column} is {dtype}.")
     found = f"the text {show(value)}" if isinstance(value, str) else show(value)
     raise InputError(f"{caller}: {column} is {dtype}, so {argument} must be {wanted}; got {found}.")
 
@@ -96,7 +102,7 @@ def moved_back(caller: str, moments: pl.Series, gap: Span | None) -> pl.Series:
         return on_scale(moments)
     require_fitting_span(caller, "gap", gap, moments)
     if isinstance(gap, timedelta):
-        return on_scale(moments) - wide(gap // timedelta(microseconds=1) * 1000)
+        return on_scale(moments) - nanoseconds(gap)
     if isinstance(gap, str):
         # Polars would round a gap of hours to whole days on a date.
         instants = moments.cast(pl.Datetime("us")) if moments.dtype == pl.Date else moments
@@ -109,12 +115,26 @@ def moved_back(caller: str, moments: pl.Series, gap: Span | None) -> pl.Series:
 def require_fitting_span(caller: str, argument: str, span: Span, times: pl.Series) -> None:
     """Refuse a number of unknown units for dates, and a duration for numbers."""
     dtype, is_number = times.dtype, not isinstance(span, str | timedelta)
-    if not (dtype.is_numeric() if is_number else is_calendar(dtype)):
+    if dtype == pl.Duration:
+        if not isinstance(span, timedelta):
+            raise InputError(
+                f"{caller}: {times.name} holds durations, so {argument} must be a timedelta; got {show(span)}."
+            )
+    elif not (dtype.is_numeric() if is_number else is_calendar(dtype)):
         wanted = 'a duration such as "7d"' if is_calendar(dtype) else "a number" if dtype.is_numeric() else "left out"
         kind = "integers" if dtype.is_integer() else dtype
         raise InputError(f"{caller}: {times.name} holds {kind}, so {argument} must be {wanted}; got {show(span)}.")
-    if dtype.is_integer() and argument == "every" and not isinstance(span, Integral):
+    if dtype.is_integer() and argument == "every" and isinstance(span, Real | Decimal) and span != int(span):
         raise InputError(f"{caller}: {times.name} holds integers, so every must be one too; got {show(span)}.")
+
+
+def exact_times(times: pl.Series) -> pl.Series:
+    """Decimals that are whole and too large for Float64 to tell apart, as integers. Other times as they are."""
+    if times.dtype.is_decimal() and (times.cast(pl.Float64).abs() >= 2.0**53).any():
+        whole = times.cast(pl.Decimal(38, 0))
+        if (whole == times).all():
+            return whole.to_physical()
+    return times
 
 
 def on_scale(times: pl.Series) -> pl.Series:
@@ -131,6 +151,11 @@ def wide(number: int) -> pl.Series:
     return pl.Series([number], dtype=pl.Int128)
 
 
+def nanoseconds(span: timedelta) -> pl.Series:
+    """Elapsed time on the scale."""
+    return wide(span // timedelta(microseconds=1) * 1000)
+
+
 def tick_of(dtype: pl.DataType) -> int:
     """What one step of the type's stored integer is on the scale."""
     if isinstance(dtype, pl.Datetime | pl.Duration):
@@ -143,6 +168,10 @@ def count_up_to(bounds: pl.Series, values: pl.Series) -> Ints:
     if bounds.dtype != values.dtype:
         bounds, values = bounds.cast(pl.Float64), values.cast(pl.Float64)
     return bounds.search_sorted(values, side="right").cast(pl.Int64).to_numpy()
+
+
+def _is_number(value: object) -> TypeGuard[float | Decimal]:
+    return isinstance(value, Real | Decimal) and not isinstance(value, bool | np.timedelta64) and isfinite(value)
 
 
 def _zone(dtype: pl.DataType) -> str | None:
