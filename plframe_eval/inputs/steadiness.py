@@ -17,7 +17,7 @@ _SOURCE = re.compile(r"DF \[.*COLUMNS$|(Parquet|Csv|Ipc|NDJson|Lines) SCAN \[.*\
 # Lines of a plan whose rows depend neither on chance nor on the order of their input.
 _PLAIN_STEP = re.compile(
     r"\[|PROJECT |ESTIMATED ROWS|ROW_INDEX: |SLICE: |SELECT |WITH_COLUMNS:|FILTER |FROM$|CACHE\[|EXPLODE|UNNEST "
-    r"|RECHUNK|PLAN \d+:|END |(UNION|AGGREGATE|SORT BY )\[maintain_order: true\]"
+    r"|RECHUNK|PLAN \d+:|END |(UNION|AGGREGATE|SORT BY )\[maintain_order: true"
     r"|UNIQUE\[maintain_order: true.*BY None$"
 )
 # Steady if their input's order is.
@@ -33,11 +33,11 @@ _UNORDERED_STEP = re.compile(
 _PLAIN_CALL = re.compile(
     r"""alias|cast|strict_cast|then|otherwise|over|filter|not|negate|abs|sign|pow|sqrt|cbrt|exp|log|log1p|floor|ceil
     |round|round_sig_figs|truncate|clip(_min|_max)?|(arc)?(sin|cos|tan)h?|arctan2|cot|degrees|radians
-    |to_physical|reinterpret|hash|fill_null|coalesce|replace|replace_strict|cut|repeat|repeat_by|as_struct|as_list|set_sorted
+    |to_physical|reinterpret|hash|fill_null|coalesce|replace|replace_strict|cut|bin_intervals|repeat|repeat_by|as_struct|as_list|set_sorted
     |is_(not_)?(null|nan)|is_(finite|infinite|in|between|close|unique|duplicated)|drop_(nulls|nans)|explode
     |(any|all|sum|mean|min|max)(_horizontal|_ignore_nulls)?|nan_(min|max)|median|quantile|std|var
     |len|count|null_count|n_unique|(str|dt|bin|cat|struct)\.\w+
-    |(list|arr)\.(concat|get|length|len|contains|sum|mean|min|max|arg_min|arg_max|to_struct)""",
+    |(list|arr)\.(concat|eval|get|length|len|contains|sum|mean|min|max|arg_min|arg_max|to_struct)""",
     re.VERBOSE,
 )
 _POSITIONAL_CALL = re.compile(

@@ -23,7 +23,7 @@ STEADY = {
     "structs": lambda q: q.select(a=pl.struct(x, s), b=pl.concat_list(x, x).list.get(0)).unnest("a"),
     "windows": lambda q: q.select(a=x - x.mean().over(s), b=x.shift().cum_sum(), c=pl.int_range(pl.len())),
     "positions": lambda q: pl.concat([q, q]).with_row_index().head(3).filter(pl.Series([True] * 3)).gather([0, 0]),
-    "kept order": lambda q: q.sort(x, maintain_order=True).unique(maintain_order=True),
+    "kept order": lambda q: q.sort(x, descending=True, maintain_order=True).unique(maintain_order=True),
     "kept groups": lambda q: q.group_by(s, maintain_order=True).agg(x.sum(), pl.len()),
     "our folds": lambda q: q.with_columns(a=pe.hash_fold("s", 2), b=pe.kfold(2, group="s"), c=pe.kfold(2)),
     "a dropped callback": lambda q: q.with_columns(z=x.map_batches(coin, pl.Boolean)).select(x),
