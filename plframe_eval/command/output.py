@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import polars as pl
 
+from plframe_eval.inputs.labels import is_text
+
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NO_CSV = (pl.Binary, pl.Duration)
 
@@ -21,11 +23,10 @@ def as_table(table: pl.DataFrame) -> str:
 
 def as_csv(table: pl.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    text = pl.selectors.string(include_categorical=True) | pl.selectors.enum()
     rows = _anonymous(table)
     rows = rows.with_columns(_spelled(column) for column in rows if column.dtype.is_nested() or column.dtype in _NO_CSV)
-    rows = rows.with_columns(text.as_expr().cast(pl.String).str.replace(_FORMULA, "'${1}"))
-    header = pl.Series(table.columns).str.replace(_FORMULA, "'${1}").to_frame().transpose()
+    rows = rows.with_columns(_defused(column) for column in rows if is_text(column.dtype))
+    header = _defused(pl.Series(table.columns)).to_frame().transpose()
     return header.write_csv(include_header=False) + rows.write_csv(include_header=False)
 
 
@@ -42,6 +43,10 @@ FORMATS: dict[str, Callable[[pl.DataFrame], str]] = {"table": as_table, "csv": a
 def printable(text: str) -> str:
     """The text with its control characters spelled out, so that a terminal does not act on them."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def _defused(text: pl.Series) -> pl.Series:
+    return text.cast(pl.String).str.replace(_FORMULA, "'${1}")
 
 
 def _spelled(column: pl.Series) -> pl.Series:

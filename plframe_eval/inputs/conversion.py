@@ -40,10 +40,13 @@ def from_pandas(frame: Any) -> Iterator[Converted]:
 
 
 def from_arrow(stream: Any) -> list[Converted] | None:
-    """The columns; None if the stream is not of a table."""
+    """The columns; None for the stream of a single column."""
     try:
         reader = stream.to_reader() if isinstance(stream, pa.Table) else pa.RecordBatchReader.from_stream(stream)
     except pa.ArrowInvalid:
+        # Polars reads its own types, such as Int128, which Arrow does not know.
+        with suppress(pl.exceptions.SchemaError):
+            return [Converted(column.name, column, False) for column in pl.DataFrame(stream)]
         return None
     table = reader.read_all()
     return [_of_arrow(table.select([position])) for position in range(table.num_columns)]
