@@ -127,7 +127,7 @@ class Estimator(Learner[FittedEstimator]):
             raise InputError(f"{self.estimator.__name__} is a class, not a model. Pass {self.estimator.__name__}().")
         predicts = any(hasattr(self.estimator, name) for name in ("predict", "predict_proba", "decision_function"))
         # Some meta-estimators have these methods on their class, but hide them until they are fitted.
-        if not hasattr(self.estimator, "fit") or not (predicts or self._predicts_classes()):
+        if not hasattr(self.estimator, "fit") or not (predicts or self._kind() in ("classifier", "regressor")):
             raise InputError(
                 f"{type(self.estimator).__name__} is not a model. Expected one of ours, a scikit-learn-style "
                 "estimator with fit and predict, or an object with fit(frame, *, features, target)."
@@ -136,13 +136,16 @@ class Estimator(Learner[FittedEstimator]):
     def _needs(self) -> Needs:
         return Needs(classes=self._predicts_classes())
 
-    def _predicts_classes(self) -> bool:
-        kind = getattr(self.estimator, "_estimator_type", None)
+    def _kind(self) -> str | None:
+        kind: str | None = getattr(self.estimator, "_estimator_type", None)
         if kind is None and hasattr(self.estimator, "__sklearn_tags__"):
             kind = self.estimator.__sklearn_tags__().estimator_type
-        if kind is None:
+        return kind
+
+    def _predicts_classes(self) -> bool:
+        if (kind := self._kind()) is None:
             return hasattr(self.estimator, "predict_proba") or hasattr(self.estimator, "decision_function")
-        return bool(kind == "classifier")
+        return kind == "classifier"
 
     def _output(self) -> Output:
         if not self._predicts_classes() or hasattr(self.estimator, "predict_proba"):

@@ -68,6 +68,8 @@ class Learner(ABC, Generic[F]):
             self._check(rows)
             self._check_splits(rows)
             fitted = self._fit(rows)
+        if rows.task.categories:
+            fitted._note_categories(rows.task.categories)
         warn(caller, rows.call.notes)
         return fitted
 

@@ -1,11 +1,13 @@
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 from sklearn import config_context
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.ensemble import AdaBoostRegressor, BaggingRegressor, VotingClassifier, VotingRegressor
+from sklearn.ensemble import AdaBoostRegressor, BaggingRegressor, StackingRegressor, VotingClassifier, VotingRegressor
+from sklearn.feature_selection import RFECV
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
@@ -92,6 +94,9 @@ NESTED = {
     "remainder": make_pipeline(make_column_transformer(("drop", []), remainder=StandardScaler()), Ridge(10)),
     "union": make_pipeline(make_union(StandardScaler(), FunctionTransformer(np.zeros_like)), Ridge(10)),
     "voting": VotingRegressor([("a", scaled()), ("b", scaled())]),
+    "selection": make_pipeline(
+        FunctionTransformer(lambda x: np.c_[x, 0 * x]), RFECV(Ridge(), cv=[([0], [1, 2])]), scaled()
+    ),
     "target": TransformedTargetRegressor(scaled()),
     "search": GridSearchCV(scaled(), {"ridge__alpha": [10]}, cv=3, scoring="neg_mean_absolute_error"),
 }
@@ -137,3 +142,19 @@ def test_a_step_that_needs_pandas_is_told_how_to_get_it():
     tuned = pe.Tuned(pe.Estimator(model, as_pandas=True), {"ridge__alpha": [0]}, metric="mae")
     fitted = tuned.fit(frame, features="x", target="y", folds=pe.kfold(3))
     assert_allclose(fitted.predict(frame.lazy()).collect()["prediction"], [0, 1, 100], atol=1e-9)
+
+
+def test_a_regressor_that_hides_predict_until_it_is_fitted():
+    model, frame = StackingRegressor([("a", Ridge())], cv=3), FRAME.with_columns(y="w")
+    found = pe.Estimator(model).fit(frame, features="x", target="y").predict(frame)["prediction"]
+    assert_allclose(found, model.fit(frame.select("x"), frame["y"]).predict(frame.select("x")))
+
+
+def test_a_pandas_category_of_numbers_stays_one_when_predicting():
+    table = pd.DataFrame({"x": pd.Categorical([1, 1, 2, 2, 3, 3]), "y": [0, 2, 10, 12, 0, 2]})
+    tuned = pe.Tuned(pe.Ridge(), {"alpha": [1e-9]}, metric="mae").fit(
+        table, features="x", target="y", folds=pe.kfold(6)
+    )
+    for fitted in (tuned, tuned.model):
+        for frame in (table, pl.LazyFrame({"x": [1, 1, 2, 2, 3, 3]})):
+            assert_allclose(fitted.predict(frame).lazy().collect()["prediction"], [1, 1, 11, 11, 1, 1], atol=1e-6)

@@ -63,7 +63,9 @@ class Booster:
         target = self._numbered(y) if library.numbers_classes and hasattr(self.booster, "predict_proba") else y
         categories = [] if self.encoding is None else self.encoding.categories
         features = self._encoded(X if frame is None else frame)
-        self.booster, self.is_trained = library.fit(self.booster, features, target, categories, **options), True
+        self.booster = library.fit(self.booster, features, target, categories, **options)
+        # CatBoost's own count is lost in a pickle.
+        self.n_features_in_, self.is_trained = np.shape(features)[1], True
         if self.encoding is not None and self.encoding.levels:
             library.remember(self.booster, self.encoding.levels)
         return self
@@ -104,8 +106,10 @@ class Booster:
         @functools.wraps(method)
         def read(X: Any, **options: Any) -> Any:
             result = method(self._encoded(X), **options)
-            if self.labels is not None and name == "predict":
-                return self.labels[result]
+            if name == "predict":
+                # CatBoost gives labels of more than two classes as a column, which meta-estimators would broadcast.
+                result = result[:, 0] if result.shape[1:] == (1,) else result
+                return result if self.labels is None else self.labels[result]
             if self.labels is not None and name == "predict_proba":
                 return result[:, np.argsort(self.labels)]
             return result

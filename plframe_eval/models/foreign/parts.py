@@ -1,4 +1,4 @@
-"""The estimators inside pipelines and meta-estimators."""
+"""The estimators inside scikit-learn's pipelines and meta-estimators."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -31,6 +31,11 @@ def is_estimator(value: Any) -> bool:
     return hasattr(value, "fit") and not isinstance(value, type)
 
 
+def is_sklearns(estimator: Any) -> bool:
+    """Whether its `fit` is scikit-learn's own."""
+    return str(getattr(estimator.fit, "__module__", "")).startswith("sklearn.")
+
+
 def replaced(value: Any, change: Callable[[Any], Any]) -> Any:
     """With `change` applied at every depth. What it leaves alone is shared with `value`, which is not altered."""
     if (changed := change(value)) is not value:
@@ -54,7 +59,8 @@ def _contents(value: Any) -> dict[Any, Any]:
         return value
     if isinstance(value, list | tuple):
         return dict(enumerate(value))
-    # What a FrozenEstimator holds is never fitted again.
-    if is_estimator(value) and hasattr(value, "get_params") and not is_a(value, "sklearn", "FrozenEstimator"):
+    # What a FrozenEstimator holds is never fitted again, and another kind of `fit` may use its parts in any way.
+    is_known = is_estimator(value) and (is_sklearns(value) or is_a(value, "sklearn", "Pipeline"))
+    if is_known and not is_a(value, "sklearn", "FrozenEstimator"):
         return dict(value.get_params(deep=False))
     return {}

@@ -4,7 +4,7 @@ import inspect
 from typing import Any
 
 from plframe_eval.errors import InputError
-from plframe_eval.models.foreign.parts import held, is_a, is_estimator, parts_of
+from plframe_eval.models.foreign.parts import held, is_a, is_estimator, is_sklearns, parts_of
 from plframe_eval.models.foreign.settings import current_settings
 from plframe_eval.models.task import Floats
 
@@ -18,7 +18,7 @@ def require_weights(estimator: Any) -> None:
     elif not _takes_weights(estimator, by_any_name=True):
         raise InputError(f"{type(estimator).__name__}.fit takes no sample_weight. Use another model, or no weights.")
     # These draw their parts' rows by weight.
-    elif not is_a(estimator, "sklearn", "BaseBagging", "AdaBoostRegressor") and _is_sklearns(estimator):
+    elif not is_a(estimator, "sklearn", "BaseBagging", "AdaBoostRegressor"):
         for part in parts_of(estimator):
             if hasattr(part, "predict"):
                 require_weights(part)
@@ -27,7 +27,7 @@ def require_weights(estimator: Any) -> None:
 def fit_weighted(estimator: Any, features: Any, target: Any, weights: Floats, *, transform: bool = False) -> Any:
     """Fit in place. With `transform`, the result is the transformed features."""
     is_routing = current_settings().get("enable_metadata_routing", False)
-    if is_a(estimator, "sklearn", "Pipeline") and _is_sklearns(estimator) and not is_routing:
+    if is_a(estimator, "sklearn", "Pipeline") and is_sklearns(estimator) and not is_routing:
         # Step by step, so that a step that needs metadata routing does not force it on one that has none.
         steps = [step for _, step in estimator.steps if is_estimator(step)]
         for step in steps[:-1]:
@@ -53,7 +53,13 @@ def fit_weighted(estimator: Any, features: Any, target: Any, weights: Floats, *,
     if transform and not (weighted and _takes_weights(estimator, by_any_name=True)):
         return fit()
     if hasattr(estimator, "steps") and not is_routing:
-        return fit(**{f"{name}__{_WEIGHT}": weights.copy() for name, step in estimator.steps if step in weighted})
+        return fit(
+            **{
+                f"{name}__{_WEIGHT}": weights.copy()
+                for name, step in estimator.steps
+                if is_estimator(step) and _takes_weights(step)
+            }
+        )
     return fit(sample_weight=weights.copy())
 
 
@@ -62,14 +68,12 @@ def _takes_weights(estimator: Any, *, by_any_name: bool = False) -> bool:
     return _WEIGHT in parameters or (by_any_name and any(one.kind is one.VAR_KEYWORD for one in parameters.values()))
 
 
-def _is_sklearns(estimator: Any) -> bool:
-    """Whether its `fit` is scikit-learn's own."""
-    return str(estimator.fit.__module__).startswith("sklearn.")
-
-
 def _routes(estimator: Any, weighted: list[Any]) -> bool:
     """Whether scikit-learn's metadata routing can take the weights to all of `weighted`."""
-    return _is_sklearns(estimator) and all(
+    if is_a(estimator, "sklearn", "BaseSearchCV") and weighted == parts_of(estimator)[:1]:
+        # It reaches its only part and any kind of scorer unaided.
+        return False
+    return is_sklearns(estimator) and all(
         hasattr(one, "get_metadata_routing") and not is_a(one, "sklearn", "_RoutingNotSupportedMixin")
         for one in [estimator, *weighted]
     )
@@ -77,15 +81,22 @@ def _routes(estimator: Any, weighted: list[Any]) -> bool:
 
 def _request_weights(estimator: Any) -> None:
     """Ask for the weights wherever the user has not declined them."""
+    from sklearn.base import is_classifier
     from sklearn.metrics import get_scorer, get_scorer_names
 
     def scorer(given: Any) -> Any:
         found = get_scorer(given) if isinstance(given, str) and given in get_scorer_names() else given
-        if hasattr(found, "set_score_request") and found.get_metadata_routing().score.requests.get(_WEIGHT) is None:
+        if is_a(found, "sklearn", "_Scorer") and found.get_metadata_routing().score.requests.get(_WEIGHT) is None:
+            if _WEIGHT not in inspect.signature(found._score_func).parameters:
+                raise InputError(f"the scoring {given} takes no sample_weight. Use another, or no weights.")
             found.set_score_request(sample_weight=True)
         return found
 
-    if _is_sklearns(estimator) and (scoring := getattr(estimator, "scoring", None)) is not None:
+    scoring = getattr(estimator, "scoring", None)
+    if scoring in (None, "warn") and is_a(estimator, "sklearn", "RFECV", "LogisticRegressionCV"):
+        # Their default scorer can only be asked by naming it.
+        scoring = "accuracy" if is_classifier(estimator) else "r2"
+    if is_sklearns(estimator) and scoring is not None:
         scoring = {name: name for name in scoring} if isinstance(scoring, list | tuple) else scoring
         is_several = isinstance(scoring, dict)
         estimator.scoring = {name: scorer(one) for name, one in scoring.items()} if is_several else scorer(scoring)
