@@ -120,8 +120,7 @@ def indices(frame: Frame, folds: Folds) -> list[tuple[NDArray[np.int64], NDArray
     """
     query = checked_query("indices", frame, folds)
     with naming_damaged_files("indices", query):
-        # What a plan cannot show, such as whether a callback is random, a second run does.
-        holds = is_steady(query) or (not loses_order(query) and query.collect().equals(query.collect()))
+        holds = not isinstance(frame, pl.LazyFrame) or _repeats_itself(query)
     if not holds:
         raise InputError(
             "indices: this lazy query can give other rows, or another order, on the next run (it joins, groups, sorts "
@@ -151,6 +150,11 @@ class _Pairs(Sequence[tuple[Rows, Rows]], Generic[Rows]):
         if isinstance(index, slice):
             return _Pairs(self._splits[index], self._take)
         return self._take(self._splits[index], "train"), self._take(self._splits[index], "test")
+
+
+def _repeats_itself(query: pl.LazyFrame) -> bool:
+    # What a plan cannot show, such as whether a callback is random, a second run does.
+    return is_steady(query) or (not loses_order(query) and query.collect().equals(query.collect()))
 
 
 def _require_few_copies(caller: str, plan: Plan, most_rows: int) -> None:
