@@ -9,6 +9,7 @@ from plframe_eval.inputs.columns import as_expr, require_columns
 from plframe_eval.inputs.damaged_files import naming_damaged_files
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.guard import guarded
+from plframe_eval.inputs.labels import is_text
 from plframe_eval.inputs.steadiness import steadied_lazily
 
 
@@ -42,7 +43,12 @@ def candidates(train: Frame, test: Frame, *, user: str, item: str) -> pl.LazyFra
     require_columns("candidates (train)", train_schema, [user, item])
     require_columns("candidates (test)", schema, [user, item])
     for name in (user, item):
-        if train_schema[name] != schema[name]:
+        if train_schema[name] == schema[name]:
+            continue
+        if is_text(train_schema[name]) and is_text(schema[name]):
+            # Each frame's ordered categories are an Enum of its own.
+            seen, held_out = (side.with_columns(as_expr(name).cast(pl.String)) for side in (seen, held_out))
+        else:
             raise InputError(
                 f"candidates: {show(name)} is {train_schema[name]} in train but {schema[name]} in test. "
                 "Cast them to one type."

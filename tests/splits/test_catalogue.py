@@ -40,3 +40,9 @@ GAPPY = GOOD.with_columns(pl.col("item").shift())
 def test_errors_name_the_cause(train, test, message, engine):
     with pytest.raises(pe.InputError, match=message):
         pe.candidates(train, test, user="user", item="item").select(pl.len()).collect(engine=engine)
+
+
+def test_text_keys_of_different_types_meet():
+    train = pl.DataFrame({"user": [1, 2], "item": pl.Series(["a", "b"], dtype=pl.Enum(["b", "a"]))})
+    test = pl.DataFrame({"user": [1], "item": pl.Series(["c"], dtype=pl.Categorical)})
+    assert pe.candidates(train, test, user="user", item="item").collect().rows() == [(1, "b"), (1, "c")]
