@@ -52,9 +52,9 @@ def curve_chart(
 ) -> Chart:
     problems, notes = {"": scored}, []
     if scored.has_classes:
-        # The classes' columns are checked together here, since each curve sees only one.
-        scored.evaluate(metrics="brier" if curve.kind == "calibration" else "accuracy")
         problems = {f"{name} against the rest": one for name, one in scored.each_class().items()}
+        # The classes' columns are checked together here, since each curve sees only one.
+        scored.evaluate([metric("brier" if curve.kind == "calibration" else "accuracy")])
     n_models = max(len(scored.models), 1)
     most_panels = _MOST_LINES // n_models // (1 if scored.fold is None else 3)
     if curve.kind == "calibration":
@@ -87,8 +87,8 @@ def _panels(curve: Curve, scored: Scored, name: str, n_lines: int, notes: list[s
     pooled = _points(curve, scored, room // (len(curve.fields) + (2 if intervals else 0)), **intervals)
     folds = None if scored.fold is None else _of_folds(curve, scored, room, n_lines, notes)
     has_interval = intervals and curve.kind in ("roc", "pr")
-    summary = scored.evaluate(metrics=curve.summary, **intervals) if has_interval else None
-    plain = scored.evaluate(metrics=[PREVALENCE] if has_interval else [PREVALENCE, curve.summary])
+    summary = scored.evaluate([curve.summary], **intervals) if has_interval else None
+    plain = scored.evaluate([PREVALENCE] if has_interval else [PREVALENCE, curve.summary])
     is_share = pl.col("metric") == PREVALENCE.name
     summary = (plain.filter(~is_share) if summary is None else summary).join(
         plain.filter(is_share).select(PANEL, "model", prevalence="value"), on=[PANEL, "model"]

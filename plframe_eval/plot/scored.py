@@ -19,10 +19,11 @@ from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.rows import Rows
 from plframe_eval.inputs.values import Missing, Values
+from plframe_eval.metrics.declaration import Metric, shared_options
 from plframe_eval.plot.wording import natural_order, slice_names
 
 PANEL = "panel"
-MOST_MODELS = 48
+_MOST_MODELS = 48
 _WHOLE = pl.DataFrame({"n": [None]}, schema={"n": pl.Int64})
 
 Named: TypeAlias = dict[str, pl.Expr]
@@ -106,8 +107,6 @@ class Scored:
             sizes = _counts(caller, request.query, request.truth, [*keys, *model_key], reading)
             models = sorted(sizes["model"].unique(), key=natural_order) if long else models
             slices = sizes.group_by(keys, maintain_order=True).agg(pl.col("n").max()) if keys else slices
-        if len(models) > MOST_MODELS:
-            raise InputError(f"{caller}: a chart has room for {MOST_MODELS} models; got {len(models):,}. Pass fewer.")
         by_names, slices = [names[key] for key in keys], slices.with_row_index(PANEL)
         rows = request.query, request.truth, request.models, reading, intervals
         return cls(caller, *rows, models, model_key, fold_key, by_names, slices, slices.height)
@@ -143,6 +142,8 @@ class Scored:
 
     def largest(self, max_slices: int | None, room: int) -> Self:
         """Only the slices with the most rows: `max_slices`, or by default as many as there is `room` for."""
+        if (count := len(self.models)) > _MOST_MODELS:
+            raise InputError(f"{self.caller}: a chart has room for {_MOST_MODELS} models; got {count:,}. Pass fewer.")
         if max_slices is not None:
             require_count(self.caller, "max_slices", max_slices, least=1)
         most = max_slices or min(max(room, 1), 12)
@@ -158,6 +159,14 @@ class Scored:
         query = self.query.filter(among) if self.reading.get("client") is None else self.query
         return replace(self, query=query, slices=kept.drop(PANEL).with_row_index(PANEL))
 
+    def among(self, models: Sequence[str]) -> Self:
+        """Only these models."""
+        if not self.model_key:
+            return replace(self, models=models, scores={model: self.scores[model] for model in models})
+        if len(models) == len(self.models):
+            return self
+        return replace(self, models=models, query=self.query.filter(self.model_key[0].is_in(models)))
+
     def unsliced(self) -> Self:
         return replace(self, by=[], slices=_WHOLE.with_row_index(PANEL), n_slices=1)
 
@@ -168,6 +177,8 @@ class Scored:
 
     def each_class(self) -> dict[str, Self]:
         """For each class that has scores, the binary problem of telling it from the rest."""
+        if self.reading.get("pos_label") is not None:
+            raise InputError(f"{self.caller}: pos_label= does not apply to scores by class. Leave it out.")
         labels = Values(self.caller, name_of(self.truth), self.truth, self.truth_dtype, Reducer())
         columns: dict[str, dict[str, pl.Expr]] = {}
         for model, scores in self.scores.items():
@@ -183,8 +194,15 @@ class Scored:
             for name, scores in columns.items()
         }
 
-    def evaluate(self, **options: Any) -> pl.DataFrame:
-        return self._placed(evaluate(self.query, self.truth, self.scores, by=self._by, **self.reading, **options))
+    def evaluate(self, metrics: Sequence[Metric], **options: Any) -> pl.DataFrame:
+        taken = self.options_for(metrics, **options)
+        return self._placed(evaluate(self.query, self.truth, self.scores, metrics=metrics, by=self._by, **taken))
+
+    def options_for(self, metrics: Sequence[Metric], **options: Any) -> dict[str, Any]:
+        """The `reading` and `options`, less those for metrics that none of these takes."""
+        options = {**self.reading, **options}
+        shared = {name: options.pop(name) for name in ("threshold", "average", "pos_label") if name in options}
+        return options | shared_options(metrics, **shared)
 
     def curves(self, *, per_fold: bool = False, **options: Any) -> pl.DataFrame:
         by = [*self._by, *as_list(self.fold if per_fold else None)]

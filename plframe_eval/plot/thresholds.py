@@ -168,7 +168,7 @@ def _bands(scored: Scored, wanted: Sequence[Metric], points: pl.DataFrame, most:
         replace(one, name=str(place), options={**one.options, "threshold": at}) for place, (one, at) in enumerate(asked)
     ]
     places = pl.DataFrame([(one.name, at) for one, at in asked], schema=["metric", "at"], orient="row")
-    table = scored.evaluate(metrics=cut, **scored.intervals)
+    table = scored.evaluate(cut, **scored.intervals)
     table = table.select(PANEL, "model", "lower", "upper").hstack(places[table["metric"].cast(pl.Int64)])
     ends = points.group_by(_LINE).agg(first=pl.min("threshold"), last=pl.max("threshold"))
     inside = table.join(ends, on=_LINE, maintain_order="left").filter(pl.col("at").is_between("first", "last"))

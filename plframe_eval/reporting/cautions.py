@@ -14,7 +14,7 @@ from plframe_eval.inputs.readers import AsGiven
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.rows import Rows
 from plframe_eval.inputs.values import Values
-from plframe_eval.metrics import Metric
+from plframe_eval.metrics.declaration import DECLARED, Metric
 from plframe_eval.plot.scored import Named, Scored
 from plframe_eval.plot.wording import percent
 from plframe_eval.reporting.sentences import joined, named, quoted
@@ -61,7 +61,7 @@ def about_values(
     values: pl.DataFrame, metrics: Sequence[Metric], classes: pl.DataFrame | None, target: str
 ) -> list[str]:
     """`values` has `model, metric, value, n, lower, upper`. Only metrics with their usual meaning are judged."""
-    usual = {one.name for one in metrics if one.function.__name__ == one.name and set(one.options) <= {"threshold"}}
+    usual = {one.name for one in metrics if _is_usual(one)}
     cautions = []
 
     def caution(metric: str, applies: Callable[[_Row], bool], verbs: tuple[str, str], rest: str) -> None:
@@ -75,7 +75,7 @@ def about_values(
     caution("r2", lambda row: row["value"] <= 0, is_, mean)
     mae = dict(values.filter(pl.col("metric") == "mae").select("model", "value").iter_rows())
     outliers = "an RMSE over three times {its} MAE, so a few very large errors make up most of it."
-    caution("rmse", lambda row: row["value"] > 3 * mae.get(row["model"], math.inf), has, outliers)
+    caution("rmse", lambda row: "mae" in usual and row["value"] > 3 * mae[row["model"]], has, outliers)
     if classes is None or classes["label"].n_unique() < 2:
         return cautions
 
@@ -97,12 +97,19 @@ def about_values(
     backwards = "a ROC AUC below 0.5, which is worse than chance. Check which class the scores are for."
     caution("roc_auc", is_reversed, has, backwards)
     chance = "not clearly better than chance at ranking the rows: {its} ROC AUC could be 0.5."
-    caution("roc_auc", lambda row: not is_reversed(row) and (row["lower"] or row["value"]) <= 0.5, is_, chance)
+    caution(
+        "roc_auc", lambda row: not is_reversed(row) and (row["value"] <= 0.5 or _reaches_down(row, 0.5)), is_, chance
+    )
     leak = "a nearly perfect ROC AUC. Check that no feature gives the answer away, and that these rows were held out."
     caution("roc_auc", lambda row: row["value"] >= 0.999 and row["n"] >= 100, has, leak)
     constant = "probabilities with a worse log loss than giving every row the classes' overall shares."
     caution("log_loss", lambda row: row["value"] > 1e-9 - sum(p * math.log(p) for p in shares(row)), has, constant)
     return cautions
+
+
+def _is_usual(metric: Metric) -> bool:
+    declared = DECLARED.get(metric.name)
+    return declared is not None and declared.function is metric.function and set(metric.options) <= {"threshold"}
 
 
 def _reaches_down(row: _Row, bar: float) -> bool:

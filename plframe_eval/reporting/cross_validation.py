@@ -1,6 +1,7 @@
 """The report on a cross-validation."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -14,6 +15,7 @@ from plframe_eval.plot.scored import Scored
 from plframe_eval.plot.wording import in_sentence, level, number, value_name
 from plframe_eval.reporting.audit import about_splits, merged_audit, splits_section
 from plframe_eval.reporting.cautions import about_classes, about_values, class_sizes
+from plframe_eval.reporting.figures import MOST_DRAWN, about_drawn
 from plframe_eval.reporting.page import Cell, Report, Section, Table, written
 from plframe_eval.reporting.sentences import joined, leader, outcome, quoted, ranked, verdicts
 from plframe_eval.reporting.tables import comparison_table, metric_tables, model_cell
@@ -54,25 +56,30 @@ def cv_report(cv: CrossValidation, *, title: str | None = None, audit: Frame | N
 
     summary = leader(values, first, ci, "mean ")
     lead = f"Means over the splits with {level(ci)} intervals, best {in_sentence(first.name)} first."
-    chart = plot.metrics(
-        cv.summary.sort(pl.col("model").replace_strict(models, range(len(models))), maintain_order=True)
-    )
-    sections = [Section("Models", lead, (), metric_tables(values, models, setting.metrics), [untitled(chart)])]
+    lead = " ".join([lead, *about_drawn(models, first)])
+    palette, is_drawn = Palette.of(models[:MOST_DRAWN]), pl.col("model").is_in(models[:MOST_DRAWN])
+    drawn = replace(cv, scores=cv.scores.filter(is_drawn), predictions=cv.predictions.filter(is_drawn))
+    place = pl.col("model").replace_strict(models, range(len(models)))
+    chart = untitled(plot.metrics(cv.summary.filter(is_drawn).sort(place, maintain_order=True)))
+    sections = [Section("Models", lead, (), metric_tables(values, models, setting.metrics, palette), [chart])]
     if len(models) > 1:
         tests = cv.compare(metric=first)
         summary += [*verdicts(tests, first, ci), *_close_second(cv, models)]
         lead = f"Each model less {quoted(tests['baseline'][0])}, paired over the splits."
-        sections.append(Section("Comparison", lead, tables=[comparison_table(tests, first, ci)]))
+        sections.append(Section("Comparison", lead, tables=[comparison_table(tests, first, ci, palette)]))
     lead = "Lines that rise and fall together show splits that are easier or harder for every model."
-    sections.append(Section("Scores per split", lead, charts=[untitled(plot.scores(cv))]))
-    sections += [splits_section(setting.plan, checks), _parameters(cv, models)]
+    sections.append(Section("Scores per split", lead, charts=[untitled(plot.scores(drawn))]))
+    sections += [splits_section(setting.plan, checks), _parameters(cv, models, palette)]
 
     reading = {"sample_weight": task.weight, "pos_label": task.pos_label}
-    scored = Scored.of(_CALLER, cv.predictions, task.target, "prediction", "model", reading)
+    # Repeats test a row again, which brings no more to go on.
+    distinct = cv.predictions.unique(["model", "row"], keep="first", maintain_order=True)
+    scored = Scored.of(_CALLER, distinct, task.target, "prediction", "model", reading)
     has_classes = task.is_binary or scored.has_classes
     lead = "Every prediction is from a model that did not see its row."
     lead += " Pooling the splits mixes models that may be calibrated differently." * has_classes
-    sections.append(Section("Out-of-fold predictions", lead, charts=_charts(cv, scored), in_pairs=task.is_binary))
+    charts, lacking = _charts(drawn, by_class=scored.has_classes)
+    sections.append(Section("Out-of-fold predictions", lead, charts=charts, in_pairs=task.is_binary))
 
     classes = class_sizes(scored, is_binary=task.is_binary) if has_classes else None
     warnings = list(about_splits(checks))
@@ -81,7 +88,7 @@ def cv_report(cv: CrossValidation, *, title: str | None = None, audit: Frame | N
     warnings += about_values(values, setting.metrics, classes, task.target)
     facts = [counted(setting.plan.height, "row"), counted(len(models), "model"), counted(len(setting.plan), "split")]
     heading = f"Cross-validation of {task.target}" if title is None else title
-    return written(heading, facts, summary, warnings, [*sections, Section("Notes", points=list(_notes(cv)))])
+    return written(heading, facts, summary, warnings, [*sections, Section("Notes", points=[*_notes(cv), *lacking])])
 
 
 def _close_second(cv: CrossValidation, models: list[str]) -> list[str]:
@@ -95,8 +102,8 @@ def _close_second(cv: CrossValidation, models: list[str]) -> list[str]:
     return [f"The lead of {quoted(models[0])} over {quoted(models[1])} could be chance."] if is_close else []
 
 
-def _parameters(cv: CrossValidation, models: list[str]) -> Section:
-    palette, rows = Palette.of(models), []
+def _parameters(cv: CrossValidation, models: list[str], palette: Palette) -> Section:
+    rows = []
     for model in models:
         params = cv.params.filter(pl.col("model") == model)
         for values in params.get_columns()[2:]:
@@ -126,22 +133,25 @@ def _choices(values: pl.Series, splits: pl.Series) -> Cell:
     return Cell("; ".join(parts + ["and others"] * (counts.height > _MOST_CHOICES)), style="words")
 
 
-def _charts(cv: CrossValidation, scored: Scored) -> list[Chart]:
+def _charts(cv: CrossValidation, *, by_class: bool) -> tuple[list[Chart], list[str]]:
+    """The charts of the predictions, and a note for any that they do not allow."""
     setting, task = cv._setting, cv._setting.task
     rows = cv.predictions, task.target, "prediction"
     options: dict[str, Any] = {"by": "model", "sample_weight": task.weight, "pos_label": task.pos_label}
-    if not (task.is_binary or scored.has_classes):
-        return [] if setting.query else [plot.residuals(*rows, **options)]
-    fold = "split" if task.is_binary and 1 < len(setting.plan) <= 20 and len(scored.models) <= 4 else None
-    charts = [plot.roc(*rows, fold=fold, **options), plot.pr(*rows, fold=fold, **options)]
-    if (
-        choose(_CALLER, *rows, task="binary" if task.is_binary else None, pos_label=task.pos_label).predictions
-        == "probability"
-    ):
+    if not (task.is_binary or by_class):
+        if setting.query:
+            return [], ["Left out: charts of the predictions, which only order the items of ranked lists."]
+        return [plot.residuals(*rows, **options)], []
+    fold = "split" if task.is_binary and 1 < len(setting.plan) <= 20 and cv.scores["model"].n_unique() <= 4 else None
+    charts, notes = [plot.roc(*rows, fold=fold, **options), plot.pr(*rows, fold=fold, **options)], []
+    choice = choose(_CALLER, *rows, task="binary" if task.is_binary else None, pos_label=task.pos_label)
+    if choice.obstacle:
+        notes.append(f"Left out: the calibration chart, since {choice.obstacle}.")
+    else:
         charts.append(plot.calibration(*rows, **options))
-    if scored.has_classes:
+    if by_class:
         charts.append(plot.confusion(*rows, **options))
-    return charts
+    return charts, notes
 
 
 def _notes(cv: CrossValidation) -> Iterator[str]:

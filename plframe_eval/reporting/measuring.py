@@ -37,13 +37,13 @@ class Measurer:
         """`panel, model, metric, value, n, lower, upper, method, n_undefined`, from that many `rows` of all models."""
 
         def table(wanted: Sequence[Metric], **intervals: Any) -> pl.DataFrame:
-            found = scored.evaluate(metrics=wanted, **self._options, **intervals)
+            found = self.table(scored, wanted, **intervals)
             return found if intervals else found.with_columns(**_NO_INTERVAL)
 
-        if not scored.intervals:
-            return table(metrics)
-        direct = [one for one in metrics if self._formula_for(scored, one)]
-        resampled = [one for one in metrics if one not in direct]
+        direct: list[Metric] = []
+        resampled: list[Metric] = []
+        for one in metrics:
+            (resampled if scored.intervals and not self._formula_for(scored, one) else direct).append(one)
         tables = [table(direct, **scored.intervals)] if direct else []
         if resampled:
             what = f"the intervals of {joined((in_sentence(one.name) for one in resampled), 10)}{where}"
@@ -52,25 +52,31 @@ class Measurer:
         places = {one.name: at for at, one in enumerate(metrics)}
         return pl.concat(tables, how="diagonal").sort(pl.col("metric").replace_strict(places), maintain_order=True)
 
+    def table(self, scored: Scored, metrics: Sequence[Metric], **intervals: Any) -> pl.DataFrame:
+        """As from `evaluate`, but each metric with the threshold that is meant for it."""
+        groups: dict[float | None, list[Metric]] = {}
+        for one in metrics:
+            groups.setdefault(self.choice.threshold_for(one), []).append(one)
+        return pl.concat(scored.evaluate(group, **self._options(group[0]), **intervals) for group in groups.values())
+
     def tests(self, scored: Scored, metric: Metric, rows: int) -> pl.DataFrame | None:
         """Each later model against the first."""
 
         def run(**intervals: Any) -> pl.DataFrame:
-            options: dict[str, Any] = {**scored.reading, **self._options, **intervals}
+            options = scored.options_for([metric], **self._options(metric), **intervals)
             return compare(scored.query, scored.truth, scored.scores, metric=metric, **options).collect()
 
         if self._formula_for(scored, metric) == "delong":
             return run(**scored.intervals)
         return self._resampled(run, scored, rows, _MOST_WORK_OF_TESTS, "the test of the models against each other")
 
-    @property
-    def _options(self) -> dict[str, Any]:
-        return {"threshold": self.choice.threshold, "average": self.choice.average}
+    def _options(self, metric: Metric) -> dict[str, Any]:
+        return {"threshold": self.choice.threshold_for(metric), "average": self.choice.average}
 
     def _formula_for(self, scored: Scored, metric: Metric) -> str | None:
         """The method that needs no resampling, if there is one. Planning a lazy query reads no rows."""
         for method in ("delong", "wilson"):
-            options: dict[str, Any] = {**scored.reading, **scored.intervals, **self._options, "method": method}
+            options = scored.options_for([metric], **self._options(metric), **scored.intervals, method=method)
             try:
                 evaluate(scored.query, scored.truth, scored.scores, metrics=metric, **options)
             except InputError:

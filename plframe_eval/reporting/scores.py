@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.errors import counted
+from plframe_eval.errors import InputError, counted, show
 from plframe_eval.evaluation.request import Folder, Models
 from plframe_eval.evaluation.uncertainty.confidence import Confidence
 from plframe_eval.inputs.columns import Column, Columns, as_list, name_of
@@ -14,20 +14,22 @@ from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics import Metric
 from plframe_eval.metrics.catalogue import MetricLike
+from plframe_eval.metrics.declaration import accepted_options
+from plframe_eval.plot.palette import Palette
 from plframe_eval.plot.scored import Scored
 from plframe_eval.plot.wording import in_sentence, level, percent
 from plframe_eval.reporting.cautions import FEW_ROWS, about_classes, about_values, class_sizes
-from plframe_eval.reporting.figures import figure_sections
+from plframe_eval.reporting.figures import MOST_DRAWN, about_drawn, figure_sections
 from plframe_eval.reporting.measuring import Measurer
 from plframe_eval.reporting.page import Report, Section, written
-from plframe_eval.reporting.sentences import joined, leader, quoted, verdicts
+from plframe_eval.reporting.sentences import joined, leader, quoted, ranked, verdicts
 from plframe_eval.reporting.slices import slices_section
 from plframe_eval.reporting.tables import comparison_table, metric_tables
 from plframe_eval.reporting.task import Choice, Task, choose
 
 _CALLER = "report"
-# Bands hide the lines of many models, and are thinner than a line for many rows.
-_MOST_BANDS, _MOST_BANDED_ROWS = 3, 20_000
+# A metric's own options that part its value from the same figure in a chart.
+_AGAINST_CHARTS = ("pos_label", "inclusive", "max_fpr", "n_bins", "strategy")
 _METHODS = {"delong": "DeLong's method", "wilson": "Wilson's method", "bootstrap": "a bootstrap"}
 
 
@@ -71,7 +73,7 @@ def report(
         By default, the usual ones for the task. The first ranks the models and the slices.
     threshold
         From which score up a row is called positive. By default 0.5 if all scores are from 0 to 1; other scores
-        then get no label metrics.
+        then get no label metrics. That default never cuts the scores of your own metric unless it `takes="label"`.
     ci
         The level of the intervals and tests, or None for neither.
     cluster, seed, sample_weight, pos_label, missing, memory_limit, spill_dir, client
@@ -88,24 +90,28 @@ def report(
     options |= {"memory_limit": memory_limit, "spill_dir": spill_dir, "ci": ci, "cluster": cluster, "seed": seed}
     sliced = Scored.of(_CALLER, frame, y_true, y_score, by, options)
     whole, target = sliced.unsliced(), name_of(y_true)
-    choice = choose(
-        _CALLER, frame, y_true, y_score, task=task, metrics=metrics, threshold=threshold, pos_label=pos_label
-    )
+    rows = whole.query, whole.truth, whole.scores
+    choice = choose(_CALLER, *rows, task=task, metrics=metrics, threshold=threshold, pos_label=pos_label)
+    if listed := [one.name for one in choice.metrics if one.per_query]:
+        raise InputError(f"{_CALLER}: {show(listed[0])} scores ranked lists, which takes evaluate(..., query=).")
 
     first, given = choice.metrics[0], whole.sizes()
     n_rows, measurer = max(given.values(), default=0), Measurer(choice)
     values = measurer.values(whole, choice.metrics, sum(given.values()))
     classes = None if choice.task == "regression" else class_sizes(whole, is_binary=choice.task == "binary")
     summary = leader(values, first, ci)
-    sections = [Section("Metrics", _lead(choice, ci), tables=metric_tables(values, whole.models, choice.metrics))]
+    models = whole.models if len(whole.models) <= MOST_DRAWN else ranked(values, first)["model"].to_list()
+    drawn = models[:MOST_DRAWN]
+    palette, lead = Palette.of(drawn), " ".join([*_lead(choice, ci), *about_drawn(models, first, "charts and slices")])
+    sections = [Section("Metrics", lead, tables=metric_tables(values, models, choice.metrics, palette))]
     if ci is not None and len(whole.models) > 1:
-        section, sentences = _comparison(whole, first, measurer, sum(given.values()), ci)
+        section, sentences = _comparison(whole, first, measurer, sum(given.values()), ci, palette)
         sections.append(section)
         summary += sentences
-    has_bands = choice.task == "binary" and len(whole.models) <= _MOST_BANDS and n_rows <= _MOST_BANDED_ROWS
-    sections += figure_sections(whole, choice, whole.intervals if has_bands else {})
+    figures, lacking = figure_sections(whole.among(drawn), choice, n_rows)
+    sections += figures
     if sliced.by:
-        section, sentences = slices_section(sliced, first, measurer)
+        section, sentences = slices_section(sliced.among(drawn), first, measurer)
         sections.append(section)
         summary += sentences
 
@@ -114,7 +120,8 @@ def report(
     if classes is not None and classes.height:
         warnings += about_classes(classes, values, target)
     warnings += about_values(values, choice.metrics, classes, target)
-    notes = [*_dropped(given, used), *_undefined(values), *measurer.notes, *_methods(values, cluster)]
+    notes = [*_dropped(given, used), *_undefined(values), *_not_probabilities(choice, is_usual=metrics is None)]
+    notes += [*lacking, *measurer.notes, *_methods(values, cluster)]
     facts = [counted(n_rows, "row"), counted(len(whole.models), "model"), _target(target, choice, classes)]
     if sample_weight is not None:
         facts.append(f"weighted by {name_of(sample_weight)}")
@@ -122,21 +129,38 @@ def report(
     return written(heading, facts, summary, warnings, [*sections, Section("Notes", points=notes)])
 
 
-def _lead(choice: Choice, ci: float | None) -> str:
-    parts = [] if ci is None else [f"Under the values are their {level(ci)} intervals."]
-    deciding = [one for one in choice.metrics if one.takes == "label"]
-    cuts = {one.name: one.options.get("threshold", choice.threshold) for one in deciding}
-    for cut in dict.fromkeys(one for one in cuts.values() if one is not None):
+def _lead(choice: Choice, ci: float | None) -> Iterator[str]:
+    if ci is not None:
+        yield f"Under the values are their {level(ci)} intervals."
+    deciding = [one for one in choice.metrics if one.takes in ("label", None) or "threshold" in accepted_options(one)]
+    cuts = {one.name: one.options.get("threshold", choice.threshold_for(one)) for one in deciding}
+    for cut in dict.fromkeys(cuts.values()):
         which = joined((in_sentence(name) for name in cuts if cuts[name] == cut), 10)
-        parts.append(f"For {which}, the threshold is {cut}.")
+        if cut is not None:
+            yield f"For {which}, the threshold is {cut}."
+        elif choice.threshold is not None:
+            yield f"For {which}, the scores are taken as they are."
+    for one in choice.metrics:
+        if own := [f"{name}={show(one.options[name])}" for name in _AGAINST_CHARTS if name in one.options]:
+            yield f"For {in_sentence(one.name)}, {joined(own)} was set, which does not reach the charts."
     if choice.task == "binary" and choice.predictions == "score" and not deciding and choice.threshold is None:
-        parts.append("The scores are not probabilities and no threshold was given, so only their order is judged.")
+        yield "The scores are not probabilities and no threshold was given, so only their order is judged."
     if choice.task == "multiclass":
-        parts.append("Metrics of one class against the rest are averaged, with every class counting alike.")
-    return " ".join(parts)
+        yield "Metrics of one class against the rest are averaged, with every class counting alike."
 
 
-def _comparison(whole: Scored, metric: Metric, measurer: Measurer, rows: int, ci: float) -> tuple[Section, list[str]]:
+def _not_probabilities(choice: Choice, *, is_usual: bool) -> Iterator[str]:
+    """What the page would have had for probabilities. Metrics count only if they are the usual ones."""
+    if choice.obstacle:
+        metrics = ["log loss"] + ["Brier score"] * (choice.task == "binary")
+        metrics = ["ROC AUC", *metrics] if choice.predictions == "label" else metrics
+        charts = "the curves" if choice.predictions == "label" else "the calibration chart"
+        yield f"Left out: {joined([*metrics * is_usual, charts])}, since {choice.obstacle}."
+
+
+def _comparison(
+    whole: Scored, metric: Metric, measurer: Measurer, rows: int, ci: float, palette: Palette
+) -> tuple[Section, list[str]]:
     if whole.model_key:
         measurer.notes.append(
             "Left out: the test of the models against each other. That takes their scores side by side, a column each."
@@ -147,7 +171,9 @@ def _comparison(whole: Scored, metric: Metric, measurer: Measurer, rows: int, ci
         f"Each model less {quoted(whole.models[0])} on the rows that both scored, tested by "
         f"{_METHODS[tests['method'][0]]}. A difference can be clear though the models' own intervals overlap."
     )
-    return Section("Comparison", lead, tables=[comparison_table(tests, metric, ci)]), verdicts(tests, metric, ci)
+    return Section("Comparison", lead, tables=[comparison_table(tests, metric, ci, palette)]), verdicts(
+        tests, metric, ci
+    )
 
 
 def _target(target: str, choice: Choice, classes: pl.DataFrame | None) -> str:

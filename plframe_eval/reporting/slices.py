@@ -21,8 +21,8 @@ _MOST_DRAWN_MODELS = 4
 
 def slices_section(sliced: Scored, metric: Metric, measurer: Measurer) -> tuple[Section, list[str]]:
     """The section, and a sentence for the summary."""
-    choice, title = measurer.choice, in_sentence(metric.name)
-    every = sliced.evaluate(metrics=metric, threshold=choice.threshold, average=choice.average)
+    title = in_sentence(metric.name)
+    every = measurer.table(sliced, [metric])
     means = every.group_by(PANEL).agg(pl.mean("value"), pl.max("n"))
     ranking = means.sort("value", PANEL, descending=[not metric.higher_is_better, False], nulls_last=True)
     defined = ranking.drop_nulls("value")
@@ -66,6 +66,8 @@ def slices_section(sliced: Scored, metric: Metric, measurer: Measurer) -> tuple[
             .select(*keys.columns, "model", "metric", "value", "lower", "upper")
         )
         charts.append(untitled(plot.metrics(table, max_slices=_MOST_SLICES)))
+    else:
+        measurer.notes.append(f"Left out: the chart of the slices, which has room for {_MOST_DRAWN_MODELS} models.")
 
     of_models = " on the mean of the models" if len(models) > 1 else ""
     section = Section("Slices", f"{metric_title(metric.name)} by {by}, worst first{of_models}.", points, tables, charts)

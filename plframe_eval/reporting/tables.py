@@ -22,7 +22,8 @@ def value_cell(row: Mapping[str, Any] | None, *, best: bool = False) -> Cell:
 
 
 def model_cell(model: str, palette: Palette) -> Cell:
-    return Cell(model, color=palette.color(model))
+    """With a dot in its colour, if it is among the models that the charts draw."""
+    return Cell(model, color=palette.color(model) if model in palette.places else "")
 
 
 def in_parts(header: Sequence[Cell], rows: Sequence[Sequence[Cell]], *, most: int, fixed: int = 1) -> list[Table]:
@@ -36,9 +37,11 @@ def in_parts(header: Sequence[Cell], rows: Sequence[Sequence[Cell]], *, most: in
     return [Table(part(header, at), [part(row, at) for row in rows]) for at in range(fixed, len(header), width)]
 
 
-def metric_tables(values: pl.DataFrame, models: Sequence[str], metrics: Sequence[Metric]) -> list[Table]:
+def metric_tables(
+    values: pl.DataFrame, models: Sequence[str], metrics: Sequence[Metric], palette: Palette
+) -> list[Table]:
     """Models side by side if they are few, and otherwise one to a row. Each metric's best value is bold."""
-    palette, lines = Palette.of(models), []
+    lines = []
     for metric in metrics:
         rows = values.filter(pl.col("metric") == metric.name)
         best = rows["value"].max() if metric.higher_is_better else rows["value"].min()
@@ -56,8 +59,8 @@ def metric_tables(values: pl.DataFrame, models: Sequence[str], metrics: Sequence
     return in_parts(header, turned, most=5)
 
 
-def comparison_table(tests: pl.DataFrame, metric: Metric, ci: float) -> Table:
-    palette, title = Palette.of([*tests["model"], *tests["baseline"]]), in_sentence(metric.name)
+def comparison_table(tests: pl.DataFrame, metric: Metric, ci: float, palette: Palette) -> Table:
+    title = in_sentence(metric.name)
     header = [
         Cell("Model"),
         Cell(f"Difference in {title}", f"{level(ci)} interval"),

@@ -16,7 +16,7 @@ from plframe_eval.inputs.labels import Label, is_text, require_label_type
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
-from plframe_eval.metrics.declaration import Metric
+from plframe_eval.metrics.declaration import Metric, accepted_options
 
 Task: TypeAlias = Literal["binary", "multiclass", "regression"]
 Predictions: TypeAlias = Literal["probability", "score", "label", "number"]
@@ -35,13 +35,21 @@ _METRICS: dict[tuple[Task, Predictions], list[str]] = {
 
 @dataclass(frozen=True)
 class Choice:
-    """Pass `metrics`, `threshold` and `average` to `evaluate`. The first metric is the one to rank by."""
+    """What to pass to `evaluate`. The first metric is the one to rank by."""
 
     task: Task
     predictions: Predictions
     metrics: Sequence[Metric]
     threshold: float | None
     average: str | None
+    assumes_threshold: bool = False
+    obstacle: str = ""
+    """Why predictions of classes are not taken for probabilities, if they are not."""
+
+    def threshold_for(self, metric: Metric) -> float | None:
+        """A threshold that nobody gave must not turn the scores of an undeclared metric into labels."""
+        is_undeclared = metric.takes is None and "threshold" not in accepted_options(metric)
+        return None if self.assumes_threshold and is_undeclared else self.threshold
 
 
 @dataclass(frozen=True)
@@ -106,9 +114,11 @@ def choose(
         raise InputError(f"{caller}: {binary_options[0]}= is for two classes and one score per row. Leave it out.")
 
     predictions: Predictions
+    obstacle, given = "", threshold
     with naming_damaged_files(caller, request.query):
         if by_class:
-            task, predictions = "multiclass", "probability" if _are_probabilities(request, by_class) else "score"
+            obstacle = _obstacle_by_class(request)
+            task, predictions = "multiclass", "score" if obstacle else "probability"
         else:
             truth, *scores = _contents(request, [request.truth, *columns])
             task = task or ("binary" if binary_options else _task_of(caller, truth, scores, asked or []))
@@ -117,9 +127,15 @@ def choose(
         predictions = _binary_predictions(caller, truth, scores, pos_label, has_threshold=threshold is not None)
         if threshold is None and predictions != "label" and all(one.is_in_unit for one in scores):
             threshold = 0.5
+        if predictions == "score":
+            obstacle = _obstacle(dict(zip(request.models, scores, strict=True)))
+    if predictions == "label":
+        obstacle = "the predictions are labels"
     usual = _METRICS[task, predictions] + _AT_THRESHOLD * (threshold is not None)
     average = "macro" if task == "multiclass" else None
-    return Choice(task, predictions, asked or resolve_metrics(caller, usual), threshold, average)
+    return Choice(
+        task, predictions, asked or resolve_metrics(caller, usual), threshold, average, given is None, obstacle
+    )
 
 
 def _task_of(caller: str, truth: _Contents, scores: Sequence[_Contents], asked: Sequence[Metric]) -> Task:
@@ -204,10 +220,37 @@ def _contents(request: Request, columns: Sequence[pl.Expr]) -> list[_Contents]:
     ]
 
 
-def _are_probabilities(request: Request, models: Sequence[Mapping[Any, pl.Expr]]) -> bool:
-    fits = []
-    for scores in models:
+def _obstacle(scores: Mapping[str, _Contents]) -> str:
+    """What keeps these models' binary predictions from being probabilities."""
+    for model, one in scores.items():
+        if one.is_numeric and not one.is_in_unit:
+            return _outside(model, min(one.ends), max(one.ends))
+    labelled = [model for model, one in scores.items() if not (one.has_fractions or one.has_more)]
+    return f"the predictions of {listing(labelled)} are labels"
+
+
+def _outside(model: str, least: float, most: float) -> str:
+    return f"{show(model)} has scores outside 0 to 1, such as {least if least < 0 else most}"
+
+
+def _obstacle_by_class(request: Request) -> str:
+    """What keeps scores by class from being probabilities; empty if nothing does."""
+    summaries = []
+    for at, scores in enumerate(request.models.values()):
+        assert isinstance(scores, Mapping)
         numbers = [score.cast(pl.Float64, strict=False).fill_nan(None) for score in scores.values()]
         total = pl.sum_horizontal(numbers, ignore_nulls=False)
-        fits.append((((total - 1).abs() <= SUM_TOLERANCE) & (pl.min_horizontal(numbers) >= 0)).all())
-    return bool(request.query.select(pl.all_horizontal(fits)).collect().item())
+        ends = pl.min_horizontal(numbers).min(), pl.max_horizontal(numbers).max(), total.min(), total.max()
+        summaries.append(pl.struct(one.alias(str(n)) for n, one in enumerate(ends)).alias(str(at)))
+    for model, found in zip(request.models, request.query.select(summaries).collect().row(0), strict=True):
+        least, most, *sums = found.values()
+        if None in sums:
+            continue
+        if least < 0 or most > 1:
+            return _outside(model, least, most)
+        if strays := [total for total in sums if not 1 - SUM_TOLERANCE <= total <= 1 + SUM_TOLERANCE]:
+            return (
+                f"the class scores of {show(model)} sum to {strays[0]:.6g} in a row, and probabilities must sum to 1 "
+                f"within {SUM_TOLERANCE}. If they were rounded, divide them by their sum"
+            )
+    return ""
