@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import altair as alt
 import polars as pl
 
+from plframe_eval.errors import warn_unused
 from plframe_eval.evaluation.request import Models, Request
 from plframe_eval.inputs.classes import class_name
 from plframe_eval.inputs.columns import Column, Columns, name_of, unused_name
@@ -59,6 +60,7 @@ def confusion(
     'Confusion matrix'
     """
     scored = Scored.of(_CALLER, frame, y_true, y_pred, by, options)
+    warn_unused(_CALLER, "without threshold=", inclusive=not inclusive and threshold is None)
     scored = scored.largest(max_slices, 12 // max(len(scored.models), 1))
     counts, classes = _counts(scored, threshold, inclusive)
     places = list(product(enumerate(scored.titles), scored.models or [""]))

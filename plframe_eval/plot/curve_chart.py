@@ -76,7 +76,7 @@ def curve_chart(
         panels += _panels(curve, problem, name, n_panels * n_models, notes)
     if scored.intervals:
         notes.append(f"Bands are {level(scored.intervals['ci'])} intervals at each point")
-    palette, top = Palette.of(scored.models, colors), _top(curve, panels)
+    palette, top = Palette.with_colors(scored.caller, scored.models, colors), _top(curve, panels)
     drawn = [_drawn(curve, one, palette, scored.models, n_panels, top) for one in panels]
     return arranged(drawn, curve.title, dict.fromkeys([*shown.notes, *notes]))
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import counted
-from plframe_eval.inputs.columns import Column, as_expr, name_of, require_columns
+from plframe_eval.inputs.columns import Column, name_of, require_columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.plot.palette import COLORS
 from plframe_eval.plot.panels import Chart, arranged, evenly, packed, panel
@@ -16,8 +16,8 @@ from plframe_eval.plot.wording import inert
 from plframe_eval.splits.arguments import named, require_complete
 from plframe_eval.splits.layouts import DEV, OUT, TEST, TRAIN
 from plframe_eval.splits.plan import Cells, Plan, Split
-from plframe_eval.splits.resolve import checked_query, read_columns, resolve
-from plframe_eval.splits.schemes import Folds, columns_read
+from plframe_eval.splits.resolve import checked_query, only_read, read_columns, resolve
+from plframe_eval.splits.schemes import Folds
 from plframe_eval.splits.times import is_calendar, require_times
 
 _CALLER = "plot.folds"
@@ -50,9 +50,7 @@ def folds(frame: Frame, folds: Folds, *, time: Column | None = None) -> Chart:
     """
     query, columns = checked_query(_CALLER, frame, folds), [] if time is None else [time]
     require_columns(_CALLER, query.collect_schema(), columns)
-    if needed := columns_read([folds, *columns]):
-        query = query.select(map(as_expr, needed))
-    plan = resolve(_CALLER, query, folds)
+    plan = resolve(_CALLER, only_read(query, [folds, *columns]), folds)
     times = None if time is None else named(read_columns(plan[0].source, time)[0], name_of(time))
     return plan_chart(plan, times, "Row number" if time is None else name_of(time))
 

@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, listing, require_count, show
+from plframe_eval.errors import InputError, counted, listing, require_count, show, warn_unused
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.plot.lines import legend
@@ -60,13 +60,14 @@ def metrics(table: Frame, *, max_slices: int | None = None, colors: Mapping[str,
     )
     models, names = (rows[name].unique(maintain_order=True).to_list() for name in ("model", "metric"))
     baselines = given["baseline"].unique(maintain_order=True).to_list() if "baseline" in own else []
-    palette, notes = Palette.of([*models, *baselines], colors), []
+    palette, notes = Palette.with_colors(_CALLER, [*models, *baselines], colors), []
     if len(names) > _MOST_METRICS:
         notes.append(f"The first {_MOST_METRICS} of {len(names):,} metrics")
         names = names[:_MOST_METRICS]
 
     if max_slices is not None:
         require_count(_CALLER, "max_slices", max_slices, least=1)
+        warn_unused(_CALLER, "without slices", max_slices=not by)
     room = _MOST_DOTS // max(len(names), 1)
     most = max_slices or max(min(30, min(room, 120) // max(len(models), 1)), 1) if by else room
     keys = rows["key"].unique(maintain_order=True)

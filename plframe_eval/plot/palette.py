@@ -1,11 +1,12 @@
 """One colour for each model, the same in every chart of those models."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import altair as alt
 
+from plframe_eval.errors import InputError, warn_unused
 from plframe_eval.plot.wording import inert, natural_order
 
 INK, GREY = "#222222", "#6b6b6b"
@@ -27,8 +28,18 @@ class Palette:
     chosen: Mapping[str, str]
 
     @classmethod
-    def of(cls, models: Iterable[str], colors: Mapping[str, str] | None = None) -> Self:
-        return cls({name: place for place, name in enumerate(sorted(set(models), key=natural_order))}, colors or {})
+    def of(cls, models: Iterable[str]) -> Self:
+        return cls({name: place for place, name in enumerate(sorted(set(models), key=natural_order))}, {})
+
+    @classmethod
+    def with_colors(cls, caller: str, models: Iterable[str], colors: Mapping[str, str] | None) -> Self:
+        """With the user's `colors`, which may also name the models of other charts."""
+        palette = cls.of(models)
+        if not isinstance(chosen := colors or {}, Mapping):
+            raise InputError(f"{caller}: colors= must be {{model: CSS colour}}; got {type(colors).__name__}.")
+        is_foreign = bool(chosen and palette.places) and palette.places.keys().isdisjoint(chosen)
+        warn_unused(caller, "when it names none of the models", colors=is_foreign)
+        return replace(palette, chosen=chosen)
 
     def color(self, model: str) -> str:
         return inert(self.chosen.get(model, COLORS[self.places[model] % len(COLORS)]))

@@ -82,7 +82,7 @@ def residuals(
         return keys, {"count": rows.total, "predicted": rows.sum(predicted), "error": rows.sum(error)}
 
     cells = scored.totals(_reader, wanted).filter(pl.col("count") > 0).sort("column", "row")
-    palette, panels = Palette.of(scored.models, colors), []
+    palette, panels = Palette.with_colors(_CALLER, scored.models, colors), []
     for (at, title), model in places:
         own = cells.filter(pl.col(PANEL) == at, pl.col("model") == model)
         layers, about = [], title

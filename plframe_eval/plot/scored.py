@@ -1,23 +1,26 @@
 """The rows behind a chart: its models, the slices that it has room for, and the queries that summarise them."""
 
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias, TypedDict
 
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, require_count, show
+from plframe_eval.errors import InputError, counted, require_count, show, warn_unused
 from plframe_eval.evaluation import curves, evaluate
 from plframe_eval.evaluation.engine.keys import SLICE
 from plframe_eval.evaluation.engine.survey import Findings
 from plframe_eval.evaluation.request import Folder, Models, Request, Resources
 from plframe_eval.inputs.classes import ClassScores, class_name
-from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of
+from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of, unused_name
+from plframe_eval.inputs.damaged_files import naming_damaged_files
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.rows import Rows
+from plframe_eval.inputs.steadiness import is_steady
 from plframe_eval.inputs.values import Missing, Values
 from plframe_eval.metrics.declaration import Metric, shared_options
 from plframe_eval.plot.wording import natural_order, slice_names
@@ -84,31 +87,41 @@ class Scored:
             raise TypeError(f"{caller}() got an unexpected keyword argument {min(unknown)!r}")
         folds = [as_expr(one).alias("fold of the chart") for one in as_list(fold)]
         request = _request(caller, frame, y_true, y_score, [*as_list(by), *folds], options)
+        query = _one_draw(request, options.get("spill_dir"))
+        client = options.get("client") if request.is_lazy else None
+        if query is not request.query:
+            warn_unused(caller, "on a query that must be copied, as its rows may vary", client=client is not None)
+            client = None
         clusters = zip(request.units["cluster"], as_list(options.get("cluster")), strict=True)
         working = {
             "sample_weight": request.weight,
             "cluster": [pl.col(key).alias(name_of(column)) for key, column in clusters] or None,
-            "client": options.get("client") if request.is_lazy else None,
+            "client": client,
         }
         reading: Any = {**options, **working}
         intervals = {name: reading.pop(name) for name in ("ci", "cluster", "n_resamples", "seed") if name in reading}
         if intervals.get("ci") is None:
             if intervals["cluster"]:
                 raise InputError(f"{caller}: cluster= is for intervals, and none was asked for. Pass ci=0.95 too.")
+            seed, n_resamples = intervals.get("seed", 0), intervals.get("n_resamples", 1000)
+            warn_unused(caller, "without ci=", seed=seed != 0, n_resamples=n_resamples != 1000)
             intervals = {}
         names = dict(request.by)
         fold_key = pl.col(names.popitem()[0]).alias("fold") if folds else None
         long = [key for key, name in names.items() if name == "model" and len(request.models) == 1]
-        model_key = [pl.col(key).cast(pl.String).fill_null("null").alias("model") for key in long]
+        model_key = [_as_text(caller, pl.col(key), request.survey.schema[key]).alias("model") for key in long]
         keys = [key for key in names if key not in long]
 
         models, slices = list(request.models), _WHOLE
         if names:
-            sizes = _counts(caller, request.query, request.truth, [*keys, *model_key], reading)
-            models = sorted(sizes["model"].unique(), key=natural_order) if long else models
+            sizes = _counts(caller, query, request.truth, [*keys, *model_key], reading)
+            if long:
+                null = unused_name("null", sizes["model"].drop_nulls())
+                models = sorted(sizes["model"].fill_null(null).unique(), key=natural_order)
+                model_key = [key.fill_null(null) for key in model_key]
             slices = sizes.group_by(keys, maintain_order=True).agg(pl.col("n").max()) if keys else slices
         by_names, slices = [names[key] for key in keys], slices.with_row_index(PANEL)
-        rows = request.query, request.truth, request.models, reading, intervals
+        rows = query, request.truth, request.models, reading, intervals
         return cls(caller, *rows, models, model_key, fold_key, by_names, slices, slices.height)
 
     @property
@@ -146,6 +159,7 @@ class Scored:
             raise InputError(f"{self.caller}: a chart has room for {_MOST_MODELS} models; got {count:,}. Pass fewer.")
         if max_slices is not None:
             require_count(self.caller, "max_slices", max_slices, least=1)
+            warn_unused(self.caller, "without slices", max_slices=not self.by)
         most = max_slices or min(max(room, 1), 12)
         if self.slices.height <= most:
             return self
@@ -234,6 +248,26 @@ class Scored:
         if not self.keys:
             return rows.with_columns(pl.zeros(pl.len(), pl.UInt32).alias(PANEL))
         return rows.join(self.slices.drop("n"), on=self.keys, nulls_equal=True, maintain_order="left").drop(self.keys)
+
+
+def _as_text(caller: str, names: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype.is_nested():
+        raise InputError(f'{caller}: "model" names the lines, so it cannot hold {dtype}. Convert it to text.')
+    return names.dt.to_string("polars") if dtype == pl.Duration else names.cast(pl.String)
+
+
+def _one_draw(request: Request, folder: Folder | None) -> pl.LazyFrame:
+    """A query that gives the same rows to every table of a chart or a page, whatever is random in the request's."""
+    with naming_damaged_files(request.caller, request.query):
+        if is_steady(request.query, ordered=False):
+            return request.query
+        if not request.is_lazy:
+            return request.query.collect().lazy()
+        # The rows may not fit in memory. The file has no name, and lasts as long as a query that scans it.
+        with tempfile.TemporaryFile(dir=folder) as file:
+            request.query.sink_ipc(file)
+            file.seek(0)
+            return pl.scan_ipc(file)
 
 
 def _counts(caller: str, query: pl.LazyFrame, truth: pl.Expr, by: Sequence[Column], reading: Reading) -> pl.DataFrame:

@@ -46,7 +46,7 @@ def scores(cv: CrossValidation, *, colors: Mapping[str, str] | None = None) -> C
     if undefined := cv.scores["value"].null_count():
         notes.append(f"{counted(undefined, 'score')} undefined")
 
-    palette, columns = Palette.of(models, colors), 2 if len(names) in (2, 4) else 3
+    palette, columns = Palette.with_colors("plot.scores", models, colors), 2 if len(names) in (2, 4) else 3
     entries = dict(zip(models, labels(models, 32), strict=True))
     scale = alt.Scale(domain=[-0.3, len(splits) - 0.7], nice=False)
     ticks = {"values": splits.to_list()} if len(splits) <= 12 else {"tickCount": 6}

@@ -115,7 +115,7 @@ def thresholds(
     ends = [*every["threshold"], *(at for one in wanted for at in one.marked)] or [0, 1]
     scale = alt.Scale(domain=[min(ends), max(ends)], nice=True, zero=False)
     x = alt.X("at:Q", title="Threshold", scale=scale, axis=alt.Axis(tickCount=5))
-    palette = Palette.of(scored.models, colors)
+    palette = Palette.with_colors(_CALLER, scored.models, colors)
     entries = dict(zip(scored.models, labels(scored.models, 40 if n_panels == 1 else 26), strict=True))
     columns = len(wanted) if 1 < len(wanted) <= 4 else 3
     width, height = (420, 260) if n_panels == 1 else (210, 170)

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import altair as alt
+import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, show, suggestion
 from plframe_eval.plot.lines import Lines, legend
 from plframe_eval.plot.palette import COLORS, INK, Palette
-from plframe_eval.plot.panels import Chart, arranged, packed, panel
+from plframe_eval.plot.panels import Chart, arranged, evenly, packed, panel
 from plframe_eval.plot.wording import inert, labels, metric_title, value_name
 from plframe_eval.validation import FittedTuned
+from plframe_eval.validation.contest import standard_errors
 
 _CALLER = "plot.tuning"
 _MOST_LINES = 12
@@ -24,14 +26,15 @@ def tuning(fitted: FittedTuned, *, param: str | None = None) -> Chart:
 
     A numeric parameter runs along the axis, with a line for each setting of the others. Where there is none, or the
     lines would be more than 12, the 30 best candidates are listed instead. Candidates that failed are left out. These
-    scores chose the winner, so its own is optimistic.
+    scores chose the winner, so its own is optimistic. The standard error is the one that `rule="one_se"` goes by.
 
     Parameters
     ----------
     fitted
         What `Tuned.fit` returned.
     param
-        The numeric parameter for the axis. By default, the one with the most values.
+        The numeric parameter for the axis, by default the one with the most values. Naming one always gives lines:
+        if they are too many, the winner's and the best of the others.
 
     Examples
     --------
@@ -54,13 +57,17 @@ def tuning(fitted: FittedTuned, *, param: str | None = None) -> Chart:
     title = metric_title(fitted.metric)
 
     along = param or max(numeric, key=lambda name: params[name].n_unique(), default=None)
-    if along is not None and params[along].n_unique() > 1 and params.height <= _MOST_ON_LINES:
+    best_first = pl.all().sort_by("mean", descending=fitted.higher_is_better, nulls_last=True, maintain_order=True)
+    if along is not None:
         others = _settings([one for one in params if one.name != along and one.n_unique() > 1], params.height)
-        if others.n_unique() <= _MOST_LINES:
+        fits = params[along].n_unique() > 1 and params.height <= _MOST_ON_LINES and others.n_unique() <= _MOST_LINES
+        if fits or param is not None:
             points = candidates.with_columns(model=others, at=params[along].cast(pl.Float64))
-            return arranged([_curve(points, along, title)], "Validation curve", notes)
+            shown = _within_limits(points, points.select(best_first)["model"])
+            notes += [f"{shown.height:,} of {points.height:,} candidates"] * (shown.height < points.height)
+            return arranged([_curve(shown, along, title)], "Validation curve", notes)
     ranked = candidates.with_columns(setting=_settings(params.get_columns(), params.height)).drop_nulls("mean")
-    ranked = ranked.sort("mean", descending=fitted.higher_is_better, maintain_order=True)
+    ranked = ranked.select(best_first)
     if ranked.height > _MOST_LISTED:
         notes.append(f"The best {_MOST_LISTED} of {ranked.height:,} candidates")
     listed = ranked.filter((pl.int_range(pl.len()) < _MOST_LISTED) | pl.col("won"))
@@ -69,13 +76,24 @@ def tuning(fitted: FittedTuned, *, param: str | None = None) -> Chart:
 
 def _candidates(fitted: FittedTuned) -> tuple[pl.DataFrame, pl.DataFrame]:
     """For each candidate its parameters, and its `mean, lower, upper, won`; the mean is null if it failed."""
-    table, value = fitted.scores, pl.col("value")
-    position = pl.int_range(pl.len()) // fitted._n_splits
-    values = table[:, -2:].with_columns(position=position, lacks=value.is_null() & (value.count().over("split") > 0))
-    mean, error = pl.when(~pl.col("lacks").any()).then(value.mean()), value.std() / value.count().sqrt()
-    means = values.group_by("position", maintain_order=True).agg(mean=mean, lower=mean - error, upper=mean + error)
+    table = fitted.scores
+    values = table[:, -1].to_numpy().reshape(-1, fitted._n_splits)
+    # The winner has a score on every split on which any candidate has.
+    values = values[:, ~np.isnan(values[fitted._best])]
+    means = pl.DataFrame({"mean": values.mean(axis=1), "error": standard_errors(values, fitted._repeats)}).fill_nan(
+        None
+    )
     params = pl.DataFrame([one.gather_every(fitted._n_splits) for one in table.get_columns()[:-2]], height=means.height)
-    return params, means.with_columns(won=pl.col("position") == fitted._best).drop("position")
+    mean, error, won = pl.col("mean"), pl.col("error"), pl.int_range(pl.len()) == fitted._best
+    return params, means.select(mean, lower=mean - error, upper=mean + error, won=won)
+
+
+def _within_limits(points: pl.DataFrame, best_first: pl.Series) -> pl.DataFrame:
+    """The points of the winner's line and the best other lines, thinned if they are still too many."""
+    lines = pl.concat([points.filter("won")["model"], best_first]).unique(maintain_order=True).head(_MOST_LINES)
+    kept = points.filter(pl.col("model").is_in(lines.implode()))
+    places = kept.select(pl.arg_sort_by("model", "at")).to_series().gather(evenly(kept.height, _MOST_ON_LINES))
+    return kept.filter(pl.int_range(pl.len()).is_in(places.cast(pl.Int64).implode()) | pl.col("won"))
 
 
 def _settings(params: Sequence[pl.Series], count: int) -> pl.Series:

@@ -7,6 +7,7 @@ from datetime import datetime, time
 from itertools import chain, count
 
 import polars as pl
+import polars.selectors as cs
 
 UNDEFINED = "undefined"
 _METRICS = {
@@ -98,7 +99,9 @@ def value_name(value: object) -> str:
 
 
 def slice_names(keys: pl.DataFrame) -> list[str]:
-    return [", ".join(map(value_name, row)) for row in keys.iter_rows()]
+    # Python would print a Float32 0.1 as 0.10000000149011612.
+    printed = keys.with_columns(cs.by_dtype(pl.Float32).cast(pl.String).cast(pl.Float64))
+    return [", ".join(map(value_name, row)) for row in printed.iter_rows()]
 
 
 def inert(text: str, most: int = 200) -> str:

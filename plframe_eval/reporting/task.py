@@ -203,7 +203,9 @@ def _contents(request: Request, columns: Sequence[pl.Expr]) -> list[_Contents]:
         if values.dtype != pl.Null:
             require_label_type(values)
         plain = values.expr.cast(pl.String) if is_text(values.dtype) else values.expr
-        known.append(pl.when(~values.is_missing).then(plain.cast(pl.Int8) if values.dtype == pl.Boolean else plain))
+        # Polars' floor leaves a Float16 as it is.
+        wider = {pl.Boolean(): pl.Int8(), pl.Float16(): pl.Float32()}.get(values.dtype)
+        known.append(pl.when(~values.is_missing).then(plain if wider is None else plain.cast(wider)))
         may_have_fraction = values.dtype.is_float() or values.dtype.is_decimal()
         fraction = (known[at] != known[at].floor()).any() if may_have_fraction else pl.lit(False)
         summary += [one.alias(f"{at} {n}") for n, one in enumerate([known[at].min(), known[at].max(), fraction])]

@@ -48,3 +48,8 @@ def test_an_awkward_time_with_a_zone(awkward, draw):
 def test_a_missing_time_is_refused():
     with pytest.raises(pe.InputError, match="1 null"):
         pe.plot.folds(pl.DataFrame({"t": [1, None], "fold": [0, 1]}), "fold", time="t")
+
+
+def test_a_draw_that_leaves_nothing_out(data):
+    found = pieces(data, pe.plot.folds(pl.DataFrame({"g": [0, 1, 2]}), pe.bootstrap_splits(20, group="g")))
+    assert found.filter(role="test")["split"].n_unique() < found["split"].n_unique() == 20

@@ -1,9 +1,12 @@
 import html
+import json
 import re
 
 import numpy as np
 import polars as pl
 import pytest
+
+import plframe_eval as pe
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +26,26 @@ def words():
         return " ".join(html.unescape(re.sub("<[^>]*>", " ", main)).split())
 
     return read
+
+
+@pytest.fixture(scope="session")
+def charted():
+    """For each chart of a report, the rows of all its data."""
+
+    def read(report):
+        specs = json.loads(re.search('id="charts">(.*?)</script>', report.to_html())[1])
+        return [[row for rows in spec["datasets"].values() for row in rows] for spec in specs]
+
+    return read
+
+
+@pytest.fixture(scope="session")
+def _any_chart():
+    return pe.plot.metrics(pl.DataFrame({"model": "m", "metric": "mae", "value": 1}))
+
+
+@pytest.fixture
+def no_charts(monkeypatch, _any_chart):
+    """Charts take most of a report's time, so tests of its words on ordinary rows do without."""
+    for name in pe.plot.__all__:
+        monkeypatch.setattr(pe.plot, name, lambda *_, **__: _any_chart)

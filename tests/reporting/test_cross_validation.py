@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import polars as pl
 import pytest
@@ -55,3 +56,36 @@ def test_what_was_dropped_or_undefined(scored, words):
     text = words(pe.cv_report(cv))
     assert "Undefined in 1 of 4 splits" in text
     assert "Dropped for a missing value: 7 test rows." in text
+
+
+@pytest.mark.parametrize("y", [[0] * 700 + [1] * 299 + [7], [0, 1, 1, 0, 1] * 200])
+def test_chance_raises_no_alarm_about_the_splits(y, no_charts):
+    frame = pl.DataFrame({"y": y}).with_columns(a=pl.int_range(1000) % 3, b=pl.int_range(1000) % 7)
+    cv = pe.cross_validate(frame, pe.Linear(), features=["a", "b"], target="y", folds=pe.kfold(5), metrics="mae")
+    assert pe.cv_report(cv).warnings == ()
+
+
+def test_fifty_models_and_a_partial_metric(scored, words, charted):
+    def loss(y_true, y_pred, power):
+        return (y_true - y_pred).abs().pow(power).mean()
+
+    cubed = pe.metric(partial(loss, power=3), name="cubed", higher_is_better=False)
+    models = {f"m{at}": pe.Ridge(50 - at) for at in range(50)}
+    cv = pe.cross_validate(scored.head(20), models, features=["x"], target="t", folds=pe.kfold(2), metrics=cubed)
+    report = pe.cv_report(cv)
+    assert all(f" {model} " in words(report) for model in models)
+    assert "The charts show the 12 best of 50 models by cubed." in words(report)
+    best = set(cv.summary.sort("mean")["model"].head(12))
+    assert [{row["model"] for row in chart} for chart in charted(report)[:2]] == [best, best]
+
+
+def test_repeats_do_not_make_a_rare_class_look_common(scored, no_charts):
+    folds = [pe.kfold(2, stratify="y", seed=seed) for seed in range(3)]
+    frame = scored.with_columns(y=pl.int_range(pl.len()) < 12)
+    cv = pe.cross_validate(frame, pe.Logistic(), features=["x"], target="y", folds=folds, metrics="log_loss")
+    assert any("“true” (12 rows)" in warning for warning in pe.cv_report(cv).warnings)
+
+
+def test_raw_scores_get_a_note_for_their_calibration(scored, words, no_charts):
+    cv = pe.cross_validate(scored, LinearSVC(), features=["new"], target="y", folds=pe.kfold(2), metrics="roc_auc")
+    assert 'the calibration chart, since "prediction" has scores outside 0 to 1' in words(pe.cv_report(cv))

@@ -1,4 +1,7 @@
+from functools import partial
+
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from sklearn import metrics as sk
@@ -131,3 +134,97 @@ def test_a_bootstrap_beyond_the_memory_limit_is_left_out(words):
 @pytest.mark.parametrize("by", [None, "g", pl.col("g").alias("model")])
 def test_no_rows(scored, by):
     assert pe.report(scored.clear(), "y", "new", by=by).warnings == ("There are no rows to judge.",)
+
+
+def loss(y_true, y_pred, power):
+    return (y_true.cast(pl.Float64) - y_pred).abs().pow(power).mean()
+
+
+SQUARED = pe.metric(partial(loss, power=2), name="squared", higher_is_better=False)
+
+
+@pytest.mark.parametrize("beside", [[], ["f1"]])
+def test_an_undeclared_metric_sees_scores_in_every_section(beside, scored, words, no_charts):
+    rows = scored.head(100)
+    text = words(pe.report(rows, "y", ["old", "new"], metrics=[SQUARED, *beside], by=pl.col("g") > 0))
+    old, new = (sk.brier_score_loss(rows["y"], rows[name]) for name in ("old", "new"))
+    assert f"“new” has the best squared, {new:.3f}" in text
+    assert f"new {new - old:.3f}" in text
+    assert f"false 25 {sk.brier_score_loss(*rows.filter(g=0).select('y', 'old')):.3f}" in text
+    assert "For squared, the scores are taken as they are." in text
+    assert (f"{sk.f1_score(rows['y'], rows['new'] >= 0.5):.3f}" in text) == bool(beside)
+
+
+def test_the_confusion_matrix_is_at_the_metrics_own_threshold(scored, words, charted):
+    metrics = [pe.metric("recall", threshold=0.2), pe.metric("roc_auc", max_fpr=0.1)]
+    report = pe.report(scored, "y", "new", metrics=metrics, ci=None)
+    expected = sk.confusion_matrix(scored["y"], scored["new"] >= 0.2).tolist()
+    assert [row["count"] for row in charted(report)[-2]] == expected
+    assert "For ROC AUC, max_fpr=0.1 was set, which does not reach the charts." in words(report)
+
+
+@pytest.mark.parametrize("is_long", [False, True])
+def test_fifty_models_are_all_tabled_and_the_best_are_drawn(is_long, scored, words, charted):
+    models = {f"m{at}": pl.col("t") + 50 - at for at in range(50)}
+    rows = scored.head(20).select("t", g=pl.col("g") % 2, **models)
+    given = (
+        (rows.unpivot(index=["t", "g"], variable_name="model"), "t", "value") if is_long else (rows, "t", list(models))
+    )
+    report = pe.report(*given, by=["g", "model"][: 1 + is_long], metrics="mae", ci=None)
+    text = words(report)
+    assert "m49 1.000 m48 2.000" in text
+    assert "m0 50.00" in text
+    assert "show the 12 best of 50 models by MAE" in text
+    assert (text.count(" m38 "), text.count(" m37 ")) == (2, 1)
+    assert {round(row["residual"][0]) for row in charted(report)[0] if "count" in row and "residual" in row} == set(
+        range(-12, 0)
+    )
+
+
+@pytest.mark.parametrize(
+    ("scores", "note"),
+    [
+        (
+            {"m": {False: 0.998 - pl.col("new") * 0.998, True: pl.col("new") * 0.998}},
+            'log loss and the calibration chart, since the class scores of "m" sum to 0.998 in a row',
+        ),
+        ({"m": {False: -pl.col("g"), True: "new"}}, '"m" has scores outside 0 to 1, such as -3'),
+        (
+            {"a": "new", "b": "g"},
+            'log loss, Brier score and the calibration chart, since "b" has scores outside 0 to 1',
+        ),
+        ("g", "Left out: the confusion matrix."),
+        ({"a": "new", "b": pl.col("old") > 0.5}, 'since the predictions of "b" are labels'),
+        (pl.col("old") > 0.5, "ROC AUC, log loss, Brier score and the curves, since the predictions are labels"),
+    ],
+)
+def test_nothing_is_left_out_without_a_note(scores, note, scored, words, no_charts):
+    assert note in words(pe.report(scored, "y", scores, ci=None))
+
+
+def test_a_random_query_is_drawn_once(scored, words):
+    drawn = []
+
+    def sample(rows):
+        drawn.append(rows.sample(300))
+        return drawn[-1]
+
+    text = words(pe.report(scored.lazy().map_batches(sample, projection_pushdown=False), "t", "x", by="g", ci=None))
+    (rows,) = drawn
+    assert f"RMSE of “x” is {sk.root_mean_squared_error(rows['t'], rows['x']):.3f}" in text
+
+
+def test_pandas_categories_as_labels_and_slices(words, charted):
+    grades = pd.CategoricalDtype(["low", "mid", "high"], ordered=True)
+    frame = pd.DataFrame({"y": ["low", "mid", "high"] * 4, "p": ["low", "high", "high"] * 4, "age": range(12)})
+    frame = frame.astype({"y": grades, "p": "category"}).assign(age=pd.cut(frame["age"], [-1, 1, 11]))
+    report = pe.report(frame, "y", "p", by="age", ci=None)
+    assert "The weakest slice by age is “(-1, 1]”, where the accuracy is 0.500 on 2 rows." in words(report)
+    assert [row["count"] for row in charted(report)[0]] == [[4, 0, 0], [0, 0, 4], [0, 0, 4]]
+
+
+def test_options_that_cannot_take_effect(scored):
+    with pytest.raises(UserWarning, match="report: seed= has no effect"):
+        pe.report(scored, "y", "new", ci=None, seed=1)
+    with pytest.raises(pe.InputError, match="scores ranked lists"):
+        pe.report(scored, "y", "new", metrics="ndcg")

@@ -20,6 +20,8 @@ def chosen(y, s, **options):
         ([0, 1, None], [0.1, float("nan"), 0.4], {}, ("binary", "probability", 0.5)),
         ([-1.0, 1.0, 1.0], [-3.0, 2.0, float("inf")], {}, ("binary", "score", None)),
         ([True, False, True], [3, 2, 1], {"threshold": 2}, ("binary", "score", 2)),
+        ([0, 1, 1], pl.Series([0.25, 0.75, 0.25], dtype=pl.Float16), {}, ("binary", "probability", 0.5)),
+        (pl.Series([0.25, 0.75, 0.5], dtype=pl.Float16), P, {}, ("regression", "number", None)),
         ([0, 0, 0], P, {}, ("binary", "probability", 0.5)),
         ([0, 1, 1], [0, 1, 0], {}, ("binary", "label", None)),
         ([0, 1, 1], [3, 9, 3], {}, ("binary", "score", None)),
