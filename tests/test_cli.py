@@ -332,7 +332,7 @@ def test_large_integers_in_text_stay_apart(command, large):
 @pytest.mark.parametrize("quote", ['"', ""])
 def test_a_header_without_the_cell_of_row_names_is_named(command, separator, quote):
     content = '"y","score"\n"1",0,0.1\n"2",1,0.9\n'.replace(",", separator).replace('"', quote)
-    message = command("metrics", save("r.txt", content), *COLUMNS, "--separator", separator, fails=True)
+    message = command("metrics", save("r.txt", content + "\n"), *COLUMNS, fails=True)
     assert "row.names = FALSE" in message
     mended = save("r.txt", f"name{separator}{content}")
     assert value(command, mended, "--separator", separator, "--metric", "roc_auc") == 1

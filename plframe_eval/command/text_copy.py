@@ -31,7 +31,7 @@ def copied(batches: Iterable[pl.DataFrame], width: int, folder: str | None) -> I
                 stack.close()
             raise InputError(
                 f"cannot write a temporary copy of the text in the folder {show(folder)}: {error.strerror or error}. "
-                "Free some space there, or pass another --spill-dir."
+                "Pass another --spill-dir, or see that this one exists and has room."
             ) from None
         # Given the open file itself, Polars would map all of it into memory. Only Windows gives it a name.
         yield pl.scan_parquet(f"/dev/fd/{file.name}" if isinstance(file.name, int) else file.name, glob=False)

@@ -84,6 +84,7 @@ def _header(name: str, lines: list[str], wanted: Wanted, options: TextOptions) -
             f"Pass --skip-rows {best[0] - 1} to leave those out."
         )
     if len(best[2]) == 1 and len(wanted.names) > 1:
+        _require_no_row_names(name, lines[best[0] - 1 :], " ")  # R's own default.
         raise InputError(
             f"the header of {name} is a single column, {show(best[2][0][:80])}. "
             "Pass the --separator between its columns, or --skip-rows if it is a title."
@@ -96,7 +97,7 @@ def _require_no_row_names(name: str, lines: list[str], separator: str) -> None:
 
     That is never assumed, since an unquoted separator adds a cell too, and all columns would shift.
     """
-    header, *rows = filter(None, csv.reader(lines, delimiter=separator))
+    header, *rows = filter(any, csv.reader(lines, delimiter=separator))
     if rows and all(len(row) == len(header) + 1 for row in rows) and len({row[0] for row in rows}) == len(rows):
         stray = "inside a value" if any(row[-1] for row in rows) else "at the end of each row"
         raise InputError(

@@ -51,7 +51,9 @@ class Survey:
         self._tables: list[Totals] = []
 
     def dtype(self, column: pl.Expr) -> pl.DataType:
-        return self.schema.to_frame(eager=False).select(column).collect_schema().dtypes()[0]
+        # Only the columns that it reads, or planning would take time quadratic in the number of models.
+        read = {name: self.schema[name] for name in column.meta.root_names() if name in self.schema}
+        return pl.LazyFrame(schema=read or self.schema).select(column).collect_schema().dtypes()[0]
 
     def read(self, reader: Reader, caller: str) -> Rows:
         """The reader's rows, whose aggregates stand for totals. Its checks will cover the whole frame."""
