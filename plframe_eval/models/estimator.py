@@ -11,7 +11,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, listing, show, suggestion
 from plframe_eval.models.foreign.booster import Booster, bare, prepared
-from plframe_eval.models.foreign.parts import held, is_a
+from plframe_eval.models.foreign.parts import held, is_a, is_sklearns
 from plframe_eval.models.foreign.weights import fit_weighted, require_weights
 from plframe_eval.models.learner import Learner, Output
 from plframe_eval.models.loading import Needs
@@ -47,6 +47,8 @@ class FittedEstimator(Predictor):
     # `estimator` with its boosters' encodings, if it has any.
     _encoded: Any = None
     _as_pandas: bool = False
+    # The categories of numbers that it gets as numbers, and whether those are whole.
+    _numbered: tuple[tuple[str, bool], ...] = ()
     # Where `decision_function` scores more than two classes, the score of a class that training lacked.
     _absent_score: float | None = None
 
@@ -61,7 +63,7 @@ class FittedEstimator(Predictor):
 
     def _predict(self, frame: pl.DataFrame) -> pl.Series:
         estimator, classes = self.estimator if self._encoded is None else self._encoded, self._classes
-        features = frame.to_pandas() if self._as_pandas else frame
+        features = _given(frame, self._as_pandas, self._numbered)
         if not classes:
             return pl.Series(_shaped(estimator.predict(features), frame.height, 1)[0])
         if hasattr(estimator, "predict_proba"):
@@ -182,7 +184,10 @@ class Estimator(Learner[FittedEstimator]):
         parts = list(held(estimator))
         as_pandas = self.as_pandas or any(is_a(part, "sklearn", "make_column_selector") for part in parts)
         features, outcome = rows.to_fit(task.features), rows.to_fit(task.outcome)
-        given = features.to_pandas() if as_pandas else features
+        # scikit-learn reads a pandas category of numbers as numbers, and cannot read their names as text.
+        reads_categories = as_pandas or not is_sklearns(estimator) or any(isinstance(part, Booster) for part in parts)
+        numbered = () if reads_categories else tuple(_numbered(rows))
+        given = _given(features, as_pandas, numbered)
         target = np.array(task.classes)[task.codes(outcome)] if is_classifier else task.numbers(outcome).copy()
         for part in parts:
             # Otherwise its scores are for pairs of classes. The fit is the same.
@@ -194,7 +199,8 @@ class Estimator(Learner[FittedEstimator]):
             else:
                 fit_weighted(estimator, given, target, weights)
         shown = bare(estimator)
-        fitted = FittedEstimator(shown, task.features, (), (), None if shown is estimator else estimator, as_pandas)
+        encoded = None if shown is estimator else estimator
+        fitted = FittedEstimator(shown, task.features, (), (), encoded, as_pandas, numbered)
         if not is_classifier:
             return fitted
 
@@ -208,6 +214,22 @@ class Estimator(Learner[FittedEstimator]):
             widest = 0 if len(present) == len(task.classes) else np.abs(estimator.decision_function(given)).max()
             fitted = replace(fitted, _absent_score=-1 - float(widest))
         return replace(fitted, _classes=task.classes, _class_names=task.class_names)
+
+
+def _numbered(rows: Rows) -> Iterator[tuple[str, bool]]:
+    """Each feature that came as a category of numbers, and whether they are whole."""
+    for name in rows.task.categories:
+        if name in rows.task.features:
+            levels = rows.table.frame.get_column(name).unique().drop_nulls().cast(pl.String)
+            if not levels.cast(pl.Float64, strict=False).has_nulls():
+                yield name, not levels.cast(pl.Int64, strict=False).has_nulls()
+
+
+def _given(frame: pl.DataFrame, as_pandas: bool, numbered: Sequence[tuple[str, bool]]) -> Any:
+    """The features in the form that the estimator gets."""
+    for name, is_whole in numbered:
+        frame = frame.with_columns(frame.get_column(name).cast(pl.String).cast(pl.Int64 if is_whole else pl.Float64))
+    return frame.to_pandas() if as_pandas else frame
 
 
 @contextmanager

@@ -203,3 +203,16 @@ def test_dates_are_days_since_1970():
     frame = FRAME.with_columns(day=datetime.date(1970, 1, 1) + pl.duration(days="code"))
     fitted = fit(booster("xgboost"), frame, ["day"])
     assert_allclose(fitted.estimator.predict(frame.select(day="code")), fitted.predict(frame)["prediction"])
+
+
+def test_a_pandas_category_of_numbers_is_a_category(library):
+    table = FRAME.to_pandas().astype({"code": "category"})
+    expected = predictions(booster(library), FRAME.cast({"code": pl.String}), features=["code"])
+    assert_allclose(predictions(booster(library), table, features=["code"]), expected)
+
+
+def test_xgboost_reads_an_enum_as_declared_when_asked_to():
+    frame = FRAME.with_columns(pl.col("town").fill_null("z").cast(pl.Enum(list("zdcbaéq"))))
+    model, table = booster("xgboost", enable_categorical=True), frame.select("town", "x").to_pandas()
+    found = predictions(model, frame, features=["town", "x"], target="w")
+    assert_allclose(found, model.fit(table, frame["w"].to_numpy()).predict(table))

@@ -158,3 +158,10 @@ def test_a_pandas_category_of_numbers_stays_one_when_predicting():
     for fitted in (tuned, tuned.model):
         for frame in (table, pl.LazyFrame({"x": [1, 1, 2, 2, 3, 3]})):
             assert_allclose(fitted.predict(frame).lazy().collect()["prediction"], [1, 1, 11, 11, 1, 1], atol=1e-6)
+
+
+@pytest.mark.parametrize("values", [[1, 2, 30], [0.5, 2, 30]])
+def test_scikit_learn_reads_a_category_of_numbers_as_it_does_in_pandas(values):
+    table = pd.DataFrame({"x": pd.Categorical(values), "y": [0, 2, 10]})
+    found = pe.Estimator(Ridge()).fit(table, features="x", target="y").predict(table)["prediction"]
+    assert_allclose(found, Ridge().fit(np.c_[values], table["y"]).predict(np.c_[values]))

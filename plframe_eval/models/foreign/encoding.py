@@ -30,7 +30,6 @@ class Encoding:
     kinds: tuple[str | None, ...]
     categories: list[int]
     untouched: list[int]
-    # Sorted as text, so neither the order of the rows nor that of an Enum can carry the target in.
     levels: dict[int, list[str]]
 
     @classmethod
@@ -39,7 +38,7 @@ class Encoding:
         kinds = tuple(None if at in untouched else _kind(column) for at, column in enumerate(frame))
         text = [at for at, kind in enumerate(kinds) if kind == "text"]
         numbered = [] if library.reads_text else text
-        levels = {at: frame.to_series(at).unique().drop_nulls().cast(pl.String).sort().to_list() for at in numbered}
+        levels = {at: _levels(frame.to_series(at), library.keeps_enums(booster)) for at in numbered}
         categories = sorted({*text, *library.declared(booster, frame.columns)})
         return cls(_plain(frame.columns, library.refused_in_names), kinds, categories, untouched, levels)
 
@@ -78,6 +77,13 @@ def as_frame(features: Any) -> pl.DataFrame | None:
 
         return side_by_side(pl.Series(f"x{at}", pa.array(one, from_pandas=True)) for at, one in enumerate(features.T))
     return None
+
+
+def _levels(column: pl.Series, keeps_enums: bool) -> list[str]:
+    if keeps_enums and isinstance(column.dtype, pl.Enum):
+        return column.dtype.categories.to_list()
+    # Sorted as text, so that the order of the rows cannot carry the target in.
+    return column.unique().drop_nulls().cast(pl.String).sort().to_list()
 
 
 def _is_empty(column: pl.Series) -> bool:

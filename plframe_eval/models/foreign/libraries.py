@@ -44,6 +44,10 @@ class Library:
         """The positions of the features that it reads in a way of its own."""
         return []
 
+    def keeps_enums(self, booster: Any) -> bool:
+        """Whether the user has asked it to read an Enum's levels as they are declared."""
+        return False
+
     def fit(self, booster: Any, features: Any, target: Any, categories: list[int], **options: Any) -> Any:
         """The fitted booster, which has taken the features at these positions as categories."""
         raise NotImplementedError
@@ -111,6 +115,9 @@ class XGBoost(Library):
 
     def declared(self, booster: Any, names: Sequence[str]) -> list[int]:
         return [at for at, kind in enumerate(booster.feature_types or ()) if kind == "c"]
+
+    def keeps_enums(self, booster: Any) -> bool:
+        return bool(booster.enable_categorical)
 
     def fit(self, booster: Any, features: Any, target: Any, categories: list[int], **options: Any) -> Any:
         if categories:
