@@ -53,6 +53,19 @@ def ridge(frame, x, folds):
     report("The same nested, with predictions and scores", nested, "not nested", ours, at_most=2)
 
 
+def forward(frame, *_):
+    frame = frame.head(120_000).with_columns(period=pl.int_range(pl.len()) // 1000)
+    folds = pe.forward_splits("period", min_train=2)
+    options = {"features": FEATURES, "target": "number", "folds": folds, "metrics": "mse"}
+    untuned, _ = best_time(lambda: pe.cross_validate(frame, pe.Ridge(), **options))
+    nested, cv = best_time(lambda: pe.cross_validate(frame, RIDGE, **options))
+    last = RIDGE.fit(
+        frame.filter(pl.col("period") < 119), features=FEATURES, target="number", folds=pe.forward_splits("period")
+    )
+    assert cv.params["alpha"][-1] == last.best_params["alpha"]
+    report("Tuned(Ridge) nested in 120 forward periods of 1,000 rows", nested, "untuned", untuned, at_most=4)
+
+
 def logistic(frame, x, folds):
     # Of its solvers, this one converges soonest on so many rows.
     options = {
@@ -113,7 +126,7 @@ def streaming(*_):
 
 
 def main():
-    sections = {section.__name__: section for section in (ridge, logistic, estimators, stack, streaming)}
+    sections = {section.__name__: section for section in (ridge, forward, logistic, estimators, stack, streaming)}
     heading(f"Validation: {ROWS:,} rows by {len(FEATURES)} features, {FOLDS} folds", "scikit-learn")
     frame, x = make_rows(ROWS)
     for name in sys.argv[1:] or sections:

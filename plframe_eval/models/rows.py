@@ -13,7 +13,7 @@ from plframe_eval.models.separation import Separation, broken, separations
 from plframe_eval.models.table import Positions, Table, pick
 from plframe_eval.models.task import Task
 from plframe_eval.splits.codes import look_up
-from plframe_eval.splits.layouts import Drawn
+from plframe_eval.splits.layouts import Drawn, Named
 from plframe_eval.splits.plan import Cells, Part, Plan, Split
 from plframe_eval.splits.resolve import resolve
 from plframe_eval.splits.schemes import Folds
@@ -122,7 +122,9 @@ class Rows:
     def splits(self, *, only_dev: bool = False) -> list[Split]:
         """The splits of `plan` that have rows on both sides."""
         assert self.plan is not None
-        splits = list(self.plan.selection("dev" if only_dev else "cv"))
+        # Only named parts have dev rows to select on, and looking for them takes a pass over each split's cells.
+        selects = only_dev or any(isinstance(split.layout, Named) for split in self.plan)
+        splits = list(self.plan.selection("dev" if only_dev else "cv") if selects else self.plan)
         if usable := list(filter(self.can_use, splits)):
             return usable
         if isinstance(splits[0].layout, Drawn) and self.table.mask is None:

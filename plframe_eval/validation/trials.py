@@ -34,6 +34,8 @@ Outcome: TypeAlias = float | Exception | None
 
 # The number of predictions to hold at once, where there is a choice.
 _MOST_HELD = 2**23
+# Planning costs more per column the more there are, so more candidates than this are scored as groups of one column.
+_MOST_COLUMNS = 24
 _MEANS = (brier, log_loss, mae, mse, pinball)
 
 
@@ -154,11 +156,26 @@ def _from_predictions(
     found: dict[tuple[int, str], list[tuple[float, float]]] = defaultdict(list)
     for chunk in chain.from_iterable(passes):
         sizes = np.bincount(chunk.get_column(by).to_numpy(), scorer.task.weights(chunk))
-        scores = scorer.scores(chunk, list(names.values()), by=by).select(by, "model", "value").drop_nulls()
-        for number, name, value in scores.iter_rows():
+        for number, name, value in _scores(chunk, list(names.values()), by, scorer):
             found[number, name].append((value, sizes[number]))
         del chunk  # Or it would be held while the next is made.
     return [{at: _mean(found[number, name]) for at, name in names.items()} for number in range(len(tests))]
+
+
+def _scores(chunk: pl.DataFrame, names: Sequence[str], by: str, scorer: Scorer) -> Iterator[tuple[int, str, float]]:
+    """The split, the column's name and the value, wherever the metric of a column of predictions is defined."""
+    if len(names) <= _MOST_COLUMNS:
+        yield from scorer.scores(chunk, names, by=by).select(by, "model", "value").drop_nulls().iter_rows()
+        return
+    splits, step = chunk.get_column(by).to_numpy(), max(_MOST_HELD // 8 // chunk.height, 1)
+    count, truth = int(splits.max()) + 1, pick(chunk, scorer.names)
+    for start in range(0, len(names), step):
+        some = names[start : start + step]
+        stacked = pl.concat([chunk.get_column(name) for name in some], rechunk=True).alias(some[0])
+        keys = pl.Series(by, (count * np.arange(len(some))[:, None] + splits).ravel())
+        frame = side_by_side([*truth[np.tile(np.arange(chunk.height), len(some))], stacked, keys])
+        for key, value in scorer.scores(frame, some[:1], by=by).select(by, "value").drop_nulls().iter_rows():
+            yield key % count, some[key // count], value
 
 
 def _mean(weighted: Sequence[tuple[float, float]]) -> float | None:

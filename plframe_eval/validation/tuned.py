@@ -92,7 +92,8 @@ class Tuned(Learner[FittedTuned]):
     inner
         "dev" selects on one fold instead of on each in turn.
     inner_folds
-        Any `folds=` value, applied to the training rows in place of the folds that remain.
+        Any `folds=` value, applied to the training rows in place of the folds that remain. A warning says if it
+        mixes groups or times that the outer folds keep apart.
     threshold, query
         For label and top-k metrics, as in `cross_validate`, whose own are the default.
     n_jobs
@@ -155,6 +156,9 @@ class Tuned(Learner[FittedTuned]):
 
     def _chooses_threshold(self) -> bool:
         return all(learner._chooses_threshold() for learner in self._learners)
+
+    def _finals(self) -> list[Learner[Any]]:
+        return [final for learner in self._learners for final in learner._finals()]
 
     def _scorer(self, rows: Rows) -> Scorer:
         threshold = rows.call.threshold if self.threshold is None else self.threshold

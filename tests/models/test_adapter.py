@@ -66,3 +66,29 @@ def test_a_wrapper_can_hand_on_the_folds_that_remain(folds):
     options = OPTIONS | {"folds": folds, "sample_weight": "w"}
     direct, wrapped = (pe.cross_validate(FRAME, {"m": model}, **options) for model in (tuned, Wrapper()))
     assert_frame_equal(wrapped.predictions, direct.predictions)
+
+
+@pytest.mark.parametrize("reorder", [lambda frame: frame.sort("x"), pl.DataFrame.reverse])
+def test_predictions_without_row_numbers_must_follow_their_rows(reorder):
+    cv = pe.cross_validate(FRAME, Own(lambda frame: frame.select("prediction")), **OPTIONS)
+    assert cv.predictions["prediction"].to_list() == list(range(40))
+    with pytest.raises(pe.InputError, match="does not keep the order of the rows"):
+        pe.cross_validate(FRAME, Own(lambda frame: reorder(frame).select("prediction")), **OPTIONS)
+
+
+def test_an_order_that_cannot_be_checked_is_a_warning():
+    with pytest.warns(UserWarning, match="no telling whether it keeps their order"):
+        pe.cross_validate(FRAME, Own(lambda frame: frame.select(pl.col("prediction").cum_sum())), **OPTIONS)
+
+
+@pytest.mark.parametrize(
+    ("target", "features", "shown"),
+    [(pl.col("x") > 0, [], {"y", "w", "id"}), (pl.col("x") - pl.col("y"), ["y"], {"y", "w", "id"})],
+)
+def test_what_the_target_is_computed_from_is_hidden_unless_it_is_a_feature(target, features, shown):
+    seen = set()
+    spy = Own(lambda frame: seen.update(frame.columns) or frame)
+    stack = pe.Stack([{"spy": pe.Tuned([spy], metric="mse")}, {"blend": pe.Ridge()}])
+    options = OPTIONS | {"target": target.alias("t"), "features": features}
+    pe.cross_validate(FRAME, {"alone": spy, "stack": stack}, **options)
+    assert seen - {"_row", "prediction"} == shown

@@ -101,3 +101,34 @@ def test_a_query_whose_rows_change_order_is_read_once(monkeypatch):
     cv = pe.cross_validate(shuffled, pe.Linear(), features="id", target="y", folds="fold", metrics="mae", keep=["id"])
     assert cv.predictions.select(pl.col("split") == pl.col("id") % 4).to_series().all()
     np.testing.assert_allclose(cv.predictions["prediction"], cv.predictions["id"] * 2, atol=1e-9)
+
+
+def test_a_random_query_or_target_is_run_once(monkeypatch):
+    monkeypatch.setattr("plframe_eval.models.loading.MOST_COLLECTED_VALUES", 0)
+    line = pl.DataFrame({"x": np.arange(600.0), "g": np.arange(600) % 2}).with_columns(y=2 * pl.col("x")).lazy()
+    sample = line.filter(pl.col("g").rank("random").over("g") <= 100)
+    cv = pe.cross_validate(sample, pe.Linear(), features="x", target="y", folds=pe.kfold(3), metrics="mae", keep="x")
+    assert cv.summary["mean"].item() < 1e-9
+    assert (cv.predictions["y"] == 2 * cv.predictions["x"]).all()
+
+    runs = []
+    counted = pl.col("y").map_batches(lambda values: runs.append(1) or values, pl.Float64)
+    pe.Linear().fit(line.with_columns(counted), features="x", target="y")
+    pe.Linear().fit(line, features="x", target=counted)
+    assert len(runs) == 2
+
+
+@pytest.mark.parametrize("most_collected", [0, 2**24])
+@pytest.mark.parametrize("damage", [lambda data: data[:-20], lambda data: data[:4] + b"\xff" * 40 + data[44:]])
+def test_a_damaged_file_is_named(damage, most_collected, tmp_path, monkeypatch):
+    monkeypatch.setattr("plframe_eval.models.loading.MOST_COLLECTED_VALUES", most_collected)
+    for name in "ab":
+        pl.DataFrame({"x": np.arange(50.0), "y": np.arange(50.0)}).write_parquet(tmp_path / f"{name}.parquet")
+    (tmp_path / "b.parquet").write_bytes(damage((tmp_path / "b.parquet").read_bytes()))
+    for files in (tmp_path, tmp_path / "b.parquet"):
+        with pytest.raises(pe.InputError, match=r'^Ridge\.fit: .*b\.parquet" is damaged'):
+            pe.Ridge().fit(pl.scan_parquet(files), features="x", target="y")
+        with pytest.raises(pe.InputError, match=r'^cross_validate: .*b\.parquet" is damaged'):
+            pe.cross_validate(
+                pl.scan_parquet(files), pe.Ridge(), features="x", target="y", folds=pe.kfold(2), metrics="mae"
+            )
