@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -102,7 +103,7 @@ def load(frame: Frame, request: Request, needs: Needs) -> Loaded:
 def _load(given: pl.LazyFrame, request: Request, needs: Needs, categorical: Sequence[str], *, is_lazy: bool) -> Loaded:
     caller, inner_folds = request.caller, [folds for folds in needs.folds if folds is not None]
     if request.is_trial:
-        checked_query(caller, given, request.folds)
+        checked_query(caller, given, cast("Folds", request.folds))
     target = single(caller, given, "target", request.target)
     weight = None if request.sample_weight is None else single(caller, given, "sample_weight", request.sample_weight)
     lists, keep = expanded(caller, given, request.query), expanded(caller, given, request.keep)
@@ -110,7 +111,7 @@ def _load(given: pl.LazyFrame, request: Request, needs: Needs, categorical: Sequ
     reserved = [*as_list(weight), *lists, *needs.queries, *folds]
     features = {name: features_of(caller, given, listed, reserved) for name, listed in request.features.items()}
     for listed in features.values():
-        require_fair(listed, target, are_stored=not request.is_trial)
+        require_fair(caller, listed, target, are_stored=not request.is_trial)
     used = [target, *(column for listed in features.values() for column in listed)]
     if isinstance(weight, pl.Expr):
         weight = weight.alias(unused_name("sample_weight", [*given.collect_schema(), *map(name_of, used)]))

@@ -55,7 +55,7 @@ def single(caller: str, query: pl.LazyFrame, argument: str, column: Column) -> C
     return found[0]
 
 
-def require_fair(features: Iterable[Column], target: Column, *, are_stored: bool) -> None:
+def require_fair(caller: str, features: Sequence[Column], target: Column, *, are_stored: bool) -> None:
     """Refuse a feature that holds the target, is listed twice, or is an expression that a model would have to store."""
     seen: set[str] = set()
     for feature in features:
@@ -71,6 +71,12 @@ def require_fair(features: Iterable[Column], target: Column, *, are_stored: bool
                 "Add it with with_columns, and pass its name."
             )
         seen.add(name)
+    if (sources := roots([target])) and sources <= roots(features):
+        warn(
+            caller,
+            f"the target is computed from {listing(sorted(sources))}, and the features read them all, so a model can "
+            "work it out. Remove those that are not known when predicting.",
+        )
 
 
 def answers(target: Column) -> set[str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice, require_level, show, suggestion, warn_unused
+from plframe_eval.errors import InputError, counted, require_choice, require_level, show, suggestion, warn_unused
 from plframe_eval.inputs.columns import Column, Columns, name_of, require_free_names
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
@@ -19,7 +19,8 @@ from plframe_eval.models.loading import Request, joint, load
 from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, Predictor
 from plframe_eval.models.rows import Call, Rows
 from plframe_eval.models.selection import expanded
-from plframe_eval.splits.plan import Plan
+from plframe_eval.splits.layouts import Drawn
+from plframe_eval.splits.plan import Plan, Split
 from plframe_eval.splits.schemes import Folds
 from plframe_eval.validation import jobs
 from plframe_eval.validation.candidates import Grid
@@ -127,7 +128,9 @@ def cross_validate(
         is_unused = threshold is not None and not cuts and "threshold" not in of_models.defaults
         warn_unused(CALLER, UNCUT, threshold=is_unused)
 
-        work = [(name, split.index) for name in learners for split in study.plan]
+        notes = list(doubts(scorer))
+        splits = study.usable_splits(notes)
+        work = [(name, split.index) for name in learners for split in splits]
         if client is None:
             done = jobs.run(study.test, work, n_jobs=n_jobs, progress=CALLER)
         else:
@@ -137,7 +140,7 @@ def cross_validate(
         audit = Audit(rows.table, every, folds, plan)
         setting = Setting(scorer.task, names, tuple(resolved), threshold, loaded.query, ci, plan, audit)
         result = assembled(dict(zip(work, done, strict=True)), rows, loaded.keep, scorer, setting)
-    warn(CALLER, doubts(scorer))
+    warn(CALLER, notes)
     warn(CALLER, (f"{show(name)}: {note}" for (name, _), one in zip(work, done, strict=True) for note in one.notes))
     return result
 
@@ -191,10 +194,27 @@ class _Study:
             with blamed(CALLER, show(name)):
                 learner._check(self.rows[name])
                 scorer.check([learner], self.rows[name])
-                for split in self.plan if learner._nests else ():
-                    learner._check_splits(self.rows[name].part(split, "fit"))
         if scorer.task.is_multiclass and len({learner._predicts_classes() for learner in self.learners.values()}) > 1:
             raise InputError("some models predict classes and others a number. Cross-validate each kind on its own.")
+
+    def usable_splits(self, notes: list[str]) -> list[Split]:
+        """The splits to fit. Too few rows for a model's inner splits are an error, unless by a bootstrap's bad luck."""
+        usable, errors = [], []
+        for split in self.plan:
+            try:
+                for name, learner in self.learners.items():
+                    with blamed(CALLER, show(name)):
+                        if learner._nests:
+                            learner._check_splits(self.rows[name].part(split, "fit"))
+                usable.append(split)
+            except InputError as error:
+                errors.append(error)
+                if not isinstance(split.layout, Drawn) or len(errors) == len(self.plan):
+                    raise
+        if errors:
+            first = str(errors[0]).removeprefix(f"{CALLER}: ")
+            notes.append(f"every score is null on {counted(len(errors), 'draw')} too small for inner splits. {first}")
+        return usable
 
     def test(self, job: tuple[str, int]) -> Tested:
         name, split = job[0], self.plan[job[1]]

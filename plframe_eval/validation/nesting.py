@@ -1,6 +1,6 @@
 """The inner splits on which one model tries others, and their predictions for the rows they did not see."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 import polars as pl
@@ -51,8 +51,7 @@ def recur(rows: Rows) -> bool:
 def once(what: str, owner: object, rows: Rows, split: Split, compute: Callable[[Split], T]) -> T:
     """`compute(split)`, or `what` it gave this owner for a split of the same rows."""
     # Holding the owner keeps its id from being reused. Threads may compute the same result twice, but never wait.
-    known: dict[tuple[object, bytes], T]
-    _, known = rows.table.cached((what, id(owner)), lambda: (owner, {}))
+    _, known = rows.table.cached((what, id(owner)), lambda: (owner, dict[Hashable, T]()))
     if (key := (split.cells, split.roles.tobytes())) not in known:
         known[key] = compute(split)
     return known[key]

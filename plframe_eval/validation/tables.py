@@ -35,16 +35,17 @@ class Tested:
 def assembled(
     tested: Mapping[tuple[str, int], Tested], rows: Rows, keep: Sequence[Column], scorer: Scorer, setting: Setting
 ) -> CrossValidation:
-    positions = [rows.part(split, "test").positions() for split in setting.plan]
+    indices = sorted({index for _, index in tested})
+    positions = [rows.part(setting.plan[index], "test").positions() for index in indices]
     numbers = np.concatenate(positions)
     order = np.argsort(numbers, kind="stable")
-    splits = np.arange(len(positions), dtype=np.int32).repeat([len(one) for one in positions])[order]
+    splits = np.array(indices, np.int32).repeat([len(one) for one in positions])[order]
     row = pl.Series("row", numbers[order], pl.get_index_type())
     target, *others = _carried(rows, keep, scorer, row)
 
     predictions, scores, pooled = [], [], []
     for name in setting.features:
-        made = pl.concat([tested[name, split.index].predictions for split in setting.plan], how="diagonal")[order]
+        made = pl.concat([tested[name, index].predictions for index in indices], how="diagonal")[order]
         model = pl.repeat(name, len(row), dtype=pl.String, eager=True).alias("model")
         predictions.append(side_by_side([row, pl.Series("split", splits), model, target, *made, *others]))
         label = PREDICTED_LABEL if PREDICTED_LABEL in made.columns else None
@@ -78,7 +79,7 @@ def _carried(rows: Rows, keep: Sequence[Column], scorer: Scorer, row: pl.Series)
 
 
 def _in_full(scores: pl.DataFrame, setting: Setting) -> pl.DataFrame:
-    """In order, and with a null for a split whose test rows were all dropped."""
+    """In order, and with a null for a split that had no test rows or was not fitted."""
     keys = [
         (name, split.index, metric.name)
         for name in setting.features

@@ -151,9 +151,6 @@ class Tuned(Learner[FittedTuned]):
         own = replace(own, defaults=frozenset(filter(lacks.get, lacks)))
         return joint([own, needs_of([self._metric], as_list(self.query)), *(one._needs() for one in self._learners)])
 
-    def _predicts_classes(self) -> bool:
-        return all(learner._predicts_classes() for learner in self._learners)
-
     def _chooses_threshold(self) -> bool:
         return all(learner._chooses_threshold() for learner in self._learners)
 

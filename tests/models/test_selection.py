@@ -60,3 +60,8 @@ def test_naming_one_still_works(features):
 def test_the_source_of_an_expression_is_left_out_with_a_warning():
     with pytest.warns(UserWarning, match='leaves out "w" and "fold"'):
         assert features_seen(folds=pl.col("fold") % 2, sample_weight=pl.col("w").sqrt()) == {"x", "u"}
+
+
+def test_features_that_add_up_to_the_target_warn():
+    with pytest.warns(UserWarning, match='computed from "u" and "x", and the features read them all'):
+        pe.Ridge().fit(FRAME, features=["x", "u"], target=(pl.col("x") - pl.col("u")).alias("gain"))

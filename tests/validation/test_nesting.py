@@ -78,5 +78,9 @@ def test_a_draw_that_leaves_nothing_out_scores_null_and_is_counted():
 
 
 def test_tuning_inside_draws_of_few_groups():
-    cv = pe.cross_validate(FRAME, TUNED, folds=pe.bootstrap_splits(20, group="g"), metrics="mse", **TASK)
-    assert 0 < cv.summary["n_undefined"].item() < 20
+    folds = pe.bootstrap_splits(20, group="g")
+    with pytest.warns(UserWarning, match="too small for inner splits"):
+        cv = pe.cross_validate(FRAME, TUNED, folds=folds, metrics="mse", **TASK)
+    two_drawn = [len(test) == 40 for _, test in pe.indices(FRAME, folds)]
+    assert cv.scores["value"].is_not_null().to_list() == two_drawn
+    assert cv.summary["n_undefined"].item() == two_drawn.count(False)
