@@ -15,6 +15,7 @@ WRAPPERS = {
     "plain": lambda model: model,
     "thresholded": lambda model: pe.Thresholded(model, metric="f1"),
     "stack": lambda model: pe.Stack([{"a": pe.Baseline()}, {"b": model}]),
+    "tuned among others": lambda model: pe.Tuned([pe.Ridge(), model], metric="accuracy", threshold=0.5),
     "thresholded in a stack": lambda model: WRAPPERS["stack"](WRAPPERS["thresholded"](model)),
 }
 
