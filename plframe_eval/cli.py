@@ -22,6 +22,7 @@ from plframe_eval.errors import InputError, show, warn, warn_unused
 from plframe_eval.evaluation.engine.budget import Budget
 from plframe_eval.inputs.labels import Label, is_text
 from plframe_eval.interruption import unwinding_on_termination
+from plframe_eval.metrics.declaration import shared_options
 from plframe_eval.reporting.task import Task, choose
 
 
@@ -100,12 +101,13 @@ def _chosen(
     if metrics is not None:
         is_other_kind = all((metric.takes == "number") != (task == "regression") for metric in metrics)
         warn_unused("metrics", "on these metrics", task=task in ("binary", "regression") and is_other_kind)
-        return {"metrics": metrics, "average": "macro" if task == "multiclass" else None, **labelling}
+        average = "macro" if task == "multiclass" else None
+        return {"metrics": metrics, **shared_options(metrics, average=average), **labelling}
     choice = choose("metrics", rows, target, scores, task=task, **labelling)
     # A report says which threshold it assumed. A table could not, so it assumes none.
     assumed = choice.threshold != labelling["threshold"]
     usual = [metric for metric in choice.metrics if not (assumed and metric.takes == "label")]
-    return {"metrics": usual, "average": choice.average, **labelling}
+    return {"metrics": usual, **shared_options(usual, average=choice.average), **labelling}
 
 
 def number(text: str) -> float:

@@ -1,6 +1,6 @@
 """Paired tests of models against a baseline."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
@@ -8,7 +8,7 @@ import polars as pl
 from plframe_eval.errors import InputError, require_choice
 from plframe_eval.evaluation.engine.keys import SLICE
 from plframe_eval.evaluation.engine.survey import Findings
-from plframe_eval.evaluation.measures import require_query_use
+from plframe_eval.evaluation.options import require_query_use, review_options
 from plframe_eval.evaluation.p_values import ADJUSTMENTS, Adjust, adjusted
 from plframe_eval.evaluation.request import Folder, Models, Request, Resources
 from plframe_eval.evaluation.uncertainty.bounds import ROUNDING
@@ -80,7 +80,8 @@ def compare(
         "bonferroni" limit the chance of any false finding, and "bh" their expected share; or "none". The intervals are
         not adjusted.
     missing
-        With "drop", each pair is compared on the rows that both scored, and `n` counts those.
+        With "drop", each pair is compared on the rows that both scored, and `n` counts those. Top-k metrics judge
+        each model's own lists against the whole truth.
     frame, y_true, by, ci, cluster, n_resamples, seed, threshold, inclusive, average, query
         As for `evaluate`.
     sample_weight, pos_label, memory_limit, spill_dir, client
@@ -116,7 +117,8 @@ def compare(
         )
     options = {"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average}
     differences = Differences(request, wanted, options, confidence)
-    bounds = wanted.bounds_for(by_class=any(isinstance(scores, Mapping) for scores in request.models.values()))
+    review_options(request, [wanted], options)
+    bounds = wanted.bounds_for(by_class=request.by_class)
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
         tests = pl.concat(_tested(table, confidence, bounds) for table in differences.tables(found))

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice, require_count, show
+from plframe_eval.errors import InputError, require_choice, require_count, show, warn_unused
 from plframe_eval.evaluation.engine.survey import Findings
 from plframe_eval.evaluation.points import BinnedPoints, QuantilePoints, ThresholdPoints
 from plframe_eval.evaluation.request import Folder, Models, Request, Resources
@@ -85,6 +85,8 @@ def curves(
         require_count("curves", "max_points", max_points, least=2)
         if kind == "calibration" and max_points < n_bins:
             raise InputError(f"curves: {n_bins} bins don't fit in max_points={max_points}. Pass a smaller n_bins.")
+    if kind != "calibration":
+        warn_unused("curves", 'unless kind="calibration"', n_bins=n_bins != 10, strategy=strategy != "uniform")
     request = Request.of(
         "curves",
         frame,

@@ -6,7 +6,8 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.evaluation.engine.survey import Findings
-from plframe_eval.evaluation.measures import Measures, require_query_use
+from plframe_eval.evaluation.measures import Measures
+from plframe_eval.evaluation.options import require_query_use, review_options
 from plframe_eval.evaluation.request import Folder, Models, Request, Resources
 from plframe_eval.evaluation.uncertainty.confidence import FIELDS, Confidence, Method
 from plframe_eval.evaluation.uncertainty.intervals import Intervals
@@ -60,10 +61,10 @@ def evaluate(
     by
         Columns to slice by. With one score column, `by="model"` takes the models' names from the frame.
     threshold, inclusive, average
-        For the metrics that take them and have not set their own.
+        For the metrics that take them and have not set their own. One that no metric takes is warned of.
     query
         For top-k metrics, the columns that say which ranked list a row is in. The value is the mean over the lists
-        that hold something relevant.
+        that hold something relevant. With `missing="drop"`, an item without a score is a miss.
     ci
         A level such as 0.95 adds an interval: `lower, upper, method, n_undefined`. The bounds are null where the rows
         can't support them: fewer than 2 of a class that the metric needs, fewer than 5 rows or clusters to resample,
@@ -117,11 +118,11 @@ def evaluate(
         resources=Resources(memory_limit, spill_dir, client),
         units={"query": query, "cluster": cluster},
     )
-    plan = Measures(
-        request, {"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average}
-    )
+    options = {"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average}
+    plan = Measures(request, options)
     measures = [plan.add(model, metric) for model in request.models for metric in wanted]
     intervals = None if confidence is None else Intervals(request, plan, measures, confidence)
+    review_options(request, wanted, options)
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
         found = plan.complete(found)

@@ -7,13 +7,14 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.errors import InputError, listing, show
+from plframe_eval.errors import listing
 from plframe_eval.evaluation.engine.keys import SLICE
 from plframe_eval.evaluation.engine.parts import whole_slices
 from plframe_eval.evaluation.engine.survey import Findings
 from plframe_eval.evaluation.queries import QueryMeans
 from plframe_eval.evaluation.request import Request
 from plframe_eval.evaluation.sorts import Sorts
+from plframe_eval.inputs.guard import all_pass
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.rows import Rows
 from plframe_eval.metrics.declaration import Metric, recipe_of
@@ -65,7 +66,10 @@ class Measures:
         else:
             recipe = recipe_of(metric, self._request.truth, scores, **self._options)
         rows = self._survey.read(recipe.reader, metric.name)
-        value = self._plan(metric, recipe, rows)
+        value, reader = self._plan(metric, recipe, rows), recipe.reader
+        # Unlike the input rules, these hold slice by slice: one's sums can vanish where the whole frame's do not.
+        if checks := [*reader.check_scale(metric.name, rows), *reader.check_result(metric.name, rows, value)]:
+            value = pl.when(all_pass(checks)).then(value)
         self._survey.want(value, rows.n)
         return Measure(model, metric, recipe, rows, value)
 
@@ -108,17 +112,3 @@ def _from_table(recipe: Recipe, rows: Rows, table: int, found: Findings) -> pl.S
     pairs = found.tables[table].select(SLICE, "truth", "prediction", weight=rows.total.cast(pl.Float64))
     merged = Rows(pl.col("truth"), pl.col("prediction"), pl.col("weight"), None, (), Reducer())
     return found.aligned(pairs.group_by(SLICE).agg(value=recipe.value(merged)))["value"]
-
-
-def require_query_use(caller: str, metrics: list[Metric], has_query: bool) -> None:
-    listed = [metric.name for metric in metrics if metric.per_query]
-    if listed and not has_query:
-        raise InputError(
-            f"{caller}: {show(listed[0])} scores one ranked list at a time. "
-            "Pass query= with the column that says which list a row is in, such as the user."
-        )
-    if has_query and not listed:
-        raise InputError(
-            f"{caller}: query= is for top-k metrics, and none was asked for. "
-            "For a value per query of any other metric, pass that column as by=."
-        )

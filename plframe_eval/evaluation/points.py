@@ -52,7 +52,7 @@ class BinnedPoints:
     def __init__(self, survey: Survey, rows: Rows, n_bins: int) -> None:
         self._count = rows.total
         sums = {"count": rows.total, "positives": rows.count(rows.truth), "probabilities": rows.sum(rows.prediction)}
-        self._table = survey.want_table({"bin": uniform_bin(rows.prediction, n_bins)}, *sums.values())
+        self._table = survey.want_table({"bin": uniform_bin(rows.prediction, n_bins, rows.given_as)}, *sums.values())
         self._fields = calibration_fields(pl.col("bin"), n_bins, **sums)
         count = pl.Int64() if rows.weight is None else pl.Float64()
         self.fields = {name: count if name == "count" else pl.Float64() for name in self._fields}

@@ -12,7 +12,7 @@ from plframe_eval.evaluation.engine.survey import Findings
 from plframe_eval.evaluation.request import Request
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.inputs.rows import ratio
-from plframe_eval.inputs.values import Values
+from plframe_eval.inputs.values import Values, check_total_weight
 from plframe_eval.metrics.declaration import Metric
 from plframe_eval.metrics.recipes import Recipe
 
@@ -35,6 +35,9 @@ class QueryMeans:
         if request.missing == "raise":
             survey.check(weights.check_complete())
         survey.check(weights.check_weights())
+        survey.check(
+            check_total_weight(metric.name, weights.name, survey.recorder.sum(weights.number().fill_nan(None)))
+        )
         return request.truth if request.missing == "raise" else pl.when(~weights.is_missing).then(request.truth)
 
     def want(self, metric: Metric, recipe: Recipe) -> pl.Expr:

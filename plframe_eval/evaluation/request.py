@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice, show
+from plframe_eval.errors import InputError, require_choice, show, warn_unused
 from plframe_eval.evaluation.engine.budget import Budget, row_bytes
 from plframe_eval.evaluation.engine.cluster import DaskWorkers
 from plframe_eval.evaluation.engine.keys import SLICE
@@ -100,6 +100,11 @@ class Request:
         start = _starter(caller, query, resources, is_lazy=is_lazy)
         return cls(caller, is_lazy, query, slicing, truth, models, weight, keys, missing, survey, start)
 
+    @property
+    def by_class(self) -> bool:
+        """Whether a model has a score for each class."""
+        return any(isinstance(scores, Mapping) for scores in self.models.values())
+
     def result(
         self, fields: Mapping[str, pl.DataType], compute: Callable[[Findings], Iterable[pl.DataFrame]]
     ) -> pl.DataFrame | pl.LazyFrame:
@@ -141,6 +146,7 @@ class _WorkingColumns:
 
     def __init__(self, caller: str, source: pl.LazyFrame) -> None:
         self._caller, self._schema = caller, source.collect_schema()
+        self._empty = self._schema.to_frame(eager=False)
         self.exprs: dict[str, pl.Expr] = {}
         self.names: dict[str, str] = {}
 
@@ -184,7 +190,9 @@ class _WorkingColumns:
         return {label: self.named(column) for label, column in scores.items()}
 
     def _dtypes(self, column: Column) -> list[pl.DataType]:
-        return self._schema.to_frame(eager=False).select(as_expr(column)).collect_schema().dtypes()
+        if isinstance(column, str):
+            return [self._schema[column]]
+        return self._empty.select(as_expr(column)).collect_schema().dtypes()
 
 
 def _by_name(caller: str, y_score: Models) -> dict[str, ModelScores]:
@@ -212,9 +220,11 @@ def _starter(caller: str, query: pl.LazyFrame, resources: Resources, *, is_lazy:
         raise InputError(f"{caller}: spill_dir={show(str(folder))} is not a folder. Create it first.")
     if client is not None and not hasattr(client, "nthreads"):
         raise InputError(f"{caller}: client must be a dask.distributed.Client; got {type(client).__name__}.")
+    warn_unused(caller, "on an eager frame, whose rows are already here", client=client is not None and not is_lazy)
     if client is None or not is_lazy:
         Budget.of(caller, limit)
         # Made anew for each run, since the default follows the memory that is free by then.
         return lambda: LocalWorkers(query, Budget.of(caller, limit), folder)
+    warn_unused(caller, "with client=, whose workers spill to their local_directory", spill_dir=folder is not None)
     budget = Budget.of(caller, "1GiB" if limit is None else limit, threads=1)
     return partial(DaskWorkers, client, SplitQuery.of(caller, query), query.collect_schema(), budget)

@@ -1,7 +1,7 @@
 """The rules for several classes: labels, mapping keys and struct fields meet by name, never by position."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -12,6 +12,8 @@ from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.labels import is_text, require_label_type, require_same_kind
 from plframe_eval.inputs.readers import Reader, Reading
+from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.rows import Rows
 from plframe_eval.inputs.values import Values
 
 # Probabilities that were stored as Float32, or rounded for a file, miss 1 by a little.
@@ -56,6 +58,10 @@ class ClassScores(Reader):
                 f"{caller}: scores by class need two classes at least; got {listing(self.by_class) or 'none'}. "
                 "For one class against the rest, pass its column alone."
             )
+
+    def read(self, caller: str, dtypes: Sequence[pl.DataType], reduce: Reducer) -> Rows:
+        rows = super().read(caller, dtypes, reduce)
+        return replace(rows, classes=tuple(_key_name(key, dtypes[0]) for key in self.by_class))
 
     def interpret(self, truth: Values, *scores: Values) -> Reading:
         position, checks = self._locate(truth, scores)
@@ -114,7 +120,7 @@ def class_name(labels: Values) -> pl.Expr:
     require_label_type(labels)
     if not _may_have_fraction(labels.dtype):
         return labels.expr.cast(pl.String)
-    whole = pl.when(labels.expr == labels.expr.floor()).then(labels.expr).cast(pl.Int128, strict=False)
+    whole = pl.when(_is_whole(labels)).then(labels.expr).cast(pl.Int128, strict=False)
     return whole.cast(pl.String).fill_null(
         labels.expr.cast(pl.Float64 if labels.dtype.is_decimal() else labels.dtype).cast(pl.String)
     )
@@ -141,6 +147,12 @@ def _may_have_fraction(dtype: pl.DataType) -> bool:
     return dtype.is_float() or dtype.is_decimal()
 
 
+def _is_whole(labels: Values) -> pl.Expr:
+    # Polars' `floor` leaves a Float16 as it is.
+    values = labels.expr.cast(pl.Float32) if labels.dtype == pl.Float16 else labels.expr
+    return values == values.floor()
+
+
 def _check_whole(labels: Values) -> Check:
     def message(found: Any) -> str:
         return (
@@ -149,7 +161,7 @@ def _check_whole(labels: Values) -> Check:
         )
 
     present = ~labels.is_missing
-    found = labels.reduce.max(pl.when(present & (labels.expr != labels.expr.floor())).then(labels.expr))
+    found = labels.reduce.max(pl.when(present & ~_is_whole(labels)).then(labels.expr))
     return Check(found.is_not_null(), message, {"found": found})
 
 

@@ -1,5 +1,6 @@
 """The rules for binary labels: which value is positive is given or standard, never guessed."""
 
+import math
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from numbers import Real
@@ -39,7 +40,7 @@ def is_positive(labels: Values, pos_label: Label | None) -> pl.Expr:
         if pos_label in (None, 0, 1):
             return ~labels.expr if pos_label == 0 else labels.expr
     elif pos_label is None or isinstance(pos_label, Real | Decimal):
-        return labels.expr == (1 if pos_label is None or pos_label is True else pos_label or 0)
+        return labels.expr == (1 if pos_label is None else _number_for(labels.dtype, pos_label))
     raise InputError(
         f"{labels.caller}: pos_label={show(pos_label)} cannot be a value of {show(labels.name)}, "
         f"which holds {labels.dtype}. Pass the label as it stands in the column."
@@ -61,6 +62,9 @@ def check_labels(columns: Sequence[Values], pos_label: Label | None, advice: str
         )
 
     others = [reduce.where(is_other(labels), _comparable(labels)) for labels in columns]
+    if {labels.dtype for labels in columns} == {pl.Float32(), pl.Float64()}:
+        # Widened, a Float32 0.2 would be another label than 0.2.
+        others = [other.cast(pl.Float32) for other in others]
     least = pl.min_horizontal(reduce.min(other) for other in others)
     most = pl.max_horizontal(reduce.max(other) for other in others)
     any_positive = pl.any_horizontal(reduce.max(is_positive(labels, pos_label)) for labels in columns)
@@ -103,6 +107,13 @@ def scores_advice(prediction: Values) -> str:
 
 def is_text(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def _number_for(dtype: pl.DataType, label: Any) -> int | float | Decimal:
+    """The label in the form that Polars compares with such a column without rounding or widening the column."""
+    if dtype.is_float() or not math.isfinite(label):
+        return float(label)
+    return int(label) if label == int(label) else Decimal(str(label)) if dtype.is_decimal() else float(label)
 
 
 def _comparable(labels: Values) -> pl.Expr:

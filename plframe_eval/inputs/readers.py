@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -13,7 +13,7 @@ from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.labels import Label, check_labels, is_positive, require_same_kind, scores_advice
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.rows import Rows
-from plframe_eval.inputs.values import Missing, Values, require_threshold
+from plframe_eval.inputs.values import Missing, Values, check_total_weight, require_threshold
 
 Prediction: TypeAlias = Column | Mapping[Any, Column]
 """One column, or a score column for each class."""
@@ -55,7 +55,7 @@ class Reader(ABC):
         ]
         complete, weight, checks = None, None, []
         if self.missing == "drop":
-            complete = ~pl.any_horizontal(values.is_missing for values in columns)
+            complete = ~pl.any_horizontal(values.is_missing for values in self.required(columns))
             columns = [values.only(complete) for values in columns]
         else:
             checks += [values.check_complete() for values in columns]
@@ -64,7 +64,22 @@ class Reader(ABC):
             weight = weights.number()
             checks.append(weights.check_weights())
         truth, prediction, own_checks = self.interpret(*columns)
-        return Rows(truth, prediction, weight, complete, (*checks, *own_checks), reduce)
+        rows = Rows(truth, prediction, weight, complete, (*checks, *own_checks), reduce)
+        return replace(rows, checks=(*rows.checks, *self.check_scale(caller, rows)))
+
+    def required(self, columns: list[Values]) -> list[Values]:
+        """The columns without which `missing="drop"` drops a row."""
+        return columns
+
+    def check_scale(self, caller: str, rows: Rows) -> list[Check]:
+        """What each group of rows must pass for its weights to be summed."""
+        if self.sample_weight is None:
+            return []
+        return [check_total_weight(caller, name_of(self.sample_weight), rows.total)]
+
+    def check_result(self, caller: str, rows: Rows, value: pl.Expr) -> list[Check]:
+        """What a formula's value must pass, to show that its arithmetic kept to the range of a Float64."""
+        return []
 
     @abstractmethod
     def interpret(self, truth: Values, prediction: Values) -> Reading:
@@ -93,13 +108,29 @@ class Numbers(Reader):
         return truth.number(), prediction.number(), checks
 
 
-class AbsoluteErrors(Numbers):
+class Errors(Numbers):
+    """Numbers for a formula that is infinite or NaN only where its sums overflow or vanish."""
+
+    def check_result(self, caller: str, rows: Rows, value: pl.Expr) -> list[Check]:
+        weighted = "" if self.sample_weight is None else f", weighted by {show(name_of(self.sample_weight))},"
+        message = (
+            f"{caller}: the errors of {show(name_of(self.columns[1]))} from {show(name_of(self.y_true))}{weighted} are "
+            "too large or too small for Float64 arithmetic. Rescale the columns to be nearer to 1."
+        )
+        return [Check(~value.is_finite(), lambda: message, {})]
+
+
+class AbsoluteErrors(Errors):
     """Every row is a positive, scored by the size of its error: the order of the errors, for a median."""
 
     def interpret(self, truth: Values, prediction: Values) -> Reading:
         actual, predicted, checks = super().interpret(truth, prediction)
         error = (actual - predicted).abs()
         return error.is_not_null(), error, checks
+
+    def check_result(self, caller: str, rows: Rows, value: pl.Expr) -> list[Check]:
+        # The largest error bounds the value, and needs no second sort.
+        return super().check_result(caller, rows, rows.max(rows.prediction))
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,15 +150,28 @@ class Scores(Reader):
 class Probabilities(Scores):
     """The truth says whether a row is positive; the prediction is a Float64 from 0 to 1."""
 
+    def read(self, caller: str, dtypes: Sequence[pl.DataType], reduce: Reducer) -> Rows:
+        return replace(super().read(caller, dtypes, reduce), given_as=dtypes[1])
+
     def interpret(self, truth: Values, prediction: Values) -> Reading:
         checks = [*self._label_checks(truth), prediction.check_probabilities()]
-        return is_positive(truth, self.pos_label), prediction.number(), checks
+        # By way of text, a Decimal on a bin's edge rounds to the same float as the edge.
+        exact = prediction.expr.cast(pl.String).cast(pl.Float64) if prediction.dtype.is_decimal() else None
+        return is_positive(truth, self.pos_label), prediction.number() if exact is None else exact, checks
 
 
 class Relevance(Scores):
-    """The truth is an item's gain, a Float64 that is not negative; the prediction is the score in its own type."""
+    """The truth is an item's gain, a Float64 that is not negative; the prediction is the score in its own type.
+
+    With `missing="drop"`, an item without a score is still part of the truth. Its score is null.
+    """
+
+    def required(self, columns: list[Values]) -> list[Values]:
+        return columns[:1]
 
     def interpret(self, truth: Values, prediction: Values) -> Reading:
+        if self.missing == "drop":
+            prediction = prediction.only(~prediction.is_missing)
         if self.pos_label is None:
             return truth.number(), prediction.score().expr, [truth.check_relevance()]
         positive, score, checks = super().interpret(truth, prediction)

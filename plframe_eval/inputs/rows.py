@@ -19,6 +19,10 @@ class Rows:
     """False for the rows that `missing="drop"` drops; None when a missing value is an error."""
     checks: tuple[Check, ...]
     reduce: Reducer
+    given_as: pl.DataType | None = None
+    """For probabilities, the type that they had before they were widened to Float64."""
+    classes: tuple[str, ...] = ()
+    """For scores by class, the classes' names by position."""
 
     @property
     def counted(self) -> pl.Expr | None:

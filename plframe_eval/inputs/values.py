@@ -99,6 +99,18 @@ class Values:
 
 
 _LARGEST = math.nextafter(math.inf, 0)
+# The totals of weights that leave a formula room to multiply and divide within a Float64.
+_LIGHTEST, _HEAVIEST = 1e-305, 1e305
+
+
+def check_total_weight(caller: str, name: str, total: pl.Expr) -> Check:
+    def message(total: float) -> str:
+        return (
+            f"{caller}: the weights in {show(name)} sum to {total:.3g}, and Float64 arithmetic needs a sum from "
+            f"{_LIGHTEST} to {_HEAVIEST}. Rescale them towards 1, which changes only counts and log-likelihoods."
+        )
+
+    return Check((total > 0) & ~total.is_between(_LIGHTEST, _HEAVIEST), message, {"total": total})
 
 
 def null_or_nan(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:

@@ -1,8 +1,7 @@
 """From a formula for one class against the rest to a metric of several classes."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import permutations
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Literal, TypeAlias, get_args
 
 import polars as pl
@@ -12,7 +11,7 @@ from plframe_eval.inputs.classes import ClassLabels, ClassScores, MostProbable
 from plframe_eval.inputs.readers import Labels, Reader, Scores
 from plframe_eval.inputs.rows import Rows, ratio
 from plframe_eval.metrics.binding import struct_of, sums_by
-from plframe_eval.metrics.recipes import Counts, FromCounts, FromOrder, FromTable, PerClass, Recipe
+from plframe_eval.metrics.recipes import Counts, FromCounts, FromTable, PerClass, Recipe
 
 Average: TypeAlias = Literal["macro", "micro", "weighted", "per_class"]
 Formula: TypeAlias = Callable[[Counts], pl.Expr]
@@ -61,28 +60,6 @@ def one_vs_rest(reader: Reader, rows: Rows) -> list[Rows]:
         replace(rows, truth=rows.truth == position, prediction=rows.prediction.struct.field(str(position)))
         for position in range(len(reader.by_class))
     ]
-
-
-@dataclass(frozen=True, eq=False)
-class OneVsRest(FromOrder):
-    """The mean of a formula over the classes for which it is defined."""
-
-    def rankings(self, rows: Rows) -> list[Rows]:
-        return one_vs_rest(self.reader, rows)
-
-    def combine(self, values: Sequence[pl.Expr], rankings: Sequence[Rows]) -> pl.Expr:
-        return pl.mean_horizontal(values)
-
-
-class OneVsOne(OneVsRest):
-    """The mean of a formula over the ordered pairs of classes, each on the rows of those two."""
-
-    def rankings(self, rows: Rows) -> list[Rows]:
-        def pair(one: Rows, other: Rows) -> Rows:
-            either = (one.truth | other.truth).fill_null(False)
-            return replace(one, complete=either if rows.complete is None else either & rows.complete)
-
-        return [pair(one, other) for one, other in permutations(super().rankings(rows), 2)]
 
 
 def pair_counts(rows: Rows) -> pl.Expr:

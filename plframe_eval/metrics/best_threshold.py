@@ -68,7 +68,9 @@ def best_threshold(
         points = points.list.slice(
             (rows.max(rows.prediction).cast(pl.Float64) == math.inf).fill_null(False).cast(pl.Int64)
         )
-        value = pl.element().struct.field("value")
+        # Of long integers or decimals that share a Float64, a threshold can only call all or none positive.
+        threshold = pl.element().struct.field("threshold")
+        value = pl.when(threshold.ne_missing(threshold.shift(-1))).then(pl.element().struct.field("value"))
         best = value.max() if goal.higher_is_better else value.min()
         return points.list.agg(pl.element().filter((value - best).abs() <= _slack(best)).first())
 

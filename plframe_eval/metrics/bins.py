@@ -20,7 +20,7 @@ def calibration_points(rows: Rows, n_bins: int, strategy: Strategy) -> pl.Expr:
     terms = {"count": weight, "positives": weight * rows.truth, "probabilities": weight * rows.prediction}
     fields = calibration_fields(_field("key"), n_bins, **{name: _field(name) for name in terms})
     if strategy == "uniform":
-        bins = uniform_bin(rows.prediction, n_bins)
+        bins = uniform_bin(rows.prediction, n_bins, rows.given_as)
         table = sums_by(rows.kept(bins), {name: rows.kept(term) for name, term in terms.items()})
     else:
         ordered = rows.kept(struct_of({"probability": rows.prediction, **terms})).sort_by(rows.kept(rows.prediction))
@@ -36,12 +36,17 @@ def require_bins(caller: str, n_bins: int, strategy: Strategy = "uniform") -> No
     require_choice(caller, "strategy", strategy, get_args(Strategy))
 
 
-def uniform_bin(probability: pl.Expr, n_bins: int) -> pl.Expr:
+def uniform_bin(probability: pl.Expr, n_bins: int, given_as: pl.DataType | None) -> pl.Expr:
     """Each probability's bin, an Int32 from 0. A bin includes its upper edge, and the first also includes 0."""
     # The product alone would misplace a value on an edge: 0.07 * 100 is above 7.
     nearest = (probability * n_bins + 0.5).floor()
-    above = probability > divided(nearest, n_bins)
+    above = probability > as_edge(divided(nearest, n_bins), given_as)
     return (nearest.cast(pl.Int32, strict=False) - 1 + above.cast(pl.Int32)).clip(0, n_bins - 1)
+
+
+def as_edge(edge: pl.Expr, given_as: pl.DataType | None) -> pl.Expr:
+    """A bin's edge rounded as the probabilities were, so that a Float32 0.1 lies on the edge 0.1."""
+    return edge.cast(given_as).cast(pl.Float64) if given_as is not None and given_as.is_float() else edge
 
 
 def calibration_fields(

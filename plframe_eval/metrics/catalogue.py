@@ -3,13 +3,14 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, show, suggestion
 from plframe_eval.metrics.declaration import DECLARED, Bounds, Metric, Takes, accepted_options, recipe_of
-from plframe_eval.metrics.recipes import PerClass
+from plframe_eval.metrics.recipes import Several
 
 MetricLike: TypeAlias = str | Metric | Callable[..., pl.Expr]
 
@@ -55,7 +56,8 @@ def metric(
         A name from `list_metrics`, one of the library's metric functions, or your own `fn(y_true, y_pred)`, which maps
         two expressions to one aggregate. To be used with weights, yours needs a `sample_weight` parameter.
     name
-        What to call it in results. By default, the function's name.
+        What to call it in results. By default, the name of the function, of the one inside a `partial`, or of a
+        callable object's class.
     higher_is_better
         Which way is better. Required for your own function.
     takes
@@ -76,9 +78,11 @@ def metric(
     >>> pe.metric(bias, higher_is_better=False).name
     'bias'
     """
-    known = _known(metric)
     traits = {"higher_is_better": higher_is_better, "takes": takes, "bounds": bounds, "per_query": per_query}
     given = {trait: value for trait, value in traits.items() if value is not None}
+    if isinstance(metric, partial) and not metric.args and not given and _known(metric.func) is not None:
+        metric, options = metric.func, metric.keywords | options
+    known = _known(metric)
     if known is None:
         assert callable(metric)
         known = _own(metric, name, given)
@@ -117,13 +121,17 @@ def _known(metric: MetricLike) -> Metric | None:
 
 
 def _own(function: Callable[..., pl.Expr], name: str | None, traits: dict[str, Any]) -> Metric:
-    name = name or getattr(function, "__name__", "<unnamed>")
-    if name is None or name.startswith("<"):
-        raise InputError("metric: the function has no name of its own. Pass pe.metric(fn, name=...).")
+    name = name or _name_of(function)
     if "higher_is_better" not in traits:
         raise InputError(f"metric: which way is {show(name)} better? Pass pe.metric(fn, higher_is_better=...).")
     require_choice("metric", "takes", traits.get("takes"), ["label", "score", "probability", "number", None])
     return Metric(name, function, traits.pop("takes", None), **traits)
+
+
+def _name_of(function: Callable[..., pl.Expr]) -> str:
+    if isinstance(function, partial) and not hasattr(function, "__name__"):
+        return _name_of(function.func)
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
 
 
 def _require_options(metric: Metric) -> None:
@@ -144,7 +152,7 @@ def _require_options(metric: Metric) -> None:
         for option, parameter in list(inspect.signature(metric.function).parameters.items())[2:]:
             if parameter.default is parameter.empty and option not in metric.options:
                 raise InputError(f"metric: {show(metric.name)} needs {option}=. Pass pe.metric(..., {option}=...).")
-        if isinstance(recipe_of(metric, "y_true", "y_pred"), PerClass):
+        if isinstance(recipe_of(metric, "y_true", "y_pred"), Several):
             raise InputError(
                 f'metric: with average="per_class", {show(metric.name)} would not be one number. Pass that option to '
                 "evaluate, which gives a row for each class, or to the expression."

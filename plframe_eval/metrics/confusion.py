@@ -1,5 +1,7 @@
 """Metrics of predicted labels, from the confusion matrix."""
 
+import math
+
 import polars as pl
 
 from plframe_eval.inputs.columns import Column
@@ -309,8 +311,9 @@ def expected_cost(
     costs = {"tp": cost_tp, "fp": cost_fp, "fn": cost_fn, "tn": cost_tn}
     for cell, cost in costs.items():
         require_number("expected_cost", f"cost_{cell}", cost)
-    tp, fp, fn, tn = map(float, costs.values())
-    return FromCounts(labels, lambda c: ratio(tp * c.tp + fp * c.fp + fn * c.fn + tn * c.tn, c.total))
+    unit = _unit(max(abs(float(cost)) for cost in costs.values()))
+    tp, fp, fn, tn = (float(cost) / unit for cost in costs.values())
+    return FromCounts(labels, lambda c: ratio(tp * c.tp + fp * c.fp + fn * c.fn + tn * c.tn, c.total) * unit)
 
 
 def _cells(rows: Rows) -> pl.Expr:
@@ -318,7 +321,14 @@ def _cells(rows: Rows) -> pl.Expr:
 
 
 def _f_score(c: Counts, beta: float) -> pl.Expr:
-    return ratio((1 + beta**2) * c.tp, (1 + beta**2) * c.tp + beta**2 * c.fn + c.fp)
+    unit = _unit(max(beta, 1))
+    of_fn, of_fp = (beta / unit) ** 2, (1 / unit) ** 2
+    return ratio((of_fn + of_fp) * c.tp, (of_fn + of_fp) * c.tp + of_fn * c.fn + of_fp * c.fp)
+
+
+def _unit(size: float) -> float:
+    """A power of two near `size`. Dividing by it rounds nothing, and keeps products with the counts in range."""
+    return math.ldexp(0.5, math.frexp(size)[1])
 
 
 def _correlation(c: Counts) -> pl.Expr:

@@ -8,11 +8,12 @@ from typing import Any, Literal, ParamSpec, TypeAlias
 
 import polars as pl
 
+from plframe_eval.errors import warn_unused
 from plframe_eval.inputs.classes import class_columns
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import Prediction
-from plframe_eval.metrics.own import READ_WITH, own_recipe
+from plframe_eval.metrics.own import is_cut_unasked, is_open, own_recipe
 from plframe_eval.metrics.parameters import documented
 from plframe_eval.metrics.recipes import Recipe
 
@@ -54,7 +55,7 @@ class Metric:
 
     def bounds_for(self, *, by_class: bool) -> Bounds:
         """Its least and greatest value with scores by class, or with one column of predictions."""
-        narrower = None if by_class or not is_declared(self) else _BINARY_BOUNDS.get(self.function.__name__)
+        narrower = None if by_class or not is_declared(self) else _BINARY_BOUNDS[self.function.__name__]
         return narrower or self.bounds
 
 
@@ -92,6 +93,10 @@ def expression(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
     def function(*args: P.args, **kwargs: P.kwargs) -> pl.Expr:
         recipe = make_recipe(*args, **kwargs)
         recipe.reader.validate(name)
+        if "threshold" in signature.parameters and kwargs.get("threshold") is None:
+            warn_unused(name, "without threshold=", inclusive=not kwargs.get("inclusive", True))
+            of_classes = kwargs.get("average") is not None
+            warn_unused(name, "on an average of classes", pos_label=of_classes and kwargs.get("pos_label") is not None)
 
         def build(*dtypes: pl.DataType) -> pl.Expr:
             column = recipe.reader.y_pred
@@ -119,21 +124,39 @@ def accepted_options(metric: Metric) -> list[str]:
     return list(inspect.signature(metric.function).parameters)[2:]
 
 
-def shared_options(metrics: Sequence[Metric], **shared: Any) -> dict[str, Any]:
-    """Those of `threshold`, `inclusive`, `average` and `pos_label` that one of the metrics would take from a caller."""
-    return {option: value for option, value in shared.items() if any(_takes(one, option) for one in metrics)}
+def shared_options(metrics: Sequence[Metric], *, by_class: bool = True, **shared: Any) -> dict[str, Any]:
+    """Those of `threshold`, `inclusive`, `average` and `pos_label` that would have an effect on one of the metrics.
+
+    `by_class` says whether the scores may be by class.
+    """
+    used = {option for metric in metrics for option in _used(metric, shared, by_class=by_class)}
+    return {option: value for option, value in shared.items() if option in used}
 
 
-def _takes(metric: Metric, option: str) -> bool:
-    if option in metric.options:
-        return False
-    return option in accepted_options(metric) or (not is_declared(metric) and option in READ_WITH[metric.takes])
+def _used(metric: Metric, shared: Mapping[str, Any], *, by_class: bool) -> set[str]:
+    """The shared options that reach the metric and matter to it."""
+    used = {option for option in shared if is_open(metric.function, option)}
+    settings = {**shared, **metric.options}
+    is_cut = settings.get("threshold") is not None
+    if is_declared(metric):
+        used -= set() if is_cut else {"inclusive"}
+        used -= {"average"} if metric.takes == "score" and not by_class else set()
+        of_classes = "average" in accepted_options(metric) and settings.get("average") and not is_cut
+        used -= {"pos_label"} if metric.takes == "label" and of_classes else set()
+    elif metric.takes == "label" or is_cut_unasked(metric.function, metric.takes, shared.get("threshold")):
+        return used | ({"threshold", "inclusive", "pos_label"} if is_cut else {"average", "pos_label"})
+    elif metric.takes in ("score", "probability"):
+        used |= {"pos_label"}
+    return used - set(metric.options)
 
 
 def recipe_of(metric: Metric, y_true: Column, y_pred: Prediction, **shared: Any) -> Recipe:
     """A metric's recipe. It gets those `shared` options that it accepts and has not set for itself."""
     if is_declared(metric):
         accepted = accepted_options(metric)
+        if metric.takes == "score" and not isinstance(y_pred, Mapping):
+            # One score has no classes to average, so a shared average is meant for the label metrics.
+            shared.pop("average", None)
         options = {name: value for name, value in shared.items() if name in accepted} | dict(metric.options)
         recipe: Recipe = inspect.unwrap(metric.function)(y_true, y_pred, **options)
     else:

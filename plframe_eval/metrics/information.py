@@ -6,7 +6,7 @@ import polars as pl
 
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.labels import Label
-from plframe_eval.inputs.readers import Numbers, Probabilities
+from plframe_eval.inputs.readers import Errors, Probabilities
 from plframe_eval.inputs.rows import Rows
 from plframe_eval.inputs.values import Missing, require_number
 from plframe_eval.metrics.declaration import declare
@@ -51,9 +51,9 @@ def gaussian_log_likelihood(
 
     def formula(rows: Rows) -> pl.Expr:
         variance = mean_squared_error(rows)
-        return pl.when(variance > 0).then(-rows.total / 2 * ((2 * math.pi * variance).log() + 1))
+        return pl.when(variance > 0).then(-rows.total / 2 * (variance.log() + math.log(2 * math.pi) + 1))
 
-    return FromSums(Numbers(y_true, y_pred, sample_weight, missing), formula)
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula)
 
 
 def aic(log_likelihood: Column | float, n_params: Column | float) -> pl.Expr:

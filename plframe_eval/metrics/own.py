@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -14,15 +15,6 @@ from plframe_eval.inputs.readers import AsGiven, Labels, Numbers, Prediction, Pr
 from plframe_eval.inputs.rows import Rows
 from plframe_eval.metrics.averaging import class_reader
 from plframe_eval.metrics.recipes import FromGroup
-
-READ_WITH = {
-    None: ["threshold", "inclusive", "pos_label"],
-    "label": ["threshold", "inclusive", "pos_label", "average"],
-    "score": ["pos_label"],
-    "probability": ["pos_label"],
-    "number": [],
-}
-"""The shared options that can change how the columns are read, by what the function takes."""
 
 
 def own_recipe(
@@ -38,12 +30,12 @@ def own_recipe(
     parameters = inspect.signature(function).parameters
     if shared.get("sample_weight") is not None and "sample_weight" not in parameters:
         raise InputError(f"{name}: weights were given, but the function has no sample_weight parameter. Add one.")
-    if takes is None and shared.get("threshold") is not None and "threshold" not in parameters:
+    if is_cut_unasked(function, takes, shared.get("threshold")):
         takes = "label"
     # The function gets the shared options that it asks for, unless the reader has used them up.
     unused = {None: ["pos_label", "threshold", "inclusive"], "label": []}.get(takes, ["threshold", "inclusive"])
     asked = {option: shared[option] for option in [*unused, "average"] if shared.get(option) is not None}
-    arguments = {option: value for option, value in asked.items() if option in parameters} | dict(options)
+    arguments = {option: value for option, value in asked.items() if is_open(function, option)} | dict(options)
 
     def formula(rows: Rows) -> pl.Expr:
         weights = {}
@@ -55,6 +47,17 @@ def own_recipe(
         return pl.when(rows.total > 0).then(_one_number(name, result)).alias(name)
 
     return FromGroup(_reader(name, takes, y_true, y_pred, shared), formula)
+
+
+def is_cut_unasked(function: Callable[..., pl.Expr], takes: str | None, threshold: object) -> bool:
+    """Whether a threshold turns the function's columns into labels, though it has not said that it takes those."""
+    return takes is None and threshold is not None and "threshold" not in inspect.signature(function).parameters
+
+
+def is_open(function: Callable[..., pl.Expr], option: str) -> bool:
+    """Whether the function has this parameter, and no `partial` has set it."""
+    is_set = isinstance(function, partial) and option in function.keywords
+    return option in inspect.signature(function).parameters and not is_set
 
 
 def _reader(name: str, takes: str | None, y_true: Column, y_pred: Prediction, shared: Mapping[str, Any]) -> Reader:

@@ -11,13 +11,14 @@ _SHARED = {
     "y_pred": "The predictions.",
     "y_score": "The scores, higher for the positive class.",
     "relevance": "How relevant each item is: Booleans, or numbers of which those above 0 count as relevant.",
-    "score": "What ranks the items, highest first.",
+    "score": 'What ranks the items, highest first. With `missing="drop"`, an item without one is a miss.',
     "k": "How many items from the top count.",
     "threshold": "Makes `y_pred` a score, and calls a row positive where `y_pred >= threshold`.",
     "inclusive": "With False, a score must be above the threshold.",
     "average": (
         'For several classes: "macro" is the mean over the classes where the metric is defined, "weighted" weights '
-        'them by their rows, "micro" pools their counts, and "per_class" gives a struct `class, value` for each. '
+        'them by their rows, "micro" pools them into one problem, and "per_class" gives a struct `class, value` '
+        "for each. "
         "Accuracy, balanced accuracy, MCC and kappa have one value for several classes, which the first three all give."
     ),
     "n_bins": "How many bins of probability, up to 1,000.",

@@ -12,7 +12,7 @@ from plframe_eval.inputs.readers import Prediction, Probabilities
 from plframe_eval.inputs.rows import Rows, ratio
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.averaging import one_vs_rest, scores_by_class
-from plframe_eval.metrics.bins import Strategy, calibration_points, require_bins
+from plframe_eval.metrics.bins import Strategy, as_edge, calibration_points, require_bins
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.recipes import FromGroup, FromSums, Recipe
 
@@ -104,7 +104,8 @@ def calibration_error(
     reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
 
     def from_sums(rows: Rows) -> pl.Expr:
-        edges = pairwise([-1.0, *((one + 1) / n_bins for one in range(n_bins))])
+        ends = [-1.0, *((one + 1) / n_bins for one in range(n_bins))]
+        edges = pairwise(as_edge(pl.lit(end, pl.Float64), rows.given_as) for end in ends)
         bins = [(rows.prediction > start) & (rows.prediction <= end) for start, end in edges]
         gaps = [(rows.count(rows.truth & one) - rows.sum(pl.when(one).then(rows.prediction))).abs() for one in bins]
         return ratio(pl.sum_horizontal(gaps), rows.total)

@@ -26,7 +26,9 @@ class Recipe(ABC):
         """The checked expression, given the types of the reader's columns."""
         streams = isinstance(self, FromSums | FromCounts)
         rows = self.reader.read(caller, dtypes, Reducer() if streams else InMemory())
-        return self.checked(self.value(rows), all_pass(rows.checks) if rows.checks else pl.lit(True))
+        value = self.value(rows)
+        checks = [*rows.checks, *self.reader.check_result(caller, rows, value)]
+        return self.checked(value, all_pass(checks) if checks else pl.lit(True))
 
     def checked(self, value: pl.Expr, passed: pl.Expr) -> pl.Expr:
         return pl.when(passed).then(value)
@@ -53,12 +55,16 @@ class FromTable(FromGroup):
     """A formula of rows with few distinct pairs of truth and prediction, which may be merged into weighted rows."""
 
 
-class Curve(FromGroup):
-    """A formula that gives a list of structs for a group. As an expression it gives a row for each."""
+class Several(Recipe):
+    """Gives a list of structs for a group. As an expression it gives a row for each."""
 
     def checked(self, value: pl.Expr, passed: pl.Expr) -> pl.Expr:
         # The list must depend on the checks even when it is empty; over no groups, `when` would lose its type.
         return value.list.slice(passed.not_().cast(pl.Int64)).explode(empty_as_null=False)
+
+
+class Curve(Several, FromGroup):
+    """A formula that gives a list of points."""
 
 
 class PerClass(Curve, FromTable):

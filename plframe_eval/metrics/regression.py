@@ -1,9 +1,12 @@
 """Errors of a predicted number."""
 
+import math
+import sys
+
 import polars as pl
 
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.readers import AbsoluteErrors, Numbers
+from plframe_eval.inputs.readers import AbsoluteErrors, Errors
 from plframe_eval.inputs.rows import Rows, ratio
 from plframe_eval.inputs.values import Missing, require_number
 from plframe_eval.metrics.declaration import declare
@@ -20,7 +23,7 @@ def mse(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, 
     >>> pl.DataFrame({"y": [1, 2], "p": [2, 4]}).select(pe.mse("y", "p")).item()
     2.5
     """
-    return FromSums(Numbers(y_true, y_pred, sample_weight, missing), mean_squared_error)
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), mean_squared_error)
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None))
@@ -32,7 +35,7 @@ def rmse(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None,
     >>> pl.DataFrame({"y": [1, 2], "p": [2, 9]}).select(pe.rmse("y", "p")).item()
     5.0
     """
-    return FromSums(Numbers(y_true, y_pred, sample_weight, missing), lambda rows: mean_squared_error(rows).sqrt())
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), lambda rows: mean_squared_error(rows).sqrt())
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None))
@@ -44,7 +47,7 @@ def mae(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, 
     >>> pl.DataFrame({"y": [1, 2], "p": [2, 4]}).select(pe.mae("y", "p")).item()
     1.5
     """
-    return FromSums(Numbers(y_true, y_pred, sample_weight, missing), lambda rows: rows.mean(_error(rows).abs()))
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), lambda rows: _mean(rows, _error(rows).abs()))
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None))
@@ -72,7 +75,7 @@ def max_error(
     >>> pl.DataFrame({"y": [1, 2], "p": [2, 4]}).select(pe.max_error("y", "p")).item()
     2.0
     """
-    return FromSums(Numbers(y_true, y_pred, sample_weight, missing), lambda rows: rows.max(_error(rows).abs()))
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), lambda rows: rows.max(_error(rows).abs()))
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None))
@@ -86,9 +89,9 @@ def mape(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None,
     """
 
     def formula(rows: Rows) -> pl.Expr:
-        return pl.when(rows.min(rows.truth.abs()) > 0).then(rows.mean((_error(rows) / rows.truth).abs()))
+        return pl.when(rows.min(rows.truth.abs()) > 0).then(_mean(rows, (_error(rows) / rows.truth).abs()))
 
-    return FromSums(Numbers(y_true, y_pred, sample_weight, missing), formula)
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula)
 
 
 @declare(takes="number", higher_is_better=True, bounds=(None, 1))
@@ -104,9 +107,11 @@ def r2(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, m
     def formula(rows: Rows) -> pl.Expr:
         # Rounding can leave a constant target a tiny variance, so its range decides.
         varies = rows.min(rows.truth) < rows.max(rows.truth)
-        return pl.when(varies).then(1 - ratio(rows.sum(_error(rows) ** 2), rows.spread(rows.truth))).fill_nan(None)
+        spread = rows.spread(rows.truth)
+        spread = pl.when(spread.is_between(sys.float_info.min, sys.float_info.max)).then(spread).otherwise(math.nan)
+        return pl.when(varies).then(1 - rows.sum(_error(rows) ** 2) / spread)
 
-    return FromSums(Numbers(y_true, y_pred, sample_weight, missing), formula)
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula)
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None))
@@ -134,13 +139,21 @@ def pinball(
 
     def formula(rows: Rows) -> pl.Expr:
         error = _error(rows)
-        return rows.mean(error.abs() * pl.when(error > 0).then(float(quantile)).otherwise(1 - float(quantile)))
+        return _mean(rows, error.abs() * pl.when(error > 0).then(float(quantile)).otherwise(1 - float(quantile)))
 
-    return FromSums(Numbers(y_true, y_pred, sample_weight, missing), formula)
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula)
 
 
 def mean_squared_error(rows: Rows) -> pl.Expr:
-    return rows.mean(_error(rows) ** 2)
+    return _mean(rows, _error(rows), power=2)
+
+
+def _mean(rows: Rows, size: pl.Expr, power: int = 1) -> pl.Expr:
+    """The mean of `size ** power`, which is not negative; NaN where the terms are too small for a Float64."""
+    total = rows.sum(size if power == 1 else size**power)
+    if power > 1 or rows.weight is not None:
+        total = pl.when((total < sys.float_info.min) & (rows.count(size != 0) > 0)).then(math.nan).otherwise(total)
+    return ratio(total, rows.total)
 
 
 def _error(rows: Rows) -> pl.Expr:

@@ -1,6 +1,5 @@
 """Metrics of how the scores order the classes."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Literal
 
@@ -12,7 +11,8 @@ from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Prediction, Scores
 from plframe_eval.inputs.rows import divided, ratio
 from plframe_eval.inputs.values import Missing, require_number
-from plframe_eval.metrics.averaging import OneVsOne, OneVsRest, scores_by_class
+from plframe_eval.metrics.averaging import Average
+from plframe_eval.metrics.class_orders import Multiclass, of_order
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.positives import Positives
 from plframe_eval.metrics.recipes import FromOrder, Recipe
@@ -24,7 +24,8 @@ def roc_auc(
     y_score: Prediction,
     *,
     max_fpr: float | None = None,
-    multiclass: Literal["ovr", "ovo"] = "ovr",
+    multiclass: Multiclass = "ovr",
+    average: Average | None = "macro",
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
@@ -52,11 +53,7 @@ def roc_auc(
         if max_fpr == 0:
             raise InputError("roc_auc: max_fpr must be above 0, where the curve has no area.")
     formula = pairs_in_order if max_fpr is None or max_fpr == 1 else partial(_partial_area, limit=float(max_fpr))
-    require_choice("roc_auc", "multiclass", multiclass, ["ovr", "ovo"])
-    scores = Scores(y_true, y_score, sample_weight, missing, pos_label)
-    if isinstance(y_score, Mapping):
-        return (OneVsRest if multiclass == "ovr" else OneVsOne)(scores_by_class("roc_auc", scores), formula)
-    return FromOrder(scores, formula)
+    return of_order("roc_auc", Scores(y_true, y_score, sample_weight, missing, pos_label), formula, average, multiclass)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1))
@@ -64,13 +61,14 @@ def average_precision(
     y_true: Column,
     y_score: Prediction,
     *,
+    average: Average | None = "macro",
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
     missing: Missing = "raise",
 ) -> Recipe:
     """The mean, over the positives, of the precision at each one's score; null without positives.
 
-    With scores by class, it is the mean over the classes that occur, each against the rest.
+    With scores by class, each class is ranked against the rest.
 
     Examples
     --------
@@ -78,9 +76,7 @@ def average_precision(
     0.75
     """
     scores = Scores(y_true, y_score, sample_weight, missing, pos_label)
-    if isinstance(y_score, Mapping):
-        return OneVsRest(scores_by_class("average_precision", scores), _precision_steps)
-    return FromOrder(scores, _precision_steps)
+    return of_order("average_precision", scores, _precision_steps, average)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1))

@@ -74,14 +74,26 @@ def order_key(score: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 
 def score_of_key(key: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """The score that has this key, as a Float64."""
+    """The score that has this key, as a Float64 that the score reaches as a threshold."""
     if isinstance(dtype, pl.Decimal):
         # By way of text, which rounds once, to the float that prints as this decimal.
-        return (key.cast(pl.String) + f"e-{dtype.scale}").cast(pl.Float64)
+        return _not_above(key, (key.cast(pl.String) + f"e-{dtype.scale}").cast(pl.Float64), dtype.scale)
+    if dtype in (pl.Int64, pl.UInt64, pl.Int128, pl.UInt128):
+        return _not_above(key, key.cast(pl.Float64), 0)
     if not dtype.is_float():
         return key.cast(pl.Float64)
     floats, _, sign = _layout(dtype)
     return _flip_negatives(key, sign).reinterpret(dtype=floats).cast(pl.Float64)
+
+
+def _not_above(key: pl.Expr, nearest: pl.Expr, scale: int) -> pl.Expr:
+    """The float `nearest` to key / 10^scale, or the next one down if it prints as a greater number."""
+    # Up to 15 digits, it prints as the number itself.
+    long = pl.when(key.cast(pl.Float64).abs() >= 1e15).then(nearest)
+    printed = long.cast(pl.String).cast(pl.Decimal(38, scale), strict=False).to_physical()
+    bits = nearest.reinterpret(dtype=pl.Int64)
+    lower = (bits - bits.sign()).reinterpret(dtype=pl.Float64)
+    return pl.when(printed > key.cast(pl.Int128, strict=False)).then(lower).otherwise(nearest)
 
 
 def _flip_negatives(bits: pl.Expr, sign: pl.Expr) -> pl.Expr:

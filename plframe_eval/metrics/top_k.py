@@ -1,4 +1,7 @@
-"""Metrics of one ranked list. Tied scores count as the average over all their orders."""
+"""Metrics of one ranked list. Tied scores count as the average over all their orders.
+
+An item whose score is null has no rank, but counts among the relevant items that the list could have held.
+"""
 
 from collections.abc import Callable
 
@@ -8,7 +11,7 @@ from plframe_eval.errors import require_count
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Relevance
-from plframe_eval.inputs.rows import Rows, ratio
+from plframe_eval.inputs.rows import Rows, divided, ratio
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.binding import Bound, bind
 from plframe_eval.metrics.declaration import declare
@@ -144,17 +147,17 @@ def _ndcg(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
 
     ranks = pl.int_ranges(score.len().cast(pl.Int64).clip(upper_bound=k) + 1)
     running = ranks.list.eval(discount(pl.element()).cum_sum())
-    gains = gain.filter(gain > 0)
+    best = gain.filter(gain > 0).sort(descending=True).implode()
     achieved = _sum_over_relevant(
         gain,
         score,
         lambda at, rank: at["running"].gather(rank.clip(upper_bound=k)),
         running=running,
-        gain=gains.implode(),
+        gain=gain.filter(_is_hit(gain, score)).implode(),
+        greatest=gain.max().implode(),
     )
-    return achieved / gains.sort(descending=True).implode().list.agg(
-        pl.element().dot(discount(pl.element().cum_count()))
-    )
+    shares = divided(pl.element(), pl.element().first())
+    return achieved / best.list.agg(shares.dot(discount(pl.element().cum_count())))
 
 
 def _sum_over_relevant(
@@ -162,6 +165,7 @@ def _sum_over_relevant(
 ) -> pl.Expr:
     """The sum of what the relevant items' ranks are worth, each times its `gain` if that is among the `lists`.
 
+    Gains count as shares of the `greatest`, so that their sum neither overflows nor vanishes.
     `up_to` gives the worth of all ranks up to one. Tied items each get the mean worth of the ranks that they share.
     """
 
@@ -169,9 +173,15 @@ def _sum_over_relevant(
         size = at["scores"].len().cast(pl.Int64)
         last = size - at["scores"].search_sorted(at["relevant"], "left")
         above = size - at["scores"].search_sorted(at["relevant"], "right")
-        return (at.get("gain", 1) * (up_to(at, last) - up_to(at, above)) / (last - above)).sum()
+        gain = divided(at["gain"], at["greatest"].first()) if "gain" in at else 1
+        return (gain * (up_to(at, last) - up_to(at, above)) / (last - above)).sum()
 
-    return bind({"scores": score.sort().implode(), "relevant": score.filter(relevance > 0).implode(), **lists}, total)
+    relevant = score.filter(_is_hit(relevance, score))
+    return bind({"scores": score.drop_nulls().sort().implode(), "relevant": relevant.implode(), **lists}, total)
+
+
+def _is_hit(gain: pl.Expr, score: pl.Expr) -> pl.Expr:
+    return (gain > 0) & score.is_not_null()
 
 
 def _hit(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
@@ -191,7 +201,7 @@ def _chances_of_first(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
         score, best, passed = at["score"], at["relevant"].max(), at["passed"]
         relevant, tied_left = (at["relevant"] == best).sum(), (score >= best).sum().cast(pl.Int64) - passed
         chance = pl.when(tied_left > relevant).then(relevant / tied_left).otherwise(1.0)
-        return (chance * (passed >= (score > best).sum())).implode()
+        return (chance * ((relevant > 0) & (passed >= (score > best).sum()))).implode()
 
     passed = pl.int_ranges(score.len().cast(pl.Int64).clip(upper_bound=k))
     return bind({"score": score.implode(), "relevant": score.filter(gain > 0).implode(), "passed": passed}, chances)

@@ -10,7 +10,7 @@ from plframe_eval.errors import InputError, listing, show
 from plframe_eval.evaluation import evaluate
 from plframe_eval.inputs.columns import Column, as_expr, unused_name
 from plframe_eval.inputs.values import require_threshold
-from plframe_eval.metrics.declaration import Metric
+from plframe_eval.metrics.declaration import Metric, shared_options
 from plframe_eval.models.learner import Learner, Output
 from plframe_eval.models.loading import Needs
 from plframe_eval.models.predictor import Predictor
@@ -119,10 +119,9 @@ class Scorer:
                 {name: label if by_label and label is not None else name for name in predictions},
                 metrics=metrics,
                 by=by,
-                threshold=self.threshold if is_cut else None,
                 query=[*filter(None, [within]), *self.query] if has_lists else None,
                 sample_weight=task.weight,
-                pos_label=None if as_numbers else task.pos_label,
+                **shared_options(metrics, threshold=self.threshold if is_cut else None, pos_label=task.pos_label),
             )
 
     def beside_truth(self, fitted: Predictor, prediction: pl.Series, rows: Rows) -> pl.DataFrame:

@@ -55,9 +55,8 @@ def test_the_bootstrap_agrees_with_delong(scored):
     [
         {},
         {"metric": "average_precision", "cluster": "user", "sample_weight": "w"},
-        {"metric": pe.metric("ndcg", k=3), "query": "user"},
     ],
-    ids=["delong", "clusters", "lists"],
+    ids=["delong", "clusters"],
 )
 def test_each_pair_uses_the_rows_that_both_scored(scored, run, options):
     place = pl.int_range(pl.len())

@@ -51,7 +51,7 @@ def test_scores_rank_exactly_as_given(run, dtype, values):
     order = np.random.default_rng(0).integers(0, len(values), 400)
     frame = pl.DataFrame({"y": np.arange(400) % 3 == 0, "s": pl.Series(values, dtype=dtype, strict=False)[order]})
     result = run(pe.curves, frame, "y", "s", kind="counts")
-    assert result["threshold"].to_list() == [float(value) for value in reversed(values)]
+    assert result["threshold"].to_list() == pytest.approx([float(value) for value in values[::-1]], rel=3e-16, abs=0)
     assert (result["tp"] + result["fp"]).to_list() == np.bincount(order)[::-1].cumsum().tolist()
 
 

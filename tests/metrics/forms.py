@@ -62,7 +62,7 @@ def _forms():
     others = ["confusion_matrix", "threshold_counts", "roc_curve", "pr_curve", "gain_curve", "calibration_curve"]
     for name in [*pe.list_metrics()["metric"], *others, "best_threshold"]:
         yield (form := _binary(name))
-        if form.accepts("average"):
+        if form.accepts("average") and form.accepts("threshold"):
             options = {"average": "macro"} | ({"beta": 2} if name == "fbeta" else {})
             yield Form(name, "grade", "called", partial(definitions.of_classes, name), options)
     for average in ("micro", "weighted", "per_class"):

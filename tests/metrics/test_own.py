@@ -4,6 +4,7 @@ import pytest
 import plframe_eval as pe
 
 ROWS = pl.DataFrame({"g": [1, 1, 2, 2], "y": [1, -1, 1, 1], "s": [0.75, 0.5, 0.25, 1.0], "w": [1, 3, 0, 2]})
+UNDECLARED = pytest.mark.filterwarnings("ignore:.*Declare takes=")
 
 
 def values(function, *, takes=None, rows=ROWS, scores="s", **options):
@@ -15,9 +16,9 @@ def values(function, *, takes=None, rows=ROWS, scores="s", **options):
     ("takes", "options", "types"),
     [
         (None, {}, (pl.Int64, pl.Float64)),
-        (None, {"threshold": 0.5}, (pl.Boolean, pl.Boolean)),
+        pytest.param(None, {"threshold": 0.5}, (pl.Boolean, pl.Boolean), marks=UNDECLARED),
         ("label", {"threshold": 0.5}, (pl.Boolean, pl.Boolean)),
-        ("score", {"threshold": 0.5}, (pl.Boolean, pl.Float64)),
+        ("score", {}, (pl.Boolean, pl.Float64)),
         ("probability", {}, (pl.Boolean, pl.Float64)),
         ("number", {}, (pl.Float64, pl.Float64)),
     ],

@@ -34,7 +34,8 @@ def percentile_interval(replicates: Replicates, tail: float) -> dict[str, Array]
 def standard_error(replicates: Replicates, tail: float) -> dict[str, Array]:
     """`error, freedom, n_undefined`: the standard error, and the degrees of freedom of Student's t that go with it."""
     offsets, defined = _centred(replicates.draws)
-    error = np.sqrt((offsets**2).sum(axis=1) / np.maximum(defined - 1, 1)) * _widening(replicates)
+    # Unlike a sum of squares, `hypot` neither overflows nor vanishes.
+    error = np.hypot.reduce(offsets, axis=1) / np.sqrt(np.maximum(defined - 1, 1)) * _widening(replicates)
     return {
         "error": np.where(_enough(replicates), error, np.nan),
         "freedom": _shape(replicates)[1][:, 0],
@@ -84,7 +85,7 @@ def _centred(values: Array) -> tuple[Array, Array]:
     """Each row less its mean, with 0 where undefined, and how many are defined."""
     known = ~np.isnan(values)
     defined = np.count_nonzero(known, axis=1)
-    mean = values.sum(axis=1, where=known) / np.maximum(defined, 1)
+    mean = (values / np.maximum(defined, 1)[:, None]).sum(axis=1, where=known)
     return np.where(known, values - mean[:, None], 0), defined
 
 

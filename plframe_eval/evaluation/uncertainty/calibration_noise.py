@@ -34,7 +34,8 @@ class CalibrationNoise:
         if self.strategy == "quantile":
             rows = rows.with_columns(reached=mass.cum_sum().over(SLICE, order_by=place) / mass.sum().over(SLICE))
             place = pl.col("reached").min().over(SLICE, place)
-        bins = rows.select(uniform_bin(place, self.n_bins)).to_series().to_numpy()
+        given_as = self.rows.given_as if self.strategy == "uniform" else None
+        bins = rows.select(uniform_bin(place, self.n_bins, given_as)).to_series().to_numpy()
         cell, n_cells = block.slice_of * self.n_bins + bins, len(block) * self.n_bins
         gaps_of = cell_totals(cell, block.unit_of, rows["gap"].to_numpy(), n_cells, block)
         totals_of = cell_totals(block.slice_of, block.unit_of, rows["weight"].to_numpy(), len(block), block)

@@ -6,7 +6,7 @@ from typing import Literal, Self, TypeAlias, get_args
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice, require_count, require_level, show
+from plframe_eval.errors import InputError, require_choice, require_count, require_level, show, warn_unused
 
 Method: TypeAlias = Literal["auto", "delong", "wilson", "bootstrap"]
 
@@ -47,6 +47,7 @@ class Confidence:
         if cluster is not None or method != "auto":
             argument = "method" if cluster is None else "cluster"
             raise InputError(f"{caller}: {argument}= is for intervals, and none was asked for. Pass ci=0.95 as well.")
+        warn_unused(caller, "without ci=", n_resamples=n_resamples != 1000, seed=seed != 0)
         return None
 
     @property

@@ -69,9 +69,9 @@ class Differences:
         return method, table, self._identical(scores, baseline_scores)
 
     def _where_scored(self, scores: Scores, other: Scores) -> Scores:
-        """The scores, missing wherever the other model's are."""
+        """The scores, missing wherever the other model's are. A ranked list stays as its own model made it."""
         request = self._request
-        if request.missing == "raise":
+        if request.missing == "raise" or self._metric.per_query:
             return scores
         complete = request.survey.plain_rows(AsGiven(request.truth, other, None, "drop"), request.caller).complete
         assert complete is not None
@@ -86,7 +86,7 @@ class Differences:
         columns, others = (one if isinstance(one, Mapping) else {None: one} for one in (scores, other))
         if {key: survey.dtype(one) for key, one in columns.items()} != {k: survey.dtype(v) for k, v in others.items()}:
             return pl.lit(False)
-        differs = pl.any_horizontal(column != others[key] for key, column in columns.items())
+        differs = pl.any_horizontal(column.ne_missing(others[key]) for key, column in columns.items())
         identical = survey.recorder.count(differs) == 0
         survey.want(identical)
         return identical

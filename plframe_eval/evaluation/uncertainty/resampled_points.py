@@ -12,6 +12,8 @@ from plframe_eval.evaluation.uncertainty.blocks import Block, Replicator
 from plframe_eval.evaluation.uncertainty.heights import Paths
 from plframe_eval.evaluation.uncertainty.steps import cell_totals
 from plframe_eval.inputs.rows import Rows
+from plframe_eval.metrics.bins import as_edge
+from plframe_eval.metrics.sorted_classes import order_key, score_of_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,9 @@ class Heights:
     def on(self, block: Block) -> Replicator:
         points = _of_slice(self.points, block)
         x = points["x"].to_numpy()
-        totals_of = _class_totals(block, self.rows, -self.rows.prediction.cast(pl.Float64), -points["threshold"])
+        dtype = block.rows.lazy().select(self.rows.prediction).collect_schema().dtypes()[0]
+        threshold = score_of_key(order_key(self.rows.prediction, dtype), dtype)
+        totals_of = _class_totals(block, self.rows, -threshold, -points["threshold"])
 
         def values(counts: Array) -> Array:
             fp, tp = np.pad(totals_of(counts).cumsum(axis=1), [(0, 0), (1, 0), (0, 0)]).transpose(0, 2, 1)
@@ -51,7 +55,8 @@ class BinShares:
 
     def on(self, block: Block) -> Replicator:
         bins = _of_slice(self.bins, block)
-        totals_of = _class_totals(block, self.rows, self.rows.prediction, bins["bin_end"])
+        ends = bins.select(as_edge(pl.col("bin_end"), self.rows.given_as)).to_series()
+        totals_of = _class_totals(block, self.rows, self.rows.prediction, ends)
 
         def values(counts: Array) -> Array:
             negatives, positives = totals_of(counts)

@@ -14,6 +14,7 @@ from plframe_eval.evaluation.uncertainty.totals import Term, Terms, resampled_to
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.rows import Rows
+from plframe_eval.metrics.class_orders import EachClass
 from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromSums, FromTable, PerClass, Recipe
 
 _GROUP = "resample"
@@ -27,6 +28,8 @@ def statistic_of(recipe: Recipe, rows: Rows) -> Statistic:
         terms = Terms("total")
         rankings = recipe.rankings(replace(rows, reduce=terms))
         steps = [Steps.of(ranking, recipe.formula, f"ranking {at}") for at, ranking in enumerate(rankings)]
+        if isinstance(recipe, EachClass):
+            return OfClasses(rows.classes, [OfTotals(pl.col(one.name), [], [one]) for one in steps])
         value = recipe.combine([pl.col(one.name) for one in steps], rankings)
         return OfTotals(value, terms.used_by(value), steps)
     if isinstance(recipe, FromTable):
@@ -69,6 +72,27 @@ class OfTotals:
             return elementwise(self.value, columns)
 
         return Replicator(block.keys(), values, max(width for _, width in sources))
+
+
+@dataclass(frozen=True, eq=False)
+class OfClasses:
+    """A statistic for each class."""
+
+    classes: Sequence[str]
+    statistics: Sequence[Statistic]
+    labelled = True
+
+    @property
+    def bytes_per_row(self) -> int:
+        return sum(one.bytes_per_row for one in self.statistics)
+
+    def on(self, block: Block) -> Replicator:
+        parts = [one.on(block) for one in self.statistics]
+
+        def values(counts: Array) -> Array:
+            return np.concatenate([one.values(counts) for one in parts])
+
+        return Replicator(block.keys(self.classes), values, max(one.width for one in parts))
 
 
 @dataclass(frozen=True, eq=False)

@@ -61,7 +61,8 @@ class Terms(Reducer):
         weight = present if weight is None else weight * present
         # Measured from the slice's own mean, so that no large squares are subtracted.
         offset = term - ((weight * term).sum() / weight.sum()).over(SLICE)
-        return self.sum(weight * offset**2) - ratio(self.sum(weight * offset) ** 2, self.sum(weight))
+        shift = self.sum(weight * offset)
+        return self.sum(weight * offset**2) - shift * ratio(shift, self.sum(weight))
 
     def _note(self, kind: Kind, term: pl.Expr) -> pl.Expr:
         new = Term(f"{self._prefix} {len(self._terms)}", kind, term)

@@ -1,0 +1,55 @@
+"""Whether the options of a whole-frame call suit its metrics."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from plframe_eval.errors import InputError, listing, show, warn, warn_unused
+from plframe_eval.evaluation.request import Request
+from plframe_eval.metrics.declaration import Metric, is_declared, shared_options
+from plframe_eval.metrics.own import is_cut_unasked
+
+_DEFAULTS = {"pos_label": None, "threshold": None, "inclusive": True, "average": None}
+
+
+def require_query_use(caller: str, metrics: list[Metric], has_query: bool) -> None:
+    listed = [metric.name for metric in metrics if metric.per_query]
+    if listed and not has_query:
+        raise InputError(
+            f"{caller}: {show(listed[0])} scores one ranked list at a time. "
+            "Pass query= with the column that says which list a row is in, such as the user."
+        )
+    if has_query and not listed:
+        raise InputError(
+            f"{caller}: query= is for top-k metrics, and none was asked for. "
+            "For a value per query of any other metric, pass that column as by=."
+        )
+
+
+def review_options(request: Request, metrics: Sequence[Metric], options: Mapping[str, Any]) -> None:
+    """Warn of each shared option that no metric uses, and of each metric that may not get what its caller expects."""
+    caller = request.caller
+    used = shared_options(metrics, by_class=request.by_class, **options)
+    unused = {name: value != _DEFAULTS[name] and name not in used for name, value in options.items()}
+    warn_unused(caller, f"on {listing(metric.name for metric in metrics)} here", **unused)
+    for metric in metrics:
+        name, is_own = show(metric.name), not is_declared(metric)
+        if is_own and is_cut_unasked(metric.function, metric.takes, options["threshold"]):
+            warn(
+                caller,
+                f"threshold= turns the columns of {name} into Boolean labels, as it does not say what it takes. "
+                'Declare takes= in pe.metric: "label" for that, or "score", "probability" or "number" to keep scores.',
+            )
+        # An error or a loss is a mean over rows wherever they belong.
+        if request.units["query"] and not metric.per_query and (is_own or metric.takes in ("label", "score")):
+            declaring = "declare it with pe.metric(fn, per_query=True), or " if is_own else ""
+            warn(
+                caller,
+                f"{name} pools the rows of all lists, since query= is only for top-k metrics. For its value per "
+                f"list, {declaring}pass the query's column as by= in a call of its own and take the mean.",
+            )
+        if is_own and metric.per_query and request.missing == "drop":
+            warn(
+                caller,
+                f'with missing="drop", {name} does not see the items without a score, even the relevant ones, which '
+                "flatters a short list. Fill those scores with a value that the function counts as not listed.",
+            )
