@@ -100,7 +100,7 @@ def _chosen(
     """The arguments of `evaluate` that say what to measure."""
     if metrics is not None:
         is_other_kind = all((metric.takes == "number") != (task == "regression") for metric in metrics)
-        warn_unused("metrics", "on these metrics", task=task in ("binary", "regression") and is_other_kind)
+        warn_unused("metrics", "on these metrics", task=task is not None and is_other_kind)
         average = "macro" if task == "multiclass" else None
         return {"metrics": metrics, **shared_options(metrics, average=average), **labelling}
     choice = choose("metrics", rows, target, scores, task=task, **labelling)

@@ -357,6 +357,8 @@ def test_the_table_has_every_row_and_column_whole(command, monkeypatch):
         ["--skip-rows", "1"],
         ["--encoding", "cp1252"],
         ["--task", "regression"],
+        ["--seed", "3"],
+        ["--threshold", "0.5"],
     ],
 )
 @pytest.mark.filterwarnings("always")
