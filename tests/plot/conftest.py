@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from functools import cached_property
 from xml.etree import ElementTree
 
 import numpy as np
@@ -6,13 +7,22 @@ import polars as pl
 import pytest
 import vl_convert
 
+AWKWARD = ["auc.test", "loss [val]", "model:a", "a \"b\" 'c' \\", "</script><!--", "constructor", "^x$", "value"]
+
 
 @dataclass
 class Drawing:
     """What Vega really drew, so that a chart which is valid but empty cannot pass."""
 
-    svg: ElementTree.Element
-    scene: dict
+    spec: dict
+
+    @cached_property
+    def svg(self):
+        return ElementTree.fromstring(vl_convert.vegalite_to_svg(self.spec))
+
+    @cached_property
+    def scene(self):
+        return vl_convert.vegalite_to_scenegraph(self.spec)["scenegraph"]
 
     @property
     def texts(self):
@@ -40,12 +50,7 @@ class Drawing:
 
 @pytest.fixture(scope="session")
 def draw():
-    def drawing(chart):
-        spec = chart.to_dict()
-        svg = ElementTree.fromstring(vl_convert.vegalite_to_svg(spec))
-        return Drawing(svg, vl_convert.vegalite_to_scenegraph(spec)["scenegraph"])
-
-    return drawing
+    return lambda chart: Drawing(chart.to_dict())
 
 
 @pytest.fixture(scope="session")
@@ -72,8 +77,12 @@ def scored():
     return pl.DataFrame({"y": y, **scores, "g": random.integers(0, 40, len(y)), "w": random.integers(0, 3, len(y))})
 
 
-@pytest.fixture(
-    params=["auc.test", "loss [val]", "model:a", "a \"b\" 'c' \\", "</script><!--", "constructor", "^x$", "value"]
-)
+@pytest.fixture(scope="session")
+def awkward_names():
+    """For a chart that has room for them all at once."""
+    return AWKWARD
+
+
+@pytest.fixture(params=AWKWARD)
 def awkward(request):
     return request.param

@@ -129,10 +129,15 @@ def test_a_model_keeps_its_colour_in_any_order_and_twelve_differ(scored, draw):
     assert len({color for color, _ in looks(pe.plot.roc(few, "y", alike))}) == 12
 
 
-def test_awkward_names_are_drawn_as_they_are(awkward, draw):
-    frame = SMALL.select("y", pl.col("s").alias(awkward))
-    assert f"0.500 {awkward}" in draw(chart := pe.plot.roc(frame, "y", awkward)).texts
+def test_awkward_names_are_drawn_as_they_are(awkward_names, draw):
+    frame = SMALL.select("y", *(pl.col("s").alias(name) for name in awkward_names))
+    assert {f"0.500 {name}" for name in awkward_names} <= set(
+        draw(chart := pe.plot.roc(frame, "y", awkward_names)).texts
+    )
     assert chart.to_html().count("</script") == pe.plot.roc(SMALL, "y", "s").to_html().count("</script")
+
+
+def test_awkward_slices_are_drawn_as_they_are(awkward, draw):
     sliced = SMALL.with_columns(pl.lit(awkward).alias(awkward))
     assert any(f"{awkward}: {awkward}" in text for text in draw(pe.plot.pr(sliced, "y", "s", by=awkward)).texts)
 

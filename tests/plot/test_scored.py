@@ -50,6 +50,7 @@ def test_float32_scores_meet_thresholds_and_bin_edges_in_their_own_type(data):
     assert data(pe.plot.confusion(frame, "y", "s", threshold=0.7), "actual")["count"].to_list() == [2, 0, 0, 2]
     above = pe.plot.confusion(frame, "y", "s", threshold=0.1, inclusive=False)
     assert data(above, "actual")["count"].to_list() == [1, 1, 0, 2]
+    assert data(pe.plot.calibration(frame, "y", "s"), "count")["count"].to_list() == [1, 1, 2]
 
 
 @pytest.mark.parametrize("is_lazy", [True, False])

@@ -1,4 +1,5 @@
 import pickle
+import re
 from functools import partial
 
 import polars as pl
@@ -26,7 +27,7 @@ def test_ranking_choices_and_audit(cv, words):
     assert "No repeated rows Passes" in text
 
 
-def test_an_audit_of_the_users_own_shows_a_leak(cv, scored):
+def test_an_audit_of_the_users_own_shows_a_leak(cv, scored, no_charts):
     leak = "In 4 of 4 splits, the same groups are in training and test rows, which flatters the scores."
     assert leak not in pe.cv_report(cv).warnings
     assert leak in pe.cv_report(cv, audit=pe.audit_split(scored, "g", group="y")).warnings
@@ -56,6 +57,17 @@ def test_what_was_dropped_or_undefined(scored, words):
     text = words(pe.cv_report(cv))
     assert "Undefined in 1 of 4 splits" in text
     assert "Dropped for a missing value: 7 test rows." in text
+
+
+def test_a_missing_target_hides_no_check(scored, words, no_charts):
+    def results(frame):
+        options = {"features": ["x"], "target": "t", "folds": pe.repeated_splits(1, group="user"), "missing": "drop"}
+        report = pe.cv_report(pe.cross_validate(frame, pe.Linear(), metrics="mae", **options))
+        return re.findall("Passes|Fails|Not checked", words(report)), report.warnings
+
+    frame = scored.with_columns(user=pl.int_range(pl.len()) // 4)
+    holed = frame.with_columns(t=pl.when(pl.int_range(pl.len()) > 0).then("t"))
+    assert results(holed) == results(frame) == (["Passes", "Not checked", "Passes", "Passes", "Passes"], ())
 
 
 @pytest.mark.parametrize("y", [[0] * 700 + [1] * 299 + [7], [0, 1, 1, 0, 1] * 200])
@@ -89,3 +101,9 @@ def test_repeats_do_not_make_a_rare_class_look_common(scored, no_charts):
 def test_raw_scores_get_a_note_for_their_calibration(scored, words, no_charts):
     cv = pe.cross_validate(scored, LinearSVC(), features=["new"], target="y", folds=pe.kfold(2), metrics="roc_auc")
     assert 'the calibration chart, since "prediction" has scores outside 0 to 1' in words(pe.cv_report(cv))
+
+
+def test_a_draw_that_leaves_nothing_out(scored, words):
+    folds = pe.bootstrap_splits(8, group=pl.col("g") % 2)
+    cv = pe.cross_validate(scored.head(40), pe.Linear(), features=["x"], target="t", folds=folds, metrics="mae")
+    assert f"Undefined in {cv.scores['value'].null_count()} of 8 splits" in words(pe.cv_report(cv))

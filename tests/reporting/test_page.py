@@ -44,7 +44,7 @@ def marked_up(kind, scored):
 @pytest.mark.parametrize(("kind", "charts"), [("binary", 7), ("regression", 2), ("multiclass", 1), ("cv", 6)])
 def test_every_chart_draws_offline_and_markup_stays_text(kind, charts, scored, browser, tmp_path):
     path = tmp_path / "report.html"
-    marked_up(kind, scored).save(path)
+    marked_up(kind, scored.head(60)).save(path)
     page, complaints, requests = browser.new_page(), [], []
     page.on("console", lambda message: complaints.append(message.text))
     page.on("pageerror", lambda error: complaints.append(error))
@@ -64,6 +64,7 @@ def test_every_chart_draws_offline_and_markup_stays_text(kind, charts, scored, b
         assert MARKUP in tooltip
     assert page.locator("#x").count() == 0
     assert (complaints, requests) == ([], [path.as_uri()])
+    page.close()
 
 
 def test_it_draws_in_a_notebook(report, browser):

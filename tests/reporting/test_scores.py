@@ -10,7 +10,7 @@ import plframe_eval as pe
 from plframe_eval.reporting import measuring
 
 
-def test_published_values_and_their_test(published, words):
+def test_published_values_and_their_test(published, words, no_charts):
     frame = published("asah").with_columns(pl.col("wfns").to_physical())
     text = words(pe.report(frame, "outcome", ["s100b", "wfns"], pos_label="Poor"))
     assert "“wfns” has the best ROC AUC, 0.824 (95% interval 0.749 to 0.899)." in text
@@ -19,7 +19,7 @@ def test_published_values_and_their_test(published, words):
     assert "no threshold was given" in text
 
 
-def test_a_lower_error_is_better_and_the_highest_is_the_worst_slice(scored, words):
+def test_a_lower_error_is_better_and_the_highest_is_the_worst_slice(scored, words, no_charts):
     models = {"rough": pl.col("t") + pl.col("g") * pl.col("new"), "close": pl.col("t") + 0.01 * pl.col("new")}
     text = words(pe.report(scored.lazy(), "t", models, by=pl.col("g").alias("value")))
     assert "“close” is better than “rough”" in text
@@ -27,14 +27,14 @@ def test_a_lower_error_is_better_and_the_highest_is_the_worst_slice(scored, word
     assert f"{sk.root_mean_squared_error(scored['t'], scored['t'] + scored['g'] * scored['new']):.3f}" in text
 
 
-def test_equal_models_cannot_be_told_apart_and_a_worse_one_is_worse(scored, words):
+def test_equal_models_cannot_be_told_apart_and_a_worse_one_is_worse(scored, words, no_charts):
     models = {"a": "new", "b": pl.col("new") + 0.01 * pl.col("x"), "c": "old"}
     text = words(pe.report(scored, "y", models, metrics="roc_auc"))
     assert "“c” is worse than “a”" in text
     assert "“b” cannot be told apart from “a”" in text
 
 
-def test_tiny_and_undefined_slices_are_counted_not_ranked(scored, words):
+def test_tiny_and_undefined_slices_are_counted_not_ranked(scored, words, no_charts):
     key = pl.when(pl.int_range(pl.len()) < 60).then(pl.int_range(pl.len()) // 2 + 10).when(pl.col("g") > 0).then("g")
     text = words(pe.report(scored, "y", "new", by=key.alias("k"), ci=None))
     mixed = scored.head(60).group_by(pl.int_range(60) // 2).agg(pl.col("y").n_unique()).filter(y=2).height
@@ -64,26 +64,29 @@ def test_what_was_dropped_or_undefined(scored, words):
         ("y", pl.col("new") ** 20, "worse log loss"),
         (pl.col("new") > 0.96, pl.col("old"), "of the rows are positive"),
         (pl.col("new") > 0.96, pl.col("old"), "little to go on for “true”"),
-        (pl.col("new") > 2, pl.col("old"), "Every row of “new” is “false”"),
         ("t", -pl.col("t"), "R² is 0 or less"),
         ("t", pl.col("t") + 9 * (pl.int_range(pl.len()) == 0), "a few very large errors"),
     ],
 )
-def test_warnings(scored, truth, score, warning):
+def test_warnings(scored, truth, score, warning, no_charts):
     assert any(warning in one for one in pe.report(scored, truth, {"m": score}).warnings)
 
 
-def test_each_threshold_is_stated(scored, words):
+def test_one_class_is_drawn_and_warned_of(scored):
+    assert "Every row of “new” is “false”" in pe.report(scored, pl.col("new") > 2, "old").warnings[0]
+
+
+def test_each_threshold_is_stated(scored, words, no_charts):
     metrics = ["recall", "precision", pe.metric("f1", threshold=0.2)]
     text = words(pe.report(scored, "y", "new", metrics=metrics, ci=None))
     assert "For recall and precision, the threshold is 0.5. For F1, the threshold is 0.2." in text
 
 
-def test_a_sound_model_gets_no_warning(scored):
+def test_a_sound_model_gets_no_warning(scored, no_charts):
     assert pe.report(scored, "y", "new").warnings == ()
 
 
-def test_the_common_class_is_common_by_weight():
+def test_the_common_class_is_common_by_weight(no_charts):
     frame = pl.DataFrame({"y": [1, 0, 0] * 40, "p": [1, 0, 1] * 40, "w": [8, 1, 1] * 40})
     assert pe.report(frame, "y", "p", sample_weight="w", ci=None).warnings == ()
     assert "guessing “1”, which is right 80.0%" in pe.report(frame, "y", 1 - pl.col("p"), sample_weight="w").warnings[0]
@@ -115,7 +118,7 @@ def test_clusters_reach_the_intervals(scored, words):
     assert "The rows of each “g” are resampled together." in text
 
 
-def test_too_many_rows_cost_only_the_bootstrap(scored, words, monkeypatch):
+def test_too_many_rows_cost_only_the_bootstrap(scored, words, monkeypatch, no_charts):
     monkeypatch.setattr(measuring, "_MOST_WORK", 400 * 300)
     assert "300 resamples were drawn" in words(pe.report(scored, "y", "new"))
     text = words(pe.report(scored, "y", ["old", "new"]))
@@ -153,6 +156,12 @@ def test_an_undeclared_metric_sees_scores_in_every_section(beside, scored, words
     assert f"false 25 {sk.brier_score_loss(*rows.filter(g=0).select('y', 'old')):.3f}" in text
     assert "For squared, the scores are taken as they are." in text
     assert (f"{sk.f1_score(rows['y'], rows['new'] >= 0.5):.3f}" in text) == bool(beside)
+
+
+def test_a_threshold_that_cuts_an_undeclared_metric_is_warned_of(scored, words, no_charts):
+    with pytest.warns(UserWarning, match="takes="):
+        report = pe.report(scored, "y", "new", metrics=[SQUARED, "f1"], threshold=0.3, ci=None)
+    assert "For squared and F1, the threshold is 0.3." in words(report)
 
 
 def test_the_confusion_matrix_is_at_the_metrics_own_threshold(scored, words, charted):
