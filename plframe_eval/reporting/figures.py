@@ -1,6 +1,6 @@
 """The charts that suit each kind of prediction, and what is said of those that do not."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from plframe_eval import plot
@@ -25,15 +25,16 @@ def figure_sections(scored: Scored, choice: Choice, n_rows: int) -> tuple[list[S
         return [Section("Errors", lead, charts=[plot.residuals(*rows, **options)])], []
     sections, notes = [], []
     if choice.predictions != "label":
-        bands: Mapping[str, Any] = scored.intervals
-        if bands and (choice.task != "binary" or len(scored.models) > _MOST_BANDS or n_rows > _MOST_BANDED_ROWS):
-            bands = {}
+        banded = {**options, **scored.intervals}
+        has_room = choice.task == "binary" and len(scored.models) <= _MOST_BANDS and n_rows <= _MOST_BANDED_ROWS
+        if scored.intervals and not has_room:
+            banded = options
             notes.append(
                 f"Left out: bands around the curves, which a report draws for binary scores of up to {_MOST_BANDS} "
                 f"models and {_MOST_BANDED_ROWS:,} rows."
             )
         lead = "ROC, precision and gain show how well the scores put the rows in order. The dashed line is chance."
-        charts = [plot.roc(*rows, **options, **bands), plot.pr(*rows, **options, **bands)]
+        charts = [plot.roc(*rows, **banded), plot.pr(*rows, **banded)]
         if choice.task == "binary":
             charts.append(plot.gain(*rows, **options))
         else:
