@@ -81,7 +81,8 @@ def metric(
     traits = {"higher_is_better": higher_is_better, "takes": takes, "bounds": bounds, "per_query": per_query}
     given = {trait: value for trait, value in traits.items() if value is not None}
     if isinstance(metric, partial) and not metric.args and not given and _known(metric.func) is not None:
-        metric, options = metric.func, metric.keywords | options
+        options = metric.keywords | options
+        metric = metric.func
     known = _known(metric)
     if known is None:
         assert callable(metric)

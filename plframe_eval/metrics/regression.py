@@ -47,7 +47,7 @@ def mae(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, 
     >>> pl.DataFrame({"y": [1, 2], "p": [2, 4]}).select(pe.mae("y", "p")).item()
     1.5
     """
-    return FromSums(Errors(y_true, y_pred, sample_weight, missing), lambda rows: _mean(rows, _error(rows).abs()))
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), lambda rows: _mean_size(rows, _error(rows).abs()))
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None))
@@ -89,7 +89,7 @@ def mape(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None,
     """
 
     def formula(rows: Rows) -> pl.Expr:
-        return pl.when(rows.min(rows.truth.abs()) > 0).then(_mean(rows, (_error(rows) / rows.truth).abs()))
+        return pl.when(rows.min(rows.truth.abs()) > 0).then(_mean_size(rows, (_error(rows) / rows.truth).abs()))
 
     return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula)
 
@@ -139,21 +139,24 @@ def pinball(
 
     def formula(rows: Rows) -> pl.Expr:
         error = _error(rows)
-        return _mean(rows, error.abs() * pl.when(error > 0).then(float(quantile)).otherwise(1 - float(quantile)))
+        return _mean_size(rows, error.abs() * pl.when(error > 0).then(float(quantile)).otherwise(1 - float(quantile)))
 
     return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula)
 
 
 def mean_squared_error(rows: Rows) -> pl.Expr:
-    return _mean(rows, _error(rows), power=2)
+    return _mean(rows, _error(rows) ** 2, positive=rows.truth != rows.prediction)
 
 
-def _mean(rows: Rows, size: pl.Expr, power: int = 1) -> pl.Expr:
-    """The mean of `size ** power`, which is not negative; NaN where the terms are too small for a Float64."""
-    total = rows.sum(size if power == 1 else size**power)
-    if power > 1 or rows.weight is not None:
-        total = pl.when((total < sys.float_info.min) & (rows.count(size != 0) > 0)).then(math.nan).otherwise(total)
-    return ratio(total, rows.total)
+def _mean_size(rows: Rows, size: pl.Expr) -> pl.Expr:
+    return rows.mean(size) if rows.weight is None else _mean(rows, size, positive=size > 0)
+
+
+def _mean(rows: Rows, loss: pl.Expr, *, positive: pl.Expr) -> pl.Expr:
+    """The mean of a loss that is not negative; NaN where it is `positive` in some row and yet its sum vanishes."""
+    # This mentions the sum once, since an eager query would compute it at each mention.
+    least = rows.max(positive).cast(pl.Float64) * sys.float_info.min
+    return ratio(rows.sum(loss).clip(least).replace(sys.float_info.min, math.nan), rows.total)
 
 
 def _error(rows: Rows) -> pl.Expr:
