@@ -12,6 +12,7 @@ from plframe_eval.evaluation import curves, evaluate
 from plframe_eval.evaluation.engine.keys import SLICE
 from plframe_eval.evaluation.engine.survey import Findings
 from plframe_eval.evaluation.request import Folder, Models, Request, Resources
+from plframe_eval.evaluation.uncertainty.confidence import Confidence
 from plframe_eval.inputs.classes import ClassScores, class_name
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of, unused_name
 from plframe_eval.inputs.damaged_files import naming_damaged_files
@@ -100,11 +101,8 @@ class Scored:
         }
         reading: Any = {**options, **working}
         intervals = {name: reading.pop(name) for name in ("ci", "cluster", "n_resamples", "seed") if name in reading}
-        if intervals.get("ci") is None:
-            if intervals["cluster"]:
-                raise InputError(f"{caller}: cluster= is for intervals, and none was asked for. Pass ci=0.95 too.")
-            seed, n_resamples = intervals.get("seed", 0), intervals.get("n_resamples", 1000)
-            warn_unused(caller, "without ci=", seed=seed != 0, n_resamples=n_resamples != 1000)
+        asked = {"ci": None, "n_resamples": 1000, "seed": 0, **intervals}
+        if Confidence.if_asked(caller, method="auto", **asked) is None:
             intervals = {}
         names = dict(request.by)
         fold_key = pl.col(names.popitem()[0]).alias("fold") if folds else None

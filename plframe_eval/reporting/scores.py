@@ -7,7 +7,6 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted, show
 from plframe_eval.evaluation.request import Folder, Models
-from plframe_eval.evaluation.uncertainty.confidence import Confidence
 from plframe_eval.inputs.columns import Column, Columns, as_list, name_of
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
@@ -85,7 +84,6 @@ def report(
     >>> pe.report(scored, "y", "s").warnings
     ('“s” is no more accurate than always guessing “0”, which is right 75.0% of the time.',)
     """
-    Confidence.if_asked(_CALLER, ci, "auto", cluster, 1000, seed)
     options = {"sample_weight": sample_weight, "pos_label": pos_label, "missing": missing, "client": client}
     options |= {"memory_limit": memory_limit, "spill_dir": spill_dir, "ci": ci, "cluster": cluster, "seed": seed}
     sliced = Scored.of(_CALLER, frame, y_true, y_score, by, options)
