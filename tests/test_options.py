@@ -1,0 +1,332 @@
+"""No option of any public function is ignored.
+
+In each of a function's typical calls, each option is given another value in turn. That must change the result, or be
+refused, or be warned of. A new function or option fails here until it has a call and a value.
+"""
+
+import datetime as dt
+import inspect
+import warnings
+from functools import cache, partial
+
+import altair as alt
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.base import BaseEstimator
+
+import plframe_eval as pe
+
+
+def _frame():
+    random, n = np.random.default_rng(0), 120
+    x, z, noise = random.normal(size=(3, n))
+    kind = np.digitize(x + noise, [-1, 0.2])
+    shares = np.exp(np.eye(3)[kind] + random.normal(size=(n, 3)))
+    shares /= shares.sum(axis=1, keepdims=True)
+    return pl.DataFrame(
+        {
+            "x": x * 5,
+            "z": z,
+            "number": 10 + x + noise,
+            "guess": 10 + x,
+            "y": (x + noise > 0.4).astype(int),
+            "called": (x > 0.1).astype(int),
+            "p": (1 / (1 + np.exp(-x))).round(1).clip(0.1, 0.9),
+            "q": (1 / (1 + np.exp(-x - z))).round(1).clip(0.1, 0.9),
+            "r": random.random(n),
+            "kind": kind,
+            "called_kind": shares.argmax(axis=1),
+            "shares": pl.DataFrame(shares, schema=["0", "1", "2"]).to_struct(),
+            "town": random.choice(["a", "b"], n),
+            "user": np.arange(n) % 15,
+            "w": 1.0 + np.arange(n) % 15 % 4,
+            "day": [dt.date(2024, 1, 1) + dt.timedelta(int(day)) for day in random.integers(0, 180, n)],
+            "fold": random.integers(0, 4, n),
+        }
+    ).with_columns(known=pl.col("day") + dt.timedelta(20))
+
+
+FRAME = _frame()
+PUBLIC = {name: getattr(pe, name) for name in pe.__all__}
+PUBLIC |= {f"plot.{name}": getattr(pe.plot, name) for name in pe.plot.__all__}
+PUBLIC["CrossValidation.compare"] = pe.CrossValidation.compare
+RESULTS = ["CrossValidation", "InputError", "Metric", "Model", "Report", "plot"]
+
+VALUES = {
+    "adjust": "none",
+    "alpha": 30,
+    "as_pandas": True,
+    "at_least": {"precision": 0.8},
+    "at_most": {"false_positive_rate": 0.02},
+    "average": "weighted",
+    "baseline": "line",
+    "by": "town",
+    "ci": 0.8,
+    "cluster": "user",
+    "colors": {"p": "#123456", "guess": "#123456", "line": "#123456", "shares": "#123456"},
+    **dict.fromkeys(["cost_fp", "cost_fn", "cost_tp", "cost_tn"], 7),
+    "audit": pe.audit_split(FRAME, "fold", group="user"),
+    "cutoffs": [dt.date(2024, 3, 10)],
+    "every": "2mo",
+    "features": ["town"],
+    "fold": "fold",
+    "gap": "9d",
+    "group": "user",
+    "inclusive": False,
+    "inner": "dev",
+    "inner_folds": pe.kfold(2, seed=4),
+    "k": 1,
+    "keep": "town",
+    "kind": "gain",
+    "known_at": "known",
+    "max_fpr": 0.3,
+    "max_points": 3,
+    "max_slices": 1,
+    "method": "bootstrap",
+    "metric": "mcc",
+    "metrics": ["specificity"],
+    "min_train": 3,
+    "missing": "drop",
+    "multiclass": "ovo",
+    "n": 2,
+    "n_bins": 2,
+    "n_resamples": 60,
+    "n_splits": 3,
+    "passthrough": False,
+    "pos_label": 0,
+    "prior_rows": 300,
+    "quantile": 0.9,
+    "query": "user",
+    "rule": "one_se",
+    "sample_weight": "w",
+    "seed": 7,
+    "shuffle": False,
+    "sizes": {"train": 0.5, "test": 0.5},
+    "standardize": True,
+    "strategy": "quantile",
+    "stratify": "y",
+    "target": "y",
+    "task": "multiclass",
+    "threshold": 0.0,
+    "time": "day",
+    "title": "Another title",
+    "window": 1,
+    "within": "town",
+    # These say where the work runs and must not change its result, so it is a wrong value that shows them to be read.
+    "client": "no client",
+    "memory_limit": "1KiB",
+    "n_jobs": 0,
+    "spill_dir": "no such folder",
+}
+# Where the mathematics gives the same result either way. The call's number follows the function's name.
+SYMMETRIC = ("accuracy", "balanced_accuracy", "cohen_kappa", "mcc")
+NEUTRAL = {(name, number, "average") for name in SYMMETRIC for number in range(3)}
+NEUTRAL |= {(name, 1, "pos_label") for name in (*SYMMETRIC, "expected_cost")} | {("ks", 0, "pos_label")}
+NEUTRAL |= {("max_error", 0, "sample_weight"), ("roc_auc", 0, "multiclass")}
+NEUTRAL |= {(name, 0, "standardize") for name in ("Linear", "Logistic")}
+NEUTRAL |= {("Baseline", 0, "prior_rows"), ("curves", 1, "method"), ("compare", 1, "method")}
+# These set up a bootstrap, in calls where method="auto" happens to need none.
+NEUTRAL |= {(*at, one) for at in [("evaluate", 2), ("curves", 2), ("compare", 0)] for one in ("seed", "n_resamples")}
+OWN_VALUES = {("pr_auc", "method"): "trapezoid", ("plot.tuning", "param"): "standardize"}
+OWN_VALUES |= {(name, "missing"): "impute" for name in ("Linear", "Ridge", "Logistic")}
+OWN_VALUES |= {("CrossValidation.compare", "metric"): "mae", ("nested_cv", "metric"): "max_error"}
+
+BINARY, CLASSES, NUMBERS = ("y", "p"), ("kind", "shares"), ("number", "guess")
+FIT = {"features": ["x", "z"], "target": "y", "folds": "fold"}
+GRID = {"alpha": [0.01, 3, 10, 20, 40, 300]}
+
+
+class Recorder(BaseEstimator):
+    """Predicts 1 if it was fitted on a pandas frame."""
+
+    def fit(self, x, y):
+        self.is_pandas_ = not isinstance(x, pl.DataFrame)
+        return self
+
+    def predict(self, x):
+        return np.full(len(x), float(self.is_pandas_))
+
+
+def call(*columns, **options):
+    return columns, options
+
+
+def metric_calls(name, takes):
+    needed = {"beta": 2} if name == "fbeta" else {"k": 3} if name.endswith("_at_k") else {}
+    parameters = inspect.signature(PUBLIC[name]).parameters
+    calls = [call(*NUMBERS)] if takes == "number" else [call("y", "z") if "k" in parameters else call(*BINARY)]
+    if takes == "label":
+        calls = [call(*BINARY, threshold=0.6), call("y", "called")]
+    if "Mapping" in str(list(parameters.values())[1].annotation):
+        calls.append(call(*CLASSES))
+    if takes == "label" and "average" in parameters:
+        calls.append(call("kind", "called_kind", average="macro"))
+    return [(columns, options | needed) for columns, options in calls]
+
+
+CALLS = {name: metric_calls(name, takes) for name, takes in pe.list_metrics().select("metric", "takes").rows()}
+CALLS |= {
+    **{name: [call(*BINARY)] for name in ("roc_curve", "pr_curve", "gain_curve", "threshold_counts")},
+    **{name: [call(*BINARY)] for name in ("calibration_curve", "best_threshold")},
+    "confusion_matrix": [call(*BINARY, threshold=0.6), call("y", "called")],
+    "class_confusion": [call("kind", "called_kind"), call(*CLASSES)],
+    "evaluate": [
+        call(*BINARY, metrics="roc_auc"),
+        call(*BINARY, metrics="average_precision", ci=0.9, method="bootstrap", n_resamples=40),
+        call(*BINARY, metrics="recall", threshold=0.6, ci=0.9),
+        call("y", "called", metrics="f1"),
+        call(*BINARY, metrics="ndcg", query="user"),
+        call(*CLASSES, metrics="roc_auc"),
+        call(*CLASSES, metrics="log_loss"),
+        call(*NUMBERS, metrics="rmse"),
+    ],
+    "curves": [
+        call(*BINARY),
+        call(*BINARY, kind="pr", ci=0.9, cluster="user", n_resamples=40),
+        call(*BINARY, kind="calibration", ci=0.9),
+    ],
+    "compare": [call("y", ["p", "q", "r"]), call("number", ["guess", "x", "z"], metric="mae", n_resamples=40)],
+    "kfold": [call(4), call(4, shuffle=False), call(4, group="user")],
+    "holdout": [call({"train": 0.7, "test": 0.3})],
+    "hash_fold": [call("user", 4)],
+    "bootstrap_weight": [call()],
+    "leave_last": [call("day", by="user")],
+    "time_fold": [call("day", every="1mo"), call("day", n_splits=4)],
+    "time_holdout": [call("day", dt.date(2024, 4, 1))],
+    "forward_splits": [call("day", every="1mo"), call("day", n_splits=5)],
+    "repeated_splits": [call(2, n_splits=2), call(2, sizes={"train": 0.7, "test": 0.3})],
+    "bootstrap_splits": [call(2)],
+    "audit_split": [call("fold")],
+    **{name: [call()] for name in ("Linear", "Ridge", "Logistic")},
+    "Estimator": [call(Recorder())],
+    "Baseline": [call(), call(by="user")],
+    "Tuned": [
+        call(pe.Logistic(), GRID, metric="log_loss"),
+        call(pe.Logistic(), GRID, metric="f1", threshold=0.5, rule="one_se"),
+    ],
+    "Thresholded": [call(pe.Logistic(), metric="f1")],
+    "Stack": [call([{"first": pe.Logistic(30)}, {"last": pe.Logistic(1)}])],
+    "cross_validate": [
+        call(pe.Logistic(), **FIT, metrics="log_loss"),
+        call(pe.Ridge(), **FIT | {"target": "number"}, metrics="mae"),
+        call(pe.Thresholded(pe.Logistic(), metric="f1"), **FIT, metrics="f1"),
+    ],
+    "nested_cv": [call(pe.Ridge(), GRID, **FIT | {"target": "number"}, metrics="mae")],
+    "CrossValidation.compare": [call()],
+    "report": [call(*BINARY, metrics="brier"), call(*NUMBERS, metrics="mae")],
+    "cv_report": [call()],
+    **{f"plot.{name}": [call(*BINARY)] for name in ("roc", "pr", "gain", "calibration", "thresholds")},
+    "plot.confusion": [call(*BINARY, threshold=0.6), call("kind", "called_kind")],
+    "plot.residuals": [call(*NUMBERS)],
+    "plot.folds": [call("fold")],
+    **{f"plot.{name}": [call()] for name in ("metrics", "scores", "tuning")},
+}
+
+
+@cache
+def first_argument(name):
+    """For the functions that take a result rather than rows."""
+    if name == "plot.metrics":
+        return pe.evaluate(FRAME, *BINARY, metrics="roc_auc", by="town")
+    if name == "plot.tuning":
+        return pe.Tuned(pe.Logistic(), GRID | {"standardize": [False, True]}, metric="log_loss").fit(FRAME, **FIT)
+    if name in ("plot.scores", "cv_report", "CrossValidation.compare"):
+        models = {"mean": pe.Baseline(), "line": pe.Linear(), "ridge": pe.Ridge(50)}
+        return pe.cross_validate(FRAME, models, **FIT | {"target": "number"}, metrics=["mae", "rmse"])
+    return None
+
+
+def options_of(name):
+    parameters = inspect.signature(PUBLIC[name]).parameters.values()
+    names = [one.name for one in parameters if one.default is not one.empty]
+    if name.startswith("plot.") and any(one.kind is one.VAR_KEYWORD for one in parameters):
+        names += ["sample_weight", "pos_label", "missing", "memory_limit", "spill_dir", "client"]
+        names += ["cluster", "seed", "n_resamples"] * ("ci" in names)
+    return names
+
+
+def shown(result, frame):
+    """All that a user can see of a result, in a form that compares."""
+    match result:
+        case pl.DataFrame():
+            return result.write_json()
+        case pl.Expr():
+            return shown(frame.select(result), frame)
+        case pe.CrossValidation():
+            return [shown(table, frame) for table in (result.summary, result.predictions, result.params)]
+        case pe.Report():
+            return result.to_html()
+        case alt.TopLevelMixin():
+            return result.to_dict(validate=False)
+    if not hasattr(result, "fit"):
+        return shown(pe.expand(frame, result), frame)
+    fitted = result.fit(frame, **FIT)
+    tables = [getattr(fitted, table) for table in ("coefficients", "scores") if hasattr(fitted, table)]
+    return [shown(table, frame) for table in (fitted.predict(frame), *tables)]
+
+
+def outcome(name, columns, options, frame):
+    """The result and the warnings."""
+    function = PUBLIC[name]
+    if first_argument(name) is not None:
+        function = partial(function, first_argument(name))
+    elif next(iter(inspect.signature(function).parameters)) == "frame":
+        function = partial(function, frame)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        return shown(function(*columns, **options), frame), {str(warning.message) for warning in caught}
+
+
+@cache
+def usual_outcome(name, number):
+    return outcome(name, *CALLS[name][number], FRAME)
+
+
+def is_heeded(name, number, option):
+    columns, options = CALLS[name][number]
+    changed = options | {option: OWN_VALUES[name, option] if (name, option) in OWN_VALUES else VALUES[option]}
+    if option == "missing":  # It can show only where something is missing.
+        holed = ["z"] if changed[option] == "impute" else ["y", "kind", "number"]
+        frame = FRAME.with_columns(pl.when(pl.int_range(pl.len()) > 0).then(pl.col(holed)))
+        with pytest.raises(pe.InputError):
+            outcome(name, columns, options, frame)
+        return bool(outcome(name, columns, changed, frame))
+    usual = usual_outcome(name, number)
+    try:
+        return outcome(name, columns, changed, FRAME) != usual
+    except pe.InputError:
+        return True
+
+
+@pytest.mark.parametrize(("name", "number"), [(name, at) for name, calls in CALLS.items() for at in range(len(calls))])
+def test_each_option_takes_effect_or_is_refused(name, number):
+    columns, options = CALLS[name][number]
+    given = [*options, *list(inspect.signature(PUBLIC[name]).parameters)[: len(columns) + (name == "nested_cv")]]
+    tried = [option for option in options_of(name) if option not in given and (name, number, option) not in NEUTRAL]
+    assert [option for option in tried if not is_heeded(name, number, option)] == []
+
+
+def test_every_function_with_options_is_tried():
+    functions = [name for name in PUBLIC if name not in RESULTS and not name.startswith("Fitted")]
+    assert [name for name in functions if name not in CALLS and name != "metric" and options_of(name)] == []
+
+
+def squared_error(y_true, y_pred):
+    return ((y_true - y_pred) ** 2).mean()
+
+
+BESIDE = ["roc_auc", "log_loss", "rmse", "f1", "recall", "median_absolute_error", "calibration_error"]
+BESIDE += [pe.metric("f1", threshold=0.2, name="low f1"), pe.metric("roc_auc", max_fpr=0.5, name="partial")]
+BESIDE += [pe.metric(squared_error, higher_is_better=False, takes="number")]
+
+
+@given(st.lists(st.sampled_from(BESIDE), min_size=2, max_size=4, unique_by=id), st.sampled_from([None, "town"]))
+def test_no_metric_changes_another(metrics, by):
+    def values(listed):
+        cut = {"threshold": 0.6} if {"f1", "recall"} & set(listed) else {}
+        return pe.evaluate(FRAME, *BINARY, metrics=listed, by=by, **cut).sort("metric", by or "model")
+
+    alone = pl.concat(values([metric]) for metric in metrics).sort("metric", by or "model")
+    assert values(metrics)["value"].to_list() == pytest.approx(alone["value"].to_list(), rel=1e-12)
