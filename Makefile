@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench bench-large simulate
+.PHONY: demo test test-lowest bench bench-large simulate
 
 demo: $(VENV)/.has-examples
 	$(BIN)/python examples/demo.py
@@ -12,6 +12,12 @@ test: $(VENV)/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/python -m pytest -n 2
+
+# The same tests on the oldest version of each library that pyproject.toml allows.
+test-lowest: $(VENV)/.has-dev
+	$(BIN)/uv venv --quiet --clear --seed $(VENV)/lowest
+	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct --editable ".[$(extras-dev)]"
+	$(VENV)/lowest/bin/python -m pytest -n 2
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.metrics
