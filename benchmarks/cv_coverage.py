@@ -10,7 +10,7 @@ import polars as pl
 from scipy.stats import norm
 
 import plframe_eval as pe
-from plframe_eval.validation.uncertainty import comparison, summary
+from plframe_eval.validation.split_intervals import comparison, summary
 
 TRIALS, FOLDS, WIDTH = 2000, 5, 5
 

@@ -8,17 +8,18 @@ from plframe_eval.errors import InputError
 from plframe_eval.evaluation import *
 from plframe_eval.metrics import *
 from plframe_eval.models import *
+from plframe_eval.runtime.old_paths import register_old_paths
 from plframe_eval.splits import *
 from plframe_eval.validation import *
 
 if TYPE_CHECKING:
     from plframe_eval import plot
-    from plframe_eval.reporting.cross_validation import cv_report
+    from plframe_eval.reporting.cv_report import cv_report
     from plframe_eval.reporting.page import Report
-    from plframe_eval.reporting.scores import report
+    from plframe_eval.reporting.score_report import report
 else:
     # Altair takes longer to import than all the rest, so these wait until they are used.
-    _REPORTING = {"Report": "page", "cv_report": "cross_validation", "report": "scores"}
+    _REPORTING = {"Report": "page", "cv_report": "cv_report", "report": "score_report"}
 
     def __getattr__(name):
         if name == "plot":
@@ -30,6 +31,8 @@ else:
     def __dir__():
         return sorted(__all__)
 
+
+register_old_paths()
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "Report", "cv_report", "plot", "report"]

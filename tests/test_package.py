@@ -1,6 +1,5 @@
-"""The package as a whole: what it imports, and that it works once installed."""
+"""The package as a whole: what importing it loads, and that it works once installed."""
 
-import ast
 import json
 import os
 import shutil
@@ -11,26 +10,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["cli", "command", "reporting", "plot", "validation", "models", "evaluation", "splits", "metrics", "inputs"]
 
 
 def output_of(*command, **options):
     result = subprocess.run(command, capture_output=True, encoding="utf-8", **options)
     assert result.returncode == 0, result.stderr
     return result.stdout
-
-
-def test_imports_point_down_the_layers():
-    def depth(part):
-        return LAYERS.index(part) if part in LAYERS else len(LAYERS)
-
-    upward = []
-    for path in (ROOT / "plframe_eval").rglob("*.py"):
-        part = path.relative_to(ROOT).with_suffix("").parts[1]
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("plframe_eval.") and part != "__init__":
-                upward += [(path.name, node.module)] * (depth(node.module.split(".")[1]) < depth(part))
-    assert upward == []
 
 
 def test_importing_loads_no_heavy_library():

@@ -5,21 +5,21 @@ from typing import Any
 
 import polars as pl
 
+from plframe_eval.engine.request import Folder, Models, Request, Resources
+from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import InputError, require_choice
-from plframe_eval.evaluation.engine.keys import SLICE
-from plframe_eval.evaluation.engine.survey import Findings
 from plframe_eval.evaluation.options import require_query_use, review_options
-from plframe_eval.evaluation.p_values import ADJUSTMENTS, Adjust, adjusted
-from plframe_eval.evaluation.request import Folder, Models, Request, Resources
-from plframe_eval.evaluation.uncertainty.bounds import ROUNDING
-from plframe_eval.evaluation.uncertainty.confidence import Confidence, Method
-from plframe_eval.evaluation.uncertainty.differences import Differences
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Bounds
+from plframe_eval.uncertainty.bootstrap.bounds import ROUNDING
+from plframe_eval.uncertainty.confidence import Confidence, Method
+from plframe_eval.uncertainty.differences import Differences
+from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust, adjusted
 
 _NUMBERS = ["value", "baseline_value", "difference", "lower", "upper", "statistic", "p_value", "p_adjusted"]
 _FIELDS: dict[str, pl.DataType] = {

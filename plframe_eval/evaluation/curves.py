@@ -5,20 +5,20 @@ from typing import Any, Literal, TypeAlias
 
 import polars as pl
 
+from plframe_eval.engine.request import Folder, Models, Request, Resources
+from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import InputError, require_choice, require_count, show, warn_unused
-from plframe_eval.evaluation.engine.survey import Findings
 from plframe_eval.evaluation.points import BinnedPoints, QuantilePoints, ThresholdPoints
-from plframe_eval.evaluation.request import Folder, Models, Request, Resources
-from plframe_eval.evaluation.uncertainty.bands import Bands
-from plframe_eval.evaluation.uncertainty.confidence import FIELDS, Confidence
+from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Probabilities, Scores
-from plframe_eval.inputs.rows import Rows
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.bins import Strategy, require_bins
-from plframe_eval.metrics.curves import CURVES
+from plframe_eval.metrics.formulas.curve_expressions import CURVES
+from plframe_eval.uncertainty.bands.curve_bands import Bands
+from plframe_eval.uncertainty.confidence import FIELDS, Confidence
 
 Kind: TypeAlias = Literal["roc", "pr", "gain", "counts", "calibration"]
 

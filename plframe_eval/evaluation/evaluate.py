@@ -5,17 +5,17 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.evaluation.engine.survey import Findings
-from plframe_eval.evaluation.measures import Measures
+from plframe_eval.engine.measures import Measures
+from plframe_eval.engine.request import Folder, Models, Request, Resources
+from plframe_eval.engine.survey import Findings
 from plframe_eval.evaluation.options import require_query_use, review_options
-from plframe_eval.evaluation.request import Folder, Models, Request, Resources
-from plframe_eval.evaluation.uncertainty.confidence import FIELDS, Confidence, Method
-from plframe_eval.evaluation.uncertainty.intervals import Intervals
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
+from plframe_eval.uncertainty.confidence import FIELDS, Confidence, Method
+from plframe_eval.uncertainty.intervals import Intervals
 
 
 @same_kind

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from plframe_eval.engine.request import Request
 from plframe_eval.errors import InputError, listing, show, warn, warn_unused
-from plframe_eval.evaluation.request import Request
 from plframe_eval.metrics.declaration import Metric, is_declared, shared_options
 from plframe_eval.metrics.own import is_cut_unasked
 

@@ -4,16 +4,16 @@ from functools import partial
 
 import polars as pl
 
-from plframe_eval.evaluation.engine.keys import SLICE
-from plframe_eval.evaluation.engine.parts import whole_slices
-from plframe_eval.evaluation.engine.ranking import Ranking
-from plframe_eval.evaluation.engine.survey import Findings, Survey
-from plframe_eval.evaluation.engine.workers import size_of
+from plframe_eval.engine.ranking.ranked_rows import Ranking
+from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.survey import Findings, Survey
+from plframe_eval.engine.whole_groups import whole_slices
+from plframe_eval.engine.workers.interface import size_of
 from plframe_eval.evaluation.thinning import thin, thin_part
-from plframe_eval.evaluation.uncertainty.heights import COUNTS
-from plframe_eval.inputs.rows import Rows
+from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.bins import calibration_fields, calibration_points, uniform_bin
-from plframe_eval.metrics.curves import CURVES
+from plframe_eval.metrics.formulas.curve_expressions import CURVES
+from plframe_eval.uncertainty.bands.heights import COUNTS
 
 _TP, _FP = pl.col("tp"), pl.col("fp")
 

@@ -8,8 +8,8 @@ Peucker's method then picks among them.
 import numpy as np
 import polars as pl
 
-from plframe_eval.evaluation.engine.keys import SLICE
-from plframe_eval.evaluation.engine.sorting import Array
+from plframe_eval.engine.runs import Array
+from plframe_eval.engine.sort_keys import SLICE
 
 _LONG = "long"
 _AXES = {

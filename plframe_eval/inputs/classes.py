@@ -8,12 +8,12 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.errors import InputError, listing, show
+from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.labels import is_text, require_label_type, require_same_kind
 from plframe_eval.inputs.readers import Reader, Reading
 from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.inputs.rows import Rows
 from plframe_eval.inputs.values import Values
 
 # Probabilities that were stored as Float32, or rounded for a file, miss 1 by a little.

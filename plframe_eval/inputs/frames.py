@@ -10,7 +10,7 @@ from polars.io.plugins import register_io_source
 
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import as_expr
-from plframe_eval.interruption import InBackground
+from plframe_eval.runtime.interruption import InBackground
 
 
 class ArrowTable(Protocol):

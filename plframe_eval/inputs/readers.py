@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, show
+from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import Column, as_expr, name_of
 from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.labels import Label, check_labels, is_positive, require_same_kind, scores_advice
 from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.inputs.rows import Rows
 from plframe_eval.inputs.values import Missing, Values, check_total_weight, require_threshold
 
 Prediction: TypeAlias = Column | Mapping[Any, Column]

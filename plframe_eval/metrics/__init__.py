@@ -1,9 +1,10 @@
 """Metrics and curves as Polars expressions."""
 
-from plframe_eval.metrics.best_threshold import best_threshold
 from plframe_eval.metrics.catalogue import list_metrics, metric
-from plframe_eval.metrics.class_confusion import class_confusion
-from plframe_eval.metrics.confusion import (
+from plframe_eval.metrics.declaration import Metric
+from plframe_eval.metrics.formulas.best_threshold import best_threshold
+from plframe_eval.metrics.formulas.class_confusion import class_confusion
+from plframe_eval.metrics.formulas.confusion import (
     accuracy,
     balanced_accuracy,
     cohen_kappa,
@@ -17,13 +18,18 @@ from plframe_eval.metrics.confusion import (
     recall,
     specificity,
 )
-from plframe_eval.metrics.curves import calibration_curve, gain_curve, pr_curve, roc_curve, threshold_counts
-from plframe_eval.metrics.declaration import Metric
-from plframe_eval.metrics.information import aic, aicc, bernoulli_log_likelihood, bic, gaussian_log_likelihood
-from plframe_eval.metrics.probability import brier, calibration_error, log_loss
-from plframe_eval.metrics.regression import mae, mape, max_error, median_absolute_error, mse, pinball, r2, rmse
-from plframe_eval.metrics.score_order import average_precision, ks, pr_auc, roc_auc
-from plframe_eval.metrics.top_k import hit_rate_at_k, ndcg, precision_at_k, recall_at_k, reciprocal_rank
+from plframe_eval.metrics.formulas.curve_expressions import (
+    calibration_curve,
+    gain_curve,
+    pr_curve,
+    roc_curve,
+    threshold_counts,
+)
+from plframe_eval.metrics.formulas.information import aic, aicc, bernoulli_log_likelihood, bic, gaussian_log_likelihood
+from plframe_eval.metrics.formulas.probability import brier, calibration_error, log_loss
+from plframe_eval.metrics.formulas.regression import mae, mape, max_error, median_absolute_error, mse, pinball, r2, rmse
+from plframe_eval.metrics.formulas.score_order import average_precision, ks, pr_auc, roc_auc
+from plframe_eval.metrics.formulas.top_k import hit_rate_at_k, ndcg, precision_at_k, recall_at_k, reciprocal_rank
 
 __all__ = [
     "Metric",

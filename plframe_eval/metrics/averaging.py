@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias, get_args
 import polars as pl
 
 from plframe_eval.errors import InputError, require_choice
+from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.classes import ClassLabels, ClassScores, MostProbable
 from plframe_eval.inputs.readers import Labels, Reader, Scores
-from plframe_eval.inputs.rows import Rows, ratio
 from plframe_eval.metrics.binding import struct_of, sums_by
 from plframe_eval.metrics.recipes import Counts, FromCounts, FromTable, PerClass, Recipe
 

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias, get_args
 import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, require_count
-from plframe_eval.inputs.rows import Rows, divided, ratio
+from plframe_eval.inputs.checked_rows import Rows, divided, ratio
 from plframe_eval.metrics.binding import struct_of, sums_by
 
 Strategy: TypeAlias = Literal["uniform", "quantile"]

@@ -9,8 +9,8 @@ from typing import Literal, TypeAlias, get_args
 import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, show
+from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.readers import Reader, Reading, Scores
-from plframe_eval.inputs.rows import Rows, ratio
 from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.averaging import Average, class_order, one_vs_rest, scores_by_class
 from plframe_eval.metrics.binding import struct_of

@@ -8,11 +8,11 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.errors import InputError, counted
+from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.classes import NamedClassScores
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.guard import guarded, with_dtypes
 from plframe_eval.inputs.readers import AsGiven, Labels, Numbers, Prediction, Probabilities, Reader, Scores
-from plframe_eval.inputs.rows import Rows
 from plframe_eval.metrics.averaging import class_reader
 from plframe_eval.metrics.recipes import FromGroup
 

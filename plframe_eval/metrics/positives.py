@@ -6,9 +6,9 @@ from functools import partial
 
 import polars as pl
 
+from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.inputs.rows import Rows
 from plframe_eval.metrics.binding import Bound, bind
 from plframe_eval.metrics.sorted_classes import SortedClass, score_of_key, sort_classes
 

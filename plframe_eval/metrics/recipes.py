@@ -11,10 +11,10 @@ from typing import Self
 
 import polars as pl
 
+from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.guard import all_pass
 from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.reducer import InMemory, Reducer
-from plframe_eval.inputs.rows import Rows, ratio
 from plframe_eval.metrics.positives import Positives, over_positives
 
 

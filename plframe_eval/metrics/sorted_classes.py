@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from plframe_eval.inputs.rows import Rows
+from plframe_eval.inputs.checked_rows import Rows
 
 _field = pl.element().struct.field
 

@@ -13,14 +13,14 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted, listing, show, suggestion, warn
 from plframe_eval.inputs.columns import unused_name
+from plframe_eval.models.data.fit_rows import Rows
+from plframe_eval.models.data.loading import Needs
+from plframe_eval.models.data.table import pick
+from plframe_eval.models.data.task import Floats, is_number, prediction_dtype
 from plframe_eval.models.estimator import Estimator
 from plframe_eval.models.learner import Learner
-from plframe_eval.models.loading import Needs
 from plframe_eval.models.predictor import PREDICTION, Predictor
-from plframe_eval.models.rows import Rows
-from plframe_eval.models.table import pick
-from plframe_eval.models.task import Floats, is_number, prediction_dtype
-from plframe_eval.splits.plan import Plan
+from plframe_eval.splits.plans.plan import Plan
 
 # One of ours, a `Model`, or a scikit-learn-style estimator, which has no common type.
 ModelLike: TypeAlias = Any

@@ -9,12 +9,12 @@ import polars as pl
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import as_expr, as_list, unused_name
 from plframe_eval.inputs.labels import is_text
+from plframe_eval.models.data.fit_rows import Rows
+from plframe_eval.models.data.loading import Needs
+from plframe_eval.models.data.task import prediction_dtype
 from plframe_eval.models.learner import Learner
-from plframe_eval.models.linear import require_strength
-from plframe_eval.models.loading import Needs
+from plframe_eval.models.linear.linear_models import require_strength
 from plframe_eval.models.predictor import Predictor, restored, stored
-from plframe_eval.models.rows import Rows
-from plframe_eval.models.task import prediction_dtype
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, listing, show, suggestion
+from plframe_eval.models.data.fit_rows import Rows
+from plframe_eval.models.data.loading import Needs
+from plframe_eval.models.data.task import Floats, class_struct, prediction_dtype
 from plframe_eval.models.foreign.booster import Booster, bare, prepared
-from plframe_eval.models.foreign.parts import held, is_a, is_sklearns
+from plframe_eval.models.foreign.sub_estimators import held, is_a, is_sklearns
 from plframe_eval.models.foreign.weights import fit_weighted, require_weights
 from plframe_eval.models.learner import Learner, Output
-from plframe_eval.models.loading import Needs
 from plframe_eval.models.predictor import Predictor
-from plframe_eval.models.rows import Rows
-from plframe_eval.models.task import Floats, class_struct, prediction_dtype
 
 
 @dataclass(frozen=True)

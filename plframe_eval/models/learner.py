@@ -11,10 +11,10 @@ from plframe_eval.errors import InputError, show, suggestion
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
-from plframe_eval.models.loading import Needs, Request, load
+from plframe_eval.models.data.fit_rows import Call, Rows
+from plframe_eval.models.data.loading import Needs, Request, load
 from plframe_eval.models.predictor import Predictor
-from plframe_eval.models.rows import Call, Rows
-from plframe_eval.splits.schemes import Folds
+from plframe_eval.splits.plans.schemes import Folds
 
 F = TypeVar("F", bound=Predictor, covariant=True)
 # What a prediction is: a number or a probability ("value"), a score that only ranks, or a hard label as 0 and 1.

@@ -9,10 +9,10 @@ import polars as pl
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.categories import as_levels
 from plframe_eval.inputs.columns import as_expr, require_columns
-from plframe_eval.inputs.damaged_files import naming_damaged_files
 from plframe_eval.inputs.frames import EagerFrame, Frame, as_lazy
-from plframe_eval.models.foreign.settings import with_current_settings
-from plframe_eval.models.table import pick
+from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
+from plframe_eval.models.data.table import pick
+from plframe_eval.models.foreign.sklearn_config import with_current_settings
 
 PREDICTION, PREDICTED_LABEL = "prediction", "predicted_label"
 

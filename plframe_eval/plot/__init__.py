@@ -1,13 +1,13 @@
 """Altair charts that hold only aggregated or thinned data, however many rows the frame has."""
 
-from plframe_eval.plot.confusion import confusion
-from plframe_eval.plot.curves import calibration, gain, pr, roc
-from plframe_eval.plot.folds import folds
-from plframe_eval.plot.metrics import metrics
-from plframe_eval.plot.residuals import residuals
-from plframe_eval.plot.scores import scores
-from plframe_eval.plot.thresholds import thresholds
-from plframe_eval.plot.tuning import tuning
+from plframe_eval.plot.confusion_chart import confusion
+from plframe_eval.plot.curve_charts import calibration, gain, pr, roc
+from plframe_eval.plot.fold_chart import folds
+from plframe_eval.plot.metric_chart import metrics
+from plframe_eval.plot.residual_chart import residuals
+from plframe_eval.plot.score_chart import scores
+from plframe_eval.plot.threshold_chart import thresholds
+from plframe_eval.plot.tuning_chart import tuning
 
 __all__ = [
     "calibration",

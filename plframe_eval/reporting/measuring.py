@@ -7,13 +7,13 @@ from typing import Any
 
 import polars as pl
 
+from plframe_eval.diagnosis.problem import Choice
+from plframe_eval.diagnosis.scored import Scored
 from plframe_eval.errors import InputError
 from plframe_eval.evaluation import compare, evaluate
 from plframe_eval.metrics import Metric
-from plframe_eval.plot.scored import Scored
-from plframe_eval.plot.wording import in_sentence
+from plframe_eval.plot.parts.wording import in_sentence
 from plframe_eval.reporting.sentences import joined
-from plframe_eval.reporting.task import Choice
 
 # A bootstrap costs scores times resamples. The comparison is of one metric and matters most, so it may cost more.
 _MOST_WORK, _MOST_WORK_OF_TESTS = 300_000_000, 1_000_000_000

@@ -14,7 +14,7 @@ import jinja2
 import vl_convert
 
 from plframe_eval.errors import InputError, counted, show
-from plframe_eval.plot.panels import Chart
+from plframe_eval.plot.parts.panels import Chart
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.metrics import Metric
-from plframe_eval.plot.wording import estimate, in_sentence, level
+from plframe_eval.plot.parts.wording import estimate, in_sentence, level
 
 
 def quoted(name: str) -> str:

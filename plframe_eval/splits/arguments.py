@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, counted, require_count, show
 from plframe_eval.inputs.columns import Columns, as_expr, as_list, name_of
-from plframe_eval.inputs.steadiness import steady_map
-from plframe_eval.splits.keys import is_key_type
+from plframe_eval.inputs.queries.steadiness import steady_map
+from plframe_eval.splits.seeded.fingerprints import is_key_type
 
 # Row numbers are packed into 32 bits, and the balance of groups is worked out in 64-bit sums of squares.
 MAX_ROWS = 10**9

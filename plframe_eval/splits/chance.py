@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from plframe_eval.splits.codes import Codes, Ints, Mask, encode_rows
-from plframe_eval.splits.mixer import Words, draw
+from plframe_eval.splits.seeded.mixer import Words, draw
 
 Floats = NDArray[np.float64]
 

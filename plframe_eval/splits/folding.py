@@ -8,12 +8,12 @@ import polars as pl
 from plframe_eval.errors import InputError, counted, require_choice, require_count, warn_unused
 from plframe_eval.inputs.columns import Column, Columns, as_list
 from plframe_eval.splits.arguments import from_columns, names, require_classes, require_seed
-from plframe_eval.splits.balance import place_groups
 from plframe_eval.splits.codes import Codes
-from plframe_eval.splits.crossing import deal_crossed
-from plframe_eval.splits.dealing import deal
-from plframe_eval.splits.keys import fingerprint, shuffled_codes
-from plframe_eval.splits.mixer import Purpose, draw, stream_of
+from plframe_eval.splits.seeded.balance import place_groups
+from plframe_eval.splits.seeded.crossing import deal_crossed
+from plframe_eval.splits.seeded.dealing import deal
+from plframe_eval.splits.seeded.fingerprints import fingerprint, shuffled_codes
+from plframe_eval.splits.seeded.mixer import Purpose, draw, stream_of
 
 
 def kfold(

@@ -12,11 +12,11 @@ import polars as pl
 from plframe_eval.errors import InputError, counted, show
 from plframe_eval.inputs.columns import Columns
 from plframe_eval.splits.arguments import from_columns, names, require_classes, require_seed
-from plframe_eval.splits.balance import place_groups
 from plframe_eval.splits.codes import Codes, Ints, encode_pairs, look_up
-from plframe_eval.splits.dealing import portion, shuffled_rows
-from plframe_eval.splits.keys import shuffled_codes
-from plframe_eval.splits.mixer import Purpose, draw, stream_of
+from plframe_eval.splits.seeded.balance import place_groups
+from plframe_eval.splits.seeded.dealing import portion, shuffled_rows
+from plframe_eval.splits.seeded.fingerprints import shuffled_codes
+from plframe_eval.splits.seeded.mixer import Purpose, draw, stream_of
 
 
 def holdout(

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import as_expr, unused_name
-from plframe_eval.inputs.damaged_files import naming_damaged_files
 from plframe_eval.inputs.frames import EagerFrame, Frame, deferred
-from plframe_eval.inputs.steadiness import is_steady, loses_order
-from plframe_eval.splits.layouts import OUT
-from plframe_eval.splits.plan import ROLE, Part, Plan, Split, role_names, take_rows
-from plframe_eval.splits.resolve import checked_query, only_read, resolve
-from plframe_eval.splits.schemes import Folds
+from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
+from plframe_eval.inputs.queries.steadiness import is_steady, loses_order
+from plframe_eval.splits.plans.plan import ROLE, Part, Plan, Split, role_names, take_rows
+from plframe_eval.splits.plans.resolve import checked_query, only_read, resolve
+from plframe_eval.splits.plans.roles import OUT
+from plframe_eval.splits.plans.schemes import Folds
 
 Rows = TypeVar("Rows", pl.DataFrame, pl.LazyFrame)
 

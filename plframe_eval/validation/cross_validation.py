@@ -14,23 +14,23 @@ from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.models.adapter import ModelLike, as_learner
+from plframe_eval.models.data.fit_rows import Call, Rows
+from plframe_eval.models.data.loading import Request, joint, load
+from plframe_eval.models.data.selection import expanded
 from plframe_eval.models.learner import Learner, blamed, require_features, warn
-from plframe_eval.models.loading import Request, joint, load
 from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, Predictor
-from plframe_eval.models.rows import Call, Rows
-from plframe_eval.models.selection import expanded
-from plframe_eval.splits.layouts import Drawn
-from plframe_eval.splits.plan import Plan, Split
-from plframe_eval.splits.schemes import Folds
+from plframe_eval.splits.plans.plan import Plan, Split
+from plframe_eval.splits.plans.roles import Drawn
+from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation import jobs
-from plframe_eval.validation.candidates import Grid
+from plframe_eval.validation.assembly import OWN_COLUMNS, Tested, assembled
 from plframe_eval.validation.nesting import predicted
-from plframe_eval.validation.options import UNCUT, doubts, is_cut
+from plframe_eval.validation.option_warnings import UNCUT, doubts, is_cut
 from plframe_eval.validation.result import CrossValidation
 from plframe_eval.validation.scoring import Scorer, needs_of
 from plframe_eval.validation.setting import Audit, Setting, without_rows
-from plframe_eval.validation.tables import OWN_COLUMNS, Tested, assembled
-from plframe_eval.validation.tuned import Tuned
+from plframe_eval.validation.tuning.candidates import Grid
+from plframe_eval.validation.tuning.tuned import Tuned
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
-from plframe_eval.dask_messages import answer, pickled, release
 from plframe_eval.errors import InputError, require_count
-from plframe_eval.machine import usable_cores
-from plframe_eval.models.foreign.settings import with_current_settings
-from plframe_eval.progress import progress_bar
+from plframe_eval.models.foreign.sklearn_config import with_current_settings
+from plframe_eval.runtime.dask_messages import answer, pickled, release
+from plframe_eval.runtime.machine import usable_cores
+from plframe_eval.runtime.progress import progress_bar
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -6,12 +6,12 @@ from typing import TypeVar
 import polars as pl
 
 from plframe_eval.errors import InputError, counted
+from plframe_eval.models.data.fit_rows import Rows
+from plframe_eval.models.data.task import is_missing
 from plframe_eval.models.learner import Learner
 from plframe_eval.models.predictor import PREDICTION, Predictor
-from plframe_eval.models.rows import Rows
-from plframe_eval.models.task import is_missing
-from plframe_eval.splits.layouts import Forward
-from plframe_eval.splits.plan import Split
+from plframe_eval.splits.plans.plan import Split
+from plframe_eval.splits.plans.roles import Forward
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, require_level, show, suggestion
-from plframe_eval.evaluation.p_values import ADJUSTMENTS, Adjust
 from plframe_eval.metrics.declaration import Metric
 from plframe_eval.models.display import in_full
+from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust
 from plframe_eval.validation.setting import Setting
-from plframe_eval.validation.uncertainty import comparison
+from plframe_eval.validation.split_intervals import comparison
 
 
 @dataclass(frozen=True, eq=False, repr=False)

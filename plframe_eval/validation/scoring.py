@@ -11,11 +11,11 @@ from plframe_eval.evaluation import evaluate
 from plframe_eval.inputs.columns import Column, as_expr, unused_name
 from plframe_eval.inputs.values import require_threshold
 from plframe_eval.metrics.declaration import Metric, shared_options
+from plframe_eval.models.data.fit_rows import Rows
+from plframe_eval.models.data.loading import Needs
+from plframe_eval.models.data.task import Task, prediction_dtype
 from plframe_eval.models.learner import Learner, Output
-from plframe_eval.models.loading import Needs
 from plframe_eval.models.predictor import Predictor
-from plframe_eval.models.rows import Rows
-from plframe_eval.models.task import Task, prediction_dtype
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ import polars as pl
 from plframe_eval.errors import InputError
 from plframe_eval.inputs.columns import Columns
 from plframe_eval.metrics.declaration import Bounds, Metric
-from plframe_eval.models.table import Mask, Table
-from plframe_eval.models.task import Task
+from plframe_eval.models.data.table import Mask, Table
+from plframe_eval.models.data.task import Task
 from plframe_eval.splits.audit import audit_split
-from plframe_eval.splits.layouts import Forward
-from plframe_eval.splits.plan import Plan, Source, take_rows
-from plframe_eval.splits.schemes import Folds
+from plframe_eval.splits.plans.plan import Plan, Source, take_rows
+from plframe_eval.splits.plans.roles import Forward
+from plframe_eval.splits.plans.schemes import Folds
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
-from plframe_eval.evaluation.engine.budget import Budget
+from plframe_eval.engine.workers.budget import Budget
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,9 @@
 """What a release has pickled loads in every later one, and does what it did."""
 
 import gzip
+import json
 import pickle
+from operator import attrgetter
 from pathlib import Path
 
 import polars as pl
@@ -35,3 +37,11 @@ def test_a_stored_cross_validation_still_makes_its_report(release, kind, name):
     loaded = pickle.loads(STORED[release, kind, name][0])
     assert "tuned" in repr(loaded)
     assert "tuned" in pe.cv_report(loaded).to_html()
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("*.modules.json")), ids=lambda path: path.name)
+def test_every_public_name_is_found_in_the_module_that_a_release_had_it_in(path):
+    for module, names in json.loads(path.read_text(encoding="utf-8")).items():
+        for name in names:
+            reference = f"cplframe_eval.{module}\n{name.removeprefix('plot.')}\n."
+            assert pickle.loads(reference.encode()) is attrgetter(name)(pe)

@@ -52,8 +52,8 @@ def test_leave_one_out_of_many_cells_matches_the_closed_form():
 def test_many_candidates_score_as_few_do(monkeypatch):
     tuned = pe.Tuned(pe.Ridge(), {"alpha": [1, 10, 100]}, metric="mae")
     few = tuned.fit(FRAME, folds="g", **TASK).scores
-    monkeypatch.setattr("plframe_eval.validation.trials._MOST_COLUMNS", 1)
-    monkeypatch.setattr("plframe_eval.validation.trials._MOST_HELD", 2000)
+    monkeypatch.setattr("plframe_eval.validation.tuning.trials._MOST_COLUMNS", 1)
+    monkeypatch.setattr("plframe_eval.validation.tuning.trials._MOST_HELD", 2000)
     assert_frame_equal(tuned.fit(FRAME, folds="g", **TASK).scores, few)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from plframe_eval.errors import InputError, show, suggestion
 from plframe_eval.models.foreign.encoding import Encoding, as_frame
 from plframe_eval.models.foreign.libraries import Library, library_of
-from plframe_eval.models.foreign.parts import clone, replaced
+from plframe_eval.models.foreign.sub_estimators import clone, replaced
 
 _READ_FEATURES = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform", "apply")
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from plframe_eval.errors import InputError, show, suggestion
-from plframe_eval.models.foreign.parts import clone, is_a
+from plframe_eval.models.foreign.sub_estimators import clone, is_a
 
 # The levels of each text feature, by its position.
 Levels = Mapping[int, Sequence[str]]

@@ -4,9 +4,9 @@ import inspect
 from typing import Any
 
 from plframe_eval.errors import InputError
-from plframe_eval.models.foreign.parts import held, is_a, is_estimator, is_sklearns, parts_of
-from plframe_eval.models.foreign.settings import current_settings
-from plframe_eval.models.task import Floats
+from plframe_eval.models.data.task import Floats
+from plframe_eval.models.foreign.sklearn_config import current_settings
+from plframe_eval.models.foreign.sub_estimators import held, is_a, is_estimator, is_sklearns, parts_of
 
 _WEIGHT = "sample_weight"
 

@@ -1,0 +1,5 @@
+"""The `plframe-eval` command."""
+
+from plframe_eval.cli.commands import main
+
+__all__ = ["main"]

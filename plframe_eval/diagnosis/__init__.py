@@ -1,0 +1,1 @@
+"""What kind of problem a frame poses, and where a model fails on it."""

@@ -1,0 +1,258 @@
+"""What kind of problem a frame's columns pose, and the metrics that suit it. Nothing ambiguous is guessed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn, TypeAlias, get_args
+
+import polars as pl
+
+from plframe_eval.engine.request import Models, Request, Resources
+from plframe_eval.errors import InputError, listing, require_choice, show
+from plframe_eval.inputs.classes import SUM_TOLERANCE
+from plframe_eval.inputs.columns import Column, name_of
+from plframe_eval.inputs.frames import Frame
+from plframe_eval.inputs.labels import Label, is_text, require_label_type
+from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
+from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.values import Values
+from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
+from plframe_eval.metrics.declaration import Metric, accepted_options
+
+Task: TypeAlias = Literal["binary", "multiclass", "regression"]
+Predictions: TypeAlias = Literal["probability", "score", "label", "number"]
+
+_AT_THRESHOLD = ["accuracy", "precision", "recall", "f1"]
+_METRICS: dict[tuple[Task, Predictions], list[str]] = {
+    ("binary", "probability"): ["roc_auc", "average_precision", "log_loss", "brier"],
+    ("binary", "score"): ["roc_auc", "average_precision"],
+    ("binary", "label"): ["balanced_accuracy", *_AT_THRESHOLD, "mcc"],
+    ("multiclass", "probability"): ["roc_auc", "log_loss", "accuracy", "balanced_accuracy", "f1"],
+    ("multiclass", "score"): ["roc_auc", "accuracy", "balanced_accuracy", "f1"],
+    ("multiclass", "label"): ["accuracy", "balanced_accuracy", "f1", "mcc"],
+    ("regression", "number"): ["rmse", "mae", "r2"],
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What to pass to `evaluate`. The first metric is the one to rank by."""
+
+    task: Task
+    predictions: Predictions
+    metrics: Sequence[Metric]
+    threshold: float | None
+    average: str | None
+    assumes_threshold: bool = False
+    obstacle: str = ""
+    """Why predictions of classes are not taken for probabilities, if they are not."""
+
+    def threshold_for(self, metric: Metric) -> float | None:
+        """A threshold that nobody gave must not turn the scores of an undeclared metric into labels."""
+        is_undeclared = metric.takes is None and "threshold" not in accepted_options(metric)
+        return None if self.assumes_threshold and is_undeclared else self.threshold
+
+
+@dataclass(frozen=True)
+class _Contents:
+    """A column's values, missing ones aside."""
+
+    name: str
+    dtype: pl.DataType
+    ends: frozenset[Any]
+    """The least and the greatest."""
+    has_more: bool
+    has_fractions: bool
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype.is_numeric()
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether it holds labels that need no `pos_label`."""
+        return not self.has_more and (self.ends <= {0, 1} or self.ends <= {-1, 1})
+
+    @property
+    def is_in_unit(self) -> bool:
+        return not is_text(self.dtype) and all(0 <= end <= 1 for end in self.ends)
+
+
+def choose(
+    caller: str,
+    frame: Frame,
+    y_true: Column,
+    y_score: Models,
+    *,
+    task: Task | None = None,
+    metrics: MetricLike | Sequence[MetricLike] | None = None,
+    threshold: float | None = None,
+    pos_label: Label | None = None,
+) -> Choice:
+    """Settle the task in a streaming pass or two, and fill in what was not given.
+
+    Binary probabilities get the threshold 0.5. Raw scores get none, and so no label metrics.
+    """
+    if task is not None:
+        require_choice(caller, "task", task, get_args(Task))
+    asked = None if metrics is None else resolve_metrics(caller, metrics)
+    request = Request.of(
+        caller,
+        frame,
+        y_true,
+        y_score,
+        by=None,
+        sample_weight=None,
+        missing="drop",
+        resources=Resources(None, None, None),
+    )
+    by_class = [scores for scores in request.models.values() if isinstance(scores, Mapping)]
+    columns = [scores for scores in request.models.values() if not isinstance(scores, Mapping)]
+    binary_options = [name for name, one in [("pos_label", pos_label), ("threshold", threshold)] if one is not None]
+    if by_class and (columns or task not in (None, "multiclass")):
+        raise InputError(f"{caller}: scores by class are for the multiclass task, and every model must have them.")
+    if binary_options and (by_class or task not in (None, "binary")):
+        raise InputError(f"{caller}: {binary_options[0]}= is for two classes and one score per row. Leave it out.")
+
+    predictions: Predictions
+    obstacle, given = "", threshold
+    with naming_damaged_files(caller, request.query):
+        if by_class:
+            obstacle = _obstacle_by_class(request)
+            task, predictions = "multiclass", "score" if obstacle else "probability"
+        else:
+            truth, *scores = _contents(request, [request.truth, *columns])
+            task = task or ("binary" if binary_options else _task_of(caller, truth, scores, asked or []))
+            predictions = "number" if task == "regression" else "label"
+    if task == "binary":
+        predictions = _binary_predictions(caller, truth, scores, pos_label, has_threshold=threshold is not None)
+        if threshold is None and predictions != "label" and all(one.is_in_unit for one in scores):
+            threshold = 0.5
+        if predictions == "score":
+            obstacle = _obstacle(dict(zip(request.models, scores, strict=True)))
+    if predictions == "label":
+        obstacle = "the predictions are labels"
+    usual = _METRICS[task, predictions] + _AT_THRESHOLD * (threshold is not None)
+    average = "macro" if task == "multiclass" else None
+    return Choice(
+        task, predictions, asked or resolve_metrics(caller, usual), threshold, average, given is None, obstacle
+    )
+
+
+def _task_of(caller: str, truth: _Contents, scores: Sequence[_Contents], asked: Sequence[Metric]) -> Task:
+    takes = {metric.takes for metric in asked} - {None}
+    has_two = not truth.has_more
+    if takes == {"number"}:
+        return "regression"
+    if is_text(truth.dtype) and all(is_text(one.dtype) for one in scores):
+        classes = truth.ends.union(*(one.ends for one in scores))
+        return "binary" if len(classes) <= 2 and not any(one.has_more for one in (truth, *scores)) else "multiclass"
+    if truth.is_standard or (has_two and (not truth.is_numeric or takes - {"number"})):
+        if truth.is_numeric and not takes and len(truth.ends) == 1 and not all(one.is_in_unit for one in scores):
+            _refuse(caller, f"{show(truth.name)} holds only {listing(truth.ends)}")
+        return "binary"
+    if not truth.is_numeric:
+        raise InputError(
+            f"{caller}: {show(truth.name)} holds more than two classes, so one number per row cannot score it. "
+            "Pass predicted labels, or a score for each class."
+        )
+    if takes == {"label"}:
+        return "multiclass"
+    if has_two and not truth.has_fractions:
+        options = " or ".join(f"pos_label={show(end)}" for end in sorted(truth.ends))
+        _refuse(caller, f"{show(truth.name)} holds only {listing(sorted(truth.ends))}", f"{options}, or ")
+    if truth.has_fractions or all(one.has_fractions and not one.is_in_unit for one in scores):
+        return "regression"
+    _refuse(caller, f"{show(truth.name)} holds whole numbers from {min(truth.ends)} to {max(truth.ends)}")
+
+
+def _refuse(caller: str, found: str, advice: str = "") -> NoReturn:
+    tasks = 'task="regression"' if advice else f"task={listing(get_args(Task), last='or')}"
+    raise InputError(f"{caller}: cannot tell whether to judge classes or quantities: {found}. Pass {advice}{tasks}.")
+
+
+def _binary_predictions(
+    caller: str, truth: _Contents, scores: Sequence[_Contents], pos_label: Label | None, *, has_threshold: bool
+) -> Predictions:
+    def holds_labels(one: _Contents) -> bool:
+        if not one.is_numeric:
+            return True
+        classes = truth.ends | one.ends | {1 if pos_label is None else pos_label}
+        return not (has_threshold or one.has_more or one.has_fractions) and len(classes) <= 2
+
+    labelled = [one for one in scores if holds_labels(one)]
+    if len(labelled) == len(scores) and not has_threshold:
+        return "label"
+    if not labelled:
+        return "probability" if all(one.is_in_unit for one in scores) else "score"
+    # Beside scores, a label can stand for a score only if the positive one is the higher.
+    is_lower = not is_text(truth.dtype) and pos_label in truth.ends and pos_label != max(truth.ends)
+    for one in labelled:
+        if is_text(one.dtype) or is_lower:
+            raise InputError(
+                f"{caller}: {show(one.name)} holds predicted labels, where scores are needed. Evaluate it on its own "
+                "and without a threshold, or make it a column that is true for the positive class."
+            )
+    return "score"
+
+
+def _contents(request: Request, columns: Sequence[pl.Expr]) -> list[_Contents]:
+    """The least and greatest value, and whether any lies between: that needs no memory, unlike distinct values."""
+    given = [Values(request.caller, name_of(one), one, request.survey.dtype(one), Reducer()) for one in columns]
+    known, summary = [], []
+    for at, values in enumerate(given):
+        if values.dtype != pl.Null:
+            require_label_type(values)
+        plain = values.expr.cast(pl.String) if is_text(values.dtype) else values.expr
+        # Polars' floor leaves a Float16 as it is.
+        wider = {pl.Boolean(): pl.Int8(), pl.Float16(): pl.Float32()}.get(values.dtype)
+        known.append(pl.when(~values.is_missing).then(plain if wider is None else plain.cast(wider)))
+        may_have_fraction = values.dtype.is_float() or values.dtype.is_decimal()
+        fraction = (known[at] != known[at].floor()).any() if may_have_fraction else pl.lit(False)
+        summary += [one.alias(f"{at} {n}") for n, one in enumerate([known[at].min(), known[at].max(), fraction])]
+    row = request.query.select(summary).collect().row(0)
+    found = [row[3 * at : 3 * at + 3] for at in range(len(given))]
+    between = [
+        (one.is_between(pl.lit(least), pl.lit(most), "none").any() if least != most else pl.lit(False)).alias(str(at))
+        for at, (one, (least, most, _)) in enumerate(zip(known, found, strict=True))
+    ]
+    more = request.query.select(between).collect().row(0)
+    return [
+        _Contents(values.name, values.dtype, frozenset({least, most} - {None}), has_more, has_fractions)
+        for values, (least, most, has_fractions), has_more in zip(given, found, more, strict=True)
+    ]
+
+
+def _obstacle(scores: Mapping[str, _Contents]) -> str:
+    """What keeps these models' binary predictions from being probabilities."""
+    for model, one in scores.items():
+        if one.is_numeric and not one.is_in_unit:
+            return _outside(model, min(one.ends), max(one.ends))
+    labelled = [model for model, one in scores.items() if not (one.has_fractions or one.has_more)]
+    return f"the predictions of {listing(labelled)} are labels"
+
+
+def _outside(model: str, least: float, most: float) -> str:
+    return f"{show(model)} has scores outside 0 to 1, such as {least if least < 0 else most}"
+
+
+def _obstacle_by_class(request: Request) -> str:
+    """What keeps scores by class from being probabilities; empty if nothing does."""
+    summaries = []
+    for at, scores in enumerate(request.models.values()):
+        assert isinstance(scores, Mapping)
+        numbers = [score.cast(pl.Float64, strict=False).fill_nan(None) for score in scores.values()]
+        total = pl.sum_horizontal(numbers, ignore_nulls=False)
+        ends = pl.min_horizontal(numbers).min(), pl.max_horizontal(numbers).max(), total.min(), total.max()
+        summaries.append(pl.struct(one.alias(str(n)) for n, one in enumerate(ends)).alias(str(at)))
+    for model, found in zip(request.models, request.query.select(summaries).collect().row(0), strict=True):
+        least, most, *sums = found.values()
+        if None in sums:
+            continue
+        if least < 0 or most > 1:
+            return _outside(model, least, most)
+        if strays := [total for total in sums if not 1 - SUM_TOLERANCE <= total <= 1 + SUM_TOLERANCE]:
+            return (
+                f"the class scores of {show(model)} sum to {strays[0]:.6g} in a row, and probabilities must sum to 1 "
+                f"within {SUM_TOLERANCE}. If they were rounded, divide them by their sum"
+            )
+    return ""

@@ -1,0 +1,286 @@
+"""The rows behind a chart: its models, the slices that it has room for, and the queries that summarise them."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias, TypedDict
+
+import polars as pl
+
+from plframe_eval.engine.request import Folder, Models, Request, Resources
+from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.survey import Findings
+from plframe_eval.errors import InputError, counted, require_count, show, warn_unused
+from plframe_eval.evaluation import curves, evaluate
+from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.classes import ClassScores, class_name
+from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of, unused_name
+from plframe_eval.inputs.frames import Frame
+from plframe_eval.inputs.labels import Label
+from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
+from plframe_eval.inputs.queries.steadiness import is_steady
+from plframe_eval.inputs.readers import Reader
+from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.values import Missing, Values
+from plframe_eval.metrics.declaration import Metric, shared_options
+from plframe_eval.plot.parts.wording import natural_order, slice_names
+from plframe_eval.uncertainty.confidence import Confidence
+
+PANEL = "panel"
+_MOST_MODELS = 48
+_WHOLE = pl.DataFrame({"n": [None]}, schema={"n": pl.Int64})
+
+Named: TypeAlias = dict[str, pl.Expr]
+
+
+class Reading(TypedDict, total=False):
+    """The options that say how to read the rows, as for `evaluate`."""
+
+    sample_weight: Column | None
+    pos_label: Label | None
+    missing: Missing
+    memory_limit: int | str | None
+    spill_dir: Folder | None
+    client: Any
+
+
+class Resampling(Reading, total=False):
+    """Those, and the options of a bootstrap."""
+
+    cluster: Columns | None
+    n_resamples: int
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """Its tables have `panel`, which numbers the `titles`, and `model`, whether models came as columns or as rows."""
+
+    caller: str
+    query: pl.LazyFrame
+    truth: pl.Expr
+    scores: Mapping[str, Any]
+    reading: Reading
+    intervals: Mapping[str, Any]
+    """`ci` and the options that go with it; empty if no interval was asked for."""
+    models: Sequence[str]
+    model_key: Sequence[pl.Expr]
+    """The column of the models' names, if they came as rows."""
+    fold: pl.Expr | None
+    by: Sequence[str]
+    slices: pl.DataFrame
+    """The keys, `panel`, and `n`."""
+    n_slices: int
+
+    @classmethod
+    def of(
+        cls,
+        caller: str,
+        frame: Frame,
+        y_true: Column,
+        y_score: Models,
+        by: Columns | None,
+        options: Mapping[str, Any],
+        fold: Column | None = None,
+    ) -> Self:
+        """`options` are those of `Reading`; or, with the key `ci`, of `Resampling`."""
+        if unknown := set(options) - {"ci", *(Resampling if "ci" in options else Reading).__annotations__}:
+            raise TypeError(f"{caller}() got an unexpected keyword argument {min(unknown)!r}")
+        folds = [as_expr(one).alias("fold of the chart") for one in as_list(fold)]
+        request = _request(caller, frame, y_true, y_score, [*as_list(by), *folds], options)
+        query = _one_draw(request, options.get("spill_dir"))
+        client = options.get("client") if request.is_lazy else None
+        if query is not request.query:
+            warn_unused(caller, "on a query that must be copied, as its rows may vary", client=client is not None)
+            client = None
+        clusters = zip(request.units["cluster"], as_list(options.get("cluster")), strict=True)
+        working = {
+            "sample_weight": request.weight,
+            "cluster": [pl.col(key).alias(name_of(column)) for key, column in clusters] or None,
+            "client": client,
+        }
+        reading: Any = {**options, **working}
+        intervals = {name: reading.pop(name) for name in ("ci", "cluster", "n_resamples", "seed") if name in reading}
+        asked = {"ci": None, "n_resamples": 1000, "seed": 0, **intervals}
+        if Confidence.if_asked(caller, method="auto", **asked) is None:
+            intervals = {}
+        names = dict(request.by)
+        fold_key = pl.col(names.popitem()[0]).alias("fold") if folds else None
+        long = [key for key, name in names.items() if name == "model" and len(request.models) == 1]
+        model_key = [_as_text(caller, pl.col(key), request.survey.schema[key]).alias("model") for key in long]
+        keys = [key for key in names if key not in long]
+
+        models, slices = list(request.models), _WHOLE
+        if names:
+            sizes = _counts(caller, query, request.truth, [*keys, *model_key], reading)
+            if long:
+                null = unused_name("null", sizes["model"].drop_nulls())
+                models = sorted(sizes["model"].fill_null(null).unique(), key=natural_order)
+                model_key = [key.fill_null(null) for key in model_key]
+            slices = sizes.group_by(keys, maintain_order=True).agg(pl.col("n").max()) if keys else slices
+        by_names, slices = [names[key] for key in keys], slices.with_row_index(PANEL)
+        rows = query, request.truth, request.models, reading, intervals
+        return cls(caller, *rows, models, model_key, fold_key, by_names, slices, slices.height)
+
+    @property
+    def keys(self) -> list[str]:
+        return self.slices.drop(PANEL, "n").columns
+
+    @property
+    def titles(self) -> list[str]:
+        """One for each panel. Even no rows get a panel."""
+        if not self.by or self.slices.is_empty():
+            return [""]
+        return [f"{', '.join(self.by)}: {name}" for name in slice_names(self.slices.select(self.keys))]
+
+    @property
+    def notes(self) -> list[str]:
+        shown = self.slices.height
+        return (
+            [f"The {f'{shown} ' * (shown > 1)}largest of {counted(self.n_slices, 'slice')}"]
+            if shown < self.n_slices
+            else []
+        )
+
+    @property
+    def truth_dtype(self) -> pl.DataType:
+        return self.query.select(self.truth).collect_schema().dtypes()[0]
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether there is a score for each class."""
+        return any(isinstance(scores, Mapping) for scores in self.scores.values())
+
+    def largest(self, max_slices: int | None, room: int) -> Self:
+        """Only the slices with the most rows: `max_slices`, or by default as many as there is `room` for."""
+        if (count := len(self.models)) > _MOST_MODELS:
+            raise InputError(f"{self.caller}: a chart has room for {_MOST_MODELS} models; got {count:,}. Pass fewer.")
+        if max_slices is not None:
+            require_count(self.caller, "max_slices", max_slices, least=1)
+            warn_unused(self.caller, "without slices", max_slices=not self.by)
+        most = max_slices or min(max(room, 1), 12)
+        if self.slices.height <= most:
+            return self
+        return self.only(self.slices.sort("n", descending=True, maintain_order=True)[PANEL].head(most).sort())
+
+    def only(self, panels: pl.Series) -> Self:
+        """These slices, numbered anew in this order."""
+        kept = self.slices[panels]
+        # The filter only saves work, since results are joined to the slices. A cluster cannot split it among workers.
+        among = [pl.col(key).is_in(kept[key].implode(), nulls_equal=True) for key in self.keys]
+        query = self.query.filter(among) if self.reading.get("client") is None else self.query
+        return replace(self, query=query, slices=kept.drop(PANEL).with_row_index(PANEL))
+
+    def among(self, models: Sequence[str]) -> Self:
+        """Only these models."""
+        if not self.model_key:
+            return replace(self, models=models, scores={model: self.scores[model] for model in models})
+        if len(models) == len(self.models):
+            return self
+        return replace(self, models=models, query=self.query.filter(self.model_key[0].is_in(models)))
+
+    def unsliced(self) -> Self:
+        return replace(self, by=[], slices=_WHOLE.with_row_index(PANEL), n_slices=1)
+
+    def sizes(self) -> dict[str, int]:
+        """How many rows each model has, missing values included."""
+        counts = _counts(self.caller, self.query, self.truth, self.model_key, self.reading)
+        return dict(counts.iter_rows()) if self.model_key else dict.fromkeys(self.models, counts.item())
+
+    def each_class(self) -> dict[str, Self]:
+        """For each class that has scores, the binary problem of telling it from the rest."""
+        if self.reading.get("pos_label") is not None:
+            raise InputError(f"{self.caller}: pos_label= does not apply to scores by class. Leave it out.")
+        labels = Values(self.caller, name_of(self.truth), self.truth, self.truth_dtype, Reducer())
+        columns: dict[str, dict[str, pl.Expr]] = {}
+        for model, scores in self.scores.items():
+            if not isinstance(scores, Mapping):
+                raise InputError(
+                    f"{self.caller}: {show(model)} has one score, and others one per class. Draw it alone."
+                )
+            for name, score in zip(ClassScores(self.truth, scores, None, "raise").names(labels), scores, strict=True):
+                columns.setdefault(name, {})[model] = scores[score]
+        known = pl.when(~labels.is_missing)
+        return {
+            name: replace(self, truth=known.then(class_name(labels) == pl.lit(name)).alias(labels.name), scores=scores)
+            for name, scores in columns.items()
+        }
+
+    def evaluate(self, metrics: Sequence[Metric], **options: Any) -> pl.DataFrame:
+        taken = self.options_for(metrics, **options)
+        return self._placed(evaluate(self.query, self.truth, self.scores, metrics=metrics, by=self._by, **taken))
+
+    def options_for(self, metrics: Sequence[Metric], **options: Any) -> dict[str, Any]:
+        """The `reading` and `options`, less those for metrics that none of these takes."""
+        options = {**self.reading, **options}
+        shared = {name: options.pop(name) for name in ("threshold", "average", "pos_label") if name in options}
+        return options | shared_options(metrics, **shared)
+
+    def curves(self, *, per_fold: bool = False, **options: Any) -> pl.DataFrame:
+        by = [*self._by, *as_list(self.fold if per_fold else None)]
+        return self._placed(curves(self.query, self.truth, self.scores, by=by, **self.reading, **options))
+
+    def totals(
+        self, reader: Callable[[Request, Any], Reader], wanted: Callable[[Rows, Request], tuple[Named, Named]]
+    ) -> pl.DataFrame:
+        """One checked pass that gives, for each model and slice, sums per group: `wanted` has the keys and the sums."""
+        request = _request(self.caller, self.query, self.truth, self.scores, self._by, self.reading)
+        survey, tables = request.survey, {}
+        for model, scores in request.models.items():
+            keys, sums = wanted(survey.read(reader(request, scores), self.caller), request)
+            tables[model] = survey.want_table(keys, *sums.values()), sums
+        fields = {"model": pl.String(), **{name: survey.dtype(key) for name, key in keys.items()}}
+
+        def read(found: Findings) -> Iterator[pl.DataFrame]:
+            for model, (table, sums) in tables.items():
+                yield found.tables[table].select(SLICE, *keys, **sums, model=pl.lit(model))
+
+        return self._placed(request.result(fields | dict.fromkeys(sums, pl.Float64()), read))
+
+    @property
+    def _by(self) -> list[Column]:
+        return [*self.keys, *self.model_key]
+
+    def _placed(self, table: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
+        rows = table.lazy().collect()
+        if not self.keys:
+            return rows.with_columns(pl.zeros(pl.len(), pl.UInt32).alias(PANEL))
+        return rows.join(self.slices.drop("n"), on=self.keys, nulls_equal=True, maintain_order="left").drop(self.keys)
+
+
+def _as_text(caller: str, names: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype.is_nested():
+        raise InputError(f'{caller}: "model" names the lines, so it cannot hold {dtype}. Convert it to text.')
+    return names.dt.to_string("polars") if dtype == pl.Duration else names.cast(pl.String)
+
+
+def _one_draw(request: Request, folder: Folder | None) -> pl.LazyFrame:
+    """A query that gives the same rows to every table of a chart or a page, whatever is random in the request's."""
+    with naming_damaged_files(request.caller, request.query):
+        if is_steady(request.query, ordered=False):
+            return request.query
+        if not request.is_lazy:
+            return request.query.collect().lazy()
+        # The rows may not fit in memory. The file has no name, and lasts as long as a query that scans it.
+        with tempfile.TemporaryFile(dir=folder) as file:
+            request.query.sink_ipc(file)
+            file.seek(0)
+            return pl.scan_ipc(file)
+
+
+def _counts(caller: str, query: pl.LazyFrame, truth: pl.Expr, by: Sequence[Column], reading: Reading) -> pl.DataFrame:
+    """The `by` columns and `n`."""
+    request = _request(caller, query, truth, truth, [as_expr(one).name.suffix(" key") for one in by], reading)
+    counts = request.result({"n": pl.Int64()}, lambda found: [found.per_slice.select(SLICE, n=found.size)])
+    return counts.lazy().collect().rename(lambda name: name.removesuffix(" key"))
+
+
+def _request(
+    caller: str, frame: Frame, y_true: Column, y_score: Models, by: Columns, reading: Mapping[str, Any]
+) -> Request:
+    resources = Resources(reading.get("memory_limit"), reading.get("spill_dir"), reading.get("client"))
+    weight, missing = reading.get("sample_weight"), reading.get("missing", "raise")
+    units = {"cluster": reading.get("cluster")}
+    return Request.of(
+        caller, frame, y_true, y_score, by=by, sample_weight=weight, missing=missing, resources=resources, units=units
+    )

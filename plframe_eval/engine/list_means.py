@@ -1,0 +1,81 @@
+"""Top-k metrics of whole frames: the mean over each slice's ranked lists."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import polars as pl
+
+from plframe_eval.engine.request import Request
+from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.survey import Findings
+from plframe_eval.engine.whole_groups import whole_queries
+from plframe_eval.errors import InputError, listing, show
+from plframe_eval.inputs.checked_rows import ratio
+from plframe_eval.inputs.columns import name_of
+from plframe_eval.inputs.values import Values, check_total_weight
+from plframe_eval.metrics.declaration import Metric
+from plframe_eval.metrics.recipes import Recipe
+
+
+class QueryMeans:
+    """A weight belongs to a whole list, and lists where the metric is undefined are left out."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._values: dict[str, pl.Expr] = {}
+        self._names: list[str] = []
+
+    def truth(self, metric: Metric) -> pl.Expr:
+        """The relevance column. The metrics take no weights, so the rules for those are applied here."""
+        request, survey = self._request, self._request.survey
+        if request.weight is None:
+            return request.truth
+        dtype = survey.dtype(request.weight)
+        weights = Values(metric.name, name_of(request.weight), request.weight, dtype, survey.recorder)
+        if request.missing == "raise":
+            survey.check(weights.check_complete())
+        survey.check(weights.check_weights())
+        survey.check(
+            check_total_weight(metric.name, weights.name, survey.recorder.sum(weights.number().fill_nan(None)))
+        )
+        return request.truth if request.missing == "raise" else pl.when(~weights.is_missing).then(request.truth)
+
+    def want(self, metric: Metric, recipe: Recipe) -> pl.Expr:
+        name = f"list value {len(self._values)}"
+        self._values[name] = recipe.value(self._request.survey.plain_rows(recipe.reader, metric.name))
+        self._names.append(metric.name)
+        return pl.col(name)
+
+    def values(self, found: Findings) -> list[pl.Series]:
+        if not self._values:
+            return []
+        request = self._request
+        keys = request.units["query"]
+        step = partial(_sums, request.caller, keys, self._values, request.weight)
+        sums = pl.concat(whole_queries(found, step, keys, listing(dict.fromkeys(self._names))))
+        means = {name: ratio(pl.col(name).sum(), pl.col(f"{name} weight").sum()) for name in self._values}
+        return found.aligned(sums.group_by(SLICE).agg(**means)).drop(SLICE).get_columns()
+
+
+def per_list(
+    caller: str, keys: Sequence[str], values: Mapping[str, pl.Expr], weight: pl.Expr | None, rows: pl.DataFrame
+) -> pl.DataFrame:
+    """One row per list, in order of appearance: `slice`, the keys, the values and the list's `weight`."""
+    weights = pl.lit(1.0) if weight is None else weight.cast(pl.Float64).fill_nan(None)
+    groups = rows.lazy().group_by(SLICE, *keys, maintain_order=True)
+    lists = groups.agg(**values, weight=weights.max(), lightest=weights.min()).collect()
+    uneven = lists.filter(pl.col("lightest") != pl.col("weight"))
+    if weight is not None and not uneven.is_empty():
+        raise InputError(
+            f"{caller}: top-k metrics weight whole lists, so {show(name_of(weight))} must be the same in all rows of a "
+            f"query; found {uneven['lightest'][0]} and {uneven['weight'][0]} in one."
+        )
+    return lists.drop("lightest")
+
+
+def _sums(
+    caller: str, keys: Sequence[str], values: Mapping[str, pl.Expr], weight: pl.Expr | None, rows: pl.DataFrame
+) -> pl.DataFrame:
+    sums = {name: (pl.col(name) * pl.col("weight")).sum() for name in values}
+    sums |= {f"{name} weight": pl.col("weight").filter(pl.col(name).is_not_null()).sum() for name in values}
+    return per_list(caller, keys, values, weight, rows).group_by(SLICE).agg(**sums)

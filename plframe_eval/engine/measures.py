@@ -1,0 +1,114 @@
+"""Each metric's value per slice, by the cheapest route that its recipe allows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from plframe_eval.engine.list_means import QueryMeans
+from plframe_eval.engine.ranking.shared_sorts import Sorts
+from plframe_eval.engine.request import Request
+from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.survey import Findings
+from plframe_eval.engine.whole_groups import whole_slices
+from plframe_eval.errors import listing
+from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.guard import all_pass
+from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.metrics.declaration import Metric, recipe_of
+from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromSums, FromTable, Recipe
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    """One metric of one model. `rows` and `value` are formulas of the findings that `Measures.complete` returns."""
+
+    model: str
+    metric: Metric
+    recipe: Recipe
+    rows: Rows
+    value: pl.Expr
+
+    def table(self, found: Findings, **more: pl.Expr) -> pl.DataFrame:
+        """`slice, model, metric, value, n` and `more`. A value per class gives a row per class, named `f1[cat]`."""
+        names = {"model": pl.lit(self.model), "metric": pl.lit(self.metric.name)}
+        table = found.per_slice.with_columns(**names, value=self.value, n=self.rows.n, **more)
+        if table.schema["value"] == pl.List:
+            field = pl.col("value").struct.field
+            label = pl.concat_str("metric", pl.lit("["), field("class").cast(pl.String), pl.lit("]"))
+            table = table.explode("value", empty_as_null=True).with_columns(
+                metric=pl.coalesce(label, "metric"), value=field("value")
+            )
+        return table.select(SLICE, *names, "value", "n", *more)
+
+
+class Measures:
+    """Plans metrics so that they share the passes over the rows."""
+
+    def __init__(self, request: Request, options: Mapping[str, Any]) -> None:
+        """`options` go to every metric that takes them and has not set its own."""
+        self._request, self._survey = request, request.survey
+        self._options = {"sample_weight": request.weight, "missing": request.missing, **options}
+        self.sorts = Sorts(request.survey)
+        self._queries = QueryMeans(request)
+        self._whole: dict[str, pl.Expr] = {}
+        self._whole_names: list[str] = []
+        self._tabled: dict[str, Callable[[Findings], pl.Series]] = {}
+
+    def add(self, model: str, metric: Metric, scores: Any = None) -> Measure:
+        """Plan the metric for the model, or for other `scores` under its name."""
+        scores = self._request.models[model] if scores is None else scores
+        if metric.per_query:
+            options = self._options | {"sample_weight": None}
+            recipe = recipe_of(metric, self._queries.truth(metric), scores, **options)
+        else:
+            recipe = recipe_of(metric, self._request.truth, scores, **self._options)
+        rows = self._survey.read(recipe.reader, metric.name)
+        value, reader = self._plan(metric, recipe, rows), recipe.reader
+        # Unlike the input rules, these hold slice by slice: one's sums can vanish where the whole frame's do not.
+        if checks := [*reader.check_scale(metric.name, rows), *reader.check_result(metric.name, rows, value)]:
+            value = pl.when(all_pass(checks)).then(value)
+        self._survey.want(value, rows.n)
+        return Measure(model, metric, recipe, rows, value)
+
+    def complete(self, found: Findings) -> Findings:
+        """The findings with all that the measures need beyond the first pass."""
+        columns = [compute(found).alias(name) for name, compute in self._tabled.items()]
+        if self._whole:
+            purpose = listing(dict.fromkeys(self._whole_names))
+            parts = list(whole_slices(found, partial(_per_slice, self._whole), purpose))
+            columns += found.aligned(pl.concat(parts)).drop(SLICE).get_columns()
+        columns += self._queries.values(found)
+        return self.sorts.run(replace(found, per_slice=found.per_slice.hstack(columns)))
+
+    def _plan(self, metric: Metric, recipe: Recipe, rows: Rows) -> pl.Expr:
+        if metric.per_query:
+            return self._queries.want(metric, recipe)
+        if isinstance(recipe, FromSums | FromCounts):
+            return recipe.value(rows)
+        if isinstance(recipe, FromOrder):
+            rankings = recipe.rankings(rows)
+            return recipe.combine([self.sorts.want(ranking, recipe.formula) for ranking in rankings], rankings)
+        name = f"measure {len(self._tabled) + len(self._whole)}"
+        if isinstance(recipe, FromTable):
+            table = self._survey.want_table({"truth": rows.truth, "prediction": rows.prediction}, rows.total)
+            self._tabled[name] = partial(_from_table, recipe, rows, table)
+        else:
+            self._whole[name] = recipe.value(self._survey.plain_rows(recipe.reader, metric.name))
+            self._whole_names.append(metric.name)
+        return pl.col(name)
+
+
+def _per_slice(values: Mapping[str, pl.Expr], rows: pl.DataFrame) -> pl.DataFrame:
+    if rows[SLICE].min() == rows[SLICE].max() and not rows.is_empty():
+        # Polars is much quicker without a group-by around a single group.
+        return rows.lazy().select(pl.col(SLICE).first(), **values).collect()
+    return rows.lazy().group_by(SLICE).agg(**values).collect()
+
+
+def _from_table(recipe: Recipe, rows: Rows, table: int, found: Findings) -> pl.Series:
+    pairs = found.tables[table].select(SLICE, "truth", "prediction", weight=rows.total.cast(pl.Float64))
+    merged = Rows(pl.col("truth"), pl.col("prediction"), pl.col("weight"), None, (), Reducer())
+    return found.aligned(pairs.group_by(SLICE).agg(value=recipe.value(merged)))["value"]

@@ -1,0 +1,1 @@
+"""Rows in the order of their scores: sorted in runs, then merged range by range."""

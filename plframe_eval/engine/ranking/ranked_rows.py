@@ -1,0 +1,116 @@
+"""One sort of a binary problem's rows by slice and score, read range by range."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.engine.checksums import unsteady
+from plframe_eval.engine.ranking.ranges import WEIGHT, Opening, Range, cut_into_ranges
+from plframe_eval.engine.ranking.steps import merged, opening_step, steps_of
+from plframe_eval.engine.runs import Run, sort_rows
+from plframe_eval.engine.slices import Slices
+from plframe_eval.engine.sort_keys import SLICE, Encoding
+from plframe_eval.engine.survey import Findings, Survey
+from plframe_eval.engine.workers.interface import Runs, Task
+from plframe_eval.inputs.checked_rows import Rows
+
+T = TypeVar("T")
+_SAMPLE = 2**14
+
+
+class Ranking:
+    """Creating it asks the survey for the totals that the sort will need."""
+
+    def __init__(self, survey: Survey, rows: Rows) -> None:
+        self.rows = rows
+        self.dtype = survey.dtype(rows.prediction)
+        positives = rows.count(rows.truth)
+        negatives = rows.n - positives if rows.weight is None else rows.count(~rows.truth)
+        self.class_totals = {"positives": positives, "negatives": negatives}
+        self._extremes = [rows.min(rows.prediction.to_physical()), rows.max(rows.prediction.to_physical())]
+        self._distinct = survey.recorder.max(rows.prediction.head(_SAMPLE).n_unique())
+        survey.want(*self.class_totals.values())
+        survey.want_overall(*self._extremes, self._distinct)
+
+    def encoding(self, found: Findings) -> Encoding:
+        return Encoding.of(self.dtype, *map(found.overall, self._extremes))
+
+    def totals(self, found: Findings) -> pl.DataFrame:
+        """`positives` and `negatives`, one row per slice."""
+        return found.per_slice.select(**self.class_totals)
+
+    def read(self, found: Findings, step: Callable[[pl.LazyFrame], T], *, positives_only: bool = False) -> Iterator[T]:
+        """`step` applied to consecutive frames of steps, in the order of slices and then of falling scores.
+
+        The columns are `slice`, `score`, `tp`, `fp`, `tp_above`, `fp_above`, and the slice's `positives` and
+        `negatives`. With `positives_only`, scores that no positive has may be left out.
+        """
+        totals, score = self.totals(found), self.encoding(found).decode()
+        with self.sort(found) as runs:
+            tasks = []
+            for one, part in self.ranges(found, runs):
+                merge = Merge(one.opening, totals[part], score, positives_only)
+                tasks.append(Task(one.starts, one.stops, partial(merge.then, step)))
+            yield from runs.merge(tasks)
+
+    def sort(self, found: Findings, carried: Mapping[str, pl.Expr] | None = None) -> AbstractContextManager[Runs]:
+        """The sorted runs of the rows that count, each row with its weight and the `carried` columns."""
+        rows = self.rows
+        columns = {SLICE: pl.col(SLICE)} if len(found.slices) > 1 else {}
+        columns |= self.encoding(found).encode(rows.prediction, rows.truth)
+        columns |= {} if rows.weight is None else {WEIGHT: rows.weight}
+        columns |= carried or {}
+        used = [*columns.values()] + ([] if rows.counted is None else [rows.counted])
+        names = {name for column in used for name in column.meta.root_names()} | set(found.slices.keys.columns)
+        # With few distinct scores, counting the rows of each is quicker than sorting. A wrong guess only costs time.
+        distinct = found.overall(self._distinct)
+        few = distinct < _SAMPLE / 3 and 64 * distinct * len(found.slices) < found.overall(found.size)
+        step = partial(_encode, found.slices, rows.counted, columns, few and not carried)
+        return found.workers.runs([name for name in found.schema if name in names], step, sort_rows)
+
+    def ranges(self, found: Findings, runs: Runs) -> list[tuple[Range, slice]]:
+        """The runs' ranges, each with the numbers of the slices that it may hold."""
+        ranges, counts = cut_into_ranges(runs, found.workers.budget, found.overall(found.size))
+        tolerance = 0 if self.rows.weight is None else 1e-9
+        if not np.allclose(counts, self.totals(found).sum().row(0), rtol=tolerance, atol=0):
+            raise unsteady(found.slices.caller)
+        firsts = [one.opening.slice for one in ranges] + [len(found.slices)]
+        return [(one, slice(firsts[index], firsts[index + 1] + 1)) for index, one in enumerate(ranges)]
+
+
+@dataclass(frozen=True, eq=False)
+class Merge:
+    opening: Opening
+    totals: pl.DataFrame
+    score: pl.Expr
+    positives_only: bool
+
+    def then(self, step: Callable[[pl.LazyFrame], T], pieces: Sequence[Run]) -> T:
+        steps = steps_of(merged(pieces), self.opening, positives_only=self.positives_only)
+        if not self.positives_only or self.opening.tied[0] > 0:
+            steps = pl.concat([opening_step(self.opening), steps])
+        return step(with_totals(steps, self.totals, self.opening.slice).lazy().with_columns(score=self.score))
+
+
+def with_totals(steps: pl.DataFrame, totals: pl.DataFrame, first_slice: int) -> pl.DataFrame:
+    """The steps with their slice's number and totals. `totals` has a row for each slice from `first_slice` on."""
+    if SLICE in steps.columns and not steps.is_empty():
+        return steps.hstack(totals.select(pl.all().gather(steps[SLICE] - first_slice)))
+    constants = {SLICE: pl.lit(0, pl.UInt32)} | {column.name: pl.lit(column.first(), column.dtype) for column in totals}
+    return steps.with_columns(**constants)
+
+
+def _encode(
+    slices: Slices, counted: pl.Expr | None, columns: Mapping[str, pl.Expr], tally: bool, batch: pl.DataFrame
+) -> Run:
+    rows = (slices.numbered(batch) if SLICE in columns else batch).lazy()
+    rows = (rows if counted is None else rows.filter(counted)).select(**columns)
+    if tally:
+        weight = pl.col(WEIGHT).sum() if WEIGHT in columns else pl.len().cast(pl.Int64)
+        rows = rows.group_by(name for name in columns if name != WEIGHT).agg(weight.alias(WEIGHT))
+    return {column.name: column.to_numpy() for column in rows.collect()}

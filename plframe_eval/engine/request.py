@@ -1,0 +1,230 @@
+"""The arguments that `evaluate`, `curves` and `compare` share, checked and turned into one narrow query."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self, TypeAlias
+
+import polars as pl
+
+from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.survey import Findings, Survey
+from plframe_eval.engine.workers.budget import Budget, row_bytes
+from plframe_eval.engine.workers.cluster import DaskWorkers
+from plframe_eval.engine.workers.interface import Workers
+from plframe_eval.engine.workers.local import LocalWorkers
+from plframe_eval.engine.workers.query_parts import SplitQuery
+from plframe_eval.errors import InputError, require_choice, show, warn_unused
+from plframe_eval.inputs.classes import class_columns
+from plframe_eval.inputs.columns import (
+    Column,
+    Columns,
+    as_expr,
+    as_list,
+    name_of,
+    require_columns,
+    require_free_names,
+)
+from plframe_eval.inputs.frames import Frame, as_lazy, deferred
+from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
+from plframe_eval.inputs.values import Missing, Values
+
+ModelScores: TypeAlias = Column | Mapping[Any, Column]
+Models: TypeAlias = Columns | Mapping[str, ModelScores]
+Folder: TypeAlias = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Where the work runs, and in how much memory."""
+
+    memory_limit: int | str | None
+    spill_dir: Folder | None
+    client: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """`query` has only working columns. The expressions read those, under the user's names for the sake of messages."""
+
+    caller: str
+    is_lazy: bool
+    query: pl.LazyFrame
+    by: Mapping[str, str]
+    """The name in the result of each working column that slices."""
+    truth: pl.Expr
+    models: Mapping[str, pl.Expr | Mapping[Any, pl.Expr]]
+    weight: pl.Expr | None
+    units: Mapping[str, Sequence[str]]
+    """The working columns of `query=` and `cluster=`, by argument."""
+    missing: Missing
+    survey: Survey
+    start: Callable[[], Workers]
+
+    @classmethod
+    def of(
+        cls,
+        caller: str,
+        frame: Frame,
+        y_true: Column,
+        y_score: Models,
+        *,
+        by: Columns | None,
+        sample_weight: Column | None,
+        missing: Missing,
+        resources: Resources,
+        units: Mapping[str, Columns | None] | None = None,
+    ) -> Self:
+        require_choice(caller, "missing", missing, ["raise", "drop"])
+        source = as_lazy(caller, frame)
+        with naming_damaged_files(caller, source):
+            columns = _WorkingColumns(caller, source)
+        slicing = {name: columns.names[name] for name in columns.keys("by", as_list(by) or None)}
+        require_free_names(caller, "by", list(slicing.values()), [])
+        truth = columns.named(y_true)
+        models = {name: columns.scores(scores) for name, scores in _by_name(caller, y_score).items()}
+        weight = None if sample_weight is None else columns.named(sample_weight)
+        keys = {argument: columns.keys(argument, given) for argument, given in (units or {}).items()}
+
+        query = columns.select(source)
+        survey = Survey(caller, query.collect_schema(), list(slicing))
+        # No metric reads these columns, so the rule for missing values is applied here.
+        for name in [name for names in keys.values() for name in names]:
+            values = Values(caller, columns.names[name], pl.col(name), survey.schema[name], survey.recorder)
+            if missing == "raise":
+                survey.check(values.check_complete())
+            else:
+                truth = pl.when(~values.is_missing).then(truth)
+        is_lazy = isinstance(frame, pl.LazyFrame)
+        start = _starter(caller, query, resources, is_lazy=is_lazy)
+        return cls(caller, is_lazy, query, slicing, truth, models, weight, keys, missing, survey, start)
+
+    @property
+    def by_class(self) -> bool:
+        """Whether a model has a score for each class."""
+        return any(isinstance(scores, Mapping) for scores in self.models.values())
+
+    def result(
+        self, fields: Mapping[str, pl.DataType], compute: Callable[[Findings], Iterable[pl.DataFrame]]
+    ) -> pl.DataFrame | pl.LazyFrame:
+        """The `by` columns and `fields`, lazy if the input was.
+
+        `compute` gives tables of `slice` and the fields. Within a slice, their rows keep the order in which they come.
+        """
+        fields = dict(fields)
+        if "model" in self.by.values() and len(self.models) == 1:
+            del fields["model"]
+        require_free_names(self.caller, "by", list(self.by.values()), fields)
+        schema = {name: self.survey.schema[working] for working, name in self.by.items()} | fields
+        # Sorting by slice copies the fields, though not the bytes of their text.
+        bytes_per_row = 1.5 * row_bytes(pl.Schema(schema))
+
+        def run() -> pl.DataFrame:
+            found = self.survey.run(self.start())
+            typed = [pl.col(SLICE), *(pl.col(name).cast(dtype) for name, dtype in fields.items())]
+            budget, tables, height = found.workers.budget, [], 0
+            for table in compute(found):
+                height += table.height
+                budget.require(
+                    height * bytes_per_row,
+                    f"for the {height:,} rows of the result so far",
+                    ", or ask for less at once",
+                )
+                tables.append(table.select(typed))
+            rows = pl.concat(tables or [pl.DataFrame(schema={SLICE: pl.UInt32, **fields})])
+            if not rows[SLICE].is_sorted():
+                rows = rows.sort(SLICE, maintain_order=True)
+            keys = [found.slices.keys[working].gather(rows[SLICE]).alias(name) for working, name in self.by.items()]
+            return pl.DataFrame([*keys, *rows.drop(SLICE)])
+
+        return deferred(run, schema) if self.is_lazy else run()
+
+
+class _WorkingColumns:
+    """The user's columns under names of ours. Each is computed on the whole frame, before any slicing."""
+
+    def __init__(self, caller: str, source: pl.LazyFrame) -> None:
+        self._caller, self._schema = caller, source.collect_schema()
+        self._empty = self._schema.to_frame(eager=False)
+        self.exprs: dict[str, pl.Expr] = {}
+        self.names: dict[str, str] = {}
+
+    def add(self, column: Column) -> str:
+        require_columns(self._caller, self._schema, [column])
+        if len(self._dtypes(column)) != 1:
+            raise InputError(f"{self._caller}: {column} is not one column. List the columns one by one.")
+        name = f"column {len(self.exprs)}"
+        self.exprs[name], self.names[name] = as_expr(column), name_of(column)
+        return name
+
+    def select(self, source: pl.LazyFrame) -> pl.LazyFrame:
+        if all(expr.meta.is_column() for expr in self.exprs.values()):
+            return source.select(**self.exprs)
+        # This gives every column the frame's height: constants are repeated, and other lengths refused.
+        return source.with_columns(**self.exprs).select(list(self.exprs))
+
+    def keys(self, argument: str, given: Columns | None) -> list[str]:
+        """The columns of an argument that groups the rows."""
+        if given is not None and not as_list(given):
+            raise InputError(f"{self._caller}: {argument}= names no column. Pass one, or leave it out.")
+        names = [self.add(column) for column in as_list(given)]
+        for name in names:
+            if self._dtypes(self.exprs[name]) == [pl.Object]:
+                raise InputError(
+                    f"{self._caller}: {argument}= cannot group by {show(self.names[name])}, which holds Python "
+                    "objects. Convert it to text or numbers."
+                )
+        return names
+
+    def named(self, column: Column) -> pl.Expr:
+        return pl.col(self.add(column)).alias(name_of(column))
+
+    def scores(self, scores: ModelScores) -> pl.Expr | dict[Any, pl.Expr]:
+        if not isinstance(scores, Mapping):
+            require_columns(self._caller, self._schema, [scores])
+            dtypes = self._dtypes(scores)
+            if len(dtypes) != 1 or not isinstance(dtypes[0], pl.Struct):
+                return self.named(scores)
+            scores = class_columns(scores, dtypes[0])
+        return {label: self.named(column) for label, column in scores.items()}
+
+    def _dtypes(self, column: Column) -> list[pl.DataType]:
+        if isinstance(column, str):
+            return [self._schema[column]]
+        return self._empty.select(as_expr(column)).collect_schema().dtypes()
+
+
+def _by_name(caller: str, y_score: Models) -> dict[str, ModelScores]:
+    models = (
+        list(y_score.items()) if isinstance(y_score, Mapping) else [(name_of(one), one) for one in as_list(y_score)]
+    )
+    if not models:
+        raise InputError(f"{caller}: no score column was given.")
+    names = [name for name, _ in models]
+    for name in names:
+        if not isinstance(name, str):
+            raise InputError(
+                f"{caller}: a mapping names the models, so its keys are text; got {show(name)}. "
+                'For a column per class, pass {"model name": {class: column}}.'
+            )
+        if names.count(name) > 1:
+            raise InputError(f"{caller}: two models are called {show(name)}. Pass {{name: scores}} to name them.")
+    return dict(models)
+
+
+def _starter(caller: str, query: pl.LazyFrame, resources: Resources, *, is_lazy: bool) -> Callable[[], Workers]:
+    """Refuses what cannot work now, and returns the function that starts the work."""
+    limit, folder, client = resources.memory_limit, resources.spill_dir, resources.client
+    if folder is not None and not (isinstance(folder, str | os.PathLike) and os.path.isdir(folder)):
+        raise InputError(f"{caller}: spill_dir={show(str(folder))} is not a folder. Create it first.")
+    if client is not None and not hasattr(client, "nthreads"):
+        raise InputError(f"{caller}: client must be a dask.distributed.Client; got {type(client).__name__}.")
+    warn_unused(caller, "on an eager frame, whose rows are already here", client=client is not None and not is_lazy)
+    if client is None or not is_lazy:
+        Budget.of(caller, limit)
+        # Made anew for each run, since the default follows the memory that is free by then.
+        return lambda: LocalWorkers(query, Budget.of(caller, limit), folder)
+    warn_unused(caller, "with client=, whose workers spill to their local_directory", spill_dir=folder is not None)
+    budget = Budget.of(caller, "1GiB" if limit is None else limit, threads=1)
+    return partial(DaskWorkers, client, SplitQuery.of(caller, query), query.collect_schema(), budget)

@@ -1,0 +1,120 @@
+"""The first pass over the rows: it checks them, finds the slices and takes every total."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from plframe_eval.engine.slices import Slices
+from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.totals import Recorder, Totals
+from plframe_eval.engine.workers.interface import Workers, size_of
+from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.columns import as_expr
+from plframe_eval.inputs.guard import Check, all_pass
+from plframe_eval.inputs.readers import Reader
+from plframe_eval.inputs.reducer import Reducer
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    workers: Workers
+    schema: pl.Schema
+    slices: Slices
+    per_slice: pl.DataFrame
+    """One row per slice, in order: its number, its keys and its totals. Formulas are evaluated on this."""
+    whole: pl.DataFrame
+    tables: Sequence[pl.DataFrame]
+    size: pl.Expr
+    """The formula for the number of rows, dropped ones included."""
+
+    def overall(self, formula: pl.Expr) -> Any:
+        return self.whole.select(formula).item()
+
+    def aligned(self, table: pl.DataFrame) -> pl.DataFrame:
+        """A table with at most one row per slice, as one row per slice in order."""
+        return self.per_slice.select(SLICE).join(table, on=SLICE, how="left", maintain_order="left")
+
+
+class Survey:
+    """Collects what is wanted of the first pass. Planning it reads no rows, and raises the errors of wrong types."""
+
+    def __init__(self, caller: str, schema: pl.Schema, by: Sequence[str]) -> None:
+        self.caller, self.schema, self.by = caller, schema, by
+        self.recorder = Recorder()
+        self.size = self.recorder.size(pl.len())
+        self._checks: list[Check] = []
+        self._per_slice = [self.size]
+        self._whole = [self.size]
+        self._tables: list[Totals] = []
+
+    def dtype(self, column: pl.Expr) -> pl.DataType:
+        # Only the columns that it reads, or planning would take time quadratic in the number of models.
+        read = {name: self.schema[name] for name in column.meta.root_names() if name in self.schema}
+        return pl.LazyFrame(schema=read or self.schema).select(column).collect_schema().dtypes()[0]
+
+    def read(self, reader: Reader, caller: str) -> Rows:
+        """The reader's rows, whose aggregates stand for totals. Its checks will cover the whole frame."""
+        rows = reader.read(caller, self._dtypes(reader), self.recorder)
+        for check in rows.checks:
+            self.check(check)
+        return rows
+
+    def plain_rows(self, reader: Reader, caller: str) -> Rows:
+        """The reader's rows with ordinary aggregates, for rows that are in memory."""
+        return reader.read(caller, self._dtypes(reader), Reducer())
+
+    def check(self, check: Check) -> None:
+        self._checks.append(check)
+        self.want_overall(check.failed, *check.evidence.values())
+
+    def want(self, *formulas: pl.Expr) -> None:
+        """Have `Findings.per_slice` hold the totals that these use."""
+        self._per_slice += formulas
+
+    def want_overall(self, *formulas: pl.Expr) -> None:
+        self._whole += formulas
+
+    def want_table(self, keys: Mapping[str, pl.Expr], *formulas: pl.Expr) -> int:
+        """The position in `Findings.tables` of the totals per slice and further keys."""
+        self._tables.append(self.recorder.totals(formulas, self._keys | dict(keys)))
+        return len(self._tables) - 1
+
+    def run(self, workers: Workers) -> Findings:
+        if self.by:
+            wanted = [self.recorder.totals(self._whole, {}), self.recorder.totals(self._per_slice, self._keys)]
+        else:
+            wanted = [self.recorder.totals(self._whole + self._per_slice, {})]
+        totals = wanted + self._tables
+        results = workers.summarise(partial(_totals_of, totals), partial(_merge, totals), _size)
+        whole, per_slice = results[0], results[len(wanted) - 1]
+        if self._checks:
+            whole.select(all_pass(self._checks))
+        workers.budget.require(4 * _size(results), "for the totals of the slices", ", or slice less")
+        workers.budget = workers.budget.less(2 * _size(results))
+        if self.by:
+            per_slice = per_slice.sort(self.by, nulls_last=True)
+        slices = Slices(per_slice.select(self.by), self.caller)
+        tables = [slices.numbered(table) for table in results[len(wanted) :]]
+        return Findings(workers, self.schema, slices, per_slice.with_row_index(SLICE), whole, tables, self.size)
+
+    def _dtypes(self, reader: Reader) -> list[pl.DataType]:
+        return [self.dtype(as_expr(column)) for column in reader.columns]
+
+    @property
+    def _keys(self) -> dict[str, pl.Expr]:
+        return {name: pl.col(name) for name in self.by}
+
+
+def _totals_of(totals: Sequence[Totals], rows: pl.DataFrame) -> list[pl.DataFrame]:
+    return [one.of(rows) for one in totals]
+
+
+def _merge(totals: Sequence[Totals], parts: Sequence[list[pl.DataFrame]]) -> list[pl.DataFrame]:
+    return [one.merge([part[position] for part in parts]) for position, one in enumerate(totals)]
+
+
+def _size(results: list[pl.DataFrame]) -> float:
+    return sum(map(size_of, results))

@@ -1,0 +1,98 @@
+"""The memory limit, and the sizes of work that keep within it."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import NoReturn, Self
+
+import polars as pl
+
+from plframe_eval.errors import InputError, counted, show
+from plframe_eval.runtime.machine import free_memory
+
+MIB = 2**20
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": MIB, "gi": 2**30, "ti": 2**40}
+_LEAST_WORKING = 64 * MIB
+
+
+@dataclass(frozen=True)
+class Budget:
+    """`working` is the part of `limit` that is not yet spoken for. The factors below are measured peaks."""
+
+    caller: str
+    limit: int
+    working: int
+    threads: int
+    given: bool = True
+    most_block_rows: int = 2**19
+    """Larger blocks would fall out of the processor's cache."""
+
+    @classmethod
+    def of(cls, caller: str, memory_limit: int | str | None, threads: int | None = None) -> Self:
+        threads = threads or pl.thread_pool_size()
+        # Polars' code, and the row groups that it decodes ahead of us.
+        reserve = (128 + 32 * threads) * MIB
+        least = reserve + _LEAST_WORKING
+        limit = max(free_memory() // 2, least) if memory_limit is None else _bytes(caller, memory_limit)
+        if limit < least:
+            raise InputError(
+                f"{caller}: memory_limit={show(memory_limit)} is too small to work in. "
+                f'The least that would do with {counted(threads, "thread")} is "{least // MIB}MiB".'
+            )
+        return cls(caller, limit, limit - reserve, threads, given=memory_limit is not None)
+
+    def less(self, used: float) -> Self:
+        return replace(self, working=self.working - int(used))
+
+    @property
+    def holding(self) -> int:
+        """Input of up to this many bytes is kept in memory, so that it is read once."""
+        return self.working // 4
+
+    @property
+    def run_bytes(self) -> int:
+        """The size of the rows sorted at once."""
+        return self.working // 8
+
+    @property
+    def block_rows(self) -> int:
+        """The number of rows that a thread merges at once."""
+        return max(min(self.working // (400 * self.threads), self.most_block_rows), 1)
+
+    def batch_rows(self, row_bytes: int) -> int:
+        """The number of rows read at once."""
+        return max(min(self.working // (32 * row_bytes), 2**21), 1)
+
+    def require(self, needed: float, purpose: str, advice: str = "") -> None:
+        if needed > self.working:
+            self.refuse(needed, purpose, advice)
+
+    def refuse(self, needed: float, purpose: str, advice: str = "") -> NoReturn:
+        least = math.ceil((self.limit - self.working + needed) / MIB)
+        which = "memory_limit" if self.given else "the default memory_limit, half of the free memory,"
+        raise InputError(
+            f"{self.caller}: {which} is {self.limit / MIB:,.0f} MiB, too little {purpose}. "
+            f'Pass at least memory_limit="{least}MiB"{advice}.'
+        )
+
+
+def row_bytes(schema: pl.Schema) -> int:
+    """About how much memory a row takes."""
+    return sum(_width(dtype) for dtype in schema.values())
+
+
+def _width(dtype: pl.DataType) -> int:
+    if isinstance(dtype, pl.Struct):
+        return row_bytes(pl.Schema(dtype.to_schema()))
+    return 32 if dtype in (pl.String, pl.Binary, pl.Decimal, pl.Int128, pl.UInt128) or dtype.is_nested() else 8
+
+
+def _bytes(caller: str, limit: int | str) -> int:
+    if isinstance(limit, Integral) and not isinstance(limit, bool):
+        return int(limit)
+    if isinstance(limit, float) and math.isfinite(limit):
+        return int(limit)
+    if isinstance(limit, str) and (size := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([kmgt]i?)?b?", limit.strip().lower())):
+        return int(float(size[1]) * _UNITS[size[2] or ""])
+    raise InputError(f'{caller}: memory_limit must be a number of bytes, or text such as "1GiB"; got {show(limit)}.')

@@ -1,0 +1,85 @@
+"""What the engine asks of the place where it runs: this process, or a Dask cluster."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import polars as pl
+
+from plframe_eval.engine.runs import Array, Run
+from plframe_eval.engine.workers.budget import Budget
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+Chunk = TypeVar("Chunk", Run, pl.DataFrame)
+
+
+@dataclass(frozen=True, eq=False)
+class Task(Generic[T_co]):
+    """`step` applied to the pieces `starts[i]:stops[i]` of each run `i`. It gets at least one, if only an empty one."""
+
+    starts: Array
+    stops: Array
+    step: Callable[[list[Run]], T_co]
+
+    def spans(self) -> list[tuple[int, int, int]]:
+        """The run, start and stop of each piece."""
+        runs = (self.stops > self.starts).nonzero()[0].tolist()
+        return [(run, int(self.starts[run]), int(self.stops[run])) for run in runs] or [(0, 0, 0)]
+
+
+class Runs(Protocol):
+    """Runs of rows that stay where they are: in memory, on disk or with a worker. There is always at least one."""
+
+    def __len__(self) -> int: ...
+
+    def ask(self, question: Callable[[Run], T]) -> Iterator[T]:
+        """A small answer from each run, in order."""
+        ...
+
+    def merge(self, tasks: Sequence[Task[T]], at_once: int | None = None) -> Iterator[T]:
+        """The tasks' results, in order. `at_once` limits how many tasks share one budget."""
+        ...
+
+    def remake(
+        self, tasks: Sequence[Task[Run]], finish: Callable[[Sequence[Run], int], Run]
+    ) -> AbstractContextManager["Runs"]:
+        """New runs from the rows that the tasks give."""
+        ...
+
+
+class Workers(Protocol):
+    budget: Budget
+
+    def summarise(
+        self, step: Callable[[pl.DataFrame], T], merge: Callable[[Sequence[T]], T], size: Callable[[T], float]
+    ) -> T:
+        """`step` applied to every batch of the rows, merged. `size` gives a result's bytes."""
+        ...
+
+    def held_rows(self) -> pl.DataFrame | None:
+        """All the rows, if `summarise` could keep them in this process."""
+        ...
+
+    def runs(
+        self,
+        columns: Sequence[str],
+        step: Callable[[pl.DataFrame], Chunk],
+        finish: Callable[[Sequence[Chunk], int], Run],
+    ) -> AbstractContextManager[Runs]:
+        """Runs made by `finish(chunks, threads)` from what `step` gives for consecutive batches of these columns."""
+        ...
+
+
+def piece(run: Run, start: int, stop: int) -> Run:
+    return {name: column[start:stop] for name, column in run.items()}
+
+
+def size_of(chunk: Run | pl.DataFrame) -> int:
+    """Bytes in memory."""
+    if isinstance(chunk, pl.DataFrame):
+        # Polars counts the bytes of text, but not the 16 of each view of it.
+        views = 16 * chunk.height * sum(dtype == pl.String for dtype in chunk.dtypes)
+        return int(chunk.estimated_size()) + views
+    return sum(column.nbytes for column in chunk.values())

@@ -1,0 +1,180 @@
+"""The engine's steps on this machine's threads, with runs in memory where they fit and on disk where they don't."""
+
+import os
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import polars as pl
+import psutil
+
+from plframe_eval.engine.checksums import checksum, unsteady
+from plframe_eval.engine.runs import Run
+from plframe_eval.engine.workers.budget import MIB, Budget, row_bytes
+from plframe_eval.engine.workers.interface import Chunk, Runs, Task, piece, size_of
+from plframe_eval.engine.workers.spill import SpilledRun, SpillFile
+from plframe_eval.inputs.frames import batches
+from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
+from plframe_eval.inputs.queries.steadiness import is_steady
+from plframe_eval.runtime.interruption import stop_if_abandoned
+from plframe_eval.runtime.progress import progress_bar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class LocalWorkers:
+    def __init__(self, query: pl.LazyFrame, budget: Budget, spill_dir: str | os.PathLike[str] | None) -> None:
+        self.budget = budget
+        self._query = query
+        self._spill_dir = spill_dir
+        self._held: list[pl.DataFrame] | None = None
+        self._height: int | None = None
+        self._checksum = 0
+        self._process = psutil.Process()
+        self._ceiling = self._process.memory_info().rss + budget.limit if budget.given else None
+
+    def summarise(
+        self, step: Callable[[pl.DataFrame], T], merge: Callable[[Sequence[T]], T], size: Callable[[T], float]
+    ) -> T:
+        held: list[pl.DataFrame] = []
+        parts: list[T] = []
+        height, input_bytes, part_bytes, merged_bytes = 0, 0, 0.0, 0.0
+        for batch in self._read(self._query, "reading"):
+            parts.append(step(batch))
+            height, input_bytes = height + batch.height, input_bytes + size_of(batch)
+            part_bytes += size(parts[-1])
+            held.append(batch)
+            if input_bytes > self.budget.holding:
+                self._checksum += 0 if self._is_steady else sum(map(checksum, held))
+                held.clear()
+            # Merging when the parts have doubled keeps both the time and the memory in proportion.
+            if part_bytes > 2 * merged_bytes + min(self.budget.holding // 8, 16 * MIB) or len(parts) > 256:
+                parts = [merge(parts)]
+                part_bytes = merged_bytes = size(parts[0])
+                self.budget.require(5 * merged_bytes, "for the totals of the slices found so far", ", or slice less")
+        self._height = height
+        if held:
+            self._held, self.budget = held, self.budget.less(input_bytes)
+        return merge(parts)
+
+    def held_rows(self) -> pl.DataFrame | None:
+        return None if self._held is None else pl.concat(self._held)
+
+    def runs(
+        self,
+        columns: Sequence[str],
+        step: Callable[[pl.DataFrame], Chunk],
+        finish: Callable[[Sequence[Chunk], int], Run],
+    ) -> AbstractContextManager[Runs]:
+        return self.store(map(step, self._held or self._read_again(columns)), finish)
+
+    @contextmanager
+    def store(self, chunks: Iterable[Chunk], finish: Callable[[Sequence[Chunk], int], Run]) -> Iterator[Runs]:
+        """One run in memory if the chunks are few enough; otherwise several on disk."""
+        with SpillFile(self.budget.caller, self._spill_dir) as file:
+            runs: list[Run | SpilledRun] = []
+            waiting: list[Chunk] = []
+            waiting_bytes = 0
+            for chunk in chunks:
+                if waiting and waiting_bytes + size_of(chunk) > self.budget.run_bytes:
+                    runs.append(file.write(finish(waiting, self.budget.threads)))
+                    waiting, waiting_bytes = [], 0
+                waiting.append(chunk)
+                waiting_bytes += size_of(chunk)
+            last = finish(waiting, self.budget.threads)
+            runs.append(file.write(last) if runs else last)
+            del waiting, last, chunk
+            yield _LocalRuns(self, runs)
+
+    def in_order(self, step: Callable[[T], U], items: Sequence[T], description: str, threads: int) -> Iterator[U]:
+        """`map` on threads, never more than one item per thread ahead of its reader."""
+        bar = progress_bar(f"{self.budget.caller}: {description}", total=len(items), unit="parts")
+        with bar, ThreadPoolExecutor(threads) as pool:
+            running: deque[Future[U]] = deque(pool.submit(step, item) for item in items[:threads])
+            for position in range(threads, threads + len(items)):
+                result = running.popleft().result()
+                self._pause()
+                running.extend(pool.submit(step, item) for item in items[position : position + 1])
+                bar.update()
+                yield result
+
+    @cached_property
+    def _is_steady(self) -> bool:
+        return is_steady(self._query, ordered=False)
+
+    def _read_again(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """These columns of the rows that `summarise` saw."""
+        if self._is_steady:
+            yield from self._read(self._query.select(columns), "sorting")
+            return
+        total = 0
+        for batch in self._read(self._query, "sorting"):
+            total += checksum(batch)
+            yield batch.select(columns)
+        if total != self._checksum:
+            raise unsteady(self.budget.caller)
+
+    def _read(self, query: pl.LazyFrame, description: str) -> Iterator[pl.DataFrame]:
+        """The query's batches: at least one, so that every step gives its result's types."""
+        bar = progress_bar(f"{self.budget.caller}: {description}", total=self._height, unit="rows")
+        with bar, naming_damaged_files(self.budget.caller, query):
+            schema, empty = query.collect_schema(), True
+            for batch in batches(query, self.budget.batch_rows(row_bytes(schema))):
+                self._pause()
+                bar.update(batch.height)
+                empty = False
+                yield batch
+        if empty:
+            yield schema.to_frame()
+
+    def _pause(self) -> None:
+        stop_if_abandoned()
+        if self._ceiling is not None and self._process.memory_info().rss > self._ceiling:
+            self._ceiling = None
+            warnings.warn(
+                f"{self.budget.caller}: the process has grown by more than memory_limit; the result is not affected. "
+                "Polars needs that much to run the query itself, as it does for a sort, a join or very large Parquet "
+                "row groups. Write the query's result with sink_parquet and scan that, or raise the limit.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class _LocalRuns:
+    workers: LocalWorkers
+    runs: list[Run | SpilledRun]
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    def ask(self, question: Callable[[Run], T]) -> Iterator[T]:
+        # A question may touch all of a run, and only a few runs fit in memory.
+        threads = min(self.workers.budget.threads, 4)
+        return self.workers.in_order(lambda run: question(_opened(run)), self.runs, "indexing", threads)
+
+    def merge(self, tasks: Sequence[Task[T]], at_once: int | None = None) -> Iterator[T]:
+        def perform(task: Task[T]) -> T:
+            return task.step([_piece(self.runs[run], start, stop) for run, start, stop in task.spans()])
+
+        threads = self.workers.budget.threads
+        return self.workers.in_order(perform, tasks, "merging", min(threads, at_once or threads))
+
+    def remake(
+        self, tasks: Sequence[Task[Run]], finish: Callable[[Sequence[Run], int], Run]
+    ) -> AbstractContextManager[Runs]:
+        return self.workers.store(self.merge(tasks), finish)
+
+
+def _opened(run: Run | SpilledRun) -> Run:
+    return run.open() if isinstance(run, SpilledRun) else run
+
+
+def _piece(run: Run | SpilledRun, start: int, stop: int) -> Run:
+    return run.piece(start, stop) if isinstance(run, SpilledRun) else piece(run, start, stop)

@@ -1,0 +1,123 @@
+"""Splitting a query into queries over ranges of its files' rows."""
+
+import copy
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NoReturn, Self
+
+import polars as pl
+
+from plframe_eval.errors import InputError
+from plframe_eval.inputs.queries.json_plans import (
+    Node,
+    UnreadablePlanError,
+    expr_of,
+    paths_in,
+    plan_of,
+    query_of,
+    reading_plans,
+    scans_in,
+)
+from plframe_eval.inputs.queries.steadiness import is_steady
+
+_EXPRESSIONS = {"Filter": "predicate", "Select": "expr", "HStack": "exprs"}
+_ROW_WISE_FUNCTIONS = {"Rename", "Unnest", "Explode"}
+_COUNTED_AT_ONCE = 2**31
+
+
+@dataclass(frozen=True)
+class SplitQuery:
+    plan: Node
+    is_steady: bool
+
+    @classmethod
+    def of(cls, caller: str, query: pl.LazyFrame) -> Self:
+        """Refuses a query whose result on a part of the rows could depend on the other rows."""
+        try:
+            with reading_plans():
+                return cls(_row_wise_plan(caller, query), is_steady(query, ordered=False))
+        except UnreadablePlanError as error:
+            raise InputError(
+                f"{caller}: client= needs the query's plan as JSON, which Polars {pl.__version__} did not give "
+                f"({error}). Leave out client=."
+            ) from error
+
+    def heights(self) -> list[int]:
+        """The number of rows in each scan, from the files' footers."""
+        heights = []
+        for scan in scans_in(self.plan):
+            height, counted = 0, _COUNTED_AT_ONCE
+            while counted == _COUNTED_AT_ONCE:  # Polars' own count is a UInt32.
+                counted = query_of(scan).slice(height, _COUNTED_AT_ONCE).select(pl.len()).collect().item()
+                height += counted
+            heights.append(height)
+        return heights
+
+    def part(self, scan: int, offset: int, length: int) -> pl.LazyFrame:
+        """The query over those rows of one scan. Polars then reads only the row groups that hold them."""
+        plan = copy.deepcopy(self.plan)
+        for number, node in enumerate(list(scans_in(plan))):
+            rows = {"offset": offset, "len": length} if number == scan else {"offset": 0, "len": 0}
+            node["Slice"] = {"input": {"Scan": node.pop("Scan")}, "slice": {"Positive": rows}}
+        return query_of(plan)
+
+
+def _row_wise_plan(caller: str, query: pl.LazyFrame) -> Node:
+    plan = plan_of(query)
+    if plan is None:
+        _refuse(caller, "reads rows that are in this process")
+    _require_row_wise(caller, plan)
+    for scan in scans_in(plan):
+        # Workers may have another working folder. A column of the paths must keep them as they were given.
+        if not scan["Scan"]["unified_scan_args"]["include_file_paths"]:
+            for path in paths_in(scan):
+                path["inner"] = path["inner"] if "://" in path["inner"] else _absolute(path["inner"])
+    return plan
+
+
+def _require_row_wise(caller: str, node: Node) -> None:
+    ((kind, step),) = node.items()
+    if kind == "Scan":
+        options = step["unified_scan_args"]
+        if not paths_in(node) or not {"Parquet", "Ipc"} & set(step["scan_type"]):
+            _refuse(caller, "reads something other than Parquet or Arrow IPC files")
+        if options["pre_slice"] or options["deletion_files"]:
+            _refuse(caller, "reads only some of its files' rows")
+        return
+    if kind in _EXPRESSIONS:
+        listed = step[_EXPRESSIONS[kind]]
+        _require_separable(
+            caller, kind, [expr_of(one) for one in (listed if isinstance(listed, list) else [listed])], step
+        )
+    elif kind == "MapFunction":
+        if (function := next(iter(step["function"]))) not in _ROW_WISE_FUNCTIONS:
+            _refuse(caller, f"has a step ({function}) that may look at other rows")
+    elif kind not in ("Union", "IR", "Cache"):
+        _refuse(caller, f"has a step ({kind}) that looks at other rows")
+    for source in _inputs(step):
+        _require_row_wise(caller, source)
+
+
+def _inputs(step: Node) -> list[Node]:
+    return step.get("inputs") or [step[key] for key in ("input", "dsl") if key in step]
+
+
+def _require_separable(caller: str, kind: str, exprs: Sequence[pl.Expr], step: Node) -> None:
+    schema = query_of(step["input"]).collect_schema()
+    for expr in exprs:
+        if not expr.meta.is_row_separable(schema=schema):
+            _refuse(caller, f"has an expression that looks at other rows, {expr}")
+    if kind == "Select" and all(expr.meta.is_scalar(schema=schema) for expr in exprs):
+        _refuse(caller, "selects only constants")
+
+
+def _absolute(path: str) -> str:
+    return os.path.join(os.getcwd(), os.path.expanduser(path))
+
+
+def _refuse(caller: str, reason: str) -> NoReturn:
+    raise InputError(
+        f"{caller}: the query cannot be split among workers, because it {reason}. Write its result with "
+        "sink_parquet and scan that, or leave out client=."
+    )

@@ -1,0 +1,77 @@
+"""Runs on disk."""
+
+import io
+import os
+import tempfile
+import threading
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+
+from plframe_eval.engine.runs import Run
+
+
+@dataclass(frozen=True, eq=False)
+class SpilledRun:
+    file: io.FileIO
+    lock: threading.Lock
+    """Guards the file's position."""
+    layout: dict[str, tuple[np.dtype, int, int]]
+    """Each column's type, offset and length."""
+
+    def open(self) -> Run:
+        """The run, mapped into memory. What is read of it counts as resident only until the result is dropped."""
+        return {
+            name: np.asarray(np.memmap(self.file, dtype, "r", offset, (length,))) if length else np.empty(0, dtype)
+            for name, (dtype, offset, length) in self.layout.items()
+        }
+
+    def piece(self, start: int, stop: int) -> Run:
+        """Some rows, read outright: there are very many pieces, and a mapping costs more than a short read."""
+        rows = {name: np.empty(stop - start, dtype) for name, (dtype, _, _) in self.layout.items()}
+        with self.lock:
+            for name, (dtype, offset, _) in self.layout.items():
+                self.file.seek(offset + start * dtype.itemsize)
+                unread = rows[name].view(np.uint8).data
+                while unread:
+                    if not (count := self.file.readinto(unread)):
+                        raise EOFError("a spilled run is cut off")
+                    unread = unread[count:]
+        return rows
+
+
+class SpillFile:
+    """A file in `folder` that only its owner can read. It has no name, so even a killed process leaves nothing."""
+
+    def __init__(self, caller: str, folder: str | os.PathLike[str] | None) -> None:
+        self._caller = caller
+        self._folder = tempfile.gettempdir() if folder is None else os.fspath(folder)
+        self._file: io.FileIO | None = None
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def write(self, run: Run) -> SpilledRun:
+        layout = {}
+        try:
+            # Unbuffered, so that a full disk is reported here and not when the file is closed.
+            self._file = self._file or tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115
+            for name, column in run.items():
+                layout[name] = (column.dtype, self._file.tell(), len(column))
+                unwritten = column.view(np.uint8).data
+                while unwritten:
+                    unwritten = unwritten[self._file.write(unwritten) :]
+                self._file.write(bytes(-column.nbytes % 8))
+        except OSError as error:
+            advice = "Free some space, or pass another spill_dir="
+            raise OSError(
+                error.errno, f"{self._caller}: cannot spill to disk: {error.strerror}. {advice}", self._folder
+            ) from None
+        return SpilledRun(self._file, self._lock, layout)

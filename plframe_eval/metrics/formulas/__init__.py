@@ -1,0 +1,1 @@
+"""The built-in metrics and curves, a family a file."""

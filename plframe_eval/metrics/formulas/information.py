@@ -1,0 +1,122 @@
+"""Log-likelihoods, and the criteria that charge a model for its parameters."""
+
+import math
+
+import polars as pl
+
+from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.columns import Column, as_expr
+from plframe_eval.inputs.labels import Label
+from plframe_eval.inputs.readers import Errors, Probabilities
+from plframe_eval.inputs.values import Missing, require_number
+from plframe_eval.metrics.declaration import declare
+from plframe_eval.metrics.formulas.probability import log_probability
+from plframe_eval.metrics.formulas.regression import mean_squared_error
+from plframe_eval.metrics.recipes import FromSums, Recipe
+
+
+@declare(takes="probability", higher_is_better=True, bounds=(None, 0))
+def bernoulli_log_likelihood(
+    y_true: Column,
+    y_score: Column,
+    *,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The sum of ln(the probability given to the true class), clipped as in `log_loss`.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 0], "p": [0.5, 0.5]}).select(pe.bernoulli_log_likelihood("y", "p")).item()
+    -1.38629...
+    """
+    reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
+    return FromSums(reader, lambda rows: pl.when(rows.total > 0).then(rows.sum(log_probability(rows))))
+
+
+@declare(takes="number", higher_is_better=True, bounds=(None, None))
+def gaussian_log_likelihood(
+    y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise"
+) -> Recipe:
+    """The log-likelihood of normal errors whose variance is their mean square; null for a perfect fit.
+
+    That variance is estimated, so count it in `n_params`.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 3], "p": [2, 2]}).select(pe.gaussian_log_likelihood("y", "p")).item()
+    -2.83787...
+    """
+
+    def formula(rows: Rows) -> pl.Expr:
+        variance = mean_squared_error(rows)
+        return pl.when(variance > 0).then(-rows.total / 2 * (variance.log() + math.log(2 * math.pi) + 1))
+
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula)
+
+
+def aic(log_likelihood: Column | float, n_params: Column | float) -> pl.Expr:
+    """Akaike's information criterion, -2 logL + 2k. Lower is better, among models of the same rows.
+
+    Parameters
+    ----------
+    log_likelihood
+        Of the rows that the model was fitted to: a column, an expression or a number.
+    n_params
+        How many parameters were estimated, counting the intercept and any variance.
+
+    Examples
+    --------
+    >>> line = pl.DataFrame({"y": [1, 3, 2, 5, 4], "fitted": [1.4, 2.2, 3.0, 3.8, 4.6]})
+    >>> line.select(pe.aic(pe.gaussian_log_likelihood("y", "fitted"), 3)).item()
+    18.5468...
+    """
+    k = _quantity("aic", "n_params", n_params, least=0)
+    return (-2 * _quantity("aic", "log_likelihood", log_likelihood) + 2 * k).alias("aic")
+
+
+def aicc(log_likelihood: Column | float, n_params: Column | float, *, n: Column | float) -> pl.Expr:
+    """AIC corrected for a small sample, -2 logL + 2kn / (n - k - 1); null unless n > k + 1.
+
+    Parameters
+    ----------
+    log_likelihood, n_params
+        As for `aic`.
+    n
+        How many rows the model was fitted to, such as `pl.len()`; with weights, their sum.
+
+    Examples
+    --------
+    >>> pl.select(pe.aicc(-10, 2, n=7)).item()
+    27.0
+    """
+    k, rows = _quantity("aicc", "n_params", n_params, least=0), _quantity("aicc", "n", n, least=0)
+    value = -2 * _quantity("aicc", "log_likelihood", log_likelihood) + 2 * k * rows / (rows - k - 1)
+    return pl.when(rows > k + 1).then(value).alias("aicc")
+
+
+def bic(log_likelihood: Column | float, n_params: Column | float, *, n: Column | float) -> pl.Expr:
+    """The Bayesian information criterion, -2 logL + k ln n; null without rows. Lower is better.
+
+    Parameters
+    ----------
+    log_likelihood, n_params
+        As for `aic`.
+    n
+        How many rows the model was fitted to, such as `pl.len()`; with weights, their sum.
+
+    Examples
+    --------
+    >>> pl.select(pe.bic(-10, 2, n=100)).item()
+    29.2103...
+    """
+    k, rows = _quantity("bic", "n_params", n_params, least=0), _quantity("bic", "n", n, least=0)
+    return pl.when(rows > 0).then(-2 * _quantity("bic", "log_likelihood", log_likelihood) + k * rows.log()).alias("bic")
+
+
+def _quantity(caller: str, argument: str, value: Column | float, least: float = -math.inf) -> pl.Expr:
+    if isinstance(value, str | pl.Expr):
+        return as_expr(value).cast(pl.Float64).fill_nan(None)
+    require_number(caller, argument, value, least=least)
+    return pl.lit(float(value), pl.Float64)

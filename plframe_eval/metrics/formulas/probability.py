@@ -1,0 +1,134 @@
+"""Metrics of predicted probabilities."""
+
+import sys
+from collections.abc import Mapping
+from itertools import pairwise
+
+import polars as pl
+
+from plframe_eval.inputs.checked_rows import Rows, ratio
+from plframe_eval.inputs.columns import Column
+from plframe_eval.inputs.labels import Label
+from plframe_eval.inputs.readers import Prediction, Probabilities
+from plframe_eval.inputs.values import Missing
+from plframe_eval.metrics.averaging import one_vs_rest, scores_by_class
+from plframe_eval.metrics.bins import Strategy, as_edge, calibration_points, require_bins
+from plframe_eval.metrics.declaration import declare
+from plframe_eval.metrics.recipes import FromGroup, FromSums, Recipe
+
+_EPSILON = sys.float_info.epsilon
+# Each streamed bin is a sum over all the rows.
+_MOST_STREAMED_BINS = 100
+
+
+@declare(takes="probability", higher_is_better=False, bounds=(0, None))
+def log_loss(
+    y_true: Column,
+    y_score: Prediction,
+    *,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The mean of -ln(the probability given to the true class).
+
+    That probability is clipped at Float64 epsilon, so a row that is sure and wrong costs 36.04 and not infinity.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 0], "p": [0.9, 0.2]}).select(pe.log_loss("y", "p")).item()
+    0.16425...
+    """
+    reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
+    if not isinstance(y_score, Mapping):
+        return FromSums(reader, lambda rows: -rows.mean(log_probability(rows)))
+    classes = scores_by_class("log_loss", reader, probabilities=True)
+
+    def formula(rows: Rows) -> pl.Expr:
+        of_truth = pl.coalesce(pl.when(one.truth).then(one.prediction) for one in one_vs_rest(classes, rows))
+        return -rows.mean(_clipped_log(of_truth))
+
+    return FromSums(classes, formula)
+
+
+@declare(takes="probability", higher_is_better=False, bounds=(0, 2), binary_bounds=(0, 1))
+def brier(
+    y_true: Column,
+    y_score: Prediction,
+    *,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The mean squared distance between the probability and the outcome, 0 or 1.
+
+    With probabilities by class it is summed over the classes, so it runs up to 2 and not 1.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 0], "p": [0.5, 0.0]}).select(pe.brier("y", "p")).item()
+    0.125
+    """
+    reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
+    if not isinstance(y_score, Mapping):
+        return FromSums(reader, lambda rows: rows.mean(_residual(rows) ** 2))
+    classes = scores_by_class("brier", reader, probabilities=True)
+
+    def formula(rows: Rows) -> pl.Expr:
+        return rows.mean(pl.sum_horizontal(_residual(one) ** 2 for one in one_vs_rest(classes, rows)))
+
+    return FromSums(classes, formula)
+
+
+@declare(takes="probability", higher_is_better=False, bounds=(0, 1))
+def calibration_error(
+    y_true: Column,
+    y_score: Column,
+    *,
+    n_bins: int = 10,
+    strategy: Strategy = "uniform",
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The gap between mean probability and share of positives in each bin, averaged with the bins' sizes as weights.
+
+    This is the expected calibration error. Noise alone makes it positive, the more so with few rows per bin.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 0, 0, 0], "p": [0.75, 0.75, 0, 0]}).select(pe.calibration_error("y", "p")).item()
+    0.125
+    """
+    require_bins("calibration_error", n_bins, strategy)
+    reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
+
+    def from_sums(rows: Rows) -> pl.Expr:
+        ends = [-1.0, *((one + 1) / n_bins for one in range(n_bins))]
+        edges = pairwise(as_edge(pl.lit(end, pl.Float64), rows.given_as) for end in ends)
+        bins = [(rows.prediction > start) & (rows.prediction <= end) for start, end in edges]
+        gaps = [(rows.count(rows.truth & one) - rows.sum(pl.when(one).then(rows.prediction))).abs() for one in bins]
+        return ratio(pl.sum_horizontal(gaps), rows.total)
+
+    def from_curve(rows: Rows) -> pl.Expr:
+        field = pl.element().struct.field
+        gaps = (field("observed") - field("predicted")).abs()
+        return calibration_points(rows, n_bins, strategy).list.agg(
+            ratio(gaps.dot(field("count")), field("count").sum())
+        )
+
+    streams = strategy == "uniform" and n_bins <= _MOST_STREAMED_BINS
+    return FromSums(reader, from_sums) if streams else FromGroup(reader, from_curve)
+
+
+def log_probability(rows: Rows) -> pl.Expr:
+    """The logarithm of the probability that each row gives to its true class."""
+    return _clipped_log(pl.when(rows.truth).then(rows.prediction).otherwise(1 - rows.prediction))
+
+
+def _clipped_log(probability: pl.Expr) -> pl.Expr:
+    return probability.clip(_EPSILON, 1 - _EPSILON).log()
+
+
+def _residual(rows: Rows) -> pl.Expr:
+    return rows.truth.cast(pl.Float64) - rows.prediction

@@ -1,0 +1,177 @@
+"""Errors of a predicted number."""
+
+import math
+import sys
+
+import polars as pl
+
+from plframe_eval.inputs.checked_rows import Rows, ratio
+from plframe_eval.inputs.columns import Column
+from plframe_eval.inputs.readers import AbsoluteErrors, Errors
+from plframe_eval.inputs.values import Missing, require_number
+from plframe_eval.metrics.declaration import declare
+from plframe_eval.metrics.positives import Positives
+from plframe_eval.metrics.recipes import FromOrder, FromSums, Recipe
+
+
+@declare(takes="number", higher_is_better=False, bounds=(0, None))
+def mse(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise") -> Recipe:
+    """Mean squared error.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 2], "p": [2, 4]}).select(pe.mse("y", "p")).item()
+    2.5
+    """
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), mean_squared_error)
+
+
+@declare(takes="number", higher_is_better=False, bounds=(0, None))
+def rmse(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise") -> Recipe:
+    """The root of the mean squared error, in the target's units.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 2], "p": [2, 9]}).select(pe.rmse("y", "p")).item()
+    5.0
+    """
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), lambda rows: mean_squared_error(rows).sqrt())
+
+
+@declare(takes="number", higher_is_better=False, bounds=(0, None))
+def mae(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise") -> Recipe:
+    """Mean absolute error, in the target's units.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 2], "p": [2, 4]}).select(pe.mae("y", "p")).item()
+    1.5
+    """
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), lambda rows: _mean_size(rows, _error(rows).abs()))
+
+
+@declare(takes="number", higher_is_better=False, bounds=(0, None))
+def median_absolute_error(
+    y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise"
+) -> Recipe:
+    """The middle absolute error; the mean of the two middle ones where the rows, or their weight, split evenly.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 2, 3], "p": [2, 4, 100]}).select(pe.median_absolute_error("y", "p")).item()
+    2.0
+    """
+    return _Median(AbsoluteErrors(y_true, y_pred, sample_weight, missing), _middle_score)
+
+
+@declare(takes="number", higher_is_better=False, bounds=(0, None))
+def max_error(
+    y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise"
+) -> Recipe:
+    """The largest absolute error. Weights matter only in that a row of weight zero is left out.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 2], "p": [2, 4]}).select(pe.max_error("y", "p")).item()
+    2.0
+    """
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), lambda rows: rows.max(_error(rows).abs()))
+
+
+@declare(takes="number", higher_is_better=False, bounds=(0, None))
+def mape(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise") -> Recipe:
+    """The mean of |error| / |target|, as a share and not in percent; null if any target is zero.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [10, 20], "p": [15, 20]}).select(pe.mape("y", "p")).item()
+    0.25
+    """
+
+    def formula(rows: Rows) -> pl.Expr:
+        return pl.when(rows.min(rows.truth.abs()) > 0).then(_mean_size(rows, (_error(rows) / rows.truth).abs()))
+
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula)
+
+
+@declare(takes="number", higher_is_better=True, bounds=(None, 1))
+def r2(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise") -> Recipe:
+    """The share of the target's variance that the predictions explain; null for a constant target.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 2, 3], "p": [1, 2, 4]}).select(pe.r2("y", "p")).item()
+    0.5
+    """
+
+    def formula(rows: Rows) -> pl.Expr:
+        # Rounding can leave a constant target a tiny variance, so its range decides.
+        varies = rows.min(rows.truth) < rows.max(rows.truth)
+        spread = rows.spread(rows.truth)
+        spread = pl.when(spread.is_between(sys.float_info.min, sys.float_info.max)).then(spread).otherwise(math.nan)
+        return pl.when(varies).then(1 - rows.sum(_error(rows) ** 2) / spread)
+
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula)
+
+
+@declare(takes="number", higher_is_better=False, bounds=(0, None))
+def pinball(
+    y_true: Column,
+    y_pred: Column,
+    *,
+    quantile: float = 0.5,
+    sample_weight: Column | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The mean loss of a predicted quantile.
+
+    Parameters
+    ----------
+    quantile
+        The quantile that was predicted. A unit too low costs `quantile`; a unit too high costs `1 - quantile`.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 2], "p": [0, 3]}).select(pe.pinball("y", "p", quantile=0.75)).item()
+    0.5
+    """
+    require_number("pinball", "quantile", quantile, least=0, most=1)
+
+    def formula(rows: Rows) -> pl.Expr:
+        error = _error(rows)
+        return _mean_size(rows, error.abs() * pl.when(error > 0).then(float(quantile)).otherwise(1 - float(quantile)))
+
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula)
+
+
+def mean_squared_error(rows: Rows) -> pl.Expr:
+    return _mean(rows, _error(rows) ** 2, positive=rows.truth != rows.prediction)
+
+
+def _mean_size(rows: Rows, size: pl.Expr) -> pl.Expr:
+    return rows.mean(size) if rows.weight is None else _mean(rows, size, positive=size > 0)
+
+
+def _mean(rows: Rows, loss: pl.Expr, *, positive: pl.Expr) -> pl.Expr:
+    """The mean of a loss that is not negative; NaN where it is `positive` in some row and yet its sum vanishes."""
+    # This mentions the sum once, since an eager query would compute it at each mention.
+    least = rows.max(positive).cast(pl.Float64) * sys.float_info.min
+    return ratio(rows.sum(loss).clip(least).replace(sys.float_info.min, math.nan), rows.total)
+
+
+def _error(rows: Rows) -> pl.Expr:
+    return rows.truth - rows.prediction
+
+
+class _Median(FromOrder):
+    def value(self, rows: Rows) -> pl.Expr:
+        # Without weights, Polars selects the middle and need not sort.
+        return rows.kept(rows.prediction).median() if rows.weight is None else super().value(rows)
+
+
+def _middle_score(at: Positives) -> pl.Expr:
+    # Weights such as 0.1 split evenly only up to rounding.
+    half, slack = at.positives / 2, at.positives * 1e-12
+    upper = at.max(pl.when(at.tp >= half - slack).then(at.score))
+    lower = at.min(pl.when(at.tp_above <= half + slack).then(at.score))
+    return lower / 2 + upper / 2

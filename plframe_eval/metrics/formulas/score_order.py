@@ -1,0 +1,164 @@
+"""Metrics of how the scores order the classes."""
+
+from functools import partial
+from typing import Literal
+
+import polars as pl
+
+from plframe_eval.errors import InputError, require_choice
+from plframe_eval.inputs.checked_rows import divided, ratio
+from plframe_eval.inputs.columns import Column
+from plframe_eval.inputs.labels import Label
+from plframe_eval.inputs.readers import Prediction, Scores
+from plframe_eval.inputs.values import Missing, require_number
+from plframe_eval.metrics.averaging import Average
+from plframe_eval.metrics.class_orders import Multiclass, of_order
+from plframe_eval.metrics.declaration import declare
+from plframe_eval.metrics.positives import Positives
+from plframe_eval.metrics.recipes import FromOrder, Recipe
+
+
+@declare(takes="score", higher_is_better=True, bounds=(0, 1))
+def roc_auc(
+    y_true: Column,
+    y_score: Prediction,
+    *,
+    max_fpr: float | None = None,
+    multiclass: Multiclass = "ovr",
+    average: Average | None = "macro",
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The share of positive-negative pairs that the scores put in the right order, a tie counting half.
+
+    It is the area under the ROC curve, and null unless both classes occur.
+
+    Parameters
+    ----------
+    max_fpr
+        Take only the area up to this false positive rate, rescaled so that chance gives 0.5 and a perfect order 1
+        (McClish's correction).
+    multiclass
+        With scores by class, "ovr" is the mean over each class against the rest, and "ovo" the mean over each pair
+        of classes (Hand and Till's measure). Classes that do not occur are left out.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 0, 1, 0], "s": [4, 3, 2, 1]}).select(pe.roc_auc("y", "s")).item()
+    0.75
+    """
+    if max_fpr is not None:
+        require_number("roc_auc", "max_fpr", max_fpr, least=0, most=1)
+        if max_fpr == 0:
+            raise InputError("roc_auc: max_fpr must be above 0, where the curve has no area.")
+    formula = pairs_in_order if max_fpr is None or max_fpr == 1 else partial(_partial_area, limit=float(max_fpr))
+    return of_order("roc_auc", Scores(y_true, y_score, sample_weight, missing, pos_label), formula, average, multiclass)
+
+
+@declare(takes="score", higher_is_better=True, bounds=(0, 1))
+def average_precision(
+    y_true: Column,
+    y_score: Prediction,
+    *,
+    average: Average | None = "macro",
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The mean, over the positives, of the precision at each one's score; null without positives.
+
+    With scores by class, each class is ranked against the rest.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 0, 0, 1], "s": [4, 3, 2, 1]}).select(pe.average_precision("y", "s")).item()
+    0.75
+    """
+    scores = Scores(y_true, y_score, sample_weight, missing, pos_label)
+    return of_order("average_precision", scores, _precision_steps, average)
+
+
+@declare(takes="score", higher_is_better=True, bounds=(0, 1))
+def pr_auc(
+    y_true: Column,
+    y_score: Column,
+    *,
+    method: Literal["step", "trapezoid"] = "step",
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The area under the precision-recall curve; null without positives.
+
+    Parameters
+    ----------
+    method
+        "step" gives `average_precision`. "trapezoid" joins the points with straight lines, from recall 0 and
+        precision 1. Beware that no threshold reaches those lines, so they flatter a model with many ties: one that
+        gives every row the same score gets over 0.5, however rare the positives.
+
+    Examples
+    --------
+    >>> constant = pl.DataFrame({"y": [1, 0, 0, 0, 0], "s": 0.5})
+    >>> constant.select(step=pe.pr_auc("y", "s"), trapezoid=pe.pr_auc("y", "s", method="trapezoid")).row(0)
+    (0.2, 0.6)
+    """
+    require_choice("pr_auc", "method", method, ["step", "trapezoid"])
+    formula = _precision_steps if method == "step" else _precision_trapezoids
+    return FromOrder(Scores(y_true, y_score, sample_weight, missing, pos_label), formula)
+
+
+@declare(takes="score", higher_is_better=True, bounds=(0, 1))
+def ks(
+    y_true: Column,
+    y_score: Column,
+    *,
+    sample_weight: Column | None = None,
+    pos_label: Label | None = None,
+    missing: Missing = "raise",
+) -> Recipe:
+    """The Kolmogorov-Smirnov distance between the classes' scores: the largest |tpr - fpr| of any threshold.
+
+    It is two-sided, so scores in exactly the wrong order also give 1. Null unless both classes occur.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 0, 1, 0], "s": [4, 3, 2, 1]}).select(pe.ks("y", "s")).item()
+    0.5
+    """
+    return FromOrder(Scores(y_true, y_score, sample_weight, missing, pos_label), _widest_gap)
+
+
+def pairs_in_order(at: Positives) -> pl.Expr:
+    if at.weighted:
+        out_of_order = ratio(at.sum((at.fp + at.fp_above) / at.negatives), 2 * at.positives)
+        return at.if_both_classes((1 - out_of_order).clip(0, 1))
+    twice_all = pl.lit(2, pl.Int128) * at.positives * at.negatives
+    return ratio(twice_all - at.sum(at.fp + at.fp_above), twice_all).clip(0, 1)
+
+
+def _partial_area(at: Positives, limit: float) -> pl.Expr:
+    # A positive lifts the curve along a ramp over the negatives that it ties with, and fully from there on.
+    start, end = at.fp_above / at.negatives, at.fp / at.negatives
+    climbed = end.clip(upper_bound=limit) - start.clip(upper_bound=limit)
+    ramp = pl.when(end > start).then(climbed / (end - start) * climbed / 2).otherwise(0.0)
+    area = ratio(at.sum(ramp + (limit - end).clip(lower_bound=0)), at.positives)
+    chance = limit**2 / 2
+    return at.if_both_classes(((1 + (area - chance) / (limit - chance)) / 2).clip(0, 1))
+
+
+def _precision_steps(at: Positives) -> pl.Expr:
+    return ratio(at.sum(at.tp / (at.tp + at.fp)), at.positives).clip(0, 1)
+
+
+def _precision_trapezoids(at: Positives) -> pl.Expr:
+    before = ratio(at.tp_above, at.tp_above + at.fp_above).fill_null(1.0)
+    return ratio(at.sum(before + at.tp / (at.tp + at.fp)), 2 * at.positives).clip(0, 1)
+
+
+def _widest_gap(at: Positives) -> pl.Expr:
+    # The positives lead most just after one of them, and trail most just before one.
+    lead = at.max(divided(at.tp, at.positives) - divided(at.fp, at.negatives))
+    lag = at.max(divided(at.fp_above, at.negatives) - divided(at.tp_above, at.positives))
+    return at.if_both_classes(pl.max_horizontal(lead, lag).clip(0, 1))

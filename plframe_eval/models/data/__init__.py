@@ -1,0 +1,1 @@
+"""From a call's frame and columns to the rows that each fit learns from."""

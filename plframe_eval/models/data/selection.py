@@ -1,0 +1,115 @@
+"""Which columns a call's names, selectors and expressions stand for."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+import polars as pl
+
+from plframe_eval.errors import InputError, listing, show, warn
+from plframe_eval.inputs.columns import Column, Columns, as_list, name_of, require_columns
+from plframe_eval.splits.plans.schemes import Folds, ForwardSplits, columns_of
+
+
+def expanded(caller: str, query: pl.LazyFrame, columns: Columns | None, reserved: Collection[str] = ()) -> list[Column]:
+    """A name for each plain column, however it was selected, and the expression for each derived one.
+
+    A selector takes a `reserved` column only if it asks for it by name.
+    """
+    found: list[Column] = []
+    for column in as_list(columns):
+        require_columns(caller, query.collect_schema(), [column])
+        if isinstance(column, str):
+            found.append(column)
+        elif column.meta.is_column_selection():
+            schema = query.collect_schema()
+            selected = query.select(column).collect_schema()
+            found += [name for name in selected if name not in reserved or _asks_for(column, name, schema)]
+        elif column.meta.has_multiple_outputs():
+            raise InputError(f"{column} computes several columns at once. Add them to the frame, and pass their names.")
+        else:
+            found.append(column)
+    return found
+
+
+def features_of(caller: str, query: pl.LazyFrame, columns: Columns | None, reserved: Sequence[Column]) -> list[Column]:
+    """The features. Selectors leave out the `reserved` columns and expressions: weights, folds and queries.
+
+    A column that one of those is computed from may be a fair feature, so a warning names it, and it stays if there is
+    no other.
+    """
+    plain = roots(one for one in reserved if isinstance(one, str) or one.meta.undo_aliases().meta.is_column())
+    most, fewest = expanded(caller, query, columns, plain), expanded(caller, query, columns, roots(reserved))
+    if fewest and len(fewest) < len(most):
+        kept = set(map(name_of, fewest))
+        warn(
+            caller,
+            f"the selector in features= leaves out {listing(name for name in map(name_of, most) if name not in kept)}, "
+            "from which the weights, folds or queries are computed. Name it in features=, or exclude it there.",
+        )
+    return fewest or most
+
+
+def single(caller: str, query: pl.LazyFrame, argument: str, column: Column) -> Column:
+    found = expanded(caller, query, column)
+    if len(found) != 1:
+        raise InputError(f"{argument}= must be one column; got {len(found)}.")
+    return found[0]
+
+
+def require_fair(caller: str, features: Sequence[Column], target: Column, *, are_stored: bool) -> None:
+    """Refuse a feature that holds the target, is listed twice, or is an expression that a model would have to store."""
+    seen: set[str] = set()
+    for feature in features:
+        name = name_of(feature)
+        if answers(target) & {name, *roots([feature])}:
+            cause = "is the target" if name == name_of(target) else f"gives away the target {show(name_of(target))}"
+            raise InputError(f"the feature {show(name)} {cause}. Remove it from features=.")
+        if name in seen:
+            raise InputError(f"the feature {show(name)} is listed twice.")
+        if are_stored and not isinstance(feature, str):
+            raise InputError(
+                f"the feature {show(name)} is an expression, which a fitted model cannot store. "
+                "Add it with with_columns, and pass its name."
+            )
+        seen.add(name)
+    if (sources := roots([target])) and sources <= roots(features):
+        warn(
+            caller,
+            f"the target is computed from {listing(sorted(sources))}, and the features read them all, so a model can "
+            "work it out. Remove those that are not known when predicting.",
+        )
+
+
+def answers(target: Column) -> set[str]:
+    """The target's name, and the column that it is computed from if there is only one."""
+    sources = roots([target])
+    return {name_of(target), *(sources if len(sources) == 1 else [])}
+
+
+def roots(columns: Iterable[Column]) -> set[str]:
+    """The names of the frame's columns that these are, or are computed from."""
+    return {name for one in columns for name in ([one] if isinstance(one, str) else one.meta.root_names())}
+
+
+def fold_columns(folds: "Folds | None") -> list[Column]:
+    """The columns that hold folds, or when outcomes became known. Groups, strata and times are data, and not these."""
+    if isinstance(folds, list | tuple):
+        return [column for repeat in folds for column in fold_columns(repeat)]
+    if isinstance(folds, ForwardSplits):
+        return as_list(folds.known_at)
+    return [column for column in columns_of(folds) if not makes_folds(column)]
+
+
+def makes_folds(column: Column) -> bool:
+    """Whether it works folds out with a function, as `kfold` does. Only an expression's text shows that it has one."""
+    return not isinstance(column, str) and ".python_udf(" in str(column)
+
+
+def _asks_for(selector: pl.Expr, name: str, schema: pl.Schema) -> bool:
+    # Polars tells which names a selector requires only by failing without them.
+    try:
+        pl.LazyFrame(schema={other: schema[other] for other in schema if other != name}).select(
+            selector
+        ).collect_schema()
+    except pl.exceptions.ColumnNotFoundError:
+        return True
+    return False

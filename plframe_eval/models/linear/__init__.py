@@ -1,0 +1,1 @@
+"""Least squares, ridge and logistic regression, fitted to many splits at once."""

@@ -1,0 +1,174 @@
+"""The confusion matrix as a heat map."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Any, Unpack
+
+import altair as alt
+import polars as pl
+
+from plframe_eval.diagnosis.scored import PANEL, Named, Reading, Scored
+from plframe_eval.engine.request import Models, Request
+from plframe_eval.errors import warn_unused
+from plframe_eval.inputs.checked_rows import Rows, ratio
+from plframe_eval.inputs.classes import class_name
+from plframe_eval.inputs.columns import Column, Columns, name_of, unused_name
+from plframe_eval.inputs.frames import Frame
+from plframe_eval.inputs.readers import Labels, Reader
+from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.values import Values, require_threshold
+from plframe_eval.metrics.averaging import class_reader
+from plframe_eval.plot.parts.palette import INK
+from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, arranged, packed, panel
+from plframe_eval.plot.parts.wording import inert, labels, natural_order, value_name
+
+_CALLER = "plot.confusion"
+_MOST_CLASSES = 20
+_VALUES_PER_CELL = 5
+
+
+def confusion(
+    frame: Frame,
+    y_true: Column,
+    y_pred: Models,
+    *,
+    by: Columns | None = None,
+    threshold: float | None = None,
+    inclusive: bool = True,
+    max_slices: int | None = None,
+    **options: Unpack[Reading],
+) -> Chart:
+    """Counts of actual against predicted classes, shaded by their share of the actual class. A panel for each model.
+
+    Beyond 20 classes, or fewer with many panels, the rarest are gathered into one. Its cell on the diagonal holds only
+    the rows that were right; those taken for another of the gathered classes have a column of their own.
+
+    Parameters
+    ----------
+    y_pred
+        Predicted labels, scores by class of which the highest wins, or binary scores with `threshold`; for one model
+        or several.
+    threshold, inclusive
+        Scores from the threshold up are called positive, or only those above it if not `inclusive`.
+    frame, y_true, by, max_slices, **options
+        As for `roc`.
+
+    Examples
+    --------
+    >>> animals = pl.DataFrame({"y": ["cat", "cat", "dog"], "p": ["cat", "dog", "dog"]})
+    >>> pe.plot.confusion(animals, "y", "p").title.text
+    'Confusion matrix'
+    """
+    scored = Scored.of(_CALLER, frame, y_true, y_pred, by, options)
+    warn_unused(_CALLER, "without threshold=", inclusive=not inclusive and threshold is None)
+    scored = scored.largest(max_slices, 12 // max(len(scored.models), 1))
+    counts, classes = _counts(scored, threshold, inclusive)
+    places = list(product(enumerate(scored.titles), scored.models or [""]))
+    notes = ["Shaded by the share of each actual class", *scored.notes]
+    if threshold is not None:
+        notes[0] = f"Positive {'from' if inclusive else 'above'} {threshold}. {notes[0]}"
+
+    most = max(min(_MOST_CLASSES, int((MOST_VALUES / _VALUES_PER_CELL / len(places)) ** 0.5)), 2)
+    predicted = classes
+    if len(classes) > most:
+        notes.append(f"The {most - 1} largest of {len(classes):,} classes. The last column is errors among the others")
+        counts, predicted = _gathered(counts, classes, most)
+        classes = predicted[:-1]
+    width, height = (_cell_size(classes) * max(len(axis), 2) for axis in (predicted, classes))
+    panels = []
+    for (at, title), model in places:
+        cells = counts.filter(pl.col(PANEL) == at, pl.col("model") == model)
+        layers = _layers(cells, classes, predicted, name_of(y_true)) if cells.height else []
+        panels.append(panel(layers, width, height, model, title, remark="" if layers else "No rows"))
+    columns = max(min(760 // (width + 90), len(scored.models) if scored.by and len(scored.models) > 1 else 3), 1)
+    return arranged(panels, "Confusion matrix", notes, columns=columns)
+
+
+def _counts(scored: Scored, threshold: float | None, inclusive: bool) -> tuple[pl.DataFrame, list[str]]:
+    """`panel, model, actual, predicted, count` for the pairs that occur, and the classes in order."""
+    if threshold is not None:
+        require_threshold(scored.caller, threshold)
+    pos_label = scored.reading.get("pos_label")
+    dtypes = [] if scored.has_classes else scored.query.select(**scored.scores).collect_schema().dtypes()
+    is_binary = not scored.has_classes and (threshold is not None or pos_label is not None or pl.Boolean in dtypes)
+
+    def reader(request: Request, scores: Any) -> Reader:
+        read = Labels(request.truth, scores, request.weight, request.missing, pos_label, threshold, inclusive)
+        return read if is_binary else class_reader(_CALLER, read)
+
+    def wanted(rows: Rows, request: Request) -> tuple[Named, Named]:
+        keys = {"actual": rows.truth, "predicted": rows.prediction}
+        if is_binary:
+            keys["name"] = class_name(
+                Values(_CALLER, "", request.truth, request.survey.dtype(request.truth), Reducer())
+            )
+        return keys, {"count": rows.total}
+
+    counts = scored.totals(reader, wanted).filter(pl.col("count") > 0)
+    if not is_binary:
+        found, dtype = {*counts["actual"], *counts["predicted"]}, scored.truth_dtype
+        declared = [name for name in dtype.categories if name in found] if isinstance(dtype, pl.Enum) else []
+        return counts, [*declared, *sorted(found.difference(declared), key=natural_order)]
+    names = dict(counts.select("actual", "name").unique().iter_rows())
+    usual = "true" if names.get(False) == "false" else "1"
+    positive = names.get(True, usual if pos_label is None else value_name(pos_label))
+    classes = [names.get(False, f"not {positive}"), positive]
+    named = pl.col("actual", "predicted").replace_strict([False, True], classes, return_dtype=pl.String)
+    return counts.with_columns(named).drop("name"), classes
+
+
+def _gathered(counts: pl.DataFrame, classes: Sequence[str], most: int) -> tuple[pl.DataFrame, list[str]]:
+    """The counts with the rarest classes as one, and the names of the predictions: those kept, the rest, its errors."""
+    sizes = dict(counts.group_by("actual").agg(pl.col("count").sum()).iter_rows())
+    largest = set(sorted(classes, key=lambda name: -sizes.get(name, 0))[: most - 1])
+    kept = [name for name in classes if name in largest]
+    rest, mixed = (unused_name(name, kept) for name in (f"({len(classes) - len(kept):,} others)", "(a wrong other)"))
+    actual, predicted = (
+        pl.col(name).replace_strict(kept, kept, default=pl.lit(rest)) for name in ("actual", "predicted")
+    )
+    is_hidden = (actual == predicted) & (pl.col("actual") != pl.col("predicted"))
+    renamed = counts.with_columns(actual, predicted=pl.when(is_hidden).then(pl.lit(mixed)).otherwise(predicted))
+    return renamed.group_by(PANEL, "model", "actual", "predicted").agg(pl.col("count").sum()), [*kept, rest, mixed]
+
+
+def _cell_size(classes: Sequence[str]) -> int:
+    return 80 if len(classes) <= 2 else 60 if len(classes) <= 4 else 44 if len(classes) <= 10 else 30
+
+
+def _layers(counts: pl.DataFrame, classes: Sequence[str], predicted: Sequence[str], target: str) -> list[alt.Chart]:
+    """`predicted` starts with the `classes`."""
+    pair, names, size = ["actual", "predicted"], labels(predicted, 20), _cell_size(classes)
+    every = pl.DataFrame(list(product(classes, predicted)), schema=pair, orient="row")
+    count = pl.col("count").fill_null(0)
+    cells = every.join(counts, on=pair, how="left", maintain_order="left").select(
+        pl.col(pair).replace_strict(predicted, names), count, share=ratio(count, count.sum().over("actual")).round(5)
+    )
+    is_slanted = 6 * max(map(len, names)) > size
+    flat: dict[str, Any] = {"ticks": False, "domain": False, "labelPadding": 6}
+    x_axis = alt.Axis(title="Predicted", labelAngle=-40 if is_slanted else 0, **flat)
+    y_axis = alt.Axis(title=f"Actual {inert(target, 24)}", **flat)
+    base = packed(cells, ["actual"], digits=12).encode(
+        alt.X("predicted:N", scale=alt.Scale(domain=names), axis=x_axis),
+        alt.Y("actual:N", scale=alt.Scale(domain=names[: len(classes)]), axis=y_axis, title="Actual"),
+        tooltip=[
+            alt.Tooltip("actual:N", title="Actual"),
+            alt.Tooltip("predicted:N", title="Predicted"),
+            alt.Tooltip("count:Q", title="Count", format=","),
+            alt.Tooltip("share:Q", title="Share of the actual class", format=".1%"),
+        ],
+    )
+    base = base.transform_calculate(shade="datum.share || 0")
+    shades = alt.Scale(domain=[0, 1], range=["#f4f7fa", "#0b4678"], interpolate="rgb")
+    tiles = base.mark_rect(stroke="white", strokeWidth=2).encode(alt.Color("shade:Q", scale=shades, legend=None))
+    ink = alt.when(alt.datum.shade > 0.62).then(alt.value("white")).otherwise(alt.value(INK))
+    is_roomy = size >= 60
+    has_fractions = (cells["count"] % 1 > 0).any()
+    fits = max(cells["count"]) < 10 ** (size // (11 if is_roomy else 9))
+    text = alt.Text("count:Q", format=".3~s" if not fits else f",.{4 if is_roomy else 3}~r" if has_fractions else ",")
+    numbers = base if is_roomy else base.transform_filter("datum.count > 0")
+    numbers = numbers.mark_text(dy=-7 if is_roomy else 0, fontSize=13 if is_roomy else 10, aria=False)
+    layers = [tiles, numbers.encode(text, color=ink)]
+    if is_roomy:
+        shares = base.transform_filter("isValid(datum.share)").mark_text(dy=9, fontSize=10, aria=False)
+        layers.append(shares.encode(alt.Text("share:Q", format=".1%"), color=ink))
+    return layers

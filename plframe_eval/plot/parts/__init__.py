@@ -1,0 +1,1 @@
+"""What several charts share: panels, lines, colours and wording."""

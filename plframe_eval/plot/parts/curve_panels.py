@@ -1,0 +1,186 @@
+"""What the ROC, precision-recall, gain and calibration charts share: a panel for each slice and class."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from plframe_eval.diagnosis.scored import PANEL, Scored
+from plframe_eval.errors import InputError, counted
+from plframe_eval.metrics import Metric, metric
+from plframe_eval.plot.parts.lines import Interpolation, Lines, legend, share_axis, spread
+from plframe_eval.plot.parts.palette import GREY, Palette
+from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, arranged, fixed, panel, side
+from plframe_eval.plot.parts.wording import estimate, labels, level, percent
+
+PREVALENCE = metric("precision", threshold=float("-inf"), name="prevalence")
+"""The share of positives, which is the precision of calling every row positive."""
+
+_MOST_LINES = 72
+_MOST_CLASSES = 12
+_MOST_POINTS = 400
+
+
+@dataclass(frozen=True)
+class Curve:
+    kind: str
+    title: str
+    fields: Mapping[str, str]
+    """The titles of x, y and whatever else the tooltips show."""
+    summary: Metric
+    summary_title: str
+    interpolate: Interpolation = "linear"
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class _Panel:
+    title: str
+    points: pl.DataFrame
+    folds: pl.DataFrame | None
+    summary: pl.DataFrame
+    """`model, value, n, prevalence`, and any `lower, upper`."""
+
+
+def curve_chart(
+    curve: Curve,
+    scored: Scored,
+    max_slices: int | None,
+    colors: Mapping[str, str] | None,
+) -> Chart:
+    problems, notes = {"": scored}, []
+    if scored.has_classes:
+        problems = {f"{name} against the rest": one for name, one in scored.each_class().items()}
+        # The classes' columns are checked together here, since each curve sees only one.
+        scored.evaluate([metric("brier" if curve.kind == "calibration" else "accuracy")])
+    n_models = max(len(scored.models), 1)
+    most_panels = _MOST_LINES // n_models // (1 if scored.fold is None else 3)
+    if curve.kind == "calibration":
+        most_bins = MOST_VALUES // 6 // n_models
+        if curve.options["n_bins"] > most_bins:
+            raise InputError(
+                f"{scored.caller}: with {n_models} models, a chart has room for n_bins={most_bins} at most."
+            )
+        most_panels = min(most_panels, most_bins // curve.options["n_bins"])
+    if len(problems) > (most := max(min(_MOST_CLASSES, most_panels), 1)):
+        notes.append(f"The first {most} of {len(problems):,} classes")
+        problems = dict(list(problems.items())[:most])
+    problems = {name: one.largest(max_slices, min(most_panels, 12) // len(problems)) for name, one in problems.items()}
+    shown = next(iter(problems.values()))
+    n_panels = len(problems) * len(shown.titles)
+
+    panels = []
+    for name, problem in problems.items():
+        panels += _panels(curve, problem, name, n_panels * n_models, notes)
+    if scored.intervals:
+        notes.append(f"Bands are {level(scored.intervals['ci'])} intervals at each point")
+    palette, top = Palette.with_colors(scored.caller, scored.models, colors), _top(curve, panels)
+    drawn = [_drawn(curve, one, palette, scored.models, n_panels, top) for one in panels]
+    return arranged(drawn, curve.title, dict.fromkeys([*shown.notes, *notes]))
+
+
+def _panels(curve: Curve, scored: Scored, name: str, n_lines: int, notes: list[str]) -> list[_Panel]:
+    room = MOST_VALUES // n_lines // (1 if scored.fold is None else 2)
+    intervals = scored.intervals
+    pooled = _points(curve, scored, room // (len(curve.fields) + (2 if intervals else 0)), **intervals)
+    folds = None if scored.fold is None else _of_folds(curve, scored, room, n_lines, notes)
+    has_interval = intervals and curve.kind in ("roc", "pr")
+    summary = scored.evaluate([curve.summary], **intervals) if has_interval else None
+    plain = scored.evaluate([PREVALENCE] if has_interval else [PREVALENCE, curve.summary])
+    is_share = pl.col("metric") == PREVALENCE.name
+    summary = (plain.filter(~is_share) if summary is None else summary).join(
+        plain.filter(is_share).select(PANEL, "model", prevalence="value"), on=[PANEL, "model"]
+    )
+    if curve.kind == "gain":
+        share = pl.col("prevalence")
+        summary = summary.with_columns(value=share / 2 + (1 - share) * pl.col("value"))
+    return [
+        _Panel(
+            "; ".join(filter(None, [name, title])),
+            pooled.filter(pl.col(PANEL) == at),
+            None if folds is None else folds.filter(pl.col(PANEL) == at),
+            summary.filter(pl.col(PANEL) == at),
+        )
+        for at, title in enumerate(scored.titles)
+    ]
+
+
+def _points(curve: Curve, scored: Scored, room: int, **options: Any) -> pl.DataFrame:
+    most, axes = min(max(room, 8), _MOST_POINTS), list(curve.fields)[:2]
+    if curve.kind != "pr":
+        limit = None if curve.kind == "calibration" else most
+        return scored.curves(kind=curve.kind, max_points=limit, **curve.options, **options).drop_nulls(axes)
+    # Thinning leaves few points on a straight slope. That suits a line, but would draw one deep step.
+    many = scored.curves(kind="pr", max_points=4 * _MOST_POINTS, **options).drop_nulls(axes)
+    return spread(many, [name for name in (PANEL, "model", "fold") if name in many], "recall", most)
+
+
+def _of_folds(curve: Curve, scored: Scored, room: int, n_lines: int, notes: list[str]) -> pl.DataFrame:
+    assert scored.fold is not None
+    n_folds = max(scored.query.select(scored.fold.n_unique()).collect().item(), 1)
+    least = 2 * curve.options.get("n_bins", 8)
+    shown = max(min(n_folds, 20, 4 * _MOST_LINES // n_lines, room // least), 1)
+    notes.append(
+        f"Thin lines: {'' if shown == n_folds else f'the first {shown} of '}{counted(n_folds, 'fold')}. "
+        "Thick lines and legend: all rows together"
+    )
+    table = _points(curve, scored, room // shown // 2, per_fold=True)
+    return table.with_columns(pl.col("fold").rank("dense").fill_null(0)).filter(pl.col("fold") <= shown)
+
+
+def _top(curve: Curve, panels: Sequence[_Panel]) -> float:
+    """Where the axes end. The probabilities of a rare class would otherwise sit in one corner."""
+    if curve.kind != "calibration":
+        return 1
+    tables = [table for one in panels for table in (one.points, one.folds) if table is not None]
+    fields = ("predicted", "observed", "upper")
+    most = max((value or 0 for one in tables for name in fields if name in one for value in one[name]), default=1)
+    return next(top for top in (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1) if top >= min(most, 1))
+
+
+def _drawn(
+    curve: Curve, one: _Panel, palette: Palette, models: Sequence[str], n_panels: int, top: float
+) -> alt.LayerChart:
+    (x, x_title), (y, y_title) = list(curve.fields.items())[:2]
+    rows = {row["model"]: row for row in one.summary.iter_rows(named=True)}
+    entries = {}
+    for model, label in zip(models, labels(models, 40 if n_panels == 1 else 26), strict=True):
+        row = rows.get(model, {})
+        value, interval = estimate(row.get("value"), row.get("lower"), row.get("upper"))
+        entries[model] = f"{value} ({interval})\u2002{label}" if interval else f"{value}\u2002{label}"
+    axes = alt.X(f"{x}:Q", title=x_title, **share_axis(top)), alt.Y(f"{y}:Q", title=y_title, **share_axis(top))
+    lines = Lines(*axes, palette, entries, legend(curve.summary_title, below=n_panels > 1), curve.interpolate, 4)
+
+    shares = sorted({round(share, 6) for share in one.summary["prevalence"].drop_nulls()})
+    layers = [_chance(curve, shares, top).encode(*axes)]
+    if one.folds is not None:
+        layers.append(lines.faint(_from_zero(curve, one.folds.select("model", "fold", x, y), ["model", "fold"])))
+    bounds = {"lower": "Lower bound", "upper": "Upper bound"} if "lower" in one.points.columns else {}
+    points = _from_zero(curve, one.points.select("model", *curve.fields, *bounds), ["model"])
+    dots = alt.Size("count:Q", scale=alt.Scale(type="sqrt", range=[8, 90]), legend=None)
+    layers += lines.layers(points, {**curve.fields, **bounds}, dots=dots if curve.kind == "calibration" else None)
+    remark = "" if points.height else "Undefined: one class only" if shares else "No rows"
+    size = max((row["n"] for row in rows.values()), default=0)
+    about = counted(size, "row") + (f", {percent(shares[0])} positive" if len(shares) == 1 else "")
+    return panel(layers, side(n_panels), side(n_panels), one.title, about, remark=remark)
+
+
+def _chance(curve: Curve, shares: Sequence[float], top: float) -> alt.Chart:
+    """The diagonal; or for precision the share of positives, which can differ where models lack different rows."""
+    x, y = list(curve.fields)[:2]
+    heights = [(share, share) for share in shares] if curve.kind == "pr" else [(0, top)]
+    ends = {x: [0.0, float(top)] * len(heights), y: [float(end) for pair in heights for end in pair]}
+    name = "Perfect calibration" if curve.kind == "calibration" else "Chance"
+    line = fixed(**ends, line=[at // 2 for at in range(2 * len(heights))])
+    chart: alt.Chart = line.mark_line(color=GREY, strokeWidth=1, strokeDash=[3, 3], description=name)
+    return chart.encode(detail="line:N")
+
+
+def _from_zero(curve: Curve, points: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    """The first precision holds from recall 0, as it does in the average precision."""
+    if curve.kind != "pr":
+        return points
+    starts = points.unique(keys, keep="first", maintain_order=True).with_columns(recall=0.0)
+    return pl.concat([starts, points]).sort(keys, maintain_order=True)

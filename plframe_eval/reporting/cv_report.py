@@ -1,0 +1,176 @@
+"""The report on a cross-validation."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from plframe_eval import plot
+from plframe_eval.diagnosis.problem import choose
+from plframe_eval.diagnosis.scored import Scored
+from plframe_eval.errors import InputError, counted
+from plframe_eval.inputs.frames import Frame
+from plframe_eval.plot.parts.palette import Palette
+from plframe_eval.plot.parts.panels import Chart, untitled
+from plframe_eval.plot.parts.wording import in_sentence, level, number, value_name
+from plframe_eval.reporting.page import Cell, Report, Section, Table, written
+from plframe_eval.reporting.sections.cautions import about_classes, about_values, class_sizes
+from plframe_eval.reporting.sections.figures import MOST_DRAWN, about_drawn
+from plframe_eval.reporting.sections.split_section import about_splits, merged_audit, splits_section
+from plframe_eval.reporting.sections.tables import comparison_table, metric_tables, model_cell
+from plframe_eval.reporting.sentences import joined, leader, outcome, quoted, ranked, verdicts
+from plframe_eval.validation import CrossValidation
+
+_CALLER = "cv_report"
+_MOST_CHOICES = 8
+
+
+def cv_report(cv: CrossValidation, *, title: str | None = None, audit: Frame | None = None) -> Report:
+    """One page on a cross-validation: the ranking, scores per split, the splits' audit, chosen parameters and curves.
+
+    Parameters
+    ----------
+    cv
+        A result of `cross_validate`. Its first metric ranks the models, and each is tested against the first model.
+    title
+        The page's heading.
+    audit
+        A result of `audit_split` on the same folds, whose checks join those that the cross-validation can make
+        itself. It cannot know, for one, which groups a column of folds was meant to keep whole.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"x": range(100)}).with_columns(y=pl.col("x") + pl.col("x") % 7)
+    >>> cv = pe.cross_validate(frame, pe.Linear(), features=["x"], target="y", folds=pe.kfold(5), metrics="mae")
+    >>> pe.cv_report(cv).title
+    'Cross-validation of y'
+    """
+    if not isinstance(cv, CrossValidation):
+        raise InputError(f"{_CALLER}: expected a result of cross_validate; got {type(cv).__name__}.")
+    setting, checks = cv._setting, merged_audit(cv._setting.audit.table(), audit)
+    task, first, ci = setting.task, setting.metrics[0], setting.ci
+    sizes = cv.scores.group_by("model", "metric").agg(pl.sum("n"))
+    values = cv.summary.rename({"mean": "value"}).join(sizes, on=["model", "metric"], maintain_order="left")
+    models = ranked(values, first)["model"].to_list()
+
+    summary = leader(values, first, ci, "mean ")
+    lead = f"Means over the splits with {level(ci)} intervals, best {in_sentence(first.name)} first."
+    lead = " ".join([lead, *about_drawn(models, first)])
+    palette, is_drawn = Palette.of(models[:MOST_DRAWN]), pl.col("model").is_in(models[:MOST_DRAWN])
+    drawn = replace(cv, scores=cv.scores.filter(is_drawn), predictions=cv.predictions.filter(is_drawn))
+    place = pl.col("model").replace_strict(models, range(len(models)))
+    chart = untitled(plot.metrics(cv.summary.filter(is_drawn).sort(place, maintain_order=True)))
+    sections = [Section("Models", lead, (), metric_tables(values, models, setting.metrics, palette), [chart])]
+    if len(models) > 1:
+        tests = cv.compare(metric=first)
+        summary += [*verdicts(tests, first, ci), *_close_second(cv, models)]
+        lead = f"Each model less {quoted(tests['baseline'][0])}, paired over the splits."
+        sections.append(Section("Comparison", lead, tables=[comparison_table(tests, first, ci, palette)]))
+    lead = "Lines that rise and fall together show splits that are easier or harder for every model."
+    sections.append(Section("Scores per split", lead, charts=[untitled(plot.scores(drawn))]))
+    sections += [splits_section(setting.plan, checks), _parameters(cv, models, palette)]
+
+    reading = {"sample_weight": task.weight, "pos_label": task.pos_label}
+    # Repeats test a row again, which brings no more to go on.
+    distinct = cv.predictions.unique(["model", "row"], keep="first", maintain_order=True)
+    scored = Scored.of(_CALLER, distinct, task.target, "prediction", "model", reading)
+    has_classes = task.is_binary or scored.has_classes
+    lead = "Every prediction is from a model that did not see its row."
+    lead += " Pooling the splits mixes models that may be calibrated differently." * has_classes
+    charts, lacking = _charts(drawn, by_class=scored.has_classes)
+    sections.append(Section("Out-of-fold predictions", lead, charts=charts, in_pairs=task.is_binary))
+
+    classes = class_sizes(scored, is_binary=task.is_binary) if has_classes else None
+    warnings = list(about_splits(checks))
+    if classes is not None:
+        warnings += about_classes(classes, values, task.target)
+    warnings += about_values(values, setting.metrics, classes, task.target)
+    facts = [counted(setting.plan.height, "row"), counted(len(models), "model"), counted(len(setting.plan), "split")]
+    heading = f"Cross-validation of {task.target}" if title is None else title
+    return written(heading, facts, summary, warnings, [*sections, Section("Notes", points=[*_notes(cv), *lacking])])
+
+
+def _close_second(cv: CrossValidation, models: list[str]) -> list[str]:
+    """A ranking invites more trust in its order than the scores may support."""
+    setting = cv._setting
+    if next(iter(setting.features)) in models[:2]:
+        return []
+    tests = cv.compare(baseline=models[0], metric=setting.metrics[0], adjust="none")
+    test = tests.row(by_predicate=pl.col("model") == models[1], named=True)
+    is_close = test["difference"] and outcome(test, setting.metrics[0], setting.ci) == "unclear"
+    return [f"The lead of {quoted(models[0])} over {quoted(models[1])} could be chance."] if is_close else []
+
+
+def _parameters(cv: CrossValidation, models: list[str], palette: Palette) -> Section:
+    rows = []
+    for model in models:
+        params = cv.params.filter(pl.col("model") == model)
+        for values in params.get_columns()[2:]:
+            if values.count():
+                rows.append(
+                    [model_cell(model, palette), Cell(values.name, style="words"), _choices(values, params["split"])]
+                )
+    header = [Cell("Model"), Cell("Parameter", style="words"), Cell("Chosen", style="words")]
+    lead = "Each split chose on its own training rows. Choices that vary show that the data cannot tell them apart."
+    return Section("Chosen parameters", lead, tables=[Table(header, rows)] if rows else [])
+
+
+def _choices(values: pl.Series, splits: pl.Series) -> Cell:
+    counts = pl.DataFrame({"value": values, "split": splits}).group_by("value", maintain_order=True).agg("split")
+    if counts.height > _MOST_CHOICES and values.dtype.is_numeric():
+        least, *_, most = values.drop_nulls().sort()
+        return Cell(f"from {number(least)} to {number(most)}", style="words")
+    parts = []
+    for value, chosen in sorted(counts.rows(), key=lambda row: -len(row[1]))[:_MOST_CHOICES]:
+        where = (
+            f"split{'s' * (len(chosen) > 1)} {joined(map(str, chosen))}"
+            if len(chosen) <= 5
+            else f"{len(chosen)} splits"
+        )
+        name = f"{value:.4g}" if isinstance(value, float) else value_name(value)
+        parts.append(f"{name} in {'every split' if counts.height == 1 else where}")
+    return Cell("; ".join(parts + ["and others"] * (counts.height > _MOST_CHOICES)), style="words")
+
+
+def _charts(cv: CrossValidation, *, by_class: bool) -> tuple[list[Chart], list[str]]:
+    """The charts of the predictions, and a note for any that they do not allow."""
+    setting, task = cv._setting, cv._setting.task
+    rows = cv.predictions, task.target, "prediction"
+    options: dict[str, Any] = {"by": "model", "sample_weight": task.weight, "pos_label": task.pos_label}
+    if not (task.is_binary or by_class):
+        if setting.query:
+            return [], ["Left out: charts of the predictions, which only order the items of ranked lists."]
+        return [plot.residuals(*rows, **options)], []
+    fold = "split" if task.is_binary and 1 < len(setting.plan) <= 20 and cv.scores["model"].n_unique() <= 4 else None
+    charts, notes = [plot.roc(*rows, fold=fold, **options), plot.pr(*rows, fold=fold, **options)], []
+    choice = choose(_CALLER, *rows, task="binary" if task.is_binary else None, pos_label=task.pos_label)
+    if choice.obstacle:
+        notes.append(f"Left out: the calibration chart, since {choice.obstacle}.")
+    else:
+        charts.append(plot.calibration(*rows, **options))
+    if by_class:
+        charts.append(plot.confusion(*rows, **options))
+    return charts, notes
+
+
+def _notes(cv: CrossValidation) -> Iterator[str]:
+    setting = cv._setting
+    for (count,), rows in (
+        cv.summary.filter(pl.col("n_undefined") > 0).partition_by("n_undefined", as_dict=True).items()
+    ):
+        which = joined(
+            f"{in_sentence(metric)} of {quoted(model)}" for model, metric in rows.select("model", "metric").rows()
+        )
+        yield f"Undefined in {count} of {counted(len(setting.plan), 'split')}, which the mean leaves out: {which}."
+    tested = sum(split.size("test") for split in setting.plan)
+    if dropped := tested - cv.predictions.height // len(setting.features):
+        yield f"Dropped for a missing value: {counted(dropped, 'test row')}."
+    if setting.task.weight is not None:
+        yield f"Rows are weighted by {quoted(setting.task.weight)}."
+    if cv.summary["lower"].count() < cv.summary["mean"].count():
+        yield "A mean of one split, or of scores that never vary, has no interval."
+    if cv.summary["lower"].count():
+        yield "Intervals and tests allow for the training rows that splits share, by Nadeau and Bengio's correction."
+    if len(setting.features) > 1:
+        yield "The best of several models owes a little to luck, so its score may be somewhat lower on new rows."

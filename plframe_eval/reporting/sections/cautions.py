@@ -1,0 +1,116 @@
+"""Where a number misleads."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from plframe_eval.diagnosis.scored import Named, Scored
+from plframe_eval.engine.request import Request
+from plframe_eval.errors import counted
+from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.classes import class_name
+from plframe_eval.inputs.labels import is_positive
+from plframe_eval.inputs.readers import AsGiven
+from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.values import Values
+from plframe_eval.metrics.declaration import DECLARED, Metric
+from plframe_eval.plot.parts.wording import percent
+from plframe_eval.reporting.sentences import joined, named, quoted
+
+FEW_ROWS = 30
+_RARE = 0.05
+
+_Row = Mapping[str, Any]
+
+
+def class_sizes(scored: Scored, *, is_binary: bool) -> pl.DataFrame:
+    """`model, label, positive, rows, share` for each class among the rows that a model scored. Shares are weighted."""
+
+    def wanted(rows: Rows, request: Request) -> tuple[Named, Named]:
+        dtype = request.survey.dtype(rows.truth)
+        labels = Values(scored.caller, "", rows.truth, dtype, Reducer())
+        positive = is_positive(labels, scored.reading.get("pos_label")) if is_binary else rows.truth.is_null()
+        return {"label": class_name(labels), "positive": positive}, {"rows": rows.n, "share": rows.total}
+
+    sizes = scored.totals(lambda request, one: AsGiven(request.truth, one, request.weight, request.missing), wanted)
+    share = pl.col("share")
+    kept = sizes.filter(share > 0).sort("model", "label")
+    return kept.with_columns(pl.col("rows").cast(pl.Int64), share / share.sum().over("model"))
+
+
+def about_classes(classes: pl.DataFrame, values: pl.DataFrame, target: str) -> Iterator[str]:
+    """The cautions that the classes' sizes alone call for."""
+    if classes["label"].n_unique() == 1:
+        yield f"Every row of {quoted(target)} is {quoted(classes['label'][0])}, so most metrics mean little."
+        return
+    sizes = classes.group_by("label").agg(pl.max("rows", "share"), pl.first("positive")).sort("rows", "label")
+    if few := [f"{quoted(label)} ({counted(rows, 'row')})" for label, rows, *_ in sizes.rows() if rows < FEW_ROWS]:
+        yield f"There is little to go on for {joined(few)}. Other rows could give very different numbers."
+    shown = set(values["metric"])
+    for share in sizes.filter(pl.col("positive"), pl.col("share") < _RARE)["share"]:
+        if shown & {"roc_auc", "accuracy"}:
+            yield (
+                f"Only {percent(share)} of the rows are positive, so ROC AUC and accuracy can look good while most "
+                "alarms are false. Look at precision and recall."
+            )
+
+
+def about_values(
+    values: pl.DataFrame, metrics: Sequence[Metric], classes: pl.DataFrame | None, target: str
+) -> list[str]:
+    """`values` has `model, metric, value, n, lower, upper`. Only metrics with their usual meaning are judged."""
+    usual = {one.name for one in metrics if _is_usual(one)}
+    cautions = []
+
+    def caution(metric: str, applies: Callable[[_Row], bool], verbs: tuple[str, str], rest: str) -> None:
+        rows = values.filter(pl.col("metric") == metric).drop_nulls("value").iter_rows(named=True)
+        if metric in usual and (models := [row["model"] for row in rows if applies(row)]):
+            own = "its" if len(models) == 1 else "their"
+            cautions.append(f"{named(models, *verbs)} {rest.replace('{its}', own, 1)}")
+
+    is_, has = ("is", "are"), ("has", "have")
+    mean = f"no better than always predicting the mean of {quoted(target)}: {{its}} R² is 0 or less."
+    caution("r2", lambda row: row["value"] <= 0, is_, mean)
+    mae = dict(values.filter(pl.col("metric") == "mae").select("model", "value").iter_rows())
+    outliers = "an RMSE over three times {its} MAE, so a few very large errors make up most of it."
+    caution("rmse", lambda row: "mae" in usual and row["value"] > 3 * mae[row["model"]], has, outliers)
+    if classes is None or classes["label"].n_unique() < 2:
+        return cautions
+
+    def shares(row: _Row) -> list[float]:
+        return classes.filter(pl.col("model") == row["model"])["share"].to_list()
+
+    def guessed(row: _Row) -> float:
+        return max(shares(row)) + 1e-9
+
+    common = classes.sort("share", descending=True).row(0, named=True)
+    guess = f"always guessing {quoted(common['label'])}, which is right {percent(common['share'])} of the time."
+    caution("accuracy", lambda row: row["value"] <= guessed(row), is_, f"no more accurate than {guess}")
+    unclear = f"not clearly more accurate than {guess}"
+    caution("accuracy", lambda row: _reaches_down(row, guessed(row)), is_, unclear)
+
+    def is_reversed(row: _Row) -> bool:
+        return bool((row["value"] if row["upper"] is None else row["upper"]) < 0.5)
+
+    backwards = "a ROC AUC below 0.5, which is worse than chance. Check which class the scores are for."
+    caution("roc_auc", is_reversed, has, backwards)
+    chance = "not clearly better than chance at ranking the rows: {its} ROC AUC could be 0.5."
+    caution(
+        "roc_auc", lambda row: not is_reversed(row) and (row["value"] <= 0.5 or _reaches_down(row, 0.5)), is_, chance
+    )
+    leak = "a nearly perfect ROC AUC. Check that no feature gives the answer away, and that these rows were held out."
+    caution("roc_auc", lambda row: row["value"] >= 0.999 and row["n"] >= 100, has, leak)
+    constant = "probabilities with a worse log loss than giving every row the classes' overall shares."
+    caution("log_loss", lambda row: row["value"] > 1e-9 - sum(p * math.log(p) for p in shares(row)), has, constant)
+    return cautions
+
+
+def _is_usual(metric: Metric) -> bool:
+    declared = DECLARED.get(metric.name)
+    return declared is not None and declared.function is metric.function and set(metric.options) <= {"threshold"}
+
+
+def _reaches_down(row: _Row, bar: float) -> bool:
+    return row["lower"] is not None and row["lower"] <= bar < row["value"]

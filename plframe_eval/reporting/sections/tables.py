@@ -1,0 +1,77 @@
+"""The tables that both kinds of report have."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from plframe_eval.metrics import Metric
+from plframe_eval.plot.parts.palette import Palette
+from plframe_eval.plot.parts.wording import estimate, in_sentence, level, metric_title, number
+from plframe_eval.reporting.page import Cell, Table
+from plframe_eval.reporting.sentences import outcome
+
+_OUTCOMES = {"better": "Better", "worse": "Worse", "unclear": "No clear difference", "untested": "Not tested"}
+
+
+def value_cell(row: Mapping[str, Any] | None, *, best: bool = False) -> Cell:
+    """A value above its interval."""
+    if row is None or row["value"] is None:
+        return Cell(number(None), style="faint")
+    return Cell(*estimate(row["value"], row["lower"], row["upper"]), style="best" if best else "")
+
+
+def model_cell(model: str, palette: Palette) -> Cell:
+    """With a dot in its colour, if it is among the models that the charts draw."""
+    return Cell(model, color=palette.color(model) if model in palette.places else "")
+
+
+def in_parts(header: Sequence[Cell], rows: Sequence[Sequence[Cell]], *, most: int, fixed: int = 1) -> list[Table]:
+    """Tables narrow enough to print, each with the `fixed` first columns and at most `most` of the others."""
+    others = len(header) - fixed
+    width = -(-others // -(-others // most)) if others else 1
+
+    def part(cells: Sequence[Cell], start: int) -> list[Cell]:
+        return [*cells[:fixed], *cells[start : start + width]]
+
+    return [Table(part(header, at), [part(row, at) for row in rows]) for at in range(fixed, len(header), width)]
+
+
+def metric_tables(
+    values: pl.DataFrame, models: Sequence[str], metrics: Sequence[Metric], palette: Palette
+) -> list[Table]:
+    """Models side by side if they are few, and otherwise one to a row. Each metric's best value is bold."""
+    lines = []
+    for metric in metrics:
+        rows = values.filter(pl.col("metric") == metric.name)
+        best = rows["value"].max() if metric.higher_is_better else rows["value"].min()
+        differs = rows["value"].drop_nulls().n_unique() > 1
+        found = {row["model"]: row for row in rows.iter_rows(named=True)}
+        cells = [
+            value_cell(row, best=differs and row is not None and row["value"] == best) for row in map(found.get, models)
+        ]
+        heading = Cell(metric_title(metric.name), f"{'higher' if metric.higher_is_better else 'lower'} is better")
+        lines.append([heading, *cells])
+    names = [model_cell(model, palette) for model in models]
+    if len(models) <= 4:
+        return [Table([Cell("Metric"), *names], lines)] if models else []
+    header, *turned = zip([Cell("Model"), *names], *lines, strict=True)
+    return in_parts(header, turned, most=5)
+
+
+def comparison_table(tests: pl.DataFrame, metric: Metric, ci: float, palette: Palette) -> Table:
+    title = in_sentence(metric.name)
+    header = [
+        Cell("Model"),
+        Cell(f"Difference in {title}", f"{level(ci)} interval"),
+        Cell("p-value", "adjusted by Holm's method" if tests.height > 1 else ""),
+        Cell("Verdict", style="words"),
+    ]
+    rows = []
+    for test in tests.iter_rows(named=True):
+        difference, interval = estimate(test["difference"], test["lower"], test["upper"])
+        sign, p = "+" * ((test["difference"] or 0) > 0), test["p_adjusted"]
+        cells = Cell(sign + difference, interval), Cell("below 0.001" if p is not None and p < 0.001 else number(p))
+        verdict = Cell(_OUTCOMES[outcome(test, metric, ci)], style="words")
+        rows.append([model_cell(test["model"], palette), *cells, verdict])
+    return Table(header, rows)

@@ -1,0 +1,1 @@
+"""From a `folds=` value to the role of each row in each split."""

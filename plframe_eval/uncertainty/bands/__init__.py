@@ -1,0 +1,1 @@
+"""Pointwise bands around curves."""

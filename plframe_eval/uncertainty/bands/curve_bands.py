@@ -1,0 +1,98 @@
+"""Pointwise bands for the y of curves."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from plframe_eval.engine.request import Request
+from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.survey import Findings
+from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.uncertainty.bands.heights import AXES
+from plframe_eval.uncertainty.bands.resampled_points import BinShares, Heights
+from plframe_eval.uncertainty.bands.wilson_bands import wilson_band
+from plframe_eval.uncertainty.bootstrap.blocks import LABEL, Statistic
+from plframe_eval.uncertainty.bootstrap.bounds import percentile_interval
+from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap
+from plframe_eval.uncertainty.bootstrap.statistics import bare
+from plframe_eval.uncertainty.confidence import Confidence
+from plframe_eval.uncertainty.wilson import wilson
+
+_MOST_RESAMPLED_POINTS = 500
+_BYTES_PER_POINT = 400
+_NOTHING_CALLED = pl.col("tp") + pl.col("fp") == 0
+
+
+class Bands:
+    def __init__(self, request: Request, kind: str, confidence: Confidence) -> None:
+        self._request, self._kind, self._confidence = request, kind, confidence
+        self._method = confidence.method_for(kind, "wilson", weighted=request.weight is not None)
+
+    def around(self, found: Findings, curves: Sequence[tuple[Rows, pl.DataFrame]]) -> Iterator[pl.DataFrame]:
+        """Each model's points with a band. Those of a threshold come with `tp, fp, positives, negatives`."""
+        most = max(points.height for _, points in curves)
+        found.workers.budget.require(_BYTES_PER_POINT * most, "for the bands", ", or fewer points with max_points=")
+        x, y = AXES.get(self._kind, ("predicted", "observed"))
+        curves = [(rows, points.with_columns(x=x, y=y).with_row_index("point")) for rows, points in curves]
+        if self._method == "wilson":
+            banded = (self._from_counts(points) for _, points in curves)
+        else:
+            bootstrap = Bootstrap(self._request, self._confidence)
+            curves = [(rows, self._with_chosen(points)) for rows, points in curves]
+            for rows, points in curves:
+                bootstrap.want(percentile_interval, self._statistic(bare(rows), points.filter("chosen")), rows.counted)
+            banded = (_joined(points, bounds) for (_, points), bounds in zip(curves, bootstrap.run(found), strict=True))
+        return (self._finished(points) for points in banded)
+
+    def _from_counts(self, points: pl.DataFrame) -> pl.DataFrame:
+        points = points.with_columns(n_undefined=None)
+        if self._kind == "calibration":
+            return points.with_columns(**wilson(pl.col("y"), pl.col("count"), self._confidence.z))
+        lower, upper = wilson_band(points, self._kind, self._confidence.z)
+        enough = pl.min_horizontal("positives", "negatives") > 1
+        bounds = {"lower": pl.Series(lower, nan_to_null=True), "upper": pl.Series(upper, nan_to_null=True)}
+        return points.with_columns(**{name: pl.when(enough).then(bound) for name, bound in bounds.items()})
+
+    def _with_chosen(self, points: pl.DataFrame) -> pl.DataFrame:
+        """Which points are resampled. A long curve has them at equal distances along it."""
+        if self._kind == "calibration":
+            return points.with_columns(chosen=True, distance=pl.col("point"))
+        steps = pl.sum_horizontal(pl.col("x", "y").diff().abs())
+        points = points.with_columns(distance=steps.cum_sum().over(SLICE))
+        stretch = (pl.col("distance") / pl.col("distance").max() * _MOST_RESAMPLED_POINTS).floor()
+        spaced = stretch.ne_missing(stretch.shift(-1)) | (_NOTHING_CALLED.not_().cum_sum() == 1)
+        chosen = (spaced | (pl.len() <= _MOST_RESAMPLED_POINTS)) & ~_NOTHING_CALLED
+        return points.with_columns(chosen=chosen.over(SLICE))
+
+    def _statistic(self, rows: Rows, points: pl.DataFrame) -> Statistic:
+        if self._kind == "calibration":
+            return BinShares(rows, points.select(SLICE, "point", "bin_end"))
+        return Heights(rows, points.select(SLICE, "point", "threshold", "x"), self._kind)
+
+    def _finished(self, points: pl.DataFrame) -> pl.DataFrame:
+        y = pl.col("y")
+        bounds = {"lower": pl.col("lower").clip(0, y), "upper": pl.col("upper").clip(y, 1)}
+        if self._kind in ("roc", "gain"):
+            # Calling no row positive, or every row, has the same outcome in any sample.
+            certain = _NOTHING_CALLED | (pl.col("point") == pl.col("point").max().over(SLICE))
+            certain &= pl.col("lower").is_not_null().any().over(SLICE)
+            bounds = {name: pl.when(certain).then(y).otherwise(bound) for name, bound in bounds.items()}
+        return points.with_columns(**bounds, method=pl.lit(self._method))
+
+
+def _joined(points: pl.DataFrame, bounds: pl.DataFrame) -> pl.DataFrame:
+    """The points with the bounds of the chosen ones, and straight lines between those."""
+    bounds = bounds.with_columns(point=pl.col(LABEL).cast(pl.UInt32)).drop(SLICE, LABEL)
+    points = points.join(bounds, on="point", how="left", maintain_order="left")
+
+    def between(column: pl.Expr) -> pl.Expr:
+        # A NaN spreads to the neighbours, where a null would be bridged.
+        known = pl.when("chosen").then(column.fill_null(float("nan")))
+        return known.interpolate_by("distance").over(SLICE).fill_nan(None)
+
+    undefined = pl.col("n_undefined")
+    return points.with_columns(
+        lower=between(pl.col("lower")),
+        upper=between(pl.col("upper")),
+        n_undefined=undefined.backward_fill().over(SLICE),
+    )

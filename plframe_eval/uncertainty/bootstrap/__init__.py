@@ -1,0 +1,1 @@
+"""Resampling rows or clusters of slices that fit in memory."""

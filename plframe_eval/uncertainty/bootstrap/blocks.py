@@ -1,0 +1,120 @@
+"""Slices in blocks that can be resampled together, and what a statistic must offer for that."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.engine.runs import Array
+from plframe_eval.engine.sort_keys import SLICE
+
+UNIT, LABEL = "unit", "label"
+LEAST_UNITS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Slices with the same number of units, rows or clusters, and therefore the same draws."""
+
+    rows: pl.DataFrame
+    """Slice after slice, each in its original order. `slice` counts from 0 in the block, and `unit` in the slice."""
+    slices: pl.Series
+    """The slices' numbers in the whole frame."""
+    units: int
+
+    def __len__(self) -> int:
+        return len(self.slices)
+
+    @cached_property
+    def slice_of(self) -> Array:
+        return self.rows[SLICE].cast(pl.Int64).to_numpy()
+
+    @cached_property
+    def unit_of(self) -> Array:
+        return self.rows[UNIT].cast(pl.Int64).to_numpy()
+
+    def keys(self, labels: Sequence[str | None] = (None,)) -> pl.DataFrame:
+        """`slice, label`: each label of each slice."""
+        named = pl.DataFrame({LABEL: labels}, {LABEL: pl.String})
+        return self.slices.to_frame().join(named, how="cross", maintain_order="left_right")
+
+
+@dataclass(frozen=True, eq=False)
+class Replicator:
+    """A statistic that is ready for the draws of one block."""
+
+    keys: pl.DataFrame
+    """`slice, label` of each value."""
+    values: Callable[[Array], Array]
+    """From counts by draw and unit to values by key and draw; NaN where undefined."""
+    width: int
+    """The length of its arrays for one draw."""
+
+
+class Statistic(Protocol):
+    @property
+    def labelled(self) -> bool:
+        """Whether a slice has several values, such as one per class."""
+        ...
+
+    @property
+    def bytes_per_row(self) -> int:
+        """About what its replicator holds."""
+        ...
+
+    def on(self, block: Block) -> Replicator: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Difference:
+    """One statistic less another, on the same draws."""
+
+    first: Statistic
+    second: Statistic
+
+    @property
+    def labelled(self) -> bool:
+        return self.first.labelled
+
+    @property
+    def bytes_per_row(self) -> int:
+        return self.first.bytes_per_row + self.second.bytes_per_row
+
+    def on(self, block: Block) -> Replicator:
+        first, second = self.first.on(block), self.second.on(block)
+        pairs = first.keys.with_row_index("first").join(
+            second.keys.with_row_index("second"), on=[SLICE, LABEL], nulls_equal=True, maintain_order="left"
+        )
+        left, right = pairs["first"].to_numpy(), pairs["second"].to_numpy()
+        return Replicator(
+            pairs.select(SLICE, LABEL),
+            lambda counts: first.values(counts)[left] - second.values(counts)[right],
+            max(first.width, second.width),
+        )
+
+
+def blocks_of(rows: pl.DataFrame, cluster: Sequence[str], most_rows: int, most_slices: int) -> Iterator[Block]:
+    """The slices that have enough units. Clusters are numbered as they first appear, so their type cannot matter."""
+    place = pl.int_range(pl.len(), dtype=pl.UInt32)
+    if cluster:
+        firsts = rows.with_columns(place.alias(UNIT)).with_columns(pl.col(UNIT).min().over(SLICE, *cluster))
+        rows = firsts.with_columns(pl.col(UNIT).rank("dense").over(SLICE) - 1)
+    else:
+        rows = rows.with_columns(place.over(SLICE).alias(UNIT))
+    sizes = rows.group_by(SLICE).agg(units=pl.col(UNIT).max() + 1, height=pl.len())
+    sizes = sizes.filter(pl.col("units") >= LEAST_UNITS).sort("units", "height", SLICE)
+    ordered = sizes.select(SLICE).with_row_index("place").join(rows, on=SLICE, maintain_order="right")
+    ordered = ordered.sort("place", maintain_order=True).drop(SLICE).rename({"place": SLICE})
+    units, heights = sizes["units"].to_numpy(), sizes["height"].to_numpy()
+    first = offset = 0
+    while first < sizes.height:
+        # Arrays are padded to a block's longest slice, which is its last.
+        alike = heights[first : min(units.searchsorted(units[first], "right"), first + most_slices)]
+        count = max(int(np.count_nonzero(alike * np.arange(1, len(alike) + 1) <= most_rows)), 1)
+        height = int(alike[:count].sum())
+        block_rows = ordered.slice(offset, height).with_columns(pl.col(SLICE) - first)
+        yield Block(block_rows, sizes[SLICE].slice(first, count), int(units[first]))
+        first, offset = first + count, offset + height

@@ -1,0 +1,124 @@
+"""DeLong's variance of ROC AUC, and of the difference between two models' AUCs on the same rows.
+
+Both rest on placements: for each row, how many rows of the other class score higher, a tie counting half. They are
+kept doubled, so that they are whole numbers.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.engine.ranking.ranges import Opening, is_positive
+from plframe_eval.engine.ranking.ranked_rows import Ranking
+from plframe_eval.engine.ranking.steps import merged, steps_of
+from plframe_eval.engine.runs import Array, Run, concatenate, sort_rows
+from plframe_eval.engine.sort_keys import SLICE, WORD
+from plframe_eval.engine.survey import Findings, Survey
+from plframe_eval.engine.totals import Recorder, Totals
+from plframe_eval.engine.workers.interface import Runs, Task
+from plframe_eval.inputs.checked_rows import Rows, ratio
+from plframe_eval.metrics.positives import Positives
+
+T = TypeVar("T")
+_NEXT = "next "
+
+
+def variance(at: Positives) -> pl.Expr:
+    """The variance of an unweighted AUC; null with fewer than two rows of a class."""
+    positives, negatives = at.positives.cast(pl.Float64), at.negatives.cast(pl.Float64)
+    # Shares of pairs out of order are small for a good model, so their squares lose fewer digits.
+    wrong = (at.fp + at.fp_above) / (2 * negatives)
+    mean = at.sum(wrong) / positives
+    # A negative's share is that of the positives below it. Each positive adds to the square of it for the negatives
+    # above it, and adds less for those it ties with.
+    below, not_above = (at.positives - at.tp) / positives, (at.positives - at.tp_above) / positives
+    added = at.fp_above * (not_above + below) + (at.fp - at.fp_above) * (not_above + 3 * below) / 4
+
+    def of_mean(mean_square: pl.Expr, size: pl.Expr) -> pl.Expr:
+        spread = mean_square - mean**2
+        return pl.when(spread > 1e-14 * mean_square).then(spread / (size - 1)).otherwise(0.0)
+
+    total = of_mean(at.sum(wrong**2) / positives, positives) + of_mean(at.sum(added) / positives / negatives, negatives)
+    return pl.when((positives > 1) & (negatives > 1)).then(total)
+
+
+class PairedAuc:
+    """Sorts the rows by the baseline's score, then again by the model's, each row carrying its first placement."""
+
+    def __init__(self, survey: Survey, rows: Rows, baseline_rows: Rows) -> None:
+        """Both must be unweighted and count the same rows."""
+        self._model, self._baseline = Ranking(survey, rows), Ranking(survey, baseline_rows)
+
+    def table(self, found: Findings) -> pl.DataFrame:
+        """`value`, `baseline_value` and the `variance` of their difference, one row per slice."""
+        recorder = Recorder()
+        formulas = _paired_formulas(recorder)
+        totals = recorder.totals(formulas.values(), {SLICE: pl.col(SLICE)})
+        rows = self._model.rows
+        next_key = self._model.encoding(found).encode(rows.prediction, rows.truth)
+        with (
+            self._baseline.sort(found, {_NEXT + name: column for name, column in next_key.items()}) as runs,
+            runs.remake(list(_placing(found, self._baseline, runs, _rekeyed)), sort_rows) as resorted,
+        ):
+            sums = totals.merge(
+                list(resorted.merge(list(_placing(found, self._model, resorted, partial(_sum, totals)))))
+            )
+        return found.aligned(sums).hstack(self._model.totals(found)).select(**formulas)
+
+
+def _paired_formulas(recorder: Recorder) -> dict[str, pl.Expr]:
+    positive, positives, negatives = pl.col("positive"), pl.col("positives"), pl.col("negatives")
+    twice_all = pl.lit(2, pl.Int128) * positives * negatives
+
+    def auc(placement: str) -> pl.Expr:
+        return ratio(twice_all - recorder.sum(pl.when(positive).then(pl.col(placement).cast(pl.Int128))), twice_all)
+
+    def of_mean(in_class: pl.Expr, size: pl.Expr, others: pl.Expr) -> pl.Expr:
+        shifts = pl.when(in_class).then(pl.col("model") - pl.col("baseline")).cast(pl.Float64)
+        return ratio(recorder.spread(shifts, None), (2.0 * others) ** 2 * size * (size - 1))
+
+    total = of_mean(positive, positives, negatives) + of_mean(~positive, negatives, positives)
+    return {"value": auc("model"), "baseline_value": auc("baseline"), "variance": total}
+
+
+def _placing(found: Findings, ranking: Ranking, runs: Runs, step: Callable[[Run, Array], T]) -> Iterator[Task[T]]:
+    """Tasks that between them give `step` every row with its placement."""
+    block = found.workers.budget.block_rows
+    for one, _ in ranking.ranges(found, runs):
+        yield Task(one.starts, one.stops, partial(_place_range, one.opening, step))
+        # The rows at the opening key all have the placements of that key, so they can be cut anywhere.
+        lengths = one.starts - one.tie_starts
+        earlier = np.cumsum(lengths) - lengths
+        for first in range(0, lengths.sum(), block):
+            starts, stops = (one.tie_starts + np.clip(row - earlier, 0, lengths) for row in (first, first + block))
+            yield Task(starts, stops, partial(_place_tie, one.opening, step))
+
+
+def _place_range(opening: Opening, step: Callable[[Run, Array], T], pieces: Sequence[Run]) -> T:
+    rows = merged(pieces)
+    steps = steps_of(rows, opening)
+    tp, fp, tp_above, fp_above = (steps[name].to_numpy() for name in ("tp", "fp", "tp_above", "fp_above"))
+    lengths = tp + fp - tp_above - fp_above
+    return step(
+        rows, np.where(is_positive(rows[WORD]), (fp + fp_above).repeat(lengths), (tp + tp_above).repeat(lengths))
+    )
+
+
+def _place_tie(opening: Opening, step: Callable[[Run, Array], T], pieces: Sequence[Run]) -> T:
+    rows = concatenate(pieces)
+    of_negative, of_positive = 2 * opening.above + opening.tied
+    return step(rows, np.where(is_positive(rows[WORD]), of_positive, of_negative))
+
+
+def _rekeyed(rows: Run, placements: Array) -> Run:
+    key = {name.removeprefix(_NEXT): column for name, column in rows.items() if name == SLICE or name.startswith(_NEXT)}
+    return key | {"baseline": placements}
+
+
+def _sum(totals: Totals, rows: Run, placements: Array) -> pl.DataFrame:
+    slices = rows.get(SLICE, np.zeros(len(placements), np.uint32))
+    columns = {SLICE: slices, "positive": is_positive(rows[WORD]), "model": placements, "baseline": rows["baseline"]}
+    return totals.of(pl.DataFrame(columns))

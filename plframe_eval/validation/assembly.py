@@ -1,0 +1,98 @@
+"""The fits' predictions, joined back to their rows and scored."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import show
+from plframe_eval.inputs.columns import Column, as_expr
+from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
+from plframe_eval.models.data.fit_rows import Rows
+from plframe_eval.models.data.table import pick, side_by_side
+from plframe_eval.models.learner import blamed
+from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION
+from plframe_eval.validation.result import CrossValidation
+from plframe_eval.validation.scoring import Scorer
+from plframe_eval.validation.setting import Setting
+from plframe_eval.validation.split_intervals import summary
+from plframe_eval.validation.tuning.candidates import params_frame
+
+OWN_COLUMNS = ("row", "split", "model", PREDICTION, PREDICTED_LABEL)
+
+
+@dataclass(frozen=True)
+class Tested:
+    """One model on one split: `prediction` and any `predicted_label` for the test rows, and what it chose."""
+
+    predictions: pl.DataFrame
+    choices: dict[str, Any]
+    notes: list[str]
+
+
+def assembled(
+    tested: Mapping[tuple[str, int], Tested], rows: Rows, keep: Sequence[Column], scorer: Scorer, setting: Setting
+) -> CrossValidation:
+    indices = sorted({index for _, index in tested})
+    positions = [rows.part(setting.plan[index], "test").positions() for index in indices]
+    numbers = np.concatenate(positions)
+    order = np.argsort(numbers, kind="stable")
+    splits = np.array(indices, np.int32).repeat([len(one) for one in positions])[order]
+    row = pl.Series("row", numbers[order], pl.get_index_type())
+    target, *others = _carried(rows, keep, scorer, row)
+
+    predictions, scores, pooled = [], [], []
+    for name in setting.features:
+        made = pl.concat([tested[name, index].predictions for index in indices], how="diagonal")[order]
+        model = pl.repeat(name, len(row), dtype=pl.String, eager=True).alias("model")
+        predictions.append(side_by_side([row, pl.Series("split", splits), model, target, *made, *others]))
+        label = PREDICTED_LABEL if PREDICTED_LABEL in made.columns else None
+        with blamed(rows.call.caller, f"the model {show(name)} cannot be scored"):
+            by_split = scorer.scores(predictions[-1], [PREDICTION], by="split", label=label)
+            overall = scorer.scores(predictions[-1], [PREDICTION], label=label, lists_within="split")
+        scores.append(by_split.with_columns(model=pl.lit(name)))
+        pooled.append(overall.with_columns(model=pl.lit(name)))
+
+    all_scores = _in_full(pl.concat(scores), setting)
+    columns = max((frame.columns for frame in predictions), key=len)
+    return CrossValidation(
+        all_scores,
+        summary(all_scores, pl.concat(pooled), setting.bounds, setting.test_to_train, setting.ci),
+        pick(pl.concat(predictions, how="diagonal"), columns),
+        _params(tested),
+        setting,
+    )
+
+
+def _carried(rows: Rows, keep: Sequence[Column], scorer: Scorer, row: pl.Series) -> list[pl.Series]:
+    """The target, the kept columns, and whatever else the metrics read, at these row numbers."""
+    source = rows.table.source
+    with naming_damaged_files(rows.call.caller, rows.call.source):
+        read = source.select(map(as_expr, scorer.names)).collect() if isinstance(source, pl.LazyFrame) else source
+        kept = rows.call.source.select(map(as_expr, keep)).collect() if keep else pl.DataFrame()
+    target, *others = pick(read, scorer.names)
+    frame = side_by_side([target, *kept, *others])
+    is_each_once = np.array_equal(row, np.arange(frame.height))
+    return (frame if is_each_once else frame[row]).get_columns()
+
+
+def _in_full(scores: pl.DataFrame, setting: Setting) -> pl.DataFrame:
+    """In order, and with a null for a split that had no test rows or was not fitted."""
+    keys = [
+        (name, split.index, metric.name)
+        for name in setting.features
+        for split in setting.plan
+        for metric in setting.metrics
+    ]
+    every = pl.DataFrame(keys, schema={"model": pl.String, "split": pl.Int32, "metric": pl.String}, orient="row")
+    return every.join(scores, on=every.columns, how="left", maintain_order="left").with_columns(
+        pl.col("n").fill_null(0)
+    )
+
+
+def _params(tested: Mapping[tuple[str, int], Tested]) -> pl.DataFrame:
+    chosen = {key: one.choices for key, one in tested.items() if one.choices}
+    keys = pl.DataFrame(list(chosen), schema={"model": pl.String, "split": pl.Int32}, orient="row")
+    return pl.DataFrame([*keys, *params_frame(list(chosen.values()), keys.columns)])

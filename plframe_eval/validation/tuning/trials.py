@@ -1,0 +1,201 @@
+"""Every candidate's score on every split. The linear models go together, and share what they read."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError
+from plframe_eval.inputs.columns import unused_name
+from plframe_eval.metrics import brier, log_loss, mae, mse, pinball, r2, rmse
+from plframe_eval.models.data.fit_rows import Rows, listed
+from plframe_eval.models.data.table import BATCH_ROWS, pick, side_by_side
+from plframe_eval.models.data.task import class_struct
+from plframe_eval.models.learner import Learner
+from plframe_eval.models.linear.blas import blas_threads_for
+from plframe_eval.models.linear.feature_matrix import Block, layout_of
+from plframe_eval.models.linear.least_squares import squared_errors
+from plframe_eval.models.linear.linear_models import LinearModel, Logistic, solve_all
+from plframe_eval.models.linear.moments import moments_of, triangle
+from plframe_eval.models.linear.solution import Solution
+from plframe_eval.models.predictor import Predictor
+from plframe_eval.splits.plans.plan import Split
+from plframe_eval.validation import jobs
+from plframe_eval.validation.nesting import predicted, title
+from plframe_eval.validation.scoring import Scorer
+
+# A score, None where it is undefined, or why there is none.
+Outcome: TypeAlias = float | Exception | None
+
+# The number of predictions to hold at once, where there is a choice.
+_MOST_HELD = 2**23
+# Planning costs more per column the more there are, so more candidates than this are scored as groups of one column.
+_MOST_COLUMNS = 24
+_MEANS = (brier, log_loss, mae, mse, pinball)
+
+
+def outcomes(
+    learners: Sequence[Learner[Predictor]], rows: Rows, splits: Sequence[Split], scorer: Scorer, n_jobs: int
+) -> list[list[Outcome]]:
+    """For each learner, its outcome on each split."""
+    found: dict[tuple[int, int], Outcome] = {}
+    if linear := {at: learner for at, learner in enumerate(learners) if isinstance(learner, LinearModel)}:
+        # A metric that refuses some candidate's predictions would take the others with it: those then go singly.
+        with suppress(InputError), blas_threads_for(layout_of(rows.table).width):
+            for number, row in enumerate(_together(list(linear.values()), rows, splits, scorer)):
+                found.update(zip([(at, number) for at in linear], row, strict=True))
+
+    left = [(at, number) for at in range(len(learners)) for number in range(len(splits)) if (at, number) not in found]
+    if left:
+        trials = [(learners[at], splits[number]) for at, number in left]
+        found.update(zip(left, _singly(trials, rows, scorer, n_jobs), strict=True))
+    return [[found[at, number] for number in range(len(splits))] for at in range(len(learners))]
+
+
+def _singly(
+    trials: Sequence[tuple[Learner[Predictor], Split]], rows: Rows, scorer: Scorer, n_jobs: int
+) -> list[Outcome]:
+    # Planning a query takes longer than a small fit, so few predictions wait to be scored in one.
+    waits = sum(split.size("test") for _, split in trials) <= _MOST_HELD // 4
+
+    def attempt(trial: tuple[Learner[Predictor], Split]) -> pl.DataFrame | Outcome:
+        learner, split = trial
+        try:
+            fitted, test = learner._fit(rows.part(split, "fit")), rows.part(split, "test")
+            frame = scorer.beside_truth(fitted, predicted(fitted, test), test)
+            return frame if waits else scorer.values([frame])[0]
+        except Exception as error:
+            # The traceback would keep each failed fit's rows alive.
+            return error.with_traceback(None)
+
+    def scored(frames: list[pl.DataFrame]) -> list[Outcome]:
+        """Halves the list until what the metric refuses stands alone."""
+        try:
+            return list(scorer.values(frames)) if len({frame.width for frame in frames}) == 1 else halved(frames)
+        except Exception as error:
+            return [error] if len(frames) == 1 else halved(frames)
+
+    def halved(frames: list[pl.DataFrame]) -> list[Outcome]:
+        return scored(frames[: len(frames) // 2]) + scored(frames[len(frames) // 2 :]) if frames else []
+
+    done = jobs.run(attempt, trials, n_jobs=n_jobs, progress=title(rows))
+    values = iter(scored([one for one in done if isinstance(one, pl.DataFrame)]))
+    return [next(values) if isinstance(one, pl.DataFrame) else one for one in done]
+
+
+def _together(
+    models: Sequence[LinearModel], rows: Rows, splits: Sequence[Split], scorer: Scorer
+) -> list[list[Outcome]]:
+    solved = solve_all(models, [rows.part(split, "fit") for split in splits])
+    tests = [rows.part(split, "test") for split in splits]
+    usable = [{at: one for at, one in enumerate(row) if isinstance(one, Solution)} for row in solved]
+    if scorer.metrics[0].function in (mse, rmse, r2) and not any(isinstance(model, Logistic) for model in models):
+        values = [_from_moments(solutions, test, scorer) for solutions, test in zip(usable, tests, strict=True)]
+    else:
+        values = _from_predictions(usable, tests, scorer)
+    return [
+        [one if isinstance(one, InputError) else scores.get(at) for at, one in enumerate(row)]
+        for row, scores in zip(solved, values, strict=True)
+    ]
+
+
+def _from_moments(solutions: dict[int, Solution], test: Rows, scorer: Scorer) -> dict[int, float | None]:
+    """Squared errors follow from the test rows' moments, which the fits have already read."""
+    moments, function, values = moments_of(test), scorer.metrics[0].function, dict[int, float]()
+    if moments is None:
+        return {}
+    spread = float(triangle(moments.factor[:, [0, layout_of(test.table).target]])[1, 1] ** 2)
+    for design in {solution.design for solution in solutions.values()}:
+        members = [at for at, solution in solutions.items() if solution.design is design]
+        values.update(zip(members, squared_errors([solutions[at] for at in members], moments).tolist(), strict=True))
+    if function is r2:
+        return {at: 1 - errors / spread if spread > 0 else None for at, errors in values.items()}
+    return {at: (math.sqrt if function is rmse else float)(errors / moments.weight) for at, errors in values.items()}
+
+
+def _from_predictions(
+    solutions: Sequence[dict[int, Solution]], tests: Sequence[Rows], scorer: Scorer
+) -> list[dict[int, float | None]]:
+    """One pass predicts every split's test rows with all of its solutions, if the predictions need not all be held.
+
+    A mean is combined from the means of chunks. Any other metric needs a split's rows together, so past the limit
+    each split takes a pass of its own.
+    """
+    table, by = tests[0].table, unused_name("split", scorer.names)
+    names = {at: unused_name(f"candidate {at}", scorer.names) for row in solutions for at in row}
+    live = {number: _Predictors(row, names) for number, row in enumerate(solutions) if row}
+    most_rows = _MOST_HELD // max(len(names), 1)
+
+    def chunks(numbers: Iterable[int], most: float) -> Iterator[pl.DataFrame]:
+        held: list[pl.DataFrame] = []
+        for positions, batch in table.batches([*table.task.features, *scorer.names], BATCH_ROWS):
+            block, truth = layout_of(table).block(batch), pick(batch, scorer.names)
+            for number in numbers:
+                counts = tests[number].counts(positions)
+                if counts is not None and counts.any():
+                    chosen = listed(counts)
+                    split = pl.Series(by, np.full(len(chosen), number, np.int32))
+                    held.append(side_by_side([*truth[chosen], *live[number].columns(block.take(chosen)), split]))
+            if sum(map(len, held)) > most:
+                yield pl.concat(held)
+                held = []
+        if held:
+            yield pl.concat(held)
+
+    if scorer.metrics[0].function in _MEANS:
+        passes = [chunks(live, most_rows)]
+    elif sum(test.size() for test in tests) <= most_rows:
+        passes = [chunks(live, math.inf)]
+    else:
+        passes = [chunks([number], math.inf) for number in live]
+    found: dict[tuple[int, str], list[tuple[float, float]]] = defaultdict(list)
+    for chunk in chain.from_iterable(passes):
+        sizes = np.bincount(chunk.get_column(by).to_numpy(), scorer.task.weights(chunk))
+        for number, name, value in _scores(chunk, list(names.values()), by, scorer):
+            found[number, name].append((value, sizes[number]))
+        del chunk  # Or it would be held while the next is made.
+    return [{at: _mean(found[number, name]) for at, name in names.items()} for number in range(len(tests))]
+
+
+def _scores(chunk: pl.DataFrame, names: Sequence[str], by: str, scorer: Scorer) -> Iterator[tuple[int, str, float]]:
+    """The split, the column's name and the value, wherever the metric of a column of predictions is defined."""
+    if len(names) <= _MOST_COLUMNS:
+        yield from scorer.scores(chunk, names, by=by).select(by, "model", "value").drop_nulls().iter_rows()
+        return
+    splits, step = chunk.get_column(by).to_numpy(), max(_MOST_HELD // 8 // chunk.height, 1)
+    count, truth = int(splits.max()) + 1, pick(chunk, scorer.names)
+    for start in range(0, len(names), step):
+        some = names[start : start + step]
+        stacked = pl.concat([chunk.get_column(name) for name in some], rechunk=True).alias(some[0])
+        keys = pl.Series(by, (count * np.arange(len(some))[:, None] + splits).ravel())
+        frame = side_by_side([*truth[np.tile(np.arange(chunk.height), len(some))], stacked, keys])
+        for key, value in scorer.scores(frame, some[:1], by=by).select(by, "value").drop_nulls().iter_rows():
+            yield key % count, some[key // count], value
+
+
+def _mean(weighted: Sequence[tuple[float, float]]) -> float | None:
+    if len(weighted) < 2:
+        return weighted[0][0] if weighted else None
+    values, weights = zip(*weighted, strict=True)
+    return float(np.average(values, weights=weights))
+
+
+class _Predictors:
+    """One split's solutions as a single matrix. A candidate that has none there borrows one, whose score is dropped."""
+
+    def __init__(self, solutions: dict[int, Solution], names: dict[int, str]) -> None:
+        stand_in = next(iter(solutions.values()))
+        self.solutions = {name: solutions.get(at, stand_in) for at, name in names.items()}
+        matrices = [one.design.from_layout(one.coefficients) for one in self.solutions.values()]
+        self.matrix, self.ends = np.concatenate(matrices), np.cumsum([len(matrix) for matrix in matrices])
+
+    def columns(self, block: Block) -> Iterator[pl.Series]:
+        linear = np.split(block.times(self.matrix), self.ends[:-1])
+        for (name, solution), values in zip(self.solutions.items(), linear, strict=True):
+            made, task = solution.predictions(values), solution.design.layout.task
+            yield (pl.Series(made) if made.ndim == 1 else class_struct(task.class_names, made)).alias(name)

@@ -1,0 +1,1 @@
+"""Models that learn something more from other models' out-of-fold predictions."""

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from plframe_eval.engine.runs import sort_rows
+
+# Clusters of near neighbours far apart, so that the leading bits cannot order them.
+WORDS = st.builds(
+    lambda centre, offset: centre + offset, st.sampled_from([-(2**63), -(2**40), 0, 2**63 - 2**20]), st.integers(0, 300)
+)
+UPPER = st.sampled_from([[0], [3, 4], [0, 1, 2, 3, 9, 77], [0, 2**31], [0, 5, 2**62]])
+
+
+def assert_sorted(rows, threads=1):
+    before = {name: column.copy() for name, column in rows.items()}
+    result = sort_rows([rows], threads)
+    keys = [name for name in ("word", "high 0", "slice") if name in rows]
+    order = np.lexsort([rows[name] >> (name == "word") for name in keys])
+    for name in keys:
+        np.testing.assert_array_equal(result[name] >> (name == "word"), rows[name][order] >> (name == "word"))
+    for name, column in rows.items():
+        np.testing.assert_array_equal(column, before[name])
+        np.testing.assert_array_equal(result[name], column[result["row"]] if "row" in rows else result[name])
+        np.testing.assert_array_equal(np.sort(result[name]), np.sort(column))
+
+
+@settings(max_examples=200)
+@given(st.lists(WORDS, max_size=200), st.lists(UPPER, max_size=2), st.booleans())
+def test_rows_sort_by_their_keys_and_keep_what_they_carry(words, uppers, carries):
+    random = np.random.default_rng(len(words))
+    rows = {name: random.choice(values, len(words)) for name, values in zip(["slice", "high 0"], uppers, strict=False)}
+    rows["word"] = np.array(words, np.int64)
+    assert_sorted(rows | ({"row": np.arange(len(words))} if carries else {}))
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+def test_threads_share_a_long_sort(threads):
+    assert_sorted({"word": np.random.default_rng(0).integers(-(2**62), 2**62, 600_000)}, threads)

@@ -1,0 +1,109 @@
+import os
+import pickle
+import threading
+import time
+
+import numpy as np
+import polars as pl
+import pytest
+from distributed import Event, Future
+from polars.testing import assert_frame_equal
+
+import plframe_eval as pe
+from plframe_eval.engine.workers.cluster import DaskWorkers
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rows")
+    for number in range(3):
+        random = np.random.default_rng(number)
+        y = random.random(40_000) < 0.2
+        frame = pl.DataFrame({"y": y, "s": random.normal(y), "g": random.integers(0, 3, len(y))})
+        frame.write_parquet(folder / f"{number}.parquet", row_group_size=5000)
+    return pl.scan_parquet(folder).filter(pl.col("s") > -1).with_columns(pl.col("s") * 2)
+
+
+def metrics(rows, client=None):
+    return pe.evaluate(rows, "y", "s", metrics=["roc_auc", "average_precision", "mse"], by="g", client=client).collect()
+
+
+def test_no_rows_reach_the_client(rows, client, monkeypatch):
+    received, result = [], Future.result
+    monkeypatch.setattr(Future, "result", lambda *a, **k: received.append(result(*a, **k)) or received[-1])
+    assert_frame_equal(metrics(rows, client), metrics(rows))
+    assert 0 < len(pickle.dumps(received)) < 20_000  # The rows hold about two million bytes.
+
+
+def test_the_workers_read_the_files(rows, client):
+    readers = rows.with_columns(g=pl.col("g").map_batches(lambda g: g * 0 + os.getpid(), pl.Int64, is_elementwise=True))
+    found = pe.evaluate(readers, "y", "s", metrics="mse", by="g", client=client).collect()
+    assert set(found["g"]) <= set(client.run(os.getpid).values())
+    assert found["n"].sum() == rows.select(pl.len()).collect().item()
+
+
+def test_losing_a_worker_that_holds_sorted_runs_changes_nothing(rows, client, monkeypatch):
+    results, ended = DaskWorkers.results, []
+
+    def end_a_worker_before_merging(self, futures, description):
+        if description == "merging" and not ended:
+            holder = next(address for address, keys in client.has_what().items() if any("sort" in key for key in keys))
+            ended.append(client.run(os.getpid)[holder])
+            os.kill(ended[0], 9)
+        return results(self, futures, description)
+
+    monkeypatch.setattr(DaskWorkers, "results", end_a_worker_before_merging)
+    result, expected = metrics(rows, client), metrics(rows)
+    client.wait_for_workers(2)
+    assert ended[0] not in client.run(os.getpid).values()
+    assert_frame_equal(result, expected, rel_tol=1e-13)
+    assert_frame_equal(result.filter(metric="roc_auc"), expected.filter(metric="roc_auc"), check_exact=True)
+
+
+def test_a_score_that_looks_across_rows_is_refused(rows, client):
+    with pytest.raises(pe.InputError, match="looks at other rows"):
+        pe.evaluate(rows, "y", pl.col("s").rank(), metrics="roc_auc", client=client)
+
+
+def test_a_tasks_error_arrives_and_leaves_nothing_on_the_cluster(rows, client):
+    failing = pe.metric(
+        lambda y, s: s.map_batches(lambda _: 1 / 0, pl.Float64).sum(), name="own", higher_is_better=True
+    )
+    with pytest.raises(ZeroDivisionError) as error:
+        pe.evaluate(rows, "y", "s", metrics=failing, by="g", client=client).collect()
+    deadline = time.monotonic() + 30
+    while left := [key for key in client.cluster.scheduler.tasks.copy() if key.startswith("plframe")]:
+        assert time.monotonic() < deadline, (left, error)
+        time.sleep(0.05)
+
+
+def test_giving_up_runs_with_unfinished_dependents_keeps_the_client_connected(client):
+    workers, gate = DaskWorkers.__new__(DaskWorkers), Event()
+    workers.client, connection = client, client.scheduler_comm
+    run = client.submit(gate.wait, 30)
+    with workers.holding([run]):
+        merge = client.submit(str, client.submit(repr, run))
+        client.submit(int, pure=False).result()
+        time.sleep(0.1)
+    gate.set()
+    assert merge.result(timeout=30) == "True"
+    assert client.scheduler_comm is connection
+
+
+def test_the_default_limit_does_not_depend_on_the_clients_threads(rows, client, monkeypatch):
+    expected = metrics(rows)
+    monkeypatch.setattr(pl, "thread_pool_size", lambda: 64)
+    assert_frame_equal(metrics(rows, client), expected)
+
+
+def test_the_clients_event_loop_never_calls_polars_where_ctrl_c_could_end_it(rows, client, monkeypatch):
+    threads = set()
+
+    def watched(restore):
+        return lambda *arguments: threads.add(threading.current_thread().name) or restore(*arguments)
+
+    for kind in pl.DataFrame, pl.Series, pl.Expr:
+        monkeypatch.setattr(kind, "__setstate__", watched(kind.__setstate__))
+    metrics(rows, client)
+    assert len(threads) == 1
+    assert "loop" not in threads.pop()
