@@ -18,7 +18,7 @@ from plframe_eval.cli.messages import for_command
 from plframe_eval.cli.output import FORMATS, printable
 from plframe_eval.cli.text_files import TextOptions
 from plframe_eval.cli.text_values import value_of
-from plframe_eval.diagnosis.problem import Task, choose
+from plframe_eval.diagnosis.problem import TaskName, choose
 from plframe_eval.engine.workers.budget import Budget
 from plframe_eval.errors import InputError, show, warn, warn_unused
 from plframe_eval.inputs.labels import Label, is_text
@@ -95,7 +95,7 @@ def _require_not_input(output: str, paths: Sequence[Path]) -> None:
 
 
 def _chosen(
-    rows: pl.LazyFrame, target: str, scores: list[str], *, task: Task | None, metrics: Any, **labelling: Any
+    rows: pl.LazyFrame, target: str, scores: list[str], *, task: TaskName | None, metrics: Any, **labelling: Any
 ) -> dict[str, Any]:
     """The arguments of `evaluate` that say what to measure."""
     if metrics is not None:
@@ -154,7 +154,7 @@ def _parser() -> argparse.ArgumentParser:
     measuring(
         "--metric", action="append", default=[], metavar="NAME", help="such as f1 or fbeta,beta=2; may be repeated"
     )
-    measuring("--task", choices=get_args(Task), help="needed where the columns could be classes or quantities")
+    measuring("--task", choices=get_args(TaskName), help="needed where the columns could be classes or quantities")
     measuring("--pos-label", metavar="V", help="the positive label, unless labels are true/false, 0/1 or -1/+1")
     measuring("--threshold", type=number, metavar="T", help="scores from T up count as positive")
     measuring(

@@ -18,11 +18,11 @@ from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, accepted_options
 
-Task: TypeAlias = Literal["binary", "multiclass", "regression"]
+TaskName: TypeAlias = Literal["binary", "multiclass", "regression"]
 Predictions: TypeAlias = Literal["probability", "score", "label", "number"]
 
 _AT_THRESHOLD = ["accuracy", "precision", "recall", "f1"]
-_METRICS: dict[tuple[Task, Predictions], list[str]] = {
+_METRICS: dict[tuple[TaskName, Predictions], list[str]] = {
     ("binary", "probability"): ["roc_auc", "average_precision", "log_loss", "brier"],
     ("binary", "score"): ["roc_auc", "average_precision"],
     ("binary", "label"): ["balanced_accuracy", *_AT_THRESHOLD, "mcc"],
@@ -37,7 +37,7 @@ _METRICS: dict[tuple[Task, Predictions], list[str]] = {
 class Choice:
     """What to pass to `evaluate`. The first metric is the one to rank by."""
 
-    task: Task
+    task: TaskName
     predictions: Predictions
     metrics: Sequence[Metric]
     threshold: float | None
@@ -83,7 +83,7 @@ def choose(
     y_true: Column,
     y_score: Models,
     *,
-    task: Task | None = None,
+    task: TaskName | None = None,
     metrics: MetricLike | Sequence[MetricLike] | None = None,
     threshold: float | None = None,
     pos_label: Label | None = None,
@@ -93,7 +93,7 @@ def choose(
     Binary probabilities get the threshold 0.5. Raw scores get none, and so no label metrics.
     """
     if task is not None:
-        require_choice(caller, "task", task, get_args(Task))
+        require_choice(caller, "task", task, get_args(TaskName))
     asked = None if metrics is None else resolve_metrics(caller, metrics)
     request = Request.of(
         caller,
@@ -138,7 +138,7 @@ def choose(
     )
 
 
-def _task_of(caller: str, truth: _Contents, scores: Sequence[_Contents], asked: Sequence[Metric]) -> Task:
+def _task_of(caller: str, truth: _Contents, scores: Sequence[_Contents], asked: Sequence[Metric]) -> TaskName:
     takes = {metric.takes for metric in asked} - {None}
     has_two = not truth.has_more
     if takes == {"number"}:
@@ -166,7 +166,7 @@ def _task_of(caller: str, truth: _Contents, scores: Sequence[_Contents], asked: 
 
 
 def _refuse(caller: str, found: str, advice: str = "") -> NoReturn:
-    tasks = 'task="regression"' if advice else f"task={listing(get_args(Task), last='or')}"
+    tasks = 'task="regression"' if advice else f"task={listing(get_args(TaskName), last='or')}"
     raise InputError(f"{caller}: cannot tell whether to judge classes or quantities: {found}. Pass {advice}{tasks}.")
 
 

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeAlias, TypedDict
 
 import polars as pl
 
+from plframe_eval.diagnosis.naming import natural_order, slice_names
 from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
@@ -23,17 +24,16 @@ from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.values import Missing, Values
 from plframe_eval.metrics.declaration import Metric, shared_options
-from plframe_eval.plot.parts.wording import natural_order, slice_names
 from plframe_eval.uncertainty.confidence import Confidence
 
 PANEL = "panel"
 _MOST_MODELS = 48
 _WHOLE = pl.DataFrame({"n": [None]}, schema={"n": pl.Int64})
 
-Named: TypeAlias = dict[str, pl.Expr]
+Exprs: TypeAlias = dict[str, pl.Expr]
 
 
-class Reading(TypedDict, total=False):
+class RowOptions(TypedDict, total=False):
     """The options that say how to read the rows, as for `evaluate`."""
 
     sample_weight: Column | None
@@ -44,7 +44,7 @@ class Reading(TypedDict, total=False):
     client: Any
 
 
-class Resampling(Reading, total=False):
+class IntervalOptions(RowOptions, total=False):
     """Those, and the options of a bootstrap."""
 
     cluster: Columns | None
@@ -60,7 +60,7 @@ class Scored:
     query: pl.LazyFrame
     truth: pl.Expr
     scores: Mapping[str, Any]
-    reading: Reading
+    reading: RowOptions
     intervals: Mapping[str, Any]
     """`ci` and the options that go with it; empty if no interval was asked for."""
     models: Sequence[str]
@@ -83,8 +83,8 @@ class Scored:
         options: Mapping[str, Any],
         fold: Column | None = None,
     ) -> Self:
-        """`options` are those of `Reading`; or, with the key `ci`, of `Resampling`."""
-        if unknown := set(options) - {"ci", *(Resampling if "ci" in options else Reading).__annotations__}:
+        """`options` are those of `RowOptions`; or, with the key `ci`, of `IntervalOptions`."""
+        if unknown := set(options) - {"ci", *(IntervalOptions if "ci" in options else RowOptions).__annotations__}:
             raise TypeError(f"{caller}() got an unexpected keyword argument {min(unknown)!r}")
         folds = [as_expr(one).alias("fold of the chart") for one in as_list(fold)]
         request = _request(caller, frame, y_true, y_score, [*as_list(by), *folds], options)
@@ -221,7 +221,7 @@ class Scored:
         return self._placed(curves(self.query, self.truth, self.scores, by=by, **self.reading, **options))
 
     def totals(
-        self, reader: Callable[[Request, Any], Reader], wanted: Callable[[Rows, Request], tuple[Named, Named]]
+        self, reader: Callable[[Request, Any], Reader], wanted: Callable[[Rows, Request], tuple[Exprs, Exprs]]
     ) -> pl.DataFrame:
         """One checked pass that gives, for each model and slice, sums per group: `wanted` has the keys and the sums."""
         request = _request(self.caller, self.query, self.truth, self.scores, self._by, self.reading)
@@ -268,7 +268,9 @@ def _one_draw(request: Request, folder: Folder | None) -> pl.LazyFrame:
             return pl.scan_ipc(file)
 
 
-def _counts(caller: str, query: pl.LazyFrame, truth: pl.Expr, by: Sequence[Column], reading: Reading) -> pl.DataFrame:
+def _counts(
+    caller: str, query: pl.LazyFrame, truth: pl.Expr, by: Sequence[Column], reading: RowOptions
+) -> pl.DataFrame:
     """The `by` columns and `n`."""
     request = _request(caller, query, truth, truth, [as_expr(one).name.suffix(" key") for one in by], reading)
     counts = request.result({"n": pl.Int64()}, lambda found: [found.per_slice.select(SLICE, n=found.size)])

@@ -7,7 +7,8 @@ from typing import Any, Unpack
 import altair as alt
 import polars as pl
 
-from plframe_eval.diagnosis.scored import PANEL, Named, Reading, Scored
+from plframe_eval.diagnosis.naming import natural_order, value_name
+from plframe_eval.diagnosis.scored import PANEL, Exprs, RowOptions, Scored
 from plframe_eval.engine.request import Models, Request
 from plframe_eval.errors import warn_unused
 from plframe_eval.inputs.checked_rows import Rows, ratio
@@ -20,7 +21,7 @@ from plframe_eval.inputs.values import Values, require_threshold
 from plframe_eval.metrics.averaging import class_reader
 from plframe_eval.plot.parts.palette import INK
 from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, arranged, packed, panel
-from plframe_eval.plot.parts.wording import inert, labels, natural_order, value_name
+from plframe_eval.plot.parts.wording import inert, labels
 
 _CALLER = "plot.confusion"
 _MOST_CLASSES = 20
@@ -36,7 +37,7 @@ def confusion(
     threshold: float | None = None,
     inclusive: bool = True,
     max_slices: int | None = None,
-    **options: Unpack[Reading],
+    **options: Unpack[RowOptions],
 ) -> Chart:
     """Counts of actual against predicted classes, shaded by their share of the actual class. A panel for each model.
 
@@ -96,7 +97,7 @@ def _counts(scored: Scored, threshold: float | None, inclusive: bool) -> tuple[p
         read = Labels(request.truth, scores, request.weight, request.missing, pos_label, threshold, inclusive)
         return read if is_binary else class_reader(_CALLER, read)
 
-    def wanted(rows: Rows, request: Request) -> tuple[Named, Named]:
+    def wanted(rows: Rows, request: Request) -> tuple[Exprs, Exprs]:
         keys = {"actual": rows.truth, "predicted": rows.prediction}
         if is_binary:
             keys["name"] = class_name(

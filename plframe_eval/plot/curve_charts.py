@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-from plframe_eval.diagnosis.scored import Resampling, Scored
+from plframe_eval.diagnosis.scored import IntervalOptions, Scored
 from plframe_eval.engine.request import Models
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.metrics import metric
 from plframe_eval.metrics.bins import Strategy, require_bins
-from plframe_eval.plot.parts.curve_panels import Curve, curve_chart
+from plframe_eval.plot.parts.curve_panels import CurveStyle, curve_chart
 from plframe_eval.plot.parts.panels import Chart
 
 
@@ -23,7 +23,7 @@ def roc(
     ci: float | None = None,
     max_slices: int | None = None,
     colors: Mapping[str, str] | None = None,
-    **options: Unpack[Resampling],
+    **options: Unpack[IntervalOptions],
 ) -> Chart:
     """ROC curves with their diagonal. The legend has each model's ROC AUC, from all rows.
 
@@ -55,7 +55,7 @@ def roc(
     'ROC curve'
     """
     fields = {"fpr": "False positive rate", "tpr": "True positive rate", "threshold": "Threshold"}
-    curve = Curve("roc", "ROC curve", fields, metric("roc_auc"), "ROC AUC")
+    curve = CurveStyle("roc", "ROC curve", fields, metric("roc_auc"), "ROC AUC")
     scored = Scored.of("plot.roc", frame, y_true, y_score, by, {**options, "ci": ci}, fold)
     return curve_chart(curve, scored, max_slices, colors)
 
@@ -70,7 +70,7 @@ def pr(
     ci: float | None = None,
     max_slices: int | None = None,
     colors: Mapping[str, str] | None = None,
-    **options: Unpack[Resampling],
+    **options: Unpack[IntervalOptions],
 ) -> Chart:
     """Precision against recall, as steps, with a line at the share of positives. The arguments are those of `roc`.
 
@@ -83,7 +83,9 @@ def pr(
     'Precision and recall'
     """
     fields = {"recall": "Recall", "precision": "Precision", "threshold": "Threshold"}
-    curve = Curve("pr", "Precision and recall", fields, metric("average_precision"), "Average precision", "step-before")
+    curve = CurveStyle(
+        "pr", "Precision and recall", fields, metric("average_precision"), "Average precision", "step-before"
+    )
     scored = Scored.of("plot.pr", frame, y_true, y_score, by, {**options, "ci": ci}, fold)
     return curve_chart(curve, scored, max_slices, colors)
 
@@ -98,7 +100,7 @@ def gain(
     ci: float | None = None,
     max_slices: int | None = None,
     colors: Mapping[str, str] | None = None,
-    **options: Unpack[Resampling],
+    **options: Unpack[IntervalOptions],
 ) -> Chart:
     """The share of the positives that is found by acting on the highest scores. The arguments are those of `roc`.
 
@@ -112,7 +114,7 @@ def gain(
     """
     axes = {"share": "Share of rows, highest scores first", "recall": "Share of positives found"}
     fields = axes | {"lift": "Lift", "threshold": "Threshold"}
-    curve = Curve("gain", "Cumulative gain", fields, metric("roc_auc"), "Area")
+    curve = CurveStyle("gain", "Cumulative gain", fields, metric("roc_auc"), "Area")
     scored = Scored.of("plot.gain", frame, y_true, y_score, by, {**options, "ci": ci}, fold)
     return curve_chart(curve, scored, max_slices, colors)
 
@@ -129,7 +131,7 @@ def calibration(
     ci: float | None = None,
     max_slices: int | None = None,
     colors: Mapping[str, str] | None = None,
-    **options: Unpack[Resampling],
+    **options: Unpack[IntervalOptions],
 ) -> Chart:
     """How often the positive class occurs against how probable it was said to be. Larger dots hold more rows.
 
@@ -146,6 +148,6 @@ def calibration(
     require_bins("plot.calibration", n_bins, strategy)
     bins: dict[str, Any] = {"n_bins": n_bins, "strategy": strategy}
     error = metric("calibration_error", **bins)
-    curve = Curve("calibration", "Calibration", fields, error, "Calibration error", options=bins)
+    curve = CurveStyle("calibration", "Calibration", fields, error, "Calibration error", options=bins)
     scored = Scored.of("plot.calibration", frame, y_true, y_score, by, {**options, "ci": ci}, fold)
     return curve_chart(curve, scored, max_slices, colors)

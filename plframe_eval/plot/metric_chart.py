@@ -6,13 +6,14 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from plframe_eval.diagnosis.naming import slice_names
 from plframe_eval.errors import InputError, counted, listing, require_count, show, warn_unused
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.plot.parts.lines import legend
 from plframe_eval.plot.parts.palette import GREY, Palette
 from plframe_eval.plot.parts.panels import Chart, arranged, fixed, packed, panel
-from plframe_eval.plot.parts.wording import estimate, in_sentence, inert, labels, metric_title, slice_names
+from plframe_eval.plot.parts.wording import estimate, in_sentence, inert, labels, metric_title
 
 _CALLER = "plot.metrics"
 _MOST_DOTS = 600

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import altair as alt
 import polars as pl
 
-from plframe_eval.diagnosis.scored import PANEL, Named, Reading, Scored
+from plframe_eval.diagnosis.scored import PANEL, Exprs, RowOptions, Scored
 from plframe_eval.engine.request import Models, Request
 from plframe_eval.errors import InputError
 from plframe_eval.inputs.checked_rows import Rows, ratio
@@ -25,7 +25,7 @@ _DEVIATIONS = 4
 
 
 @dataclass(frozen=True)
-class _Span:
+class _Extent:
     start: float
     end: float
     is_cut: bool = False
@@ -47,7 +47,7 @@ def residuals(
     by: Columns | None = None,
     max_slices: int | None = None,
     colors: Mapping[str, str] | None = None,
-    **options: Unpack[Reading],
+    **options: Unpack[RowOptions],
 ) -> Chart:
     """Actual minus predicted, against the prediction: how many rows fall where, and their mean. A panel for each model.
 
@@ -76,7 +76,7 @@ def residuals(
     n_bins = min(int((MOST_VALUES / 4 / len(places)) ** 0.5), 35) | 1
     across, up = _spans(scored)
 
-    def wanted(rows: Rows, _: Request) -> tuple[Named, Named]:
+    def wanted(rows: Rows, _: Request) -> tuple[Exprs, Exprs]:
         predicted, error = _coordinates(rows)
         keys = {"column": across.bin(predicted, n_bins), "row": up.bin(error, n_bins)}
         return keys, {"count": rows.total, "predicted": rows.sum(predicted), "error": rows.sum(error)}
@@ -105,12 +105,12 @@ def _coordinates(rows: Rows) -> tuple[pl.Expr, pl.Expr]:
     return rows.prediction, rows.truth - rows.prediction
 
 
-def _spans(scored: Scored) -> tuple[_Span, _Span]:
+def _spans(scored: Scored) -> tuple[_Extent, _Extent]:
     """The ranges of the predictions and the errors, less outliers. One huge value inflates the deviation, so repeat."""
-    spans = [_Span(-math.inf, math.inf)] * 2
+    spans = [_Extent(-math.inf, math.inf)] * 2
 
-    def wanted(rows: Rows, _: Request) -> tuple[Named, Named]:
-        sums: Named = {}
+    def wanted(rows: Rows, _: Request) -> tuple[Exprs, Exprs]:
+        sums: Exprs = {}
         for axis, (values, span) in enumerate(zip(_coordinates(rows), spans, strict=True)):
             inside = values.is_between(span.start, span.end)
             kept, count = pl.when(inside).then(values), rows.count(inside)
@@ -128,20 +128,20 @@ def _spans(scored: Scored) -> tuple[_Span, _Span]:
         for axis in range(2):
             least, start = (min(found[f"{name} {axis}"].drop_nulls(), default=0.0) for name in ("least", "start"))
             most, end = (max(found[f"{name} {axis}"].drop_nulls(), default=0.0) for name in ("most", "end"))
-            spans.append(_Span(start, end, least < start or most > end))
+            spans.append(_Extent(start, end, least < start or most > end))
         is_settled = (new.end - new.start > (old.end - old.start) / 2 for new, old in zip(spans, before, strict=True))
         if all(settled or not span.is_cut for settled, span in zip(is_settled, spans, strict=True)):
             break
     across, up = spans
     if across.start == across.end:
         margin = abs(across.start) / 10 or 1
-        across = _Span(across.start - margin, across.end + margin, across.is_cut)
+        across = _Extent(across.start - margin, across.end + margin, across.is_cut)
     reach = max(abs(up.start), abs(up.end)) or 1
-    return across, _Span(-reach, reach, up.is_cut)
+    return across, _Extent(-reach, reach, up.is_cut)
 
 
-def _layers(cells: pl.DataFrame, across: _Span, up: _Span, n_bins: int, color: str, target: str) -> list[alt.Chart]:
-    def place(span: _Span, title: str) -> dict[str, Any]:
+def _layers(cells: pl.DataFrame, across: _Extent, up: _Extent, n_bins: int, color: str, target: str) -> list[alt.Chart]:
+    def place(span: _Extent, title: str) -> dict[str, Any]:
         scale = alt.Scale(domain=[span.start, span.end], nice=False, zero=False)
         return {"scale": scale, "axis": alt.Axis(title=title, tickCount=5, grid=False)}
 

@@ -8,7 +8,7 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from plframe_eval.diagnosis.scored import PANEL, Resampling, Scored
+from plframe_eval.diagnosis.scored import PANEL, IntervalOptions, Scored
 from plframe_eval.engine.request import Models
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import Column, Columns, name_of
@@ -70,7 +70,7 @@ def thresholds(
     ci: float | None = None,
     max_slices: int | None = None,
     colors: Mapping[str, str] | None = None,
-    **options: Unpack[Resampling],
+    **options: Unpack[IntervalOptions],
 ) -> Chart:
     """What each threshold would give: a panel for each metric and slice, and a line for each model.
 

@@ -7,11 +7,12 @@ import altair as alt
 import numpy as np
 import polars as pl
 
+from plframe_eval.diagnosis.naming import value_name
 from plframe_eval.errors import InputError, counted, show, suggestion
 from plframe_eval.plot.parts.lines import Lines, legend
 from plframe_eval.plot.parts.palette import COLORS, INK, Palette
 from plframe_eval.plot.parts.panels import Chart, arranged, evenly, packed, panel
-from plframe_eval.plot.parts.wording import inert, labels, metric_title, value_name
+from plframe_eval.plot.parts.wording import inert, labels, metric_title
 from plframe_eval.validation import FittedTuned
 from plframe_eval.validation.tuning.contest import standard_errors
 

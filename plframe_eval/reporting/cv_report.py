@@ -7,14 +7,15 @@ from typing import Any
 import polars as pl
 
 from plframe_eval import plot
+from plframe_eval.diagnosis.naming import value_name
 from plframe_eval.diagnosis.problem import choose
 from plframe_eval.diagnosis.scored import Scored
 from plframe_eval.errors import InputError, counted
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import Chart, untitled
-from plframe_eval.plot.parts.wording import in_sentence, level, number, value_name
-from plframe_eval.reporting.page import Cell, Report, Section, Table, written
+from plframe_eval.plot.parts.wording import in_sentence, level, number
+from plframe_eval.reporting.page import Cell, CellTable, Report, Section, written
 from plframe_eval.reporting.sections.cautions import about_classes, about_values, class_sizes
 from plframe_eval.reporting.sections.figures import MOST_DRAWN, about_drawn
 from plframe_eval.reporting.sections.split_section import about_splits, merged_audit, splits_section
@@ -113,7 +114,7 @@ def _parameters(cv: CrossValidation, models: list[str], palette: Palette) -> Sec
                 )
     header = [Cell("Model"), Cell("Parameter", style="words"), Cell("Chosen", style="words")]
     lead = "Each split chose on its own training rows. Choices that vary show that the data cannot tell them apart."
-    return Section("Chosen parameters", lead, tables=[Table(header, rows)] if rows else [])
+    return Section("Chosen parameters", lead, tables=[CellTable(header, rows)] if rows else [])
 
 
 def _choices(values: pl.Series, splits: pl.Series) -> Cell:

@@ -29,7 +29,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Table:
+class CellTable:
     """The first cell of each row is its heading."""
 
     header: Sequence[Cell]
@@ -41,7 +41,7 @@ class Section:
     title: str
     lead: str = ""
     points: Sequence[str] = ()
-    tables: Sequence[Table] = ()
+    tables: Sequence[CellTable] = ()
     charts: Sequence[Chart] = ()
     in_pairs: bool = False
     """Whether the charts stand two to a row, shrinking if their legends are wide."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.diagnosis.problem import Choice, Task, choose
+from plframe_eval.diagnosis.problem import Choice, TaskName, choose
 from plframe_eval.diagnosis.scored import Scored
 from plframe_eval.engine.request import Folder, Models
 from plframe_eval.errors import InputError, counted, show
@@ -39,7 +39,7 @@ def report(
     *,
     by: Columns | None = None,
     title: str | None = None,
-    task: Task | None = None,
+    task: TaskName | None = None,
     metrics: MetricLike | Sequence[MetricLike] | None = None,
     threshold: float | None = None,
     ci: float | None = 0.95,

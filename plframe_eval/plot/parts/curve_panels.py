@@ -24,7 +24,7 @@ _MOST_POINTS = 400
 
 
 @dataclass(frozen=True)
-class Curve:
+class CurveStyle:
     kind: str
     title: str
     fields: Mapping[str, str]
@@ -45,7 +45,7 @@ class _Panel:
 
 
 def curve_chart(
-    curve: Curve,
+    curve: CurveStyle,
     scored: Scored,
     max_slices: int | None,
     colors: Mapping[str, str] | None,
@@ -81,7 +81,7 @@ def curve_chart(
     return arranged(drawn, curve.title, dict.fromkeys([*shown.notes, *notes]))
 
 
-def _panels(curve: Curve, scored: Scored, name: str, n_lines: int, notes: list[str]) -> list[_Panel]:
+def _panels(curve: CurveStyle, scored: Scored, name: str, n_lines: int, notes: list[str]) -> list[_Panel]:
     room = MOST_VALUES // n_lines // (1 if scored.fold is None else 2)
     intervals = scored.intervals
     pooled = _points(curve, scored, room // (len(curve.fields) + (2 if intervals else 0)), **intervals)
@@ -107,7 +107,7 @@ def _panels(curve: Curve, scored: Scored, name: str, n_lines: int, notes: list[s
     ]
 
 
-def _points(curve: Curve, scored: Scored, room: int, **options: Any) -> pl.DataFrame:
+def _points(curve: CurveStyle, scored: Scored, room: int, **options: Any) -> pl.DataFrame:
     most, axes = min(max(room, 8), _MOST_POINTS), list(curve.fields)[:2]
     if curve.kind != "pr":
         limit = None if curve.kind == "calibration" else most
@@ -117,7 +117,7 @@ def _points(curve: Curve, scored: Scored, room: int, **options: Any) -> pl.DataF
     return spread(many, [name for name in (PANEL, "model", "fold") if name in many], "recall", most)
 
 
-def _of_folds(curve: Curve, scored: Scored, room: int, n_lines: int, notes: list[str]) -> pl.DataFrame:
+def _of_folds(curve: CurveStyle, scored: Scored, room: int, n_lines: int, notes: list[str]) -> pl.DataFrame:
     assert scored.fold is not None
     n_folds = max(scored.query.select(scored.fold.n_unique()).collect().item(), 1)
     least = 2 * curve.options.get("n_bins", 8)
@@ -130,7 +130,7 @@ def _of_folds(curve: Curve, scored: Scored, room: int, n_lines: int, notes: list
     return table.with_columns(pl.col("fold").rank("dense").fill_null(0)).filter(pl.col("fold") <= shown)
 
 
-def _top(curve: Curve, panels: Sequence[_Panel]) -> float:
+def _top(curve: CurveStyle, panels: Sequence[_Panel]) -> float:
     """Where the axes end. The probabilities of a rare class would otherwise sit in one corner."""
     if curve.kind != "calibration":
         return 1
@@ -141,7 +141,7 @@ def _top(curve: Curve, panels: Sequence[_Panel]) -> float:
 
 
 def _drawn(
-    curve: Curve, one: _Panel, palette: Palette, models: Sequence[str], n_panels: int, top: float
+    curve: CurveStyle, one: _Panel, palette: Palette, models: Sequence[str], n_panels: int, top: float
 ) -> alt.LayerChart:
     (x, x_title), (y, y_title) = list(curve.fields.items())[:2]
     rows = {row["model"]: row for row in one.summary.iter_rows(named=True)}
@@ -167,7 +167,7 @@ def _drawn(
     return panel(layers, side(n_panels), side(n_panels), one.title, about, remark=remark)
 
 
-def _chance(curve: Curve, shares: Sequence[float], top: float) -> alt.Chart:
+def _chance(curve: CurveStyle, shares: Sequence[float], top: float) -> alt.Chart:
     """The diagonal; or for precision the share of positives, which can differ where models lack different rows."""
     x, y = list(curve.fields)[:2]
     heights = [(share, share) for share in shares] if curve.kind == "pr" else [(0, top)]
@@ -178,7 +178,7 @@ def _chance(curve: Curve, shares: Sequence[float], top: float) -> alt.Chart:
     return chart.encode(detail="line:N")
 
 
-def _from_zero(curve: Curve, points: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+def _from_zero(curve: CurveStyle, points: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     """The first precision holds from recall 0, as it does in the average precision."""
     if curve.kind != "pr":
         return points

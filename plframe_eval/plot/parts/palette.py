@@ -6,8 +6,9 @@ from typing import Self
 
 import altair as alt
 
+from plframe_eval.diagnosis.naming import natural_order
 from plframe_eval.errors import InputError, warn_unused
-from plframe_eval.plot.parts.wording import inert, natural_order
+from plframe_eval.plot.parts.wording import inert
 
 INK, GREY = "#222222", "#6b6b6b"
 # Six of Okabe and Ito's colours, then six of Paul Tol's. No twelve hues are distinct to every eye, so the later ones

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.diagnosis.scored import Named, Scored
+from plframe_eval.diagnosis.scored import Exprs, Scored
 from plframe_eval.engine.request import Request
 from plframe_eval.errors import counted
 from plframe_eval.inputs.checked_rows import Rows
@@ -28,7 +28,7 @@ _Row = Mapping[str, Any]
 def class_sizes(scored: Scored, *, is_binary: bool) -> pl.DataFrame:
     """`model, label, positive, rows, share` for each class among the rows that a model scored. Shares are weighted."""
 
-    def wanted(rows: Rows, request: Request) -> tuple[Named, Named]:
+    def wanted(rows: Rows, request: Request) -> tuple[Exprs, Exprs]:
         dtype = request.survey.dtype(rows.truth)
         labels = Values(scored.caller, "", rows.truth, dtype, Reducer())
         positive = is_positive(labels, scored.reading.get("pos_label")) if is_binary else rows.truth.is_null()

@@ -3,12 +3,13 @@
 import polars as pl
 
 from plframe_eval import plot
+from plframe_eval.diagnosis.naming import slice_names
 from plframe_eval.diagnosis.scored import PANEL, Scored
 from plframe_eval.errors import counted
 from plframe_eval.metrics import Metric
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import untitled
-from plframe_eval.plot.parts.wording import in_sentence, metric_title, number, slice_names
+from plframe_eval.plot.parts.wording import in_sentence, metric_title, number
 from plframe_eval.reporting.measuring import Measurer
 from plframe_eval.reporting.page import Cell, Section
 from plframe_eval.reporting.sections.cautions import FEW_ROWS

@@ -8,7 +8,7 @@ from plframe_eval.errors import InputError, counted, listing
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.plot.fold_chart import plan_chart
 from plframe_eval.plot.parts.panels import untitled
-from plframe_eval.reporting.page import Cell, Section, Table
+from plframe_eval.reporting.page import Cell, CellTable, Section
 from plframe_eval.splits.plans.plan import Plan
 from plframe_eval.splits.plans.roles import Forward
 
@@ -55,7 +55,7 @@ def splits_section(plan: Plan, audit: pl.DataFrame) -> Section:
     else:
         chart = plan_chart(plan, None, "Row number")
     lead = "Which rows each model learned from and was tested on, and the checks for leaks between them."
-    return Section("Splits", lead, tables=[Table(header, rows)], charts=[untitled(chart)])
+    return Section("Splits", lead, tables=[CellTable(header, rows)], charts=[untitled(chart)])
 
 
 def about_splits(audit: pl.DataFrame) -> Iterator[str]:

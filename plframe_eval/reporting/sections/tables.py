@@ -8,7 +8,7 @@ import polars as pl
 from plframe_eval.metrics import Metric
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.wording import estimate, in_sentence, level, metric_title, number
-from plframe_eval.reporting.page import Cell, Table
+from plframe_eval.reporting.page import Cell, CellTable
 from plframe_eval.reporting.sentences import outcome
 
 _OUTCOMES = {"better": "Better", "worse": "Worse", "unclear": "No clear difference", "untested": "Not tested"}
@@ -26,7 +26,7 @@ def model_cell(model: str, palette: Palette) -> Cell:
     return Cell(model, color=palette.color(model) if model in palette.places else "")
 
 
-def in_parts(header: Sequence[Cell], rows: Sequence[Sequence[Cell]], *, most: int, fixed: int = 1) -> list[Table]:
+def in_parts(header: Sequence[Cell], rows: Sequence[Sequence[Cell]], *, most: int, fixed: int = 1) -> list[CellTable]:
     """Tables narrow enough to print, each with the `fixed` first columns and at most `most` of the others."""
     others = len(header) - fixed
     width = -(-others // -(-others // most)) if others else 1
@@ -34,12 +34,12 @@ def in_parts(header: Sequence[Cell], rows: Sequence[Sequence[Cell]], *, most: in
     def part(cells: Sequence[Cell], start: int) -> list[Cell]:
         return [*cells[:fixed], *cells[start : start + width]]
 
-    return [Table(part(header, at), [part(row, at) for row in rows]) for at in range(fixed, len(header), width)]
+    return [CellTable(part(header, at), [part(row, at) for row in rows]) for at in range(fixed, len(header), width)]
 
 
 def metric_tables(
     values: pl.DataFrame, models: Sequence[str], metrics: Sequence[Metric], palette: Palette
-) -> list[Table]:
+) -> list[CellTable]:
     """Models side by side if they are few, and otherwise one to a row. Each metric's best value is bold."""
     lines = []
     for metric in metrics:
@@ -54,12 +54,12 @@ def metric_tables(
         lines.append([heading, *cells])
     names = [model_cell(model, palette) for model in models]
     if len(models) <= 4:
-        return [Table([Cell("Metric"), *names], lines)] if models else []
+        return [CellTable([Cell("Metric"), *names], lines)] if models else []
     header, *turned = zip([Cell("Model"), *names], *lines, strict=True)
     return in_parts(header, turned, most=5)
 
 
-def comparison_table(tests: pl.DataFrame, metric: Metric, ci: float, palette: Palette) -> Table:
+def comparison_table(tests: pl.DataFrame, metric: Metric, ci: float, palette: Palette) -> CellTable:
     title = in_sentence(metric.name)
     header = [
         Cell("Model"),
@@ -74,4 +74,4 @@ def comparison_table(tests: pl.DataFrame, metric: Metric, ci: float, palette: Pa
         cells = Cell(sign + difference, interval), Cell("below 0.001" if p is not None and p < 0.001 else number(p))
         verdict = Cell(_OUTCOMES[outcome(test, metric, ci)], style="words")
         rows.append([model_cell(test["model"], palette), *cells, verdict])
-    return Table(header, rows)
+    return CellTable(header, rows)
