@@ -11,15 +11,15 @@ from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.classes import ClassLabels, ClassScores, MostProbable
 from plframe_eval.inputs.readers import Labels, Reader, Scores
 from plframe_eval.metrics.binding import struct_of, sums_by
-from plframe_eval.metrics.recipes import Counts, FromCounts, FromTable, PerClass, Recipe
+from plframe_eval.metrics.recipes import Counts, FromCounts, FromTable, PerClass, Recipe, Share, ShareOfTable
 
 Average: TypeAlias = Literal["macro", "micro", "weighted", "per_class"]
-Formula: TypeAlias = Callable[[Counts], pl.Expr]
+OfCounts: TypeAlias = Callable[[Counts], pl.Expr]
 
 _field = pl.element().struct.field
 
 
-def averaged(caller: str, binary: FromCounts, average: Average | None, *, overall: Formula | None = None) -> Recipe:
+def averaged(caller: str, binary: FromCounts, average: Average | None, *, overall: OfCounts | None = None) -> Recipe:
     """The binary metric itself, or its form for several classes where `average` or scores by class ask for that.
 
     `overall` is for a metric with a definition of its own for several classes. It aggregates their counts.
@@ -37,7 +37,8 @@ def averaged(caller: str, binary: FromCounts, average: Average | None, *, overal
     if average == "per_class":
         return PerClass(reader, lambda rows: _per_class(rows, formula))
     combined = overall or (lambda counts: _mean(formula, counts, average))
-    return FromTable(reader, lambda rows: _class_counts(rows).list.agg(combined(_COUNTS)))
+    kind = ShareOfTable if overall and isinstance(formula, Share) else FromTable
+    return kind(reader, lambda rows: _class_counts(rows).list.agg(combined(_COUNTS)))
 
 
 def class_reader(caller: str, labels: Labels) -> Reader:
@@ -97,12 +98,12 @@ def _class_counts(rows: Rows) -> pl.Expr:
     return table.list.eval(pl.struct(key=_field("key"), tp=tp, fp=fp, fn=fn, tn=tn))
 
 
-def _per_class(rows: Rows, formula: Formula) -> pl.Expr:
+def _per_class(rows: Rows, formula: OfCounts) -> pl.Expr:
     values = struct_of({"class": _field("key"), "value": formula(_COUNTS)}).sort_by(class_order(_field("key")))
     return _class_counts(rows).list.eval(values)
 
 
-def _mean(formula: Formula, classes: Counts, average: Average | None) -> pl.Expr:
+def _mean(formula: OfCounts, classes: Counts, average: Average | None) -> pl.Expr:
     if average == "micro":
         return formula(Counts(classes.tp.sum(), classes.fp.sum(), classes.fn.sum(), classes.tn.sum()))
     value = formula(classes)
@@ -112,7 +113,7 @@ def _mean(formula: Formula, classes: Counts, average: Average | None) -> pl.Expr
     return ratio((value * support).sum(), (value.is_not_null() * support).sum())
 
 
-def _of_both_classes(formula: Formula, c: Counts, average: Average | None) -> pl.Expr:
+def _of_both_classes(formula: OfCounts, c: Counts, average: Average | None) -> pl.Expr:
     """`_mean` for two classes, elementwise, so that it serves every threshold at once."""
     classes = [c, Counts(c.tn, c.fn, c.fp, c.tp)]
     occurs = [one.tp + one.fp + one.fn > 0 for one in classes]

@@ -153,7 +153,7 @@ def _require_options(metric: Metric) -> None:
         for option, parameter in list(inspect.signature(metric.function).parameters.items())[2:]:
             if parameter.default is parameter.empty and option not in metric.options:
                 raise InputError(f"metric: {show(metric.name)} needs {option}=. Pass pe.metric(..., {option}=...).")
-        if isinstance(recipe_of(metric, "y_true", "y_pred"), Several):
+        if isinstance(recipe_of(metric), Several):
             raise InputError(
                 f'metric: with average="per_class", {show(metric.name)} would not be one number. Pass that option to '
                 "evaluate, which gives a row for each class, or to the expression."

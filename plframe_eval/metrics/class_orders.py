@@ -18,11 +18,11 @@ from plframe_eval.metrics.positives import Positives, over_positives
 from plframe_eval.metrics.recipes import FromGroup, FromOrder, Recipe, Several
 
 Multiclass: TypeAlias = Literal["ovr", "ovo"]
-Formula: TypeAlias = Callable[[Positives], pl.Expr]
+OfPositives: TypeAlias = Callable[[Positives], pl.Expr]
 
 
 def of_order(
-    caller: str, scores: Scores, formula: Formula, average: Average | None, multiclass: Multiclass = "ovr"
+    caller: str, scores: Scores, formula: OfPositives, average: Average | None, multiclass: Multiclass = "ovr"
 ) -> Recipe:
     """The binary metric itself, or its form for scores by class."""
     average = average or "macro"
@@ -101,7 +101,7 @@ class _NotByClass(Reader):
         )
 
 
-def _pooled(reader: Reader, formula: Formula, rows: Rows) -> pl.Expr:
+def _pooled(reader: Reader, formula: OfPositives, rows: Rows) -> pl.Expr:
     """The formula of one ranking, in which each row stands once for each class."""
 
     def stacked(column: Callable[[Rows], pl.Expr]) -> pl.Expr:

@@ -53,6 +53,11 @@ class Metric:
     per_query: bool = False
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
+    @property
+    def is_usual(self) -> bool:
+        """Whether its name has the library's meaning: it is that metric, with no option set but a threshold."""
+        return is_declared(self) and self.name == self.function.__name__ and set(self.options) <= {"threshold"}
+
     def bounds_for(self, *, by_class: bool) -> Bounds:
         """Its least and greatest value with scores by class, or with one column of predictions."""
         narrower = None if by_class or not is_declared(self) else _BINARY_BOUNDS[self.function.__name__]
@@ -61,6 +66,7 @@ class Metric:
 
 DECLARED: dict[str, Metric] = {}
 _BINARY_BOUNDS: dict[str, Bounds | None] = {}
+_TITLES: dict[str, str] = {}
 
 
 def declare(
@@ -70,16 +76,19 @@ def declare(
     bounds: Bounds,
     per_query: bool = False,
     binary_bounds: Bounds | None = None,
+    title: str | None = None,
 ) -> Callable[[Callable[P, Recipe]], Callable[P, pl.Expr]]:
     """Make a function that returns a recipe into a metric, known everywhere by the function's name.
 
-    `binary_bounds` are for a metric whose range is narrower without scores by class.
+    `binary_bounds` are for a metric whose range is narrower without scores by class. `title` is its spelling inside a
+    sentence, where that is not its name with spaces.
     """
 
     def register(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
         function = expression(make_recipe)
         DECLARED[function.__name__] = Metric(function.__name__, function, takes, higher_is_better, bounds, per_query)
         _BINARY_BOUNDS[function.__name__] = binary_bounds
+        _TITLES[function.__name__] = title or function.__name__.replace("_", " ")
         return function
 
     return register
@@ -119,6 +128,12 @@ def is_declared(metric: Metric) -> bool:
     return any(metric.function is declared.function for declared in DECLARED.values())
 
 
+def title_of(name: str, *, in_sentence: bool = False) -> str:
+    """A metric's usual spelling, such as "Log loss" or "ROC AUC". A name that the user chose stays as it is."""
+    title = _TITLES.get(name, name)
+    return title if in_sentence or name not in _TITLES else title[0].upper() + title[1:]
+
+
 def accepted_options(metric: Metric) -> list[str]:
     """The keyword arguments that the metric's function takes after its two columns."""
     return list(inspect.signature(metric.function).parameters)[2:]
@@ -150,8 +165,11 @@ def _used(metric: Metric, shared: Mapping[str, Any], *, by_class: bool) -> set[s
     return used - set(metric.options)
 
 
-def recipe_of(metric: Metric, y_true: Column, y_pred: Prediction, **shared: Any) -> Recipe:
-    """A metric's recipe. It gets those `shared` options that it accepts and has not set for itself."""
+def recipe_of(metric: Metric, y_true: Column = "y_true", y_pred: Prediction = "y_pred", **shared: Any) -> Recipe:
+    """A metric's recipe. It gets those `shared` options that it accepts and has not set for itself.
+
+    Leave the columns out to ask what kind of formula it has.
+    """
     if is_declared(metric):
         accepted = accepted_options(metric)
         if metric.takes == "score" and not isinstance(y_pred, Mapping):

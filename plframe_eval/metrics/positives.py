@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.binding import Bound, bind
@@ -47,6 +47,15 @@ class Positives:
 
     def if_both_classes(self, value: pl.Expr) -> pl.Expr:
         return pl.when((self.positives > 0) & (self.negatives > 0)).then(value)
+
+
+def pairs_in_order(at: Positives) -> pl.Expr:
+    """The share of positive-negative pairs in the right order, a tie counting half: the area under the ROC curve."""
+    if at.weighted:
+        out_of_order = ratio(at.sum((at.fp + at.fp_above) / at.negatives), 2 * at.positives)
+        return at.if_both_classes((1 - out_of_order).clip(0, 1))
+    twice_all = pl.lit(2, pl.Int128) * at.positives * at.negatives
+    return ratio(twice_all - at.sum(at.fp + at.fp_above), twice_all).clip(0, 1)
 
 
 def over_positives(rows: Rows, formula: Callable[[Positives], pl.Expr]) -> pl.Expr:

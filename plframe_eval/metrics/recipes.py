@@ -6,8 +6,7 @@ to sorted ranges, and the kind of recipe tells it which.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import KW_ONLY, dataclass
 
 import polars as pl
 
@@ -15,12 +14,31 @@ from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.guard import all_pass
 from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.reducer import InMemory, Reducer
-from plframe_eval.metrics.positives import Positives, over_positives
+from plframe_eval.metrics.bins import Strategy
+from plframe_eval.metrics.positives import Positives, over_positives, pairs_in_order
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe(ABC):
+    """A reader and a formula, and the facts about the formula that let other parts take a better route."""
+
     reader: Reader
+    _: KW_ONLY
+    is_mean: bool = False
+    """Whether it is the weighted mean of a term per row, so that the values of chunks can be averaged."""
+    of_squares: Callable[[float, float, float], float | None] | None = None
+    """Its value from three weighted sums, if those decide it: squared errors, weights, and the truth's spread."""
+    bins: tuple[int, Strategy] | None = None
+    """For a sum of absolute gaps in bins of probability, which noise alone makes positive: `n_bins` and `strategy`."""
+
+    @property
+    def is_auc(self) -> bool:
+        """Whether it is the whole area under the ROC curve of one ranking."""
+        return False
+
+    def trials(self, rows: Rows) -> pl.Expr | None:
+        """For a metric that is a share of some rows, how many those are."""
+        return None
 
     def expr(self, caller: str, dtypes: Sequence[pl.DataType]) -> pl.Expr:
         """The checked expression, given the types of the reader's columns."""
@@ -55,6 +73,13 @@ class FromTable(FromGroup):
     """A formula of rows with few distinct pairs of truth and prediction, which may be merged into weighted rows."""
 
 
+class ShareOfTable(FromTable):
+    """A formula of the table that is a share of all the rows."""
+
+    def trials(self, rows: Rows) -> pl.Expr:
+        return rows.n
+
+
 class Several(Recipe):
     """Gives a list of structs for a group. As an expression it gives a row for each."""
 
@@ -86,16 +111,24 @@ class Counts:
 
 
 @dataclass(frozen=True, eq=False)
+class Share:
+    """The formula of the counts for a share of some rows."""
+
+    part: Callable[[Counts], pl.Expr]
+    among: Callable[[Counts], pl.Expr]
+
+    def __call__(self, counts: Counts) -> pl.Expr:
+        return ratio(self.part(counts), self.among(counts))
+
+
+@dataclass(frozen=True, eq=False)
 class FromCounts(Recipe):
     """An elementwise formula of the confusion counts."""
 
     formula: Callable[[Counts], pl.Expr]
-    trials: Callable[[Counts], pl.Expr] | None = None
-    """For a metric that is a share of some rows, how many those are."""
 
-    @classmethod
-    def share(cls, reader: Reader, part: Callable[[Counts], pl.Expr], *, among: Callable[[Counts], pl.Expr]) -> Self:
-        return cls(reader, lambda counts: ratio(part(counts), among(counts)), among)
+    def trials(self, rows: Rows) -> pl.Expr | None:
+        return self.formula.among(self.counts(rows)) if isinstance(self.formula, Share) else None
 
     def value(self, rows: Rows) -> pl.Expr:
         return self.formula(self.counts(rows))
@@ -116,6 +149,10 @@ class FromOrder(Recipe):
     """A formula of where the positives stand in the order of the scores."""
 
     formula: Callable[[Positives], pl.Expr]
+
+    @property
+    def is_auc(self) -> bool:
+        return type(self) is FromOrder and self.formula is pairs_in_order
 
     def value(self, rows: Rows) -> pl.Expr:
         rankings = self.rankings(rows)

@@ -18,7 +18,6 @@ from plframe_eval.uncertainty.bootstrap.bounds import standard_error
 from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, Table, beside
 from plframe_eval.uncertainty.confidence import Confidence, Method
 from plframe_eval.uncertainty.delong import PairedAuc
-from plframe_eval.uncertainty.intervals import is_plain_auc
 
 Scores: TypeAlias = pl.Expr | Mapping[Any, pl.Expr]
 
@@ -53,7 +52,7 @@ class Differences:
         scores, baseline_scores = self._where_scored(own, other), self._where_scored(other, own)
         pair = [scores, baseline_scores] if metric.function is roc_auc else []
         recipes = [recipe_of(metric, request.truth, one, **self._options) for one in pair]
-        formula: Method | None = "delong" if recipes and all(map(is_plain_auc, recipes)) else None
+        formula: Method | None = "delong" if recipes and all(recipe.is_auc for recipe in recipes) else None
         method = self._confidence.method_for(metric.name, formula, weighted=request.weight is not None)
         if method == "delong":
             rows, baseline_rows = (survey.read(recipe.reader, metric.name) for recipe in recipes)

@@ -1,6 +1,5 @@
 """Each measure's interval, by the method that suits it."""
 
-import inspect
 from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
@@ -9,10 +8,6 @@ from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
-from plframe_eval.metrics.formulas.confusion import accuracy
-from plframe_eval.metrics.formulas.probability import calibration_error
-from plframe_eval.metrics.formulas.score_order import pairs_in_order
-from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromTable, Recipe
 from plframe_eval.uncertainty.bootstrap.bounds import bca_interval, percentile_interval
 from plframe_eval.uncertainty.bootstrap.calibration_noise import CalibrationNoise
 from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, Table, beside
@@ -40,8 +35,8 @@ class Intervals:
             yield table(found, resampled).with_columns(**in_range, method=pl.lit(method))
 
     def _choose(self, measure: Measure) -> tuple[Method, Table]:
-        trials, z = _trials(measure), self._confidence.z
-        formula: Method | None = "delong" if is_plain_auc(measure.recipe) else None if trials is None else "wilson"
+        trials, z = measure.recipe.trials(measure.rows), self._confidence.z
+        formula: Method | None = "delong" if measure.recipe.is_auc else None if trials is None else "wilson"
         method = self._confidence.method_for(measure.metric.name, formula, weighted=self._request.weight is not None)
         if method == "bootstrap":
             return method, self._resampled(measure)
@@ -57,11 +52,9 @@ class Intervals:
 
     def _resampled(self, measure: Measure) -> Table:
         metric, position = measure.metric, self._bootstrap.want_measure(bca_interval, measure)
-        if metric.function is not calibration_error:
+        if measure.recipe.bins is None:
             return lambda found, resampled: beside(measure.table(found), metric.name, resampled[position])
-        options = inspect.signature(calibration_error).bind_partial(**metric.options)
-        options.apply_defaults()
-        statistic = CalibrationNoise(bare(measure.rows), options.arguments["n_bins"], options.arguments["strategy"])
+        statistic = CalibrationNoise(bare(measure.rows), *measure.recipe.bins)
         of_noise = self._bootstrap.want(percentile_interval, statistic, measure.rows.counted)
 
         def table(found: Findings, resampled: list[pl.DataFrame]) -> pl.DataFrame:
@@ -70,15 +63,3 @@ class Intervals:
             return rows.with_columns(pl.col("lower").clip(upper_bound=pl.col("value") - pl.col("noise")))
 
         return table
-
-
-def is_plain_auc(recipe: Recipe) -> bool:
-    return type(recipe) is FromOrder and recipe.formula is pairs_in_order
-
-
-def _trials(measure: Measure) -> pl.Expr | None:
-    """For a metric that is a share of some rows, how many those are."""
-    recipe = measure.recipe
-    if isinstance(recipe, FromCounts) and recipe.trials is not None:
-        return recipe.trials(recipe.counts(measure.rows))
-    return measure.rows.n if isinstance(recipe, FromTable) and measure.metric.function is accuracy else None

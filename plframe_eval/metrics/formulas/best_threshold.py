@@ -87,7 +87,7 @@ def _label_metric(named: MetricLike) -> tuple[Metric, Callable[[Counts], pl.Expr
     for option in ("threshold", "inclusive", "pos_label"):
         if option in metric.options:
             raise InputError(f"best_threshold: {show(metric.name)} must not set {option}= for itself. Leave it out.")
-    recipe = recipe_of(metric, "y_true", "y_score", threshold=0)
+    recipe = recipe_of(metric, threshold=0)
     if not isinstance(recipe, FromCounts):
         raise InputError(
             f"best_threshold: {show(metric.name)} is not one of the library's label metrics. Choose one, such as "

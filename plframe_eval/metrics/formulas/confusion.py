@@ -12,7 +12,7 @@ from plframe_eval.inputs.values import Missing, require_number
 from plframe_eval.metrics.averaging import Average, averaged
 from plframe_eval.metrics.binding import struct_of
 from plframe_eval.metrics.declaration import declare, expression
-from plframe_eval.metrics.recipes import Counts, FromCounts, FromSums, Recipe
+from plframe_eval.metrics.recipes import Counts, FromCounts, FromSums, Recipe, Share
 
 
 @expression
@@ -57,7 +57,7 @@ def accuracy(
     0.8
     """
     labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    binary = FromCounts.share(labels, lambda c: c.tp + c.tn, among=lambda c: (c.tp + c.tn) + (c.fp + c.fn))
+    binary = FromCounts(labels, Share(lambda c: c.tp + c.tn, among=lambda c: (c.tp + c.tn) + (c.fp + c.fn)))
     return averaged("accuracy", binary, average, overall=_overall_accuracy)
 
 
@@ -105,7 +105,7 @@ def precision(
     0.6666...
     """
     labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return averaged("precision", FromCounts.share(labels, lambda c: c.tp, among=lambda c: c.tp + c.fp), average)
+    return averaged("precision", FromCounts(labels, Share(lambda c: c.tp, among=lambda c: c.tp + c.fp)), average)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
@@ -128,7 +128,7 @@ def recall(
     1.0
     """
     labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return averaged("recall", FromCounts.share(labels, lambda c: c.tp, among=lambda c: c.tp + c.fn), average)
+    return averaged("recall", FromCounts(labels, Share(lambda c: c.tp, among=lambda c: c.tp + c.fn)), average)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
@@ -151,7 +151,7 @@ def specificity(
     0.6666...
     """
     labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return averaged("specificity", FromCounts.share(labels, lambda c: c.tn, among=lambda c: c.tn + c.fp), average)
+    return averaged("specificity", FromCounts(labels, Share(lambda c: c.tn, among=lambda c: c.tn + c.fp)), average)
 
 
 @declare(takes="label", higher_is_better=False, bounds=(0, 1))
@@ -175,11 +175,11 @@ def false_positive_rate(
     """
     labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
     return averaged(
-        "false_positive_rate", FromCounts.share(labels, lambda c: c.fp, among=lambda c: c.tn + c.fp), average
+        "false_positive_rate", FromCounts(labels, Share(lambda c: c.fp, among=lambda c: c.tn + c.fp)), average
     )
 
 
-@declare(takes="label", higher_is_better=True, bounds=(0, 1))
+@declare(takes="label", higher_is_better=True, bounds=(0, 1), title="F1")
 def f1(
     y_true: Column,
     y_pred: Prediction,
@@ -202,7 +202,7 @@ def f1(
     return averaged("f1", FromCounts(labels, lambda c: _f_score(c, 1)), average)
 
 
-@declare(takes="label", higher_is_better=True, bounds=(0, 1))
+@declare(takes="label", higher_is_better=True, bounds=(0, 1), title="F-beta")
 def fbeta(
     y_true: Column,
     y_pred: Prediction,
@@ -232,7 +232,7 @@ def fbeta(
     return averaged("fbeta", FromCounts(labels, lambda c: _f_score(c, float(beta))), average)
 
 
-@declare(takes="label", higher_is_better=True, bounds=(-1, 1))
+@declare(takes="label", higher_is_better=True, bounds=(-1, 1), title="MCC")
 def mcc(
     y_true: Column,
     y_pred: Prediction,
@@ -256,7 +256,7 @@ def mcc(
     return averaged("mcc", binary, average, overall=_overall_correlation)
 
 
-@declare(takes="label", higher_is_better=True, bounds=(-1, 1))
+@declare(takes="label", higher_is_better=True, bounds=(-1, 1), title="Cohen's kappa")
 def cohen_kappa(
     y_true: Column,
     y_pred: Prediction,

@@ -15,7 +15,7 @@ from plframe_eval.metrics.formulas.regression import mean_squared_error
 from plframe_eval.metrics.recipes import FromSums, Recipe
 
 
-@declare(takes="probability", higher_is_better=True, bounds=(None, 0))
+@declare(takes="probability", higher_is_better=True, bounds=(None, 0), title="Bernoulli log-likelihood")
 def bernoulli_log_likelihood(
     y_true: Column,
     y_score: Column,
@@ -35,7 +35,7 @@ def bernoulli_log_likelihood(
     return FromSums(reader, lambda rows: pl.when(rows.total > 0).then(rows.sum(log_probability(rows))))
 
 
-@declare(takes="number", higher_is_better=True, bounds=(None, None))
+@declare(takes="number", higher_is_better=True, bounds=(None, None), title="Gaussian log-likelihood")
 def gaussian_log_likelihood(
     y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise"
 ) -> Recipe:

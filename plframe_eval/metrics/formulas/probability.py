@@ -41,17 +41,17 @@ def log_loss(
     """
     reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
     if not isinstance(y_score, Mapping):
-        return FromSums(reader, lambda rows: -rows.mean(log_probability(rows)))
+        return FromSums(reader, lambda rows: -rows.mean(log_probability(rows)), is_mean=True)
     classes = scores_by_class("log_loss", reader, probabilities=True)
 
     def formula(rows: Rows) -> pl.Expr:
         of_truth = pl.coalesce(pl.when(one.truth).then(one.prediction) for one in one_vs_rest(classes, rows))
         return -rows.mean(_clipped_log(of_truth))
 
-    return FromSums(classes, formula)
+    return FromSums(classes, formula, is_mean=True)
 
 
-@declare(takes="probability", higher_is_better=False, bounds=(0, 2), binary_bounds=(0, 1))
+@declare(takes="probability", higher_is_better=False, bounds=(0, 2), binary_bounds=(0, 1), title="Brier score")
 def brier(
     y_true: Column,
     y_score: Prediction,
@@ -71,13 +71,13 @@ def brier(
     """
     reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
     if not isinstance(y_score, Mapping):
-        return FromSums(reader, lambda rows: rows.mean(_residual(rows) ** 2))
+        return FromSums(reader, lambda rows: rows.mean(_residual(rows) ** 2), is_mean=True)
     classes = scores_by_class("brier", reader, probabilities=True)
 
     def formula(rows: Rows) -> pl.Expr:
         return rows.mean(pl.sum_horizontal(_residual(one) ** 2 for one in one_vs_rest(classes, rows)))
 
-    return FromSums(classes, formula)
+    return FromSums(classes, formula, is_mean=True)
 
 
 @declare(takes="probability", higher_is_better=False, bounds=(0, 1))
@@ -118,7 +118,8 @@ def calibration_error(
         )
 
     streams = strategy == "uniform" and n_bins <= _MOST_STREAMED_BINS
-    return FromSums(reader, from_sums) if streams else FromGroup(reader, from_curve)
+    kind, formula = (FromSums, from_sums) if streams else (FromGroup, from_curve)
+    return kind(reader, formula, bins=(n_bins, strategy))
 
 
 def log_probability(rows: Rows) -> pl.Expr:

@@ -14,7 +14,7 @@ from plframe_eval.metrics.positives import Positives
 from plframe_eval.metrics.recipes import FromOrder, FromSums, Recipe
 
 
-@declare(takes="number", higher_is_better=False, bounds=(0, None))
+@declare(takes="number", higher_is_better=False, bounds=(0, None), title="MSE")
 def mse(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise") -> Recipe:
     """Mean squared error.
 
@@ -23,10 +23,11 @@ def mse(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, 
     >>> pl.DataFrame({"y": [1, 2], "p": [2, 4]}).select(pe.mse("y", "p")).item()
     2.5
     """
-    return FromSums(Errors(y_true, y_pred, sample_weight, missing), mean_squared_error)
+    reader = Errors(y_true, y_pred, sample_weight, missing)
+    return FromSums(reader, mean_squared_error, is_mean=True, of_squares=lambda errors, weight, _: errors / weight)
 
 
-@declare(takes="number", higher_is_better=False, bounds=(0, None))
+@declare(takes="number", higher_is_better=False, bounds=(0, None), title="RMSE")
 def rmse(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise") -> Recipe:
     """The root of the mean squared error, in the target's units.
 
@@ -35,10 +36,14 @@ def rmse(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None,
     >>> pl.DataFrame({"y": [1, 2], "p": [2, 9]}).select(pe.rmse("y", "p")).item()
     5.0
     """
-    return FromSums(Errors(y_true, y_pred, sample_weight, missing), lambda rows: mean_squared_error(rows).sqrt())
+    return FromSums(
+        Errors(y_true, y_pred, sample_weight, missing),
+        lambda rows: mean_squared_error(rows).sqrt(),
+        of_squares=lambda errors, weight, _: math.sqrt(errors / weight),
+    )
 
 
-@declare(takes="number", higher_is_better=False, bounds=(0, None))
+@declare(takes="number", higher_is_better=False, bounds=(0, None), title="MAE")
 def mae(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise") -> Recipe:
     """Mean absolute error, in the target's units.
 
@@ -47,7 +52,9 @@ def mae(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, 
     >>> pl.DataFrame({"y": [1, 2], "p": [2, 4]}).select(pe.mae("y", "p")).item()
     1.5
     """
-    return FromSums(Errors(y_true, y_pred, sample_weight, missing), lambda rows: _mean_size(rows, _error(rows).abs()))
+    return FromSums(
+        Errors(y_true, y_pred, sample_weight, missing), lambda rows: _mean_size(rows, _error(rows).abs()), is_mean=True
+    )
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None))
@@ -64,7 +71,7 @@ def median_absolute_error(
     return _Median(AbsoluteErrors(y_true, y_pred, sample_weight, missing), _middle_score)
 
 
-@declare(takes="number", higher_is_better=False, bounds=(0, None))
+@declare(takes="number", higher_is_better=False, bounds=(0, None), title="largest error")
 def max_error(
     y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise"
 ) -> Recipe:
@@ -78,7 +85,7 @@ def max_error(
     return FromSums(Errors(y_true, y_pred, sample_weight, missing), lambda rows: rows.max(_error(rows).abs()))
 
 
-@declare(takes="number", higher_is_better=False, bounds=(0, None))
+@declare(takes="number", higher_is_better=False, bounds=(0, None), title="MAPE")
 def mape(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise") -> Recipe:
     """The mean of |error| / |target|, as a share and not in percent; null if any target is zero.
 
@@ -94,7 +101,7 @@ def mape(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None,
     return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula)
 
 
-@declare(takes="number", higher_is_better=True, bounds=(None, 1))
+@declare(takes="number", higher_is_better=True, bounds=(None, 1), title="R²")
 def r2(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise") -> Recipe:
     """The share of the target's variance that the predictions explain; null for a constant target.
 
@@ -111,10 +118,14 @@ def r2(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, m
         spread = pl.when(spread.is_between(sys.float_info.min, sys.float_info.max)).then(spread).otherwise(math.nan)
         return pl.when(varies).then(1 - rows.sum(_error(rows) ** 2) / spread)
 
-    return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula)
+    return FromSums(
+        Errors(y_true, y_pred, sample_weight, missing),
+        formula,
+        of_squares=lambda errors, _, spread: 1 - errors / spread if spread > 0 else None,
+    )
 
 
-@declare(takes="number", higher_is_better=False, bounds=(0, None))
+@declare(takes="number", higher_is_better=False, bounds=(0, None), title="pinball loss")
 def pinball(
     y_true: Column,
     y_pred: Column,
@@ -141,7 +152,7 @@ def pinball(
         error = _error(rows)
         return _mean_size(rows, error.abs() * pl.when(error > 0).then(float(quantile)).otherwise(1 - float(quantile)))
 
-    return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula)
+    return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula, is_mean=True)
 
 
 def mean_squared_error(rows: Rows) -> pl.Expr:

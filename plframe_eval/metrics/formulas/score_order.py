@@ -14,11 +14,11 @@ from plframe_eval.inputs.values import Missing, require_number
 from plframe_eval.metrics.averaging import Average
 from plframe_eval.metrics.class_orders import Multiclass, of_order
 from plframe_eval.metrics.declaration import declare
-from plframe_eval.metrics.positives import Positives
+from plframe_eval.metrics.positives import Positives, pairs_in_order
 from plframe_eval.metrics.recipes import FromOrder, Recipe
 
 
-@declare(takes="score", higher_is_better=True, bounds=(0, 1))
+@declare(takes="score", higher_is_better=True, bounds=(0, 1), title="ROC AUC")
 def roc_auc(
     y_true: Column,
     y_score: Prediction,
@@ -79,7 +79,7 @@ def average_precision(
     return of_order("average_precision", scores, _precision_steps, average)
 
 
-@declare(takes="score", higher_is_better=True, bounds=(0, 1))
+@declare(takes="score", higher_is_better=True, bounds=(0, 1), title="PR AUC")
 def pr_auc(
     y_true: Column,
     y_score: Column,
@@ -109,7 +109,7 @@ def pr_auc(
     return FromOrder(Scores(y_true, y_score, sample_weight, missing, pos_label), formula)
 
 
-@declare(takes="score", higher_is_better=True, bounds=(0, 1))
+@declare(takes="score", higher_is_better=True, bounds=(0, 1), title="KS")
 def ks(
     y_true: Column,
     y_score: Column,
@@ -128,14 +128,6 @@ def ks(
     0.5
     """
     return FromOrder(Scores(y_true, y_score, sample_weight, missing, pos_label), _widest_gap)
-
-
-def pairs_in_order(at: Positives) -> pl.Expr:
-    if at.weighted:
-        out_of_order = ratio(at.sum((at.fp + at.fp_above) / at.negatives), 2 * at.positives)
-        return at.if_both_classes((1 - out_of_order).clip(0, 1))
-    twice_all = pl.lit(2, pl.Int128) * at.positives * at.negatives
-    return ratio(twice_all - at.sum(at.fp + at.fp_above), twice_all).clip(0, 1)
 
 
 def _partial_area(at: Positives, limit: float) -> pl.Expr:

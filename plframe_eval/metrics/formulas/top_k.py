@@ -66,7 +66,7 @@ def hit_rate_at_k(
     return _of_list("hit_rate_at_k", Relevance(relevance, score, None, missing, pos_label), k, _hit)
 
 
-@declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
+@declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True, title="NDCG")
 def ndcg(
     relevance: Column,
     score: Column,
