@@ -1,11 +1,20 @@
-"""The library's error and warnings, and the wording that their messages share."""
+"""The library's errors and warnings, and the wording that their messages share.
+
+Polars makes the error of a lazy query anew from its class and its text, and drops its attributes. So the class says
+what an error concerns, and the text is worded for its reader from the start: see `keyword` and `naming_flags`.
+"""
 
 import difflib
 import inspect
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from numbers import Integral, Real
+from typing import Self
+
+# For the whole process, like the filters of warnings: Polars' threads would not see a context variable.
+_flags: Mapping[str, str] = {}
 
 
 class InputError(ValueError):
@@ -17,6 +26,50 @@ class InputError(ValueError):
     def __init__(self, message: str) -> None:
         # Polars raises our error anew with its plan appended, pages of our own working expressions.
         super().__init__(re.split(r"\n\n(?:This error occurred|Resolved plan until failure)", message)[0])
+
+    def restated(self, caller: str, where: str = "", *, instead_of: str | None = None) -> Self:
+        """An error of the same class that starts with `caller`, once, and then `where`.
+
+        `instead_of` is an inner function that the user did not call, and whose name is dropped.
+        """
+        return type(self)(": ".join(filter(None, [caller, where, without_caller(self, instead_of or caller)])))
+
+
+class MemoryLimitError(InputError):
+    """The work does not fit in the memory limit, and would run under a higher one."""
+
+
+def without_caller(problem: Exception | str, *callers: str) -> str:
+    """The message of an error or a warning, less its opening `caller: ` if that is one of `callers`."""
+    caller, _, rest = str(problem).partition(": ")
+    return rest if caller in callers else str(problem)
+
+
+@contextmanager
+def naming_flags(flags: Mapping[str, str]) -> Iterator[None]:
+    """Word messages for the command line, where `flags` gives the flag that stands for each argument."""
+    global _flags
+    before, _flags = _flags, flags
+    try:
+        yield
+    finally:
+        _flags = before
+
+
+def parameter(name: str) -> str:
+    """An argument as the subject of a sentence: `ci`, or on the command line `--ci`."""
+    return _flags.get(name, name)
+
+
+def keyword(name: str, value: object = ...) -> str:
+    """An argument as it is passed: `ci=` or `ci=0.95`, or on the command line `--ci` or `--ci 0.95`."""
+    shown = "" if value is ... else show(value)
+    return f"{_flags[name]} {shown}".rstrip() if name in _flags else f"{name}={shown}"
+
+
+def worded(python: str, *, command: str) -> str:
+    """Of two wordings, the one for the reader: a caller in Python, or a user of the command line."""
+    return command if _flags else python
 
 
 def warn(caller: str, message: str) -> None:
@@ -33,7 +86,7 @@ def warn_unused(caller: str, when: str, **given: bool) -> None:
     It is not refused, because the result is right without it.
     """
     for option in filter(given.get, given):
-        warn(caller, f"{option}= has no effect {when}. Leave it out.")
+        warn(caller, f"{keyword(option)} has no effect {when}. Leave it out.")
 
 
 def show(value: object) -> str:
@@ -72,11 +125,13 @@ def require_choice(caller: str, argument: str, value: object, choices: Iterable[
 def require_count(caller: str, argument: str, value: object, *, least: int) -> None:
     """Refuse an option that is not a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{caller}: {argument} must be a whole number of at least {least}; got {show(value)}.")
+        raise InputError(
+            f"{caller}: {parameter(argument)} must be a whole number of at least {least}; got {show(value)}."
+        )
 
 
 def require_level(caller: str, ci: object) -> float:
     """The level of an interval, unless it is not between 0 and 1."""
     if not isinstance(ci, Real) or not 0 < float(ci) < 1:
-        raise InputError(f"{caller}: ci must be a level between 0 and 1, such as 0.95; got {show(ci)}.")
+        raise InputError(f"{caller}: {parameter('ci')} must be a level between 0 and 1, such as 0.95; got {show(ci)}.")
     return float(ci)

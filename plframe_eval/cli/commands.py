@@ -14,23 +14,24 @@ import polars as pl
 import plframe_eval as pe
 from plframe_eval.cli.files import find_files, scan_files
 from plframe_eval.cli.headers import Wanted
-from plframe_eval.cli.messages import for_command
 from plframe_eval.cli.output import FORMATS, printable
 from plframe_eval.cli.text_files import TextOptions
 from plframe_eval.cli.text_values import value_of
 from plframe_eval.diagnosis.problem import TaskName, choose
 from plframe_eval.engine.workers.budget import Budget
-from plframe_eval.errors import InputError, show, warn, warn_unused
+from plframe_eval.errors import InputError, naming_flags, show, warn, warn_unused, without_caller
 from plframe_eval.inputs.labels import Label, is_text
 from plframe_eval.metrics.declaration import shared_options
 from plframe_eval.runtime.interruption import unwinding_on_termination
+
+_CALLERS = ("evaluate", "metric", "metrics", "report", "save")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command. The exit status is 0, or 1 for bad data, 2 for bad usage and 130 after Ctrl-C."""
     args = _parser().parse_args(arguments)
     try:
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True) as caught, naming_flags(_flags(args)):
             _run(args)
         for message in dict.fromkeys(str(warning.message) for warning in caught):
             _tell("warning", message)
@@ -40,6 +41,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _flags(args: argparse.Namespace) -> dict[str, str]:
+    return {name: f"--{name.replace('_', '-')}" for name in vars(args)} | {"average": "--task multiclass"}
 
 
 def _run(args: argparse.Namespace) -> None:
@@ -136,7 +141,7 @@ def _metric(text: str, labels: pl.DataType) -> pe.Metric:
 
 
 def _tell(kind: str, message: str) -> None:
-    print(f"plframe-eval: {kind}: {printable(for_command(message))}", file=sys.stderr)
+    print(f"plframe-eval: {kind}: {printable(without_caller(message, *_CALLERS))}", file=sys.stderr)
 
 
 def _parser() -> argparse.ArgumentParser:

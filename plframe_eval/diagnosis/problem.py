@@ -7,7 +7,7 @@ from typing import Any, Literal, NoReturn, TypeAlias, get_args
 import polars as pl
 
 from plframe_eval.engine.request import Models, Request, Resources
-from plframe_eval.errors import InputError, listing, require_choice, show
+from plframe_eval.errors import InputError, keyword, listing, require_choice, show
 from plframe_eval.inputs.classes import SUM_TOLERANCE
 from plframe_eval.inputs.columns import Column, name_of
 from plframe_eval.inputs.frames import Frame
@@ -111,7 +111,9 @@ def choose(
     if by_class and (columns or task not in (None, "multiclass")):
         raise InputError(f"{caller}: scores by class are for the multiclass task, and every model must have them.")
     if binary_options and (by_class or task not in (None, "binary")):
-        raise InputError(f"{caller}: {binary_options[0]}= is for two classes and one score per row. Leave it out.")
+        raise InputError(
+            f"{caller}: {keyword(binary_options[0])} is for two classes and one score per row. Leave it out."
+        )
 
     predictions: Predictions
     obstacle, given = "", threshold
@@ -158,7 +160,7 @@ def _task_of(caller: str, truth: _Contents, scores: Sequence[_Contents], asked: 
     if takes == {"label"}:
         return "multiclass"
     if has_two and not truth.has_fractions:
-        options = " or ".join(f"pos_label={show(end)}" for end in sorted(truth.ends))
+        options = " or ".join(keyword("pos_label", end) for end in sorted(truth.ends))
         _refuse(caller, f"{show(truth.name)} holds only {listing(sorted(truth.ends))}", f"{options}, or ")
     if truth.has_fractions or all(one.has_fractions and not one.is_in_unit for one in scores):
         return "regression"
@@ -166,7 +168,7 @@ def _task_of(caller: str, truth: _Contents, scores: Sequence[_Contents], asked: 
 
 
 def _refuse(caller: str, found: str, advice: str = "") -> NoReturn:
-    tasks = 'task="regression"' if advice else f"task={listing(get_args(TaskName), last='or')}"
+    tasks = keyword("task", "regression") if advice else f'{keyword("task", "binary")}, "multiclass" or "regression"'
     raise InputError(f"{caller}: cannot tell whether to judge classes or quantities: {found}. Pass {advice}{tasks}.")
 
 

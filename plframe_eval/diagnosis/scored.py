@@ -11,7 +11,7 @@ from plframe_eval.diagnosis.naming import natural_order, slice_names
 from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
-from plframe_eval.errors import InputError, counted, require_count, show, warn_unused
+from plframe_eval.errors import InputError, counted, keyword, require_count, show, warn_unused
 from plframe_eval.evaluation import curves, evaluate
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.classes import ClassScores, class_name
@@ -190,7 +190,7 @@ class Scored:
     def each_class(self) -> dict[str, Self]:
         """For each class that has scores, the binary problem of telling it from the rest."""
         if self.reading.get("pos_label") is not None:
-            raise InputError(f"{self.caller}: pos_label= does not apply to scores by class. Leave it out.")
+            raise InputError(f"{self.caller}: {keyword('pos_label')} does not apply to scores by class. Leave it out.")
         labels = Values(self.caller, name_of(self.truth), self.truth, self.truth_dtype, Reducer())
         columns: dict[str, dict[str, pl.Expr]] = {}
         for model, scores in self.scores.items():

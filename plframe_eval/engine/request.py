@@ -15,7 +15,7 @@ from plframe_eval.engine.workers.cluster import DaskWorkers
 from plframe_eval.engine.workers.interface import Workers
 from plframe_eval.engine.workers.local import LocalWorkers
 from plframe_eval.engine.workers.query_parts import SplitQuery
-from plframe_eval.errors import InputError, require_choice, show, warn_unused
+from plframe_eval.errors import InputError, keyword, require_choice, show, warn_unused, worded
 from plframe_eval.inputs.classes import class_columns
 from plframe_eval.inputs.columns import (
     Column,
@@ -167,13 +167,13 @@ class _WorkingColumns:
     def keys(self, argument: str, given: Columns | None) -> list[str]:
         """The columns of an argument that groups the rows."""
         if given is not None and not as_list(given):
-            raise InputError(f"{self._caller}: {argument}= names no column. Pass one, or leave it out.")
+            raise InputError(f"{self._caller}: {keyword(argument)} names no column. Pass one, or leave it out.")
         names = [self.add(column) for column in as_list(given)]
         for name in names:
             if self._dtypes(self.exprs[name]) == [pl.Object]:
                 raise InputError(
-                    f"{self._caller}: {argument}= cannot group by {show(self.names[name])}, which holds Python "
-                    "objects. Convert it to text or numbers."
+                    f"{self._caller}: {keyword(argument)} cannot group by {show(self.names[name])}, which holds "
+                    "Python objects. Convert it to text or numbers."
                 )
         return names
 
@@ -209,7 +209,8 @@ def _by_name(caller: str, y_score: Models) -> dict[str, ModelScores]:
                 'For a column per class, pass {"model name": {class: column}}.'
             )
         if names.count(name) > 1:
-            raise InputError(f"{caller}: two models are called {show(name)}. Pass {{name: scores}} to name them.")
+            advice = worded("Pass {name: scores} to name them.", command="Pass each --score once.")
+            raise InputError(f"{caller}: two models are called {show(name)}. {advice}")
     return dict(models)
 
 
@@ -217,7 +218,7 @@ def _starter(caller: str, query: pl.LazyFrame, resources: Resources, *, is_lazy:
     """Refuses what cannot work now, and returns the function that starts the work."""
     limit, folder, client = resources.memory_limit, resources.spill_dir, resources.client
     if folder is not None and not (isinstance(folder, str | os.PathLike) and os.path.isdir(folder)):
-        raise InputError(f"{caller}: spill_dir={show(str(folder))} is not a folder. Create it first.")
+        raise InputError(f"{caller}: {keyword('spill_dir', str(folder))} is not a folder. Create it first.")
     if client is not None and not hasattr(client, "nthreads"):
         raise InputError(f"{caller}: client must be a dask.distributed.Client; got {type(client).__name__}.")
     warn_unused(caller, "on an eager frame, whose rows are already here", client=client is not None and not is_lazy)

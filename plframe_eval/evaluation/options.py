@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from plframe_eval.engine.request import Request
-from plframe_eval.errors import InputError, listing, show, warn, warn_unused
+from plframe_eval.errors import InputError, keyword, listing, show, warn, warn_unused
 from plframe_eval.metrics.declaration import Metric, is_declared, shared_options
 from plframe_eval.metrics.own import is_cut_unasked
 
@@ -16,12 +16,12 @@ def require_query_use(caller: str, metrics: list[Metric], has_query: bool) -> No
     if listed and not has_query:
         raise InputError(
             f"{caller}: {show(listed[0])} scores one ranked list at a time. "
-            "Pass query= with the column that says which list a row is in, such as the user."
+            f"Pass {keyword('query')} with the column that says which list a row is in, such as the user."
         )
     if has_query and not listed:
         raise InputError(
-            f"{caller}: query= is for top-k metrics, and none was asked for. "
-            "For a value per query of any other metric, pass that column as by=."
+            f"{caller}: {keyword('query')} is for top-k metrics, and none was asked for. "
+            f"For a value per query of any other metric, pass that column as {keyword('by')}."
         )
 
 
@@ -44,8 +44,9 @@ def review_options(request: Request, metrics: Sequence[Metric], options: Mapping
             declaring = "declare it with pe.metric(fn, per_query=True), or " if is_own else ""
             warn(
                 caller,
-                f"{name} pools the rows of all lists, since query= is only for top-k metrics. For its value per "
-                f"list, {declaring}pass the query's column as by= in a call of its own and take the mean.",
+                f"{name} pools the rows of all lists, since {keyword('query')} is only for top-k metrics. "
+                f"For its value per list, {declaring}pass the query's column as {keyword('by')} "
+                "in a call of its own and take the mean.",
             )
         if is_own and metric.per_query and request.missing == "drop":
             warn(

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.errors import InputError, listing, show
+from plframe_eval.errors import InputError, keyword, listing, show
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import Check
@@ -157,7 +157,7 @@ def _check_whole(labels: Values) -> Check:
     def message(found: Any) -> str:
         return (
             f"{labels.caller}: {show(labels.name)} must hold classes; found {found}, which looks like a score. "
-            "Pass threshold= or a score for each class; if these are classes, cast them to String."
+            f"Pass {keyword('threshold')} or a score for each class; if these are classes, cast them to String."
         )
 
     present = ~labels.is_missing

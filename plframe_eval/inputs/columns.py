@@ -7,7 +7,7 @@ from typing import TypeAlias
 import polars as pl
 import polars.selectors as cs
 
-from plframe_eval.errors import InputError, show, suggestion
+from plframe_eval.errors import InputError, keyword, show, suggestion, worded
 
 Column: TypeAlias = str | pl.Expr
 Columns: TypeAlias = Column | Sequence[Column]
@@ -54,8 +54,8 @@ def require_free_names(caller: str, argument: str, names: Sequence[str], taken: 
     for name in names:
         if name in used:
             raise InputError(
-                f"{caller}: the result already has a column {show(name)}, so {argument}= cannot add another. "
-                "Rename it first, or pass an expression with .alias()."
+                f"{caller}: the result already has a column {show(name)}, so {keyword(argument)} cannot add another. "
+                + worded("Rename it first, or pass an expression with .alias().", command="Rename it first.")
             )
         used.add(name)
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, listing, show
+from plframe_eval.errors import InputError, keyword, listing, show
 from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.values import Values
 
@@ -42,7 +42,7 @@ def is_positive(labels: Values, pos_label: Label | None) -> pl.Expr:
     elif pos_label is None or isinstance(pos_label, Real | Decimal):
         return labels.expr == (1 if pos_label is None else _number_for(labels.dtype, pos_label))
     raise InputError(
-        f"{labels.caller}: pos_label={show(pos_label)} cannot be a value of {show(labels.name)}, "
+        f"{labels.caller}: {keyword('pos_label', pos_label)} cannot be a value of {show(labels.name)}, "
         f"which holds {labels.dtype}. Pass the label as it stands in the column."
     )
 
@@ -102,7 +102,8 @@ def require_same_kind(truth: Values, prediction: Values) -> None:
 
 
 def scores_advice(prediction: Values) -> str:
-    return f" If {show(prediction.name)} holds scores, pass threshold=." if prediction.dtype.is_numeric() else ""
+    advice = f" If {show(prediction.name)} holds scores, pass {keyword('threshold')}."
+    return advice if prediction.dtype.is_numeric() else ""
 
 
 def is_text(dtype: pl.DataType) -> bool:
@@ -130,6 +131,8 @@ def _unclear(
     if len(found) > 2:
         return f"{caller}: {where} must hold two labels at most; found {values}. Recode or filter the others."
     if pos_label is not None:
-        return f"{caller}: pos_label={show(pos_label)} is not a label of {where}; found {values}. Pass one of those."
-    options = " or ".join(f"pos_label={show(value)}" for value in found)
+        return (
+            f"{caller}: {keyword('pos_label', pos_label)} is not a label of {where}; found {values}. Pass one of those."
+        )
+    options = " or ".join(keyword("pos_label", value) for value in found)
     return f"{caller}: cannot tell which label of {where} is positive; found {values}. Pass {options}."

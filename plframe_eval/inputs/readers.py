@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice, show
+from plframe_eval.errors import InputError, keyword, require_choice, show
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import Column, as_expr, name_of
 from plframe_eval.inputs.guard import Check
@@ -197,12 +197,12 @@ class Labels(Scores):
         if prediction.dtype == pl.Boolean and truth.dtype != pl.Boolean:
             if self.pos_label == 0:
                 raise InputError(
-                    f"{truth.caller}: with pos_label=0, true in {show(prediction.name)} could mean the label 1 or the "
-                    f"positive class. Cast it to the type of {show(truth.name)}."
+                    f"{truth.caller}: with {keyword('pos_label', 0)}, true in {show(prediction.name)} could mean the "
+                    f"label 1 or the positive class. Cast it to the type of {show(truth.name)}."
                 )
             return positive, prediction.expr, self._label_checks(truth)
         require_same_kind(truth, prediction)
-        advice = f"{scores_advice(prediction)} For a metric over all the classes, pass average=."
+        advice = f"{scores_advice(prediction)} For a metric over all the classes, pass {keyword('average')}."
         checks = [check_labels([truth, prediction], self.pos_label, advice)]
         return positive, is_positive(prediction, self.pos_label), checks
 

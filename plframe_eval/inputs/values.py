@@ -9,7 +9,7 @@ from typing import Literal, Self, TypeAlias
 
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, show
+from plframe_eval.errors import InputError, counted, keyword, show
 from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.reducer import Reducer
 
@@ -69,7 +69,7 @@ class Values:
         def message(count: int) -> str:
             return (
                 f"{self.caller}: {show(self.name)} has {counted(count, 'missing value')} (null or NaN). "
-                'Fill them, or pass missing="drop" to leave those rows out.'
+                f"Fill them, or pass {keyword('missing', 'drop')} to leave those rows out."
             )
 
         count = self.reduce.count(self.is_missing)
@@ -85,7 +85,8 @@ class Values:
         return self._check_range(0, _LARGEST, "finite weights that are not negative", "Correct or filter those rows.")
 
     def check_relevance(self) -> Check:
-        return self._check_range(0, _LARGEST, "finite relevance that is not negative", "For labels, pass pos_label=.")
+        advice = f"For labels, pass {keyword('pos_label')}."
+        return self._check_range(0, _LARGEST, "finite relevance that is not negative", advice)
 
     def _check_range(self, low: float, high: float, wanted: str, advice: str) -> Check:
         def message(least: float, most: float) -> str:

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias, get_args
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice
+from plframe_eval.errors import InputError, keyword, require_choice
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.classes import ClassLabels, ClassScores, MostProbable
 from plframe_eval.inputs.readers import Labels, Reader, Scores
@@ -131,5 +131,6 @@ def _refuse_binary_options(caller: str, **options: object) -> None:
     for option, value in options.items():
         if value is not None:
             raise InputError(
-                f"{caller}: {option}= does not apply to scores by class. Leave it out, or pass one class's column."
+                f"{caller}: {keyword(option)} does not apply to scores by class. "
+                "Leave it out, or pass one class's column."
             )

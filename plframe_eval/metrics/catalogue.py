@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice, show, suggestion
+from plframe_eval.errors import InputError, keyword, require_choice, show, suggestion, worded
 from plframe_eval.metrics.declaration import DECLARED, Bounds, Metric, Takes, accepted_options, recipe_of
 from plframe_eval.metrics.recipes import Several
 
@@ -100,12 +100,13 @@ def resolve_metrics(caller: str, metrics: MetricLike | Sequence[MetricLike]) -> 
     try:
         resolved = [one if isinstance(one, Metric) else metric(one) for one in listed]
     except InputError as error:
-        raise InputError(f"{caller}: {str(error).removeprefix('metric: ')}") from None
+        raise error.restated(caller, instead_of="metric") from None
     if not resolved:
         raise InputError(f"{caller}: no metric was given. pe.list_metrics() shows the choices.")
     names = [one.name for one in resolved]
     if repeated := next((name for name in names if names.count(name) > 1), None):
-        raise InputError(f"{caller}: two metrics are called {show(repeated)}. Rename one with pe.metric(..., name=).")
+        naming = worded("pe.metric(..., name=)", command="--metric NAME,name=VALUE")
+        raise InputError(f"{caller}: two metrics are called {show(repeated)}. Rename one with {naming}.")
     return resolved
 
 
@@ -138,7 +139,8 @@ def _name_of(function: Callable[..., pl.Expr]) -> str:
 def _require_options(metric: Metric) -> None:
     for option in metric.options:
         if option in _OF_THE_DATA:
-            raise InputError(f"metric: {option}= describes the data, so pass it to the function that gets the frame.")
+            place = worded("to the function that gets the frame", command=f"as {keyword(option)}")
+            raise InputError(f"metric: {option}= describes the data, so pass it {place}.")
     try:
         inspect.signature(metric.function).bind_partial("y_true", "y_pred", **metric.options)
     except TypeError as error:
@@ -152,9 +154,13 @@ def _require_options(metric: Metric) -> None:
     if _known(metric.function) is not None:
         for option, parameter in list(inspect.signature(metric.function).parameters.items())[2:]:
             if parameter.default is parameter.empty and option not in metric.options:
-                raise InputError(f"metric: {show(metric.name)} needs {option}=. Pass pe.metric(..., {option}=...).")
+                setting = worded(f"pe.metric(..., {option}=...)", command=f"--metric NAME,{option}=VALUE")
+                raise InputError(f"metric: {show(metric.name)} needs {option}=. Pass {setting}.")
         if isinstance(recipe_of(metric), Several):
             raise InputError(
-                f'metric: with average="per_class", {show(metric.name)} would not be one number. Pass that option to '
-                "evaluate, which gives a row for each class, or to the expression."
+                f'metric: with average="per_class", {show(metric.name)} would not be one number. '
+                + worded(
+                    "Pass that option to evaluate, which gives a row for each class, or to the expression.",
+                    command="Only the library's evaluate gives a row for each class.",
+                )
             )

@@ -138,8 +138,7 @@ def blamed(caller: str, where: str = "") -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        message = ": ".join(filter(None, [caller, where, str(error).removeprefix(f"{caller}: ")]))
-        raise InputError(message) from error.__cause__
+        raise error.restated(caller, where) from error.__cause__
     except Exception as error:
         if not where:
             raise

@@ -9,7 +9,7 @@ import polars as pl
 
 from plframe_eval.diagnosis.problem import Choice
 from plframe_eval.diagnosis.scored import Scored
-from plframe_eval.errors import InputError
+from plframe_eval.errors import InputError, MemoryLimitError
 from plframe_eval.evaluation import compare, evaluate
 from plframe_eval.metrics import Metric
 from plframe_eval.plot.parts.wording import in_sentence
@@ -94,9 +94,7 @@ class Measurer:
         if count >= _FEWEST_RESAMPLES:
             try:
                 table = bootstrap(**scored.intervals, n_resamples=count)
-            except InputError as error:
-                if "too little for the bootstrap" not in str(error):
-                    raise
+            except MemoryLimitError:
                 reason = "the rows do not fit in the memory limit"
             else:
                 if count < _MOST_RESAMPLES:

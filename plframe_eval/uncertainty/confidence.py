@@ -6,7 +6,7 @@ from typing import Literal, Self, TypeAlias, get_args
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice, require_count, require_level, show, warn_unused
+from plframe_eval.errors import InputError, keyword, require_choice, require_count, require_level, show, warn_unused
 
 Method: TypeAlias = Literal["auto", "delong", "wilson", "bootstrap"]
 
@@ -46,8 +46,11 @@ class Confidence:
             return cls.of(caller, ci, method, cluster, n_resamples, seed)
         if cluster is not None or method != "auto":
             argument = "method" if cluster is None else "cluster"
-            raise InputError(f"{caller}: {argument}= is for intervals, and none was asked for. Pass ci=0.95 as well.")
-        warn_unused(caller, "without ci=", n_resamples=n_resamples != 1000, seed=seed != 0)
+            raise InputError(
+                f"{caller}: {keyword(argument)} is for intervals, and none was asked for. "
+                f"Pass {keyword('ci', 0.95)} as well."
+            )
+        warn_unused(caller, f"without {keyword('ci')}", n_resamples=n_resamples != 1000, seed=seed != 0)
         return None
 
     @property

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, require_choice, require_level, show, suggestion, warn_unused
+from plframe_eval.errors import (
+    InputError,
+    counted,
+    require_choice,
+    require_level,
+    show,
+    suggestion,
+    warn_unused,
+    without_caller,
+)
 from plframe_eval.inputs.columns import Column, Columns, name_of, require_free_names
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
@@ -212,7 +221,7 @@ class _Study:
                 if not isinstance(split.layout, Drawn) or len(errors) == len(self.plan):
                     raise
         if errors:
-            first = str(errors[0]).removeprefix(f"{CALLER}: ")
+            first = without_caller(errors[0], CALLER)
             notes.append(f"every score is null on {counted(len(errors), 'draw')} too small for inner splits. {first}")
         return usable
 

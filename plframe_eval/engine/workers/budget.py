@@ -8,7 +8,7 @@ from typing import NoReturn, Self
 
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, show
+from plframe_eval.errors import InputError, MemoryLimitError, counted, keyword, parameter, show
 from plframe_eval.runtime.machine import free_memory
 
 MIB = 2**20
@@ -37,7 +37,7 @@ class Budget:
         limit = max(free_memory() // 2, least) if memory_limit is None else _bytes(caller, memory_limit)
         if limit < least:
             raise InputError(
-                f"{caller}: memory_limit={show(memory_limit)} is too small to work in. "
+                f"{caller}: {keyword('memory_limit', memory_limit)} is too small to work in. "
                 f'The least that would do with {counted(threads, "thread")} is "{least // MIB}MiB".'
             )
         return cls(caller, limit, limit - reserve, threads, given=memory_limit is not None)
@@ -70,10 +70,11 @@ class Budget:
 
     def refuse(self, needed: float, purpose: str, advice: str = "") -> NoReturn:
         least = math.ceil((self.limit - self.working + needed) / MIB)
-        which = "memory_limit" if self.given else "the default memory_limit, half of the free memory,"
-        raise InputError(
+        name = parameter("memory_limit")
+        which = name if self.given else f"the default {name}, half of the free memory,"
+        raise MemoryLimitError(
             f"{self.caller}: {which} is {self.limit / MIB:,.0f} MiB, too little {purpose}. "
-            f'Pass at least memory_limit="{least}MiB"{advice}.'
+            f"Pass at least {keyword('memory_limit', f'{least}MiB')}{advice}."
         )
 
 
@@ -95,4 +96,6 @@ def _bytes(caller: str, limit: int | str) -> int:
         return int(limit)
     if isinstance(limit, str) and (size := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([kmgt]i?)?b?", limit.strip().lower())):
         return int(float(size[1]) * _UNITS[size[2] or ""])
-    raise InputError(f'{caller}: memory_limit must be a number of bytes, or text such as "1GiB"; got {show(limit)}.')
+    raise InputError(
+        f'{caller}: {parameter("memory_limit")} must be a number of bytes, or text such as "1GiB"; got {show(limit)}.'
+    )

@@ -18,6 +18,7 @@ from plframe_eval.engine.runs import Run
 from plframe_eval.engine.workers.budget import MIB, Budget, row_bytes
 from plframe_eval.engine.workers.interface import Chunk, Runs, Task, piece, size_of
 from plframe_eval.engine.workers.spill import SpilledRun, SpillFile
+from plframe_eval.errors import parameter, worded
 from plframe_eval.inputs.frames import batches
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.steadiness import is_steady
@@ -138,9 +139,13 @@ class LocalWorkers:
         if self._ceiling is not None and self._process.memory_info().rss > self._ceiling:
             self._ceiling = None
             warnings.warn(
-                f"{self.budget.caller}: the process has grown by more than memory_limit; the result is not affected. "
-                "Polars needs that much to run the query itself, as it does for a sort, a join or very large Parquet "
-                "row groups. Write the query's result with sink_parquet and scan that, or raise the limit.",
+                f"{self.budget.caller}: the process has grown by more than {parameter('memory_limit')}; "
+                "the result is not affected. "
+                + worded(
+                    "Polars needs that much to run the query itself, as it does for a sort, a join or very large "
+                    "Parquet row groups. Write the query's result with sink_parquet and scan that, or raise the limit.",
+                    command="Very large Parquet row groups can need that much.",
+                ),
                 RuntimeWarning,
                 stacklevel=1,
             )

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from plframe_eval.engine.runs import Run
+from plframe_eval.errors import keyword
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +71,7 @@ class SpillFile:
                     unwritten = unwritten[self._file.write(unwritten) :]
                 self._file.write(bytes(-column.nbytes % 8))
         except OSError as error:
-            advice = "Free some space, or pass another spill_dir="
+            advice = f"Free some space, or pass another {keyword('spill_dir')}"
             raise OSError(
                 error.errno, f"{self._caller}: cannot spill to disk: {error.strerror}. {advice}", self._folder
             ) from None

@@ -7,7 +7,7 @@ from typing import Protocol
 import polars as pl
 
 from plframe_eval.engine.list_means import per_list
-from plframe_eval.errors import InputError
+from plframe_eval.errors import InputError, keyword
 
 
 class Sample(Protocol):
@@ -42,6 +42,6 @@ class Lists:
         if cluster and lists.select(pl.exclude(*cluster, *self.values, "weight")).is_duplicated().any():
             raise InputError(
                 f"{self.caller}: top-k metrics resample whole lists, so all rows of a query must be in one cluster. "
-                "Leave cluster= out, or pass a column that groups the queries."
+                f"Leave {keyword('cluster')} out, or pass a column that groups the queries."
             )
         return lists.filter(pl.any_horizontal(pl.col(*self.values).is_not_null()), pl.col("weight") > 0)
