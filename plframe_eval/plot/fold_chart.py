@@ -15,9 +15,9 @@ from plframe_eval.plot.parts.panels import Chart, arranged, evenly, packed, pane
 from plframe_eval.plot.parts.wording import inert
 from plframe_eval.splits.arguments import named, require_complete
 from plframe_eval.splits.plans.plan import Cells, Plan, Split
-from plframe_eval.splits.plans.resolve import checked_query, only_read, read_columns, resolve
+from plframe_eval.splits.plans.resolve import checked_query, only_read, resolve
 from plframe_eval.splits.plans.roles import DEV, OUT, TEST, TRAIN
-from plframe_eval.splits.plans.schemes import Folds
+from plframe_eval.splits.plans.schemes import Folds, read_columns
 from plframe_eval.splits.times import is_calendar, require_times
 
 _CALLER = "plot.folds"

@@ -18,12 +18,11 @@ _MODULES = """
 _PRIVATE = {
     "Task": "models.data.task:Task",
     "Candidate": "validation.tuning.candidates:Candidate",
-    **{name: f"splits.plans.roles:{name}" for name in ("Blocks", "Drawn", "EachFold", "Forward", "Named")},
     **{name: f"splits.plans.plan:{name}" for name in ("Cells", "Plan", "Source", "Split")},
-    **{
-        name: f"splits.plans.schemes:{name}"
-        for name in ("BootstrapSplits", "ColdStartSplits", "ForwardSplits", "RepeatedSplits")
-    },
+    **{name: f"splits.plans.fold_column:{name}" for name in ("EachFold", "Named")},
+    **{name: f"splits.plans.forward:{name}" for name in ("Forward", "ForwardSplits")},
+    **{name: f"splits.plans.cold_start:{name}" for name in ("Blocks", "ColdStartSplits")},
+    **{name: f"splits.plans.repeats:{name}" for name in ("BootstrapSplits", "Drawn", "RepeatedSplits")},
 }
 
 

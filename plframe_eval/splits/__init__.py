@@ -5,7 +5,9 @@ from plframe_eval.splits.folding import hash_fold, kfold, quantile_bins
 from plframe_eval.splits.holdouts import bootstrap_weight, holdout
 from plframe_eval.splits.item_candidates import candidates
 from plframe_eval.splits.loops import expand, indices, train_test
-from plframe_eval.splits.plans.schemes import bootstrap_splits, cold_start_splits, forward_splits, repeated_splits
+from plframe_eval.splits.plans.cold_start import cold_start_splits
+from plframe_eval.splits.plans.forward import forward_splits
+from plframe_eval.splits.plans.repeats import bootstrap_splits, repeated_splits
 from plframe_eval.splits.temporal import leave_last, time_fold, time_holdout
 
 __all__ = [

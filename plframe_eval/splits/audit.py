@@ -14,9 +14,9 @@ from plframe_eval.splits.arguments import key_columns, names
 from plframe_eval.splits.chance import beyond_chance, chance_twins
 from plframe_eval.splits.codes import Codes, encode, encode_rows, look_up, tally
 from plframe_eval.splits.folding import quantile_bins
-from plframe_eval.splits.plans.resolve import checked_query, only_read, read_columns, resolve
+from plframe_eval.splits.plans.resolve import checked_query, only_read, resolve
 from plframe_eval.splits.plans.roles import DEV, OUT, TEST, TRAIN, Roles
-from plframe_eval.splits.plans.schemes import Folds
+from plframe_eval.splits.plans.schemes import Folds, read_columns
 from plframe_eval.splits.times import require_times
 
 _SCHEMA = {"split": pl.Int32, "check": pl.String, "ok": pl.Boolean, "count": pl.Int64, "detail": pl.String}

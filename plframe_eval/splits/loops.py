@@ -12,9 +12,9 @@ from plframe_eval.inputs.columns import as_expr, unused_name
 from plframe_eval.inputs.frames import EagerFrame, Frame, deferred
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.steadiness import is_steady, loses_order
-from plframe_eval.splits.plans.plan import ROLE, Part, Plan, Split, role_names, take_rows
+from plframe_eval.splits.plans.plan import Part, Plan, Split, take_rows
 from plframe_eval.splits.plans.resolve import checked_query, only_read, resolve
-from plframe_eval.splits.plans.roles import OUT
+from plframe_eval.splits.plans.roles import OUT, ROLE, TRAIN
 from plframe_eval.splits.plans.schemes import Folds
 
 Rows = TypeVar("Rows", pl.DataFrame, pl.LazyFrame)
@@ -179,7 +179,7 @@ def _members(plan: Plan, row: str) -> pl.DataFrame:
         columns = {
             row: rows,
             "split": np.full(len(rows), split.index, np.int32),
-            "role": role_names(roles[codes[rows]]),
+            "role": pl.Series(ROLE.categories, dtype=ROLE).gather(roles[codes[rows]] - TRAIN),
         }
         tables.append(pl.DataFrame(columns))
     return pl.concat(tables)

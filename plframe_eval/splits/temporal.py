@@ -14,11 +14,10 @@ from plframe_eval.splits.times import (
     Moment,
     Span,
     as_moment,
-    exact_times,
+    checked_times,
     moved_back,
     on_scale,
     require_span,
-    require_times,
 )
 
 _SIDES = pl.Enum(["train", "test"])
@@ -163,8 +162,7 @@ def _latest(n: int, height: int, time: list[pl.Series], by: list[pl.Series]) -> 
 def _only(caller: str, columns: list[pl.Series], *, numbers: bool = True) -> pl.Series:
     if len(columns) != 1:
         raise InputError(f"{caller}: time must be one column; got {len(columns)}.")
-    require_times(caller, "time", columns[0], numbers=numbers)
-    return exact_times(columns[0])
+    return checked_times(caller, "time", columns[0], numbers=numbers)
 
 
 def _sides(train: pl.Series, test: pl.Series) -> pl.Series:

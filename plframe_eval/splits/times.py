@@ -25,6 +25,16 @@ def is_calendar(dtype: pl.DataType) -> bool:
     return dtype in (pl.Date, pl.Datetime)
 
 
+def checked_times(caller: str, argument: str, times: pl.Series, *, numbers: bool = True) -> pl.Series:
+    """The times, if they have an order. Whole decimals too large for Float64 to tell apart become integers."""
+    require_times(caller, argument, times, numbers=numbers)
+    if times.dtype.is_decimal() and (times.cast(pl.Float64).abs() >= 2.0**53).any():
+        whole = times.cast(pl.Decimal(38, 0))
+        if (whole == times).all():
+            return whole.to_physical()
+    return times
+
+
 def require_times(caller: str, argument: str, times: pl.Series, *, numbers: bool = True) -> None:
     """Refuse a column that has no order in time, above all text, whose order depends on its spelling."""
     dtype, column = times.dtype, f"{argument} column {times.name}"
@@ -83,7 +93,7 @@ def as_moment(caller: str, argument: str, value: Moment, times: pl.Series) -> pl
 
 def known_times(caller: str, known_at: pl.Series, times: pl.Series) -> pl.Series:
     """When each outcome is surely known, on the scale of `times`. For a date, that is the end of the day."""
-    require_times(caller, "known_at", known_at)
+    known_at = checked_times(caller, "known_at", known_at)
     if is_calendar(times.dtype) and is_calendar(known_at.dtype):
         _require_same_clock(caller, f"known_at column {known_at.name}", known_at, times)
         if known_at.dtype == pl.Date:
@@ -126,15 +136,6 @@ def require_fitting_span(caller: str, argument: str, span: Span, times: pl.Serie
         raise InputError(f"{caller}: {times.name} holds {kind}, so {argument} must be {wanted}; got {show(span)}.")
     if dtype.is_integer() and argument == "every" and isinstance(span, Real | Decimal) and span != int(span):
         raise InputError(f"{caller}: {times.name} holds integers, so every must be one too; got {show(span)}.")
-
-
-def exact_times(times: pl.Series) -> pl.Series:
-    """Decimals that are whole and too large for Float64 to tell apart, as integers. Other times as they are."""
-    if times.dtype.is_decimal() and (times.cast(pl.Float64).abs() >= 2.0**53).any():
-        whole = times.cast(pl.Decimal(38, 0))
-        if (whole == times).all():
-            return whole.to_physical()
-    return times
 
 
 def on_scale(times: pl.Series) -> pl.Series:

@@ -29,7 +29,7 @@ from plframe_eval.models.data.selection import expanded
 from plframe_eval.models.learner import Learner, blamed, require_features, warn
 from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, Predictor
 from plframe_eval.splits.plans.plan import Plan, Split
-from plframe_eval.splits.plans.roles import Drawn
+from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation import jobs
 from plframe_eval.validation.assembly import OWN_COLUMNS, Tested, assembled

@@ -10,8 +10,8 @@ from plframe_eval.models.data.fit_rows import Rows
 from plframe_eval.models.data.task import is_missing
 from plframe_eval.models.learner import Learner
 from plframe_eval.models.predictor import PREDICTION, Predictor
+from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Split
-from plframe_eval.splits.plans.roles import Forward
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ from plframe_eval.metrics.declaration import Bounds, Metric
 from plframe_eval.models.data.table import Mask, Table
 from plframe_eval.models.data.task import Task
 from plframe_eval.splits.audit import audit_split
+from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Plan, Source, take_rows
-from plframe_eval.splits.plans.roles import Forward
 from plframe_eval.splits.plans.schemes import Folds
 
 

@@ -13,9 +13,10 @@ from plframe_eval.models.data.separation import Separation, broken, separations
 from plframe_eval.models.data.table import Positions, Table, pick
 from plframe_eval.models.data.task import Task
 from plframe_eval.splits.codes import look_up
+from plframe_eval.splits.plans.fold_column import Named
 from plframe_eval.splits.plans.plan import Cells, Part, Plan, Split
-from plframe_eval.splits.plans.resolve import resolve
-from plframe_eval.splits.plans.roles import Drawn, Named
+from plframe_eval.splits.plans.repeats import Drawn
+from plframe_eval.splits.plans.resolve import inner_plan, resolve
 from plframe_eval.splits.plans.schemes import Folds
 
 # Booleans where no row counts twice.
@@ -110,8 +111,8 @@ class Rows:
                 return self
             if self.split is None:
                 raise InputError(f"{who} needs folds to choose on. Pass folds=, such as folds=pe.kfold(5).")
-            return replace(self, plan=self.split.inner())
-        plan = self.call.plan(inner_folds) if self.split is None else self.split.inner(inner_folds)
+            return replace(self, plan=inner_plan(self.split))
+        plan = self.call.plan(inner_folds) if self.split is None else inner_plan(self.split, inner_folds)
         apart, outer = self.separations, self.split if self.plan is None else self.plan[0]
         if self.refolded_by is not None and outer is not None:
             apart += separations(self.call.source, self.refolded_by, outer)

@@ -19,9 +19,10 @@ from plframe_eval.models.data.selection import answers, expanded, features_of, f
 from plframe_eval.models.data.separation import Separation, separations
 from plframe_eval.models.data.table import Mask, Table
 from plframe_eval.models.data.task import Task
+from plframe_eval.splits.plans.fold_column import Named
 from plframe_eval.splits.plans.plan import Plan
 from plframe_eval.splits.plans.resolve import checked_query, resolve
-from plframe_eval.splits.plans.roles import DEV, OUT, TEST, Named
+from plframe_eval.splits.plans.roles import DEV, OUT, TEST
 from plframe_eval.splits.plans.schemes import Folds, columns_of, columns_read
 
 # A query with fewer values than this is collected even if it could stream: one read is quicker than several.

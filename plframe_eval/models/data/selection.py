@@ -6,7 +6,8 @@ import polars as pl
 
 from plframe_eval.errors import InputError, listing, show, warn
 from plframe_eval.inputs.columns import Column, Columns, as_list, name_of, require_columns
-from plframe_eval.splits.plans.schemes import Folds, ForwardSplits, columns_of
+from plframe_eval.splits.plans.forward import ForwardSplits
+from plframe_eval.splits.plans.schemes import Folds, columns_of
 
 
 def expanded(caller: str, query: pl.LazyFrame, columns: Columns | None, reserved: Collection[str] = ()) -> list[Column]:

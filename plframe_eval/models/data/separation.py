@@ -15,8 +15,10 @@ from plframe_eval.inputs.columns import Column, as_expr, name_of
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.models.data.selection import fold_columns, makes_folds, roots
 from plframe_eval.splits.codes import Ints
+from plframe_eval.splits.plans.fold_column import Named
+from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Plan, Split
-from plframe_eval.splits.plans.roles import OUT, Forward, Named
+from plframe_eval.splits.plans.roles import OUT
 from plframe_eval.splits.plans.schemes import Folds, columns_of
 from plframe_eval.splits.seeded.fingerprints import is_key_type
 

@@ -9,8 +9,8 @@ from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.plot.fold_chart import plan_chart
 from plframe_eval.plot.parts.panels import untitled
 from plframe_eval.reporting.page import Cell, CellTable, Section
+from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Plan
-from plframe_eval.splits.plans.roles import Forward
 
 # What each check asks for, and what its failure means.
 _CHECKS = {

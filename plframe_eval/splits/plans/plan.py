@@ -1,23 +1,19 @@
 """A `folds=` value worked out on a frame: which rows have which role in each split, at any depth of nesting."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError
-from plframe_eval.splits.codes import Codes, Ints, Mask, look_up, narrow, tally
-from plframe_eval.splits.plans.roles import DEV, OUT, TEST, TRAIN, Forward, Layout, Roles
-
-if TYPE_CHECKING:
-    from plframe_eval.splits.plans.schemes import Folds
+from plframe_eval.splits.codes import Codes, Ints, Mask, look_up, tally
+from plframe_eval.splits.plans.roles import DEV, OUT, TEST, TRAIN, Layout, Roles
 
 Part: TypeAlias = Literal["train", "dev", "test", "fit"]
-ROLE = pl.Enum(["train", "dev", "test"])
 # For each part, a 1 at the roles that are in it.
 _PARTS = {
     part: np.isin(range(TEST + 1), roles).astype(np.int64)
@@ -61,7 +57,10 @@ class Cells:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """One split. The part "fit" is train and dev together: all that a model may learn from."""
+    """One split: the layout's split number `tested`, among the `available` cells.
+
+    The part "fit" is train and dev together: all that a model may learn from.
+    """
 
     index: int
     source: Source
@@ -71,7 +70,6 @@ class Split:
     tested: int
     # The labels of the splits that this one is nested in, outermost first.
     inside: tuple[str, ...] = ()
-    _inner: "dict[int, tuple[Folds | None, Plan]]" = field(default_factory=dict, init=False, repr=False)
 
     @property
     def label(self) -> str:
@@ -98,38 +96,14 @@ class Split:
         weights, rows = self.weights(part), np.flatnonzero(self.mask(part))
         return rows if weights.max() <= 1 else np.repeat(rows, weights[self.cells.codes[rows]])
 
-    def inner(self, folds: "Folds | None" = None, *, spare: int = 0) -> "Plan":
-        """The splits of this split's "fit" rows: the folds that remain, or else `folds` applied to those rows.
-
-        `spare` is how many more levels will be nested in them. Forward splits start late enough to allow that,
-        because no `min_train` could give the first inner split more than one period.
-        """
-        if id(folds) not in self._inner:
-            chosen = self.layout.inner_folds if folds is None else folds
-            # Holding `folds` keeps its id from being reused.
-            self._inner[id(folds)] = folds, self._remaining() if chosen is None else self._refolded(chosen)
-        plan = self._inner[id(folds)][1]
-        if not spare or not isinstance(plan[0].layout, Forward):
-            return plan
-        # With none left, the last is kept so that nesting in it raises the usual error.
-        kept = [split for split in plan if split._allows(spare)] or [plan[-1]]
-        return numbered(kept, len(kept) - 1)
-
-    def _roles(self) -> Roles:
-        return np.where(self.available, self.layout.roles(self.cells.labels, self.tested), OUT).astype(np.int8)
+    @cached_property
+    def refolds(self) -> "dict[int, tuple[object, Plan]]":
+        """Where `inner_plan` keeps each `inner_folds=` value and its plan, by the value's id."""
+        return {}
 
     @cached_property
-    def _kept_roles(self) -> Roles:
-        return self._roles()
-
-    def _allows(self, levels: int) -> bool:
-        if levels == 0:
-            return True
-        available = self.weights("fit") > 0
-        tests = self.layout.tests(self.cells.labels, available)
-        return any(replace(self, available=available, tested=tested)._allows(levels - 1) for tested in reversed(tests))
-
-    def _remaining(self) -> "Plan":
+    def remaining(self) -> "Plan":
+        """The splits that the same layout makes of this split's "fit" rows."""
         available, inside = self.weights("fit") > 0, (*self.inside, self.label)
         tests = self.layout.tests(self.cells.labels, available)
         if not tests:
@@ -144,43 +118,17 @@ class Split:
         ]
         return Plan(splits, self.layout.selector(tests, self.tested))
 
-    def _refolded(self, folds: "Folds") -> "Plan":
-        from plframe_eval.splits.plans.resolve import resolve_source  # It builds plans, so it imports this module.
+    def _roles(self) -> Roles:
+        return np.where(self.available, self.layout.roles(self.cells.labels, self.tested), OUT).astype(np.int8)
 
-        source, inside = self.source, (*self.inside, self.label)
-        rows = distinct = np.flatnonzero(self.mask("fit"))
-        position = np.arange(len(rows))
-        if source.originals is not None:
-            _, first, position = np.unique(source.originals[rows], return_index=True, return_inverse=True)
-            distinct = rows[first]
-        training = Source(source.caller, take_rows(source.query, distinct, source.height), len(distinct))
-        try:
-            plan = resolve_source(training, folds)
-        except InputError as error:
-            held_out = ", then ".join(inside)
-            raise InputError(f"{error} (This is inner_folds= on the training rows that {held_out} leaves.)") from None
-
-        # A new cell is a cell of the new folds at one number of copies. The last holds all other rows.
-        levels, level = np.unique(self.cells.copies, return_inverse=True)
-        lifted = {}
-        for cells in plan.cells:
-            parent = np.append(np.repeat(np.arange(cells.count), len(levels)), 0)
-            codes = narrow(np.array([len(parent) - 1]), len(parent)).repeat(source.height)
-            codes[rows] = cells.codes[position].astype(np.int64) * len(levels) + level[self.cells.codes[rows]]
-            copies = np.append(np.outer(cells.copies, levels), 1)
-            new = Cells(codes, cells.labels[parent], copies)
-            lifted[cells] = new, parent, (new.sizes > 0) & (np.arange(new.count) < new.count - 1)
-        splits = []
-        for split in plan:
-            new, parent, used = lifted[split.cells]
-            available = split.available[parent] & used
-            splits.append(replace(split, source=source, cells=new, available=available, inside=inside))
-        return Plan(splits, plan.selector)
+    @cached_property
+    def _kept_roles(self) -> Roles:
+        return self._roles()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
-    """The splits of one frame. `selector` is the one that selects when only one is to."""
+    """The splits of one frame. `selector` is the position of the one that `inner="dev"` uses."""
 
     splits: Sequence[Split]
     selector: int = 0
@@ -214,24 +162,10 @@ class Plan:
         source = replace(source, originals=self.splits[0].source.originals)
         return Plan([replace(split, source=source) for split in self], self.selector)
 
-    def detached(self) -> "Plan":
-        """The splits without the frame, to keep in a result. It pickles, and works as `folds=` on that frame."""
-        return self.on(Source(self.splits[0].source.caller, pl.LazyFrame(), self.height))
-
-    def table(self) -> pl.DataFrame:
-        """`split, fold, role, copies`, where `fold` is a code of that split's cells."""
-        tables = []
-        for split in self:
-            roles = split.roles
-            used = np.flatnonzero(roles != OUT)
-            columns = {"fold": used, "role": role_names(roles[used]), "copies": split.cells.copies[used]}
-            tables.append(pl.DataFrame(columns).select(pl.lit(split.index, pl.Int32).alias("split"), pl.all()))
-        return pl.concat(tables)
-
     def selection(self, inner: Literal["cv", "dev"] = "cv") -> "Plan":
-        """The splits to choose on: all of them, or for "dev" one. Where there are dev rows, they select."""
+        """The splits to choose on: all, or for "dev" one. A split that has dev rows tests those instead."""
         chosen = self.splits if inner == "cv" else [self.splits[self.selector]]
-        chosen = [split.inner()[0] if DEV in split.roles else split for split in chosen]
+        chosen = [split.remaining[0] if DEV in split.roles else split for split in chosen]
         if chosen == list(self.splits):
             return self
         return numbered(chosen, self.selector if inner == "cv" else 0)
@@ -270,10 +204,6 @@ class Plan:
 def numbered(splits: Sequence[Split], selector: int = 0) -> Plan:
     """A plan of these splits, counted from 0."""
     return Plan([replace(split, index=index) for index, split in enumerate(splits)], selector)
-
-
-def role_names(roles: Roles) -> pl.Series:
-    return pl.Series("role", ROLE.categories, ROLE).gather(roles - TRAIN)
 
 
 def take_rows(query: pl.LazyFrame, rows: NDArray[np.int64], height: int) -> pl.LazyFrame:

@@ -16,7 +16,7 @@ from plframe_eval.models.data.loading import Needs, joint
 from plframe_eval.models.learner import Learner, blamed
 from plframe_eval.models.predictor import restored, stored
 from plframe_eval.splits.plans.plan import Split
-from plframe_eval.splits.plans.roles import Drawn
+from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation.jobs import require_jobs
 from plframe_eval.validation.nesting import inner_splits, once, recur

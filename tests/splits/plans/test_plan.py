@@ -3,7 +3,8 @@ import polars as pl
 import pytest
 
 import plframe_eval as pe
-from plframe_eval.splits.plans.resolve import resolve
+from plframe_eval.splits.plans.forward import Forward
+from plframe_eval.splits.plans.resolve import inner_plan, resolve
 
 RANDOM = np.random.default_rng(0)
 DATA = pl.DataFrame(
@@ -31,11 +32,12 @@ def pairs(plan):
     return [(split.rows("fit").tolist(), split.rows("test").tolist()) for split in plan]
 
 
-def nested(plan, depth, spare=0):
+def nested(plan, depth):
     for split in plan:
         yield split
-        if depth > 1:
-            yield from nested(split.inner(spare=depth - 2 + spare), depth - 1, spare)
+        # In time order, the first inner splits have too few periods to be split again.
+        if depth > 1 and not (split.inside and isinstance(split.layout, Forward) and split is not plan[-1]):
+            yield from nested(inner_plan(split), depth - 1)
 
 
 def shared(split, column):
@@ -44,11 +46,12 @@ def shared(split, column):
 
 @pytest.mark.parametrize("name", SCHEMES)
 def test_inner_splits_use_only_the_training_rows_at_any_depth(name):
-    for split in nested(resolve("test", DATA, SCHEMES[name]), 2, spare=1):
-        for inner in split.inner():
-            assert inner.size("fit") > 0 < inner.size("test")
-            assert not shared(inner, "row")
-            assert {*inner.rows("fit"), *inner.rows("test")} <= set(split.rows("fit"))
+    outer = {0: set(DATA["row"])}
+    for split in nested(resolve("test", DATA, SCHEMES[name]), 3):
+        assert split.size("fit") > 0 < split.size("test")
+        assert not shared(split, "row")
+        outer[len(split.inside) + 1] = set(split.rows("fit"))
+        assert {*split.rows("fit"), *split.rows("test")} <= outer[len(split.inside)]
 
 
 @pytest.mark.parametrize("name", SCHEMES)
@@ -79,7 +82,7 @@ def test_groups_reach_every_inner_loop(name, column, leaks):
 def test_four_groups_of_two_stay_whole_when_nested():
     frame = pl.DataFrame({"g": [0, 0, 1, 1, 2, 2, 3, 3]})
     for split in resolve("test", frame, pe.kfold(4, group="g")):
-        tested = sorted(test for _, test in pairs(split.inner()))
+        tested = sorted(test for _, test in pairs(inner_plan(split)))
         assert tested == [rows for rows in ([0, 1], [2, 3], [4, 5], [6, 7]) if rows != split.rows("test").tolist()]
 
 
@@ -95,34 +98,25 @@ def test_the_gap_and_known_at_reach_every_inner_loop(name, leaks):
 def test_inner_forward_splits_ignore_min_train():
     [split] = resolve("test", pl.DataFrame({"t": range(5)}), pe.forward_splits("t", min_train=4, gap=1))
     assert pairs([split]) == [([0, 1, 2], [4])]
-    assert pairs(split.inner()) == [([0], [2])]
-
-
-def test_inner_forward_splits_start_late_enough_to_nest_in():
-    [split] = resolve("test", pl.DataFrame({"t": range(5)}), pe.forward_splits("t", min_train=4))
-    assert [[test for _, test in pairs(split.inner(spare=spare))] for spare in range(3)] == [
-        [[1], [2], [3]],
-        [[2], [3]],
-        [[3]],
-    ]
+    assert pairs(inner_plan(split)) == [([0], [2])]
 
 
 def test_a_plan_for_fewer_rows_drops_the_splits_that_lose_a_side():
     plan = resolve("test", pl.DataFrame({"t": range(4)}), pe.forward_splits("t")).for_rows(np.array([1, 2, 3]))
     assert pairs(plan) == [([0], [1]), ([0, 1], [2])]
-    assert pairs(plan[1].inner()) == [([0], [1])]
+    assert pairs(inner_plan(plan[1])) == [([0], [1])]
     assert pairs(plan.selection("dev")) == [([0, 1], [2])]
 
 
 def test_dev_selects_and_test_rows_take_no_part():
     plan = resolve("test", pl.DataFrame({"part": ["test", "train", None, "dev", "train"]}), "part")
     assert pairs(plan) == [([1, 3, 4], [0])]
-    assert pairs(plan[0].inner()) == pairs(plan.selection()) == pairs(plan.selection("dev")) == [([1, 4], [3])]
+    assert pairs(inner_plan(plan[0])) == pairs(plan.selection()) == pairs(plan.selection("dev")) == [([1, 4], [3])]
 
 
 def test_the_next_fold_selects_in_the_light_scheme():
     plan = resolve("test", pl.DataFrame({"fold": range(4)}), "fold")
-    assert [pairs(split.inner().selection("dev")) for split in plan] == [
+    assert [pairs(inner_plan(split).selection("dev")) for split in plan] == [
         [([2, 3], [1])],
         [([0, 3], [2])],
         [([0, 1], [3])],
@@ -134,35 +128,36 @@ def test_the_next_fold_selects_in_the_light_scheme():
 def test_the_latest_period_selects_in_the_light_scheme():
     plan = resolve("test", pl.DataFrame({"t": range(4)}), pe.forward_splits("t"))
     assert pairs(plan.selection("dev")) == [([0, 1, 2], [3])]
-    assert pairs(plan[2].inner().selection("dev")) == [([0, 1], [2])]
+    assert pairs(inner_plan(plan[2]).selection("dev")) == [([0, 1], [2])]
 
 
 def test_the_next_block_selects_in_a_cold_start():
     plan = resolve("test", DATA, SCHEMES["cold start"])
     assert plan[7].label == "user fold 1 with item fold 3"
-    assert plan[7].inner().selection("dev")[0].label == "user fold 2 with item fold 0"
+    assert inner_plan(plan[7]).selection("dev")[0].label == "user fold 2 with item fold 0"
 
 
 @pytest.mark.parametrize("inner_folds", [None, pe.kfold(3), pe.bootstrap_splits(2)], ids=["own", "kfold", "bootstrap"])
 def test_copies_of_a_drawn_row_stay_together(inner_folds):
     [split] = resolve("test", DATA, pe.bootstrap_splits(1))
     drawn = split.rows("fit")
-    renumbered = resolve("test", DATA[drawn], split.inner(inner_folds).for_rows(drawn))
-    for inner, local in zip(split.inner(inner_folds), renumbered, strict=True):
+    renumbered = resolve("test", DATA[drawn], inner_plan(split, inner_folds).for_rows(drawn))
+    for inner, local in zip(inner_plan(split, inner_folds), renumbered, strict=True):
         assert not shared(inner, "row")
         assert inner.rows("test").tolist() == drawn[np.isin(drawn, inner.rows("test"))].tolist()
         for part in ("fit", "test"):
             assert sorted(drawn[local.rows(part)]) == inner.rows(part).tolist()
-        for deeper in local.inner(pe.kfold(2)):
+        for deeper in inner_plan(local, pe.kfold(2)):
             assert not set(drawn[deeper.rows("fit")]) & set(drawn[deeper.rows("test")])
 
 
 def test_inner_folds_apply_to_the_training_rows():
     [split] = resolve("test", DATA.lazy(), pe.holdout({"train": 0.8, "test": 0.2}))
     rows, folds = split.rows("fit"), pe.kfold(3, group="user")
-    assert pairs(split.inner(folds)) == [(rows[a].tolist(), rows[b].tolist()) for a, b in pe.indices(DATA[rows], folds)]
-    assert len(split.inner(folds)[0].inner()) == 2
-    assert split.inner(folds) is split.inner(folds)
+    wanted = [(rows[a].tolist(), rows[b].tolist()) for a, b in pe.indices(DATA[rows], folds)]
+    assert pairs(inner_plan(split, folds)) == wanted
+    assert len(inner_plan(inner_plan(split, folds)[0])) == 2
+    assert inner_plan(split, folds) is inner_plan(split, folds)
 
 
 @pytest.mark.parametrize(
@@ -181,9 +176,3 @@ def test_too_few_folds_says_what_to_change(folds, depth, advice):
     assert list(nested(plan, depth - 1))
     with pytest.raises(pe.InputError, match=f"cross_validate: too few folds.*{advice}"):
         list(nested(plan, depth))
-
-
-def test_the_table_joins_to_the_rows():
-    plan = resolve("test", pl.DataFrame({"fold": ["b", "a", "b"]}), "fold")
-    assert plan.table().rows() == [(0, 0, "test", 1), (0, 1, "train", 1), (1, 0, "train", 1), (1, 1, "test", 1)]
-    assert plan.cells[0].codes.tolist() == [1, 0, 1]

@@ -1,4 +1,3 @@
-import pickle
 from datetime import date, datetime
 
 import numpy as np
@@ -8,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import plframe_eval as pe
-from plframe_eval.splits.plans.resolve import resolve
+from plframe_eval.splits.plans.resolve import inner_plan, resolve
 from plframe_eval.splits.plans.schemes import columns_read
 
 
@@ -131,7 +130,7 @@ def test_a_fold_expression_is_computed_once():
     calls = []
     fold = pl.col("x").map_batches(lambda x: calls.append(len(x)) or x % 4, pl.Int64)
     for split in resolve("test", pl.LazyFrame({"x": range(20)}), fold):
-        assert len(split.inner()[0].inner()) == 2
+        assert len(inner_plan(inner_plan(split)[0])) == 2
     assert calls == [20]
 
 
@@ -147,14 +146,12 @@ def test_a_query_whose_order_can_change_is_run_once():
     assert len(runs) == 1
 
 
-def test_a_detached_plan_pickles_without_the_frame():
-    frame = pl.DataFrame({"x": np.arange(5000.0)})
-    folds = [pe.kfold(2), pe.bootstrap_splits(1)]
-    stored = pickle.dumps(resolve("test", frame, folds).detached())
-    assert len(stored) < frame.estimated_size() / 2
-    assert pairs(frame, pickle.loads(stored)) == pairs(frame, folds)
-    with pytest.raises(pe.InputError, match="for 5,000 rows, not 10"):
-        pairs(frame[:10], pickle.loads(stored))
+def test_a_plan_is_for_frames_of_its_own_height():
+    frame, folds = pl.DataFrame({"x": range(50)}), [pe.kfold(2), pe.bootstrap_splits(1)]
+    plan = resolve("test", frame, folds)
+    assert pairs(frame, plan) == pairs(frame, folds)
+    with pytest.raises(pe.InputError, match="for 50 rows, not 10"):
+        pairs(frame[:10], plan)
 
 
 def test_columns_read():
@@ -207,4 +204,4 @@ def test_errors_name_the_cause(values, folds, message):
 def test_a_draw_of_few_groups_has_an_inner_fold_for_each():
     frame = pl.DataFrame({"g": np.arange(40) % 4})
     plan = resolve("test", frame, pe.bootstrap_splits(10, group="g"))
-    assert [len(split.inner()) for split in plan] == [frame["g"][split.rows("fit")].n_unique() for split in plan]
+    assert [len(inner_plan(split)) for split in plan] == [frame["g"][split.rows("fit")].n_unique() for split in plan]

@@ -1,0 +1,89 @@
+"""Splits that test new users on new items."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.columns import Column
+from plframe_eval.splits.codes import Ints, Mask, encode_pairs
+from plframe_eval.splits.plans.fold_column import fold_ids
+from plframe_eval.splits.plans.plan import Source, Split
+from plframe_eval.splits.plans.roles import OUT, TEST, TRAIN, Layout
+from plframe_eval.splits.plans.schemes import Scheme, read_columns, splits_of
+
+
+def cold_start_splits(user_fold: Column, item_fold: Column) -> "ColdStartSplits":
+    """Splits whose test rows share neither a user nor an item with their training rows.
+
+    Each pair of a user fold and an item fold that holds rows is tested once, on the rows that are in neither. So
+    every row is tested once, and two columns of 5 folds give up to 25 splits.
+
+    Parameters
+    ----------
+    user_fold, item_fold
+        Fold ids that keep users and items whole, such as `kfold(3, group="user")` and `hash_fold("item", 3)`.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"user_fold": [0, 0, 1, 1], "item_fold": [0, 1, 0, 1]})
+    >>> folds = pe.cold_start_splits("user_fold", "item_fold")
+    >>> [(train.tolist(), test.tolist()) for train, test in pe.indices(frame, folds)]
+    [([3], [0]), ([2], [1]), ([1], [2]), ([0], [3])]
+    """
+    return ColdStartSplits(user_fold, item_fold)
+
+
+@dataclass(frozen=True, eq=False)
+class ColdStartSplits(Scheme):
+    """What `cold_start_splits` returns."""
+
+    user_fold: Column
+    item_fold: Column
+
+    @property
+    def columns(self) -> list[Column]:
+        return [self.user_fold, self.item_fold]
+
+    def splits(self, source: Source) -> list[Split]:
+        (users, user_ids), (items, item_ids) = (fold_ids(source, ids) for ids in read_columns(source, *self.columns))
+        codes, labels = encode_pairs(users, items)
+        layout = Blocks(user_ids, item_ids)
+        splits = splits_of(source, layout, codes, labels)
+        if untrained := set((labels @ [len(item_ids), 1]).tolist()) - {split.tested for split in splits}:
+            raise InputError(
+                f"{source.caller}: every row shares its user fold or its item fold with "
+                f"{layout.label(min(untrained))}, so that split has no training rows. Use more folds."
+            )
+        return splits
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks(Layout):
+    """Each pair of a user fold and an item fold is tested once. A cell's labels are their positions in the ids."""
+
+    user_ids: pl.Series
+    item_ids: pl.Series
+    advice = "Raise n_splits of both the user folds and the item folds"
+
+    def tests(self, labels: Ints, available: Mask) -> list[int]:
+        user, item = np.unique(labels[available], axis=0).T
+        trains = len(user) - np.bincount(user)[user] - np.bincount(item)[item] + 1
+        tests: list[int] = (user * len(self.item_ids) + item)[trains > 0].tolist()
+        return tests
+
+    def roles(self, labels: Ints, tested: int) -> Ints:
+        shared = (labels == divmod(tested, len(self.item_ids))).sum(axis=1)
+        return np.where(shared == 2, TEST, np.where(shared == 0, TRAIN, OUT))
+
+    def label(self, tested: int) -> str:
+        user, item = divmod(tested, len(self.item_ids))
+        return f"user fold {show(self.user_ids[user])} with item fold {show(self.item_ids[item])}"
+
+    def selector(self, tests: list[int], removed: int | None) -> int:
+        if removed is None:
+            return 0
+        user, item = divmod(removed, len(self.item_ids))
+        users, items = np.divmod(tests, len(self.item_ids))
+        return int(np.lexsort(((items - item) % len(self.item_ids), (users - user) % len(self.user_ids)))[0])

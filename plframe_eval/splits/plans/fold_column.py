@@ -1,0 +1,103 @@
+"""Splits from one column: of fold ids, of the names of a holdout's parts, or of dates."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError, listing, show
+from plframe_eval.inputs.columns import Column
+from plframe_eval.splits.arguments import key_columns
+from plframe_eval.splits.codes import Codes, Ints, Mask, encode
+from plframe_eval.splits.periods import Periods
+from plframe_eval.splits.plans.forward import ForwardSplits
+from plframe_eval.splits.plans.plan import Source, Split
+from plframe_eval.splits.plans.roles import OUT, ROLE, TEST, TRAIN, Layout
+from plframe_eval.splits.plans.schemes import read_columns, splits_of
+from plframe_eval.splits.times import is_calendar
+
+_DATE = re.compile(r"\d{4}[-/]\d\d([-/]\d\d?\b|[-/]\d\dT|$)|\d\d?[-/.]\d\d?[-/.]\d{4}\b")
+
+
+def column_splits(source: Source, column: Column) -> list[Split]:
+    """The splits that a column or expression stands for, which its type and values decide."""
+    [values] = read_columns(source, column)
+    if is_calendar(values.dtype):
+        return ForwardSplits(column, Periods()).splits_by(source, values)
+    if values.dtype in (pl.String, pl.Categorical, pl.Enum):
+        found = values.drop_nulls().unique().cast(pl.String).sort().to_list()
+        if any(name.strip().casefold() in ("train", "training", "test", "testing") for name in found):
+            return _holdout(source, values, found)
+        if found and all(_DATE.match(name) for name in found):
+            raise InputError(
+                f"{source.caller}: the fold column {values.name} holds dates as text, such as {show(found[0])}. "
+                "To test each on earlier ones, parse them with .str.to_date(); to use them as plain ids, "
+                'number them with .rank("dense").'
+            )
+    if values.name == show("bootstrap_weight"):
+        raise InputError(f"{source.caller}: bootstrap weights are not fold ids. Pass folds=pe.bootstrap_splits(...).")
+    if values.dtype == pl.Boolean:
+        raise InputError(
+            f"{source.caller}: the fold column {values.name} is Boolean, which could mean one holdout or two "
+            'folds. Name its values "train" and "test", or cast it to an integer.'
+        )
+    codes, ids = fold_ids(source, values)
+    return splits_of(source, EachFold(ids), codes, np.arange(len(ids)))
+
+
+def fold_ids(source: Source, values: pl.Series) -> tuple[Codes, pl.Series]:
+    """Each row's position among the sorted fold ids, and those ids."""
+    key_columns(source.caller, "the fold", values)
+    codes, ids = encode(values.cast(pl.String) if values.dtype == pl.Categorical else values)
+    if len(ids) < 2:
+        raise InputError(
+            f"{source.caller}: the fold column {values.name} holds only {show(ids[0])}, so nothing is left to "
+            "train on. It needs at least two folds."
+        )
+    return codes, ids
+
+
+def _holdout(source: Source, values: pl.Series, found: list[str]) -> list[Split]:
+    if not set(found) <= set(ROLE.categories) or "train" not in found or len(found) < 2:
+        raise InputError(
+            f"{source.caller}: the fold column {values.name} holds {listing(found)}, but a holdout needs "
+            '"train" and "test" rows, and knows no other name than "dev". Rename the parts, or set unused ones to null.'
+        )
+    roles = (values.cast(pl.String).cast(ROLE).to_physical() + TRAIN).fill_null(OUT)
+    codes, labels = encode(roles)
+    return splits_of(source, Named(), codes, labels.cast(pl.Int64).to_numpy())
+
+
+@dataclass(frozen=True, eq=False)
+class EachFold(Layout):
+    """Each fold is tested once. A cell's label is its fold's position in `ids`."""
+
+    ids: pl.Series
+
+    def tests(self, labels: Ints, available: Mask) -> list[int]:
+        folds: list[int] = np.unique(labels[available, 0]).tolist()
+        return folds if len(folds) > 1 else []
+
+    def roles(self, labels: Ints, tested: int) -> Ints:
+        return np.where(labels[:, 0] == tested, TEST, TRAIN)
+
+    def label(self, tested: int) -> str:
+        return f"fold {show(self.ids[tested])}"
+
+
+class Named(Layout):
+    """One split. A cell's label is the role that it is named for; where no test rows remain, dev is tested."""
+
+    advice = 'Use a holdout with "train", "dev" and "test" rows for one level, k-fold ids for more'
+
+    def tests(self, labels: Ints, available: Mask) -> list[int]:
+        present = np.unique(labels[available, 0]).tolist()
+        return present[-1:] if TRAIN in present and len(present) > 1 else []
+
+    def roles(self, labels: Ints, tested: int) -> Ints:
+        named = labels[:, 0]
+        return np.where(named == tested, TEST, np.where(named < tested, named, OUT))
+
+    def label(self, tested: int) -> str:
+        return "the test rows" if tested == TEST else "the dev rows"

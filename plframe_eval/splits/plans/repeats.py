@@ -1,0 +1,170 @@
+"""Random splits made again with other seeds: repeated folds and holdouts, and the bootstrap."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError, require_count
+from plframe_eval.inputs.columns import Column, Columns, as_list
+from plframe_eval.splits.codes import Ints, Mask, encode, encode_rows
+from plframe_eval.splits.folding import kfold
+from plframe_eval.splits.holdouts import bootstrap_weight, holdout
+from plframe_eval.splits.plans.fold_column import column_splits
+from plframe_eval.splits.plans.plan import Source, Split
+from plframe_eval.splits.plans.roles import TEST, TRAIN, Layout
+from plframe_eval.splits.plans.schemes import Scheme, read_columns, splits_of
+
+MAX_REPEATS = 100_000
+
+
+def repeated_splits(
+    n: int,
+    n_splits: int | None = None,
+    *,
+    sizes: Mapping[str, float] | None = None,
+    stratify: Columns | None = None,
+    group: Columns | None = None,
+    within: Columns | None = None,
+    seed: int = 0,
+) -> "RepeatedSplits":
+    """The splits of `kfold` or `holdout`, `n` times over with different seeds. The first repeat uses `seed` itself.
+
+    Parameters
+    ----------
+    n
+        The number of repeats.
+    n_splits
+        The number of folds in each repeat; 5 unless `sizes` is given.
+    sizes
+        Repeats a holdout of these sizes instead.
+    stratify, group, within, seed
+        As in `kfold` and `holdout`.
+
+    Examples
+    --------
+    >>> len(pe.indices(pl.DataFrame({"x": range(20)}), pe.repeated_splits(3, n_splits=4)))
+    12
+    """
+    _require_repeats("repeated_splits", n, seed)
+    if sizes is not None and (n_splits is not None or within is not None):
+        raise InputError("repeated_splits: sizes repeats a holdout, which takes neither n_splits nor within.")
+    scheme = RepeatedSplits(n, 5 if n_splits is None else n_splits, sizes, stratify, group, within, seed)
+    scheme.repeat(0)  # Checks the other options now.
+    return scheme
+
+
+def bootstrap_splits(
+    n: int, *, stratify: Columns | None = None, group: Columns | None = None, seed: int = 0
+) -> "BootstrapSplits":
+    """Splits in which the rows drawn with replacement train, as often as they were drawn, and the others test.
+
+    A model that needs inner splits gets up to 5 folds of the distinct rows drawn, with the same strata and groups,
+    so the copies of a row stay together. A draw that leaves no row out has no test rows, and scores null.
+
+    Parameters
+    ----------
+    n
+        The number of draws.
+    stratify, group, seed
+        As in `bootstrap_weight`.
+
+    Examples
+    --------
+    >>> [len(train) for train, test in pe.indices(pl.DataFrame({"x": range(50)}), pe.bootstrap_splits(3))]
+    [50, 50, 50]
+    """
+    _require_repeats("bootstrap_splits", n, seed)
+    return BootstrapSplits(n, stratify, group, seed)
+
+
+@dataclass(frozen=True, eq=False)
+class RepeatedSplits(Scheme):
+    """What `repeated_splits` returns."""
+
+    n: int
+    n_splits: int
+    sizes: Mapping[str, float] | None
+    stratify: Columns | None
+    group: Columns | None
+    within: Columns | None
+    seed: int
+    # Whether fewer than `n_splits` rows or groups make a fold each, in place of an error.
+    allows_fewer: bool = False
+
+    @property
+    def columns(self) -> list[Column]:
+        return [self.repeat(0)]
+
+    def splits(self, source: Source) -> list[Split]:
+        scheme = self
+        if self.allows_fewer:
+            groups = as_list(self.group)
+            units = encode_rows(read_columns(source, *groups))[1] if groups else source.height
+            scheme = replace(self, n_splits=min(self.n_splits, max(units, 2)))
+        return [split for number in range(self.n) for split in column_splits(source, scheme.repeat(number))]
+
+    def repeat(self, number: int) -> pl.Expr:
+        """The fold column of that repeat."""
+        seed = _seed_of(self.seed, number)
+        if self.sizes is not None:
+            return holdout(self.sizes, stratify=self.stratify, group=self.group, seed=seed)
+        return kfold(self.n_splits, stratify=self.stratify, group=self.group, within=self.within, seed=seed)
+
+
+@dataclass(frozen=True, eq=False)
+class BootstrapSplits(Scheme):
+    """What `bootstrap_splits` returns."""
+
+    n: int
+    stratify: Columns | None
+    group: Columns | None
+    seed: int
+
+    @property
+    def columns(self) -> list[Column]:
+        return [self._weight(self.seed)]
+
+    def splits(self, source: Source) -> list[Split]:
+        splits = []
+        for draw in range(self.n):
+            seed = _seed_of(self.seed, draw)
+            codes, distinct = encode(*read_columns(source, self._weight(seed)))
+            drawn = distinct.cast(pl.Int64).to_numpy()
+            inner = RepeatedSplits(1, 5, None, self.stratify, self.group, None, seed, allows_fewer=True)
+            splits += splits_of(source, Drawn(draw, inner), codes, drawn, np.maximum(drawn, 1))
+        return splits
+
+    def _weight(self, seed: int) -> pl.Expr:
+        return bootstrap_weight(stratify=self.stratify, group=self.group, seed=seed)
+
+
+@dataclass(frozen=True, eq=False)
+class Drawn(Layout):
+    """One bootstrap draw, even one that leaves no row out. A cell's label is how often its rows were drawn."""
+
+    draw: int
+    # How to split the rows drawn, as a draw has no other folds to leave for inner splits.
+    folds: RepeatedSplits
+
+    def tests(self, labels: Ints, available: Mask) -> list[int]:
+        return [0]
+
+    def roles(self, labels: Ints, tested: int) -> Ints:
+        return np.where(labels[:, 0] == 0, TEST, TRAIN)
+
+    def label(self, tested: int) -> str:
+        return f"the rows left out of draw {self.draw}"
+
+
+def _require_repeats(caller: str, n: int, seed: int) -> None:
+    require_count(caller, "n", n, least=1)
+    require_count(caller, "seed", seed, least=0)
+    if n > MAX_REPEATS:
+        raise InputError(f"{caller}: n can be at most {MAX_REPEATS:,}, as each repeat numbers every row; got {n:,}.")
+
+
+def _seed_of(seed: int, repeat: int) -> int:
+    """A repeat's seed. They are far apart, so that the repeats of seed 0 are not those of seed 1."""
+    return int(seed) + repeat * 2**32
