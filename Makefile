@@ -34,7 +34,7 @@ simulate: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.cv_coverage
 
 extras-examples := examples
-extras-dev := dev,examples,dask
+extras-dev := dev,examples,dask,optuna
 extras-bench := bench
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
