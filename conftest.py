@@ -1,6 +1,11 @@
 """Fixtures for the tests and for the examples in docstrings."""
 
+import gc
+import os
 from pathlib import Path
+
+# Idle OpenMP and BLAS threads spin, on the cores that other tests need. They read this when they are first imported.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import polars as pl
 import pytest
@@ -16,7 +21,18 @@ settings.load_profile("seeded")
 PUBLISHED_DATA = Path(__file__).parent.parent / "shared" / "data"
 
 
-@pytest.fixture(autouse=True)
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules and tests loaded here live to the end, so the garbage collector need never walk them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(autouse=True, scope="session")
 def _docstring_names(doctest_namespace):
     doctest_namespace.update(pl=pl, pe=pe)
 

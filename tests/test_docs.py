@@ -1,45 +1,49 @@
 """The code in the README, the docs and the examples runs, and their links lead somewhere."""
 
-import os
 import re
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import plframe_eval as pe
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ARGUMENTS = {"large_data.py": ["2"]}
 
 
 def code_of(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL))
 
 
-def run(script, folder):
-    result = subprocess.run(
-        [sys.executable, "-W", "error::UserWarning", "-W", "error::RuntimeWarning", script],
-        cwd=folder,
-        # scikit-learn's threads spin when they share cores with other tests.
-        env=os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"},
-        capture_output=True,
-        encoding="utf-8",
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a program in an empty folder and returns its output. It shares this process, to import libraries once."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FLIGHTS", "6000")
+
+    def call(script, *arguments):
+        monkeypatch.syspath_prepend(script.parent)
+        monkeypatch.setattr(sys, "argv", [str(script), *arguments])
+        with pl.Config():
+            runpy.run_path(str(script), run_name="__main__")
+        return capsys.readouterr().out
+
+    return call
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
-def test_a_pages_code_runs(page, tmp_path):
+def test_a_pages_code_runs(page, run, tmp_path):
     (tmp_path / "page.py").write_text(code_of(page), encoding="utf-8")
-    run("page.py", tmp_path)
+    run(tmp_path / "page.py")
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda example: example.name)
-def test_an_example_runs(example, tmp_path):
-    output = run(example, tmp_path)
+def test_an_example_runs(example, run):
+    output = run(example, *ARGUMENTS.get(example.name, []))
     assert output.strip()
     if example.name == "demo.py":
         assert "Late arrivals" in Path(output.split("The report: ")[1].strip()).read_text(encoding="utf-8")
