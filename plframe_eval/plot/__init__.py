@@ -1,7 +1,10 @@
 """Altair charts that hold only aggregated or thinned data, however many rows the frame has."""
 
 from plframe_eval.plot.confusion_chart import confusion
-from plframe_eval.plot.curve_charts import calibration, gain, pr, roc
+from plframe_eval.plot.curve_charts.calibration_chart import calibration
+from plframe_eval.plot.curve_charts.gain_chart import gain
+from plframe_eval.plot.curve_charts.pr_chart import pr
+from plframe_eval.plot.curve_charts.roc_chart import roc
 from plframe_eval.plot.fold_chart import folds
 from plframe_eval.plot.metric_chart import metrics
 from plframe_eval.plot.residual_chart import residuals

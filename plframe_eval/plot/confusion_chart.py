@@ -82,7 +82,7 @@ def confusion(
         layers = _layers(cells, classes, predicted, name_of(y_true)) if cells.height else []
         panels.append(panel(layers, width, height, model, title, remark="" if layers else "No rows"))
     columns = max(min(760 // (width + 90), len(scored.models) if scored.by and len(scored.models) > 1 else 3), 1)
-    return arranged(panels, "Confusion matrix", notes, columns=columns)
+    return arranged(panels, "Confusion matrix", notes, columns=2 if (columns, len(panels)) == (3, 4) else columns)
 
 
 def _counts(scored: Scored, threshold: float | None, inclusive: bool) -> tuple[pl.DataFrame, list[str]]:
@@ -137,7 +137,7 @@ def _cell_size(classes: Sequence[str]) -> int:
 
 
 def _layers(counts: pl.DataFrame, classes: Sequence[str], predicted: Sequence[str], target: str) -> list[alt.Chart]:
-    """`predicted` starts with the `classes`."""
+    """The tiles and their numbers. The columns, `predicted`, start with the `classes` of the rows."""
     pair, names, size = ["actual", "predicted"], labels(predicted, 20), _cell_size(classes)
     every = pl.DataFrame(list(product(classes, predicted)), schema=pair, orient="row")
     count = pl.col("count").fill_null(0)
@@ -161,7 +161,7 @@ def _layers(counts: pl.DataFrame, classes: Sequence[str], predicted: Sequence[st
     base = base.transform_calculate(shade="datum.share || 0")
     shades = alt.Scale(domain=[0, 1], range=["#f4f7fa", "#0b4678"], interpolate="rgb")
     tiles = base.mark_rect(stroke="white", strokeWidth=2).encode(alt.Color("shade:Q", scale=shades, legend=None))
-    ink = alt.when(alt.datum.shade > 0.62).then(alt.value("white")).otherwise(alt.value(INK))
+    ink = alt.ColorValue(INK, condition={"test": "datum.shade > 0.62", "value": "white"})
     is_roomy = size >= 60
     has_fractions = (cells["count"] % 1 > 0).any()
     fits = max(cells["count"]) < 10 ** (size // (11 if is_roomy else 9))

@@ -56,6 +56,7 @@ def folds(frame: Frame, folds: Folds, *, time: Column | None = None) -> Chart:
 
 
 def plan_chart(plan: Plan, times: pl.Series | None, title: str) -> Chart:
+    """The chart of resolved splits, with the rows placed by `times` or else by their number."""
     chosen = evenly(len(plan), _MOST_SPLITS)
     splits, places = [plan[at] for at in chosen], None if times is None else _places(times)
     counts = {
@@ -80,8 +81,8 @@ def plan_chart(plan: Plan, times: pl.Series | None, title: str) -> Chart:
         alt.Color("role:N", scale=colors, legend=key),
         # An outline in the same colour closes the seams between neighbours.
         alt.Stroke("role:N", scale=colors, legend=key),
-        x2="end:Q",
-        y2="bottom:Q",
+        alt.X2("end:Q"),
+        alt.Y2("bottom:Q"),
         tooltip=tips,
     )
     notes = [f"{len(splits)} of {len(plan):,} splits"] if len(splits) < len(plan) else []
@@ -89,7 +90,7 @@ def plan_chart(plan: Plan, times: pl.Series | None, title: str) -> Chart:
 
 
 def _places(times: pl.Series) -> pl.Series:
-    """Numbers; for dates, the milliseconds of their own clock, which the chart then reads as UTC."""
+    """The times as numbers. Dates become the milliseconds of their own clock, which the chart reads as UTC."""
     require_complete(_CALLER, "time", times)
     require_times(_CALLER, "time", times)
     if is_calendar(times.dtype):

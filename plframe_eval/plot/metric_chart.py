@@ -7,13 +7,13 @@ import altair as alt
 import polars as pl
 
 from plframe_eval.diagnosis.naming import slice_names
-from plframe_eval.errors import InputError, counted, listing, require_count, show, warn_unused
+from plframe_eval.errors import InputError, listing, require_count, show, warn_unused
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.plot.parts.lines import legend
 from plframe_eval.plot.parts.palette import GREY, Palette
-from plframe_eval.plot.parts.panels import Chart, arranged, fixed, packed, panel
-from plframe_eval.plot.parts.wording import estimate, in_sentence, inert, labels, metric_title
+from plframe_eval.plot.parts.panels import Chart, across, arranged, dashed_rule, first_of, packed, panel
+from plframe_eval.plot.parts.wording import in_sentence, inert, labels, metric_title, with_interval
 
 _CALLER = "plot.metrics"
 _MOST_DOTS = 600
@@ -62,25 +62,19 @@ def metrics(table: Frame, *, max_slices: int | None = None, colors: Mapping[str,
     models, names = (rows[name].unique(maintain_order=True).to_list() for name in ("model", "metric"))
     baselines = given["baseline"].unique(maintain_order=True).to_list() if "baseline" in own else []
     palette, notes = Palette.with_colors(_CALLER, [*models, *baselines], colors), []
-    if len(names) > _MOST_METRICS:
-        notes.append(f"The first {_MOST_METRICS} of {len(names):,} metrics")
-        names = names[:_MOST_METRICS]
+    names = list(first_of(names, _MOST_METRICS, "metrics", notes))
 
     if max_slices is not None:
         require_count(_CALLER, "max_slices", max_slices, least=1)
         warn_unused(_CALLER, "without slices", max_slices=not by)
     room = _MOST_DOTS // max(len(names), 1)
     most = max_slices or max(min(30, min(room, 120) // max(len(models), 1)), 1) if by else room
-    keys = rows["key"].unique(maintain_order=True)
-    if len(keys) > most:
-        notes.append(f"The first {most} of {counted(len(keys), 'slice' if by else 'model')}")
-    keys = keys.head(most)
+    keys: Any = first_of(rows["key"].unique(maintain_order=True), most, "slices" if by else "models", notes)
     shown = labels(slice_names(keys.struct.unnest()) if by else keys.struct.field("model"), 32)
     lanes = pl.DataFrame([keys, pl.Series("lane", shown, pl.String)])
     rows = rows.join(lanes, on="key", nulls_equal=True, maintain_order="left")
 
-    columns = 2 if len(names) in (2, 4) else 3
-    panels = []
+    columns, panels = across(len(names)), []
     for at, name in enumerate(names):
         prefix = {"difference": "Difference in", "mean": "Mean"}.get(measure)
         title = f"{prefix} {in_sentence(name)}" if prefix else metric_title(name)
@@ -89,14 +83,14 @@ def metrics(table: Frame, *, max_slices: int | None = None, colors: Mapping[str,
         axis.title = inert(", ".join(map(str.strip, by)), 32) if by and is_first else None
         y = alt.Y("lane:N", title="Slice" if by else "Model", scale=alt.Scale(domain=shown), axis=axis)
         grouped = models if by and len(models) > 1 else []
-        has_legend = bool(by) and at == min(columns, len(names)) - 1
+        has_legend = bool(by) and at == columns - 1
         layers = _layers(rows.filter(pl.col("metric") == name), title, y, palette, grouped, has_legend, is_difference)
         width = 380 if len(names) == 1 else 260 if columns == 2 else 190
         panels.append(panel(layers, width, len(shown) * max(24, 9 * len(grouped) + 14)))
     if rows["lower"].count():
         notes.insert(0, "Bars are confidence intervals")
     title = f"Difference from {', '.join(map(show, baselines))}" if baselines else "Metrics"
-    return arranged(panels or [panel([], 300, 100, remark="No rows")], title, notes, columns=columns)
+    return arranged(panels or [panel([], 300, 100, remark="No rows")], title, notes)
 
 
 def _results(table: pl.DataFrame) -> list[str]:
@@ -108,41 +102,40 @@ def _layers(
     rows: pl.DataFrame, title: str, y: alt.Y, palette: Palette, grouped: list[str], has_legend: bool, has_zero: bool
 ) -> list[alt.Chart]:
     models = grouped or rows["model"].unique(maintain_order=True).to_list()
-    entries = labels(models, 32)
-    texts = [estimate(*row) for row in rows.select("value", "lower", "upper").iter_rows()]
+    entries = dict(zip(models, labels(models, 32), strict=True))
+    texts = [with_interval(*row) for row in rows.select("value", "lower", "upper").iter_rows()]
     dots = rows.select(
-        pl.col("model").replace_strict(models, entries, return_dtype=pl.String),
+        pl.col("model").replace_strict(entries, return_dtype=pl.String),
         "lane",
         "value",
         "lower",
         "upper",
-        text=pl.Series([f"{value} ({interval})" if interval else value for value, interval in texts], dtype=pl.String),
+        text=pl.Series(texts, dtype=pl.String),
     )
     tips = [alt.Tooltip("model:N", title="Model"), alt.Tooltip("text:N", title="Value")]
     if y["title"] == "Slice":
         tips.insert(0, alt.Tooltip("lane:N", title="Slice"))
     base = packed(dots, ["model"], digits=6).encode(y, tooltip=tips)
     if grouped:
-        base = base.encode(alt.YOffset("model:N", scale=alt.Scale(domain=entries, padding=0.7)))
+        base = base.encode(alt.YOffset("model:N", scale=alt.Scale(domain=list(entries.values()), padding=0.7)))
         y["scale"].paddingInner, y["scale"].paddingOuter = 0, 0
     place: dict[str, Any] = {
         "scale": alt.Scale(zero=has_zero, padding=10),
         "axis": alt.Axis(title=inert(title, 40), tickCount=4),
     }
-    key, colors = legend("Model", below=False) if has_legend else None, palette.colors(models, entries)
+    key, colors = legend("Model") if has_legend else None, palette.scale("color", entries)
     bars = base.mark_rule(strokeWidth=2, aria=False).encode(
-        alt.X("lower:Q", title="Value", **place), alt.Color("model:N", scale=colors, legend=None), x2="upper:Q"
+        alt.X("lower:Q", title="Value", **place), alt.Color("model:N", scale=colors, legend=None), alt.X2("upper:Q")
     )
     points = base.mark_point(filled=True, size=36 if grouped else 60, opacity=1).encode(
         alt.X("value:Q", title="Value", **place),
         alt.Color("model:N", scale=colors, legend=key),
-        alt.Shape("model:N", scale=palette.shapes(models, entries), legend=key),
+        alt.Shape("model:N", scale=palette.scale("shape", entries), legend=key),
     )
     layers = [bars, points] if dots["lower"].count() else [points]
     if has_zero:
-        zero = fixed(value=[0]).mark_rule(color=GREY, strokeDash=[3, 3])
-        layers.insert(0, zero.encode(alt.X("value:Q", title="Value", **place)))
+        layers.insert(0, dashed_rule(alt.X("value:Q", title="Value", **place), [0]))
     if not dots["value"].is_finite().fill_null(False).all():
         lacking = base.transform_filter("!isValid(datum.value)").mark_text(align="left", color=GREY, fontSize=9)
-        layers.append(lacking.encode(x=alt.value(4), text="text:N"))
+        layers.append(lacking.encode(alt.XValue(4), alt.Text("text:N")))
     return layers

@@ -16,8 +16,8 @@ from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column, Columns, name_of
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.readers import Numbers
-from plframe_eval.plot.parts.palette import GREY, INK, Palette
-from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, arranged, fixed, packed, panel
+from plframe_eval.plot.parts.palette import INK, Palette
+from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, arranged, dashed_rule, packed, panel
 from plframe_eval.plot.parts.wording import inert, number
 
 _CALLER = "plot.residuals"
@@ -94,7 +94,7 @@ def residuals(
     notes = ["Darker cells hold more rows; the line is the mean", *scored.notes]
     if across.is_cut or up.is_cut:
         notes[0] += ". Outliers are in the outermost cells"
-    return arranged(panels, "Residuals", notes, columns=2 if scored.by and len(scored.models) == 2 else 3)
+    return arranged(panels, "Residuals", notes, columns=2 if scored.by and len(scored.models) == 2 else 0)
 
 
 def _reader(request: Request, scores: Any) -> Numbers:
@@ -106,7 +106,7 @@ def _coordinates(rows: Rows) -> tuple[pl.Expr, pl.Expr]:
 
 
 def _spans(scored: Scored) -> tuple[_Extent, _Extent]:
-    """The ranges of the predictions and the errors, less outliers. One huge value inflates the deviation, so repeat."""
+    """The ranges of the predictions and of the errors, less outliers."""
     spans = [_Extent(-math.inf, math.inf)] * 2
 
     def wanted(rows: Rows, _: Request) -> tuple[Exprs, Exprs]:
@@ -122,6 +122,7 @@ def _spans(scored: Scored) -> tuple[_Extent, _Extent]:
             sums |= {f"most {axis}": rows.max(values), f"end {axis}": pl.min_horizontal(mean + reach, rows.max(kept))}
         return {}, sums
 
+    # One huge value inflates the deviation, so the cut is repeated.
     for _ in range(4):
         found, before = scored.totals(_reader, wanted), spans
         spans = []
@@ -154,15 +155,9 @@ def _layers(cells: pl.DataFrame, across: _Extent, up: _Extent, n_bins: int, colo
         residual_end=up.edge("datum.row + 1", n_bins),
     )
     shades = alt.Scale(type="sqrt", domain=[0, max(cells["count"])], range=[0.06, 0.95])
-    count = alt.Tooltip("count:Q", title="Rows", format=",")
-    tiles = grid.mark_rect(color=color, aria=False).encode(
-        x,
-        y,
-        alt.Opacity("count:Q", scale=shades, legend=None),
-        x2="predicted_end:Q",
-        y2="residual_end:Q",
-        tooltip=[count],
-    )
+    count, opacity = alt.Tooltip("count:Q", title="Rows", format=","), alt.Opacity("count:Q", scale=shades, legend=None)
+    corner = alt.X2("predicted_end:Q"), alt.Y2("residual_end:Q")
+    tiles = grid.mark_rect(color=color, aria=False).encode(x, y, *corner, opacity, tooltip=[count])
     total = pl.sum("count")
     means = cells.group_by("column", maintain_order=True).agg(
         total, predicted=pl.sum("predicted") / total, residual=pl.sum("error") / total
@@ -170,5 +165,4 @@ def _layers(cells: pl.DataFrame, across: _Extent, up: _Extent, n_bins: int, colo
     tips = [alt.Tooltip(f"{name}:Q", title=f"Mean {name}", format=",.4~r") for name in ("predicted", "residual")]
     dots = alt.OverlayMarkDef(color=INK, size=12, clip=True)
     line = packed(means.drop("column"), [], digits=12).mark_line(color=INK, strokeWidth=1.25, point=dots, clip=True)
-    zero = fixed(residual=[0]).mark_rule(color=GREY, strokeDash=[3, 3]).encode(y)
-    return [tiles, zero, line.encode(x, y, tooltip=[*tips, count])]
+    return [tiles, dashed_rule(y, [0]), line.encode(x, y, tooltip=[*tips, count])]

@@ -8,7 +8,7 @@ import polars as pl
 from plframe_eval.errors import InputError, counted
 from plframe_eval.plot.parts.lines import Lines, legend
 from plframe_eval.plot.parts.palette import Palette
-from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, arranged, evenly, panel
+from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, across, arranged, evenly, first_of, panel
 from plframe_eval.plot.parts.wording import inert, labels, metric_title
 from plframe_eval.validation import CrossValidation
 
@@ -37,29 +37,30 @@ def scores(cv: CrossValidation, *, colors: Mapping[str, str] | None = None) -> C
     """
     if not isinstance(cv, CrossValidation):
         raise InputError(f"plot.scores: expected a result of cross_validate; got {type(cv).__name__}.")
-    models, names, splits = (cv.scores[name].unique(maintain_order=True) for name in ("model", "metric", "split"))
-    notes = [f"The first {_MOST_METRICS} of {len(names):,} metrics"] * (len(names) > _MOST_METRICS)
-    names = names.head(_MOST_METRICS)
-    shown = splits.gather(evenly(len(splits), min(MOST_VALUES // (3 * len(models) * len(names)), _MOST_SPLITS)))
+    models, names, splits = (
+        cv.scores[name].unique(maintain_order=True).to_list() for name in ("model", "metric", "split")
+    )
+    notes: list[str] = []
+    names = first_of(names, _MOST_METRICS, "metrics", notes)
+    shown = [splits[at] for at in evenly(len(splits), min(MOST_VALUES // (3 * len(models) * len(names)), _MOST_SPLITS))]
     if len(shown) < len(splits):
         notes.append(f"{len(shown)} of {len(splits):,} splits")
     if undefined := cv.scores["value"].null_count():
         notes.append(f"{counted(undefined, 'score')} undefined")
 
-    palette, columns = Palette.with_colors("plot.scores", models, colors), 2 if len(names) in (2, 4) else 3
+    palette, columns = Palette.with_colors("plot.scores", models, colors), across(len(names))
     entries = dict(zip(models, labels(models, 32), strict=True))
     scale = alt.Scale(domain=[-0.3, len(splits) - 0.7], nice=False)
-    ticks = {"values": splits.to_list()} if len(splits) <= 12 else {"tickCount": 6}
+    ticks = {"values": splits} if len(splits) <= 12 else {"tickCount": 6}
     x = alt.X("split:Q", title="Split", scale=scale, axis=alt.Axis(format="d", grid=False, **ticks))
     size = (420, 240) if len(names) == 1 else (260, 180) if columns == 2 else (190, 160)
     panels = []
     for at, name in enumerate(names):
-        rows = cv.scores.filter(pl.col("metric") == name, pl.col("split").is_in(shown.implode())).drop("metric")
+        rows = cv.scores.filter(pl.col("metric") == name, pl.col("split").is_in(shown)).drop("metric")
         axis = alt.Axis(title=inert(metric_title(name), 30), tickCount=5)
         y = alt.Y("value:Q", title="Value", scale=alt.Scale(zero=False, padding=8), axis=axis)
-        has_legend = at == min(columns, len(names)) - 1
-        lines = Lines(x, y, palette, entries, legend("Model", below=False) if has_legend else None)
-        dots = alt.value(36 if len(shown) <= 30 else 8)
+        lines = Lines(x, y, palette, entries, legend("Model") if at == columns - 1 else None)
+        dots = alt.SizeValue(36 if len(shown) <= 30 else 8)
         layers = lines.layers(rows, {"split": "Split", "value": "Value", "n": "Rows"}, dots=dots)
         panels.append(panel(layers, *size, remark="" if rows["value"].count() else "Undefined"))
-    return arranged(panels, "Scores per split", notes, columns=columns)
+    return arranged(panels, "Scores per split", notes)

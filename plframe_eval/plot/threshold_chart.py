@@ -21,8 +21,8 @@ from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, recipe_of
 from plframe_eval.metrics.recipes import Counts, FromCounts
 from plframe_eval.plot.parts.lines import Interpolation, Lines, legend, share_axis, spread
-from plframe_eval.plot.parts.palette import GREY, Palette
-from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, arranged, fixed, panel
+from plframe_eval.plot.parts.palette import Palette
+from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, across, arranged, dashed_rule, panel
 from plframe_eval.plot.parts.wording import inert, labels, level, metric_title
 
 _CALLER = "plot.thresholds"
@@ -117,7 +117,7 @@ def thresholds(
     x = alt.X("at:Q", title="Threshold", scale=scale, axis=alt.Axis(tickCount=5))
     palette = Palette.with_colors(_CALLER, scored.models, colors)
     entries = dict(zip(scored.models, labels(scored.models, 40 if n_panels == 1 else 26), strict=True))
-    columns = len(wanted) if 1 < len(wanted) <= 4 else 3
+    columns = len(wanted) if 1 < len(wanted) <= 4 else across(n_panels)
     width, height = (420, 260) if n_panels == 1 else (210, 170)
     panels: list[alt.LayerChart] = []
     for at, title in enumerate(scored.titles):
@@ -127,18 +127,17 @@ def thresholds(
             axis = share_axis() if metric.bounds == (0, 1) else {"axis": alt.Axis(tickCount=5)}
             y = alt.Y("value:Q", title="Value", **axis)
             y["axis"].title = inert(metric_title(metric.name), 30)
-            has_legend = len(panels) == min(columns, n_panels) - 1
-            key = legend("Model", below=False) if has_legend else None
-            lines = Lines(x, y, palette, entries, key)
+            has_legend = len(panels) == columns - 1
+            lines = Lines(x, y, palette, entries, legend("Model") if has_legend else None)
             # A constant score has one threshold, and a line of one point cannot be seen.
-            dots = alt.value(24) if rows["model"].is_unique().any() else None
+            dots = alt.SizeValue(24) if rows["model"].is_unique().any() else None
             layers = lines.layers(rows, {"threshold": "Threshold", "value": "Value"}, dots=dots)
             if bands is not None:
                 band = bands.filter(pl.col(PANEL) == at, pl.col("metric") == metric.name).drop(PANEL, "metric")
                 steps: Interpolation = "step-before" if one.rule.inclusive else "step-after"
                 layers.insert(0, replace(lines, interpolate=steps if has_steps else "linear").band(band))
             if one.marked:
-                layers.append(fixed(at=one.marked).mark_rule(color=GREY, strokeDash=[3, 3]).encode(x))
+                layers.append(dashed_rule(x, one.marked))
             remark = "" if rows["value"].count() else "Undefined" if rows.height else "No rows"
             panels.append(panel(layers, width, height, title, remark=remark))
     return arranged(panels, "Metrics by threshold", notes, columns=columns)

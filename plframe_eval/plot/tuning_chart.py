@@ -115,10 +115,10 @@ def _curve(points: pl.DataFrame, param: str, metric: str) -> alt.LayerChart:
     x = alt.X("at:Q", title="Parameter", scale=scale, axis=placed)
     y = alt.Y("mean:Q", title="Mean", scale=alt.Scale(zero=False, padding=10), axis=_axis(metric))
     entries = dict(zip(settings, labels(settings, 48), strict=True))
-    key = legend("Setting", below=False) if len(settings) > 1 else None
+    key = legend("Setting") if len(settings) > 1 else None
     lines = Lines(x, y, Palette.of(settings), entries, key, each="Setting")
     drawn = points.drop("won").sort("at", maintain_order=True)
-    layers = lines.layers(drawn, {"at": "Parameter", "mean": "Mean"}, dots=alt.value(30))
+    layers = lines.layers(drawn, {"at": "Parameter", "mean": "Mean"}, dots=alt.SizeValue(30))
     return panel([*layers, _ring(points.select("at", "mean", "won")).encode(x, y)], 420, 260)
 
 
@@ -129,7 +129,9 @@ def _listing(candidates: pl.DataFrame, metric: str) -> alt.LayerChart:
     y = alt.Y("setting:N", title="Setting", scale=alt.Scale(domain=names), axis=axis)
     place: dict[str, Any] = {"title": "Mean", "scale": alt.Scale(zero=False, padding=12), "axis": _axis(metric)}
     x, base = alt.X("mean:Q", **place), packed(rows.drop("won"), [], digits=6).encode(y)
-    bars = base.mark_rule(color=COLORS[0], strokeWidth=2, aria=False).encode(alt.X("lower:Q", **place), x2="upper:Q")
+    bars = base.mark_rule(color=COLORS[0], strokeWidth=2, aria=False).encode(
+        alt.X("lower:Q", **place), alt.X2("upper:Q")
+    )
     dots = base.mark_circle(color=COLORS[0], size=50, opacity=1).encode(x, tooltip=["setting:N", "mean:Q"])
     return panel([bars, dots, _ring(rows.select("setting", "mean", "won")).encode(x, y)], 340, 22 * len(names))
 

@@ -16,7 +16,7 @@ Interpolation = Literal["linear", "step-before", "step-after"]
 
 @dataclass(frozen=True)
 class Lines:
-    """`entries` has each model's label in the legend. Points have `model`, their fields, and maybe `lower, upper`."""
+    """Draws points, which have `model`, their fields and maybe `lower, upper`. `entries` has each model's label."""
 
     x: alt.X
     y: alt.Y
@@ -29,8 +29,7 @@ class Lines:
     """What a line stands for."""
 
     def layers(self, points: pl.DataFrame, tooltips: Mapping[str, str], *, dots: Any = None) -> list[alt.Chart]:
-        """`tooltips` has the title of each field to show. `dots` is the size of a visible dot on each point."""
-        models, labels = list(self.entries), list(self.entries.values())
+        """Any band, the lines and their tooltips, whose fields have these titles. `dots` sizes a dot on each point."""
         if "threshold" in tooltips:
             named = [
                 name for one in points.partition_by("model") for name in threshold_names(one["threshold"].to_list())
@@ -39,8 +38,8 @@ class Lines:
         base = self._base(points, []).encode(self.x, self.y)
         line = base.mark_line(order=False, interpolate=self.interpolate, strokeJoin="round", strokeWidth=1.75).encode(
             self._color(self.legend),
-            alt.StrokeDash("entry:N", scale=self.palette.dashes(models, labels), legend=self.legend),
-            description="entry:N",
+            alt.StrokeDash("entry:N", scale=self.palette.scale("dash", self.entries), legend=self.legend),
+            alt.Description("entry:N"),
         )
         tips = [alt.Tooltip("model:N", title=self.each)]
         for field, title in tooltips.items():
@@ -57,7 +56,7 @@ class Lines:
         lower = self.y.stack(None)
         lower.shorthand = "lower:Q"
         area = self._base(points, []).mark_area(order=False, interpolate=self.interpolate, opacity=0.16, aria=False)
-        chart: alt.Chart = area.encode(self.x, lower, self._color(None), y2="upper:Q")
+        chart: alt.Chart = area.encode(self.x, lower, self._color(None), alt.Y2("upper:Q"))
         return chart
 
     def faint(self, points: pl.DataFrame) -> alt.Chart:
@@ -65,7 +64,7 @@ class Lines:
         line = self._base(points, ["fold"]).mark_line(
             order=False, interpolate=self.interpolate, strokeWidth=0.75, opacity=0.4, aria=False
         )
-        chart: alt.Chart = line.encode(self.x, self.y, self._color(None), detail="fold:N")
+        chart: alt.Chart = line.encode(self.x, self.y, self._color(None), alt.Detail("fold:N"))
         return chart
 
     def _base(self, points: pl.DataFrame, keys: Sequence[str]) -> alt.Chart:
@@ -78,8 +77,7 @@ class Lines:
         return packed(named, ["model", "entry", *keys], digits=self.digits)
 
     def _color(self, legend: alt.Legend | None) -> alt.Color:
-        scale = self.palette.colors(list(self.entries), list(self.entries.values()))
-        return alt.Color("entry:N", scale=scale, legend=legend)
+        return alt.Color("entry:N", scale=self.palette.scale("color", self.entries), legend=legend)
 
 
 def spread(points: pl.DataFrame, line: Sequence[str], x: str, most: int) -> pl.DataFrame:
@@ -92,8 +90,8 @@ def spread(points: pl.DataFrame, line: Sequence[str], x: str, most: int) -> pl.D
     )
 
 
-def legend(title: str, *, below: bool) -> alt.Legend:
-    """Labels are shortened beforehand, in the middle, since long names tend to differ at their ends."""
+def legend(title: str, *, below: bool = False) -> alt.Legend:
+    """A legend that cuts no label. They are shortened beforehand, in the middle, as names differ at their ends."""
     return alt.Legend(
         title=title, orient="bottom" if below else "right", direction="vertical", labelLimit=0, symbolLimit=0
     )

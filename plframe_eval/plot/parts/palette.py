@@ -1,8 +1,8 @@
 """One colour for each model, the same in every chart of those models."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Literal, Self
 
 import altair as alt
 
@@ -23,7 +23,7 @@ _SHAPES = ("circle", "square", "diamond", "triangle-up")
 
 @dataclass(frozen=True)
 class Palette:
-    """Colours go by the order of the names, so the order in which a call lists the models makes no difference."""
+    """The models' looks. They go by the order of the names, whatever the order in which a call lists them."""
 
     places: Mapping[str, int]
     chosen: Mapping[str, str]
@@ -34,7 +34,7 @@ class Palette:
 
     @classmethod
     def with_colors(cls, caller: str, models: Iterable[str], colors: Mapping[str, str] | None) -> Self:
-        """With the user's `colors`, which may also name the models of other charts."""
+        """The palette with the user's `colors`, which may also name the models of other charts."""
         palette = cls.of(models)
         if not isinstance(chosen := colors or {}, Mapping):
             raise InputError(f"{caller}: colors= must be {{model: CSS colour}}; got {type(colors).__name__}.")
@@ -45,14 +45,8 @@ class Palette:
     def color(self, model: str) -> str:
         return inert(self.chosen.get(model, COLORS[self.places[model] % len(COLORS)]))
 
-    def colors(self, models: Sequence[str], labels: Sequence[str]) -> alt.Scale:
-        return alt.Scale(domain=list(labels), range=[self.color(model) for model in models])
-
-    def dashes(self, models: Sequence[str], labels: Sequence[str]) -> alt.Scale:
-        return alt.Scale(domain=list(labels), range=[_DASHES[self._round(model)] for model in models])
-
-    def shapes(self, models: Sequence[str], labels: Sequence[str]) -> alt.Scale:
-        return alt.Scale(domain=list(labels), range=[_SHAPES[self._round(model)] for model in models])
-
-    def _round(self, model: str) -> int:
-        return (self.places[model] // 6) % len(_DASHES)
+    def scale(self, look: Literal["color", "dash", "shape"], entries: Mapping[str, str]) -> alt.Scale:
+        """The scale that gives the models their look. `entries` has each model's label."""
+        looks = {"dash": _DASHES, "shape": _SHAPES}.get(look)
+        chosen: list[Any] = [looks[self.places[one] // 6 % len(looks)] if looks else self.color(one) for one in entries]
+        return alt.Scale(domain=list(entries.values()), range=chosen)

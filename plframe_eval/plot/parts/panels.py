@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import altair as alt
 import polars as pl
@@ -12,54 +12,72 @@ from plframe_eval.plot.parts.palette import GREY
 from plframe_eval.plot.parts.wording import inert
 
 Chart: TypeAlias = alt.LayerChart | alt.ConcatChart
+T = TypeVar("T")
 
 MOST_VALUES = 12_000
 """How many numbers a chart may hold. With its panels and names, that stays under 500 kB of indented JSON."""
 _TITLE: dict[str, Any] = {"anchor": "start", "subtitleColor": GREY, "subtitleFontSize": 11}
+_LEGENDS = ("color", "stroke", "strokeDash", "shape", "size", "opacity")
+_OWN_LEGENDS = alt.Resolve(scale=alt.ScaleResolveMap(**dict.fromkeys(_LEGENDS, "independent")))
 
 
-def arranged(panels: Sequence[alt.LayerChart], title: str, notes: Iterable[str] = (), *, columns: int = 3) -> Chart:
-    """One panel as it is, so that it takes further layers and a new size; several as a grid."""
+def arranged(panels: Sequence[alt.LayerChart], title: str, notes: Iterable[str] = (), *, columns: int = 0) -> Chart:
+    """The finished chart. One panel stays as it is, so that it takes further layers and a new size."""
     notes = list(notes)
     chart: Chart
     if len(panels) == 1:
-        chart = panels[0]
+        chart, place = panels[0], {"frame": "group", "offset": 10}
         if isinstance(own := chart.title, alt.TitleParams):
-            notes = [
-                " ".join(own["text"]) + (f". {own['subtitle']}" if own["subtitle"] is not alt.Undefined else ""),
-                *notes,
-            ]
+            notes.insert(0, ". ".join(filter(None, [" ".join(own["text"]), own._get("subtitle", "")])))
     else:
-        chart = alt.concat(*panels, columns=2 if len(panels) == 4 and columns == 3 else columns, spacing=28)
+        chart, place = (
+            alt.ConcatChart(columns=columns or across(len(panels)), spacing=28),
+            {"frame": "bounds", "offset": 16},
+        )
+        # Altair's constructors copy their parts several times over, which would take most of a chart's time.
+        chart.concat = list(panels)
     lines = [line for note in notes for line in textwrap.wrap(inert(note, 400), 90)]
-    heading = alt.TitleParams(inert(title, 80), subtitle=lines or alt.Undefined, **_TITLE)
-    heading.frame, heading.offset = "group" if len(panels) == 1 else "bounds", 10 if len(panels) == 1 else 16
-    return chart.properties(title=heading, description=inert(". ".join([title, *notes]), 600))
+    chart.title = alt.TitleParams(inert(title, 80), subtitle=lines or alt.Undefined, **_TITLE | place)
+    chart.description = inert(". ".join([title, *notes]), 600)
+    return chart
 
 
 def untitled(chart: Chart) -> Chart:
-    """For a chart under a heading of its own. The notes stay."""
-    notes = chart["title"]["subtitle"]
-    if not isinstance(notes, list):
-        return chart.properties(title="")
-    return chart.properties(title=alt.TitleParams(notes, anchor="start", color=GREY, fontSize=11, fontWeight="normal"))
+    """The chart with only its notes above it, for a place under a heading of its own."""
+    notes, bare = chart["title"]["subtitle"], chart.copy(deep=False)
+    small = alt.TitleParams(
+        notes if isinstance(notes, list) else "", anchor="start", color=GREY, fontSize=11, fontWeight="normal"
+    )
+    bare.title = small if small["text"] else ""
+    return bare
 
 
 def panel(
     layers: Sequence[Any], width: int, height: int, title: str = "", subtitle: str = "", *, remark: str = ""
 ) -> alt.LayerChart:
-    """A `remark` says why there is nothing to draw. Legends hold the panel's own figures, so they are never shared."""
+    """Layers on one pair of axes, with legends of their own. A `remark` says why there is nothing to draw."""
+    chart = alt.LayerChart(width=width, height=height, resolve=_OWN_LEGENDS.copy())
+    chart.layer = list(layers)
     if remark:
         words = fixed(remark=[remark]).mark_text(x=width / 2, y=height / 10, color=GREY, fontSize=12)
-        layers = [*layers, words.encode(text="remark:N")]
-    chart = alt.LayerChart(layer=list(layers), width=width, height=height)
+        chart.layer.append(words.encode(alt.Text("remark:N")))
     if title:
         lines = textwrap.wrap(inert(title, width // 4), width // 6) or [" "]
         below = inert(subtitle, width // 5) or alt.Undefined
         chart.title = alt.TitleParams(lines, subtitle=below, fontSize=12, frame="group", **_TITLE)
-    own = dict.fromkeys(["color", "stroke", "strokeDash", "shape", "size", "opacity"], "independent")
-    resolved: alt.LayerChart = chart.resolve_scale(**own)  # type: ignore[arg-type]
-    return resolved
+    return chart
+
+
+def across(panels: int) -> int:
+    """How many panels stand in a row."""
+    return 2 if panels in (2, 4) else min(panels, 3)
+
+
+def first_of(values: Sequence[T], most: int, nouns: str, notes: list[str]) -> Sequence[T]:
+    """The first `most` values. If there were more, a note is added that says so."""
+    if len(values) > most:
+        notes.append(f"The first {most} of {len(values):,} {nouns}")
+    return values[:most]
 
 
 def packed(points: pl.DataFrame, keys: Sequence[str], *, digits: int = 4) -> alt.Chart:
@@ -67,13 +85,18 @@ def packed(points: pl.DataFrame, keys: Sequence[str], *, digits: int = 4) -> alt
     fields = [name for name in points.columns if name not in keys]
     short = points.with_columns(_rounded(points[name], digits) for name in fields if points[name].dtype.is_float())
     rows = short.group_by(keys, maintain_order=True).agg(fields) if keys else short.select(pl.all().implode())
-    chart: alt.Chart = alt.Chart(rows).transform_flatten(list(fields))
-    return chart
+    return alt.Chart(rows, transform=[alt.FlattenTransform(flatten=fields)])
 
 
 def fixed(**fields: Any) -> alt.Chart:
     """A chart of a few constants, given as a list for each field."""
     return alt.Chart(pl.DataFrame(fields, strict=False))
+
+
+def dashed_rule(position: alt.X | alt.Y, at: Sequence[float]) -> alt.Chart:
+    """Dashed lines across a panel, at these values of an axis."""
+    rule: alt.Chart = fixed(**{position["shorthand"][:-2]: at}).mark_rule(color=GREY, strokeDash=[3, 3])
+    return rule.encode(position)
 
 
 def side(panels: int) -> int:
@@ -88,7 +111,7 @@ def evenly(count: int, most: int) -> list[int]:
 
 
 def _rounded(values: pl.Series, digits: int) -> pl.Series:
-    """JSON has no infinity and no NaN. Digits count from where the values start to differ."""
+    """The values to `digits` from where they start to differ, and null for those that JSON cannot hold."""
     finite = [one for one in values if one is not None and math.isfinite(one)]
     if finite and (span := max(finite) - min(finite)) and math.isfinite(span):
         digits += max(math.floor(math.log10(max(map(abs, finite)) / span)), 0)

@@ -5,39 +5,17 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import chain, count
 
+from plframe_eval.metrics.declaration import DECLARED
+
 UNDEFINED = "undefined"
-_METRICS = {
-    "roc_auc": "ROC AUC",
-    "pr_auc": "PR AUC",
-    "average_precision": "Average precision",
-    "ks": "KS",
-    "log_loss": "Log loss",
-    "brier": "Brier score",
-    "calibration_error": "Calibration error",
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "precision": "Precision",
-    "recall": "Recall",
-    "specificity": "Specificity",
-    "false_positive_rate": "False positive rate",
-    "f1": "F1",
-    "mcc": "MCC",
-    "cohen_kappa": "Cohen's kappa",
-    "expected_cost": "Expected cost",
-    "mse": "MSE",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "mape": "MAPE",
-    "median_absolute_error": "Median absolute error",
-    "max_error": "Largest error",
-    "r2": "R²",
-    "ndcg": "NDCG",
-}
+_INITIALS = {"roc_auc", "pr_auc", "ks", "f1", "mcc", "mse", "rmse", "mae", "mape", "ndcg"}
+_SPELLED = {"brier": "Brier score", "cohen_kappa": "Cohen's kappa", "max_error": "Largest error", "r2": "R²"}
 
 
 def metric_title(name: str) -> str:
     """A metric's usual spelling. A name that the user chose stays as it is."""
-    return _METRICS.get(name, name)
+    words = name.replace("_", " ")
+    return words.upper() if name in _INITIALS else _SPELLED.get(name, words.capitalize() if name in DECLARED else name)
 
 
 def in_sentence(metric: str) -> str:
@@ -74,12 +52,13 @@ def estimate(value: float | None, lower: float | None, upper: float | None) -> t
 
 
 def percent(share: float) -> str:
-    """Never 0% or 100% unless it is exactly that."""
+    """A share as a percentage, which is never 0% or 100% unless it is exactly that."""
     nearest = min(share, 1 - share)
     return f"{share:.{1 if nearest <= 0 else min(max(1, -math.floor(math.log10(100 * nearest))), 8)}%}"
 
 
 def level(ci: float) -> str:
+    """An interval's level as a percentage."""
     return f"{100 * ci:g}%"
 
 
@@ -97,8 +76,14 @@ def inert(text: str, most: int = 200) -> str:
     return re.sub("<(?=[/!])", "<\u2060", text)
 
 
+def with_interval(value: float | None, lower: float | None, upper: float | None) -> str:
+    """A value, and any interval after it in brackets."""
+    figure, interval = estimate(value, lower, upper)
+    return f"{figure} ({interval})" if interval else figure
+
+
 def labels(names: Iterable[str], most: int) -> list[str]:
-    """Short, inert and still distinct."""
+    """The names as `inert` text of about `most` characters, numbered where cutting made two alike."""
     distinct: dict[str, None] = {}
     for label in (inert(name, most) for name in names):
         spellings = chain([label], (f"{label} ({copy})" for copy in count(2)))
@@ -107,7 +92,7 @@ def labels(names: Iterable[str], most: int) -> list[str]:
 
 
 def threshold_names(thresholds: Sequence[float]) -> list[str]:
-    """Text, since JSON has no infinity, with as many digits as tell one curve's thresholds apart."""
+    """One curve's thresholds as text, since JSON has no infinity, with as many digits as tell them apart."""
     for digits in (6, 9, 12, 17):
         names = [number(one) if math.isinf(one) else f"{one:.{digits}g}" for one in thresholds]
         if len(set(names)) == len(set(thresholds)):

@@ -12,8 +12,8 @@ from plframe_eval.errors import InputError, counted
 from plframe_eval.metrics import Metric, metric
 from plframe_eval.plot.parts.lines import Interpolation, Lines, legend, share_axis, spread
 from plframe_eval.plot.parts.palette import GREY, Palette
-from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, arranged, fixed, panel, side
-from plframe_eval.plot.parts.wording import estimate, labels, level, percent
+from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, arranged, first_of, fixed, panel, side
+from plframe_eval.plot.parts.wording import labels, level, percent, with_interval
 
 PREVALENCE = metric("precision", threshold=float("-inf"), name="prevalence")
 """The share of positives, which is the precision of calling every row positive."""
@@ -25,6 +25,8 @@ _MOST_POINTS = 400
 
 @dataclass(frozen=True)
 class CurveStyle:
+    """A `kind` of `curves`, and how it is drawn."""
+
     kind: str
     title: str
     fields: Mapping[str, str]
@@ -44,12 +46,8 @@ class _Panel:
     """`model, value, n, prevalence`, and any `lower, upper`."""
 
 
-def curve_chart(
-    curve: CurveStyle,
-    scored: Scored,
-    max_slices: int | None,
-    colors: Mapping[str, str] | None,
-) -> Chart:
+def curve_chart(curve: CurveStyle, scored: Scored, max_slices: int | None, colors: Mapping[str, str] | None) -> Chart:
+    """The curves of all models, in as many panels as there is room for."""
     problems, notes = {"": scored}, []
     if scored.has_classes:
         problems = {f"{name} against the rest": one for name, one in scored.each_class().items()}
@@ -64,10 +62,8 @@ def curve_chart(
                 f"{scored.caller}: with {n_models} models, a chart has room for n_bins={most_bins} at most."
             )
         most_panels = min(most_panels, most_bins // curve.options["n_bins"])
-    if len(problems) > (most := max(min(_MOST_CLASSES, most_panels), 1)):
-        notes.append(f"The first {most} of {len(problems):,} classes")
-        problems = dict(list(problems.items())[:most])
-    problems = {name: one.largest(max_slices, min(most_panels, 12) // len(problems)) for name, one in problems.items()}
+    names = first_of(list(problems), max(min(_MOST_CLASSES, most_panels), 1), "classes", notes)
+    problems = {name: problems[name].largest(max_slices, min(most_panels, 12) // len(names)) for name in names}
     shown = next(iter(problems.values()))
     n_panels = len(problems) * len(shown.titles)
 
@@ -148,8 +144,7 @@ def _drawn(
     entries = {}
     for model, label in zip(models, labels(models, 40 if n_panels == 1 else 26), strict=True):
         row = rows.get(model, {})
-        value, interval = estimate(row.get("value"), row.get("lower"), row.get("upper"))
-        entries[model] = f"{value} ({interval})\u2002{label}" if interval else f"{value}\u2002{label}"
+        entries[model] = f"{with_interval(row.get('value'), row.get('lower'), row.get('upper'))}\u2002{label}"
     axes = alt.X(f"{x}:Q", title=x_title, **share_axis(top)), alt.Y(f"{y}:Q", title=y_title, **share_axis(top))
     lines = Lines(*axes, palette, entries, legend(curve.summary_title, below=n_panels > 1), curve.interpolate, 4)
 
@@ -168,18 +163,18 @@ def _drawn(
 
 
 def _chance(curve: CurveStyle, shares: Sequence[float], top: float) -> alt.Chart:
-    """The diagonal; or for precision the share of positives, which can differ where models lack different rows."""
+    """The line of chance: the diagonal, or for precision a level line at each model's share of positives."""
     x, y = list(curve.fields)[:2]
     heights = [(share, share) for share in shares] if curve.kind == "pr" else [(0, top)]
     ends = {x: [0.0, float(top)] * len(heights), y: [float(end) for pair in heights for end in pair]}
     name = "Perfect calibration" if curve.kind == "calibration" else "Chance"
     line = fixed(**ends, line=[at // 2 for at in range(2 * len(heights))])
     chart: alt.Chart = line.mark_line(color=GREY, strokeWidth=1, strokeDash=[3, 3], description=name)
-    return chart.encode(detail="line:N")
+    return chart.encode(alt.Detail("line:N"))
 
 
 def _from_zero(curve: CurveStyle, points: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
-    """The first precision holds from recall 0, as it does in the average precision."""
+    """The points, with each line's first precision held from recall 0, as it is in the average precision."""
     if curve.kind != "pr":
         return points
     starts = points.unique(keys, keep="first", maintain_order=True).with_columns(recall=0.0)
