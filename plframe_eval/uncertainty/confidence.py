@@ -21,6 +21,8 @@ _USES = {
 
 @dataclass(frozen=True)
 class Confidence:
+    """The checked arguments of an interval."""
+
     caller: str
     level: float
     method: Method

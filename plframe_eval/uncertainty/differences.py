@@ -13,13 +13,12 @@ from plframe_eval.engine.survey import Findings
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.inputs.readers import AsGiven
 from plframe_eval.metrics.declaration import Metric, recipe_of
-from plframe_eval.metrics.formulas.score_order import roc_auc
 from plframe_eval.uncertainty.bootstrap.bounds import standard_error
-from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, Table, beside
+from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, TableMaker, beside
 from plframe_eval.uncertainty.confidence import Confidence, Method
 from plframe_eval.uncertainty.delong import PairedAuc
 
-Scores: TypeAlias = pl.Expr | Mapping[Any, pl.Expr]
+ScoreColumns: TypeAlias = pl.Expr | Mapping[Any, pl.Expr]
 
 
 class Differences:
@@ -46,18 +45,18 @@ class Differences:
             rest = found.per_slice.select(SLICE, identical=identical, **names)
             yield table(found, resampled).join(rest, on=SLICE, maintain_order="left")
 
-    def _pair(self, model: str) -> tuple[str, Table, pl.Expr]:
+    def _pair(self, model: str) -> tuple[str, TableMaker, pl.Expr]:
         request, metric, survey = self._request, self._metric, self._request.survey
         own, other = request.models[model], request.models[self._baseline]
         scores, baseline_scores = self._where_scored(own, other), self._where_scored(other, own)
-        pair = [scores, baseline_scores] if metric.function is roc_auc else []
+        pair = [scores, baseline_scores] if recipe_of(metric).is_auc else []
         recipes = [recipe_of(metric, request.truth, one, **self._options) for one in pair]
         formula: Method | None = "delong" if recipes and all(recipe.is_auc for recipe in recipes) else None
         method = self._confidence.method_for(metric.name, formula, weighted=request.weight is not None)
         if method == "delong":
             rows, baseline_rows = (survey.read(recipe.reader, metric.name) for recipe in recipes)
             survey.want(rows.n)
-            table: Table = partial(_delong_table, PairedAuc(survey, rows, baseline_rows), metric.name, rows.n)
+            table: TableMaker = partial(_delong_table, PairedAuc(survey, rows, baseline_rows), metric.name, rows.n)
         else:
             if self._baseline_measure is None or request.missing == "drop":
                 self._baseline_measure = self._plan.add(self._baseline, metric, baseline_scores)
@@ -67,7 +66,7 @@ class Differences:
             )
         return method, table, self._identical(scores, baseline_scores)
 
-    def _where_scored(self, scores: Scores, other: Scores) -> Scores:
+    def _where_scored(self, scores: ScoreColumns, other: ScoreColumns) -> ScoreColumns:
         """The scores, missing wherever the other model's are. A ranked list stays as its own model made it."""
         request = self._request
         if request.missing == "raise" or self._metric.per_query:
@@ -80,7 +79,7 @@ class Differences:
 
         return {key: masked(one) for key, one in scores.items()} if isinstance(scores, Mapping) else masked(scores)
 
-    def _identical(self, scores: Scores, other: Scores) -> pl.Expr:
+    def _identical(self, scores: ScoreColumns, other: ScoreColumns) -> pl.Expr:
         survey = self._request.survey
         columns, others = (one if isinstance(one, Mapping) else {None: one} for one in (scores, other))
         if {key: survey.dtype(one) for key, one in columns.items()} != {k: survey.dtype(v) for k, v in others.items()}:

@@ -1,6 +1,7 @@
 """Each measure's interval, by the method that suits it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import polars as pl
 
@@ -8,9 +9,10 @@ from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
+from plframe_eval.uncertainty.bootstrap.blocks import Statistic
 from plframe_eval.uncertainty.bootstrap.bounds import bca_interval, percentile_interval
-from plframe_eval.uncertainty.bootstrap.calibration_noise import CalibrationNoise
-from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, Table, beside
+from plframe_eval.uncertainty.bootstrap.calibration_noise import calibration_noise
+from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, TableMaker, beside
 from plframe_eval.uncertainty.bootstrap.statistics import bare
 from plframe_eval.uncertainty.confidence import Confidence, Method
 from plframe_eval.uncertainty.delong import variance
@@ -18,7 +20,7 @@ from plframe_eval.uncertainty.wilson import wilson
 
 
 class Intervals:
-    """Creating it plans all that the intervals need."""
+    """The intervals of some measures. Creating it plans the passes that they need."""
 
     def __init__(self, request: Request, plan: Measures, measures: Sequence[Measure], confidence: Confidence) -> None:
         self._request, self._plan, self._confidence = request, plan, confidence
@@ -34,7 +36,7 @@ class Intervals:
             in_range = {name: bound.clip(*limits) for name, bound in bounds.items()}
             yield table(found, resampled).with_columns(**in_range, method=pl.lit(method))
 
-    def _choose(self, measure: Measure) -> tuple[Method, Table]:
+    def _choose(self, measure: Measure) -> tuple[Method, TableMaker]:
         trials, z = measure.recipe.trials(measure.rows), self._confidence.z
         formula: Method | None = "delong" if measure.recipe.is_auc else None if trials is None else "wilson"
         method = self._confidence.method_for(measure.metric.name, formula, weighted=self._request.weight is not None)
@@ -50,11 +52,11 @@ class Intervals:
             bounds = {"lower": measure.value - margin, "upper": measure.value + margin}
         return method, lambda found, _: measure.table(found, **bounds, n_undefined=pl.lit(None))
 
-    def _resampled(self, measure: Measure) -> Table:
+    def _resampled(self, measure: Measure) -> TableMaker:
         metric, position = measure.metric, self._bootstrap.want_measure(bca_interval, measure)
         if measure.recipe.bins is None:
             return lambda found, resampled: beside(measure.table(found), metric.name, resampled[position])
-        statistic = CalibrationNoise(bare(measure.rows), *measure.recipe.bins)
+        statistic = Statistic(partial(calibration_noise, bare(measure.rows), *measure.recipe.bins), 64)
         of_noise = self._bootstrap.want(percentile_interval, statistic, measure.rows.counted)
 
         def table(found: Findings, resampled: list[pl.DataFrame]) -> pl.DataFrame:

@@ -1,11 +1,11 @@
 """P-values adjusted for the number of tests."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import polars as pl
 
 Adjust: TypeAlias = Literal["holm", "bonferroni", "bh", "none"]
-ADJUSTMENTS = ("holm", "bonferroni", "bh", "none")
+ADJUSTMENTS = get_args(Adjust)
 
 
 def adjusted(p_values: pl.Expr, method: Adjust) -> pl.Expr:

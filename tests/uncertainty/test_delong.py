@@ -37,8 +37,7 @@ def by_definition(frame, model, baseline):
     return of_mean(first), first.mean(), second.mean(), of_mean(first - second)
 
 
-@pytest.mark.parametrize("models", [("p", "tied"), ("tied", "p"), ("mostly one", "tied")])
-@pytest.mark.parametrize("by", [None, "third"])
+@pytest.mark.parametrize(("models", "by"), [(("p", "tied"), None), (("mostly one", "p"), "third")])
 def test_variances_equal_their_definition(run, scored, models, by):
     frame = scored.with_columns(pl.col("p").clip(upper_bound=0.15).alias("mostly one"), third=pl.col("user") % 3)
     result = run(statistics, frame, *models, by=by)

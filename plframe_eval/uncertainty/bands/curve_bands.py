@@ -1,6 +1,7 @@
 """Pointwise bands for the y of curves."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import polars as pl
 
@@ -9,7 +10,7 @@ from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.uncertainty.bands.heights import AXES
-from plframe_eval.uncertainty.bands.resampled_points import BinShares, Heights
+from plframe_eval.uncertainty.bands.resampled_points import resampled_heights, resampled_shares
 from plframe_eval.uncertainty.bands.wilson_bands import wilson_band
 from plframe_eval.uncertainty.bootstrap.blocks import LABEL, Statistic
 from plframe_eval.uncertainty.bootstrap.bounds import percentile_interval
@@ -24,6 +25,8 @@ _NOTHING_CALLED = pl.col("tp") + pl.col("fp") == 0
 
 
 class Bands:
+    """Adds a band to curves of one kind, by the method that suits the request."""
+
     def __init__(self, request: Request, kind: str, confidence: Confidence) -> None:
         self._request, self._kind, self._confidence = request, kind, confidence
         self._method = confidence.method_for(kind, "wilson", weighted=request.weight is not None)
@@ -66,8 +69,10 @@ class Bands:
 
     def _statistic(self, rows: Rows, points: pl.DataFrame) -> Statistic:
         if self._kind == "calibration":
-            return BinShares(rows, points.select(SLICE, "point", "bin_end"))
-        return Heights(rows, points.select(SLICE, "point", "threshold", "x"), self._kind)
+            on = partial(resampled_shares, rows, points.select(SLICE, "point", "bin_end"))
+        else:
+            on = partial(resampled_heights, rows, points.select(SLICE, "point", "threshold", "x"), self._kind)
+        return Statistic(on, 32, labelled=True)
 
     def _finished(self, points: pl.DataFrame) -> pl.DataFrame:
         y = pl.col("y")

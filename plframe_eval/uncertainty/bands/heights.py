@@ -16,7 +16,7 @@ AXES = {"roc": ("fpr", "tpr"), "pr": ("recall", "precision"), "gain": ("share", 
 _SAME_X = 1e-14
 _TP, _FP = pl.col("tp"), pl.col("fp")
 COUNTS = Counts(_TP, _FP, pl.col("positives") - _TP, pl.col("negatives") - _FP)
-"""Of the columns `tp, fp, positives, negatives`."""
+"""The confusion counts, from the columns `tp, fp, positives, negatives`."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.engine.runs import Array
 from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.inputs.checked_rows import Rows
 
 UNIT, LABEL = "unit", "label"
 LEAST_UNITS = 5
@@ -36,6 +36,18 @@ class Block:
     def unit_of(self) -> Array:
         return self.rows[UNIT].cast(pl.Int64).to_numpy()
 
+    def read(self, rows: Rows) -> pl.DataFrame:
+        """`slice, unit, truth, prediction, weight` of each row."""
+        weight = pl.lit(1.0) if rows.weight is None else rows.weight
+        return self.rows.select(SLICE, UNIT, truth=rows.truth, prediction=rows.prediction, weight=weight)
+
+    def cell_totals(self, rows: pl.DataFrame, cell: Array, n_cells: int) -> Callable[[Array], Array]:
+        """From counts by draw and unit to weights by cell and draw, given each row's `unit`, `weight` and cell."""
+        from scipy.sparse import csc_array
+
+        matrix = csc_array((rows["weight"].to_numpy(), (cell, rows[UNIT].to_numpy())), shape=(n_cells, self.units))
+        return lambda counts: matrix @ counts.T.astype(np.float64, order="C")
+
     def keys(self, labels: Sequence[str | None] = (None,)) -> pl.DataFrame:
         """`slice, label`: each label of each slice."""
         named = pl.DataFrame({LABEL: labels}, {LABEL: pl.String})
@@ -54,46 +66,32 @@ class Replicator:
     """The length of its arrays for one draw."""
 
 
-class Statistic(Protocol):
-    @property
-    def labelled(self) -> bool:
-        """Whether a slice has several values, such as one per class."""
-        ...
-
-    @property
-    def bytes_per_row(self) -> int:
-        """About what its replicator holds."""
-        ...
-
-    def on(self, block: Block) -> Replicator: ...
-
-
 @dataclass(frozen=True, eq=False)
-class Difference:
-    """One statistic less another, on the same draws."""
+class Statistic:
+    """A number, or several, that can be computed on the resamples of any block."""
 
-    first: Statistic
-    second: Statistic
+    on: Callable[[Block], Replicator]
+    bytes_per_row: int
+    """About what its replicator holds."""
+    labelled: bool = False
+    """Whether a slice has several values, such as one per class."""
 
-    @property
-    def labelled(self) -> bool:
-        return self.first.labelled
+    def __sub__(self, other: "Statistic") -> "Statistic":
+        """The difference of the two on the same draws."""
+        return Statistic(partial(_difference, self, other), self.bytes_per_row + other.bytes_per_row, self.labelled)
 
-    @property
-    def bytes_per_row(self) -> int:
-        return self.first.bytes_per_row + self.second.bytes_per_row
 
-    def on(self, block: Block) -> Replicator:
-        first, second = self.first.on(block), self.second.on(block)
-        pairs = first.keys.with_row_index("first").join(
-            second.keys.with_row_index("second"), on=[SLICE, LABEL], nulls_equal=True, maintain_order="left"
-        )
-        left, right = pairs["first"].to_numpy(), pairs["second"].to_numpy()
-        return Replicator(
-            pairs.select(SLICE, LABEL),
-            lambda counts: first.values(counts)[left] - second.values(counts)[right],
-            max(first.width, second.width),
-        )
+def _difference(one: Statistic, other: Statistic, block: Block) -> Replicator:
+    first, second = one.on(block), other.on(block)
+    pairs = first.keys.with_row_index("first").join(
+        second.keys.with_row_index("second"), on=[SLICE, LABEL], nulls_equal=True, maintain_order="left"
+    )
+    left, right = pairs["first"].to_numpy(), pairs["second"].to_numpy()
+    return Replicator(
+        pairs.select(SLICE, LABEL),
+        lambda counts: first.values(counts)[left] - second.values(counts)[right],
+        max(first.width, second.width),
+    )
 
 
 def blocks_of(rows: pl.DataFrame, cluster: Sequence[str], most_rows: int, most_slices: int) -> Iterator[Block]:

@@ -27,7 +27,7 @@ def bca_interval(replicates: Replicates, tail: float) -> dict[str, Array]:
 
 
 def percentile_interval(replicates: Replicates, tail: float) -> dict[str, Array]:
-    """The same without BCa's corrections, which along a staircase would follow every step."""
+    """`lower, upper, n_undefined` without BCa's corrections, which along a staircase would follow every step."""
     return _widened(replicates, np.array([[tail, 1 - tail]]), np.array(replicates.units - 1.0), tail)
 
 

@@ -5,8 +5,6 @@ even a perfect model would get an interval above 0. But the true error is at lea
 bins' absolute noise, and the bootstrap estimates that sum well.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
 
@@ -15,34 +13,22 @@ from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.bins import Strategy, uniform_bin
 from plframe_eval.uncertainty.bootstrap.blocks import Block, Replicator
-from plframe_eval.uncertainty.bootstrap.resampled_order import cell_totals
 
 
-@dataclass(frozen=True, eq=False)
-class CalibrationNoise:
-    rows: Rows
-    n_bins: int
-    strategy: Strategy
-    labelled = False
-    bytes_per_row = 64
+def calibration_noise(rows: Rows, n_bins: int, strategy: Strategy, block: Block) -> Replicator:
+    """The sum, over the bins, of how far a resample's gap is from the measured one."""
+    read, place, weight = block.read(rows), pl.col("prediction"), pl.col("weight")
+    gaps = read.with_columns(weight=(pl.col("truth") - place) * weight)
+    if strategy == "quantile":
+        read = read.with_columns(reached=weight.cum_sum().over(SLICE, order_by=place) / weight.sum().over(SLICE))
+        place = pl.col("reached").min().over(SLICE, place)
+    bins = read.select(uniform_bin(place, n_bins, rows.given_as if strategy == "uniform" else None)).to_series()
+    gaps_of = block.cell_totals(gaps, block.slice_of * n_bins + bins.to_numpy(), len(block) * n_bins)
+    totals_of = block.cell_totals(read, block.slice_of, len(block))
 
-    def on(self, block: Block) -> Replicator:
-        truth, probability = self.rows.truth, self.rows.prediction
-        weight = pl.lit(1.0) if self.rows.weight is None else self.rows.weight
-        rows = block.rows.select(SLICE, probability=probability, gap=(truth - probability) * weight, weight=weight)
-        place, mass = pl.col("probability"), pl.col("weight")
-        if self.strategy == "quantile":
-            rows = rows.with_columns(reached=mass.cum_sum().over(SLICE, order_by=place) / mass.sum().over(SLICE))
-            place = pl.col("reached").min().over(SLICE, place)
-        given_as = self.rows.given_as if self.strategy == "uniform" else None
-        bins = rows.select(uniform_bin(place, self.n_bins, given_as)).to_series().to_numpy()
-        cell, n_cells = block.slice_of * self.n_bins + bins, len(block) * self.n_bins
-        gaps_of = cell_totals(cell, block.unit_of, rows["gap"].to_numpy(), n_cells, block)
-        totals_of = cell_totals(block.slice_of, block.unit_of, rows["weight"].to_numpy(), len(block), block)
+    def shares(counts: Array) -> Array:
+        shares: Array = gaps_of(counts).reshape(len(block), n_bins, -1) / totals_of(counts)[:, None]
+        return shares
 
-        def shares(counts: Array) -> Array:
-            gaps: Array = gaps_of(counts).reshape(len(block), self.n_bins, -1) / totals_of(counts)[:, None]
-            return gaps
-
-        measured = shares(np.ones((1, block.units)))
-        return Replicator(block.keys(), lambda counts: np.abs(shares(counts) - measured).sum(axis=1), n_cells)
+    measured = shares(np.ones((1, block.units)))
+    return Replicator(block.keys(), lambda counts: np.abs(shares(counts) - measured).sum(axis=1), len(block) * n_bins)

@@ -39,7 +39,7 @@ class Pace:
 
 @dataclass(frozen=True, eq=False)
 class Replicates:
-    """A row for each of a statistic's keys; NaN where it is undefined or infinite."""
+    """A statistic's values on resamples: a row for each of its keys; NaN where it is undefined or infinite."""
 
     value: Array
     """On the rows as they are, as one column."""

@@ -15,37 +15,37 @@ from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.positives import Positives
 from plframe_eval.uncertainty.bootstrap.blocks import UNIT, Block
-from plframe_eval.uncertainty.bootstrap.resampled_totals import Columns, Term, Terms
+from plframe_eval.uncertainty.bootstrap.resampled_totals import Resampled, RowTotal, TotalNotes
 
 _FIELDS = ("score", "tp", "fp", "tp_above", "fp_above", "weight", "positives", "negatives")
 
 
 @dataclass(frozen=True, eq=False)
-class Steps:
+class OrderFormula:
+    """A formula of one ranking, taken apart into totals over its steps and their elementwise `value`."""
+
     rows: Rows
     name: str
     value: pl.Expr
-    terms: list[Term]
+    terms: list[RowTotal]
 
     @classmethod
-    def of(cls, rows: Rows, formula: Callable[[Positives], pl.Expr], name: str) -> "Steps":
-        terms = Terms("step total")
+    def of(cls, rows: Rows, formula: Callable[[Positives], pl.Expr], name: str) -> "OrderFormula":
+        terms = TotalNotes("step total")
         value = formula(Positives(**{field: pl.col(field) for field in _FIELDS}, reduce=terms, weighted=True))
         # Steps whose positives were not drawn are not there.
         present = [
-            Term(one.name, one.kind, pl.when(pl.col("weight") > 0).then(one.expr)) for one in terms.used_by(value)
+            RowTotal(one.name, one.kind, pl.when(pl.col("weight") > 0).then(one.expr)) for one in terms.used_by(value)
         ]
         return cls(rows, name, value, present)
 
-    def on(self, block: Block) -> tuple[Columns, int]:
+    def on(self, block: Block) -> tuple[Resampled, int]:
         """The formula's values as the column `name`, and the length of the arrays for one draw."""
         steps = self._steps(block)
         length = int(steps["step"].to_numpy().max(initial=0)) + 1
         slices, step = steps[SLICE].cast(pl.Int64).to_numpy(), steps["step"].to_numpy()
         cell = (steps["part"].to_numpy() * len(block) + slices) * length + step
-        totals_of = cell_totals(
-            cell, steps[UNIT].to_numpy(), steps["weight"].to_numpy(), 3 * len(block) * length, block
-        )
+        totals_of = block.cell_totals(steps, cell, 3 * len(block) * length)
         score, positive = np.zeros((len(block), length, 1)), steps["part"].to_numpy() == 0
         score[slices[positive], step[positive], 0] = steps["score"].to_numpy()[positive]
         used = {name for term in self.terms for name in term.expr.meta.root_names()}
@@ -69,10 +69,10 @@ class Steps:
 
     def _steps(self, block: Block) -> pl.DataFrame:
         """For each row: its `step`, and its `part` there: 0 for positives, 1 for tied negatives, 2 for those above."""
-        rows, truth, score = self.rows, pl.col("truth"), pl.col("score")
-        weight = pl.lit(1.0) if rows.weight is None else rows.weight
-        counted = block.rows.lazy() if rows.counted is None else block.rows.lazy().filter(rows.counted)
-        ranked = counted.select(SLICE, UNIT, truth=rows.truth, score=rows.prediction, weight=weight)
+        truth, score = pl.col("truth"), pl.col("score")
+        ranked = block.read(self.rows).lazy().rename({"prediction": "score"})
+        if self.rows.counted is not None:
+            ranked = ranked.filter(block.rows.select(self.rows.counted).to_series())
         ranked = ranked.sort(SLICE, "score", "truth", descending=[False, True, True], maintain_order=True)
         opens = score.ne_missing(score.shift()) | pl.col(SLICE).ne_missing(pl.col(SLICE).shift())
         at_step = pl.when(opens).then(truth).forward_fill()
@@ -85,14 +85,6 @@ class Steps:
             step=pl.col("opens_step").cum_sum().over(SLICE) - pl.col("at_step"),
             part=2 - pl.col("at_step").cast(pl.Int64) - truth,
         ).collect()
-
-
-def cell_totals(cell: Array, unit: Array, weight: Array, n_cells: int, block: Block) -> Callable[[Array], Array]:
-    """Given each row's cell, unit and weight: from counts by draw and unit to weights by cell and draw."""
-    from scipy.sparse import csc_array
-
-    matrix = csc_array((weight, (cell, unit)), shape=(n_cells, block.units))
-    return lambda counts: matrix @ counts.T.astype(np.float64, order="C")
 
 
 def elementwise(formula: pl.Expr, columns: dict[str, Array]) -> Array:

@@ -14,17 +14,19 @@ from plframe_eval.inputs.checked_rows import ratio
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.uncertainty.bootstrap.blocks import Block
 
-Kind: TypeAlias = Literal["sum", "min", "max"]
-Columns: TypeAlias = Callable[[Array], dict[str, Array]]
+Aggregate: TypeAlias = Literal["sum", "min", "max"]
+Resampled: TypeAlias = Callable[[Array], dict[str, Array]]
 """From counts by draw and unit to named arrays by slice and draw."""
 
 _NEUTRAL = {"sum": 0.0, "min": np.inf, "max": -np.inf}
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class RowTotal:
+    """An aggregate of a term per row, and the name of its column."""
+
     name: str
-    kind: Kind
+    kind: Aggregate
     expr: pl.Expr
 
     @property
@@ -33,14 +35,14 @@ class Term:
         return self.expr.cast(pl.Float64).fill_null(_NEUTRAL[self.kind]).alias(self.name)
 
 
-class Terms(Reducer):
+class TotalNotes(Reducer):
     """Notes each aggregate that a formula asks for, and answers with the column that will hold its resampled values."""
 
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
-        self._terms: dict[tuple[Kind, bytes], Term] = {}
+        self._terms: dict[tuple[Aggregate, bytes], RowTotal] = {}
 
-    def used_by(self, formula: pl.Expr) -> list[Term]:
+    def used_by(self, formula: pl.Expr) -> list[RowTotal]:
         names = formula.meta.root_names()
         return [term for term in self._terms.values() if term.name in names]
 
@@ -64,16 +66,16 @@ class Terms(Reducer):
         shift = self.sum(weight * offset)
         return self.sum(weight * offset**2) - shift * ratio(shift, self.sum(weight))
 
-    def _note(self, kind: Kind, term: pl.Expr) -> pl.Expr:
-        new = Term(f"{self._prefix} {len(self._terms)}", kind, term)
+    def _note(self, kind: Aggregate, term: pl.Expr) -> pl.Expr:
+        new = RowTotal(f"{self._prefix} {len(self._terms)}", kind, term)
         return pl.col(self._terms.setdefault((kind, identity(term)), new).name)
 
 
-def resampled_totals(block: Block, terms: list[Term]) -> Columns:
+def resampled_totals(block: Block, terms: list[RowTotal]) -> Resampled:
     """The aggregates of terms that have a value per row."""
     place = block.slice_of * block.units + block.unit_of
 
-    def by_unit(term: Term) -> Array:
+    def by_unit(term: RowTotal) -> Array:
         merged = np.full(len(block) * block.units, _NEUTRAL[term.kind])
         merge = {"sum": np.add, "min": np.minimum, "max": np.maximum}[term.kind]
         merge.at(merged, place, block.rows.select(term.filled).to_series().to_numpy())
@@ -90,7 +92,7 @@ def resampled_totals(block: Block, terms: list[Term]) -> Columns:
     return columns
 
 
-def _extreme(by_unit: Array, kind: Kind) -> Callable[[Array], Array]:
+def _extreme(by_unit: Array, kind: Aggregate) -> Callable[[Array], Array]:
     order = (by_unit if kind == "min" else -by_unit).argsort(axis=1)
     values = np.take_along_axis(by_unit, order, axis=1)
 

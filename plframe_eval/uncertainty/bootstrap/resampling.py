@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial, reduce
+from operator import sub
 from typing import TypeAlias
 
 import numpy as np
@@ -16,16 +18,18 @@ from plframe_eval.engine.totals import identity
 from plframe_eval.engine.whole_groups import whole_slices
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.uncertainty.bootstrap.blocks import LABEL, LEAST_UNITS, Difference, Statistic, blocks_of
+from plframe_eval.uncertainty.bootstrap.blocks import LABEL, LEAST_UNITS, Statistic, blocks_of
 from plframe_eval.uncertainty.bootstrap.replicates import Pace, Replicates, replicate
-from plframe_eval.uncertainty.bootstrap.samples import CountedRows, Lists, Sample
-from plframe_eval.uncertainty.bootstrap.statistics import OfTotals, bare, statistic_of
+from plframe_eval.uncertainty.bootstrap.samples import counted_rows, scored_lists
+from plframe_eval.uncertainty.bootstrap.statistics import bare, of_sums, statistic_of
 from plframe_eval.uncertainty.confidence import Confidence
 
 Summary: TypeAlias = Callable[[Replicates, float], dict[str, Array]]
 """From a statistic's replicates and the chance in each tail to its columns of the result."""
-Table: TypeAlias = Callable[[Findings, list[pl.DataFrame]], pl.DataFrame]
+TableMaker: TypeAlias = Callable[[Findings, list[pl.DataFrame]], pl.DataFrame]
 """Makes a part of the result from the findings and the results of `Bootstrap.run`."""
+Sample: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
+"""From whole slices to a row for each thing to resample, in order, with `slice` and the cluster's columns."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,8 @@ class _Job:
 
 
 class Bootstrap:
+    """Collects the statistics of a call, and resamples each slice once for all that share a sample."""
+
     def __init__(self, request: Request, confidence: Confidence) -> None:
         self._request, self._confidence = request, confidence
         self._jobs: dict[object, _Job] = {}
@@ -44,18 +50,18 @@ class Bootstrap:
 
     def want(self, summary: Summary, statistic: Statistic, counted: pl.Expr | None) -> int:
         """The position, in the results of `run`, of a statistic of the rows that are `counted`."""
-        return self._add(summary, statistic, CountedRows(counted), identity(counted))
+        return self._add(summary, statistic, partial(counted_rows, counted), identity(counted))
 
     def want_measure(self, summary: Summary, measure: Measure, baseline: Measure | None = None) -> int:
-        """The same for a measure, or for its difference from one that counts the same rows."""
+        """The position, in the results of `run`, of a measure or its difference from a baseline of the same rows."""
         request = self._request
         measures = [measure] if baseline is None else [measure, baseline]
         if not measure.metric.per_query:
-            statistic = _combined([statistic_of(one.recipe, one.rows) for one in measures])
+            statistic = reduce(sub, [statistic_of(one.recipe, one.rows) for one in measures])
             return self.want(summary, statistic, measure.rows.counted)
         values = {f"value {at}": one.recipe.value(bare(one.rows)) for at, one in enumerate(measures)}
-        lists = Lists(request.caller, request.units["query"], values, request.weight, measure.rows.complete)
-        return self._add(summary, _combined([_mean_of_lists(pl.col(name)) for name in values]), lists, lists)
+        lists = partial(scored_lists, request.caller, request.units, values, request.weight, measure.rows.complete)
+        return self._add(summary, reduce(sub, [_mean_of_lists(pl.col(name)) for name in values]), lists, lists)
 
     def run(self, found: Findings) -> list[pl.DataFrame]:
         """For each statistic: `slice, label` and its summary. A slice with too few units has no row."""
@@ -81,13 +87,9 @@ def beside(table: pl.DataFrame, name: str, summaries: pl.DataFrame) -> pl.DataFr
     return table.join(named, on=[SLICE, "metric"], how="left", maintain_order="left")
 
 
-def _combined(statistics: Sequence[Statistic]) -> Statistic:
-    return statistics[0] if len(statistics) == 1 else Difference(*statistics)
-
-
 def _mean_of_lists(value: pl.Expr) -> Statistic:
     lists = Rows(value, value, pl.col("weight"), value.is_not_null(), (), Reducer())
-    return OfTotals.of(lists, lambda rows: rows.mean(value))
+    return of_sums(lists, lambda rows: rows.mean(value))
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +111,7 @@ class _Resampling:
             most_slices = max(cells // (self.confidence.n_resamples * len(statistics)), 1)
             if any(one.labelled for one in statistics):
                 most_slices = 1
-            for block in blocks_of(job.sample.of(rows, self.cluster), self.cluster, cells // 16, most_slices):
+            for block in blocks_of(job.sample(rows), self.cluster, cells // 16, most_slices):
                 replicators = [one.on(block) for one in statistics]
                 results = replicate(block, replicators, self.confidence, self.pace)
                 for position, replicator, replicates in zip(job.statistics, replicators, results, strict=True):

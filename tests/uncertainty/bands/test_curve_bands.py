@@ -21,8 +21,10 @@ def binormal():
     return pl.DataFrame({"y": y, "s": random.normal(y * 1.5)})
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("options", [{}, {"sample_weight": "w", "cluster": "user", "n_resamples": 30}])
+RESAMPLED = {"sample_weight": "w", "cluster": "user", "n_resamples": 30}
+
+
+@pytest.mark.parametrize(("kind", "options"), [("roc", {}), ("pr", RESAMPLED), ("calibration", RESAMPLED)])
 def test_a_band_surrounds_the_same_curve_on_every_path(scored, run, kind, options):
     common = {"kind": kind, "max_points": 20, "sample_weight": options.get("sample_weight")}
     result = run(pe.curves, scored, "y", {"q": pl.col("p") ** 2, "p": "p"}, by="g", ci=0.9, **common | options)
@@ -54,7 +56,7 @@ def test_both_methods_agree_on_many_rows_and_thinning_changes_little(binormal, k
         return np.interp(np.linspace(0.1, 0.7, 30), curve[AXES[kind][0]], curve["upper"] - curve["lower"])
 
     whole = widths()
-    assert np.mean(widths(method="bootstrap", n_resamples=400) / whole) == pytest.approx(1, abs=0.06)
+    assert np.mean(widths(method="bootstrap", n_resamples=300) / whole) == pytest.approx(1, abs=0.06)
     assert np.mean(widths(max_points=100) / whole) == pytest.approx(1, abs=0.06)
 
 

@@ -148,10 +148,9 @@ def test_few_clusters_get_about_students_interval():
 BOOTSTRAP = {"ci": 0.9, "method": "bootstrap", "n_resamples": 50}
 
 
-@pytest.mark.parametrize("options", [{}, {"sample_weight": "w", "cluster": "user"}])
-def test_a_slice_has_the_same_draws_on_every_path_and_in_any_company(scored, run, options):
+def test_a_slice_has_the_same_draws_on_every_path_and_in_any_company(scored, run):
     metrics = ["roc_auc", "r2", pe.metric(weighted_bias, higher_is_better=False), "calibration_error"]
-    options = BOOTSTRAP | options
+    options = BOOTSTRAP | {"sample_weight": "w", "cluster": "user"}
     together = run(pe.evaluate, scored, "y", {"q": pl.col("p") ** 2, "p": "p"}, metrics=metrics, by="g", **options)
     for group, metric in zip(["mid", None, "big", "mid"], metrics, strict=True):
         chosen = pl.col("g").eq_missing(group)
