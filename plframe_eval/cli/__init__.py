@@ -1,5 +1,5 @@
 """The `plframe-eval` command."""
 
-from plframe_eval.cli.commands import main
+from plframe_eval.cli.program import main
 
 __all__ = ["main"]

@@ -65,6 +65,10 @@ def save(name, content):
         (CLEAN + "1,N/A,Köln\n,0.5,NA\n", ["--missing", "drop"]),
         (SEMICOLONS.replace(".", ","), ["--decimal-comma"]),
         ("Scores, by city\n\n" + CLEAN, ["--skip-rows", "1"]),
+        ("Scores, by city\n\n" + CLEAN, []),
+        ('y and score;;\nThe 3" run;2024;\n;;\n' + SEMICOLONS, []),
+        ("a,b,c\n1,2,3\n" + CLEAN, ["--skip-rows", "2"]),
+        (("\ufeff" + CLEAN).encode("utf-16-le"), ["--encoding", "utf-16-le"]),
         (CLEAN.replace(",", ":"), ["--separator", ":"]),
         (CLEAN.encode("cp1252"), ["--encoding", "cp1252"]),
         (CLEAN.encode("utf-16"), ["--encoding", "utf-16"]),
@@ -79,8 +83,9 @@ def test_text_as_people_save_it_reads_like_the_clean_file(command, content, opti
     [
         (SEMICOLONS.replace(".", ","), 'holds "0,1", which is no number. Pass --decimal-comma'),
         (CLEAN.replace(".", ","), "4 fields where the header has 3"),
-        ("Scores, by city\n\n" + CLEAN, "on line 3, below a title or notes. Pass --skip-rows 2"),
-        (CLEAN.encode("cp1252"), "not utf-8 text. Pass its encoding, such as --encoding cp1252"),
+        ("1,0.5,NA\n\n" + CLEAN, "on line 3, below lines that could be rows of data. Pass --skip-rows 2"),
+        ("a,b,c\nd,e,f\n" + CLEAN, "Pass --skip-rows 2"),
+        (CLEAN.encode("cp1252"), "If it has another encoding, pass that, such as --encoding cp1252"),
         ((CLEAN[:13] + "1,0.5,a\n" * 5000 + CLEAN[13:]).encode("cp1252"), "--encoding"),
         (CLEAN.encode("utf-16-le"), "--encoding utf-16"),
         (CLEAN.replace(",", ":"), "Pass the --separator"),
@@ -328,11 +333,16 @@ def test_large_integers_in_text_stay_apart(command, large):
     assert str(large + 1) in command("metrics", save("a.csv", rows + "0,0.5\n"), *COLUMNS, fails=True)
 
 
-@pytest.mark.parametrize("separator", [",", "\t", " "])
-@pytest.mark.parametrize("quote", ['"', ""])
-def test_a_header_without_the_cell_of_row_names_is_named(command, separator, quote):
+@pytest.mark.parametrize("separator", [";", "\t", " "])
+def test_the_quoted_row_names_of_r_are_left_out(command, separator):
+    content = '"y","score"\n"1",1,0.9\n"2",0,0.2\n'.replace(",", separator)
+    assert value(command, save("r.txt", content), "--metric", "brier") == pytest.approx(0.025)
+
+
+@pytest.mark.parametrize(("separator", "quote"), [(",", '"'), (",", ""), ("\t", ""), (" ", "")])
+def test_other_row_names_could_be_stray_separators(command, separator, quote):
     content = '"y","score"\n"1",0,0.1\n"2",1,0.9\n'.replace(",", separator).replace('"', quote)
-    message = command("metrics", save("r.txt", content + "\n"), *COLUMNS, fails=True)
+    message = command("metrics", save("r.txt", content + "\n"), *COLUMNS, "--separator", separator, fails=True)
     assert "row.names = FALSE" in message
     mended = save("r.txt", f"name{separator}{content}")
     assert value(command, mended, "--separator", separator, "--metric", "roc_auc") == 1

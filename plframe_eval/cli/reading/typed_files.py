@@ -9,8 +9,8 @@ from urllib.parse import unquote
 import numpy as np
 import polars as pl
 
-from plframe_eval.cli.headers import Wanted
-from plframe_eval.cli.text_values import typed
+from plframe_eval.cli.reading.headers import Wanted
+from plframe_eval.cli.reading.text_values import typed
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.labels import is_text
 
@@ -19,8 +19,8 @@ _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
-class _Layout:
-    """Where a file has the wanted columns. Files with equal layouts can share a scan."""
+class _Placement:
+    """Where a file has the wanted columns. Files with equal placements can share a scan."""
 
     schema: pl.Schema
     positions: list[int]
@@ -32,13 +32,13 @@ class _Layout:
 
 def scan_typed(paths: Sequence[Path], kind: str, wanted: Wanted) -> pl.LazyFrame:
     """The wanted columns, named by position."""
-    groups = [list(group) for _, group in groupby(_layout(path, kind, wanted) for path in paths)]
+    groups = [list(group) for _, group in groupby(_placement(path, kind, wanted) for path in paths)]
     # Polars' own reading of folders would make one slice of `v=1.1` and `v=1.10`, and overwrite the files' columns.
     as_text = {str(at): pl.String for at in range(len(wanted.names))}
     folders = pl.LazyFrame([group[0].folders for group in groups], as_text, orient="row")
     values = typed(folders, wanted, "the folders' names", decimal_comma=False).collect()
     scans = [
-        _SCANS[kind]([layout.path for layout in group], glob=False, hive_partitioning=False)
+        _SCANS[kind]([placement.path for placement in group], glob=False, hive_partitioning=False)
         .with_columns(_columns(group[0], row))
         .select(list(as_text))
         for group, row in zip(groups, values.iter_slices(1), strict=True)
@@ -46,7 +46,7 @@ def scan_typed(paths: Sequence[Path], kind: str, wanted: Wanted) -> pl.LazyFrame
     return _stacked(scans, [group[0].path for group in groups], wanted)
 
 
-def _layout(path: Path, kind: str, wanted: Wanted) -> _Layout:
+def _placement(path: Path, kind: str, wanted: Wanted) -> _Placement:
     try:
         schema = _SCANS[kind](path, glob=False, hive_partitioning=False).collect_schema()
     except (pl.exceptions.PolarsError, OSError) as error:
@@ -57,18 +57,18 @@ def _layout(path: Path, kind: str, wanted: Wanted) -> _Layout:
     folders = {name: None if value == _NULL_FOLDER else value for name, value in named.items() if name not in schema}
     positions = wanted.positions(path, [*schema, *folders])
     values = [*[None] * len(schema), *folders.values()]
-    return _Layout(schema, positions, [values[position] for position in positions], path)
+    return _Placement(schema, positions, [values[position] for position in positions], path)
 
 
-def _columns(layout: _Layout, folders: pl.DataFrame) -> list[pl.Expr]:
+def _columns(placement: _Placement, folders: pl.DataFrame) -> list[pl.Expr]:
     return [
-        (pl.nth(position) if position < len(layout.schema) else pl.lit(value.item(), value.dtype)).alias(value.name)
-        for position, value in zip(layout.positions, folders, strict=True)
+        (pl.nth(position) if position < len(placement.schema) else pl.lit(value.item(), value.dtype)).alias(value.name)
+        for position, value in zip(placement.positions, folders, strict=True)
     ]
 
 
 def _stacked(scans: Sequence[pl.LazyFrame], paths: Sequence[Path], wanted: Wanted) -> pl.LazyFrame:
-    """Numbers of different widths are widened, and kinds of text made one. Other differences change the meaning."""
+    """The scans as one query. Widths of numbers and kinds of text are unified; other differences are refused."""
     schemas, files = [scan.collect_schema() for scan in scans], [show(str(path)) for path in paths]
     casts: list[list[pl.Expr]] = [[] for _ in scans]
     for at, name in enumerate(wanted.names):

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import polars as pl
 
-from plframe_eval.cli.headers import Wanted
-from plframe_eval.cli.text_copy import copied
-from plframe_eval.cli.text_files import TextOptions, read_columns
-from plframe_eval.cli.text_values import typed
-from plframe_eval.cli.typed_files import scan_typed
+from plframe_eval.cli.reading.headers import Wanted
+from plframe_eval.cli.reading.text_copy import copied
+from plframe_eval.cli.reading.text_files import TextOptions, read_columns
+from plframe_eval.cli.reading.text_values import typed
+from plframe_eval.cli.reading.typed_files import scan_typed
 from plframe_eval.errors import InputError, listing, show, warn_unused
 
 _KINDS = {
@@ -19,23 +19,26 @@ _KINDS = {
     **dict.fromkeys([".arrow", ".ipc", ".feather"], "Arrow IPC"),
     **dict.fromkeys([".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz"], "text"),
 }
+_SUFFIXES = listing(_KINDS, last="or", most=len(_KINDS))
 
 
 def find_files(arguments: Sequence[str]) -> list[Path]:
-    """The arguments' files. One that is named twice is read once."""
+    """The files that the paths, folders and globs lead to. One that is named twice is read once."""
     return list({path.resolve(): path for argument in arguments for path in _expand(argument)}.values())
 
 
 @contextmanager
 def scan_files(
-    paths: Sequence[Path], wanted: Wanted, options: TextOptions, spill_dir: str | None
+    arguments: Sequence[str], wanted: Wanted, options: TextOptions, spill_dir: str | None
 ) -> Iterator[pl.LazyFrame]:
     """The wanted columns of all files, under the names that the user typed."""
+    paths = find_files(arguments)
     if other := next((path for path in paths if _kind(path) != _kind(paths[0])), None):
         raise InputError(f"{listing(map(str, [paths[0], other]))} are of different formats. Pass files of one format.")
     names = {str(position): name for position, name in enumerate(wanted.names)}
     if _kind(paths[0]) != "text":
-        warn_unused("metrics", f"on {_kind(paths[0])} files", **options.changed)
+        changed = {name: value != getattr(TextOptions, name) for name, value in vars(options).items()}
+        warn_unused("metrics", f"on {_kind(paths[0])} files", **changed)
         yield scan_typed(paths, str(_kind(paths[0])), wanted).rename(names)
         return
     batches = (batch for path in paths for batch in read_columns(path, wanted, options))
@@ -58,14 +61,10 @@ def _expand(argument: str) -> list[Path]:
         elif _kind(path):
             paths.append(path)
         elif path.name[0] not in "._":
-            raise InputError(f"cannot tell the format of {show(str(path))}. Save it as {_suffixes()}.")
+            raise InputError(f"cannot tell the format of {show(str(path))}. Save it as {_SUFFIXES}.")
     if not paths:
-        raise InputError(f"{show(argument)} leads to no file that ends in {_suffixes()}.")
+        raise InputError(f"{show(argument)} leads to no file that ends in {_SUFFIXES}.")
     return paths
-
-
-def _suffixes() -> str:
-    return listing(_KINDS, last="or", most=len(_KINDS))
 
 
 def _kind(path: Path) -> str | None:

@@ -9,11 +9,13 @@ from plframe_eval.errors import InputError, show, suggestion
 
 @dataclass(frozen=True)
 class Wanted:
+    """The columns that the user named, by their use."""
+
     target: str
     scores: Sequence[str]
     weights: Sequence[str]
     keys: Sequence[str]
-    """The columns whose values only name things."""
+    """The columns of slices, clusters and queries, whose values keep their spelling."""
 
     @property
     def names(self) -> list[str]:
@@ -34,6 +36,6 @@ class Wanted:
 
 
 def matches(name: str, header: Sequence[str]) -> list[int]:
-    """The columns with exactly this name, or else those that differ only in letter case or surrounding spaces."""
+    """The positions of the columns with exactly this name, or else with it in other letter case or spacing."""
     exact = [at for at, column in enumerate(header) if column == name]
     return exact or [at for at, column in enumerate(header) if column.strip().casefold() == name.strip().casefold()]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from plframe_eval.cli.headers import Wanted
+from plframe_eval.cli.reading.headers import Wanted
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.labels import Label
 

@@ -1,9 +1,10 @@
-"""The layout of a CSV or TSV file: its header, its separator and its rows."""
+"""Reading a CSV or TSV file: its header, its separator and its rows."""
 
 import csv
 import io
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from plframe_eval.cli.headers import Wanted, matches
+from plframe_eval.cli.reading.headers import Wanted, matches
 from plframe_eval.errors import InputError, counted, show
 
 _SEPARATORS = ",;\t|"
@@ -25,11 +26,6 @@ class TextOptions:
     skip_rows: int = 0
     encoding: str = "utf-8"
 
-    @property
-    def changed(self) -> dict[str, bool]:
-        """For each option, whether it differs from its default."""
-        return {one.name: getattr(self, one.name) != one.default for one in fields(self)}
-
 
 def read_columns(path: Path, wanted: Wanted, options: TextOptions) -> Iterator[pl.DataFrame]:
     """Batches of the wanted columns as trimmed text, named by position. Rows of only empty cells are left out."""
@@ -38,19 +34,16 @@ def read_columns(path: Path, wanted: Wanted, options: TextOptions) -> Iterator[p
     try:
         with io.TextIOWrapper(_opened(path), options.encoding) as file:
             lines = [line.removeprefix("\ufeff") for line in islice(file, options.skip_rows + _LINES_SEARCHED)]
-        if any("\0" in line for line in lines):
-            raise UnicodeError
-        line, separator, header = _header(name, lines, wanted, options)
-        _require_no_row_names(name, lines[line - 1 :], separator)
-        yield from _batches(path, wanted, options, line, separator, header)
+        yield from _batches(path, wanted, options.encoding, *_header(name, lines, wanted, options))
     except LookupError:
         raise InputError(f"there is no encoding {show(options.encoding)}. Pass one such as cp1252.") from None
-    except (UnicodeError, pa.ArrowInvalid, csv.Error, OSError) as error:
-        if not isinstance(error, UnicodeError) and "UTF8" not in str(error):
-            raise InputError(f"cannot read {name}: {error}") from None
+    except (UnicodeError, pa.ArrowInvalid) as error:
         raise InputError(
-            f"{name} is not {options.encoding} text. Pass its encoding, such as --encoding cp1252 or --encoding utf-16."
+            f"cannot read {name} as {options.encoding} text ({error}). "
+            "If it has another encoding, pass that, such as --encoding cp1252 or --encoding utf-16."
         ) from None
+    except (csv.Error, OSError) as error:
+        raise InputError(f"cannot read {name}: {error}") from None
 
 
 def _opened(path: Path) -> pa.NativeFile:
@@ -68,7 +61,7 @@ def _header(name: str, lines: list[str], wanted: Wanted, options: TextOptions) -
         (number, separator, next(csv.reader(lines[number - 1 :], delimiter=separator)))
         for number, line in enumerate(lines, start=1)
         if number > options.skip_rows and line.strip(f'{separators}" \t\n')
-        for separator in separators
+        for separator in separators + (" " if '" "' in line and options.separator is None else "")  # R's default.
     ]
     if not readings:
         raise InputError(f"{name} is empty.")
@@ -77,38 +70,43 @@ def _header(name: str, lines: list[str], wanted: Wanted, options: TextOptions) -
         number, _, cells = reading
         return sum(bool(matches(column, cells)) for column in wanted.names), -number, len(cells)
 
-    best = max(readings, key=fit)
-    if best[0] > readings[0][0]:
+    line, separator, header = max(readings, key=fit)
+    above = [list(filter(None, cells)) for number, used, cells in readings if number < line and used == separator]
+    wide = [cells for cells in above if len(cells) >= sum(map(bool, header))]
+    if len(wide) > 1 or any(re.fullmatch(r"[-+.,\d ]+", cell) for cells in wide for cell in cells):
         raise InputError(
-            f"the header of {name} seems to be on line {best[0]}, below a title or notes. "
-            f"Pass --skip-rows {best[0] - 1} to leave those out."
+            f"the header of {name} seems to be on line {line}, below lines that could be rows of data. "
+            f"Pass --skip-rows {line - 1} to leave those out."
         )
-    if len(best[2]) == 1 and len(wanted.names) > 1:
-        _require_no_row_names(name, lines[best[0] - 1 :], " ")  # R's own default.
+    if len(header) == 1 and len(wanted.names) > 1:
         raise InputError(
-            f"the header of {name} is a single column, {show(best[2][0][:80])}. "
+            f"the header of {name} is a single column, {show(header[0][:80])}. "
             "Pass the --separator between its columns, or --skip-rows if it is a title."
         )
-    return best
+    return line, separator, ["", *header] if _has_row_names(name, lines[line - 1 :], separator) else header
 
 
-def _require_no_row_names(name: str, lines: list[str], separator: str) -> None:
-    """R's `write.table` starts each row with a distinct name and gives those no cell in the header.
+def _has_row_names(name: str, lines: list[str], separator: str) -> bool:
+    """Whether each row starts with a distinct name that has no cell in the header, as from R's `write.table`.
 
-    That is never assumed, since an unquoted separator adds a cell too, and all columns would shift.
+    A stray separator or a decimal comma adds a cell too, and all columns would shift. So only R's quotes are believed.
     """
     header, *rows = filter(any, csv.reader(lines, delimiter=separator))
-    if rows and all(len(row) == len(header) + 1 for row in rows) and len({row[0] for row in rows}) == len(rows):
-        stray = "inside a value" if any(row[-1] for row in rows) else "at the end of each row"
-        raise InputError(
-            f"each row of {name} has {len(header) + 1} fields where the header has {len(header)}. If the first are "
-            "row names, as from R's write.table, save it with row.names = FALSE or add a name for them to the header. "
-            f"Otherwise, look for a stray {show(separator)} {stray}."
-        )
+    if not rows or any(len(row) != len(header) + 1 for row in rows) or len({row[0] for row in rows}) < len(rows):
+        return False
+    is_last_filled = any(row[-1] for row in rows)
+    if is_last_filled and separator != "," and all(line.startswith('"') for line in lines if line.strip()):
+        return True
+    stray = "inside a value" if is_last_filled else "at the end of each row"
+    raise InputError(
+        f"each row of {name} has {len(header) + 1} fields where the header has {len(header)}. If the first are "
+        "row names, as from R's write.table, save it with row.names = FALSE or add a name for them to the header. "
+        f"Otherwise, look for a stray {show(separator)} {stray}."
+    )
 
 
 def _batches(
-    path: Path, wanted: Wanted, options: TextOptions, line: int, separator: str, header: list[str]
+    path: Path, wanted: Wanted, encoding: str, line: int, separator: str, header: list[str]
 ) -> Iterator[pl.DataFrame]:
     positions, names = wanted.positions(path, header), [str(at) for at in range(len(header))]
     line += "".join(header).count("\n")
@@ -128,7 +126,7 @@ def _batches(
         reader = pyarrow.csv.open_csv(
             _opened(path),
             pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=2**23, skip_rows=line, column_names=names, encoding=options.encoding
+                use_threads=False, block_size=2**23, skip_rows=line, column_names=names, encoding=encoding
             ),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=on_uneven_row),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
@@ -150,11 +148,11 @@ def _batches(
             f"{row.expected_columns}: {show(row.text[:80])}. {cause}"
         ) from None
     if spans_lines:
-        _require_closed_quotes(path, options.encoding, line, separator)
+        _require_closed_quotes(path, encoding, line, separator)
 
 
 def _require_closed_quotes(path: Path, encoding: str, header_lines: int, separator: str) -> None:
-    """Arrow lets a stray quote swallow the rows after it."""
+    """Refuse a stray quote, which Arrow lets swallow the rows after it."""
     with io.TextIOWrapper(_opened(path), encoding) as file:
         reader, lines_read = csv.reader(islice(file, header_lines, None), delimiter=separator, strict=True), 0
         try:

@@ -1,0 +1,51 @@
+"""The program around the commands: its parser, its messages and its exit status."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+
+import polars as pl
+
+import plframe_eval as pe
+from plframe_eval.cli.commands import metrics_command, report_command
+from plframe_eval.cli.printing import printable
+from plframe_eval.errors import InputError, naming_flags, without_caller
+
+_COMMANDS = {"metrics": metrics_command, "report": report_command}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command. The exit status is 0, or 1 for bad data, 2 for bad usage and 130 after Ctrl-C."""
+    args = _parser().parse_args(arguments)
+    flags = {name: f"--{name.replace('_', '-')}" for name in vars(args)} | {"average": "--task multiclass"}
+    try:
+        with warnings.catch_warnings(record=True) as caught, naming_flags(flags):
+            _COMMANDS[args.command].run(args)
+        for message in dict.fromkeys(str(warning.message) for warning in caught):
+            _tell("warning", message)
+    except (InputError, OSError, UnicodeError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        _tell("error", str(error).split("\n\n")[0])
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _flags(args: argparse.Namespace) -> dict[str, str]:
+    return {name: f"--{name.replace('_', '-')}" for name in vars(args)} | {"average": "--task multiclass"}
+
+
+def _parser() -> argparse.ArgumentParser:
+    # Abbreviations would break as soon as a new option shared one.
+    parser = argparse.ArgumentParser("plframe-eval", description="Evaluate predictions in files.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"%(prog)s {pe.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, command in _COMMANDS.items():
+        command.add_flags(commands.add_parser(name, allow_abbrev=False, help=command.SUMMARY))
+    return parser
+
+
+def _tell(kind: str, message: str) -> None:
+    message = without_caller(message, *_COMMANDS, "evaluate", "metric", "save")
+    print(f"plframe-eval: {kind}: {printable(message)}", file=sys.stderr)
