@@ -36,11 +36,9 @@ def add_shared_flags(parser: ArgumentParser) -> None:
     measuring("--task", choices=get_args(TaskName), help="needed where the columns could be classes or quantities")
     measuring("--pos-label", metavar="V", help="the positive label, unless labels are true/false, 0/1 or -1/+1")
     measuring("--threshold", type=number, metavar="T", help="scores from T up count as positive")
-    measuring(
-        "--missing", choices=["raise", "drop"], default="raise", help="what a missing value does (default: raise)"
-    )
+    measuring("--missing", choices=["raise", "drop"], help="what a missing value does (default: raise)")
     measuring("--ci", type=float, metavar="LEVEL", help="the level of intervals, such as 0.95")
-    measuring("--seed", type=int, default=0, help="for the bootstrap (default: 0)")
+    measuring("--seed", type=int, help="for the bootstrap (default: 0)")
     measuring("--memory-limit", metavar="SIZE", help="such as 1GiB (default: half of what is free)")
     measuring("--spill-dir", metavar="DIR", help="for temporary files (default: the system's folder)")
 

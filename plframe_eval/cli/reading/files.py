@@ -33,13 +33,14 @@ def scan_files(
 ) -> Iterator[pl.LazyFrame]:
     """The wanted columns of all files, under the names that the user typed."""
     paths = find_files(arguments)
-    if other := next((path for path in paths if _kind(path) != _kind(paths[0])), None):
+    kind = str(_kind(paths[0]))
+    if other := next((path for path in paths if _kind(path) != kind), None):
         raise InputError(f"{listing(map(str, [paths[0], other]))} are of different formats. Pass files of one format.")
     names = {str(position): name for position, name in enumerate(wanted.names)}
-    if _kind(paths[0]) != "text":
+    if kind != "text":
         changed = {name: value != getattr(TextOptions, name) for name, value in vars(options).items()}
-        warn_unused("metrics", f"on {_kind(paths[0])} files", **changed)
-        yield scan_typed(paths, str(_kind(paths[0])), wanted).rename(names)
+        warn_unused("metrics", f"on {kind} files", **changed)
+        yield scan_typed(paths, kind, wanted).rename(names)
         return
     batches = (batch for path in paths for batch in read_columns(path, wanted, options))
     with copied(batches, len(names), spill_dir) as text:
