@@ -13,12 +13,12 @@ from plframe_eval.inputs.frames import Frame
 from plframe_eval.plot.parts.palette import COLORS
 from plframe_eval.plot.parts.panels import Chart, arranged, evenly, packed, panel
 from plframe_eval.plot.parts.wording import inert
-from plframe_eval.splits.arguments import named, require_complete
+from plframe_eval.splits.arguments import named
 from plframe_eval.splits.plans.plan import Cells, Plan, Split
 from plframe_eval.splits.plans.resolve import checked_query, only_read, resolve
 from plframe_eval.splits.plans.roles import DEV, OUT, TEST, TRAIN
 from plframe_eval.splits.plans.schemes import Folds, read_columns
-from plframe_eval.splits.times import is_calendar, require_times
+from plframe_eval.splits.times import checked_times, is_calendar
 
 _CALLER = "plot.folds"
 _ROLES = {TEST: "test", DEV: "dev", TRAIN: "train", OUT: "unused"}
@@ -91,8 +91,7 @@ def plan_chart(plan: Plan, times: pl.Series | None, title: str) -> Chart:
 
 def _places(times: pl.Series) -> pl.Series:
     """The times as numbers. Dates become the milliseconds of their own clock, which the chart reads as UTC."""
-    require_complete(_CALLER, "time", times)
-    require_times(_CALLER, "time", times)
+    times = checked_times(_CALLER, "time", times)
     if is_calendar(times.dtype):
         times = (times.dt.replace_time_zone(None) if times.dtype == pl.Datetime else times).dt.epoch("ms")
     return times.to_physical().cast(pl.Float64) if not times.dtype.is_numeric() else times.cast(pl.Float64)

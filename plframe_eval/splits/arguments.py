@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 from numpy.typing import NDArray
 
-from plframe_eval.errors import InputError, counted, require_count, show
+from plframe_eval.errors import InputError, counted, show
 from plframe_eval.inputs.columns import Columns, as_expr, as_list, name_of
 from plframe_eval.inputs.queries.steadiness import steady_map
 from plframe_eval.splits.seeded.fingerprints import is_key_type
@@ -81,10 +81,6 @@ def require_classes(caller: str, stratify: Sequence[pl.Series]) -> None:
                 f"{caller}: stratify column {column.name} has {distinct:,} different values in "
                 f"{len(column):,} rows. Pass stratify=pe.quantile_bins({column.name}, 10)."
             )
-
-
-def require_seed(caller: str, seed: int) -> None:
-    require_count(caller, "seed", seed, least=0)
 
 
 def names(columns: Sequence[pl.Series]) -> str:

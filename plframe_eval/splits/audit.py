@@ -1,7 +1,8 @@
 """Checks that a split leaks nothing and can be scored."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, reduce
+from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,7 +18,7 @@ from plframe_eval.splits.folding import quantile_bins
 from plframe_eval.splits.plans.resolve import checked_query, only_read, resolve
 from plframe_eval.splits.plans.roles import DEV, OUT, TEST, TRAIN, Roles
 from plframe_eval.splits.plans.schemes import Folds, read_columns
-from plframe_eval.splits.times import require_times
+from plframe_eval.splits.times import checked_times
 
 _SCHEMA = {"split": pl.Int32, "check": pl.String, "ok": pl.Boolean, "count": pl.Int64, "detail": pl.String}
 _ROLE_NAMES = {TRAIN: "train", DEV: "dev", TEST: "test"}
@@ -31,7 +32,7 @@ class _Finding(NamedTuple):
     detail: str
 
 
-# Given each row's role in one split.
+# A check of one split, given each row's role in it.
 _Check: TypeAlias = Callable[[Roles], _Finding]
 
 
@@ -85,11 +86,8 @@ def audit_split(
     plan = resolve("audit_split", only_read(query, [folds, *columns]), folds)
 
     used = np.zeros(plan.height, np.bool_)
-    in_use = {cells: np.zeros(cells.count, np.bool_) for cells in plan.cells}
-    for split in plan:
-        in_use[split.cells] |= split.roles != OUT
-    for cells, chosen in in_use.items():
-        used |= look_up(chosen, cells.codes)
+    for cells, splits in groupby(plan, lambda split: split.cells):
+        used |= look_up(reduce(np.logical_or, (split.roles != OUT for split in splits)), cells.codes)
     checks: dict[str, _Check] = {}
     for argument, (name, prepare) in _CHECKS.items():
         if asked[argument]:
@@ -121,8 +119,7 @@ def _group(columns: list[pl.Series], n_splits: int) -> _Check:
 
 
 def _time(columns: list[pl.Series], n_splits: int) -> _Check:
-    require_times("audit_split", "time", columns[0])
-    codes, times = encode(*key_columns("audit_split", "time", columns[0]))
+    codes, times = encode(checked_times("audit_split", "time", columns[0]))
 
     def check(roles: Roles) -> _Finding:
         if TEST not in roles:

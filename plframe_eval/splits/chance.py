@@ -5,12 +5,9 @@ from math import log
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from plframe_eval.splits.codes import Codes, Ints, Mask, encode_rows
+from plframe_eval.splits.codes import Codes, Floats, Ints, Mask, encode_rows
 from plframe_eval.splits.seeded.mixer import Words, draw
-
-Floats = NDArray[np.float64]
 
 # The most that a check may fail by luck, over all its comparisons in all splits.
 _FALSE_ALARMS = 0.005
@@ -19,7 +16,7 @@ _MOST_LEFT_OUT = 8
 
 
 def beyond_chance(observed: Ints, expected: Floats, comparisons: int) -> Mask:
-    """For each column of counts, whether luck is too rarely that far off. By Chernoff's bound, so never too soon."""
+    """For each column of counts, whether it is too far from `expected` for luck. Chernoff's bound errs towards no."""
     with np.errstate(divide="ignore", invalid="ignore"):
         surprise = np.where(observed > 0, observed * np.log(observed / expected), 0) - observed + expected
     beyond: Mask = surprise.sum(axis=0) > log(comparisons / _FALSE_ALARMS)

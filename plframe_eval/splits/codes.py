@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Codes: TypeAlias = NDArray[np.integer[Any]]
 Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 
 # Rows at a time for work whose temporary arrays should stay in the processor's cache.

@@ -7,13 +7,13 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted, require_choice, require_count, warn_unused
 from plframe_eval.inputs.columns import Column, Columns, as_list
-from plframe_eval.splits.arguments import from_columns, names, require_classes, require_seed
+from plframe_eval.splits.arguments import from_columns, names, require_classes
 from plframe_eval.splits.codes import Codes
 from plframe_eval.splits.seeded.balance import place_groups
 from plframe_eval.splits.seeded.crossing import deal_crossed
 from plframe_eval.splits.seeded.dealing import deal
 from plframe_eval.splits.seeded.fingerprints import fingerprint, shuffled_codes
-from plframe_eval.splits.seeded.mixer import Purpose, draw, stream_of
+from plframe_eval.splits.seeded.mixer import draw, stream_of
 
 
 def kfold(
@@ -57,13 +57,11 @@ def kfold(
     [(0, 3, 1), (1, 3, 1)]
     """
     require_count("kfold", "n_splits", n_splits, least=2)
-    require_seed("kfold", seed)
+    stream = stream_of("kfold", seed)
     require_choice("kfold", "shuffle", shuffle, (True, False))
     warn_unused("kfold", "with shuffle=False", seed=not shuffle and seed != 0)
     warn_unused("kfold", "with group=, as groups are placed for balance", shuffle=not shuffle and bool(as_list(group)))
-    n_splits, stream = int(n_splits), stream_of(seed if shuffle else 0, Purpose.KFOLD)
-
-    compute = partial(_folds, n_splits, shuffle, stream)
+    compute = partial(_folds, int(n_splits), shuffle, stream if shuffle else stream_of("kfold", 0))
     return from_columns("kfold", compute, pl.Int32(), stratify=stratify, group=group, within=within).alias("fold")
 
 
@@ -89,14 +87,11 @@ def hash_fold(key: Columns, n_splits: int, *, seed: int = 0) -> pl.Expr:
     [2, 3, 2]
     """
     require_count("hash_fold", "n_splits", n_splits, least=2)
-    require_seed("hash_fold", seed)
     if not as_list(key):
         raise InputError("hash_fold: key needs at least one column.")
     if n_splits > 2**31:
         raise InputError(f"hash_fold: n_splits can be at most {2**31:,}; got {n_splits:,}.")
-    stream = stream_of(seed, Purpose.HASH_FOLD)
-
-    compute = partial(_hashed, n_splits, stream)
+    compute = partial(_hashed, n_splits, stream_of("hash_fold", seed))
     return from_columns("hash_fold", compute, pl.Int32(), elementwise=True, key=key).alias("fold")
 
 
@@ -119,9 +114,7 @@ def quantile_bins(column: Column, n: int) -> pl.Expr:
     require_count("quantile_bins", "n", n, least=1)
     if n > 2**31:
         raise InputError(f"quantile_bins: n can be at most {2**31:,}; got {n:,}.")
-
-    compute = partial(_bins, n)
-    return from_columns("quantile_bins", compute, pl.Int32(), value=column).alias("bin")
+    return from_columns("quantile_bins", partial(_bins, n), pl.Int32(), value=column).alias("bin")
 
 
 def _folds(

@@ -11,12 +11,12 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted, show
 from plframe_eval.inputs.columns import Columns
-from plframe_eval.splits.arguments import from_columns, names, require_classes, require_seed
+from plframe_eval.splits.arguments import from_columns, names, require_classes
 from plframe_eval.splits.codes import Codes, Ints, encode_pairs, look_up
 from plframe_eval.splits.seeded.balance import place_groups
 from plframe_eval.splits.seeded.dealing import portion, shuffled_rows
 from plframe_eval.splits.seeded.fingerprints import shuffled_codes
-from plframe_eval.splits.seeded.mixer import Purpose, draw, stream_of
+from plframe_eval.splits.seeded.mixer import draw, stream_of
 
 
 def holdout(
@@ -47,9 +47,7 @@ def holdout(
     [('train', 'A', 25), ('train', 'B', 25), ('test', 'A', 15), ('test', 'B', 15)]
     """
     _require_sizes(sizes)
-    require_seed("holdout", seed)
-    sizes, stream = dict(sizes), stream_of(seed, Purpose.HOLDOUT)
-    compute = partial(_parts, sizes, stream)
+    compute = partial(_parts, dict(sizes), stream_of("holdout", seed))
     return from_columns("holdout", compute, pl.Enum(list(sizes)), stratify=stratify, group=group).alias("fold")
 
 
@@ -76,10 +74,7 @@ def bootstrap_weight(*, stratify: Columns | None = None, group: Columns | None =
     >>> frame.group_by("y").agg(pl.col("bootstrap_weight").sum()).sort("y").rows()
     [(0, 3), (1, 2)]
     """
-    require_seed("bootstrap_weight", seed)
-    stream = stream_of(seed, Purpose.BOOTSTRAP)
-
-    compute = partial(_weights, stream)
+    compute = partial(_weights, stream_of("bootstrap_weight", seed))
     weights = from_columns("bootstrap_weight", compute, pl.Int32(), stratify=stratify, group=group)
     return weights.alias("bootstrap_weight")
 

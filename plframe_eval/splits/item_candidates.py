@@ -45,14 +45,13 @@ def candidates(train: Frame, test: Frame, *, user: str, item: str) -> pl.LazyFra
     for name in (user, item):
         if train_schema[name] == schema[name]:
             continue
-        if is_text(train_schema[name]) and is_text(schema[name]):
-            # Each frame's ordered categories are an Enum of its own.
-            seen, held_out = (side.with_columns(as_expr(name).cast(pl.String)) for side in (seen, held_out))
-        else:
+        if not (is_text(train_schema[name]) and is_text(schema[name])):
             raise InputError(
                 f"candidates: {show(name)} is {train_schema[name]} in train but {schema[name]} in test. "
                 "Cast them to one type."
             )
+        # Each frame's ordered categories are an Enum of its own.
+        seen, held_out = (side.with_columns(as_expr(name).cast(pl.String)) for side in (seen, held_out))
 
     # Working names, because Polars reads some names as patterns.
     working = {name: f"column_{place}" for place, name in enumerate(schema)} | {user: "user", item: "item"}

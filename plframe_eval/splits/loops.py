@@ -1,7 +1,8 @@
 """Splits for your own loop: as one long frame, as pairs of frames, or as row numbers."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar, overload
+from dataclasses import dataclass
+from typing import Any, overload
 
 import numpy as np
 import polars as pl
@@ -16,8 +17,6 @@ from plframe_eval.splits.plans.plan import Part, Plan, Split, take_rows
 from plframe_eval.splits.plans.resolve import checked_query, only_read, resolve
 from plframe_eval.splits.plans.roles import OUT, ROLE, TRAIN
 from plframe_eval.splits.plans.schemes import Folds
-
-Rows = TypeVar("Rows", pl.DataFrame, pl.LazyFrame)
 
 # A result may have this many rows, or else this many times the frame's.
 MAX_EXPANDED_ROWS, MAX_ROW_NUMBERS, MAX_COPIES = 10**8, 25 * 10**7, 100
@@ -131,10 +130,10 @@ def indices(frame: Frame, folds: Folds) -> list[tuple[NDArray[np.int64], NDArray
     return [(split.rows("train"), split.rows("test")) for split in plan]
 
 
-class _Pairs(Sequence[tuple[Rows, Rows]], Generic[Rows]):
-    def __init__(self, splits: Sequence[Split], take: Callable[[Split, Part], Rows]) -> None:
-        self._splits = splits
-        self._take: Callable[[Split, Part], Rows] = take
+@dataclass(frozen=True, eq=False, repr=False)
+class _Pairs(Sequence[tuple[Any, Any]]):
+    _splits: Sequence[Split]
+    _take: Callable[[Split, Part], pl.DataFrame | pl.LazyFrame]
 
     def __len__(self) -> int:
         return len(self._splits)
@@ -142,11 +141,7 @@ class _Pairs(Sequence[tuple[Rows, Rows]], Generic[Rows]):
     def __repr__(self) -> str:
         return f"<(train, test) pairs: {len(self)}>"
 
-    @overload
-    def __getitem__(self, index: int) -> tuple[Rows, Rows]: ...
-    @overload
-    def __getitem__(self, index: slice) -> "_Pairs[Rows]": ...
-    def __getitem__(self, index: int | slice) -> "tuple[Rows, Rows] | _Pairs[Rows]":
+    def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return _Pairs(self._splits[index], self._take)
         return self._take(self._splits[index], "train"), self._take(self._splits[index], "test")
@@ -176,10 +171,6 @@ def _members(plan: Plan, row: str) -> pl.DataFrame:
     for split in plan:
         roles, codes = split.roles, split.cells.codes
         rows = np.repeat(np.arange(plan.height), np.where(roles == OUT, 0, split.cells.copies)[codes])
-        columns = {
-            row: rows,
-            "split": np.full(len(rows), split.index, np.int32),
-            "role": pl.Series(ROLE.categories, dtype=ROLE).gather(roles[codes[rows]] - TRAIN),
-        }
-        tables.append(pl.DataFrame(columns))
+        role = pl.Series(ROLE.categories, dtype=ROLE).gather(roles[codes[rows]] - TRAIN)
+        tables.append(pl.DataFrame({row: rows, "split": np.full(len(rows), split.index, np.int32), "role": role}))
     return pl.concat(tables)

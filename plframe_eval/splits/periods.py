@@ -52,7 +52,7 @@ class Periods:
 def periods_of(
     caller: str, every: Span | None, cutoffs: Iterable[Moment] | None, n_splits: int | None, *, untested: int = 1
 ) -> Periods:
-    """Check the options. `n_splits` counts the periods that follow the first `untested` ones."""
+    """The `Periods` that these options ask for. `n_splits` counts the periods that follow the first `untested` ones."""
     options = {"every": every, "cutoffs": cutoffs, "n_splits": n_splits}
     if len(given := [name for name, value in options.items() if value is not None]) > 1:
         raise InputError(f"{caller}: give only one of every, cutoffs and n_splits; got {listing(given)}.")
@@ -130,7 +130,7 @@ def _rounded_up(scaled: pl.Series, times: pl.Series) -> pl.Series:
 
 
 def _even_starts(caller: str, distinct: pl.Series, rows: Ints, count: int) -> pl.Series:
-    """Each period in turn takes the times that come nearest to an equal share of the rows still left."""
+    """The starts of `count` periods, each of which takes as nearly as it can an equal share of the rows left."""
     if len(distinct) < count:
         raise InputError(
             f"{caller}: n_splits needs {count:,} periods, but {distinct.name} has "

@@ -10,15 +10,7 @@ from plframe_eval.errors import InputError, counted, require_count, show
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list
 from plframe_eval.splits.arguments import from_columns
 from plframe_eval.splits.periods import Periods, periods_of
-from plframe_eval.splits.times import (
-    Moment,
-    Span,
-    as_moment,
-    checked_times,
-    moved_back,
-    on_scale,
-    require_span,
-)
+from plframe_eval.splits.times import Moment, Span, as_moment, checked_times, moved_back, on_scale, require_span
 
 _SIDES = pl.Enum(["train", "test"])
 
@@ -47,9 +39,7 @@ def time_holdout(time: Column, cutoff: Moment, *, gap: Span | None = None) -> pl
     ['test', 'train', None, 'test']
     """
     require_span("time_holdout", "gap", gap, zero=True)
-
-    compute = partial(_around_cutoff, cutoff, gap)
-    return from_columns("time_holdout", compute, _SIDES, time=time).alias("fold")
+    return from_columns("time_holdout", partial(_around_cutoff, cutoff, gap), _SIDES, time=time).alias("fold")
 
 
 def time_fold(
@@ -83,9 +73,7 @@ def time_fold(
     """
     if every is None and cutoffs is None and n_splits is None:
         raise InputError('time_fold: say how to cut time, with every="1mo", cutoffs=[...] or n_splits=5.')
-    periods = periods_of("time_fold", every, cutoffs, n_splits)
-
-    compute = partial(_period_starts, periods)
+    compute = partial(_period_starts, periods_of("time_fold", every, cutoffs, n_splits))
     return from_columns("time_fold", compute, pl.dtype_of(as_expr(time)), time=time).alias("fold")
 
 
@@ -118,13 +106,11 @@ def leave_last(time: Column, *, by: Columns, n: int = 1) -> pl.Expr:
         raise InputError(
             "leave_last: by needs at least one column. To hold out everyone's last days, use time_holdout."
         )
-
-    compute = partial(_latest, n)
-    return from_columns("leave_last", compute, _SIDES, time=time, by=by).alias("fold")
+    return from_columns("leave_last", partial(_latest, n), _SIDES, time=time, by=by).alias("fold")
 
 
 def _around_cutoff(cutoff: Moment, gap: Span | None, height: int, time: list[pl.Series]) -> pl.Series:
-    times = _only("time_holdout", time)
+    times = _one_time("time_holdout", time)
     start = as_moment("time_holdout", "cutoff", cutoff, times)
     end, scaled = moved_back("time_holdout", start, gap), on_scale(times)
     if isinstance(cutoff, int | float) and isinstance(gap, int | float):
@@ -142,14 +128,13 @@ def _around_cutoff(cutoff: Moment, gap: Span | None, height: int, time: list[pl.
 
 
 def _period_starts(periods: Periods, height: int, time: list[pl.Series]) -> pl.Series:
-    times = _only("time_fold", time, numbers=False)
-    codes, starts = periods.cut("time_fold", times)
+    codes, starts = periods.cut("time_fold", _one_time("time_fold", time, numbers=False))
     return starts.gather(pl.Series(codes))
 
 
 def _latest(n: int, height: int, time: list[pl.Series], by: list[pl.Series]) -> pl.Series:
     users = {f"by_{position}": column for position, column in enumerate(by)}
-    rows = pl.DataFrame({"time": _only("leave_last", time), **users})
+    rows = pl.DataFrame({"time": _one_time("leave_last", time), **users})
     test = rows.select(pl.col("time").rank("min", descending=True).over(list(users)) <= n).to_series()
     if test.all():
         raise InputError(
@@ -159,7 +144,7 @@ def _latest(n: int, height: int, time: list[pl.Series], by: list[pl.Series]) -> 
     return _sides(~test, test)
 
 
-def _only(caller: str, columns: list[pl.Series], *, numbers: bool = True) -> pl.Series:
+def _one_time(caller: str, columns: list[pl.Series], *, numbers: bool = True) -> pl.Series:
     if len(columns) != 1:
         raise InputError(f"{caller}: time must be one column; got {len(columns)}.")
     return checked_times(caller, "time", columns[0], numbers=numbers)

@@ -1,4 +1,4 @@
-"""Times of any unit and zone on one exact scale, and the rules for comparing them."""
+"""The rules for times, and *the scale*: Int128 or Float64 values on which any units and zones compare exactly."""
 
 import re
 from datetime import date, datetime, timedelta
@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, show
+from plframe_eval.splits.arguments import require_complete
 from plframe_eval.splits.codes import Ints
 
 Moment: TypeAlias = date | datetime | timedelta | int | float | Decimal
@@ -26,17 +27,8 @@ def is_calendar(dtype: pl.DataType) -> bool:
 
 
 def checked_times(caller: str, argument: str, times: pl.Series, *, numbers: bool = True) -> pl.Series:
-    """The times, if they have an order. Whole decimals too large for Float64 to tell apart become integers."""
-    require_times(caller, argument, times, numbers=numbers)
-    if times.dtype.is_decimal() and (times.cast(pl.Float64).abs() >= 2.0**53).any():
-        whole = times.cast(pl.Decimal(38, 0))
-        if (whole == times).all():
-            return whole.to_physical()
-    return times
-
-
-def require_times(caller: str, argument: str, times: pl.Series, *, numbers: bool = True) -> None:
-    """Refuse a column that has no order in time, above all text, whose order depends on its spelling."""
+    """The times, unless some are missing or they have no order, as text has none apart from its spelling."""
+    require_complete(caller, argument, times)
     dtype, column = times.dtype, f"{argument} column {times.name}"
     if dtype in (pl.String, pl.Categorical):
         raise InputError(
@@ -46,6 +38,12 @@ def require_times(caller: str, argument: str, times: pl.Series, *, numbers: bool
     if not is_calendar(dtype) and not (numbers and (dtype.is_numeric() or dtype.is_temporal() or dtype == pl.Enum)):
         wanted = "dates, datetimes or numbers." if numbers else "dates or datetimes. For numbers, use forward_splits."
         raise InputError(f"{caller}: {column} is {dtype}, but must hold {wanted}")
+    # Whole decimals that are too large for Float64 to tell apart are compared as integers.
+    if dtype.is_decimal() and (times.cast(pl.Float64).abs() >= 2.0**53).any():
+        whole = times.cast(pl.Decimal(38, 0))
+        if (whole == times).all():
+            return whole.to_physical()
+    return times
 
 
 def require_span(caller: str, argument: str, span: Span | None, *, zero: bool) -> None:
@@ -82,10 +80,10 @@ def as_moment(caller: str, argument: str, value: Moment, times: pl.Series) -> pl
         if dtype.is_integer():
             return pl.Series(times.name, [ceil(value)], pl.Int128)
         return pl.Series(times.name, [float(value)]).cast(dtype if dtype.is_float() else pl.Float64)
-    wanted = "a date or datetime, such as datetime.date(2024, 1, 31)" if is_calendar(dtype) else "a number"
-    if dtype == pl.Duration:
-        wanted = "a timedelta"
-    elif not is_calendar(dtype) and not dtype.is_numeric():
+    wanted = "a timedelta" if dtype == pl.Duration else "a number"
+    if is_calendar(dtype):
+        wanted = "a date or datetime, such as datetime.date(2024, 1, 31)"
+    elif dtype != pl.Duration and not dtype.is_numeric():
         raise InputError(f"{caller}: {argument} needs dates, datetimes, durations or numbers, but {column} is {dtype}.")
     found = f"the text {show(value)}" if isinstance(value, str) else show(value)
     raise InputError(f"{caller}: {column} is {dtype}, so {argument} must be {wanted}; got {found}.")
@@ -126,20 +124,19 @@ def require_fitting_span(caller: str, argument: str, span: Span, times: pl.Serie
     """Refuse a number of unknown units for dates, and a duration for numbers."""
     dtype, is_number = times.dtype, not isinstance(span, str | timedelta)
     if dtype == pl.Duration:
-        if not isinstance(span, timedelta):
-            raise InputError(
-                f"{caller}: {times.name} holds durations, so {argument} must be a timedelta; got {show(span)}."
-            )
-    elif not (dtype.is_numeric() if is_number else is_calendar(dtype)):
+        fits, kind, wanted = isinstance(span, timedelta), "durations", "a timedelta"
+    else:
+        fits = dtype.is_numeric() if is_number else is_calendar(dtype)
+        kind = "integers" if dtype.is_integer() else str(dtype)
         wanted = 'a duration such as "7d"' if is_calendar(dtype) else "a number" if dtype.is_numeric() else "left out"
-        kind = "integers" if dtype.is_integer() else dtype
+    if not fits:
         raise InputError(f"{caller}: {times.name} holds {kind}, so {argument} must be {wanted}; got {show(span)}.")
     if dtype.is_integer() and argument == "every" and isinstance(span, Real | Decimal) and span != int(span):
         raise InputError(f"{caller}: {times.name} holds integers, so every must be one too; got {show(span)}.")
 
 
 def on_scale(times: pl.Series) -> pl.Series:
-    """As Int128 (nanoseconds, for times), which no unit or offset overflows, or else as Float64."""
+    """The times as Int128 (nanoseconds, for temporal types), which no unit or offset overflows, or else as Float64."""
     dtype = times.dtype
     if dtype.is_float() or dtype.is_decimal():
         return times.cast(pl.Float64)
@@ -182,11 +179,8 @@ def _zone(dtype: pl.DataType) -> str | None:
 def _require_same_clock(caller: str, what: str, other: pl.Series, times: pl.Series) -> None:
     theirs, ours = _zone(other.dtype), _zone(times.dtype)
     if other.dtype != pl.Date and (theirs is None) != (ours is None):
-        has: dict[str | None, str] = {None: "no time zone"}
-        raise InputError(
-            f"{caller}: {what} has {has.get(theirs, f'the time zone {theirs}')}, but {times.name} has "
-            f"{has.get(ours, f'the time zone {ours}')}. Give both a time zone, or neither."
-        )
+        one, two = (f"the time zone {zone}" if zone else "no time zone" for zone in (theirs, ours))
+        raise InputError(f"{caller}: {what} has {one}, but {times.name} has {two}. Give both a time zone, or neither.")
 
 
 def _in_zone_of(moments: pl.Series, times: pl.Series) -> pl.Series:

@@ -100,7 +100,10 @@ each_expression = pytest.mark.parametrize("name", expressions())
 
 def test_ids_are_pinned(engine):
     assert digests(SMALL, engine) == PINNED_SMALL
-    assert digests(pl.concat(LARGE.iter_slices(7_919), rechunk=False), engine) == PINNED_LARGE
+
+
+def test_ids_of_many_rows_in_many_chunks_are_pinned():
+    assert digests(pl.concat(LARGE.iter_slices(7_919), rechunk=False), "in-memory") == PINNED_LARGE
 
 
 def test_repeats_and_draws_are_pinned():
@@ -109,7 +112,7 @@ def test_repeats_and_draws_are_pinned():
 
 
 @pytest.mark.parametrize("threads", [1, 5])
-def test_ids_are_the_same_on_any_thread_count(threads, tmp_path):
+def test_streamed_ids_are_the_same_on_any_thread_count(threads, tmp_path):
     LARGE.write_parquet(tmp_path / "rows.parquet", row_group_size=10_000)
     script = "import sys, runpy, polars; print(runpy.run_path(sys.argv[1])['digests'](polars.scan_parquet(sys.argv[2]), 'streaming'))"  # noqa: E501
     printed = subprocess.check_output(

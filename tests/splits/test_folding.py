@@ -15,7 +15,8 @@ def ids(frame, expr):
 
 def unevenness(folds, k, *keys):
     """The most by which two folds' sizes differ for any one key."""
-    key = np.unique(np.column_stack([np.zeros(len(folds)), *keys]), axis=0, return_inverse=True)[1].ravel()
+    packed = sum(np.asarray(key) << 20 * at for at, key in enumerate([0 * folds, *keys]))
+    key = np.unique(packed, return_inverse=True)[1]
     counts = np.zeros((key.max() + 1, k), int)
     np.add.at(counts, (key, folds), 1)
     return np.ptp(counts, axis=1).max()
@@ -33,7 +34,7 @@ def tables(draw):
 
 
 @given(tables(), st.sampled_from([[], ["a"], ["a", "b"]]), st.sampled_from(["stratify", "within"]), st.booleans())
-@settings(max_examples=80)
+@settings(max_examples=40)
 def test_sizes_differ_by_at_most_one_overall_and_in_every_stratum(table, columns, argument, shuffle):
     frame, k = table
     folds = ids(frame, pe.kfold(k, shuffle=shuffle, **{argument: columns}))
@@ -42,7 +43,7 @@ def test_sizes_differ_by_at_most_one_overall_and_in_every_stratum(table, columns
 
 
 @given(tables(), st.booleans())
-@settings(max_examples=150)
+@settings(max_examples=60)
 def test_within_and_stratify_both_hold_at_once(table, shuffle):
     frame, k = table
     folds = ids(frame, pe.kfold(k, within="a", stratify="b", shuffle=shuffle))

@@ -8,7 +8,6 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted, require_count, show
 from plframe_eval.inputs.columns import Column, as_list
-from plframe_eval.splits.arguments import require_complete
 from plframe_eval.splits.codes import Ints, Mask, encode_pairs
 from plframe_eval.splits.periods import Periods, periods_of
 from plframe_eval.splits.plans.plan import Source, Split
@@ -97,8 +96,8 @@ class ForwardSplits(Scheme):
         return self.splits_by(source, *read_columns(source, *self.columns))
 
     def splits_by(self, source: Source, times: pl.Series, known_at: pl.Series | None = None) -> list[Split]:
+        """The splits, from the values of its columns."""
         caller = source.caller
-        require_complete(caller, "time", times)
         times = checked_times(caller, "time", times)
         codes, starts = self.periods.cut(caller, times)
         if len(starts) <= self.min_train:
@@ -113,7 +112,6 @@ class ForwardSplits(Scheme):
             limits = moved_back(caller, starts, self.gap).cum_min(reverse=True)
             ready = np.maximum(count_up_to(limits, on_scale(times)), codes.astype(np.int64) + 1)
             if known_at is not None:
-                require_complete(caller, "known_at", known_at)
                 ready = np.maximum(ready, count_up_to(on_scale(starts), known_times(caller, known_at, times)))
             codes, labels = encode_pairs(codes, ready)
 

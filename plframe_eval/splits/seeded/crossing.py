@@ -39,7 +39,7 @@ def deal_crossed(n_folds: int, users: Codes, strata: Codes, stream: np.uint64 | 
 
 
 def _halve(user: Ints, stratum: Ints, n_strata: int) -> Mask:
-    """Half of the items, and of each user's and each stratum's, to within one. They come in order of user."""
+    """A mask of half the items, and half of each user's and stratum's, to within one. Items are in order of user."""
     items, partner = np.arange(len(user)), _mates(user)
     other = np.where(partner == items, n_strata, stratum[partner])
     # Two couples from the same two strata cancel out, which with few strata leaves little for the general method.

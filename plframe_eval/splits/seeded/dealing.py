@@ -32,9 +32,9 @@ def shuffled_rows(height: int, strata: Codes | None, stream: np.uint64 | None) -
 
 
 def deal(height: int, n_folds: int, strata: Codes | None, stream: np.uint64 | None, runs: Codes | None = None) -> Codes:
-    """Deal round the folds without starting again at a new stratum, so that the totals are even too.
+    """Each row's fold, dealt in turn without starting again at a new stratum, so that the totals are even too.
 
-    So are `runs`, which gather consecutive strata.
+    `runs` has codes that gather consecutive strata, and each run is even as well.
     """
     runs = strata if runs is None else runs
     order = shuffled_rows(height, strata, stream)

@@ -65,7 +65,7 @@ def _of_column(column: pl.Series) -> Words:
 
 
 def _of_integers(column: pl.Series) -> Words:
-    """Of the two halves of the 128-bit two's complement, so every width agrees and -1 is not 2**64 - 1."""
+    """Fingerprints of the two halves of the 128-bit two's complement, so every width agrees and -1 is not 2**64 - 1."""
     if column.dtype in (pl.Int128, pl.UInt128):
         high = column // pl.Series([2**64], dtype=column.dtype)
         low, high_words = (half.cast(pl.UInt64, wrap_numerical=True).to_numpy() for half in (column, high))
@@ -97,7 +97,7 @@ def _of_decimals(column: pl.Series) -> Words:
 
 
 def _of_times(column: pl.Series) -> Words:
-    """Of seconds and nanoseconds since 1970 in UTC. A date is its midnight, and a naive time counts as UTC."""
+    """Fingerprints of seconds and nanoseconds since 1970 in UTC. A date is its midnight; a naive time is UTC."""
     dtype, ticks = column.dtype, column.to_physical().cast(pl.Int64).to_numpy()
     kind = _DURATION if dtype == pl.Duration else _CLOCK if dtype == pl.Time else _INSTANT
     if dtype == pl.Date:
@@ -116,7 +116,7 @@ def _of_text(column: pl.Series) -> Words:
 
 
 def _of_bytes(column: pl.Series) -> Words:
-    """Of the length, and the sum of the 8-byte pieces, each mixed with its position. A sum needs no loop."""
+    """Fingerprints of the length and the sum of the 8-byte pieces, each mixed with its place. A sum needs no loop."""
     array = column.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
     _, offsets_buffer, data_buffer = array.buffers()
     offsets = np.frombuffer(offsets_buffer, np.int64)[array.offset : array.offset + len(array) + 1]

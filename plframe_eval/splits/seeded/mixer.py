@@ -1,30 +1,24 @@
 """The only source of randomness in a split. Users store the ids that come from it, so none of this may change."""
 
-from enum import IntEnum
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from plframe_eval.errors import require_count
 from plframe_eval.splits.codes import BLOCK
 
 Words: TypeAlias = NDArray[np.uint64]
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+# Keeps the functions independent of each other when they are given one seed.
+_STREAMS = {"kfold": 1, "hash_fold": 2, "holdout": 3, "bootstrap_weight": 4}
 
 
-class Purpose(IntEnum):
-    """Keeps the functions independent of each other when they are given one seed."""
-
-    KFOLD = 1
-    HASH_FOLD = 2
-    HOLDOUT = 3
-    BOOTSTRAP = 4
-
-
-def stream_of(seed: int, purpose: Purpose) -> np.uint64:
-    """The state from which a function draws for this seed."""
+def stream_of(caller: str, seed: int) -> np.uint64:
+    """The state from which the public function of that name draws for this seed."""
+    require_count(caller, "seed", seed, least=0)
     state = mix(np.array([int(seed) % 2**64], np.uint64))
-    return np.uint64(draw(np.array([purpose], np.uint64), state[0])[0])
+    return np.uint64(draw(np.array([_STREAMS[caller]], np.uint64), state[0])[0])
 
 
 def draw(positions: Words, stream: np.uint64) -> Words:

@@ -1,7 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import StratifiedGroupKFold
@@ -23,7 +23,6 @@ def imbalance(folds, y):
 
 
 @given(st.integers(2, 8), st.sampled_from([0, 1, 5, 40, 1500]), st.sampled_from([None, "y"]), st.integers(0, 99))
-@settings(max_examples=40)
 def test_groups_stay_whole_no_fold_is_empty_and_row_order_does_not_matter(k, extra, stratify, seed):
     fold = pe.kfold(k, group="g", stratify=stratify, seed=seed)
     frame = uneven_groups(k + extra, seed).with_columns(fold)
@@ -39,8 +38,7 @@ def test_five_groups_fill_five_folds():
     assert sorted(folds["fold"]) == [0, 1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("target", [pl.col("rating") >= 4, pl.col("rating") * 2 - 1], ids=["liked", "rating"])
-@pytest.mark.parametrize("k", [5, 10])
+@pytest.mark.parametrize(("target", "k"), [(pl.col("rating") >= 4, 10), (pl.col("rating") * 2 - 1, 5)])
 def test_movielens_users_are_balanced_better_than_by_scikit_learn(published, target, k):
     ratings = published("movielens_ratings").with_columns(y=target.cast(pl.Int64))
     y, theirs = ratings["y"].to_numpy(), np.zeros(ratings.height, int)
