@@ -4,10 +4,10 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib.metadata import version
 
 import polars as pl
 
-import plframe_eval as pe
 from plframe_eval.cli.commands import metrics_command, report_command
 from plframe_eval.cli.printing import printable
 from plframe_eval.errors import InputError, naming_flags, without_caller
@@ -36,10 +36,18 @@ def _flags(args: argparse.Namespace) -> dict[str, str]:
     return {name: f"--{name.replace('_', '-')}" for name in vars(args)} | {"average": "--task multiclass"}
 
 
+class _Version(argparse.Action):
+    """Looks the version up only when asked, so that the commands also run from a checkout that is not installed."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print(parser.prog, version("plframe-eval"))
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     # Abbreviations would break as soon as a new option shared one.
     parser = argparse.ArgumentParser("plframe-eval", description="Evaluate predictions in files.", allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=f"%(prog)s {pe.__version__}")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, command in _COMMANDS.items():
         command.add_flags(commands.add_parser(name, allow_abbrev=False, help=command.SUMMARY))

@@ -4,6 +4,7 @@ import os
 import polars as pl
 import pytest
 
+import plframe_eval as pe
 from plframe_eval.cli import main
 from tests.cli.samples import CLEAN, COLUMNS, ROWS, save
 
@@ -67,3 +68,9 @@ def test_an_option_without_effect_is_named(options, tmp_path, capsys):
     ROWS.write_parquet(tmp_path / "rows.parquet")
     assert main(["metrics", str(tmp_path / "rows.parquet"), *COLUMNS, "--metric", "roc_auc", *options]) == 0
     assert capsys.readouterr().err.startswith(f"plframe-eval: warning: {options[0]} has no effect")
+
+
+def test_the_version_is_the_packages(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"plframe-eval {pe.__version__}\n"

@@ -7,7 +7,6 @@ from typing import Any, get_args
 
 import polars as pl
 
-import plframe_eval as pe
 from plframe_eval.cli.reading.files import scan_files
 from plframe_eval.cli.reading.headers import Wanted
 from plframe_eval.cli.reading.text_files import TextOptions
@@ -16,6 +15,8 @@ from plframe_eval.diagnosis.problem import TaskName
 from plframe_eval.engine.workers.budget import Budget
 from plframe_eval.errors import show, warn
 from plframe_eval.inputs.labels import is_text
+from plframe_eval.metrics.catalogue import metric
+from plframe_eval.metrics.declaration import Metric
 
 COLUMNS: dict[str, Any] = {"action": "append", "default": [], "metavar": "COL"}
 
@@ -73,7 +74,7 @@ def how_to_measure(args: Namespace) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, name)) not in (None, [])}
 
 
-def named_metrics(args: Namespace, labels_as_text: bool = True) -> list[pe.Metric]:
+def named_metrics(args: Namespace, labels_as_text: bool = True) -> list[Metric]:
     """The metric of each `--metric`: `f1`, or with options, `fbeta,beta=2`."""
     return [_metric(text, labels_as_text) for text in args.metric]
 
@@ -84,11 +85,12 @@ def number(text: str) -> float:
     return value if isinstance(value, int) and value != float(value) else float(text)
 
 
-def _metric(text: str, labels_as_text: bool) -> pe.Metric:
+def _metric(text: str, labels_as_text: bool) -> Metric:
     name, *settings = text.split(",")
     given = {option: value for option, _, value in (setting.partition("=") for setting in settings)}
     if len(given) < len(settings):
         warn("metric", f"{show(text)} sets an option twice, and only the last counts.")
     texts = ["name", "pos_label"] if labels_as_text else ["name"]
-    options: dict[str, Any] = {option: value if option in texts else value_of(value) for option, value in given.items()}
-    return pe.metric(name, **{"name": text} | options)
+    options: dict[str, Any] = {"name": text}
+    options |= {option: value if option in texts else value_of(value) for option, value in given.items()}
+    return metric(name, **options)

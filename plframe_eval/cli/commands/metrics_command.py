@@ -5,11 +5,11 @@ from typing import Any
 
 import polars as pl
 
-import plframe_eval as pe
 from plframe_eval.cli.commands import flags
 from plframe_eval.cli.printing import FORMATS, write_out
 from plframe_eval.diagnosis.problem import TaskName, choose
 from plframe_eval.errors import warn_unused
+from plframe_eval.evaluation.evaluate import evaluate
 from plframe_eval.metrics.declaration import shared_options
 
 SUMMARY = "print a table of metrics"
@@ -25,7 +25,7 @@ def run(args: Namespace) -> None:
     with flags.scanned(args, args.query) as rows:
         options = _chosen(rows, args.target, args.score, **flags.what_to_measure(args, rows))
         options |= flags.how_to_measure(args)
-        table = pe.evaluate(rows, args.target, args.score, query=args.query or None, **options).collect()
+        table = evaluate(rows, args.target, args.score, query=args.query or None, **options).collect()
     write_out(FORMATS[args.format](table), encoding=None if args.format == "table" else "utf-8")
 
 

@@ -3,7 +3,6 @@
 import os
 from argparse import ArgumentParser, Namespace
 
-import plframe_eval as pe
 from plframe_eval.cli.commands import flags
 from plframe_eval.cli.printing import write_out
 from plframe_eval.cli.reading.files import find_files
@@ -20,13 +19,15 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from plframe_eval.reporting.score_report import report  # Only this command pays for loading Altair.
+
     if listed := [metric.name for metric in flags.named_metrics(args) if metric.per_query]:
         raise InputError(f"a report has no top-k metrics, such as {show(listed[0])}. Use plframe-eval metrics.")
     if os.path.exists(args.output) and any(path.samefile(args.output) for path in find_files(args.files)):
         raise InputError(f"the report would overwrite {show(args.output)}, which it reads. Pass another name to -o.")
     with flags.scanned(args) as rows:
         options = flags.what_to_measure(args, rows) | flags.how_to_measure(args)
-        report = pe.report(rows, args.target, args.score, title=args.title, **options)
+        page = report(rows, args.target, args.score, title=args.title, **options)
     with unwinding_on_termination():
-        report.save(args.output)
+        page.save(args.output)
     write_out(f"{args.output}\n")
