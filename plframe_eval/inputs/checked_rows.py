@@ -10,7 +10,7 @@ from plframe_eval.inputs.reducer import Reducer
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """What a formula sees. Its aggregates apply the weights and leave out the rows that don't count."""
+    """A metric's columns after the input rules. The aggregates apply the weights and skip rows that don't count."""
 
     truth: pl.Expr
     prediction: pl.Expr

@@ -28,7 +28,6 @@ def class_columns(column: Column, dtype: pl.DataType) -> dict[str, pl.Expr]:
     return {field.name: numbered.struct.field(str(at)).alias(field.name) for at, field in enumerate(dtype.fields)}
 
 
-@dataclass(frozen=True, eq=False)
 class ClassLabels(Reader):
     """Truth and prediction are the names of classes, as Strings."""
 

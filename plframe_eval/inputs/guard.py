@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import polars as pl
 
@@ -31,10 +30,10 @@ def all_pass(checks: Sequence[Check]) -> pl.Expr:
     """
 
     def raise_first(findings: pl.Series) -> pl.Series:
+        table = findings.struct.unnest()
         for position, check in enumerate(checks):
-            failed = findings.struct.field(f"{position}")
-            if failed.any():
-                first: dict[str, Any] = findings.filter(failed)[0]
+            if (failed := table[f"{position}"]).any():
+                first = table.row(failed.arg_true()[0], named=True)
                 raise InputError(check.message(**{name: first[f"{position} {name}"] for name in check.evidence}))
         return pl.repeat(True, len(findings), eager=True)
 

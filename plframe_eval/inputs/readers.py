@@ -17,7 +17,8 @@ from plframe_eval.inputs.values import Missing, Values, check_total_weight, requ
 
 Prediction: TypeAlias = Column | Mapping[Any, Column]
 """One column, or a score column for each class."""
-Reading = tuple[pl.Expr, pl.Expr, list[Check]]
+Reading: TypeAlias = tuple[pl.Expr, pl.Expr, list[Check]]
+"""The truth and the prediction as formulas see them, and the checks that they must pass."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +27,8 @@ class Reader(ABC):
 
     y_true: Column
     y_pred: Prediction
-    sample_weight: Column | None
-    missing: Missing
+    sample_weight: Column | None = None
+    missing: Missing = "raise"
 
     @property
     def columns(self) -> list[Column]:
@@ -72,18 +73,18 @@ class Reader(ABC):
         return columns
 
     def check_scale(self, caller: str, rows: Rows) -> list[Check]:
-        """What each group of rows must pass for its weights to be summed."""
+        """The checks that a group's total weight is neither too large nor too small for Float64 arithmetic."""
         if self.sample_weight is None:
             return []
         return [check_total_weight(caller, name_of(self.sample_weight), rows.total)]
 
     def check_result(self, caller: str, rows: Rows, value: pl.Expr) -> list[Check]:
-        """What a formula's value must pass, to show that its arithmetic kept to the range of a Float64."""
+        """The checks that a formula's value neither overflowed nor vanished."""
         return []
 
     @abstractmethod
     def interpret(self, truth: Values, prediction: Values) -> Reading:
-        """The truth and the prediction as formulas see them, and the checks that they must pass."""
+        """Apply this reader's own rules, once those for missing values and weights have been."""
 
 
 class AsGiven(Reader):
@@ -99,7 +100,6 @@ class AsGiven(Reader):
         return truth.expr, pl.struct(fields), []
 
 
-@dataclass(frozen=True, eq=False)
 class Numbers(Reader):
     """Truth and prediction are finite Float64s."""
 
@@ -121,7 +121,7 @@ class Errors(Numbers):
 
 
 class AbsoluteErrors(Errors):
-    """Every row is a positive, scored by the size of its error: the order of the errors, for a median."""
+    """The truth is true in every row and the prediction is the absolute error, so that a ranking finds their median."""
 
     def interpret(self, truth: Values, prediction: Values) -> Reading:
         actual, predicted, checks = super().interpret(truth, prediction)
@@ -137,7 +137,7 @@ class AbsoluteErrors(Errors):
 class Scores(Reader):
     """The truth says whether a row is positive; the prediction is the score in its own type."""
 
-    pos_label: Label | None
+    pos_label: Label | None = None
 
     def interpret(self, truth: Values, prediction: Values) -> Reading:
         return is_positive(truth, self.pos_label), prediction.score().expr, self._label_checks(truth)
@@ -146,7 +146,6 @@ class Scores(Reader):
         return [] if truth.dtype == pl.Boolean else [check_labels([truth], self.pos_label)]
 
 
-@dataclass(frozen=True, eq=False)
 class Probabilities(Scores):
     """The truth says whether a row is positive; the prediction is a Float64 from 0 to 1."""
 
@@ -182,8 +181,8 @@ class Relevance(Scores):
 class Labels(Scores):
     """Truth and prediction say whether a row is positive, and whether it was called positive."""
 
-    threshold: float | None
-    inclusive: bool
+    threshold: float | None = None
+    inclusive: bool = True
 
     def validate(self, caller: str) -> None:
         super().validate(caller)

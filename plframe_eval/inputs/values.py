@@ -18,7 +18,7 @@ Missing: TypeAlias = Literal["raise", "drop"]
 
 @dataclass(frozen=True, eq=False)
 class Values:
-    """A column whose type is known, with what a message needs to say where a fault is."""
+    """One of the user's columns with its type, and the names of the caller and the column for error messages."""
 
     caller: str
     name: str

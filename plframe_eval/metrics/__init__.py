@@ -3,10 +3,10 @@
 from plframe_eval.metrics.catalogue import list_metrics, metric
 from plframe_eval.metrics.declaration import Metric
 from plframe_eval.metrics.formulas.best_threshold import best_threshold
-from plframe_eval.metrics.formulas.class_confusion import class_confusion
 from plframe_eval.metrics.formulas.confusion import (
     accuracy,
     balanced_accuracy,
+    class_confusion,
     cohen_kappa,
     confusion_matrix,
     expected_cost,

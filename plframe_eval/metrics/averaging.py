@@ -2,34 +2,45 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Literal, TypeAlias, get_args
+from typing import Any, TypeAlias, get_args
 
 import polars as pl
 
 from plframe_eval.errors import InputError, keyword, require_choice
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.classes import ClassLabels, ClassScores, MostProbable
-from plframe_eval.inputs.readers import Labels, Reader, Scores
+from plframe_eval.inputs.columns import Column
+from plframe_eval.inputs.readers import Labels, Prediction, Reader, Scores
 from plframe_eval.metrics.binding import struct_of, sums_by
+from plframe_eval.metrics.parameters import Average, ClassOptions
 from plframe_eval.metrics.recipes import Counts, FromCounts, FromTable, PerClass, Recipe, Share, ShareOfTable
 
-Average: TypeAlias = Literal["macro", "micro", "weighted", "per_class"]
 OfCounts: TypeAlias = Callable[[Counts], pl.Expr]
 
 _field = pl.element().struct.field
 
 
-def averaged(caller: str, binary: FromCounts, average: Average | None, *, overall: OfCounts | None = None) -> Recipe:
-    """The binary metric itself, or its form for several classes where `average` or scores by class ask for that.
+def of_labels(
+    caller: str,
+    y_true: Column,
+    y_pred: Prediction,
+    formula: OfCounts,
+    options: ClassOptions,
+    *,
+    overall: OfCounts | None = None,
+) -> Recipe:
+    """The recipe of a formula of the binary counts, or of its average if `average` or scores by class ask for one.
 
     `overall` is for a metric with a definition of its own for several classes. It aggregates their counts.
     """
-    labels, formula = binary.reader, binary.formula
-    assert isinstance(labels, Labels)
-    if average is None and not isinstance(labels.y_pred, Mapping):
+    of_reader: dict[str, Any] = dict(options)
+    average = of_reader.pop("average", None)
+    labels = Labels(y_true, y_pred, **of_reader)
+    binary = FromCounts(labels, formula)
+    if average is None and not isinstance(y_pred, Mapping):
         return binary
     require_choice(caller, "average", average or "macro", get_args(Average))
-    if labels.threshold is not None and not isinstance(labels.y_pred, Mapping):
+    if labels.threshold is not None and not isinstance(y_pred, Mapping):
         if average == "per_class":
             raise InputError(f'{caller}: average="per_class" needs predicted labels, not a threshold. Make them first.')
         return binary if overall else FromCounts(labels, lambda counts: _of_both_classes(formula, counts, average))
@@ -50,6 +61,7 @@ def class_reader(caller: str, labels: Labels) -> Reader:
 
 
 def scores_by_class(caller: str, scores: Scores, *, probabilities: bool = False) -> ClassScores:
+    """The reader of the same columns as scores by class."""
     _refuse_binary_options(caller, pos_label=scores.pos_label)
     return ClassScores(scores.y_true, scores.y_pred, scores.sample_weight, scores.missing, probabilities)
 

@@ -1,4 +1,4 @@
-"""Bins of probability, and what calibration measures in each."""
+"""Bins of probability, with each bin's mean probability and share of positives."""
 
 from typing import Literal, TypeAlias, get_args
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from plframe_eval.errors import InputError, keyword, require_choice, show, suggestion, worded
-from plframe_eval.metrics.declaration import DECLARED, Bounds, Metric, Takes, accepted_options, recipe_of
+from plframe_eval.metrics.declaration import DECLARED, Bounds, Metric, Takes, accepted_options, is_declared, recipe_of
 from plframe_eval.metrics.recipes import Several
 
 MetricLike: TypeAlias = str | Metric | Callable[..., pl.Expr]
@@ -111,6 +111,7 @@ def resolve_metrics(caller: str, metrics: MetricLike | Sequence[MetricLike]) -> 
 
 
 def _known(metric: MetricLike) -> Metric | None:
+    """The `Metric` that this is or names; None for a user's own function."""
     if isinstance(metric, Metric):
         return metric
     if isinstance(metric, str):
@@ -151,7 +152,7 @@ def _require_options(metric: Metric) -> None:
         raise InputError(
             f"metric: {show(metric.name)} has no option {show(unknown)}. {suggestion(unknown, offered)}"
         ) from None
-    if _known(metric.function) is not None:
+    if is_declared(metric):
         for option, parameter in list(inspect.signature(metric.function).parameters.items())[2:]:
             if parameter.default is parameter.empty and option not in metric.options:
                 setting = worded(f"pe.metric(..., {option}=...)", command=f"--metric NAME,{option}=VALUE")

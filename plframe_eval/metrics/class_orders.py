@@ -12,8 +12,9 @@ from plframe_eval.errors import InputError, require_choice, show
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.readers import Reader, Reading, Scores
 from plframe_eval.inputs.values import Values
-from plframe_eval.metrics.averaging import Average, class_order, one_vs_rest, scores_by_class
+from plframe_eval.metrics.averaging import class_order, one_vs_rest, scores_by_class
 from plframe_eval.metrics.binding import struct_of
+from plframe_eval.metrics.parameters import Average
 from plframe_eval.metrics.positives import Positives, over_positives
 from plframe_eval.metrics.recipes import FromGroup, FromOrder, Recipe, Several
 
@@ -24,7 +25,7 @@ OfPositives: TypeAlias = Callable[[Positives], pl.Expr]
 def of_order(
     caller: str, scores: Scores, formula: OfPositives, average: Average | None, multiclass: Multiclass = "ovr"
 ) -> Recipe:
-    """The binary metric itself, or its form for scores by class."""
+    """The recipe of a formula of one ranking, or of its average over the classes if the scores are by class."""
     average = average or "macro"
     require_choice(caller, "average", average, get_args(Average))
     require_choice(caller, "multiclass", multiclass, get_args(Multiclass))
@@ -92,7 +93,7 @@ class EachClass(Several, OneVsRest):
 
 
 class _NotByClass(Reader):
-    """Stands for a column until its type is known, since only a struct of class scores has classes to average."""
+    """Refuses `average=` on one score. Until the query is planned, the column could still be a struct of scores."""
 
     def interpret(self, truth: Values, prediction: Values) -> Reading:
         raise InputError(

@@ -14,7 +14,7 @@ from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import Prediction
 from plframe_eval.metrics.own import is_cut_unasked, is_open, own_recipe
-from plframe_eval.metrics.parameters import documented
+from plframe_eval.metrics.parameters import documented, spelled_out
 from plframe_eval.metrics.recipes import Recipe
 
 Takes: TypeAlias = Literal["label", "score", "probability", "number"]
@@ -96,10 +96,11 @@ def declare(
 
 def expression(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
     """Make a function that returns a recipe into one that returns its checked expression, named after it."""
-    name, signature = make_recipe.__name__, inspect.signature(make_recipe)
+    name, signature = make_recipe.__name__, spelled_out(make_recipe)
 
     @functools.wraps(make_recipe)
     def function(*args: P.args, **kwargs: P.kwargs) -> pl.Expr:
+        call = signature.bind(*args, **kwargs)
         recipe = make_recipe(*args, **kwargs)
         recipe.reader.validate(name)
         if "threshold" in signature.parameters and kwargs.get("threshold") is None:
@@ -112,19 +113,20 @@ def expression(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
             if isinstance(column, Mapping) or not isinstance(dtypes[1], pl.Struct):
                 return recipe.expr(name, dtypes)
             # Only now is it known that the column holds scores by class.
-            call = signature.bind(*args, **kwargs)
-            call.arguments[list(signature.parameters)[1]] = class_columns(column, dtypes[1])
-            return function(*call.args, **call.kwargs)
+            by_class = {list(signature.parameters)[1]: class_columns(column, dtypes[1])}
+            return checked(**call.arguments | by_class)
 
         return with_dtypes(build, *map(as_expr, recipe.reader.columns)).alias(name)
 
+    checked: Callable[..., pl.Expr] = function
     function.__doc__ = documented(make_recipe)
-    function.__annotations__ = {**make_recipe.__annotations__, "return": pl.Expr}
+    function.__annotations__ = {one.name: one.annotation for one in signature.parameters.values()} | {"return": pl.Expr}
     function.__signature__ = signature.replace(return_annotation=pl.Expr)  # type: ignore[attr-defined]
     return function
 
 
 def is_declared(metric: Metric) -> bool:
+    """Whether it is one of the library's metrics, and not a user's own function."""
     return any(metric.function is declared.function for declared in DECLARED.values())
 
 

@@ -1,10 +1,42 @@
-"""The parameters that many metrics share, described once for all their docstrings."""
+"""The parameters that many metrics share, typed and described once for all their signatures and docstrings."""
 
 import inspect
 import textwrap
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
+from plframe_eval.inputs.columns import Column
+from plframe_eval.inputs.labels import Label
+from plframe_eval.inputs.readers import Prediction
+from plframe_eval.inputs.values import Missing
+
+Average: TypeAlias = Literal["macro", "micro", "weighted", "per_class"]
+
+
+class ListOptions(TypedDict, total=False):
+    pos_label: Label | None
+    missing: Missing
+
+
+class RowOptions(TypedDict, total=False):
+    sample_weight: Column | None
+    missing: Missing
+
+
+class ScoreOptions(RowOptions, total=False):
+    pos_label: Label | None
+
+
+class LabelOptions(ScoreOptions, total=False):
+    threshold: float | None
+    inclusive: bool
+
+
+class ClassOptions(LabelOptions, total=False):
+    average: Average | None
+
+
+_DEFAULTS = {"inclusive": True, "missing": "raise"}
 _BY_CLASS = "For several classes, a mapping from each class to its score column, or a struct with a field per class."
 _SHARED = {
     "y_true": "The true labels or numbers: a column's name, or an expression.",
@@ -32,15 +64,30 @@ _SHARED = {
 }
 
 
+def spelled_out(function: Callable[..., Any]) -> inspect.Signature:
+    """The function's signature, with a keyword parameter for each key of its `**options: Unpack[...]`."""
+    signature = inspect.signature(function)
+    *own, last = signature.parameters.values()
+    if last.kind is not last.VAR_KEYWORD:
+        return signature
+    types = get_args(last.annotation)[0].__annotations__
+    shared = [
+        inspect.Parameter(name, last.KEYWORD_ONLY, default=_DEFAULTS.get(name), annotation=types[name])
+        for name in _SHARED
+        if name in types
+    ]
+    return signature.replace(parameters=[*own, *shared])
+
+
 def documented(function: Callable[..., Any]) -> str:
     """The function's docstring, with its shared parameters described after its own."""
     summary, _, examples = (inspect.getdoc(function) or "").partition("\n\nExamples\n")
     summary, _, own = summary.partition("\n\nParameters\n----------\n")
     columns: list[str] = []
     options: list[str] = []
-    for name, parameter in inspect.signature(function).parameters.items():
+    for name, parameter in spelled_out(function).parameters.items():
         if name in _SHARED:
-            text = f"{_SHARED[name]} {_BY_CLASS}" if "Mapping" in str(parameter.annotation) else _SHARED[name]
+            text = f"{_SHARED[name]} {_BY_CLASS}" if parameter.annotation == Prediction else _SHARED[name]
             entry = f"{name}\n{textwrap.indent(textwrap.fill(text, 112), '    ')}"
             (options if parameter.kind is parameter.KEYWORD_ONLY else columns).append(entry)
     entries = "\n".join(filter(None, [*columns, own, *options]))

@@ -1,4 +1,4 @@
-"""Where each positive stands among the scores: all that the score-order metrics need."""
+"""For each positive row, the counts of rows that score as high or higher. Metrics of order are sums over these."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What a metric's body returns: how to read its columns, and its formula.
+"""Recipes: a metric's function returns one, which holds the reader of its columns and its formula.
 
 The formula is written once. An expression applies it to the rows of a group; `evaluate` applies it to partial sums or
 to sorted ranges, and the kind of recipe tells it which.

@@ -1,4 +1,4 @@
-"""The confusion counts at every threshold: what curves and `best_threshold` are made of."""
+"""The confusion counts at every threshold, for curves and `best_threshold`."""
 
 import math
 from collections.abc import Callable

@@ -99,7 +99,8 @@ def predictions(frame, model=None, train=None):
 @pytest.mark.parametrize("kind", ALL)
 def test_as_a_slice_stratum_or_group(kind):
     frame, same = frames(kind)
-    assert_frame_equal(as_lazy("f", frame).collect(), same)
+    in_microseconds = pl.selectors.datetime().dt.cast_time_unit("us")  # pandas 2 holds nanoseconds.
+    assert_frame_equal(as_lazy("f", frame).with_columns(in_microseconds).collect(), same)
     assert pe.evaluate(frame, "y", "s", metrics="roc_auc", by="x")["n"].to_list() == [4, 4, 4]
     # The order of categories has no part in fold ids.
     plain = same.cast({"x": pl.String}) if same["x"].dtype == pl.Enum else same

@@ -33,7 +33,9 @@ def values(column):
 @pytest.mark.parametrize("name", ORACLES)
 @pytest.mark.parametrize("average", ["macro", "weighted", "micro", "per_class"])
 @pytest.mark.parametrize("weight", [None, "w"])
-def test_each_average_is_scikit_learns(name, average, weight, engine):
+def test_each_average_is_scikit_learns(name, average, weight):
+    # The engine bears on the average's plan, which both metrics share, so each takes one.
+    engine = "streaming" if name == "roc_auc" else "in-memory"
     frame = rows()
     holed = pl.concat([frame, frame.head(2).with_columns(y=None)]).lazy()
     options = {"average": average, "sample_weight": weight, "missing": "drop"}

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Scores
-from plframe_eval.inputs.values import Missing, require_number
+from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, expression, recipe_of
+from plframe_eval.metrics.parameters import ScoreOptions
 from plframe_eval.metrics.recipes import Counts, FromCounts, FromGroup, Recipe
 from plframe_eval.metrics.thresholds import at_thresholds
 
@@ -26,9 +26,7 @@ def best_threshold(
     metric: MetricLike = "f1",
     at_least: Mapping[Any, float] | None = None,
     at_most: Mapping[Any, float] | None = None,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
+    **options: Unpack[ScoreOptions],
 ) -> Recipe:
     """A struct `threshold, value`: where `score >= threshold` gives the best value of a label metric.
 
@@ -74,11 +72,11 @@ def best_threshold(
         best = value.max() if goal.higher_is_better else value.min()
         return points.list.agg(pl.element().filter((value - best).abs() <= _slack(best)).first())
 
-    return FromGroup(Scores(y_true, y_score, sample_weight, missing, pos_label), choose)
+    return FromGroup(Scores(y_true, y_score, **options), choose)
 
 
 def _slack(value: Any) -> Any:
-    """What rounding alone can put between two equal values, so that it decides neither a tie nor a limit."""
+    """The tolerance within which two values are equal, so that rounding decides neither a tie nor a limit."""
     return abs(value) * 1e-14
 
 

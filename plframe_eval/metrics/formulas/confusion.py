@@ -1,31 +1,23 @@
 """Metrics of predicted labels, from the confusion matrix."""
 
 import math
+from typing import Unpack
 
 import polars as pl
 
-from plframe_eval.inputs.checked_rows import Rows, ratio
+from plframe_eval.inputs.checked_rows import ratio
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Labels, Prediction
-from plframe_eval.inputs.values import Missing, require_number
-from plframe_eval.metrics.averaging import Average, averaged
+from plframe_eval.inputs.values import require_number
+from plframe_eval.metrics.averaging import class_order, class_reader, of_labels, pair_counts
 from plframe_eval.metrics.binding import struct_of
 from plframe_eval.metrics.declaration import declare, expression
-from plframe_eval.metrics.recipes import Counts, FromCounts, FromSums, Recipe, Share
+from plframe_eval.metrics.parameters import ClassOptions, LabelOptions, RowOptions
+from plframe_eval.metrics.recipes import Counts, Curve, FromCounts, FromSums, Recipe, Share
 
 
 @expression
-def confusion_matrix(
-    y_true: Column,
-    y_pred: Column,
-    *,
-    threshold: float | None = None,
-    inclusive: bool = True,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def confusion_matrix(y_true: Column, y_pred: Column, **options: Unpack[LabelOptions]) -> Recipe:
     """A struct of the counts `tp, fp, fn, tn`: Int64s, or Float64 sums of the weights.
 
     Examples
@@ -33,22 +25,29 @@ def confusion_matrix(
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.confusion_matrix("y", "p")).item()
     {'tp': 2, 'fp': 1, 'fn': 0, 'tn': 2}
     """
-    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return FromSums(labels, _cells)
+    return FromSums(Labels(y_true, y_pred, **options), lambda rows: struct_of(FromCounts.cells(rows)))
+
+
+@expression
+def class_confusion(y_true: Column, y_pred: Prediction, **options: Unpack[RowOptions]) -> Recipe:
+    """A struct `truth, predicted, count` for each pair of classes that occurs, in the order of the classes.
+
+    Classes are given by name, as Strings. `count` is an Int64, or the Float64 sum of the weights.
+
+    Examples
+    --------
+    >>> animals = pl.DataFrame({"y": ["cat", "cat", "dog", "cat"], "p": ["cat", "fox", "dog", "cat"]})
+    >>> animals.select(pe.class_confusion("y", "p")).unnest("class_confusion").rows()
+    [('cat', 'cat', 2), ('cat', 'fox', 1), ('dog', 'dog', 1)]
+    """
+    pair = pl.element()
+    order = [*class_order(pair.struct.field("truth")), *class_order(pair.struct.field("predicted"))]
+    reader = class_reader("class_confusion", Labels(y_true, y_pred, **options))
+    return Curve(reader, lambda rows: pair_counts(rows).list.eval(pair.sort_by(order)))
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
-def accuracy(
-    y_true: Column,
-    y_pred: Prediction,
-    *,
-    threshold: float | None = None,
-    inclusive: bool = True,
-    average: Average | None = None,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def accuracy(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The share of rows whose predicted label is right.
 
     Examples
@@ -56,23 +55,12 @@ def accuracy(
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.accuracy("y", "p")).item()
     0.8
     """
-    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    binary = FromCounts(labels, Share(lambda c: c.tp + c.tn, among=lambda c: (c.tp + c.tn) + (c.fp + c.fn)))
-    return averaged("accuracy", binary, average, overall=_overall_accuracy)
+    binary = Share(lambda c: c.tp + c.tn, among=lambda c: (c.tp + c.tn) + (c.fp + c.fn))
+    return of_labels("accuracy", y_true, y_pred, binary, options, overall=_overall_accuracy)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
-def balanced_accuracy(
-    y_true: Column,
-    y_pred: Prediction,
-    *,
-    threshold: float | None = None,
-    inclusive: bool = True,
-    average: Average | None = None,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def balanced_accuracy(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The mean of the classes' recalls; null when the truth holds only one class.
 
     Examples
@@ -80,23 +68,11 @@ def balanced_accuracy(
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.balanced_accuracy("y", "p")).item()
     0.8333...
     """
-    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    binary = FromCounts(labels, lambda c: (ratio(c.tp, c.tp + c.fn) + ratio(c.tn, c.tn + c.fp)) / 2)
-    return averaged("balanced_accuracy", binary, average, overall=_mean_recall)
+    return of_labels("balanced_accuracy", y_true, y_pred, _both_recalls, options, overall=_mean_recall)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
-def precision(
-    y_true: Column,
-    y_pred: Prediction,
-    *,
-    threshold: float | None = None,
-    inclusive: bool = True,
-    average: Average | None = None,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def precision(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The share of predicted positives that are positive; null when nothing is predicted positive.
 
     Examples
@@ -104,22 +80,11 @@ def precision(
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.precision("y", "p")).item()
     0.6666...
     """
-    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return averaged("precision", FromCounts(labels, Share(lambda c: c.tp, among=lambda c: c.tp + c.fp)), average)
+    return of_labels("precision", y_true, y_pred, Share(lambda c: c.tp, among=lambda c: c.tp + c.fp), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
-def recall(
-    y_true: Column,
-    y_pred: Prediction,
-    *,
-    threshold: float | None = None,
-    inclusive: bool = True,
-    average: Average | None = None,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def recall(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The share of positives that are predicted positive; null without positives.
 
     Examples
@@ -127,22 +92,11 @@ def recall(
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.recall("y", "p")).item()
     1.0
     """
-    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return averaged("recall", FromCounts(labels, Share(lambda c: c.tp, among=lambda c: c.tp + c.fn)), average)
+    return of_labels("recall", y_true, y_pred, Share(lambda c: c.tp, among=lambda c: c.tp + c.fn), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
-def specificity(
-    y_true: Column,
-    y_pred: Prediction,
-    *,
-    threshold: float | None = None,
-    inclusive: bool = True,
-    average: Average | None = None,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def specificity(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The share of negatives that are predicted negative; null without negatives.
 
     Examples
@@ -150,22 +104,11 @@ def specificity(
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.specificity("y", "p")).item()
     0.6666...
     """
-    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return averaged("specificity", FromCounts(labels, Share(lambda c: c.tn, among=lambda c: c.tn + c.fp)), average)
+    return of_labels("specificity", y_true, y_pred, Share(lambda c: c.tn, among=lambda c: c.tn + c.fp), options)
 
 
 @declare(takes="label", higher_is_better=False, bounds=(0, 1))
-def false_positive_rate(
-    y_true: Column,
-    y_pred: Prediction,
-    *,
-    threshold: float | None = None,
-    inclusive: bool = True,
-    average: Average | None = None,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def false_positive_rate(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The share of negatives that are predicted positive; null without negatives.
 
     Examples
@@ -173,24 +116,11 @@ def false_positive_rate(
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.false_positive_rate("y", "p")).item()
     0.3333...
     """
-    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return averaged(
-        "false_positive_rate", FromCounts(labels, Share(lambda c: c.fp, among=lambda c: c.tn + c.fp)), average
-    )
+    return of_labels("false_positive_rate", y_true, y_pred, Share(lambda c: c.fp, among=lambda c: c.tn + c.fp), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1), title="F1")
-def f1(
-    y_true: Column,
-    y_pred: Prediction,
-    *,
-    threshold: float | None = None,
-    inclusive: bool = True,
-    average: Average | None = None,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def f1(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The harmonic mean of precision and recall, 2tp / (2tp + fp + fn); null when all rows are true negatives.
 
     Examples
@@ -198,23 +128,11 @@ def f1(
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.f1("y", "p")).item()
     0.8
     """
-    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    return averaged("f1", FromCounts(labels, lambda c: _f_score(c, 1)), average)
+    return of_labels("f1", y_true, y_pred, lambda c: _f_score(c, 1), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1), title="F-beta")
-def fbeta(
-    y_true: Column,
-    y_pred: Prediction,
-    *,
-    beta: float,
-    threshold: float | None = None,
-    inclusive: bool = True,
-    average: Average | None = None,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def fbeta(y_true: Column, y_pred: Prediction, *, beta: float, **options: Unpack[ClassOptions]) -> Recipe:
     """The harmonic mean of precision and recall, weighted; null when all rows are true negatives.
 
     Parameters
@@ -227,23 +145,12 @@ def fbeta(
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.fbeta("y", "p", beta=2)).item()
     0.9090...
     """
-    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
     require_number("fbeta", "beta", beta, least=0)
-    return averaged("fbeta", FromCounts(labels, lambda c: _f_score(c, float(beta))), average)
+    return of_labels("fbeta", y_true, y_pred, lambda c: _f_score(c, float(beta)), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(-1, 1), title="MCC")
-def mcc(
-    y_true: Column,
-    y_pred: Prediction,
-    *,
-    threshold: float | None = None,
-    inclusive: bool = True,
-    average: Average | None = None,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def mcc(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """Matthews' correlation of truth and prediction; null when either holds only one class.
 
     Examples
@@ -251,23 +158,11 @@ def mcc(
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.mcc("y", "p")).item()
     0.6666...
     """
-    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    binary = FromCounts(labels, _correlation)
-    return averaged("mcc", binary, average, overall=_overall_correlation)
+    return of_labels("mcc", y_true, y_pred, _correlation, options, overall=_overall_correlation)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(-1, 1), title="Cohen's kappa")
-def cohen_kappa(
-    y_true: Column,
-    y_pred: Prediction,
-    *,
-    threshold: float | None = None,
-    inclusive: bool = True,
-    average: Average | None = None,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def cohen_kappa(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """Agreement beyond chance, as a share of the most possible; null when both columns hold one and the same class.
 
     Examples
@@ -275,9 +170,7 @@ def cohen_kappa(
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.cohen_kappa("y", "p")).item()
     0.6153...
     """
-    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
-    binary = FromCounts(labels, _kappa)
-    return averaged("cohen_kappa", binary, average, overall=_overall_kappa)
+    return of_labels("cohen_kappa", y_true, y_pred, _kappa, options, overall=_overall_kappa)
 
 
 @declare(takes="label", higher_is_better=False, bounds=(None, None))
@@ -289,11 +182,7 @@ def expected_cost(
     cost_fn: float = 1,
     cost_tp: float = 0,
     cost_tn: float = 0,
-    threshold: float | None = None,
-    inclusive: bool = True,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
+    **options: Unpack[LabelOptions],
 ) -> Recipe:
     """The mean cost per row of acting on the predictions.
 
@@ -307,17 +196,13 @@ def expected_cost(
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.expected_cost("y", "p", cost_fp=10)).item()
     2.0
     """
-    labels = Labels(y_true, y_pred, sample_weight, missing, pos_label, threshold, inclusive)
+    labels = Labels(y_true, y_pred, **options)
     costs = {"tp": cost_tp, "fp": cost_fp, "fn": cost_fn, "tn": cost_tn}
     for cell, cost in costs.items():
         require_number("expected_cost", f"cost_{cell}", cost)
     unit = _unit(max(abs(float(cost)) for cost in costs.values()))
     tp, fp, fn, tn = (float(cost) / unit for cost in costs.values())
     return FromCounts(labels, lambda c: ratio(tp * c.tp + fp * c.fp + fn * c.fn + tn * c.tn, c.total) * unit)
-
-
-def _cells(rows: Rows) -> pl.Expr:
-    return struct_of(FromCounts.cells(rows))
 
 
 def _f_score(c: Counts, beta: float) -> pl.Expr:
@@ -329,6 +214,10 @@ def _f_score(c: Counts, beta: float) -> pl.Expr:
 def _unit(size: float) -> float:
     """A power of two near `size`. Dividing by it rounds nothing, and keeps products with the counts in range."""
     return math.ldexp(0.5, math.frexp(size)[1])
+
+
+def _both_recalls(c: Counts) -> pl.Expr:
+    return (ratio(c.tp, c.tp + c.fn) + ratio(c.tn, c.tn + c.fp)) / 2
 
 
 def _correlation(c: Counts) -> pl.Expr:

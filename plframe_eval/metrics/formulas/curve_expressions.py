@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Unpack
 
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Probabilities, Scores
-from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.bins import Strategy, calibration_points, require_bins
 from plframe_eval.metrics.declaration import expression
+from plframe_eval.metrics.parameters import ScoreOptions
 from plframe_eval.metrics.recipes import Counts, Curve, Recipe
 from plframe_eval.metrics.thresholds import at_thresholds
 
@@ -45,14 +45,7 @@ CURVES = {
 
 
 @expression
-def threshold_counts(
-    y_true: Column,
-    y_score: Column,
-    *,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def threshold_counts(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Recipe:
     """A struct `threshold, tp, fp, fn, tn` per distinct score, highest first.
 
     The counts are Int64s, or Float64 sums of the weights. A row of weight zero adds no threshold.
@@ -63,18 +56,11 @@ def threshold_counts(
     >>> scored.select(pe.threshold_counts("y", "s")).unnest("threshold_counts").rows()
     [(0.9, 1, 0, 1, 1), (0.6, 1, 1, 1, 0), (0.3, 2, 1, 0, 0)]
     """
-    return Curve(Scores(y_true, y_score, sample_weight, missing, pos_label), CURVES["counts"].points)
+    return Curve(Scores(y_true, y_score, **options), CURVES["counts"].points)
 
 
 @expression
-def roc_curve(
-    y_true: Column,
-    y_score: Column,
-    *,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def roc_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Recipe:
     """A struct `threshold, fpr, tpr` per distinct score, highest first, after the point `inf, 0, 0`.
 
     The rate of a class that does not occur is null. No rows give no points.
@@ -85,18 +71,11 @@ def roc_curve(
     >>> scored.select(pe.roc_curve("y", "s")).unnest("roc_curve").rows()
     [(inf, 0.0, 0.0), (0.9, 0.0, 0.5), (0.6, 1.0, 0.5), (0.3, 1.0, 1.0)]
     """
-    return Curve(Scores(y_true, y_score, sample_weight, missing, pos_label), CURVES["roc"].points)
+    return Curve(Scores(y_true, y_score, **options), CURVES["roc"].points)
 
 
 @expression
-def pr_curve(
-    y_true: Column,
-    y_score: Column,
-    *,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def pr_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Recipe:
     """A struct `threshold, recall, precision` per distinct score, highest first. Recall is null without positives.
 
     Examples
@@ -105,18 +84,11 @@ def pr_curve(
     >>> scored.select(pe.pr_curve("y", "s")).unnest("pr_curve").rows()
     [(0.9, 0.5, 1.0), (0.6, 0.5, 0.5), (0.3, 1.0, 0.6666...)]
     """
-    return Curve(Scores(y_true, y_score, sample_weight, missing, pos_label), CURVES["pr"].points)
+    return Curve(Scores(y_true, y_score, **options), CURVES["pr"].points)
 
 
 @expression
-def gain_curve(
-    y_true: Column,
-    y_score: Column,
-    *,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def gain_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Recipe:
     """A struct `threshold, share, recall, lift` per distinct score, highest first, after the point `inf, 0, 0, null`.
 
     Acting on the top `share` of the rows finds `recall` of the positives, `lift` times as many as chance would.
@@ -127,7 +99,7 @@ def gain_curve(
     >>> scored.select(pe.gain_curve("y", "s")).unnest("gain_curve").rows()
     [(inf, 0.0, 0.0, None), (0.9, 0.25, 1.0, 4.0), (0.3, 1.0, 1.0, 1.0)]
     """
-    return Curve(Scores(y_true, y_score, sample_weight, missing, pos_label), CURVES["gain"].points)
+    return Curve(Scores(y_true, y_score, **options), CURVES["gain"].points)
 
 
 @expression
@@ -137,9 +109,7 @@ def calibration_curve(
     *,
     n_bins: int = 10,
     strategy: Strategy = "uniform",
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
+    **options: Unpack[ScoreOptions],
 ) -> Recipe:
     """A struct `bin_start, bin_end, predicted, observed, count` per bin that holds rows, lowest first.
 
@@ -153,5 +123,5 @@ def calibration_curve(
     [(0.0, 0.5, 0.25, 0.0, 1), (0.5, 1.0, 0.75, 0.5, 2)]
     """
     require_bins("calibration_curve", n_bins, strategy)
-    reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
+    reader = Probabilities(y_true, y_score, **options)
     return Curve(reader, lambda rows: calibration_points(rows, n_bins, strategy))

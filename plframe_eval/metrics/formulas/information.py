@@ -1,29 +1,23 @@
 """Log-likelihoods, and the criteria that charge a model for its parameters."""
 
 import math
+from typing import Unpack
 
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import Column, as_expr
-from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Errors, Probabilities
-from plframe_eval.inputs.values import Missing, require_number
+from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.formulas.probability import log_probability
 from plframe_eval.metrics.formulas.regression import mean_squared_error
+from plframe_eval.metrics.parameters import RowOptions, ScoreOptions
 from plframe_eval.metrics.recipes import FromSums, Recipe
 
 
 @declare(takes="probability", higher_is_better=True, bounds=(None, 0), title="Bernoulli log-likelihood")
-def bernoulli_log_likelihood(
-    y_true: Column,
-    y_score: Column,
-    *,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def bernoulli_log_likelihood(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Recipe:
     """The sum of ln(the probability given to the true class), clipped as in `log_loss`.
 
     Examples
@@ -31,14 +25,12 @@ def bernoulli_log_likelihood(
     >>> pl.DataFrame({"y": [1, 0], "p": [0.5, 0.5]}).select(pe.bernoulli_log_likelihood("y", "p")).item()
     -1.38629...
     """
-    reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
+    reader = Probabilities(y_true, y_score, **options)
     return FromSums(reader, lambda rows: pl.when(rows.total > 0).then(rows.sum(log_probability(rows))))
 
 
 @declare(takes="number", higher_is_better=True, bounds=(None, None), title="Gaussian log-likelihood")
-def gaussian_log_likelihood(
-    y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise"
-) -> Recipe:
+def gaussian_log_likelihood(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
     """The log-likelihood of normal errors whose variance is their mean square; null for a perfect fit.
 
     That variance is estimated, so count it in `n_params`.
@@ -53,7 +45,7 @@ def gaussian_log_likelihood(
         variance = mean_squared_error(rows)
         return pl.when(variance > 0).then(-rows.total / 2 * (variance.log() + math.log(2 * math.pi) + 1))
 
-    return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula)
+    return FromSums(Errors(y_true, y_pred, **options), formula)
 
 
 def aic(log_likelihood: Column | float, n_params: Column | float) -> pl.Expr:

@@ -3,17 +3,17 @@
 import sys
 from collections.abc import Mapping
 from itertools import pairwise
+from typing import Unpack
 
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Prediction, Probabilities
-from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.averaging import one_vs_rest, scores_by_class
 from plframe_eval.metrics.bins import Strategy, as_edge, calibration_points, require_bins
 from plframe_eval.metrics.declaration import declare
+from plframe_eval.metrics.parameters import ScoreOptions
 from plframe_eval.metrics.recipes import FromGroup, FromSums, Recipe
 
 _EPSILON = sys.float_info.epsilon
@@ -22,14 +22,7 @@ _MOST_STREAMED_BINS = 100
 
 
 @declare(takes="probability", higher_is_better=False, bounds=(0, None))
-def log_loss(
-    y_true: Column,
-    y_score: Prediction,
-    *,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def log_loss(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) -> Recipe:
     """The mean of -ln(the probability given to the true class).
 
     That probability is clipped at Float64 epsilon, so a row that is sure and wrong costs 36.04 and not infinity.
@@ -39,7 +32,7 @@ def log_loss(
     >>> pl.DataFrame({"y": [1, 0], "p": [0.9, 0.2]}).select(pe.log_loss("y", "p")).item()
     0.16425...
     """
-    reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
+    reader = Probabilities(y_true, y_score, **options)
     if not isinstance(y_score, Mapping):
         return FromSums(reader, lambda rows: -rows.mean(log_probability(rows)), is_mean=True)
     classes = scores_by_class("log_loss", reader, probabilities=True)
@@ -52,14 +45,7 @@ def log_loss(
 
 
 @declare(takes="probability", higher_is_better=False, bounds=(0, 2), binary_bounds=(0, 1), title="Brier score")
-def brier(
-    y_true: Column,
-    y_score: Prediction,
-    *,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def brier(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) -> Recipe:
     """The mean squared distance between the probability and the outcome, 0 or 1.
 
     With probabilities by class it is summed over the classes, so it runs up to 2 and not 1.
@@ -69,7 +55,7 @@ def brier(
     >>> pl.DataFrame({"y": [1, 0], "p": [0.5, 0.0]}).select(pe.brier("y", "p")).item()
     0.125
     """
-    reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
+    reader = Probabilities(y_true, y_score, **options)
     if not isinstance(y_score, Mapping):
         return FromSums(reader, lambda rows: rows.mean(_residual(rows) ** 2), is_mean=True)
     classes = scores_by_class("brier", reader, probabilities=True)
@@ -87,9 +73,7 @@ def calibration_error(
     *,
     n_bins: int = 10,
     strategy: Strategy = "uniform",
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
+    **options: Unpack[ScoreOptions],
 ) -> Recipe:
     """The gap between mean probability and share of positives in each bin, averaged with the bins' sizes as weights.
 
@@ -101,7 +85,7 @@ def calibration_error(
     0.125
     """
     require_bins("calibration_error", n_bins, strategy)
-    reader = Probabilities(y_true, y_score, sample_weight, missing, pos_label)
+    reader = Probabilities(y_true, y_score, **options)
 
     def from_sums(rows: Rows) -> pl.Expr:
         ends = [-1.0, *((one + 1) / n_bins for one in range(n_bins))]

@@ -2,20 +2,22 @@
 
 import math
 import sys
+from typing import Unpack
 
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.readers import AbsoluteErrors, Errors
-from plframe_eval.inputs.values import Missing, require_number
+from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.declaration import declare
+from plframe_eval.metrics.parameters import RowOptions
 from plframe_eval.metrics.positives import Positives
 from plframe_eval.metrics.recipes import FromOrder, FromSums, Recipe
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="MSE")
-def mse(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise") -> Recipe:
+def mse(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
     """Mean squared error.
 
     Examples
@@ -23,12 +25,12 @@ def mse(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, 
     >>> pl.DataFrame({"y": [1, 2], "p": [2, 4]}).select(pe.mse("y", "p")).item()
     2.5
     """
-    reader = Errors(y_true, y_pred, sample_weight, missing)
+    reader = Errors(y_true, y_pred, **options)
     return FromSums(reader, mean_squared_error, is_mean=True, of_squares=lambda errors, weight, _: errors / weight)
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="RMSE")
-def rmse(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise") -> Recipe:
+def rmse(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
     """The root of the mean squared error, in the target's units.
 
     Examples
@@ -37,14 +39,14 @@ def rmse(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None,
     5.0
     """
     return FromSums(
-        Errors(y_true, y_pred, sample_weight, missing),
+        Errors(y_true, y_pred, **options),
         lambda rows: mean_squared_error(rows).sqrt(),
         of_squares=lambda errors, weight, _: math.sqrt(errors / weight),
     )
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="MAE")
-def mae(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise") -> Recipe:
+def mae(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
     """Mean absolute error, in the target's units.
 
     Examples
@@ -52,15 +54,11 @@ def mae(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, 
     >>> pl.DataFrame({"y": [1, 2], "p": [2, 4]}).select(pe.mae("y", "p")).item()
     1.5
     """
-    return FromSums(
-        Errors(y_true, y_pred, sample_weight, missing), lambda rows: _mean_size(rows, _error(rows).abs()), is_mean=True
-    )
+    return FromSums(Errors(y_true, y_pred, **options), lambda rows: _mean_size(rows, _error(rows).abs()), is_mean=True)
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None))
-def median_absolute_error(
-    y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise"
-) -> Recipe:
+def median_absolute_error(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
     """The middle absolute error; the mean of the two middle ones where the rows, or their weight, split evenly.
 
     Examples
@@ -68,13 +66,11 @@ def median_absolute_error(
     >>> pl.DataFrame({"y": [1, 2, 3], "p": [2, 4, 100]}).select(pe.median_absolute_error("y", "p")).item()
     2.0
     """
-    return _Median(AbsoluteErrors(y_true, y_pred, sample_weight, missing), _middle_score)
+    return _Median(AbsoluteErrors(y_true, y_pred, **options), _middle_score)
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="largest error")
-def max_error(
-    y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise"
-) -> Recipe:
+def max_error(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
     """The largest absolute error. Weights matter only in that a row of weight zero is left out.
 
     Examples
@@ -82,11 +78,11 @@ def max_error(
     >>> pl.DataFrame({"y": [1, 2], "p": [2, 4]}).select(pe.max_error("y", "p")).item()
     2.0
     """
-    return FromSums(Errors(y_true, y_pred, sample_weight, missing), lambda rows: rows.max(_error(rows).abs()))
+    return FromSums(Errors(y_true, y_pred, **options), lambda rows: rows.max(_error(rows).abs()))
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="MAPE")
-def mape(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise") -> Recipe:
+def mape(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
     """The mean of |error| / |target|, as a share and not in percent; null if any target is zero.
 
     Examples
@@ -98,11 +94,11 @@ def mape(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None,
     def formula(rows: Rows) -> pl.Expr:
         return pl.when(rows.min(rows.truth.abs()) > 0).then(_mean_size(rows, (_error(rows) / rows.truth).abs()))
 
-    return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula)
+    return FromSums(Errors(y_true, y_pred, **options), formula)
 
 
 @declare(takes="number", higher_is_better=True, bounds=(None, 1), title="R²")
-def r2(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, missing: Missing = "raise") -> Recipe:
+def r2(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
     """The share of the target's variance that the predictions explain; null for a constant target.
 
     Examples
@@ -119,21 +115,14 @@ def r2(y_true: Column, y_pred: Column, *, sample_weight: Column | None = None, m
         return pl.when(varies).then(1 - rows.sum(_error(rows) ** 2) / spread)
 
     return FromSums(
-        Errors(y_true, y_pred, sample_weight, missing),
+        Errors(y_true, y_pred, **options),
         formula,
         of_squares=lambda errors, _, spread: 1 - errors / spread if spread > 0 else None,
     )
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="pinball loss")
-def pinball(
-    y_true: Column,
-    y_pred: Column,
-    *,
-    quantile: float = 0.5,
-    sample_weight: Column | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def pinball(y_true: Column, y_pred: Column, *, quantile: float = 0.5, **options: Unpack[RowOptions]) -> Recipe:
     """The mean loss of a predicted quantile.
 
     Parameters
@@ -152,7 +141,7 @@ def pinball(
         error = _error(rows)
         return _mean_size(rows, error.abs() * pl.when(error > 0).then(float(quantile)).otherwise(1 - float(quantile)))
 
-    return FromSums(Errors(y_true, y_pred, sample_weight, missing), formula, is_mean=True)
+    return FromSums(Errors(y_true, y_pred, **options), formula, is_mean=True)
 
 
 def mean_squared_error(rows: Rows) -> pl.Expr:

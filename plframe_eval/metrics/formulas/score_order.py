@@ -1,19 +1,18 @@
 """Metrics of how the scores order the classes."""
 
 from functools import partial
-from typing import Literal
+from typing import Literal, Unpack
 
 import polars as pl
 
 from plframe_eval.errors import InputError, require_choice
 from plframe_eval.inputs.checked_rows import divided, ratio
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Prediction, Scores
-from plframe_eval.inputs.values import Missing, require_number
-from plframe_eval.metrics.averaging import Average
+from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.class_orders import Multiclass, of_order
 from plframe_eval.metrics.declaration import declare
+from plframe_eval.metrics.parameters import Average, ScoreOptions
 from plframe_eval.metrics.positives import Positives, pairs_in_order
 from plframe_eval.metrics.recipes import FromOrder, Recipe
 
@@ -26,9 +25,7 @@ def roc_auc(
     max_fpr: float | None = None,
     multiclass: Multiclass = "ovr",
     average: Average | None = "macro",
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
+    **options: Unpack[ScoreOptions],
 ) -> Recipe:
     """The share of positive-negative pairs that the scores put in the right order, a tie counting half.
 
@@ -53,18 +50,12 @@ def roc_auc(
         if max_fpr == 0:
             raise InputError("roc_auc: max_fpr must be above 0, where the curve has no area.")
     formula = pairs_in_order if max_fpr is None or max_fpr == 1 else partial(_partial_area, limit=float(max_fpr))
-    return of_order("roc_auc", Scores(y_true, y_score, sample_weight, missing, pos_label), formula, average, multiclass)
+    return of_order("roc_auc", Scores(y_true, y_score, **options), formula, average, multiclass)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1))
 def average_precision(
-    y_true: Column,
-    y_score: Prediction,
-    *,
-    average: Average | None = "macro",
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
+    y_true: Column, y_score: Prediction, *, average: Average | None = "macro", **options: Unpack[ScoreOptions]
 ) -> Recipe:
     """The mean, over the positives, of the precision at each one's score; null without positives.
 
@@ -75,19 +66,13 @@ def average_precision(
     >>> pl.DataFrame({"y": [1, 0, 0, 1], "s": [4, 3, 2, 1]}).select(pe.average_precision("y", "s")).item()
     0.75
     """
-    scores = Scores(y_true, y_score, sample_weight, missing, pos_label)
+    scores = Scores(y_true, y_score, **options)
     return of_order("average_precision", scores, _precision_steps, average)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), title="PR AUC")
 def pr_auc(
-    y_true: Column,
-    y_score: Column,
-    *,
-    method: Literal["step", "trapezoid"] = "step",
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
+    y_true: Column, y_score: Column, *, method: Literal["step", "trapezoid"] = "step", **options: Unpack[ScoreOptions]
 ) -> Recipe:
     """The area under the precision-recall curve; null without positives.
 
@@ -106,18 +91,11 @@ def pr_auc(
     """
     require_choice("pr_auc", "method", method, ["step", "trapezoid"])
     formula = _precision_steps if method == "step" else _precision_trapezoids
-    return FromOrder(Scores(y_true, y_score, sample_weight, missing, pos_label), formula)
+    return FromOrder(Scores(y_true, y_score, **options), formula)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), title="KS")
-def ks(
-    y_true: Column,
-    y_score: Column,
-    *,
-    sample_weight: Column | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def ks(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Recipe:
     """The Kolmogorov-Smirnov distance between the classes' scores: the largest |tpr - fpr| of any threshold.
 
     It is two-sided, so scores in exactly the wrong order also give 1. Null unless both classes occur.
@@ -127,7 +105,7 @@ def ks(
     >>> pl.DataFrame({"y": [1, 0, 1, 0], "s": [4, 3, 2, 1]}).select(pe.ks("y", "s")).item()
     0.5
     """
-    return FromOrder(Scores(y_true, y_score, sample_weight, missing, pos_label), _widest_gap)
+    return FromOrder(Scores(y_true, y_score, **options), _widest_gap)
 
 
 def _partial_area(at: Positives, limit: float) -> pl.Expr:

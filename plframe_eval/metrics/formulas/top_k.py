@@ -4,17 +4,17 @@ An item whose score is null has no rank, but counts among the relevant items tha
 """
 
 from collections.abc import Callable
+from typing import Unpack
 
 import polars as pl
 
 from plframe_eval.errors import require_count
 from plframe_eval.inputs.checked_rows import Rows, divided, ratio
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Relevance
-from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.binding import Bound, bind
 from plframe_eval.metrics.declaration import declare
+from plframe_eval.metrics.parameters import ListOptions
 from plframe_eval.metrics.recipes import FromGroup, Recipe
 
 # More rows than any list can hold.
@@ -22,9 +22,7 @@ _WHOLE_LIST = 2**32 - 1
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
-def precision_at_k(
-    relevance: Column, score: Column, *, k: int, pos_label: Label | None = None, missing: Missing = "raise"
-) -> Recipe:
+def precision_at_k(relevance: Column, score: Column, *, k: int, **options: Unpack[ListOptions]) -> Recipe:
     """The relevant items among the top `k`, divided by `k` even if the list is shorter; null if none is relevant.
 
     Examples
@@ -33,13 +31,11 @@ def precision_at_k(
     >>> ranked.select(pe.precision_at_k("liked", "score", k=2)).item()
     0.5
     """
-    return _of_list("precision_at_k", Relevance(relevance, score, None, missing, pos_label), k, _precision)
+    return _of_list("precision_at_k", Relevance(relevance, score, **options), k, _precision)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
-def recall_at_k(
-    relevance: Column, score: Column, *, k: int, pos_label: Label | None = None, missing: Missing = "raise"
-) -> Recipe:
+def recall_at_k(relevance: Column, score: Column, *, k: int, **options: Unpack[ListOptions]) -> Recipe:
     """The share of the relevant items that are in the top `k`; null if none is relevant.
 
     Examples
@@ -48,13 +44,11 @@ def recall_at_k(
     >>> ranked.select(pe.recall_at_k("liked", "score", k=2)).item()
     0.5
     """
-    return _of_list("recall_at_k", Relevance(relevance, score, None, missing, pos_label), k, _recall)
+    return _of_list("recall_at_k", Relevance(relevance, score, **options), k, _recall)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
-def hit_rate_at_k(
-    relevance: Column, score: Column, *, k: int, pos_label: Label | None = None, missing: Missing = "raise"
-) -> Recipe:
+def hit_rate_at_k(relevance: Column, score: Column, *, k: int, **options: Unpack[ListOptions]) -> Recipe:
     """1 if the top `k` hold a relevant item and 0 if not; null if none is relevant.
 
     Examples
@@ -63,18 +57,11 @@ def hit_rate_at_k(
     >>> ranked.select(pe.hit_rate_at_k("liked", "score", k=2)).item()
     1.0
     """
-    return _of_list("hit_rate_at_k", Relevance(relevance, score, None, missing, pos_label), k, _hit)
+    return _of_list("hit_rate_at_k", Relevance(relevance, score, **options), k, _hit)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True, title="NDCG")
-def ndcg(
-    relevance: Column,
-    score: Column,
-    *,
-    k: int | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
-) -> Recipe:
+def ndcg(relevance: Column, score: Column, *, k: int | None = None, **options: Unpack[ListOptions]) -> Recipe:
     """The sum of relevance / log2(rank + 1) over the top `k`, as a share of the best order's; null if none is relevant.
 
     By default the whole list counts. For exponential gain, pass `2 ** pl.col(relevance) - 1`.
@@ -85,19 +72,12 @@ def ndcg(
     >>> ranked.select(pe.ndcg("liked", "score", k=2)).item()
     0.3868...
     """
-    return _of_list(
-        "ndcg", Relevance(relevance, score, None, missing, pos_label), _WHOLE_LIST if k is None else k, _ndcg
-    )
+    return _of_list("ndcg", Relevance(relevance, score, **options), _or_all(k), _ndcg)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
 def reciprocal_rank(
-    relevance: Column,
-    score: Column,
-    *,
-    k: int | None = None,
-    pos_label: Label | None = None,
-    missing: Missing = "raise",
+    relevance: Column, score: Column, *, k: int | None = None, **options: Unpack[ListOptions]
 ) -> Recipe:
     """1 / the rank of the first relevant item, or 0 if that is beyond `k`; null if none is relevant.
 
@@ -109,12 +89,11 @@ def reciprocal_rank(
     >>> ranked.select(pe.reciprocal_rank("liked", "score", k=2)).item()
     0.5
     """
-    return _of_list(
-        "reciprocal_rank",
-        Relevance(relevance, score, None, missing, pos_label),
-        _WHOLE_LIST if k is None else k,
-        _reciprocal_rank,
-    )
+    return _of_list("reciprocal_rank", Relevance(relevance, score, **options), _or_all(k), _reciprocal_rank)
+
+
+def _or_all(k: int | None) -> int:
+    return _WHOLE_LIST if k is None else k
 
 
 def _of_list(caller: str, reader: Relevance, k: int, formula: Callable[[pl.Expr, pl.Expr, int], pl.Expr]) -> Recipe:
