@@ -18,12 +18,12 @@ class ListOptions(TypedDict, total=False):
     missing: Missing
 
 
-class RowOptions(TypedDict, total=False):
+class WeightOptions(TypedDict, total=False):
     sample_weight: Column | None
     missing: Missing
 
 
-class ScoreOptions(RowOptions, total=False):
+class ScoreOptions(WeightOptions, total=False):
     pos_label: Label | None
 
 

@@ -12,7 +12,7 @@ from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.averaging import class_order, class_reader, of_labels, pair_counts
 from plframe_eval.metrics.binding import struct_of
 from plframe_eval.metrics.declaration import declare, expression
-from plframe_eval.metrics.parameters import ClassOptions, LabelOptions, RowOptions
+from plframe_eval.metrics.parameters import ClassOptions, LabelOptions, WeightOptions
 from plframe_eval.metrics.recipes import Counts, Curve, FromCounts, FromSums, Recipe, Share
 
 
@@ -29,7 +29,7 @@ def confusion_matrix(y_true: Column, y_pred: Column, **options: Unpack[LabelOpti
 
 
 @expression
-def class_confusion(y_true: Column, y_pred: Prediction, **options: Unpack[RowOptions]) -> Recipe:
+def class_confusion(y_true: Column, y_pred: Prediction, **options: Unpack[WeightOptions]) -> Recipe:
     """A struct `truth, predicted, count` for each pair of classes that occurs, in the order of the classes.
 
     Classes are given by name, as Strings. `count` is an Int64, or the Float64 sum of the weights.

@@ -12,7 +12,7 @@ from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.formulas.probability import log_probability
 from plframe_eval.metrics.formulas.regression import mean_squared_error
-from plframe_eval.metrics.parameters import RowOptions, ScoreOptions
+from plframe_eval.metrics.parameters import ScoreOptions, WeightOptions
 from plframe_eval.metrics.recipes import FromSums, Recipe
 
 
@@ -30,7 +30,7 @@ def bernoulli_log_likelihood(y_true: Column, y_score: Column, **options: Unpack[
 
 
 @declare(takes="number", higher_is_better=True, bounds=(None, None), title="Gaussian log-likelihood")
-def gaussian_log_likelihood(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
+def gaussian_log_likelihood(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """The log-likelihood of normal errors whose variance is their mean square; null for a perfect fit.
 
     That variance is estimated, so count it in `n_params`.

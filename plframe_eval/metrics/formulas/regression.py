@@ -11,13 +11,13 @@ from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.readers import AbsoluteErrors, Errors
 from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.declaration import declare
-from plframe_eval.metrics.parameters import RowOptions
+from plframe_eval.metrics.parameters import WeightOptions
 from plframe_eval.metrics.positives import Positives
 from plframe_eval.metrics.recipes import FromOrder, FromSums, Recipe
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="MSE")
-def mse(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
+def mse(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """Mean squared error.
 
     Examples
@@ -30,7 +30,7 @@ def mse(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="RMSE")
-def rmse(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
+def rmse(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """The root of the mean squared error, in the target's units.
 
     Examples
@@ -46,7 +46,7 @@ def rmse(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recip
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="MAE")
-def mae(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
+def mae(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """Mean absolute error, in the target's units.
 
     Examples
@@ -58,7 +58,7 @@ def mae(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None))
-def median_absolute_error(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
+def median_absolute_error(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """The middle absolute error; the mean of the two middle ones where the rows, or their weight, split evenly.
 
     Examples
@@ -70,7 +70,7 @@ def median_absolute_error(y_true: Column, y_pred: Column, **options: Unpack[RowO
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="largest error")
-def max_error(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
+def max_error(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """The largest absolute error. Weights matter only in that a row of weight zero is left out.
 
     Examples
@@ -82,7 +82,7 @@ def max_error(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> 
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="MAPE")
-def mape(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
+def mape(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """The mean of |error| / |target|, as a share and not in percent; null if any target is zero.
 
     Examples
@@ -98,7 +98,7 @@ def mape(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recip
 
 
 @declare(takes="number", higher_is_better=True, bounds=(None, 1), title="R²")
-def r2(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
+def r2(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """The share of the target's variance that the predictions explain; null for a constant target.
 
     Examples
@@ -122,7 +122,7 @@ def r2(y_true: Column, y_pred: Column, **options: Unpack[RowOptions]) -> Recipe:
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="pinball loss")
-def pinball(y_true: Column, y_pred: Column, *, quantile: float = 0.5, **options: Unpack[RowOptions]) -> Recipe:
+def pinball(y_true: Column, y_pred: Column, *, quantile: float = 0.5, **options: Unpack[WeightOptions]) -> Recipe:
     """The mean loss of a predicted quantile.
 
     Parameters
