@@ -15,6 +15,7 @@ def pickled(value: object) -> bytes:
 
 
 def answer(step: Callable[..., object], *arguments: Any) -> bytes:
+    """The step's result, pickled."""
     return pickled(step(*arguments))
 
 

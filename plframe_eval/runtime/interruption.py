@@ -38,7 +38,7 @@ class InBackground(Iterator[pl.DataFrame]):
 
 
 def stop_if_abandoned() -> None:
-    """Ends work whose query was interrupted. Long loops call this."""
+    """Raise `CancelledError` if the query that waits for this work was interrupted. Long loops call this."""
     if (reference := _WAITER.get()) is not None:
         waiter = reference()
         if waiter is None or waiter.ended:
@@ -47,7 +47,7 @@ def stop_if_abandoned() -> None:
 
 @contextmanager
 def unwinding_on_termination() -> Iterator[None]:
-    """SIGTERM exits through `finally` blocks. Keep it brief: Python handles no signal while Polars computes."""
+    """Make SIGTERM exit through `finally` blocks. Keep it brief: Python handles no signal while Polars computes."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -119,9 +119,9 @@ def _batches(
         return "error"
 
     cells = pl.all().str.strip_chars()
-    columns = [
-        pl.nth(position).replace("", None).str.normalize().alias(str(at)) for at, position in enumerate(positions)
-    ]
+    # Fixed-width exports pad text with NULs, which would make two slices that look the same.
+    values = [pl.nth(position).str.strip_chars_end("\0 ").replace("", None) for position in positions]
+    columns = [value.str.normalize().alias(str(at)) for at, value in enumerate(values)]
     try:
         reader = pyarrow.csv.open_csv(
             _opened(path),

@@ -10,6 +10,7 @@ from tests.cli.samples import BY_CITY, CLEAN, COLUMNS, EXPECTED, SEMICOLONS, sav
     [
         (CLEAN, []),
         (SEMICOLONS, []),
+        (CLEAN.replace("Köln", "Köln\0\0", 1), []),
         (CLEAN.replace(",", "\t"), []),
         ("\ufeff" + CLEAN.replace("\n", "\r\n"), []),
         (CLEAN.replace("\n", "\r"), []),
