@@ -6,7 +6,8 @@ from typing import Any, Literal, NoReturn, TypeAlias, get_args
 
 import polars as pl
 
-from plframe_eval.engine.request import Models, Request, Resources
+from plframe_eval.diagnosis.scored import request_of
+from plframe_eval.engine.request import Models, Request
 from plframe_eval.errors import InputError, keyword, listing, require_choice, show
 from plframe_eval.inputs.classes import SUM_TOLERANCE
 from plframe_eval.inputs.columns import Column, name_of
@@ -35,7 +36,7 @@ _METRICS: dict[tuple[TaskName, Predictions], list[str]] = {
 
 @dataclass(frozen=True)
 class Choice:
-    """What to pass to `evaluate`. The first metric is the one to rank by."""
+    """A frame's task, and the metrics and options for `evaluate` that suit it. The first metric ranks the models."""
 
     task: TaskName
     predictions: Predictions
@@ -47,14 +48,14 @@ class Choice:
     """Why predictions of classes are not taken for probabilities, if they are not."""
 
     def threshold_for(self, metric: Metric) -> float | None:
-        """A threshold that nobody gave must not turn the scores of an undeclared metric into labels."""
+        """The metric's threshold. One that nobody gave does not turn an undeclared metric's scores into labels."""
         is_undeclared = metric.takes is None and "threshold" not in accepted_options(metric)
         return None if self.assumes_threshold and is_undeclared else self.threshold
 
 
 @dataclass(frozen=True)
 class _Contents:
-    """A column's values, missing ones aside."""
+    """A summary of a column's values, missing ones aside."""
 
     name: str
     dtype: pl.DataType
@@ -95,16 +96,7 @@ def choose(
     if task is not None:
         require_choice(caller, "task", task, get_args(TaskName))
     asked = None if metrics is None else resolve_metrics(caller, metrics)
-    request = Request.of(
-        caller,
-        frame,
-        y_true,
-        y_score,
-        by=None,
-        sample_weight=None,
-        missing="drop",
-        resources=Resources(None, None, None),
-    )
+    request = request_of(caller, frame, y_true, y_score, [], {"missing": "drop"})
     by_class = [scores for scores in request.models.values() if isinstance(scores, Mapping)]
     columns = [scores for scores in request.models.values() if not isinstance(scores, Mapping)]
     binary_options = [name for name, one in [("pos_label", pos_label), ("threshold", threshold)] if one is not None]
@@ -198,7 +190,7 @@ def _binary_predictions(
 
 
 def _contents(request: Request, columns: Sequence[pl.Expr]) -> list[_Contents]:
-    """The least and greatest value, and whether any lies between: that needs no memory, unlike distinct values."""
+    """Each column's least and greatest value, and whether any lies between. Distinct values would take memory."""
     given = [Values(request.caller, name_of(one), one, request.survey.dtype(one), Reducer()) for one in columns]
     known, summary = [], []
     for at, values in enumerate(given):

@@ -1,4 +1,4 @@
-"""The rows behind a chart: its models, the slices that it has room for, and the queries that summarise them."""
+"""Scored rows with their models and slices, and the queries that reduce them to the tables of a chart or a page."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from plframe_eval.diagnosis.naming import natural_order, slice_names
 from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
-from plframe_eval.errors import InputError, counted, keyword, require_count, show, warn_unused
+from plframe_eval.errors import InputError, keyword, require_count, show, warn_unused
 from plframe_eval.evaluation import curves, evaluate
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.classes import ClassScores, class_name
@@ -45,7 +45,7 @@ class RowOptions(TypedDict, total=False):
 
 
 class IntervalOptions(RowOptions, total=False):
-    """Those, and the options of a bootstrap."""
+    """The options that say how to read the rows, and those of an interval."""
 
     cluster: Columns | None
     n_resamples: int
@@ -54,7 +54,10 @@ class IntervalOptions(RowOptions, total=False):
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """Its tables have `panel`, which numbers the `titles`, and `model`, whether models came as columns or as rows."""
+    """Checked arguments of a chart or a report.
+
+    Its tables have `panel`, which numbers the slices, and `model`, whether the models came as columns or as rows.
+    """
 
     caller: str
     query: pl.LazyFrame
@@ -83,11 +86,11 @@ class Scored:
         options: Mapping[str, Any],
         fold: Column | None = None,
     ) -> Self:
-        """`options` are those of `RowOptions`; or, with the key `ci`, of `IntervalOptions`."""
+        """Check the arguments and count the slices. `options` are `RowOptions`, or with `ci` `IntervalOptions`."""
         if unknown := set(options) - {"ci", *(IntervalOptions if "ci" in options else RowOptions).__annotations__}:
             raise TypeError(f"{caller}() got an unexpected keyword argument {min(unknown)!r}")
         folds = [as_expr(one).alias("fold of the chart") for one in as_list(fold)]
-        request = _request(caller, frame, y_true, y_score, [*as_list(by), *folds], options)
+        request = request_of(caller, frame, y_true, y_score, [*as_list(by), *folds], options)
         query = _one_draw(request, options.get("spill_dir"))
         client = options.get("client") if request.is_lazy else None
         if query is not request.query:
@@ -128,19 +131,16 @@ class Scored:
 
     @property
     def titles(self) -> list[str]:
-        """One for each panel. Even no rows get a panel."""
+        """The title of each slice's panel. Even no rows get a panel."""
         if not self.by or self.slices.is_empty():
             return [""]
         return [f"{', '.join(self.by)}: {name}" for name in slice_names(self.slices.select(self.keys))]
 
     @property
     def notes(self) -> list[str]:
+        """A note on the slices that were left out, if any were."""
         shown = self.slices.height
-        return (
-            [f"The {f'{shown} ' * (shown > 1)}largest of {counted(self.n_slices, 'slice')}"]
-            if shown < self.n_slices
-            else []
-        )
+        return [f"The {f'{shown} ' * (shown > 1)}largest of {self.n_slices:,} slices"] * (shown < self.n_slices)
 
     @property
     def truth_dtype(self) -> pl.DataType:
@@ -224,7 +224,7 @@ class Scored:
         self, reader: Callable[[Request, Any], Reader], wanted: Callable[[Rows, Request], tuple[Exprs, Exprs]]
     ) -> pl.DataFrame:
         """One checked pass that gives, for each model and slice, sums per group: `wanted` has the keys and the sums."""
-        request = _request(self.caller, self.query, self.truth, self.scores, self._by, self.reading)
+        request = request_of(self.caller, self.query, self.truth, self.scores, self._by, self.reading)
         survey, tables = request.survey, {}
         for model, scores in request.models.items():
             keys, sums = wanted(survey.read(reader(request, scores), self.caller), request)
@@ -271,15 +271,16 @@ def _one_draw(request: Request, folder: Folder | None) -> pl.LazyFrame:
 def _counts(
     caller: str, query: pl.LazyFrame, truth: pl.Expr, by: Sequence[Column], reading: RowOptions
 ) -> pl.DataFrame:
-    """The `by` columns and `n`."""
-    request = _request(caller, query, truth, truth, [as_expr(one).name.suffix(" key") for one in by], reading)
+    """The number of rows, `n`, for each value of the `by` columns."""
+    request = request_of(caller, query, truth, truth, [as_expr(one).name.suffix(" key") for one in by], reading)
     counts = request.result({"n": pl.Int64()}, lambda found: [found.per_slice.select(SLICE, n=found.size)])
     return counts.lazy().collect().rename(lambda name: name.removesuffix(" key"))
 
 
-def _request(
+def request_of(
     caller: str, frame: Frame, y_true: Column, y_score: Models, by: Columns, reading: Mapping[str, Any]
 ) -> Request:
+    """The engine's request for these columns, with the options in `reading`."""
     resources = Resources(reading.get("memory_limit"), reading.get("spill_dir"), reading.get("client"))
     weight, missing = reading.get("sample_weight"), reading.get("missing", "raise")
     units = {"cluster": reading.get("cluster")}

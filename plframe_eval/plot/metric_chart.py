@@ -10,10 +10,11 @@ from plframe_eval.diagnosis.naming import slice_names
 from plframe_eval.errors import InputError, listing, require_count, show, warn_unused
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.frames import Frame, as_lazy
+from plframe_eval.metrics.declaration import title_of
 from plframe_eval.plot.parts.lines import legend
 from plframe_eval.plot.parts.palette import GREY, Palette
 from plframe_eval.plot.parts.panels import Chart, across, arranged, dashed_rule, first_of, packed, panel
-from plframe_eval.plot.parts.wording import in_sentence, inert, labels, metric_title, with_interval
+from plframe_eval.plot.parts.wording import in_sentence, inert, labels, with_interval
 
 _CALLER = "plot.metrics"
 _MOST_DOTS = 600
@@ -77,7 +78,7 @@ def metrics(table: Frame, *, max_slices: int | None = None, colors: Mapping[str,
     columns, panels = across(len(names)), []
     for at, name in enumerate(names):
         prefix = {"difference": "Difference in", "mean": "Mean"}.get(measure)
-        title = f"{prefix} {in_sentence(name)}" if prefix else metric_title(name)
+        title = f"{prefix} {in_sentence(name)}" if prefix else title_of(name)
         is_first = at % columns == 0
         axis = alt.Axis(labels=is_first, labelLimit=0, labelPadding=6, ticks=False, grid=bool(by), tickBand="extent")
         axis.title = inert(", ".join(map(str.strip, by)), 32) if by and is_first else None

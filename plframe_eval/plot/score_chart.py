@@ -6,10 +6,11 @@ import altair as alt
 import polars as pl
 
 from plframe_eval.errors import InputError, counted
+from plframe_eval.metrics.declaration import title_of
 from plframe_eval.plot.parts.lines import Lines, legend
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, across, arranged, evenly, first_of, panel
-from plframe_eval.plot.parts.wording import inert, labels, metric_title
+from plframe_eval.plot.parts.wording import inert, labels
 from plframe_eval.validation import CrossValidation
 
 _MOST_METRICS = 12
@@ -57,7 +58,7 @@ def scores(cv: CrossValidation, *, colors: Mapping[str, str] | None = None) -> C
     panels = []
     for at, name in enumerate(names):
         rows = cv.scores.filter(pl.col("metric") == name, pl.col("split").is_in(shown)).drop("metric")
-        axis = alt.Axis(title=inert(metric_title(name), 30), tickCount=5)
+        axis = alt.Axis(title=inert(title_of(name), 30), tickCount=5)
         y = alt.Y("value:Q", title="Value", scale=alt.Scale(zero=False, padding=8), axis=axis)
         lines = Lines(x, y, palette, entries, legend("Model") if at == columns - 1 else None)
         dots = alt.SizeValue(36 if len(shown) <= 30 else 8)

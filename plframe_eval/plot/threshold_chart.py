@@ -18,12 +18,12 @@ from plframe_eval.inputs.readers import Labels
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.values import Values, require_threshold
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
-from plframe_eval.metrics.declaration import Metric, recipe_of
+from plframe_eval.metrics.declaration import Metric, recipe_of, title_of
 from plframe_eval.metrics.recipes import Counts, FromCounts
 from plframe_eval.plot.parts.lines import Interpolation, Lines, legend, share_axis, spread
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, across, arranged, dashed_rule, panel
-from plframe_eval.plot.parts.wording import inert, labels, level, metric_title
+from plframe_eval.plot.parts.wording import inert, labels, level
 
 _CALLER = "plot.thresholds"
 _COUNTS = Counts(*(pl.col(name).cast(pl.Float64) for name in ("tp", "fp", "fn", "tn")))
@@ -126,7 +126,7 @@ def thresholds(
             rows = own.select("model", "threshold", "at", value=one.formula)
             axis = share_axis() if metric.bounds == (0, 1) else {"axis": alt.Axis(tickCount=5)}
             y = alt.Y("value:Q", title="Value", **axis)
-            y["axis"].title = inert(metric_title(metric.name), 30)
+            y["axis"].title = inert(title_of(metric.name), 30)
             has_legend = len(panels) == columns - 1
             lines = Lines(x, y, palette, entries, legend("Model") if has_legend else None)
             # A constant score has one threshold, and a line of one point cannot be seen.

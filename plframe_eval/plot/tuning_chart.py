@@ -9,10 +9,11 @@ import polars as pl
 
 from plframe_eval.diagnosis.naming import value_name
 from plframe_eval.errors import InputError, counted, show, suggestion
+from plframe_eval.metrics.declaration import title_of
 from plframe_eval.plot.parts.lines import Lines, legend
 from plframe_eval.plot.parts.palette import COLORS, INK, Palette
 from plframe_eval.plot.parts.panels import Chart, arranged, evenly, packed, panel
-from plframe_eval.plot.parts.wording import inert, labels, metric_title
+from plframe_eval.plot.parts.wording import inert, labels
 from plframe_eval.validation import FittedTuned
 from plframe_eval.validation.tuning.contest import standard_errors
 
@@ -55,7 +56,7 @@ def tuning(fitted: FittedTuned, *, param: str | None = None) -> Chart:
     failed = candidates["mean"].null_count()
     notes = ["Mean and standard error over the inner splits. The ringed winner's score is optimistic"]
     notes += [f"{counted(failed, 'candidate')} failed"] * bool(failed)
-    title = metric_title(fitted.metric)
+    title = title_of(fitted.metric)
 
     along = param or max(numeric, key=lambda name: params[name].n_unique(), default=None)
     best_first = pl.all().sort_by("mean", descending=fitted.higher_is_better, nulls_last=True, maintain_order=True)

@@ -93,7 +93,7 @@ def cv_report(cv: CrossValidation, *, title: str | None = None, audit: Frame | N
 
 
 def _close_second(cv: CrossValidation, models: list[str]) -> list[str]:
-    """A ranking invites more trust in its order than the scores may support."""
+    """A sentence for a lead that could be chance, where no test against the first model has said so."""
     setting = cv._setting
     if next(iter(setting.features)) in models[:2]:
         return []

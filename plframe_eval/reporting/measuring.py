@@ -9,26 +9,25 @@ import polars as pl
 
 from plframe_eval.diagnosis.problem import Choice
 from plframe_eval.diagnosis.scored import Scored
-from plframe_eval.errors import InputError, MemoryLimitError
-from plframe_eval.evaluation import compare, evaluate
-from plframe_eval.metrics import Metric
+from plframe_eval.errors import MemoryLimitError
+from plframe_eval.evaluation import compare
+from plframe_eval.metrics.declaration import Metric, recipe_of
+from plframe_eval.metrics.recipes import FromCounts, Share, ShareOfTable
 from plframe_eval.plot.parts.wording import in_sentence
 from plframe_eval.reporting.sentences import joined
+from plframe_eval.uncertainty.confidence import FIELDS
 
 # A bootstrap costs scores times resamples. The comparison is of one metric and matters most, so it may cost more.
 _MOST_WORK, _MOST_WORK_OF_TESTS = 300_000_000, 1_000_000_000
 _MOST_RESAMPLES, _FEWEST_RESAMPLES = 1000, 200
 
-_NO_INTERVAL = {
-    "lower": pl.lit(None, pl.Float64),
-    "upper": pl.lit(None, pl.Float64),
-    "method": pl.lit(None, pl.String),
-    "n_undefined": pl.lit(None, pl.Int64),
-}
+_NO_INTERVAL = {name: pl.lit(None, dtype) for name, dtype in FIELDS.items()}
 
 
 @dataclass(frozen=True)
 class Measurer:
+    """Computes the chosen metrics, and keeps notes of the intervals that cost too much."""
+
     choice: Choice
     notes: list[str] = field(default_factory=list)
     """A sentence for each set of intervals that was left out or cut short."""
@@ -60,7 +59,7 @@ class Measurer:
         return pl.concat(scored.evaluate(group, **self._options(group[0]), **intervals) for group in groups.values())
 
     def tests(self, scored: Scored, metric: Metric, rows: int) -> pl.DataFrame | None:
-        """Each later model against the first."""
+        """The test of each later model against the first, or None if it costs too much."""
 
         def run(**intervals: Any) -> pl.DataFrame:
             options = scored.options_for([metric], **self._options(metric), **intervals)
@@ -74,20 +73,20 @@ class Measurer:
         return {"threshold": self.choice.threshold_for(metric), "average": self.choice.average}
 
     def _formula_for(self, scored: Scored, metric: Metric) -> str | None:
-        """The method that needs no resampling, if there is one. Planning a lazy query reads no rows."""
-        for method in ("delong", "wilson"):
-            options = scored.options_for([metric], **self._options(metric), **scored.intervals, method=method)
-            try:
-                evaluate(scored.query, scored.truth, scored.scores, metrics=metric, **options)
-            except InputError:
-                continue
-            return method
-        return None
+        """The method that needs no resampling, if there is one."""
+        if scored.reading.get("sample_weight") is not None or scored.intervals.get("cluster") is not None:
+            return None
+        options = self._options(metric) | {"pos_label": scored.reading.get("pos_label")}
+        recipe = recipe_of(metric, scored.truth, next(iter(scored.scores.values())), **options)
+        is_share = isinstance(recipe, ShareOfTable) or (
+            isinstance(recipe, FromCounts) and isinstance(recipe.formula, Share)
+        )
+        return "delong" if recipe.is_auc else "wilson" if is_share else None
 
     def _resampled(
         self, bootstrap: Callable[..., pl.DataFrame], scored: Scored, rows: int, work: int, what: str
     ) -> pl.DataFrame | None:
-        """With fewer resamples for more rows, or not at all. A note says which."""
+        """The bootstrap's table, with fewer resamples for more rows, or None for too many. A note says which."""
         size = rows * max(len(one) if isinstance(one, Mapping) else 1 for one in scored.scores.values())
         count = min(work // max(size, 1) // 100 * 100, _MOST_RESAMPLES)
         reason = f"a report resamples {work // _FEWEST_RESAMPLES:,} scores at most, and here are {size:,}"

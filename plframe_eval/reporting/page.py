@@ -19,18 +19,20 @@ from plframe_eval.plot.parts.panels import Chart
 
 @dataclass(frozen=True)
 class Cell:
+    """A cell of a table on the page."""
+
     text: str
     detail: str = ""
-    """Smaller, on a line below."""
+    """Smaller text, on a line below."""
     color: str = ""
-    """A model's, for a dot before the text."""
+    """A model's colour, for a dot before the text."""
     style: str = ""
     """"best", "bad", "faint" or "words"."""
 
 
 @dataclass(frozen=True)
 class CellTable:
-    """The first cell of each row is its heading."""
+    """A table on the page. The first cell of each row is its heading."""
 
     header: Sequence[Cell]
     rows: Sequence[Sequence[Cell]]
@@ -105,7 +107,7 @@ class Report:
 def written(
     title: str, facts: Sequence[str], summary: Sequence[str], warnings: Sequence[str], sections: Sequence[Section]
 ) -> Report:
-    """Sections with nothing in them are left out."""
+    """The finished report. Sections with nothing in them are left out."""
     filled = [one for one in sections if one.points or one.tables or one.charts]
     specs = [_spec(chart) for section in filled for chart in section.charts]
     parts = {"title": title, "facts": facts, "summary": summary, "warnings": warnings, "sections": filled}

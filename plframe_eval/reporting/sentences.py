@@ -22,7 +22,7 @@ def joined(parts: Iterable[str], most: int = 6) -> str:
 
 
 def named(models: Sequence[str], one: str, several: str) -> str:
-    """The models as the subject of a verb."""
+    """The quoted models, and then the verb for `one` of them or for `several`."""
     return f"{joined(map(quoted, models))} {one if len(models) == 1 else several}"
 
 
@@ -33,7 +33,7 @@ def ranked(values: pl.DataFrame, metric: Metric) -> pl.DataFrame:
 
 
 def leader(values: pl.DataFrame, metric: Metric, ci: float | None, prefix: str = "") -> list[str]:
-    """Which model has the best value, if any has one."""
+    """The sentence that names the best model, if any has a value."""
     rows = ranked(values, metric).drop_nulls("value")
     if rows.is_empty():
         return []

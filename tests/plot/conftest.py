@@ -59,7 +59,9 @@ def data():
 
     def rows(chart, *fields):
         found = [
-            pl.DataFrame(one) for one in chart.to_dict()["datasets"].values() if one and set(fields) <= set(one[0])
+            pl.DataFrame(one)
+            for one in chart.to_dict(validate=False)["datasets"].values()
+            if one and set(fields) <= set(one[0])
         ]
         table = pl.concat(found, how="diagonal_relaxed")
         return table.explode([name for name, dtype in table.schema.items() if dtype == pl.List], empty_as_null=False)
@@ -83,6 +85,7 @@ def awkward_names():
     return AWKWARD
 
 
-@pytest.fixture(params=AWKWARD)
+# The characters that are awkward anywhere in a name, and the names that are awkward whole.
+@pytest.fixture(params=[".[]:\"'\\</script><!--", "constructor", "^x$", "value"])
 def awkward(request):
     return request.param

@@ -49,7 +49,7 @@ def test_each_kind_of_model_and_split(scored, model, target, options, charts):
     assert pe.cv_report(cv).to_html().count("<figure>") == charts
 
 
-def test_what_was_dropped_or_undefined(scored, words):
+def test_what_was_dropped_or_undefined(scored, words, no_charts):
     target = pl.when(pl.int_range(pl.len()) >= 7).then(pl.col("y") & (pl.col("g") > 0)).alias("y")
     cv = pe.cross_validate(
         scored, pe.Logistic(), features=["new"], target=target, folds="g", metrics="roc_auc", missing="drop"

@@ -44,7 +44,7 @@ def test_tiny_and_undefined_slices_are_counted_not_ranked(scored, words, no_char
     assert "interval" not in text
 
 
-def test_what_was_dropped_or_undefined(scored, words):
+def test_what_was_dropped_or_undefined(scored, words, no_charts):
     models = {"all": pl.col("new") / 4, "some": pl.when(pl.col("g") > 0).then("new")}
     report = pe.report(scored, "y", models, missing="drop")
     assert "Dropped for a missing value for “some”: 100 rows." in words(report)
@@ -110,7 +110,7 @@ def test_long_predictions_are_models_but_not_pairs(scored, words):
     assert "Left out: the test of the models" in text
 
 
-def test_clusters_reach_the_intervals(scored, words):
+def test_clusters_reach_the_intervals(scored, words, no_charts):
     scored = scored.with_columns(g=pl.int_range(pl.len()) // 10)
     expected = pe.evaluate(scored, "y", "new", metrics="roc_auc", ci=0.9, cluster="g", seed=3).row(0, named=True)
     text = words(pe.report(scored, "y", "new", metrics="roc_auc", ci=0.9, cluster="g", seed=3))

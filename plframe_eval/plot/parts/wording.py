@@ -5,30 +5,18 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import chain, count
 
-from plframe_eval.metrics.declaration import DECLARED
-
-UNDEFINED = "undefined"
-_INITIALS = {"roc_auc", "pr_auc", "ks", "f1", "mcc", "mse", "rmse", "mae", "mape", "ndcg"}
-_SPELLED = {"brier": "Brier score", "cohen_kappa": "Cohen's kappa", "max_error": "Largest error", "r2": "R²"}
-
-
-def metric_title(name: str) -> str:
-    """A metric's usual spelling. A name that the user chose stays as it is."""
-    words = name.replace("_", " ")
-    return words.upper() if name in _INITIALS else _SPELLED.get(name, words.capitalize() if name in DECLARED else name)
+from plframe_eval.metrics.declaration import title_of
 
 
 def in_sentence(metric: str) -> str:
     """A metric's title without the capital that only starts it."""
-    title = metric_title(metric)
-    is_word = title != metric and title[1:].islower() and not title.startswith(("Brier", "Cohen"))
-    return title.lower() if is_word else title
+    return title_of(metric, in_sentence=True)
 
 
 def number(value: float | None, *, within: float | None = None) -> str:
     """Three decimals or three digits, and more where that would hide a difference of `within`."""
     if value is None or math.isnan(value):
-        return UNDEFINED
+        return "undefined"
     if math.isinf(value):
         return "∞" if value > 0 else "-∞"
     size = math.floor(math.log10(abs(value))) if value else -1

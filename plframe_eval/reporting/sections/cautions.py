@@ -1,4 +1,4 @@
-"""Where a number misleads."""
+"""The warnings at the top of a report, which say where a number misleads."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ from plframe_eval.inputs.labels import is_positive
 from plframe_eval.inputs.readers import AsGiven
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.values import Values
-from plframe_eval.metrics.declaration import DECLARED, Metric
+from plframe_eval.metrics.declaration import Metric
 from plframe_eval.plot.parts.wording import percent
 from plframe_eval.reporting.sentences import joined, named, quoted
 
@@ -60,8 +60,8 @@ def about_classes(classes: pl.DataFrame, values: pl.DataFrame, target: str) -> I
 def about_values(
     values: pl.DataFrame, metrics: Sequence[Metric], classes: pl.DataFrame | None, target: str
 ) -> list[str]:
-    """`values` has `model, metric, value, n, lower, upper`. Only metrics with their usual meaning are judged."""
-    usual = {one.name for one in metrics if _is_usual(one)}
+    """The cautions that `values` (`model, metric, value, n, lower, upper`) call for, of usual metrics only."""
+    usual = {one.name for one in metrics if one.is_usual}
     cautions = []
 
     def caution(metric: str, applies: Callable[[_Row], bool], verbs: tuple[str, str], rest: str) -> None:
@@ -105,11 +105,6 @@ def about_values(
     constant = "probabilities with a worse log loss than giving every row the classes' overall shares."
     caution("log_loss", lambda row: row["value"] > 1e-9 - sum(p * math.log(p) for p in shares(row)), has, constant)
     return cautions
-
-
-def _is_usual(metric: Metric) -> bool:
-    declared = DECLARED.get(metric.name)
-    return declared is not None and declared.function is metric.function and set(metric.options) <= {"threshold"}
 
 
 def _reaches_down(row: _Row, bar: float) -> bool:

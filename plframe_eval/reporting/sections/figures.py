@@ -62,7 +62,7 @@ def about_drawn(models: Sequence[str], metric: Metric, what: str = "charts") -> 
 
 
 def _threshold(choice: Choice) -> float | None:
-    """The one that was given; or else the one that all the label metrics use, so that the charts show their counts."""
+    """The charts' threshold: the one that was given, or else the one that all the label metrics use."""
     cuts = {one.options.get("threshold", choice.threshold) for one in choice.metrics if one.takes == "label"}
     is_shared = choice.assumes_threshold and choice.task == "binary" and len(cuts) == 1
     return cuts.pop() if is_shared else choice.threshold

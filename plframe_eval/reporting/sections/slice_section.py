@@ -7,9 +7,10 @@ from plframe_eval.diagnosis.naming import slice_names
 from plframe_eval.diagnosis.scored import PANEL, Scored
 from plframe_eval.errors import counted
 from plframe_eval.metrics import Metric
+from plframe_eval.metrics.declaration import title_of
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import untitled
-from plframe_eval.plot.parts.wording import in_sentence, metric_title, number
+from plframe_eval.plot.parts.wording import in_sentence, number
 from plframe_eval.reporting.measuring import Measurer
 from plframe_eval.reporting.page import Cell, Section
 from plframe_eval.reporting.sections.cautions import FEW_ROWS
@@ -41,7 +42,7 @@ def slices_section(sliced: Scored, metric: Metric, measurer: Measurer) -> tuple[
     if lacking := means["value"].null_count():
         keys = sliced.slices[means.filter(pl.col("value").is_null())[PANEL].sort().head(3)].select(sliced.keys)
         some = f"{':' if lacking <= 3 else ', such as'} {joined(map(quoted, slice_names(keys)))}"
-        points.append(f"{metric_title(metric.name)} is undefined in {counted(lacking, 'slice')}{some}.")
+        points.append(f"{title_of(metric.name)} is undefined in {counted(lacking, 'slice')}{some}.")
     if ranking.is_empty():
         return Section("Slices"), []
 
@@ -71,7 +72,7 @@ def slices_section(sliced: Scored, metric: Metric, measurer: Measurer) -> tuple[
         measurer.notes.append(f"Left out: the chart of the slices, which has room for {_MOST_DRAWN_MODELS} models.")
 
     of_models = " on the mean of the models" if len(models) > 1 else ""
-    section = Section("Slices", f"{metric_title(metric.name)} by {by}, worst first{of_models}.", points, tables, charts)
+    section = Section("Slices", f"{title_of(metric.name)} by {by}, worst first{of_models}.", points, tables, charts)
     if ranking["value"].count() < 2:
         return section, []
     worst = f"{number(ranking['value'][0])} on {counted(ranking['n'][0], 'row')}"

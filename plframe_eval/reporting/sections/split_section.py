@@ -23,7 +23,7 @@ _CHECKS = {
 
 
 def merged_audit(own: pl.DataFrame, given: Frame | None) -> pl.DataFrame:
-    """The checks of both. One that the user made replaces the cross-validation's own."""
+    """The checks of the user's audit, and those of the cross-validation's own that it lacks."""
     if given is None:
         return own
     table = as_lazy("cv_report", given).collect()

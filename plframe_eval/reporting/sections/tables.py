@@ -6,8 +6,9 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.metrics import Metric
+from plframe_eval.metrics.declaration import title_of
 from plframe_eval.plot.parts.palette import Palette
-from plframe_eval.plot.parts.wording import estimate, in_sentence, level, metric_title, number
+from plframe_eval.plot.parts.wording import estimate, in_sentence, level, number
 from plframe_eval.reporting.page import Cell, CellTable
 from plframe_eval.reporting.sentences import outcome
 
@@ -22,7 +23,7 @@ def value_cell(row: Mapping[str, Any] | None, *, best: bool = False) -> Cell:
 
 
 def model_cell(model: str, palette: Palette) -> Cell:
-    """With a dot in its colour, if it is among the models that the charts draw."""
+    """A model's name, with a dot in its colour if the charts draw it."""
     return Cell(model, color=palette.color(model) if model in palette.places else "")
 
 
@@ -50,7 +51,7 @@ def metric_tables(
         cells = [
             value_cell(row, best=differs and row is not None and row["value"] == best) for row in map(found.get, models)
         ]
-        heading = Cell(metric_title(metric.name), f"{'higher' if metric.higher_is_better else 'lower'} is better")
+        heading = Cell(title_of(metric.name), f"{'higher' if metric.higher_is_better else 'lower'} is better")
         lines.append([heading, *cells])
     names = [model_cell(model, palette) for model in models]
     if len(models) <= 4:

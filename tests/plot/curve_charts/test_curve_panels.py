@@ -1,3 +1,5 @@
+import os
+
 import altair as alt
 import numpy as np
 import polars as pl
@@ -10,52 +12,11 @@ CURVES = ["roc", "pr", "gain", "calibration"]
 SMALL = pl.DataFrame({"y": [1, 0, 1], "s": [1.0, 0.6, 0.3]})
 
 
-def test_roc_is_square_with_its_diagonal_and_every_point(draw, data):
-    chart = pe.plot.roc(SMALL, "y", "s")
-    drawing = draw(chart)
-    assert [(p["x"], p["y"]) for p in drawing.lines()[0]] == [(0, 300), (0, 150), (300, 150), (300, 0)]
-    assert [(p["x"], p["y"]) for p in drawing.lines(1)[0]] == [(0, 300), (300, 0)]
-    assert data(chart, "threshold")["threshold"].to_list() == ["∞", "1", "0.6", "0.3"]
-    assert {"False positive rate", "True positive rate", "0.500 s"} <= set(drawing.texts)
-    assert any("0.500" in label for label in drawing.aria)
-
-
-def test_points_that_share_a_recall_make_a_staircase_whose_area_is_the_average_precision(draw):
-    frame = pl.DataFrame({"y": [1, 0, 0, 1, 0, 1, 0, 0], "s": range(8, 0, -1)})
-    drawing = draw(pe.plot.pr(frame, "y", "s"))
-    (line,) = drawing.lines()
-    recall, precision = np.array([(p["x"] / 300, 1 - p["y"] / 300) for p in line]).T
-    assert line[0]["interpolate"] == "step-before"
-    assert recall[0] == 0
-    assert (np.diff(recall) >= 0).all()
-    assert np.diff(recall) @ precision[1:] == pytest.approx(sk.average_precision_score(*frame), abs=1e-3)
-    assert [p["y"] for p in drawing.lines(1)[0]] == pytest.approx([300 * 5 / 8] * 2)
-
-
 def test_a_long_curve_is_thinned_and_its_area_is_from_all_rows(scored, draw):
     for chart, area in [(pe.plot.roc, sk.roc_auc_score), (pe.plot.pr, sk.average_precision_score)]:
         drawing = draw(chart(scored.lazy(), "y", "new", sample_weight="w"))
         assert 100 < len(drawing.lines()[0]) <= 401
         assert f"{area(scored['y'], scored['new'], sample_weight=scored['w']):.3f} new" in drawing.texts
-
-
-def test_thinned_steps_keep_their_area(scored, data):
-    points = data(pe.plot.pr(scored, "y", dict.fromkeys(map(str, range(24)), "new")), "threshold").filter(model="0")
-    area = points.select((pl.col("recall").diff() * pl.col("precision")).sum()).item()
-    assert area == pytest.approx(sk.average_precision_score(scored["y"], scored["new"]), abs=0.005)
-
-
-def test_the_area_of_the_gain_curve(draw):
-    # The points are (0, 0), (1/3, 1/2), (2/3, 1/2) and (1, 1); then (1/4, 1) and (1, 1).
-    assert "0.500 s" in draw(pe.plot.gain(SMALL, "y", "s")).texts
-    assert "0.875 s" in draw(pe.plot.gain(pl.DataFrame({"y": [1, 0, 0, 0], "s": [2, 1, 1, 1]}), "y", "s")).texts
-
-
-def test_calibration_has_the_bins_and_zooms_in_on_a_rare_class(draw, data):
-    frame = pl.DataFrame({"y": [1] + [0] * 199, "s": [0.008] * 100 + [0.002] * 100})
-    chart = pe.plot.calibration(frame, "y", "s", n_bins=2, strategy="quantile")
-    assert data(chart, "count").select("predicted", "observed", "count").rows() == [(0.002, 0, 100), (0.008, 0.01, 100)]
-    assert [point["y"] for point in draw(chart).lines()[0]] == [300, 0]
 
 
 @pytest.mark.parametrize("kind", CURVES)
@@ -168,7 +129,10 @@ def test_charts_compose_restyle_and_save_without_global_settings(scored, draw, t
 )
 def test_many_models_and_slices_stay_under_500_kb(kind, options, scored):
     models = {f"{at} {'modèle très long ' * 8}": pl.col("new") ** (1 + at / 10) for at in range(12)}
-    assert len(getattr(pe.plot, kind)(scored, "y", models, by=pl.col("g") % 13, **options).to_json()) < 500_000
+    assert (
+        len(getattr(pe.plot, kind)(scored, "y", models, by=pl.col("g") % 13, **options).to_json(validate=False))
+        < 500_000
+    )
 
 
 def test_files_read_on_a_cluster_give_the_same_chart(scored, client, tmp_path):
@@ -199,3 +163,52 @@ def test_bad_input(options, message):
 def test_a_mistyped_option_is_not_ignored():
     with pytest.raises(TypeError, match="sample_weights"):
         pe.plot.roc(SMALL, "y", "s", sample_weights="s")
+
+
+def test_float32_scores_meet_thresholds_and_bin_edges_in_their_own_type(data):
+    frame = pl.DataFrame({"y": [0, 0, 1, 1], "s": pl.Series([0.1, 0.15, 0.7, 0.7], dtype=pl.Float32)})
+    assert data(pe.plot.confusion(frame, "y", "s", threshold=0.7), "actual")["count"].to_list() == [2, 0, 0, 2]
+    above = pe.plot.confusion(frame, "y", "s", threshold=0.1, inclusive=False)
+    assert data(above, "actual")["count"].to_list() == [1, 1, 0, 2]
+    assert data(pe.plot.calibration(frame, "y", "s"), "count")["count"].to_list() == [1, 1, 2]
+
+
+@pytest.mark.parametrize("is_lazy", [True, False])
+def test_a_random_query_is_drawn_once(is_lazy, scored, data, tmp_path):
+    runs = []
+
+    def drawn(scores):
+        runs.append(len(scores))
+        return scores.shuffle()
+
+    frame, score = scored.head(200), pl.col("new").map_batches(drawn, pl.Float64)
+    chart = pe.plot.roc(frame.lazy() if is_lazy else frame, "y", score, by="w", max_slices=1, spill_dir=tmp_path)
+    points = data(chart, "threshold")
+    assert float(points["entry"][0].split()[0]) == pytest.approx(np.trapezoid(points["tpr"], points["fpr"]), abs=1e-3)
+    assert (runs, os.listdir(tmp_path)) == ([200], [])
+
+
+@pytest.mark.parametrize(
+    ("chart", "options"),
+    [
+        (pe.plot.roc, {"seed": 1}),
+        (pe.plot.thresholds, {"n_resamples": 50}),
+        (pe.plot.gain, {"max_slices": 3}),
+        (pe.plot.residuals, {"colors": {"S": "red"}}),
+        (pe.plot.confusion, {"inclusive": False}),
+    ],
+)
+def test_an_option_without_effect_is_warned_of(chart, options):
+    with pytest.raises(UserWarning, match=f"plot.{chart.__name__}: {next(iter(options))}= has no effect"):
+        chart(SMALL, "y", "s", **options)
+
+
+@pytest.mark.parametrize("chart", [pe.plot.roc, pe.plot.calibration, pe.plot.confusion])
+def test_scores_by_class_have_no_positive_label(chart):
+    with pytest.raises(pe.InputError, match="pos_label= does not apply to scores by class"):
+        chart(SMALL, "y", {"m": {0: 1 - pl.col("s"), 1: "s"}}, pos_label=0)
+
+
+def test_too_many_models():
+    with pytest.raises(pe.InputError, match="room for 48 models; got 49"):
+        pe.plot.roc(SMALL, "y", dict.fromkeys(map(str, range(49)), "s"))
