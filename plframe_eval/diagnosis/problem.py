@@ -127,9 +127,8 @@ def choose(
         obstacle = "the predictions are labels"
     usual = _METRICS[task, predictions] + _AT_THRESHOLD * (threshold is not None)
     average = "macro" if task == "multiclass" else None
-    return Choice(
-        task, predictions, asked or resolve_metrics(caller, usual), threshold, average, given is None, obstacle
-    )
+    chosen = asked or resolve_metrics(caller, usual)
+    return Choice(task, predictions, chosen, threshold, average, given is None, obstacle)
 
 
 def _task_of(caller: str, truth: _Contents, scores: Sequence[_Contents], asked: Sequence[Metric]) -> TaskName:

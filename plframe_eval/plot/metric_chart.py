@@ -62,15 +62,16 @@ def metrics(table: Frame, *, max_slices: int | None = None, colors: Mapping[str,
     )
     models, names = (rows[name].unique(maintain_order=True).to_list() for name in ("model", "metric"))
     baselines = given["baseline"].unique(maintain_order=True).to_list() if "baseline" in own else []
-    palette, notes = Palette.with_colors(_CALLER, [*models, *baselines], colors), []
-    names = list(first_of(names, _MOST_METRICS, "metrics", notes))
+    palette = Palette.with_colors(_CALLER, [*models, *baselines], colors)
+    notes: list[str] = []
+    names = first_of(names, _MOST_METRICS, "metrics", notes)
 
     if max_slices is not None:
         require_count(_CALLER, "max_slices", max_slices, least=1)
         warn_unused(_CALLER, "without slices", max_slices=not by)
     room = _MOST_DOTS // max(len(names), 1)
     most = max_slices or max(min(30, min(room, 120) // max(len(models), 1)), 1) if by else room
-    keys: Any = first_of(rows["key"].unique(maintain_order=True), most, "slices" if by else "models", notes)
+    keys = first_of(rows["key"].unique(maintain_order=True), most, "slices" if by else "models", notes)
     shown = labels(slice_names(keys.struct.unnest()) if by else keys.struct.field("model"), 32)
     lanes = pl.DataFrame([keys, pl.Series("lane", shown, pl.String)])
     rows = rows.join(lanes, on="key", nulls_equal=True, maintain_order="left")
@@ -137,6 +138,6 @@ def _layers(
     if has_zero:
         layers.insert(0, dashed_rule(alt.X("value:Q", title="Value", **place), [0]))
     if not dots["value"].is_finite().fill_null(False).all():
-        lacking = base.transform_filter("!isValid(datum.value)").mark_text(align="left", color=GREY, fontSize=9)
-        layers.append(lacking.encode(alt.XValue(4), alt.Text("text:N")))
+        lacking = base.transform_filter("!isValid(datum.value)").mark_text(x=4, align="left", color=GREY, fontSize=9)
+        layers.append(lacking.encode(alt.Text("text:N")))
     return layers

@@ -38,12 +38,10 @@ def scores(cv: CrossValidation, *, colors: Mapping[str, str] | None = None) -> C
     """
     if not isinstance(cv, CrossValidation):
         raise InputError(f"plot.scores: expected a result of cross_validate; got {type(cv).__name__}.")
-    models, names, splits = (
-        cv.scores[name].unique(maintain_order=True).to_list() for name in ("model", "metric", "split")
-    )
+    models, names, splits = (cv.scores[name].unique(maintain_order=True) for name in ("model", "metric", "split"))
     notes: list[str] = []
     names = first_of(names, _MOST_METRICS, "metrics", notes)
-    shown = [splits[at] for at in evenly(len(splits), min(MOST_VALUES // (3 * len(models) * len(names)), _MOST_SPLITS))]
+    shown = splits.gather(evenly(len(splits), min(MOST_VALUES // (3 * len(models) * len(names)), _MOST_SPLITS)))
     if len(shown) < len(splits):
         notes.append(f"{len(shown)} of {len(splits):,} splits")
     if undefined := cv.scores["value"].null_count():
@@ -52,12 +50,12 @@ def scores(cv: CrossValidation, *, colors: Mapping[str, str] | None = None) -> C
     palette, columns = Palette.with_colors("plot.scores", models, colors), across(len(names))
     entries = dict(zip(models, labels(models, 32), strict=True))
     scale = alt.Scale(domain=[-0.3, len(splits) - 0.7], nice=False)
-    ticks = {"values": splits} if len(splits) <= 12 else {"tickCount": 6}
+    ticks = {"values": splits.to_list()} if len(splits) <= 12 else {"tickCount": 6}
     x = alt.X("split:Q", title="Split", scale=scale, axis=alt.Axis(format="d", grid=False, **ticks))
     size = (420, 240) if len(names) == 1 else (260, 180) if columns == 2 else (190, 160)
     panels = []
     for at, name in enumerate(names):
-        rows = cv.scores.filter(pl.col("metric") == name, pl.col("split").is_in(shown)).drop("metric")
+        rows = cv.scores.filter(pl.col("metric") == name, pl.col("split").is_in(shown.implode())).drop("metric")
         axis = alt.Axis(title=inert(title_of(name), 30), tickCount=5)
         y = alt.Y("value:Q", title="Value", scale=alt.Scale(zero=False, padding=8), axis=axis)
         lines = Lines(x, y, palette, entries, legend("Model") if at == columns - 1 else None)

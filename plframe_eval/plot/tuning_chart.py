@@ -82,9 +82,8 @@ def _candidates(fitted: FittedTuned) -> tuple[pl.DataFrame, pl.DataFrame]:
     values = table[:, -1].to_numpy().reshape(-1, fitted._n_splits)
     # The winner has a score on every split on which any candidate has.
     values = values[:, ~np.isnan(values[fitted._best])]
-    means = pl.DataFrame({"mean": values.mean(axis=1), "error": standard_errors(values, fitted._repeats)}).fill_nan(
-        None
-    )
+    errors = standard_errors(values, fitted._repeats)
+    means = pl.DataFrame({"mean": values.mean(axis=1), "error": errors}, nan_to_null=True)
     params = pl.DataFrame([one.gather_every(fitted._n_splits) for one in table.get_columns()[:-2]], height=means.height)
     mean, error, won = pl.col("mean"), pl.col("error"), pl.int_range(pl.len()) == fitted._best
     return params, means.select(mean, lower=mean - error, upper=mean + error, won=won)

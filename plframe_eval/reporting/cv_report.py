@@ -107,11 +107,8 @@ def _parameters(cv: CrossValidation, models: list[str], palette: Palette) -> Sec
     rows = []
     for model in models:
         params = cv.params.filter(pl.col("model") == model)
-        for values in params.get_columns()[2:]:
-            if values.count():
-                rows.append(
-                    [model_cell(model, palette), Cell(values.name, style="words"), _choices(values, params["split"])]
-                )
+        chosen, name = [one for one in params.get_columns()[2:] if one.count()], model_cell(model, palette)
+        rows += [[name, Cell(one.name, style="words"), _choices(one, params["split"])] for one in chosen]
     header = [Cell("Model"), Cell("Parameter", style="words"), Cell("Chosen", style="words")]
     lead = "Each split chose on its own training rows. Choices that vary show that the data cannot tell them apart."
     return Section("Chosen parameters", lead, tables=[CellTable(header, rows)] if rows else [])
@@ -124,11 +121,8 @@ def _choices(values: pl.Series, splits: pl.Series) -> Cell:
         return Cell(f"from {number(least)} to {number(most)}", style="words")
     parts = []
     for value, chosen in sorted(counts.rows(), key=lambda row: -len(row[1]))[:_MOST_CHOICES]:
-        where = (
-            f"split{'s' * (len(chosen) > 1)} {joined(map(str, chosen))}"
-            if len(chosen) <= 5
-            else f"{len(chosen)} splits"
-        )
+        listed = f"split{'s' * (len(chosen) > 1)} {joined(map(str, chosen))}"
+        where = listed if len(chosen) <= 5 else f"{len(chosen)} splits"
         name = f"{value:.4g}" if isinstance(value, float) else value_name(value)
         parts.append(f"{name} in {'every split' if counts.height == 1 else where}")
     return Cell("; ".join(parts + ["and others"] * (counts.height > _MOST_CHOICES)), style="words")
@@ -157,12 +151,9 @@ def _charts(cv: CrossValidation, *, by_class: bool) -> tuple[list[Chart], list[s
 
 def _notes(cv: CrossValidation) -> Iterator[str]:
     setting = cv._setting
-    for (count,), rows in (
-        cv.summary.filter(pl.col("n_undefined") > 0).partition_by("n_undefined", as_dict=True).items()
-    ):
-        which = joined(
-            f"{in_sentence(metric)} of {quoted(model)}" for model, metric in rows.select("model", "metric").rows()
-        )
+    undefined = cv.summary.filter(pl.col("n_undefined") > 0)
+    for (count,), rows in undefined.partition_by("n_undefined", as_dict=True).items():
+        which = joined(f"{in_sentence(name)} of {quoted(model)}" for model, name in rows["model", "metric"].rows())
         yield f"Undefined in {count} of {counted(len(setting.plan), 'split')}, which the mean leaves out: {which}."
     tested = sum(split.size("test") for split in setting.plan)
     if dropped := tested - cv.predictions.height // len(setting.features):

@@ -169,9 +169,8 @@ def _comparison(
         f"Each model less {quoted(whole.models[0])} on the rows that both scored, tested by "
         f"{_METHODS[tests['method'][0]]}. A difference can be clear though the models' own intervals overlap."
     )
-    return Section("Comparison", lead, tables=[comparison_table(tests, metric, ci, palette)]), verdicts(
-        tests, metric, ci
-    )
+    table = comparison_table(tests, metric, ci, palette)
+    return Section("Comparison", lead, tables=[table]), verdicts(tests, metric, ci)
 
 
 def _target(target: str, choice: Choice, classes: pl.DataFrame | None) -> str:
@@ -214,11 +213,10 @@ def _dropped(given: dict[str, int], used: dict[str, int]) -> Iterator[str]:
 
 def _undefined(values: pl.DataFrame) -> Iterator[str]:
     has_value, is_bounded = pl.col("value").is_not_null(), pl.col("lower").is_not_null()
+    was_tried = pl.col("method").is_not_null()
     kinds = {
         "Undefined on these rows, as with one class only or no row called positive": ~has_value,
-        "Too few rows or too little variation for an interval": has_value
-        & ~is_bounded
-        & pl.col("method").is_not_null(),
+        "Too few rows or too little variation for an interval": has_value & ~is_bounded & was_tried,
         "Undefined in some resamples, which the interval leaves out": is_bounded & (pl.col("n_undefined") > 0),
     }
     for kind, applies in kinds.items():
@@ -233,12 +231,9 @@ def _undefined(values: pl.DataFrame) -> Iterator[str]:
 
 
 def _methods(values: pl.DataFrame, cluster: Columns | None) -> Iterator[str]:
-    found = (
-        values.drop_nulls("lower")
-        .group_by("method", maintain_order=True)
-        .agg(pl.col("metric").unique(maintain_order=True))
-    )
-    if uses := [f"{_METHODS[method]} for {joined(map(in_sentence, names), 10)}" for method, names in found.iter_rows()]:
+    names = pl.col("metric").unique(maintain_order=True)
+    found = values.drop_nulls("lower").group_by("method", maintain_order=True).agg(names)
+    if uses := [f"{_METHODS[method]} for {joined(map(in_sentence, own), 10)}" for method, own in found.iter_rows()]:
         units = joined(quoted(name_of(one)) for one in as_list(cluster))
         assumed = f"The rows of each {units} are resampled together." if units else "They assume independent rows."
         yield f"Intervals come from {'; '.join(uses)}. {assumed}"

@@ -48,7 +48,8 @@ class _Panel:
 
 def curve_chart(curve: CurveStyle, scored: Scored, max_slices: int | None, colors: Mapping[str, str] | None) -> Chart:
     """The curves of all models, in as many panels as there is room for."""
-    problems, notes = {"": scored}, []
+    problems = {"": scored}
+    notes: list[str] = []
     if scored.has_classes:
         problems = {f"{name} against the rest": one for name, one in scored.each_class().items()}
         # The classes' columns are checked together here, since each curve sees only one.

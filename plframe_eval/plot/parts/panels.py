@@ -12,30 +12,25 @@ from plframe_eval.plot.parts.palette import GREY
 from plframe_eval.plot.parts.wording import inert
 
 Chart: TypeAlias = alt.LayerChart | alt.ConcatChart
-T = TypeVar("T")
+T = TypeVar("T", list[Any], pl.Series)
 
 MOST_VALUES = 12_000
 """How many numbers a chart may hold. With its panels and names, that stays under 500 kB of indented JSON."""
 _TITLE: dict[str, Any] = {"anchor": "start", "subtitleColor": GREY, "subtitleFontSize": 11}
-_LEGENDS = ("color", "stroke", "strokeDash", "shape", "size", "opacity")
-_OWN_LEGENDS = alt.Resolve(scale=alt.ScaleResolveMap(**dict.fromkeys(_LEGENDS, "independent")))
+_LEGENDS: dict[str, Any] = dict.fromkeys(["color", "stroke", "strokeDash", "shape", "size", "opacity"], "independent")
+_OWN_LEGENDS = alt.Resolve(scale=alt.ScaleResolveMap(**_LEGENDS))
 
 
 def arranged(panels: Sequence[alt.LayerChart], title: str, notes: Iterable[str] = (), *, columns: int = 0) -> Chart:
     """The finished chart. One panel stays as it is, so that it takes further layers and a new size."""
-    notes = list(notes)
-    chart: Chart
-    if len(panels) == 1:
-        chart, place = panels[0], {"frame": "group", "offset": 10}
-        if isinstance(own := chart.title, alt.TitleParams):
-            notes.insert(0, ". ".join(filter(None, [" ".join(own["text"]), own._get("subtitle", "")])))
-    else:
-        chart, place = (
-            alt.ConcatChart(columns=columns or across(len(panels)), spacing=28),
-            {"frame": "bounds", "offset": 16},
-        )
+    notes, is_alone = list(notes), len(panels) == 1
+    chart: Chart = panels[0] if is_alone else alt.ConcatChart(columns=columns or across(len(panels)), spacing=28)
+    if not is_alone:
         # Altair's constructors copy their parts several times over, which would take most of a chart's time.
         chart.concat = list(panels)
+    elif isinstance(own := chart.title, alt.TitleParams):
+        notes.insert(0, " ".join(own["text"]) + ("" if own["subtitle"] is alt.Undefined else f". {own['subtitle']}"))
+    place: dict[str, Any] = {"frame": "group", "offset": 10} if is_alone else {"frame": "bounds", "offset": 16}
     lines = [line for note in notes for line in textwrap.wrap(inert(note, 400), 90)]
     chart.title = alt.TitleParams(inert(title, 80), subtitle=lines or alt.Undefined, **_TITLE | place)
     chart.description = inert(". ".join([title, *notes]), 600)
@@ -45,10 +40,8 @@ def arranged(panels: Sequence[alt.LayerChart], title: str, notes: Iterable[str] 
 def untitled(chart: Chart) -> Chart:
     """The chart with only its notes above it, for a place under a heading of its own."""
     notes, bare = chart["title"]["subtitle"], chart.copy(deep=False)
-    small = alt.TitleParams(
-        notes if isinstance(notes, list) else "", anchor="start", color=GREY, fontSize=11, fontWeight="normal"
-    )
-    bare.title = small if small["text"] else ""
+    small: dict[str, Any] = {"anchor": "start", "color": GREY, "fontSize": 11, "fontWeight": "normal"}
+    bare.title = alt.TitleParams(notes, **small) if isinstance(notes, list) else ""
     return bare
 
 
@@ -73,7 +66,7 @@ def across(panels: int) -> int:
     return 2 if panels in (2, 4) else min(panels, 3)
 
 
-def first_of(values: Sequence[T], most: int, nouns: str, notes: list[str]) -> Sequence[T]:
+def first_of(values: T, most: int, nouns: str, notes: list[str]) -> T:
     """The first `most` values. If there were more, a note is added that says so."""
     if len(values) > most:
         notes.append(f"The first {most} of {len(values):,} {nouns}")

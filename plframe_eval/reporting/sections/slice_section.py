@@ -62,11 +62,7 @@ def slices_section(sliced: Scored, metric: Metric, measurer: Measurer) -> tuple[
         # A trailing space keeps a slice called "value" apart from the results.
         keys.columns = [f"{name} " for name in sliced.by]
         in_order = pl.col("model").replace_strict(models, range(len(models)))
-        table = (
-            keys.hstack(values)
-            .sort(PANEL, in_order)
-            .select(*keys.columns, "model", "metric", "value", "lower", "upper")
-        )
+        table = keys.hstack(values).sort(PANEL, in_order).drop(PANEL)
         charts.append(untitled(plot.metrics(table, max_slices=_MOST_SLICES)))
     else:
         measurer.notes.append(f"Left out: the chart of the slices, which has room for {_MOST_DRAWN_MODELS} models.")
