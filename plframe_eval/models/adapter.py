@@ -1,4 +1,4 @@
-"""Anything that is accepted as a model, as one of the library's own."""
+"""Turning whatever is passed as a model into a `Learner`, and the `Learner` for a user's own `Model`."""
 
 import copy
 import dataclasses
@@ -11,15 +11,15 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, listing, show, suggestion, warn
+from plframe_eval.errors import InputError, counted, listing, warn
 from plframe_eval.inputs.columns import unused_name
-from plframe_eval.models.data.fit_rows import Rows
+from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Needs
 from plframe_eval.models.data.table import pick
-from plframe_eval.models.data.task import Floats, is_number, prediction_dtype
+from plframe_eval.models.data.task import is_number
 from plframe_eval.models.estimator import Estimator
-from plframe_eval.models.learner import Learner
-from plframe_eval.models.predictor import PREDICTION, Predictor
+from plframe_eval.models.learner import Learner, require_params
+from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of, prediction_schema
 from plframe_eval.splits.plans.plan import Plan
 
 # One of ours, a `Model`, or a scikit-learn-style estimator, which has no common type.
@@ -42,6 +42,8 @@ def as_given(fitted: Predictor) -> Any:
 
 @dataclass(frozen=True)
 class FittedOwnModel(Predictor):
+    """What a user's own `fit` returned, with checks on what it predicts."""
+
     fitted: Any
     _target: str
     _class_names: tuple[str, ...]
@@ -51,24 +53,22 @@ class FittedOwnModel(Predictor):
     def _columns(self) -> Sequence[str] | None:
         return None
 
-    def _dtype(self) -> pl.DataType:
-        return prediction_dtype(self._class_names)
+    def _schema(self) -> dict[str, pl.DataType]:
+        return prediction_schema(self._class_names)
 
-    def _predict(self, frame: pl.DataFrame) -> pl.Series:
+    def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
         given = pick(frame, [name for name in frame.columns if name not in (self._target, *self._hidden, PREDICTION)])
         prediction, is_numbered = self._asked(given)
         if not is_numbered and frame.height > 1:
             self._require_order(given, prediction)
-        return prediction
+        return prediction.to_frame(PREDICTION)
 
     def _require_order(self, frame: pl.DataFrame, prediction: pl.Series) -> None:
         """Predictions without row numbers go by position, which is right only if they move when the rows are moved."""
         cycle = np.random.default_rng(0).permutation(frame.height)
         order = np.roll(cycle, 1)[np.argsort(cycle)]
-        expected, found = (
-            _matrix(prediction.gather(order)),
-            _matrix(self._asked(frame[order] if frame.width else frame)[0]),
-        )
+        expected = fields_of(prediction.gather(order)).to_numpy()
+        found = fields_of(self._asked(frame[order] if frame.width else frame)[0]).to_numpy()
         # Sums over a batch may round otherwise in another order.
         finite = expected[np.isfinite(expected)]
         are_close = partial(np.allclose, rtol=1e-12, atol=1e-5 * np.ptp(finite) if finite.size else 0, equal_nan=True)
@@ -120,20 +120,12 @@ class OwnModel(Learner[FittedOwnModel]):
     def _needs(self) -> Needs:
         return Needs(columns=None, features=False)
 
-    def _predicts_classes(self) -> bool:
-        return True
-
-    def _check(self, rows: Rows) -> None:
+    def _check(self, rows: FitRows) -> None:
         if rows.task.weight is not None and not self._takes("sample_weight"):
             raise InputError(f"{type(self.model).__name__}.fit takes no sample_weight. Add one, or use no weights.")
 
     def _with(self, params: Mapping[str, Any]) -> Self:
-        known = [name for name in dir(self.model) if not name.startswith("_") and name != "fit"]
-        for name in params:
-            if name not in known:
-                raise InputError(
-                    f"{type(self.model).__name__} has no parameter {show(name)}. {suggestion(name, known)}"
-                )
+        require_params(self.model, params, [name for name in dir(self.model) if name[0] != "_" and name != "fit"])
         if dataclasses.is_dataclass(self.model) and not isinstance(self.model, type):
             return type(self)(dataclasses.replace(self.model, **params))
         changed = copy.copy(self.model)
@@ -141,7 +133,7 @@ class OwnModel(Learner[FittedOwnModel]):
             setattr(changed, name, value)
         return type(self)(changed)
 
-    def _fit(self, rows: Rows) -> FittedOwnModel:
+    def _fit(self, rows: FitRows) -> FittedOwnModel:
         task = rows.task
         options = {"sample_weight": task.weight, "pos_label": task.pos_label}
         options = {name: value for name, value in options.items() if value is not None and self._takes(name)}
@@ -164,11 +156,8 @@ class OwnModel(Learner[FittedOwnModel]):
         return name in parameters or any(one.kind is one.VAR_KEYWORD for one in parameters.values())
 
 
-def _matrix(prediction: pl.Series) -> Floats:
-    return (prediction.struct.unnest() if isinstance(prediction.dtype, pl.Struct) else prediction.to_frame()).to_numpy()
-
-
-def _inner_plan(rows: Rows) -> Plan | None:
+def _inner_plan(rows: FitRows) -> Plan | None:
+    """The folds that remain, numbered for a frame of these rows. None if too few do."""
     try:
         settled = rows.refolded(None, "the model")
         return Plan(settled.splits()).for_rows(rows.positions())

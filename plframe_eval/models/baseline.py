@@ -1,6 +1,6 @@
 """The model to beat: the target's mean, plus a shrunken effect for each key."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
@@ -9,12 +9,11 @@ import polars as pl
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import as_expr, as_list, unused_name
 from plframe_eval.inputs.labels import is_text
-from plframe_eval.models.data.fit_rows import Rows
+from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Needs
-from plframe_eval.models.data.task import prediction_dtype
 from plframe_eval.models.learner import Learner
 from plframe_eval.models.linear.linear_models import require_strength
-from plframe_eval.models.predictor import Predictor, restored, stored
+from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema, restored, stored
 
 
 @dataclass(frozen=True)
@@ -53,15 +52,15 @@ class FittedBaseline(Predictor):
     def _columns(self) -> Sequence[str]:
         return list(self._effects)
 
-    def _dtype(self) -> pl.DataType:
-        return prediction_dtype(self._class_names)
+    def _schema(self) -> dict[str, pl.DataType]:
+        return prediction_schema(self._class_names)
 
-    def _predict(self, frame: pl.DataFrame) -> pl.Series:
+    def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
         name = unused_name("prediction", frame.columns)
-        return self._attach(frame.lazy(), name).select(name).collect(engine="in-memory").to_series()
+        return self._attach(frame.lazy(), {PREDICTION: name}).select(prediction=name).collect(engine="in-memory")
 
-    def _attach(self, query: pl.LazyFrame, name: str) -> pl.LazyFrame:
-        schema, outputs = query.collect_schema(), range(len(self._means))
+    def _attach(self, query: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
+        name, schema, outputs = names[PREDICTION], query.collect_schema(), range(len(self._means))
         totals = [unused_name(f"total {at}", [*schema, name]) for at in outputs]
         effects = [unused_name(f"effect {at}", [*schema, name]) for at in outputs]
         key = unused_name("key", [*schema, name])
@@ -123,13 +122,7 @@ class Baseline(Learner[FittedBaseline]):
     def _needs(self) -> Needs:
         return Needs(columns=tuple(self.by or ()), features=False)
 
-    def _predicts_classes(self) -> bool:
-        return True
-
-    def _check(self, rows: Rows) -> None:
-        """Any target has a mean, or classes with shares."""
-
-    def _fit(self, rows: Rows) -> FittedBaseline:
+    def _fit(self, rows: FitRows) -> FittedBaseline:
         task, frame = rows.task, rows.to_fit([*(self.by or ()), *rows.task.outcome])
         if task.is_multiclass:
             truth = (task.codes(frame) == np.arange(len(task.classes))[:, None]).astype(np.float64)

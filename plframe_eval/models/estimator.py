@@ -8,16 +8,23 @@ from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from plframe_eval.errors import InputError, listing, show, suggestion
-from plframe_eval.models.data.fit_rows import Rows
+from plframe_eval.errors import InputError, listing, show
+from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Needs
-from plframe_eval.models.data.task import Floats, class_struct, prediction_dtype
+from plframe_eval.models.data.task import Floats, class_struct
 from plframe_eval.models.foreign.booster import Booster, bare, prepared
 from plframe_eval.models.foreign.sub_estimators import held, is_a, is_sklearns
 from plframe_eval.models.foreign.weights import fit_weighted, require_weights
-from plframe_eval.models.learner import Learner, Output
-from plframe_eval.models.predictor import Predictor
+from plframe_eval.models.learner import Learner, Output, require_params
+from plframe_eval.models.predictor import (
+    PREDICTION,
+    Predictor,
+    prediction_schema,
+    restored,
+    stored_labels,
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,8 @@ class FittedEstimator(Predictor):
     _numbered: tuple[tuple[str, bool], ...] = ()
     # Where `decision_function` scores more than two classes, the score of a class that training lacked.
     _absent_score: float | None = None
+    # There, the classes in the target's type, for `predicted_label`: the highest score is not always its own label.
+    _labels: bytes | None = None
 
     def __repr__(self) -> str:
         return f"FittedEstimator({self.estimator!r})"
@@ -58,30 +67,41 @@ class FittedEstimator(Predictor):
     def _columns(self) -> Sequence[str]:
         return self.features
 
-    def _dtype(self) -> pl.DataType:
-        return prediction_dtype(self._class_names)
+    def _schema(self) -> dict[str, pl.DataType]:
+        return prediction_schema(self._class_names) | ({} if self._labels is None else restored(self._labels).schema)
 
-    def _predict(self, frame: pl.DataFrame) -> pl.Series:
-        estimator, classes = self.estimator if self._encoded is None else self._encoded, self._classes
+    def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
+        estimator = self.estimator if self._encoded is None else self._encoded
         features = _given(frame, self._as_pandas, self._numbered)
+        made = self._prediction(estimator, features, frame.height).to_frame(PREDICTION)
+        if self._labels is None:
+            return made
+        return made.hstack(restored(self._labels)[self._predicted_classes(estimator, features)])
+
+    def _prediction(self, estimator: Any, features: Any, height: int) -> pl.Series:
+        classes = self._classes
         if not classes:
-            return pl.Series(_shaped(estimator.predict(features), frame.height, 1)[0])
+            return pl.Series(_shaped(estimator.predict(features), height, 1)[0])
         if hasattr(estimator, "predict_proba"):
-            values = np.zeros((len(classes), frame.height))
+            values = np.zeros((len(classes), height))
             known = self._positions(estimator.classes_)
             given = np.asarray(estimator.predict_proba(features))
             # Some estimators give two columns even when they saw one class.
-            values[known] = 1 if len(known) == 1 else _shaped(given, frame.height, len(known))
+            values[known] = 1 if len(known) == 1 else _shaped(given, height, len(known))
         elif hasattr(estimator, "decision_function") and (len(classes) == 2 or self._absent_score is not None):
-            values = np.full((len(classes), frame.height), self._absent_score or 0.0)
+            values = np.full((len(classes), height), self._absent_score or 0.0)
             known = self._positions(estimator.classes_)
-            scores = _shaped(estimator.decision_function(features), frame.height, len(known) if len(known) > 2 else 1)
+            scores = _shaped(estimator.decision_function(features), height, len(known) if len(known) > 2 else 1)
             # Of two classes, it scores only the second.
             values[known] = scores if len(known) > 2 else np.concatenate([-scores, scores])[-len(known) :]
         else:
-            labels, which = np.unique(np.ravel(estimator.predict(features)), return_inverse=True)
-            values = np.eye(len(classes))[:, self._positions(labels)][:, which]
+            values = np.eye(len(classes))[:, self._predicted_classes(estimator, features)]
         return pl.Series(values[1]) if len(classes) == 2 else class_struct(self._class_names, values)
+
+    def _predicted_classes(self, estimator: Any, features: Any) -> NDArray[np.intp]:
+        """For each row, the position in `_classes` of the estimator's own label."""
+        labels, which = np.unique(np.ravel(estimator.predict(features)), return_inverse=True)
+        return np.array(self._positions(labels), np.intp)[which]
 
     def _positions(self, labels: Any) -> list[int]:
         labels = np.asarray(labels).tolist()
@@ -136,7 +156,7 @@ class Estimator(Learner[FittedEstimator]):
             )
 
     def _needs(self) -> Needs:
-        return Needs(classes=self._predicts_classes())
+        return Needs(classes=self._is_classifier())
 
     def _kind(self) -> str | None:
         kind: str | None = getattr(self.estimator, "_estimator_type", None)
@@ -144,21 +164,21 @@ class Estimator(Learner[FittedEstimator]):
             kind = self.estimator.__sklearn_tags__().estimator_type
         return kind
 
-    def _predicts_classes(self) -> bool:
+    def _is_classifier(self) -> bool:
         if (kind := self._kind()) is None:
             return hasattr(self.estimator, "predict_proba") or hasattr(self.estimator, "decision_function")
         return kind == "classifier"
 
-    def _output(self) -> Output:
-        if not self._predicts_classes() or hasattr(self.estimator, "predict_proba"):
-            return "value"
+    def _outputs(self) -> list[Output]:
+        if not self._is_classifier() or hasattr(self.estimator, "predict_proba"):
+            return [Output(self._is_classifier())]
         if hasattr(self.estimator, "decision_function"):
-            return "score"
+            return [Output(True, "score")]
         # One that hides even `predict` until it is fitted may be hiding the others too.
-        return "label" if hasattr(self.estimator, "predict") else "value"
+        return [Output(True, "label" if hasattr(self.estimator, "predict") else "value")]
 
-    def _check(self, rows: Rows) -> None:
-        (rows.task.require_classes if self._predicts_classes() else rows.task.require_numbers)()
+    def _check(self, rows: FitRows) -> None:
+        (rows.task.require_classes if self._is_classifier() else rows.task.require_numbers)()
         if rows.task.weight is not None:
             require_weights(self.estimator)
 
@@ -171,15 +191,14 @@ class Estimator(Learner[FittedEstimator]):
             estimator = prepared(estimator)
             known = estimator.get_params()
             level = {name: copy.deepcopy(value) for name, value in params.items() if name.count("__") == depth}
-            for name in level:
-                owner = known.get(name.rpartition("__")[0]) if depth else estimator
-                if name not in known and not isinstance(owner, Booster):
-                    raise InputError(f"{kind} has no parameter {show(name)}. {suggestion(name, known)}")
+            # A booster knows more names than it lists, and checks them itself.
+            owners = {name: known.get(name.rpartition("__")[0]) if depth else estimator for name in level}
+            require_params(self.estimator, [name for name in level if not isinstance(owners[name], Booster)], known)
             estimator.set_params(**level)
         return replace(self, estimator=bare(estimator))
 
-    def _fit(self, rows: Rows) -> FittedEstimator:
-        task, is_classifier = rows.task, self._predicts_classes()
+    def _fit(self, rows: FitRows) -> FittedEstimator:
+        task, is_classifier = rows.task, self._is_classifier()
         estimator = prepared(self.estimator, task.classes[1] if task.is_binary else None)
         parts = list(held(estimator))
         as_pandas = self.as_pandas or any(is_a(part, "sklearn", "make_column_selector") for part in parts)
@@ -212,11 +231,12 @@ class Estimator(Learner[FittedEstimator]):
                 raise InputError(f"{type(shown).__name__} has no classes_ to say which probability is which class's.")
         elif task.is_multiclass and hasattr(estimator, "decision_function") and hasattr(estimator, "classes_"):
             widest = 0 if len(present) == len(task.classes) else np.abs(estimator.decision_function(given)).max()
-            fitted = replace(fitted, _absent_score=-1 - float(widest))
+            labels = stored_labels(task, outcome.schema[task.target]) if hasattr(estimator, "predict") else None
+            fitted = replace(fitted, _absent_score=-1 - float(widest), _labels=labels)
         return replace(fitted, _classes=task.classes, _class_names=task.class_names)
 
 
-def _numbered(rows: Rows) -> Iterator[tuple[str, bool]]:
+def _numbered(rows: FitRows) -> Iterator[tuple[str, bool]]:
     """Each feature that came as a category of numbers, and whether they are whole."""
     for name in rows.task.categories:
         if name in rows.task.features:
@@ -258,7 +278,7 @@ def _misweighted(parts: Sequence[Any], classes: tuple[Any, ...]) -> Iterator[str
 
 
 def _shaped(values: Any, rows: int, columns: int) -> Floats:
-    """A row per output."""
+    """The estimator's output, checked and transposed to a row for each of its `columns`."""
     array = np.asarray(values, np.float64)
     if array.shape not in [(rows, columns), (rows * columns,)][: 1 + (columns == 1)]:
         raise InputError(f"the estimator gave an array of shape {array.shape} for {rows:,} rows.")

@@ -1,30 +1,47 @@
-"""What the library's own models share: one public `fit`, over a private one that works on some rows of a table."""
+"""The base of the library's own models: one public `fit`, over five private hooks.
+
+| Hook | Gives |
+|---|---|
+| `_needs()` | what to load: which columns, and whether they may be streamed |
+| `_outputs()` | what kinds of prediction it may make, which decide the metrics that can judge it |
+| `_check(rows)` | before any fitting, the error for columns that it cannot learn from |
+| `_count_fits(rows)` | before any fitting, the number of fits to come, or the error for too few folds |
+| `_fit(rows)` | the `Predictor` |
+
+A model that holds others is a `Wrapper`, which derives all but `_fit` from the models that it holds.
+"""
 
 import dataclasses
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar, Generic, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
-from plframe_eval.errors import InputError, show, suggestion
+from plframe_eval.errors import InputError, show, suggestion, warn
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
-from plframe_eval.models.data.fit_rows import Call, Rows
-from plframe_eval.models.data.loading import Needs, Request, load
+from plframe_eval.models.data.fit_rows import FitRows
+from plframe_eval.models.data.loading import Arguments, Needs, load
 from plframe_eval.models.predictor import Predictor
 from plframe_eval.splits.plans.schemes import Folds
 
 F = TypeVar("F", bound=Predictor, covariant=True)
-# What a prediction is: a number or a probability ("value"), a score that only ranks, or a hard label as 0 and 1.
-Output: TypeAlias = Literal["value", "score", "label"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Output:
+    """One kind of prediction."""
+
+    # Whether a multiclass target gives a struct with a field per class, rather than a number.
+    by_class: bool
+    # A number or a probability ("value"), a score that only ranks, or a hard label as 0 and 1.
+    scale: Literal["value", "score", "label"] = "value"
+    # The columns that a wrapper adds beside `prediction`.
+    extras: tuple[str, ...] = ()
 
 
 class Learner(ABC, Generic[F]):
-    # Whether it splits its training rows further.
-    _nests: ClassVar[bool] = False
-
     def fit(
         self,
         frame: Frame,
@@ -63,54 +80,35 @@ class Learner(ABC, Generic[F]):
         caller, needs = f"{type(self).__name__}.fit", self._needs()
         with blamed(caller):
             require_features(features, needs)
-            loaded = load(frame, Request(caller, {"": features}, target, folds, sample_weight, pos_label), needs)
-            rows = loaded.rows(Call(caller, loaded.source), "")
+            rows = load(frame, Arguments(caller, {"": features}, target, folds, sample_weight, pos_label), needs)[""]
             self._check(rows)
-            self._check_splits(rows)
+            self._count_fits(rows)
             fitted = self._fit(rows)
         if rows.task.categories:
             fitted._note_categories(rows.task.categories)
-        warn(caller, rows.call.notes)
+        warn_each(caller, rows.call.notes)
         return fitted
-
-    @abstractmethod
-    def _fit(self, rows: Rows) -> F: ...
 
     @abstractmethod
     def _needs(self) -> Needs: ...
 
+    def _outputs(self) -> list[Output]:
+        return [Output(by_class=True)]
+
+    def _check(self, rows: FitRows) -> None:
+        """By default any target will do."""
+
+    def _count_fits(self, rows: FitRows) -> int:
+        return 1
+
     @abstractmethod
-    def _check(self, rows: Rows) -> None:
-        """Before any fitting, refuse columns that this model cannot learn from."""
-
-    def _check_splits(self, rows: Rows) -> None:
-        """Before any fitting, walk the nesting that `_fit` would, to find where too few folds remain."""
-
-    def _finals(self) -> "list[Learner[Any]]":
-        """The plain models whose prediction this one may pass on. What holds of predictions is asked of them."""
-        return [self]
-
-    def _predicts_classes(self) -> bool:
-        """Whether a multiclass target gives a struct with a field per class rather than a number."""
-        return all(final is not self and final._predicts_classes() for final in self._finals())
-
-    def _output(self) -> Output:
-        """Of a plain model."""
-        return "value"
-
-    def _chooses_threshold(self) -> bool:
-        return False
+    def _fit(self, rows: FitRows) -> F: ...
 
     def _with(self, params: Mapping[str, Any]) -> Self:
-        """A copy with these parameters. `model__alpha` is the `alpha` of the `model`."""
-        from plframe_eval.models.adapter import as_learner  # It subclasses this class.
-
+        """A copy with these parameters, for a search."""
         assert dataclasses.is_dataclass(self)
-        known = [field.name for field in dataclasses.fields(self) if field.init]
-        own, nested = split_params(type(self).__name__, params, known)
-        for name, inner in nested.items():
-            own[name] = as_learner(own.get(name, getattr(self, name)))._with(inner)
-        return dataclasses.replace(self, **own)
+        require_params(self, params, [field.name for field in dataclasses.fields(self) if field.init])
+        return dataclasses.replace(self, **params)
 
 
 def require_features(features: Columns | None, needs: Needs) -> None:
@@ -118,18 +116,10 @@ def require_features(features: Columns | None, needs: Needs) -> None:
         raise InputError("features= is needed: the names of the columns to learn from.")
 
 
-def split_params(
-    owner: str, params: Mapping[str, Any], known: Iterable[str]
-) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-    """The owner's own parameters, and those of each of its parts."""
-    own: dict[str, Any] = {}
-    nested: dict[str, dict[str, Any]] = {}
-    for path, value in params.items():
-        name, _, rest = path.partition("__")
+def require_params(owner: object, names: Iterable[str], known: Iterable[str]) -> None:
+    for name in names:
         if name not in known:
-            raise InputError(f"{owner} has no parameter {show(name)}. {suggestion(name, known)}")
-        (nested.setdefault(name, {}) if rest else own)[rest or name] = value
-    return own, nested
+            raise InputError(f"{type(owner).__name__} has no parameter {show(name)}. {suggestion(name, known)}")
 
 
 @contextmanager
@@ -149,6 +139,6 @@ def described(error: Exception) -> str:
     return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
 
 
-def warn(caller: str, notes: Iterable[str], stacklevel: int = 3) -> None:
+def warn_each(caller: str, notes: Iterable[str]) -> None:
     for note in sorted(set(notes)):
-        warnings.warn(f"{caller}: {note}", stacklevel=stacklevel)
+        warn(caller, note)

@@ -1,17 +1,28 @@
-"""What the library's own fitted models share: one public `predict`, and pickles that hold only plain data."""
+"""The base of the library's own fitted models: one public `predict`, over three private hooks.
+
+| Hook | Gives |
+|---|---|
+| `_columns()` | the columns that it reads; None if they may be any |
+| `_schema()` | the columns that it makes: `prediction`, then any extras such as `predicted_label` |
+| `_predict(frame)` | those columns, for a frame that has rows |
+
+One whose prediction is a native query also overrides `_attach`. One that holds others lists them in `_parts`, and
+what it chose on inner splits in `_choices`; `FittedWrapper` does that for a single one.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
 import polars as pl
 
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.categories import as_levels
-from plframe_eval.inputs.columns import as_expr, require_columns
+from plframe_eval.inputs.columns import as_expr, require_columns, unused_name
 from plframe_eval.inputs.frames import EagerFrame, Frame, as_lazy
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.models.data.table import pick
+from plframe_eval.models.data.task import Task
 from plframe_eval.models.foreign.sklearn_config import with_current_settings
 
 PREDICTION, PREDICTED_LABEL = "prediction", "predicted_label"
@@ -31,7 +42,8 @@ class Predictor(ABC):
         """The frame, its rows in the same order, with a `prediction` column. Lazy in, lazy out.
 
         The column holds a number, the positive class's probability, or for more than two classes a struct of
-        probabilities with a field per class. A model that chose a threshold also adds `predicted_label`.
+        probabilities with a field per class. A model that chose a threshold also adds `predicted_label`, and so does
+        an estimator that scores several classes by its `decision_function`.
 
         Parameters
         ----------
@@ -49,73 +61,87 @@ class Predictor(ABC):
         query = as_lazy("predict", frame)
         with naming_damaged_files("predict", query):
             schema = query.collect_schema()
-        levels, label = as_levels(schema, self._categories), PREDICTED_LABEL if name == PREDICTION else f"{name}_label"
         require_columns("predict", schema, self._columns() or ())
-        decision = self._label(as_expr(name))
-        for taken in [name] if decision is None else [name, label]:
-            if taken in schema:
-                raise InputError(f"predict: the frame already has a column {show(taken)}. Pass name=, or drop it.")
-        result: pl.DataFrame | pl.LazyFrame
+        levels, names = as_levels(schema, self._categories), {made: _named(made, name) for made in self._schema()}
+        if taken := [one for one in names.values() if one in schema]:
+            raise InputError(f"predict: the frame already has a column {show(taken[0])}. Pass name=, or drop it.")
         if isinstance(frame, pl.LazyFrame):
-            result = self._in_batches(query, name, levels) if levels else self._attach(query, name)
-        else:
-            eager = query.collect(engine="in-memory")
-            result = eager.with_columns(self._predict_any(eager.with_columns(levels) if levels else eager).alias(name))
-        return result if decision is None else result.with_columns(decision.alias(label))
+            return self._in_batches(query, names, levels) if levels else self._attach(query, names)
+        eager = query.collect(engine="in-memory")
+        made = self._predict_any(eager.with_columns(levels) if levels else eager)
+        return eager.with_columns(column.alias(names[column.name]) for column in made)
 
     @abstractmethod
-    def _columns(self) -> Sequence[str] | None:
-        """What `_predict` reads. None if it may be anything."""
+    def _columns(self) -> Sequence[str] | None: ...
 
     @abstractmethod
-    def _dtype(self) -> pl.DataType: ...
+    def _schema(self) -> dict[str, pl.DataType]: ...
 
     @abstractmethod
-    def _predict(self, frame: pl.DataFrame) -> pl.Series:
-        """A prediction for each row of a frame that has some."""
+    def _predict(self, frame: pl.DataFrame) -> pl.DataFrame: ...
 
-    def _label(self, prediction: pl.Expr) -> pl.Expr | None:
-        """The predicted label, for a model that chose a threshold."""
-        return None
-
-    def _choices(self) -> dict[str, Any]:
-        """What was chosen on inner splits."""
-        return {}
+    def _attach(self, query: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
+        """The query with the columns of `_schema`, each under its entry in `names`."""
+        return self._in_batches(query, names, [])
 
     def _parts(self) -> Sequence["Predictor"]:
-        """The fitted models that it holds."""
         return ()
+
+    def _choices(self) -> dict[str, Any]:
+        return {}
 
     def _note_categories(self, names: tuple[str, ...]) -> None:
         object.__setattr__(self, "_categories", names)
         for part in self._parts():
             part._note_categories(names)
 
-    def _predict_any(self, frame: pl.DataFrame) -> pl.Series:
-        columns = self._columns()
+    def _predict_any(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """`_predict`, for a frame that may have other columns, or no rows."""
         if frame.height == 0:
-            return pl.Series(PREDICTION, dtype=self._dtype())
-        return self._predict(frame if columns is None else pick(frame, columns)).alias(PREDICTION)
+            return pl.DataFrame(schema=self._schema())
+        return self._predict(frame if (columns := self._columns()) is None else pick(frame, columns))
 
-    def _attach(self, query: pl.LazyFrame, name: str) -> pl.LazyFrame:
-        return self._in_batches(query, name, [])
-
-    def _in_batches(self, query: pl.LazyFrame, name: str, levels: Sequence[pl.Expr]) -> pl.LazyFrame:
+    def _in_batches(self, query: pl.LazyFrame, names: Mapping[str, str], levels: Sequence[pl.Expr]) -> pl.LazyFrame:
         # Even a model that reads nothing needs one column, to know the number of rows.
-        read = self._columns()
-        columns = list(query.collect_schema() if read is None else read or query.collect_schema().names()[:1])
+        read, present = self._columns(), query.collect_schema().names()
+        columns = present if read is None else read or present[:1]
+        packed = unused_name("_", [*present, *names.values()])
 
-        def predict(packed: Sequence[pl.Series]) -> pl.Series:
-            return self._predict_any(pl.DataFrame(dict(zip(columns, packed, strict=True))))
+        def predict(batch: Sequence[pl.Series]) -> pl.Series:
+            return self._predict_any(pl.DataFrame(dict(zip(columns, batch, strict=True)))).to_struct()
 
         given = {level.meta.output_name(): level for level in levels}
         inputs, work = [given.get(column, as_expr(column)) for column in columns], with_current_settings(predict)
-        return query.with_columns(pl.map_batches(inputs, work, self._dtype(), is_elementwise=True).alias(name))
+        made = pl.map_batches(inputs, work, pl.Struct(self._schema()), is_elementwise=True).alias(packed)
+        fields = (pl.col(packed).struct.field(field).alias(name) for field, name in names.items())
+        return query.with_columns(made).with_columns(fields).drop(packed)
+
+
+def prediction_schema(class_names: tuple[str, ...]) -> dict[str, pl.DataType]:
+    """`prediction`: a struct for more than two classes, else a number."""
+    return {PREDICTION: pl.Struct(dict.fromkeys(class_names, pl.Float64)) if len(class_names) > 2 else pl.Float64()}
+
+
+def fields_of(prediction: pl.Series) -> pl.DataFrame:
+    """A column for each class of a struct, or else the one column."""
+    return prediction.struct.unnest() if isinstance(prediction.dtype, pl.Struct) else prediction.to_frame()
+
+
+def _named(made: str, name: str) -> str:
+    """What a model's column is called when `prediction` is called `name`."""
+    if PREDICTION in (made, name):
+        return name if made == PREDICTION else made
+    return f"{name}_{made.removeprefix('predicted_')}"
 
 
 def stored(frame: pl.DataFrame) -> bytes:
     """A frame for a pickle. Arrow's format is stable, and Polars' own pickles are not."""
     return frame.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
+
+
+def stored_labels(task: Task, dtype: pl.DataType) -> bytes:
+    """The task's classes in the target's own type, as a stored frame of `predicted_label`."""
+    return stored(pl.Series(PREDICTED_LABEL, task.classes, dtype).to_frame())
 
 
 def restored(data: bytes) -> pl.DataFrame:

@@ -1,6 +1,6 @@
 """The fits' predictions, joined back to their rows and scored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import show
-from plframe_eval.inputs.columns import Column, as_expr
+from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
-from plframe_eval.models.data.fit_rows import Rows
+from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.table import pick, side_by_side
 from plframe_eval.models.learner import blamed
 from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION
@@ -33,7 +33,7 @@ class Tested:
 
 
 def assembled(
-    tested: Mapping[tuple[str, int], Tested], rows: Rows, keep: Sequence[Column], scorer: Scorer, setting: Setting
+    tested: Mapping[tuple[str, int], Tested], rows: FitRows, scorer: Scorer, setting: Setting
 ) -> CrossValidation:
     indices = sorted({index for _, index in tested})
     positions = [rows.part(setting.plan[index], "test").positions() for index in indices]
@@ -41,7 +41,7 @@ def assembled(
     order = np.argsort(numbers, kind="stable")
     splits = np.array(indices, np.int32).repeat([len(one) for one in positions])[order]
     row = pl.Series("row", numbers[order], pl.get_index_type())
-    target, *others = _carried(rows, keep, scorer, row)
+    target, *others = _carried(rows, scorer, row)
 
     predictions, scores, pooled = [], [], []
     for name in setting.features:
@@ -66,12 +66,12 @@ def assembled(
     )
 
 
-def _carried(rows: Rows, keep: Sequence[Column], scorer: Scorer, row: pl.Series) -> list[pl.Series]:
+def _carried(rows: FitRows, scorer: Scorer, row: pl.Series) -> list[pl.Series]:
     """The target, the kept columns, and whatever else the metrics read, at these row numbers."""
-    source = rows.table.source
-    with naming_damaged_files(rows.call.caller, rows.call.source):
+    source, keep = rows.table.source, rows.call.keep
+    with naming_damaged_files(rows.call.caller, rows.call.frame):
         read = source.select(map(as_expr, scorer.names)).collect() if isinstance(source, pl.LazyFrame) else source
-        kept = rows.call.source.select(map(as_expr, keep)).collect() if keep else pl.DataFrame()
+        kept = rows.call.frame.select(map(as_expr, keep)).collect() if keep else pl.DataFrame()
     target, *others = pick(read, scorer.names)
     frame = side_by_side([target, *kept, *others])
     is_each_once = np.array_equal(row, np.arange(frame.height))
@@ -79,7 +79,7 @@ def _carried(rows: Rows, keep: Sequence[Column], scorer: Scorer, row: pl.Series)
 
 
 def _in_full(scores: pl.DataFrame, setting: Setting) -> pl.DataFrame:
-    """In order, and with a null for a split that had no test rows or was not fitted."""
+    """The scores in order, with a null for a split that had no test rows or was not fitted."""
     keys = [
         (name, split.index, metric.name)
         for name in setting.features

@@ -23,23 +23,23 @@ from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.models.adapter import ModelLike, as_learner
-from plframe_eval.models.data.fit_rows import Call, Rows
-from plframe_eval.models.data.loading import Request, joint, load
+from plframe_eval.models.data.fit_rows import FitRows
+from plframe_eval.models.data.loading import Arguments, joint, load
 from plframe_eval.models.data.selection import expanded
-from plframe_eval.models.learner import Learner, blamed, require_features, warn
-from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, Predictor
+from plframe_eval.models.learner import Learner, Output, blamed, require_features, warn_each
+from plframe_eval.models.predictor import PREDICTED_LABEL, Predictor
 from plframe_eval.splits.plans.plan import Plan, Split
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation import jobs
 from plframe_eval.validation.assembly import OWN_COLUMNS, Tested, assembled
 from plframe_eval.validation.nesting import predicted
-from plframe_eval.validation.option_warnings import UNCUT, doubts, is_cut
 from plframe_eval.validation.result import CrossValidation
-from plframe_eval.validation.scoring import Scorer, needs_of
+from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, needs_of
 from plframe_eval.validation.setting import Audit, Setting, without_rows
 from plframe_eval.validation.tuning.candidates import Grid
 from plframe_eval.validation.tuning.tuned import Tuned
+from plframe_eval.validation.wrappers.wrapper import Wrapper
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -122,35 +122,28 @@ def cross_validate(
         if query is not None and not any(metric.per_query for metric in resolved) and "query" not in of_models.defaults:
             raise InputError("query= is for top-k metrics, and none is asked for. To score by group, pass keep=.")
 
-        request = Request(
-            CALLER, columns, target, folds, sample_weight, pos_label, True, missing == "drop", query, keep
-        )
-        loaded = load(frame, request, joint([needs_of(resolved, ()), of_models]))
-        assert loaded.plan is not None
-        call = Call(CALLER, loaded.source, threshold, loaded.query)
-        study = _Study(learners, {name: loaded.rows(call, name) for name in learners}, loaded.plan)
-        rows = next(iter(study.rows.values()))
-        scorer = Scorer(resolved, replace(rows.task, features=()), threshold, loaded.query)
-        _require_free_names(loaded.keep, [target, sample_weight, *expanded(CALLER, loaded.source, query)], scorer.names)
-        study.check(scorer)
-        cuts = not all(learner._chooses_threshold() for learner in learners.values()) and any(map(is_cut, resolved))
-        is_unused = threshold is not None and not cuts and "threshold" not in of_models.defaults
-        warn_unused(CALLER, UNCUT, threshold=is_unused)
+        arguments = Arguments(CALLER, columns, target, folds, sample_weight, pos_label, query, keep, threshold, missing)
+        fits = _Fits(learners, load(frame, arguments, joint([needs_of(resolved, ()), of_models])))
+        rows, names = fits.any_rows, {name: one.task.features for name, one in fits.rows.items()}
+        call, scorer = rows.call, Scorer(resolved, replace(rows.task, features=()), threshold, rows.call.query)
+        _require_free_names(call.keep, [target, sample_weight, *expanded(CALLER, call.frame, query)], scorer.names)
+        outputs = fits.checked_outputs(scorer)
+        cuts = any(map(is_cut, resolved)) and any(PREDICTED_LABEL not in output.extras for output in outputs)
+        warn_unused(CALLER, UNCUT, threshold=threshold is not None and not (cuts or "threshold" in of_models.defaults))
 
-        notes = list(doubts(scorer))
-        splits = study.usable_splits(notes)
+        notes = list(scorer.doubts())
+        splits = fits.usable_splits(notes)
         work = [(name, split.index) for name in learners for split in splits]
         if client is None:
-            done = jobs.run(study.test, work, n_jobs=n_jobs, progress=CALLER)
+            done = jobs.run(fits.test, work, n_jobs=n_jobs, progress=CALLER)
         else:
-            done = jobs.run_on(client, _Study.test, study, work, progress=CALLER)
-        names = {name: one.task.features for name, one in study.rows.items()}
-        plan, every = without_rows(study.plan), list(dict.fromkeys(chain.from_iterable(names.values())))
-        audit = Audit(rows.table, every, folds, plan)
-        setting = Setting(scorer.task, names, tuple(resolved), threshold, loaded.query, ci, plan, audit)
-        result = assembled(dict(zip(work, done, strict=True)), rows, loaded.keep, scorer, setting)
-    warn(CALLER, notes)
-    warn(CALLER, (f"{show(name)}: {note}" for (name, _), one in zip(work, done, strict=True) for note in one.notes))
+            done = jobs.run_on(client, _Fits.test, fits, work, progress=CALLER)
+        plan = without_rows(fits.plan, pl.DataFrame(height=fits.plan.height).lazy())
+        audit = Audit(rows.table, list(dict.fromkeys(chain.from_iterable(names.values()))), folds, plan)
+        setting = Setting(scorer.task, names, tuple(resolved), threshold, call.query, ci, plan, audit)
+        result = assembled(dict(zip(work, done, strict=True)), rows, scorer, setting)
+    notes += [f"{show(name)}: {note}" for (name, _), one in zip(work, done, strict=True) for note in one.notes]
+    warn_each(CALLER, notes)
     return result
 
 
@@ -191,20 +184,32 @@ def nested_cv(
 
 
 @dataclass(frozen=True)
-class _Study:
-    """All that the fits need, in one object that can travel to a worker."""
+class _Fits:
+    """Each model and all of its rows, by name, in one object that can travel to a worker."""
 
     learners: dict[str, Learner[Predictor]]
-    rows: dict[str, Rows]
-    plan: Plan
+    rows: dict[str, FitRows]
 
-    def check(self, scorer: Scorer) -> None:
+    @property
+    def any_rows(self) -> FitRows:
+        """One model's rows. The others' differ only in their features."""
+        return next(iter(self.rows.values()))
+
+    @property
+    def plan(self) -> Plan:
+        assert self.any_rows.plan is not None
+        return self.any_rows.plan
+
+    def checked_outputs(self, scorer: Scorer) -> list[Output]:
+        """The kinds of prediction that the models make, once each is known to suit its columns and the metrics."""
         for name, learner in self.learners.items():
             with blamed(CALLER, show(name)):
                 learner._check(self.rows[name])
-                scorer.check([learner], self.rows[name])
-        if scorer.task.is_multiclass and len({learner._predicts_classes() for learner in self.learners.values()}) > 1:
+                scorer.check(learner._outputs(), self.rows[name])
+        outputs = [learner._outputs() for learner in self.learners.values()]
+        if scorer.task.is_multiclass and len({all(one.by_class for one in each) for each in outputs}) > 1:
             raise InputError("some models predict classes and others a number. Cross-validate each kind on its own.")
+        return list(chain.from_iterable(outputs))
 
     def usable_splits(self, notes: list[str]) -> list[Split]:
         """The splits to fit. Too few rows for a model's inner splits are an error, unless by a bootstrap's bad luck."""
@@ -213,8 +218,8 @@ class _Study:
             try:
                 for name, learner in self.learners.items():
                     with blamed(CALLER, show(name)):
-                        if learner._nests:
-                            learner._check_splits(self.rows[name].part(split, "fit"))
+                        if isinstance(learner, Wrapper):
+                            learner._count_fits(self.rows[name].part(split, "fit"))
                 usable.append(split)
             except InputError as error:
                 errors.append(error)
@@ -230,9 +235,7 @@ class _Study:
         rows = replace(self.rows[name], call=replace(self.rows[name].call, notes=[]))
         with blamed(CALLER, f"the model {show(name)} failed on split {split.index} ({split.label})"):
             fitted = self.learners[name]._fit(rows.part(split, "fit"))
-            made = predicted(fitted, rows.part(split, "test")).to_frame()
-            if (label := fitted._label(pl.col(PREDICTION))) is not None:
-                made = made.with_columns(label.alias(PREDICTED_LABEL))
+            made = predicted(fitted, rows.part(split, "test"))
         return Tested(made, fitted._choices(), rows.call.notes)
 
 

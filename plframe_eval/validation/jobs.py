@@ -21,7 +21,7 @@ R = TypeVar("R")
 
 
 def run(work: Callable[[J], R], jobs: Sequence[J], *, n_jobs: int, progress: str | None) -> list[R]:
-    """The first job to fail, in their order, raises. `progress` is the bar's title, for the outermost loop only."""
+    """Each job's result; the first job to fail raises. `progress` is a progress bar's title, or None for no bar."""
     if n_jobs == 1 or len(jobs) < 2:
         return _gathered(map(work, jobs), len(jobs), progress)
     pool = ThreadPoolExecutor(usable_cores() if n_jobs == -1 else n_jobs)
@@ -32,7 +32,7 @@ def run(work: Callable[[J], R], jobs: Sequence[J], *, n_jobs: int, progress: str
 
 
 def run_on(client: "Client", work: Callable[[S, J], R], shared: S, jobs: Sequence[J], *, progress: str) -> list[R]:
-    """`shared` travels to each worker once."""
+    """As `run`, on a cluster. `shared` travels to each worker once."""
     with warnings.catch_warnings():
         # Dask advises scattering, but scattered data needs a running worker and is lost with it. A task is redone.
         warnings.filterwarnings("ignore", "Sending large graph")

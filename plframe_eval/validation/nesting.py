@@ -1,55 +1,37 @@
-"""The inner splits on which one model tries others, and their predictions for the rows they did not see."""
+"""A model's predictions for the rows that it did not see, made once for each set of training rows."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import TypeVar
 
 import polars as pl
 
 from plframe_eval.errors import InputError, counted
-from plframe_eval.models.data.fit_rows import Rows
+from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.task import is_missing
 from plframe_eval.models.learner import Learner
-from plframe_eval.models.predictor import PREDICTION, Predictor
+from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of
 from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Split
 
 T = TypeVar("T")
 
 
-def inner_splits(rows: Rows, learners: Sequence[Learner[Predictor]], *, only_dev: bool = False) -> list[Split]:
-    """The splits of `rows.plan` on which all of `learners` can be fitted, with whatever nesting they need.
-
-    In time order the first splits never have periods to spare, whatever `min_train` is, so they are passed over.
-    """
-    splits, usable = rows.splits(only_dev=only_dev), []
-    nesting = [learner for learner in learners if learner._nests]
-    for split in splits if nesting else ():
-        try:
-            for learner in nesting:
-                learner._check_splits(rows.part(split, "fit"))
-            usable.append(split)
-        except InputError:
-            if not isinstance(split.layout, Forward) or (split is splits[-1] and not usable):
-                raise
-    return usable or splits
-
-
-def held_out(learner: Learner[Predictor], rows: Rows, split: Split) -> pl.Series:
-    """Fit on the split's training rows, and predict its test rows."""
+def held_out(learner: Learner[Predictor], rows: FitRows, split: Split) -> pl.Series:
+    """The predictions for the split's test rows, from a fit on its training rows."""
 
     def fit_and_predict(split: Split) -> pl.Series:
-        return predicted(learner._fit(rows.part(split, "fit")), rows.part(split, "test"))
+        return predicted(learner._fit(rows.part(split, "fit")), rows.part(split, "test"))[PREDICTION]
 
     return once("predictions", learner, rows, split, fit_and_predict) if recur(rows) else fit_and_predict(split)
 
 
-def recur(rows: Rows) -> bool:
+def recur(rows: FitRows) -> bool:
     """Whether other outer splits have the same inner splits as these rows: in time order, every later one does."""
     return rows.split is not None and rows.refolded_by is None and isinstance(rows.split.layout, Forward)
 
 
-def once(what: str, owner: object, rows: Rows, split: Split, compute: Callable[[Split], T]) -> T:
-    """`compute(split)`, or `what` it gave this owner for a split of the same rows."""
+def once(what: str, owner: object, rows: FitRows, split: Split, compute: Callable[[Split], T]) -> T:
+    """`compute(split)`, remembered under `what` and the owner for any later split of the same rows."""
     # Holding the owner keeps its id from being reused. Threads may compute the same result twice, but never wait.
     _, known = rows.table.cached((what, id(owner)), lambda: (owner, dict[Hashable, T]()))
     if (key := (split.cells, split.roles.tobytes())) not in known:
@@ -57,17 +39,17 @@ def once(what: str, owner: object, rows: Rows, split: Split, compute: Callable[[
     return known[key]
 
 
-def predicted(fitted: Predictor, rows: Rows) -> pl.Series:
-    """A prediction for each of `rows.positions()`, none of them missing."""
+def predicted(fitted: Predictor, rows: FitRows) -> pl.DataFrame:
+    """The model's columns for each of `rows.positions()`. A missing prediction is an error."""
     columns = fitted._columns()
     batches = rows.batches(rows.table.frame.columns if columns is None else columns)
-    prediction = pl.concat([pl.Series(PREDICTION, dtype=fitted._dtype()), *map(fitted._predict_any, batches)])
-    values = prediction.struct.unnest() if isinstance(prediction.dtype, pl.Struct) else prediction.to_frame()
+    made = pl.concat([*map(fitted._predict_any, batches)] or [pl.DataFrame(schema=fitted._schema())])
+    values = fields_of(made[PREDICTION])
     if count := values.select(pl.any_horizontal(is_missing(*field) for field in values.schema.items()).sum()).item():
         raise InputError(f"the prediction is null or NaN for {counted(count, 'test row')}.")
-    return prediction
+    return made
 
 
-def title(rows: Rows) -> str | None:
+def title(rows: FitRows) -> str | None:
     """The progress bar's title, unless these rows are already inside a loop that has one."""
     return rows.call.caller if rows.split is None else None

@@ -10,43 +10,52 @@ from plframe_eval.errors import InputError, listing, show
 from plframe_eval.evaluation import evaluate
 from plframe_eval.inputs.columns import Column, as_expr, unused_name
 from plframe_eval.inputs.values import require_threshold
-from plframe_eval.metrics.declaration import Metric, shared_options
-from plframe_eval.models.data.fit_rows import Rows
+from plframe_eval.metrics.declaration import Metric, is_declared, shared_options
+from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Needs
-from plframe_eval.models.data.task import Task, prediction_dtype
-from plframe_eval.models.learner import Learner, Output
-from plframe_eval.models.predictor import Predictor
+from plframe_eval.models.data.task import Task
+from plframe_eval.models.learner import Output
+from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, prediction_schema
+
+UNCUT = "unless it makes the labels for a label metric"
 
 
 @dataclass(frozen=True)
 class Scorer:
+    """Some metrics, with the options under which they score predictions."""
+
     metrics: Sequence[Metric]
     task: Task
     threshold: float | None
     query: tuple[str, ...]
 
-    def check(self, learners: Iterable[Learner[Predictor]], rows: Rows) -> None:
-        """Refuse a metric that cannot judge what these models predict."""
-        task = self.task
+    def check(self, outputs: Iterable[Output], rows: FitRows) -> None:
+        """Refuse a metric that cannot judge predictions of these kinds."""
         if self.threshold is not None:
             require_threshold("threshold=", self.threshold)
-        kinds = dict.fromkeys(
-            (final._predicts_classes(), final._output(), chooses)
-            for learner in learners
-            for chooses in [learner._chooses_threshold()]
-            for final in learner._finals()
-        )
-        for gives_classes, output, gives_labels in kinds:
+        for output in outputs:
             for metric in self.metrics:
-                self._check(metric, output, gives_classes=gives_classes, gives_labels=gives_labels)
+                self._check(metric, output)
             # Planning the queries reads nothing, and finds whatever else `evaluate` would refuse.
-            name, label = self._made
+            name, label = self._working(PREDICTION), self._working(PREDICTED_LABEL)
             empty = rows.table.source.lazy().select(map(as_expr, self.names)).clear()
-            prediction = pl.lit(None, prediction_dtype(task.class_names if gives_classes else ()))
-            empty = empty.with_columns(prediction.alias(name), as_expr(task.target).alias(label))
-            list(self._queries(empty, [name], None, label if gives_labels else None, None))
+            prediction = pl.lit(None, prediction_schema(self.task.class_names if output.by_class else ())[PREDICTION])
+            empty = empty.with_columns(prediction.alias(name), as_expr(self.task.target).alias(label))
+            list(self._queries(empty, [name], None, label if PREDICTED_LABEL in output.extras else None, None))
 
-    def _check(self, metric: Metric, output: Output, *, gives_classes: bool, gives_labels: bool) -> None:
+    def doubts(self) -> Iterator[str]:
+        """A warning for each metric that is not cut at the threshold, or not computed by list, and might seem so."""
+        for metric in self.metrics:
+            if self.threshold is not None and metric.takes is None and "threshold" not in metric.options:
+                yield (
+                    f"{show(metric.name)} gets the predictions as they are, not labels cut at threshold=. Say what it "
+                    'reads with pe.metric(..., takes="label"), or takes="number", "score" or "probability".'
+                )
+            if self.query and not metric.per_query and (metric.takes == "score" or not is_declared(metric)):
+                yield f"{show(metric.name)} pools the rows of all lists, since query= is only for top-k metrics."
+
+    def _check(self, metric: Metric, output: Output) -> None:
+        gives_classes, gives_labels = output.by_class, PREDICTED_LABEL in output.extras
         task, name = self.task, show(metric.name)
         if "pos_label" in metric.options:
             raise InputError(f"{name} sets pos_label, but the model must know it too. Pass it beside target=.")
@@ -58,12 +67,12 @@ class Scorer:
                 f"{name} needs {kinds[not gives_classes]}, but the model predicts {kinds[gives_classes]}; the target "
                 f"{show(task.target)} holds {listing(task.classes)}. Use another model or metric."
             )
-        if output == "score" and metric.takes == "probability":
+        if output.scale == "score" and metric.takes == "probability":
             raise InputError(
                 f"{name} needs probabilities, but the model has no predict_proba and gives the scores of its "
                 "decision_function. Use roc_auc, or wrap it in scikit-learn's CalibratedClassifierCV."
             )
-        if output == "label" and metric.takes in ("score", "probability"):
+        if output.scale == "label" and metric.takes in ("score", "probability"):
             raise InputError(
                 f"{name} needs a {metric.takes} for each row, but the model has neither predict_proba nor "
                 "decision_function and gives only labels. Use a label metric, such as accuracy."
@@ -73,13 +82,13 @@ class Scorer:
             raise InputError(f"{name} would compare probabilities with labels of -1 and 1. Pass pos_label=1.")
         has_threshold = self.threshold is not None or "threshold" in metric.options or gives_labels
         if metric.takes == "label" and not task.is_multiclass and not has_threshold:
-            middle = 0 if output == "score" else 0.5
+            middle = 0 if output.scale == "score" else 0.5
             raise InputError(
                 f"{name} needs labels, and the model predicts scores. Pass threshold= ({middle} for the more probable "
                 "class), or let pe.Thresholded choose one."
             )
-        if task.is_multiclass and self.threshold is not None:
-            raise InputError(f"a threshold parts two classes, but {show(task.target)} holds {listing(task.classes)}.")
+        if self.threshold is not None:
+            task.require_two_classes()
 
     @property
     def names(self) -> list[str]:
@@ -97,7 +106,7 @@ class Scorer:
     ) -> pl.DataFrame:
         """`[by,] model, metric, value, n`, where `model` is the name of a prediction column.
 
-        `label` has the labels of a model that chose its threshold, and `lists_within` parts each query's list.
+        `label` is the column of a model's own labels, and `lists_within` parts each query's list.
         """
         return pl.concat(query.collect() for query in self._queries(frame.lazy(), predictions, by, label, lists_within))
 
@@ -105,14 +114,20 @@ class Scorer:
         self, frame: pl.LazyFrame, predictions: Sequence[str], by: str | None, label: str | None, within: str | None
     ) -> Iterator[pl.LazyFrame]:
         task = self.task
+        if label is not None and task.is_multiclass:
+            # As scores of 0 and 1, labels are averaged over the classes just as any other prediction is.
+            marks = zip(task.classes, task.class_names, strict=True)
+            own = pl.struct((as_expr(label) == one).cast(pl.Float64).alias(name) for one, name in marks)
+            scores = as_expr(predictions[0])
+            frame = frame.with_columns(pl.when(as_expr(label).is_null()).then(scores).otherwise(own).alias(label))
         groups: dict[tuple[bool, bool, bool, bool], list[Metric]] = {}
         for metric in self.metrics:
-            by_label = label is not None and metric.takes == "label" and "threshold" not in metric.options
+            by_label = label is not None and is_cut(metric)
             as_numbers = task.pos_label is not None and metric.takes == "number"
-            is_cut = metric.takes == "label" and not by_label and not task.is_multiclass
-            groups.setdefault((by_label, as_numbers, is_cut, metric.per_query), []).append(metric)
+            cuts = metric.takes == "label" and not by_label and not task.is_multiclass
+            groups.setdefault((by_label, as_numbers, cuts, metric.per_query), []).append(metric)
         # Each group gets only the options that are its own, so no metric changes another.
-        for (by_label, as_numbers, is_cut, has_lists), metrics in groups.items():
+        for (by_label, as_numbers, cuts, has_lists), metrics in groups.items():
             yield evaluate(
                 frame,
                 (as_expr(task.target) == task.classes[1]).cast(pl.Int8) if as_numbers else task.target,
@@ -121,26 +136,27 @@ class Scorer:
                 by=by,
                 query=[*filter(None, [within]), *self.query] if has_lists else None,
                 sample_weight=task.weight,
-                **shared_options(metrics, threshold=self.threshold if is_cut else None, pos_label=task.pos_label),
+                **shared_options(metrics, threshold=self.threshold if cuts else None, pos_label=task.pos_label),
             )
 
-    def beside_truth(self, fitted: Predictor, prediction: pl.Series, rows: Rows) -> pl.DataFrame:
-        """What `values` scores: the rows' target, weights and query, the prediction, and any predicted label."""
-        name, label = self._made
-        frame = pl.concat(rows.batches(self.names)).with_columns(prediction.alias(name))
-        decision = fitted._label(pl.col(name))
-        return frame if decision is None else frame.with_columns(decision.alias(label))
+    def beside_truth(self, made: pl.DataFrame, rows: FitRows) -> pl.DataFrame:
+        """What `values` scores: the rows' target, weights and query, and the columns that a model made for them."""
+        return pl.concat(rows.batches(self.names)).with_columns(one.alias(self._working(one.name)) for one in made)
 
     def values(self, frames: Sequence[pl.DataFrame]) -> list[float | None]:
-        """The only metric of each frame."""
-        (name, label), by = self._made, unused_name("trial", self.names)
+        """The value of the only metric on each frame."""
+        name, label, by = map(self._working, [PREDICTION, PREDICTED_LABEL, "trial"])
         numbers = pl.Series(by, np.arange(len(frames), dtype=np.int32).repeat([frame.height for frame in frames]))
         frame = pl.concat(frames).with_columns(numbers)
         return self.scores(frame, [name], by=by, label=label if label in frame.columns else None)["value"].to_list()
 
-    @property
-    def _made(self) -> tuple[str, str]:
-        return unused_name("prediction", self.names), unused_name("predicted_label", self.names)
+    def _working(self, name: str) -> str:
+        return unused_name(name, self.names)
+
+
+def is_cut(metric: Metric) -> bool:
+    """Whether the metric needs labels, and has no threshold of its own to make them."""
+    return metric.takes == "label" and "threshold" not in metric.options
 
 
 def needs_of(metrics: Sequence[Metric], query: Sequence[Column]) -> Needs:

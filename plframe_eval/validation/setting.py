@@ -9,17 +9,19 @@ import polars as pl
 from plframe_eval.errors import InputError
 from plframe_eval.inputs.columns import Columns
 from plframe_eval.metrics.declaration import Bounds, Metric
-from plframe_eval.models.data.table import Mask, Table
+from plframe_eval.models.data.table import Table
 from plframe_eval.models.data.task import Task
 from plframe_eval.splits.audit import audit_split
+from plframe_eval.splits.codes import Mask
 from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Plan, Source, take_rows
+from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
 
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """`task` has no features, since each model has its own. `plan` has the rows' roles, and none of their values."""
+    """A cross-validation's arguments. `task` has no features, and `plan` has the rows' roles but not their values."""
 
     task: Task
     features: dict[str, tuple[str, ...]]
@@ -29,6 +31,13 @@ class Setting:
     ci: float
     plan: Plan
     audit: "Audit"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Polars' pickles of queries and expressions do not load in its other versions.
+        return vars(self) | {"plan": without_rows(self.plan, None)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, plan=without_rows(state["plan"], pl.DataFrame(height=state["plan"].height).lazy()))
 
     @property
     def bounds(self) -> dict[str, Bounds]:
@@ -60,7 +69,7 @@ class Audit:
         self._table = pl.DataFrame()
 
     def table(self) -> pl.DataFrame:
-        """As from `audit_split`, of the rows that were not dropped."""
+        """The result of `audit_split` on the rows that were not dropped."""
         if self._pending is not None:
             rows, kept, plan, checks = self._pending
             try:
@@ -86,6 +95,11 @@ def _audited(rows: pl.LazyFrame, kept: Mask | None, plan: Plan, checks: dict[str
     return pl.concat([table, pl.DataFrame(emptied, table.schema, orient="row")]).sort("split", maintain_order=True)
 
 
-def without_rows(plan: Plan) -> Plan:
-    source = Source("cross_validate", pl.DataFrame(height=plan.height).lazy(), plan.height)
-    return Plan([replace(split, source=source) for split in plan], plan.selector)
+def without_rows(plan: Plan, query: Any) -> Plan:
+    """The plan with `query` in place of its frame, and without a bootstrap's columns, which may be expressions."""
+    source = Source("cross_validate", query, plan.height)
+    splits = [replace(split, source=source) for split in plan]
+    for at, split in enumerate(splits):
+        if isinstance(drawn := split.layout, Drawn):
+            splits[at] = replace(split, layout=replace(drawn, folds=replace(drawn.folds, stratify=None, group=None)))
+    return Plan(splits, plan.selector)

@@ -134,7 +134,7 @@ def test_dropped_rows_keep_the_inputs_row_numbers():
 )
 def test_names_are_literal_and_never_collide(names):
     def run(frame, a, b, c, target, weight):
-        tuned = pe.Tuned(pe.Logistic(), {"alpha": [1, 50]}, metric="log_loss")
+        tuned = pe.Tuned(pe.Logistic(), {"alpha": [1, 50]}, metric="log_loss", inner="dev")
         stack = pe.Stack(
             [{"m": tuned, "prediction": pe.Baseline(by=c), "tree": GaussianNB()}, {"last": pe.Logistic(1)}]
         )

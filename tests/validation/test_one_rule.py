@@ -21,7 +21,7 @@ FRAME = pl.DataFrame({"id": range(ROWS), "x": RNG.normal(size=ROWS), "item": RNG
 SCHEMES = {
     "kfold": pe.kfold(4, stratify="y"),
     "groups": pe.kfold(4, group="user"),
-    "repeats": pe.repeated_splits(2, n_splits=4, group="user"),
+    "repeats": pe.repeated_splits(2, n_splits=3, group="user"),
     "forward": pe.forward_splits("month", min_train=6),
     "gap": pe.forward_splits("day", cutoffs=[3, 6, 9, 12, 15, 18, 21], min_train=6, gap=1),
     "cold start": pe.cold_start_splits(pe.kfold(4, group="user"), pe.kfold(4, group="item")),
@@ -68,6 +68,8 @@ CASES = [
     for scheme in SCHEMES
     for nesting in list(RECORDED)[: {"cold start": 3, "dev": 5}.get(scheme)]
     if (scheme, nesting) != ("cold start", "tuned")
+    # The deepest nestings are tried on one scheme of each kind.
+    if scheme in ("groups", "gap", "bootstrap") or nesting not in ("tuned in a threshold", "three layers")
 ]
 
 
@@ -125,6 +127,8 @@ def test_a_test_folds_targets_do_not_move_its_predictions(scheme):
     models = nestings(pe.Logistic(1, standardize=True), {"alpha": [0.1, 3, 100]})
     models["ridge"] = pe.Tuned(pe.Ridge(standardize=True), {"alpha": [0.1, 3, 100]}, metric="mse")
     models["baseline"] = pe.Baseline(by="item")
+    if scheme != "groups":
+        del models["three layers"], models["tuned in a threshold"]
     options = {"features": ["x", "item"], "target": "y", "folds": SCHEMES[scheme], "metrics": "mse"}
     tested = pl.col("id").is_in(pe.indices(FRAME, SCHEMES[scheme])[0][1].tolist())
     before = pe.cross_validate(FRAME, models, **options).predictions

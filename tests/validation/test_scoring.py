@@ -11,6 +11,11 @@ import plframe_eval as pe
 X, Y = make_classification(120, 4, n_informative=3, n_redundant=0, n_classes=3, n_clusters_per_class=1, random_state=0)
 FRAME = pl.DataFrame(X, schema=list("abcd")).with_columns(y=Y, signed=np.where(Y > 0, 1, -1), fold=np.arange(120) % 4)
 OPTIONS = {"features": list("abcd"), "folds": "fold"}
+RNG = np.random.default_rng(0)
+LISTS = pl.DataFrame({"x": RNG.normal(size=60), "y": RNG.integers(0, 2, 60), "q": np.arange(60) % 6})
+TASK = {"features": ["x"], "target": "y", "folds": pe.kfold(3)}
+NDCG = pe.metric("ndcg", k=3)
+OWN = pe.metric(lambda y, p: ((y - p) ** 2).mean(), name="own", higher_is_better=False)
 WRAPPERS = {
     "plain": lambda model: model,
     "thresholded": lambda model: pe.Thresholded(model, metric="f1"),
@@ -27,6 +32,22 @@ def test_several_classes_are_ranked_by_the_decision_function():
     found = dict(cv.scores.filter(split=0).select("metric", "value").rows())
     assert found["roc_auc"] == pytest.approx(roc_auc_score(np.eye(3)[Y[test]], direct.decision_function(X[test])))
     assert found["accuracy"] == pytest.approx(accuracy_score(Y[test], direct.predict(X[test])))
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, lambda model: pe.Tuned([model], metric="f1"), "stack"])
+def test_label_metrics_use_the_estimators_own_labels(wrap):
+    rng = np.random.default_rng(0)
+    x, y, test = rng.normal(size=(300, 4)), rng.choice(list("vwxyz"), 300), np.arange(300) % 3 == 0
+    frame = pl.DataFrame(x, schema=list("abcd")).with_columns(y=y, fold=np.arange(300) % 3)
+    model = pe.Stack([{"m": pe.Baseline()}, {"s": SVC()}]) if wrap == "stack" else wrap(SVC())
+    cv = pe.cross_validate(frame, model, target="y", metrics=["accuracy", "roc_auc"], **OPTIONS)
+    made, found = cv.predictions.filter(split=0), cv.scores.filter(split=0)["value"]
+    scores = made["prediction"].struct.unnest().to_numpy()
+    assert (np.array(list("vwxyz"))[scores.argmax(axis=1)] != made["predicted_label"].to_numpy()).any()
+    assert found[0] == pytest.approx(accuracy_score(y[test], made["predicted_label"]))
+    assert found[1] == pytest.approx(roc_auc_score(y[test, None] == list("vwxyz"), scores))
+    if wrap != "stack":
+        assert made["predicted_label"].to_list() == SVC().fit(x[~test], y[~test]).predict(x[test]).tolist()
 
 
 def test_scores_for_pairs_of_classes_are_not_taken_for_the_classes():
@@ -61,3 +82,36 @@ def test_no_wrapper_skips_a_check(wrapper, model, metric, message):
 def test_the_advised_threshold_suits_a_decision_function():
     with pytest.raises(pe.InputError, match=r"threshold= \(0 for"):
         pe.cross_validate(FRAME, LinearSVC(), target="signed", metrics="f1", **OPTIONS)
+
+
+def test_an_option_without_effect_warns():
+    with pytest.warns(UserWarning, match="cross_validate: threshold= has no effect"):
+        pe.cross_validate(LISTS, pe.Logistic(), metrics="roc_auc", threshold=0.5, **TASK)
+    with pytest.warns(UserWarning, match="cross_validate: threshold= has no effect"):
+        pe.cross_validate(LISTS, pe.Thresholded(pe.Logistic(), metric="f1"), metrics="f1", threshold=0.5, **TASK)
+    for option, value in [("threshold", 0.5), ("query", "q")]:
+        with pytest.warns(UserWarning, match=f"Tuned: {option}= has no effect"):
+            pe.Tuned([pe.Logistic()], metric="log_loss", **{option: value})
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("metric", "option"), [("f1", {"threshold": 0.5}), (NDCG, {"query": "q"})])
+def test_an_option_that_only_the_search_uses_is_used(metric, option):
+    inherits, has = (pe.Tuned(pe.Logistic(), {"alpha": [1000, 1]}, metric=metric, **own) for own in ({}, option))
+    expected = pe.cross_validate(LISTS, has, metrics="log_loss", **TASK).params
+    assert pe.cross_validate(LISTS, inherits, metrics="log_loss", **option, **TASK).params.equals(expected)
+
+
+def test_a_pooled_metric_beside_lists_warns():
+    for metric in ("average_precision", OWN):
+        with pytest.warns(UserWarning, match="pools the rows of all lists"):
+            pe.cross_validate(LISTS, pe.Logistic(), metrics=[metric, NDCG], query="q", **TASK)
+        with pytest.warns(UserWarning, match="pools the rows of all lists"):
+            pe.cross_validate(LISTS, pe.Tuned([pe.Logistic()], metric=metric), metrics=NDCG, query="q", **TASK)
+
+
+def test_a_label_metric_does_not_change_an_own_one():
+    alone = pe.cross_validate(LISTS, pe.Logistic(), metrics=OWN, **TASK).summary
+    with pytest.warns(UserWarning, match="takes="):
+        beside = pe.cross_validate(LISTS, pe.Logistic(), metrics=[OWN, "f1"], threshold=0.5, **TASK).summary
+    assert beside.row(0) == alone.row(0)

@@ -1,3 +1,6 @@
+import io
+import pickle
+
 import numpy as np
 import polars as pl
 from polars.testing import assert_frame_equal
@@ -22,6 +25,17 @@ def test_a_split_that_lost_its_test_rows_keeps_its_number():
     table = audit(FRAME.with_columns(y=pl.when(pl.col("fold") != 0).then("y")))
     assert table.row(0)[:4] == (0, "size", False, 0)
     assert table["split"].to_list() == [0, 1, 1, 1, 2, 2, 2]
+
+
+def test_a_pickle_holds_no_query_or_expression():
+    class Strict(pickle.Unpickler):
+        def find_class(self, module, name):
+            assert name not in ("LazyFrame", "Expr")
+            return super().find_class(module, name)
+
+    folds = pe.bootstrap_splits(2, group=pl.col("x").round(1))
+    cv = pe.cross_validate(FRAME.lazy(), pe.Ridge(), features="x", target="y", folds=folds, metrics="mse")
+    assert Strict(io.BytesIO(pickle.dumps(cv))).load()._setting.plan.source.collect().height == 90
 
 
 def test_bounds_are_those_of_the_target_at_hand():

@@ -9,6 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, listing, show
+from plframe_eval.inputs.columns import Column
 from plframe_eval.models.data.separation import Separation, broken, separations
 from plframe_eval.models.data.table import Positions, Table, pick
 from plframe_eval.models.data.task import Task
@@ -19,30 +20,34 @@ from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.resolve import inner_plan, resolve
 from plframe_eval.splits.plans.schemes import Folds
 
-# Booleans where no row counts twice.
-Counts: TypeAlias = NDArray[np.int64 | np.bool_]
+# How often each row counts; Booleans where none counts twice.
+RowCounts: TypeAlias = NDArray[np.int64 | np.bool_]
 
 
 @dataclass(frozen=True)
 class Call:
-    """What all the fits under one public call share. `notes` become warnings when the call ends."""
+    """What all the fits under one public call share. `notes` become warnings when the call ends.
+
+    `frame` has the input's own columns, and gives its rows in the order that the folds and the tables number them.
+    """
 
     caller: str
-    source: pl.LazyFrame
-    threshold: float | None = None
-    query: tuple[str, ...] = ()
+    frame: pl.LazyFrame
+    threshold: float | None
+    query: tuple[str, ...]
+    keep: Sequence[Column]
     notes: list[str] = field(default_factory=list)
     resolved: list[tuple[Folds, Plan]] = field(default_factory=list)
 
     def plan(self, folds: Folds) -> Plan:
         """`folds` on all the rows, computed once."""
         if not any(known is folds for known, _ in self.resolved):
-            self.resolved.append((folds, resolve(self.caller, self.source, folds)))
+            self.resolved.append((folds, resolve(self.caller, self.frame, folds)))
         return next(plan for known, plan in self.resolved if known is folds)
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class FitRows:
     """Each row of `table` as often as `copies` says of its cell; without `cells`, all of them once.
 
     They are split further by `plan` if there is one, and else by what remains of the folds of `split`.
@@ -62,14 +67,15 @@ class Rows:
     def task(self) -> Task:
         return self.table.task
 
-    def part(self, split: Split, part: Part) -> "Rows":
+    def part(self, split: Split, part: Part) -> "FitRows":
+        """The training ("fit") or test rows of one of their splits."""
         return replace(self, cells=split.cells, copies=split.weights(part), split=split, plan=None)
 
-    def split_by(self, plan: Plan) -> "Rows":
+    def split_by(self, plan: Plan) -> "FitRows":
         """All of the table's rows, in the cells of this plan."""
         return replace(self, cells=plan[0].cells, copies=np.ones(plan[0].cells.count, np.int64), plan=plan)
 
-    def counts(self, positions: Positions = slice(None)) -> Counts | None:
+    def counts(self, positions: Positions = slice(None)) -> RowCounts | None:
         """How often each of the table's rows at `positions` is among these. None means once each."""
         if self.cells is None:
             return None
@@ -104,7 +110,7 @@ class Rows:
             raise no_weight()
         return repeated(pick(self.table.frame, columns), counts)
 
-    def refolded(self, inner_folds: "Folds | None", who: str) -> "Rows":
+    def refolded(self, inner_folds: "Folds | None", who: str) -> "FitRows":
         """These rows with their `plan` settled. Raises if they cannot be split."""
         if inner_folds is None:
             if self.plan is not None:
@@ -115,7 +121,7 @@ class Rows:
         plan = self.call.plan(inner_folds) if self.split is None else inner_plan(self.split, inner_folds)
         apart, outer = self.separations, self.split if self.plan is None else self.plan[0]
         if self.refolded_by is not None and outer is not None:
-            apart += separations(self.call.source, self.refolded_by, outer)
+            apart += separations(self.call.frame, self.refolded_by, outer)
         self.call.notes.extend(broken(apart, plan, who))
         rows = self.split_by(plan) if self.split is None else replace(self, plan=plan)
         return replace(rows, separations=apart, refolded_by=inner_folds)
@@ -151,13 +157,13 @@ class Rows:
                 f"{listing(classes, last='or')}, so it gets probability 0 there. Stratify the folds to avoid this."
             )
 
-    def _per_row(self) -> Counts:
+    def _per_row(self) -> RowCounts:
         counts, mask = self.counts(), self.table.mask
         counts = np.ones(self.table.height, np.bool_) if counts is None else counts
         return counts if mask is None else counts * mask
 
 
-def repeated(frame: pl.DataFrame, counts: Counts) -> pl.DataFrame:
+def repeated(frame: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
     """Each row as often as its count."""
     if frame.width == 0:
         return pl.DataFrame(height=int(counts.sum()))
@@ -175,7 +181,7 @@ def repeated(frame: pl.DataFrame, counts: Counts) -> pl.DataFrame:
     return frame[listed(counts)]
 
 
-def listed(counts: Counts) -> NDArray[np.intp]:
+def listed(counts: RowCounts) -> NDArray[np.intp]:
     """Each position as often as its count."""
     return np.flatnonzero(counts) if counts.dtype == np.bool_ else np.arange(len(counts)).repeat(counts)
 

@@ -1,8 +1,9 @@
-"""From a call's arguments to its folds and tables: each expression is computed once, on the columns it needs."""
+"""From a call's frame to each model's `FitRows`. Each expression is computed once, on the columns it needs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import cast
+from dataclasses import dataclass
+from itertools import chain
+from typing import Self, cast
 
 import numpy as np
 import polars as pl
@@ -14,11 +15,13 @@ from plframe_eval.inputs.frames import Frame, with_categories
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.steadiness import is_steady
-from plframe_eval.models.data.fit_rows import Call, Rows
+from plframe_eval.inputs.values import Missing
+from plframe_eval.models.data.fit_rows import Call, FitRows
 from plframe_eval.models.data.selection import answers, expanded, features_of, fold_columns, require_fair, roots, single
-from plframe_eval.models.data.separation import Separation, separations
-from plframe_eval.models.data.table import Mask, Table
+from plframe_eval.models.data.separation import separations
+from plframe_eval.models.data.table import Table
 from plframe_eval.models.data.task import Task
+from plframe_eval.splits.codes import Mask
 from plframe_eval.splits.plans.fold_column import Named
 from plframe_eval.splits.plans.plan import Plan
 from plframe_eval.splits.plans.resolve import checked_query, resolve
@@ -47,6 +50,7 @@ class Needs:
 
 
 def joint(needs: Iterable[Needs]) -> Needs:
+    """What meets all of these needs."""
     needs = list(needs)
     reads_all = any(one.columns is None for one in needs)
     return Needs(
@@ -61,7 +65,7 @@ def joint(needs: Iterable[Needs]) -> Needs:
 
 
 @dataclass(frozen=True)
-class Request:
+class Arguments:
     """A public call's arguments. `features` has a list for each model's name."""
 
     caller: str
@@ -70,87 +74,98 @@ class Request:
     folds: "Folds | None"
     sample_weight: Column | None
     pos_label: Label | None
-    # Whether the fitted models are only scored and then dropped, as in cross_validate.
-    is_trial: bool = False
-    drops_missing: bool = False
     query: Columns | None = None
     keep: Columns | None = None
+    threshold: float | None = None
+    # Only `cross_validate` has this option.
+    missing: Missing | None = None
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether the models are fitted only to be scored."""
+        return self.missing is not None
+
+
+def load(frame: Frame, arguments: Arguments, needs: Needs) -> dict[str, FitRows]:
+    """All the rows, for each model's name. The frame is narrowed, collected unless it streams, and split once."""
+    caller, folds, is_lazy = arguments.caller, arguments.folds, isinstance(frame, pl.LazyFrame)
+    whole, categorical = with_categories(caller, frame)
+    with naming_damaged_files(caller, whole):
+        if arguments.is_trial:
+            checked_query(caller, whole, cast("Folds", folds))
+        columns = _Selected.of(whole, arguments, needs)
+        frame, derived = _narrowed(caller, whole, [*columns.used, *columns.keep], needs, folds), _derived(columns.used)
+        source: pl.DataFrame | pl.LazyFrame = frame.with_columns(derived)
+        # Even a fit without folds makes several passes, which must see the same rows and derived values, in any order.
+        ordered = folds is not None or bool(needs.folds)
+        streams = needs.streams and is_lazy and all(is_steady(one.lazy(), ordered=ordered) for one in (frame, source))
+        height = frame.select(pl.len()).collect().item() if streams else 0
+        if height * len(frame.collect_schema()) <= MOST_COLLECTED_VALUES:
+            eager = frame.collect(engine="auto" if is_lazy else "in-memory")
+            frame, source, height = eager.lazy(), eager.with_columns(derived), eager.height
+
+        plan = None if folds is None else resolve(caller, frame, folds)
+        task = columns.task(arguments.pos_label, categorical)
+        if task.categories:
+            # Only features become text: folds and kept columns are read from `frame`, and keep their values.
+            source = source.with_columns(as_levels(frame.collect_schema(), task.categories))
+        table = _checked(Table(caller, source, height, task), plan, arguments, needs)
+        # An eager frame's other columns cost no reading, and may show what a stored fold column keeps apart.
+        apart = separations(frame if is_lazy else whole, folds, plan[0]) if plan and needs.folds else ()
+
+    call = Call(caller, frame, arguments.threshold, tuple(map(name_of, columns.query)), columns.keep)
+    names = {model: tuple(map(name_of, listed)) for model, listed in columns.features.items()}
+    # Models of the same features share a table, and so the statistics that it caches.
+    shared = {one: FitRows(table.with_features(one), call, separations=apart) for one in names.values()}
+    return {model: shared[one] if plan is None else shared[one].split_by(plan) for model, one in names.items()}
 
 
 @dataclass(frozen=True)
-class Loaded:
-    """`source` has the input's own columns, and gives its rows in the order that `plan` and `tables` number them."""
+class _Selected:
+    """The columns that a call's arguments stand for. `used` is all that a fit or a metric reads."""
 
-    source: pl.LazyFrame
-    plan: Plan | None
-    tables: dict[str, Table]
-    query: tuple[str, ...]
-    keep: Sequence[Column]
-    separations: tuple[Separation, ...]
+    target: Column
+    weight: Column | None
+    features: dict[str, list[Column]]
+    query: list[Column]
+    keep: list[Column]
+    used: list[Column]
 
-    def rows(self, call: Call, name: str) -> Rows:
-        """All of a model's rows. They keep the plan's cells, so that a final fit reuses what the splits have read."""
-        if self.plan is None:
-            return Rows(self.tables[name], call)
-        return Rows(self.tables[name], call, separations=self.separations).split_by(self.plan)
+    @classmethod
+    def of(cls, frame: pl.LazyFrame, arguments: Arguments, needs: Needs) -> Self:
+        caller, weight = arguments.caller, arguments.sample_weight
+        target = single(caller, frame, "target", arguments.target)
+        weight = None if weight is None else single(caller, frame, "sample_weight", weight)
+        query, keep = expanded(caller, frame, arguments.query), expanded(caller, frame, arguments.keep)
+        folds = expanded(caller, frame, fold_columns([arguments.folds, *needs.folds]))
+        reserved = [*as_list(weight), *query, *needs.queries, *folds]
+        features = {name: features_of(caller, frame, listed, reserved) for name, listed in arguments.features.items()}
+        for listed in features.values():
+            require_fair(caller, listed, target, are_stored=not arguments.is_trial)
+        used = [target, *chain.from_iterable(features.values())]
+        if isinstance(weight, pl.Expr):
+            weight = weight.alias(unused_name("sample_weight", [*frame.collect_schema(), *map(name_of, used)]))
+        if leaked := answers(target).intersection(map(name_of, needs.columns or ())):
+            raise InputError(f"{show(leaked.pop())} holds the target, so it cannot also be a key or a query.")
+        return cls(target, weight, features, query, keep, [*used, *as_list(weight), *query, *(needs.columns or ())])
+
+    def task(self, pos_label: Label | None, categorical: Sequence[str]) -> Task:
+        """The task, as yet without features or classes."""
+        weight = None if self.weight is None else name_of(self.weight)
+        plain = {one for listed in self.features.values() for one in listed if isinstance(one, str)}
+        pos_label = pos_label.item() if isinstance(pos_label, np.generic) else pos_label
+        categories = tuple(name for name in categorical if name in plain and name != weight)
+        sources = tuple(sorted(roots([self.target])))
+        return Task((), name_of(self.target), weight, pos_label, sources=sources, categories=categories)
 
 
-def load(frame: Frame, request: Request, needs: Needs) -> Loaded:
-    query, categorical = with_categories(request.caller, frame)
-    with naming_damaged_files(request.caller, query):
-        return _load(query, request, needs, categorical, is_lazy=isinstance(frame, pl.LazyFrame))
-
-
-def _load(given: pl.LazyFrame, request: Request, needs: Needs, categorical: Sequence[str], *, is_lazy: bool) -> Loaded:
-    caller, inner_folds = request.caller, [folds for folds in needs.folds if folds is not None]
-    if request.is_trial:
-        checked_query(caller, given, cast("Folds", request.folds))
-    target = single(caller, given, "target", request.target)
-    weight = None if request.sample_weight is None else single(caller, given, "sample_weight", request.sample_weight)
-    lists, keep = expanded(caller, given, request.query), expanded(caller, given, request.keep)
-    folds = expanded(caller, given, [column for one in (request.folds, *inner_folds) for column in fold_columns(one)])
-    reserved = [*as_list(weight), *lists, *needs.queries, *folds]
-    features = {name: features_of(caller, given, listed, reserved) for name, listed in request.features.items()}
-    for listed in features.values():
-        require_fair(caller, listed, target, are_stored=not request.is_trial)
-    used = [target, *(column for listed in features.values() for column in listed)]
-    if isinstance(weight, pl.Expr):
-        weight = weight.alias(unused_name("sample_weight", [*given.collect_schema(), *map(name_of, used)]))
-    used += [*as_list(weight), *lists, *(needs.columns or ())]
-    if leaked := answers(target).intersection(map(name_of, needs.columns or ())):
-        raise InputError(f"{show(leaked.pop())} holds the target, so it cannot also be a key or a query.")
-
-    query, derived = _narrowed(caller, given, [*used, *keep], needs, request.folds), _derived(used)
-    source: pl.DataFrame | pl.LazyFrame = query.with_columns(derived)
-    # Even a fit without folds makes several passes, which must see the same rows and derived values, in any order.
-    is_numbered = request.folds is not None or bool(inner_folds)
-    streams = needs.streams and is_lazy and all(is_steady(one.lazy(), ordered=is_numbered) for one in (query, source))
-    height = query.select(pl.len()).collect().item() if streams else 0
-    if height * len(query.collect_schema()) <= MOST_COLLECTED_VALUES:
-        collected = query.collect(engine="auto" if is_lazy else "in-memory")
-        query, source, height = collected.lazy(), collected.with_columns(derived), collected.height
-
-    plan = None if request.folds is None else resolve(caller, query, request.folds)
-    pos_label = request.pos_label.item() if isinstance(request.pos_label, np.generic) else request.pos_label
-    task = Task((), name_of(target), None if weight is None else name_of(weight), pos_label)
-    # Only features become text: folds and kept columns are read from `query`, and keep their values.
-    plain = {one for listed in features.values() for one in listed if isinstance(one, str)}
-    if categories := tuple(name for name in categorical if name in plain and name != task.weight):
-        source = source.with_columns(as_levels(query.collect_schema(), categories))
-    table = Table(caller, source, height, replace(task, sources=tuple(sorted(roots([target]))), categories=categories))
-    if plan is not None and (used_rows := _used_rows(plan, request.is_trial)) is not None:
-        table = table.restricted(used_rows)
-    if request.drops_missing:
-        table = table.without_missing()
-    remedy = 'Pass missing="drop" to leave those rows out.' if request.is_trial else "Drop those rows first."
-    table = table.surveyed(wants_classes=needs.classes, remedy=remedy)
-
-    names = {model: tuple(map(name_of, listed)) for model, listed in features.items()}
-    shared = {listed: replace(table, task=replace(table.task, features=listed)) for listed in names.values()}
-    tables = {model: shared[listed] for model, listed in names.items()}
-    # An eager frame's other columns cost no reading, and may show what a stored fold column keeps apart.
-    apart = () if plan is None or not inner_folds else separations(query if is_lazy else given, request.folds, plan[0])
-    return Loaded(query, plan, tables, tuple(map(name_of, lists)), keep, apart)
+def _checked(table: Table, plan: Plan | None, arguments: Arguments, needs: Needs) -> Table:
+    """The table with its classes found, and without the rows that the folds or `missing=` leave out."""
+    if plan is not None and (used := _used_rows(plan, arguments.is_trial)) is not None:
+        table = table.restricted(used)
+    remedy = 'Pass missing="drop" to leave those rows out.' if arguments.is_trial else "Drop those rows first."
+    table = table.without_missing() if arguments.missing == "drop" else table
+    return table.surveyed(wants_classes=needs.classes, remedy=remedy)
 
 
 def _derived(columns: Sequence[Column]) -> list[pl.Expr]:
@@ -162,15 +177,16 @@ def _derived(columns: Sequence[Column]) -> list[pl.Expr]:
 
 
 def _narrowed(
-    caller: str, query: pl.LazyFrame, used: Sequence[Column], needs: Needs, folds: "Folds | None"
+    caller: str, frame: pl.LazyFrame, used: Sequence[Column], needs: Needs, folds: "Folds | None"
 ) -> pl.LazyFrame:
-    schema, read = query.collect_schema(), list(used)
+    """The frame with only the columns that are used or that the folds read."""
+    schema, read = frame.collect_schema(), list(used)
     read += [column for one in (folds, *needs.folds) for column in columns_of(one)]
     require_columns(caller, schema, read)
     names = columns_read(read)
     if names is None or needs.columns is None:
-        return query
-    return query.select(as_expr(name) for name in schema if name in set(names))
+        return frame
+    return frame.select(as_expr(name) for name in schema if name in set(names))
 
 
 def _used_rows(plan: Plan, is_trial: bool) -> Mask | None:

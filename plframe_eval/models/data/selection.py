@@ -10,19 +10,19 @@ from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.splits.plans.schemes import Folds, columns_of
 
 
-def expanded(caller: str, query: pl.LazyFrame, columns: Columns | None, reserved: Collection[str] = ()) -> list[Column]:
+def expanded(caller: str, frame: pl.LazyFrame, columns: Columns | None, reserved: Collection[str] = ()) -> list[Column]:
     """A name for each plain column, however it was selected, and the expression for each derived one.
 
     A selector takes a `reserved` column only if it asks for it by name.
     """
     found: list[Column] = []
     for column in as_list(columns):
-        require_columns(caller, query.collect_schema(), [column])
+        require_columns(caller, frame.collect_schema(), [column])
         if isinstance(column, str):
             found.append(column)
         elif column.meta.is_column_selection():
-            schema = query.collect_schema()
-            selected = query.select(column).collect_schema()
+            schema = frame.collect_schema()
+            selected = frame.select(column).collect_schema()
             found += [name for name in selected if name not in reserved or _asks_for(column, name, schema)]
         elif column.meta.has_multiple_outputs():
             raise InputError(f"{column} computes several columns at once. Add them to the frame, and pass their names.")
@@ -31,14 +31,14 @@ def expanded(caller: str, query: pl.LazyFrame, columns: Columns | None, reserved
     return found
 
 
-def features_of(caller: str, query: pl.LazyFrame, columns: Columns | None, reserved: Sequence[Column]) -> list[Column]:
+def features_of(caller: str, frame: pl.LazyFrame, columns: Columns | None, reserved: Sequence[Column]) -> list[Column]:
     """The features. Selectors leave out the `reserved` columns and expressions: weights, folds and queries.
 
     A column that one of those is computed from may be a fair feature, so a warning names it, and it stays if there is
     no other.
     """
     plain = roots(one for one in reserved if isinstance(one, str) or one.meta.undo_aliases().meta.is_column())
-    most, fewest = expanded(caller, query, columns, plain), expanded(caller, query, columns, roots(reserved))
+    most, fewest = expanded(caller, frame, columns, plain), expanded(caller, frame, columns, roots(reserved))
     if fewest and len(fewest) < len(most):
         kept = set(map(name_of, fewest))
         warn(
@@ -49,8 +49,8 @@ def features_of(caller: str, query: pl.LazyFrame, columns: Columns | None, reser
     return fewest or most
 
 
-def single(caller: str, query: pl.LazyFrame, argument: str, column: Column) -> Column:
-    found = expanded(caller, query, column)
+def single(caller: str, frame: pl.LazyFrame, argument: str, column: Column) -> Column:
+    found = expanded(caller, frame, column)
     if len(found) != 1:
         raise InputError(f"{argument}= must be one column; got {len(found)}.")
     return found[0]
@@ -91,9 +91,9 @@ def roots(columns: Iterable[Column]) -> set[str]:
     return {name for one in columns for name in ([one] if isinstance(one, str) else one.meta.root_names())}
 
 
-def fold_columns(folds: "Folds | None") -> list[Column]:
+def fold_columns(folds: "Folds | Sequence[Folds | None] | None") -> list[Column]:
     """The columns that hold folds, or when outcomes became known. Groups, strata and times are data, and not these."""
-    if isinstance(folds, list | tuple):
+    if isinstance(folds, Sequence) and not isinstance(folds, str):
         return [column for repeat in folds for column in fold_columns(repeat)]
     if isinstance(folds, ForwardSplits):
         return as_list(folds.known_at)

@@ -62,25 +62,25 @@ def broken(outer: Sequence[Separation], inner: Plan, who: str) -> Iterator[str]:
         )
 
 
-def separations(query: pl.LazyFrame, folds: "Folds | None", split: Split) -> tuple[Separation, ...]:
-    """What `split`, one of the splits that `folds` makes of the query's rows, keeps apart."""
+def separations(frame: pl.LazyFrame, folds: "Folds | None", split: Split) -> tuple[Separation, ...]:
+    """What `split`, one of the splits that `folds` makes of the frame's rows, keeps apart."""
     columns = columns_of(folds)
     together = np.zeros(split.source.height, np.int64)
     if isinstance(split.layout, Forward):
         if not columns:
             return (Separation(("the periods",), together, split.cells.labels[split.cells.codes, 0]),)
-        return (Separation(tuple(sorted(roots(columns[:1]))), together, _codes(query, columns[:1])),)
+        return (Separation(tuple(sorted(roots(columns[:1]))), together, _codes(frame, columns[:1])),)
 
     is_stored = not columns or bool(fold_columns(folds))
     read = roots(columns)
-    keys = {name_of(key) if isinstance(key, str) else str(key): key for key in _keys(query, columns, is_stored)}
-    codes = {name: _codes(query, [key]) for name, key in keys.items()}
+    keys = {name_of(key) if isinstance(key, str) else str(key): key for key in _keys(frame, columns, is_stored)}
+    codes = {name: _codes(frame, [key]) for name, key in keys.items()}
     if isinstance(split.layout, Named):
-        schema = query.collect_schema()
+        schema = frame.collect_schema()
         times = [name for name in codes if name in schema and not is_text(schema[name])]
         orders = [Separation((time,), together, codes[time]) for time in times]
         for time in times if len(read) > 1 else ():
-            orders.append(Separation((time,), _codes(query, sorted(read - {time})), codes[time]))
+            orders.append(Separation((time,), _codes(frame, sorted(read - {time})), codes[time]))
         # An order that also holds backwards is only a constant.
         if found := [one for one in orders if one.holds_in(split) and _varies(one, split)]:
             return tuple(found)
@@ -90,15 +90,15 @@ def separations(query: pl.LazyFrame, folds: "Folds | None", split: Split) -> tup
         return _stays_whole(groups, split, chance, may_be_folds=is_stored)
 
     whole = [name for name, key in keys.items() if is_group(codes[name], is_read=roots([key]) <= read)]
-    if not whole and len(read) > 1 and is_group(combined := _codes(query, sorted(read)), is_read=True):
+    if not whole and len(read) > 1 and is_group(combined := _codes(frame, sorted(read)), is_read=True):
         return (Separation(tuple(sorted(read)), combined),)
     return tuple(Separation((name,), codes[name]) for name in whole)
 
 
-def _keys(query: pl.LazyFrame, columns: Sequence[Column], is_stored: bool) -> Iterator[Column]:
+def _keys(frame: pl.LazyFrame, columns: Sequence[Column], is_stored: bool) -> Iterator[Column]:
     """The columns and expressions that the folds read; for stored folds, any column that could be a group or a time."""
     read = roots(columns)
-    for name, dtype in query.collect_schema().items():
+    for name, dtype in frame.collect_schema().items():
         if is_key_type(dtype) and (name in read or (is_stored and not dtype.is_float())):
             yield name
     for column in filter(makes_folds, columns):
@@ -107,10 +107,10 @@ def _keys(query: pl.LazyFrame, columns: Sequence[Column], is_stored: bool) -> It
                 yield argument
 
 
-def _codes(query: pl.LazyFrame, columns: Sequence[Column]) -> Ints:
+def _codes(frame: pl.LazyFrame, columns: Sequence[Column]) -> Ints:
     """A code per row, in the order of the values."""
     ranks = pl.struct(as_expr(column).to_physical().alias(str(at)) for at, column in enumerate(columns)).rank("dense")
-    return query.select(ranks.cast(pl.Int64)).collect().to_series().to_numpy()
+    return frame.select(ranks.cast(pl.Int64)).collect().to_series().to_numpy()
 
 
 def _varies(order: Separation, split: Split) -> bool:

@@ -15,8 +15,8 @@ from plframe_eval.inputs.frames import batches
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.models.data.task import MOST_CLASSES, Task, is_missing, is_number, ordered_classes
+from plframe_eval.splits.codes import Mask
 
-Mask: TypeAlias = NDArray[np.bool_]
 Positions: TypeAlias = slice | NDArray[np.intp]
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ _FILLING = threading.RLock()
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Rows are numbered as in the input. Those where `mask` is false take no part in anything."""
+    """The input's columns, with derived ones added and its rows in order. Rows where `mask` is false take no part."""
 
     caller: str
     source: pl.DataFrame | pl.LazyFrame
@@ -73,11 +73,14 @@ class Table:
             yield from batches(query, rows)
 
     def restricted(self, mask: Mask) -> "Table":
-        """Without the rows where `mask` is false."""
+        """The table without the rows where `mask` is false."""
         return self if mask.all() else replace(self, mask=mask if self.mask is None else mask & self.mask)
 
+    def with_features(self, features: tuple[str, ...]) -> "Table":
+        return replace(self, task=replace(self.task, features=features))
+
     def without_missing(self) -> "Table":
-        """Without the rows that lack a target or a weight."""
+        """The table without the rows that lack a target or a weight."""
         schema = self.source.collect_schema()
         lacking = pl.any_horizontal(is_missing(name, schema[name]) for name in self.task.outcome)
         return self.restricted(~self.source.lazy().select(lacking).collect().to_series().to_numpy())

@@ -18,7 +18,7 @@ MOST_CLASSES = 1000
 
 @dataclass(frozen=True)
 class Task:
-    """Two `classes` are (negative, positive), more are sorted, and a numeric target has none."""
+    """The columns to learn from and to predict. Two `classes` are (negative, positive), and more are sorted."""
 
     features: tuple[str, ...]
     target: str
@@ -68,6 +68,10 @@ class Task:
     def weights(self, frame: pl.DataFrame) -> Floats | None:
         return None if self.weight is None else frame.get_column(self.weight).cast(pl.Float64).to_numpy()
 
+    def require_two_classes(self) -> None:
+        if self.is_multiclass:
+            raise InputError(f"a threshold parts two classes, but {show(self.target)} holds {listing(self.classes)}.")
+
     def require_classes(self) -> None:
         if not self.classes:
             raise InputError(f"the target {show(self.target)} holds one class only; a classifier needs two.")
@@ -109,8 +113,3 @@ def ordered_classes(caller: str, found: pl.Series, pos_label: Any) -> pl.Series:
 def class_struct(names: tuple[str, ...], probabilities: Floats) -> pl.Series:
     """A row of `probabilities` per class, as one struct column."""
     return pl.DataFrame(dict(zip(names, probabilities, strict=True))).to_struct("prediction")
-
-
-def prediction_dtype(class_names: tuple[str, ...]) -> pl.DataType:
-    """A struct for more than two classes, else a number."""
-    return pl.Struct(dict.fromkeys(class_names, pl.Float64)) if len(class_names) > 2 else pl.Float64()

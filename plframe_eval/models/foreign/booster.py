@@ -5,24 +5,27 @@ It stands in for the booster wherever that is nested, since only there is it kno
 
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
-from plframe_eval.errors import InputError, show, suggestion
-from plframe_eval.models.foreign.encoding import Encoding, as_frame
+from plframe_eval.models.foreign.encoding import FeatureEncoding, as_frame
 from plframe_eval.models.foreign.libraries import Library, library_of
 from plframe_eval.models.foreign.sub_estimators import clone, replaced
+from plframe_eval.models.learner import require_params
 
 _READ_FEATURES = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform", "apply")
 
 
 class Booster:
-    """Any attribute that it lacks is the booster's. Its module, name and fields are in users' pickles."""
+    """A booster that encodes its features and labels. Any attribute that it lacks is the booster's.
+
+    Its module, name and fields are in users' pickles.
+    """
 
     def __init__(self, booster: Any, positive: Any = None) -> None:
         self.booster, self.positive = booster, positive
-        self.encoding: Encoding | None = None
+        self.encoding: FeatureEncoding | None = None
         # Where the booster was given numbers for the classes, the class of each number.
         self.labels: Any = None
         self.is_trained = False
@@ -32,9 +35,7 @@ class Booster:
 
     @property
     def library(self) -> Library:
-        library = library_of(self.booster)
-        assert library is not None
-        return library
+        return cast(Library, library_of(self.booster))
 
     @property
     def classes_(self) -> Any:
@@ -47,9 +48,8 @@ class Booster:
         """Takes any name that the library does, and refuses the others, which some libraries would ignore."""
         for name, value in params.items():
             present = self.get_params()
-            if name not in present and name not in (known := {*present, *self.library.parameters(self.booster)}):
-                kind = type(self.booster).__name__
-                raise InputError(f"{kind} has no parameter {show(name)}. {suggestion(name, sorted(known))}")
+            if name not in present:
+                require_params(self.booster, [name], sorted({*present, *self.library.parameters(self.booster)}))
             # Beside a synonym that is already set, the new name would be refused or lose.
             synonyms = next((group for group in self.library.synonyms() if name in group), ())
             self.booster.set_params(**dict.fromkeys([one for one in synonyms if one in present] or [name], value))
@@ -57,13 +57,14 @@ class Booster:
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Self:
         library, frame = self.library, as_frame(X)
-        self.encoding = None if frame is None else Encoding.of(frame, library, self.booster)
+        self.encoding = None if frame is None else FeatureEncoding.of(frame, library, self.booster)
         if sample_weight is not None:
             options["sample_weight"] = sample_weight
         target = self._numbered(y) if library.numbers_classes and hasattr(self.booster, "predict_proba") else y
-        categories = [] if self.encoding is None else self.encoding.categories
         features = self._encoded(X if frame is None else frame)
-        self.booster = library.fit(self.booster, features, target, categories, **options)
+        if self.encoding is not None and (categories := self.encoding.categories):
+            self.booster = library.with_categories(self.booster, categories, features.width, options)
+        self.booster.fit(features, target, **options)
         # CatBoost's own count is lost in a pickle.
         self.n_features_in_, self.is_trained = np.shape(features)[1], True
         if self.encoding is not None and self.encoding.levels:
@@ -143,5 +144,5 @@ def prepared(estimator: Any, positive: Any = None) -> Any:
 
 
 def bare(estimator: Any) -> Any:
-    """With each fitted booster back in its place."""
+    """The estimator with each `Booster` replaced by the library's own object."""
     return replaced(estimator, lambda part: part.booster if isinstance(part, Booster) else part)

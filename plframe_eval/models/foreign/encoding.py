@@ -23,8 +23,8 @@ _MICROSECONDS_A_DAY = 86_400e6
 
 
 @dataclass(frozen=True)
-class Encoding:
-    """It is learnt from the training rows' features alone. Features are known by position."""
+class FeatureEncoding:
+    """How each feature, known by its position, is turned into a booster's input. Learnt from training rows alone."""
 
     names: tuple[str, ...]
     kinds: tuple[str | None, ...]

@@ -15,12 +15,14 @@ Levels = Mapping[int, Sequence[str]]
 
 
 class Library:
-    """The defaults are those of an estimator that follows scikit-learn's rules."""
+    """How one library names parameters and takes categories. The defaults are those of scikit-learn."""
 
     # A pattern for the characters that it refuses in a feature's name. Polars would take these for selectors.
     refused_in_names: ClassVar[str] = r"^\^(?=.*\$$)|^\*$"
     # Whether it takes a category as text, rather than as its level's number.
     reads_text: ClassVar[bool] = False
+    # The parameter that lists the features that are categories.
+    categories_parameter: ClassVar[str]
     # Whether the classes must be 0, 1, 2 and so on.
     numbers_classes: ClassVar[bool] = False
 
@@ -38,7 +40,7 @@ class Library:
 
     def declared(self, booster: Any, names: Sequence[str]) -> list[int]:
         """The positions of the features that the user has declared as categories."""
-        raise NotImplementedError
+        return _positions(self.categories_parameter, booster.get_params().get(self.categories_parameter), names)
 
     def untouched(self, booster: Any, names: Sequence[str]) -> list[int]:
         """The positions of the features that it reads in a way of its own."""
@@ -48,9 +50,9 @@ class Library:
         """Whether the user has asked it to read an Enum's levels as they are declared."""
         return False
 
-    def fit(self, booster: Any, features: Any, target: Any, categories: list[int], **options: Any) -> Any:
-        """The fitted booster, which has taken the features at these positions as categories."""
-        raise NotImplementedError
+    def with_categories(self, booster: Any, categories: list[int], width: int, fit_options: dict[str, Any]) -> Any:
+        """The booster, set to take the features at these positions as categories. It may add to `fit_options`."""
+        return booster.set_params(**{self.categories_parameter: categories})
 
     def remember(self, booster: Any, levels: Levels) -> None:
         """Tell a fitted booster what the numbers of the levels stand for, if it can keep that."""
@@ -73,15 +75,12 @@ class LightGBM(Library):
             given = [int(part) if part.isdigit() and not given.startswith("name:") else part for part in parts]
         return _positions("categorical_feature", given, names)
 
-    def fit(self, booster: Any, features: Any, target: Any, categories: list[int], **options: Any) -> Any:
-        if categories:
-            params, aliases = booster.get_params(), _lightgbm_names()["categorical_feature"]
-            # It warns of this parameter anywhere but in `fit`.
-            if params.keys() & aliases:
-                booster = type(booster)(**{name: value for name, value in params.items() if name not in aliases})
-            options["categorical_feature"] = categories
-        booster.fit(features, target, **options)
-        return booster
+    def with_categories(self, booster: Any, categories: list[int], width: int, fit_options: dict[str, Any]) -> Any:
+        # It warns of this parameter anywhere but in `fit`.
+        fit_options["categorical_feature"] = categories
+        params, aliases = booster.get_params(), _lightgbm_names()["categorical_feature"]
+        others = {name: value for name, value in params.items() if name not in aliases}
+        return booster if len(others) == len(params) else type(booster)(**others)
 
     def remember(self, booster: Any, levels: Levels) -> None:
         # Without this, it would number the categories of a pandas frame afresh when called directly.
@@ -119,17 +118,14 @@ class XGBoost(Library):
     def keeps_enums(self, booster: Any) -> bool:
         return bool(booster.enable_categorical)
 
-    def fit(self, booster: Any, features: Any, target: Any, categories: list[int], **options: Any) -> Any:
-        if categories:
-            kinds = booster.feature_types or ["q"] * features.shape[1]
-            kinds = ["c" if at in categories else kind for at, kind in enumerate(kinds)]
-            booster.set_params(enable_categorical=True, feature_types=kinds)
-        booster.fit(features, target, **options)
-        return booster
+    def with_categories(self, booster: Any, categories: list[int], width: int, fit_options: dict[str, Any]) -> Any:
+        kinds = ["c" if at in categories else kind for at, kind in enumerate(booster.feature_types or ["q"] * width)]
+        return booster.set_params(enable_categorical=True, feature_types=kinds)
 
 
 class CatBoost(Library):
     reads_text = True
+    categories_parameter = "cat_features"
 
     def unfitted(self, booster: Any) -> Any:
         # scikit-learn cannot clone one that has a list among its parameters, and a deep copy would stay fitted.
@@ -156,34 +152,21 @@ class CatBoost(Library):
             ("loss_function", "objective"),
         ]
 
-    def declared(self, booster: Any, names: Sequence[str]) -> list[int]:
-        return _positions("cat_features", booster.get_params().get("cat_features"), names)
-
     def untouched(self, booster: Any, names: Sequence[str]) -> list[int]:
         params = booster.get_params()
         kinds = ("text_features", "embedding_features")
         return [at for kind in kinds for at in _positions(kind, params.get(kind), names)]
 
-    def fit(self, booster: Any, features: Any, target: Any, categories: list[int], **options: Any) -> Any:
-        if categories:
-            booster.set_params(cat_features=categories)
-        booster.fit(features, target, **options)
-        return booster
-
 
 class HistGradientBoosting(Library):
+    categories_parameter = "categorical_features"
+
     def declared(self, booster: Any, names: Sequence[str]) -> list[int]:
         given = booster.categorical_features
         if given is None or isinstance(given, str):
             return []
         is_mask = np.asarray(given).dtype == np.bool_
-        return _positions("categorical_features", np.flatnonzero(given) if is_mask else given, names)
-
-    def fit(self, booster: Any, features: Any, target: Any, categories: list[int], **options: Any) -> Any:
-        if categories:
-            booster.set_params(categorical_features=categories)
-        booster.fit(features, target, **options)
-        return booster
+        return _positions(self.categories_parameter, np.flatnonzero(given) if is_mask else given, names)
 
 
 def library_of(estimator: Any) -> Library | None:
@@ -205,7 +188,7 @@ def _lightgbm_names() -> dict[str, list[str]]:
 
 
 def _positions(parameter: str, given: Any, names: Sequence[str]) -> list[int]:
-    """Of the features that a parameter lists, by name or by position."""
+    """The positions of the features that a parameter lists, by name or by position."""
     listed: list[Any] = [] if given is None else [given] if np.isscalar(given) else list(given)
     for one in listed:
         if one not in (names if isinstance(one, str) else range(len(names))):

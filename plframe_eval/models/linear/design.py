@@ -8,7 +8,7 @@ import numpy as np
 
 from plframe_eval.errors import InputError, counted, listing, show
 from plframe_eval.models.data.task import Floats
-from plframe_eval.models.linear.feature_matrix import Layout
+from plframe_eval.models.linear.feature_matrix import MatrixLayout
 from plframe_eval.models.linear.moments import Moments, triangle
 
 # (feature, centre, None) for a number, and (feature, None, level) for a level of a text. Stored in pickles.
@@ -26,7 +26,7 @@ class Design:
     the target, with the layout's numbers and the target measured from `origin`.
     """
 
-    layout: Layout
+    layout: MatrixLayout
     moments: Moments
     terms: tuple[Term, ...]
     basis: Floats
@@ -79,8 +79,8 @@ class Design:
             inverse[:at, at], inverse[at, at] = -shares / upper[at, at], 1 / upper[at, at]
 
 
-def design_of(layout: Layout, moments: Moments, *, penalised: bool) -> Design:
-    """Without a penalty, the first level of each text is the reference, and has no term."""
+def design_of(layout: MatrixLayout, moments: Moments, *, penalised: bool) -> Design:
+    """The design for rows of these moments. Without a penalty, a text's first level has no term."""
     numbers, anchors = moments.factor[:, 1 : layout.target], layout.anchors[:-1]
     present = moments.totals[anchors]
     offsets = (numbers * moments.factor[:, anchors]).sum(axis=0) / np.where(present > 0, present, 1)

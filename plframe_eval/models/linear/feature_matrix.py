@@ -26,7 +26,7 @@ MOST_TERMS = 2000
 
 
 @dataclass(frozen=True)
-class Block:
+class RowBlock:
     """Some rows in a layout's columns: a row of `dense` per dense column, then a column of `levels` per level."""
 
     dense: Floats
@@ -37,8 +37,8 @@ class Block:
     def __len__(self) -> int:
         return int(self.dense.shape[1])
 
-    def take(self, rows: Positions) -> "Block":
-        return Block(
+    def take(self, rows: Positions) -> "RowBlock":
+        return RowBlock(
             self.dense[:, rows] if isinstance(rows, slice) else self.dense.take(rows, axis=1),
             None if self.levels is None else self.levels[rows],
             None if self.weights is None else self.weights[rows],
@@ -46,7 +46,7 @@ class Block:
         )
 
     def matrix(self) -> Floats:
-        """A row per row, a column per column."""
+        """The block as one dense matrix, with a row for each of its rows."""
         return self.dense.T if self.levels is None else np.hstack([self.dense.T, self.levels.toarray()])
 
     def times(self, coefficients: Floats) -> Floats:
@@ -76,8 +76,8 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """In order: ones; `numbers` less `origin`; the target; a flag for each number that can be absent; `levels`.
+class MatrixLayout:
+    """The columns: ones; `numbers` less `origin`; the target; a flag for each number that can be absent; `levels`.
 
     An absent number is 0, and so is its flag. A null text is the level None.
     """
@@ -106,7 +106,7 @@ class Layout:
     def width(self) -> int:
         return self.dense_width + sum(map(len, self.levels.values()))
 
-    def block(self, frame: pl.DataFrame) -> Block:
+    def block(self, frame: pl.DataFrame) -> RowBlock:
         dense = np.empty((self.dense_width, frame.height))
         dense[0] = 1
         for at, name in enumerate(self.numbers):
@@ -116,9 +116,9 @@ class Layout:
                 values[absent], dense[self.anchors[at]] = 0, ~absent
         dense[self.target] = self.task.numbers(frame)
         codes = self.task.codes(frame) if self.task.classes else None
-        return Block(dense, self._indicators(frame) if self.levels else None, self.task.weights(frame), codes)
+        return RowBlock(dense, self._indicators(frame) if self.levels else None, self.task.weights(frame), codes)
 
-    def blocks(self, table: Table, rows: int = BATCH_ROWS) -> Iterator[tuple[Positions, Block]]:
+    def blocks(self, table: Table, rows: int = BATCH_ROWS) -> Iterator[tuple[Positions, RowBlock]]:
         columns = [*self.task.features, *self.task.outcome]
         return ((positions, self.block(batch)) for positions, batch in table.batches(columns, rows))
 
@@ -135,12 +135,12 @@ class Layout:
         return csr_array((np.ones(columns.size), columns.ravel(), starts), shape=(frame.height, first))
 
 
-def layout_of(table: Table) -> Layout:
+def layout_of(table: Table) -> MatrixLayout:
     """The table's layout, from one pass that also checks the features."""
     return table.cached("layout", lambda: _survey(table))
 
 
-def _survey(table: Table) -> Layout:
+def _survey(table: Table) -> MatrixLayout:
     task, schema = table.task, table.source.collect_schema()
     for name in task.features:
         if not (is_number(schema[name]) or is_text(schema[name])):
@@ -169,7 +169,7 @@ def _survey(table: Table) -> Layout:
             found[name] = pl.concat([found[name], batch.get_column(name).unique()]).unique()
         _require_few_terms(len(numbers), found)
     levels = {name: tuple(values.sort(nulls_last=True)) for name, values in found.items()}
-    layout = Layout(task, numbers, np.nan_to_num(origin), levels, missing)
+    layout = MatrixLayout(task, numbers, np.nan_to_num(origin), levels, missing)
     return replace(layout, missing={name: count for name, count in missing.items() if count})
 
 

@@ -1,7 +1,7 @@
 """A fitted `Linear`, `Ridge` or `Logistic`: its table of coefficients, its likelihood and its expression."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +11,11 @@ from plframe_eval.errors import InputError, counted, show
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.guard import guarded
 from plframe_eval.inputs.labels import is_text
-from plframe_eval.models.data.task import is_missing, is_number, prediction_dtype
+from plframe_eval.models.data.task import is_missing, is_number
 from plframe_eval.models.display import in_full
 from plframe_eval.models.linear.design import Term, term_name
 from plframe_eval.models.linear.solution import Inference, Solution
-from plframe_eval.models.predictor import Predictor
+from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema
 
 
 @dataclass(frozen=True, repr=False)
@@ -122,18 +122,18 @@ class FittedLinear(Predictor):
     def _columns(self) -> Sequence[str]:
         return self.features
 
-    def _dtype(self) -> pl.DataType:
-        return prediction_dtype(self._class_names)
+    def _schema(self) -> dict[str, pl.DataType]:
+        return prediction_schema(self._class_names)
 
-    def _predict(self, frame: pl.DataFrame) -> pl.Series:
+    def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
         for name, fault, is_faulty in self._faults(frame.schema):
             column = frame.get_column(name)
             is_suspect = column.has_nulls() or (column.dtype.is_float() and not math.isfinite(column.sum()))
             if is_suspect and (count := frame.select(is_faulty.sum()).item()):
                 raise InputError(_fault_message(name, fault, counted(count, "row")))
-        return frame.lazy().select(self.expr).collect(engine="in-memory").to_series()
+        return frame.lazy().select(self.expr).collect(engine="in-memory")
 
-    def _attach(self, query: pl.LazyFrame, name: str) -> pl.LazyFrame:
+    def _attach(self, query: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
         faults, prediction = self._faults(query.collect_schema()), self.expr
         if faults:
             flags = [is_faulty.fill_null(False) for _, _, is_faulty in faults]
@@ -143,7 +143,7 @@ class FittedLinear(Predictor):
                 return _fault_message(faults[first][0], faults[first][1], "some rows")
 
             prediction = guarded(prediction, first.is_not_null(), message, first=first)
-        return query.with_columns(prediction.alias(name))
+        return query.with_columns(prediction.alias(names[PREDICTION]))
 
     def _faults(self, schema: pl.Schema) -> list[tuple[str, str, pl.Expr]]:
         faults = []

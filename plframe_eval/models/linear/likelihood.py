@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from plframe_eval.errors import InputError, show
-from plframe_eval.models.data.fit_rows import Rows
+from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.table import Positions, Table
 from plframe_eval.models.data.task import Floats
 from plframe_eval.models.linear.design import Design
-from plframe_eval.models.linear.feature_matrix import Block, layout_of
+from plframe_eval.models.linear.feature_matrix import RowBlock, layout_of
 from plframe_eval.models.linear.least_squares import divided
 from plframe_eval.models.linear.moments import triangle
 
@@ -29,8 +29,8 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Reading:
-    """Of minus the log-likelihood, without the penalty. The Hessian is `curvature.T @ curvature`."""
+class Derivatives:
+    """Minus the log-likelihood and its derivatives, without the penalty. The Hessian is `curvature.T @ curvature`."""
 
     gradient: Floats
     loss: float | None = None
@@ -38,9 +38,9 @@ class Reading:
 
 
 class Likelihood:
-    """K classes have K - 1 rows of coefficients: one logit, or else orthonormal contrasts, which keep the penalty."""
+    """The likelihood of some rows. K classes have one logit, or K - 1 orthonormal contrasts, which keep the penalty."""
 
-    def __init__(self, rows: Rows, design: Design, least_penalty: Floats) -> None:
+    def __init__(self, rows: FitRows, design: Design, least_penalty: Floats) -> None:
         from scipy.linalg import helmert
 
         self.rows, self.design = rows, design
@@ -69,10 +69,10 @@ class Likelihood:
     def null_loss(self) -> float:
         return -self.design.moments.weight * float(self.shares @ np.log(self.shares))
 
-    def _add(self, block: Block, weights: Floats, sums: "_Sums") -> None:
+    def _add(self, block: RowBlock, weights: Floats, sums: "_Sums") -> None:
         (self._add_binary if len(self.classes) == 2 else self._add_multiclass)(block, weights, sums)
 
-    def _add_binary(self, block: Block, weights: Floats, sums: "_Sums") -> None:
+    def _add_binary(self, block: RowBlock, weights: Floats, sums: "_Sums") -> None:
         signs = (block.codes == self.classes[1]) * 2.0 - 1
         margins = block.times(sums.points[:, 0])
         margins *= signs
@@ -85,7 +85,7 @@ class Likelihood:
             gram[0, :, 0] += self._gram(block, weights * wrong * (1 - wrong))
         sums.gradients[:, 0] -= block.totals(np.divide(weights * signs, odds, out=odds))
 
-    def _add_multiclass(self, block: Block, weights: Floats, sums: "_Sums") -> None:
+    def _add_multiclass(self, block: RowBlock, weights: Floats, sums: "_Sums") -> None:
         from scipy.special import log_softmax
 
         contrasts, truth = self.contrasts, block.codes == self.classes[:, None]
@@ -100,7 +100,7 @@ class Likelihood:
                     gram = self._gram(block, weights * probabilities[one] * probabilities[other])
                     sums.grams[at][one, :, other - 1] += gram
 
-    def _gram(self, block: Block, weights: Floats) -> Floats:
+    def _gram(self, block: RowBlock, weights: Floats) -> Floats:
         if not self._whiten_rows:
             return block.gram(weights)
         whitened = block.times(self._whitening) * np.sqrt(weights)
@@ -113,10 +113,10 @@ class Likelihood:
         grams = {at: np.zeros((count, width, count, width)) for at in in_full}
         return _Sums(points, np.zeros_like(points), dict.fromkeys(in_full, 0.0), grams)
 
-    def _reading(self, sums: "_Sums", at: int) -> Reading:
+    def _derivatives(self, sums: "_Sums", at: int) -> Derivatives:
         gradient = sums.gradients[at] @ self.basis.T
         if at not in sums.grams:
-            return Reading(gradient)
+            return Derivatives(gradient)
         pairs = sums.grams[at].swapaxes(1, 2)
         if not self._whiten_rows:
             pairs = self._whitening @ pairs @ self._whitening.T
@@ -124,12 +124,13 @@ class Likelihood:
         hessian = np.einsum("abi,abj,abkl->ikjl", differences, differences, pairs, optimize=True)
         values, vectors = np.linalg.eigh(hessian.reshape(gradient.size, gradient.size))
         root = np.sqrt(np.maximum(values, 1e-16 * values[-1] + 1e-100))[:, None] * vectors.T
-        return Reading(gradient, sums.losses[at], (root.reshape(-1, *gradient.shape) @ self._upper).reshape(root.shape))
+        curvature = root.reshape(-1, *gradient.shape) @ self._upper
+        return Derivatives(gradient, sums.losses[at], curvature.reshape(root.shape))
 
 
 @dataclass(frozen=True)
 class _Sums:
-    """In the layout's columns. `grams[probe][a, :, b]` belongs to the classes a and b + 1."""
+    """Running sums, in the layout's columns. `grams[probe][a, :, b]` belongs to the classes a and b + 1."""
 
     points: Floats
     gradients: Floats
@@ -137,8 +138,8 @@ class _Sums:
     grams: dict[int, Floats]
 
 
-def measure(probes: dict[Likelihood, list[Probe]]) -> dict[Likelihood, list[Reading]]:
-    """Every probe, in one pass over the table that the likelihoods share."""
+def measure(probes: dict[Likelihood, list[Probe]]) -> dict[Likelihood, list[Derivatives]]:
+    """The derivatives at every probe, in one pass over the table that the likelihoods share."""
     sums = {likelihood: likelihood._sums(asked) for likelihood, asked in probes.items()}
     with np.errstate(over="ignore", under="ignore"):
         for positions, block in _blocks(next(iter(probes)).rows.table):
@@ -147,14 +148,14 @@ def measure(probes: dict[Likelihood, list[Probe]]) -> dict[Likelihood, list[Read
                 counts = likelihood.rows.counts(positions)
                 if counts is None or counts.any():
                     likelihood._add(block, given if counts is None else given * counts, totals)
-    return {one: [one._reading(sums[one], at) for at in range(len(asked))] for one, asked in probes.items()}
+    return {one: [one._derivatives(sums[one], at) for at in range(len(asked))] for one, asked in probes.items()}
 
 
-def _blocks(table: Table) -> Iterable[tuple[Positions, Block]]:
+def _blocks(table: Table) -> Iterable[tuple[Positions, RowBlock]]:
     return _read_blocks(table) if table.is_streamed else table.cached("blocks", lambda: list(_read_blocks(table)))
 
 
-def _read_blocks(table: Table) -> Iterator[tuple[Positions, Block]]:
+def _read_blocks(table: Table) -> Iterator[tuple[Positions, RowBlock]]:
     layout = layout_of(table)
     # Sparse products have a fixed cost per call, which outweighs the cache.
     step = _BLOCK_ROWS * (8 if layout.levels else 1)

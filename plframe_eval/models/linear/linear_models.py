@@ -9,10 +9,10 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from plframe_eval.errors import InputError, counted, require_choice, show
-from plframe_eval.models.data.fit_rows import Rows, no_weight
+from plframe_eval.models.data.fit_rows import FitRows, no_weight
 from plframe_eval.models.data.loading import Needs
 from plframe_eval.models.data.task import Floats
-from plframe_eval.models.learner import Learner
+from plframe_eval.models.learner import Learner, Output
 from plframe_eval.models.linear import least_squares, newton
 from plframe_eval.models.linear.blas import blas_threads_for
 from plframe_eval.models.linear.design import Design, design_of
@@ -43,10 +43,10 @@ class LinearModel(Learner[FittedLinear]):
     def _needs(self) -> Needs:
         return Needs(streams=True, classes=isinstance(self, Logistic))
 
-    def _predicts_classes(self) -> bool:
-        return isinstance(self, Logistic)
+    def _outputs(self) -> list[Output]:
+        return [Output(by_class=isinstance(self, Logistic))]
 
-    def _check(self, rows: Rows) -> None:
+    def _check(self, rows: FitRows) -> None:
         (rows.task.require_classes if isinstance(self, Logistic) else rows.task.require_numbers)()
         for name, count in layout_of(rows.table).missing.items():
             if self.missing == "raise":
@@ -55,19 +55,16 @@ class LinearModel(Learner[FittedLinear]):
                     f'Use {type(self).__name__}(missing="impute"), or fill or drop those rows.'
                 )
 
-    def _fit(self, rows: Rows) -> FittedLinear:
+    def _fit(self, rows: FitRows) -> FittedLinear:
         with blas_threads_for(layout_of(rows.table).width):
-            return self._solved(rows)
-
-    def _solved(self, rows: Rows) -> FittedLinear:
-        [[solution]] = solve_all([self], [rows])
-        if isinstance(solution, InputError):
-            raise solution
-        penalty = self._penalty(solution.design)
-        if isinstance(self, Logistic):
-            inference = newton.inference(Likelihood(rows, solution.design, penalty), solution, penalty)
-        else:
-            inference = least_squares.inference(solution, penalty[1:])
+            [[solution]] = solve_all([self], [rows])
+            if isinstance(solution, InputError):
+                raise solution
+            penalty = self._penalty(solution.design)
+            if isinstance(self, Logistic):
+                inference = newton.inference(Likelihood(rows, solution.design, penalty), solution, penalty)
+            else:
+                inference = least_squares.inference(solution, penalty[1:])
         return fitted_linear(solution, inference, imputes=self.missing == "impute")
 
     def _penalty(self, design: Design) -> Floats:
@@ -149,7 +146,7 @@ class Logistic(LinearModel):
     alpha: float = 0.0
 
 
-def solve_all(models: Sequence[LinearModel], trainings: Sequence[Rows]) -> list[list[Solution | InputError]]:
+def solve_all(models: Sequence[LinearModel], trainings: Sequence[FitRows]) -> list[list[Solution | InputError]]:
     """Each model's solution, or why it has none, on each set of rows of one table."""
     found: dict[tuple[int, int], Solution | InputError] = {}
     paths: dict[Likelihood, list[Floats]] = {}

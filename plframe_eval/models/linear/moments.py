@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from plframe_eval.models.data.fit_rows import Rows
+from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.table import BATCH_ROWS, Table
 from plframe_eval.models.data.task import Floats
-from plframe_eval.models.linear.feature_matrix import Block, Layout, layout_of
+from plframe_eval.models.linear.feature_matrix import MatrixLayout, RowBlock, layout_of
 from plframe_eval.splits.plans.plan import Cells
 
 # A Gram matrix whose scaled eigenvalues all exceed this gives its factor to about 11 digits, several times as fast.
@@ -26,8 +26,10 @@ _RUN = 16
 
 @dataclass(frozen=True)
 class Moments:
-    """`origin` has the numbers and the target, NaN where no row has one. `totals` has the weight per column, for the
-    columns that are flags, and then per class."""
+    """Some rows, summarised by a `factor` measured from `origin`: the numbers and the target, NaN where no row has one.
+
+    `totals` has the weight per column, for the columns that are flags, and then per class.
+    """
 
     factor: Floats
     origin: Floats
@@ -38,13 +40,13 @@ class Moments:
     def weight(self) -> float:
         return float(self.totals[0])
 
-    def measured_from(self, origin: Floats, layout: Layout) -> Floats:
+    def measured_from(self, origin: Floats, layout: MatrixLayout) -> Floats:
         """The factor of the same rows with another origin."""
         return _shifted(self.factor.copy(), self.origin - origin, layout)
 
 
-def moments_of(rows: Rows) -> Moments | None:
-    """None if no row has any weight. Only the first request for a set of cells reads the table."""
+def moments_of(rows: FitRows) -> Moments | None:
+    """The rows' moments, or None if none has any weight. Only the first request for a set of cells reads the table."""
     table, cells = rows.table, rows.cells
     levels = table.cached(
         ("moments", cells), lambda: _levels(_by_cell(table, cells), len(rows.copies), layout_of(table))
@@ -82,7 +84,7 @@ def _by_cell(table: Table, cells: Cells | None) -> dict[int, Moments]:
     return {cell: _merged(found, np.ones(len(found), np.int64), layout) for cell, found in pieces.items()}
 
 
-def _levels(by_cell: dict[int, Moments], count: int, layout: Layout) -> list[dict[int, Moments]]:
+def _levels(by_cell: dict[int, Moments], count: int, layout: MatrixLayout) -> list[dict[int, Moments]]:
     """The cells' moments, then those of runs of cells, and so on up to a level of at most one run."""
     levels = [by_cell]
     while _RUN ** len(levels) < count:
@@ -111,7 +113,7 @@ def _covering(
     return parts, counts
 
 
-def _merged(parts: Sequence[Moments], copies: NDArray[np.int64], layout: Layout) -> Moments:
+def _merged(parts: Sequence[Moments], copies: NDArray[np.int64], layout: MatrixLayout) -> Moments:
     if len(parts) == 1 and copies[0] == 1:
         return parts[0]
     origins = np.array([part.origin for part in parts])
@@ -123,13 +125,13 @@ def _merged(parts: Sequence[Moments], copies: NDArray[np.int64], layout: Layout)
     return Moments(factor, origin, totals, int(copies @ [part.rows for part in parts]))
 
 
-def _shifted(factor: Floats, shift: Floats, layout: Layout) -> Floats:
+def _shifted(factor: Floats, shift: Floats, layout: MatrixLayout) -> Floats:
     factor[:, 1 : layout.target + 1] += np.where(np.isnan(shift), 0, shift) * factor[:, layout.anchors]
     return factor
 
 
-def _summary(block: Block, layout: Layout) -> Moments:
-    """Overwrites `block`. Its first row is the origin, so that a constant column becomes exactly zero."""
+def _summary(block: RowBlock, layout: MatrixLayout) -> Moments:
+    """The moments of a block, which is overwritten. Its first row is the origin, so a constant becomes exactly 0."""
     dense, weights = block.dense, block.weights
     origin = dense[1 : layout.target + 1, 0].copy()
     flagged = np.flatnonzero(layout.anchors)
@@ -148,8 +150,8 @@ def _summary(block: Block, layout: Layout) -> Moments:
     return Moments(_factor_by_qr(block, layout) if factor is None else factor, origin, totals, len(block))
 
 
-def _factor_by_gram(block: Block, layout: Layout) -> Floats | None:
-    """None where the Gram matrix would lose digits."""
+def _factor_by_gram(block: RowBlock, layout: MatrixLayout) -> Floats | None:
+    """The block's factor from its Gram matrix, or None where that would lose digits."""
     with np.errstate(all="ignore"):
         gram = block.gram(block.weights)
     lengths = np.sqrt(gram.diagonal())
@@ -175,7 +177,7 @@ def _factor_by_gram(block: Block, layout: Layout) -> Floats | None:
     return factor * scale
 
 
-def _factor_by_qr(block: Block, layout: Layout) -> Floats:
+def _factor_by_qr(block: RowBlock, layout: MatrixLayout) -> Floats:
     factor, step = np.empty((0, layout.width)), max(4 * layout.width, 2048)
     for start in range(0, len(block), step):
         piece = block.take(slice(start, start + step))

@@ -15,7 +15,7 @@ from plframe_eval.models.data.task import Floats
 from plframe_eval.models.linear import least_squares
 from plframe_eval.models.linear.design import term_name
 from plframe_eval.models.linear.least_squares import divided
-from plframe_eval.models.linear.likelihood import Likelihood, Probe, Reading, measure
+from plframe_eval.models.linear.likelihood import Derivatives, Likelihood, Probe, measure
 from plframe_eval.models.linear.moments import triangle
 from plframe_eval.models.linear.solution import Inference, Solution
 
@@ -31,7 +31,7 @@ class _Optimum:
     curvature: Floats
 
 
-_Search: TypeAlias = Generator[Probe, Reading, _Optimum]
+_Search: TypeAlias = Generator[Probe, Derivatives, _Optimum]
 
 
 def solve(paths: Mapping[Likelihood, Sequence[Floats]]) -> dict[Likelihood, list[Solution | InputError]]:
@@ -126,7 +126,7 @@ def _search(likelihood: Likelihood, penalty: Floats, leader: _Optimum | None) ->
 
 def _coast(
     likelihood: Likelihood, penalty: Floats, root: Floats, point: Floats, gradient: Floats
-) -> Generator[Probe, Reading, tuple[Floats, bool]]:
+) -> Generator[Probe, Derivatives, tuple[Floats, bool]]:
     """Steps on one Hessian while that pays. Returns where to go on from, and whether that is the optimum."""
     history: list[tuple[Floats, Floats]] = []
     step, shrinkage = _direction(root, gradient, history), 1.0
@@ -165,7 +165,7 @@ def _movement(likelihood: Likelihood, penalty: Floats, step: Floats) -> float:
 
 
 def _inverse_root(curvature: Floats, penalty: Floats) -> Floats:
-    """Its product with its own transpose is the inverse of the penalised Hessian."""
+    """A matrix whose product with its own transpose is the inverse of the penalised Hessian."""
     upper = triangle(np.concatenate([np.diag(np.resize(penalty, len(curvature))), curvature]))
     return divided(upper, np.eye(len(upper)))
 

@@ -43,7 +43,7 @@ class Candidate:
 
 
 def candidates_of(model: ModelLike, grid: Grid | None) -> list[Candidate]:
-    """In the order given; the last parameter of a grid varies fastest."""
+    """The candidates in the order given; the last parameter of a grid varies fastest."""
     if isinstance(model, list | tuple):
         shown = zip(model, map(repr, model), strict=True)
         names = [type(one).__name__ if " at 0x" in text else " ".join(text.split()) for one, text in shown]
@@ -65,7 +65,7 @@ def candidates_of(model: ModelLike, grid: Grid | None) -> list[Candidate]:
 
 
 def simplest(candidates: Sequence[Candidate], among: Sequence[int]) -> int:
-    """Of the first kind of model, the one with the strongest penalty, and of those the first."""
+    """The position of the simplest: of the first kind of model, the first with the strongest penalty."""
     kind = candidates[among[0]].params.get(CANDIDATE)
 
     def penalty(at: int) -> list[float]:

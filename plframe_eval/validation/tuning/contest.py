@@ -39,7 +39,7 @@ class Contest:
     metric: Metric
 
     def winner(self, *, simplest_within_one_se: bool) -> tuple[int, float]:
-        """Its position and its mean score."""
+        """The winning candidate's position and its mean score."""
         eligible = [at for at in range(len(self.candidates)) if at not in self._failures]
         if not eligible:
             cause = self._failures[0][1]
@@ -69,7 +69,7 @@ class Contest:
         return [f"a candidate failed and cannot win: {self._failure(at)}" for at in self._failures]
 
     def table(self) -> pl.DataFrame:
-        """The parameters, `split, value`."""
+        """A row per candidate and split: the parameters, `split, value`."""
         candidate, split = np.divmod(np.arange(self._values.size), len(self.splits))
         params = params_frame([one.params for one in self.candidates], ["split", "value"])
         scores = [pl.Series("split", split, pl.Int32), pl.Series("value", self._values.ravel(), nan_to_null=True)]

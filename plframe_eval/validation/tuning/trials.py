@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import TypeAlias
@@ -12,13 +12,13 @@ import polars as pl
 
 from plframe_eval.errors import InputError
 from plframe_eval.inputs.columns import unused_name
-from plframe_eval.metrics import brier, log_loss, mae, mse, pinball, r2, rmse
-from plframe_eval.models.data.fit_rows import Rows, listed
+from plframe_eval.metrics.declaration import recipe_of
+from plframe_eval.models.data.fit_rows import FitRows, listed
 from plframe_eval.models.data.table import BATCH_ROWS, pick, side_by_side
 from plframe_eval.models.data.task import class_struct
 from plframe_eval.models.learner import Learner
 from plframe_eval.models.linear.blas import blas_threads_for
-from plframe_eval.models.linear.feature_matrix import Block, layout_of
+from plframe_eval.models.linear.feature_matrix import RowBlock, layout_of
 from plframe_eval.models.linear.least_squares import squared_errors
 from plframe_eval.models.linear.linear_models import LinearModel, Logistic, solve_all
 from plframe_eval.models.linear.moments import moments_of, triangle
@@ -36,11 +36,10 @@ Outcome: TypeAlias = float | Exception | None
 _MOST_HELD = 2**23
 # Planning costs more per column the more there are, so more candidates than this are scored as groups of one column.
 _MOST_COLUMNS = 24
-_MEANS = (brier, log_loss, mae, mse, pinball)
 
 
 def outcomes(
-    learners: Sequence[Learner[Predictor]], rows: Rows, splits: Sequence[Split], scorer: Scorer, n_jobs: int
+    learners: Sequence[Learner[Predictor]], rows: FitRows, splits: Sequence[Split], scorer: Scorer, n_jobs: int
 ) -> list[list[Outcome]]:
     """For each learner, its outcome on each split."""
     found: dict[tuple[int, int], Outcome] = {}
@@ -58,7 +57,7 @@ def outcomes(
 
 
 def _singly(
-    trials: Sequence[tuple[Learner[Predictor], Split]], rows: Rows, scorer: Scorer, n_jobs: int
+    trials: Sequence[tuple[Learner[Predictor], Split]], rows: FitRows, scorer: Scorer, n_jobs: int
 ) -> list[Outcome]:
     # Planning a query takes longer than a small fit, so few predictions wait to be scored in one.
     waits = sum(split.size("test") for _, split in trials) <= _MOST_HELD // 4
@@ -67,7 +66,7 @@ def _singly(
         learner, split = trial
         try:
             fitted, test = learner._fit(rows.part(split, "fit")), rows.part(split, "test")
-            frame = scorer.beside_truth(fitted, predicted(fitted, test), test)
+            frame = scorer.beside_truth(predicted(fitted, test), test)
             return frame if waits else scorer.values([frame])[0]
         except Exception as error:
             # The traceback would keep each failed fit's rows alive.
@@ -89,13 +88,14 @@ def _singly(
 
 
 def _together(
-    models: Sequence[LinearModel], rows: Rows, splits: Sequence[Split], scorer: Scorer
+    models: Sequence[LinearModel], rows: FitRows, splits: Sequence[Split], scorer: Scorer
 ) -> list[list[Outcome]]:
     solved = solve_all(models, [rows.part(split, "fit") for split in splits])
     tests = [rows.part(split, "test") for split in splits]
     usable = [{at: one for at, one in enumerate(row) if isinstance(one, Solution)} for row in solved]
-    if scorer.metrics[0].function in (mse, rmse, r2) and not any(isinstance(model, Logistic) for model in models):
-        values = [_from_moments(solutions, test, scorer) for solutions, test in zip(usable, tests, strict=True)]
+    formula = recipe_of(scorer.metrics[0]).of_squares
+    if formula and not any(isinstance(model, Logistic) for model in models):
+        values = [_from_moments(solutions, test, formula) for solutions, test in zip(usable, tests, strict=True)]
     else:
         values = _from_predictions(usable, tests, scorer)
     return [
@@ -104,22 +104,22 @@ def _together(
     ]
 
 
-def _from_moments(solutions: dict[int, Solution], test: Rows, scorer: Scorer) -> dict[int, float | None]:
-    """Squared errors follow from the test rows' moments, which the fits have already read."""
-    moments, function, values = moments_of(test), scorer.metrics[0].function, dict[int, float]()
+def _from_moments(
+    solutions: dict[int, Solution], test: FitRows, formula: Callable[..., float | None]
+) -> dict[int, float | None]:
+    """Each solution's score by a metric of squared errors. They follow from the test rows' moments, already read."""
+    moments, values = moments_of(test), dict[int, float]()
     if moments is None:
         return {}
     spread = float(triangle(moments.factor[:, [0, layout_of(test.table).target]])[1, 1] ** 2)
     for design in {solution.design for solution in solutions.values()}:
         members = [at for at, solution in solutions.items() if solution.design is design]
         values.update(zip(members, squared_errors([solutions[at] for at in members], moments).tolist(), strict=True))
-    if function is r2:
-        return {at: 1 - errors / spread if spread > 0 else None for at, errors in values.items()}
-    return {at: (math.sqrt if function is rmse else float)(errors / moments.weight) for at, errors in values.items()}
+    return {at: formula(errors, moments.weight, spread) for at, errors in values.items()}
 
 
 def _from_predictions(
-    solutions: Sequence[dict[int, Solution]], tests: Sequence[Rows], scorer: Scorer
+    solutions: Sequence[dict[int, Solution]], tests: Sequence[FitRows], scorer: Scorer
 ) -> list[dict[int, float | None]]:
     """One pass predicts every split's test rows with all of its solutions, if the predictions need not all be held.
 
@@ -147,7 +147,7 @@ def _from_predictions(
         if held:
             yield pl.concat(held)
 
-    if scorer.metrics[0].function in _MEANS:
+    if recipe_of(scorer.metrics[0]).is_mean:
         passes = [chunks(live, most_rows)]
     elif sum(test.size() for test in tests) <= most_rows:
         passes = [chunks(live, math.inf)]
@@ -194,7 +194,7 @@ class _Predictors:
         matrices = [one.design.from_layout(one.coefficients) for one in self.solutions.values()]
         self.matrix, self.ends = np.concatenate(matrices), np.cumsum([len(matrix) for matrix in matrices])
 
-    def columns(self, block: Block) -> Iterator[pl.Series]:
+    def columns(self, block: RowBlock) -> Iterator[pl.Series]:
         linear = np.split(block.times(self.matrix), self.ends[:-1])
         for (name, solution), values in zip(self.solutions.items(), linear, strict=True):
             made, task = solution.predictions(values), solution.design.layout.task

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import polars as pl
 
@@ -11,7 +11,7 @@ from plframe_eval.inputs.columns import as_list
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric
 from plframe_eval.models.adapter import ModelLike
-from plframe_eval.models.data.fit_rows import Rows
+from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Needs, joint
 from plframe_eval.models.learner import Learner, blamed
 from plframe_eval.models.predictor import restored, stored
@@ -19,17 +19,16 @@ from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation.jobs import require_jobs
-from plframe_eval.validation.nesting import inner_splits, once, recur
-from plframe_eval.validation.option_warnings import UNCUT, doubts, is_cut
-from plframe_eval.validation.scoring import Scorer, needs_of
+from plframe_eval.validation.nesting import once, recur
+from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, needs_of
 from plframe_eval.validation.tuning.candidates import Candidate, Grid, candidates_of
 from plframe_eval.validation.tuning.contest import Contest
 from plframe_eval.validation.tuning.trials import Outcome, outcomes
-from plframe_eval.validation.wrappers.wrapper import Wrapper
+from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Wrapper
 
 
 @dataclass(frozen=True)
-class FittedTuned(Wrapper):
+class FittedTuned(FittedWrapper):
     """What `Tuned.fit` returns. It predicts with `model`, the winner refitted on all rows.
 
     Attributes
@@ -65,11 +64,11 @@ class FittedTuned(Wrapper):
         return restored(self._scores)
 
     def _choices(self) -> dict[str, Any]:
-        return self._fitted._choices() | self.best_params
+        return super()._choices() | self.best_params
 
 
 @dataclass(frozen=True, eq=False)
-class Tuned(Learner[FittedTuned]):
+class Tuned(Wrapper[FittedTuned]):
     """Scores every candidate on the same splits, and refits the best on all rows.
 
     On its own it uses the `folds=` of `fit`. Inside `cross_validate` or another model it sees only the training rows,
@@ -119,7 +118,6 @@ class Tuned(Learner[FittedTuned]):
     n_jobs: int = 1
     _candidates: list[Candidate] = field(init=False, repr=False)
     _metric: Metric = field(init=False, repr=False)
-    _nests: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         with blamed("Tuned"):
@@ -139,7 +137,7 @@ class Tuned(Learner[FittedTuned]):
         )
 
     @property
-    def _learners(self) -> list[Learner[Any]]:
+    def _held(self) -> list[Learner[Any]]:
         return [candidate.learner for candidate in self._candidates]
 
     def _needs(self) -> Needs:
@@ -147,40 +145,26 @@ class Tuned(Learner[FittedTuned]):
             "threshold": self.threshold is None and is_cut(self._metric),
             "query": self.query is None and self._metric.per_query,
         }
-        own = Needs(streams=True, features=False, folds=(self.inner_folds,), queries=tuple(as_list(self.query)))
-        own = replace(own, defaults=frozenset(filter(lacks.get, lacks)))
-        return joint([own, needs_of([self._metric], as_list(self.query)), *(one._needs() for one in self._learners)])
+        own = replace(needs_of([self._metric], as_list(self.query)), queries=tuple(as_list(self.query)))
+        return joint([replace(own, defaults=frozenset(filter(lacks.get, lacks))), super()._needs()])
 
-    def _chooses_threshold(self) -> bool:
-        return all(learner._chooses_threshold() for learner in self._learners)
-
-    def _finals(self) -> list[Learner[Any]]:
-        return [final for learner in self._learners for final in learner._finals()]
-
-    def _scorer(self, rows: Rows) -> Scorer:
+    def _scorer(self, rows: FitRows) -> Scorer:
         threshold = rows.call.threshold if self.threshold is None else self.threshold
         return Scorer([self._metric], rows.task, threshold, tuple(map(str, as_list(self.query))) or rows.call.query)
 
-    def _check(self, rows: Rows) -> None:
-        for learner in self._learners:
-            learner._check(rows)
-        self._scorer(rows).check(self._learners, rows)
+    def _check(self, rows: FitRows) -> None:
+        super()._check(rows)
+        self._scorer(rows).check(self._outputs(), rows)
 
-    def _check_splits(self, rows: Rows) -> None:
-        rows, _ = self._split(rows)
-        for learner in self._learners:
-            learner._check_splits(rows)
-
-    def _split(self, rows: Rows) -> tuple[Rows, list[Split]]:
-        rows = rows.refolded(self.inner_folds, "Tuned")
-        splits = inner_splits(rows, self._learners, only_dev=self.inner == "dev")
+    def _split(self, rows: FitRows, *, only_dev: bool = False) -> tuple[FitRows, dict[Split, int]]:
+        rows, splits = super()._split(rows, only_dev=self.inner == "dev")
         if self.rule == "one_se" and len(splits) < 2:
             raise InputError('rule="one_se" needs two inner splits or more for a standard error, and has only one.')
         return rows, splits
 
-    def _outcomes(self, rows: Rows, splits: Sequence[Split]) -> list[Sequence[Outcome]]:
+    def _outcomes(self, rows: FitRows, splits: Sequence[Split]) -> list[Sequence[Outcome]]:
         """For each split, each candidate's outcome."""
-        learners, scorer = self._learners, self._scorer(rows)
+        learners, scorer = self._held, self._scorer(rows)
 
         def tried(splits: Sequence[Split]) -> list[Sequence[Outcome]]:
             return list(zip(*outcomes(learners, rows, splits, scorer, self.n_jobs), strict=True))
@@ -190,8 +174,9 @@ class Tuned(Learner[FittedTuned]):
         # One at a time, since fits that go together share their starting points, and so their last digits.
         return [once("outcomes", self, rows, split, lambda split: tried([split])[0]) for split in splits]
 
-    def _fit(self, rows: Rows) -> FittedTuned:
-        rows, splits = self._split(rows)
+    def _fit(self, rows: FitRows) -> FittedTuned:
+        rows, counts = self._split(rows)
+        splits = list(counts)
         found = self._outcomes(rows, splits)
         if rows.split is None and self.inner == "cv" and isinstance(splits[0].layout, Drawn):
             # A draw that left no row out has its place among the scores.
@@ -200,7 +185,7 @@ class Tuned(Learner[FittedTuned]):
             found = [scored.get(split, [None] * len(self._candidates)) for split in splits]
         contest = Contest(self._candidates, splits, list(zip(*found, strict=True)), self._metric)
         best, score = contest.winner(simplest_within_one_se=self.rule == "one_se")
-        rows.call.notes.extend([*contest.notes(), *doubts(self._scorer(rows))])
+        rows.call.notes.extend([*contest.notes(), *self._scorer(rows).doubts()])
         winner, metric = self._candidates[best], self._metric
         fitted, table = winner.learner._fit(rows), stored(contest.table())
         chosen = dict(winner.params), score, metric.name, metric.higher_is_better

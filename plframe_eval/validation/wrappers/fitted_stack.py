@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.models.adapter import as_given
-from plframe_eval.models.predictor import Predictor, restored
+from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of, restored
 
 
 @dataclass(frozen=True)
@@ -57,17 +57,14 @@ class FittedStack(Predictor):
         made = {name for names in self._outputs.values() for name in names}
         return list(dict.fromkeys(name for columns in read for name in columns or () if name not in made))
 
-    def _dtype(self) -> pl.DataType:
-        return self._last._dtype()
+    def _schema(self) -> dict[str, pl.DataType]:
+        return self._last._schema()
 
-    def _predict(self, frame: pl.DataFrame) -> pl.Series:
+    def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
         for layer in self._layers[:-1]:
-            made = [as_features(fitted._predict_any(frame), self._outputs[name]) for name, fitted in layer.items()]
-            frame = frame.with_columns(column for columns in made for column in columns)
+            made = {name: fitted._predict_any(frame)[PREDICTION] for name, fitted in layer.items()}
+            frame = frame.with_columns(one for name in made for one in as_features(made[name], self._outputs[name]))
         return self._last._predict_any(frame)
-
-    def _label(self, prediction: pl.Expr) -> pl.Expr | None:
-        return self._last._label(prediction)
 
     def _choices(self) -> dict[str, Any]:
         members = [(name, fitted) for layer in self._layers for name, fitted in layer.items()]
@@ -75,5 +72,4 @@ class FittedStack(Predictor):
 
 
 def as_features(prediction: pl.Series, names: Sequence[str]) -> list[pl.Series]:
-    columns = prediction.struct.unnest() if isinstance(prediction.dtype, pl.Struct) else [prediction]
-    return [column.alias(name) for column, name in zip(columns, names, strict=True)]
+    return [column.alias(name) for column, name in zip(fields_of(prediction), names, strict=True)]

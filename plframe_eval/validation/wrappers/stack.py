@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -10,22 +10,24 @@ import polars as pl
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import unused_name
 from plframe_eval.models.adapter import ModelLike, as_learner
-from plframe_eval.models.data.fit_rows import Rows
-from plframe_eval.models.data.loading import Needs, joint
-from plframe_eval.models.data.table import Mask, side_by_side
-from plframe_eval.models.learner import Learner, blamed, split_params
-from plframe_eval.models.predictor import Predictor, stored
+from plframe_eval.models.data.fit_rows import FitRows
+from plframe_eval.models.data.loading import Needs
+from plframe_eval.models.data.table import side_by_side
+from plframe_eval.models.learner import Learner, Output, blamed
+from plframe_eval.models.predictor import Predictor, fields_of, stored
+from plframe_eval.splits.codes import Mask
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation import jobs
-from plframe_eval.validation.nesting import held_out, inner_splits, title
+from plframe_eval.validation.nesting import held_out, title
 from plframe_eval.validation.wrappers.fitted_stack import FittedStack, as_features
+from plframe_eval.validation.wrappers.wrapper import Wrapper, inner_splits, split_params
 
 Layer = dict[str, Learner[Predictor]]
 
 
 @dataclass(frozen=True, eq=False)
-class Stack(Learner[FittedStack]):
+class Stack(Wrapper[FittedStack]):
     """Each layer learns from the previous layer's inputs plus its out-of-fold predictions.
 
     Every model is then refitted on all rows, to predict new ones. Rows without an out-of-fold prediction, such as the
@@ -57,7 +59,6 @@ class Stack(Learner[FittedStack]):
     inner_folds: "Folds | None" = None
     n_jobs: int = 1
     _layers: list[Layer] = field(init=False, repr=False)
-    _nests: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         with blamed("Stack"):
@@ -81,22 +82,19 @@ class Stack(Learner[FittedStack]):
         return {name: learner for layer in self._layers for name, learner in layer.items()}
 
     @property
-    def _last(self) -> Learner[Predictor]:
-        return next(iter(self._layers[-1].values()))
+    def _held(self) -> list[Learner[Predictor]]:
+        return list(self._members.values())
 
     def _needs(self) -> Needs:
-        needs = joint([Needs(folds=(self.inner_folds,)), *(one._needs() for one in self._members.values())])
-        return replace(needs, features=any(one._needs().features for one in self._layers[0].values()))
+        features = any(one._needs().features for one in self._layers[0].values())
+        return replace(super()._needs(), streams=False, features=features)
 
-    def _finals(self) -> list[Learner[Any]]:
-        return self._last._finals()
-
-    def _chooses_threshold(self) -> bool:
-        return self._last._chooses_threshold()
+    def _outputs(self) -> list[Output]:
+        return self._held[-1]._outputs()
 
     def _with(self, params: Mapping[str, Any]) -> Self:
         options, members = ["layers", "passthrough", "inner_folds", "n_jobs"], self._members
-        own, nested = split_params("Stack", params, [*options, *members])
+        own, nested = split_params(self, params, [*options, *members])
         members |= {name: as_learner(own.pop(name)) for name in members if name in own}
         for name, inner in nested.items():
             if name not in members:
@@ -104,31 +102,29 @@ class Stack(Learner[FittedStack]):
             members[name] = members[name]._with(inner)
         return replace(self, **{"layers": [{name: members[name] for name in layer} for layer in self._layers], **own})
 
-    def _check(self, rows: Rows) -> None:
-        upper = (
-            rows if self.passthrough else replace(rows, table=replace(rows.table, task=replace(rows.task, features=())))
-        )
+    def _check(self, rows: FitRows) -> None:
+        upper = rows if self.passthrough else replace(rows, table=rows.table.with_features(()))
         for name, learner in self._members.items():
             with blamed("", f"in the stack, {show(name)}"):
                 learner._check(rows if name in self._layers[0] else upper)
 
-    def _check_splits(self, rows: Rows) -> None:
-        rows = rows.refolded(self.inner_folds, "Stack")
-        for layer in self._layers:
-            for learner in layer.values():
-                learner._check_splits(rows)
-            if layer is not self._layers[-1]:
-                tested = _tested(rows, inner_splits(rows, list(layer.values())))
-                rows = replace(rows, table=rows.table.restricted(tested))
+    def _count_fits(self, rows: FitRows) -> int:
+        rows, count = rows.refolded(self.inner_folds, "Stack"), 0
+        for layer in self._layers[:-1]:
+            count += sum(learner._count_fits(rows) for learner in layer.values())
+            splits = inner_splits(rows, list(layer.values()))
+            count += sum(splits.values())
+            rows = replace(rows, table=rows.table.restricted(_tested(rows, list(splits))))
+        return count + self._held[-1]._count_fits(rows)
 
-    def _fit(self, rows: Rows) -> FittedStack:
+    def _fit(self, rows: FitRows) -> FittedStack:
         rows = rows.refolded(self.inner_folds, "Stack")
         # Only a stack that is handed to the user keeps its out-of-fold predictions.
         kept = np.unique(rows.positions()) if rows.split is None else np.empty(0, np.intp)
         outputs: dict[str, tuple[str, ...]] = {}
         fitted, oof = [], [pl.Series("row", kept, pl.get_index_type())]
         for layer in self._layers[:-1]:
-            splits = inner_splits(rows, list(layer.values()))
+            splits = list(inner_splits(rows, list(layer.values())))
             refitted, predictions = self._fit_layer(layer, rows, splits)
             fitted.append(refitted)
             oof += [prediction.gather(kept).alias(name) for name, prediction in predictions.items()]
@@ -138,7 +134,7 @@ class Stack(Learner[FittedStack]):
         return FittedStack(tuple(fitted), outputs, stored(side_by_side(oof)))
 
     def _fit_layer(
-        self, layer: Layer, rows: Rows, splits: Sequence[Split]
+        self, layer: Layer, rows: FitRows, splits: Sequence[Split]
     ) -> tuple[dict[str, Predictor], dict[str, pl.Series]]:
         """Each model on all the rows, and its out-of-fold prediction for every row of the table."""
 
@@ -153,8 +149,8 @@ class Stack(Learner[FittedStack]):
         return {name: done[name, None] for name in layer}, predictions
 
     def _next_rows(
-        self, rows: Rows, predictions: dict[str, pl.Series], tested: Mask
-    ) -> tuple[Rows, dict[str, tuple[str, ...]]]:
+        self, rows: FitRows, predictions: dict[str, pl.Series], tested: Mask
+    ) -> tuple[FitRows, dict[str, tuple[str, ...]]]:
         """The rows of the next layer, and the features that each prediction has become."""
         frame, task, outputs, redundant = rows.table.frame, rows.task, {}, list(rows.task.redundant)
         for name, prediction in predictions.items():
@@ -165,27 +161,27 @@ class Stack(Learner[FittedStack]):
             if is_struct:
                 # A class that training lacks has one value throughout, and probabilities, unlike scores, sum to 1.
                 varying = [one for one in names if frame.get_column(one).drop_nulls().n_unique() > 1]
-                are_scores = all(final._output() == "score" for final in self._members[name]._finals())
+                are_scores = all(output.scale == "score" for output in self._members[name]._outputs())
                 redundant += [one for one in names if one not in (varying if are_scores else varying[:-1])]
         features = [*(task.features if self.passthrough else ()), *(one for made in outputs.values() for one in made)]
         task = replace(task, features=tuple(features), redundant=tuple(redundant))
         return replace(rows, table=replace(rows.table, source=frame, task=task).restricted(tested)), outputs
 
 
-def _tested(rows: Rows, splits: Sequence[Split]) -> Mask:
+def _tested(rows: FitRows, splits: Sequence[Split]) -> Mask:
     tested = np.zeros(rows.table.height, np.bool_)
     for split in splits:
         tested |= split.mask("test")
     return tested
 
 
-def _spread(predictions: Sequence[pl.Series], rows: Rows, splits: Sequence[Split]) -> pl.Series:
+def _spread(predictions: Sequence[pl.Series], rows: FitRows, splits: Sequence[Split]) -> pl.Series:
     """The splits' predictions at their rows' places: the mean where there are several, null where there is none."""
     fields = predictions[0].struct.fields if isinstance(predictions[0].dtype, pl.Struct) else []
     sums, counts = np.zeros((len(fields) or 1, rows.table.height)), np.zeros(rows.table.height)
     for prediction, split in zip(predictions, splits, strict=True):
         positions = rows.part(split, "test").positions()
-        sums[:, positions] += prediction.struct.unnest().to_numpy().T if fields else prediction.to_numpy()
+        sums[:, positions] += fields_of(prediction).to_numpy().T
         counts[positions] += 1
     means = pl.DataFrame(dict(zip(fields or [""], sums / np.maximum(counts, 1), strict=True)))
     values = means.to_struct() if fields else means.to_series()

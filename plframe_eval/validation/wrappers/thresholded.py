@@ -1,30 +1,30 @@
 """Choosing a classifier's threshold on scores that it made for rows it had not seen."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import polars as pl
 
-from plframe_eval.errors import InputError, listing, show
+from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import unused_name
 from plframe_eval.metrics import best_threshold
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.models.adapter import ModelLike, as_learner
-from plframe_eval.models.data.fit_rows import Rows
-from plframe_eval.models.data.loading import Needs, joint
-from plframe_eval.models.learner import Learner, blamed
-from plframe_eval.models.predictor import Predictor, restored, stored
+from plframe_eval.models.data.fit_rows import FitRows
+from plframe_eval.models.data.loading import Needs
+from plframe_eval.models.learner import Learner, Output, blamed
+from plframe_eval.models.predictor import PREDICTED_LABEL, Predictor, restored, stored_labels
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation import jobs
-from plframe_eval.validation.nesting import held_out, inner_splits, title
-from plframe_eval.validation.wrappers.wrapper import Wrapper
+from plframe_eval.validation.nesting import held_out, title
+from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Wrapper
 
 
 @dataclass(frozen=True)
-class FittedThresholded(Wrapper):
+class FittedThresholded(FittedWrapper):
     """What `Thresholded.fit` returns. `predict` adds `predicted_label`, in the target's own labels.
 
     Attributes
@@ -48,17 +48,18 @@ class FittedThresholded(Wrapper):
     # The negative and the positive label, in the target's type.
     _labels: bytes = field(repr=False)
 
-    def _label(self, prediction: pl.Expr) -> pl.Expr:
+    def _added(self, prediction: pl.Expr) -> dict[str, pl.Expr]:
         labels = restored(self._labels).to_series()
         negative, positive = (pl.lit(label, labels.dtype) for label in labels)
-        return pl.when(prediction >= self.threshold).then(positive).when(prediction.is_not_null()).then(negative)
+        label = pl.when(prediction >= self.threshold).then(positive).when(prediction.is_not_null()).then(negative)
+        return {PREDICTED_LABEL: label}
 
     def _choices(self) -> dict[str, Any]:
-        return self._fitted._choices() | {"threshold": self.threshold}
+        return super()._choices() | {"threshold": self.threshold}
 
 
 @dataclass(frozen=True, eq=False)
-class Thresholded(Learner[FittedThresholded]):
+class Thresholded(Wrapper[FittedThresholded]):
     """A model for two classes, with the threshold that is best on its out-of-fold scores.
 
     In `cross_validate` the label metrics use that threshold, so it is never judged on the rows that chose it. If no
@@ -89,48 +90,34 @@ class Thresholded(Learner[FittedThresholded]):
     at_most: Mapping[str, float] | None = None
     inner_folds: "Folds | None" = None
     n_jobs: int = 1
-    _nests: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         with blamed("Thresholded"):
-            _ = self._learner
+            _ = self._held
             jobs.require_jobs("Thresholded", self.n_jobs)
             best_threshold("y", "score", metric=self.metric, **self._limits)
 
     @cached_property
-    def _learner(self) -> Learner[Predictor]:
-        return as_learner(self.model)
+    def _held(self) -> list[Learner[Predictor]]:
+        return [as_learner(self.model)]
 
     @property
     def _limits(self) -> dict[str, Any]:
         return {name: limits for name, limits in [("at_least", self.at_least), ("at_most", self.at_most)] if limits}
 
     def _needs(self) -> Needs:
-        own = Needs(streams=True, classes=True, features=False, folds=(self.inner_folds,))
-        return joint([own, self._learner._needs()])
+        return replace(super()._needs(), classes=True)
 
-    def _finals(self) -> list[Learner[Any]]:
-        return self._learner._finals()
+    def _outputs(self) -> list[Output]:
+        return [replace(output, extras=(*output.extras, PREDICTED_LABEL)) for output in super()._outputs()]
 
-    def _chooses_threshold(self) -> bool:
-        return True
+    def _check(self, rows: FitRows) -> None:
+        rows.task.require_classes()
+        rows.task.require_two_classes()
+        super()._check(rows)
 
-    def _check(self, rows: Rows) -> None:
-        task = rows.task
-        task.require_classes()
-        if task.is_multiclass:
-            raise InputError(f"a threshold parts two classes, but {show(task.target)} holds {listing(task.classes)}.")
-        self._learner._check(rows)
-
-    def _check_splits(self, rows: Rows) -> None:
-        self._learner._check_splits(self._split(rows)[0])
-
-    def _split(self, rows: Rows) -> tuple[Rows, list[Split]]:
-        rows = rows.refolded(self.inner_folds, "Thresholded")
-        return rows, inner_splits(rows, [self._learner])
-
-    def _fit(self, rows: Rows) -> FittedThresholded:
-        learner, task, score = self._learner, rows.task, unused_name("score", rows.task.outcome)
+    def _fit(self, rows: FitRows) -> FittedThresholded:
+        [learner], task, score = self._held, rows.task, unused_name("score", rows.task.outcome)
         rows, splits = self._split(rows)
 
         def score_rows(split: Split) -> pl.DataFrame:
@@ -138,7 +125,7 @@ class Thresholded(Learner[FittedThresholded]):
                 scores = held_out(learner, rows, split).alias(score)
             return pl.concat(rows.part(split, "test").batches(task.outcome)).with_columns(scores)
 
-        scored = pl.concat(jobs.run(score_rows, splits, n_jobs=self.n_jobs, progress=title(rows)))
+        scored = pl.concat(jobs.run(score_rows, list(splits), n_jobs=self.n_jobs, progress=title(rows)))
         options: dict[str, Any] = {"sample_weight": task.weight, "pos_label": task.pos_label}
         best = scored.select(best_threshold(task.target, score, metric=self.metric, **self._limits, **options))
         chosen = best.item() or {}
@@ -147,5 +134,5 @@ class Thresholded(Learner[FittedThresholded]):
             limits = " and ".join(f"{kind}={limits}" for kind, limits in self._limits.items())
             wanted = f"meets {limits}" if limits else f"gives a defined {show(name)}"
             raise InputError(f"no threshold {wanted} on the out-of-fold scores. Ask for less, or use a better model.")
-        labels = pl.DataFrame({"label": pl.Series(task.classes, dtype=scored.schema[task.target])})
-        return FittedThresholded(learner._fit(rows), chosen["threshold"], chosen["value"], stored(labels))
+        labels = stored_labels(task, scored.schema[task.target])
+        return FittedThresholded(learner._fit(rows), chosen["threshold"], chosen["value"], labels)

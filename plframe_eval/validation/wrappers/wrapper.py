@@ -1,38 +1,130 @@
-"""A fitted model that predicts with another."""
+"""The bases of the models that hold others, and of what they fit."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import polars as pl
 
-from plframe_eval.models.adapter import as_given
-from plframe_eval.models.predictor import Predictor
+from plframe_eval.errors import InputError
+from plframe_eval.inputs.columns import as_expr
+from plframe_eval.models.adapter import as_given, as_learner
+from plframe_eval.models.data.fit_rows import FitRows
+from plframe_eval.models.data.loading import Needs, joint
+from plframe_eval.models.learner import F, Learner, Output, require_params
+from plframe_eval.models.predictor import PREDICTION, Predictor
+from plframe_eval.splits.plans.forward import Forward
+from plframe_eval.splits.plans.plan import Split
+from plframe_eval.splits.plans.schemes import Folds
 
 
-@dataclass(frozen=True)
-class Wrapper(Predictor):
-    _fitted: Predictor = field(repr=False)
+class Wrapper(Learner[F]):
+    """A model that tries the models in `_held` on inner splits. Every hook but `_fit` follows from that list.
+
+    A subclass is a dataclass with `inner_folds`. It extends a hook, through `super()`, only for what it adds itself.
+    """
+
+    if TYPE_CHECKING:
+        inner_folds: "Folds | None"
+
+    @property
+    @abstractmethod
+    def _held(self) -> Sequence[Learner[Predictor]]: ...
+
+    def _needs(self) -> Needs:
+        own = Needs(streams=True, features=False, folds=(self.inner_folds,))
+        return joint([own, *(learner._needs() for learner in self._held)])
+
+    def _outputs(self) -> list[Output]:
+        return list(dict.fromkeys(output for learner in self._held for output in learner._outputs()))
+
+    def _check(self, rows: FitRows) -> None:
+        for learner in self._held:
+            learner._check(rows)
+
+    def _count_fits(self, rows: FitRows) -> int:
+        """Those on the inner splits, and then one model on all the rows."""
+        rows, splits = self._split(rows)
+        return sum(splits.values()) + max(learner._count_fits(rows) for learner in self._held)
+
+    def _split(self, rows: FitRows, *, only_dev: bool = False) -> tuple[FitRows, dict[Split, int]]:
+        """The rows with their inner folds settled, and the splits to use, each with its number of fits."""
+        rows = rows.refolded(self.inner_folds, type(self).__name__)
+        return rows, inner_splits(rows, self._held, only_dev=only_dev)
+
+    def _with(self, params: Mapping[str, Any]) -> Self:
+        """`model__alpha` is the `alpha` of the `model`."""
+        assert dataclasses.is_dataclass(self)
+        own, nested = split_params(self, params, [field.name for field in dataclasses.fields(self) if field.init])
+        for name, inner in nested.items():
+            own[name] = as_learner(own.get(name, getattr(self, name)))._with(inner)
+        return dataclasses.replace(self, **own)
+
+
+@dataclasses.dataclass(frozen=True)
+class FittedWrapper(Predictor):
+    """A fitted model that predicts with another, and may compute more columns from that prediction."""
+
+    _fitted: Predictor = dataclasses.field(repr=False)
 
     @property
     def model(self) -> Any:
         """The fitted model that makes the predictions."""
         return as_given(self._fitted)
 
+    def _added(self, prediction: pl.Expr) -> dict[str, pl.Expr]:
+        """The columns that it adds to the inner model's, or puts in their place."""
+        return {}
+
     def _parts(self) -> Sequence[Predictor]:
         return [self._fitted]
+
+    def _choices(self) -> dict[str, Any]:
+        return self._fitted._choices()
 
     def _columns(self) -> Sequence[str] | None:
         return self._fitted._columns()
 
-    def _dtype(self) -> pl.DataType:
-        return self._fitted._dtype()
+    def _schema(self) -> dict[str, pl.DataType]:
+        inner, added = self._fitted._schema(), self._added(pl.col(PREDICTION))
+        return dict(pl.LazyFrame(schema=inner).with_columns(**added).collect_schema()) if added else inner
 
-    def _predict(self, frame: pl.DataFrame) -> pl.Series:
-        return self._fitted._predict(frame)
+    def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
+        made, added = self._fitted._predict(frame), self._added(pl.col(PREDICTION))
+        return made.with_columns(**added) if added else made
 
-    def _attach(self, query: pl.LazyFrame, name: str) -> pl.LazyFrame:
-        return self._fitted._attach(query, name)
+    def _attach(self, query: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
+        query = self._fitted._attach(query, {made: names[made] for made in self._fitted._schema()})
+        added = self._added(as_expr(names[PREDICTION]))
+        return query.with_columns(column.alias(names[made]) for made, column in added.items())
 
-    def _label(self, prediction: pl.Expr) -> pl.Expr | None:
-        return self._fitted._label(prediction)
+
+def inner_splits(rows: FitRows, learners: Sequence[Learner[Predictor]], *, only_dev: bool = False) -> dict[Split, int]:
+    """The splits of `rows.plan` on which all of `learners` can be fitted, and how many fits that takes on each.
+
+    In time order the first splits never have periods to spare, whatever `min_train` is, so they are passed over.
+    """
+    splits, usable = rows.splits(only_dev=only_dev), {}
+    wrappers = [learner for learner in learners if isinstance(learner, Wrapper)]
+    for split in splits:
+        try:
+            nested = sum(wrapper._count_fits(rows.part(split, "fit")) for wrapper in wrappers)
+            usable[split] = nested + len(learners) - len(wrappers)
+        except InputError:
+            if not isinstance(split.layout, Forward) or (split is splits[-1] and not usable):
+                raise
+    return usable
+
+
+def split_params(
+    owner: object, params: Mapping[str, Any], known: Iterable[str]
+) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """The owner's own parameters, and those of each of its parts."""
+    own: dict[str, Any] = {}
+    nested: dict[str, dict[str, Any]] = {}
+    for path, value in params.items():
+        name, _, rest = path.partition("__")
+        require_params(owner, [name], known)
+        (nested.setdefault(name, {}) if rest else own)[rest or name] = value
+    return own, nested

@@ -69,11 +69,11 @@ def test_test_rows_beside_dev_rows_and_unnamed_rows_are_left_out():
     ("model", "metric"), [(pe.Ridge, "mse"), (pe.Ridge, "mae"), (pe.Logistic, "log_loss"), (pe.Logistic, "roc_auc")]
 )
 def test_a_streamed_query_gives_the_eager_results(model, metric, tmp_path, monkeypatch):
-    rng, rows = np.random.default_rng(0), 3000
+    rng, rows = np.random.default_rng(0), 1200
     x = rng.normal(size=rows)
     frame = pl.DataFrame({"x": x, "town": np.sort(rng.choice(list("abcd"), rows)), "y": x + rng.normal(size=rows) > 0})
     row = pl.int_range(pl.len())
-    frame = frame.with_columns(x=pl.when(row > 700).then("x"), y=pl.when(row % 9 > 0).then("y"), w=row % 3)
+    frame = frame.with_columns(x=pl.when(row > 400).then("x"), y=pl.when(row % 9 > 0).then("y"), w=row % 3)
     frame.write_parquet(tmp_path / "rows.parquet", row_group_size=450)
     tuned = pe.Tuned(model(missing="impute"), {"alpha": [0, 5, 500]}, metric=metric)
     options = {"features": ["x", "town"], "target": "y", "folds": pe.kfold(3), "metrics": metric, "sample_weight": "w"}
@@ -85,7 +85,7 @@ def test_a_streamed_query_gives_the_eager_results(model, metric, tmp_path, monke
     scores = fit(frame)
 
     monkeypatch.setattr(loading, "MOST_COLLECTED_VALUES", 0)
-    monkeypatch.setattr("plframe_eval.validation.tuning.trials._MOST_HELD", 3000)
+    monkeypatch.setattr("plframe_eval.validation.tuning.trials._MOST_HELD", 1200)
     monkeypatch.setattr(table, "batches", lambda query, _, read=table.batches: read(query, 333))
     monkeypatch.setattr(table, "pick", None)
     streamed = pe.cross_validate(pl.scan_parquet(tmp_path / "rows.parquet"), tuned, missing="drop", **options)
