@@ -283,7 +283,4 @@ def request_of(
     """The engine's request for these columns, with the options in `reading`."""
     resources = Resources(reading.get("memory_limit"), reading.get("spill_dir"), reading.get("client"))
     weight, missing = reading.get("sample_weight"), reading.get("missing", "raise")
-    units = {"cluster": reading.get("cluster")}
-    return Request.of(
-        caller, frame, y_true, y_score, by=by, sample_weight=weight, missing=missing, resources=resources, units=units
-    )
+    return Request.of(caller, frame, y_true, y_score, weight, missing, resources, by, cluster=reading.get("cluster"))

@@ -9,52 +9,31 @@ from plframe_eval.engine.request import Request
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.whole_groups import whole_queries
-from plframe_eval.errors import InputError, listing, show
+from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.checked_rows import ratio
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.inputs.values import Values, check_total_weight
-from plframe_eval.metrics.declaration import Metric
-from plframe_eval.metrics.recipes import Recipe
 
 
-class QueryMeans:
-    """A weight belongs to a whole list, and lists where the metric is undefined are left out."""
+def relevance(request: Request, caller: str) -> pl.Expr:
+    """The truth column for a top-k metric. These take no weights, so the rules for weights are applied here."""
+    survey = request.survey
+    if request.weight is None:
+        return request.truth
+    weights = Values(caller, name_of(request.weight), request.weight, survey.dtype(request.weight), survey.recorder)
+    if request.missing == "raise":
+        survey.check(weights.check_complete())
+    survey.check(weights.check_weights())
+    survey.check(check_total_weight(caller, weights.name, survey.recorder.sum(weights.number().fill_nan(None))))
+    return request.truth if request.missing == "raise" else pl.when(~weights.is_missing).then(request.truth)
 
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        self._values: dict[str, pl.Expr] = {}
-        self._names: list[str] = []
 
-    def truth(self, metric: Metric) -> pl.Expr:
-        """The relevance column. The metrics take no weights, so the rules for those are applied here."""
-        request, survey = self._request, self._request.survey
-        if request.weight is None:
-            return request.truth
-        dtype = survey.dtype(request.weight)
-        weights = Values(metric.name, name_of(request.weight), request.weight, dtype, survey.recorder)
-        if request.missing == "raise":
-            survey.check(weights.check_complete())
-        survey.check(weights.check_weights())
-        survey.check(
-            check_total_weight(metric.name, weights.name, survey.recorder.sum(weights.number().fill_nan(None)))
-        )
-        return request.truth if request.missing == "raise" else pl.when(~weights.is_missing).then(request.truth)
-
-    def want(self, metric: Metric, recipe: Recipe) -> pl.Expr:
-        name = f"list value {len(self._values)}"
-        self._values[name] = recipe.value(self._request.survey.plain_rows(recipe.reader, metric.name))
-        self._names.append(metric.name)
-        return pl.col(name)
-
-    def values(self, found: Findings) -> list[pl.Series]:
-        if not self._values:
-            return []
-        request = self._request
-        keys = request.units["query"]
-        step = partial(_sums, request.caller, keys, self._values, request.weight)
-        sums = pl.concat(whole_queries(found, step, keys, listing(dict.fromkeys(self._names))))
-        means = {name: ratio(pl.col(name).sum(), pl.col(f"{name} weight").sum()) for name in self._values}
-        return found.aligned(sums.group_by(SLICE).agg(**means)).drop(SLICE).get_columns()
+def list_means(request: Request, found: Findings, values: Mapping[str, pl.Expr], purpose: str) -> pl.DataFrame:
+    """`slice` and each value's mean over the lists where it is defined. A weight belongs to a whole list."""
+    keys = request.units["query"]
+    sums = whole_queries(found, partial(_sums, request.caller, keys, values, request.weight), keys, purpose)
+    means = {name: ratio(pl.col(name).sum(), pl.col(f"{name} weight").sum()) for name in values}
+    return pl.concat(sums).group_by(SLICE).agg(**means)
 
 
 def per_list(

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.engine.list_means import QueryMeans
+from plframe_eval.engine.list_means import list_means, relevance
 from plframe_eval.engine.ranking.shared_sorts import Sorts
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sort_keys import SLICE
@@ -23,7 +23,7 @@ from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromSums, FromTa
 
 @dataclass(frozen=True, eq=False)
 class Measure:
-    """One metric of one model. `rows` and `value` are formulas of the findings that `Measures.complete` returns."""
+    """One metric of one model. Evaluate `value`, or aggregates of `rows`, on the findings from `Measures.complete`."""
 
     model: str
     metric: Metric
@@ -34,14 +34,14 @@ class Measure:
     def table(self, found: Findings, **more: pl.Expr) -> pl.DataFrame:
         """`slice, model, metric, value, n` and `more`. A value per class gives a row per class, named `f1[cat]`."""
         names = {"model": pl.lit(self.model), "metric": pl.lit(self.metric.name)}
-        table = found.per_slice.with_columns(**names, value=self.value, n=self.rows.n, **more)
+        table = found.select(**names, value=self.value, n=self.rows.n, **more)
         if table.schema["value"] == pl.List:
             field = pl.col("value").struct.field
             label = pl.concat_str("metric", pl.lit("["), field("class").cast(pl.String), pl.lit("]"))
             table = table.explode("value", empty_as_null=True).with_columns(
                 metric=pl.coalesce(label, "metric"), value=field("value")
             )
-        return table.select(SLICE, *names, "value", "n", *more)
+        return table
 
 
 class Measures:
@@ -52,9 +52,7 @@ class Measures:
         self._request, self._survey = request, request.survey
         self._options = {"sample_weight": request.weight, "missing": request.missing, **options}
         self.sorts = Sorts(request.survey)
-        self._queries = QueryMeans(request)
-        self._whole: dict[str, pl.Expr] = {}
-        self._whole_names: list[str] = []
+        self._in_memory: dict[str, tuple[Metric, pl.Expr]] = {}
         self._tabled: dict[str, Callable[[Findings], pl.Series]] = {}
 
     def add(self, model: str, metric: Metric, scores: Any = None) -> Measure:
@@ -62,7 +60,7 @@ class Measures:
         scores = self._request.models[model] if scores is None else scores
         if metric.per_query:
             options = self._options | {"sample_weight": None}
-            recipe = recipe_of(metric, self._queries.truth(metric), scores, **options)
+            recipe = recipe_of(metric, relevance(self._request, metric.name), scores, **options)
         else:
             recipe = recipe_of(metric, self._request.truth, scores, **self._options)
         rows = self._survey.read(recipe.reader, metric.name)
@@ -74,31 +72,32 @@ class Measures:
         return Measure(model, metric, recipe, rows, value)
 
     def complete(self, found: Findings) -> Findings:
-        """The findings with all that the measures need beyond the first pass."""
+        """Make the further passes that the measures need, and return the findings with their results."""
         columns = [compute(found).alias(name) for name, compute in self._tabled.items()]
-        if self._whole:
-            purpose = listing(dict.fromkeys(self._whole_names))
-            parts = list(whole_slices(found, partial(_per_slice, self._whole), purpose))
-            columns += found.aligned(pl.concat(parts)).drop(SLICE).get_columns()
-        columns += self._queries.values(found)
+        for per_query, compute in (False, _slice_values), (True, partial(list_means, self._request)):
+            if wanted := {name: one for name, one in self._in_memory.items() if one[0].per_query == per_query}:
+                purpose = listing(dict.fromkeys(metric.name for metric, _ in wanted.values()))
+                table = compute(found, {name: value for name, (_, value) in wanted.items()}, purpose)
+                columns += found.aligned(table).drop(SLICE).get_columns()
         return self.sorts.run(replace(found, per_slice=found.per_slice.hstack(columns)))
 
     def _plan(self, metric: Metric, recipe: Recipe, rows: Rows) -> pl.Expr:
-        if metric.per_query:
-            return self._queries.want(metric, recipe)
-        if isinstance(recipe, FromSums | FromCounts):
-            return recipe.value(rows)
-        if isinstance(recipe, FromOrder):
-            rankings = recipe.rankings(rows)
-            return recipe.combine([self.sorts.want(ranking, recipe.formula) for ranking in rankings], rankings)
-        name = f"measure {len(self._tabled) + len(self._whole)}"
-        if isinstance(recipe, FromTable):
+        name = f"measure {len(self._tabled) + len(self._in_memory)}"
+        if metric.per_query or not isinstance(recipe, FromSums | FromCounts | FromOrder | FromTable):
+            self._in_memory[name] = metric, recipe.value(self._survey.plain_rows(recipe.reader, metric.name))
+        elif isinstance(recipe, FromTable):
             table = self._survey.want_table({"truth": rows.truth, "prediction": rows.prediction}, rows.total)
             self._tabled[name] = partial(_from_table, recipe, rows, table)
+        elif isinstance(recipe, FromOrder):
+            rankings = recipe.rankings(rows)
+            return recipe.combine([self.sorts.want(ranking, recipe.formula) for ranking in rankings], rankings)
         else:
-            self._whole[name] = recipe.value(self._survey.plain_rows(recipe.reader, metric.name))
-            self._whole_names.append(metric.name)
+            return recipe.value(rows)
         return pl.col(name)
+
+
+def _slice_values(found: Findings, values: Mapping[str, pl.Expr], purpose: str) -> pl.DataFrame:
+    return pl.concat(whole_slices(found, partial(_per_slice, values), purpose))
 
 
 def _per_slice(values: Mapping[str, pl.Expr], rows: pl.DataFrame) -> pl.DataFrame:

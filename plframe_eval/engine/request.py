@@ -1,6 +1,7 @@
 """The arguments that `evaluate`, `curves` and `compare` share, checked and turned into one narrow query."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any, Self, TypeAlias
 import polars as pl
 
 from plframe_eval.engine.sort_keys import SLICE
-from plframe_eval.engine.survey import Findings, Survey
+from plframe_eval.engine.survey import Findings, Survey, dtypes_of
 from plframe_eval.engine.workers.budget import Budget, row_bytes
 from plframe_eval.engine.workers.cluster import DaskWorkers
 from plframe_eval.engine.workers.interface import Workers
@@ -17,15 +18,7 @@ from plframe_eval.engine.workers.local import LocalWorkers
 from plframe_eval.engine.workers.query_parts import SplitQuery
 from plframe_eval.errors import InputError, keyword, require_choice, show, warn_unused, worded
 from plframe_eval.inputs.classes import class_columns
-from plframe_eval.inputs.columns import (
-    Column,
-    Columns,
-    as_expr,
-    as_list,
-    name_of,
-    require_columns,
-    require_free_names,
-)
+from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of, require_columns, require_free_names
 from plframe_eval.inputs.frames import Frame, as_lazy, deferred
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.values import Missing, Values
@@ -39,14 +32,14 @@ Folder: TypeAlias = str | os.PathLike[str]
 class Resources:
     """Where the work runs, and in how much memory."""
 
-    memory_limit: int | str | None
-    spill_dir: Folder | None
-    client: Any
+    memory_limit: int | str | None = None
+    spill_dir: Folder | None = None
+    client: Any = None
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """`query` has only working columns. The expressions read those, under the user's names for the sake of messages."""
+    """A call's checked arguments. Its expressions read `query`'s working columns, aliased to the user's names."""
 
     caller: str
     is_lazy: bool
@@ -69,12 +62,11 @@ class Request:
         frame: Frame,
         y_true: Column,
         y_score: Models,
-        *,
-        by: Columns | None,
         sample_weight: Column | None,
         missing: Missing,
         resources: Resources,
-        units: Mapping[str, Columns | None] | None = None,
+        by: Columns | None = None,
+        **units: Columns | None,
     ) -> Self:
         require_choice(caller, "missing", missing, ["raise", "drop"])
         source = as_lazy(caller, frame)
@@ -85,7 +77,7 @@ class Request:
         truth = columns.named(y_true)
         models = {name: columns.scores(scores) for name, scores in _by_name(caller, y_score).items()}
         weight = None if sample_weight is None else columns.named(sample_weight)
-        keys = {argument: columns.keys(argument, given) for argument, given in (units or {}).items()}
+        keys = {argument: columns.keys(argument, given) for argument, given in units.items()}
 
         query = columns.select(source)
         survey = Survey(caller, query.collect_schema(), list(slicing))
@@ -126,11 +118,8 @@ class Request:
             budget, tables, height = found.workers.budget, [], 0
             for table in compute(found):
                 height += table.height
-                budget.require(
-                    height * bytes_per_row,
-                    f"for the {height:,} rows of the result so far",
-                    ", or ask for less at once",
-                )
+                purpose = f"for the {height:,} rows of the result so far"
+                budget.require(height * bytes_per_row, purpose, ", or ask for less at once")
                 tables.append(table.select(typed))
             rows = pl.concat(tables or [pl.DataFrame(schema={SLICE: pl.UInt32, **fields})])
             if not rows[SLICE].is_sorted():
@@ -146,12 +135,10 @@ class _WorkingColumns:
 
     def __init__(self, caller: str, source: pl.LazyFrame) -> None:
         self._caller, self._schema = caller, source.collect_schema()
-        self._empty = self._schema.to_frame(eager=False)
         self.exprs: dict[str, pl.Expr] = {}
         self.names: dict[str, str] = {}
 
     def add(self, column: Column) -> str:
-        require_columns(self._caller, self._schema, [column])
         if len(self._dtypes(column)) != 1:
             raise InputError(f"{self._caller}: {column} is not one column. List the columns one by one.")
         name = f"column {len(self.exprs)}"
@@ -182,7 +169,6 @@ class _WorkingColumns:
 
     def scores(self, scores: ModelScores) -> pl.Expr | dict[Any, pl.Expr]:
         if not isinstance(scores, Mapping):
-            require_columns(self._caller, self._schema, [scores])
             dtypes = self._dtypes(scores)
             if len(dtypes) != 1 or not isinstance(dtypes[0], pl.Struct):
                 return self.named(scores)
@@ -190,32 +176,28 @@ class _WorkingColumns:
         return {label: self.named(column) for label, column in scores.items()}
 
     def _dtypes(self, column: Column) -> list[pl.DataType]:
-        if isinstance(column, str):
-            return [self._schema[column]]
-        return self._empty.select(as_expr(column)).collect_schema().dtypes()
+        require_columns(self._caller, self._schema, [column])
+        return [self._schema[column]] if isinstance(column, str) else dtypes_of(as_expr(column), self._schema)
 
 
 def _by_name(caller: str, y_score: Models) -> dict[str, ModelScores]:
-    models = (
-        list(y_score.items()) if isinstance(y_score, Mapping) else [(name_of(one), one) for one in as_list(y_score)]
-    )
-    if not models:
+    given = y_score.items() if isinstance(y_score, Mapping) else [(name_of(one), one) for one in as_list(y_score)]
+    if not given:
         raise InputError(f"{caller}: no score column was given.")
-    names = [name for name, _ in models]
-    for name in names:
+    for name, count in Counter(name for name, _ in given).items():
         if not isinstance(name, str):
             raise InputError(
                 f"{caller}: a mapping names the models, so its keys are text; got {show(name)}. "
                 'For a column per class, pass {"model name": {class: column}}.'
             )
-        if names.count(name) > 1:
+        if count > 1:
             advice = worded("Pass {name: scores} to name them.", command="Pass each --score once.")
             raise InputError(f"{caller}: two models are called {show(name)}. {advice}")
-    return dict(models)
+    return dict(given)
 
 
 def _starter(caller: str, query: pl.LazyFrame, resources: Resources, *, is_lazy: bool) -> Callable[[], Workers]:
-    """Refuses what cannot work now, and returns the function that starts the work."""
+    """Check the resources, and return the function that makes the workers for one run."""
     limit, folder, client = resources.memory_limit, resources.spill_dir, resources.client
     if folder is not None and not (isinstance(folder, str | os.PathLike) and os.path.isdir(folder)):
         raise InputError(f"{caller}: {keyword('spill_dir', str(folder))} is not a folder. Create it first.")

@@ -44,7 +44,7 @@ def upper_keys(rows: Run) -> list[str]:
 
 
 def _groups(columns: Sequence[Array]) -> tuple[Array, int]:
-    """One code per row that sorts as the columns do, and how many codes there can be. Void past 2^64."""
+    """One code per row that sorts as the columns do, and how many codes there can be. Past 2^64 the codes wrap."""
     codes, n_codes = np.zeros(1, np.uint8), 1
     for column in columns:
         least = column.min()
@@ -56,7 +56,7 @@ def _groups(columns: Sequence[Array]) -> tuple[Array, int]:
 
 
 def _sort_keys(rows: Run, groups: Array, n_groups: int, threads: int) -> Run:
-    """Sorts rows that carry nothing and have few groups, which needs no positions: each group's words are sorted."""
+    """Sort rows that have only key columns and few groups, by sorting each group's words without their positions."""
     ends = []
     if n_groups > 1:
         members = [np.flatnonzero(groups == code) for code in range(n_groups)]

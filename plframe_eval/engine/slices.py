@@ -27,10 +27,8 @@ class Slices:
             rows = rows.join(numbers, on=self.keys.columns, how="left", nulls_equal=True, maintain_order="left")
         else:
             least, table = self._lookup
-            places = (rows[self.keys.columns[0]].to_physical().cast(pl.Int64, strict=False) - least).cast(
-                pl.UInt32, strict=False
-            )
-            rows = rows.with_columns(table.gather(places, null_on_oob=True))
+            places = rows[self.keys.columns[0]].to_physical().cast(pl.Int64, strict=False) - least
+            rows = rows.with_columns(table.gather(places.cast(pl.UInt32, strict=False), null_on_oob=True))
         if rows[SLICE].has_nulls():
             raise unsteady(self.caller)
         return rows

@@ -6,6 +6,7 @@ NumPy does with vector instructions.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import polars as pl
@@ -15,10 +16,13 @@ from plframe_eval.metrics.sorted_classes import order_key, score_of_key
 SLICE = "slice"
 WORD = "word"
 _BASE = 2**63
+_int64, _int128 = partial(pl.lit, dtype=pl.Int64), partial(pl.lit, dtype=pl.Int128)
 
 
 @dataclass(frozen=True)
 class Encoding:
+    """How scores of one type and range become keys, and keys become scores."""
+
     dtype: pl.DataType
     top: int
     """The greatest score's bits above the low 63."""
@@ -46,11 +50,11 @@ class Encoding:
         elif _is_narrow(self.dtype):
             low = score.cast(pl.Int64)
         else:
-            low = (score.to_physical() % self._wide(_BASE)).cast(pl.Int64)
+            low = (score.to_physical() % pl.lit(_BASE, self._wide)).cast(pl.Int64)
         if _is_narrow(self.dtype):
             high = {name: (low < 0).cast(pl.UInt8) for name in self.high}
         else:
-            fall = (self._wide(self.top) - score.to_physical() // self._wide(_BASE)).cast(pl.Int128)
+            fall = (pl.lit(self.top, self._wide) - score.to_physical() // pl.lit(_BASE, self._wide)).cast(pl.Int128)
             limbs = [fall % _int128(_BASE), fall // _int128(_BASE)]
             high = {name: limbs[int(name[-1])].cast(pl.Int64) for name in self.high}
         # Doubling wraps round, which drops the sign bit.
@@ -66,25 +70,14 @@ class Encoding:
         fall = _int128(0)
         for name in self.high:
             fall = fall * _int128(_BASE) + pl.col(name).cast(pl.Int128)
-        whole = (_int128(self.top) - fall).cast(self._wide_dtype) * self._wide(_BASE) + low.cast(self._wide_dtype)
+        whole = (_int128(self.top) - fall).cast(self._wide) * pl.lit(_BASE, self._wide) + low.cast(self._wide)
         return score_of_key(whole, self.dtype)
 
     @property
-    def _wide_dtype(self) -> pl.DataType:
+    def _wide(self) -> pl.DataType:
         return pl.Int128() if self.dtype.is_decimal() else self.dtype
-
-    def _wide(self, value: int) -> pl.Expr:
-        return pl.lit(value, self._wide_dtype)
 
 
 def _is_narrow(dtype: pl.DataType) -> bool:
     """Whether an Int64 can hold the order of all values."""
     return dtype not in (pl.Decimal, pl.UInt64, pl.Int128, pl.UInt128)
-
-
-def _int64(value: int) -> pl.Expr:
-    return pl.lit(value, pl.Int64)
-
-
-def _int128(value: int) -> pl.Expr:
-    return pl.lit(value, pl.Int128)

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import polars as pl
 
 from plframe_eval.engine.slices import Slices
 from plframe_eval.engine.sort_keys import SLICE
-from plframe_eval.engine.totals import Recorder, Totals
+from plframe_eval.engine.totals import Recorder, Totals, columns_read
 from plframe_eval.engine.workers.interface import Workers, size_of
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import as_expr
@@ -20,22 +19,29 @@ from plframe_eval.inputs.reducer import Reducer
 
 @dataclass(frozen=True, eq=False)
 class Findings:
+    """What the first pass found, and the workers for any further pass."""
+
     workers: Workers
     schema: pl.Schema
     slices: Slices
     per_slice: pl.DataFrame
-    """One row per slice, in order: its number, its keys and its totals. Formulas are evaluated on this."""
+    """One row per slice, in order: its number, its keys and its totals."""
     whole: pl.DataFrame
     tables: Sequence[pl.DataFrame]
     size: pl.Expr
     """The formula for the number of rows, dropped ones included."""
 
+    def select(self, **formulas: pl.Expr) -> pl.DataFrame:
+        """`slice` and the formulas' values, one row per slice."""
+        return _narrowed(self.per_slice, pl.col(SLICE), *formulas.values()).select(SLICE, **formulas)
+
     def overall(self, formula: pl.Expr) -> Any:
-        return self.whole.select(formula).item()
+        """The formula's value for the whole frame."""
+        return _narrowed(self.whole, formula).select(formula).item()
 
     def aligned(self, table: pl.DataFrame) -> pl.DataFrame:
         """A table with at most one row per slice, as one row per slice in order."""
-        return self.per_slice.select(SLICE).join(table, on=SLICE, how="left", maintain_order="left")
+        return self.select().join(table, on=SLICE, how="left", maintain_order="left")
 
 
 class Survey:
@@ -43,6 +49,7 @@ class Survey:
 
     def __init__(self, caller: str, schema: pl.Schema, by: Sequence[str]) -> None:
         self.caller, self.schema, self.by = caller, schema, by
+        self._keys = {name: pl.col(name) for name in by}
         self.recorder = Recorder()
         self.size = self.recorder.size(pl.len())
         self._checks: list[Check] = []
@@ -51,9 +58,7 @@ class Survey:
         self._tables: list[Totals] = []
 
     def dtype(self, column: pl.Expr) -> pl.DataType:
-        # Only the columns that it reads, or planning would take time quadratic in the number of models.
-        read = {name: self.schema[name] for name in column.meta.root_names() if name in self.schema}
-        return pl.LazyFrame(schema=read or self.schema).select(column).collect_schema().dtypes()[0]
+        return dtypes_of(column, self.schema)[0]
 
     def read(self, reader: Reader, caller: str) -> Rows:
         """The reader's rows, whose aggregates stand for totals. Its checks will cover the whole frame."""
@@ -87,13 +92,12 @@ class Survey:
             wanted = [self.recorder.totals(self._whole, {}), self.recorder.totals(self._per_slice, self._keys)]
         else:
             wanted = [self.recorder.totals(self._whole + self._per_slice, {})]
-        totals = wanted + self._tables
-        results = workers.summarise(partial(_totals_of, totals), partial(_merge, totals), _size)
+        results = workers.summarise(wanted + self._tables)
         whole, per_slice = results[0], results[len(wanted) - 1]
         if self._checks:
             whole.select(all_pass(self._checks))
-        workers.budget.require(4 * _size(results), "for the totals of the slices", ", or slice less")
-        workers.budget = workers.budget.less(2 * _size(results))
+        workers.budget.require(4 * size_of(*results), "for the totals of the slices", ", or slice less")
+        workers.budget = workers.budget.less(2 * size_of(*results))
         if self.by:
             per_slice = per_slice.sort(self.by, nulls_last=True)
         slices = Slices(per_slice.select(self.by), self.caller)
@@ -103,18 +107,14 @@ class Survey:
     def _dtypes(self, reader: Reader) -> list[pl.DataType]:
         return [self.dtype(as_expr(column)) for column in reader.columns]
 
-    @property
-    def _keys(self) -> dict[str, pl.Expr]:
-        return {name: pl.col(name) for name in self.by}
+
+def dtypes_of(expr: pl.Expr, schema: pl.Schema) -> list[pl.DataType]:
+    """The types of the columns that the expression gives."""
+    # Only the columns that it reads, or planning would take time quadratic in the number of models.
+    read = {} if expr.meta.has_multiple_outputs() else {name: schema[name] for name in columns_read([expr])}
+    return pl.LazyFrame(schema=read or schema).select(expr).collect_schema().dtypes()
 
 
-def _totals_of(totals: Sequence[Totals], rows: pl.DataFrame) -> list[pl.DataFrame]:
-    return [one.of(rows) for one in totals]
-
-
-def _merge(totals: Sequence[Totals], parts: Sequence[list[pl.DataFrame]]) -> list[pl.DataFrame]:
-    return [one.merge([part[position] for part in parts]) for position, one in enumerate(totals)]
-
-
-def _size(results: list[pl.DataFrame]) -> float:
-    return sum(map(size_of, results))
+def _narrowed(totals: pl.DataFrame, *formulas: pl.Expr) -> pl.DataFrame:
+    # Polars plans in time proportional to a frame's width, which would be quadratic in the number of models.
+    return pl.DataFrame([totals.get_column(name) for name in columns_read(formulas)])

@@ -35,8 +35,7 @@ class Recorder(Reducer):
 
     def totals(self, formulas: Iterable[pl.Expr], keys: Mapping[str, pl.Expr]) -> Totals:
         """The totals that `formulas` use, per group of `keys`."""
-        used = {name for formula in formulas for name in formula.meta.root_names()}
-        steps = [step for name, step in self._steps.items() if name in used]
+        steps = [self._steps[name] for name in columns_read(formulas) if name in self._steps]
         return Totals(keys, [one for step in steps for one in step[0]], [one for step in steps for one in step[1]])
 
     def sum(self, term: pl.Expr) -> pl.Expr:
@@ -81,8 +80,13 @@ class Recorder(Reducer):
 
 
 def identity(*exprs: pl.Expr | None) -> bytes:
-    """Equal for equal expressions, so that work on them can be shared."""
+    """A key that is equal for equal expressions, whatever their aliases, so that work on them can be shared."""
     return b"".join(b"none" if expr is None else expr.meta.undo_aliases().meta.serialize() for expr in exprs)
+
+
+def columns_read(exprs: Iterable[pl.Expr]) -> list[str]:
+    """The distinct columns that the expressions read."""
+    return list(dict.fromkeys(name for expr in exprs for name in expr.meta.root_names()))
 
 
 def _aggregate(rows: pl.LazyFrame, keys: Sequence[pl.Expr], aggregates: Sequence[pl.Expr]) -> pl.LazyFrame:

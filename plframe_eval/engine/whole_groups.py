@@ -9,9 +9,8 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.checksums import unsteady
+from plframe_eval.engine.checksums import row_hashes, unsteady
 from plframe_eval.engine.runs import Run
-from plframe_eval.engine.slices import Slices
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.workers.budget import row_bytes
@@ -29,7 +28,7 @@ def whole_slices(
     `bytes_per_row` is what `step` needs beyond the rows. A slice too large for the limit is refused, naming `purpose`.
     """
     cost = 4 * row_bytes(found.schema) + bytes_per_row
-    sizes = found.per_slice.select(found.size).to_series().to_numpy()
+    sizes = found.select(size=found.size)["size"].to_numpy()
     largest = int(sizes.max(initial=0))
     budget = found.workers.budget
     budget.require(largest * cost, f"for {purpose}, which needs all {largest:,} rows of a slice in memory")
@@ -51,14 +50,12 @@ def whole_queries(found: Findings, step: Callable[[pl.DataFrame], T], keys: Sequ
     if needed <= budget.working:
         return _in_parts(found, step, None, 1, 1)
     n_parts = math.ceil(4 * needed * budget.threads / budget.working)
-    # A Categorical's codes differ from process to process; its text does not.
-    columns = [pl.col(key).cast(pl.String) if found.schema[key] == pl.Categorical else pl.col(key) for key in keys]
 
     def checked(rows: pl.DataFrame) -> T:
         budget.require(rows.height * cost, f"for {purpose}, which needs all the rows of a query in memory")
         return step(rows)
 
-    return _in_parts(found, checked, pl.struct(SLICE, *columns).hash() % n_parts, n_parts, budget.threads)
+    return _in_parts(found, checked, row_hashes(SLICE, *keys) % n_parts, n_parts, budget.threads)
 
 
 def _in_parts(
@@ -67,8 +64,8 @@ def _in_parts(
     if part is None and (held := found.workers.held_rows()) is not None:
         yield step(found.slices.numbered(held))
         return
-    label = partial(_label, found.slices, pl.lit(0) if part is None else part)
-    with found.workers.runs(found.schema.names(), label, partial(_pack, n_parts)) as runs:
+    pack = partial(_pack, pl.lit(0) if part is None else part, n_parts)
+    with found.workers.runs(found.schema.names(), found.slices.numbered, pack) as runs:
         headers = np.stack(list(runs.ask(partial(_header, n_parts))), axis=-1)
         if headers[0].sum() != found.overall(found.size):
             raise unsteady(found.slices.caller)
@@ -77,13 +74,9 @@ def _in_parts(
         yield from runs.merge([task for task in tasks if (task.stops > task.starts).any()], at_once)
 
 
-def _label(slices: Slices, part: pl.Expr, batch: pl.DataFrame) -> pl.DataFrame:
-    return slices.numbered(batch).with_columns(part.alias(_PART))
-
-
-def _pack(n_parts: int, batches: Sequence[pl.DataFrame], threads: int) -> Run:
+def _pack(part: pl.Expr, n_parts: int, batches: Sequence[pl.DataFrame], threads: int) -> Run:
     """One array of bytes: the number of rows, where each part starts and the last ends, then the parts as Arrow."""
-    rows = pl.concat(batches)
+    rows = pl.concat(batches).with_columns(part.alias(_PART))
     parts = rows.partition_by(_PART, as_dict=True, include_key=False) or {(0,): rows.drop(_PART)}
     file = io.BytesIO()
     header = [rows.height, file.seek(8 * (n_parts + 2))]

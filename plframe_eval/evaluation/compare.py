@@ -9,7 +9,7 @@ from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import InputError, require_choice
-from plframe_eval.evaluation.options import require_query_use, review_options
+from plframe_eval.evaluation.options import review_options
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
@@ -96,19 +96,11 @@ def compare(
     wanted, *others = resolve_metrics("compare", metric)
     if others:
         raise InputError(f"compare: metric= takes one metric; got {1 + len(others)}. Call it once for each.")
-    require_query_use("compare", [wanted], query is not None)
     require_choice("compare", "adjust", adjust, ADJUSTMENTS)
     confidence = Confidence.of("compare", ci, method, cluster, n_resamples, seed)
+    resources = Resources(memory_limit, spill_dir, client)
     request = Request.of(
-        "compare",
-        frame,
-        y_true,
-        y_score,
-        by=by,
-        sample_weight=sample_weight,
-        missing=missing,
-        resources=Resources(memory_limit, spill_dir, client),
-        units={"query": query, "cluster": cluster},
+        "compare", frame, y_true, y_score, sample_weight, missing, resources, by, query=query, cluster=cluster
     )
     if len(request.models) < 2:
         raise InputError(

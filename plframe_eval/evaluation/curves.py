@@ -87,17 +87,8 @@ def curves(
             raise InputError(f"curves: {n_bins} bins don't fit in max_points={max_points}. Pass a smaller n_bins.")
     if kind != "calibration":
         warn_unused("curves", 'unless kind="calibration"', n_bins=n_bins != 10, strategy=strategy != "uniform")
-    request = Request.of(
-        "curves",
-        frame,
-        y_true,
-        y_score,
-        by=by,
-        sample_weight=sample_weight,
-        missing=missing,
-        resources=Resources(memory_limit, spill_dir, client),
-        units={"cluster": cluster},
-    )
+    resources = Resources(memory_limit, spill_dir, client)
+    request = Request.of("curves", frame, y_true, y_score, sample_weight, missing, resources, by, cluster=cluster)
     survey = request.survey
     planned: list[tuple[Rows, ThresholdPoints | BinnedPoints | QuantilePoints]] = []
     for model, scores in request.models.items():

@@ -8,7 +8,7 @@ import polars as pl
 from plframe_eval.engine.measures import Measures
 from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.survey import Findings
-from plframe_eval.evaluation.options import require_query_use, review_options
+from plframe_eval.evaluation.options import review_options
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
@@ -105,18 +105,10 @@ def evaluate(
     └───────┴─────────┴───────┴─────┘
     """
     wanted = resolve_metrics("evaluate", metrics)
-    require_query_use("evaluate", wanted, query is not None)
     confidence = Confidence.if_asked("evaluate", ci, method, cluster, n_resamples, seed)
+    resources = Resources(memory_limit, spill_dir, client)
     request = Request.of(
-        "evaluate",
-        frame,
-        y_true,
-        y_score,
-        by=by,
-        sample_weight=sample_weight,
-        missing=missing,
-        resources=Resources(memory_limit, spill_dir, client),
-        units={"query": query, "cluster": cluster},
+        "evaluate", frame, y_true, y_score, sample_weight, missing, resources, by, query=query, cluster=cluster
     )
     options = {"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average}
     plan = Measures(request, options)

@@ -11,7 +11,9 @@ from plframe_eval.metrics.own import is_cut_unasked
 _DEFAULTS = {"pos_label": None, "threshold": None, "inclusive": True, "average": None}
 
 
-def require_query_use(caller: str, metrics: list[Metric], has_query: bool) -> None:
+def review_options(request: Request, metrics: Sequence[Metric], options: Mapping[str, Any]) -> None:
+    """Refuse a wrong `query=`. Warn of each unused option, and of each metric that may not get what is expected."""
+    caller, has_query = request.caller, bool(request.units["query"])
     listed = [metric.name for metric in metrics if metric.per_query]
     if listed and not has_query:
         raise InputError(
@@ -23,11 +25,6 @@ def require_query_use(caller: str, metrics: list[Metric], has_query: bool) -> No
             f"{caller}: {keyword('query')} is for top-k metrics, and none was asked for. "
             f"For a value per query of any other metric, pass that column as {keyword('by')}."
         )
-
-
-def review_options(request: Request, metrics: Sequence[Metric], options: Mapping[str, Any]) -> None:
-    """Warn of each shared option that no metric uses, and of each metric that may not get what its caller expects."""
-    caller = request.caller
     used = shared_options(metrics, by_class=request.by_class, **options)
     unused = {name: value != _DEFAULTS[name] and name not in used for name, value in options.items()}
     warn_unused(caller, f"on {listing(metric.name for metric in metrics)} here", **unused)
@@ -40,7 +37,7 @@ def review_options(request: Request, metrics: Sequence[Metric], options: Mapping
                 'Declare takes= in pe.metric: "label" for that, or "score", "probability" or "number" to keep scores.',
             )
         # An error or a loss is a mean over rows wherever they belong.
-        if request.units["query"] and not metric.per_query and (is_own or metric.takes in ("label", "score")):
+        if has_query and not metric.per_query and (is_own or metric.takes in ("label", "score")):
             declaring = "declare it with pe.metric(fn, per_query=True), or " if is_own else ""
             warn(
                 caller,

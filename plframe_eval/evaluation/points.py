@@ -19,6 +19,8 @@ _TP, _FP = pl.col("tp"), pl.col("fp")
 
 
 class ThresholdPoints:
+    """A point for each distinct score."""
+
     def __init__(self, survey: Survey, rows: Rows, kind: str, max_points: int | None) -> None:
         self._ranking, self._kind, self._max_points = Ranking(survey, rows), kind, max_points
         self._fields = {"threshold": pl.col("threshold"), **CURVES[kind].fields(COUNTS)}
@@ -28,10 +30,6 @@ class ThresholdPoints:
 
     def table(self, found: Findings) -> pl.DataFrame:
         """`slice` and the fields, beside the counts that they come from."""
-        return self._counts(found).with_columns(**self._fields)
-
-    def _counts(self, found: Findings) -> pl.DataFrame:
-        """`slice, threshold, tp, fp, positives, negatives` of the points that are kept."""
         budget, parts, size = found.workers.budget, [], 0
         for part in self._ranking.read(found, partial(_points, self._kind, self._max_points)):
             parts.append(part)
@@ -41,14 +39,16 @@ class ThresholdPoints:
         points = pl.concat(parts)
         if self._max_points is not None:
             points = thin(points, self._kind, self._max_points)
-        if self._ranking.rows.weight is None:
-            return points
-        # Sums of weights in two orders differ in their last digits, and a curve must end at exactly 1.
-        running = points.with_columns(pl.col("tp", "fp").cum_max().over(SLICE))
-        return running.with_columns(positives=_TP.last().over(SLICE), negatives=_FP.last().over(SLICE))
+        if self._ranking.rows.weight is not None:
+            # Sums of weights in two orders differ in their last digits, and a curve must end at exactly 1.
+            points = points.with_columns(pl.col("tp", "fp").cum_max().over(SLICE))
+            points = points.with_columns(positives=_TP.last().over(SLICE), negatives=_FP.last().over(SLICE))
+        return points.with_columns(**self._fields)
 
 
 class BinnedPoints:
+    """A point for each bin of equal width."""
+
     def __init__(self, survey: Survey, rows: Rows, n_bins: int) -> None:
         self._count = rows.total
         sums = {"count": rows.total, "positives": rows.count(rows.truth), "probabilities": rows.sum(rows.prediction)}
@@ -62,7 +62,7 @@ class BinnedPoints:
 
 
 class QuantilePoints:
-    """Bins of equal weight, whose edges take all of a slice's rows to find."""
+    """A point for each bin of equal weight. Finding the edges needs a whole slice in memory."""
 
     def __init__(self, survey: Survey, plain_rows: Rows, n_bins: int) -> None:
         self._step = partial(_bins, calibration_points(plain_rows, n_bins, "quantile"))

@@ -24,17 +24,18 @@ def thin_part(points: pl.DataFrame, kind: str, max_points: int) -> pl.DataFrame:
     """Consecutive points, less those that `thin` cannot pick. Only the outer two slices may have points elsewhere."""
     points = _outline(points.with_columns(pl.lit(False).alias(_LONG)), max_points)
     slices = pl.col(SLICE)
-    points = _simplify(points, kind, max_points, points.select(slices.is_between(slices.min(), slices.max(), "none")))
+    points = _simplify(points, kind, max_points, complete=slices.is_between(slices.min(), slices.max(), "none"))
     # Copied, because a constant column that Polars has filtered keeps all its memory.
     return pl.DataFrame({column.name: column.to_numpy(writable=True) for column in points})
 
 
 def thin(points: pl.DataFrame, kind: str, max_points: int) -> pl.DataFrame:
     """At most `max_points` per slice, from the concatenated results of `thin_part`."""
-    return _simplify(_outline(points, max_points), kind, max_points, None).drop(_LONG)
+    return _simplify(_outline(points, max_points), kind, max_points, complete=pl.lit(True)).drop(_LONG)
 
 
 def _outline(points: pl.DataFrame, max_points: int) -> pl.DataFrame:
+    """The points, with at most four in each stretch of a long curve."""
     if points.is_empty():
         return points
     stretches = max(4 * max_points, 512)
@@ -54,13 +55,10 @@ def _outline(points: pl.DataFrame, max_points: int) -> pl.DataFrame:
     return points.filter(kept)
 
 
-def _simplify(points: pl.DataFrame, kind: str, max_points: int, eligible: pl.DataFrame | None) -> pl.DataFrame:
-    if points.is_empty():
-        return points
+def _simplify(points: pl.DataFrame, kind: str, max_points: int, *, complete: pl.Expr) -> pl.DataFrame:
+    """The points, with at most `max_points` in each slice that is `complete`."""
     _, sizes = _runs(points[SLICE].to_numpy())
-    crowded = np.repeat(sizes > max_points, sizes)
-    if eligible is not None:
-        crowded &= eligible.to_series().to_numpy()
+    crowded = np.repeat(sizes > max_points, sizes) & points.select(complete).to_series().to_numpy()
     kept = ~crowded
     if crowded.any():
         kept[crowded] = _pick(points.filter(crowded), kind, max_points)

@@ -1,6 +1,5 @@
 """Cutting sorted runs into ranges of keys that can be merged independently of each other."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -18,7 +17,7 @@ WEIGHT = "weight"
 
 @dataclass(frozen=True, eq=False)
 class Opening:
-    """What a range must know of the rows before it. Counts are (positives, negatives), within the key's slice."""
+    """The key at which a range starts, and the (positives, negatives) of its slice above that key and at it."""
 
     key: Run
     """The one key at which the range opens; no key for the first range."""
@@ -44,7 +43,9 @@ class Range:
 def cut_into_ranges(runs: Runs, budget: Budget, n_rows: int) -> tuple[list[Range], Array]:
     """Ranges of about `budget.block_rows` rows each, and the count of all positives and negatives."""
     stride = max(budget.block_rows // (2 * len(runs)), 1)
-    _require_room(budget, len(runs), n_rows)
+    # The sample and the positions grow with runs times ranges, each of which shrinks as the budget grows.
+    if len(runs) > 1 and (index_bytes := 200 * len(runs) * n_rows / budget.block_rows) > 2**25:
+        budget.require((2 * index_bytes * budget.working) ** 0.5, f"to merge {n_rows:,} rows")
     sample = sort_rows(list(runs.ask(partial(_sample, stride))))
     step = max(budget.block_rows // stride, 1)
     keys = {name: column[step::step] for name, column in sample.items()}
@@ -82,14 +83,6 @@ def is_positive(words: Array) -> Array:
     return (words.astype(np.uint8) & 1).view(bool)
 
 
-def _require_room(budget: Budget, n_runs: int, n_rows: int) -> None:
-    # The sample and the positions grow with runs times ranges, each of which shrinks as the budget grows.
-    index_bytes = 200 * n_runs * n_rows / budget.block_rows
-    if n_runs > 1 and index_bytes > max(budget.working / 2, 2**25):
-        needed = budget.working * (2 * index_bytes / budget.working) ** 0.5
-        budget.refuse(needed, f"to merge {n_rows:,} rows")
-
-
 def _sample(stride: int, run: Run) -> Run:
     return {name: run[name][::stride].copy() for name in [*upper_keys(run), WORD]}
 
@@ -107,9 +100,10 @@ def _locate(keys: Run, run: Run) -> tuple[Array, Array]:
             start, stop = _span(run[name], start, stop, keys[name][cut], keys[name][cut])
             slice_start = start if name == SLICE else slice_start
         start, stop = _span(run[WORD], start, stop, word & ~1, word | 1)
-        counts.append(_count(run, [positions[-1], max(slice_start, positions[-1]), start, stop]))
+        bounds = [positions[-1], max(slice_start, positions[-1]), start, stop]
+        counts.append([_count(run, *span) for span in pairwise(bounds)])
         positions += [start, stop]
-    counts.append(_count(run, [positions[-1], size, size, size]))
+    counts.append([_count(run, positions[-1], size), (0, 0), (0, 0)])
     return np.array([*positions, size]), np.array(counts, run[WEIGHT].dtype if WEIGHT in run else np.int64)
 
 
@@ -118,16 +112,13 @@ def _span(column: Array, start: int, stop: int, least: np.integer, most: np.inte
     return start + int(part.searchsorted(least, "left")), start + int(part.searchsorted(most, "right"))
 
 
-def _count(run: Run, bounds: Sequence[int]) -> list[tuple[float, float]]:
-    counts: list[tuple[float, float]] = []
-    for start, stop in pairwise(bounds):
-        positive = is_positive(run[WORD][start:stop]) if stop > start else None
-        if positive is None:
-            counts.append((0, 0))
-        elif WEIGHT in run:
-            weights = run[WEIGHT][start:stop]
-            counts.append(((weights * positive).sum(), (weights * ~positive).sum()))
-        else:
-            positives = int(np.count_nonzero(positive))
-            counts.append((positives, stop - start - positives))
-    return counts
+def _count(run: Run, start: int, stop: int) -> tuple[float, float]:
+    """The positives and negatives between two positions."""
+    if start == stop:
+        return 0, 0
+    positive = is_positive(run[WORD][start:stop])
+    if WEIGHT in run:
+        weights = run[WEIGHT][start:stop]
+        return (weights * positive).sum(), (weights * ~positive).sum()
+    positives = int(np.count_nonzero(positive))
+    return positives, stop - start - positives

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
@@ -16,6 +15,7 @@ from plframe_eval.engine.runs import Run, sort_rows
 from plframe_eval.engine.slices import Slices
 from plframe_eval.engine.sort_keys import SLICE, Encoding
 from plframe_eval.engine.survey import Findings, Survey
+from plframe_eval.engine.totals import columns_read
 from plframe_eval.engine.workers.interface import Runs, Task
 from plframe_eval.inputs.checked_rows import Rows
 
@@ -24,7 +24,7 @@ _SAMPLE = 2**14
 
 
 class Ranking:
-    """Creating it asks the survey for the totals that the sort will need."""
+    """The rows in the order of their scores. Creating it asks the survey for the totals that the sort will need."""
 
     def __init__(self, survey: Survey, rows: Rows) -> None:
         self.rows = rows
@@ -42,7 +42,7 @@ class Ranking:
 
     def totals(self, found: Findings) -> pl.DataFrame:
         """`positives` and `negatives`, one row per slice."""
-        return found.per_slice.select(**self.class_totals)
+        return found.select(**self.class_totals).drop(SLICE)
 
     def read(self, found: Findings, step: Callable[[pl.LazyFrame], T], *, positives_only: bool = False) -> Iterator[T]:
         """`step` applied to consecutive frames of steps, in the order of slices and then of falling scores.
@@ -54,8 +54,8 @@ class Ranking:
         with self.sort(found) as runs:
             tasks = []
             for one, part in self.ranges(found, runs):
-                merge = Merge(one.opening, totals[part], score, positives_only)
-                tasks.append(Task(one.starts, one.stops, partial(merge.then, step)))
+                merge = partial(merge_range, one.opening, totals[part], score, step, positives_only=positives_only)
+                tasks.append(Task(one.starts, one.stops, merge))
             yield from runs.merge(tasks)
 
     def sort(self, found: Findings, carried: Mapping[str, pl.Expr] | None = None) -> AbstractContextManager[Runs]:
@@ -66,12 +66,12 @@ class Ranking:
         columns |= {} if rows.weight is None else {WEIGHT: rows.weight}
         columns |= carried or {}
         used = [*columns.values()] + ([] if rows.counted is None else [rows.counted])
-        names = {name for column in used for name in column.meta.root_names()} | set(found.slices.keys.columns)
+        names = list(dict.fromkeys([*found.slices.keys.columns, *columns_read(used)]))
         # With few distinct scores, counting the rows of each is quicker than sorting. A wrong guess only costs time.
         distinct = found.overall(self._distinct)
         few = distinct < _SAMPLE / 3 and 64 * distinct * len(found.slices) < found.overall(found.size)
         step = partial(_encode, found.slices, rows.counted, columns, few and not carried)
-        return found.workers.runs([name for name in found.schema if name in names], step, sort_rows)
+        return found.workers.runs([name for name in names if name != SLICE], step, sort_rows)
 
     def ranges(self, found: Findings, runs: Runs) -> list[tuple[Range, slice]]:
         """The runs' ranges, each with the numbers of the slices that it may hold."""
@@ -83,26 +83,25 @@ class Ranking:
         return [(one, slice(firsts[index], firsts[index + 1] + 1)) for index, one in enumerate(ranges)]
 
 
-@dataclass(frozen=True, eq=False)
-class Merge:
-    opening: Opening
-    totals: pl.DataFrame
-    score: pl.Expr
-    positives_only: bool
-
-    def then(self, step: Callable[[pl.LazyFrame], T], pieces: Sequence[Run]) -> T:
-        steps = steps_of(merged(pieces), self.opening, positives_only=self.positives_only)
-        if not self.positives_only or self.opening.tied[0] > 0:
-            steps = pl.concat([opening_step(self.opening), steps])
-        return step(with_totals(steps, self.totals, self.opening.slice).lazy().with_columns(score=self.score))
-
-
-def with_totals(steps: pl.DataFrame, totals: pl.DataFrame, first_slice: int) -> pl.DataFrame:
-    """The steps with their slice's number and totals. `totals` has a row for each slice from `first_slice` on."""
+def merge_range(
+    opening: Opening,
+    totals: pl.DataFrame,
+    score: pl.Expr,
+    step: Callable[[pl.LazyFrame], T],
+    pieces: Sequence[Run],
+    *,
+    positives_only: bool,
+) -> T:
+    """`step` applied to the steps of one range. `totals` has a row for each slice from the opening's on."""
+    steps = steps_of(merged(pieces), opening, positives_only=positives_only)
+    if not positives_only or opening.tied[0] > 0:
+        steps = pl.concat([opening_step(opening), steps])
     if SLICE in steps.columns and not steps.is_empty():
-        return steps.hstack(totals.select(pl.all().gather(steps[SLICE] - first_slice)))
-    constants = {SLICE: pl.lit(0, pl.UInt32)} | {column.name: pl.lit(column.first(), column.dtype) for column in totals}
-    return steps.with_columns(**constants)
+        steps = steps.hstack(totals.select(pl.all().gather(steps[SLICE] - opening.slice)))
+    else:
+        constants = {column.name: pl.lit(column.first(), column.dtype) for column in totals}
+        steps = steps.with_columns(pl.lit(0, pl.UInt32).alias(SLICE), **constants)
+    return step(steps.lazy().with_columns(score=score))
 
 
 def _encode(

@@ -14,6 +14,8 @@ from plframe_eval.metrics.positives import Positives
 
 
 class Sorts:
+    """The sorts that a call needs, each with the formulas that are wanted of it."""
+
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
         self._sorts: dict[bytes, _Sort] = {}
@@ -34,13 +36,12 @@ class _Sort:
     def __init__(self, ranking: Ranking, name: str) -> None:
         self._ranking, self._name = ranking, name
         self._recorder = Recorder()
+        self._positives = positives_of_steps(self._recorder, weighted=ranking.rows.weight is not None)
         self._formulas: dict[str, pl.Expr] = {}
 
     def want(self, formula: Callable[[Positives], pl.Expr]) -> pl.Expr:
         name = f"{self._name} value {len(self._formulas)}"
-        self._formulas[name] = formula(
-            positives_of_steps(self._recorder, weighted=self._ranking.rows.weight is not None)
-        )
+        self._formulas[name] = formula(self._positives)
         return pl.col(name)
 
     def values(self, found: Findings) -> pl.DataFrame:
@@ -56,6 +57,5 @@ def positives_of_steps(recorder: Recorder, *, weighted: bool) -> Positives:
     weight = pl.col("tp") - pl.col("tp_above")
     columns = {name: pl.col(name) for name in ("score", "tp", "fp", "tp_above", "fp_above", "positives", "negatives")}
     # Counts of pairs pass 2^64 at a few billion rows.
-    return Positives(
-        **columns, weight=weight if weighted else weight.cast(pl.Int128), reduce=recorder, weighted=weighted
-    )
+    weight = weight if weighted else weight.cast(pl.Int128)
+    return Positives(**columns, weight=weight, reduce=recorder, weighted=weighted)

@@ -3,8 +3,8 @@
 import math
 import re
 from dataclasses import dataclass, replace
-from numbers import Integral
-from typing import NoReturn, Self
+from numbers import Real
+from typing import Self
 
 import polars as pl
 
@@ -18,7 +18,7 @@ _LEAST_WORKING = 64 * MIB
 
 @dataclass(frozen=True)
 class Budget:
-    """`working` is the part of `limit` that is not yet spoken for. The factors below are measured peaks."""
+    """A call's memory `limit`, and the part of it still free for `working`. The factors below are measured peaks."""
 
     caller: str
     limit: int
@@ -65,10 +65,9 @@ class Budget:
         return max(min(self.working // (32 * row_bytes), 2**21), 1)
 
     def require(self, needed: float, purpose: str, advice: str = "") -> None:
-        if needed > self.working:
-            self.refuse(needed, purpose, advice)
-
-    def refuse(self, needed: float, purpose: str, advice: str = "") -> NoReturn:
+        """Raise an error that names a large enough limit, unless `needed` bytes are free."""
+        if needed <= self.working:
+            return
         least = math.ceil((self.limit - self.working + needed) / MIB)
         name = parameter("memory_limit")
         which = name if self.given else f"the default {name}, half of the free memory,"
@@ -90,9 +89,7 @@ def _width(dtype: pl.DataType) -> int:
 
 
 def _bytes(caller: str, limit: int | str) -> int:
-    if isinstance(limit, Integral) and not isinstance(limit, bool):
-        return int(limit)
-    if isinstance(limit, float) and math.isfinite(limit):
+    if isinstance(limit, Real) and not isinstance(limit, bool) and math.isfinite(limit):
         return int(limit)
     if isinstance(limit, str) and (size := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([kmgt]i?)?b?", limit.strip().lower())):
         return int(float(size[1]) * _UNITS[size[2] or ""])

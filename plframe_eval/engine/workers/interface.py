@@ -8,11 +8,16 @@ from typing import Generic, Protocol, TypeVar
 import polars as pl
 
 from plframe_eval.engine.runs import Array, Run
+from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import Budget
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 Chunk = TypeVar("Chunk", Run, pl.DataFrame)
+Finish = Callable[[Sequence[Chunk], int], Run]
+"""Makes one run of some chunks, with that many threads."""
+Held = AbstractContextManager["Runs"]
+"""Runs that exist until the `with` block ends."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,50 +41,39 @@ class Runs(Protocol):
 
     def ask(self, question: Callable[[Run], T]) -> Iterator[T]:
         """A small answer from each run, in order."""
-        ...
 
     def merge(self, tasks: Sequence[Task[T]], at_once: int | None = None) -> Iterator[T]:
         """The tasks' results, in order. `at_once` limits how many tasks share one budget."""
-        ...
 
-    def remake(
-        self, tasks: Sequence[Task[Run]], finish: Callable[[Sequence[Run], int], Run]
-    ) -> AbstractContextManager["Runs"]:
+    def remake(self, tasks: Sequence[Task[Run]], finish: Finish[Run]) -> Held:
         """New runs from the rows that the tasks give."""
-        ...
 
 
 class Workers(Protocol):
     budget: Budget
 
-    def summarise(
-        self, step: Callable[[pl.DataFrame], T], merge: Callable[[Sequence[T]], T], size: Callable[[T], float]
-    ) -> T:
-        """`step` applied to every batch of the rows, merged. `size` gives a result's bytes."""
-        ...
+    def summarise(self, totals: Sequence[Totals]) -> list[pl.DataFrame]:
+        """The first pass: each of the totals, over all the rows."""
 
     def held_rows(self) -> pl.DataFrame | None:
         """All the rows, if `summarise` could keep them in this process."""
-        ...
 
-    def runs(
-        self,
-        columns: Sequence[str],
-        step: Callable[[pl.DataFrame], Chunk],
-        finish: Callable[[Sequence[Chunk], int], Run],
-    ) -> AbstractContextManager[Runs]:
-        """Runs made by `finish(chunks, threads)` from what `step` gives for consecutive batches of these columns."""
-        ...
+    def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Chunk], finish: Finish[Chunk]) -> Held:
+        """Runs made from what `step` gives for consecutive batches of these columns."""
+
+
+def merge_totals(totals: Sequence[Totals], parts: Sequence[Sequence[pl.DataFrame]]) -> list[pl.DataFrame]:
+    """Each of the totals, from its results on several parts of the rows."""
+    return [one.merge(results) for one, results in zip(totals, zip(*parts, strict=True), strict=True)]
 
 
 def piece(run: Run, start: int, stop: int) -> Run:
     return {name: column[start:stop] for name, column in run.items()}
 
 
-def size_of(chunk: Run | pl.DataFrame) -> int:
-    """Bytes in memory."""
-    if isinstance(chunk, pl.DataFrame):
-        # Polars counts the bytes of text, but not the 16 of each view of it.
-        views = 16 * chunk.height * sum(dtype == pl.String for dtype in chunk.dtypes)
-        return int(chunk.estimated_size()) + views
-    return sum(column.nbytes for column in chunk.values())
+def size_of(*chunks: Run | pl.DataFrame) -> int:
+    """The bytes that the chunks take in memory."""
+    frames = [chunk for chunk in chunks if isinstance(chunk, pl.DataFrame)]
+    # Polars counts the bytes of text, but not the 16 of each view of it.
+    in_frames = sum(int(one.estimated_size()) + 16 * len(one) * one.dtypes.count(pl.String()) for one in frames)
+    return in_frames + sum(column.nbytes for run in chunks if isinstance(run, dict) for column in run.values())

@@ -5,7 +5,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -15,9 +15,10 @@ import psutil
 
 from plframe_eval.engine.checksums import checksum, unsteady
 from plframe_eval.engine.runs import Run
+from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import MIB, Budget, row_bytes
-from plframe_eval.engine.workers.interface import Chunk, Runs, Task, piece, size_of
-from plframe_eval.engine.workers.spill import SpilledRun, SpillFile
+from plframe_eval.engine.workers.interface import Chunk, Finish, Held, Runs, Task, merge_totals, size_of
+from plframe_eval.engine.workers.spill import SpilledRun, SpillFile, opened, read_piece
 from plframe_eval.errors import parameter, worded
 from plframe_eval.inputs.frames import batches
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
@@ -40,45 +41,38 @@ class LocalWorkers:
         self._process = psutil.Process()
         self._ceiling = self._process.memory_info().rss + budget.limit if budget.given else None
 
-    def summarise(
-        self, step: Callable[[pl.DataFrame], T], merge: Callable[[Sequence[T]], T], size: Callable[[T], float]
-    ) -> T:
+    def summarise(self, totals: Sequence[Totals]) -> list[pl.DataFrame]:
         held: list[pl.DataFrame] = []
-        parts: list[T] = []
-        height, input_bytes, part_bytes, merged_bytes = 0, 0, 0.0, 0.0
+        parts: list[list[pl.DataFrame]] = []
+        height, input_bytes, part_bytes, merged_bytes = 0, 0, 0, 0
         for batch in self._read(self._query, "reading"):
-            parts.append(step(batch))
+            parts.append([one.of(batch) for one in totals])
             height, input_bytes = height + batch.height, input_bytes + size_of(batch)
-            part_bytes += size(parts[-1])
+            part_bytes += size_of(*parts[-1])
             held.append(batch)
             if input_bytes > self.budget.holding:
                 self._checksum += 0 if self._is_steady else sum(map(checksum, held))
                 held.clear()
             # Merging when the parts have doubled keeps both the time and the memory in proportion.
             if part_bytes > 2 * merged_bytes + min(self.budget.holding // 8, 16 * MIB) or len(parts) > 256:
-                parts = [merge(parts)]
-                part_bytes = merged_bytes = size(parts[0])
+                parts = [merge_totals(totals, parts)]
+                part_bytes = merged_bytes = size_of(*parts[0])
                 self.budget.require(5 * merged_bytes, "for the totals of the slices found so far", ", or slice less")
         self._height = height
         if held:
             self._held, self.budget = held, self.budget.less(input_bytes)
-        return merge(parts)
+        return merge_totals(totals, parts)
 
     def held_rows(self) -> pl.DataFrame | None:
         return None if self._held is None else pl.concat(self._held)
 
-    def runs(
-        self,
-        columns: Sequence[str],
-        step: Callable[[pl.DataFrame], Chunk],
-        finish: Callable[[Sequence[Chunk], int], Run],
-    ) -> AbstractContextManager[Runs]:
+    def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Chunk], finish: Finish[Chunk]) -> Held:
         return self.store(map(step, self._held or self._read_again(columns)), finish)
 
     @contextmanager
-    def store(self, chunks: Iterable[Chunk], finish: Callable[[Sequence[Chunk], int], Run]) -> Iterator[Runs]:
+    def store(self, chunks: Iterable[Chunk], finish: Finish[Chunk]) -> Iterator[Runs]:
         """One run in memory if the chunks are few enough; otherwise several on disk."""
-        with SpillFile(self.budget.caller, self._spill_dir) as file:
+        with closing(SpillFile(self.budget.caller, self._spill_dir)) as file:
             runs: list[Run | SpilledRun] = []
             waiting: list[Chunk] = []
             waiting_bytes = 0
@@ -100,7 +94,7 @@ class LocalWorkers:
             running: deque[Future[U]] = deque(pool.submit(step, item) for item in items[:threads])
             for position in range(threads, threads + len(items)):
                 result = running.popleft().result()
-                self._pause()
+                self._checkpoint()
                 running.extend(pool.submit(step, item) for item in items[position : position + 1])
                 bar.update()
                 yield result
@@ -110,7 +104,7 @@ class LocalWorkers:
         return is_steady(self._query, ordered=False)
 
     def _read_again(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        """These columns of the rows that `summarise` saw."""
+        """These columns of the query, read again. It is refused if its rows differ from those of the first pass."""
         if self._is_steady:
             yield from self._read(self._query.select(columns), "sorting")
             return
@@ -127,14 +121,15 @@ class LocalWorkers:
         with bar, naming_damaged_files(self.budget.caller, query):
             schema, empty = query.collect_schema(), True
             for batch in batches(query, self.budget.batch_rows(row_bytes(schema))):
-                self._pause()
+                self._checkpoint()
                 bar.update(batch.height)
                 empty = False
                 yield batch
         if empty:
             yield schema.to_frame()
 
-    def _pause(self) -> None:
+    def _checkpoint(self) -> None:
+        """Stop if the caller has gone, and warn once if the process has outgrown the limit."""
         stop_if_abandoned()
         if self._ceiling is not None and self._process.memory_info().rss > self._ceiling:
             self._ceiling = None
@@ -162,24 +157,14 @@ class _LocalRuns:
     def ask(self, question: Callable[[Run], T]) -> Iterator[T]:
         # A question may touch all of a run, and only a few runs fit in memory.
         threads = min(self.workers.budget.threads, 4)
-        return self.workers.in_order(lambda run: question(_opened(run)), self.runs, "indexing", threads)
+        return self.workers.in_order(lambda run: question(opened(run)), self.runs, "indexing", threads)
 
     def merge(self, tasks: Sequence[Task[T]], at_once: int | None = None) -> Iterator[T]:
         def perform(task: Task[T]) -> T:
-            return task.step([_piece(self.runs[run], start, stop) for run, start, stop in task.spans()])
+            return task.step([read_piece(self.runs[run], start, stop) for run, start, stop in task.spans()])
 
         threads = self.workers.budget.threads
         return self.workers.in_order(perform, tasks, "merging", min(threads, at_once or threads))
 
-    def remake(
-        self, tasks: Sequence[Task[Run]], finish: Callable[[Sequence[Run], int], Run]
-    ) -> AbstractContextManager[Runs]:
+    def remake(self, tasks: Sequence[Task[Run]], finish: Finish[Run]) -> Held:
         return self.workers.store(self.merge(tasks), finish)
-
-
-def _opened(run: Run | SpilledRun) -> Run:
-    return run.open() if isinstance(run, SpilledRun) else run
-
-
-def _piece(run: Run | SpilledRun, start: int, stop: int) -> Run:
-    return run.piece(start, stop) if isinstance(run, SpilledRun) else piece(run, start, stop)

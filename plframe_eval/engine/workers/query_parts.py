@@ -2,13 +2,13 @@
 
 import copy
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NoReturn, Self
 
 import polars as pl
 
 from plframe_eval.errors import InputError
+from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.json_plans import (
     Node,
     UnreadablePlanError,
@@ -28,6 +28,9 @@ _COUNTED_AT_ONCE = 2**31
 
 @dataclass(frozen=True)
 class SplitQuery:
+    """A query that works row by row on files, so that it can run on any range of their rows."""
+
+    caller: str
     plan: Node
     is_steady: bool
 
@@ -36,7 +39,7 @@ class SplitQuery:
         """Refuses a query whose result on a part of the rows could depend on the other rows."""
         try:
             with reading_plans():
-                return cls(_row_wise_plan(caller, query), is_steady(query, ordered=False))
+                return cls(caller, _row_wise_plan(caller, query), is_steady(query, ordered=False))
         except UnreadablePlanError as error:
             raise InputError(
                 f"{caller}: client= needs the query's plan as JSON, which Polars {pl.__version__} did not give "
@@ -49,7 +52,7 @@ class SplitQuery:
         for scan in scans_in(self.plan):
             height, counted = 0, _COUNTED_AT_ONCE
             while counted == _COUNTED_AT_ONCE:  # Polars' own count is a UInt32.
-                counted = query_of(scan).slice(height, _COUNTED_AT_ONCE).select(pl.len()).collect().item()
+                counted = self.collect(query_of(scan).slice(height, _COUNTED_AT_ONCE).select(pl.len())).item()
                 height += counted
             heights.append(height)
         return heights
@@ -62,6 +65,11 @@ class SplitQuery:
             node["Slice"] = {"input": {"Scan": node.pop("Scan")}, "slice": {"Positive": rows}}
         return query_of(plan)
 
+    def collect(self, part: pl.LazyFrame) -> pl.DataFrame:
+        """The rows of a query over these files. A damaged file is named."""
+        with naming_damaged_files(self.caller, part):
+            return part.collect()
+
 
 def _row_wise_plan(caller: str, query: pl.LazyFrame) -> Node:
     plan = plan_of(query)
@@ -72,7 +80,8 @@ def _row_wise_plan(caller: str, query: pl.LazyFrame) -> Node:
         # Workers may have another working folder. A column of the paths must keep them as they were given.
         if not scan["Scan"]["unified_scan_args"]["include_file_paths"]:
             for path in paths_in(scan):
-                path["inner"] = path["inner"] if "://" in path["inner"] else _absolute(path["inner"])
+                if "://" not in path["inner"]:
+                    path["inner"] = os.path.join(os.getcwd(), os.path.expanduser(path["inner"]))
     return plan
 
 
@@ -86,34 +95,25 @@ def _require_row_wise(caller: str, node: Node) -> None:
             _refuse(caller, "reads only some of its files' rows")
         return
     if kind in _EXPRESSIONS:
-        listed = step[_EXPRESSIONS[kind]]
-        _require_separable(
-            caller, kind, [expr_of(one) for one in (listed if isinstance(listed, list) else [listed])], step
-        )
+        _require_separable(caller, kind, step)
     elif kind == "MapFunction":
         if (function := next(iter(step["function"]))) not in _ROW_WISE_FUNCTIONS:
             _refuse(caller, f"has a step ({function}) that may look at other rows")
     elif kind not in ("Union", "IR", "Cache"):
         _refuse(caller, f"has a step ({kind}) that looks at other rows")
-    for source in _inputs(step):
+    for source in step.get("inputs") or [step[key] for key in ("input", "dsl") if key in step]:
         _require_row_wise(caller, source)
 
 
-def _inputs(step: Node) -> list[Node]:
-    return step.get("inputs") or [step[key] for key in ("input", "dsl") if key in step]
-
-
-def _require_separable(caller: str, kind: str, exprs: Sequence[pl.Expr], step: Node) -> None:
+def _require_separable(caller: str, kind: str, step: Node) -> None:
+    listed = step[_EXPRESSIONS[kind]]
+    exprs = [expr_of(one) for one in (listed if isinstance(listed, list) else [listed])]
     schema = query_of(step["input"]).collect_schema()
     for expr in exprs:
         if not expr.meta.is_row_separable(schema=schema):
             _refuse(caller, f"has an expression that looks at other rows, {expr}")
     if kind == "Select" and all(expr.meta.is_scalar(schema=schema) for expr in exprs):
         _refuse(caller, "selects only constants")
-
-
-def _absolute(path: str) -> str:
-    return os.path.join(os.getcwd(), os.path.expanduser(path))
 
 
 def _refuse(caller: str, reason: str) -> NoReturn:

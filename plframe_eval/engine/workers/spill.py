@@ -5,12 +5,11 @@ import os
 import tempfile
 import threading
 from dataclasses import dataclass
-from types import TracebackType
-from typing import Self
 
 import numpy as np
 
 from plframe_eval.engine.runs import Run
+from plframe_eval.engine.workers.interface import piece
 from plframe_eval.errors import keyword
 
 
@@ -22,25 +21,31 @@ class SpilledRun:
     layout: dict[str, tuple[np.dtype, int, int]]
     """Each column's type, offset and length."""
 
-    def open(self) -> Run:
-        """The run, mapped into memory. What is read of it counts as resident only until the result is dropped."""
-        return {
-            name: np.asarray(np.memmap(self.file, dtype, "r", offset, (length,))) if length else np.empty(0, dtype)
-            for name, (dtype, offset, length) in self.layout.items()
-        }
 
-    def piece(self, start: int, stop: int) -> Run:
-        """Some rows, read outright: there are very many pieces, and a mapping costs more than a short read."""
-        rows = {name: np.empty(stop - start, dtype) for name, (dtype, _, _) in self.layout.items()}
-        with self.lock:
-            for name, (dtype, offset, _) in self.layout.items():
-                self.file.seek(offset + start * dtype.itemsize)
-                unread = rows[name].view(np.uint8).data
-                while unread:
-                    if not (count := self.file.readinto(unread)):
-                        raise EOFError("a spilled run is cut off")
-                    unread = unread[count:]
-        return rows
+def opened(run: Run | SpilledRun) -> Run:
+    """The run. One on disk is mapped into memory, and what is read of it is resident only while the result lives."""
+    if not isinstance(run, SpilledRun):
+        return run
+    return {
+        name: np.asarray(np.memmap(run.file, dtype, "r", offset, (length,))) if length else np.empty(0, dtype)
+        for name, (dtype, offset, length) in run.layout.items()
+    }
+
+
+def read_piece(run: Run | SpilledRun, start: int, stop: int) -> Run:
+    """Some of the run's rows. From disk they are read outright, as mapping each of very many pieces costs more."""
+    if not isinstance(run, SpilledRun):
+        return piece(run, start, stop)
+    rows = {name: np.empty(stop - start, dtype) for name, (dtype, _, _) in run.layout.items()}
+    with run.lock:
+        for name, (dtype, offset, _) in run.layout.items():
+            run.file.seek(offset + start * dtype.itemsize)
+            unread = rows[name].view(np.uint8).data
+            while unread:
+                if not (count := run.file.readinto(unread)):
+                    raise EOFError("a spilled run is cut off")
+                unread = unread[count:]
+    return rows
 
 
 class SpillFile:
@@ -52,10 +57,7 @@ class SpillFile:
         self._file: io.FileIO | None = None
         self._lock = threading.Lock()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def close(self) -> None:
         if self._file is not None:
             self._file.close()
 

@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
 from plframe_eval.engine.ranking.ranges import Opening
-from plframe_eval.engine.ranking.ranked_rows import Merge
+from plframe_eval.engine.ranking.ranked_rows import merge_range
 from plframe_eval.engine.ranking.shared_sorts import positives_of_steps
 from plframe_eval.engine.totals import Recorder
 from plframe_eval.engine.workers.budget import Budget
@@ -93,7 +93,9 @@ def test_counts_stay_exact_past_2_to_the_32_and_pairs_past_2_to_the_64():
     parts = []
     for above, tie in zip([(0, 0), np.add(ties[0], 1)], ties, strict=True):
         opening = Opening({"word": np.array([0])}, np.array(above), np.array(tie))
-        parts.append(Merge(opening, classes, pl.lit(0.0), True).then(totals.of, [{"word": np.array([3, 4])}]))
+        parts.append(
+            merge_range(opening, classes, pl.lit(0.0), totals.of, [{"word": np.array([3, 4])}], positives_only=True)
+        )
     result = totals.merge(parts).hstack(classes).select(**formulas)
     assert result.row(0) == (float(1 - Fraction(twice_wrong, 2 * positives * negatives)), twice_wrong, positives)
 

@@ -90,6 +90,13 @@ def test_giving_up_runs_with_unfinished_dependents_keeps_the_client_connected(cl
     assert client.scheduler_comm is connection
 
 
+def test_no_transfer_has_a_timeout_whose_cancelling_would_fail_the_next(rows, client, monkeypatch):
+    timeouts, result = set(), Future.result
+    monkeypatch.setattr(Future, "result", lambda self, timeout=None: timeouts.add(timeout) or result(self))
+    pe.evaluate(rows, "y", "s", metrics="mse", client=client).collect()
+    assert timeouts == {None}
+
+
 def test_the_default_limit_does_not_depend_on_the_clients_threads(rows, client, monkeypatch):
     expected = metrics(rows)
     monkeypatch.setattr(pl, "thread_pool_size", lambda: 64)
