@@ -92,6 +92,12 @@ def every_form(where=lambda form: True):
     return pytest.mark.parametrize("form", [form for form in FORMS if where(form)], ids=str)
 
 
+def with_and_without_weights(where=lambda form: True):
+    cases = [(form, weight) for form in filter(where, FORMS) for weight in (None, "w")]
+    cases = [(form, weight) for form, weight in cases if weight is None or form.accepts("sample_weight")]
+    return pytest.mark.parametrize(("form", "weight"), cases, ids=str)
+
+
 def make_rows(y, eighths, grade, called, weight):
     """Every form's columns, from whole numbers. All values are exact in any float type."""
     columns = {"y": y, "s": eighths, "grade": grade, "called": called, "w": weight}
@@ -121,13 +127,20 @@ LARGEST = max(GROUPS, key=len)
 GROUPED = pl.concat(rows.with_columns(g=at) for at, rows in enumerate(GROUPS)).sample(fraction=1, shuffle=True, seed=0)
 
 
+def _collected(query, typed=False, **options):
+    """With `typed`, the result must have the types that the query declares."""
+    result = query.collect(**options)
+    assert not typed or result.schema == query.collect_schema()
+    return result
+
+
 def in_select(frame, form, expr, engine="auto", **options):
-    result = frame.lazy().select(expr).collect(engine=engine, **options).to_series()
+    result = _collected(frame.lazy().select(expr), engine=engine, **options).to_series()
     return result.to_list() if form.is_curve else result.item()
 
 
 def in_groups(frame, expr, engine="auto", **options):
-    return frame.lazy().group_by("g").agg(expr).sort("g").collect(engine=engine, **options)["result"].to_list()
+    return _collected(frame.lazy().group_by("g").agg(expr).sort("g"), engine=engine, **options)["result"].to_list()
 
 
 def assert_same(found, expected):

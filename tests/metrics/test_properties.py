@@ -21,9 +21,9 @@ from tests.metrics.forms import (
     in_groups,
     in_select,
     make_rows,
+    with_and_without_weights,
 )
 
-weights = pytest.mark.parametrize("weight", [None, "w"])
 ORDER_ONLY = {*pe.list_metrics().filter(takes="score")["metric"]}
 
 
@@ -40,17 +40,15 @@ def predictions(form):
     return [form.prediction] if isinstance(form.prediction, str) else list(form.prediction.values())
 
 
-@every_form()
-@weights
+@with_and_without_weights()
 def test_a_group_by_gives_the_definition(form, weight, engine):
-    assert_same(in_groups(GROUPED, form.expr(weight), engine), expected(form, weight))
+    assert_same(in_groups(GROUPED, form.expr(weight), engine, typed=True), expected(form, weight))
 
 
-@every_form()
-@weights
+@with_and_without_weights()
 def test_alone_in_a_lazy_select_it_gives_the_definition_optimised_or_not(form, weight, engine):
-    for at in (0, 10, 11, 12, 15):
-        assert_same(in_select(GROUPS[at], form, form.expr(weight), engine), expected(form, weight)[at])
+    for at in (0, 10, 12, 15):
+        assert_same(in_select(GROUPS[at], form, form.expr(weight), engine, typed=at == 10), expected(form, weight)[at])
     plain = in_select(GROUPS[11], form, form.expr(weight), engine, optimizations=pl.QueryOptFlags.none())
     assert_same(plain, expected(form, weight)[11])
 
@@ -136,9 +134,8 @@ SAME_ORDER = {
 }
 
 
-@every_form(lambda form: form.prediction == "s" and form.name in {*ORDER_ONLY, "threshold_counts"})
+@with_and_without_weights(lambda form: form.prediction == "s" and form.name in {*ORDER_ONLY, "threshold_counts"})
 @pytest.mark.parametrize("scores", SAME_ORDER)
-@weights
 def test_scores_rank_exactly_as_given(form, scores, weight):
     frame = GROUPED.with_columns(s=SAME_ORDER[scores])
     wanted = [form.expected(rows, weight) for rows in frame.sort("g").partition_by("g")]
@@ -146,24 +143,23 @@ def test_scores_rank_exactly_as_given(form, scores, weight):
     assert_same(in_select(frame.filter(g=11), form, form.expr(weight)), wanted[11])
 
 
-@every_form()
-@weights
+@with_and_without_weights()
 def test_no_rows_give_null_or_no_points_in_the_usual_type(form, weight, engine):
     empty, expr = GROUPED.clear(), form.expr(weight)
     nothing = [] if form.is_curve else (0, 0, 0, 0) if form.name == "confusion_matrix" else None
-    assert_same(in_select(empty, form, expr, engine), nothing)
-    for query in (lambda rows: rows.select(expr), lambda rows: rows.group_by("g").agg(expr)):
-        schemas = [query(rows.lazy()).collect(engine=engine).schema for rows in (empty, GROUPED)]
-        assert schemas == [query(empty.lazy()).collect_schema()] * 2
+    assert_same(in_select(empty, form, expr, engine, typed=True), nothing)
+    assert in_groups(empty, expr, engine, typed=True) == []
 
 
 @every_form()
 def test_a_missing_value_is_an_error_unless_dropped(form, engine):
     columns = [form.truth, predictions(form)[0], *(["w"] if form.accepts("sample_weight") else [])]
+    # In a ranked list an item without a score stays in the truth, where only an irrelevant one changes nothing.
+    extra = LARGEST.head(2).with_columns(g=11, grade=pl.col("grade") * (not form.accepts("k")))
     holed = []
     for column in columns:
         for hole in [None, math.nan][: 1 + GROUPED[column].dtype.is_float()]:
-            holed.append(LARGEST.head(2).with_columns(pl.lit(hole, GROUPED[column].dtype).alias(column), g=11))
+            holed.append(extra.with_columns(pl.lit(hole, GROUPED[column].dtype).alias(column)))
             with pytest.raises(pe.InputError, match=f'^{form.name}: "{column}" has 2 missing values'):
                 in_groups(pl.concat([GROUPED, holed[-1]]), form.expr("w"), engine)
     with pytest.raises(pe.InputError, match="has 2 missing values"):
@@ -171,6 +167,14 @@ def test_a_missing_value_is_an_error_unless_dropped(form, engine):
     assert_same(in_groups(pl.concat([*holed, GROUPED]), form.expr("w", missing="drop"), engine), expected(form, "w"))
     dropped = in_select(pl.concat([*holed[:2], LARGEST.with_columns(g=11)]), form, form.expr(missing="drop"), engine)
     assert_same(dropped, expected(form)[11])
+
+
+@pytest.mark.parametrize("hole", [None, math.nan])
+def test_a_relevant_item_without_a_score_is_a_miss(hole, engine):
+    items = pl.LazyFrame({"grade": [1, 0, 1], "s": [0.9, 0.5, hole]})
+    recall, ndcg = (metric("grade", "s", k=3, missing="drop") for metric in (pe.recall_at_k, pe.ndcg))
+    found = items.select(recall=recall, ndcg=ndcg).collect(engine=engine).row(0)
+    assert_same(found, [0.5, 1 / (1 + 1 / math.log2(3))])
 
 
 @every_form(lambda form: form.accepts("sample_weight"))
@@ -182,12 +186,13 @@ def test_a_negative_or_infinite_weight_is_an_error(form, bad):
 
 
 @every_form(lambda form: isinstance(form.prediction, str))
-def test_a_constant_stands_for_a_column(form, engine):
+def test_a_constant_stands_for_a_column(form):
     value = 1 if form.prediction == "called" else 0.5
     frame = GROUPED.with_columns(pl.lit(value).alias(form.prediction), w=2)
+    wanted = in_groups(frame, form.expr("w")), in_select(frame, form, form.expr("w"))
     expr = replace(form, prediction=pl.lit(value)).expr(pl.lit(2))
-    assert_same(in_groups(GROUPED, expr, engine), in_groups(frame, form.expr("w")))
-    assert_same(in_select(GROUPED, form, expr, engine), in_select(frame, form, form.expr("w")))
+    for engine in ("in-memory", "streaming"):
+        assert_same((in_groups(GROUPED, expr, engine), in_select(GROUPED, form, expr, engine)), wanted)
 
 
 @every_form(lambda form: isinstance(form.prediction, str))
