@@ -1,23 +1,38 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Work stealing keeps a file's tests, and so its fixtures, on one worker until the other has nothing left to do.
+PYTEST = -m pytest -n 2 --dist worksteal $(ARGS)
 
-.PHONY: demo test test-lowest bench bench-large simulate
+# The tests start many processes, and without cached bytecode each one compiles the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test quick lint pytest test-lowest bench bench-large simulate
 
 demo: $(VENV)/.has-examples
 	$(BIN)/python examples/demo.py
 
+# The linters take the time that the tests leave idle.
 test: $(VENV)/.has-dev
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+# For use while editing. To run one part in full: make pytest ARGS=tests/splits
+quick: $(VENV)/.has-dev
+	$(MAKE) --no-print-directory --jobs 2 lint pytest ARGS=--quick
+
+lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/python -m pytest -n 2
+
+pytest: $(VENV)/.has-dev
+	$(BIN)/python $(PYTEST)
 
 # The same tests on the oldest version of each library that pyproject.toml allows.
 test-lowest: $(VENV)/.has-dev
 	$(BIN)/uv venv --quiet --clear --seed $(VENV)/lowest
 	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct --editable ".[$(extras-dev)]"
-	$(VENV)/lowest/bin/python -m pytest -n 2
+	$(VENV)/lowest/bin/python $(PYTEST)
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.metrics

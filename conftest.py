@@ -13,12 +13,27 @@ from hypothesis import HealthCheck, settings
 
 import plframe_eval as pe
 
+pytest.register_assert_rewrite("tests.metrics.forms")
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
 PUBLISHED_DATA = Path(__file__).parent.parent / "shared" / "data"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run each test's first case; omit slow tests and Dask's")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        firsts = {}
+        for item in items:
+            if not item.get_closest_marker("slow") and "client" not in item.fixturenames:
+                firsts.setdefault(item.nodeid.partition("[")[0], item)
+        items[:] = firsts.values()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -35,12 +35,14 @@ def run(tmp_path, monkeypatch, capsys):
     return call
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
 def test_a_pages_code_runs(page, run, tmp_path):
     (tmp_path / "page.py").write_text(code_of(page), encoding="utf-8")
     run(tmp_path / "page.py")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda example: example.name)
 def test_an_example_runs(example, run):
     output = run(example, *ARGUMENTS.get(example.name, []))
