@@ -17,13 +17,15 @@ def tiny_steps(monkeypatch):
 
 
 @pytest.fixture(params=["memory", "disk", "dask"])
-def run(request, tmp_path):
+def run(request, tmp_path, monkeypatch):
     """`run(pe.evaluate, frame, ...)` calls the function lazily on one path, and collects the result."""
     options = {}
     if request.param == "disk":
         request.getfixturevalue("tiny_steps")
     if request.param == "dask":
         options = {"client": request.getfixturevalue("client")}
+        # Two parts are enough to be merged, and the number of tasks grows with their square.
+        monkeypatch.setattr(options["client"], "nthreads", lambda: {"all workers": 1})
 
     def call(function, frame, *args, **kwargs):
         rows = frame.lazy()

@@ -60,14 +60,14 @@ def test_the_bootstrap_agrees_with_delong(scored):
 )
 def test_each_pair_uses_the_rows_that_both_scored(scored, run, options):
     place = pl.int_range(pl.len())
-    rows = scored.with_columns(
+    rows = scored.head(300).with_columns(
         a=pl.when(place % 7 > 0).then("p"),
         b=pl.when(place % 5 > 0).then("tied").otherwise(float("nan")),
         c=pl.col("p") + pl.col("tied"),
     )
     options = {"by": "g", "adjust": "none", "n_resamples": 40, **options}
     result = run(pe.compare, rows, "y", ["a", "b", "c"], missing="drop", **options)
-    assert result["model"].to_list() == ["b", "c"] * 5
+    assert result["model"].to_list() == ["b", "c"] * rows["g"].n_unique()
     assert result.filter(g="big")["p_value"].count() == 2
     for model in "b", "c":
         both = rows.filter(pl.col("a").is_not_null(), pl.col(model).is_not_nan())

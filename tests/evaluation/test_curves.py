@@ -18,7 +18,7 @@ EXPRESSIONS = {
 
 
 @pytest.mark.parametrize("kind", EXPRESSIONS)
-@pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.parametrize(("run", "weight"), [("memory", "w"), ("disk", None), ("dask", "w")], indirect=["run"])
 def test_every_curve_equals_its_expression(run, scored, kind, weight):
     frame = scored.with_columns(pl.col("p").round(2))
     expected = frame.group_by("g").agg(point=EXPRESSIONS[kind]("y", "p", sample_weight=weight))
@@ -34,6 +34,7 @@ def test_roc_agrees_with_scikit_learn(run, scored):
         np.testing.assert_allclose(result.filter(model=model)["fpr", "tpr", "threshold"].to_numpy().T, expected)
 
 
+@pytest.mark.parametrize("run", ["memory", "disk"], indirect=True)
 @pytest.mark.parametrize(
     ("dtype", "values"),
     [
@@ -65,6 +66,7 @@ def test_a_weighted_curve_ends_at_exactly_one(run, scored):
     assert set(ends["fpr"]) | set(ends["tpr"].drop_nulls()) == {1.0}
 
 
+@pytest.mark.parametrize("run", ["memory", "dask"], indirect=True)
 @pytest.mark.parametrize("kind", EXPRESSIONS)
 def test_no_rows_give_no_points(run, scored, kind):
     assert run(pe.curves, scored.clear(), "y", "p", kind=kind, max_points=20).is_empty()

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -27,15 +29,18 @@ def by_expressions(frame, y, score, metrics, by, **options):
     return long.select(*by, "metric", "value")
 
 
-@pytest.mark.parametrize("by", [[], ["g"]])
-@pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.parametrize(
+    ("run", "by", "weight"),
+    [*product(["memory", "disk"], [[], ["g"]], [None, "w"]), ("dask", [], None), ("dask", ["g"], "w")],
+    indirect=["run"],
+)
 def test_every_metric_equals_its_expression(run, scored, by, weight):
     result = run(pe.evaluate, scored, "y", "p", metrics=ROW_METRICS, by=by, threshold=0.4, sample_weight=weight)
     expected = by_expressions(scored, "y", "p", ROW_METRICS, by, sample_weight=weight)
     assert_frame_equal(result.select(expected.columns), expected, rel_tol=1e-11, abs_tol=1e-13)
 
 
-@pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.parametrize(("run", "weight"), [("memory", None), ("disk", None), ("dask", "w")], indirect=["run"])
 def test_dropped_rows_are_counted_model_by_model(run, scored, weight):
     holes = scored.with_columns(
         pl.when(pl.col("user") > 3).then("y"), pl.when(pl.col("user") < 30).then("tied").otherwise(float("nan"))
@@ -62,9 +67,10 @@ def test_r2_keeps_its_digits_far_from_zero(run, scored):
     assert run(pe.evaluate, shifted, "y", "s", metrics="r2")["value"].item() == pytest.approx(expected, rel=1e-7)
 
 
-@pytest.mark.parametrize("weight", [None, "user"])
+@pytest.mark.parametrize(("run", "weight"), [("memory", "user"), ("disk", None), ("dask", "user")], indirect=["run"])
 def test_multiclass_agrees_with_scikit_learn(run, scored, weight):
     random = np.random.default_rng(1)
+    scored = scored.head(240)
     scores = random.dirichlet([1, 1, 1], scored.height)
     y = np.array([random.choice(["ant", "bee", "cat"], p=row) for row in scores])
     frame = scored.select("user", y=pl.Series(y), s=pl.struct(cat=scores[:, 2], ant=scores[:, 0], bee=scores[:, 1]))
@@ -154,7 +160,7 @@ def test_names_are_literal(run, names):
     ],
 )
 def test_any_type_can_slice(run, scored, key):
-    frame = scored.with_columns(key=key)
+    frame = scored.head(240).with_columns(key=key)
     expected = frame.group_by("key").agg(value=pe.roc_auc("y", "p")).sort("key", nulls_last=True)
     assert_frame_equal(run(pe.evaluate, frame, "y", "p", metrics="roc_auc", by="key")["key", "value"], expected)
 

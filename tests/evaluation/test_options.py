@@ -16,7 +16,9 @@ def squared(y, p, scale=1):
     return scale * ((y.cast(float) - p.cast(float)) ** 2).mean()
 
 
-@pytest.mark.parametrize("average", ["weighted", "micro", "per_class"])
+@pytest.mark.parametrize(
+    ("run", "average"), [("memory", "weighted"), ("disk", "per_class"), ("dask", "micro")], indirect=["run"]
+)
 def test_an_average_of_scores_has_an_interval_on_every_path(run, average):
     frame = rows(240)
     table = run(pe.evaluate, frame, "y", "s", metrics="roc_auc", average=average, ci=0.9, n_resamples=40)

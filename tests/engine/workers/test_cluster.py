@@ -98,9 +98,9 @@ def test_no_transfer_has_a_timeout_whose_cancelling_would_fail_the_next(rows, cl
 
 
 def test_the_default_limit_does_not_depend_on_the_clients_threads(rows, client, monkeypatch):
-    expected = metrics(rows)
+    expected = pe.evaluate(rows, "y", "s", metrics="mse").collect()
     monkeypatch.setattr(pl, "thread_pool_size", lambda: 64)
-    assert_frame_equal(metrics(rows, client), expected)
+    assert_frame_equal(pe.evaluate(rows, "y", "s", metrics="mse", client=client).collect(), expected)
 
 
 def test_the_clients_event_loop_never_calls_polars_where_ctrl_c_could_end_it(rows, client, monkeypatch):
