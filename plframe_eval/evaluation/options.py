@@ -36,18 +36,24 @@ def review_options(request: Request, metrics: Sequence[Metric], options: Mapping
                 f"threshold= turns the columns of {name} into Boolean labels, as it does not say what it takes. "
                 'Declare takes= in pe.metric: "label" for that, or "score", "probability" or "number" to keep scores.',
             )
-        # An error or a loss is a mean over rows wherever they belong.
-        if has_query and not metric.per_query and (is_own or metric.takes in ("label", "score")):
-            declaring = "declare it with pe.metric(fn, per_query=True), or " if is_own else ""
-            warn(
-                caller,
-                f"{name} pools the rows of all lists, since {keyword('query')} is only for top-k metrics. "
-                f"For its value per list, {declaring}pass the query's column as {keyword('by')} "
-                "in a call of its own and take the mean.",
-            )
+        if has_query and (note := pooling_note(metric)):
+            warn(caller, note)
         if is_own and metric.per_query and request.missing == "drop":
             warn(
                 caller,
                 f'with missing="drop", {name} does not see the items without a score, even the relevant ones, which '
                 "flatters a short list. Fill those scores with a value that the function counts as not listed.",
             )
+
+
+def pooling_note(metric: Metric) -> str | None:
+    """The warning for a metric that a caller who passes `query=` may wrongly expect to be averaged over lists."""
+    # An error or a loss is a mean over rows wherever they belong.
+    if metric.per_query or (is_declared(metric) and metric.takes not in ("label", "score")):
+        return None
+    declaring = "" if is_declared(metric) else "declare it with pe.metric(fn, per_query=True), or "
+    return (
+        f"{show(metric.name)} pools the rows of all lists, since {keyword('query')} is only for top-k metrics. "
+        f"For its value per list, {declaring}pass the query's column as {keyword('by')} "
+        "in a call of its own and take the mean."
+    )
