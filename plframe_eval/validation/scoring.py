@@ -8,9 +8,10 @@ import polars as pl
 
 from plframe_eval.errors import InputError, listing, show
 from plframe_eval.evaluation import evaluate
+from plframe_eval.evaluation.options import pooling_note
 from plframe_eval.inputs.columns import Column, as_expr, unused_name
 from plframe_eval.inputs.values import require_threshold
-from plframe_eval.metrics.declaration import Metric, is_declared, shared_options
+from plframe_eval.metrics.declaration import Metric, shared_options
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Needs
 from plframe_eval.models.data.task import Task
@@ -51,8 +52,8 @@ class Scorer:
                     f"{show(metric.name)} gets the predictions as they are, not labels cut at threshold=. Say what it "
                     'reads with pe.metric(..., takes="label"), or takes="number", "score" or "probability".'
                 )
-            if self.query and not metric.per_query and (metric.takes == "score" or not is_declared(metric)):
-                yield f"{show(metric.name)} pools the rows of all lists, since query= is only for top-k metrics."
+            if self.query and (note := pooling_note(metric)):
+                yield note
 
     def _check(self, metric: Metric, output: Output) -> None:
         gives_classes, gives_labels = output.by_class, PREDICTED_LABEL in output.extras
