@@ -14,7 +14,7 @@ from plframe_eval.engine.runs import Run
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.workers.budget import row_bytes
-from plframe_eval.engine.workers.interface import Task
+from plframe_eval.engine.workers.interface import MergeTask
 
 T = TypeVar("T")
 _PART = "part"
@@ -70,7 +70,7 @@ def _in_parts(
         if headers[0].sum() != found.overall(found.size):
             raise unsteady(found.slices.caller)
         bounds = headers[1:]
-        tasks = [Task(bounds[index], bounds[index + 1], partial(_unpack, step)) for index in range(n_parts)]
+        tasks = [MergeTask(bounds[index], bounds[index + 1], partial(_unpack, step)) for index in range(n_parts)]
         yield from runs.merge([task for task in tasks if (task.stops > task.starts).any()], at_once)
 
 

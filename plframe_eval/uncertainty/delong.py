@@ -18,7 +18,7 @@ from plframe_eval.engine.runs import Array, Run, concatenate, sort_rows
 from plframe_eval.engine.sort_keys import SLICE, WORD
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.totals import Recorder, Totals
-from plframe_eval.engine.workers.interface import Runs, Task
+from plframe_eval.engine.workers.interface import MergeTask, Runs
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.metrics.positives import Positives
 
@@ -84,17 +84,17 @@ def _paired_formulas(recorder: Recorder) -> dict[str, pl.Expr]:
     return {"value": auc("model"), "baseline_value": auc("baseline"), "variance": total}
 
 
-def _placing(found: Findings, ranking: Ranking, runs: Runs, step: Callable[[Run, Array], T]) -> Iterator[Task[T]]:
+def _placing(found: Findings, ranking: Ranking, runs: Runs, step: Callable[[Run, Array], T]) -> Iterator[MergeTask[T]]:
     """Tasks that between them give `step` every row with its placement."""
     block = found.workers.budget.block_rows
     for one, _ in ranking.ranges(found, runs):
-        yield Task(one.starts, one.stops, partial(_place_range, one.opening, step))
+        yield MergeTask(one.starts, one.stops, partial(_place_range, one.opening, step))
         # The rows at the opening key all have the placements of that key, so they can be cut anywhere.
         lengths = one.starts - one.tie_starts
         earlier = np.cumsum(lengths) - lengths
         for first in range(0, lengths.sum(), block):
             starts, stops = (one.tie_starts + np.clip(row - earlier, 0, lengths) for row in (first, first + block))
-            yield Task(starts, stops, partial(_place_tie, one.opening, step))
+            yield MergeTask(starts, stops, partial(_place_tie, one.opening, step))
 
 
 def _place_range(opening: Opening, step: Callable[[Run, Array], T], pieces: Sequence[Run]) -> T:

@@ -16,7 +16,7 @@ from plframe_eval.engine.slices import Slices
 from plframe_eval.engine.sort_keys import SLICE, Encoding
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.totals import columns_read
-from plframe_eval.engine.workers.interface import Runs, Task
+from plframe_eval.engine.workers.interface import MergeTask, Runs
 from plframe_eval.inputs.checked_rows import Rows
 
 T = TypeVar("T")
@@ -55,7 +55,7 @@ class Ranking:
             tasks = []
             for one, part in self.ranges(found, runs):
                 merge = partial(merge_range, one.opening, totals[part], score, step, positives_only=positives_only)
-                tasks.append(Task(one.starts, one.stops, merge))
+                tasks.append(MergeTask(one.starts, one.stops, merge))
             yield from runs.merge(tasks)
 
     def sort(self, found: Findings, carried: Mapping[str, pl.Expr] | None = None) -> AbstractContextManager[Runs]:

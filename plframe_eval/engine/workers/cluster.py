@@ -17,7 +17,7 @@ from plframe_eval.engine.checksums import checksum, unsteady
 from plframe_eval.engine.runs import Run
 from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import Budget, row_bytes
-from plframe_eval.engine.workers.interface import Chunk, Finish, Held, Runs, Task, merge_totals, piece
+from plframe_eval.engine.workers.interface import Chunk, Finish, Held, MergeTask, Runs, merge_totals, piece
 from plframe_eval.engine.workers.query_parts import SplitQuery
 from plframe_eval.runtime.dask_messages import answer, pickled, release
 from plframe_eval.runtime.interruption import stop_if_abandoned
@@ -109,15 +109,15 @@ class _DaskRuns:
         answers = self.workers.map("index", self.workers.shared(partial(answer, question)), self.futures)
         return self.workers.results(answers, "sorting")
 
-    def merge(self, tasks: Sequence[Task[T]], at_once: int | None = None) -> Iterator[T]:
-        answering = [Task(task.starts, task.stops, partial(answer, task.step)) for task in tasks]
+    def merge(self, tasks: Sequence[MergeTask[T]], at_once: int | None = None) -> Iterator[T]:
+        answering = [MergeTask(task.starts, task.stops, partial(answer, task.step)) for task in tasks]
         return self.workers.results(self._submit(answering), "merging")
 
-    def remake(self, tasks: Sequence[Task[Run]], finish: Finish[Run]) -> Held:
+    def remake(self, tasks: Sequence[MergeTask[Run]], finish: Finish[Run]) -> Held:
         finished = [replace(task, step=partial(_as_run, [task.step], finish)) for task in tasks]
         return self.workers.holding(self._submit(finished))
 
-    def _submit(self, tasks: Sequence[Task[T]]) -> list[Future]:
+    def _submit(self, tasks: Sequence[MergeTask[T]]) -> list[Future]:
         client = self.workers.client
         wanted: list[list[tuple[int, tuple[int, int]]]] = [[] for _ in self.futures]
         for position, task in enumerate(tasks):

@@ -21,7 +21,7 @@ Held = AbstractContextManager["Runs"]
 
 
 @dataclass(frozen=True, eq=False)
-class Task(Generic[T_co]):
+class MergeTask(Generic[T_co]):
     """`step` applied to the pieces `starts[i]:stops[i]` of each run `i`. It gets at least one, if only an empty one."""
 
     starts: Array
@@ -42,10 +42,10 @@ class Runs(Protocol):
     def ask(self, question: Callable[[Run], T]) -> Iterator[T]:
         """A small answer from each run, in order."""
 
-    def merge(self, tasks: Sequence[Task[T]], at_once: int | None = None) -> Iterator[T]:
+    def merge(self, tasks: Sequence[MergeTask[T]], at_once: int | None = None) -> Iterator[T]:
         """The tasks' results, in order. `at_once` limits how many tasks share one budget."""
 
-    def remake(self, tasks: Sequence[Task[Run]], finish: Finish[Run]) -> Held:
+    def remake(self, tasks: Sequence[MergeTask[Run]], finish: Finish[Run]) -> Held:
         """New runs from the rows that the tasks give."""
 
 

@@ -17,7 +17,7 @@ from plframe_eval.engine.checksums import checksum, unsteady
 from plframe_eval.engine.runs import Run
 from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import MIB, Budget, row_bytes
-from plframe_eval.engine.workers.interface import Chunk, Finish, Held, Runs, Task, merge_totals, size_of
+from plframe_eval.engine.workers.interface import Chunk, Finish, Held, MergeTask, Runs, merge_totals, size_of
 from plframe_eval.engine.workers.spill import SpilledRun, SpillFile, opened, read_piece
 from plframe_eval.errors import parameter, worded
 from plframe_eval.inputs.frames import batches
@@ -159,12 +159,12 @@ class _LocalRuns:
         threads = min(self.workers.budget.threads, 4)
         return self.workers.in_order(lambda run: question(opened(run)), self.runs, "indexing", threads)
 
-    def merge(self, tasks: Sequence[Task[T]], at_once: int | None = None) -> Iterator[T]:
-        def perform(task: Task[T]) -> T:
+    def merge(self, tasks: Sequence[MergeTask[T]], at_once: int | None = None) -> Iterator[T]:
+        def perform(task: MergeTask[T]) -> T:
             return task.step([read_piece(self.runs[run], start, stop) for run, start, stop in task.spans()])
 
         threads = self.workers.budget.threads
         return self.workers.in_order(perform, tasks, "merging", min(threads, at_once or threads))
 
-    def remake(self, tasks: Sequence[Task[Run]], finish: Finish[Run]) -> Held:
+    def remake(self, tasks: Sequence[MergeTask[Run]], finish: Finish[Run]) -> Held:
         return self.workers.store(self.merge(tasks), finish)

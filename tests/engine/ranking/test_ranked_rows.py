@@ -13,7 +13,7 @@ from plframe_eval.engine.ranking.ranked_rows import merge_range
 from plframe_eval.engine.ranking.shared_sorts import positives_of_steps
 from plframe_eval.engine.totals import Recorder
 from plframe_eval.engine.workers.budget import Budget
-from plframe_eval.engine.workers.interface import Task
+from plframe_eval.engine.workers.interface import MergeTask
 from plframe_eval.metrics.formulas.score_order import pairs_in_order
 
 METRICS = ["roc_auc", "average_precision", "ks"]
@@ -54,13 +54,13 @@ def test_any_cuts_give_the_expressions_values(rows, size, weight):
     ids=["sorted", "by class", "mostly one score", "one score", "one huge slice", "tiny slices"],
 )
 def test_no_shape_of_data_makes_a_large_range(tiny_steps, monkeypatch, scored, shape):
-    sizes, spans = [], Task.spans
+    sizes, spans = [], MergeTask.spans
 
     def watch(task):
         sizes.append((task.stops - task.starts).sum())
         return spans(task)
 
-    monkeypatch.setattr(Task, "spans", watch)
+    monkeypatch.setattr(MergeTask, "spans", watch)
     assert_equals_expressions(shape(scored.select("y", s="p", g="user")))
     assert max(sizes) <= 1.5 * Budget.block_rows
 
