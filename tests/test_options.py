@@ -95,6 +95,7 @@ VALUES = {
     "n_bins": 2,
     "n_resamples": 60,
     "n_splits": 3,
+    "on": "user",
     "passthrough": False,
     "pos_label": 0,
     "prior_rows": 300,

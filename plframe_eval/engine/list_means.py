@@ -29,11 +29,12 @@ def relevance(request: Request, caller: str) -> pl.Expr:
 
 
 def list_means(request: Request, found: Findings, values: Mapping[str, pl.Expr], purpose: str) -> pl.DataFrame:
-    """`slice` and each value's mean over the lists where it is defined. A weight belongs to a whole list."""
+    """`slice`, each value's mean over the lists where it is defined, and as `{name} lists` how many those are."""
     keys = request.units["query"]
     sums = whole_queries(found, partial(_sums, request.caller, keys, values, request.weight), keys, purpose)
     means = {name: ratio(pl.col(name).sum(), pl.col(f"{name} weight").sum()) for name in values}
-    return pl.concat(sums).group_by(SLICE).agg(**means)
+    counts = {f"{name} lists": pl.col(f"{name} lists").sum() for name in values}
+    return pl.concat(sums).group_by(SLICE).agg(**means, **counts)
 
 
 def per_list(
@@ -57,4 +58,6 @@ def _sums(
 ) -> pl.DataFrame:
     sums = {name: (pl.col(name) * pl.col("weight")).sum() for name in values}
     sums |= {f"{name} weight": pl.col("weight").filter(pl.col(name).is_not_null()).sum() for name in values}
+    weighs = pl.col("weight") > 0
+    sums |= {f"{name} lists": (pl.col(name).is_not_null() & weighs).sum().cast(pl.Int64) for name in values}
     return per_list(caller, keys, values, weight, rows).group_by(SLICE).agg(**sums)

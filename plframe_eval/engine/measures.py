@@ -30,11 +30,13 @@ class Measure:
     recipe: Recipe
     rows: Rows
     value: pl.Expr
+    n_queries: pl.Expr
+    """For a top-k metric, the number of lists in the mean; otherwise null."""
 
     def table(self, found: Findings, **more: pl.Expr) -> pl.DataFrame:
-        """`slice, model, metric, value, n` and `more`. A value per class gives a row per class, named `f1[cat]`."""
+        """`slice, model, metric, value, n, n_queries` and `more`. Each class's value has a row, named `f1[cat]`."""
         names = {"model": pl.lit(self.model), "metric": pl.lit(self.metric.name)}
-        table = found.select(**names, value=self.value, n=self.rows.n, **more)
+        table = found.select(**names, value=self.value, n=self.rows.n, n_queries=self.n_queries, **more)
         if table.schema["value"] == pl.List:
             field = pl.col("value").struct.field
             label = pl.concat_str("metric", pl.lit("["), field("class").cast(pl.String), pl.lit("]"))
@@ -48,7 +50,7 @@ class Measures:
     """Plans metrics so that they share the passes over the rows."""
 
     def __init__(self, request: Request, options: Mapping[str, Any]) -> None:
-        """`options` go to every metric that takes them and has not set its own."""
+        """`options` go to every metric that takes them and has not set its own. `threshold` may be one by model."""
         self._request, self._survey = request, request.survey
         self._options = {"sample_weight": request.weight, "missing": request.missing, **options}
         self.sorts = Sorts(request.survey)
@@ -58,18 +60,18 @@ class Measures:
     def add(self, model: str, metric: Metric, scores: Any = None) -> Measure:
         """Plan the metric for the model, or for other `scores` under its name."""
         scores = self._request.models[model] if scores is None else scores
+        truth, options = self._request.truth, options_for(model, self._options)
         if metric.per_query:
-            options = self._options | {"sample_weight": None}
-            recipe = recipe_of(metric, relevance(self._request, metric.name), scores, **options)
-        else:
-            recipe = recipe_of(metric, self._request.truth, scores, **self._options)
+            truth, options["sample_weight"] = relevance(self._request, metric.name), None
+        recipe = recipe_of(metric, truth, scores, **options)
         rows = self._survey.read(recipe.reader, metric.name)
         value, reader = self._plan(metric, recipe, rows), recipe.reader
+        lists = pl.col(f"{value.meta.output_name()} lists").fill_null(0) if metric.per_query else pl.lit(None, pl.Int64)
         # Unlike the input rules, these hold slice by slice: one's sums can vanish where the whole frame's do not.
         if checks := [*reader.check_scale(metric.name, rows), *reader.check_result(metric.name, rows, value)]:
             value = pl.when(all_pass(checks)).then(value)
         self._survey.want(value, rows.n)
-        return Measure(model, metric, recipe, rows, value)
+        return Measure(model, metric, recipe, rows, value, lists)
 
     def complete(self, found: Findings) -> Findings:
         """Make the further passes that the measures need, and return the findings with their results."""
@@ -94,6 +96,12 @@ class Measures:
         else:
             return recipe.value(rows)
         return pl.col(name)
+
+
+def options_for(model: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, with the model's own threshold if there is one for each."""
+    threshold = options.get("threshold")
+    return {**options, "threshold": threshold[model]} if isinstance(threshold, Mapping) else dict(options)
 
 
 def _slice_values(found: Findings, values: Mapping[str, pl.Expr], purpose: str) -> pl.DataFrame:

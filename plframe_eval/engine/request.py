@@ -50,9 +50,12 @@ class Request:
     models: Mapping[str, pl.Expr | Mapping[Any, pl.Expr]]
     weight: pl.Expr | None
     units: Mapping[str, Sequence[str]]
-    """The working columns of `query=` and `cluster=`, by argument."""
+    """The working columns of `query=`, `cluster=`, `within=` and `on=`, by argument."""
+    names: Mapping[str, str]
+    """The user's name for each working column."""
     missing: Missing
     survey: Survey
+    resources: Resources
     start: Callable[[], Workers]
 
     @classmethod
@@ -80,7 +83,7 @@ class Request:
         keys = {argument: columns.keys(argument, given) for argument, given in units.items()}
 
         query = columns.select(source)
-        survey = Survey(caller, query.collect_schema(), list(slicing))
+        survey = Survey(caller, query.collect_schema(), [*slicing, *keys.get("within", [])])
         # No metric reads these columns, so the rule for missing values is applied here.
         for name in [name for names in keys.values() for name in names]:
             values = Values(caller, columns.names[name], pl.col(name), survey.schema[name], survey.recorder)
@@ -90,7 +93,25 @@ class Request:
                 truth = pl.when(~values.is_missing).then(truth)
         is_lazy = isinstance(frame, pl.LazyFrame)
         start = _starter(caller, query, resources, is_lazy=is_lazy)
-        return cls(caller, is_lazy, query, slicing, truth, models, weight, keys, missing, survey, start)
+        return cls(
+            caller,
+            is_lazy,
+            query,
+            slicing,
+            truth,
+            models,
+            weight,
+            keys,
+            columns.names,
+            missing,
+            survey,
+            resources,
+            start,
+        )
+
+    def named(self, working: Iterable[str]) -> list[pl.Expr]:
+        """Working columns under the user's names."""
+        return [pl.col(name).alias(self.names[name]) for name in working]
 
     @property
     def by_class(self) -> bool:
@@ -106,7 +127,7 @@ class Request:
         """
         fields = dict(fields)
         if "model" in self.by.values() and len(self.models) == 1:
-            del fields["model"]
+            fields.pop("model", None)
         require_free_names(self.caller, "by", list(self.by.values()), fields)
         schema = {name: self.survey.schema[working] for working, name in self.by.items()} | fields
         # Sorting by slice copies the fields, though not the bytes of their text.

@@ -20,7 +20,7 @@ from plframe_eval.metrics.formulas.curve_expressions import CURVES
 from plframe_eval.uncertainty.bands.curve_bands import Bands
 from plframe_eval.uncertainty.confidence import FIELDS, Confidence
 
-Kind: TypeAlias = Literal["roc", "pr", "gain", "counts", "calibration"]
+Kind: TypeAlias = Literal["roc", "pr", "gain", "det", "counts", "calibration"]
 
 
 @same_kind
@@ -51,7 +51,7 @@ def curves(
     Parameters
     ----------
     kind
-        "roc", "pr", "gain", "counts" (as `threshold_counts`) or "calibration".
+        "roc", "pr", "gain", "det", "counts" (as `threshold_counts`) or "calibration".
     max_points
         The most points that a curve may have. Thinning keeps both ends, every corner if they all fit, and otherwise
         the points that matter most to the shape. Each point kept is a true point of the whole curve.
@@ -81,6 +81,8 @@ def curves(
     confidence = Confidence.if_asked("curves", ci, method, cluster, n_resamples, seed)
     if confidence is not None and kind == "counts":
         raise InputError('curves: kind="counts" has no one y to put a band on. Use "roc", "pr" or "gain" with ci=.')
+    if confidence is not None and kind == "det":
+        raise InputError('curves: kind="det" has no band. Use "roc" with ci=, whose tpr is 1 - fnr.')
     if max_points is not None:
         require_count("curves", "max_points", max_points, least=2)
         if kind == "calibration" and max_points < n_bins:

@@ -1,6 +1,6 @@
 """Metrics of whole frames."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -8,7 +8,7 @@ import polars as pl
 from plframe_eval.engine.measures import Measures
 from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.survey import Findings
-from plframe_eval.evaluation.options import review_options
+from plframe_eval.evaluation.options import count_fields, review_options, shared_by_metrics
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
@@ -26,7 +26,7 @@ def evaluate(
     *,
     metrics: MetricLike | Sequence[MetricLike],
     by: Columns | None = None,
-    threshold: float | None = None,
+    threshold: float | Mapping[str, float | None] | None = None,
     inclusive: bool = True,
     average: str | None = None,
     query: Columns | None = None,
@@ -62,9 +62,11 @@ def evaluate(
         Columns to slice by. With one score column, `by="model"` takes the models' names from the frame.
     threshold, inclusive, average
         For the metrics that take them and have not set their own. One that no metric takes is warned of.
+        `threshold` may be `{model name: threshold}`.
     query
         For top-k metrics, the columns that say which ranked list a row is in. The value is the mean over the lists
-        that hold something relevant. With `missing="drop"`, an item without a score is a miss.
+        that hold something relevant, which `n_queries` counts. With `missing="drop"`, an item without a score is a
+        miss.
     ci
         A level such as 0.95 adds an interval: `lower, upper, method, n_undefined`. The bounds are null where the rows
         can't support them: fewer than 2 of a class that the metric needs, fewer than 5 rows or clusters to resample,
@@ -107,18 +109,19 @@ def evaluate(
     wanted = resolve_metrics("evaluate", metrics)
     confidence = Confidence.if_asked("evaluate", ci, method, cluster, n_resamples, seed)
     resources = Resources(memory_limit, spill_dir, client)
-    request = Request.of(
-        "evaluate", frame, y_true, y_score, sample_weight, missing, resources, by, query=query, cluster=cluster
-    )
-    options = {"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average}
+    units = {"query": query, "cluster": cluster}
+    request = Request.of("evaluate", frame, y_true, y_score, sample_weight, missing, resources, by, **units)
+    options = shared_by_metrics(request, pos_label=pos_label, threshold=threshold, inclusive=inclusive, average=average)
     plan = Measures(request, options)
     measures = [plan.add(model, metric) for model in request.models for metric in wanted]
-    intervals = None if confidence is None else Intervals(request, plan, measures, confidence)
+    planned = None if confidence is None else Intervals(request, plan, measures, confidence)
     review_options(request, wanted, options)
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
         found = plan.complete(found)
-        return (measure.table(found) for measure in measures) if intervals is None else intervals.tables(found)
+        if planned is not None:
+            return planned.tables(found)
+        return (one.table(found) for one in measures)
 
-    fields = {"model": pl.String(), "metric": pl.String(), "value": pl.Float64(), "n": pl.Int64()}
-    return request.result(fields if intervals is None else fields | FIELDS, tables)
+    fields = {"model": pl.String(), "metric": pl.String(), "value": pl.Float64(), **count_fields(request)}
+    return request.result(fields if planned is None else fields | FIELDS, tables)

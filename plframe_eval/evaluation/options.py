@@ -3,12 +3,37 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import polars as pl
+
 from plframe_eval.engine.request import Request
-from plframe_eval.errors import InputError, keyword, listing, show, warn, warn_unused
+from plframe_eval.errors import InputError, keyword, listing, show, suggestion, warn, warn_unused
 from plframe_eval.metrics.declaration import Metric, is_declared, shared_options
 from plframe_eval.metrics.own import is_cut_unasked
 
 _DEFAULTS = {"pos_label": None, "threshold": None, "inclusive": True, "average": None}
+
+
+def shared_by_metrics(request: Request, **options: Any) -> dict[str, Any]:
+    """The options for `Measures`. A mapping of thresholds must name exactly the models."""
+    if isinstance(thresholds := options["threshold"], Mapping):
+        for name in thresholds:
+            if name not in request.models:
+                raise InputError(
+                    f"{request.caller}: threshold= names {show(name)}, which is no model. "
+                    f"{suggestion(str(name), request.models)}"
+                )
+        if lacking := [name for name in request.models if name not in thresholds]:
+            raise InputError(
+                f"{request.caller}: threshold= has none for {listing(lacking)}. "
+                "Give each model its own, or None if it predicts labels."
+            )
+    return options
+
+
+def count_fields(request: Request) -> dict[str, pl.DataType]:
+    """The columns of a result that count what its value rests on."""
+    lists = {"n_queries": pl.Int64()} if request.units["query"] else {}
+    return {"n": pl.Int64(), **lists}
 
 
 def review_options(request: Request, metrics: Sequence[Metric], options: Mapping[str, Any]) -> None:
@@ -25,6 +50,9 @@ def review_options(request: Request, metrics: Sequence[Metric], options: Mapping
             f"{caller}: {keyword('query')} is for top-k metrics, and none was asked for. "
             f"For a value per query of any other metric, pass that column as {keyword('by')}."
         )
+    if isinstance(options["threshold"], Mapping):
+        given = [one for one in options["threshold"].values() if one is not None]
+        options = {**options, "threshold": given[0] if given else None}
     used = shared_options(metrics, by_class=request.by_class, **options)
     unused = {name: value != _DEFAULTS[name] and name not in used for name, value in options.items()}
     warn_unused(caller, f"on {listing(metric.name for metric in metrics)} here", **unused)
@@ -54,6 +82,6 @@ def pooling_note(metric: Metric) -> str | None:
     declaring = "" if is_declared(metric) else "declare it with pe.metric(fn, per_query=True), or "
     return (
         f"{show(metric.name)} pools the rows of all lists, since {keyword('query')} is only for top-k metrics. "
-        f"For its value per list, {declaring}pass the query's column as {keyword('by')} "
-        "in a call of its own and take the mean."
+        f"For its value per list, {declaring}pass the query's column to evaluate as {keyword('by')}, "
+        f"or as {keyword('within')} for their mean."
     )

@@ -14,6 +14,7 @@ from plframe_eval.engine.sort_keys import SLICE
 _LONG = "long"
 _AXES = {
     "roc": ["fpr", "tpr"],
+    "det": ["fpr", "tpr"],
     "pr": ["tpr", "precision"],
     "gain": ["share", "tpr"],
     "counts": ["fpr", "tpr", "precision"],

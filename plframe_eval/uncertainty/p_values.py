@@ -1,11 +1,51 @@
-"""P-values adjusted for the number of tests."""
+"""Tests of differences from their standard errors, adjusted for the number of tests."""
 
 from typing import Literal, TypeAlias, get_args
 
 import polars as pl
 
+from plframe_eval.metrics.declaration import Bounds
+from plframe_eval.uncertainty.bootstrap.bounds import ROUNDING
+
 Adjust: TypeAlias = Literal["holm", "bonferroni", "bh", "none"]
 ADJUSTMENTS = get_args(Adjust)
+
+
+def t_tests(table: pl.DataFrame, level: float, adjust: Adjust) -> pl.DataFrame:
+    """Student's test for each row of `value, baseline_value, error, freedom, identical, widest`.
+
+    It adds `difference, lower, upper, statistic, p_value, p_adjusted, lower_adjusted, upper_adjusted`. A difference of
+    0 without error has a p-value of 1, and bounds only if the models are `identical`. Bounds stop at ± `widest`.
+    """
+    from scipy.special import stdtr, stdtrit
+
+    difference, error = pl.col("value") - pl.col("baseline_value"), pl.col("error")
+    slack = ROUNDING * pl.max_horizontal(pl.col("value", "baseline_value").abs())
+    varies, tied = error > slack, (error <= slack) & (difference.abs() <= slack)
+    statistic = pl.when(varies).then(difference / error).when(tied).then(0.0)
+    table = table.with_columns(difference=difference, statistic=statistic)
+    freedom = table["freedom"].cast(pl.Float64).to_numpy()
+    p_values = pl.Series(2 * stdtr(freedom, -table["statistic"].abs().to_numpy()), nan_to_null=True)
+    table = table.with_columns(p_value=p_values).with_columns(p_adjusted=adjusted(pl.col("p_value"), adjust))
+    for suffix, alpha in ("", 1 - level), ("_adjusted", _adjusted_alpha(table["p_adjusted"], 1 - level, adjust)):
+        critical = pl.Series(-stdtrit(freedom, alpha / 2), nan_to_null=True)
+        margin = pl.when(varies).then(error * critical).when(tied & pl.col("identical")).then(0.0)
+        table = table.with_columns(
+            (difference - margin).clip(-pl.col("widest")).alias(f"lower{suffix}"),
+            (difference + margin).clip(None, pl.col("widest")).alias(f"upper{suffix}"),
+        )
+    return table
+
+
+def span(bounds: Bounds) -> float:
+    """The greatest difference between two values within the bounds."""
+    return float("inf") if bounds[0] is None or bounds[1] is None else float(bounds[1] - bounds[0])
+
+
+def _adjusted_alpha(p_adjusted: pl.Series, alpha: float, method: Adjust) -> float:
+    """The cut for plain p-values that gives the adjustment's verdicts: that of its last finding, or its strictest."""
+    tests, findings = max(p_adjusted.count(), 1), max(int((p_adjusted < alpha).sum()), 1)
+    return alpha / {"holm": tests - findings + 1, "bonferroni": tests, "bh": tests / findings, "none": 1}[method]
 
 
 def adjusted(p_values: pl.Expr, method: Adjust) -> pl.Expr:

@@ -1,5 +1,8 @@
+from itertools import product
+
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 import pytest
 from polars.testing import assert_frame_equal
 from scipy import stats
@@ -27,6 +30,8 @@ def test_paired_delong_agrees_with_proc(published, run):
             "n": 113,
             "method": "delong",
             "n_undefined": None,
+            "lower_adjusted": 0.0104061769564846,
+            "upper_adjusted": 0.174214419249478,
         },
         abs=1e-11,
     )
@@ -135,6 +140,46 @@ def test_scores_by_class_with_missing_values(scored):
     assert_frame_equal(pe.compare(rows, "y", models, **options), pe.compare(rows, "y", ["p", "q"], **options))
 
 
+@pytest.mark.parametrize("adjust", ["holm", "bonferroni", "bh", "none"])
+@pytest.mark.parametrize("ci", [0.6, 0.9, 0.99])
+def test_adjusted_bounds_give_the_adjusted_verdict(scored, adjust, ci):
+    models = {"p": "p"} | {f"{k}": pl.col("p") + pl.col("tied") * 2.0**k / 100 for k in (-6, -3, 6)}
+    result = pe.compare(scored, "y", models, by=pl.col("user") % 6, adjust=adjust, ci=ci).drop_nulls("lower")
+    leaves_out_zero = (result["lower_adjusted"] > 0) | (result["upper_adjusted"] < 0)
+    assert leaves_out_zero.to_list() == (result["p_adjusted"] < 1 - ci).to_list()
+    is_wider = result["lower_adjusted"] < result["lower"]
+    assert is_wider.all() if adjust != "none" else not is_wider.any()
+
+
+def test_bonferronis_bounds_are_those_of_the_divided_level(scored):
+    adjusted = pe.compare(scored, "y", ["p", "tied"], by=pl.col("user") % 4, adjust="bonferroni")
+    plain = pe.compare(scored, "y", ["p", "tied"], by=pl.col("user") % 4, ci=1 - 0.05 / 4)
+    np.testing.assert_allclose(adjusted["lower_adjusted", "upper_adjusted"], plain["lower", "upper"])
+
+
+def test_several_metrics_are_their_own_tests_adjusted_together(scored):
+    models, metrics = {"p": "p", "root": pl.col("p").sqrt(), "coarse": pl.col("p").round(1)}, ["roc_auc", "brier"]
+    options = {"by": pl.col("user") % 2, "adjust": "bonferroni", "n_resamples": 40}
+    result = pe.compare(scored, "y", models, metric=metrics, **options)
+    assert result["user", "model", "metric"].rows() == list(product([0, 1], ["root", "coarse"], metrics))
+    assert result["p_adjusted"].to_list() == pytest.approx((8 * result["p_value"]).clip(0, 1).to_list())
+    for metric in metrics:
+        alone = pe.compare(scored, "y", models, metric=metric, **options)
+        assert_frame_equal(*(one.drop(cs.ends_with("adjusted")) for one in (result.filter(metric=metric), alone)))
+
+
+def test_each_model_is_cut_at_its_own_threshold(scored):
+    models, options = {"low": "p", "high": "p", "labels": pl.col("tied") > 0}, {"metric": "f1", "n_resamples": 40}
+    result = pe.compare(scored, "y", models, threshold={"high": 0.6, "low": 0.2, "labels": None}, **options)
+    cut = models | {"low": pl.col("p") >= 0.2, "high": pl.col("p") >= 0.6}
+    assert_frame_equal(result, pe.compare(scored, "y", cut, **options))
+
+
+def test_any_model_can_be_the_baseline(scored):
+    models = {"p": "p", "tied": "tied", "w": "w"}
+    assert_frame_equal(pe.compare(scored, "y", models, baseline="tied"), pe.compare(scored, "y", ["tied", "p", "w"]))
+
+
 def test_no_rows(scored):
     for metric in "roc_auc", "brier":
         assert pe.compare(scored.clear(), "y", {"a": "p", "b": "p"}, metric=metric)["p_value"].to_list() == [None]
@@ -146,7 +191,10 @@ def test_no_rows(scored):
     [
         ("p", {}, "needs two models"),
         (["p", "p"], {}, 'two models are called "p"'),
-        (["p", "tied"], {"metric": ["roc_auc", "ks"]}, "takes one metric"),
+        (["p", "tied"], {"metric": ["ks", "ks"]}, 'two metrics are called "ks"'),
+        (["p", "tied"], {"baseline": "tide"}, 'no model "tide". Did you mean "tied"'),
+        (["p", "tied"], {"metric": "f1", "threshold": {"p": 0.5}}, 'has none for "tied"'),
+        (["p", "tied"], {"metric": "f1", "threshold": {"p": 0.5, "tied": 0, "q": 1}}, '"q", which is no model'),
         (["p", "tied"], {"adjust": "fdr"}, "adjust must be"),
         (["p", "tied"], {"ci": None}, "ci must be a level"),
         (["p", "tied"], {"metric": "ndcg"}, "Pass query="),

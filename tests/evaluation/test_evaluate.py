@@ -107,6 +107,14 @@ def test_top_k_is_the_mean_over_lists(run, weight):
     weights = None if weight is None else (np.arange(30) % 3)[defined]
     expected = sk.ndcg_score(relevance[defined], scores[defined], k=5, sample_weight=weights)
     assert result["value"].item() == pytest.approx(expected)
+    assert result["n_queries"].item() == (29 if weight is None else np.count_nonzero(weights))
+
+
+def test_each_model_has_its_own_threshold(scored):
+    result = pe.evaluate(scored, "y", ["p", "tied"], metrics=["f1", "roc_auc"], threshold={"tied": 1, "p": 0.3})
+    y, p, tied = scored["y", "p", "tied"]
+    expected = [sk.f1_score(y, p >= 0.3), sk.roc_auc_score(y, p), sk.f1_score(y, tied >= 1), sk.roc_auc_score(y, tied)]
+    assert result["value"].to_list() == pytest.approx(expected)
 
 
 def test_a_users_own_metric_sees_each_slice(run, scored):
