@@ -32,10 +32,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _flags(args: argparse.Namespace) -> dict[str, str]:
-    return {name: f"--{name.replace('_', '-')}" for name in vars(args)} | {"average": "--task multiclass"}
-
-
 class _Version(argparse.Action):
     """Looks the version up only when asked, so that the commands also run from a checkout that is not installed."""
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import polars as pl
@@ -47,6 +48,10 @@ class DaskWorkers:
         self._checksums: dict[RowRange, int] = {}
         # A range costs a task for each run, so ranges are as large as the budget allows.
         self.budget = replace(budget, most_block_rows=min(rows, 2**22))
+        if query.is_numbered:
+            counting = self.map("count", self.shared(partial(answer, query.count_numbered)), self._parts)
+            before = accumulate(self.results(counting, "counting"), initial=0)
+            self._query = replace(query, rows_before={part[:2]: next(before) for part in self._parts})
 
     def summarise(self, totals: Sequence[Totals]) -> list[pl.DataFrame]:
         futures = self.map("totals", self.shared(partial(_summary, self._query, totals)), self._parts)

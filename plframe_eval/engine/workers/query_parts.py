@@ -2,7 +2,8 @@
 
 import copy
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NoReturn, Self
 
 import polars as pl
@@ -22,7 +23,7 @@ from plframe_eval.inputs.queries.json_plans import (
 from plframe_eval.inputs.queries.steadiness import is_steady
 
 _EXPRESSIONS = {"Filter": "predicate", "Select": "expr", "HStack": "exprs"}
-_ROW_WISE_FUNCTIONS = {"Rename", "Unnest", "Explode"}
+_ROW_WISE_FUNCTIONS = {"Rename", "Unnest", "Explode", "RowIndex"}
 _COUNTED_AT_ONCE = 2**31
 
 
@@ -33,6 +34,8 @@ class SplitQuery:
     caller: str
     plan: Node
     is_steady: bool
+    rows_before: Mapping[tuple[int, int], int] = field(default_factory=dict)
+    """If it `is_numbered`: by a part's scan and offset, how many rows are numbered before that part."""
 
     @classmethod
     def of(cls, caller: str, query: pl.LazyFrame) -> Self:
@@ -57,12 +60,22 @@ class SplitQuery:
             heights.append(height)
         return heights
 
+    @property
+    def is_numbered(self) -> bool:
+        """Whether it has a `with_row_index`, whose parts need `rows_before`."""
+        return any(_numberings(self.plan))
+
+    def count_numbered(self, rows: tuple[int, int, int]) -> int:
+        """How many rows of a part reach the `with_row_index`."""
+        (numbering,) = _numberings(self._sliced(*rows))
+        return int(self.collect(query_of(numbering["input"]).select(pl.len())).item())
+
     def part(self, scan: int, offset: int, length: int) -> pl.LazyFrame:
         """The query over those rows of one scan. Polars then reads only the row groups that hold them."""
-        plan = copy.deepcopy(self.plan)
-        for number, node in enumerate(list(scans_in(plan))):
-            rows = {"offset": offset, "len": length} if number == scan else {"offset": 0, "len": 0}
-            node["Slice"] = {"input": {"Scan": node.pop("Scan")}, "slice": {"Positive": rows}}
+        plan = self._sliced(scan, offset, length)
+        for numbering in _numberings(plan):
+            index = numbering["function"]["RowIndex"]
+            index["offset"] = (index["offset"] or 0) + self.rows_before[scan, offset]
         return query_of(plan)
 
     def collect(self, part: pl.LazyFrame) -> pl.DataFrame:
@@ -70,12 +83,34 @@ class SplitQuery:
         with naming_damaged_files(self.caller, part):
             return part.collect()
 
+    def _sliced(self, scan: int, offset: int, length: int) -> Node:
+        plan = copy.deepcopy(self.plan)
+        for number, node in enumerate(list(scans_in(plan))):
+            rows = {"offset": offset, "len": length} if number == scan else {"offset": 0, "len": 0}
+            node["Slice"] = {"input": {"Scan": node.pop("Scan")}, "slice": {"Positive": rows}}
+        return plan
+
+
+def _numberings(node: Node) -> Iterator[Node]:
+    """The `with_row_index` steps that Polars has not made part of a scan."""
+    ((kind, step),) = node.items()
+    if kind == "MapFunction" and "RowIndex" in step["function"]:
+        yield step
+    for source in _sources(step):
+        yield from _numberings(source)
+
+
+def _sources(step: Node) -> list[Node]:
+    return list(step.get("inputs") or [step[key] for key in ("input", "dsl") if key in step])
+
 
 def _row_wise_plan(caller: str, query: pl.LazyFrame) -> Node:
     plan = plan_of(query)
     if plan is None:
         _refuse(caller, "reads rows that are in this process")
     _require_row_wise(caller, plan)
+    if len(list(_numberings(plan))) > 1:
+        _refuse(caller, "numbers its rows more than once")
     for scan in scans_in(plan):
         # Workers may have another working folder. A column of the paths must keep them as they were given.
         if not scan["Scan"]["unified_scan_args"]["include_file_paths"]:
@@ -101,7 +136,7 @@ def _require_row_wise(caller: str, node: Node) -> None:
             _refuse(caller, f"has a step ({function}) that may look at other rows")
     elif kind not in ("Union", "IR", "Cache"):
         _refuse(caller, f"has a step ({kind}) that looks at other rows")
-    for source in step.get("inputs") or [step[key] for key in ("input", "dsl") if key in step]:
+    for source in _sources(step):
         _require_row_wise(caller, source)
 
 

@@ -40,6 +40,13 @@ def test_the_parts_of_a_row_wise_query_make_up_its_result(folder, name):
     assert_frame_equal(pl.concat(pl.collect_all(parts)), query.collect())
 
 
+def test_workers_number_filtered_and_stacked_rows_as_one_process_does(folder, client):
+    rows = pl.scan_parquet(folder / "hive")
+    query = pl.concat([rows.filter(p > 0.5), rows]).with_row_index("row", offset=3).filter(p < 0.7)
+    here, there = (pe.evaluate(query, "p", "row", metrics="mse", by="third", client=one) for one in (None, client))
+    assert_frame_equal(there.collect(), here.collect())
+
+
 def test_a_part_reads_only_its_own_rows(folder):
     part = SplitQuery.of("test", pl.scan_parquet(folder / "hive").filter(p > 0.5).select("y")).part(0, 100, 50)
     assert "offset: 100, len: 50" in part.explain().split("SCAN")[1]
@@ -61,7 +68,7 @@ def test_relative_paths_do_not_depend_on_a_workers_folder(folder, monkeypatch):
         lambda rows: rows.with_columns(p.max().over("user")),
         lambda rows: rows.with_columns(p.map_batches(lambda scores: scores / scores.max(), pl.Float64)),
         lambda rows: rows.with_columns(fold=pe.kfold(3)),
-        lambda rows: rows.filter(p > 0.5).with_row_index(),
+        lambda rows: rows.filter(p > 0.5).with_row_index().filter(p < 0.9).with_row_index("again"),
         lambda rows: rows.select(q=pl.lit(1)),
         lambda rows: rows.head(100),
         lambda rows: rows.unique("user"),
