@@ -120,6 +120,7 @@ VALUES = {
     "client": "no client",
     "memory_limit": "1KiB",
     "n_jobs": 0,
+    "on_failure": "no such choice",
     "spill_dir": "no such folder",
 }
 # Where the mathematics gives the same result either way. The call's number follows the function's name.

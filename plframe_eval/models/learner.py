@@ -14,16 +14,17 @@ A model that holds others is a `Wrapper`, which derives all but `_fit` from the 
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Generic, Literal, Self, TypeVar
 
-from plframe_eval.errors import InputError, show, suggestion, warn
+from plframe_eval.errors import InputError, counted, show, suggestion, warn
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Arguments, Needs, load
 from plframe_eval.models.predictor import Predictor
+from plframe_eval.runtime.progress import announced
 from plframe_eval.splits.plans.schemes import Folds
 
 F = TypeVar("F", bound=Predictor, covariant=True)
@@ -82,8 +83,8 @@ class Learner(ABC, Generic[F]):
             require_features(features, needs)
             rows = load(frame, Arguments(caller, {"": features}, target, folds, sample_weight, pos_label), needs)[""]
             self._check(rows)
-            self._count_fits(rows)
-            fitted = self._fit(rows)
+            with announcing(caller, self._count_fits(rows.counting())):
+                fitted = self._fit(rows)
         if rows.task.categories:
             fitted._note_categories(rows.task.categories)
         warn_each(caller, rows.call.notes)
@@ -114,6 +115,11 @@ class Learner(ABC, Generic[F]):
 def require_features(features: Columns | None, needs: Needs) -> None:
     if features is None and needs.features:
         raise InputError("features= is needed: the names of the columns to learn from.")
+
+
+def announcing(caller: str, n_fits: int) -> AbstractContextManager[None]:
+    """Say how many fits are to come. Shared predictions, racing and a time budget may save some."""
+    return announced(f"{caller}: up to {counted(n_fits, 'fit')}" if n_fits > 1 else None)
 
 
 def require_params(owner: object, names: Iterable[str], known: Iterable[str]) -> None:

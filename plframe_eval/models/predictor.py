@@ -26,6 +26,7 @@ from plframe_eval.models.data.task import Task
 from plframe_eval.models.foreign.sklearn_config import with_current_settings
 
 PREDICTION, PREDICTED_LABEL = "prediction", "predicted_label"
+LOWER, UPPER, LABELS = "lower", "upper", "labels"
 
 
 class Predictor(ABC):

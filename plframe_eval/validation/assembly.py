@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from plframe_eval.errors import show
 from plframe_eval.inputs.columns import as_expr
@@ -25,7 +27,7 @@ OWN_COLUMNS = ("row", "split", "model", PREDICTION, PREDICTED_LABEL)
 
 @dataclass(frozen=True)
 class Tested:
-    """One model on one split: `prediction` and any `predicted_label` for the test rows, and what it chose."""
+    """One model on one split: `prediction` and any extras for the test rows, and what it chose."""
 
     predictions: pl.DataFrame
     choices: dict[str, Any]
@@ -35,28 +37,33 @@ class Tested:
 def assembled(
     tested: Mapping[tuple[str, int], Tested], rows: FitRows, scorer: Scorer, setting: Setting
 ) -> CrossValidation:
-    indices = sorted({index for _, index in tested})
-    positions = [rows.part(setting.plan[index], "test").positions() for index in indices]
-    numbers = np.concatenate(positions)
-    order = np.argsort(numbers, kind="stable")
-    splits = np.array(indices, np.int32).repeat([len(one) for one in positions])[order]
-    row = pl.Series("row", numbers[order], pl.get_index_type())
-    target, *others = _carried(rows, scorer, row)
+    @cache
+    def placed(indices: tuple[int, ...]) -> tuple[NDArray[np.intp], list[pl.Series]]:
+        """The order that sorts these splits' test rows; and in that order `row`, `split` and the carried columns."""
+        positions = [rows.part(setting.plan[index], "test").positions() for index in indices]
+        numbers = np.concatenate(positions)
+        order = np.argsort(numbers, kind="stable")
+        splits = np.array(indices, np.int32).repeat([len(one) for one in positions])[order]
+        row = pl.Series("row", numbers[order], pl.get_index_type())
+        return order, [row, pl.Series("split", splits), *_carried(rows, scorer, row)]
 
-    predictions, scores, pooled = [], [], []
-    for name in setting.features:
+    predictions, scores, pooled, extras = [], [], [], dict[str, None]()
+    for name in dict.fromkeys(name for name, _ in tested):
+        indices = tuple(index for model, index in tested if model == name)
+        order, (row, split, target, *others) = placed(indices)
         made = pl.concat([tested[name, index].predictions for index in indices], how="diagonal")[order]
         model = pl.repeat(name, len(row), dtype=pl.String, eager=True).alias("model")
-        predictions.append(side_by_side([row, pl.Series("split", splits), model, target, *made, *others]))
-        label = PREDICTED_LABEL if PREDICTED_LABEL in made.columns else None
+        predictions.append(side_by_side([row, split, model, target, *made, *others]))
+        extras |= dict.fromkeys(made.columns)
+        beside = {column: column for column in made.columns}
         with blamed(rows.call.caller, f"the model {show(name)} cannot be scored"):
-            by_split = scorer.scores(predictions[-1], [PREDICTION], by="split", label=label)
-            overall = scorer.scores(predictions[-1], [PREDICTION], label=label, lists_within="split")
+            by_split = scorer.scores(predictions[-1], [PREDICTION], by="split", extras=beside)
+            overall = scorer.scores(predictions[-1], [PREDICTION], extras=beside, lists_within="split")
         scores.append(by_split.with_columns(model=pl.lit(name)))
         pooled.append(overall.with_columns(model=pl.lit(name)))
 
     all_scores = _in_full(pl.concat(scores), setting)
-    columns = max((frame.columns for frame in predictions), key=len)
+    columns = ["row", "split", "model", target.name, *extras, *(column.name for column in others)]
     return CrossValidation(
         all_scores,
         summary(all_scores, pl.concat(pooled), setting.bounds, setting.test_to_train, setting.ci),

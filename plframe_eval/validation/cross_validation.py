@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -26,7 +27,7 @@ from plframe_eval.models.adapter import ModelLike, as_learner
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Arguments, joint, load
 from plframe_eval.models.data.selection import expanded
-from plframe_eval.models.learner import Learner, Output, blamed, require_features, warn_each
+from plframe_eval.models.learner import Learner, Output, announcing, blamed, require_features, warn_each
 from plframe_eval.models.predictor import PREDICTED_LABEL, Predictor
 from plframe_eval.splits.plans.plan import Plan, Split
 from plframe_eval.splits.plans.repeats import Drawn
@@ -34,7 +35,7 @@ from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation import jobs
 from plframe_eval.validation.assembly import OWN_COLUMNS, Tested, assembled
 from plframe_eval.validation.nesting import predicted
-from plframe_eval.validation.result import CrossValidation
+from plframe_eval.validation.result import CrossValidation, FitError
 from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, needs_of
 from plframe_eval.validation.setting import Audit, Setting, without_rows
 from plframe_eval.validation.tuning.candidates import Grid
@@ -62,14 +63,14 @@ def cross_validate(
     query: Columns | None = None,
     missing: Missing = "raise",
     ci: float = 0.95,
+    on_failure: Literal["raise", "warn"] = "raise",
     n_jobs: int = 1,
     client: "Client | None" = None,
 ) -> CrossValidation:
     """Score models on the same splits, never on a row that helped to fit or select them.
 
-    `Tuned`, `Thresholded` and `Stack` get only a split's training rows, and split those by the folds that remain.
-    Columns, metrics and the depth of nesting are checked before anything is fitted. A model that fails is an
-    `InputError` that names it and the split, and has the model's own error as its cause.
+    `Tuned` and the other wrappers get only a split's training rows, and split those by the folds that remain.
+    Columns, metrics and the depth of nesting are checked before anything is fitted.
 
     Parameters
     ----------
@@ -101,6 +102,9 @@ def cross_validate(
         "drop" leaves out the rows that lack a target or a weight. Missing features are up to each model.
     ci
         The level of the summary's interval.
+    on_failure
+        A fit that fails is an `InputError` that names the model and the split. Its cause is the model's own error, and
+        its `partial` is the result of the fits before it. With "warn", that split scores null and the others go on.
     n_jobs
         How many fits run at once, on threads; -1 for one per core. The results are the same.
     client
@@ -115,6 +119,7 @@ def cross_validate(
     """
     with blamed(CALLER):
         require_choice(CALLER, "missing", missing, ["raise", "drop"])
+        require_choice(CALLER, "on_failure", on_failure, ["raise", "warn"])
         require_level(CALLER, ci)
         jobs.require_jobs(CALLER, n_jobs, client)
         resolved, (learners, columns) = resolve_metrics(CALLER, metrics), _named(models, features)
@@ -126,24 +131,25 @@ def cross_validate(
         fits = _Fits(learners, load(frame, arguments, joint([needs_of(resolved, ()), of_models])))
         rows, names = fits.any_rows, {name: one.task.features for name, one in fits.rows.items()}
         call, scorer = rows.call, Scorer(resolved, replace(rows.task, features=()), threshold, rows.call.query)
-        _require_free_names(call.keep, [target, sample_weight, *expanded(CALLER, call.frame, query)], scorer.names)
         outputs = fits.checked_outputs(scorer)
+        given = [target, sample_weight, *expanded(CALLER, call.frame, query), *scorer.option_columns]
+        _require_free_names(call.keep, given, scorer.names, [name for output in outputs for name in output.extras])
         cuts = any(map(is_cut, resolved)) and any(PREDICTED_LABEL not in output.extras for output in outputs)
         warn_unused(CALLER, UNCUT, threshold=threshold is not None and not (cuts or "threshold" in of_models.defaults))
 
         notes = list(scorer.doubts())
         splits = fits.usable_splits(notes)
-        work = [(name, split.index) for name in learners for split in splits]
-        if client is None:
-            done = jobs.run(fits.test, work, n_jobs=n_jobs, progress=CALLER)
-        else:
-            done = jobs.run_on(client, _Fits.test, fits, work, progress=CALLER)
+        with announcing(CALLER, sum(splits.values())):
+            tested, failure = fits.run(list(splits), n_jobs, client, notes if on_failure == "warn" else None)
         plan = without_rows(fits.plan, pl.DataFrame(height=fits.plan.height).lazy())
         audit = Audit(rows.table, list(dict.fromkeys(chain.from_iterable(names.values()))), folds, plan)
         setting = Setting(scorer.task, names, tuple(resolved), threshold, call.query, ci, plan, audit)
-        result = assembled(dict(zip(work, done, strict=True)), rows, scorer, setting)
-    notes += [f"{show(name)}: {note}" for (name, _), one in zip(work, done, strict=True) for note in one.notes]
-    warn_each(CALLER, notes)
+        result = assembled(tested, rows, scorer, setting)
+    warn_each(CALLER, notes + [f"{show(name)}: {note}" for (name, _), one in tested.items() for note in one.notes])
+    if failure is not None:
+        failure.partial = result
+        failure.add_note('The fits that finished are in this error\'s .partial. To go on, pass on_failure="warn".')
+        raise failure
     return result
 
 
@@ -211,16 +217,18 @@ class _Fits:
             raise InputError("some models predict classes and others a number. Cross-validate each kind on its own.")
         return list(chain.from_iterable(outputs))
 
-    def usable_splits(self, notes: list[str]) -> list[Split]:
-        """The splits to fit. Too few rows for a model's inner splits are an error, unless by a bootstrap's bad luck."""
-        usable, errors = [], []
+    def usable_splits(self, notes: list[str]) -> dict[Split, int]:
+        """The splits to fit, and the fits on each. Too few inner folds are an error, unless by a bootstrap's luck."""
+        usable, errors, rows = {}, [], {name: one.counting() for name, one in self.rows.items()}
         for split in self.plan:
             try:
+                count = 0
                 for name, learner in self.learners.items():
                     with blamed(CALLER, show(name)):
-                        if isinstance(learner, Wrapper):
-                            learner._count_fits(self.rows[name].part(split, "fit"))
-                usable.append(split)
+                        count += (
+                            learner._count_fits(rows[name].part(split, "fit")) if isinstance(learner, Wrapper) else 1
+                        )
+                usable[split] = count
             except InputError as error:
                 errors.append(error)
                 if not isinstance(split.layout, Drawn) or len(errors) == len(self.plan):
@@ -230,22 +238,59 @@ class _Fits:
             notes.append(f"every score is null on {counted(len(errors), 'draw')} too small for inner splits. {first}")
         return usable
 
+    def run(
+        self, splits: Sequence[Split], n_jobs: int, client: "Client | None", failures: list[str] | None
+    ) -> tuple[dict[tuple[str, int], Tested], FitError | None]:
+        """Each model on each split, up to the first failure, and its error. Given `failures`, it notes them there."""
+        work = [(name, split.index) for name in self.learners for split in splits]
+        test, tested = _Fits.test if failures is None else _Fits.attempt, {}
+        if client is None:
+            done = jobs.results(partial(test, self), work, n_jobs=n_jobs, progress=CALLER)
+        else:
+            done = jobs.results_on(client, test, self, work, progress=CALLER)
+        try:
+            for job, one in zip(work, done, strict=True):
+                if isinstance(one, Tested):
+                    tested[job] = one
+                elif failures is not None:
+                    failures.append(f"{one} Its scores there are null.")
+        except FitError as error:
+            if not tested:
+                raise
+            return tested, error
+        if not tested:
+            raise FitError(f"every fit failed. The first: {one}")
+        return tested, None
+
     def test(self, job: tuple[str, int]) -> Tested:
         name, split = job[0], self.plan[job[1]]
         rows = replace(self.rows[name], call=replace(self.rows[name].call, notes=[]))
-        with blamed(CALLER, f"the model {show(name)} failed on split {split.index} ({split.label})"):
-            fitted = self.learners[name]._fit(rows.part(split, "fit"))
-            made = predicted(fitted, rows.part(split, "test"))
+        try:
+            with blamed(CALLER, f"the model {show(name)} failed on split {split.index} ({split.label})"):
+                fitted = self.learners[name]._fit(rows.part(split, "fit"))
+                made = predicted(fitted, rows.part(split, "test"))
+        except InputError as error:
+            raise FitError(str(error)) from error.__cause__
         return Tested(made, fitted._choices(), rows.call.notes)
 
+    def attempt(self, job: tuple[str, int]) -> Tested | str:
+        """As `test`, with the message of a failure in place of its error."""
+        try:
+            return self.test(job)
+        except FitError as error:
+            return f"{without_caller(error, CALLER).rstrip('.')}."
 
-def _require_free_names(kept: Sequence[Column], given: Sequence[Column | None], carried: Sequence[str]) -> None:
+
+def _require_free_names(
+    kept: Sequence[Column], given: Sequence[Column | None], carried: Sequence[str], extras: Sequence[str]
+) -> None:
     """A kept column may be one that is carried anyway, but not another of the same name."""
-    if taken := [name for name in carried if name in OWN_COLUMNS]:
+    own = [*OWN_COLUMNS, *extras]
+    if taken := [name for name in carried if name in own]:
         raise InputError(f"the results have their own {show(taken[0])}. Pass that column under an .alias().")
     again = [one for one in given if isinstance(one, str)]
     names = [name_of(one) for one in kept if not (isinstance(one, str) and one in again)]
-    require_free_names(CALLER, "keep", names, [*OWN_COLUMNS, *carried])
+    require_free_names(CALLER, "keep", names, [*own, *carried])
 
 
 def _named(

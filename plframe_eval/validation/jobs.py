@@ -2,7 +2,7 @@
 
 import pickle
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
@@ -22,17 +22,25 @@ R = TypeVar("R")
 
 def run(work: Callable[[J], R], jobs: Sequence[J], *, n_jobs: int, progress: str | None) -> list[R]:
     """Each job's result; the first job to fail raises. `progress` is a progress bar's title, or None for no bar."""
+    return list(results(work, jobs, n_jobs=n_jobs, progress=progress))
+
+
+def results(work: Callable[[J], R], jobs: Sequence[J], *, n_jobs: int, progress: str | None) -> Iterator[R]:
+    """As `run`, one at a time, so that a caller can keep those that came before a failure."""
     if n_jobs == 1 or len(jobs) < 2:
-        return _gathered(map(work, jobs), len(jobs), progress)
+        yield from _tracked(map(work, jobs), len(jobs), progress)
+        return
     pool = ThreadPoolExecutor(usable_cores() if n_jobs == -1 else n_jobs)
     try:
-        return _gathered(pool.map(with_current_settings(work), jobs), len(jobs), progress)
+        yield from _tracked(pool.map(with_current_settings(work), jobs), len(jobs), progress)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def run_on(client: "Client", work: Callable[[S, J], R], shared: S, jobs: Sequence[J], *, progress: str) -> list[R]:
-    """As `run`, on a cluster. `shared` travels to each worker once."""
+def results_on(
+    client: "Client", work: Callable[[S, J], R], shared: S, jobs: Sequence[J], *, progress: str
+) -> Iterator[R]:
+    """As `results`, on a cluster. `shared` travels to each worker once."""
     with warnings.catch_warnings():
         # Dask advises scattering, but scattered data needs a running worker and is lost with it. A task is redone.
         warnings.filterwarnings("ignore", "Sending large graph")
@@ -40,7 +48,7 @@ def run_on(client: "Client", work: Callable[[S, J], R], shared: S, jobs: Sequenc
     step = with_current_settings(work)
     futures = [client.submit(answer, step, opened, job, pure=False) for job in jobs]
     try:
-        return _gathered((pickle.loads(future.result()) for future in futures), len(jobs), progress)
+        yield from _tracked((pickle.loads(future.result()) for future in futures), len(jobs), progress)
     finally:
         release([*futures, opened])
 
@@ -54,12 +62,11 @@ def require_jobs(caller: str, n_jobs: int, client: "Client | None" = None) -> No
         raise InputError(f"{caller}: with client=, the cluster decides how many fits run at once. Leave out n_jobs=.")
 
 
-def _gathered(results: Iterable[R], total: int, progress: str | None) -> list[R]:
+def _tracked(done: Iterable[R], total: int, progress: str | None) -> Iterator[R]:
     if progress is None:
-        return list(results)
-    gathered = []
-    with progress_bar(progress, total=total, unit="fits") as bar:
-        for result in results:
-            gathered.append(result)
+        yield from done
+        return
+    with progress_bar(progress, total=total, unit="steps") as bar:
+        for result in done:
             bar.update()
-    return gathered
+            yield result

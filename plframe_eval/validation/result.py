@@ -13,6 +13,12 @@ from plframe_eval.validation.setting import Setting
 from plframe_eval.validation.split_intervals import comparison
 
 
+class FitError(InputError):
+    """A fit of `cross_validate` failed. `partial` is the result of the fits that had finished, if any had."""
+
+    partial: "CrossValidation | None" = None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation:
     """Scores and predictions of models on rows that they did not help to fit or select.
@@ -27,10 +33,10 @@ class CrossValidation:
         `pooled` is the metric of all the predictions together, which for a ranking metric mixes models that may be
         calibrated differently.
     predictions
-        `row, split, model`, the target, `prediction`, and then any `predicted_label`, `keep=` columns, weights and
-        query; by model, then row, then split. `row` is the row's number in the input.
+        `row, split, model`, the target, `prediction`, and then any `predicted_label`, `lower, upper` or `labels`,
+        `keep=` columns, and what the metrics read; by model, then row, then split. `row` numbers the input's rows.
     params
-        `model, split`, and what a `Tuned` or `Thresholded` model chose there.
+        `model, split`, and what a wrapper such as `Tuned` chose there.
 
     Examples
     --------

@@ -1,6 +1,6 @@
 """Metrics of held-out predictions: which a model can be asked for, and their values."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -92,6 +92,11 @@ class Scorer:
             task.require_two_classes()
 
     @property
+    def option_columns(self) -> list[str]:
+        """The columns that the metrics' options read."""
+        return []
+
+    @property
     def names(self) -> list[str]:
         """What the metrics read beside the predictions."""
         return list(dict.fromkeys([*self.task.outcome, *self.query]))
@@ -102,13 +107,14 @@ class Scorer:
         predictions: Sequence[str],
         *,
         by: str | None = None,
-        label: str | None = None,
+        extras: Mapping[str, str] | None = None,
         lists_within: str | None = None,
     ) -> pl.DataFrame:
         """`[by,] model, metric, value, n`, where `model` is the name of a prediction column.
 
-        `label` is the column of a model's own labels, and `lists_within` parts each query's list.
+        `extras` says where a model's other columns are, and `lists_within` parts each query's list.
         """
+        label = (extras or {}).get(PREDICTED_LABEL)
         return pl.concat(query.collect() for query in self._queries(frame.lazy(), predictions, by, label, lists_within))
 
     def _queries(
@@ -149,7 +155,9 @@ class Scorer:
         name, label, by = map(self._working, [PREDICTION, PREDICTED_LABEL, "trial"])
         numbers = pl.Series(by, np.arange(len(frames), dtype=np.int32).repeat([frame.height for frame in frames]))
         frame = pl.concat(frames).with_columns(numbers)
-        return self.scores(frame, [name], by=by, label=label if label in frame.columns else None)["value"].to_list()
+        return self.scores(frame, [name], by=by, extras={PREDICTED_LABEL: label} if label in frame.columns else {})[
+            "value"
+        ].to_list()
 
     def _working(self, name: str) -> str:
         return unused_name(name, self.names)

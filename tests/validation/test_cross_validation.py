@@ -212,6 +212,21 @@ def test_a_failure_names_the_model_and_the_split(n_jobs):
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
 
 
+def test_a_failure_loses_nothing_else():
+    models, options = {"mean": pe.Baseline(), "fussy": Fussy(50)}, OPTIONS | {"folds": pe.forward_splits("user")}
+    alone = pe.cross_validate(FRAME, {"mean": pe.Baseline()}, **options)
+    with pytest.raises(pe.InputError, match="failed on split 2") as caught:
+        pe.cross_validate(FRAME, models, **options)
+    with pytest.warns(UserWarning, match=r'"fussy" failed on split \d+ .*too many. Its scores there are null'):
+        warned = pe.cross_validate(FRAME, dict(reversed(models.items())), on_failure="warn", **options)
+    for cv in (caught.value.partial, warned):
+        assert_frame_equal(cv.scores.filter(model="mean"), alone.scores)
+        assert cv.scores.filter(model="fussy").drop_nulls()["split"].unique().sort().to_list() == [0, 1]
+        assert cv.predictions.filter(model="fussy")["split"].unique().sort().to_list() == [0, 1]
+    with pytest.raises(pe.InputError, match="every fit failed"):
+        pe.cross_validate(FRAME, Fussy(0), on_failure="warn", **options)
+
+
 def test_threads_and_dask_change_nothing(client):
     tuned = pe.Tuned(pe.Logistic(), {"alpha": [0.1, 10]}, metric="log_loss", inner_folds=pe.kfold(3, group="user"))
     models = {"tuned": tuned, "stack": pe.Stack([{"nb": GaussianNB()}, {"blend": pe.Logistic()}], n_jobs=2)}

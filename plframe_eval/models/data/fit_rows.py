@@ -1,6 +1,6 @@
 """The rows that one fit learns from or predicts, and how they split further."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -37,6 +37,8 @@ class Call:
     query: tuple[str, ...]
     keep: Sequence[Column]
     notes: list[str] = field(default_factory=list)
+    # While fits are being counted, those that later splits share, so that each counts once.
+    counted: set[Hashable] | None = None
     resolved: list[tuple[Folds, Plan]] = field(default_factory=list)
 
     def plan(self, folds: Folds) -> Plan:
@@ -70,6 +72,10 @@ class FitRows:
     def part(self, split: Split, part: Part) -> "FitRows":
         """The training ("fit") or test rows of one of their splits."""
         return replace(self, cells=split.cells, copies=split.weights(part), split=split, plan=None)
+
+    def counting(self) -> "FitRows":
+        """These rows, for a count of the fits to come."""
+        return replace(self, call=replace(self.call, counted=set()))
 
     def split_by(self, plan: Plan) -> "FitRows":
         """All of the table's rows, in the cells of this plan."""

@@ -18,7 +18,6 @@ from plframe_eval.models.predictor import restored, stored
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.validation.jobs import require_jobs
 from plframe_eval.validation.nesting import once, recur
 from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, needs_of
 from plframe_eval.validation.tuning.candidates import Candidate, Grid, candidates_of
@@ -122,8 +121,7 @@ class Tuned(Wrapper[FittedTuned]):
     def __post_init__(self) -> None:
         with blamed("Tuned"):
             require_choice("Tuned", "rule", self.rule, ["best", "one_se"])
-            require_choice("Tuned", "inner", self.inner, ["cv", "dev"])
-            require_jobs("Tuned", self.n_jobs)
+            super().__post_init__()
             if not all(isinstance(name, str) for name in as_list(self.query)):
                 raise InputError("query= takes column names. Add a derived one as a column first.")
             metrics = resolve_metrics("Tuned", self.metric)
@@ -156,8 +154,8 @@ class Tuned(Wrapper[FittedTuned]):
         super()._check(rows)
         self._scorer(rows).check(self._outputs(), rows)
 
-    def _split(self, rows: FitRows, *, only_dev: bool = False) -> tuple[FitRows, dict[Split, int]]:
-        rows, splits = super()._split(rows, only_dev=self.inner == "dev")
+    def _split(self, rows: FitRows) -> tuple[FitRows, dict[Split, int]]:
+        rows, splits = super()._split(rows)
         if self.rule == "one_se" and len(splits) < 2:
             raise InputError('rule="one_se" needs two inner splits or more for a standard error, and has only one.')
         return rows, splits

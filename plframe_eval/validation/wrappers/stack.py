@@ -21,7 +21,7 @@ from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation import jobs
 from plframe_eval.validation.nesting import held_out, title
 from plframe_eval.validation.wrappers.fitted_stack import FittedStack, as_features
-from plframe_eval.validation.wrappers.wrapper import Wrapper, inner_splits, split_params
+from plframe_eval.validation.wrappers.wrapper import Inner, Wrapper, inner_splits, split_params
 
 Layer = dict[str, Learner[Predictor]]
 
@@ -41,8 +41,8 @@ class Stack(Wrapper[FittedStack]):
         `{name}_{class}` for each of more than two classes.
     passthrough
         If False, a layer gets only the previous layer's predictions.
-    inner_folds, n_jobs
-        As for `Tuned`.
+    inner, inner_folds, n_jobs
+        As for `Tuned`. With `inner="dev"` the next layer learns from one fold's rows alone.
 
     Examples
     --------
@@ -56,6 +56,7 @@ class Stack(Wrapper[FittedStack]):
     layers: Sequence[Mapping[str, ModelLike]]
     _: KW_ONLY
     passthrough: bool = True
+    inner: Inner = "cv"
     inner_folds: "Folds | None" = None
     n_jobs: int = 1
     _layers: list[Layer] = field(init=False, repr=False)
@@ -73,7 +74,7 @@ class Stack(Wrapper[FittedStack]):
                     raise InputError(f'each model needs a name of its own, as text, and not "row"; got {show(name)}.')
             if not isinstance(self.passthrough, bool | np.bool_):
                 raise InputError(f"passthrough= is True or False; got {show(self.passthrough)}.")
-            jobs.require_jobs("Stack", self.n_jobs)
+            super().__post_init__()
             learners = [{name: as_learner(model) for name, model in layer.items()} for layer in layers]
             object.__setattr__(self, "_layers", learners)
 
@@ -93,7 +94,7 @@ class Stack(Wrapper[FittedStack]):
         return self._held[-1]._outputs()
 
     def _with(self, params: Mapping[str, Any]) -> Self:
-        options, members = ["layers", "passthrough", "inner_folds", "n_jobs"], self._members
+        options, members = ["layers", "passthrough", "inner", "inner_folds", "n_jobs"], self._members
         own, nested = split_params(self, params, [*options, *members])
         members |= {name: as_learner(own.pop(name)) for name in members if name in own}
         for name, inner in nested.items():
@@ -112,7 +113,7 @@ class Stack(Wrapper[FittedStack]):
         rows, count = rows.refolded(self.inner_folds, "Stack"), 0
         for layer in self._layers[:-1]:
             count += sum(learner._count_fits(rows) for learner in layer.values())
-            splits = inner_splits(rows, list(layer.values()))
+            splits = inner_splits(rows, list(layer.values()), self.inner)
             count += sum(splits.values())
             rows = replace(rows, table=rows.table.restricted(_tested(rows, list(splits))))
         return count + self._held[-1]._count_fits(rows)
@@ -124,7 +125,7 @@ class Stack(Wrapper[FittedStack]):
         outputs: dict[str, tuple[str, ...]] = {}
         fitted, oof = [], [pl.Series("row", kept, pl.get_index_type())]
         for layer in self._layers[:-1]:
-            splits = list(inner_splits(rows, list(layer.values())))
+            splits = list(inner_splits(rows, list(layer.values()), self.inner))
             refitted, predictions = self._fit_layer(layer, rows, splits)
             fitted.append(refitted)
             oof += [prediction.gather(kept).alias(name) for name, prediction in predictions.items()]

@@ -20,7 +20,7 @@ from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation import jobs
 from plframe_eval.validation.nesting import held_out, title
-from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Wrapper
+from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner, Wrapper
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Thresholded(Wrapper[FittedThresholded]):
         Any model that gives a score or a probability.
     metric, at_least, at_most
         As for `best_threshold`: `metric="recall", at_least={"precision": 0.9}` is the best recall at 90% precision.
-    inner_folds, n_jobs
+    inner, inner_folds, n_jobs
         As for `Tuned`.
 
     Examples
@@ -88,13 +88,14 @@ class Thresholded(Wrapper[FittedThresholded]):
     metric: MetricLike
     at_least: Mapping[str, float] | None = None
     at_most: Mapping[str, float] | None = None
+    inner: Inner = "cv"
     inner_folds: "Folds | None" = None
     n_jobs: int = 1
 
     def __post_init__(self) -> None:
         with blamed("Thresholded"):
             _ = self._held
-            jobs.require_jobs("Thresholded", self.n_jobs)
+            super().__post_init__()
             best_threshold("y", "score", metric=self.metric, **self._limits)
 
     @cached_property

@@ -3,11 +3,11 @@
 import dataclasses
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import polars as pl
 
-from plframe_eval.errors import InputError
+from plframe_eval.errors import InputError, require_choice
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.models.adapter import as_given, as_learner
 from plframe_eval.models.data.fit_rows import FitRows
@@ -17,16 +17,27 @@ from plframe_eval.models.predictor import PREDICTION, Predictor
 from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds
+from plframe_eval.validation.jobs import require_jobs
+from plframe_eval.validation.nesting import recur
+
+Inner: TypeAlias = Literal["cv", "dev"]
 
 
 class Wrapper(Learner[F]):
     """A model that tries the models in `_held` on inner splits. Every hook but `_fit` follows from that list.
 
-    A subclass is a dataclass with `inner_folds`. It extends a hook, through `super()`, only for what it adds itself.
+    A subclass is a dataclass with the three options below. It extends a hook, through `super()`, only for what it
+    adds itself.
     """
 
     if TYPE_CHECKING:
+        inner: Inner
         inner_folds: "Folds | None"
+        n_jobs: int
+
+    def __post_init__(self) -> None:
+        require_choice(type(self).__name__, "inner", self.inner, ["cv", "dev"])
+        require_jobs(type(self).__name__, self.n_jobs)
 
     @property
     @abstractmethod
@@ -48,10 +59,10 @@ class Wrapper(Learner[F]):
         rows, splits = self._split(rows)
         return sum(splits.values()) + max(learner._count_fits(rows) for learner in self._held)
 
-    def _split(self, rows: FitRows, *, only_dev: bool = False) -> tuple[FitRows, dict[Split, int]]:
+    def _split(self, rows: FitRows) -> tuple[FitRows, dict[Split, int]]:
         """The rows with their inner folds settled, and the splits to use, each with its number of fits."""
         rows = rows.refolded(self.inner_folds, type(self).__name__)
-        return rows, inner_splits(rows, self._held, only_dev=only_dev)
+        return rows, inner_splits(rows, self._held, self.inner)
 
     def _with(self, params: Mapping[str, Any]) -> Self:
         """`model__alpha` is the `alpha` of the `model`."""
@@ -100,21 +111,30 @@ class FittedWrapper(Predictor):
         return query.with_columns(column.alias(names[made]) for made, column in added.items())
 
 
-def inner_splits(rows: FitRows, learners: Sequence[Learner[Predictor]], *, only_dev: bool = False) -> dict[Split, int]:
+def inner_splits(rows: FitRows, learners: Sequence[Learner[Predictor]], inner: Inner) -> dict[Split, int]:
     """The splits of `rows.plan` on which all of `learners` can be fitted, and how many fits that takes on each.
 
     In time order the first splits never have periods to spare, whatever `min_train` is, so they are passed over.
     """
-    splits, usable = rows.splits(only_dev=only_dev), {}
+    splits, usable = rows.splits(only_dev=inner == "dev"), {}
     wrappers = [learner for learner in learners if isinstance(learner, Wrapper)]
     for split in splits:
         try:
             nested = sum(wrapper._count_fits(rows.part(split, "fit")) for wrapper in wrappers)
-            usable[split] = nested + len(learners) - len(wrappers)
+            usable[split] = 0 if _is_counted(rows, split, learners) else nested + len(learners) - len(wrappers)
         except InputError:
             if not isinstance(split.layout, Forward) or (split is splits[-1] and not usable):
                 raise
     return usable
+
+
+def _is_counted(rows: FitRows, split: Split, learners: Sequence[Learner[Predictor]]) -> bool:
+    """Whether an earlier outer split has counted these fits, and will share them."""
+    if (counted := rows.call.counted) is None or not recur(rows):
+        return False
+    before = len(counted)
+    counted.add((rows.table, split.cells, split.roles.tobytes(), *map(id, learners)))
+    return len(counted) == before
 
 
 def split_params(
