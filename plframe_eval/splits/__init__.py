@@ -7,6 +7,7 @@ from plframe_eval.splits.item_candidates import candidates
 from plframe_eval.splits.loops import expand, indices, train_test
 from plframe_eval.splits.plans.cold_start import cold_start_splits
 from plframe_eval.splits.plans.forward import forward_splits
+from plframe_eval.splits.plans.purged import purged_splits
 from plframe_eval.splits.plans.repeats import bootstrap_splits, repeated_splits
 from plframe_eval.splits.temporal import leave_last, time_fold, time_holdout
 
@@ -23,6 +24,7 @@ __all__ = [
     "indices",
     "kfold",
     "leave_last",
+    "purged_splits",
     "quantile_bins",
     "repeated_splits",
     "time_fold",

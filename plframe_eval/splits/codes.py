@@ -42,6 +42,15 @@ def encode_pairs(first: Codes, second: Codes) -> tuple[Codes, Ints]:
     return codes, np.column_stack(np.divmod(pairs.to_numpy(), width))
 
 
+def encode_labels(columns: Sequence[Codes]) -> tuple[Codes, Ints]:
+    """As `encode_pairs`, for two or more columns of codes."""
+    codes, labels = encode_pairs(*columns[:2])
+    for column in columns[2:]:
+        codes, pairs = encode_pairs(codes, column)
+        labels = np.column_stack([labels[pairs[:, 0]], pairs[:, 1]])
+    return codes, labels
+
+
 def encode_rows(columns: Sequence[pl.Series]) -> tuple[Codes, int]:
     """A code per row that equal rows share, and the number of codes. Any type will do, and nulls are equal."""
     rows = pl.DataFrame({str(place): column for place, column in enumerate(columns)})

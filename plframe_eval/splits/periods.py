@@ -52,7 +52,7 @@ class Periods:
 def periods_of(
     caller: str, every: Span | None, cutoffs: Iterable[Moment] | None, n_splits: int | None, *, untested: int = 1
 ) -> Periods:
-    """The `Periods` that these options ask for. `n_splits` counts the periods that follow the first `untested` ones."""
+    """The `Periods` that these options ask for. There are `untested` more periods than `n_splits`."""
     options = {"every": every, "cutoffs": cutoffs, "n_splits": n_splits}
     if len(given := [name for name, value in options.items() if value is not None]) > 1:
         raise InputError(f"{caller}: give only one of every, cutoffs and n_splits; got {listing(given)}.")

@@ -10,7 +10,7 @@ from plframe_eval.errors import InputError, counted, require_count, show
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list
 from plframe_eval.splits.arguments import from_columns
 from plframe_eval.splits.periods import Periods, periods_of
-from plframe_eval.splits.times import Moment, Span, as_moment, checked_times, moved_back, on_scale, require_span
+from plframe_eval.splits.times import Moment, Span, as_moment, checked_times, moved, on_scale, require_span
 
 _SIDES = pl.Enum(["train", "test"])
 
@@ -112,7 +112,7 @@ def leave_last(time: Column, *, by: Columns, n: int = 1) -> pl.Expr:
 def _around_cutoff(cutoff: Moment, gap: Span | None, height: int, time: list[pl.Series]) -> pl.Series:
     times = _one_time("time_holdout", time)
     start = as_moment("time_holdout", "cutoff", cutoff, times)
-    end, scaled = moved_back("time_holdout", start, gap), on_scale(times)
+    end, scaled = moved("time_holdout", "gap", start, gap), on_scale(times)
     if isinstance(cutoff, int | float) and isinstance(gap, int | float):
         # Subtract first: on integers or Float32, rounding each on its own could move the end.
         end = on_scale(as_moment("time_holdout", "cutoff", cutoff - gap, times))

@@ -104,20 +104,25 @@ def known_times(caller: str, known_at: pl.Series, times: pl.Series) -> pl.Series
     return on_scale(known_at)
 
 
-def moved_back(caller: str, moments: pl.Series, gap: Span | None) -> pl.Series:
-    """`moments - gap`, on the scale. Text such as "1d" follows the calendar; a timedelta is elapsed time."""
-    if gap is None or gap == 0:
+def moved(caller: str, argument: str, moments: pl.Series, span: Span | None, *, later: bool = False) -> pl.Series:
+    """The moments a span earlier, or later, on the scale. Text follows the calendar; a timedelta is elapsed time."""
+    if span is None or span == 0:
         return on_scale(moments)
-    require_fitting_span(caller, "gap", gap, moments)
-    if isinstance(gap, timedelta):
-        return on_scale(moments) - nanoseconds(gap)
-    if isinstance(gap, str):
-        # Polars would round a gap of hours to whole days on a date.
-        instants = moments.cast(pl.Datetime("us")) if moments.dtype == pl.Date else moments
-        return on_scale(instants.dt.offset_by(f"-{gap}"))
-    if moments.dtype.is_integer():
-        return on_scale(moments) - wide(int(gap))
-    return on_scale(moments) - float(gap)
+    require_fitting_span(caller, argument, span, moments)
+    if isinstance(span, str):
+        return on_calendar(moments, span if later else f"-{span}")
+    if isinstance(span, timedelta):
+        size = nanoseconds(span)
+    else:
+        size = wide(int(span)) if moments.dtype.is_integer() else pl.Series([float(span)])
+    return on_scale(moments) + size if later else on_scale(moments) - size
+
+
+def on_calendar(moments: pl.Series, offset: str | pl.Series) -> pl.Series:
+    """Dates or datetimes plus an offset such as "-1mo", on the scale."""
+    # Polars would round an offset of hours to whole days on a date.
+    instants = moments.cast(pl.Datetime("us")) if moments.dtype == pl.Date else moments
+    return on_scale(instants.dt.offset_by(offset))
 
 
 def require_fitting_span(caller: str, argument: str, span: Span, times: pl.Series) -> None:
@@ -161,11 +166,11 @@ def tick_of(dtype: pl.DataType) -> int:
     return _DAY if dtype == pl.Date else 1
 
 
-def count_up_to(bounds: pl.Series, values: pl.Series) -> Ints:
-    """For each value, how many of the ascending bounds are at or before it. Both are on the scale."""
+def count_up_to(bounds: pl.Series, values: pl.Series, *, strictly: bool = False) -> Ints:
+    """For each value on the scale, how many of the ascending bounds are before it or, unless `strictly`, at it."""
     if bounds.dtype != values.dtype:
         bounds, values = bounds.cast(pl.Float64), values.cast(pl.Float64)
-    return bounds.search_sorted(values, side="right").cast(pl.Int64).to_numpy()
+    return bounds.search_sorted(values, side="left" if strictly else "right").cast(pl.Int64).to_numpy()
 
 
 def _is_number(value: object) -> TypeGuard[float | Decimal]:

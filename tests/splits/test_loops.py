@@ -16,6 +16,8 @@ SCHEMES = [
     pe.holdout({"train": 0.5, "dev": 0.25, "test": 0.25}),
     pe.time_holdout("t", 4, gap=1),
     pe.forward_splits("t", gap=1, window=3),
+    pe.forward_splits("t", horizon=2, last=3),
+    pe.purged_splits("t", n_groups=3, n_test=1, embargo=1),
     pe.bootstrap_splits(2),
     pe.repeated_splits(2, 2),
 ]

@@ -1,16 +1,18 @@
-"""Splits in time order: each period is tested on a model of earlier ones."""
+"""Splits in time order: from each *origin*, the start of a period, what follows is tested on a model of the past."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, require_count, show
 from plframe_eval.inputs.columns import Column, as_list
-from plframe_eval.splits.codes import Ints, Mask, encode_pairs
+from plframe_eval.splits.codes import Codes, Ints, Mask, encode_labels
+from plframe_eval.splits.horizons import Extent, complete_origins, require_extent, require_horizon, steps_ahead
 from plframe_eval.splits.periods import Periods, periods_of
-from plframe_eval.splits.plans.plan import Source, Split
+from plframe_eval.splits.plans.plan import Plan, Source, Split
 from plframe_eval.splits.plans.roles import OUT, TEST, TRAIN, Layout
 from plframe_eval.splits.plans.schemes import Scheme, read_columns, splits_of
 from plframe_eval.splits.times import (
@@ -19,7 +21,7 @@ from plframe_eval.splits.times import (
     checked_times,
     count_up_to,
     known_times,
-    moved_back,
+    moved,
     on_scale,
     require_span,
 )
@@ -32,13 +34,16 @@ def forward_splits(
     cutoffs: Iterable[Moment] | None = None,
     n_splits: int | None = None,
     min_train: int = 1,
-    window: int | None = None,
+    window: Extent | None = None,
     gap: Span | None = None,
     known_at: Column | None = None,
+    horizon: Extent | None = None,
+    last: int | None = None,
 ) -> "ForwardSplits":
     """Splits in which each period is tested on a model of earlier periods only.
 
     Without `every`, `cutoffs` or `n_splits`, each distinct time is a period. Only periods that hold rows count.
+    The start of a split's first test period is its origin.
 
     Parameters
     ----------
@@ -49,32 +54,45 @@ def forward_splits(
     cutoffs
         The starts of the second and later periods. An empty period is an error.
     n_splits
-        The number of splits: `min_train + n_splits` periods, with as equal numbers of rows as ties allow.
+        The number of splits, from periods with as equal numbers of rows as ties allow.
     min_train
         How many periods come before the first test.
     window
-        How many of the periods just before a test train for it. By default, all.
+        How far back from the origin the training rows reach: a number of periods, or a length of time such as "90d"
+        or a timedelta. By default, all the way.
     gap
         Training rows must be earlier than the test period's start by more than this: text such as "7d", a timedelta,
         or a number for a column of numbers.
     known_at
         A column of when each row's outcome became known. Training rows must be known before the test period starts.
+    horizon
+        How far from the origin the test rows reach: a number of periods, or a length of time in one unit, such as
+        "14d". A row can then be tested from several origins, and `cv.predictions` has `origin` and `horizon`.
+        Origins too late for a whole horizon are left out.
+    last
+        Keeps only that many of the latest origins, in inner splits too.
 
     Where `gap` or `known_at` leaves the first periods of the calendar without training rows, testing starts later.
-    A split that you asked for by `cutoffs` or `n_splits`, or a later one, without training rows is an error.
+    A split that you asked for by `cutoffs`, `n_splits` or `last`, or a later one, that lacks rows is an error.
 
     Examples
     --------
     >>> frame = pl.DataFrame({"day": [3, 1, 2, 2, 4]})
     >>> [(train.tolist(), test.tolist()) for train, test in pe.indices(frame, pe.forward_splits("day", gap=1))]
     [([1], [0]), ([1, 2, 3], [4])]
+    >>> backtest = pe.forward_splits("day", horizon=3, last=2, window=2)
+    >>> [(train.tolist(), test.tolist()) for train, test in pe.indices(pl.DataFrame({"day": range(8)}), backtest)]
+    [([2, 3], [4, 5, 6]), ([3, 4], [5, 6, 7])]
     """
     require_count("forward_splits", "min_train", min_train, least=1)
-    if window is not None:
-        require_count("forward_splits", "window", window, least=1)
+    require_extent("forward_splits", "window", window)
+    require_horizon("forward_splits", horizon)
+    if last is not None:
+        require_count("forward_splits", "last", last, least=1)
     require_span("forward_splits", "gap", gap, zero=True)
-    periods = periods_of("forward_splits", every, cutoffs, n_splits, untested=min_train)
-    return ForwardSplits(time, periods, min_train, window, gap, known_at)
+    after_last_origin = 0 if horizon is None or isinstance(horizon, str | timedelta) else int(horizon) - 1
+    periods = periods_of("forward_splits", every, cutoffs, n_splits, untested=min_train + after_last_origin)
+    return ForwardSplits(time, periods, min_train, window, gap, known_at, horizon, last)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +102,11 @@ class ForwardSplits(Scheme):
     time: Column
     periods: Periods
     min_train: int = 1
-    window: int | None = None
+    window: Extent | None = None
     gap: Span | None = None
     known_at: Column | None = None
+    horizon: Extent | None = None
+    last: int | None = None
 
     @property
     def columns(self) -> list[Column]:
@@ -99,64 +119,148 @@ class ForwardSplits(Scheme):
         """The splits, from the values of its columns."""
         caller = source.caller
         times = checked_times(caller, "time", times)
-        codes, starts = self.periods.cut(caller, times)
+        periods, starts = self.periods.cut(caller, times)
         if len(starts) <= self.min_train:
             raise InputError(
                 f"{caller}: {times.name} has {counted(len(starts), 'period')}, so none is left to test after "
                 f"{self.min_train:,} for training. Use shorter periods{' or lower min_train' * (self.min_train > 1)}."
             )
-        if self.gap is None and known_at is None:
-            labels = np.arange(len(starts))[:, None] + np.array([0, 1])
-        else:
-            # Keep the limits in order: a month before 31 March at 1:00 is earlier than one before 30 March at noon.
-            limits = moved_back(caller, starts, self.gap).cum_min(reverse=True)
-            ready = np.maximum(count_up_to(limits, on_scale(times)), codes.astype(np.int64) + 1)
-            if known_at is not None:
-                ready = np.maximum(ready, count_up_to(on_scale(starts), known_times(caller, known_at, times)))
-            codes, labels = encode_pairs(codes, ready)
+        codes, labels = self._cells(caller, periods, starts, times, known_at)
+        layout = Forward(starts, self.window, self.last, self.horizon)
+        trained, tested = layout.sides(labels)
+        origins = self._origins(caller, starts, times, tested)
+        if not self._is_fixed and self.last is None and trained[origins].any():
+            origins = origins[trained[origins].argmax() :]
+        if not trained[origins].all():
+            raise self._untrained(caller, starts[int(origins[trained[origins].argmin()])])
+        return splits_of(source, layout, codes, labels, tests=origins.tolist())
 
-        splits = splits_of(source, Forward(starts, self.window), codes, labels, first=self.min_train)
-        asked_for = self.periods.cutoffs is not None or self.periods.count is not None
-        first = self.min_train if asked_for or not splits else splits[0].tested
-        if untrained := set(range(first, len(starts))) - {split.tested for split in splits}:
-            causes = [name for name in ("gap", "known_at") if getattr(self, name) is not None]
+    def lead_times(self, plan: Plan) -> Iterator[pl.DataFrame]:
+        """For each split of its plan, the `origin` and `horizon` of the test rows, in their order."""
+        source = plan[0].source
+        times = checked_times(source.caller, "time", *read_columns(source, self.time))
+        for split in plan:
+            assert isinstance(split.layout, Forward)
+            starts, rows = split.layout.starts, split.rows("test")
+            steps = steps_ahead(starts, split.tested, self.horizon or 1, times.gather(rows))
+            origins = starts.gather(np.full(len(rows), split.tested))
+            yield pl.DataFrame({"origin": origins, "horizon": steps.astype(np.int32)})
+
+    @property
+    def _is_fixed(self) -> bool:
+        """Whether the user chose each origin, so that leaving one out is an error."""
+        return self.periods.cutoffs is not None or self.periods.count is not None
+
+    def _cells(
+        self, caller: str, periods: Codes, starts: pl.Series, times: pl.Series, known_at: pl.Series | None
+    ) -> tuple[Codes, Ints]:
+        """Each row's cell, and the cells' labels as `Forward` reads them."""
+
+        def origins_up_to(argument: str, span: Span | None, *, later: bool = False) -> Ints:
+            # Keep the limits in order: a month before 31 March at 1:00 is earlier than one before 30 March at noon.
+            limits = moved(caller, argument, starts, span, later=later).cum_min(reverse=True)
+            return count_up_to(limits, on_scale(times))
+
+        has_length = isinstance(self.window, str | timedelta) or isinstance(self.horizon, str | timedelta)
+        if self.gap is None and known_at is None and not has_length:
+            return periods, np.arange(len(starts))[:, None] + np.array([0, 1])
+        ready = np.maximum(origins_up_to("gap", self.gap), periods.astype(np.int64) + 1)
+        if known_at is not None:
+            ready = np.maximum(ready, count_up_to(on_scale(starts), known_times(caller, known_at, times)))
+        labels = [periods, ready]
+        if isinstance(self.window, str | timedelta):
+            labels.append(origins_up_to("window", self.window))
+        if isinstance(self.horizon, str | timedelta):
+            labels.append(origins_up_to("horizon", self.horizon, later=True))
+        return encode_labels(labels)
+
+    def _origins(self, caller: str, starts: pl.Series, times: pl.Series, tested: Mask) -> Ints:
+        """The periods to test from, as far as the test rows decide."""
+        usable = tested.copy()
+        if self.horizon is not None:
+            usable[complete_origins(caller, starts, self.horizon, times) :] = False
+        origins = np.arange(self.min_train, len(starts))
+        if self._is_fixed:
+            origins = origins[-(self.last or len(origins)) :]
+        if not usable[origins].any() or (self._is_fixed and not usable[origins].all()):
             raise InputError(
-                f"{caller}: no training rows are left for the period from {starts[min(untrained)]} after "
-                f"{' and '.join(causes)}. Raise {'min_train' if self.window is None else 'window or min_train'}"
-                f"{', or shorten the gap' * ('gap' in causes)}."
+                f"{caller}: the rows do not fill a horizon of {show(self.horizon)} from "
+                f"{starts[int(origins[usable[origins].argmin()])]}; {times.name} ends at {times.max()!s}. "
+                "Change the horizon, or test from other origins with every=, cutoffs= or min_train=."
             )
-        return splits
+        origins = origins[usable[origins]]
+        if self.last is not None and len(origins) < self.last:
+            raise InputError(
+                f"{caller}: last={self.last:,} asks for more splits than the {len(origins):,} that {times.name} has. "
+                "Lower it, or use shorter periods."
+            )
+        return origins[-(self.last or len(origins)) :]
+
+    def _untrained(self, caller: str, origin: object) -> InputError:
+        causes = [name for name in ("gap", "known_at") if getattr(self, name) is not None] or ["window"]
+        return InputError(
+            f"{caller}: no training rows are left for the period from {origin} after "
+            f"{' and '.join(causes)}. Raise {'min_train' if self.window is None else 'window or min_train'}"
+            f"{', or shorten the gap' * ('gap' in causes)}{', or lower last' * (self.last is not None)}."
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Forward(Layout):
-    """Earlier periods train. A cell's labels are its period, and the first period that it may train for."""
+    """Earlier rows train. A split's number is the period whose start is its origin.
+
+    A cell's labels are its period and the first origin that it may train for. Where `window` is a length of time, the
+    next is the first origin that it is too old for. Where `horizon` is, the last is the first origin that tests it.
+    """
 
     starts: pl.Series
-    window: int | None
+    window: Extent | None
+    last: int | None = None
+    horizon: Extent | None = None
 
     @property
     def advice(self) -> str:  # type: ignore[override]
+        if self.last is not None:
+            return "Change last or window in forward_splits, so that the first split has more origins before it"
         wider = "" if self.window is None else " (and window)"
         return f"Raise min_train{wider} in forward_splits, so that the first split has more periods to train on"
 
     def tests(self, labels: Ints, available: Mask) -> list[int]:
-        period, ready = labels[available].T
-        count = len(self.starts)
-        expired = np.minimum(period + 1 + (self.window or count), count)
-        useful = ready < expired
-        changes = np.bincount(ready[useful], minlength=count + 1) - np.bincount(expired[useful], minlength=count + 1)
-        periods = np.unique(period)
-        tests: list[int] = periods[np.cumsum(changes)[periods] > 0].tolist()
-        return tests
+        trained, tested = self.sides(labels[available])
+        # An origin whose horizon runs on past the available periods would be tested on only its nearest part.
+        beyond = labels[:, 0] > labels[available, 0].max(initial=-1)
+        tested[self._tested_from(labels[beyond]).min(initial=len(tested)) :] = False
+        tests: list[int] = np.flatnonzero(trained & tested).tolist()
+        return tests[-(self.last or len(tests)) :]
+
+    def sides(self, labels: Ints) -> tuple[Mask, Mask]:
+        """For each origin, whether any of these cells trains for it, and whether any is tested from it."""
+
+        def covered(first: Ints, stop: Ints) -> Mask:
+            some, count = first < stop, len(self.starts)
+            changes = np.bincount(first[some], minlength=count + 1) - np.bincount(stop[some], minlength=count + 1)
+            return np.cumsum(changes)[:count] > 0
+
+        return covered(labels[:, 1], self._too_old_for(labels)), covered(self._tested_from(labels), labels[:, 0] + 1)
 
     def roles(self, labels: Ints, tested: int) -> Ints:
-        period, ready = labels.T
-        trains = (ready <= tested) & (period >= tested - (self.window or tested))
-        return np.where(period == tested, TEST, np.where(trains, TRAIN, OUT))
+        trains = (labels[:, 1] <= tested) & (tested < self._too_old_for(labels))
+        is_tested = (self._tested_from(labels) <= tested) & (tested <= labels[:, 0])
+        return np.where(is_tested, TEST, np.where(trains, TRAIN, OUT))
 
     def label(self, tested: int) -> str:
-        return f"the period from {show(self.starts[tested])}"
+        return f"the {'period' if self.horizon is None else 'horizon'} from {show(self.starts[tested])}"
 
     def selector(self, tests: list[int], removed: int | None) -> int:
         return len(tests) - 1
+
+    def _too_old_for(self, labels: Ints) -> Ints:
+        if isinstance(self.window, str | timedelta):
+            return labels[:, 2]
+        count = len(self.starts)
+        return np.minimum(labels[:, 0] + 1 + min(self.window or count, count), count)
+
+    def _tested_from(self, labels: Ints) -> Ints:
+        if isinstance(self.horizon, str | timedelta):
+            return labels[:, -1]
+        return np.maximum(labels[:, 0] + 1 - min(self.horizon or 1, len(self.starts)), 0)

@@ -78,12 +78,17 @@ def read_columns(source: Source, *columns: Column) -> list[pl.Series]:
 
 
 def splits_of(
-    source: Source, layout: Layout, codes: Codes, labels: Ints, copies: Ints | None = None, first: int = 0
+    source: Source,
+    layout: Layout,
+    codes: Codes,
+    labels: Ints,
+    copies: Ints | None = None,
+    tests: Sequence[int] | None = None,
 ) -> list[Split]:
-    """The layout's splits from its number `first` on. `codes`, `labels` and `copies` are as in `Cells`."""
+    """The layout's splits, or those numbered `tests`. `codes`, `labels` and `copies` are as in `Cells`."""
     cells = Cells(codes, labels.reshape(len(labels), -1), np.ones(len(labels), np.int64) if copies is None else copies)
     everything = np.ones(cells.count, np.bool_)
-    tests = [tested for tested in layout.tests(cells.labels, everything) if tested >= first]
+    tests = layout.tests(cells.labels, everything) if tests is None else tests
     if len(tests) > MAX_SPLITS:
         raise InputError(
             f"{source.caller}: these folds make {len(tests):,} splits, more than the limit of {MAX_SPLITS:,}. "

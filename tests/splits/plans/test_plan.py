@@ -23,6 +23,9 @@ SCHEMES = {
     "repeats": pe.repeated_splits(2, 4, group="user"),
     "forward": pe.forward_splits("day", every=10, min_train=6, gap=3, known_at="known"),
     "sliding": pe.forward_splits("day", every=10, min_train=6, window=5, gap=3),
+    "backtest": pe.forward_splits("day", every=5, horizon=3, last=2, gap=3, known_at="known"),
+    "dated backtest": pe.forward_splits(pl.col("day").cast(pl.Date), every="1w", horizon="10d", window="60d", last=2),
+    "purged": pe.purged_splits("day", n_groups=6, n_test=1, known_at=pl.col("day") + 2, embargo=2),
     "cold start": pe.cold_start_splits(pe.kfold(4, group="user"), pe.kfold(4, group="item")),
     "bootstrap": pe.bootstrap_splits(2, group="user"),
 }
@@ -86,11 +89,11 @@ def test_four_groups_of_two_stay_whole_when_nested():
         assert tested == [rows for rows in ([0, 1], [2, 3], [4, 5], [6, 7]) if rows != split.rows("test").tolist()]
 
 
-@pytest.mark.parametrize(("name", "leaks"), [("forward", False), ("kfold", True)])
+@pytest.mark.parametrize(("name", "leaks"), [("forward", False), ("backtest", False), ("kfold", True)])
 def test_the_gap_and_known_at_reach_every_inner_loop(name, leaks):
     found = set()
     for split in nested(resolve("test", DATA, SCHEMES[name]), 3):
-        start, train = DATA["day"][split.rows("test")].min() // 10 * 10, DATA[split.rows("fit")]
+        start, train = DATA["day"][split.rows("test")].min() // 5 * 5, DATA[split.rows("fit")]
         found |= {train["day"].max() >= start - 3, train["known"].max() >= start}
     assert found == {leaks}
 

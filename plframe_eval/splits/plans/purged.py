@@ -1,0 +1,138 @@
+"""Combinatorial purged splits: blocks of time are tested on a model of the others, less the rows that touch them."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from math import comb
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError, counted, listing, require_count
+from plframe_eval.inputs.columns import Column, as_list
+from plframe_eval.splits.codes import Codes, Ints, Mask, encode_labels
+from plframe_eval.splits.periods import Periods
+from plframe_eval.splits.plans.plan import Source, Split
+from plframe_eval.splits.plans.roles import OUT, TEST, TRAIN, Layout
+from plframe_eval.splits.plans.schemes import MAX_SPLITS, Scheme, read_columns, splits_of
+from plframe_eval.splits.times import Span, checked_times, count_up_to, known_times, moved, on_scale, require_span
+
+
+def purged_splits(
+    time: Column, *, n_groups: int, n_test: int, known_at: Column | None = None, embargo: Span | None = None
+) -> "PurgedSplits":
+    """López de Prado's combinatorial folds: each choice of `n_test` blocks of time is tested on a model of the rest.
+
+    A row lasts from its time until its outcome is known, and a block until all of its rows' outcomes are. Rows that
+    overlap a tested block do not train. Later rows do, so this imitates no forecast; `forward_splits` does. Inner
+    splits test each remaining block alone, by the same rules.
+
+    Parameters
+    ----------
+    time
+        Dates, datetimes, durations, numbers or an Enum, in any order. Text, null and NaN are errors.
+    n_groups
+        The number of blocks, with as equal numbers of rows as ties allow. Equal times never part.
+    n_test
+        How many blocks each split tests, fewer than `n_groups`.
+    known_at
+        A column of when each row's outcome became known. A date counts as the end of that day.
+    embargo
+        For how long after a tested block's end no row trains: text such as "7d", a timedelta, or a number for a
+        column of numbers.
+
+    A split without training rows is an error.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"day": range(9)}).with_columns(paid=pl.col("day") + 1)
+    >>> folds = pe.purged_splits("day", n_groups=3, n_test=1, known_at="paid", embargo=1)
+    >>> [(train.tolist(), test.tolist()) for train, test in pe.indices(frame, folds)]
+    [([5, 6, 7, 8], [0, 1, 2]), ([0, 1, 8], [3, 4, 5]), ([0, 1, 2, 3, 4], [6, 7, 8])]
+    """
+    require_count("purged_splits", "n_groups", n_groups, least=2)
+    require_count("purged_splits", "n_test", n_test, least=1)
+    require_span("purged_splits", "embargo", embargo, zero=True)
+    if n_test >= n_groups:
+        raise InputError(f"purged_splits: n_test must be below n_groups, {n_groups:,}, so that some blocks train.")
+    if n_groups > MAX_SPLITS or comb(n_groups, n_test) > MAX_SPLITS:
+        raise InputError(
+            f"purged_splits: every choice of {n_test:,} among {n_groups:,} blocks makes more splits than the limit of "
+            f"{MAX_SPLITS:,}. Lower n_groups or n_test."
+        )
+    return PurgedSplits(time, int(n_groups), int(n_test), known_at, embargo)
+
+
+@dataclass(frozen=True, eq=False)
+class PurgedSplits(Scheme):
+    """What `purged_splits` returns."""
+
+    time: Column
+    n_groups: int
+    n_test: int
+    known_at: Column | None
+    embargo: Span | None
+
+    @property
+    def columns(self) -> list[Column]:
+        return [self.time, *as_list(self.known_at)]
+
+    def splits(self, source: Source) -> list[Split]:
+        caller, (times, *known_at) = source.caller, read_columns(source, *self.columns)
+        times = checked_times(caller, "time", times)
+        if (distinct := times.n_unique()) < self.n_groups:
+            raise InputError(
+                f"{caller}: cannot make {self.n_groups:,} blocks of {counted(distinct, 'distinct time')} in "
+                f"{times.name}. Lower n_groups."
+            )
+        blocks, starts = Periods(count=self.n_groups).cut(caller, times)
+        ends = _ends(blocks, on_scale(times), *(known_times(caller, known, times) for known in known_at))
+        last_of_block = ends.group_by("block").agg(pl.max("end")).sort("block")["end"]
+        reached = count_up_to(on_scale(starts), ends["end"])
+        cleared = count_up_to(last_of_block.sort(), moved(caller, "embargo", times, self.embargo), strictly=True)
+        codes, labels = encode_labels([blocks, reached, cleared])
+
+        layout = Purged(starts, np.argsort(last_of_block.arg_sort().to_numpy()))
+        tests = [sum(1 << block for block in chosen) for chosen in combinations(range(self.n_groups), self.n_test)]
+        for tested in tests:
+            if TRAIN not in layout.roles(labels, tested):
+                raise InputError(
+                    f"{caller}: no training rows are left for {layout.label(tested)} once the rows that overlap are "
+                    f"purged. Lower n_test{', or shorten the embargo' * bool(self.embargo)}, or use a longer history."
+                )
+        return splits_of(source, layout, codes, labels, tests=tests)
+
+
+@dataclass(frozen=True, eq=False)
+class Purged(Layout):
+    """Blocks of time are tested. A split's number has a bit set for each, and inner splits test one.
+
+    A cell's labels are its block, how many blocks have started when its outcomes are known, and how many have ended,
+    embargo and all, before it. `end_ranks` has each block's place in the order of their ends.
+    """
+
+    starts: pl.Series
+    end_ranks: Ints
+    advice = "Raise n_groups or lower n_test in purged_splits"
+
+    def tests(self, labels: Ints, available: Mask) -> list[int]:
+        blocks = np.unique(labels[available, 0]).tolist()
+        return [1 << block for block in blocks if TRAIN in self.roles(labels[available], 1 << block)]
+
+    def roles(self, labels: Ints, tested: int) -> Ints:
+        (own, reached, cleared), blocks = labels.T, np.array(_bits(tested))[:, None]
+        is_apart = np.where(own < blocks, reached <= blocks, cleared > self.end_ranks[blocks])
+        return np.where((own == blocks).any(axis=0), TEST, np.where(is_apart.all(axis=0), TRAIN, OUT))
+
+    def label(self, tested: int) -> str:
+        blocks = _bits(tested)
+        return f"the block{'s' * (len(blocks) > 1)} from {listing(self.starts.gather(blocks))}"
+
+
+def _ends(blocks: Codes, *moments: pl.Series) -> pl.DataFrame:
+    """Each row's `block`, and its `end`: the latest of these moments on the scale."""
+    columns = {str(at): column for at, column in enumerate(moments)}
+    return pl.DataFrame(columns).select(block=pl.Series(blocks), end=pl.max_horizontal(list(columns)))
+
+
+def _bits(number: int) -> list[int]:
+    return [at for at, digit in enumerate(reversed(f"{number:b}")) if digit == "1"]
