@@ -53,6 +53,7 @@ FRAME = _frame()
 PUBLIC = {name: getattr(pe, name) for name in pe.__all__}
 PUBLIC |= {f"plot.{name}": getattr(pe.plot, name) for name in pe.plot.__all__}
 PUBLIC["CrossValidation.compare"] = pe.CrossValidation.compare
+PUBLIC["CrossValidation.importance"] = pe.CrossValidation.importance
 RESULTS = ["CrossValidation", "InputError", "Metric", "Model", "Report", "plot"]
 
 VALUES = {
@@ -74,7 +75,14 @@ VALUES = {
     "features": ["town"],
     "fold": "fold",
     "gap": "9d",
+    "embargo": "9d",
     "group": "user",
+    "groups": {"both": ["x", "z"]},
+    "horizon": 2,
+    "keep_models": True,
+    "last": 2,
+    "n_repeats": 2,
+    "train_scores": True,
     "inclusive": False,
     "inner": "dev",
     "inner_folds": pe.kfold(2, seed=4),
@@ -134,6 +142,7 @@ NEUTRAL |= {("Baseline", 0, "prior_rows"), ("curves", 1, "method"), ("compare", 
 NEUTRAL |= {(*at, one) for at in [("evaluate", 2), ("curves", 2), ("compare", 0)] for one in ("seed", "n_resamples")}
 OWN_VALUES = {("pr_auc", "method"): "trapezoid", ("plot.tuning", "param"): "standardize"}
 OWN_VALUES |= {(name, "missing"): "impute" for name in ("Linear", "Ridge", "Logistic")}
+OWN_VALUES |= {("CrossValidation.importance", "metric"): "rmse"}
 OWN_VALUES |= {("CrossValidation.compare", "metric"): "mae", ("nested_cv", "metric"): "max_error"}
 
 BINARY, CLASSES, NUMBERS = ("y", "p"), ("kind", "shares"), ("number", "guess")
@@ -199,6 +208,7 @@ CALLS |= {
     "time_fold": [call("day", every="1mo"), call("day", n_splits=4)],
     "time_holdout": [call("day", dt.date(2024, 4, 1))],
     "forward_splits": [call("day", every="1mo"), call("day", n_splits=5)],
+    "purged_splits": [call("day", n_groups=4, n_test=1)],
     "repeated_splits": [call(2, n_splits=2), call(2, sizes={"train": 0.7, "test": 0.3})],
     "bootstrap_splits": [call(2)],
     "audit_split": [call("fold")],
@@ -216,6 +226,8 @@ CALLS |= {
         call(pe.Ridge(), **FIT | {"target": "number"}, metrics="mae"),
         call(pe.Thresholded(pe.Logistic(), metric="f1"), **FIT, metrics="f1"),
     ],
+    "learning_curve": [call(pe.Logistic(), **FIT, metrics="log_loss", sizes=[0.5])],
+    "CrossValidation.importance": [call(FRAME, n_repeats=1), call(FRAME, groups={"all": ["x", "z"]})],
     "nested_cv": [call(pe.Ridge(), GRID, **FIT | {"target": "number"}, metrics="mae")],
     "CrossValidation.compare": [call()],
     "report": [call(*BINARY, metrics="brier"), call(*NUMBERS, metrics="mae")],
@@ -235,9 +247,9 @@ def first_argument(name):
         return pe.evaluate(FRAME, *BINARY, metrics="roc_auc", by="town")
     if name == "plot.tuning":
         return pe.Tuned(pe.Logistic(), GRID | {"standardize": [False, True]}, metric="log_loss").fit(FRAME, **FIT)
-    if name in ("plot.scores", "cv_report", "CrossValidation.compare"):
+    if name in ("plot.scores", "cv_report", "CrossValidation.compare", "CrossValidation.importance"):
         models = {"mean": pe.Baseline(), "line": pe.Linear(), "ridge": pe.Ridge(50)}
-        return pe.cross_validate(FRAME, models, **FIT | {"target": "number"}, metrics=["mae", "rmse"])
+        return pe.cross_validate(FRAME, models, **FIT | {"target": "number"}, metrics=["mae", "rmse"], keep_models=True)
     return None
 
 
@@ -258,7 +270,7 @@ def shown(result, frame):
         case pl.Expr():
             return shown(frame.select(result), frame)
         case pe.CrossValidation():
-            return [shown(table, frame) for table in (result.summary, result.predictions, result.params)]
+            return [repr(result), *(shown(one, frame) for one in (result.summary, result.predictions, result.params))]
         case pe.Report():
             return result.to_html()
         case alt.TopLevelMixin():

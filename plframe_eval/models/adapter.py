@@ -18,17 +18,20 @@ from plframe_eval.models.data.loading import Needs
 from plframe_eval.models.data.table import pick
 from plframe_eval.models.data.task import is_number
 from plframe_eval.models.estimator import Estimator
+from plframe_eval.models.expression import Expression
 from plframe_eval.models.learner import Learner, require_params
 from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of, prediction_schema
 from plframe_eval.splits.plans.plan import Plan
 
-# One of ours, a `Model`, or a scikit-learn-style estimator, which has no common type.
+# One of ours, a `Model`, an expression, or a scikit-learn-style estimator, which has no common type.
 ModelLike: TypeAlias = Any
 
 
 def as_learner(model: ModelLike) -> Learner[Predictor]:
     if isinstance(model, Learner):
         return model
+    if isinstance(model, pl.Expr):
+        return Expression(model)
     is_own = (
         not isinstance(model, type) and hasattr(model, "fit") and {"features", "target"} <= _parameters(model).keys()
     )

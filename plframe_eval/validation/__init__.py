@@ -1,6 +1,7 @@
 """Cross-validation, and the models that split their own training rows: tuned, thresholded and stacked."""
 
 from plframe_eval.validation.cross_validation import cross_validate, nested_cv
+from plframe_eval.validation.learning_curves import learning_curve
 from plframe_eval.validation.result import CrossValidation
 from plframe_eval.validation.tuning.tuned import FittedTuned, Tuned
 from plframe_eval.validation.wrappers.fitted_stack import FittedStack
@@ -16,5 +17,6 @@ __all__ = [
     "Thresholded",
     "Tuned",
     "cross_validate",
+    "learning_curve",
     "nested_cv",
 ]

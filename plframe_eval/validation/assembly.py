@@ -15,8 +15,9 @@ from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.table import pick, side_by_side
 from plframe_eval.models.learner import blamed
-from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION
-from plframe_eval.validation.result import CrossValidation
+from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, Predictor
+from plframe_eval.splits.plans.forward import ForwardSplits
+from plframe_eval.validation.result import TIMINGS, CrossValidation
 from plframe_eval.validation.scoring import Scorer
 from plframe_eval.validation.setting import Setting
 from plframe_eval.validation.split_intervals import summary
@@ -27,16 +28,28 @@ OWN_COLUMNS = ("row", "split", "model", PREDICTION, PREDICTED_LABEL)
 
 @dataclass(frozen=True)
 class Tested:
-    """One model on one split: `prediction` and any extras for the test rows, and what it chose."""
+    """One model on one split: `prediction` and any extras for the test rows, what it chose, and what it took."""
 
     predictions: pl.DataFrame
     choices: dict[str, Any]
     notes: list[str]
+    # To fit, and to predict.
+    seconds: tuple[float, float]
+    train_scores: pl.DataFrame | None
+    fitted: Predictor | None
 
 
 def assembled(
-    tested: Mapping[tuple[str, int], Tested], rows: FitRows, scorer: Scorer, setting: Setting
+    tested: Mapping[tuple[str, int], Tested],
+    rows: FitRows,
+    scorer: Scorer,
+    setting: Setting,
+    backtest: ForwardSplits | None,
+    *,
+    train_scores: bool,
 ) -> CrossValidation:
+    """The result of these fits, without the fitted models."""
+
     @cache
     def placed(indices: tuple[int, ...]) -> tuple[NDArray[np.intp], list[pl.Series]]:
         """The order that sorts these splits' test rows; and in that order `row`, `split` and the carried columns."""
@@ -45,7 +58,10 @@ def assembled(
         order = np.argsort(numbers, kind="stable")
         splits = np.array(indices, np.int32).repeat([len(one) for one in positions])[order]
         row = pl.Series("row", numbers[order], pl.get_index_type())
-        return order, [row, pl.Series("split", splits), *_carried(rows, scorer, row)]
+        target, *others = _carried(rows, scorer, row)
+        if backtest is not None and rows.plan is not None:
+            others = [*backtest.lead_times([rows.plan[index] for index in indices], positions)[order], *others]
+        return order, [row, pl.Series("split", splits), target, *others]
 
     predictions, scores, pooled, extras = [], [], [], dict[str, None]()
     for name in dict.fromkeys(name for name, _ in tested):
@@ -70,6 +86,8 @@ def assembled(
         pick(pl.concat(predictions, how="diagonal"), columns),
         _params(tested),
         setting,
+        timings=pl.DataFrame([(*job, *one.seconds) for job, one in tested.items()], TIMINGS, orient="row"),
+        train_scores=_train_scores(tested, all_scores, setting) if train_scores else None,
     )
 
 
@@ -97,6 +115,15 @@ def _in_full(scores: pl.DataFrame, setting: Setting) -> pl.DataFrame:
     return every.join(scores, on=every.columns, how="left", maintain_order="left").with_columns(
         pl.col("n").fill_null(0)
     )
+
+
+def _train_scores(tested: Mapping[tuple[str, int], Tested], like: pl.DataFrame, setting: Setting) -> pl.DataFrame:
+    found = [
+        one.train_scores.with_columns(model=pl.lit(name), split=pl.lit(index, pl.Int32))
+        for (name, index), one in tested.items()
+        if one.train_scores is not None
+    ]
+    return _in_full(pl.concat([like.clear(), *found], how="diagonal"), setting)
 
 
 def _params(tested: Mapping[tuple[str, int], Tested]) -> pl.DataFrame:

@@ -1,51 +1,44 @@
 """Cross-validation: every model, fitted on each split's training rows and scored on its test rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
-from plframe_eval.errors import (
-    InputError,
-    counted,
-    require_choice,
-    require_level,
-    show,
-    suggestion,
-    warn_unused,
-    without_caller,
-)
-from plframe_eval.inputs.columns import Column, Columns, name_of, require_free_names
+from plframe_eval.errors import InputError, counted, require_choice, require_level, show, without_caller
+from plframe_eval.inputs.columns import Column, Columns, as_list, name_of, require_free_names
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
-from plframe_eval.models.adapter import ModelLike, as_learner
-from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Arguments, joint, load
+from plframe_eval.models.adapter import ModelLike
+from plframe_eval.models.data.loading import Arguments
 from plframe_eval.models.data.selection import expanded
-from plframe_eval.models.learner import Learner, Output, announcing, blamed, require_features, warn_each
-from plframe_eval.models.predictor import PREDICTED_LABEL, Predictor
-from plframe_eval.splits.plans.plan import Plan, Split
+from plframe_eval.models.learner import announcing, blamed, warn_each
+from plframe_eval.splits.plans.forward import ForwardSplits
+from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation import jobs
 from plframe_eval.validation.assembly import OWN_COLUMNS, Tested, assembled
+from plframe_eval.validation.fits import Fits, each_result, named_models, prepared, training_scores
+from plframe_eval.validation.importance import KeptModels
 from plframe_eval.validation.nesting import predicted
 from plframe_eval.validation.result import CrossValidation, FitError
-from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, needs_of
+from plframe_eval.validation.scoring import Scorer
 from plframe_eval.validation.setting import Audit, Setting, without_rows
 from plframe_eval.validation.tuning.candidates import Grid
 from plframe_eval.validation.tuning.tuned import Tuned
-from plframe_eval.validation.wrappers.wrapper import Wrapper
 
 if TYPE_CHECKING:
     from distributed import Client
 
 CALLER = "cross_validate"
+# The largest split may test this many times the rows of the smallest before a warning says so.
+_MOST_UNEVEN = 5
 
 
 def cross_validate(
@@ -63,6 +56,8 @@ def cross_validate(
     query: Columns | None = None,
     missing: Missing = "raise",
     ci: float = 0.95,
+    keep_models: bool = False,
+    train_scores: bool = False,
     on_failure: Literal["raise", "warn"] = "raise",
     n_jobs: int = 1,
     client: "Client | None" = None,
@@ -77,7 +72,8 @@ def cross_validate(
     frame
         Eager or lazy. The results are eager.
     models
-        One model or `{name: model}`: ours, scikit-learn-style estimators, or your own `Model`.
+        One model or `{name: model}`: ours, scikit-learn-style estimators, your own `Model`, or an expression of each
+        row's columns other than the target, such as `pl.col("last_week")`.
     features
         Columns, or `{name: columns}`, which with one model compares sets of features. An expression is computed once,
         on all rows, so it must not learn from other rows; put such steps in a pipeline. A selector leaves out the
@@ -102,6 +98,10 @@ def cross_validate(
         "drop" leaves out the rows that lack a target or a weight. Missing features are up to each model.
     ci
         The level of the summary's interval.
+    keep_models
+        Keeps each fit in `models`, which `importance` needs.
+    train_scores
+        Also scores each fit on its own training rows, in `train_scores`.
     on_failure
         A fit that fails is an `InputError` that names the model and the split. Its cause is the model's own error, and
         its `partial` is the result of the fits before it. With "warn", that split scores null and the others go on.
@@ -118,33 +118,33 @@ def cross_validate(
     [(0, 0, 'Baseline', 10, 30.0), (1, 1, 'Baseline', 20, 20.0)]
     """
     with blamed(CALLER):
-        require_choice(CALLER, "missing", missing, ["raise", "drop"])
+        require_choice(CALLER, "keep_models", keep_models, [True, False])
+        require_choice(CALLER, "train_scores", train_scores, [True, False])
         require_choice(CALLER, "on_failure", on_failure, ["raise", "warn"])
         require_level(CALLER, ci)
         jobs.require_jobs(CALLER, n_jobs, client)
-        resolved, (learners, columns) = resolve_metrics(CALLER, metrics), _named(models, features)
-        of_models = joint(learner._needs() for learner in learners.values())
-        if query is not None and not any(metric.per_query for metric in resolved) and "query" not in of_models.defaults:
-            raise InputError("query= is for top-k metrics, and none is asked for. To score by group, pass keep=.")
-
+        learners, columns = named_models(CALLER, models, features)
         arguments = Arguments(CALLER, columns, target, folds, sample_weight, pos_label, query, keep, threshold, missing)
-        fits = _Fits(learners, load(frame, arguments, joint([needs_of(resolved, ()), of_models])))
+        fits, scorer = prepared(frame, learners, metrics, arguments)
         rows, names = fits.any_rows, {name: one.task.features for name, one in fits.rows.items()}
-        call, scorer = rows.call, Scorer(resolved, replace(rows.task, features=()), threshold, rows.call.query)
-        outputs = fits.checked_outputs(scorer)
-        given = [target, sample_weight, *expanded(CALLER, call.frame, query), *scorer.option_columns]
-        _require_free_names(call.keep, given, scorer.names, [name for output in outputs for name in output.extras])
-        cuts = any(map(is_cut, resolved)) and any(PREDICTED_LABEL not in output.extras for output in outputs)
-        warn_unused(CALLER, UNCUT, threshold=threshold is not None and not (cuts or "threshold" in of_models.defaults))
+        backtest = folds if isinstance(folds, ForwardSplits) and folds.horizon is not None else None
+        outputs = {name: learner._outputs() for name, learner in learners.items()}
+        added = [name for output in chain.from_iterable(outputs.values()) for name in output.extras]
+        given = [target, sample_weight, *expanded(CALLER, rows.call.frame, query), *scorer.option_columns]
+        _require_free_names(rows.call.keep, given, scorer.names, added + ["origin", "horizon"] * bool(backtest))
 
         notes = list(scorer.doubts())
-        splits = fits.usable_splits(notes)
+        splits, tests = fits.usable_splits(notes), _Tests(fits, keep_models, scorer if train_scores else None)
         with announcing(CALLER, sum(splits.values())):
-            tested, failure = fits.run(list(splits), n_jobs, client, notes if on_failure == "warn" else None)
+            tested, failure = tests.run(list(splits), n_jobs, client, notes if on_failure == "warn" else None)
         plan = without_rows(fits.plan, pl.DataFrame(height=fits.plan.height).lazy())
         audit = Audit(rows.table, list(dict.fromkeys(chain.from_iterable(names.values()))), folds, plan)
-        setting = Setting(scorer.task, names, tuple(resolved), threshold, call.query, ci, plan, audit)
-        result = assembled(tested, rows, scorer, setting)
+        setting = Setting(scorer.task, names, tuple(scorer.metrics), threshold, rows.call.query, ci, plan, audit)
+        result = assembled(tested, rows, scorer, setting, backtest, train_scores=train_scores)
+        if fitted := {job: one.fitted for job, one in tested.items() if one.fitted is not None}:
+            result = replace(result, _kept=KeptModels(fitted, outputs, _derived(arguments)))
+        if not any(isinstance(split.layout, Drawn) for split in plan):
+            notes += _uneven([one.predictions.height for one in tested.values()])
     warn_each(CALLER, notes + [f"{show(name)}: {note}" for (name, _), one in tested.items() for note in one.notes])
     if failure is not None:
         failure.partial = result
@@ -190,64 +190,20 @@ def nested_cv(
 
 
 @dataclass(frozen=True)
-class _Fits:
-    """Each model and all of its rows, by name, in one object that can travel to a worker."""
+class _Tests:
+    """Each model's fit on each split, and its predictions of the test rows. `train_scorer` is for `train_scores`."""
 
-    learners: dict[str, Learner[Predictor]]
-    rows: dict[str, FitRows]
-
-    @property
-    def any_rows(self) -> FitRows:
-        """One model's rows. The others' differ only in their features."""
-        return next(iter(self.rows.values()))
-
-    @property
-    def plan(self) -> Plan:
-        assert self.any_rows.plan is not None
-        return self.any_rows.plan
-
-    def checked_outputs(self, scorer: Scorer) -> list[Output]:
-        """The kinds of prediction that the models make, once each is known to suit its columns and the metrics."""
-        for name, learner in self.learners.items():
-            with blamed(CALLER, show(name)):
-                learner._check(self.rows[name])
-                scorer.check(learner._outputs(), self.rows[name])
-        outputs = [learner._outputs() for learner in self.learners.values()]
-        if scorer.task.is_multiclass and len({all(one.by_class for one in each) for each in outputs}) > 1:
-            raise InputError("some models predict classes and others a number. Cross-validate each kind on its own.")
-        return list(chain.from_iterable(outputs))
-
-    def usable_splits(self, notes: list[str]) -> dict[Split, int]:
-        """The splits to fit, and the fits on each. Too few inner folds are an error, unless by a bootstrap's luck."""
-        usable, errors, rows = {}, [], {name: one.counting() for name, one in self.rows.items()}
-        for split in self.plan:
-            try:
-                count = 0
-                for name, learner in self.learners.items():
-                    with blamed(CALLER, show(name)):
-                        count += (
-                            learner._count_fits(rows[name].part(split, "fit")) if isinstance(learner, Wrapper) else 1
-                        )
-                usable[split] = count
-            except InputError as error:
-                errors.append(error)
-                if not isinstance(split.layout, Drawn) or len(errors) == len(self.plan):
-                    raise
-        if errors:
-            first = without_caller(errors[0], CALLER)
-            notes.append(f"every score is null on {counted(len(errors), 'draw')} too small for inner splits. {first}")
-        return usable
+    fits: Fits
+    keeps_models: bool
+    train_scorer: Scorer | None
 
     def run(
         self, splits: Sequence[Split], n_jobs: int, client: "Client | None", failures: list[str] | None
     ) -> tuple[dict[tuple[str, int], Tested], FitError | None]:
         """Each model on each split, up to the first failure, and its error. Given `failures`, it notes them there."""
-        work = [(name, split.index) for name in self.learners for split in splits]
-        test, tested = _Fits.test if failures is None else _Fits.attempt, {}
-        if client is None:
-            done = jobs.results(partial(test, self), work, n_jobs=n_jobs, progress=CALLER)
-        else:
-            done = jobs.results_on(client, test, self, work, progress=CALLER)
+        work = [(name, split.index) for name in self.fits.learners for split in splits]
+        done = each_result(CALLER, _Tests.test if failures is None else _Tests.attempt, self, work, n_jobs, client)
+        tested = {}
         try:
             for job, one in zip(work, done, strict=True):
                 if isinstance(one, Tested):
@@ -263,15 +219,21 @@ class _Fits:
         return tested, None
 
     def test(self, job: tuple[str, int]) -> Tested:
-        name, split = job[0], self.plan[job[1]]
-        rows = replace(self.rows[name], call=replace(self.rows[name].call, notes=[]))
+        name, split = job[0], self.fits.plan[job[1]]
+        rows = self.fits.with_own_notes(name)
         try:
             with blamed(CALLER, f"the model {show(name)} failed on split {split.index} ({split.label})"):
-                fitted = self.learners[name]._fit(rows.part(split, "fit"))
+                train, started = rows.part(split, "fit"), perf_counter()
+                fitted = self.fits.learners[name]._fit(train)
+                fitted_at = perf_counter()
                 made = predicted(fitted, rows.part(split, "test"))
+                seconds = fitted_at - started, perf_counter() - fitted_at
+                scores = None if self.train_scorer is None else training_scores(fitted, train, self.train_scorer)
         except InputError as error:
             raise FitError(str(error)) from error.__cause__
-        return Tested(made, fitted._choices(), rows.call.notes)
+        if self.keeps_models and rows.task.categories:
+            fitted._note_categories(rows.task.categories)
+        return Tested(made, fitted._choices(), rows.call.notes, seconds, scores, fitted if self.keeps_models else None)
 
     def attempt(self, job: tuple[str, int]) -> Tested | str:
         """As `test`, with the message of a failure in place of its error."""
@@ -293,23 +255,18 @@ def _require_free_names(
     require_free_names(CALLER, "keep", names, [*own, *carried])
 
 
-def _named(
-    models: ModelLike, features: Columns | Mapping[str, Columns] | None
-) -> tuple[dict[str, Learner[Predictor]], dict[str, Columns | None]]:
-    """Each model and its features, by name."""
-    if not isinstance(models, Mapping):
-        if isinstance(models, list | tuple):
-            raise InputError("several models need names. Pass {name: model}.")
-        models = dict.fromkeys(features if isinstance(features, Mapping) else [type(models).__name__], models)
-    if not models or not all(isinstance(name, str) for name in models):
-        raise InputError("models= is one model, or {name: model} with at least one and with text for names.")
-    for name in features if isinstance(features, Mapping) else ():
-        if name not in models:
-            raise InputError(f"features= names {show(name)}, which is no model. {suggestion(str(name), models)}")
-    learners, columns = {}, {}
-    for name, model in models.items():
-        with blamed(CALLER, show(name)):
-            learners[name] = as_learner(model)
-            columns[name] = features.get(name) if isinstance(features, Mapping) else features
-            require_features(columns[name], learners[name]._needs())
-    return learners, columns
+def _derived(arguments: Arguments) -> list[pl.Expr]:
+    """The features and the target that are computed, not merely selected."""
+    columns = [*(one for listed in arguments.features.values() for one in as_list(listed)), arguments.target]
+    found = {name_of(one): one for one in columns if isinstance(one, pl.Expr) and not one.meta.is_column_selection()}
+    return list(found.values())
+
+
+def _uneven(sizes: Sequence[int]) -> Iterator[str]:
+    """A warning if the numbers of test rows differ so much that a plain mean over the splits may mislead."""
+    fewest, most = min(filter(None, sizes), default=0), max(sizes)
+    if most > _MOST_UNEVEN * fewest:
+        yield (
+            f"the splits test from {fewest:,} to {counted(most, 'row')}, but each counts alike in the summary's mean "
+            "and interval. Look at n in cv.scores and at the summary's pooled, or make the folds more even."
+        )

@@ -40,14 +40,24 @@ def once(what: str, owner: object, rows: FitRows, split: Split, compute: Callabl
 
 
 def predicted(fitted: Predictor, rows: FitRows) -> pl.DataFrame:
-    """The model's columns for each of `rows.positions()`. A missing prediction is an error."""
-    columns = fitted._columns()
-    batches = rows.batches(rows.table.frame.columns if columns is None else columns)
-    made = pl.concat([*map(fitted._predict_any, batches)] or [pl.DataFrame(schema=fitted._schema())])
-    values = fields_of(made[PREDICTION])
-    if count := values.select(pl.any_horizontal(is_missing(*field) for field in values.schema.items()).sum()).item():
+    """As `predictions_of`, for test rows: a missing prediction is an error."""
+    made = predictions_of(fitted, rows)
+    if count := count_missing(made):
         raise InputError(f"the prediction is null or NaN for {counted(count, 'test row')}.")
     return made
+
+
+def predictions_of(fitted: Predictor, rows: FitRows) -> pl.DataFrame:
+    """The model's columns for each of `rows.positions()`."""
+    columns = fitted._columns()
+    batches = rows.batches(rows.table.frame.columns if columns is None else columns)
+    return pl.concat([*map(fitted._predict_any, batches)] or [pl.DataFrame(schema=fitted._schema())])
+
+
+def count_missing(made: pl.DataFrame) -> int:
+    """The number of rows whose prediction is null or NaN."""
+    values = fields_of(made[PREDICTION])
+    return int(values.select(pl.any_horizontal(is_missing(*field) for field in values.schema.items()).sum()).item())
 
 
 def title(rows: FitRows) -> str | None:

@@ -2,15 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, require_level, show, suggestion
+from plframe_eval.inputs.frames import Frame
+from plframe_eval.metrics.catalogue import MetricLike
 from plframe_eval.metrics.declaration import Metric
+from plframe_eval.models.adapter import as_given
 from plframe_eval.models.display import in_full
 from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust
+from plframe_eval.validation.importance import FeatureGroups, KeptModels, importance
 from plframe_eval.validation.setting import Setting
 from plframe_eval.validation.split_intervals import comparison
+
+TIMINGS = pl.Schema({"model": pl.String, "split": pl.Int32, "fit_seconds": pl.Float64, "predict_seconds": pl.Float64})
 
 
 class FitError(InputError):
@@ -35,8 +42,13 @@ class CrossValidation:
     predictions
         `row, split, model`, the target, `prediction`, and then any `predicted_label`, `lower, upper` or `labels`,
         `keep=` columns, and what the metrics read; by model, then row, then split. `row` numbers the input's rows.
+        With `forward_splits(horizon=)` there are also `origin`, and `horizon`, the step ahead of it from 1.
     params
         `model, split`, and what a wrapper such as `Tuned` chose there.
+    timings
+        `model, split, fit_seconds, predict_seconds`, by the clock. Work that splits share counts for the first.
+    train_scores
+        As `scores`, on each split's training rows. None without `train_scores=True`.
 
     Examples
     --------
@@ -51,6 +63,59 @@ class CrossValidation:
     predictions: pl.DataFrame
     params: pl.DataFrame
     _setting: Setting = field(repr=False)
+    timings: pl.DataFrame = field(default_factory=TIMINGS.to_frame)
+    train_scores: pl.DataFrame | None = None
+    _kept: KeptModels | None = field(default=None, repr=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle of release 0.1.0 has no timings.
+        vars(self).update({"timings": TIMINGS.to_frame()} | state)
+
+    @property
+    def models(self) -> dict[tuple[str, int], Any] | None:
+        """`{(model, split): fitted}`, or None without `keep_models=True`."""
+        return None if self._kept is None else {job: as_given(fitted) for job, fitted in self._kept.fitted.items()}
+
+    def importance(
+        self,
+        frame: Frame,
+        *,
+        metric: MetricLike | None = None,
+        n_repeats: int = 5,
+        groups: FeatureGroups | None = None,
+        seed: int = 0,
+    ) -> pl.DataFrame:
+        """How much worse the metric gets when a feature is shuffled in each split's test rows. Needs `keep_models`.
+
+        Gives `model, feature, importance, lower, upper`, with each model's most important feature first. The
+        importance is in the metric's units, and is the mean over shuffles and then splits. Its interval is over the
+        splits, at the summary's level; one split gives none. The target, weights and query stay with their rows.
+
+        Parameters
+        ----------
+        frame
+            The frame that was cross-validated. One with other outcomes, or other predictions, is refused.
+        metric
+            Any one metric that suits the models. By default the first that was computed.
+        n_repeats
+            How often each feature is shuffled in each split.
+        groups
+            `{name: features}` to shuffle together, such as those that can stand in for each other. Any other feature
+            is shuffled alone.
+        seed
+            Decides the shuffles.
+
+        Examples
+        --------
+        >>> frame = pl.DataFrame({"x": range(40)}).with_columns(z=pl.col("x") % 3, y=2 * pl.col("x"))
+        >>> options = {"features": ["z", "x"], "target": "y", "folds": pe.kfold(4), "metrics": "mae"}
+        >>> cv = pe.cross_validate(frame, pe.Linear(), keep_models=True, **options)
+        >>> cv.importance(frame).select("feature", pl.col("importance") > 1).rows()
+        [('x', True), ('z', False)]
+        """
+        if self._kept is None:
+            raise InputError("importance: the fitted models are needed. Pass keep_models=True to cross_validate.")
+        return importance(frame, self._kept, self.predictions, self._setting, metric, n_repeats, groups, seed)
 
     def compare(
         self,
@@ -101,5 +166,13 @@ class CrossValidation:
         return comparison(scores, baseline, self._setting.bounds, self._setting.test_to_train, ci, adjust)
 
     def __repr__(self) -> str:
-        shown = self.summary.select("model", "metric", "mean", "lower", "upper", "pooled", "n_splits", "n_undefined")
-        return f"CrossValidation: scores, summary, predictions, params, compare()\n{in_full(shown)}"
+        return f"CrossValidation: {self._contents}\n{in_full(self._in_brief)}"
+
+    @property
+    def _contents(self) -> str:
+        asked_for = ["train_scores"] * (self.train_scores is not None) + ["models", "importance()"] * bool(self._kept)
+        return ", ".join(["scores, summary, predictions, params, compare(), timings", *asked_for])
+
+    @property
+    def _in_brief(self) -> pl.DataFrame:
+        return self.summary.select("model", "metric", "mean", "lower", "upper", "pooled", "n_splits", "n_undefined")

@@ -13,7 +13,7 @@ from plframe_eval.models.data.table import Table
 from plframe_eval.models.data.task import Task
 from plframe_eval.splits.audit import audit_split
 from plframe_eval.splits.codes import Mask
-from plframe_eval.splits.plans.forward import Forward
+from plframe_eval.splits.plans.forward import Forward, ForwardSplits
 from plframe_eval.splits.plans.plan import Plan, Source, take_rows
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
@@ -59,7 +59,7 @@ class Audit:
         is_dated = isinstance(plan[0].layout, Forward) and isinstance(folds, str)
         checks = {
             "group": getattr(folds, "group", None),
-            "time": folds if is_dated else getattr(folds, "time", None),
+            "time": folds if is_dated else folds.time if isinstance(folds, ForwardSplits) else None,
             # Finding duplicates would collect the rows that were too many to hold.
             "features": None if table.is_streamed else features,
             "target": table.task.target,

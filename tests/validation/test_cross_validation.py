@@ -1,5 +1,6 @@
 import os
 import pickle
+import time
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,7 @@ from polars.testing import assert_frame_equal
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import f1_score, log_loss, ndcg_score, roc_auc_score
-from sklearn.model_selection import cross_val_predict
+from sklearn.model_selection import cross_val_predict, cross_validate
 from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeClassifier
 
@@ -265,3 +266,80 @@ def test_a_pickled_result_has_its_audit_but_not_the_features():
     again = pickle.loads(data)
     assert_frame_equal(again.summary, cv.summary)
     assert again._setting.audit.table()["check"].to_list() == ["time", "duplicates", "balance", "size"] * 3
+
+
+def test_kept_models_training_scores_and_timings_equal_scikit_learns():
+    cv = pe.cross_validate(FRAME, {"ridge": Ridge()}, **OPTIONS, keep_models=True, train_scores=True)
+    options = {"scoring": "neg_mean_squared_error", "return_train_score": True, "return_estimator": True}
+    theirs = cross_validate(Ridge(), X, FRAME["y"], cv=FOLDS, **options)
+    assert cv.train_scores.schema == cv.scores.schema
+    assert cv.train_scores["n"].to_list() == [90] * 4
+    assert_allclose(cv.train_scores["value"], -theirs["train_score"])
+    assert list(cv.models) == cv.timings.select("model", "split").rows() == [("ridge", split) for split in range(4)]
+    assert_allclose(cv.models["ridge", 3].predict(FRAME)["prediction"], theirs["estimator"][3].predict(X))
+
+
+def test_timings_tell_fitting_from_predicting_and_nothing_else_is_kept_unasked():
+    class Slow(Fussy):
+        def fit(self, x, y):
+            time.sleep(0.02)
+            return self
+
+    cv = pe.cross_validate(FRAME, Slow(), **OPTIONS)
+    assert cv.timings["fit_seconds"].min() >= 0.02
+    assert cv.timings["predict_seconds"].min() > 0
+    assert cv.models is cv.train_scores is None
+
+
+def test_a_result_pickled_without_timings_has_none():
+    cv = pe.cross_validate(FRAME, pe.Linear(), **OPTIONS)
+    for name in ("timings", "train_scores", "_kept"):
+        del vars(cv)[name]
+    loaded = pickle.loads(pickle.dumps(cv))
+    assert loaded.timings.shape == (0, 4)
+    assert loaded.models is loaded.train_scores is None
+
+
+def test_a_cluster_sends_back_the_models_and_their_training_scores(client):
+    options = OPTIONS | {"keep_models": True, "train_scores": True}
+    here, there = (pe.cross_validate(FRAME, Ridge(), **options, client=one) for one in (None, client))
+    assert_frame_equal(here.train_scores, there.train_scores)
+    assert_frame_equal(here.importance(FRAME), there.importance(FRAME))
+
+
+def test_splits_of_very_different_sizes_give_a_warning():
+    with pytest.warns(UserWarning, match="the splits test from 10 to 110 rows, but each counts alike"):
+        pe.cross_validate(FRAME, pe.Linear(), **OPTIONS | {"folds": (pl.int_range(120) < 10).cast(pl.Int8)})
+
+
+DAYS = FRAME.with_columns(day=(pl.int_range(120) * 7 % 60).cast(pl.Date))
+
+
+def test_a_backtests_predictions_have_their_origin_and_horizon():
+    frame = DAYS.with_columns(pl.when(pl.col("w") > 0).then("y"))
+    options = OPTIONS | {"folds": pe.forward_splits("day", every="1w", horizon="10d", last=3), "keep": "day"}
+    found = pe.cross_validate(frame.lazy(), pe.Linear(), **options, missing="drop").predictions
+    assert found.columns == ["row", "split", "model", "y", "prediction", "origin", "horizon", "day"]
+    assert found["origin"].unique().sort().to_physical().to_list() == [32, 39, 46]
+    assert ((found["day"] - found["origin"]).dt.total_days() + 1 == found["horizon"]).all()
+    with pytest.raises(pe.InputError, match='already has a column "origin"'):
+        pe.cross_validate(frame, pe.Linear(), **options | {"keep": pl.col("day").alias("origin")}, missing="drop")
+
+
+@pytest.mark.parametrize(
+    "folds",
+    [
+        pe.forward_splits("day", every="5d", horizon="10d", last=3, window="40d", gap="2d"),
+        pe.purged_splits("day", n_groups=5, n_test=2, embargo="2d"),
+    ],
+)
+def test_only_its_training_rows_move_a_nested_models_predictions_in_time(folds):
+    tuned = pe.Tuned(pe.Ridge(), {"alpha": [0.1, 30]}, metric="mse", inner="dev")
+    models, options = {"tuned": tuned, "stack": pe.Stack([{"a": tuned}, {"b": pe.Ridge()}])}, OPTIONS | {"folds": folds}
+    trains = pl.int_range(120).is_in(pe.indices(DAYS, folds)[0][0].tolist())
+    before, outside, inside = (
+        pe.cross_validate(DAYS.with_columns(pl.col("y") + change), models, **options).predictions.filter(split=0)
+        for change in (0, ~trains * 99, trains * 99)
+    )
+    assert_allclose(outside["prediction"], before["prediction"], atol=1e-9)
+    assert ((inside["prediction"] - before["prediction"]).abs() > 1).all()

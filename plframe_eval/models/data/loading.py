@@ -146,7 +146,7 @@ class _Selected:
         if isinstance(weight, pl.Expr):
             weight = weight.alias(unused_name("sample_weight", [*frame.collect_schema(), *map(name_of, used)]))
         if leaked := answers(target).intersection(map(name_of, needs.columns or ())):
-            raise InputError(f"{show(leaked.pop())} holds the target, so it cannot also be a key or a query.")
+            raise InputError(f"{show(leaked.pop())} holds the target, so no key, query or expression may read it.")
         return cls(target, weight, features, query, keep, [*used, *as_list(weight), *query, *(needs.columns or ())])
 
     def task(self, pos_label: Label | None, categorical: Sequence[str]) -> Task:

@@ -7,6 +7,7 @@ import polars as pl
 from plframe_eval.errors import InputError, listing, show, warn
 from plframe_eval.inputs.columns import Column, Columns, as_list, name_of, require_columns
 from plframe_eval.splits.plans.forward import ForwardSplits
+from plframe_eval.splits.plans.purged import PurgedSplits
 from plframe_eval.splits.plans.schemes import Folds, columns_of
 
 
@@ -95,7 +96,7 @@ def fold_columns(folds: "Folds | Sequence[Folds | None] | None") -> list[Column]
     """The columns that hold folds, or when outcomes became known. Groups, strata and times are data, and not these."""
     if isinstance(folds, Sequence) and not isinstance(folds, str):
         return [column for repeat in folds for column in fold_columns(repeat)]
-    if isinstance(folds, ForwardSplits):
+    if isinstance(folds, ForwardSplits | PurgedSplits):
         return as_list(folds.known_at)
     return [column for column in columns_of(folds) if not makes_folds(column)]
 

@@ -1,6 +1,6 @@
 """Splits in time order: from each *origin*, the start of a period, what follows is tested on a model of the past."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -12,7 +12,7 @@ from plframe_eval.inputs.columns import Column, as_list
 from plframe_eval.splits.codes import Codes, Ints, Mask, encode_labels
 from plframe_eval.splits.horizons import Extent, complete_origins, require_extent, require_horizon, steps_ahead
 from plframe_eval.splits.periods import Periods, periods_of
-from plframe_eval.splits.plans.plan import Plan, Source, Split
+from plframe_eval.splits.plans.plan import Source, Split
 from plframe_eval.splits.plans.roles import OUT, TEST, TRAIN, Layout
 from plframe_eval.splits.plans.schemes import Scheme, read_columns, splits_of
 from plframe_eval.splits.times import (
@@ -135,16 +135,17 @@ class ForwardSplits(Scheme):
             raise self._untrained(caller, starts[int(origins[trained[origins].argmin()])])
         return splits_of(source, layout, codes, labels, tests=origins.tolist())
 
-    def lead_times(self, plan: Plan) -> Iterator[pl.DataFrame]:
-        """For each split of its plan, the `origin` and `horizon` of the test rows, in their order."""
-        source = plan[0].source
+    def lead_times(self, splits: Sequence[Split], rows: Sequence[Ints]) -> pl.DataFrame:
+        """`origin` and `horizon` for these test rows of each of these splits, one split after another."""
+        source, layout = splits[0].source, splits[0].layout
+        assert isinstance(layout, Forward)
         times = checked_times(source.caller, "time", *read_columns(source, self.time))
-        for split in plan:
-            assert isinstance(split.layout, Forward)
-            starts, rows = split.layout.starts, split.rows("test")
-            steps = steps_ahead(starts, split.tested, self.horizon or 1, times.gather(rows))
-            origins = starts.gather(np.full(len(rows), split.tested))
-            yield pl.DataFrame({"origin": origins, "horizon": steps.astype(np.int32)})
+        steps = [
+            steps_ahead(layout.starts, split.tested, self.horizon or 1, times.gather(tested))
+            for split, tested in zip(splits, rows, strict=True)
+        ]
+        origins = layout.starts.gather(np.repeat([split.tested for split in splits], list(map(len, rows))))
+        return pl.DataFrame({"origin": origins, "horizon": np.concatenate(steps).astype(np.int32)})
 
     @property
     def _is_fixed(self) -> bool:
@@ -176,10 +177,11 @@ class ForwardSplits(Scheme):
 
     def _origins(self, caller: str, starts: pl.Series, times: pl.Series, tested: Mask) -> Ints:
         """The periods to test from, as far as the test rows decide."""
-        usable = tested.copy()
-        if self.horizon is not None:
-            usable[complete_origins(caller, starts, self.horizon, times) :] = False
-        origins = np.arange(self.min_train, len(starts))
+        stop = len(starts) if self.horizon is None else complete_origins(caller, starts, self.horizon, times)
+        usable, origins = tested & (np.arange(len(starts)) < stop), np.arange(self.min_train, len(starts))
+        if self.periods.count is not None and not isinstance(self.horizon, str | timedelta):
+            # The periods after these were cut only to fill the last horizon.
+            origins = origins[origins < stop]
         if self._is_fixed:
             origins = origins[-(self.last or len(origins)) :]
         if not usable[origins].any() or (self._is_fixed and not usable[origins].all()):

@@ -11,7 +11,7 @@ from plframe_eval.splits.codes import BLOCK
 Words: TypeAlias = NDArray[np.uint64]
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # Keeps the functions independent of each other when they are given one seed.
-_STREAMS = {"kfold": 1, "hash_fold": 2, "holdout": 3, "bootstrap_weight": 4}
+_STREAMS = {"kfold": 1, "hash_fold": 2, "holdout": 3, "bootstrap_weight": 4, "learning_curve": 5}
 
 
 def stream_of(caller: str, seed: int) -> np.uint64:

@@ -85,6 +85,11 @@ def days(count, start=date(2024, 1, 1)):
     return pl.DataFrame({"day": [start + timedelta(day) for day in range(count)]})
 
 
+def lead_times(frame, folds):
+    splits = list(resolve("test", frame, folds))
+    return folds.lead_times(splits, [split.rows("test") for split in splits])
+
+
 def spans(plan):
     return [(*split.rows("fit")[[0, -1]], *split.rows("test")[[0, -1]]) for split in plan]
 
@@ -103,10 +108,8 @@ def test_backtests_follow_the_definition(every, horizon, window, gap, as_text):
     assert pairs(frame, pe.forward_splits("t", **options)) == [(a.tolist(), b.tolist()) for a, b in wanted]
     latest = pe.forward_splits("t", last=2, **options)
     assert pairs(frame, latest) == [(a.tolist(), b.tolist()) for a, b in wanted[-2:]]
-    for origin, (_, test), found in zip(
-        origins[-2:], wanted[-2:], latest.lead_times(resolve("test", frame, latest)), strict=True
-    ):
-        assert found.cast(pl.Int32).rows() == [(origin, day - origin + 1) for day in t[test]]
+    ahead = [(at, day - at + 1) for at, (_, test) in zip(origins[-2:], wanted[-2:], strict=True) for day in t[test]]
+    assert lead_times(frame, latest).cast(pl.Int32).rows() == ahead
 
 
 def test_a_horizon_of_periods_is_scikit_learns_test_size():
@@ -121,8 +124,7 @@ def test_a_date_that_stands_for_a_month_fills_its_step(horizon, steps):
         pl.DataFrame({"t": [date(2023, month, 1) for month in range(1, 13)]}),
         pe.forward_splits("t", horizon=horizon, last=1),
     )
-    [found] = folds.lead_times(resolve("test", frame, folds))
-    assert found.rows() == [(date(2023, 10, 1), step) for step in steps]
+    assert lead_times(frame, folds).rows() == [(date(2023, 10, 1), step) for step in steps]
 
 
 def test_a_horizon_of_one_step_must_be_whole_too():

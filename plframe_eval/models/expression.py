@@ -1,0 +1,76 @@
+"""An expression as a model that learns nothing, such as last week's sales or a score that is already in the frame."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import polars as pl
+
+from plframe_eval.errors import InputError, listing
+from plframe_eval.models.data.fit_rows import FitRows
+from plframe_eval.models.data.loading import Needs
+from plframe_eval.models.data.task import is_number
+from plframe_eval.models.learner import Learner
+from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema
+
+
+@dataclass(frozen=True, eq=False)
+class FittedExpression(Predictor):
+    """Predicts the value of `expression` in each row."""
+
+    expression: pl.Expr
+    _class_names: tuple[str, ...]
+
+    def _columns(self) -> Sequence[str]:
+        return _names(self.expression)
+
+    def _schema(self) -> dict[str, pl.DataType]:
+        return prediction_schema(self._class_names)
+
+    def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
+        values = self.expression
+        if len(self._class_names) > 2:
+            values = pl.struct(values.struct[name] for name in self._class_names)
+        return frame.with_columns(values.cast(self._schema()[PREDICTION]).alias(PREDICTION)).select(PREDICTION)
+
+
+@dataclass(frozen=True, eq=False)
+class Expression(Learner[FittedExpression]):
+    """A model whose prediction is `expression`, computed from each row's own columns other than the target."""
+
+    expression: pl.Expr
+
+    def __post_init__(self) -> None:
+        if self.expression.meta.has_multiple_outputs():
+            raise InputError("an expression as a model must name its columns, as a selector could take the target.")
+
+    def _needs(self) -> Needs:
+        return Needs(streams=True, features=False, columns=tuple(_names(self.expression)))
+
+    def _check(self, rows: FitRows) -> None:
+        task, query = rows.task, rows.table.source.lazy()
+        if task.sources and set(task.sources) <= set(_names(self.expression)):
+            raise InputError(f"the expression reads {listing(task.sources)}, from which the target is computed.")
+        if not self.expression.meta.is_row_separable(schema=query.collect_schema()):
+            raise InputError(
+                "the expression reads other rows, as a shift or a mean does, but a model sees only the rows that it "
+                "predicts. Add it as a column first, and pass pl.col of that."
+            )
+        [dtype] = query.select(self.expression).collect_schema().dtypes()
+        if task.is_multiclass:
+            if not isinstance(dtype, pl.Struct) or set(dtype.to_schema()) != set(task.class_names):
+                raise InputError(f"the expression gives {dtype}; it must be a struct of {listing(task.class_names)}.")
+        elif not is_number(dtype):
+            raise InputError(f"the expression gives {dtype}; it must be a number, or the positive class's score.")
+
+    def _fit(self, rows: FitRows) -> FittedExpression:
+        return FittedExpression(self.expression, rows.task.class_names)
+
+    def _with(self, params: Mapping[str, Any]) -> Self:
+        if params:
+            raise InputError(f"an expression has no parameters; got {listing(params)}.")
+        return self
+
+
+def _names(expression: pl.Expr) -> list[str]:
+    return list(dict.fromkeys(expression.meta.root_names()))

@@ -1,0 +1,201 @@
+"""Permutation importance: how much worse a kept model scores on its test rows when a feature is shuffled."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError, counted, require_count, show, suggestion
+from plframe_eval.inputs.categories import as_levels
+from plframe_eval.inputs.columns import as_expr, as_list, name_of, require_columns
+from plframe_eval.inputs.frames import Frame, as_lazy
+from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
+from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
+from plframe_eval.metrics.declaration import Metric
+from plframe_eval.models.data.fit_rows import Call, FitRows
+from plframe_eval.models.data.table import Table, pick
+from plframe_eval.models.learner import Output, blamed
+from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of
+from plframe_eval.runtime.progress import progress_bar
+from plframe_eval.splits.codes import Floats, Ints
+from plframe_eval.validation.nesting import predicted
+from plframe_eval.validation.scoring import Scorer
+from plframe_eval.validation.setting import Setting
+from plframe_eval.validation.split_intervals import _with_interval
+
+CALLER = "importance"
+FeatureGroups: TypeAlias = Mapping[str, str | Sequence[str]]
+# Shuffles are scored together, this many rows at a time.
+_SCORED_ROWS = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class KeptModels:
+    """The fits of a cross-validation by model and split, and what it takes to give them their columns again."""
+
+    fitted: dict[tuple[str, int], Predictor]
+    outputs: dict[str, list[Output]]
+    # The features and the target that were given as expressions.
+    derived: Sequence[pl.Expr] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Polars' pickles of expressions do not load in its other versions.
+        return vars(self) | {"derived": ()}
+
+
+def importance(
+    frame: Frame,
+    kept: KeptModels,
+    predictions: pl.DataFrame,
+    setting: Setting,
+    metric: MetricLike | None,
+    n_repeats: int,
+    groups: FeatureGroups | None,
+    seed: int,
+) -> pl.DataFrame:
+    """The result of `CrossValidation.importance`."""
+    require_count(CALLER, "n_repeats", n_repeats, least=1)
+    require_count(CALLER, "seed", seed, least=0)
+    scorer = Scorer(_one_metric(metric, setting), setting.task, setting.threshold, setting.query)
+    features = {name: dict.fromkeys(listed) for name, listed in setting.features.items()}
+    for (name, _), fitted in kept.fitted.items():
+        features[name] |= dict.fromkeys(fitted._columns() or ())
+    shuffled_together = _grouped(list(dict.fromkeys(chain.from_iterable(features.values()))), groups)
+    columns, scored = _columns(frame, kept, setting), predictions.partition_by("model", "split", as_dict=True)
+    with blamed(CALLER):
+        scorer.check(set(chain.from_iterable(kept.outputs.values())), _rows(predictions, setting))
+
+    records, sign = [], 1 if scorer.metrics[0].higher_is_better else -1
+    with progress_bar(CALLER, total=len(kept.fitted), unit="splits") as bar:
+        for (name, split), fitted in kept.fitted.items():
+            own = {group: [one for one in names if one in features[name]] for group, names in shuffled_together.items()}
+            own = {group: names for group, names in own.items() if names}
+            if (name, split) in scored:
+                with blamed(CALLER, f"the model {show(name)} on split {split}"):
+                    trial = _Shuffles(fitted, columns[scored[name, split]["row"]], scored[name, split], setting)
+                    losses = sign * trial.changes(scorer, list(own.values()), n_repeats, seed)
+                records += [(name, group, loss) for group, loss in zip(own, losses.tolist(), strict=True)]
+            bar.update()
+    values = pl.DataFrame(records, {"model": pl.String, "feature": pl.String, "value": pl.Float64}, orient="row")
+    value = pl.col("value").fill_nan(None)
+    means = values.group_by("model", "feature", maintain_order=True).agg(
+        importance=value.mean(), std=value.std(), count=value.count(), varies=value.max() > value.min()
+    )
+    means = _with_interval(means, "importance", setting.test_to_train, setting.ci)
+    means = means.select("model", "feature", "importance", "lower", "upper")
+    by_model = pl.col("model").cast(pl.Enum(list(features)))
+    return means.sort(by_model, "importance", descending=[False, True], nulls_last=True, maintain_order=True)
+
+
+@dataclass(frozen=True)
+class _Shuffles:
+    """One fit, the columns of its test rows, and its rows of `cv.predictions`, which have the truth and weights."""
+
+    fitted: Predictor
+    columns: pl.DataFrame
+    scored: pl.DataFrame
+    setting: Setting
+
+    def changes(self, scorer: Scorer, groups: Sequence[Sequence[str]], n_repeats: int, seed: int) -> Floats:
+        """For each group of features, the metric less its mean over the shuffles. NaN where that is undefined."""
+        intact, truth = self._checked_predictions(), _rows(self.scored, self.setting)
+        read = self.fitted._columns()
+
+        def shuffled() -> Iterator[pl.DataFrame]:
+            for names in groups:
+                is_read = read is None or not set(read).isdisjoint(names)
+                for order in islice(_orders(self.columns.height, seed), n_repeats):
+                    moved = pick(self.columns, names)[order]
+                    yield self._predicted(self.columns.with_columns(moved)) if is_read else intact
+
+        frames, values = (scorer.beside_truth(made, truth) for made in chain([intact], shuffled())), []
+        while batch := list(islice(frames, max(_SCORED_ROWS // self.columns.height, 1))):
+            values += scorer.values(batch)
+        found = np.array(values, np.float64)
+        changes = found[0] - found[1:]
+        # Equal predictions can score a last digit apart, as their sums run in another order.
+        changes[np.abs(changes) <= 1e-14 * abs(found[0])] = 0
+        return np.asarray(changes.reshape(len(groups), n_repeats).mean(axis=1))
+
+    def _predicted(self, columns: pl.DataFrame) -> pl.DataFrame:
+        return predicted(self.fitted, _rows(columns, self.setting))
+
+    def _checked_predictions(self) -> pl.DataFrame:
+        """The predictions without a shuffle, once they and the outcomes show that these are the rows validated."""
+        for name in self.setting.task.outcome:
+            if name in self.columns.columns and not self.columns.get_column(name).equals(self.scored.get_column(name)):
+                raise _another_frame(f"its {show(name)} differs")
+        made = self._predicted(self.columns)
+        found, wanted = (fields_of(frame[PREDICTION]).to_numpy() for frame in (made, self.scored))
+        # Sums may round otherwise in batches of another size, most of all in Float32.
+        if not np.allclose(found, wanted, rtol=1e-9, atol=1e-6 * np.ptp(np.nan_to_num(wanted, posinf=0, neginf=0))):
+            raise _another_frame("the model predicts other values from it")
+        return made
+
+
+def _orders(height: int, seed: int) -> Iterator[Ints]:
+    """Endless shuffles of the rows. They are those of scikit-learn's `permutation_importance(random_state=seed)`."""
+    random = np.random.RandomState(np.random.RandomState(seed % 2**32).randint(2**31))
+    order, step = np.arange(height), np.arange(height)
+    while True:
+        random.shuffle(step)
+        yield (order := order[step])
+
+
+def _one_metric(metric: MetricLike | None, setting: Setting) -> Sequence[Metric]:
+    """The metric asked for; by name, the one of that name that was computed, with its options."""
+    computed = [one for one in setting.metrics if metric is None or (isinstance(metric, str) and one.name == metric)]
+    found = computed[:1] or resolve_metrics(CALLER, metric or [])
+    if len(found) != 1:
+        raise InputError(f"{CALLER}: metric= is one metric; got {len(found)}.")
+    return found
+
+
+def _grouped(features: Sequence[str], groups: FeatureGroups | None) -> dict[str, list[str]]:
+    """The features to shuffle together under each name: the groups, and then each other feature alone."""
+    if not isinstance(groups, Mapping | None) or not all(isinstance(name, str) for name in groups or ()):
+        raise InputError(f'{CALLER}: groups= names features to shuffle together, as in {{"place": ["lat", "lon"]}}.')
+    named = {name: [name_of(one) for one in as_list(listed)] for name, listed in (groups or {}).items()}
+    for name, listed in named.items():
+        if not listed:
+            raise InputError(f"{CALLER}: the group {show(name)} has no features.")
+        for one in set(listed) - set(features):
+            raise InputError(f"{CALLER}: {show(one)} in {show(name)} is not a feature. {suggestion(one, features)}")
+    alone = {one: [one] for one in features if not any(one in listed for listed in named.values())}
+    for name in alone.keys() & named.keys():
+        raise InputError(f"{CALLER}: the group {show(name)} has the name of a feature outside it. Rename the group.")
+    return named | alone
+
+
+def _columns(frame: Frame, kept: KeptModels, setting: Setting) -> pl.DataFrame:
+    """The columns as the models had them, and any of the target and weights that the frame has."""
+    query = as_lazy(CALLER, frame)
+    with naming_damaged_files(CALLER, query):
+        require_columns(CALLER, query.collect_schema(), kept.derived)
+        query = query.with_columns(kept.derived)
+        schema, read = query.collect_schema(), [fitted._columns() for fitted in kept.fitted.values()]
+        needed = [*chain.from_iterable(setting.features.values()), *(name for names in read for name in names or ())]
+        for name in set(needed) - set(schema):
+            raise _another_frame(f"it has no column {show(name)}")
+        if None not in read:
+            names = dict.fromkeys([*needed, *(name for name in setting.task.outcome if name in schema)])
+            query = query.select(map(as_expr, names or list(schema)[:1]))
+        columns = query.with_columns(as_levels(query.collect_schema(), setting.task.categories)).collect()
+    if columns.height != setting.plan.height:
+        raise _another_frame(f"it has {counted(columns.height, 'row')}, not {setting.plan.height:,}")
+    return columns
+
+
+def _rows(frame: pl.DataFrame, setting: Setting) -> FitRows:
+    call = Call(CALLER, frame.lazy(), setting.threshold, setting.query, ())
+    return FitRows(Table(CALLER, frame, frame.height, setting.task), call)
+
+
+def _another_frame(sign: str) -> InputError:
+    return InputError(
+        f"{CALLER}: this is not the frame that was cross-validated: {sign}. Pass the same rows in the same order. "
+        "A result loaded from a pickle needs the features and target that were expressions as columns."
+    )

@@ -1,0 +1,131 @@
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from scipy import stats
+from sklearn.inspection import permutation_importance
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.svm import LinearSVC
+
+import plframe_eval as pe
+
+RANDOM = np.random.default_rng(0)
+FRAME = pl.DataFrame(RANDOM.normal(size=(120, 4)), ["a", "b", "noise", "error"]).with_columns(
+    y=pl.col("a") + 3 * pl.col("b") + pl.col("error"),
+    w=RANDOM.integers(1, 9, 120),
+    town=pl.int_range(120) % 4,
+    fold=pl.int_range(120) % 3,
+)
+FRAME = FRAME.with_columns(high=pl.col("y") > 0, kind=(pl.col("y") / 3).round().clip(-1, 1).cast(pl.Int8))
+FEATURES = ["a", "b", "noise", "w"]
+
+
+def validated(model, frame=FRAME, **options):
+    usual = {"features": FEATURES, "target": "y", "folds": "fold", "metrics": "mse", "keep_models": True}
+    return pe.cross_validate(frame, model, **usual | options)
+
+
+@pytest.fixture(scope="module")
+def line():
+    return validated(pe.Linear())
+
+
+@pytest.mark.parametrize(
+    ("make", "target", "metric", "scoring", "weight"),
+    [
+        (LinearRegression, "y", "mse", "neg_mean_squared_error", None),
+        (LinearRegression, "y", "r2", "r2", "w"),
+        (LogisticRegression, "high", "roc_auc", "roc_auc", "w"),
+        (LinearSVC, "kind", "accuracy", "accuracy", None),
+    ],
+)
+def test_values_are_scikit_learns(make, target, metric, scoring, weight):
+    theirs = []
+    for train, test in pe.train_test(FRAME, "fold"):
+        fitted = make().fit(train[FEATURES].to_numpy(), train[target], sample_weight=weight and train[weight])
+        options = {"scoring": scoring, "n_repeats": 3, "random_state": 7, "sample_weight": weight and test[weight]}
+        theirs.append(permutation_importance(fitted, test[FEATURES].to_numpy(), test[target], **options))
+    by_split = np.array([one.importances_mean for one in theirs])
+    ours = validated(make(), target=target, metrics=metric, sample_weight=weight).importance(FRAME, n_repeats=3, seed=7)
+    assert ours.columns == ["model", "feature", "importance", "lower", "upper"]
+    assert ours["importance"].is_sorted(descending=True)
+    found = ours.sort("feature")
+    assert found["importance"].to_numpy() == pytest.approx(by_split.mean(axis=0), abs=1e-9)
+    half = stats.t.ppf(0.975, 2) * by_split.std(axis=0, ddof=1) * np.sqrt(1 / 3 + 1 / 2)
+    assert (found["upper"] - found["importance"]).to_numpy() == pytest.approx(half, abs=1e-9)
+
+
+def test_a_group_moves_as_one():
+    frame = FRAME.with_columns(twin=pl.col("a"))
+    cv = validated(pl.col("b") + 9 * (pl.col("a") - pl.col("twin")), frame, features=[])
+    assert cv.importance(frame)["feature"][2] == "b"
+    found = cv.importance(frame, groups={"pair": ["a", "twin"]})
+    assert found["feature"].to_list() == ["b", "pair"]
+    assert found["importance"][1] == 0
+
+
+def test_each_model_has_its_own_features_and_a_baseline_its_keys():
+    models = {"line": pe.Linear(), "towns": pe.Baseline(by="town")}
+    found = validated(models, features={"line": ["a", "b"]}).importance(FRAME.lazy(), metric="mae")
+    assert found.select("model", "feature").rows() == [("line", "b"), ("line", "a"), ("towns", "town")]
+
+
+def test_dropped_rows_repeats_and_categories():
+    frame = FRAME.with_columns(y=pl.when(pl.col("w") > 1).then(pl.col("y") + 20 * (pl.col("town") == 1)))
+    frame = frame.to_pandas().astype({"town": "category"})
+    cv = validated(pe.Linear(), frame, features=["b", "town"], folds=pe.repeated_splits(2, 2), missing="drop")
+    assert cv.importance(frame)["feature"].to_list() == ["town", "b"]
+    assert cv.models["Linear", 0].predict(frame).filter(town=1)["prediction"].mean() > 15
+
+
+def test_expressions_are_computed_again_but_not_pickled():
+    cube, target = (pl.col("b") ** 3).alias("cube"), pl.col("y") * 2
+    cv = validated(pe.Linear(), features=["a", cube], target=target)
+    loaded = pickle.loads(pickle.dumps(cv))
+    with pytest.raises(pe.InputError, match=r'no column "cube".*pickle'):
+        loaded.importance(FRAME)
+    assert_frame_equal(loaded.importance(FRAME.with_columns(cube, target)), cv.importance(FRAME))
+
+
+def test_one_split_has_no_interval():
+    found = validated(pe.Linear(), folds=pe.holdout({"train": 0.5, "test": 0.5})).importance(FRAME)
+    assert found.select("importance", "lower").null_count().row(0) == (0, 4)
+
+
+@pytest.mark.parametrize(
+    ("frame", "sign"),
+    [
+        (FRAME[1:], "119 rows, not 120"),
+        (FRAME.reverse(), '"y" differs'),
+        (FRAME.reverse().drop("y"), "predicts other values"),
+        (FRAME.with_columns(pl.col("a") * 1.01), "predicts other values"),
+        (FRAME.drop("a"), 'no column "a"'),
+    ],
+)
+def test_another_frame_is_refused(line, frame, sign):
+    with pytest.raises(pe.InputError, match=f"not the frame that was cross-validated: .*{sign}"):
+        line.importance(frame)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"n_repeats": 0}, "n_repeats must be"),
+        ({"metric": ["mae", "mse"]}, "one metric"),
+        ({"metric": "ndcg"}, "Pass query="),
+        ({"groups": [["a", "b"]]}, "groups= names features"),
+        ({"groups": {"g": ["a", "nois"]}}, 'Did you mean "noise"'),
+        ({"groups": {"g": []}}, "has no features"),
+        ({"groups": {"w": ["a", "b"]}}, "Rename the group"),
+    ],
+)
+def test_bad_options_name_the_cause(line, options, message):
+    with pytest.raises(pe.InputError, match=message):
+        line.importance(FRAME, **options)
+
+
+def test_the_models_must_have_been_kept():
+    with pytest.raises(pe.InputError, match="keep_models=True"):
+        validated(pe.Linear(), keep_models=False).importance(FRAME)
