@@ -33,6 +33,13 @@ class Periods:
     cutoffs: tuple[Moment, ...] | None = None
     count: int | None = None
 
+    def __str__(self) -> str:
+        if self.cutoffs is not None:
+            return f"cut at {listing(self.cutoffs)}"
+        if self.count is not None:
+            return f"{self.count:,} of equal size"
+        return "each distinct time" if self.every is None else f"every {self.every}"
+
     def cut(self, caller: str, times: pl.Series) -> tuple[Codes, pl.Series]:
         """Each row's period, and the periods' starts in order. Every period holds a row."""
         codes, distinct = encode(times)

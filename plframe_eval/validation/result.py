@@ -12,6 +12,7 @@ from plframe_eval.metrics.catalogue import MetricLike
 from plframe_eval.metrics.declaration import Metric
 from plframe_eval.models.adapter import as_given
 from plframe_eval.models.display import in_full
+from plframe_eval.runtime.notebook import as_html
 from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust
 from plframe_eval.validation.importance import FeatureGroups, KeptModels, importance
 from plframe_eval.validation.setting import Setting
@@ -167,6 +168,12 @@ class CrossValidation:
 
     def __repr__(self) -> str:
         return f"CrossValidation: {self._contents}\n{in_full(self._in_brief)}"
+
+    def _repr_html_(self) -> str:
+        plan, chosen = self._setting.plan, self.params if self.params.width > 2 else None
+        facts = {"Target": self._setting.task.target, "Rows": f"{plan.height:,}", "Splits": f"{len(plan):,}"}
+        parts = {"Holds": self._contents, "Summary": self._in_brief, "Chosen parameters": chosen}
+        return as_html("Cross-validation", {**facts, **parts})
 
     @property
     def _contents(self) -> str:

@@ -343,3 +343,10 @@ def test_only_its_training_rows_move_a_nested_models_predictions_in_time(folds):
     )
     assert_allclose(outside["prediction"], before["prediction"], atol=1e-9)
     assert ((inside["prediction"] - before["prediction"]).abs() > 1).all()
+
+
+def test_a_notebook_shows_names_as_text():
+    assert (
+        "<td>&lt;line&gt;</td><td>mse</td>"
+        in pe.cross_validate(FRAME, {"<line>": pe.Linear()}, **OPTIONS)._repr_html_()
+    )

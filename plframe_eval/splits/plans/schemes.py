@@ -10,6 +10,7 @@ import polars as pl
 from plframe_eval.errors import InputError, listing
 from plframe_eval.inputs.columns import Column, as_expr, name_of, require_columns
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
+from plframe_eval.runtime.notebook import as_html
 from plframe_eval.splits.arguments import named
 from plframe_eval.splits.codes import Codes, Ints
 from plframe_eval.splits.plans.plan import Cells, Plan, Source, Split
@@ -31,6 +32,10 @@ class Scheme(ABC):
     @abstractmethod
     def splits(self, source: Source) -> list[Split]:
         """Its splits of these rows, made with `read_columns` and `splits_of`."""
+
+    def _repr_html_(self) -> str:
+        options = {name: value for name, value in vars(self).items() if value is not False}
+        return as_html(type(self).__name__.removesuffix("Splits") + " splits", options)
 
 
 def columns_of(folds: "Folds | None") -> list[Column]:
