@@ -37,8 +37,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 CALLER = "cross_validate"
-# The largest split may test this many times the rows of the smallest before a warning says so.
-_MOST_UNEVEN = 5
+# A warning comes once the largest split tests this many times the rows of the smallest.
+_UNEVEN = 10
 
 
 def cross_validate(
@@ -265,7 +265,7 @@ def _derived(arguments: Arguments) -> list[pl.Expr]:
 def _uneven(sizes: Sequence[int]) -> Iterator[str]:
     """A warning if the numbers of test rows differ so much that a plain mean over the splits may mislead."""
     fewest, most = min(filter(None, sizes), default=0), max(sizes)
-    if most > _MOST_UNEVEN * fewest:
+    if most >= _UNEVEN * fewest > 0:
         yield (
             f"the splits test from {fewest:,} to {counted(most, 'row')}, but each counts alike in the summary's mean "
             "and interval. Look at n in cv.scores and at the summary's pooled, or make the folds more even."
