@@ -12,11 +12,11 @@ from plframe_eval.errors import InputError, counted, require_choice, require_lev
 from plframe_eval.inputs.columns import Column, Columns, as_list, name_of, require_free_names
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
+from plframe_eval.inputs.selectors import expanded
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.models.adapter import ModelLike
 from plframe_eval.models.data.loading import Arguments
-from plframe_eval.models.data.selection import expanded
 from plframe_eval.models.learner import announcing, blamed, warn_each
 from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.splits.plans.plan import Split

@@ -15,9 +15,10 @@ from plframe_eval.inputs.frames import Frame, with_categories
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.steadiness import is_steady
+from plframe_eval.inputs.selectors import expanded
 from plframe_eval.inputs.values import Missing
 from plframe_eval.models.data.fit_rows import Call, FitRows
-from plframe_eval.models.data.selection import answers, expanded, features_of, fold_columns, require_fair, roots, single
+from plframe_eval.models.data.selection import answers, features_of, fold_columns, require_fair, roots, single
 from plframe_eval.models.data.separation import separations
 from plframe_eval.models.data.table import Table
 from plframe_eval.models.data.task import Task
