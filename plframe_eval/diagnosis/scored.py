@@ -91,7 +91,7 @@ class Scored:
             raise TypeError(f"{caller}() got an unexpected keyword argument {min(unknown)!r}")
         folds = [as_expr(one).alias("fold of the chart") for one in as_list(fold)]
         request = request_of(caller, frame, y_true, y_score, [*as_list(by), *folds], options)
-        query = _one_draw(request, options.get("spill_dir"))
+        query = one_draw(request, options.get("spill_dir"))
         client = options.get("client") if request.is_lazy else None
         if query is not request.query:
             warn_unused(caller, "on a query that must be copied, as its rows may vary", client=client is not None)
@@ -254,7 +254,7 @@ def _as_text(caller: str, names: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return names.dt.to_string("polars") if dtype == pl.Duration else names.cast(pl.String)
 
 
-def _one_draw(request: Request, folder: Folder | None) -> pl.LazyFrame:
+def one_draw(request: Request, folder: Folder | None) -> pl.LazyFrame:
     """A query that gives the same rows to every table of a chart or a page, whatever is random in the request's."""
     with naming_damaged_files(request.caller, request.query):
         if is_steady(request.query, ordered=False):
