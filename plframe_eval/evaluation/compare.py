@@ -92,7 +92,7 @@ def compare(
     --------
     >>> scored = pl.DataFrame({"y": [0, 0, 0, 1, 1, 1], "old": [1, 4, 5, 2, 3, 6], "new": [1, 2, 4, 3, 5, 6]})
     >>> pe.compare(scored, "y", ["old", "new"]).select("model", "difference", "p_value", "method").row(0)
-    ('new', 0.333..., 0.220..., 'delong')
+    ('new', 0.333..., 0.345..., 'delong-t')
     """
     wanted = resolve_metrics("compare", metric)
     require_choice("compare", "adjust", adjust, ADJUSTMENTS)
@@ -114,7 +114,7 @@ def compare(
         options = shared_by_metrics(
             wide, pos_label=pos_label, threshold=threshold, inclusive=inclusive, average=average
         )
-        planned = [(one, Differences(wide, one, options, confidence)) for one in wanted]
+        planned = [(one, Differences(wide, [one], options, confidence)) for one in wanted]
         review_options(wide, wanted, options)
 
         def tables(found: Findings) -> Iterator[pl.DataFrame]:

@@ -35,7 +35,7 @@ def curves(
     n_bins: int = 10,
     strategy: Strategy = "uniform",
     ci: float | None = None,
-    method: Literal["auto", "wilson", "bootstrap"] = "auto",
+    method: Literal["auto", "wilson", "delta", "bootstrap"] = "auto",
     cluster: Columns | None = None,
     n_resamples: int = 1000,
     seed: int = 0,
@@ -77,7 +77,7 @@ def curves(
     """
     require_choice("curves", "kind", kind, [*CURVES, "calibration"])
     require_bins("curves", n_bins, strategy)
-    require_choice("curves", "method", method, ["auto", "wilson", "bootstrap"])
+    require_choice("curves", "method", method, ["auto", "wilson", "delta", "bootstrap"])
     confidence = Confidence.if_asked("curves", ci, method, cluster, n_resamples, seed)
     if confidence is not None and kind == "counts":
         raise InputError('curves: kind="counts" has no one y to put a band on. Use "roc", "pr" or "gain" with ci=.')
@@ -109,7 +109,7 @@ def curves(
             planned.append((rows, BinnedPoints(survey, rows, n_bins)))
         else:
             planned.append((rows, QuantilePoints(survey, survey.plain_rows(reader, "curves"), n_bins)))
-    bands = None if confidence is None else Bands(request, kind, confidence)
+    bands = None if confidence is None else Bands(request, [rows for rows, _ in planned], kind, confidence)
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
         drawn = [(rows, points.table(found)) for rows, points in planned]

@@ -25,11 +25,11 @@ from plframe_eval.reporting.sections.figures import MOST_DRAWN, about_drawn, fig
 from plframe_eval.reporting.sections.slice_section import slices_section
 from plframe_eval.reporting.sections.tables import comparison_table, metric_tables
 from plframe_eval.reporting.sentences import joined, leader, quoted, ranked, verdicts
+from plframe_eval.uncertainty.confidence import TITLES
 
 _CALLER = "report"
 # A metric's own options that part its value from the same figure in a chart.
 _AGAINST_CHARTS = ("pos_label", "inclusive", "max_fpr", "n_bins", "strategy")
-_METHODS = {"delong": "DeLong's method", "wilson": "Wilson's method", "bootstrap": "a bootstrap"}
 
 
 def report(
@@ -167,7 +167,8 @@ def _comparison(
         return Section("Comparison"), []
     lead = (
         f"Each model less {quoted(whole.models[0])} on the rows that both scored, tested by "
-        f"{_METHODS[tests['method'][0]]}. A difference can be clear though the models' own intervals overlap."
+        f"{TITLES.get(tests['method'][0], 'no method')}. "
+        "A difference can be clear though the models' own intervals overlap."
     )
     table = comparison_table(tests, metric, ci, palette)
     return Section("Comparison", lead, tables=[table]), verdicts(tests, metric, ci)
@@ -233,7 +234,7 @@ def _undefined(values: pl.DataFrame) -> Iterator[str]:
 def _methods(values: pl.DataFrame, cluster: Columns | None) -> Iterator[str]:
     names = pl.col("metric").unique(maintain_order=True)
     found = values.drop_nulls("lower").group_by("method", maintain_order=True).agg(names)
-    if uses := [f"{_METHODS[method]} for {joined(map(in_sentence, own), 10)}" for method, own in found.iter_rows()]:
+    if uses := [f"{TITLES[method]} for {joined(map(in_sentence, own), 10)}" for method, own in found.iter_rows()]:
         units = joined(quoted(name_of(one)) for one in as_list(cluster))
         assumed = f"The rows of each {units} are resampled together." if units else "They assume independent rows."
         yield f"Intervals come from {'; '.join(uses)}. {assumed}"

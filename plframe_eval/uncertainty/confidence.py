@@ -8,12 +8,30 @@ import polars as pl
 
 from plframe_eval.errors import InputError, keyword, require_choice, require_count, require_level, show, warn_unused
 
-Method: TypeAlias = Literal["auto", "delong", "wilson", "bootstrap"]
+Method: TypeAlias = Literal["auto", "delong", "wilson", "delta", "bootstrap"]
 
 FIELDS = {"lower": pl.Float64(), "upper": pl.Float64(), "method": pl.String(), "n_undefined": pl.Int64()}
 """What an interval or a band adds to a result."""
 
+TITLES = {
+    "delong": "DeLong's method",
+    "delong-t": "DeLong's method with Student's t",
+    "wilson": "Wilson's method",
+    "delta": "the delta method",
+    "bootstrap": "a bootstrap",
+    "strata": "the spread between strata",
+    "out_of_fold": "the out-of-fold rows",
+}
+"""Each method that a result can name, as a sentence would."""
+NO_METHOD = "none: "
+"""In place of a method, this comes before the reason why none would be honest."""
+NO_SPREAD = "the sample shows no spread"
+ONE_OF_A_CLASS = "fewer than 2 rows of a class"
+LEAST_UNITS = 5
+ROUNDING = 1e-12
+
 _USES = {
+    "delta": "the library's metrics that need no slice in memory, and for bands",
     "delong": "the whole binary ROC AUC, without sample_weight= or cluster=",
     "wilson": "one model's shares of rows, such as recall, and for bands, without sample_weight= or cluster=",
 }
@@ -64,14 +82,19 @@ class Confidence:
     def z(self) -> float:
         return -NormalDist().inv_cdf(self.tail)
 
-    def method_for(self, subject: str, formula: Method | None, *, weighted: bool) -> Method:
-        """The method to use for a subject that, on plain rows, has this `formula` or none."""
-        usual = "bootstrap" if formula is None or weighted or self.clustered else formula
+    def method_for(self, subject: str, formula: Method | None, *, weighted: bool, linear: bool) -> Method:
+        """The method for a subject that has this `formula` on plain rows or none, and may be `linear` in its rows."""
+        formulas = [] if formula is None or weighted or self.clustered else [formula]
+        fitting: list[Method] = [*formulas, "delta", "bootstrap"] if linear else [*formulas, "bootstrap"]
         if self.method == "auto":
-            return usual
-        if self.method not in (usual, "bootstrap"):
+            return fitting[0]
+        if self.method not in fitting:
             raise InputError(
                 f"{self.caller}: method={show(self.method)} does not apply to {show(subject)} here; "
-                f"it is for {_USES[self.method]}. Leave method= out to get {show(usual)}."
+                f"it is for {_USES[self.method]}. Leave method= out to get {show(fitting[0])}."
             )
         return self.method
+
+    def named(self, method: str, reason: pl.Expr) -> pl.Expr:
+        """The `method` column. Under "auto", a `reason` for having no bounds takes the method's place."""
+        return pl.coalesce(NO_METHOD + reason, pl.lit(method)) if self.method == "auto" else pl.lit(method)

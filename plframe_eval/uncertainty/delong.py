@@ -26,6 +26,12 @@ T = TypeVar("T")
 _NEXT = "next "
 
 
+def is_sound(positives: pl.Expr, negatives: pl.Expr, auc: pl.Expr | None = None) -> pl.Expr:
+    """Whether the rarer class is large enough for a normal error, and for one model's `auc` errs often enough."""
+    rarer = pl.min_horizontal(positives, negatives)
+    return rarer >= 30 if auc is None else (rarer >= 30) & (rarer * pl.min_horizontal(auc, 1 - auc) >= 7)
+
+
 def variance(at: Positives) -> pl.Expr:
     """The variance of an unweighted AUC; null with fewer than two rows of a class."""
     positives, negatives = at.positives.cast(pl.Float64), at.negatives.cast(pl.Float64)
@@ -53,7 +59,7 @@ class PairedAuc:
         self._model, self._baseline = Ranking(survey, rows), Ranking(survey, baseline_rows)
 
     def table(self, found: Findings) -> pl.DataFrame:
-        """`value`, `baseline_value` and the `variance` of their difference, one row per slice."""
+        """By slice: `value`, `baseline_value`, the `variance` of their difference, `positives` and `negatives`."""
         recorder = Recorder()
         formulas = _paired_formulas(recorder)
         totals = recorder.totals(formulas.values(), {SLICE: pl.col(SLICE)})
@@ -66,7 +72,7 @@ class PairedAuc:
             sums = totals.merge(
                 list(resorted.merge(list(_placing(found, self._model, resorted, partial(_sum, totals)))))
             )
-        return found.aligned(sums).hstack(self._model.totals(found)).select(**formulas)
+        return found.aligned(sums).hstack(self._model.totals(found)).select("positives", "negatives", **formulas)
 
 
 def _paired_formulas(recorder: Recorder) -> dict[str, pl.Expr]:

@@ -1,6 +1,7 @@
 """The difference between two models on the same rows, with its standard error."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -9,99 +10,143 @@ import polars as pl
 from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sort_keys import SLICE
-from plframe_eval.engine.survey import Findings
+from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.inputs.readers import AsGiven
 from plframe_eval.metrics.declaration import Metric, recipe_of
-from plframe_eval.uncertainty.bootstrap.bounds import standard_error
-from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, TableMaker, beside
-from plframe_eval.uncertainty.confidence import Confidence, Method
-from plframe_eval.uncertainty.delong import PairedAuc
+from plframe_eval.uncertainty.bootstrap.bounds import standard_error, why_none
+from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, beside
+from plframe_eval.uncertainty.confidence import NO_METHOD, NO_SPREAD, ONE_OF_A_CLASS, Confidence, Method
+from plframe_eval.uncertainty.delong import PairedAuc, is_sound
+from plframe_eval.uncertainty.delta.estimates import Delta, is_linear
 
 ScoreColumns: TypeAlias = pl.Expr | Mapping[Any, pl.Expr]
+
+
+@dataclass(frozen=True, eq=False)
+class _Contrast:
+    """One model against the baseline on one metric."""
+
+    model: str
+    metric: Metric
+    identical: pl.Expr
+    compared: tuple[Measure, Measure] | tuple[PairedAuc, pl.Expr]
+    """The two measures, or DeLong's sorts and the number of rows."""
+    estimate: int | None = None
+    """Its position in the results of `Delta.run`."""
 
 
 class Differences:
     """Each later model of a request against the first. Creating it plans all that they need."""
 
-    def __init__(self, request: Request, metric: Metric, options: Mapping[str, Any], confidence: Confidence) -> None:
-        self._request, self._metric, self._confidence = request, metric, confidence
+    def __init__(
+        self, request: Request, metrics: Sequence[Metric], options: Mapping[str, Any], confidence: Confidence
+    ) -> None:
+        self._request, self._confidence = request, confidence
         self._options = {"sample_weight": request.weight, "missing": request.missing, **options}
         self._plan = Measures(request, options)
-        self._bootstrap = Bootstrap(request, confidence)
+        self._delta = Delta(request, self._plan, confidence)
         self._baseline, *models = request.models
-        self._baseline_measure: Measure | None = None
-        self._pairs = [(model, *self._pair(model)) for model in models]
+        self._baselines: dict[str, Measure] = {}
+        self._contrasts = [self._contrast(model, metric) for model in models for metric in metrics]
 
     def tables(self, found: Findings) -> Iterator[pl.DataFrame]:
         """`slice, model, baseline, metric, value, baseline_value, n, error, freedom, n_undefined, method, identical`.
 
-        `freedom` is that of Student's t, and `identical` says whether the two models' scores are the same in every row.
+        There is a table for each model and then each metric. `freedom` is that of Student's t, and `identical` says
+        whether the two models' scores are the same in every row.
         """
         found = self._plan.complete(found)
-        resampled = self._bootstrap.run(found)
-        for model, method, table, identical in self._pairs:
-            names = {"model": pl.lit(model), "baseline": pl.lit(self._baseline), "method": pl.lit(method)}
-            rest = found.per_slice.select(SLICE, identical=identical, **names)
-            yield table(found, resampled).join(rest, on=SLICE, maintain_order="left")
+        estimates, bootstrap = self._delta.run(found), Bootstrap(self._request, self._confidence)
+        tables, positions, named = {}, {}, self._confidence.named
+        for contrast in self._contrasts:
+            match contrast.compared:
+                case PairedAuc() as paired, pl.Expr() as n:
+                    tables[contrast] = self._by_delong(found.select(n=n).hstack(paired.table(found)), contrast.metric)
+                case Measure() as measure, Measure() as baseline:
+                    table = _side_by_side(measure, baseline, found)
+                    if contrast.estimate is not None and (estimate := estimates[contrast.estimate]) is not None:
+                        table = beside(table, contrast.metric.name, estimate.table.drop("lower", "upper"))
+                        reason = pl.when((pl.col("value") - pl.col("baseline_value")).is_not_null()).then("reason")
+                        table = table.with_columns(n_undefined=pl.lit(None, pl.Int64), method=named("delta", reason))
+                    else:
+                        positions[contrast] = bootstrap.want_measure(standard_error, measure, baseline)
+                    tables[contrast] = table
+        resampled = bootstrap.run(found)
+        for contrast, table in tables.items():
+            if contrast in positions:
+                table = beside(table, contrast.metric.name, resampled[positions[contrast]])
+                table = table.with_columns(method=named("bootstrap", why_none(pl.col("error"))))
+            names = {"model": pl.lit(contrast.model), "baseline": pl.lit(self._baseline)}
+            table = table.join(found.select(identical=contrast.identical, **names), on=SLICE, maintain_order="left")
+            flat = (pl.col("error") == 0) & ~pl.col("identical")
+            yield (
+                table.with_columns(method=pl.when(flat).then(named("", pl.lit(NO_SPREAD))).otherwise("method"))
+                if self._confidence.method == "auto"
+                else table
+            )
 
-    def _pair(self, model: str) -> tuple[str, TableMaker, pl.Expr]:
-        request, metric, survey = self._request, self._metric, self._request.survey
-        own, other = request.models[model], request.models[self._baseline]
-        scores, baseline_scores = self._where_scored(own, other), self._where_scored(other, own)
+    def _contrast(self, model: str, metric: Metric) -> _Contrast:
+        request, survey = self._request, self._request.survey
+        scores, baseline_scores = paired_scores(request, metric, model, self._baseline)
+        same = identical(survey, scores, baseline_scores)
         pair = [scores, baseline_scores] if recipe_of(metric).is_auc else []
         recipes = [recipe_of(metric, request.truth, one, **self._options) for one in pair]
         formula: Method | None = "delong" if recipes and all(recipe.is_auc for recipe in recipes) else None
-        method = self._confidence.method_for(metric.name, formula, weighted=request.weight is not None)
-        if method == "delong":
+        choose = partial(self._confidence.method_for, metric.name, formula, weighted=request.weight is not None)
+        if formula and choose(linear=True) == "delong":
             rows, baseline_rows = (survey.read(recipe.reader, metric.name) for recipe in recipes)
             survey.want(rows.n)
-            table: TableMaker = partial(_delong_table, PairedAuc(survey, rows, baseline_rows), metric.name, rows.n)
-        else:
-            if self._baseline_measure is None or request.missing == "drop":
-                self._baseline_measure = self._plan.add(self._baseline, metric, baseline_scores)
-            measure, baseline = self._plan.add(model, metric, scores), self._baseline_measure
-            table = partial(
-                _bootstrap_table, measure, baseline, self._bootstrap.want_measure(standard_error, measure, baseline)
-            )
-        return method, table, self._identical(scores, baseline_scores)
+            return _Contrast(model, metric, same, (PairedAuc(survey, rows, baseline_rows), rows.n))
+        if metric.name not in self._baselines or request.missing == "drop":
+            self._baselines[metric.name] = self._plan.add(self._baseline, metric, baseline_scores)
+        measures = self._plan.add(model, metric, scores), self._baselines[metric.name]
+        by_delta = choose(linear=all(map(is_linear, measures))) == "delta"
+        return _Contrast(model, metric, same, measures, self._delta.want(*measures) if by_delta else None)
 
-    def _where_scored(self, scores: ScoreColumns, other: ScoreColumns) -> ScoreColumns:
-        """The scores, missing wherever the other model's are. A ranked list stays as its own model made it."""
-        request = self._request
-        if request.missing == "raise" or self._metric.per_query:
-            return scores
-        complete = request.survey.plain_rows(AsGiven(request.truth, other, None, "drop"), request.caller).complete
-        assert complete is not None
-
-        def masked(column: pl.Expr) -> pl.Expr:
-            return pl.when(complete).then(column).alias(name_of(column))
-
-        return {key: masked(one) for key, one in scores.items()} if isinstance(scores, Mapping) else masked(scores)
-
-    def _identical(self, scores: ScoreColumns, other: ScoreColumns) -> pl.Expr:
-        survey = self._request.survey
-        columns, others = (one if isinstance(one, Mapping) else {None: one} for one in (scores, other))
-        if {key: survey.dtype(one) for key, one in columns.items()} != {k: survey.dtype(v) for k, v in others.items()}:
-            return pl.lit(False)
-        differs = pl.any_horizontal(column.ne_missing(others[key]) for key, column in columns.items())
-        identical = survey.recorder.count(differs) == 0
-        survey.want(identical)
-        return identical
+    def _by_delong(self, table: pl.DataFrame, metric: Metric) -> pl.DataFrame:
+        """Unless it was asked for by name, a rare class takes DeLong's test from the normal to Student's t."""
+        normal = is_sound(pl.col("positives"), pl.col("negatives")) | (self._confidence.method == "delong")
+        rarer = pl.min_horizontal("positives", "negatives")
+        method = pl.when(normal).then(pl.lit("delong")).when(rarer == 1).then(pl.lit(NO_METHOD + ONE_OF_A_CLASS))
+        return table.with_columns(
+            metric=pl.lit(metric.name),
+            error=pl.col("variance").sqrt(),
+            freedom=pl.when(normal).then(float("inf")).otherwise(rarer - 1),
+            n_undefined=pl.lit(None, pl.Int64),
+            method=method.otherwise(pl.lit("delong-t")),
+        )
 
 
-def _delong_table(
-    paired: PairedAuc, metric: str, n: pl.Expr, found: Findings, resampled: list[pl.DataFrame]
-) -> pl.DataFrame:
-    table = found.per_slice.select(SLICE, n=n).hstack(paired.table(found))
-    return table.with_columns(
-        metric=pl.lit(metric), error=pl.col("variance").sqrt(), freedom=float("inf"), n_undefined=pl.lit(None, pl.Int64)
-    )
+def paired_scores(request: Request, metric: Metric, model: str, baseline: str) -> tuple[ScoreColumns, ScoreColumns]:
+    """The two models' scores, each missing wherever the other's are. A ranked list stays as its own model made it."""
+    own, other = request.models[model], request.models[baseline]
+    if request.missing == "raise" or metric.per_query:
+        return own, other
+    return _where_scored(request, own, other), _where_scored(request, other, own)
 
 
-def _bootstrap_table(
-    measure: Measure, baseline: Measure, position: int, found: Findings, resampled: list[pl.DataFrame]
-) -> pl.DataFrame:
+def identical(survey: Survey, scores: ScoreColumns, other: ScoreColumns) -> pl.Expr:
+    """The formula, of a slice's totals, for whether two models' scores are the same in every row."""
+    columns, others = (one if isinstance(one, Mapping) else {None: one} for one in (scores, other))
+    if {key: survey.dtype(one) for key, one in columns.items()} != {k: survey.dtype(v) for k, v in others.items()}:
+        return pl.lit(False)
+    differs = pl.any_horizontal(column.ne_missing(others[key]) for key, column in columns.items())
+    same = survey.recorder.count(differs) == 0
+    survey.want(same)
+    return same
+
+
+def _where_scored(request: Request, scores: ScoreColumns, other: ScoreColumns) -> ScoreColumns:
+    complete = request.survey.plain_rows(AsGiven(request.truth, other, None, "drop"), request.caller).complete
+    assert complete is not None
+
+    def masked(column: pl.Expr) -> pl.Expr:
+        return pl.when(complete).then(column).alias(name_of(column))
+
+    return {key: masked(one) for key, one in scores.items()} if isinstance(scores, Mapping) else masked(scores)
+
+
+def _side_by_side(measure: Measure, baseline: Measure, found: Findings) -> pl.DataFrame:
     others = baseline.table(found).select(SLICE, "metric", baseline_value="value")
-    table = measure.table(found).drop("model").join(others, on=[SLICE, "metric"], how="left", maintain_order="left")
-    return beside(table, measure.metric.name, resampled[position])
+    return measure.table(found).drop("model").join(others, on=[SLICE, "metric"], how="left", maintain_order="left")

@@ -1,6 +1,7 @@
 """Each measure's interval, by the method that suits it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import polars as pl
@@ -9,14 +10,25 @@ from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
+from plframe_eval.uncertainty import delong
 from plframe_eval.uncertainty.bootstrap.blocks import Statistic
-from plframe_eval.uncertainty.bootstrap.bounds import bca_interval, percentile_interval
+from plframe_eval.uncertainty.bootstrap.bounds import bca_interval, percentile_interval, why_none
 from plframe_eval.uncertainty.bootstrap.calibration_noise import calibration_noise
-from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, TableMaker, beside
+from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, beside, with_metric
 from plframe_eval.uncertainty.bootstrap.statistics import bare
 from plframe_eval.uncertainty.confidence import Confidence, Method
-from plframe_eval.uncertainty.delong import variance
+from plframe_eval.uncertainty.delta.estimates import Delta, Estimate, bounds_of, is_linear
 from plframe_eval.uncertainty.wilson import wilson
+
+
+@dataclass(frozen=True, eq=False)
+class _Route:
+    """How a measure gets its interval: by a formula, by the delta method, or by the formula where that is `sound`."""
+
+    method: Method
+    formula: dict[str, pl.Expr] = field(default_factory=dict)
+    estimate: int | None = None
+    """Its position in the results of `Delta.run`."""
 
 
 class Intervals:
@@ -24,44 +36,84 @@ class Intervals:
 
     def __init__(self, request: Request, plan: Measures, measures: Sequence[Measure], confidence: Confidence) -> None:
         self._request, self._plan, self._confidence = request, plan, confidence
-        self._bootstrap = Bootstrap(request, confidence)
-        self._planned = [(measure, *self._choose(measure)) for measure in measures]
+        self._delta = Delta(request, plan, confidence)
+        self._routes = {measure: self._route(measure) for measure in measures}
+        self._estimates: list[Estimate | None] = []
+
+    @property
+    def deviations(self) -> dict[Measure, pl.DataFrame]:
+        """After `tables`, with clusters: `slice, metric, unit, deviation` of each measure that the delta method had."""
+        estimates = {
+            one: self._estimates[route.estimate] for one, route in self._routes.items() if route.estimate is not None
+        }
+        found = {one: estimate.deviations for one, estimate in estimates.items() if estimate is not None}
+        return {one: with_metric(table, one.metric.name) for one, table in found.items() if table is not None}
 
     def tables(self, found: Findings) -> Iterator[pl.DataFrame]:
         """Each measure's table, with the fields of an interval."""
-        resampled, value = self._bootstrap.run(found), pl.col("value")
+        estimates = self._estimates = self._delta.run(found)
+        tables = {}
+        for measure, route in self._routes.items():
+            if route.estimate is not None and (estimate := estimates[route.estimate]) is not None:
+                tables[measure] = self._estimated(measure, route, found, estimate.table)
+            elif route.formula:
+                tables[measure] = measure.table(found, **route.formula, method=pl.lit(route.method))
+        tables = {measure: table.with_columns(n_undefined=None) for measure, table in tables.items()}
+        tables |= self._resampled([measure for measure in self._routes if measure not in tables], found)
+        value = pl.col("value")
         bounds = {"lower": pl.col("lower").clip(upper_bound=value), "upper": pl.col("upper").clip(value)}
-        for measure, method, table in self._planned:
-            limits = measure.metric.bounds_for(by_class=isinstance(measure.recipe.reader.y_pred, Mapping))
-            in_range = {name: bound.clip(*limits) for name, bound in bounds.items()}
-            yield table(found, resampled).with_columns(**in_range, method=pl.lit(method))
+        for measure in self._routes:
+            in_range = {name: bound.clip(*bounds_of(measure)) for name, bound in bounds.items()}
+            yield tables[measure].with_columns(
+                **{name: pl.when(value.is_not_null()).then(one) for name, one in in_range.items()}
+            )
 
-    def _choose(self, measure: Measure) -> tuple[Method, TableMaker]:
-        trials, z = measure.recipe.trials(measure.rows), self._confidence.z
+    def _route(self, measure: Measure) -> _Route:
+        request, confidence, rows = self._request, self._confidence, measure.rows
+        trials = measure.recipe.trials(rows)
         formula: Method | None = "delong" if measure.recipe.is_auc else None if trials is None else "wilson"
-        method = self._confidence.method_for(measure.metric.name, formula, weighted=self._request.weight is not None)
-        if method == "bootstrap":
-            return method, self._resampled(measure)
-        if trials is not None:
-            self._request.survey.want(trials)
-            bounds = wilson(measure.value, trials, z)
-        else:
-            spread = self._plan.sorts.want(measure.rows, variance)
-            # Perfect order, or a single score, leaves no variance in the sample, whatever there is beyond it.
-            margin = pl.when(spread > 0).then(z * spread.sqrt())
-            bounds = {"lower": measure.value - margin, "upper": measure.value + margin}
-        return method, lambda found, _: measure.table(found, **bounds, n_undefined=pl.lit(None))
+        method = confidence.method_for(
+            measure.metric.name, formula, weighted=request.weight is not None, linear=is_linear(measure)
+        )
+        if method == "wilson" and trials is not None:
+            request.survey.want(trials)
+            return _Route(method, wilson(measure.value, trials, confidence.z))
+        if method != "delong":
+            return _Route(method, estimate=self._delta.want(measure) if method == "delta" else None)
+        spread = self._plan.sorts.want(rows, delong.variance)
+        # Perfect order, or a single score, leaves no variance in the sample, whatever there is beyond it.
+        margin = pl.when(spread > 0).then(confidence.z * spread.sqrt())
+        bounds = {"lower": measure.value - margin, "upper": measure.value + margin}
+        if confidence.method == "delong":
+            return _Route(method, bounds)
+        positives = rows.count(rows.truth)
+        sound = delong.is_sound(positives, rows.n - positives, measure.value) & (spread > 0)
+        return _Route(method, bounds | {"sound": sound}, self._delta.want(measure))
 
-    def _resampled(self, measure: Measure) -> TableMaker:
-        metric, position = measure.metric, self._bootstrap.want_measure(bca_interval, measure)
-        if measure.recipe.bins is None:
-            return lambda found, resampled: beside(measure.table(found), metric.name, resampled[position])
-        statistic = Statistic(partial(calibration_noise, bare(measure.rows), *measure.recipe.bins), 64)
-        of_noise = self._bootstrap.want(percentile_interval, statistic, measure.rows.counted)
+    def _estimated(self, measure: Measure, route: _Route, found: Findings, estimate: pl.DataFrame) -> pl.DataFrame:
+        formula = {f"formula {name}": column for name, column in route.formula.items()}
+        table = beside(measure.table(found, **formula), measure.metric.name, estimate)
+        reason = pl.when(pl.col("value").is_not_null()).then("reason")
+        table = table.with_columns(method=self._confidence.named("delta", reason))
+        if not formula:
+            return table
+        sound = {"lower": pl.col("formula lower"), "upper": pl.col("formula upper"), "method": pl.lit(route.method)}
+        return table.with_columns(
+            **{name: pl.when("formula sound").then(one).otherwise(name) for name, one in sound.items()}
+        )
 
-        def table(found: Findings, resampled: list[pl.DataFrame]) -> pl.DataFrame:
-            noise = resampled[of_noise].select(SLICE, noise="upper")
-            rows = beside(measure.table(found), metric.name, resampled[position].join(noise, on=SLICE))
-            return rows.with_columns(pl.col("lower").clip(upper_bound=pl.col("value") - pl.col("noise")))
-
-        return table
+    def _resampled(self, measures: Sequence[Measure], found: Findings) -> dict[Measure, pl.DataFrame]:
+        bootstrap, of_noise = Bootstrap(self._request, self._confidence), {}
+        positions = {measure: bootstrap.want_measure(bca_interval, measure) for measure in measures}
+        for measure in measures:
+            if measure.recipe.bins is not None:
+                statistic = Statistic(partial(calibration_noise, bare(measure.rows), *measure.recipe.bins), 64)
+                of_noise[measure] = bootstrap.want(percentile_interval, statistic, measure.rows.counted)
+        resampled, tables = bootstrap.run(found), {}
+        for measure, position in positions.items():
+            table = beside(measure.table(found), measure.metric.name, resampled[position])
+            if measure in of_noise:
+                table = table.join(resampled[of_noise[measure]].select(SLICE, noise="upper"), on=SLICE, how="left")
+                table = table.with_columns(pl.col("lower").clip(upper_bound=pl.col("value") - pl.col("noise")))
+            tables[measure] = table.with_columns(method=self._confidence.named("bootstrap", why_none(pl.col("lower"))))
+        return tables

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias, get_args
 import polars as pl
 
 from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.uncertainty.bootstrap.bounds import ROUNDING
+from plframe_eval.uncertainty.confidence import ROUNDING
 
 Adjust: TypeAlias = Literal["holm", "bonferroni", "bh", "none"]
 ADJUSTMENTS = get_args(Adjust)

@@ -127,11 +127,11 @@ def test_too_many_rows_cost_only_the_bootstrap(scored, words, monkeypatch, no_ch
     assert "Wilson's method for accuracy, precision and recall" in text
 
 
-def test_a_bootstrap_beyond_the_memory_limit_is_left_out(words):
+def test_rows_beyond_the_memory_limit_have_intervals(words):
     frame = pl.select(p=pl.int_range(1_400_000) / 7).with_columns(y=pl.col("p").round() + 0.5)
     least = 128 + 32 * pl.thread_pool_size() + 64
     text = words(pe.report(frame.lazy(), "y", "p", memory_limit=f"{least}MiB"))
-    assert "That takes a bootstrap; the rows do not fit in the memory limit." in text
+    assert "Intervals come from the delta method" in text
 
 
 @pytest.mark.parametrize("by", [None, "g", pl.col("g").alias("model")])

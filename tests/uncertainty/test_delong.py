@@ -21,7 +21,11 @@ def statistics(frame, model, baseline, by=None, client=None):
     own = sorts.want(rows[0], variance)
 
     def compute(found):
-        yield sorts.run(found).per_slice.select("slice", own=own).hstack(paired.table(found))
+        yield (
+            sorts.run(found)
+            .per_slice.select("slice", own=own)
+            .hstack(paired.table(found).drop("positives", "negatives"))
+        )
 
     return request.result(dict.fromkeys(["own", "value", "baseline_value", "variance"], pl.Float64()), compute)
 

@@ -42,16 +42,16 @@ def test_wilson_agrees_with_scipy(scored, run):
 def test_multiclass_accuracy_is_a_share_too():
     rows = pl.DataFrame({"y": list("abcabcab"), "called": list("abcabccc")})
     result = pe.evaluate(rows, "y", "called", metrics=["accuracy", "recall"], average="macro", ci=0.95)
-    assert result["method"].to_list() == ["wilson", "bootstrap"]
+    assert result["method"].to_list() == ["wilson", "delta"]
     assert ends(result) == pytest.approx(tuple(stats.binomtest(6, 8).proportion_ci(0.95, "wilson")))
 
 
 @pytest.mark.parametrize(
     ("options", "methods"),
     [
-        ({}, ["delong", "wilson", "bootstrap"]),
-        ({"sample_weight": "w"}, ["bootstrap"] * 3),
-        ({"cluster": "user"}, ["bootstrap"] * 3),
+        ({}, ["delong", "wilson", "delta"]),
+        ({"sample_weight": "w"}, ["delta"] * 3),
+        ({"cluster": "user"}, ["delta"] * 3),
         ({"method": "bootstrap"}, ["bootstrap"] * 3),
     ],
 )
@@ -76,7 +76,7 @@ def test_rows_that_cannot_support_an_interval_get_none(method, positives):
 
 def test_too_few_clusters_get_no_interval(scored):
     def result(cluster):
-        return pe.evaluate(scored, "y", "p", metrics="roc_auc", ci=0.95, cluster=cluster)
+        return pe.evaluate(scored, "y", "p", metrics="roc_auc", ci=0.95, cluster=cluster, method="bootstrap")
 
     assert result(pl.col("user") % 4).select("lower", "upper", "n_undefined").row(0) == (None, None, None)
     assert None not in ends(result(pl.col("user") % 5))
@@ -87,7 +87,7 @@ def test_too_few_clusters_get_no_interval(scored):
 
 def test_repeating_rows_within_their_clusters_does_not_narrow_the_interval(scored):
     rows = scored.with_row_index()
-    options = {"metrics": "average_precision", "ci": 0.95, "n_resamples": 100}
+    options = {"metrics": "average_precision", "ci": 0.95, "n_resamples": 100, "method": "bootstrap"}
     repeated = pe.evaluate(pl.concat([rows] * 4), "y", "p", cluster="index", **options)
     assert ends(repeated) == pytest.approx(ends(pe.evaluate(rows, "y", "p", **options)))
     assert ends(repeated) != pytest.approx(ends(pe.evaluate(rows, "y", "p", seed=1, **options)))
@@ -135,7 +135,7 @@ def test_no_rows(scored, run, by):
         ({"method": "bootstrap"}, "method= is for intervals"),
         ({"ci": 0.9, "method": "bca"}, "method must be"),
         ({"ci": 0.9, "method": "wilson"}, 'method="wilson" does not apply to "roc_auc"'),
-        ({"ci": 0.9, "method": "delong", "cluster": "user"}, 'Leave method= out to get "bootstrap"'),
+        ({"ci": 0.9, "method": "delong", "cluster": "user"}, 'Leave method= out to get "delta"'),
         ({"ci": 0.9, "n_resamples": 5}, "n_resamples must be a whole number of at least 20"),
         ({"ci": 0.9, "seed": -1}, "seed must be a whole number"),
         ({"ci": 0.9, "cluster": "usr"}, 'Did you mean "user"'),

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
-from plframe_eval.engine.totals import Recorder, identity
+from plframe_eval.engine.totals import Recorder, Totals, identity
+from plframe_eval.engine.workers.interface import size_of
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.positives import Positives
+
+_STEP = ("score", "tp", "fp", "tp_above", "fp_above")
 
 
 class Sorts:
@@ -22,14 +26,24 @@ class Sorts:
 
     def want(self, rows: Rows, formula: Callable[[Positives], pl.Expr]) -> pl.Expr:
         """The column of `Findings.per_slice` that will hold the formula's value after `run`."""
-        key = identity(rows.truth, rows.prediction, rows.weight, rows.counted)
-        if key not in self._sorts:
-            self._sorts[key] = _Sort(Ranking(self._survey, rows), f"sort {len(self._sorts)}")
-        return self._sorts[key].want(formula)
+        return self._sort(rows).want(formula)
+
+    def want_steps(self, rows: Rows, kept: pl.Expr) -> pl.Expr:
+        """The column that will hold a list of those steps with positives that are `kept`, highest score first.
+
+        `kept` reads the columns of `Ranking.read`. A ranking has one such list.
+        """
+        return self._sort(rows).want_steps(kept)
 
     def run(self, found: Findings) -> Findings:
         values = [column for sort in self._sorts.values() for column in sort.values(found)]
         return replace(found, per_slice=found.per_slice.hstack(values))
+
+    def _sort(self, rows: Rows) -> "_Sort":
+        key = identity(rows.truth, rows.prediction, rows.weight, rows.counted)
+        if key not in self._sorts:
+            self._sorts[key] = _Sort(Ranking(self._survey, rows), f"sort {len(self._sorts)}")
+        return self._sorts[key]
 
 
 class _Sort:
@@ -38,24 +52,45 @@ class _Sort:
         self._recorder = Recorder()
         self._positives = positives_of_steps(self._recorder, weighted=ranking.rows.weight is not None)
         self._formulas: dict[str, pl.Expr] = {}
+        self._kept: pl.Expr | None = None
 
     def want(self, formula: Callable[[Positives], pl.Expr]) -> pl.Expr:
         name = f"{self._name} value {len(self._formulas)}"
         self._formulas[name] = formula(self._positives)
         return pl.col(name)
 
+    def want_steps(self, kept: pl.Expr) -> pl.Expr:
+        self._kept = kept
+        return pl.col(f"{self._name} steps")
+
     def values(self, found: Findings) -> pl.DataFrame:
         keys = {SLICE: pl.col(SLICE)} if len(found.slices) > 1 else {}
         totals = self._recorder.totals(self._formulas.values(), keys)
-        merged = totals.merge(list(self._ranking.read(found, totals.of, positives_only=True)))
+        sums, steps, size = [], [], 0
+        for part, kept in self._ranking.read(found, partial(_read, totals, self._kept), positives_only=True):
+            sums.append(part)
+            steps.append(kept)
+            size += size_of(kept)
+            found.workers.budget.require(16 * size, "for the intervals of the slices", ", or slice less")
+        merged = totals.merge(sums)
         merged = found.aligned(merged if keys else merged.with_row_index(SLICE)).drop(SLICE)
-        return merged.hstack(self._ranking.totals(found)).select(**self._formulas)
+        values = merged.hstack(self._ranking.totals(found)).select(**self._formulas)
+        if self._kept is None:
+            return values
+        lists = pl.concat(steps).group_by(SLICE).agg(pl.struct(_STEP).alias(f"{self._name} steps"))
+        return values.hstack(found.aligned(lists).drop(SLICE))
+
+
+def _read(totals: Totals, kept: pl.Expr | None, steps: pl.LazyFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    if kept is None:
+        return totals.of(steps), pl.DataFrame()
+    return totals.of(steps), steps.filter(kept).select(SLICE, pl.col(_STEP).cast(pl.Float64)).collect()
 
 
 def positives_of_steps(recorder: Recorder, *, weighted: bool) -> Positives:
     """`Positives` over the columns of `Ranking.read`."""
     weight = pl.col("tp") - pl.col("tp_above")
-    columns = {name: pl.col(name) for name in ("score", "tp", "fp", "tp_above", "fp_above", "positives", "negatives")}
+    columns = {name: pl.col(name) for name in (*_STEP, "positives", "negatives")}
     # Counts of pairs pass 2^64 at a few billion rows.
     weight = weight if weighted else weight.cast(pl.Int128)
     return Positives(**columns, weight=weight, reduce=recorder, weighted=weighted)

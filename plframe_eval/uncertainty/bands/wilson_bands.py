@@ -20,9 +20,14 @@ _TRIALS = {"tpr": _POSITIVES, "fpr": _NEGATIVES, "prevalence": _POSITIVES + _NEG
 
 
 def wilson_band(points: pl.DataFrame, kind: str, z: float) -> tuple[Array, Array]:
-    """The lower and upper bound at each of the points: `slice, x, tp, fp, positives, negatives`."""
+    """The lower and upper bound at each of the points: `slice, x, tp, fp, positives, negatives, as_one`.
+
+    `as_one` is the weight that acts as one independent row, the same throughout a slice.
+    """
     parts = {"tpr": pl.col("tp"), "fpr": pl.col("fp"), "prevalence": _POSITIVES}
-    shares = points.select(SLICE, _POSITIVES, _NEGATIVES, **{name: ratio(parts[name], _TRIALS[name]) for name in parts})
+    shares = points.select(
+        SLICE, "as_one", _POSITIVES, _NEGATIVES, **{name: ratio(parts[name], _TRIALS[name]) for name in parts}
+    )
     # A moved curve still starts at nothing and ends at everything. The rows for that are added twice: once to move.
     ends = shares.filter(pl.col(SLICE).is_first_distinct())
     start, end = (ends.with_columns(tpr=share, fpr=share) for share in (0.0, 1.0))
@@ -44,7 +49,7 @@ def wilson_band(points: pl.DataFrame, kind: str, z: float) -> tuple[Array, Array
     below, above = np.zeros(len(x)), np.zeros(len(x))
     for name in ["tpr", "fpr"] if kind == "roc" else _TRIALS:
         moves = pl.col("moves") | (name == "prevalence")
-        bounds = wilson(pl.col(name), _TRIALS[name], z).values()
+        bounds = wilson(pl.col(name), _TRIALS[name] / pl.col("as_one"), z).values()
         one, other = (heights(**{name: pl.when(moves).then(bound).otherwise(name)}) - height for bound in bounds)
         below += np.fmin(np.fmin(one, other), 0) ** 2
         above += np.fmax(np.fmax(one, other), 0) ** 2

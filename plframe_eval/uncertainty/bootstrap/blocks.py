@@ -10,9 +10,9 @@ import polars as pl
 from plframe_eval.engine.runs import Array
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.uncertainty.confidence import LEAST_UNITS
 
 UNIT, LABEL = "unit", "label"
-LEAST_UNITS = 5
 
 
 @dataclass(frozen=True, eq=False)

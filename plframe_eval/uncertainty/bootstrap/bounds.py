@@ -1,11 +1,12 @@
 """From a statistic's replicates to its interval, or to a test of a difference."""
 
 import numpy as np
+import polars as pl
 
 from plframe_eval.engine.runs import Array
 from plframe_eval.uncertainty.bootstrap.replicates import Replicates
+from plframe_eval.uncertainty.confidence import LEAST_UNITS, NO_SPREAD, ROUNDING
 
-ROUNDING = 1e-12
 # Resamples miss one given row 37% of the time, and two given rows 14%: so a class of one gets no interval.
 _MOST_UNDEFINED = 0.22
 # In standard deviations. Correcting for more would push both ends onto the most extreme draw.
@@ -41,6 +42,14 @@ def standard_error(replicates: Replicates, tail: float) -> dict[str, Array]:
         "freedom": _shape(replicates)[1][:, 0],
         "n_undefined": _undefined(replicates),
     }
+
+
+def why_none(summary: pl.Expr) -> pl.Expr:
+    """Why a `summary` beside a `value` and `n_undefined` is null, where it is."""
+    undefined = pl.col("n_undefined")
+    reason = pl.when(undefined > 0).then(pl.lit("too many resamples are undefined")).otherwise(pl.lit(NO_SPREAD))
+    reason = pl.when(undefined.is_null()).then(pl.lit(f"fewer than {LEAST_UNITS} rows or clusters")).otherwise(reason)
+    return pl.when(summary.is_null() & pl.col("value").is_not_null()).then(reason)
 
 
 def _widened(replicates: Replicates, shares: Array, freedom: Array, tail: float) -> dict[str, Array]:

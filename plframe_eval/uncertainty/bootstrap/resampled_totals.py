@@ -1,74 +1,16 @@
 """The aggregates that a formula asks for, taken of resampled rows without copying them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-import polars as pl
 
 from plframe_eval.engine.runs import Array
-from plframe_eval.engine.sort_keys import SLICE
-from plframe_eval.engine.totals import identity
-from plframe_eval.inputs.checked_rows import ratio
-from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.uncertainty.bootstrap.blocks import Block
+from plframe_eval.uncertainty.terms import NEUTRAL, Aggregate, RowTotal
 
-Aggregate: TypeAlias = Literal["sum", "min", "max"]
 Resampled: TypeAlias = Callable[[Array], dict[str, Array]]
 """From counts by draw and unit to named arrays by slice and draw."""
-
-_NEUTRAL = {"sum": 0.0, "min": np.inf, "max": -np.inf}
-
-
-@dataclass(frozen=True, eq=False)
-class RowTotal:
-    """An aggregate of a term per row, and the name of its column."""
-
-    name: str
-    kind: Aggregate
-    expr: pl.Expr
-
-    @property
-    def filled(self) -> pl.Expr:
-        """As Float64s, with a null turned into the value that changes nothing."""
-        return self.expr.cast(pl.Float64).fill_null(_NEUTRAL[self.kind]).alias(self.name)
-
-
-class TotalNotes(Reducer):
-    """Notes each aggregate that a formula asks for, and answers with the column that will hold its resampled values."""
-
-    def __init__(self, prefix: str) -> None:
-        self._prefix = prefix
-        self._terms: dict[tuple[Aggregate, bytes], RowTotal] = {}
-
-    def used_by(self, formula: pl.Expr) -> list[RowTotal]:
-        names = formula.meta.root_names()
-        return [term for term in self._terms.values() if term.name in names]
-
-    def sum(self, term: pl.Expr) -> pl.Expr:
-        return self._note("sum", term)
-
-    def min(self, term: pl.Expr) -> pl.Expr:
-        return self._note("min", term).replace(_NEUTRAL["min"], None)
-
-    def max(self, term: pl.Expr) -> pl.Expr:
-        return self._note("max", term).replace(_NEUTRAL["max"], None)
-
-    def size(self, column: pl.Expr) -> pl.Expr:
-        return self.count(pl.col(SLICE).is_not_null())
-
-    def spread(self, term: pl.Expr, weight: pl.Expr | None) -> pl.Expr:
-        present = term.is_not_null().cast(pl.Float64)
-        weight = present if weight is None else weight * present
-        # Measured from the slice's own mean, so that no large squares are subtracted.
-        offset = term - ((weight * term).sum() / weight.sum()).over(SLICE)
-        shift = self.sum(weight * offset)
-        return self.sum(weight * offset**2) - shift * ratio(shift, self.sum(weight))
-
-    def _note(self, kind: Aggregate, term: pl.Expr) -> pl.Expr:
-        new = RowTotal(f"{self._prefix} {len(self._terms)}", kind, term)
-        return pl.col(self._terms.setdefault((kind, identity(term)), new).name)
 
 
 def resampled_totals(block: Block, terms: list[RowTotal]) -> Resampled:
@@ -76,7 +18,7 @@ def resampled_totals(block: Block, terms: list[RowTotal]) -> Resampled:
     place = block.slice_of * block.units + block.unit_of
 
     def by_unit(term: RowTotal) -> Array:
-        merged = np.full(len(block) * block.units, _NEUTRAL[term.kind])
+        merged = np.full(len(block) * block.units, NEUTRAL[term.kind])
         merge = {"sum": np.add, "min": np.minimum, "max": np.maximum}[term.kind]
         merge.at(merged, place, block.rows.select(term.filled).to_series().to_numpy())
         return merged.reshape(len(block), block.units)

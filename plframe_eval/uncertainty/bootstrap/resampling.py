@@ -18,18 +18,14 @@ from plframe_eval.engine.totals import identity
 from plframe_eval.engine.whole_groups import whole_slices
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.uncertainty.bootstrap.blocks import LABEL, LEAST_UNITS, Statistic, blocks_of
+from plframe_eval.uncertainty.bootstrap.blocks import LABEL, Statistic, blocks_of
 from plframe_eval.uncertainty.bootstrap.replicates import Pace, Replicates, replicate
-from plframe_eval.uncertainty.bootstrap.samples import counted_rows, scored_lists
-from plframe_eval.uncertainty.bootstrap.statistics import bare, of_sums, statistic_of
-from plframe_eval.uncertainty.confidence import Confidence
+from plframe_eval.uncertainty.bootstrap.samples import Sample, counted_rows, lists_of
+from plframe_eval.uncertainty.bootstrap.statistics import of_sums, statistic_of
+from plframe_eval.uncertainty.confidence import LEAST_UNITS, Confidence
 
 Summary: TypeAlias = Callable[[Replicates, float], dict[str, Array]]
 """From a statistic's replicates and the chance in each tail to its columns of the result."""
-TableMaker: TypeAlias = Callable[[Findings, list[pl.DataFrame]], pl.DataFrame]
-"""Makes a part of the result from the findings and the results of `Bootstrap.run`."""
-Sample: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
-"""From whole slices to a row for each thing to resample, in order, with `slice` and the cluster's columns."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +50,12 @@ class Bootstrap:
 
     def want_measure(self, summary: Summary, measure: Measure, baseline: Measure | None = None) -> int:
         """The position, in the results of `run`, of a measure or its difference from a baseline of the same rows."""
-        request = self._request
         measures = [measure] if baseline is None else [measure, baseline]
         if not measure.metric.per_query:
             statistic = reduce(sub, [statistic_of(one.recipe, one.rows) for one in measures])
             return self.want(summary, statistic, measure.rows.counted)
-        values = {f"value {at}": one.recipe.value(bare(one.rows)) for at, one in enumerate(measures)}
-        lists = partial(scored_lists, request.caller, request.units, values, request.weight, measure.rows.complete)
-        return self._add(summary, reduce(sub, [_mean_of_lists(pl.col(name)) for name in values]), lists, lists)
+        lists, names = lists_of(self._request, measures)
+        return self._add(summary, reduce(sub, [_mean_of_lists(pl.col(name)) for name in names]), lists, lists)
 
     def run(self, found: Findings) -> list[pl.DataFrame]:
         """For each statistic: `slice, label` and its summary. A slice with too few units has no row."""
@@ -81,10 +75,14 @@ class Bootstrap:
 
 
 def beside(table: pl.DataFrame, name: str, summaries: pl.DataFrame) -> pl.DataFrame:
-    """The table of the measure called `name`, with the bootstrap's summary for each of its rows."""
+    """The table of the measure called `name`, with the summary by `slice` and `label` for each of its rows."""
+    return table.join(with_metric(summaries, name), on=[SLICE, "metric"], how="left", maintain_order="left")
+
+
+def with_metric(table: pl.DataFrame, name: str) -> pl.DataFrame:
+    """The table with `metric` in place of `label`: the name, and the label in brackets if there is one."""
     metric = pl.coalesce(pl.concat_str(pl.lit(f"{name}["), LABEL, pl.lit("]")), pl.lit(name))
-    named = summaries.with_columns(metric=metric).drop(LABEL)
-    return table.join(named, on=[SLICE, "metric"], how="left", maintain_order="left")
+    return table.with_columns(metric=metric).drop(LABEL)
 
 
 def _mean_of_lists(value: pl.Expr) -> Statistic:

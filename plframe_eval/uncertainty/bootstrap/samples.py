@@ -1,11 +1,19 @@
 """What gets resampled: the rows that count, or ranked lists."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TypeAlias
 
 import polars as pl
 
 from plframe_eval.engine.list_means import per_list
+from plframe_eval.engine.measures import Measure
+from plframe_eval.engine.request import Request
 from plframe_eval.errors import InputError, keyword
+from plframe_eval.uncertainty.bootstrap.statistics import bare
+
+Sample: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
+"""From rows to a row for each thing that is sampled, in order, with `slice` and the cluster's columns."""
 
 
 def counted_rows(counted: pl.Expr | None, rows: pl.DataFrame) -> pl.DataFrame:
@@ -13,7 +21,14 @@ def counted_rows(counted: pl.Expr | None, rows: pl.DataFrame) -> pl.DataFrame:
     return rows if counted is None else rows.filter(counted)
 
 
-def scored_lists(
+def lists_of(request: Request, measures: Sequence[Measure]) -> tuple[Sample, list[str]]:
+    """The sample of ranked lists for top-k measures of the same rows, and its column for each one's values."""
+    values = {f"value {at}": one.recipe.value(bare(one.rows)) for at, one in enumerate(measures)}
+    complete = measures[0].rows.complete
+    return partial(_scored_lists, request.caller, request.units, values, request.weight, complete), list(values)
+
+
+def _scored_lists(
     caller: str,
     units: Mapping[str, Sequence[str]],
     values: Mapping[str, pl.Expr],
@@ -26,7 +41,7 @@ def scored_lists(
     lists = per_list(caller, [*units["query"], *cluster], values, weight, counted_rows(complete, rows))
     if cluster and lists.select(pl.exclude(*cluster, *values, "weight")).is_duplicated().any():
         raise InputError(
-            f"{caller}: top-k metrics resample whole lists, so all rows of a query must be in one cluster. "
+            f"{caller}: top-k metrics take whole lists as their units, so all rows of a query must be in one cluster. "
             f"Leave {keyword('cluster')} out, or pass a column that groups the queries."
         )
     return lists.filter(pl.any_horizontal(pl.col(*values).is_not_null()), pl.col("weight") > 0)

@@ -15,8 +15,9 @@ from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.class_orders import EachClass
 from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromSums, FromTable, PerClass, Recipe
 from plframe_eval.uncertainty.bootstrap.blocks import Block, Replicator, Statistic
-from plframe_eval.uncertainty.bootstrap.resampled_order import OrderFormula, elementwise
-from plframe_eval.uncertainty.bootstrap.resampled_totals import RowTotal, TotalNotes, resampled_totals
+from plframe_eval.uncertainty.bootstrap.resampled_order import elementwise, resampled_order
+from plframe_eval.uncertainty.bootstrap.resampled_totals import resampled_totals
+from plframe_eval.uncertainty.terms import OrderFormula, RowTotal, TotalNotes
 
 _GROUP = "resample"
 
@@ -57,7 +58,10 @@ def bare(rows: Rows) -> Rows:
 
 def _of_totals(value: pl.Expr, terms: list[RowTotal], orders: Sequence[OrderFormula], block: Block) -> Replicator:
     """An elementwise formula of totals over the rows, and of formulas of the scores' order."""
-    sources = [(resampled_totals(block, terms), len(block) * len(terms)), *(one.on(block) for one in orders)]
+    sources = [
+        (resampled_totals(block, terms), len(block) * len(terms)),
+        *(resampled_order(one, block) for one in orders),
+    ]
 
     def values(counts: Array) -> Array:
         return elementwise(value, {name: column for source, _ in sources for name, column in source(counts).items()})

@@ -21,7 +21,7 @@ def binormal():
     return pl.DataFrame({"y": y, "s": random.normal(y * 1.5)})
 
 
-RESAMPLED = {"sample_weight": "w", "cluster": "user", "n_resamples": 30}
+RESAMPLED = {"sample_weight": "w", "cluster": "user", "n_resamples": 30, "method": "bootstrap"}
 
 
 @pytest.mark.parametrize(("kind", "options"), [("roc", {}), ("pr", RESAMPLED), ("calibration", RESAMPLED)])
@@ -66,7 +66,7 @@ def test_each_resample_is_read_off_the_curve_of_its_rows(scored, monkeypatch):
         bands, "percentile_interval", lambda found, tail: seen.append(found) or bounds.percentile_interval(found, tail)
     )
     rows = scored.with_columns(w=pl.col("p"))
-    curve = pe.curves(rows, "y", "tied", kind="gain", sample_weight="w", ci=0.9, n_resamples=20)
+    curve = pe.curves(rows, "y", "tied", kind="gain", sample_weight="w", ci=0.9, method="bootstrap", n_resamples=20)
     for counts, heights in zip(drawn(600, range(20), 0), seen[-1].draws.T, strict=True):
         resampled = pe.curves(rows[np.repeat(range(600), counts)], "y", "tied", kind="gain", sample_weight="w")
         assert heights == pytest.approx(np.interp(curve["share"][1:], resampled["share"], resampled["recall"]))

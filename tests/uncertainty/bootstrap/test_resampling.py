@@ -114,7 +114,9 @@ def test_top_k_resamples_lists_or_clusters_of_them(scored, seen, cluster):
     rows = scored.with_columns(team=pl.col("user") % 7, w=pl.col("user") % 3 + 1.0)
     rows = rows.filter(pl.col("y").max().over("user") > 0)
     options = {"metrics": pe.metric("ndcg", k=3), "sample_weight": "w"}
-    pe.evaluate(rows, "y", "p", query="user", cluster=cluster, ci=0.9, n_resamples=DRAWS, seed=5, **options)
+    pe.evaluate(
+        rows, "y", "p", query="user", cluster=cluster, ci=0.9, method="bootstrap", n_resamples=DRAWS, seed=5, **options
+    )
     expected = pe.evaluate(copies(rows, cluster or "user"), "y", "p", by="draw", query=["user", "copy"], **options)
     np.testing.assert_allclose(seen[0].draws[0], expected["value"])
 
@@ -126,7 +128,9 @@ def test_a_list_across_clusters_is_refused(scored):
 
 def test_a_mean_gets_the_interval_of_scipy():
     errors = np.random.default_rng(0).lognormal(size=100)
-    result = pe.evaluate(pl.DataFrame({"y": errors, "p": 0}), "y", "p", metrics="mae", ci=0.9, n_resamples=200_000)
+    result = pe.evaluate(
+        pl.DataFrame({"y": errors, "p": 0}), "y", "p", metrics="mae", method="bootstrap", ci=0.9, n_resamples=200_000
+    )
     peer = stats.bootstrap([errors], np.mean, confidence_level=0.9, n_resamples=200_000, batch=10_000, random_state=0)
     ratios = (np.array(result.select("lower", "upper").row(0)) - errors.mean()) / (
         np.array(peer.confidence_interval) - errors.mean()
@@ -139,7 +143,7 @@ def test_a_mean_gets_the_interval_of_scipy():
 def test_few_clusters_get_about_students_interval():
     means = 10 + stats.norm.ppf(np.linspace(0.1, 0.9, 6))
     rows = pl.DataFrame({"y": means.repeat(30), "p": 0, "day": np.arange(6).repeat(30)})
-    result = pe.evaluate(rows, "y", "p", metrics="mae", ci=0.95, cluster="day", n_resamples=20_000)
+    result = pe.evaluate(rows, "y", "p", metrics="mae", method="bootstrap", ci=0.95, cluster="day", n_resamples=20_000)
     assert result.select("lower", "upper").row(0) == pytest.approx(
         stats.t.interval(0.95, 5, 10, stats.sem(means)), abs=0.05
     )
@@ -198,4 +202,4 @@ def test_a_slice_too_large_to_resample_is_refused():
     rows = pl.LazyFrame().select(p=pl.int_range(2_000_000)).with_columns(y=pl.col("p") % 2)
     limit = f"{256 + 32 * pl.thread_pool_size()}MiB"
     with pytest.raises(pe.InputError, match="too little for the bootstrap, which needs all 2,000,000 rows"):
-        pe.evaluate(rows, "y", "p", metrics="mae", ci=0.95, memory_limit=limit).collect()
+        pe.evaluate(rows, "y", "p", metrics="mae", method="bootstrap", ci=0.95, memory_limit=limit).collect()

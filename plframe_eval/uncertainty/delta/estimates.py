@@ -1,0 +1,164 @@
+"""The errors and intervals of a call's measures and differences, from one pass for all of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.engine.measures import Measure, Measures
+from plframe_eval.engine.request import Request
+from plframe_eval.engine.runs import Array
+from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.survey import Findings
+from plframe_eval.engine.whole_groups import whole_queries
+from plframe_eval.metrics.declaration import Bounds
+from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromSums, FromTable
+from plframe_eval.uncertainty.bootstrap.blocks import LABEL
+from plframe_eval.uncertainty.bootstrap.samples import Sample, lists_of
+from plframe_eval.uncertainty.confidence import Confidence
+from plframe_eval.uncertainty.delta.influence import Influence, Linearise, of_slice
+from plframe_eval.uncertainty.delta.of_counts import of_counts, of_table
+from plframe_eval.uncertainty.delta.of_order import of_order
+from plframe_eval.uncertainty.delta.of_sums import of_sums
+from plframe_eval.uncertainty.delta.slopes import evaluated
+from plframe_eval.uncertainty.delta.spread import Spread
+from plframe_eval.uncertainty.delta.targets import Measured, Target, measured
+from plframe_eval.uncertainty.delta.unit_sums import UnitSums
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    table: pl.DataFrame
+    """`slice, label, lower, upper, error, freedom, reason`. A difference has no bounds; a `reason` says why not."""
+    _deviations: pl.LazyFrame | None
+
+    @cached_property
+    def deviations(self) -> pl.DataFrame | None:
+        """With clusters, `slice, label, unit, deviation`: how much each moves the value. Slices share their units."""
+        return None if self._deviations is None else self._deviations.collect()
+
+
+class Delta:
+    """Collects the measures and differences of a call. Wanting one plans what it needs of the earlier passes."""
+
+    def __init__(self, request: Request, plan: Measures, confidence: Confidence) -> None:
+        self._request, self._plan, self._confidence = request, plan, confidence
+        self._linearisers: dict[Measure, Linearise] = {}
+        self._wanted: list[list[Measure]] = []
+
+    def want(self, measure: Measure, baseline: Measure | None = None) -> int | None:
+        """The position, in the results of `run`, of a measure or its difference from a baseline of the same rows.
+
+        None for a recipe that needs all of a slice's rows at once, which only resampling can judge.
+        """
+        measures = [measure] if baseline is None else [measure, baseline]
+        if not all(map(is_linear, measures)):
+            return None
+        for one in measures:
+            if one not in self._linearisers and not one.metric.per_query:
+                self._linearisers[one] = self._lineariser(one)
+        self._wanted.append(measures)
+        return len(self._wanted) - 1
+
+    def run(self, found: Findings) -> list[Estimate | None]:
+        """The estimates, from completed findings; None where the rows turn out to need resampling."""
+        request, confidence = self._request, self._confidence
+        with np.errstate(all="ignore"):
+            influences = {measure: plan(found) for measure, plan in self._linearisers.items()}
+            targets = {}
+            for position, measures in enumerate(self._wanted):
+                known = [influence for one in measures if (influence := influences.get(one)) is not None]
+                if len(known) == len(measures) and known[0].labels == known[-1].labels:
+                    targets[position] = Target(known, measures[0].rows.counted)
+            results = dict(zip(targets, measured(request, found, list(targets.values()), confidence.seed), strict=True))
+            for position, measures in enumerate(self._wanted):
+                if measures[0].metric.per_query:
+                    targets[position], results[position] = self._of_lists(found, measures)
+            return [
+                self._estimate(measures[0], targets[position], results[position]) if position in targets else None
+                for position, measures in enumerate(self._wanted)
+            ]
+
+    def of_rows(self, found: Findings, measure: Measure, rows: pl.DataFrame) -> pl.Series | None:
+        """The influence of each of these rows on a wanted measure of one value; None if it needs resampling."""
+        with np.errstate(all="ignore"):
+            influence = self._linearisers[measure](found)
+        if influence is None:
+            return None
+        rows, target = found.slices.numbered(rows), Target([influence], measure.rows.counted)
+        rows = rows.with_columns(**{name: locate(rows) for name, locate in influence.locators.items()})
+        return rows.with_columns(influence=target.terms[0].fill_null(0.0) * target.scale)["influence"]
+
+    def _lineariser(self, measure: Measure) -> Linearise:
+        survey, recipe, clustered = self._request.survey, measure.recipe, self._confidence.clustered
+        name = f"cell {len(self._linearisers)}"
+        if isinstance(recipe, FromCounts):
+            return of_counts(survey, measure, recipe, clustered=clustered)
+        if isinstance(recipe, FromTable):
+            return of_table(survey, measure, name, clustered=clustered)
+        if isinstance(recipe, FromOrder):
+            return of_order(survey, self._plan.sorts, measure, recipe, name)
+        return of_sums(survey, measure)
+
+    def _of_lists(self, found: Findings, measures: Sequence[Measure]) -> tuple[Target, Measured]:
+        """A mean over ranked lists, which are the units unless clusters hold them."""
+        request, (sample, names) = self._request, lists_of(self._request, measures)
+        means, weight = evaluated([one.value for one in measures], found.per_slice), pl.col("weight")
+        offsets = [
+            weight * (pl.col(name) - of_slice(np.nan_to_num(mean))) for name, mean in zip(names, means, strict=True)
+        ]
+        scored = pl.col(names[0]).is_not_null()
+        target = Target([Influence(mean[None], [offset]) for mean, offset in zip(means, offsets, strict=True)], scored)
+        terms = [*target.terms, pl.when(scored).then(weight)]
+        plan = UnitSums.of(found, terms, {}, request.units["cluster"], self._confidence.seed)
+        step = partial(_sums_of_lists, sample, plan)
+        sums = plan.collected(found, whole_queries(found, step, request.units["query"], measures[0].metric.name))
+        total = plan.powers(sums, 1, len(found.slices))["first"]
+        return target, target.measured(plan, sums, 0, "lists", 1 / total)
+
+    def _estimate(self, measure: Measure, target: Target, result: Measured) -> Estimate:
+        first, *baseline = target.influences
+        spread, margins = result.spread, np.full((2, *result.spread.error.shape), np.nan)
+        if baseline:
+            spread = _judged_by_both(target, spread)
+        else:
+            margins, spread = first.margins(spread, bounds_of(measure), self._confidence.tail)
+        spread = spread.refused(~np.isfinite(spread.error), "the error is too large or small to compute")
+        usable: Array = spread.reason == ""
+        value, n_slices = target.values[0], usable.shape[1]
+        numbers = {
+            "lower": value - margins[0],
+            "upper": value + margins[1],
+            "error": spread.error,
+            "freedom": spread.freedom,
+        }
+        columns = {
+            SLICE: np.tile(np.arange(n_slices, dtype=np.uint32), len(usable)),
+            LABEL: pl.Series(target.labels, dtype=pl.String).gather(np.arange(len(usable)).repeat(n_slices)),
+            **{name: np.where(usable, column, np.nan).ravel() for name, column in numbers.items()},
+            "reason": pl.Series(spread.reason.ravel().tolist(), dtype=pl.String).replace("", None),
+        }
+        return Estimate(pl.DataFrame(columns, nan_to_null=True), result.deviations)
+
+
+def is_linear(measure: Measure) -> bool:
+    """Whether its recipe tells each row's influence."""
+    return measure.metric.per_query or isinstance(measure.recipe, FromSums | FromCounts | FromOrder | FromTable)
+
+
+def bounds_of(measure: Measure) -> Bounds:
+    return measure.metric.bounds_for(by_class=isinstance(measure.recipe.reader.y_pred, Mapping))
+
+
+def _judged_by_both(target: Target, spread: Spread) -> Spread:
+    """For a difference, the larger error and the fewer degrees of freedom that either model's rows call for."""
+    one, other = (influence.judged(spread) for influence in target.influences)
+    reason = np.where(one.reason == "", other.reason, one.reason)
+    lumpiness = np.fmax(one.lumpiness, other.lumpiness)
+    return replace(spread, error=np.maximum(one.error, other.error), lumpiness=lumpiness, reason=reason)
+
+
+def _sums_of_lists(sample: Sample, plan: UnitSums, rows: pl.DataFrame) -> pl.DataFrame:
+    return plan.of_part(sample(rows))

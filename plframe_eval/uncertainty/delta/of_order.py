@@ -1,0 +1,212 @@
+"""The influence of rows on a formula of the scores' order.
+
+A row counts at its own step, among the rows above every later step, and in its class's total. The formula's slopes in
+those counts are taken on the ranking's outline, and summed from the bottom up.
+"""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.engine.measures import Measure
+from plframe_eval.engine.ranking.shared_sorts import Sorts
+from plframe_eval.engine.runs import Array
+from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.survey import Findings, Survey
+from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.metrics.declaration import Bounds
+from plframe_eval.metrics.recipes import FromOrder, Several
+from plframe_eval.uncertainty.confidence import NO_SPREAD, ONE_OF_A_CLASS
+from plframe_eval.uncertainty.delta.influence import RowCells, Influence, Linearise, of_slice, typical_weight
+from plframe_eval.uncertainty.delta.margins import SIDES, critical, of_share
+from plframe_eval.uncertainty.delta.of_sums import Summands
+from plframe_eval.uncertainty.delta.outline import KEPT, Outline
+from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, on_moved, slopes_of
+from plframe_eval.uncertainty.delta.spread import Spread
+from plframe_eval.uncertainty.terms import OrderFormula
+
+# A formula may bend at one step, as at a cut-off. A wide difference then sees the density of positives around it.
+_WIDE_STEP = 0.05
+_THROUGH = {"tp": pl.col("tp_above") + pl.col("weight"), "fp": pl.col("fp_above") + pl.col("tied")}
+_OF_CLASS = [("tied", "fp_above", "negatives"), ("weight", "tp_above", "positives")]
+
+
+@dataclass(frozen=True, eq=False)
+class OrderInfluence(Influence):
+    sizes: Array
+    """By label, the effective rows of each class in each ranking, and slice."""
+    shares: Array
+    """How much each of those counts in the value."""
+    is_maximum: bool
+
+    def judged(self, spread: Spread) -> Spread:
+        # A class's mean takes one degree of freedom from its rows, whatever their influence looks like.
+        parts = np.nan_to_num(self.shares**2 / self.sizes, posinf=0)
+        freedom = parts.sum(axis=1) ** 2 / (parts**2 / np.maximum(self.sizes - 1, 0.25)).sum(axis=1)
+        lumpiness = np.fmax(spread.lumpiness, 2 / freedom - 2 / (spread.units - 1))
+        return replace(spread, lumpiness=lumpiness).refused(freedom < 0.75, ONE_OF_A_CLASS)
+
+    def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
+        least, most = bounds
+        if least is None or most is None:
+            return super().margins(self.judged(spread), bounds, tail)
+        judged, share = self.judged(spread), (self.value - least) / (most - least)
+        # As for a share, the variance is a dispersion times share * (1 - share). Few positives can look far steadier
+        # than they are, so a low dispersion is drawn up towards that of an AUC with these classes (Newcombe's).
+        seen = np.nan_to_num((spread.error / (most - least)) ** 2 / (share * (1 - share)), posinf=0)
+        usual = np.nan_to_num(self.shares**2 / self.sizes, posinf=0).sum(axis=1) / 3
+        trust = np.where(seen > 0, judged.freedom / (judged.freedom + PRIOR), 0)
+        dispersion = np.maximum(seen, trust * seen + (1 - trust) * usual)
+        t = critical(np.minimum(judged.freedom * BOOST, spread.units - 1), tail)
+        margins = (most - least) * of_share(share, t**2 * dispersion)
+        if self.is_maximum:
+            margins[0] += _lift(self.value - margins[0], np.sqrt(np.maximum(dispersion, 3 * usual)))
+        return margins, judged.refused((seen == 0) & (share * (1 - share) > 1e-12), NO_SPREAD)
+
+
+PRIOR, BOOST, LIFT = 6, 4, 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class MedianInfluence(Influence):
+    """Woodruff's method: the interval of the share of rows above the median, read off the scores' quantiles."""
+
+    outline: Outline
+    steepness: Array
+    """How fast the quantiles change with that share."""
+
+    def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
+        reach = np.nan_to_num(critical(spread.units - 1, tail) * spread.error / self.steepness)
+        margins = SIDES * (_quantiles(self.outline, 0.5 - SIDES * reach) - self.value)
+        return margins, spread.refused(margins.sum(axis=0) <= 0, NO_SPREAD)
+
+
+class _Ranked:
+    """One ranking of a measure. Creating it asks the passes for its outline."""
+
+    def __init__(self, survey: Survey, sorts: Sorts, rows: Rows, recipe: FromOrder, name: str) -> None:
+        self.rows, self.name, self.dtype = rows, name, survey.dtype(rows.prediction)
+        self.formula = OrderFormula.of(rows, recipe.formula, name)
+        self.value, self._steps = sorts.want(rows, recipe.formula), sorts.want_steps(rows, KEPT)
+        classes = [rows.truth, ~rows.truth]
+        self._totals = [rows.count(mask) for mask in classes]
+        self.sizes = [rows.count(mask) / typical_weight(survey, rows, mask) for mask in classes]
+        survey.want(*self._totals)
+
+    def outline(self, found: Findings) -> Outline:
+        return Outline.of(found.per_slice.select(self._steps).to_series(), *evaluated(self._totals, found.per_slice))
+
+
+def of_order(survey: Survey, sorts: Sorts, measure: Measure, recipe: FromOrder, name: str) -> Linearise:
+    """`name` is free as a prefix for columns of the rows."""
+    summands = Summands(survey)
+    rankings = recipe.rankings(replace(measure.rows, reduce=summands))
+    ranked = [_Ranked(survey, sorts, rows, recipe, f"{name} {at}") for at, rows in enumerate(rankings)]
+    first, labelled = ranked[0].formula, isinstance(recipe, Several)
+    if any("score" in term.expr.meta.root_names() for term in first.terms):
+        return lambda found: _of_median(ranked[0], found)
+    combined = None if labelled else recipe.combine([one.value for one in ranked], rankings)
+    is_maximum = any(term.kind != "sum" for term in first.terms)
+
+    def linearise(found: Findings) -> Influence | None:
+        outlines = [one.outline(found) for one in ranked]
+        if not all(outline.is_distinct for outline in outlines):
+            return None
+        cells = [_cells(one.formula, outline) for one, outline in zip(ranked, outlines, strict=True)]
+        of_rows = [own.of_rows(pl.col(one.name), one.rows)[0] for one, own in zip(ranked, cells, strict=True)]
+        locators = {
+            one.name: outline.locator(one.rows, one.dtype) for one, outline in zip(ranked, outlines, strict=True)
+        }
+        sizes = np.stack([evaluated(one.sizes, found.per_slice) for one in ranked])
+        if combined is None or (len(ranked) == 1 and combined.meta.eq(ranked[0].value)):
+            labels = measure.rows.classes if labelled else [None]
+            value, alone = evaluated([one.value for one in ranked], found.per_slice), None if labelled else cells[0]
+            return OrderInfluence(
+                value, of_rows, sizes, np.ones_like(sizes), is_maximum, labels=labels, locators=locators, cells=alone
+            )
+        names = [one.value.meta.output_name() for one in ranked]
+        slopes = summands.slopes(combined, found, names)
+        parts = [own.fill_null(0.0) * of_slice(slopes[name]) for own, name in zip(of_rows, names, strict=True)]
+        whole, shares = reduce(add, parts + summands.of_rows(slopes, found)), np.stack([slopes[name] for name in names])
+        value, sizes = evaluated([combined], found.per_slice), sizes.reshape(1, 2 * len(ranked), -1)
+        return OrderInfluence(value, [whole], sizes, shares.repeat(2, axis=0)[None], is_maximum, locators=locators)
+
+    return linearise
+
+
+def _cells(formula: OrderFormula, outline: Outline) -> RowCells:
+    """For each cell of the outline, that of its negatives and then that of its positives."""
+    cells, n_slices = outline.cells(), len(outline.positives)
+    slice_of, held = cells.pop(SLICE), np.flatnonzero(cells["weight"])
+    totals = {"positives": outline.positives, "negatives": outline.negatives}
+    owner = slice_of[held]
+    counts = {name: column[held] for name, column in cells.items()} | {name: totals[name][owner] for name in totals}
+    steps, terms = pl.DataFrame(counts), [term.filled for term in formula.terms]
+
+    # A sum depends on every step, and an extreme only on the step that has it.
+    values = evaluated(terms, steps, **_THROUGH)
+    depends = np.ones_like(values)
+    for at, term in enumerate(formula.terms):
+        if term.kind == "sum":
+            totals[term.name] = np.bincount(owner, values[at], n_slices)
+            continue
+        order = np.lexsort([(values[at] if term.kind == "min" else -values[at]).round(12), owner])
+        best = order[np.diff(owner, prepend=-1) > 0]
+        totals[term.name], depends[at] = np.bincount(owner[best], values[at, best], n_slices), 0
+        depends[at, best] = 1
+    outer = slopes_of(formula.value, pl.DataFrame(totals), list(totals))
+    depends *= np.stack([outer[term.name][owner] for term in formula.terms])
+
+    used = {name for term in terms for name in term.meta.root_names()}
+    used |= {name for through in used & set(_THROUGH) for name in _THROUGH[through].meta.root_names()}
+    moved = {name: either_side(column, _WIDE_STEP) for name, column in counts.items() if name in used}
+    inner = {name: np.zeros(len(slice_of)) for name in counts}
+    for name, sides in on_moved(terms, steps, moved, **_THROUGH).items():
+        slopes = (depends * (sides[:, 1] - sides[:, 0])).sum(axis=0) / (moved[name][1] - moved[name][0])
+        inner[name][held] = np.where((counts[name] > 0) & np.isfinite(slopes), slopes, 0)
+
+    # Times its slice's weight every slope is of one size, so that one running sum serves all slices.
+    size = (outline.positives + outline.negatives)[slice_of]
+    last = slice_of.searchsorted(np.arange(n_slices), "right")[slice_of] - 1
+
+    def of_class(own: str, above: str, total: str) -> Array:
+        running = (inner[above] * size).cumsum()
+        in_total = outer[total] + np.bincount(slice_of, inner[total], n_slices)
+        return np.nan_to_num(inner[own] + (running[last] - running) / size + in_total[slice_of])
+
+    slopes = np.stack([of_class(*names) for names in _OF_CLASS], axis=1).reshape(1, -1)
+    return RowCells(slice_of.repeat(2), np.stack([cells["tied"], cells["weight"]], axis=1).ravel(), slopes)
+
+
+def _lift(gap: Array, noise: Array) -> Array:
+    """How much noise raises the widest `gap` between two distributions: that of a Brownian motion over a parabola."""
+    lift: Array = LIFT * np.fmin(np.cbrt(noise**4 / (4 * np.maximum(gap, 0))), noise)
+    return lift
+
+
+def _of_median(ranked: _Ranked, found: Findings) -> Influence:
+    outline, rows = ranked.outline(found), ranked.rows
+    value, size = evaluated([ranked.value, ranked.sizes[0]], found.per_slice)[:, None]
+    reach = np.fmin(1 / np.sqrt(size), 0.5)
+    low, high = _quantiles(outline, 0.5 - SIDES * reach)
+    steepness = np.nan_to_num((high - low) / (2 * reach))
+    side = (rows.prediction - of_slice(np.nan_to_num(value[0]))).sign() * (
+        0.5 if rows.weight is None else rows.weight / 2
+    )
+    return MedianInfluence(
+        value, [side * of_slice(np.nan_to_num(steepness[0] / outline.positives))], outline, steepness
+    )
+
+
+def _quantiles(outline: Outline, shares: Array) -> Array:
+    """The scores above which lie these shares, by slice last, of the positives."""
+    slices = outline.steps[SLICE].to_numpy()
+    if not len(slices):
+        return shares * np.nan
+    ends = outline.steps.select("tp_above", "tp").to_numpy() / outline.positives[slices, None]
+    places, wanted = ends + 2.0 * slices[:, None], shares.clip(1e-6, 1 - 1e-6) + 2 * np.arange(len(outline.positives))
+    scores: Array = np.interp(wanted, places.ravel(), outline.steps["score"].to_numpy().repeat(2))
+    return scores

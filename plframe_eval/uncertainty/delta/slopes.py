@@ -1,0 +1,63 @@
+"""Numerical derivatives of a recipe's formulas."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.engine.runs import Array
+
+STEP = 2.0**-12
+_STEP_AT_ZERO = 2.0**-30
+_MOST_CELLS = 2**20
+
+
+def either_side(totals: Array, step: float = STEP) -> Array:
+    """The totals made smaller and larger by one factor, so that a slope is exact for both x and 1 / x."""
+    shifts = np.multiply.outer([-1.0, 1.0], totals == 0) * _STEP_AT_ZERO
+    moved: Array = np.multiply.outer(np.exp([-step, step]), totals) + shifts
+    return moved
+
+
+def slope(totals: Array, value: Array, moved_totals: Array, moved_values: Array) -> Array:
+    """The slope between the two sides; the steeper side's where the other is clipped or undefined; else 0."""
+    left, right = np.nan_to_num((moved_values - value) / (moved_totals - totals), posinf=0, neginf=0)
+    central = (moved_values[1] - moved_values[0]) / (moved_totals[1] - moved_totals[0])
+    steeper = np.where(np.abs(left) > np.abs(right), left, right)
+    return np.where(np.abs(central - steeper) <= 0.01 * np.abs(steeper), central, steeper)
+
+
+def slopes_of(formula: pl.Expr, table: pl.DataFrame, names: Sequence[str]) -> dict[str, Array]:
+    """The derivative of an elementwise formula in each of the named columns, at each row of the table."""
+    table = table.select(*dict.fromkeys([*names, *formula.meta.root_names()])).cast(dict.fromkeys(names, pl.Float64))
+    totals = {name: table[name].to_numpy() for name in names}
+    moved = {name: either_side(column) for name, column in totals.items()}
+    value, values = evaluated([formula], table)[0], on_moved([formula], table, moved)
+    return {name: slope(totals[name], value, moved[name], values[name][0]) for name in names}
+
+
+def evaluated(formulas: Sequence[pl.Expr], table: pl.DataFrame, **derived: pl.Expr) -> Array:
+    """Elementwise formulas of a table and its `derived` columns, by formula and row; NaN for null."""
+    named = {f"formula {at}": formula.cast(pl.Float64) for at, formula in enumerate(formulas)}
+    results = table.lazy().with_columns(**derived).with_columns(**named).select(*named).collect(engine="in-memory")
+    return np.stack([column.to_numpy() for column in results])
+
+
+def on_moved(
+    formulas: Sequence[pl.Expr], table: pl.DataFrame, moved: Mapping[str, Array], **derived: pl.Expr
+) -> dict[str, Array]:
+    """For each column that is `moved` to two sides, alone: the formulas' values by formula, side and row."""
+    results, names = {}, list(moved)
+    at_once = max(_MOST_CELLS // max(2 * table.height * table.width, 1), 1)
+    for start in range(0, len(names), at_once):
+        batch = names[start : start + at_once]
+        columns = {}
+        for position, name in enumerate(batch):
+            column = np.tile(table[name].to_numpy(), (len(batch), 2, 1))
+            column[position] = moved[name]
+            columns[name] = pl.Series(column.ravel(), nan_to_null=True)
+        values = evaluated(
+            formulas, pl.concat([table] * 2 * len(batch), rechunk=True).with_columns(**columns), **derived
+        )
+        results |= dict(zip(batch, values.reshape(len(formulas), len(batch), 2, -1).swapaxes(0, 1), strict=True))
+    return results

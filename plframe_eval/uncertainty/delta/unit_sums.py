@@ -1,0 +1,125 @@
+"""The pass that sums the rows' influence by unit, and the units' powers by slice.
+
+Up to `_MOST_UNITS` rows, each cluster is a unit. Beyond that, clusters are dealt into buckets by a hash of their keys.
+A union of independent clusters is itself one, so this costs only degrees of freedom, and memory stays flat.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.engine.runs import Array, Run
+from plframe_eval.engine.slices import Slices
+from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.survey import Findings
+from plframe_eval.engine.workers.interface import size_of
+from plframe_eval.uncertainty.delta.influence import Locator
+from plframe_eval.uncertainty.delta.spread import OF_CLUSTERS, POWERS
+
+UNIT = "unit"
+_MOST_UNITS = 2**21
+_BUCKETS = (2**7, 2**14)
+
+
+@dataclass(frozen=True, eq=False)
+class UnitSums:
+    """How to sum some terms, each null for the rows that don't count, on parts of the rows."""
+
+    terms: Sequence[pl.Expr]
+    locators: Mapping[str, Locator]
+    unit: pl.Expr | None
+    """A row's cluster or bucket; None where rows are the units."""
+    sliced: bool
+
+    @classmethod
+    def of(
+        cls,
+        found: Findings,
+        terms: Sequence[pl.Expr],
+        locators: Mapping[str, Locator],
+        cluster: Sequence[str],
+        seed: int,
+    ) -> Self:
+        unit = None
+        if cluster:
+            # A Categorical's codes differ from process to process; its text does not.
+            keys = [
+                pl.col(key).cast(pl.String) if found.schema[key] == pl.Categorical else pl.col(key) for key in cluster
+            ]
+            unit = (keys[0] if len(keys) == 1 else pl.struct(keys)).hash(seed % 2**64)
+            if found.overall(found.size) > _MOST_UNITS:
+                unit %= int(np.clip(_MOST_UNITS // (4 * len(found.slices)), *_BUCKETS))
+        return cls(terms, locators, unit, len(found.slices) != 1)
+
+    def of_rows(self, found: Findings) -> pl.DataFrame:
+        """The merged sums of all the rows."""
+        step = partial(_of_batch, self, found.slices)
+        with found.workers.runs(found.schema.names(), step, partial(_as_run, self)) as runs:
+            return self.collected(found, runs.ask(_as_frame))
+
+    def of_part(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The sums of some rows with their `slice`."""
+        rows = rows.with_columns(**{name: locate(rows) for name, locate in self.locators.items()})
+        terms = {str(at): term for at, term in enumerate(self.terms)}
+        read = rows.lazy().with_columns(**terms, **({} if self.unit is None else {UNIT: self.unit}))
+        sums = {}
+        for name in terms:
+            term, square = pl.col(name), pl.col(name) * pl.col(name)
+            sums |= {f"{name} units": term.count().cast(pl.Int64), f"{name} first": term.sum()}
+            sums |= {f"{name} second": square.sum(), f"{name} fourth": (square * square).sum()}
+            sums |= {f"{name} third": (square * term).sum()} if self.unit is None else {}
+        return (read.group_by(self._keys).agg(**sums) if self._keys else read.select(**sums)).collect()
+
+    def merged(self, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
+        if len(parts) == 1:
+            return parts[0]
+        return pl.concat(parts).group_by(self._keys).sum() if self._keys else pl.concat(parts).sum()
+
+    def collected(self, found: Findings, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
+        """The parts merged as they come, with `slice`."""
+        held: list[pl.DataFrame] = []
+        for part in parts:
+            held.append(part)
+            if sum(one.height for one in held) > 2 * held[0].height:
+                held = [self.merged(held)]
+                found.workers.budget.require(5 * size_of(held[0]), "for the sums of the clusters", ", or slice less")
+        sums = self.merged(held)
+        return sums if self.sliced else sums.with_columns(pl.zeros(sums.height, pl.UInt32, eager=True).alias(SLICE))
+
+    def powers(self, sums: pl.DataFrame, position: int, n_slices: int) -> dict[str, Array]:
+        """By slice, what `Spread.of` needs to know of one term."""
+
+        def column(name: str) -> Array:
+            return sums[f"{position} {name}"].to_numpy()
+
+        if self.unit is None:
+            terms = {name: column(name) for name in POWERS}
+        else:
+            first, apart = column("first"), column("second")
+            square = first * first
+            terms = dict(
+                zip(POWERS, [column("units") > 0, first, square, square * first, square * square], strict=True)
+            )
+            terms |= dict(zip(OF_CLUSTERS, [apart, apart * apart, column("fourth")], strict=True))
+        slices = sums[SLICE].cast(pl.Int64).to_numpy()
+        return {name: np.bincount(slices, term, n_slices) for name, term in terms.items()}
+
+    @property
+    def _keys(self) -> list[str]:
+        return [SLICE] * self.sliced + [UNIT] * (self.unit is not None)
+
+
+def _of_batch(sums: UnitSums, slices: Slices, batch: pl.DataFrame) -> pl.DataFrame:
+    return sums.of_part(slices.numbered(batch))
+
+
+def _as_run(sums: UnitSums, parts: Sequence[pl.DataFrame], threads: int) -> Run:
+    return {column.name: column.to_numpy() for column in sums.merged(parts)}
+
+
+def _as_frame(run: Run) -> pl.DataFrame:
+    return pl.DataFrame({name: column.copy() for name, column in run.items()})
