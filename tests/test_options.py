@@ -101,6 +101,7 @@ VALUES = {
     "multiclass": "ovo",
     "n": 2,
     "n_bins": 2,
+    "n_candidates": 2,
     "n_resamples": 60,
     "n_splits": 3,
     "on": "user",
@@ -109,11 +110,14 @@ VALUES = {
     "prior_rows": 300,
     "quantile": 0.9,
     "query": "user",
+    "race": True,
     "rule": "one_se",
     "sample_weight": "w",
+    "search": "tpe",
     "seed": 7,
     "shuffle": False,
     "sizes": {"train": 0.5, "test": 0.5},
+    "space": {"alpha": [1]},
     "standardize": True,
     "strategy": "quantile",
     "stratify": "y",
@@ -121,6 +125,7 @@ VALUES = {
     "task": "multiclass",
     "threshold": 0.0,
     "time": "day",
+    "time_budget": 1e-9,
     "title": "Another title",
     "window": 1,
     "within": "town",
@@ -130,6 +135,7 @@ VALUES = {
     "n_jobs": 0,
     "on_failure": "no such choice",
     "spill_dir": "no such folder",
+    "storage": "no such folder/study.db",
 }
 # Where the mathematics gives the same result either way. The call's number follows the function's name.
 SYMMETRIC = ("accuracy", "balanced_accuracy", "cohen_kappa", "mcc")
@@ -138,6 +144,8 @@ NEUTRAL |= {(name, 1, "pos_label") for name in (*SYMMETRIC, "expected_cost")} | 
 NEUTRAL |= {("max_error", 0, "sample_weight"), ("roc_auc", 0, "multiclass")}
 NEUTRAL |= {(name, 0, "standardize") for name in ("Linear", "Logistic")}
 NEUTRAL |= {("Baseline", 0, "prior_rows"), ("curves", 1, "method"), ("compare", 1, "method")}
+# In this call no candidate trails by more than a standard error.
+NEUTRAL |= {("Tuned", 1, "race")}
 # These set up a bootstrap, in calls where method="auto" happens to need none.
 NEUTRAL |= {(*at, one) for at in [("evaluate", 2), ("curves", 2), ("compare", 0)] for one in ("seed", "n_resamples")}
 OWN_VALUES = {("pr_auc", "method"): "trapezoid", ("plot.tuning", "param"): "standardize"}
@@ -279,7 +287,7 @@ def shown(result, frame):
         return shown(pe.expand(frame, result), frame)
     fitted = result.fit(frame, **FIT)
     tables = [getattr(fitted, table) for table in ("coefficients", "scores") if hasattr(fitted, table)]
-    return [shown(table, frame) for table in (fitted.predict(frame), *tables)]
+    return [getattr(fitted, "corrected_score", None), *(shown(one, frame) for one in (fitted.predict(frame), *tables))]
 
 
 def outcome(name, columns, options, frame):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import altair as alt
-import numpy as np
 import polars as pl
 
 from plframe_eval.diagnosis.naming import value_name
@@ -15,7 +14,6 @@ from plframe_eval.plot.parts.palette import COLORS, INK, Palette
 from plframe_eval.plot.parts.panels import Chart, arranged, evenly, packed, panel
 from plframe_eval.plot.parts.wording import inert, labels
 from plframe_eval.validation import FittedTuned
-from plframe_eval.validation.tuning.contest import standard_errors
 
 _CALLER = "plot.tuning"
 _MOST_LINES = 12
@@ -78,15 +76,9 @@ def tuning(fitted: FittedTuned, *, param: str | None = None) -> Chart:
 
 def _candidates(fitted: FittedTuned) -> tuple[pl.DataFrame, pl.DataFrame]:
     """For each candidate its parameters, and its `mean, lower, upper, won`; the mean is null if it failed."""
-    table = fitted.scores
-    values = table[:, -1].to_numpy().reshape(-1, fitted._n_splits)
-    # The winner has a score on every split on which any candidate has.
-    values = values[:, ~np.isnan(values[fitted._best])]
-    errors = standard_errors(values, fitted._repeats)
-    means = pl.DataFrame({"mean": values.mean(axis=1), "error": errors}, nan_to_null=True)
-    params = pl.DataFrame([one.gather_every(fitted._n_splits) for one in table.get_columns()[:-2]], height=means.height)
-    mean, error, won = pl.col("mean"), pl.col("error"), pl.int_range(pl.len()) == fitted._best
-    return params, means.select(mean, lower=mean - error, upper=mean + error, won=won)
+    params, standings = fitted._standings()
+    mean, error = pl.col("mean"), pl.col("std_error")
+    return params, standings.select(mean, lower=mean - error, upper=mean + error, won="won")
 
 
 def _within_limits(points: pl.DataFrame, best_first: pl.Series) -> pl.DataFrame:

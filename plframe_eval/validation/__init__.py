@@ -3,7 +3,8 @@
 from plframe_eval.validation.cross_validation import cross_validate, nested_cv
 from plframe_eval.validation.learning_curves import learning_curve
 from plframe_eval.validation.result import CrossValidation
-from plframe_eval.validation.tuning.tuned import FittedTuned, Tuned
+from plframe_eval.validation.tuning.fitted_tuned import FittedTuned
+from plframe_eval.validation.tuning.tuned import Tuned
 from plframe_eval.validation.wrappers.fitted_stack import FittedStack
 from plframe_eval.validation.wrappers.stack import Stack
 from plframe_eval.validation.wrappers.thresholded import FittedThresholded, Thresholded

@@ -1,18 +1,15 @@
-"""The models that a search compares, from a grid or a list."""
+"""One model that a search compares, and its parameters."""
 
-import itertools
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Integral, Number, Real
 from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, listing, show
-from plframe_eval.models.adapter import ModelLike, as_learner
+from plframe_eval.errors import show
 from plframe_eval.models.learner import Learner
 from plframe_eval.models.predictor import Predictor
 
@@ -21,8 +18,6 @@ Grid: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 CANDIDATE = "candidate"
 # The parameters that are known to be a penalty: 1 where more of it is simpler, -1 where less is.
 _PENALTIES = {"alpha": 1, "prior_rows": 1, "C": -1}
-# Copying an estimator is slow, so past this many candidates a bad value is found by `fit`, before anything is fitted.
-_BUILT_AT_ONCE = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +30,15 @@ class Candidate:
     def learner(self) -> Learner[Predictor]:
         return self._base._with(self._changes) if self._changes else self._base
 
+    @cached_property
+    def setting(self) -> Hashable:
+        """Equal for two candidates of one search that are the same model."""
+        return _comparable(self.params)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A setting may hold the addresses of objects.
+        return {name: value for name, value in vars(self).items() if name != "setting"}
+
     def __repr__(self) -> str:
         return f"Candidate({self})"
 
@@ -42,37 +46,22 @@ class Candidate:
         return ", ".join(f"{name}={show(value)}" for name, value in self.params.items()) or "the model"
 
 
-def candidates_of(model: ModelLike, grid: Grid | None) -> list[Candidate]:
-    """The candidates in the order given; the last parameter of a grid varies fastest."""
-    if isinstance(model, list | tuple):
-        shown = zip(model, map(repr, model), strict=True)
-        names = [type(one).__name__ if " at 0x" in text else " ".join(text.split()) for one, text in shown]
-        counts = Counter(names)
-        names = [name if counts[name] == 1 else f"{name} #{at}" for at, name in enumerate(names)]
-        found = [one for name, each in zip(names, model, strict=True) for one in _varied(each, grid or {}, name)]
-    elif isinstance(model, Mapping):
-        grids = {} if grid is None else grid
-        if not isinstance(grids, Mapping) or not grids.keys() <= model.keys():
-            raise InputError(f"with named models, the grid is {{name: its grid}} for {listing(model, last='or')}.")
-        found = [one for name in model for one in _varied(model[name], grids.get(name, {}), name)]
-    elif grid is None:
-        raise InputError('there is nothing to compare. Pass a grid such as {"alpha": [0.1, 1]}, or a list of models.')
-    else:
-        found = list(_varied(model, grid))
-    if not found:
-        raise InputError("there is no candidate: the grid or the list is empty.")
-    return found
+def distinct(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """The first candidate of each setting."""
+    first: dict[Hashable, Candidate] = {}
+    return [one for one in candidates if first.setdefault(one.setting, one) is one]
 
 
-def simplest(candidates: Sequence[Candidate], among: Sequence[int]) -> int:
-    """The position of the simplest: of the first kind of model, the first with the strongest penalty."""
-    kind = candidates[among[0]].params.get(CANDIDATE)
+def simplest_first(candidates: Sequence[Candidate], kinds: Sequence[str | None]) -> list[int]:
+    """Their positions: by the order of `kinds`, the models' names, and then from the strongest penalty down."""
 
-    def penalty(at: int) -> list[float]:
-        params = [(name.rpartition("__")[2], value) for name, value in candidates[at].params.items()]
-        return [_PENALTIES[name] * float(value) for name, value in params if name in _PENALTIES and _is_real(value)]
+    def simplicity(at: int) -> tuple[int, list[float]]:
+        params = candidates[at].params
+        last = [(name.rpartition("__")[2], value) for name, value in params.items()]
+        penalty = [_PENALTIES[name] * float(value) for name, value in last if name in _PENALTIES and is_real(value)]
+        return -kinds.index(params.get(CANDIDATE)) if len(kinds) > 1 else 0, penalty
 
-    return max((at for at in among if candidates[at].params.get(CANDIDATE) == kind), key=penalty)
+    return sorted(range(len(candidates)), key=simplicity, reverse=True)
 
 
 def params_frame(settings: Sequence[Mapping[str, Any]], taken: Sequence[str]) -> pl.DataFrame:
@@ -84,47 +73,26 @@ def params_frame(settings: Sequence[Mapping[str, Any]], taken: Sequence[str]) ->
     return pl.DataFrame(columns, height=len(settings))
 
 
-def _varied(model: ModelLike, grid: Grid, name: str | None = None) -> Iterator[Candidate]:
-    learner, checked = as_learner(model), set[tuple[str, ...]]()
-    for at, params in enumerate(_settings(grid)):
-        candidate = Candidate(params if name is None else {CANDIDATE: name, **params}, learner, params)
-        if at < _BUILT_AT_ONCE or tuple(params) not in checked:
-            checked.add(tuple(params))
-            _ = candidate.learner
-        yield candidate
-
-
-def _settings(grid: Grid) -> Iterator[dict[str, Any]]:
-    grids = [grid] if isinstance(grid, Mapping) else grid
-    if not isinstance(grids, Sequence) or not all(isinstance(one, Mapping) for one in grids):
-        raise InputError(
-            'a grid is a dict of lists, such as {"alpha": [0.1, 1]}, or a list of dicts. '
-            "To compare whole models, pass their list in the model's place."
-        )
-    for one in grids:
-        # Within a list of settings a tuple is one value, such as the sizes of a network's layers.
-        single = (str, bytes, Mapping) if one is grid else (str, bytes, Mapping, tuple)
-        values = [_values(name, given, single) for name, given in one.items()]
-        yield from (dict(zip(one, combination, strict=True)) for combination in itertools.product(*values))
-
-
-def _values(name: str, given: Any, single: tuple[type, ...]) -> list[Any]:
-    is_one = isinstance(given, single) or not isinstance(given, Iterable) or hasattr(given, "fit")
-    values = [value.item() if isinstance(value, np.generic) else value for value in ([given] if is_one else given)]
-    if not values:
-        raise InputError(f"the grid has no value for {show(name)}.")
-    return values
+def is_real(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def _column(values: list[Any]) -> pl.Series:
     present = [value for value in values if value is not None]
     if all(isinstance(value, bool) for value in present):
         return pl.Series(values, dtype=pl.Boolean)
-    if all(map(_is_real, present)):
+    if all(map(is_real, present)):
         is_whole = all(isinstance(value, Integral) for value in present)
         return pl.Series(values, dtype=pl.Int64 if is_whole else pl.Float64, strict=False)
     return pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)
 
 
-def _is_real(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
+def _comparable(value: Any) -> Hashable:
+    """Types count: to a forest, `max_features=1` is one feature and 1.0 is all of them."""
+    if value is None or isinstance(value, float | str | bytes | Number):
+        return type(value), value
+    if isinstance(value, Mapping):
+        return frozenset((name, _comparable(one)) for name, one in value.items())
+    if isinstance(value, list | tuple | np.ndarray) and np.iterable(value):
+        return type(value), tuple(map(_comparable, value))
+    return id(value)

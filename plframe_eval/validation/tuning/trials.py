@@ -1,11 +1,13 @@
 """Every candidate's score on every split. The linear models go together, and share what they read."""
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -24,10 +26,11 @@ from plframe_eval.models.linear.linear_models import LinearModel, Logistic, solv
 from plframe_eval.models.linear.moments import moments_of, triangle
 from plframe_eval.models.linear.solution import Solution
 from plframe_eval.models.predictor import Predictor
-from plframe_eval.splits.plans.plan import Split
+from plframe_eval.splits.plans.plan import Cells, Split
 from plframe_eval.validation import jobs
 from plframe_eval.validation.nesting import predicted, title
 from plframe_eval.validation.scoring import Scorer
+from plframe_eval.validation.tuning.candidates import Candidate
 
 # A score, None where it is undefined, or why there is none.
 Outcome: TypeAlias = float | Exception | None
@@ -38,39 +41,74 @@ _MOST_HELD = 2**23
 _MOST_COLUMNS = 24
 
 
-def outcomes(
-    learners: Sequence[Learner[Predictor]], rows: FitRows, splits: Sequence[Split], scorer: Scorer, n_jobs: int
-) -> list[list[Outcome]]:
-    """For each learner, its outcome on each split."""
-    found: dict[tuple[int, int], Outcome] = {}
+class Score(NamedTuple):
+    """What one fit came to. `by_block` has its value in each block of the test rows, if there are blocks."""
+
+    outcome: Outcome
+    seconds: float
+    by_block: Sequence[float | None] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A candidate, and its scores by the number of the split. A race leaves some out."""
+
+    candidate: Candidate
+    scores: dict[int, Score] = field(default_factory=dict)
+
+    @property
+    def seconds(self) -> float:
+        return sum(score.seconds for score in self.scores.values())
+
+
+def scores_of(
+    learners: Sequence[Learner[Predictor]],
+    rows: FitRows,
+    splits: Sequence[Split],
+    scorer: Scorer,
+    n_jobs: int,
+    blocks: Cells | None,
+) -> list[list[Score]]:
+    """For each learner, its score on each split. `blocks` are further parts of the rows to score apart."""
+    found: dict[tuple[int, int], Score] = {}
     if linear := {at: learner for at, learner in enumerate(learners) if isinstance(learner, LinearModel)}:
         # A metric that refuses some candidate's predictions would take the others with it: those then go singly.
         with suppress(InputError), blas_threads_for(layout_of(rows.table).width):
-            for number, row in enumerate(_together(list(linear.values()), rows, splits, scorer)):
+            for number, row in enumerate(_together(list(linear.values()), rows, splits, scorer, blocks)):
                 found.update(zip([(at, number) for at in linear], row, strict=True))
 
     left = [(at, number) for at in range(len(learners)) for number in range(len(splits)) if (at, number) not in found]
     if left:
-        trials = [(learners[at], splits[number]) for at, number in left]
-        found.update(zip(left, _singly(trials, rows, scorer, n_jobs), strict=True))
+        fits = [(learners[at], splits[number]) for at, number in left]
+        found.update(zip(left, _singly(fits, rows, scorer, n_jobs, blocks), strict=True))
     return [[found[at, number] for number in range(len(splits))] for at in range(len(learners))]
 
 
 def _singly(
-    trials: Sequence[tuple[Learner[Predictor], Split]], rows: FitRows, scorer: Scorer, n_jobs: int
-) -> list[Outcome]:
+    fits: Sequence[tuple[Learner[Predictor], Split]], rows: FitRows, scorer: Scorer, n_jobs: int, blocks: Cells | None
+) -> list[Score]:
     # Planning a query takes longer than a small fit, so few predictions wait to be scored in one.
-    waits = sum(split.size("test") for _, split in trials) <= _MOST_HELD // 4
+    waits = sum(split.size("test") for _, split in fits) <= _MOST_HELD // 4
 
-    def attempt(trial: tuple[Learner[Predictor], Split]) -> pl.DataFrame | Outcome:
-        learner, split = trial
+    def attempt(fit: tuple[Learner[Predictor], Split]) -> tuple[Sequence[pl.DataFrame | Outcome], float]:
+        """The predictions or their outcomes, of the test rows and then of each block; and the seconds."""
+        (learner, split), start = fit, time.perf_counter()
         try:
             fitted, test = learner._fit(rows.part(split, "fit")), rows.part(split, "test")
-            frame = scorer.beside_truth(predicted(fitted, test), test)
-            return frame if waits else scorer.values([frame])[0]
+            made = predicted(fitted, test)
+            seconds, frames = time.perf_counter() - start, [scorer.beside_truth(made, test)]
+            if blocks is not None:
+                codes = blocks.codes[test.positions()]
+                frames += [frames[0].filter(pl.Series(codes == block)) for block in range(blocks.count)]
+            pending = [frame if frame.height else None for frame in frames]
+            return pending if waits else settled([pending])[0], seconds
         except Exception as error:
             # The traceback would keep each failed fit's rows alive.
-            return error.with_traceback(None)
+            return [error.with_traceback(None)], time.perf_counter() - start
+
+    def settled(pending: Sequence[Sequence[pl.DataFrame | Outcome]]) -> list[list[Outcome]]:
+        values = iter(scored([one for row in pending for one in row if isinstance(one, pl.DataFrame)]))
+        return [[next(values) if isinstance(one, pl.DataFrame) else one for one in row] for row in pending]
 
     def scored(frames: list[pl.DataFrame]) -> list[Outcome]:
         """Halves the list until what the metric refuses stands alone."""
@@ -82,26 +120,44 @@ def _singly(
     def halved(frames: list[pl.DataFrame]) -> list[Outcome]:
         return scored(frames[: len(frames) // 2]) + scored(frames[len(frames) // 2 :]) if frames else []
 
-    done = jobs.run(attempt, trials, n_jobs=n_jobs, progress=title(rows))
-    values = iter(scored([one for one in done if isinstance(one, pl.DataFrame)]))
-    return [next(values) if isinstance(one, pl.DataFrame) else one for one in done]
+    pending, times = zip(*jobs.run(attempt, fits, n_jobs=n_jobs, progress=title(rows)), strict=True)
+    return [
+        Score(whole, seconds, [None if isinstance(one, Exception) else one for one in by_block])
+        for (whole, *by_block), seconds in zip(settled(pending), times, strict=True)
+    ]
 
 
 def _together(
-    models: Sequence[LinearModel], rows: FitRows, splits: Sequence[Split], scorer: Scorer
-) -> list[list[Outcome]]:
-    solved = solve_all(models, [rows.part(split, "fit") for split in splits])
-    tests = [rows.part(split, "test") for split in splits]
+    models: Sequence[LinearModel], rows: FitRows, splits: Sequence[Split], scorer: Scorer, blocks: Cells | None
+) -> list[list[Score]]:
+    """For each split, each model's score. They share their time equally."""
+    start, solved = time.perf_counter(), solve_all(models, [rows.part(split, "fit") for split in splits])
+    parts = [_with_blocks(rows.part(split, "test"), blocks) for split in splits]
+    tests, step = list(chain.from_iterable(parts)), len(parts[0])
     usable = [{at: one for at, one in enumerate(row) if isinstance(one, Solution)} for row in solved]
+    usable = [solutions for solutions in usable for _ in range(step)]
     formula = recipe_of(scorer.metrics[0]).of_squares
     if formula and not any(isinstance(model, Logistic) for model in models):
         values = [_from_moments(solutions, test, formula) for solutions, test in zip(usable, tests, strict=True)]
     else:
         values = _from_predictions(usable, tests, scorer)
-    return [
-        [one if isinstance(one, InputError) else scores.get(at) for at, one in enumerate(row)]
-        for row, scores in zip(solved, values, strict=True)
-    ]
+    seconds, found = (time.perf_counter() - start) / (len(models) * len(splits)), []
+    for number, row in enumerate(solved):
+        whole, *by_block = values[number * step : (number + 1) * step]
+        outcomes = [one if isinstance(one, InputError) else whole.get(at) for at, one in enumerate(row)]
+        found.append([Score(one, seconds, [part.get(at) for part in by_block]) for at, one in enumerate(outcomes)])
+    return found
+
+
+def _with_blocks(test: FitRows, blocks: Cells | None) -> list[FitRows]:
+    """The test rows, and then those of them in each block."""
+    if blocks is None:
+        return [test]
+    count, counts = blocks.count, test.counts()
+    assert counts is not None
+    codes = np.where(counts > 0, blocks.codes, count).astype(blocks.codes.dtype)
+    cells = Cells(codes, np.zeros((count + 1, 1), np.int64), np.ones(count + 1, np.int64))
+    return [test, *(replace(test, cells=cells, copies=copies) for copies in np.eye(count, count + 1, dtype=np.int64))]
 
 
 def _from_moments(

@@ -1,0 +1,93 @@
+"""Running a search: which fits are made, in what order, and when it ends."""
+
+import math
+import time
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+
+from plframe_eval.models.data.fit_rows import FitRows
+from plframe_eval.runtime.progress import progress_bar
+from plframe_eval.splits.plans.plan import Cells, Split
+from plframe_eval.validation.nesting import once, recur, title
+from plframe_eval.validation.scoring import Scorer
+from plframe_eval.validation.tuning.candidates import Candidate
+from plframe_eval.validation.tuning.contest import Contest
+from plframe_eval.validation.tuning.racing import Race
+from plframe_eval.validation.tuning.storage import Study
+from plframe_eval.validation.tuning.trials import Score, Trial, scores_of
+
+
+@dataclass(frozen=True)
+class Search:
+    """The search of one `Tuned`, the `owner`, on one set of rows. `trials` grows as it runs."""
+
+    owner: object
+    rows: FitRows
+    splits: Sequence[Split]
+    scorer: Scorer
+    sign: int
+    n_jobs: int
+    blocks: Cells | None
+    race: Race | None
+    study: Study | None
+    trials: list[Trial] = field(default_factory=list)
+
+    def contest(self) -> Contest:
+        return Contest(self.trials, self.splits, self.scorer.metrics[0].name, self.sign)
+
+    def run(self, batches: Iterable[Sequence[Candidate]], most: int | None, seconds: float | None) -> None:
+        """Try each batch in turn. After `seconds`, none is started that would need a fit."""
+        deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+        caller = title(self.rows)
+        with progress_bar(caller, total=most, unit="candidates") if caller else nullcontext() as bar:
+            for batch in batches:
+                is_stored = self.study is not None and all(map(self.study.scores, batch))
+                if self.trials and not is_stored and time.monotonic() >= deadline:
+                    break
+                self.enter(batch)
+                if bar is not None:
+                    bar.update(len(batch))
+
+    def enter(self, candidates: Sequence[Candidate]) -> None:
+        """Try these together: on every split, or in a race against each other and all before them."""
+        start = len(self.trials)
+        self.trials.extend(map(Trial, candidates))
+        if self.race is None:
+            self._score(self.trials[start:], range(len(self.splits)))
+        while self.race is not None and (step := self.race.next_step(self.contest(), start))[0]:
+            self._score([self.trials[at] for at in step[0]], step[1])
+        if self.study is not None:
+            contest = self.contest()
+            for at in range(start, len(self.trials)):
+                self.study.save(self.trials[at], is_finished=bool(contest.finished[at]))
+
+    def _score(self, trials: Sequence[Trial], numbers: Sequence[int]) -> None:
+        """Give the trials their scores on these splits, fitting only for those that are not known."""
+        if self.study is not None:
+            for trial in trials:
+                stored = self.study.scores(trial.candidate)
+                trial.scores.update({number: stored[number] for number in numbers if number in stored})
+        if not recur(self.rows):
+            self._fit(trials, numbers)
+            return
+        # One split at a time, since fits that go together share their starting points, and so their last digits.
+        settings = [trial.candidate.setting for trial in trials]
+        for number in numbers:
+            known = once("scores", self.owner, self.rows, self.splits[number], lambda _: dict[Hashable, Score]())
+            for trial, setting in zip(trials, settings, strict=True):
+                if setting in known:
+                    trial.scores[number] = known[setting]
+            if fresh := self._fit(trials, [number]):
+                known.update({trial.candidate.setting: trial.scores[number] for trial in fresh})
+
+    def _fit(self, trials: Sequence[Trial], numbers: Sequence[int]) -> list[Trial]:
+        """Fit wherever a score is lacking, and return the trials that lacked one."""
+        numbers = [number for number in numbers if any(number not in trial.scores for trial in trials)]
+        lacking = [trial for trial in trials if not trial.scores.keys() >= set(numbers)]
+        if lacking:
+            learners, splits = [trial.candidate.learner for trial in lacking], [self.splits[at] for at in numbers]
+            found = scores_of(learners, self.rows, splits, self.scorer, self.n_jobs, self.blocks)
+            for trial, scores in zip(lacking, found, strict=True):
+                trial.scores.update(zip(numbers, scores, strict=True))
+        return lacking

@@ -1,0 +1,128 @@
+"""Scores kept in an Optuna storage, so that a search can be resumed.
+
+A study is named by the digest of the rows, the splits and the metric, and a trial is marked with that of its model. A
+search runs as it would without them, and takes from here any score that it was about to compute.
+"""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from plframe_eval.errors import InputError, show
+from plframe_eval.models.learner import described
+from plframe_eval.validation.tuning.candidates import Candidate
+from plframe_eval.validation.tuning.digests import digest_of
+from plframe_eval.validation.tuning.trials import Score, Trial
+
+if TYPE_CHECKING:
+    import optuna
+
+Storage: TypeAlias = "str | os.PathLike[str] | optuna.storages.BaseStorage"
+
+# Optuna's verbosity is the whole process's, and two threads that both find a database empty would both set it up.
+_OPENING = threading.Lock()
+
+
+def require_optuna(option: str) -> None:
+    if find_spec("optuna") is None:
+        raise InputError(f'{option} needs Optuna. Install it with: pip install "plframe_eval[optuna]"')
+
+
+def require_storage(storage: object) -> None:
+    require_optuna("storage=")
+    from optuna.storages import BaseStorage
+
+    if not isinstance(storage, str | os.PathLike | BaseStorage) or storage == "":
+        raise InputError(f"storage= is a file's path, a database's URL or an Optuna storage; got {show(storage)}.")
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[Any]:
+    """The module, without its line of log for every study opened."""
+    import optuna
+
+    with _OPENING:
+        before = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(max(before, optuna.logging.WARNING))
+        try:
+            yield optuna
+        finally:
+            optuna.logging.set_verbosity(before)
+
+
+@dataclass(frozen=True)
+class Study:
+    """The stored scores of one set of rows, splits and metric, by the model's digest and the split's number."""
+
+    _study: "optuna.Study"
+    _stored: dict[str, dict[int, Score]]
+    _digests: dict[Candidate, str] = field(default_factory=dict)
+
+    def scores(self, candidate: Candidate) -> dict[int, Score]:
+        if candidate not in self._digests:
+            self._digests[candidate] = digest_of(candidate.learner)
+        return self._stored.setdefault(self._digests[candidate], {})
+
+    def save(self, trial: Trial, *, is_finished: bool) -> None:
+        """Add the trial, if it has anything new. Errors are not kept, since the next attempt may go better."""
+        from optuna.trial import TrialState, create_trial
+
+        scores = {number: one for number, one in trial.scores.items() if not isinstance(one.outcome, Exception)}
+        if scores.keys() <= self.scores(trial.candidate).keys():
+            return
+        values = [one.outcome for one in scores.values() if isinstance(one.outcome, float | int)]
+        mean = sum(values) / len(values) if is_finished and values else None
+        attributes = {
+            "model": self._digests[trial.candidate],
+            "params": {name: _plain(value) for name, value in trial.candidate.params.items()},
+            "scores": [[number, *score] for number, score in scores.items()],
+        }
+        state = TrialState.PRUNED if mean is None else TrialState.COMPLETE
+        # Ctrl-C reaches only the main thread, which then waits for the write to end.
+        with ThreadPoolExecutor(1) as writer:
+            writer.submit(self._study.add_trial, create_trial(state=state, value=mean, user_attrs=attributes)).result()
+
+
+@contextmanager
+def opened(storage: Storage, name: str, sign: int) -> Iterator[Study]:
+    """The study of this name, which is made if there is none."""
+    is_ours = isinstance(storage, str | os.PathLike)
+    with quiet_optuna() as optuna:
+        try:
+            place = optuna.storages.RDBStorage(_url(storage)) if isinstance(storage, str | os.PathLike) else storage
+            direction = "maximize" if sign > 0 else "minimize"
+            study = optuna.create_study(storage=place, study_name=name, direction=direction, load_if_exists=True)
+        except Exception as error:
+            raise InputError(f"storage= cannot be opened. {described(error).splitlines()[0]}") from error
+    try:
+        yield Study(study, _scores_in(study.get_trials(deepcopy=False)))
+    finally:
+        if is_ours:
+            place.engine.dispose()
+
+
+def _url(storage: str | os.PathLike[str]) -> str:
+    from sqlalchemy import URL
+
+    if isinstance(storage, str) and "://" in storage:
+        return storage
+    return str(URL.create("sqlite", database=str(Path(storage).expanduser().absolute())))
+
+
+def _scores_in(trials: Sequence["optuna.trial.FrozenTrial"]) -> dict[str, dict[int, Score]]:
+    stored: dict[str, dict[int, Score]] = {}
+    for trial in trials:
+        for number, *score in trial.user_attrs.get("scores", ()):
+            stored.setdefault(trial.user_attrs["model"], {})[number] = Score(*score)
+    return stored
+
+
+def _plain(value: object) -> object:
+    """A parameter's value as JSON can hold it, for whoever reads the study with Optuna's own tools."""
+    return value if value is None or isinstance(value, int | float) else str(value)
