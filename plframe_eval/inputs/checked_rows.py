@@ -1,6 +1,7 @@
 """Checked rows, and the weighted aggregates that formulas take of them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -23,6 +24,8 @@ class Rows:
     """For probabilities, the type that they had before they were widened to Float64."""
     classes: tuple[str, ...] = ()
     """For scores by class, the classes' names by position."""
+    extras: Mapping[str, pl.Expr] = field(default_factory=dict)
+    """The options that have a value per row, by name."""
 
     @property
     def counted(self) -> pl.Expr | None:

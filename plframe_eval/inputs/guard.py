@@ -15,6 +15,8 @@ class Check:
     failed: pl.Expr
     message: Callable[..., str]
     evidence: Mapping[str, pl.Expr]
+    of_evidence: bool = False
+    """Whether `failed` reads the evidence as columns. An eager query then computes that once, and not twice."""
 
 
 def guarded(result: pl.Expr, failed: pl.Expr, message: Callable[..., str], **evidence: pl.Expr) -> pl.Expr:
@@ -32,12 +34,13 @@ def all_pass(checks: Sequence[Check]) -> pl.Expr:
     def raise_first(findings: pl.Series) -> pl.Series:
         table = findings.struct.unnest()
         for position, check in enumerate(checks):
-            if (failed := table[f"{position}"]).any():
-                first = table.row(failed.arg_true()[0], named=True)
-                raise InputError(check.message(**{name: first[f"{position} {name}"] for name in check.evidence}))
+            evidence = pl.DataFrame({name: table[f"{position} {name}"] for name in check.evidence})
+            failed = evidence.select(check.failed).to_series() if check.of_evidence else table[f"{position}"]
+            if failed.any():
+                raise InputError(check.message(**{one.name: one.filter(failed)[0] for one in evidence}))
         return pl.repeat(True, len(findings), eager=True)
 
-    fields = [check.failed.alias(f"{position}") for position, check in enumerate(checks)]
+    fields = [check.failed.alias(f"{position}") for position, check in enumerate(checks) if not check.of_evidence]
     for position, check in enumerate(checks):
         fields += [value.alias(f"{position} {name}") for name, value in check.evidence.items()]
     return pl.struct(fields).map_batches(raise_first, pl.Boolean, is_elementwise=True)

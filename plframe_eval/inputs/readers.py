@@ -1,8 +1,8 @@
 """From the columns that a user names to checked `Rows`, one reader for each kind of metric."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -13,7 +13,7 @@ from plframe_eval.inputs.columns import Column, as_expr, name_of
 from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.labels import Label, check_labels, is_positive, require_same_kind, scores_advice
 from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.inputs.values import Missing, Values, check_total_weight, require_threshold
+from plframe_eval.inputs.values import Missing, Values, check_total_weight, require_number, require_threshold
 
 Prediction: TypeAlias = Column | Mapping[Any, Column]
 """One column, or a score column for each class."""
@@ -29,17 +29,30 @@ class Reader(ABC):
     y_pred: Prediction
     sample_weight: Column | None = None
     missing: Missing = "raise"
+    extras: Mapping[str, Column | float] = field(default_factory=dict, kw_only=True)
+    """The options that have a value per row, by name. A number stands for a column of that value."""
+    raw_extras: bool = field(default=False, kw_only=True)
+    """Whether those keep their types, as a user's own function expects."""
 
     @property
     def columns(self) -> list[Column]:
-        """The truth, the predictions, then the weights if there are any."""
-        predictions = self.y_pred.values() if isinstance(self.y_pred, Mapping) else [self.y_pred]
-        return [self.y_true, *predictions] + ([] if self.sample_weight is None else [self.sample_weight])
+        """The truth, the predictions, the extras, then the weights if there are any."""
+        extras = [
+            one if isinstance(one, Column) else pl.lit(float(one)).alias(name) for name, one in self.extras.items()
+        ]
+        return [self.y_true, *self.predictions, *extras] + ([] if self.sample_weight is None else [self.sample_weight])
+
+    @property
+    def predictions(self) -> list[Column]:
+        return list(self.y_pred.values()) if isinstance(self.y_pred, Mapping) else [self.y_pred]
 
     def validate(self, caller: str) -> None:
         """Refuse the arguments that are wrong whatever the data."""
         require_choice(caller, "missing", self.missing, ["raise", "drop"])
         self.validate_prediction(caller)
+        for option, value in self.extras.items():
+            if not isinstance(value, Column):
+                require_number(caller, option, value)
 
     def validate_prediction(self, caller: str) -> None:
         if isinstance(self.y_pred, Mapping):
@@ -64,9 +77,21 @@ class Reader(ABC):
             weights = columns.pop()
             weight = weights.number()
             checks.append(weights.check_weights())
-        truth, prediction, own_checks = self.interpret(*columns)
-        rows = Rows(truth, prediction, weight, complete, (*checks, *own_checks), reduce)
-        return replace(rows, checks=(*rows.checks, *self.check_scale(caller, rows)))
+        extras = {}
+        for option in reversed(list(self.extras)):
+            extras[option], own_checks = self.extra(option, columns.pop())
+            checks += own_checks
+        rows = replace(self.rows_of(*columns), weight=weight, complete=complete, extras=extras)
+        return replace(rows, checks=(*checks, *rows.checks, *self.check_scale(caller, rows)))
+
+    def rows_of(self, truth: Values, *predictions: Values) -> Rows:
+        """The rows as if they had no weights, no extras and nothing missing."""
+        actual, predicted, checks = self.interpret(truth, *predictions)
+        return Rows(actual, predicted, None, None, tuple(checks), truth.reduce)
+
+    def extra(self, option: str, values: Values) -> tuple[pl.Expr, list[Check]]:
+        """One of the `extras` as formulas see it, a finite Float64, and the checks that it must pass."""
+        return (values.expr, []) if self.raw_extras else (values.number(), [values.check_finite()])
 
     def required(self, columns: list[Values]) -> list[Values]:
         """The columns without which `missing="drop"` drops a row."""
@@ -85,6 +110,16 @@ class Reader(ABC):
     @abstractmethod
     def interpret(self, truth: Values, prediction: Values) -> Reading:
         """Apply this reader's own rules, once those for missing values and weights have been."""
+
+
+@dataclass(frozen=True, eq=False)
+class Refusal(Reader):
+    """Refuses a call once its query is planned. Until then, one column could turn out to hold scores by class."""
+
+    reason: Callable[[], str] = field(kw_only=True)
+
+    def interpret(self, truth: Values, prediction: Values) -> Reading:
+        raise InputError(f"{truth.caller}: {self.reason()}")
 
 
 class AsGiven(Reader):
@@ -188,6 +223,10 @@ class Labels(Scores):
         super().validate(caller)
         if self.threshold is not None:
             require_threshold(caller, self.threshold)
+
+    def as_scores(self) -> Scores:
+        """The reader of the same columns that leaves the scores as they are."""
+        return Scores(self.y_true, self.y_pred, self.sample_weight, self.missing, self.pos_label, extras=self.extras)
 
     def interpret(self, truth: Values, prediction: Values) -> Reading:
         positive = is_positive(truth, self.pos_label)

@@ -76,19 +76,21 @@ class Values:
         return Check(count > 0, message, {"count": count})
 
     def check_finite(self) -> Check:
-        return self._check_range(-_LARGEST, _LARGEST, "finite numbers", "Filter or replace the infinities.")
+        return self.check_range(-_LARGEST, _LARGEST, "finite numbers", "Filter or replace the infinities.")
 
     def check_probabilities(self) -> Check:
-        return self._check_range(0, 1, "probabilities from 0 to 1", "Pass probabilities, not raw scores.")
+        return self.check_range(0, 1, "probabilities from 0 to 1", "Pass probabilities, not raw scores.")
 
     def check_weights(self) -> Check:
-        return self._check_range(0, _LARGEST, "finite weights that are not negative", "Correct or filter those rows.")
+        return self.check_range(0, _LARGEST, "finite weights that are not negative", "Correct or filter those rows.")
 
     def check_relevance(self) -> Check:
         advice = f"For labels, pass {keyword('pos_label')}."
-        return self._check_range(0, _LARGEST, "finite relevance that is not negative", advice)
+        return self.check_range(0, _LARGEST, "finite relevance that is not negative", advice)
 
-    def _check_range(self, low: float, high: float, wanted: str, advice: str) -> Check:
+    def check_range(self, low: float, high: float, wanted: str, advice: str) -> Check:
+        """Fails unless every number is from `low` to `high`. The message says that the column must hold `wanted`."""
+
         def message(least: float, most: float) -> str:
             found = least if least < low else most
             return f"{self.caller}: {show(self.name)} must hold {wanted}; found {found}. {advice}"

@@ -2,6 +2,14 @@
 
 from plframe_eval.metrics.catalogue import list_metrics, metric
 from plframe_eval.metrics.declaration import Metric
+from plframe_eval.metrics.formulas.acting import (
+    expected_cost,
+    flag_rate,
+    negative_likelihood_ratio,
+    net_benefit,
+    npv,
+    positive_likelihood_ratio,
+)
 from plframe_eval.metrics.formulas.best_threshold import best_threshold
 from plframe_eval.metrics.formulas.confusion import (
     accuracy,
@@ -9,10 +17,10 @@ from plframe_eval.metrics.formulas.confusion import (
     class_confusion,
     cohen_kappa,
     confusion_matrix,
-    expected_cost,
     f1,
     false_positive_rate,
     fbeta,
+    jaccard,
     mcc,
     precision,
     recall,
@@ -51,9 +59,11 @@ __all__ = [
     "f1",
     "false_positive_rate",
     "fbeta",
+    "flag_rate",
     "gain_curve",
     "gaussian_log_likelihood",
     "hit_rate_at_k",
+    "jaccard",
     "ks",
     "list_metrics",
     "log_loss",
@@ -65,7 +75,11 @@ __all__ = [
     "metric",
     "mse",
     "ndcg",
+    "negative_likelihood_ratio",
+    "net_benefit",
+    "npv",
     "pinball",
+    "positive_likelihood_ratio",
     "pr_auc",
     "pr_curve",
     "precision",

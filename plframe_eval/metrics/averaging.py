@@ -11,9 +11,11 @@ from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.classes import ClassLabels, ClassScores, MostProbable
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.readers import Labels, Prediction, Reader, Scores
+from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.binding import struct_of, sums_by
 from plframe_eval.metrics.parameters import Average, ClassOptions
-from plframe_eval.metrics.recipes import Counts, FromCounts, FromTable, PerClass, Recipe, Share, ShareOfTable
+from plframe_eval.metrics.positives import Positives
+from plframe_eval.metrics.recipes import Counts, FromCounts, FromOrder, FromTable, PerClass, Recipe, Share, ShareOfTable
 
 OfCounts: TypeAlias = Callable[[Counts], pl.Expr]
 
@@ -35,21 +37,49 @@ def of_labels(
     """
     of_reader: dict[str, Any] = dict(options)
     average = of_reader.pop("average", None)
-    labels = Labels(y_true, y_pred, **of_reader)
-    binary = FromCounts(labels, formula)
+    labels, top = labels_of(caller, y_true, y_pred, of_reader)
     if average is None and not isinstance(y_pred, Mapping):
-        return binary
+        return of_counts(labels, top, formula)
     require_choice(caller, "average", average or "macro", get_args(Average))
-    if labels.threshold is not None and not isinstance(y_pred, Mapping):
+    if (labels.threshold is not None or top is not None) and not isinstance(y_pred, Mapping):
         if average == "per_class":
             raise InputError(f'{caller}: average="per_class" needs predicted labels, not a threshold. Make them first.')
-        return binary if overall else FromCounts(labels, lambda counts: _of_both_classes(formula, counts, average))
+        return of_counts(labels, top, formula if overall else lambda counts: _of_both_classes(formula, counts, average))
+    _refuse_binary_options(caller, top=top)
     reader = class_reader(caller, labels)
     if average == "per_class":
         return PerClass(reader, lambda rows: _per_class(rows, formula))
     combined = overall or (lambda counts: _mean(formula, counts, average))
     kind = ShareOfTable if overall and isinstance(formula, Share) else FromTable
     return kind(reader, lambda rows: _class_counts(rows).list.agg(combined(_COUNTS)))
+
+
+def labels_of(
+    caller: str, y_true: Column, y_pred: Prediction, options: Mapping[str, Any]
+) -> tuple[Labels, float | None]:
+    """The reader for a label metric's `options`, and the share `top` if that is among them."""
+    of_reader = dict(options)
+    if (top := of_reader.pop("top", None)) is not None:
+        require_number(caller, "top", top, least=0, most=1)
+        if options.get("threshold") is not None:
+            raise InputError(f"{caller}: top= and threshold= each say which rows are positive. Pass one of them.")
+    return Labels(y_true, y_pred, **of_reader), None if top is None else float(top)
+
+
+def of_counts(labels: Labels, top: float | None, formula: OfCounts) -> Recipe:
+    """The recipe of a formula of the binary counts. With `top`, that share of the rows is called positive."""
+    if top is None:
+        return FromCounts(labels, formula)
+
+    def of_order(at: Positives) -> pl.Expr:
+        total = (at.positives + at.negatives).cast(pl.Float64)
+        tp, fn = (at.sum(part).fill_null(0.0) for part in (at.in_top(top), 1 - at.in_top(top)))
+        fp, tn = (
+            (rows - positives).clip(0, at.negatives) for rows, positives in [(top * total, tp), ((1 - top) * total, fn)]
+        )
+        return formula(Counts(tp, fp, fn, tn))
+
+    return FromOrder(labels.as_scores(), of_order)
 
 
 def class_reader(caller: str, labels: Labels) -> Reader:

@@ -10,6 +10,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, keyword, require_choice, show, suggestion, worded
 from plframe_eval.metrics.declaration import DECLARED, Bounds, Metric, Takes, accepted_options, is_declared, recipe_of
+from plframe_eval.metrics.own import is_column
 from plframe_eval.metrics.recipes import Several
 
 MetricLike: TypeAlias = str | Metric | Callable[..., pl.Expr]
@@ -67,7 +68,8 @@ def metric(
     bounds, per_query
         For your own function: its least and greatest value, and whether it scores one ranked list.
     **options
-        Keyword arguments for the function.
+        Keyword arguments for the function. One may be a column of the frame, which then follows the rules for missing
+        values: a name or an expression for the library's metrics, an expression such as `pl.col("naive")` for your own.
 
     Examples
     --------
@@ -89,6 +91,8 @@ def metric(
         known = _own(metric, name, given)
     elif given:
         raise InputError(f"metric: {show(known.name)} declares {next(iter(given))} itself. Leave that argument out.")
+    if isinstance(metric, partial):
+        options = {option: value for option, value in metric.keywords.items() if is_column(value)} | options
     result = replace(known, name=name or known.name, options={**known.options, **options})
     _require_options(result)
     return result

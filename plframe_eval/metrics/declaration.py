@@ -3,8 +3,8 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, ParamSpec, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, ParamSpec, Self, TypeAlias, get_args
 
 import polars as pl
 
@@ -13,7 +13,7 @@ from plframe_eval.inputs.classes import class_columns
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import Prediction
-from plframe_eval.metrics.own import is_cut_unasked, is_open, own_recipe
+from plframe_eval.metrics.own import is_column, is_cut_unasked, is_open, own_recipe
 from plframe_eval.metrics.parameters import documented, spelled_out
 from plframe_eval.metrics.recipes import Recipe
 
@@ -57,6 +57,26 @@ class Metric:
     def is_usual(self) -> bool:
         """Whether its name has the library's meaning: it is that metric, with no option set but a threshold."""
         return is_declared(self) and self.name == self.function.__name__ and set(self.options) <= {"threshold"}
+
+    @property
+    def has_cut(self) -> bool:
+        """Whether it makes labels of scores by a `threshold` or `top` of its own."""
+        return "threshold" in self.options or (is_declared(self) and self.options.get("top") is not None)
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        """The options that are columns of the frame: expressions that read it, and names where those are taken."""
+        types = self.function.__annotations__ if is_declared(self) else {}
+        return {
+            option: value
+            for option, value in self.options.items()
+            if is_column(value) or (isinstance(value, str) and pl.Expr in get_args(types.get(option)))
+        }
+
+    def with_columns(self, replacement: Callable[[Column], pl.Expr]) -> Self:
+        """The same metric, reading the `replacement` of each of its `columns`."""
+        replaced = {option: replacement(column) for option, column in self.columns.items()}
+        return replace(self, options={**self.options, **replaced})
 
     def bounds_for(self, *, by_class: bool) -> Bounds:
         """Its least and greatest value with scores by class, or with one column of predictions."""
@@ -156,6 +176,8 @@ def _used(metric: Metric, shared: Mapping[str, Any], *, by_class: bool) -> set[s
     settings = {**shared, **metric.options}
     is_cut = settings.get("threshold") is not None
     if is_declared(metric):
+        if metric.options.get("top") is not None:
+            return used - {"threshold", "inclusive", *metric.options}
         used -= set() if is_cut else {"inclusive"}
         used -= {"average"} if metric.takes == "score" and not by_class else set()
         of_classes = "average" in accepted_options(metric) and settings.get("average") and not is_cut
@@ -177,6 +199,8 @@ def recipe_of(metric: Metric, y_true: Column = "y_true", y_pred: Prediction = "y
         if metric.takes == "score" and not isinstance(y_pred, Mapping):
             # One score has no classes to average, so a shared average is meant for the label metrics.
             shared.pop("average", None)
+        if metric.options.get("top") is not None:
+            shared.pop("threshold", None)
         options = {name: value for name, value in shared.items() if name in accepted} | dict(metric.options)
         recipe: Recipe = inspect.unwrap(metric.function)(y_true, y_pred, **options)
     else:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -36,6 +37,8 @@ def own_recipe(
     unused = {None: ["pos_label", "threshold", "inclusive"], "label": []}.get(takes, ["threshold", "inclusive"])
     asked = {option: shared[option] for option in [*unused, "average"] if shared.get(option) is not None}
     arguments = {option: value for option, value in asked.items() if is_open(function, option)} | dict(options)
+    extras = {option: value for option, value in options.items() if is_column(value)}
+    reader = replace(_reader(name, takes, y_true, y_pred, shared), extras=extras, raw_extras=True)
 
     def formula(rows: Rows) -> pl.Expr:
         weights = {}
@@ -43,10 +46,16 @@ def own_recipe(
             weights["sample_weight"] = rows.kept(rows.weight)
         elif "sample_weight" in parameters and parameters["sample_weight"].default is inspect.Parameter.empty:
             weights["sample_weight"] = rows.kept(rows.truth).is_not_null().cast(pl.Float64)
-        result = function(rows.kept(rows.truth), rows.kept(rows.prediction), **arguments, **weights)
+        columns = {option: rows.kept(column) for option, column in rows.extras.items()}
+        result = function(rows.kept(rows.truth), rows.kept(rows.prediction), **arguments | columns, **weights)
         return pl.when(rows.total > 0).then(_one_number(name, result)).alias(name)
 
-    return FromGroup(_reader(name, takes, y_true, y_pred, shared), formula)
+    return FromGroup(reader, formula)
+
+
+def is_column(option: object) -> bool:
+    """Whether an option's value is an expression that reads the frame, and not a constant."""
+    return isinstance(option, pl.Expr) and (bool(option.meta.root_names()) or option.meta.has_multiple_outputs())
 
 
 def is_cut_unasked(function: Callable[..., pl.Expr], takes: str | None, threshold: object) -> bool:

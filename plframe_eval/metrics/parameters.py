@@ -29,6 +29,7 @@ class ScoreOptions(WeightOptions, total=False):
 
 class LabelOptions(ScoreOptions, total=False):
     threshold: float | None
+    top: float | None
     inclusive: bool
 
 
@@ -46,6 +47,10 @@ _SHARED = {
     "score": 'What ranks the items, highest first. With `missing="drop"`, an item without one is a miss.',
     "k": "How many items from the top count.",
     "threshold": "Makes `y_pred` a score, and calls a row positive where `y_pred >= threshold`.",
+    "top": (
+        "In place of a threshold: calls this share of the rows positive, those with the highest scores. Rows that tie "
+        "at the limit, or a row that it parts, count as positive in part."
+    ),
     "inclusive": "With False, a score must be above the threshold.",
     "average": (
         'For several classes: "macro" is the mean over the classes where the metric is defined, "weighted" weights '

@@ -45,8 +45,24 @@ class Positives:
     def max(self, term: pl.Expr) -> pl.Expr:
         return self.reduce.max(term)
 
+    def in_top(self, share: float) -> pl.Expr:
+        """How much of each entry lies in this share of the rows, from the highest score down: 0 to 1."""
+        limit = share * (self.positives + self.negatives)
+        return part_within(limit, self.tp_above + self.fp_above, self.tp + self.fp)
+
     def if_both_classes(self, value: pl.Expr) -> pl.Expr:
         return pl.when((self.positives > 0) & (self.negatives > 0)).then(value)
+
+
+def part_within(limit: pl.Expr, above: pl.Expr, through: pl.Expr) -> pl.Expr:
+    """The share of the places from `above` to `through` that are among the first `limit`."""
+    return (
+        pl.when(limit >= through)
+        .then(1.0)
+        .when(limit <= above)
+        .then(0.0)
+        .otherwise((limit - above) / (through - above))
+    )
 
 
 def pairs_in_order(at: Positives) -> pl.Expr:

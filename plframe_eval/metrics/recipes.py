@@ -69,6 +69,14 @@ class FromSums(FromGroup):
     """A formula that aggregates only through the methods of `Rows`, so it streams."""
 
 
+@dataclass(frozen=True, eq=False)
+class FromCosts(FromSums):
+    """The mean of a cost that each row has of its own."""
+
+    costs: Callable[[Rows], tuple[pl.Expr, pl.Expr]]
+    """Each row's cost if it is called positive, and if it is not. They depend on the truth and the extras alone."""
+
+
 class FromTable(FromGroup):
     """A formula of rows with few distinct pairs of truth and prediction, which may be merged into weighted rows."""
 

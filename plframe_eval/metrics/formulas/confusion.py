@@ -9,7 +9,7 @@ from plframe_eval.inputs.checked_rows import ratio
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.readers import Labels, Prediction
 from plframe_eval.inputs.values import require_number
-from plframe_eval.metrics.averaging import class_order, class_reader, of_labels, pair_counts
+from plframe_eval.metrics.averaging import class_order, class_reader, labels_of, of_counts, of_labels, pair_counts
 from plframe_eval.metrics.binding import struct_of
 from plframe_eval.metrics.declaration import declare, expression
 from plframe_eval.metrics.parameters import ClassOptions, LabelOptions, WeightOptions
@@ -18,14 +18,17 @@ from plframe_eval.metrics.recipes import Counts, Curve, FromCounts, FromSums, Re
 
 @expression
 def confusion_matrix(y_true: Column, y_pred: Column, **options: Unpack[LabelOptions]) -> Recipe:
-    """A struct of the counts `tp, fp, fn, tn`: Int64s, or Float64 sums of the weights.
+    """A struct of the counts `tp, fp, fn, tn`: Int64s, or Float64s with weights or `top`.
 
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.confusion_matrix("y", "p")).item()
     {'tp': 2, 'fp': 1, 'fn': 0, 'tn': 2}
     """
-    return FromSums(Labels(y_true, y_pred, **options), lambda rows: struct_of(FromCounts.cells(rows)))
+    labels, top = labels_of("confusion_matrix", y_true, y_pred, options)
+    if top is not None:
+        return of_counts(labels, top, lambda c: struct_of(vars(c)))
+    return FromSums(labels, lambda rows: struct_of(FromCounts.cells(rows)))
 
 
 @expression
@@ -173,45 +176,26 @@ def cohen_kappa(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptio
     return of_labels("cohen_kappa", y_true, y_pred, _kappa, options, overall=_overall_kappa)
 
 
-@declare(takes="label", higher_is_better=False, bounds=(None, None))
-def expected_cost(
-    y_true: Column,
-    y_pred: Column,
-    *,
-    cost_fp: float = 1,
-    cost_fn: float = 1,
-    cost_tp: float = 0,
-    cost_tn: float = 0,
-    **options: Unpack[LabelOptions],
-) -> Recipe:
-    """The mean cost per row of acting on the predictions.
-
-    Parameters
-    ----------
-    cost_fp, cost_fn, cost_tp, cost_tn
-        The cost of one row of each kind. A gain is a negative cost. The defaults give the error rate.
+@declare(takes="label", higher_is_better=True, bounds=(0, 1), title="Jaccard index")
+def jaccard(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
+    """The rows that are positive in both columns, as a share of those positive in either; null if there are none.
 
     Examples
     --------
-    >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.expected_cost("y", "p", cost_fp=10)).item()
-    2.0
+    >>> called = pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 0, 1, 0, 0]})
+    >>> called.select(pe.jaccard("y", "p")).item()
+    0.3333...
     """
-    labels = Labels(y_true, y_pred, **options)
-    costs = {"tp": cost_tp, "fp": cost_fp, "fn": cost_fn, "tn": cost_tn}
-    for cell, cost in costs.items():
-        require_number("expected_cost", f"cost_{cell}", cost)
-    unit = _unit(max(abs(float(cost)) for cost in costs.values()))
-    tp, fp, fn, tn = (float(cost) / unit for cost in costs.values())
-    return FromCounts(labels, lambda c: ratio(tp * c.tp + fp * c.fp + fn * c.fn + tn * c.tn, c.total) * unit)
+    return of_labels("jaccard", y_true, y_pred, Share(lambda c: c.tp, among=lambda c: c.tp + c.fp + c.fn), options)
 
 
 def _f_score(c: Counts, beta: float) -> pl.Expr:
-    unit = _unit(max(beta, 1))
+    unit = unit_near(max(beta, 1))
     of_fn, of_fp = (beta / unit) ** 2, (1 / unit) ** 2
     return ratio((of_fn + of_fp) * c.tp, (of_fn + of_fp) * c.tp + of_fn * c.fn + of_fp * c.fp)
 
 
-def _unit(size: float) -> float:
+def unit_near(size: float) -> float:
     """A power of two near `size`. Dividing by it rounds nothing, and keeps products with the counts in range."""
     return math.ldexp(0.5, math.frexp(size)[1])
 

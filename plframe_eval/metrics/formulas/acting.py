@@ -1,0 +1,186 @@
+"""Metrics of acting on predicted labels: how many rows are flagged, what a flag tells, and what it costs."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Unpack
+
+import polars as pl
+
+from plframe_eval.errors import InputError, keyword, show
+from plframe_eval.inputs.checked_rows import Rows, ratio
+from plframe_eval.inputs.columns import Column
+from plframe_eval.inputs.guard import with_dtypes
+from plframe_eval.inputs.readers import Prediction, Refusal
+from plframe_eval.inputs.values import require_number
+from plframe_eval.metrics.averaging import labels_of, of_counts, of_labels
+from plframe_eval.metrics.binding import sums_by
+from plframe_eval.metrics.declaration import declare
+from plframe_eval.metrics.formulas.confusion import unit_near
+from plframe_eval.metrics.parameters import ClassOptions, LabelOptions
+from plframe_eval.metrics.positives import part_within
+from plframe_eval.metrics.recipes import Counts, FromCosts, FromCounts, FromGroup, FromSums, Recipe, Share
+from plframe_eval.metrics.sorted_classes import order_key
+
+
+@declare(takes="label", higher_is_better=False, bounds=(0, 1))
+def flag_rate(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
+    """The share of rows that are predicted positive, rightly or not: the work that the predictions cause.
+
+    Examples
+    --------
+    >>> called = pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 0, 1, 0, 0]})
+    >>> called.select(pe.flag_rate("y", "p")).item()
+    0.4
+    """
+    return of_labels(
+        "flag_rate",
+        y_true,
+        y_pred,
+        Share(lambda c: c.tp + c.fp, among=lambda c: (c.tp + c.fp) + (c.fn + c.tn)),
+        options,
+    )
+
+
+@declare(takes="label", higher_is_better=True, bounds=(0, 1), title="NPV")
+def npv(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
+    """Negative predictive value: the share of predicted negatives that are negative; null if there are none.
+
+    Examples
+    --------
+    >>> called = pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 0, 1, 0, 0]})
+    >>> called.select(pe.npv("y", "p")).item()
+    0.6666...
+    """
+    return of_labels("npv", y_true, y_pred, Share(lambda c: c.tn, among=lambda c: c.tn + c.fn), options)
+
+
+@declare(takes="label", higher_is_better=True, bounds=(0, None))
+def positive_likelihood_ratio(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
+    """Recall / false positive rate: what a flag multiplies the odds by; null without positives or false positives.
+
+    Examples
+    --------
+    >>> called = pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 0, 1, 0, 0]})
+    >>> called.select(pe.positive_likelihood_ratio("y", "p")).item()
+    1.5
+    """
+    return of_labels("positive_likelihood_ratio", y_true, y_pred, lambda c: _likelihood_ratio(c.tp, c.fp, c), options)
+
+
+@declare(takes="label", higher_is_better=False, bounds=(0, None))
+def negative_likelihood_ratio(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
+    """Miss rate / specificity: what no flag multiplies the odds by; null without positives or true negatives.
+
+    Examples
+    --------
+    >>> called = pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 0, 1, 0, 0]})
+    >>> called.select(pe.negative_likelihood_ratio("y", "p")).item()
+    0.75
+    """
+    return of_labels("negative_likelihood_ratio", y_true, y_pred, lambda c: _likelihood_ratio(c.fn, c.tn, c), options)
+
+
+@declare(takes="label", higher_is_better=True, bounds=(None, 1))
+def net_benefit(
+    y_true: Column, y_pred: Column, *, risk: float | None = None, **options: Unpack[LabelOptions]
+) -> Recipe:
+    """True positives per row, less false positives per row at the odds `risk / (1 - risk)`. Flagging nothing gives 0.
+
+    Parameters
+    ----------
+    risk
+        The probability at which acting and not acting are equally good, from 0 to below 1. By default it is the
+        `threshold`, as on a decision curve.
+
+    Examples
+    --------
+    >>> scored = pl.DataFrame({"y": [1, 1, 0, 0], "p": [0.9, 0.3, 0.4, 0.1]})
+    >>> scored.select(pe.net_benefit("y", "p", threshold=0.2)).item()
+    0.4375
+    """
+    labels, top = labels_of("net_benefit", y_true, y_pred, options)
+    option, given = ("threshold", labels.threshold) if risk is None else ("risk", risk)
+    if given is None:
+        reason = f"pass {keyword('threshold')} or risk=, the probability at which acting starts to pay."
+        return FromSums(Refusal(y_true, y_pred, reason=lambda: reason), lambda rows: rows.total)
+    require_number("net_benefit", option, given, least=0, most=1)
+    if given == 1:
+        raise InputError(f"net_benefit: {option} must be below 1, where the odds are infinite; got {show(given)}.")
+    odds = float(given) / (1 - float(given))
+
+    def formula(c: Counts) -> pl.Expr:
+        return ratio(c.tp - odds * c.fp, c.total)
+
+    if risk is None:
+        # Not as a formula of the counts alone, which could be applied to other thresholds at these odds.
+        return FromSums(labels, lambda rows: formula(FromCounts.counts(rows)), is_mean=True)
+    return of_counts(labels, top, formula)
+
+
+@declare(takes="label", higher_is_better=False, bounds=(None, None))
+def expected_cost(
+    y_true: Column,
+    y_pred: Column,
+    *,
+    cost_fp: Column | float = 1,
+    cost_fn: Column | float = 1,
+    cost_tp: Column | float = 0,
+    cost_tn: Column | float = 0,
+    **options: Unpack[LabelOptions],
+) -> Recipe:
+    """The mean cost per row of acting on the predictions.
+
+    Parameters
+    ----------
+    cost_fp, cost_fn, cost_tp, cost_tn
+        The cost of one row of each kind: a number, or a column with each row's own. A gain is a negative cost. The
+        defaults give the error rate.
+
+    Examples
+    --------
+    >>> called = pl.DataFrame({"y": [1, 1, 0, 0], "p": [1, 0, 1, 0], "amount": [50, 30, 20, 10]})
+    >>> called.select(flat=pe.expected_cost("y", "p", cost_fp=9), own=pe.expected_cost("y", "p", cost_fn="amount")).row(0)
+    (2.5, 7.75)
+    """
+    labels, top = labels_of("expected_cost", y_true, y_pred, options)
+    costs = {"cost_tp": cost_tp, "cost_fp": cost_fp, "cost_fn": cost_fn, "cost_tn": cost_tn}
+    numbers = {option: cost for option, cost in costs.items() if not isinstance(cost, Column)}
+    if len(numbers) < len(costs):
+        labels = replace(labels, extras=costs)
+        if top is None:
+            return FromCosts(labels, _mean_cost, _row_costs, is_mean=True)
+        return FromGroup(labels.as_scores(), partial(_cost_of_top, top))
+    for option, cost in numbers.items():
+        require_number("expected_cost", option, cost)
+    unit = unit_near(max(abs(float(cost)) for cost in numbers.values()))
+    tp, fp, fn, tn = (float(cost) / unit for cost in numbers.values())
+    return of_counts(labels, top, lambda c: ratio(tp * c.tp + fp * c.fp + fn * c.fn + tn * c.tn, c.total) * unit)
+
+
+def _likelihood_ratio(positives: pl.Expr, negatives: pl.Expr, c: Counts) -> pl.Expr:
+    return ratio(ratio(positives, c.tp + c.fn), ratio(negatives, c.fp + c.tn))
+
+
+def _row_costs(rows: Rows) -> tuple[pl.Expr, pl.Expr]:
+    cost, positive = rows.extras, pl.when(rows.truth)
+    return positive.then(cost["cost_tp"]).otherwise(cost["cost_fp"]), positive.then(cost["cost_fn"]).otherwise(
+        cost["cost_tn"]
+    )
+
+
+def _mean_cost(rows: Rows) -> pl.Expr:
+    flagged, passed = _row_costs(rows)
+    return rows.mean(pl.when(rows.prediction).then(flagged).otherwise(passed))
+
+
+def _cost_of_top(top: float, rows: Rows) -> pl.Expr:
+    """The mean of the rows' own costs, when the share `top` of them is called positive."""
+    weight = rows.truth.is_not_null().cast(pl.Float64) if rows.weight is None else rows.weight
+    flagged, passed = _row_costs(rows)
+    terms = {"weight": weight, "flagged": weight * flagged, "passed": weight * passed}
+    key = with_dtypes(partial(order_key, rows.prediction), rows.prediction)
+    by_score = sums_by(rows.kept(key), {name: rows.kept(term) for name, term in terms.items()})
+    field = pl.element().struct.field
+    through = field("weight").cum_sum(reverse=True)
+    part = part_within(top * through.first(), through.shift(-1, fill_value=0), through)
+    return by_score.list.agg(ratio((part * field("flagged") + (1 - part) * field("passed")).sum(), through.first()))
