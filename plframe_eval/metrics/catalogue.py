@@ -60,7 +60,7 @@ def metric(
         What to call it in results. By default, the name of the function, of the one inside a `partial`, or of a
         callable object's class.
     higher_is_better
-        Which way is better. Required for your own function.
+        Which way is better. Required for your own function; allowed for one of the library's that has no direction.
     takes
         For your own function, which input rules apply first. With "score" or "probability", `y_true` arrives as a
         Boolean, true for the positive class. With "label" both columns do, after any `threshold`. With "number" both
@@ -75,10 +75,10 @@ def metric(
     --------
     >>> pe.metric("fbeta", beta=2, name="f2").options
     {'beta': 2}
-    >>> def bias(y_true, y_pred):
+    >>> def offset(y_true, y_pred):
     ...     return (y_pred - y_true).mean().abs()
-    >>> pe.metric(bias, higher_is_better=False).name
-    'bias'
+    >>> pe.metric(offset, higher_is_better=False).name
+    'offset'
     """
     traits = {"higher_is_better": higher_is_better, "takes": takes, "bounds": bounds, "per_query": per_query}
     given = {trait: value for trait, value in traits.items() if value is not None}
@@ -89,6 +89,8 @@ def metric(
     if known is None:
         assert callable(metric)
         known = _own(metric, name, given)
+    elif known.higher_is_better is None and list(given) == ["higher_is_better"]:
+        known = replace(known, higher_is_better=higher_is_better)
     elif given:
         raise InputError(f"metric: {show(known.name)} declares {next(iter(given))} itself. Leave that argument out.")
     if isinstance(metric, partial):

@@ -8,7 +8,7 @@ from typing import Any, Literal, ParamSpec, Self, TypeAlias, get_args
 
 import polars as pl
 
-from plframe_eval.errors import warn_unused
+from plframe_eval.errors import InputError, show, warn_unused
 from plframe_eval.inputs.classes import class_columns
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import with_dtypes
@@ -17,7 +17,7 @@ from plframe_eval.metrics.own import is_column, is_cut_unasked, is_open, own_rec
 from plframe_eval.metrics.parameters import documented, spelled_out
 from plframe_eval.metrics.recipes import Recipe
 
-Takes: TypeAlias = Literal["label", "score", "probability", "number"]
+Takes: TypeAlias = Literal["label", "score", "probability", "number", "interval"]
 Bounds: TypeAlias = tuple[float | None, float | None]
 P = ParamSpec("P")
 
@@ -33,10 +33,10 @@ class Metric:
     function
         The function that makes its expression.
     takes
-        What its second column holds: "label", "score", "probability" or "number"; None for a user's own
-        metric that takes its columns as they are.
+        What its second column holds: "label", "score", "probability", "number" or "interval"; None for a user's
+        own metric that takes its columns as they are.
     higher_is_better
-        Which way is better.
+        Which way is better; None where neither end is the best, as for a bias.
     bounds
         Its least and greatest value; None where there is no limit.
     per_query
@@ -48,7 +48,7 @@ class Metric:
     name: str
     function: Callable[..., pl.Expr] = field(repr=False)
     takes: Takes | None
-    higher_is_better: bool
+    higher_is_better: bool | None
     bounds: Bounds = (None, None)
     per_query: bool = False
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
@@ -92,7 +92,7 @@ _TITLES: dict[str, str] = {}
 def declare(
     *,
     takes: Takes,
-    higher_is_better: bool,
+    higher_is_better: bool | None,
     bounds: Bounds,
     per_query: bool = False,
     binary_bounds: Bounds | None = None,
@@ -148,6 +148,16 @@ def expression(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
 def is_declared(metric: Metric) -> bool:
     """Whether it is one of the library's metrics, and not a user's own function."""
     return any(metric.function is declared.function for declared in DECLARED.values())
+
+
+def require_direction(caller: str, metric: Metric) -> bool:
+    """Whether higher is better. A metric whose best value lies at neither end cannot choose, so it is refused."""
+    if metric.higher_is_better is None:
+        raise InputError(
+            f"{caller}: neither a higher nor a lower {show(metric.name)} is always better, so it cannot say which is "
+            'best. Use a metric that scores the whole prediction, such as "mae", "interval_score" or "f1".'
+        )
+    return metric.higher_is_better
 
 
 def title_of(name: str, *, in_sentence: bool = False) -> str:

@@ -1,4 +1,4 @@
-"""What must hold for every declared metric and every curve. A new metric joins by being declared."""
+"""What must hold for every declared metric and every curve. A new one needs a form in `definitions/`."""
 
 import math
 from dataclasses import replace
@@ -38,6 +38,10 @@ def expected(form, weight=None):
 
 def predictions(form):
     return [form.prediction] if isinstance(form.prediction, str) else list(form.prediction.values())
+
+
+def test_every_declared_metric_has_a_form():
+    assert {*pe.list_metrics()["metric"]} - {form.name for form in FORMS} == set()
 
 
 @with_and_without_weights()
@@ -206,7 +210,7 @@ def test_column_names_are_literal(form, names):
 
 @every_form(lambda form: form.name in pe.list_metrics()["metric"] and not form.is_curve)
 def test_values_keep_the_declared_bounds(form):
-    low, high = pe.metric(form.name, **{key: form.options[key] for key in {"k", "beta"} & {*form.options}}).bounds
+    low, high = pe.list_metrics().filter(metric=form.name)["lower_bound", "upper_bound"].row(0)
     values = [value for value in in_groups(GROUPED, form.expr(pl.col("w") * 0.1)) if value is not None]
     assert low is None or min(values) >= low
     assert high is None or max(values) <= high

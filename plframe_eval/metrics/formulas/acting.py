@@ -22,7 +22,7 @@ from plframe_eval.metrics.recipes import Counts, FromCosts, FromCounts, FromGrou
 from plframe_eval.metrics.sorted_classes import order_key
 
 
-@declare(takes="label", higher_is_better=False, bounds=(0, 1))
+@declare(takes="label", higher_is_better=None, bounds=(0, 1))
 def flag_rate(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The share of rows that are predicted positive, rightly or not: the work that the predictions cause.
 
@@ -139,8 +139,10 @@ def expected_cost(
     Examples
     --------
     >>> called = pl.DataFrame({"y": [1, 1, 0, 0], "p": [1, 0, 1, 0], "amount": [50, 30, 20, 10]})
-    >>> called.select(flat=pe.expected_cost("y", "p", cost_fp=9), own=pe.expected_cost("y", "p", cost_fn="amount")).row(0)
-    (2.5, 7.75)
+    >>> called.select(pe.expected_cost("y", "p", cost_fp=9)).item()
+    2.5
+    >>> called.select(pe.expected_cost("y", "p", cost_fn="amount")).item()
+    7.75
     """
     labels, top = labels_of("expected_cost", y_true, y_pred, options)
     costs = {"cost_tp": cost_tp, "cost_fp": cost_fp, "cost_fn": cost_fn, "cost_tn": cost_tn}

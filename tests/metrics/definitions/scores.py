@@ -1,0 +1,84 @@
+"""The metrics of scores and probabilities, of two classes and of several."""
+
+import itertools
+import math
+from fractions import Fraction
+from functools import partial
+
+from tests.metrics.definitions.curves import calibration_curve, pr_curve, roc_curve
+from tests.metrics.definitions.form import Form, defined, log_of, total, weighted_mean
+from tests.metrics.definitions.labels import OF_CELLS, of_classes
+
+
+def roc_auc(rows, max_fpr=None):
+    pairs = [(s, t, Fraction(w) * Fraction(v)) for y, s, w in rows if y for z, t, v in rows if not z]
+    whole = weighted_mean(pairs, lambda s, t: 1 if s > t else 0.5 if s == t else 0)
+    if max_fpr is None:
+        return whole
+    limit, area = Fraction(max_fpr), 0
+    for (_, x0, y0), (_, x1, y1) in itertools.pairwise(roc_curve(rows)):
+        if x0 < (end := min(x1, limit)):
+            area += (end - x0) * (y0 + (y1 - y0) * (end - x0) / (x1 - x0) / 2)
+    return (1 + (area - limit**2 / 2) / (limit - limit**2 / 2)) / 2
+
+
+def pr_auc(rows, method="step"):
+    if not any(y for y, _, _ in rows):
+        return None
+    steps = itertools.pairwise([(math.inf, 0, 1), *pr_curve(rows)])
+    return sum((r1 - r0) * (p1 if method == "step" else (p0 + p1) / 2) for (_, r0, p0), (_, r1, p1) in steps)
+
+
+average_precision = pr_auc
+
+
+def ks(rows):
+    return None if len({y for y, _, _ in rows}) < 2 else max(abs(tpr - fpr) for _, fpr, tpr in roc_curve(rows))
+
+
+def log_loss(rows):
+    return -weighted_mean(rows, lambda y, p: log_of(p if y else 1 - p))
+
+
+def bernoulli_log_likelihood(rows):
+    return -log_loss(rows) * total(rows)
+
+
+def brier(rows):
+    return weighted_mean(rows, lambda y, p: (y - p) ** 2)
+
+
+def calibration_error(rows, **bins):
+    return weighted_mean([point[2:] for point in calibration_curve(rows, **bins)], lambda p, y: abs(p - y))
+
+
+def of_class_scores(name, rows, multiclass="ovr", **options):
+    """The truth is a class's position, and the prediction a tuple of scores."""
+    if name == "log_loss":
+        return -weighted_mean(rows, lambda y, p: log_of(p[y]))
+    if name == "brier":
+        return weighted_mean(rows, lambda y, p: sum(((y == one) - p[one]) ** 2 for one in range(3)))
+    if name in OF_CELLS:
+        return of_classes(name, [(y, p.index(max(p)), w) for y, p, w in rows], "macro", **options)
+    among = itertools.permutations(range(3), 2) if multiclass == "ovo" else [(one, 0, 1, 2) for one in range(3)]
+    values = [defined(globals()[name], [(y == c[0], p[c[0]], w) for y, p, w in rows if y in c]) for c in among]
+    return weighted_mean([(value, None, 1) for value in values if value is not None], lambda value, _: value)
+
+
+def binary(name, **options):
+    return Form(name, "y", "s", globals()[name], options)
+
+
+def by_class(name, prediction=None, **options):
+    return Form(name, "grade", prediction or {2: "p2", 0: "p0", 1: "p1"}, partial(of_class_scores, name), options)
+
+
+FORMS = [
+    *map(binary, ["roc_auc", "average_precision", "pr_auc", "ks", "log_loss", "brier", "calibration_error"]),
+    binary("bernoulli_log_likelihood"),
+    binary("roc_auc", max_fpr=0.3),
+    binary("pr_auc", method="trapezoid"),
+    binary("calibration_error", n_bins=200),
+    *map(by_class, ["roc_auc", "average_precision", "log_loss", "brier", "f1"]),
+    by_class("roc_auc", multiclass="ovo"),
+]
