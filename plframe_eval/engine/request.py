@@ -17,7 +17,7 @@ from plframe_eval.engine.workers.interface import Workers
 from plframe_eval.engine.workers.local import LocalWorkers
 from plframe_eval.engine.workers.query_parts import SplitQuery
 from plframe_eval.errors import InputError, keyword, require_choice, show, warn_unused, worded
-from plframe_eval.inputs.classes import class_columns
+from plframe_eval.inputs.class_scores import class_columns
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of, require_columns, require_free_names
 from plframe_eval.inputs.frames import Frame, as_lazy, deferred
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files

@@ -7,6 +7,7 @@ import polars as pl
 
 from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.score_matrix import ScoreMatrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +24,23 @@ class Rows:
     given_as: pl.DataType | None = None
     """For probabilities, the type that they had before they were widened to Float64."""
     classes: tuple[str, ...] = ()
-    """For scores by class, the classes' names by position."""
+    """For scores by class, the classes' names by position; empty if only the rows tell how many there are."""
+    scores: ScoreMatrix | None = None
+    """For scores by class, those scores."""
+    has_sets: bool = False
+    """For scores by class, whether the truth is a List of positions."""
     extras: Mapping[str, pl.Expr] = field(default_factory=dict)
     """The options that have a value per row, by name."""
+
+    @property
+    def matrix(self) -> ScoreMatrix:
+        """The `scores`, for a formula that is only given scores by class."""
+        assert self.scores is not None
+        return self.scores
+
+    @property
+    def weight_or_one(self) -> pl.Expr:
+        return self.truth.is_not_null().cast(pl.Float64) if self.weight is None else self.weight
 
     @property
     def counted(self) -> pl.Expr | None:

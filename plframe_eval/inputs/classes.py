@@ -1,37 +1,58 @@
-"""The rules for several classes: labels, mapping keys and struct fields meet by name, never by position."""
+"""The readers for several classes. Labels meet keys and fields by name, and an Array's scores by position."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from decimal import Decimal, InvalidOperation
-from typing import Any
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeAlias
 
 import polars as pl
 
 from plframe_eval.errors import InputError, keyword, listing, show
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.inputs.columns import Column, as_expr
+from plframe_eval.inputs.class_scores import ClassArray, key_name, label_dtype, least_first, ragged, score_columns
+from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.labels import is_text, require_label_type, require_same_kind
-from plframe_eval.inputs.readers import Reader, Reading
-from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.inputs.values import Values
+from plframe_eval.inputs.readers import Labels, Reader, Reading, struct_of_scores
+from plframe_eval.inputs.score_matrix import ScoreColumns, ScoreLists, ScoreMatrix
+from plframe_eval.inputs.values import Elements, Values, require_threshold
+
+Sets: TypeAlias = Literal["refused", "allowed", "required"]
 
 # Probabilities that were stored as Float32, or rounded for a file, miss 1 by a little.
 SUM_TOLERANCE = 1e-3
 
 
-def class_columns(column: Column, dtype: pl.DataType) -> dict[str, pl.Expr]:
-    """The fields of a struct column of class scores, by class."""
-    assert isinstance(dtype, pl.Struct)
-    # By position, because Polars would read a class called `*` as a pattern.
-    numbered = as_expr(column).struct.rename_fields([str(position) for position in range(len(dtype.fields))])
-    return {field.name: numbered.struct.field(str(at)).alias(field.name) for at, field in enumerate(dtype.fields)}
+@dataclass(frozen=True, eq=False)
+class ClassReader(Reader):
+    """What the readers of several classes share."""
+
+    sets: Sets = field(default="refused", kw_only=True)
+    """Whether the truth may, or must, hold several labels a row."""
+
+    def has_sets(self, truth: Values) -> bool:
+        if isinstance(truth, Elements) and self.sets == "refused":
+            raise InputError(
+                f"{truth.caller}: takes one label a row, and {show(truth.name)} holds lists. For one label against "
+                "the rest, pass pl.col(...).list.contains(label) and that label's prediction."
+            )
+        if not isinstance(truth, Elements) and self.sets == "required":
+            raise InputError(
+                f"{truth.caller}: {keyword('average', 'samples')} is for several labels a row, and {show(truth.name)} "
+                'holds one. Pass "micro", "macro" or "weighted".'
+            )
+        return isinstance(truth, Elements)
 
 
-class ClassLabels(Reader):
-    """Truth and prediction are the names of classes, as Strings."""
+class ClassLabels(ClassReader):
+    """Truth and prediction are the names of classes, as Strings; for several labels a row, see `predicted_set`."""
 
     def interpret(self, truth: Values, prediction: Values) -> Reading:
+        if self.has_sets(truth):
+            actual, predicted, checks = _both_sets(truth, prediction)
+            labels = label_dtype(truth.dtype)
+            n_labels = len(labels.categories) if isinstance(labels, pl.Enum) else None
+            return actual, predicted_set(predicted, pl.lit(n_labels)), checks
         require_same_kind(truth, prediction)
         if truth.dtype != prediction.dtype and pl.Boolean in (truth.dtype, prediction.dtype):
             truth, prediction = truth.score(), prediction.score()
@@ -39,9 +60,19 @@ class ClassLabels(Reader):
         return class_name(truth), class_name(prediction), checks
 
 
+class WholeSets(Labels):
+    """As `Labels`. With several labels a row, every row is positive, and called so if its whole set is right."""
+
+    def interpret(self, truth: Values, prediction: Values) -> Reading:
+        if not isinstance(truth, Elements) or self.threshold is not None:
+            return super().interpret(truth, prediction)
+        actual, predicted, checks = _both_sets(truth, prediction)
+        return actual.is_not_null(), actual == predicted, checks
+
+
 @dataclass(frozen=True, eq=False)
-class ClassScores(Reader):
-    """The truth is the position of a row's class, and the prediction a struct of scores with a field per position."""
+class ClassScores(ClassReader):
+    """The truth is the position of a row's class, or a List of its labels' positions. `Rows.scores` has the scores."""
 
     probabilities: bool = False
     """Whether a row's scores must be probabilities that sum to 1."""
@@ -51,71 +82,242 @@ class ClassScores(Reader):
         assert isinstance(self.y_pred, Mapping)
         return self.y_pred
 
+    @property
+    def predictions(self) -> list[Column]:
+        return score_columns(self.y_pred)
+
+    @property
+    def by_position(self) -> bool:
+        return isinstance(self.y_pred, ClassArray) and self.y_pred.by_position
+
     def validate_prediction(self, caller: str) -> None:
-        if len(self.by_class) < 2:
+        if len(self.by_class) < 2 and not self.by_position:
             raise InputError(
                 f"{caller}: scores by class need two classes at least; got {listing(self.by_class) or 'none'}. "
                 "For one class against the rest, pass its column alone."
             )
 
-    def read(self, caller: str, dtypes: Sequence[pl.DataType], reduce: Reducer) -> Rows:
-        rows = super().read(caller, dtypes, reduce)
-        return replace(rows, classes=tuple(_key_name(key, dtypes[0]) for key in self.by_class))
-
-    def interpret(self, truth: Values, *scores: Values) -> Reading:
-        position, checks = self._locate(truth, scores)
-        columns = [score.number() if self.probabilities else score.score().expr for score in scores]
-        return position, pl.struct([column.alias(str(at)) for at, column in enumerate(columns)]), checks
-
     def names(self, truth: Values) -> list[str]:
-        """Each class's name, spelled as `class_name` spells the labels."""
-        names = [_key_name(key, truth.dtype) for key in self.by_class]
-        if repeated := [key for key, name in zip(self.by_class, names, strict=True) if names.count(name) > 1]:
+        """Each class's name, in the mapping's order, spelled as `class_name` spells the labels."""
+        names = [key_name(key, label_dtype(truth.dtype)) for key in self.by_class]
+        counts = Counter(names)
+        if repeated := [key for key, name in zip(self.by_class, names, strict=True) if counts[name] > 1]:
             raise InputError(f"{truth.caller}: {listing(repeated)} name the same class. Give it one score column.")
         return names
 
-    def _locate(self, truth: Values, scores: tuple[Values, ...]) -> tuple[pl.Expr, list[Check]]:
-        names = self.names(truth)
-        labels, keys = class_name(truth), pl.Series(names)
-        if truth.dtype.is_integer() or isinstance(truth.dtype, pl.Enum):
-            labels, keys = truth.expr, keys.cast(truth.dtype, strict=False)
-        position = labels.replace_strict(keys.drop_nulls(), keys.is_not_null().arg_true(), default=None)
+    def rows_of(self, truth: Values, *scores: Values) -> Rows:
+        has_sets = self.has_sets(truth)
+        classes, matrix = self.names(truth), self._matrix(truth, scores)
+        if isinstance(self.y_pred, ClassArray):
+            classes = [name for _, name in sorted(zip(self.y_pred.positions.values(), classes, strict=True))]
+        checks = [_check_lengths(truth, scores[0], matrix)] if self.by_position else []
+        position, located = self._locate(truth, classes, matrix)
+        if self.probabilities:
+            located += [*(score.check_probabilities() for score in scores), _check_sum(scores, matrix)]
+        rows = Rows(
+            position,
+            matrix.lists,
+            None,
+            None,
+            (*checks, *located),
+            truth.reduce,
+            classes=tuple(classes),
+            scores=matrix,
+            has_sets=has_sets,
+        )
+        return self.restated(rows, truth, scores)
 
-        def message(unknown: Any) -> str:
+    def restated(self, rows: Rows, truth: Values, scores: Sequence[Values]) -> Rows:
+        """For a subclass, the rows with the truth and prediction that its formulas want."""
+        return rows
+
+    def interpret(self, truth: Values, *scores: Values) -> Reading:
+        rows = self.rows_of(truth, *scores)
+        return rows.truth, rows.prediction, list(rows.checks)
+
+    def _matrix(self, truth: Values, scores: Sequence[Values]) -> ScoreMatrix:
+        if isinstance(self.y_pred, ClassArray):
+            (only,) = scores
+            assert isinstance(only, Elements)
+            dtype = only.element.dtype
+            # Polars' aggregates of lists are not all there for the rarer types.
+            wider = (
+                pl.Float32()
+                if dtype == pl.Float16
+                else pl.Float64()
+                if self.probabilities and not dtype.is_float()
+                else None
+            )
+            return (
+                ScoreLists(only.lists, dtype) if wider is None else ScoreLists(only.lists.cast(pl.List(wider)), wider)
+            )
+        columns = [score.number() if self.probabilities else score.score().expr for score in scores]
+        first, *others = {pl.Float64() if self.probabilities else score.score().dtype for score in scores}
+        return ScoreColumns(
+            columns, least_first(list(self.by_class), label_dtype(truth.dtype)), None if others else first
+        )
+
+    def _locate(self, truth: Values, classes: Sequence[str], matrix: ScoreMatrix) -> tuple[pl.Expr, list[Check]]:
+        one = truth.element if isinstance(truth, Elements) else truth
+        width = matrix.lists.list.len()
+        if self.by_position:
+            if not (one.dtype.is_integer() or one.dtype in (pl.Enum, pl.Null)):
+                raise InputError(
+                    f"{truth.caller}: position i of a list of scores is the integer label i, or an Enum's i-th "
+                    f"category, but {show(truth.name)} holds {one.dtype}. Cast it to an integer type, or to pl.Enum "
+                    "with the classes in the order of the scores."
+                )
+            labels = one.expr
+            position = pl.when(labels.to_physical() >= 0).then(labels.to_physical()).cast(pl.Int64, strict=False)
+        else:
+            labels, keys = class_name(one), pl.Series(classes)
+            if one.dtype.is_integer() or isinstance(one.dtype, pl.Enum):
+                labels, keys = one.expr, keys.cast(one.dtype, strict=False)
+            position = labels.replace_strict(keys.drop_nulls(), keys.is_not_null().arg_true(), default=None)
+        unknown, checks = pl.when(position.is_null()).then(labels), []
+        beyond = position
+        if isinstance(truth, Elements):
+            checks = _check_not_indicators(truth)
+            unknown, position = truth.lists.list.agg(unknown.min()), truth.lists.list.eval(position)
+            beyond = position.list.max()
+        if self.by_position:
+            unknown = pl.coalesce(unknown.to_physical(), pl.when(beyond >= width).then(beyond))
+
+        def message(unknown: Any, width: int = 0) -> str:
+            if self.by_position:
+                return (
+                    f"{truth.caller}: {show(truth.name)} holds the class {unknown}, but a list of {width:,} scores has "
+                    f"the classes 0 to {width - 1:,}. Number the classes from 0, or filter those rows."
+                )
             return (
                 f"{truth.caller}: the class {show(unknown)} of {show(truth.name)} has no score column; "
                 f"there are columns for {listing(self.by_class)}. Add one for it, or filter its rows."
             )
 
-        unknown = truth.reduce.min(pl.when(position.is_null()).then(labels))
-        checks = [Check(unknown.is_not_null(), message, {"unknown": unknown})]
-        if self.probabilities:
-            checks += [*(score.check_probabilities() for score in scores), _check_sum(scores)]
-        return position, checks
+        evidence = {"unknown": truth.reduce.min(unknown)} | (
+            {"width": truth.reduce.max(width)} if self.by_position else {}
+        )
+        return position, [*checks, Check(pl.col("unknown").is_not_null(), message, evidence, of_evidence=True)]
 
 
 class NamedClassScores(ClassScores):
-    """The truth is the name of a row's class, and the prediction a struct of scores with a field per name."""
+    """The truth is the name of a row's class, or a List of names. The prediction is a struct with a field per name.
 
-    def interpret(self, truth: Values, *scores: Values) -> Reading:
-        _, by_position, checks = super().interpret(truth, *scores)
-        return class_name(truth), by_position.struct.rename_fields(self.names(truth)), checks
+    Scores that came by position stay one column, and their truth is the position.
+    """
+
+    def restated(self, rows: Rows, truth: Values, scores: Sequence[Values]) -> Rows:
+        if self.by_position:
+            return replace(rows, prediction=scores[0].expr)
+        named = _names_in(truth) if isinstance(truth, Elements) else class_name(truth)
+        if not isinstance(self.y_pred, ClassArray):
+            scores = [score.score() for score in scores]
+        fields = struct_of_scores(self.by_class, scores, self.names(truth))
+        as_floats = pl.Struct(dict.fromkeys(self.names(truth), pl.Float64))
+        return replace(rows, truth=named, prediction=fields.cast(as_floats) if self.probabilities else fields)
 
 
+@dataclass(frozen=True, eq=False)
 class MostProbable(ClassScores):
-    """Truth and prediction are names of classes; the prediction is the class with the highest score."""
+    """As `ClassLabels`, from scores: the class with the highest, or for several labels those that reach `threshold`."""
 
-    def interpret(self, truth: Values, *scores: Values) -> Reading:
-        _, checks = self._locate(truth, scores)
-        # A tie goes to the least class, so the order of the mapping cannot matter.
-        ordered = sorted(zip(self.names(truth), scores, strict=True), key=lambda pair: _order(pair[0], truth.dtype))
-        best = pl.max_horizontal(score.score().expr for _, score in ordered)
-        called = pl.coalesce(pl.when(score.score().expr == best).then(pl.lit(name)) for name, score in ordered)
-        return class_name(truth), called, checks
+    threshold: float | None = field(default=None, kw_only=True)
+    inclusive: bool = field(default=True, kw_only=True)
+
+    def validate(self, caller: str) -> None:
+        super().validate(caller)
+        if self.threshold is not None:
+            require_threshold(caller, self.threshold)
+
+    def restated(self, rows: Rows, truth: Values, scores: Sequence[Values]) -> Rows:
+        if not isinstance(truth, Elements):
+            if self.threshold is not None:
+                refuse_by_class(truth.caller, threshold=self.threshold)
+            return replace(rows, truth=class_name(truth), prediction=name_at(rows.matrix.best, rows.classes))
+        if (threshold := self.threshold) is None:
+            raise InputError(
+                f"{truth.caller}: {show(truth.name)} holds several labels a row, so pass {keyword('threshold')} to "
+                "say which scores predict a label."
+            )
+        if isinstance(first := scores[0], Elements):
+            called = first.lists.list.eval(first.element.reaches(threshold, inclusive=self.inclusive))
+        else:
+            called = pl.concat_list(score.reaches(threshold, inclusive=self.inclusive) for score in scores)
+        labels = called.list.eval(name_at(pl.element().arg_true(), rows.classes)).list.sort()
+        return replace(rows, truth=_names_in(truth), prediction=predicted_set(labels, called.list.len()))
+
+
+class TopClass(ClassScores):
+    """The truth says whether the most probable class is the right one; the prediction is its probability."""
+
+    def restated(self, rows: Rows, truth: Values, scores: Sequence[Values]) -> Rows:
+        given_as, *others = {label_dtype(score.dtype) for score in scores}
+        right, confidence = rows.matrix.best == rows.truth, rows.matrix.most.cast(pl.Float64)
+        return replace(rows, truth=right, prediction=confidence, given_as=None if others else given_as)
+
+
+@dataclass(frozen=True, eq=False)
+class Grades(Reader):
+    """Truth and prediction are Int64s: the classes that `classes` reads, as whole numbers or an Enum's positions."""
+
+    classes: Reader = field(kw_only=True)
+
+    @property
+    def predictions(self) -> list[Column]:
+        return self.classes.predictions
+
+    def validate_prediction(self, caller: str) -> None:
+        self.classes.validate_prediction(caller)
+
+    def interpret(self, truth: Values, *predictions: Values) -> Reading:
+        actual, predicted, checks = self.classes.interpret(truth, *predictions)
+        if is_text(truth.dtype) and truth.dtype != pl.Enum:
+            raise InputError(
+                f"{truth.caller}: weights= measures the distance between grades, and the text in {show(truth.name)} "
+                "has no order. Cast it to pl.Enum with the grades in order, or to integers."
+            )
+
+        def grade(name: pl.Expr) -> pl.Expr:
+            if truth.dtype == pl.Enum:
+                return name.cast(truth.dtype, strict=False).to_physical().cast(pl.Int64)
+            return name.replace({"false": "0", "true": "1"}).cast(pl.Int64, strict=False)
+
+        def message(found: str) -> str:
+            return f"{truth.caller}: the predicted class {show(found)} is not a grade of {show(truth.name)}. Recode it."
+
+        found = truth.reduce.min(pl.when(grade(predicted).is_null()).then(predicted))
+        return grade(actual), grade(predicted), [*checks, Check(found.is_not_null(), message, {"found": found})]
+
+
+def predicted_set(labels: pl.Expr, n_labels: pl.Expr) -> pl.Expr:
+    """The prediction beside a sorted List of true labels' names: a struct of such a List and the number of all labels.
+
+    That number is null if neither scores nor an Enum tell it.
+    """
+    return pl.struct(labels=labels, n_labels=n_labels.cast(pl.Int64))
+
+
+def name_at(position: pl.Expr, classes: Sequence[str]) -> pl.Expr:
+    """The name of the class at a position. Without known `classes`, the position is the name."""
+    if not classes:
+        return position.cast(pl.String)
+    return position.replace_strict(range(len(classes)), classes, default=None, return_dtype=pl.String)
+
+
+def refuse_by_class(caller: str, **options: object) -> None:
+    """Refuse each of these options of binary metrics that is given."""
+    for option, value in options.items():
+        if value is not None:
+            raise InputError(
+                f"{caller}: {keyword(option)} does not apply to scores by class. "
+                "Leave it out, or pass one class's column."
+            )
 
 
 def class_name(labels: Values) -> pl.Expr:
     """The labels as Strings. A whole number has one name in every type: 1.0 is "1"."""
+    if labels.dtype == pl.Null:
+        return labels.expr.cast(pl.String)
     require_label_type(labels)
     if not _may_have_fraction(labels.dtype):
         return labels.expr.cast(pl.String)
@@ -125,21 +327,56 @@ def class_name(labels: Values) -> pl.Expr:
     )
 
 
-def _key_name(key: Any, labels: pl.DataType) -> str:
-    name = str(key)
-    if is_text(labels):
-        return name
-    try:
-        number = Decimal({"false": "0", "true": "1"}.get(name.lower(), name))
-    except InvalidOperation:
-        return name
-    if not number.is_finite() or number != number.to_integral_value() or number.adjusted() > 38:
-        return name
-    return str(number == 1).lower() if labels == pl.Boolean and number in (0, 1) else str(int(number))
+def _names_in(labels: Elements) -> pl.Expr:
+    """Each row's distinct labels by name, sorted, so that equal sets are equal lists."""
+    return labels.lists.list.eval(class_name(labels.element)).list.unique().list.sort()
 
 
-def _order(name: str, labels: pl.DataType) -> tuple[int, str]:
-    return (int(name), name) if labels.is_numeric() and name.removeprefix("-").isdecimal() else (0, name)
+def _both_sets(truth: Values, prediction: Values) -> Reading:
+    assert isinstance(truth, Elements)
+    if not isinstance(prediction, Elements):
+        raise InputError(
+            f"{truth.caller}: {show(truth.name)} holds several labels a row, so {show(prediction.name)} must hold "
+            f"lists of labels too, or scores by class; found {prediction.dtype}."
+        )
+    if pl.Null not in (truth.element.dtype, prediction.element.dtype):
+        require_same_kind(truth.element, prediction.element)
+    return _names_in(truth), _names_in(prediction), [*_check_not_indicators(truth), *_check_not_indicators(prediction)]
+
+
+def _check_not_indicators(labels: Elements) -> list[Check]:
+    """Fails for flags such as [0, 1, 0], which would silently pass for the labels 0 and 1."""
+    message = (
+        f"{labels.caller}: {show(labels.name)} must list each row's labels, but it looks like a flag of 0 or 1 for "
+        "each label. Convert it with pl.col(...).cast(pl.List(pl.Boolean)).list.eval(pl.element().arg_true())."
+    )
+    if labels.element.dtype == pl.Boolean:
+        raise InputError(message)
+    if not labels.element.dtype.is_numeric():
+        return []
+    (least, most), lists, reduce = labels.extremes(), labels.lists.list, labels.reduce
+    repeats = reduce.max(lists.n_unique() < lists.len())
+    return [Check(repeats & (reduce.min(least) >= 0) & (reduce.max(most) <= 1), lambda: message, {})]
+
+
+def _check_lengths(truth: Values, scores: Values, matrix: ScoreMatrix) -> Check:
+    """Fails unless all lists have one length, of two at least, which beside an Enum is its number of categories."""
+    labels = label_dtype(truth.dtype)
+    wanted = len(labels.categories) if isinstance(labels, pl.Enum) else None
+
+    def message(shortest: int, longest: int) -> str:
+        if shortest != longest:
+            return ragged(truth.caller, scores.name, shortest, longest)
+        advice = f"the {wanted:,} categories of {show(truth.name)}" if wanted else "two classes at least"
+        return (
+            f"{truth.caller}: {show(scores.name)} must hold a score for each of {advice}; found {longest:,} a row. "
+            "For the positive one of two classes, pass its score as a plain number."
+        )
+
+    shortest, longest, lengths = pl.col("shortest"), pl.col("longest"), matrix.lists.list.len()
+    failed = (shortest != longest) | (longest < 2) | (longest != (longest if wanted is None else wanted))
+    evidence = {"shortest": truth.reduce.min(lengths), "longest": truth.reduce.max(lengths)}
+    return Check(failed, message, evidence, of_evidence=True)
 
 
 def _may_have_fraction(dtype: pl.DataType) -> bool:
@@ -164,8 +401,8 @@ def _check_whole(labels: Values) -> Check:
     return Check(found.is_not_null(), message, {"found": found})
 
 
-def _check_sum(scores: Iterable[Values]) -> Check:
-    first, *_ = scores = list(scores)
+def _check_sum(scores: Sequence[Values], matrix: ScoreMatrix) -> Check:
+    first = scores[0]
 
     def message(least: float, most: float) -> str:
         found = least if 1 - least > most - 1 else most
@@ -174,7 +411,7 @@ def _check_sum(scores: Iterable[Values]) -> Check:
             f"each row; found {found:.6g}. Pass a column for every class, or divide them by their sum."
         )
 
-    total = pl.sum_horizontal([score.number() for score in scores], ignore_nulls=False)
-    least, most = first.reduce.min(total), first.reduce.max(total)
+    least, most = pl.col("least"), pl.col("most")
     failed = ((least < 1 - SUM_TOLERANCE) | (most > 1 + SUM_TOLERANCE)) & most.is_not_nan()
-    return Check(failed, message, {"least": least, "most": most})
+    evidence = {"least": first.reduce.min(matrix.total), "most": first.reduce.max(matrix.total)}
+    return Check(failed, message, evidence, of_evidence=True)

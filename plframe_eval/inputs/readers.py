@@ -1,7 +1,7 @@
 """From the columns that a user names to checked `Rows`, one reader for each kind of metric."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -9,14 +9,14 @@ import polars as pl
 
 from plframe_eval.errors import InputError, keyword, require_choice, show
 from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.class_scores import ClassArray, score_columns
+from plframe_eval.inputs.class_scores import Prediction as Prediction
 from plframe_eval.inputs.columns import Column, as_expr, name_of
 from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.labels import Label, check_labels, is_positive, require_same_kind, scores_advice
 from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.inputs.values import Missing, Values, check_total_weight, require_number, require_threshold
+from plframe_eval.inputs.values import Elements, Missing, Values, check_total_weight, require_number, require_threshold
 
-Prediction: TypeAlias = Column | Mapping[Any, Column]
-"""One column, or a score column for each class."""
 Reading: TypeAlias = tuple[pl.Expr, pl.Expr, list[Check]]
 """The truth and the prediction as formulas see them, and the checks that they must pass."""
 
@@ -46,6 +46,11 @@ class Reader(ABC):
     def predictions(self) -> list[Column]:
         return list(self.y_pred.values()) if isinstance(self.y_pred, Mapping) else [self.y_pred]
 
+    @property
+    def reads_elements(self) -> bool:
+        """Whether the rules reach into a truth or prediction that holds lists."""
+        return True
+
     def validate(self, caller: str) -> None:
         """Refuse the arguments that are wrong whatever the data."""
         require_choice(caller, "missing", self.missing, ["raise", "drop"])
@@ -67,6 +72,8 @@ class Reader(ABC):
             else Values(caller, name_of(column), expr, dtype, reduce)
             for column, expr, dtype in zip(self.columns, exprs, dtypes, strict=True)
         ]
+        if self.reads_elements:
+            columns[:2] = map(Elements.if_nested, columns[:2])
         complete, weight, checks = None, None, []
         if self.missing == "drop":
             complete = ~pl.any_horizontal(values.is_missing for values in self.required(columns))
@@ -116,23 +123,31 @@ class Reader(ABC):
 class Refusal(Reader):
     """Refuses a call once its query is planned. Until then, one column could turn out to hold scores by class."""
 
-    reason: Callable[[], str] = field(kw_only=True)
+    reason: str = field(kw_only=True)
 
     def interpret(self, truth: Values, prediction: Values) -> Reading:
-        raise InputError(f"{truth.caller}: {self.reason()}")
+        raise InputError(f"{truth.caller}: {self.reason}")
 
 
 class AsGiven(Reader):
     """The columns as they are; scores by class become one struct."""
 
+    @property
+    def predictions(self) -> list[Column]:
+        return score_columns(self.y_pred)
+
+    @property
+    def reads_elements(self) -> bool:
+        return isinstance(self.y_pred, ClassArray)
+
     def validate_prediction(self, caller: str) -> None:
         pass
 
     def interpret(self, truth: Values, *predictions: Values) -> Reading:
-        if not isinstance(self.y_pred, Mapping):
+        scores = self.y_pred
+        if not isinstance(scores, Mapping) or (isinstance(scores, ClassArray) and scores.by_position):
             return truth.expr, predictions[0].expr, []
-        fields = [values.expr.alias(str(key)) for key, values in zip(self.y_pred, predictions, strict=True)]
-        return truth.expr, pl.struct(fields), []
+        return truth.expr, struct_of_scores(scores, predictions, map(str, scores)), []
 
 
 class Numbers(Reader):
@@ -229,6 +244,12 @@ class Labels(Scores):
         return Scores(self.y_true, self.y_pred, self.sample_weight, self.missing, self.pos_label, extras=self.extras)
 
     def interpret(self, truth: Values, prediction: Values) -> Reading:
+        if isinstance(truth, Elements):
+            raise InputError(
+                f"{truth.caller}: {show(truth.name)} holds several labels a row, so this needs a metric that averages "
+                f'over them. Pass {keyword("average", "micro")}, "macro", "weighted" or "samples", with predicted '
+                "labels, or with scores by class and a threshold."
+            )
         positive = is_positive(truth, self.pos_label)
         if self.threshold is not None:
             return positive, prediction.reaches(self.threshold, inclusive=self.inclusive), self._label_checks(truth)
@@ -243,6 +264,16 @@ class Labels(Scores):
         advice = f"{scores_advice(prediction)} For a metric over all the classes, pass {keyword('average')}."
         checks = [check_labels([truth, prediction], self.pos_label, advice)]
         return positive, is_positive(prediction, self.pos_label), checks
+
+
+def struct_of_scores(scores: Mapping[Any, Column], columns: Sequence[Values], names: Iterable[str]) -> pl.Expr:
+    """A struct with a field of each name, given the values of the scores' `score_columns`."""
+    fields = (
+        replace(scores, column=columns[0].expr).values()
+        if isinstance(scores, ClassArray)
+        else [one.expr for one in columns]
+    )
+    return pl.struct(field.alias(name) for field, name in zip(fields, names, strict=True))
 
 
 def _broadcast(columns: list[pl.Expr]) -> list[pl.Expr]:

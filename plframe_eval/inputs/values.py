@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Integral, Real
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, cast
 
 import polars as pl
 
@@ -72,8 +72,7 @@ class Values:
                 f"Fill them, or pass {keyword('missing', 'drop')} to leave those rows out."
             )
 
-        count = self.reduce.count(self.is_missing)
-        return Check(count > 0, message, {"count": count})
+        return Check(pl.col("count") > 0, message, {"count": self.reduce.count(self.is_missing)}, of_evidence=True)
 
     def check_finite(self) -> Check:
         return self.check_range(-_LARGEST, _LARGEST, "finite numbers", "Filter or replace the infinities.")
@@ -95,10 +94,40 @@ class Values:
             found = least if least < low else most
             return f"{self.caller}: {show(self.name)} must hold {wanted}; found {found}. {advice}"
 
-        least, most = self.reduce.min(self.number()), self.reduce.max(self.number())
+        least, most = pl.col("least"), pl.col("most")
         # Polars ranks NaN above everything, but a column of only NaN is for the check of missing values.
         failed = ((least < low) | (most > high)) & most.is_not_nan()
-        return Check(failed, message, {"least": least, "most": most})
+        lowest, highest = self.extremes()
+        evidence = {"least": self.reduce.min(lowest), "most": self.reduce.max(highest)}
+        return Check(failed, message, evidence, of_evidence=True)
+
+    def extremes(self) -> tuple[pl.Expr, pl.Expr]:
+        """The least and the greatest number in each row."""
+        return self.number(), self.number()
+
+
+class Elements(Values):
+    """An Array or List column. A row is missing if one of its elements is."""
+
+    @classmethod
+    def if_nested(cls, values: Values) -> Values:
+        return cls(**vars(values)) if isinstance(values.dtype, pl.List | pl.Array) else values
+
+    @property
+    def lists(self) -> pl.Expr:
+        return self.expr.arr.to_list() if self.dtype == pl.Array else self.expr
+
+    @property
+    def element(self) -> Values:
+        """One element, for expressions inside `list.eval`."""
+        return Values(self.caller, self.name, pl.element(), cast(Any, self.dtype).inner, self.reduce)
+
+    @property
+    def is_missing(self) -> pl.Expr:
+        return self.lists.list.agg(self.element.is_missing.any()) | self.expr.is_null()
+
+    def extremes(self) -> tuple[pl.Expr, pl.Expr]:
+        return self.lists.list.min().cast(pl.Float64), self.lists.list.max().cast(pl.Float64)
 
 
 _LARGEST = math.nextafter(math.inf, 0)

@@ -20,6 +20,7 @@ from plframe_eval.metrics.formulas.confusion import (
     f1,
     false_positive_rate,
     fbeta,
+    hamming_loss,
     jaccard,
     mcc,
     precision,
@@ -34,9 +35,17 @@ from plframe_eval.metrics.formulas.curve_expressions import (
     threshold_counts,
 )
 from plframe_eval.metrics.formulas.information import aic, aicc, bernoulli_log_likelihood, bic, gaussian_log_likelihood
-from plframe_eval.metrics.formulas.probability import brier, calibration_error, log_loss
+from plframe_eval.metrics.formulas.probability import brier, calibration_error, d2_brier, d2_log_loss, log_loss
 from plframe_eval.metrics.formulas.regression import mae, mape, max_error, median_absolute_error, mse, pinball, r2, rmse
-from plframe_eval.metrics.formulas.score_order import average_precision, ks, pr_auc, roc_auc
+from plframe_eval.metrics.formulas.score_order import (
+    average_precision,
+    gini,
+    hinge_loss,
+    ks,
+    pr_auc,
+    roc_auc,
+    top_k_accuracy,
+)
 from plframe_eval.metrics.formulas.top_k import hit_rate_at_k, ndcg, precision_at_k, recall_at_k, reciprocal_rank
 
 __all__ = [
@@ -55,6 +64,8 @@ __all__ = [
     "class_confusion",
     "cohen_kappa",
     "confusion_matrix",
+    "d2_brier",
+    "d2_log_loss",
     "expected_cost",
     "f1",
     "false_positive_rate",
@@ -62,6 +73,9 @@ __all__ = [
     "flag_rate",
     "gain_curve",
     "gaussian_log_likelihood",
+    "gini",
+    "hamming_loss",
+    "hinge_loss",
     "hit_rate_at_k",
     "jaccard",
     "ks",
@@ -93,4 +107,5 @@ __all__ = [
     "roc_curve",
     "specificity",
     "threshold_counts",
+    "top_k_accuracy",
 ]

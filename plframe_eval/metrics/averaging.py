@@ -1,18 +1,20 @@
 """From a formula for one class against the rest to a metric of several classes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias, get_args
 
 import polars as pl
 
-from plframe_eval.errors import InputError, keyword, require_choice
+from plframe_eval.errors import InputError, require_choice, show
 from plframe_eval.inputs.checked_rows import Rows, ratio
-from plframe_eval.inputs.classes import ClassLabels, ClassScores, MostProbable
+from plframe_eval.inputs.classes import ClassLabels, ClassScores, MostProbable, Sets, WholeSets, refuse_by_class
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.readers import Labels, Prediction, Reader, Scores
+from plframe_eval.inputs.guard import with_dtypes
+from plframe_eval.inputs.readers import Labels, Prediction, Reader, Refusal, Scores
 from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.binding import struct_of, sums_by
+from plframe_eval.metrics.label_sets import label_counts, mean_of_rows, pooled, whole_set_accuracy
 from plframe_eval.metrics.parameters import Average, ClassOptions
 from plframe_eval.metrics.positives import Positives
 from plframe_eval.metrics.recipes import Counts, FromCounts, FromOrder, FromTable, PerClass, Recipe, Share, ShareOfTable
@@ -30,28 +32,43 @@ def of_labels(
     options: ClassOptions,
     *,
     overall: OfCounts | None = None,
+    of_sets: Callable[[Rows], pl.Expr] | None = None,
 ) -> Recipe:
     """The recipe of a formula of the binary counts, or of its average if `average` or scores by class ask for one.
 
-    `overall` is for a metric with a definition of its own for several classes. It aggregates their counts.
+    `overall` is for a metric with a definition of its own for several classes. It aggregates their counts. `of_sets` is
+    for one with its own definition for several labels a row.
     """
     of_reader: dict[str, Any] = dict(options)
     average = of_reader.pop("average", None)
     labels, top = labels_of(caller, y_true, y_pred, of_reader)
     if average is None and not isinstance(y_pred, Mapping):
-        return of_counts(labels, top, formula)
+        return of_counts(WholeSets(**vars(labels)) if of_sets is whole_set_accuracy else labels, top, formula)
     require_choice(caller, "average", average or "macro", get_args(Average))
-    if (labels.threshold is not None or top is not None) and not isinstance(y_pred, Mapping):
-        if average == "per_class":
-            raise InputError(f'{caller}: average="per_class" needs predicted labels, not a threshold. Make them first.')
+    reader: Reader
+    if isinstance(y_pred, Mapping) or (labels.threshold is None and top is None):
+        refuse_by_class(caller, top=top)
+        reader = class_reader(caller, labels, sets="required" if average == "samples" else "allowed")
+    elif average in ("per_class", "samples"):
+        reason = f"average={show(average)} needs predicted labels, not a threshold. Make them first."
+        reader = Refusal(y_true, y_pred, reason=reason)
+    else:
         return of_counts(labels, top, formula if overall else lambda counts: _of_both_classes(formula, counts, average))
-    _refuse_binary_options(caller, top=top)
-    reader = class_reader(caller, labels)
-    if average == "per_class":
-        return PerClass(reader, lambda rows: _per_class(rows, formula))
-    combined = overall or (lambda counts: _mean(formula, counts, average))
-    kind = ShareOfTable if overall and isinstance(formula, Share) else FromTable
-    return kind(reader, lambda rows: _class_counts(rows).list.agg(combined(_COUNTS)))
+
+    def value(rows: Rows, truth: pl.DataType) -> pl.Expr:
+        if average == "per_class":
+            values = struct_of({"class": _field("key"), "value": formula(_COUNTS)}).sort_by(class_order(_field("key")))
+            return (label_counts(rows) if truth == pl.List else _class_counts(rows)).list.eval(values)
+        if truth != pl.List:
+            return _class_counts(rows).list.agg(overall(_COUNTS) if overall else _mean(formula, _COUNTS, average))
+        if of_sets is not None:
+            return of_sets(rows)
+        if average in ("micro", "samples"):
+            return (pooled if average == "micro" else mean_of_rows)(formula, rows)
+        return label_counts(rows).list.agg(_mean(formula, _COUNTS, average))
+
+    kind = PerClass if average == "per_class" else ShareOfTable if overall and isinstance(formula, Share) else FromTable
+    return kind(reader, lambda rows: with_dtypes(partial(value, rows), rows.truth))
 
 
 def labels_of(
@@ -82,27 +99,26 @@ def of_counts(labels: Labels, top: float | None, formula: OfCounts) -> Recipe:
     return FromOrder(labels.as_scores(), of_order)
 
 
-def class_reader(caller: str, labels: Labels) -> Reader:
+def class_reader(caller: str, labels: Labels, *, sets: Sets = "refused") -> Reader:
     """The reader that gives the names of the true and the predicted class."""
+    columns = labels.y_true, labels.y_pred, labels.sample_weight, labels.missing
     if not isinstance(labels.y_pred, Mapping):
-        return ClassLabels(labels.y_true, labels.y_pred, labels.sample_weight, labels.missing)
-    _refuse_binary_options(caller, pos_label=labels.pos_label, threshold=labels.threshold)
-    return MostProbable(labels.y_true, labels.y_pred, labels.sample_weight, labels.missing)
+        return ClassLabels(*columns, sets=sets)
+    refuse_by_class(caller, pos_label=labels.pos_label)
+    return MostProbable(*columns, sets=sets, threshold=labels.threshold, inclusive=labels.inclusive)
 
 
-def scores_by_class(caller: str, scores: Scores, *, probabilities: bool = False) -> ClassScores:
+def scores_by_class(
+    caller: str,
+    scores: Scores,
+    kind: type[ClassScores] = ClassScores,
+    *,
+    probabilities: bool = False,
+    sets: Sets = "refused",
+) -> ClassScores:
     """The reader of the same columns as scores by class."""
-    _refuse_binary_options(caller, pos_label=scores.pos_label)
-    return ClassScores(scores.y_true, scores.y_pred, scores.sample_weight, scores.missing, probabilities)
-
-
-def one_vs_rest(reader: Reader, rows: Rows) -> list[Rows]:
-    """For each class of a `ClassScores` reader, the binary problem of telling it from the others."""
-    assert isinstance(reader, ClassScores)
-    return [
-        replace(rows, truth=rows.truth == position, prediction=rows.prediction.struct.field(str(position)))
-        for position in range(len(reader.by_class))
-    ]
+    refuse_by_class(caller, pos_label=scores.pos_label)
+    return kind(scores.y_true, scores.y_pred, scores.sample_weight, scores.missing, probabilities, sets=sets)
 
 
 def pair_counts(rows: Rows) -> pl.Expr:
@@ -140,11 +156,6 @@ def _class_counts(rows: Rows) -> pl.Expr:
     return table.list.eval(pl.struct(key=_field("key"), tp=tp, fp=fp, fn=fn, tn=tn))
 
 
-def _per_class(rows: Rows, formula: OfCounts) -> pl.Expr:
-    values = struct_of({"class": _field("key"), "value": formula(_COUNTS)}).sort_by(class_order(_field("key")))
-    return _class_counts(rows).list.eval(values)
-
-
 def _mean(formula: OfCounts, classes: Counts, average: Average | None) -> pl.Expr:
     if average == "micro":
         return formula(Counts(classes.tp.sum(), classes.fp.sum(), classes.fn.sum(), classes.tn.sum()))
@@ -167,12 +178,3 @@ def _of_both_classes(formula: OfCounts, c: Counts, average: Average | None) -> p
         pl.sum_horizontal(value * weight for value, weight in zip(values, weights, strict=True)),
         pl.sum_horizontal(value.is_not_null() * weight for value, weight in zip(values, weights, strict=True)),
     )
-
-
-def _refuse_binary_options(caller: str, **options: object) -> None:
-    for option, value in options.items():
-        if value is not None:
-            raise InputError(
-                f"{caller}: {keyword(option)} does not apply to scores by class. "
-                "Leave it out, or pass one class's column."
-            )

@@ -10,16 +10,23 @@ import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, show
 from plframe_eval.inputs.checked_rows import Rows, ratio
-from plframe_eval.inputs.readers import Reader, Reading, Scores
-from plframe_eval.inputs.values import Values
-from plframe_eval.metrics.averaging import class_order, one_vs_rest, scores_by_class
-from plframe_eval.metrics.binding import struct_of
+from plframe_eval.inputs.class_scores import ClassArray
+from plframe_eval.inputs.classes import Sets, name_at
+from plframe_eval.inputs.columns import name_of
+from plframe_eval.inputs.readers import Reader, Refusal, Scores
+from plframe_eval.inputs.reducer import InMemory
+from plframe_eval.inputs.score_matrix import ScoreLists
+from plframe_eval.metrics.averaging import class_order, scores_by_class
+from plframe_eval.metrics.binding import Bound, bind, struct_of
 from plframe_eval.metrics.parameters import Average
 from plframe_eval.metrics.positives import Positives, over_positives
-from plframe_eval.metrics.recipes import FromGroup, FromOrder, Recipe, Several
+from plframe_eval.metrics.recipes import Curve, FromGroup, FromOrder, FromSums, Recipe, Several
 
 Multiclass: TypeAlias = Literal["ovr", "ovo"]
 OfPositives: TypeAlias = Callable[[Positives], pl.Expr]
+
+_LEAST_WIDE = 8
+_field = pl.element().struct.field
 
 
 def of_order(
@@ -35,16 +42,28 @@ def of_order(
             'Pass average="macro" or "weighted", or leave multiclass= out.'
         )
     if isinstance(scores.y_pred, Mapping):
-        reader: Reader = scores_by_class(caller, scores)
+        sets: Sets = "refused" if multiclass == "ovo" else "required" if average == "samples" else "allowed"
+        reader: Reader = scores_by_class(caller, scores, sets=sets)
     elif average == "macro":
         return FromOrder(scores, formula)
     else:
-        reader = _NotByClass(scores.y_true, scores.y_pred, scores.sample_weight, scores.missing)
+        reason = (
+            f"average= is for scores by class, and {show(name_of(scores.y_pred))} is one score. "
+            "Leave it out, or pass a score for each class."
+        )
+        reader = Refusal(scores.y_true, scores.y_pred, reason=reason)
     if average == "micro":
-        return FromGroup(reader, partial(_pooled, reader, formula))
-    if average == "per_class":
-        return EachClass(reader, formula)
-    return (OneVsRest if multiclass == "ovr" else OneVsOne)(reader, formula, weighted=average == "weighted")
+        return FromGroup(reader, partial(_over_cells, lambda cells, _: over_positives(cells, formula)))
+    if average == "samples":
+        return FromSums(reader, partial(_mean_of_rows, formula))
+    kind = EachClass if average == "per_class" else OneVsRest if multiclass == "ovr" else OneVsOne
+    recipe = kind(reader, formula, weighted=average == "weighted")
+    if not isinstance(scores.y_pred, ClassArray) or len(scores.y_pred):
+        return recipe
+    # Only the rows tell how many classes there are, so no ranking can be planned for each.
+    if multiclass == "ovo":
+        raise InputError(f'{caller}: multiclass="ovo" needs the number of classes. Cast the List to pl.Array.')
+    return (Curve if average == "per_class" else FromGroup)(reader, recipe.at_once)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,23 +73,50 @@ class OneVsRest(FromOrder):
     weighted: bool = False
     """Whether each class counts by its rows."""
 
+    def value(self, rows: Rows) -> pl.Expr:
+        return self.at_once(rows) if isinstance(rows.scores, ScoreLists) and self.is_wide(rows) else super().value(rows)
+
+    def is_wide(self, rows: Rows) -> bool:
+        """Whether there are so many classes that, on few rows, `at_once` is quicker than a ranking for each."""
+        return len(rows.classes) >= _LEAST_WIDE and rows.matrix.dtype is not None
+
+    def at_once(self, rows: Rows) -> pl.Expr:
+        """The value from one expression for all classes. It holds every score in memory several times over."""
+
+        def by_class(cells: Rows, position: pl.Expr) -> pl.Expr:
+            values = {"value": over_positives(cells, self.formula), "size": self.size(cells).cast(pl.Float64)}
+            table = struct_of({**{name: one.over(position) for name, one in values.items()}, "position": position})
+            # The cells of the first row are one of each class.
+            return table.head(position.max().fill_null(0) + 1).implode()
+
+        return self._of_table(_over_cells(by_class, rows), rows.classes)
+
     def rankings(self, rows: Rows) -> list[Rows]:
-        return one_vs_rest(self.reader, rows)
+        holds = rows.truth.list.contains if rows.has_sets else rows.truth.eq
+        return [replace(rows, truth=holds(at), prediction=rows.matrix.of_class(at)) for at in range(len(rows.classes))]
 
     def combine(self, values: Sequence[pl.Expr], rankings: Sequence[Rows]) -> pl.Expr:
         if not self.weighted:
             return pl.mean_horizontal(values)
         sizes = pl.concat_list(self.size(ranking).cast(pl.Float64) for ranking in rankings)
-        value, size = (pl.element().struct.field(name).explode() for name in ("values", "sizes"))
         both = pl.concat_list(pl.struct(values=pl.concat_list(values), sizes=sizes))
-        return both.list.agg(ratio((value * size).sum(), (value.is_not_null() * size).sum()))
+        return both.list.agg(_weighted_mean(_field("values").explode(), _field("sizes").explode()))
 
     def size(self, ranking: Rows) -> pl.Expr:
         return ranking.count(ranking.truth)
 
+    def _of_table(self, table: pl.Expr, classes: Sequence[str]) -> pl.Expr:
+        """As `combine`, from a list of structs `value, size, position`."""
+        return table.list.agg(
+            _weighted_mean(_field("value"), _field("size")) if self.weighted else _field("value").mean()
+        )
+
 
 class OneVsOne(OneVsRest):
     """The mean of a formula over the ordered pairs of classes, each on the rows of those two."""
+
+    def is_wide(self, rows: Rows) -> bool:
+        return False
 
     def rankings(self, rows: Rows) -> list[Rows]:
         def pair(one: Rows, other: Rows) -> Rows:
@@ -88,27 +134,55 @@ class EachClass(Several, OneVsRest):
 
     def combine(self, values: Sequence[pl.Expr], rankings: Sequence[Rows]) -> pl.Expr:
         named = zip(rankings[0].classes, values, strict=True)
-        structs = pl.concat_list(struct_of({"class": pl.lit(name), "value": value}) for name, value in named)
-        return structs.list.eval(pl.element().sort_by(class_order(pl.element().struct.field("class"))))
+        return _in_order(pl.concat_list(struct_of({"class": pl.lit(name), "value": value}) for name, value in named))
+
+    def _of_table(self, table: pl.Expr, classes: Sequence[str]) -> pl.Expr:
+        named = struct_of({"class": name_at(_field("position"), classes), "value": _field("value")})
+        return _in_order(table.list.eval(named))
 
 
-class _NotByClass(Reader):
-    """Refuses `average=` on one score. Until the query is planned, the column could still be a struct of scores."""
+def _in_order(classes: pl.Expr) -> pl.Expr:
+    return classes.list.eval(pl.element().sort_by(class_order(_field("class"))))
 
-    def interpret(self, truth: Values, prediction: Values) -> Reading:
-        raise InputError(
-            f"{truth.caller}: average= is for scores by class, and {show(prediction.name)} is one score. "
-            "Leave it out, or pass a score for each class."
+
+def _weighted_mean(value: pl.Expr, weight: pl.Expr) -> pl.Expr:
+    return ratio((value * weight).sum(), (value.is_not_null() * weight).sum())
+
+
+def _over_cells(formula: Callable[[Rows, pl.Expr], pl.Expr], rows: Rows) -> pl.Expr:
+    """A formula of the binary problem with a row for each row and class, and of those rows' class positions."""
+    columns = {"scores": rows.matrix.lists, "truth": rows.truth} | (
+        {} if rows.weight is None else {"weight": rows.weight}
+    )
+    lists = {name: rows.kept(column) for name, column in columns.items()}
+    lists["scores"] = lists["scores"].explode(empty_as_null=False)
+
+    def value(at: Bound) -> pl.Expr:
+        cell, width = pl.int_range(at["scores"].len(), dtype=pl.UInt32), at["scores"].len() // at["truth"].len()
+
+        def of_row(column: pl.Expr) -> pl.Expr:
+            return column.gather(cell // width, null_on_oob=True)
+
+        if rows.has_sets:
+            starts = pl.int_range(at["truth"].len()) * width
+            marked = (at["truth"].cast(pl.List(pl.Int64)) + starts).explode().cast(pl.UInt32, strict=False)
+            truth = cell.is_in(marked.implode())
+        else:
+            truth = of_row(at["truth"].cast(pl.UInt32, strict=False)) == cell % width
+        fields = {"truth": truth, "score": at["scores"], "position": cell % width}
+        fields |= {"weight": of_row(at["weight"])} if "weight" in at else {}
+        cells = Rows(
+            _field("truth"), _field("score"), _field("weight") if "weight" in at else None, None, (), InMemory()
         )
+        return struct_of(fields).implode().list.agg(formula(cells, _field("position")))
+
+    return bind({name: column.implode() for name, column in lists.items()}, value)
 
 
-def _pooled(reader: Reader, formula: OfPositives, rows: Rows) -> pl.Expr:
-    """The formula of one ranking, in which each row stands once for each class."""
-
-    def stacked(column: Callable[[Rows], pl.Expr]) -> pl.Expr:
-        return rows.kept(pl.concat_list(map(column, one_vs_rest(reader, rows)))).explode(empty_as_null=False)
-
-    weight = rows.weight
-    weights = None if weight is None else stacked(lambda _: weight)
-    pooled = Rows(stacked(lambda one: one.truth), stacked(lambda one: one.prediction), weights, None, (), rows.reduce)
-    return over_positives(pooled, formula)
+def _mean_of_rows(formula: OfPositives, rows: Rows) -> pl.Expr:
+    """The mean of the formula of each row's own ranking of the labels, over the rows where it is defined."""
+    scores = _field("scores").explode(empty_as_null=False)
+    truth = pl.int_range(scores.len()).is_in(_field("truth").explode().cast(pl.Int64).implode())
+    one_row = over_positives(Rows(truth, scores, None, None, (), InMemory()), formula)
+    value = pl.concat_list(pl.struct(scores=rows.matrix.lists, truth=rows.truth)).list.agg(one_row)
+    return ratio(rows.sum(value), rows.count(value.is_not_null()))

@@ -9,7 +9,7 @@ from typing import Any, Literal, ParamSpec, Self, TypeAlias, get_args
 import polars as pl
 
 from plframe_eval.errors import InputError, show, warn_unused
-from plframe_eval.inputs.classes import class_columns
+from plframe_eval.inputs.class_scores import as_class_scores
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import Prediction
@@ -129,12 +129,12 @@ def expression(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
             warn_unused(name, "on an average of classes", pos_label=of_classes and kwargs.get("pos_label") is not None)
 
         def build(*dtypes: pl.DataType) -> pl.Expr:
-            column = recipe.reader.y_pred
-            if isinstance(column, Mapping) or not isinstance(dtypes[1], pl.Struct):
+            given = recipe.reader.y_pred
+            scores = as_class_scores(name, given, dtypes[0], dtypes[1 : 1 + len(recipe.reader.predictions)])
+            if scores is given:
                 return recipe.expr(name, dtypes)
             # Only now is it known that the column holds scores by class.
-            by_class = {list(signature.parameters)[1]: class_columns(column, dtypes[1])}
-            return checked(**call.arguments | by_class)
+            return checked(**call.arguments | {list(signature.parameters)[1]: scores})
 
         return with_dtypes(build, *map(as_expr, recipe.reader.columns)).alias(name)
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted
 from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.class_scores import ClassArray, score_columns
 from plframe_eval.inputs.classes import NamedClassScores
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.guard import guarded, with_dtypes
@@ -47,7 +48,10 @@ def own_recipe(
         elif "sample_weight" in parameters and parameters["sample_weight"].default is inspect.Parameter.empty:
             weights["sample_weight"] = rows.kept(rows.truth).is_not_null().cast(pl.Float64)
         columns = {option: rows.kept(column) for option, column in rows.extras.items()}
-        result = function(rows.kept(rows.truth), rows.kept(rows.prediction), **arguments | columns, **weights)
+        predicted = (
+            with_dtypes(partial(_labels_in, rows.prediction), rows.prediction) if takes == "label" else rows.prediction
+        )
+        result = function(rows.kept(rows.truth), rows.kept(predicted), **arguments | columns, **weights)
         return pl.when(rows.total > 0).then(_one_number(name, result)).alias(name)
 
     return FromGroup(reader, formula)
@@ -74,14 +78,26 @@ def _reader(name: str, takes: str | None, y_true: Column, y_pred: Prediction, sh
     pos_label, threshold, by_class = shared.get("pos_label"), shared.get("threshold"), isinstance(y_pred, Mapping)
     if takes == "label":
         labels = Labels(*common, pos_label, threshold, shared.get("inclusive", True))
-        return class_reader(name, labels) if by_class or (shared.get("average") and threshold is None) else labels
+        return (
+            class_reader(name, labels, sets="allowed")
+            if by_class or (shared.get("average") and threshold is None)
+            else labels
+        )
     if takes == "number":
         return Numbers(*common)
     if takes is None:
-        return AsGiven(*common)
+        # A function that does not say what it takes may have another use for lists of numbers.
+        is_list = isinstance(y_pred, ClassArray) and y_pred.by_position
+        return AsGiven(y_true, score_columns(y_pred)[0], *common[2:]) if is_list else AsGiven(*common)
     if by_class:
-        return NamedClassScores(*common, probabilities=takes == "probability")
+        return NamedClassScores(
+            *common, probabilities=takes == "probability", sets="allowed" if takes == "score" else "refused"
+        )
     return Probabilities(*common, pos_label) if takes == "probability" else Scores(*common, pos_label)
+
+
+def _labels_in(predicted: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    return predicted.struct.field("labels") if dtype == pl.Struct else predicted
 
 
 def _one_number(name: str, result: object) -> pl.Expr:

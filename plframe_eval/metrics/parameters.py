@@ -10,7 +10,7 @@ from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Prediction
 from plframe_eval.inputs.values import Missing
 
-Average: TypeAlias = Literal["macro", "micro", "weighted", "per_class"]
+Average: TypeAlias = Literal["macro", "micro", "weighted", "samples", "per_class"]
 
 
 class ListOptions(TypedDict, total=False):
@@ -38,7 +38,10 @@ class ClassOptions(LabelOptions, total=False):
 
 
 _DEFAULTS = {"inclusive": True, "missing": "raise"}
-_BY_CLASS = "For several classes, a mapping from each class to its score column, or a struct with a field per class."
+_BY_CLASS = (
+    "For several classes: a mapping from each class to its score column, a struct with a field per class, or an Array "
+    "or List whose position i is the integer label i or an Enum's i-th category."
+)
 _SHARED = {
     "y_true": "The true labels or numbers: a column's name, or an expression.",
     "y_pred": "The predictions.",
@@ -55,7 +58,7 @@ _SHARED = {
     "average": (
         'For several classes: "macro" is the mean over the classes where the metric is defined, "weighted" weights '
         'them by their rows, "micro" pools them into one problem, and "per_class" gives a struct `class, value` '
-        "for each. "
+        'for each. With several labels a row, "samples" is the mean over the rows where it is defined. '
         "Accuracy, balanced accuracy, MCC and kappa have one value for several classes, which the first three all give."
     ),
     "n_bins": "How many bins of probability, up to 1,000.",
@@ -91,7 +94,7 @@ def documented(function: Callable[..., Any]) -> str:
     columns: list[str] = []
     options: list[str] = []
     for name, parameter in spelled_out(function).parameters.items():
-        if name in _SHARED:
+        if name in _SHARED and name not in own.splitlines():
             text = f"{_SHARED[name]} {_BY_CLASS}" if parameter.annotation == Prediction else _SHARED[name]
             entry = f"{name}\n{textwrap.indent(textwrap.fill(text, 112), '    ')}"
             (options if parameter.kind is parameter.KEYWORD_ONLY else columns).append(entry)

@@ -36,8 +36,8 @@ _PLAIN_CALL = re.compile(
     |to_physical|reinterpret|hash|fill_null|coalesce|replace|replace_strict|cut|bin_intervals|repeat|repeat_by|as_struct|as_list|set_sorted
     |is_(not_)?(null|nan)|is_(finite|infinite|in|between|close|unique|duplicated)|drop_(nulls|nans)|explode
     |(any|all|sum|mean|min|max)(_horizontal|_ignore_nulls)?|nan_(min|max)|median|quantile|std|var
-    |len|count|null_count|n_unique|(str|dt|bin|cat|struct)\.\w+
-    |(list|arr)\.(concat|eval|get|length|len|contains|sum|mean|min|max|arg_min|arg_max|to_struct)""",
+    |sql_\w+|len|count|null_count|n_unique|(str|dt|bin|cat|struct)\.\w+
+    |(list|arr)\.(concat|eval|get|length|len|contains|sum|mean|min|max|arg_min|arg_max|to_struct|to_list|to_array)""",
     re.VERBOSE,
 )
 _POSITIONAL_CALL = re.compile(

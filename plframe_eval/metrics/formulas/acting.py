@@ -102,7 +102,7 @@ def net_benefit(
     option, given = ("threshold", labels.threshold) if risk is None else ("risk", risk)
     if given is None:
         reason = f"pass {keyword('threshold')} or risk=, the probability at which acting starts to pay."
-        return FromSums(Refusal(y_true, y_pred, reason=lambda: reason), lambda rows: rows.total)
+        return FromSums(Refusal(y_true, y_pred, reason=reason), lambda rows: rows.total)
     require_number("net_benefit", option, given, least=0, most=1)
     if given == 1:
         raise InputError(f"net_benefit: {option} must be below 1, where the odds are infinite; got {show(given)}.")
@@ -177,7 +177,7 @@ def _mean_cost(rows: Rows) -> pl.Expr:
 
 def _cost_of_top(top: float, rows: Rows) -> pl.Expr:
     """The mean of the rows' own costs, when the share `top` of them is called positive."""
-    weight = rows.truth.is_not_null().cast(pl.Float64) if rows.weight is None else rows.weight
+    weight = rows.weight_or_one
     flagged, passed = _row_costs(rows)
     terms = {"weight": weight, "flagged": weight * flagged, "passed": weight * passed}
     key = with_dtypes(partial(order_key, rows.prediction), rows.prediction)

@@ -1,19 +1,23 @@
 """Metrics of predicted labels, from the confusion matrix."""
 
 import math
-from typing import Unpack
+from functools import partial
+from typing import Literal, Unpack
 
 import polars as pl
 
-from plframe_eval.inputs.checked_rows import ratio
+from plframe_eval.errors import InputError, require_choice
+from plframe_eval.inputs.checked_rows import Rows, ratio
+from plframe_eval.inputs.classes import Grades
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.readers import Labels, Prediction
 from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.averaging import class_order, class_reader, labels_of, of_counts, of_labels, pair_counts
-from plframe_eval.metrics.binding import struct_of
+from plframe_eval.metrics.binding import struct_of, sums_by
 from plframe_eval.metrics.declaration import declare, expression
+from plframe_eval.metrics.label_sets import pooled, whole_set_accuracy
 from plframe_eval.metrics.parameters import ClassOptions, LabelOptions, WeightOptions
-from plframe_eval.metrics.recipes import Counts, Curve, FromCounts, FromSums, Recipe, Share
+from plframe_eval.metrics.recipes import Counts, Curve, FromCounts, FromSums, FromTable, Recipe, Share
 
 
 @expression
@@ -51,7 +55,7 @@ def class_confusion(y_true: Column, y_pred: Prediction, **options: Unpack[Weight
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
 def accuracy(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
-    """The share of rows whose predicted label is right.
+    """The share of rows whose predicted label is right, or with several labels a row, whose whole set is.
 
     Examples
     --------
@@ -59,7 +63,7 @@ def accuracy(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]
     0.8
     """
     binary = Share(lambda c: c.tp + c.tn, among=lambda c: (c.tp + c.tn) + (c.fp + c.fn))
-    return of_labels("accuracy", y_true, y_pred, binary, options, overall=_overall_accuracy)
+    return of_labels("accuracy", y_true, y_pred, binary, options, overall=_overall_accuracy, of_sets=whole_set_accuracy)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
@@ -165,15 +169,56 @@ def mcc(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> 
 
 
 @declare(takes="label", higher_is_better=True, bounds=(-1, 1), title="Cohen's kappa")
-def cohen_kappa(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
+def cohen_kappa(
+    y_true: Column,
+    y_pred: Prediction,
+    *,
+    weights: Literal["linear", "quadratic"] | None = None,
+    **options: Unpack[ClassOptions],
+) -> Recipe:
     """Agreement beyond chance, as a share of the most possible; null when both columns hold one and the same class.
+
+    Parameters
+    ----------
+    weights
+        For grades: a disagreement counts by the distance between the two integers or Enum positions, or by its square.
+        It needs no `average`.
 
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.cohen_kappa("y", "p")).item()
     0.6153...
     """
-    return of_labels("cohen_kappa", y_true, y_pred, _kappa, options, overall=_overall_kappa)
+    require_choice("cohen_kappa", "weights", weights, ["linear", "quadratic", None])
+    is_cut = options.get("threshold") is not None or options.get("top") is not None
+    if weights is not None and (is_cut or options.get("average") in ("per_class", "samples")):
+        raise InputError(
+            "cohen_kappa: weights= gives one value for predicted grades, so it takes no threshold and no value per "
+            "class or row. Leave one of them out."
+        )
+    if weights is None:
+        return of_labels("cohen_kappa", y_true, y_pred, _kappa, options, overall=_overall_kappa)
+    columns = y_true, y_pred, options.get("sample_weight"), options.get("missing", "raise")
+    grades = Grades(*columns, classes=class_reader("cohen_kappa", Labels(*columns)))
+    return FromTable(grades, partial(_weighted_kappa, squared=weights == "quadratic"))
+
+
+@declare(takes="label", higher_is_better=False, bounds=(0, 1), title="Hamming loss")
+def hamming_loss(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
+    """The share of wrong answers to "does this row have this label?". With one label a row, the share of wrong rows.
+
+    It needs no `average`. The labels are those that have scores, or an Enum's categories, or else those that occur.
+
+    Examples
+    --------
+    >>> tagged = pl.DataFrame({"y": [["a", "b"], ["c"]], "p": [["a"], ["c"]]})
+    >>> tagged.select(pe.hamming_loss("y", "p")).item()
+    0.1666...
+    """
+    if options.get("average") is None and options.get("pos_label") is None:
+        options["average"] = "micro"
+    of_sets = partial(pooled, _error_rate)
+    return of_labels("hamming_loss", y_true, y_pred, _error_rate, options, overall=_overall_errors, of_sets=of_sets)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1), title="Jaccard index")
@@ -216,6 +261,34 @@ def _correlation(c: Counts) -> pl.Expr:
 def _kappa(c: Counts) -> pl.Expr:
     tp, fp, fn, tn = _shares(c)
     return ratio(2 * (tp * tn - fp * fn), (tp + fp) * (fp + tn) + (tp + fn) * (fn + tn))
+
+
+def _weighted_kappa(rows: Rows, *, squared: bool) -> pl.Expr:
+    """1 - the mean distance between the two grades of a row / that between the grades of any two rows."""
+    field = pl.element().struct.field
+    count = field("count") / field("count").sum()
+    grades = field("truth").append(field("predicted"))
+    shares = sums_by(grades, {"true": count.append(count * 0), "called": (count * 0).append(count)})
+    grade, true, called = (field("key") - field("key").first()).cast(pl.Float64), field("true"), field("called")
+    if squared:
+        # The mean squared distance of two independent grades is their variances plus that of their means.
+        variances = [one.dot((grade - one.dot(grade)) ** 2) for one in (true, called)]
+        expected = variances[0] + variances[1] + (true - called).dot(grade) ** 2
+    else:
+        # The gap above a grade counts as often as one of the two lies below it and the other above.
+        above = [one.cum_sum(reverse=True).shift(-1) for one in (true, called)]
+        expected = ((grade.shift(-1) - grade) * (true.cum_sum() * above[1] + called.cum_sum() * above[0])).sum()
+    distance = (field("truth") - field("predicted")).abs().cast(pl.Float64)
+    observed = count.dot(distance**2 if squared else distance)
+    return pair_counts(rows).list.agg((1 - ratio(observed, shares.list.agg(expected))).clip(-1, 1))
+
+
+def _error_rate(c: Counts) -> pl.Expr:
+    return ratio(c.fp + c.fn, (c.fp + c.fn) + (c.tp + c.tn))
+
+
+def _overall_errors(classes: Counts) -> pl.Expr:
+    return ratio(classes.fn.sum(), classes.tp.sum() + classes.fn.sum())
 
 
 def _overall_accuracy(classes: Counts) -> pl.Expr:

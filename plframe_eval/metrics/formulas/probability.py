@@ -1,16 +1,18 @@
 """Metrics of predicted probabilities."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Unpack
 
 import polars as pl
 
-from plframe_eval.inputs.checked_rows import Rows, ratio
+from plframe_eval.inputs.checked_rows import Rows, divided, ratio
+from plframe_eval.inputs.classes import TopClass
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.readers import Prediction, Probabilities
-from plframe_eval.metrics.averaging import one_vs_rest, scores_by_class
+from plframe_eval.metrics.averaging import scores_by_class
+from plframe_eval.metrics.binding import sums_by
 from plframe_eval.metrics.bins import Strategy, as_edge, calibration_points, require_bins
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.parameters import ScoreOptions
@@ -36,12 +38,7 @@ def log_loss(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions
     if not isinstance(y_score, Mapping):
         return FromSums(reader, lambda rows: -rows.mean(log_probability(rows)), is_mean=True)
     classes = scores_by_class("log_loss", reader, probabilities=True)
-
-    def formula(rows: Rows) -> pl.Expr:
-        of_truth = pl.coalesce(pl.when(one.truth).then(one.prediction) for one in one_vs_rest(classes, rows))
-        return -rows.mean(_clipped_log(of_truth))
-
-    return FromSums(classes, formula, is_mean=True)
+    return FromSums(classes, lambda rows: -rows.mean(_clipped_log(_of_truth(rows))), is_mean=True)
 
 
 @declare(takes="probability", higher_is_better=False, bounds=(0, 2), binary_bounds=(0, 1), title="Brier score")
@@ -59,17 +56,13 @@ def brier(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) 
     if not isinstance(y_score, Mapping):
         return FromSums(reader, lambda rows: rows.mean(_residual(rows) ** 2), is_mean=True)
     classes = scores_by_class("brier", reader, probabilities=True)
-
-    def formula(rows: Rows) -> pl.Expr:
-        return rows.mean(pl.sum_horizontal(_residual(one) ** 2 for one in one_vs_rest(classes, rows)))
-
-    return FromSums(classes, formula, is_mean=True)
+    return FromSums(classes, lambda rows: rows.mean(rows.matrix.squared_distance(rows.truth)), is_mean=True)
 
 
 @declare(takes="probability", higher_is_better=False, bounds=(0, 1))
 def calibration_error(
     y_true: Column,
-    y_score: Column,
+    y_score: Prediction,
     *,
     n_bins: int = 10,
     strategy: Strategy = "uniform",
@@ -78,6 +71,7 @@ def calibration_error(
     """The gap between mean probability and share of positives in each bin, averaged with the bins' sizes as weights.
 
     This is the expected calibration error. Noise alone makes it positive, the more so with few rows per bin.
+    With probabilities by class, it compares each row's highest probability with whether that class is the true one.
 
     Examples
     --------
@@ -85,7 +79,9 @@ def calibration_error(
     0.125
     """
     require_bins("calibration_error", n_bins, strategy)
-    reader = Probabilities(y_true, y_score, **options)
+    binary = Probabilities(y_true, y_score, **options)
+    by_class = isinstance(y_score, Mapping)
+    reader = scores_by_class("calibration_error", binary, TopClass, probabilities=True) if by_class else binary
 
     def from_sums(rows: Rows) -> pl.Expr:
         ends = [-1.0, *((one + 1) / n_bins for one in range(n_bins))]
@@ -106,9 +102,66 @@ def calibration_error(
     return kind(reader, formula, bins=(n_bins, strategy))
 
 
+@declare(takes="probability", higher_is_better=True, bounds=(None, 1), title="D² of log loss")
+def d2_log_loss(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) -> Recipe:
+    """1 - `log_loss` / that of giving every row the classes' shares: McFadden's R². Null if one class occurs.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 0], "p": [0.9, 0.2]}).select(pe.d2_log_loss("y", "p")).item()
+    0.76303...
+    """
+
+    def loss(rows: Rows) -> pl.Expr:
+        return -(log_probability(rows) if rows.scores is None else _clipped_log(_of_truth(rows)))
+
+    reader = Probabilities(y_true, y_score, **options)
+    return _skill("d2_log_loss", reader, loss, lambda share: pl.when(share > 0).then(-share * share.log()))
+
+
+@declare(takes="probability", higher_is_better=True, bounds=(None, 1), title="Brier skill score")
+def d2_brier(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) -> Recipe:
+    """1 - `brier` / that of giving every row the classes' shares: the Brier skill score. Null if one class occurs.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 0], "p": [0.5, 0.0]}).select(pe.d2_brier("y", "p")).item()
+    0.5
+    """
+
+    def loss(rows: Rows) -> pl.Expr:
+        return 2 * _residual(rows) ** 2 if rows.scores is None else rows.matrix.squared_distance(rows.truth)
+
+    return _skill("d2_brier", Probabilities(y_true, y_score, **options), loss, lambda share: share * (1 - share))
+
+
 def log_probability(rows: Rows) -> pl.Expr:
     """The logarithm of the probability that each row gives to its true class."""
     return _clipped_log(pl.when(rows.truth).then(rows.prediction).otherwise(1 - rows.prediction))
+
+
+def _skill(
+    caller: str, reader: Probabilities, loss: Callable[[Rows], pl.Expr], of_share: Callable[[pl.Expr], pl.Expr]
+) -> Recipe:
+    """1 - the mean loss / the loss of the best constant, which is the sum over the classes `of_share`."""
+
+    def of_two(rows: Rows) -> pl.Expr:
+        sizes = [rows.count(one) for one in (rows.truth, ~rows.truth)]
+        constant = pl.sum_horizontal(of_share(ratio(size, sizes[0] + sizes[1])) for size in sizes)
+        return 1 - ratio(rows.mean(loss(rows)), constant)
+
+    def of_several(rows: Rows) -> pl.Expr:
+        sizes = sums_by(rows.kept(rows.truth), {"size": rows.kept(rows.weight_or_one)})
+        size = pl.element().struct.field("size")
+        return 1 - ratio(rows.mean(loss(rows)), sizes.list.agg(of_share(divided(size, size.sum())).sum()))
+
+    if isinstance(reader.y_pred, Mapping):
+        return FromGroup(scores_by_class(caller, reader, probabilities=True), of_several)
+    return FromSums(reader, of_two)
+
+
+def _of_truth(rows: Rows) -> pl.Expr:
+    return rows.matrix.at(rows.truth).cast(pl.Float64)
 
 
 def _clipped_log(probability: pl.Expr) -> pl.Expr:

@@ -1,20 +1,22 @@
 """Metrics of how the scores order the classes."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Literal, Unpack
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice
-from plframe_eval.inputs.checked_rows import divided, ratio
-from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.readers import Prediction, Scores
-from plframe_eval.inputs.values import require_number
+from plframe_eval.errors import InputError, require_choice, require_count, show
+from plframe_eval.inputs.checked_rows import Rows, divided, ratio
+from plframe_eval.inputs.classes import ClassScores
+from plframe_eval.inputs.columns import Column, name_of
+from plframe_eval.inputs.readers import Prediction, Reader, Reading, Refusal, Scores
+from plframe_eval.inputs.values import Values, require_number
 from plframe_eval.metrics.class_orders import Multiclass, of_order
 from plframe_eval.metrics.declaration import declare
-from plframe_eval.metrics.parameters import Average, ScoreOptions
+from plframe_eval.metrics.parameters import Average, ScoreOptions, WeightOptions
 from plframe_eval.metrics.positives import Positives, pairs_in_order
-from plframe_eval.metrics.recipes import FromOrder, Recipe
+from plframe_eval.metrics.recipes import FromOrder, FromSums, Recipe
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), title="ROC AUC")
@@ -106,6 +108,62 @@ def ks(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Reci
     0.5
     """
     return FromOrder(Scores(y_true, y_score, **options), _widest_gap)
+
+
+@declare(takes="score", higher_is_better=True, bounds=(-1, 1), title="Gini")
+def gini(
+    y_true: Column, y_score: Prediction, *, average: Average | None = "macro", **options: Unpack[ScoreOptions]
+) -> Recipe:
+    """2 * `roc_auc` - 1, the accuracy ratio of credit scoring: 0 for chance and 1 for a perfect order.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 0, 1, 0], "s": [4, 3, 2, 1]}).select(pe.gini("y", "s")).item()
+    0.5
+    """
+    return of_order("gini", Scores(y_true, y_score, **options), lambda at: 2 * pairs_in_order(at) - 1, average)
+
+
+@declare(takes="score", higher_is_better=True, bounds=(0, 1), title="top-k accuracy")
+def top_k_accuracy(y_true: Column, y_score: Prediction, *, k: int, **options: Unpack[WeightOptions]) -> Recipe:
+    """The share of rows whose true class is among the `k` with the highest scores. A tie at the limit counts in part.
+
+    Examples
+    --------
+    >>> scored = pl.DataFrame({"y": [0, 2], "s": [[0.3, 0.6, 0.1], [0.5, 0.3, 0.2]]})
+    >>> scored.select(pe.top_k_accuracy("y", "s", k=2)).item()
+    0.5
+    """
+    require_count("top_k_accuracy", "k", k, least=1)
+    reader: Reader = ClassScores(y_true, y_score, **options)
+    if not isinstance(y_score, Mapping):
+        reason = f"needs a score for each class, and {show(name_of(y_score))} is not that. Pass an Array or a struct."
+        reader = Refusal(y_true, y_score, reason=reason)
+    return FromSums(reader, lambda rows: rows.mean(rows.matrix.in_top(rows.truth, min(int(k), 2**32))), is_mean=True)
+
+
+@declare(takes="score", higher_is_better=False, bounds=(0, None))
+def hinge_loss(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Recipe:
+    """The mean of max(0, 1 - margin), where the margin is a positive's score and minus a negative's.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 0], "s": [2.0, -0.5]}).select(pe.hinge_loss("y", "s")).item()
+    0.25
+    """
+
+    def formula(rows: Rows) -> pl.Expr:
+        return rows.mean((1 - pl.when(rows.truth).then(rows.prediction).otherwise(-rows.prediction)).clip(0))
+
+    return FromSums(_Margins(y_true, y_score, **options), formula, is_mean=True)
+
+
+class _Margins(Scores):
+    """The truth says whether a row is positive; the prediction is a finite Float64."""
+
+    def interpret(self, truth: Values, prediction: Values) -> Reading:
+        positive, _, checks = super().interpret(truth, prediction)
+        return positive, prediction.number(), [*checks, prediction.check_finite()]
 
 
 def _partial_area(at: Positives, limit: float) -> pl.Expr:
