@@ -127,6 +127,9 @@ VALUES = {
     "time": "day",
     "time_budget": 1e-9,
     "title": "Another title",
+    "top": 0.1,
+    "risk": 0.1,
+    "weights": "quadratic",
     "window": 1,
     "within": "town",
     # These say where the work runs and must not change its result, so it is a wrong value that shows them to be read.
@@ -138,7 +141,7 @@ VALUES = {
     "storage": "no such folder/study.db",
 }
 # Where the mathematics gives the same result either way. The call's number follows the function's name.
-SYMMETRIC = ("accuracy", "balanced_accuracy", "cohen_kappa", "mcc")
+SYMMETRIC = ("accuracy", "balanced_accuracy", "cohen_kappa", "mcc", "hamming_loss")
 NEUTRAL = {(name, number, "average") for name in SYMMETRIC for number in range(3)}
 NEUTRAL |= {(name, 1, "pos_label") for name in (*SYMMETRIC, "expected_cost")} | {("ks", 0, "pos_label")}
 NEUTRAL |= {("max_error", 0, "sample_weight"), ("roc_auc", 0, "multiclass")}
@@ -148,6 +151,7 @@ NEUTRAL |= {("Baseline", 0, "prior_rows"), ("curves", 1, "method"), ("compare", 
 NEUTRAL |= {("Tuned", 1, "race")}
 # These set up a bootstrap, in calls where method="auto" happens to need none.
 NEUTRAL |= {(*at, one) for at in [("evaluate", 2), ("curves", 2), ("compare", 0)] for one in ("seed", "n_resamples")}
+NEUTRAL |= {("cohen_kappa", 1, "weights")}
 OWN_VALUES = {("pr_auc", "method"): "trapezoid", ("plot.tuning", "param"): "standardize"}
 OWN_VALUES |= {(name, "missing"): "impute" for name in ("Linear", "Ridge", "Logistic")}
 OWN_VALUES |= {("CrossValidation.importance", "metric"): "rmse"}
@@ -183,6 +187,8 @@ def metric_calls(name, takes):
         calls.append(call(*CLASSES))
     if takes == "label" and "average" in parameters:
         calls.append(call("kind", "called_kind", average="macro"))
+    if name in ("top_k_accuracy", "net_benefit"):
+        return [call(*CLASSES, k=2) if "k" in parameters else calls[0]]
     return [(columns, options | needed) for columns, options in calls]
 
 

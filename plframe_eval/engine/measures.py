@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.engine.list_means import list_means, relevance
+from plframe_eval.engine.ranking.many_classes import ManyClasses, per_slice
 from plframe_eval.engine.ranking.shared_sorts import Sorts
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sort_keys import SLICE
@@ -17,6 +18,7 @@ from plframe_eval.errors import listing
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.guard import all_pass
 from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.metrics.class_orders import OneVsRest
 from plframe_eval.metrics.declaration import Metric, recipe_of
 from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromSums, FromTable, Recipe
 
@@ -56,6 +58,7 @@ class Measures:
         self.sorts = Sorts(request.survey)
         self._in_memory: dict[str, tuple[Metric, pl.Expr]] = {}
         self._tabled: dict[str, Callable[[Findings], pl.Series]] = {}
+        self._wide = ManyClasses(request.survey)
 
     def add(self, model: str, metric: Metric, scores: Any = None) -> Measure:
         """Plan the metric for the model, or for other `scores` under its name."""
@@ -81,6 +84,7 @@ class Measures:
                 purpose = listing(dict.fromkeys(metric.name for metric, _ in wanted.values()))
                 table = compute(found, {name: value for name, (_, value) in wanted.items()}, purpose)
                 columns += found.aligned(table).drop(SLICE).get_columns()
+        columns += self._wide.values(found)
         return self.sorts.run(replace(found, per_slice=found.per_slice.hstack(columns)))
 
     def _plan(self, metric: Metric, recipe: Recipe, rows: Rows) -> pl.Expr:
@@ -90,6 +94,8 @@ class Measures:
         elif isinstance(recipe, FromTable):
             table = self._survey.want_table({"truth": rows.truth, "prediction": rows.prediction}, rows.total)
             self._tabled[name] = partial(_from_table, recipe, rows, table)
+        elif isinstance(recipe, OneVsRest) and recipe.is_wide(rows):
+            return self._wide.want(metric.name, recipe)
         elif isinstance(recipe, FromOrder):
             rankings = recipe.rankings(rows)
             return recipe.combine([self.sorts.want(ranking, recipe.formula) for ranking in rankings], rankings)
@@ -105,14 +111,7 @@ def options_for(model: str, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _slice_values(found: Findings, values: Mapping[str, pl.Expr], purpose: str) -> pl.DataFrame:
-    return pl.concat(whole_slices(found, partial(_per_slice, values), purpose))
-
-
-def _per_slice(values: Mapping[str, pl.Expr], rows: pl.DataFrame) -> pl.DataFrame:
-    if rows[SLICE].min() == rows[SLICE].max() and not rows.is_empty():
-        # Polars is much quicker without a group-by around a single group.
-        return rows.lazy().select(pl.col(SLICE).first(), **values).collect()
-    return rows.lazy().group_by(SLICE).agg(**values).collect()
+    return pl.concat(whole_slices(found, partial(per_slice, values), purpose))
 
 
 def _from_table(recipe: Recipe, rows: Rows, table: int, found: Findings) -> pl.Series:

@@ -17,11 +17,12 @@ from plframe_eval.engine.workers.interface import Workers
 from plframe_eval.engine.workers.local import LocalWorkers
 from plframe_eval.engine.workers.query_parts import SplitQuery
 from plframe_eval.errors import InputError, keyword, require_choice, show, warn_unused, worded
-from plframe_eval.inputs.class_scores import class_columns
+from plframe_eval.inputs.class_scores import as_class_scores, map_scores, score_columns
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of, require_columns, require_free_names
 from plframe_eval.inputs.frames import Frame, as_lazy, deferred
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.values import Missing, Values
+from plframe_eval.metrics.declaration import Metric
 
 ModelScores: TypeAlias = Column | Mapping[Any, Column]
 Models: TypeAlias = Columns | Mapping[str, ModelScores]
@@ -57,6 +58,8 @@ class Request:
     survey: Survey
     resources: Resources
     start: Callable[[], Workers]
+    metrics: Sequence[Metric] = ()
+    """The metrics that were given, with those options that are columns read from working columns too."""
 
     @classmethod
     def of(
@@ -69,6 +72,7 @@ class Request:
         missing: Missing,
         resources: Resources,
         by: Columns | None = None,
+        metrics: Sequence[Metric] = (),
         **units: Columns | None,
     ) -> Self:
         require_choice(caller, "missing", missing, ["raise", "drop"])
@@ -78,7 +82,11 @@ class Request:
         slicing = {name: columns.names[name] for name in columns.keys("by", as_list(by) or None)}
         require_free_names(caller, "by", list(slicing.values()), [])
         truth = columns.named(y_true)
-        models = {name: columns.scores(scores) for name, scores in _by_name(caller, y_score).items()}
+        # A metric that does not say what it takes may want lists of any length.
+        rows = source if all(metric.takes for metric in metrics) else None
+        with naming_damaged_files(caller, source):
+            models = {name: columns.scores(scores, y_true, rows) for name, scores in _by_name(caller, y_score).items()}
+        metrics = [metric.with_columns(columns.named) for metric in metrics]
         weight = None if sample_weight is None else columns.named(sample_weight)
         keys = {argument: columns.keys(argument, given) for argument, given in units.items()}
 
@@ -107,6 +115,7 @@ class Request:
             survey,
             resources,
             start,
+            metrics,
         )
 
     def named(self, working: Iterable[str]) -> list[pl.Expr]:
@@ -188,13 +197,9 @@ class _WorkingColumns:
     def named(self, column: Column) -> pl.Expr:
         return pl.col(self.add(column)).alias(name_of(column))
 
-    def scores(self, scores: ModelScores) -> pl.Expr | dict[Any, pl.Expr]:
-        if not isinstance(scores, Mapping):
-            dtypes = self._dtypes(scores)
-            if len(dtypes) != 1 or not isinstance(dtypes[0], pl.Struct):
-                return self.named(scores)
-            scores = class_columns(scores, dtypes[0])
-        return {label: self.named(column) for label, column in scores.items()}
+    def scores(self, scores: ModelScores, y_true: Column, rows: pl.LazyFrame | None) -> pl.Expr | Mapping[Any, pl.Expr]:
+        dtypes = [dtype for column in score_columns(scores) for dtype in self._dtypes(column)]
+        return map_scores(as_class_scores(self._caller, scores, self._dtypes(y_true)[0], dtypes, rows), self.named)
 
     def _dtypes(self, column: Column) -> list[pl.DataType]:
         require_columns(self._caller, self._schema, [column])

@@ -99,7 +99,7 @@ def compare(
     confidence = Confidence.of("compare", ci, method, cluster, n_resamples, seed)
     resources = Resources(memory_limit, spill_dir, client)
     units = {"on": on, "query": query, "cluster": cluster}
-    request = Request.of("compare", frame, y_true, y_score, sample_weight, missing, resources, by, **units)
+    request = Request.of("compare", frame, y_true, y_score, sample_weight, missing, resources, by, wanted, **units)
     fields: dict[str, pl.DataType] = {
         **dict.fromkeys(["model", "baseline", "metric"], pl.String()),
         **dict.fromkeys(_NUMBERS, pl.Float64()),
@@ -114,7 +114,7 @@ def compare(
         options = shared_by_metrics(
             wide, pos_label=pos_label, threshold=threshold, inclusive=inclusive, average=average
         )
-        planned = [(one, Differences(wide, [one], options, confidence)) for one in wanted]
+        planned = [(one, Differences(wide, [one], options, confidence)) for one in wide.metrics]
         review_options(wide, wanted, options)
 
         def tables(found: Findings) -> Iterator[pl.DataFrame]:

@@ -110,10 +110,10 @@ def evaluate(
     confidence = Confidence.if_asked("evaluate", ci, method, cluster, n_resamples, seed)
     resources = Resources(memory_limit, spill_dir, client)
     units = {"query": query, "cluster": cluster}
-    request = Request.of("evaluate", frame, y_true, y_score, sample_weight, missing, resources, by, **units)
+    request = Request.of("evaluate", frame, y_true, y_score, sample_weight, missing, resources, by, wanted, **units)
     options = shared_by_metrics(request, pos_label=pos_label, threshold=threshold, inclusive=inclusive, average=average)
     plan = Measures(request, options)
-    measures = [plan.add(model, metric) for model in request.models for metric in wanted]
+    measures = [plan.add(model, metric) for model in request.models for metric in request.metrics]
     planned = None if confidence is None else Intervals(request, plan, measures, confidence)
     review_options(request, wanted, options)
 

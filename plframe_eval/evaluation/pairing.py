@@ -9,7 +9,8 @@ from plframe_eval.engine.request import Request, Resources
 from plframe_eval.engine.totals import columns_read
 from plframe_eval.engine.workers.budget import row_bytes
 from plframe_eval.errors import InputError, counted, show
-from plframe_eval.inputs.columns import name_of, require_free_names
+from plframe_eval.inputs.class_scores import map_scores, score_columns
+from plframe_eval.inputs.columns import as_expr, name_of, require_free_names
 from plframe_eval.inputs.frames import deferred
 
 
@@ -63,7 +64,7 @@ def _widened(request: Request, model: str) -> Request:
         raise InputError(f"{request.caller}: needs two models at least; {show(request.by[model])} names {len(parts)}.")
 
     (scores,) = request.models.values()
-    scored = columns_read(scores.values() if isinstance(scores, Mapping) else [scores])
+    scored = columns_read(map(as_expr, score_columns(scores)))
     first = next(iter(parts))
     wide, models = parts[first].get_columns(), {}
     for position, name in enumerate(parts):
@@ -77,7 +78,7 @@ def _widened(request: Request, model: str) -> Request:
         def own(column: pl.Expr, position: int = position) -> pl.Expr:
             return pl.col(f"{columns_read([column])[0]} of {position}").alias(name_of(column))
 
-        models[name] = {key: own(one) for key, one in scores.items()} if isinstance(scores, Mapping) else own(scores)
+        models[name] = map_scores(scores, own)
 
     resources = Resources(request.resources.memory_limit, request.resources.spill_dir)
     units = {
@@ -85,7 +86,16 @@ def _widened(request: Request, model: str) -> Request:
     }
     truth, weight, by = request.truth, request.weight, request.named(slices)
     return Request.of(
-        request.caller, pl.DataFrame(wide), truth, models, weight, request.missing, resources, by, **units
+        request.caller,
+        pl.DataFrame(wide),
+        truth,
+        models,
+        weight,
+        request.missing,
+        resources,
+        by,
+        request.metrics,
+        **units,
     )
 
 

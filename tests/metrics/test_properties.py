@@ -24,7 +24,8 @@ from tests.metrics.forms import (
     with_and_without_weights,
 )
 
-ORDER_ONLY = {*pe.list_metrics().filter(takes="score")["metric"]}
+ORDER_ONLY = {*pe.list_metrics().filter(takes="score")["metric"]} - {"hinge_loss"}
+PER_QUERY = {*pe.list_metrics().filter("per_query")["metric"]}
 
 
 @cache
@@ -159,7 +160,7 @@ def test_no_rows_give_null_or_no_points_in_the_usual_type(form, weight, engine):
 def test_a_missing_value_is_an_error_unless_dropped(form, engine):
     columns = [form.truth, predictions(form)[0], *(["w"] if form.accepts("sample_weight") else [])]
     # In a ranked list an item without a score stays in the truth, where only an irrelevant one changes nothing.
-    extra = LARGEST.head(2).with_columns(g=11, grade=pl.col("grade") * (not form.accepts("k")))
+    extra = LARGEST.head(2).with_columns(g=11, grade=pl.col("grade") * (form.name not in PER_QUERY))
     holed = []
     for column in columns:
         for hole in [None, math.nan][: 1 + GROUPED[column].dtype.is_float()]:

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Self
+from typing import Self, cast
 
 import polars as pl
 
@@ -83,6 +83,8 @@ def row_bytes(schema: pl.Schema) -> int:
 
 
 def _width(dtype: pl.DataType) -> int:
+    if isinstance(dtype, pl.Array):
+        return dtype.size * _width(cast(pl.DataType, dtype.inner))
     if isinstance(dtype, pl.Struct):
         return row_bytes(pl.Schema(dtype.to_schema()))
     return 32 if dtype in (pl.String, pl.Binary, pl.Decimal, pl.Int128, pl.UInt128) or dtype.is_nested() else 8

@@ -32,6 +32,13 @@ OF_CELLS = {
     "expected_cost": lambda tp, fp, fn, tn, cost_fn=1, cost_tp=0: (
         (fp + cost_fn * fn + cost_tp * tp) / (tp + fp + fn + tn)
     ),
+    "jaccard": lambda tp, fp, fn, tn: tp / (tp + fp + fn),
+    "npv": lambda tp, fp, fn, tn: tn / (tn + fn),
+    "flag_rate": lambda tp, fp, fn, tn: (tp + fp) / (tp + fp + fn + tn),
+    "hamming_loss": lambda tp, fp, fn, tn: (fp + fn) / (tp + fp + fn + tn),
+    "positive_likelihood_ratio": lambda tp, fp, fn, tn: tp / (tp + fn) / (fp / (fp + tn)),
+    "negative_likelihood_ratio": lambda tp, fp, fn, tn: fn / (tp + fn) / (tn / (fp + tn)),
+    "net_benefit": lambda tp, fp, fn, tn, risk=0.5: (tp - fp * Fraction(risk / (1 - risk))) / (tp + fp + fn + tn),
     "confusion_matrix": lambda *counts: counts,
 }
 
@@ -47,7 +54,7 @@ def of_classes(name, rows, average, **options):
     values = [defined(OF_CELLS[name], *one, **options) for one in counts]
     if average == "per_class":
         return [(str(one), value) for one, value in zip(classes, values, strict=True)]
-    if name in ("accuracy", "balanced_accuracy", "mcc", "cohen_kappa"):
+    if name in ("accuracy", "hamming_loss", "balanced_accuracy", "mcc", "cohen_kappa"):
         right = weighted_mean(rows, lambda y, p: y == p)
         actual = [(tp + fn) / total(rows) for tp, _, fn, _ in counts]
         called = [(tp + fp) / total(rows) for tp, fp, _, _ in counts]
@@ -55,6 +62,7 @@ def of_classes(name, rows, average, **options):
         recalls = [tp / (tp + fn) for tp, _, fn, _ in counts if tp + fn]
         return {
             "accuracy": lambda: right,
+            "hamming_loss": lambda: 1 - right,
             "balanced_accuracy": lambda: mean(recalls) if len(recalls) > 1 else None,
             "cohen_kappa": lambda: (right - chance) / (1 - chance),
             "mcc": lambda: correlation(
@@ -72,6 +80,32 @@ def class_confusion(rows):
     return [(str(y), str(p), total([row for row in rows if row[:2] == (y, p)])) for y, p in pairs]
 
 
+def in_top(rows, top):
+    """Each row twice, as called positive and as not, with its weight shared as its tie is by the limit."""
+    for y, p, w in rows:
+        score = p[0] if isinstance(p, tuple) else p
+        scores = [(None, q[0] if isinstance(q, tuple) else q, v) for _, q, v in rows]
+        above, tied = total(scores, lambda _, s, at=score: s > at), total(scores, lambda _, s, at=score: s == at)
+        part = min(max((Fraction(top) * total(rows) - above) / tied, 0), 1)
+        yield from [((y, p), True, Fraction(w) * part), ((y, p), False, Fraction(w) * (1 - part))]
+
+
+def of_top(name, rows, top):
+    return OF_CELLS[name](*cells([(y, called, w) for (y, _), called, w in in_top(rows, top)]))
+
+
+def own_costs(rows, cost_fn, threshold=None, top=None):
+    called = list(in_top(rows, top)) if threshold is None else [((y, p), p[0] >= threshold, w) for y, p, w in rows]
+    return weighted_mean(called, lambda row, flagged: (1 - row[0]) if flagged else row[0] * row[1][1])
+
+
+def weighted_kappa(rows, weights):
+    power = {"linear": 1, "quadratic": 2}[weights]
+    any_two = [(y, p, Fraction(w) * Fraction(v)) for y, _, w in rows for _, p, v in rows]
+    observed, expected = (weighted_mean(pairs, lambda y, p: abs(y - p) ** power) for pairs in (rows, any_two))
+    return 1 - observed / expected
+
+
 def binary(name, **options):
     return Form(name, "y", "s", partial(of_labels, name), {"threshold": 0.5, **options})
 
@@ -80,7 +114,7 @@ def of_several(name, average="macro", **options):
     return Form(name, "grade", "called", partial(of_classes, name), {"average": average, **options})
 
 
-AVERAGED = [name for name in OF_CELLS if name not in ("fbeta", "expected_cost", "confusion_matrix")]
+AVERAGED = [name for name in OF_CELLS if name not in ("fbeta", "expected_cost", "net_benefit", "confusion_matrix")]
 FORMS = [
     *(form(name) for name in AVERAGED for form in (binary, of_several)),
     *(form("fbeta", beta=2) for form in (binary, of_several)),
@@ -89,6 +123,15 @@ FORMS = [
     binary("specificity", average="micro"),
     binary("precision", average="weighted"),
     binary("confusion_matrix"),
+    binary("net_benefit"),
+    binary("net_benefit", risk=0.2),
+    *(Form(name, "y", "s", partial(of_top, name), {"top": 0.25}) for name in ("precision", "recall", "expected_cost")),
+    Form("mcc", "y", "s", partial(of_top, "mcc"), {"top": 0.5}),
+    *(
+        Form("expected_cost", "y", "s", own_costs, {"cost_fn": "grade", **cut})
+        for cut in ({"threshold": 0.5}, {"top": 0.25})
+    ),
+    *(Form("cohen_kappa", "grade", "called", weighted_kappa, {"weights": one}) for one in ("linear", "quadratic")),
     binary("expected_cost"),
     binary("expected_cost", cost_fn=5, cost_tp=-2),
     Form("class_confusion", "grade", "called", class_confusion),

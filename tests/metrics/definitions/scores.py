@@ -52,8 +52,39 @@ def calibration_error(rows, **bins):
     return weighted_mean([point[2:] for point in calibration_curve(rows, **bins)], lambda p, y: abs(p - y))
 
 
+def gini(rows):
+    return 2 * roc_auc(rows) - 1
+
+
+def hinge_loss(rows):
+    return weighted_mean(rows, lambda y, s: max(0, 1 - (s if y else -s)))
+
+
+def skill(loss, rows, constant):
+    if len({y for y, _, _ in rows}) < 2:
+        return None
+    return 1 - loss(rows) / loss([(y, constant, w) for y, _, w in rows])
+
+
+def d2_brier(rows):
+    return skill(brier, rows, weighted_mean(rows, lambda y, p: y))
+
+
+def d2_log_loss(rows):
+    return skill(log_loss, rows, weighted_mean(rows, lambda y, p: y))
+
+
 def of_class_scores(name, rows, multiclass="ovr", **options):
     """The truth is a class's position, and the prediction a tuple of scores."""
+    if name == "top_k_accuracy":
+        orders = list(itertools.permutations(range(3)))
+        allowed = {p: [one for one in orders if [p[at] for at in one] == sorted(p, reverse=True)] for _, p, _ in rows}
+        return weighted_mean(rows, lambda y, p: mean(Fraction(y in one[: options["k"]]) for one in allowed[p]))
+    if name == "calibration_error":
+        return calibration_error([(y == p.index(max(p)), max(p), w) for y, p, w in rows])
+    if name.startswith("d2_"):
+        shares = [weighted_mean(rows, lambda y, p, one=one: y == one) for one in range(3)]
+        return skill(partial(of_class_scores, name.removeprefix("d2_")), rows, shares)
     if name == "log_loss":
         return -weighted_mean(rows, lambda y, p: log_of(p[y]))
     if name == "brier":
@@ -75,10 +106,11 @@ def by_class(name, prediction=None, **options):
 
 FORMS = [
     *map(binary, ["roc_auc", "average_precision", "pr_auc", "ks", "log_loss", "brier", "calibration_error"]),
-    binary("bernoulli_log_likelihood"),
+    *map(binary, ["bernoulli_log_likelihood", "gini", "hinge_loss", "d2_brier", "d2_log_loss"]),
     binary("roc_auc", max_fpr=0.3),
     binary("pr_auc", method="trapezoid"),
     binary("calibration_error", n_bins=200),
-    *map(by_class, ["roc_auc", "average_precision", "log_loss", "brier", "f1"]),
+    *map(by_class, ["roc_auc", "average_precision", "log_loss", "brier", "f1", "calibration_error", "d2_brier"]),
+    by_class("top_k_accuracy", k=2),
     by_class("roc_auc", multiclass="ovo"),
 ]

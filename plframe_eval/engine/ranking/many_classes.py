@@ -1,0 +1,60 @@
+"""Metrics of the order of many classes' scores. Their route is chosen once the number of rows is known."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import polars as pl
+
+from plframe_eval.engine.ranking.shared_sorts import Sorts
+from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.survey import Findings, Survey
+from plframe_eval.engine.whole_groups import whole_slices
+from plframe_eval.engine.workers.budget import row_bytes
+from plframe_eval.metrics.class_orders import OneVsRest
+
+# Below this many rows, planning a sort for each class takes longer than ranking all their scores in one expression.
+_MOST_ROWS_AT_ONCE = 100_000
+_BYTES_PER_SCORE = 48
+
+
+class ManyClasses:
+    """Ranks all classes at once where the rows are few and fit in memory, and otherwise sorts for each class."""
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._wanted: dict[str, tuple[str, OneVsRest]] = {}
+
+    def want(self, caller: str, recipe: OneVsRest) -> pl.Expr:
+        """The column among `values` that will hold the recipe's value."""
+        name = f"wide value {len(self._wanted)}"
+        self._wanted[name] = caller, recipe
+        return pl.col(name)
+
+    def values(self, found: Findings) -> list[pl.Series]:
+        """The wanted columns, with a row per slice."""
+        if not self._wanted:
+            return []
+        rows = {name: self._survey.plain_rows(recipe.reader, caller) for name, (caller, recipe) in self._wanted.items()}
+        height, extra = found.overall(found.size), _BYTES_PER_SCORE * sum(len(one.classes) for one in rows.values())
+        if height > _MOST_ROWS_AT_ONCE or height * (4 * row_bytes(found.schema) + extra) > found.workers.budget.working:
+            return self._class_by_class(found).drop(SLICE).get_columns()
+        values = {name: recipe.at_once(rows[name]) for name, (_, recipe) in self._wanted.items()}
+        parts = whole_slices(found, partial(per_slice, values), "the classes' rankings", bytes_per_row=extra)
+        return found.aligned(pl.concat(parts)).drop(SLICE).get_columns()
+
+    def _class_by_class(self, found: Findings) -> pl.DataFrame:
+        survey = Survey(self._survey.caller, self._survey.schema, self._survey.by)
+        sorts, values = Sorts(survey), {}
+        for name, (caller, recipe) in self._wanted.items():
+            rankings = recipe.rankings(survey.read(recipe.reader, caller))
+            values[name] = recipe.combine([sorts.want(ranking, recipe.formula) for ranking in rankings], rankings)
+        survey.want(*values.values())
+        return sorts.run(survey.run(found.workers)).select(**values)
+
+
+def per_slice(values: Mapping[str, pl.Expr], rows: pl.DataFrame) -> pl.DataFrame:
+    """`slice` and the aggregates of each slice's rows."""
+    if rows[SLICE].min() == rows[SLICE].max() and not rows.is_empty():
+        # Polars is much quicker without a group-by around a single group.
+        return rows.lazy().select(pl.col(SLICE).first(), **values).collect()
+    return rows.lazy().group_by(SLICE).agg(**values).collect()
