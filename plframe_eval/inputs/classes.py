@@ -159,7 +159,7 @@ class ClassScores(ClassReader):
 
     def _locate(self, truth: Values, classes: Sequence[str], matrix: ScoreMatrix) -> tuple[pl.Expr, list[Check]]:
         one = truth.element if isinstance(truth, Elements) else truth
-        width = matrix.lists.list.len()
+        width, checks = matrix.lists.list.len(), _check_not_indicators(truth) if isinstance(truth, Elements) else []
         if self.by_position:
             if not (one.dtype.is_integer() or one.dtype in (pl.Enum, pl.Null)):
                 raise InputError(
@@ -174,10 +174,9 @@ class ClassScores(ClassReader):
             if one.dtype.is_integer() or isinstance(one.dtype, pl.Enum):
                 labels, keys = one.expr, keys.cast(one.dtype, strict=False)
             position = labels.replace_strict(keys.drop_nulls(), keys.is_not_null().arg_true(), default=None)
-        unknown, checks = pl.when(position.is_null()).then(labels), []
+        unknown: pl.Expr = pl.when(position.is_null()).then(labels)
         beyond = position
         if isinstance(truth, Elements):
-            checks = _check_not_indicators(truth)
             unknown, position = truth.lists.list.agg(unknown.min()), truth.lists.list.eval(position)
             beyond = position.list.max()
         if self.by_position:

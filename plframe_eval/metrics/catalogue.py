@@ -10,6 +10,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, keyword, require_choice, show, suggestion, worded
 from plframe_eval.metrics.declaration import DECLARED, Bounds, Metric, Takes, accepted_options, is_declared, recipe_of
+from plframe_eval.metrics.names import named
 from plframe_eval.metrics.own import is_column
 from plframe_eval.metrics.recipes import Several
 
@@ -54,7 +55,8 @@ def metric(
     Parameters
     ----------
     metric
-        A name from `list_metrics`, one of the library's metric functions, or your own `fn(y_true, y_pred)`, which maps
+        A name from `list_metrics`, which may have a cutoff, as "ndcg@10" and "precision@2%" do; "map" or "mrr"; one of
+        the library's metric functions; or your own `fn(y_true, y_pred)`, which maps
         two expressions to one aggregate. To be used with weights, yours needs a `sample_weight` parameter.
     name
         What to call it in results. By default, the name of the function, of the one inside a `partial`, or of a
@@ -121,9 +123,7 @@ def _known(metric: MetricLike) -> Metric | None:
     if isinstance(metric, Metric):
         return metric
     if isinstance(metric, str):
-        if metric not in DECLARED:
-            raise InputError(f"metric: there is no metric {show(metric)}. {suggestion(metric, DECLARED)}")
-        return DECLARED[metric]
+        return named(metric)
     if not callable(metric):
         raise InputError(f"metric: expected a metric's name or function; got {type(metric).__name__}.")
     return next((declared for declared in DECLARED.values() if declared.function is metric), None)

@@ -85,6 +85,9 @@ class Metric:
 
 
 DECLARED: dict[str, Metric] = {}
+ALIASES = {"map": "average_precision_at_k", "mrr": "reciprocal_rank"}
+EXPRESSIONS: set[str] = set()
+"""The names of all functions that `expression` has made, curves included."""
 _BINARY_BOUNDS: dict[str, Bounds | None] = {}
 _TITLES: dict[str, str] = {}
 
@@ -117,6 +120,7 @@ def declare(
 def expression(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
     """Make a function that returns a recipe into one that returns its checked expression, named after it."""
     name, signature = make_recipe.__name__, spelled_out(make_recipe)
+    EXPRESSIONS.add(name)
 
     @functools.wraps(make_recipe)
     def function(*args: P.args, **kwargs: P.kwargs) -> pl.Expr:
@@ -162,8 +166,11 @@ def require_direction(caller: str, metric: Metric) -> bool:
 
 def title_of(name: str, *, in_sentence: bool = False) -> str:
     """A metric's usual spelling, such as "Log loss" or "ROC AUC". A name that the user chose stays as it is."""
-    title = _TITLES.get(name, name)
-    return title if in_sentence or name not in _TITLES else title[0].upper() + title[1:]
+    base, at, cutoff = name.partition("@")
+    title = base.upper() if base in ALIASES else _TITLES.get(base)
+    if title is None:
+        return name
+    return (title if in_sentence else title[0].upper() + title[1:]) + at + cutoff
 
 
 def accepted_options(metric: Metric) -> list[str]:

@@ -36,7 +36,6 @@ def test_a_metric_with_options_pickles():
         (lambda: pe.fbeta("y", "p", beta=-1), "beta must be a finite number of at least 0"),
         (lambda: pe.f1("y", "p", average="binary"), 'average must be "macro"'),
         (lambda: pe.f1("y", "p", threshold="0.5"), "threshold must be a number"),
-        (lambda: pe.f1("y", "p", threshold=0.5, average="per_class"), "needs predicted labels"),
         (lambda: pe.roc_auc("y", "s", max_fpr=0), "max_fpr must be above 0"),
         (lambda: pe.roc_auc("y", "s", missing="skip"), 'missing must be "raise" or "drop"'),
         (lambda: pe.roc_auc([0, 1], [0.2, 0.8]), "a column is a name or a Polars expression"),

@@ -4,6 +4,7 @@ import itertools
 import math
 from fractions import Fraction
 from functools import partial
+from statistics import mean
 
 from tests.metrics.definitions.curves import calibration_curve, pr_curve, roc_curve
 from tests.metrics.definitions.form import Form, defined, log_of, total, weighted_mean
