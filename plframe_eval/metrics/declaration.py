@@ -43,6 +43,8 @@ class Metric:
         Whether it scores one ranked list, so that whole-frame functions need `query=`.
     options
         Keyword arguments for `function`.
+    best
+        For a metric without a direction, its best value if it has one: 0 for a bias.
     """
 
     name: str
@@ -52,6 +54,7 @@ class Metric:
     bounds: Bounds = (None, None)
     per_query: bool = False
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    best: float | None = None
 
     @property
     def is_usual(self) -> bool:
@@ -100,6 +103,7 @@ def declare(
     per_query: bool = False,
     binary_bounds: Bounds | None = None,
     title: str | None = None,
+    best: float | None = None,
 ) -> Callable[[Callable[P, Recipe]], Callable[P, pl.Expr]]:
     """Make a function that returns a recipe into a metric, known everywhere by the function's name.
 
@@ -109,7 +113,9 @@ def declare(
 
     def register(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
         function = expression(make_recipe)
-        DECLARED[function.__name__] = Metric(function.__name__, function, takes, higher_is_better, bounds, per_query)
+        DECLARED[function.__name__] = Metric(
+            function.__name__, function, takes, higher_is_better, bounds, per_query, best=best
+        )
         _BINARY_BOUNDS[function.__name__] = binary_bounds
         _TITLES[function.__name__] = title or function.__name__.replace("_", " ")
         return function

@@ -29,7 +29,7 @@ def named(models: Sequence[str], one: str, several: str) -> str:
 def ranked(values: pl.DataFrame, metric: Metric) -> pl.DataFrame:
     """The metric's rows, best first and undefined last."""
     rows = values.filter(pl.col("metric") == metric.name)
-    return rows.sort("value", descending=metric.higher_is_better, nulls_last=True, maintain_order=True)
+    return rows.sort("value", descending=bool(metric.higher_is_better), nulls_last=True, maintain_order=True)
 
 
 def leader(values: pl.DataFrame, metric: Metric, ci: float | None, prefix: str = "") -> list[str]:
