@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from plframe_eval import evaluation, metrics, models, splits, validation
 from plframe_eval.errors import InputError
 from plframe_eval.evaluation import *
+from plframe_eval.evaluation.signatures import shorten_signatures
 from plframe_eval.metrics import *
 from plframe_eval.models import *
 from plframe_eval.runtime.old_paths import register_old_paths
@@ -25,7 +26,9 @@ else:
         if name == "plot":
             return import_module("plframe_eval.plot")
         if name in _REPORTING:
-            return getattr(import_module(f"plframe_eval.reporting.{_REPORTING[name]}"), name)
+            found = getattr(import_module(f"plframe_eval.reporting.{_REPORTING[name]}"), name)
+            shorten_signatures([found])
+            return found
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():
@@ -41,3 +44,5 @@ __all__ += metrics.__all__
 __all__ += models.__all__
 __all__ += splits.__all__
 __all__ += validation.__all__
+
+shorten_signatures(globals().get(name) for name in __all__)

@@ -184,7 +184,7 @@ def metric_calls(name, takes):
     calls = [call(*NUMBERS)] if takes == "number" else [call("y", "z") if "k" in parameters else call(*BINARY)]
     if takes == "label":
         calls = [call(*BINARY, threshold=0.6), call("y", "called")]
-    if "Mapping" in str(list(parameters.values())[1].annotation):
+    if list(parameters.values())[1].annotation == "Prediction":
         calls.append(call(*CLASSES))
     if takes == "label" and "average" in parameters:
         calls.append(call("kind", "called_kind", average="macro"))
@@ -198,6 +198,7 @@ CALLS |= {
     **{name: [call(*BINARY)] for name in ("roc_curve", "pr_curve", "gain_curve", "threshold_counts")},
     **{name: [call(*BINARY)] for name in ("calibration_curve", "best_threshold")},
     "confusion_matrix": [call(*BINARY, threshold=0.6), call("y", "called")],
+    "class_report": [call("kind", "called_kind"), call(*CLASSES)],
     "class_confusion": [call("kind", "called_kind"), call(*CLASSES)],
     "evaluate": [
         call(*BINARY, metrics="roc_auc"),

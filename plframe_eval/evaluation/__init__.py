@@ -1,7 +1,8 @@
 """Metrics, curves and comparisons of whole frames."""
 
+from plframe_eval.evaluation.class_report import class_report
 from plframe_eval.evaluation.compare import compare
 from plframe_eval.evaluation.curves import curves
 from plframe_eval.evaluation.evaluate import evaluate
 
-__all__ = ["compare", "curves", "evaluate"]
+__all__ = ["class_report", "compare", "curves", "evaluate"]

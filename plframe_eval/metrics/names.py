@@ -51,7 +51,7 @@ def named(name: str) -> Metric:
     option = "top" if cutoff.endswith("%") else "k"
     known = [DECLARED[one] for one in (base, f"{base}_at_k", f"top_k_{base}") if has_cutoff and one in DECLARED]
     if not known:
-        raise InputError(f"metric: there is no metric {show(name)}. {_hint(base)}")
+        raise InputError(f"metric: there is no metric {show(name)}. {_hint(base, has_cutoff + cutoff)}")
     metric = next((one for one in known if option in accepted_options(one)), None)
     if metric is None or not re.fullmatch(r"\d{1,9}|\d{1,3}(\.\d{1,9})?%", cutoff):
         raise InputError(
@@ -61,7 +61,7 @@ def named(name: str) -> Metric:
     return replace(metric, name=name, options={option: float(f"{cutoff[:-1]}e-2") if option == "top" else int(cutoff)})
 
 
-def _hint(name: str) -> str:
+def _hint(name: str, cutoff: str) -> str:
     plain = re.sub(r"^neg_|_score$", "", re.sub(r"[ -]", "_", name.casefold()))
     stem, multiclass, average = re.fullmatch(
         r"(.*?)(?:_(ovr|ovo))?(?:_(macro|micro|weighted|samples))?", plain, re.S
@@ -71,7 +71,9 @@ def _hint(name: str) -> str:
         options = {key: value for key, value in (("multiclass", multiclass), ("average", average)) if value}
         in_python = "".join(f", {key}={show(value)}" for key, value in options.items())
         as_flag = "".join(f",{key}={value}" for key, value in options.items())
-        call = worded(f"pe.metric({show(meant)}{in_python})", command=meant + as_flag) if options else show(meant)
+        call = (
+            worded(f"pe.metric({show(meant)}{in_python})", command=meant + as_flag) if options else show(meant + cutoff)
+        )
         return f"Did you mean {call}?" + " It keeps its own sign and direction." * name.startswith("neg_")
     if plain in EXPRESSIONS:
         return f"It is not one number, so use the expression pe.{plain} in select."
@@ -85,4 +87,4 @@ def _hint(name: str) -> str:
         if len(plain) > 5 or sorted(one) == sorted(plain)
     ]
     everything = worded("pe.list_metrics() shows the choices.", command=f"Choose from {', '.join(sorted(DECLARED))}.")
-    return f"Did you mean {show(spellings[near[0]])}?" if near else everything
+    return f"Did you mean {show(spellings[near[0]] + cutoff)}?" if near else everything

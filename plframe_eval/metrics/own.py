@@ -8,11 +8,11 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.errors import InputError, counted
+from plframe_eval.errors import InputError, counted, show
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.class_scores import ClassArray, score_columns
 from plframe_eval.inputs.classes import NamedClassScores
-from plframe_eval.inputs.columns import Column
+from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import guarded, with_dtypes
 from plframe_eval.inputs.readers import AsGiven, Labels, Numbers, Prediction, Probabilities, Reader, Scores
 from plframe_eval.metrics.averaging import class_reader
@@ -52,6 +52,7 @@ def own_recipe(
             with_dtypes(partial(_labels_in, rows.prediction), rows.prediction) if takes == "label" else rows.prediction
         )
         result = function(rows.kept(rows.truth), rows.kept(predicted), **arguments | columns, **weights)
+        _require_given(name, result, reader)
         return pl.when(rows.total > 0).then(_one_number(name, result)).alias(name)
 
     return FromGroup(reader, formula)
@@ -98,6 +99,16 @@ def _reader(name: str, takes: str | None, y_true: Column, y_pred: Prediction, sh
 
 def _labels_in(predicted: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return predicted.struct.field("labels") if dtype == pl.Struct else predicted
+
+
+def _require_given(name: str, result: object, reader: Reader) -> None:
+    """Refuse a result that reads a column which the function was not given, and which is therefore not there."""
+    given = {root for column in reader.columns for root in as_expr(column).meta.root_names()}
+    if isinstance(result, pl.Expr) and (others := set(result.meta.root_names()) - given):
+        raise InputError(
+            f"{name}: the function reads the column {show(min(others))} by itself. Give it a parameter for that, "
+            f"and pass pe.metric(fn, NAME=pl.col({show(min(others))}))."
+        )
 
 
 def _one_number(name: str, result: object) -> pl.Expr:
