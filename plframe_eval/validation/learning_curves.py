@@ -161,6 +161,6 @@ def _order_of_keeping(fits: Fits, whole: pl.LazyFrame, folds: Folds, seed: int) 
     for positions, batch in rows.table.batches([rows.task.target]) if rows.task.classes else ():
         classes[positions] = rows.task.codes(batch)
     counts, order = np.bincount(classes), np.empty(len(classes))
-    # A row's place in its class, as a share of the class. The first of each class is 0, so no size lacks one.
+    # A row's place in its class as a share of the class, so that any cut takes the same share of each.
     order[shuffled_rows(len(classes), classes, stream)] = np.concatenate([np.arange(n) / max(n, 1) for n in counts])
     return order
