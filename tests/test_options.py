@@ -71,9 +71,11 @@ VALUES = {
     **dict.fromkeys(["cost_fp", "cost_fn", "cost_tp", "cost_tn"], 7),
     "audit": pe.audit_split(FRAME, "fold", group="user"),
     "cutoffs": [dt.date(2024, 3, 10)],
+    "denominator": "k",
     "every": "2mo",
     "features": ["town"],
     "fold": "fold",
+    "gain": "exponential",
     "gap": "9d",
     "embargo": "9d",
     "group": "user",
@@ -111,13 +113,17 @@ VALUES = {
     "quantile": 0.9,
     "query": "user",
     "race": True,
+    "relevance": "kind",
     "rule": "one_se",
     "sample_weight": "w",
     "search": "tpe",
+    "score": "r",
+    "season": 2,
     "seed": 7,
     "shuffle": False,
     "sizes": {"train": 0.5, "test": 0.5},
     "space": {"alpha": [1]},
+    "squared": True,
     "standardize": True,
     "strategy": "quantile",
     "stratify": "y",
@@ -181,7 +187,18 @@ def call(*columns, **options):
 def metric_calls(name, takes):
     needed = {"beta": 2} if name == "fbeta" else {"k": 3} if name.endswith("_at_k") else {}
     parameters = inspect.signature(PUBLIC[name]).parameters
-    calls = [call(*NUMBERS)] if takes == "number" else [call("y", "z") if "k" in parameters else call(*BINARY)]
+    needed |= {
+        option: value for option, value in [("scale", "w"), ("power", 1.5), ("level", 0.8)] if option in parameters
+    }
+    if takes == "interval":
+        return [call("number", {"lower": "guess", "upper": pl.col("guess") + pl.col("r")}, **needed)]
+    if name == "pinball":
+        return [call(*NUMBERS), call("number", {0.2: "guess", 0.8: "x"})]
+    calls = (
+        [call(*NUMBERS)]
+        if takes == "number"
+        else [call("kind", "z") if "gain" in parameters else call("y", "z") if "k" in parameters else call(*BINARY)]
+    )
     if takes == "label":
         calls = [call(*BINARY, threshold=0.6), call("y", "called")]
     if list(parameters.values())[1].annotation == "Prediction":
@@ -196,6 +213,10 @@ def metric_calls(name, takes):
 CALLS = {name: metric_calls(name, takes) for name, takes in pe.list_metrics().select("metric", "takes").rows()}
 CALLS |= {
     **{name: [call(*BINARY)] for name in ("roc_curve", "pr_curve", "gain_curve", "threshold_counts")},
+    **{name: [call(*BINARY)] for name in ("det_curve", "lift_table")},
+    "join_truth": [call(FRAME, query="user", item="x")],
+    "average_precision_at_k": [call("y", "x", k=3)],
+    "naive_error": [call("number", order_by="z")],
     **{name: [call(*BINARY)] for name in ("calibration_curve", "best_threshold")},
     "confusion_matrix": [call(*BINARY, threshold=0.6), call("y", "called")],
     "class_report": [call("kind", "called_kind"), call(*CLASSES)],
@@ -259,6 +280,8 @@ CALLS |= {
 @cache
 def first_argument(name):
     """For the functions that take a result rather than rows."""
+    if name == "join_truth":
+        return {"model": FRAME.with_columns(score="z")}
     if name == "plot.metrics":
         return pe.evaluate(FRAME, *BINARY, metrics="roc_auc", by="town")
     if name == "plot.tuning":

@@ -4,5 +4,7 @@ from plframe_eval.evaluation.class_report import class_report
 from plframe_eval.evaluation.compare import compare
 from plframe_eval.evaluation.curves import curves
 from plframe_eval.evaluation.evaluate import evaluate
+from plframe_eval.evaluation.lift import lift_table
+from plframe_eval.evaluation.truth_join import join_truth
 
-__all__ = ["class_report", "compare", "curves", "evaluate"]
+__all__ = ["class_report", "compare", "curves", "evaluate", "join_truth", "lift_table"]

@@ -11,7 +11,8 @@ import plframe_eval as pe
 def test_a_metric_is_exported_names_its_result_and_describes_every_parameter(name):
     function = getattr(pe, name)
     parameters = inspect.signature(function).parameters
-    assert function("y", "s", **dict.fromkeys({"k", "beta"} & {*parameters}, 2)).meta.output_name() == name
+    needed = dict.fromkeys(["k", "beta", "power", "scale"], 2) | {"level": 0.9}
+    assert function("y", "s", **{one: needed[one] for one in needed if one in parameters}).meta.output_name() == name
     described = {word for line in function.__doc__.splitlines() for word in line.split(", ")}
     assert {*parameters} <= described
 

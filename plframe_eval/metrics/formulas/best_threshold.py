@@ -1,21 +1,35 @@
 """Choosing a threshold by a metric, from one sort."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Unpack
 
 import polars as pl
 
 from plframe_eval.errors import InputError, show
-from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.checked_rows import Rows, divided
 from plframe_eval.inputs.columns import Column
+from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import Scores
 from plframe_eval.inputs.values import require_number
+from plframe_eval.metrics.binding import Bound, bind, struct_of
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
-from plframe_eval.metrics.declaration import Metric, expression, recipe_of
+from plframe_eval.metrics.declaration import (
+    Metric,
+    accepted_options,
+    expression,
+    is_declared,
+    recipe_of,
+    require_direction,
+)
 from plframe_eval.metrics.parameters import ScoreOptions
-from plframe_eval.metrics.recipes import Counts, FromCounts, FromGroup, Recipe
+from plframe_eval.metrics.recipes import Counts, FromCosts, FromCounts, FromGroup, Recipe
+from plframe_eval.metrics.sorted_classes import order_key
 from plframe_eval.metrics.thresholds import at_thresholds
+
+_field = pl.element().struct.field
 
 
 @expression
@@ -38,10 +52,11 @@ def best_threshold(
     Parameters
     ----------
     metric
-        One of the library's label metrics, such as "mcc" or `pe.metric("expected_cost", cost_fn=20)`. Its own
-        direction says whether the highest or the lowest value is best.
+        One of the library's label metrics, such as "mcc" or `pe.metric("expected_cost", cost_fn="amount")`, whose
+        costs may be columns. Its own direction says whether the highest or the lowest value is best.
     at_least, at_most
-        Limits that other label metrics must keep, such as `{"precision": 0.9}`.
+        Limits that other label metrics must keep, such as `{"precision": 0.9}`, or for a budget of alerts
+        `{"flag_rate": 0.02}`.
 
     Examples
     --------
@@ -51,28 +66,73 @@ def best_threshold(
     >>> scored.select(pe.best_threshold("y", "s", metric="recall", at_least={"precision": 0.9})).item()
     {'threshold': 0.9, 'value': 0.5}
     """
-    goal, formula = _label_metric(metric)
-    floors, ceilings = _limits("at_least", at_least), _limits("at_most", at_most)
-
-    def fields(counts: Counts) -> dict[str, pl.Expr]:
-        counts = Counts(*(cell.cast(pl.Float64) for cell in (counts.tp, counts.fp, counts.fn, counts.tn)))
-        allowed = [other(counts) >= limit - _slack(limit) for other, limit in floors]
-        allowed += [other(counts) <= limit + _slack(limit) for other, limit in ceilings]
-        return {"value": pl.when(pl.lit(True), *allowed).then(formula(counts))}
+    goal = _label_metric(metric)
+    is_highest = require_direction("best_threshold", goal)
+    limits = [*_limits("at_least", at_least, 1), *_limits("at_most", at_most, -1)]
+    recipes = {str(at): _recipe(one) for at, one in enumerate([goal, *(limit.metric for limit in limits)])}
+    extras = {
+        f"{name} {option}": column for name, one in recipes.items() for option, column in one.reader.extras.items()
+    }
 
     def choose(rows: Rows) -> pl.Expr:
-        points = at_thresholds(rows, fields, sentinel=True)
         # Where a score is infinite, no threshold calls nothing positive.
-        points = points.list.slice(
+        points = _points(rows, recipes).list.slice(
             (rows.max(rows.prediction).cast(pl.Float64) == math.inf).fill_null(False).cast(pl.Int64)
         )
         # Of long integers or decimals that share a Float64, a threshold can only call all or none positive.
-        threshold = pl.element().struct.field("threshold")
-        value = pl.when(threshold.ne_missing(threshold.shift(-1))).then(pl.element().struct.field("value"))
-        best = value.max() if goal.higher_is_better else value.min()
-        return points.list.agg(pl.element().filter((value - best).abs() <= _slack(best)).first())
+        threshold = _field("threshold")
+        allowed = [limit.allows(_field(str(at))) for at, limit in enumerate(limits, start=1)]
+        value = pl.when(threshold.ne_missing(threshold.shift(-1)), *allowed).then(_field("0"))
+        best = value.max() if is_highest else value.min()
+        point = pl.struct(threshold=threshold, value=_field("0"))
+        return points.list.agg(point.filter((value - best).abs() <= _slack(best)).first())
 
-    return FromGroup(Scores(y_true, y_score, **options), choose)
+    return FromGroup(Scores(y_true, y_score, **options, extras=extras), choose)
+
+
+@dataclass(frozen=True)
+class _Limit:
+    """A value that a metric must reach: from above if `sign` is 1, and from below if it is -1."""
+
+    metric: Metric
+    value: float
+    sign: int
+
+    def allows(self, found: pl.Expr) -> pl.Expr:
+        return (self.sign * found).ge(self.sign * self.value - _slack(self.value))
+
+
+def _points(rows: Rows, recipes: Mapping[str, FromCounts | FromCosts]) -> pl.Expr:
+    """One list of structs: each threshold, from infinity down, and each recipe's value there, in that order."""
+
+    def fields(counts: Counts) -> dict[str, pl.Expr]:
+        counts = Counts(*(cell.cast(pl.Float64) for cell in (counts.tp, counts.fp, counts.fn, counts.tn)))
+        return {name: one.formula(counts) for name, one in recipes.items() if isinstance(one, FromCounts)}
+
+    points, costs = at_thresholds(rows, fields, sentinel=True), {}
+    for name, recipe in recipes.items():
+        if isinstance(recipe, FromCosts):
+            extras = {option: rows.extras[f"{name} {option}"] for option in recipe.reader.extras}
+            costs[name] = _mean_costs(rows, *recipe.costs(replace(rows, extras=extras)))
+
+    def together(at: Bound) -> pl.Expr:
+        names = ["threshold", *recipes]
+        return struct_of({name: at[name] if name in costs else at["points"].struct[name] for name in names}).implode()
+
+    return bind({"points": points, **costs}, together) if costs else points
+
+
+def _mean_costs(rows: Rows, flagged: pl.Expr, passed: pl.Expr) -> pl.Expr:
+    """One list: the mean cost at each threshold from infinity down, given each row's if it is flagged and if not."""
+    weight = rows.truth.is_not_null().cast(pl.Float64) if rows.weight is None else rows.weight
+    key = with_dtypes(partial(order_key, rows.prediction), rows.prediction)
+    terms = struct_of({"key": key, "weight": weight, "flagged": weight * flagged, "passed": weight * passed})
+    # A last row of nulls stands for infinity. A group without rows gets none.
+    rising = rows.kept(terms).sort_by(rows.kept(key)).implode()
+    rising = rising.list.eval(pl.element().append(pl.element().head(1).shift(1)))
+    total = _field("flagged").fill_null(0).cum_sum(reverse=True) + _field("passed").cum_sum().shift(1, fill_value=0)
+    starts_tie = _field("key").ne_missing(_field("key").shift(1))
+    return rising.list.eval(divided(total, _field("weight").sum()).filter(starts_tie).reverse())
 
 
 def _slack(value: Any) -> Any:
@@ -80,25 +140,31 @@ def _slack(value: Any) -> Any:
     return abs(value) * 1e-14
 
 
-def _label_metric(named: MetricLike) -> tuple[Metric, Callable[[Counts], pl.Expr]]:
+def _label_metric(named: MetricLike) -> Metric:
     (metric,) = resolve_metrics("best_threshold", [named])
-    for option in ("threshold", "inclusive", "pos_label"):
+    for option in ("threshold", "top", "inclusive", "pos_label"):
         if option in metric.options:
             raise InputError(f"best_threshold: {show(metric.name)} must not set {option}= for itself. Leave it out.")
+    return metric
+
+
+def _recipe(metric: Metric) -> FromCounts | FromCosts:
     recipe = recipe_of(metric, threshold=0)
-    if not isinstance(recipe, FromCounts):
-        raise InputError(
-            f"best_threshold: {show(metric.name)} is not one of the library's label metrics. Choose one, such as "
-            '"f1" or "expected_cost", or apply your own formula to pe.threshold_counts.'
-        )
-    return metric, recipe.formula
+    if isinstance(recipe, FromCounts | FromCosts):
+        return recipe
+    if is_declared(metric) and "risk" in accepted_options(metric):
+        raise InputError(f"best_threshold: {show(metric.name)} must weigh every threshold at one risk. Set risk=.")
+    raise InputError(
+        f"best_threshold: {show(metric.name)} is not one of the library's label metrics. Choose one, such as "
+        '"f1" or "expected_cost", or apply your own formula to pe.threshold_counts.'
+    )
 
 
-def _limits(argument: str, limits: Mapping[Any, float] | None) -> list[tuple[Callable[[Counts], pl.Expr], float]]:
+def _limits(argument: str, limits: Mapping[Any, float] | None, sign: int) -> list[_Limit]:
     if not isinstance(limits, Mapping | None):
         raise InputError(
             f'best_threshold: {argument} maps metrics to limits, as in {{"precision": 0.9}}; got {show(limits)}.'
         )
     for limit in (limits or {}).values():
         require_number("best_threshold", f"each limit in {argument}", limit)
-    return [(_label_metric(metric)[1], float(limit)) for metric, limit in (limits or {}).items()]
+    return [_Limit(_label_metric(metric), float(limit), sign) for metric, limit in (limits or {}).items()]

@@ -39,6 +39,7 @@ CURVES = {
     "pr": CurveKind(
         lambda c: {"recall": ratio(c.tp, c.tp + c.fn), "precision": ratio(c.tp, c.tp + c.fp)}, sentinel=False
     ),
+    "det": CurveKind(lambda c: {"fpr": ratio(c.fp, c.fp + c.tn), "fnr": ratio(c.fn, c.tp + c.fn)}, sentinel=True),
     "gain": CurveKind(_gain, sentinel=True),
     "counts": CurveKind(lambda c: {"tp": c.tp, "fp": c.fp, "fn": c.fn, "tn": c.tn}, sentinel=False),
 }
@@ -85,6 +86,21 @@ def pr_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -
     [(0.9, 0.5, 1.0), (0.6, 0.5, 0.5), (0.3, 1.0, 0.6666...)]
     """
     return Curve(Scores(y_true, y_score, **options), CURVES["pr"].points)
+
+
+@expression
+def det_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Recipe:
+    """A struct `threshold, fpr, fnr` per distinct score, highest first, after the point `inf, 0, 1`.
+
+    This is the detection error tradeoff: false alarms against misses. The rate of a class that does not occur is null.
+
+    Examples
+    --------
+    >>> scored = pl.DataFrame({"y": [1, 0, 1], "s": [0.9, 0.6, 0.3]})
+    >>> scored.select(pe.det_curve("y", "s")).unnest("det_curve").rows()
+    [(inf, 0.0, 1.0), (0.9, 0.0, 0.5), (0.6, 1.0, 0.5), (0.3, 1.0, 0.0)]
+    """
+    return Curve(Scores(y_true, y_score, **options), CURVES["det"].points)
 
 
 @expression

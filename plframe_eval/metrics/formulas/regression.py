@@ -9,7 +9,6 @@ import polars as pl
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.readers import AbsoluteErrors, Errors
-from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.parameters import WeightOptions
 from plframe_eval.metrics.positives import Positives
@@ -54,7 +53,7 @@ def mae(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Rec
     >>> pl.DataFrame({"y": [1, 2], "p": [2, 4]}).select(pe.mae("y", "p")).item()
     1.5
     """
-    return FromSums(Errors(y_true, y_pred, **options), lambda rows: _mean_size(rows, _error(rows).abs()), is_mean=True)
+    return FromSums(Errors(y_true, y_pred, **options), lambda rows: mean_size(rows, error(rows).abs()), is_mean=True)
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None))
@@ -78,7 +77,7 @@ def max_error(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) 
     >>> pl.DataFrame({"y": [1, 2], "p": [2, 4]}).select(pe.max_error("y", "p")).item()
     2.0
     """
-    return FromSums(Errors(y_true, y_pred, **options), lambda rows: rows.max(_error(rows).abs()))
+    return FromSums(Errors(y_true, y_pred, **options), lambda rows: rows.max(error(rows).abs()))
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="MAPE")
@@ -92,7 +91,7 @@ def mape(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Re
     """
 
     def formula(rows: Rows) -> pl.Expr:
-        return pl.when(rows.min(rows.truth.abs()) > 0).then(_mean_size(rows, (_error(rows) / rows.truth).abs()))
+        return pl.when(rows.min(rows.truth.abs()) > 0).then(mean_size(rows, (error(rows) / rows.truth).abs()))
 
     return FromSums(Errors(y_true, y_pred, **options), formula)
 
@@ -106,49 +105,47 @@ def r2(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Reci
     >>> pl.DataFrame({"y": [1, 2, 3], "p": [1, 2, 4]}).select(pe.r2("y", "p")).item()
     0.5
     """
-
-    def formula(rows: Rows) -> pl.Expr:
-        # Rounding can leave a constant target a tiny variance, so its range decides.
-        varies = rows.min(rows.truth) < rows.max(rows.truth)
-        spread = rows.spread(rows.truth)
-        spread = pl.when(spread.is_between(sys.float_info.min, sys.float_info.max)).then(spread).otherwise(math.nan)
-        return pl.when(varies).then(1 - rows.sum(_error(rows) ** 2) / spread)
-
     return FromSums(
         Errors(y_true, y_pred, **options),
-        formula,
+        r_squared,
         of_squares=lambda errors, _, spread: 1 - errors / spread if spread > 0 else None,
     )
 
 
-@declare(takes="number", higher_is_better=False, bounds=(0, None), title="pinball loss")
-def pinball(y_true: Column, y_pred: Column, *, quantile: float = 0.5, **options: Unpack[WeightOptions]) -> Recipe:
-    """The mean loss of a predicted quantile.
-
-    Parameters
-    ----------
-    quantile
-        The quantile that was predicted. A unit too low costs `quantile`; a unit too high costs `1 - quantile`.
+@declare(takes="number", higher_is_better=True, bounds=(None, 1))
+def explained_variance(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
+    """1 - the errors' variance / the target's; null for a constant target. Unlike `r2`, it forgives a constant offset.
 
     Examples
     --------
-    >>> pl.DataFrame({"y": [1, 2], "p": [0, 3]}).select(pe.pinball("y", "p", quantile=0.75)).item()
-    0.5
+    >>> pl.DataFrame({"y": [1, 2, 3], "p": [11, 12, 13]}).select(pe.explained_variance("y", "p")).item()
+    1.0
     """
-    require_number("pinball", "quantile", quantile, least=0, most=1)
+    return FromSums(Errors(y_true, y_pred, **options), lambda rows: _explained(rows, rows.spread(error(rows))))
 
-    def formula(rows: Rows) -> pl.Expr:
-        error = _error(rows)
-        return _mean_size(rows, error.abs() * pl.when(error > 0).then(float(quantile)).otherwise(1 - float(quantile)))
 
-    return FromSums(Errors(y_true, y_pred, **options), formula, is_mean=True)
+def r_squared(rows: Rows) -> pl.Expr:
+    return _explained(rows, rows.sum(error(rows) ** 2))
+
+
+def _explained(rows: Rows, left: pl.Expr) -> pl.Expr:
+    """The share of the target's spread that is gone when `left` remains."""
+    spread = rows.spread(rows.truth)
+    spread = pl.when(spread.is_between(sys.float_info.min, sys.float_info.max)).then(spread).otherwise(math.nan)
+    return pl.when(varies(rows, rows.truth)).then(1 - left / spread)
+
+
+def varies(rows: Rows, column: pl.Expr) -> pl.Expr:
+    """Whether the column has two different values. Its variance cannot tell, as rounding can leave a constant one."""
+    return rows.min(column) < rows.max(column)
 
 
 def mean_squared_error(rows: Rows) -> pl.Expr:
-    return _mean(rows, _error(rows) ** 2, positive=rows.truth != rows.prediction)
+    return _mean(rows, error(rows) ** 2, positive=rows.truth != rows.prediction)
 
 
-def _mean_size(rows: Rows, size: pl.Expr) -> pl.Expr:
+def mean_size(rows: Rows, size: pl.Expr) -> pl.Expr:
+    """The mean of a term that is not negative; NaN where tiny weights make its sum vanish."""
     return rows.mean(size) if rows.weight is None else _mean(rows, size, positive=size > 0)
 
 
@@ -159,7 +156,8 @@ def _mean(rows: Rows, loss: pl.Expr, *, positive: pl.Expr) -> pl.Expr:
     return ratio(rows.sum(loss).clip(least).replace(sys.float_info.min, math.nan), rows.total)
 
 
-def _error(rows: Rows) -> pl.Expr:
+def error(rows: Rows) -> pl.Expr:
+    """The truth less the prediction."""
     return rows.truth - rows.prediction
 
 

@@ -3,20 +3,27 @@
 An item whose score is null has no rank, but counts among the relevant items that the list could have held.
 """
 
+import math
 from collections.abc import Callable
-from typing import Unpack
+from typing import Literal, TypeAlias, Unpack, get_args
 
 import polars as pl
 
-from plframe_eval.errors import require_count
+from plframe_eval.errors import InputError, require_choice, require_count
 from plframe_eval.inputs.checked_rows import Rows, divided, ratio
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.readers import Relevance
+from plframe_eval.inputs.readers import Reading, Relevance
+from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.binding import Bound, bind
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.parameters import ListOptions
 from plframe_eval.metrics.recipes import FromGroup, Recipe
 
+Denominator: TypeAlias = Literal["relevant", "k"]
+Gain: TypeAlias = Literal["linear", "exponential"]
+
+# 2 to this power leaves room in a Float64 for the sum of a list's gains.
+_HIGHEST_GRADE = 1000
 # More rows than any list can hold.
 _WHOLE_LIST = 2**32 - 1
 
@@ -60,11 +67,56 @@ def hit_rate_at_k(relevance: Column, score: Column, *, k: int, **options: Unpack
     return _of_list("hit_rate_at_k", Relevance(relevance, score, **options), k, _hit)
 
 
-@declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True, title="NDCG")
-def ndcg(relevance: Column, score: Column, *, k: int | None = None, **options: Unpack[ListOptions]) -> Recipe:
-    """The sum of relevance / log2(rank + 1) over the top `k`, as a share of the best order's; null if none is relevant.
+@declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
+def average_precision_at_k(
+    relevance: Column,
+    score: Column,
+    *,
+    k: int | None = None,
+    denominator: Denominator = "relevant",
+    **options: Unpack[ListOptions],
+) -> Recipe:
+    """The precisions at the relevant ranks up to `k`, summed and divided by the relevant items; null if there is none.
 
-    By default the whole list counts. For exponential gain, pass `2 ** pl.col(relevance) - 1`.
+    By default the whole list counts. Its mean over lists is known as MAP.
+
+    Parameters
+    ----------
+    denominator
+        "relevant" divides by all the relevant items, as trec_eval does. "k" divides by `k` where that is fewer, so that
+        a perfect top `k` scores 1.
+
+    Examples
+    --------
+    >>> ranked = pl.DataFrame({"liked": [0, 1, 0, 1], "score": [4, 3, 2, 1]})
+    >>> ranked.select(pe.average_precision_at_k("liked", "score", k=2)).item()
+    0.25
+    """
+    caller = "average_precision_at_k"
+    require_choice(caller, "denominator", denominator, get_args(Denominator))
+    if denominator == "k" and k is None:
+        raise InputError(f'{caller}: denominator="k" needs k=. Pass one, or leave the denominator out.')
+
+    def formula(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
+        relevant = (gain > 0).sum()
+        return ratio(_precisions(gain, score, k), relevant.clip(upper_bound=k) if denominator == "k" else relevant)
+
+    return _of_list(caller, Relevance(relevance, score, **options), _or_all(k), formula)
+
+
+@declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True, title="NDCG")
+def ndcg(
+    relevance: Column, score: Column, *, k: int | None = None, gain: Gain = "linear", **options: Unpack[ListOptions]
+) -> Recipe:
+    """The sum of gain / log2(rank + 1) over the top `k`, as a share of the best order's; null if none is relevant.
+
+    By default the whole list counts.
+
+    Parameters
+    ----------
+    gain
+        "linear" is the relevance itself, as in trec_eval and scikit-learn. "exponential" is 2^relevance - 1, as in
+        LightGBM and XGBoost.
 
     Examples
     --------
@@ -72,7 +124,27 @@ def ndcg(relevance: Column, score: Column, *, k: int | None = None, **options: U
     >>> ranked.select(pe.ndcg("liked", "score", k=2)).item()
     0.3868...
     """
-    return _of_list("ndcg", Relevance(relevance, score, **options), _or_all(k), _ndcg)
+    return _of_list("ndcg", _gains("ndcg", gain)(relevance, score, **options), _or_all(k), _ndcg)
+
+
+@declare(takes="score", higher_is_better=True, bounds=(0, None), per_query=True, title="DCG")
+def dcg(
+    relevance: Column, score: Column, *, k: int | None = None, gain: Gain = "linear", **options: Unpack[ListOptions]
+) -> Recipe:
+    """The sum of gain / log2(rank + 1) over the top `k`, by default the whole list; null if none is relevant.
+
+    Parameters
+    ----------
+    gain
+        As for `ndcg`.
+
+    Examples
+    --------
+    >>> ranked = pl.DataFrame({"stars": [3, 0, 4, 5], "score": [4, 3, 2, 1]})
+    >>> ranked.select(pe.dcg("stars", "score", k=3)).item()
+    5.0
+    """
+    return _of_list("dcg", _gains("dcg", gain)(relevance, score, **options), _or_all(k), _dcg, most=None)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
@@ -92,16 +164,36 @@ def reciprocal_rank(
     return _of_list("reciprocal_rank", Relevance(relevance, score, **options), _or_all(k), _reciprocal_rank)
 
 
+class _ExponentialGains(Relevance):
+    """The truth is 2^relevance - 1."""
+
+    def interpret(self, truth: Values, prediction: Values) -> Reading:
+        relevance, score, checks = super().interpret(truth, prediction)
+        if self.pos_label is None:
+            wanted = f"relevance from 0 to {_HIGHEST_GRADE} for exponential gain"
+            checks.append(truth.check_range(0, _HIGHEST_GRADE, wanted, 'Use grades, or gain="linear".'))
+        # Subtracting 1 would lose the digits of a small relevance, and this form of the same number does not.
+        half = relevance * (math.log(2) / 2)
+        return pl.when(relevance < 1).then(2 * half.sinh() * half.exp()).otherwise(2**relevance - 1), score, checks
+
+
+def _gains(caller: str, gain: Gain) -> type[Relevance]:
+    require_choice(caller, "gain", gain, get_args(Gain))
+    return Relevance if gain == "linear" else _ExponentialGains
+
+
 def _or_all(k: int | None) -> int:
     return _WHOLE_LIST if k is None else k
 
 
-def _of_list(caller: str, reader: Relevance, k: int, formula: Callable[[pl.Expr, pl.Expr, int], pl.Expr]) -> Recipe:
+def _of_list(
+    caller: str, reader: Relevance, k: int, formula: Callable[[pl.Expr, pl.Expr, int], pl.Expr], most: int | None = 1
+) -> Recipe:
     require_count(caller, "k", k, least=1)
 
     def value(rows: Rows) -> pl.Expr:
         gain, score = rows.kept(rows.truth), rows.kept(rows.prediction)
-        return pl.when(gain.max() > 0).then(formula(gain, score, min(int(k), _WHOLE_LIST)).clip(0, 1))
+        return pl.when(gain.max() > 0).then(formula(gain, score, min(int(k), _WHOLE_LIST)).clip(0, most))
 
     return FromGroup(reader, value)
 
@@ -120,23 +212,52 @@ def _found(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
     return _sum_over_relevant(gain, score, lambda at, rank: rank.clip(upper_bound=k))
 
 
-def _ndcg(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
-    def discount(rank: pl.Expr) -> pl.Expr:
-        return pl.when(rank.is_between(1, k)).then(1 / (rank + 1.0).log(2)).otherwise(0.0)
+def _precisions(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
+    """The sum of the precisions at the relevant ranks up to `k`."""
 
-    ranks = pl.int_ranges(score.len().cast(pl.Int64).clip(upper_bound=k) + 1)
-    running = ranks.list.eval(discount(pl.element()).cum_sum())
+    def total(at: Bound) -> pl.Expr:
+        top = at["scores"].reverse().head(k)
+
+        def above_and_tied(ordered: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
+            left, right = (ordered.search_sorted(top, side).cast(pl.Int64) for side in ("left", "right"))
+            return ordered.len().cast(pl.Int64) - right, right - left
+
+        rank = top.cum_count().cast(pl.Int64)
+        above, tied = above_and_tied(at["scores"])
+        relevant_above, relevant_tied = above_and_tied(at["relevant"])
+        # If this rank holds a relevant item, each earlier rank of its tie holds one of the others with equal chance.
+        earlier = (rank - above - 1) * (relevant_tied - 1) / (tied - 1).clip(1)
+        return (relevant_tied / tied * (relevant_above + earlier + 1) / rank).sum()
+
+    relevant = score.filter(_is_hit(gain, score))
+    return bind({"scores": score.drop_nulls().sort().implode(), "relevant": relevant.sort().implode()}, total)
+
+
+def _ndcg(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
     best = gain.filter(gain > 0).sort(descending=True).implode()
-    achieved = _sum_over_relevant(
+    shares = divided(pl.element(), pl.element().first())
+    return _discounted(gain, score, k) / best.list.agg(shares.dot(_discount(pl.element().cum_count(), k)))
+
+
+def _dcg(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
+    return _discounted(gain, score, k) * gain.max()
+
+
+def _discounted(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
+    """The discounted gain of the top `k`, in units of the greatest gain."""
+    ranks = pl.int_ranges(score.len().cast(pl.Int64).clip(upper_bound=k) + 1)
+    return _sum_over_relevant(
         gain,
         score,
         lambda at, rank: at["running"].gather(rank.clip(upper_bound=k)),
-        running=running,
+        running=ranks.list.eval(_discount(pl.element(), k).cum_sum()),
         gain=gain.filter(_is_hit(gain, score)).implode(),
         greatest=gain.max().implode(),
     )
-    shares = divided(pl.element(), pl.element().first())
-    return achieved / best.list.agg(shares.dot(discount(pl.element().cum_count())))
+
+
+def _discount(rank: pl.Expr, k: int) -> pl.Expr:
+    return pl.when(rank.is_between(1, k)).then(1 / (rank + 1.0).log(2)).otherwise(0.0)
 
 
 def _sum_over_relevant(

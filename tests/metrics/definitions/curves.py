@@ -23,6 +23,10 @@ def pr_curve(rows):
     return curve(rows, [OF_CELLS["recall"], OF_CELLS["precision"]], sentinel=False)
 
 
+def det_curve(rows):
+    return curve(rows, [OF_CELLS["false_positive_rate"], lambda tp, fp, fn, tn: fn / (tp + fn)], sentinel=True)
+
+
 def gain_curve(rows):
     def share(tp, fp, fn, tn):
         return (tp + fp) / (tp + fp + fn + tn)
@@ -58,7 +62,7 @@ def calibration_curve(rows, n_bins=10, strategy="uniform"):
 
 
 FORMS = [
-    *(Form(one.__name__, "y", "s", one) for one in (threshold_counts, roc_curve, pr_curve, gain_curve)),
+    *(Form(one.__name__, "y", "s", one) for one in (threshold_counts, roc_curve, pr_curve, det_curve, gain_curve)),
     Form("calibration_curve", "y", "s", calibration_curve),
     Form("calibration_curve", "y", "s", calibration_curve, {"n_bins": 3, "strategy": "quantile"}),
     Form("best_threshold", "y", "s", best_threshold),

@@ -1,0 +1,179 @@
+"""Errors for counts and amounts, whose spread grows with their size: deviances, and errors of logarithms."""
+
+import math
+import sys
+from dataclasses import dataclass
+from typing import Unpack
+
+import polars as pl
+
+from plframe_eval.errors import InputError
+from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.columns import Column
+from plframe_eval.inputs.guard import Check
+from plframe_eval.inputs.readers import Errors, Reading
+from plframe_eval.inputs.values import Values, require_number
+from plframe_eval.metrics.declaration import declare
+from plframe_eval.metrics.formulas.regression import mean_squared_error, r_squared, varies
+from plframe_eval.metrics.parameters import WeightOptions
+from plframe_eval.metrics.recipes import FromSums, Recipe
+
+_OF_TARGETS = 'Correct those rows, or use a metric for any numbers, such as "mae".'
+# A difference of two sums that is below this share of their size has too few digits left to divide by.
+_LOST_IN_ROUNDING = 1e-11
+
+
+@declare(takes="number", higher_is_better=False, bounds=(0, None), title="MSLE")
+def msle(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
+    """The mean squared error of ln(1 + value). Both columns must be above -1.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [0, 3], "p": [1, 3]}).select(pe.msle("y", "p")).item()
+    0.24022...
+    """
+    return FromSums(_Logarithms(y_true, y_pred, **options), mean_squared_error, is_mean=True)
+
+
+@declare(takes="number", higher_is_better=False, bounds=(0, None), title="RMSLE")
+def rmsle(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
+    """The root of the mean squared error of ln(1 + value). Both columns must be above -1.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [0, 3], "p": [1, 7]}).select(pe.rmsle("y", "p")).item()
+    0.69314...
+    """
+    return FromSums(_Logarithms(y_true, y_pred, **options), lambda rows: mean_squared_error(rows).sqrt())
+
+
+@declare(takes="number", higher_is_better=False, bounds=(0, None), title="Tweedie deviance")
+def tweedie_deviance(y_true: Column, y_pred: Column, *, power: float, **options: Unpack[WeightOptions]) -> Recipe:
+    """The mean deviance of a target whose variance grows as its mean to the `power`.
+
+    Parameters
+    ----------
+    power
+        0 is `mse`, 1 `poisson_deviance` and 2 `gamma_deviance`; between 1 and 2 suits amounts that are often zero.
+        There is none between 0 and 1. Except at 0, predictions must be above zero. Targets must not be negative from
+        1 on, and must be above zero from 2 on.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [0, 4], "p": [1, 4]}).select(pe.tweedie_deviance("y", "p", power=1.5)).item()
+    2.0
+    """
+    return _mean_deviance(_Amounts(y_true, y_pred, **options, power=_power("tweedie_deviance", power)))
+
+
+@declare(takes="number", higher_is_better=False, bounds=(0, None), title="Poisson deviance")
+def poisson_deviance(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
+    """The mean of 2 (y ln(y / p) - y + p), for counts. Targets must not be negative, and predictions above zero.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [0, 4], "p": [1, 4]}).select(pe.poisson_deviance("y", "p")).item()
+    1.0
+    """
+    return _mean_deviance(_Amounts(y_true, y_pred, **options, power=1))
+
+
+@declare(takes="number", higher_is_better=False, bounds=(0, None))
+def gamma_deviance(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
+    """The mean of 2 (ln(p / y) + y / p - 1), which only relative errors decide. Both columns must be above zero.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [2, 4], "p": [1, 4]}).select(pe.gamma_deviance("y", "p")).item()
+    0.30685...
+    """
+    return _mean_deviance(_Amounts(y_true, y_pred, **options, power=2))
+
+
+@declare(takes="number", higher_is_better=True, bounds=(None, 1), title="Tweedie D²")
+def d2_tweedie(y_true: Column, y_pred: Column, *, power: float, **options: Unpack[WeightOptions]) -> Recipe:
+    """1 - the Tweedie deviance / that of predicting the mean target; null for a target that is constant to 5 digits.
+
+    Parameters
+    ----------
+    power
+        As for `tweedie_deviance`. 0 gives `r2`. Below 0, the result is null unless the mean target is above zero.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [0, 2], "p": [0.5, 2]}).select(pe.d2_tweedie("y", "p", power=1)).item()
+    0.63932...
+    """
+    power = _power("d2_tweedie", power)
+
+    def formula(rows: Rows) -> pl.Expr:
+        # The mean's deviance is a difference of totals, so one pass gives it without knowing the mean beforehand.
+        mean, curved = rows.mean(rows.truth), rows.mean(_convex(rows.truth, power))
+        of_mean = 2 * (curved - _convex(mean, power))
+        is_lost = (of_mean.abs() <= _LOST_IN_ROUNDING * (curved.abs() + mean ** (2 - power))) & of_mean.is_finite()
+        share = rows.mean(_deviance(rows, power)) / of_mean.replace(math.inf, math.nan)
+        return pl.when(varies(rows, rows.truth), mean > 0, ~is_lost).then(1 - share)
+
+    return FromSums(_Amounts(y_true, y_pred, **options, power=power), r_squared if power == 0 else formula)
+
+
+class _Logarithms(Errors):
+    """Truth and prediction are ln(1 + value)."""
+
+    def interpret(self, truth: Values, prediction: Values) -> Reading:
+        actual, predicted, checks = super().interpret(truth, prediction)
+        checks += [_check_above(truth, -1, _OF_TARGETS), _check_above(prediction, -1, "Clip the predictions at 0.")]
+        return actual.log1p(), predicted.log1p(), checks
+
+
+@dataclass(frozen=True, eq=False)
+class _Amounts(Errors):
+    """Numbers for which the Tweedie deviance of this power is defined."""
+
+    power: float = 0
+
+    def interpret(self, truth: Values, prediction: Values) -> Reading:
+        actual, predicted, checks = super().interpret(truth, prediction)
+        if self.power >= 2:
+            checks.append(_check_above(truth, 0, "For targets of 0, use a Tweedie power from 1 to below 2."))
+        elif self.power >= 1:
+            checks.append(truth.check_range(0, sys.float_info.max, "numbers that are not negative", _OF_TARGETS))
+        if self.power != 0:
+            checks.append(_check_above(prediction, 0, "Use a model whose predictions are, or clip them."))
+        return actual, predicted, checks
+
+
+def _check_above(values: Values, limit: int, advice: str) -> Check:
+    return values.check_range(math.nextafter(limit, math.inf), sys.float_info.max, f"numbers above {limit}", advice)
+
+
+def _power(caller: str, power: float) -> float:
+    require_number(caller, "power", power)
+    if 0 < power < 1:
+        raise InputError(f"{caller}: no Tweedie distribution has a power between 0 and 1; got {power}.")
+    return float(power)
+
+
+def _mean_deviance(reader: _Amounts) -> Recipe:
+    if reader.power == 0:
+        return FromSums(reader, mean_squared_error, is_mean=True)
+    return FromSums(reader, lambda rows: rows.mean(_deviance(rows, reader.power)), is_mean=True)
+
+
+def _deviance(rows: Rows, power: float) -> pl.Expr:
+    """Each row's deviance. In terms of target / prediction, an exact prediction gives exactly 0."""
+    quotient = rows.truth / rows.prediction
+    if power == 1:
+        half = _convex(quotient, power) - (quotient - 1)
+    elif power == 2:
+        half = _convex(quotient, power) + (quotient - 1)
+    else:
+        half = (quotient.clip(0) ** (2 - power) - 1 - (2 - power) * (quotient - 1)) / ((1 - power) * (2 - power))
+    return 2 * half.clip(0) * rows.prediction ** (2 - power)
+
+
+def _convex(value: pl.Expr, power: float) -> pl.Expr:
+    """The function whose height above its tangent at the prediction is half the deviance."""
+    if power == 1:
+        return pl.when(value != 0).then(value * value.log()).otherwise(0.0)
+    return -value.log() if power == 2 else value.clip(0) ** (2 - power) / ((1 - power) * (2 - power))

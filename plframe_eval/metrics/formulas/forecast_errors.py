@@ -1,0 +1,193 @@
+"""Errors of forecasts: their direction, their size beside the target's, and their size beside a naive forecast's."""
+
+import math
+import sys
+from typing import Unpack
+
+import polars as pl
+
+from plframe_eval.errors import InputError, counted, require_choice, require_count, show
+from plframe_eval.inputs.checked_rows import Rows, ratio
+from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of
+from plframe_eval.inputs.guard import Check, all_pass, with_dtypes
+from plframe_eval.inputs.readers import Errors
+from plframe_eval.inputs.reducer import InMemory
+from plframe_eval.inputs.values import Missing, Values, require_number
+from plframe_eval.metrics.declaration import declare
+from plframe_eval.metrics.formulas.regression import error, mean_size
+from plframe_eval.metrics.parameters import WeightOptions
+from plframe_eval.metrics.recipes import FromSums, Recipe
+
+
+@declare(takes="number", higher_is_better=None, bounds=(None, None), best=0)
+def bias(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
+    """The mean of the prediction less the truth: above 0 where forecasts run high.
+
+    Its best value is 0, and errors cancel in it, so it cannot choose a model.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 2], "p": [0, 6]}).select(pe.bias("y", "p")).item()
+    1.5
+    """
+    reader = Errors(y_true, y_pred, **options)
+    return FromSums(reader, lambda rows: rows.mean(rows.prediction - rows.truth), is_mean=True)
+
+
+@declare(takes="number", higher_is_better=False, bounds=(0, None), title="WAPE")
+def wape(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
+    """The sum of |error| over the sum of |target|, as a share and not in percent; null if every target is zero.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [0, 0, 10], "p": [5, 5, 12]}).select(pe.wape("y", "p")).item()
+    1.2
+    """
+
+    def formula(rows: Rows) -> pl.Expr:
+        # An infinite divisor would give 0, where NaN is refused as an overflow.
+        return ratio(rows.sum(error(rows).abs()), rows.sum(rows.truth.abs()).replace(math.inf, math.nan))
+
+    return FromSums(Errors(y_true, y_pred, **options), formula)
+
+
+@declare(takes="number", higher_is_better=False, bounds=(0, 2), title="sMAPE")
+def smape(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
+    """The mean of 2 |error| / (|target| + |prediction|), from 0 to 2. A zero that was forecast as zero counts as 0.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [10, 0], "p": [30, 0]}).select(pe.smape("y", "p")).item()
+    0.5
+    """
+
+    def formula(rows: Rows) -> pl.Expr:
+        size = (rows.truth.abs() + rows.prediction.abs()).replace(math.inf, math.nan)
+        return (2 * rows.mean(pl.when(size != 0).then(error(rows).abs() / size).otherwise(0.0))).clip(0, 2)
+
+    return FromSums(Errors(y_true, y_pred, **options), formula, is_mean=True)
+
+
+@declare(takes="number", higher_is_better=False, bounds=(0, None), title="MASE")
+def mase(y_true: Column, y_pred: Column, *, scale: Column | float, **options: Unpack[WeightOptions]) -> Recipe:
+    """The mean of |error| / scale: below 1 is better than the naive forecast was. Null if any scale is zero.
+
+    Parameters
+    ----------
+    scale
+        Each row's series' `naive_error` on its training rows: a column, or one number.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [3], "p": [4], "naive": [2]}).select(pe.mase("y", "p", scale="naive")).item()
+    0.5
+    """
+    return FromSums(_scaled("mase", y_true, y_pred, scale, options), lambda rows: _mean_scaled(rows, error(rows).abs()))
+
+
+@declare(takes="number", higher_is_better=False, bounds=(0, None), title="RMSSE")
+def rmsse(y_true: Column, y_pred: Column, *, scale: Column | float, **options: Unpack[WeightOptions]) -> Recipe:
+    """The root of the mean of error² / scale; null if any scale is zero.
+
+    Parameters
+    ----------
+    scale
+        Each row's series' `naive_error(squared=True)` on its training rows, a mean square: a column, or one number.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [3], "p": [4], "naive": [4]}).select(pe.rmsse("y", "p", scale="naive")).item()
+    0.5
+    """
+    reader = _scaled("rmsse", y_true, y_pred, scale, options)
+    return FromSums(reader, lambda rows: _mean_scaled(rows, error(rows) ** 2).sqrt())
+
+
+def naive_error(
+    y: Column, *, order_by: Columns, season: int = 1, squared: bool = False, missing: Missing = "raise"
+) -> pl.Expr:
+    """The mean absolute error of forecasting each value by the one `season` rows before: the scale of `mase`.
+
+    Take it from the training rows of one series, so with several series use it in `group_by` or `over`. It is null
+    for a series of `season` rows or fewer.
+
+    Parameters
+    ----------
+    y
+        The series' values.
+    order_by
+        Its times: dates or numbers, in one column or several. A time that occurs twice is an error.
+    season
+        How many rows back the forecast looks, such as 7 for daily rows with a weekly pattern. It counts rows, so a
+        skipped period needs a row, as `upsample` gives it.
+    squared
+        With True, the mean squared error: the scale of `rmsse`.
+    missing
+        A null or NaN is an error. "drop" leaves out the rows without a time, and the pairs that lack a value.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"day": [3, 1, 2], "y": [5, 1, 3]}).select(pe.naive_error("y", order_by="day")).item()
+    2.0
+    """
+    require_count("naive_error", "season", season, least=1)
+    require_choice("naive_error", "squared", squared, [False, True])
+    require_choice("naive_error", "missing", missing, ["raise", "drop"])
+    if not as_list(order_by):
+        raise InputError("naive_error: order_by names no column. Pass the series' times.")
+    columns = [y, *as_list(order_by)]
+
+    def build(*dtypes: pl.DataType) -> pl.Expr:
+        series, *times = given = [
+            Values("naive_error", name_of(column), as_expr(column), dtype, InMemory())
+            for column, dtype in zip(columns, dtypes, strict=True)
+        ]
+        dated = ~pl.any_horizontal(time.is_missing for time in times)
+        order = [_ordering(time).filter(dated) for time in times]
+        checks = [one.check_complete() for one in given if missing == "raise"]
+        checks += [series.check_finite(), _check_distinct(order, times[0].name)]
+        steps = pl.element().diff(min(int(season), 2**32))
+        values = series.number().fill_nan(None).filter(dated).sort_by(order).implode()
+        return pl.when(all_pass(checks)).then(values.list.agg((steps**2 if squared else steps.abs()).mean()))
+
+    return with_dtypes(build, *map(as_expr, columns)).alias("naive_error")
+
+
+class _ScaledErrors(Errors):
+    """Errors, with a scale that is not negative."""
+
+    def extra(self, option: str, values: Values) -> tuple[pl.Expr, list[Check]]:
+        wanted, advice = "finite scales that are not negative", "pe.naive_error gives them."
+        return values.number(), [values.check_range(0, sys.float_info.max, wanted, advice)]
+
+
+def _scaled(caller: str, y_true: Column, y_pred: Column, scale: Column | float, options: WeightOptions) -> Errors:
+    if not isinstance(scale, str | pl.Expr):
+        require_number(caller, "scale", scale, least=0)
+    return _ScaledErrors(y_true, y_pred, **options, extras={"scale": scale})
+
+
+def _mean_scaled(rows: Rows, loss: pl.Expr) -> pl.Expr:
+    scale = rows.extras["scale"]
+    return pl.when(rows.min(scale) > 0).then(mean_size(rows, pl.when(scale > 0).then(loss / scale)))
+
+
+def _ordering(time: Values) -> pl.Expr:
+    if not (time.dtype.is_temporal() or time.dtype.is_numeric() or isinstance(time.dtype, pl.Enum)):
+        raise InputError(
+            f"naive_error: {show(time.name)} must hold dates or numbers, to put the rows in order; found {time.dtype}. "
+            "Convert it, as with .str.to_date()."
+        )
+    return time.expr
+
+
+def _check_distinct(order: list[pl.Expr], name: str) -> Check:
+    def message(count: int) -> str:
+        return (
+            f"naive_error: {show(name)} repeats a time in {counted(count, 'row')}, so these rows are not one series. "
+            "Group by the series, as in pe.naive_error(...).over(series)."
+        )
+
+    times = pl.struct(time.alias(str(at)) for at, time in enumerate(order))
+    repeats = times.len() - times.n_unique()
+    return Check(repeats > 0, message, {"count": repeats})
