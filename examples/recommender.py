@@ -15,7 +15,7 @@ import polars as pl
 import plframe_eval as pe
 
 MODEL = pe.Baseline(by=["item", "user"])
-LIKED = (pl.col("rating").fill_null(0) >= 4).alias("liked")
+METRICS = ["precision@10", "recall@10", "ndcg@10", "map@10"]
 
 
 def read_ratings(path: Path) -> pl.DataFrame:
@@ -46,24 +46,29 @@ def errors_by_situation(ratings: pl.DataFrame) -> None:
         print(f"  {situation:<26}{cv.summary['mean'].item():.3f}")
 
 
-def precision_of_the_top_ten(ratings: pl.DataFrame) -> None:
+def top_ten(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each user's ten highest scores, as a recommender would hand them over."""
+    return rows.filter(pl.col("score").rank("ordinal", descending=True).over("user") <= 10)
+
+
+def quality_of_the_top_ten(ratings: pl.DataFrame) -> None:
     train, test = next(iter(pe.train_test(ratings, pe.kfold(5, within="user"))))
-    fitted, popularity = MODEL.fit(train, target="rating"), train.group_by("item").len("popularity")
-    lists = {"held-out rows": test, "whole catalogue": pe.candidates(train, test, user="user", item="item").collect()}
-    tables = []
-    for name, rows in lists.items():
-        scored = fitted.predict(rows, name="predicted rating").join(popularity, "item", "left", maintain_order="left")
-        scored = scored.with_columns(
-            pl.col("popularity").fill_null(0), random=np.random.default_rng(0).random(len(rows))
-        )
-        scores, metric = ["random", "predicted rating", "popularity"], pe.metric("precision_at_k", k=10)
-        table = pe.evaluate(scored, LIKED, scores, metrics=metric, query="user")
-        tables.append(table.select("model", "value", ranking=pl.lit(name)))
-    print("\nPrecision@10, where a rating of 4 or more is relevant")
-    print(pl.concat(tables).pivot("ranking", index="model"))
+    fitted, liked = MODEL.fit(train, target="rating"), test.filter(pl.col("rating") >= 4)
+    popularity = pl.col("item").replace_strict(dict(train["item"].value_counts().rows()), default=0)
+    pools = {"held-out rows": test, "whole catalogue": pe.candidates(train, test, user="user", item="item").collect()}
+    for pool, rows in pools.items():
+        lists = {
+            "random": top_ten(rows.with_columns(score=np.random.default_rng(0).random(len(rows)))),
+            "predicted rating": top_ten(fitted.predict(rows, name="score")),
+            "popularity": top_ten(rows.with_columns(score=popularity)),
+        }
+        joined = pe.join_truth(lists, liked, query="user", item="item")
+        table = pe.evaluate(joined, "relevance", list(lists), metrics=METRICS, query="user", missing="drop")
+        print(f"\nThe top ten of the {pool}, for the {table['n_queries'][0]} users who gave 4 stars or more")
+        print(table.pivot("metric", index="model", values="value"))
     print(
         "Users chose the held-out items themselves, so even random scores do well among them. A recommender must\n"
-        "pick from the whole catalogue: that column is the honest one."
+        "pick from the whole catalogue: that table is the honest one."
     )
 
 
@@ -74,4 +79,4 @@ if __name__ == "__main__":
     ratings = make_ratings() if path is None else read_ratings(path)
     pl.Config.set_float_precision(3)
     errors_by_situation(ratings)
-    precision_of_the_top_ten(ratings)
+    quality_of_the_top_ten(ratings)
