@@ -124,7 +124,7 @@ def _points(rows: Rows, recipes: Mapping[str, FromCounts | FromCosts]) -> pl.Exp
 
 def _mean_costs(rows: Rows, flagged: pl.Expr, passed: pl.Expr) -> pl.Expr:
     """One list: the mean cost at each threshold from infinity down, given each row's if it is flagged and if not."""
-    weight = rows.truth.is_not_null().cast(pl.Float64) if rows.weight is None else rows.weight
+    weight = rows.weight_or_one
     key = with_dtypes(partial(order_key, rows.prediction), rows.prediction)
     terms = struct_of({"key": key, "weight": weight, "flagged": weight * flagged, "passed": weight * passed})
     # A last row of nulls stands for infinity. A group without rows gets none.

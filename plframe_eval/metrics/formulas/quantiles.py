@@ -261,7 +261,7 @@ def _skill(reader: Errors, quantile: float) -> Recipe:
         return (weight * _loss(target - constant, quantile)).sum()
 
     def formula(rows: Rows) -> pl.Expr:
-        weight = rows.truth.is_not_null().cast(pl.Float64) if rows.weight is None else rows.weight
+        weight = rows.weight_or_one
         ordered = rows.kept(pl.struct(target=rows.truth, weight=weight)).sort_by(rows.kept(rows.truth))
         least = bind({"rows": ordered.implode()}, least_loss).replace(math.inf, math.nan)
         is_defined = varies(rows, rows.truth) & (0 < quantile < 1)

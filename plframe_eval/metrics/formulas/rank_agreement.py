@@ -69,7 +69,7 @@ class _InOwnTypes(Errors):
 def _of_places(rows: Rows, formula: Callable[[Bound], pl.Expr]) -> pl.Expr:
     """A formula, from -1 to 1, of each row's `target`, `share` of the weight, `true place` and `predicted place`."""
     truth, prediction = rows.kept(rows.truth), rows.kept(rows.prediction)
-    weight = truth.is_not_null().cast(pl.Float64) if rows.weight is None else rows.kept(rows.weight)
+    weight = rows.kept(rows.weight_or_one)
     share = weight / weight.sum()
     lists = {"target": truth.cast(pl.Float64).implode(), "share": share.implode()}
     for name, column in {"true place": truth, "predicted place": prediction}.items():
