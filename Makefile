@@ -47,6 +47,7 @@ bench-large: $(VENV)/.has-bench
 simulate: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.coverage
 	$(BIN)/python -m benchmarks.cv_coverage
+	$(BIN)/python -m benchmarks.conformal_coverage
 
 extras-examples := examples
 extras-dev := dev,examples,dask,optuna

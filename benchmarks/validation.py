@@ -9,9 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from lightgbm import LGBMClassifier, early_stopping
 from scipy.special import expit
+from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, StackingClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression, LogisticRegressionCV, Ridge
+from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_predict
 
 import plframe_eval as pe
@@ -78,7 +81,11 @@ def logistic(frame, x, folds):
     ours, fitted = best_time(lambda: LOGISTIC.fit(frame, features=FEATURES, target="label", folds="fold"))
     theirs, search = best_time(lambda: search.fit(x, frame["label"].to_numpy()), repeats=1)
     np.testing.assert_allclose(mean_scores(fitted), -search.scores_.mean(axis=0).ravel(), rtol=1e-7)
-    report("Tuned(Logistic), 10 alphas", ours, "LogisticRegressionCV", theirs, at_least=1.5)
+    report("Tuned(Logistic), 10 alphas", ours, "LogisticRegressionCV, converged", theirs, at_least=1.5)
+    # Its own solver, tolerance and ten penalties, which stop short of the optimum.
+    usual = LogisticRegressionCV(cv=folds, scoring="neg_log_loss", l1_ratios=(0,), use_legacy_attributes=False)
+    theirs, _ = best_time(lambda: usual.fit(x, frame["label"].to_numpy()), repeats=1)
+    report("The same", ours, "LogisticRegressionCV at its defaults", theirs)
 
 
 def estimators(frame, x, folds):
@@ -94,6 +101,29 @@ def beside_cross_val_predict(estimator, frame, x, folds, target, metric, method)
     theirs, made = best_time(lambda: cross_val_predict(estimator, x, y, cv=folds, method=method), budget=6)
     np.testing.assert_allclose(cv.predictions["prediction"], made if made.ndim == 1 else made[:, 1], atol=1e-8)
     report(f"cross_validate({type(estimator).__name__})", ours, "cross_val_predict", theirs, at_most=1.1)
+
+
+def boosted(frame, x, _):
+    frame, x = frame.head(200_000), x[:200_000]
+    y, fold = frame["label"].to_numpy(), frame["fold"].to_numpy()
+    trees = LGBMClassifier(n_estimators=5000, learning_rate=0.3, force_col_wise=True, verbose=-1)
+
+    def by_hand():
+        made, scores = np.empty(len(y)), []
+        for number in range(FOLDS):
+            test, dev = fold == number, fold == (number + 1) % FOLDS
+            stop = {"eval_X": x[dev], "eval_y": y[dev], "callbacks": [early_stopping(20, verbose=False)]}
+            rounds = clone(trees).fit(x[~test & ~dev], y[~test & ~dev], **stop).best_iteration_
+            refit = clone(trees).set_params(n_estimators=rounds).fit(x[~test], y[~test])
+            made[test] = refit.booster_.predict(x[test])
+            scores.append((roc_auc_score(y[test], made[test]), log_loss(y[test], made[test])))
+        return made
+
+    options = {"features": FEATURES, "target": "label", "folds": "fold", "metrics": ["roc_auc", "log_loss"]}
+    ours, cv = best_time(lambda: pe.cross_validate(frame, pe.EarlyStopped(trees, patience=20), **options), budget=20)
+    theirs, made = best_time(by_hand, budget=20)
+    np.testing.assert_allclose(cv.predictions["prediction"], made, atol=1e-8)
+    report("cross_validate(EarlyStopped(LightGBM)), 200,000 rows", ours, "a hand-written loop", theirs, at_most=1.1)
 
 
 def stack(frame, x, folds):
@@ -126,8 +156,9 @@ def streaming(*_):
 
 
 def main():
-    sections = {section.__name__: section for section in (ridge, forward, logistic, estimators, stack, streaming)}
-    heading(f"Validation: {ROWS:,} rows by {len(FEATURES)} features, {FOLDS} folds", "scikit-learn")
+    every = (ridge, forward, logistic, estimators, boosted, stack, streaming)
+    sections = {section.__name__: section for section in every}
+    heading(f"Validation: {ROWS:,} rows by {len(FEATURES)} features, {FOLDS} folds", "scikit-learn", "lightgbm")
     frame, x = make_rows(ROWS)
     for name in sys.argv[1:] or sections:
         sections[name](frame, x, PredefinedSplit(frame["fold"].to_numpy()))

@@ -16,6 +16,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import BaseEstimator
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 import plframe_eval as pe
 
@@ -160,6 +161,8 @@ NEUTRAL |= {(*at, one) for at in [("evaluate", 2), ("curves", 2), ("compare", 0)
 NEUTRAL |= {("cohen_kappa", 1, "weights"), ("flag_rate", 0, "pos_label")}
 NEUTRAL |= {("flag_rate", number, "sample_weight") for number in (2, 3)}
 OWN_VALUES = {("pr_auc", "method"): "trapezoid", ("plot.tuning", "param"): "standardize"}
+OWN_VALUES |= {("EarlyStopped", "inner"): "cv", ("EarlyStopped", "patience"): 1, ("Blend", "metric"): "mae"}
+OWN_VALUES |= {("Calibrated", "method"): "isotonic", ("Conformal", "level"): 0.5}
 OWN_VALUES |= {(name, "missing"): "impute" for name in ("Linear", "Ridge", "Logistic")}
 OWN_VALUES |= {("CrossValidation.importance", "metric"): "rmse"}
 OWN_VALUES |= {("CrossValidation.compare", "metric"): "mae", ("nested_cv", "metric"): "max_error"}
@@ -256,6 +259,10 @@ CALLS |= {
         call(pe.Logistic(), GRID, metric="log_loss"),
         call(pe.Logistic(), GRID, metric="f1", threshold=0.5, rule="one_se"),
     ],
+    "EarlyStopped": [call(HistGradientBoostingClassifier(learning_rate=0.3, max_depth=1, min_samples_leaf=3))],
+    "Calibrated": [call(pe.Logistic())],
+    "Conformal": [call(pe.Ridge())],
+    "Blend": [call()],
     "Thresholded": [call(pe.Logistic(), metric="f1")],
     "Stack": [call([{"first": pe.Logistic(30)}, {"last": pe.Logistic(1)}])],
     "cross_validate": [

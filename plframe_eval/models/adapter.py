@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, TypeAlias
@@ -36,6 +36,13 @@ def as_learner(model: ModelLike) -> Learner[Predictor]:
         not isinstance(model, type) and hasattr(model, "fit") and {"features", "target"} <= _parameters(model).keys()
     )
     return OwnModel(model) if is_own else Estimator(model)
+
+
+def identity(learner: Learner[Predictor]) -> Hashable:
+    """A key that is the same for all the learners made of one object, for as long as one of them is held."""
+    if isinstance(learner, Estimator):
+        return id(learner.estimator), learner.as_pandas
+    return id(learner.model if isinstance(learner, OwnModel) else learner)
 
 
 def as_given(fitted: Predictor) -> Any:

@@ -49,6 +49,9 @@ class FittedBaseline(Predictor):
     def __repr__(self) -> str:
         return f"FittedBaseline(mean={self.mean}, by={list(self._effects)})"
 
+    def _shown(self) -> dict[str, object]:
+        return {"Mean": self.mean}
+
     def _columns(self) -> Sequence[str]:
         return list(self._effects)
 
@@ -125,7 +128,7 @@ class Baseline(Learner[FittedBaseline]):
     def _fit(self, rows: FitRows) -> FittedBaseline:
         task, frame = rows.task, rows.to_fit([*(self.by or ()), *rows.task.outcome])
         if task.is_multiclass:
-            truth = (task.codes(frame) == np.arange(len(task.classes))[:, None]).astype(np.float64)
+            truth = task.indicators(frame)
             rows.note_absent(np.flatnonzero(truth.any(axis=1)).tolist())
         else:
             truth = (task.codes(frame).astype(np.float64) if task.classes else task.numbers(frame))[None]

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -15,6 +14,8 @@ from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Needs
 from plframe_eval.models.data.task import Floats, class_struct
 from plframe_eval.models.foreign.booster import Booster, bare, prepared
+from plframe_eval.models.foreign.libraries import StoppingRows
+from plframe_eval.models.foreign.stopping import Stopper
 from plframe_eval.models.foreign.sub_estimators import held, is_a, is_sklearns
 from plframe_eval.models.foreign.weights import fit_weighted, require_weights
 from plframe_eval.models.learner import Learner, Output, require_params
@@ -25,6 +26,9 @@ from plframe_eval.models.predictor import (
     restored,
     stored_labels,
 )
+
+# The categories of numbers that an estimator gets as numbers, and whether those are whole.
+Numbered = tuple[tuple[str, bool], ...]
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,7 @@ class FittedEstimator(Predictor):
     # `estimator` with its boosters' encodings, if it has any.
     _encoded: Any = None
     _as_pandas: bool = False
-    # The categories of numbers that it gets as numbers, and whether those are whole.
-    _numbered: tuple[tuple[str, bool], ...] = ()
+    _numbered: Numbered = ()
     # Where `decision_function` scores more than two classes, the score of a class that training lacked.
     _absent_score: float | None = None
     # There, the classes in the target's type, for `predicted_label`: the highest score is not always its own label.
@@ -63,6 +66,9 @@ class FittedEstimator(Predictor):
 
     def __repr__(self) -> str:
         return f"FittedEstimator({self.estimator!r})"
+
+    def _shown(self) -> dict[str, object]:
+        return {"Estimator": repr(self.estimator)}
 
     def _columns(self) -> Sequence[str]:
         return self.features
@@ -114,7 +120,7 @@ class FittedEstimator(Predictor):
 class Estimator(Learner[FittedEstimator]):
     """A scikit-learn-style estimator or pipeline as a model.
 
-    `cross_validate`, `Tuned`, `Thresholded` and `Stack` wrap estimators themselves; use this to fit one directly. It is
+    `cross_validate` and models such as `Tuned` wrap estimators themselves; use this to fit one directly. It is
     cloned for every fit, and gets a Polars frame of the features, with their names and nulls, and the target's own
     labels. A classifier predicts with `predict_proba`, its columns matched through `classes_`; failing that with
     `decision_function`, whose scores are no probabilities; and failing that with `predict`, as 0 and 1.
@@ -171,7 +177,7 @@ class Estimator(Learner[FittedEstimator]):
 
     def _outputs(self) -> list[Output]:
         if not self._is_classifier() or hasattr(self.estimator, "predict_proba"):
-            return [Output(self._is_classifier())]
+            return [Output(self._is_classifier(), has_log_odds=hasattr(self.estimator, "decision_function"))]
         if hasattr(self.estimator, "decision_function"):
             return [Output(True, "score")]
         # One that hides even `predict` until it is fitted may be hiding the others too.
@@ -197,35 +203,56 @@ class Estimator(Learner[FittedEstimator]):
             estimator.set_params(**level)
         return replace(self, estimator=bare(estimator))
 
-    def _fit(self, rows: FitRows) -> FittedEstimator:
-        task, is_classifier = rows.task, self._is_classifier()
-        estimator = prepared(self.estimator, task.classes[1] if task.is_binary else None)
+    def _stopped(self, rows: FitRows, stopping: FitRows, patience: int) -> tuple[int, dict[str, Any]]:
+        """For a booster fitted on `rows`: the best number of rounds on `stopping`, and the parameters to refit with."""
+        estimator, as_pandas, numbered = self._prepared(rows)
+        features, target, weights = self._inputs(rows, as_pandas, numbered)
+        # No booster can score a class that it has not seen.
+        held_out = self._inputs(stopping, as_pandas, numbered, np.unique(target) if self._is_classifier() else None)
+        if not len(held_out[1]):
+            raise InputError("the rows to stop on share no class with the training rows. Stratify the folds.")
+        stopper = Stopper(estimator, StoppingRows(*held_out), patience)
+        _train(estimator, features, target, weights)
+        return stopper.n_rounds, stopper.params
+
+    def _prepared(self, rows: FitRows) -> tuple[Any, bool, Numbered]:
+        """A clone to fit, whether it gets a pandas frame, and the categories that it gets as numbers."""
+        estimator = prepared(self.estimator, rows.task.classes[1] if rows.task.is_binary else None)
         parts = list(held(estimator))
-        as_pandas = self.as_pandas or any(is_a(part, "sklearn", "make_column_selector") for part in parts)
-        features, outcome = rows.to_fit(task.features), rows.to_fit(task.outcome)
-        # scikit-learn reads a pandas category of numbers as numbers, and cannot read their names as text.
-        reads_categories = as_pandas or not is_sklearns(estimator) or any(isinstance(part, Booster) for part in parts)
-        numbered = () if reads_categories else tuple(_numbered(rows))
-        given = _given(features, as_pandas, numbered)
-        target = np.array(task.classes)[task.codes(outcome)] if is_classifier else task.numbers(outcome).copy()
         for part in parts:
             # Otherwise its scores are for pairs of classes. The fit is the same.
             if is_a(part, "sklearn", "BaseSVC"):
                 part.decision_function_shape = "ovr"
-        with _advising_pandas(not as_pandas):
-            if (weights := task.weights(outcome)) is None:
-                estimator.fit(given, target)
-            else:
-                fit_weighted(estimator, given, target, weights)
+        as_pandas = self.as_pandas or any(is_a(part, "sklearn", "make_column_selector") for part in parts)
+        # scikit-learn reads a pandas category of numbers as numbers, and cannot read their names as text.
+        reads_categories = as_pandas or not is_sklearns(estimator) or any(isinstance(part, Booster) for part in parts)
+        return estimator, as_pandas, () if reads_categories else tuple(_numbered(rows))
+
+    def _inputs(
+        self, rows: FitRows, as_pandas: bool, numbered: Numbered, only_classes: Any = None
+    ) -> tuple[Any, Any, Floats | None]:
+        """The features, the target and any weights, as the estimator gets them."""
+        task = rows.task
+        features, outcome = rows.to_fit(task.features), rows.to_fit(task.outcome)
+        target = np.array(task.classes)[task.codes(outcome)] if self._is_classifier() else task.numbers(outcome).copy()
+        if only_classes is not None and not (kept := np.isin(target, only_classes)).all():
+            features, outcome, target = features.filter(kept), outcome.filter(kept), target[kept]
+        return _given(features, as_pandas, numbered), target, task.weights(outcome)
+
+    def _fit(self, rows: FitRows) -> FittedEstimator:
+        task, (estimator, as_pandas, numbered) = rows.task, self._prepared(rows)
+        given, target, weights = self._inputs(rows, as_pandas, numbered)
+        _train(estimator, given, target, weights)
         shown = bare(estimator)
         encoded = None if shown is estimator else estimator
         fitted = FittedEstimator(shown, task.features, (), (), encoded, as_pandas, numbered)
-        if not is_classifier:
+        if not self._is_classifier():
             return fitted
 
+        outcome = rows.to_fit([task.target])
         present = np.flatnonzero(np.bincount(task.codes(outcome))).tolist()
         rows.note_absent(present)
-        rows.call.notes.extend(_misweighted(parts, task.classes))
+        rows.call.notes.extend(_misweighted(list(held(estimator)), task.classes))
         if hasattr(estimator, "predict_proba"):
             if not hasattr(estimator, "classes_"):
                 raise InputError(f"{type(shown).__name__} has no classes_ to say which probability is which class's.")
@@ -245,20 +272,22 @@ def _numbered(rows: FitRows) -> Iterator[tuple[str, bool]]:
                 yield name, not levels.cast(pl.Int64, strict=False).has_nulls()
 
 
-def _given(frame: pl.DataFrame, as_pandas: bool, numbered: Sequence[tuple[str, bool]]) -> Any:
+def _given(frame: pl.DataFrame, as_pandas: bool, numbered: Numbered) -> Any:
     """The features in the form that the estimator gets."""
     for name, is_whole in numbered:
         frame = frame.with_columns(frame.get_column(name).cast(pl.String).cast(pl.Int64 if is_whole else pl.Float64))
     return frame.to_pandas() if as_pandas else frame
 
 
-@contextmanager
-def _advising_pandas(gets_polars: bool) -> Iterator[None]:
-    """Add the remedy to the error of a step that takes its frame for a pandas one."""
+def _train(estimator: Any, features: Any, target: Any, weights: Floats | None) -> None:
+    """Fit in place. The error of a step that takes its frame for a pandas one gains the remedy."""
     try:
-        yield
+        if weights is None:
+            estimator.fit(features, target)
+        else:
+            fit_weighted(estimator, features, target, weights)
     except (AttributeError, TypeError) as error:
-        if gets_polars and any(word in str(error) for word in ("DataFrame", "Series", "pandas")):
+        if isinstance(features, pl.DataFrame) and any(word in str(error) for word in ("DataFrame", "Series", "pandas")):
             raise InputError(
                 f"the estimator was given a Polars frame and failed: {type(error).__name__}: {error}\n"
                 "If it needs pandas, pass pe.Estimator(estimator, as_pandas=True)."

@@ -28,6 +28,8 @@ from plframe_eval.runtime.progress import announced
 from plframe_eval.splits.plans.schemes import Folds
 
 F = TypeVar("F", bound=Predictor, covariant=True)
+# The number of candidates of a search that only its time budget ends.
+ENDLESS = 10**15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Output:
     scale: Literal["value", "score", "label"] = "value"
     # The columns that a wrapper adds beside `prediction`.
     extras: tuple[str, ...] = ()
+    # Whether its probabilities come from scores on the scale of log-odds.
+    has_log_odds: bool = False
 
 
 class Learner(ABC, Generic[F]):
@@ -65,7 +69,7 @@ class Learner(ABC, Generic[F]):
         target
             Numbers or class labels, without nulls.
         folds
-            The splits on which `Tuned`, `Thresholded` and `Stack` choose. With train/dev/test names, every model
+            The splits on which a wrapper such as `Tuned` chooses. With train/dev/test names, every model
             leaves out the test rows, which stay fit to judge it; rows without a name are left out too.
         sample_weight
             A row of weight 3 counts as three rows, and one of weight 0 as none.
@@ -119,7 +123,8 @@ def require_features(features: Columns | None, needs: Needs) -> None:
 
 def announcing(caller: str, n_fits: int) -> AbstractContextManager[None]:
     """Say how many fits are to come. Shared predictions, racing and a time budget may save some."""
-    return announced(f"{caller}: up to {counted(n_fits, 'fit')}" if n_fits > 1 else None)
+    fits = "as many fits as time_budget allows" if n_fits >= ENDLESS else f"up to {counted(n_fits, 'fit')}"
+    return announced(f"{caller}: {fits}" if n_fits > 1 else None)
 
 
 def require_params(owner: object, names: Iterable[str], known: Iterable[str]) -> None:

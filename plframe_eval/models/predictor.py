@@ -24,6 +24,7 @@ from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.models.data.table import pick
 from plframe_eval.models.data.task import Task
 from plframe_eval.models.foreign.sklearn_config import with_current_settings
+from plframe_eval.runtime.notebook import as_html
 
 PREDICTION, PREDICTED_LABEL = "prediction", "predicted_label"
 LOWER, UPPER, LABELS = "lower", "upper", "labels"
@@ -71,6 +72,15 @@ class Predictor(ABC):
         eager = query.collect(engine="in-memory")
         made = self._predict_any(eager.with_columns(levels) if levels else eager)
         return eager.with_columns(column.alias(names[column.name]) for column in made)
+
+    def _repr_html_(self) -> str:
+        columns = self._columns()
+        features = None if columns is None else ", ".join(columns) or None
+        return as_html(type(self).__name__, {"Features": features, **self._choices(), **self._shown()})
+
+    def _shown(self) -> dict[str, object]:
+        """What a notebook shows of it, beside its features and choices."""
+        return {}
 
     @abstractmethod
     def _columns(self) -> Sequence[str] | None: ...

@@ -1,16 +1,28 @@
-"""Cross-validation, and the models that split their own training rows: tuned, thresholded and stacked."""
+"""Cross-validation, and the models that split their own training rows: tuned, stopped, calibrated, stacked."""
 
 from plframe_eval.validation.cross_validation import cross_validate, nested_cv
 from plframe_eval.validation.learning_curves import learning_curve
 from plframe_eval.validation.result import CrossValidation
 from plframe_eval.validation.tuning.fitted_tuned import FittedTuned
 from plframe_eval.validation.tuning.tuned import Tuned
+from plframe_eval.validation.wrappers.blend import Blend, FittedBlend
+from plframe_eval.validation.wrappers.calibrated import Calibrated, FittedCalibrated
+from plframe_eval.validation.wrappers.conformal import Conformal, FittedConformal
+from plframe_eval.validation.wrappers.early_stopped import EarlyStopped, FittedEarlyStopped
 from plframe_eval.validation.wrappers.fitted_stack import FittedStack
 from plframe_eval.validation.wrappers.stack import Stack
 from plframe_eval.validation.wrappers.thresholded import FittedThresholded, Thresholded
 
 __all__ = [
+    "Blend",
+    "Calibrated",
+    "Conformal",
     "CrossValidation",
+    "EarlyStopped",
+    "FittedBlend",
+    "FittedCalibrated",
+    "FittedConformal",
+    "FittedEarlyStopped",
     "FittedStack",
     "FittedThresholded",
     "FittedTuned",

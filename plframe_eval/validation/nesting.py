@@ -1,4 +1,4 @@
-"""A model's predictions for the rows that it did not see, made once for each set of training rows."""
+"""A fitted model's predictions for a split's test rows, and the work that later splits can reuse."""
 
 from collections.abc import Callable, Hashable
 from typing import TypeVar
@@ -8,21 +8,11 @@ import polars as pl
 from plframe_eval.errors import InputError, counted
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.task import is_missing
-from plframe_eval.models.learner import Learner
 from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of
 from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Split
 
 T = TypeVar("T")
-
-
-def held_out(learner: Learner[Predictor], rows: FitRows, split: Split) -> pl.Series:
-    """The predictions for the split's test rows, from a fit on its training rows."""
-
-    def fit_and_predict(split: Split) -> pl.Series:
-        return predicted(learner._fit(rows.part(split, "fit")), rows.part(split, "test"))[PREDICTION]
-
-    return once("predictions", learner, rows, split, fit_and_predict) if recur(rows) else fit_and_predict(split)
 
 
 def recur(rows: FitRows) -> bool:

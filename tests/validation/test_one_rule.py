@@ -1,12 +1,13 @@
-"""No row is scored by a model that it helped to fit or select, for every scheme and nesting."""
+"""No row is scored by a model that it helped to fit, stop, calibrate or select, for every scheme and nesting."""
 
 import datetime
+import itertools
 
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_series_equal
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 import plframe_eval as pe
 
@@ -24,28 +25,37 @@ SCHEMES = {
     "repeats": pe.repeated_splits(2, n_splits=3, group="user"),
     "forward": pe.forward_splits("month", min_train=6),
     "gap": pe.forward_splits("day", cutoffs=[3, 6, 9, 12, 15, 18, 21], min_train=6, gap=1),
-    "cold start": pe.cold_start_splits(pe.kfold(4, group="user"), pe.kfold(4, group="item")),
+    "cold start": pe.cold_start_splits(pe.kfold(3, group="user"), pe.kfold(3, group="item")),
     "bootstrap": pe.bootstrap_splits(2, group="user"),
+    "backtest": pe.forward_splits("day", every=2, horizon=2, last=2, gap=1),
+    "purged": pe.purged_splits("day", n_groups=4, n_test=1, embargo=1),
     "dev": pe.holdout({"train": 0.5, "dev": 0.3, "test": 0.2}),
 }
+# Three levels of nesting need five folds.
+FIVE_GROUPS = pe.kfold(5, group="user")
 LOG = []
 
 
-class Recorder(ClassifierMixin, BaseEstimator):
-    """Notes which rows it learned from and which it predicted."""
+class Recorder(HistGradientBoostingClassifier):
+    """Notes which rows it learned from, and which it predicted or was stopped on. It grows no trees."""
 
-    def __init__(self, slope=1):
-        self.slope = slope
+    def __init__(self, slope=1, max_iter=9, early_stopping=False, n_iter_no_change=1, categorical_features=None):
+        self.slope, self.max_iter, self.categorical_features = slope, max_iter, categorical_features
+        self.early_stopping, self.n_iter_no_change = early_stopping, n_iter_no_change
 
-    def fit(self, x, y):
-        self.seen_, self.classes_ = set(x["id"]), np.unique(y)
-        LOG.append((self.seen_, None))
+    def fit(self, x, y, X_val=None, **_):
+        self.seen_, self.classes_, self.validation_score_ = ids(x), np.unique(y), [0, 1]
+        LOG.append((self.seen_, None if X_val is None else ids(X_val)))
         return self
 
     def predict_proba(self, x):
-        LOG.append((self.seen_, set(x["id"])))
+        LOG.append((self.seen_, ids(x)))
         p = 1 / (1 + np.exp(-self.slope * x["x"].to_numpy()))
         return np.column_stack([1 - p, p])
+
+
+def ids(frame):
+    return set(frame["id"].cast(pl.Int64))
 
 
 def nestings(leaf, grid):
@@ -56,20 +66,39 @@ def nestings(leaf, grid):
         "dev": pe.Tuned(leaf, grid, metric="brier", inner="dev"),
         "thresholded": pe.Thresholded(leaf, metric="accuracy"),
         "stack": pe.Stack([{"a": leaf}, {"b": leaf}]),
+        "calibrated": pe.Calibrated(leaf),
+        "conformal": pe.Conformal(leaf),
+        "blend": pe.Stack([{"a": leaf, "b": pe.Baseline()}, {"c": pe.Blend()}]),
         "tuned in a threshold": pe.Thresholded(tuned, metric="accuracy"),
         "three layers": pe.Stack([{"a": tuned}, {"b": leaf}, {"c": tuned}]),
     }
 
 
-RECORDED = nestings(Recorder(), {"slope": [1, 2]})
-# Cold start has many splits, and train/dev/test has only one fold to spare.
+WRAPPERS = {
+    "Tuned": lambda model: pe.Tuned([model], metric="brier", inner="dev"),
+    "Thresholded": lambda model: pe.Thresholded(model, metric="accuracy", inner="dev"),
+    "Calibrated": lambda model: pe.Calibrated(model, inner="dev"),
+    "Conformal": lambda model: pe.Conformal(model, inner="dev"),
+    "Blend": lambda model: pe.Stack([{"a": model, "b": pe.Baseline()}, {"c": pe.Blend()}], inner="dev"),
+}
+STOPPED = pe.EarlyStopped(Recorder())
+ONE_LEVEL = {name: wrap(Recorder()) for name, wrap in WRAPPERS.items()} | {"EarlyStopped": STOPPED}
+PAIRS = {
+    f"{outer}({inner})": WRAPPERS[outer](ONE_LEVEL[inner])
+    for outer, inner in itertools.product(WRAPPERS, ONE_LEVEL)
+    if not outer == inner == "Conformal"
+}
+WHOLE_JOB = WRAPPERS["Calibrated"](pe.Tuned(STOPPED, {"slope": [1, 2]}, metric="brier", inner="dev"))
+EVERY_SPLIT = nestings(Recorder(), {"slope": [1, 2]}) | {"stopped": pe.EarlyStopped(Recorder(), inner="cv")}
+DEEP = ("tuned in a threshold", "three layers")
+RECORDED = ONE_LEVEL | PAIRS | EVERY_SPLIT | {"whole job": WHOLE_JOB}
+# Cold start has many splits, and several schemes have only one fold to spare.
 CASES = [
-    (scheme, nesting)
-    for scheme in SCHEMES
-    for nesting in list(RECORDED)[: {"cold start": 3, "dev": 5}.get(scheme)]
-    if (scheme, nesting) != ("cold start", "tuned")
-    # The deepest nestings are tried on one scheme of each kind.
-    if scheme in ("groups", "gap", "bootstrap") or nesting not in ("tuned in a threshold", "three layers")
+    *itertools.product(SCHEMES, ["plain", *ONE_LEVEL]),
+    *itertools.product(sorted(SCHEMES.keys() - {"cold start"}), sorted(EVERY_SPLIT.keys() - {"plain", "dev", *DEEP})),
+    *itertools.product(["groups", "gap", "bootstrap"], DEEP),
+    *itertools.product(["groups", "gap"], PAIRS),
+    *itertools.product(["five groups", "forward", "gap", "backtest"], ["whole job"]),
 ]
 
 
@@ -96,23 +125,31 @@ def test_the_recorder_catches_a_leak():
         def fit(self, frame, *, features, target):
             return pe.Estimator(Recorder()).fit(FRAME, features=features, target=target)
 
+    class StopsOnATestRow:
+        def fit(self, frame, *, features, target):
+            Recorder().fit(frame, frame[target], X_val=FRAME.join(frame, on="id", how="anti").head(1))
+            return pe.Estimator(Recorder()).fit(frame, features=features, target=target)
+
     assert len(leaks(Cheat(), SCHEMES["kfold"])) == ROWS
+    assert len(leaks(StopsOnATestRow(), SCHEMES["kfold"])) == 4
 
 
 @pytest.mark.parametrize(("scheme", "nesting"), CASES)
 def test_no_row_is_scored_by_a_model_that_saw_it(scheme, nesting):
-    assert not leaks(RECORDED[nesting], SCHEMES[scheme])
+    assert not leaks(RECORDED[nesting], SCHEMES.get(scheme, FIVE_GROUPS))
     for seen, scored in LOG:
         if scored is None:
             continue
         train, test = FRAME[sorted(seen)], FRAME[sorted(scored)]
-        if scheme in ("groups", "repeats", "cold start", "bootstrap"):
+        if scheme in ("groups", "five groups", "repeats", "cold start", "bootstrap"):
             assert not set(train["user"]) & set(test["user"])
         if scheme == "cold start":
             assert not set(train["item"]) & set(test["item"])
         if scheme == "forward":
             assert test["month"].min() - train["month"].max() > datetime.timedelta(0)
-        if scheme == "gap":
+        if scheme == "purged":
+            assert not train["day"].is_between(test["day"].min(), test["day"].max() + 1).any()
+        if scheme in ("gap", "backtest"):
             assert test["day"].min() - train["day"].max() > 1
 
 
@@ -127,12 +164,12 @@ def test_a_test_folds_targets_do_not_move_its_predictions(scheme):
     models = nestings(pe.Logistic(1, standardize=True), {"alpha": [0.1, 3, 100]})
     models["ridge"] = pe.Tuned(pe.Ridge(standardize=True), {"alpha": [0.1, 3, 100]}, metric="mse")
     models["baseline"] = pe.Baseline(by="item")
-    if scheme != "groups":
-        del models["three layers"], models["tuned in a threshold"]
+    for name in ["three layers", *["tuned in a threshold", "dev", "blend"] * (scheme != "groups")]:
+        del models[name]
     options = {"features": ["x", "item"], "target": "y", "folds": SCHEMES[scheme], "metrics": "mse"}
     tested = pl.col("id").is_in(pe.indices(FRAME, SCHEMES[scheme])[0][1].tolist())
     before = pe.cross_validate(FRAME, models, **options).predictions
     after = pe.cross_validate(FRAME.with_columns(pl.col("y") ^ tested), models, **options).predictions
-    for column in ("prediction", "predicted_label"):
+    for column in ("prediction", "predicted_label", "labels"):
         assert_series_equal(after.filter(split=0)[column], before.filter(split=0)[column], check_exact=True)
     assert (after.filter(split=1)["prediction"] != before.filter(split=1)["prediction"]).mean() > 0.9

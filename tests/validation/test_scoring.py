@@ -115,3 +115,39 @@ def test_a_label_metric_does_not_change_an_own_one():
     with pytest.warns(UserWarning, match="takes="):
         beside = pe.cross_validate(LISTS, pe.Logistic(), metrics=[OWN, "f1"], threshold=0.5, **TASK).summary
     assert beside.row(0) == alone.row(0)
+
+
+def test_an_option_may_be_a_column_and_an_expression_is_computed_on_all_rows():
+    frame = LISTS.with_columns(scale=pl.col("q") + 1.0, fold=np.arange(60) % 3)
+    frame = frame.with_columns(running=pl.col("scale").cum_sum(), holed=pl.when(pl.col("q") > 0).then("scale"))
+    scales = {"name": "running", "expr": pl.col("scale").cum_sum(), "holed": "holed"}
+    metrics = [pe.metric("mase", scale=scale, name=name) for name, scale in scales.items()]
+    options = {"features": "x", "target": "y", "folds": "fold", "missing": "drop"}
+    tuned = pe.Tuned(pe.Ridge(), {"alpha": [1, 99]}, metric=metrics[1])
+    cv = pe.cross_validate(frame, tuned, metrics=[*metrics, "mae"], **options)
+    expected = frame.with_columns(cv.predictions["prediction"]).select(
+        pe.mase("y", "prediction", scale="running"),
+        pe.mase("y", "prediction", scale="holed", missing="drop").alias("holed"),
+        pe.mae("y", "prediction"),
+    )
+    found = dict(cv.summary.select("metric", "pooled").rows())
+    assert [found[name] for name in ("expr", "holed", "mae")] == pytest.approx(expected.row(0))
+    assert found["name"] == found["expr"]
+
+
+def test_a_search_may_choose_a_model_with_or_without_its_own_labels():
+    models = [pe.Thresholded(pe.Logistic(), metric="accuracy", inner="dev"), pe.Logistic()]
+    tuned = pe.Tuned(models, metric="accuracy", inner="dev")
+    cv = pe.cross_validate(LISTS, tuned, metrics="accuracy", threshold=0.5, **TASK | {"folds": pe.kfold(8)})
+    assert 0 < cv.predictions["predicted_label"].null_count() < 60
+    label = pl.col("predicted_label").fill_null(pl.col("prediction") >= 0.5)
+    assert cv.summary["pooled"][0] == pytest.approx(cv.predictions.select((label == pl.col("y")).mean()).item())
+
+
+@pytest.mark.parametrize("amount", ["q", pl.col("q") * 1])
+def test_a_threshold_takes_costs_by_row_and_a_limit_on_the_rows_flagged(amount):
+    options = {"metric": pe.metric("expected_cost", cost_fn=amount), "at_most": {"flag_rate": 0.3}}
+    fitted = pe.Thresholded(pe.Logistic(), **options).fit(LISTS, **TASK)
+    scored = pe.cross_validate(LISTS, pe.Logistic(), metrics="brier", keep="q", **TASK).predictions
+    assert fitted.threshold == scored.select(pe.best_threshold("y", "prediction", **options)).item()["threshold"]
+    assert (scored["prediction"] >= fitted.threshold).mean() <= 0.3

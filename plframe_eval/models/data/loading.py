@@ -1,7 +1,7 @@
 """From a call's frame to each model's `FitRows`. Each expression is computed once, on the columns it needs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Self, cast
 
@@ -48,6 +48,8 @@ class Needs:
     folds: "tuple[Folds | None, ...]" = ()
     queries: tuple[Column, ...] = ()
     defaults: frozenset[str] = frozenset()
+    # The columns that the metrics' options read.
+    scored: tuple[Column, ...] = ()
 
 
 def joint(needs: Iterable[Needs]) -> Needs:
@@ -62,6 +64,7 @@ def joint(needs: Iterable[Needs]) -> Needs:
         tuple(folds for one in needs for folds in one.folds if folds is not None),
         tuple(column for one in needs for column in one.queries),
         frozenset(option for one in needs for option in one.defaults),
+        tuple(column for one in needs for column in one.scored),
     )
 
 
@@ -106,7 +109,7 @@ def load(frame: Frame, arguments: Arguments, needs: Needs) -> dict[str, FitRows]
             frame, source, height = eager.lazy(), eager.with_columns(derived), eager.height
 
         plan = None if folds is None else resolve(caller, frame, folds)
-        task = columns.task(arguments.pos_label, categorical)
+        task = replace(columns.task(arguments.pos_label, categorical), drops_missing=arguments.missing == "drop")
         if task.categories:
             # Only features become text: folds and kept columns are read from `frame`, and keep their values.
             source = source.with_columns(as_levels(frame.collect_schema(), task.categories))
@@ -148,7 +151,8 @@ class _Selected:
             weight = weight.alias(unused_name("sample_weight", [*frame.collect_schema(), *map(name_of, used)]))
         if leaked := answers(target).intersection(map(name_of, needs.columns or ())):
             raise InputError(f"{show(leaked.pop())} holds the target, so no key, query or expression may read it.")
-        return cls(target, weight, features, query, keep, [*used, *as_list(weight), *query, *(needs.columns or ())])
+        used += [*as_list(weight), *query, *(needs.columns or ()), *needs.scored]
+        return cls(target, weight, features, query, keep, used)
 
     def task(self, pos_label: Label | None, categorical: Sequence[str]) -> Task:
         """The task, as yet without features or classes."""
@@ -165,7 +169,7 @@ def _checked(table: Table, plan: Plan | None, arguments: Arguments, needs: Needs
     if plan is not None and (used := _used_rows(plan, arguments.is_trial)) is not None:
         table = table.restricted(used)
     remedy = 'Pass missing="drop" to leave those rows out.' if arguments.is_trial else "Drop those rows first."
-    table = table.without_missing() if arguments.missing == "drop" else table
+    table = table.without_missing() if table.task.drops_missing else table
     return table.surveyed(wants_classes=needs.classes, remedy=remedy)
 
 

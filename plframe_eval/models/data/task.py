@@ -32,6 +32,10 @@ class Task:
     sources: tuple[str, ...] = ()
     # Features that came as categories of numbers or times, and are text in the table.
     categories: tuple[str, ...] = ()
+    # In a stack's upper layer: each lower model's name, and the features that its prediction has become.
+    predictions: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    # Whether a row that lacks what a metric reads is left out of that metric.
+    drops_missing: bool = False
 
     @property
     def outcome(self) -> tuple[str, ...]:
@@ -64,6 +68,10 @@ class Task:
             return np.asarray((labels == self.classes[1]).cast(pl.UInt8))
         classes = pl.Series(self.classes, dtype=labels.dtype)
         return labels.replace_strict(classes, range(len(classes)), return_dtype=pl.UInt16).to_numpy()
+
+    def indicators(self, frame: pl.DataFrame) -> Floats:
+        """A row for each class, which is 1 where the target is that class and 0 elsewhere."""
+        return np.asarray(self.codes(frame) == np.arange(len(self.classes))[:, None], np.float64)
 
     def weights(self, frame: pl.DataFrame) -> Floats | None:
         return None if self.weight is None else frame.get_column(self.weight).cast(pl.Float64).to_numpy()

@@ -10,7 +10,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from plframe_eval.models.foreign.encoding import FeatureEncoding, as_frame
-from plframe_eval.models.foreign.libraries import Library, library_of
+from plframe_eval.models.foreign.libraries import Fit, Library, library_of
 from plframe_eval.models.foreign.sub_estimators import clone, replaced
 from plframe_eval.models.learner import require_params
 
@@ -22,6 +22,9 @@ class Booster:
 
     Its module, name and fields are in users' pickles.
     """
+
+    # If set, it fits the booster in place of `fit`, to which it can add options.
+    fitter: Callable[[Fit], None] | None = None
 
     def __init__(self, booster: Any, positive: Any = None) -> None:
         self.booster, self.positive = booster, positive
@@ -61,10 +64,14 @@ class Booster:
         if sample_weight is not None:
             options["sample_weight"] = sample_weight
         target = self._numbered(y) if library.numbers_classes and hasattr(self.booster, "predict_proba") else y
-        features = self._encoded(X if frame is None else frame)
+        features = self.encoded(X if frame is None else frame)
         if self.encoding is not None and (categories := self.encoding.categories):
             self.booster = library.with_categories(self.booster, categories, features.width, options)
-        self.booster.fit(features, target, **options)
+        fit = functools.partial(self.booster.fit, features, target, **options)
+        if self.fitter is None:
+            fit()
+        else:
+            self.fitter(fit)
         # CatBoost's own count is lost in a pickle.
         self.n_features_in_, self.is_trained = np.shape(features)[1], True
         if self.encoding is not None and self.encoding.levels:
@@ -106,7 +113,7 @@ class Booster:
     def _reading(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
         def read(X: Any, **options: Any) -> Any:
-            result = method(self._encoded(X), **options)
+            result = method(self.encoded(X), **options)
             if name == "predict":
                 # CatBoost gives labels of more than two classes as a column, which meta-estimators would broadcast.
                 result = result[:, 0] if result.shape[1:] == (1,) else result
@@ -117,7 +124,8 @@ class Booster:
 
         return read
 
-    def _encoded(self, features: Any) -> Any:
+    def encoded(self, features: Any) -> Any:
+        """The features as the booster takes them."""
         if self.encoding is None or (frame := as_frame(features)) is None:
             return features
         return self.encoding.apply(frame, self.library)

@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Collection, Mapping, Sequence
-from functools import cache
-from typing import Any, ClassVar
+from functools import cache, partial
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,16 @@ from plframe_eval.models.foreign.sub_estimators import clone, is_a
 
 # The levels of each text feature, by its position.
 Levels = Mapping[int, Sequence[str]]
+# A booster's `fit`, with its training rows already bound.
+Fit: TypeAlias = "partial[Any]"
+
+
+class StoppingRows(NamedTuple):
+    """The rows on which a fit is stopped."""
+
+    features: Any
+    target: Any
+    weights: Any
 
 
 class Library:
@@ -23,6 +33,9 @@ class Library:
     reads_text: ClassVar[bool] = False
     # The parameter that lists the features that are categories.
     categories_parameter: ClassVar[str]
+    # The parameter for the number of rounds, and those by which it would stop early on its own.
+    rounds_parameter: ClassVar[str] = "n_estimators"
+    stopping_parameters: ClassVar[tuple[str, ...]] = ()
     # Whether the classes must be 0, 1, 2 and so on.
     numbers_classes: ClassVar[bool] = False
 
@@ -57,8 +70,18 @@ class Library:
     def remember(self, booster: Any, levels: Levels) -> None:
         """Tell a fitted booster what the numbers of the levels stand for, if it can keep that."""
 
+    def fit_until_stopped(
+        self, booster: Any, fit: Fit, rows: StoppingRows, patience: int
+    ) -> tuple[int, dict[str, Any]]:
+        """Call `fit` so that it stops after `patience` rounds without gain on `rows`.
+
+        Gives the best number of rounds, and any other parameters that a refit needs in order to follow the same path.
+        """
+        raise NotImplementedError
+
 
 class LightGBM(Library):
+    stopping_parameters = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
     refused_in_names = r'[\s\x00",:\[\]{}]'
 
     def parameters(self, booster: Any) -> Collection[str]:
@@ -86,8 +109,30 @@ class LightGBM(Library):
         # Without this, it would number the categories of a pandas frame afresh when called directly.
         booster.booster_.pandas_categorical = [list(one) for one in levels.values()]
 
+    def fit_until_stopped(
+        self, booster: Any, fit: Fit, rows: StoppingRows, patience: int
+    ) -> tuple[int, dict[str, Any]]:
+        from lightgbm import early_stopping
+
+        params = booster.get_params()
+        if "dart" in [params.get(name) for name in _lightgbm_names()["boosting"]]:
+            raise InputError("LightGBM cannot stop dart early. Tune n_estimators with pe.Tuned instead.")
+        stopper = early_stopping(patience, first_metric_only=True, verbose=False)
+        weights = None if rows.weights is None else [rows.weights]
+        (features, target), truth = fit.args, rows.target
+        if hasattr(booster, "predict_proba"):
+            # It numbers the classes of the training rows, but not those of `eval_y`.
+            classes, target = np.unique(target, return_inverse=True)
+            truth = np.searchsorted(classes, truth)
+            if isinstance(by_class := booster.class_weight, dict):
+                booster.set_params(class_weight={at: by_class.get(one, 1) for at, one in enumerate(classes.tolist())})
+        options = {"eval_X": rows.features, "eval_y": truth, "eval_sample_weight": weights, "callbacks": [stopper]}
+        booster.fit(features, target, **fit.keywords, **options)
+        return booster.best_iteration_, {}
+
 
 class XGBoost(Library):
+    stopping_parameters = ("early_stopping_rounds",)
     refused_in_names = r"[\[\]<\x00]"
     numbers_classes = True
     # It has no list of the parameters that it takes as keywords only.
@@ -122,10 +167,19 @@ class XGBoost(Library):
         kinds = ["c" if at in categories else kind for at, kind in enumerate(booster.feature_types or ["q"] * width)]
         return booster.set_params(enable_categorical=True, feature_types=kinds)
 
+    def fit_until_stopped(
+        self, booster: Any, fit: Fit, rows: StoppingRows, patience: int
+    ) -> tuple[int, dict[str, Any]]:
+        booster.set_params(early_stopping_rounds=patience)
+        weights = None if rows.weights is None else [rows.weights]
+        fit(eval_set=[(rows.features, rows.target)], sample_weight_eval_set=weights, verbose=False)
+        return booster.best_iteration + 1, {}
+
 
 class CatBoost(Library):
     reads_text = True
     categories_parameter = "cat_features"
+    stopping_parameters = ("early_stopping_rounds", "od_wait", "od_type", "od_pval", "use_best_model")
 
     def unfitted(self, booster: Any) -> Any:
         # scikit-learn cannot clone one that has a list among its parameters, and a deep copy would stay fitted.
@@ -157,9 +211,23 @@ class CatBoost(Library):
         kinds = ("text_features", "embedding_features")
         return [at for kind in kinds for at in _positions(kind, params.get(kind), names)]
 
+    def fit_until_stopped(
+        self, booster: Any, fit: Fit, rows: StoppingRows, patience: int
+    ) -> tuple[int, dict[str, Any]]:
+        from catboost import Pool
+
+        kinds = {
+            kind: booster.get_params().get(kind) for kind in ("cat_features", "text_features", "embedding_features")
+        }
+        fit(eval_set=Pool(rows.features, rows.target, weight=rows.weights, **kinds), early_stopping_rounds=patience)
+        # It derives these from the number of rounds, so a shorter refit would get others.
+        derived = {name: booster.get_all_params()[name] for name in ("learning_rate", "leaf_estimation_iterations")}
+        return booster.get_best_iteration() + 1, derived
+
 
 class HistGradientBoosting(Library):
     categories_parameter = "categorical_features"
+    rounds_parameter = "max_iter"
 
     def declared(self, booster: Any, names: Sequence[str]) -> list[int]:
         given = booster.categorical_features
@@ -167,6 +235,14 @@ class HistGradientBoosting(Library):
             return []
         is_mask = np.asarray(given).dtype == np.bool_
         return _positions(self.categories_parameter, np.flatnonzero(given) if is_mask else given, names)
+
+    def fit_until_stopped(
+        self, booster: Any, fit: Fit, rows: StoppingRows, patience: int
+    ) -> tuple[int, dict[str, Any]]:
+        booster.set_params(early_stopping=True, n_iter_no_change=patience)
+        fit(X_val=rows.features, y_val=rows.target, sample_weight_val=rows.weights)
+        # The first score is from before any round. Left on, the refit would hold out random rows to stop on.
+        return int(np.argmax(booster.validation_score_[1:])) + 1, {"early_stopping": False}
 
 
 def library_of(estimator: Any) -> Library | None:

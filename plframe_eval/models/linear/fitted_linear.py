@@ -119,6 +119,9 @@ class FittedLinear(Predictor):
             return _total([part.fill_nan(0).fill_null(0) for part in parts]) + coefficients[0]
         return _total(parts).fill_nan(None) + coefficients[0]
 
+    def _shown(self) -> dict[str, object]:
+        return {"Rows": f"{self.n:,.12g}", "AIC": self.aic, "Coefficients": self.coefficients}
+
     def _columns(self) -> Sequence[str]:
         return self.features
 

@@ -15,7 +15,7 @@ from plframe_eval.metrics.declaration import Metric
 from plframe_eval.models.adapter import ModelLike
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Needs, joint
-from plframe_eval.models.learner import Learner, blamed
+from plframe_eval.models.learner import ENDLESS, Learner, blamed
 from plframe_eval.models.predictor import stored
 from plframe_eval.runtime.machine import usable_cores
 from plframe_eval.splits.plans.forward import Forward
@@ -34,8 +34,6 @@ from plframe_eval.validation.tuning.space import Space, checked, named_models
 from plframe_eval.validation.tuning.storage import Storage, opened, require_optuna, require_storage
 from plframe_eval.validation.tuning.tpe import proposals
 from plframe_eval.validation.wrappers.wrapper import Wrapper
-
-ENDLESS = 10**15
 
 
 @dataclass(frozen=True, eq=False)

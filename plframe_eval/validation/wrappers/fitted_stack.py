@@ -50,6 +50,9 @@ class FittedStack(Predictor):
     def _parts(self) -> Sequence[Predictor]:
         return [fitted for layer in self._layers for fitted in layer.values()]
 
+    def _shown(self) -> dict[str, object]:
+        return {f"Layer {number}": ", ".join(layer) for number, layer in enumerate(self._layers, 1)}
+
     def _columns(self) -> Sequence[str] | None:
         read = [fitted._columns() for fitted in self._parts()]
         if any(columns is None for columns in read):

@@ -19,8 +19,9 @@ from plframe_eval.splits.codes import Mask
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation import jobs
-from plframe_eval.validation.nesting import held_out, title
+from plframe_eval.validation.nesting import title
 from plframe_eval.validation.wrappers.fitted_stack import FittedStack, as_features
+from plframe_eval.validation.wrappers.out_of_fold import held_out
 from plframe_eval.validation.wrappers.wrapper import Inner, Wrapper, inner_splits, split_params
 
 Layer = dict[str, Learner[Predictor]]
@@ -104,7 +105,9 @@ class Stack(Wrapper[FittedStack]):
         return replace(self, **{"layers": [{name: members[name] for name in layer} for layer in self._layers], **own})
 
     def _check(self, rows: FitRows) -> None:
-        upper = rows if self.passthrough else replace(rows, table=rows.table.with_features(()))
+        features, lower = rows.task.features if self.passthrough else (), tuple((name, ()) for name in self._layers[0])
+        task = replace(rows.task, features=features, predictions=lower)
+        upper = replace(rows, table=replace(rows.table, task=task))
         for name, learner in self._members.items():
             with blamed("", f"in the stack, {show(name)}"):
                 learner._check(rows if name in self._layers[0] else upper)
@@ -165,7 +168,8 @@ class Stack(Wrapper[FittedStack]):
                 are_scores = all(output.scale == "score" for output in self._members[name]._outputs())
                 redundant += [one for one in names if one not in (varying if are_scores else varying[:-1])]
         features = [*(task.features if self.passthrough else ()), *(one for made in outputs.values() for one in made)]
-        task = replace(task, features=tuple(features), redundant=tuple(redundant))
+        lower = (*(task.predictions if self.passthrough else ()), *outputs.items())
+        task = replace(task, features=tuple(features), redundant=tuple(redundant), predictions=lower)
         return replace(rows, table=replace(rows.table, source=frame, task=task).restricted(tested)), outputs
 
 

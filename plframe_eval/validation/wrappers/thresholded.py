@@ -2,25 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import polars as pl
 
 from plframe_eval.errors import InputError, show
-from plframe_eval.inputs.columns import unused_name
+from plframe_eval.inputs.columns import name_of, unused_name
 from plframe_eval.metrics import best_threshold
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
-from plframe_eval.models.adapter import ModelLike, as_learner
+from plframe_eval.metrics.declaration import Metric
+from plframe_eval.models.adapter import ModelLike
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Needs
-from plframe_eval.models.learner import Learner, Output, blamed
-from plframe_eval.models.predictor import PREDICTED_LABEL, Predictor, restored, stored_labels
-from plframe_eval.splits.plans.plan import Split
+from plframe_eval.models.data.loading import Needs, joint
+from plframe_eval.models.learner import Output, blamed
+from plframe_eval.models.predictor import PREDICTED_LABEL, restored, stored_labels
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.validation import jobs
-from plframe_eval.validation.nesting import held_out, title
-from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner, Wrapper
+from plframe_eval.validation.scoring import needs_of, option_columns, reading_table
+from plframe_eval.validation.wrappers.out_of_fold import OneModel
+from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class FittedThresholded(FittedWrapper):
 
 
 @dataclass(frozen=True, eq=False)
-class Thresholded(Wrapper[FittedThresholded]):
+class Thresholded(OneModel[FittedThresholded]):
     """A model for two classes, with the threshold that is best on its out-of-fold scores.
 
     In `cross_validate` the label metrics use that threshold, so it is never judged on the rows that chose it. If no
@@ -71,6 +70,7 @@ class Thresholded(Wrapper[FittedThresholded]):
         Any model that gives a score or a probability.
     metric, at_least, at_most
         As for `best_threshold`: `metric="recall", at_least={"precision": 0.9}` is the best recall at 90% precision.
+        `at_most={"flag_rate": 0.02}` limits the share of rows flagged, and a cost may be a column.
     inner, inner_folds, n_jobs
         As for `Tuned`.
 
@@ -86,28 +86,29 @@ class Thresholded(Wrapper[FittedThresholded]):
     model: ModelLike
     _: KW_ONLY
     metric: MetricLike
-    at_least: Mapping[str, float] | None = None
-    at_most: Mapping[str, float] | None = None
+    at_least: Mapping[Any, float] | None = None
+    at_most: Mapping[Any, float] | None = None
     inner: Inner = "cv"
     inner_folds: "Folds | None" = None
     n_jobs: int = 1
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         with blamed("Thresholded"):
-            _ = self._held
-            super().__post_init__()
             best_threshold("y", "score", metric=self.metric, **self._limits)
-
-    @cached_property
-    def _held(self) -> list[Learner[Predictor]]:
-        return [as_learner(self.model)]
 
     @property
     def _limits(self) -> dict[str, Any]:
         return {name: limits for name, limits in [("at_least", self.at_least), ("at_most", self.at_most)] if limits}
 
+    @property
+    def _metrics(self) -> list[Metric]:
+        """The goal, and then the limited metrics."""
+        limited = [metric for limits in self._limits.values() for metric in limits]
+        return [resolve_metrics("Thresholded", metric)[0] for metric in [self.metric, *limited]]
+
     def _needs(self) -> Needs:
-        return replace(super()._needs(), classes=True)
+        return joint([replace(needs_of(self._metrics, ()), classes=True), super()._needs()])
 
     def _outputs(self) -> list[Output]:
         return [replace(output, extras=(*output.extras, PREDICTED_LABEL)) for output in super()._outputs()]
@@ -118,22 +119,20 @@ class Thresholded(Wrapper[FittedThresholded]):
         super()._check(rows)
 
     def _fit(self, rows: FitRows) -> FittedThresholded:
-        [learner], task, score = self._held, rows.task, unused_name("score", rows.task.outcome)
-        rows, splits = self._split(rows)
-
-        def score_rows(split: Split) -> pl.DataFrame:
-            with blamed("", f"choosing the threshold, on {split.label}"):
-                scores = held_out(learner, rows, split).alias(score)
-            return pl.concat(rows.part(split, "test").batches(task.outcome)).with_columns(scores)
-
-        scored = pl.concat(jobs.run(score_rows, list(splits), n_jobs=self.n_jobs, progress=title(rows)))
+        task, costs = rows.task, [name_of(column) for column in option_columns(self._metrics)]
+        rows, _, scored, scores = self._out_of_fold(rows, "choosing the threshold", costs)
+        score, (goal, *limited) = unused_name("score", scored.columns), map(reading_table, self._metrics)
         options: dict[str, Any] = {"sample_weight": task.weight, "pos_label": task.pos_label}
-        best = scored.select(best_threshold(task.target, score, metric=self.metric, **self._limits, **options))
+        for kind, limits in self._limits.items():
+            options[kind] = {limited.pop(0): limit for limit in limits.values()}
+        options["missing"] = "drop" if task.drops_missing else "raise"
+        best = scored.with_columns(scores.alias(score)).select(
+            best_threshold(task.target, score, metric=goal, **options)
+        )
         chosen = best.item() or {}
         if chosen.get("threshold") is None:
-            name = resolve_metrics("Thresholded", self.metric)[0].name
             limits = " and ".join(f"{kind}={limits}" for kind, limits in self._limits.items())
-            wanted = f"meets {limits}" if limits else f"gives a defined {show(name)}"
+            wanted = f"meets {limits}" if limits else f"gives a defined {show(goal.name)}"
             raise InputError(f"no threshold {wanted} on the out-of-fold scores. Ask for less, or use a better model.")
         labels = stored_labels(task, scored.schema[task.target])
-        return FittedThresholded(learner._fit(rows), chosen["threshold"], chosen["value"], labels)
+        return FittedThresholded(self._held[0]._fit(rows), chosen["threshold"], chosen["value"], labels)

@@ -94,6 +94,9 @@ class FittedWrapper(Predictor):
     def _choices(self) -> dict[str, Any]:
         return self._fitted._choices()
 
+    def _shown(self) -> dict[str, object]:
+        return self._fitted._shown()
+
     def _columns(self) -> Sequence[str] | None:
         return self._fitted._columns()
 

@@ -1,0 +1,192 @@
+"""A weighted mean of other models' predictions, for a stack's last layer."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError, counted, listing, show
+from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
+from plframe_eval.metrics.declaration import Metric, require_direction
+from plframe_eval.models.data.fit_rows import FitRows
+from plframe_eval.models.data.loading import Needs
+from plframe_eval.models.data.task import Floats, Task, class_struct, is_number
+from plframe_eval.models.learner import Learner, blamed
+from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema
+from plframe_eval.validation.scoring import Scorer, is_cut, needs_of
+
+# The search for a metric's best weights ends when no move of this much weight gains.
+_LEAST_STEP = 2.0**-12
+# How many predictions are scored in one query.
+_MOST_SCORED = 2**22
+
+
+@dataclass(frozen=True)
+class FittedBlend(Predictor):
+    """What `Blend.fit` returns.
+
+    Attributes
+    ----------
+    weights
+        The weight of each feature, or in a stack of each model below.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"low": [0, 1], "high": [4, 5], "y": [1, 2]})
+    >>> pe.Blend().fit(frame, features=["low", "high"], target="y").predict(frame)["prediction"].round(9).to_list()
+    [1.0, 2.0]
+    """
+
+    weights: dict[str, float]
+    # For each weight, the column that it multiplies, or one for each class.
+    _sources: dict[str, tuple[str, ...]] = field(repr=False)
+    # Empty unless there are more than two.
+    _class_names: tuple[str, ...] = field(repr=False)
+
+    def _columns(self) -> Sequence[str]:
+        return [column for columns in self._sources.values() for column in columns]
+
+    def _schema(self) -> dict[str, pl.DataType]:
+        return prediction_schema(self._class_names)
+
+    def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return _blended(np.array(list(self.weights.values())), _members(frame, self._sources), self._class_names)
+
+    def _choices(self) -> dict[str, Any]:
+        return {f"weight_{name}": weight for name, weight in self.weights.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Blend(Learner[FittedBlend]):
+    """A weighted mean of its features, with weights that are not negative and sum to 1.
+
+    In a stack it weighs the models below it, and leaves out the features that were passed through.
+
+    Parameters
+    ----------
+    metric
+        What the weights make best. By default the squared error, which for classes is the Brier score, and whose best
+        weights are found exactly. Any other is searched from there, and one that moves in steps, such as `roc_auc`,
+        may end short of its best.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"low": [0, 1], "high": [4, 5], "y": [1, 2]})
+    >>> fitted = pe.Blend().fit(frame, features=["low", "high"], target="y")
+    >>> {name: round(weight, 9) for name, weight in fitted.weights.items()}
+    {'low': 0.75, 'high': 0.25}
+    """
+
+    _: KW_ONLY
+    metric: MetricLike | None = None
+
+    def __post_init__(self) -> None:
+        with blamed("Blend"):
+            if len(self._metrics) > 1:
+                raise InputError("one metric sets the weights. Pass the others to cross_validate.")
+            for metric in self._metrics:
+                require_direction("Blend", metric)
+
+    @cached_property
+    def _metrics(self) -> list[Metric]:
+        return [] if self.metric is None else resolve_metrics("Blend", self.metric)
+
+    def _needs(self) -> Needs:
+        used = {"threshold": any(map(is_cut, self._metrics)), "query": any(one.per_query for one in self._metrics)}
+        defaults = frozenset(filter(used.get, used))
+        return replace(needs_of(self._metrics, ()), streams=False, features=True, defaults=defaults)
+
+    def _scorer(self, rows: FitRows) -> Scorer:
+        return Scorer(self._metrics, rows.task, rows.call.threshold, rows.call.query)
+
+    def _check(self, rows: FitRows) -> None:
+        self._scorer(rows).check(self._outputs(), rows)
+        if not rows.task.predictions:
+            _sources(rows.task)
+
+    def _fit(self, rows: FitRows) -> FittedBlend:
+        task, scorer, sources = rows.task, self._scorer(rows), _sources(rows.task)
+        members = _members(rows.to_fit([column for columns in sources.values() for column in columns]), sources)
+        outcome, names = rows.to_fit(scorer.names), task.class_names if task.is_multiclass else ()
+        truth = task.indicators(outcome)[-members.shape[1] :] if task.classes else task.numbers(outcome)
+        weights = _least_squares(members - truth, task.weights(outcome))
+
+        def gains(points: Floats) -> Floats:
+            values, step = [], max(_MOST_SCORED // members[0].size, 1)
+            for start in range(0, len(points), step):
+                made = [_blended(point, members, names) for point in points[start : start + step]]
+                values += scorer.values([scorer.beside(outcome, one) for one in made])
+            found = np.array(values, np.float64) * (1 if self._metrics[0].higher_is_better else -1)
+            if np.isnan(found).all():
+                raise InputError(
+                    f"{show(self._metrics[0].name)} is undefined on the rows to blend. Use another metric."
+                )
+            return np.where(np.isnan(found), -np.inf, found)
+
+        weights = _searched(gains, weights) if self._metrics and len(sources) > 1 else weights
+        return FittedBlend(dict(zip(sources, weights.tolist(), strict=True)), sources, names)
+
+
+def _sources(task: Task) -> dict[str, tuple[str, ...]]:
+    """What is blended, and the columns of each: the models below in a stack, or else the features."""
+    sources = dict(task.predictions) or {name: (name,) for name in task.features}
+    if not sources:
+        raise InputError("Blend needs at least one feature to weigh.")
+    if task.is_multiclass and (lacking := [name for name in sources if len(sources[name]) != len(task.classes)]):
+        raise InputError(
+            f"{show(task.target)} holds {listing(task.classes)}, but {show(lacking[0])} is one number and not a "
+            "prediction for each class. Use Blend as the last layer of a Stack of classifiers."
+        )
+    return sources
+
+
+def _members(frame: pl.DataFrame, sources: Mapping[str, Sequence[str]]) -> Floats:
+    """The predictions, by source, class and row."""
+    for column in frame:
+        if not is_number(column.dtype):
+            raise InputError(f"Blend weighs predictions, but the feature {show(column.name)} is {column.dtype}.")
+        if count := len(column) - column.cast(pl.Float64).is_finite().sum():
+            raise InputError(f"the feature {show(column.name)} is missing or infinite in {counted(int(count), 'row')}.")
+    return np.array([[frame[name].cast(pl.Float64).to_numpy() for name in columns] for columns in sources.values()])
+
+
+def _blended(weights: Floats, members: Floats, class_names: tuple[str, ...]) -> pl.DataFrame:
+    # Rounding must not carry a mean past its members, as it would a probability past 1.
+    means = np.tensordot(weights, members, 1).clip(members.min(axis=0), members.max(axis=0))
+    return (class_struct(class_names, means) if class_names else pl.Series(means[0])).to_frame(PREDICTION)
+
+
+def _least_squares(errors: Floats, row_weights: Floats | None) -> Floats:
+    """The weights whose mean of the sources' errors has the least sum of squares.
+
+    With the sum of the weights as one more residual, the solution without a constraint on that sum is a multiple of
+    the one with it.
+    """
+    from scipy.optimize import nnls
+
+    weighted = errors if row_weights is None else errors * np.sqrt(row_weights)
+    upper = np.linalg.qr(weighted.reshape(len(errors), -1).T, mode="r")
+    lengths = np.hypot.reduce(upper, axis=0, initial=0)
+    if not lengths.all():
+        return np.asarray((lengths == 0) / np.count_nonzero(lengths == 0))
+    weights = nnls(np.vstack([upper / lengths.min(), np.ones(len(errors))]), np.eye(len(upper) + 1)[-1])[0]
+    return np.asarray(weights / weights.sum())
+
+
+def _searched(gains: Callable[[Floats], Floats], start: Floats) -> Floats:
+    """Move weight from one source to another for as long as that gains, in ever smaller steps."""
+    corners = np.eye(len(start))
+    points, step = np.vstack([start, corners, corners.mean(axis=0)]), 0.25
+    best, most = start, -np.inf
+    while step >= _LEAST_STEP:
+        found = gains(points)
+        if found.max() > most + 1e-12 * abs(np.nan_to_num(most, neginf=0)):
+            best, most = points[found.argmax()], found.max()
+        else:
+            step /= 2
+        pairs = [(giver, taker) for giver in np.flatnonzero(best) for taker in range(len(best)) if taker != giver]
+        points = np.array([best + min(step, best[giver]) * (corners[taker] - corners[giver]) for giver, taker in pairs])
+    return best

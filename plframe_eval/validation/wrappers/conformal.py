@@ -1,0 +1,139 @@
+"""Ranges and sets of labels that hold the truth at a stated rate, from a model's out-of-fold errors."""
+
+import math
+from dataclasses import KW_ONLY, dataclass, field, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError, show
+from plframe_eval.models.adapter import ModelLike
+from plframe_eval.models.data.fit_rows import FitRows
+from plframe_eval.models.data.task import Floats
+from plframe_eval.models.learner import Output
+from plframe_eval.models.predictor import LABELS, LOWER, UPPER, fields_of, restored, stored_labels
+from plframe_eval.splits.plans.schemes import Folds
+from plframe_eval.validation.wrappers.out_of_fold import OneModel
+from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner
+
+
+@dataclass(frozen=True)
+class FittedConformal(FittedWrapper):
+    """What `Conformal.fit` returns. `predict` adds `lower` and `upper`, or for classes a List `labels`.
+
+    Attributes
+    ----------
+    level
+        The share of new rows whose truth is meant to be covered.
+    margin
+        The greatest error that is covered: the half-width of each range, or for classes 1 less the least probability
+        that puts a class in the set. It is infinite if there were too few rows for the level.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"y": [10, 20, 30, 40], "fold": [0, 1, 1, 0]})
+    >>> [pe.Conformal(pe.Baseline(), level=level).fit(frame, target="y", folds="fold").margin for level in (0.4, 0.9)]
+    [5.0, inf]
+    """
+
+    level: float
+    margin: float
+    # The classes in the target's type; None for a number.
+    _labels: bytes | None = field(repr=False)
+
+    def _added(self, prediction: pl.Expr) -> dict[str, pl.Expr]:
+        if self._labels is None:
+            return {LOWER: prediction - self.margin, UPPER: prediction + self.margin}
+        labels = restored(self._labels).to_series()
+        shares = (
+            [1 - prediction, prediction] if len(labels) == 2 else [prediction.struct[at] for at in range(len(labels))]
+        )
+        members = [
+            pl.when(1 - share <= self.margin).then(pl.lit(label, labels.dtype))
+            for share, label in zip(shares, labels, strict=True)
+        ]
+        return {LABELS: pl.when(shares[0].is_not_null()).then(pl.concat_list(members).list.drop_nulls())}
+
+    def _choices(self) -> dict[str, Any]:
+        return super()._choices() | {"margin": self.margin}
+
+
+@dataclass(frozen=True, eq=False)
+class Conformal(OneModel[FittedConformal]):
+    """A model with a range, or a set of labels, that covers the truth in a share `level` of new rows.
+
+    Of n out-of-fold errors, the ⌈(n + 1) level⌉-th smallest is the margin, and the model is refitted on all the rows.
+    An error is the distance from the truth, or for classes 1 less the true class's probability. The rate holds on
+    average over rows that are like the training rows: not for each row or slice, and not after drift.
+
+    Parameters
+    ----------
+    model
+        Any model that predicts a number or probabilities.
+    level
+        Between 0 and 1.
+    inner, inner_folds, n_jobs
+        As for `Tuned`.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"y": [10, 20, 30, 40], "fold": [0, 1, 1, 0]})
+    >>> fitted = pe.Conformal(pe.Baseline(), level=0.8).fit(frame, target="y", folds="fold")
+    >>> fitted.predict(frame).select("prediction", "lower", "upper").row(0)
+    (25.0, 10.0, 40.0)
+    """
+
+    model: ModelLike
+    _: KW_ONLY
+    level: float = 0.9
+    inner: Inner = "cv"
+    inner_folds: "Folds | None" = None
+    n_jobs: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.level, Real) or not 0 < self.level < 1:
+            raise InputError(f"Conformal: level must be between 0 and 1, such as 0.9; got {show(self.level)}.")
+        for output in super()._outputs():
+            if output.scale != "value":
+                raise InputError("Conformal: the model gives no probabilities. Wrap it in pe.Calibrated first.")
+            if {LOWER, LABELS} & set(output.extras):
+                raise InputError("Conformal: the model is conformal already. For two levels, fit two models.")
+
+    def _outputs(self) -> list[Output]:
+        # A model such as Baseline predicts classes or numbers, as the target has them.
+        of_classes = (LABELS,) if self._needs().classes else (LOWER, UPPER, LABELS)
+        outputs = super()._outputs()
+        return [replace(one, extras=one.extras + (of_classes if one.by_class else (LOWER, UPPER))) for one in outputs]
+
+    def _check(self, rows: FitRows) -> None:
+        if rows.task.classes and len({output.by_class for output in super()._outputs()}) > 1:
+            raise InputError("some candidates predict classes and others a number. Wrap each in Conformal instead.")
+        super()._check(rows)
+
+    def _fit(self, rows: FitRows) -> FittedConformal:
+        rows, tests, tested, made = self._out_of_fold(rows, "measuring the errors")
+        task, values, labels = rows.task, fields_of(made).to_numpy().T, None
+        if task.classes and self._outputs()[0].by_class:
+            shares = values if task.is_multiclass else np.concatenate([1 - values, values])
+            errors = 1 - shares[task.codes(tested), np.arange(tested.height)]
+            labels = stored_labels(task, tested.schema[task.target])
+        else:
+            errors = np.abs(task.numbers(tested) - values[0])
+        # Repeats and bootstraps test a row again, which brings no more to go on, so its errors share its weight.
+        positions = np.concatenate([test.positions() for test in tests])
+        weights = task.weights(tested)
+        weights = (1 if weights is None else weights) / np.bincount(positions)[positions]
+        level = float(self.level)
+        return FittedConformal(self._held[0]._fit(rows), level, _margin(errors, weights, level), labels)
+
+
+def _margin(errors: Floats, weights: Floats, level: float) -> float:
+    """The least error at or below which lies a share `level` of the weight, counting one more row beyond them all."""
+    order = np.argsort(errors)
+    below = np.cumsum(weights[order])
+    # The product may round upwards past a whole number, as 100 * 0.55 does.
+    place = np.searchsorted(below, (below[-1] + 1) * level * (1 - 1e-12))
+    return float(errors[order[place]]) if place < len(errors) else math.inf
