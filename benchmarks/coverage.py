@@ -1,7 +1,7 @@
-"""How often each 95% interval covers the truth, and how often each test rejects for equally good models.
+"""How often each 95% interval covers the truth, how wide it is, and how often each test rejects for equal models.
 
-Each case draws many samples from a known population, as the slices of one frame. The truth is the value on 600,000
-rows of that population.
+Each case draws many samples from a known population, as the slices of one frame. The truth is the value on a million
+rows of that population. Name some cases to run only those.
 """
 
 import multiprocessing
@@ -17,11 +17,17 @@ from scipy.special import expit, logit
 
 import plframe_eval as pe
 
-SAMPLES = 1000
-RESAMPLED_BANDS = 200
-"""Resampling a whole curve is slow, so those bands get fewer samples."""
-POPULATION = 600_000
+SAMPLES = 4000
+MOST_ROWS = 4_000_000
+POPULATION = 1_000_000
 LIST = 5
+COVERAGE, WIDTH, BANDS, REJECTIONS, RARE = TITLES = (
+    "Coverage of 95% intervals",
+    "Width over the least possible",
+    "Coverage of 95% bands",
+    "Rejections at 5%, for equal models",
+    "A rare class",
+)
 
 
 @dataclass(frozen=True)
@@ -31,14 +37,16 @@ class Case:
     positive: float = 0.3
     separation: float = 1.2
     """Between the classes' scores, in standard deviations: 1.2 is an AUC of 0.80, and 2.4 of 0.96."""
+    spread: float = 1
+    """Of the positives' scores, over that of the negatives'."""
+    heavy: bool = False
+    """Whether the errors of numbers have Student's tails with 5 degrees of freedom, not 10, and weights are wider."""
     cluster_size: int = 1
+    uneven: bool = False
+    """Whether the clusters' sizes are log-normal around that."""
     weighted: bool = False
     declared: bool = True
     """Whether the clusters are passed as cluster=."""
-
-    @property
-    def is_resampled(self):
-        return bool(self.options["sample_weight"] or self.options["cluster"])
 
     @property
     def options(self):
@@ -55,52 +63,30 @@ CASES = [
     Case("Rare", 1000, positive=0.02),
     Case("Very rare", 500, positive=0.01),
     Case("Strong", 100, separation=2.4),
+    Case("Unequal", 100, positive=0.2, separation=2.4, spread=3),
     Case("Weighted", 200, weighted=True),
     Case("40 clusters", 200, cluster_size=5),
     Case("8 clusters", 200, cluster_size=25),
+    Case("Heavy", 2000, heavy=True, weighted=True),
+    Case("Uneven", 2000, cluster_size=20, uneven=True, weighted=True),
     Case("Ignored", 200, cluster_size=25, declared=False),
 ]
 
-
-@dataclass(frozen=True)
-class Line:
-    """A row of a table. The models' columns are `{prefix}old` and `{prefix}new`."""
-
-    name: str
-    metric: str
-    truth: str = "y"
-    prefix: str = ""
-    method: str = "auto"
-    tested: bool = False
-
-    def options(self, case):
-        return {"query": "list"} if self.metric == "ndcg" else {"threshold": case.positive}
-
-
-LINES = [
-    Line("`roc_auc`", "roc_auc", tested=True),
-    Line("`roc_auc`, bootstrap", "roc_auc", method="bootstrap", tested=True),
-    Line("`average_precision`", "average_precision", tested=True),
-    Line("`ks`", "ks"),
-    Line("`accuracy`", "accuracy"),
-    Line("`precision`", "precision"),
-    Line("`recall`", "recall"),
-    Line("`f1`", "f1", tested=True),
-    Line("`mcc`", "mcc"),
-    Line("`log_loss`", "log_loss", tested=True),
-    Line("`calibration_error`", "calibration_error"),
-    Line("`rmse`", "rmse", "number", "number ", tested=True),
-    Line("`mae`", "mae", "number", "number "),
-    Line("`r2`", "r2", "number", "number "),
-    Line("`ndcg`", "ndcg"),
+OF_SCORES = ["roc_auc", "average_precision", "ks", "accuracy", "precision", "recall", "f1", "mcc", "log_loss"]
+FAMILIES = [
+    ("y", "", [*OF_SCORES, "calibration_error"]),
+    ("number", "number ", ["rmse", "mae", "median_absolute_error", "r2"]),
+    ("y", "", ["ndcg"]),
 ]
-
-BANDS = {
+"""The truth, the prefix of the models' columns `old` and `new`, and the metrics."""
+TESTED = ["roc_auc", "average_precision", "f1", "log_loss", "rmse"]
+POINTS = {
     "ROC, at fpr 0.1": ("roc", "fpr", "tpr", 0.1),
     "PR, at recall 0.5": ("pr", "recall", "precision", 0.5),
     "Gain, at share 0.2": ("gain", "share", "recall", 0.2),
     "Calibration, first bin": ("calibration", "bin_start", "observed", 0),
 }
+RARE_ROWS = [1, 2, 3, 5, 10]
 
 
 def draw(case, samples, seed):
@@ -108,90 +94,125 @@ def draw(case, samples, seed):
     rng = np.random.default_rng(seed)
     n = samples * case.rows
     row = np.arange(n)
+    cluster = row // case.cluster_size
+    if case.uneven:
+        lists = np.ceil(rng.lognormal(-0.65, 1, n // LIST) * case.cluster_size / LIST).astype(int)
+        cluster = np.arange(n // LIST).repeat(lists)[row // LIST]
 
     def of_cluster(spread):
-        return rng.normal(0, spread, n // case.cluster_size).repeat(case.cluster_size) * (case.cluster_size > 1)
+        return rng.normal(0, spread, cluster[-1] + 1)[cluster] if case.cluster_size > 1 else 0
 
     y = rng.random(n) < expit(logit(case.positive) + of_cluster(0.5))
     shared, signal = rng.normal(size=n), rng.normal(size=n) + of_cluster(0.3)
-    columns = {"y": y, "number": signal + 0.5 * rng.standard_t(10, n) + of_cluster(0.2)}
+    columns = {"y": y, "number": signal + 0.5 * rng.standard_t(5 if case.heavy else 10, n) + of_cluster(0.2)}
     for model in "old", "new":
-        noise = (shared + rng.normal(size=n)) / np.sqrt(2) + of_cluster(0.3)
+        noise = (shared + rng.normal(size=n)) / np.sqrt(2) * np.where(y, case.spread, 1) + of_cluster(0.3)
         score = (y - 0.5) * (case.separation + of_cluster(0.4)) + noise
         # Somewhat too sure of itself, so that there is a calibration error to cover.
-        columns[model] = expit(logit(case.positive) + 1.4 * case.separation * score)
+        columns[model] = expit(logit(case.positive) + 1.4 * case.separation * score / case.spread)
         columns[f"number {model}"] = signal + 0.3 * rng.normal(size=n) + of_cluster(0.2)
-    keys = {"sample": row // case.rows, "cluster": row // case.cluster_size, "list": row // LIST}
-    return pl.DataFrame(columns | keys | {"weight": rng.lognormal(0, 0.75, n // LIST).repeat(LIST)})
-
-
-def coverage(line, case, population, samples):
-    run = partial(
-        pe.evaluate, y_true=line.truth, y_score=f"{line.prefix}old", metrics=line.metric, **line.options(case)
+    weight = rng.lognormal(0, 1.25 if case.heavy else 0.75, n // LIST).repeat(LIST)
+    return pl.DataFrame(
+        columns | {"sample": row // case.rows, "cluster": cluster, "list": row // LIST, "weight": weight}
     )
-    return covered(run(samples, ci=0.95, method=line.method, **case.options), run(population)["value"].item())
 
 
-def band_coverage(band, case, population, samples):
+def intervals(case, population, samples):
+    for truth, prefix, metrics in FAMILIES:
+        options = {"query": "list"} if metrics == ["ndcg"] else {} if prefix else {"threshold": case.positive}
+        run = partial(pe.evaluate, y_true=truth, y_score=f"{prefix}old", metrics=metrics, **options)
+        results = run(samples, ci=0.95, **case.options)
+        for metric, value in run(population).select("metric", "value").rows():
+            yield (COVERAGE, f"`{metric}`"), covered(results.filter(metric=metric), value)
+            yield (WIDTH, f"`{metric}`"), width(results.filter(metric=metric))
+        for metric in (metric for metric in metrics if metric in TESTED):
+            own = options if metric == "f1" else {}
+            tests = pe.compare(samples, truth, [f"{prefix}old", f"{prefix}new"], metric=metric, **own, **case.options)
+            yield (REJECTIONS, f"`{metric}`"), percentage(tests["p_value"] < 0.05, most=7)
+
+
+def bands(case, population, samples):
     """At one x of a curve, or in one bin."""
-    kind, x, y, at = band
-    run = partial(pe.curves, y_true="y", y_score="old", kind=kind, max_points=200)
-    if kind != "calibration" and case.is_resampled:
-        samples = samples.filter(pl.col("sample") < RESAMPLED_BANDS)
-    bands = run(samples, ci=0.95, n_resamples=200, **case.options)
-    whole = run(population, max_points=2000)
-    if kind == "calibration":
-        return covered(bands.filter(pl.col(x) == at), whole.filter(pl.col(x) == at)[y].item())
-    read = [{end: np.interp(at, one[x], one[end]) for end in ("lower", "upper")} for _, one in bands.group_by("sample")]
-    return covered(pl.DataFrame(read).fill_nan(None), np.interp(at, whole[x], whole[y]))
+    samples = samples.filter(pl.col("sample") < SAMPLES // 2)
+    for name, (kind, x, y, at) in POINTS.items():
+        run = partial(pe.curves, y_true="y", y_score="old", kind=kind)
+        band, whole = run(samples, ci=0.95, max_points=200, **case.options), run(population, max_points=2000)
+        if kind == "calibration":
+            yield (BANDS, name), covered(band.filter(pl.col(x) == at), whole.filter(pl.col(x) == at)[y].item())
+            continue
+        ends = [
+            {end: np.interp(at, one[x], one[end]) for end in ("lower", "upper")} for one in band.partition_by("sample")
+        ]
+        yield (BANDS, name), covered(pl.DataFrame(ends).fill_nan(None), np.interp(at, whole[x], whole[y]))
 
 
-def rejections(line, case, population, samples):
-    models = [f"{line.prefix}old", f"{line.prefix}new"]
-    options = line.options(case) | case.options
-    tests = pe.compare(samples, line.truth, models, metric=line.metric, method=line.method, **options)
-    return percentage(tests["p_value"] < 0.05, most=7)
+def column(case):
+    """The case's cell in each row of each table."""
+    seed = CASES.index(case)
+    samples = draw(case, min(SAMPLES, MOST_ROWS // case.rows), [seed, 0])
+    data = case, draw(case, POPULATION // case.rows, [seed, 1]), samples
+    return dict(intervals(*data)) | dict(bands(*data))
 
 
-def covered(intervals, truth):
-    return percentage((intervals["lower"] <= truth) & (intervals["upper"] >= truth), least=93)
+def rare_class(rare):
+    """Thirty rows in each common class, with a recall of 0.9, and `rare` rows in one more, with a recall of 0.5."""
+    rng, cells = np.random.default_rng(rare), {}
+    for name, metric, common in [("`balanced_accuracy`", "balanced_accuracy", 1), ("Macro `recall`", "recall", 2)]:
+        y = np.tile(np.repeat(np.arange(common + 1), [30] * common + [rare]), SAMPLES)
+        rows = pl.DataFrame({"sample": np.arange(len(y)) // (len(y) // SAMPLES), "y": y})
+        for model in "old", "new":
+            wrong = rng.random(len(y)) > np.where(y == common, 0.5, 0.9)
+            rows = rows.with_columns(pl.Series(model, (y + wrong * rng.integers(1, common + 1, len(y))) % (common + 1)))
+        options = {"by": "sample", "average": "macro" if common > 1 else None}
+        results, truth = (
+            pe.evaluate(rows, "y", "old", metrics=metric, ci=0.95, **options),
+            (0.9 * common + 0.5) / (common + 1),
+        )
+        tests = pe.compare(rows, "y", ["old", "new"], metric=metric, **options)
+        cells[RARE, f"{name}, coverage"] = covered(results, truth)
+        cells[RARE, f"{name}, rejections"] = percentage(tests["p_value"] < 0.05, most=7)
+    return cells
+
+
+def covered(results, truth):
+    if os.environ.get("SIDES"):
+        return f"{100 * (results['lower'] > truth).mean():.1f}+{100 * (results['upper'] < truth).mean():.1f}" + (
+            f"({100 * results['lower'].is_null().mean():.0f})" if results["lower"].is_null().mean() > 0.03 else ""
+        )
+    return percentage((results["lower"] <= truth) & (results["upper"] >= truth), least=93)
+
+
+def width(results):
+    """The median width, over that of the middle 95% of the samples' values."""
+    least = results["value"].quantile(0.975) - results["value"].quantile(0.025)
+    return f"{(results['upper'] - results['lower']).median() / least:.2f}"
 
 
 def percentage(outcomes, least=0, most=100):
     """Of the samples that got an answer. Bold errs on the unsafe side; the share with none follows if it matters."""
+    if not outcomes.count():
+        return "none"
     share, unanswered = round(100 * outcomes.mean(), 1), round(100 * outcomes.is_null().mean())
     return (f"{share}" if least <= share <= most else f"**{share}**") + (f" ({unanswered})" if unanswered >= 5 else "")
 
 
-TABLES = [
-    ("Coverage of 95% intervals", coverage, {line.name: line for line in LINES}),
-    ("Coverage of 95% bands", band_coverage, BANDS),
-    ("Rejections at 5%, for equal models", rejections, {line.name: line for line in LINES if line.tested}),
-]
-
-
-def column(case):
-    """The case's cell in each row of each table. Where a metric is resampled anyway, forcing that adds nothing."""
-    seed = CASES.index(case)
-    data = draw(case, POPULATION // case.rows, [seed, 1]), draw(case, SAMPLES, [seed, 0])
-    return {
-        (title, name): "" if case.is_resampled and name.endswith("bootstrap") else measure(line, case, *data)
-        for title, measure, lines in TABLES
-        for name, line in lines.items()
-    }
+def print_tables(columns):
+    """`columns` has the cells under each heading, by table and row."""
+    keys = list(next(iter(columns.values()), ()))
+    for title in (title for title in TITLES if any(key[0] == title for key in keys)):
+        print(f"\n| {title} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
+        for key in (key for key in keys if key[0] == title):
+            print(f"| {key[1]} | {' | '.join(cells[key] for cells in columns.values())} |")
 
 
 def main(names):
-    """`names` picks cases; all are run if there are none."""
     cases = [case for case in CASES if not names or case.name in names]
+    rare = RARE_ROWS if not names or RARE in names else []
     # Much of the work is small steps in Python, so a process per core beats threads.
     os.environ.update(POLARS_MAX_THREADS="1", OPENBLAS_NUM_THREADS="1")
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        columns = list(pool.map(column, cases))
-    for title, _, lines in TABLES:
-        print(f"\n| {title} | {' | '.join(case.name for case in cases)} |\n|---|{'--:|' * len(cases)}")
-        for name in lines:
-            print(f"| {name} | {' | '.join(cells[title, name] for cells in columns)} |")
+        print_tables(dict(zip((case.name for case in cases), pool.map(column, cases), strict=True)))
+        print_tables(dict(zip(map(str, rare), pool.map(rare_class, rare), strict=True)))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ from plframe_eval.uncertainty.delta.spread import OF_CLUSTERS, POWERS
 
 UNIT = "unit"
 _MOST_UNITS = 2**21
+_ROWS_IN_CACHE = 2**15
+_BY_CLUSTER = ("units", "first", "second", "fourth")
 _BUCKETS = (2**7, 2**14)
 
 
@@ -34,6 +36,7 @@ class UnitSums:
     unit: pl.Expr | None
     """A row's cluster or bucket; None where rows are the units."""
     sliced: bool
+    bucketed: bool
 
     @classmethod
     def of(
@@ -44,16 +47,16 @@ class UnitSums:
         cluster: Sequence[str],
         seed: int,
     ) -> Self:
-        unit = None
+        unit, bucketed = None, found.overall(found.size) > _MOST_UNITS
         if cluster:
             # A Categorical's codes differ from process to process; its text does not.
             keys = [
                 pl.col(key).cast(pl.String) if found.schema[key] == pl.Categorical else pl.col(key) for key in cluster
             ]
             unit = (keys[0] if len(keys) == 1 else pl.struct(keys)).hash(seed % 2**64)
-            if found.overall(found.size) > _MOST_UNITS:
+            if bucketed:
                 unit %= int(np.clip(_MOST_UNITS // (4 * len(found.slices)), *_BUCKETS))
-        return cls(terms, locators, unit, len(found.slices) != 1)
+        return cls(terms, locators, unit, len(found.slices) != 1, bucketed)
 
     def of_rows(self, found: Findings) -> pl.DataFrame:
         """The merged sums of all the rows."""
@@ -65,14 +68,16 @@ class UnitSums:
         """The sums of some rows with their `slice`."""
         rows = rows.with_columns(**{name: locate(rows) for name, locate in self.locators.items()})
         terms = {str(at): term for at, term in enumerate(self.terms)}
-        read = rows.lazy().with_columns(**terms, **({} if self.unit is None else {UNIT: self.unit}))
-        sums = {}
-        for name in terms:
-            term, square = pl.col(name), pl.col(name) * pl.col(name)
-            sums |= {f"{name} units": term.count().cast(pl.Int64), f"{name} first": term.sum()}
-            sums |= {f"{name} second": square.sum(), f"{name} fourth": (square * square).sum()}
-            sums |= {f"{name} third": (square * term).sum()} if self.unit is None else {}
-        return (read.group_by(self._keys).agg(**sums) if self._keys else read.select(**sums)).collect()
+        read = rows.lazy().with_columns(**terms)
+        if self.unit is None:
+            return self._grouped(read)
+        key, *others = rows.select(self.unit.meta.root_names())
+        if self.sliced or others or (slots := _slots(key)) is None:
+            return self._grouped(read.with_columns(self.unit.alias(UNIT)))
+        some_rows, sums = _in_slots(slots, read.select(*terms).collect(engine="in-memory"))
+        sums = key.gather(some_rows).to_frame().select(self.unit.alias(UNIT)).hstack(sums)
+        # Several clusters may share a bucket.
+        return sums.group_by(UNIT).sum() if self.bucketed else sums
 
     def merged(self, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
         if len(parts) == 1:
@@ -108,9 +113,47 @@ class UnitSums:
         slices = sums[SLICE].cast(pl.Int64).to_numpy()
         return {name: np.bincount(slices, term, n_slices) for name, term in terms.items()}
 
+    def _grouped(self, read: pl.LazyFrame) -> pl.DataFrame:
+        sums = {}
+        for name in map(str, range(len(self.terms))):
+            term, square = pl.col(name), pl.col(name) * pl.col(name)
+            powers = {"units": term.count().cast(pl.Float64), "first": term.sum(), "second": square.sum()}
+            powers |= {"fourth": (square * square).sum()} | ({"third": (square * term).sum()} if self.unit is None else {})
+            sums |= {f"{name} {power}": total for power, total in powers.items()}
+        return (read.group_by(self._keys).agg(**sums) if self._keys else read.select(**sums)).collect()
+
     @property
     def _keys(self) -> list[str]:
         return [SLICE] * self.sliced + [UNIT] * (self.unit is not None)
+
+
+def _slots(key: pl.Series) -> Array | None:
+    """For whole numbers that lie close together, each less the least. Summing by those beats a group-by."""
+    if key.has_nulls() or not key.to_physical().dtype.is_integer() or key.is_empty():
+        return None
+    numbers = key.to_physical().cast(pl.Int64, strict=False)
+    least, most = numbers.min(), numbers.max()
+    if numbers.has_nulls() or not (isinstance(least, int) and isinstance(most, int)) or most - least > len(key):
+        return None
+    return (numbers - least if least else numbers).to_numpy()
+
+
+def _in_slots(slots: Array, terms: pl.DataFrame) -> tuple[Array, pl.DataFrame]:
+    """For each slot that has rows: one of those, and their sums."""
+    size = int(slots.max()) + 1
+    some_row, sums = np.full(size, -1), np.zeros((terms.width, len(_BY_CLUSTER), size))
+    for start in range(0, len(slots), _ROWS_IN_CACHE):
+        own = slots[start : start + _ROWS_IN_CACHE].copy()
+        some_row[own] = np.arange(start, start + len(own))
+        for (units, first, second, fourth), column in zip(sums, terms.slice(start, len(own)), strict=True):
+            units[own[column.is_not_null().to_numpy()] if column.has_nulls() else own] = 1
+            term = column.fill_null(0.0).to_numpy()
+            for total in first, second, fourth:
+                np.add.at(total, own, term)
+                term = term * term
+    filled = np.flatnonzero(some_row >= 0)
+    names = [f"{name} {power}" for name in terms.columns for power in _BY_CLUSTER]
+    return some_row[filled], pl.DataFrame(dict(zip(names, sums.reshape(-1, size)[:, filled], strict=True)))
 
 
 def _of_batch(sums: UnitSums, slices: Slices, batch: pl.DataFrame) -> pl.DataFrame:
