@@ -154,7 +154,7 @@ def bounds_of(measure: Measure) -> Bounds:
 
 def _judged_by_both(target: Target, spread: Spread) -> Spread:
     """For a difference, the larger error and the fewer degrees of freedom that either model's rows call for."""
-    one, other = (influence.judged(spread) for influence in target.influences)
+    one, other = (influence.judged(spread, target.values[0] - target.values[1]) for influence in target.influences)
     reason = np.where(one.reason == "", other.reason, one.reason)
     lumpiness = np.fmax(one.lumpiness, other.lumpiness)
     return replace(spread, error=np.maximum(one.error, other.error), lumpiness=lumpiness, reason=reason)

@@ -52,8 +52,8 @@ class Influence:
     cells: RowCells | None = None
     """All of the influence, if cells hold it. Plain rows then need no further pass."""
 
-    def judged(self, spread: Spread) -> Spread:
-        """The spread of the value, or of a difference from it, allowing for what a small sample cannot show."""
+    def judged(self, spread: Spread, difference: Array | float = 0.0) -> Spread:
+        """The spread of the value, or of its `difference` from another, allowing for what few rows cannot show."""
         return spread
 
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:

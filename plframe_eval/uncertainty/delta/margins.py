@@ -21,8 +21,8 @@ def critical(freedom: Array | float, tail: float) -> Array:
 def skewed(value: Array, spread: Spread, bounds: Bounds, tail: float) -> Array:
     """On each side, the farther of two margins: for the influence's skew, and for the nearness of the bounds."""
     t, z = critical(spread.freedom, tail), critical(np.inf, tail)
-    # The first term of the Cornish-Fisher expansion of a studentised mean.
-    lean = SIDES * spread.skew * (2 * z**2 + 1) / 6
+    # Cornish and Fisher's first term for a studentised mean, and half again: a sample shows too little of its skew.
+    lean = 1.5 * SIDES * spread.skew * (2 * z**2 + 1) / 6
     margins: Array = np.fmax(spread.error * (t + lean), away_from_bounds(value, spread.error * t, bounds))
     return margins
 

@@ -44,11 +44,19 @@ class CountInfluence(Influence):
     """The weight of a typical row, by slice."""
     clustered: bool
 
-    def judged(self, spread: Spread) -> Spread:
-        # Two models can agree on every row of a rare class by luck, so half a row that would matter most is added.
+    def judged(self, spread: Spread, difference: Array | float = 0.0) -> Spread:
         cells = self._cells
-        changes = self.moved((cells.weight + self.typical[cells.slice_of])[None])[0] - self.value[:, cells.slice_of]
-        return spread.with_unit(np.where(spread.error > 0, self._largest(np.abs(changes), 1) / np.sqrt(2), 0))
+        weights = cells.weight + np.multiply.outer([1, 2], self.typical[cells.slice_of])
+        one, two = np.nan_to_num(np.abs(self.moved(weights) - self.value[:, cells.slice_of]))
+        largest = self._largest(one, 1)
+        # How much less a second such row adds than the first tells how few rows are in its class.
+        bend = np.where(one >= largest[:, cells.slice_of] * (1 - 1e-9), 1 - two / (2 * one), 0)
+        rarity = self._largest((bend / (1 - 2 * bend)).clip(0, 1), 1)
+        # Two models can agree on every row of a rare class by luck, so half a row that matters most is added. They
+        # can also differ on all of them by luck, so the variance is that about no difference, as in McNemar's test.
+        padded = spread.with_unit(largest / np.sqrt(2))
+        error = np.hypot(padded.error, np.nan_to_num(difference) * np.sqrt(rarity))
+        return replace(padded, error=np.where(spread.error > 0, error, 0))
 
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
         pulls = design_pull(self._cells, self.typical, spread, tail)
@@ -86,7 +94,8 @@ def design_pull(cells: RowCells, typical: Array, spread: Spread, tail: float) ->
     second, fourth = (cells.per_slice(cells.weight / row * (cells.slopes * row) ** k, len(typical)) for k in (2, 4))
     effect = np.nan_to_num(spread.error**2 / second, posinf=0)
     # Score limits already allow for the lumps that small counts make.
-    freedom = replace(spread, lumpiness=np.fmax(spread.lumpiness - fourth / second**2, 0)).freedom
+    lumpiness = np.fmax(spread.lumpiness - fourth / second**2, 0)
+    freedom, effect = replace(spread, lumpiness=lumpiness).freedom, effect * (1 + lumpiness / 2)
     # An effect of weights and clusters that few units show is drawn up towards none.
     trust = np.where(effect > 0, spread.freedom / (spread.freedom + 4), 0)
     pull: Array = critical(freedom, tail) ** 2 * typical * np.maximum(effect, trust * effect + 1 - trust)

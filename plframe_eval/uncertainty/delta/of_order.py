@@ -30,6 +30,7 @@ from plframe_eval.uncertainty.terms import OrderFormula
 
 # A formula may bend at one step, as at a cut-off. A wide difference then sees the density of positives around it.
 _WIDE_STEP = 0.05
+_PRIOR_FREEDOM = 6
 _THROUGH = {"tp": pl.col("tp_above") + pl.col("weight"), "fp": pl.col("fp_above") + pl.col("tied")}
 _OF_CLASS = [("tied", "fp_above", "negatives"), ("weight", "tp_above", "positives")]
 
@@ -37,17 +38,21 @@ _OF_CLASS = [("tied", "fp_above", "negatives"), ("weight", "tp_above", "positive
 @dataclass(frozen=True, eq=False)
 class OrderInfluence(Influence):
     sizes: Array
-    """By label, the effective rows of each class in each ranking, and slice."""
+    """By label, the effective rows of the positives and then the negatives of each ranking, and slice."""
     shares: Array
     """How much each of those counts in the value."""
     is_maximum: bool
+    is_pairwise: bool
+    """Whether a positive's term depends on the negatives alone, as in an AUC. Such a mean is unbiased."""
 
-    def judged(self, spread: Spread) -> Spread:
+    def judged(self, spread: Spread, difference: Array | float = 0.0) -> Spread:
         # A class's mean takes one degree of freedom from its rows, whatever their influence looks like.
         parts = np.nan_to_num(self.shares**2 / self.sizes, posinf=0)
         freedom = parts.sum(axis=1) ** 2 / (parts**2 / np.maximum(self.sizes - 1, 0.25)).sum(axis=1)
         lumpiness = np.fmax(spread.lumpiness, 2 / freedom - 2 / (spread.units - 1))
-        return replace(spread, lumpiness=lumpiness).refused(freedom < 0.75, ONE_OF_A_CLASS)
+        # Other formulas bend, so that whole clusters move them further than their slopes say.
+        error = spread.error if self.is_pairwise else spread.error * (1 + 1 / spread.units)
+        return replace(spread, error=error, lumpiness=lumpiness).refused(freedom < 0.75, ONE_OF_A_CLASS)
 
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
         least, most = bounds
@@ -56,18 +61,25 @@ class OrderInfluence(Influence):
         judged, share = self.judged(spread), (self.value - least) / (most - least)
         # As for a share, the variance is a dispersion times share * (1 - share). Few positives can look far steadier
         # than they are, so a low dispersion is drawn up towards that of an AUC with these classes (Newcombe's).
-        seen = np.nan_to_num((spread.error / (most - least)) ** 2 / (share * (1 - share)), posinf=0)
+        seen = np.nan_to_num((judged.error / (most - least)) ** 2 / (share * (1 - share)), posinf=0)
         usual = np.nan_to_num(self.shares**2 / self.sizes, posinf=0).sum(axis=1) / 3
-        trust = np.where(seen > 0, judged.freedom / (judged.freedom + PRIOR), 0)
+        trust = np.where(seen > 0, judged.freedom / (judged.freedom + _PRIOR_FREEDOM), 0)
         dispersion = np.maximum(seen, trust * seen + (1 - trust) * usual)
-        t = critical(np.minimum(judged.freedom * BOOST, spread.units - 1), tail)
-        margins = (most - least) * of_share(share, t**2 * dispersion)
+        # Wilson's form allows for about half of the lumpiness by itself.
+        t = critical(np.minimum(2 * judged.freedom, spread.units - 1), tail)
+        below, above = (most - least) * of_share(share, t**2 * dispersion)
         if self.is_maximum:
-            margins[0] += _lift(self.value - margins[0], np.sqrt(np.maximum(dispersion, 3 * usual)))
-        return margins, judged.refused((seen == 0) & (share * (1 - share) > 1e-12), NO_SPREAD)
-
-
-PRIOR, BOOST, LIFT = 6, 4, 0.7
+            noise = np.sqrt(np.maximum(dispersion, 3 * usual))
+            below, above = (
+                below + _lift(self.value - below, noise),
+                above - np.fmin(_lift(self.value, noise), above) / 2,
+            )
+        elif not self.is_pairwise:
+            # Each positive counts itself among the rows that reach its score, which adds about half a positive.
+            below = below + (most - least) * np.nansum((self.shares / self.sizes)[:, ::2], axis=1) / 2
+        # Only for a perfect order of pairs is the usual dispersion known to be enough.
+        is_perfect = self.is_pairwise & (share * (1 - share) < 1e-12)
+        return np.stack([below, above]), judged.refused((spread.error == 0) & ~is_perfect, NO_SPREAD)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,10 +118,11 @@ def of_order(survey: Survey, sorts: Sorts, measure: Measure, recipe: FromOrder, 
     rankings = recipe.rankings(replace(measure.rows, reduce=summands))
     ranked = [_Ranked(survey, sorts, rows, recipe, f"{name} {at}") for at, rows in enumerate(rankings)]
     first, labelled = ranked[0].formula, isinstance(recipe, Several)
-    if any("score" in term.expr.meta.root_names() for term in first.terms):
+    reads = {name for term in first.terms for name in term.expr.meta.root_names()}
+    if "score" in reads:
         return lambda found: _of_median(ranked[0], found)
     combined = None if labelled else recipe.combine([one.value for one in ranked], rankings)
-    is_maximum = any(term.kind != "sum" for term in first.terms)
+    shape = any(term.kind != "sum" for term in first.terms), not reads & {"tp", "tp_above"}
 
     def linearise(found: Findings) -> Influence | None:
         outlines = [one.outline(found) for one in ranked]
@@ -125,14 +138,14 @@ def of_order(survey: Survey, sorts: Sorts, measure: Measure, recipe: FromOrder, 
             labels = measure.rows.classes if labelled else [None]
             value, alone = evaluated([one.value for one in ranked], found.per_slice), None if labelled else cells[0]
             return OrderInfluence(
-                value, of_rows, sizes, np.ones_like(sizes), is_maximum, labels=labels, locators=locators, cells=alone
+                value, of_rows, sizes, np.ones_like(sizes), *shape, labels=labels, locators=locators, cells=alone
             )
         names = [one.value.meta.output_name() for one in ranked]
         slopes = summands.slopes(combined, found, names)
         parts = [own.fill_null(0.0) * of_slice(slopes[name]) for own, name in zip(of_rows, names, strict=True)]
         whole, shares = reduce(add, parts + summands.of_rows(slopes, found)), np.stack([slopes[name] for name in names])
         value, sizes = evaluated([combined], found.per_slice), sizes.reshape(1, 2 * len(ranked), -1)
-        return OrderInfluence(value, [whole], sizes, shares.repeat(2, axis=0)[None], is_maximum, locators=locators)
+        return OrderInfluence(value, [whole], sizes, shares.repeat(2, axis=0)[None], *shape, locators=locators)
 
     return linearise
 
@@ -183,7 +196,7 @@ def _cells(formula: OrderFormula, outline: Outline) -> RowCells:
 
 def _lift(gap: Array, noise: Array) -> Array:
     """How much noise raises the widest `gap` between two distributions: that of a Brownian motion over a parabola."""
-    lift: Array = LIFT * np.fmin(np.cbrt(noise**4 / (4 * np.maximum(gap, 0))), noise)
+    lift: Array = 0.7 * np.fmin(np.cbrt(noise**4 / (4 * np.maximum(gap, 0))), noise)
     return lift
 
 

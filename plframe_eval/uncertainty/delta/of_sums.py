@@ -85,7 +85,7 @@ class SumInfluence(Influence):
     n_gaps: int
     """For a sum of absolute gaps, how many."""
 
-    def judged(self, spread: Spread) -> Spread:
+    def judged(self, spread: Spread, difference: Array | float = 0.0) -> Spread:
         return spread.refused(self.extreme, "an extreme has no honest interval")
 
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:

@@ -62,7 +62,7 @@ class Spread:
         return replace(self, reason=np.where(where & (self.reason == ""), reason, self.reason))
 
     def with_unit(self, influence: Array) -> Self:
-        """As if one more unit had this influence. A spread of 0 stays so where that is 0."""
+        """As if one more unit had this influence."""
         error = np.hypot(self.error, influence)
         share = np.nan_to_num(influence / error) ** 2
         return replace(self, error=error, lumpiness=self.lumpiness * (1 - share) ** 2 + share**2)

@@ -22,8 +22,6 @@ from plframe_eval.uncertainty.delta.spread import OF_CLUSTERS, POWERS
 
 UNIT = "unit"
 _MOST_UNITS = 2**21
-_ROWS_IN_CACHE = 2**15
-_BY_CLUSTER = ("units", "first", "second", "fourth")
 _BUCKETS = (2**7, 2**14)
 
 
@@ -72,10 +70,10 @@ class UnitSums:
         if self.unit is None:
             return self._grouped(read)
         key, *others = rows.select(self.unit.meta.root_names())
-        if self.sliced or others or (slots := _slots(key)) is None:
+        if self.sliced or others or not _is_dense(key):
             return self._grouped(read.with_columns(self.unit.alias(UNIT)))
-        some_rows, sums = _in_slots(slots, read.select(*terms).collect(engine="in-memory"))
-        sums = key.gather(some_rows).to_frame().select(self.unit.alias(UNIT)).hstack(sums)
+        sums = _by_number(key, read.select(*terms).collect(engine="in-memory"))
+        sums = sums.select(self.unit.alias(UNIT), pl.exclude(key.name))
         # Several clusters may share a bucket.
         return sums.group_by(UNIT).sum() if self.bucketed else sums
 
@@ -118,7 +116,9 @@ class UnitSums:
         for name in map(str, range(len(self.terms))):
             term, square = pl.col(name), pl.col(name) * pl.col(name)
             powers = {"units": term.count().cast(pl.Float64), "first": term.sum(), "second": square.sum()}
-            powers |= {"fourth": (square * square).sum()} | ({"third": (square * term).sum()} if self.unit is None else {})
+            powers |= {"fourth": (square * square).sum()} | (
+                {"third": (square * term).sum()} if self.unit is None else {}
+            )
             sums |= {f"{name} {power}": total for power, total in powers.items()}
         return (read.group_by(self._keys).agg(**sums) if self._keys else read.select(**sums)).collect()
 
@@ -127,33 +127,30 @@ class UnitSums:
         return [SLICE] * self.sliced + [UNIT] * (self.unit is not None)
 
 
-def _slots(key: pl.Series) -> Array | None:
-    """For whole numbers that lie close together, each less the least. Summing by those beats a group-by."""
-    if key.has_nulls() or not key.to_physical().dtype.is_integer() or key.is_empty():
-        return None
-    numbers = key.to_physical().cast(pl.Int64, strict=False)
-    least, most = numbers.min(), numbers.max()
-    if numbers.has_nulls() or not (isinstance(least, int) and isinstance(most, int)) or most - least > len(key):
-        return None
-    return (numbers - least if least else numbers).to_numpy()
+def _is_dense(key: pl.Series) -> bool:
+    """Whether these are whole numbers that lie close together. Summing by position then beats a group-by."""
+    if not key.dtype.is_integer() or key.has_nulls():
+        return False
+    least, most = key.min(), key.max()
+    return isinstance(least, int) and isinstance(most, int) and most - least < len(key) and max(-least, most) < 2**62
 
 
-def _in_slots(slots: Array, terms: pl.DataFrame) -> tuple[Array, pl.DataFrame]:
-    """For each slot that has rows: one of those, and their sums."""
-    size = int(slots.max()) + 1
-    some_row, sums = np.full(size, -1), np.zeros((terms.width, len(_BY_CLUSTER), size))
-    for start in range(0, len(slots), _ROWS_IN_CACHE):
-        own = slots[start : start + _ROWS_IN_CACHE].copy()
-        some_row[own] = np.arange(start, start + len(own))
-        for (units, first, second, fourth), column in zip(sums, terms.slice(start, len(own)), strict=True):
-            units[own[column.is_not_null().to_numpy()] if column.has_nulls() else own] = 1
-            term = column.fill_null(0.0).to_numpy()
-            for total in first, second, fourth:
-                np.add.at(total, own, term)
-                term = term * term
-    filled = np.flatnonzero(some_row >= 0)
-    names = [f"{name} {power}" for name in terms.columns for power in _BY_CLUSTER]
-    return some_row[filled], pl.DataFrame(dict(zip(names, sums.reshape(-1, size)[:, filled], strict=True)))
+def _by_number(key: pl.Series, terms: pl.DataFrame) -> pl.DataFrame:
+    """Each distinct key, with the sums of its rows."""
+    numbers = key.cast(pl.Int64).to_numpy()
+    least = numbers.min()
+    slots = numbers - least
+    counts = np.bincount(slots)
+    filled, sums = np.flatnonzero(counts), {}
+    for column in terms:
+        units = np.bincount(slots, column.is_not_null().to_numpy()) if column.has_nulls() else counts
+        term = column.fill_null(0.0).to_numpy()
+        square = term * term
+        powers = {"units": units, "first": np.bincount(slots, term), "second": np.bincount(slots, square)}
+        sums |= {f"{column.name} {name}": total[filled].astype(np.float64) for name, total in powers.items()}
+        # Only the whole slice's sum of these is used, so the clusters may share it equally.
+        sums[f"{column.name} fourth"] = np.full(len(filled), np.einsum("i,i", square, square) / len(filled))
+    return pl.DataFrame(sums).with_columns(pl.Series(key.name, filled + least).cast(key.dtype))
 
 
 def _of_batch(sums: UnitSums, slices: Slices, batch: pl.DataFrame) -> pl.DataFrame:
