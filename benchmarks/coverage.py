@@ -1,6 +1,6 @@
 """How often each 95% interval covers the truth, how wide it is, and how often each test rejects for equal models.
 
-Each case draws many samples from a known population, as the slices of one frame. The truth is the value on a million
+Each case draws many samples from a known population, as the slices of one frame. The truth is the value on 600,000
 rows of that population. Name some cases to run only those.
 """
 
@@ -17,9 +17,9 @@ from scipy.special import expit, logit
 
 import plframe_eval as pe
 
-SAMPLES = 4000
-MOST_ROWS = 4_000_000
-POPULATION = 1_000_000
+SAMPLES = 2000
+MOST_ROWS = 2_000_000
+POPULATION = 600_000
 LIST = 5
 COVERAGE, WIDTH, BANDS, REJECTIONS, RARE = TITLES = (
     "Coverage of 95% intervals",
@@ -159,7 +159,7 @@ def rare_class(rare):
     rng, cells = np.random.default_rng(rare), {}
     for name, metric, common in [("`balanced_accuracy`", "balanced_accuracy", 1), ("Macro `recall`", "recall", 2)]:
         y = np.tile(np.repeat(np.arange(common + 1), [30] * common + [rare]), SAMPLES)
-        rows = pl.DataFrame({"sample": np.arange(len(y)) // (len(y) // SAMPLES), "y": y})
+        rows = pl.DataFrame({"sample": np.arange(len(y)) // (30 * common + rare), "y": y})
         for model in "old", "new":
             wrong = rng.random(len(y)) > np.where(y == common, 0.5, 0.9)
             rows = rows.with_columns(pl.Series(model, (y + wrong * rng.integers(1, common + 1, len(y))) % (common + 1)))
@@ -175,10 +175,6 @@ def rare_class(rare):
 
 
 def covered(results, truth):
-    if os.environ.get("SIDES"):
-        return f"{100 * (results['lower'] > truth).mean():.1f}+{100 * (results['upper'] < truth).mean():.1f}" + (
-            f"({100 * results['lower'].is_null().mean():.0f})" if results["lower"].is_null().mean() > 0.03 else ""
-        )
     return percentage((results["lower"] <= truth) & (results["upper"] >= truth), least=93)
 
 

@@ -1,7 +1,12 @@
-"""The speed and memory of intervals: the bootstrap beside rapidstats, and DeLong beside the AUC alone."""
+"""The speed, width and memory of intervals, beside the values alone, the bootstrap and rapidstats.
 
+Name some of `costs`, `widths`, `beside_rapidstats`, `memory`, `many_slices` and `delong` to run only those.
+"""
+
+import sys
 from functools import partial
 
+import numpy as np
 import polars as pl
 import rapidstats
 
@@ -11,6 +16,7 @@ from benchmarks.harness import MIB, best_time, heading, in_fresh_process, report
 
 ROWS = 100_000
 LARGE = 10_000_000
+METRICS = ["roc_auc", "average_precision", "log_loss", "f1"]
 
 
 def bootstrap(frame, metric="roc_auc", n_resamples=1000, **options):
@@ -23,6 +29,51 @@ def prepare_bootstrap(n_resamples):
     frame = scored_rows(ROWS)
     bootstrap(frame.head(1000))
     return partial(bootstrap, frame, n_resamples=n_resamples)
+
+
+def clustered_rows(n, clusters):
+    """Each `user` shifts the scores of all their rows."""
+    rng = np.random.default_rng(1)
+    user, score = rng.integers(clusters, size=n), pl.col("score")
+    odds = score / (1 - score) * pl.Series(rng.lognormal(0, 0.5, clusters)[user])
+    return scored_rows(n).with_columns(score=odds / (1 + odds), user=user)
+
+
+def evaluating(frame, metric, **options):
+    return partial(
+        pe.evaluate, frame, "y", "score", metrics=metric, threshold=0.2 if metric == "f1" else None, **options
+    )
+
+
+def costs():
+    frame = clustered_rows(1_000_000, 50_000)
+    shapes = {
+        "plain": ({}, None),
+        "weighted, 50,000 clusters": ({"sample_weight": "weight"}, "user"),
+        "1,000 slices": ({"by": "group"}, None),
+    }
+    for metric in METRICS:
+        for shape, (options, cluster) in shapes.items():
+            run = evaluating(frame, metric, **options)
+            alone, values = best_time(run, repeats=9)
+            seconds, result = best_time(partial(run, ci=0.95, cluster=cluster), repeats=9)
+            np.testing.assert_allclose(result["value"], values["value"], rtol=1e-12)
+            assert not result["lower"].has_nulls()
+            report(
+                f"{metric} with its interval, a million rows, {shape}", seconds, "the values alone", alone, at_most=4
+            )
+
+
+def widths():
+    """The ends of 4,000 resamples are good to about 1.5% of the width."""
+    frame = clustered_rows(ROWS, 5000)
+    for metric in METRICS:
+        run = evaluating(frame, metric, ci=0.95, sample_weight="weight", cluster="user")
+        results = run(), run(method="bootstrap", n_resamples=4000)
+        ours, theirs = ((one["upper"] - one["lower"]).item() for one in results)
+        target = f"within 5%: {'met' if abs(ours / theirs - 1) < 0.05 else 'MISSED'}"
+        work = f"Width for {metric}, {ROWS:,} weighted rows in 5,000 clusters"
+        print(f"| {work} | {ours:.5f} | the bootstrap, {theirs:.5f} | {ours / theirs:.3f} | {target} |", flush=True)
 
 
 def beside_rapidstats():
@@ -65,7 +116,6 @@ def delong():
 
 if __name__ == "__main__":
     heading("Intervals", "rapidstats")
-    beside_rapidstats()
-    memory()
-    many_slices()
-    delong()
+    works = {work.__name__: work for work in (costs, widths, beside_rapidstats, memory, many_slices, delong)}
+    for name in sys.argv[1:] or works:
+        works[name]()

@@ -1,6 +1,6 @@
 """Parquet larger than the memory limit, beside DuckDB and polars-ds. It needs about 20 GB in the temporary folder.
 
-Name some of `auc`, `sums`, `shapes`, `groups` and `billion` to run only those.
+Name some of `auc`, `comparison`, `sums`, `shapes`, `groups` and `billion` to run only those.
 """
 
 import sys
@@ -62,6 +62,22 @@ def billion(folder):
     report_memory("its peak RSS", ours["peak"], f"200 million rows, {fifth['peak'] >> 20:,} MiB", LIMIT)
 
 
+def our_comparison(paths, limit):
+    # The weights are random doubles, so their digits give 5 million users, spread over all files, and a second model.
+    user = (pl.col("weight") * 2**40).cast(pl.Int64) % 5_000_000
+    models = {"old": "score", "new": pl.col("score") * pl.col("weight") / 2}
+    options = {"metric": ["roc_auc", "log_loss"], "sample_weight": "weight", "cluster": user, "memory_limit": limit}
+    return pe.compare(pl.scan_parquet(paths), "y", models, **options).collect
+
+
+def comparison(folder, count=20, limit=LIMIT):
+    run = in_fresh_process(our_comparison, files(folder, count), limit)
+    assert run["result"]["method"].to_list() == ["delta", "delta"]
+    np.testing.assert_allclose(run["result"]["baseline_value"][0], 0.76024994, atol=1e-3)
+    work = f"Two models' ROC AUC and log loss compared, {count * 10} million weighted rows in 5 million clusters"
+    report_memory(f"{work}: {run['seconds']:.3g} s", run["added"], f"peak RSS, {run['peak'] >> 20:,} MiB", limit)
+
+
 def sums(folder):
     rows = pl.scan_parquet(files(folder, 20))
     metrics = ["log_loss", "rmse", "precision", "recall"]
@@ -118,7 +134,7 @@ def shapes(folder):
 
 
 def main():
-    works = {work.__name__: work for work in (auc, sums, shapes, groups, billion)}
+    works = {work.__name__: work for work in (auc, comparison, sums, shapes, groups, billion)}
     heading('Beyond memory, with memory_limit="1GiB"', "duckdb", "polars-ds")
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or works:

@@ -1,0 +1,29 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import plframe_eval as pe
+
+
+@pytest.mark.parametrize(("separation", "decimals"), [(1, 9), (5.5, 9), (1, 0)])
+def test_an_outline_loses_little_of_delongs_exact_error(separation, decimals):
+    random = np.random.default_rng(0)
+    y = random.random(40_000) < 0.5
+    a = random.normal(y * separation)
+    rows = pl.DataFrame({"y": y, "a": a.round(decimals), "b": random.normal(a, 0.2)})
+    outlined, exact = (pe.compare(rows, "y", ["a", "b"], method=method) for method in ("delta", "delong"))
+    assert outlined["statistic"].item() == pytest.approx(exact["statistic"].item(), rel=0.02)
+
+
+@pytest.mark.parametrize("dtype", [pl.Int16, pl.Float32, pl.Decimal(10, 2)])
+def test_only_the_order_of_the_scores_matters(scored, dtype):
+    rows = scored.select("y", "w", "g", rank=pl.col("tied").rank("dense").cast(pl.Int64) - 3, tied="tied")
+    options = {"metrics": "average_precision", "sample_weight": "w", "by": "g", "ci": 0.9}
+    ranked, given = (pe.evaluate(rows, "y", score, **options) for score in (pl.col("rank").cast(dtype), "tied"))
+    assert ranked["lower"].to_list() == pytest.approx(given["lower"].to_list())
+
+
+def test_scores_that_floats_cannot_tell_apart_are_resampled(scored):
+    huge = pl.col("p").rank("dense").cast(pl.Int64) + 2**62
+    result = pe.evaluate(scored, "y", huge, metrics="average_precision", ci=0.9, n_resamples=20)
+    assert result["method"].item() == "bootstrap"
