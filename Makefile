@@ -48,6 +48,7 @@ simulate: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.coverage
 	$(BIN)/python -m benchmarks.cv_coverage
 	$(BIN)/python -m benchmarks.conformal_coverage
+	$(BIN)/python -m benchmarks.within_coverage
 
 extras-examples := examples
 extras-dev := dev,examples,dask,optuna

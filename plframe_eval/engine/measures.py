@@ -76,8 +76,11 @@ class Measures:
         self._survey.want(value, rows.n)
         return Measure(model, metric, recipe, rows, value, lists)
 
-    def complete(self, found: Findings) -> Findings:
-        """Make the further passes that the measures need, and return the findings with their results."""
+    def complete(self, found: Findings, *, with_steps: bool = True) -> Findings:
+        """Make the further passes that the measures need, and return the findings with their results.
+
+        Without `with_steps`, the sorts keep none of the steps that intervals have asked of them.
+        """
         columns = [compute(found).alias(name) for name, compute in self._tabled.items()]
         for per_query, compute in (False, _slice_values), (True, partial(list_means, self._request)):
             if wanted := {name: one for name, one in self._in_memory.items() if one[0].per_query == per_query}:
@@ -85,7 +88,7 @@ class Measures:
                 table = compute(found, {name: value for name, (_, value) in wanted.items()}, purpose)
                 columns += found.aligned(table).drop(SLICE).get_columns()
         columns += self._wide.values(found)
-        return self.sorts.run(replace(found, per_slice=found.per_slice.hstack(columns)))
+        return self.sorts.run(replace(found, per_slice=found.per_slice.hstack(columns)), with_steps=with_steps)
 
     def _plan(self, metric: Metric, recipe: Recipe, rows: Rows) -> pl.Expr:
         name = f"measure {len(self._tabled) + len(self._in_memory)}"

@@ -100,7 +100,7 @@ class Request:
             else:
                 truth = pl.when(~values.is_missing).then(truth)
         is_lazy = isinstance(frame, pl.LazyFrame)
-        start = _starter(caller, query, resources, is_lazy=is_lazy)
+        start = starter(caller, query, resources, is_lazy=is_lazy)
         return cls(
             caller,
             is_lazy,
@@ -222,7 +222,7 @@ def _by_name(caller: str, y_score: Models) -> dict[str, ModelScores]:
     return dict(given)
 
 
-def _starter(caller: str, query: pl.LazyFrame, resources: Resources, *, is_lazy: bool) -> Callable[[], Workers]:
+def starter(caller: str, query: pl.LazyFrame, resources: Resources, *, is_lazy: bool) -> Callable[[], Workers]:
     """Check the resources, and return the function that makes the workers for one run."""
     limit, folder, client = resources.memory_limit, resources.spill_dir, resources.client
     if folder is not None and not (isinstance(folder, str | os.PathLike) and os.path.isdir(folder)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import polars as pl
@@ -20,6 +21,7 @@ from plframe_eval.metrics.declaration import Metric
 from plframe_eval.uncertainty.confidence import Confidence, Method
 from plframe_eval.uncertainty.differences import Differences
 from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust, span, t_tests
+from plframe_eval.uncertainty.strata import StrataDifferences
 
 _NUMBERS = ["value", "baseline_value", "difference", "lower", "upper", "statistic", "p_value", "p_adjusted"]
 
@@ -32,6 +34,7 @@ def compare(
     *,
     metric: MetricLike | Sequence[MetricLike] = "roc_auc",
     by: Columns | None = None,
+    within: Columns | None = None,
     on: Columns | None = None,
     baseline: str | None = None,
     ci: float = 0.95,
@@ -83,7 +86,7 @@ def compare(
     missing
         With "drop", each pair is compared on the rows that both scored, and `n` counts those. Top-k metrics judge
         each model's own lists against the whole truth.
-    frame, y_true, by, ci, cluster, n_resamples, seed, threshold, inclusive, average, query
+    frame, y_true, by, within, ci, cluster, n_resamples, seed, threshold, inclusive, average, query
         As for `evaluate`.
     sample_weight, pos_label, memory_limit, spill_dir, client
         As for `evaluate`.
@@ -98,7 +101,7 @@ def compare(
     require_choice("compare", "adjust", adjust, ADJUSTMENTS)
     confidence = Confidence.of("compare", ci, method, cluster, n_resamples, seed)
     resources = Resources(memory_limit, spill_dir, client)
-    units = {"on": on, "query": query, "cluster": cluster}
+    units = {"within": within, "on": on, "query": query, "cluster": cluster}
     request = Request.of("compare", frame, y_true, y_score, sample_weight, missing, resources, by, wanted, **units)
     fields: dict[str, pl.DataType] = {
         **dict.fromkeys(["model", "baseline", "metric"], pl.String()),
@@ -114,13 +117,13 @@ def compare(
         options = shared_by_metrics(
             wide, pos_label=pos_label, threshold=threshold, inclusive=inclusive, average=average
         )
-        planned = [(one, Differences(wide, [one], options, confidence)) for one in wide.metrics]
+        planned = (Differences if within is None else StrataDifferences)(wide, wide.metrics, options, confidence)
         review_options(wide, wanted, options)
 
         def tables(found: Findings) -> Iterator[pl.DataFrame]:
-            parts = (_part(wide, one, threshold, table) for one, pairs in planned for table in pairs.tables(found))
-            tests = pl.concat(parts, how="diagonal_relaxed").sort("position", maintain_order=True)
-            yield t_tests(tests, confidence.level, adjust)
+            pairs = zip(product(list(wide.models)[1:], wanted), planned.tables(found), strict=True)
+            parts = (_for_testing(wide, *contrast, threshold, table) for contrast, table in pairs)
+            yield t_tests(pl.concat(parts, how="diagonal_relaxed"), confidence.level, adjust)
 
         return wide.result(fields, tables)
 
@@ -140,14 +143,10 @@ def _baseline_first(request: Request, baseline: str | None) -> Request:
     return replace(request, models={baseline: request.models[baseline], **request.models})
 
 
-def _part(request: Request, metric: Metric, threshold: object, table: pl.DataFrame) -> pl.DataFrame:
-    """One model's differences in one metric, with what `t_tests` needs and the model's `position`."""
-    models = list(request.models)
-    if isinstance(threshold, Mapping) and metric.takes in ("label", None):
-        # The same scores under two thresholds are not the same predictions.
-        alike = [name for name in models if threshold[name] == threshold[models[0]]]
-        table = table.with_columns(pl.col("identical") & pl.col("model").is_in(alike))
-    return table.with_columns(
-        position=pl.col("model").cast(pl.Enum(models)),
-        widest=pl.lit(span(metric.bounds_for(by_class=request.by_class))),
-    )
+def _for_testing(request: Request, model: str, metric: Metric, threshold: object, table: pl.DataFrame) -> pl.DataFrame:
+    """One model's differences in one metric, with the `identical` and `widest` that `t_tests` needs."""
+    # The same scores under two thresholds are not the same predictions.
+    is_cut = metric.takes in ("label", None)
+    if is_cut and isinstance(threshold, Mapping) and threshold[model] != threshold[next(iter(request.models))]:
+        table = table.with_columns(identical=False)
+    return table.with_columns(widest=span(metric.bounds_for(by_class=request.by_class)))

@@ -1,13 +1,14 @@
 """Metrics of whole frames."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
-from plframe_eval.engine.measures import Measures
+from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.survey import Findings
+from plframe_eval.engine.within import StrataMean
 from plframe_eval.evaluation.options import count_fields, review_options, shared_by_metrics
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
@@ -16,6 +17,7 @@ from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.uncertainty.confidence import FIELDS, Confidence, Method
 from plframe_eval.uncertainty.intervals import Intervals
+from plframe_eval.uncertainty.strata import StrataIntervals
 
 
 @same_kind
@@ -26,6 +28,7 @@ def evaluate(
     *,
     metrics: MetricLike | Sequence[MetricLike],
     by: Columns | None = None,
+    within: Columns | None = None,
     threshold: float | Mapping[str, float | None] | None = None,
     inclusive: bool = True,
     average: str | None = None,
@@ -60,6 +63,10 @@ def evaluate(
         Names from `list_metrics`, or results of `metric`.
     by
         Columns to slice by. With one score column, `by="model"` takes the models' names from the frame.
+    within
+        Columns whose values are strata, such as months or users. The value is the metric's mean over the strata where
+        it is defined, weighted by their rows or weights, so rows are ranked only against their own stratum.
+        `n_strata` counts those strata, and `n_undefined_strata` the others.
     threshold, inclusive, average
         For the metrics that take them and have not set their own. One that no metric takes is warned of.
         `threshold` may be `{model name: threshold}`.
@@ -109,19 +116,30 @@ def evaluate(
     wanted = resolve_metrics("evaluate", metrics)
     confidence = Confidence.if_asked("evaluate", ci, method, cluster, n_resamples, seed)
     resources = Resources(memory_limit, spill_dir, client)
-    units = {"query": query, "cluster": cluster}
+    units = {"within": within, "query": query, "cluster": cluster}
     request = Request.of("evaluate", frame, y_true, y_score, sample_weight, missing, resources, by, wanted, **units)
     options = shared_by_metrics(request, pos_label=pos_label, threshold=threshold, inclusive=inclusive, average=average)
     plan = Measures(request, options)
     measures = [plan.add(model, metric) for model in request.models for metric in request.metrics]
-    planned = None if confidence is None else Intervals(request, plan, measures, confidence)
+    tables = _planned(request, plan, measures, confidence)
     review_options(request, wanted, options)
+    fields = {"model": pl.String(), "metric": pl.String(), "value": pl.Float64(), **count_fields(request)}
+    return request.result(fields if confidence is None else fields | FIELDS, tables)
+
+
+def _planned(
+    request: Request, plan: Measures, measures: Sequence[Measure], confidence: Confidence | None
+) -> Callable[[Findings], Iterator[pl.DataFrame]]:
+    """Plan any means over strata and intervals, and return the function that gives each measure's table."""
+    if confidence is not None and request.units["within"]:
+        return StrataIntervals(request, plan, measures, confidence).tables
+    if confidence is not None:
+        intervals = Intervals(request, plan, measures, confidence)
+        return lambda found: intervals.tables(plan.complete(found))
+    parts = [StrataMean(request, one) if request.units["within"] else one for one in measures]
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
         found = plan.complete(found)
-        if planned is not None:
-            return planned.tables(found)
-        return (one.table(found) for one in measures)
+        return (one.table(found) for one in parts)
 
-    fields = {"model": pl.String(), "metric": pl.String(), "value": pl.Float64(), **count_fields(request)}
-    return request.result(fields if planned is None else fields | FIELDS, tables)
+    return tables

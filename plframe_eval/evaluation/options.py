@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from plframe_eval.engine import within
 from plframe_eval.engine.request import Request
 from plframe_eval.errors import InputError, keyword, listing, show, suggestion, warn, warn_unused
 from plframe_eval.metrics.declaration import Metric, is_declared, shared_options
@@ -33,7 +34,7 @@ def shared_by_metrics(request: Request, **options: Any) -> dict[str, Any]:
 def count_fields(request: Request) -> dict[str, pl.DataType]:
     """The columns of a result that count what its value rests on."""
     lists = {"n_queries": pl.Int64()} if request.units["query"] else {}
-    return {"n": pl.Int64(), **lists}
+    return {"n": pl.Int64(), **lists, **(within.FIELDS if request.units["within"] else {})}
 
 
 def review_options(request: Request, metrics: Sequence[Metric], options: Mapping[str, Any]) -> None:

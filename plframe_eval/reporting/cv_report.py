@@ -163,6 +163,6 @@ def _notes(cv: CrossValidation) -> Iterator[str]:
     if cv.summary["lower"].count() < cv.summary["mean"].count():
         yield "A mean of one split, or of scores that never vary, has no interval."
     if cv.summary["lower"].count():
-        yield "Intervals and tests allow for the training rows that splits share, by Nadeau and Bengio's correction."
+        yield "Intervals and tests allow for the training rows that splits share."
     if len(setting.features) > 1:
         yield "The best of several models owes a little to luck, so its score may be somewhat lower on new rows."

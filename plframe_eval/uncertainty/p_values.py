@@ -11,11 +11,12 @@ Adjust: TypeAlias = Literal["holm", "bonferroni", "bh", "none"]
 ADJUSTMENTS = get_args(Adjust)
 
 
-def t_tests(table: pl.DataFrame, level: float, adjust: Adjust) -> pl.DataFrame:
+def t_tests(table: pl.DataFrame, level: float, adjust: Adjust, family: str | None = None) -> pl.DataFrame:
     """Student's test for each row of `value, baseline_value, error, freedom, identical, widest`.
 
     It adds `difference, lower, upper, statistic, p_value, p_adjusted, lower_adjusted, upper_adjusted`. A difference of
     0 without error has a p-value of 1, and bounds only if the models are `identical`. Bounds stop at ± `widest`.
+    All the tests are adjusted together, or those that share a value of the column `family`.
     """
     from scipy.special import stdtr, stdtrit
 
@@ -26,8 +27,13 @@ def t_tests(table: pl.DataFrame, level: float, adjust: Adjust) -> pl.DataFrame:
     table = table.with_columns(difference=difference, statistic=statistic)
     freedom = table["freedom"].cast(pl.Float64).to_numpy()
     p_values = pl.Series(2 * stdtr(freedom, -table["statistic"].abs().to_numpy()), nan_to_null=True)
-    table = table.with_columns(p_value=p_values).with_columns(p_adjusted=adjusted(pl.col("p_value"), adjust))
-    for suffix, alpha in ("", 1 - level), ("_adjusted", _adjusted_alpha(table["p_adjusted"], 1 - level, adjust)):
+
+    def together(formula: pl.Expr) -> pl.Expr:
+        return formula if family is None else formula.over(family)
+
+    table = table.with_columns(p_value=p_values).with_columns(p_adjusted=together(adjusted(pl.col("p_value"), adjust)))
+    strict = table.with_columns(alpha=together((1 - level) / _strictness(pl.col("p_adjusted") < 1 - level, adjust)))
+    for suffix, alpha in ("", 1 - level), ("_adjusted", strict["alpha"].to_numpy()):
         critical = pl.Series(-stdtrit(freedom, alpha / 2), nan_to_null=True)
         margin = pl.when(varies).then(error * critical).when(tied & pl.col("identical")).then(0.0)
         table = table.with_columns(
@@ -42,10 +48,10 @@ def span(bounds: Bounds) -> float:
     return float("inf") if bounds[0] is None or bounds[1] is None else float(bounds[1] - bounds[0])
 
 
-def _adjusted_alpha(p_adjusted: pl.Series, alpha: float, method: Adjust) -> float:
-    """The cut for plain p-values that gives the adjustment's verdicts: that of its last finding, or its strictest."""
-    tests, findings = max(p_adjusted.count(), 1), max(int((p_adjusted < alpha).sum()), 1)
-    return alpha / {"holm": tests - findings + 1, "bonferroni": tests, "bh": tests / findings, "none": 1}[method]
+def _strictness(is_finding: pl.Expr, method: Adjust) -> pl.Expr:
+    """What the adjustment divides the cut for a p-value by: at its last finding, or else at its first test."""
+    tests, findings = is_finding.count().clip(1), is_finding.sum().clip(1)
+    return {"holm": tests - findings + 1, "bonferroni": tests, "bh": tests / findings, "none": tests / tests}[method]
 
 
 def adjusted(p_values: pl.Expr, method: Adjust) -> pl.Expr:

@@ -18,9 +18,10 @@ from plframe_eval.models.learner import blamed
 from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, Predictor
 from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.validation.result import TIMINGS, CrossValidation
+from plframe_eval.validation.row_evidence import row_evidence
 from plframe_eval.validation.scoring import Scorer
 from plframe_eval.validation.setting import Setting
-from plframe_eval.validation.split_intervals import summary
+from plframe_eval.validation.split_intervals import Splitting, summary
 from plframe_eval.validation.tuning.candidates import params_frame
 
 OWN_COLUMNS = ("row", "split", "model", PREDICTION, PREDICTED_LABEL)
@@ -45,10 +46,11 @@ def assembled(
     scorer: Scorer,
     setting: Setting,
     backtest: ForwardSplits | None,
+    units: pl.Series | None,
     *,
     train_scores: bool,
 ) -> CrossValidation:
-    """The result of these fits, without the fitted models."""
+    """The result of these fits, without the fitted models. Without `units`, intervals rest on the scores alone."""
 
     @cache
     def placed(indices: tuple[int, ...]) -> tuple[NDArray[np.intp], list[pl.Series]]:
@@ -63,7 +65,7 @@ def assembled(
             others = [*backtest.lead_times([rows.plan[index] for index in indices], positions)[order], *others]
         return order, [row, pl.Series("split", splits), target, *others]
 
-    predictions, scores, pooled, extras = [], [], [], dict[str, None]()
+    predictions, scores, pooled, of_rows, extras = [], [], [], [], dict[str, None]()
     for name in dict.fromkeys(name for name, _ in tested):
         indices = tuple(index for model, index in tested if model == name)
         order, (row, split, target, *others) = placed(indices)
@@ -75,19 +77,24 @@ def assembled(
         with blamed(rows.call.caller, f"the model {show(name)} cannot be scored"):
             by_split = scorer.scores(predictions[-1], [PREDICTION], by="split", extras=beside)
             overall = scorer.scores(predictions[-1], [PREDICTION], extras=beside, lists_within="split")
+            if units is not None and len(indices) == len(setting.plan):
+                found = row_evidence(predictions[-1], overall, scorer, beside, units)
+                of_rows.append(found.with_columns(model=pl.lit(name)))
         scores.append(by_split.with_columns(model=pl.lit(name)))
         pooled.append(overall.with_columns(model=pl.lit(name)))
 
     all_scores = _in_full(pl.concat(scores), setting)
+    evidence = pl.concat(of_rows) if of_rows else None
     columns = ["row", "split", "model", target.name, *extras, *(column.name for column in others)]
     return CrossValidation(
         all_scores,
-        summary(all_scores, pl.concat(pooled), setting.bounds, setting.test_to_train, setting.ci),
+        summary(all_scores, pl.concat(pooled), Splitting.of(setting, evidence), setting.ci),
         pick(pl.concat(predictions, how="diagonal"), columns),
         _params(tested),
         setting,
         timings=pl.DataFrame([(*job, *one.seconds) for job, one in tested.items()], TIMINGS, orient="row"),
         train_scores=_train_scores(tested, all_scores, setting) if train_scores else None,
+        _evidence=evidence,
     )
 
 

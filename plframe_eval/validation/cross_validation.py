@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import polars as pl
 
@@ -28,8 +28,10 @@ from plframe_eval.validation.fits import Fits, each_result, named_models, prepar
 from plframe_eval.validation.importance import KeptModels
 from plframe_eval.validation.nesting import predicted
 from plframe_eval.validation.result import CrossValidation, FitError
+from plframe_eval.validation.row_evidence import independent_units
 from plframe_eval.validation.scoring import Scorer
 from plframe_eval.validation.setting import Audit, Setting, without_rows
+from plframe_eval.validation.split_intervals import SplitMethod
 from plframe_eval.validation.tuning.candidates import Grid
 from plframe_eval.validation.tuning.tuned import Tuned
 
@@ -56,6 +58,7 @@ def cross_validate(
     query: Columns | None = None,
     missing: Missing = "raise",
     ci: float = 0.95,
+    method: SplitMethod = "auto",
     keep_models: bool = False,
     train_scores: bool = False,
     on_failure: Literal["raise", "warn"] = "raise",
@@ -98,6 +101,9 @@ def cross_validate(
         "drop" leaves out the rows that lack a target or a weight. Missing features are up to each model.
     ci
         The level of the summary's interval.
+    method
+        For that interval and for `compare`. "auto" uses the out-of-fold rows as well as the scores where the splits
+        are rounds of plain folds, and is "nadeau_bengio", which uses the scores alone, elsewhere.
     keep_models
         Keeps each fit in `models`, which `importance` needs.
     train_scores
@@ -121,6 +127,7 @@ def cross_validate(
         require_choice(CALLER, "keep_models", keep_models, [True, False])
         require_choice(CALLER, "train_scores", train_scores, [True, False])
         require_choice(CALLER, "on_failure", on_failure, ["raise", "warn"])
+        require_choice(CALLER, "method", method, get_args(SplitMethod))
         require_level(CALLER, ci)
         jobs.require_jobs(CALLER, n_jobs, client)
         learners, columns = named_models(CALLER, models, features)
@@ -140,7 +147,8 @@ def cross_validate(
         plan = without_rows(fits.plan, pl.DataFrame(height=fits.plan.height).lazy())
         audit = Audit(rows.table, list(dict.fromkeys(chain.from_iterable(names.values()))), folds, plan)
         setting = Setting(scorer.task, names, tuple(scorer.metrics), threshold, rows.call.query, ci, plan, audit)
-        result = assembled(tested, rows, scorer, setting, backtest, train_scores=train_scores)
+        units = independent_units(folds, fits.plan) if method == "auto" else None
+        result = assembled(tested, rows, scorer, setting, backtest, units, train_scores=train_scores)
         if fitted := {job: one.fitted for job, one in tested.items() if one.fitted is not None}:
             result = replace(result, _kept=KeptModels(fitted, outputs, _derived(arguments)))
         if not any(isinstance(split.layout, Drawn) for split in plan):

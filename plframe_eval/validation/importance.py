@@ -24,7 +24,7 @@ from plframe_eval.splits.codes import Floats, Ints
 from plframe_eval.validation.nesting import predicted
 from plframe_eval.validation.scoring import Scorer
 from plframe_eval.validation.setting import Setting
-from plframe_eval.validation.split_intervals import _with_interval
+from plframe_eval.validation.split_intervals import mean_over_splits
 
 CALLER = "importance"
 FeatureGroups: TypeAlias = Mapping[str, str | Sequence[str]]
@@ -80,12 +80,8 @@ def importance(
                 records += [(name, group, loss) for group, loss in zip(own, losses.tolist(), strict=True)]
             bar.update()
     values = pl.DataFrame(records, {"model": pl.String, "feature": pl.String, "value": pl.Float64}, orient="row")
-    value = pl.col("value").fill_nan(None)
-    means = values.group_by("model", "feature", maintain_order=True).agg(
-        importance=value.mean(), std=value.std(), count=value.count(), varies=value.max() > value.min()
-    )
-    means = _with_interval(means, "importance", setting.test_to_train, setting.ci)
-    means = means.select("model", "feature", "importance", "lower", "upper")
+    means = mean_over_splits(values.fill_nan(None), ["model", "feature"], setting.test_to_train, setting.ci)
+    means = means.rename({"mean": "importance"})
     by_model = pl.col("model").cast(pl.Enum(list(features)))
     return means.sort(by_model, "importance", descending=[False, True], nulls_last=True, maintain_order=True)
 

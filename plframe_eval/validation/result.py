@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 import polars as pl
 
@@ -16,7 +16,7 @@ from plframe_eval.runtime.notebook import as_html
 from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust
 from plframe_eval.validation.importance import FeatureGroups, KeptModels, importance
 from plframe_eval.validation.setting import Setting
-from plframe_eval.validation.split_intervals import comparison
+from plframe_eval.validation.split_intervals import SplitMethod, Splitting, comparison
 
 TIMINGS = pl.Schema({"model": pl.String, "split": pl.Int32, "fit_seconds": pl.Float64, "predict_seconds": pl.Float64})
 
@@ -67,6 +67,7 @@ class CrossValidation:
     timings: pl.DataFrame = field(default_factory=TIMINGS.to_frame)
     train_scores: pl.DataFrame | None = None
     _kept: KeptModels | None = field(default=None, repr=False)
+    _evidence: pl.DataFrame | None = field(default=None, repr=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle of release 0.1.0 has no timings.
@@ -125,13 +126,14 @@ class CrossValidation:
         metric: str | Metric | Sequence[str | Metric] | None = None,
         ci: float | None = None,
         adjust: Adjust = "holm",
+        method: SplitMethod = "auto",
     ) -> pl.DataFrame:
         """Test each model against the baseline, paired over splits and corrected for their shared training rows.
 
         Gives `model, baseline, metric, value, baseline_value, difference, lower, upper, statistic, p_value,
-        p_adjusted, n_splits, method`. The difference is the model's mean minus the baseline's, over the `n_splits`
-        splits where both have a value, and `statistic` has its sign. One split gives no test; `pe.compare` can test
-        its predictions.
+        p_adjusted, n_splits, method, lower_adjusted, upper_adjusted`. The difference is the model's mean minus the
+        baseline's, over the `n_splits` splits where both have a value, and `statistic` has its sign. One split gives
+        no test; `pe.compare` can test its predictions.
 
         Parameters
         ----------
@@ -143,6 +145,8 @@ class CrossValidation:
             The interval's level. By default the summary's.
         adjust
             "holm", "bonferroni", "bh" or "none", applied to the tests of each metric.
+        method
+            "auto" is the method that the summary used. "nadeau_bengio" insists on that one.
 
         Examples
         --------
@@ -157,6 +161,7 @@ class CrossValidation:
         wanted = [one.name if isinstance(one, Metric) else one for one in listed]
         baseline, ci = models[0] if baseline is None else baseline, self._setting.ci if ci is None else ci
         require_level("compare", ci)
+        require_choice("compare", "method", method, get_args(SplitMethod))
         require_choice("compare", "adjust", adjust, ADJUSTMENTS)
         if len(models) < 2:
             raise InputError("compare: there is only one model. Pass cross_validate {name: model} with two or more.")
@@ -164,7 +169,8 @@ class CrossValidation:
             if name not in known:
                 raise InputError(f"compare: no {kind} {show(name)} was cross-validated. {suggestion(str(name), known)}")
         scores = self.scores.filter(pl.col("metric").is_in(wanted))
-        return comparison(scores, baseline, self._setting.bounds, self._setting.test_to_train, ci, adjust)
+        splitting = Splitting.of(self._setting, self._evidence if method == "auto" else None)
+        return comparison(scores, baseline, splitting, ci, adjust)
 
     def __repr__(self) -> str:
         return f"CrossValidation: {self._contents}\n{in_full(self._in_brief)}"

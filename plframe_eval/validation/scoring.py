@@ -1,6 +1,6 @@
 """Metrics of held-out predictions: which a model can be asked for, and their values."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -42,6 +42,8 @@ class Scorer:
     task: Task
     threshold: float | None
     query: tuple[str, ...]
+    measure: Callable[..., pl.LazyFrame] = evaluate
+    """What `scores` applies to each group of metrics. It takes `evaluate`'s arguments."""
 
     def check(self, outputs: Iterable[Output], rows: FitRows) -> None:
         """Refuse a metric that cannot judge predictions of these kinds."""
@@ -140,9 +142,7 @@ class Scorer:
         `extras` says where a model's other columns are, and `lists_within` parts each query's list.
         """
         queries = self._queries(frame.lazy(), predictions, by, extras or {}, lists_within)
-        return pl.concat(
-            query.collect().select(*filter(None, [by]), "model", "metric", "value", "n") for query in queries
-        )
+        return pl.concat(query.collect().drop("n_queries", strict=False) for query in queries)
 
     def _queries(
         self,
@@ -174,7 +174,7 @@ class Scorer:
             elif group.reads == "range":
                 truth, bounds = self._ranges(truth, extras)
                 given = dict.fromkeys(predictions, bounds)
-            yield evaluate(
+            yield self.measure(
                 frame,
                 truth,
                 given,

@@ -1,99 +1,181 @@
-"""Intervals and tests over splits, by Nadeau and Bengio's corrected resampled t-test (Machine Learning 52, 2003).
+"""Intervals and tests of mean scores over splits.
 
-Splits share training rows, so their scores are correlated. The variance of the mean of J of them is taken to be
-(1/J + test rows / training rows) times their variance. No number of repeats removes the second term.
+Nadeau and Bengio's corrected t-test (Machine Learning 52, 2003) uses the scores alone: the variance of the mean of J
+of them is taken to be (1/J + test rows / training rows) times their variance.
+
+The out-of-fold method starts from the variance that the rows show (Bayle et al. 2020). That misses the part that comes
+from each row also helping to predict the others, which can be as large again (Bates, Hastie and Tibshirani 2023).
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.uncertainty.p_values import Adjust, adjusted
+from plframe_eval.uncertainty.confidence import LEAST_UNITS, ROUNDING
+from plframe_eval.uncertainty.delta.margins import critical
+from plframe_eval.uncertainty.p_values import Adjust, span, t_tests
+from plframe_eval.validation.setting import Setting
 
-METHOD = "nadeau_bengio"
+SplitMethod: TypeAlias = Literal["auto", "nadeau_bengio"]
+_KEYS = ["model", "metric"]
+# A model whose skill is z standard errors has _NOISY_FIT / (_NOISY_FIT + z²) of the rows' variance added. For a linear
+# model this would be about its number of coefficients; it was set by simulation.
+_NOISY_FIT = 12
 
 
-def summary(
-    scores: pl.DataFrame, pooled: pl.DataFrame, bounds: Mapping[str, Bounds], ratio: float, ci: float
-) -> pl.DataFrame:
+@dataclass(frozen=True, eq=False)
+class Splitting:
+    """What the intervals need to know of a cross-validation beside its scores."""
+
+    bounds: Mapping[str, Bounds]
+    test_to_train: float
+    rounds: Sequence[int]
+    """By split, which round of folds it belongs to."""
+    evidence: pl.DataFrame | None
+    """`model` and the columns of `row_evidence`. Where it has no rows, the method is Nadeau and Bengio's."""
+
+    @classmethod
+    def of(cls, setting: Setting, evidence: pl.DataFrame | None) -> Self:
+        rounds: dict[int, int] = {}
+        numbers = [rounds.setdefault(id(split.cells), len(rounds)) for split in setting.plan]
+        return cls(setting.bounds, setting.test_to_train, numbers, evidence)
+
+
+def summary(scores: pl.DataFrame, pooled: pl.DataFrame, splitting: Splitting, ci: float) -> pl.DataFrame:
     """`model, metric, mean, std, lower, upper, method, pooled, n_splits, n_undefined`."""
-    value, keys = pl.col("value"), ["model", "metric"]
-    table = scores.group_by(keys, maintain_order=True).agg(
-        mean=value.mean(),
-        std=value.std(),
-        count=value.count(),
-        varies=value.max() - value.min() > 1e-14 * value.abs().max(),
-        n_splits=pl.len().cast(pl.Int64),
-        n_undefined=value.null_count().cast(pl.Int64),
-    )
-    table = _with_interval(table, "mean", ratio, ci)
-    least, most = _limits(bounds)
-    return table.join(pooled.select(*keys, pooled=value), on=keys, how="left", maintain_order="left").select(
-        *keys, "mean", "std", pl.col("lower", "upper").clip(least, most), "method", "pooled", "n_splits", "n_undefined"
-    )
+    value = pl.col("value")
+    table = _by_scores(scores, _KEYS, splitting.test_to_train, n_splits=pl.len(), n_undefined=value.null_count())
+    if splitting.evidence is not None:
+        table = _by_rows(table, scores, _moments(splitting.evidence), splitting.rounds)
+    sides = [{name: pair[side] for name, pair in splitting.bounds.items()} for side in (0, 1)]
+    least, most = (pl.col("metric").replace_strict(side, return_dtype=pl.Float64) for side in sides)
+    table = _with_bounds(table, ci).join(pooled.select(*_KEYS, pooled=value), _KEYS, "left", maintain_order="left")
+    bounds = pl.col("lower", "upper").clip(least.fill_null(-np.inf), most.fill_null(np.inf))
+    counts = pl.col("n_splits", "n_undefined").cast(pl.Int64)
+    return table.select(*_KEYS, "mean", "std", bounds, pl.when(pl.col("error") > 0).then("method"), "pooled", counts)
 
 
-def comparison(
-    scores: pl.DataFrame, baseline: str, bounds: Mapping[str, Bounds], ratio: float, ci: float, adjust: Adjust
-) -> pl.DataFrame:
+def comparison(scores: pl.DataFrame, baseline: str, splitting: Splitting, ci: float, adjust: Adjust) -> pl.DataFrame:
     """Each other model against `baseline`, on the splits where both have a score."""
-    from scipy.special import stdtr
-
-    first = scores.filter(pl.col("model") == baseline).select("split", "metric", baseline_value="value")
+    first = scores.filter(model=baseline).select("split", "metric", other="value")
     pairs = scores.filter(pl.col("model") != baseline).join(first, on=["split", "metric"], maintain_order="left")
-    difference = pl.col("value") - pl.col("baseline_value")
-    rounding = 1e-12 * pl.max_horizontal(pl.col("value", "baseline_value").abs()).max()
-    table = pairs.group_by("model", "metric", maintain_order=True).agg(
-        pl.col("value", "baseline_value").filter(difference.is_not_null()).mean(),
-        difference=difference.mean(),
-        std=difference.std(),
-        count=difference.count().cast(pl.Int64),
-        varies=difference.max() - difference.min() > rounding,
-        same=(difference.abs().max() <= rounding) & (difference.count() > 1),
-    )
-    table = _with_interval(table, "difference", ratio, ci)
-    least, most = _limits(bounds)
-    table = table.with_columns(pl.col("lower", "upper").clip(least - most, most - least))
-    statistic = pl.when("same").then(0.0).otherwise(pl.col("difference") / pl.col("error"))
-    table = table.with_columns(statistic=statistic, method=pl.when("same").then(pl.lit(METHOD)).otherwise("method"))
-    p_values = 2 * stdtr(table["count"].to_numpy() - 1, -np.abs(table["statistic"].to_numpy()))
-    return table.with_columns(p_value=pl.Series(p_values, nan_to_null=True)).select(
+    pairs = pairs.with_columns(own="value", value=pl.col("value") - pl.col("other"))
+    own, other = (pl.col(name).filter(pl.col("value").is_not_null()) for name in ("own", "other"))
+    size = pl.max_horizontal(pl.col("own", "other").abs()).max()
+    table = _by_scores(pairs, _KEYS, splitting.test_to_train, size, value=own.mean(), baseline_value=other.mean())
+    if splitting.evidence is not None:
+        table = _by_rows(table, pairs, _paired_moments(scores, splitting.evidence, baseline), splitting.rounds)
+    spans = {name: span(bounds) for name, bounds in splitting.bounds.items()}
+    table = table.with_columns(identical=True, widest=pl.col("metric").replace_strict(spans, return_dtype=pl.Float64))
+    tests = t_tests(table, ci, adjust, family="metric")
+    return tests.select(
         "model",
         pl.lit(baseline).alias("baseline"),
-        "metric",
-        "value",
-        "baseline_value",
-        "difference",
-        pl.when("same").then("difference").otherwise("lower").alias("lower"),
-        pl.when("same").then("difference").otherwise("upper").alias("upper"),
-        "statistic",
-        "p_value",
-        adjusted(pl.col("p_value"), adjust).over("metric").alias("p_adjusted"),
+        *("metric", "value", "baseline_value", "difference", "lower", "upper", "statistic", "p_value", "p_adjusted"),
         pl.col("count").alias("n_splits"),
-        "method",
+        pl.when(pl.col("statistic").is_not_null()).then("method"),
+        "lower_adjusted",
+        "upper_adjusted",
     )
 
 
-def _limits(bounds: Mapping[str, Bounds]) -> list[pl.Expr]:
-    """The least and the greatest value of each row's metric."""
-    sides = [
-        {name: beyond if pair[side] is None else float(pair[side] or 0) for name, pair in bounds.items()}
-        for side, beyond in enumerate([-np.inf, np.inf])
-    ]
-    return [pl.col("metric").replace_strict(side, return_dtype=pl.Float64) for side in sides]
+def mean_over_splits(values: pl.DataFrame, keys: Sequence[str], ratio: float, ci: float) -> pl.DataFrame:
+    """`*keys, mean, lower, upper` of a `value` per split, by Nadeau and Bengio's method."""
+    return _with_bounds(_by_scores(values, keys, ratio), ci).select(*keys, "mean", "lower", "upper")
 
 
-def _with_interval(table: pl.DataFrame, centre: str, ratio: float, ci: float) -> pl.DataFrame:
-    """Scores that never vary, or a single one, say nothing about their spread, and get no interval."""
-    from scipy.special import stdtrit
-
-    quantile = pl.Series(stdtrit(table["count"].to_numpy() - 1.0, (1 + ci) / 2), nan_to_null=True)
-    error = pl.when("varies").then(pl.col("std") * (1 / pl.col("count") + ratio).sqrt()).fill_nan(None)
+def _by_scores(
+    scores: pl.DataFrame, keys: Sequence[str], ratio: float, size: pl.Expr | None = None, **more: pl.Expr
+) -> pl.DataFrame:
+    """`mean, std, count`, and Nadeau and Bengio's `error`: 0 if the values never vary, null for a single one."""
+    value, count = pl.col("value"), pl.col("count")
+    varies = value.max() - value.min() > (1e-14 * value.abs().max() if size is None else ROUNDING * size)
+    table = scores.group_by(keys, maintain_order=True).agg(
+        mean=value.mean(), std=value.std(), count=value.count().cast(pl.Int64), varies=varies, **more
+    )
+    error = (pl.col("std") * pl.col("varies") * (1 / count + ratio).sqrt()).fill_nan(None)
     return table.with_columns(
-        error=error,
-        lower=pl.col(centre) - error * quantile,
-        upper=pl.col(centre) + error * quantile,
-        method=pl.when(error.is_not_null()).then(pl.lit(METHOD)),
+        error=error, freedom=count - 1.0, plain_freedom=count - 1.0, skew=0.0, method=pl.lit("nadeau_bengio")
     )
+
+
+def _moments(evidence: pl.DataFrame) -> pl.DataFrame:
+    """By model and metric: `units, variance, skew, lumpiness`, and `refit`, the variance from a noisy fit."""
+    variance = pl.col("variance")
+    table = _of_deviations(evidence, skill=pl.col("skill").first().fill_null(0))
+    return table.with_columns(refit=variance / (1 + pl.col("skill") ** 2 / (_NOISY_FIT * variance)))
+
+
+def _paired_moments(scores: pl.DataFrame, evidence: pl.DataFrame, baseline: str) -> pl.DataFrame:
+    """`_moments` of each other model's difference from the baseline."""
+    # Pooled, a model's predictions can show a spread that no fold has, as a different constant in each fold does.
+    varying = _by_scores(scores, _KEYS, 0).select(*_KEYS, "varies")
+    evidence = evidence.join(varying, on=_KEYS).with_columns(pl.col("deviation") * pl.col("varies"))
+    refits = _moments(evidence).select(*_KEYS, pl.col("refit").fill_nan(0))
+    first = evidence.filter(model=baseline).select("metric", "unit", other="deviation")
+    pairs = evidence.join(first, on=["metric", "unit"]).with_columns(pl.col("deviation") - pl.col("other"))
+    table = _of_deviations(pairs).join(refits, on=_KEYS).join(refits.filter(model=baseline), on="metric")
+    return table.with_columns(pl.col("refit") + pl.col("refit_right"))
+
+
+def _of_deviations(evidence: pl.DataFrame, **more: pl.Expr) -> pl.DataFrame:
+    offsets, units = pl.col("deviation") - pl.col("deviation").mean(), pl.len().cast(pl.Float64)
+    shares = offsets / (offsets**2).sum().sqrt()
+    return evidence.group_by(_KEYS).agg(
+        units=units,
+        variance=(offsets**2).sum() * units / (units - 1),
+        skew=(shares**3).sum(),
+        lumpiness=((shares**4).sum() - 3 / (units + 2)).clip(0),
+        **more,
+    )
+
+
+def _by_rows(table: pl.DataFrame, scores: pl.DataFrame, moments: pl.DataFrame, rounds: Sequence[int]) -> pl.DataFrame:
+    """The table, with the out-of-fold method's error in place of the other wherever the rows give one."""
+    value, n, variance = pl.col("value"), pl.col("n").cast(pl.Float64), pl.col("variance")
+    by_round = scores.group_by(*_KEYS, pl.lit(pl.Series("round", rounds)).gather(pl.col("split"))).agg(
+        mean=value.mean(),
+        folds=value.count(),
+        of_folds=value.var() / value.count(),
+        # Every fold has the same say in the mean, however small, and one without a value has none.
+        uneven=n.sum() * (1 / n).filter(value.is_not_null()).sum() / value.count() ** 2,
+    )
+    spreads = (
+        by_round.drop_nulls("mean")
+        .group_by(_KEYS)
+        .agg(pl.col("folds", "of_folds", "uneven").mean(), rounds=pl.len(), of_rounds=pl.col("mean").var().fill_null(0))
+    )
+    # Two rounds' fits differ by 1 / (folds - 1) of a fit's own noise, and half of that noise is in the rows' variance.
+    folds, of_rounds = pl.col("folds"), pl.col("of_rounds")
+    refit = pl.max_horizontal("refit", of_rounds * (folds - 1) / 2).clip(upper_bound=variance)
+    of_rows = (variance + refit) * pl.col("uneven") + of_rounds / pl.col("rounds")
+    # Folds that differ more than their rows explain show a dependence that the units miss.
+    total = pl.max_horizontal(of_rows, "of_folds")
+    share = of_rows / total
+    doubt = share / (pl.col("units") - 1) + (1 - share) / (folds - 1)
+    found = moments.join(spreads, on=_KEYS).filter(
+        pl.col("units") >= LEAST_UNITS, variance > 0, total.is_finite(), folds > 1
+    )
+    found = found.select(
+        *_KEYS,
+        "skew",
+        error=total.sqrt(),
+        freedom=1 / (doubt + share * pl.col("lumpiness") / 2),
+        plain_freedom=1 / doubt,
+        method=pl.lit("out_of_fold"),
+    )
+    return table.update(found.join(table.filter("varies"), on=_KEYS, how="semi"), on=_KEYS)
+
+
+def _with_bounds(table: pl.DataFrame, ci: float) -> pl.DataFrame:
+    """The table with `lower, upper`. They reach farther on the side to which the units' deviations are skewed."""
+    t, plain, skew = (table[name].to_numpy() for name in ("freedom", "plain_freedom", "skew"))
+    t, plain = critical(t, (1 - ci) / 2), critical(plain, (1 - ci) / 2)
+    far, near = t * np.exp(2 / 3 * plain * np.abs(skew)), plain * np.exp(-np.abs(skew))
+    below, above = (pl.Series(np.where(is_far, far, near), nan_to_null=True) for is_far in (skew < 0, skew >= 0))
+    mean, error = pl.col("mean"), pl.when(pl.col("error") > 0).then("error")
+    return table.with_columns(lower=mean - error * below, upper=mean + error * above)

@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from scipy import stats
 
 import plframe_eval as pe
@@ -22,7 +23,7 @@ def values(cv, model):
 
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_the_corrected_t_interval_and_test(repeats):
-    cv, count = run(pe.repeated_splits(repeats, n_splits=5), ci=0.9), 5 * repeats
+    cv, count = run(pe.repeated_splits(repeats, n_splits=5), ci=0.9, method="nadeau_bengio"), 5 * repeats
     inflation = np.sqrt(1 / count + 1 / 4)
     scores = values(cv, "a")
     expected = stats.t.interval(0.9, count - 1, scores.mean(), scores.std(ddof=1) * inflation)
@@ -39,6 +40,65 @@ def test_the_corrected_t_interval_and_test(repeats):
         )
     assert table["p_adjusted"].min() == pytest.approx(2 * table["p_value"].min())
     assert cv.compare(baseline="a", metric="mse")["difference"][0] == pytest.approx(-table["difference"][0])
+
+
+def test_either_result_can_be_tested_by_nadeau_and_bengios_method():
+    cv, named = run(pe.kfold(5)), run(pe.kfold(5), method="nadeau_bengio")
+    assert set(cv.summary["method"]) == set(cv.compare()["method"]) == {"out_of_fold"}
+    assert_frame_equal(cv.compare(method="nadeau_bengio"), named.compare())
+
+
+def test_a_clear_fit_on_many_rows_has_the_interval_of_its_rows_losses():
+    random, n = np.random.default_rng(1), 20_000
+    frame = pl.DataFrame(random.normal(size=(n, 3)), ["a", "b", "e"]).with_columns(y=pl.sum_horizontal("a", "b", "e"))
+    features = {"a": ["a"], "b": ["b"]}
+    cv = pe.cross_validate(frame, pe.Linear(), features=features, target="y", folds=pe.kfold(5), metrics="mse")
+    a, b = ((cv.predictions["y"] - cv.predictions["prediction"]) ** 2).to_numpy().reshape(2, n)
+    # The fold scores can only add to what the rows show.
+    for table, losses in (cv.summary, a), (cv.compare(), b - a):
+        error = max(
+            losses.std() / np.sqrt(n),
+            losses[np.argsort(cv.predictions["split"][:n], kind="stable")].reshape(5, -1).mean(axis=1).std(ddof=1)
+            / np.sqrt(5),
+        )
+        assert 0.97 < (table["upper"][0] - table["lower"][0]) / (2 * 1.96 * error) < 1.2
+
+
+@pytest.mark.parametrize(
+    "folds", [pe.kfold(5, group="id", stratify="half"), pe.repeated_splits(2, n_splits=5, group="id")]
+)
+def test_copies_of_a_groups_row_do_not_narrow_the_interval(folds):
+    once = FRAME.with_row_index("id").with_columns(half=pl.col("a") > 0)
+    widths = [
+        pe.cross_validate(frame, pe.Linear(), features="a", target="y", folds=folds, metrics="mse").summary
+        for frame in (once, pl.concat([once] * 9))
+    ]
+    assert [one["method"].item() for one in widths] == ["out_of_fold"] * 2
+    plain, copied = ((one["upper"] - one["lower"]).item() for one in widths)
+    assert copied == pytest.approx(plain, rel=0.1)
+
+
+def test_groups_hidden_in_a_stored_fold_column_show_in_the_fold_scores():
+    frame = pl.concat([FRAME.with_columns(fold=pe.kfold(5))] * 50)
+    cv = pe.cross_validate(frame, pe.Linear(), features="a", target="y", folds="fold", metrics="mse")
+    lower, upper = stats.t.interval(0.95, 4, cv.scores["value"].mean(), stats.sem(cv.scores["value"]))
+    assert (cv.summary["upper"] - cv.summary["lower"]).item() == pytest.approx(upper - lower, rel=0.1)
+
+
+def test_time_and_own_metrics_are_judged_by_the_splits_scores():
+    frame = FRAME.with_columns(day=pl.int_range(200).cast(pl.Date))
+    own = pe.metric(lambda y, p: (y - p).abs().median(), name="own", higher_is_better=False)
+    options = {"features": "a", "target": "y", "metrics": ["mse", own]}
+    by_time = pe.cross_validate(frame, pe.Linear(), folds=pe.forward_splits("day", n_splits=4), **options)
+    assert by_time.summary["method"].to_list() == ["nadeau_bengio"] * 2
+    at_random = pe.cross_validate(frame, pe.Linear(), folds=pe.kfold(4), **options)
+    assert at_random.summary["method"].to_list() == ["out_of_fold", "nadeau_bengio"]
+
+
+def test_adjusted_bounds_give_each_metrics_adjusted_verdicts():
+    table = run(pe.kfold(5)).compare(adjust="bonferroni")
+    plain = run(pe.kfold(5)).compare(ci=0.975)
+    np.testing.assert_allclose(table["lower_adjusted", "upper_adjusted"], plain["lower", "upper"])
 
 
 def test_repeats_cannot_shrink_the_interval_below_what_the_rows_allow():
@@ -63,7 +123,8 @@ def test_bounds_stay_in_range_and_undefined_splits_are_counted():
         fold=pl.when(pl.col("a") > 1.5).then(9).otherwise(pl.int_range(200) % 3)
     )
     models = {"line": pe.Logistic(1), "flat": pe.Baseline()}
-    cv = pe.cross_validate(frame, models, features="a", target="y", folds="fold", metrics="roc_auc")
+    options = {"features": "a", "target": "y", "folds": "fold", "metrics": "roc_auc", "ci": 0.9999}
+    cv = pe.cross_validate(frame, models, **options)
     assert cv.summary.select("upper", "n_splits", "n_undefined").rows() == [(1, 4, 1), (None, 4, 1)]
     assert cv.compare()["n_splits"].item() == 3
 

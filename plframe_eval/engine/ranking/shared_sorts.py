@@ -35,8 +35,8 @@ class Sorts:
         """
         return self._sort(rows).want_steps(kept)
 
-    def run(self, found: Findings) -> Findings:
-        values = [column for sort in self._sorts.values() for column in sort.values(found)]
+    def run(self, found: Findings, *, with_steps: bool = True) -> Findings:
+        values = [column for sort in self._sorts.values() for column in sort.values(found, with_steps)]
         return replace(found, per_slice=found.per_slice.hstack(values))
 
     def _sort(self, rows: Rows) -> "_Sort":
@@ -63,11 +63,12 @@ class _Sort:
         self._kept = kept
         return pl.col(f"{self._name} steps")
 
-    def values(self, found: Findings) -> pl.DataFrame:
+    def values(self, found: Findings, with_steps: bool) -> pl.DataFrame:
+        wanted = self._kept if with_steps else None
         keys = {SLICE: pl.col(SLICE)} if len(found.slices) > 1 else {}
         totals = self._recorder.totals(self._formulas.values(), keys)
         sums, steps, size = [], [], 0
-        for part, kept in self._ranking.read(found, partial(_read, totals, self._kept), positives_only=True):
+        for part, kept in self._ranking.read(found, partial(_read, totals, wanted), positives_only=True):
             sums.append(part)
             steps.append(kept)
             size += size_of(kept)
@@ -75,7 +76,7 @@ class _Sort:
         merged = totals.merge(sums)
         merged = found.aligned(merged if keys else merged.with_row_index(SLICE)).drop(SLICE)
         values = merged.hstack(self._ranking.totals(found)).select(**self._formulas)
-        if self._kept is None:
+        if wanted is None:
             return values
         lists = pl.concat(steps).group_by(SLICE).agg(pl.struct(_STEP).alias(f"{self._name} steps"))
         return values.hstack(found.aligned(lists).drop(SLICE))

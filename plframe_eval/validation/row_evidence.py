@@ -1,0 +1,77 @@
+"""What the out-of-fold rows say about the error of a mean score."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.evaluation.influences import influences
+from plframe_eval.inputs.columns import unused_name
+from plframe_eval.models.predictor import PREDICTION
+from plframe_eval.splits.codes import Codes, encode_rows
+from plframe_eval.splits.plans.fold_column import EachFold
+from plframe_eval.splits.plans.plan import Plan
+from plframe_eval.splits.plans.schemes import Folds, columns_read, read_columns
+from plframe_eval.validation.scoring import Scorer
+
+# More units than this are dealt into as many buckets. A union of independent units is itself one.
+_MOST_UNITS = 2**14
+
+
+def independent_units(folds: Folds, plan: Plan) -> pl.Series | None:
+    """For each input row, a number for its group or for itself. None unless the splits are rounds of plain folds.
+
+    The groups are the coarsest values, among the columns that `folds` reads, that the folds keep whole.
+    """
+    if not all(isinstance(split.layout, EachFold) for split in plan):
+        return None
+    cells, names = plan[0].cells, [] if isinstance(folds, str) else columns_read(folds) or []
+    columns = read_columns(plan[0].source, *names) if names else []
+    units: Codes = np.arange(plan.height)
+    count = plan.height
+    for keys in [[column] for column in columns] + [columns] * (len(columns) > 1):
+        codes, found = encode_rows(keys)
+        # A column with no more values than there are folds is the folds themselves.
+        if cells.count < found < count and _is_whole(codes, found, cells.codes):
+            units, count = codes, found
+    if count > _MOST_UNITS:
+        units = np.random.default_rng(0).integers(0, _MOST_UNITS, count, np.uint16)[units]
+    return pl.Series(units)
+
+
+def row_evidence(
+    predictions: pl.DataFrame,
+    pooled: pl.DataFrame,
+    scorer: Scorer,
+    extras: Mapping[str, str],
+    units: pl.Series,
+    by: str | None = None,
+) -> pl.DataFrame:
+    """`[by,] metric, unit, deviation, skill` for one model's predictions, whose values are `pooled`.
+
+    `deviation` is how far a unit's rows move the metric, and `skill` how far shuffling the predictions moves it.
+    """
+    keys, unit = [*filter(None, [by]), "metric"], unused_name("unit", predictions.columns)
+    options: dict[str, Any] = {"by": by, "extras": extras, "lists_within": "split"}
+    of_units = replace(scorer, measure=partial(influences, cluster=unit))
+    deviations = of_units.scores(
+        predictions.with_columns(units[predictions["row"]].alias(unit)), [PREDICTION], **options
+    )
+    if deviations.is_empty():
+        return deviations.with_columns(skill=0.0)
+    order = pl.Series(np.random.default_rng(0).permutation(predictions.height))
+    shuffled = predictions.with_columns(predictions[name].gather(order) for name in {PREDICTION, *extras.values()})
+    judged = replace(scorer, metrics=[one for one in scorer.metrics if one.name in deviations["metric"]])
+    by_chance = judged.scores(shuffled, [PREDICTION], **options).select(*keys, chance="value")
+    skills = pooled.join(by_chance, on=keys).select(*keys, skill=pl.col("value") - pl.col("chance"))
+    return deviations.sort(*keys, "unit").join(skills, on=keys, maintain_order="left")
+
+
+def _is_whole(groups: Codes, count: int, cells: Codes) -> bool:
+    """Whether each group's rows are all in one cell."""
+    cell_of_group = np.empty(count, cells.dtype)
+    cell_of_group[groups] = cells
+    return np.array_equal(cell_of_group[groups], cells)
