@@ -11,7 +11,7 @@ import polars as pl
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.checked_rows import Rows, divided
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.guard import with_dtypes
+from plframe_eval.inputs.guard import Check, with_dtypes
 from plframe_eval.inputs.readers import Scores
 from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.binding import Bound, bind, struct_of
@@ -87,7 +87,18 @@ def best_threshold(
         point = pl.struct(threshold=threshold, value=_field("0"))
         return points.list.agg(point.filter((value - best).abs() <= _slack(best)).first())
 
-    return FromGroup(Scores(y_true, y_score, **options, extras=extras), choose)
+    return FromGroup(_ScoresAndCosts(y_true, y_score, **options, extras=extras), choose)
+
+
+class _ScoresAndCosts(Scores):
+    """Scores, with costs per row as the extras."""
+
+    def check_result(self, caller: str, rows: Rows, value: pl.Expr) -> list[Check]:
+        if not rows.extras:
+            return []
+        message = f"{caller}: the costs sum to more than Float64 arithmetic can hold. Rescale them or the weights."
+        most = rows.sum(pl.max_horizontal(cost.abs() for cost in rows.extras.values()))
+        return [Check(most.is_infinite(), lambda: message, {})]
 
 
 @dataclass(frozen=True)

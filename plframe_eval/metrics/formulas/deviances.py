@@ -14,7 +14,7 @@ from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.readers import Errors, Reading
 from plframe_eval.inputs.values import Values, require_number
 from plframe_eval.metrics.declaration import declare
-from plframe_eval.metrics.formulas.regression import mean_squared_error, r_squared, varies
+from plframe_eval.metrics.formulas.regression import error, mean_squared_error, r_squared, varies
 from plframe_eval.metrics.parameters import WeightOptions
 from plframe_eval.metrics.recipes import FromSums, Recipe
 
@@ -32,7 +32,7 @@ def msle(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Re
     >>> pl.DataFrame({"y": [0, 3], "p": [1, 3]}).select(pe.msle("y", "p")).item()
     0.24022...
     """
-    return FromSums(_Logarithms(y_true, y_pred, **options), mean_squared_error, is_mean=True)
+    return FromSums(_AboveMinusOne(y_true, y_pred, **options), _msle, is_mean=True)
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="RMSLE")
@@ -44,7 +44,7 @@ def rmsle(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> R
     >>> pl.DataFrame({"y": [0, 3], "p": [1, 7]}).select(pe.rmsle("y", "p")).item()
     0.69314...
     """
-    return FromSums(_Logarithms(y_true, y_pred, **options), lambda rows: mean_squared_error(rows).sqrt())
+    return FromSums(_AboveMinusOne(y_true, y_pred, **options), lambda rows: _msle(rows).sqrt())
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="Tweedie deviance")
@@ -117,13 +117,13 @@ def d2_tweedie(y_true: Column, y_pred: Column, *, power: float, **options: Unpac
     return FromSums(_Amounts(y_true, y_pred, **options, power=power), r_squared if power == 0 else formula)
 
 
-class _Logarithms(Errors):
-    """Truth and prediction are ln(1 + value)."""
+class _AboveMinusOne(Errors):
+    """Numbers for which ln(1 + value) is defined."""
 
     def interpret(self, truth: Values, prediction: Values) -> Reading:
         actual, predicted, checks = super().interpret(truth, prediction)
         checks += [_check_above(truth, -1, _OF_TARGETS), _check_above(prediction, -1, "Clip the predictions at 0.")]
-        return actual.log1p(), predicted.log1p(), checks
+        return actual, predicted, checks
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,6 +152,12 @@ def _power(caller: str, power: float) -> float:
     if 0 < power < 1:
         raise InputError(f"{caller}: no Tweedie distribution has a power between 0 and 1; got {power}.")
     return float(power)
+
+
+def _msle(rows: Rows) -> pl.Expr:
+    # One logarithm in place of two, and no digits lost in their difference.
+    lesser = pl.min_horizontal(rows.truth, rows.prediction)
+    return rows.mean((error(rows).abs() / (1 + lesser)).log1p() ** 2)
 
 
 def _mean_deviance(reader: _Amounts) -> Recipe:

@@ -18,12 +18,15 @@ from plframe_eval.metrics.formulas.regression import error, mean_size
 from plframe_eval.metrics.parameters import WeightOptions
 from plframe_eval.metrics.recipes import FromSums, Recipe
 
+# The squares of a series' steps must sum within a Float64.
+_LARGEST = 1e145
+
 
 @declare(takes="number", higher_is_better=None, bounds=(None, None), best=0)
 def bias(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """The mean of the prediction less the truth: above 0 where forecasts run high.
 
-    Its best value is 0, and errors cancel in it, so it cannot choose a model.
+    Its best value is 0. Errors cancel in it, so it says nothing of their size.
 
     Examples
     --------
@@ -145,7 +148,11 @@ def naive_error(
         dated = ~pl.any_horizontal(time.is_missing for time in times)
         order = [_ordering(time).filter(dated) for time in times]
         checks = [one.check_complete() for one in given if missing == "raise"]
-        checks += [series.check_finite(), _check_distinct(order, times[0].name)]
+        wanted = f"finite numbers of size {_LARGEST} at most"
+        checks += [
+            series.check_range(-_LARGEST, _LARGEST, wanted, "Correct or rescale them."),
+            _check_distinct(order, times[0].name),
+        ]
         steps = pl.element().diff(min(int(season), 2**32))
         values = series.number().fill_nan(None).filter(dated).sort_by(order).implode()
         return pl.when(all_pass(checks)).then(values.list.agg((steps**2 if squared else steps.abs()).mean()))

@@ -255,15 +255,23 @@ def _loss(error: pl.Expr, quantile: float) -> pl.Expr:
 def _skill(reader: Errors, quantile: float) -> Recipe:
     """The recipe of the share of the best constant's pinball loss that the predictions save."""
 
-    def least_loss(at: Bound) -> pl.Expr:
+    def weighted_quantile(at: Bound) -> pl.Expr:
         target, weight = at["rows"].struct["target"], at["rows"].struct["weight"]
-        constant = target.filter(weight.cum_sum() >= quantile * weight.sum()).first()
-        return (weight * _loss(target - constant, quantile)).sum()
+        return target.filter(weight.cum_sum() >= quantile * weight.sum()).first()
+
+    def least_loss(at: Bound) -> pl.Expr:
+        return (at["weight"] * _loss(at["target"] - at["constant"].first(), quantile)).sum()
 
     def formula(rows: Rows) -> pl.Expr:
-        weight = rows.weight_or_one
-        ordered = rows.kept(pl.struct(target=rows.truth, weight=weight)).sort_by(rows.kept(rows.truth))
-        least = bind({"rows": ordered.implode()}, least_loss).replace(math.inf, math.nan)
+        target, weight = rows.kept(rows.truth), rows.kept(rows.weight_or_one)
+        if rows.weight is None:
+            constant = target.quantile(quantile, "equiprobable")
+        else:
+            constant = bind(
+                {"rows": pl.struct(target=target, weight=weight).sort_by(target).implode()}, weighted_quantile
+            )
+        lists = {"target": target.implode(), "weight": weight.implode(), "constant": constant.implode()}
+        least = bind(lists, least_loss).replace(math.inf, math.nan)
         is_defined = varies(rows, rows.truth) & (0 < quantile < 1)
         return pl.when(is_defined).then(1 - rows.sum(_loss(error(rows), quantile)) / least)
 

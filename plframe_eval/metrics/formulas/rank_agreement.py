@@ -7,7 +7,7 @@ import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.readers import Errors, Reading
+from plframe_eval.inputs.readers import Numbers, Reading
 from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.binding import Bound, bind
 from plframe_eval.metrics.declaration import declare
@@ -50,7 +50,10 @@ def normalized_gini(y_true: Column, y_pred: Column, **options: Unpack[WeightOpti
 
     def quotient(at: Bound) -> pl.Expr:
         # The area between a Lorenz curve and the diagonal is in proportion to the covariance of target and place.
-        excess = at["share"] * (at["target"] - (at["share"] * at["target"]).sum())
+        # It is measured from the least target in units of the range, so that no size or offset costs digits.
+        above = at["target"] / 2 - at["target"].min() / 2
+        target = above / above.max()
+        excess = at["share"] * (target - (at["share"] * target).sum())
         return (excess * at["predicted place"]).sum() / (excess * at["true place"]).sum()
 
     def formula(rows: Rows) -> pl.Expr:
@@ -59,7 +62,7 @@ def normalized_gini(y_true: Column, y_pred: Column, **options: Unpack[WeightOpti
     return FromGroup(_InOwnTypes(y_true, y_pred, **options), formula)
 
 
-class _InOwnTypes(Errors):
+class _InOwnTypes(Numbers):
     """Finite numbers in their own types, so that they rank exactly as given."""
 
     def interpret(self, truth: Values, prediction: Values) -> Reading:
@@ -74,7 +77,7 @@ def _of_places(rows: Rows, formula: Callable[[Bound], pl.Expr]) -> pl.Expr:
     lists = {"target": truth.cast(pl.Float64).implode(), "share": share.implode()}
     for name, column in {"true place": truth, "predicted place": prediction}.items():
         lists[name] = _places(column) if rows.weight is None else _weighted_places(column, share)
-    return bind(lists, formula).clip(-1, 1)
+    return bind(lists, lambda at: formula(at).fill_nan(None)).clip(-1, 1)
 
 
 def _places(column: pl.Expr) -> pl.Expr:
@@ -86,10 +89,13 @@ def _weighted_places(column: pl.Expr, weight: pl.Expr) -> pl.Expr:
     """One list: for each row, the weight of the rows with a lower value, less that of the rows with a higher one."""
 
     def places(at: Bound) -> pl.Expr:
+        values, weights = at["values"].gather(at["order"]), at["weights"].gather(at["order"])
         # Each side is summed from its own end, because a total minus a heavy head would lose a light tail.
-        below = at["weights"].cum_sum().shift(1, fill_value=0.0).gather(at["first"])
-        above = at["weights"].cum_sum(reverse=True).shift(-1, fill_value=0.0).gather(at["last"])
-        return (below - above).implode()
+        below = pl.when(values.ne_missing(values.shift(1))).then(weights.cum_sum().shift(1, fill_value=0.0))
+        above = pl.when(values.ne_missing(values.shift(-1))).then(
+            weights.cum_sum(reverse=True).shift(-1, fill_value=0.0)
+        )
+        return (below.forward_fill() - above.backward_fill()).sort_by(at["order"]).implode()
 
-    lists = {"weights": weight.sort_by(column), "first": column.rank("min") - 1, "last": column.rank("max") - 1}
+    lists = {"values": column, "weights": weight, "order": column.arg_sort()}
     return bind({name: values.implode() for name, values in lists.items()}, places)

@@ -61,6 +61,11 @@ def test_a_flag_rate_is_a_limit_and_a_goal_only_with_a_direction():
         pe.best_threshold("y", "s", metric="flag_rate")
 
 
+def test_costs_that_overflow_are_refused():
+    with pytest.raises(pe.InputError, match="costs sum to more than"):
+        ROWS.select(pe.best_threshold("y", "s", metric=pe.metric("expected_cost", cost_fn=pl.col("s") * 1e308)))
+
+
 @pytest.mark.parametrize("weight", [None, "w"])
 def test_costs_of_each_row_give_what_trying_every_threshold_gives(weight, engine):
     random = np.random.default_rng(0)

@@ -61,6 +61,7 @@ def test_a_dropped_value_keeps_the_seasons_in_step():
         ([1, None], [1, 2], '"t" has 1 missing value'),
         ([1, 2], [1, None], '"y" has 1 missing value'),
         ([1, 2], [1.0, math.inf], "finite numbers"),
+        ([1, 2], [1e200, -1e200], "finite numbers of size"),
         ([1, 2], ["1", "2"], "must hold numbers"),
     ],
 )

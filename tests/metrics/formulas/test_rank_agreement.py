@@ -23,6 +23,12 @@ def test_the_gini_of_two_classes_is_twice_the_auc_less_one():
     assert found == pytest.approx(2 * roc_auc_score(X + NOISE > 0, X, sample_weight=ROWS["w"]) - 1, rel=1e-12)
 
 
+@pytest.mark.parametrize("target", [pl.col("y") + 1e15, pl.col("y") * 2e307, pl.col("y") * 1e-300])
+def test_the_targets_size_and_offset_do_not_matter(target):
+    expected = ROWS.select(pe.normalized_gini("y", "p")).item()
+    assert ROWS.select(pe.normalized_gini(target, "p")).item() == pytest.approx(expected, rel=1e-12)
+
+
 @pytest.mark.parametrize("metric", [pe.spearman, pe.normalized_gini])
 def test_long_integers_rank_exactly(metric):
     shifted = pl.col("p").cast(pl.Int64) + 2**62
