@@ -17,7 +17,7 @@ from plframe_eval.metrics.formulas.curve_expressions import CURVES
 from plframe_eval.metrics.recipes import Counts
 from plframe_eval.uncertainty.bands.heights import AXES
 from plframe_eval.uncertainty.confidence import Confidence
-from plframe_eval.uncertainty.delta.influence import RowCells, Influence, of_slice
+from plframe_eval.uncertainty.delta.influence import Influence, RowCells, of_slice
 from plframe_eval.uncertainty.delta.of_counts import BINARY, binary_cell, design_pull
 from plframe_eval.uncertainty.delta.outline import as_score
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of

@@ -22,7 +22,7 @@ from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.metrics.recipes import Counts, FromCounts, Several
 from plframe_eval.uncertainty.confidence import NO_SPREAD
-from plframe_eval.uncertainty.delta.influence import RowCells, Influence, Linearise, typical_weight
+from plframe_eval.uncertainty.delta.influence import Influence, Linearise, RowCells, typical_weight
 from plframe_eval.uncertainty.delta.margins import SIDES, count_limit, critical
 from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, slope
 from plframe_eval.uncertainty.delta.spread import Spread

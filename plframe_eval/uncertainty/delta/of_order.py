@@ -20,7 +20,7 @@ from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.metrics.recipes import FromOrder, Several
 from plframe_eval.uncertainty.confidence import NO_SPREAD, ONE_OF_A_CLASS
-from plframe_eval.uncertainty.delta.influence import RowCells, Influence, Linearise, of_slice, typical_weight
+from plframe_eval.uncertainty.delta.influence import Influence, Linearise, RowCells, of_slice, typical_weight
 from plframe_eval.uncertainty.delta.margins import SIDES, critical, of_share
 from plframe_eval.uncertainty.delta.of_sums import Summands
 from plframe_eval.uncertainty.delta.outline import KEPT, Outline

@@ -14,7 +14,7 @@ from plframe_eval.engine.runs import Array
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.uncertainty.bootstrap.blocks import LABEL
-from plframe_eval.uncertainty.delta.influence import RowCells, Influence, of_slice
+from plframe_eval.uncertainty.delta.influence import Influence, RowCells, of_slice
 from plframe_eval.uncertainty.delta.spread import OF_CLUSTERS, POWERS, Spread
 from plframe_eval.uncertainty.delta.unit_sums import UNIT, UnitSums
 

@@ -1,10 +1,10 @@
 """Running a search: which fits are made, in what order, and when it ends."""
 
 import math
-import time
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from time import monotonic
 
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.runtime.progress import progress_bar
@@ -38,12 +38,12 @@ class Search:
 
     def run(self, batches: Iterable[Sequence[Candidate]], most: int | None, seconds: float | None) -> None:
         """Try each batch in turn. After `seconds`, none is started that would need a fit."""
-        deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+        deadline = monotonic() + (math.inf if seconds is None else seconds)
         caller = title(self.rows)
         with progress_bar(caller, total=most, unit="candidates") if caller else nullcontext() as bar:
             for batch in batches:
                 is_stored = self.study is not None and all(map(self.study.scores, batch))
-                if self.trials and not is_stored and time.monotonic() >= deadline:
+                if self.trials and not is_stored and monotonic() >= deadline:
                     break
                 self.enter(batch)
                 if bar is not None:

@@ -1,0 +1,146 @@
+import os
+import pickle
+import signal
+import subprocess
+import sys
+
+import optuna
+import polars as pl
+import pytest
+from scipy import stats
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+import plframe_eval as pe
+from plframe_eval.validation.tuning.digests import digest_of
+from tests.validation.tuning.probes import FRAME, TASK, Guess
+
+SPACE = {"value": stats.uniform(-3, 6)}
+FEW = {"value": [0, 1]}
+
+
+def board(fitted):
+    return fitted.leaderboard.drop("seconds").rows(), fitted.corrected_score
+
+
+@pytest.mark.parametrize("options", [{}, {"search": "tpe", "inner": "dev", "n_candidates": 12}, {"race": True}])
+def test_an_interrupted_search_loses_no_finished_candidate_and_ends_as_an_unbroken_one(
+    options, tmp_path, fits, monkeypatch
+):
+    def tuned(storage):
+        return pe.Tuned(Guess(), SPACE, metric="mse", storage=storage, **{"n_candidates": 4} | options)
+
+    whole, expected = tuned(optuna.storages.InMemoryStorage()).fit(FRAME, **TASK), list(fits)
+    last = next(at for at, fit in enumerate(expected) if fit[0] == expected[-2][0])
+
+    def append(fit):
+        if len(fits) == len(expected) - 2:
+            raise KeyboardInterrupt
+        fits.append(fit)
+
+    fits.clear()
+    with monkeypatch.context() as patch:
+        patch.setattr("tests.validation.tuning.probes.FITS", type("Stop", (), {"append": staticmethod(append)}))
+        with pytest.raises(KeyboardInterrupt):
+            tuned(tmp_path / "a ?study.db").fit(FRAME, **TASK)
+    fits.clear()
+    assert board(tuned(tmp_path / "a ?study.db").fit(FRAME, **TASK)) == board(whole)
+    assert fits == expected[last:]
+    assert os.listdir(tmp_path) == ["a ?study.db"]
+
+
+def test_ctrl_c_while_a_candidate_is_being_saved(fits):
+    class Interrupted(optuna.storages.InMemoryStorage):
+        def create_new_trial(self, *args, **kwargs):
+            if len(fits) == 6:
+                signal.raise_signal(signal.SIGINT)
+            return super().create_new_trial(*args, **kwargs)
+
+    tuned = pe.Tuned(Guess(), FEW, metric="mse", storage=Interrupted())
+    with pytest.raises(KeyboardInterrupt):
+        tuned.fit(FRAME, **TASK)
+    tuned.fit(FRAME, **TASK)
+    assert len(fits) == 13
+
+
+def scaled(factor):
+    return pe.metric(lambda y, p: factor * (y - p).abs().mean(), name="own", higher_is_better=False)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"frame": FRAME.with_columns(y=pl.col("y").shift(1, fill_value=0))},
+        {"frame": FRAME.with_columns(row=pl.col("row") + 1)},
+        {"frame": FRAME.with_columns(fold=pl.col("row") // 10)},
+        {"folds": pe.kfold(6)},
+        {"folds": pe.forward_splits("fold")},
+        {"features": ["row", "fold"]},
+        {"sample_weight": "fold"},
+        {"metric": scaled(2)},
+        {"metric": pe.metric(lambda y, p: (y - p).abs().max(), name="own", higher_is_better=False)},
+        {"model": Guess(other=1)},
+    ],
+)
+def test_stored_scores_are_for_the_same_rows_splits_metric_and_model_only(change, fits):
+    storage = optuna.storages.InMemoryStorage()
+
+    def fit(storage, frame=FRAME, model=None, metric=None, **task):
+        fits.clear()
+        tuned = pe.Tuned(model or Guess(), FEW, metric=metric or scaled(1), storage=storage)
+        return tuned.fit(frame, **TASK | task).scores.rows(), len(fits)
+
+    scores, _ = fit(storage)
+    assert fit(storage, **change) == fit(None, **change)
+    assert fit(storage) == (scores, 1)
+
+
+def test_each_outer_split_has_a_study_of_its_own(tmp_path, fits):
+    options = {"metric": "mse", "inner": "dev", "n_jobs": 2, **TASK}
+    expected = pe.nested_cv(FRAME, Guess(), {"value": [-0.2, 0, 0.2]}, **options).params
+    url, counts = f"sqlite:///{tmp_path}/study.db", []
+    for _ in range(2):
+        fits.clear()
+        assert pe.nested_cv(FRAME, Guess(), {"value": [-0.2, 0, 0.2]}, storage=url, **options).params.equals(expected)
+        counts.append(len(fits))
+    assert counts == [24, 6]
+    assert expected["value"].n_unique() > 1
+
+
+def test_a_resumed_budget_is_spent_on_new_candidates():
+    storage = optuna.storages.InMemoryStorage()
+    pe.Tuned(Guess(), SPACE, metric="mse", n_candidates=3, storage=storage).fit(FRAME, **TASK)
+    fitted = pe.Tuned(Guess(), SPACE, metric="mse", time_budget=1e-9, storage=storage).fit(FRAME, **TASK)
+    assert fitted.leaderboard.height == 3
+
+
+def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path, fits):
+    (path := tmp_path / "notes.txt").write_text("words " * 100)
+    with pytest.raises(pe.InputError, match=r"storage= cannot be opened.*not a database"):
+        pe.Tuned(Guess(), FEW, metric="mse", storage=path).fit(FRAME, **TASK)
+    assert (path.read_text(), fits) == ("words " * 100, [])
+
+
+def test_a_digest_goes_by_the_code_of_a_users_own_functions_and_classes():
+    def defined(step, member):
+        names = {"__name__": "__main__"}
+        exec(f"step = {step}\ndef f(x): return x + step\nclass Own:\n def fit(self): return {member}", names)
+        return digest_of(make_pipeline(FunctionTransformer(names["f"]), names["Own"]()))
+
+    assert defined(1, 1) == defined(1, 1)
+    assert len({defined(1, 1), defined(2, 1), defined(1, 2)}) == 3
+
+
+@pytest.mark.slow
+def test_another_process_resumes(tmp_path):
+    inner = pe.Tuned(RandomForestRegressor(2), {"max_depth": stats.randint(1, 9)}, metric="mae", n_candidates=2)
+    models = {"trees": inner, "line": pe.Ridge(missing="impute")}
+    tuned = pe.Tuned(models, metric="mse", inner="dev", storage=tmp_path / "study.db")
+    frame = FRAME.with_columns(town=(pl.col("row") % 3).cast(pl.String).cast(pl.Categorical))
+    task = TASK | {"features": ["row", "town"]}
+    first = tuned.fit(frame, **task)
+    code = "import pickle, sys; t, f, o = pickle.load(sys.stdin.buffer); print(t.fit(f, **o).leaderboard.rows())"
+    done = subprocess.run([sys.executable, "-c", code], input=pickle.dumps((tuned, frame, task)), capture_output=True)
+    # Even the seconds are the same.
+    assert done.stdout.decode().strip() == str(first.leaderboard.rows())
