@@ -1,4 +1,4 @@
-"""The validation curve of a tuned model."""
+"""How the candidates of a search scored."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,31 +10,34 @@ from plframe_eval.diagnosis.naming import value_name
 from plframe_eval.errors import InputError, counted, show, suggestion
 from plframe_eval.metrics.declaration import title_of
 from plframe_eval.plot.parts.lines import Lines, legend
-from plframe_eval.plot.parts.palette import COLORS, INK, Palette
+from plframe_eval.plot.parts.palette import COLORS, Palette
 from plframe_eval.plot.parts.panels import Chart, arranged, evenly, packed, panel
-from plframe_eval.plot.parts.wording import inert, labels
+from plframe_eval.plot.parts.parameter_panels import by_parameter, parameter_axis, ring, score_axis
+from plframe_eval.plot.parts.wording import labels
 from plframe_eval.validation import FittedTuned
 
 _CALLER = "plot.tuning"
 _MOST_LINES = 12
 _MOST_ON_LINES = 1000
 _MOST_LISTED = 30
+# In characters.
+_LEGEND_WIDTH, _LIST_WIDTH = 48, 60
 
 
 def tuning(fitted: FittedTuned, *, param: str | None = None) -> Chart:
-    """Each candidate's mean score over the inner splits, with one standard error to either side and the winner ringed.
+    """Each candidate's mean score over the inner splits, with the winner ringed.
 
-    A numeric parameter runs along the axis, with a line for each setting of the others. Where there is none, or the
-    lines would be more than 12, the 30 best candidates are listed instead. Candidates that failed are left out. These
-    scores chose the winner, so its own is optimistic. The standard error is the one that `rule="one_se"` goes by.
+    For a small grid, a numeric parameter runs along the axis, with a line for each setting of the others and one
+    standard error to either side, the one that `rule="one_se"` goes by. A few settings without such an order are
+    listed. Any other search, and a race, gets a panel for each parameter with a dot for each candidate. Candidates that
+    failed are left out. These scores chose the winner, so its own is optimistic.
 
     Parameters
     ----------
     fitted
         What `Tuned.fit` returned.
     param
-        The numeric parameter for the axis, by default the one with the most values. Naming one always gives lines:
-        if they are too many, the winner's and the best of the others.
+        The one numeric parameter to put on the axis. Of a grid's lines, the winner's and the 11 best others are drawn.
 
     Examples
     --------
@@ -51,23 +54,29 @@ def tuning(fitted: FittedTuned, *, param: str | None = None) -> Chart:
         raise InputError(
             f"{_CALLER}: {show(param)} is not a numeric parameter of every candidate. {suggestion(param, numeric)}"
         )
-    failed = candidates["mean"].null_count()
-    notes = ["Mean and standard error over the inner splits. The ringed winner's score is optimistic"]
-    notes += [f"{counted(failed, 'candidate')} failed"] * bool(failed)
-    title = title_of(fitted.metric)
+    failed, title = candidates["mean"].null_count(), title_of(fitted.metric)
+    caveats = ["The ringed winner's score is optimistic", *[f"{counted(failed, 'candidate')} failed"] * bool(failed)]
+    notes = [f"Mean and standard error over the inner splits. {caveats[0]}", *caveats[1:]]
+    varied = [one for one in params if one.n_unique() > 1]
+    is_raced = candidates["dropped"].any()
 
     along = param or max(numeric, key=lambda name: params[name].n_unique(), default=None)
     best_first = pl.all().sort_by("mean", descending=fitted.higher_is_better, nulls_last=True, maintain_order=True)
-    if along is not None:
-        others = _settings([one for one in params if one.name != along and one.n_unique() > 1], params.height)
+    if along is not None and not is_raced:
+        others = _settings([one for one in varied if one.name != along], params.height)
+        has_lines = others.n_unique() <= max(params.height // 2, 1)
         fits = params[along].n_unique() > 1 and params.height <= _MOST_ON_LINES and others.n_unique() <= _MOST_LINES
-        if fits or param is not None:
-            points = candidates.with_columns(model=others, at=params[along].cast(pl.Float64))
+        if has_lines and (param is not None or (fits and _are_short(others, _LEGEND_WIDTH))):
+            points = candidates.drop("dropped").with_columns(model=others, at=params[along].cast(pl.Float64))
             shown = _within_limits(points, points.select(best_first)["model"])
             notes += [f"{shown.height:,} of {points.height:,} candidates"] * (shown.height < points.height)
             return arranged([_curve(shown, along, title)], "Validation curve", notes)
-    ranked = candidates.with_columns(setting=_settings(params.get_columns(), params.height)).drop_nulls("mean")
-    ranked = ranked.select(best_first)
+    settings = _settings(params.get_columns(), params.height)
+    is_long = len(varied) > 1 and (params.height > _MOST_LISTED or not _are_short(settings, _LIST_WIDTH))
+    if param is not None or is_raced or is_long:
+        chosen = varied if param is None else [params[param]]
+        return by_parameter(chosen, candidates, title, fitted.higher_is_better, caveats)
+    ranked = candidates.drop("dropped").with_columns(setting=settings).drop_nulls("mean").select(best_first)
     if ranked.height > _MOST_LISTED:
         notes.append(f"The best {_MOST_LISTED} of {ranked.height:,} candidates")
     listed = ranked.filter((pl.int_range(pl.len()) < _MOST_LISTED) | pl.col("won"))
@@ -75,10 +84,16 @@ def tuning(fitted: FittedTuned, *, param: str | None = None) -> Chart:
 
 
 def _candidates(fitted: FittedTuned) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """For each candidate its parameters, and its `mean, lower, upper, won`; the mean is null if it failed."""
+    """For each candidate its parameters, and its `mean, lower, upper, won, dropped`; the mean is null if it failed."""
     params, standings = fitted._standings()
-    mean, error = pl.col("mean"), pl.col("std_error")
-    return params, standings.select(mean, lower=mean - error, upper=mean + error, won="won")
+    # The splits that a dropped candidate ran on may be easier or harder than the rest.
+    mean = pl.when("dropped").then(fitted.selection_score + pl.col("gap")).otherwise("mean")
+    error = pl.col("std_error")
+    return params, standings.select(mean=mean, lower=mean - error, upper=mean + error, won="won", dropped="dropped")
+
+
+def _are_short(texts: pl.Series, most: int) -> bool:
+    return bool((texts.str.len_chars() <= most).all())
 
 
 def _within_limits(points: pl.DataFrame, best_first: pl.Series) -> pl.DataFrame:
@@ -96,43 +111,25 @@ def _settings(params: Sequence[pl.Series], count: int) -> pl.Series:
 
 
 def _curve(points: pl.DataFrame, param: str, metric: str) -> alt.LayerChart:
-    settings, values = points["model"].unique(maintain_order=True).to_list(), points["at"].unique().sort()
-    positive = values.filter(values > 0)
-    scale, ticks = alt.Scale(zero=False, nice=False, padding=10), values.to_list() if len(values) <= 9 else None
-    if len(positive) > 1 and positive[-1] >= 50 * positive[0] and values[0] >= 0:
-        # A logarithm has no place for a penalty of zero.
-        kind: dict[str, Any] = {"type": "log"} if values[0] else {"type": "symlog", "constant": positive[0] / 5}
-        scale, ticks = alt.Scale(nice=False, padding=10, **kind), values.gather_every(len(values) // 9 + 1).to_list()
-    placed = alt.Axis(title=inert(param, 60), values=ticks or alt.Undefined, labelExpr="format(datum.value, '.4~g')")
-    x = alt.X("at:Q", title="Parameter", scale=scale, axis=placed)
-    y = alt.Y("mean:Q", title="Mean", scale=alt.Scale(zero=False, padding=10), axis=_axis(metric))
-    entries = dict(zip(settings, labels(settings, 48), strict=True))
+    settings, x = points["model"].unique(maintain_order=True).to_list(), parameter_axis(points["at"], param, 420)
+    y = alt.Y("mean:Q", title="Mean", scale=alt.Scale(zero=False, padding=10), axis=score_axis(metric))
+    entries = dict(zip(settings, labels(settings, _LEGEND_WIDTH), strict=True))
     key = legend("Setting") if len(settings) > 1 else None
     lines = Lines(x, y, Palette.of(settings), entries, key, each="Setting")
     drawn = points.drop("won").sort("at", maintain_order=True)
     layers = lines.layers(drawn, {"at": "Parameter", "mean": "Mean"}, dots=alt.SizeValue(30))
-    return panel([*layers, _ring(points.select("at", "mean", "won")).encode(x, y)], 420, 260)
+    return panel([*layers, ring(points.select("at", "mean", "won")).encode(x, y)], 420, 260)
 
 
 def _listing(candidates: pl.DataFrame, metric: str) -> alt.LayerChart:
-    names = labels(candidates["setting"], 60)
+    names = labels(candidates["setting"], _LIST_WIDTH)
     rows = candidates.with_columns(setting=pl.Series(names))
     axis = alt.Axis(title=None, labelLimit=0, ticks=False, labelPadding=6)
     y = alt.Y("setting:N", title="Setting", scale=alt.Scale(domain=names), axis=axis)
-    place: dict[str, Any] = {"title": "Mean", "scale": alt.Scale(zero=False, padding=12), "axis": _axis(metric)}
+    place: dict[str, Any] = {"title": "Mean", "scale": alt.Scale(zero=False, padding=12), "axis": score_axis(metric)}
     x, base = alt.X("mean:Q", **place), packed(rows.drop("won"), [], digits=6).encode(y)
     bars = base.mark_rule(color=COLORS[0], strokeWidth=2, aria=False).encode(
         alt.X("lower:Q", **place), alt.X2("upper:Q")
     )
     dots = base.mark_circle(color=COLORS[0], size=50, opacity=1).encode(x, tooltip=["setting:N", "mean:Q"])
-    return panel([bars, dots, _ring(rows.select("setting", "mean", "won")).encode(x, y)], 340, 22 * len(names))
-
-
-def _axis(metric: str) -> alt.Axis:
-    return alt.Axis(title=inert(metric, 40), tickCount=5)
-
-
-def _ring(candidates: pl.DataFrame) -> alt.Chart:
-    winner = packed(candidates.filter("won").drop("won"), [], digits=6)
-    ring: alt.Chart = winner.mark_point(color=INK, size=180, strokeWidth=1.5, opacity=1, description="The winner")
-    return ring
+    return panel([bars, dots, ring(rows.select("setting", "mean", "won")).encode(x, y)], 340, 22 * len(names))

@@ -1,7 +1,9 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy import stats
 from sklearn.linear_model import Ridge
+from sklearn.tree import DecisionTreeRegressor
 
 import plframe_eval as pe
 
@@ -56,3 +58,31 @@ def test_a_named_parameter_is_always_on_the_axis(grid, lines, data):
     fitted = tuned(Ridge(), grid)
     assert pe.plot.tuning(fitted).title.text == ("Candidates" if lines == 1 else "Validation curve")
     assert data(pe.plot.tuning(fitted, param="alpha"), "at", "model")["model"].n_unique() == lines
+
+
+def test_six_parameters_get_a_panel_each_with_the_winner_ringed_in_all(draw):
+    space = {
+        "ccp_alpha": stats.loguniform(1e-4, 100),
+        "max_depth": [1, 3, None],
+        "max_features": stats.uniform(0.1, 0.9),
+        "min_samples_leaf": stats.randint(1, 5),
+        "random_state": range(99),
+        "splitter": ["best", "random"],
+    }
+    model = pe.Tuned(DecisionTreeRegressor(), space, metric="rmse", n_candidates=10)
+    fitted = model.fit(FRAME, features=["x"], target="y", folds=pe.kfold(2))
+    drawing = draw(pe.plot.tuning(fitted))
+    assert {*space, "none", "random"} <= set(drawing.texts)
+    assert list(map(len, drawing.marks("symbol"))) == [10, 1] * 6
+    assert len({ring["y"] for (ring,) in drawing.marks("symbol")[1::2]}) == 1
+    assert list(map(len, draw(pe.plot.tuning(fitted, param="ccp_alpha")).marks("symbol"))) == [10, 1]
+
+
+def test_a_dropped_candidate_is_placed_by_its_gap_to_the_winner_and_a_very_poor_one_at_the_edge(data):
+    model = pe.Tuned(pe.Ridge(), {"alpha": [20, 21, 22, 23, 1e9]}, metric="mae", race=True)
+    fitted = model.fit(FRAME, features=["x"], target="y", folds=pe.kfold(5))
+    values = fitted.scores["value"].to_numpy().reshape(5, 5)
+    points = data(pe.plot.tuning(fitted), "at", "mean", "dropped").sort("at")
+    assert points["dropped"][-1]
+    assert points["mean"].to_numpy() == pytest.approx(values[0].mean() + np.nanmean(values - values[0], axis=1), 1e-5)
+    assert (points["place"] < points["mean"]).to_list() == points["beyond"].to_list() == [False] * 4 + [True]

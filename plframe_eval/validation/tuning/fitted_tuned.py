@@ -70,12 +70,16 @@ class FittedTuned(FittedWrapper):
         [(0, 1), (8, 2)]
         """
         params, standings = self._standings()
-        shown = standings.drop("won", "dropped")
+        shown = standings.drop("won", "dropped", "gap")
         named = [one.alias(f"param_{one.name}") if one.name in shown.columns else one for one in params]
         return pl.DataFrame([*named, *shown]).sort("rank", nulls_last=True, maintain_order=True)
 
+    @np.errstate(invalid="ignore")
     def _standings(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """For each setting in the order tried: its parameters, and the leaderboard's other columns, `won, dropped`."""
+        """For each setting in the order tried: its parameters; and the leaderboard's columns, `won, dropped, gap`.
+
+        `gap` is its mean less the winner's, on its own splits.
+        """
         table = self.scores
         values = table[:, -1].to_numpy().reshape(-1, self._n_splits)
         seconds = self._seconds or dict.fromkeys(range(len(values)))
@@ -97,6 +101,7 @@ class FittedTuned(FittedWrapper):
             "rank": pl.Series(np.argsort(order) + 1).set(pl.Series(np.isnan(means)), None),
             "won": places == self._best,
             "dropped": dropped,
+            "gap": means_of(values - values[places == self._best]),
         }
         params = [column.gather(places * self._n_splits) for column in table.get_columns()[:-2]]
         return pl.DataFrame(params, height=len(places)), pl.DataFrame(standings, nan_to_null=True)

@@ -16,7 +16,7 @@ class Guess(RegressorMixin, BaseEstimator):
     def __init__(self, value=0, other=None):
         self.value, self.other = value, other
 
-    def fit(self, x, y):
+    def fit(self, x, y, sample_weight=None):
         FITS.append((self.value, self.other, frozenset(x["row"])))
         return self
 

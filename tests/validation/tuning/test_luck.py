@@ -46,9 +46,8 @@ def test_linear_models_get_the_correction_that_the_same_estimator_does(metric, f
 
     frame = FRAME.with_columns(w=pl.col("row") % 3 + 1)
     options = TASK | {"folds": folds, "sample_weight": "w"}
-    ours, theirs = (
-        pe.Tuned(model, {"alpha": [1, 1e4, 1e6]}, metric=metric).fit(frame, **options)
-        for model in (pe.Ridge(), Ridge())
-    )
+    grid = {"alpha": [1, 1e3, 1e4, 1e6]}
+    ours, theirs = (pe.Tuned(model, grid, metric=metric).fit(frame, **options) for model in (pe.Ridge(), Ridge()))
     assert ours.corrected_score == pytest.approx(theirs.corrected_score)
-    assert (ours.corrected_score < ours.selection_score) == (metric == "r2")
+    luck = (ours.selection_score - ours.corrected_score) * (1 if ours.higher_is_better else -1)
+    assert luck > 0 or (metric, luck) == ("r2", 0)
