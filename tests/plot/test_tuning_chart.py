@@ -85,4 +85,4 @@ def test_a_dropped_candidate_is_placed_by_its_gap_to_the_winner_and_a_very_poor_
     points = data(pe.plot.tuning(fitted), "at", "mean", "dropped").sort("at")
     assert points["dropped"][-1]
     assert points["mean"].to_numpy() == pytest.approx(values[0].mean() + np.nanmean(values - values[0], axis=1), 1e-5)
-    assert (points["place"] < points["mean"]).to_list() == points["beyond"].to_list() == [False] * 4 + [True]
+    assert (points["mean"] - points["place"] > 0.01).to_list() == points["beyond"].to_list() == [False] * 4 + [True]

@@ -85,12 +85,8 @@ def parameter_axis(values: pl.Series, name: str, width: int) -> alt.X:
     """The axis of a numeric parameter: in powers if most of its values crowd near the least."""
     values, most = values.unique().sort(), width // 45
     positive = values.filter(values > 0)
-    scale, ticks = (
-        alt.Scale(zero=False, nice=False, padding=10),
-        values.to_list()
-        if len(values) <= most and (values - values.round_sig_figs(4)).abs().le(1e-12 * values.abs()).all()
-        else None,
-    )
+    are_round = len(values) <= most and all(math.isclose(float(f"{one:.4g}"), one) for one in values)
+    scale, ticks = alt.Scale(zero=False, nice=False, padding=10), values.to_list() if are_round else None
     is_crowded = len(values) < 3 or values[(len(values) - 1) // 2] < values[-1] / 4
     if len(positive) > 1 and positive[-1] >= 20 * positive[0] and values[0] >= 0 and is_crowded:
         # A logarithm has no place for a penalty of zero.

@@ -90,9 +90,9 @@ def _column(values: list[Any]) -> pl.Series:
 def _comparable(value: Any) -> Hashable:
     """Types count: to a forest, `max_features=1` is one feature and 1.0 is all of them."""
     if value is None or isinstance(value, float | str | bytes | Number):
-        return type(value), value
+        return type(value).__name__, value
     if isinstance(value, Mapping):
         return frozenset((name, _comparable(one)) for name, one in value.items())
     if isinstance(value, list | tuple | np.ndarray) and np.iterable(value):
-        return type(value), tuple(map(_comparable, value))
+        return type(value).__name__, tuple(map(_comparable, value))
     return id(value)

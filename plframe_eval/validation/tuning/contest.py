@@ -113,7 +113,7 @@ class Contest:
     def failures(self) -> dict[int, tuple[int, Exception | None]]:
         """The first split on which a candidate failed, or had no score though another had."""
         undefined, failures = np.isnan(self.values), dict[int, tuple[int, Exception | None]]()
-        is_scored = ~undefined.all(axis=0)
+        is_scored = (~undefined).sum(axis=0) > 0
         for at in np.flatnonzero(undefined.any(axis=1)).tolist():
             outcomes = {number: score.outcome for number, score in sorted(self.trials[at].scores.items())}
             if errors := [(number, one) for number, one in outcomes.items() if isinstance(one, Exception)]:

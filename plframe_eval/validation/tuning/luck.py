@@ -82,7 +82,7 @@ def _units(contest: Contest) -> Iterator[tuple[Floats, bool]]:
     """Each trial's value in each unit, once for every repeat, and whether the units are splits."""
     if any(score.by_block for score in contest.trials[int(contest.finished.argmax())].scores.values()):
         values = np.full((len(contest.trials), _BLOCKS), np.nan)
-        for at in np.flatnonzero(contest.finished):
+        for at in np.flatnonzero(contest.finished).tolist():
             values[at] = means_of(np.array([one.by_block for one in contest.trials[at].scores.values()], np.float64).T)
         yield values, False
     elif are_units(contest.splits):

@@ -34,7 +34,9 @@ class Search:
     trials: list[Trial] = field(default_factory=list)
 
     def contest(self) -> Contest:
-        return Contest(self.trials, self.splits, self.scorer.metrics[0].name, self.sign)
+        name, best = self.scorer.metrics[0].name, self.scorer.metrics[0].best
+        shown = name if best is None else f"|{name} - {best:g}|" if best else f"|{name}|"
+        return Contest(self.trials, self.splits, shown, self.sign)
 
     def run(self, batches: Iterable[Sequence[Candidate]], most: int | None, seconds: float | None) -> None:
         """Try each batch in turn. After `seconds`, none is started that would need a fit."""

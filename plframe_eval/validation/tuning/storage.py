@@ -95,7 +95,9 @@ def opened(storage: Storage, name: str, sign: int) -> Iterator[Study]:
     is_ours = isinstance(storage, str | os.PathLike)
     with quiet_optuna() as optuna:
         try:
-            place = optuna.storages.RDBStorage(_url(storage)) if isinstance(storage, str | os.PathLike) else storage
+            place: Any = (
+                optuna.storages.RDBStorage(_url(storage)) if isinstance(storage, str | os.PathLike) else storage
+            )
             direction = "maximize" if sign > 0 else "minimize"
             study = optuna.create_study(storage=place, study_name=name, direction=direction, load_if_exists=True)
         except Exception as error:

@@ -48,6 +48,11 @@ class Score(NamedTuple):
     seconds: float
     by_block: Sequence[float | None] = ()
 
+    def away_from(self, best: float) -> "Score":
+        """Its values' distances from the metric's best value."""
+        outcome = abs(self.outcome - best) if isinstance(self.outcome, float) else self.outcome
+        return Score(outcome, self.seconds, [None if one is None else abs(one - best) for one in self.by_block])
+
 
 @dataclass(frozen=True, eq=False)
 class Trial:
@@ -81,6 +86,8 @@ def scores_of(
     if left:
         fits = [(learners[at], splits[number]) for at, number in left]
         found.update(zip(left, _singly(fits, rows, scorer, n_jobs, blocks), strict=True))
+    if (best := scorer.metrics[0].best) is not None:
+        found = {key: score.away_from(best) for key, score in found.items()}
     return [[found[at, number] for number in range(len(splits))] for at in range(len(learners))]
 
 

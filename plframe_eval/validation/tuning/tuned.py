@@ -11,7 +11,7 @@ from typing import Any, Literal
 from plframe_eval.errors import InputError, require_choice, require_count, show, warn_unused
 from plframe_eval.inputs.columns import as_list
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
-from plframe_eval.metrics.declaration import Metric
+from plframe_eval.metrics.declaration import Metric, require_direction
 from plframe_eval.models.adapter import ModelLike
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Needs, joint
@@ -53,7 +53,8 @@ class Tuned(Wrapper[FittedTuned]):
         where a value may also stand alone. `step__alpha` reaches into a pipeline or a stack, and `model__alpha` into a
         wrapper. For named models, `{name: grid}`.
     metric
-        A name, or a `pe.metric`.
+        A name, or a `pe.metric`. One whose best value is at neither end, as `bias` is, counts by its distance from that
+        value on each split.
     n_candidates
         How many settings to draw. Without it or `time_budget`, every combination of the lists is tried.
     time_budget
@@ -124,6 +125,8 @@ class Tuned(Wrapper[FittedTuned]):
             metrics = resolve_metrics("Tuned", self.metric)
             if len(metrics) > 1:
                 raise InputError("one metric chooses the winner. Pass the others to cross_validate.")
+            if metrics[0].best is None:
+                require_direction("Tuned", metrics[0])
             object.__setattr__(self, "_metric", metrics[0])
             space = Space.of(self.model, self.grid if self.space is None else self.space)
             if self.time_budget is not None or self.search == "tpe":
@@ -241,7 +244,7 @@ class Tuned(Wrapper[FittedTuned]):
             _best=first[best],
             _repeats=contest.repeats,
             _seconds={first[at]: trial.seconds for at, trial in enumerate(contest.trials)},
-            _dropped=tuple(first[at] for at in (contest.sound & ~contest.finished).nonzero()[0]),
+            _dropped=tuple(first[at] for at in (contest.sound & ~contest.finished).nonzero()[0].tolist()),
         )
 
     def _searched(self, rows: FitRows, splits: Sequence[Split]) -> Search:

@@ -1,7 +1,9 @@
 import sys
 
 import numpy as np
+import polars as pl
 import pytest
+from optuna.storages import InMemoryStorage
 from scipy import stats
 
 import plframe_eval as pe
@@ -56,3 +58,30 @@ def test_a_nested_search_is_the_search_of_the_training_rows_alone(options, folds
     inner = folds if folds == "fold" else pe.forward_splits("fold")
     alone = pe.Tuned(Guess(), **options).fit(FRAME.filter(FRAME["fold"] < 5), **TASK | {"folds": inner})
     assert cv.params["value"][-1] == alone.best_params["value"]
+
+
+@pytest.mark.parametrize("model", [Guess(), pe.Ridge()])
+def test_a_bias_is_tuned_towards_zero_on_each_split(model):
+    space = {"value": [-5, 0.1, 5]} if isinstance(model, Guess) else {"alpha": [1e9, 1]}
+    frame = FRAME if isinstance(model, Guess) else FRAME.with_columns(y=pl.col("row") * 1.0)
+    fitted = pe.Tuned(model, space, metric="bias").fit(frame, **TASK)
+    [(name, values)] = space.items()
+    assert (fitted.best_params, fitted.metric, fitted.higher_is_better) == ({name: values[1]}, "|bias|", False)
+    winner = Guess(0.1) if isinstance(model, Guess) else pe.Ridge(1)
+    signed = pe.cross_validate(frame, winner, metrics="bias", **TASK).scores["value"]
+    assert fitted.selection_score == pytest.approx(signed.abs().mean())
+
+
+def test_a_metric_with_no_best_value_is_refused():
+    with pytest.raises(pe.InputError, match="neither a higher nor a lower"):
+        pe.Tuned(pe.Logistic(), {"alpha": [1]}, metric="flag_rate", threshold=0.5)
+
+
+@pytest.mark.parametrize("scale", ["scale", pl.col("scale") + 0])
+@pytest.mark.parametrize("folds", ["fold", pe.holdout({"train": 0.7, "test": 0.3})])
+def test_a_metrics_option_may_be_a_column(scale, folds):
+    frame, task = FRAME.with_columns(scale=1.0 + pl.col("row") % 7), TASK | {"folds": folds}
+    models, metric = {"guess": Guess(1), "ridge": pe.Ridge(), "line": pe.Linear()}, pe.metric("mase", scale=scale)
+    fitted = pe.Tuned(models, metric=metric, storage=InMemoryStorage()).fit(frame, **task)
+    expected = pe.cross_validate(frame, models, metrics=metric, **task).scores["value"]
+    assert fitted.scores["value"].to_list() == pytest.approx(expected.to_list())
