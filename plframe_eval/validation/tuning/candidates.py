@@ -74,7 +74,7 @@ def params_frame(settings: Sequence[Mapping[str, Any]], taken: Sequence[str]) ->
 
 
 def is_real(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
+    return isinstance(value, float | int | Real) and not isinstance(value, bool)
 
 
 def _column(values: list[Any]) -> pl.Series:

@@ -10,19 +10,14 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import polars as pl
 
-from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.task import Floats
 from plframe_eval.splits.plans.plan import Cells, Split
+from plframe_eval.validation.tuning.blocks import BLOCKS
 from plframe_eval.validation.tuning.contest import Contest, means_of
 from plframe_eval.validation.tuning.racing import Race
 
-_RESAMPLES = 500
-_BLOCKS = 5
-# Each block is this many runs of neighbouring rows: few enough to keep a sorted frame's groups whole, and enough to
-# give every block each class of a frame sorted by its target.
-_RUNS = 8
+_RESAMPLES = 300
 # Test sets that overlap show it among the first few.
 _SPLITS_CHECKED = 5
 
@@ -34,22 +29,6 @@ def are_units(splits: Sequence[Split]) -> bool:
         if len(tested) < 2 or np.sum(tested, axis=0).max() > 1:
             return False
     return True
-
-
-def blocks_of(rows: FitRows, splits: Sequence[Split], query: Sequence[str]) -> Cells:
-    """The rows that some split tests, in blocks. The rows of one `query` stay together."""
-    tested = np.zeros(rows.table.height, np.bool_)
-    for split in splits:
-        tested |= split.mask("test")
-    positions = np.flatnonzero(tested)
-    if query:
-        lists = rows.table.source.lazy().select(pl.struct(map(pl.selectors.by_name, query))).collect().to_series()
-        runs = lists.gather(positions).rank("dense").to_numpy()
-    else:
-        runs = np.arange(len(positions)) * (_BLOCKS * _RUNS) // len(positions)
-    codes = np.zeros(len(tested), np.uint8)
-    codes[positions] = runs % _BLOCKS
-    return Cells(codes, np.zeros((_BLOCKS, 1), np.int64), np.ones(_BLOCKS, np.int64))
 
 
 def luck(
@@ -81,7 +60,7 @@ def luck(
 def _units(contest: Contest) -> Iterator[tuple[Floats, bool]]:
     """Each trial's value in each unit, once for every repeat, and whether the units are splits."""
     if any(score.by_block for score in contest.trials[int(contest.finished.argmax())].scores.values()):
-        values = np.full((len(contest.trials), _BLOCKS), np.nan)
+        values = np.full((len(contest.trials), BLOCKS), np.nan)
         for at in np.flatnonzero(contest.finished).tolist():
             values[at] = means_of(np.array([one.by_block for one in contest.trials[at].scores.values()], np.float64).T)
         yield values, False

@@ -8,7 +8,7 @@ from time import monotonic
 
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.runtime.progress import progress_bar
-from plframe_eval.splits.plans.plan import Cells, Split
+from plframe_eval.splits.plans.plan import Split
 from plframe_eval.validation.nesting import once, recur, title
 from plframe_eval.validation.scoring import Scorer
 from plframe_eval.validation.tuning.candidates import Candidate
@@ -28,7 +28,7 @@ class Search:
     scorer: Scorer
     sign: int
     n_jobs: int
-    blocks: Cells | None
+    in_blocks: bool
     race: Race | None
     study: Study | None
     trials: list[Trial] = field(default_factory=list)
@@ -74,22 +74,20 @@ class Search:
             self._fit(trials, numbers)
             return
         # One split at a time, since fits that go together share their starting points, and so their last digits.
-        settings = [trial.candidate.setting for trial in trials]
+        by_setting = {trial.candidate.setting: trial for trial in trials}
         for number in numbers:
             known = once("scores", self.owner, self.rows, self.splits[number], lambda _: dict[Hashable, Score]())
-            for trial, setting in zip(trials, settings, strict=True):
-                if setting in known:
-                    trial.scores[number] = known[setting]
-            if fresh := self._fit(trials, [number]):
-                known.update({trial.candidate.setting: trial.scores[number] for trial in fresh})
+            if not known.keys() >= by_setting.keys():
+                fresh = {setting: trial for setting, trial in by_setting.items() if setting not in known}
+                self._fit(list(fresh.values()), [number])
+                known.update({setting: trial.scores[number] for setting, trial in fresh.items()})
+            for setting, trial in by_setting.items():
+                trial.scores[number] = known[setting]
 
-    def _fit(self, trials: Sequence[Trial], numbers: Sequence[int]) -> list[Trial]:
-        """Fit wherever a score is lacking, and return the trials that lacked one."""
-        numbers = [number for number in numbers if any(number not in trial.scores for trial in trials)]
-        lacking = [trial for trial in trials if not trial.scores.keys() >= set(numbers)]
-        if lacking:
-            learners, splits = [trial.candidate.learner for trial in lacking], [self.splits[at] for at in numbers]
-            found = scores_of(learners, self.rows, splits, self.scorer, self.n_jobs, self.blocks)
-            for trial, scores in zip(lacking, found, strict=True):
+    def _fit(self, trials: Sequence[Trial], numbers: Sequence[int]) -> None:
+        """Fit the trials on those of these splits for which one lacks a score."""
+        if numbers := [number for number in numbers if any(number not in trial.scores for trial in trials)]:
+            learners, splits = [trial.candidate.learner for trial in trials], [self.splits[at] for at in numbers]
+            found = scores_of(learners, self.rows, splits, self.scorer, self.n_jobs, self.in_blocks)
+            for trial, scores in zip(trials, found, strict=True):
                 trial.scores.update(zip(numbers, scores, strict=True))
-        return lacking

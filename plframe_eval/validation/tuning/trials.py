@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
@@ -26,10 +26,11 @@ from plframe_eval.models.linear.linear_models import LinearModel, Logistic, solv
 from plframe_eval.models.linear.moments import moments_of, triangle
 from plframe_eval.models.linear.solution import Solution
 from plframe_eval.models.predictor import Predictor
-from plframe_eval.splits.plans.plan import Cells, Split
+from plframe_eval.splits.plans.plan import Split
 from plframe_eval.validation import jobs
 from plframe_eval.validation.nesting import predicted, title
 from plframe_eval.validation.scoring import Scorer
+from plframe_eval.validation.tuning.blocks import BLOCKS, blocks_of
 from plframe_eval.validation.tuning.candidates import Candidate
 
 # A score, None where it is undefined, or why there is none.
@@ -72,27 +73,27 @@ def scores_of(
     splits: Sequence[Split],
     scorer: Scorer,
     n_jobs: int,
-    blocks: Cells | None,
+    in_blocks: bool,
 ) -> list[list[Score]]:
-    """For each learner, its score on each split. `blocks` are further parts of the rows to score apart."""
+    """For each learner, its score on each split. `in_blocks` says that their cells are cut into blocks."""
     found: dict[tuple[int, int], Score] = {}
     if linear := {at: learner for at, learner in enumerate(learners) if isinstance(learner, LinearModel)}:
         # A metric that refuses some candidate's predictions would take the others with it: those then go singly.
         with suppress(InputError), blas_threads_for(layout_of(rows.table).width):
-            for number, row in enumerate(_together(list(linear.values()), rows, splits, scorer, blocks)):
+            for number, row in enumerate(_together(list(linear.values()), rows, splits, scorer, in_blocks)):
                 found.update(zip([(at, number) for at in linear], row, strict=True))
 
     left = [(at, number) for at in range(len(learners)) for number in range(len(splits)) if (at, number) not in found]
     if left:
         fits = [(learners[at], splits[number]) for at, number in left]
-        found.update(zip(left, _singly(fits, rows, scorer, n_jobs, blocks), strict=True))
+        found.update(zip(left, _singly(fits, rows, scorer, n_jobs, in_blocks), strict=True))
     if (best := scorer.metrics[0].best) is not None:
         found = {key: score.away_from(best) for key, score in found.items()}
     return [[found[at, number] for number in range(len(splits))] for at in range(len(learners))]
 
 
 def _singly(
-    fits: Sequence[tuple[Learner[Predictor], Split]], rows: FitRows, scorer: Scorer, n_jobs: int, blocks: Cells | None
+    fits: Sequence[tuple[Learner[Predictor], Split]], rows: FitRows, scorer: Scorer, n_jobs: int, in_blocks: bool
 ) -> list[Score]:
     # Planning a query takes longer than a small fit, so few predictions wait to be scored in one.
     waits = sum(split.size("test") for _, split in fits) <= _MOST_HELD // 4
@@ -104,9 +105,9 @@ def _singly(
             fitted, test = learner._fit(rows.part(split, "fit")), rows.part(split, "test")
             made = predicted(fitted, test)
             seconds, frames = time.perf_counter() - start, [scorer.beside_truth(made, test)]
-            if blocks is not None:
-                codes = blocks.codes[test.positions()]
-                frames += [frames[0].filter(pl.Series(codes == block)) for block in range(blocks.count)]
+            if in_blocks:
+                blocks = pl.Series(split.cells.codes[test.positions()] % BLOCKS)
+                frames += [frames[0].filter(blocks == block) for block in range(BLOCKS)]
             pending = [frame if frame.height else None for frame in frames]
             return pending if waits else settled([pending])[0], seconds
         except Exception as error:
@@ -135,36 +136,26 @@ def _singly(
 
 
 def _together(
-    models: Sequence[LinearModel], rows: FitRows, splits: Sequence[Split], scorer: Scorer, blocks: Cells | None
+    models: Sequence[LinearModel], rows: FitRows, splits: Sequence[Split], scorer: Scorer, in_blocks: bool
 ) -> list[list[Score]]:
     """For each split, each model's score. They share their time equally."""
     start, solved = time.perf_counter(), solve_all(models, [rows.part(split, "fit") for split in splits])
-    parts = [_with_blocks(rows.part(split, "test"), blocks) for split in splits]
-    tests, step = list(chain.from_iterable(parts)), len(parts[0])
+    tests, step = [rows.part(split, "test") for split in splits], 1 + BLOCKS * in_blocks
+    if in_blocks:
+        tests = [part for test in tests for part in (test, *blocks_of(test))]
     usable = [{at: one for at, one in enumerate(row) if isinstance(one, Solution)} for row in solved]
     usable = [solutions for solutions in usable for _ in range(step)]
     formula = recipe_of(scorer.metrics[0]).of_squares
     if formula and not any(isinstance(model, Logistic) for model in models):
         values = [_from_moments(solutions, test, formula) for solutions, test in zip(usable, tests, strict=True)]
     else:
-        values = _from_predictions(usable, tests, scorer)
+        values = _from_predictions(usable, tests, scorer, step)
     seconds, found = (time.perf_counter() - start) / (len(models) * len(splits)), []
     for number, row in enumerate(solved):
         whole, *by_block = values[number * step : (number + 1) * step]
         outcomes = [one if isinstance(one, InputError) else whole.get(at) for at, one in enumerate(row)]
         found.append([Score(one, seconds, [part.get(at) for part in by_block]) for at, one in enumerate(outcomes)])
     return found
-
-
-def _with_blocks(test: FitRows, blocks: Cells | None) -> list[FitRows]:
-    """The test rows, and then those of them in each block."""
-    if blocks is None:
-        return [test]
-    count, counts = blocks.count, test.counts()
-    assert counts is not None
-    codes = np.where(counts > 0, blocks.codes, count).astype(blocks.codes.dtype)
-    cells = Cells(codes, np.zeros((count + 1, 1), np.int64), np.ones(count + 1, np.int64))
-    return [test, *(replace(test, cells=cells, copies=copies) for copies in np.eye(count, count + 1, dtype=np.int64))]
 
 
 def _from_moments(
@@ -182,16 +173,19 @@ def _from_moments(
 
 
 def _from_predictions(
-    solutions: Sequence[dict[int, Solution]], tests: Sequence[FitRows], scorer: Scorer
+    solutions: Sequence[dict[int, Solution]], tests: Sequence[FitRows], scorer: Scorer, step: int
 ) -> list[dict[int, float | None]]:
     """One pass predicts every split's test rows with all of its solutions, if the predictions need not all be held.
 
     A mean is combined from the means of chunks. Any other metric needs a split's rows together, so past the limit
-    each split takes a pass of its own.
+    each split takes a pass of its own. Every `step`-th of `tests` is a split's, and those between are its blocks.
     """
     table, by = tests[0].table, unused_name("split", scorer.names)
     names = {at: unused_name(f"candidate {at}", scorer.names) for row in solutions for at in row}
-    live = {number: _Predictors(row, names) for number, row in enumerate(solutions) if row}
+    is_mean = recipe_of(scorer.metrics[0]).is_mean
+    wholes = {number: number - number % step for number in range(len(tests)) if is_mean and number % step}
+    skipped = set(wholes.values())
+    live = {number: _Predictors(row, names) for number, row in enumerate(solutions) if row and number not in skipped}
     most_rows = _MOST_HELD // max(len(names), 1)
 
     def chunks(numbers: Iterable[int], most: float) -> Iterator[pl.DataFrame]:
@@ -210,7 +204,7 @@ def _from_predictions(
         if held:
             yield pl.concat(held)
 
-    if recipe_of(scorer.metrics[0]).is_mean:
+    if is_mean:
         passes = [chunks(live, most_rows)]
     elif sum(test.size() for test in tests) <= most_rows:
         passes = [chunks(live, math.inf)]
@@ -220,7 +214,8 @@ def _from_predictions(
     for chunk in chain.from_iterable(passes):
         sizes = np.bincount(chunk.get_column(by).to_numpy(), scorer.task.weights(chunk))
         for number, name, value in _scores(chunk, list(names.values()), by, scorer):
-            found[number, name].append((value, sizes[number]))
+            for part in {number, wholes.get(number, number)}:
+                found[part, name].append((value, sizes[number]))
         del chunk  # Or it would be held while the next is made.
     return [{at: _mean(found[number, name]) for at, name in names.items()} for number in range(len(tests))]
 

@@ -23,11 +23,12 @@ from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, needs_of
+from plframe_eval.validation.tuning.blocks import cut_into_blocks
 from plframe_eval.validation.tuning.candidates import Candidate, Grid, distinct, is_real, simplest_first
 from plframe_eval.validation.tuning.contest import Contest, means_of
 from plframe_eval.validation.tuning.digests import study_name
 from plframe_eval.validation.tuning.fitted_tuned import FittedTuned
-from plframe_eval.validation.tuning.luck import are_units, blocks_of, luck
+from plframe_eval.validation.tuning.luck import are_units, luck
 from plframe_eval.validation.tuning.racing import LEAST_SPLITS, Race
 from plframe_eval.validation.tuning.search import Search
 from plframe_eval.validation.tuning.space import Space, checked, named_models
@@ -233,7 +234,7 @@ class Tuned(Wrapper[FittedTuned]):
         first = {at: place for place, at in reversed(list(enumerate(listed)))}
         places, n_places = self._places(rows, contest)
         return FittedTuned(
-            tried[best].learner._fit(rows),
+            tried[best].learner._fit(search.rows),
             best_params=dict(tried[best].params),
             selection_score=score,
             corrected_score=None if lucky is None else score - contest.sign * lucky,
@@ -251,13 +252,14 @@ class Tuned(Wrapper[FittedTuned]):
         scorer, sign, race = self._scorer(rows), 1 if self._metric.higher_is_better else -1, self._race(rows, splits)
         # Scoring blocks takes time, which a fit inside another model or `cross_validate` would spend for nobody.
         in_blocks = rows.split is None and not are_units(splits)
-        blocks = blocks_of(rows, splits, scorer.query) if in_blocks else None
+        if in_blocks:
+            rows, splits = cut_into_blocks(rows, splits, scorer.query)
         with (
             nullcontext()
             if self.storage is None
             else opened(self.storage, study_name(rows, splits, scorer, has_blocks=in_blocks), sign)
         ) as study:
-            search = Search(self, rows, splits, scorer, sign, self.n_jobs, blocks, race, study)
+            search = Search(self, rows, splits, scorer, sign, self.n_jobs, in_blocks, race, study)
             if self._open_space is None and study is None:
                 search.enter(self._distinct)
             else:
