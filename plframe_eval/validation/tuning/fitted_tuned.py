@@ -108,3 +108,7 @@ class FittedTuned(FittedWrapper):
 
     def _choices(self) -> dict[str, Any]:
         return super()._choices() | self.best_params
+
+    def _shown(self) -> dict[str, object]:
+        own = {"Metric": self.metric, "Selection score": self.selection_score, "Corrected score": self.corrected_score}
+        return own | {"Leaderboard": self.leaderboard} | super()._shown()

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from time import monotonic
 
+from plframe_eval.errors import InputError
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.runtime.progress import progress_bar
 from plframe_eval.splits.plans.plan import Split
@@ -44,8 +45,7 @@ class Search:
         caller = title(self.rows)
         with progress_bar(caller, total=most, unit="candidates") if caller else nullcontext() as bar:
             for batch in batches:
-                is_stored = self.study is not None and all(map(self.study.scores, batch))
-                if self.trials and not is_stored and monotonic() >= deadline:
+                if self.trials and monotonic() >= deadline and not all(map(self._is_stored, batch)):
                     break
                 self.enter(batch)
                 if bar is not None:
@@ -54,15 +54,27 @@ class Search:
     def enter(self, candidates: Sequence[Candidate]) -> None:
         """Try these together: on every split, or in a race against each other and all before them."""
         start = len(self.trials)
-        self.trials.extend(map(Trial, candidates))
+        self.trials.extend(map(self._entered, candidates))
+        built = [at for at in range(start, len(self.trials)) if not self.trials[at].scores]
         if self.race is None:
-            self._score(self.trials[start:], range(len(self.splits)))
+            self._score([self.trials[at] for at in built], range(len(self.splits)))
         while self.race is not None and (step := self.race.next_step(self.contest(), start))[0]:
             self._score([self.trials[at] for at in step[0]], step[1])
         if self.study is not None:
             contest = self.contest()
-            for at in range(start, len(self.trials)):
+            for at in built:
                 self.study.save(self.trials[at], is_finished=bool(contest.finished[at]))
+
+    def _entered(self, candidate: Candidate) -> Trial:
+        """Its trial. If the model refuses a value that was drawn, it has failed on every split."""
+        try:
+            _ = candidate.learner
+        except InputError as error:
+            return Trial(candidate, dict.fromkeys(range(len(self.splits)), Score(error, 0)))
+        return Trial(candidate)
+
+    def _is_stored(self, candidate: Candidate) -> bool:
+        return self.study is not None and not self._entered(candidate).scores and bool(self.study.scores(candidate))
 
     def _score(self, trials: Sequence[Trial], numbers: Sequence[int]) -> None:
         """Give the trials their scores on these splits, fitting only for those that are not known."""

@@ -52,7 +52,7 @@ def test_without_optuna_the_error_names_the_extra(monkeypatch):
 @pytest.mark.parametrize("folds", ["fold", pe.forward_splits("fold", min_train=4)])
 def test_a_nested_search_is_the_search_of_the_training_rows_alone(options, folds, fits):
     options = options | {"space": SPACE, "metric": "mse", "n_candidates": 3, "seed": 2}
-    cv = pe.nested_cv(FRAME, Guess(), **options, **TASK | {"folds": folds})
+    cv = pe.cross_validate(FRAME, pe.Tuned(Guess(), **options), metrics="mse", **TASK | {"folds": folds})
     if folds != "fold":
         assert len(set(fits)) >= len(fits) - 1  # Only a winner's refit may be a later period's inner fit.
     inner = folds if folds == "fold" else pe.forward_splits("fold")
@@ -85,3 +85,12 @@ def test_a_metrics_option_may_be_a_column(scale, folds):
     fitted = pe.Tuned(models, metric=metric, storage=InMemoryStorage()).fit(frame, **task)
     expected = pe.cross_validate(frame, models, metrics=metric, **task).scores["value"]
     assert fitted.scores["value"].to_list() == pytest.approx(expected.to_list())
+
+
+@pytest.mark.parametrize("race", [False, True])
+def test_a_drawn_value_that_the_model_refuses_costs_nothing_else(race):
+    options = {"metric": "mse", "n_candidates": 4, "time_budget": 60, "race": race, "storage": InMemoryStorage()}
+    with pytest.warns(UserWarning, match="cannot win: alpha=-.*0 or more"):
+        fitted = pe.Tuned(pe.Ridge(), {"alpha": stats.norm(0.1)}, **options).fit(FRAME, **TASK)
+    assert (fitted.leaderboard["alpha"] < 0).to_list() == fitted.leaderboard["rank"].is_null().to_list()
+    assert "Leaderboard" in fitted._repr_html_()

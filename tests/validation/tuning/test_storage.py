@@ -65,7 +65,10 @@ def test_ctrl_c_while_a_candidate_is_being_saved(fits):
 
 
 def scaled(factor):
-    return pe.metric(lambda y, p: factor * (y - p).abs().mean(), name="own", higher_is_better=False)
+    def own(y, p, sample_weight=None):
+        return factor * (y - p).abs().mean()
+
+    return pe.metric(own, higher_is_better=False)
 
 
 @pytest.mark.parametrize(
@@ -97,12 +100,14 @@ def test_stored_scores_are_for_the_same_rows_splits_metric_and_model_only(change
 
 
 def test_each_outer_split_has_a_study_of_its_own(tmp_path, fits):
-    options = {"metric": "mse", "inner": "dev", "n_jobs": 2, **TASK}
-    expected = pe.nested_cv(FRAME, Guess(), {"value": [-0.2, 0, 0.2]}, **options).params
-    url, counts = f"sqlite:///{tmp_path}/study.db", []
+    def params(storage):
+        tuned = pe.Tuned(Guess(), {"value": [-0.2, 0, 0.2]}, metric="mse", inner="dev", storage=storage)
+        return pe.cross_validate(FRAME, tuned, metrics="mse", n_jobs=2, **TASK).params
+
+    expected, counts = params(None), []
     for _ in range(2):
         fits.clear()
-        assert pe.nested_cv(FRAME, Guess(), {"value": [-0.2, 0, 0.2]}, storage=url, **options).params.equals(expected)
+        assert params(f"sqlite:///{tmp_path}/study.db").equals(expected)
         counts.append(len(fits))
     assert counts == [24, 6]
     assert expected["value"].n_unique() > 1
