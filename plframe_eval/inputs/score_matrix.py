@@ -1,6 +1,5 @@
 """What formulas ask of a row's scores by class, answered from a column per class or from one column of lists."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -92,8 +91,8 @@ class ScoreColumns(ScoreMatrix):
         # The row's own score goes into a struct, so that it is computed once and not for each comparison.
         fields = pl.struct(*(one.alias(str(at)) for at, one in enumerate(self.columns)), own=self.at(position))
         scores, own = [pl.field(str(at)) for at in range(len(self.columns))], pl.field("own")
-        above, tied = pl.sum_horizontal(one > own for one in scores), pl.sum_horizontal(one == own for one in scores)
-        return fields.struct.with_fields(chance=_chance(k, above, tied)).struct.field("chance")
+        through, tied = pl.sum_horizontal(one >= own for one in scores), pl.sum_horizontal(one == own for one in scores)
+        return fields.struct.with_fields(chance=_chance(k, through, tied)).struct.field("chance")
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,12 +136,12 @@ class ScoreLists(ScoreMatrix):
         scores = (
             self.column if self.dtype.is_float() else self.column.list.eval(pl.element().rank("min").cast(pl.Float64))
         )
-        lead = pl.element()
-        # Of two equal infinities the difference is NaN, which counts neither as above nor as below.
-        above = lead.is_between(0, math.inf, closed="right").sum()
-        leads = scores - scores.list.get(position, null_on_oob=True)
-        return leads.list.agg(_chance(k, above, lead.len() - above - (lead < 0).sum()))
+        leads, lead = (scores - scores.list.get(position, null_on_oob=True)).list, pl.element()
+        # Of two equal infinities the difference is NaN.
+        below, tied = leads.eval(lead < 0).list.sum(), leads.eval((lead == 0) | lead.is_nan()).list.sum()
+        return _chance(k, scores.list.len() - below, tied)
 
 
-def _chance(k: int, above: pl.Expr, tied: pl.Expr) -> pl.Expr:
-    return ((k - above.cast(pl.Float64)) / tied).clip(0, 1)
+def _chance(k: int, through: pl.Expr, tied: pl.Expr) -> pl.Expr:
+    """The share of the `tied` places, the last of which is `through`, that are among the first `k`."""
+    return (1 - (through.cast(pl.Float64) - k) / tied).clip(0, 1)

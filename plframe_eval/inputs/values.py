@@ -124,7 +124,7 @@ class Elements(Values):
 
     @property
     def is_missing(self) -> pl.Expr:
-        return self.lists.list.agg(self.element.is_missing.any()) | self.expr.is_null()
+        return self.lists.list.agg(self.element.is_missing.any()).fill_null(True)
 
     def extremes(self) -> tuple[pl.Expr, pl.Expr]:
         return self.lists.list.min().cast(pl.Float64), self.lists.list.max().cast(pl.Float64)

@@ -56,8 +56,8 @@ def metric(
     ----------
     metric
         A name from `list_metrics`, which may have a cutoff, as "ndcg@10" and "precision@2%" do; "map" or "mrr"; one of
-        the library's metric functions; or your own `fn(y_true, y_pred)`, which maps
-        two expressions to one aggregate. To be used with weights, yours needs a `sample_weight` parameter.
+        the library's metric functions; or your own `fn(y_true, y_pred)`, which maps two expressions to one aggregate.
+        To be used with weights, yours needs a `sample_weight` parameter.
     name
         What to call it in results. By default, the name of the function, of the one inside a `partial`, or of a
         callable object's class.

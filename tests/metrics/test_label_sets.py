@@ -72,6 +72,16 @@ def test_accuracy_and_hamming_loss_need_no_average(run, truth, prediction, cut):
     )
 
 
+@pytest.mark.parametrize("average", ["macro", "samples", "per_class"])
+def test_intervals_hold_their_values(average):
+    found = pe.evaluate(FRAME, "tags", "called", metrics=["f1", "accuracy"], average=average, ci=0.9)
+    assert (
+        found.select((pl.col("lower") < pl.col("value")) & (pl.col("value") < pl.col("upper")))
+        .to_series()
+        .all(ignore_nulls=False)
+    )
+
+
 def test_a_label_never_used_is_left_out_of_means_and_counts_in_hamming_loss():
     frame = pl.DataFrame({"y": [["a"], ["b"], []], "p": [["a", "a"], [], []]}).cast(pl.List(pl.Enum(["a", "b", "c"])))
     assert frame.select(pe.f1("y", "y", average=one).alias(one) for one in ("macro", "samples")).row(0) == (1, 1)

@@ -33,13 +33,17 @@ OF_LABELS = [
     (pe.balanced_accuracy, sk.balanced_accuracy_score),
     (pe.mcc, sk.matthews_corrcoef),
     (pe.cohen_kappa, sk.cohen_kappa_score),
+    (pe.hamming_loss, sk.hamming_loss),
 ]
 AVERAGED = [(pe.precision, sk.precision_score), (pe.recall, sk.recall_score), (pe.f1, sk.f1_score)]
+AVERAGED += [(pe.jaccard, sk.jaccard_score)]
 OF_SCORES = [
     (pe.roc_auc, sk.roc_auc_score),
     (pe.average_precision, sk.average_precision_score),
     (pe.log_loss, sk.log_loss),
     (pe.brier, sk.brier_score_loss),
+    (pe.d2_log_loss, sk.d2_log_loss_score),
+    (pe.d2_brier, sk.d2_brier_score),
 ]
 OF_NUMBERS = [
     (pe.mse, sk.mean_squared_error),
@@ -63,6 +67,7 @@ PAIRS = [
     *((ours, theirs, "animal", "shares", {}, {}) for ours, theirs in OF_SCORES[1:]),
     (pe.roc_auc, sk.roc_auc_score, "animal", "shares", {}, {"multi_class": "ovr"}),
     (pe.roc_auc, sk.roc_auc_score, "y", "score", {"max_fpr": 0.13}, {"max_fpr": 0.13}),
+    (pe.hinge_loss, sk.hinge_loss, "y", "score", {}, {}),
     (pe.fbeta, sk.fbeta_score, "y", "label", {"beta": 0.5}, {"beta": 0.5}),
     (pe.pinball, sk.mean_pinball_loss, "actual", "forecast", {"quantile": 0.8}, {"alpha": 0.8}),
 ]
@@ -91,6 +96,32 @@ def test_the_metrics_that_the_peer_has_without_weights_agree():
     assert value(pe.max_error("actual", "forecast")) == close(sk.max_error(ROWS["actual"], ROWS["forecast"]))
     assert value(pe.ks("y", "score")) == close(ks_2samp(SCORE[ROWS["y"] == 1], SCORE[ROWS["y"] == 0]).statistic)
     assert value(pe.f1("animal", "shares")) == close(sk.f1_score(ROWS["animal"], ROWS["guess"], average="macro"))
+
+
+@weights
+def test_the_likelihood_ratios_agree(weight):
+    found = [
+        value(one("y", "label", sample_weight=weight))
+        for one in (pe.positive_likelihood_ratio, pe.negative_likelihood_ratio)
+    ]
+    assert found == close(sk.class_likelihood_ratios(ROWS["y"], ROWS["label"], sample_weight=weight and ROWS[weight]))
+
+
+@pytest.mark.parametrize("weights", ["linear", "quadratic"])
+def test_weighted_kappa_of_an_enum_agrees(weights):
+    order = ["bee", "dog", "ant", "cat"]
+    expected = sk.cohen_kappa_score(ROWS["animal"], ROWS["guess"], labels=order, weights=weights)
+    for prediction in ("guess", "shares"):
+        assert value(pe.cohen_kappa(pl.col("animal").cast(pl.Enum(order)), prediction, weights=weights)) == close(
+            expected
+        )
+    with pytest.raises(pe.InputError, match="has no order"):
+        value(pe.cohen_kappa("animal", "guess", weights=weights))
+
+
+def test_grades_that_skip_a_value_keep_their_distance():
+    grades = pl.DataFrame({"y": [1, 2, 5, 5], "p": [2, 1, 5, 2]})
+    assert grades.select(pe.cohen_kappa("y", "p", weights="quadratic")).item() == close(13 / 24)
 
 
 @pytest.mark.parametrize("k", [1, 10, 100, None])
