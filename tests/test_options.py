@@ -156,6 +156,8 @@ NEUTRAL |= {(name, 0, "standardize") for name in ("Linear", "Logistic")}
 NEUTRAL |= {("Baseline", 0, "prior_rows"), ("curves", 1, "method"), ("compare", 1, "method")}
 # In this call no candidate trails by more than a standard error.
 NEUTRAL |= {("Tuned", 1, "race")}
+# A whole grid draws nothing, and racing keeps its winner. Only the winner shows in a cross-validation.
+NEUTRAL |= {("nested_cv", 0, "race"), ("nested_cv", 0, "seed")}
 # These set up a bootstrap, in calls where method="auto" happens to need none.
 NEUTRAL |= {(*at, one) for at in [("evaluate", 2), ("curves", 2), ("compare", 0)] for one in ("seed", "n_resamples")}
 NEUTRAL |= {("cohen_kappa", 1, "weights"), ("flag_rate", 0, "pos_label")}

@@ -33,6 +33,7 @@ from plframe_eval.validation.scoring import Scorer
 from plframe_eval.validation.setting import Audit, Setting, without_rows
 from plframe_eval.validation.split_intervals import SplitMethod
 from plframe_eval.validation.tuning.candidates import Grid
+from plframe_eval.validation.tuning.storage import Storage
 from plframe_eval.validation.tuning.tuned import Tuned
 
 if TYPE_CHECKING:
@@ -166,8 +167,15 @@ def nested_cv(
     model: ModelLike,
     grid: Grid | None = None,
     *,
+    space: Grid | None = None,
     metric: MetricLike | None = None,
     metrics: MetricLike | Sequence[MetricLike] | None = None,
+    n_candidates: int | None = None,
+    time_budget: float | None = None,
+    search: Literal["random", "tpe"] = "random",
+    race: bool = False,
+    storage: "Storage | None" = None,
+    seed: int = 0,
     rule: Literal["best", "one_se"] = "best",
     inner: Literal["cv", "dev"] = "cv",
     inner_folds: "Folds | None" = None,
@@ -179,7 +187,7 @@ def nested_cv(
     ----------
     metric, metrics
         The metric that chooses, and those that are reported. Either may be left out: the first of `metrics` chooses.
-    model, grid, rule, inner, inner_folds
+    model, grid, space, n_candidates, time_budget, search, race, storage, seed, rule, inner, inner_folds
         As for `Tuned`.
     **options
         `features`, `target`, `folds` and the other arguments of `cross_validate`.
@@ -193,7 +201,21 @@ def nested_cv(
     """
     reported = resolve_metrics("nested_cv", next((given for given in (metrics, metric) if given is not None), []))
     chooser = reported[0] if metric is None else metric
-    tuned = Tuned(model, grid, metric=chooser, rule=rule, inner=inner, inner_folds=inner_folds)
+    tuned = Tuned(
+        model,
+        grid,
+        space=space,
+        metric=chooser,
+        n_candidates=n_candidates,
+        time_budget=time_budget,
+        search=search,
+        race=race,
+        storage=storage,
+        seed=seed,
+        rule=rule,
+        inner=inner,
+        inner_folds=inner_folds,
+    )
     return cross_validate(frame, tuned, metrics=reported, **options)
 
 

@@ -10,11 +10,11 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted, require_count, show, suggestion
 from plframe_eval.inputs.categories import as_levels
-from plframe_eval.inputs.columns import as_expr, as_list, name_of, require_columns
+from plframe_eval.inputs.columns import as_expr, as_list, name_of, require_columns, require_free_names
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
-from plframe_eval.metrics.declaration import Metric
+from plframe_eval.metrics.declaration import Metric, require_direction
 from plframe_eval.models.data.fit_rows import Call, FitRows
 from plframe_eval.models.data.table import Table, pick
 from plframe_eval.models.learner import Output, blamed
@@ -22,7 +22,7 @@ from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of
 from plframe_eval.runtime.progress import progress_bar
 from plframe_eval.splits.codes import Floats, Ints
 from plframe_eval.validation.nesting import predicted
-from plframe_eval.validation.scoring import Scorer
+from plframe_eval.validation.scoring import Scorer, option_columns
 from plframe_eval.validation.setting import Setting
 from plframe_eval.validation.split_intervals import mean_over_splits
 
@@ -60,15 +60,18 @@ def importance(
     require_count(CALLER, "n_repeats", n_repeats, least=1)
     require_count(CALLER, "seed", seed, least=0)
     scorer = Scorer(_one_metric(metric, setting), setting.task, setting.threshold, setting.query)
+    sign = 1 if require_direction(CALLER, scorer.metrics[0]) else -1
     features = {name: dict.fromkeys(listed) for name, listed in setting.features.items()}
     for (name, _), fitted in kept.fitted.items():
         features[name] |= dict.fromkeys(fitted._columns() or ())
     shuffled_together = _grouped(list(dict.fromkeys(chain.from_iterable(features.values()))), groups)
-    columns, scored = _columns(frame, kept, setting), predictions.partition_by("model", "split", as_dict=True)
+    columns = _columns(frame, kept, setting)
+    predictions = _with_options(predictions, frame, scorer.metrics[0], setting)
+    scored = predictions.partition_by("model", "split", as_dict=True)
     with blamed(CALLER):
         scorer.check(set(chain.from_iterable(kept.outputs.values())), _rows(predictions, setting))
 
-    records, sign = [], 1 if scorer.metrics[0].higher_is_better else -1
+    records = []
     with progress_bar(CALLER, total=len(kept.fitted), unit="splits") as bar:
         for (name, split), fitted in kept.fitted.items():
             own = {group: [one for one in names if one in features[name]] for group, names in shuffled_together.items()}
@@ -143,8 +146,10 @@ def _orders(height: int, seed: int) -> Iterator[Ints]:
 
 def _one_metric(metric: MetricLike | None, setting: Setting) -> Sequence[Metric]:
     """The metric asked for; by name, the one of that name that was computed, with its options."""
-    computed = [one for one in setting.metrics if metric is None or (isinstance(metric, str) and one.name == metric)]
-    found = computed[:1] or resolve_metrics(CALLER, metric or [])
+    if metric is None:
+        return sorted(setting.metrics, key=lambda one: one.higher_is_better is None)[:1]
+    computed = [one for one in setting.metrics if isinstance(metric, str) and one.name == metric]
+    found = computed or resolve_metrics(CALLER, metric)
     if len(found) != 1:
         raise InputError(f"{CALLER}: metric= is one metric; got {len(found)}.")
     return found
@@ -183,6 +188,18 @@ def _columns(frame: Frame, kept: KeptModels, setting: Setting) -> pl.DataFrame:
     if columns.height != setting.plan.height:
         raise _another_frame(f"it has {counted(columns.height, 'row')}, not {setting.plan.height:,}")
     return columns
+
+
+def _with_options(predictions: pl.DataFrame, frame: Frame, metric: Metric, setting: Setting) -> pl.DataFrame:
+    """The predictions, and beside them the columns that the options of a metric that was not computed read."""
+    options = [one for one in option_columns([metric]) if name_of(one) not in setting.task.outcome]
+    if not options or any(metric is one for one in setting.metrics):
+        return predictions
+    query = as_lazy(CALLER, frame)
+    require_columns(CALLER, query.collect_schema(), options)
+    found = query.with_columns(map(as_expr, options)).select(as_expr(name_of(one)) for one in options).collect()
+    require_free_names(CALLER, "metric", found.columns, ["row", "split", "model", PREDICTION])
+    return predictions.with_columns(found[predictions["row"]])
 
 
 def _rows(frame: pl.DataFrame, setting: Setting) -> FitRows:

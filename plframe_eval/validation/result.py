@@ -98,7 +98,7 @@ class CrossValidation:
         frame
             The frame that was cross-validated. One with other outcomes, or other predictions, is refused.
         metric
-            Any one metric that suits the models. By default the first that was computed.
+            Any one metric that suits the models. By default the first computed for which higher or lower is better.
         n_repeats
             How often each feature is shuffled in each split.
         groups

@@ -350,3 +350,11 @@ def test_a_notebook_shows_names_as_text():
         "<td>&lt;line&gt;</td><td>mse</td>"
         in pe.cross_validate(FRAME, {"<line>": pe.Linear()}, **OPTIONS)._repr_html_()
     )
+
+
+def test_nested_cv_passes_the_search_on():
+    search = {"space": {"alpha": list(range(1, 99))}, "n_candidates": 1, "seed": 3}
+    tuned = pe.cross_validate(FRAME, pe.Tuned(pe.Ridge(), metric="mse", **search), **OPTIONS)
+    assert_frame_equal(pe.nested_cv(FRAME, pe.Ridge(), **search, **OPTIONS).params, tuned.params)
+    with pytest.raises(pe.InputError, match="race=True compares"):
+        pe.nested_cv(FRAME, pe.Ridge(), race=True, inner="dev", **search, **OPTIONS)

@@ -89,6 +89,24 @@ def test_expressions_are_computed_again_but_not_pickled():
     assert_frame_equal(loaded.importance(FRAME.with_columns(cube, target)), cv.importance(FRAME))
 
 
+def test_the_default_metric_is_the_first_with_a_better_direction(line):
+    assert_frame_equal(validated(pe.Linear(), metrics=["bias", "mse"]).importance(FRAME), line.importance(FRAME))
+
+
+@pytest.mark.parametrize("scale", ["w", pl.col("w") * 2])
+def test_a_metrics_columns_stay_with_their_rows_whether_or_not_it_was_computed(scale):
+    metric = pe.metric("mase", scale=scale)
+    other = validated(pe.Linear(), metrics=pe.metric("mase", scale=pl.col("w") + 9))
+    assert_frame_equal(other.importance(FRAME, metric=metric), validated(pe.Linear(), metrics=metric).importance(FRAME))
+
+
+def test_bounds_are_scored_as_they_are_in_cross_validation():
+    metrics = ["interval_coverage", pe.metric("interval_score", level=0.9)]
+    cv = validated(pe.Conformal(pe.Linear()), metrics=metrics, train_scores=True)
+    assert cv.importance(FRAME, n_repeats=1)["feature"][0] == "b"
+    assert cv.train_scores.filter(metric="interval_coverage")["value"].min() > 0.85
+
+
 def test_one_split_has_no_interval():
     found = validated(pe.Linear(), folds=pe.holdout({"train": 0.5, "test": 0.5})).importance(FRAME)
     assert found.select("importance", "lower").null_count().row(0) == (0, 4)
@@ -114,6 +132,7 @@ def test_another_frame_is_refused(line, frame, sign):
     [
         ({"n_repeats": 0}, "n_repeats must be"),
         ({"metric": ["mae", "mse"]}, "one metric"),
+        ({"metric": "bias"}, "neither a higher nor a lower"),
         ({"metric": "ndcg"}, "Pass query="),
         ({"groups": [["a", "b"]]}, "groups= names features"),
         ({"groups": {"g": ["a", "nois"]}}, 'Did you mean "noise"'),
