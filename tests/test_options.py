@@ -93,12 +93,14 @@ VALUES = {
     "keep": "town",
     "kind": "gain",
     "known_at": "known",
+    "margin": 1,
     "max_fpr": 0.3,
     "max_points": 3,
     "max_slices": 1,
     "method": "bootstrap",
     "metric": "mcc",
     "metrics": ["specificity"],
+    "min_rows": 25,
     "min_train": 3,
     "missing": "drop",
     "multiclass": "ovo",
@@ -115,6 +117,7 @@ VALUES = {
     "query": "user",
     "race": True,
     "relevance": "kind",
+    "reference": "no such town",
     "rule": "one_se",
     "sample_weight": "w",
     "search": "tpe",
@@ -166,11 +169,14 @@ OWN_VALUES = {("pr_auc", "method"): "trapezoid", ("plot.tuning", "param"): "stan
 OWN_VALUES |= {("EarlyStopped", "inner"): "cv", ("EarlyStopped", "patience"): 1, ("Blend", "metric"): "mae"}
 OWN_VALUES |= {("Calibrated", "method"): "isotonic", ("Conformal", "level"): 0.5}
 OWN_VALUES |= {(name, "method"): "nadeau_bengio" for name in ("cross_validate", "CrossValidation.compare")}
+# These rows are too few to hold two slices; the tests of weak_slices show what the right values do.
+OWN_VALUES |= {("weak_slices", "top"): 0, ("weak_slices", "max_depth"): 0}
 OWN_VALUES |= {(name, "missing"): "impute" for name in ("Linear", "Ridge", "Logistic")}
 OWN_VALUES |= {("CrossValidation.importance", "metric"): "rmse"}
 OWN_VALUES |= {("CrossValidation.compare", "metric"): "mae", ("nested_cv", "metric"): "max_error"}
 
 BINARY, CLASSES, NUMBERS = ("y", "p"), ("kind", "shares"), ("number", "guess")
+WEAK = pl.col("guess") + (pl.col("town") == "a") * pl.col("fold").replace_strict({0: 9, 3: 6}, default=0)
 FIT = {"features": ["x", "z"], "target": "y", "folds": "fold"}
 GRID = {"alpha": [0.01, 3, 10, 20, 40, 300]}
 
@@ -243,6 +249,10 @@ CALLS |= {
         call(*BINARY, kind="calibration", ci=0.9),
     ],
     "compare": [call("y", ["p", "q", "r"]), call("number", ["guess", "x", "z"], metric="mae", n_resamples=40)],
+    "gaps": [call(*BINARY, by="town", metrics="f1", threshold=0.6, method="bootstrap", n_resamples=40)],
+    "gate": [call("y", ["p", "r"], metric="roc_auc")],
+    "drift": [call(FRAME.head(50), FRAME, columns="x")],
+    "weak_slices": [call("number", WEAK, over=["town", "fold"], metric="mae", min_rows=5)],
     "kfold": [call(4), call(4, shuffle=False), call(4, group="user")],
     "holdout": [call({"train": 0.7, "test": 0.3})],
     "hash_fold": [call("user", 4)],

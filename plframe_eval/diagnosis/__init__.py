@@ -1,1 +1,8 @@
-"""What kind of problem a frame poses, and where a model fails on it."""
+"""Where a model fails, what has moved, and whether a challenger may ship."""
+
+from plframe_eval.diagnosis.drifting.drift import drift
+from plframe_eval.diagnosis.gaps import gaps
+from plframe_eval.diagnosis.gate import gate
+from plframe_eval.diagnosis.weakness.weak_slices import weak_slices
+
+__all__ = ["drift", "gaps", "gate", "weak_slices"]

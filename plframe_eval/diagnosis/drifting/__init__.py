@@ -1,0 +1,1 @@
+"""`drift`: how far columns have moved from a reference."""
