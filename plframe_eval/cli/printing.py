@@ -4,6 +4,7 @@ import io
 import os
 import re
 import sys
+from argparse import ArgumentParser
 from collections.abc import Callable
 
 import polars as pl
@@ -40,7 +41,16 @@ def as_json(table: pl.DataFrame) -> str:
     return pl.DataFrame(columns).write_json() + "\n"
 
 
-FORMATS: dict[str, Callable[[pl.DataFrame], str]] = {"table": as_table, "csv": as_csv, "json": as_json}
+_FORMATS: dict[str, Callable[[pl.DataFrame], str]] = {"table": as_table, "csv": as_csv, "json": as_json}
+
+
+def add_format_flag(parser: ArgumentParser) -> None:
+    parser.add_argument("--format", choices=_FORMATS, default="table", help="(default: table)")
+
+
+def print_table(table: pl.DataFrame, form: str) -> None:
+    """Print in the form that `--format` names. CSV and JSON are UTF-8, whatever the terminal takes."""
+    write_out(_FORMATS[form](table), encoding=None if form == "table" else "utf-8")
 
 
 def write_out(text: str, encoding: str | None = None) -> None:

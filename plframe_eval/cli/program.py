@@ -8,20 +8,20 @@ from importlib.metadata import version
 
 import polars as pl
 
-from plframe_eval.cli.commands import metrics_command, report_command
+from plframe_eval.cli.commands import compare_command, drift_command, metrics_command, report_command
 from plframe_eval.cli.printing import printable
 from plframe_eval.errors import InputError, naming_flags, without_caller
 
-_COMMANDS = {"metrics": metrics_command, "report": report_command}
+_COMMANDS = {"metrics": metrics_command, "compare": compare_command, "drift": drift_command, "report": report_command}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the command. The exit status is 0, or 1 for bad data, 2 for bad usage and 130 after Ctrl-C."""
+    """Run the command. Its status is 0, or 1 for bad data, 2 for bad usage, 3 and 4 from a gate, 130 after Ctrl-C."""
     args = _parser().parse_args(arguments)
     flags = {name: f"--{name.replace('_', '-')}" for name in vars(args)} | {"average": "--task multiclass"}
     try:
         with warnings.catch_warnings(record=True) as caught, naming_flags(flags):
-            _COMMANDS[args.command].run(args)
+            status: int = _COMMANDS[args.command].run(args)
         for message in dict.fromkeys(str(warning.message) for warning in caught):
             _tell("warning", message)
     except (InputError, OSError, UnicodeError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
@@ -29,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    return 0
+    return status
 
 
 class _Version(argparse.Action):
@@ -51,5 +51,5 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _tell(kind: str, message: str) -> None:
-    message = without_caller(message, *_COMMANDS, "evaluate", "metric", "save")
+    message = without_caller(message, *_COMMANDS, "evaluate", "gate", "metric", "save")
     print(f"plframe-eval: {kind}: {printable(message)}", file=sys.stderr)

@@ -11,37 +11,23 @@ from plframe_eval.cli.reading.files import scan_files
 from plframe_eval.cli.reading.headers import Wanted
 from plframe_eval.cli.reading.text_files import TextOptions
 from plframe_eval.cli.reading.text_values import value_of
-from plframe_eval.diagnosis.problem import TaskName
+from plframe_eval.diagnosis.problem import TaskName, choose
 from plframe_eval.engine.workers.budget import Budget
-from plframe_eval.errors import show, warn
+from plframe_eval.errors import show, warn, warn_unused
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.metrics.catalogue import metric
-from plframe_eval.metrics.declaration import Metric
+from plframe_eval.metrics.declaration import Metric, shared_options
 
 COLUMNS: dict[str, Any] = {"action": "append", "default": [], "metavar": "COL"}
 
 
-def add_shared_flags(parser: ArgumentParser) -> None:
+def add_file_flags(parser: ArgumentParser) -> None:
+    """The flags of every command: which files to read, and how."""
     parser.add_argument("files", nargs="+", metavar="FILE", help="Parquet, Arrow IPC, CSV or TSV; a folder; or a glob")
-    columns = parser.add_argument_group("columns").add_argument
-    columns("--target", required=True, metavar="COL", help="the true labels or numbers")
-    columns("--score", required=True, **COLUMNS, help="a model's predictions; repeat it for more models")
-    columns("--by", **COLUMNS, help="slice by this column; may be repeated")
-    columns("--sample-weight", metavar="COL", help="the rows' weights")
-    columns("--cluster", **COLUMNS, help="the unit that intervals resample, such as the user")
-
-    measuring = parser.add_argument_group("measuring").add_argument
-    measuring(
-        "--metric", action="append", default=[], metavar="NAME", help="such as f1 or fbeta,beta=2; may be repeated"
-    )
-    measuring("--task", choices=get_args(TaskName), help="needed where the columns could be classes or quantities")
-    measuring("--pos-label", metavar="V", help="the positive label, unless labels are true/false, 0/1 or -1/+1")
-    measuring("--threshold", type=number, metavar="T", help="scores from T up count as positive")
-    measuring("--missing", choices=["raise", "drop"], help="what a missing value does (default: raise)")
-    measuring("--ci", type=float, metavar="LEVEL", help="the level of intervals, such as 0.95")
-    measuring("--seed", type=int, help="for the bootstrap (default: 0)")
-    measuring("--memory-limit", metavar="SIZE", help="such as 1GiB (default: half of what is free)")
-    measuring("--spill-dir", metavar="DIR", help="for temporary files (default: the system's folder)")
+    parser.add_argument("--by", **COLUMNS, help="slice by this column; may be repeated")
+    parser.add_argument("--sample-weight", metavar="COL", help="the rows' weights")
+    parser.add_argument("--memory-limit", metavar="SIZE", help="such as 1GiB (default: half of what is free)")
+    parser.add_argument("--spill-dir", metavar="DIR", help="for temporary files (default: the system's folder)")
 
     text = parser.add_argument_group("CSV and TSV files").add_argument
     text("--separator", metavar="CHAR", help="by default whichever of , ; | and tab the header uses")
@@ -50,14 +36,40 @@ def add_shared_flags(parser: ArgumentParser) -> None:
     text("--encoding", default="utf-8", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
 
 
-def scanned(args: Namespace, keys: Sequence[str] = ()) -> AbstractContextManager[pl.LazyFrame]:
-    """The files' columns that the shared flags name, and `keys`. Bad flags are refused before any file is read."""
-    named_metrics(args)
+def add_shared_flags(parser: ArgumentParser) -> None:
+    """The flags of the commands that score predictions."""
+    add_file_flags(parser)
+    measuring = parser.add_argument_group("measuring").add_argument
+    measuring("--target", required=True, metavar="COL", help="the true labels or numbers")
+    measuring("--score", required=True, **COLUMNS, help="a model's predictions; repeat it for more models")
+    measuring(
+        "--metric", action="append", default=[], metavar="NAME", help="such as f1 or fbeta,beta=2; may be repeated"
+    )
+    measuring("--query", **COLUMNS, help="for top-k metrics, which ranked list a row is in")
+    measuring("--task", choices=get_args(TaskName), help="needed where the columns could be classes or quantities")
+    measuring("--pos-label", metavar="V", help="the positive label, unless labels are true/false, 0/1 or -1/+1")
+    measuring("--threshold", type=number, metavar="T", help="scores from T up count as positive")
+    measuring("--missing", choices=["raise", "drop"], help="what a missing value does (default: raise)")
+    measuring("--ci", type=float, metavar="LEVEL", help="the level of intervals, such as 0.95")
+    measuring("--cluster", **COLUMNS, help="for intervals, which rows belong together, such as a user's")
+    measuring("--seed", type=int, help="for whatever is drawn at random (default: 0)")
+
+
+def scanned(
+    args: Namespace, keys: Sequence[str] = (), features: Sequence[str] = ()
+) -> AbstractContextManager[pl.LazyFrame]:
+    """The files' columns that the shared flags name, and these. Bad flags are refused before any file is read."""
+    options = [str(column) for one in named_metrics(args) for column in one.columns.values()]
+    numbers = [*filter(None, [args.sample_weight]), *options]
+    wanted = Wanted(args.target, args.score, numbers, [*args.by, *args.cluster, *args.query, *keys], features)
+    return scanned_files(args, args.files, wanted)
+
+
+def scanned_files(args: Namespace, files: Sequence[str], wanted: Wanted) -> AbstractContextManager[pl.LazyFrame]:
+    """The wanted columns of these files, read as the flags say."""
     Budget.of(args.command, args.memory_limit)
-    weights = [args.sample_weight] if args.sample_weight else []
-    wanted = Wanted(args.target, args.score, weights, [*args.by, *args.cluster, *keys])
     text = TextOptions(args.separator, args.decimal_comma, args.skip_rows, args.encoding)
-    return scan_files(args.files, wanted, text, args.spill_dir)
+    return scan_files(files, wanted, text, args.spill_dir)
 
 
 def what_to_measure(args: Namespace, rows: pl.LazyFrame) -> dict[str, Any]:
@@ -68,10 +80,26 @@ def what_to_measure(args: Namespace, rows: pl.LazyFrame) -> dict[str, Any]:
     return {"task": args.task, "metrics": metrics, "threshold": args.threshold, "pos_label": pos_label}
 
 
-def how_to_measure(args: Namespace) -> dict[str, Any]:
-    """The other arguments. One whose flag was not given is left to the library's default."""
-    names = ("by", "cluster", "sample_weight", "missing", "ci", "seed", "memory_limit", "spill_dir")
-    return {name: value for name in names if (value := getattr(args, name)) not in (None, [])}
+def chosen(args: Namespace, rows: pl.LazyFrame, *, most: int | None = None) -> dict[str, Any]:
+    """The arguments of `evaluate` that say what to measure: the metrics asked for, or the `most` usual for the task."""
+    labelling = what_to_measure(args, rows)
+    task, metrics = labelling.pop("task"), labelling.pop("metrics")
+    if metrics is not None:
+        is_other_kind = all((one.takes == "number") != (task == "regression") for one in metrics)
+        warn_unused("metrics", "on these metrics", task=task is not None and is_other_kind)
+        average = "macro" if task == "multiclass" else None
+        return {"metrics": metrics, **shared_options(metrics, average=average), **labelling}
+    choice = choose("metrics", rows, args.target, args.score, task=task, **labelling)
+    # A report says which threshold it assumed. A table could not, so it assumes none.
+    assumed = choice.threshold != labelling["threshold"]
+    usual = [one for one in choice.metrics if not (assumed and one.takes == "label")][:most]
+    return {"metrics": usual, **shared_options(usual, average=choice.average), **labelling}
+
+
+def how_to_measure(args: Namespace, *more: str) -> dict[str, Any]:
+    """The other arguments, and `more`. One whose flag was not given is left to the library's default."""
+    names = ("by", "cluster", "query", "sample_weight", "missing", "ci", "seed", "memory_limit", "spill_dir", *more)
+    return {name: value for name in names if (value := getattr(args, name, None)) not in (None, [])}
 
 
 def named_metrics(args: Namespace, labels_as_text: bool = True) -> list[Metric]:

@@ -11,15 +11,18 @@ from plframe_eval.errors import InputError, show, suggestion
 class Wanted:
     """The columns that the user named, by their use."""
 
-    target: str
+    target: str | None
     scores: Sequence[str]
     weights: Sequence[str]
     keys: Sequence[str]
     """The columns of slices, clusters and queries, whose values keep their spelling."""
+    features: Sequence[str] = ()
+    """Columns that may hold numbers or text."""
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([self.target, *self.scores, *self.weights, *self.keys]))
+        named = [self.target, *self.scores, *self.weights, *self.keys, *self.features]
+        return [name for name in dict.fromkeys(named) if name is not None]
 
     def positions(self, path: Path, header: Sequence[str]) -> list[int]:
         """Where each of `names` is in the header."""

@@ -1,17 +1,19 @@
 """Types for columns of text, decided from all their values."""
 
+import re
 from dataclasses import dataclass
 
 import polars as pl
 
 from plframe_eval.cli.reading.headers import Wanted
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError, show, warn
 from plframe_eval.inputs.labels import Label
 
 # Missing only among numbers and Booleans: in a column of text, "NA" may be Namibia.
 _MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
 _BOOLEANS = {"true": True, "false": False}
 _DECIMAL_COMMA = r"^[-+]?\d*,\d+([eE][-+]?\d+)?$"
+_COMMA_ADVICE = "Pass --decimal-comma if the comma is a decimal mark; otherwise save it without."
 
 
 @dataclass(frozen=True)
@@ -34,24 +36,27 @@ def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool) -
     survey = text.select(_survey(column, decimal_comma).alias(str(at)) for at, column in enumerate(columns)).collect()
     findings = [_Found(**found) for found in survey.row(0)]
     # Beside a target of words, a model that always predicts "None" has no missing values.
-    has_words = findings[0].not_number is not None and not findings[0].all_boolean
+    has_words = wanted.target is not None and findings[0].not_number is not None and not findings[0].all_boolean
     converted = []
     for name, column, found in zip(wanted.names, columns, findings, strict=True):
-        if name not in (wanted.target, *wanted.scores, *wanted.weights):
+        is_measured = name in (wanted.target, *wanted.scores, *wanted.weights)
+        if name in wanted.features and not is_measured:
+            converted.append(_feature(column, name, where, found, decimal_comma))
+        elif not is_measured:
             converted.append(column.cast(pl.Int64) if found.all_plain_integers else column)
         elif has_words and name not in wanted.weights and found.not_number is None and not found.any_number:
             converted.append(column)
         elif found.not_number is None:
             converted.append(_number(column, decimal_comma, _number_type(name, where, found)))
         elif found.all_boolean:
-            converted.append(column.str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean))
+            converted.append(_boolean(column))
         else:
             # Text is labels, and predictions can be labels only if the target is.
-            is_comma = pl.Series([found.not_number]).str.contains(_DECIMAL_COMMA).item()
+            is_comma = re.search(_DECIMAL_COMMA, found.not_number)
             if found.any_number or is_comma or findings[0].not_number is None or name in wanted.weights:
                 advice = "Write plain numbers, and leave missing ones empty."
                 if is_comma:
-                    advice = "Pass --decimal-comma if the comma is a decimal mark; otherwise save it without."
+                    advice = _COMMA_ADVICE
                 elif decimal_comma and "." in found.not_number:
                     advice = "With --decimal-comma, save numbers without points."
                 elif name == wanted.target:
@@ -61,6 +66,29 @@ def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool) -
                 )
             converted.append(column)
     return text.select(converted)
+
+
+def _feature(column: pl.Expr, name: str, where: str, found: _Found, decimal_comma: bool) -> pl.Expr:
+    """Numbers if all values are, and else text."""
+    if found.not_number is None:
+        return (
+            _number(column, decimal_comma, _number_type(name, where, found))
+            if found.any_number
+            else column.cast(pl.Null)
+        )
+    if found.all_boolean:
+        return _boolean(column)
+    if re.search(_DECIMAL_COMMA, found.not_number):
+        raise InputError(f"{show(name)} in {where} holds {show(found.not_number)}, which is no number. {_COMMA_ADVICE}")
+    if found.any_number:
+        warn(
+            "metrics", f"{show(name)} in {where} holds {show(found.not_number)} beside numbers, so it is read as text."
+        )
+    return column
+
+
+def _boolean(column: pl.Expr) -> pl.Expr:
+    return column.str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
 
 
 def value_of(text: str) -> Label:
