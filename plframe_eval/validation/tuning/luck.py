@@ -13,9 +13,9 @@ import numpy as np
 
 from plframe_eval.models.data.task import Floats
 from plframe_eval.splits.plans.plan import Cells, Split
-from plframe_eval.validation.tuning.blocks import BLOCKS
 from plframe_eval.validation.tuning.contest import Contest, means_of
 from plframe_eval.validation.tuning.racing import Race
+from plframe_eval.validation.tuning.scored_blocks import BLOCKS
 
 _RESAMPLES = 300
 # Test sets that overlap show it among the first few.

@@ -30,8 +30,8 @@ from plframe_eval.splits.plans.plan import Split
 from plframe_eval.validation import jobs
 from plframe_eval.validation.nesting import predicted, title
 from plframe_eval.validation.scoring import Scorer
-from plframe_eval.validation.tuning.blocks import BLOCKS, blocks_of
 from plframe_eval.validation.tuning.candidates import Candidate
+from plframe_eval.validation.tuning.scored_blocks import BLOCKS, blocks_of
 
 # A score, None where it is undefined, or why there is none.
 Outcome: TypeAlias = float | Exception | None

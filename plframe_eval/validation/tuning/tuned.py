@@ -23,13 +23,13 @@ from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, needs_of
-from plframe_eval.validation.tuning.blocks import cut_into_blocks
 from plframe_eval.validation.tuning.candidates import Candidate, Grid, distinct, is_real, simplest_first
 from plframe_eval.validation.tuning.contest import Contest, means_of
 from plframe_eval.validation.tuning.digests import study_name
 from plframe_eval.validation.tuning.fitted_tuned import FittedTuned
 from plframe_eval.validation.tuning.luck import are_units, luck
 from plframe_eval.validation.tuning.racing import LEAST_SPLITS, Race
+from plframe_eval.validation.tuning.scored_blocks import cut_into_blocks
 from plframe_eval.validation.tuning.search import Search
 from plframe_eval.validation.tuning.space import Space, checked, named_models
 from plframe_eval.validation.tuning.storage import Storage, opened, require_optuna, require_storage
