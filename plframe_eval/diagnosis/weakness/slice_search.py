@@ -7,8 +7,10 @@ leaves nothing for its near copies to find.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from heapq import nlargest
 from itertools import product
+from operator import itemgetter
 from typing import TypeAlias
 
 import numpy as np
@@ -24,6 +26,8 @@ Rated: TypeAlias = tuple[float, Conjunction]
 _PAIRED = 20
 """How many of the most promising columns are paired with every other, which keeps the time linear in the columns."""
 _IMPROVED = 4
+_BROAD = 0.1
+_score = itemgetter(0)
 
 
 class SliceSearch:
@@ -35,30 +39,41 @@ class SliceSearch:
         self._losses, self._squares = losses, losses**2
         self._variance = float(self._squares.sum()) / max(len(losses), 1)
         self._open = np.ones(len(losses), bool)
+        self._level = 0.0
 
     def slices(self, most: int) -> Iterator[Conjunction]:
         """The best slice, and then up to `most` in all that score above chance."""
         if not self._variance:
             return
-        singles = [self._best(at, np.flatnonzero(self._open), {}) for at in range(len(self._columns))]
+        singles = self._singles()
         leading = sorted(range(len(singles)), key=lambda at: -singles[at][0])[:_PAIRED] if self._max_depth > 1 else []
         pairs = sorted({(min(pair), max(pair)) for pair in product(leading, range(len(singles))) if len(set(pair)) > 1})
         histograms = {pair: self._histogram(self._axes(pair), slice(None)) for pair in pairs}
         for count in range(most):
-            seeds = sorted(
-                [*singles, *(self._best_of_pair(*one) for one in histograms.items())], key=lambda one: -one[0]
-            )
-            improved = [self._improved(one) for one in seeds[:_IMPROVED] if one[0] > -math.inf]
-            score, found = max(improved, key=lambda one: one[0], default=(-math.inf, {}))
+            score, found = self._best_above(0, histograms)
             if not found or (score <= 0 and count):
                 return
+            # The surest slice is often a broad one. One that is surely worse still says more, and goes first.
+            while len(rows := self._rows(found)) > _BROAD * len(self._losses):
+                score, worse = self._best_above(float(self._losses[rows].mean()), histograms)
+                if score <= 0:
+                    break
+                found = worse
             yield found
-            rows = self._rows(found)
             self._open[rows] = False
             for pair, histogram in histograms.items():
                 histogram -= self._histogram(self._axes(pair), rows)
-            remaining = np.flatnonzero(self._open)
-            singles = [self._best(at, remaining, {}) for at in range(len(self._columns))]
+
+    def _best_above(self, level: float, histograms: Mapping[tuple[int, int], Array]) -> Rated:
+        """The slice whose mean loss is most surely above this level."""
+        self._level = level
+        seeds = [*self._singles(), *(self._best_of_pair(*one) for one in histograms.items())]
+        improved = [self._improved(one) for one in nlargest(_IMPROVED, seeds, key=_score) if one[0] > -math.inf]
+        return max(improved, key=_score, default=(-math.inf, {}))
+
+    def _singles(self) -> list[Rated]:
+        rows = np.flatnonzero(self._open)
+        return [self._best(at, rows, {}) for at in range(len(self._columns))]
 
     def _improved(self, seed: Rated) -> Rated:
         """Each step keeps all conditions, or all but one, and takes the best that any other column adds to them."""
@@ -70,7 +85,7 @@ class SliceSearch:
                 rows = self._rows(others)
                 positions = [at for at in range(len(self._columns)) if at not in others] if others else list(found)
                 tried += [self._best(at, rows, others) for at in positions]
-            if (best := max(tried, key=lambda one: one[0]))[0] <= seed[0] + 1e-9:
+            if (best := max(tried, key=_score))[0] <= seed[0] + 1e-9:
                 return seed
             seed = best
 
@@ -93,7 +108,7 @@ class SliceSearch:
 
     def _scores(self, totals: Array, costs: Array, depth: int) -> Array:
         count, loss, squares = totals
-        rest = len(self._losses) - count
+        loss, rest = loss - count * self._level, len(self._losses) - count
         usable = (count >= self._min_rows) & (rest >= self._min_rows) & (loss > 0)
         # The slice's own spread keeps a few huge losses from passing for a pattern, and the overall one a few alike.
         variance = (squares + count * self._variance) / 2 * rest / len(self._losses)

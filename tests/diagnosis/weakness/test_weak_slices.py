@@ -82,6 +82,12 @@ def test_slices_that_no_single_column_shows_and_deeper_ones():
     )
 
 
+def test_a_broad_slice_does_not_hide_a_worse_one_inside_it():
+    error = pl.col("b") + 2 * (pl.col("age") >= 45) + 2 * PLANTED
+    result = pe.weak_slices(customers(8000), pl.lit(0), error, over=["age", "plan"], metric="mae")
+    assert result["slice"].to_list() == ['"age" >= 60 AND "plan" = \'basic\'', '"age" >= 45']
+
+
 def test_the_worst_comes_first():
     rows = customers(8000).with_columns(error=pl.col("plan").replace_strict({"pro": 3, "team": 9}, default=0))
     search = partial(pe.weak_slices, rows, pl.lit(0), pl.col("b") + pl.col("error") ** 0.3, metric="mae")
