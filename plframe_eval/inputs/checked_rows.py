@@ -99,3 +99,8 @@ def divided(column: pl.Expr, divisor: pl.Expr | int) -> pl.Expr:
 def ratio(numerator: pl.Expr, denominator: pl.Expr) -> pl.Expr:
     """The quotient as a Float64; null where it is undefined."""
     return numerator.cast(pl.Float64) / pl.when(denominator != 0).then(denominator.cast(pl.Float64))
+
+
+def mean_where_defined(value: pl.Expr, weight: pl.Expr) -> pl.Expr:
+    """The weighted mean of the values that are not null."""
+    return ratio((value * weight).sum(), (value.is_not_null() * weight).sum())

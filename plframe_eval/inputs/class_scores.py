@@ -30,6 +30,8 @@ class ClassArray(Mapping[Any, pl.Expr]):
     by_position: bool
     """Whether the user gave it so. Otherwise it was made of columns that the user named."""
     is_list: bool = False
+    was_list: bool = False
+    """Whether the user gave a List, even if `column` is an Array made of it."""
 
     def __getitem__(self, key: Any) -> pl.Expr:
         scores = self.column.list if self.is_list else self.column.arr
@@ -162,8 +164,14 @@ def _by_position(
                 name
             )
     keys = labels.categories if isinstance(labels, pl.Enum) else range(size or 0)
-    is_list = isinstance(dtype, pl.List) and not size
-    return ClassArray(column, {key: at for at, key in enumerate(keys)}, by_position=True, is_list=is_list)
+    was_list = isinstance(dtype, pl.List)
+    return ClassArray(
+        column,
+        {key: at for at, key in enumerate(keys)},
+        by_position=True,
+        is_list=was_list and not size,
+        was_list=was_list,
+    )
 
 
 def _lists_as_array(caller: str, name: str, size: int, inputs: Sequence[pl.Series]) -> pl.Series:

@@ -206,8 +206,8 @@ class NamedClassScores(ClassScores):
     """
 
     def restated(self, rows: Rows, truth: Values, scores: Sequence[Values]) -> Rows:
-        if self.by_position:
-            return replace(rows, prediction=scores[0].expr)
+        if isinstance(self.y_pred, ClassArray) and self.by_position:
+            return rows if self.y_pred.was_list else replace(rows, prediction=scores[0].expr)
         named = _names_in(truth) if isinstance(truth, Elements) else class_name(truth)
         if not isinstance(self.y_pred, ClassArray):
             scores = [score.score() for score in scores]

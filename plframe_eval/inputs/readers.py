@@ -79,7 +79,7 @@ class Reader(ABC):
             complete = ~pl.any_horizontal(values.is_missing for values in self.required(columns))
             columns = [values.only(complete) for values in columns]
         else:
-            checks += [values.check_complete() for values in columns]
+            checks += self.check_complete(columns)
         if self.sample_weight is not None:
             weights = columns.pop()
             weight = weights.number()
@@ -103,6 +103,10 @@ class Reader(ABC):
     def required(self, columns: list[Values]) -> list[Values]:
         """The columns without which `missing="drop"` drops a row."""
         return columns
+
+    def check_complete(self, columns: list[Values]) -> list[Check]:
+        """The checks that nothing is missing."""
+        return [values.check_complete() for values in columns]
 
     def check_scale(self, caller: str, rows: Rows) -> list[Check]:
         """The checks that a group's total weight is neither too large nor too small for Float64 arithmetic."""
@@ -217,6 +221,13 @@ class Relevance(Scores):
 
     def required(self, columns: list[Values]) -> list[Values]:
         return columns[:1]
+
+    def check_complete(self, columns: list[Values]) -> list[Check]:
+        # Filling the scores would rank the unlisted relevant items, which flatters the model.
+        advice = (
+            f"If the model did not list those items, pass {keyword('missing', 'drop')}: a relevant one is then a miss."
+        )
+        return [values.check_complete(advice if at == 1 else "") for at, values in enumerate(columns)]
 
     def interpret(self, truth: Values, prediction: Values) -> Reading:
         if self.missing == "drop":

@@ -65,12 +65,11 @@ class Values:
         whole = score.expr.to_physical().cast(dtype)
         return whole > pl.lit(high, dtype) if least > high else whole >= pl.lit(max(least, low), dtype)
 
-    def check_complete(self) -> Check:
+    def check_complete(self, advice: str = "") -> Check:
         def message(count: int) -> str:
-            return (
-                f"{self.caller}: {show(self.name)} has {counted(count, 'missing value')} (null or NaN). "
-                f"Fill them, or pass {keyword('missing', 'drop')} to leave those rows out."
-            )
+            usual = f"Fill them, or pass {keyword('missing', 'drop')} to leave those rows out."
+            found = counted(count, "missing value")
+            return f"{self.caller}: {show(self.name)} has {found} (null or NaN). {advice or usual}"
 
         return Check(pl.col("count") > 0, message, {"count": self.reduce.count(self.is_missing)}, of_evidence=True)
 

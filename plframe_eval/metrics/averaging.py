@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, get_args
 import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, show
-from plframe_eval.inputs.checked_rows import Rows, ratio
+from plframe_eval.inputs.checked_rows import Rows, mean_where_defined, ratio
 from plframe_eval.inputs.classes import ClassLabels, ClassScores, MostProbable, Sets, WholeSets, refuse_by_class
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.guard import with_dtypes
@@ -160,10 +160,7 @@ def _mean(formula: OfCounts, classes: Counts, average: Average | None) -> pl.Exp
     if average == "micro":
         return formula(Counts(classes.tp.sum(), classes.fp.sum(), classes.fn.sum(), classes.tn.sum()))
     value = formula(classes)
-    if average != "weighted":
-        return value.mean()
-    support = classes.tp + classes.fn
-    return ratio((value * support).sum(), (value.is_not_null() * support).sum())
+    return mean_where_defined(value, classes.tp + classes.fn) if average == "weighted" else value.mean()
 
 
 def _of_both_classes(formula: OfCounts, c: Counts, average: Average | None) -> pl.Expr:

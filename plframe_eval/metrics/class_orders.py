@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias, get_args
 import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, show
-from plframe_eval.inputs.checked_rows import Rows, ratio
+from plframe_eval.inputs.checked_rows import Rows, mean_where_defined, ratio
 from plframe_eval.inputs.class_scores import ClassArray
 from plframe_eval.inputs.classes import Sets, name_at
 from plframe_eval.inputs.columns import name_of
@@ -100,7 +100,7 @@ class OneVsRest(FromOrder):
             return pl.mean_horizontal(values)
         sizes = pl.concat_list(self.size(ranking).cast(pl.Float64) for ranking in rankings)
         both = pl.concat_list(pl.struct(values=pl.concat_list(values), sizes=sizes))
-        return both.list.agg(_weighted_mean(_field("values").explode(), _field("sizes").explode()))
+        return both.list.agg(mean_where_defined(_field("values").explode(), _field("sizes").explode()))
 
     def size(self, ranking: Rows) -> pl.Expr:
         return ranking.count(ranking.truth)
@@ -108,7 +108,7 @@ class OneVsRest(FromOrder):
     def _of_table(self, table: pl.Expr, classes: Sequence[str]) -> pl.Expr:
         """As `combine`, from a list of structs `value, size, position`."""
         return table.list.agg(
-            _weighted_mean(_field("value"), _field("size")) if self.weighted else _field("value").mean()
+            mean_where_defined(_field("value"), _field("size")) if self.weighted else _field("value").mean()
         )
 
 
@@ -143,10 +143,6 @@ class EachClass(Several, OneVsRest):
 
 def _in_order(classes: pl.Expr) -> pl.Expr:
     return classes.list.eval(pl.element().sort_by(class_order(_field("class"))))
-
-
-def _weighted_mean(value: pl.Expr, weight: pl.Expr) -> pl.Expr:
-    return ratio((value * weight).sum(), (value.is_not_null() * weight).sum())
 
 
 def _over_cells(formula: Callable[[Rows, pl.Expr], pl.Expr], rows: Rows) -> pl.Expr:

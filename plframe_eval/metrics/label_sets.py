@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from plframe_eval.inputs.checked_rows import Rows, ratio
+from plframe_eval.inputs.checked_rows import Rows, mean_where_defined, ratio
 from plframe_eval.metrics.binding import Bound, bind, struct_of, sums_by
 from plframe_eval.metrics.recipes import Counts
 
@@ -49,12 +49,7 @@ def pooled(formula: Callable[[Counts], pl.Expr], rows: Rows) -> pl.Expr:
 
 def mean_of_rows(formula: Callable[[Counts], pl.Expr], rows: Rows) -> pl.Expr:
     """The mean of the formula of each row's own counts, over the rows where it is defined."""
-
-    def value(at: Bound) -> pl.Expr:
-        values = formula(_row_counts(at))
-        return ratio((values * at["weight"]).sum(), (values.is_not_null() * at["weight"]).sum())
-
-    return bind(_cells(rows), value)
+    return bind(_cells(rows), lambda at: mean_where_defined(formula(_row_counts(at)), at["weight"]))
 
 
 def _cells(rows: Rows) -> dict[str, pl.Expr]:

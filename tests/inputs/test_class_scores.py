@@ -141,3 +141,12 @@ def test_an_own_metric_that_says_nothing_gets_its_lists_as_they_are():
     frame = pl.DataFrame({"y": [7, 3], "listed": [[7, 1], [4, 5, 6]]})
     hits = pe.metric(lambda y, listed: listed.list.contains(y).mean(), higher_is_better=True)
     assert pe.evaluate(frame, "y", "listed", metrics=hits)["value"].item() == 0.5
+
+
+@pytest.mark.parametrize(("column", "namespace"), [("list", "list"), ("array", "arr")])
+def test_an_own_metric_gets_the_kind_of_column_that_was_given(column, namespace):
+    of_truth = pe.metric(
+        lambda y, p: -getattr(p, namespace).get(y).log().mean(), takes="probability", higher_is_better=False
+    )
+    found = pe.evaluate(FRAME, "enum", column, metrics=[of_truth, "log_loss"])["value"]
+    assert found[0] == pytest.approx(found[1])

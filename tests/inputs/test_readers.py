@@ -65,3 +65,8 @@ def test_an_aggregate_or_a_metric_stands_for_a_constant_column(engine):
 def test_relevance_may_be_a_label():
     rows = pl.DataFrame({"y": ["skip", "buy"], "s": [2, 1]})
     assert rows.select(pe.reciprocal_rank("y", "s", pos_label="buy")).item() == 0.5
+
+
+def test_missing_scores_of_a_ranked_list_are_not_to_be_filled():
+    with pytest.raises(pe.InputError, match="If the model did not list those items"):
+        pl.DataFrame({"y": [1, 1], "s": [0.5, None]}).select(pe.ndcg("y", "s"))

@@ -68,3 +68,8 @@ def test_a_metric_with_its_own_top_is_not_cut_at_the_shared_threshold():
     rows = pl.DataFrame({"y": [1, 0, 1, 0, 0], "s": [0.9, 0.5, 0.5, 0.5, 0.1]})
     found = pe.evaluate(rows, "y", "s", metrics=["precision@40%", "precision"], threshold=0.5)
     assert found["value"].to_list() == pytest.approx([2 / 3, 1 / 2])
+
+
+def test_costs_whose_sum_overflows_are_refused():
+    with pytest.raises(pe.InputError, match="too large"):
+        pl.DataFrame({"y": [1, 1], "p": 0, "cost": 1e308}).select(pe.expected_cost("y", "p", cost_fn="cost"))

@@ -9,8 +9,8 @@ import polars as pl
 from plframe_eval.errors import InputError, keyword, show
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.guard import with_dtypes
-from plframe_eval.inputs.readers import Prediction, Refusal
+from plframe_eval.inputs.guard import Check, with_dtypes
+from plframe_eval.inputs.readers import Labels, Prediction, Refusal
 from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.averaging import labels_of, of_counts, of_labels
 from plframe_eval.metrics.binding import sums_by
@@ -150,13 +150,21 @@ def expected_cost(
     if len(numbers) < len(costs):
         labels = replace(labels, extras=costs)
         if top is None:
-            return FromCosts(labels, _mean_cost, _row_costs, is_mean=True)
+            return FromCosts(_SummedCosts(**vars(labels)), _mean_cost, _row_costs, is_mean=True)
         return FromGroup(labels.as_scores(), partial(_cost_of_top, top))
     for option, cost in numbers.items():
         require_number("expected_cost", option, cost)
     unit = unit_near(max(abs(float(cost)) for cost in numbers.values()))
     tp, fp, fn, tn = (float(cost) / unit for cost in numbers.values())
     return of_counts(labels, top, lambda c: ratio(tp * c.tp + fp * c.fp + fn * c.fn + tn * c.tn, c.total) * unit)
+
+
+class _SummedCosts(Labels):
+    """Labels beside costs whose sum must stay within a Float64."""
+
+    def check_result(self, caller: str, rows: Rows, value: pl.Expr) -> list[Check]:
+        message = f"{caller}: the sum of the costs is too large for Float64 arithmetic. Rescale them or the weights."
+        return [Check(~value.is_finite(), lambda: message, {})]
 
 
 def _likelihood_ratio(positives: pl.Expr, negatives: pl.Expr, c: Counts) -> pl.Expr:
