@@ -106,7 +106,7 @@ def beside_cross_val_predict(estimator, frame, x, folds, target, metric, method)
 def boosted(frame, x, _):
     frame, x = frame.head(200_000), x[:200_000]
     y, fold = frame["label"].to_numpy(), frame["fold"].to_numpy()
-    trees = LGBMClassifier(n_estimators=5000, learning_rate=0.3, force_col_wise=True, verbose=-1)
+    trees = LGBMClassifier(n_estimators=5000, learning_rate=0.3, force_col_wise=True, n_jobs=1, verbose=-1)
 
     def by_hand():
         made, scores = np.empty(len(y)), []
@@ -123,7 +123,13 @@ def boosted(frame, x, _):
     ours, cv = best_time(lambda: pe.cross_validate(frame, pe.EarlyStopped(trees, patience=20), **options), budget=20)
     theirs, made = best_time(by_hand, budget=20)
     np.testing.assert_allclose(cv.predictions["prediction"], made, atol=1e-8)
-    report("cross_validate(EarlyStopped(LightGBM)), 200,000 rows", ours, "a hand-written loop", theirs, at_most=1.1)
+    report(
+        "cross_validate(EarlyStopped(LightGBM)), one thread, 200,000 rows",
+        ours,
+        "a hand-written loop",
+        theirs,
+        at_most=1.1,
+    )
 
 
 def stack(frame, x, folds):

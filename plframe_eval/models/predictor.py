@@ -45,14 +45,16 @@ class Predictor(ABC):
 
         The column holds a number, the positive class's probability, or for more than two classes a struct of
         probabilities with a field per class. A model that chose a threshold also adds `predicted_label`, and so does
-        an estimator that scores several classes by its `decision_function`.
+        an estimator that scores several classes by its `decision_function`. `Conformal` adds `lower` and `upper`, or
+        `labels`.
 
         Parameters
         ----------
         frame
             Needs the features, by name and in any order.
         name
-            Another name for the column; the label's is then `{name}_label`. No column is ever overwritten.
+            Another name for the column; the others are then `{name}_label`, `{name}_lower` and so on. No column is
+            ever overwritten.
 
         Examples
         --------

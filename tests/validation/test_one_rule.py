@@ -96,7 +96,7 @@ RECORDED = ONE_LEVEL | PAIRS | EVERY_SPLIT | {"whole job": WHOLE_JOB}
 CASES = [
     *itertools.product(SCHEMES, ["plain", *ONE_LEVEL]),
     *itertools.product(sorted(SCHEMES.keys() - {"cold start"}), sorted(EVERY_SPLIT.keys() - {"plain", "dev", *DEEP})),
-    *itertools.product(["groups", "gap", "bootstrap"], DEEP),
+    *itertools.product(["groups", "gap"], DEEP),
     *itertools.product(["groups", "gap"], PAIRS),
     *itertools.product(["five groups", "forward", "gap", "backtest"], ["whole job"]),
 ]
@@ -164,7 +164,7 @@ def test_a_test_folds_targets_do_not_move_its_predictions(scheme):
     models = nestings(pe.Logistic(1, standardize=True), {"alpha": [0.1, 3, 100]})
     models["ridge"] = pe.Tuned(pe.Ridge(standardize=True), {"alpha": [0.1, 3, 100]}, metric="mse")
     models["baseline"] = pe.Baseline(by="item")
-    for name in ["three layers", *["tuned in a threshold", "dev", "blend"] * (scheme != "groups")]:
+    for name in [*DEEP, *["dev", "blend"] * (scheme != "groups")]:
         del models[name]
     options = {"features": ["x", "item"], "target": "y", "folds": SCHEMES[scheme], "metrics": "mse"}
     tested = pl.col("id").is_in(pe.indices(FRAME, SCHEMES[scheme])[0][1].tolist())

@@ -193,6 +193,8 @@ def _scores(scale: Scale, prediction: pl.Series) -> Floats:
     values = fields_of(prediction).to_numpy().T
     if scale == "given":
         return values
+    if (np.abs(values - 0.5) > 0.5 + 1e-6).any():
+        raise InputError('a temperature needs probabilities, and some lie outside 0 to 1. Use method="sigmoid".')
     shares = values if len(values) > 1 else np.concatenate([1 - values, values])
     logs = np.log(np.maximum(shares, _LEAST[scale]))
     return np.asarray(logs - logs.mean(axis=0) if len(values) > 1 else logs[1:] - logs[:1])

@@ -89,10 +89,10 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
     _holds: ClassVar[str] = "estimator"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         with blamed("EarlyStopped"):
             require_count("EarlyStopped", "patience", self.patience, least=1)
-            require_stoppable(self.estimator.estimator if isinstance(self.estimator, Estimator) else self.estimator)
-        super().__post_init__()
+            require_stoppable(self._trees.estimator if isinstance(self._held[0], Estimator) else self.estimator)
 
     @property
     def _trees(self) -> Estimator:

@@ -81,6 +81,7 @@ def test_a_constant_score_gives_the_base_rate():
         (pe.Logistic(), {"method": "platt"}, "y", "method must be"),
         (VotingClassifier([("a", SVC())]), {}, "y", "neither predict_proba"),
         (pe.Tuned([SVC(), GaussianNB()], metric="roc_auc"), {}, "y", "one map cannot serve both"),
+        (pl.col("a"), {"method": "temperature"}, "y", "outside 0 to 1"),
         (pe.Ridge(), {}, "kind", "needs a score for each class"),
         (pe.Ridge(), {}, pl.col("w") / 7, "holds fractions"),
         (pe.Baseline(), {"inner": "dev"}, pl.col("fold") == 1, "one class only"),

@@ -149,6 +149,7 @@ def test_the_rounds_show_among_the_parameters():
 @pytest.mark.parametrize(
     ("estimator", "options", "message"),
     [
+        (LGBMRegressor, {}, "is a class"),
         (Ridge(), {}, "Ridge cannot be stopped early"),
         (make_pipeline(LGBMRegressor(), Ridge()), {}, "Ridge cannot be stopped early"),
         (pe.Calibrated(LGBMClassifier()), {}, "Other wrappers go around"),

@@ -1,4 +1,5 @@
 import io
+import pickle
 import sys
 
 import numpy as np
@@ -95,3 +96,13 @@ def test_a_grid_reaches_the_held_model_without_a_prefix():
     grid = {"alpha": [30], "method": ["isotonic"]}
     fitted = pe.Tuned(pe.Calibrated(pe.Logistic()), grid, metric="brier", inner="dev").fit(FRAME, **TASK)
     assert fitted.model == pe.Calibrated(pe.Logistic(30), method="isotonic").fit(FRAME, **TASK)
+
+
+def test_a_fitted_wrappers_pickle_names_only_our_public_classes():
+    class OnlyOurs(pickle.Unpickler):
+        def find_class(self, module, name):
+            return getattr(pe, name)
+
+    stack = pe.Stack([{"a": pe.Logistic(), "b": pe.Baseline()}, {"c": pe.Blend()}], inner="dev")
+    fitted = pe.Conformal(pe.Calibrated(stack, inner="dev"), inner="dev").fit(FRAME, **TASK)
+    assert OnlyOurs(io.BytesIO(pickle.dumps(fitted))).load() == fitted
