@@ -76,8 +76,8 @@ def lift_table(
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
         found.workers.budget.require(_BYTES_PER_BIN * n_bins * len(found.slices), "for the bins", ", or fewer n_bins")
         for model, ranking in rankings.items():
-            parts = pl.concat(ranking.read(found, partial(_binned, int(n_bins))))
-            yield _finished(parts, int(n_bins)).with_columns(model=pl.lit(model))
+            parts = pl.concat(ranking.read(found, partial(_binned, int(n_bins)), positives_only=True))
+            yield _finished(parts, ranking.totals(found), int(n_bins)).with_columns(model=pl.lit(model))
 
     fields: dict[str, pl.DataType] = {} if isinstance(y_score, str | pl.Expr) else {"model": pl.String()}
     fields |= {"bin": pl.Int32()} | dict.fromkeys(["n", "positives", "rate", "lift", "recall"], pl.Float64())
@@ -85,7 +85,7 @@ def lift_table(
 
 
 def _binned(n_bins: int, steps: pl.LazyFrame) -> pl.DataFrame:
-    """`slice, bin, total, positives`: the slice's weight, and the positives that these steps give to the bin."""
+    """`slice, bin, positives`: how many positives these steps give to each bin that they reach."""
     start, end, total, at = pl.col("start"), pl.col("end"), pl.col("total"), pl.col("bin")
     spans = steps.select(
         SLICE,
@@ -104,15 +104,23 @@ def _binned(n_bins: int, steps: pl.LazyFrame) -> pl.DataFrame:
         .explode("bin", empty_as_null=False)
         .with_columns(share=pl.when("is_cut").then(overlap.clip(0) / (end - start)).otherwise(1.0))
         .group_by(SLICE, "bin")
-        .agg(total.first(), positives=(pl.col("tied") * pl.col("share")).sum())
+        .agg(positives=(pl.col("tied") * pl.col("share")).sum())
         .collect()
     )
 
 
-def _finished(parts: pl.DataFrame, n_bins: int) -> pl.DataFrame:
-    positives, total = pl.col("positives"), pl.col("total")
-    bins = parts.group_by(SLICE, "bin").agg(total.first(), positives.sum()).sort(SLICE, "bin")
-    bins = bins.with_columns(n=divided(total, n_bins), found=positives.cum_sum().over(SLICE))
+def _finished(parts: pl.DataFrame, totals: pl.DataFrame, n_bins: int) -> pl.DataFrame:
+    """Every bin of each slice that has weight, from the parts that `_binned` gave and the slices' class totals."""
+    positives = pl.col("positives")
+    sizes = totals.select(n=divided((positives + pl.col("negatives")).cast(pl.Float64), n_bins)).with_row_index(SLICE)
+    numbers = pl.select(bin=pl.int_range(1, n_bins + 1, dtype=pl.Int32))
+    bins = (
+        sizes.filter(pl.col("n") > 0)
+        .join(numbers, how="cross")
+        .join(parts.group_by(SLICE, "bin").sum(), on=[SLICE, "bin"], how="left")
+        .sort(SLICE, "bin")
+        .with_columns(positives.fill_null(0.0), found=positives.fill_null(0.0).cum_sum().over(SLICE))
+    )
     everywhere = pl.col("found").last().over(SLICE)
     return bins.with_columns(
         rate=(positives / pl.col("n")).clip(0, 1),
