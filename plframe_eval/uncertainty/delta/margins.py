@@ -8,6 +8,8 @@ from plframe_eval.uncertainty.delta.spread import Spread
 
 SIDES = np.array([-1.0, 1.0])[:, None, None]
 """Margins are by side (below, then above), label and slice."""
+PRIOR_FREEDOM = 6
+"""What a usual variance counts for, in degrees of freedom, against a smaller one that the sample shows."""
 
 
 def critical(freedom: Array | float, tail: float) -> Array:

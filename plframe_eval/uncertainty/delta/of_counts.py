@@ -23,7 +23,7 @@ from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.metrics.recipes import Counts, FromCounts, Several
 from plframe_eval.uncertainty.confidence import NO_SPREAD
 from plframe_eval.uncertainty.delta.influence import Influence, Linearise, RowCells, typical_weight
-from plframe_eval.uncertainty.delta.margins import SIDES, count_limit, critical
+from plframe_eval.uncertainty.delta.margins import PRIOR_FREEDOM, SIDES, count_limit, critical
 from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, slope
 from plframe_eval.uncertainty.delta.spread import Spread
 
@@ -95,9 +95,9 @@ def design_pull(cells: RowCells, typical: Array, spread: Spread, tail: float) ->
     effect = np.nan_to_num(spread.error**2 / second, posinf=0)
     # Score limits already allow for the lumps that small counts make.
     lumpiness = np.fmax(spread.lumpiness - fourth / second**2, 0)
-    freedom, effect = replace(spread, lumpiness=lumpiness).freedom, effect * (1 + lumpiness / 2)
+    freedom, effect = replace(spread, lumpiness=lumpiness).freedom, effect * (1 + lumpiness)
     # An effect of weights and clusters that few units show is drawn up towards none.
-    trust = np.where(effect > 0, spread.freedom / (spread.freedom + 4), 0)
+    trust = np.where(effect > 0, spread.freedom / (spread.freedom + PRIOR_FREEDOM), 0)
     pull: Array = critical(freedom, tail) ** 2 * typical * np.maximum(effect, trust * effect + 1 - trust)
     return pull
 

@@ -21,7 +21,7 @@ from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.metrics.recipes import FromOrder, Several
 from plframe_eval.uncertainty.confidence import NO_SPREAD, ONE_OF_A_CLASS
 from plframe_eval.uncertainty.delta.influence import Influence, Linearise, RowCells, of_slice, typical_weight
-from plframe_eval.uncertainty.delta.margins import SIDES, critical, of_share
+from plframe_eval.uncertainty.delta.margins import PRIOR_FREEDOM, SIDES, critical, of_share
 from plframe_eval.uncertainty.delta.of_sums import Summands
 from plframe_eval.uncertainty.delta.outline import KEPT, Outline
 from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, on_moved, slopes_of
@@ -30,7 +30,6 @@ from plframe_eval.uncertainty.terms import OrderFormula
 
 # A formula may bend at one step, as at a cut-off. A wide difference then sees the density of positives around it.
 _WIDE_STEP = 0.05
-_PRIOR_FREEDOM = 6
 _THROUGH = {"tp": pl.col("tp_above") + pl.col("weight"), "fp": pl.col("fp_above") + pl.col("tied")}
 _OF_CLASS = [("tied", "fp_above", "negatives"), ("weight", "tp_above", "positives")]
 
@@ -50,8 +49,9 @@ class OrderInfluence(Influence):
         parts = np.nan_to_num(self.shares**2 / self.sizes, posinf=0)
         freedom = parts.sum(axis=1) ** 2 / (parts**2 / np.maximum(self.sizes - 1, 0.25)).sum(axis=1)
         lumpiness = np.fmax(spread.lumpiness, 2 / freedom - 2 / (spread.units - 1))
-        # Other formulas bend, so that whole clusters move them further than their slopes say.
-        error = spread.error if self.is_pairwise else spread.error * (1 + 1 / spread.units)
+        # Other formulas bend, so that clusters and heavy rows move them further than their slopes say.
+        bend = np.maximum(1 / spread.units, np.minimum(1 / spread.freedom, 0.04))
+        error = spread.error if self.is_pairwise else spread.error * (1 + bend)
         return replace(spread, error=error, lumpiness=lumpiness).refused(freedom < 0.75, ONE_OF_A_CLASS)
 
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
@@ -63,7 +63,7 @@ class OrderInfluence(Influence):
         # than they are, so a low dispersion is drawn up towards that of an AUC with these classes (Newcombe's).
         seen = np.nan_to_num((judged.error / (most - least)) ** 2 / (share * (1 - share)), posinf=0)
         usual = np.nan_to_num(self.shares**2 / self.sizes, posinf=0).sum(axis=1) / 3
-        trust = np.where(seen > 0, judged.freedom / (judged.freedom + _PRIOR_FREEDOM), 0)
+        trust = np.where(seen > 0, judged.freedom / (judged.freedom + PRIOR_FREEDOM), 0)
         dispersion = np.maximum(seen, trust * seen + (1 - trust) * usual)
         # Wilson's form allows for about half of the lumpiness by itself.
         t = critical(np.minimum(2 * judged.freedom, spread.units - 1), tail)
