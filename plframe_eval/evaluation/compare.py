@@ -77,8 +77,8 @@ def compare(
     baseline
         The name of the model that the others are tested against. By default the first; with `on`, the first to appear.
     method
-        "auto" is DeLong's test for a binary ROC AUC without weights or clusters, and the paired bootstrap for the rest.
-        "delong" or "bootstrap" insists on one.
+        "auto" is DeLong's test for a binary ROC AUC without weights or clusters ("delong-t", with Student's t, under 30
+        rows of a class), and otherwise as for `evaluate`. "delong", "delta" or "bootstrap" insists on one.
     adjust
         How `p_adjusted` and the adjusted bounds allow for the number of tests in the result, all models, metrics and
         slices together: "holm" or "bonferroni" limit the chance of any false finding, and "bh" their expected share;

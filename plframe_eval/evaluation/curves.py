@@ -63,7 +63,7 @@ def curves(
         at once. The bounds are null where the rows can't support them, as in `evaluate`.
     method
         "auto" is "wilson", which needs only the points' counts, if there are neither weights nor clusters. Otherwise it
-        is "bootstrap", which needs each slice to fit in memory.
+        is "delta", which takes one more pass. "bootstrap" needs each slice to fit in memory.
     cluster, n_resamples, seed
         As for `evaluate`.
     frame, y_true, y_score, by, sample_weight, pos_label, missing, memory_limit, spill_dir, client

@@ -76,17 +76,17 @@ def evaluate(
         miss.
     ci
         A level such as 0.95 adds an interval: `lower, upper, method, n_undefined`. The bounds are null where the rows
-        can't support them: fewer than 2 of a class that the metric needs, fewer than 5 rows or clusters to resample,
-        or a value that is the same in every resample. `n_undefined` counts the resamples in which the metric was
-        undefined; it is null where none were drawn.
+        can't support them, and `method` then says why, as in "none: fewer than 5 clusters". `n_undefined` counts the
+        resamples in which the metric was undefined; it is null where none were drawn.
     method
-        "auto" is "delong" for a binary ROC AUC and "wilson" for a share of rows, such as recall, if there are neither
-        weights nor clusters. For the rest it is "bootstrap", which needs each slice to fit in memory. Naming a method
-        insists on it.
+        Without weights or clusters, "auto" is "wilson" for a share of rows, such as recall, and "delong" for a binary
+        ROC AUC with enough rows of each class. Otherwise it is "delta", which takes one more pass at any size. Metrics
+        that need each slice in memory, such as your own, get the "bootstrap". Naming a method insists on it.
     cluster
-        Columns that say which rows belong together, such as a user's or a day's. The bootstrap draws them whole.
+        Columns that say which rows belong together, such as a user's or a day's. Each cluster counts as one unit.
     n_resamples, seed
-        How many resamples the bootstrap draws, and from which seed.
+        How many resamples the bootstrap draws, and from which seed. Beyond two million rows, the seed also deals
+        clusters into buckets for "delta".
     sample_weight, pos_label, missing
         As for the metrics. `n` counts the rows that `missing="drop"` left, model by model.
     memory_limit

@@ -11,7 +11,8 @@ from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
-from plframe_eval.inputs.columns import name_of
+from plframe_eval.inputs.class_scores import ClassArray, map_scores, score_columns
+from plframe_eval.inputs.columns import as_expr, name_of
 from plframe_eval.inputs.readers import AsGiven
 from plframe_eval.metrics.declaration import Metric, recipe_of
 from plframe_eval.uncertainty.bootstrap.bounds import standard_error, why_none
@@ -79,12 +80,8 @@ class Differences:
                 table = table.with_columns(method=named("bootstrap", why_none(pl.col("error"))))
             names = {"model": pl.lit(contrast.model), "baseline": pl.lit(self._baseline)}
             table = table.join(found.select(identical=contrast.identical, **names), on=SLICE, maintain_order="left")
-            flat = (pl.col("error") == 0) & ~pl.col("identical")
-            yield (
-                table.with_columns(method=pl.when(flat).then(named("", pl.lit(NO_SPREAD))).otherwise("method"))
-                if self._confidence.method == "auto"
-                else table
-            )
+            flat = (pl.col("error") == 0) & ~pl.col("identical") & (self._confidence.method == "auto")
+            yield table.with_columns(method=pl.when(flat).then(pl.lit(NO_METHOD + NO_SPREAD)).otherwise("method"))
 
     def _contrast(self, model: str, metric: Metric) -> _Contrast:
         request, survey = self._request, self._request.survey
@@ -121,6 +118,8 @@ class Differences:
 def paired_scores(request: Request, metric: Metric, model: str, baseline: str) -> tuple[ScoreColumns, ScoreColumns]:
     """The two models' scores, each missing wherever the other's are. A ranked list stays as its own model made it."""
     own, other = request.models[model], request.models[baseline]
+    if isinstance(own, dict) and isinstance(other, dict) and own.keys() == other.keys():
+        own = {label: own[label] for label in other}
     if request.missing == "raise" or metric.per_query:
         return own, other
     return _where_scored(request, own, other), _where_scored(request, other, own)
@@ -128,23 +127,24 @@ def paired_scores(request: Request, metric: Metric, model: str, baseline: str) -
 
 def identical(survey: Survey, scores: ScoreColumns, other: ScoreColumns) -> pl.Expr:
     """The formula, of a slice's totals, for whether two models' scores are the same in every row."""
-    columns, others = (one if isinstance(one, Mapping) else {None: one} for one in (scores, other))
-    if {key: survey.dtype(one) for key, one in columns.items()} != {k: survey.dtype(v) for k, v in others.items()}:
+    columns, others = ([as_expr(column) for column in score_columns(one)] for one in (scores, other))
+    if _classes(scores) != _classes(other) or list(map(survey.dtype, columns)) != list(map(survey.dtype, others)):
         return pl.lit(False)
-    differs = pl.any_horizontal(column.ne_missing(others[key]) for key, column in columns.items())
+    differs = pl.any_horizontal(map(pl.Expr.ne_missing, columns, others))
     same = survey.recorder.count(differs) == 0
     survey.want(same)
     return same
 
 
+def _classes(scores: ScoreColumns) -> object:
+    """What tells which class each score is for."""
+    return scores.positions if isinstance(scores, ClassArray) else list(scores) if isinstance(scores, Mapping) else None
+
+
 def _where_scored(request: Request, scores: ScoreColumns, other: ScoreColumns) -> ScoreColumns:
     complete = request.survey.plain_rows(AsGiven(request.truth, other, None, "drop"), request.caller).complete
     assert complete is not None
-
-    def masked(column: pl.Expr) -> pl.Expr:
-        return pl.when(complete).then(column).alias(name_of(column))
-
-    return {key: masked(one) for key, one in scores.items()} if isinstance(scores, Mapping) else masked(scores)
+    return map_scores(scores, lambda column: pl.when(complete).then(column).alias(name_of(column)))
 
 
 def _side_by_side(measure: Measure, baseline: Measure, found: Findings) -> pl.DataFrame:

@@ -27,6 +27,15 @@ def test_delong_agrees_with_proc(published, run, score, auc, variance, bounds):
     assert ends(result) == pytest.approx(bounds or stats.norm.interval(0.95, auc, variance**0.5), abs=1e-11)
 
 
+@pytest.mark.parametrize(("positives", "separation"), [(8, 1), (60, 3)])
+def test_delong_gives_way_where_it_is_too_narrow(positives, separation):
+    y = np.arange(300) < positives
+    rows = pl.DataFrame({"y": y, "s": np.random.default_rng(0).normal(y * separation)})
+    auto, named = (pe.evaluate(rows, "y", "s", metrics="roc_auc", ci=0.95, method=one) for one in ("auto", "delong"))
+    assert (auto["method"].item(), named["method"].item()) == ("delta", "delong")
+    assert auto["lower"].item() < named["lower"].item()
+
+
 def test_wilson_agrees_with_scipy(scored, run):
     metrics = ["accuracy", "precision", "recall", "specificity", "false_positive_rate"]
     result = run(pe.evaluate, scored, "y", "p", metrics=metrics, threshold=0.5, by="g", ci=0.9)

@@ -31,7 +31,8 @@ class Sorts:
     def want_steps(self, rows: Rows, kept: pl.Expr) -> pl.Expr:
         """The column that will hold a list of those steps with positives that are `kept`, highest score first.
 
-        `kept` reads the columns of `Ranking.read`. A ranking has one such list.
+        `kept` reads the columns of `Ranking.read`. A ranking has one such list. If the lists of all slices leave too
+        little room to work with them, the column has the type Null.
         """
         return self._sort(rows).want_steps(kept)
 
@@ -67,17 +68,18 @@ class _Sort:
         wanted = self._kept if with_steps else None
         keys = {SLICE: pl.col(SLICE)} if len(found.slices) > 1 else {}
         totals = self._recorder.totals(self._formulas.values(), keys)
-        sums, steps, size = [], [], 0
+        sums, steps, room = [], [], found.workers.budget.working / 16
         for part, kept in self._ranking.read(found, partial(_read, totals, wanted), positives_only=True):
             sums.append(part)
-            steps.append(kept)
-            size += size_of(kept)
-            found.workers.budget.require(16 * size, "for the intervals of the slices", ", or slice less")
+            room -= size_of(kept)
+            steps += [kept] if room > 0 else []
         merged = totals.merge(sums)
         merged = found.aligned(merged if keys else merged.with_row_index(SLICE)).drop(SLICE)
         values = merged.hstack(self._ranking.totals(found)).select(**self._formulas)
         if wanted is None:
             return values
+        if room <= 0:
+            return values.with_columns(pl.lit(None).alias(f"{self._name} steps"))
         lists = pl.concat(steps).group_by(SLICE).agg(pl.struct(_STEP).alias(f"{self._name} steps"))
         return values.hstack(found.aligned(lists).drop(SLICE))
 

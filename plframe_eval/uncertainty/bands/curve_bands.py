@@ -12,13 +12,13 @@ from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.uncertainty.bands.design_effects import with_design_effects
 from plframe_eval.uncertainty.bands.heights import AXES
 from plframe_eval.uncertainty.bands.resampled_points import resampled_heights, resampled_shares
-from plframe_eval.uncertainty.bands.wilson_bands import wilson_band
+from plframe_eval.uncertainty.bands.wilson_bands import TYPICAL, trials, wilson_band
 from plframe_eval.uncertainty.bootstrap.blocks import LABEL, Statistic
 from plframe_eval.uncertainty.bootstrap.bounds import percentile_interval
 from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap
 from plframe_eval.uncertainty.bootstrap.statistics import bare
 from plframe_eval.uncertainty.confidence import Confidence
-from plframe_eval.uncertainty.delta.influence import typical_weight
+from plframe_eval.uncertainty.delta.influence import typical_by_class
 from plframe_eval.uncertainty.wilson import wilson
 
 _MOST_RESAMPLED_POINTS = 500
@@ -33,24 +33,20 @@ class Bands:
         """`rows` are those of each model's curve."""
         self._request, self._kind, self._confidence = request, kind, confidence
         self._method = confidence.method_for(kind, "wilson", weighted=request.weight is not None, linear=True)
-        self._typical = [typical_weight(request.survey, one) for one in rows if self._method == "delta"]
+        self._typical = [typical_by_class(request.survey, one) for one in rows if self._method == "delta"]
 
     def around(self, found: Findings, curves: Sequence[tuple[Rows, pl.DataFrame]]) -> Iterator[pl.DataFrame]:
         """Each model's points with a band. Those of a threshold come with `tp, fp, positives, negatives`."""
         most = max(points.height for _, points in curves)
         found.workers.budget.require(_BYTES_PER_POINT * most, "for the bands", ", or fewer points with max_points=")
         x, y = AXES.get(self._kind, ("predicted", "observed"))
-        distance = (
-            pl.col("point")
-            if self._kind == "calibration"
-            else pl.sum_horizontal(pl.col("x", "y").diff().abs()).cum_sum().over(SLICE)
-        )
         curves = [(rows, points.with_columns(x=x, y=y).with_row_index("point")) for rows, points in curves]
-        if self._method != "wilson":
-            curves = [(rows, points.with_columns(distance=distance)) for rows, points in curves]
         if self._method == "wilson":
-            banded = (self._from_counts(points.with_columns(as_one=1.0)) for _, points in curves)
-        elif self._method == "delta":
+            plain = dict.fromkeys(["effect", *TYPICAL], 1.0)
+            return (self._finished(self._from_counts(points.with_columns(**plain))) for _, points in curves)
+        along = pl.sum_horizontal(pl.col("x", "y").diff().abs()).cum_sum().over(SLICE)
+        curves = [(rows, points.with_columns(distance=along)) for rows, points in curves]
+        if self._method == "delta":
             designed = with_design_effects(self._request, found, curves, self._kind, self._typical, self._confidence)
             banded = (self._from_design(points) for points in designed)
         else:
@@ -64,25 +60,26 @@ class Bands:
     def _from_counts(self, points: pl.DataFrame) -> pl.DataFrame:
         points = points.with_columns(n_undefined=None)
         if self._kind == "calibration":
-            return points.with_columns(**wilson(pl.col("y"), pl.col("count") / pl.col("as_one"), self._confidence.z))
+            return points.with_columns(**wilson(pl.col("y"), trials(pl.col("count"), pl.col("y")), self._confidence.z))
         lower, upper = wilson_band(points, self._kind, self._confidence.z)
-        enough = pl.min_horizontal("positives", "negatives") > (1 if self._request.weight is None else 0)
+        sizes = pl.col("positives") / pl.col(TYPICAL[0]), pl.col("negatives") / pl.col(TYPICAL[1])
+        enough = pl.min_horizontal(sizes) > 1.001
         bounds = {"lower": pl.Series(lower, nan_to_null=True), "upper": pl.Series(upper, nan_to_null=True)}
         return points.with_columns(**{name: pl.when(enough).then(bound) for name, bound in bounds.items()})
 
     def _from_design(self, points: pl.DataFrame) -> pl.DataFrame:
-        """Wilson's band for the rows that a slice's weight usually amounts to, stretched where a point's differ."""
+        """Wilson's band for a slice's median effect, stretched at each point to its own."""
         if self._kind == "calibration":
             return self._from_counts(points)
-        y, own = pl.col("y"), points["as_one"]
-        points = self._from_counts(points.with_columns(pl.col("as_one").median().over(SLICE).fill_null(1.0)))
-        stretch = (own / pl.col("as_one")).sqrt()
+        y, own = pl.col("y"), points["effect"]
+        points = self._from_counts(points.with_columns(pl.col("effect").median().over(SLICE).fill_null(1.0)))
+        stretch = (own / pl.col("effect")).sqrt()
         return points.with_columns(lower=y + (pl.col("lower") - y) * stretch, upper=y + (pl.col("upper") - y) * stretch)
 
     def _with_chosen(self, points: pl.DataFrame) -> pl.DataFrame:
         """Which points are resampled. A long curve has them at equal distances along it."""
         if self._kind == "calibration":
-            return points.with_columns(chosen=True)
+            return points.with_columns(chosen=True, distance=pl.col("point"))
         stretch = (pl.col("distance") / pl.col("distance").max() * _MOST_RESAMPLED_POINTS).floor()
         spaced = stretch.ne_missing(stretch.shift(-1)) | (_NOTHING_CALLED.not_().cum_sum() == 1)
         chosen = (spaced | (pl.len() <= _MOST_RESAMPLED_POINTS)) & ~_NOTHING_CALLED

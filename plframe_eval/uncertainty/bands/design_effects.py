@@ -1,4 +1,4 @@
-"""What weights and clusters do to a band: at each point, how much weight acts as one independent row.
+"""What weights and clusters do to a band: at each point, how many rows act as one independent row.
 
 It is measured by the delta method at a few anchors along a curve, with straight lines between, or in each bin.
 """
@@ -16,9 +16,10 @@ from plframe_eval.metrics.bins import as_edge
 from plframe_eval.metrics.formulas.curve_expressions import CURVES
 from plframe_eval.metrics.recipes import Counts
 from plframe_eval.uncertainty.bands.heights import AXES
+from plframe_eval.uncertainty.bands.wilson_bands import TYPICAL
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.influence import Influence, RowCells, of_slice
-from plframe_eval.uncertainty.delta.of_counts import BINARY, binary_cell, design_pull
+from plframe_eval.uncertainty.delta.of_counts import BINARY, binary_cell, by_binary_cell, design_pull
 from plframe_eval.uncertainty.delta.outline import as_score
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
 from plframe_eval.uncertainty.delta.targets import Target, measured
@@ -31,31 +32,36 @@ def with_design_effects(
     found: Findings,
     curves: Sequence[tuple[Rows, pl.DataFrame]],
     kind: str,
-    typical: Sequence[pl.Expr],
+    typical: Sequence[list[pl.Expr]],
     confidence: Confidence,
 ) -> list[pl.DataFrame]:
-    """Each curve's points with `as_one`, that weight, or null and a `reason`. `typical` is a usual row's weight."""
+    """Each curve's points with that `effect`, or null and a `reason`, and with `TYPICAL`.
+
+    `typical` has each curve's formulas for the weight of a typical positive and of a typical negative.
+    """
     with np.errstate(all="ignore"):
         anchored = [_anchors(request, found, rows, points, kind) for rows, points in curves]
         results = iter(measured(request, found, [target for one in anchored for _, target in one], confidence.seed))
         tables = []
-        for (_, points), anchors, row in zip(curves, anchored, evaluated(typical, found.per_slice), strict=True):
-            effects = [pl.DataFrame(schema={"point": pl.UInt32, "as_one": pl.Float64, "reason": pl.String})]
+        for (_, points), anchors, formulas in zip(curves, anchored, typical, strict=True):
+            of_classes = evaluated(formulas, found.per_slice)
+            points = points.with_columns(**dict(zip(TYPICAL, of_classes[:, points[SLICE].to_numpy()], strict=True)))
+            effects = [pl.DataFrame(schema={"point": pl.UInt32, "effect": pl.Float64, "reason": pl.String})]
             for point, target in anchors:
                 spread, cells = next(results).spread, target.influences[0].cells
                 assert cells is not None
-                weight = design_pull(cells, row, spread, confidence.tail) / confidence.z**2
+                effect = design_pull(cells, by_binary_cell(of_classes), spread, confidence.tail) / confidence.z**2
                 columns = {
-                    "as_one": np.where(spread.reason == "", weight, np.nan)[0],
+                    "effect": np.where(spread.reason == "", effect, np.nan)[0],
                     "reason": spread.reason[0].tolist(),
                 }
                 effects.append(pl.DataFrame({"point": point, **columns}, effects[0].schema, nan_to_null=True))
             tables.append(points.join(pl.concat(effects), on="point", how="left", maintain_order="left"))
     if kind == "calibration":
         return [table.with_columns(pl.col("reason").replace("", None)) for table in tables]
-    between = pl.col("as_one").interpolate_by("distance").forward_fill().backward_fill().over(SLICE)
+    between = pl.col("effect").interpolate_by("distance").forward_fill().backward_fill().over(SLICE)
     reason = pl.when(between.is_null()).then(pl.col("reason").max().over(SLICE))
-    return [table.with_columns(as_one=between, reason=reason) for table in tables]
+    return [table.with_columns(effect=between, reason=reason) for table in tables]
 
 
 def _anchors(

@@ -16,18 +16,31 @@ from plframe_eval.uncertainty.bands.heights import Paths
 from plframe_eval.uncertainty.wilson import wilson
 
 _POSITIVES, _NEGATIVES = pl.col("positives"), pl.col("negatives")
-_TRIALS = {"tpr": _POSITIVES, "fpr": _NEGATIVES, "prevalence": _POSITIVES + _NEGATIVES}
+TYPICAL = ("typical positive", "typical negative")
+"""The columns for the weight of a typical row of each class."""
+
+
+def trials(total: pl.Expr, share: pl.Expr) -> pl.Expr:
+    """How many independent rows a `total` weight amounts to, for its `share` of positives."""
+    positive, negative = map(pl.col, TYPICAL)
+    return total / (positive + share * (negative - positive)) / pl.col("effect")
+
+
+_TRIALS = {
+    "tpr": _POSITIVES / pl.col(TYPICAL[0]) / pl.col("effect"),
+    "fpr": _NEGATIVES / pl.col(TYPICAL[1]) / pl.col("effect"),
+    "prevalence": trials(_POSITIVES + _NEGATIVES, pl.col("prevalence")),
+}
 
 
 def wilson_band(points: pl.DataFrame, kind: str, z: float) -> tuple[Array, Array]:
-    """The lower and upper bound at each of the points: `slice, x, tp, fp, positives, negatives, as_one`.
+    """The lower and upper bound at each of the points: `slice, x, tp, fp, positives, negatives, effect` and `TYPICAL`.
 
-    `as_one` is the weight that acts as one independent row, the same throughout a slice.
+    `effect` is how many rows act as one independent row, the same throughout a slice.
     """
-    parts = {"tpr": pl.col("tp"), "fpr": pl.col("fp"), "prevalence": _POSITIVES}
-    shares = points.select(
-        SLICE, "as_one", _POSITIVES, _NEGATIVES, **{name: ratio(parts[name], _TRIALS[name]) for name in parts}
-    )
+    tp, fp, everything = pl.col("tp"), pl.col("fp"), _POSITIVES + _NEGATIVES
+    rates = {"tpr": ratio(tp, _POSITIVES), "fpr": ratio(fp, _NEGATIVES), "prevalence": ratio(_POSITIVES, everything)}
+    shares = points.select(SLICE, "effect", *TYPICAL, _POSITIVES, _NEGATIVES, **rates)
     # A moved curve still starts at nothing and ends at everything. The rows for that are added twice: once to move.
     ends = shares.filter(pl.col(SLICE).is_first_distinct())
     start, end = (ends.with_columns(tpr=share, fpr=share) for share in (0.0, 1.0))
@@ -49,7 +62,7 @@ def wilson_band(points: pl.DataFrame, kind: str, z: float) -> tuple[Array, Array
     below, above = np.zeros(len(x)), np.zeros(len(x))
     for name in ["tpr", "fpr"] if kind == "roc" else _TRIALS:
         moves = pl.col("moves") | (name == "prevalence")
-        bounds = wilson(pl.col(name), _TRIALS[name] / pl.col("as_one"), z).values()
+        bounds = wilson(pl.col(name), _TRIALS[name], z).values()
         one, other = (heights(**{name: pl.when(moves).then(bound).otherwise(name)}) - height for bound in bounds)
         below += np.fmin(np.fmin(one, other), 0) ** 2
         above += np.fmax(np.fmax(one, other), 0) ** 2

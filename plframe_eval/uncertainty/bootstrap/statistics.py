@@ -82,7 +82,10 @@ def _of_table(rows: Rows, value: pl.Expr, block: Block, *, labelled: bool) -> Re
     pairs = read.select(SLICE, "truth", "prediction").unique(maintain_order=True)
     cell = read.join(pairs.with_row_index("cell"), on=pairs.columns, maintain_order="left")["cell"]
     totals_of = block.cell_totals(read, cell.to_numpy(), pairs.height)
-    classes = pl.concat([pairs["truth"], pairs["prediction"]]).unique().sort()
+    classes = pl.Series(dtype=pl.String)
+    if labelled:
+        listed = pairs.with_columns(weight=1.0).select(value.explode(empty_as_null=False).struct.field("class"))
+        classes = listed.to_series().sort()
 
     def values(counts: Array) -> Array:
         totals = totals_of(counts).T

@@ -70,13 +70,18 @@ def of_slice(values: Array) -> pl.Expr:
     return pl.lit(float(values[0])) if len(values) == 1 else pl.lit(pl.Series(values)).gather(pl.col(SLICE))
 
 
-def typical_weight(survey: Survey, rows: Rows, mask: pl.Expr | None = None) -> pl.Expr:
+def typical_weight(rows: Rows, mask: pl.Expr | None = None) -> pl.Expr:
     """The weight of the row that holds a random unit of weight. The total over it is Kish's effective size."""
     if rows.weight is None:
         return pl.lit(1.0)
     weight, total = (rows.weight, rows.total) if mask is None else (pl.when(mask).then(rows.weight), rows.count(mask))
     typical = rows.sum(weight) / total
     # Squares of extreme weights overflow or vanish.
-    typical = pl.when(typical.is_finite() & (typical > 0)).then(typical).otherwise(rows.total / rows.n)
-    survey.want(typical)
+    return pl.when(typical.is_finite() & (typical > 0)).then(typical).otherwise(rows.total / rows.n)
+
+
+def typical_by_class(survey: Survey, rows: Rows) -> list[pl.Expr]:
+    """The typical weight of a positive and of a negative, which differ where one class was sampled down."""
+    typical = [typical_weight(rows, mask) for mask in (rows.truth, ~rows.truth)]
+    survey.want(*typical)
     return typical

@@ -22,7 +22,7 @@ from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.metrics.recipes import Counts, FromCounts, Several
 from plframe_eval.uncertainty.confidence import NO_SPREAD
-from plframe_eval.uncertainty.delta.influence import Influence, Linearise, RowCells, typical_weight
+from plframe_eval.uncertainty.delta.influence import Influence, Linearise, RowCells, typical_by_class, typical_weight
 from plframe_eval.uncertainty.delta.margins import PRIOR_FREEDOM, SIDES, count_limit, critical
 from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, slope
 from plframe_eval.uncertainty.delta.spread import Spread
@@ -41,12 +41,12 @@ _MOST_ROWS = 2**18
 class CountInfluence(Influence):
     moved: Moved
     typical: Array
-    """The weight of a typical row, by slice."""
+    """By cell, the weight of a typical row of its true class."""
     clustered: bool
 
     def judged(self, spread: Spread, difference: Array | float = 0.0) -> Spread:
         cells = self._cells
-        weights = cells.weight + np.multiply.outer([1, 2], self.typical[cells.slice_of])
+        weights = cells.weight + np.multiply.outer([1, 2], self.typical)
         one, two = np.nan_to_num(np.abs(self.moved(weights) - self.value[:, cells.slice_of]))
         largest = self._largest(one, 1)
         # How much less a second such row adds than the first tells how few rows are in its class.
@@ -70,35 +70,35 @@ class CountInfluence(Influence):
         return self.cells
 
     def _margins(self, label: int, pull: Array) -> Array:
-        cells, pull = self._cells, np.nan_to_num(pull)[self._cells.slice_of]
+        cells, pull = self._cells, np.nan_to_num(pull[self._cells.slice_of] * self.typical)
         changes = self.moved(count_limit(cells.weight, pull, SIDES[:, 0]))[:, label] - self.value[label, cells.slice_of]
         exact = np.nan_to_num(np.maximum(np.fmax.reduce(SIDES * changes, axis=1), 0)) ** 2
         linear = (cells.slopes[label] * np.sqrt(cells.weight) * np.sqrt(pull)) ** 2
         # All the sparse cells of a large table would not err at once, so only two count in full.
-        squares = cells.per_slice(np.minimum(exact, linear), len(self.typical))
+        squares = cells.per_slice(np.minimum(exact, linear), self.value.shape[1])
         return np.sqrt(squares + self._largest(np.maximum(exact - linear, 0), 2))[:, None]
 
     def _largest(self, terms: Array, count: int) -> Array:
         """For each row of terms by cell, the sum of each slice's `count` largest."""
         slice_of, terms = self._cells.slice_of, np.nan_to_num(terms)
         place = np.arange(len(slice_of)) - slice_of.searchsorted(slice_of)
-        table = np.zeros((len(terms), len(self.typical), place.max(initial=0) + 1))
+        table = np.zeros((len(terms), self.value.shape[1], place.max(initial=0) + 1))
         table[:, slice_of, place] = terms
         largest: Array = np.sort(table)[..., -count:].sum(axis=-1)
         return largest
 
 
 def design_pull(cells: RowCells, typical: Array, spread: Spread, tail: float) -> Array:
-    """By label and slice, the squared critical value times the weight that acts as one independent row."""
-    row = typical[cells.slice_of]
-    second, fourth = (cells.per_slice(cells.weight / row * (cells.slopes * row) ** k, len(typical)) for k in (2, 4))
+    """By label and slice, the squared critical value times the `typical` rows that act as one independent row."""
+    n_slices = spread.error.shape[1]
+    second, fourth = (cells.per_slice(cells.weight / typical * (cells.slopes * typical) ** k, n_slices) for k in (2, 4))
     effect = np.nan_to_num(spread.error**2 / second, posinf=0)
     # Score limits already allow for the lumps that small counts make.
     lumpiness = np.fmax(spread.lumpiness - fourth / second**2, 0)
     freedom, effect = replace(spread, lumpiness=lumpiness).freedom, effect * (1 + lumpiness)
     # An effect of weights and clusters that few units show is drawn up towards none.
     trust = np.where(effect > 0, spread.freedom / (spread.freedom + PRIOR_FREEDOM), 0)
-    pull: Array = critical(freedom, tail) ** 2 * typical * np.maximum(effect, trust * effect + 1 - trust)
+    pull: Array = critical(freedom, tail) ** 2 * np.maximum(effect, trust * effect + 1 - trust)
     return pull
 
 
@@ -107,15 +107,21 @@ def binary_cell(truth: pl.Expr, called: pl.Expr) -> pl.Expr:
     return pl.col(SLICE) * 4 + truth.cast(pl.UInt32) * 2 + called.cast(pl.UInt32)
 
 
+def by_binary_cell(of_classes: Array) -> Array:
+    """By cell, from the positives' and then the negatives' values by slice."""
+    return of_classes[[1, 1, 0, 0]].T.ravel()
+
+
 def of_counts(survey: Survey, measure: Measure, recipe: FromCounts, *, clustered: bool) -> Linearise:
-    rows, typical = measure.rows, typical_weight(survey, measure.rows)
+    rows, typical = measure.rows, typical_by_class(survey, measure.rows)
     counts = recipe.cells(rows)
     survey.want(*counts.values())
     formula = recipe.formula(Counts(**{name: pl.col(name) for name in BINARY}))
     cell = binary_cell(rows.truth, rows.prediction)
 
     def linearise(found: Findings) -> Influence:
-        *weights, value, row = evaluated([*(counts[name] for name in BINARY), measure.value, typical], found.per_slice)
+        *weights, value = evaluated([*(counts[name] for name in BINARY), measure.value], found.per_slice)
+        row = by_binary_cell(evaluated(typical, found.per_slice))
         table = np.stack(weights, axis=1)
         moved = partial(_moved_counts, formula, table)
         cells = _cells(np.arange(len(table)).repeat(4), table.ravel(), value[None], moved)
@@ -126,13 +132,15 @@ def of_counts(survey: Survey, measure: Measure, recipe: FromCounts, *, clustered
 
 def of_table(survey: Survey, measure: Measure, name: str, *, clustered: bool) -> Linearise:
     """For a formula of the pairs of true and predicted class. `name` is free for a column of the rows."""
-    rows, typical = measure.rows, typical_weight(survey, measure.rows)
+    rows, typical = measure.rows, typical_weight(measure.rows)
     keys = {"truth": rows.truth, "prediction": rows.prediction}
-    position = survey.want_table(keys, rows.total)
+    position = survey.want_table(keys, rows.total, typical)
     formula = measure.recipe.value(Rows(pl.col("truth"), pl.col("prediction"), pl.col("weight"), None, (), Reducer()))
 
     def linearise(found: Findings) -> Influence | None:
-        pairs = found.tables[position].select(*_PAIR, weight=rows.total.cast(pl.Float64)).filter(pl.col("weight") > 0)
+        seen = found.tables[position].select(*_PAIR, weight=rows.total.cast(pl.Float64), typical=typical)
+        seen = seen.filter(pl.col("weight") > 0)
+        pairs = seen.select(*_PAIR, "weight")
         pairs = pairs.sort(_PAIR) if pairs["truth"].dtype.is_nested() else _with_unseen(pairs)
         if pairs[SLICE].unique_counts().to_numpy().max(initial=0) > MOST_CELLS:
             return None
@@ -140,6 +148,9 @@ def of_table(survey: Survey, measure: Measure, name: str, *, clustered: bool) ->
         if isinstance(measure.recipe, Several):
             values = pairs.group_by(SLICE).agg(value=formula).explode("value", empty_as_null=False)
             classes = values["value"].struct.field("class").unique().sort()
+        share = pl.col("weight") / pl.col("weight").sum()
+        of_class = seen.group_by(SLICE, "truth").agg(share.dot("typical").alias("typical"))
+        row = pairs.join(of_class, on=[SLICE, "truth"], how="left", maintain_order="left")["typical"]
         table = _Confusion(pairs, formula, classes)
         value = table.values(pairs.with_columns(group=SLICE), len(found.slices))
         cells = _cells(table.slice_of, pairs["weight"].to_numpy(), value, table.moved)
@@ -147,7 +158,7 @@ def of_table(survey: Survey, measure: Measure, name: str, *, clustered: bool) ->
             value,
             cells.of_rows(pl.col(name), rows),
             table.moved,
-            evaluated([typical], found.per_slice)[0],
+            row.to_numpy(),
             clustered,
             labels=[None] if classes is None else classes.cast(pl.String).to_list(),
             locators={name: partial(_locate_pair, keys, pairs.select(_PAIR).with_row_index(name))},

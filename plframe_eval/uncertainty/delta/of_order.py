@@ -20,7 +20,7 @@ from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.metrics.recipes import FromOrder, Several
 from plframe_eval.uncertainty.confidence import NO_SPREAD, ONE_OF_A_CLASS
-from plframe_eval.uncertainty.delta.influence import Influence, Linearise, RowCells, of_slice, typical_weight
+from plframe_eval.uncertainty.delta.influence import Influence, Linearise, RowCells, of_slice, typical_by_class
 from plframe_eval.uncertainty.delta.margins import PRIOR_FREEDOM, SIDES, critical, of_share
 from plframe_eval.uncertainty.delta.of_sums import Summands
 from plframe_eval.uncertainty.delta.outline import KEPT, Outline
@@ -105,11 +105,14 @@ class _Ranked:
         self.value, self._steps = sorts.want(rows, recipe.formula), sorts.want_steps(rows, KEPT)
         classes = [rows.truth, ~rows.truth]
         self._totals = [rows.count(mask) for mask in classes]
-        self.sizes = [rows.count(mask) / typical_weight(survey, rows, mask) for mask in classes]
+        self.sizes = [total / one for total, one in zip(self._totals, typical_by_class(survey, rows), strict=True)]
         survey.want(*self._totals)
 
-    def outline(self, found: Findings) -> Outline:
-        return Outline.of(found.per_slice.select(self._steps).to_series(), *evaluated(self._totals, found.per_slice))
+    def outline(self, found: Findings) -> Outline | None:
+        """None if memory had no room for it, or Float64s cannot tell its steps apart."""
+        steps = found.per_slice.select(self._steps).to_series()
+        outline = None if steps.dtype == pl.Null else Outline.of(steps, *evaluated(self._totals, found.per_slice))
+        return outline if outline is not None and outline.is_distinct else None
 
 
 def of_order(survey: Survey, sorts: Sorts, measure: Measure, recipe: FromOrder, name: str) -> Linearise:
@@ -125,8 +128,8 @@ def of_order(survey: Survey, sorts: Sorts, measure: Measure, recipe: FromOrder, 
     shape = any(term.kind != "sum" for term in first.terms), not reads & {"tp", "tp_above"}
 
     def linearise(found: Findings) -> Influence | None:
-        outlines = [one.outline(found) for one in ranked]
-        if not all(outline.is_distinct for outline in outlines):
+        outlines = [outline for one in ranked if (outline := one.outline(found)) is not None]
+        if len(outlines) < len(ranked):
             return None
         cells = [_cells(one.formula, outline) for one, outline in zip(ranked, outlines, strict=True)]
         of_rows = [own.of_rows(pl.col(one.name), one.rows)[0] for one, own in zip(ranked, cells, strict=True)]
@@ -200,8 +203,10 @@ def _lift(gap: Array, noise: Array) -> Array:
     return lift
 
 
-def _of_median(ranked: _Ranked, found: Findings) -> Influence:
+def _of_median(ranked: _Ranked, found: Findings) -> Influence | None:
     outline, rows = ranked.outline(found), ranked.rows
+    if outline is None:
+        return None
     value, size = evaluated([ranked.value, ranked.sizes[0]], found.per_slice)[:, None]
     reach = np.fmin(1 / np.sqrt(size), 0.5)
     low, high = _quantiles(outline, 0.5 - SIDES * reach)

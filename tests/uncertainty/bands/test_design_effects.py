@@ -19,6 +19,12 @@ def test_copies_in_a_cluster_add_nothing_to_a_band(scored, kind):
     assert np.median(ratios) < 1.1
 
 
+def test_the_weight_of_a_whole_class_does_not_change_the_roc_band(scored):
+    weights = None, 1000 - 999 * pl.col("y").cast(pl.Int64)
+    plain, weighted = (pe.curves(scored, "y", "p", sample_weight=one, ci=0.9, method="delta") for one in weights)
+    assert weighted["lower"].to_list() == pytest.approx(plain["lower"].to_list(), abs=1e-6)
+
+
 @pytest.mark.parametrize("kind", ["roc", "calibration"])
 def test_the_same_band_on_every_path(scored, run, kind):
     options = {"kind": kind, "max_points": 20, "sample_weight": "w", "cluster": "user", "ci": 0.9}

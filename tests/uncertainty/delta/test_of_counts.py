@@ -37,6 +37,22 @@ def test_a_share_gets_about_wilsons_interval(found):
     assert result.select("lower", "upper").row(0) == pytest.approx(tuple(expected), abs=0.006)
 
 
+@pytest.mark.parametrize("average", [None, "per_class"])
+def test_the_weight_of_the_negatives_does_not_widen_recall(scored, average):
+    rows = scored.with_columns(called=(pl.col("p") > 0.4).cast(pl.Int8), w=1000 - 999 * pl.col("y").cast(pl.Int64))
+    options = {"metrics": "recall", "average": average, "ci": 0.95, "method": "delta"}
+    plain, weighted = (pe.evaluate(rows, "y", "called", sample_weight=weight, **options) for weight in (None, "w"))
+    assert weighted["lower"].to_list() == pytest.approx(plain["lower"].to_list())
+
+
+@pytest.mark.parametrize("average", ["samples", "per_class"])
+def test_several_labels_a_row(average):
+    rows = pl.DataFrame({"y": [["a"], ["a", "b"], ["b"], []] * 60, "p": [["a"], ["b"], ["a"]] * 80})
+    options = {"metrics": "f1", "average": average, "ci": 0.9, "n_resamples": 400}
+    delta, resampled = (pe.evaluate(rows, "y", "p", method=method, **options) for method in ("delta", "bootstrap"))
+    assert delta["lower"].to_list() == pytest.approx(resampled["lower"].to_list(), abs=0.015)
+
+
 def test_a_table_of_very_many_cells_is_resampled(monkeypatch):
     monkeypatch.setattr(of_counts, "MOST_CELLS", 4)
     rows = pl.DataFrame({"y": list("abcabcab") * 3, "called": list("abcabccc") * 3})

@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 
 import plframe_eval as pe
+from plframe_eval.engine.ranking import shared_sorts
 
 
 @pytest.mark.parametrize(("separation", "decimals"), [(1, 9), (5.5, 9), (1, 0)])
@@ -21,6 +22,12 @@ def test_only_the_order_of_the_scores_matters(scored, dtype):
     options = {"metrics": "average_precision", "sample_weight": "w", "by": "g", "ci": 0.9}
     ranked, given = (pe.evaluate(rows, "y", score, **options) for score in (pl.col("rank").cast(dtype), "tied"))
     assert ranked["lower"].to_list() == pytest.approx(given["lower"].to_list())
+
+
+def test_outlines_without_room_leave_the_other_methods(scored, monkeypatch):
+    monkeypatch.setattr(shared_sorts, "size_of", lambda steps: 2**60)
+    result = pe.evaluate(scored.head(40), "y", "p", metrics=["roc_auc", "ks"], ci=0.9, n_resamples=20)
+    assert result["method"].to_list() == ["delong", "bootstrap"]
 
 
 def test_scores_that_floats_cannot_tell_apart_are_resampled(scored):
