@@ -16,8 +16,7 @@ def critical(freedom: Array | float, tail: float) -> Array:
     """The point that Student's t exceeds with the chance `tail`."""
     from scipy.special import stdtrit
 
-    t: Array = -stdtrit(freedom, tail)
-    return t
+    return np.asarray(-stdtrit(freedom, tail))
 
 
 def skewed(value: Array, spread: Spread, bounds: Bounds, tail: float) -> Array:

@@ -76,7 +76,8 @@ class CountInfluence(Influence):
         linear = (cells.slopes[label] * np.sqrt(cells.weight) * np.sqrt(pull)) ** 2
         # All the sparse cells of a large table would not err at once, so only two count in full.
         squares = cells.per_slice(np.minimum(exact, linear), self.value.shape[1])
-        return np.sqrt(squares + self._largest(np.maximum(exact - linear, 0), 2))[:, None]
+        margins: Array = np.sqrt(squares + self._largest(np.maximum(exact - linear, 0), 2))
+        return margins[:, None]
 
     def _largest(self, terms: Array, count: int) -> Array:
         """For each row of terms by cell, the sum of each slice's `count` largest."""

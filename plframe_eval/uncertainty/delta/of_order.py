@@ -191,7 +191,8 @@ def _cells(formula: OrderFormula, outline: Outline) -> RowCells:
     def of_class(own: str, above: str, total: str) -> Array:
         running = (inner[above] * size).cumsum()
         in_total = outer[total] + np.bincount(slice_of, inner[total], n_slices)
-        return np.nan_to_num(inner[own] + (running[last] - running) / size + in_total[slice_of])
+        slopes: Array = np.nan_to_num(inner[own] + (running[last] - running) / size + in_total[slice_of])
+        return slopes
 
     slopes = np.stack([of_class(*names) for names in _OF_CLASS], axis=1).reshape(1, -1)
     return RowCells(slice_of.repeat(2), np.stack([cells["tied"], cells["weight"]], axis=1).ravel(), slopes)

@@ -66,7 +66,8 @@ class Summands(Reducer):
         return [term.cast(pl.Float64).fill_null(0.0) * of_slice(slopes[name]) for name, term in sums.items()]
 
     def rests_on_extreme(self, slopes: dict[str, Array]) -> Array:
-        return np.logical_or.reduce([slopes[name] != 0 for name in self._extremes if name in slopes])
+        """By slice, whether the formula moves with a minimum or maximum."""
+        return np.asarray(np.any([slopes[name] != 0 for name in self._extremes if name in slopes], axis=0))
 
     def _note(self, total: pl.Expr, term: Callable[[Findings], pl.Expr]) -> pl.Expr:
         self._terms[total.meta.output_name()] = term

@@ -24,7 +24,8 @@ def slope(totals: Array, value: Array, moved_totals: Array, moved_values: Array)
     left, right = np.nan_to_num((moved_values - value) / (moved_totals - totals), posinf=0, neginf=0)
     central = (moved_values[1] - moved_values[0]) / (moved_totals[1] - moved_totals[0])
     steeper = np.where(np.abs(left) > np.abs(right), left, right)
-    return np.where(np.abs(central - steeper) <= 0.01 * np.abs(steeper), central, steeper)
+    slopes: Array = np.where(np.abs(central - steeper) <= 0.01 * np.abs(steeper), central, steeper)
+    return slopes
 
 
 def slopes_of(formula: pl.Expr, table: pl.DataFrame, names: Sequence[str]) -> dict[str, Array]:
@@ -47,7 +48,8 @@ def on_moved(
     formulas: Sequence[pl.Expr], table: pl.DataFrame, moved: Mapping[str, Array], **derived: pl.Expr
 ) -> dict[str, Array]:
     """For each column that is `moved` to two sides, alone: the formulas' values by formula, side and row."""
-    results, names = {}, list(moved)
+    results: dict[str, Array] = {}
+    names = list(moved)
     at_once = max(_MOST_CELLS // max(2 * table.height * table.width, 1), 1)
     for start in range(0, len(names), at_once):
         batch = names[start : start + at_once]

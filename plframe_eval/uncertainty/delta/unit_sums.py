@@ -112,7 +112,7 @@ class UnitSums:
         return {name: np.bincount(slices, term, n_slices) for name, term in terms.items()}
 
     def _grouped(self, read: pl.LazyFrame) -> pl.DataFrame:
-        sums = {}
+        sums: dict[str, pl.Expr] = {}
         for name in map(str, range(len(self.terms))):
             term, square = pl.col(name), pl.col(name) * pl.col(name)
             powers = {"units": term.count().cast(pl.Float64), "first": term.sum(), "second": square.sum()}
@@ -141,7 +141,8 @@ def _by_number(key: pl.Series, terms: pl.DataFrame) -> pl.DataFrame:
     least = numbers.min()
     slots = numbers - least
     counts = np.bincount(slots)
-    filled, sums = np.flatnonzero(counts), {}
+    filled = np.flatnonzero(counts)
+    sums: dict[str, Array] = {}
     for column in terms:
         units = np.bincount(slots, column.is_not_null().to_numpy()) if column.has_nulls() else counts
         term = column.fill_null(0.0).to_numpy()
