@@ -1,4 +1,4 @@
-"""Will a flight arrive more than 15 minutes late? From Parquet to an honest comparison of models and a report.
+"""Will a flight arrive more than 15 minutes late? From Parquet to a comparison of models, and where they fail.
 
 Run it with `make demo`, or name the report's path as the one argument.
 """
@@ -14,6 +14,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 import plframe_eval as pe
 
 FEATURES = ["dep_delay", "hour", "weekday", "distance", "planned_minutes", "carrier", "origin"]
+SEARCHED = ["carrier", "origin", "hour", "weekday", "distance"]
 
 
 def judge_one_score(flights):
@@ -49,6 +50,7 @@ def compare_models(flights):
         target="late",
         folds=pe.forward_splits("time_hour", every="1mo", min_train=6, window=4),
         metrics=["roc_auc", "log_loss"],
+        keep=["time_hour", *SEARCHED],
     )
     print(cv.summary.select("model", "metric", "mean", "lower", "upper"))
     print("Is the difference from the logistic model more than month-to-month noise?")
@@ -56,14 +58,38 @@ def compare_models(flights):
     return cv
 
 
+def diagnose(cv):
+    # Each flight was tested once, so the models' predictions go side by side.
+    scored = cv.predictions.pivot("model", index=["row", "late", "time_hour", *SEARCHED], values="prediction")
+    report = pe.report(
+        scored,
+        "late",
+        ["logistic", "trees", "stack"],
+        metrics=["roc_auc", "average_precision", "log_loss"],
+        time="time_hour",
+        every="1mo",
+        over=SEARCHED,
+        cluster=pl.col("time_hour").dt.date().alias("day"),  # One storm delays a whole day's flights.
+        title="Late arrivals from New York, 2013",
+    )
+    print("\nROC AUC month by month:")
+    months = report.tables["periods"].with_columns(month=pl.col("time_hour").dt.strftime("%b"))
+    print(months.pivot("model", index="month", values="value"))
+    print("Where does the best model rank flights worst?")
+    print(report.tables["weak_slices"].select("slice", "share", "value", "rest_value"))
+    how = "Each month was predicted by models fitted, tuned and stacked on the four months before it."
+    return report.add("Validation", how, pe.plot.metrics(cv.summary))
+
+
 def main(report=Path("build/flights-report.html")):
     pl.Config(tbl_rows=20, tbl_hide_dataframe_shape=True, tbl_hide_column_data_types=True, float_precision=4)
+    pl.Config(fmt_str_lengths=70)
     with tempfile.TemporaryDirectory() as folder:
         flights = scan_flights(Path(folder)).with_columns(late=pl.col("arr_delay") > 15)
         judge_one_score(flights)
         cv = compare_models(flights)
     report.parent.mkdir(parents=True, exist_ok=True)
-    pe.cv_report(cv, title="Late arrivals from New York, 2013").save(report)
+    diagnose(cv).save(report)
     print(f"\nThe report: {report.resolve()}")
 
 

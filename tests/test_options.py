@@ -59,6 +59,7 @@ RESULTS = ["CrossValidation", "InputError", "Metric", "Model", "Report", "plot"]
 
 VALUES = {
     "adjust": "none",
+    "along": "town",
     "alpha": 30,
     "as_pandas": True,
     "at_least": {"precision": 0.8},
@@ -86,6 +87,8 @@ VALUES = {
     "last": 2,
     "n_repeats": 2,
     "train_scores": True,
+    "importance": pl.DataFrame({"model": "line", "feature": "x", "importance": 1.0, "lower": 0.5, "upper": 1.5}),
+    "learning_curve": FRAME,
     "inclusive": False,
     "inner": "dev",
     "inner_folds": pe.kfold(2, seed=4),
@@ -110,6 +113,7 @@ VALUES = {
     "n_resamples": 60,
     "n_splits": 3,
     "on": "user",
+    "over": "town",
     "passthrough": False,
     "pos_label": 0,
     "prior_rows": 300,
@@ -293,6 +297,8 @@ CALLS |= {
     "plot.confusion": [call(*BINARY, threshold=0.6), call("kind", "called_kind")],
     "plot.residuals": [call(*NUMBERS)],
     "plot.folds": [call("fold")],
+    "plot.over_time": [call(*BINARY, time="day", metrics="brier")],
+    **{f"plot.{name}": [call()] for name in ("drift", "importance", "learning_curve")},
     **{f"plot.{name}": [call()] for name in ("metrics", "scores", "tuning")},
 }
 
@@ -304,6 +310,12 @@ def first_argument(name):
         return {"model": FRAME.with_columns(score="z")}
     if name == "plot.metrics":
         return pe.evaluate(FRAME, *BINARY, metrics="roc_auc", by="town")
+    if name == "plot.drift":
+        return pe.drift(FRAME.head(60), FRAME, columns="p")
+    if name == "plot.importance":
+        return first_argument("cv_report").importance(FRAME, n_repeats=1)
+    if name == "plot.learning_curve":
+        return pe.learning_curve(FRAME, {"line": pe.Linear()}, **FIT, metrics="mae", sizes=[0.5])
     if name == "plot.tuning":
         return pe.Tuned(pe.Logistic(), GRID | {"standardize": [False, True]}, metric="log_loss").fit(FRAME, **FIT)
     if name in ("plot.scores", "cv_report", "CrossValidation.compare", "CrossValidation.importance"):

@@ -9,7 +9,7 @@ import polars as pl
 from plframe_eval.diagnosis.scored import request_of
 from plframe_eval.engine.request import Models, Request
 from plframe_eval.errors import InputError, keyword, listing, require_choice, show
-from plframe_eval.inputs.classes import SUM_TOLERANCE
+from plframe_eval.inputs.classes import SUM_TOLERANCE, ClassScores
 from plframe_eval.inputs.columns import Column, name_of
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label, is_text, require_label_type
@@ -20,10 +20,12 @@ from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, accepted_options
 
 TaskName: TypeAlias = Literal["binary", "multiclass", "regression"]
-Predictions: TypeAlias = Literal["probability", "score", "label", "number"]
+Problem: TypeAlias = TaskName | Literal["multilabel", "ranking"]
+"""The tasks that can be named, and those that the columns or `query=` always make plain."""
+Predictions: TypeAlias = Literal["probability", "score", "label", "number", "range"]
 
 _AT_THRESHOLD = ["accuracy", "precision", "recall", "f1"]
-_METRICS: dict[tuple[TaskName, Predictions], list[str]] = {
+_METRICS: dict[tuple[Problem, Predictions], list[str]] = {
     ("binary", "probability"): ["roc_auc", "average_precision", "log_loss", "brier"],
     ("binary", "score"): ["roc_auc", "average_precision"],
     ("binary", "label"): ["balanced_accuracy", *_AT_THRESHOLD, "mcc"],
@@ -31,6 +33,9 @@ _METRICS: dict[tuple[TaskName, Predictions], list[str]] = {
     ("multiclass", "score"): ["roc_auc", "accuracy", "balanced_accuracy", "f1"],
     ("multiclass", "label"): ["accuracy", "balanced_accuracy", "f1", "mcc"],
     ("regression", "number"): ["rmse", "mae", "r2"],
+    ("multilabel", "score"): ["average_precision", "roc_auc"],
+    ("multilabel", "label"): ["f1", "jaccard", "hamming_loss", "accuracy"],
+    ("ranking", "score"): ["ndcg@10", "recall@10", "precision@10", "mrr@10"],
 }
 
 
@@ -38,7 +43,7 @@ _METRICS: dict[tuple[TaskName, Predictions], list[str]] = {
 class Choice:
     """A frame's task, and the metrics and options for `evaluate` that suit it. The first metric ranks the models."""
 
-    task: TaskName
+    task: Problem
     predictions: Predictions
     metrics: Sequence[Metric]
     threshold: float | None
@@ -46,6 +51,8 @@ class Choice:
     assumes_threshold: bool = False
     obstacle: str = ""
     """Why predictions of classes are not taken for probabilities, if they are not."""
+    least_prediction: float | None = None
+    """If the truth looks like counts, being whole numbers from near 0 up: the least prediction of any model."""
 
     def threshold_for(self, metric: Metric) -> float | None:
         """The metric's threshold. One that nobody gave does not turn an undeclared metric's scores into labels."""
@@ -74,6 +81,11 @@ class _Contents:
         return not self.has_more and (self.ends <= {0, 1} or self.ends <= {-1, 1})
 
     @property
+    def is_count(self) -> bool:
+        """Whether it holds whole numbers that start near 0."""
+        return self.is_numeric and self.has_more and not self.has_fractions and 0 <= min(self.ends) < 10
+
+    @property
     def is_in_unit(self) -> bool:
         return not is_text(self.dtype) and all(0 <= end <= 1 for end in self.ends)
 
@@ -88,6 +100,7 @@ def choose(
     metrics: MetricLike | Sequence[MetricLike] | None = None,
     threshold: float | None = None,
     pos_label: Label | None = None,
+    has_query: bool = False,
 ) -> Choice:
     """Settle the task in a streaming pass or two, and fill in what was not given.
 
@@ -96,9 +109,14 @@ def choose(
     if task is not None:
         require_choice(caller, "task", task, get_args(TaskName))
     asked = None if metrics is None else resolve_metrics(caller, metrics)
-    request = request_of(caller, frame, y_true, y_score, [], {"missing": "drop"})
+    request = request_of(caller, frame, y_true, y_score, [], {"missing": "drop"}, asked or [])
     by_class = [scores for scores in request.models.values() if isinstance(scores, Mapping)]
     columns = [scores for scores in request.models.values() if not isinstance(scores, Mapping)]
+    takes = {metric.takes for metric in asked or []}
+    if has_query or request.survey.dtype(request.truth) == pl.List:
+        return _of_lists(request, asked, task, threshold, has_query=has_query)
+    if by_class and takes and takes <= {"number", "interval"} and task in (None, "regression") and threshold is None:
+        return Choice("regression", "range", asked or [], None, None)
     binary_options = [name for name, one in [("pos_label", pos_label), ("threshold", threshold)] if one is not None]
     if by_class and (columns or task not in (None, "multiclass")):
         raise InputError(f"{caller}: scores by class are for the multiclass task, and every model must have them.")
@@ -128,7 +146,28 @@ def choose(
     usual = _METRICS[task, predictions] + _AT_THRESHOLD * (threshold is not None)
     average = "macro" if task == "multiclass" else None
     chosen = asked or resolve_metrics(caller, usual)
-    return Choice(task, predictions, chosen, threshold, average, given is None, obstacle)
+    least = None
+    if task == "regression" and truth.is_count:
+        least = min((min(one.ends) for one in scores if one.ends and one.is_numeric), default=None)
+    return Choice(task, predictions, chosen, threshold, average, given is None, obstacle, least)
+
+
+def _of_lists(
+    request: Request, asked: list[Metric] | None, task: TaskName | None, threshold: float | None, *, has_query: bool
+) -> Choice:
+    """The choice for ranked lists, or for a truth that lists several labels a row."""
+    caller = request.caller
+    if task is not None:
+        which = keyword("query") if has_query else f"the lists of labels in {show(name_of(request.truth))}"
+        raise InputError(f"{caller}: {keyword('task')} does not apply to {which}. Leave it out.")
+    problem: Problem = "ranking" if has_query else "multilabel"
+    predictions: Predictions = "score" if has_query or request.by_class else "label"
+    usual = _METRICS[problem, predictions]
+    if threshold is not None and not has_query and request.by_class:
+        usual = [*usual, *_METRICS[problem, "label"]]
+    return Choice(
+        problem, predictions, asked or resolve_metrics(caller, usual), threshold, None if has_query else "macro"
+    )
 
 
 def _task_of(caller: str, truth: _Contents, scores: Sequence[_Contents], asked: Sequence[Metric]) -> TaskName:
@@ -233,9 +272,10 @@ def _obstacle_by_class(request: Request) -> str:
     summaries = []
     for at, scores in enumerate(request.models.values()):
         assert isinstance(scores, Mapping)
-        numbers = [score.cast(pl.Float64, strict=False).fill_nan(None) for score in scores.values()]
-        total = pl.sum_horizontal(numbers, ignore_nulls=False)
-        ends = pl.min_horizontal(numbers).min(), pl.max_horizontal(numbers).max(), total.min(), total.max()
+        matrix = request.survey.plain_rows(ClassScores(request.truth, scores, None, "drop"), request.caller).scores
+        assert matrix is not None
+        least, most, total = (one.cast(pl.Float64).fill_nan(None) for one in (matrix.least, matrix.most, matrix.total))
+        ends = least.min(), most.max(), total.min(), total.max()
         summaries.append(pl.struct(one.alias(str(n)) for n, one in enumerate(ends)).alias(str(at)))
     for model, found in zip(request.models, request.query.select(summaries).collect().row(0), strict=True):
         least, most, *sums = found.values()

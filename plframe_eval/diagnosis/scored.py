@@ -11,12 +11,14 @@ from plframe_eval.diagnosis.naming import natural_order, slice_names
 from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
+from plframe_eval.engine.workers.budget import Budget, row_bytes
+from plframe_eval.engine.workers.interface import size_of
 from plframe_eval.errors import InputError, keyword, require_count, show, warn_unused
 from plframe_eval.evaluation import curves, evaluate
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.classes import ClassScores, class_name
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of, unused_name
-from plframe_eval.inputs.frames import Frame
+from plframe_eval.inputs.frames import Frame, batches
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.steadiness import is_steady
@@ -28,6 +30,7 @@ from plframe_eval.uncertainty.confidence import Confidence
 
 PANEL = "panel"
 _MOST_MODELS = 48
+_NEW_KEY = "derived key"
 _WHOLE = pl.DataFrame({"n": [None]}, schema={"n": pl.Int64})
 
 Exprs: TypeAlias = dict[str, pl.Expr]
@@ -69,7 +72,10 @@ class Scored:
     models: Sequence[str]
     model_key: Sequence[pl.Expr]
     """The column of the models' names, if they came as rows."""
-    fold: pl.Expr | None
+    carried: Mapping[str, Sequence[pl.Expr]]
+    """Further columns of `query` under the user's names, by argument, such as `fold` or `time`."""
+    metrics: Sequence[Metric]
+    """Those that were given, with any options that are columns pointed at `query`."""
     by: Sequence[str]
     slices: pl.DataFrame
     """The keys, `panel`, and `n`."""
@@ -84,16 +90,25 @@ class Scored:
         y_score: Models,
         by: Columns | None,
         options: Mapping[str, Any],
-        fold: Column | None = None,
+        *,
+        copied: bool = False,
+        metrics: Sequence[Metric] = (),
+        **carried: Columns | None,
     ) -> Self:
-        """Check the arguments and count the slices. `options` are `RowOptions`, or with `ci` `IntervalOptions`."""
+        """Check the arguments and count the slices. `options` are `RowOptions`, or with `ci` `IntervalOptions`.
+
+        With `copied`, the frame is read once, however many tables are made. A client's workers read it for each.
+        """
         if unknown := set(options) - {"ci", *(IntervalOptions if "ci" in options else RowOptions).__annotations__}:
             raise TypeError(f"{caller}() got an unexpected keyword argument {min(unknown)!r}")
-        folds = [as_expr(one).alias("fold of the chart") for one in as_list(fold)]
-        request = request_of(caller, frame, y_true, y_score, [*as_list(by), *folds], options)
-        query = one_draw(request, options.get("spill_dir"))
-        client = options.get("client") if request.is_lazy else None
-        if query is not request.query:
+        further = [(argument, one) for argument, given in carried.items() for one in as_list(given)]
+        riders = [as_expr(one).alias(f"carried column {at}") for at, (_, one) in enumerate(further)]
+        request = request_of(caller, frame, y_true, y_score, [*as_list(by), *riders], options, metrics)
+        client, folder = options.get("client") if request.is_lazy else None, options.get("spill_dir")
+        if copied and client is None:
+            with naming_damaged_files(caller, request.query):
+                query = _copy(request, folder, may_hold=options.get("memory_limit") is None)
+        elif (query := one_draw(request, folder)) is not request.query:
             warn_unused(caller, "on a query that must be copied, as its rows may vary", client=client is not None)
             client = None
         clusters = zip(request.units["cluster"], as_list(options.get("cluster")), strict=True)
@@ -107,8 +122,10 @@ class Scored:
         asked = {"ci": None, "n_resamples": 1000, "seed": 0, **intervals}
         if Confidence.if_asked(caller, method="auto", **asked) is None:
             intervals = {}
-        names = dict(request.by)
-        fold_key = pl.col(names.popitem()[0]).alias("fold") if folds else None
+        names = dict(list(request.by.items())[: len(as_list(by))])
+        columns: dict[str, list[pl.Expr]] = {}
+        for key, (argument, one) in zip(list(request.by)[len(names) :], further, strict=True):
+            columns.setdefault(argument, []).append(pl.col(key).alias(name_of(one)))
         long = [key for key, name in names.items() if name == "model" and len(request.models) == 1]
         model_key = [_as_text(caller, pl.col(key), request.survey.schema[key]).alias("model") for key in long]
         keys = [key for key in names if key not in long]
@@ -123,7 +140,7 @@ class Scored:
             slices = sizes.group_by(keys, maintain_order=True).agg(pl.col("n").max()) if keys else slices
         by_names, slices = [names[key] for key in keys], slices.with_row_index(PANEL)
         rows = query, request.truth, request.models, reading, intervals
-        return cls(caller, *rows, models, model_key, fold_key, by_names, slices, slices.height)
+        return cls(caller, *rows, models, model_key, columns, request.metrics, by_names, slices, slices.height)
 
     @property
     def keys(self) -> list[str]:
@@ -182,6 +199,13 @@ class Scored:
     def unsliced(self) -> Self:
         return replace(self, by=[], slices=_WHOLE.with_row_index(PANEL), n_slices=1)
 
+    def sliced_by(self, name: str, key: pl.Expr) -> Self:
+        """The same rows, sliced by an expression of the working columns in place of the slices so far."""
+        query = self.query.with_columns(key.alias(_NEW_KEY))
+        sizes = _counts(self.caller, query, self.truth, [_NEW_KEY, *self.model_key], self.reading)
+        slices = sizes.group_by(_NEW_KEY, maintain_order=True).agg(pl.col("n").max()).with_row_index(PANEL)
+        return replace(self, query=query, by=[name], slices=slices, n_slices=slices.height)
+
     def sizes(self) -> dict[str, int]:
         """How many rows each model has, missing values included."""
         counts = _counts(self.caller, self.query, self.truth, self.model_key, self.reading)
@@ -206,18 +230,24 @@ class Scored:
             for name, scores in columns.items()
         }
 
-    def evaluate(self, metrics: Sequence[Metric], **options: Any) -> pl.DataFrame:
+    def evaluate(self, metrics: Sequence[Metric], *, strictly: bool = False, **options: Any) -> pl.DataFrame:
+        """The table of `evaluate`. Options that no metric takes are held back, or if `strictly` are warned of."""
         taken = self.options_for(metrics, **options)
+        if strictly:
+            taken |= {**self.reading, **options, "query": self.carried.get("query")}
         return self._placed(evaluate(self.query, self.truth, self.scores, metrics=metrics, by=self._by, **taken))
 
     def options_for(self, metrics: Sequence[Metric], **options: Any) -> dict[str, Any]:
-        """The `reading` and `options`, less those for metrics that none of these takes."""
+        """The `reading`, any `query` and the `options`, less those for metrics that none of these takes."""
         options = {**self.reading, **options}
+        if any(one.per_query for one in metrics):
+            options["query"] = self.carried.get("query")
         shared = {name: options.pop(name) for name in ("threshold", "average", "pos_label") if name in options}
         return options | shared_options(metrics, **shared)
 
     def curves(self, *, per_fold: bool = False, **options: Any) -> pl.DataFrame:
-        by = [*self._by, *as_list(self.fold if per_fold else None)]
+        """The table of `curves`, with a curve for each `fold` too if asked."""
+        by = [*self._by, *(one.alias("fold") for one in self.carried.get("fold", []) if per_fold)]
         return self._placed(curves(self.query, self.truth, self.scores, by=by, **self.reading, **options))
 
     def totals(
@@ -255,17 +285,30 @@ def _as_text(caller: str, names: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 
 def one_draw(request: Request, folder: Folder | None) -> pl.LazyFrame:
-    """A query that gives the same rows to every table of a chart or a page, whatever is random in the request's."""
+    """A query that gives the same rows each time it is run, whatever is random in the request's."""
     with naming_damaged_files(request.caller, request.query):
-        if is_steady(request.query, ordered=False):
-            return request.query
-        if not request.is_lazy:
-            return request.query.collect().lazy()
-        # The rows may not fit in memory. The file has no name, and lasts as long as a query that scans it.
-        with tempfile.TemporaryFile(dir=folder) as file:
-            request.query.sink_ipc(file)
-            file.seek(0)
-            return pl.scan_ipc(file)
+        return request.query if is_steady(request.query, ordered=False) else _copy(request, folder, may_hold=False)
+
+
+def _copy(request: Request, folder: Folder | None, *, may_hold: bool) -> pl.LazyFrame:
+    """The request's rows, computed once: into a file, or into memory if they are few and it `may_hold` them."""
+    query = request.query
+    if not request.is_lazy:
+        return query.collect().lazy()
+    if may_hold:
+        budget, held, size = Budget.of(request.caller, None), [query.collect_schema().to_frame()], 0
+        for batch in batches(query, budget.batch_rows(row_bytes(held[0].schema))):
+            held.append(batch)
+            if (size := size + size_of(batch)) > budget.holding:
+                break
+        else:
+            return pl.concat(held).lazy()
+        held.clear()
+    # The file has no name, and lasts as long as a query that scans it.
+    with tempfile.TemporaryFile(dir=folder) as file:
+        query.sink_ipc(file)
+        file.seek(0)
+        return pl.scan_ipc(file)
 
 
 def _counts(
@@ -278,9 +321,17 @@ def _counts(
 
 
 def request_of(
-    caller: str, frame: Frame, y_true: Column, y_score: Models, by: Columns, reading: Mapping[str, Any]
+    caller: str,
+    frame: Frame,
+    y_true: Column,
+    y_score: Models,
+    by: Columns,
+    reading: Mapping[str, Any],
+    metrics: Sequence[Metric] = (),
 ) -> Request:
     """The engine's request for these columns, with the options in `reading`."""
     resources = Resources(reading.get("memory_limit"), reading.get("spill_dir"), reading.get("client"))
     weight, missing = reading.get("sample_weight"), reading.get("missing", "raise")
-    return Request.of(caller, frame, y_true, y_score, weight, missing, resources, by, cluster=reading.get("cluster"))
+    return Request.of(
+        caller, frame, y_true, y_score, weight, missing, resources, by, metrics=metrics, cluster=reading.get("cluster")
+    )

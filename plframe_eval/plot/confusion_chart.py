@@ -7,18 +7,13 @@ from typing import Any, Unpack
 import altair as alt
 import polars as pl
 
-from plframe_eval.diagnosis.naming import natural_order, value_name
-from plframe_eval.diagnosis.scored import PANEL, Exprs, RowOptions, Scored
-from plframe_eval.engine.request import Models, Request
+from plframe_eval.diagnosis.class_counts import confusion_counts
+from plframe_eval.diagnosis.scored import PANEL, RowOptions, Scored
+from plframe_eval.engine.request import Models
 from plframe_eval.errors import warn_unused
-from plframe_eval.inputs.checked_rows import Rows, ratio
-from plframe_eval.inputs.classes import class_name
+from plframe_eval.inputs.checked_rows import ratio
 from plframe_eval.inputs.columns import Column, Columns, name_of, unused_name
 from plframe_eval.inputs.frames import Frame
-from plframe_eval.inputs.readers import Labels, Reader
-from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.inputs.values import Values, require_threshold
-from plframe_eval.metrics.averaging import class_reader
 from plframe_eval.plot.parts.palette import INK
 from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, arranged, packed, panel
 from plframe_eval.plot.parts.wording import inert, labels
@@ -63,9 +58,30 @@ def confusion(
     scored = Scored.of(_CALLER, frame, y_true, y_pred, by, options)
     warn_unused(_CALLER, "without threshold=", inclusive=not inclusive and threshold is None)
     scored = scored.largest(max_slices, 12 // max(len(scored.models), 1))
-    counts, classes = _counts(scored, threshold, inclusive)
-    places = list(product(enumerate(scored.titles), scored.models or [""]))
-    notes = ["Shaded by the share of each actual class", *scored.notes]
+    counts, classes = confusion_counts(scored, threshold, inclusive)
+    about: dict[str, Any] = {
+        "titles": scored.titles,
+        "notes": scored.notes,
+        "threshold": threshold,
+        "inclusive": inclusive,
+    }
+    return confusion_chart(counts, classes, scored.models, name_of(y_true), **about)
+
+
+def confusion_chart(
+    counts: pl.DataFrame,
+    classes: Sequence[str],
+    models: Sequence[str],
+    target: str,
+    *,
+    threshold: float | None,
+    inclusive: bool = True,
+    titles: Sequence[str] = ("",),
+    notes: Sequence[str] = (),
+) -> Chart:
+    """The chart of a result of `confusion_counts`, with a panel for each of the slices' `titles` and each model."""
+    places = list(product(enumerate(titles), models or [""]))
+    notes = ["Shaded by the share of each actual class", *notes]
     if threshold is not None:
         notes[0] = f"Positive {'from' if inclusive else 'above'} {threshold}. {notes[0]}"
 
@@ -79,43 +95,10 @@ def confusion(
     panels = []
     for (at, title), model in places:
         cells = counts.filter(pl.col(PANEL) == at, pl.col("model") == model)
-        layers = _layers(cells, classes, predicted, name_of(y_true)) if cells.height else []
+        layers = _layers(cells, classes, predicted, target) if cells.height else []
         panels.append(panel(layers, width, height, model, title, remark="" if layers else "No rows"))
-    columns = max(min(760 // (width + 90), len(scored.models) if scored.by and len(scored.models) > 1 else 3), 1)
+    columns = max(min(760 // (width + 90), len(models) if any(titles) and len(models) > 1 else 3), 1)
     return arranged(panels, "Confusion matrix", notes, columns=2 if (columns, len(panels)) == (3, 4) else columns)
-
-
-def _counts(scored: Scored, threshold: float | None, inclusive: bool) -> tuple[pl.DataFrame, list[str]]:
-    """`panel, model, actual, predicted, count` for the pairs that occur, and the classes in order."""
-    if threshold is not None:
-        require_threshold(scored.caller, threshold)
-    pos_label = scored.reading.get("pos_label")
-    dtypes = [] if scored.has_classes else scored.query.select(**scored.scores).collect_schema().dtypes()
-    is_binary = not scored.has_classes and (threshold is not None or pos_label is not None or pl.Boolean in dtypes)
-
-    def reader(request: Request, scores: Any) -> Reader:
-        read = Labels(request.truth, scores, request.weight, request.missing, pos_label, threshold, inclusive)
-        return read if is_binary else class_reader(_CALLER, read)
-
-    def wanted(rows: Rows, request: Request) -> tuple[Exprs, Exprs]:
-        keys = {"actual": rows.truth, "predicted": rows.prediction}
-        if is_binary:
-            keys["name"] = class_name(
-                Values(_CALLER, "", request.truth, request.survey.dtype(request.truth), Reducer())
-            )
-        return keys, {"count": rows.total}
-
-    counts = scored.totals(reader, wanted).filter(pl.col("count") > 0)
-    if not is_binary:
-        found, dtype = {*counts["actual"], *counts["predicted"]}, scored.truth_dtype
-        declared = [name for name in dtype.categories if name in found] if isinstance(dtype, pl.Enum) else []
-        return counts, [*declared, *sorted(found.difference(declared), key=natural_order)]
-    names = dict(counts.select("actual", "name").unique().iter_rows())
-    usual = "true" if names.get(False) == "false" else "1"
-    positive = names.get(True, usual if pos_label is None else value_name(pos_label))
-    classes = [names.get(False, f"not {positive}"), positive]
-    named = pl.col("actual", "predicted").replace_strict([False, True], classes, return_dtype=pl.String)
-    return counts.with_columns(named).drop("name"), classes
 
 
 def _gathered(counts: pl.DataFrame, classes: Sequence[str], most: int) -> tuple[pl.DataFrame, list[str]]:

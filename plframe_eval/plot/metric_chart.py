@@ -1,28 +1,39 @@
 """Values with their intervals."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import altair as alt
 import polars as pl
 
 from plframe_eval.diagnosis.naming import slice_names
-from plframe_eval.errors import InputError, listing, require_count, show, warn_unused
+from plframe_eval.errors import InputError, counted, listing, require_count, show, warn_unused
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.metrics.declaration import title_of
-from plframe_eval.plot.parts.lines import legend
-from plframe_eval.plot.parts.palette import GREY, Palette
-from plframe_eval.plot.parts.panels import Chart, across, arranged, dashed_rule, first_of, packed, panel
-from plframe_eval.plot.parts.wording import in_sentence, inert, labels, with_interval
+from plframe_eval.plot.parts.dots import dot_panel
+from plframe_eval.plot.parts.ordered_lines import has_order, line_panel
+from plframe_eval.plot.parts.palette import Palette
+from plframe_eval.plot.parts.panels import (
+    MOST_VALUES,
+    Chart,
+    across,
+    arranged,
+    evenly,
+    first_of,
+    panel,
+)
+from plframe_eval.plot.parts.wording import in_sentence, labels
 
 _CALLER = "plot.metrics"
 _MOST_DOTS = 600
 _MOST_METRICS = 12
+_MOST_LINES = 24
 
 
-def metrics(table: Frame, *, max_slices: int | None = None, colors: Mapping[str, str] | None = None) -> Chart:
-    """A dot for each value and a bar for its interval, in a panel for each metric.
+def metrics(
+    table: Frame, *, along: str | None = None, max_slices: int | None = None, colors: Mapping[str, str] | None = None
+) -> Chart:
+    """A dot for each value and a bar for its interval, in a panel for each metric. Ordered slices give lines instead.
 
     Parameters
     ----------
@@ -30,6 +41,9 @@ def metrics(table: Frame, *, max_slices: int | None = None, colors: Mapping[str,
         A result of `evaluate`, `compare`, `cv.summary` or `cv.compare()`, filtered and sorted as you like: models and
         slices keep its order. Comparisons are drawn as differences from the baseline. The columns before `metric`,
         other than `model` and `baseline`, name the slices.
+    along
+        The column of numbers, times or an Enum along which to draw lines, which must be the only one that names
+        slices. By default it is that column if it holds times or is called "horizon", and `max_slices` is not given.
     max_slices
         How many slices to draw, from the top. By default 30, or fewer where many models leave no room.
     colors
@@ -66,6 +80,17 @@ def metrics(table: Frame, *, max_slices: int | None = None, colors: Mapping[str,
     notes: list[str] = []
     names = first_of(names, _MOST_METRICS, "metrics", notes)
 
+    prefix = {"difference": "Difference in", "mean": "Mean"}.get(measure)
+    titles = {name: f"{prefix} {in_sentence(name)}" if prefix else title_of(name) for name in names}
+    title = f"Difference from {', '.join(map(show, baselines))}" if baselines else "Metrics"
+    rules, has_bounds = [0] * is_difference, bool(rows["lower"].count())
+    if _is_ordered(given.schema, by, along, max_slices):
+        points = rows.with_columns(at=given[by[0]]).filter(pl.col("metric").is_in(names))
+        panels = metric_lines(
+            points, titles, first_of(models, _MOST_LINES, "models", notes), palette, by[0], notes=notes, rules=rules
+        )
+        return arranged(panels, title, ["Bands are confidence intervals"] * has_bounds + notes, columns=2)
+
     if max_slices is not None:
         require_count(_CALLER, "max_slices", max_slices, least=1)
         warn_unused(_CALLER, "without slices", max_slices=not by)
@@ -75,69 +100,80 @@ def metrics(table: Frame, *, max_slices: int | None = None, colors: Mapping[str,
     shown = labels(slice_names(keys.struct.unnest()) if by else keys.struct.field("model"), 32)
     lanes = pl.DataFrame([keys, pl.Series("lane", shown, pl.String)])
     rows = rows.join(lanes, on="key", nulls_equal=True, maintain_order="left")
-
-    columns, panels = across(len(names)), []
-    for at, name in enumerate(names):
-        prefix = {"difference": "Difference in", "mean": "Mean"}.get(measure)
-        title = f"{prefix} {in_sentence(name)}" if prefix else title_of(name)
-        is_first = at % columns == 0
-        axis = alt.Axis(labels=is_first, labelLimit=0, labelPadding=6, ticks=False, grid=bool(by), tickBand="extent")
-        axis.title = inert(", ".join(map(str.strip, by)), 32) if by and is_first else None
-        y = alt.Y("lane:N", title="Slice" if by else "Model", scale=alt.Scale(domain=shown), axis=axis)
-        grouped = models if by and len(models) > 1 else []
-        has_legend = bool(by) and at == columns - 1
-        layers = _layers(rows.filter(pl.col("metric") == name), title, y, palette, grouped, has_legend, is_difference)
-        width = 380 if len(names) == 1 else 260 if columns == 2 else 190
-        panels.append(panel(layers, width, len(shown) * max(24, 9 * len(grouped) + 14)))
-    if rows["lower"].count():
-        notes.insert(0, "Bars are confidence intervals")
-    title = f"Difference from {', '.join(map(show, baselines))}" if baselines else "Metrics"
+    columns = across(len(names))
+    panels = [
+        dot_panel(
+            rows.filter(pl.col("metric") == name),
+            shown,
+            palette,
+            titles[name],
+            each="Slice" if by else "Model",
+            lane_title=", ".join(map(str.strip, by)),
+            grouped=models if by and len(models) > 1 else [],
+            rules=rules,
+            has_labels=at % columns == 0,
+            has_legend=bool(by) and at == columns - 1,
+            width=380 if len(names) == 1 else 260 if columns == 2 else 190,
+        )
+        for at, name in enumerate(names)
+    ]
+    notes = ["Bars are confidence intervals"] * has_bounds + notes
     return arranged(panels or [panel([], 300, 100, remark="No rows")], title, notes)
+
+
+def metric_lines(
+    rows: pl.DataFrame,
+    titles: Mapping[str, str],
+    models: Sequence[str],
+    palette: Palette,
+    along: str,
+    *,
+    notes: list[str],
+    rules: Sequence[float] = (),
+    each: str = "Model",
+    size: tuple[int, int] | None = None,
+) -> list[alt.LayerChart]:
+    """A panel of `model, metric, at, value` for each metric in `titles`. A note says if the places were thinned."""
+    if lacking := rows["at"].null_count():
+        notes.append(f"Left out for having no {along}: {counted(lacking, 'value')}")
+    places = rows["at"].drop_nulls().unique().sort()
+    shown = places.gather(evenly(len(places), MOST_VALUES // 8 // max(len(models) * len(titles), 1)))
+    if len(shown) < len(places):
+        notes.append(f"An even selection of {len(shown):,} of {len(places):,} points")
+    rows = rows.filter(pl.col("model").is_in(models), pl.col("at").is_in(shown.implode()))
+    size, last = size or ((560, 240) if len(titles) == 1 else (320, 190)), min(len(titles), 2) - 1
+    panels = [
+        line_panel(
+            rows.filter(metric=pl.lit(name)),
+            models,
+            palette,
+            (along, title),
+            size,
+            each=each,
+            has_legend=at == last,
+            rules=rules,
+        )
+        for at, (name, title) in enumerate(titles.items())
+    ]
+    return panels or [panel([], 300, 100, remark="No rows")]
+
+
+def _is_ordered(schema: pl.Schema, by: Sequence[str], along: str | None, max_slices: int | None) -> bool:
+    """Whether to draw lines. An `along` that cannot be heeded is refused."""
+    if along is None:
+        is_possible = len(by) == 1 and has_order(schema[by[0]]) and max_slices is None
+        return is_possible and (schema[by[0]].is_temporal() or by[0] == "horizon")
+    if [along] != list(by) or not has_order(schema[along]):
+        found = ", ".join(f"{show(name)} ({schema[name]})" for name in by) or "none"
+        raise InputError(
+            f"{_CALLER}: along= must be the only column that names slices, and hold numbers, times or an Enum; "
+            f"got {show(along)}, and found {found}. Filter the table to one value of any others, and drop them."
+        )
+    if max_slices is not None:
+        raise InputError(f"{_CALLER}: max_slices= is for dots, and along= draws lines. Leave one out.")
+    return True
 
 
 def _results(table: pl.DataFrame) -> list[str]:
     """The columns after `metric`. One before it is a slice, whatever it is called."""
     return table.columns[table.columns.index("metric") :] if "metric" in table.columns else []
-
-
-def _layers(
-    rows: pl.DataFrame, title: str, y: alt.Y, palette: Palette, grouped: list[str], has_legend: bool, has_zero: bool
-) -> list[alt.Chart]:
-    models = grouped or rows["model"].unique(maintain_order=True).to_list()
-    entries = dict(zip(models, labels(models, 32), strict=True))
-    texts = [with_interval(*row) for row in rows.select("value", "lower", "upper").iter_rows()]
-    dots = rows.select(
-        pl.col("model").replace_strict(entries, return_dtype=pl.String),
-        "lane",
-        "value",
-        "lower",
-        "upper",
-        text=pl.Series(texts, dtype=pl.String),
-    )
-    tips = [alt.Tooltip("model:N", title="Model"), alt.Tooltip("text:N", title="Value")]
-    if y["title"] == "Slice":
-        tips.insert(0, alt.Tooltip("lane:N", title="Slice"))
-    base = packed(dots, ["model"], digits=6).encode(y, tooltip=tips)
-    if grouped:
-        base = base.encode(alt.YOffset("model:N", scale=alt.Scale(domain=list(entries.values()), padding=0.7)))
-        y["scale"].paddingInner, y["scale"].paddingOuter = 0, 0
-    place: dict[str, Any] = {
-        "scale": alt.Scale(zero=has_zero, padding=10),
-        "axis": alt.Axis(title=inert(title, 40), tickCount=4),
-    }
-    key, colors = legend("Model") if has_legend else None, palette.scale("color", entries)
-    bars = base.mark_rule(strokeWidth=2, aria=False).encode(
-        alt.X("lower:Q", title="Value", **place), alt.Color("model:N", scale=colors, legend=None), alt.X2("upper:Q")
-    )
-    points = base.mark_point(filled=True, size=36 if grouped else 60, opacity=1).encode(
-        alt.X("value:Q", title="Value", **place),
-        alt.Color("model:N", scale=colors, legend=key),
-        alt.Shape("model:N", scale=palette.scale("shape", entries), legend=key),
-    )
-    layers = [bars, points] if dots["lower"].count() else [points]
-    if has_zero:
-        layers.insert(0, dashed_rule(alt.X("value:Q", title="Value", **place), [0]))
-    if not dots["value"].is_finite().fill_null(False).all():
-        lacking = base.transform_filter("!isValid(datum.value)").mark_text(x=4, align="left", color=GREY, fontSize=9)
-        layers.append(lacking.encode(alt.Text("text:N")))
-    return layers

@@ -1,42 +1,23 @@
 """Errors against predictions, counted in a grid."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any, Unpack
 
 import altair as alt
 import polars as pl
 
-from plframe_eval.diagnosis.scored import PANEL, Exprs, RowOptions, Scored
-from plframe_eval.engine.request import Models, Request
+from plframe_eval.diagnosis.residual_grid import Extent, ResidualGrid, residual_grid
+from plframe_eval.diagnosis.scored import PANEL, RowOptions, Scored
+from plframe_eval.engine.request import Models
 from plframe_eval.errors import InputError
-from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column, Columns, name_of
 from plframe_eval.inputs.frames import Frame
-from plframe_eval.inputs.readers import Numbers
 from plframe_eval.plot.parts.palette import INK, Palette
 from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, arranged, dashed_rule, packed, panel
 from plframe_eval.plot.parts.wording import inert, number
 
 _CALLER = "plot.residuals"
-_DEVIATIONS = 4
-
-
-@dataclass(frozen=True)
-class _Extent:
-    start: float
-    end: float
-    is_cut: bool = False
-    """Whether some values lie outside."""
-
-    def bin(self, values: pl.Expr, n_bins: int) -> pl.Expr:
-        place = (values - self.start) / (self.end - self.start) * n_bins
-        return place.floor().clip(0, n_bins - 1).cast(pl.Int32, strict=False)
-
-    def edge(self, field: str, n_bins: int) -> str:
-        return f"{self.start!r} + ({field}) * {(self.end - self.start) / n_bins!r}"
 
 
 def residuals(
@@ -71,88 +52,55 @@ def residuals(
     if options.get("pos_label") is not None or scored.has_classes:
         raise InputError(f"{_CALLER}: residuals are of numbers. For classes, use plot.calibration or plot.confusion.")
     scored = scored.largest(max_slices, 12 // max(len(scored.models), 1))
-    places = list(product(enumerate(scored.titles), scored.models or [""]))
-    # An odd number of bins gives zero a row of its own.
-    n_bins = min(int((MOST_VALUES / 4 / len(places)) ** 0.5), 35) | 1
-    across, up = _spans(scored)
+    grid = residual_grid(scored, bins_for(len(scored.titles) * len(scored.models)))
+    palette = Palette.with_colors(_CALLER, scored.models, colors)
+    return residual_chart(grid, scored.models, palette, name_of(y_true), scored.titles, scored.notes)
 
-    def wanted(rows: Rows, _: Request) -> tuple[Exprs, Exprs]:
-        predicted, error = _coordinates(rows)
-        keys = {"column": across.bin(predicted, n_bins), "row": up.bin(error, n_bins)}
-        return keys, {"count": rows.total, "predicted": rows.sum(predicted), "error": rows.sum(error)}
 
-    cells = scored.totals(_reader, wanted).filter(pl.col("count") > 0).sort("column", "row")
-    palette, panels = Palette.with_colors(_CALLER, scored.models, colors), []
+def bins_for(n_panels: int) -> int:
+    """How many cells a panel has room for along each axis. An odd number gives zero a row of its own."""
+    return min(int((MOST_VALUES / 4 / max(n_panels, 1)) ** 0.5), 35) | 1
+
+
+def residual_chart(
+    grid: ResidualGrid,
+    models: Sequence[str],
+    palette: Palette,
+    target: str,
+    titles: Sequence[str] = ("",),
+    notes: Sequence[str] = (),
+) -> Chart:
+    """The chart of a grid, with a panel for each of the slices' `titles` and each model."""
+    places, panels = list(product(enumerate(titles), models or [""])), []
     for (at, title), model in places:
-        own = cells.filter(pl.col(PANEL) == at, pl.col("model") == model)
+        own = grid.cells.filter(pl.col(PANEL) == at, pl.col("model") == model)
         layers, about = [], title
         if own.height:
-            layers = _layers(own, across, up, n_bins, palette.color(model), name_of(y_true))
+            layers = _layers(own, grid.across, grid.up, grid.n_bins, palette.color(model), target)
             about = title or f"Mean residual {number(own.select(pl.sum('error') / pl.sum('count')).item())}"
         size = (420, 280) if len(places) == 1 else (300, 220) if len(places) in (2, 4) else (200, 170)
         panels.append(panel(layers, *size, model, about, remark="" if layers else "No rows"))
-    notes = ["Darker cells hold more rows; the line is the mean", *scored.notes]
-    if across.is_cut or up.is_cut:
+    notes = ["Darker cells hold more rows; the line is the mean", *notes]
+    if grid.across.is_cut or grid.up.is_cut:
         notes[0] += ". Outliers are in the outermost cells"
-    return arranged(panels, "Residuals", notes, columns=2 if scored.by and len(scored.models) == 2 else 0)
+    return arranged(panels, "Residuals", notes, columns=2 if any(titles) and len(models) == 2 else 0)
 
 
-def _reader(request: Request, scores: Any) -> Numbers:
-    return Numbers(request.truth, scores, request.weight, request.missing)
+def _layers(cells: pl.DataFrame, across: Extent, up: Extent, n_bins: int, color: str, target: str) -> list[alt.Chart]:
+    def edge(span: Extent, field: str) -> str:
+        return f"{span.start!r} + ({field}) * {(span.end - span.start) / n_bins!r}"
 
-
-def _coordinates(rows: Rows) -> tuple[pl.Expr, pl.Expr]:
-    return rows.prediction, rows.truth - rows.prediction
-
-
-def _spans(scored: Scored) -> tuple[_Extent, _Extent]:
-    """The ranges of the predictions and of the errors, less outliers."""
-    spans = [_Extent(-math.inf, math.inf)] * 2
-
-    def wanted(rows: Rows, _: Request) -> tuple[Exprs, Exprs]:
-        sums: Exprs = {}
-        for axis, (values, span) in enumerate(zip(_coordinates(rows), spans, strict=True)):
-            inside = values.is_between(span.start, span.end)
-            kept, count = pl.when(inside).then(values), rows.count(inside)
-            mean, reach = ratio(rows.sum(kept), count), _DEVIATIONS * ratio(rows.spread(kept), count).sqrt()
-            sums |= {
-                f"least {axis}": rows.min(values),
-                f"start {axis}": pl.max_horizontal(mean - reach, rows.min(kept)),
-            }
-            sums |= {f"most {axis}": rows.max(values), f"end {axis}": pl.min_horizontal(mean + reach, rows.max(kept))}
-        return {}, sums
-
-    # One huge value inflates the deviation, so the cut is repeated.
-    for _ in range(4):
-        found, before = scored.totals(_reader, wanted), spans
-        spans = []
-        for axis in range(2):
-            least, start = (min(found[f"{name} {axis}"].drop_nulls(), default=0.0) for name in ("least", "start"))
-            most, end = (max(found[f"{name} {axis}"].drop_nulls(), default=0.0) for name in ("most", "end"))
-            spans.append(_Extent(start, end, least < start or most > end))
-        is_settled = (new.end - new.start > (old.end - old.start) / 2 for new, old in zip(spans, before, strict=True))
-        if all(settled or not span.is_cut for settled, span in zip(is_settled, spans, strict=True)):
-            break
-    across, up = spans
-    if across.start == across.end:
-        margin = abs(across.start) / 10 or 1
-        across = _Extent(across.start - margin, across.end + margin, across.is_cut)
-    reach = max(abs(up.start), abs(up.end)) or 1
-    return across, _Extent(-reach, reach, up.is_cut)
-
-
-def _layers(cells: pl.DataFrame, across: _Extent, up: _Extent, n_bins: int, color: str, target: str) -> list[alt.Chart]:
-    def place(span: _Extent, title: str) -> dict[str, Any]:
+    def place(span: Extent, title: str) -> dict[str, Any]:
         scale = alt.Scale(domain=[span.start, span.end], nice=False, zero=False)
         return {"scale": scale, "axis": alt.Axis(title=title, tickCount=5, grid=False)}
 
     x = alt.X("predicted:Q", title="Predicted", **place(across, f"Predicted {inert(target, 24)}"))
     y = alt.Y("residual:Q", title="Residual", **place(up, "Actual minus predicted"))
     grid = packed(cells.select("column", "row", "count"), [], digits=12).transform_calculate(
-        predicted=across.edge("datum.column", n_bins),
-        predicted_end=across.edge("datum.column + 1", n_bins),
-        residual=up.edge("datum.row", n_bins),
-        residual_end=up.edge("datum.row + 1", n_bins),
+        predicted=edge(across, "datum.column"),
+        predicted_end=edge(across, "datum.column + 1"),
+        residual=edge(up, "datum.row"),
+        residual_end=edge(up, "datum.row + 1"),
     )
     shades = alt.Scale(type="sqrt", domain=[0, max(cells["count"])], range=[0.06, 0.95])
     count, opacity = alt.Tooltip("count:Q", title="Rows", format=","), alt.Opacity("count:Q", scale=shades, legend=None)

@@ -28,6 +28,7 @@ from plframe_eval.plot.parts.wording import inert, labels, level
 _CALLER = "plot.thresholds"
 _COUNTS = Counts(*(pl.col(name).cast(pl.Float64) for name in ("tp", "fp", "fn", "tn")))
 _LINE = [PANEL, "model"]
+_USUAL = ("precision", "recall", "f1")
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def thresholds(
     y_score: Models,
     *,
     by: Columns | None = None,
-    metrics: MetricLike | Sequence[MetricLike] = ("precision", "recall", "f1"),
+    metrics: MetricLike | Sequence[MetricLike] = _USUAL,
     threshold: float | None = None,
     ci: float | None = None,
     max_slices: int | None = None,
@@ -100,27 +101,54 @@ def thresholds(
     scored = Scored.of(_CALLER, frame, y_true, y_score, by, {**options, "ci": ci})
     n_models = max(len(scored.models), 1)
     scored = scored.largest(max_slices, min(12, 144 // n_models) // len(wanted))
-    n_panels = len(scored.titles) * len(wanted)
-    most = min(max(MOST_VALUES // ((3 if ci is None else 5) * n_panels * n_models), 8), 300)
+    most = _room(len(scored.titles) * len(wanted) * n_models, banded=ci is not None)
     counts = {rule: _counts(scored, rule, min(8 * most, 1000)) for rule in dict.fromkeys(one.rule for one in wanted)}
     points = {rule: _outline(table, rule, most) for rule, table in counts.items()}
-    has_infinite = any(table["threshold"].is_infinite().any() for table in counts.values())
-    notes = [*scored.notes, *["Infinite thresholds are not drawn"] * has_infinite]
-    every = pl.concat(points.values())
-    bands, has_steps = None, every["threshold"].n_unique() <= (most_banded := min(most // 2, 25))
+    notes, every, bands = [*scored.notes, *_infinite(*counts.values())], pl.concat(points.values()), None
     if scored.intervals and every.height:
-        bands = _bands(scored, [one.metric for one in wanted], every, most_banded)
+        bands = _bands(scored, [one.metric for one in wanted], every, min(most // 2, 25))
         notes.append(f"Bands are {level(scored.intervals['ci'])} intervals at each point")
+    palette = Palette.with_colors(_CALLER, scored.models, colors)
+    return _drawn(wanted, points, bands, scored.models, palette, scored.titles, notes)
 
+
+def threshold_chart(counts: pl.DataFrame, threshold: float | None, models: Sequence[str], palette: Palette) -> Chart:
+    """The chart of the usual metrics, from one slice's curves of the kind "counts"."""
+    wanted = [_Line.of(one, threshold, None) for one in resolve_metrics(_CALLER, _USUAL)]
+    rule = wanted[0].rule
+    points = _outline(counts, rule, _room(len(wanted) * max(len(models), 1), banded=False))
+    return _drawn(wanted, {rule: points}, None, models, palette, [""], _infinite(counts))
+
+
+def _room(n_lines: int, *, banded: bool) -> int:
+    """How many points each line may have."""
+    return min(max(MOST_VALUES // ((5 if banded else 3) * n_lines), 8), 300)
+
+
+def _infinite(*counts: pl.DataFrame) -> list[str]:
+    return ["Infinite thresholds are not drawn"] * any(table["threshold"].is_infinite().any() for table in counts)
+
+
+def _drawn(
+    wanted: Sequence[_Line],
+    points: Mapping[_Rule, pl.DataFrame],
+    bands: pl.DataFrame | None,
+    models: Sequence[str],
+    palette: Palette,
+    titles: Sequence[str],
+    notes: Sequence[str],
+) -> Chart:
+    every, n_panels = pl.concat(points.values()), len(titles) * len(wanted)
+    # A band that has every threshold is drawn as steps, like its line.
+    has_steps = bands is not None and bands["is_whole"].all()
     ends = [*every["threshold"], *(at for one in wanted for at in one.marked)] or [0, 1]
     scale = alt.Scale(domain=[min(ends), max(ends)], nice=True, zero=False)
     x = alt.X("at:Q", title="Threshold", scale=scale, axis=alt.Axis(tickCount=5))
-    palette = Palette.with_colors(_CALLER, scored.models, colors)
-    entries = dict(zip(scored.models, labels(scored.models, 40 if n_panels == 1 else 26), strict=True))
+    entries = dict(zip(models, labels(models, 40 if n_panels == 1 else 26), strict=True))
     columns = len(wanted) if 1 < len(wanted) <= 4 else across(n_panels)
     width, height = (420, 260) if n_panels == 1 else (210, 170)
     panels: list[alt.LayerChart] = []
-    for at, title in enumerate(scored.titles):
+    for at, title in enumerate(titles):
         for one in wanted:
             metric, own = one.metric, points[one.rule].filter(pl.col(PANEL) == at)
             rows = own.select("model", "threshold", "at", value=one.formula)
@@ -133,7 +161,9 @@ def thresholds(
             dots = alt.SizeValue(24) if rows["model"].is_unique().any() else None
             layers = lines.layers(rows, {"threshold": "Threshold", "value": "Value"}, dots=dots)
             if bands is not None:
-                band = bands.filter(pl.col(PANEL) == at, pl.col("metric") == metric.name).drop(PANEL, "metric")
+                band = bands.filter(pl.col(PANEL) == at, pl.col("metric") == metric.name).drop(
+                    PANEL, "metric", "is_whole"
+                )
                 steps: Interpolation = "step-before" if one.rule.inclusive else "step-after"
                 layers.insert(0, replace(lines, interpolate=steps if has_steps else "linear").band(band))
             if one.marked:
@@ -159,7 +189,7 @@ def _counts(scored: Scored, rule: _Rule, most: int) -> pl.DataFrame:
 
 
 def _bands(scored: Scored, wanted: Sequence[Metric], points: pl.DataFrame, most: int) -> pl.DataFrame:
-    """`panel, model, metric, at, lower, upper`, within the range of each line."""
+    """`panel, model, metric, at, lower, upper` in the range of each line; `is_whole` if no threshold is skipped."""
     found = points["threshold"].unique().sort()
     grid = found if len(found) <= most else np.linspace(found[0], found[-1], most)
     asked = [(one, float(at)) for one in wanted for at in grid]
@@ -171,7 +201,7 @@ def _bands(scored: Scored, wanted: Sequence[Metric], points: pl.DataFrame, most:
     table = table.select(PANEL, "model", "lower", "upper").hstack(places[table["metric"].cast(pl.Int64)])
     ends = points.group_by(_LINE).agg(first=pl.min("threshold"), last=pl.max("threshold"))
     inside = table.join(ends, on=_LINE, maintain_order="left").filter(pl.col("at").is_between("first", "last"))
-    return inside.drop("first", "last")
+    return inside.drop("first", "last").with_columns(is_whole=len(found) <= most)
 
 
 def _outline(counts: pl.DataFrame, rule: _Rule, most: int) -> pl.DataFrame:

@@ -7,27 +7,38 @@ from typing import Any
 import polars as pl
 
 from plframe_eval import plot
+from plframe_eval.diagnosis.class_counts import class_sizes
 from plframe_eval.diagnosis.naming import value_name
 from plframe_eval.diagnosis.problem import choose
 from plframe_eval.diagnosis.scored import Scored
 from plframe_eval.errors import InputError, counted
 from plframe_eval.inputs.frames import Frame
+from plframe_eval.metrics import Metric
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import Chart, untitled
 from plframe_eval.plot.parts.wording import in_sentence, level, number
-from plframe_eval.reporting.page import Cell, CellTable, Report, Section, written
-from plframe_eval.reporting.sections.cautions import about_classes, about_values, class_sizes
-from plframe_eval.reporting.sections.figures import MOST_DRAWN, about_drawn
-from plframe_eval.reporting.sections.split_section import about_splits, merged_audit, splits_section
+from plframe_eval.reporting.measuring.evidence import MOST_DRAWN
+from plframe_eval.reporting.page import Cell, CellTable, Figures, Report, Section, written
+from plframe_eval.reporting.sections.cautions import about_classes, about_values
+from plframe_eval.reporting.sections.metric_section import about_drawn
+from plframe_eval.reporting.sections.split_section import merged_audit, splits_section
 from plframe_eval.reporting.sections.tables import comparison_table, metric_tables, model_cell
-from plframe_eval.reporting.sentences import joined, leader, outcome, quoted, ranked, verdicts
+from plframe_eval.reporting.sections.validation_sections import horizon_section, importance_section, learning_section
+from plframe_eval.reporting.sentences import joined, leader, outcome, quoted, ranked, ranking_metric, verdicts
 from plframe_eval.validation import CrossValidation
 
 _CALLER = "cv_report"
 _MOST_CHOICES = 8
 
 
-def cv_report(cv: CrossValidation, *, title: str | None = None, audit: Frame | None = None) -> Report:
+def cv_report(
+    cv: CrossValidation,
+    *,
+    title: str | None = None,
+    audit: Frame | None = None,
+    importance: Frame | None = None,
+    learning_curve: Frame | None = None,
+) -> Report:
     """One page on a cross-validation: the ranking, scores per split, the splits' audit, chosen parameters and curves.
 
     Parameters
@@ -39,6 +50,8 @@ def cv_report(cv: CrossValidation, *, title: str | None = None, audit: Frame | N
     audit
         A result of `audit_split` on the same folds, whose checks join those that the cross-validation can make
         itself. It cannot know, for one, which groups a column of folds was meant to keep whole.
+    importance, learning_curve
+        Results of `cv.importance` and `pe.learning_curve`, which each add a section.
 
     Examples
     --------
@@ -50,7 +63,7 @@ def cv_report(cv: CrossValidation, *, title: str | None = None, audit: Frame | N
     if not isinstance(cv, CrossValidation):
         raise InputError(f"{_CALLER}: expected a result of cross_validate; got {type(cv).__name__}.")
     setting, checks = cv._setting, merged_audit(cv._setting.audit.table(), audit)
-    task, first, ci = setting.task, setting.metrics[0], setting.ci
+    task, first, ci = setting.task, ranking_metric(setting.metrics), setting.ci
     sizes = cv.scores.group_by("model", "metric").agg(pl.sum("n"))
     values = cv.summary.rename({"mean": "value"}).join(sizes, on=["model", "metric"], maintain_order="left")
     models = ranked(values, first)["model"].to_list()
@@ -62,14 +75,24 @@ def cv_report(cv: CrossValidation, *, title: str | None = None, audit: Frame | N
     drawn = replace(cv, scores=cv.scores.filter(is_drawn), predictions=cv.predictions.filter(is_drawn))
     place = pl.col("model").replace_strict(models, range(len(models)))
     chart = untitled(plot.metrics(cv.summary.filter(is_drawn).sort(place, maintain_order=True)))
-    sections = [Section("Models", lead, (), metric_tables(values, models, setting.metrics, palette), [chart])]
+    parts: list[CellTable | Figures] = [*metric_tables(values, models, setting.metrics, palette), Figures([chart])]
+    sections = [Section("Models", lead, parts, tables={"summary": cv.summary})]
     if len(models) > 1:
         tests = cv.compare(metric=first)
-        summary += [*verdicts(tests, first, ci), *_close_second(cv, models)]
+        summary += [*verdicts(tests, first, ci), *_close_second(cv, models, first)]
         lead = f"Each model less {quoted(tests['baseline'][0])}, paired over the splits."
-        sections.append(Section("Comparison", lead, tables=[comparison_table(tests, first, ci, palette)]))
+        sections.append(
+            Section("Comparison", lead, [comparison_table(tests, first, ci, palette)], tables={"comparison": tests})
+        )
     lead = "Lines that rise and fall together show splits that are easier or harder for every model."
-    sections.append(Section("Scores per split", lead, charts=[untitled(plot.scores(drawn))]))
+    sections.append(
+        Section("Scores per split", lead, [Figures([untitled(plot.scores(drawn))])], tables={"scores": cv.scores})
+    )
+    sections += [
+        horizon_section(drawn, first),
+        importance_section(importance, models, palette),
+        learning_section(learning_curve, palette),
+    ]
     sections += [splits_section(setting.plan, checks), _parameters(cv, models, palette)]
 
     reading = {"sample_weight": task.weight, "pos_label": task.pos_label}
@@ -80,26 +103,25 @@ def cv_report(cv: CrossValidation, *, title: str | None = None, audit: Frame | N
     lead = "Every prediction is from a model that did not see its row."
     lead += " Pooling the splits mixes models that may be calibrated differently." * has_classes
     charts, lacking = _charts(drawn, by_class=scored.has_classes)
-    sections.append(Section("Out-of-fold predictions", lead, charts=charts, in_pairs=task.is_binary))
+    sections.append(Section("Out-of-fold predictions", lead, [Figures(charts, task.is_binary)] if charts else []))
 
     classes = class_sizes(scored, is_binary=task.is_binary) if has_classes else None
-    warnings = list(about_splits(checks))
-    if classes is not None:
-        warnings += about_classes(classes, values, task.target)
+    warnings = [] if classes is None else list(about_classes(classes, values, task.target))
     warnings += about_values(values, setting.metrics, classes, task.target)
     facts = [counted(setting.plan.height, "row"), counted(len(models), "model"), counted(len(setting.plan), "split")]
     heading = f"Cross-validation of {task.target}" if title is None else title
-    return written(heading, facts, summary, warnings, [*sections, Section("Notes", points=[*_notes(cv), *lacking])])
+    sections = [Section("", summary=summary), *sections, Section("", warnings=warnings)]
+    return written(heading, facts, sections, [*_notes(cv), *lacking])
 
 
-def _close_second(cv: CrossValidation, models: list[str]) -> list[str]:
+def _close_second(cv: CrossValidation, models: list[str], metric: Metric) -> list[str]:
     """A sentence for a lead that could be chance, where no test against the first model has said so."""
     setting = cv._setting
-    if next(iter(setting.features)) in models[:2]:
+    if next(iter(setting.features)) in models[:2] or metric.higher_is_better is None:
         return []
-    tests = cv.compare(baseline=models[0], metric=setting.metrics[0], adjust="none")
+    tests = cv.compare(baseline=models[0], metric=metric, adjust="none")
     test = tests.row(by_predicate=pl.col("model") == models[1], named=True)
-    is_close = test["difference"] and outcome(test, setting.metrics[0], setting.ci) == "unclear"
+    is_close = test["difference"] and outcome(test, metric, setting.ci) == "unclear"
     return [f"The lead of {quoted(models[0])} over {quoted(models[1])} could be chance."] if is_close else []
 
 
@@ -111,7 +133,12 @@ def _parameters(cv: CrossValidation, models: list[str], palette: Palette) -> Sec
         rows += [[name, Cell(one.name, style="words"), _choices(one, params["split"])] for one in chosen]
     header = [Cell("Model"), Cell("Parameter", style="words"), Cell("Chosen", style="words")]
     lead = "Each split chose on its own training rows. Choices that vary show that the data cannot tell them apart."
-    return Section("Chosen parameters", lead, tables=[CellTable(header, rows)] if rows else [])
+    return Section(
+        "Chosen parameters",
+        lead,
+        [CellTable(header, rows)] if rows else [],
+        tables={"params": cv.params} if rows else {},
+    )
 
 
 def _choices(values: pl.Series, splits: pl.Series) -> Cell:

@@ -1,8 +1,10 @@
 """A report's parts, and the one HTML file that they make."""
 
+import json
 import os
+import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from html import escape
@@ -11,10 +13,18 @@ from typing import Any
 
 import altair as alt
 import jinja2
+import polars as pl
 import vl_convert
+from jinja2.utils import htmlsafe_json_dumps
 
+from plframe_eval.diagnosis.naming import value_name
 from plframe_eval.errors import InputError, counted, show
-from plframe_eval.plot.parts.panels import Chart
+from plframe_eval.inputs.columns import unused_name
+from plframe_eval.inputs.frames import Frame, as_lazy
+from plframe_eval.plot.parts.wording import number
+
+_MOST_ROWS = 200
+_NOTES = '<section id="notes">'
 
 
 @dataclass(frozen=True)
@@ -27,7 +37,7 @@ class Cell:
     color: str = ""
     """A model's colour, for a dot before the text."""
     style: str = ""
-    """"best", "bad", "faint" or "words"."""
+    """"best", "bad", "faint", "code" or "words"."""
 
 
 @dataclass(frozen=True)
@@ -36,17 +46,37 @@ class CellTable:
 
     header: Sequence[Cell]
     rows: Sequence[Sequence[Cell]]
+    caption: str = ""
 
 
 @dataclass(frozen=True)
+class Points:
+    """A list of sentences."""
+
+    points: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Charts that stand side by side as far as they fit."""
+
+    charts: Sequence[alt.TopLevelMixin]
+    in_pairs: bool = False
+    """Whether they stand two to a row, shrinking if their legends are wide."""
+
+
+@dataclass(frozen=True, eq=False)
 class Section:
+    """A part of the page, and what it adds to the top and the end of it. Without `parts`, only those additions show."""
+
     title: str
     lead: str = ""
-    points: Sequence[str] = ()
-    tables: Sequence[CellTable] = ()
-    charts: Sequence[Chart] = ()
-    in_pairs: bool = False
-    """Whether the charts stand two to a row, shrinking if their legends are wide."""
+    parts: Sequence[str | Points | CellTable | Figures] = ()
+    summary: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)
+    """Its numbers, for `Report.tables`."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,6 +89,8 @@ class Report:
         The heading of the page.
     warnings
         The sentences that say where a number misleads.
+    tables
+        `{name: frame}`: the numbers on the page, unrounded.
 
     Examples
     --------
@@ -69,6 +101,45 @@ class Report:
     title: str
     warnings: tuple[str, ...]
     _html: str = field(compare=False)
+    _tables: tuple[tuple[str, pl.DataFrame], ...] = field(default=(), compare=False)
+
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return dict(self._tables)
+
+    def add(self, title: str, *parts: "str | Frame | alt.TopLevelMixin") -> "Report":
+        """A new report with one more section, before the notes. This report stays as it is.
+
+        Parameters
+        ----------
+        title
+            The section's heading.
+        *parts
+            Text, Altair charts and frames, in the order in which to show them. Text stays text, whatever markup it
+            holds, and an empty line starts a paragraph. A frame shows its first 200 rows, and joins `tables` whole,
+            under the title.
+
+        Examples
+        --------
+        >>> report = pe.report(pl.DataFrame({"y": [1.5, 2.5, 4.0], "p": [1.0, 2.0, 3.0]}), "y", "p")
+        >>> "Fit &lt;b&gt;to ship" in report.add("Opinion", "Fit <b>to ship").to_html()
+        True
+        """
+        if not isinstance(title, str) or not parts:
+            raise InputError("add: expected a title, and then text, charts or frames to show under it.")
+        shown: list[str | CellTable | Figures] = []
+        tables = self.tables
+        for part in parts:
+            if isinstance(part, str):
+                shown += re.split(r"\n\s*\n", part.strip())
+            elif isinstance(part, alt.TopLevelMixin):
+                shown.append(Figures([part]))
+            elif hasattr(part, "__arrow_c_stream__") or isinstance(part, pl.LazyFrame):
+                tables[unused_name(title, tables)] = table = as_lazy("add", part).collect()
+                shown.append(_cells(table))
+            else:
+                raise InputError(f"add: expected text, an Altair chart or a frame; got {type(part).__name__}.")
+        return Report(self.title, self.warnings, _inserted(self._html, Section(title, parts=shown)), (*tables.items(),))
 
     def to_html(self) -> str:
         """The whole page, with its scripts and the charts' data."""
@@ -104,27 +175,53 @@ class Report:
         return f'<iframe {attributes} srcdoc="{escape(self._html)}"></iframe>'
 
 
-def written(
-    title: str, facts: Sequence[str], summary: Sequence[str], warnings: Sequence[str], sections: Sequence[Section]
-) -> Report:
-    """The finished report. Sections with nothing in them are left out."""
-    filled = [one for one in sections if one.points or one.tables or one.charts]
-    specs = [_spec(chart) for section in filled for chart in section.charts]
-    parts = {"title": title, "facts": facts, "summary": summary, "warnings": warnings, "sections": filled}
-    return Report(title, tuple(warnings), _template().render(**parts, specs=specs, scripts=_scripts()))
+def written(title: str, facts: Sequence[str], sections: Iterable[Section], notes: Sequence[str] = ()) -> Report:
+    """The finished report. The sections' own notes come before `notes`, in a last section."""
+    sections = list(sections)
+    summary = [" ".join(one.summary) for one in sections if one.summary]
+    warnings = tuple(warning for one in sections for warning in one.warnings)
+    notes = [*(note for one in sections for note in one.notes), *notes]
+    shown = [one for one in sections if one.parts]
+    top = {"title": title, "facts": facts, "summary": summary, "warnings": warnings}
+    html = _template("page.html").render(**top, sections=shown, notes=notes, specs=_specs(shown), scripts=_scripts())
+    return Report(title, warnings, html, tuple(pair for one in sections for pair in one.tables.items()))
 
 
-def _spec(chart: Chart) -> dict[str, Any]:
+def _inserted(html: str, section: Section) -> str:
+    """The page with the section before its notes. Users' text is escaped, so it never looks like these landmarks."""
+    top, specs, rest = re.split('(?<=id="charts">)(.*?)(?=</script>)', html, maxsplit=1)
+    place = top.index(_NOTES if _NOTES in top else "<footer>")
+    text = _template("section.html").render(section=section)
+    # The page draws its charts in order, and the notes have none.
+    return "".join(
+        [top[:place], text, top[place:], htmlsafe_json_dumps([*json.loads(specs), *_specs([section])]), rest]
+    )
+
+
+def _cells(table: pl.DataFrame) -> CellTable:
+    """A user's frame as a table on the page."""
+
+    def cell(value: object, dtype: pl.DataType) -> Cell:
+        text = number(value) if isinstance(value, float) else value_name(value)
+        return Cell(text, style="" if dtype.is_numeric() else "words")
+
+    header = [Cell(name, style="" if dtype.is_numeric() else "words") for name, dtype in table.schema.items()]
+    rows = [list(map(cell, row, table.dtypes)) for row in table.head(_MOST_ROWS).iter_rows()] if table.width else []
+    return CellTable(header, rows, f"The first {_MOST_ROWS} of {table.height:,} rows" * (table.height > _MOST_ROWS))
+
+
+def _specs(sections: Sequence[Section]) -> list[dict[str, Any]]:
+    charts = [chart for one in sections for part in one.parts if isinstance(part, Figures) for chart in part.charts]
     # The user's own transformer could put the data in files beside the page.
     with alt.data_transformers.enable("default"):
-        return chart.to_dict(validate=False)
+        return [chart.to_dict(validate=False) for chart in charts]
 
 
 @cache
-def _template() -> jinja2.Template:
+def _template(name: str) -> jinja2.Template:
     loader = jinja2.PackageLoader("plframe_eval.reporting", ".")
     options: dict[str, Any] = {"undefined": jinja2.StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
-    return jinja2.Environment(loader=loader, autoescape=True, **options).get_template("page.html")
+    return jinja2.Environment(loader=loader, autoescape=True, **options).get_template(name)
 
 
 @cache

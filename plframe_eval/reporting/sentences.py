@@ -1,5 +1,6 @@
 """Results in plain words."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,13 @@ import polars as pl
 
 from plframe_eval.metrics import Metric
 from plframe_eval.plot.parts.wording import estimate, in_sentence, level
+
+_PERIODS = {"1h": "hour", "1d": "day", "1w": "week", "1mo": "month", "1q": "quarter", "3mo": "quarter", "1y": "year"}
+
+
+def period_noun(every: object) -> str:
+    """The word for a period of that length."""
+    return _PERIODS.get(str(every), "period")
 
 
 def quoted(name: str) -> str:
@@ -26,16 +34,23 @@ def named(models: Sequence[str], one: str, several: str) -> str:
     return f"{joined(map(quoted, models))} {one if len(models) == 1 else several}"
 
 
+def ranking_metric(metrics: Sequence[Metric]) -> Metric:
+    """The first metric that says which model is best, or the first of all if none does."""
+    return next((one for one in metrics if one.higher_is_better is not None), metrics[0])
+
+
 def ranked(values: pl.DataFrame, metric: Metric) -> pl.DataFrame:
-    """The metric's rows, best first and undefined last."""
+    """The metric's rows, best first and undefined last. A metric without a direction keeps their order."""
     rows = values.filter(pl.col("metric") == metric.name)
-    return rows.sort("value", descending=bool(metric.higher_is_better), nulls_last=True, maintain_order=True)
+    if metric.higher_is_better is None:
+        return rows
+    return rows.sort("value", descending=metric.higher_is_better, nulls_last=True, maintain_order=True)
 
 
 def leader(values: pl.DataFrame, metric: Metric, ci: float | None, prefix: str = "") -> list[str]:
     """The sentence that names the best model, if any has a value."""
     rows = ranked(values, metric).drop_nulls("value")
-    if rows.is_empty():
+    if rows.is_empty() or (metric.higher_is_better is None and values["model"].n_unique() > 1):
         return []
     best, title = rows.row(0, named=True), prefix + in_sentence(metric.name)
     tied = rows.filter(pl.col("value") == best["value"])["model"].to_list()
@@ -47,23 +62,26 @@ def leader(values: pl.DataFrame, metric: Metric, ci: float | None, prefix: str =
 
 
 def outcome(test: Mapping[str, Any], metric: Metric, ci: float) -> str:
-    """What one row of a comparison shows: "better", "worse", "unclear" or "untested"."""
+    """What one row of a comparison shows: "better", "worse", "higher", "lower", "unclear" or "untested"."""
     if test["p_adjusted"] is None:
         return "untested"
     if test["p_adjusted"] >= 1 - ci:
         return "unclear"
+    if metric.higher_is_better is None:
+        return "higher" if test["difference"] > 0 else "lower"
     return "better" if (test["difference"] > 0) == metric.higher_is_better else "worse"
 
 
 def verdicts(tests: pl.DataFrame, metric: Metric, ci: float) -> list[str]:
     """A sentence for each outcome, with all the models that share it."""
-    models: dict[str, list[str]] = {"better": [], "worse": [], "unclear": [], "untested": []}
+    models: dict[str, list[str]] = defaultdict(list)
     for test in tests.iter_rows(named=True):
         models[outcome(test, metric, ci)].append(test["model"])
-    baseline = quoted(tests["baseline"][0])
+    baseline, title = quoted(tests["baseline"][0]), in_sentence(metric.name)
+    beyond = "by more than chance would explain."
     endings = {
-        "better": ("is", "are", f"better than {baseline} by more than chance would explain."),
-        "worse": ("is", "are", f"worse than {baseline} by more than chance would explain."),
+        **{way: ("is", "are", f"{way} than {baseline} {beyond}") for way in ("better", "worse")},
+        **{way: ("has", "have", f"a {way} {title} than {baseline} {beyond}") for way in ("higher", "lower")},
         "unclear": ("cannot", "cannot", f"be told apart from {baseline} on this evidence."),
         "untested": ("could", "could", f"not be tested against {baseline}: there is too little to go on."),
     }

@@ -39,3 +39,12 @@ def test_many_slices_are_cut_short_and_none_are_said_to_be_none(scored, draw):
 def test_another_table_is_refused(scored):
     with pytest.raises(pe.InputError, match="expected a result of evaluate"):
         pe.plot.metrics(scored)
+
+
+def test_ordered_slices_are_lines(draw):
+    table = pl.DataFrame({"horizon": [3, 1, 2], "model": "m", "metric": "mae", "value": [3.0, 1.0, None]})
+    assert [point["defined"] for point in draw(pe.plot.metrics(table)).lines()[0]] == [True, False, True]
+    steps = table.rename({"horizon": "step"})
+    assert [len(draw(pe.plot.metrics(steps, along=along)).lines()) for along in (None, "step")] == [0, 1]
+    with pytest.raises(pe.InputError, match="hold numbers, times or an Enum"):
+        pe.plot.metrics(steps.cast({"step": pl.String}), along="step")

@@ -6,8 +6,6 @@ import numpy as np
 import polars as pl
 import pytest
 
-import plframe_eval as pe
-
 
 @pytest.fixture(scope="session")
 def scored():
@@ -39,13 +37,7 @@ def charted():
     return read
 
 
-@pytest.fixture(scope="session")
-def _any_chart():
-    return pe.plot.metrics(pl.DataFrame({"model": "m", "metric": "mae", "value": 1}))
-
-
 @pytest.fixture
-def no_charts(monkeypatch, _any_chart):
-    """Charts take most of a report's time, so tests of its words on ordinary rows do without."""
-    for name in pe.plot.__all__:
-        monkeypatch.setattr(pe.plot, name, lambda *_, **__: _any_chart)
+def no_charts(monkeypatch):
+    """Writing out the charts takes much of a report's time, so tests of its words do without."""
+    monkeypatch.setattr("plframe_eval.reporting.page._specs", lambda _: [])

@@ -107,3 +107,17 @@ def test_a_draw_that_leaves_nothing_out(scored, words):
     folds = pe.bootstrap_splits(8, group=pl.col("g") % 2)
     cv = pe.cross_validate(scored.head(40), pe.Linear(), features=["x"], target="t", folds=folds, metrics="mae")
     assert f"Undefined in {cv.scores['value'].null_count()} of 8 splits" in words(pe.cv_report(cv))
+
+
+def test_importance_a_learning_curve_and_horizons(scored, words):
+    frame = scored.with_columns(day=pl.int_range(400) // 20)
+    task = {"features": ["x", "new"], "target": "t", "folds": pe.forward_splits("day", every=1, horizon=3, last=3)}
+    cv = pe.cross_validate(frame, {"line": pe.Linear()}, metrics="mae", keep_models=True, **task)
+    curve = pe.learning_curve(frame, {"line": pe.Linear()}, metrics="mae", **task)
+    report = pe.cv_report(cv, importance=cv.importance(frame), learning_curve=curve)
+    errors = cv.predictions.group_by("horizon").agg((pl.col("t") - pl.col("prediction")).abs().mean()).sort("horizon")
+    assert report.tables["horizons"]["value"].to_list() == pytest.approx(errors["t"].to_list())
+    assert "“line” relies most on x" in words(report)
+    assert report.tables["learning_curve"].equals(curve)
+    with pytest.raises(pe.InputError, match=r"expected a result of cv\.importance"):
+        pe.cv_report(cv, importance=curve)

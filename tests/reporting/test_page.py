@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 from pathlib import Path
 
@@ -31,7 +32,7 @@ def marked_up(kind, scored):
     frame = scored.with_columns(g=pl.when(pl.col("g") > 0).then(pl.format("{}{}", pl.lit(MARKUP), "g"))).rename(names)
     y, old, new, x, t, g = names.values()
     if kind == "binary":
-        return pe.report(frame, y, [old, new], by=g, title=MARKUP)
+        return pe.report(frame, y, [old, new], by=g, time=x, over=[g, t], title=MARKUP)
     if kind == "regression":
         return pe.report(frame, t, [x, old], by=g, title=MARKUP)
     if kind == "multiclass":
@@ -41,7 +42,7 @@ def marked_up(kind, scored):
     return pe.cv_report(cv, title=MARKUP)
 
 
-@pytest.mark.parametrize(("kind", "charts"), [("binary", 7), ("regression", 2), ("multiclass", 1), ("cv", 6)])
+@pytest.mark.parametrize(("kind", "charts"), [("binary", 10), ("regression", 2), ("multiclass", 1), ("cv", 6)])
 def test_every_chart_draws_offline_and_markup_stays_text(kind, charts, scored, browser, tmp_path):
     path = tmp_path / "report.html"
     marked_up(kind, scored.head(60)).save(path)
@@ -58,7 +59,7 @@ def test_every_chart_draws_offline_and_markup_stays_text(kind, charts, scored, b
     assert page.title() == page.inner_text("h1") == MARKUP
     assert MARKUP in figures[0].text_content().replace("\u2060", "")
     if kind == "binary":
-        figures[0].locator(".mark-symbol.role-mark path").nth(40).hover(force=True)
+        figures[4].locator(".mark-symbol.role-mark path").nth(40).hover(force=True)
         tooltip = page.locator("#vg-tooltip-element.visible").inner_text().replace("\u2060", "")
         assert "Threshold" in tooltip
         assert MARKUP in tooltip
@@ -108,3 +109,22 @@ def test_a_failed_save_loses_and_leaves_nothing(report, tmp_path, monkeypatch):
 def test_a_path_that_cannot_be_written(report, tmp_path, name, message):
     with pytest.raises(pe.InputError, match=message):
         report.save(tmp_path / Path(name))
+
+
+def test_an_added_section_is_text_charts_and_tables_in_order_before_the_notes(report, words, browser, tmp_path):
+    table = pl.DataFrame({MARKUP: [MARKUP] * 201, "x": 0.5})
+    chart = alt.Chart(table.head(1)).mark_bar().encode(x="x:Q").properties(title=MARKUP)
+    longer = (
+        pickle.loads(pickle.dumps(report)).add("Notes", "Mine.").add(MARKUP, f"{MARKUP}\n\nTwo.", chart, table.lazy())
+    )
+    assert f"Notes Mine. {MARKUP} {MARKUP} Two. The first 200 of 201 rows {MARKUP} x {MARKUP} 0.500" in words(longer)
+    assert longer.tables[MARKUP].equals(table)
+    assert ("Two." in words(report), list(report.tables)) == (False, ["metrics"])
+    longer.save(tmp_path / "report.html")
+    page = browser.new_page()
+    page.goto((tmp_path / "report.html").as_uri())
+    page.wait_for_selector("body.drawn")
+    assert page.locator("h2").all_inner_texts()[-3:] == ["Notes", MARKUP, "Notes"]
+    assert (MARKUP in page.locator("figure").last.text_content(), page.locator("#x").count()) == (True, 0)
+    with pytest.raises(pe.InputError, match="got int"):
+        report.add("Opinion", 1)

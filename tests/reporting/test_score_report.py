@@ -3,11 +3,14 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import polars as pl
+import polars.selectors as cs
 import pytest
+from polars.io.plugins import register_io_source
+from polars.testing import assert_frame_equal
 from sklearn import metrics as sk
 
 import plframe_eval as pe
-from plframe_eval.reporting import measuring
+from plframe_eval.reporting.measuring import measurer
 
 
 def test_published_values_and_their_test(published, words, no_charts):
@@ -23,7 +26,8 @@ def test_a_lower_error_is_better_and_the_highest_is_the_worst_slice(scored, word
     models = {"rough": pl.col("t") + pl.col("g") * pl.col("new"), "close": pl.col("t") + 0.01 * pl.col("new")}
     text = words(pe.report(scored.lazy(), "t", models, by=pl.col("g").alias("value")))
     assert "“close” is better than “rough”" in text
-    assert "The weakest slice by value is “3”" in text
+    worst = scored.group_by("g").agg((pl.col("new") ** 2).mean()).sort("new")["g"][-1]
+    assert f"For “close”, the weakest slice by value is “{worst}”" in text
     assert f"{sk.root_mean_squared_error(scored['t'], scored['t'] + scored['g'] * scored['new']):.3f}" in text
 
 
@@ -64,6 +68,7 @@ def test_what_was_dropped_or_undefined(scored, words, no_charts):
         ("y", pl.col("new") ** 20, "worse log loss"),
         (pl.col("new") > 0.96, pl.col("old"), "of the rows are positive"),
         (pl.col("new") > 0.96, pl.col("old"), "little to go on for “true”"),
+        ("t", pl.col("t") - pl.col("old"), "predicts too little on average"),
         ("t", -pl.col("t"), "R² is 0 or less"),
         ("t", pl.col("t") + 9 * (pl.int_range(pl.len()) == 0), "a few very large errors"),
     ],
@@ -115,23 +120,165 @@ def test_clusters_reach_the_intervals(scored, words, no_charts):
     expected = pe.evaluate(scored, "y", "new", metrics="roc_auc", ci=0.9, cluster="g", seed=3).row(0, named=True)
     text = words(pe.report(scored, "y", "new", metrics="roc_auc", ci=0.9, cluster="g", seed=3))
     assert f"90% interval {expected['lower']:.3f} to {expected['upper']:.3f}" in text
-    assert "The rows of each “g” are resampled together." in text
+    assert "The rows of each “g” count as one unit." in text
 
 
 def test_too_many_rows_cost_only_the_bootstrap(scored, words, monkeypatch, no_charts):
-    monkeypatch.setattr(measuring, "_MOST_WORK", 400 * 300)
-    assert "300 resamples were drawn" in words(pe.report(scored, "y", "new"))
-    text = words(pe.report(scored, "y", ["old", "new"]))
-    assert "Left out: the intervals of average precision, log loss, Brier score and F1." in text
-    assert "“new” is better than “old”" in text
-    assert "Wilson's method for accuracy, precision and recall" in text
+    monkeypatch.setattr(measurer, "_MOST_WORK", 400 * 300)
+    metrics = ["log_loss", SQUARED]
+    assert "300 resamples were drawn" in words(pe.report(scored, "y", "new", metrics=metrics))
+    report = pe.report(scored, "y", ["old", "new"], metrics=metrics)
+    assert "Left out: the intervals of squared." in words(report)
+    assert report.tables["metrics"]["lower"].is_null().to_list() == [False, False, True, True]
 
 
-def test_rows_beyond_the_memory_limit_have_intervals(words):
-    frame = pl.select(p=pl.int_range(1_400_000) / 7).with_columns(y=pl.col("p").round() + 0.5)
-    least = 128 + 32 * pl.thread_pool_size() + 64
-    text = words(pe.report(frame.lazy(), "y", "p", memory_limit=f"{least}MiB"))
-    assert "Intervals come from the delta method" in text
+def test_a_small_memory_limit_changes_no_interval(scored, tmp_path, no_charts):
+    limited = {"memory_limit": f"{128 + 32 * pl.thread_pool_size() + 64}MiB", "spill_dir": tmp_path}
+    small, free = (pe.report(scored.lazy(), "y", ["old", "new"], **one).tables["metrics"] for one in (limited, {}))
+    assert small["lower"].to_list() == pytest.approx(free["lower"].to_list())
+    assert (small["lower"].null_count(), list(tmp_path.iterdir())) == (0, [])
+
+
+def test_the_source_is_read_once(scored, no_charts):
+    reads = []
+
+    def source(columns, *_):
+        reads.append(columns)
+        yield scored.select(columns or scored.columns)
+
+    pe.report(register_io_source(source, schema=scored.schema), "y", ["old", "new"], by="g", time="x", over="t")
+    assert len(reads) == 1
+
+
+def test_the_tables_are_those_of_the_public_functions(scored, no_charts):
+    tables = pe.report(scored, "y", ["old", "new"], by="g", sample_weight="old").tables
+    rows, weighted = (scored, "y", ["old", "new"]), {"sample_weight": "old"}
+    expected = {
+        "slices": pe.evaluate(*rows, metrics="roc_auc", by="g", ci=0.95, **weighted),
+        "comparison_within_slices": pe.compare(*rows, within="g", **weighted),
+        "lift": pe.lift_table(scored, "y", ["new"], **weighted),
+        "calibration": pe.curves(*rows, kind="calibration", ci=0.95, **weighted),
+    }
+    for name, table in expected.items():
+        assert_frame_equal(tables[name], table, check_column_order=False)
+
+
+def test_the_curves_and_bands_are_those_of_the_charts(scored, charted):
+    rows = scored.head(80), "y", "new"
+    page = charted(pe.report(*rows))
+    for found, chart in zip(page, [pe.plot.roc, pe.plot.pr], strict=False):
+        alone = [row for data in chart(*rows, ci=0.95).to_dict(validate=False)["datasets"].values() for row in data]
+        own, expected = (next(row for row in table if "threshold" in row) for table in (found, alone))
+        for name, values in expected.items():
+            assert own[name] == values, name
+
+
+def simpson():
+    """Two months, 5% and 55% positive. The challenger knows the month and little else."""
+    random, month = np.random.default_rng(0), np.arange(2000) // 1000
+    y = random.random(2000) < 0.05 + 0.5 * month
+    scores = {"champion": random.normal(y), "challenger": random.normal(0.3 * y) + 9 * month}
+    return pl.DataFrame({"y": y, "month": month, **scores})
+
+
+@pytest.mark.parametrize(("argument", "each", "plural"), [("by", "month", "slices"), ("time", "period", "periods")])
+def test_a_pooled_winner_that_loses_everywhere_is_warned_of(argument, each, plural, words, no_charts):
+    frame = simpson()
+    report = pe.report(frame, "y", ["champion", "challenger"], metrics="roc_auc", **{argument: "month"})
+    within = np.mean([sk.roc_auc_score(one["y"], one["champion"]) for one in frame.partition_by("month")])
+    assert "“challenger” has the best ROC AUC" in words(report)
+    assert f"within each {each}, “champion” does better on average: {within:.3f} against" in words(report)
+    assert f"“champion” beats it in 2 of 2 {plural}" in report.warnings[0]
+    assert report.tables[f"comparison_within_{plural}"]["upper"].item() < 0
+
+
+def test_a_model_that_wins_within_slices_too_is_not_warned_of(scored, no_charts):
+    assert pe.report(scored, "y", ["old", "new"], by="g", time="g").warnings == ()
+
+
+def test_a_decline_and_a_shift_over_time(words, no_charts):
+    random, day = np.random.default_rng(0), np.arange(1500) % 91
+    y = random.normal(size=1500)
+    frame = pl.DataFrame({"day": day, "y": y, "p": y + random.normal(size=1500) / 2 + 2 * (day >= 60)})
+    report = pe.report(frame, "y", "p", time=(pl.date(2024, 1, 1) + pl.duration(days="day")).alias("day"), every="1mo")
+    assert "the RMSE of “p” rose from" in words(report)
+    assert any("have shifted: from January 2024 to March 2024" in warning for warning in report.warnings)
+    expected = pe.drift(frame.filter(pl.col("day") < 31), frame.filter(pl.col("day") >= 60), columns="p")["psi"].item()
+    assert report.tables["score_drift"]["psi"].gather([0, 2]).to_list() == pytest.approx([0, expected])
+    assert report.tables["levels"]["actual"][2] == pytest.approx(y[day >= 60].mean())
+
+
+def test_a_planted_weak_slice_is_named_and_noise_is_not(scored, words, no_charts):
+    frame = scored.with_columns(
+        town=pl.format("t{}", "g"), p=pl.col("t") + pl.col("new") * (1 + 9 * (pl.col("g") == 2))
+    )
+    report = pe.report(frame, "t", "p", over=cs.string())
+    assert frame.filter(pl.sql_expr(report.tables["weak_slices"]["slice"][0]))["g"].unique().to_list() == [2]
+    assert "“p” does worst where town = “t2”" in words(report)
+    assert "found no slice in which the ROC AUC of “new” is clearly worse" in words(
+        pe.report(frame, "y", "new", over="town")
+    )
+
+
+def test_rare_positives_are_not_judged_at_one_half(scored, words, no_charts):
+    frame = scored.with_columns(y=pl.col("y") & (pl.col("g") == 0), new=pl.col("new") / 4)
+    report, cut = pe.report(frame, "y", "new", ci=None), float(f"{frame['y'].mean():.2g}")
+    values = dict(report.tables["metrics"]["metric", "value"].rows())
+    assert f"at least {cut}, the share of positives" in words(report)
+    assert (values["recall"], "accuracy" in values) == (sk.recall_score(frame["y"], frame["new"] >= cut), False)
+    assert "the threshold is 0.5" in words(pe.report(frame, "y", "new", threshold=0.5, ci=None))
+
+
+def test_counts_get_their_own_metrics_and_negative_predictions_a_warning(scored, no_charts):
+    report = pe.report(scored, "g", {"m": pl.col("g") + pl.col("new")}, ci=None)
+    assert report.tables["metrics"]["metric"].to_list()[-3:] == ["bias", "wape", "poisson_deviance"]
+    below = scored.filter(pl.col("g") + pl.col("x") < 0).height
+    assert f"less than 0 in {below} rows" in pe.report(scored, "g", {"m": pl.col("g") + pl.col("x")}).warnings[-1]
+
+
+def test_ranked_lists(scored, words):
+    frame = scored.with_columns(user=pl.int_range(400) // 20, old=pl.when(pl.col("g") > 0).then("old"))
+    report = pe.report(frame, "y", ["old", "new"], query="user", missing="drop", by=(pl.col("user") < 9).alias("early"))
+    lists = frame.partition_by("user")
+    expected = np.mean([sk.ndcg_score([one["y"].cast(int)], [one["new"]], k=10) for one in lists])
+    assert report.tables["cutoffs"].filter(k=10, model="new")["value"].item() == pytest.approx(expected)
+    assert f"{expected:.3f} (95% interval" in words(report)
+    assert ("20 ranked lists" in words(report), report.warnings) == (True, ())
+
+
+def test_classes_and_their_commonest_confusion(words, no_charts):
+    y = np.arange(400) % 40
+    called = np.where((y == 7) | (np.arange(400) == 0), 9, y)
+    report = pe.report(pl.DataFrame({"y": y, "p": np.eye(40)[called] * 0.6 + 0.01}), "y", "p", ci=None)
+    assert "weakest on the class “7”, with an F1 of 0.000. Its commonest error is to take “7” for “9”." in words(report)
+    assert report.tables["confused_pairs"].drop("model").rows() == [("7", "9", 10, 1), ("0", "9", 1, 0.1)]
+    assert report.tables["classes"]["f1"].to_list() == pytest.approx(sk.f1_score(y, called, average=None))
+
+
+@pytest.mark.parametrize(
+    ("truth", "scores", "metrics"),
+    [
+        ("tags", "called", None),
+        ("tags", {"m": {0: "old", 1: "new", 2: "x", 3: "t"}}, None),
+        ("t", {"m": {0.1: "low", 0.9: "high"}}, ["pinball"]),
+        ("t", {"a": {"lower": "low", "upper": "high"}, "b": {"lower": "low", "upper": "t"}}, ["interval_width"]),
+        ("t", ["x", "low"], ["bias", pe.metric("mase", scale="old")]),
+        (
+            "y",
+            ["old", "new"],
+            [pe.metric("recall", top=0.1), pe.metric("expected_cost", cost_fp=1, cost_fn="g", threshold=0.3)],
+        ),
+    ],
+)
+def test_other_kinds_of_truth_prediction_and_metric(truth, scores, metrics, scored):
+    frame = scored.head(100).with_columns(low=pl.col("t") - pl.col("old"), high=pl.col("t") + pl.col("new"))
+    frame = frame.with_columns(tags=pl.concat_list("g", 1).list.unique(), called=pl.concat_list(pl.col("g") // 2))
+    found = pe.report(frame, truth, scores, metrics=metrics, by=pl.col("x") > 0, time="x").tables["metrics"]
+    options = {"metrics": found["metric"].unique(maintain_order=True), "average": "macro"}
+    expected = pe.evaluate(frame, truth, scores, **({"metrics": metrics} if metrics else options))
+    assert found.sort("model", "metric")["value"].to_list() == pytest.approx(
+        expected.sort("model", "metric")["value"].to_list()
+    )
 
 
 @pytest.mark.parametrize("by", [None, "g", pl.col("g").alias("model")])
@@ -228,8 +375,8 @@ def test_pandas_categories_as_labels_and_slices(words, charted):
     frame = pd.DataFrame({"y": ["low", "mid", "high"] * 4, "p": ["low", "high", "high"] * 4, "age": range(12)})
     frame = frame.astype({"y": grades, "p": "category"}).assign(age=pd.cut(frame["age"], [-1, 1, 11]))
     report = pe.report(frame, "y", "p", by="age", ci=None)
-    assert "The weakest slice by age is “(-1, 1]”, where the accuracy is 0.500 on 2 rows." in words(report)
-    assert [row["count"] for row in charted(report)[0]] == [[4, 0, 0], [0, 0, 4], [0, 0, 4]]
+    assert "For “p”, the weakest slice by age is “(-1, 1]”, where the accuracy is 0.500 on 2 rows." in words(report)
+    assert [row["count"] for row in charted(report)[-1]] == [[4, 0, 0], [0, 0, 4], [0, 0, 4]]
 
 
 def test_options_that_cannot_take_effect(scored):
@@ -237,3 +384,5 @@ def test_options_that_cannot_take_effect(scored):
         pe.report(scored, "y", "new", ci=None, seed=1)
     with pytest.raises(pe.InputError, match="scores ranked lists"):
         pe.report(scored, "y", "new", metrics="ndcg")
+    with pytest.raises(pe.InputError, match="every= is the length of the periods of time="):
+        pe.report(scored, "y", "new", every="1mo")

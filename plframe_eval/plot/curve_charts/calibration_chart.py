@@ -38,10 +38,14 @@ def calibration(
     >>> pe.plot.calibration(scored, "y", "s").title.text
     'Calibration'
     """
-    fields = {"predicted": "Predicted probability", "observed": "Observed share of positives", "count": "Rows"}
     require_bins("plot.calibration", n_bins, strategy)
+    scored = Scored.of("plot.calibration", frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
+    return curve_chart(calibration_style(n_bins, strategy), scored, max_slices, colors)
+
+
+def calibration_style(n_bins: int, strategy: Strategy) -> CurveStyle:
+    """The calibration curve over these bins."""
+    fields = {"predicted": "Predicted probability", "observed": "Observed share of positives", "count": "Rows"}
     bins: dict[str, Any] = {"n_bins": n_bins, "strategy": strategy}
     error = metric("calibration_error", **bins)
-    curve = CurveStyle("calibration", "Calibration", fields, error, "Calibration error", options=bins)
-    scored = Scored.of("plot.calibration", frame, y_true, y_score, by, {**options, "ci": ci}, fold)
-    return curve_chart(curve, scored, max_slices, colors)
+    return CurveStyle("calibration", "Calibration", fields, error, "Calibration error", options=bins)

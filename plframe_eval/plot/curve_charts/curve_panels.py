@@ -20,10 +20,11 @@ PREVALENCE = metric("precision", threshold=float("-inf"), name="prevalence")
 
 _MOST_LINES = 72
 _MOST_CLASSES = 12
-_MOST_POINTS = 400
+MOST_POINTS = 400
+_FIRST_ROWS = 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CurveStyle:
     """A `kind` of `curves`, and how it is drawn."""
 
@@ -35,15 +36,19 @@ class CurveStyle:
     summary_title: str
     interpolate: Interpolation = "linear"
     options: Mapping[str, Any] = field(default_factory=dict)
+    figure: pl.Expr = field(default_factory=lambda: pl.col("value"))
+    """The figure in the legend, from the summary's `value` and `prevalence`."""
 
 
 @dataclass(frozen=True, eq=False)
-class _Panel:
+class CurvePanel:
+    """The tables of one panel."""
+
     title: str
     points: pl.DataFrame
-    folds: pl.DataFrame | None
     summary: pl.DataFrame
     """`model, value, n, prevalence`, and any `lower, upper`."""
+    folds: pl.DataFrame | None = None
 
 
 def curve_chart(curve: CurveStyle, scored: Scored, max_slices: int | None, colors: Mapping[str, str] | None) -> Chart:
@@ -55,7 +60,7 @@ def curve_chart(curve: CurveStyle, scored: Scored, max_slices: int | None, color
         # The classes' columns are checked together here, since each curve sees only one.
         scored.evaluate([metric("brier" if curve.kind == "calibration" else "accuracy")])
     n_models = max(len(scored.models), 1)
-    most_panels = _MOST_LINES // n_models // (1 if scored.fold is None else 3)
+    most_panels = _MOST_LINES // n_models // (3 if "fold" in scored.carried else 1)
     if curve.kind == "calibration":
         most_bins = MOST_VALUES // 6 // n_models
         if curve.options["n_bins"] > most_bins:
@@ -73,16 +78,24 @@ def curve_chart(curve: CurveStyle, scored: Scored, max_slices: int | None, color
         panels += _panels(curve, problem, name, n_panels * n_models, notes)
     if scored.intervals:
         notes.append(f"Bands are {level(scored.intervals['ci'])} intervals at each point")
-    palette, top = Palette.with_colors(scored.caller, scored.models, colors), _top(curve, panels)
-    drawn = [_drawn(curve, one, palette, scored.models, n_panels, top) for one in panels]
-    return arranged(drawn, curve.title, dict.fromkeys([*shown.notes, *notes]))
+    palette = Palette.with_colors(scored.caller, scored.models, colors)
+    return draw_curves(curve, panels, scored.models, palette, [*shown.notes, *notes])
 
 
-def _panels(curve: CurveStyle, scored: Scored, name: str, n_lines: int, notes: list[str]) -> list[_Panel]:
-    room = MOST_VALUES // n_lines // (1 if scored.fold is None else 2)
+def draw_curves(
+    curve: CurveStyle, panels: Sequence[CurvePanel], models: Sequence[str], palette: Palette, notes: Sequence[str] = ()
+) -> Chart:
+    """The chart of the panels' tables."""
+    top = _top(curve, panels)
+    drawn = [_drawn(curve, one, palette, models, len(panels), top) for one in panels]
+    return arranged(drawn, curve.title, dict.fromkeys(notes))
+
+
+def _panels(curve: CurveStyle, scored: Scored, name: str, n_lines: int, notes: list[str]) -> list[CurvePanel]:
+    room = MOST_VALUES // n_lines // (2 if "fold" in scored.carried else 1)
     intervals = scored.intervals
     pooled = _points(curve, scored, room // (len(curve.fields) + (2 if intervals else 0)), **intervals)
-    folds = None if scored.fold is None else _of_folds(curve, scored, room, n_lines, notes)
+    folds = _of_folds(curve, scored, room, n_lines, notes) if "fold" in scored.carried else None
     has_interval = intervals and curve.kind in ("roc", "pr")
     summary = scored.evaluate([curve.summary], **intervals) if has_interval else None
     plain = scored.evaluate([PREVALENCE] if has_interval else [PREVALENCE, curve.summary])
@@ -90,33 +103,29 @@ def _panels(curve: CurveStyle, scored: Scored, name: str, n_lines: int, notes: l
     summary = (plain.filter(~is_share) if summary is None else summary).join(
         plain.filter(is_share).select(PANEL, "model", prevalence="value"), on=[PANEL, "model"]
     )
-    if curve.kind == "gain":
-        share = pl.col("prevalence")
-        summary = summary.with_columns(value=share / 2 + (1 - share) * pl.col("value"))
     return [
-        _Panel(
+        CurvePanel(
             "; ".join(filter(None, [name, title])),
             pooled.filter(pl.col(PANEL) == at),
-            None if folds is None else folds.filter(pl.col(PANEL) == at),
             summary.filter(pl.col(PANEL) == at),
+            None if folds is None else folds.filter(pl.col(PANEL) == at),
         )
         for at, title in enumerate(scored.titles)
     ]
 
 
 def _points(curve: CurveStyle, scored: Scored, room: int, **options: Any) -> pl.DataFrame:
-    most, axes = min(max(room, 8), _MOST_POINTS), list(curve.fields)[:2]
+    most, axes = min(max(room, 8), MOST_POINTS), list(curve.fields)[:2]
     if curve.kind != "pr":
         limit = None if curve.kind == "calibration" else most
         return scored.curves(kind=curve.kind, max_points=limit, **curve.options, **options).drop_nulls(axes)
     # Thinning leaves few points on a straight slope. That suits a line, but would draw one deep step.
-    many = scored.curves(kind="pr", max_points=4 * _MOST_POINTS, **options).drop_nulls(axes)
+    many = scored.curves(kind="pr", max_points=4 * MOST_POINTS, **options).drop_nulls(axes)
     return spread(many, [name for name in (PANEL, "model", "fold") if name in many], "recall", most)
 
 
 def _of_folds(curve: CurveStyle, scored: Scored, room: int, n_lines: int, notes: list[str]) -> pl.DataFrame:
-    assert scored.fold is not None
-    n_folds = max(scored.query.select(scored.fold.n_unique()).collect().item(), 1)
+    n_folds = max(scored.query.select(scored.carried["fold"][0].n_unique()).collect().item(), 1)
     least = 2 * curve.options.get("n_bins", 8)
     shown = max(min(n_folds, 20, 4 * _MOST_LINES // n_lines, room // least), 1)
     notes.append(
@@ -127,7 +136,7 @@ def _of_folds(curve: CurveStyle, scored: Scored, room: int, n_lines: int, notes:
     return table.with_columns(pl.col("fold").rank("dense").fill_null(0)).filter(pl.col("fold") <= shown)
 
 
-def _top(curve: CurveStyle, panels: Sequence[_Panel]) -> float:
+def _top(curve: CurveStyle, panels: Sequence[CurvePanel]) -> float:
     """Where the axes end. The probabilities of a rare class would otherwise sit in one corner."""
     if curve.kind != "calibration":
         return 1
@@ -138,10 +147,10 @@ def _top(curve: CurveStyle, panels: Sequence[_Panel]) -> float:
 
 
 def _drawn(
-    curve: CurveStyle, one: _Panel, palette: Palette, models: Sequence[str], n_panels: int, top: float
+    curve: CurveStyle, one: CurvePanel, palette: Palette, models: Sequence[str], n_panels: int, top: float
 ) -> alt.LayerChart:
     (x, x_title), (y, y_title) = list(curve.fields.items())[:2]
-    rows = {row["model"]: row for row in one.summary.iter_rows(named=True)}
+    rows = {row["model"]: row for row in one.summary.with_columns(value=curve.figure).iter_rows(named=True)}
     entries = {}
     for model, label in zip(models, labels(models, 40 if n_panels == 1 else 26), strict=True):
         row = rows.get(model, {})
@@ -152,9 +161,11 @@ def _drawn(
     shares = sorted({round(share, 6) for share in one.summary["prevalence"].drop_nulls()})
     layers = [_chance(curve, shares, top).encode(*axes)]
     if one.folds is not None:
-        layers.append(lines.faint(_from_zero(curve, one.folds.select("model", "fold", x, y), ["model", "fold"])))
+        layers.append(
+            lines.faint(_from_zero(curve, one.folds.select("model", "fold", x, y), ["model", "fold"], one.summary))
+        )
     bounds = {"lower": "Lower bound", "upper": "Upper bound"} if "lower" in one.points.columns else {}
-    points = _from_zero(curve, one.points.select("model", *curve.fields, *bounds), ["model"])
+    points = _from_zero(curve, one.points.select("model", *curve.fields, *bounds), ["model"], one.summary)
     dots = alt.Size("count:Q", scale=alt.Scale(type="sqrt", range=[8, 90]), legend=None)
     layers += lines.layers(points, {**curve.fields, **bounds}, dots=dots if curve.kind == "calibration" else None)
     remark = "" if points.height else "Undefined: one class only" if shares else "No rows"
@@ -174,9 +185,17 @@ def _chance(curve: CurveStyle, shares: Sequence[float], top: float) -> alt.Chart
     return chart.encode(alt.Detail("line:N"))
 
 
-def _from_zero(curve: CurveStyle, points: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
-    """The points, with each line's first precision held from recall 0, as it is in the average precision."""
+def _from_zero(curve: CurveStyle, points: pl.DataFrame, keys: Sequence[str], summary: pl.DataFrame) -> pl.DataFrame:
+    """The points, with each line's first precision held from recall 0, as it is in the average precision.
+
+    The precision of the first few rows swings with each of them, so a line starts once it rests on enough.
+    """
     if curve.kind != "pr":
         return points
+    sizes = points.join(summary.select("model", "n", "prevalence"), on="model", how="left", maintain_order="left")
+    n, recall = pl.col("n"), pl.col("recall")
+    called = n * pl.col("prevalence") * recall / pl.col("precision")
+    is_steady = (recall > 0) & (called + 1e-6 >= (n // 100).clip(upper_bound=_FIRST_ROWS))
+    points = points.filter(sizes.select(is_steady).to_series())
     starts = points.unique(keys, keep="first", maintain_order=True).with_columns(recall=0.0)
     return pl.concat([starts, points]).sort(keys, maintain_order=True)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Unpack
 
+import polars as pl
+
 from plframe_eval.diagnosis.scored import IntervalOptions, Scored
 from plframe_eval.engine.request import Models
 from plframe_eval.inputs.columns import Column, Columns
@@ -10,6 +12,11 @@ from plframe_eval.inputs.frames import Frame
 from plframe_eval.metrics import metric
 from plframe_eval.plot.curve_charts.curve_panels import CurveStyle, curve_chart
 from plframe_eval.plot.parts.panels import Chart
+
+_AXES = {"share": "Share of rows, highest scores first", "recall": "Share of positives found"}
+_FIELDS = _AXES | {"lift": "Lift", "threshold": "Threshold"}
+_AREA = pl.col("prevalence") / 2 + (1 - pl.col("prevalence")) * pl.col("value")
+GAIN = CurveStyle("gain", "Cumulative gain", _FIELDS, metric("roc_auc"), "Area", figure=_AREA)
 
 
 def gain(
@@ -34,8 +41,5 @@ def gain(
     >>> pe.plot.gain(scored, "y", "s").title.text
     'Cumulative gain'
     """
-    axes = {"share": "Share of rows, highest scores first", "recall": "Share of positives found"}
-    fields = axes | {"lift": "Lift", "threshold": "Threshold"}
-    curve = CurveStyle("gain", "Cumulative gain", fields, metric("roc_auc"), "Area")
-    scored = Scored.of("plot.gain", frame, y_true, y_score, by, {**options, "ci": ci}, fold)
-    return curve_chart(curve, scored, max_slices, colors)
+    scored = Scored.of("plot.gain", frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
+    return curve_chart(GAIN, scored, max_slices, colors)

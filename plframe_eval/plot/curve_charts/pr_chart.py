@@ -11,6 +11,9 @@ from plframe_eval.metrics import metric
 from plframe_eval.plot.curve_charts.curve_panels import CurveStyle, curve_chart
 from plframe_eval.plot.parts.panels import Chart
 
+_FIELDS = {"recall": "Recall", "precision": "Precision", "threshold": "Threshold"}
+PR = CurveStyle("pr", "Precision and recall", _FIELDS, metric("average_precision"), "Average precision", "step-before")
+
 
 def pr(
     frame: Frame,
@@ -26,7 +29,8 @@ def pr(
 ) -> Chart:
     """Precision against recall, as steps, with a line at the share of positives. The arguments are those of `roc`.
 
-    The legend has each model's average precision, which is the area under the steps of all rows.
+    The legend has each model's average precision, which is the area under the steps of all rows. A line starts
+    with the precision of the top 20 rows, or of the top hundredth if that is fewer, since single rows make it swing.
 
     Examples
     --------
@@ -34,9 +38,5 @@ def pr(
     >>> pe.plot.pr(scored, "y", "s").title.text
     'Precision and recall'
     """
-    fields = {"recall": "Recall", "precision": "Precision", "threshold": "Threshold"}
-    curve = CurveStyle(
-        "pr", "Precision and recall", fields, metric("average_precision"), "Average precision", "step-before"
-    )
-    scored = Scored.of("plot.pr", frame, y_true, y_score, by, {**options, "ci": ci}, fold)
-    return curve_chart(curve, scored, max_slices, colors)
+    scored = Scored.of("plot.pr", frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
+    return curve_chart(PR, scored, max_slices, colors)

@@ -11,6 +11,9 @@ from plframe_eval.metrics import metric
 from plframe_eval.plot.curve_charts.curve_panels import CurveStyle, curve_chart
 from plframe_eval.plot.parts.panels import Chart
 
+_FIELDS = {"fpr": "False positive rate", "tpr": "True positive rate", "threshold": "Threshold"}
+ROC = CurveStyle("roc", "ROC curve", _FIELDS, metric("roc_auc"), "ROC AUC")
+
 
 def roc(
     frame: Frame,
@@ -53,7 +56,5 @@ def roc(
     >>> pe.plot.roc(scored, "y", "s").title.text
     'ROC curve'
     """
-    fields = {"fpr": "False positive rate", "tpr": "True positive rate", "threshold": "Threshold"}
-    curve = CurveStyle("roc", "ROC curve", fields, metric("roc_auc"), "ROC AUC")
-    scored = Scored.of("plot.roc", frame, y_true, y_score, by, {**options, "ci": ci}, fold)
-    return curve_chart(curve, scored, max_slices, colors)
+    scored = Scored.of("plot.roc", frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
+    return curve_chart(ROC, scored, max_slices, colors)

@@ -59,10 +59,10 @@ class Lines:
         chart: alt.Chart = area.encode(self.x, lower, self._color(None), alt.Y2("upper:Q"))
         return chart
 
-    def faint(self, points: pl.DataFrame) -> alt.Chart:
+    def faint(self, points: pl.DataFrame, *, opacity: float = 0.4) -> alt.Chart:
         """A thin line for each model and `fold`."""
         line = self._base(points, ["fold"]).mark_line(
-            order=False, interpolate=self.interpolate, strokeWidth=0.75, opacity=0.4, aria=False
+            order=False, interpolate=self.interpolate, strokeWidth=0.75, opacity=opacity, aria=False
         )
         chart: alt.Chart = line.encode(self.x, self.y, self._color(None), alt.Detail("fold:N"))
         return chart

@@ -2,42 +2,20 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import polars as pl
 
-from plframe_eval.diagnosis.scored import Exprs, Scored
-from plframe_eval.engine.request import Request
 from plframe_eval.errors import counted
-from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.inputs.classes import class_name
-from plframe_eval.inputs.labels import is_positive
-from plframe_eval.inputs.readers import AsGiven
-from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.declaration import Metric
-from plframe_eval.plot.parts.wording import percent
+from plframe_eval.plot.parts.wording import in_sentence, percent
+from plframe_eval.reporting.measuring.breakdowns import FEW_ROWS
 from plframe_eval.reporting.sentences import joined, named, quoted
 
-FEW_ROWS = 30
 _RARE = 0.05
 
 _Row = Mapping[str, Any]
-
-
-def class_sizes(scored: Scored, *, is_binary: bool) -> pl.DataFrame:
-    """`model, label, positive, rows, share` for each class among the rows that a model scored. Shares are weighted."""
-
-    def wanted(rows: Rows, request: Request) -> tuple[Exprs, Exprs]:
-        dtype = request.survey.dtype(rows.truth)
-        labels = Values(scored.caller, "", rows.truth, dtype, Reducer())
-        positive = is_positive(labels, scored.reading.get("pos_label")) if is_binary else rows.truth.is_null()
-        return {"label": class_name(labels), "positive": positive}, {"rows": rows.n, "share": rows.total}
-
-    sizes = scored.totals(lambda request, one: AsGiven(request.truth, one, request.weight, request.missing), wanted)
-    share = pl.col("share")
-    kept = sizes.filter(share > 0).sort("model", "label")
-    return kept.with_columns(pl.col("rows").cast(pl.Int64), share / share.sum().over("model"))
 
 
 def about_classes(classes: pl.DataFrame, values: pl.DataFrame, target: str) -> Iterator[str]:
@@ -50,9 +28,9 @@ def about_classes(classes: pl.DataFrame, values: pl.DataFrame, target: str) -> I
         yield f"There is little to go on for {joined(few)}. Other rows could give very different numbers."
     shown = set(values["metric"])
     for share in sizes.filter(pl.col("positive"), pl.col("share") < _RARE)["share"]:
-        if shown & {"roc_auc", "accuracy"}:
+        if flattering := [in_sentence(name) for name in ("roc_auc", "accuracy") if name in shown]:
             yield (
-                f"Only {percent(share)} of the rows are positive, so ROC AUC and accuracy can look good while most "
+                f"Only {percent(share)} of the rows are positive, so {joined(flattering)} can look good while most "
                 "alarms are false. Look at precision and recall."
             )
 
@@ -76,6 +54,14 @@ def about_values(
     mae = dict(values.filter(pl.col("metric") == "mae").select("model", "value").iter_rows())
     outliers = "an RMSE over three times {its} MAE, so a few very large errors make up most of it."
     caution("rmse", lambda row: "mae" in usual and row["value"] > 3 * mae[row["model"]], has, outliers)
+
+    def is_slanted(sign: int, row: _Row) -> bool:
+        least = min(sign * row[name] for name in ("value", "lower", "upper") if row[name] is not None)
+        return bool("mae" in usual and least > mae[row["model"]] / 2)
+
+    for sign, way in [(-1, "little"), (1, "much")]:
+        slanted = f"too {way} on average: {{its}} bias is over half the MAE."
+        caution("bias", partial(is_slanted, sign), ("predicts", "predict"), slanted)
     if classes is None or classes["label"].n_unique() < 2:
         return cautions
 

@@ -1,77 +1,145 @@
-"""The section on slices, with the worst first."""
+"""The slices that the user named, and the weak ones that a search found."""
+
+import re
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
 from plframe_eval import plot
 from plframe_eval.diagnosis.naming import slice_names
-from plframe_eval.diagnosis.scored import PANEL, Scored
+from plframe_eval.diagnosis.scored import PANEL
 from plframe_eval.errors import counted
-from plframe_eval.metrics import Metric
-from plframe_eval.metrics.declaration import title_of
+from plframe_eval.metrics.declaration import Metric, title_of
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import untitled
-from plframe_eval.plot.parts.wording import in_sentence, number
-from plframe_eval.reporting.measuring import Measurer
-from plframe_eval.reporting.page import Cell, Section
-from plframe_eval.reporting.sections.cautions import FEW_ROWS
-from plframe_eval.reporting.sections.tables import in_parts, model_cell, value_cell
+from plframe_eval.plot.parts.wording import in_sentence, number, percent
+from plframe_eval.reporting.measuring.breakdowns import FEW_ROWS, MOST_SLICES, Breakdown
+from plframe_eval.reporting.measuring.evidence import Evidence
+from plframe_eval.reporting.page import Cell, CellTable, Figures, Points, Section
+from plframe_eval.reporting.sections.tables import (
+    difference_cell,
+    figure_cells,
+    in_parts,
+    model_cell,
+    value_cell,
+)
 from plframe_eval.reporting.sentences import joined, quoted
 
-_MOST_SLICES = 20
 _MOST_DRAWN_MODELS = 4
 
 
-def slices_section(sliced: Scored, metric: Metric, measurer: Measurer) -> tuple[Section, list[str]]:
-    """The section, and a sentence for the summary."""
-    title = in_sentence(metric.name)
-    every = measurer.table(sliced, [metric])
-    means = every.group_by(PANEL).agg(pl.mean("value"), pl.max("n"))
-    ranking = means.sort("value", PANEL, descending=[not metric.higher_is_better, False], nulls_last=True)
-    defined = ranking.drop_nulls("value")
-    points = []
-    if ranking.height > _MOST_SLICES:
-        # The extremes of many tiny slices are noise, and would crowd out those that matter.
-        sizeable = defined.filter(pl.col("n") >= FEW_ROWS)
-        if 0 < sizeable.height < defined.height:
-            small = counted(defined.height - sizeable.height, "slice")
-            points.append(f"Left out for having fewer than {FEW_ROWS} rows: {small}.")
-            ranking = sizeable
-        ranking = ranking.head(_MOST_SLICES)
-        shown_of = f"Shown: {ranking.height} of {counted(means.height, 'slice')}."
-        points.insert(0, f"{shown_of} Among so many, the worst owe some of their place to chance.")
-    if lacking := means["value"].null_count():
-        keys = sliced.slices[means.filter(pl.col("value").is_null())[PANEL].sort().head(3)].select(sliced.keys)
-        some = f"{':' if lacking <= 3 else ', such as'} {joined(map(quoted, slice_names(keys)))}"
-        points.append(f"{title_of(metric.name)} is undefined in {counted(lacking, 'slice')}{some}.")
-    if ranking.is_empty():
-        return Section("Slices"), []
-
-    shown, models = sliced.only(ranking[PANEL]), sliced.models
-    rows = int(ranking["n"].sum()) * len(models)
-    values = measurer.values(shown, [metric], rows, " in the slices").sort(PANEL, maintain_order=True)
-    found = {(row[PANEL], row["model"]): row for row in values.iter_rows(named=True)}
-    names, by, palette = slice_names(shown.slices.select(shown.keys)), ", ".join(sliced.by), Palette.of(models)
-    lines = [
-        [Cell(name), Cell(f"{size:,}"), *(value_cell(found.get((at, model))) for model in models)]
-        for at, (name, size) in enumerate(zip(names, ranking["n"], strict=True))
-    ]
-    tables = in_parts([Cell(by), Cell("Rows"), *(model_cell(one, palette) for one in models)], lines, most=6, fixed=2)
-    charts = []
+def slice_section(found: Evidence, palette: Palette) -> Section:
+    """The first metric in the slices, from the best model's worst one on."""
+    if (sliced := found.slices) is None:
+        return Section("Slices")
+    metric, models, names, by = found.first, found.drawn, sliced.names, ", ".join(sliced.keys.columns)
+    own = sliced.values.filter(pl.col("model") == found.leader)
+    points = list(_left_out(sliced, own, metric))
+    parts: list[Points | CellTable | Figures] = [Points(points)] if points else []
+    parts += breakdown_tables(sliced, names, by, models, palette)
+    notes = []
     if len(models) <= _MOST_DRAWN_MODELS:
-        keys = shown.slices.select(shown.keys)[values[PANEL]]
+        order = pl.DataFrame({PANEL: sliced.shown}, schema={PANEL: pl.UInt32}).join(
+            sliced.values, on=PANEL, maintain_order="left_right"
+        )
+        keys = sliced.keys[order[PANEL]]
         # A trailing space keeps a slice called "value" apart from the results.
-        keys.columns = [f"{name} " for name in sliced.by]
-        in_order = pl.col("model").replace_strict(models, range(len(models)))
-        table = keys.hstack(values).sort(PANEL, in_order).drop(PANEL)
-        charts.append(untitled(plot.metrics(table, max_slices=_MOST_SLICES)))
+        keys.columns = [f"{name} " for name in keys.columns]
+        parts.append(Figures([untitled(plot.metrics(keys.hstack(order.drop(PANEL)), max_slices=MOST_SLICES))]))
     else:
-        measurer.notes.append(f"Left out: the chart of the slices, which has room for {_MOST_DRAWN_MODELS} models.")
+        notes.append(f"Left out: the chart of the slices, which has room for {_MOST_DRAWN_MODELS} models.")
 
-    of_models = " on the mean of the models" if len(models) > 1 else ""
-    section = Section("Slices", f"{title_of(metric.name)} by {by}, worst first{of_models}.", points, tables, charts)
-    if ranking["value"].count() < 2:
-        return section, []
-    worst = f"{number(ranking['value'][0])} on {counted(ranking['n'][0], 'row')}"
-    return section, [
-        f"The weakest slice by {by} is {quoted(names[0])}, where the {'mean ' * (len(models) > 1)}{title} is {worst}."
+    lead, summary = f"{title_of(metric.name)} by {by}", []
+    if metric.higher_is_better is not None:
+        lead += ", worst first" + f" for {quoted(found.leader)}" * (len(models) > 1)
+        if own.filter(pl.col(PANEL).is_in(sliced.shown))["value"].count() > 1:
+            worst = own.row(by_predicate=pl.col(PANEL) == sliced.shown[0], named=True)
+            size, unit = _size(own)
+            summary.append(
+                f"For {quoted(found.leader)}, the weakest slice by {by} is {quoted(names[sliced.shown[0]])}, where the "
+                f"{in_sentence(metric.name)} is {number(worst['value'])} on {counted(worst[size], unit)}."
+            )
+    return Section("Slices", f"{lead}.", parts, summary, notes=notes, tables={"slices": sliced.tidy(sliced.values)})
+
+
+def breakdown_tables(
+    sliced: Breakdown, names: Sequence[str], heading: str, models: Sequence[str], palette: Palette
+) -> list[CellTable]:
+    """A row for each slice that is shown, and a column for each model."""
+    shown, (size, unit) = sliced.values.filter(pl.col(PANEL).is_in(sliced.shown)), _size(sliced.values)
+    rows = {(row[PANEL], row["model"]): row for row in shown.iter_rows(named=True)}
+    sizes = dict(shown.group_by(PANEL).agg(pl.max(size)).iter_rows())
+    lines = [
+        [Cell(names[at]), Cell(f"{sizes.get(at, 0):,}"), *(value_cell(rows.get((at, model))) for model in models)]
+        for at in sliced.shown
     ]
+    header = [Cell(heading), Cell(f"{unit.capitalize()}s"), *(model_cell(one, palette) for one in models)]
+    return in_parts(header, lines, most=6, fixed=2)
+
+
+def weak_section(found: Evidence) -> Section:
+    """The conditions under which the best model does clearly worse than on the other rows."""
+    if found.weak is None:
+        return Section("Weak slices")
+    metric, columns, table = found.weak
+    model, title, tables = quoted(found.leader), in_sentence(metric.name), {"weak_slices": table}
+    if table.is_empty():
+        nothing = f"A search of {joined(columns)} found no slice in which the {title} of {model} is clearly worse."
+        return Section("Weak slices", summary=[nothing], tables=tables)
+    header = [
+        Cell("Rows where"),
+        Cell("Share of rows"),
+        Cell(title_of(metric.name)),
+        Cell("On the rest"),
+        Cell("Difference"),
+    ]
+    rows = [
+        [
+            Cell(row["slice"], style="code"),
+            *figure_cells(row, "share", style=percent),
+            *figure_cells(row, "value", "rest_value"),
+            difference_cell(row),
+        ]
+        for row in table.iter_rows(named=True)
+    ]
+    worst = table.row(0, named=True)
+    summary = (
+        f"{model} does worst where {_in_words(worst['slice'])}: in that {percent(worst['share'])} of the rows "
+        f"its {title} is {number(worst['value'])}, against {number(worst['rest_value'])} in the rest."
+    )
+    lead = (
+        f"Where {model} does clearly worse, by a search of {joined(columns, 12)}. The slices were found on one half of "
+        "the rows and are measured on the other, so they are not flukes of the search. They may overlap."
+    )
+    return Section("Weak slices", lead, [CellTable(header, rows)], [summary], tables=tables)
+
+
+def _size(values: pl.DataFrame) -> tuple[str, str]:
+    """The column that says how much a value rests on, and what it counts."""
+    return ("n_queries", "list") if "n_queries" in values.columns else ("n", "row")
+
+
+def _in_words(condition: str) -> str:
+    """A condition in SQL, as it reads in a sentence."""
+
+    def plain(token: re.Match[str]) -> str:
+        text = token[0]
+        if text[0] not in "\"'":
+            return {">=": "≥", "<=": "≤"}.get(text, text.lower())
+        inner = text[1:-1].replace(2 * text[0], text[0])
+        return inner if text[0] == '"' else quoted(inner)
+
+    return re.sub(r""""(?:[^"]|"")*"|'(?:[^']|'{2})*'|[<>]=|\b[A-Z]{2,}\b""", plain, condition)
+
+
+def _left_out(sliced: Breakdown, own: pl.DataFrame, metric: Metric) -> Iterator[str]:
+    if len(sliced.shown) < sliced.keys.height:
+        shown_of = f"Shown: {len(sliced.shown)} of {counted(sliced.keys.height, 'slice')}."
+        yield f"{shown_of} Among so many, the worst owe some of their place to chance."
+        small = own.drop_nulls("value").filter(pl.col("n") < FEW_ROWS).height
+        if 0 < small < own["value"].count():
+            yield f"Left out for having fewer than {FEW_ROWS} rows: {counted(small, 'slice')}."
+    if lacking := own["value"].null_count():
+        names = slice_names(sliced.keys[own.filter(pl.col("value").is_null())[PANEL].head(3)])
+        some = f"{':' if lacking <= 3 else ', such as'} {joined(map(quoted, names))}"
+        yield f"{title_of(metric.name)} is undefined in {counted(lacking, 'slice')}{some}."

@@ -8,9 +8,10 @@ from plframe_eval.errors import InputError, counted, listing
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.plot.fold_chart import plan_chart
 from plframe_eval.plot.parts.panels import untitled
-from plframe_eval.reporting.page import Cell, CellTable, Section
+from plframe_eval.reporting.page import Cell, CellTable, Figures, Section
 from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Plan
+from plframe_eval.splits.plans.purged import Purged
 
 # What each check asks for, and what its failure means.
 _CHECKS = {
@@ -50,15 +51,16 @@ def splits_section(plan: Plan, audit: pl.DataFrame) -> Section:
     header = [Cell("Check"), Cell("Result", style="words"), Cell("For example", style="words")]
 
     layout, cells = plan[0].layout, plan[0].cells
-    if isinstance(layout, Forward) and len(plan.cells) == 1:
+    if isinstance(layout, Forward | Purged) and len(plan.cells) == 1:
         chart = plan_chart(plan, layout.starts.gather(cells.labels[:, 0][cells.codes]), "Period")
     else:
         chart = plan_chart(plan, None, "Row number")
     lead = "Which rows each model learned from and was tested on, and the checks for leaks between them."
-    return Section("Splits", lead, tables=[CellTable(header, rows)], charts=[untitled(chart)])
+    parts: list[CellTable | Figures] = [CellTable(header, rows), Figures([untitled(chart)])]
+    return Section("Splits", lead, parts, warnings=list(_warnings(audit)), tables={"audit": audit})
 
 
-def about_splits(audit: pl.DataFrame) -> Iterator[str]:
+def _warnings(audit: pl.DataFrame) -> Iterator[str]:
     splits = counted(audit["split"].n_unique(), "split")
     for check, (_, meaning) in _CHECKS.items():
         if failed := audit.filter(pl.col("check") == check, ~pl.col("ok")).height:

@@ -22,3 +22,9 @@ def test_thinned_steps_keep_their_area(scored, data):
     points = data(pe.plot.pr(scored, "y", dict.fromkeys(map(str, range(24)), "new")), "threshold").filter(model="0")
     area = points.select((pl.col("recall").diff() * pl.col("precision")).sum()).item()
     assert area == pytest.approx(sk.average_precision_score(scored["y"], scored["new"]), abs=0.005)
+
+
+def test_a_noisy_first_row_does_not_pull_the_line_down(data):
+    frame = pl.DataFrame({"y": [0] + [1] * 399 + [0] * 1600, "s": range(2000, 0, -1)})
+    start = data(pe.plot.pr(frame, "y", "s"), "threshold").head(30)
+    assert (start["recall"][0], start["precision"].min() >= 19 / 20) == (0, True)

@@ -1,4 +1,4 @@
-"""A report's numbers, with every interval that can be had in reasonable time."""
+"""A report's numbers, with their intervals. Only one that takes a bootstrap can cost too much."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from plframe_eval.diagnosis.scored import Scored
 from plframe_eval.errors import MemoryLimitError
 from plframe_eval.evaluation import compare
 from plframe_eval.metrics.declaration import Metric, recipe_of
-from plframe_eval.metrics.recipes import FromCounts, Share, ShareOfTable
+from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromSums, FromTable
 from plframe_eval.plot.parts.wording import in_sentence
 from plframe_eval.reporting.sentences import joined
 from plframe_eval.uncertainty.confidence import FIELDS
@@ -20,6 +20,7 @@ from plframe_eval.uncertainty.confidence import FIELDS
 # A bootstrap costs scores times resamples. The comparison is of one metric and matters most, so it may cost more.
 _MOST_WORK, _MOST_WORK_OF_TESTS = 300_000_000, 1_000_000_000
 _MOST_RESAMPLES, _FEWEST_RESAMPLES = 1000, 200
+_MOST_DELONG_ROWS = 2_000_000
 
 _NO_INTERVAL = {name: pl.lit(None, dtype) for name, dtype in FIELDS.items()}
 
@@ -42,7 +43,7 @@ class Measurer:
         direct: list[Metric] = []
         resampled: list[Metric] = []
         for one in metrics:
-            (resampled if scored.intervals and not self._formula_for(scored, one) else direct).append(one)
+            (resampled if scored.intervals and self._needs_bootstrap(scored, one) else direct).append(one)
         tables = [table(direct, **scored.intervals)] if direct else []
         if resampled:
             what = f"the intervals of {joined((in_sentence(one.name) for one in resampled), 10)}{where}"
@@ -56,32 +57,32 @@ class Measurer:
         groups: dict[float | None, list[Metric]] = {}
         for one in metrics:
             groups.setdefault(self.choice.threshold_for(one), []).append(one)
-        return pl.concat(scored.evaluate(group, **self._options(group[0]), **intervals) for group in groups.values())
+        return pl.concat(scored.evaluate(group, **self.options(group[0]), **intervals) for group in groups.values())
 
-    def tests(self, scored: Scored, metric: Metric, rows: int) -> pl.DataFrame | None:
+    def tests(self, scored: Scored, metric: Metric, rows: int, where: str = "", **within: Any) -> pl.DataFrame | None:
         """The test of each later model against the first, or None if it costs too much."""
 
         def run(**intervals: Any) -> pl.DataFrame:
-            options = scored.options_for([metric], **self._options(metric), **intervals)
+            options = scored.options_for([metric], **self.options(metric), **intervals, **within)
             return compare(scored.query, scored.truth, scored.scores, metric=metric, **options).collect()
 
-        if self._formula_for(scored, metric) == "delong":
-            return run(**scored.intervals)
-        return self._resampled(run, scored, rows, _MOST_WORK_OF_TESTS, "the test of the models against each other")
+        if not self._needs_bootstrap(scored, metric):
+            # On so many rows DeLong's test gives the delta method's result, in twice its time.
+            is_quicker = rows > _MOST_DELONG_ROWS and not scored.has_classes and recipe_of(metric).is_auc
+            return run(**scored.intervals, method="delta" if is_quicker else "auto")
+        return self._resampled(
+            run, scored, rows, _MOST_WORK_OF_TESTS, f"the test of the models against each other{where}"
+        )
 
-    def _options(self, metric: Metric) -> dict[str, Any]:
+    def options(self, metric: Metric) -> dict[str, Any]:
+        """The threshold and the average that are meant for the metric."""
         return {"threshold": self.choice.threshold_for(metric), "average": self.choice.average}
 
-    def _formula_for(self, scored: Scored, metric: Metric) -> str | None:
-        """The method that needs no resampling, if there is one."""
-        if scored.reading.get("sample_weight") is not None or scored.intervals.get("cluster") is not None:
-            return None
-        options = self._options(metric) | {"pos_label": scored.reading.get("pos_label")}
+    def _needs_bootstrap(self, scored: Scored, metric: Metric) -> bool:
+        """Whether the metric needs all of a slice's rows at once, so that only resampling gives its interval."""
+        options = self.options(metric) | {"pos_label": scored.reading.get("pos_label")}
         recipe = recipe_of(metric, scored.truth, next(iter(scored.scores.values())), **options)
-        is_share = isinstance(recipe, ShareOfTable) or (
-            isinstance(recipe, FromCounts) and isinstance(recipe.formula, Share)
-        )
-        return "delong" if recipe.is_auc else "wilson" if is_share else None
+        return not (metric.per_query or isinstance(recipe, FromCounts | FromOrder | FromSums | FromTable))
 
     def _resampled(
         self, bootstrap: Callable[..., pl.DataFrame], scored: Scored, rows: int, work: int, what: str

@@ -1,0 +1,26 @@
+import polars as pl
+import pytest
+
+import plframe_eval as pe
+
+TABLE = pl.DataFrame({"week": [2, 2, 1, 1], "column": ["a", "b"] * 2, "psi": [0.0, 0.5, 0.1, 0.2]})
+
+
+def test_the_column_that_moved_most_comes_first(awkward, draw):
+    drawing = draw(pe.plot.drift(TABLE.head(2).drop("week").with_columns(pl.col("column").replace("b", awkward))))
+    ((still, moved),), (levels,) = drawing.marks("symbol"), drawing.marks("rule")
+    assert moved["y"] < still["y"]
+    assert still["x"] < levels[0]["x"] < levels[1]["x"] < moved["x"]
+    assert awkward in drawing.texts
+
+
+def test_ordered_slices_give_lines_and_others_lanes(draw, data):
+    assert data(pe.plot.drift(TABLE), "name").filter(model="b").select("at", "value").rows() == [(1, 0.2), (2, 0.5)]
+    drawing = draw(pe.plot.drift(TABLE.cast({"week": pl.String})))
+    assert (len(drawing.lines()), len({dot["y"] for dot in drawing.marks("symbol")[0]})) == (0, 4)
+
+
+def test_no_rows_and_another_table(draw):
+    assert "No rows" in draw(pe.plot.drift(TABLE.clear())).texts
+    with pytest.raises(pe.InputError, match="expected a result of drift"):
+        pe.plot.drift(TABLE.drop("psi"))
