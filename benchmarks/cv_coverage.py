@@ -19,7 +19,7 @@ from plframe_eval.validation.row_evidence import independent_units, row_evidence
 from plframe_eval.validation.scoring import Scorer
 from plframe_eval.validation.split_intervals import Splitting, comparison, summary
 
-TRIALS, AT_ONCE, FOLDS, WIDTH = 2000, 200, 5, 5
+TRIALS, AT_ONCE, FOLDS, WIDTH = 1000, 250, 5, 5
 FEATURES = {"a": slice(0, WIDTH), "b": slice(WIDTH, None)}
 
 
@@ -33,6 +33,13 @@ class Case:
     group_size: int = 1
     stored: bool = False
     """Whether the folds are given as stored columns, which hide their groups."""
+    scattered: bool = False
+    """Whether a group's rows lie apart in the frame."""
+
+    @property
+    def group(self):
+        row = np.arange(self.rows)
+        return row % (self.rows // self.group_size) if self.scattered else row // self.group_size
 
     @property
     def metric(self):
@@ -45,7 +52,7 @@ class Case:
             return x + self.signal * y[:, None], y
         groups = self.rows // self.group_size
         noise = rng.standard_t(3, groups) if self.heavy_tails else rng.normal(size=groups)
-        return x, 0.3 * x.sum(axis=1) + noise.repeat(self.group_size)
+        return x, 0.3 * x.sum(axis=1) + noise[self.group]
 
     def true_score(self, coefficients):
         """The exact expected score of each fitted model on new rows."""
@@ -65,6 +72,7 @@ CASES = {
     "ROC AUC, 200 rows, useless features": Case(200, 0.3, signal=0),
     "MSE, 50 groups of 6 rows": Case(300, group_size=6),
     "The same, from stored fold columns": Case(300, group_size=6, stored=True),
+    "The same, with each group's rows scattered": Case(300, group_size=6, stored=True, scattered=True),
 }
 
 
@@ -102,9 +110,9 @@ def judged(cv, units, folds, targets, predictions):
 
 def simulate(case):
     """For one round of the folds and for ten: each method's coverage, median width and share of rejections."""
-    rng, group = np.random.default_rng(0), np.arange(case.rows) // case.group_size
+    rng = np.random.default_rng(0)
     x, y = case.draw(rng)
-    frame = pl.DataFrame(x).with_columns(y=y, group=group)
+    frame = pl.DataFrame(x).with_columns(y=y, group=case.group)
     options = {"stratify": "y" if case.positive else None, "group": "group" if case.group_size > 1 else None}
     given = [pe.kfold(FOLDS, seed=seed, **options).alias(f"fold {seed}") for seed in range(10)]
     frame = frame.with_columns(given)

@@ -19,12 +19,15 @@ from plframe_eval.validation.scoring import Scorer
 
 # More units than this are dealt into as many buckets. A union of independent units is itself one.
 _MOST_UNITS = 2**14
+# Runs are groups if there are fewer than this share of the number that shuffled rows would have.
+_FEW_RUNS = 0.6
 
 
 def independent_units(folds: Folds, plan: Plan) -> pl.Series | None:
-    """For each input row, a number for its group or for itself. None unless the splits are rounds of plain folds.
+    """For each input row, the number of its group or its own. None unless the splits are rounds of scattered folds.
 
-    The groups are the coarsest values, among the columns that `folds` reads, that the folds keep whole.
+    The groups are the coarsest values, among the columns that `folds` reads, that the folds keep whole; or else
+    runs of neighbouring rows in one fold, if those are longer than chance makes them.
     """
     if not all(isinstance(split.layout, EachFold) for split in plan):
         return None
@@ -37,6 +40,13 @@ def independent_units(folds: Folds, plan: Plan) -> pl.Series | None:
         # A column with no more values than there are folds is the folds themselves.
         if cells.count < found < count and _is_whole(codes, found, cells.codes):
             units, count = codes, found
+    if count == plan.height:
+        runs = np.concatenate([[0], np.cumsum(cells.codes[1:] != cells.codes[:-1])])
+        if runs[-1] < _FEW_RUNS * count * (1 - ((cells.sizes / count) ** 2).sum()):
+            units, count = runs, int(runs[-1]) + 1
+            # Folds that are blocks of the frame are there because neighbouring rows depend on each other.
+            if count <= cells.count:
+                return None
     if count > _MOST_UNITS:
         units = np.random.default_rng(0).integers(0, _MOST_UNITS, count, np.uint16)[units]
     return pl.Series(units)

@@ -85,6 +85,17 @@ def test_groups_hidden_in_a_stored_fold_column_show_in_the_fold_scores():
     assert (cv.summary["upper"] - cv.summary["lower"]).item() == pytest.approx(upper - lower, rel=0.1)
 
 
+def test_neighbouring_rows_of_a_stored_fold_are_a_group_and_whole_blocks_are_time():
+    once = FRAME.with_row_index("id").with_columns(fold=pl.col("id") % 5, block=pl.col("id") // 40)
+    options = {"features": "a", "target": "y", "metrics": "mse"}
+    plain, copied, blocked = (
+        pe.cross_validate(frame, pe.Linear(), folds=folds, **options).summary
+        for frame, folds in [(once, "fold"), (pl.concat([once] * 9).sort("id"), "fold"), (once, "block")]
+    )
+    np.testing.assert_allclose(copied["lower", "upper"], plain["lower", "upper"], rtol=0.01)
+    assert blocked["method"].item() == "nadeau_bengio"
+
+
 def test_time_and_own_metrics_are_judged_by_the_splits_scores():
     frame = FRAME.with_columns(day=pl.int_range(200).cast(pl.Date))
     own = pe.metric(lambda y, p: (y - p).abs().median(), name="own", higher_is_better=False)
