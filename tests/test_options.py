@@ -252,7 +252,10 @@ CALLS |= {
         call(*BINARY, kind="pr", ci=0.9, cluster="user", n_resamples=40),
         call(*BINARY, kind="calibration", ci=0.9),
     ],
-    "compare": [call("y", ["p", "q", "r"]), call("number", ["guess", "x", "z"], metric="mae", n_resamples=40)],
+    "compare": [
+        call("y", ["p", "q", "r"]),
+        call("number", ["guess", "x", "z"], metric="mae", method="bootstrap", n_resamples=40),
+    ],
     "gaps": [call(*BINARY, by="town", metrics="f1", threshold=0.6, method="bootstrap", n_resamples=40)],
     "gate": [call("y", ["p", "r"], metric="roc_auc")],
     "drift": [call(FRAME.head(50), FRAME, columns="x")],
