@@ -35,7 +35,7 @@ def learning_curve(table: Frame, *, colors: Mapping[str, str] | None = None) -> 
     'Learning curve'
     """
     given = result_of(_CALLER, "learning_curve", table, LEARNING_CURVE)
-    notes = ["Thick lines: the mean on test rows, in its range over the splits. Thin lines: on training rows"]
+    notes = ["Thick: on test rows, with its range over the splits. Thin: on training rows"]
     models, names = (
         first_of(given[name].unique(maintain_order=True).to_list(), 12, f"{name}s", notes)
         for name in ("model", "metric")

@@ -78,7 +78,7 @@ def _axis(values: pl.Series, title: str) -> tuple[pl.Series, alt.X]:
         places = values.cast(pl.Float64)
         ticks: dict[str, Any] = {"values": places.unique().to_list()} if len(distinct) <= 12 else {"tickCount": 6}
         ticks["format"] = (
-            "~f" if places.is_between(1900, 2100).all() else ",~r" if len(distinct) <= 12 else alt.Undefined
+            "~f" if places.is_between(1900, 2100).all() else ",.10~r" if len(distinct) <= 12 else alt.Undefined
         )
     else:
         places = values.to_physical() if values.dtype.is_temporal() else values.rle_id()

@@ -13,7 +13,7 @@ from plframe_eval.metrics.formulas.curve_expressions import CURVES
 from plframe_eval.plot.curve_charts.curve_panels import MOST_POINTS
 from plframe_eval.plot.parts.lines import spread
 from plframe_eval.uncertainty.bands.heights import AXES, COUNTS
-from plframe_eval.uncertainty.bands.wilson_bands import wilson_band
+from plframe_eval.uncertainty.bands.wilson_bands import TYPICAL, wilson_band
 
 MOST_BANDS = 3
 """Bands hide the lines of more models than this."""
@@ -86,7 +86,8 @@ def _points(counts: pl.DataFrame, kind: str, ci: float | None) -> pl.DataFrame:
     points = counts.with_columns(**fields)
     if ci is None or points.is_empty():
         return points.select(PANEL, "model", "threshold", *fields)
-    bounds = wilson_band(points.with_columns(x=x, as_one=1.0), kind, NormalDist().inv_cdf((1 + ci) / 2))
+    plain = dict.fromkeys(["effect", *TYPICAL], 1.0)
+    bounds = wilson_band(points.with_columns(x=x, **plain), kind, NormalDist().inv_cdf((1 + ci) / 2))
     lower, upper = (pl.lit(pl.Series(bound, nan_to_null=True)) for bound in bounds)
     # Calling no row positive has the same outcome in any sample.
     upper = pl.when(_TP + _FP > 0).then(upper).otherwise(0)
