@@ -73,8 +73,9 @@ def test_accuracy_and_hamming_loss_need_no_average(run, truth, prediction, cut):
 
 
 @pytest.mark.parametrize("average", ["macro", "samples", "per_class"])
-def test_intervals_hold_their_values(average):
-    found = pe.evaluate(FRAME, "tags", "called", metrics=["f1", "accuracy"], average=average, ci=0.9)
+@pytest.mark.parametrize("how", [{}, {"method": "bootstrap", "n_resamples": 50}])
+def test_intervals_hold_their_values(average, how):
+    found = pe.evaluate(FRAME, "tags", "called", metrics=["f1", "accuracy"], average=average, ci=0.9, **how)
     assert (
         found.select((pl.col("lower") < pl.col("value")) & (pl.col("value") < pl.col("upper")))
         .to_series()
