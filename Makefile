@@ -40,6 +40,7 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.intervals
 	$(BIN)/python -m benchmarks.splits
 	$(BIN)/python -m benchmarks.validation
+	$(BIN)/python -m benchmarks.search
 	$(BIN)/python -m benchmarks.reports
 
 bench-large: $(VENV)/.has-bench

@@ -17,7 +17,8 @@ from plframe_eval.validation.tuning.contest import Contest, means_of
 from plframe_eval.validation.tuning.racing import Race
 from plframe_eval.validation.tuning.scored_blocks import BLOCKS
 
-_RESAMPLES = 300
+# The more units a resample has, the fewer resamples give a steady mean.
+_LEAST_RESAMPLES, _UNITS_DRAWN = 50, 2000
 # Test sets that overlap show it among the first few.
 _SPLITS_CHECKED = 5
 
@@ -77,8 +78,8 @@ def _repeats(splits: Sequence[Split]) -> list[list[int]]:
 
 def _resamples(count: int, seed: int) -> tuple[Floats, Floats]:
     """A row per bootstrap draw: each unit's share of the draw, and its share of what the draw leaves out."""
-    picks = np.random.default_rng(seed).integers(count, size=(_RESAMPLES, count))
-    drawn = np.bincount((picks + count * np.arange(_RESAMPLES)[:, None]).ravel(), minlength=picks.size)
+    picks = np.random.default_rng(seed).integers(count, size=(max(_UNITS_DRAWN // count, _LEAST_RESAMPLES), count))
+    drawn = np.bincount((picks + count * np.arange(len(picks))[:, None]).ravel(), minlength=picks.size)
     drawn = drawn.reshape(picks.shape)
     drawn = drawn[(drawn == 0).any(axis=1)]
     return _shares(drawn), _shares(drawn == 0)

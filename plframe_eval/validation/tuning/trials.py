@@ -183,9 +183,9 @@ def _from_predictions(
     table, by = tests[0].table, unused_name("split", scorer.names)
     names = {at: unused_name(f"candidate {at}", scorer.names) for row in solutions for at in row}
     is_mean = recipe_of(scorer.metrics[0]).is_mean
-    wholes = {number: number - number % step for number in range(len(tests)) if is_mean and number % step}
-    skipped = set(wholes.values())
-    live = {number: _Predictors(row, names) for number, row in enumerate(solutions) if row and number not in skipped}
+    # A mean is combined from blocks as from chunks, so a split's rows are predicted once, each under its block.
+    stride = step if is_mean else 1
+    live = {number: _Predictors(row, names) for number, row in enumerate(solutions) if row and number % stride == 0}
     most_rows = _MOST_HELD // max(len(names), 1)
 
     def chunks(numbers: Iterable[int], most: float) -> Iterator[pl.DataFrame]:
@@ -195,8 +195,11 @@ def _from_predictions(
             for number in numbers:
                 counts = tests[number].counts(positions)
                 if counts is not None and counts.any():
-                    chosen = listed(counts)
-                    split = pl.Series(by, np.full(len(chosen), number, np.int32))
+                    chosen, cells = listed(counts), tests[number].cells
+                    keys = np.full(len(chosen), number, np.int32)
+                    if stride > 1 and cells is not None:
+                        keys += 1 + cells.codes[positions][chosen] % BLOCKS
+                    split = pl.Series(by, keys)
                     held.append(side_by_side([*truth[chosen], *live[number].columns(block.take(chosen)), split]))
             if sum(map(len, held)) > most:
                 yield pl.concat(held)
@@ -214,7 +217,7 @@ def _from_predictions(
     for chunk in chain.from_iterable(passes):
         sizes = np.bincount(chunk.get_column(by).to_numpy(), scorer.task.weights(chunk))
         for number, name, value in _scores(chunk, list(names.values()), by, scorer):
-            for part in {number, wholes.get(number, number)}:
+            for part in {number, number - number % stride}:
                 found[part, name].append((value, sizes[number]))
         del chunk  # Or it would be held while the next is made.
     return [{at: _mean(found[number, name]) for at, name in names.items()} for number in range(len(tests))]
