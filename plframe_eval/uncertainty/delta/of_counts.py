@@ -171,7 +171,7 @@ def of_table(survey: Survey, measure: Measure, name: str, *, clustered: bool) ->
 
 def _cells(slice_of: Array, weight: Array, value: Array, moved: Moved) -> RowCells:
     sides = np.maximum(either_side(weight), 0)
-    slopes = slope(weight, value[:, slice_of], sides[:, None], moved(sides))
+    slopes, _ = slope(weight, value[:, slice_of], sides[:, None], moved(sides))
     return RowCells(slice_of, weight, np.where(weight > 0, slopes, 0))
 
 

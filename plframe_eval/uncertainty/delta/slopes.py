@@ -8,6 +8,7 @@ import polars as pl
 from plframe_eval.engine.runs import Array
 
 STEP = 2.0**-12
+_FINER_STEPS = (2.0**-20, 2.0**-28)
 _STEP_AT_ZERO = 2.0**-30
 _MOST_CELLS = 2**20
 
@@ -19,22 +20,29 @@ def either_side(totals: Array, step: float = STEP) -> Array:
     return moved
 
 
-def slope(totals: Array, value: Array, moved_totals: Array, moved_values: Array) -> Array:
-    """The slope between the two sides; the steeper side's where the other is clipped or undefined; else 0."""
+def slope(totals: Array, value: Array, moved_totals: Array, moved_values: Array) -> tuple[Array, Array]:
+    """The slope between the two sides, and where they agree. Elsewhere it is the steeper side's, as beside a clip."""
     left, right = np.nan_to_num((moved_values - value) / (moved_totals - totals), posinf=0, neginf=0)
     central = (moved_values[1] - moved_values[0]) / (moved_totals[1] - moved_totals[0])
     steeper = np.where(np.abs(left) > np.abs(right), left, right)
-    slopes: Array = np.where(np.abs(central - steeper) <= 0.01 * np.abs(steeper), central, steeper)
-    return slopes
+    agree = np.abs(central - steeper) <= 0.001 * np.abs(steeper)
+    return np.where(agree, central, steeper), agree
 
 
 def slopes_of(formula: pl.Expr, table: pl.DataFrame, names: Sequence[str]) -> dict[str, Array]:
     """The derivative of an elementwise formula in each of the named columns, at each row of the table."""
     table = table.select(*dict.fromkeys([*names, *formula.meta.root_names()])).cast(dict.fromkeys(names, pl.Float64))
-    totals = {name: table[name].to_numpy() for name in names}
-    moved = {name: either_side(column) for name, column in totals.items()}
-    value, values = evaluated([formula], table)[0], on_moved([formula], table, moved)
-    return {name: slope(totals[name], value, moved[name], values[name][0]) for name in names}
+    totals, value = {name: table[name].to_numpy() for name in names}, evaluated([formula], table)[0]
+    slopes: dict[str, Array] = {}
+    unsettled = dict.fromkeys(names, np.isfinite(value))
+    # A formula that subtracts large totals bends within the usual step, and needs a finer one.
+    for step in (STEP, *_FINER_STEPS):
+        moved = {name: either_side(totals[name], step) for name in names if step == STEP or unsettled[name].any()}
+        for name, values in on_moved([formula], table, moved).items():
+            found, agree = slope(totals[name], value, moved[name], values[0])
+            slopes[name] = np.where(unsettled[name] & agree, found, slopes.get(name, found))
+            unsettled[name] = unsettled[name] & ~agree
+    return slopes
 
 
 def evaluated(formulas: Sequence[pl.Expr], table: pl.DataFrame, **derived: pl.Expr) -> Array:

@@ -10,7 +10,7 @@ import plframe_eval as pe
 
 CLUSTERS = 60
 OPTIONS = {"fbeta": {"beta": 2}, "top_k_accuracy": {"k": 2}, "mase": {"scale": "scale"}, "rmsse": {"scale": "scale"}}
-OPTIONS |= {"interval_score": {"level": 0.8}}
+OPTIONS |= {"interval_score": {"level": 0.8}, "d2_tweedie": {"power": 1.5}, "tweedie_deviance": {"power": 1.5}}
 # A jackknife is no guide to a value that turns on single rows.
 ROUGH = {"ks", "median_absolute_error", "calibration_error", "d2_absolute_error", "d2_pinball"}
 
@@ -20,16 +20,16 @@ def rows():
     random, n = np.random.default_rng(0), 1200
     user = np.arange(n) % CLUSTERS
     shift = random.normal(0, 0.4, CLUSTERS)[user]
-    y, number = random.random(n) < 0.35 + shift / 5, np.exp(random.normal(shift / 2 + 1, 0.3))
+    y, number = random.random(n) < 0.35 + shift / 5, random.uniform(3, 6, n) + shift
     kind = random.integers(3, size=n)
     columns = {"y": y, "number": number, "kind": kind, "user": user, "list": np.arange(n) % (4 * CLUSTERS)}
     columns |= {"w": random.uniform(0.3, 3, CLUSTERS)[user], "scale": random.uniform(1, 2, n)}
     for model in "ab":
         shares = np.exp(np.eye(3)[kind] * (1 + shift[:, None]) + random.normal(size=(n, 3)))
-        guess = number * random.lognormal(shift / 4, 0.2)
+        guess = number + random.uniform(-1.5, 1.5, n) + shift / 2
         columns |= {f"y {model}": 1 / (1 + np.exp(1 - random.normal(1.5 * y + shift))), f"number {model}": guess}
         columns[f"kind {model}"] = shares / shares.sum(axis=1, keepdims=True)
-        columns[f"range {model}"] = pl.DataFrame({"lower": guess - 1, "upper": guess + 1}).to_struct()
+        columns[f"range {model}"] = pl.DataFrame({"lower": guess - 1, "upper": guess * 1.2}).to_struct()
     return pl.DataFrame(columns)
 
 
@@ -120,6 +120,13 @@ def test_the_scale_of_weights_and_numbers_changes_nothing(rows, scale):
 
     numbers, shares = bounds(rows.with_columns(pl.col("number", "number a", "w") * scale))
     np.testing.assert_allclose([numbers / scale, shares], bounds(rows), rtol=1e-8)
+
+
+def test_a_formula_that_subtracts_large_totals(rows):
+    """Far from zero, Poisson deviance is a squared error over a constant."""
+    far, metrics = rows.with_columns(pl.col("number", "number a") + 100), ["r2", pe.metric("d2_tweedie", power=1)]
+    squared, poisson = pe.evaluate(far, "number", "number a", metrics=metrics, ci=0.9).select("lower", "upper").rows()
+    assert poisson == pytest.approx(squared, abs=0.005)
 
 
 def test_a_symmetric_mean_gets_students_interval():
