@@ -10,8 +10,16 @@ from sklearn import metrics as sk
 import plframe_eval as pe
 
 REQUIRED = {"fbeta": {"beta": 2}, "expected_cost": {"cost_fp": 1, "cost_fn": 4}, "pinball": {"quantile": 0.8}}
+REQUIRED |= {name: {"scale": pl.col("user") + 1} for name in ("mase", "rmsse")}
+REQUIRED |= {name: {"power": 1.5} for name in ("tweedie_deviance", "d2_tweedie")}
+# The others need lists, ranges, scores by class or a target above zero.
+OF_ROWS = (
+    ~pl.col("per_query"),
+    pl.col("takes") != "interval",
+    ~pl.col("metric").is_in(["top_k_accuracy", "gamma_deviance"]),
+)
 ROW_METRICS = [
-    *(pe.metric(name, **REQUIRED.get(name, {})) for name in pe.list_metrics().filter(~pl.col("per_query"))["metric"]),
+    *(pe.metric(name, **REQUIRED.get(name, {})) for name in pe.list_metrics().filter(OF_ROWS)["metric"]),
     pe.metric("roc_auc", max_fpr=0.3, name="partial_auc"),
     pe.metric("pr_auc", method="trapezoid", name="trapezoid"),
 ]
