@@ -12,6 +12,7 @@ import plframe_eval as pe
 from plframe_eval.uncertainty import intervals
 from plframe_eval.uncertainty.bootstrap import bounds, replicates
 from plframe_eval.uncertainty.bootstrap.draws import drawn
+from tests.uncertainty.families import listed
 
 DRAWS = 20
 CLASSES = {"a": "pa", "b": "pb", "c": "pc"}
@@ -26,13 +27,14 @@ def weighted_bias(y_true, y_pred, sample_weight):
 
 
 OWN = pe.metric(top_gap, higher_is_better=False, takes="number")
-NAMED = pe.list_metrics().filter(~pl.col("per_query"), pl.col("metric") != "fbeta")
+# So far from zero, the deviance of a constant has too few digits to compare.
+NUMBERS = [metric for metric in listed("numbers") if metric.name != "d2_tweedie"]
 FAMILIES = {
     "binary": (
         "y",
         "p",
         [
-            *NAMED.filter(pl.col("takes") != "number")["metric"],
+            *listed("binary"),
             pe.metric("roc_auc", max_fpr=0.3, name="partial"),
             pe.metric("pr_auc", method="trapezoid", name="trapezoid"),
         ],
@@ -41,7 +43,7 @@ FAMILIES = {
     "regression": (
         "number",
         "guess",
-        [*NAMED.filter(takes="number")["metric"], pe.metric(weighted_bias, higher_is_better=False)],
+        [*NUMBERS, pe.metric(weighted_bias, higher_is_better=False)],
         {},
     ),
     "multiclass": (
@@ -66,6 +68,7 @@ def rows():
         "class": random.choice(list(CLASSES), n, p=[0.5, 0.42, 0.08]),
         "w": random.uniform(0.1, 3, n),
         "user": random.choice(list("qwertyuio"), n),
+        "scale": random.uniform(1, 2, n),
     }
     return pl.DataFrame(columns | dict(zip(CLASSES.values(), shares.T, strict=True)))
 

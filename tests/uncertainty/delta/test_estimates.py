@@ -7,10 +7,9 @@ from polars.testing import assert_frame_equal
 from scipy import stats
 
 import plframe_eval as pe
+from tests.uncertainty.families import listed
 
 CLUSTERS = 60
-OPTIONS = {"fbeta": {"beta": 2}, "top_k_accuracy": {"k": 2}, "mase": {"scale": "scale"}, "rmsse": {"scale": "scale"}}
-OPTIONS |= {"interval_score": {"level": 0.8}, "d2_tweedie": {"power": 1.5}, "tweedie_deviance": {"power": 1.5}}
 # A jackknife is no guide to a value that turns on single rows.
 ROUGH = {"ks", "median_absolute_error", "calibration_error", "d2_absolute_error", "d2_pinball"}
 
@@ -33,20 +32,6 @@ def rows():
     return pl.DataFrame(columns)
 
 
-def family_of(metric):
-    if metric["per_query"]:
-        return "lists"
-    if metric["metric"].startswith("interval_"):
-        return "ranges"
-    return "classes" if metric["metric"] == "top_k_accuracy" else "numbers" if metric["takes"] == "number" else "binary"
-
-
-def listed(family):
-    names = [one["metric"] for one in pe.list_metrics().iter_rows(named=True) if family_of(one) == family]
-    cutoff = {"k": 2} if family == "lists" else {}
-    return [pe.metric(name, **OPTIONS.get(name, cutoff)) for name in names]
-
-
 AVERAGED = [pe.metric("roc_auc", multiclass="ovo", name="ovo"), pe.metric("average_precision", average="weighted")]
 OPTIONED = [pe.metric("roc_auc", max_fpr=0.3, name="partial"), pe.metric("recall", top=0.4, name="top")]
 FAMILIES = {
@@ -59,7 +44,7 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize("family", [name for name, (_, _, metrics, _) in FAMILIES.items() if metrics])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_every_metric_has_the_error_of_its_jackknife(rows, family):
     truth, scores, metrics, options = FAMILIES[family]
     columns, options = [truth, [f"{scores} a", f"{scores} b"]], {"sample_weight": "w", **options}
