@@ -249,7 +249,7 @@ CALLS |= {
     ],
     "curves": [
         call(*BINARY),
-        call(*BINARY, kind="pr", ci=0.9, cluster="user", n_resamples=40),
+        call(*BINARY, kind="pr", ci=0.9, cluster="user", method="bootstrap", n_resamples=40),
         call(*BINARY, kind="calibration", ci=0.9),
     ],
     "compare": [
