@@ -97,10 +97,11 @@ def judged(cv, units, folds, targets, predictions):
         names = {"model": pl.lit(model), "metric": pl.col("trial").cast(pl.String)}
         scores.append(scorer.scores(frame, ["prediction"], by=["trial", "split"]).with_columns(**names))
         pooled = scorer.scores(frame, ["prediction"], by="trial")
-        evidence.append(row_evidence(frame, pooled, scorer, {}, units, by="trial").with_columns(**names))
+        if units is not None:
+            evidence.append(row_evidence(frame, pooled, scorer, {}, units, by="trial").with_columns(**names))
     scores = pl.concat(scores)
     bounds = dict.fromkeys(scores["metric"].unique(), *setting.bounds.values())
-    for given in pl.concat(evidence), None:
+    for given in pl.concat(evidence) if evidence else None, None:
         splitting = replace(Splitting.of(setting, given), bounds=bounds)
         yield (
             summary(scores, scores.clear(), splitting, 0.95).filter(model="a"),

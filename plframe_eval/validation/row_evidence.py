@@ -27,19 +27,23 @@ def independent_units(folds: Folds, plan: Plan) -> pl.Series | None:
     """For each input row, the number of its group or its own. None unless the splits are rounds of scattered folds.
 
     The groups are the coarsest values, among the columns that `folds` reads, that the folds keep whole; or else
-    runs of neighbouring rows in one fold, if those are longer than chance makes them.
+    runs of neighbouring rows in one fold, if those are longer than chance makes them. One stored fold column that
+    shows neither may hide groups, so it gives None too. Several rounds reveal such groups by their disagreement.
     """
     if not all(isinstance(split.layout, EachFold) for split in plan):
         return None
     cells, names = plan[0].cells, [] if isinstance(folds, str) else columns_read(folds) or []
     columns = read_columns(plan[0].source, *names) if names else []
     units: Codes = np.arange(plan.height)
-    count = plan.height
+    count, is_stored = plan.height, isinstance(folds, str | Plan)
     for keys in [[column] for column in columns] + [columns] * (len(columns) > 1):
         codes, found = encode_rows(keys)
-        # A column with no more values than there are folds is the folds themselves.
-        if cells.count < found < count and _is_whole(codes, found, cells.codes):
-            units, count = codes, found
+        if cells.count <= found < count and _is_whole(codes, found, cells.codes):
+            # A column with a value for each fold is the folds themselves.
+            if found == cells.count:
+                is_stored = True
+            else:
+                units, count = codes, found
     if count == plan.height:
         runs = np.concatenate([[0], np.cumsum(cells.codes[1:] != cells.codes[:-1])])
         if runs[-1] < _FEW_RUNS * count * (1 - ((cells.sizes / count) ** 2).sum()):
@@ -47,6 +51,8 @@ def independent_units(folds: Folds, plan: Plan) -> pl.Series | None:
             # Folds that are blocks of the frame are there because neighbouring rows depend on each other.
             if count <= cells.count:
                 return None
+        elif is_stored and len(plan.cells) == 1:
+            return None
     if count > _MOST_UNITS:
         units = np.random.default_rng(0).integers(0, _MOST_UNITS, count, np.uint16)[units]
     return pl.Series(units)

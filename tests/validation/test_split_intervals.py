@@ -78,9 +78,17 @@ def test_copies_of_a_groups_row_do_not_narrow_the_interval(folds):
     assert copied == pytest.approx(plain, rel=0.1)
 
 
-def test_groups_hidden_in_a_stored_fold_column_show_in_the_fold_scores():
-    frame = pl.concat([FRAME.with_columns(fold=pe.kfold(5))] * 50)
-    cv = pe.cross_validate(frame, pe.Linear(), features="a", target="y", folds="fold", metrics="mse")
+@pytest.mark.parametrize("folds", ["fold", ["fold"], pl.col("fold"), pe.kfold(5, group="fold")])
+def test_a_stored_fold_column_may_hide_groups(folds):
+    frame = pl.concat([FRAME.with_columns(fold=pe.kfold(5))] * 5).lazy()
+    cv = pe.cross_validate(frame, pe.Linear(), features="a", target="y", folds=folds, metrics="mse")
+    assert cv.summary["method"].item() == "nadeau_bengio"
+
+
+def test_a_dependence_that_the_units_miss_shows_in_the_fold_scores():
+    frame = pl.concat([FRAME] * 50)
+    folds = pl.int_range(pl.len()) % 5
+    cv = pe.cross_validate(frame, pe.Linear(), features="a", target="y", folds=folds, metrics="mse")
     lower, upper = stats.t.interval(0.95, 4, cv.scores["value"].mean(), stats.sem(cv.scores["value"]))
     assert (cv.summary["upper"] - cv.summary["lower"]).item() == pytest.approx(upper - lower, rel=0.1)
 
@@ -90,7 +98,7 @@ def test_neighbouring_rows_of_a_stored_fold_are_a_group_and_whole_blocks_are_tim
     options = {"features": "a", "target": "y", "metrics": "mse"}
     plain, copied, blocked = (
         pe.cross_validate(frame, pe.Linear(), folds=folds, **options).summary
-        for frame, folds in [(once, "fold"), (pl.concat([once] * 9).sort("id"), "fold"), (once, "block")]
+        for frame, folds in [(once, pl.col("id") % 5), (pl.concat([once] * 9).sort("id"), "fold"), (once, "block")]
     )
     np.testing.assert_allclose(copied["lower", "upper"], plain["lower", "upper"], rtol=0.01)
     assert blocked["method"].item() == "nadeau_bengio"
