@@ -4,10 +4,12 @@ Two things that differ must never share a digest. Two that are the same may fail
 """
 
 import dataclasses
+import dis
 import hashlib
 import pickle
 import sys
 from collections.abc import Iterator, Sequence
+from numbers import Number
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -89,19 +91,47 @@ class _Describer(pickle.Pickler):
             return name
         self._met.add(thing)
         if isinstance(thing, type):
-            members = (getattr(one, "__func__", getattr(one, "fget", one)) for one in vars(thing).values())
-            methods = [(one.__code__, one.__defaults__) for one in members if isinstance(one, FunctionType)]
-            return [*name, thing.__bases__, methods]
-        read = {one: thing.__globals__[one] for one in _names_in(thing.__code__) if one in thing.__globals__}
+            return [*name, thing.__bases__, *_of_class(thing)]
+        read = _globals_of(thing)
         enclosed = [cell.cell_contents for cell in thing.__closure__ or ()]
         return [*name, thing.__code__, thing.__defaults__, thing.__kwdefaults__, enclosed, read]
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _of_class(kind: type) -> tuple[list[Any], dict[tuple[str, str], Any]]:
+    """The code of its methods and of the user's functions that they call; and the constants and classes they read.
+
+    What the code assigns, or can change in place, is taken for state, such as a log, which differs in every run.
+    """
+    members = {name: getattr(one, "__func__", getattr(one, "fget", one)) for name, one in vars(kind).items()}
+    functions = [one for one in members.values() if isinstance(one, FunctionType)]
+    read = {("", name): one for name, one in members.items() if not name.startswith("__")}
+    for function in functions:  # The list grows by the functions that are found.
+        for name, one in _globals_of(function).items():
+            read[function.__module__, name] = one
+            if isinstance(one, FunctionType) and one not in functions and not _library(one.__module__ or ""):
+                functions.append(one)
+    steps = [step for function in functions for step in _steps(function.__code__)]
+    assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_ATTR")}
+    constants = {key: one for key, one in read.items() if key[1] not in assigned and _is_constant(one)}
+    return [(one.__code__, one.__defaults__, one.__kwdefaults__) for one in functions], constants
+
+
+def _is_constant(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
+    return isinstance(value, Number | str | bytes | type)
+
+
+def _globals_of(function: FunctionType) -> dict[str, Any]:
+    names = (step.argval for step in _steps(function.__code__) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    return {name: function.__globals__[name] for name in names if name in function.__globals__}
+
+
+def _steps(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from _steps(constant)
 
 
 def _library(module: str) -> str | None:

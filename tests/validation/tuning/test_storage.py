@@ -137,6 +137,25 @@ def test_a_digest_goes_by_the_code_of_a_users_own_functions_and_classes():
     assert len({defined(1, 1), defined(2, 1), defined(1, 2)}) == 3
 
 
+def test_a_digest_goes_by_the_helpers_and_constants_of_a_class_but_not_by_its_logs():
+    def defined(helper=1, constant=1, attribute=1, fits=0):
+        names = {"__name__": "__main__"}
+        lines = [
+            f"LOG, STEP = [], {constant}",
+            f"def helper(): return STEP + {helper}",
+            "class Own:",
+            f" scale, count = {attribute}, 0",
+            " def fit(self): LOG.append(helper() * self.scale); Own.count += 1",
+        ]
+        exec("\n".join(lines), names)
+        for _ in range(fits):
+            names["Own"]().fit()
+        return digest_of(names["Own"]())
+
+    assert defined() == defined(fits=2)
+    assert len({defined(), defined(helper=2), defined(constant=2), defined(attribute=2)}) == 4
+
+
 @pytest.mark.slow
 def test_another_process_resumes(tmp_path):
     inner = pe.Tuned(RandomForestRegressor(2), {"max_depth": stats.randint(1, 9)}, metric="mae", n_candidates=2)
