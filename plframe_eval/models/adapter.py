@@ -19,6 +19,7 @@ from plframe_eval.models.data.table import pick
 from plframe_eval.models.data.task import is_number
 from plframe_eval.models.estimator import Estimator
 from plframe_eval.models.expression import Expression
+from plframe_eval.models.foreign.lightgbm_guard import guarding_lightgbm
 from plframe_eval.models.learner import Learner, require_params
 from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of, prediction_schema
 from plframe_eval.splits.plans.plan import Plan
@@ -66,6 +67,7 @@ class FittedOwnModel(Predictor):
     def _schema(self) -> dict[str, pl.DataType]:
         return prediction_schema(self._class_names)
 
+    @guarding_lightgbm()
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
         given = pick(frame, [name for name in frame.columns if name not in (self._target, *self._hidden, PREDICTION)])
         prediction, is_numbered = self._asked(given)
@@ -143,6 +145,7 @@ class OwnModel(Learner[FittedOwnModel]):
             setattr(changed, name, value)
         return type(self)(changed)
 
+    @guarding_lightgbm()
     def _fit(self, rows: FitRows) -> FittedOwnModel:
         task = rows.task
         options = {"sample_weight": task.weight, "pos_label": task.pos_label}

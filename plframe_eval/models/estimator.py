@@ -15,6 +15,7 @@ from plframe_eval.models.data.loading import Needs
 from plframe_eval.models.data.task import Floats, class_struct
 from plframe_eval.models.foreign.booster import Booster, bare, prepared
 from plframe_eval.models.foreign.libraries import StoppingRows
+from plframe_eval.models.foreign.lightgbm_guard import guarding_lightgbm
 from plframe_eval.models.foreign.stopping import Stopper
 from plframe_eval.models.foreign.sub_estimators import held, is_a, is_sklearns
 from plframe_eval.models.foreign.weights import fit_weighted, require_weights
@@ -76,6 +77,7 @@ class FittedEstimator(Predictor):
     def _schema(self) -> dict[str, pl.DataType]:
         return prediction_schema(self._class_names) | ({} if self._labels is None else restored(self._labels).schema)
 
+    @guarding_lightgbm()
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
         estimator = self.estimator if self._encoded is None else self._encoded
         features = _given(frame, self._as_pandas, self._numbered)
@@ -279,6 +281,7 @@ def _given(frame: pl.DataFrame, as_pandas: bool, numbered: Numbered) -> Any:
     return frame.to_pandas() if as_pandas else frame
 
 
+@guarding_lightgbm()
 def _train(estimator: Any, features: Any, target: Any, weights: Floats | None) -> None:
     """Fit in place. The error of a step that takes its frame for a pandas one gains the remedy."""
     try:

@@ -1,0 +1,42 @@
+import polars as pl
+import pytest
+from lightgbm import LGBMRegressor
+from sklearn.frozen import FrozenEstimator
+
+import plframe_eval as pe
+
+FRAME = pl.DataFrame({"town": ["a", "b"] * 30, "y": [0.0, 1.0] * 30}).cast({"town": pl.Categorical})
+TASK = {"features": ["town"], "target": "y", "folds": pe.kfold(2), "metrics": "mae"}
+
+
+def trees():
+    return LGBMRegressor(n_estimators=1, learning_rate=1, verbose=-1, n_jobs=1, min_child_samples=2)
+
+
+class Hiding:
+    def fit(self, x, y):
+        self.trees_ = trees().fit(x, y)
+        return self
+
+    def predict(self, x):
+        return self.trees_.predict(x)
+
+
+class Own:
+    def fit(self, frame, *, features, target):
+        return trees().fit(frame[features], frame[target])
+
+
+def frozen():
+    return FrozenEstimator(trees().fit(FRAME.select("town").to_pandas(), FRAME["y"].to_numpy()))
+
+
+@pytest.mark.parametrize("model", [Hiding, Own, frozen])
+def test_text_that_reaches_lightgbm_unencoded_is_an_error(model):
+    with pytest.raises(pe.InputError, match='LightGBM cannot read the Categorical column "town"'):
+        pe.cross_validate(FRAME, model(), **TASK)
+
+
+@pytest.mark.parametrize("model", [Hiding, frozen])
+def test_the_advice_works(model):
+    assert pe.cross_validate(FRAME, pe.Estimator(model(), as_pandas=True), **TASK).summary["mean"].item() < 1e-6
