@@ -39,7 +39,7 @@ def compare_models(flights):
         planned_minutes=(planned[1] - planned[0]) % (24 * 60),
     )
     logistic = pe.Tuned(pe.Logistic(standardize=True), {"alpha": [1, 100, 10_000]}, metric="log_loss")
-    trees = HistGradientBoostingClassifier(max_iter=80, early_stopping=False, random_state=0)
+    trees = HistGradientBoostingClassifier(max_iter=50, learning_rate=0.16, early_stopping=False, random_state=0)
     stack = pe.Stack([{"logistic": logistic, "trees": trees}, {"blend": pe.Logistic(alpha=1.0)}], passthrough=False)
 
     print("\nEach month from July on is predicted by models fitted, tuned and stacked on the four months before it.")

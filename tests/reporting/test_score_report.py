@@ -192,6 +192,22 @@ def test_a_pooled_winner_that_loses_everywhere_is_warned_of(argument, each, plur
     assert report.tables[f"comparison_within_{plural}"]["upper"].item() < 0
 
 
+def test_rivals_that_were_not_tested_against_each_other(words, no_charts):
+    frame = simpson().with_columns(coin=pl.int_range(2000) % 7)
+    options = {"metrics": "roc_auc", "by": "month"}
+    report = pe.report(frame, "y", ["coin", "champion", "challenger"], **options)
+    assert "“challenger” was not tested against the next best, “champion”." in words(report)
+    assert "“champion” beats it in 2 of 2 slices" in report.warnings[0]
+
+
+def test_files_read_on_a_cluster_give_the_same_tables(scored, client, tmp_path, no_charts):
+    scored.write_parquet(tmp_path / "scored.parquet")
+    options = {"metrics": "brier", "time": pl.col("g") // 2, "ci": None}
+    far = pe.report(pl.scan_parquet(tmp_path / "scored.parquet"), "y", "new", client=client, **options).tables
+    for name, table in pe.report(scored, "y", "new", **options).tables.items():
+        assert_frame_equal(far[name], table)
+
+
 def test_a_model_that_wins_within_slices_too_is_not_warned_of(scored, no_charts):
     assert pe.report(scored, "y", ["old", "new"], by="g", time="g").warnings == ()
 

@@ -23,16 +23,20 @@ def verdict(found: Evidence) -> Section:
     first, summary, warnings = found.first, leader(found.values, found.first, found.ci), []
     if found.tests is not None and found.ci is not None:
         summary += verdicts(found.tests, first, found.ci)
+        best, second = ranked(found.values, first)["model"].head(2)
+        if summary and first.higher_is_better is not None and found.tests["baseline"][0] not in (best, second):
+            summary.append(f"{quoted(best)} was not tested against the next best, {quoted(second)}.")
     for breakdown, each in _breakdowns(found):
         if rival := _rival(found, breakdown):
             assert breakdown.within is not None
             own, other = (_value(breakdown.within, model) for model in (found.leader, rival))
+            won, played = _wins(breakdown, rival, found.leader, first)
             plural = "slices" if breakdown is found.slices else "periods"
             figures = f"{number(other, within=other - own)} against {number(own, within=other - own)}"
             summary.append(f"But within each {each}, {quoted(rival)} does better on average: {figures}.")
             warnings.append(
                 f"{quoted(found.leader)} is best only when the rows are pooled: {quoted(rival)} beats it in "
-                f"{_wins(breakdown, rival, found.leader, first)} {plural}. "
+                f"{won:,} of {played:,} {plural}. "
                 f"If rows compete only with others of their own {each}, "
                 f"go by the comparison within each {each}."
             )
@@ -101,7 +105,16 @@ def _rival(found: Evidence, breakdown: Breakdown) -> str | None:
     is_pair = pl.col("model").is_in([rival, found.leader]) & pl.col("baseline").is_in([rival, found.leader])
     tables = [table.filter(is_pair) for table in (found.tests, breakdown.tests) if table is not None]
     outcomes = {outcome(test, first, found.ci or 0) for table in tables for test in table.iter_rows(named=True)}
-    return None if outcomes == {"unclear"} else rival
+    if outcomes:
+        return None if outcomes == {"unclear"} else rival
+    # The two were not tested against each other, so it takes a clean sweep, or a gap beyond the pooled interval.
+    won, played = _wins(breakdown, rival, found.leader, first)
+    pooled, gap = (
+        ranked(found.values, first).row(0, named=True),
+        _value(breakdown.within, rival) - _value(breakdown.within, found.leader),
+    )
+    is_wide = pooled["lower"] is not None and abs(gap) > (pooled["upper"] - pooled["lower"]) / 2
+    return rival if is_wide or won == played > 1 else None
 
 
 def _fades(found: Evidence, breakdown: Breakdown) -> bool:
@@ -114,12 +127,12 @@ def _fades(found: Evidence, breakdown: Breakdown) -> bool:
     return [outcome(test, found.first, found.ci) for test in [*pooled, *within]] == ["better", "unclear"]
 
 
-def _wins(breakdown: Breakdown, model: str, other: str, metric: Metric) -> str:
-    """In how many of the slices where both have a value the one model is better."""
+def _wins(breakdown: Breakdown, model: str, other: str, metric: Metric) -> tuple[int, int]:
+    """In how many slices the one model is better, and in how many both have a value."""
     own, theirs = (breakdown.values.filter(pl.col("model") == name).drop_nulls("value") for name in (model, other))
     pairs = own.join(theirs, on=PANEL)
     lead = (pairs["value"] - pairs["value_right"]) * (1 if metric.higher_is_better else -1)
-    return f"{(lead > 0).sum():,} of {pairs.height:,}"
+    return int((lead > 0).sum()), pairs.height
 
 
 def _flattered(found: Evidence, within: pl.DataFrame) -> float | None:

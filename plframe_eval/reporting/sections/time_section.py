@@ -80,7 +80,7 @@ def _names(periods: Breakdown, found: Evidence) -> list[str]:
     if isinstance(every, str) and every in _FORMATS:
         return starts.dt.strftime(_FORMATS[every]).to_list()
     if isinstance(every, int | float):
-        return [f"{starts.name} {start:,.14g} to {start + every:,.14g}" for start in starts]
+        return [f"{starts.name} {start:,.14g}\u2013{start + every:,.14g}" for start in starts]
     if every is None or every == "1d":
         return [f"{starts.name} {name}" if starts.dtype.is_numeric() else name for name in periods.names]
     return [f"the {period_noun(every)} from {name}" for name in periods.names]
