@@ -37,10 +37,13 @@ test-lowest: $(VENV)/.has-dev
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.metrics
 	$(BIN)/python -m benchmarks.evaluation
+	$(BIN)/python -m benchmarks.rival
+	$(BIN)/python -m benchmarks.classes
 	$(BIN)/python -m benchmarks.intervals
 	$(BIN)/python -m benchmarks.splits
 	$(BIN)/python -m benchmarks.validation
 	$(BIN)/python -m benchmarks.search
+	$(BIN)/python -m benchmarks.diagnosis
 	$(BIN)/python -m benchmarks.reports
 
 bench-large: $(VENV)/.has-bench
@@ -51,6 +54,7 @@ simulate: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.cv_coverage
 	$(BIN)/python -m benchmarks.conformal_coverage
 	$(BIN)/python -m benchmarks.within_coverage
+	$(BIN)/python -m benchmarks.diagnosis noise
 
 extras-examples := examples
 extras-dev := dev,examples,dask,optuna
