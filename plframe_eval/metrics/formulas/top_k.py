@@ -9,9 +9,10 @@ from typing import Literal, TypeAlias, Unpack, get_args
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice, require_count
+from plframe_eval.errors import InputError, require_choice, require_count, show
 from plframe_eval.inputs.checked_rows import Rows, divided, ratio
-from plframe_eval.inputs.columns import Column
+from plframe_eval.inputs.columns import Column, name_of
+from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.readers import Reading, Relevance
 from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.binding import Bound, bind
@@ -144,7 +145,8 @@ def dcg(
     >>> ranked.select(pe.dcg("stars", "score", k=3)).item()
     5.0
     """
-    return _of_list("dcg", _gains("dcg", gain)(relevance, score, **options), _or_all(k), _dcg, most=None)
+    reader = _gains("dcg", gain, linear=_SummedGains)(relevance, score, **options)
+    return _of_list("dcg", reader, _or_all(k), _dcg, most=None)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
@@ -177,9 +179,20 @@ class _ExponentialGains(Relevance):
         return pl.when(relevance < 1).then(2 * half.sinh() * half.exp()).otherwise(2**relevance - 1), score, checks
 
 
-def _gains(caller: str, gain: Gain) -> type[Relevance]:
+class _SummedGains(Relevance):
+    """For a value in the relevance's own units, which has no bound."""
+
+    def check_result(self, caller: str, rows: Rows, value: pl.Expr) -> list[Check]:
+        message = (
+            f"{caller}: the gains of {show(name_of(self.y_true))} add up to more than a Float64 can hold. "
+            "Rescale the column to be nearer to 1."
+        )
+        return [Check(~value.is_finite(), lambda: message, {})]
+
+
+def _gains(caller: str, gain: Gain, linear: type[Relevance] = Relevance) -> type[Relevance]:
     require_choice(caller, "gain", gain, get_args(Gain))
-    return Relevance if gain == "linear" else _ExponentialGains
+    return linear if gain == "linear" else _ExponentialGains
 
 
 def _or_all(k: int | None) -> int:

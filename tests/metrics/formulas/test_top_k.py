@@ -36,3 +36,12 @@ def test_exponential_gain_keeps_its_digits(grade, gain):
 def test_wrong_options_and_grades_are_refused(make, message):
     with pytest.raises(pe.InputError, match=message):
         LIST.select(make())
+
+
+def test_a_dcg_too_large_for_a_float_is_an_error():
+    ranked = pl.DataFrame({"gain": [1.5e308] * 3, "score": [3, 2, 1], "user": 1})
+    assert ranked.select(pe.dcg("gain", "score", k=1)).item() == 1.5e308
+    with pytest.raises(pe.InputError, match="add up to more than a Float64"):
+        ranked.select(pe.dcg("gain", "score"))
+    with pytest.raises(pe.InputError, match="add up to more than a Float64"):
+        pe.evaluate(ranked, "gain", "score", metrics=["dcg"], query="user")
