@@ -9,6 +9,7 @@ import polars as pl
 
 from plframe_eval.engine.list_means import list_means, relevance
 from plframe_eval.engine.ranking.many_classes import ManyClasses, per_slice
+from plframe_eval.engine.ranking.ranked_means import RankedMeans
 from plframe_eval.engine.ranking.shared_sorts import Sorts
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sort_keys import SLICE
@@ -20,6 +21,7 @@ from plframe_eval.inputs.guard import all_pass
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.class_orders import OneVsRest
 from plframe_eval.metrics.declaration import Metric, recipe_of
+from plframe_eval.metrics.ranks import FromRanks
 from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromSums, FromTable, Recipe
 
 
@@ -56,6 +58,7 @@ class Measures:
         self._request, self._survey = request, request.survey
         self._options = {"sample_weight": request.weight, "missing": request.missing, **options}
         self.sorts = Sorts(request.survey)
+        self.ranked: dict[Recipe, RankedMeans] = {}
         self._in_memory: dict[str, tuple[Metric, pl.Expr]] = {}
         self._tabled: dict[str, Callable[[Findings], pl.Series]] = {}
         self._wide = ManyClasses(request.survey)
@@ -88,15 +91,20 @@ class Measures:
                 table = compute(found, {name: value for name, (_, value) in wanted.items()}, purpose)
                 columns += found.aligned(table).drop(SLICE).get_columns()
         columns += self._wide.values(found)
-        return self.sorts.run(replace(found, per_slice=found.per_slice.hstack(columns)), with_steps=with_steps)
+        found = self.sorts.run(replace(found, per_slice=found.per_slice.hstack(columns)), with_steps=with_steps)
+        means = [column for one in self.ranked.values() for column in one.means(found)]
+        return replace(found, per_slice=found.per_slice.hstack(means))
 
     def _plan(self, metric: Metric, recipe: Recipe, rows: Rows) -> pl.Expr:
         name = f"measure {len(self._tabled) + len(self._in_memory)}"
-        if metric.per_query or not isinstance(recipe, FromSums | FromCounts | FromOrder | FromTable):
+        if metric.per_query or not is_mergeable(recipe):
             self._in_memory[name] = metric, recipe.value(self._survey.plain_rows(recipe.reader, metric.name))
         elif isinstance(recipe, FromTable):
             table = self._survey.want_table({"truth": rows.truth, "prediction": rows.prediction}, rows.total)
             self._tabled[name] = partial(_from_table, recipe, rows, table)
+        elif isinstance(recipe, FromRanks):
+            self.ranked[recipe] = RankedMeans(self._survey, self.sorts, recipe, rows, f"ranks {len(self.ranked)}")
+            return self.ranked[recipe].value
         elif isinstance(recipe, OneVsRest) and recipe.is_wide(rows):
             return self._wide.want(metric.name, recipe)
         elif isinstance(recipe, FromOrder):
@@ -105,6 +113,11 @@ class Measures:
         else:
             return recipe.value(rows)
         return pl.col(name)
+
+
+def is_mergeable(recipe: Recipe) -> bool:
+    """Whether its value comes from parts of the rows, so that no slice need fit in memory."""
+    return isinstance(recipe, FromSums | FromCounts | FromOrder | FromTable | FromRanks)
 
 
 def options_for(model: str, options: Mapping[str, Any]) -> dict[str, Any]:

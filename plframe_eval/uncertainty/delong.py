@@ -4,26 +4,18 @@ Both rest on placements: for each row, how many rows of the other class score hi
 kept doubled, so that they are whole numbers.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import TypeVar
-
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.ranking.ranges import Opening, is_positive
+from plframe_eval.engine.ranking.placements import placed
+from plframe_eval.engine.ranking.ranges import is_positive
 from plframe_eval.engine.ranking.ranked_rows import Ranking
-from plframe_eval.engine.ranking.steps import merged, steps_of
-from plframe_eval.engine.runs import Array, Run, concatenate, sort_rows
+from plframe_eval.engine.runs import Array, Run
 from plframe_eval.engine.sort_keys import SLICE, WORD
 from plframe_eval.engine.survey import Findings, Survey
-from plframe_eval.engine.totals import Recorder, Totals
-from plframe_eval.engine.workers.interface import MergeTask, Runs
+from plframe_eval.engine.totals import Recorder
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.metrics.positives import Positives
-
-T = TypeVar("T")
-_NEXT = "next "
 
 
 def is_sound(positives: pl.Expr, negatives: pl.Expr, auc: pl.Expr | None = None) -> pl.Expr:
@@ -63,20 +55,13 @@ class PairedAuc:
         recorder = Recorder()
         formulas = _paired_formulas(recorder)
         totals = recorder.totals(formulas.values(), {SLICE: pl.col(SLICE)})
-        rows = self._model.rows
-        next_key = self._model.encoding(found).encode(rows.prediction, rows.truth)
-        with (
-            self._baseline.sort(found, {_NEXT + name: column for name, column in next_key.items()}) as runs,
-            runs.remake(list(_placing(found, self._baseline, runs, _rekeyed)), sort_rows) as resorted,
-        ):
-            sums = totals.merge(
-                list(resorted.merge(list(_placing(found, self._model, resorted, partial(_sum, totals)))))
-            )
+        rankings = {"baseline": self._baseline, "model": self._model}
+        sums = totals.merge(list(placed(found, rankings, _among_others, {}, totals.of)))
         return found.aligned(sums).hstack(self._model.totals(found)).select("positives", "negatives", **formulas)
 
 
 def _paired_formulas(recorder: Recorder) -> dict[str, pl.Expr]:
-    positive, positives, negatives = pl.col("positive"), pl.col("positives"), pl.col("negatives")
+    positive, positives, negatives = (pl.col(WORD) & 1) == 1, pl.col("positives"), pl.col("negatives")
     twice_all = pl.lit(2, pl.Int128) * positives * negatives
 
     def auc(placement: str) -> pl.Expr:
@@ -90,41 +75,5 @@ def _paired_formulas(recorder: Recorder) -> dict[str, pl.Expr]:
     return {"value": auc("model"), "baseline_value": auc("baseline"), "variance": total}
 
 
-def _placing(found: Findings, ranking: Ranking, runs: Runs, step: Callable[[Run, Array], T]) -> Iterator[MergeTask[T]]:
-    """Tasks that between them give `step` every row with its placement."""
-    block = found.workers.budget.block_rows
-    for one, _ in ranking.ranges(found, runs):
-        yield MergeTask(one.starts, one.stops, partial(_place_range, one.opening, step))
-        # The rows at the opening key all have the placements of that key, so they can be cut anywhere.
-        lengths = one.starts - one.tie_starts
-        earlier = np.cumsum(lengths) - lengths
-        for first in range(0, lengths.sum(), block):
-            starts, stops = (one.tie_starts + np.clip(row - earlier, 0, lengths) for row in (first, first + block))
-            yield MergeTask(starts, stops, partial(_place_tie, one.opening, step))
-
-
-def _place_range(opening: Opening, step: Callable[[Run, Array], T], pieces: Sequence[Run]) -> T:
-    rows = merged(pieces)
-    steps = steps_of(rows, opening)
-    tp, fp, tp_above, fp_above = (steps[name].to_numpy() for name in ("tp", "fp", "tp_above", "fp_above"))
-    lengths = tp + fp - tp_above - fp_above
-    return step(
-        rows, np.where(is_positive(rows[WORD]), (fp + fp_above).repeat(lengths), (tp + tp_above).repeat(lengths))
-    )
-
-
-def _place_tie(opening: Opening, step: Callable[[Run, Array], T], pieces: Sequence[Run]) -> T:
-    rows = concatenate(pieces)
-    of_negative, of_positive = 2 * opening.above + opening.tied
-    return step(rows, np.where(is_positive(rows[WORD]), of_positive, of_negative))
-
-
-def _rekeyed(rows: Run, placements: Array) -> Run:
-    key = {name.removeprefix(_NEXT): column for name, column in rows.items() if name == SLICE or name.startswith(_NEXT)}
-    return key | {"baseline": placements}
-
-
-def _sum(totals: Totals, rows: Run, placements: Array) -> pl.DataFrame:
-    slices = rows.get(SLICE, np.zeros(len(placements), np.uint32))
-    columns = {SLICE: slices, "positive": is_positive(rows[WORD]), "model": placements, "baseline": rows["baseline"]}
-    return totals.of(pl.DataFrame(columns))
+def _among_others(rows: Run, positives: Array, negatives: Array) -> Array:
+    return np.where(is_positive(rows[WORD]), negatives, positives)

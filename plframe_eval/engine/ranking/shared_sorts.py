@@ -64,7 +64,7 @@ class _Sort:
         self._kept = kept
         return pl.col(f"{self._name} steps")
 
-    def values(self, found: Findings, with_steps: bool) -> pl.DataFrame:
+    def values(self, found: Findings, with_steps: bool) -> list[pl.Series]:
         wanted = self._kept if with_steps else None
         keys = {SLICE: pl.col(SLICE)} if len(found.slices) > 1 else {}
         totals = self._recorder.totals(self._formulas.values(), keys)
@@ -75,13 +75,13 @@ class _Sort:
             steps += [kept] if room > 0 else []
         merged = totals.merge(sums)
         merged = found.aligned(merged if keys else merged.with_row_index(SLICE)).drop(SLICE)
-        values = merged.hstack(self._ranking.totals(found)).select(**self._formulas)
+        values = merged.hstack(self._ranking.totals(found)).select(**self._formulas).get_columns()
         if wanted is None:
             return values
         if room <= 0:
-            return values.with_columns(pl.lit(None).alias(f"{self._name} steps"))
+            return [*values, pl.repeat(None, len(found.slices), eager=True).alias(f"{self._name} steps")]
         lists = pl.concat(steps).group_by(SLICE).agg(pl.struct(_STEP).alias(f"{self._name} steps"))
-        return values.hstack(found.aligned(lists).drop(SLICE))
+        return [*values, *found.aligned(lists).drop(SLICE)]
 
 
 def _read(totals: Totals, kept: pl.Expr | None, steps: pl.LazyFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -15,11 +15,12 @@ from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.readers import Errors, Prediction, Reading
 from plframe_eval.inputs.values import Values, require_number
-from plframe_eval.metrics.binding import Bound, bind
+from plframe_eval.metrics.binding import Bound
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.formulas.regression import error, mean_size, varies
 from plframe_eval.metrics.parameters import WeightOptions
-from plframe_eval.metrics.recipes import FromGroup, FromSums, Recipe
+from plframe_eval.metrics.ranks import FromRanks, Mean, RankInputs
+from plframe_eval.metrics.recipes import FromSums, Recipe
 
 _SIDES = ("lower", "upper")
 
@@ -255,27 +256,18 @@ def _loss(error: pl.Expr, quantile: float) -> pl.Expr:
 def _skill(reader: Errors, quantile: float) -> Recipe:
     """The recipe of the share of the best constant's pinball loss that the predictions save."""
 
-    def weighted_quantile(at: Bound) -> pl.Expr:
-        target, weight = at["rows"].struct["target"], at["rows"].struct["weight"]
-        return target.filter(weight.cum_sum() >= quantile * weight.sum()).first()
+    def inputs(rows: Rows) -> RankInputs:
+        return RankInputs(
+            varies(rows, rows.truth) & (0 < quantile < 1),
+            columns={"target": rows.truth, "error": error(rows)},
+            quantiles={"best": (rows.truth, quantile)},
+        )
 
-    def least_loss(at: Bound) -> pl.Expr:
-        return (at["weight"] * _loss(at["target"] - at["constant"].first(), quantile)).sum()
+    def saved(at: Bound, mean: Mean) -> pl.Expr:
+        least = mean(_loss(at["target"] - at["best"], quantile)).replace(math.inf, math.nan)
+        return 1 - mean(_loss(at["error"], quantile)) / least
 
-    def formula(rows: Rows) -> pl.Expr:
-        target, weight = rows.kept(rows.truth), rows.kept(rows.weight_or_one)
-        if rows.weight is None:
-            constant = target.quantile(quantile, "equiprobable")
-        else:
-            constant = bind(
-                {"rows": pl.struct(target=target, weight=weight).sort_by(target).implode()}, weighted_quantile
-            )
-        lists = {"target": target.implode(), "weight": weight.implode(), "constant": constant.implode()}
-        least = bind(lists, least_loss).replace(math.inf, math.nan)
-        is_defined = varies(rows, rows.truth) & (0 < quantile < 1)
-        return pl.when(is_defined).then(1 - rows.sum(_loss(error(rows), quantile)) / least)
-
-    return FromGroup(reader, formula)
+    return FromRanks(reader, inputs, saved)
 
 
 def _ranges(y_true: Column, y_range: Prediction, options: WeightOptions) -> _Ranges:

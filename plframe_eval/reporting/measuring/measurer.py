@@ -9,10 +9,10 @@ import polars as pl
 
 from plframe_eval.diagnosis.problem import Choice
 from plframe_eval.diagnosis.scored import Scored
+from plframe_eval.engine.measures import is_mergeable
 from plframe_eval.errors import MemoryLimitError
 from plframe_eval.evaluation import compare
 from plframe_eval.metrics.declaration import Metric, recipe_of
-from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromSums, FromTable
 from plframe_eval.plot.parts.wording import in_sentence
 from plframe_eval.reporting.sentences import joined
 from plframe_eval.uncertainty.confidence import FIELDS
@@ -82,7 +82,7 @@ class Measurer:
         """Whether the metric needs all of a slice's rows at once, so that only resampling gives its interval."""
         options = self.options(metric) | {"pos_label": scored.reading.get("pos_label")}
         recipe = recipe_of(metric, scored.truth, next(iter(scored.scores.values())), **options)
-        return not (metric.per_query or isinstance(recipe, FromCounts | FromOrder | FromSums | FromTable))
+        return not (metric.per_query or is_mergeable(recipe))
 
     def _resampled(
         self, bootstrap: Callable[..., pl.DataFrame], scored: Scored, rows: int, work: int, what: str

@@ -7,20 +7,22 @@ from functools import cached_property, partial
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.measures import Measure, Measures
+from plframe_eval.engine.measures import Measure, Measures, is_mergeable
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.runs import Array
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.whole_groups import whole_queries
 from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromSums, FromTable
+from plframe_eval.metrics.ranks import FromRanks
+from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromTable
 from plframe_eval.uncertainty.bootstrap.blocks import LABEL
 from plframe_eval.uncertainty.bootstrap.samples import Sample, lists_of
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.influence import Influence, Linearise, of_slice
 from plframe_eval.uncertainty.delta.of_counts import of_counts, of_table
 from plframe_eval.uncertainty.delta.of_order import of_order
+from plframe_eval.uncertainty.delta.of_ranks import of_ranks
 from plframe_eval.uncertainty.delta.of_sums import of_sums
 from plframe_eval.uncertainty.delta.slopes import evaluated
 from plframe_eval.uncertainty.delta.spread import Spread
@@ -100,6 +102,8 @@ class Delta:
             return of_table(survey, measure, name, clustered=clustered)
         if isinstance(recipe, FromOrder):
             return of_order(survey, self._plan.sorts, measure, recipe, name)
+        if isinstance(recipe, FromRanks):
+            return of_ranks(self._plan.sorts, self._plan.ranked[recipe], name)
         return of_sums(survey, measure)
 
     def _of_lists(self, found: Findings, measures: Sequence[Measure]) -> tuple[Target, Measured]:
@@ -145,7 +149,7 @@ class Delta:
 
 def is_linear(measure: Measure) -> bool:
     """Whether its recipe tells each row's influence."""
-    return measure.metric.per_query or isinstance(measure.recipe, FromSums | FromCounts | FromOrder | FromTable)
+    return measure.metric.per_query or is_mergeable(measure.recipe)
 
 
 def bounds_of(measure: Measure) -> Bounds:

@@ -109,10 +109,8 @@ class _Ranked:
         survey.want(*self._totals)
 
     def outline(self, found: Findings) -> Outline | None:
-        """None if memory had no room for it, or Float64s cannot tell its steps apart."""
         steps = found.per_slice.select(self._steps).to_series()
-        outline = None if steps.dtype == pl.Null else Outline.of(steps, *evaluated(self._totals, found.per_slice))
-        return outline if outline is not None and outline.is_distinct else None
+        return Outline.found(steps, *evaluated(self._totals, found.per_slice))
 
 
 def of_order(survey: Survey, sorts: Sorts, measure: Measure, recipe: FromOrder, name: str) -> Linearise:

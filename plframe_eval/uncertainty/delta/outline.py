@@ -46,6 +46,12 @@ class Outline:
         steps = lists.to_frame("steps").with_row_index(SLICE).explode("steps", empty_as_null=False, keep_nulls=False)
         return cls(steps.unnest("steps"), positives, negatives)
 
+    @classmethod
+    def found(cls, lists: pl.Series, positives: Array, negatives: Array) -> Self | None:
+        """As `of`; None if memory had no room for the steps, or Float64s cannot tell them apart."""
+        outline = None if lists.dtype == pl.Null else cls.of(lists, positives, negatives)
+        return outline if outline is not None and outline.is_distinct else None
+
     @cached_property
     def starts(self) -> Array:
         """The position of each slice's first step, and then their number."""

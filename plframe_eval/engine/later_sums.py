@@ -1,0 +1,36 @@
+"""A further pass for sums whose terms need what earlier passes found."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
+
+import polars as pl
+
+from plframe_eval.engine.runs import Run
+from plframe_eval.engine.slices import Slices
+from plframe_eval.engine.survey import Findings
+
+
+def later_sums(found: Findings, key: str, terms: Callable[[pl.DataFrame], pl.DataFrame]) -> pl.DataFrame:
+    """The sums by `key` of the numbers that `terms` gives for each batch of rows with their `slice`."""
+    step = partial(_of_batch, found.slices, key, terms)
+    with found.workers.runs(found.schema.names(), step, partial(_as_run, key)) as runs:
+        return added(key, runs.ask(_as_frame))
+
+
+def added(key: str, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Tables with one row per key, added up as they come."""
+    return reduce(lambda held, part: pl.concat([held, part]).group_by(key).sum(), parts)
+
+
+def _of_batch(
+    slices: Slices, key: str, terms: Callable[[pl.DataFrame], pl.DataFrame], batch: pl.DataFrame
+) -> pl.DataFrame:
+    return terms(slices.numbered(batch)).group_by(key).sum()
+
+
+def _as_run(key: str, parts: Sequence[pl.DataFrame], threads: int) -> Run:
+    return {column.name: column.to_numpy() for column in pl.concat(parts).group_by(key).sum()}
+
+
+def _as_frame(run: Run) -> pl.DataFrame:
+    return pl.DataFrame({name: column.copy() for name, column in run.items()})
