@@ -19,9 +19,9 @@ from plframe_eval.errors import listing
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.guard import all_pass
 from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.metrics.class_orders import OneVsRest
 from plframe_eval.metrics.declaration import Metric, recipe_of
-from plframe_eval.metrics.ranks import FromRanks
+from plframe_eval.metrics.order.class_orders import OneVsRest
+from plframe_eval.metrics.order.ranks import FromRanks
 from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromSums, FromTable, Recipe
 
 

@@ -15,8 +15,8 @@ from plframe_eval.inputs.readers import Labels, Prediction, Reader, Refusal, Sco
 from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.binding import struct_of, sums_by
 from plframe_eval.metrics.label_sets import label_counts, mean_of_rows, pooled, whole_set_accuracy
+from plframe_eval.metrics.order.positives import Positives
 from plframe_eval.metrics.parameters import Average, ClassOptions
-from plframe_eval.metrics.positives import Positives
 from plframe_eval.metrics.recipes import Counts, FromCounts, FromOrder, FromTable, PerClass, Recipe, Share, ShareOfTable
 
 OfCounts: TypeAlias = Callable[[Counts], pl.Expr]

@@ -15,7 +15,7 @@ from plframe_eval.inputs.guard import all_pass
 from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.reducer import InMemory, Reducer
 from plframe_eval.metrics.bins import Strategy
-from plframe_eval.metrics.positives import Positives, over_positives, pairs_in_order
+from plframe_eval.metrics.order.positives import Positives, over_positives, pairs_in_order
 
 
 @dataclass(frozen=True, eq=False)

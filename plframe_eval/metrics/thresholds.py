@@ -8,8 +8,8 @@ import polars as pl
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.metrics.binding import Bound, bind, struct_of
+from plframe_eval.metrics.order.sorted_classes import SortedClass, order_key, score_of_key, sort_classes
 from plframe_eval.metrics.recipes import Counts
-from plframe_eval.metrics.sorted_classes import SortedClass, order_key, score_of_key, sort_classes
 
 _field = pl.element().struct.field
 

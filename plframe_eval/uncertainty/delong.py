@@ -15,7 +15,7 @@ from plframe_eval.engine.sort_keys import SLICE, WORD
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.totals import Recorder
 from plframe_eval.inputs.checked_rows import Rows, ratio
-from plframe_eval.metrics.positives import Positives
+from plframe_eval.metrics.order.positives import Positives
 
 
 def is_sound(positives: pl.Expr, negatives: pl.Expr, auc: pl.Expr | None = None) -> pl.Expr:

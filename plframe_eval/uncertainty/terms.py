@@ -11,7 +11,7 @@ from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.totals import identity
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.metrics.positives import Positives
+from plframe_eval.metrics.order.positives import Positives
 
 Aggregate: TypeAlias = Literal["sum", "min", "max"]
 

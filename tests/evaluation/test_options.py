@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
-from tests.metrics.test_class_orders import expected, rows
+from tests.metrics.order.test_class_orders import expected, rows
 
 SCORED = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1], "t": [0.5, 0.1, 0.9, 0.2], "q": [1, 1, 2, 2]})
 

@@ -10,7 +10,7 @@ from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.whole_groups import whole_slices
 from plframe_eval.engine.workers.budget import row_bytes
-from plframe_eval.metrics.class_orders import OneVsRest
+from plframe_eval.metrics.order.class_orders import OneVsRest
 
 # Below this many rows, planning a sort for each class takes longer than ranking all their scores in one expression.
 _MOST_ROWS_AT_ONCE = 100_000

@@ -14,7 +14,7 @@ from plframe_eval.engine.runs import Array, Run
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.metrics.ranks import FromRanks, quantile_score, ranked_by
+from plframe_eval.metrics.order.ranks import FromRanks, quantile_score, ranked_by
 
 TOTAL = "total weight"
 

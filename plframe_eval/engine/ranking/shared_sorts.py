@@ -12,7 +12,7 @@ from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.totals import Recorder, Totals, identity
 from plframe_eval.engine.workers.interface import size_of
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.metrics.positives import Positives
+from plframe_eval.metrics.order.positives import Positives
 
 _STEP = ("score", "tp", "fp", "tp_above", "fp_above")
 

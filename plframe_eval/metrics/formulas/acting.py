@@ -16,10 +16,10 @@ from plframe_eval.metrics.averaging import labels_of, of_counts, of_labels
 from plframe_eval.metrics.binding import sums_by
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.formulas.confusion import unit_near
+from plframe_eval.metrics.order.positives import part_within
+from plframe_eval.metrics.order.sorted_classes import order_key
 from plframe_eval.metrics.parameters import ClassOptions, LabelOptions
-from plframe_eval.metrics.positives import part_within
 from plframe_eval.metrics.recipes import Counts, FromCosts, FromCounts, FromGroup, FromSums, Recipe, Share
-from plframe_eval.metrics.sorted_classes import order_key
 
 
 @declare(takes="label", higher_is_better=None, bounds=(0, 1))

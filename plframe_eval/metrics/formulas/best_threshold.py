@@ -24,9 +24,9 @@ from plframe_eval.metrics.declaration import (
     recipe_of,
     require_direction,
 )
+from plframe_eval.metrics.order.sorted_classes import order_key
 from plframe_eval.metrics.parameters import ScoreOptions
 from plframe_eval.metrics.recipes import Counts, FromCosts, FromCounts, FromGroup, Recipe
-from plframe_eval.metrics.sorted_classes import order_key
 from plframe_eval.metrics.thresholds import at_thresholds
 
 _field = pl.element().struct.field

@@ -18,8 +18,8 @@ from plframe_eval.inputs.values import Values, require_number
 from plframe_eval.metrics.binding import Bound
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.formulas.regression import error, mean_size, varies
+from plframe_eval.metrics.order.ranks import FromRanks, Mean, RankInputs
 from plframe_eval.metrics.parameters import WeightOptions
-from plframe_eval.metrics.ranks import FromRanks, Mean, RankInputs
 from plframe_eval.metrics.recipes import FromSums, Recipe
 
 _SIDES = ("lower", "upper")

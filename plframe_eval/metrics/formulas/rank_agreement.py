@@ -11,8 +11,8 @@ from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.binding import Bound
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.formulas.regression import varies
+from plframe_eval.metrics.order.ranks import FromRanks, Mean, RankInputs
 from plframe_eval.metrics.parameters import WeightOptions
-from plframe_eval.metrics.ranks import FromRanks, Mean, RankInputs
 from plframe_eval.metrics.recipes import Recipe
 
 

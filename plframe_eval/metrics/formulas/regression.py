@@ -10,8 +10,8 @@ from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.readers import AbsoluteErrors, Errors
 from plframe_eval.metrics.declaration import declare
+from plframe_eval.metrics.order.positives import Positives
 from plframe_eval.metrics.parameters import WeightOptions
-from plframe_eval.metrics.positives import Positives
 from plframe_eval.metrics.recipes import FromOrder, FromSums, Recipe
 
 

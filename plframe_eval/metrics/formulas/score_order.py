@@ -12,10 +12,10 @@ from plframe_eval.inputs.classes import ClassScores
 from plframe_eval.inputs.columns import Column, name_of
 from plframe_eval.inputs.readers import Prediction, Reader, Reading, Refusal, Scores
 from plframe_eval.inputs.values import Values, require_number
-from plframe_eval.metrics.class_orders import Multiclass, of_order
 from plframe_eval.metrics.declaration import declare
+from plframe_eval.metrics.order.class_orders import Multiclass, of_order
+from plframe_eval.metrics.order.positives import Positives, pairs_in_order
 from plframe_eval.metrics.parameters import Average, ScoreOptions, WeightOptions
-from plframe_eval.metrics.positives import Positives, pairs_in_order
 from plframe_eval.metrics.recipes import FromOrder, FromSums, Recipe
 
 

@@ -10,7 +10,7 @@ from plframe_eval.engine.runs import Array
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.bins import as_edge
-from plframe_eval.metrics.sorted_classes import order_key, score_of_key
+from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key
 from plframe_eval.uncertainty.bands.heights import Paths
 from plframe_eval.uncertainty.bootstrap.blocks import Block, Replicator
 

@@ -14,7 +14,7 @@ from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.whole_groups import whole_queries
 from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.metrics.ranks import FromRanks
+from plframe_eval.metrics.order.ranks import FromRanks
 from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromTable
 from plframe_eval.uncertainty.bootstrap.blocks import LABEL
 from plframe_eval.uncertainty.bootstrap.samples import Sample, lists_of

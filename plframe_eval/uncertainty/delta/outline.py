@@ -14,7 +14,7 @@ import polars as pl
 from plframe_eval.engine.runs import Array
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.metrics.sorted_classes import order_key, score_of_key
+from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key
 from plframe_eval.uncertainty.delta.influence import Locator
 
 _ROWS_IN_CACHE = 2**15

@@ -9,7 +9,7 @@ import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.binding import Bound, bind
-from plframe_eval.metrics.positives import Positives, over_positives
+from plframe_eval.metrics.order.positives import Positives, over_positives
 from plframe_eval.metrics.recipes import Recipe
 
 Mean: TypeAlias = Callable[[pl.Expr], pl.Expr]

@@ -10,7 +10,7 @@ from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.binding import Bound, bind
-from plframe_eval.metrics.sorted_classes import SortedClass, score_of_key, sort_classes
+from plframe_eval.metrics.order.sorted_classes import SortedClass, score_of_key, sort_classes
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,8 +18,8 @@ from plframe_eval.inputs.reducer import InMemory
 from plframe_eval.inputs.score_matrix import ScoreLists
 from plframe_eval.metrics.averaging import class_order, scores_by_class
 from plframe_eval.metrics.binding import Bound, bind, struct_of
+from plframe_eval.metrics.order.positives import Positives, over_positives
 from plframe_eval.metrics.parameters import Average
-from plframe_eval.metrics.positives import Positives, over_positives
 from plframe_eval.metrics.recipes import Curve, FromGroup, FromOrder, FromSums, Recipe, Several
 
 Multiclass: TypeAlias = Literal["ovr", "ovo"]

@@ -1,0 +1,1 @@
+"""What formulas of order and rank are written in, and how an expression computes it."""
