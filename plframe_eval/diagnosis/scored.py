@@ -30,6 +30,7 @@ from plframe_eval.uncertainty.confidence import Confidence
 
 PANEL = "panel"
 _MOST_MODELS = 48
+_GROUP_BYTES = 2**21
 _NEW_KEY = "derived key"
 _WHOLE = pl.DataFrame({"n": [None]}, schema={"n": pl.Int64})
 
@@ -306,9 +307,11 @@ def _copy(request: Request, folder: Folder | None, *, may_hold: bool) -> pl.Lazy
         held.clear()
     # The file has no name, and lasts as long as a query that scans it.
     with tempfile.TemporaryFile(dir=folder) as file:
-        query.sink_ipc(file)
+        # Parquet, since Polars maps an IPC file into memory, where all that was read of it stays.
+        rows = min(max(_GROUP_BYTES // row_bytes(query.collect_schema()), 2**10), 2**17)
+        query.sink_parquet(file, compression="uncompressed", statistics=False, row_group_size=rows)
         file.seek(0)
-        return pl.scan_ipc(file)
+        return pl.scan_parquet(file)
 
 
 def _counts(

@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
 from plframe_eval.diagnosis.scored import Scored
@@ -42,3 +43,18 @@ def test_pandas_and_arrow_types_as_slices_and_as_models(values, dtype, names):
     lines = Scored.of("plot", frame, "y", "s", pl.col("k").alias("model"), {})
     sizes = dict(lines.evaluate(auc).select("model", "n").rows())
     assert sorted(sizes[model] for model in lines.models) == [4, 6, 8]
+
+
+@pytest.mark.parametrize("height", [0, 3])
+def test_a_copy_on_disk_keeps_every_type(height):
+    numbers = pl.Series([1, None, 0])
+    dtypes = [pl.Int128, pl.UInt64, pl.Float16, pl.Decimal(9, 2), pl.Time, pl.Duration("ns"), pl.Boolean, pl.Null]
+    dtypes += [pl.Datetime("ms", "Asia/Tokyo"), pl.Date]
+    columns = [numbers.cast(dtype, strict=False) for dtype in dtypes]
+    columns += [numbers.cast(pl.String).cast(dtype) for dtype in (pl.Categorical, pl.Enum(["1", "9", "0"]))]
+    columns += [
+        pl.Series([[1.0, None], None, [2.0, 3.0]], dtype=one) for one in (pl.Array(pl.Float32, 2), pl.List(pl.Float64))
+    ]
+    frame = SMALL.with_columns(one.alias(str(at)) for at, one in enumerate(columns)).head(height)
+    copy = Scored.of("report", frame.lazy(), "y", "s", None, {"memory_limit": "1GiB"}, copied=True, over=frame.columns)
+    assert_frame_equal(copy.query.select(copy.carried["over"]).collect(), frame)

@@ -89,7 +89,7 @@ def score_drift(periods: Scored) -> pl.DataFrame:
         own = periods.among([model])
         (score,) = own.scores.values()
         first = own.query.filter(pl.col(key) == pl.lit(periods.slices[key][0], periods.slices.schema[key]))
-        table = drift(first, own.query, columns=score, by=key, **options).collect()
+        table = drift(first, own.query, columns=score, by=key, **options).lazy().collect()
         placed = periods.slices.drop("n").join(table, on=key, maintain_order="left")
         tables.append(placed.select(PANEL, pl.lit(model).alias("model"), "psi", "ks", "n"))
     return pl.concat(tables).sort(PANEL, maintain_order=True)
