@@ -169,6 +169,8 @@ NEUTRAL |= {("nested_cv", 0, "race"), ("nested_cv", 0, "seed")}
 NEUTRAL |= {(*at, one) for at in [("evaluate", 2), ("curves", 2), ("compare", 0)] for one in ("seed", "n_resamples")}
 NEUTRAL |= {("cohen_kappa", 1, "weights"), ("flag_rate", 0, "pos_label")}
 NEUTRAL |= {("flag_rate", number, "sample_weight") for number in (2, 3)}
+# A report's seed serves its search for weak slices and any bootstrap, and these calls have neither.
+NEUTRAL |= {("report", number, "seed") for number in range(2)}
 OWN_VALUES = {("pr_auc", "method"): "trapezoid", ("plot.tuning", "param"): "standardize"}
 OWN_VALUES |= {("EarlyStopped", "inner"): "cv", ("EarlyStopped", "patience"): 1, ("Blend", "metric"): "mae"}
 OWN_VALUES |= {("Calibrated", "method"): "isotonic", ("Conformal", "level"): 0.5}
