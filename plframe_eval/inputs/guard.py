@@ -1,6 +1,6 @@
 """Checks that run inside a lazy query and still raise `InputError`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -19,9 +19,14 @@ class Check:
     """Whether `failed` reads the evidence as columns. An eager query then computes that once, and not twice."""
 
 
+def finite(value: pl.Expr, message: str) -> Check:
+    """Fails where the aggregate is infinite or NaN."""
+    return Check(~pl.col("value").is_finite(), lambda value: message, {"value": value}, of_evidence=True)
+
+
 def guarded(result: pl.Expr, failed: pl.Expr, message: Callable[..., str], **evidence: pl.Expr) -> pl.Expr:
     """`result`, unless `failed` is true for some group; then raise `message(**evidence)` for the first such group."""
-    return pl.when(all_pass([Check(failed, message, evidence)])).then(result)
+    return if_all_pass([Check(failed, message, evidence)], result)
 
 
 def all_pass(checks: Sequence[Check]) -> pl.Expr:
@@ -30,20 +35,39 @@ def all_pass(checks: Sequence[Check]) -> pl.Expr:
     Python sees a few aggregates per group and never the rows. The result must depend on this, outermost, or Polars
     drops the check.
     """
+    return _checking(checks, None) if checks else pl.lit(True)
+
+
+def if_all_pass(checks: Sequence[Check], result: pl.Expr) -> pl.Expr:
+    """`result`, or the error of the first check that fails."""
+    if any(result is one for check in checks for one in check.evidence.values()):
+        return _checking(checks, result)
+    return pl.when(all_pass(checks)).then(result)
+
+
+def _checking(checks: Sequence[Check], result: pl.Expr | None) -> pl.Expr:
+    """Runs the checks, and gives True or the `result` that is among their evidence."""
+    # Polars would compute an aggregate at each mention, so equal ones share a field.
+    fields: dict[Hashable, tuple[int, pl.Expr]] = {}
+
+    def place(aggregate: pl.Expr) -> int:
+        return fields.setdefault(aggregate.meta, (len(fields), aggregate))[0]
+
+    flags = [None if check.of_evidence else place(check.failed) for check in checks]
+    places = [{name: place(one) for name, one in check.evidence.items()} for check in checks]
+    given = None if result is None else place(result)
 
     def raise_first(findings: pl.Series) -> pl.Series:
-        table = findings.struct.unnest()
-        for position, check in enumerate(checks):
-            evidence = pl.DataFrame({name: table[f"{position} {name}"] for name in check.evidence})
-            failed = evidence.select(check.failed).to_series() if check.of_evidence else table[f"{position}"]
+        columns = findings.struct.unnest().get_columns()
+        for check, flag, named in zip(checks, flags, places, strict=True):
+            evidence = {name: columns[at] for name, at in named.items()}
+            failed = pl.DataFrame(evidence).select(check.failed).to_series() if flag is None else columns[flag]
             if failed.any():
-                raise InputError(check.message(**{one.name: one.filter(failed)[0] for one in evidence}))
-        return pl.repeat(True, len(findings), eager=True)
+                raise InputError(check.message(**{name: one.filter(failed)[0] for name, one in evidence.items()}))
+        return pl.repeat(True, len(findings), eager=True) if given is None else columns[given]
 
-    fields = [check.failed.alias(f"{position}") for position, check in enumerate(checks) if not check.of_evidence]
-    for position, check in enumerate(checks):
-        fields += [value.alias(f"{position} {name}") for name, value in check.evidence.items()]
-    return pl.struct(fields).map_batches(raise_first, pl.Boolean, is_elementwise=True)
+    findings = pl.struct(aggregate.alias(str(at)) for at, aggregate in fields.values())
+    return findings.map_batches(raise_first, pl.Boolean if result is None else pl.dtype_of(result), is_elementwise=True)
 
 
 def with_dtypes(build: Callable[..., pl.Expr], *columns: pl.Expr) -> pl.Expr:

@@ -12,7 +12,7 @@ from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.class_scores import ClassArray, score_columns
 from plframe_eval.inputs.class_scores import Prediction as Prediction
 from plframe_eval.inputs.columns import Column, as_expr, name_of
-from plframe_eval.inputs.guard import Check
+from plframe_eval.inputs.guard import Check, finite
 from plframe_eval.inputs.labels import Label, check_labels, is_positive, require_same_kind, scores_advice
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.values import Elements, Missing, Values, check_total_weight, require_number, require_threshold
@@ -171,7 +171,7 @@ class Errors(Numbers):
             f"{caller}: the errors of {show(name_of(self.columns[1]))} from {show(name_of(self.y_true))}{weighted} are "
             "too large or too small for Float64 arithmetic. Rescale the columns to be nearer to 1."
         )
-        return [Check(~value.is_finite(), lambda: message, {})]
+        return [finite(value, message)]
 
 
 class AbsoluteErrors(Errors):

@@ -11,7 +11,7 @@ from dataclasses import KW_ONLY, dataclass
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows, ratio
-from plframe_eval.inputs.guard import all_pass
+from plframe_eval.inputs.guard import Check, all_pass, if_all_pass
 from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.reducer import InMemory, Reducer
 from plframe_eval.metrics.bins import Strategy
@@ -46,10 +46,10 @@ class Recipe(ABC):
         rows = self.reader.read(caller, dtypes, Reducer() if streams else InMemory())
         value = self.value(rows)
         checks = [*rows.checks, *self.reader.check_result(caller, rows, value)]
-        return self.checked(value, all_pass(checks) if checks else pl.lit(True))
+        return self.checked(value, checks)
 
-    def checked(self, value: pl.Expr, passed: pl.Expr) -> pl.Expr:
-        return pl.when(passed).then(value)
+    def checked(self, value: pl.Expr, checks: Sequence[Check]) -> pl.Expr:
+        return if_all_pass(checks, value)
 
     @abstractmethod
     def value(self, rows: Rows) -> pl.Expr: ...
@@ -91,9 +91,9 @@ class ShareOfTable(FromTable):
 class Several(Recipe):
     """Gives a list of structs for a group. As an expression it gives a row for each."""
 
-    def checked(self, value: pl.Expr, passed: pl.Expr) -> pl.Expr:
+    def checked(self, value: pl.Expr, checks: Sequence[Check]) -> pl.Expr:
         # The list must depend on the checks even when it is empty; over no groups, `when` would lose its type.
-        return value.list.slice(passed.not_().cast(pl.Int64)).explode(empty_as_null=False)
+        return value.list.slice(all_pass(checks).not_().cast(pl.Int64)).explode(empty_as_null=False)
 
 
 class Curve(Several, FromGroup):

@@ -9,7 +9,7 @@ import polars as pl
 from plframe_eval.errors import InputError, keyword, show
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.guard import Check, with_dtypes
+from plframe_eval.inputs.guard import Check, finite, with_dtypes
 from plframe_eval.inputs.readers import Labels, Prediction, Refusal
 from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.averaging import labels_of, of_counts, of_labels
@@ -164,7 +164,7 @@ class _SummedCosts(Labels):
 
     def check_result(self, caller: str, rows: Rows, value: pl.Expr) -> list[Check]:
         message = f"{caller}: the sum of the costs is too large for Float64 arithmetic. Rescale them or the weights."
-        return [Check(~value.is_finite(), lambda: message, {})]
+        return [finite(value, message)]
 
 
 def _likelihood_ratio(positives: pl.Expr, negatives: pl.Expr, c: Counts) -> pl.Expr:
