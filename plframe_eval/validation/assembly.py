@@ -79,7 +79,7 @@ def assembled(
             overall = scorer.scores(predictions[-1], [PREDICTION], extras=beside, lists_within="split")
             if units is not None and len(indices) == len(setting.plan):
                 found = row_evidence(predictions[-1], overall, scorer, beside, units)
-                of_rows.append(found.with_columns(model=pl.lit(name)))
+                of_rows += [] if found is None else [found.with_columns(model=pl.lit(name))]
         scores.append(by_split.with_columns(model=pl.lit(name)))
         pooled.append(overall.with_columns(model=pl.lit(name)))
 

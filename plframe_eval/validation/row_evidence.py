@@ -3,18 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.evaluation.influences import influences
-from plframe_eval.inputs.columns import unused_name
+from plframe_eval.inputs.columns import as_expr, unused_name
+from plframe_eval.models.data.selection import fold_arguments
 from plframe_eval.models.predictor import PREDICTION
 from plframe_eval.splits.codes import Codes, encode_rows
 from plframe_eval.splits.plans.fold_column import EachFold
 from plframe_eval.splits.plans.plan import Plan
-from plframe_eval.splits.plans.schemes import Folds, columns_read, read_columns
+from plframe_eval.splits.plans.schemes import Folds, columns_of, columns_read, read_columns
 from plframe_eval.validation.scoring import Scorer
 
 # More units than this are dealt into as many buckets. A union of independent units is itself one.
@@ -26,18 +28,21 @@ _FEW_RUNS = 0.6
 def independent_units(folds: Folds, plan: Plan) -> pl.Series | None:
     """For each input row, the number of its group or its own. None unless the splits are rounds of scattered folds.
 
-    The groups are the coarsest values, among the columns that `folds` reads, that the folds keep whole; or else
-    runs of neighbouring rows in one fold, if those are longer than chance makes them. One stored fold column that
-    shows neither may hide groups, so it gives None too. Several rounds reveal such groups by their disagreement.
+    The groups are the coarsest values, among the columns and expressions that `folds` reads, that the folds keep
+    whole; or else runs of neighbouring rows in one fold, if those are longer than chance makes them. One stored fold
+    column that shows neither may hide groups, so it gives None too. Several rounds reveal them by their disagreement.
     """
     if not all(isinstance(split.layout, EachFold) for split in plan):
         return None
-    cells, names = plan[0].cells, [] if isinstance(folds, str) else columns_read(folds) or []
-    columns = read_columns(plan[0].source, *names) if names else []
+    cells, first = plan[0].cells, next(iter(columns_of(folds)), None)
+    is_stored = first is None or isinstance(first, str)
+    keys = [] if first is None or is_stored else fold_arguments(first) or columns_read(first) or []
+    columns = read_columns(plan[0].source, *keys) if keys else []
     units: Codes = np.arange(plan.height)
-    count, is_stored = plan.height, isinstance(folds, str | Plan)
-    for keys in [[column] for column in columns] + [columns] * (len(columns) > 1):
-        codes, found = encode_rows(keys)
+    count = plan.height
+    # The columns of one group= are neighbours among a function's arguments.
+    for start, stop in combinations(range(len(columns) + 1), 2):
+        codes, found = encode_rows(columns[start:stop])
         if cells.count <= found < count and _is_whole(codes, found, cells.codes):
             # A column with a value for each fold is the folds themselves.
             if found == cells.count:
@@ -65,19 +70,21 @@ def row_evidence(
     extras: Mapping[str, str],
     units: pl.Series,
     by: str | None = None,
-) -> pl.DataFrame:
-    """`[by,] metric, unit, deviation, skill` for one model's predictions, whose values are `pooled`.
+) -> pl.DataFrame | None:
+    """`[by,] metric, unit, deviation, skill` for one model's predictions, whose values are `pooled`. None if empty.
 
     `deviation` is how far a unit's rows move the metric, and `skill` how far shuffling the predictions moves it.
     """
     keys, unit = [*filter(None, [by]), "metric"], unused_name("unit", predictions.columns)
     options: dict[str, Any] = {"by": by, "extras": extras, "lists_within": "split"}
-    of_units = replace(scorer, measure=partial(influences, cluster=unit))
-    deviations = of_units.scores(
-        predictions.with_columns(units[predictions["row"]].alias(unit)), [PREDICTION], **options
-    )
-    if deviations.is_empty():
-        return deviations.with_columns(skill=0.0)
+    in_units, metrics = predictions.with_columns(units[predictions["row"]].alias(unit)), scorer.metrics
+    # A list that lies in several units ties them together, so they can say nothing of its metrics.
+    lists = pl.struct(map(as_expr, scorer.query)) if any(one.per_query for one in metrics) else None
+    if lists is not None and in_units.select((as_expr(unit).n_unique().over(lists) > 1).any()).item():
+        metrics = [one for one in metrics if not one.per_query]
+    of_units = replace(scorer, metrics=metrics, measure=partial(influences, cluster=unit))
+    if not metrics or (deviations := of_units.scores(in_units, [PREDICTION], **options)).is_empty():
+        return None
     order = pl.Series(np.random.default_rng(0).permutation(predictions.height))
     shuffled = predictions.with_columns(predictions[name].gather(order) for name in {PREDICTION, *extras.values()})
     judged = replace(scorer, metrics=[one for one in scorer.metrics if one.name in deviations["metric"]])

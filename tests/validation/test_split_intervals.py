@@ -65,13 +65,19 @@ def test_a_clear_fit_on_many_rows_has_the_interval_of_its_rows_losses():
 
 
 @pytest.mark.parametrize(
-    "folds", [pe.kfold(5, group="id", stratify="half"), pe.repeated_splits(2, n_splits=5, group="id")]
+    "folds",
+    [
+        pe.kfold(5, group="id", stratify="half"),
+        pe.repeated_splits(2, n_splits=5, group="id"),
+        pe.kfold(5, group=pl.col("row") % 200),
+        pe.kfold(5, group=[pl.col("id") % 2, pl.col("id") // 2], stratify=pl.col("row") // 200),
+    ],
 )
 def test_copies_of_a_groups_row_do_not_narrow_the_interval(folds):
     once = FRAME.with_row_index("id").with_columns(half=pl.col("a") > 0)
     widths = [
         pe.cross_validate(frame, pe.Linear(), features="a", target="y", folds=folds, metrics="mse").summary
-        for frame in (once, pl.concat([once] * 9))
+        for frame in (once.with_row_index("row"), pl.concat([once] * 9).with_row_index("row"))
     ]
     assert [one["method"].item() for one in widths] == ["out_of_fold"] * 2
     plain, copied = ((one["upper"] - one["lower"]).item() for one in widths)
@@ -102,6 +108,15 @@ def test_neighbouring_rows_of_a_stored_fold_are_a_group_and_whole_blocks_are_tim
     )
     np.testing.assert_allclose(copied["lower", "upper"], plain["lower", "upper"], rtol=0.01)
     assert blocked["method"].item() == "nadeau_bengio"
+
+
+@pytest.mark.parametrize(("group", "method"), [(None, "nadeau_bengio"), ("user", "out_of_fold")])
+def test_lists_are_units_only_where_the_folds_keep_them_whole(group, method):
+    frame = FRAME.with_columns(y=pl.col("y") > 0, user=pl.int_range(200) % 20)
+    options = {"features": "a", "target": "y", "folds": pe.kfold(4, group=group), "query": "user"}
+    for metrics in ["precision_at_k@2"], ["precision_at_k@2", "mse"]:
+        cv = pe.cross_validate(frame, pe.Linear(), metrics=metrics, **options)
+        assert cv.summary["method"].to_list() == [method, "out_of_fold"][: len(metrics)]
 
 
 def test_time_and_own_metrics_are_judged_by_the_splits_scores():

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from plframe_eval.errors import InputError, listing, show, warn
-from plframe_eval.inputs.columns import Column, Columns, as_list, name_of
+from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of
 from plframe_eval.inputs.selectors import expanded
 from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.splits.plans.purged import PurgedSplits
@@ -84,3 +84,10 @@ def fold_columns(folds: "Folds | Sequence[Folds | None] | None") -> list[Column]
 def makes_folds(column: Column) -> bool:
     """Whether it works folds out with a function, as `kfold` does. Only an expression's text shows that it has one."""
     return not isinstance(column, str) and ".python_udf(" in str(column)
+
+
+def fold_arguments(column: Column) -> list[pl.Expr]:
+    """The strata, groups and times that a function such as `kfold` was given, in order. Of other folds, none."""
+    if not makes_folds(column):
+        return []
+    return [one for one in as_expr(column).meta.undo_aliases().meta.pop() if roots([one]) and not makes_folds(one)]

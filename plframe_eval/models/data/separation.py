@@ -13,7 +13,7 @@ import polars as pl
 from plframe_eval.errors import listing
 from plframe_eval.inputs.columns import Column, as_expr, name_of
 from plframe_eval.inputs.labels import is_text
-from plframe_eval.models.data.selection import fold_columns, makes_folds, roots
+from plframe_eval.models.data.selection import fold_arguments, fold_columns, roots
 from plframe_eval.splits.codes import Ints
 from plframe_eval.splits.plans.fold_column import Named
 from plframe_eval.splits.plans.forward import Forward
@@ -101,10 +101,7 @@ def _keys(frame: pl.LazyFrame, columns: Sequence[Column], is_stored: bool) -> It
     for name, dtype in frame.collect_schema().items():
         if is_key_type(dtype) and (name in read or (is_stored and not dtype.is_float())):
             yield name
-    for column in filter(makes_folds, columns):
-        for argument in as_expr(column).meta.undo_aliases().meta.pop():
-            if roots([argument]) and not argument.meta.is_column() and not makes_folds(argument):
-                yield argument
+    yield from (argument for column in columns for argument in fold_arguments(column) if not argument.meta.is_column())
 
 
 def _codes(frame: pl.LazyFrame, columns: Sequence[Column]) -> Ints:
