@@ -17,7 +17,7 @@ from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, fields_of
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation.wrappers.calibration_maps import Method, Parameters, applied, learnt
-from plframe_eval.validation.wrappers.out_of_fold import OneModel, held_out
+from plframe_eval.validation.wrappers.out_of_fold import OneModel, held_out, note_light_weights
 from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner
 
 # What a map takes: the prediction as it is, the exact log-odds behind a probability, or a probability's logarithm.
@@ -164,6 +164,8 @@ class Calibrated(OneModel[FittedCalibrated]):
             raise InputError('the rows to calibrate on hold one class only. Stratify the folds, or use inner="cv".')
         if not np.isfinite(scores).all():
             raise InputError("some of the scores to calibrate are infinite.")
+        if self.method == "sigmoid":
+            note_light_weights(rows, tested, "the sigmoid flattens the probabilities")
         return rows, learnt(self.method, scores, truth[-len(scores) :], weights[weights > 0])
 
     def _fit(self, rows: FitRows) -> FittedCalibrated:

@@ -15,7 +15,7 @@ from plframe_eval.models.data.task import Floats
 from plframe_eval.models.learner import Output
 from plframe_eval.models.predictor import LABELS, LOWER, UPPER, fields_of, restored, stored_labels
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.validation.wrappers.out_of_fold import OneModel
+from plframe_eval.validation.wrappers.out_of_fold import OneModel, note_light_weights
 from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner
 
 
@@ -126,6 +126,7 @@ class Conformal(OneModel[FittedConformal]):
         positions = np.concatenate([test.positions() for test in tests])
         weights = task.weights(tested)
         weights = (1 if weights is None else weights) / np.bincount(positions)[positions]
+        note_light_weights(rows, tested, "the margin is too wide")
         level = float(self.level)
         return FittedConformal(self._held[0]._fit(rows), level, _margin(errors, weights, level), labels)
 

@@ -106,3 +106,12 @@ def test_a_fitted_wrappers_pickle_names_only_our_public_classes():
     stack = pe.Stack([{"a": pe.Logistic(), "b": pe.Baseline()}, {"c": pe.Blend()}], inner="dev")
     fitted = pe.Conformal(pe.Calibrated(stack, inner="dev"), inner="dev").fit(FRAME, **TASK)
     assert OnlyOurs(io.BytesIO(pickle.dumps(fitted))).load() == fitted
+
+
+@pytest.mark.parametrize("wrapper", [pe.Calibrated, pe.Conformal])
+def test_weights_that_are_shares_get_a_warning(wrapper):
+    frame = pl.DataFrame({"y": [False, True] * 30, "share": 1 / 60, "half": 0.5})
+    model, options = wrapper(pe.Baseline()), {"target": "y", "folds": pe.kfold(2)}
+    with pytest.warns(UserWarning, match="Divide them by their mean"):
+        model.fit(frame, sample_weight="share", **options)
+    model.fit(frame, sample_weight="half", **options)
