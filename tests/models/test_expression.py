@@ -66,3 +66,9 @@ def test_training_rows_without_a_value_score_null_with_a_warning():
 def test_what_could_leak_or_cannot_predict_is_refused(model, target, message):
     with pytest.raises(pe.InputError, match=message):
         validated({"rule": model}, target=target)
+
+
+def test_a_search_names_expressions_by_their_text():
+    frame = pl.DataFrame({"far": [9, 9, 9, 9], "near": [1, 2, 3, 5], "y": [1, 2, 3, 4]})
+    fitted = pe.Tuned([pl.col("far"), pl.col("near")], metric="mae").fit(frame, target="y", folds=pe.kfold(2))
+    assert fitted.best_params == {"candidate": 'col("near")'}

@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+import polars as pl
 
 from plframe_eval.errors import InputError, listing, show
 from plframe_eval.models.adapter import ModelLike, as_learner
@@ -162,7 +163,7 @@ def named_models(given: ModelLike) -> dict[str | None, ModelLike]:
     """The models to choose among. One that is alone has no name."""
     if not isinstance(given, list | tuple):
         return dict(given) if isinstance(given, Mapping) else {None: given}
-    shown = zip(given, map(repr, given), strict=True)
+    shown = [(one, str(one) if isinstance(one, pl.Expr) else repr(one)) for one in given]
     names = [type(one).__name__ if " at 0x" in text else " ".join(text.split()) for one, text in shown]
     counts = Counter(names)
     return {name if counts[name] == 1 else f"{name} #{at}": given[at] for at, name in enumerate(names)}
