@@ -315,7 +315,7 @@ def test_an_undeclared_metric_sees_scores_in_every_section(beside, scored, words
     text = words(pe.report(rows, "y", ["old", "new"], metrics=[SQUARED, *beside], by=pl.col("g") > 0))
     old, new = (sk.brier_score_loss(rows["y"], rows[name]) for name in ("old", "new"))
     assert f"“new” has the best squared, {new:.3f}" in text
-    assert f"new {new - old:.3f}" in text
+    assert f"new all rows {new - old:.3f}" in text
     assert f"false 25 {sk.brier_score_loss(*rows.filter(g=0).select('y', 'old')):.3f}" in text
     assert "For squared, the scores are taken as they are." in text
     assert (f"{sk.f1_score(rows['y'], rows['new'] >= 0.5):.3f}" in text) == bool(beside)
