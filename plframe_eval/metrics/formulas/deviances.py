@@ -111,7 +111,7 @@ def d2_tweedie(y_true: Column, y_pred: Column, *, power: float, **options: Unpac
         mean, curved = rows.mean(rows.truth), rows.mean(_convex(rows.truth, power))
         of_mean = 2 * (curved - _convex(mean, power))
         is_lost = (of_mean.abs() <= _LOST_IN_ROUNDING * (curved.abs() + mean ** (2 - power))) & of_mean.is_finite()
-        share = rows.mean(_deviance(rows, power)) / of_mean.replace(math.inf, math.nan)
+        share = 2 * rows.mean(_half_deviance(rows, power)) / of_mean.replace(math.inf, math.nan)
         return pl.when(varies(rows, rows.truth), mean > 0, ~is_lost).then(1 - share)
 
     return FromSums(_Amounts(y_true, y_pred, **options, power=power), r_squared if power == 0 else formula)
@@ -163,19 +163,18 @@ def _msle(rows: Rows) -> pl.Expr:
 def _mean_deviance(reader: _Amounts) -> Recipe:
     if reader.power == 0:
         return FromSums(reader, mean_squared_error, is_mean=True)
-    return FromSums(reader, lambda rows: rows.mean(_deviance(rows, reader.power)), is_mean=True)
+    return FromSums(reader, lambda rows: 2 * rows.mean(_half_deviance(rows, reader.power)), is_mean=True)
 
 
-def _deviance(rows: Rows, power: float) -> pl.Expr:
-    """Each row's deviance. In terms of target / prediction, an exact prediction gives exactly 0."""
+def _half_deviance(rows: Rows, power: float) -> pl.Expr:
+    """Half of each row's deviance. In terms of target / prediction, an exact prediction gives exactly 0."""
     quotient = rows.truth / rows.prediction
     if power == 1:
-        half = _convex(quotient, power) - (quotient - 1)
-    elif power == 2:
-        half = _convex(quotient, power) + (quotient - 1)
-    else:
-        half = (quotient.clip(0) ** (2 - power) - 1 - (2 - power) * (quotient - 1)) / ((1 - power) * (2 - power))
-    return 2 * half.clip(0) * rows.prediction ** (2 - power)
+        return (_convex(quotient, power) - (quotient - 1)).clip(0) * rows.prediction
+    if power == 2:
+        return (quotient - 1 - quotient.log()).clip(0)
+    curved = (quotient.clip(0) ** (2 - power) - 1 - (2 - power) * (quotient - 1)) / ((1 - power) * (2 - power))
+    return curved.clip(0) * rows.prediction ** (2 - power)
 
 
 def _convex(value: pl.Expr, power: float) -> pl.Expr:
