@@ -34,7 +34,8 @@ class ClassReader(Reader):
         if isinstance(truth, Elements) and self.sets == "refused":
             raise InputError(
                 f"{truth.caller}: takes one label a row, and {show(truth.name)} holds lists. For one label against "
-                "the rest, pass pl.col(...).list.contains(label) and that label's prediction."
+                "the rest, pass pl.col(...).list.contains(label) and that label's prediction. For one-hot rows, pass "
+                "their arg_max()."
             )
         if not isinstance(truth, Elements) and self.sets == "required":
             raise InputError(
@@ -54,9 +55,11 @@ class ClassLabels(ClassReader):
             n_labels = len(labels.categories) if isinstance(labels, pl.Enum) else None
             return actual, predicted_set(predicted, pl.lit(n_labels)), checks
         require_same_kind(truth, prediction)
-        if truth.dtype != prediction.dtype and pl.Boolean in (truth.dtype, prediction.dtype):
-            truth, prediction = truth.score(), prediction.score()
         checks = [_check_whole(labels) for labels in (truth, prediction) if _may_have_fraction(labels.dtype)]
+        if truth.dtype != prediction.dtype and pl.Boolean in (truth.dtype, prediction.dtype):
+            flags, numbers = (truth, prediction) if truth.dtype == pl.Boolean else (prediction, truth)
+            checks.append(_check_false_matches(flags, numbers))
+            truth, prediction = truth.score(), prediction.score()
         return class_name(truth), class_name(prediction), checks
 
 
@@ -355,7 +358,9 @@ def _check_not_indicators(labels: Elements) -> list[Check]:
         return []
     (least, most), lists, reduce = labels.extremes(), labels.lists.list, labels.reduce
     repeats = reduce.max(lists.n_unique() < lists.len())
-    return [Check(repeats & (reduce.min(least) >= 0) & (reduce.max(most) <= 1), lambda: message, {})]
+    # Two flags of which one is set repeat nothing, but then every row would hold the same two labels, in either order.
+    is_one_hot = (reduce.min(lists.len()) == 2) & (reduce.min(lists.first()) < reduce.max(lists.first()))
+    return [Check((repeats | is_one_hot) & (reduce.min(least) >= 0) & (reduce.max(most) <= 1), lambda: message, {})]
 
 
 def _check_lengths(truth: Values, scores: Values, matrix: ScoreMatrix) -> Check:
@@ -398,6 +403,20 @@ def _check_whole(labels: Values) -> Check:
     present = ~labels.is_missing
     found = labels.reduce.max(pl.when(present & ~_is_whole(labels)).then(labels.expr))
     return Check(found.is_not_null(), message, {"found": found})
+
+
+def _check_false_matches(flags: Values, numbers: Values) -> Check:
+    """Fails for Booleans beside labels such as -1/+1, where false would be a class of its own and always wrong."""
+
+    def message(found: float) -> str:
+        return (
+            f"{flags.caller}: as classes, false and true in {show(flags.name)} are 0 and 1, but {show(numbers.name)} "
+            f"has {found:g} and no 0. Give both columns the same labels."
+        )
+
+    label, reduce = numbers.number().fill_nan(None), numbers.reduce
+    found = reduce.min(pl.when(label != 1).then(label))
+    return Check(found.is_not_null() & ~reduce.max(label == 0), message, {"found": found})
 
 
 def _check_sum(scores: Sequence[Values], matrix: ScoreMatrix) -> Check:

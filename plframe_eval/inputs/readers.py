@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from plframe_eval.errors import InputError, keyword, require_choice, show
+from plframe_eval.errors import InputError, keyword, require_choice, show, worded
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.class_scores import ClassArray, score_columns
 from plframe_eval.inputs.class_scores import Prediction as Prediction
@@ -256,10 +256,11 @@ class Labels(Scores):
 
     def interpret(self, truth: Values, prediction: Values) -> Reading:
         if isinstance(truth, Elements):
+            average = worded('average="micro"', command="--metric NAME,average=micro")
             raise InputError(
                 f"{truth.caller}: {show(truth.name)} holds several labels a row, so this needs a metric that averages "
-                f'over them. Pass {keyword("average", "micro")}, "macro", "weighted" or "samples", with predicted '
-                "labels, or with scores by class and a threshold."
+                f'over them. Pass {average}, "macro", "weighted" or "samples", with predicted labels, or with scores '
+                "by class and a threshold."
             )
         positive = is_positive(truth, self.pos_label)
         if self.threshold is not None:

@@ -161,4 +161,7 @@ def require_number(
 def require_threshold(caller: str, threshold: object) -> None:
     is_number = isinstance(threshold, Real | Decimal) and not isinstance(threshold, bool)
     if not is_number or (not isinstance(threshold, Integral) and threshold != threshold):
-        raise InputError(f"{caller}: threshold must be a number; got {show(threshold)}.")
+        advice = " For a threshold per row, pass score >= threshold as the predictions." * isinstance(
+            threshold, pl.Expr
+        )
+        raise InputError(f"{caller}: threshold must be a number; got {show(threshold)}.{advice}")

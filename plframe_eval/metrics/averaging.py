@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, get_args
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice, show
+from plframe_eval.errors import InputError, require_choice
 from plframe_eval.inputs.checked_rows import Rows, mean_where_defined, ratio
 from plframe_eval.inputs.classes import ClassLabels, ClassScores, MostProbable, Sets, WholeSets, refuse_by_class
 from plframe_eval.inputs.columns import Column
@@ -50,7 +50,11 @@ def of_labels(
         refuse_by_class(caller, top=top)
         reader = class_reader(caller, labels, sets="required" if average == "samples" else "allowed")
     elif average in ("per_class", "samples"):
-        reason = f"average={show(average)} needs predicted labels, not a threshold. Make them first."
+        each = "class" if average == "per_class" else "row"
+        reason = (
+            f"a value for each {each} needs predicted labels, not one score and a threshold. "
+            "Make them first, as with pl.col(...) >= 0.5."
+        )
         reader = Refusal(y_true, y_pred, reason=reason)
     else:
         return of_counts(labels, top, formula if overall else lambda counts: _of_both_classes(formula, counts, average))

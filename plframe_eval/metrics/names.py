@@ -32,11 +32,11 @@ _OTHERS = {
     "rmsle": "root_mean_squared_log_error",
     "r2": "r_squared rsq",
     "pinball": "mean_pinball_loss quantile_loss",
-    "d2_pinball": "d2_absolute_error",
+    "fbeta": "f2 f_beta",
     "poisson_deviance": "mean_poisson_deviance",
     "gamma_deviance": "mean_gamma_deviance",
     "tweedie_deviance": "mean_tweedie_deviance",
-    "hit_rate_at_k": "hit_rate hits",
+    "hit_rate_at_k": "hit_rate hit hits hr success",
 }
 _OURS = {other: name for name, others in _OTHERS.items() for other in others.split()}
 _CLUSTERING = re.compile("rand$|mutual_info|silhouette|homogeneity|completeness|v_measure|fowlkes|calinski|davies")

@@ -63,3 +63,15 @@ def test_numbered_classes_come_in_their_order_and_a_tie_goes_to_the_least():
 def test_a_broken_rule_is_explained(make, message, engine):
     with pytest.raises(pe.InputError, match=message):
         pl.LazyFrame({"y": [1, 2], **SCORES}).select(make()).collect(engine=engine)
+
+
+@pytest.mark.parametrize("labels", [[-1, 1], [2.0, 1.0]])
+def test_booleans_are_refused_as_classes_beside_numbers_that_have_no_zero(labels):
+    rows = pl.DataFrame({"y": labels, "called": [False, True]})
+    for expr in pe.hamming_loss("y", "called"), pe.f1("called", "y", average="macro"):
+        with pytest.raises(pe.InputError, match=f'"y" has {labels[0]:g} and no 0'):
+            rows.select(expr)
+    with pytest.raises(pe.InputError, match="and no 0"):
+        pe.class_report(rows, "y", "called")
+    assert rows.select(pe.hamming_loss(pl.col("y") == 1, pl.col("called").cast(pl.Int8))).item() == 0
+    assert rows.tail(1).select(pe.hamming_loss("y", "called")).item() == 0

@@ -101,6 +101,7 @@ def test_a_label_never_used_is_left_out_of_means_and_counts_in_hamming_loss():
         (pe.f1("ids", "called", average="macro"), "their labels cannot match"),
         (pe.f1(pl.col("flags").cast(pl.List(pl.Int8)), "ids", average="macro"), "looks like a flag"),
         (pe.roc_auc("flags", "array"), "looks like a flag"),
+        (pe.f1(pl.concat_arr(pl.col("g") % 2, 1 - pl.col("g") % 2), "ids", average="macro"), "looks like a flag"),
         (pe.roc_auc(pl.col("ids") + 1, "array"), "holds the class 4"),
         (pe.roc_auc("tags", {"a": "w", "b": "g"}), 'the class "c" of "tags" has no score column'),
         (pe.log_loss("tags", "struct"), "takes one label a row"),
