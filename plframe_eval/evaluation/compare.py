@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import cycle
 from typing import Any
 
 import polars as pl
@@ -17,7 +17,6 @@ from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
-from plframe_eval.metrics.declaration import Metric
 from plframe_eval.uncertainty.confidence import Confidence, Method
 from plframe_eval.uncertainty.differences import Differences
 from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust, span, t_tests
@@ -121,8 +120,8 @@ def compare(
         review_options(wide, wanted, options)
 
         def tables(found: Findings) -> Iterator[pl.DataFrame]:
-            pairs = zip(product(list(wide.models)[1:], wanted), planned.tables(found), strict=True)
-            parts = (_for_testing(wide, *contrast, threshold, table) for contrast, table in pairs)
+            spans = cycle(span(one.bounds_for(by_class=wide.by_class)) for one in wanted)
+            parts = (table.with_columns(widest=next(spans)) for table in planned.tables(found))
             yield t_tests(pl.concat(parts, how="diagonal_relaxed"), confidence.level, adjust)
 
         return wide.result(fields, tables)
@@ -141,12 +140,3 @@ def _baseline_first(request: Request, baseline: str | None) -> Request:
     if baseline not in request.models:
         raise InputError(f"compare: there is no model {show(baseline)}. {suggestion(str(baseline), request.models)}")
     return replace(request, models={baseline: request.models[baseline], **request.models})
-
-
-def _for_testing(request: Request, model: str, metric: Metric, threshold: object, table: pl.DataFrame) -> pl.DataFrame:
-    """One model's differences in one metric, with the `identical` and `widest` that `t_tests` needs."""
-    # The same scores under two thresholds are not the same predictions.
-    is_cut = metric.takes in ("label", None)
-    if is_cut and isinstance(threshold, Mapping) and threshold[model] != threshold[next(iter(request.models))]:
-        table = table.with_columns(identical=False)
-    return table.with_columns(widest=span(metric.bounds_for(by_class=request.by_class)))

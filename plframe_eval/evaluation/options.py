@@ -8,7 +8,7 @@ import polars as pl
 from plframe_eval.engine import within
 from plframe_eval.engine.request import Request
 from plframe_eval.errors import InputError, keyword, listing, show, suggestion, warn, warn_unused
-from plframe_eval.metrics.declaration import Metric, is_declared, shared_options
+from plframe_eval.metrics.declaration import Metric, accepted_options, is_declared, shared_options
 from plframe_eval.metrics.own import is_cut_unasked
 
 _DEFAULTS = {"pos_label": None, "threshold": None, "inclusive": True, "average": None}
@@ -18,6 +18,12 @@ def shared_by_metrics(request: Request, **options: Any) -> dict[str, Any]:
     """The options for `Measures`. A mapping of thresholds must name exactly the models."""
     if isinstance(thresholds := options["threshold"], Mapping):
         for name in thresholds:
+            if name not in request.models and len(request.models) == 1 and "model" in request.by.values():
+                raise InputError(
+                    f"{request.caller}: threshold= has one threshold for each score column, and {show(name)} is none. "
+                    'For long predictions, pass pl.col(...) >= pl.col("model").replace_strict(thresholds) as the '
+                    "predictions, and no threshold."
+                )
             if name not in request.models:
                 raise InputError(
                     f"{request.caller}: threshold= names {show(name)}, which is no model. "
@@ -28,6 +34,13 @@ def shared_by_metrics(request: Request, **options: Any) -> dict[str, Any]:
                 f"{request.caller}: threshold= has none for {listing(lacking)}. "
                 "Give each model its own, or None if it predicts labels."
             )
+        for metric in request.metrics if len(set(thresholds.values())) > 1 else []:
+            takes_risk = is_declared(metric) and "risk" in accepted_options(metric)
+            if takes_risk and metric.options.get("risk") is None and not metric.has_cut:
+                raise InputError(
+                    f"{request.caller}: {show(metric.name)} would weigh each model's false positives by its own "
+                    "threshold, so the values could not be compared. Set one risk for all: pe.metric(..., risk=)."
+                )
     return options
 
 

@@ -3,18 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import polars as pl
 
-from plframe_eval.engine.measures import Measure, Measures
+from plframe_eval.engine.measures import Measure, Measures, options_for
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.class_scores import ClassArray, map_scores, score_columns
 from plframe_eval.inputs.columns import as_expr, name_of
-from plframe_eval.inputs.readers import AsGiven
-from plframe_eval.metrics.declaration import Metric, recipe_of
+from plframe_eval.metrics.declaration import Metric, recipe_of, shared_options
 from plframe_eval.uncertainty.bootstrap.bounds import standard_error, why_none
 from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, beside
 from plframe_eval.uncertainty.confidence import NO_METHOD, NO_SPREAD, ONE_OF_A_CLASS, Confidence, Method
@@ -55,7 +54,7 @@ class Differences:
         """`slice, model, baseline, metric, value, baseline_value, n, error, freedom, n_undefined, method, identical`.
 
         There is a table for each model and then each metric. `freedom` is that of Student's t, and `identical` says
-        whether the two models' scores are the same in every row.
+        whether the two models' predictions are the same in every row.
         """
         found = self._plan.complete(found)
         estimates, bootstrap = self._delta.run(found), Bootstrap(self._request, self._confidence)
@@ -85,8 +84,7 @@ class Differences:
 
     def _contrast(self, model: str, metric: Metric) -> _Contrast:
         request, survey = self._request, self._request.survey
-        scores, baseline_scores = paired_scores(request, metric, model, self._baseline)
-        same = identical(survey, scores, baseline_scores)
+        scores, baseline_scores, same = paired_scores(request, metric, self._options, model, self._baseline)
         pair = [scores, baseline_scores] if recipe_of(metric).is_auc else []
         recipes = [recipe_of(metric, request.truth, one, **self._options) for one in pair]
         formula: Method | None = "delong" if recipes and all(recipe.is_auc for recipe in recipes) else None
@@ -115,18 +113,29 @@ class Differences:
         )
 
 
-def paired_scores(request: Request, metric: Metric, model: str, baseline: str) -> tuple[ScoreColumns, ScoreColumns]:
-    """The two models' scores, each missing wherever the other's are. A ranked list stays as its own model made it."""
+def paired_scores(
+    request: Request, metric: Metric, options: Mapping[str, Any], model: str, baseline: str
+) -> tuple[ScoreColumns, ScoreColumns, pl.Expr]:
+    """The two models' scores, and the formula, of a slice's totals, for whether they predict the same in every row.
+
+    Each one's scores are missing wherever the other's are, but a ranked list stays as its own model made it.
+    """
     own, other = request.models[model], request.models[baseline]
     if isinstance(own, dict) and isinstance(other, dict) and own.keys() == other.keys():
         own = {label: own[label] for label in other}
-    if request.missing == "raise" or metric.per_query:
-        return own, other
-    return _where_scored(request, own, other), _where_scored(request, other, own)
+
+    def complete(name: str) -> pl.Expr:
+        settings = options_for(name, options) | {"sample_weight": None, "missing": "drop"}
+        reader = recipe_of(metric, request.truth, request.models[name], **settings).reader
+        return cast(pl.Expr, request.survey.plain_rows(reader, metric.name).complete)
+
+    if request.missing == "drop" and not metric.per_query:
+        own, other = _only(own, complete(baseline)), _only(other, complete(model))
+    cuts = {shared_options([metric], **options_for(one, options)).get("threshold") for one in (model, baseline)}
+    return own, other, _identical(request.survey, own, other) if len(cuts) == 1 else pl.lit(False)
 
 
-def identical(survey: Survey, scores: ScoreColumns, other: ScoreColumns) -> pl.Expr:
-    """The formula, of a slice's totals, for whether two models' scores are the same in every row."""
+def _identical(survey: Survey, scores: ScoreColumns, other: ScoreColumns) -> pl.Expr:
     columns, others = ([as_expr(column) for column in score_columns(one)] for one in (scores, other))
     if _classes(scores) != _classes(other) or list(map(survey.dtype, columns)) != list(map(survey.dtype, others)):
         return pl.lit(False)
@@ -141,9 +150,7 @@ def _classes(scores: ScoreColumns) -> object:
     return scores.positions if isinstance(scores, ClassArray) else list(scores) if isinstance(scores, Mapping) else None
 
 
-def _where_scored(request: Request, scores: ScoreColumns, other: ScoreColumns) -> ScoreColumns:
-    complete = request.survey.plain_rows(AsGiven(request.truth, other, None, "drop"), request.caller).complete
-    assert complete is not None
+def _only(scores: ScoreColumns, complete: pl.Expr) -> ScoreColumns:
     return map_scores(scores, lambda column: pl.when(complete).then(column).alias(name_of(column)))
 
 

@@ -23,7 +23,7 @@ from plframe_eval.uncertainty.confidence import LEAST_UNITS, NO_SPREAD, ROUNDING
 from plframe_eval.uncertainty.delta.estimates import Delta, bounds_of, is_linear
 from plframe_eval.uncertainty.delta.margins import away_from_bounds, critical
 from plframe_eval.uncertainty.delta.unit_sums import UNIT, UnitSums
-from plframe_eval.uncertainty.differences import identical, paired_scores
+from plframe_eval.uncertainty.differences import paired_scores
 
 # Strata are themselves the units if there are `_MANY`, with on average under `_SMALL` times as many rows as there are
 # strata. Their own errors would then be rough and costly, and most of the spread between them is noise anyway.
@@ -61,10 +61,9 @@ class StrataDifferences:
         baselines: dict[str, Measure] = {}
         for model in models:
             for metric in metrics:
-                scores, others = paired_scores(request, metric, model, self._baseline)
+                scores, others, same = paired_scores(request, metric, options, model, self._baseline)
                 if metric.name not in baselines or request.missing == "drop":
                     baselines[metric.name] = plan.add(self._baseline, metric, others)
-                same = identical(request.survey, scores, others)
                 self._errors.want(plan.add(model, metric, scores), baselines[metric.name], same)
 
     def tables(self, found: Findings) -> Iterator[pl.DataFrame]:

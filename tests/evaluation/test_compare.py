@@ -205,3 +205,40 @@ def test_no_rows(scored):
 def test_bad_input(scored, models, options, message):
     with pytest.raises(pe.InputError, match=message):
         pe.compare(scored, "y", models, **options)
+
+
+def test_within_strata_the_same_scores_under_two_thresholds_are_two_models():
+    rng = np.random.default_rng(0)
+    rows = pl.DataFrame({"y": rng.integers(2, size=200), "s": rng.random(200), "month": np.arange(200) % 2})
+    cuts = {"low": 0.3, "high": 0.6}
+    options = {"metric": ["f1", "precision@10%"], "within": "month", "threshold": cuts}
+    found = pe.compare(rows, "y", dict.fromkeys(cuts, "s"), **options)
+    copied = pe.compare(rows, "y", {"low": "s", "high": pl.col("s") + 1e-12}, **options)
+    assert found["p_value"][0] < 0.05
+    assert found.select(TEST[:-1]).row(0) == pytest.approx(copied.select(TEST[:-1]).row(0))
+    assert found.select("lower", "upper").row(1) == (0, 0)
+
+
+def test_net_benefit_is_compared_at_one_risk():
+    rows = pl.DataFrame({"y": [1, 0, 1, 0], "a": [0.9, 0.3, 0.2, 0.1], "b": [0.9, 0.3, 0.2, 0.1]})
+    options = {"threshold": {"a": 0.2, "b": 0.5}}
+    with pytest.raises(pe.InputError, match="Set one risk for all"):
+        pe.compare(rows, "y", ["a", "b"], metric="net_benefit", **options)
+    found = pe.compare(rows, "y", ["a", "b"], metric=pe.metric("net_benefit", risk=0.2), **options)
+    assert found["difference"].item() == pytest.approx(1 / 4 - (2 - 0.25) / 4)
+
+
+def test_a_threshold_by_model_on_long_predictions_is_told_how():
+    rows = pl.DataFrame({"y": [1, 1], "s": [0.4, 0.4], "model": ["a", "b"]})
+    cuts = {"a": 0.3, "b": 0.5}
+    with pytest.raises(pe.InputError, match="replace_strict"):
+        pe.evaluate(rows, "y", "s", by="model", metrics="recall", threshold=cuts)
+    called = pl.col("s") >= pl.col("model").replace_strict(cuts)
+    assert pe.evaluate(rows, "y", called, by="model", metrics="recall")["value"].to_list() == [1, 0]
+
+
+@pytest.mark.parametrize("models", [["whole", "holed"], ["holed", "whole"]])
+def test_a_null_label_in_one_models_list_drops_the_row_for_both(models):
+    rows = pl.DataFrame({"y": [[1], [2], [3]], "whole": [[2], [2], [3]], "holed": [[1, None], [2], [3]]})
+    found = pe.compare(rows, "y", models, metric="accuracy", missing="drop")
+    assert found.select("value", "baseline_value", "n").row(0) == (1, 1, 2)
