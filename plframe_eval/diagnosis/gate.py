@@ -15,7 +15,7 @@ from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import require_direction
 
 
-@same_kind
+@same_kind  # type: ignore[arg-type]  # mypy fears a second `frame` among the options.
 def gate(
     frame: Frame,
     y_true: Column,

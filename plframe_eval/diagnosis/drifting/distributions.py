@@ -39,7 +39,7 @@ def profiles_of(old: Side, numeric: list[str], n_bins: int) -> dict[str, Profile
     found, profiles = request.survey.run(request.start()), {}
     room = found.workers.budget.working // (_BYTES_PER_STEP * 2)
     for name, ranking in rankings.items():
-        edges, steps, count = [], [], 0
+        edges, steps, count = [], list[pl.DataFrame](), 0
         for part in ranking.read(found, partial(_cumulative, n_bins)):
             edges.append(part.filter(pl.col("quantiles") > 0).select("score", is_heavy=pl.col("quantiles") > 1))
             count += part.height

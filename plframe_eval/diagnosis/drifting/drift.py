@@ -103,14 +103,14 @@ def _drifts(old: Side, new: Side, numeric: list[str], n_bins: int) -> pl.DataFra
 
     request, rows = new.planned()
     positions = want_bins(request, rows, profiles, expected)
-    held = [name for name, profile in profiles.items() if profile.steps is not None]
+    held = {name: profile.steps for name, profile in profiles.items() if profile.steps is not None}
     rankings = {name: Ranking(request.survey, present(request, rows, name)) for name in held}
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
         for name, position in positions.items():
             table = found.aligned(stability(bin_shares(found, rows, position), expected[name], name not in profiles))
             if name in rankings:
-                gaps = pl.concat(rankings[name].read(found, partial(widest_gaps, profiles[name].steps)))
+                gaps = pl.concat(rankings[name].read(found, partial(widest_gaps, held[name])))
                 distances = found.aligned(gaps.group_by(SLICE).max())["ks"]
             else:
                 distances = pl.Series([sorted_together(old, new, name) if name in profiles else None] * table.height)

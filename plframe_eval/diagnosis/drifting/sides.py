@@ -100,7 +100,9 @@ def comparable(old: Side, new: Side, categories: set[str]) -> tuple[Side, Side, 
 def _kind(dtype: pl.DataType) -> str | None:
     if dtype.is_temporal():
         return "times" if dtype in (pl.Date, pl.Datetime) else str(dtype.base_type())
-    return "numbers" if dtype.is_numeric() else "text" if is_text(dtype) else {pl.Boolean(): "Booleans"}.get(dtype)
+    if dtype == pl.Boolean:
+        return "Booleans"
+    return "numbers" if dtype.is_numeric() else "text" if is_text(dtype) else None
 
 
 def _number(column: pl.Expr, dtype: pl.DataType, both: list[pl.DataType]) -> pl.Expr:

@@ -77,9 +77,9 @@ def binned(column: pl.Series, *, is_category: bool, min_rows: int) -> Binned:
         counts = known.cast(pl.String if is_text(dtype) else known.dtype).drop_nulls().rename("level").value_counts()
         common = counts.filter(pl.col("count") >= min_rows).sort("count", "level", descending=[True, False])
         levels = common["level"].head(_MOST_LEVELS)
-        bins = known.cast(levels.dtype).replace_strict(levels, range(len(levels)), default=len(levels))
+        numbered = known.cast(levels.dtype).replace_strict(levels, range(len(levels)), default=len(levels))
         firsts = np.r_[: min(len(levels), _MOST_COARSE_LEVELS) + 1, len(levels) + 1 : len(levels) + 3]
-        return _with_axes(dtype, False, levels.to_list(), has_nan, known, bins.to_numpy(), firsts)
+        return _with_axes(dtype, False, levels.to_list(), has_nan, known, numbered.to_numpy(), firsts)
     numbers = _as_numbers(known)
     cuts = _cuts(numbers, dtype)
     bins = cuts.searchsorted(numbers, "right")

@@ -96,9 +96,9 @@ class Halves:
         """The call's request for some of its rows."""
         given = self.given
         resources = self.resources if isinstance(rows, pl.LazyFrame) else replace(self.resources, client=None)
-        units = {argument: given.named(keys) or None for argument, keys in given.units.items()}
-        columns = given.truth, given.models, given.weight
-        return Request.of(given.caller, rows, *columns, given.missing, resources, by, metrics=given.metrics, **units)
+        units: dict[str, Any] = {argument: given.named(keys) or None for argument, keys in given.units.items()}
+        columns = given.truth, given.models, given.weight, given.missing
+        return Request.of(given.caller, rows, *columns, resources, by, given.metrics, **units)
 
     def _measure(self, plan: Measures, request: Request) -> Measure:
         return plan.add(next(iter(request.models)), request.metrics[0])
