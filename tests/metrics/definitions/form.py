@@ -19,7 +19,7 @@ class Form:
     """A metric with its columns of `forms.make_rows` and its options.
 
     With several predictions, or options that name columns, a definition's prediction is a tuple: the predictions in the
-    order of their columns' names, then those options.
+    order of their columns' names, then those options. `nested` makes the metric's two arguments of the columns.
     """
 
     name: str
@@ -27,10 +27,12 @@ class Form:
     prediction: str | dict
     definition: Callable
     options: dict = field(default_factory=dict)
+    nested: Callable | None = None
 
     def __str__(self):
         prediction = self.prediction if isinstance(self.prediction, str) else "by_class"
-        return "-".join([self.name, prediction, *map(str, self.options.values())])
+        shape = [self.nested.__name__] if self.nested else []
+        return "-".join([self.name, prediction, *shape, *map(str, self.options.values())])
 
     def accepts(self, option):
         return option in inspect.signature(getattr(pe, self.name)).parameters
@@ -38,7 +40,8 @@ class Form:
     def expr(self, weight=None, **options):
         if weight is not None and self.accepts("sample_weight"):
             options["sample_weight"] = weight
-        return getattr(pe, self.name)(self.truth, self.prediction, **self.options, **options).alias("result")
+        columns = self.nested(self.truth, self.prediction) if self.nested else (self.truth, self.prediction)
+        return getattr(pe, self.name)(*columns, **self.options, **options).alias("result")
 
     def expected(self, frame, weight=None):
         weights = frame[weight] if weight and self.accepts("sample_weight") else [1] * frame.height

@@ -5,6 +5,9 @@ from fractions import Fraction
 from functools import partial
 from statistics import mean
 
+import polars as pl
+
+from plframe_eval.inputs.columns import as_expr
 from tests.metrics.definitions.form import Form, cells, defined, total, weighted_mean
 
 
@@ -106,6 +109,29 @@ def weighted_kappa(rows, weights):
     return 1 - observed / expected
 
 
+def of_sets(name, rows, average=None):
+    """Each grade stands for the labels that `sets` gives it."""
+    rows = [(*({one + 2, one // 2 * 2 + 2} for one in (y, p)), w) for y, p, w in rows]
+    if name == "accuracy":
+        return weighted_mean(rows, lambda y, p: y == p)
+    if average == "samples":
+        return weighted_mean(rows, lambda y, p: OF_CELLS[name](Fraction(len(y & p)), len(p - y), len(y - p), None))
+    labels = {label for y, p, _ in rows for label in y | p}
+    if name == "hamming_loss":
+        return weighted_mean(rows, lambda y, p: Fraction(len(y ^ p), len(labels)))
+    values = [OF_CELLS[name](*cells([(one in y, one in p, w) for y, p, w in rows])) for one in labels]
+    return sum(values) / len(values)
+
+
+def sets(*columns):
+    grades = [as_expr(column).cast(pl.Int64) for column in columns]
+    return [pl.concat_list(grade + 2, grade // 2 * 2 + 2) for grade in grades]
+
+
+def of_several_a_row(name, **options):
+    return Form(name, "grade", "called", partial(of_sets, name), options, sets)
+
+
 def binary(name, **options):
     return Form(name, "y", "s", partial(of_labels, name), {"threshold": 0.5, **options})
 
@@ -132,6 +158,9 @@ FORMS = [
         for cut in ({"threshold": 0.5}, {"top": 0.25})
     ),
     *(Form("cohen_kappa", "grade", "called", weighted_kappa, {"weights": one}) for one in ("linear", "quadratic")),
+    *map(of_several_a_row, ["accuracy", "hamming_loss"]),
+    of_several_a_row("f1", average="macro"),
+    of_several_a_row("jaccard", average="samples"),
     binary("expected_cost"),
     binary("expected_cost", cost_fn=5, cost_tp=-2),
     Form("class_confusion", "grade", "called", class_confusion),

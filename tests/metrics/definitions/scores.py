@@ -2,9 +2,12 @@
 
 import itertools
 import math
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from statistics import mean
+
+import polars as pl
 
 from tests.metrics.definitions.curves import calibration_curve, pr_curve, roc_curve
 from tests.metrics.definitions.form import Form, defined, log_of, total, weighted_mean
@@ -105,6 +108,18 @@ def by_class(name, prediction=None, **options):
     return Form(name, "grade", prediction or {2: "p2", 0: "p0", 1: "p1"}, partial(of_class_scores, name), options)
 
 
+def array(truth, scores):
+    return pl.col(truth).cast(pl.Int64), pl.concat_arr(list(scores.values()))
+
+
+def list_(truth, scores):
+    return pl.col(truth).cast(pl.Int64), pl.concat_list(list(scores.values()))
+
+
+def by_position(name, nested, **options):
+    return replace(by_class(name, {0: "p0", 1: "p1", 2: "p2"}, **options), nested=nested)
+
+
 FORMS = [
     *map(binary, ["roc_auc", "average_precision", "pr_auc", "ks", "log_loss", "brier", "calibration_error"]),
     *map(binary, ["bernoulli_log_likelihood", "gini", "hinge_loss", "d2_brier", "d2_log_loss"]),
@@ -114,4 +129,7 @@ FORMS = [
     *map(by_class, ["roc_auc", "average_precision", "log_loss", "brier", "f1", "calibration_error", "d2_brier"]),
     by_class("top_k_accuracy", k=2),
     by_class("roc_auc", multiclass="ovo"),
+    *(by_position(name, array) for name in ("log_loss", "f1")),
+    *(by_position(name, list_) for name in ("roc_auc", "brier")),
+    by_position("top_k_accuracy", array, k=2),
 ]
