@@ -13,11 +13,11 @@ from plframe_eval.engine.ranking.ranked_means import RankedMeans
 from plframe_eval.engine.ranking.shared_sorts import Sorts
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sort_keys import SLICE
-from plframe_eval.engine.survey import Findings
+from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.whole_groups import whole_slices
 from plframe_eval.errors import listing
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.inputs.guard import all_pass
+from plframe_eval.inputs.guard import if_all_pass
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.declaration import Metric, recipe_of
 from plframe_eval.metrics.order.class_orders import OneVsRest
@@ -75,7 +75,7 @@ class Measures:
         lists = pl.col(f"{value.meta.output_name()} lists").fill_null(0) if metric.per_query else pl.lit(None, pl.Int64)
         # Unlike the input rules, these hold slice by slice: one's sums can vanish where the whole frame's do not.
         if checks := [*reader.check_scale(metric.name, rows), *reader.check_result(metric.name, rows, value)]:
-            value = pl.when(all_pass(checks)).then(value)
+            value = if_all_pass(checks, value)
         self._survey.want(value, rows.n)
         return Measure(model, metric, recipe, rows, value, lists)
 
@@ -100,8 +100,7 @@ class Measures:
         if metric.per_query or not is_mergeable(recipe):
             self._in_memory[name] = metric, recipe.value(self._survey.plain_rows(recipe.reader, metric.name))
         elif isinstance(recipe, FromTable):
-            table = self._survey.want_table({"truth": rows.truth, "prediction": rows.prediction}, rows.total)
-            self._tabled[name] = partial(_from_table, recipe, rows, table)
+            self._tabled[name] = from_table(self._survey, recipe, rows)
         elif isinstance(recipe, FromRanks):
             self.ranked[recipe] = RankedMeans(self._survey, self.sorts, recipe, rows, f"ranks {len(self.ranked)}")
             return self.ranked[recipe].value
@@ -126,11 +125,17 @@ def options_for(model: str, options: Mapping[str, Any]) -> dict[str, Any]:
     return {**options, "threshold": threshold[model]} if isinstance(threshold, Mapping) else dict(options)
 
 
+def from_table(survey: Survey, recipe: Recipe, rows: Rows) -> Callable[[Findings], pl.Series]:
+    """Plan the totals of each pair of truth and prediction, and return what gives each slice's value from them."""
+    table = survey.want_table({"truth": rows.truth, "prediction": rows.prediction}, rows.total)
+
+    def values(found: Findings) -> pl.Series:
+        pairs = found.tables[table].select(SLICE, "truth", "prediction", weight=rows.total.cast(pl.Float64))
+        merged = Rows(pl.col("truth"), pl.col("prediction"), pl.col("weight"), None, (), Reducer())
+        return found.aligned(pairs.group_by(SLICE).agg(value=recipe.value(merged)))["value"]
+
+    return values
+
+
 def _slice_values(found: Findings, values: Mapping[str, pl.Expr], purpose: str) -> pl.DataFrame:
     return pl.concat(whole_slices(found, partial(per_slice, values), purpose))
-
-
-def _from_table(recipe: Recipe, rows: Rows, table: int, found: Findings) -> pl.Series:
-    pairs = found.tables[table].select(SLICE, "truth", "prediction", weight=rows.total.cast(pl.Float64))
-    merged = Rows(pl.col("truth"), pl.col("prediction"), pl.col("weight"), None, (), Reducer())
-    return found.aligned(pairs.group_by(SLICE).agg(value=recipe.value(merged)))["value"]

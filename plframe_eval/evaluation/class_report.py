@@ -5,14 +5,12 @@ from typing import Any
 
 import polars as pl
 
+from plframe_eval.engine.measures import from_table
 from plframe_eval.engine.request import Folder, Request, Resources
-from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
-from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.class_scores import Prediction
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
-from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.averaging import of_labels
 from plframe_eval.metrics.binding import struct_of
@@ -63,14 +61,11 @@ def class_report(
     options: ClassOptions = {"threshold": threshold, "sample_weight": request.weight, "missing": missing}
     recipe = of_labels(_CALLER, request.truth, request.models[""], _fields, options | {"average": "per_class"})
     recipe.reader.validate(_CALLER)
-    rows = request.survey.read(recipe.reader, _CALLER)
-    table = request.survey.want_table({"truth": rows.truth, "prediction": rows.prediction}, rows.total)
+    classes = from_table(request.survey, recipe, request.survey.read(recipe.reader, _CALLER))
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
-        pairs = found.tables[table].select(SLICE, "truth", "prediction", weight=rows.total.cast(pl.Float64))
-        merged = Rows(pl.col("truth"), pl.col("prediction"), pl.col("weight"), None, (), Reducer())
-        classes = pairs.group_by(SLICE).agg(classes=recipe.value(merged))
-        yield classes.explode("classes", empty_as_null=False).unnest("classes").unnest("value")
+        table = found.select().with_columns(classes=classes(found))
+        yield table.explode("classes", empty_as_null=False, keep_nulls=False).unnest("classes").unnest("value")
 
     support = pl.Int64() if sample_weight is None else pl.Float64()
     return request.result({"class": pl.String(), "support": support, **dict.fromkeys(_METRICS, pl.Float64())}, tables)

@@ -57,8 +57,8 @@ def evaluate(
     y_true
         The column of labels, numbers or relevance.
     y_score
-        A column, a list of columns, or `{model name: scores}`. Multiclass scores are a struct column or
-        `{class: column}`, the latter always under a model's name.
+        A column, a list of columns, or `{model name: scores}`. Scores by class are a struct, Array or List column, or
+        `{class: column}` under a model's name. Ranges and quantiles are likewise a struct or a mapping.
     metrics
         Names from `list_metrics`, or results of `metric`.
     by
