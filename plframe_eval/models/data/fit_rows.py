@@ -22,6 +22,8 @@ from plframe_eval.splits.plans.schemes import Folds
 
 # How often each row counts; Booleans where none counts twice.
 RowCounts: TypeAlias = NDArray[np.int64 | np.bool_]
+# Up to this many values, gathering rows takes less time than planning a filter.
+_MOST_GATHERED = 2**14
 
 
 @dataclass(frozen=True)
@@ -145,8 +147,8 @@ class FitRows:
                 return self.splits()[:1]
             raise InputError("no bootstrap draw leaves a row out to test. Draw more often, or use kfold.")
         raise InputError(
-            f"too few folds remain for inner splits; each level of nesting uses one up, and an "
-            f"upper layer of a Stack has only the rows with an out-of-fold prediction. {splits[0].layout.advice}, "
+            "too few folds remain for inner splits; each level of nesting uses one up, and a Stack's upper layer or a "
+            f"small size of a learning curve has rows in only some. {splits[0].layout.advice}, drop any such size, "
             "or pass inner_folds= to say how to split the training rows."
         )
 
@@ -182,7 +184,7 @@ def repeated(frame: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
         for column, values in zip(frame, matrix, strict=True):
             column.to_numpy().take(positions, out=values, mode="clip")
         return pl.DataFrame(dict(zip(frame.columns, matrix, strict=True)))
-    if counts.dtype == np.bool_:
+    if counts.dtype == np.bool_ and frame.height * frame.width > _MOST_GATHERED:
         return frame.lazy().filter(pl.Series(counts)).collect(engine="in-memory")
     return frame[listed(counts)]
 
