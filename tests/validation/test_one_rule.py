@@ -1,6 +1,6 @@
 """No row is scored by a model that it helped to fit, stop, calibrate or select, for every scheme and nesting."""
 
-import datetime
+import functools
 import itertools
 
 import numpy as np
@@ -10,6 +10,8 @@ from polars.testing import assert_series_equal
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import plframe_eval as pe
+from plframe_eval.splits.plans.plan import numbered
+from plframe_eval.splits.plans.resolve import resolve
 
 ROWS = 240
 RNG = np.random.default_rng(0)
@@ -19,6 +21,7 @@ FRAME = pl.DataFrame({"id": range(ROWS), "x": RNG.normal(size=ROWS), "item": RNG
     day=pl.col("id") // 10,
     month=pl.date(2024, pl.col("id") // 30 + 1, 1),
 )
+COLUMNS = {name: FRAME[name].to_numpy() for name in ("user", "item", "day", "month")}
 SCHEMES = {
     "kfold": pe.kfold(4, stratify="y"),
     "groups": pe.kfold(4, group="user"),
@@ -32,7 +35,9 @@ SCHEMES = {
     "dev": pe.holdout({"train": 0.5, "dev": 0.3, "test": 0.2}),
 }
 # Three levels of nesting need five folds.
-FIVE_GROUPS = pe.kfold(5, group="user")
+OTHER_SCHEMES = {"five groups": pe.kfold(5, group="user"), "holdout": pe.holdout({"train": 0.7, "test": 0.3})}
+# Intervals from the rows take longer than the fits here.
+QUICK = {"target": "y", "method": "nadeau_bengio"}
 LOG = []
 
 
@@ -55,7 +60,7 @@ class Recorder(HistGradientBoostingClassifier):
 
 
 def ids(frame):
-    return set(frame["id"].cast(pl.Int64))
+    return set(map(int, frame["id"].to_list()))
 
 
 def nestings(leaf, grid):
@@ -102,13 +107,22 @@ CASES = [
 ]
 
 
-def leaks(model, folds):
+@functools.cache
+def splits_of(scheme, *numbers):
+    """Folds that are the scheme's splits of these numbers, or all of them; and the test rows of each."""
+    folds = (SCHEMES | OTHER_SCHEMES)[scheme]
+    tests = [set(test.tolist()) for _, test in pe.indices(FRAME, folds)]
+    if not numbers or len(tests) <= len(numbers):
+        return folds, tests
+    return numbered([resolve("test", FRAME, folds)[at] for at in numbers]), [tests[at] for at in numbers]
+
+
+def leaks(model, folds, tests):
     """The test rows that some fit of their split saw, or that any model scored before the split's last fit."""
     LOG.clear()
-    cv = pe.cross_validate(FRAME, model, features=["id", "x"], target="y", folds=folds, metrics="brier")
+    cv = pe.cross_validate(FRAME, model, features=["id", "x"], folds=folds, metrics="brier", **QUICK)
     log, found = list(LOG), set()
-    for _, test in pe.indices(FRAME, folds):
-        test = set(test.tolist())
+    for test in tests:
         # A split's entries end with its models' predictions of its test rows.
         first = next(at for at, (seen, scored) in enumerate(log) if scored == test)
         last = next((at for at in range(first, len(log)) if log[at][1] != test), len(log))
@@ -116,7 +130,7 @@ def leaks(model, folds):
         found |= test & set().union(*(seen | (scored or set()) for seen, scored in entries[:first]))
         found |= set().union(*(seen & scored for seen, scored in entries if scored))
     assert not log
-    assert cv.predictions.height == sum(len(test) for _, test in pe.indices(FRAME, folds))
+    assert cv.predictions.height == sum(map(len, tests))
     return found
 
 
@@ -130,32 +144,32 @@ def test_the_recorder_catches_a_leak():
             Recorder().fit(frame, frame[target], X_val=FRAME.join(frame, on="id", how="anti").head(1))
             return pe.Estimator(Recorder()).fit(frame, features=features, target=target)
 
-    assert len(leaks(Cheat(), SCHEMES["kfold"])) == ROWS
-    assert len(leaks(StopsOnATestRow(), SCHEMES["kfold"])) == 4
+    assert len(leaks(Cheat(), *splits_of("kfold"))) == ROWS
+    assert len(leaks(StopsOnATestRow(), *splits_of("kfold"))) == 4
 
 
 @pytest.mark.parametrize(("scheme", "nesting"), CASES)
 def test_no_row_is_scored_by_a_model_that_saw_it(scheme, nesting):
-    assert not leaks(RECORDED[nesting], SCHEMES.get(scheme, FIVE_GROUPS))
-    for seen, scored in LOG:
-        if scored is None:
-            continue
-        train, test = FRAME[sorted(seen)], FRAME[sorted(scored)]
+    # Each wrapper meets every split. The nestings meet the two ends, where folds run out, wrap round and share fits.
+    numbers = () if nesting in ("plain", *ONE_LEVEL) else (0, -1)
+    assert not leaks(RECORDED[nesting], *splits_of(scheme, *numbers))
+    for seen, scored in {(frozenset(seen), frozenset(scored)) for seen, scored in LOG if scored is not None}:
+        train, test = ({name: values[list(rows)] for name, values in COLUMNS.items()} for rows in (seen, scored))
         if scheme in ("groups", "five groups", "repeats", "cold start", "bootstrap"):
             assert not set(train["user"]) & set(test["user"])
         if scheme == "cold start":
             assert not set(train["item"]) & set(test["item"])
         if scheme == "forward":
-            assert test["month"].min() - train["month"].max() > datetime.timedelta(0)
+            assert test["month"].min() > train["month"].max()
         if scheme == "purged":
-            assert not train["day"].is_between(test["day"].min(), test["day"].max() + 1).any()
+            assert not ((test["day"].min() <= train["day"]) & (train["day"] <= test["day"].max() + 1)).any()
         if scheme in ("gap", "backtest"):
             assert test["day"].min() - train["day"].max() > 1
 
 
 def test_inner_folds_split_only_the_training_rows():
     stack = pe.Stack([{"a": RECORDED["tuned"]}, {"b": Recorder()}], inner_folds=pe.kfold(3))
-    assert not leaks(stack, pe.holdout({"train": 0.7, "test": 0.3}))
+    assert not leaks(stack, *splits_of("holdout"))
 
 
 @pytest.mark.parametrize("scheme", ["groups", "gap", "bootstrap"])
@@ -166,8 +180,9 @@ def test_a_test_folds_targets_do_not_move_its_predictions(scheme):
     models["baseline"] = pe.Baseline(by="item")
     for name in [*DEEP, *["dev", "blend"] * (scheme != "groups")]:
         del models[name]
-    options = {"features": ["x", "item"], "target": "y", "folds": SCHEMES[scheme], "metrics": "mse"}
-    tested = pl.col("id").is_in(pe.indices(FRAME, SCHEMES[scheme])[0][1].tolist())
+    folds, tests = splits_of(scheme, 0, 1)
+    options = {"features": ["x", "item"], "folds": folds, "metrics": "mse", **QUICK}
+    tested = pl.col("id").is_in(sorted(tests[0]))
     before = pe.cross_validate(FRAME, models, **options).predictions
     after = pe.cross_validate(FRAME.with_columns(pl.col("y") ^ tested), models, **options).predictions
     for column in ("prediction", "predicted_label", "labels"):

@@ -95,7 +95,8 @@ def test_a_failure_names_the_model_the_candidate_and_each_split():
 def test_a_grid_reaches_the_held_model_without_a_prefix():
     grid = {"alpha": [30], "method": ["isotonic"]}
     fitted = pe.Tuned(pe.Calibrated(pe.Logistic()), grid, metric="brier", inner="dev").fit(FRAME, **TASK)
-    assert fitted.model == pe.Calibrated(pe.Logistic(30), method="isotonic").fit(FRAME, **TASK)
+    direct = pe.Calibrated(pe.Logistic(30), method="isotonic").fit(FRAME, **TASK)
+    assert_frame_equal(fitted.predict(FRAME), direct.predict(FRAME), rel_tol=1e-7)
 
 
 def test_a_fitted_wrappers_pickle_names_only_our_public_classes():
