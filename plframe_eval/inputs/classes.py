@@ -39,7 +39,7 @@ class ClassReader(Reader):
             )
         if not isinstance(truth, Elements) and self.sets == "required":
             raise InputError(
-                f"{truth.caller}: {keyword('average', 'samples')} is for several labels a row, and {show(truth.name)} "
+                f'{truth.caller}: average="samples" is for several labels a row, and {show(truth.name)} '
                 'holds one. Pass "micro", "macro" or "weighted".'
             )
         return isinstance(truth, Elements)

@@ -152,7 +152,7 @@ FORMS = [
     binary("net_benefit"),
     binary("net_benefit", risk=0.2),
     *(Form(name, "y", "s", partial(of_top, name), {"top": 0.25}) for name in ("precision", "recall", "expected_cost")),
-    Form("mcc", "y", "s", partial(of_top, "mcc"), {"top": 0.5}),
+    Form("mcc", "y", "s", partial(of_top, "mcc"), {"top": 0.75}),
     *(
         Form("expected_cost", "y", "s", own_costs, {"cost_fn": "grade", **cut})
         for cut in ({"threshold": 0.5}, {"top": 0.25})
