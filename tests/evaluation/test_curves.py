@@ -75,7 +75,7 @@ def test_no_rows_give_no_points(run, scored, kind):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"kind": "det"}, "kind must be"),
+        ({"kind": "lorenz"}, "kind must be"),
         ({"max_points": 1}, "max_points must be a whole number of at least 2"),
         ({"kind": "calibration", "max_points": 5}, "smaller n_bins"),
         ({"by": pl.col("g").alias("tpr")}, 'already has a column "tpr"'),

@@ -11,7 +11,7 @@ from tests.uncertainty.families import listed
 
 CLUSTERS = 60
 # A jackknife is no guide to a value that turns on single rows.
-ROUGH = {"ks", "median_absolute_error", "calibration_error", "d2_absolute_error", "d2_pinball"}
+ROUGH = {"ks", "median_absolute_error", "calibration_error", "d2_absolute_error", "d2_pinball", "top"}
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +66,14 @@ def test_every_metric_has_the_error_of_its_jackknife(rows, family):
     close = pl.col("own").is_between(0.87, 1.45) & pl.col("paired").is_between(0.87, 1.2)
     off = ratios.filter(~pl.col("metric").is_in(ROUGH), ~close)
     assert off.is_empty(), off.rows()
+
+
+def test_a_metric_of_the_top_rows_has_the_width_of_its_scatter():
+    random, n, samples = np.random.default_rng(0), 500, 400
+    y = random.random(n * samples) < 0.3
+    drawn = pl.DataFrame({"y": y, "s": random.normal(1.2 * y), "sample": np.arange(n * samples) // n})
+    result = pe.evaluate(drawn, "y", "s", metrics=pe.metric("recall", top=0.4), by="sample", ci=0.95)
+    assert 0.95 < (result["upper"] - result["lower"]).mean() / (2 * 1.96 * result["value"].std()) < 1.25
 
 
 @pytest.mark.parametrize("options", [{}, {"sample_weight": "w", "cluster": ["g2", "user"]}])
