@@ -184,6 +184,8 @@ OWN_VALUES |= {("CrossValidation.compare", "metric"): "mae", ("nested_cv", "metr
 BINARY, CLASSES, NUMBERS = ("y", "p"), ("kind", "shares"), ("number", "guess")
 WEAK = pl.col("guess") + (pl.col("town") == "a") * pl.col("fold").replace_strict({0: 9, 3: 6}, default=0)
 FIT = {"features": ["x", "z"], "target": "y", "folds": "fold"}
+# With a stored fold column, both values of method= give one interval.
+DEALT = FIT | {"folds": pe.kfold(4)}
 GRID = {"alpha": [0.01, 3, 10, 20, 40, 300]}
 
 
@@ -288,9 +290,9 @@ CALLS |= {
     "Thresholded": [call(pe.Logistic(), metric="f1")],
     "Stack": [call([{"first": pe.Logistic(30)}, {"last": pe.Logistic(1)}])],
     "cross_validate": [
-        call(pe.Logistic(), **FIT, metrics="log_loss"),
-        call(pe.Ridge(), **FIT | {"target": "number"}, metrics="mae"),
-        call(pe.Thresholded(pe.Logistic(), metric="f1"), **FIT, metrics="f1"),
+        call(pe.Logistic(), **DEALT, metrics="log_loss"),
+        call(pe.Ridge(), **DEALT | {"target": "number"}, metrics="mae"),
+        call(pe.Thresholded(pe.Logistic(), metric="f1"), **DEALT, metrics="f1"),
     ],
     "learning_curve": [call(pe.Logistic(), **FIT, metrics="log_loss", sizes=[0.5])],
     "CrossValidation.importance": [call(FRAME, n_repeats=1), call(FRAME, groups={"all": ["x", "z"]})],
@@ -325,7 +327,9 @@ def first_argument(name):
         return pe.Tuned(pe.Logistic(), GRID | {"standardize": [False, True]}, metric="log_loss").fit(FRAME, **FIT)
     if name in ("plot.scores", "cv_report", "CrossValidation.compare", "CrossValidation.importance"):
         models = {"mean": pe.Baseline(), "line": pe.Linear(), "ridge": pe.Ridge(50)}
-        return pe.cross_validate(FRAME, models, **FIT | {"target": "number"}, metrics=["mae", "rmse"], keep_models=True)
+        return pe.cross_validate(
+            FRAME, models, **DEALT | {"target": "number"}, metrics=["mae", "rmse"], keep_models=True
+        )
     return None
 
 
