@@ -5,6 +5,8 @@ either side. That can be done part by part with the same outcome, so no more tha
 Peucker's method then picks among them.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
 
@@ -45,13 +47,14 @@ def _outline(points: pl.DataFrame, max_points: int) -> pl.DataFrame:
     if not long.any():
         return points
     fpr, tpr = _coordinates(points, ["fpr", "tpr"])
-    stretch = ((fpr + tpr) * (stretches / 2)).astype(np.int64) + np.repeat(
-        np.arange(len(starts)) * 2 * stretches, sizes
-    )
+    stretch = ((fpr + tpr) * (stretches / 2)).astype(np.int64)
+    if len(starts) > 1:
+        stretch += np.repeat(np.arange(len(starts)) * 2 * stretches, sizes)
     firsts, lengths = _runs(stretch)
     kept = np.repeat(~long, sizes)
     points = points.with_columns(pl.Series(_LONG, ~kept))
-    for chosen in firsts, firsts + lengths - 1, _first_max(tpr - fpr, firsts), _first_max(fpr - tpr, firsts):
+    gap = tpr - fpr
+    for chosen in firsts, firsts + lengths - 1, _first_max(gap, firsts), _first_max(gap, firsts, np.minimum):
         kept[chosen] = True
     return points.filter(kept)
 
@@ -94,14 +97,17 @@ def _pick(points: pl.DataFrame, kind: str, max_points: int) -> Array:
 
 
 def _coordinates(points: pl.DataFrame, axes: list[str]) -> list[Array]:
-    tp, fp, positives, negatives = (points[name].to_numpy() for name in ("tp", "fp", "positives", "negatives"))
-    shares = {
-        "tpr": (tp, positives),
-        "fpr": (fp, negatives),
-        "precision": (tp, tp + fp),
-        "share": (tp + fp, positives + negatives),
+    # Most parts of a long curve hold one slice, whose totals then need no array.
+    totals = points.head(1) if points[SLICE].first() == points[SLICE].last() else points
+    tp, fp = points["tp"].to_numpy(), points["fp"].to_numpy()
+    positives, negatives = totals["positives"].to_numpy(), totals["negatives"].to_numpy()
+    shares: dict[str, Callable[[], tuple[Array, Array]]] = {
+        "tpr": lambda: (tp, positives),
+        "fpr": lambda: (fp, negatives),
+        "precision": lambda: (tp, tp + fp),
+        "share": lambda: (tp + fp, positives + negatives),
     }
-    return [part / np.where(whole > 0, whole, 1) for part, whole in map(shares.__getitem__, axes)]
+    return [part / np.where(whole > 0, whole, 1) for part, whole in (shares[axis]() for axis in axes)]
 
 
 def _turns(x: Array, y: Array) -> Array:
@@ -126,8 +132,8 @@ def _runs(values: Array) -> tuple[Array, Array]:
     return starts, np.diff(starts, append=len(values))
 
 
-def _first_max(values: Array, starts: Array) -> Array:
-    """The position of the first greatest value from each start to the next."""
-    greatest = np.repeat(np.maximum.reduceat(values, starts), np.diff(starts, append=len(values)))
+def _first_max(values: Array, starts: Array, larger: np.ufunc = np.maximum) -> Array:
+    """The position of the first greatest value from each start to the next; with `np.minimum`, the least."""
+    greatest = np.repeat(larger.reduceat(values, starts), np.diff(starts, append=len(values)))
     hits = np.flatnonzero(values == greatest)
     return hits[np.searchsorted(hits, starts)]

@@ -72,7 +72,7 @@ class UnitSums:
         key, *others = rows.select(self.unit.meta.root_names())
         if self.sliced or others or not _is_dense(key):
             return self._grouped(read.with_columns(self.unit.alias(UNIT)))
-        sums = _by_number(key, read.select(*terms).collect(engine="in-memory"))
+        sums = _by_number(key, read.select(*terms).collect())
         sums = sums.select(self.unit.alias(UNIT), pl.exclude(key.name))
         # Several clusters may share a bucket.
         return sums.group_by(UNIT).sum() if self.bucketed else sums
@@ -108,6 +108,8 @@ class UnitSums:
                 zip(POWERS, [column("units") > 0, first, square, square * first, square * square], strict=True)
             )
             terms |= dict(zip(OF_CLUSTERS, [apart, apart * apart, column("fourth")], strict=True))
+        if not self.sliced:
+            return {name: term.sum(dtype=np.float64, keepdims=True) for name, term in terms.items()}
         slices = sums[SLICE].cast(pl.Int64).to_numpy()
         return {name: np.bincount(slices, term, n_slices) for name, term in terms.items()}
 
@@ -139,13 +141,13 @@ def _by_number(key: pl.Series, terms: pl.DataFrame) -> pl.DataFrame:
     """Each distinct key, with the sums of its rows."""
     numbers = key.cast(pl.Int64).to_numpy()
     least = numbers.min()
-    slots = numbers - least
+    slots = numbers - least if least else numbers
     counts = np.bincount(slots)
     filled = np.flatnonzero(counts)
     sums: dict[str, Array] = {}
     for column in terms:
         units = np.bincount(slots, column.is_not_null().to_numpy()) if column.has_nulls() else counts
-        term = column.fill_null(0.0).to_numpy()
+        term = (column.fill_null(0.0) if column.has_nulls() else column).to_numpy()
         square = term * term
         powers = {"units": units, "first": np.bincount(slots, term), "second": np.bincount(slots, square)}
         sums |= {f"{column.name} {name}": total[filled].astype(np.float64) for name, total in powers.items()}
