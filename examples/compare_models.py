@@ -36,8 +36,8 @@ print(pe.evaluate(scored, "late", list(MODELS), metrics="roc_auc", ci=0.95, clus
 
 print("\nThose intervals overlap. A paired test sees more, as both models face the same days:")
 tests = pe.compare(scored, "late", list(MODELS), cluster="day")
-print(tests.select("model", "baseline", "difference", "lower", "upper", "p_value", "p_adjusted"))
+print(tests.select("model", "baseline", "difference", "lower_adjusted", "upper_adjusted", "p_adjusted"))
 
 print("\nLog loss per airport, where lower is better. The p-values are adjusted for all six tests:")
 tests = pe.compare(scored, "late", list(MODELS), metric="log_loss", by="origin", cluster="day")
-print(tests.select("origin", "model", "difference", "lower", "upper", "p_value", "p_adjusted"))
+print(tests.select("origin", "model", "difference", "lower_adjusted", "upper_adjusted", "p_adjusted"))

@@ -54,7 +54,7 @@ def compare_models(flights):
     )
     print(cv.summary.select("model", "metric", "mean", "lower", "upper"))
     print("Is the difference from the logistic model more than month-to-month noise?")
-    print(cv.compare().select("model", "metric", "difference", "lower", "upper", "p_adjusted"))
+    print(cv.compare().select("model", "metric", "difference", "lower_adjusted", "upper_adjusted", "p_adjusted"))
     return cv
 
 
