@@ -44,7 +44,7 @@ def normalized_gini(y_true: Column, y_pred: Column, **options: Unpack[WeightOpti
 
     Examples
     --------
-    >>> pl.DataFrame({"y": [0, 10, 40], "p": [1, 3, 2]}).select(pe.normalized_gini("y", "p")).item()
+    >>> pl.DataFrame({"y": [0, 10, 40], "p": [1, 3, 2]}).select(pe.normalized_gini("y", "p").round(9)).item()
     0.25
     """
 

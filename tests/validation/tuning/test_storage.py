@@ -3,6 +3,7 @@ import pickle
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import optuna
 import polars as pl
@@ -41,7 +42,7 @@ def test_an_interrupted_search_loses_no_finished_candidate_and_ends_as_an_unbrok
 
     fits.clear()
     with monkeypatch.context() as patch:
-        patch.setattr("tests.validation.tuning.probes.FITS", type("Stop", (), {"append": staticmethod(append)}))
+        patch.setattr("tests.validation.tuning.probes.FITS", SimpleNamespace(append=append))
         with pytest.raises(KeyboardInterrupt):
             tuned(tmp_path / "a ?study.db").fit(FRAME, **TASK)
     fits.clear()
