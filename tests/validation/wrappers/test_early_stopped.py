@@ -111,9 +111,16 @@ def test_the_stopping_rows_pass_through_steps_fitted_without_them(weight):
 
 
 def test_a_target_encoder_cannot_leak_into_the_stopping_rows():
-    frame = FRAME.with_columns(id=pl.int_range(400).cast(pl.String))
-    pipeline = make_pipeline(TargetEncoder(), REGRESSORS["lightgbm"](300))
-    assert pe.EarlyStopped(pipeline, patience=5).fit(frame, **TASK | {"features": "id"}).n_rounds < 10
+    class Watched(LGBMRegressor):
+        def fit(self, x, y, **options):
+            seen.append(options.get("eval_X"))
+            return super().fit(x, y, **options)
+
+    seen, frame = [], FRAME.with_columns(id=pl.int_range(400).cast(pl.String))
+    pipeline = make_pipeline(TargetEncoder(), Watched(n_estimators=5, **QUIET))
+    pe.EarlyStopped(pipeline).fit(frame, **TASK | {"features": "id"})
+    # An encoder that had seen these rows would give each its own target.
+    assert_allclose(np.ravel(seen[0]), np.full(100, Y[FOLD != 0].mean()))
 
 
 def test_catboost_refits_at_the_learning_rate_that_it_was_stopped_at():
