@@ -23,6 +23,7 @@ from plframe_eval.models.foreign.lightgbm_guard import guarding_lightgbm
 from plframe_eval.models.learner import Learner, require_params
 from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of, prediction_schema
 from plframe_eval.splits.plans.plan import Plan
+from plframe_eval.splits.plans.shortage import Shortage
 
 # One of ours, a `Model`, an expression, or a scikit-learn-style estimator, which has no common type.
 ModelLike: TypeAlias = Any
@@ -171,11 +172,11 @@ class OwnModel(Learner[FittedOwnModel]):
 
 def _inner_plan(rows: FitRows) -> Plan | None:
     """The folds that remain, numbered for a frame of these rows. None if too few do."""
-    try:
-        settled = rows.refolded(None, "the model")
-        return Plan(settled.splits()).for_rows(rows.positions())
-    except InputError:
+    settled = rows.refolded(None, "the model")
+    if isinstance(settled, Shortage) or isinstance(splits := settled.splits(), Shortage):
         return None
+    plan = Plan(splits).for_rows(rows.positions())
+    return None if isinstance(plan, Shortage) else plan
 
 
 def _parameters(model: Any) -> Mapping[str, inspect.Parameter]:

@@ -5,7 +5,7 @@
 | `_needs()` | what to load: which columns, and whether they may be streamed |
 | `_outputs()` | what kinds of prediction it may make, which decide the metrics that can judge it |
 | `_check(rows)` | before any fitting, the error for columns that it cannot learn from |
-| `_count_fits(rows)` | before any fitting, the number of fits to come, or the error for too few folds |
+| `_count_fits(rows)` | before any fitting, the number of fits to come, or the `Shortage` of folds that prevents them |
 | `_fit(rows)` | the `Predictor` |
 
 A model that holds others is a `Wrapper`, which derives all but `_fit` from the models that it holds.
@@ -26,6 +26,7 @@ from plframe_eval.models.data.loading import Arguments, Needs, load
 from plframe_eval.models.predictor import Predictor
 from plframe_eval.runtime.progress import announced
 from plframe_eval.splits.plans.schemes import Folds
+from plframe_eval.splits.plans.shortage import Shortage, enough
 
 F = TypeVar("F", bound=Predictor, covariant=True)
 # The number of candidates of a search that only its time budget ends.
@@ -87,7 +88,7 @@ class Learner(ABC, Generic[F]):
             require_features(features, needs)
             rows = load(frame, Arguments(caller, {"": features}, target, folds, sample_weight, pos_label), needs)[""]
             self._check(rows)
-            with announcing(caller, self._count_fits(rows.counting())):
+            with announcing(caller, enough(self._count_fits(rows.counting()))):
                 fitted = self._fit(rows)
         if rows.task.categories:
             fitted._note_categories(rows.task.categories)
@@ -103,7 +104,7 @@ class Learner(ABC, Generic[F]):
     def _check(self, rows: FitRows) -> None:
         """By default any target will do."""
 
-    def _count_fits(self, rows: FitRows) -> int:
+    def _count_fits(self, rows: FitRows) -> int | Shortage:
         return 1
 
     @abstractmethod

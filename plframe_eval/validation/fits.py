@@ -19,6 +19,7 @@ from plframe_eval.models.learner import Learner, blamed, require_features
 from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, Predictor
 from plframe_eval.splits.plans.plan import Plan, Split
 from plframe_eval.splits.plans.repeats import Drawn
+from plframe_eval.splits.plans.shortage import Shortage, combined
 from plframe_eval.validation import jobs
 from plframe_eval.validation.nesting import count_missing, predictions_of
 from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, needs_of
@@ -51,24 +52,28 @@ class Fits:
 
     def usable_splits(self, notes: list[str]) -> dict[Split, int]:
         """The splits to fit, and the fits on each. Too few inner folds are an error, unless by a bootstrap's luck."""
-        usable, errors, rows = {}, [], {name: one.counting() for name, one in self.rows.items()}
-        caller = self.any_rows.call.caller
+        usable, reasons, rows = {}, [], {name: one.counting() for name, one in self.rows.items()}
         for split in self.plan:
-            try:
-                count = 0
-                for name, learner in self.learners.items():
-                    with blamed(caller, show(name)):
-                        nests = isinstance(learner, Wrapper)
-                        count += learner._count_fits(rows[name].part(split, "fit")) if nests else 1
+            count = combined(sum, (self._count_fits(name, rows[name], split) for name in self.learners))
+            if not isinstance(count, Shortage):
                 usable[split] = count
-            except InputError as error:
-                errors.append(error)
-                if not isinstance(split.layout, Drawn) or len(errors) == len(self.plan):
-                    raise
-        if errors:
-            first = without_caller(errors[0], caller)
-            notes.append(f"every score is null on {counted(len(errors), 'draw')} too small for inner splits. {first}")
+                continue
+            reasons.append(count.reason)
+            if not isinstance(split.layout, Drawn) or len(reasons) == len(self.plan):
+                raise InputError(f"{self.any_rows.call.caller}: {count.reason}")
+        if reasons:
+            draws = counted(len(reasons), "draw")
+            notes.append(f"every score is null on {draws} too small for inner splits. {reasons[0]}")
         return usable
+
+    def _count_fits(self, name: str, rows: FitRows, split: Split) -> int | Shortage:
+        """One model's fits on one split. A shortage names the model."""
+        learner, caller = self.learners[name], rows.call.caller
+        with blamed(caller, show(name)):
+            count = learner._count_fits(rows.part(split, "fit")) if isinstance(learner, Wrapper) else 1
+        if isinstance(count, Shortage):
+            return Shortage(f"{show(name)}: {without_caller(count.reason, caller)}")
+        return count
 
 
 def named_models(

@@ -24,6 +24,7 @@ from plframe_eval.splits.arguments import key_columns
 from plframe_eval.splits.codes import Codes, Floats
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds, read_columns
+from plframe_eval.splits.plans.shortage import enough
 from plframe_eval.splits.seeded.dealing import shuffled_rows
 from plframe_eval.splits.seeded.fingerprints import shuffled_codes
 from plframe_eval.splits.seeded.mixer import stream_of
@@ -114,7 +115,7 @@ class _Shrunk:
         name, share, index = job
         with blamed(CALLER, f"{show(name)} at size {share:g}"):
             train = self._training(self.fits.rows[name].counting(), self.fits.plan[index], share)
-            return self.fits.learners[name]._count_fits(train)
+            return enough(self.fits.learners[name]._count_fits(train))
 
     def point(self, job: tuple[str, float, int]) -> tuple[list[tuple[object, ...]], list[str]]:
         """The result's rows for one model, size and split, and the fit's warnings."""

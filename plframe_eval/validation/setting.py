@@ -17,6 +17,7 @@ from plframe_eval.splits.plans.forward import Forward, ForwardSplits
 from plframe_eval.splits.plans.plan import Plan, Source, take_rows
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
+from plframe_eval.splits.plans.shortage import enough
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +76,7 @@ class Audit:
             try:
                 self._table = _audited(rows, kept, plan, checks)
             except (InputError, OSError, pl.exceptions.PolarsError):
-                # The files are gone or have changed. Only the sizes need no rows.
+                # The files are gone or have changed, which only reading them shows. The sizes need no rows.
                 self._table = _audited(plan.source, kept, plan, {})
             self._pending = None
         return self._table
@@ -90,7 +91,7 @@ def _audited(rows: pl.LazyFrame, kept: Mask | None, plan: Plan, checks: dict[str
     numbers = [split.index for split in plan if (split.mask("fit") & kept).any() and (split.mask("test") & kept).any()]
     positions = np.flatnonzero(kept)
     emptied = [(number, "size", False, 0, "no test rows") for number in sorted(set(range(len(plan))) - set(numbers))]
-    table = audit_split(take_rows(rows, positions, len(kept)), plan.for_rows(positions), **checks)
+    table = audit_split(take_rows(rows, positions, len(kept)), enough(plan.for_rows(positions)), **checks)
     table = table.with_columns(split=pl.Series(numbers, dtype=pl.Int32).gather(table["split"]))
     return pl.concat([table, pl.DataFrame(emptied, table.schema, orient="row")]).sort("split", maintain_order=True)
 

@@ -19,6 +19,7 @@ from plframe_eval.splits.plans.plan import Cells, Part, Plan, Split
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.resolve import inner_plan, resolve
 from plframe_eval.splits.plans.schemes import Folds
+from plframe_eval.splits.plans.shortage import Shortage
 
 # How often each row counts; Booleans where none counts twice.
 RowCounts: TypeAlias = NDArray[np.int64 | np.bool_]
@@ -118,15 +119,20 @@ class FitRows:
             raise no_weight()
         return repeated(pick(self.table.frame, columns), counts)
 
-    def refolded(self, inner_folds: "Folds | None", who: str) -> "FitRows":
-        """These rows with their `plan` settled. Raises if they cannot be split."""
+    def refolded(self, inner_folds: "Folds | None", who: str) -> "FitRows | Shortage":
+        """These rows with their `plan` settled, or why they cannot be split."""
+        if inner_folds is None and self.plan is not None:
+            return self
+        if self.split is not None:
+            plan = inner_plan(self.split, inner_folds)
+        elif inner_folds is not None:
+            plan = self.call.plan(inner_folds)
+        else:
+            plan = Shortage(f"{who} needs folds to choose on. Pass folds=, such as folds=pe.kfold(5).")
+        if isinstance(plan, Shortage):
+            return plan
         if inner_folds is None:
-            if self.plan is not None:
-                return self
-            if self.split is None:
-                raise InputError(f"{who} needs folds to choose on. Pass folds=, such as folds=pe.kfold(5).")
-            return replace(self, plan=inner_plan(self.split))
-        plan = self.call.plan(inner_folds) if self.split is None else inner_plan(self.split, inner_folds)
+            return replace(self, plan=plan)
         apart, outer = self.separations, self.split if self.plan is None else self.plan[0]
         if self.refolded_by is not None and outer is not None:
             apart += separations(self.call.frame, self.refolded_by, outer)
@@ -134,8 +140,8 @@ class FitRows:
         rows = self.split_by(plan) if self.split is None else replace(self, plan=plan)
         return replace(rows, separations=apart, refolded_by=inner_folds)
 
-    def splits(self, *, only_dev: bool = False) -> list[Split]:
-        """The splits of `plan` that have rows on both sides."""
+    def splits(self, *, only_dev: bool = False) -> list[Split] | Shortage:
+        """The splits of `plan` that have rows on both sides, or why there is none."""
         assert self.plan is not None
         # Only named parts have dev rows to select on, and looking for them takes a pass over each split's cells.
         selects = only_dev or any(isinstance(split.layout, Named) for split in self.plan)
@@ -144,9 +150,9 @@ class FitRows:
             return usable
         if isinstance(splits[0].layout, Drawn) and self.table.mask is None:
             if only_dev:
-                return self.splits()[:1]
-            raise InputError("no bootstrap draw leaves a row out to test. Draw more often, or use kfold.")
-        raise InputError(
+                return draws if isinstance(draws := self.splits(), Shortage) else draws[:1]
+            return Shortage("no bootstrap draw leaves a row out to test. Draw more often, or use kfold.")
+        return Shortage(
             "too few folds remain for inner splits; each level of nesting uses one up, and a Stack's upper layer or a "
             f"small size of a learning curve has rows in only some. {splits[0].layout.advice}, drop any such size, "
             "or pass inner_folds= to say how to split the training rows."

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from plframe_eval.errors import InputError
 from plframe_eval.splits.codes import Codes, Ints, Mask, look_up, tally
 from plframe_eval.splits.plans.roles import DEV, OUT, TEST, TRAIN, Layout, Roles
+from plframe_eval.splits.plans.shortage import Shortage, enough
 
 Part: TypeAlias = Literal["train", "dev", "test", "fit"]
 # For each part, a 1 at the roles that are in it.
@@ -97,17 +97,17 @@ class Split:
         return rows if weights.max() <= 1 else np.repeat(rows, weights[self.cells.codes[rows]])
 
     @cached_property
-    def refolds(self) -> "dict[int, tuple[object, Plan]]":
+    def refolds(self) -> "dict[int, tuple[object, Plan | Shortage]]":
         """Where `inner_plan` keeps each `inner_folds=` value and its plan, by the value's id."""
         return {}
 
     @cached_property
-    def remaining(self) -> "Plan":
+    def remaining(self) -> "Plan | Shortage":
         """The splits that the same layout makes of this split's "fit" rows."""
         available, inside = self.weights("fit") > 0, (*self.inside, self.label)
         tests = self.layout.tests(self.cells.labels, available)
         if not tests:
-            raise InputError(
+            return Shortage(
                 f"{self.source.caller}: too few folds remain for inner splits after holding out "
                 f"{', then '.join(inside)}; each level of nesting uses one up. {self.layout.advice}, "
                 "or pass inner_folds= to say how to split the training rows."
@@ -165,12 +165,12 @@ class Plan:
     def selection(self, inner: Literal["cv", "dev"] = "cv") -> "Plan":
         """The splits to choose on: all, or for "dev" one. A split that has dev rows tests those instead."""
         chosen = self.splits if inner == "cv" else [self.splits[self.selector]]
-        chosen = [split.remaining[0] if DEV in split.roles else split for split in chosen]
+        chosen = [enough(split.remaining)[0] if DEV in split.roles else split for split in chosen]
         if chosen == list(self.splits):
             return self
         return numbered(chosen, self.selector if inner == "cv" else 0)
 
-    def for_rows(self, rows: NDArray[np.int64]) -> "Plan":
+    def for_rows(self, rows: NDArray[np.int64]) -> "Plan | Shortage":
         """The plan renumbered for a frame of these ascending rows, less any split that they leave one side of."""
         old = self.splits[0].source
         originals = rows if old.originals is None else old.originals[rows]
@@ -194,7 +194,7 @@ class Plan:
                 selector = len(kept) if split.index <= self.selector else selector
                 kept.append(split)
         if not kept:
-            raise InputError(
+            return Shortage(
                 f"{old.caller}: no split has both training and test rows among the {len(rows):,} rows that remain. "
                 f"{self.splits[0].layout.advice}."
             )

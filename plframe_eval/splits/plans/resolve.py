@@ -15,6 +15,7 @@ from plframe_eval.splits.plans.fold_column import column_splits
 from plframe_eval.splits.plans.plan import Cells, Plan, Source, Split, numbered, take_rows
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds, Scheme, columns_of, columns_read
+from plframe_eval.splits.plans.shortage import Shortage
 
 
 def resolve(caller: str, frame: Frame, folds: Folds) -> Plan:
@@ -30,7 +31,7 @@ def resolve(caller: str, frame: Frame, folds: Folds) -> Plan:
     return folds.on(source)
 
 
-def inner_plan(split: Split, folds: "Folds | None" = None) -> Plan:
+def inner_plan(split: Split, folds: "Folds | None" = None) -> Plan | Shortage:
     """The splits of a split's "fit" rows: the folds that remain, or else `folds` applied to those rows."""
     if folds is None and isinstance(split.layout, Drawn):
         folds = split.layout.folds
@@ -87,7 +88,7 @@ def _splits(source: Source, folds: Folds) -> list[Split]:
     return [split for repeat in folds for split in _splits(source, repeat)]
 
 
-def _refolded(outer: Split, folds: Folds) -> Plan:
+def _refolded(outer: Split, folds: Folds) -> Plan | Shortage:
     """`folds` worked out on the outer split's distinct training rows, then numbered as all the rows are."""
     source, inside = outer.source, (*outer.inside, outer.label)
     rows = distinct = np.flatnonzero(outer.mask("fit"))
@@ -99,8 +100,9 @@ def _refolded(outer: Split, folds: Folds) -> Plan:
     try:
         plan = _plan(training, folds)
     except InputError as error:
+        # A fold expression is the user's own, and only running it tells whether it can split these rows.
         held_out = ", then ".join(inside)
-        raise InputError(f"{error} (This is inner_folds= on the training rows that {held_out} leaves.)") from None
+        return Shortage(f"{error} (This is inner_folds= on the training rows that {held_out} leaves.)")
 
     # A new cell is a cell of the new folds at one number of copies. The last holds all other rows.
     levels, level = np.unique(outer.cells.copies, return_inverse=True)

@@ -22,6 +22,7 @@ from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
+from plframe_eval.splits.plans.shortage import Shortage, combined, enough
 from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, needs_of
 from plframe_eval.validation.tuning.candidates import Candidate, Grid, distinct, is_real, simplest_first
 from plframe_eval.validation.tuning.contest import Contest, means_of
@@ -200,25 +201,24 @@ class Tuned(Wrapper[FittedTuned]):
         super()._check(rows)
         self._scorer(rows).check(self._outputs(), rows)
 
-    def _split(self, rows: FitRows) -> tuple[FitRows, dict[Split, int]]:
-        rows, splits = super()._split(rows)
-        if self.rule == "one_se" and len(splits) < 2:
-            raise InputError('rule="one_se" needs two inner splits or more for a standard error, and has only one.')
-        return rows, splits
+    def _split(self, rows: FitRows) -> tuple[FitRows, dict[Split, int]] | Shortage:
+        found = super()._split(rows)
+        if self.rule == "one_se" and not isinstance(found, Shortage) and len(found[1]) < 2:
+            return Shortage('rule="one_se" needs two inner splits or more for a standard error, and has only one.')
+        return found
 
-    def _count_fits(self, rows: FitRows) -> int:
+    def _count_fits(self, rows: FitRows) -> int | Shortage:
         if self._open_space is None:
             return super()._count_fits(rows)
         # Candidates that are yet to be found count as the dearest, and as sharing nothing with other outer splits.
-        rows, splits = self._split(replace(rows, call=replace(rows.call, counted=None)))
-        *inner, last = (
-            max(learner._count_fits(part) for learner in self._held)
-            for part in [*(rows.part(split, "fit") for split in splits), rows]
-        )
-        return (self._most or ENDLESS) * sum(inner) + last
+        if isinstance(found := self._split(replace(rows, call=replace(rows.call, counted=None))), Shortage):
+            return found
+        (rows, splits), most = found, self._most or ENDLESS
+        parts = [*(rows.part(split, "fit") for split in splits), rows]
+        return combined(lambda counts: most * sum(counts[:-1]) + counts[-1], map(self._dearest, parts))
 
     def _fit(self, rows: FitRows) -> FittedTuned:
-        rows, counts = self._split(rows)
+        rows, counts = enough(self._split(rows))
         search = self._searched(rows, list(counts))
         contest = search.contest()
         tried = [trial.candidate for trial in contest.trials]

@@ -14,6 +14,7 @@ from plframe_eval.models.foreign.stopping import last_step, require_stoppable
 from plframe_eval.models.learner import blamed
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds
+from plframe_eval.splits.plans.shortage import enough
 from plframe_eval.validation.nesting import once, recur
 from plframe_eval.validation.wrappers.out_of_fold import OneModel
 from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner
@@ -111,7 +112,7 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
         return super()._with(changes)
 
     def _fit(self, rows: FitRows) -> FittedEarlyStopped:
-        (rows, splits), trees = self._split(rows), self._trees
+        (rows, splits), trees = enough(self._split(rows)), self._trees
 
         def stopped(split: Split) -> tuple[int, dict[str, Any]]:
             return trees._stopped(rows.part(split, "fit"), rows.part(split, "test"), int(self.patience))

@@ -13,6 +13,7 @@ from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.learner import F, Learner, blamed
 from plframe_eval.models.predictor import PREDICTION, Predictor
 from plframe_eval.splits.plans.plan import Split
+from plframe_eval.splits.plans.shortage import enough
 from plframe_eval.validation import jobs
 from plframe_eval.validation.nesting import predicted, recur, title
 from plframe_eval.validation.wrappers.wrapper import Wrapper
@@ -65,7 +66,7 @@ class OneModel(Wrapper[F]):
 
     def _out_of_fold(self, rows: FitRows, doing: str, columns: Sequence[str] = ()) -> OutOfFold:
         """The model's predictions on each inner split, beside the target, any weights, and `columns`."""
-        rows, splits = self._split(rows)
+        rows, splits = enough(self._split(rows))
         made = self._on_each(lambda split: held_out(self._held[0], rows, split), rows, list(splits), doing)
         tests = [rows.part(split, "test") for split in splits]
         truth = [batch for test in tests for batch in test.batches([*rows.task.outcome, *columns])]

@@ -18,6 +18,7 @@ from plframe_eval.models.predictor import Predictor, fields_of, stored
 from plframe_eval.splits.codes import Mask
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds
+from plframe_eval.splits.plans.shortage import Shortage, combined, enough
 from plframe_eval.validation import jobs
 from plframe_eval.validation.nesting import title
 from plframe_eval.validation.wrappers.fitted_stack import FittedStack, as_features
@@ -112,23 +113,27 @@ class Stack(Wrapper[FittedStack]):
             with blamed("", f"in the stack, {show(name)}"):
                 learner._check(rows if name in self._layers[0] else upper)
 
-    def _count_fits(self, rows: FitRows) -> int:
-        rows, count = rows.refolded(self.inner_folds, "Stack"), 0
+    def _count_fits(self, rows: FitRows) -> int | Shortage:
+        if isinstance(settled := rows.refolded(self.inner_folds, "Stack"), Shortage):
+            return settled
+        rows, count = settled, 0
         for layer in self._layers[:-1]:
-            count += sum(learner._count_fits(rows) for learner in layer.values())
-            splits = inner_splits(rows, list(layer.values()), self.inner)
-            count += sum(splits.values())
+            if isinstance(refits := combined(sum, (one._count_fits(rows) for one in layer.values())), Shortage):
+                return refits
+            if isinstance(splits := inner_splits(rows, list(layer.values()), self.inner), Shortage):
+                return splits
+            count += refits + sum(splits.values())
             rows = replace(rows, table=rows.table.restricted(_tested(rows, list(splits))))
-        return count + self._held[-1]._count_fits(rows)
+        return combined(sum, [count, self._held[-1]._count_fits(rows)])
 
     def _fit(self, rows: FitRows) -> FittedStack:
-        rows = rows.refolded(self.inner_folds, "Stack")
+        rows = enough(rows.refolded(self.inner_folds, "Stack"))
         # Only a stack that is handed to the user keeps its out-of-fold predictions.
         kept = np.unique(rows.positions()) if rows.split is None else np.empty(0, np.intp)
         outputs: dict[str, tuple[str, ...]] = {}
         fitted, oof = [], [pl.Series("row", kept, pl.get_index_type())]
         for layer in self._layers[:-1]:
-            splits = list(inner_splits(rows, list(layer.values()), self.inner))
+            splits = list(enough(inner_splits(rows, list(layer.values()), self.inner)))
             refitted, predictions = self._fit_layer(layer, rows, splits)
             fitted.append(refitted)
             oof += [prediction.gather(kept).alias(name) for name, prediction in predictions.items()]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice
+from plframe_eval.errors import require_choice
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.models.adapter import as_given, as_learner
 from plframe_eval.models.data.fit_rows import FitRows
@@ -17,6 +17,7 @@ from plframe_eval.models.predictor import PREDICTION, Predictor
 from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds
+from plframe_eval.splits.plans.shortage import Shortage, combined
 from plframe_eval.validation.jobs import require_jobs
 from plframe_eval.validation.nesting import recur
 
@@ -54,15 +55,23 @@ class Wrapper(Learner[F]):
         for learner in self._held:
             learner._check(rows)
 
-    def _count_fits(self, rows: FitRows) -> int:
+    def _count_fits(self, rows: FitRows) -> int | Shortage:
         """Those on the inner splits, and then one model on all the rows."""
-        rows, splits = self._split(rows)
-        return sum(splits.values()) + max(learner._count_fits(rows) for learner in self._held)
+        if isinstance(found := self._split(rows), Shortage):
+            return found
+        rows, splits = found
+        return combined(sum, [*splits.values(), self._dearest(rows)])
 
-    def _split(self, rows: FitRows) -> tuple[FitRows, dict[Split, int]]:
+    def _dearest(self, rows: FitRows) -> int | Shortage:
+        """The most fits that one of the held models takes on these rows."""
+        return combined(max, (learner._count_fits(rows) for learner in self._held))
+
+    def _split(self, rows: FitRows) -> tuple[FitRows, dict[Split, int]] | Shortage:
         """The rows with their inner folds settled, and the splits to use, each with its number of fits."""
-        rows = rows.refolded(self.inner_folds, type(self).__name__)
-        return rows, inner_splits(rows, self._held, self.inner)
+        if isinstance(settled := rows.refolded(self.inner_folds, type(self).__name__), Shortage):
+            return settled
+        splits = inner_splits(settled, self._held, self.inner)
+        return splits if isinstance(splits, Shortage) else (settled, splits)
 
     def _with(self, params: Mapping[str, Any]) -> Self:
         """`model__alpha` is the `alpha` of the `model`."""
@@ -114,20 +123,20 @@ class FittedWrapper(Predictor):
         return query.with_columns(column.alias(names[made]) for made, column in added.items())
 
 
-def inner_splits(rows: FitRows, learners: Sequence[Learner[Predictor]], inner: Inner) -> dict[Split, int]:
+def inner_splits(rows: FitRows, learners: Sequence[Learner[Predictor]], inner: Inner) -> dict[Split, int] | Shortage:
     """The splits of `rows.plan` on which all of `learners` can be fitted, and how many fits that takes on each.
 
     In time order the first splits never have periods to spare, whatever `min_train` is, so they are passed over.
     """
-    splits, usable = rows.splits(only_dev=inner == "dev"), {}
-    wrappers = [learner for learner in learners if isinstance(learner, Wrapper)]
+    if isinstance(splits := rows.splits(only_dev=inner == "dev"), Shortage):
+        return splits
+    wrappers, usable = [learner for learner in learners if isinstance(learner, Wrapper)], {}
     for split in splits:
-        try:
-            nested = sum(wrapper._count_fits(rows.part(split, "fit")) for wrapper in wrappers)
+        nested = combined(sum, (wrapper._count_fits(rows.part(split, "fit")) for wrapper in wrappers))
+        if not isinstance(nested, Shortage):
             usable[split] = 0 if _is_counted(rows, split, learners) else nested + len(learners) - len(wrappers)
-        except InputError:
-            if not isinstance(split.layout, Forward) or (split is splits[-1] and not usable):
-                raise
+        elif not isinstance(split.layout, Forward) or (split is splits[-1] and not usable):
+            return nested
     return usable
 
 

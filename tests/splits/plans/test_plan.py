@@ -5,6 +5,7 @@ import pytest
 import plframe_eval as pe
 from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.resolve import inner_plan, resolve
+from plframe_eval.splits.plans.shortage import enough
 
 RANDOM = np.random.default_rng(0)
 DATA = pl.DataFrame(
@@ -40,7 +41,7 @@ def nested(plan, depth):
         yield split
         # In time order, the first inner splits have too few periods to be split again.
         if depth > 1 and not (split.inside and isinstance(split.layout, Forward) and split is not plan[-1]):
-            yield from nested(inner_plan(split), depth - 1)
+            yield from nested(enough(inner_plan(split)), depth - 1)
 
 
 def shared(split, column):
