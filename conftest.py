@@ -6,6 +6,12 @@ from pathlib import Path
 
 # Idle OpenMP and BLAS threads spin, on the cores that other tests need. They read this when they are first imported.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A Dask cluster that only waits takes an eighth of a core to watch itself, and ours last to the end of the run.
+os.environ.setdefault("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
+os.environ.setdefault("DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL", "2s")
+os.environ.setdefault("DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL", "1s")
+os.environ.setdefault("DASK_DISTRIBUTED__ADMIN__TICK__CYCLE", "10s")
+os.environ.setdefault("DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL", "10s")
 
 import polars as pl
 import pytest
