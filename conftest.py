@@ -6,6 +6,7 @@ from pathlib import Path
 
 # Idle OpenMP and BLAS threads spin, on the cores that other tests need. They read this when they are first imported.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # A Dask cluster that only waits takes an eighth of a core to watch itself, and ours last to the end of the run.
 os.environ.setdefault("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
 os.environ.setdefault("DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL", "2s")
@@ -50,6 +51,8 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        # Expressions and charts are many small objects, nearly all of which die without the collector's help.
+        gc.set_threshold(50_000)
         gc.enable()
 
 

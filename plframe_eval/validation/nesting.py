@@ -3,11 +3,11 @@
 from collections.abc import Callable, Hashable
 from typing import TypeVar
 
+import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, counted
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.task import is_missing
 from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of
 from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Split
@@ -46,8 +46,9 @@ def predictions_of(fitted: Predictor, rows: FitRows) -> pl.DataFrame:
 
 def count_missing(made: pl.DataFrame) -> int:
     """The number of rows whose prediction is null or NaN."""
-    values = fields_of(made[PREDICTION])
-    return int(values.select(pl.any_horizontal(is_missing(*field) for field in values.schema.items()).sum()).item())
+    # NumPy has NaN for null too. On a small split, a query would take as long as the prediction.
+    missing = [np.isnan(field.cast(pl.Float64).to_numpy()) for field in fields_of(made[PREDICTION])]
+    return int(np.count_nonzero(np.logical_or.reduce(missing)))
 
 
 def title(rows: FitRows) -> str | None:

@@ -42,7 +42,7 @@ class Scorer:
     task: Task
     threshold: float | None
     query: tuple[str, ...]
-    measure: Callable[..., pl.LazyFrame] = evaluate
+    measure: Callable[..., pl.DataFrame | pl.LazyFrame] = evaluate
     """What `scores` applies to each group of metrics. It takes `evaluate`'s arguments."""
 
     def check(self, outputs: Iterable[Output], rows: FitRows) -> None:
@@ -63,7 +63,7 @@ class Scorer:
             made |= dict.fromkeys([LOWER, UPPER], pl.lit(None, pl.Float64))
             names = {name: self._working(name) for name in made}
             empty = empty.with_columns(column.alias(names[name]) for name, column in made.items())
-            list(self._queries(empty, [names[PREDICTION]], None, names, None))
+            list(self._results(empty, [names[PREDICTION]], None, names, None))
 
     def doubts(self) -> Iterator[str]:
         """A warning for each metric that is not cut at the threshold, or not computed by list, and might seem so."""
@@ -141,17 +141,19 @@ class Scorer:
 
         `extras` says where a model's other columns are, and `lists_within` parts each query's list.
         """
-        queries = self._queries(frame.lazy(), predictions, by, extras or {}, lists_within)
-        return pl.concat(query.collect().drop("n_queries", strict=False) for query in queries)
+        results = self._results(frame, predictions, by, extras or {}, lists_within)
+        tables = [one.collect() if isinstance(one, pl.LazyFrame) else one for one in results]
+        return pl.concat(table.drop("n_queries") if "n_queries" in table.columns else table for table in tables)
 
-    def _queries(
+    def _results(
         self,
-        frame: pl.LazyFrame,
+        frame: pl.DataFrame | pl.LazyFrame,
         predictions: Sequence[str],
         by: str | None,
         extras: Mapping[str, str],
         within: str | None,
-    ) -> Iterator[pl.LazyFrame]:
+    ) -> Iterator[pl.DataFrame | pl.LazyFrame]:
+        """A result for each group of metrics. An eager frame stays eager, which saves a thread and a query."""
         task, groups = self.task, dict[_Group, list[Metric]]()
         for metric in self.metrics:
             reads: _Reads = "range" if metric.takes == "interval" else "prediction"

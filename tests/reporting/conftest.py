@@ -20,7 +20,8 @@ def words():
     """The text of a report, without its charts."""
 
     def read(report):
-        main = re.search("<main>(.*)</main>", report.to_html(), re.DOTALL)[1]
+        main = report.to_html().partition("<main>")[2].partition("</main>")[0]
+        assert main
         return " ".join(html.unescape(re.sub("<[^>]*>", " ", main)).split())
 
     return read

@@ -1,3 +1,4 @@
+import functools
 import os
 import pickle
 import time
@@ -125,6 +126,23 @@ def test_dropped_rows_keep_the_inputs_row_numbers():
     assert cv.summary.select("n_splits", "n_undefined").row(0) == (4, 1)
 
 
+USUAL_NAMES = ("a", "b", "user", "label", "w")
+
+
+@functools.cache
+def under_names(a, b, c, target, weight):
+    """The scores and predictions of deeply nested models, on columns of these names."""
+    frame = FRAME.rename(dict(zip(USUAL_NAMES, [a, b, c, target, weight], strict=True)))
+    tuned = pe.Tuned(pe.Logistic(), {"alpha": [1, 50]}, metric="log_loss", inner="dev")
+    stack = pe.Stack([{"m": tuned, "prediction": pe.Baseline(by=c), "tree": GaussianNB()}, {"last": pe.Logistic(1)}])
+    options = {"features": [a, b], "target": target, "sample_weight": weight, "pos_label": "bad", "folds": "fold"}
+    model = pe.Thresholded(stack, metric="f1", inner_folds=pe.kfold(4))
+    cv = pe.cross_validate(
+        frame, model, metrics=["f1", "mse"], **options | {"folds": pe.holdout({"train": 0.7, "test": 0.3})}
+    )
+    return cv.scores, stack.fit(frame, **options).predict(frame.lazy(), name="out").collect()["out"]
+
+
 @pytest.mark.parametrize(
     "names",
     [
@@ -134,21 +152,7 @@ def test_dropped_rows_keep_the_inputs_row_numbers():
     ],
 )
 def test_names_are_literal_and_never_collide(names):
-    def run(frame, a, b, c, target, weight):
-        tuned = pe.Tuned(pe.Logistic(), {"alpha": [1, 50]}, metric="log_loss", inner="dev")
-        stack = pe.Stack(
-            [{"m": tuned, "prediction": pe.Baseline(by=c), "tree": GaussianNB()}, {"last": pe.Logistic(1)}]
-        )
-        options = {"features": [a, b], "target": target, "sample_weight": weight, "pos_label": "bad", "folds": "fold"}
-        model = pe.Thresholded(stack, metric="f1", inner_folds=pe.kfold(4))
-        cv = pe.cross_validate(
-            frame, model, metrics=["f1", "mse"], **options | {"folds": pe.holdout({"train": 0.7, "test": 0.3})}
-        )
-        return cv.scores, stack.fit(frame, **options).predict(frame.lazy(), name="out").collect()["out"]
-
-    usual = ("a", "b", "user", "label", "w")
-    scores, predictions = run(FRAME.rename(dict(zip(usual, names, strict=True))), *names)
-    expected = run(FRAME, *usual)
+    (scores, predictions), expected = under_names(*names), under_names(*USUAL_NAMES)
     assert_frame_equal(scores, expected[0])
     assert_allclose(predictions, expected[1])
 
