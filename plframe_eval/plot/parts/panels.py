@@ -38,11 +38,12 @@ def arranged(panels: Sequence[alt.LayerChart], title: str, notes: Iterable[str] 
 
 
 def untitled(chart: Chart) -> Chart:
-    """The chart with only its notes above it, for a place under a heading of its own."""
-    notes, bare = chart["title"]["subtitle"], chart.copy(deep=False)
+    """The same chart, changed to have only its notes above it, for a place under a heading of its own."""
+    # Even a shallow copy goes through Altair's constructors, which copy every layer several times.
+    notes = chart["title"]["subtitle"]
     small: dict[str, Any] = {"anchor": "start", "color": GREY, "fontSize": 11, "fontWeight": "normal"}
-    bare.title = alt.TitleParams(notes, **small) if isinstance(notes, list) else ""
-    return bare
+    chart.title = alt.TitleParams(notes, **small) if isinstance(notes, list) else ""
+    return chart
 
 
 def panel(
