@@ -70,6 +70,7 @@ def test_it_can_be_aggregated_further_within_a_group(form, engine):
     assert_same(in_groups(GROUPED, form.expr().first(), engine), firsts)
 
 
+@pytest.mark.slow
 @settings(max_examples=5)
 @given(st.lists(st.tuples(*(st.integers(0, most) for most in (1, 8, 2, 2, 3))), min_size=1, max_size=7), st.booleans())
 def test_all_metrics_in_one_query_give_their_definitions(rows, weighted):

@@ -77,6 +77,7 @@ def test_chance_raises_no_alarm_about_the_splits(y, no_charts):
     assert pe.cv_report(cv).warnings == ()
 
 
+@pytest.mark.slow
 def test_fifty_models_and_a_partial_metric(scored, words, charted):
     def loss(y_true, y_pred, power):
         return (y_true - y_pred).abs().pow(power).mean()

@@ -111,6 +111,7 @@ def test_repeats_and_draws_are_pinned():
     assert tests == [[0, 1, 2, 5], [3, 4, 6, 7], [1, 2, 6, 7], [0, 3, 4, 5], [2, 3, 4, 7], [5, 6, 7]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 5])
 def test_streamed_ids_are_the_same_on_any_thread_count(threads, tmp_path):
     LARGE.write_parquet(tmp_path / "rows.parquet", row_group_size=10_000)

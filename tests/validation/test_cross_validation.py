@@ -143,6 +143,7 @@ def under_names(a, b, c, target, weight):
     return cv.scores, stack.fit(frame, **options).predict(frame.lazy(), name="out").collect()["out"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names",
     [

@@ -43,6 +43,7 @@ def test_a_worker_that_starts_late_gets_the_fits_and_the_settings():
         assert pe.cross_validate(FRAME, Settings(), client=client, **OPTIONS).scores["value"].to_list() == [6, 6]
 
 
+@pytest.mark.slow
 def test_the_fits_survive_the_loss_of_the_only_worker(tmp_path):
     class DiesOnce:
         def fit(self, x, y):

@@ -103,6 +103,7 @@ def test_awkward_slices_are_drawn_as_they_are(awkward, draw):
     assert any(f"{awkward}: {awkward}" in text for text in draw(pe.plot.pr(sliced, "y", "s", by=awkward)).texts)
 
 
+@pytest.mark.slow
 def test_charts_compose_restyle_and_save_without_global_settings(scored, draw, tmp_path):
     settings = alt.theme.active, alt.data_transformers.active, dict(alt.data_transformers.options)
     roc, pr = pe.plot.roc(SMALL, "y", "s"), pe.plot.pr(SMALL, "y", "s")

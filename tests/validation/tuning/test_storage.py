@@ -100,6 +100,7 @@ def test_stored_scores_are_for_the_same_rows_splits_metric_and_model_only(change
     assert fit(storage) == (scores, 1)
 
 
+@pytest.mark.slow
 def test_each_outer_split_has_a_study_of_its_own(tmp_path, fits):
     def params(storage):
         tuned = pe.Tuned(Guess(), {"value": [-0.2, 0, 0.2]}, metric="mse", inner="dev", storage=storage)
