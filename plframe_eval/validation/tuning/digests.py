@@ -137,6 +137,9 @@ def _steps(code: CodeType) -> Iterator[dis.Instruction]:
 def _library(module: str) -> str | None:
     """The version of the library that the module is in. None for the user's own code."""
     name = module.partition(".")[0]
+    if name == "__main__":
+        # Under `python -m some_tool script.py`, that module's file is the tool's, but the code is the user's.
+        return None
     if name in sys.stdlib_module_names:
         return sys.version
     package = sys.modules.get(name)

@@ -129,7 +129,10 @@ def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path, fits):
     assert (path.read_text(), fits) == ("words " * 100, [])
 
 
-def test_a_digest_goes_by_the_code_of_a_users_own_functions_and_classes():
+@pytest.mark.parametrize("program", ["script.py", "site-packages/tool/__main__.py"])
+def test_a_digest_goes_by_the_code_of_a_users_own_functions_and_classes(program, monkeypatch):
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", program, raising=False)
+
     def defined(step, member):
         names = {"__name__": "__main__"}
         exec(f"step = {step}\ndef f(x): return x + step\nclass Own:\n def fit(self): return {member}", names)
