@@ -5,14 +5,20 @@ from functools import partial
 
 import polars as pl
 
+from plframe_eval.engine.ranking.list_tops import ListTops
 from plframe_eval.engine.request import Request
+from plframe_eval.engine.slices import Slices
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
+from plframe_eval.engine.totals import identity
 from plframe_eval.engine.whole_groups import whole_queries
 from plframe_eval.errors import InputError, show
-from plframe_eval.inputs.checked_rows import ratio
+from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import name_of
+from plframe_eval.inputs.frames import collected
 from plframe_eval.inputs.values import Values, check_total_weight
+from plframe_eval.metrics.order.top_ranks import FromTop
+from plframe_eval.metrics.recipes import Recipe
 
 
 def relevance(request: Request, caller: str) -> pl.Expr:
@@ -28,36 +34,63 @@ def relevance(request: Request, caller: str) -> pl.Expr:
     return request.truth if request.missing == "raise" else pl.when(~weights.is_missing).then(request.truth)
 
 
-def list_means(request: Request, found: Findings, values: Mapping[str, pl.Expr], purpose: str) -> pl.DataFrame:
+class ListValues:
+    """Some top-k metrics, planned so that they can be computed for many lists at once."""
+
+    def __init__(self, measures: Mapping[str, tuple[Recipe, Rows]]) -> None:
+        """Each one's name, with its recipe and with rows that have ordinary aggregates."""
+        self.names = list(measures)
+        self._own: dict[str, pl.Expr] = {}
+        self._tops: dict[bytes, ListTops] = {}
+        for name, (recipe, rows) in measures.items():
+            if isinstance(recipe, FromTop):
+                self._tops.setdefault(identity(rows.truth, rows.prediction), ListTops(rows)).want(name, recipe)
+            else:
+                self._own[name] = recipe.value(rows)
+
+    def per_list(self, caller: str, keys: Sequence[str], weight: pl.Expr | None, rows: pl.DataFrame) -> pl.DataFrame:
+        """One row per list, in order of appearance: `slice`, the keys, the values and the list's `weight`."""
+        weights = pl.lit(1.0) if weight is None else weight.cast(pl.Float64).fill_nan(None)
+        ends = {} if weight is None else {"weight": weights.max(), "lightest": weights.min()}
+        # One key is much quicker to group by and to look up than two.
+        named = {"of slice": SLICE} if rows[SLICE].min() != rows[SLICE].max() else {}
+        keyed, by = rows.with_columns(**named), [*named, *keys]
+        if aggregates := self._own | ends:
+            lists = collected(keyed.lazy().group_by(by, maintain_order=True).agg(**aggregates), rows.height)
+        else:
+            lists = (
+                keyed.select(pl.col(by[0]).unique(maintain_order=True))
+                if len(by) == 1
+                else keyed.select(by).unique(maintain_order=True)
+            )
+        if weight is not None and (uneven := lists.filter(pl.col("lightest") != pl.col("weight"))).height:
+            raise InputError(
+                f"{caller}: top-k metrics weight whole lists, so {show(name_of(weight))} must be the same in all rows "
+                f"of a query; found {uneven['lightest'][0]} and {uneven['weight'][0]} in one."
+            )
+        if self._tops:
+            numbers = Slices(lists.select(by), caller).numbered(keyed.select(by))[SLICE]
+            lists = lists.hstack([one for top in self._tops.values() for one in top.values(rows, numbers, len(lists))])
+        slices = pl.col("of slice") if named else pl.lit(rows[SLICE].first(), pl.UInt32)
+        return lists.select(slices.alias(SLICE), *keys, *self.names, weight=weights if weight is None else "weight")
+
+
+def list_means(
+    request: Request, found: Findings, measures: Mapping[str, tuple[Recipe, Rows]], purpose: str
+) -> pl.DataFrame:
     """`slice`, each value's mean over the lists where it is defined, and as `{name} lists` how many those are."""
-    keys = request.units["query"]
+    keys, values = request.units["query"], ListValues(measures)
     sums = whole_queries(found, partial(_sums, request.caller, keys, values, request.weight), keys, purpose)
-    means = {name: ratio(pl.col(name).sum(), pl.col(f"{name} weight").sum()) for name in values}
-    counts = {f"{name} lists": pl.col(f"{name} lists").sum() for name in values}
+    means = {name: ratio(pl.col(name).sum(), pl.col(f"{name} weight").sum()) for name in measures}
+    counts = {f"{name} lists": pl.col(f"{name} lists").sum() for name in measures}
     return pl.concat(sums).group_by(SLICE).agg(**means, **counts)
 
 
-def per_list(
-    caller: str, keys: Sequence[str], values: Mapping[str, pl.Expr], weight: pl.Expr | None, rows: pl.DataFrame
-) -> pl.DataFrame:
-    """One row per list, in order of appearance: `slice`, the keys, the values and the list's `weight`."""
-    weights = pl.lit(1.0) if weight is None else weight.cast(pl.Float64).fill_nan(None)
-    groups = rows.lazy().group_by(SLICE, *keys, maintain_order=True)
-    lists = groups.agg(**values, weight=weights.max(), lightest=weights.min()).collect()
-    uneven = lists.filter(pl.col("lightest") != pl.col("weight"))
-    if weight is not None and not uneven.is_empty():
-        raise InputError(
-            f"{caller}: top-k metrics weight whole lists, so {show(name_of(weight))} must be the same in all rows of a "
-            f"query; found {uneven['lightest'][0]} and {uneven['weight'][0]} in one."
-        )
-    return lists.drop("lightest")
-
-
 def _sums(
-    caller: str, keys: Sequence[str], values: Mapping[str, pl.Expr], weight: pl.Expr | None, rows: pl.DataFrame
+    caller: str, keys: Sequence[str], values: ListValues, weight: pl.Expr | None, rows: pl.DataFrame
 ) -> pl.DataFrame:
-    sums = {name: (pl.col(name) * pl.col("weight")).sum() for name in values}
-    sums |= {f"{name} weight": pl.col("weight").filter(pl.col(name).is_not_null()).sum() for name in values}
+    sums = {name: (pl.col(name) * pl.col("weight")).sum() for name in values.names}
+    sums |= {f"{name} weight": pl.col("weight").filter(pl.col(name).is_not_null()).sum() for name in values.names}
     weighs = pl.col("weight") > 0
-    sums |= {f"{name} lists": (pl.col(name).is_not_null() & weighs).sum().cast(pl.Int64) for name in values}
-    return per_list(caller, keys, values, weight, rows).group_by(SLICE).agg(**sums)
+    sums |= {f"{name} lists": (pl.col(name).is_not_null() & weighs).sum().cast(pl.Int64) for name in values.names}
+    return values.per_list(caller, keys, weight, rows).group_by(SLICE).agg(**sums)

@@ -59,7 +59,7 @@ class Measures:
         self._options = {"sample_weight": request.weight, "missing": request.missing, **options}
         self.sorts = Sorts(request.survey)
         self.ranked: dict[Recipe, RankedMeans] = {}
-        self._in_memory: dict[str, tuple[Metric, pl.Expr]] = {}
+        self._in_memory: dict[str, tuple[Metric, tuple[Recipe, Rows]]] = {}
         self._tabled: dict[str, Callable[[Findings], pl.Series]] = {}
         self._wide = ManyClasses(request.survey)
 
@@ -88,7 +88,7 @@ class Measures:
         for per_query, compute in (False, _slice_values), (True, partial(list_means, self._request)):
             if wanted := {name: one for name, one in self._in_memory.items() if one[0].per_query == per_query}:
                 purpose = listing(dict.fromkeys(metric.name for metric, _ in wanted.values()))
-                table = compute(found, {name: value for name, (_, value) in wanted.items()}, purpose)
+                table = compute(found, {name: one for name, (_, one) in wanted.items()}, purpose)
                 columns += found.aligned(table).drop(SLICE).get_columns()
         columns += self._wide.values(found)
         found = self.sorts.run(replace(found, per_slice=found.per_slice.hstack(columns)), with_steps=with_steps)
@@ -98,7 +98,7 @@ class Measures:
     def _plan(self, metric: Metric, recipe: Recipe, rows: Rows) -> pl.Expr:
         name = f"measure {len(self._tabled) + len(self._in_memory)}"
         if metric.per_query or not is_mergeable(recipe):
-            self._in_memory[name] = metric, recipe.value(self._survey.plain_rows(recipe.reader, metric.name))
+            self._in_memory[name] = metric, (recipe, self._survey.plain_rows(recipe.reader, metric.name))
         elif isinstance(recipe, FromTable):
             self._tabled[name] = from_table(self._survey, recipe, rows)
         elif isinstance(recipe, FromRanks):
@@ -137,5 +137,6 @@ def from_table(survey: Survey, recipe: Recipe, rows: Rows) -> Callable[[Findings
     return values
 
 
-def _slice_values(found: Findings, values: Mapping[str, pl.Expr], purpose: str) -> pl.DataFrame:
+def _slice_values(found: Findings, measures: Mapping[str, tuple[Recipe, Rows]], purpose: str) -> pl.DataFrame:
+    values = {name: recipe.value(rows) for name, (recipe, rows) in measures.items()}
     return pl.concat(whole_slices(found, partial(per_slice, values), purpose))

@@ -100,7 +100,8 @@ class Request:
             else:
                 truth = pl.when(~values.is_missing).then(truth)
         is_lazy = isinstance(frame, pl.LazyFrame)
-        start = starter(caller, query, resources, is_lazy=is_lazy)
+        height = frame.height if isinstance(frame, pl.DataFrame) else None
+        start = starter(caller, query, resources, is_lazy=is_lazy, height=height)
         return cls(
             caller,
             is_lazy,
@@ -144,18 +145,17 @@ class Request:
 
         def run() -> pl.DataFrame:
             found = self.survey.run(self.start())
-            typed = [pl.col(SLICE), *(pl.col(name).cast(dtype) for name, dtype in fields.items())]
             budget, tables, height = found.workers.budget, [], 0
             for table in compute(found):
                 height += table.height
                 purpose = f"for the {height:,} rows of the result so far"
                 budget.require(height * bytes_per_row, purpose, ", or ask for less at once")
-                tables.append(table.select(typed))
+                tables.append(pl.DataFrame([table[SLICE], *(_typed(table[name], one) for name, one in fields.items())]))
             rows = pl.concat(tables or [pl.DataFrame(schema={SLICE: pl.UInt32, **fields})])
             if not rows[SLICE].is_sorted():
                 rows = rows.sort(SLICE, maintain_order=True)
             keys = [found.slices.keys[working].gather(rows[SLICE]).alias(name) for working, name in self.by.items()]
-            return pl.DataFrame([*keys, *rows.drop(SLICE)])
+            return pl.DataFrame([*keys, *rows.get_columns()[1:]])
 
         return deferred(run, schema) if self.is_lazy else run()
 
@@ -206,6 +206,10 @@ class _WorkingColumns:
         return [self._schema[column]] if isinstance(column, str) else dtypes_of(as_expr(column), self._schema)
 
 
+def _typed(column: pl.Series, dtype: pl.DataType) -> pl.Series:
+    return column if column.dtype == dtype else column.cast(dtype)
+
+
 def _by_name(caller: str, y_score: Models) -> dict[str, ModelScores]:
     given = y_score.items() if isinstance(y_score, Mapping) else [(name_of(one), one) for one in as_list(y_score)]
     if not given:
@@ -222,8 +226,10 @@ def _by_name(caller: str, y_score: Models) -> dict[str, ModelScores]:
     return dict(given)
 
 
-def starter(caller: str, query: pl.LazyFrame, resources: Resources, *, is_lazy: bool) -> Callable[[], Workers]:
-    """Check the resources, and return the function that makes the workers for one run."""
+def starter(
+    caller: str, query: pl.LazyFrame, resources: Resources, *, is_lazy: bool, height: int | None = None
+) -> Callable[[], Workers]:
+    """Check the resources, and return the function that makes the workers for one run of a query of `height` rows."""
     limit, folder, client = resources.memory_limit, resources.spill_dir, resources.client
     if folder is not None and not (isinstance(folder, str | os.PathLike) and os.path.isdir(folder)):
         raise InputError(f"{caller}: {keyword('spill_dir', str(folder))} is not a folder. Create it first.")
@@ -231,9 +237,10 @@ def starter(caller: str, query: pl.LazyFrame, resources: Resources, *, is_lazy: 
         raise InputError(f"{caller}: client must be a dask.distributed.Client; got {type(client).__name__}.")
     warn_unused(caller, "on an eager frame, whose rows are already here", client=client is not None and not is_lazy)
     if client is None or not is_lazy:
-        Budget.of(caller, limit)
+        if limit is not None:
+            Budget.of(caller, limit)
         # Made anew for each run, since the default follows the memory that is free by then.
-        return lambda: LocalWorkers(query, Budget.of(caller, limit), folder)
+        return lambda: LocalWorkers(query, Budget.of(caller, limit), folder, height)
     warn_unused(caller, "with client=, whose workers spill to their local_directory", spill_dir=folder is not None)
     budget = Budget.of(caller, "1GiB" if limit is None else limit, threads=1)
     return partial(DaskWorkers, client, SplitQuery.of(caller, query), query.collect_schema(), budget)

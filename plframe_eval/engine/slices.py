@@ -1,18 +1,22 @@
-"""Numbering the slices from 0, in the order of their keys."""
+"""Numbering the slices from 0."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 
 from plframe_eval.engine.checksums import unsteady
+from plframe_eval.engine.close_keys import offsets, span_of
+from plframe_eval.engine.runs import Array
 from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.strips import in_strips
 
 
 @dataclass(frozen=True, eq=False)
 class Slices:
     keys: pl.DataFrame
-    """The distinct keys, sorted; no columns when the frame is not sliced."""
+    """The distinct keys, in the slices' order; no columns when the frame is not sliced."""
     caller: str
 
     def __len__(self) -> int:
@@ -25,24 +29,28 @@ class Slices:
         if self._lookup is None:
             numbers = self.keys.with_row_index(SLICE)
             rows = rows.join(numbers, on=self.keys.columns, how="left", nulls_equal=True, maintain_order="left")
-        else:
-            least, table = self._lookup
-            places = rows[self.keys.columns[0]].to_physical().cast(pl.Int64, strict=False) - least
-            rows = rows.with_columns(table.gather(places.cast(pl.UInt32, strict=False), null_on_oob=True))
-        if rows[SLICE].has_nulls():
+            if rows[SLICE].has_nulls():
+                raise unsteady(self.caller)
+            return rows
+        (before, table), key = self._lookup, rows[self.keys.columns[0]]
+        found = np.empty(rows.height, np.uint32)
+
+        def look_up(at: slice) -> bool:
+            return bool(table.take(offsets(key[at], before), out=found[at], mode="clip").max() == len(self))
+
+        if any(in_strips(look_up, rows.height, pl.thread_pool_size())):
             raise unsteady(self.caller)
-        return rows
+        return rows.with_columns(pl.Series(SLICE, found))
 
     @cached_property
-    def _lookup(self) -> tuple[int, pl.Series] | None:
-        """For one key of whole numbers that lie close together, the least and each one's slice. A join is slower."""
+    def _lookup(self) -> tuple[int, Array] | None:
+        """For one key of whole numbers that lie close together, a table of their slices and the key at which it starts.
+
+        A join is slower. Both ends of the table, and its gaps, hold a number that no slice has.
+        """
         key, *others = self.keys
-        if others or key.has_nulls() or not (key.dtype.is_integer() or key.dtype in (pl.Date, pl.Enum)):
+        if others or (span := span_of(key, 4 * len(key) + 2**16)) is None:
             return None
-        least, most = key.to_physical().min(), key.to_physical().max()
-        if not (isinstance(least, int) and isinstance(most, int)):
-            return None
-        if most - least > 4 * len(key) + 2**16 or max(-least, most) >= 2**62:
-            return None
-        table = pl.repeat(None, most - least + 1, dtype=pl.UInt32, eager=True).alias(SLICE)
-        return least, table.scatter(key.to_physical().cast(pl.Int64) - least, pl.int_range(len(key), eager=True))
+        table = np.full(len(span) + 2, len(key), np.uint32)
+        table[offsets(key, span.start - 1)] = np.arange(len(key))
+        return span.start - 1, table

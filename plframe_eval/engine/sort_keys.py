@@ -58,7 +58,7 @@ class Encoding:
             limbs = [fall % _int128(_BASE), fall // _int128(_BASE)]
             high = {name: limbs[int(name[-1])].cast(pl.Int64) for name in self.high}
         # Doubling wraps round, which drops the sign bit.
-        return high | {WORD: _int64(_BASE - 2) - low * 2 + positive.cast(pl.Int64)}
+        return high | {WORD: low * -2 + pl.when(positive).then(_int64(_BASE - 1)).otherwise(_int64(_BASE - 2))}
 
     def decode(self) -> pl.Expr:
         """The score of a key, as a Float64."""

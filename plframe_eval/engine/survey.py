@@ -12,7 +12,7 @@ from plframe_eval.engine.totals import Recorder, Totals, columns_read
 from plframe_eval.engine.workers.interface import Workers, size_of
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import as_expr
-from plframe_eval.inputs.guard import Check, all_pass
+from plframe_eval.inputs.guard import Check, raise_first
 from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.reducer import Reducer
 
@@ -33,11 +33,17 @@ class Findings:
 
     def select(self, **formulas: pl.Expr) -> pl.DataFrame:
         """`slice` and the formulas' values, one row per slice."""
-        return _narrowed(self.per_slice, pl.col(SLICE), *formulas.values()).select(SLICE, **formulas)
+        return _evaluated(self.per_slice, {SLICE: pl.col(SLICE), **formulas})
+
+    def values(self, **formulas: pl.Expr) -> pl.DataFrame:
+        """As `select`, without `slice`."""
+        table = self.select(**formulas)
+        table.drop_in_place(SLICE)
+        return table
 
     def overall(self, formula: pl.Expr) -> Any:
         """The formula's value for the whole frame."""
-        return _narrowed(self.whole, formula).select(formula).item()
+        return _evaluated(self.whole, {"value": formula}).item()
 
     def aligned(self, table: pl.DataFrame) -> pl.DataFrame:
         """A table with at most one row per slice, as one row per slice in order."""
@@ -73,7 +79,7 @@ class Survey:
 
     def check(self, check: Check) -> None:
         self._checks.append(check)
-        self.want_overall(check.failed, *check.evidence.values())
+        self.want_overall(check.flag, *check.evidence.values())
 
     def want(self, *formulas: pl.Expr) -> None:
         """Have `Findings.per_slice` hold the totals that these use."""
@@ -94,13 +100,12 @@ class Survey:
             wanted = [self.recorder.totals(self._whole + self._per_slice, {})]
         results = workers.summarise(wanted + self._tables)
         whole, per_slice = results[0], results[len(wanted) - 1]
-        if self._checks:
-            whole.select(all_pass(self._checks))
+        raise_first(self._checks, whole)
         workers.budget.require(4 * size_of(*results), "for the totals of the slices", ", or slice less")
         workers.budget = workers.budget.less(2 * size_of(*results))
         if self.by:
             per_slice = per_slice.sort(self.by, nulls_last=True)
-        slices = Slices(per_slice.select(self.by), self.caller)
+        slices = Slices(pl.DataFrame([per_slice[name] for name in self.by]), self.caller)
         tables = [slices.numbered(table) for table in results[len(wanted) :]]
         return Findings(workers, self.schema, slices, per_slice.with_row_index(SLICE), whole, tables, self.size)
 
@@ -110,11 +115,15 @@ class Survey:
 
 def dtypes_of(expr: pl.Expr, schema: pl.Schema) -> list[pl.DataType]:
     """The types of the columns that the expression gives."""
+    if expr.meta.is_column_selection(allow_aliasing=True) and not expr.meta.has_multiple_outputs():
+        return [schema[name] for name in expr.meta.root_names()]
     # Only the columns that it reads, or planning would take time quadratic in the number of models.
     read = {} if expr.meta.has_multiple_outputs() else {name: schema[name] for name in columns_read([expr])}
     return pl.LazyFrame(schema=read or schema).select(expr).collect_schema().dtypes()
 
 
-def _narrowed(totals: pl.DataFrame, *formulas: pl.Expr) -> pl.DataFrame:
+def _evaluated(totals: pl.DataFrame, formulas: Mapping[str, pl.Expr]) -> pl.DataFrame:
+    if all(formula.meta.is_column() for formula in formulas.values()):
+        return pl.DataFrame([totals.get_column(one.meta.output_name()).alias(name) for name, one in formulas.items()])
     # Polars plans in time proportional to a frame's width, which would be quadratic in the number of models.
-    return pl.DataFrame([totals.get_column(name) for name in columns_read(formulas)])
+    return pl.DataFrame([totals.get_column(name) for name in columns_read(formulas.values())]).select(**formulas)

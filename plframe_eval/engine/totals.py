@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
+from plframe_eval.engine.close_keys import counts_by, span_of
 from plframe_eval.inputs.checked_rows import ratio
+from plframe_eval.inputs.frames import FEW_ROWS, collected
 from plframe_eval.inputs.reducer import Reducer
 
 
@@ -16,14 +19,24 @@ class Totals:
     keys: Mapping[str, pl.Expr]
     partial: Sequence[pl.Expr]
     merged: Sequence[pl.Expr]
+    masks: Mapping[str, pl.Expr] | None = None
+    """If all the totals are counts, the rows that each one counts."""
 
     def of(self, rows: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
-        return _aggregate(rows.lazy(), [key.alias(name) for name, key in self.keys.items()], self.partial).collect()
+        """The totals of a batch, or of a query over the steps of one range."""
+        keys = [key.alias(name) for name, key in self.keys.items()]
+        if self.masks and len(keys) == 1 and isinstance(rows, pl.DataFrame) and rows.height > FEW_ROWS:
+            key = rows.select(keys).to_series()
+            if span := span_of(key, rows.height // 8):
+                return counts_by(key, span, rows.with_columns(**self.masks).select(list(self.masks)))
+        query = _aggregate(rows.lazy(), keys, self.partial)
+        return collected(query, rows.height if isinstance(rows, pl.DataFrame) else 0)
 
     def merge(self, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
         if len(parts) == 1:
             return parts[0]
-        return _aggregate(pl.concat(parts).lazy(), [pl.col(name) for name in self.keys], self.merged).collect()
+        rows = pl.concat(parts)
+        return collected(_aggregate(rows.lazy(), [pl.col(name) for name in self.keys], self.merged), rows.height)
 
 
 class Recorder(Reducer):
@@ -32,11 +45,14 @@ class Recorder(Reducer):
     def __init__(self) -> None:
         self._names: dict[bytes, str] = {}
         self._steps: dict[str, tuple[list[pl.Expr], list[pl.Expr]]] = {}
+        self._masks: dict[str, pl.Expr] = {}
 
     def totals(self, formulas: Iterable[pl.Expr], keys: Mapping[str, pl.Expr]) -> Totals:
         """The totals that `formulas` use, per group of `keys`."""
-        steps = [self._steps[name] for name in columns_read(formulas) if name in self._steps]
-        return Totals(keys, [one for step in steps for one in step[0]], [one for step in steps for one in step[1]])
+        names = [name for name in columns_read(formulas) if name in self._steps]
+        partial, merged = ([one for name in names for one in self._steps[name][stage]] for stage in (0, 1))
+        masks = {name: self._masks[name] for name in names} if self._masks.keys() >= set(names) else None
+        return Totals(keys, partial, merged, masks)
 
     def sum(self, term: pl.Expr) -> pl.Expr:
         return self._record(term.sum(), pl.Expr.sum)
@@ -48,11 +64,15 @@ class Recorder(Reducer):
         return self._record(term.max(), pl.Expr.max)
 
     def size(self, column: pl.Expr) -> pl.Expr:
-        return self._record(pl.len().cast(pl.Int64), pl.Expr.sum)
+        return self._size
+
+    @cached_property
+    def _size(self) -> pl.Expr:
+        return self._record(pl.len().cast(pl.Int64), pl.Expr.sum, pl.lit(True))
 
     def count(self, mask: pl.Expr) -> pl.Expr:
         # A part is too short for its UInt32 count to wrap.
-        return self._record(mask.sum().cast(pl.Int64), pl.Expr.sum)
+        return self._record(mask.sum().cast(pl.Int64), pl.Expr.sum, mask)
 
     def spread(self, term: pl.Expr, weight: pl.Expr | None) -> pl.Expr:
         within = super().spread(term, weight)
@@ -70,8 +90,10 @@ class Recorder(Reducer):
         self._steps[name] = list(map(pl.Expr.alias, partial, names)), list(map(pl.Expr.alias, merged, names))
         return pl.col(name)
 
-    def _record(self, partial: pl.Expr, merge: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:
+    def _record(self, partial: pl.Expr, merge: Callable[[pl.Expr], pl.Expr], mask: pl.Expr | None = None) -> pl.Expr:
         name = self._name(partial)
+        if mask is not None:
+            self._masks[name] = mask
         self._steps[name] = ([partial.alias(name)], [merge(pl.col(name))])
         return pl.col(name)
 

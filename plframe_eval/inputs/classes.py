@@ -199,7 +199,7 @@ class ClassScores(ClassReader):
         evidence = {"unknown": truth.reduce.min(unknown)} | (
             {"width": truth.reduce.max(width)} if self.by_position else {}
         )
-        return position, [*checks, Check(pl.col("unknown").is_not_null(), message, evidence, of_evidence=True)]
+        return position, [*checks, Check(lambda unknown, **_: unknown.is_not_null(), message, evidence)]
 
 
 class NamedClassScores(ClassScores):
@@ -377,10 +377,12 @@ def _check_lengths(truth: Values, scores: Values, matrix: ScoreMatrix) -> Check:
             "For the positive one of two classes, pass its score as a plain number."
         )
 
-    shortest, longest, lengths = pl.col("shortest"), pl.col("longest"), matrix.lists.list.len()
-    failed = (shortest != longest) | (longest < 2) | (longest != (longest if wanted is None else wanted))
+    def failed(shortest: pl.Expr, longest: pl.Expr) -> pl.Expr:
+        return (shortest != longest) | (longest < 2) | (longest != (longest if wanted is None else wanted))
+
+    lengths = matrix.lists.list.len()
     evidence = {"shortest": truth.reduce.min(lengths), "longest": truth.reduce.max(lengths)}
-    return Check(failed, message, evidence, of_evidence=True)
+    return Check(failed, message, evidence)
 
 
 def _may_have_fraction(dtype: pl.DataType) -> bool:
@@ -429,7 +431,8 @@ def _check_sum(scores: Sequence[Values], matrix: ScoreMatrix) -> Check:
             f"each row; found {found:.6g}. Pass a column for every class, or divide them by their sum."
         )
 
-    least, most = pl.col("least"), pl.col("most")
-    failed = ((least < 1 - SUM_TOLERANCE) | (most > 1 + SUM_TOLERANCE)) & most.is_not_nan()
+    def failed(least: pl.Expr, most: pl.Expr) -> pl.Expr:
+        return ((least < 1 - SUM_TOLERANCE) | (most > 1 + SUM_TOLERANCE)) & most.is_not_nan()
+
     evidence = {"least": first.reduce.min(matrix.total), "most": first.reduce.max(matrix.total)}
-    return Check(failed, message, evidence, of_evidence=True)
+    return Check(failed, message, evidence)

@@ -23,6 +23,7 @@ EagerFrame: TypeAlias = pl.DataFrame | ArrowTable
 Frame: TypeAlias = pl.LazyFrame | EagerFrame
 
 P = ParamSpec("P")
+FEW_ROWS = 2**15
 
 
 def as_lazy(caller: str, frame: Frame) -> pl.LazyFrame:
@@ -98,3 +99,10 @@ def deferred(compute: Callable[[], pl.DataFrame], schema: Mapping[str, pl.DataTy
 def batches(query: pl.LazyFrame, rows: int) -> Iterator[pl.DataFrame]:
     """The query's rows, about `rows` at a time, without holding them all."""
     yield from query.collect_batches(chunk_size=rows, maintain_order=True, lazy=True)
+
+
+def collected(query: pl.LazyFrame, height: int) -> pl.DataFrame:
+    """The result of a query over `height` rows in memory. For a few, planning and threads cost more than they save."""
+    if height > FEW_ROWS:
+        return query.collect()
+    return query.collect(engine="in-memory", optimizations=pl.QueryOptFlags.none(projection_pushdown=True))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -12,16 +13,48 @@ from plframe_eval.errors import InputError
 class Check:
     """Where the aggregate `failed` is true, the error is `message(**evidence)`. A null passes."""
 
-    failed: pl.Expr
+    failed: pl.Expr | Callable[..., pl.Expr]
+    """As a function of the evidence, it spares an eager query from computing that twice."""
     message: Callable[..., str]
     evidence: Mapping[str, pl.Expr]
-    of_evidence: bool = False
-    """Whether `failed` reads the evidence as columns. An eager query then computes that once, and not twice."""
+
+    @cached_property
+    def flag(self) -> pl.Expr:
+        """`failed` as an aggregate."""
+        return self.failed if isinstance(self.failed, pl.Expr) else self.failed(**self.evidence)
 
 
 def finite(value: pl.Expr, message: str) -> Check:
     """Fails where the aggregate is infinite or NaN."""
-    return Check(~pl.col("value").is_finite(), lambda value: message, {"value": value}, of_evidence=True)
+    return Check(lambda value: ~value.is_finite(), lambda value: message, {"value": value})
+
+
+def raise_first(checks: Sequence[Check], totals: pl.DataFrame) -> None:
+    """Raise the error of the first check that fails in a row of `totals`, whose columns its aggregates stand for."""
+    flags = totals.select(check.flag.alias(str(at)) for at, check in enumerate(checks))
+    for check, failed in zip(checks, flags, strict=True):
+        if failed.any():
+            evidence = {name: totals.select(one).to_series().filter(failed)[0] for name, one in check.evidence.items()}
+            raise InputError(check.message(**evidence))
+
+
+def of_aggregates(aggregates: Sequence[pl.Expr], checks: Sequence[Check], formula: pl.Expr) -> pl.Expr:
+    """The formula's value, or the error of the first check that fails. They read the aggregates as named columns.
+
+    Each aggregate is mentioned once. Polars would compute it at each mention or, in a lazy query, spread it over
+    all the rows in a pass of its own. Python sees a few aggregates per group and never the rows.
+    """
+
+    def compute(findings: pl.Series) -> pl.Series:
+        totals = findings.struct.unnest()
+        raise_first(checks, totals)
+        return totals.select(formula).to_series()
+
+    def build(fields: pl.Struct) -> pl.Expr:
+        (dtype,) = pl.LazyFrame(schema=fields.to_schema()).select(formula).collect_schema().dtypes()
+        return pl.struct(aggregates).map_batches(compute, dtype, is_elementwise=True)
+
+    return with_dtypes(build, pl.struct(aggregates))
 
 
 def guarded(result: pl.Expr, failed: pl.Expr, message: Callable[..., str], **evidence: pl.Expr) -> pl.Expr:
@@ -48,26 +81,25 @@ def if_all_pass(checks: Sequence[Check], result: pl.Expr) -> pl.Expr:
 def _checking(checks: Sequence[Check], result: pl.Expr | None) -> pl.Expr:
     """Runs the checks, and gives True or the `result` that is among their evidence."""
     # Polars would compute an aggregate at each mention, so equal ones share a field.
-    fields: dict[Hashable, tuple[int, pl.Expr]] = {}
+    fields: dict[Hashable, tuple[str, pl.Expr]] = {}
 
-    def place(aggregate: pl.Expr) -> int:
-        return fields.setdefault(aggregate.meta, (len(fields), aggregate))[0]
+    def column(aggregate: pl.Expr) -> pl.Expr:
+        return pl.col(fields.setdefault(aggregate.meta, (str(len(fields)), aggregate))[0])
 
-    flags = [None if check.of_evidence else place(check.failed) for check in checks]
-    places = [{name: place(one) for name, one in check.evidence.items()} for check in checks]
-    given = None if result is None else place(result)
+    def of_columns(check: Check) -> Check:
+        failed = column(check.failed) if isinstance(check.failed, pl.Expr) else check.failed
+        return Check(failed, check.message, {name: column(one) for name, one in check.evidence.items()})
 
-    def raise_first(findings: pl.Series) -> pl.Series:
-        columns = findings.struct.unnest().get_columns()
-        for check, flag, named in zip(checks, flags, places, strict=True):
-            evidence = {name: columns[at] for name, at in named.items()}
-            failed = pl.DataFrame(evidence).select(check.failed).to_series() if flag is None else columns[flag]
-            if failed.any():
-                raise InputError(check.message(**{name: one.filter(failed)[0] for name, one in evidence.items()}))
-        return pl.repeat(True, len(findings), eager=True) if given is None else columns[given]
+    noted = list(map(of_columns, checks))
+    given = None if result is None else column(result).meta.output_name()
 
-    findings = pl.struct(aggregate.alias(str(at)) for at, aggregate in fields.values())
-    return findings.map_batches(raise_first, pl.Boolean if result is None else pl.dtype_of(result), is_elementwise=True)
+    def compute(findings: pl.Series) -> pl.Series:
+        totals = findings.struct.unnest()
+        raise_first(noted, totals)
+        return pl.repeat(True, len(findings), eager=True) if given is None else totals[given]
+
+    findings = pl.struct(aggregate.alias(name) for name, aggregate in fields.values())
+    return findings.map_batches(compute, pl.Boolean if result is None else pl.dtype_of(result), is_elementwise=True)
 
 
 def with_dtypes(build: Callable[..., pl.Expr], *columns: pl.Expr) -> pl.Expr:

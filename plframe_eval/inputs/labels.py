@@ -1,7 +1,7 @@
 """The rules for binary labels: which value is positive is given or standard, never guessed."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any, TypeAlias
@@ -56,21 +56,18 @@ def check_labels(columns: Sequence[Values], pos_label: Label | None, advice: str
     # Usually every other label is 0. Noting those apart leaves no rows for the costlier least and greatest.
     usual = pos_label is None and not is_text(dtype)
 
-    def is_other(labels: Values) -> pl.Expr:
-        return (
-            ~is_positive(labels, pos_label) & (_comparable(labels) != 0) if usual else ~is_positive(labels, pos_label)
-        )
-
-    others = [reduce.where(is_other(labels), _comparable(labels)) for labels in columns]
+    positive = [is_positive(labels, pos_label) for labels in columns]
+    comparable = list(map(_comparable, columns))
+    zero = [labels == 0 for labels in comparable] if usual else []
+    known = map(pl.Expr.or_, positive, zero) if usual else positive
+    others = [reduce.where(~mask, labels) for mask, labels in zip(known, comparable, strict=True)]
     if {labels.dtype for labels in columns} == {pl.Float32(), pl.Float64()}:
         # Widened, a Float32 0.2 would be another label than 0.2.
         others = [other.cast(pl.Float32) for other in others]
-    least = pl.min_horizontal(reduce.min(other) for other in others)
-    most = pl.max_horizontal(reduce.max(other) for other in others)
-    any_positive = pl.any_horizontal(reduce.max(is_positive(labels, pos_label)) for labels in columns)
-    evidence = {"least": least, "most": most, "any_positive": any_positive}
+    least, most = _across(pl.min_horizontal, reduce.min, others), _across(pl.max_horizontal, reduce.max, others)
+    evidence = {"least": least, "most": most, "any_positive": _across(pl.any_horizontal, reduce.max, positive)}
     if usual:
-        evidence["any_zero"] = pl.any_horizontal(reduce.max(_comparable(labels) == 0) for labels in columns)
+        evidence["any_zero"] = _across(pl.any_horizontal, reduce.max, zero)
         # Any others must all be -1, and then there may be no 0.
         failed = (least.cast(pl.Float64) != -1) | (most.cast(pl.Float64) + evidence["any_zero"] != -1)
     else:
@@ -108,6 +105,11 @@ def scores_advice(prediction: Values) -> str:
 
 def is_text(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def _across(combine: Callable[..., pl.Expr], aggregate: Callable[..., pl.Expr], terms: Sequence[pl.Expr]) -> pl.Expr:
+    """One aggregate of all the terms' values."""
+    return combine(map(aggregate, terms)) if len(terms) > 1 else aggregate(terms[0])
 
 
 def _number_for(dtype: pl.DataType, label: Any) -> int | float | Decimal:

@@ -1,5 +1,7 @@
 """The few aggregates from which every streaming metric and check is built."""
 
+from collections.abc import Hashable, Iterable
+
 import polars as pl
 
 
@@ -36,6 +38,10 @@ class Reducer:
         # Booleans sum to a UInt32, which wraps; UInt8 sums to an Int64.
         return self.sum(mask.cast(pl.UInt8))
 
+    def faults(self, mask: pl.Expr) -> pl.Expr:
+        """The number of true values, for an error's message. Beyond four billion it need only be above 0."""
+        return self.count(mask)
+
     def where(self, mask: pl.Expr, term: pl.Expr) -> pl.Expr:
         """The term of the rows in `mask` alone, to be aggregated."""
         return pl.when(mask).then(term)
@@ -49,3 +55,37 @@ class InMemory(Reducer):
 
     def where(self, mask: pl.Expr, term: pl.Expr) -> pl.Expr:
         return term.filter(mask)
+
+
+class NamedAggregates(Reducer):
+    """Notes each aggregate that a formula asks for, and answers with a column of its name."""
+
+    def __init__(self) -> None:
+        self._noted: dict[Hashable, tuple[str, pl.Expr]] = {}
+
+    def read_by(self, formulas: Iterable[pl.Expr]) -> list[pl.Expr]:
+        """The aggregates that the formulas read, under their names."""
+        read = {name for formula in formulas for name in formula.meta.root_names()}
+        return [aggregate.alias(name) for name, aggregate in self._noted.values() if name in read]
+
+    def sum(self, term: pl.Expr) -> pl.Expr:
+        return self._note(super().sum(term))
+
+    def min(self, term: pl.Expr) -> pl.Expr:
+        return self._note(super().min(term))
+
+    def max(self, term: pl.Expr) -> pl.Expr:
+        return self._note(super().max(term))
+
+    def size(self, column: pl.Expr) -> pl.Expr:
+        return self._note(super().size(column))
+
+    def spread(self, term: pl.Expr, weight: pl.Expr | None) -> pl.Expr:
+        return self._note(super().spread(term, weight))
+
+    def faults(self, mask: pl.Expr) -> pl.Expr:
+        # Counting bits is several times as fast as `count`, but may wrap round to 0.
+        return pl.max_horizontal(self.sum(mask), self.max(mask))
+
+    def _note(self, aggregate: pl.Expr) -> pl.Expr:
+        return pl.col(self._noted.setdefault(aggregate.meta, (f"total {len(self._noted)}", aggregate))[0])

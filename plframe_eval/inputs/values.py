@@ -71,7 +71,7 @@ class Values:
             found = counted(count, "missing value")
             return f"{self.caller}: {show(self.name)} has {found} (null or NaN). {advice or usual}"
 
-        return Check(pl.col("count") > 0, message, {"count": self.reduce.count(self.is_missing)}, of_evidence=True)
+        return Check(lambda count: count > 0, message, {"count": self.reduce.faults(self.is_missing)})
 
     def check_finite(self) -> Check:
         return self.check_range(-_LARGEST, _LARGEST, "finite numbers", "Filter or replace the infinities.")
@@ -93,12 +93,13 @@ class Values:
             found = least if least < low else most
             return f"{self.caller}: {show(self.name)} must hold {wanted}; found {found}. {advice}"
 
-        least, most = pl.col("least"), pl.col("most")
-        # Polars ranks NaN above everything, but a column of only NaN is for the check of missing values.
-        failed = ((least < low) | (most > high)) & most.is_not_nan()
+        def failed(least: pl.Expr, most: pl.Expr) -> pl.Expr:
+            # Polars ranks NaN above everything, but a column of only NaN is for the check of missing values.
+            return ((least < low) | (most > high)) & most.is_not_nan()
+
         lowest, highest = self.extremes()
         evidence = {"least": self.reduce.min(lowest), "most": self.reduce.max(highest)}
-        return Check(failed, message, evidence, of_evidence=True)
+        return Check(failed, message, evidence)
 
     def extremes(self) -> tuple[pl.Expr, pl.Expr]:
         """The least and the greatest number in each row."""

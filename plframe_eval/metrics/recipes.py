@@ -11,9 +11,9 @@ from dataclasses import KW_ONLY, dataclass
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows, ratio
-from plframe_eval.inputs.guard import Check, all_pass, if_all_pass
+from plframe_eval.inputs.guard import Check, all_pass, if_all_pass, of_aggregates
 from plframe_eval.inputs.readers import Reader
-from plframe_eval.inputs.reducer import InMemory, Reducer
+from plframe_eval.inputs.reducer import InMemory, NamedAggregates
 from plframe_eval.metrics.bins import Strategy
 from plframe_eval.metrics.order.positives import Positives, over_positives, pairs_in_order
 
@@ -42,11 +42,14 @@ class Recipe(ABC):
 
     def expr(self, caller: str, dtypes: Sequence[pl.DataType]) -> pl.Expr:
         """The checked expression, given the types of the reader's columns."""
-        streams = isinstance(self, FromSums | FromCounts)
-        rows = self.reader.read(caller, dtypes, Reducer() if streams else InMemory())
+        reduce = NamedAggregates() if isinstance(self, FromSums | FromCounts) else InMemory()
+        rows = self.reader.read(caller, dtypes, reduce)
         value = self.value(rows)
         checks = [*rows.checks, *self.reader.check_result(caller, rows, value)]
-        return self.checked(value, checks)
+        if not isinstance(reduce, NamedAggregates):
+            return self.checked(value, checks)
+        formulas = [value, *(one for check in checks for one in (check.flag, *check.evidence.values()))]
+        return of_aggregates(reduce.read_by(formulas), checks, value)
 
     def checked(self, value: pl.Expr, checks: Sequence[Check]) -> pl.Expr:
         return if_all_pass(checks, value)

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import polars as pl
+import psutil
 
 _ROOT = Path("/")
 # By a control group's controller, which version 2 leaves empty: its folder, its limits and its count of memory in use.
@@ -22,26 +24,38 @@ def usable_cores() -> int:
     return min(pl.thread_pool_size(), allowed)
 
 
+def resident_memory() -> int:
+    """The bytes that this process holds."""
+    return psutil.Process().memory_info().rss
+
+
 def free_memory() -> int:
     """The bytes still available, on the host and under the limit of every control group around this process."""
-    import psutil
-
-    return max(min([psutil.virtual_memory().available, *_room_in_groups(psutil.Process().memory_info().rss)]), 0)
+    return max(min([psutil.virtual_memory().available, *_room_in_groups()]), 0)
 
 
-def _room_in_groups(own: int) -> Iterator[int]:
+def _room_in_groups() -> Iterator[int]:
     # psutil reports only the host, and Dask's answer misses a nested group.
-    for line in _text(_ROOT / "proc/self/cgroup").splitlines():
+    for path, in_use in _limit_files(_ROOT, _text(f"{_ROOT}/proc/self/cgroup")):
+        # Without a limit, version 2 has "max" here and version 1 a number near 2^63.
+        if (limit := _text(path).strip()).isdigit() and int(limit) < 2**62:
+            counts = dict(count.split() for count in _text(f"{path.parent}/memory.stat").splitlines())
+            yield int(limit) - max(int(counts.get(in_use, 0)), resident_memory())
+
+
+@lru_cache(1)
+def _limit_files(root: Path, groups: str) -> list[tuple[Path, str]]:
+    """The files that may limit a process in these groups, each with the name of its group's count of memory in use."""
+    files = []
+    for line in groups.splitlines():
         _, controllers, path = line.split(":", 2)
         for mount, limits, in_use in (_MEMORY_GROUPS[key] for key in controllers.split(",") if key in _MEMORY_GROUPS):
             group = Path(path.lstrip("/"))
-            for folder in (_ROOT / mount / level for level in [group, *group.parents]):
-                counts = dict(count.split() for count in _text(folder / "memory.stat").splitlines())
-                used = max(int(counts.get(in_use, 0)), own)
-                yield from (int(limit) - used for name in limits if (limit := _text(folder / name).strip()).isdigit())
+            files += [(root / mount / level / name, in_use) for level in [group, *group.parents] for name in limits]
+    return files
 
 
-def _text(path: Path) -> str:
-    with suppress(OSError):
-        return path.read_text()
+def _text(path: str | Path) -> str:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        return os.fsdecode(file.read())
     return ""

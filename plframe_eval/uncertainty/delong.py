@@ -13,9 +13,18 @@ from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.runs import Array, Run
 from plframe_eval.engine.sort_keys import SLICE, WORD
 from plframe_eval.engine.survey import Findings, Survey
-from plframe_eval.engine.totals import Recorder
+from plframe_eval.engine.totals import Totals
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.metrics.order.positives import Positives
+
+_POSITIVE = (pl.col(WORD) & 1) == 1
+_SHIFT = pl.col("model") - pl.col("baseline")
+# A part's placements fit in an Int64. Their squares, and the sums of many parts, may not.
+_SUMS = [
+    *(pl.col(name).filter(_POSITIVE).sum().cast(pl.Int128) for name in ("model", "baseline")),
+    (_SHIFT.filter(_POSITIVE).cast(pl.Int128) ** 2).sum().alias("of positives"),
+    (_SHIFT.cast(pl.Int128) ** 2).sum().alias("squares"),
+]
 
 
 def is_sound(positives: pl.Expr, negatives: pl.Expr, auc: pl.Expr | None = None) -> pl.Expr:
@@ -52,27 +61,30 @@ class PairedAuc:
 
     def table(self, found: Findings) -> pl.DataFrame:
         """By slice: `value`, `baseline_value`, the `variance` of their difference, `positives` and `negatives`."""
-        recorder = Recorder()
-        formulas = _paired_formulas(recorder)
-        totals = recorder.totals(formulas.values(), {SLICE: pl.col(SLICE)})
+        keys = {SLICE: pl.col(SLICE)} if len(found.slices) > 1 else {}
+        totals = Totals(keys, _SUMS, [pl.col(one.meta.output_name()).sum() for one in _SUMS])
         rankings = {"baseline": self._baseline, "model": self._model}
         sums = totals.merge(list(placed(found, rankings, _among_others, {}, totals.of)))
-        return found.aligned(sums).hstack(self._model.totals(found)).select("positives", "negatives", **formulas)
+        sums = found.aligned(sums if keys else sums.with_row_index(SLICE)).hstack(self._model.totals(found))
+        return sums.select("positives", "negatives", **_paired_formulas())
 
 
-def _paired_formulas(recorder: Recorder) -> dict[str, pl.Expr]:
-    positive, positives, negatives = (pl.col(WORD) & 1) == 1, pl.col("positives"), pl.col("negatives")
+def _paired_formulas() -> dict[str, pl.Expr]:
+    positives, negatives = pl.col("positives"), pl.col("negatives")
     twice_all = pl.lit(2, pl.Int128) * positives * negatives
+    # What the positives lose against the negatives, those gain against the positives.
+    shift = (pl.col("model") - pl.col("baseline")).abs()
 
-    def auc(placement: str) -> pl.Expr:
-        return ratio(twice_all - recorder.sum(pl.when(positive).then(pl.col(placement).cast(pl.Int128))), twice_all)
+    def of_mean(squares: pl.Expr, size: pl.Expr, others: pl.Expr) -> pl.Expr:
+        # Whole numbers about the mean's whole part, so that no digit is lost and no product overflows.
+        mean, rest = shift // size, shift % size
+        spread = (squares - mean * (shift + rest)).cast(pl.Float64) - ratio(rest * rest, size)
+        return ratio(spread, (2.0 * others) ** 2 * size * (size - 1))
 
-    def of_mean(in_class: pl.Expr, size: pl.Expr, others: pl.Expr) -> pl.Expr:
-        shifts = pl.when(in_class).then(pl.col("model") - pl.col("baseline")).cast(pl.Float64)
-        return ratio(recorder.spread(shifts, None), (2.0 * others) ** 2 * size * (size - 1))
-
-    total = of_mean(positive, positives, negatives) + of_mean(~positive, negatives, positives)
-    return {"value": auc("model"), "baseline_value": auc("baseline"), "variance": total}
+    total = of_mean(pl.col("of positives"), positives, negatives)
+    total += of_mean(pl.col("squares") - pl.col("of positives"), negatives, positives)
+    value, baseline = (ratio(twice_all - pl.col(name), twice_all) for name in ("model", "baseline"))
+    return {"value": value, "baseline_value": baseline, "variance": total}
 
 
 def _among_others(rows: Run, positives: Array, negatives: Array) -> Array:

@@ -1,8 +1,12 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from plframe_eval.engine import strips
+from plframe_eval.engine.ranking.ranges import key_changes
 from plframe_eval.engine.runs import sort_rows
 
 # Clusters of near neighbours far apart, so that the leading bits cannot order them.
@@ -23,17 +27,31 @@ def assert_sorted(rows, threads=1):
         np.testing.assert_array_equal(column, before[name])
         np.testing.assert_array_equal(result[name], column[result["row"]] if "row" in rows else result[name])
         np.testing.assert_array_equal(np.sort(result[name]), np.sort(column))
+    rough = sort_rows([rows], threads, exact=False)
+    np.testing.assert_array_equal(key_changes(rough), key_changes(result))
+    np.testing.assert_array_equal(sort_rows([rough])["word"] >> 1, rough["word"] >> 1)
+    np.testing.assert_array_equal(rough["word"] & 1, result["word"] & 1)
+    for name in rows.keys() - {"word"}:
+        np.testing.assert_array_equal(rough[name], result[name])
 
 
 @settings(max_examples=200)
-@given(st.lists(WORDS, max_size=200), st.lists(UPPER, max_size=2), st.booleans())
-def test_rows_sort_by_their_keys_and_keep_what_they_carry(words, uppers, carries):
+@given(st.lists(WORDS, max_size=200), st.lists(UPPER, max_size=2), st.booleans(), st.sampled_from([7, 2**16]))
+def test_rows_sort_by_their_keys_and_keep_what_they_carry(words, uppers, carries, strip):
     random = np.random.default_rng(len(words))
     rows = {name: random.choice(values, len(words)) for name, values in zip(["slice", "high 0"], uppers, strict=False)}
     rows["word"] = np.array(words, np.int64)
-    assert_sorted(rows | ({"row": np.arange(len(words))} if carries else {}))
+    with mock.patch.object(strips, "STRIP", strip):
+        assert_sorted(rows | ({"row": np.arange(len(words))} if carries else {}))
 
 
 @pytest.mark.parametrize("threads", [2, 3])
 def test_threads_share_a_long_sort(threads):
     assert_sorted({"word": np.random.default_rng(0).integers(-(2**62), 2**62, 600_000)}, threads)
+
+
+def test_a_few_ties_and_near_ties_among_many_rows_keep_their_order_across_strips():
+    random = np.random.default_rng(0)
+    words = random.integers(-(2**62), 2**62, 300_000)
+    words[:20_000] = words[20_000:40_000] + random.integers(-4, 5, 20_000)
+    assert_sorted({"slice": (words >> 40 & 7).astype(np.uint32), "word": words, "row": np.arange(len(words))}, 2)

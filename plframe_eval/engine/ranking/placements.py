@@ -11,9 +11,9 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.ranking.ranges import Opening, key_changes
+from plframe_eval.engine.ranking.ranges import Opening
 from plframe_eval.engine.ranking.ranked_rows import Ranking
-from plframe_eval.engine.ranking.steps import merged, steps_of
+from plframe_eval.engine.ranking.steps import merged, placements_of
 from plframe_eval.engine.runs import Array, Run, concatenate, sort_rows
 from plframe_eval.engine.sort_keys import SLICE, WORD
 from plframe_eval.engine.survey import Findings
@@ -34,8 +34,8 @@ def placed(
 ) -> Iterator[T]:
     """`step` applied to parts of the rows, which have been sorted by each of the rankings in turn.
 
-    The rankings count the same rows. A part has `slice`, the last ranking's key, `weight` if the rows have one, the
-    `carried` columns, and the placement in each ranking under its name.
+    The rankings count the same rows. A part has `slice`, a `word` with the row's label, `weight` if the rows have one,
+    the `carried` columns, and the placement in each ranking under its name.
     """
     columns = dict(carried)
     for later, ranking in enumerate(list(rankings.values())[1:], 1):
@@ -47,10 +47,10 @@ def placed(
             yield from runs.merge(list(_tasks(found, rankings[name], runs, partial(_last, name, placement, step))))
             return
         tasks = _tasks(found, rankings[name], runs, partial(_rekeyed, name, placement))
-        with runs.remake(list(tasks), sort_rows) as resorted:
+        with runs.remake(list(tasks), sort_rows, partial(sort_rows, exact=False)) as resorted:
             yield from from_sorted(resorted, *rest)
 
-    with next(iter(rankings.values())).sort(found, columns) as runs:
+    with next(iter(rankings.values())).sort(found, columns, exact=False) as runs:
         yield from from_sorted(runs, *rankings)
 
 
@@ -59,7 +59,7 @@ def _tasks(
 ) -> Iterator[MergeTask[T]]:
     """Tasks that between them give `step` every row with its two placements."""
     block = found.workers.budget.block_rows
-    for one, _ in ranking.ranges(found, runs):
+    for one, _ in ranking.ranges(found, runs, ranking.totals(found)):
         yield MergeTask(one.starts, one.stops, partial(_place_range, one.opening, step))
         # The rows at the opening key all have the placements of that key, so they can be cut anywhere.
         lengths = one.starts - one.tie_starts
@@ -71,8 +71,7 @@ def _tasks(
 
 def _place_range(opening: Opening, step: Callable[[Run, Array, Array], T], pieces: Sequence[Run]) -> T:
     rows = merged(pieces)
-    steps, lengths = steps_of(rows, opening), np.diff(np.flatnonzero(key_changes(rows)))
-    return step(rows, *((steps[name] + steps[f"{name}_above"]).to_numpy().repeat(lengths) for name in ("tp", "fp")))
+    return step(rows, *placements_of(rows, opening))
 
 
 def _place_tie(opening: Opening, step: Callable[[Run, Array, Array], T], pieces: Sequence[Run]) -> T:

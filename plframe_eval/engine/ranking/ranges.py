@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from plframe_eval.engine.runs import Array, Run, sort_rows, upper_keys
 from plframe_eval.engine.sort_keys import SLICE, WORD
+from plframe_eval.engine.strips import in_strips
 from plframe_eval.engine.workers.budget import Budget
 from plframe_eval.engine.workers.interface import Runs, piece
 
@@ -24,6 +27,11 @@ class Opening:
     above: Array
     tied: Array
     """The rows with exactly that key. Only their count is needed, so a score that most rows share costs nothing."""
+
+    @classmethod
+    def first(cls, rows: Run, dtype: DTypeLike = np.int64) -> Self:
+        """The opening of a range that nothing comes before, for rows with such keys and counts of this type."""
+        return cls(piece(rows, 0, 0), np.zeros(2, dtype), np.zeros(2, dtype))
 
     @property
     def slice(self) -> int:
@@ -42,24 +50,14 @@ class Range:
 
 def cut_into_ranges(runs: Runs, budget: Budget, n_rows: int) -> tuple[list[Range], Array]:
     """Ranges of about `budget.block_rows` rows each, and the count of all positives and negatives."""
-    stride = max(budget.block_rows // (2 * len(runs)), 1)
-    # The sample and the positions grow with runs times ranges, each of which shrinks as the budget grows.
-    if len(runs) > 1 and (index_bytes := 200 * len(runs) * n_rows / budget.block_rows) > 2**25:
-        budget.require((2 * index_bytes * budget.working) ** 0.5, f"to merge {n_rows:,} rows")
-    sample = sort_rows(list(runs.ask(partial(_sample, stride))))
-    step = max(budget.block_rows // stride, 1)
-    keys = {name: column[step::step] for name, column in sample.items()}
-    distinct = np.flatnonzero(key_changes(keys)[:-1])
-    keys = {name: column[distinct] for name, column in keys.items()}
-
+    keys = _cuts(runs, budget, n_rows)
     positions, counts = [], np.zeros((), np.int64)
-    for found, found_counts in runs.ask(partial(_locate, keys)):
+    for found, found_counts in runs.ask(partial(_locate, keys, budget.threads if len(runs) == 1 else 1)):
         positions.append(found)
         counts = counts + found_counts
     bounds = np.stack(positions, axis=-1)
 
-    nothing = np.zeros(2, counts.dtype)
-    openings = [Opening(piece(keys, 0, 0), nothing, nothing)]
+    openings = [Opening.first(keys, counts.dtype)]
     for cut, (_, above, tied) in enumerate(counts[:-1]):
         key, before = piece(keys, cut, cut + 1), openings[-1]
         if SLICE not in key or key[SLICE][0] == before.slice:
@@ -71,54 +69,76 @@ def cut_into_ranges(runs: Runs, budget: Budget, n_rows: int) -> tuple[list[Range
 
 def key_changes(rows: Run) -> Array:
     """For sorted rows, whether a new score or slice starts at each row; then True for the end."""
-    words = rows[WORD]
-    changes = np.ones(len(words) + 1, bool)
-    np.greater((words[1:] ^ words[:-1]).view(np.uint64), 1, out=changes[1:-1])
+    earlier, later = rows[WORD][:-1].view(np.uint64), rows[WORD][1:].view(np.uint64)
+    changes = np.ones(len(rows[WORD]) + 1, bool)
+    in_strips(lambda at: np.greater(earlier[at] ^ later[at], 1, out=changes[1:-1][at]), len(later), 1)
     for name in upper_keys(rows):
         changes[1:-1] |= rows[name][1:] != rows[name][:-1]
     return changes
 
 
 def is_positive(words: Array) -> Array:
-    return (words.astype(np.uint8) & 1).view(bool)
+    low = words.astype(np.uint8)
+    return np.bitwise_and(low, 1, out=low).view(bool)
+
+
+def _cuts(runs: Runs, budget: Budget, n_rows: int) -> Run:
+    """Distinct keys that lie about `budget.block_rows` rows apart."""
+    stride = max(budget.block_rows // (2 * len(runs)), 1)
+    # The sample and the positions grow with runs times ranges, each of which shrinks as the budget grows.
+    if len(runs) > 1 and (index_bytes := 200 * len(runs) * n_rows / budget.block_rows) > 2**25:
+        budget.require((2 * index_bytes * budget.working) ** 0.5, f"to merge {n_rows:,} rows")
+    samples = list(runs.ask(partial(_sample, stride)))
+    sample = samples[0] if len(samples) == 1 else sort_rows(samples)
+    step = max(budget.block_rows // stride, 1)
+    keys = {name: column[step::step] for name, column in sample.items()}
+    distinct = np.flatnonzero(key_changes(keys)[:-1])
+    return {name: column[distinct] for name, column in keys.items()}
 
 
 def _sample(stride: int, run: Run) -> Run:
     return {name: run[name][::stride].copy() for name in [*upper_keys(run), WORD]}
 
 
-def _locate(keys: Run, run: Run) -> tuple[Array, Array]:
+def _locate(keys: Run, threads: int, run: Run) -> tuple[Array, Array]:
     """The positions that bound each range in the run, and the classes' counts between them.
 
     For each key the counts are of three stretches: the earlier slices, the key's slice above it, and the key itself.
     """
-    size = len(run[WORD])
-    positions, counts = [0, 0], []
-    for cut, word in enumerate(keys[WORD]):
-        start, stop, slice_start = 0, size, 0
-        for name in upper_keys(keys):
-            start, stop = _span(run[name], start, stop, keys[name][cut], keys[name][cut])
-            slice_start = start if name == SLICE else slice_start
-        start, stop = _span(run[WORD], start, stop, word & ~1, word | 1)
-        bounds = [positions[-1], max(slice_start, positions[-1]), start, stop]
-        counts.append([_count(run, *span) for span in pairwise(bounds)])
-        positions += [start, stop]
-    counts.append([_count(run, positions[-1], size), (0, 0), (0, 0)])
-    return np.array([*positions, size]), np.array(counts, run[WEIGHT].dtype if WEIGHT in run else np.int64)
+    size, n_keys = len(run[WORD]), len(keys[WORD])
+    starts, stops = np.zeros(n_keys, np.int64), np.full(n_keys, size)
+    slice_starts = starts
+    for name in upper_keys(keys):
+        starts, stops = _spans(run[name], starts, stops, keys[name], keys[name])
+        slice_starts = starts if name == SLICE else slice_starts
+    starts, stops = _spans(run[WORD], starts, stops, keys[WORD] & ~1, keys[WORD] | 1)
+    bounds = np.maximum.accumulate([0, *np.stack([slice_starts, starts, stops], axis=1).ravel(), size, size, size])
+    nothing = np.zeros((len(bounds) - 1, 2), run[WEIGHT].dtype if WEIGHT in run else np.int64)
+    counts = sum(in_strips(partial(_counts, run, bounds), size, threads), start=nothing)
+    return np.concatenate([[0, 0], np.stack([starts, stops], axis=1).ravel(), [size]]), counts.reshape(-1, 3, 2)
 
 
-def _span(column: Array, start: int, stop: int, least: np.integer, most: np.integer) -> tuple[int, int]:
-    part = column[start:stop]
-    return start + int(part.searchsorted(least, "left")), start + int(part.searchsorted(most, "right"))
+def _spans(column: Array, starts: Array, stops: Array, least: Array, most: Array) -> tuple[Array, Array]:
+    """Within each sorted stretch `starts:stops` of the column, where the values from `least` to `most` lie."""
+    lower, upper = starts.copy(), starts.copy()
+    firsts = np.flatnonzero(np.diff(starts, prepend=-1) | np.diff(stops, prepend=-1)).tolist()
+    for first, end in pairwise([*firsts, len(starts)]):
+        stretch = column[starts[first] : stops[first]]
+        lower[first:end] += stretch.searchsorted(least[first:end], "left")
+        upper[first:end] += stretch.searchsorted(most[first:end], "right")
+    return lower, upper
 
 
-def _count(run: Run, start: int, stop: int) -> tuple[float, float]:
-    """The positives and negatives between two positions."""
-    if start == stop:
-        return 0, 0
-    positive = is_positive(run[WORD][start:stop])
-    if WEIGHT in run:
-        weights = run[WEIGHT][start:stop]
-        return (weights * positive).sum(), (weights * ~positive).sum()
-    positives = int(np.count_nonzero(positive))
-    return positives, stop - start - positives
+def _counts(run: Run, bounds: Array, strip: slice) -> Array:
+    """Of a strip's rows, the positives and negatives between each two bounds."""
+    positive, weights = is_positive(run[WORD][strip]), run[WEIGHT][strip] if WEIGHT in run else None
+    counts = np.zeros((len(bounds) - 1, 2), np.int64 if weights is None else weights.dtype)
+    for number in range(bounds.searchsorted(strip.start, "right") - 1, bounds.searchsorted(strip.stop)):
+        at = slice(max(bounds[number] - strip.start, 0), bounds[number + 1] - strip.start)
+        if weights is None:
+            counts[number] = (found := np.count_nonzero(positive[at])), len(positive[at]) - found
+        else:
+            places, others = np.flatnonzero(positive[at]), weights[at].copy()
+            others[places] = 0
+            counts[number] = weights[at].take(places).sum(), others.sum()
+    return counts

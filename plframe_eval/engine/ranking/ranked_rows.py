@@ -11,16 +11,18 @@ import polars as pl
 from plframe_eval.engine.checksums import unsteady
 from plframe_eval.engine.ranking.ranges import WEIGHT, Opening, Range, cut_into_ranges
 from plframe_eval.engine.ranking.steps import merged, opening_step, steps_of
-from plframe_eval.engine.runs import Run, sort_rows
+from plframe_eval.engine.runs import Run, sort_frames
 from plframe_eval.engine.slices import Slices
 from plframe_eval.engine.sort_keys import SLICE, Encoding
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.totals import columns_read
 from plframe_eval.engine.workers.interface import MergeTask, Runs
 from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.frames import collected
 
 T = TypeVar("T")
 _SAMPLE = 2**14
+_FIRST_SLICE = pl.lit(0, pl.UInt32)
 
 
 class Ranking:
@@ -42,24 +44,44 @@ class Ranking:
 
     def totals(self, found: Findings) -> pl.DataFrame:
         """`positives` and `negatives`, one row per slice."""
-        return found.select(**self.class_totals).drop(SLICE)
+        return found.values(**self.class_totals)
 
-    def read(self, found: Findings, step: Callable[[pl.LazyFrame], T], *, positives_only: bool = False) -> Iterator[T]:
+    def read(
+        self,
+        found: Findings,
+        step: Callable[[pl.LazyFrame], T],
+        *,
+        positives_only: bool = False,
+        with_scores: bool = True,
+    ) -> Iterator[T]:
         """`step` applied to consecutive frames of steps, in the order of slices and then of falling scores.
 
         The columns are `slice`, `score`, `tp`, `fp`, `tp_above`, `fp_above`, and the slice's `positives` and
-        `negatives`. With `positives_only`, scores that no positive has may be left out.
+        `negatives`. With `positives_only`, scores that no positive has may be left out. Without `with_scores` there is
+        no `score`, and the sort is quicker.
         """
-        totals, score = self.totals(found), self.encoding(found).decode()
-        with self.sort(found) as runs:
+        totals, score = self.totals(found), self.encoding(found).decode() if with_scores else None
+        with self.sort(found, exact=with_scores) as runs:
             tasks = []
-            for one, part in self.ranges(found, runs):
-                merge = partial(merge_range, one.opening, totals[part], score, step, positives_only=positives_only)
+            for one, part in self.ranges(found, runs, totals):
+                merge = partial(
+                    merge_range,
+                    one.opening,
+                    totals.slice(part.start, part.stop - part.start),
+                    score,
+                    step,
+                    positives_only=positives_only,
+                )
                 tasks.append(MergeTask(one.starts, one.stops, merge))
             yield from runs.merge(tasks)
 
-    def sort(self, found: Findings, carried: Mapping[str, pl.Expr] | None = None) -> AbstractContextManager[Runs]:
-        """The sorted runs of the rows that count, each row with its weight and the `carried` columns."""
+    def sort(
+        self, found: Findings, carried: Mapping[str, pl.Expr] | None = None, *, exact: bool
+    ) -> AbstractContextManager[Runs]:
+        """The sorted runs of the rows that count, each row with its weight and the `carried` columns.
+
+        `exact` is as in `sort_rows`.
+        """
         rows = self.rows
         columns = {SLICE: pl.col(SLICE)} if len(found.slices) > 1 else {}
         columns |= self.encoding(found).encode(rows.prediction, rows.truth)
@@ -71,13 +93,16 @@ class Ranking:
         distinct = found.overall(self._distinct)
         few = distinct < _SAMPLE / 3 and 64 * distinct * len(found.slices) < found.overall(found.size)
         step = partial(_encode, found.slices, rows.counted, columns, few and not carried)
-        return found.workers.runs([name for name in names if name != SLICE], step, sort_rows)
+        return found.workers.runs(
+            [name for name in names if name != SLICE], step, sort_frames, partial(sort_frames, exact=exact)
+        )
 
-    def ranges(self, found: Findings, runs: Runs) -> list[tuple[Range, slice]]:
-        """The runs' ranges, each with the numbers of the slices that it may hold."""
+    def ranges(self, found: Findings, runs: Runs, totals: pl.DataFrame) -> list[tuple[Range, slice]]:
+        """The runs' ranges, each with the numbers of the slices that it may hold. The runs must match the `totals`."""
         ranges, counts = cut_into_ranges(runs, found.workers.budget, found.overall(found.size))
         tolerance = 0 if self.rows.weight is None else 1e-9
-        if not np.allclose(counts, self.totals(found).sum().row(0), rtol=tolerance, atol=0):
+        expected = np.array([column.sum() for column in totals])
+        if not (abs(counts - expected) <= tolerance * expected).all():
             raise unsteady(found.slices.caller)
         firsts = [one.opening.slice for one in ranges] + [len(found.slices)]
         return [(one, slice(firsts[index], firsts[index + 1] + 1)) for index, one in enumerate(ranges)]
@@ -86,7 +111,7 @@ class Ranking:
 def merge_range(
     opening: Opening,
     totals: pl.DataFrame,
-    score: pl.Expr,
+    score: pl.Expr | None,
     step: Callable[[pl.LazyFrame], T],
     pieces: Sequence[Run],
     *,
@@ -97,19 +122,18 @@ def merge_range(
     if not positives_only or opening.tied[0] > 0:
         steps = pl.concat([opening_step(opening), steps])
     if SLICE in steps.columns and not steps.is_empty():
-        steps = steps.hstack(totals.select(pl.all().gather(steps[SLICE] - opening.slice)))
+        steps, added = steps.hstack(totals.select(pl.all().gather(steps[SLICE] - opening.slice))), {}
     else:
-        constants = {column.name: pl.lit(column.first(), column.dtype) for column in totals}
-        steps = steps.with_columns(pl.lit(0, pl.UInt32).alias(SLICE), **constants)
-    return step(steps.lazy().with_columns(score=score))
+        added = {SLICE: _FIRST_SLICE} | {column.name: pl.lit(column.first(), column.dtype) for column in totals}
+    return step(steps.lazy().with_columns(**added, **({} if score is None else {"score": score})))
 
 
 def _encode(
     slices: Slices, counted: pl.Expr | None, columns: Mapping[str, pl.Expr], tally: bool, batch: pl.DataFrame
-) -> Run:
+) -> pl.DataFrame:
     rows = (slices.numbered(batch) if SLICE in columns else batch).lazy()
     rows = (rows if counted is None else rows.filter(counted)).select(**columns)
     if tally:
         weight = pl.col(WEIGHT).sum() if WEIGHT in columns else pl.len().cast(pl.Int64)
         rows = rows.group_by(name for name in columns if name != WEIGHT).agg(weight.alias(WEIGHT))
-    return {column.name: column.to_numpy() for column in rows.collect()}
+    return collected(rows, batch.height)

@@ -9,7 +9,7 @@ import polars as pl
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
-from plframe_eval.engine.totals import Recorder, Totals, identity
+from plframe_eval.engine.totals import Recorder, Totals, columns_read, identity
 from plframe_eval.engine.workers.interface import size_of
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.order.positives import Positives
@@ -69,13 +69,16 @@ class _Sort:
         keys = {SLICE: pl.col(SLICE)} if len(found.slices) > 1 else {}
         totals = self._recorder.totals(self._formulas.values(), keys)
         sums, steps, room = [], [], found.workers.budget.working / 16
-        for part, kept in self._ranking.read(found, partial(_read, totals, wanted), positives_only=True):
+        scored = wanted is not None or "score" in columns_read(totals.partial)
+        parts = self._ranking.read(found, partial(_read, totals, wanted), positives_only=True, with_scores=scored)
+        for part, kept in parts:
             sums.append(part)
             room -= size_of(kept)
             steps += [kept] if room > 0 else []
         merged = totals.merge(sums)
-        merged = found.aligned(merged if keys else merged.with_row_index(SLICE)).drop(SLICE)
-        values = merged.hstack(self._ranking.totals(found)).select(**self._formulas).get_columns()
+        if len(found.slices) != 1:
+            merged = found.aligned(merged if keys else merged.with_row_index(SLICE))
+        values = self._ranking.totals(found).hstack(merged.get_columns()).select(**self._formulas).get_columns()
         if wanted is None:
             return values
         if room <= 0:

@@ -27,7 +27,7 @@ def steps_of(rows: Run, opening: Opening, *, positives_only: bool = False) -> pl
         after = before + 1
     else:
         bounds = np.flatnonzero(changes)
-        seen = np.concatenate([[0], np.cumsum(positive, dtype=np.int64)]).take(bounds)
+        seen = _running_sum(positive, None).take(bounds)
         starts, stops, before, after = bounds[:-1], bounds[1:], seen[:-1], seen[1:]
         if positives_only:
             kept = np.flatnonzero(after > before)
@@ -46,11 +46,15 @@ def steps_of(rows: Run, opening: Opening, *, positives_only: bool = False) -> pl
         continued = int(np.count_nonzero(slices == opening.slice))
 
     if WEIGHT in rows:
-        counts = {}
-        for name, in_class in {"tp": positive, "fp": ~positive}.items():
-            running = _running_sum(rows[WEIGHT] * in_class, rows.get(SLICE))
-            counts[name] = running.take(stops - 1)
-            counts[f"{name}_above"] = np.where(starts == first, 0, running.take(starts - 1))
+        places = np.flatnonzero(positive)
+        of_positives = _running_sum(rows[WEIGHT].take(places), rows[SLICE].take(places) if SLICE in rows else None)
+        of_negatives = _running_sum(rows[WEIGHT], rows.get(SLICE), without=places)
+        counts = {
+            "tp": np.where(after == base, 0, of_positives.take(after)),
+            "tp_above": np.where(before == base, 0, of_positives.take(before)),
+            "fp": of_negatives.take(stops),
+            "fp_above": np.where(starts == first, 0, of_negatives.take(starts)),
+        }
     else:
         tp, tp_above = after - base, before - base
         counts = {"tp": tp, "tp_above": tp_above, "fp": stops - first - tp, "fp_above": starts - first - tp_above}
@@ -60,6 +64,23 @@ def steps_of(rows: Run, opening: Opening, *, positives_only: bool = False) -> pl
     return pl.DataFrame(keys | counts)
 
 
+def placements_of(rows: Run, opening: Opening) -> list[Array]:
+    """For each row, twice the positives that score higher plus those that tie with it; then the same of negatives."""
+    positive, changes, slices = is_positive(rows[WORD]), key_changes(rows), rows.get(SLICE)
+    bounds = None if changes.all() else np.flatnonzero(changes)
+    firsts = [0] if slices is None else np.flatnonzero(np.diff(slices, prepend=slices[:1] + 1))
+    continued = len(positive) if slices is None else slices.searchsorted(opening.slice, "right")
+    placements = []
+    for in_class, carried in zip((positive, ~positive), opening.above + opening.tied, strict=True):
+        running = _running_sum(rows[WEIGHT] * in_class if WEIGHT in rows else in_class, slices)
+        through = running[1:].copy() if bounds is None else running.take(bounds[1:])
+        running[firsts] = 0
+        through += running[:-1] if bounds is None else running.take(bounds[:-1])
+        placements.append(through if bounds is None else through.repeat(np.diff(bounds)))
+        placements[-1][:continued] += 2 * carried
+    return placements
+
+
 def opening_step(opening: Opening) -> pl.DataFrame:
     """The step of the key at which a range opens; no row for the first range."""
     (tp_above, fp_above), (tp, fp) = opening.above, opening.above + opening.tied
@@ -67,9 +88,14 @@ def opening_step(opening: Opening) -> pl.DataFrame:
     return pl.DataFrame(opening.key | {name: np.full(len(opening.key[WORD]), value) for name, value in counts.items()})
 
 
-def _running_sum(weights: Array, slices: Array | None) -> Array:
+def _running_sum(weights: Array, slices: Array | None, without: Array | None = None) -> Array:
+    """0, and then the sum of the weights from each row's slice's start through that row, `without` some rows'."""
+    running = np.concatenate([[0], weights])
+    if without is not None:
+        running[without + 1] = 0
     if slices is None or len(slices) == 0 or slices[0] == slices[-1]:
-        return np.cumsum(weights)
+        return np.cumsum(running, out=running)
     # Each slice starts from zero: subtracting one running sum would lose a light slice that follows a heavy one.
-    frame = pl.DataFrame({WEIGHT: weights, SLICE: pl.Series(slices).set_sorted()})
-    return frame.select(pl.col(WEIGHT).cum_sum().over(SLICE)).to_series().to_numpy()
+    frame = pl.DataFrame({WEIGHT: running[1:], SLICE: pl.Series(slices).set_sorted()})
+    running[1:] = frame.select(pl.col(WEIGHT).cum_sum().over(SLICE)).to_series().to_numpy()
+    return running

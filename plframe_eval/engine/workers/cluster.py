@@ -68,7 +68,13 @@ class DaskWorkers:
     def held_rows(self) -> None:
         return None
 
-    def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Chunk], finish: Finish[Chunk]) -> Held:
+    def runs(
+        self,
+        columns: Sequence[str],
+        step: Callable[[pl.DataFrame], Chunk],
+        finish: Finish[Chunk],
+        alone: Finish[Chunk] | None = None,
+    ) -> Held:
         read = partial(_read_again, self._query, self._checksums, columns)
         return self.holding(self.map("sort", self.shared(partial(_as_run, [read, step], finish)), self._parts))
 
@@ -118,7 +124,7 @@ class _DaskRuns:
         answering = [MergeTask(task.starts, task.stops, partial(answer, task.step)) for task in tasks]
         return self.workers.results(self._submit(answering), "merging")
 
-    def remake(self, tasks: Sequence[MergeTask[Run]], finish: Finish[Run]) -> Held:
+    def remake(self, tasks: Sequence[MergeTask[Run]], finish: Finish[Run], alone: Finish[Run] | None = None) -> Held:
         finished = [replace(task, step=partial(_as_run, [task.step], finish)) for task in tasks]
         return self.workers.holding(self._submit(finished))
 

@@ -15,7 +15,7 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 Chunk = TypeVar("Chunk", Run, pl.DataFrame)
 Finish = Callable[[Sequence[Chunk], int], Run]
-"""Makes one run of some chunks, with that many threads."""
+"""Makes one run of some chunks, with that many threads. One passed as `alone` may make a run that is the only one."""
 Held = AbstractContextManager["Runs"]
 """Runs that exist until the `with` block ends."""
 
@@ -45,7 +45,7 @@ class Runs(Protocol):
     def merge(self, tasks: Sequence[MergeTask[T]], at_once: int | None = None) -> Iterator[T]:
         """The tasks' results, in order. `at_once` limits how many tasks share one budget."""
 
-    def remake(self, tasks: Sequence[MergeTask[Run]], finish: Finish[Run]) -> Held:
+    def remake(self, tasks: Sequence[MergeTask[Run]], finish: Finish[Run], alone: Finish[Run] | None = None) -> Held:
         """New runs from the rows that the tasks give."""
 
 
@@ -58,7 +58,13 @@ class Workers(Protocol):
     def held_rows(self) -> pl.DataFrame | None:
         """All the rows, if `summarise` could keep them in this process."""
 
-    def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Chunk], finish: Finish[Chunk]) -> Held:
+    def runs(
+        self,
+        columns: Sequence[str],
+        step: Callable[[pl.DataFrame], Chunk],
+        finish: Finish[Chunk],
+        alone: Finish[Chunk] | None = None,
+    ) -> Held:
         """Runs made from what `step` gives for consecutive batches of these columns."""
 
 

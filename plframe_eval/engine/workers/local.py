@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import TypeVar
 
 import polars as pl
-import psutil
 
 from plframe_eval.engine.checksums import checksum, unsteady
 from plframe_eval.engine.runs import Run
@@ -20,10 +19,11 @@ from plframe_eval.engine.workers.budget import MIB, Budget, row_bytes
 from plframe_eval.engine.workers.interface import Chunk, Finish, Held, MergeTask, Runs, merge_totals, size_of
 from plframe_eval.engine.workers.spill import SpilledRun, SpillFile, opened, read_piece
 from plframe_eval.errors import parameter, worded
-from plframe_eval.inputs.frames import batches
+from plframe_eval.inputs.frames import FEW_ROWS, batches, collected
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.steadiness import is_steady
 from plframe_eval.runtime.interruption import stop_if_abandoned
+from plframe_eval.runtime.machine import resident_memory
 from plframe_eval.runtime.progress import progress_bar
 
 T = TypeVar("T")
@@ -31,15 +31,17 @@ U = TypeVar("U")
 
 
 class LocalWorkers:
-    def __init__(self, query: pl.LazyFrame, budget: Budget, spill_dir: str | os.PathLike[str] | None) -> None:
+    def __init__(
+        self, query: pl.LazyFrame, budget: Budget, spill_dir: str | os.PathLike[str] | None, height: int | None = None
+    ) -> None:
+        """`height` is given for a query over an eager frame."""
         self.budget = budget
         self._query = query
         self._spill_dir = spill_dir
         self._held: list[pl.DataFrame] | None = None
-        self._height: int | None = None
+        self._height, self._is_in_memory = height, height is not None
         self._checksum = 0
-        self._process = psutil.Process()
-        self._ceiling = self._process.memory_info().rss + budget.limit if budget.given else None
+        self._ceiling = resident_memory() + budget.limit if budget.given else None
 
     def summarise(self, totals: Sequence[Totals]) -> list[pl.DataFrame]:
         held: list[pl.DataFrame] = []
@@ -66,11 +68,17 @@ class LocalWorkers:
     def held_rows(self) -> pl.DataFrame | None:
         return None if self._held is None else pl.concat(self._held)
 
-    def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Chunk], finish: Finish[Chunk]) -> Held:
-        return self.store(map(step, self._held or self._read_again(columns)), finish)
+    def runs(
+        self,
+        columns: Sequence[str],
+        step: Callable[[pl.DataFrame], Chunk],
+        finish: Finish[Chunk],
+        alone: Finish[Chunk] | None = None,
+    ) -> Held:
+        return self.store(map(step, self._held or self._read_again(columns)), finish, alone)
 
     @contextmanager
-    def store(self, chunks: Iterable[Chunk], finish: Finish[Chunk]) -> Iterator[Runs]:
+    def store(self, chunks: Iterable[Chunk], finish: Finish[Chunk], alone: Finish[Chunk] | None) -> Iterator[Runs]:
         """One run in memory if the chunks are few enough; otherwise several on disk."""
         with closing(SpillFile(self.budget.caller, self._spill_dir)) as file:
             runs: list[Run | SpilledRun] = []
@@ -82,13 +90,17 @@ class LocalWorkers:
                     waiting, waiting_bytes = [], 0
                 waiting.append(chunk)
                 waiting_bytes += size_of(chunk)
-            last = finish(waiting, self.budget.threads)
+            last = (finish if runs else alone or finish)(waiting, self.budget.threads)
             runs.append(file.write(last) if runs else last)
             del waiting, last, chunk
             yield _LocalRuns(self, runs)
 
     def in_order(self, step: Callable[[T], U], items: Sequence[T], description: str, threads: int) -> Iterator[U]:
         """`map` on threads, never more than one item per thread ahead of its reader."""
+        if len(items) == 1:
+            self._checkpoint()
+            yield step(items[0])
+            return
         bar = progress_bar(f"{self.budget.caller}: {description}", total=len(items), unit="parts")
         with bar, ThreadPoolExecutor(threads) as pool:
             running: deque[Future[U]] = deque(pool.submit(step, item) for item in items[:threads])
@@ -117,10 +129,14 @@ class LocalWorkers:
 
     def _read(self, query: pl.LazyFrame, description: str) -> Iterator[pl.DataFrame]:
         """The query's batches: at least one, so that every step gives its result's types."""
+        schema, empty = query.collect_schema(), True
+        batch_rows = self.budget.batch_rows(row_bytes(schema))
+        if self._is_in_memory and self._height is not None and self._height <= min(batch_rows, FEW_ROWS):
+            yield collected(query, self._height)
+            return
         bar = progress_bar(f"{self.budget.caller}: {description}", total=self._height, unit="rows")
         with bar, naming_damaged_files(self.budget.caller, query):
-            schema, empty = query.collect_schema(), True
-            for batch in batches(query, self.budget.batch_rows(row_bytes(schema))):
+            for batch in batches(query, batch_rows):
                 self._checkpoint()
                 bar.update(batch.height)
                 empty = False
@@ -131,7 +147,7 @@ class LocalWorkers:
     def _checkpoint(self) -> None:
         """Stop if the caller has gone, and warn once if the process has outgrown the limit."""
         stop_if_abandoned()
-        if self._ceiling is not None and self._process.memory_info().rss > self._ceiling:
+        if self._ceiling is not None and resident_memory() > self._ceiling:
             self._ceiling = None
             warnings.warn(
                 f"{self.budget.caller}: the process has grown by more than {parameter('memory_limit')}; "
@@ -166,5 +182,5 @@ class _LocalRuns:
         threads = self.workers.budget.threads
         return self.workers.in_order(perform, tasks, "merging", min(threads, at_once or threads))
 
-    def remake(self, tasks: Sequence[MergeTask[Run]], finish: Finish[Run]) -> Held:
-        return self.workers.store(self.merge(tasks), finish)
+    def remake(self, tasks: Sequence[MergeTask[Run]], finish: Finish[Run], alone: Finish[Run] | None = None) -> Held:
+        return self.workers.store(self.merge(tasks), finish, alone)

@@ -151,7 +151,6 @@ def mean_size(rows: Rows, size: pl.Expr) -> pl.Expr:
 
 def _mean(rows: Rows, loss: pl.Expr, *, positive: pl.Expr) -> pl.Expr:
     """The mean of a loss that is not negative; NaN where it is `positive` in some row and yet its sum vanishes."""
-    # This mentions the sum once, since an eager query would compute it at each mention.
     least = rows.max(positive).cast(pl.Float64) * sys.float_info.min
     return ratio(rows.sum(loss).clip(least).replace(sys.float_info.min, math.nan), rows.total)
 

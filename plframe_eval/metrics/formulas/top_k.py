@@ -10,15 +10,15 @@ from typing import Literal, TypeAlias, Unpack, get_args
 import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, require_count, show
-from plframe_eval.inputs.checked_rows import Rows, divided, ratio
+from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column, name_of
 from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.readers import Reading, Relevance
 from plframe_eval.inputs.values import Values
-from plframe_eval.metrics.binding import Bound, bind
 from plframe_eval.metrics.declaration import declare
+from plframe_eval.metrics.order.top_ranks import FromTop, RankedList, TopRanks
 from plframe_eval.metrics.parameters import ListOptions
-from plframe_eval.metrics.recipes import FromGroup, Recipe
+from plframe_eval.metrics.recipes import Recipe
 
 Denominator: TypeAlias = Literal["relevant", "k"]
 Gain: TypeAlias = Literal["linear", "exponential"]
@@ -65,7 +65,7 @@ def hit_rate_at_k(relevance: Column, score: Column, *, k: int, **options: Unpack
     >>> ranked.select(pe.hit_rate_at_k("liked", "score", k=2)).item()
     1.0
     """
-    return _of_list("hit_rate_at_k", Relevance(relevance, score, **options), k, _hit)
+    return _of_list("hit_rate_at_k", Relevance(relevance, score, **options), k, lambda ranked: ranked.by_score(_hit))
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
@@ -98,9 +98,9 @@ def average_precision_at_k(
     if denominator == "k" and k is None:
         raise InputError(f'{caller}: denominator="k" needs k=. Pass one, or leave the denominator out.')
 
-    def formula(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
-        relevant = (gain > 0).sum()
-        return ratio(_precisions(gain, score, k), relevant.clip(upper_bound=k) if denominator == "k" else relevant)
+    def formula(ranked: RankedList) -> pl.Expr:
+        relevant = ranked.relevant.clip(upper_bound=ranked.k) if denominator == "k" else ranked.relevant
+        return ratio(ranked.by_score(_precisions), relevant)
 
     return _of_list(caller, Relevance(relevance, score, **options), _or_all(k), formula)
 
@@ -146,7 +146,7 @@ def dcg(
     5.0
     """
     reader = _gains("dcg", gain, linear=_SummedGains)(relevance, score, **options)
-    return _of_list("dcg", reader, _or_all(k), _dcg, most=None)
+    return _of_list("dcg", reader, _or_all(k), lambda ranked: ranked.by_score(_discounted) * ranked.greatest, None)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
@@ -163,7 +163,8 @@ def reciprocal_rank(
     >>> ranked.select(pe.reciprocal_rank("liked", "score", k=2)).item()
     0.5
     """
-    return _of_list("reciprocal_rank", Relevance(relevance, score, **options), _or_all(k), _reciprocal_rank)
+    reader = Relevance(relevance, score, **options)
+    return _of_list("reciprocal_rank", reader, _or_all(k), lambda ranked: ranked.by_score(_reciprocal_rank))
 
 
 class _ExponentialGains(Relevance):
@@ -200,121 +201,56 @@ def _or_all(k: int | None) -> int:
 
 
 def _of_list(
-    caller: str, reader: Relevance, k: int, formula: Callable[[pl.Expr, pl.Expr, int], pl.Expr], most: int | None = 1
+    caller: str, reader: Relevance, k: int, formula: Callable[[RankedList], pl.Expr], most: int | None = 1
 ) -> Recipe:
     require_count(caller, "k", k, least=1)
-
-    def value(rows: Rows) -> pl.Expr:
-        gain, score = rows.kept(rows.truth), rows.kept(rows.prediction)
-        return pl.when(gain.max() > 0).then(formula(gain, score, min(int(k), _WHOLE_LIST)).clip(0, most))
-
-    return FromGroup(reader, value)
+    return FromTop(reader, min(int(k), _WHOLE_LIST), formula, most)
 
 
-def _precision(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
+def _precision(ranked: RankedList) -> pl.Expr:
     # Polars would divide by a bare constant inexactly, through its inverse.
-    return _found(gain, score, k) / (score.len().cast(pl.Int64) * 0 + k)
+    return _found(ranked) / (ranked.relevant * 0 + ranked.k)
 
 
-def _recall(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
-    return ratio(_found(gain, score, k), (gain > 0).sum())
+def _recall(ranked: RankedList) -> pl.Expr:
+    return ratio(_found(ranked), ranked.relevant)
 
 
-def _found(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
+def _found(ranked: RankedList) -> pl.Expr:
     """How many relevant items the top `k` hold."""
-    return _sum_over_relevant(gain, score, lambda at, rank: rank.clip(upper_bound=k))
+
+    def found(at: TopRanks) -> pl.Expr:
+        # A tie counts once, at its last rank, so that one within the top gives a whole number.
+        is_last = at.rank == (at.above + at.tied).clip(upper_bound=ranked.k)
+        return (is_last * at.relevant_tied * (at.rank - at.above) / at.tied).sum()
+
+    return ranked.by_score(found)
 
 
-def _precisions(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
-    """The sum of the precisions at the relevant ranks up to `k`."""
-
-    def total(at: Bound) -> pl.Expr:
-        top = at["scores"].reverse().head(k)
-
-        def above_and_tied(ordered: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
-            left, right = (ordered.search_sorted(top, side).cast(pl.Int64) for side in ("left", "right"))
-            return ordered.len().cast(pl.Int64) - right, right - left
-
-        rank = top.cum_count().cast(pl.Int64)
-        above, tied = above_and_tied(at["scores"])
-        relevant_above, relevant_tied = above_and_tied(at["relevant"])
-        # If this rank holds a relevant item, each earlier rank of its tie holds one of the others with equal chance.
-        earlier = (rank - above - 1) * (relevant_tied - 1) / (tied - 1).clip(1)
-        return (relevant_tied / tied * (relevant_above + earlier + 1) / rank).sum()
-
-    relevant = score.filter(_is_hit(gain, score))
-    return bind({"scores": score.drop_nulls().sort().implode(), "relevant": relevant.sort().implode()}, total)
+def _precisions(at: TopRanks) -> pl.Expr:
+    """The sum of the precisions at the relevant ranks."""
+    # If this rank holds a relevant item, each earlier rank of its tie holds one of the others with equal chance.
+    earlier = (at.rank - at.above - 1) * (at.relevant_tied - 1) / (at.tied - 1).clip(1)
+    return (at.relevant_tied / at.tied * (at.relevant_above + earlier + 1) / at.rank).sum()
 
 
-def _ndcg(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
-    best = gain.filter(gain > 0).sort(descending=True).implode()
-    shares = divided(pl.element(), pl.element().first())
-    return _discounted(gain, score, k) / best.list.agg(shares.dot(_discount(pl.element().cum_count(), k)))
+def _ndcg(ranked: RankedList) -> pl.Expr:
+    return ranked.by_score(_discounted) / ranked.by_gain(_discounted)
 
 
-def _dcg(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
-    return _discounted(gain, score, k) * gain.max()
+def _discounted(at: TopRanks) -> pl.Expr:
+    return (at.gain / (at.rank + 1.0).log(2)).sum()
 
 
-def _discounted(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
-    """The discounted gain of the top `k`, in units of the greatest gain."""
-    ranks = pl.int_ranges(score.len().cast(pl.Int64).clip(upper_bound=k) + 1)
-    return _sum_over_relevant(
-        gain,
-        score,
-        lambda at, rank: at["running"].gather(rank.clip(upper_bound=k)),
-        running=ranks.list.eval(_discount(pl.element(), k).cum_sum()),
-        gain=gain.filter(_is_hit(gain, score)).implode(),
-        greatest=gain.max().implode(),
-    )
+def _hit(at: TopRanks) -> pl.Expr:
+    return 1 - (1 - _chance_of_first(at)).product()
 
 
-def _discount(rank: pl.Expr, k: int) -> pl.Expr:
-    return pl.when(rank.is_between(1, k)).then(1 / (rank + 1.0).log(2)).otherwise(0.0)
+def _reciprocal_rank(at: TopRanks) -> pl.Expr:
+    chance = _chance_of_first(at)
+    return (chance * (1 - chance).cum_prod().shift(1, fill_value=1.0) / at.rank).sum()
 
 
-def _sum_over_relevant(
-    relevance: pl.Expr, score: pl.Expr, up_to: Callable[[Bound, pl.Expr], pl.Expr], **lists: pl.Expr
-) -> pl.Expr:
-    """The sum of what the relevant items' ranks are worth, each times its `gain` if that is among the `lists`.
-
-    Gains count as shares of the `greatest`, so that their sum neither overflows nor vanishes.
-    `up_to` gives the worth of all ranks up to one. Tied items each get the mean worth of the ranks that they share.
-    """
-
-    def total(at: Bound) -> pl.Expr:
-        size = at["scores"].len().cast(pl.Int64)
-        last = size - at["scores"].search_sorted(at["relevant"], "left")
-        above = size - at["scores"].search_sorted(at["relevant"], "right")
-        gain = divided(at["gain"], at["greatest"].first()) if "gain" in at else 1
-        return (gain * (up_to(at, last) - up_to(at, above)) / (last - above)).sum()
-
-    relevant = score.filter(_is_hit(relevance, score))
-    return bind({"scores": score.drop_nulls().sort().implode(), "relevant": relevant.implode(), **lists}, total)
-
-
-def _is_hit(gain: pl.Expr, score: pl.Expr) -> pl.Expr:
-    return (gain > 0) & score.is_not_null()
-
-
-def _hit(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
-    return 1 - _chances_of_first(gain, score, k).list.agg((1 - pl.element()).product())
-
-
-def _reciprocal_rank(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
-    chance = pl.element()
-    none_before = (1 - chance).cum_prod().shift(1, fill_value=1.0)
-    return _chances_of_first(gain, score, k).list.agg((chance * none_before / chance.cum_count()).sum())
-
-
-def _chances_of_first(gain: pl.Expr, score: pl.Expr, k: int) -> pl.Expr:
-    """One list: the chance that the item at each rank up to `k` is relevant, given that none before it was."""
-
-    def chances(at: Bound) -> pl.Expr:
-        score, best, passed = at["score"], at["relevant"].max(), at["passed"]
-        relevant, tied_left = (at["relevant"] == best).sum(), (score >= best).sum().cast(pl.Int64) - passed
-        chance = pl.when(tied_left > relevant).then(relevant / tied_left).otherwise(1.0)
-        return (chance * ((relevant > 0) & (passed >= (score > best).sum()))).implode()
-
-    passed = pl.int_ranges(score.len().cast(pl.Int64).clip(upper_bound=k))
-    return bind({"score": score.implode(), "relevant": score.filter(gain > 0).implode(), "passed": passed}, chances)
+def _chance_of_first(at: TopRanks) -> pl.Expr:
+    """The chance that the item at each rank is relevant, given that none before it was."""
+    return (at.relevant_tied / (at.above + at.tied - at.rank + 1)).clip(upper_bound=1)

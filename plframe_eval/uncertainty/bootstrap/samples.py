@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import polars as pl
 
-from plframe_eval.engine.list_means import per_list
+from plframe_eval.engine.list_means import ListValues
 from plframe_eval.engine.measures import Measure
 from plframe_eval.engine.request import Request
 from plframe_eval.errors import InputError, keyword
@@ -23,25 +23,25 @@ def counted_rows(counted: pl.Expr | None, rows: pl.DataFrame) -> pl.DataFrame:
 
 def lists_of(request: Request, measures: Sequence[Measure]) -> tuple[Sample, list[str]]:
     """The sample of ranked lists for top-k measures of the same rows, and its column for each one's values."""
-    values = {f"value {at}": one.recipe.value(bare(one.rows)) for at, one in enumerate(measures)}
+    values = ListValues({f"value {at}": (one.recipe, bare(one.rows)) for at, one in enumerate(measures)})
     complete = measures[0].rows.complete
-    return partial(_scored_lists, request.caller, request.units, values, request.weight, complete), list(values)
+    return partial(_scored_lists, request.caller, request.units, values, request.weight, complete), values.names
 
 
 def _scored_lists(
     caller: str,
     units: Mapping[str, Sequence[str]],
-    values: Mapping[str, pl.Expr],
+    values: ListValues,
     weight: pl.Expr | None,
     complete: pl.Expr | None,
     rows: pl.DataFrame,
 ) -> pl.DataFrame:
     """A row for each ranked list that has a weight and at least one of the `values`, with its slice and cluster."""
     cluster = units["cluster"]
-    lists = per_list(caller, [*units["query"], *cluster], values, weight, counted_rows(complete, rows))
-    if cluster and lists.select(pl.exclude(*cluster, *values, "weight")).is_duplicated().any():
+    lists = values.per_list(caller, [*units["query"], *cluster], weight, counted_rows(complete, rows))
+    if cluster and lists.select(pl.exclude(*cluster, *values.names, "weight")).is_duplicated().any():
         raise InputError(
             f"{caller}: top-k metrics take whole lists as their units, so all rows of a query must be in one cluster. "
             f"Leave {keyword('cluster')} out, or pass a column that groups the queries."
         )
-    return lists.filter(pl.any_horizontal(pl.col(*values).is_not_null()), pl.col("weight") > 0)
+    return lists.filter(pl.any_horizontal(pl.col(*values.names).is_not_null()), pl.col("weight") > 0)

@@ -1,0 +1,44 @@
+"""Keys that are whole numbers lying close together. Indexing by them is several times as fast as hashing."""
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.engine.runs import Array
+from plframe_eval.engine.strips import on_threads
+
+
+def span_of(key: pl.Series, longest: int) -> range | None:
+    """The key's least to greatest physical value, if it has no nulls and that range is no longer than `longest`."""
+    if key.has_nulls() or not (key.dtype.is_integer() or key.dtype in (pl.Date, pl.Enum)):
+        return None
+    least, most = key.to_physical().min(), key.to_physical().max()
+    if not (isinstance(least, int) and isinstance(most, int)):
+        return None
+    return range(least, most + 1) if most - least < longest and max(-least, most) < 2**62 else None
+
+
+def offsets(key: pl.Series, start: int) -> Array:
+    """Each physical value less `start`. A null, or a value beyond Int64, gives 0."""
+    values: Array = key.to_physical().cast(pl.Int64, strict=False).fill_null(start).to_numpy()
+    return values - start
+
+
+def counts_by(key: pl.Series, span: range, masks: pl.DataFrame) -> pl.DataFrame:
+    """The distinct keys, with the number of their rows in which each mask is true."""
+
+    def counts(at: slice) -> Array:
+        places = offsets(key[at], span.start)
+        sizes = np.bincount(places, minlength=len(span))
+        picked = (None if mask.all(ignore_nulls=False) else mask.arg_true().to_numpy() for mask in masks[at])
+        return np.stack(
+            [sizes, *(sizes if one is None else np.bincount(places.take(one), minlength=len(span)) for one in picked)]
+        )
+
+    rows = max(4 * len(span), 2**17)
+    stretches = [slice(start, start + rows) for start in range(0, len(key), rows)]
+    sizes, *totals = np.sum(on_threads(counts, stretches, pl.thread_pool_size()), axis=0)
+    present = np.flatnonzero(sizes)
+    physical = present + span.start
+    keys = key.dtype.categories.gather(physical) if isinstance(key.dtype, pl.Enum) else pl.Series(physical)
+    columns = {name: total.take(present) for name, total in zip(masks.columns, totals, strict=True)}
+    return pl.DataFrame({key.name: keys.cast(key.dtype), **columns})
