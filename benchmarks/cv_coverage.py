@@ -19,7 +19,7 @@ from plframe_eval.validation.row_evidence import independent_units, row_evidence
 from plframe_eval.validation.scoring import Scorer
 from plframe_eval.validation.split_intervals import Splitting, comparison, summary
 
-TRIALS, AT_ONCE, FOLDS, WIDTH = 1000, 250, 5, 5
+TRIALS, AT_ONCE, FOLDS, WIDTH = 2000, 250, 5, 5
 FEATURES = {"a": slice(0, WIDTH), "b": slice(WIDTH, None)}
 
 
@@ -98,7 +98,7 @@ def judged(cv, units, folds, targets, predictions):
         scores.append(scorer.scores(frame, ["prediction"], by=["trial", "split"]).with_columns(**names))
         pooled = scorer.scores(frame, ["prediction"], by="trial")
         if units is not None:
-            evidence.append(row_evidence(frame, pooled, scorer, {}, units, by="trial").with_columns(**names))
+            evidence.append(row_evidence(frame, pooled, scorer, {}, units, 0.95, by="trial").with_columns(**names))
     scores = pl.concat(scores)
     bounds = dict.fromkeys(scores["metric"].unique(), *setting.bounds.values())
     for given in pl.concat(evidence) if evidence else None, None:

@@ -78,7 +78,7 @@ def assembled(
             by_split = scorer.scores(predictions[-1], [PREDICTION], by="split", extras=beside)
             overall = scorer.scores(predictions[-1], [PREDICTION], extras=beside, lists_within="split")
             if units is not None and len(indices) == len(setting.plan):
-                found = row_evidence(predictions[-1], overall, scorer, beside, units)
+                found = row_evidence(predictions[-1], overall, scorer, beside, units, setting.ci)
                 of_rows += [] if found is None else [found.with_columns(model=pl.lit(name))]
         scores.append(by_split.with_columns(model=pl.lit(name)))
         pooled.append(overall.with_columns(model=pl.lit(name)))

@@ -23,6 +23,10 @@ from plframe_eval.validation.scoring import Scorer
 _MOST_UNITS = 2**14
 # Runs are groups if there are fewer than this share of the number that shuffled rows would have.
 _FEW_RUNS = 0.6
+# More rows than this are shuffled at random, which needs no sort.
+_MOST_SORTED = 2**16
+_GOLDEN = (5**0.5 - 1) / 2
+_OF_FIXED = ("error", "below", "above")
 
 
 def independent_units(folds: Folds, plan: Plan) -> pl.Series | None:
@@ -69,11 +73,14 @@ def row_evidence(
     scorer: Scorer,
     extras: Mapping[str, str],
     units: pl.Series,
+    ci: float,
     by: str | None = None,
 ) -> pl.DataFrame | None:
-    """`[by,] metric, unit, deviation, skill` for one model's predictions, whose values are `pooled`. None if empty.
+    """`[by,] metric, unit, deviation, skill, error, below, above` for one model's predictions. None if empty.
 
-    `deviation` is how far a unit's rows move the metric, and `skill` how far shuffling the predictions moves it.
+    `deviation` is how far a unit's rows move the metric from its `pooled` value, and `skill` how far shuffling the
+    predictions moves it. The last three describe the interval of one round's models, taken as fixed. They are
+    null for a metric without both bounds.
     """
     keys, unit = [*filter(None, [by]), "metric"], unused_name("unit", predictions.columns)
     options: dict[str, Any] = {"by": by, "extras": extras, "lists_within": "split"}
@@ -82,15 +89,39 @@ def row_evidence(
     lists = pl.struct(map(as_expr, scorer.query)) if any(one.per_query for one in metrics) else None
     if lists is not None and in_units.select((as_expr(unit).n_unique().over(lists) > 1).any()).item():
         metrics = [one for one in metrics if not one.per_query]
-    of_units = replace(scorer, metrics=metrics, measure=partial(influences, cluster=unit))
+    of_units = replace(scorer, metrics=metrics, measure=partial(influences, cluster=unit, ci=ci))
     if not metrics or (deviations := of_units.scores(in_units, [PREDICTION], **options)).is_empty():
         return None
-    order = pl.Series(np.random.default_rng(0).permutation(predictions.height))
+    bounded = [one for one in metrics if None not in one.bounds]
+    fixed = deviations.filter(pl.col("metric").is_in([one.name for one in bounded]))
+    if not fixed.is_empty() and predictions["row"].n_unique() < predictions.height:
+        # Repeats of a row would hide how few rows a class has.
+        first_round = in_units.filter(pl.struct(*keys[:-1], "row").is_first_distinct())
+        fixed = replace(of_units, metrics=bounded).scores(first_round, [PREDICTION], **options)
+    deviations = deviations.drop(_OF_FIXED).join(fixed.unique(keys).select(*keys, *_OF_FIXED), on=keys, how="left")
+    order = _shuffle(predictions, scorer.task.target, by)
     shuffled = predictions.with_columns(predictions[name].gather(order) for name in {PREDICTION, *extras.values()})
     judged = replace(scorer, metrics=[one for one in scorer.metrics if one.name in deviations["metric"]])
     by_chance = judged.scores(shuffled, [PREDICTION], **options).select(*keys, chance="value")
     skills = pooled.join(by_chance, on=keys).select(*keys, skill=pl.col("value") - pl.col("chance"))
     return deviations.sort(*keys, "unit").join(skills, on=keys, maintain_order="left")
+
+
+def _shuffle(predictions: pl.DataFrame, target: str, by: str | None) -> pl.Series:
+    """An order of the predictions in which they say nothing of the target.
+
+    Multiples of the golden ratio spread them evenly over the target's ranks, so that no luck is left in their score.
+    """
+    slices = [] if by is None else [as_expr(by)]
+    if not slices and predictions.height > _MOST_SORTED:
+        return pl.Series(np.random.default_rng(0).permutation(predictions.height))
+    by_target, by_prediction = (
+        predictions.select(pl.arg_sort_by(*slices, as_expr(name), maintain_order=True)).to_series()
+        for name in (target, PREDICTION)
+    )
+    turn = pl.int_range(pl.len()) * _GOLDEN % 1
+    spread = predictions[by_target].select(pl.arg_sort_by(*slices, turn)).to_series()
+    return by_prediction.gather(by_target.gather(spread).arg_sort())
 
 
 def _is_whole(groups: Codes, count: int, cells: Codes) -> bool:

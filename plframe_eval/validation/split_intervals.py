@@ -22,9 +22,15 @@ from plframe_eval.validation.setting import Setting
 
 SplitMethod: TypeAlias = Literal["auto", "nadeau_bengio"]
 _KEYS = ["model", "metric"]
-# A model whose skill is z standard errors has _NOISY_FIT / (_NOISY_FIT + z²) of the rows' variance added. For a linear
-# model this would be about its number of coefficients; it was set by simulation.
-_NOISY_FIT = 12
+# The next four were set by simulation. A model without skill has twice the variance that its rows show, so luck alone
+# gives it a skill of up to about this many of their standard errors.
+_LUCK = 3
+# With a skill of z errors beyond luck, _NOISY_FIT / (_NOISY_FIT + z²) of the rows' variance is added.
+_NOISY_FIT = 2
+# The most that the disagreement of rounds adds, over the rows' variance.
+_MOST_OF_ROUNDS = 1.5
+# About the skewness of squared normal errors. A sample that shows more has probably missed larger errors still.
+_LIGHT_TAIL = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +59,10 @@ def summary(scores: pl.DataFrame, pooled: pl.DataFrame, splitting: Splitting, ci
         table = _by_rows(table, scores, _moments(splitting.evidence), splitting.rounds)
     sides = [{name: pair[side] for name, pair in splitting.bounds.items()} for side in (0, 1)]
     least, most = (pl.col("metric").replace_strict(side, return_dtype=pl.Float64) for side in sides)
-    table = _with_bounds(table, ci).join(pooled.select(*_KEYS, pooled=value), _KEYS, "left", maintain_order="left")
+    table = _with_bounds(table, ci, unbounded=least.is_null() | most.is_null())
+    if splitting.evidence is not None:
+        table = _around_fixed_models(table, splitting.evidence)
+    table = table.join(pooled.select(*_KEYS, pooled=value), _KEYS, "left", maintain_order="left")
     bounds = pl.col("lower", "upper").clip(least.fill_null(-np.inf), most.fill_null(np.inf))
     counts = pl.col("n_splits", "n_undefined").cast(pl.Int64)
     return table.select(*_KEYS, "mean", "std", bounds, pl.when(pl.col("error") > 0).then("method"), "pooled", counts)
@@ -85,7 +94,7 @@ def comparison(scores: pl.DataFrame, baseline: str, splitting: Splitting, ci: fl
 
 def mean_over_splits(values: pl.DataFrame, keys: Sequence[str], ratio: float, ci: float) -> pl.DataFrame:
     """`*keys, mean, lower, upper` of a `value` per split, by Nadeau and Bengio's method."""
-    return _with_bounds(_by_scores(values, keys, ratio), ci).select(*keys, "mean", "lower", "upper")
+    return _with_bounds(_by_scores(values, keys, ratio), ci, pl.lit(False)).select(*keys, "mean", "lower", "upper")
 
 
 def _by_scores(
@@ -98,16 +107,16 @@ def _by_scores(
         mean=value.mean(), std=value.std(), count=value.count().cast(pl.Int64), varies=varies, **more
     )
     error = (pl.col("std") * pl.col("varies") * (1 / count + ratio).sqrt()).fill_nan(None)
-    return table.with_columns(
-        error=error, freedom=count - 1.0, plain_freedom=count - 1.0, skew=0.0, method=pl.lit("nadeau_bengio")
-    )
+    freedoms = dict.fromkeys(["freedom", "plain_freedom"], count - 1.0)
+    return table.with_columns(error=error, **freedoms, skew=0.0, heaviness=1.0, method=pl.lit("nadeau_bengio"))
 
 
 def _moments(evidence: pl.DataFrame) -> pl.DataFrame:
     """By model and metric: `units, variance, skew, lumpiness`, and `refit`, the variance from a noisy fit."""
     variance = pl.col("variance")
     table = _of_deviations(evidence, skill=pl.col("skill").first().fill_null(0))
-    return table.with_columns(refit=variance / (1 + pl.col("skill") ** 2 / (_NOISY_FIT * variance)))
+    beyond_luck = (pl.col("skill").abs() / variance.sqrt() - _LUCK).clip(0)
+    return table.with_columns(refit=variance / (1 + beyond_luck**2 / _NOISY_FIT))
 
 
 def _paired_moments(scores: pl.DataFrame, evidence: pl.DataFrame, baseline: str) -> pl.DataFrame:
@@ -151,7 +160,8 @@ def _by_rows(table: pl.DataFrame, scores: pl.DataFrame, moments: pl.DataFrame, r
     )
     # Two rounds' fits differ by 1 / (folds - 1) of a fit's own noise, and half of that noise is in the rows' variance.
     folds, of_rounds = pl.col("folds"), pl.col("of_rounds")
-    refit = pl.max_horizontal("refit", of_rounds * (folds - 1) / 2).clip(upper_bound=variance)
+    shown = (of_rounds * (folds - 1) / 2).clip(upper_bound=_MOST_OF_ROUNDS * variance)
+    refit = pl.max_horizontal(pl.col("refit").clip(upper_bound=variance), shown)
     of_rows = (variance + refit) * pl.col("uneven") + of_rounds / pl.col("rounds")
     # Folds that differ more than their rows explain show a dependence that the units miss.
     total = pl.max_horizontal(of_rows, "of_folds")
@@ -163,6 +173,7 @@ def _by_rows(table: pl.DataFrame, scores: pl.DataFrame, moments: pl.DataFrame, r
     found = found.select(
         *_KEYS,
         "skew",
+        heaviness=(pl.col("skew").abs() * pl.col("units").sqrt() / _LIGHT_TAIL).clip(1, 2),
         error=total.sqrt(),
         freedom=1 / (doubt + share * pl.col("lumpiness") / 2),
         plain_freedom=1 / doubt,
@@ -171,11 +182,36 @@ def _by_rows(table: pl.DataFrame, scores: pl.DataFrame, moments: pl.DataFrame, r
     return table.update(found.join(table.filter("varies"), on=_KEYS, how="semi"), on=_KEYS)
 
 
-def _with_bounds(table: pl.DataFrame, ci: float) -> pl.DataFrame:
-    """The table with `lower, upper`. They reach farther on the side to which the units' deviations are skewed."""
+def _with_bounds(table: pl.DataFrame, ci: float, unbounded: pl.Expr) -> pl.DataFrame:
+    """The table with `lower, upper`. They reach farther on the side to which the units' deviations are skewed.
+
+    Only an `unbounded` metric can have a heavy tail, for which the skew counts up to twice.
+    """
+    lean = (pl.col("skew").abs() * pl.when(unbounded).then("heaviness").otherwise(1.0)).clip(upper_bound=1)
     t, plain, skew = (table[name].to_numpy() for name in ("freedom", "plain_freedom", "skew"))
     t, plain = critical(t, (1 - ci) / 2), critical(plain, (1 - ci) / 2)
-    far, near = t * np.exp(2 / 3 * plain * np.abs(skew)), plain * np.exp(-np.abs(skew))
+    far = np.maximum(t, plain * np.exp(plain / 2 * table.select(lean).to_series().to_numpy()))
+    near = plain * np.maximum(np.exp(-1.25 * np.abs(skew)), 0.5)
     below, above = (pl.Series(np.where(is_far, far, near), nan_to_null=True) for is_far in (skew < 0, skew >= 0))
     mean, error = pl.col("mean"), pl.when(pl.col("error") > 0).then("error")
     return table.with_columns(lower=mean - error * below, upper=mean + error * above)
+
+
+def _around_fixed_models(table: pl.DataFrame, evidence: pl.DataFrame) -> pl.DataFrame:
+    """The table, with out-of-fold bounds that reach at least as far as those of the fitted models, taken as fixed.
+
+    A rare class that happens to look steady does not narrow that interval. Its longer side is stretched to the error
+    that includes the fitting. The evidence has one only for metrics with both bounds.
+    """
+    fixed = evidence.group_by(_KEYS).agg(pl.col("below", "above").first(), fixed=pl.col("error").first())
+    stretch = (pl.col("error") / pl.when(pl.col("fixed") > 0).then("fixed")).clip(1).fill_null(1)
+    below, above = (
+        pl.when(method="out_of_fold").then(
+            pl.col(one) * pl.when(pl.col(one) >= pl.col(other)).then(stretch).otherwise(1)
+        )
+        for one, other in [("below", "above"), ("above", "below")]
+    )
+    return table.join(fixed, on=_KEYS, how="left", maintain_order="left").with_columns(
+        lower=pl.min_horizontal("lower", pl.col("mean") - below),
+        upper=pl.max_horizontal("upper", pl.col("mean") + above),
+    )

@@ -170,3 +170,29 @@ def test_bounds_stay_in_range_and_undefined_splits_are_counted():
 def test_bad_comparisons(options, message):
     with pytest.raises(pe.InputError, match=message):
         run(pe.kfold(3)).compare(**options)
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_a_rare_class_that_looks_steady_does_not_narrow_the_interval(repeats):
+    """Ten positives all score about alike, so the rows show little spread."""
+    frame = pl.DataFrame({"a": np.r_[np.linspace(0, 1, 290), np.linspace(0.88, 0.92, 10)], "y": np.arange(300) >= 290})
+    folds = pe.repeated_splits(repeats, n_splits=5, stratify="y")
+    cv = pe.cross_validate(frame, pe.Linear(), features="a", target="y", folds=folds, metrics="roc_auc", ci=0.9)
+    fixed = pe.evaluate(frame, "y", "a", metrics="roc_auc", ci=0.9)
+    assert cv.summary["lower"].item() < fixed["lower"].item() + 0.01
+
+
+def test_a_heavy_tail_lengthens_the_interval_beyond_what_its_skew_alone_would():
+    errors = stats.t.ppf(np.linspace(0.001, 0.999, 500), 3)
+    frame = pl.DataFrame({"y": errors, "zero": 0.0})
+    row = pe.cross_validate(frame, {"zero": pl.col("zero")}, target="y", folds=pl.int_range(500) % 5, metrics="mse")
+    mean, lower, upper = row.summary.select("mean", "lower", "upper").row(0)
+    assert upper - mean > 3.5 * (mean - lower)
+
+
+def test_the_order_of_the_rows_does_not_move_the_interval():
+    frame, options = FRAME.with_row_index("id"), {"features": "a", "target": "y", "metrics": "mse"}
+    one, other = (
+        pe.cross_validate(rows, pe.Linear(), folds=pl.col("id") % 5, **options).summary for rows in (frame, frame[::-1])
+    )
+    assert_frame_equal(one, other)
