@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.engine.checksums import unsteady
+from plframe_eval.engine.ranking.pooled_scores import PooledScores, entry_totals
 from plframe_eval.engine.ranking.ranges import WEIGHT, Opening, Range, cut_into_ranges
 from plframe_eval.engine.ranking.steps import merged, opening_step, steps_of
 from plframe_eval.engine.runs import Run, sort_frames
@@ -19,6 +20,7 @@ from plframe_eval.engine.totals import columns_read
 from plframe_eval.engine.workers.interface import MergeTask, Runs
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.frames import collected
+from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key
 
 T = TypeVar("T")
 _SAMPLE = 2**14
@@ -26,18 +28,28 @@ _FIRST_SLICE = pl.lit(0, pl.UInt32)
 
 
 class Ranking:
-    """The rows in the order of their scores. Creating it asks the survey for the totals that the sort will need."""
+    """The rows in the order of their scores. Creating it asks the survey for the totals that the sort will need.
+
+    Where the prediction is a List of scores by class, each of those is an entry of its own.
+    """
 
     def __init__(self, survey: Survey, rows: Rows) -> None:
-        self.rows = rows
-        self.dtype = survey.dtype(rows.prediction)
-        positives = rows.count(rows.truth)
-        negatives = rows.n - positives if rows.weight is None else rows.count(~rows.truth)
+        self.rows, self.dtype = rows, survey.dtype(rows.prediction)
+        self.pooled: PooledScores | None = None
+        least = most = rows.prediction
+        if isinstance(self.dtype, pl.List):
+            self.pooled, self.dtype = PooledScores.of(rows), cast(pl.DataType, self.dtype.inner)
+            positives, negatives = entry_totals(rows)
+            self._size = survey.recorder.sum(rows.prediction.list.len().cast(pl.Int64))
+            least, most = least.list.min(), most.list.max()
+        else:
+            positives, self._size = rows.count(rows.truth), survey.size
+            negatives = rows.n - positives if rows.weight is None else rows.count(~rows.truth)
         self.class_totals = {"positives": positives, "negatives": negatives}
-        self._extremes = [rows.min(rows.prediction.to_physical()), rows.max(rows.prediction.to_physical())]
-        self._distinct = survey.recorder.max(rows.prediction.head(_SAMPLE).n_unique())
+        self._extremes = [rows.min(least.to_physical()), rows.max(most.to_physical())]
+        self._distinct = survey.recorder.max(most.head(_SAMPLE).n_unique())
         survey.want(*self.class_totals.values())
-        survey.want_overall(*self._extremes, self._distinct)
+        survey.want_overall(*self._extremes, self._distinct, self._size)
 
     def encoding(self, found: Findings) -> Encoding:
         return Encoding.of(self.dtype, *map(found.overall, self._extremes))
@@ -82,30 +94,36 @@ class Ranking:
 
         `exact` is as in `sort_rows`.
         """
-        rows = self.rows
+        rows, entries = self.rows, self.rows if self.pooled is None else self.pooled.entries
+        beside = {**({} if rows.weight is None else {WEIGHT: rows.weight}), **(carried or {})}
         columns = {SLICE: pl.col(SLICE)} if len(found.slices) > 1 else {}
-        columns |= self.encoding(found).encode(rows.prediction, rows.truth)
-        columns |= {} if rows.weight is None else {WEIGHT: rows.weight}
-        columns |= carried or {}
-        used = [*columns.values()] + ([] if rows.counted is None else [rows.counted])
+        columns |= self.encoding(found).encode(entries.prediction, entries.truth) | beside
+        used = [rows.prediction, rows.truth, *beside.values()] + ([] if rows.counted is None else [rows.counted])
         names = list(dict.fromkeys([*found.slices.keys.columns, *columns_read(used)]))
         # With few distinct scores, counting the rows of each is quicker than sorting. A wrong guess only costs time.
         distinct = found.overall(self._distinct)
         few = distinct < _SAMPLE / 3 and 64 * distinct * len(found.slices) < found.overall(found.size)
         step = partial(_encode, found.slices, rows.counted, columns, few and not carried)
+        if self.pooled is not None:
+            step = partial(_encode_entries, found.slices, self.pooled, columns, list(beside))
         return found.workers.runs(
             [name for name in names if name != SLICE], step, sort_frames, partial(sort_frames, exact=exact)
         )
 
     def ranges(self, found: Findings, runs: Runs, totals: pl.DataFrame) -> list[tuple[Range, slice]]:
         """The runs' ranges, each with the numbers of the slices that it may hold. The runs must match the `totals`."""
-        ranges, counts = cut_into_ranges(runs, found.workers.budget, found.overall(found.size))
+        ranges, counts = cut_into_ranges(runs, found.workers.budget, found.overall(self._size))
         tolerance = 0 if self.rows.weight is None else 1e-9
         expected = np.array([column.sum() for column in totals])
         if not (abs(counts - expected) <= tolerance * expected).all():
             raise unsteady(found.slices.caller)
         firsts = [one.opening.slice for one in ranges] + [len(found.slices)]
         return [(one, slice(firsts[index], firsts[index + 1] + 1)) for index, one in enumerate(ranges)]
+
+
+def as_score(prediction: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """The prediction as the Float64 that a ranking's steps hold."""
+    return prediction.cast(pl.Float64) if dtype.is_float() else score_of_key(order_key(prediction, dtype), dtype)
 
 
 def merge_range(
@@ -137,3 +155,12 @@ def _encode(
         weight = pl.col(WEIGHT).sum() if WEIGHT in columns else pl.len().cast(pl.Int64)
         rows = rows.group_by(name for name in columns if name != WEIGHT).agg(weight.alias(WEIGHT))
     return collected(rows, batch.height)
+
+
+def _encode_entries(
+    slices: Slices, pooled: PooledScores, columns: Mapping[str, pl.Expr], beside: Sequence[str], batch: pl.DataFrame
+) -> pl.DataFrame:
+    carried = {name: column for name, column in columns.items() if name in (SLICE, *beside)}
+    parts = pooled.spread(slices.numbered(batch), [column.alias(name) for name, column in carried.items()])
+    read = {**columns, **{name: pl.col(name) for name in carried}}
+    return pl.concat(part.select(**read) for part in parts)

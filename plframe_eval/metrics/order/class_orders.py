@@ -53,7 +53,7 @@ def of_order(
         )
         reader = Refusal(scores.y_true, scores.y_pred, reason=reason)
     if average == "micro":
-        return FromGroup(reader, partial(_over_cells, lambda cells, _: over_positives(cells, formula)))
+        return Pooled(reader, formula)
     if average == "samples":
         return FromSums(reader, partial(_mean_of_rows, formula))
     kind = EachClass if average == "per_class" else OneVsRest if multiclass == "ovr" else OneVsOne
@@ -64,6 +64,13 @@ def of_order(
     if multiclass == "ovo":
         raise InputError(f'{caller}: multiclass="ovo" needs the number of classes. Cast the List to pl.Array.')
     return (Curve if average == "per_class" else FromGroup)(reader, recipe.at_once)
+
+
+class Pooled(FromOrder):
+    """A formula of one ranking of all the classes' scores. Its prediction is the List of a row's scores."""
+
+    def value(self, rows: Rows) -> pl.Expr:
+        return _over_cells(lambda cells, _: over_positives(cells, self.formula), rows)
 
 
 @dataclass(frozen=True, eq=False)

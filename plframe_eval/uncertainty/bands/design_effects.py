@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from plframe_eval.engine.ranking.ranked_rows import as_score
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
@@ -20,7 +21,6 @@ from plframe_eval.uncertainty.bands.wilson_bands import TYPICAL
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.influence import Influence, RowCells, of_slice
 from plframe_eval.uncertainty.delta.of_counts import BINARY, binary_cell, by_binary_cell, design_pull
-from plframe_eval.uncertainty.delta.outline import as_score
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
 from plframe_eval.uncertainty.delta.targets import Target, measured
 

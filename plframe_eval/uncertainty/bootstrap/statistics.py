@@ -12,7 +12,7 @@ from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.metrics.order.class_orders import EachClass
+from plframe_eval.metrics.order.class_orders import EachClass, Pooled
 from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromSums, FromTable, PerClass, Recipe
 from plframe_eval.uncertainty.bootstrap.blocks import Block, Replicator, Statistic
 from plframe_eval.uncertainty.bootstrap.resampled_order import elementwise, resampled_order
@@ -26,7 +26,7 @@ def statistic_of(recipe: Recipe, rows: Rows) -> Statistic:
     rows = bare(rows)
     if isinstance(recipe, FromSums | FromCounts):
         return of_sums(rows, recipe.value)
-    if isinstance(recipe, FromOrder):
+    if isinstance(recipe, FromOrder) and not isinstance(recipe, Pooled):
         notes = TotalNotes("total")
         rankings = recipe.rankings(replace(rows, reduce=notes))
         orders = [OrderFormula.of(ranking, recipe.formula, f"ranking {at}") for at, ranking in enumerate(rankings)]

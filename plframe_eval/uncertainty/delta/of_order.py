@@ -5,13 +5,15 @@ those counts are taken on the ranking's outline, and summed from the bottom up.
 """
 
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.engine.measures import Measure
+from plframe_eval.engine.ranking.pooled_scores import PooledScores
+from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.ranking.shared_sorts import Sorts
 from plframe_eval.engine.runs import Array
 from plframe_eval.engine.sort_keys import SLICE
@@ -20,7 +22,15 @@ from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.metrics.recipes import FromOrder, Several
 from plframe_eval.uncertainty.confidence import NO_SPREAD, ONE_OF_A_CLASS
-from plframe_eval.uncertainty.delta.influence import Influence, Linearise, RowCells, of_slice, typical_by_class
+from plframe_eval.uncertainty.delta.influence import (
+    Influence,
+    Linearise,
+    Locator,
+    RowCells,
+    of_slice,
+    typical_by_class,
+    typical_weight,
+)
 from plframe_eval.uncertainty.delta.margins import PRIOR_FREEDOM, SIDES, critical, of_share
 from plframe_eval.uncertainty.delta.of_sums import Summands
 from plframe_eval.uncertainty.delta.outline import KEPT, Outline
@@ -100,17 +110,27 @@ class _Ranked:
     """One ranking of a measure. Creating it asks the passes for its outline."""
 
     def __init__(self, survey: Survey, sorts: Sorts, rows: Rows, recipe: FromOrder, name: str) -> None:
-        self.rows, self.name, self.dtype = rows, name, survey.dtype(rows.prediction)
+        self.rows, self.name, ranking = rows, name, Ranking(survey, rows)
+        self._dtype, self.pooled = ranking.dtype, ranking.pooled
         self.formula = OrderFormula.of(rows, recipe.formula, name)
         self.value, self._steps = sorts.want(rows, recipe.formula), sorts.want_steps(rows, KEPT)
-        classes = [rows.truth, ~rows.truth]
-        self._totals = [rows.count(mask) for mask in classes]
-        self.sizes = [total / one for total, one in zip(self._totals, typical_by_class(survey, rows), strict=True)]
-        survey.want(*self._totals)
+        self._totals = list(ranking.class_totals.values())
+        typical = typical_by_class(survey, rows) if self.pooled is None else [typical_weight(rows)] * 2
+        self.sizes = [total / one for total, one in zip(self._totals, typical, strict=True)]
+        survey.want(*self.sizes)
 
     def outline(self, found: Findings) -> Outline | None:
         steps = found.per_slice.select(self._steps).to_series()
         return Outline.found(steps, *evaluated(self._totals, found.per_slice))
+
+    def influence(self, outline: Outline, cells: RowCells) -> tuple[pl.Expr, Locator]:
+        """A row's influence, and what makes the column `name` that it reads."""
+        if self.pooled is None:
+            return cells.of_rows(pl.col(self.name), self.rows)[0], outline.locator(self.rows, self._dtype)
+        summed = partial(
+            _sum_of_entries, self.pooled, outline.locator(self.pooled.entries, self._dtype), cells.slopes[0]
+        )
+        return pl.col(self.name) * self.rows.weight_or_one, summed
 
 
 def of_order(survey: Survey, sorts: Sorts, measure: Measure, recipe: FromOrder, name: str) -> Linearise:
@@ -130,14 +150,13 @@ def of_order(survey: Survey, sorts: Sorts, measure: Measure, recipe: FromOrder, 
         if len(outlines) < len(ranked):
             return None
         cells = [_cells(one.formula, outline) for one, outline in zip(ranked, outlines, strict=True)]
-        of_rows = [own.of_rows(pl.col(one.name), one.rows)[0] for one, own in zip(ranked, cells, strict=True)]
-        locators = {
-            one.name: outline.locator(one.rows, one.dtype) for one, outline in zip(ranked, outlines, strict=True)
-        }
+        of_rows, locate = zip(*map(_Ranked.influence, ranked, outlines, cells), strict=True)
+        locators = {one.name: own for one, own in zip(ranked, locate, strict=True)}
         sizes = np.stack([evaluated(one.sizes, found.per_slice) for one in ranked])
         if combined is None or (len(ranked) == 1 and combined.meta.eq(ranked[0].value)):
             labels = measure.rows.classes if labelled else [None]
-            value, alone = evaluated([one.value for one in ranked], found.per_slice), None if labelled else cells[0]
+            value = evaluated([one.value for one in ranked], found.per_slice)
+            alone = None if labelled or ranked[0].pooled else cells[0]
             return OrderInfluence(
                 value, of_rows, sizes, np.ones_like(sizes), *shape, labels=labels, locators=locators, cells=alone
             )
@@ -194,6 +213,14 @@ def _cells(formula: OrderFormula, outline: Outline) -> RowCells:
 
     slopes = np.stack([of_class(*names) for names in _OF_CLASS], axis=1).reshape(1, -1)
     return RowCells(slice_of.repeat(2), np.stack([cells["tied"], cells["weight"]], axis=1).ravel(), slopes)
+
+
+def _sum_of_entries(pooled: PooledScores, locate: Locator, slopes: Array, rows: pl.DataFrame) -> pl.Series:
+    """For each row, the sum of the slopes of its entries' cells."""
+    sums = np.zeros(rows.height)
+    for entries in pooled.spread(rows.with_row_index("row number"), [pl.col(SLICE, "row number")]):
+        np.add.at(sums, entries["row number"].to_numpy(), slopes[locate(entries).to_numpy()])
+    return pl.Series(sums)
 
 
 def _lift(gap: Array, noise: Array) -> Array:

@@ -11,10 +11,10 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from plframe_eval.engine.ranking.ranked_rows import as_score
 from plframe_eval.engine.runs import Array
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key
 from plframe_eval.uncertainty.delta.influence import Locator
 
 _ROWS_IN_CACHE = 2**15
@@ -87,11 +87,6 @@ class Outline:
         columns = [as_score(rows.prediction, dtype).alias("score"), rows.truth.alias("truth")]
         counted = pl.lit(True) if rows.counted is None else rows.counted
         return partial(_locate, scores, self.starts + np.arange(len(self.starts)), columns, counted)
-
-
-def as_score(prediction: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """The prediction as the Float64 that a ranking's steps hold."""
-    return prediction.cast(pl.Float64) if dtype.is_float() else score_of_key(order_key(prediction, dtype), dtype)
 
 
 def _locate(scores: Array, starts: Array, columns: list[pl.Expr], counted: pl.Expr, rows: pl.DataFrame) -> pl.Series:
