@@ -14,7 +14,7 @@ from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import Labels, Prediction, Reader, Refusal, Scores
 from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.binding import struct_of, sums_by
-from plframe_eval.metrics.label_sets import label_counts, mean_of_rows, pooled, whole_set_accuracy
+from plframe_eval.metrics.label_sets import label_cells, label_counts, mean_of_rows, pooled, whole_set_accuracy
 from plframe_eval.metrics.order.positives import Positives
 from plframe_eval.metrics.parameters import Average, ClassOptions
 from plframe_eval.metrics.recipes import Counts, FromCounts, FromOrder, FromTable, PerClass, Recipe, Share, ShareOfTable
@@ -59,20 +59,23 @@ def of_labels(
     else:
         return of_counts(labels, top, formula if overall else lambda counts: _of_both_classes(formula, counts, average))
 
-    def value(rows: Rows, truth: pl.DataType) -> pl.Expr:
+    def of_classes(truth: pl.DataType) -> OfCounts | None:
         if average == "per_class":
-            values = struct_of({"class": _field("key"), "value": formula(_COUNTS)}).sort_by(class_order(_field("key")))
-            return (label_counts(rows) if truth == pl.List else _class_counts(rows)).list.eval(values)
-        if truth != pl.List:
-            return _class_counts(rows).list.agg(overall(_COUNTS) if overall else _mean(formula, _COUNTS, average))
-        if of_sets is not None:
-            return of_sets(rows)
-        if average in ("micro", "samples"):
-            return (pooled if average == "micro" else mean_of_rows)(formula, rows)
-        return label_counts(rows).list.agg(_mean(formula, _COUNTS, average))
+            return formula
+        if truth == pl.List and (of_sets is not None or average in ("micro", "samples")):
+            return None
+        return overall if overall and truth != pl.List else lambda classes: _mean(formula, classes, average)
+
+    def value(rows: Rows, truth: pl.DataType) -> pl.Expr:
+        if (of_all := of_classes(truth)) is None:
+            return of_sets(rows) if of_sets else (pooled if average == "micro" else mean_of_rows)(formula, rows)
+        if average != "per_class":
+            return counts_by_class(rows, truth).list.agg(of_all(_COUNTS))
+        values = struct_of({"class": _field("key"), "value": of_all(_COUNTS)}).sort_by(class_order(_field("key")))
+        return counts_by_class(rows, truth).list.eval(values)
 
     kind = PerClass if average == "per_class" else ShareOfTable if overall and isinstance(formula, Share) else FromTable
-    return kind(reader, lambda rows: with_dtypes(partial(value, rows), rows.truth))
+    return kind(reader, lambda rows: with_dtypes(partial(value, rows), rows.truth), of_classes)
 
 
 def labels_of(
@@ -134,6 +137,20 @@ def pair_counts(rows: Rows) -> pl.Expr:
         table, count = sums_by(pairs, {"count": rows.kept(rows.weight)}), _field("count")
     pair = _field("key").struct
     return table.list.eval(pl.struct(truth=pair.field("truth"), predicted=pair.field("predicted"), count=count))
+
+
+def counts_by_class(rows: Rows, truth: pl.DataType) -> pl.Expr:
+    """One list of structs `key, tp, fp, fn, tn`, for each class or label against the rest."""
+    return label_counts(rows) if truth == pl.List else _class_counts(rows)
+
+
+def classes_by_cell(rows: Rows, truth: pl.DataType) -> dict[str, pl.Expr]:
+    """The Lists of the classes for which a row is a `tp`, an `fp` and an `fn`. For all others it is a `tn`."""
+    if truth == pl.List:
+        return label_cells(rows)
+    right = rows.truth == rows.prediction
+    cells = {"tp": (right, rows.truth), "fp": (~right, rows.prediction), "fn": (~right, rows.truth)}
+    return {name: pl.when(holds).then(pl.concat_list(label)) for name, (holds, label) in cells.items()}
 
 
 def class_order(names: pl.Expr) -> list[pl.Expr]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows, mean_where_defined, ratio
+from plframe_eval.inputs.classes import predicted_set
 from plframe_eval.metrics.binding import Bound, bind, struct_of, sums_by
 from plframe_eval.metrics.recipes import Counts
 
@@ -52,20 +53,38 @@ def mean_of_rows(formula: Callable[[Counts], pl.Expr], rows: Rows) -> pl.Expr:
     return bind(_cells(rows), lambda at: mean_where_defined(formula(_row_counts(at)), at["weight"]))
 
 
-def _cells(rows: Rows) -> dict[str, pl.Expr]:
-    """For `bind`: each row's labels in the cells `tp`, `fp` and `fn`, its `weight`, and the known `n_labels`."""
+def label_cells(rows: Rows) -> dict[str, pl.Expr]:
+    """Each row's labels in the cells `tp`, `fp` and `fn`, as Lists."""
     truth, predicted = rows.truth, rows.prediction.struct.field("labels")
-    columns = {
+    return {
         "tp": truth.list.set_intersection(predicted),
         "fp": predicted.list.set_difference(truth),
         "fn": truth.list.set_difference(predicted),
-        "weight": rows.weight_or_one,
-        "n_labels": rows.prediction.struct.field("n_labels"),
     }
+
+
+def stand_ins(rows: Rows) -> dict[str, pl.Expr]:
+    """A `truth` and a `prediction` with each row's own counts but numbered labels, so that few of them differ."""
+    cells = label_cells(rows)
+    tp, fp, fn = (cell.list.len() for cell in cells.values())
+    truth, predicted = (
+        pl.int_ranges(*ends).cast(pl.List(pl.String)).list.sort() for ends in [(fn * 0, fn + tp), (fn, fn + tp + fp)]
+    )
+    n_labels = _n_labels(cells | {"n_labels": rows.prediction.struct.field("n_labels")})
+    return {"truth": truth, "prediction": predicted_set(predicted, n_labels)}
+
+
+def _cells(rows: Rows) -> dict[str, pl.Expr]:
+    """For `bind`: each row's labels in the cells `tp`, `fp` and `fn`, its `weight`, and the known `n_labels`."""
+    columns = label_cells(rows) | {"weight": rows.weight_or_one, "n_labels": rows.prediction.struct.field("n_labels")}
     return {name: rows.kept(column).implode() for name, column in columns.items()}
 
 
 def _row_counts(at: Bound) -> Counts:
     tp, fp, fn = (at[cell].list.len().cast(pl.Float64) for cell in ("tp", "fp", "fn"))
+    return Counts(tp, fp, fn, _n_labels(at) - tp - fp - fn)
+
+
+def _n_labels(at: Bound) -> pl.Expr:
     occurring = pl.concat_list(at["tp"], at["fp"], at["fn"]).explode().drop_nulls().n_unique()
-    return Counts(tp, fp, fn, pl.max_horizontal(at["n_labels"].max(), occurring) - tp - fp - fn)
+    return pl.max_horizontal(at["n_labels"].max(), occurring)

@@ -80,8 +80,12 @@ class FromCosts(FromSums):
     """Each row's cost if it is called positive, and if it is not. They depend on the truth and the extras alone."""
 
 
+@dataclass(frozen=True, eq=False)
 class FromTable(FromGroup):
     """A formula of rows with few distinct pairs of truth and prediction, which may be merged into weighted rows."""
+
+    of_classes: Callable[[pl.DataType], Callable[["Counts"], pl.Expr] | None] = lambda truth: None
+    """For a type of truth, the formula of all classes' counts that gives the value, if those decide it."""
 
 
 class ShareOfTable(FromTable):

@@ -20,10 +20,11 @@ from plframe_eval.uncertainty.bootstrap.blocks import LABEL
 from plframe_eval.uncertainty.bootstrap.samples import Sample, lists_of
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.influence import Influence, Linearise, of_slice
-from plframe_eval.uncertainty.delta.of_counts import of_counts, of_table
+from plframe_eval.uncertainty.delta.of_counts import of_counts
 from plframe_eval.uncertainty.delta.of_order import of_order
 from plframe_eval.uncertainty.delta.of_ranks import of_ranks
 from plframe_eval.uncertainty.delta.of_sums import of_sums
+from plframe_eval.uncertainty.delta.of_tables import of_table
 from plframe_eval.uncertainty.delta.slopes import evaluated
 from plframe_eval.uncertainty.delta.spread import Spread
 from plframe_eval.uncertainty.delta.targets import Measured, Target, measured
@@ -99,7 +100,7 @@ class Delta:
         if isinstance(recipe, FromCounts):
             return of_counts(survey, measure, recipe, clustered=clustered)
         if isinstance(recipe, FromTable):
-            return of_table(survey, measure, name, clustered=clustered)
+            return of_table(survey, measure, recipe, name, clustered=clustered)
         if isinstance(recipe, FromOrder):
             return of_order(survey, self._plan.sorts, measure, recipe, name)
         if isinstance(recipe, FromRanks):

@@ -22,6 +22,7 @@ from plframe_eval.uncertainty.delta.spread import OF_CLUSTERS, POWERS
 
 UNIT = "unit"
 _MOST_UNITS = 2**21
+_MOST_TERMS = 2**24
 _BUCKETS = (2**7, 2**14)
 
 
@@ -157,7 +158,10 @@ def _by_number(key: pl.Series, terms: pl.DataFrame) -> pl.DataFrame:
 
 
 def _of_batch(sums: UnitSums, slices: Slices, batch: pl.DataFrame) -> pl.DataFrame:
-    return sums.of_part(slices.numbered(batch))
+    # A term for each of many classes is far larger than the rows that it is made from.
+    at_once = max(_MOST_TERMS // max(len(sums.terms), 1), 1)
+    parts = (batch.slice(start, at_once) for start in range(0, max(batch.height, 1), at_once))
+    return sums.merged([sums.of_part(slices.numbered(part)) for part in parts])
 
 
 def _as_run(sums: UnitSums, parts: Sequence[pl.DataFrame], threads: int) -> Run:

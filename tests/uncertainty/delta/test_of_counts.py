@@ -6,7 +6,6 @@ import pytest
 from scipy import stats
 
 import plframe_eval as pe
-from plframe_eval.uncertainty.delta import of_counts
 
 
 @pytest.mark.parametrize("rare", [1, 2, 3])
@@ -51,10 +50,3 @@ def test_several_labels_a_row(average):
     options = {"metrics": "f1", "average": average, "ci": 0.9, "n_resamples": 400}
     delta, resampled = (pe.evaluate(rows, "y", "p", method=method, **options) for method in ("delta", "bootstrap"))
     assert delta["lower"].to_list() == pytest.approx(resampled["lower"].to_list(), abs=0.015)
-
-
-def test_a_table_of_very_many_cells_is_resampled(monkeypatch):
-    monkeypatch.setattr(of_counts, "MOST_CELLS", 4)
-    rows = pl.DataFrame({"y": list("abcabcab") * 3, "called": list("abcabccc") * 3})
-    result = pe.evaluate(rows, "y", "called", metrics="f1", average="macro", ci=0.9, n_resamples=20)
-    assert result["method"].item() == "bootstrap"
