@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.engine.list_means import list_means, relevance
+from plframe_eval.engine.ranking.key_tables import KeyTable
 from plframe_eval.engine.ranking.many_classes import ManyClasses, per_slice
 from plframe_eval.engine.ranking.ranked_means import RankedMeans
 from plframe_eval.engine.ranking.shared_sorts import Sorts
@@ -20,6 +21,7 @@ from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.guard import if_all_pass
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.declaration import Metric, recipe_of
+from plframe_eval.metrics.keyed_sums import FromKeyedSums
 from plframe_eval.metrics.order.class_orders import OneVsRest
 from plframe_eval.metrics.order.ranks import FromRanks
 from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromSums, FromTable, Recipe
@@ -60,6 +62,7 @@ class Measures:
         self.sorts = Sorts(request.survey)
         self.ranked: dict[Recipe, RankedMeans] = {}
         self._in_memory: dict[str, tuple[Metric, tuple[Recipe, Rows]]] = {}
+        self.keyed: dict[Recipe, KeyTable] = {}
         self._tabled: dict[str, Callable[[Findings], pl.Series]] = {}
         self._wide = ManyClasses(request.survey)
 
@@ -101,6 +104,10 @@ class Measures:
             self._in_memory[name] = metric, (recipe, self._survey.plain_rows(recipe.reader, metric.name))
         elif isinstance(recipe, FromTable):
             self._tabled[name] = from_table(self._survey, recipe, rows)
+        elif isinstance(recipe, FromKeyedSums):
+            self.keyed[recipe] = KeyTable(self._survey, metric.name, recipe, rows, name)
+            self._tabled[name] = self.keyed[recipe].lists
+            return self.keyed[recipe].value
         elif isinstance(recipe, FromRanks):
             self.ranked[recipe] = RankedMeans(self._survey, self.sorts, recipe, rows, f"ranks {len(self.ranked)}")
             return self.ranked[recipe].value
@@ -116,7 +123,7 @@ class Measures:
 
 def is_mergeable(recipe: Recipe) -> bool:
     """Whether its value comes from parts of the rows, so that no slice need fit in memory."""
-    return isinstance(recipe, FromSums | FromCounts | FromOrder | FromTable | FromRanks)
+    return isinstance(recipe, FromSums | FromCounts | FromOrder | FromTable | FromRanks | FromKeyedSums)
 
 
 def options_for(model: str, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -44,6 +44,12 @@ def uniform_bin(probability: pl.Expr, n_bins: int, given_as: pl.DataType | None)
     return (nearest.cast(pl.Int32, strict=False) - 1 + above.cast(pl.Int32)).clip(0, n_bins - 1)
 
 
+def quantile_bin(below: pl.Expr, n_bins: int) -> pl.Expr:
+    """The bin, an Int32 from 0, of a row with this share of the weight at lower probabilities."""
+    # The allowance keeps rounding from putting a row that starts a bin into the one before.
+    return (below * n_bins * (1 + 1e-12)).floor().clip(0, n_bins - 1).cast(pl.Int32, strict=False)
+
+
 def as_edge(edge: pl.Expr, given_as: pl.DataType | None) -> pl.Expr:
     """A bin's edge rounded as the probabilities were, so that a Float32 0.1 lies on the edge 0.1."""
     return edge.cast(given_as).cast(pl.Float64) if given_as is not None and given_as.is_float() else edge
@@ -67,7 +73,6 @@ def _quantile_sums(n_bins: int, terms: list[str]) -> pl.Expr:
     probability, weight = _field("probability"), _field("count")
     starts_tie = probability.ne_missing(probability.shift(1))
     below = pl.when(starts_tie).then(weight.cum_sum().shift(1, fill_value=0)).forward_fill()
-    # The allowance keeps rounding from putting a row that starts a bin into the one before.
-    bins = (below / weight.sum() * n_bins * (1 + 1e-12)).floor().clip(0, n_bins - 1).cast(pl.Int32, strict=False)
+    bins = quantile_bin(below / weight.sum(), n_bins)
     ends = {name: probability * bins.ne_missing(bins.shift(by)) for name, by in [("least", 1), ("most", -1)]}
     return sums_by(bins, {name: _field(name) for name in terms} | ends)

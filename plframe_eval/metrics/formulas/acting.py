@@ -1,7 +1,6 @@
 """Metrics of acting on predicted labels: how many rows are flagged, what a flag tells, and what it costs."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Unpack
 
 import polars as pl
@@ -9,17 +8,16 @@ import polars as pl
 from plframe_eval.errors import InputError, keyword, show
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.guard import Check, finite, with_dtypes
-from plframe_eval.inputs.readers import Labels, Prediction, Refusal
+from plframe_eval.inputs.guard import Check, finite
+from plframe_eval.inputs.readers import Labels, Prediction, Reader, Refusal
 from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.averaging import labels_of, of_counts, of_labels
-from plframe_eval.metrics.binding import sums_by
+from plframe_eval.metrics.binding import Bound
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.formulas.confusion import unit_near
-from plframe_eval.metrics.order.positives import part_within
-from plframe_eval.metrics.order.sorted_classes import order_key
+from plframe_eval.metrics.keyed_sums import KEY, SHARE, ByRank, FromKeyedSums, Total
 from plframe_eval.metrics.parameters import ClassOptions, LabelOptions
-from plframe_eval.metrics.recipes import Counts, FromCosts, FromCounts, FromGroup, FromSums, Recipe, Share
+from plframe_eval.metrics.recipes import Counts, FromCosts, FromCounts, FromSums, Recipe, Share
 
 
 @declare(takes="label", higher_is_better=None, bounds=(0, 1))
@@ -151,7 +149,7 @@ def expected_cost(
         labels = replace(labels, extras=costs)
         if top is None:
             return FromCosts(_SummedCosts(**vars(labels)), _mean_cost, _row_costs, is_mean=True)
-        return FromGroup(labels.as_scores(), partial(_cost_of_top, top))
+        return _cost_of_top(labels.as_scores(), top)
     for option, cost in numbers.items():
         require_number("expected_cost", option, cost)
     unit = unit_near(max(abs(float(cost)) for cost in numbers.values()))
@@ -183,14 +181,32 @@ def _mean_cost(rows: Rows) -> pl.Expr:
     return rows.mean(pl.when(rows.prediction).then(flagged).otherwise(passed))
 
 
-def _cost_of_top(top: float, rows: Rows) -> pl.Expr:
-    """The mean of the rows' own costs, when the share `top` of them is called positive."""
-    weight = rows.weight_or_one
-    flagged, passed = _row_costs(rows)
-    terms = {"weight": weight, "flagged": weight * flagged, "passed": weight * passed}
-    key = with_dtypes(partial(order_key, rows.prediction), rows.prediction)
-    by_score = sums_by(rows.kept(key), {name: rows.kept(term) for name, term in terms.items()})
-    field = pl.element().struct.field
-    through = field("weight").cum_sum(reverse=True)
-    part = part_within(top * through.first(), through.shift(-1, fill_value=0), through)
-    return by_score.list.agg(ratio((part * field("flagged") + (1 - part) * field("passed")).sum(), through.first()))
+def _cost_of_top(scores: Reader, top: float) -> Recipe:
+    """The mean of the rows' own costs, when the share `top` of them is called positive.
+
+    The key is positive for rows that are called so, 0 for the tie at the cut, and negative for the rest. It is ±1 as
+    near to the cut as that moves between samples, and intervals take the cost at the cut from all of those rows.
+    """
+
+    def side(ahead: pl.Expr, through: pl.Expr, n: pl.Expr) -> pl.Expr:
+        # The odd factor keeps the reach off round shares, where rounding would decide a row's key.
+        reach = (min(top, 1 - top) / n).sqrt() * 1.0003183
+        inside = (through <= top).cast(pl.Int8) + (through <= top - reach).cast(pl.Int8)
+        return inside - (ahead >= top).cast(pl.Int8) - (ahead >= top + reach).cast(pl.Int8)
+
+    def mean_cost(at: Bound, total: Total) -> pl.Expr:
+        def among(rows: pl.Expr, name: str) -> pl.Expr:
+            return total(pl.when(rows).then(at[name]).otherwise(0.0))
+
+        inside, tied, outside = at[KEY] > 0, at[KEY] == 0, at[KEY] < 0
+        part = ratio(top - among(inside, SHARE), among(tied, SHARE)).clip(0, 1).fill_null(0.0)
+        at_cut = part * among(tied, "flagged") + (1 - part) * among(tied, "passed")
+        return among(inside, "flagged") + at_cut + among(outside, "passed")
+
+    return FromKeyedSums(
+        scores,
+        ByRank(lambda rows: rows.prediction, side),
+        lambda rows: dict(zip(["flagged", "passed"], _row_costs(rows), strict=True)),
+        mean_cost,
+        blurred=lambda key: key * (key.abs() > 1),
+    )

@@ -7,16 +7,17 @@ from typing import Unpack
 
 import polars as pl
 
-from plframe_eval.inputs.checked_rows import Rows, divided, ratio
+from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.classes import TopClass
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.readers import Prediction, Probabilities
 from plframe_eval.metrics.averaging import scores_by_class
-from plframe_eval.metrics.binding import sums_by
-from plframe_eval.metrics.bins import Strategy, as_edge, calibration_points, require_bins
+from plframe_eval.metrics.binding import Bound
+from plframe_eval.metrics.bins import Strategy, as_edge, quantile_bin, require_bins, uniform_bin
 from plframe_eval.metrics.declaration import declare
+from plframe_eval.metrics.keyed_sums import SHARE, ByRank, FromKeyedSums, Total
 from plframe_eval.metrics.parameters import ScoreOptions
-from plframe_eval.metrics.recipes import FromGroup, FromSums, Recipe
+from plframe_eval.metrics.recipes import FromSums, Recipe
 
 _EPSILON = sys.float_info.epsilon
 # Each streamed bin is a sum over all the rows.
@@ -90,16 +91,16 @@ def calibration_error(
         gaps = [(rows.count(rows.truth & one) - rows.sum(pl.when(one).then(rows.prediction))).abs() for one in bins]
         return ratio(pl.sum_horizontal(gaps), rows.total)
 
-    def from_curve(rows: Rows) -> pl.Expr:
-        field = pl.element().struct.field
-        gaps = (field("observed") - field("predicted")).abs()
-        return calibration_points(rows, n_bins, strategy).list.agg(
-            ratio(gaps.dot(field("count")), field("count").sum())
-        )
-
-    streams = strategy == "uniform" and n_bins <= _MOST_STREAMED_BINS
-    kind, formula = (FromSums, from_sums) if streams else (FromGroup, from_curve)
-    return kind(reader, formula, bins=(n_bins, strategy))
+    if strategy == "uniform" and n_bins <= _MOST_STREAMED_BINS:
+        return FromSums(reader, from_sums, bins=(n_bins, strategy))
+    by_rank = ByRank(lambda rows: -rows.prediction, lambda below, *_: quantile_bin(below, n_bins))
+    return FromKeyedSums(
+        reader,
+        by_rank if strategy == "quantile" else lambda rows: uniform_bin(rows.prediction, n_bins, rows.given_as),
+        lambda rows: {"gap": _residual(rows)},
+        lambda at, total: total(at["gap"].abs()),
+        bins=(n_bins, strategy),
+    )
 
 
 @declare(takes="probability", higher_is_better=True, bounds=(None, 1), title="D² of log loss")
@@ -150,13 +151,12 @@ def _skill(
         constant = pl.sum_horizontal(of_share(ratio(size, sizes[0] + sizes[1])) for size in sizes)
         return 1 - ratio(rows.mean(loss(rows)), constant)
 
-    def of_several(rows: Rows) -> pl.Expr:
-        sizes = sums_by(rows.kept(rows.truth), {"size": rows.kept(rows.weight_or_one)})
-        size = pl.element().struct.field("size")
-        return 1 - ratio(rows.mean(loss(rows)), sizes.list.agg(of_share(divided(size, size.sum())).sum()))
+    def of_several(at: Bound, total: Total) -> pl.Expr:
+        return 1 - ratio(total(at["loss"]), total(of_share(at[SHARE])))
 
     if isinstance(reader.y_pred, Mapping):
-        return FromGroup(scores_by_class(caller, reader, probabilities=True), of_several)
+        classes = scores_by_class(caller, reader, probabilities=True)
+        return FromKeyedSums(classes, lambda rows: rows.truth, lambda rows: {"loss": loss(rows)}, of_several)
     return FromSums(reader, of_two)
 
 

@@ -14,6 +14,7 @@ from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.whole_groups import whole_queries
 from plframe_eval.metrics.declaration import Bounds
+from plframe_eval.metrics.keyed_sums import FromKeyedSums
 from plframe_eval.metrics.order.ranks import FromRanks
 from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromTable
 from plframe_eval.uncertainty.bootstrap.blocks import LABEL
@@ -21,6 +22,7 @@ from plframe_eval.uncertainty.bootstrap.samples import Sample, lists_of
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.influence import Influence, Linearise, of_slice
 from plframe_eval.uncertainty.delta.of_counts import of_counts
+from plframe_eval.uncertainty.delta.of_keyed_sums import of_keyed_sums
 from plframe_eval.uncertainty.delta.of_order import of_order
 from plframe_eval.uncertainty.delta.of_ranks import of_ranks
 from plframe_eval.uncertainty.delta.of_sums import of_sums
@@ -105,6 +107,8 @@ class Delta:
             return of_order(survey, self._plan.sorts, measure, recipe, name)
         if isinstance(recipe, FromRanks):
             return of_ranks(self._plan.sorts, self._plan.ranked[recipe], name)
+        if isinstance(recipe, FromKeyedSums):
+            return of_keyed_sums(survey, self._plan.keyed[recipe], name)
         return of_sums(survey, measure)
 
     def _of_lists(self, found: Findings, measures: Sequence[Measure]) -> tuple[Target, Measured]:

@@ -11,10 +11,11 @@ import polars as pl
 from plframe_eval.engine.measures import Measure
 from plframe_eval.engine.runs import Array
 from plframe_eval.engine.survey import Findings, Survey
-from plframe_eval.inputs.checked_rows import ratio
+from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.uncertainty.delta.influence import Influence, Linearise, of_slice
+from plframe_eval.metrics.recipes import Recipe
+from plframe_eval.uncertainty.delta.influence import Influence, Linearise, of_slice, typical_weight
 from plframe_eval.uncertainty.delta.margins import critical
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
 from plframe_eval.uncertainty.delta.spread import Spread
@@ -85,6 +86,8 @@ class SumInfluence(Influence):
     """Where the value is that of the most extreme row, beyond which the sample says nothing."""
     n_gaps: int
     """For a sum of absolute gaps, how many."""
+    size: Array
+    """For such a sum, the effective number of rows."""
 
     def judged(self, spread: Spread, difference: Array | float = 0.0) -> Spread:
         return spread.refused(self.extreme, "an extreme has no honest interval")
@@ -93,19 +96,32 @@ class SumInfluence(Influence):
         margins, spread = super().margins(spread, bounds, tail)
         if self.n_gaps:
             # Noise adds to every gap. Its sum is largest if the gaps share the variance equally, as half-normals.
-            noise = np.sqrt(2 * self.n_gaps / np.pi) + critical(spread.freedom, tail) * np.sqrt(1 - 2 / np.pi)
-            margins[0] = np.fmax(margins[0], noise * spread.error)
+            # With few rows each, the gaps are more alike than that, and their signs hide noise from the error.
+            sparse = np.fmin(self.n_gaps / self.size, 1)
+            usual = np.sqrt(self.n_gaps * (2 / np.pi + (1 - 2 / np.pi) * sparse))
+            noise = usual + critical(spread.freedom, tail) * np.sqrt(1 - 2 / np.pi)
+            error = np.hypot(spread.error, self.value * np.sqrt(sparse / self.size))
+            margins[0] = np.fmax(margins[0], noise * error)
         return margins, spread
 
 
 def of_sums(survey: Survey, measure: Measure) -> Linearise:
-    summands, bins = Summands(survey), measure.recipe.bins
+    summands, gaps = Summands(survey), gaps_of(survey, measure.recipe, measure.rows)
     formula = measure.recipe.value(replace(measure.rows, reduce=summands))
 
     def linearise(found: Findings) -> Influence:
         slopes = summands.slopes(formula, found)
         of_rows = reduce(add, summands.of_rows(slopes, found) or [pl.lit(0.0)])
         value = evaluated([formula], found.per_slice)
-        return SumInfluence(value, [of_rows], summands.rests_on_extreme(slopes), 0 if bins is None else bins[0])
+        return SumInfluence(value, [of_rows], summands.rests_on_extreme(slopes), *gaps(found))
 
     return linearise
+
+
+def gaps_of(survey: Survey, recipe: Recipe, rows: Rows) -> Callable[[Findings], tuple[int, Array]]:
+    """Plans a `SumInfluence`'s `n_gaps` and `size`."""
+    if (bins := recipe.bins) is None:
+        return lambda _: (0, np.ones(1))
+    size = rows.total / typical_weight(rows)
+    survey.want(size)
+    return lambda found: (bins[0], evaluated([size], found.per_slice))
