@@ -56,12 +56,17 @@ def normalized_gini(y_true: Column, y_pred: Column, **options: Unpack[WeightOpti
         constants = {"centre": rows.mean(half).fill_nan(0.0).clip(least, most), "range": most - least}
         return RankInputs(varies(rows, rows.truth), {"half": half}, _both(rows), constants)
 
+    def excess(at: Bound) -> pl.Expr:
+        return (at["half"] - at["centre"]) / at["range"]
+
+    def in_own_order(at: Bound) -> pl.Expr:
+        return excess(at) * at["true place"]
+
     def quotient(at: Bound, mean: Mean) -> pl.Expr:
         # The area between a Lorenz curve and the diagonal is in proportion to the covariance of target and place.
-        excess = (at["half"] - at["centre"]) / at["range"]
-        return mean(excess * at["predicted place"]) / mean(excess * at["true place"])
+        return mean(excess(at) * at["predicted place"]) / mean(in_own_order(at))
 
-    return FromRanks(_InOwnTypes(y_true, y_pred, **options), inputs, quotient, _in_bounds)
+    return FromRanks(_InOwnTypes(y_true, y_pred, **options), inputs, quotient, _in_bounds, say=in_own_order)
 
 
 class _InOwnTypes(Numbers):

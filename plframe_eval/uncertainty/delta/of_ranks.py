@@ -5,6 +5,7 @@ below. Both are taken with the rows of each cell of a column's outline as ties, 
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
 
@@ -20,16 +21,31 @@ from plframe_eval.engine.survey import Findings
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.uncertainty.confidence import NO_SPREAD, ROUNDING
 from plframe_eval.uncertainty.delta.influence import Influence, Linearise, Locator, of_slice
+from plframe_eval.uncertainty.delta.margins import skewed
 from plframe_eval.uncertainty.delta.outline import KEPT, Outline
 from plframe_eval.uncertainty.delta.slopes import STEP, evaluated, slopes_of
 from plframe_eval.uncertainty.delta.spread import Spread
 
 
+@dataclass(frozen=True, eq=False)
 class RankInfluence(Influence):
+    size: Array | None
+    """For a recipe with a `say`, Kish's effective number of the rows that have it."""
+
+    def judged(self, spread: Spread, difference: Array | float = 0.0) -> Spread:
+        if self.size is None:
+            return spread
+        # Those rows pull the value towards themselves, which hides their share of it from their influence.
+        size = np.fmax(self.size, 2)
+        lumpiness = np.fmax(spread.lumpiness, 2 / size - 2 / (spread.units - 1))
+        spread = replace(spread, error=spread.error / (1 - 1 / size), lumpiness=lumpiness)
+        return spread.refused(self.size < 2, "one row holds most of the evidence")
+
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
         # Every resample of a perfect order is perfect, so any error there is that of the numerical slopes.
         is_perfect = np.any([np.abs(self.value - bound) < ROUNDING for bound in bounds if bound is not None], axis=0)
-        return super().margins(spread.refused(np.asarray(is_perfect), NO_SPREAD), bounds, tail)
+        spread = self.judged(spread.refused(np.asarray(is_perfect) | (spread.error == 0), NO_SPREAD))
+        return skewed(self.value, spread, bounds, tail), spread
 
 
 def of_ranks(sorts: Sorts, means: RankedMeans, name: str) -> Linearise:
@@ -59,16 +75,20 @@ def of_ranks(sorts: Sorts, means: RankedMeans, name: str) -> Linearise:
 
         share, influence = means.rows.weight_or_one / at[TOTAL], linear()
         centre = np.nansum([slopes[one] * found.per_slice[one].to_numpy() for one in names], axis=0)
+        say, size = means.recipe.say, None
+        says = {} if say is None else {"say": share * say(at), "squared say": (share * say(at)) ** 2}
         for place, own in cells.items():
             slope = (linear(**{place: at[place] + STEP}) - linear(**{place: at[place] - STEP})) / (2 * STEP)
-            terms = {"cell": own.cell, "term": share * linear(), "slope": share * slope}
+            terms = {"cell": own.cell, "term": share * linear(), "slope": share * slope, **says}
             sums = later_sums(found, "cell", partial(_located, locators, terms))
-            by_cell = {one: np.bincount(sums["cell"], sums[one], len(own.places)) for one in ("term", "slope")}
+            by_cell = {one: np.bincount(sums["cell"], sums[one], len(own.places)) for one in list(terms)[1:]}
             influence += own.of_rows(own.through_places(np.nan_to_num(by_cell["slope"], posinf=0, neginf=0)))
             # Ties change the mean a little, and the influence must sum to nothing.
             centre = own.per_slice(by_cell["term"])
+            if says:
+                size = own.per_slice(by_cell["say"]) ** 2 / own.per_slice(by_cell["squared say"])
         of_rows = share * (influence - of_slice(centre))
-        return RankInfluence(evaluated([means.value], found.per_slice), [of_rows], locators=locators)
+        return RankInfluence(evaluated([means.value], found.per_slice), [of_rows], size, locators=locators)
 
     return linearise
 
