@@ -1,7 +1,7 @@
 """How often each 95% interval covers the truth, how wide it is, and how often each test rejects for equal models.
 
 Each case draws many samples from a known population, as the slices of one frame. The truth is the value on 600,000
-rows of that population. Name some cases to run only those.
+rows of that population. Name some cases, or one of the last three tables, to run only those.
 """
 
 import multiprocessing
@@ -21,12 +21,14 @@ SAMPLES = 2000
 MOST_ROWS = 2_000_000
 POPULATION = 600_000
 LIST = 5
-COVERAGE, WIDTH, BANDS, REJECTIONS, RARE = TITLES = (
+COVERAGE, WIDTH, BANDS, REJECTIONS, RARE, FURTHER, ZEROS = TITLES = (
     "Coverage of 95% intervals",
     "Width over the least possible",
     "Coverage of 95% bands",
     "Rejections at 5%, for equal models",
     "A rare class",
+    "Further metrics",
+    "Rows above 0",
 )
 
 
@@ -87,6 +89,16 @@ POINTS = {
     "Calibration, first bin": ("calibration", "bin_start", "observed", 0),
 }
 RARE_ROWS = [1, 2, 3, 5, 10]
+FURTHER_CASES = ["Plain", "Small", "Weighted", "40 clusters", "Uneven"]
+FURTHER_METRICS = {
+    "Micro `roc_auc`": ("kind", pe.metric("roc_auc", average="micro")),
+    "Micro `average_precision`": ("kind", pe.metric("average_precision", average="micro")),
+    "`d2_log_loss` of 3 classes": ("kind", "d2_log_loss"),
+    "`calibration_error` in quantile bins": ("y", pe.metric("calibration_error", strategy="quantile")),
+    "Row costs with `top=0.2`": ("y", pe.metric("expected_cost", top=0.2, cost_fn="amount")),
+    "Macro `f1` of 100 classes": ("label", pe.metric("f1", average="macro")),
+}
+ROWS_ABOVE_ZERO = [5, 10, 25, 100, 500]
 
 
 def draw(case, samples, seed):
@@ -174,6 +186,54 @@ def rare_class(rare):
     return cells
 
 
+def further(name):
+    """Metrics of classes and of costs, on the rows of a case. Only the large case has enough for 100 classes."""
+    seed, case = next((at, case) for at, case in enumerate(CASES) if case.name == name)
+
+    def with_classes(samples, part):
+        rows, rng = draw(case, samples, [seed, part]), np.random.default_rng([seed, part, 1])
+        kind, label = np.where(rows["y"], 2, rng.integers(2, size=rows.height)), rng.integers(100, size=rows.height)
+        columns = {"kind": kind, "label": label, "amount": rng.gamma(2, 3, rows.height)}
+        for model in "old", "new":
+            p, first = rows[model].to_numpy(), expit(rng.normal(1 - 2 * (kind == 1)))
+            columns[f"kind {model}"] = np.column_stack([(1 - p) * first, (1 - p) * (1 - first), p])
+            is_wrong = (p > case.positive) != rows["y"].to_numpy()
+            columns[f"label {model}"] = np.where(is_wrong | (first < 0.4), rng.integers(100, size=rows.height), label)
+        return rows.hstack(pl.DataFrame(columns)).rename({"old": "y old", "new": "y new"})
+
+    samples = with_classes(min(SAMPLES, MOST_ROWS // case.rows), 2)
+    population, cells = with_classes(POPULATION // case.rows, 3), {}
+    for title, (truth, metric) in FURTHER_METRICS.items():
+        cells[FURTHER, title] = ""
+        if truth != "label" or case.rows >= 2000:
+            cells[FURTHER, title] = " / ".join(judged(samples, population, truth, metric, **case.options))
+    return cells
+
+
+def mostly_zero(above):
+    """Of 500 rows, about so many have a log-normal target, and the rest 0. With 500, all do."""
+
+    def losses(samples, part):
+        rng, n = np.random.default_rng([above, part]), 500 * samples
+        risk = rng.normal(size=n)
+        chance = 1 if above == 500 else above / 500 * np.exp(0.7 * risk - 0.245)
+        columns = {"y": (rng.random(n) < chance) * rng.lognormal(0.3 * risk), "sample": np.arange(n) // 500}
+        return pl.DataFrame(columns | {f"y {model}": rng.normal(risk, 0.5) for model in ("old", "new")})
+
+    cells = judged(losses(SAMPLES, 0), losses(4 * SAMPLES, 1), "y", "normalized_gini", by="sample")
+    rows = ["coverage", "width", "rejections"]
+    return {(ZEROS, f"`normalized_gini`, {row}"): cell for row, cell in zip(rows, cells, strict=True)}
+
+
+def judged(samples, population, truth, metric, **options):
+    """The coverage, the width and the rejections, for the models `{truth} old` and `{truth} new`."""
+    models = [f"{truth} old", f"{truth} new"]
+    value = pe.evaluate(population, truth, models[0], metrics=metric)["value"].item()
+    results = pe.evaluate(samples, truth, models[0], metrics=metric, ci=0.95, **options)
+    tests = pe.compare(samples, truth, models, metric=metric, **options)
+    return covered(results, value), width(results), percentage(tests["p_value"] < 0.05, most=7)
+
+
 def covered(results, truth):
     return percentage((results["lower"] <= truth) & (results["upper"] >= truth), least=93)
 
@@ -203,12 +263,14 @@ def print_tables(columns):
 
 def main(names):
     cases = [case for case in CASES if not names or case.name in names]
-    rare = RARE_ROWS if not names or RARE in names else []
+    others = {RARE: (rare_class, RARE_ROWS), FURTHER: (further, FURTHER_CASES), ZEROS: (mostly_zero, ROWS_ABOVE_ZERO)}
     # Much of the work is small steps in Python, so a process per core beats threads.
     os.environ.update(POLARS_MAX_THREADS="1", OPENBLAS_NUM_THREADS="1")
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         print_tables(dict(zip((case.name for case in cases), pool.map(column, cases), strict=True)))
-        print_tables(dict(zip(map(str, rare), pool.map(rare_class, rare), strict=True)))
+        for title, (cells, headings) in others.items():
+            if not names or title in names:
+                print_tables(dict(zip(map(str, headings), pool.map(cells, headings), strict=True)))
 
 
 if __name__ == "__main__":
