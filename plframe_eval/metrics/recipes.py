@@ -47,11 +47,11 @@ class Recipe(ABC):
         value = self.value(rows)
         checks = [*rows.checks, *self.reader.check_result(caller, rows, value)]
         if not isinstance(reduce, NamedAggregates):
-            return self.checked(value, checks)
+            return self.checked(rows, value, checks)
         formulas = [value, *(one for check in checks for one in (check.flag, *check.evidence.values()))]
         return of_aggregates(reduce.read_by(formulas), checks, value)
 
-    def checked(self, value: pl.Expr, checks: Sequence[Check]) -> pl.Expr:
+    def checked(self, rows: Rows, value: pl.Expr, checks: Sequence[Check]) -> pl.Expr:
         return if_all_pass(checks, value)
 
     @abstractmethod
@@ -98,7 +98,7 @@ class ShareOfTable(FromTable):
 class Several(Recipe):
     """Gives a list of structs for a group. As an expression it gives a row for each."""
 
-    def checked(self, value: pl.Expr, checks: Sequence[Check]) -> pl.Expr:
+    def checked(self, rows: Rows, value: pl.Expr, checks: Sequence[Check]) -> pl.Expr:
         # The list must depend on the checks even when it is empty; over no groups, `when` would lose its type.
         return value.list.slice(all_pass(checks).not_().cast(pl.Int64)).explode(empty_as_null=False)
 

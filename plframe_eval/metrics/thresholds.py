@@ -2,42 +2,85 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.guard import with_dtypes
-from plframe_eval.metrics.binding import Bound, bind, struct_of
+from plframe_eval.metrics.binding import Bound, bind, of_fields, struct_of
 from plframe_eval.metrics.order.sorted_classes import SortedClass, order_key, score_of_key, sort_classes
 from plframe_eval.metrics.recipes import Counts
 
-_field = pl.element().struct.field
+# More rows than any list can hold.
+_ALL = 2**32 - 1
 
 
-def at_thresholds(rows: Rows, fields: Callable[[Counts], dict[str, pl.Expr]], *, sentinel: bool) -> pl.Expr:
-    """One list of structs: each distinct score as `threshold`, highest first, and the `fields` of its counts.
+def threshold_table(rows: Rows, *, sentinel: bool) -> pl.Expr:
+    """One list with an entry for each distinct score, highest first, for `at_thresholds` to read.
 
-    The counts are Int64s without weights. The sentinel is a first threshold, infinity, that calls nothing positive.
+    The sentinel is a first threshold, infinity, that calls nothing positive.
     """
 
     def build(dtype: pl.DataType) -> pl.Expr:
-        keys = rows.kept(order_key(rows.prediction, dtype)).sort().rle().struct.field("value").implode()
-        if sentinel:
-            # A null key stands for it. A group without rows gets none.
-            keys = keys.list.eval(pl.element().append(pl.element().head(1).shift(1)))
-        table = bind({"keys": keys, **sort_classes(rows, dtype, below=True)}, counts)
-        threshold = score_of_key(_field("key"), dtype).fill_null(math.inf)
-        cells = Counts(_field("tp"), _field("fp"), _field("fn"), _field("tn"))
-        return table.list.eval(struct_of({"threshold": threshold, **fields(cells)}))
-
-    def counts(bound: Bound) -> pl.Expr:
-        table = {"key": bound["keys"]}
-        for name, called, missed in [("positives", "tp", "fn"), ("negatives", "fp", "tn")]:
-            ordered = SortedClass(bound[name], rows.weight is not None)
-            position = ordered.keys.search_sorted(bound["keys"], "left")
-            if sentinel:
-                position = pl.when(bound["keys"].is_null()).then(ordered.keys.len()).otherwise(position)
-            table |= {called: ordered.from_position(position), missed: ordered.below(position)}
-        return struct_of(table).reverse().implode()
+        # Inverted keys rise as the scores fall. A null one stands for the sentinel, and sorts first.
+        key = ~order_key(rows.prediction, dtype)
+        keys = (rows.kept(key).extend_constant(None, 1) if sentinel else rows.kept(key)).sort().implode()
+        if rows.weight is not None:
+            return bind({"keys": keys, **sort_classes(rows, dtype, below=True)}, _weighed)
+        positives = key.filter(rows.truth if rows.counted is None else rows.truth & rows.counted).sort().implode()
+        return bind({"keys": keys, "positives": positives}, partial(_counted, sentinel=sentinel))
 
     return with_dtypes(build, rows.prediction)
+
+
+def at_thresholds(
+    rows: Rows, entries: pl.Expr, fields: Callable[[Counts], dict[str, pl.Expr]], count: type[pl.DataType] = pl.Float64
+) -> pl.Expr:
+    """For each of a table's `entries`, a struct of its `threshold` and of the `fields` of its counts.
+
+    Without weights, the counts have the type `count`.
+    """
+
+    def build(dtype: pl.DataType) -> pl.Expr:
+        def point(at: Bound) -> pl.Expr:
+            threshold = score_of_key(~at["key"], dtype).fill_null(math.inf)
+            return struct_of({"threshold": threshold, **fields(Counts(at["tp"], at["fp"], at["fn"], at["tn"]))})
+
+        # The streaming engine cuts a tail into morsels, which stay in the cache and share the threads.
+        table = entries.tail(_ALL)
+        if rows.weight is None:
+            table = of_fields(table, ["key", "tp", "called", "positives", "size"], cells)
+        return of_fields(table, ["key", "tp", "fp", "fn", "tn"], point)
+
+    def cells(at: Bound) -> pl.Expr:
+        fn = at["positives"] - at["tp"]
+        whole = {"tp": at["tp"], "fp": at["called"] - at["tp"], "fn": fn, "tn": at["size"] - at["called"] - fn}
+        return struct_of({"key": at["key"]} | {name: cell.cast(count) for name, cell in whole.items()})
+
+    return with_dtypes(build, rows.prediction)
+
+
+def _counted(bound: Bound, *, sentinel: bool) -> pl.Expr:
+    """The positives and the rows that reach each threshold, and all of both. The negatives need no sort."""
+    keys, positives = bound["keys"], bound["positives"]
+    size = keys.len() - int(sentinel)
+    called = pl.int_range(1 - sentinel, size + 1, dtype=pl.get_index_type())
+    counts = {"tp": positives.search_sorted(keys, "right"), "called": called}
+    return _of_distinct(keys, counts | {"positives": positives.len(), "size": size})
+
+
+def _weighed(bound: Bound) -> pl.Expr:
+    keys, cells = bound["keys"], {}
+    for name, called, missed in [("positives", "tp", "fn"), ("negatives", "fp", "tn")]:
+        ordered = SortedClass(bound[name], weighted=True)
+        # Searching for rising values is much the quicker.
+        position = ordered.keys.search_sorted(~keys.reverse(), "left").reverse()
+        position = pl.when(keys.is_null()).then(ordered.keys.len()).otherwise(position)
+        cells |= {called: ordered.from_position(position), missed: ordered.below(position)}
+    return _of_distinct(keys, cells)
+
+
+def _of_distinct(keys: pl.Expr, counts: Bound) -> pl.Expr:
+    # A sentinel that no key follows goes too, so a group without rows has no entry.
+    return struct_of({"key": keys, **counts}).filter(keys.ne_missing(keys.shift(-1))).implode()

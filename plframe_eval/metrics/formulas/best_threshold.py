@@ -1,6 +1,5 @@
 """Choosing a threshold by a metric, from one sort."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,7 +26,7 @@ from plframe_eval.metrics.declaration import (
 from plframe_eval.metrics.order.sorted_classes import order_key
 from plframe_eval.metrics.parameters import ScoreOptions
 from plframe_eval.metrics.recipes import Counts, FromCosts, FromCounts, FromGroup, Recipe
-from plframe_eval.metrics.thresholds import at_thresholds
+from plframe_eval.metrics.thresholds import at_thresholds, threshold_table
 
 _field = pl.element().struct.field
 
@@ -75,17 +74,15 @@ def best_threshold(
     }
 
     def choose(rows: Rows) -> pl.Expr:
-        # Where a score is infinite, no threshold calls nothing positive.
-        points = _points(rows, recipes).list.slice(
-            (rows.max(rows.prediction).cast(pl.Float64) == math.inf).fill_null(False).cast(pl.Int64)
-        )
-        # Of long integers or decimals that share a Float64, a threshold can only call all or none positive.
-        threshold = _field("threshold")
+        # Of thresholds that are one Float64, only the last says what that calls positive. They are long integers or
+        # decimals, or an infinite score and the infinity that was to call nothing positive.
+        threshold, value = _field("threshold"), _field("value")
         allowed = [limit.allows(_field(str(at))) for at, limit in enumerate(limits, start=1)]
-        value = pl.when(threshold.ne_missing(threshold.shift(-1)), *allowed).then(_field("0"))
+        candidate = pl.when(threshold.ne_missing(threshold.shift(-1)), *allowed).then(_field("0"))
+        points = _points(rows, recipes).list.eval(pl.struct(threshold=threshold, value=candidate))
         best = value.max() if is_highest else value.min()
-        point = pl.struct(threshold=threshold, value=_field("0"))
-        return points.list.agg(point.filter((value - best).abs() <= _slack(best)).first())
+        is_best = value >= best - _slack(best) if is_highest else value <= best + _slack(best)
+        return points.list.agg(pl.element().filter(is_best).first())
 
     return FromGroup(_ScoresAndCosts(y_true, y_score, **options, extras=extras), choose)
 
@@ -117,10 +114,10 @@ def _points(rows: Rows, recipes: Mapping[str, FromCounts | FromCosts]) -> pl.Exp
     """One list of structs: each threshold, from infinity down, and each recipe's value there, in that order."""
 
     def fields(counts: Counts) -> dict[str, pl.Expr]:
-        counts = Counts(*(cell.cast(pl.Float64) for cell in (counts.tp, counts.fp, counts.fn, counts.tn)))
         return {name: one.formula(counts) for name, one in recipes.items() if isinstance(one, FromCounts)}
 
-    points, costs = at_thresholds(rows, fields, sentinel=True), {}
+    entries = threshold_table(rows, sentinel=True).explode(empty_as_null=False)
+    points, costs = at_thresholds(rows, entries, fields).implode(), {}
     for name, recipe in recipes.items():
         if isinstance(recipe, FromCosts):
             extras = {option: rows.extras[f"{name} {option}"] for option in recipe.reader.extras}

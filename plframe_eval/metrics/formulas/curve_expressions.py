@@ -1,6 +1,6 @@
 """Curves: one struct per threshold, or per bin of probability."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
@@ -8,12 +8,13 @@ import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column
+from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.readers import Probabilities, Scores
 from plframe_eval.metrics.bins import Strategy, calibration_points, require_bins
 from plframe_eval.metrics.declaration import expression
 from plframe_eval.metrics.parameters import ScoreOptions
-from plframe_eval.metrics.recipes import Counts, Curve, Recipe
-from plframe_eval.metrics.thresholds import at_thresholds
+from plframe_eval.metrics.recipes import Counts, Curve, Recipe, Several
+from plframe_eval.metrics.thresholds import at_thresholds, threshold_table
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,19 @@ class CurveKind:
     """The fields after `threshold`, elementwise in the counts, which may be integers."""
     sentinel: bool
     """Whether it starts at the threshold infinity, where nothing is called positive."""
+    count: type[pl.DataType] = pl.Float64
+    """The type of the counts without weights."""
 
-    def points(self, rows: Rows) -> pl.Expr:
-        return at_thresholds(rows, self.fields, sentinel=self.sentinel)
+
+@dataclass(frozen=True, eq=False)
+class _AtThresholds(Several):
+    kind: CurveKind
+
+    def value(self, rows: Rows) -> pl.Expr:
+        return threshold_table(rows, sentinel=self.kind.sentinel)
+
+    def checked(self, rows: Rows, value: pl.Expr, checks: Sequence[Check]) -> pl.Expr:
+        return at_thresholds(rows, super().checked(rows, value, checks), self.kind.fields, self.kind.count)
 
 
 def _gain(c: Counts) -> dict[str, pl.Expr]:
@@ -41,7 +52,7 @@ CURVES = {
     ),
     "det": CurveKind(lambda c: {"fpr": ratio(c.fp, c.fp + c.tn), "fnr": ratio(c.fn, c.tp + c.fn)}, sentinel=True),
     "gain": CurveKind(_gain, sentinel=True),
-    "counts": CurveKind(lambda c: {"tp": c.tp, "fp": c.fp, "fn": c.fn, "tn": c.tn}, sentinel=False),
+    "counts": CurveKind(lambda c: {"tp": c.tp, "fp": c.fp, "fn": c.fn, "tn": c.tn}, sentinel=False, count=pl.Int64),
 }
 
 
@@ -57,7 +68,7 @@ def threshold_counts(y_true: Column, y_score: Column, **options: Unpack[ScoreOpt
     >>> scored.select(pe.threshold_counts("y", "s")).unnest("threshold_counts").rows()
     [(0.9, 1, 0, 1, 1), (0.6, 1, 1, 1, 0), (0.3, 2, 1, 0, 0)]
     """
-    return Curve(Scores(y_true, y_score, **options), CURVES["counts"].points)
+    return _AtThresholds(Scores(y_true, y_score, **options), CURVES["counts"])
 
 
 @expression
@@ -72,7 +83,7 @@ def roc_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) 
     >>> scored.select(pe.roc_curve("y", "s")).unnest("roc_curve").rows()
     [(inf, 0.0, 0.0), (0.9, 0.0, 0.5), (0.6, 1.0, 0.5), (0.3, 1.0, 1.0)]
     """
-    return Curve(Scores(y_true, y_score, **options), CURVES["roc"].points)
+    return _AtThresholds(Scores(y_true, y_score, **options), CURVES["roc"])
 
 
 @expression
@@ -85,7 +96,7 @@ def pr_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -
     >>> scored.select(pe.pr_curve("y", "s")).unnest("pr_curve").rows()
     [(0.9, 0.5, 1.0), (0.6, 0.5, 0.5), (0.3, 1.0, 0.6666...)]
     """
-    return Curve(Scores(y_true, y_score, **options), CURVES["pr"].points)
+    return _AtThresholds(Scores(y_true, y_score, **options), CURVES["pr"])
 
 
 @expression
@@ -100,7 +111,7 @@ def det_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) 
     >>> scored.select(pe.det_curve("y", "s")).unnest("det_curve").rows()
     [(inf, 0.0, 1.0), (0.9, 0.0, 0.5), (0.6, 1.0, 0.5), (0.3, 1.0, 0.0)]
     """
-    return Curve(Scores(y_true, y_score, **options), CURVES["det"].points)
+    return _AtThresholds(Scores(y_true, y_score, **options), CURVES["det"])
 
 
 @expression
@@ -115,7 +126,7 @@ def gain_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions])
     >>> scored.select(pe.gain_curve("y", "s")).unnest("gain_curve").rows()
     [(inf, 0.0, 0.0, None), (0.9, 0.25, 1.0, 4.0), (0.3, 1.0, 1.0, 1.0)]
     """
-    return Curve(Scores(y_true, y_score, **options), CURVES["gain"].points)
+    return _AtThresholds(Scores(y_true, y_score, **options), CURVES["gain"])
 
 
 @expression
