@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -88,7 +89,11 @@ class FitRows:
         """How often each of the table's rows at `positions` is among these. None means once each."""
         if self.cells is None:
             return None
-        return look_up(self.copies if self.copies.max() > 1 else self.copies > 0, self.cells.codes[positions])
+        return look_up(self._narrow_copies, self.cells.codes[positions])
+
+    @cached_property
+    def _narrow_copies(self) -> RowCounts:
+        return self.copies if self.copies.max() > 1 else self.copies > 0
 
     def size(self) -> int:
         mask, cells = self.table.mask, self.cells

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from plframe_eval.models.linear.moments import triangle
 
 # Small enough that a block and its predictions stay in the processor's cache while every fit visits them.
 _BLOCK_ROWS = 4096
+_LOGITS_AT_ONCE = 16
 # Past this condition number, a Gram matrix of the raw columns is too rough to steer by.
 _ILL_CONDITIONED = 1e5
 
@@ -69,12 +71,12 @@ class Likelihood:
     def null_loss(self) -> float:
         return -self.design.moments.weight * float(self.shares @ np.log(self.shares))
 
-    def _add(self, block: RowBlock, weights: Floats, sums: "_Sums") -> None:
-        (self._add_binary if len(self.classes) == 2 else self._add_multiclass)(block, weights, sums)
+    def _add(self, block: RowBlock, weights: Floats, logits: Floats, sums: "_Sums") -> None:
+        """Add the block's losses and Gram matrices, and turn its `logits` at each probe into weighted residuals."""
+        (self._add_binary if len(self.classes) == 2 else self._add_multiclass)(block, weights, logits, sums)
 
-    def _add_binary(self, block: RowBlock, weights: Floats, sums: "_Sums") -> None:
-        signs = (block.codes == self.classes[1]) * 2.0 - 1
-        margins = block.times(sums.points[:, 0])
+    def _add_binary(self, block: RowBlock, weights: Floats, logits: Floats, sums: "_Sums") -> None:
+        signs, margins = (block.codes == self.classes[1]) * 2.0 - 1, logits[:, 0]
         margins *= signs
         for at in sums.losses:
             sums.losses[at] += weights @ (np.log1p(np.exp(-np.abs(margins[at]))) - np.minimum(margins[at], 0))
@@ -83,16 +85,16 @@ class Likelihood:
         for at, gram in sums.grams.items():
             wrong = 1 / odds[at]
             gram[0, :, 0] += self._gram(block, weights * wrong * (1 - wrong))
-        sums.gradients[:, 0] -= block.totals(np.divide(weights * signs, odds, out=odds))
+        np.divide(weights * -signs, odds, out=odds)
 
-    def _add_multiclass(self, block: RowBlock, weights: Floats, sums: "_Sums") -> None:
+    def _add_multiclass(self, block: RowBlock, weights: Floats, logits: Floats, sums: "_Sums") -> None:
         from scipy.special import log_softmax
 
         contrasts, truth = self.contrasts, block.codes == self.classes[:, None]
-        for at, point in enumerate(sums.points):
-            logs = log_softmax(contrasts @ block.times(point), axis=0)
+        for at in range(len(logits)):
+            logs = log_softmax(contrasts @ logits[at], axis=0)
             probabilities = np.exp(logs)
-            sums.gradients[at] += block.totals(contrasts.T @ (probabilities - truth) * weights)
+            logits[at] = contrasts.T @ (probabilities - truth) * weights
             if at in sums.losses:
                 sums.losses[at] -= weights @ (logs * truth).sum(axis=0)
                 # The Hessian is a sum over pairs of classes, each with a weight that is never negative.
@@ -137,18 +139,39 @@ class _Sums:
     losses: dict[int, float]
     grams: dict[int, Floats]
 
+    @property
+    def n_logits(self) -> int:
+        return int(self.points.shape[0] * self.points.shape[1])
+
 
 def measure(probes: dict[Likelihood, list[Probe]]) -> dict[Likelihood, list[Derivatives]]:
     """The derivatives at every probe, in one pass over the table that the likelihoods share."""
     sums = {likelihood: likelihood._sums(asked) for likelihood, asked in probes.items()}
     with np.errstate(over="ignore", under="ignore"):
         for positions, block in _blocks(next(iter(probes)).rows.table):
-            given = np.ones(len(block)) if block.weights is None else block.weights
+            given, waiting, held = np.ones(len(block)) if block.weights is None else block.weights, [], 0
             for likelihood, totals in sums.items():
                 counts = likelihood.rows.counts(positions)
                 if counts is None or counts.any():
-                    likelihood._add(block, given if counts is None else given * counts, totals)
+                    waiting.append((likelihood, given if counts is None else given * counts, totals))
+                    held += totals.n_logits
+                if held >= _LOGITS_AT_ONCE:
+                    _add_together(block, waiting)
+                    waiting, held = [], 0
+            if waiting:
+                _add_together(block, waiting)
     return {one: [one._derivatives(sums[one], at) for at in range(len(asked))] for one, asked in probes.items()}
+
+
+def _add_together(block: RowBlock, fits: Sequence[tuple[Likelihood, Floats, _Sums]]) -> None:
+    """Add a block, with each fit's weights, to its sums. One product for all costs little more than one for each."""
+    logits = block.times(np.concatenate([sums.points.reshape(sums.n_logits, -1) for *_, sums in fits]))
+    shares = list(starmap(slice, pairwise(accumulate((sums.n_logits for *_, sums in fits), initial=0))))
+    for (likelihood, weights, sums), share in zip(fits, shares, strict=True):
+        likelihood._add(block, weights, logits[share].reshape(*sums.points.shape[:2], -1), sums)
+    gradients = block.totals(logits)
+    for (*_, sums), share in zip(fits, shares, strict=True):
+        sums.gradients[:] += gradients[share].reshape(sums.points.shape)
 
 
 def _blocks(table: Table) -> Iterable[tuple[Positions, RowBlock]]:
