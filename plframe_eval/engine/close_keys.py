@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.runs import Array
+from plframe_eval.engine.runs import Array, as_frame
 from plframe_eval.engine.strips import on_threads
 
 
@@ -17,28 +17,28 @@ def span_of(key: pl.Series, longest: int) -> range | None:
     return range(least, most + 1) if most - least < longest and max(-least, most) < 2**62 else None
 
 
-def offsets(key: pl.Series, start: int) -> Array:
-    """Each physical value less `start`. A null, or a value beyond Int64, gives 0."""
-    values: Array = key.to_physical().cast(pl.Int64, strict=False).fill_null(start).to_numpy()
-    return values - start
+def whole_numbers(key: pl.Series, null: int = 0) -> Array:
+    """The physical values as Int64s, with `null` for a null or a value beyond those."""
+    values = key.to_physical().cast(pl.Int64, strict=False)
+    return (values.fill_null(null) if values.has_nulls() else values).to_numpy()
 
 
 def counts_by(key: pl.Series, span: range, masks: pl.DataFrame) -> pl.DataFrame:
     """The distinct keys, with the number of their rows in which each mask is true."""
 
     def counts(at: slice) -> Array:
-        places = offsets(key[at], span.start)
+        places = numbers[at] - span.start
         sizes = np.bincount(places, minlength=len(span))
         picked = (None if mask.all(ignore_nulls=False) else mask.arg_true().to_numpy() for mask in masks[at])
         return np.stack(
             [sizes, *(sizes if one is None else np.bincount(places.take(one), minlength=len(span)) for one in picked)]
         )
 
-    rows = max(4 * len(span), 2**17)
+    numbers, rows = whole_numbers(key), max(4 * len(span), 2**17)
     stretches = [slice(start, start + rows) for start in range(0, len(key), rows)]
     sizes, *totals = np.sum(on_threads(counts, stretches, pl.thread_pool_size()), axis=0)
     present = np.flatnonzero(sizes)
     physical = present + span.start
     keys = key.dtype.categories.gather(physical) if isinstance(key.dtype, pl.Enum) else pl.Series(physical)
     columns = {name: total.take(present) for name, total in zip(masks.columns, totals, strict=True)}
-    return pl.DataFrame({key.name: keys.cast(key.dtype), **columns})
+    return as_frame(columns).insert_column(0, keys.cast(key.dtype).alias(key.name))

@@ -1,8 +1,9 @@
 """Sorting keyed rows with NumPy, whose sort of plain integers is several times as fast as any sort of rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from operator import sub
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -20,8 +21,8 @@ Run: TypeAlias = dict[str, Array]
 def sort_rows(parts: Sequence[Run], threads: int = 1, *, exact: bool = True) -> Run:
     """The parts' rows in the order of their keys. Rows with equal scores come in any order.
 
-    Unless `exact`, words may lose low bits, which saves fetching them. They still order, tie and label the rows as
-    before, but no longer tell their scores and cannot be merged with another run's.
+    Unless `exact`, the words may be others, which saves fetching them. Those order, tie and label the rows in the
+    same way, but no longer tell their scores and cannot be merged with another run's.
     """
     rows = concatenate(parts, threads)
     if len(rows[WORD]) < 2:
@@ -30,9 +31,8 @@ def sort_rows(parts: Sequence[Run], threads: int = 1, *, exact: bool = True) -> 
     upper_bits = sum(field.bits for field in upper.values())
     if len(rows) == len(upper) + 1 and upper_bits <= 2:
         return _sort_keys(rows, upper, threads)
-    position_bits = (len(rows[WORD]) - 1).bit_length()
-    if upper_bits + position_bits < 59:
-        return _sort_packed(rows, upper, position_bits, threads, exact=exact)
+    if upper_bits + len(rows[WORD]).bit_length() < 59:
+        return _Packed(rows, upper, threads).sorted(exact=exact)
     order = np.lexsort([rows[name] for name in (WORD, *reversed(upper))])
     return {name: rows.pop(name).take(order) for name in list(rows)}
 
@@ -62,6 +62,21 @@ def upper_keys(rows: Run) -> list[str]:
     return names[: names.index(WORD)]
 
 
+def key_changes(rows: Run) -> Array:
+    """For sorted rows, whether a new score or slice starts at each row; then True for the end."""
+    earlier, later = rows[WORD][:-1].view(np.uint64), rows[WORD][1:].view(np.uint64)
+    changes = np.ones(len(rows[WORD]) + 1, bool)
+    in_strips(lambda at: np.greater(earlier[at] ^ later[at], 1, out=changes[1:-1][at]), len(later), 1)
+    for name in upper_keys(rows):
+        changes[1:-1] |= rows[name][1:] != rows[name][:-1]
+    return changes
+
+
+def as_frame(columns: Run) -> pl.DataFrame:
+    # Given a mapping of arrays, Polars would start a pool of threads.
+    return pl.DataFrame([pl.Series(name, column) for name, column in columns.items()])
+
+
 def _chunks(frame: pl.DataFrame) -> list[pl.DataFrame]:
     if frame.height < WORTH_THREADS:
         return [frame]
@@ -83,92 +98,98 @@ class _Field:
         return cls(least, (max(high for _, high in ends) - least).bit_length())
 
 
-def _codes(rows: Run, upper: dict[str, _Field], at: slice, dtype: type[np.integer]) -> Array:
-    """For some rows, one number that sorts as the `upper` columns do."""
-    codes = np.zeros(len(rows[WORD][at]), dtype)
-    for name, field in upper.items():
-        codes <<= field.bits
-        codes |= (rows[name][at] - field.least).astype(dtype, copy=False)
-    return codes
-
-
 def _sort_keys(rows: Run, upper: dict[str, _Field], threads: int) -> Run:
     """Sort rows that have only key columns and few groups, by sorting each group's words without their positions."""
     ends = []
     if bits := sum(field.bits for field in upper.values()):
-        groups = _codes(rows, upper, slice(None), np.uint8)
+        groups = np.zeros(len(rows[WORD]), np.uint8)
+        for name, field in upper.items():
+            groups <<= field.bits
+            groups |= (rows[name] - field.least).astype(np.uint8, copy=False)
         members = [np.flatnonzero(groups == code) for code in range(2**bits)]
         ends = np.cumsum([len(positions) for positions in members[:-1]]).tolist()
         order = np.concatenate(members)
         del members
-        rows = {name: _taken(rows.pop(name), order, -1, threads) for name in list(rows)}
+        rows = {name: _taken(rows.pop(name), order.__getitem__, threads) for name in list(rows)}
     for words in np.split(rows[WORD], ends):
         _sort_in_place(words, threads)
     return rows
 
 
-def _sort_packed(rows: Run, upper: dict[str, _Field], position_bits: int, threads: int, *, exact: bool) -> Run:
-    """Sort rows by packing each one's cell, label and position into one integer.
+class _Packed:
+    """Rows sorted as one integer each: their cell and, in the low bits, their position and label.
 
-    A cell is the upper keys and the leading bits of the word. The few cells whose rows end up out of order are then
-    sorted by the remaining bits in the same way.
+    A cell is the upper keys and the leading bits of the word. The few rows that their cells leave out of order are
+    then sorted by the remaining bits in the same way.
     """
-    words, travelling = rows[WORD], list(rows)[len(upper) + 1 :]
-    word, word_bits = _Field.of(words, threads), 62 - position_bits - sum(field.bits for field in upper.values())
-    # The least word is made even, so that both labels of a score fall into one cell.
-    least, dropped = np.int64(word.least & ~1), max(min(word.bits + 1, 64) - word_bits, 1)
-    packed, positions = np.empty(len(words), np.int64), (1 << position_bits) - 1
 
-    def pack(at: slice) -> None:
-        # As unsigned, a distance is right even where the subtraction wraps round.
-        key = np.subtract(words[at], least, out=packed[at])
-        np.right_shift(key.view(np.uint64), dropped, out=key.view(np.uint64))
-        if upper:
-            key |= _codes(rows, upper, at, np.int64) << word_bits
-        key <<= 1
-        key |= words[at] & 1
-        key <<= position_bits
-        key |= np.arange(at.start, at.stop)
+    def __init__(self, rows: Run, upper: dict[str, _Field], threads: int) -> None:
+        self._rows, self._threads, self._length = rows, threads, len(rows[WORD])
+        self._low_bits = (self._length - 1).bit_length() + 1
+        self._low = (1 << self._low_bits) - 1
+        shifts = list(accumulate((field.bits for field in upper.values()), sub, initial=63))
+        self._upper = list(zip(upper, upper.values(), shifts[1:], strict=True))
+        word = _Field.of(rows[WORD], threads)
+        # The least word is made even, so that both labels of a score fall into one cell.
+        self._least = np.int64(word.least & ~1)
+        self._dropped = max(min(word.bits + 1, 64) - (shifts[-1] - self._low_bits), 1)
+        self._keys = np.empty(self._length, np.int64)
 
-    def unpack(at: slice) -> Array:
-        """Write a strip's keys, and return those of its cells that are out of order."""
-        shift = 63
-        for name, field in upper.items():
-            shift -= field.bits
-            rows[name][at] = ((packed[at] >> shift) & ((1 << field.bits) - 1)) + field.least
-        # With a neighbour on either side, since a cell may go on beyond the strip.
-        keys = packed[max(at.start - 1, 0) : at.stop + 1]
-        cells = keys >> (position_bits + 1)
-        pairs = np.flatnonzero(cells[1:] == cells[:-1])
-        if exact or len(pairs) > len(keys) // 4:
-            found = words.take(keys & positions, mode="clip")
+    def sorted(self, *, exact: bool) -> Run:
+        rows, keys, threads = self._rows, self._keys, self._threads
+        in_strips(self._pack, self._length, threads)
+        _sort_in_place(keys, threads)
+        doubtful = np.concatenate(in_strips(self._unpack, self._length, threads))
+        if exact := exact or np.count_nonzero(doubtful) > self._length // 16:
+            words = rows[WORD] = _taken(rows[WORD], self._positions, threads)
+            doubtful &= np.concatenate(in_strips(lambda at: words[1:][at] | 1 < words[:-1][at], self._length, threads))
+        mixed, cells = self._cells_of(np.flatnonzero(doubtful))
+        rest = (rows[WORD].take(mixed if exact else self._positions(mixed)) - self._least) & ((1 << self._dropped) - 1)
+        within = sort_rows([{"cell": cells, WORD: rest, "row": mixed}], threads)
+        keys[mixed] = keys[within["row"]]
+        if exact:
+            rows[WORD][mixed] = rows[WORD][within["row"]]
         else:
-            found = ((cells & ((1 << word_bits) - 1)) << dropped) + least + ((keys >> position_bits) & 1)
-            for sharing in pairs, pairs + 1:
-                found[sharing] = words.take(keys[sharing] & positions)
-        rows[WORD][at] = found[min(at.start, 1) :][: at.stop - at.start]
-        return _without_repeats(cells[pairs[found[pairs + 1] >> 1 < found[pairs] >> 1]])
+            rows[WORD] = keys
+        for name in list(rows)[len(self._upper) + 1 :]:
+            rows[name] = _taken(rows[name], self._positions, threads)
+        if not exact:
+            # The keys serve as words, once a number for each score has replaced the positions that set ties apart.
+            keys[mixed] = keys[mixed] & (~self._low | 1) | 2 * np.cumsum(key_changes(within)[:-1]) - 2
+        return rows
 
-    in_strips(pack, len(packed), threads)
-    _sort_in_place(packed, threads)
-    rows[WORD] = np.empty_like(words)
-    unsorted = _without_repeats(np.concatenate(in_strips(unpack, len(packed), threads))) << (position_bits + 1)
-    words = rows[WORD]  # Frees the unsorted ones.
-    for name in travelling:
-        rows[name] = _taken(rows[name], packed, positions, threads)
-    if len(unsorted):
-        starts = packed.searchsorted(unsorted)
-        lengths = packed.searchsorted(unsorted + (2 * positions + 1), "right") - starts
-        mixed = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
-        rest = (words[mixed] - least) & ((1 << dropped) - 1)
-        within = sort_rows([{"cell": np.arange(len(lengths)).repeat(lengths), WORD: rest, "row": mixed}], threads)
-        for name in WORD, *travelling:
-            rows[name][mixed] = rows[name][within["row"]]
-    return rows
+    def _pack(self, at: slice) -> None:
+        words = self._rows[WORD][at]
+        # As unsigned, a distance is right even where the subtraction wraps round.
+        keys = np.subtract(words, self._least, out=self._keys[at])
+        np.right_shift(keys.view(np.uint64), self._dropped, out=keys.view(np.uint64))
+        keys <<= self._low_bits
+        keys |= words & 1
+        keys |= np.arange(2 * at.start, 2 * at.stop, 2)
+        for name, field, shift in self._upper:
+            keys |= np.left_shift(self._rows[name][at] - field.least, shift, dtype=np.int64, casting="unsafe")
 
+    def _unpack(self, at: slice) -> Array:
+        """Write a strip's upper keys in their new order, and tell which of its rows share a cell with the next."""
+        for name, field, shift in self._upper:
+            column = np.right_shift(self._keys[at], shift, out=self._rows[name][at], casting="unsafe")
+            column &= (1 << field.bits) - 1
+            column += field.least
+        return np.less_equal(self._keys[1:][at] ^ self._keys[:-1][at], self._low)
 
-def _without_repeats(rising: Array) -> Array:
-    return rising.compress(np.diff(rising, prepend=-1) != 0)
+    def _positions(self, at: slice | Array) -> Array:
+        """Where these rows were before the sort."""
+        low = self._keys[at] & self._low
+        return np.right_shift(low, 1, out=low)
+
+    def _cells_of(self, rows: Array) -> tuple[Array, Array]:
+        """All the rows in the cells of these rising ones, and a number for each one's cell."""
+        lasts = self._keys[rows] | self._low
+        lasts = lasts[np.diff(lasts, prepend=-1) != 0]
+        starts = self._keys.searchsorted(lasts - self._low)
+        lengths = self._keys.searchsorted(lasts, "right") - starts
+        cells = np.arange(len(lengths)).repeat(lengths)
+        return (starts - (np.cumsum(lengths) - lengths))[cells] + np.arange(len(cells)), cells
 
 
 def _sort_in_place(values: Array, threads: int) -> None:
@@ -181,9 +202,9 @@ def _sort_in_place(values: Array, threads: int) -> None:
     on_threads(lambda half: _sort_in_place(*half), halves, 2)
 
 
-def _taken(values: Array, order: Array, mask: int, threads: int) -> Array:
-    """The values at the positions that the `mask` picks from the bits of `order`."""
+def _taken(values: Array, positions: Callable[[slice], Array], threads: int) -> Array:
+    """The values in a new order, given each strip's old `positions`."""
     result = np.empty_like(values)
     # Only with a mode other than "raise" does NumPy write straight into the result.
-    in_strips(lambda at: values.take(order[at] & mask, out=result[at], mode="clip"), len(values), threads)
+    in_strips(lambda at: values.take(positions(at), out=result[at], mode="clip"), len(values), threads)
     return result

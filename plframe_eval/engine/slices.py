@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.checksums import unsteady
-from plframe_eval.engine.close_keys import offsets, span_of
+from plframe_eval.engine.close_keys import span_of, whole_numbers
 from plframe_eval.engine.runs import Array
 from plframe_eval.engine.sort_keys import SLICE
 from plframe_eval.engine.strips import in_strips
@@ -32,11 +32,11 @@ class Slices:
             if rows[SLICE].has_nulls():
                 raise unsteady(self.caller)
             return rows
-        (before, table), key = self._lookup, rows[self.keys.columns[0]]
-        found = np.empty(rows.height, np.uint32)
+        before, table = self._lookup
+        key, found = whole_numbers(rows[self.keys.columns[0]], before), np.empty(rows.height, np.uint32)
 
         def look_up(at: slice) -> bool:
-            return bool(table.take(offsets(key[at], before), out=found[at], mode="clip").max() == len(self))
+            return bool(table.take(key[at] - before, out=found[at], mode="clip").max() == len(self))
 
         if any(in_strips(look_up, rows.height, pl.thread_pool_size())):
             raise unsteady(self.caller)
@@ -52,5 +52,5 @@ class Slices:
         if others or (span := span_of(key, 4 * len(key) + 2**16)) is None:
             return None
         table = np.full(len(span) + 2, len(key), np.uint32)
-        table[offsets(key, span.start - 1)] = np.arange(len(key))
+        table[whole_numbers(key) - span.start + 1] = np.arange(len(key))
         return span.start - 1, table

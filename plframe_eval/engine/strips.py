@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 U = TypeVar("U")
 
-STRIP = 2**16
+STRIP = 2**15
 WORTH_THREADS = 2**18
 """With fewer rows, starting a thread costs more than it saves."""
 

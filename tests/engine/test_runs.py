@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plframe_eval.engine import strips
-from plframe_eval.engine.ranking.ranges import key_changes
-from plframe_eval.engine.runs import sort_rows
+from plframe_eval.engine.runs import key_changes, sort_rows
 
 # Clusters of near neighbours far apart, so that the leading bits cannot order them.
 WORDS = st.builds(

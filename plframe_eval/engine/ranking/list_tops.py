@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from functools import partial
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import polars as pl
 
 from plframe_eval.engine.ranking.ranges import Opening
 from plframe_eval.engine.ranking.steps import steps_of
-from plframe_eval.engine.runs import Array, Run, sort_frames
+from plframe_eval.engine.runs import Array, Run, as_frame, sort_frames
 from plframe_eval.engine.sort_keys import SLICE, Encoding
 from plframe_eval.engine.strips import on_threads
 from plframe_eval.engine.workers.interface import piece
@@ -42,29 +42,14 @@ class ListTops:
         hits = collected(items.lazy().filter(pl.col("gain") > 0), items.height)
         best = _sorted(hits, "gain", "gain")
         relevant = np.bincount(best[SLICE], minlength=n_lists)
-        starts = np.cumsum(relevant) - relevant
-        greatest = np.zeros(n_lists)
+        starts, greatest = np.cumsum(relevant) - relevant, np.zeros(n_lists)
         greatest[relevant > 0] = best["gain"][starts[relevant > 0]]
+        ranks = np.arange(1, hits.height + 1) - starts.take(best[SLICE])
+        ideal = as_frame({SLICE: best[SLICE], "rank": ranks, "gain": best["gain"] / greatest.take(best[SLICE])})
+        ranked = _ranks(items.drop_nulls("score"), hits.drop_nulls("score"), greatest, max(self._by_score))
         columns = {"relevant": relevant, "greatest": greatest}
-
-        ideal = {SLICE: best[SLICE], "rank": np.arange(1, relevant.sum() + 1) - starts.take(best[SLICE])}
-        ideal["gain"] = best["gain"] / greatest.take(best[SLICE])
-        parts = _aggregated(pl.DataFrame(ideal), self._by_gain)
-        ranked, hit = _sorted(items.drop_nulls("score"), "score"), _sorted(hits.drop_nulls("score"), "score", "gain")
-        cuts = np.unique([*ranked[SLICE].searchsorted(ranked[SLICE][::_PIECE]), len(ranked[SLICE])]).tolist()
-        pieces = [piece(ranked, start, stop) for start, stop in pairwise(cuts)]
-        for tables in on_threads(
-            partial(_of_piece, self._by_score, hit[SLICE], hit["gain"] / greatest.take(hit[SLICE])),
-            pieces,
-            pl.thread_pool_size(),
-        ):
-            parts += tables
-        names = [name for wanted in (*self._by_score.values(), *self._by_gain.values()) for name in wanted]
-        columns |= {name: np.zeros(n_lists) for name in names}
-        for part in parts:
-            for column in part.drop(SLICE):
-                columns[column.name][part[SLICE].to_numpy()] = column.to_numpy()
-        return pl.DataFrame(columns).select(**self._values).get_columns()
+        columns |= _aggregated(ranked, self._by_score, n_lists) | _aggregated(ideal, self._by_gain, n_lists)
+        return as_frame(columns).select(**self._values).get_columns()
 
 
 @dataclass
@@ -100,33 +85,37 @@ def _sorted(items: pl.DataFrame, by: str, *carried: str) -> Run:
     return sort_frames([collected(keyed, items.height)], pl.thread_pool_size(), exact=False)
 
 
-def _of_piece(
-    wanted: Mapping[int, Mapping[str, pl.Expr]], lists: Array, shares: Array, rows: Run
-) -> list[pl.DataFrame]:
-    """The aggregates of some whole lists, from their sorted rows and the `lists` and `shares` of all ranked hits."""
-    ties = steps_of(rows, Opening.first(rows), positives_only=True)
-    counts = (ties["tp"] - ties["tp_above"]).to_numpy()
-    shares = shares[lists.searchsorted(rows[SLICE][0]) :][: counts.sum()]
-    above = pl.col("tp_above") + pl.col("fp_above")
-    tied = pl.col("tp") + pl.col("fp") - above
-    ties = ties.select(
+def _ranks(items: pl.DataFrame, hits: pl.DataFrame, greatest: Array, k: int) -> pl.DataFrame:
+    """The `TopRanks` of all lists, from their items with a score and the relevant ones among those."""
+    rows, gains = _sorted(items, "score"), _sorted(hits, "score", "gain")
+    cuts = np.unique([*rows[SLICE].searchsorted(rows[SLICE][::_PIECE]), items.height]).tolist()
+    pieces = [piece(rows, start, stop) for start, stop in pairwise(cuts)] or [rows]
+    steps = on_threads(
+        lambda one: steps_of(one, Opening.first(one), positives_only=True), pieces, pl.thread_pool_size()
+    )
+    ties = pl.concat(steps).with_columns(relevant_tied=pl.col("tp") - pl.col("tp_above"))
+    counts = ties["relevant_tied"].to_numpy()
+    sums = np.add.reduceat(gains["gain"] / greatest.take(gains[SLICE]), np.cumsum(counts) - counts)
+    above, through = pl.col("tp_above") + pl.col("fp_above"), pl.col("tp") + pl.col("fp")
+    top = ties.with_columns(gain=sums).lazy().filter(above < k)
+    top = top.select(
         SLICE,
+        "relevant_tied",
         above=above,
-        tied=tied,
+        tied=through - above,
         relevant_above="tp_above",
-        relevant_tied=counts,
-        gain=pl.lit(np.add.reduceat(shares, np.cumsum(counts) - counts)) / tied,
-    ).filter(pl.col("above") < max(wanted))
-    last = (_RANKS.above + _RANKS.tied).clip(upper_bound=max(wanted))
-    ranks = ties.with_columns(rank=pl.int_ranges(_RANKS.above + 1, last + 1)).explode("rank", empty_as_null=False)
-    return _aggregated(ranks, wanted)
+        gain=pl.col("gain") / (through - above),
+        rank=pl.int_ranges(above + 1, through.clip(upper_bound=k) + 1),
+    )
+    return collected(top.explode("rank", empty_as_null=False), ties.height)
 
 
-def _aggregated(ranks: pl.DataFrame, wanted: Mapping[int, Mapping[str, pl.Expr]]) -> list[pl.DataFrame]:
-    """For each cutoff, its aggregates of those lists that have a rank within it."""
-    lists = ranks.lazy().set_sorted(SLICE)
-    return [
-        lists.filter(_RANKS.rank <= k).group_by(SLICE).agg(**aggregates).collect(engine="in-memory")
-        for k, aggregates in wanted.items()
-        if aggregates
-    ]
+def _aggregated(ranks: pl.DataFrame, wanted: Mapping[int, Mapping[str, pl.Expr]], n_lists: int) -> dict[str, Array]:
+    """Each aggregate of the ranks up to its cutoff, list by list."""
+    columns = {name: np.zeros(n_lists) for aggregates in wanted.values() for name in aggregates}
+    for k, aggregates in filter(itemgetter(1), wanted.items()):
+        lists = ranks.lazy().filter(_RANKS.rank <= k).set_sorted(SLICE).group_by(SLICE).agg(**aggregates)
+        table = collected(lists, ranks.height)
+        for name in aggregates:
+            columns[name][table[SLICE].to_numpy()] = table[name].to_numpy()
+    return columns

@@ -14,7 +14,7 @@ import polars as pl
 from plframe_eval.engine.ranking.ranges import Opening
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.ranking.steps import merged, placements_of
-from plframe_eval.engine.runs import Array, Run, concatenate, sort_rows
+from plframe_eval.engine.runs import Array, Run, as_frame, concatenate, sort_rows
 from plframe_eval.engine.sort_keys import SLICE, WORD
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.workers.interface import MergeTask, Runs
@@ -89,4 +89,4 @@ def _rekeyed(name: str, placement: Placement, rows: Run, *among: Array) -> Run:
 
 
 def _last(name: str, placement: Placement, step: Callable[[pl.DataFrame], T], rows: Run, *among: Array) -> T:
-    return step(pl.DataFrame({SLICE: np.zeros(len(rows[WORD]), np.uint32), **rows, name: placement(rows, *among)}))
+    return step(as_frame({SLICE: np.zeros(len(rows[WORD]), np.uint32), **rows, name: placement(rows, *among)}))

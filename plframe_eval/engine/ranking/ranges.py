@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from plframe_eval.engine.runs import Array, Run, sort_rows, upper_keys
+from plframe_eval.engine.runs import Array, Run, key_changes, sort_rows, upper_keys
 from plframe_eval.engine.sort_keys import SLICE, WORD
 from plframe_eval.engine.strips import in_strips
 from plframe_eval.engine.workers.budget import Budget
@@ -65,16 +65,6 @@ def cut_into_ranges(runs: Runs, budget: Budget, n_rows: int) -> tuple[list[Range
         openings.append(Opening(key, above, tied))
     ranges = [Range(opening, *bounds[2 * index : 2 * index + 3]) for index, opening in enumerate(openings)]
     return ranges, counts.sum(axis=(0, 1))
-
-
-def key_changes(rows: Run) -> Array:
-    """For sorted rows, whether a new score or slice starts at each row; then True for the end."""
-    earlier, later = rows[WORD][:-1].view(np.uint64), rows[WORD][1:].view(np.uint64)
-    changes = np.ones(len(rows[WORD]) + 1, bool)
-    in_strips(lambda at: np.greater(earlier[at] ^ later[at], 1, out=changes[1:-1][at]), len(later), 1)
-    for name in upper_keys(rows):
-        changes[1:-1] |= rows[name][1:] != rows[name][:-1]
-    return changes
 
 
 def is_positive(words: Array) -> Array:

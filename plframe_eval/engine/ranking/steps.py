@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.ranking.ranges import WEIGHT, Opening, is_positive, key_changes
-from plframe_eval.engine.runs import Array, Run, sort_rows, upper_keys
+from plframe_eval.engine.ranking.ranges import WEIGHT, Opening, is_positive
+from plframe_eval.engine.runs import Array, Run, as_frame, key_changes, sort_rows, upper_keys
 from plframe_eval.engine.sort_keys import SLICE, WORD
 
 
@@ -20,7 +20,7 @@ def steps_of(rows: Run, opening: Opening, *, positives_only: bool = False) -> pl
     The opening key's own step is not among them; see `opening_step`.
     """
     positive, changes = is_positive(rows[WORD]), key_changes(rows)
-    if positives_only and changes.all():
+    if is_sparse := positives_only and changes.all():
         starts = np.flatnonzero(positive)
         stops = starts + 1
         before = np.arange(len(starts))
@@ -46,22 +46,20 @@ def steps_of(rows: Run, opening: Opening, *, positives_only: bool = False) -> pl
         continued = int(np.count_nonzero(slices == opening.slice))
 
     if WEIGHT in rows:
-        places = np.flatnonzero(positive)
+        places = starts if is_sparse else np.flatnonzero(positive)
         of_positives = _running_sum(rows[WEIGHT].take(places), rows[SLICE].take(places) if SLICE in rows else None)
         of_negatives = _running_sum(rows[WEIGHT], rows.get(SLICE), without=places)
-        counts = {
-            "tp": np.where(after == base, 0, of_positives.take(after)),
-            "tp_above": np.where(before == base, 0, of_positives.take(before)),
-            "fp": of_negatives.take(stops),
-            "fp_above": np.where(starts == first, 0, of_negatives.take(starts)),
-        }
+        counts = {"tp": of_positives.take(after), "tp_above": of_positives.take(before)}
+        counts |= {"fp": of_negatives.take(stops), "fp_above": of_negatives.take(starts)}
+        if slices is not None:
+            counts["tp"][after == base] = counts["tp_above"][before == base] = counts["fp_above"][starts == first] = 0
     else:
         tp, tp_above = after - base, before - base
         counts = {"tp": tp, "tp_above": tp_above, "fp": stops - first - tp, "fp_above": starts - first - tp_above}
     for name, carried in zip(("tp", "fp"), opening.above + opening.tied, strict=True):
         counts[name][:continued] += carried
         counts[f"{name}_above"][:continued] += carried
-    return pl.DataFrame(keys | counts)
+    return as_frame(keys | counts)
 
 
 def placements_of(rows: Run, opening: Opening) -> list[Array]:
