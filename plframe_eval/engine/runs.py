@@ -140,7 +140,7 @@ class _Packed:
         in_strips(self._pack, self._length, threads)
         _sort_in_place(keys, threads)
         doubtful = np.concatenate(in_strips(self._unpack, self._length, threads))
-        if exact := exact or np.count_nonzero(doubtful) > self._length // 16:
+        if exact := exact or int(np.count_nonzero(doubtful)) > self._length // 16:
             words = rows[WORD] = _taken(rows[WORD], self._positions, threads)
             doubtful &= np.concatenate(in_strips(lambda at: words[1:][at] | 1 < words[:-1][at], self._length, threads))
         mixed, cells = self._cells_of(np.flatnonzero(doubtful))
@@ -175,12 +175,14 @@ class _Packed:
             column = np.right_shift(self._keys[at], shift, out=self._rows[name][at], casting="unsafe")
             column &= (1 << field.bits) - 1
             column += field.least
-        return np.less_equal(self._keys[1:][at] ^ self._keys[:-1][at], self._low)
+        differing: Array = self._keys[1:][at] ^ self._keys[:-1][at]
+        return differing <= self._low
 
     def _positions(self, at: slice | Array) -> Array:
         """Where these rows were before the sort."""
-        low = self._keys[at] & self._low
-        return np.right_shift(low, 1, out=low)
+        positions: Array = self._keys[at] & self._low
+        positions >>= 1
+        return positions
 
     def _cells_of(self, rows: Array) -> tuple[Array, Array]:
         """All the rows in the cells of these rising ones, and a number for each one's cell."""

@@ -22,7 +22,7 @@ def bind(lists: Mapping[str, pl.Expr], formula: Callable[[Bound], pl.Expr]) -> p
 def of_fields(structs: pl.Expr, names: Iterable[str], formula: Callable[[Bound], pl.Expr]) -> pl.Expr:
     """An elementwise formula of the structs' fields of these names. It binds them row by row, so it streams."""
     bound = {name: pl.element().struct.field(name) for name in names}
-    return pl.list(structs).list.eval(formula(bound)).explode(empty_as_null=False, keep_nulls=False)
+    return pl.list(structs).list.eval(formula(bound)).list.first()
 
 
 def sums_by(key: pl.Expr, terms: Mapping[str, pl.Expr]) -> pl.Expr:

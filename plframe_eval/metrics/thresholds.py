@@ -71,7 +71,7 @@ def _counted(bound: Bound, *, sentinel: bool) -> pl.Expr:
 
 
 def _weighed(bound: Bound) -> pl.Expr:
-    keys, cells = bound["keys"], {}
+    keys, cells = bound["keys"], dict[str, pl.Expr]()
     for name, called, missed in [("positives", "tp", "fn"), ("negatives", "fp", "tn")]:
         ordered = SortedClass(bound[name], weighted=True)
         # Searching for rising values is much the quicker.

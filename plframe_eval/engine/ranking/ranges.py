@@ -103,8 +103,10 @@ def _locate(keys: Run, threads: int, run: Run) -> tuple[Array, Array]:
         slice_starts = starts if name == SLICE else slice_starts
     starts, stops = _spans(run[WORD], starts, stops, keys[WORD] & ~1, keys[WORD] | 1)
     bounds = np.maximum.accumulate([0, *np.stack([slice_starts, starts, stops], axis=1).ravel(), size, size, size])
-    nothing = np.zeros((len(bounds) - 1, 2), run[WEIGHT].dtype if WEIGHT in run else np.int64)
-    counts = sum(in_strips(partial(_counts, run, bounds), size, threads), start=nothing)
+    counts = np.zeros((len(bounds) - 1, 2), run[WEIGHT].dtype if WEIGHT in run else np.int64)
+    filled = np.flatnonzero(np.diff(bounds))
+    for first, found in in_strips(partial(_counts, run, bounds[filled]), size, threads):
+        counts[filled[first : first + len(found)]] += found
     return np.concatenate([[0, 0], np.stack([starts, stops], axis=1).ravel(), [size]]), counts.reshape(-1, 3, 2)
 
 
@@ -119,16 +121,14 @@ def _spans(column: Array, starts: Array, stops: Array, least: Array, most: Array
     return lower, upper
 
 
-def _counts(run: Run, bounds: Array, strip: slice) -> Array:
-    """Of a strip's rows, the positives and negatives between each two bounds."""
-    positive, weights = is_positive(run[WORD][strip]), run[WEIGHT][strip] if WEIGHT in run else None
-    counts = np.zeros((len(bounds) - 1, 2), np.int64 if weights is None else weights.dtype)
-    for number in range(bounds.searchsorted(strip.start, "right") - 1, bounds.searchsorted(strip.stop)):
-        at = slice(max(bounds[number] - strip.start, 0), bounds[number + 1] - strip.start)
-        if weights is None:
-            counts[number] = (found := np.count_nonzero(positive[at])), len(positive[at]) - found
-        else:
-            places, others = np.flatnonzero(positive[at]), weights[at].copy()
-            others[places] = 0
-            counts[number] = weights[at].take(places).sum(), others.sum()
-    return counts
+def _counts(run: Run, starts: Array, strip: slice) -> tuple[int, Array]:
+    """The first of the stretches with these `starts` that a strip meets, and its positives and negatives in each."""
+    first = int(starts.searchsorted(strip.start, "right")) - 1
+    edges = np.maximum(starts[first : starts.searchsorted(strip.stop)] - strip.start, 0)
+    positive = is_positive(run[WORD][strip])
+    if WEIGHT in run:
+        of_positives = run[WEIGHT][strip] * positive
+        classes = of_positives, run[WEIGHT][strip] - of_positives
+        return first, np.array([np.add.reduceat(weights, edges) for weights in classes]).T
+    parts = [positive[start:stop] for start, stop in pairwise([*edges.tolist(), len(positive)])]
+    return first, np.array([(found := np.count_nonzero(part), len(part) - found) for part in parts])
