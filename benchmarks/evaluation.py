@@ -44,11 +44,11 @@ def eight_metrics(rows):
     compare("eight metrics", lambda: ours(rows, EIGHT, threshold=0.5), [("scikit-learn", scikit_learn, 25)])
 
 
-def auc(work, rows, *, beside_sort=False):
+def auc(work, rows, *, beside_sort=False, target=None):
     def one_sort():
         np.sort(rows["score"].to_numpy())
 
-    peers = [("rapidstats", lambda: rapidstats.metrics.roc_auc(rows["y"], rows["score"]), None)]
+    peers = [("rapidstats", lambda: rapidstats.metrics.roc_auc(rows["y"], rows["score"]), target)]
     compare(work, lambda: ours(rows), peers + [("one `numpy.sort`", one_sort, None)] * beside_sort)
 
 
@@ -63,14 +63,14 @@ def main():
     heading("evaluate, 10 million rows", "scikit-learn", "polars-ds", "rapidstats")
     rows = scored_rows(ROWS)
     eight_metrics(rows)
-    auc("ROC AUC", rows, beside_sort=True)
+    auc("ROC AUC", rows, beside_sort=True, target=5)
     rounded = scored_rows(ROWS, decimals=3)
     compare("ROC AUC, three decimals", lambda: ours(rounded), [("polars-ds", lambda: polars_ds_auc(rounded), 1)])
     auc("ROC AUC, balanced classes", scored_rows(ROWS, positive=0.5))
     auc("ROC AUC, Float32", scored_rows(ROWS, dtype=pl.Float32))
     auc("ROC AUC, scores of both signs", rows.with_columns(pl.col("score") - pl.col("score").median()))
     auc("ROC AUC, 1 million rows", scored_rows(ROWS // 10))
-    weighted = [("rapidstats", lambda: rapidstats.metrics.roc_auc(rows["y"], rows["score"], rows["weight"]), None)]
+    weighted = [("rapidstats", lambda: rapidstats.metrics.roc_auc(rows["y"], rows["score"], rows["weight"]), 2.5)]
     compare("ROC AUC, weights", lambda: ours(rows, sample_weight="weight"), weighted)
 
     grouped = scored_rows(ROWS, groups=1000)

@@ -109,9 +109,10 @@ def delong():
     seconds, result = best_time(partial(auc, ci=0.95))
     assert abs(result["value"][0] - value) < 1e-12
     report(f"DeLong interval, {LARGE:,} rows", seconds, "the AUC alone", alone, at_most=3)
-    seconds, result = best_time(partial(pe.compare, frame, "y", ["score", "other"]), repeats=2)
+    seconds, result = best_time(partial(pe.compare, frame, "y", ["score", "other"]), repeats=3)
     assert abs(result["baseline_value"][0] - value) < 1e-12
-    report(f"Paired DeLong test, {LARGE:,} rows", seconds, "one AUC alone", alone)
+    both, _ = best_time(partial(pe.evaluate, frame, "y", ["score", "other"], metrics="roc_auc"))
+    report(f"Paired DeLong test, {LARGE:,} rows", seconds, "the two AUCs alone", both, at_least=0.4)
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def duckdb_auc(paths):
 def auc(folder):
     ours, theirs = (in_fresh_process(prepare, files(folder, 20)) for prepare in (our_auc, duckdb_auc))
     np.testing.assert_allclose(ours["result"], theirs["result"], rtol=1e-14)
-    report("ROC AUC, 200 million rows", ours["seconds"], "DuckDB", theirs["seconds"], at_least=6)
+    report("ROC AUC, 200 million rows", ours["seconds"], "DuckDB", theirs["seconds"], at_least=15)
     report_memory("its peak RSS", ours["peak"], f"DuckDB, {theirs['peak'] >> 20:,} MiB", LIMIT)
 
 
@@ -58,7 +58,7 @@ def billion(folder):
     ours = in_fresh_process(our_auc, files(folder, 100, ("y", "score")))
     # No peer finishes this, so the check is the AUC of the distribution, within five standard errors.
     np.testing.assert_allclose(ours["result"], 0.76024994, atol=1.3e-4)
-    report("ROC AUC, 1 billion rows", ours["seconds"], "five times 200 million", 5 * fifth["seconds"], at_most=1.5)
+    report("ROC AUC, 1 billion rows", ours["seconds"], "five times 200 million", 5 * fifth["seconds"], at_most=1.25)
     report_memory("its peak RSS", ours["peak"], f"200 million rows, {fifth['peak'] >> 20:,} MiB", LIMIT)
 
 

@@ -75,7 +75,17 @@ def other_metrics(rows):
     ours, curve = best_time(lambda: select(rows, pe.roc_curve("y", "score")).unnest("roc_curve"), budget=4)
     theirs, (fpr, tpr, thresholds) = best_time(lambda: sk.roc_curve(y, score, drop_intermediate=False), budget=2)
     assert_frame_equal(curve, pl.DataFrame({"threshold": thresholds, "fpr": fpr, "tpr": tpr}), rel_tol=1e-9)
-    report("`roc_curve`, 10 million rows", ours, "scikit-learn", theirs)
+    report("`roc_curve`, 10 million rows", ours, "scikit-learn", theirs, at_least=4)
+    del curve, fpr, tpr, thresholds
+
+    def best_f1():
+        precision, recall, _ = sk.precision_recall_curve(y, score)
+        with np.errstate(invalid="ignore"):
+            return np.nanmax(2 * precision * recall / (precision + recall))
+
+    ours, best = best_time(lambda: select(rows, pe.best_threshold("y", "score")).item(), budget=4)
+    theirs = time_peer("scikit-learn", best_f1, best["value"])
+    report("`best_threshold` for F1, 10 million rows", ours, "scikit-learn's curve", theirs, at_least=4)
 
 
 def time_peer(name, work, value):

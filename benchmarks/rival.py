@@ -10,12 +10,13 @@ from benchmarks.data import scored_rows
 from benchmarks.harness import best_time, heading, report
 
 ROWS = 10_000_000
+TOP_K = ["ndcg@10", "precision_at_k@10", "recall_at_k@10", "hit_rate_at_k@10", "map@10", "mrr@10"]
 
 
-def beside(work, ours, theirs, peer="polarbearings"):
-    (seconds, values), (their_seconds, expected) = best_time(ours, budget=3), best_time(theirs, budget=3)
+def beside(work, ours, theirs, target, peer="polarbearings", repeats=5):
+    (seconds, values), (their_seconds, expected) = (best_time(one, repeats=repeats, budget=4) for one in (ours, theirs))
     np.testing.assert_allclose(values, expected, rtol=1e-9)
-    report(work, seconds, peer, their_seconds)
+    report(work, seconds, peer, their_seconds, at_least=target)
 
 
 def values(rows, **options):
@@ -32,19 +33,23 @@ def main():
         rows = scored_rows(ROWS, groups=groups)
         theirs = rows.lazy().group_by("group").agg(value=pb.roc_auc("y", "score")).sort("group")
         work = f"`evaluate`, ROC AUC by {groups:,} slices"
-        beside(
-            work, values(rows, metrics="roc_auc", by="group"), lambda query=theirs: query.collect()["value"].to_numpy()
-        )
-    lists = rows.lazy().group_by("group").agg(value=pb.ndcg_score("y", "score", k=10), relevant=pl.col("y").max())
-    mean = selected(lists.filter(pl.col("relevant") > 0), pl.col("value").mean())
-    beside("`evaluate`, NDCG at 10 over 200,000 lists", values(rows, metrics="ndcg@10", query="group"), mean)
+        ours = values(rows, metrics="roc_auc", by="group")
+        beside(work, ours, lambda query=theirs: query.collect()["value"].to_numpy(), 3)
+    for name, metric, peer in [("NDCG", "ndcg@10", pb.ndcg_score), ("DCG", "dcg@10", pb.dcg_score)]:
+        lists = rows.lazy().group_by("group").agg(value=peer("y", "score", k=10), relevant=pl.col("y").max())
+        mean = selected(lists.filter(pl.col("relevant") > 0), pl.col("value").mean())
+        beside(f"`evaluate`, {name} at 10 over 200,000 lists", values(rows, metrics=metric, query="group"), mean, 3)
+    one, six = (best_time(values(rows, metrics=some, query="group"))[0] for some in (TOP_K[0], TOP_K))
+    report("`evaluate`, six top-k metrics at 10", six, "NDCG alone", one, at_most=2)
     ours, theirs = pe.f1("y", "score", threshold=0.2), pb.f1_score("y", "score", threshold=0.2)
-    beside("`f1` expression at a threshold", selected(rows, ours), selected(rows, theirs))
+    beside("`f1` expression at a threshold", selected(rows, ours), selected(rows, theirs), 1, repeats=20)
     ours, theirs = pe.rmse("weight", "score"), pb.rmse("weight", "score")
-    beside("`rmse` expression", selected(rows, ours), selected(rows, theirs))
+    beside("`rmse` expression", selected(rows, ours), selected(rows, theirs), 0.8, repeats=20)
     few = rows.head(1000)
-    work = "`evaluate`, ROC AUC of 1,000 rows"
-    beside(work, values(few, metrics="roc_auc"), lambda: roc_auc_score(few["y"], few["score"]), "scikit-learn")
+    eager = {"": lambda: pe.evaluate(few, "y", "score", metrics="roc_auc")["value"].item()}
+    for kind, ours in (eager | {", lazy": values(few, metrics="roc_auc")}).items():
+        work = f"`evaluate`, ROC AUC of 1,000 rows{kind}"
+        beside(work, ours, lambda: roc_auc_score(few["y"], few["score"]), 1, "scikit-learn", repeats=200)
 
 
 if __name__ == "__main__":

@@ -27,10 +27,10 @@ LOGISTIC = pe.Tuned(pe.Logistic(), {"alpha": np.logspace(-4, 4, 10)}, metric="lo
 QUICK_LOGISTIC = LogisticRegression(solver="newton-cholesky")
 
 
-def make_rows(rows, seed=0):
+def make_rows(rows, seed=0, correlation=0.2):
     """Correlated features, a number and a label that depend on them, and a fold."""
     truth, rng = np.random.default_rng(0), np.random.default_rng(seed + 1)
-    mixing, slopes = np.eye(20) + 0.2 * truth.normal(size=(20, 20)), truth.normal(size=20) / 4
+    mixing, slopes = np.eye(20) + correlation * truth.normal(size=(20, 20)), truth.normal(size=20) / 4
     x = rng.normal(size=(rows, 20)) @ mixing
     outcomes = {
         "number": x @ slopes + 10 * rng.normal(size=rows),
@@ -82,10 +82,14 @@ def logistic(frame, x, folds):
     theirs, search = best_time(lambda: search.fit(x, frame["label"].to_numpy()), repeats=1)
     np.testing.assert_allclose(mean_scores(fitted), -search.scores_.mean(axis=0).ravel(), rtol=1e-7)
     report("Tuned(Logistic), 10 alphas", ours, "LogisticRegressionCV, converged", theirs, at_least=1.5)
-    # Its own solver, tolerance and ten penalties, which stop short of the optimum.
-    usual = LogisticRegressionCV(cv=folds, scoring="neg_log_loss", l1_ratios=(0,), use_legacy_attributes=False)
+    # Its own solver, tolerance, scoring and ten penalties. It stops short of the optimum, soonest without correlation.
+    usual = LogisticRegressionCV(cv=folds, scoring="accuracy", l1_ratios=(0,), use_legacy_attributes=False)
     theirs, _ = best_time(lambda: usual.fit(x, frame["label"].to_numpy()), repeats=1)
-    report("The same", ours, "LogisticRegressionCV at its defaults", theirs)
+    report("The same", ours, "LogisticRegressionCV at its defaults", theirs, at_least=3)
+    frame, x = make_rows(ROWS, correlation=0)
+    ours, _ = best_time(lambda: LOGISTIC.fit(frame, features=FEATURES, target="label", folds="fold"))
+    theirs, _ = best_time(lambda: usual.fit(x, frame["label"].to_numpy()), repeats=1)
+    report("The same with independent features", ours, "LogisticRegressionCV at its defaults", theirs, at_least=3)
 
 
 def estimators(frame, x, folds):

@@ -13,7 +13,7 @@ from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import Labels, Prediction, Reader, Refusal, Scores
 from plframe_eval.inputs.values import require_number
-from plframe_eval.metrics.binding import of_fields, struct_of, sums_by
+from plframe_eval.metrics.binding import struct_of, sums_by
 from plframe_eval.metrics.label_sets import label_cells, label_counts, mean_of_rows, pooled, whole_set_accuracy
 from plframe_eval.metrics.order.positives import Positives
 from plframe_eval.metrics.parameters import Average, ClassOptions
@@ -101,9 +101,8 @@ def of_counts(labels: Labels, top: float | None, formula: OfCounts) -> Recipe:
         fp, tn = (
             (rows - positives).clip(0, at.negatives) for rows, positives in [(top * total, tp), ((1 - top) * total, fn)]
         )
-        # Each cell is a long expression, and a formula may mention it a dozen times.
-        cells = {"tp": tp, "fp": fp, "fn": fn, "tn": tn}
-        return of_fields(struct_of(cells), cells, lambda bound: formula(Counts(**bound)))
+        # Each cell is a long expression, and a formula may mention it a dozen times. A list of one binds them.
+        return pl.list(pl.struct(tp=tp, fp=fp, fn=fn, tn=tn)).list.eval(formula(_COUNTS)).list.first()
 
     return FromOrder(labels.as_scores(), of_order)
 

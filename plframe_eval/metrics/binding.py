@@ -1,6 +1,6 @@
 """Computing a costly column once, however often a formula mentions it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 import polars as pl
@@ -17,12 +17,6 @@ def bind(lists: Mapping[str, pl.Expr], formula: Callable[[Bound], pl.Expr]) -> p
     """
     bound = {name: pl.element().struct.field(name).explode(empty_as_null=False) for name in lists}
     return struct_of(lists).implode().list.agg(formula(bound))
-
-
-def of_fields(structs: pl.Expr, names: Iterable[str], formula: Callable[[Bound], pl.Expr]) -> pl.Expr:
-    """An elementwise formula of the structs' fields of these names. It binds them row by row, so it streams."""
-    bound = {name: pl.element().struct.field(name) for name in names}
-    return pl.list(structs).list.eval(formula(bound)).list.first()
 
 
 def sums_by(key: pl.Expr, terms: Mapping[str, pl.Expr]) -> pl.Expr:

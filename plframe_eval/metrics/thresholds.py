@@ -8,10 +8,11 @@ import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.guard import with_dtypes
-from plframe_eval.metrics.binding import Bound, bind, of_fields, struct_of
+from plframe_eval.metrics.binding import Bound, bind, struct_of
 from plframe_eval.metrics.order.sorted_classes import SortedClass, order_key, score_of_key, sort_classes
 from plframe_eval.metrics.recipes import Counts
 
+_field = pl.element().struct.field
 # More rows than any list can hold.
 _ALL = 2**32 - 1
 
@@ -43,20 +44,16 @@ def at_thresholds(
     """
 
     def build(dtype: pl.DataType) -> pl.Expr:
-        def point(at: Bound) -> pl.Expr:
-            threshold = score_of_key(~at["key"], dtype).fill_null(math.inf)
-            return struct_of({"threshold": threshold, **fields(Counts(at["tp"], at["fp"], at["fn"], at["tn"]))})
-
-        # The streaming engine cuts a tail into morsels, which stay in the cache and share the threads.
-        table = entries.tail(_ALL)
+        # The streaming engine cuts a tail into morsels, which stay in the cache and share the threads. A list of one
+        # entry binds it, however often the formulas mention it.
+        table = pl.list(entries.tail(_ALL))
         if rows.weight is None:
-            table = of_fields(table, ["key", "tp", "called", "positives", "size"], cells)
-        return of_fields(table, ["key", "tp", "fp", "fn", "tn"], point)
-
-    def cells(at: Bound) -> pl.Expr:
-        fn = at["positives"] - at["tp"]
-        whole = {"tp": at["tp"], "fp": at["called"] - at["tp"], "fn": fn, "tn": at["size"] - at["called"] - fn}
-        return struct_of({"key": at["key"]} | {name: cell.cast(count) for name, cell in whole.items()})
+            tp, called, positives, size = map(_field, ("tp", "called", "positives", "size"))
+            whole = {"tp": tp, "fp": called - tp, "fn": positives - tp, "tn": (size - called) - (positives - tp)}
+            table = table.list.eval(pl.struct(_field("key"), **{name: whole[name].cast(count) for name in whole}))
+        threshold = score_of_key(~_field("key"), dtype).fill_null(math.inf)
+        point = struct_of({"threshold": threshold, **fields(Counts(*map(_field, ("tp", "fp", "fn", "tn"))))})
+        return table.list.eval(point).explode(empty_as_null=False, keep_nulls=False)
 
     return with_dtypes(build, rows.prediction)
 
