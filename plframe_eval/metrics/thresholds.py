@@ -50,7 +50,9 @@ def at_thresholds(
         if rows.weight is None:
             tp, called, positives, size = map(_field, ("tp", "called", "positives", "size"))
             whole = {"tp": tp, "fp": called - tp, "fn": positives - tp, "tn": (size - called) - (positives - tp)}
-            table = table.list.eval(pl.struct(_field("key"), **{name: whole[name].cast(count) for name in whole}))
+            table = table.list.eval(
+                struct_of({"key": _field("key")} | {name: whole[name].cast(count) for name in whole})
+            )
         threshold = score_of_key(~_field("key"), dtype).fill_null(math.inf)
         point = struct_of({"threshold": threshold, **fields(Counts(*map(_field, ("tp", "fp", "fn", "tn"))))})
         return table.list.eval(point).explode(empty_as_null=False, keep_nulls=False)

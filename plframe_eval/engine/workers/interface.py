@@ -15,7 +15,7 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 Chunk = TypeVar("Chunk", Run, pl.DataFrame)
 Finish = Callable[[Sequence[Chunk], int], Run]
-"""Makes one run of some chunks, with that many threads. One passed as `alone` may make a run that is the only one."""
+"""Makes one run of some chunks, with that many threads. Where all the rows make one run, `alone` may stand in."""
 Held = AbstractContextManager["Runs"]
 """Runs that exist until the `with` block ends."""
 
