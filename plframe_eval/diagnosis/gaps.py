@@ -7,7 +7,7 @@ import polars as pl
 
 from plframe_eval.engine.measures import Measures
 from plframe_eval.engine.request import Folder, Models, Request, Resources
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import InputError, listing, show
 from plframe_eval.evaluation.options import review_options, shared_by_metrics

@@ -9,10 +9,10 @@ import polars as pl
 
 from plframe_eval.diagnosis.naming import natural_order, slice_names
 from plframe_eval.engine.request import Folder, Models, Request, Resources
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import size_of
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.workers.budget import Budget, row_bytes
-from plframe_eval.engine.workers.interface import size_of
 from plframe_eval.errors import InputError, keyword, require_count, show, warn_unused
 from plframe_eval.evaluation import curves, evaluate
 from plframe_eval.inputs.checked_rows import Rows

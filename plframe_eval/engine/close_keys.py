@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.runs import Array, as_frame
-from plframe_eval.engine.strips import on_threads
+from plframe_eval.engine.sorting.runs import Array, as_frame
+from plframe_eval.engine.sorting.strips import on_threads
 
 
 def span_of(key: pl.Series, longest: int) -> range | None:

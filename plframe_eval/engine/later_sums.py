@@ -1,12 +1,13 @@
 """A further pass for sums whose terms need what earlier passes found."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial, reduce
 
 import polars as pl
 
-from plframe_eval.engine.runs import Run
 from plframe_eval.engine.slices import Slices
+from plframe_eval.engine.sorting.portions import Portions
+from plframe_eval.engine.sorting.runs import Run
 from plframe_eval.engine.survey import Findings
 
 
@@ -28,8 +29,8 @@ def _of_batch(
     return terms(slices.numbered(batch)).group_by(key).sum()
 
 
-def _as_run(key: str, parts: Sequence[pl.DataFrame], threads: int) -> Run:
-    return {column.name: column.to_numpy() for column in pl.concat(parts).group_by(key).sum()}
+def _as_run(key: str, portions: Portions[pl.DataFrame]) -> Run:
+    return {column.name: column.to_numpy() for column in pl.concat(portions.take()).group_by(key).sum()}
 
 
 def _as_frame(run: Run) -> pl.DataFrame:

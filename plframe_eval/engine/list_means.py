@@ -8,7 +8,7 @@ import polars as pl
 from plframe_eval.engine.ranking.list_tops import ListTops
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.slices import Slices
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.totals import identity
 from plframe_eval.engine.whole_groups import whole_queries

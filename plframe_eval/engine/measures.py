@@ -13,7 +13,7 @@ from plframe_eval.engine.ranking.many_classes import ManyClasses, per_slice
 from plframe_eval.engine.ranking.ranked_means import RankedMeans
 from plframe_eval.engine.ranking.shared_sorts import Sorts
 from plframe_eval.engine.request import Request
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.whole_groups import whole_slices
 from plframe_eval.errors import listing

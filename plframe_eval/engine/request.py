@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias
 
 import polars as pl
 
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey, dtypes_of
 from plframe_eval.engine.workers.budget import Budget, row_bytes
 from plframe_eval.engine.workers.cluster import DaskWorkers

@@ -8,9 +8,9 @@ import polars as pl
 
 from plframe_eval.engine.checksums import unsteady
 from plframe_eval.engine.close_keys import span_of, whole_numbers
-from plframe_eval.engine.runs import Array
-from plframe_eval.engine.sort_keys import SLICE
-from plframe_eval.engine.strips import in_strips
+from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.sort_keys import SLICE
+from plframe_eval.engine.sorting.strips import in_strips
 
 
 @dataclass(frozen=True, eq=False)

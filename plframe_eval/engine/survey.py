@@ -7,9 +7,10 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.engine.slices import Slices
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import size_of
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.totals import Recorder, Totals, columns_read
-from plframe_eval.engine.workers.interface import Workers, size_of
+from plframe_eval.engine.workers.interface import Workers
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.guard import Check, raise_first

@@ -10,8 +10,9 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.checksums import row_hashes, unsteady
-from plframe_eval.engine.runs import Run
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.portions import Portions
+from plframe_eval.engine.sorting.runs import Run
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.workers.budget import row_bytes
 from plframe_eval.engine.workers.interface import MergeTask
@@ -74,9 +75,9 @@ def _in_parts(
         yield from runs.merge([task for task in tasks if (task.stops > task.starts).any()], at_once)
 
 
-def _pack(part: pl.Expr, n_parts: int, batches: Sequence[pl.DataFrame], threads: int) -> Run:
+def _pack(part: pl.Expr, n_parts: int, portions: Portions[pl.DataFrame]) -> Run:
     """One array of bytes: the number of rows, where each part starts and the last ends, then the parts as Arrow."""
-    rows = pl.concat(batches).with_columns(part.alias(_PART))
+    rows = pl.concat(portions.take()).with_columns(part.alias(_PART))
     parts = rows.partition_by(_PART, as_dict=True, include_key=False) or {(0,): rows.drop(_PART)}
     file = io.BytesIO()
     header = [rows.height, file.seek(8 * (n_parts + 2))]

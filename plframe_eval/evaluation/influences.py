@@ -7,7 +7,7 @@ import polars as pl
 
 from plframe_eval.engine.measures import Measures
 from plframe_eval.engine.request import Models, Request, Resources
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.values import Missing

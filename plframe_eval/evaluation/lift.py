@@ -8,7 +8,7 @@ import polars as pl
 
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.request import Folder, Models, Request, Resources
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.checked_rows import divided, ratio

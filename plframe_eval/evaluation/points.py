@@ -5,10 +5,10 @@ from functools import partial
 import polars as pl
 
 from plframe_eval.engine.ranking.ranked_rows import Ranking
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import size_of
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.whole_groups import whole_slices
-from plframe_eval.engine.workers.interface import size_of
 from plframe_eval.evaluation.thinning import thin, thin_part
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.bins import calibration_fields, calibration_points, uniform_bin

@@ -10,8 +10,8 @@ import polars as pl
 from plframe_eval.engine.ranking.placements import placed
 from plframe_eval.engine.ranking.ranges import is_positive
 from plframe_eval.engine.ranking.ranked_rows import Ranking
-from plframe_eval.engine.runs import Array, Run
-from plframe_eval.engine.sort_keys import SLICE, WORD
+from plframe_eval.engine.sorting.runs import Array, Run
+from plframe_eval.engine.sorting.sort_keys import SLICE, WORD
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.totals import Totals
 from plframe_eval.inputs.checked_rows import Rows, ratio

@@ -9,7 +9,7 @@ import polars as pl
 
 from plframe_eval.engine.measures import Measure, Measures, options_for
 from plframe_eval.engine.request import Request
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.class_scores import ClassArray, map_scores, score_columns
 from plframe_eval.inputs.columns import as_expr, name_of

@@ -12,7 +12,7 @@ import polars as pl
 
 from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.request import Request
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.within import POOL, StrataMean
 from plframe_eval.errors import InputError, keyword

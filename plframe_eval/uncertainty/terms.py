@@ -7,7 +7,7 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.totals import identity
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.reducer import Reducer

@@ -8,7 +8,7 @@ import polars as pl
 
 from plframe_eval.diagnosis.drifting.sides import Side, present
 from plframe_eval.engine.ranking.ranked_rows import Ranking
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.errors import InputError, parameter, show
 from plframe_eval.evaluation.evaluate import evaluate
 from plframe_eval.inputs.checked_rows import ratio

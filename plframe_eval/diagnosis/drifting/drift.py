@@ -11,7 +11,7 @@ from plframe_eval.diagnosis.drifting.sides import Side, comparable, present
 from plframe_eval.diagnosis.drifting.stability import bin_shares, stability, want_bins
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.request import Folder, Resources
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import InputError, parameter, require_count, warn_unused
 from plframe_eval.inputs.columns import Column, Columns, name_of, require_free_names

@@ -7,7 +7,7 @@ import polars as pl
 from plframe_eval.diagnosis.drifting.distributions import Profile
 from plframe_eval.diagnosis.drifting.sides import present
 from plframe_eval.engine.request import Request
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.inputs.checked_rows import Rows
 

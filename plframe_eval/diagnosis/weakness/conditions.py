@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.runs import Array
+from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.inputs.labels import is_text
 
 _FINE, _COARSE = 256, 16

@@ -11,7 +11,7 @@ from plframe_eval.diagnosis.scored import one_draw
 from plframe_eval.engine.checksums import row_hashes
 from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.request import Request, Resources, starter
-from plframe_eval.engine.runs import Array
+from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.totals import Totals
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import Columns

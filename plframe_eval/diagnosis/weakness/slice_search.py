@@ -16,7 +16,7 @@ from typing import TypeAlias
 import numpy as np
 
 from plframe_eval.diagnosis.weakness.conditions import Axis, Binned
-from plframe_eval.engine.runs import Array
+from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.runtime.interruption import stop_if_abandoned
 
 Conjunction: TypeAlias = dict[int, tuple[int, int, float]]

@@ -9,8 +9,8 @@ import polars as pl
 from plframe_eval.engine.later_sums import later_sums
 from plframe_eval.engine.ranking.many_classes import per_slice
 from plframe_eval.engine.ranking.ranked_rows import Ranking, as_score
-from plframe_eval.engine.runs import Array
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.whole_groups import whole_slices
 from plframe_eval.inputs.checked_rows import Rows

@@ -11,10 +11,10 @@ import polars as pl
 
 from plframe_eval.engine.ranking.ranges import Opening
 from plframe_eval.engine.ranking.steps import steps_of
-from plframe_eval.engine.runs import Array, Run, as_frame, sort_frames
-from plframe_eval.engine.sort_keys import SLICE, Encoding
-from plframe_eval.engine.strips import on_threads
-from plframe_eval.engine.workers.interface import piece
+from plframe_eval.engine.sorting.integer_sorts import sort_rows
+from plframe_eval.engine.sorting.runs import Array, Run, as_frame, as_runs, piece
+from plframe_eval.engine.sorting.sort_keys import SLICE, Encoding
+from plframe_eval.engine.sorting.strips import on_threads
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.frames import collected
 from plframe_eval.metrics.order.top_ranks import FromTop, OfRanks, RankedList, TopRanks
@@ -82,7 +82,7 @@ def _sorted(items: pl.DataFrame, by: str, *carried: str) -> Run:
     )
     key = Encoding.of(items.schema[by], *ends).encode(pl.col(by), pl.col("gain") > 0)
     keyed = items.lazy().select(SLICE, **key, **{name: name for name in carried})
-    return sort_frames([collected(keyed, items.height)], pl.thread_pool_size(), exact=False)
+    return sort_rows(as_runs(collected(keyed, items.height)), pl.thread_pool_size(), exact=False)
 
 
 def _ranks(items: pl.DataFrame, hits: pl.DataFrame, greatest: Array, k: int) -> pl.DataFrame:

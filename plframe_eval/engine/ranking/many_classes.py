@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 
 from plframe_eval.engine.ranking.shared_sorts import Sorts
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.whole_groups import whole_slices
 from plframe_eval.engine.workers.budget import row_bytes

@@ -14,8 +14,9 @@ import polars as pl
 from plframe_eval.engine.ranking.ranges import Opening
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.ranking.steps import merged, placements_of
-from plframe_eval.engine.runs import Array, Run, as_frame, concatenate, sort_rows
-from plframe_eval.engine.sort_keys import SLICE, WORD
+from plframe_eval.engine.sorting.integer_sorts import sort_portion
+from plframe_eval.engine.sorting.runs import Array, Run, as_frame, concatenate
+from plframe_eval.engine.sorting.sort_keys import SLICE, WORD
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.workers.interface import MergeTask, Runs
 
@@ -47,7 +48,7 @@ def placed(
             yield from runs.merge(list(_tasks(found, rankings[name], runs, partial(_last, name, placement, step))))
             return
         tasks = _tasks(found, rankings[name], runs, partial(_rekeyed, name, placement))
-        with runs.remake(list(tasks), sort_rows, partial(sort_rows, exact=False)) as resorted:
+        with runs.remake(list(tasks), partial(sort_portion, found.overall(found.size), exact=False)) as resorted:
             yield from from_sorted(resorted, *rest)
 
     with next(iter(rankings.values())).sort(found, columns, exact=False) as runs:

@@ -8,11 +8,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from plframe_eval.engine.runs import Array, Run, key_changes, sort_rows, upper_keys
-from plframe_eval.engine.sort_keys import SLICE, WORD
-from plframe_eval.engine.strips import in_strips
+from plframe_eval.engine.sorting.integer_sorts import sort_rows
+from plframe_eval.engine.sorting.runs import Array, Run, key_changes, piece, upper_keys
+from plframe_eval.engine.sorting.sort_keys import SLICE, WORD
+from plframe_eval.engine.sorting.strips import in_strips
 from plframe_eval.engine.workers.budget import Budget
-from plframe_eval.engine.workers.interface import Runs, piece
+from plframe_eval.engine.workers.interface import Runs
 
 WEIGHT = "weight"
 """A column of sample weights, or of how many rows each one stands for."""

@@ -10,8 +10,8 @@ from plframe_eval.engine.ranking.placements import placed
 from plframe_eval.engine.ranking.ranges import WEIGHT
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.ranking.shared_sorts import Sorts
-from plframe_eval.engine.runs import Array, Run
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import Array, Run
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.order.ranks import FromRanks, quantile_score, ranked_by

@@ -12,9 +12,10 @@ from plframe_eval.engine.checksums import unsteady
 from plframe_eval.engine.ranking.pooled_scores import PooledScores, entry_totals
 from plframe_eval.engine.ranking.ranges import WEIGHT, Opening, Range, cut_into_ranges
 from plframe_eval.engine.ranking.steps import merged, opening_step, steps_of
-from plframe_eval.engine.runs import Run, sort_frames
 from plframe_eval.engine.slices import Slices
-from plframe_eval.engine.sort_keys import SLICE, Encoding
+from plframe_eval.engine.sorting.integer_sorts import sort_portion
+from plframe_eval.engine.sorting.runs import Run
+from plframe_eval.engine.sorting.sort_keys import SLICE, Encoding
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.totals import columns_read
 from plframe_eval.engine.workers.interface import MergeTask, Runs
@@ -106,9 +107,8 @@ class Ranking:
         step = partial(_encode, found.slices, rows.counted, columns, few and not carried)
         if self.pooled is not None:
             step = partial(_encode_entries, found.slices, self.pooled, columns, list(beside))
-        return found.workers.runs(
-            [name for name in names if name != SLICE], step, sort_frames, partial(sort_frames, exact=exact)
-        )
+        finish = partial(sort_portion, found.overall(self._size), exact=exact)
+        return found.workers.runs([name for name in names if name != SLICE], step, finish)
 
     def ranges(self, found: Findings, runs: Runs, totals: pl.DataFrame) -> list[tuple[Range, slice]]:
         """The runs' ranges, each with the numbers of the slices that it may hold. The runs must match the `totals`."""

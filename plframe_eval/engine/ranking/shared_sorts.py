@@ -7,10 +7,10 @@ from functools import partial
 import polars as pl
 
 from plframe_eval.engine.ranking.ranked_rows import Ranking
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import size_of
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.totals import Recorder, Totals, columns_read, identity
-from plframe_eval.engine.workers.interface import size_of
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.order.positives import Positives
 

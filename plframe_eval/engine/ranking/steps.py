@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.ranking.ranges import WEIGHT, Opening, is_positive
-from plframe_eval.engine.runs import Array, Run, as_frame, key_changes, sort_rows, upper_keys
-from plframe_eval.engine.sort_keys import SLICE, WORD
+from plframe_eval.engine.sorting.integer_sorts import sort_rows
+from plframe_eval.engine.sorting.runs import Array, Run, as_frame, key_changes, upper_keys
+from plframe_eval.engine.sorting.sort_keys import SLICE, WORD
 
 
 def merged(pieces: Sequence[Run]) -> Run:

@@ -15,10 +15,11 @@ from typing import Any, TypeVar
 import polars as pl
 
 from plframe_eval.engine.checksums import checksum, unsteady
-from plframe_eval.engine.runs import Run
+from plframe_eval.engine.sorting.portions import Chunk, Portions
+from plframe_eval.engine.sorting.runs import Run, piece
 from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import Budget, row_bytes
-from plframe_eval.engine.workers.interface import Chunk, Finish, Held, MergeTask, Runs, merge_totals, piece
+from plframe_eval.engine.workers.interface import Finish, Held, MergeTask, Runs, merge_totals
 from plframe_eval.engine.workers.query_parts import SplitQuery
 from plframe_eval.runtime.dask_messages import answer, pickled, release
 from plframe_eval.runtime.interruption import stop_if_abandoned
@@ -68,13 +69,7 @@ class DaskWorkers:
     def held_rows(self) -> None:
         return None
 
-    def runs(
-        self,
-        columns: Sequence[str],
-        step: Callable[[pl.DataFrame], Chunk],
-        finish: Finish[Chunk],
-        alone: Finish[Chunk] | None = None,
-    ) -> Held:
+    def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Chunk], finish: Finish[Chunk]) -> Held:
         read = partial(_read_again, self._query, self._checksums, columns)
         return self.holding(self.map("sort", self.shared(partial(_as_run, [read, step], finish)), self._parts))
 
@@ -124,7 +119,7 @@ class _DaskRuns:
         answering = [MergeTask(task.starts, task.stops, partial(answer, task.step)) for task in tasks]
         return self.workers.results(self._submit(answering), "merging")
 
-    def remake(self, tasks: Sequence[MergeTask[Run]], finish: Finish[Run], alone: Finish[Run] | None = None) -> Held:
+    def remake(self, tasks: Sequence[MergeTask[Run]], finish: Finish[Run]) -> Held:
         finished = [replace(task, step=partial(_as_run, [task.step], finish)) for task in tasks]
         return self.workers.holding(self._submit(finished))
 
@@ -185,7 +180,7 @@ def _read_again(query: SplitQuery, seen: dict[RowRange, int], columns: Sequence[
 def _as_run(steps: Sequence[Callable[[Any], Any]], finish: Finish[Chunk], value: Any) -> Run:
     for step in steps:
         value = step(value)
-    return finish([value], 1)
+    return finish(Portions([value], room=0, threads=1, is_whole=False))
 
 
 def _cut(run: Run, span: tuple[int, int]) -> Run:

@@ -7,15 +7,15 @@ from typing import Generic, Protocol, TypeVar
 
 import polars as pl
 
-from plframe_eval.engine.runs import Array, Run
+from plframe_eval.engine.sorting.portions import Chunk, Portions
+from plframe_eval.engine.sorting.runs import Array, Run
 from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import Budget
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
-Chunk = TypeVar("Chunk", Run, pl.DataFrame)
-Finish = Callable[[Sequence[Chunk], int], Run]
-"""Makes one run of some chunks, with that many threads. Where all the rows make one run, `alone` may stand in."""
+Finish = Callable[[Portions[Chunk]], Run]
+"""Takes one portion, and makes a run of it."""
 Held = AbstractContextManager["Runs"]
 """Runs that exist until the `with` block ends."""
 
@@ -45,7 +45,7 @@ class Runs(Protocol):
     def merge(self, tasks: Sequence[MergeTask[T]], at_once: int | None = None) -> Iterator[T]:
         """The tasks' results, in order. `at_once` limits how many tasks share one budget."""
 
-    def remake(self, tasks: Sequence[MergeTask[Run]], finish: Finish[Run], alone: Finish[Run] | None = None) -> Held:
+    def remake(self, tasks: Sequence[MergeTask[Run]], finish: Finish[Run]) -> Held:
         """New runs from the rows that the tasks give."""
 
 
@@ -58,28 +58,10 @@ class Workers(Protocol):
     def held_rows(self) -> pl.DataFrame | None:
         """All the rows, if `summarise` could keep them in this process."""
 
-    def runs(
-        self,
-        columns: Sequence[str],
-        step: Callable[[pl.DataFrame], Chunk],
-        finish: Finish[Chunk],
-        alone: Finish[Chunk] | None = None,
-    ) -> Held:
+    def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Chunk], finish: Finish[Chunk]) -> Held:
         """Runs made from what `step` gives for consecutive batches of these columns."""
 
 
 def merge_totals(totals: Sequence[Totals], parts: Sequence[Sequence[pl.DataFrame]]) -> list[pl.DataFrame]:
     """Each of the totals, from its results on several parts of the rows."""
     return [one.merge(results) for one, results in zip(totals, zip(*parts, strict=True), strict=True)]
-
-
-def piece(run: Run, start: int, stop: int) -> Run:
-    return {name: column[start:stop] for name, column in run.items()}
-
-
-def size_of(*chunks: Run | pl.DataFrame) -> int:
-    """The bytes that the chunks take in memory."""
-    frames = [chunk for chunk in chunks if isinstance(chunk, pl.DataFrame)]
-    # Polars counts the bytes of text, but not the 16 of each view of it.
-    in_frames = sum(int(one.estimated_size()) + 16 * len(one) * one.dtypes.count(pl.String()) for one in frames)
-    return in_frames + sum(column.nbytes for run in chunks if isinstance(run, dict) for column in run.values())

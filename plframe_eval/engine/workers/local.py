@@ -13,10 +13,11 @@ from typing import TypeVar
 import polars as pl
 
 from plframe_eval.engine.checksums import checksum, unsteady
-from plframe_eval.engine.runs import Run
+from plframe_eval.engine.sorting.portions import Chunk, Portions
+from plframe_eval.engine.sorting.runs import Run, size_of
 from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import MIB, Budget, row_bytes
-from plframe_eval.engine.workers.interface import Chunk, Finish, Held, MergeTask, Runs, merge_totals, size_of
+from plframe_eval.engine.workers.interface import Finish, Held, MergeTask, Runs, merge_totals
 from plframe_eval.engine.workers.spill import SpilledRun, SpillFile, opened, read_piece
 from plframe_eval.errors import parameter, worded
 from plframe_eval.inputs.frames import FEW_ROWS, batches, collected
@@ -68,31 +69,19 @@ class LocalWorkers:
     def held_rows(self) -> pl.DataFrame | None:
         return None if self._held is None else pl.concat(self._held)
 
-    def runs(
-        self,
-        columns: Sequence[str],
-        step: Callable[[pl.DataFrame], Chunk],
-        finish: Finish[Chunk],
-        alone: Finish[Chunk] | None = None,
-    ) -> Held:
-        return self.store(map(step, self._held or self._read_again(columns)), finish, alone)
+    def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Chunk], finish: Finish[Chunk]) -> Held:
+        return self.store(map(step, self._held or self._read_again(columns)), finish)
 
     @contextmanager
-    def store(self, chunks: Iterable[Chunk], finish: Finish[Chunk], alone: Finish[Chunk] | None) -> Iterator[Runs]:
+    def store(self, chunks: Iterable[Chunk], finish: Finish[Chunk]) -> Iterator[Runs]:
         """One run in memory if the chunks are few enough; otherwise several on disk."""
         with closing(SpillFile(self.budget.caller, self._spill_dir)) as file:
+            portions = Portions(chunks, self.budget.run_bytes, self.budget.threads)
             runs: list[Run | SpilledRun] = []
-            waiting: list[Chunk] = []
-            waiting_bytes = 0
-            for chunk in chunks:
-                if waiting and waiting_bytes + size_of(chunk) > self.budget.run_bytes:
-                    runs.append(file.write(finish(waiting, self.budget.threads)))
-                    waiting, waiting_bytes = [], 0
-                waiting.append(chunk)
-                waiting_bytes += size_of(chunk)
-            last = (finish if runs else alone or finish)(waiting, self.budget.threads)
-            runs.append(file.write(last) if runs else last)
-            del waiting, last, chunk
+            while portions.remain:
+                run = finish(portions)
+                runs.append(run if portions.is_single else file.write(run))
+                del run
             yield _LocalRuns(self, runs)
 
     def in_order(self, step: Callable[[T], U], items: Sequence[T], description: str, threads: int) -> Iterator[U]:
@@ -182,5 +171,5 @@ class _LocalRuns:
         threads = self.workers.budget.threads
         return self.workers.in_order(perform, tasks, "merging", min(threads, at_once or threads))
 
-    def remake(self, tasks: Sequence[MergeTask[Run]], finish: Finish[Run], alone: Finish[Run] | None = None) -> Held:
-        return self.workers.store(self.merge(tasks), finish, alone)
+    def remake(self, tasks: Sequence[MergeTask[Run]], finish: Finish[Run]) -> Held:
+        return self.workers.store(self.merge(tasks), finish)

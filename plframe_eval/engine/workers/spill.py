@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plframe_eval.engine.runs import Run
-from plframe_eval.engine.workers.interface import piece
+from plframe_eval.engine.sorting.runs import Run, piece
 from plframe_eval.errors import keyword
 
 

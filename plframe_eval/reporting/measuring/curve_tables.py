@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.diagnosis.scored import PANEL, Scored
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.metrics import metric
 from plframe_eval.metrics.formulas.curve_expressions import CURVES
 from plframe_eval.plot.curve_charts.curve_panels import MOST_POINTS

@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 
 from plframe_eval.engine.request import Request
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.uncertainty.bands.design_effects import with_design_effects

@@ -10,7 +10,7 @@ import polars as pl
 
 from plframe_eval.engine.ranking.ranked_rows import as_score
 from plframe_eval.engine.request import Request
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.metrics.bins import as_edge

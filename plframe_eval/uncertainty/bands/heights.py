@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.runs import Array
+from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.metrics.formulas.curve_expressions import CURVES
 from plframe_eval.metrics.recipes import Counts
 from plframe_eval.uncertainty.bootstrap.resampled_order import elementwise

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.runs import Array
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.bins import as_edge
 from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key

@@ -9,8 +9,8 @@ and Donner's method of variance estimates recovery.
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.runs import Array
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import ratio
 from plframe_eval.uncertainty.bands.heights import Paths
 from plframe_eval.uncertainty.wilson import wilson

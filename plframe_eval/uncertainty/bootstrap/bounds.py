@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.runs import Array
+from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.uncertainty.bootstrap.replicates import Replicates
 from plframe_eval.uncertainty.confidence import LEAST_UNITS, NO_SPREAD, ROUNDING
 

@@ -8,8 +8,8 @@ bins' absolute noise, and the bootstrap estimates that sum well.
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.runs import Array
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.bins import Strategy, uniform_bin
 from plframe_eval.uncertainty.bootstrap.blocks import Block, Replicator

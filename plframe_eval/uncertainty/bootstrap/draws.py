@@ -6,7 +6,7 @@ never to change; its `Generator` methods make no such promise.
 
 import numpy as np
 
-from plframe_eval.engine.runs import Array
+from plframe_eval.engine.sorting.runs import Array
 
 MOST_GROUPS = 100
 _PICKS_IN_CACHE = 2**15

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from plframe_eval.engine.runs import Array
+from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.workers.budget import Budget
 from plframe_eval.runtime.interruption import stop_if_abandoned
 from plframe_eval.runtime.progress import progress_bar

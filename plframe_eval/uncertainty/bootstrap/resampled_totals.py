@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from plframe_eval.engine.runs import Array
+from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.uncertainty.bootstrap.blocks import Block
 from plframe_eval.uncertainty.terms import NEUTRAL, Aggregate, RowTotal
 

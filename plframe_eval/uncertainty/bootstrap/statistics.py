@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.runs import Array
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.reducer import Reducer

@@ -9,8 +9,8 @@ import polars as pl
 
 from plframe_eval.engine.measures import Measure, Measures, is_mergeable
 from plframe_eval.engine.request import Request
-from plframe_eval.engine.runs import Array
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.whole_groups import whole_queries
 from plframe_eval.metrics.declaration import Bounds

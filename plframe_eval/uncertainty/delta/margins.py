@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from plframe_eval.engine.runs import Array
+from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.uncertainty.delta.spread import Spread
 

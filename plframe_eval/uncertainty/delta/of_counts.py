@@ -14,8 +14,8 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.measures import Measure
-from plframe_eval.engine.runs import Array
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.metrics.recipes import Counts, FromCounts

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.ranking.key_tables import KeyTable
-from plframe_eval.engine.runs import Array
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.metrics.keyed_sums import KEY, SHARE, FromKeyedSums
 from plframe_eval.uncertainty.delta.influence import Influence, Linearise

@@ -15,8 +15,8 @@ from plframe_eval.engine.measures import Measure
 from plframe_eval.engine.ranking.pooled_scores import PooledScores
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.ranking.shared_sorts import Sorts
-from plframe_eval.engine.runs import Array
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.declaration import Bounds

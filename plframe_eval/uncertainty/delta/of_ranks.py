@@ -15,8 +15,8 @@ import polars as pl
 from plframe_eval.engine.later_sums import later_sums
 from plframe_eval.engine.ranking.ranked_means import TOTAL, RankedMeans
 from plframe_eval.engine.ranking.shared_sorts import Sorts
-from plframe_eval.engine.runs import Array
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.uncertainty.confidence import NO_SPREAD, ROUNDING

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.measures import Measure
-from plframe_eval.engine.runs import Array
+from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.reducer import Reducer

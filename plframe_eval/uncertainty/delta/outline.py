@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.ranking.ranked_rows import as_score
-from plframe_eval.engine.runs import Array
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.uncertainty.delta.influence import Locator
 

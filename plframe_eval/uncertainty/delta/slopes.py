@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.runs import Array
+from plframe_eval.engine.sorting.runs import Array
 
 STEP = 2.0**-12
 _FINER_STEPS = (2.0**-20, 2.0**-28)

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from plframe_eval.engine.runs import Array
+from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.uncertainty.confidence import LEAST_UNITS, ROUNDING
 
 POWERS = ("units", "first", "second", "third", "fourth")

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.request import Request
-from plframe_eval.engine.runs import Array
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.uncertainty.bootstrap.blocks import LABEL
 from plframe_eval.uncertainty.delta.influence import Influence, RowCells, of_slice

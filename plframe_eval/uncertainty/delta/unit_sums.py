@@ -12,11 +12,11 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.runs import Array, Run
 from plframe_eval.engine.slices import Slices
-from plframe_eval.engine.sort_keys import SLICE
+from plframe_eval.engine.sorting.portions import Portions
+from plframe_eval.engine.sorting.runs import Array, Run, size_of
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
-from plframe_eval.engine.workers.interface import size_of
 from plframe_eval.uncertainty.delta.influence import Locator
 from plframe_eval.uncertainty.delta.spread import OF_CLUSTERS, POWERS
 
@@ -164,8 +164,8 @@ def _of_batch(sums: UnitSums, slices: Slices, batch: pl.DataFrame) -> pl.DataFra
     return sums.merged([sums.of_part(slices.numbered(part)) for part in parts])
 
 
-def _as_run(sums: UnitSums, parts: Sequence[pl.DataFrame], threads: int) -> Run:
-    return {column.name: column.to_numpy() for column in sums.merged(parts)}
+def _as_run(sums: UnitSums, portions: Portions[pl.DataFrame]) -> Run:
+    return {column.name: column.to_numpy() for column in sums.merged(portions.take())}
 
 
 def _as_frame(run: Run) -> pl.DataFrame:

@@ -4,18 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from operator import sub
-from typing import Any, Self, TypeAlias
+from typing import Self
 
 import numpy as np
-import polars as pl
-from numpy.typing import NDArray
 
-from plframe_eval.engine.sort_keys import WORD
-from plframe_eval.engine.strips import WORTH_THREADS, in_strips, on_threads
-
-Array: TypeAlias = NDArray[Any]
-Run: TypeAlias = dict[str, Array]
-"""Columns of one length. Those up to `word` are the key; the rest travel with it."""
+from plframe_eval.engine.sorting.portions import Chunk, Portions
+from plframe_eval.engine.sorting.runs import Array, Run, concatenate, key_changes, upper_keys
+from plframe_eval.engine.sorting.sort_keys import WORD
+from plframe_eval.engine.sorting.strips import WORTH_THREADS, in_strips, on_threads
 
 
 def sort_rows(parts: Sequence[Run], threads: int = 1, *, exact: bool = True) -> Run:
@@ -24,7 +20,17 @@ def sort_rows(parts: Sequence[Run], threads: int = 1, *, exact: bool = True) -> 
     Unless `exact`, the words may be others, which saves fetching them. Those order, tie and label the rows in the
     same way, but no longer tell their scores and cannot be merged with another run's.
     """
-    rows = concatenate(parts, threads)
+    return _sorted(concatenate(parts, threads), threads, exact=exact)
+
+
+def sort_portion(n_rows: int, portions: Portions[Chunk], *, exact: bool) -> Run:
+    """As `sort_rows`, for the next portion of `n_rows` in all. It is `exact` anyway if there are other portions."""
+    rows = portions.as_run(n_rows)
+    return _sorted(rows, portions.threads, exact=exact or not portions.is_single)
+
+
+def _sorted(rows: Run, threads: int, *, exact: bool) -> Run:
+    """As `sort_rows`, but it uses up the rows."""
     if len(rows[WORD]) < 2:
         return rows
     upper = {name: _Field.of(rows[name], threads) for name in upper_keys(rows)}
@@ -35,53 +41,6 @@ def sort_rows(parts: Sequence[Run], threads: int = 1, *, exact: bool = True) -> 
         return _Packed(rows, upper, threads).sorted(exact=exact)
     order = np.lexsort([rows[name] for name in (WORD, *reversed(upper))])
     return {name: rows.pop(name).take(order) for name in list(rows)}
-
-
-def sort_frames(frames: Sequence[pl.DataFrame], threads: int = 1, *, exact: bool = True) -> Run:
-    """As `sort_rows`. The frames' chunks are copied once, straight into the run."""
-    parts = [chunk for frame in frames for chunk in _chunks(frame)]
-    return sort_rows([{column.name: column.to_numpy() for column in part} for part in parts], threads, exact=exact)
-
-
-def concatenate(parts: Sequence[Run], threads: int = 1) -> Run:
-    """A new run of the parts' rows."""
-    starts = list(accumulate((len(part[WORD]) for part in parts), initial=0))
-    rows = {name: np.empty(starts[-1], np.result_type(*{part[name].dtype for part in parts})) for name in parts[0]}
-
-    def copy(number: int) -> None:
-        for name, column in parts[number].items():
-            rows[name][starts[number] : starts[number + 1]] = column
-
-    on_threads(copy, range(len(parts)), threads if starts[-1] >= WORTH_THREADS else 1)
-    return rows
-
-
-def upper_keys(rows: Run) -> list[str]:
-    """The key columns before `word`."""
-    names = list(rows)
-    return names[: names.index(WORD)]
-
-
-def key_changes(rows: Run) -> Array:
-    """For sorted rows, whether a new score or slice starts at each row; then True for the end."""
-    earlier, later = rows[WORD][:-1].view(np.uint64), rows[WORD][1:].view(np.uint64)
-    changes = np.ones(len(rows[WORD]) + 1, bool)
-    in_strips(lambda at: np.greater(earlier[at] ^ later[at], 1, out=changes[1:-1][at]), len(later), 1)
-    for name in upper_keys(rows):
-        changes[1:-1] |= rows[name][1:] != rows[name][:-1]
-    return changes
-
-
-def as_frame(columns: Run) -> pl.DataFrame:
-    # Given a mapping of arrays, Polars would start a pool of threads.
-    return pl.DataFrame([pl.Series(name, column) for name, column in columns.items()])
-
-
-def _chunks(frame: pl.DataFrame) -> list[pl.DataFrame]:
-    if frame.height < WORTH_THREADS:
-        return [frame]
-    lengths = max((column.chunk_lengths() for column in frame), key=len)
-    return [frame.slice(start, length) for start, length in zip(accumulate(lengths, initial=0), lengths, strict=False)]
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plframe_eval.engine import strips
-from plframe_eval.engine.runs import key_changes, sort_rows
+from plframe_eval.engine.sorting import strips
+from plframe_eval.engine.sorting.integer_sorts import sort_rows
+from plframe_eval.engine.sorting.runs import key_changes
 
 # Clusters of near neighbours far apart, so that the leading bits cannot order them.
 WORDS = st.builds(

@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 U = TypeVar("U")
 
-STRIP = 2**15
+STRIP = 2**17
 WORTH_THREADS = 2**18
 """With fewer rows, starting a thread costs more than it saves."""
 

@@ -1,0 +1,1 @@
+"""Rows as integer keys in NumPy arrays, and their sort."""
