@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Self
 
 import polars as pl
 
@@ -104,4 +105,17 @@ def _checking(checks: Sequence[Check], result: pl.Expr | None) -> pl.Expr:
 
 def with_dtypes(build: Callable[..., pl.Expr], *columns: pl.Expr) -> pl.Expr:
     """The expression `build(*dtypes)`, built when the query is planned and the columns' types are known."""
-    return pl.pipe_with_dtype(list(columns), lambda typed: build(*(dtype for _, dtype in typed)))
+    return pl.pipe_with_dtype(list(columns), _BuiltOnce(build))
+
+
+class _BuiltOnce:
+    """Keeps the expression for the last types, since Polars asks for it each time that it plans."""
+
+    def __init__(self, build: Callable[..., pl.Expr]) -> None:
+        self._build = lru_cache(1)(build)
+
+    def __call__(self, typed: Sequence[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
+        return self._build(*(dtype for _, dtype in typed))
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Callable[..., pl.Expr]]]:
+        return type(self), (self._build.__wrapped__,)

@@ -35,8 +35,8 @@ class Reducer:
 
     def count(self, mask: pl.Expr) -> pl.Expr:
         """The number of true values."""
-        # Booleans sum to a UInt32, which wraps; UInt8 sums to an Int64.
-        return self.sum(mask.cast(pl.UInt8))
+        # Booleans sum to a UInt32, which wraps.
+        return self.sum(mask.cast(pl.Int64))
 
     def faults(self, mask: pl.Expr) -> pl.Expr:
         """The number of true values, for an error's message. Beyond four billion it need only be above 0."""
@@ -62,11 +62,15 @@ class NamedAggregates(Reducer):
 
     def __init__(self) -> None:
         self._noted: dict[Hashable, tuple[str, pl.Expr]] = {}
+        self._sizes: set[str] = set()
+        self._may_wrap: dict[str, pl.Expr] = {}
 
     def read_by(self, formulas: Iterable[pl.Expr]) -> list[pl.Expr]:
-        """The aggregates that the formulas read, under their names."""
-        read = {name for formula in formulas for name in formula.meta.root_names()}
-        return [aggregate.alias(name) for name, aggregate in self._noted.values() if name in read]
+        """The aggregates that the formulas read, under their names and in that order."""
+        read = dict.fromkeys(name for formula in formulas for name in formula.meta.root_names())
+        # Polars refuses a size beyond a UInt32, so beside a size no count can wrap unseen.
+        aggregates = dict(self._noted.values()) | (self._may_wrap if self._sizes & set(read) else {})
+        return [aggregates[name].alias(name) for name in read]
 
     def sum(self, term: pl.Expr) -> pl.Expr:
         return self._note(super().sum(term))
@@ -78,14 +82,18 @@ class NamedAggregates(Reducer):
         return self._note(super().max(term))
 
     def size(self, column: pl.Expr) -> pl.Expr:
-        return self._note(super().size(column))
+        size = self._note(super().size(column))
+        self._sizes.add(size.meta.output_name())
+        return size
 
     def spread(self, term: pl.Expr, weight: pl.Expr | None) -> pl.Expr:
         return self._note(super().spread(term, weight))
 
     def faults(self, mask: pl.Expr) -> pl.Expr:
         # Counting bits is several times as fast as `count`, but may wrap round to 0.
-        return pl.max_horizontal(self.sum(mask), self.max(mask))
+        count = self._note(pl.max_horizontal(mask.sum(), mask.max()))
+        self._may_wrap[count.meta.output_name()] = mask.sum()
+        return count
 
     def _note(self, aggregate: pl.Expr) -> pl.Expr:
         return pl.col(self._noted.setdefault(aggregate.meta, (f"total {len(self._noted)}", aggregate))[0])

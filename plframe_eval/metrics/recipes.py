@@ -48,6 +48,7 @@ class Recipe(ABC):
         checks = [*rows.checks, *self.reader.check_result(caller, rows, value)]
         if not isinstance(reduce, NamedAggregates):
             return self.checked(rows, value, checks)
+        # The value comes first: its arithmetic hides the wait for memory, and the checks find the rows in the cache.
         formulas = [value, *(one for check in checks for one in (check.flag, *check.evidence.values()))]
         return of_aggregates(reduce.read_by(formulas), checks, value)
 
