@@ -13,6 +13,7 @@ from plframe_eval.engine.totals import Recorder, Totals, columns_read
 from plframe_eval.engine.workers.interface import Workers
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import as_expr
+from plframe_eval.inputs.frames import selected
 from plframe_eval.inputs.guard import Check, raise_first
 from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.reducer import Reducer
@@ -44,6 +45,8 @@ class Findings:
 
     def overall(self, formula: pl.Expr) -> Any:
         """The formula's value for the whole frame."""
+        if formula.meta.is_column():
+            return self.whole.get_column(formula.meta.output_name()).item()
         return _evaluated(self.whole, {"value": formula}).item()
 
     def aligned(self, table: pl.DataFrame) -> pl.DataFrame:
@@ -127,4 +130,5 @@ def _evaluated(totals: pl.DataFrame, formulas: Mapping[str, pl.Expr]) -> pl.Data
     if all(formula.meta.is_column() for formula in formulas.values()):
         return pl.DataFrame([totals.get_column(one.meta.output_name()).alias(name) for name, one in formulas.items()])
     # Polars plans in time proportional to a frame's width, which would be quadratic in the number of models.
-    return pl.DataFrame([totals.get_column(name) for name in columns_read(formulas.values())]).select(**formulas)
+    read = pl.DataFrame([totals.get_column(name) for name in columns_read(formulas.values())])
+    return selected(read, [formula.alias(name) for name, formula in formulas.items()])

@@ -11,6 +11,8 @@ from plframe_eval.inputs.checked_rows import ratio
 from plframe_eval.inputs.frames import FEW_ROWS, collected
 from plframe_eval.inputs.reducer import Reducer
 
+_LENGTH, _EVERY_ROW = pl.len().cast(pl.Int64), pl.lit(True)
+
 
 @dataclass(frozen=True, eq=False)
 class Totals:
@@ -29,14 +31,13 @@ class Totals:
             key = rows.select(keys).to_series()
             if span := span_of(key, rows.height // 8):
                 return counts_by(key, span, rows.with_columns(**self.masks).select(list(self.masks)))
-        query = _aggregate(rows.lazy(), keys, self.partial)
-        return collected(query, rows.height if isinstance(rows, pl.DataFrame) else 0)
+        return _aggregated(rows.lazy(), rows.height if isinstance(rows, pl.DataFrame) else 0, keys, self.partial)
 
     def merge(self, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
         if len(parts) == 1:
             return parts[0]
         rows = pl.concat(parts)
-        return collected(_aggregate(rows.lazy(), [pl.col(name) for name in self.keys], self.merged), rows.height)
+        return _aggregated(rows.lazy(), rows.height, [pl.col(name) for name in self.keys], self.merged)
 
 
 class Recorder(Reducer):
@@ -68,7 +69,7 @@ class Recorder(Reducer):
 
     @cached_property
     def _size(self) -> pl.Expr:
-        return self._record(pl.len().cast(pl.Int64), pl.Expr.sum, pl.lit(True))
+        return self._record(_LENGTH, pl.Expr.sum, _EVERY_ROW)
 
     def count(self, mask: pl.Expr) -> pl.Expr:
         # A part is too short for its UInt32 count to wrap.
@@ -111,5 +112,6 @@ def columns_read(exprs: Iterable[pl.Expr]) -> list[str]:
     return list(dict.fromkeys(name for expr in exprs for name in expr.meta.root_names()))
 
 
-def _aggregate(rows: pl.LazyFrame, keys: Sequence[pl.Expr], aggregates: Sequence[pl.Expr]) -> pl.LazyFrame:
-    return rows.group_by(keys).agg(aggregates) if keys else rows.select(aggregates)
+def _aggregated(rows: pl.LazyFrame, height: int, keys: Sequence[pl.Expr], totals: Sequence[pl.Expr]) -> pl.DataFrame:
+    select = rows.select if height > FEW_ROWS else rows.select_seq
+    return collected(rows.group_by(keys).agg(totals) if keys else select(totals), height)

@@ -1,7 +1,7 @@
 """Metrics of whole frames."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import polars as pl
 
@@ -9,6 +9,7 @@ from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.within import StrataMean
+from plframe_eval.evaluation.kept_plans import kept_plan
 from plframe_eval.evaluation.options import count_fields, review_options, shared_by_metrics
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
@@ -18,6 +19,9 @@ from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.uncertainty.confidence import FIELDS, Confidence, Method
 from plframe_eval.uncertainty.intervals import Intervals
 from plframe_eval.uncertainty.strata import StrataIntervals
+
+_Tables: TypeAlias = Callable[[Findings], Iterator[pl.DataFrame]]
+"""Gives each measure's table."""
 
 
 @same_kind
@@ -119,23 +123,17 @@ def evaluate(
     units = {"within": within, "query": query, "cluster": cluster}
     request = Request.of("evaluate", frame, y_true, y_score, sample_weight, missing, resources, by, wanted, **units)
     options = shared_by_metrics(request, pos_label=pos_label, threshold=threshold, inclusive=inclusive, average=average)
-    plan = Measures(request, options)
-    measures = [plan.add(model, metric) for model in request.models for metric in request.metrics]
-    tables = _planned(request, plan, measures, confidence)
+    if confidence is None:
+        request, tables = kept_plan(_values, request, options)
+    else:
+        tables = _with_intervals(request, options, confidence)
     review_options(request, wanted, options)
     fields = {"model": pl.String(), "metric": pl.String(), "value": pl.Float64(), **count_fields(request)}
     return request.result(fields if confidence is None else fields | FIELDS, tables)
 
 
-def _planned(
-    request: Request, plan: Measures, measures: Sequence[Measure], confidence: Confidence | None
-) -> Callable[[Findings], Iterator[pl.DataFrame]]:
-    """Plan any means over strata and intervals, and return the function that gives each measure's table."""
-    if confidence is not None and request.units["within"]:
-        return StrataIntervals(request, plan, measures, confidence).tables
-    if confidence is not None:
-        intervals = Intervals(request, plan, measures, confidence)
-        return lambda found: intervals.tables(plan.complete(found))
+def _values(request: Request, options: Mapping[str, Any]) -> _Tables:
+    plan, measures = _measures(request, options)
     parts = [StrataMean(request, one) if request.units["within"] else one for one in measures]
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
@@ -143,3 +141,16 @@ def _planned(
         return (one.table(found) for one in parts)
 
     return tables
+
+
+def _with_intervals(request: Request, options: Mapping[str, Any], confidence: Confidence) -> _Tables:
+    plan, measures = _measures(request, options)
+    if request.units["within"]:
+        return StrataIntervals(request, plan, measures, confidence).tables
+    intervals = Intervals(request, plan, measures, confidence)
+    return lambda found: intervals.tables(plan.complete(found))
+
+
+def _measures(request: Request, options: Mapping[str, Any]) -> tuple[Measures, list[Measure]]:
+    plan = Measures(request, options)
+    return plan, [plan.add(model, metric) for model in request.models for metric in request.metrics]

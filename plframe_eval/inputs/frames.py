@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Concatenate, NoReturn, ParamSpec, Protocol, TypeAlias, cast, overload
 
 import polars as pl
@@ -99,6 +99,11 @@ def deferred(compute: Callable[[], pl.DataFrame], schema: Mapping[str, pl.DataTy
 def batches(query: pl.LazyFrame, rows: int) -> Iterator[pl.DataFrame]:
     """The query's rows, about `rows` at a time, without holding them all."""
     yield from query.collect_batches(chunk_size=rows, maintain_order=True, lazy=True)
+
+
+def selected(frame: pl.DataFrame, exprs: Iterable[pl.Expr]) -> pl.DataFrame:
+    """`frame.select`. For a few rows, threads cost more than they save."""
+    return frame.select(exprs) if frame.height > FEW_ROWS else frame.select_seq(exprs)
 
 
 def collected(query: pl.LazyFrame, height: int) -> pl.DataFrame:

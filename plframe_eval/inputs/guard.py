@@ -8,6 +8,7 @@ from typing import Self
 import polars as pl
 
 from plframe_eval.errors import InputError
+from plframe_eval.inputs.frames import selected
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ def finite(value: pl.Expr, message: str) -> Check:
 
 def raise_first(checks: Sequence[Check], totals: pl.DataFrame) -> None:
     """Raise the error of the first check that fails in a row of `totals`, whose columns its aggregates stand for."""
-    flags = totals.select(check.flag.alias(str(at)) for at, check in enumerate(checks))
+    flags = selected(totals, [check.flag.alias(str(at)) for at, check in enumerate(checks)])
     for check, failed in zip(checks, flags, strict=True):
         if failed.any():
             evidence = {name: totals.select(one).to_series().filter(failed)[0] for name, one in check.evidence.items()}
@@ -49,7 +50,7 @@ def of_aggregates(aggregates: Sequence[pl.Expr], checks: Sequence[Check], formul
     def compute(findings: pl.Series) -> pl.Series:
         totals = findings.struct.unnest()
         raise_first(checks, totals)
-        return totals.select(formula).to_series()
+        return selected(totals, [formula]).to_series()
 
     def build(fields: pl.Struct) -> pl.Expr:
         (dtype,) = pl.LazyFrame(schema=fields.to_schema()).select(formula).collect_schema().dtypes()

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -106,7 +106,7 @@ def resolve_metrics(caller: str, metrics: MetricLike | Sequence[MetricLike]) -> 
     """One metric or several, in any accepted form, with distinct names."""
     listed = [metrics] if isinstance(metrics, str | Metric | pl.Expr) or callable(metrics) else list(metrics)
     try:
-        resolved = [one if isinstance(one, Metric) else metric(one) for one in listed]
+        resolved = list(map(_resolved, listed))
     except InputError as error:
         raise error.restated(caller, instead_of="metric") from None
     if not resolved:
@@ -116,6 +116,15 @@ def resolve_metrics(caller: str, metrics: MetricLike | Sequence[MetricLike]) -> 
         naming = worded("pe.metric(..., name=)", command="--metric NAME,name=VALUE")
         raise InputError(f"{caller}: two metrics are called {show(repeated)}. Rename one with {naming}.")
     return resolved
+
+
+def _resolved(one: MetricLike) -> Metric:
+    return one if isinstance(one, Metric) else _of_name(one) if isinstance(one, str) else metric(one)
+
+
+@lru_cache(128)
+def _of_name(name: str) -> Metric:
+    return metric(name)
 
 
 def _known(metric: MetricLike) -> Metric | None:

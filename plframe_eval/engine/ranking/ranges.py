@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Self
 
 import numpy as np
@@ -114,11 +114,11 @@ def _locate(keys: Run, threads: int, run: Run) -> tuple[Array, Array]:
 def _spans(column: Array, starts: Array, stops: Array, least: Array, most: Array) -> tuple[Array, Array]:
     """Within each sorted stretch `starts:stops` of the column, where the values from `least` to `most` lie."""
     lower, upper = starts.copy(), starts.copy()
-    firsts = np.flatnonzero(np.diff(starts, prepend=-1) | np.diff(stops, prepend=-1)).tolist()
-    for first, end in pairwise([*firsts, len(starts)]):
-        stretch = column[starts[first] : stops[first]]
-        lower[first:end] += stretch.searchsorted(least[first:end], "left")
-        upper[first:end] += stretch.searchsorted(most[first:end], "right")
+    first = 0
+    for (start, stop), alike in groupby(zip(starts.tolist(), stops.tolist(), strict=True)):
+        at = slice(first, first := first + len(list(alike)))
+        lower[at] += column[start:stop].searchsorted(least[at], "left")
+        upper[at] += column[start:stop].searchsorted(most[at], "right")
     return lower, upper
 
 

@@ -48,7 +48,7 @@ class Ranking:
             negatives = rows.n - positives if rows.weight is None else rows.count(~rows.truth)
         self.class_totals = {"positives": positives, "negatives": negatives}
         self._extremes = [rows.min(least.to_physical()), rows.max(most.to_physical())]
-        self._distinct = survey.recorder.max(most.head(_SAMPLE).n_unique())
+        self._distinct = survey.recorder.max(most.head(_SAMPLE).to_physical().approx_n_unique())
         survey.want(*self.class_totals.values())
         survey.want_overall(*self._extremes, self._distinct, self._size)
 
@@ -66,14 +66,16 @@ class Ranking:
         *,
         positives_only: bool = False,
         with_scores: bool = True,
+        totals: pl.DataFrame | None = None,
     ) -> Iterator[T]:
         """`step` applied to consecutive frames of steps, in the order of slices and then of falling scores.
 
         The columns are `slice`, `score`, `tp`, `fp`, `tp_above`, `fp_above`, and the slice's `positives` and
         `negatives`. With `positives_only`, scores that no positive has may be left out. Without `with_scores` there is
-        no `score`, and the sort is quicker.
+        no `score`, and the sort is quicker. A caller who has the `totals` may pass them.
         """
-        totals, score = self.totals(found), self.encoding(found).decode() if with_scores else None
+        totals = self.totals(found) if totals is None else totals
+        score = self.encoding(found).decode() if with_scores else None
         with self.sort(found, exact=with_scores) as runs:
             tasks = []
             for one, part in self.ranges(found, runs, totals):

@@ -70,15 +70,15 @@ class _Sort:
         totals = self._recorder.totals(self._formulas.values(), keys)
         sums, steps, room = [], [], found.workers.budget.working / 16
         scored = wanted is not None or "score" in columns_read(totals.partial)
-        parts = self._ranking.read(found, partial(_read, totals, wanted), positives_only=True, with_scores=scored)
-        for part, kept in parts:
+        classes, step = self._ranking.totals(found), partial(_read, totals, wanted)
+        for part, kept in self._ranking.read(found, step, positives_only=True, with_scores=scored, totals=classes):
             sums.append(part)
             room -= size_of(kept)
             steps += [kept] if room > 0 else []
         merged = totals.merge(sums)
         if len(found.slices) != 1:
             merged = found.aligned(merged if keys else merged.with_row_index(SLICE))
-        values = self._ranking.totals(found).hstack(merged.get_columns()).select(**self._formulas).get_columns()
+        values = classes.hstack(merged.get_columns()).select(**self._formulas).get_columns()
         if wanted is None:
             return values
         if room <= 0:

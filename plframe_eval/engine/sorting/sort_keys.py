@@ -17,6 +17,7 @@ SLICE = "slice"
 WORD = "word"
 _BASE = 2**63
 _int64, _int128 = partial(pl.lit, dtype=pl.Int64), partial(pl.lit, dtype=pl.Int128)
+_MINUS_TWO, _OF_POSITIVE, _OF_NEGATIVE = map(_int64, (-2, _BASE - 1, _BASE - 2))
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Encoding:
             limbs = [fall % _int128(_BASE), fall // _int128(_BASE)]
             high = {name: limbs[int(name[-1])].cast(pl.Int64) for name in self.high}
         # Doubling wraps round, which drops the sign bit.
-        return high | {WORD: low * -2 + pl.when(positive).then(_int64(_BASE - 1)).otherwise(_int64(_BASE - 2))}
+        return high | {WORD: low * _MINUS_TWO + pl.when(positive).then(_OF_POSITIVE).otherwise(_OF_NEGATIVE)}
 
     def decode(self) -> pl.Expr:
         """The score of a key, as a Float64."""

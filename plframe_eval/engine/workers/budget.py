@@ -3,7 +3,9 @@
 import math
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from numbers import Real
+from time import monotonic
 from typing import Self, cast
 
 import polars as pl
@@ -34,7 +36,7 @@ class Budget:
         # Polars' code, and the row groups that it decodes ahead of us.
         reserve = (128 + 32 * threads) * MIB
         least = reserve + _LEAST_WORKING
-        limit = max(free_memory() // 2, least) if memory_limit is None else _bytes(caller, memory_limit)
+        limit = max(_free_memory() // 2, least) if memory_limit is None else _bytes(caller, memory_limit)
         if limit < least:
             raise InputError(
                 f"{caller}: {keyword('memory_limit', memory_limit)} is too small to work in. "
@@ -75,6 +77,16 @@ class Budget:
             f"{self.caller}: {which} is {self.limit / MIB:,.0f} MiB, too little {purpose}. "
             f"Pass at least {keyword('memory_limit', f'{least}MiB')}{advice}."
         )
+
+
+def _free_memory() -> int:
+    """The calls within a twentieth of a second share one reading, which would be a tenth of each small call."""
+    return _free_in(int(monotonic() * 20))
+
+
+@lru_cache(1)
+def _free_in(moment: int) -> int:
+    return free_memory()
 
 
 def row_bytes(schema: pl.Schema) -> int:
