@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+import numpy as np
 import polars as pl
 
+from plframe_eval.engine.close_keys import extremes, keys_like, span_of
 from plframe_eval.engine.ranking.list_tops import ListTops
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.slices import Slices
@@ -48,21 +50,22 @@ class ListValues:
             else:
                 self._own[name] = recipe.value(rows)
 
-    def per_list(self, caller: str, keys: Sequence[str], weight: pl.Expr | None, rows: pl.DataFrame) -> pl.DataFrame:
-        """One row per list, in order of appearance: `slice`, the keys, the values and the list's `weight`."""
+    def per_list(
+        self, caller: str, keys: Sequence[str], weight: pl.Expr | None, rows: pl.DataFrame, *, in_order: bool = True
+    ) -> pl.DataFrame:
+        """One row per list, in order of appearance: `slice`, the keys, the values and the list's `weight`.
+
+        Unless `in_order`, they come in any order, and may be mixed with keys that have no rows and null values.
+        """
         weights = pl.lit(1.0) if weight is None else weight.cast(pl.Float64).fill_nan(None)
         ends = {} if weight is None else {"weight": weights.max(), "lightest": weights.min()}
         # One key is much quicker to group by and to look up than two.
-        named = {"of slice": SLICE} if rows[SLICE].min() != rows[SLICE].max() else {}
+        named = {"of slice": SLICE} if len(set(extremes(rows[SLICE]))) > 1 else {}
         keyed, by = rows.with_columns(**named), [*named, *keys]
         if aggregates := self._own | ends:
-            lists = collected(keyed.lazy().group_by(by, maintain_order=True).agg(**aggregates), rows.height)
+            lists = collected(keyed.lazy().group_by(by, maintain_order=in_order).agg(**aggregates), rows.height)
         else:
-            lists = (
-                keyed.select(pl.col(by[0]).unique(maintain_order=True))
-                if len(by) == 1
-                else keyed.select(by).unique(maintain_order=True)
-            )
+            lists = _keys_of(keyed.select(by), in_order=in_order)
         if weight is not None and (uneven := lists.filter(pl.col("lightest") != pl.col("weight"))).height:
             raise InputError(
                 f"{caller}: top-k metrics weight whole lists, so {show(name_of(weight))} must be the same in all rows "
@@ -86,6 +89,16 @@ def list_means(
     return pl.concat(sums).group_by(SLICE).agg(**means, **counts)
 
 
+def _keys_of(keys: pl.DataFrame, *, in_order: bool) -> pl.DataFrame:
+    """The distinct keys. Unless `in_order`, there may be others between them, which saves hashing."""
+    key, *others = keys
+    if others:
+        return keys.unique(maintain_order=in_order)
+    if not in_order and (span := span_of(key, len(key) // 2)):
+        return keys_like(key, np.arange(span.start, span.stop)).to_frame()
+    return key.unique(maintain_order=in_order).to_frame()
+
+
 def _sums(
     caller: str, keys: Sequence[str], values: ListValues, weight: pl.Expr | None, rows: pl.DataFrame
 ) -> pl.DataFrame:
@@ -93,4 +106,4 @@ def _sums(
     sums |= {f"{name} weight": pl.col("weight").filter(pl.col(name).is_not_null()).sum() for name in values.names}
     weighs = pl.col("weight") > 0
     sums |= {f"{name} lists": (pl.col(name).is_not_null() & weighs).sum().cast(pl.Int64) for name in values.names}
-    return values.per_list(caller, keys, weight, rows).group_by(SLICE).agg(**sums)
+    return values.per_list(caller, keys, weight, rows, in_order=False).group_by(SLICE).agg(**sums)

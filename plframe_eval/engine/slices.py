@@ -32,18 +32,19 @@ class Slices:
             if rows[SLICE].has_nulls():
                 raise unsteady(self.caller)
             return rows
-        before, table = self._lookup
-        key, found = whole_numbers(rows[self.keys.columns[0]], before), np.empty(rows.height, np.uint32)
+        (table, before), key = self._lookup, rows[self.keys.columns[0]]
+        found = np.empty(rows.height, np.uint32)
 
         def look_up(at: slice) -> bool:
-            return bool(table.take(key[at] - before, out=found[at], mode="clip").max() == len(self))
+            places = whole_numbers(key[at], before) - before
+            return bool(table.take(places, out=found[at], mode="clip").max() == len(self))
 
         if any(in_strips(look_up, rows.height, pl.thread_pool_size())):
             raise unsteady(self.caller)
         return rows.with_columns(pl.Series(SLICE, found))
 
     @cached_property
-    def _lookup(self) -> tuple[int, Array] | None:
+    def _lookup(self) -> tuple[Array, int] | None:
         """For one key of whole numbers that lie close together, a table of their slices and the key at which it starts.
 
         A join is slower. Both ends of the table, and its gaps, hold a number that no slice has.
@@ -53,4 +54,4 @@ class Slices:
             return None
         table = np.full(len(span) + 2, len(key), np.uint32)
         table[whole_numbers(key) - span.start + 1] = np.arange(len(key))
-        return span.start - 1, table
+        return table, span.start - 1

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from itertools import pairwise
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 import polars as pl
 
+from plframe_eval.engine.close_keys import extremes
 from plframe_eval.engine.ranking.ranges import Opening
 from plframe_eval.engine.ranking.steps import steps_of
 from plframe_eval.engine.sorting.integer_sorts import sort_rows
@@ -20,7 +20,10 @@ from plframe_eval.inputs.frames import collected
 from plframe_eval.metrics.order.top_ranks import FromTop, OfRanks, RankedList, TopRanks
 
 _RANKS = TopRanks(**{field.name: pl.col(field.name) for field in fields(TopRanks)})
-_PIECE = 2**19
+_IS_HIT = pl.col("gain") > 0
+_PIECE, _SAMPLE = 2**18, 2**12
+_MOST_CANDIDATES = 0.5
+"""If a greater share of the items may be in the top, picking them out costs more than sorting them all."""
 
 
 class ListTops:
@@ -38,18 +41,16 @@ class ListTops:
 
     def values(self, rows: pl.DataFrame, lists: pl.Series, n_lists: int) -> list[pl.Series]:
         """Each wanted value, list by list, given the number of each row's list."""
-        items = rows.select(lists.alias(SLICE), gain=self._gain, score=self._score)
-        hits = collected(items.lazy().filter(pl.col("gain") > 0), items.height)
-        best = _sorted(hits, "gain", "gain")
-        relevant = np.bincount(best[SLICE], minlength=n_lists)
-        starts, greatest = np.cumsum(relevant) - relevant, np.zeros(n_lists)
-        greatest[relevant > 0] = best["gain"][starts[relevant > 0]]
-        ranks = np.arange(1, hits.height + 1) - starts.take(best[SLICE])
-        ideal = as_frame({SLICE: best[SLICE], "rank": ranks, "gain": best["gain"] / greatest.take(best[SLICE])})
-        ranked = _ranks(items.drop_nulls("score"), hits.drop_nulls("score"), greatest, max(self._by_score))
-        columns = {"relevant": relevant, "greatest": greatest}
-        columns |= _aggregated(ranked, self._by_score, n_lists) | _aggregated(ideal, self._by_gain, n_lists)
-        return as_frame(columns).select(**self._values).get_columns()
+        items = rows.with_columns(lists.alias(SLICE)).lazy().select(SLICE, gain=self._gain, score=self._score)
+        hits = collected(items.filter(_IS_HIT), rows.height)
+        numbers, greatest = hits[SLICE].to_numpy(), np.zeros(n_lists)
+        np.maximum.at(greatest, numbers, hits["gain"].to_numpy())
+        columns = {"relevant": np.bincount(numbers, minlength=n_lists), "greatest": greatest}
+        if any(self._by_gain.values()):
+            columns |= _aggregated(_ideal(hits, **columns), self._by_gain, n_lists)
+        k = max(self._by_score)
+        ranked = _ranks(_candidates(items, rows.height, n_lists, k), greatest, k)
+        return as_frame(columns | _aggregated(ranked, self._by_score, n_lists)).select(**self._values).get_columns()
 
 
 @dataclass
@@ -75,19 +76,48 @@ class _Noted(RankedList):
         return pl.col(name)
 
 
+def _candidates(items: pl.LazyFrame, height: int, n_lists: int, k: int) -> pl.DataFrame:
+    """Items with a score, among them all that are in a list's top `k` or tie with one of those.
+
+    One bar is set for all the scores, so that most lists have `k` items that reach it. Those lists need no others.
+    """
+    score, share = pl.col("score"), (k + 2 * k**0.5) * n_lists / max(height, 1)
+    if share > _MOST_CANDIDATES:
+        return collected(items.drop_nulls("score"), height)
+    sample = collected(items.gather_every(max(height // _SAMPLE, 1)).select(score.drop_nulls()), 0)["score"].sort()
+    reaches = score >= pl.lit(sample.tail(int(share * len(sample)) + 1).first(), sample.dtype)
+    above = collected(items.filter(reaches).select(SLICE), height)
+    is_short = pl.Series(np.bincount(above[SLICE].to_numpy(), minlength=n_lists) < k)
+    kept = reaches | pl.lit(is_short).gather(pl.col(SLICE))
+    return collected(items.filter(kept & score.is_not_null()), height)
+
+
+def _ideal(hits: pl.DataFrame, relevant: Array, greatest: Array) -> pl.DataFrame:
+    """The `rank` and `gain` of each list's relevant items in their best order."""
+    lists = np.arange(len(relevant), dtype=np.uint32).repeat(relevant)
+    ranks = np.arange(1, hits.height + 1) - (np.cumsum(relevant) - relevant).repeat(relevant)
+    return as_frame({SLICE: lists, "rank": ranks, "gain": _shares(hits, "gain", greatest)})
+
+
+def _shares(hits: pl.DataFrame, by: str, greatest: Array) -> Array:
+    """The gains as shares of their lists' greatest, in the order of `_sorted`."""
+    # Equal gains, such as those of clicks, need no sort.
+    gains = hits["gain"].to_numpy() if len(set(extremes(hits["gain"]))) == 1 else _sorted(hits, by, "gain")["gain"]
+    shares: Array = gains / greatest.repeat(np.bincount(hits[SLICE].to_numpy(), minlength=len(greatest)))
+    return shares
+
+
 def _sorted(items: pl.DataFrame, by: str, *carried: str) -> Run:
     """The items by list and then by this column, falling."""
-    ends: tuple[Any, Any] = items.select(least=pl.col(by).to_physical().min(), most=pl.col(by).to_physical().max()).row(
-        0
-    )
-    key = Encoding.of(items.schema[by], *ends).encode(pl.col(by), pl.col("gain") > 0)
-    keyed = items.lazy().select(SLICE, **key, **{name: name for name in carried})
-    return sort_rows(as_runs(collected(keyed, items.height)), pl.thread_pool_size(), exact=False)
+    key = Encoding.of(items.schema[by], *extremes(items[by])).encode(pl.col(by), _IS_HIT)
+    keyed = collected(items.lazy().select(SLICE, **key, **{name: name for name in carried}), items.height)
+    return sort_rows(as_runs(keyed), pl.thread_pool_size(), exact=False)
 
 
-def _ranks(items: pl.DataFrame, hits: pl.DataFrame, greatest: Array, k: int) -> pl.DataFrame:
-    """The `TopRanks` of all lists, from their items with a score and the relevant ones among those."""
-    rows, gains = _sorted(items, "score"), _sorted(hits, "score", "gain")
+def _ranks(items: pl.DataFrame, greatest: Array, k: int) -> pl.DataFrame:
+    """The `TopRanks` of all lists, from their items with a score."""
+    hits = collected(items.lazy().filter(_IS_HIT), items.height)
+    rows, shares = _sorted(items, "score"), _shares(hits, "score", greatest)
     cuts = np.unique([*rows[SLICE].searchsorted(rows[SLICE][::_PIECE]), items.height]).tolist()
     pieces = [piece(rows, start, stop) for start, stop in pairwise(cuts)] or [rows]
     steps = on_threads(
@@ -95,7 +125,7 @@ def _ranks(items: pl.DataFrame, hits: pl.DataFrame, greatest: Array, k: int) -> 
     )
     ties = pl.concat(steps).with_columns(relevant_tied=pl.col("tp") - pl.col("tp_above"))
     counts = ties["relevant_tied"].to_numpy()
-    sums = np.add.reduceat(gains["gain"] / greatest.take(gains[SLICE]), np.cumsum(counts) - counts)
+    sums = np.add.reduceat(shares, np.cumsum(counts) - counts)
     above, through = pl.col("tp_above") + pl.col("fp_above"), pl.col("tp") + pl.col("fp")
     top = ties.with_columns(gain=sums).lazy().filter(above < k)
     top = top.select(

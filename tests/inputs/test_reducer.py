@@ -1,0 +1,13 @@
+import polars as pl
+import pytest
+
+from plframe_eval.inputs.reducer import NamedAggregates
+
+
+def test_a_count_of_faults_never_wraps_to_zero_unseen():
+    rows = pl.concat([pl.select(fault=pl.repeat(True, 2**26)).lazy()] * 64)
+    reduce = NamedAggregates()
+    faults, size = reduce.faults(pl.col("fault")), reduce.size(pl.col("fault"))
+    assert rows.select(reduce.read_by([faults])).collect().item() > 0
+    with pytest.raises(pl.exceptions.PolarsError):
+        rows.select(reduce.read_by([faults, size])).collect()
