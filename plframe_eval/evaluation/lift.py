@@ -72,6 +72,7 @@ def lift_table(
             )
         reader = Scores(request.truth, scores, request.weight, missing, pos_label=pos_label)
         rankings[model] = Ranking(request.survey, request.survey.read(reader, "lift_table"))
+        request.survey.offer(rankings[model])
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
         found.workers.budget.require(_BYTES_PER_BIN * n_bins * len(found.slices), "for the bins", ", or fewer n_bins")

@@ -23,6 +23,7 @@ class ThresholdPoints:
 
     def __init__(self, survey: Survey, rows: Rows, kind: str, max_points: int | None) -> None:
         self._ranking, self._kind, self._max_points = Ranking(survey, rows), kind, max_points
+        survey.offer(self._ranking)
         self._fields = {"threshold": pl.col("threshold"), **CURVES[kind].fields(COUNTS)}
         count = pl.Int64 if rows.weight is None else pl.Float64
         counts = {"threshold": pl.Float64} | dict.fromkeys(["tp", "fp", "positives", "negatives"], count)

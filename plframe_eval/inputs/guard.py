@@ -31,10 +31,14 @@ def finite(value: pl.Expr, message: str) -> Check:
     return Check(lambda value: ~value.is_finite(), lambda value: message, {"value": value})
 
 
+def failures(checks: Sequence[Check], totals: pl.DataFrame) -> pl.DataFrame:
+    """Whether each check fails in each row of `totals`, whose columns its aggregates stand for."""
+    return selected(totals, [check.flag.alias(str(at)) for at, check in enumerate(checks)])
+
+
 def raise_first(checks: Sequence[Check], totals: pl.DataFrame) -> None:
-    """Raise the error of the first check that fails in a row of `totals`, whose columns its aggregates stand for."""
-    flags = selected(totals, [check.flag.alias(str(at)) for at, check in enumerate(checks)])
-    for check, failed in zip(checks, flags, strict=True):
+    """Raise the error of the first check that fails in a row of `totals`."""
+    for check, failed in zip(checks, failures(checks, totals), strict=True):
         if failed.any():
             evidence = {name: totals.select(one).to_series().filter(failed)[0] for name, one in check.evidence.items()}
             raise InputError(check.message(**evidence))

@@ -47,4 +47,4 @@ def test_a_callback_that_repeats_itself_is_accepted(run, metric):
 
 def test_shuffled_labels_are_refused(tiny_steps):
     with pytest.raises(pe.InputError, match="different rows when it was read again"):
-        pe.evaluate(ROWS.lazy(), pl.col("y").shuffle(), "s", metrics="roc_auc").collect()
+        pe.evaluate(ROWS.lazy(), pl.col("y").shuffle(), "s", metrics="roc_auc", by="g").collect()

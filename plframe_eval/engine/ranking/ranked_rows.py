@@ -1,9 +1,10 @@
 """One sort of a binary problem's rows by slice and score, read range by range."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TypeVar, cast
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -18,12 +19,13 @@ from plframe_eval.engine.sorting.runs import Run
 from plframe_eval.engine.sorting.sort_keys import SLICE, Encoding
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.totals import columns_read
-from plframe_eval.engine.workers.interface import MergeTask, Runs
+from plframe_eval.engine.workers.interface import Finish, MergeTask, Runs
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.frames import collected
 from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key
 
 T = TypeVar("T")
+_Keying: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
 _SAMPLE = 2**14
 _FIRST_SLICE = pl.lit(0, pl.UInt32)
 
@@ -97,20 +99,13 @@ class Ranking:
 
         `exact` is as in `sort_rows`.
         """
-        rows, entries = self.rows, self.rows if self.pooled is None else self.pooled.entries
-        beside = {**({} if rows.weight is None else {WEIGHT: rows.weight}), **(carried or {})}
-        columns = {SLICE: pl.col(SLICE)} if len(found.slices) > 1 else {}
-        columns |= self.encoding(found).encode(entries.prediction, entries.truth) | beside
-        used = [rows.prediction, rows.truth, *beside.values()] + ([] if rows.counted is None else [rows.counted])
-        names = list(dict.fromkeys([*found.slices.keys.columns, *columns_read(used)]))
-        # With few distinct scores, counting the rows of each is quicker than sorting. A wrong guess only costs time.
-        distinct = found.overall(self._distinct)
-        few = distinct < _SAMPLE / 3 and 64 * distinct * len(found.slices) < found.overall(found.size)
-        step = partial(_encode, found.slices, rows.counted, columns, few and not carried)
-        if self.pooled is not None:
-            step = partial(_encode_entries, found.slices, self.pooled, columns, list(beside))
+        if not carried and self in found.sorted_early:
+            return found.sorted_early.pop(self)
         finish = partial(sort_portion, found.overall(self._size), exact=exact)
-        return found.workers.runs([name for name in names if name != SLICE], step, finish)
+        return found.workers.runs(*self._keying(found, carried or {}), finish)
+
+    def early_steps(self, found: Findings) -> tuple[_Keying, Finish[pl.DataFrame]]:
+        return self._keying(found, {})[1], partial(sort_portion, sys.maxsize, exact=True)
 
     def ranges(self, found: Findings, runs: Runs, totals: pl.DataFrame) -> list[tuple[Range, slice]]:
         """The runs' ranges, each with the numbers of the slices that it may hold. The runs must match the `totals`."""
@@ -121,6 +116,21 @@ class Ranking:
             raise unsteady(found.slices.caller)
         firsts = [one.opening.slice for one in ranges] + [len(found.slices)]
         return [(one, slice(firsts[index], firsts[index + 1] + 1)) for index, one in enumerate(ranges)]
+
+    def _keying(self, found: Findings, carried: Mapping[str, pl.Expr]) -> tuple[list[str], _Keying]:
+        """The columns that the sort reads, and what turns a batch of them into keys."""
+        rows, entries = self.rows, self.rows if self.pooled is None else self.pooled.entries
+        beside = {**({} if rows.weight is None else {WEIGHT: rows.weight}), **carried}
+        columns = {SLICE: pl.col(SLICE)} if len(found.slices) > 1 else {}
+        columns |= self.encoding(found).encode(entries.prediction, entries.truth) | beside
+        used = [rows.prediction, rows.truth, *beside.values()] + ([] if rows.counted is None else [rows.counted])
+        names = [name for name in dict.fromkeys([*found.slices.keys.columns, *columns_read(used)]) if name != SLICE]
+        if self.pooled is not None:
+            return names, partial(_encode_entries, found.slices, self.pooled, columns, list(beside))
+        # With few distinct scores, counting the rows of each is quicker than sorting. A wrong guess only costs time.
+        distinct = found.overall(self._distinct)
+        few = distinct < _SAMPLE / 3 and 64 * distinct * len(found.slices) < found.overall(found.size)
+        return names, partial(_encode, found.slices, rows.counted, columns, few and not carried)
 
 
 def as_score(prediction: pl.Expr, dtype: pl.DataType) -> pl.Expr:

@@ -43,7 +43,8 @@ class Sorts:
     def _sort(self, rows: Rows) -> "_Sort":
         key = identity(rows.truth, rows.prediction, rows.weight, rows.counted)
         if key not in self._sorts:
-            self._sorts[key] = _Sort(Ranking(self._survey, rows), f"sort {len(self._sorts)}")
+            self._survey.offer(ranking := Ranking(self._survey, rows))
+            self._sorts[key] = _Sort(ranking, f"sort {len(self._sorts)}")
         return self._sorts[key]
 
 

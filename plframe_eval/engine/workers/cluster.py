@@ -19,7 +19,7 @@ from plframe_eval.engine.sorting.portions import Chunk, Portions
 from plframe_eval.engine.sorting.runs import Run, piece
 from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import Budget, row_bytes
-from plframe_eval.engine.workers.interface import Finish, Held, MergeTask, Runs, merge_totals
+from plframe_eval.engine.workers.interface import Finish, Held, MergeTask, Overflow, Runs, merge_totals
 from plframe_eval.engine.workers.query_parts import SplitQuery
 from plframe_eval.runtime.dask_messages import answer, pickled, release
 from plframe_eval.runtime.interruption import stop_if_abandoned
@@ -54,7 +54,7 @@ class DaskWorkers:
             before = accumulate(self.results(counting, "counting"), initial=0)
             self._query = replace(query, rows_before={part[:2]: next(before) for part in self._parts})
 
-    def summarise(self, totals: Sequence[Totals]) -> list[pl.DataFrame]:
+    def summarise(self, totals: Sequence[Totals], ride: Callable[[Overflow], None] | None = None) -> list[pl.DataFrame]:
         futures = self.map("totals", self.shared(partial(_summary, self._query, totals)), self._parts)
         merging = self.shared(partial(_merge, totals))
         while len(futures) > 1:

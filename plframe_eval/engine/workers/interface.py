@@ -1,6 +1,6 @@
 """What the engine asks of the place where it runs: this process, or a Dask cluster."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
@@ -49,11 +49,22 @@ class Runs(Protocol):
         """New runs from the rows that the tasks give."""
 
 
+@dataclass(frozen=True, eq=False)
+class Overflow:
+    """The rows of a first pass that cannot be held. To make runs of them now saves reading them again."""
+
+    batches: Iterator[pl.DataFrame]
+    """All the rows, read as they are taken. The pass reads those that are left."""
+    totals: Callable[[], list[pl.DataFrame]]
+    """The totals of at least the batches taken."""
+    store: Callable[[Iterable[pl.DataFrame], Finish[pl.DataFrame]], Held]
+
+
 class Workers(Protocol):
     budget: Budget
 
-    def summarise(self, totals: Sequence[Totals]) -> list[pl.DataFrame]:
-        """The first pass: each of the totals, over all the rows."""
+    def summarise(self, totals: Sequence[Totals], ride: Callable[[Overflow], None] | None = None) -> list[pl.DataFrame]:
+        """The first pass: each of the totals, over all the rows. `ride` gets those that this process cannot hold."""
 
     def held_rows(self) -> pl.DataFrame | None:
         """All the rows, if `summarise` could keep them in this process."""

@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import TypeVar
 
 import polars as pl
@@ -16,8 +17,9 @@ from plframe_eval.engine.checksums import checksum, unsteady
 from plframe_eval.engine.sorting.portions import Chunk, Portions
 from plframe_eval.engine.sorting.runs import Run, size_of
 from plframe_eval.engine.totals import Totals
-from plframe_eval.engine.workers.budget import MIB, Budget, row_bytes
-from plframe_eval.engine.workers.interface import Finish, Held, MergeTask, Runs, merge_totals
+from plframe_eval.engine.workers.budget import Budget, row_bytes
+from plframe_eval.engine.workers.interface import Finish, Held, MergeTask, Overflow, Runs
+from plframe_eval.engine.workers.running_totals import RunningTotals
 from plframe_eval.engine.workers.spill import SpilledRun, SpillFile, opened, read_piece
 from plframe_eval.errors import parameter, worded
 from plframe_eval.inputs.frames import FEW_ROWS, batches, collected
@@ -41,30 +43,19 @@ class LocalWorkers:
         self._spill_dir = spill_dir
         self._held: list[pl.DataFrame] | None = None
         self._height, self._is_in_memory = height, height is not None
-        self._checksum = 0
+        self._checksum: int | None = None
         self._ceiling = resident_memory() + budget.limit if budget.given else None
 
-    def summarise(self, totals: Sequence[Totals]) -> list[pl.DataFrame]:
-        held: list[pl.DataFrame] = []
-        parts: list[list[pl.DataFrame]] = []
-        height, input_bytes, part_bytes, merged_bytes = 0, 0, 0, 0
-        for batch in self._read(self._query, "reading"):
-            parts.append([one.of(batch) for one in totals])
-            height, input_bytes = height + batch.height, input_bytes + size_of(batch)
-            part_bytes += size_of(*parts[-1])
-            held.append(batch)
-            if input_bytes > self.budget.holding:
-                self._checksum += 0 if self._is_steady else sum(map(checksum, held))
-                held.clear()
-            # Merging when the parts have doubled keeps both the time and the memory in proportion.
-            if part_bytes > 2 * merged_bytes + min(self.budget.holding // 8, 16 * MIB) or len(parts) > 256:
-                parts = [merge_totals(totals, parts)]
-                part_bytes = merged_bytes = size_of(*parts[0])
-                self.budget.require(5 * merged_bytes, "for the totals of the slices found so far", ", or slice less")
-        self._height = height
-        if held:
-            self._held, self.budget = held, self.budget.less(input_bytes)
-        return merge_totals(totals, parts)
+    def summarise(self, totals: Sequence[Totals], ride: Callable[[Overflow], None] | None = None) -> list[pl.DataFrame]:
+        running = RunningTotals(totals, self.budget)
+        if self._held is not None or self._checksum is not None:
+            _exhaust(map(running.add, self._held or self._read_again(self._query.collect_schema().names())))
+        elif batches := self._hold(map(running.add, self._read(self._query, "reading")), rides=ride is not None):
+            if ride is not None:
+                ride(Overflow(batches, running.merged, self.store))
+            _exhaust(batches)
+        self._height = running.height
+        return running.merged()
 
     def held_rows(self) -> pl.DataFrame | None:
         return None if self._held is None else pl.concat(self._held)
@@ -103,6 +94,25 @@ class LocalWorkers:
     @cached_property
     def _is_steady(self) -> bool:
         return is_steady(self._query, ordered=False)
+
+    def _hold(self, batches: Iterator[pl.DataFrame], *, rides: bool) -> Iterator[pl.DataFrame] | None:
+        """Keep the batches for later passes. If they are too many, return them all instead."""
+        held: deque[pl.DataFrame] = deque()
+        size = 0
+        for batch in batches:
+            held.append(batch)
+            size += size_of(batch)
+            # A ride fills its first run before these are gone. It leaves room, where a second reading is harmless.
+            if size > self.budget.holding or (rides and size > self.budget.holding // 2 and self._is_steady):
+                return self._checksummed(chain((held.popleft() for _ in range(len(held))), batches))
+        self._held, self.budget = list(held), self.budget.less(size)
+        return None
+
+    def _checksummed(self, batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        self._checksum = 0
+        for batch in batches:
+            self._checksum += 0 if self._is_steady else checksum(batch)
+            yield batch
 
     def _read_again(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         """These columns of the query, read again. It is refused if its rows differ from those of the first pass."""
@@ -149,6 +159,10 @@ class LocalWorkers:
                 RuntimeWarning,
                 stacklevel=1,
             )
+
+
+def _exhaust(batches: Iterator[pl.DataFrame]) -> None:
+    deque(batches, maxlen=0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -105,4 +105,4 @@ def test_a_query_that_changes_between_passes_is_refused(tiny_steps, scored, metr
     heights = iter([600, 500])
     changing = pl.defer(lambda: scored.head(next(heights)), schema=scored.schema)
     with pytest.raises(pe.InputError, match="different rows when it was read again"):
-        pe.evaluate(changing, "y", "p", metrics=metric).collect()
+        pe.evaluate(changing, "y", ["p", "tied"], metrics=metric).collect()

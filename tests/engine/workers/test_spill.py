@@ -65,6 +65,13 @@ def test_spilled_files_are_private_in_the_given_folder_and_gone_afterwards(spill
     assert_gone(files, tmp_path)
 
 
+def test_a_fault_in_the_last_rows_is_counted_in_full_and_leaves_no_file(spilled, scored, tmp_path):
+    files, _ = spilled
+    with pytest.raises(pe.InputError, match='"p" has 150 missing values'):
+        auc(scored.with_columns(p=pl.when(pl.int_range(600) < 450).then("p")), tmp_path)
+    assert_gone(files, tmp_path)
+
+
 def test_an_error_leaves_no_file(spilled, scored, tmp_path):
     files, hooks = spilled
     hooks.append(lambda file: 1 / 0)
