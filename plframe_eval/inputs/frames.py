@@ -89,9 +89,9 @@ def deferred(compute: Callable[[], pl.DataFrame], schema: Mapping[str, pl.DataTy
             result = compute().rename({name: placeholder for placeholder, name in names.items()})
             if n_rows is not None:
                 result = result.head(n_rows)
-            return (result if predicate is None else result.filter(predicate)).select(wanted)
+            return (result if predicate is None else result.filter(predicate)).select_seq(wanted)
 
-        return InBackground(requested, pl.DataFrame(schema=placeholders).select(wanted))
+        return InBackground(requested, {name: placeholders[name] for name in wanted})
 
     return register_io_source(source, schema=placeholders, validate_schema=True).rename(names)
 

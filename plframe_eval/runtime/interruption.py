@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,13 +15,13 @@ _WAITER: ContextVar["weakref.ref[InBackground] | None"] = ContextVar("waiter", d
 
 
 class InBackground(Iterator[pl.DataFrame]):
-    """Gives `empty` until `compute` has finished on a thread of its own, and then its result.
+    """Gives frames without rows until `compute` has finished on a thread of its own, and then its result.
 
     Polars cannot interrupt a source while it is computing. It can drop one between frames, and the work sees that.
     """
 
-    def __init__(self, compute: Callable[[], pl.DataFrame], empty: pl.DataFrame) -> None:
-        self._empty = empty
+    def __init__(self, compute: Callable[[], pl.DataFrame], schema: Mapping[str, pl.DataType]) -> None:
+        self._schema = schema
         self._work: Future[pl.DataFrame] = Future()
         self.ended = False
         threading.Thread(target=_run, args=(compute, self._work, weakref.ref(self))).start()
@@ -34,7 +34,7 @@ class InBackground(Iterator[pl.DataFrame]):
         except KeyboardInterrupt:
             self.ended = True
             raise
-        return self._work.result() if self.ended else self._empty
+        return self._work.result() if self.ended else pl.DataFrame(schema=self._schema)
 
 
 def stop_if_abandoned() -> None:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise, starmap
+from itertools import accumulate, islice, pairwise, starmap
 
 import numpy as np
 
+from plframe_eval.engine.sorting.strips import on_threads
 from plframe_eval.errors import InputError, show
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.table import Positions, Table
@@ -14,10 +15,15 @@ from plframe_eval.models.linear.design import Design
 from plframe_eval.models.linear.feature_matrix import RowBlock, layout_of
 from plframe_eval.models.linear.least_squares import divided
 from plframe_eval.models.linear.moments import triangle
+from plframe_eval.runtime.machine import usable_cores
 
 # Small enough that a block and its predictions stay in the processor's cache while every fit visits them.
 _BLOCK_ROWS = 4096
-_LOGITS_AT_ONCE = 16
+_LOGITS_AT_ONCE = 48
+# The blocks that a thread sums at a time.
+_STRETCH = 4
+# Sums of more values than this are not copied for each stretch.
+_MOST_COPIED = 2**18
 # Past this condition number, a Gram matrix of the raw columns is too rough to steer by.
 _ILL_CONDITIONED = 1e5
 
@@ -76,7 +82,7 @@ class Likelihood:
         (self._add_binary if len(self.classes) == 2 else self._add_multiclass)(block, weights, logits, sums)
 
     def _add_binary(self, block: RowBlock, weights: Floats, logits: Floats, sums: "_Sums") -> None:
-        signs, margins = (block.codes == self.classes[1]) * 2.0 - 1, logits[:, 0]
+        signs, margins = (block.codes == int(self.classes[1])) * 2.0 - 1, logits[:, 0]
         margins *= signs
         for at in sums.losses:
             sums.losses[at] += weights @ (np.log1p(np.exp(-np.abs(margins[at]))) - np.minimum(margins[at], 0))
@@ -143,12 +149,47 @@ class _Sums:
     def n_logits(self) -> int:
         return int(self.points.shape[0] * self.points.shape[1])
 
+    @property
+    def n_values(self) -> int:
+        return self.gradients.size + sum(gram.size for gram in self.grams.values())
+
+    def zeros(self) -> "_Sums":
+        grams = {at: np.zeros_like(gram) for at, gram in self.grams.items()}
+        return _Sums(self.points, np.zeros_like(self.points), dict.fromkeys(grams, 0.0), grams)
+
+    def add(self, other: "_Sums") -> None:
+        self.gradients[:] += other.gradients
+        for at, gram in self.grams.items():
+            gram += other.grams[at]
+            self.losses[at] += other.losses[at]
+
 
 def measure(probes: dict[Likelihood, list[Probe]]) -> dict[Likelihood, list[Derivatives]]:
     """The derivatives at every probe, in one pass over the table that the likelihoods share."""
     sums = {likelihood: likelihood._sums(asked) for likelihood, asked in probes.items()}
+    table = next(iter(probes)).rows.table
+    # Reading a streamed table keeps the other cores busy.
+    blocks, threads = iter(_blocks(table)), 1 if table.is_streamed else usable_cores()
+    if sum(one.n_values for one in sums.values()) > _MOST_COPIED:
+        _add_blocks(sums, blocks)
+    # Each stretch is summed from zero and added in order, so the digits are the same on any number of threads.
+    stretches = iter(lambda: list(islice(blocks, _STRETCH)), [])
+    while wave := list(islice(stretches, threads)):
+        for part in on_threads(lambda own: _add_blocks(_zeros_like(sums), own), wave, threads):
+            for likelihood, totals in sums.items():
+                totals.add(part[likelihood])
+        wave.clear()  # Or it would be held while the next is read.
+    return {one: [one._derivatives(sums[one], at) for at in range(len(asked))] for one, asked in probes.items()}
+
+
+def _zeros_like(sums: dict[Likelihood, _Sums]) -> dict[Likelihood, _Sums]:
+    return {likelihood: totals.zeros() for likelihood, totals in sums.items()}
+
+
+def _add_blocks(sums: dict[Likelihood, _Sums], blocks: Iterable[tuple[Positions, RowBlock]]) -> dict[Likelihood, _Sums]:
+    """The `sums`, with these blocks added."""
     with np.errstate(over="ignore", under="ignore"):
-        for positions, block in _blocks(next(iter(probes)).rows.table):
+        for positions, block in blocks:
             given, waiting, held = np.ones(len(block)) if block.weights is None else block.weights, [], 0
             for likelihood, totals in sums.items():
                 counts = likelihood.rows.counts(positions)
@@ -160,7 +201,7 @@ def measure(probes: dict[Likelihood, list[Probe]]) -> dict[Likelihood, list[Deri
                     waiting, held = [], 0
             if waiting:
                 _add_together(block, waiting)
-    return {one: [one._derivatives(sums[one], at) for at in range(len(asked))] for one, asked in probes.items()}
+    return sums
 
 
 def _add_together(block: RowBlock, fits: Sequence[tuple[Likelihood, Floats, _Sums]]) -> None:
@@ -180,8 +221,8 @@ def _blocks(table: Table) -> Iterable[tuple[Positions, RowBlock]]:
 
 def _read_blocks(table: Table) -> Iterator[tuple[Positions, RowBlock]]:
     layout = layout_of(table)
-    # Sparse products have a fixed cost per call, which outweighs the cache.
-    step = _BLOCK_ROWS * (8 if layout.levels else 1)
+    # Sparse products have a fixed cost per call, which outweighs the cache. Two classes leave room for more rows.
+    step = _BLOCK_ROWS * (8 if layout.levels else 4 if table.task.is_binary else 1)
     for positions, block in layout.blocks(table):
         for start in range(0, len(block), step):
             piece = slice(start, min(start + step, len(block)))
