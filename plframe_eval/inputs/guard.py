@@ -51,10 +51,13 @@ def of_aggregates(aggregates: Sequence[pl.Expr], checks: Sequence[Check], formul
     all the rows in a pass of its own. Python sees a few aggregates per group and never the rows.
     """
 
+    wanted = [formula.alias("value"), pl.any_horizontal(False, *(check.flag for check in checks)).alias("failed")]
+
     def compute(findings: pl.Series) -> pl.Series:
-        totals = findings.struct.unnest()
-        raise_first(checks, totals)
-        return selected(totals, [formula]).to_series()
+        value, failed = selected(findings.struct.unnest(), wanted)
+        if failed.any():
+            raise_first(checks, findings.struct.unnest())
+        return value
 
     def build(fields: pl.Struct) -> pl.Expr:
         (dtype,) = pl.LazyFrame(schema=fields.to_schema()).select(formula).collect_schema().dtypes()
