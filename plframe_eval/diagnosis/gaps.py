@@ -17,6 +17,7 @@ from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
+from plframe_eval.uncertainty.bootstrap.resampling import with_metric
 from plframe_eval.uncertainty.confidence import Confidence, Method
 from plframe_eval.uncertainty.intervals import Intervals
 
@@ -114,8 +115,9 @@ def gaps_of(
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
         references = _references(request, found, groups, reference)
-        for measure, table in zip(measures, intervals.tables(plan.complete(found)), strict=True):
-            yield _differences(table, references, intervals.deviations.get(measure))
+        for measure, (table, estimate) in zip(measures, intervals.with_estimates(plan.complete(found)), strict=True):
+            units = None if estimate is None else estimate.deviations
+            yield _differences(table, references, None if units is None else with_metric(units, measure.metric.name))
 
     return request.result(_FIELDS, tables)
 

@@ -1,11 +1,14 @@
 """Keys that are whole numbers lying close together. Indexing by them is several times as fast as hashing."""
 
+from collections.abc import Callable
+from functools import reduce
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.sorting.runs import Array, as_frame
+from plframe_eval.engine.sorting.runs import Array, Run, as_frame
 from plframe_eval.engine.sorting.strips import on_threads
 from plframe_eval.inputs.frames import collected
 
@@ -38,20 +41,35 @@ def keys_like(key: pl.Series, physical: Array) -> pl.Series:
     return keys.cast(key.dtype).alias(key.name)
 
 
+def sums_by_place(key: pl.Series, span: range, sums: Callable[[slice, Array, Array], Run]) -> pl.DataFrame:
+    """The distinct keys, with some sums of their rows.
+
+    `sums` gets a stretch of the rows, their places in the span and the number at each place, and gives sums by place.
+    """
+
+    def of_stretch(at: slice) -> tuple[Array, Run]:
+        places = whole_numbers(key[at]) - span.start if span.start else whole_numbers(key[at])
+        sizes = np.bincount(places, minlength=len(span))
+        return sizes, sums(at, places, sizes)
+
+    # Stretches of one length, and an even number of them. They depend on the rows alone, and so do the last digits.
+    count = len(key) // max(8 * len(span), 2**18) * 2 or 1
+    stretches = starmap(slice, pairwise(len(key) * number // count for number in range(count + 1)))
+    sizes, parts = zip(*on_threads(of_stretch, list(stretches), pl.thread_pool_size()), strict=True)
+    present = np.flatnonzero(reduce(np.add, sizes))
+    columns = {name: reduce(np.add, (part[name] for part in parts)).take(present) for name in parts[0]}
+    return as_frame(columns).insert_column(0, keys_like(key, present + span.start))
+
+
 def counts_by(key: pl.Series, span: range, masks: pl.DataFrame) -> pl.DataFrame:
     """The distinct keys, with the number of their rows in which each mask is true."""
 
-    def counts(at: slice) -> Array:
-        places = whole_numbers(key[at]) - span.start
-        sizes = np.bincount(places, minlength=len(span))
-        picked = (None if mask.all(ignore_nulls=False) else mask.arg_true().to_numpy() for mask in masks[at])
-        return np.stack(
-            [sizes, *(sizes if one is None else np.bincount(places.take(one), minlength=len(span)) for one in picked)]
-        )
+    def counts(at: slice, places: Array, sizes: Array) -> Run:
+        return {
+            mask.name: sizes
+            if mask.all(ignore_nulls=False)
+            else np.bincount(places.take(mask.arg_true().to_numpy()), minlength=len(span))
+            for mask in masks[at]
+        }
 
-    rows = max(4 * len(span), 2**17)
-    stretches = [slice(start, start + rows) for start in range(0, len(key), rows)]
-    sizes, *totals = np.sum(on_threads(counts, stretches, pl.thread_pool_size()), axis=0)
-    present = np.flatnonzero(sizes)
-    columns = {name: total.take(present) for name, total in zip(masks.columns, totals, strict=True)}
-    return as_frame(columns).insert_column(0, keys_like(key, present + span.start))
+    return sums_by_place(key, span, counts)

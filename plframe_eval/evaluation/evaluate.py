@@ -1,11 +1,12 @@
 """Metrics of whole frames."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any
 
 import polars as pl
 
-from plframe_eval.engine.measures import Measure, Measures
+from plframe_eval.engine.measures import Measures
 from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.within import StrataMean
@@ -19,9 +20,6 @@ from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.uncertainty.confidence import FIELDS, Confidence, Method
 from plframe_eval.uncertainty.intervals import Intervals
 from plframe_eval.uncertainty.strata import StrataIntervals
-
-_Tables: TypeAlias = Callable[[Findings], Iterator[pl.DataFrame]]
-"""Gives each measure's table."""
 
 
 @same_kind
@@ -123,17 +121,23 @@ def evaluate(
     units = {"within": within, "query": query, "cluster": cluster}
     request = Request.of("evaluate", frame, y_true, y_score, sample_weight, missing, resources, by, wanted, **units)
     options = shared_by_metrics(request, pos_label=pos_label, threshold=threshold, inclusive=inclusive, average=average)
-    if confidence is None:
-        request, tables = kept_plan(_values, request, options)
-    else:
-        tables = _with_intervals(request, options, confidence)
+    request, tables = kept_plan(partial(_planned, confidence), request, options)
     review_options(request, wanted, options)
     fields = {"model": pl.String(), "metric": pl.String(), "value": pl.Float64(), **count_fields(request)}
     return request.result(fields if confidence is None else fields | FIELDS, tables)
 
 
-def _values(request: Request, options: Mapping[str, Any]) -> _Tables:
-    plan, measures = _measures(request, options)
+def _planned(
+    confidence: Confidence | None, request: Request, options: Mapping[str, Any]
+) -> Callable[[Findings], Iterator[pl.DataFrame]]:
+    """Plan the measures, with any means over strata and intervals, and return what gives each one's table."""
+    plan = Measures(request, options)
+    measures = [plan.add(model, metric) for model in request.models for metric in request.metrics]
+    if confidence is not None and request.units["within"]:
+        return StrataIntervals(request, plan, measures, confidence).tables
+    if confidence is not None:
+        intervals = Intervals(request, plan, measures, confidence)
+        return lambda found: intervals.tables(plan.complete(found))
     parts = [StrataMean(request, one) if request.units["within"] else one for one in measures]
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
@@ -141,16 +145,3 @@ def _values(request: Request, options: Mapping[str, Any]) -> _Tables:
         return (one.table(found) for one in parts)
 
     return tables
-
-
-def _with_intervals(request: Request, options: Mapping[str, Any], confidence: Confidence) -> _Tables:
-    plan, measures = _measures(request, options)
-    if request.units["within"]:
-        return StrataIntervals(request, plan, measures, confidence).tables
-    intervals = Intervals(request, plan, measures, confidence)
-    return lambda found: intervals.tables(plan.complete(found))
-
-
-def _measures(request: Request, options: Mapping[str, Any]) -> tuple[Measures, list[Measure]]:
-    plan = Measures(request, options)
-    return plan, [plan.add(model, metric) for model in request.models for metric in request.metrics]

@@ -14,7 +14,7 @@ from plframe_eval.uncertainty import delong
 from plframe_eval.uncertainty.bootstrap.blocks import Statistic
 from plframe_eval.uncertainty.bootstrap.bounds import bca_interval, percentile_interval, why_none
 from plframe_eval.uncertainty.bootstrap.calibration_noise import calibration_noise
-from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, beside, with_metric
+from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, beside
 from plframe_eval.uncertainty.bootstrap.statistics import bare
 from plframe_eval.uncertainty.confidence import Confidence, Method
 from plframe_eval.uncertainty.delta.estimates import Delta, Estimate, bounds_of, is_linear
@@ -38,23 +38,17 @@ class Intervals:
         self._request, self._plan, self._confidence = request, plan, confidence
         self._delta = Delta(request, plan, confidence)
         self._routes = {measure: self._route(measure) for measure in measures}
-        self._estimates: list[Estimate | None] = []
-
-    @property
-    def deviations(self) -> dict[Measure, pl.DataFrame]:
-        """After `tables`, with clusters: `slice, metric, unit, deviation` of each measure that the delta method had."""
-        estimates = {
-            one: self._estimates[route.estimate] for one, route in self._routes.items() if route.estimate is not None
-        }
-        found = {one: estimate.deviations for one, estimate in estimates.items() if estimate is not None}
-        return {one: with_metric(table, one.metric.name) for one, table in found.items() if table is not None}
 
     def tables(self, found: Findings) -> Iterator[pl.DataFrame]:
         """Each measure's table, with the fields of an interval."""
-        estimates = self._estimates = self._delta.run(found)
-        tables = {}
+        return (table for table, _ in self.with_estimates(found))
+
+    def with_estimates(self, found: Findings) -> Iterator[tuple[pl.DataFrame, Estimate | None]]:
+        """Each of the `tables`, with the delta method's estimate if it had one."""
+        by_position = dict[int | None, Estimate | None](enumerate(self._delta.run(found)))
+        estimates, tables = {measure: by_position.get(route.estimate) for measure, route in self._routes.items()}, {}
         for measure, route in self._routes.items():
-            if route.estimate is not None and (estimate := estimates[route.estimate]) is not None:
+            if (estimate := estimates[measure]) is not None:
                 tables[measure] = self._estimated(measure, route, found, estimate.table)
             elif route.formula:
                 tables[measure] = measure.table(found, **route.formula, method=pl.lit(route.method))
@@ -62,11 +56,10 @@ class Intervals:
         tables |= self._resampled([measure for measure in self._routes if measure not in tables], found)
         value = pl.col("value")
         bounds = {"lower": pl.col("lower").clip(upper_bound=value), "upper": pl.col("upper").clip(value)}
-        for measure in self._routes:
+        for measure, estimate in estimates.items():
             in_range = {name: bound.clip(*bounds_of(measure)) for name, bound in bounds.items()}
-            yield tables[measure].with_columns(
-                **{name: pl.when(value.is_not_null()).then(one) for name, one in in_range.items()}
-            )
+            defined = {name: pl.when(value.is_not_null()).then(one) for name, one in in_range.items()}
+            yield tables[measure].with_columns(**defined), estimate
 
     def _route(self, measure: Measure) -> _Route:
         request, confidence, rows = self._request, self._confidence, measure.rows

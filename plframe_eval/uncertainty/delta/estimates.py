@@ -143,13 +143,16 @@ class Delta:
             "error": spread.error,
             "freedom": spread.freedom,
         }
-        columns = {
-            SLICE: np.tile(np.arange(n_slices, dtype=np.uint32), len(usable)),
-            LABEL: pl.Series(target.labels, dtype=pl.String).gather(np.arange(len(usable)).repeat(n_slices)),
-            **{name: np.where(usable, column, np.nan).ravel() for name, column in numbers.items()},
-            "reason": pl.Series(spread.reason.ravel().tolist(), dtype=pl.String).replace("", None),
-        }
-        return Estimate(pl.DataFrame(columns, nan_to_null=True), result.deviations)
+        columns = [
+            pl.Series(SLICE, np.tile(np.arange(n_slices, dtype=np.uint32), len(usable))),
+            pl.Series(LABEL, [label for label in target.labels for _ in range(n_slices)], pl.String),
+            *(
+                pl.Series(name, np.where(usable, one, np.nan).ravel(), nan_to_null=True)
+                for name, one in numbers.items()
+            ),
+            pl.Series("reason", [reason or None for reason in spread.reason.ravel().tolist()], pl.String),
+        ]
+        return Estimate(pl.DataFrame(columns), result.deviations)
 
 
 def is_linear(measure: Measure) -> bool:

@@ -70,18 +70,25 @@ def of_slice(values: Array) -> pl.Expr:
     return pl.lit(float(values[0])) if len(values) == 1 else pl.lit(pl.Series(values)).gather(pl.col(SLICE))
 
 
-def typical_weight(rows: Rows, mask: pl.Expr | None = None) -> pl.Expr:
-    """The weight of the row that holds a random unit of weight. The total over it is Kish's effective size."""
+def typical_weight(rows: Rows, mask: pl.Expr | None = None, total: pl.Expr | None = None) -> pl.Expr:
+    """The weight of the row that holds a random unit of weight. The total over it is Kish's effective size.
+
+    A `mask` picks some rows, and comes with their `total`.
+    """
     if rows.weight is None:
         return pl.lit(1.0)
-    weight, total = (rows.weight, rows.total) if mask is None else (pl.when(mask).then(rows.weight), rows.count(mask))
-    typical = rows.sum(weight) / total
+    weight = rows.weight if mask is None else pl.when(mask).then(rows.weight)
+    typical = rows.sum(weight) / (rows.total if total is None else total)
     # Squares of extreme weights overflow or vanish.
     return pl.when(typical.is_finite() & (typical > 0)).then(typical).otherwise(rows.total / rows.n)
 
 
-def typical_by_class(survey: Survey, rows: Rows) -> list[pl.Expr]:
-    """The typical weight of a positive and of a negative, which differ where one class was sampled down."""
-    typical = [typical_weight(rows, mask) for mask in (rows.truth, ~rows.truth)]
+def typical_by_class(survey: Survey, rows: Rows, totals: Sequence[pl.Expr] = ()) -> list[pl.Expr]:
+    """The typical weight of a positive and of a negative, which differ where one class was sampled down.
+
+    Where the classes' `totals` follow from other sums, passing them saves two.
+    """
+    masks = rows.truth, ~rows.truth
+    typical = [typical_weight(rows, *one) for one in zip(masks, totals or map(rows.count, masks), strict=True)]
     survey.want(*typical)
     return typical

@@ -139,16 +139,15 @@ def by_binary_cell(of_classes: Array) -> Array:
 
 
 def of_counts(survey: Survey, measure: Measure, recipe: FromCounts, *, clustered: bool) -> Linearise:
-    rows, typical = measure.rows, typical_by_class(survey, measure.rows)
-    counts = recipe.cells(rows)
+    rows, counts = measure.rows, recipe.cells(measure.rows)
+    typical = typical_by_class(survey, rows, [counts["tp"] + counts["fn"], counts["fp"] + counts["tn"]])
     survey.want(*counts.values())
-    formula = recipe.formula(COUNTS)
+    formula, value_of_totals = recipe.formula(COUNTS), recipe.value(rows)
     cell = binary_cell(rows.truth, rows.prediction)
 
     def linearise(found: Findings) -> Influence:
-        *weights, value = evaluated([*(counts[name] for name in BINARY), measure.value], found.per_slice)
-        row = by_binary_cell(evaluated(typical, found.per_slice))
-        table = np.stack(weights, axis=1)
+        totals = evaluated([*(counts[name] for name in BINARY), value_of_totals, *typical], found.per_slice)
+        table, value, row = totals[:4].T, totals[4], by_binary_cell(totals[5:])
         moved = partial(moved_counts, formula, table)
         cells = cells_of(np.arange(len(table)).repeat(4), table.ravel(), value[None], moved)
         return CountInfluence(value[None], cells.of_rows(cell, rows), cells, moved, row, clustered, cells=cells)

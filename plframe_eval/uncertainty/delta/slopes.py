@@ -6,11 +6,14 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.inputs.frames import collected
 
 STEP = 2.0**-12
 _FINER_STEPS = (2.0**-20, 2.0**-28)
 _STEP_AT_ZERO = 2.0**-30
 _MOST_CELLS = 2**20
+# Up to so many rows, a repeated term is computed again sooner than it is found.
+_FEW_ROWS = 256
 
 
 def either_side(totals: Array, step: float = STEP) -> Array:
@@ -48,7 +51,8 @@ def slopes_of(formula: pl.Expr, table: pl.DataFrame, names: Sequence[str]) -> di
 def evaluated(formulas: Sequence[pl.Expr], table: pl.DataFrame, **derived: pl.Expr) -> Array:
     """Elementwise formulas of a table and its `derived` columns, by formula and row; NaN for null."""
     named = {f"formula {at}": formula.cast(pl.Float64) for at, formula in enumerate(formulas)}
-    results = table.lazy().with_columns(**derived).with_columns(**named).select(*named).collect(engine="in-memory")
+    query = table.lazy().with_columns(**derived).with_columns(**named).select(*named)
+    results = query.collect(engine="in-memory") if table.height > _FEW_ROWS else collected(query, table.height)
     return np.stack([column.to_numpy() for column in results])
 
 

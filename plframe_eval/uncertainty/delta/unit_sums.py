@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from plframe_eval.engine.close_keys import span_of, sums_by_place
 from plframe_eval.engine.slices import Slices
 from plframe_eval.engine.sorting.portions import Portions
 from plframe_eval.engine.sorting.runs import Array, Run, size_of
@@ -71,10 +72,10 @@ class UnitSums:
         if self.unit is None:
             return self._grouped(read)
         key, *others = rows.select(self.unit.meta.root_names())
-        if self.sliced or others or not _is_dense(key):
+        if self.sliced or others or not (span := span_of(key, len(key))):
             return self._grouped(read.with_columns(self.unit.alias(UNIT)))
-        sums = _by_number(key, read.select(*terms).collect())
-        sums = sums.select(self.unit.alias(UNIT), pl.exclude(key.name))
+        sums = sums_by_place(key, span, partial(_by_place, read.select(*terms).collect()))
+        sums = sums.select_seq(self.unit.alias(UNIT), pl.exclude(key.name))
         # Several clusters may share a bucket.
         return sums.group_by(UNIT).sum() if self.bucketed else sums
 
@@ -92,7 +93,7 @@ class UnitSums:
                 held = [self.merged(held)]
                 found.workers.budget.require(5 * size_of(held[0]), "for the sums of the clusters", ", or slice less")
         sums = self.merged(held)
-        return sums if self.sliced else sums.with_columns(pl.zeros(sums.height, pl.UInt32, eager=True).alias(SLICE))
+        return sums if self.sliced else sums.hstack([pl.Series(SLICE, np.zeros(sums.height, np.uint32))])
 
     def powers(self, sums: pl.DataFrame, position: int, n_slices: int) -> dict[str, Array]:
         """By slice, what `Spread.of` needs to know of one term."""
@@ -130,31 +131,17 @@ class UnitSums:
         return [SLICE] * self.sliced + [UNIT] * (self.unit is not None)
 
 
-def _is_dense(key: pl.Series) -> bool:
-    """Whether these are whole numbers that lie close together. Summing by position then beats a group-by."""
-    if not key.dtype.is_integer() or key.has_nulls():
-        return False
-    least, most = key.min(), key.max()
-    return isinstance(least, int) and isinstance(most, int) and most - least < len(key) and max(-least, most) < 2**62
-
-
-def _by_number(key: pl.Series, terms: pl.DataFrame) -> pl.DataFrame:
-    """Each distinct key, with the sums of its rows."""
-    numbers = key.cast(pl.Int64).to_numpy()
-    least = numbers.min()
-    slots = numbers - least if least else numbers
-    counts = np.bincount(slots)
-    filled = np.flatnonzero(counts)
-    sums: dict[str, Array] = {}
-    for column in terms:
-        units = np.bincount(slots, column.is_not_null().to_numpy()) if column.has_nulls() else counts
+def _by_place(terms: pl.DataFrame, at: slice, places: Array, sizes: Array) -> Run:
+    sums = {}
+    for column in terms[at]:
+        units = np.bincount(places, column.is_not_null().to_numpy(), len(sizes)) if column.has_nulls() else sizes
         term = (column.fill_null(0.0) if column.has_nulls() else column).to_numpy()
         square = term * term
-        powers = {"units": units, "first": np.bincount(slots, term), "second": np.bincount(slots, square)}
-        sums |= {f"{column.name} {name}": total[filled].astype(np.float64) for name, total in powers.items()}
-        # Only the whole slice's sum of these is used, so the clusters may share it equally.
-        sums[f"{column.name} fourth"] = np.full(len(filled), np.einsum("i,i", square, square) / len(filled))
-    return pl.DataFrame(sums).with_columns(pl.Series(key.name, filled + least).cast(key.dtype))
+        powers = {"first": np.bincount(places, term, len(sizes)), "second": np.bincount(places, square, len(sizes))}
+        # Only the whole slice's sum of these is used, so any one cluster may hold them.
+        powers["fourth"] = np.bincount(places[:1], [np.einsum("i,i", square, square)], len(sizes))
+        sums |= {f"{column.name} {name}": total for name, total in ({"units": units.astype(float)} | powers).items()}
+    return sums
 
 
 def _of_batch(sums: UnitSums, slices: Slices, batch: pl.DataFrame) -> pl.DataFrame:
