@@ -3,6 +3,7 @@
 Name some of `auc`, `comparison`, `sums`, `shapes`, `groups` and `billion` to run only those.
 """
 
+import os
 import sys
 import tempfile
 from functools import partial
@@ -30,6 +31,7 @@ def files(folder, count, columns=("y", "score", "weight", "group")):
     for number, path in enumerate(paths):
         if not path.exists():
             scored_rows(FILE_ROWS, seed=number).select(columns).write_parquet(path)
+    os.sync()  # Or the first to be timed would share the machine with the writing.
     return paths
 
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import TypeVar
@@ -73,6 +73,8 @@ class LocalWorkers:
                 run = finish(portions)
                 runs.append(run if portions.is_single else file.write(run))
                 del run
+            # A range takes a piece of every run, and each piece has a fixed cost.
+            self.budget = replace(self.budget, most_block_rows=max(self.budget.most_block_rows, len(runs) * 2**14))
             yield _LocalRuns(self, runs)
 
     def in_order(self, step: Callable[[T], U], items: Sequence[T], description: str, threads: int) -> Iterator[U]:
