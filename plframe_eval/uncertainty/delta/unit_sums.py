@@ -132,7 +132,7 @@ class UnitSums:
 
 
 def _by_place(terms: pl.DataFrame, at: slice, places: Array, sizes: Array) -> Run:
-    sums = {}
+    sums: Run = {}
     for column in terms[at]:
         units = np.bincount(places, column.is_not_null().to_numpy(), len(sizes)) if column.has_nulls() else sizes
         term = (column.fill_null(0.0) if column.has_nulls() else column).to_numpy()
