@@ -68,11 +68,7 @@ class LocalWorkers:
         """One run in memory if the chunks are few enough; otherwise several on disk."""
         with closing(SpillFile(self.budget.caller, self._spill_dir)) as file:
             portions = Portions(chunks, self.budget.run_bytes, self.budget.threads)
-            runs: list[Run | SpilledRun] = []
-            while portions.remain:
-                run = finish(portions)
-                runs.append(run if portions.is_single else file.write(run))
-                del run
+            runs = _made(portions, finish, file)
             # A range takes a piece of every run, and each piece has a fixed cost.
             self.budget = replace(self.budget, most_block_rows=max(self.budget.most_block_rows, len(runs) * 2**14))
             yield _LocalRuns(self, runs)
@@ -163,6 +159,21 @@ class LocalWorkers:
             )
 
 
+def _made(portions: Portions[Chunk], finish: Finish[Chunk], file: SpillFile) -> Sequence[Run | SpilledRun]:
+    """A run of each portion. If there are several, each is written while the next is made."""
+    run = finish(portions)
+    if portions.is_single:
+        return [run]
+    spilled = []
+    with ThreadPoolExecutor(1) as writer:
+        while portions.remain:
+            writing = writer.submit(file.write, run)
+            del run
+            run = finish(portions)
+            spilled.append(writing.result())
+    return [*spilled, file.write(run)]
+
+
 def _exhaust(batches: Iterator[pl.DataFrame]) -> None:
     deque(batches, maxlen=0)
 
@@ -170,7 +181,7 @@ def _exhaust(batches: Iterator[pl.DataFrame]) -> None:
 @dataclass(frozen=True, eq=False)
 class _LocalRuns:
     workers: LocalWorkers
-    runs: list[Run | SpilledRun]
+    runs: Sequence[Run | SpilledRun]
 
     def __len__(self) -> int:
         return len(self.runs)
