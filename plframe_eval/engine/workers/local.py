@@ -164,7 +164,7 @@ def _made(portions: Portions[Chunk], finish: Finish[Chunk], file: SpillFile) -> 
     run = finish(portions)
     if portions.is_single:
         return [run]
-    spilled = []
+    spilled: list[SpilledRun] = []
     with ThreadPoolExecutor(1) as writer:
         while portions.remain:
             writing = writer.submit(file.write, run)
