@@ -7,7 +7,7 @@ import polars as pl
 
 from plframe_eval.engine.slices import Slices
 from plframe_eval.engine.sorting.portions import Portions
-from plframe_eval.engine.sorting.runs import Run
+from plframe_eval.engine.sorting.runs import Run, as_frame_of_copies, as_run
 from plframe_eval.engine.survey import Findings
 
 
@@ -15,7 +15,7 @@ def later_sums(found: Findings, key: str, terms: Callable[[pl.DataFrame], pl.Dat
     """The sums by `key` of the numbers that `terms` gives for each batch of rows with their `slice`."""
     step = partial(_of_batch, found.slices, key, terms)
     with found.workers.runs(found.schema.names(), step, partial(_as_run, key)) as runs:
-        return added(key, runs.ask(_as_frame))
+        return added(key, runs.ask(as_frame_of_copies))
 
 
 def added(key: str, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -30,8 +30,4 @@ def _of_batch(
 
 
 def _as_run(key: str, portions: Portions[pl.DataFrame]) -> Run:
-    return {column.name: column.to_numpy() for column in pl.concat(portions.take()).group_by(key).sum()}
-
-
-def _as_frame(run: Run) -> pl.DataFrame:
-    return pl.DataFrame({name: column.copy() for name, column in run.items()})
+    return as_run(pl.concat(portions.take()).group_by(key).sum())

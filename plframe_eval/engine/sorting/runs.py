@@ -63,11 +63,20 @@ def as_frame(columns: Run) -> pl.DataFrame:
     return pl.DataFrame([pl.Series(name, column) for name, column in columns.items()])
 
 
+def as_frame_of_copies(columns: Run) -> pl.DataFrame:
+    """A frame that outlives the run, which may be mapped from a file."""
+    return as_frame({name: column.copy() for name, column in columns.items()})
+
+
+def as_run(frame: pl.DataFrame) -> Run:
+    return {column.name: column.to_numpy() for column in frame}
+
+
 def as_runs(frame: pl.DataFrame) -> list[Run]:
     """The frame's rows. Many come chunk by chunk, which NumPy can read where they are."""
     lengths = max((column.chunk_lengths() for column in frame), key=len)
     chunks = map(frame.slice, accumulate(lengths, initial=0), lengths) if len(frame) >= WORTH_THREADS else [frame]
-    return [{column.name: column.to_numpy() for column in chunk} for chunk in chunks]
+    return list(map(as_run, chunks))
 
 
 def size_of(*chunks: Run | pl.DataFrame) -> int:

@@ -168,22 +168,28 @@ def measure(probes: dict[Likelihood, list[Probe]]) -> dict[Likelihood, list[Deri
     """The derivatives at every probe, in one pass over the table that the likelihoods share."""
     sums = {likelihood: likelihood._sums(asked) for likelihood, asked in probes.items()}
     table = next(iter(probes)).rows.table
-    # Reading a streamed table keeps the other cores busy.
-    blocks, threads = iter(_blocks(table)), 1 if table.is_streamed else usable_cores()
     if sum(one.n_values for one in sums.values()) > _MOST_COPIED:
-        _add_blocks(sums, blocks)
-    # Each stretch is summed from zero and added in order, so the digits are the same on any number of threads.
-    stretches = iter(lambda: list(islice(blocks, _STRETCH)), [])
-    while wave := list(islice(stretches, threads)):
-        for part in on_threads(lambda own: _add_blocks(_zeros_like(sums), own), wave, threads):
-            for likelihood, totals in sums.items():
-                totals.add(part[likelihood])
-        wave.clear()  # Or it would be held while the next is read.
+        _add_blocks(sums, _blocks(table))
+    else:
+        # Reading a streamed table keeps the other cores busy.
+        _add_in_stretches(sums, iter(_blocks(table)), 1 if table.is_streamed else usable_cores())
     return {one: [one._derivatives(sums[one], at) for at in range(len(asked))] for one, asked in probes.items()}
 
 
-def _zeros_like(sums: dict[Likelihood, _Sums]) -> dict[Likelihood, _Sums]:
-    return {likelihood: totals.zeros() for likelihood, totals in sums.items()}
+def _add_in_stretches(
+    sums: dict[Likelihood, _Sums], blocks: Iterator[tuple[Positions, RowBlock]], threads: int
+) -> None:
+    """Each stretch is summed from zero and added in order, so the digits are the same on any number of threads."""
+
+    def of_stretch(stretch: list[tuple[Positions, RowBlock]]) -> dict[Likelihood, _Sums]:
+        return _add_blocks({likelihood: totals.zeros() for likelihood, totals in sums.items()}, stretch)
+
+    stretches = iter(lambda: list(islice(blocks, _STRETCH)), [])
+    while wave := list(islice(stretches, threads)):
+        for part in on_threads(of_stretch, wave, threads):
+            for likelihood, totals in sums.items():
+                totals.add(part[likelihood])
+        wave.clear()  # Or it would be held while the next is read.
 
 
 def _add_blocks(sums: dict[Likelihood, _Sums], blocks: Iterable[tuple[Positions, RowBlock]]) -> dict[Likelihood, _Sums]:

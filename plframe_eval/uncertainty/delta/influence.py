@@ -73,22 +73,22 @@ def of_slice(values: Array) -> pl.Expr:
 def typical_weight(rows: Rows, mask: pl.Expr | None = None, total: pl.Expr | None = None) -> pl.Expr:
     """The weight of the row that holds a random unit of weight. The total over it is Kish's effective size.
 
-    A `mask` picks some rows, and comes with their `total`.
+    A `mask` picks some rows. Their `total` is summed unless it is given.
     """
     if rows.weight is None:
         return pl.lit(1.0)
-    weight = rows.weight if mask is None else pl.when(mask).then(rows.weight)
-    typical = rows.sum(weight) / (rows.total if total is None else total)
+    if total is None:
+        total = rows.total if mask is None else rows.count(mask)
+    typical = rows.sum(rows.weight if mask is None else pl.when(mask).then(rows.weight)) / total
     # Squares of extreme weights overflow or vanish.
     return pl.when(typical.is_finite() & (typical > 0)).then(typical).otherwise(rows.total / rows.n)
 
 
-def typical_by_class(survey: Survey, rows: Rows, totals: Sequence[pl.Expr] = ()) -> list[pl.Expr]:
+def typical_by_class(survey: Survey, rows: Rows, totals: Sequence[pl.Expr | None] = (None, None)) -> list[pl.Expr]:
     """The typical weight of a positive and of a negative, which differ where one class was sampled down.
 
     Where the classes' `totals` follow from other sums, passing them saves two.
     """
-    masks = rows.truth, ~rows.truth
-    typical = [typical_weight(rows, *one) for one in zip(masks, totals or map(rows.count, masks), strict=True)]
+    typical = [typical_weight(rows, *one) for one in zip((rows.truth, ~rows.truth), totals, strict=True)]
     survey.want(*typical)
     return typical

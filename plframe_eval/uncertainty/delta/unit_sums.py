@@ -15,7 +15,7 @@ import polars as pl
 from plframe_eval.engine.close_keys import span_of, sums_by_place
 from plframe_eval.engine.slices import Slices
 from plframe_eval.engine.sorting.portions import Portions
-from plframe_eval.engine.sorting.runs import Array, Run, size_of
+from plframe_eval.engine.sorting.runs import Array, Run, as_frame_of_copies, as_run, size_of
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.uncertainty.delta.influence import Locator
@@ -62,7 +62,7 @@ class UnitSums:
         """The merged sums of all the rows."""
         step = partial(_of_batch, self, found.slices)
         with found.workers.runs(found.schema.names(), step, partial(_as_run, self)) as runs:
-            return self.collected(found, runs.ask(_as_frame))
+            return self.collected(found, runs.ask(as_frame_of_copies))
 
     def of_part(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The sums of some rows with their `slice`."""
@@ -152,8 +152,4 @@ def _of_batch(sums: UnitSums, slices: Slices, batch: pl.DataFrame) -> pl.DataFra
 
 
 def _as_run(sums: UnitSums, portions: Portions[pl.DataFrame]) -> Run:
-    return {column.name: column.to_numpy() for column in sums.merged(portions.take())}
-
-
-def _as_frame(run: Run) -> pl.DataFrame:
-    return pl.DataFrame({name: column.copy() for name, column in run.items()})
+    return as_run(sums.merged(portions.take()))
