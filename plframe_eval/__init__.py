@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from plframe_eval import diagnosis, evaluation, metrics, models, splits, validation
 from plframe_eval.diagnosis import *
-from plframe_eval.errors import InputError
+from plframe_eval.errors import InputError, InputWarning
 from plframe_eval.evaluation import *
 from plframe_eval.evaluation.signatures import shorten_signatures
 from plframe_eval.metrics import *
@@ -39,7 +39,7 @@ else:
 register_old_paths()
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Report", "cv_report", "plot", "report"]
+__all__ = ["InputError", "InputWarning", "Report", "cv_report", "plot", "report"]
 __all__ += diagnosis.__all__
 __all__ += evaluation.__all__
 __all__ += metrics.__all__

@@ -39,6 +39,10 @@ class MemoryLimitError(InputError):
     """The work does not fit in the memory limit, and would run under a higher one."""
 
 
+class InputWarning(UserWarning):
+    """Something in a call deserves a look, such as an option that has no effect. The result is right all the same."""
+
+
 def without_caller(problem: Exception | str, *callers: str) -> str:
     """The message of an error or a warning, less its opening `caller: ` if that is one of `callers`."""
     caller, _, rest = str(problem).partition(": ")
@@ -73,11 +77,11 @@ def worded(python: str, *, command: str) -> str:
 
 
 def warn(caller: str, message: str) -> None:
-    """Issue a `UserWarning` that points at the user's own line."""
+    """Issue an `InputWarning` that points at the user's own line."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
         frame, level = frame.f_back, level + 1
-    warnings.warn(f"{caller}: {message}", stacklevel=level)
+    warnings.warn(f"{caller}: {message}", InputWarning, stacklevel=level)
 
 
 def warn_unused(caller: str, when: str, **given: bool) -> None:
