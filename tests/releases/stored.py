@@ -1,18 +1,28 @@
 """Everything that a release can pickle, and what each thing does when it is used.
 
-At each release, add its file by running this one with that release's code: `python tests/releases/stored.py`.
-Never rewrite an earlier release's file.
+At each release, add its files by running this one with that release's code: `python tests/releases/stored.py NAME`.
+Never rewrite an earlier release's files.
 """
 
 import datetime as dt
 import gzip
+import json
 import pickle
+import shutil
+import sys
+import tempfile
+from collections import defaultdict
+from importlib.metadata import version
 from pathlib import Path
 
 import polars as pl
+from catboost import CatBoostClassifier
+from lightgbm import LGBMClassifier
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from xgboost import XGBClassifier
 
 import plframe_eval as pe
 
@@ -83,6 +93,50 @@ def models():
     return {name: (model, usual | options) for name, (model, options) in listed.items()}
 
 
+def fitted_only():
+    """As `models`. A later release may fit these better, so only what they predict once fitted is kept."""
+    light = LGBMClassifier(n_estimators=8, min_child_samples=5, verbose=-1, n_jobs=1)
+    extreme = XGBClassifier(n_estimators=4, max_depth=2, n_jobs=1)
+    cat = CatBoostClassifier(iterations=4, depth=2, verbose=0, thread_count=1)
+    labelled = {"features": [*NUMBERS, "town"], "target": "label", "pos_label": "bad"}
+    classifiers = {"log-odds": pe.Logistic(1), "probabilities": GaussianNB(), "scores": RidgeClassifier()}
+    listed = {
+        **{
+            f"{method} of {name} for {target}": (pe.Calibrated(model, method=method), {"target": target})
+            for method in ("sigmoid", "isotonic", "temperature")
+            for name, model in classifiers.items()
+            for target in ("y", "kind")
+        },
+        "ranges": (pe.Conformal(pe.Ridge()), {"target": "number", "sample_weight": "weight"}),
+        "sets": (pe.Conformal(pe.Logistic(1), level=0.6), {"target": "kind"}),
+        "blend": (pe.Stack([{"linear": pe.Logistic(1), "bayes": GaussianNB()}, {"blend": pe.Blend()}]), {}),
+        "lightgbm": (pe.Estimator(light), labelled),
+        "xgboost": (pe.Estimator(extreme), labelled),
+        "catboost": (pe.Estimator(cat), labelled),
+        "stopped lightgbm": (pe.EarlyStopped(light, patience=2), labelled),
+        "stopped xgboost": (pe.EarlyStopped(extreme, patience=2), {"target": "kind"}),
+        "stopped catboost": (pe.EarlyStopped(cat, patience=2), labelled),
+        "calibrated trees": (pe.Calibrated(pe.EarlyStopped(light, patience=2), inner="dev"), labelled),
+    }
+    usual = {"features": NUMBERS, "target": "y", "folds": "fold"}
+    return {name: (model, usual | options) for name, (model, options) in listed.items()}
+
+
+def searched(storage):
+    """The leaderboard of a search that keeps its scores in this file."""
+    search = pe.Tuned(pe.Logistic(), {"alpha": [0.1, 10, 1000]}, metric="log_loss", storage=storage)
+    return search.fit(FRAME, features=NUMBERS, target="y", folds="fold").leaderboard
+
+
+def versions():
+    """A stored score is used again only under the versions that computed it."""
+    return {
+        "python": sys.version,
+        "plframe_eval": pe.__version__,
+        **{name: version(name) for name in ("polars", "numpy")},
+    }
+
+
 def schemes():
     return {
         "forward": pe.forward_splits("day", every="1mo", min_train=2, window=3, gap="3d", known_at="known"),
@@ -92,6 +146,8 @@ def schemes():
         "repeated holdout": pe.repeated_splits(2, sizes={"train": 0.7, "test": 0.3}),
         "bootstrap": pe.bootstrap_splits(3, group="user"),
         "cold start": pe.cold_start_splits("fold", "item_fold"),
+        "purged": pe.purged_splits("day", n_groups=4, n_test=2),
+        "backtest": pe.forward_splits("day", every="1mo", min_train=2, horizon="14d", last=3),
     }
 
 
@@ -107,16 +163,17 @@ def validations():
     compared = {"base": pe.Baseline(), "tuned": models()["tuned"][0]}
     options = {"features": NUMBERS, "target": "y", "metrics": ["roc_auc", "log_loss"], "keep": "town"}
     folds = schemes() | {"column": "fold", "named": "part", "groups": pe.kfold(4, group="user")}
-    del folds["equal periods"], folds["cutoffs"], folds["repeated holdout"]
+    del folds["equal periods"], folds["cutoffs"], folds["repeated holdout"], folds["backtest"]
     return {name: pe.cross_validate(FRAME, compared, folds=one, **options) for name, one in folds.items()}
 
 
 def things():
     """By kind and name."""
     declared = pe.list_metrics()["metric"]
+    to_fit = models() | fitted_only()
     return {
         **{("model", name): model for name, (model, _) in models().items()},
-        **{("fitted", name): model.fit(FRAME, **options) for name, (model, options) in models().items()},
+        **{("fitted", name): model.fit(FRAME, **options) for name, (model, options) in to_fit.items()},
         **{("scheme", name): scheme for name, scheme in schemes().items()},
         **{("metric", name): metric for name, metric in metrics().items()},
         **{("validation", name): cv for name, cv in validations().items()},
@@ -150,17 +207,40 @@ def used(kind, name, thing):
             return [pl.DataFrame({"title": thing.title, "warnings": thing.warnings, "html": thing.to_html()})]
 
 
-def write():
+def write_pickles(release):
     stored = {
         key: (pickle.dumps(thing, protocol=5), [table.write_ipc_stream(None).getvalue() for table in used(*key, thing)])
         for key, thing in things().items()
     }
-    with gzip.open(Path(__file__).with_name(f"{pe.__version__}.pickle.gz"), "xb") as file:
+    with gzip.open(Path(__file__).with_name(f"{release}.pickle.gz"), "xb") as file:
         pickle.dump(stored, file, protocol=5)
+
+
+def write_modules(release):
+    public = {name: getattr(pe, name) for name in pe.__all__}
+    public |= {f"plot.{name}": getattr(pe.plot, name) for name in pe.plot.__all__}
+    names = defaultdict(list)
+    for name, thing in sorted(public.items()):
+        if callable(thing):
+            names[thing.__module__.removeprefix("plframe_eval.")].append(name)
+    lines = [f"  {json.dumps(module)}: {json.dumps(names[module])}" for module in sorted(names)]
+    with Path(__file__).with_name(f"{release}.modules.json").open("x", encoding="utf-8") as file:
+        file.write("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def write_search(release):
+    with tempfile.TemporaryDirectory() as folder:
+        storage = Path(folder, "search.db")
+        description = {"versions": versions(), "leaderboard": searched(storage).to_dicts()}
+        with storage.open("rb") as source, gzip.open(Path(__file__).with_name(f"{release}.search.db.gz"), "xb") as file:
+            shutil.copyfileobj(source, file)
+    with Path(__file__).with_name(f"{release}.search.json").open("x", encoding="utf-8") as file:
+        print(json.dumps(description, indent=2), file=file)
 
 
 if __name__ == "__main__":
     # Under its own name, so that the pickles can find `Mean` and `bias` again.
     from tests.releases import stored
 
-    stored.write()
+    for write in (stored.write_pickles, stored.write_modules, stored.write_search):
+        write(sys.argv[1])

@@ -6,12 +6,13 @@ import pickle
 from operator import attrgetter
 from pathlib import Path
 
+import optuna
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
-from tests.releases.stored import used
+from tests.releases.stored import searched, used, versions
 
 STORED = {
     (path.name.removesuffix(".pickle.gz"), *key): one
@@ -20,7 +21,9 @@ STORED = {
 }
 
 # Whether an estimator loads under another version of its library is up to that library.
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.InconsistentVersionWarning", "ignore:(?s).*If you are loading a serialized model"
+)
 
 
 @pytest.mark.parametrize(("release", "kind", "name"), STORED)
@@ -45,3 +48,29 @@ def test_every_public_name_is_found_in_the_module_that_a_release_had_it_in(path)
         for name in names:
             reference = f"cplframe_eval.{module}\n{name.removeprefix('plot.')}\n."
             assert pickle.loads(reference.encode()) is attrgetter(name)(pe)
+
+
+def trials_in(path):
+    storage = optuna.storages.RDBStorage(f"sqlite:///{path}")
+    try:
+        return [
+            (study.study_name, trial.number, trial.value, trial.user_attrs)
+            for study in storage.get_all_studies()
+            for trial in storage.get_all_trials(storage.get_study_id_from_name(study.study_name))
+        ]
+    finally:
+        storage.engine.dispose()
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("*.search.json")), ids=lambda path: path.name)
+def test_a_stored_search_resumes_and_loses_nothing(path, tmp_path):
+    description, storage = json.loads(path.read_text(encoding="utf-8")), tmp_path / "search.db"
+    storage.write_bytes(gzip.decompress(path.with_suffix(".db.gz").read_bytes()))
+    before, expected = trials_in(storage), pl.DataFrame(description["leaderboard"])
+    assert len(before) == expected.height
+    if description["versions"] != versions():
+        # The seconds repeat only where the stored scores are used.
+        expected = expected.drop(pl.selectors.contains("seconds"))
+    assert_frame_equal(searched(storage).select(expected.columns), expected, check_dtypes=False, rel_tol=1e-7)
+    after = trials_in(storage)
+    assert all(trial in after for trial in before)
