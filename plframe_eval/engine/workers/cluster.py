@@ -21,6 +21,7 @@ from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import Budget, row_bytes
 from plframe_eval.engine.workers.interface import Finish, Held, MergeTask, Overflow, Runs, merge_totals
 from plframe_eval.engine.workers.query_parts import SplitQuery
+from plframe_eval.inputs.queries.file_lists import require_unchanged, stamps_of
 from plframe_eval.runtime.dask_messages import answer, pickled, release
 from plframe_eval.runtime.interruption import stop_if_abandoned
 from plframe_eval.runtime.progress import progress_bar
@@ -39,8 +40,9 @@ class DaskWorkers:
 
     def __init__(self, client: Any, query: SplitQuery, schema: pl.Schema, budget: Budget) -> None:
         self.client = client
-        self._query = query
-        heights = client.submit(query.heights, key=_key("count"), pure=False).result()
+        self._query = query = replace(query, stamps=stamps_of(query.files))
+        self.budget = budget
+        (heights,) = self.results([client.submit(answer, query.heights, key=_key("count"), pure=False)], "counting")
         threads = max(sum(client.nthreads().values()), 1)
         rows = max(min(budget.run_bytes // row_bytes(schema), -(-sum(heights) // (2 * threads)), 2**24), 1)
         self._parts = [
@@ -89,6 +91,8 @@ class DaskWorkers:
                 while waiting:
                     result = _awaited(waiting[0])
                     waiting.popleft().release()
+                    if not waiting:
+                        require_unchanged(self.budget.caller, self._query.stamps)
                     bar.update()
                     yield pickle.loads(result)
         finally:

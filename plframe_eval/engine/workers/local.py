@@ -1,7 +1,6 @@
 """The engine's steps on this machine's threads, with runs in memory where they fit and on disk where they don't."""
 
 import os
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,9 +20,10 @@ from plframe_eval.engine.workers.budget import Budget, row_bytes
 from plframe_eval.engine.workers.interface import Finish, Held, MergeTask, Overflow, Runs
 from plframe_eval.engine.workers.running_totals import RunningTotals
 from plframe_eval.engine.workers.spill import SpilledRun, SpillFile, opened, read_piece
-from plframe_eval.errors import parameter, worded
+from plframe_eval.errors import parameter, warn, worded
 from plframe_eval.inputs.frames import FEW_ROWS, batches, collected
-from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
+from plframe_eval.inputs.queries.damaged_files import files_read, naming_damaged_files
+from plframe_eval.inputs.queries.file_lists import Stamp, require_unchanged, stamps_of
 from plframe_eval.inputs.queries.steadiness import is_steady
 from plframe_eval.runtime.interruption import stop_if_abandoned
 from plframe_eval.runtime.machine import resident_memory
@@ -44,6 +44,7 @@ class LocalWorkers:
         self._held: list[pl.DataFrame] | None = None
         self._height, self._is_in_memory = height, height is not None
         self._checksum: int | None = None
+        self._stamps: dict[str, Stamp] = {}
         self._ceiling = resident_memory() + budget.limit if budget.given else None
 
     def summarise(self, totals: Sequence[Totals], ride: Callable[[Overflow], None] | None = None) -> list[pl.DataFrame]:
@@ -108,6 +109,7 @@ class LocalWorkers:
 
     def _checksummed(self, batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         self._checksum = 0
+        self._stamps = stamps_of(path for _, path in files_read(self._query))
         for batch in batches:
             self._checksum += 0 if self._is_steady else checksum(batch)
             yield batch
@@ -116,6 +118,7 @@ class LocalWorkers:
         """These columns of the query, read again. It is refused if its rows differ from those of the first pass."""
         if self._is_steady:
             yield from self._read(self._query.select(columns), "sorting")
+            require_unchanged(self.budget.caller, self._stamps)
             return
         total = 0
         for batch in self._read(self._query, "sorting"):
@@ -146,16 +149,14 @@ class LocalWorkers:
         stop_if_abandoned()
         if self._ceiling is not None and resident_memory() > self._ceiling:
             self._ceiling = None
-            warnings.warn(
-                f"{self.budget.caller}: the process has grown by more than {parameter('memory_limit')}; "
-                "the result is not affected. "
+            warn(
+                self.budget.caller,
+                f"the process has grown by more than {parameter('memory_limit')}; the result is not affected. "
                 + worded(
                     "Polars needs that much to run the query itself, as it does for a sort, a join or very large "
                     "Parquet row groups. Write the query's result with sink_parquet and scan that, or raise the limit.",
                     command="Very large Parquet row groups can need that much.",
                 ),
-                RuntimeWarning,
-                stacklevel=1,
             )
 
 

@@ -1,15 +1,17 @@
 """Splitting a query into queries over ranges of its files' rows."""
 
 import copy
-import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NoReturn, Self
 
 import polars as pl
 
-from plframe_eval.errors import InputError
+from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.frames import deferred
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
+from plframe_eval.inputs.queries.file_lists import Stamp, list_files, require_same_files
 from plframe_eval.inputs.queries.json_plans import (
     Node,
     UnreadablePlanError,
@@ -23,19 +25,27 @@ from plframe_eval.inputs.queries.json_plans import (
 from plframe_eval.inputs.queries.steadiness import is_steady
 
 _EXPRESSIONS = {"Filter": "predicate", "Select": "expr", "HStack": "exprs"}
-_ROW_WISE_FUNCTIONS = {"Rename", "Unnest", "Explode", "RowIndex"}
+_ROW_WISE_FUNCTIONS = {"Rename", "Unnest", "Explode", "RowIndex", "FillNan", "Hint"}
+_ROW_WISE_STEPS = {"Union", "IR", "Cache", "MatchToSchema"}
+# Nodes of the streaming engine. Any that is not listed, such as one that a later Polars adds, is refused.
+_ROW_WISE_NODES = {
+    *("streaming-python-scan", "select", "with-columns", "filter", "simple-projection"),
+    *("multiplexer", "ordered-union", "unordered-union"),
+}
 _COUNTED_AT_ONCE = 2**31
 
 
 @dataclass(frozen=True)
 class SplitQuery:
-    """A query that works row by row on files, so that it can run on any range of their rows."""
+    """A query that works row by row on files, listed once, so that it can run on any range of their rows."""
 
     caller: str
     plan: Node
     is_steady: bool
     rows_before: Mapping[tuple[int, int], int] = field(default_factory=dict)
     """If it `is_numbered`: by a part's scan and offset, how many rows are numbered before that part."""
+    stamps: Mapping[str, Stamp] = field(default_factory=dict)
+    """The files as the client saw them when the run began."""
 
     @classmethod
     def of(cls, caller: str, query: pl.LazyFrame) -> Self:
@@ -48,6 +58,14 @@ class SplitQuery:
                 f"{caller}: client= needs the query's plan as JSON, which Polars {pl.__version__} did not give "
                 f"({error}). Leave out client=."
             ) from error
+
+    def whole(self) -> pl.LazyFrame:
+        """The query over all rows of the files that were listed."""
+        return query_of(self.plan)
+
+    @property
+    def files(self) -> list[str]:
+        return [path["inner"] for scan in scans_in(self.plan) for path in paths_in(scan)]
 
     def heights(self) -> list[int]:
         """The number of rows in each scan, from the files' footers."""
@@ -80,6 +98,7 @@ class SplitQuery:
 
     def collect(self, part: pl.LazyFrame) -> pl.DataFrame:
         """The rows of a query over these files. A damaged file is named."""
+        require_same_files(self.caller, self.stamps)
         with naming_damaged_files(self.caller, part):
             return part.collect()
 
@@ -101,6 +120,8 @@ def _numberings(node: Node) -> Iterator[Node]:
 
 
 def _sources(step: Node) -> list[Node]:
+    if "relations" in step:
+        return [table for _, table in step["relations"]]
     return list(step.get("inputs") or [step[key] for key in ("input", "dsl") if key in step])
 
 
@@ -111,12 +132,7 @@ def _row_wise_plan(caller: str, query: pl.LazyFrame) -> Node:
     _require_row_wise(caller, plan)
     if len(list(_numberings(plan))) > 1:
         _refuse(caller, "numbers its rows more than once")
-    for scan in scans_in(plan):
-        # Workers may have another working folder. A column of the paths must keep them as they were given.
-        if not scan["Scan"]["unified_scan_args"]["include_file_paths"]:
-            for path in paths_in(scan):
-                if "://" not in path["inner"]:
-                    path["inner"] = os.path.join(os.getcwd(), os.path.expanduser(path["inner"]))
+    list_files(plan)
     return plan
 
 
@@ -134,7 +150,9 @@ def _require_row_wise(caller: str, node: Node) -> None:
     elif kind == "MapFunction":
         if (function := next(iter(step["function"]))) not in _ROW_WISE_FUNCTIONS:
             _refuse(caller, f"has a step ({function}) that may look at other rows")
-    elif kind not in ("Union", "IR", "Cache"):
+    elif kind == "SQL":
+        _require_row_wise_sql(caller, step)
+    elif kind not in _ROW_WISE_STEPS:
         _refuse(caller, f"has a step ({kind}) that looks at other rows")
     for source in _sources(step):
         _require_row_wise(caller, source)
@@ -149,6 +167,16 @@ def _require_separable(caller: str, kind: str, step: Node) -> None:
             _refuse(caller, f"has an expression that looks at other rows, {expr}")
     if kind == "Select" and all(expr.meta.is_scalar(schema=schema) for expr in exprs):
         _refuse(caller, "selects only constants")
+
+
+def _require_row_wise_sql(caller: str, step: Node) -> None:
+    """A plan holds SQL as text, so the streaming engine is asked which nodes it would run on stand-in tables."""
+    tables = {name: deferred(pl.DataFrame, query_of(table).collect_schema()) for name, table in step["relations"]}
+    query = pl.SQLContext(tables).execute(step["query"], eager=False)
+    graph = query.show_graph(raw_output=True, plan_stage="physical", engine="streaming", optimized=False)
+    nodes = re.findall(r'^\d+ \[label="([^"\\]*)', str(graph), re.MULTILINE)
+    if not nodes or not _ROW_WISE_NODES.issuperset(nodes):
+        _refuse(caller, f"has SQL that may look at other rows, {show(step['query'])}")
 
 
 def _refuse(caller: str, reason: str) -> NoReturn:

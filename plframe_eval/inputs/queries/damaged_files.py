@@ -20,7 +20,7 @@ def naming_damaged_files(caller: str, query: pl.LazyFrame) -> Iterator[None]:
     try:
         yield
     except _READ_ERRORS as error:
-        for kind, path in _files(query):
+        for kind, path in files_read(query):
             if fault := _fault(kind, path):
                 raise InputError(
                     f"{caller}: the {kind} file {show(path)} is damaged or cut off ({fault}). Write or copy it again."
@@ -28,7 +28,7 @@ def naming_damaged_files(caller: str, query: pl.LazyFrame) -> Iterator[None]:
         raise
 
 
-def _files(query: pl.LazyFrame) -> list[tuple[str, str]]:
+def files_read(query: pl.LazyFrame) -> list[tuple[str, str]]:
     """The format and path of each local Parquet or Arrow IPC file that the query scans, if its plan tells."""
     with suppress(UnreadablePlanError), reading_plans():
         return [

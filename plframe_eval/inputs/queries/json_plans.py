@@ -35,6 +35,11 @@ def plan_of(query: pl.LazyFrame) -> Node | None:
     with suppress(pl.exceptions.ComputeError, OSError):  # A damaged file leaves the plan unresolved.
         if any(line.lstrip().startswith(("DF [", "PYTHON")) for line in query.explain(optimized=False).splitlines()):
             return None
+    return whole_plan_of(query)
+
+
+def whole_plan_of(query: pl.LazyFrame) -> Node:
+    """The plan's top node, with a copy of any rows that the query holds."""
     plan: Node = json.loads(query.serialize(format="json"))
     return plan
 

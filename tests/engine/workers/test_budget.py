@@ -1,3 +1,4 @@
+import os
 import re
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
 from plframe_eval.engine.workers.budget import Budget
+from plframe_eval.engine.workers.local import LocalWorkers
 
 OWN = pe.metric(lambda y_true, y_pred: y_pred.first() + y_true.last(), name="own", higher_is_better=True)
 MANY = [pe.metric("fbeta", beta=beta, threshold=0.5, name=f"f{beta}") for beta in range(1, 12)]
@@ -75,5 +77,21 @@ def test_a_query_that_outgrows_the_limit_by_itself_gets_a_warning(scored):
         return scores
 
     query = scored.lazy().with_columns(pl.col("p").map_batches(grow, pl.Float64))
-    with pytest.warns(RuntimeWarning, match="grown by more than memory_limit"):
+    with pytest.warns(pe.InputWarning, match="grown by more than memory_limit"):
         pe.evaluate(query, "y", "p", metrics="mse", memory_limit=least.limit - least.working + 2**26).collect()
+
+
+def test_a_file_that_is_rewritten_between_two_passes_is_refused(scored, working, tmp_path, monkeypatch):
+    path, runs = tmp_path / "rows.parquet", LocalWorkers.runs
+    rows = pl.concat([scored] * 4)
+    rows.write_parquet(path, compression="uncompressed")
+    os.utime(path, (0, 0))
+
+    def rewriting(*arguments):
+        rows.with_columns(pl.col("p").reverse()).write_parquet(path, compression="uncompressed")
+        return runs(*arguments)
+
+    monkeypatch.setattr(LocalWorkers, "runs", rewriting)
+    working(40_000)
+    with pytest.raises(pe.InputError, match=r'rows\.parquet" changed while it was read'):
+        pe.evaluate(pl.scan_parquet(path), "y", "p", metrics="roc_auc", by="y").collect()

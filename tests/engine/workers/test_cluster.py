@@ -114,3 +114,29 @@ def test_the_clients_event_loop_never_calls_polars_where_ctrl_c_could_end_it(row
     metrics(rows, client)
     assert len(threads) == 1
     assert "loop" not in threads.pop()
+
+
+@pytest.fixture
+def between_passes(monkeypatch):
+    """Takes a function, and calls it once the workers have read all the rows for the first time."""
+    runs = DaskWorkers.runs
+    return lambda change: monkeypatch.setattr(DaskWorkers, "runs", lambda *given: (change(), runs(*given))[1])
+
+
+def test_a_file_that_lands_in_mid_run_is_not_read(scored, tmp_path, client, between_passes):
+    scored.write_parquet(tmp_path / "b.parquet")
+    between_passes(lambda: scored.with_columns(p=1 - pl.col("p")).head(300).write_parquet(tmp_path / "a.parquet"))
+    result = pe.evaluate(pl.scan_parquet(tmp_path), "y", "p", metrics="roc_auc", client=client).collect()
+    assert (tmp_path / "a.parquet").exists()
+    assert_frame_equal(result, pe.evaluate(scored, "y", "p", metrics="roc_auc"))
+
+
+@pytest.mark.parametrize("change", ["same size", "shorter", "removed"])
+def test_a_file_that_changes_in_mid_run_is_refused(scored, tmp_path, client, between_passes, change):
+    path, rows = tmp_path / "rows.arrow", scored.select("y", "p")
+    rows.write_ipc(path)
+    os.utime(path, (0, 0))
+    others = rows.with_columns(p=1 - pl.col("p")).head(rows.height if change == "same size" else 100)
+    between_passes(path.unlink if change == "removed" else lambda: others.write_ipc(path))
+    with pytest.raises(pe.InputError, match=r"rows\.arrow"):
+        pe.evaluate(pl.scan_ipc(path), "y", "p", metrics="roc_auc", client=client).collect()

@@ -25,6 +25,10 @@ ROW_WISE = {
     "numbered": lambda rows: rows.with_row_index().filter(pl.col("index") % 3 == 0),
     "exploded": lambda rows: rows.select(q=pl.concat_list(p, "tied")).explode("q"),
     "stacked": lambda rows: pl.concat([rows.select("y"), rows.select("p")], how="diagonal"),
+    "without NaN": lambda rows: rows.with_columns(q=(p - 0.5).sqrt()).fill_nan(0).drop_nans(),
+    "declared sorted": lambda rows: rows.set_sorted("third"),
+    "matched": lambda rows: rows.match_to_schema({"p": pl.Float64}, extra_columns="ignore"),
+    "SQL": lambda rows: rows.sql("select y, case when p > 0.5 then ln(p) else 0 end as q from self where third <> 1"),
     "hashed": lambda rows: rows.filter(pe.hash_fold("user", 3) == 0),
 }
 
@@ -44,6 +48,13 @@ def test_workers_number_filtered_and_stacked_rows_as_one_process_does(folder, cl
     rows = pl.scan_parquet(folder / "hive")
     query = pl.concat([rows.filter(p > 0.5), rows]).with_row_index("row", offset=3).filter(p < 0.7)
     here, there = (pe.evaluate(query, "p", "row", metrics="mse", by="third", client=one) for one in (None, client))
+    assert_frame_equal(there.collect(), here.collect())
+
+
+def test_workers_run_sql_over_several_tables(folder, client):
+    tables = pl.SQLContext(a=pl.scan_parquet(folder / "hive"), b=pl.scan_ipc(folder / "rows.arrow"))
+    query = tables.execute("select y, p from a where p > 0.2 union all select y, 1 - p as p from b")
+    here, there = (pe.evaluate(query, "y", "p", metrics="roc_auc", client=one) for one in (None, client))
     assert_frame_equal(there.collect(), here.collect())
 
 
@@ -71,6 +82,14 @@ def test_relative_paths_do_not_depend_on_a_workers_folder(folder, monkeypatch):
         lambda rows: rows.filter(p > 0.5).with_row_index().filter(p < 0.9).with_row_index("again"),
         lambda rows: rows.select(q=pl.lit(1)),
         lambda rows: rows.head(100),
+        lambda rows: rows.head(100).sql("select p from self"),
+        lambda rows: rows.sql("select p from self limit 100"),
+        lambda rows: rows.sql("select distinct y from self"),
+        lambda rows: rows.sql("select p from self where p > (select avg(p) from self)"),
+        lambda rows: rows.sql("select p - avg(p) over () from self"),
+        lambda rows: rows.sql("select row_number() over () as row, p from self"),
+        lambda rows: rows.sql("select p from self where random() < 0.5"),
+        lambda rows: rows.sql("select 0.5 as p union all select p from self"),
         lambda rows: rows.unique("user"),
         lambda rows: rows.group_by("user").max(),
         lambda rows: rows.join(rows, on="user"),
