@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import inspect
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,6 +21,7 @@ from plframe_eval.models.expression import Expression
 from plframe_eval.models.foreign.lightgbm_guard import guarding_lightgbm
 from plframe_eval.models.learner import Learner, require_params
 from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of, prediction_schema
+from plframe_eval.runtime.signatures import parameters_of
 from plframe_eval.splits.plans.plan import Plan
 from plframe_eval.splits.plans.shortage import Shortage
 
@@ -35,7 +35,9 @@ def as_learner(model: ModelLike) -> Learner[Predictor]:
     if isinstance(model, pl.Expr):
         return Expression(model)
     is_own = (
-        not isinstance(model, type) and hasattr(model, "fit") and {"features", "target"} <= _parameters(model).keys()
+        not isinstance(model, type)
+        and hasattr(model, "fit")
+        and {"features", "target"} <= parameters_of(model.fit).keys()
     )
     return OwnModel(model) if is_own else Estimator(model)
 
@@ -166,7 +168,7 @@ class OwnModel(Learner[FittedOwnModel]):
         return FittedOwnModel(fitted, task.target, task.class_names, hidden)
 
     def _takes(self, name: str) -> bool:
-        parameters = _parameters(self.model)
+        parameters = parameters_of(self.model.fit)
         return name in parameters or any(one.kind is one.VAR_KEYWORD for one in parameters.values())
 
 
@@ -177,7 +179,3 @@ def _inner_plan(rows: FitRows) -> Plan | None:
         return None
     plan = Plan(splits).for_rows(rows.positions())
     return None if isinstance(plan, Shortage) else plan
-
-
-def _parameters(model: Any) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(model.fit).parameters

@@ -1,3 +1,4 @@
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -92,3 +93,22 @@ def test_what_the_target_is_computed_from_is_hidden_unless_it_is_a_feature(targe
     options = OPTIONS | {"target": target.alias("t"), "features": features}
     pe.cross_validate(FRAME, {"alone": spy, "stack": stack}, **options)
     assert seen - {"_row", "prediction"} == shown
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="earlier versions evaluate annotations as they define a method")
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    class Annotated:
+        def fit(self, frame: Unimported, *, features, target, sample_weight=None):  # noqa: F821
+            return pe.Baseline().fit(frame, target=target, sample_weight=sample_weight)
+
+    class AnnotatedEstimator:
+        def fit(self, x: Unimported, y, sample_weight=None):  # noqa: F821
+            self.mean = y @ sample_weight / sample_weight.sum()
+
+        def predict(self, x):
+            return [self.mean] * len(x)
+
+    frame = pl.DataFrame({"x": 0, "y": [0, 4, 0, 8], "w": [1, 3, 1, 3], "fold": [0, 0, 1, 1]})
+    for model in (Annotated(), AnnotatedEstimator()):
+        cv = pe.cross_validate(frame, model, features="x", target="y", folds="fold", sample_weight="w", metrics="mae")
+        assert cv.predictions["prediction"].to_list() == [6, 6, 3, 3]

@@ -1,12 +1,12 @@
 """Fitting an estimator so that the weights reach every part of it that takes them."""
 
-import inspect
 from typing import Any
 
 from plframe_eval.errors import InputError
 from plframe_eval.models.data.task import Floats
 from plframe_eval.models.foreign.sklearn_config import current_settings
 from plframe_eval.models.foreign.sub_estimators import held, is_a, is_estimator, is_sklearns, parts_of
+from plframe_eval.runtime.signatures import parameters_of
 
 _WEIGHT = "sample_weight"
 
@@ -64,7 +64,7 @@ def fit_weighted(estimator: Any, features: Any, target: Any, weights: Floats, *,
 
 
 def _takes_weights(estimator: Any, *, by_any_name: bool = False) -> bool:
-    parameters = inspect.signature(estimator.fit).parameters
+    parameters = parameters_of(estimator.fit)
     return _WEIGHT in parameters or (by_any_name and any(one.kind is one.VAR_KEYWORD for one in parameters.values()))
 
 
@@ -87,7 +87,7 @@ def _request_weights(estimator: Any) -> None:
     def scorer(given: Any) -> Any:
         found = get_scorer(given) if isinstance(given, str) and given in get_scorer_names() else given
         if is_a(found, "sklearn", "_Scorer") and found.get_metadata_routing().score.requests.get(_WEIGHT) is None:
-            if _WEIGHT not in inspect.signature(found._score_func).parameters:
+            if _WEIGHT not in parameters_of(found._score_func):
                 raise InputError(f"the scoring {given} takes no sample_weight. Use another, or no weights.")
             found.set_score_request(sample_weight=True)
         return found
@@ -102,7 +102,7 @@ def _request_weights(estimator: Any) -> None:
         estimator.scoring = {name: scorer(one) for name, one in scoring.items()} if is_several else scorer(scoring)
     for method in ("fit", "score"):
         setter = getattr(estimator, f"set_{method}_request", None)
-        if setter is not None and _WEIGHT in inspect.signature(setter).parameters:
+        if setter is not None and _WEIGHT in parameters_of(setter):
             own = estimator._get_metadata_request()
             if getattr(own, method).requests.get(_WEIGHT) is not False:
                 setter(sample_weight=True)
