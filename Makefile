@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+# The newest Python for which every test dependency has a wheel: a version for uv to find or fetch, or a path.
+NEWEST_PYTHON ?= 3.14
 BIN := $(VENV)/bin
 # Work stealing keeps a file's tests, and so its fixtures, on one worker until the other has nothing left to do.
 PYTEST = -m pytest -n 2 --dist worksteal $(ARGS)
@@ -7,7 +9,7 @@ PYTEST = -m pytest -n 2 --dist worksteal $(ARGS)
 # The tests start many processes, and without cached bytecode each one compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint pytest test-lowest bench bench-large simulate
+.PHONY: demo test quick lint pytest test-lowest test-newest test-hosts bench bench-large simulate
 
 demo: $(VENV)/.has-examples
 	$(BIN)/python examples/demo.py
@@ -33,6 +35,16 @@ test-lowest: $(VENV)/.has-dev
 	$(BIN)/uv venv --quiet --clear --seed $(VENV)/lowest
 	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct --editable ".[$(extras-dev)]"
 	$(VENV)/lowest/bin/python $(PYTEST)
+
+# The same tests on the newest Python and libraries, with Polars' 64-bit row numbers.
+test-newest: $(VENV)/.has-dev
+	$(BIN)/uv venv --quiet --clear --seed --python $(NEWEST_PYTHON) $(VENV)/newest
+	$(BIN)/uv pip install --quiet --python $(VENV)/newest --upgrade --editable ".[$(extras-dev)]" "polars[rt64]"
+	$(VENV)/newest/bin/python $(PYTEST)
+
+# Dask on several hosts, each a network namespace. Needs root and iproute2.
+test-hosts: $(VENV)/.has-dev
+	$(BIN)/python -m pytest tests/hosts $(ARGS)
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.metrics

@@ -21,7 +21,7 @@ from plframe_eval.models.expression import Expression
 from plframe_eval.models.foreign.lightgbm_guard import guarding_lightgbm
 from plframe_eval.models.learner import Learner, require_params
 from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of, prediction_schema
-from plframe_eval.runtime.signatures import parameters_of
+from plframe_eval.runtime.introspection import parameters_of
 from plframe_eval.splits.plans.plan import Plan
 from plframe_eval.splits.plans.shortage import Shortage
 

@@ -6,7 +6,7 @@ from plframe_eval.errors import InputError
 from plframe_eval.models.data.task import Floats
 from plframe_eval.models.foreign.sklearn_config import current_settings
 from plframe_eval.models.foreign.sub_estimators import held, is_a, is_estimator, is_sklearns, parts_of
-from plframe_eval.runtime.signatures import parameters_of
+from plframe_eval.runtime.introspection import parameters_of
 
 _WEIGHT = "sample_weight"
 
