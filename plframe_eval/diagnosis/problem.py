@@ -30,7 +30,8 @@ _METRICS: dict[tuple[Problem, Predictions], list[str]] = {
     ("binary", "score"): ["roc_auc", "average_precision"],
     ("binary", "label"): ["balanced_accuracy", *_AT_THRESHOLD, "mcc"],
     ("multiclass", "probability"): ["roc_auc", "log_loss", "accuracy", "balanced_accuracy", "f1"],
-    ("multiclass", "score"): ["roc_auc", "accuracy", "balanced_accuracy", "f1"],
+    # Adding a number to all of a row's logits changes no prediction, but moves a metric that compares rows.
+    ("multiclass", "score"): ["accuracy", "balanced_accuracy", "f1", "roc_auc"],
     ("multiclass", "label"): ["accuracy", "balanced_accuracy", "f1", "mcc"],
     ("regression", "number"): ["rmse", "mae", "r2"],
     ("multilabel", "score"): ["average_precision", "roc_auc"],

@@ -14,17 +14,23 @@ from typing import Any
 import altair as alt
 import jinja2
 import polars as pl
-import vl_convert
 from jinja2.utils import htmlsafe_json_dumps
 
 from plframe_eval.diagnosis.naming import value_name
-from plframe_eval.errors import InputError, counted, show
+from plframe_eval.errors import InputError, counted, show, warn
 from plframe_eval.inputs.columns import unused_name
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.plot.parts.wording import number
+from plframe_eval.reporting.chart_scripts import chart_scripts
 
 _MOST_ROWS = 200
 _NOTES = '<section id="notes">'
+# A browser would not show a page under any other ending, and the program for that ending could not open it.
+_ENDINGS = (".html", ".htm", "")
+_NO_CHARTS = (
+    "Left out: the charts. Preparing their scripts takes more address space than this process may use. "
+    "Raise its limit (ulimit -v) to get them."
+)
 
 
 @dataclass(frozen=True)
@@ -146,12 +152,17 @@ class Report:
         return self._html
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the page to one file that needs no network. If that fails, a file already there stays as it was."""
+        """Write the page to one HTML file that needs no network. If that fails, an earlier file stays as it was."""
         target = Path(os.path.realpath(os.path.expanduser(path)))
         if target.exists() and not target.is_file():
             raise InputError(f"save: {show(os.fspath(path))} is not a file. Pass a file's name, such as report.html.")
         if not target.parent.is_dir():
             raise InputError(f"save: the folder of {show(os.fspath(path))} does not exist. Create it first.")
+        if (ending := Path(path).suffix.lower()) not in _ENDINGS:
+            raise InputError(
+                f"save: a report is an HTML page, and cannot be written as {show(ending)}. Save it as "
+                f"{show(os.fspath(Path(path).with_suffix('.html')))}. For a PDF, open that in a browser and print it."
+            )
         draft = target.with_name(f".report-{secrets.token_hex(8)}.tmp")
         try:
             with draft.open("xb") as file:
@@ -183,7 +194,10 @@ def written(title: str, facts: Sequence[str], sections: Iterable[Section], notes
     notes = [*(note for one in sections for note in one.notes), *notes]
     shown = [one for one in sections if one.parts]
     top = {"title": title, "facts": facts, "summary": summary, "warnings": warnings}
-    html = _template("page.html").render(**top, sections=shown, notes=notes, specs=_specs(shown), scripts=_scripts())
+    if (scripts := chart_scripts()) is None:
+        warn("report", _NO_CHARTS)
+        notes.append(_NO_CHARTS)
+    html = _template("page.html").render(**top, sections=shown, notes=notes, specs=_specs(shown), scripts=scripts)
     return Report(title, warnings, html, tuple(pair for one in sections for pair in one.tables.items()))
 
 
@@ -213,7 +227,7 @@ def _cells(table: pl.DataFrame) -> CellTable:
 def _specs(sections: Sequence[Section]) -> list[dict[str, Any]]:
     charts = [chart for one in sections for part in one.parts if isinstance(part, Figures) for chart in part.charts]
     # The user's own transformer could put the data in files beside the page.
-    with alt.data_transformers.enable("default"):
+    with alt.data_transformers.enable("default", max_rows=None):
         return [chart.to_dict(validate=False) for chart in charts]
 
 
@@ -222,9 +236,3 @@ def _template(name: str) -> jinja2.Template:
     loader = jinja2.PackageLoader("plframe_eval.reporting", ".")
     options: dict[str, Any] = {"undefined": jinja2.StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     return jinja2.Environment(loader=loader, autoescape=True, **options).get_template(name)
-
-
-@cache
-def _scripts() -> str:
-    """Vega, the Vega-Lite that Altair writes for, and Vega-Embed."""
-    return vl_convert.javascript_bundle(vl_version=alt.SCHEMA_VERSION.rpartition(".")[0])  # type: ignore[call-arg]

@@ -70,4 +70,4 @@ def test_line_and_band_follow_the_metrics_own_options(labels, own, shared, dtype
 def test_a_metrics_own_threshold_is_marked_in_its_panel():
     metrics = ["recall", pe.metric("f1", threshold=0.2)]
     chart = pe.plot.thresholds(pl.DataFrame({"y": [1, 0], "s": [0.9, 0.1]}), "y", "s", metrics=metrics, threshold=0.6)
-    assert [one.layer[-1].data["at"].item() for one in chart.concat] == [0.6, 0.2]
+    assert [one.layer[-1].data["values"][0]["at"] for one in chart.concat] == [0.6, 0.2]

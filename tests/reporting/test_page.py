@@ -1,6 +1,8 @@
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import altair as alt
@@ -128,3 +130,34 @@ def test_an_added_section_is_text_charts_and_tables_in_order_before_the_notes(re
     assert (MARKUP in page.locator("figure").last.text_content(), page.locator("#x").count()) == (True, 0)
     with pytest.raises(pe.InputError, match="got int"):
         report.add("Opinion", 1)
+
+
+@pytest.mark.parametrize("name", ["report.pdf", "report.md", "report.DOCX", "report.png"])
+def test_another_format_is_refused(report, tmp_path, name):
+    with pytest.raises(pe.InputError, match=r'report\.html". For a PDF, open that in a browser and print it'):
+        report.save(tmp_path / name)
+    assert not os.listdir(tmp_path)
+
+
+def test_an_added_chart_may_have_many_rows(report, charted):
+    chart = alt.Chart(pl.DataFrame({"x": range(6000)})).mark_tick().encode(x="x:Q")
+    assert len(charted(report.add("Rows", chart))[-1]) == 6000
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce this limit")
+@pytest.mark.parametrize(("gigabytes", "has_charts"), [(12, False), (100_000, True)])
+def test_a_limit_on_address_space_costs_at_most_the_charts(gigabytes, has_charts, tmp_path):
+    program = f"""
+import resource
+resource.setrlimit(resource.RLIMIT_AS, ({gigabytes} * 10**9, {gigabytes} * 10**9))
+import polars as pl, plframe_eval as pe
+pe.report(pl.DataFrame({{"y": [1.5, 2.5, 4.0], "p": [1.0, 2.0, 3.0]}}), "y", "p").save({str(tmp_path / "r.html")!r})
+"""
+    threads = dict.fromkeys(["POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"], "2")
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=os.environ | threads)
+    assert run.returncode == 0, run.stderr
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "The RMSE of “p” is 0.707" in page
+    assert ("vegaEmbed(" in page) == has_charts
+    assert ("Left out: the charts" in page) == ("ulimit -v" in run.stderr) == (not has_charts)

@@ -1,9 +1,11 @@
 """The conditions that a search may put on one column, and their SQL."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
+from fractions import Fraction
 from itertools import pairwise
 from typing import Any
 
@@ -135,17 +137,20 @@ def _cuts(numbers: Array, dtype: pl.DataType) -> Array:
     after = distinct[distinct.searchsorted(ordered[places], "right").clip(max=len(distinct) - 1)]
     is_frequent = ordered[places] == ordered[places - len(ordered) // _FINE]
     cuts = np.unique(np.r_[ordered[0], ordered[places], after[is_frequent]])
-    return np.unique([_rounded(cut, cut - before, dtype) for before, cut in pairwise(cuts)])
+    return np.unique([_rounded(cut, cut - before, dtype) for before, cut in pairwise(cuts.tolist())])
 
 
 def _rounded(cut: float, room: float, dtype: pl.DataType) -> float:
     """The roundest value that is less than `room` below the cut."""
     if dtype.is_temporal() and dtype != pl.Date:
-        step = max([1, *(step for step in _TIME_STEPS if step <= room)])
-        return cut // step * step
+        tick = max([1, *(step for step in _TIME_STEPS if step <= room)])
+        return cut // tick * tick
     digits = -math.floor(math.log10(min(room, 1e300)))
     for places in range(digits - 3, digits + 1):
-        if cut - room < (rounded := round(math.floor(cut * 10.0**places) / 10.0**places, places)) <= cut:
+        # Fractions are exact, where a power of ten as a float would overflow beside the smallest and largest values.
+        step = Fraction(10) ** -places
+        floor = max(Fraction(str(cut)) // step * step, Fraction(-sys.float_info.max))
+        if cut - room < (rounded := float(floor)) <= cut:
             return rounded
     return cut
 

@@ -29,7 +29,8 @@ def arranged(panels: Sequence[alt.LayerChart], title: str, notes: Iterable[str] 
         # Altair's constructors copy their parts several times over, which would take most of a chart's time.
         chart.concat = list(panels)
     elif isinstance(own := chart.title, alt.TitleParams):
-        notes.insert(0, " ".join(own["text"]) + ("" if own["subtitle"] is alt.Undefined else f". {own['subtitle']}"))
+        heading = own["text"] if isinstance(own["text"], str) else " ".join(own["text"])
+        notes.insert(0, heading + ("" if own["subtitle"] is alt.Undefined else f". {own['subtitle']}"))
     place: dict[str, Any] = {"frame": "group", "offset": 10} if is_alone else {"frame": "bounds", "offset": 16}
     lines = [line for note in notes for line in textwrap.wrap(inert(note, 400), 90)]
     chart.title = alt.TitleParams(inert(title, 80), subtitle=lines or alt.Undefined, **_TITLE | place)
@@ -42,7 +43,7 @@ def untitled(chart: Chart) -> Chart:
     # Even a shallow copy goes through Altair's constructors, which copy every layer several times.
     notes = chart["title"]["subtitle"]
     small: dict[str, Any] = {"anchor": "start", "color": GREY, "fontSize": 11, "fontWeight": "normal"}
-    chart.title = alt.TitleParams(notes, **small) if isinstance(notes, list) else ""
+    chart.title = alt.TitleParams(_title_text(notes), **small) if isinstance(notes, list) else ""
     return chart
 
 
@@ -58,7 +59,7 @@ def panel(
     if title:
         lines = textwrap.wrap(inert(title, width // 4), width // 6) or [" "]
         below = inert(subtitle, width // 5) or alt.Undefined
-        chart.title = alt.TitleParams(lines, subtitle=below, fontSize=12, frame="group", **_TITLE)
+        chart.title = alt.TitleParams(_title_text(lines), subtitle=below, fontSize=12, frame="group", **_TITLE)
     return chart
 
 
@@ -79,12 +80,12 @@ def packed(points: pl.DataFrame, keys: Sequence[str], *, digits: int = 4) -> alt
     fields = [name for name in points.columns if name not in keys]
     short = points.with_columns(_rounded(points[name], digits) for name in fields if points[name].dtype.is_float())
     rows = short.group_by(keys, maintain_order=True).agg(fields) if keys else short.select(pl.all().implode())
-    return alt.Chart(rows, transform=[alt.FlattenTransform(flatten=fields)])
+    return alt.Chart(_inline(rows), transform=[alt.FlattenTransform(flatten=fields)])
 
 
 def fixed(**fields: Any) -> alt.Chart:
     """A chart of a few constants, given as a list for each field."""
-    return alt.Chart(pl.DataFrame(fields, strict=False))
+    return alt.Chart(_inline(pl.DataFrame(fields, strict=False)))
 
 
 def dashed_rule(position: alt.X | alt.Y, at: Sequence[float]) -> alt.Chart:
@@ -102,6 +103,16 @@ def evenly(count: int, most: int) -> list[int]:
     """At most `most` positions below `count`, with the first and the last."""
     most = max(most, 2)
     return list(range(count)) if count <= most else [round(at * (count - 1) / (most - 1)) for at in range(most)]
+
+
+def _title_text(lines: list[str]) -> str | list[str]:
+    # VegaFusion would parse a list of one line as an expression.
+    return lines[0] if len(lines) == 1 else lines
+
+
+def _inline(rows: pl.DataFrame) -> Any:
+    """The rows as part of the chart itself, out of reach of Altair's data transformers, few of which can hold lists."""
+    return alt.default_data_transformer(rows, max_rows=len(rows))
 
 
 def _rounded(values: pl.Series, digits: int) -> pl.Series:
