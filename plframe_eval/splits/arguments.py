@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 from plframe_eval.errors import InputError, counted, show
 from plframe_eval.inputs.columns import Columns, as_expr, as_list, name_of
 from plframe_eval.inputs.queries.steadiness import steady_map
+from plframe_eval.splits.row_order import order_checked
 from plframe_eval.splits.seeded.fingerprints import is_key_type
 
 # Row numbers are packed into 32 bits, and the balance of groups is worked out in 64-bit sums of squares.
 MAX_ROWS = 10**9
+# The name of each input that holds strata, by which it can be found in a finished expression.
+STRATA = "plframe_eval strata"
 
 
 def from_columns(
@@ -22,20 +25,23 @@ def from_columns(
     dtype: pl.DataType | pl.DataTypeExpr,
     *,
     elementwise: bool = False,
+    by_position: bool = False,
     **arguments: Columns | None,
 ) -> pl.Expr:
     """The expression `compute(height, argument=[its columns], ...)`, for columns that hold no null or NaN.
 
     Unless it is elementwise, Polars runs it once on all rows and moves no later filter or slice ahead of it.
+    `by_position` says that the result depends on the order of the rows.
     """
     given = [(argument, column) for argument, columns in arguments.items() for column in as_list(columns)]
     for argument, column in given:
         if not isinstance(column, str) and as_expr(column).meta.has_multiple_outputs():
             raise InputError(f"{caller}: {argument}= got an expression for several columns. Pass a list of columns.")
 
-    inputs = [as_expr(column) for _, column in given]
+    inputs = [as_expr(column).alias(STRATA) if name == "stratify" else as_expr(column) for name, column in given]
     if not elementwise:
-        inputs.insert(0, pl.repeat(False, pl.len()))
+        per_row = pl.repeat(False, pl.len())
+        inputs.insert(0, order_checked(caller, per_row) if by_position else per_row)
     labels = [(argument, name_of(column)) for argument, column in given]
     # A partial, unlike a closure, pickles, and so does a model that holds the expression.
     run = partial(_run, caller, compute, dtype if isinstance(dtype, pl.DataType) else None, list(arguments), labels)

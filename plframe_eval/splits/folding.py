@@ -28,7 +28,7 @@ def kfold(
     """Each row's fold, from 0 to `n_splits - 1`, as an Int32 column named "fold".
 
     Without `group`, fold sizes differ by at most one row: overall, in every stratum and for every value of `within`.
-    The ids then depend on the order of the rows, which a lazy join or group-by does not keep, so store them.
+    The ids then depend on the order of the rows. A lazy query whose second run gives another order is refused.
 
     Parameters
     ----------
@@ -62,7 +62,10 @@ def kfold(
     warn_unused("kfold", "with shuffle=False", seed=not shuffle and seed != 0)
     warn_unused("kfold", "with group=, as groups are placed for balance", shuffle=not shuffle and bool(as_list(group)))
     compute = partial(_folds, int(n_splits), shuffle, stream if shuffle else stream_of("kfold", 0))
-    return from_columns("kfold", compute, pl.Int32(), stratify=stratify, group=group, within=within).alias("fold")
+    folds = from_columns(
+        "kfold", compute, pl.Int32(), by_position=not as_list(group), stratify=stratify, group=group, within=within
+    )
+    return folds.alias("fold")
 
 
 def hash_fold(key: Columns, n_splits: int, *, seed: int = 0) -> pl.Expr:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, show
-from plframe_eval.inputs.columns import Columns
+from plframe_eval.inputs.columns import Columns, as_list
 from plframe_eval.splits.arguments import from_columns, names, require_classes
 from plframe_eval.splits.codes import Codes, Ints, encode_pairs, look_up
 from plframe_eval.splits.seeded.balance import place_groups
@@ -48,7 +48,9 @@ def holdout(
     """
     _require_sizes(sizes)
     compute = partial(_parts, dict(sizes), stream_of("holdout", seed))
-    return from_columns("holdout", compute, pl.Enum(list(sizes)), stratify=stratify, group=group).alias("fold")
+    dtype = pl.Enum(list(sizes))
+    parts = from_columns("holdout", compute, dtype, by_position=not as_list(group), stratify=stratify, group=group)
+    return parts.alias("fold")
 
 
 def bootstrap_weight(*, stratify: Columns | None = None, group: Columns | None = None, seed: int = 0) -> pl.Expr:
@@ -75,7 +77,9 @@ def bootstrap_weight(*, stratify: Columns | None = None, group: Columns | None =
     [(0, 3), (1, 2)]
     """
     compute = partial(_weights, stream_of("bootstrap_weight", seed))
-    weights = from_columns("bootstrap_weight", compute, pl.Int32(), stratify=stratify, group=group)
+    weights = from_columns(
+        "bootstrap_weight", compute, pl.Int32(), by_position=not as_list(group), stratify=stratify, group=group
+    )
     return weights.alias("bootstrap_weight")
 
 

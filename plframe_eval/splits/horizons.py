@@ -15,6 +15,8 @@ from plframe_eval.splits.times import count_up_to, moved, nanoseconds, on_calend
 Extent: TypeAlias = int | str | timedelta
 
 _MOST_STEPS = 10_000
+# Pauses count as alike if they differ by no more than the lengths of months do.
+_MONTHS_RATIO = 31.1 / 28
 _ELAPSED_UNITS = [timedelta(**{unit: 1}) for unit in ("days", "hours", "minutes", "seconds", "microseconds")]
 
 
@@ -42,13 +44,13 @@ def complete_origins(caller: str, origins: pl.Series, horizon: Extent, times: pl
     """How many of the ascending origins have a horizon that the times reach the end of.
 
     Nothing says how long the last time lasts: a date may stand for a day or a month. It is taken to last as long as
-    the longest pause between times, but never into a later step of the horizon.
+    the longest usual pause between times, such as a weekend, but never into a later step of the horizon.
     """
     if not isinstance(horizon, str | timedelta):
         return max(len(origins) - int(horizon) + 1, 0)
     distinct, (count, unit) = on_scale(times.unique().sort()), _in_steps(horizon)
-    pause = (distinct[1:] - distinct[:-1]).sort()[-1:]
     ends = moved(caller, "horizon", origins, horizon, later=True)
+    pause = _longest_usual_pause(distinct, (ends - on_scale(origins)).sort()[-1:])
     before_last = f"{count - 1}{unit}" if isinstance(unit, str) else (count - 1) * unit
     last_steps = moved(caller, "horizon", origins, before_last, later=True)
     return int(((ends <= distinct[-1:] + pause) & (last_steps <= distinct[-1:])).cum_min().sum())
@@ -63,6 +65,14 @@ def steps_ahead(origins: pl.Series, origin: int, horizon: Extent, times: pl.Seri
     if isinstance(unit, str):
         return count_up_to(on_calendar(start, steps.cast(pl.String) + unit), on_scale(times))
     return count_up_to(on_scale(start) + steps.cast(pl.Int128) * nanoseconds(unit), on_scale(times))
+
+
+def _longest_usual_pause(distinct: pl.Series, horizon: pl.Series) -> pl.Series:
+    """The longest pause between the ascending times that, unlike an outage, comes in at least every other horizon."""
+    pauses = (distinct[1:] - distinct[:-1]).sort(descending=True)
+    horizons_with_rows = ((distinct - distinct[:1]) // horizon).n_unique()
+    usual = pauses.slice(max(horizons_with_rows // 2 - 1, 0), 1)
+    return pauses.filter(pauses.cast(pl.Float64) <= usual.cast(pl.Float64) * _MONTHS_RATIO)[:1]
 
 
 def _in_steps(horizon: str | timedelta) -> tuple[int, str | timedelta]:

@@ -20,6 +20,7 @@ Span: TypeAlias = str | timedelta | int | float | Decimal
 _NANOSECONDS = {"ms": 10**6, "us": 10**3, "ns": 1}
 _DAY = 86_400 * 10**9
 _SPAN = re.compile(r"(\d+(ns|us|ms|s|mo|m|h|d|w|q|y))+")
+_SIGN_OR_WHOLE_DAYS = r"-|\d+(mo|d|w|q|y)"
 
 
 def is_calendar(dtype: pl.DataType) -> bool:
@@ -122,7 +123,18 @@ def on_calendar(moments: pl.Series, offset: str | pl.Series) -> pl.Series:
     """Dates or datetimes plus an offset such as "-1mo", on the scale."""
     # Polars would round an offset of hours to whole days on a date.
     instants = moments.cast(pl.Datetime("us")) if moments.dtype == pl.Date else moments
-    return on_scale(instants.dt.offset_by(offset))
+    shifted = on_scale(instants.dt.offset_by(offset))
+    return shifted if _zone(moments.dtype) is None else shifted + _to_start_of_day(moments, offset)
+
+
+def _to_start_of_day(moments: pl.Series, offset: str | pl.Series) -> pl.Series:
+    """What to add so that whole days from the start of a day end at the start of one, which may not be midnight."""
+    offsets = pl.Series([offset]) if isinstance(offset, str) else offset
+    days = offsets.str.extract_all(_SIGN_OR_WHOLE_DAYS).list.join("") + "0d"
+    dates = moments.dt.date()
+    wanted = on_scale(_in_zone_of(dates.dt.offset_by(days), moments))
+    starts_day = on_scale(moments) == on_scale(_in_zone_of(dates, moments))
+    return ((wanted - on_scale(moments.dt.offset_by(days))) * starts_day.cast(pl.Int128)).fill_null(0)
 
 
 def require_fitting_span(caller: str, argument: str, span: Span, times: pl.Series) -> None:

@@ -50,11 +50,18 @@ _CALL = re.compile(r'\.((?:(?:str|dt|bin|cat|struct|list|arr)\.)?[^\W\d][^."()\n
 # Polars prints names unescaped. One with a quote in it is left in the text, where it can only add to the doubt.
 _SIMPLE_NAME = re.compile(r'(?:(?<=col\()|(?<=alias\())"\w[^"\n]*"(?=\))')
 _MARK = "plframe_eval"
+# How SQL's random() prints. The seed of the hash, which is not shown, is drawn for each run.
+_SQL_RANDOM = ".int_range([len()]).hash("
+_TIMESTAMP = re.compile(r"\d\d:\d\d:\d\d")
 
 
 def is_steady(query: pl.LazyFrame, *, ordered: bool = True) -> bool:
     """Whether every run is known to give the same rows: in the same order, or without `ordered` in any."""
-    steps = _other_steps(query)
+    plan = query.explain(optimized=False)
+    # SQL is translated anew for each run, so its now() is another constant each time.
+    if _TIMESTAMP.search(plan) and plan != query.explain(optimized=False):
+        return False
+    steps = _other_steps(plan)
     calls = [call for call in _calls(query) if _POSITIONAL_CALL.fullmatch(call) or not _PLAIN_CALL.fullmatch(call)]
     if all(map(_POSITIONAL_STEP.match, steps)) and all(map(_POSITIONAL_CALL.fullmatch, calls)):
         return True
@@ -63,7 +70,7 @@ def is_steady(query: pl.LazyFrame, *, ordered: bool = True) -> bool:
 
 def loses_order(query: pl.LazyFrame) -> bool:
     """Whether a step is known to keep no order, so that two runs which agree say nothing of a third."""
-    return any(map(_UNORDERED_STEP.match, _other_steps(query)))
+    return any(map(_UNORDERED_STEP.match, _other_steps(query.explain(optimized=False))))
 
 
 def steadied(query: pl.LazyFrame, *, ordered: bool = True) -> pl.LazyFrame:
@@ -100,15 +107,15 @@ def _unmarked(function: Callable[[Sequence[pl.Series]], pl.Series], inputs: Sequ
     return function(inputs[1:])
 
 
-def _other_steps(query: pl.LazyFrame) -> list[str]:
+def _other_steps(plan: str) -> list[str]:
     """The lines of the plan, as it was written, that are not plain steps."""
-    return [line for line in _lines(query.explain(optimized=False)) if not _PLAIN_STEP.match(line)]
+    return [line for line in _lines(plan) if not _PLAIN_STEP.match(line)]
 
 
 def _calls(query: pl.LazyFrame) -> list[str]:
     """The functions that the query calls, but for those on columns that it drops."""
     plan = query.explain(optimizations=pl.QueryOptFlags.none(projection_pushdown=True))
-    plan = _SIMPLE_NAME.sub("", plan).replace(f'"{_MARK}".python_udf(', f".{_MARK}(")
+    plan = _SIMPLE_NAME.sub("", plan).replace(f'"{_MARK}".python_udf(', f".{_MARK}(").replace(_SQL_RANDOM, ".random(")
     return [call for line in _lines(plan) for call in _CALL.findall(line)]
 
 

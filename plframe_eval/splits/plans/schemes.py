@@ -15,6 +15,7 @@ from plframe_eval.splits.arguments import named
 from plframe_eval.splits.codes import Codes, Ints
 from plframe_eval.splits.plans.plan import Cells, Plan, Source, Split
 from plframe_eval.splits.plans.roles import Layout
+from plframe_eval.splits.row_order import in_fixed_order
 
 Folds: TypeAlias = "Column | Scheme | Plan | Sequence[Folds]"
 # Work grows with splits times rows, so a raw timestamp or row id given as the folds would otherwise never finish.
@@ -69,10 +70,10 @@ def columns_read(folds: "Folds | None") -> list[str] | None:
 def read_columns(source: Source, *columns: Column) -> list[pl.Series]:
     """The columns' values, in one pass over the source."""
     require_columns(source.caller, source.query.collect_schema(), columns)
-    for column in columns:
-        if (width := len(source.query.select(as_expr(column)).collect_schema())) != 1:
-            raise InputError(f"{source.caller}: {column} gives {width} columns, not one. Pass a list of columns.")
-    with naming_damaged_files(source.caller, source.query):
+    with in_fixed_order(), naming_damaged_files(source.caller, source.query):
+        for column in columns:
+            if (width := len(source.query.select(as_expr(column)).collect_schema())) != 1:
+                raise InputError(f"{source.caller}: {column} gives {width} columns, not one. Pass a list of columns.")
         found = source.query.select(as_expr(column).alias(str(at)) for at, column in enumerate(columns)).collect()
     if found.height != source.height:
         raise InputError(

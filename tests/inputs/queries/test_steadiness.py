@@ -26,6 +26,7 @@ STEADY = {
     "kept order": lambda q: q.sort(x, descending=True, maintain_order=True).unique(maintain_order=True),
     "kept groups": lambda q: q.group_by(s, maintain_order=True).agg(x.sum(), pl.len()),
     "our folds": lambda q: q.with_columns(a=pe.hash_fold("s", 2), b=pe.kfold(2, group="s"), c=pe.kfold(2)),
+    "plain SQL": lambda q: q.sql("select x, timestamp '2024-01-01 10:00:00' as t from self where x > 0"),
     "a dropped callback": lambda q: q.with_columns(z=x.map_batches(coin, pl.Boolean)).select(x),
 }
 UNORDERED = {
@@ -37,6 +38,9 @@ UNORDERED = {
 }
 UNSTEADY = {
     "random rank": lambda q: q.filter(s.rank("random").over(s) <= 1),
+    "SQL's random": lambda q: q.sql("select * from self where random() < 0.5"),
+    "SQL's random column": lambda q: q.sql("select *, random() as r from self"),
+    "SQL's now": lambda q: q.sql("select *, now() as t from self"),
     "shuffle": lambda q: q.with_columns(x.shuffle()),
     "sample": lambda q: q.select(x.sample(1)),
     "in a list": lambda q: q.select(pl.concat_list(x, x).list.eval(pl.element().shuffle())),
@@ -96,7 +100,7 @@ def test_a_steadied_query_repeats_its_rows(steady):
     assert query.collect().equals(query.collect())
 
 
-@pytest.mark.parametrize("name", ["random rank", "callback", "shuffle"])
+@pytest.mark.parametrize("name", ["random rank", "callback", "shuffle", "SQL's random"])
 def test_splits_of_a_random_query_do_not_overlap(name):
     rows = pl.LazyFrame({"x": range(600), "s": np.arange(600) // 3})
     query = UNSTEADY[name](rows)

@@ -175,3 +175,45 @@ def test_backtests_that_cannot_be_made(options, message):
 def test_numbers_have_no_lengths_of_time(option):
     with pytest.raises(pe.InputError, match=f"holds integers, so {option} must be a number"):
         pairs({"t": range(9)}, pe.forward_splits("t", **{option: "2d"}))
+
+
+def hours(zone, first_day, days):
+    start = datetime.combine(first_day, datetime.min.time())
+    return pl.select(t=pl.datetime_range(start, start + timedelta(days), "1h", time_zone=zone, closed="left"))
+
+
+@pytest.mark.parametrize(
+    ("zone", "first_day", "sizes"),
+    [
+        ("Africa/Cairo", date(2024, 4, 23), [24, 24, 23, 24]),
+        ("America/Santiago", date(2024, 9, 5), [24, 24, 23, 24]),
+        ("America/Havana", date(2024, 10, 31), [24, 24, 25, 24]),
+        ("Europe/Paris", date(2024, 3, 28), [24, 24, 23, 24]),
+    ],
+)
+def test_days_are_whole_where_the_clocks_skip_or_repeat_midnight(zone, first_day, sizes):
+    frame = hours(zone, first_day, 5).with_columns(y=0.0)
+    assert [len(test) for _, test in pe.indices(frame, pe.forward_splits("t", every="1d", horizon="1d"))] == sizes
+    last_day = pe.forward_splits("t", every="1d", window="1d")
+    assert [len(train) for train, _ in pe.indices(frame, last_day)] == [24, *sizes[:-1]]
+    for gap, hours_less in [("1d", 0), ("1d2h", 2)]:
+        [(train, _)] = pe.indices(frame, pe.time_holdout("t", first_day + timedelta(3), gap=gap))
+        assert len(train) == 48 - hours_less
+    backtest = pe.forward_splits("t", every="1d", horizon="2d")
+    steps = pe.cross_validate(frame, pe.Baseline(), target="y", folds=backtest, metrics="mae", keep="t").predictions
+    assert steps["horizon"].equals((steps["t"].dt.date() - steps["origin"].dt.date()).dt.total_days() + 1)
+
+
+@pytest.mark.parametrize("outages", [[], [3], [3, 7]])
+def test_an_outage_does_not_make_a_short_horizon_whole(outages):
+    frame = pl.select(day=pl.date_range(date(2024, 1, 1), date(2024, 12, 3)))
+    frame = frame.filter(~pl.col("day").dt.month().is_in(outages))
+    [(_, test)] = pe.train_test(frame, pe.forward_splits("day", every="1mo", horizon="1mo", last=1))
+    assert (test["day"][0], test.height) == (date(2024, 11, 1), 30)
+
+
+def test_a_weekend_may_end_a_horizon():
+    frame = pl.select(day=pl.date_range(date(2024, 1, 1), date(2024, 11, 29))).filter(pl.col("day").dt.weekday() < 6)
+    for length, first_day in [("1mo", 1), ("1w", 25)]:
+        [(_, test)] = pe.train_test(frame, pe.forward_splits("day", every=length, horizon=length, last=1))
+        assert test["day"][0] == date(2024, 11, first_day)
