@@ -1,6 +1,7 @@
 """Whether the options of a whole-frame call suit its metrics."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -9,7 +10,6 @@ from plframe_eval.engine import within
 from plframe_eval.engine.request import Request
 from plframe_eval.errors import InputError, keyword, listing, show, suggestion, warn, warn_unused
 from plframe_eval.metrics.declaration import Metric, accepted_options, is_declared, shared_options
-from plframe_eval.metrics.own import is_cut_unasked
 
 _DEFAULTS = {"pos_label": None, "threshold": None, "inclusive": True, "average": None}
 
@@ -51,7 +51,7 @@ def count_fields(request: Request) -> dict[str, pl.DataType]:
 
 
 def review_options(request: Request, metrics: Sequence[Metric], options: Mapping[str, Any]) -> None:
-    """Refuse a wrong `query=`. Warn of each unused option, and of each metric that may not get what is expected."""
+    """Refuse a wrong `query=`, and metrics that do not suit it. Warn of each option that has no effect."""
     caller, has_query = request.caller, bool(request.units["query"])
     listed = [metric.name for metric in metrics if metric.per_query]
     if listed and not has_query:
@@ -64,38 +64,47 @@ def review_options(request: Request, metrics: Sequence[Metric], options: Mapping
             f"{caller}: {keyword('query')} is for top-k metrics, and none was asked for. "
             f"For a value per query of any other metric, pass that column as {keyword('by')}."
         )
+    if problem := pooled_beside_lists(metrics):
+        raise InputError(f"{caller}: {problem}")
+    own_listed = [metric.name for metric in metrics if metric.per_query and not is_declared(metric)]
+    if own_listed and request.missing == "drop":
+        raise InputError(
+            f'{caller}: with missing="drop", {show(own_listed[0])} would not see the items without a score, even the '
+            "relevant ones, which flatters a short list. Fill those scores with a value that the function counts as "
+            "not listed, and leave out missing=."
+        )
     if isinstance(options["threshold"], Mapping):
         given = [one for one in options["threshold"].values() if one is not None]
         options = {**options, "threshold": given[0] if given else None}
     used = shared_options(metrics, by_class=request.by_class, **options)
     unused = {name: value != _DEFAULTS[name] and name not in used for name, value in options.items()}
     warn_unused(caller, f"on {listing(metric.name for metric in metrics)} here", **unused)
-    for metric in metrics:
-        name, is_own = show(metric.name), not is_declared(metric)
-        if is_own and is_cut_unasked(metric.function, metric.takes, options["threshold"]):
-            warn(
-                caller,
-                f"threshold= turns the columns of {name} into Boolean labels, as it does not say what it takes. "
-                'Declare takes= in pe.metric: "label" for that, or "score", "probability" or "number" to keep scores.',
-            )
-        if has_query and (note := pooling_note(metric)):
+    if "threshold" in used:
+        for note in uncut_notes(metrics):
             warn(caller, note)
-        if is_own and metric.per_query and request.missing == "drop":
-            warn(
-                caller,
-                f'with missing="drop", {name} does not see the items without a score, even the relevant ones, which '
-                "flatters a short list. Fill those scores with a value that the function counts as not listed.",
+
+
+def uncut_notes(metrics: Sequence[Metric]) -> Iterator[str]:
+    """A warning for each of the user's metrics on which `threshold=` has no effect, though it might seem to."""
+    for metric in metrics:
+        if metric.takes is None and "threshold" not in inspect.signature(metric.function).parameters:
+            yield (
+                f"{show(metric.name)} gets the predictions as they are, not labels cut at threshold=. Say what it "
+                'reads with pe.metric(..., takes="label"), or takes="number", "score" or "probability".'
             )
 
 
-def pooling_note(metric: Metric) -> str | None:
-    """The warning for a metric that a caller who passes `query=` may wrongly expect to be averaged over lists."""
-    # An error or a loss is a mean over rows wherever they belong.
-    if metric.per_query or (is_declared(metric) and metric.takes not in ("label", "score")):
+def pooled_beside_lists(metrics: Sequence[Metric]) -> str | None:
+    """What is wrong, if beside a mean over lists there is a metric of all rows that would pass for one too."""
+    if not any(metric.per_query for metric in metrics):
         return None
-    declaring = "" if is_declared(metric) else "declare it with pe.metric(fn, per_query=True), or "
-    return (
-        f"{show(metric.name)} pools the rows of all lists, since {keyword('query')} is only for top-k metrics. "
-        f"For its value per list, {declaring}pass the query's column to evaluate as {keyword('by')}, "
-        f"or as {keyword('within')} for their mean."
-    )
+    for metric in metrics:
+        # An error or a loss is a mean over rows wherever they belong.
+        if not metric.per_query and metric.takes in ("label", "score", None):
+            declaring = "" if is_declared(metric) else "declare it with pe.metric(fn, per_query=True), or "
+            return (
+                f"{show(metric.name)} would pool the rows of all lists, since {keyword('query')} is only for top-k "
+                f"metrics. For its mean over the lists, {declaring}evaluate it alone, with the query's column as "
+                f"{keyword('within')}. For its value on all rows, ask for it in a call without top-k metrics."
+            )
+    return None

@@ -32,8 +32,6 @@ def own_recipe(
     parameters = inspect.signature(function).parameters
     if shared.get("sample_weight") is not None and "sample_weight" not in parameters:
         raise InputError(f"{name}: weights were given, but the function has no sample_weight parameter. Add one.")
-    if is_cut_unasked(function, takes, shared.get("threshold")):
-        takes = "label"
     # The function gets the shared options that it asks for, unless the reader has used them up.
     unused = {None: ["pos_label", "threshold", "inclusive"], "label": []}.get(takes, ["threshold", "inclusive"])
     asked = {option: shared[option] for option in [*unused, "average"] if shared.get(option) is not None}

@@ -54,7 +54,8 @@ class Expression(Learner[FittedExpression]):
         if not self.expression.meta.is_row_separable(schema=query.collect_schema()):
             raise InputError(
                 "the expression reads other rows, as a shift or a mean does, but a model sees only the rows that it "
-                "predicts. Add it as a column first, and pass pl.col of that."
+                "predicts. If it reads only what is known when predicting, as a lag does, add it as a column and pass "
+                "pl.col of that. For a mean of the target, use pe.Baseline."
             )
         [dtype] = query.select(self.expression).collect_schema().dtypes()
         if task.is_multiclass:

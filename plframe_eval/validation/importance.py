@@ -1,4 +1,7 @@
-"""Permutation importance: how much worse a kept model scores on its test rows when a feature is shuffled."""
+"""Permutation importance: how much worse a kept model scores on its test rows when a feature is shuffled.
+
+A feature is shuffled across all the test sets. Within one, it may have a single value, as the day's weather has.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +19,7 @@ from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, require_direction
 from plframe_eval.models.data.fit_rows import Call, FitRows
+from plframe_eval.models.data.selection import require_row_wise
 from plframe_eval.models.data.table import Table, pick
 from plframe_eval.models.learner import Output, blamed
 from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of
@@ -71,15 +75,23 @@ def importance(
     with blamed(CALLER):
         scorer.check(set(chain.from_iterable(kept.outputs.values())), _rows(predictions, setting))
 
+    tested = np.unique(predictions["row"].to_numpy())
+    shuffles = [tested[order] for order in islice(_orders(len(tested), seed), n_repeats)]
+    unmoved = _constant_where_tested(columns, tested, shuffled_together)
+
     records = []
     with progress_bar(CALLER, total=len(kept.fitted), unit="splits") as bar:
         for (name, split), fitted in kept.fitted.items():
             own = {group: [one for one in names if one in features[name]] for group, names in shuffled_together.items()}
             own = {group: names for group, names in own.items() if names}
             if (name, split) in scored:
+                rows = scored[name, split]["row"]
+                places = np.searchsorted(tested, rows.to_numpy())
+                donors = [shuffle[places] for shuffle in shuffles]
                 with blamed(CALLER, f"the model {show(name)} on split {split}"):
-                    trial = _Shuffles(fitted, columns[scored[name, split]["row"]], scored[name, split], setting)
-                    losses = sign * trial.changes(scorer, list(own.values()), n_repeats, seed)
+                    trial = _Shuffles(fitted, columns[rows], scored[name, split], setting)
+                    losses = sign * trial.changes(scorer, list(own.values()), columns, donors)
+                losses[[group in unmoved for group in own]] = np.nan
                 records += [(name, group, loss) for group, loss in zip(own, losses.tolist(), strict=True)]
             bar.update()
     values = pl.DataFrame(records, {"model": pl.String, "feature": pl.String, "value": pl.Float64}, orient="row")
@@ -98,16 +110,21 @@ class _Shuffles:
     scored: pl.DataFrame
     setting: Setting
 
-    def changes(self, scorer: Scorer, groups: Sequence[Sequence[str]], n_repeats: int, seed: int) -> Floats:
-        """For each group of features, the metric less its mean over the shuffles. NaN where that is undefined."""
+    def changes(
+        self, scorer: Scorer, groups: Sequence[Sequence[str]], all_rows: pl.DataFrame, donors: Sequence[Ints]
+    ) -> Floats:
+        """For each group of features, the metric less its mean over the shuffles. NaN where that is undefined.
+
+        For each shuffle, `donors` says from which of `all_rows` each test row gets its values.
+        """
         intact, truth = self._checked_predictions(), _rows(self.scored, self.setting)
         read = self.fitted._columns()
 
         def shuffled() -> Iterator[pl.DataFrame]:
             for names in groups:
                 is_read = read is None or not set(read).isdisjoint(names)
-                for order in islice(_orders(self.columns.height, seed), n_repeats):
-                    moved = pick(self.columns, names)[order]
+                for rows in donors:
+                    moved = pick(all_rows, names)[rows]
                     yield self._predicted(self.columns.with_columns(moved)) if is_read else intact
 
         frames, values = (scorer.beside_truth(made, truth) for made in chain([intact], shuffled())), []
@@ -117,7 +134,7 @@ class _Shuffles:
         changes = found[0] - found[1:]
         # Equal predictions can score a last digit apart, as their sums run in another order.
         changes[np.abs(changes) <= 1e-14 * abs(found[0])] = 0
-        return np.asarray(changes.reshape(len(groups), n_repeats).mean(axis=1))
+        return np.asarray(changes.reshape(len(groups), len(donors)).mean(axis=1))
 
     def _predicted(self, columns: pl.DataFrame) -> pl.DataFrame:
         return predicted(self.fitted, _rows(columns, self.setting))
@@ -133,6 +150,18 @@ class _Shuffles:
         if not np.allclose(found, wanted, rtol=1e-9, atol=1e-6 * np.ptp(np.nan_to_num(wanted, posinf=0, neginf=0))):
             raise _another_frame("the model predicts other values from it")
         return made
+
+
+def _constant_where_tested(columns: pl.DataFrame, tested: Ints, groups: Mapping[str, Sequence[str]]) -> set[str]:
+    """The groups that vary only outside the test rows. No shuffle moves them, so their importance is unknown."""
+    if len(tested) == columns.height:
+        return set()
+
+    def is_constant(rows: pl.DataFrame) -> bool:
+        return all(column.eq_missing(column[:1]).all() for column in rows if column.dtype != pl.Object)
+
+    values = {group: pick(columns, names) for group, names in groups.items()}
+    return {group for group, rows in values.items() if is_constant(rows[tested]) and not is_constant(rows)}
 
 
 def _orders(height: int, seed: int) -> Iterator[Ints]:
@@ -197,6 +226,8 @@ def _with_options(predictions: pl.DataFrame, frame: Frame, metric: Metric, setti
         return predictions
     query = as_lazy(CALLER, frame)
     require_columns(CALLER, query.collect_schema(), options)
+    with blamed(CALLER):
+        require_row_wise(query.collect_schema(), [], options)
     found = query.with_columns(map(as_expr, options)).select(as_expr(name_of(one)) for one in options).collect()
     require_free_names(CALLER, "metric", found.columns, ["row", "split", "model", PREDICTION])
     return predictions.with_columns(found[predictions["row"]])

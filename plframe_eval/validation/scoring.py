@@ -9,7 +9,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, listing, show
 from plframe_eval.evaluation import evaluate
-from plframe_eval.evaluation.options import pooling_note
+from plframe_eval.evaluation.options import pooled_beside_lists, uncut_notes
 from plframe_eval.inputs.columns import Column, as_expr, name_of, unused_name
 from plframe_eval.inputs.values import require_threshold
 from plframe_eval.metrics.declaration import Metric, accepted_options, is_declared, shared_options
@@ -49,6 +49,8 @@ class Scorer:
         """Refuse a metric that cannot judge predictions of these kinds."""
         if self.threshold is not None:
             require_threshold("threshold=", self.threshold)
+        if self.query and (problem := pooled_beside_lists(self.metrics)):
+            raise InputError(problem)
         for output in outputs:
             for metric in self.metrics:
                 self._check(metric, output)
@@ -66,15 +68,8 @@ class Scorer:
             list(self._results(empty, [names[PREDICTION]], None, names, None))
 
     def doubts(self) -> Iterator[str]:
-        """A warning for each metric that is not cut at the threshold, or not computed by list, and might seem so."""
-        for metric in self.metrics:
-            if self.threshold is not None and metric.takes is None and "threshold" not in metric.options:
-                yield (
-                    f"{show(metric.name)} gets the predictions as they are, not labels cut at threshold=. Say what it "
-                    'reads with pe.metric(..., takes="label"), or takes="number", "score" or "probability".'
-                )
-            if self.query and (note := pooling_note(metric)):
-                yield note
+        """A warning for each metric that is not cut at the threshold, and might seem to be."""
+        return uncut_notes([] if self.threshold is None else self.metrics)
 
     def _check(self, metric: Metric, output: Output) -> None:
         gives_classes, gives_labels = output.by_class, PREDICTED_LABEL in output.extras
@@ -235,7 +230,7 @@ def is_cut(metric: Metric) -> bool:
 
 
 def option_columns(metrics: Sequence[Metric]) -> list[Column]:
-    """The columns that the metrics' options read. An expression is computed once on all rows, like a feature."""
+    """The columns that the metrics' options read. An expression reads only its own row, like a feature."""
     return [_in_table(metric, option, column) for metric in metrics for option, column in metric.columns.items()]
 
 

@@ -66,16 +66,19 @@ def test_an_option_that_one_metric_takes_leaves_the_others_alone():
     assert table["value"].to_list() == pytest.approx([0.75, 0.185, 0.5])
 
 
-def test_a_threshold_that_cuts_an_undeclared_metric_is_warned_of():
-    with pytest.warns(UserWarning, match='"squared".*Declare takes='):
-        pe.evaluate(SCORED, "y", "s", metrics=[pe.metric(squared, higher_is_better=False), "f1"], threshold=0.5)
+def test_a_threshold_does_not_cut_an_undeclared_metric():
+    metrics = [pe.metric(squared, higher_is_better=False), "f1"]
+    with pytest.warns(pe.InputWarning, match='"squared" gets the predictions as they are'):
+        table = pe.evaluate(SCORED, "y", "s", metrics=metrics, threshold=0.5)
+    assert table["value"][0] == pytest.approx(0.185)
 
 
 @pytest.mark.parametrize(
-    ("metric", "way"), [("average_precision", "by="), (pe.metric(squared, higher_is_better=False), "per_query=True")]
+    ("metric", "way"),
+    [("average_precision", "within="), (pe.metric(squared, higher_is_better=False), "per_query=True")],
 )
-def test_a_metric_that_pools_the_lists_is_warned_of(metric, way):
-    with pytest.warns(UserWarning, match=f"pools the rows of all lists.*{way}"):
+def test_a_metric_that_pools_the_lists_is_refused(metric, way):
+    with pytest.raises(pe.InputError, match=f"pool the rows of all lists.*{way}"):
         pe.evaluate(SCORED, "y", "s", metrics=[metric, "ndcg"], query="q")
 
 

@@ -4,7 +4,7 @@ import pytest
 import plframe_eval as pe
 
 ROWS = pl.DataFrame({"g": [1, 1, 2, 2], "y": [1, -1, 1, 1], "s": [0.75, 0.5, 0.25, 1.0], "w": [1, 3, 0, 2]})
-UNDECLARED = pytest.mark.filterwarnings("ignore:.*Declare takes=")
+UNDECLARED = pytest.mark.filterwarnings("ignore::plframe_eval.InputWarning")
 
 
 def values(function, *, takes=None, rows=ROWS, scores="s", **options):
@@ -16,7 +16,7 @@ def values(function, *, takes=None, rows=ROWS, scores="s", **options):
     ("takes", "options", "types"),
     [
         (None, {}, (pl.Int64, pl.Float64)),
-        pytest.param(None, {"threshold": 0.5}, (pl.Boolean, pl.Boolean), marks=UNDECLARED),
+        pytest.param(None, {"threshold": 0.5}, (pl.Int64, pl.Float64), marks=UNDECLARED),
         ("label", {"threshold": 0.5}, (pl.Boolean, pl.Boolean)),
         ("score", {}, (pl.Boolean, pl.Float64)),
         ("probability", {}, (pl.Boolean, pl.Float64)),

@@ -41,17 +41,30 @@ def line():
         (LinearSVC, "kind", "accuracy", "accuracy", None),
     ],
 )
-def test_values_are_scikit_learns(make, target, metric, scoring, weight):
-    theirs = []
-    for train, test in pe.train_test(FRAME, "fold"):
-        fitted = make().fit(train[FEATURES].to_numpy(), train[target], sample_weight=weight and train[weight])
-        options = {"scoring": scoring, "n_repeats": 3, "random_state": 7, "sample_weight": weight and test[weight]}
-        theirs.append(permutation_importance(fitted, test[FEATURES].to_numpy(), test[target], **options))
-    by_split = np.array([one.importances_mean for one in theirs])
-    ours = validated(make(), target=target, metrics=metric, sample_weight=weight).importance(FRAME, n_repeats=3, seed=7)
+def test_one_test_set_gives_scikit_learns_values(make, target, metric, scoring, weight):
+    folds = pe.holdout({"train": 0.6, "test": 0.4})
+    [(train, test)] = pe.train_test(FRAME, folds)
+    fitted = make().fit(train[FEATURES].to_numpy(), train[target], sample_weight=weight and train[weight])
+    options = {"scoring": scoring, "n_repeats": 3, "random_state": 7, "sample_weight": weight and test[weight]}
+    theirs = permutation_importance(fitted, test[FEATURES].to_numpy(), test[target], **options)
+    cv = validated(make(), target=target, metrics=metric, sample_weight=weight, folds=folds)
+    ours = cv.importance(FRAME, n_repeats=3, seed=7)
     assert ours.columns == ["model", "feature", "importance", "lower", "upper"]
     assert ours["importance"].is_sorted(descending=True)
-    found = ours.sort("feature")
+    assert ours.sort("feature")["importance"].to_numpy() == pytest.approx(theirs.importances_mean, abs=1e-9)
+
+
+def test_several_test_sets_share_each_shuffle(line):
+    def errors(fold):
+        """Scikit-learn shuffles all the rows, and scores one fold's."""
+        tested = (FRAME["fold"] == fold).to_numpy()
+        x, y = FRAME[FEATURES].to_numpy(), FRAME["y"].to_numpy()
+        fitted = LinearRegression().fit(x[~tested], y[~tested])
+        options = {"scoring": "neg_mean_squared_error", "n_repeats": 3, "random_state": 7}
+        return permutation_importance(fitted, x, y, sample_weight=tested, **options).importances_mean
+
+    by_split = np.array([errors(fold) for fold in range(3)])
+    found = line.importance(FRAME, n_repeats=3, seed=7).sort("feature")
     assert found["importance"].to_numpy() == pytest.approx(by_split.mean(axis=0), abs=1e-9)
     half = stats.t.ppf(0.975, 2) * by_split.std(axis=0, ddof=1) * np.sqrt(1 / 3 + 1 / 2)
     assert (found["upper"] - found["importance"]).to_numpy() == pytest.approx(half, abs=1e-9)
@@ -148,3 +161,19 @@ def test_bad_options_name_the_cause(line, options, message):
 def test_the_models_must_have_been_kept():
     with pytest.raises(pe.InputError, match="keep_models=True"):
         validated(pe.Linear(), keep_models=False).importance(FRAME)
+
+
+def test_a_feature_with_one_value_in_each_test_set_is_shuffled_across_them():
+    rng = np.random.default_rng(0)
+    temp = rng.normal(size=30).repeat(10)
+    frame = pl.DataFrame({"day": np.arange(300) // 10, "temp": temp, "price": rng.normal(size=300)})
+    frame = frame.with_columns(y=10 * pl.col("temp") + pl.col("price"))
+
+    def importances(folds):
+        task = {"features": ["temp", "price"], "target": "y", "metrics": "mse", "keep_models": True}
+        cv = pe.cross_validate(frame, pe.Linear(), folds=folds, **task)
+        return dict(cv.importance(frame).select("feature", "importance").rows())
+
+    # The model is exact, so a shuffle costs the mean squared difference of two values: twice their variance.
+    assert importances(pe.forward_splits("day", min_train=3))["temp"] == pytest.approx(200 * temp[30:].var(), rel=0.1)
+    assert importances(pe.forward_splits("day", last=1))["temp"] is None

@@ -102,12 +102,19 @@ def test_an_option_that_only_the_search_uses_is_used(metric, option):
     assert pe.cross_validate(LISTS, inherits, metrics="log_loss", **option, **TASK).params.equals(expected)
 
 
-def test_a_pooled_metric_beside_lists_warns():
-    for metric in ("average_precision", OWN):
-        with pytest.warns(UserWarning, match="pools the rows of all lists"):
-            pe.cross_validate(LISTS, pe.Logistic(), metrics=[metric, NDCG], query="q", **TASK)
-        with pytest.warns(UserWarning, match="pools the rows of all lists"):
-            pe.cross_validate(LISTS, pe.Tuned([pe.Logistic()], metric=metric), metrics=NDCG, query="q", **TASK)
+@pytest.mark.parametrize("metric", ["average_precision", OWN])
+def test_a_pooled_metric_beside_lists_is_refused(metric):
+    with pytest.raises(pe.InputError, match="pool the rows of all lists"):
+        pe.cross_validate(LISTS, pe.Logistic(), metrics=[metric, NDCG], query="q", **TASK)
+
+
+def test_an_own_metric_has_one_value_beside_a_threshold():
+    options = {"metrics": [OWN, "f1"], "threshold": 0.5}
+    with pytest.warns(pe.InputWarning, match="takes="):
+        cv = pe.cross_validate(LISTS, pe.Logistic(), **options, **TASK)
+    with pytest.warns(pe.InputWarning, match="takes="):
+        table = pe.evaluate(cv.predictions, "y", "prediction", **options)
+    assert table["value"].to_list() == pytest.approx(cv.summary["pooled"].to_list())
 
 
 def test_a_label_metric_does_not_change_an_own_one():
@@ -117,10 +124,10 @@ def test_a_label_metric_does_not_change_an_own_one():
     assert beside.row(0) == alone.row(0)
 
 
-def test_an_option_may_be_a_column_and_an_expression_is_computed_on_all_rows():
+def test_an_option_may_be_a_column_or_an_expression_of_its_row():
     frame = LISTS.with_columns(scale=pl.col("q") + 1.0, fold=np.arange(60) % 3)
     frame = frame.with_columns(running=pl.col("scale").cum_sum(), holed=pl.when(pl.col("q") > 0).then("scale"))
-    scales = {"name": "running", "expr": pl.col("scale").cum_sum(), "holed": "holed"}
+    scales = {"name": "running", "expr": pl.col("running") * 1, "holed": "holed"}
     metrics = [pe.metric("mase", scale=scale, name=name) for name, scale in scales.items()]
     options = {"features": "x", "target": "y", "folds": "fold", "missing": "drop"}
     tuned = pe.Tuned(pe.Ridge(), {"alpha": [1, 99]}, metric=metrics[1])

@@ -18,7 +18,17 @@ from plframe_eval.inputs.queries.steadiness import is_steady
 from plframe_eval.inputs.selectors import expanded
 from plframe_eval.inputs.values import Missing
 from plframe_eval.models.data.fit_rows import Call, FitRows
-from plframe_eval.models.data.selection import answers, features_of, fold_columns, require_fair, roots, single
+from plframe_eval.models.data.selection import (
+    answers,
+    features_of,
+    fold_columns,
+    kin_of,
+    require_fair,
+    require_row_wise,
+    roots,
+    single,
+    target_bins,
+)
 from plframe_eval.models.data.separation import separations
 from plframe_eval.models.data.table import Table
 from plframe_eval.models.data.task import Task
@@ -108,6 +118,7 @@ def load(frame: Frame, arguments: Arguments, needs: Needs) -> dict[str, FitRows]
             eager = frame.collect(engine="auto" if is_lazy else "in-memory")
             frame, source, height = eager.lazy(), eager.with_columns(derived), eager.height
 
+        columns.require_no_target_bins(whole, source.lazy(), height, arguments)
         plan = None if folds is None else resolve(caller, frame, folds)
         task = replace(columns.task(arguments.pos_label, categorical), drops_missing=arguments.missing == "drop")
         if task.categories:
@@ -143,9 +154,14 @@ class _Selected:
         query, keep = expanded(caller, frame, arguments.query), expanded(caller, frame, arguments.keep)
         folds = expanded(caller, frame, fold_columns([arguments.folds, *needs.folds]))
         reserved = [*as_list(weight), *query, *needs.queries, *folds]
-        features = {name: features_of(caller, frame, listed, reserved) for name, listed in arguments.features.items()}
+        kin = kin_of(target, [arguments.folds, *needs.folds])
+        features = {
+            name: features_of(caller, frame, listed, reserved, kin) for name, listed in arguments.features.items()
+        }
         for listed in features.values():
-            require_fair(caller, listed, target, are_stored=not arguments.is_trial)
+            require_fair(listed, target, are_stored=not arguments.is_trial)
+        require_columns(caller, frame.collect_schema(), needs.scored)
+        require_row_wise(frame.collect_schema(), chain.from_iterable(features.values()), needs.scored)
         used = [target, *chain.from_iterable(features.values())]
         if isinstance(weight, pl.Expr):
             weight = weight.alias(unused_name("sample_weight", [*frame.collect_schema(), *map(name_of, used)]))
@@ -153,6 +169,21 @@ class _Selected:
             raise InputError(f"{show(leaked.pop())} holds the target, so no key, query or expression may read it.")
         used += [*as_list(weight), *query, *(needs.columns or ()), *needs.scored]
         return cls(target, weight, features, query, keep, used)
+
+    def require_no_target_bins(
+        self, whole: pl.LazyFrame, rows: pl.LazyFrame, height: int, arguments: Arguments
+    ) -> None:
+        """Refuse bins of the target that a selector took from the `whole` frame, unless it asked for them by name."""
+        for model, given in arguments.features.items():
+            if all(isinstance(column, str) for column in as_list(given)):
+                continue
+            for name in target_bins(rows, height, self.features[model], name_of(self.target)):
+                if name not in map(name_of, expanded(arguments.caller, whole, given, [name])):
+                    raise InputError(
+                        f"the selector in features= takes {show(name)}, which cuts the target "
+                        f"{show(name_of(self.target))} into bins and so gives it away. Exclude it there, or name it "
+                        "there if it is known when predicting."
+                    )
 
     def task(self, pos_label: Label | None, categorical: Sequence[str]) -> Task:
         """The task, as yet without features or classes."""

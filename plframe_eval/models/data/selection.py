@@ -1,33 +1,100 @@
 """Which columns a call's names, selectors and expressions stand for."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 
 import polars as pl
 
 from plframe_eval.errors import InputError, listing, show, warn
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of
 from plframe_eval.inputs.selectors import expanded
+from plframe_eval.splits.arguments import STRATA
 from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.splits.plans.purged import PurgedSplits
 from plframe_eval.splits.plans.schemes import Folds, columns_of
 
+# Bins of the target show in a sample as well as in all rows. In fewer than the least, a column may be sorted by luck.
+_SAMPLED_ROWS, _LEAST_ROWS = 2**14, 30
+# A column with about as many values as the target is no binning of it.
+_LEAST_VALUES_PER_BIN = 2
 
-def features_of(caller: str, frame: pl.LazyFrame, columns: Columns | None, reserved: Sequence[Column]) -> list[Column]:
+
+def features_of(
+    caller: str, frame: pl.LazyFrame, columns: Columns | None, reserved: Sequence[Column], kin: Set[str]
+) -> list[Column]:
     """The features. Selectors leave out the `reserved` columns and expressions: weights, folds and queries.
 
     A column that one of those is computed from may be a fair feature, so a warning names it, and it stays if there is
-    no other.
+    no other. The target's `kin` are named likewise, but never stay.
     """
     plain = roots(one for one in reserved if isinstance(one, str) or one.meta.undo_aliases().meta.is_column())
-    most, fewest = expanded(caller, frame, columns, plain), expanded(caller, frame, columns, roots(reserved))
-    if fewest and len(fewest) < len(most):
-        kept = set(map(name_of, fewest))
+    selected = expanded(caller, frame, columns, plain)
+    features = expanded(caller, frame, columns, roots(reserved) | kin) or expanded(caller, frame, columns, plain | kin)
+    kept = set(map(name_of, features))
+    left_out = [name for name in map(name_of, selected) if name not in kept]
+    if left_out and not features:
+        raise InputError(
+            f"the selector in features= takes only {listing(left_out)}, which may give away the target. "
+            "Name those that are known when predicting."
+        )
+    if left_out:
         warn(
             caller,
-            f"the selector in features= leaves out {listing(name for name in map(name_of, most) if name not in kept)}, "
-            "from which the weights, folds or queries are computed. Name it in features=, or exclude it there.",
+            f"the selector in features= leaves out {listing(left_out)}. Strata, and what the target, weights, folds or "
+            "queries are computed from, may give away the target. Name what is known when predicting in features=, "
+            "and exclude the rest there.",
         )
-    return fewest or most
+    return features
+
+
+def kin_of(target: Column, folds: "Sequence[Folds | None]") -> set[str]:
+    """The columns beside the target's own that may tell it: those that it is computed from, and stored strata."""
+    strata = [name for scheme in folds for column in columns_of(scheme) for name in _stored_strata(column)]
+    sources = roots([target])
+    return (set(strata) - answers(target)) | (sources if len(sources) > 1 else set())
+
+
+def _stored_strata(column: Column) -> Iterator[str]:
+    """The columns that a function such as `kfold`, anywhere in the expression, was given as `stratify=`."""
+    if not makes_folds(column):
+        return
+    for part in as_expr(column).meta.pop():
+        yield from _stored_strata(part)
+        if part.meta.eq(part.meta.undo_aliases().alias(STRATA)) and part.meta.undo_aliases().meta.is_column():
+            yield from roots([part])
+
+
+def target_bins(rows: pl.LazyFrame, height: int, features: Iterable[Column], target: str) -> list[str]:
+    """The features that look like `quantile_bins` of the target. Stored folds do not say what their strata were."""
+    schema = rows.collect_schema()
+    names = [name for name in features if isinstance(name, str) and schema[name] == pl.Int32]
+    if not names or height < _LEAST_ROWS or not schema[target].is_numeric():
+        return []
+    sample = rows.select(map(as_expr, [target, *names])).gather_every(height // _SAMPLED_ROWS + 1).collect()
+    values = sample.get_column(target)
+    order, most_bins = values.arg_sort()[values.null_count() :], values.n_unique() // _LEAST_VALUES_PER_BIN
+    ordered = (sample.get_column(name).gather(order).drop_nulls() for name in names)
+    return [bins.name for bins in ordered if bins.is_sorted() and 1 < bins.n_unique() <= most_bins]
+
+
+def require_row_wise(schema: pl.Schema, features: Iterable[Column], options: Iterable[Column]) -> None:
+    """Refuse a feature or a metric's option that reads other rows. Computed once, it would learn from test rows."""
+
+    def reading_others(columns: Iterable[Column]) -> list[str]:
+        derived = [column for column in columns if isinstance(column, pl.Expr)]
+        return [name_of(column) for column in derived if not column.meta.is_row_separable(schema=schema)]
+
+    if names := reading_others(features):
+        raise InputError(
+            f"the feature {show(names[0])} may read other rows, as a mean or a rank does, and so learn from test rows. "
+            "Put a step that learns, such as scaling, in a scikit-learn pipeline with the model. If it reads only what "
+            "is known when predicting, as a lag does, add it with with_columns and pass its name."
+        )
+    if names := reading_others(options):
+        raise InputError(
+            f"the metric's option {show(names[0])} may read other rows, as naive_error or a mean does, and so learn "
+            "from test rows. Compute it from rows that no split tests, such as those before the first origin, add it "
+            "as a column, and pass that column's name."
+        )
 
 
 def single(caller: str, frame: pl.LazyFrame, argument: str, column: Column) -> Column:
@@ -37,7 +104,7 @@ def single(caller: str, frame: pl.LazyFrame, argument: str, column: Column) -> C
     return found[0]
 
 
-def require_fair(caller: str, features: Sequence[Column], target: Column, *, are_stored: bool) -> None:
+def require_fair(features: Sequence[Column], target: Column, *, are_stored: bool) -> None:
     """Refuse a feature that holds the target, is listed twice, or is an expression that a model would have to store."""
     seen: set[str] = set()
     for feature in features:
@@ -54,10 +121,9 @@ def require_fair(caller: str, features: Sequence[Column], target: Column, *, are
             )
         seen.add(name)
     if (sources := roots([target])) and sources <= roots(features):
-        warn(
-            caller,
+        raise InputError(
             f"the target is computed from {listing(sorted(sources))}, and the features read them all, so a model can "
-            "work it out. Remove those that are not known when predicting.",
+            "work it out. Remove those that are not known when predicting."
         )
 
 

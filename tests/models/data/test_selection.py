@@ -62,6 +62,74 @@ def test_the_source_of_an_expression_is_left_out_with_a_warning():
         assert features_seen(folds=pl.col("fold") % 2, sample_weight=pl.col("w").sqrt()) == {"x", "u"}
 
 
-def test_features_that_add_up_to_the_target_warn():
-    with pytest.warns(UserWarning, match='computed from "u" and "x", and the features read them all'):
-        pe.Ridge().fit(FRAME, features=["x", "u"], target=(pl.col("x") - pl.col("u")).alias("gain"))
+GAIN = (pl.col("x") - pl.col("u")).alias("gain")
+
+
+def test_features_that_add_up_to_the_target_are_refused():
+    with pytest.raises(pe.InputError, match='computed from "u" and "x", and the features read them all'):
+        pe.Ridge().fit(FRAME, features=["x", "u"], target=GAIN)
+
+
+@pytest.mark.parametrize("target", [GAIN, pl.col("x") - pl.col("u")])
+def test_a_selector_leaves_out_what_the_target_is_computed_from(target):
+    with pytest.warns(pe.InputWarning, match='leaves out "x" and "u"'):
+        assert pe.Ridge().fit(FRAME, features=pl.all(), target=target).features == ("y", "w", "fold")
+    assert pe.Ridge().fit(FRAME, features=[pl.exclude("x", "u"), "u"], target=target).features[-1] == "u"
+    with pytest.raises(pe.InputError, match="takes only"):
+        pe.Ridge().fit(FRAME.select("x", "u"), features=pl.all(), target=target)
+
+
+@pytest.mark.parametrize(
+    "folds",
+    [
+        pe.kfold(3, stratify="w"),
+        pe.holdout({"train": 0.7, "test": 0.3}, stratify=["y", pl.col("w")]).alias("part"),
+        pe.repeated_splits(2, 2, stratify="w", group="x"),
+        pe.bootstrap_splits(2, stratify="w"),
+        [pe.kfold(2), pe.kfold(3, stratify="w") % 2],
+    ],
+)
+def test_a_selector_leaves_out_stored_strata(folds):
+    with pytest.warns(pe.InputWarning, match='leaves out "w"'):
+        assert features_seen(folds=folds) == {"x", "u", "fold"}
+    assert features_seen(features=["x", "w"], folds=folds) == {"x", "w"}
+
+
+def test_what_strata_are_computed_from_stays():
+    assert "x" in features_seen(folds=pe.kfold(3, stratify=pe.quantile_bins("x", 3)))
+
+
+def test_bins_of_the_target_are_refused_behind_stored_folds():
+    frame = FRAME.select("u", price="x").with_columns(pe.quantile_bins("price", 10), other=pe.quantile_bins("u", 3))
+    frame = frame.with_columns(pe.kfold(3, stratify="bin"))
+
+    def r2(features):
+        cv = pe.cross_validate(frame, pe.Linear(), features=features, target="price", folds="fold", metrics="r2")
+        return cv.summary["mean"].item()
+
+    assert r2(["u", "bin"]) > 0.8
+    with pytest.raises(pe.InputError, match='takes "bin", which cuts the target "price" into bins'):
+        r2(pl.exclude("price"))
+    assert r2(pl.exclude("price", "bin")) < 0.1
+
+
+@pytest.mark.parametrize("learnt", [pl.col("x") - pl.col("x").mean(), pl.col("x").rank(), pl.col("x").mean().over("u")])
+def test_an_expression_that_learns_from_other_rows_is_refused(learnt):
+    task = {"target": "y", "folds": "fold"}
+    with pytest.raises(pe.InputError, match='the feature "z" may read other rows'):
+        pe.cross_validate(FRAME, pe.Ridge(), features=[learnt.alias("z")], metrics="mae", **task)
+    with pytest.raises(pe.InputError, match='"mase_scale" may read other rows'):
+        pe.Tuned([pe.Ridge()], metric=pe.metric("mase", scale=learnt.abs())).fit(FRAME, features="x", **task)
+
+
+def test_a_backtest_takes_its_scale_from_before_the_first_origin():
+    frame = pl.DataFrame({"day": np.arange(20) // 2, "route": np.arange(20) % 2})
+    frame = frame.with_columns(y=pl.col("day") ** 2 * (pl.col("route") + 1), guess=0)
+    task = {"target": "y", "folds": pe.forward_splits("day", last=1)}
+    leaking = pe.metric("mase", scale=pe.naive_error("y", order_by="day").over("route"))
+    with pytest.raises(pe.InputError, match="before the first origin"):
+        pe.cross_validate(frame, pl.col("guess"), metrics=leaking, **task)
+    past = pl.when(pl.col("day") < 9).then("y")
+    frame = frame.with_columns(naive=pe.naive_error(past, order_by="day", missing="drop").over("route"))
+    cv = pe.cross_validate(frame, pl.col("guess"), metrics=pe.metric("mase", scale="naive"), **task)
+    assert cv.scores["value"].item() == pytest.approx(81 / 8)
