@@ -1,11 +1,12 @@
 """The reference's numbers in order: their quantiles, and the Kolmogorov-Smirnov distance from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import polars as pl
 
+from plframe_eval.diagnosis.drifting.rounding import LEAST_SHARE, restored, stretches
 from plframe_eval.diagnosis.drifting.sides import Side, present
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.sorting.sort_keys import SLICE
@@ -24,6 +25,8 @@ class Profile:
     """`score`, ascending, and whether it `is_heavy`: at several quantiles."""
     steps: pl.DataFrame | None
     """Each distinct `score`, ascending, with the share of the weight `at_most` that; None if they are too many."""
+    frequent: list[float]
+    """The scores that many rows share, ascending."""
 
     def bin_of(self, number: pl.Expr) -> pl.Expr:
         heavy = self.edges.filter("is_heavy")["score"]
@@ -39,25 +42,45 @@ def profiles_of(old: Side, numeric: list[str], n_bins: int) -> dict[str, Profile
     found, profiles = request.survey.run(request.start()), {}
     room = found.workers.budget.working // (_BYTES_PER_STEP * 2)
     for name, ranking in rankings.items():
-        edges, steps, count = [], list[pl.DataFrame](), 0
+        edges, frequent, steps, count = [], list[float](), list[pl.DataFrame](), 0
         for part in ranking.read(found, partial(_cumulative, n_bins)):
             edges.append(part.filter(pl.col("quantiles") > 0).select("score", is_heavy=pl.col("quantiles") > 1))
+            frequent += part.filter("is_frequent")["score"].to_list()
             count += part.height
             steps = [*steps, part.select("score", "at_most")] if count <= room else []
         room -= count * (count <= room) // 4
-        profiles[name] = Profile(pl.concat(edges).reverse(), pl.concat(steps).reverse() if steps else None)
+        held = pl.concat(steps).reverse() if steps else None
+        profiles[name] = Profile(pl.concat(edges).reverse(), held, frequent[::-1])
     return profiles
 
 
+def without_rounding(
+    old: Side, new: Side, profiles: dict[str, Profile], n_bins: int
+) -> tuple[Side, Side, dict[str, Profile]]:
+    """The sides with one spelling for each of the reference's frequent numbers, and the profiles that it then has."""
+    changed = []
+    for name in old.fractional | new.fractional:
+        if name not in profiles or (table := stretches(profiles[name].frequent)).is_empty():
+            continue
+        new = replace(new, columns={**new.columns, name: restored(new.columns[name], table)})
+        steps, score = profiles[name].steps, pl.col("score")
+        if steps is None or steps.select((restored(score, table) != score).any()).item():
+            old = replace(old, columns={**old.columns, name: restored(old.columns[name], table)})
+            changed.append(name)
+    return old, new, profiles | profiles_of(old, sorted(changed), n_bins)
+
+
 def _cumulative(n_bins: int, steps: pl.LazyFrame) -> pl.DataFrame:
-    """Each `score` with the share of the weight `at_most` that, and the number of `quantiles` that fall on it."""
+    """Each `score` with the share of the weight `at_most` that, how many `quantiles` fall on it, and `is_frequent`."""
     total = pl.col("positives")
 
     def reached(above: str) -> pl.Expr:
         return ((total - pl.col(above)) * n_bins // total).clip(0, n_bins - 1)
 
     at_most = 1 - ratio(pl.col("tp_above"), total)
-    return steps.select("score", at_most=at_most, quantiles=reached("tp_above") - reached("tp")).collect()
+    quantiles = reached("tp_above") - reached("tp")
+    is_frequent = pl.col("tp") - pl.col("tp_above") >= total * LEAST_SHARE
+    return steps.select("score", at_most=at_most, quantiles=quantiles, is_frequent=is_frequent).collect()
 
 
 def widest_gaps(reference: pl.DataFrame, steps: pl.LazyFrame) -> pl.DataFrame:

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.diagnosis.drifting.distributions import profiles_of, sorted_together, widest_gaps
+from plframe_eval.diagnosis.drifting.distributions import profiles_of, sorted_together, widest_gaps, without_rounding
 from plframe_eval.diagnosis.drifting.sides import Side, comparable, present
 from plframe_eval.diagnosis.drifting.stability import bin_shares, stability, want_bins
 from plframe_eval.engine.ranking.ranked_rows import Ranking
@@ -45,6 +45,8 @@ def drift(
     Booleans the reference's levels. Missing values are a bin, and so are all unseen levels. `n_empty_bins` counts the
     bins that only one frame fills; the other's share counts as 0.0001. `ks` is the exact Kolmogorov-Smirnov distance
     between the numbers that are not missing, and null for text. `n` counts the current rows.
+
+    A number that at least 0.5% of the reference shares is recognised after rounding to six digits or more.
 
     Parameters
     ----------
@@ -93,7 +95,7 @@ def drift(
 
 
 def _drifts(old: Side, new: Side, numeric: list[str], n_bins: int) -> pl.DataFrame:
-    profiles = profiles_of(old, numeric, n_bins)
+    old, new, profiles = without_rounding(old, new, profiles_of(old, numeric, n_bins), n_bins)
     request, rows = old.planned()
     positions = want_bins(request, rows, profiles)
     found = request.survey.run(request.start())

@@ -26,6 +26,8 @@ class Side:
     columns: Mapping[str, pl.Expr]
     by: Mapping[str, pl.Expr]
     resources: Resources
+    fractional: frozenset[str] = frozenset()
+    """The columns whose type can hold fractions."""
 
     @classmethod
     def of(
@@ -49,7 +51,9 @@ class Side:
         working = [pl.col(name) for name in given.by]
         watched = {name_of(column): one for column, one in zip(columns, working, strict=False)}
         slicing = dict(list(zip(given.by.values(), working, strict=True))[len(columns) :])
-        return cls(given, given.query, watched, slicing, resources)
+        dtypes = {name: given.survey.dtype(column) for name, column in watched.items()}
+        fractional = frozenset(name for name, dtype in dtypes.items() if dtype.is_float() or dtype.is_decimal())
+        return cls(given, given.query, watched, slicing, resources, fractional)
 
     def steadied(self) -> "Side":
         """With the same rows on every pass."""

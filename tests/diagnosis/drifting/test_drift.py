@@ -135,3 +135,40 @@ def test_no_current_rows_give_nulls_and_selectors_choose_columns():
 def test_bad_input_is_refused(old, new, options, message):
     with pytest.raises(pe.InputError, match=message):
         pe.drift(old, new, columns="x", **options)
+
+
+ROUNDINGS = {
+    "15 digits": lambda number: float(f"{number:.15g}"),
+    "10 decimals": lambda number: round(number, 10),
+    "%g": lambda number: float(f"{number:g}"),
+    "%f": lambda number: float(f"{number:f}"),
+    "Float32, widened": lambda number: float(np.float32(number)),
+    "Float32, printed": lambda number: float(str(np.float32(number))),
+    "arithmetic": lambda number: number * 0.1 * 10 + 1 - 1,
+}
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_rounding_is_no_drift(rounding):
+    numbers = [1 / 3, 2 / 3, 1 / 7, 1.0, -100 / 7, None] * 5
+    exact = pl.DataFrame({"x": numbers})
+    rounded = pl.DataFrame({"x": [number and ROUNDINGS[rounding](number) for number in numbers]})
+    assert not exact.equals(rounded)
+    mixed = pl.concat([exact, rounded])
+    for reference, current in (exact, rounded), (rounded, exact), (mixed, rounded):
+        assert pe.drift(reference, current, columns="x").select("psi", "ks").row(0) == pytest.approx((0, 0), abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "shift"), [([1 / 3, 2 / 3], 1e-9), ([1.0], 1e-9), ([1e15, 1e15 + 2], 1), ([0.0], 1e-30)]
+)
+def test_a_small_shift_that_is_no_rounding_is_drift(numbers, shift):
+    reference = pl.DataFrame({"x": numbers * 5})
+    assert pe.drift(reference, reference + shift, columns="x")["ks"].item() == 1 / len(numbers)
+
+
+def test_workers_recognise_rounded_numbers(tmp_path, client):
+    pl.DataFrame({"x": [1 / 3, 2 / 3] * 5}).write_parquet(tmp_path / "old.parquet")
+    pl.DataFrame({"x": [0.333333, 0.666667] * 5}).write_parquet(tmp_path / "new.parquet")
+    old, new = (pl.scan_parquet(tmp_path / f"{name}.parquet") for name in ("old", "new"))
+    assert pe.drift(old, new, columns="x", client=client).collect().select("psi", "ks").row(0) == (0, 0)

@@ -1,0 +1,91 @@
+"""Recognising the reference's frequent numbers after a file or a calculation has rounded them.
+
+A number that many rows share lies on a bin's edge, where a change in its last digit would move all those rows.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.inputs.queries.steadiness import steady_map
+
+LEAST_SHARE = 0.005
+"""The share of the weight that makes a number frequent. A rarer one cannot move a distance by more than this."""
+
+# A few hundred times the rounding of a Float64, and more than is lost by printing 15 digits.
+_NOISE = 1e-13
+# C's %g and C++ streams print six digits. A number with fewer is taken to be exact.
+_FEWEST_DIGITS = 6
+_MOST_DIGITS = 15
+# Rounding never explains more than this share of the distance to the next frequent number.
+_MOST_OF_GAP = 1e-3
+
+
+def stretches(frequent: Sequence[float]) -> pl.DataFrame:
+    """`low, high, number`, ascending: what lies from `low` to `high` stands for that one of these ascending numbers."""
+    forms = {number: set(_rounded(number)) for number in frequent if math.isfinite(number)}
+    numbers = _distinct(forms)
+    gaps = np.diff([-math.inf, *numbers, math.inf])
+    rows = []
+    for number, gap in zip(numbers, np.minimum(gaps[:-1], gaps[1:]), strict=True):
+        room = gap * _MOST_OF_GAP
+        reach = max(_noise(number), min(_lost_digits(number), room))
+        rows.append((number - reach, number + reach, number))
+        rows += [(form, form, number) for form in forms[number] if reach < abs(form - number) <= room]
+    return pl.DataFrame(sorted(rows), dict.fromkeys(["low", "high", "number"], pl.Float64), orient="row")
+
+
+def restored(column: pl.Expr, table: pl.DataFrame) -> pl.Expr:
+    """The column with each number in one of the `stretches` replaced by the number that it stands for."""
+    return steady_map([column], partial(_restored, table), pl.Float64(), elementwise=True)
+
+
+def _restored(table: pl.DataFrame, inputs: Sequence[pl.Series]) -> pl.Series:
+    (values,) = inputs
+    nearest = table[(table["low"].search_sorted(values, "right").cast(pl.Int64) - 1).clip(0)]
+    is_inside = ((values >= nearest["low"]) & (values <= nearest["high"])).fill_null(False)
+    return nearest["number"].zip_with(is_inside, values)
+
+
+def _distinct(forms: Mapping[float, set[float]]) -> list[float]:
+    """The ascending numbers, each in its longest spelling if the reference itself has several."""
+    numbers: list[float] = []
+    for number in forms:
+        if numbers and numbers[-1] in forms[number]:
+            numbers[-1] = number
+        elif not numbers or not (number in forms[numbers[-1]] or number - numbers[-1] <= _noise(numbers[-1])):
+            numbers.append(number)
+    return numbers
+
+
+def _noise(number: float) -> float:
+    """How far arithmetic may have moved the number. Whole numbers, however large, stay apart."""
+    return min(abs(number) * _NOISE, 0.25)
+
+
+def _lost_digits(number: float) -> float:
+    """How far the number may be from what it was, if it has been rounded itself."""
+    _, digits, exponent = Decimal(repr(number)).as_tuple()
+    if number.is_integer() or len(digits) < _FEWEST_DIGITS:
+        return 0.0
+    as_float32 = _as_float32(number)
+    lost_as_float32 = float(abs(np.spacing(as_float32))) / 2 if float(as_float32) == number else 0.0
+    return max(10.0 ** int(exponent) / 2, lost_as_float32)
+
+
+def _rounded(number: float) -> Iterator[float]:
+    """The number as files hold it: with fewer digits, or as a Float32."""
+    if not number.is_integer():
+        yield from (float(f"{number:.{digits}g}") for digits in range(_FEWEST_DIGITS, _MOST_DIGITS + 1))
+        yield from (float(_as_float32(number)), float(str(_as_float32(number))))
+        if abs(number) >= 10.0 ** -(_FEWEST_DIGITS // 2):  # C's %f prints six decimals.
+            yield round(number, _FEWEST_DIGITS)
+
+
+def _as_float32(number: float) -> np.float32:
+    with np.errstate(over="ignore", under="ignore"):
+        return np.float32(number)
