@@ -18,6 +18,7 @@ Prediction: TypeAlias = Column | Mapping[Any, Column]
 
 # With more classes than this, planning an expression for each costs more than copying their scores into one Array.
 _MOST_COLUMNS = 16
+_STANDARD_PAIRS = ({"0", "1"}, {"-1", "1"}, {"false", "true"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,8 @@ class ClassArray(Mapping[Any, pl.Expr]):
     is_list: bool = False
     was_list: bool = False
     """Whether the user gave a List, even if `column` is an Array made of it."""
+    labels: pl.DataType | None = None
+    """The truth's type, if it holds one label a row."""
 
     def __getitem__(self, key: Any) -> pl.Expr:
         scores = self.column.list if self.is_list else self.column.arr
@@ -42,6 +45,37 @@ class ClassArray(Mapping[Any, pl.Expr]):
 
     def __len__(self) -> int:
         return len(self.positions)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassPair(Mapping[Any, Any]):
+    """A score column for each of two classes, beside a truth of the type `labels` that holds one label a row."""
+
+    columns: Mapping[Any, Column]
+    labels: pl.DataType
+
+    def __getitem__(self, key: Any) -> Column:
+        return self.columns[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.columns)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+
+def pair_labels(scores: object) -> pl.DataType | None:
+    """The truth's type if the scores pose a binary problem, or could: a List's length is known only from its rows."""
+    return scores.labels if isinstance(scores, ClassPair | ClassArray) and len(scores) in (0, 2) else None
+
+
+def positive_position(scores: Mapping[Any, Column], labels: pl.DataType, pos_label: object) -> int | None:
+    """Which of two classes is `pos_label`, or without that the 1 of standard labels. None if neither is."""
+    names = [key_name(key, labels) for key in list(scores) or [0, 1]]
+    if pos_label is None and (is_text(labels) or set(names) not in _STANDARD_PAIRS):
+        return None
+    positive = key_name(1 if pos_label is None else pos_label, labels)
+    return names.index(positive) if positive in names else None
 
 
 def score_columns(scores: Prediction) -> list[Column]:
@@ -55,7 +89,10 @@ def map_scores(scores: Prediction, function: Callable[[Any], pl.Expr]) -> pl.Exp
     """The scores in the same form, with each of `score_columns` replaced by the function of it."""
     if isinstance(scores, ClassArray):
         return replace(scores, column=function(scores.column))
-    return {key: function(one) for key, one in scores.items()} if isinstance(scores, Mapping) else function(scores)
+    if not isinstance(scores, Mapping):
+        return function(scores)
+    columns = {key: function(one) for key, one in scores.items()}
+    return ClassPair(columns, scores.labels) if isinstance(scores, ClassPair) else columns
 
 
 def as_class_scores(
@@ -69,11 +106,11 @@ def as_class_scores(
 
     `dtypes` are those of `score_columns`. With the `source`, a List becomes an Array of the length of its first row.
     """
-    if isinstance(scores, ClassArray):
+    if isinstance(scores, ClassArray | ClassPair):
         return scores
     if isinstance(scores, Mapping):
         if not _are_many(dtypes):
-            return scores
+            return _as_pair(scores, truth)
         names = [name_of(column) for column in scores.values()]
         fields = pl.struct(as_expr(column).alias(str(at)) for at, column in enumerate(scores.values()))
         return _packed(fields.alias(f"{names[0]} to {names[-1]}"), list(scores), dtypes[0], truth)
@@ -81,14 +118,15 @@ def as_class_scores(
     if isinstance(dtype, pl.Struct):
         if _are_many((of_fields := pl.Schema(dtype.to_schema())).dtypes()):
             return _packed(as_expr(scores), of_fields.names(), of_fields.dtypes()[0], truth)
-        return class_columns(scores, dtype)
+        return _as_pair(class_columns(scores, dtype), truth)
     if not isinstance(dtype, pl.Array | pl.List):
         return scores
     # Beside several labels a row, lists of anything but fractions are predicted labels.
     is_fraction = dtype.inner.is_float() or dtype.inner.is_decimal()
     if not (is_fraction or (dtype.inner.is_integer() and not truth.is_nested())):
         return scores
-    return _by_position(caller, as_expr(scores), dtype, label_dtype(truth), source)
+    array = _by_position(caller, as_expr(scores), dtype, label_dtype(truth), source)
+    return array if truth.is_nested() else replace(array, labels=truth)
 
 
 def class_columns(column: Column, dtype: pl.DataType) -> dict[str, pl.Expr]:
@@ -131,6 +169,10 @@ def ragged(caller: str, name: str, shortest: int, longest: int) -> str:
         f"{caller}: {show(name)} must hold a score for every class in every row; found lists of {shortest:,} and of "
         f"{longest:,}. Give each row the same number."
     )
+
+
+def _as_pair(columns: Mapping[Any, Column], truth: pl.DataType) -> Mapping[Any, Column]:
+    return ClassPair(columns, truth) if len(columns) == 2 and not truth.is_nested() else columns
 
 
 def _are_many(dtypes: Sequence[pl.DataType]) -> bool:

@@ -9,18 +9,30 @@ import polars as pl
 
 from plframe_eval.errors import InputError, keyword, listing, show
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.inputs.class_scores import ClassArray, key_name, label_dtype, least_first, ragged, score_columns
+from plframe_eval.inputs.class_scores import (
+    ClassArray,
+    key_name,
+    label_dtype,
+    least_first,
+    pair_labels,
+    positive_position,
+    ragged,
+    score_columns,
+)
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.guard import Check
-from plframe_eval.inputs.labels import is_text, require_label_type, require_same_kind
+from plframe_eval.inputs.labels import Label, is_text, require_label_type, require_same_kind
 from plframe_eval.inputs.readers import Labels, Reader, Reading, struct_of_scores
 from plframe_eval.inputs.score_matrix import ScoreColumns, ScoreLists, ScoreMatrix
 from plframe_eval.inputs.values import Elements, Values, require_threshold
 
 Sets: TypeAlias = Literal["refused", "allowed", "required"]
 
-# Probabilities that were stored as Float32, or rounded for a file, miss 1 by a little.
-SUM_TOLERANCE = 1e-3
+# Probabilities that were rounded for a file, or to bfloat16 with its eight bits, miss a sum of 1 by a little.
+SUM_TOLERANCE = 0.01
+# A sum that is off by less, as Float32s' is, counts as 1. Dividing by it would only move probabilities off bins' edges.
+_EXACT_SUM = 1e-6
+_FLAG_WORDS = ["-1", "0", "1", "false", "true", "no", "yes", "n", "y"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +91,8 @@ class ClassScores(ClassReader):
 
     probabilities: bool = False
     """Whether a row's scores must be probabilities that sum to 1."""
+    pos_label: Label | None = field(default=None, kw_only=True)
+    """Which of two classes is positive."""
 
     @property
     def by_class(self) -> Mapping[Any, Column]:
@@ -94,6 +108,8 @@ class ClassScores(ClassReader):
         return isinstance(self.y_pred, ClassArray) and self.y_pred.by_position
 
     def validate_prediction(self, caller: str) -> None:
+        if len(self.by_class) > 2:
+            refuse_by_class(caller, pos_label=self.pos_label)
         if len(self.by_class) < 2 and not self.by_position:
             raise InputError(
                 f"{caller}: scores by class need two classes at least; got {listing(self.by_class) or 'none'}. "
@@ -115,6 +131,8 @@ class ClassScores(ClassReader):
             classes = [name for _, name in sorted(zip(self.y_pred.positions.values(), classes, strict=True))]
         checks = [_check_lengths(truth, scores[0], matrix)] if self.by_position else []
         position, located = self._locate(truth, classes, matrix)
+        if self.pos_label is not None:
+            checks += self._check_pos_label(truth, matrix)
         if self.probabilities:
             located += [*(score.check_probabilities() for score in scores), _check_sum(scores, matrix)]
         rows = Rows(
@@ -129,6 +147,30 @@ class ClassScores(ClassReader):
             has_sets=has_sets,
         )
         return self.restated(rows, truth, scores)
+
+    def positive(self, truth: Values) -> int:
+        """The position of the positive one of two classes."""
+        position = positive_position(self.by_class, truth.dtype, self.pos_label)
+        if position is not None:
+            return position
+        classes = list(self.by_class) or [0, 1]
+        options = " or ".join(keyword("pos_label", key) for key in classes)
+        if self.pos_label is not None:
+            raise InputError(
+                f"{truth.caller}: {keyword('pos_label', self.pos_label)} is not a class with scores. Pass {options}."
+            )
+        raise InputError(
+            f"{truth.caller}: cannot tell which class of {show(truth.name)} is positive; there are scores for "
+            f"{listing(classes)}. Pass {options}."
+        )
+
+    def _check_pos_label(self, truth: Values, matrix: ScoreMatrix) -> list[Check]:
+        """Refuses a `pos_label` unless it is one of just two classes."""
+        message = _not_by_class(truth.caller, "pos_label")
+        if pair_labels(self.by_class) is None:
+            raise InputError(message)
+        self.positive(truth)
+        return [] if self.by_class else [Check(truth.reduce.max(matrix.width) > 2, lambda: message, {})]
 
     def restated(self, rows: Rows, truth: Values, scores: Sequence[Values]) -> Rows:
         """For a subclass, the rows with the truth and prediction that its formulas want."""
@@ -210,13 +252,18 @@ class NamedClassScores(ClassScores):
 
     def restated(self, rows: Rows, truth: Values, scores: Sequence[Values]) -> Rows:
         if isinstance(self.y_pred, ClassArray) and self.by_position:
-            return rows if self.y_pred.was_list else replace(rows, prediction=scores[0].expr)
+            given = rows.prediction if self.y_pred.was_list else scores[0].expr
+            if self.probabilities and (dtype := label_dtype(scores[0].dtype)).is_float():
+                given = given / rounded_sum(rows.matrix).cast(dtype)
+            return replace(rows, prediction=given)
         named = _names_in(truth) if isinstance(truth, Elements) else class_name(truth)
         if not isinstance(self.y_pred, ClassArray):
             scores = [score.score() for score in scores]
         fields = struct_of_scores(self.by_class, scores, self.names(truth))
         as_floats = pl.Struct(dict.fromkeys(self.names(truth), pl.Float64))
-        return replace(rows, truth=named, prediction=fields.cast(as_floats) if self.probabilities else fields)
+        if self.probabilities:
+            fields = fields.cast(as_floats) / rounded_sum(rows.matrix)
+        return replace(rows, truth=named, prediction=fields)
 
 
 @dataclass(frozen=True, eq=False)
@@ -249,13 +296,47 @@ class MostProbable(ClassScores):
         return replace(rows, truth=_names_in(truth), prediction=predicted_set(labels, called.list.len()))
 
 
+class PositiveScores(ClassScores):
+    """Of two classes: the truth says whether a row is positive, and the prediction is the positive class's score."""
+
+    def restated(self, rows: Rows, truth: Values, scores: Sequence[Values]) -> Rows:
+        positive = self.positive(truth)
+        return _as_binary(rows, rows.truth == positive, rows.matrix.of_class(positive))
+
+
+class PositiveCalled(ClassScores):
+    """Of two classes: truth and prediction say whether a row is positive, and whether that class scores highest."""
+
+    def restated(self, rows: Rows, truth: Values, scores: Sequence[Values]) -> Rows:
+        positive = self.positive(truth)
+        return _as_binary(rows, rows.truth == positive, rows.matrix.best == positive)
+
+
 class TopClass(ClassScores):
-    """The truth says whether the most probable class is the right one; the prediction is its probability."""
+    """The truth says whether the most probable class is the right one; the prediction is its probability.
+
+    Of two classes, the positive one takes its place.
+    """
 
     def restated(self, rows: Rows, truth: Values, scores: Sequence[Values]) -> Rows:
         given_as, *others = {label_dtype(score.dtype) for score in scores}
-        right, confidence = rows.matrix.best == rows.truth, rows.matrix.most.cast(pl.Float64)
-        return replace(rows, truth=right, prediction=confidence, given_as=None if others else given_as)
+        judged, probability = rows.matrix.best, rows.matrix.most
+        if pair_labels(self.by_class) is not None:
+            is_pair, positive = rows.matrix.width == 2, self.positive(truth)
+            judged = pl.when(is_pair).then(positive).otherwise(judged)
+            probability = pl.when(is_pair).then(rows.matrix.of_class(positive)).otherwise(probability)
+        probability = probability.cast(pl.Float64) / rounded_sum(rows.matrix)
+        return replace(rows, truth=judged == rows.truth, prediction=probability, given_as=None if others else given_as)
+
+
+def _as_binary(rows: Rows, truth: pl.Expr, prediction: pl.Expr) -> Rows:
+    return replace(rows, truth=truth, prediction=prediction, classes=(), scores=None)
+
+
+def rounded_sum(probabilities: ScoreMatrix) -> pl.Expr:
+    """What to divide a row's probabilities by, so that they sum to 1."""
+    total = probabilities.total
+    return pl.when((total - 1).abs() > _EXACT_SUM).then(total).otherwise(1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -310,10 +391,11 @@ def refuse_by_class(caller: str, **options: object) -> None:
     """Refuse each of these options of binary metrics that is given."""
     for option, value in options.items():
         if value is not None:
-            raise InputError(
-                f"{caller}: {keyword(option)} does not apply to scores by class. "
-                "Leave it out, or pass one class's column."
-            )
+            raise InputError(_not_by_class(caller, option))
+
+
+def _not_by_class(caller: str, option: str) -> str:
+    return f"{caller}: {keyword(option)} does not apply to scores by class. Leave it out, or pass one class's column."
 
 
 def class_name(labels: Values) -> pl.Expr:
@@ -347,20 +429,41 @@ def _both_sets(truth: Values, prediction: Values) -> Reading:
 
 
 def _check_not_indicators(labels: Elements) -> list[Check]:
-    """Fails for flags such as [0, 1, 0], which would silently pass for the labels 0 and 1."""
-    message = (
-        f"{labels.caller}: {show(labels.name)} must list each row's labels, but it looks like a flag of 0 or 1 for "
-        "each label. Convert it with pl.col(...).cast(pl.List(pl.Boolean)).list.eval(pl.element().arg_true())."
-    )
-    if labels.element.dtype == pl.Boolean:
-        raise InputError(message)
-    if not labels.element.dtype.is_numeric():
+    """Fails for flags such as [0, 1, 0], [-1, 1] or ["no", "yes", "no"], which would silently pass for two labels."""
+    element, lists, reduce = labels.element, labels.lists.list, labels.reduce
+
+    def message(flag: object = True) -> str:
+        return (
+            f"{labels.caller}: {show(labels.name)} must list each row's labels, but it looks like a flag for each "
+            f"label. Convert it with pl.col(...).cast(pl.List(pl.{'String' if is_text(element.dtype) else 'Float64'}))"
+            f".list.eval((pl.element() == {show(flag)}).arg_true()), or remove repeated labels with .list.unique()."
+        )
+
+    if element.dtype == pl.Boolean:
+        raise InputError(message(1))
+    if not (element.dtype.is_numeric() or is_text(element.dtype)):
         return []
-    (least, most), lists, reduce = labels.extremes(), labels.lists.list, labels.reduce
-    repeats = reduce.max(lists.n_unique() < lists.len())
-    # Two flags of which one is set repeat nothing, but then every row would hold the same two labels, in either order.
-    is_one_hot = (reduce.min(lists.len()) == 2) & (reduce.min(lists.first()) < reduce.max(lists.first()))
-    return [Check((repeats | is_one_hot) & (reduce.min(least) >= 0) & (reduce.max(most) <= 1), lambda: message, {})]
+    if is_text(element.dtype):
+        lists = labels.lists.cast(pl.List(pl.String)).list
+    least, most = labels.extremes() if element.dtype.is_numeric() else (lists.min(), lists.max())
+    repeats, width = reduce.max(lists.n_unique() < lists.len()), reduce.min(lists.len())
+    lowest, highest = reduce.min(least), reduce.max(most)
+    # Every row that holds two different values holds the same two, and no row holds three.
+    is_mixed = least < most
+    has_two_values = (
+        (reduce.max(lists.n_unique()) == 2)
+        & (reduce.max(pl.when(is_mixed).then(least)) == lowest)
+        & (reduce.min(pl.when(is_mixed).then(most)) == highest)
+    )
+    if is_text(element.dtype):
+        are_usual_flags = pl.all_horizontal(end.str.to_lowercase().is_in(_FLAG_WORDS) for end in (lowest, highest))
+    else:
+        are_usual_flags = (lowest >= -1) & (highest <= 1)
+    # Two flags of which one is set repeat nothing, but then every row holds the same two labels, in either order.
+    is_one_hot = (width == 2) & has_two_values & (reduce.min(lists.first()) < reduce.max(lists.first()))
+    is_table = has_two_values & (width > 2) & (width == reduce.max(lists.len()))
+    failed = (are_usual_flags & (repeats | is_one_hot)) | is_table
+    return [Check(failed, message, {"flag": highest if is_text(element.dtype) else highest.clip(1)})]
 
 
 def _check_lengths(truth: Values, scores: Values, matrix: ScoreMatrix) -> Check:

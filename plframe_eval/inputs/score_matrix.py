@@ -19,6 +19,11 @@ class ScoreMatrix(ABC):
         """The row's scores as a List."""
 
     @property
+    def width(self) -> pl.Expr:
+        """The number of classes."""
+        return self.lists.list.len()
+
+    @property
     @abstractmethod
     def best(self) -> pl.Expr:
         """The position of the highest score. A tie goes to the least class."""
@@ -43,8 +48,8 @@ class ScoreMatrix(ABC):
         """The score at the position that each row gives."""
 
     @abstractmethod
-    def squared_distance(self, position: pl.Expr) -> pl.Expr:
-        """The sum of squared distances from a score of 1 at the position and of 0 elsewhere."""
+    def squared_distance(self, position: pl.Expr, peak: pl.Expr) -> pl.Expr:
+        """The sum of squared distances from a score of `peak` at the position and of 0 elsewhere."""
 
     @abstractmethod
     def in_top(self, position: pl.Expr, k: int) -> pl.Expr:
@@ -61,6 +66,10 @@ class ScoreColumns(ScoreMatrix):
     @property
     def lists(self) -> pl.Expr:
         return pl.concat_list(self.columns)
+
+    @property
+    def width(self) -> pl.Expr:
+        return pl.lit(len(self.columns))
 
     @property
     def best(self) -> pl.Expr:
@@ -84,8 +93,8 @@ class ScoreColumns(ScoreMatrix):
     def at(self, position: pl.Expr) -> pl.Expr:
         return pl.coalesce(pl.when(position == at).then(one) for at, one in enumerate(self.columns))
 
-    def squared_distance(self, position: pl.Expr) -> pl.Expr:
-        return pl.sum_horizontal(((position == at).cast(pl.Float64) - one) ** 2 for at, one in enumerate(self.columns))
+    def squared_distance(self, position: pl.Expr, peak: pl.Expr) -> pl.Expr:
+        return pl.sum_horizontal(((position == at) * peak - one) ** 2 for at, one in enumerate(self.columns))
 
     def in_top(self, position: pl.Expr, k: int) -> pl.Expr:
         # The row's own score goes into a struct, so that it is computed once and not for each comparison.
@@ -127,9 +136,9 @@ class ScoreLists(ScoreMatrix):
     def at(self, position: pl.Expr) -> pl.Expr:
         return self.column.list.get(position, null_on_oob=True)
 
-    def squared_distance(self, position: pl.Expr) -> pl.Expr:
+    def squared_distance(self, position: pl.Expr, peak: pl.Expr) -> pl.Expr:
         score, own = pl.element().cast(pl.Float64), self.at(position).cast(pl.Float64)
-        return (self.column.list.agg((score * score).sum()) - own * own).clip(0) + (1 - own) ** 2
+        return (self.column.list.agg((score * score).sum()) - own * own).clip(0) + (peak - own) ** 2
 
     def in_top(self, position: pl.Expr, k: int) -> pl.Expr:
         # Lists cannot be compared with a column, but it can be subtracted. Ranks do so exactly for any other type.

@@ -1,14 +1,24 @@
 """From a formula for one class against the rest to a metric of several classes."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias, cast, get_args
 
 import polars as pl
 
 from plframe_eval.errors import InputError, require_choice
 from plframe_eval.inputs.checked_rows import Rows, mean_where_defined, ratio
-from plframe_eval.inputs.classes import ClassLabels, ClassScores, MostProbable, Sets, WholeSets, refuse_by_class
+from plframe_eval.inputs.class_scores import key_name, pair_labels
+from plframe_eval.inputs.classes import (
+    ClassLabels,
+    ClassScores,
+    MostProbable,
+    PositiveCalled,
+    Sets,
+    WholeSets,
+    refuse_by_class,
+)
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import Labels, Prediction, Reader, Refusal, Scores
@@ -17,7 +27,17 @@ from plframe_eval.metrics.binding import struct_of, sums_by
 from plframe_eval.metrics.label_sets import label_cells, label_counts, mean_of_rows, pooled, whole_set_accuracy
 from plframe_eval.metrics.order.positives import Positives
 from plframe_eval.metrics.parameters import Average, ClassOptions
-from plframe_eval.metrics.recipes import Counts, FromCounts, FromOrder, FromTable, PerClass, Recipe, Share, ShareOfTable
+from plframe_eval.metrics.recipes import (
+    Counts,
+    FromCounts,
+    FromGroup,
+    FromOrder,
+    FromTable,
+    PerClass,
+    Recipe,
+    Share,
+    ShareOfTable,
+)
 
 OfCounts: TypeAlias = Callable[[Counts], pl.Expr]
 
@@ -48,6 +68,8 @@ def of_labels(
     reader: Reader
     if isinstance(y_pred, Mapping) or (labels.threshold is None and top is None):
         refuse_by_class(caller, top=top)
+        if average is not None and isinstance(y_pred, Mapping):
+            refuse_by_class(caller, pos_label=labels.pos_label)
         reader = class_reader(caller, labels, sets="required" if average == "samples" else "allowed")
     elif average in ("per_class", "samples"):
         each = "class" if average == "per_class" else "row"
@@ -74,6 +96,19 @@ def of_labels(
         values = struct_of({"class": _field("key"), "value": of_all(_COUNTS)}).sort_by(class_order(_field("key")))
         return counts_by_class(rows, truth).list.eval(values)
 
+    if average is None and overall is None and pair_labels(y_pred) is not None:
+        refuse_by_class(caller, threshold=labels.threshold)
+        if len(cast("Mapping[Any, Column]", y_pred)):
+            return FromCounts(scores_by_class(labels, PositiveCalled), formula)
+
+        def by_width(rows: Rows) -> pl.Expr:
+            """For a List, only the rows tell whether there are two classes."""
+            positive = key_name(1 if labels.pos_label is None else labels.pos_label, pl.Int64())
+            binary = replace(rows, truth=rows.truth == positive, prediction=rows.prediction == positive)
+            is_pair = rows.max(rows.matrix.width) == 2
+            return pl.when(is_pair).then(formula(FromCounts.counts(binary))).otherwise(value(rows, pl.String()))
+
+        return FromGroup(reader, by_width)
     kind = PerClass if average == "per_class" else ShareOfTable if overall and isinstance(formula, Share) else FromTable
     return kind(reader, lambda rows: with_dtypes(partial(value, rows), rows.truth), of_classes)
 
@@ -112,12 +147,15 @@ def class_reader(caller: str, labels: Labels, *, sets: Sets = "refused") -> Read
     columns = labels.y_true, labels.y_pred, labels.sample_weight, labels.missing
     if not isinstance(labels.y_pred, Mapping):
         return ClassLabels(*columns, sets=sets)
-    refuse_by_class(caller, pos_label=labels.pos_label)
-    return MostProbable(*columns, sets=sets, threshold=labels.threshold, inclusive=labels.inclusive)
+    options: dict[str, Any] = {
+        "threshold": labels.threshold,
+        "inclusive": labels.inclusive,
+        "pos_label": labels.pos_label,
+    }
+    return MostProbable(*columns, sets=sets, **options)
 
 
 def scores_by_class(
-    caller: str,
     scores: Scores,
     kind: type[ClassScores] = ClassScores,
     *,
@@ -125,8 +163,8 @@ def scores_by_class(
     sets: Sets = "refused",
 ) -> ClassScores:
     """The reader of the same columns as scores by class."""
-    refuse_by_class(caller, pos_label=scores.pos_label)
-    return kind(scores.y_true, scores.y_pred, scores.sample_weight, scores.missing, probabilities, sets=sets)
+    columns = scores.y_true, scores.y_pred, scores.sample_weight, scores.missing
+    return kind(*columns, probabilities, sets=sets, pos_label=scores.pos_label)
 
 
 def pair_counts(rows: Rows) -> pl.Expr:

@@ -9,11 +9,11 @@ from typing import Any, Literal, ParamSpec, Self, TypeAlias, get_args
 import polars as pl
 
 from plframe_eval.errors import InputError, show, warn_unused
-from plframe_eval.inputs.class_scores import as_class_scores
+from plframe_eval.inputs.class_scores import ClassPair, as_class_scores
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import Prediction
-from plframe_eval.metrics.own import is_column, is_cut_unasked, is_open, own_recipe
+from plframe_eval.metrics.own import is_column, is_open, own_recipe
 from plframe_eval.metrics.parameters import documented, spelled_out
 from plframe_eval.metrics.recipes import Recipe
 
@@ -126,6 +126,7 @@ def declare(
 def expression(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
     """Make a function that returns a recipe into one that returns its checked expression, named after it."""
     name, signature = make_recipe.__name__, spelled_out(make_recipe)
+    second = list(signature.parameters)[1]
     EXPRESSIONS.add(name)
 
     @functools.wraps(make_recipe)
@@ -141,10 +142,10 @@ def expression(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
         def build(*dtypes: pl.DataType) -> pl.Expr:
             given = recipe.reader.y_pred
             scores = as_class_scores(name, given, dtypes[0], dtypes[1 : 1 + len(recipe.reader.predictions)])
-            if scores is given:
+            if scores is given or isinstance(call.arguments[second], ClassPair):
                 return recipe.expr(name, dtypes)
             # Only now is it known that the column holds scores by class.
-            return checked(**call.arguments | {list(signature.parameters)[1]: scores})
+            return checked(**call.arguments | {second: scores})
 
         return with_dtypes(build, *map(as_expr, recipe.reader.columns)).alias(name)
 
@@ -205,7 +206,7 @@ def _used(metric: Metric, shared: Mapping[str, Any], *, by_class: bool) -> set[s
         used -= {"average"} if metric.takes == "score" and not by_class else set()
         of_classes = "average" in accepted_options(metric) and settings.get("average") and not is_cut
         used -= {"pos_label"} if metric.takes == "label" and of_classes else set()
-    elif metric.takes == "label" or is_cut_unasked(metric.function, metric.takes, shared.get("threshold")):
+    elif metric.takes == "label":
         return used | ({"threshold", "inclusive", "pos_label"} if is_cut else {"average", "pos_label"})
     elif metric.takes in ("score", "probability"):
         used |= {"pos_label"}

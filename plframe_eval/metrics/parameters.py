@@ -59,7 +59,8 @@ _SHARED = {
         'For several classes: "macro" is the mean over the classes where the metric is defined, "weighted" weights '
         'them by their rows, "micro" pools them into one problem, and "per_class" gives a struct `class, value` '
         'for each. With several labels a row, "samples" is the mean over the rows where it is defined. '
-        "Accuracy, balanced accuracy, MCC and kappa have one value for several classes, which the first three all give."
+        "Accuracy, balanced accuracy, MCC and kappa have one value for several classes, which the first three all "
+        'give. Without it, scores for two classes are a binary problem, and those for more get "macro".'
     ),
     "n_bins": "How many bins of probability, up to 1,000.",
     "strategy": (

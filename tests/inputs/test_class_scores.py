@@ -150,3 +150,30 @@ def test_an_own_metric_gets_the_kind_of_column_that_was_given(column, namespace)
     )
     found = pe.evaluate(FRAME, "enum", column, metrics=[of_truth, "log_loss"])["value"]
     assert found[0] == pytest.approx(found[1])
+
+
+@pytest.mark.parametrize("form", ["Array", "List", "struct"])
+def test_probabilities_that_were_rounded_to_bfloat16_are_rescaled(form):
+    random = np.random.default_rng(0)
+    y, exact = random.integers(0, 3, 200), random.dirichlet([1, 1, 1], 200).astype(np.float32)
+    rounded = ((exact.view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32)
+    sums = rounded.sum(axis=1, keepdims=True, dtype=float)
+    assert abs(sums - 1).max() > 0.002
+
+    def values(p):
+        column = {"Array": p, "List": p.tolist(), "struct": pl.DataFrame(p, list("012")).to_struct()}[form]
+        rows = pl.DataFrame({"y": y, "p": column})
+        return pe.evaluate(rows, "y", "p", metrics=["log_loss", "brier", "d2_brier", "calibration_error", first])[
+            "value"
+        ]
+
+    def of_first(y_true, p):
+        return (p.struct[0] if form == "struct" else p.cast(pl.List(pl.Float64)).list.first()).mean()
+
+    first = pe.metric(of_first, takes="probability", higher_is_better=True)
+    rescaled = rounded / sums
+    found = values(rounded).to_list()
+    assert found == pytest.approx(values(rescaled).to_list(), rel=1e-6)
+    assert found[0] == pytest.approx(-np.log(rescaled[np.arange(200), y]).mean(), rel=1e-6)
+    with pytest.raises(pe.InputError, match="must sum to 1"):
+        values(rounded * np.float32(0.98))

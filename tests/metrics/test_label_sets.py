@@ -1,5 +1,7 @@
 """Several labels a row, against scikit-learn."""
 
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -112,3 +114,26 @@ def test_a_label_never_used_is_left_out_of_means_and_counts_in_hamming_loss():
 def test_a_wrong_form_is_refused(expr, message):
     with pytest.raises(pe.InputError, match=message):
         FRAME.select(expr)
+
+
+@pytest.mark.parametrize(
+    ("off", "on", "width"), [(-1, 1, 2), (-1, 1, 3), (1, 2, 3), (0, 255, 3), ("No", "Yes", 2), ("absent", "seen", 3)]
+)
+def test_flags_of_any_two_values_are_refused_and_the_advice_works(off, on, width):
+    flags = np.array([[0, 1, 1], [1, 0, 0], [1, 1, 0]])[:, :width]
+    rows = pl.DataFrame({"y": np.where(flags, on, off).tolist(), "p": np.where(flags, off, on).tolist()})
+    for call in lambda: rows.select(pe.accuracy("y", "p")), lambda: pe.evaluate(rows, "y", "p", metrics="accuracy"):
+        with pytest.raises(pe.InputError, match="looks like a flag") as refusal:
+            call()
+    advice = re.search(r"pl\.col.*arg_true\(\)\)", str(refusal.value))[0].replace("...", '"y", "p"')
+    assert rows.select(eval(advice)).select(pe.accuracy("y", "p")).item() == 0
+
+
+def test_two_signs_of_which_one_is_set_are_refused():
+    with pytest.raises(pe.InputError, match="looks like a flag"):
+        pl.DataFrame({"y": [[-1, 1], [1, -1]], "p": [[1, -1], [-1, 1]]}).select(pe.accuracy("y", "p"))
+
+
+def test_pairs_of_the_labels_from_minus_one_to_one_are_no_flags():
+    rows = pl.DataFrame({"y": [[-1, 0], [1, 0]], "p": [[0, -1], [1, -1]]})
+    assert rows.select(pe.accuracy("y", "p")).item() == 0.5

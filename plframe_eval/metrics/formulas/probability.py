@@ -8,7 +8,7 @@ from typing import Unpack
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows, ratio
-from plframe_eval.inputs.classes import TopClass
+from plframe_eval.inputs.classes import TopClass, rounded_sum
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.readers import Prediction, Probabilities
 from plframe_eval.metrics.averaging import scores_by_class
@@ -38,7 +38,7 @@ def log_loss(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions
     reader = Probabilities(y_true, y_score, **options)
     if not isinstance(y_score, Mapping):
         return FromSums(reader, lambda rows: -rows.mean(log_probability(rows)), is_mean=True)
-    classes = scores_by_class("log_loss", reader, probabilities=True)
+    classes = scores_by_class(reader, probabilities=True)
     return FromSums(classes, lambda rows: -rows.mean(_clipped_log(_of_truth(rows))), is_mean=True)
 
 
@@ -46,7 +46,7 @@ def log_loss(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions
 def brier(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) -> Recipe:
     """The mean squared distance between the probability and the outcome, 0 or 1.
 
-    With probabilities by class it is summed over the classes, so it runs up to 2 and not 1.
+    With probabilities for three classes or more it is summed over them, so it runs up to 2 and not 1.
 
     Examples
     --------
@@ -56,8 +56,13 @@ def brier(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) 
     reader = Probabilities(y_true, y_score, **options)
     if not isinstance(y_score, Mapping):
         return FromSums(reader, lambda rows: rows.mean(_residual(rows) ** 2), is_mean=True)
-    classes = scores_by_class("brier", reader, probabilities=True)
-    return FromSums(classes, lambda rows: rows.mean(rows.matrix.squared_distance(rows.truth)), is_mean=True)
+    classes = scores_by_class(reader, probabilities=True)
+
+    def formula(rows: Rows) -> pl.Expr:
+        # The second of two classes only repeats the first one's error.
+        return rows.mean(_squared_distance(rows) * pl.when(rows.matrix.width == 2).then(0.5).otherwise(1.0))
+
+    return FromSums(classes, formula, is_mean=True)
 
 
 @declare(takes="probability", higher_is_better=False, bounds=(0, 1))
@@ -72,7 +77,7 @@ def calibration_error(
     """The gap between mean probability and share of positives in each bin, averaged with the bins' sizes as weights.
 
     This is the expected calibration error. Noise alone makes it positive, the more so with few rows per bin.
-    With probabilities by class, it compares each row's highest probability with whether that class is the true one.
+    With three classes or more, it compares each row's highest probability with whether that class is the true one.
 
     Examples
     --------
@@ -82,7 +87,7 @@ def calibration_error(
     require_bins("calibration_error", n_bins, strategy)
     binary = Probabilities(y_true, y_score, **options)
     by_class = isinstance(y_score, Mapping)
-    reader = scores_by_class("calibration_error", binary, TopClass, probabilities=True) if by_class else binary
+    reader = scores_by_class(binary, TopClass, probabilities=True) if by_class else binary
 
     def from_sums(rows: Rows) -> pl.Expr:
         ends = [-1.0, *((one + 1) / n_bins for one in range(n_bins))]
@@ -117,7 +122,7 @@ def d2_log_loss(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOpti
         return -(log_probability(rows) if rows.scores is None else _clipped_log(_of_truth(rows)))
 
     reader = Probabilities(y_true, y_score, **options)
-    return _skill("d2_log_loss", reader, loss, lambda share: pl.when(share > 0).then(-share * share.log()))
+    return _skill(reader, loss, lambda share: pl.when(share > 0).then(-share * share.log()))
 
 
 @declare(takes="probability", higher_is_better=True, bounds=(None, 1), title="Brier skill score")
@@ -131,9 +136,9 @@ def d2_brier(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions
     """
 
     def loss(rows: Rows) -> pl.Expr:
-        return 2 * _residual(rows) ** 2 if rows.scores is None else rows.matrix.squared_distance(rows.truth)
+        return 2 * _residual(rows) ** 2 if rows.scores is None else _squared_distance(rows)
 
-    return _skill("d2_brier", Probabilities(y_true, y_score, **options), loss, lambda share: share * (1 - share))
+    return _skill(Probabilities(y_true, y_score, **options), loss, lambda share: share * (1 - share))
 
 
 def log_probability(rows: Rows) -> pl.Expr:
@@ -141,9 +146,7 @@ def log_probability(rows: Rows) -> pl.Expr:
     return _clipped_log(pl.when(rows.truth).then(rows.prediction).otherwise(1 - rows.prediction))
 
 
-def _skill(
-    caller: str, reader: Probabilities, loss: Callable[[Rows], pl.Expr], of_share: Callable[[pl.Expr], pl.Expr]
-) -> Recipe:
+def _skill(reader: Probabilities, loss: Callable[[Rows], pl.Expr], of_share: Callable[[pl.Expr], pl.Expr]) -> Recipe:
     """1 - the mean loss / the loss of the best constant, which is the sum over the classes `of_share`."""
 
     def of_two(rows: Rows) -> pl.Expr:
@@ -155,13 +158,19 @@ def _skill(
         return 1 - ratio(total(at["loss"]), total(of_share(at[SHARE])))
 
     if isinstance(reader.y_pred, Mapping):
-        classes = scores_by_class(caller, reader, probabilities=True)
+        classes = scores_by_class(reader, probabilities=True)
         return FromKeyedSums(classes, lambda rows: rows.truth, lambda rows: {"loss": loss(rows)}, of_several)
     return FromSums(reader, of_two)
 
 
 def _of_truth(rows: Rows) -> pl.Expr:
-    return rows.matrix.at(rows.truth).cast(pl.Float64)
+    return rows.matrix.at(rows.truth).cast(pl.Float64) / rounded_sum(rows.matrix)
+
+
+def _squared_distance(rows: Rows) -> pl.Expr:
+    """From the probabilities by class to a probability of 1 for the true class."""
+    total = rounded_sum(rows.matrix)
+    return rows.matrix.squared_distance(rows.truth, total) / total**2
 
 
 def _clipped_log(probability: pl.Expr) -> pl.Expr:

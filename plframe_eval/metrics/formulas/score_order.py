@@ -26,7 +26,7 @@ def roc_auc(
     *,
     max_fpr: float | None = None,
     multiclass: Multiclass = "ovr",
-    average: Average | None = "macro",
+    average: Average | None = None,
     **options: Unpack[ScoreOptions],
 ) -> Recipe:
     """The share of positive-negative pairs that the scores put in the right order, a tie counting half.
@@ -52,16 +52,17 @@ def roc_auc(
         if max_fpr == 0:
             raise InputError("roc_auc: max_fpr must be above 0, where the curve has no area.")
     formula = pairs_in_order if max_fpr is None or max_fpr == 1 else partial(_partial_area, limit=float(max_fpr))
-    return of_order("roc_auc", Scores(y_true, y_score, **options), formula, average, multiclass)
+    scores = Scores(y_true, y_score, **options)
+    return of_order("roc_auc", scores, formula, average, multiclass, is_symmetric=formula is pairs_in_order)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1))
 def average_precision(
-    y_true: Column, y_score: Prediction, *, average: Average | None = "macro", **options: Unpack[ScoreOptions]
+    y_true: Column, y_score: Prediction, *, average: Average | None = None, **options: Unpack[ScoreOptions]
 ) -> Recipe:
     """The mean, over the positives, of the precision at each one's score; null without positives.
 
-    With scores by class, each class is ranked against the rest.
+    With scores for three classes or more, each class is ranked against the rest.
 
     Examples
     --------
@@ -112,7 +113,7 @@ def ks(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Reci
 
 @declare(takes="score", higher_is_better=True, bounds=(-1, 1), title="Gini")
 def gini(
-    y_true: Column, y_score: Prediction, *, average: Average | None = "macro", **options: Unpack[ScoreOptions]
+    y_true: Column, y_score: Prediction, *, average: Average | None = None, **options: Unpack[ScoreOptions]
 ) -> Recipe:
     """2 * `roc_auc` - 1, the accuracy ratio of credit scoring: 0 for chance and 1 for a perfect order.
 
@@ -121,7 +122,8 @@ def gini(
     >>> pl.DataFrame({"y": [1, 0, 1, 0], "s": [4, 3, 2, 1]}).select(pe.gini("y", "s")).item()
     0.5
     """
-    return of_order("gini", Scores(y_true, y_score, **options), lambda at: 2 * pairs_in_order(at) - 1, average)
+    scores = Scores(y_true, y_score, **options)
+    return of_order("gini", scores, lambda at: 2 * pairs_in_order(at) - 1, average, is_symmetric=True)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), title="top-k accuracy")

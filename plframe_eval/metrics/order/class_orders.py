@@ -10,8 +10,8 @@ import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, show
 from plframe_eval.inputs.checked_rows import Rows, mean_where_defined, ratio
-from plframe_eval.inputs.class_scores import ClassArray
-from plframe_eval.inputs.classes import Sets, name_at
+from plframe_eval.inputs.class_scores import ClassArray, pair_labels, positive_position
+from plframe_eval.inputs.classes import PositiveScores, Sets, name_at, refuse_by_class
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.inputs.readers import Reader, Refusal, Scores
 from plframe_eval.inputs.reducer import InMemory
@@ -30,9 +30,22 @@ _field = pl.element().struct.field
 
 
 def of_order(
-    caller: str, scores: Scores, formula: OfPositives, average: Average | None, multiclass: Multiclass = "ovr"
+    caller: str,
+    scores: Scores,
+    formula: OfPositives,
+    average: Average | None,
+    multiclass: Multiclass = "ovr",
+    *,
+    is_symmetric: bool = False,
 ) -> Recipe:
-    """The recipe of a formula of one ranking, or of its average over the classes if the scores are by class."""
+    """The recipe of a formula of one ranking, or of its average over the classes if the scores are by class.
+
+    Two classes are one ranking, unless `average` is given. A formula that `is_symmetric` has the same value whichever
+    of them is positive, so it need not be told.
+    """
+    labels = pair_labels(scores.y_pred) if average is None and multiclass == "ovr" else None
+    if isinstance(scores.y_pred, Mapping) and average is not None:
+        refuse_by_class(caller, pos_label=scores.pos_label)
     average = average or "macro"
     require_choice(caller, "average", average, get_args(Average))
     require_choice(caller, "multiclass", multiclass, get_args(Multiclass))
@@ -43,7 +56,7 @@ def of_order(
         )
     if isinstance(scores.y_pred, Mapping):
         sets: Sets = "refused" if multiclass == "ovo" else "required" if average == "samples" else "allowed"
-        reader: Reader = scores_by_class(caller, scores, sets=sets)
+        reader: Reader = scores_by_class(scores, sets=sets)
     elif average == "macro":
         return FromOrder(scores, formula)
     else:
@@ -52,6 +65,12 @@ def of_order(
             "Leave it out, or pass a score for each class."
         )
         reader = Refusal(scores.y_true, scores.y_pred, reason=reason)
+    if isinstance(scores.y_pred, Mapping) and labels is not None:
+        positive = positive_position(scores.y_pred, labels, scores.pos_label)
+        if not scores.y_pred:
+            return FromGroup(reader, OneOfTwo(reader, formula, positive=positive or 0).at_once)
+        if positive is not None or not is_symmetric:
+            return FromOrder(scores_by_class(scores, PositiveScores), formula)
     if average == "micro":
         return Pooled(reader, formula)
     if average == "samples":
@@ -117,6 +136,17 @@ class OneVsRest(FromOrder):
         return table.list.agg(
             mean_where_defined(_field("value"), _field("size")) if self.weighted else _field("value").mean()
         )
+
+
+@dataclass(frozen=True, eq=False)
+class OneOfTwo(OneVsRest):
+    """For a List, whose length only the rows tell: the positive class's value if there are two, and else the mean."""
+
+    positive: int = 1
+
+    def _of_table(self, table: pl.Expr, classes: Sequence[str]) -> pl.Expr:
+        value = _field("value")
+        return table.list.agg(value.filter((value.len() != 2) | (_field("position") == self.positive)).mean())
 
 
 class OneVsOne(OneVsRest):
