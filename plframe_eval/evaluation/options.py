@@ -1,6 +1,5 @@
 """Whether the options of a whole-frame call suit its metrics."""
 
-import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from plframe_eval.engine import within
 from plframe_eval.engine.request import Request
 from plframe_eval.errors import InputError, keyword, listing, show, suggestion, warn, warn_unused
 from plframe_eval.metrics.declaration import Metric, accepted_options, is_declared, shared_options
+from plframe_eval.runtime.introspection import parameters_of
 
 _DEFAULTS = {"pos_label": None, "threshold": None, "inclusive": True, "average": None}
 
@@ -87,7 +87,7 @@ def review_options(request: Request, metrics: Sequence[Metric], options: Mapping
 def uncut_notes(metrics: Sequence[Metric]) -> Iterator[str]:
     """A warning for each of the user's metrics on which `threshold=` has no effect, though it might seem to."""
     for metric in metrics:
-        if metric.takes is None and "threshold" not in inspect.signature(metric.function).parameters:
+        if metric.takes is None and "threshold" not in parameters_of(metric.function):
             yield (
                 f"{show(metric.name)} gets the predictions as they are, not labels cut at threshold=. Say what it "
                 'reads with pe.metric(..., takes="label"), or takes="number", "score" or "probability".'

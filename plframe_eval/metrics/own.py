@@ -17,6 +17,7 @@ from plframe_eval.inputs.guard import guarded, with_dtypes
 from plframe_eval.inputs.readers import AsGiven, Labels, Numbers, Prediction, Probabilities, Reader, Scores
 from plframe_eval.metrics.averaging import class_reader
 from plframe_eval.metrics.recipes import FromGroup
+from plframe_eval.runtime.introspection import parameters_of
 
 
 def own_recipe(
@@ -29,7 +30,7 @@ def own_recipe(
     shared: Mapping[str, Any],
 ) -> FromGroup:
     """The recipe of `function` with its `options`; `shared` are the options given for all metrics."""
-    parameters = inspect.signature(function).parameters
+    parameters = parameters_of(function)
     if shared.get("sample_weight") is not None and "sample_weight" not in parameters:
         raise InputError(f"{name}: weights were given, but the function has no sample_weight parameter. Add one.")
     # The function gets the shared options that it asks for, unless the reader has used them up.
@@ -69,7 +70,7 @@ def is_cut_unasked(function: Callable[..., pl.Expr], takes: str | None, threshol
 def is_open(function: Callable[..., pl.Expr], option: str) -> bool:
     """Whether the function has this parameter, and no `partial` has set it."""
     is_set = isinstance(function, partial) and option in function.keywords
-    return option in inspect.signature(function).parameters and not is_set
+    return option in parameters_of(function) and not is_set
 
 
 def _reader(name: str, takes: str | None, y_true: Column, y_pred: Prediction, shared: Mapping[str, Any]) -> Reader:

@@ -121,9 +121,10 @@ class ForwardSplits(Scheme):
         times = checked_times(caller, "time", times)
         periods, starts = self.periods.cut(caller, times)
         if len(starts) <= self.min_train:
+            remedy = "Use shorter periods" if self.periods.cutoffs is None else "Add an earlier cutoff"
             raise InputError(
                 f"{caller}: {times.name} has {counted(len(starts), 'period')}, so none is left to test after "
-                f"{self.min_train:,} for training. Use shorter periods{' or lower min_train' * (self.min_train > 1)}."
+                f"{self.min_train:,} for training. {remedy}{' or lower min_train' * (self.min_train > 1)}."
             )
         codes, labels = self._cells(caller, periods, starts, times, known_at)
         layout = Forward(starts, self.window, self.last, self.horizon)
@@ -222,10 +223,15 @@ class Forward(Layout):
 
     @property
     def advice(self) -> str:  # type: ignore[override]
+        cutoffs = "(with cutoffs=, add an earlier cutoff too)"
         if self.last is not None:
-            return "Change last or window in forward_splits, so that the first split has more origins before it"
+            return (
+                f"Change last or window in forward_splits, so that the first split has more origins before it {cutoffs}"
+            )
         wider = "" if self.window is None else " (and window)"
-        return f"Raise min_train{wider} in forward_splits, so that the first split has more periods to train on"
+        return (
+            f"Raise min_train{wider} in forward_splits, so that the first split has more periods to train on {cutoffs}"
+        )
 
     def tests(self, labels: Ints, available: Mask) -> list[int]:
         trained, tested = self.sides(labels[available])

@@ -33,7 +33,7 @@ class Candidate:
     @cached_property
     def setting(self) -> Hashable:
         """Equal for two candidates of one search that are the same model."""
-        return _comparable(self.params)
+        return comparable(self.params)
 
     def __getstate__(self) -> dict[str, Any]:
         # A setting may hold the addresses of objects.
@@ -81,18 +81,23 @@ def _column(values: list[Any]) -> pl.Series:
     present = [value for value in values if value is not None]
     if all(isinstance(value, bool) for value in present):
         return pl.Series(values, dtype=pl.Boolean)
-    if all(map(is_real, present)):
+    wholes = {value for value in present if isinstance(value, Integral)}
+    # As numbers, 1 and 1.0 would be one value.
+    if all(map(is_real, present)) and not any(isinstance(value, float) and value in wholes for value in present):
         is_whole = all(isinstance(value, Integral) for value in present)
         return pl.Series(values, dtype=pl.Int64 if is_whole else pl.Float64, strict=False)
-    return pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)
+    texts = {value for value in present if isinstance(value, str)}
+    needs_quotes = any(str(value) in texts for value in present if not isinstance(value, str))
+    shown = show if needs_quotes else str
+    return pl.Series([None if value is None else shown(value) for value in values], dtype=pl.String)
 
 
-def _comparable(value: Any) -> Hashable:
+def comparable(value: Any) -> Hashable:
     """Types count: to a forest, `max_features=1` is one feature and 1.0 is all of them."""
     if value is None or isinstance(value, float | str | bytes | Number):
         return type(value).__name__, value
     if isinstance(value, Mapping):
-        return frozenset((name, _comparable(one)) for name, one in value.items())
+        return frozenset((name, comparable(one)) for name, one in value.items())
     if isinstance(value, list | tuple | np.ndarray) and np.iterable(value):
-        return type(value).__name__, tuple(map(_comparable, value))
+        return type(value).__name__, tuple(map(comparable, value))
     return id(value)

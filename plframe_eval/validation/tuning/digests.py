@@ -1,6 +1,7 @@
-"""Digests of all that a score depends on, the same in every process.
+"""Digests under which scores are stored, the same in every process.
 
-Two things that differ must never share a digest. Two that are the same may fail to, which only costs a fit.
+They tell models, rows and metrics apart, but cannot see all that the user's code reads: `spot_checks.py` finds such
+changes. They are part of a storage's format, so a change here makes every stored score miss.
 """
 
 import dataclasses
@@ -24,6 +25,9 @@ from plframe_eval.splits.plans.plan import Cells, Split
 from plframe_eval.validation.scoring import Scorer
 from plframe_eval.validation.tuning.space import Distribution, is_distribution
 
+# What stands for this library's version. A release that changes a score is found out as any other change is.
+_FORMAT = "0.1.0"
+
 
 def digest_of(thing: object) -> str:
     """Of a model, a metric or plain data. It covers the code of the user's own functions and classes."""
@@ -35,6 +39,13 @@ def digest_of(thing: object) -> str:
             f"storage= must tell one model and metric from another, which takes pickling them. {described(error)}"
         ) from error
     return found.hexdigest()
+
+
+def has_own_code(thing: object) -> bool:
+    """Whether it holds a function or a class that is no installed library's."""
+    describer = _Describer(SimpleNamespace(write=len))
+    describer.dump(thing)
+    return any(_library(code.__module__ or "") is None for code in describer.met)
 
 
 def study_name(rows: FitRows, splits: Sequence[Split], scorer: Scorer, *, has_blocks: bool) -> str:
@@ -64,7 +75,7 @@ class _Describer(pickle.Pickler):
         super().__init__(file, protocol=5)
         # Without the memo, it does not matter whether equal objects are one object.
         self.fast = True
-        self._met: set[object] = set()
+        self.met: set[type | FunctionType] = set()
 
     def persistent_id(self, thing: Any) -> Any:
         if isinstance(thing, type | FunctionType):
@@ -87,9 +98,9 @@ class _Describer(pickle.Pickler):
         """A library's is its name and version. A function of the user's own also has the values that it reads."""
         library = _library(thing.__module__ or "")
         name = [thing.__module__, thing.__qualname__, library]
-        if thing in self._met or (library and "<" not in thing.__qualname__):
+        if thing in self.met or (library and "<" not in thing.__qualname__):
             return name
-        self._met.add(thing)
+        self.met.add(thing)
         if isinstance(thing, type):
             return [*name, thing.__bases__, *_of_class(thing)]
         read = _globals_of(thing)
@@ -142,7 +153,9 @@ def _library(module: str) -> str | None:
         return None
     if name in sys.stdlib_module_names:
         return sys.version
+    if name == __name__.partition(".")[0]:
+        return _FORMAT
     package = sys.modules.get(name)
-    if name == __name__.partition(".")[0] or "-packages" in str(getattr(package, "__file__", "")):
+    if "-packages" in str(getattr(package, "__file__", "")):
         return str(getattr(package, "__version__", "unknown"))
     return None

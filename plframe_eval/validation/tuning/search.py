@@ -4,7 +4,10 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from time import monotonic
+
+import numpy as np
 
 from plframe_eval.errors import InputError
 from plframe_eval.models.data.fit_rows import FitRows
@@ -13,10 +16,11 @@ from plframe_eval.splits.plans.plan import Split
 from plframe_eval.validation.nesting import once, recur, title
 from plframe_eval.validation.scoring import Scorer
 from plframe_eval.validation.tuning.candidates import Candidate
-from plframe_eval.validation.tuning.contest import Contest
+from plframe_eval.validation.tuning.contest import Contest, means_of
 from plframe_eval.validation.tuning.racing import Race
+from plframe_eval.validation.tuning.spot_checks import SpotChecks
 from plframe_eval.validation.tuning.storage import Study
-from plframe_eval.validation.tuning.trials import Score, Trial, scores_of
+from plframe_eval.validation.tuning.trials import Outcome, Score, Trial, scores_of
 
 
 @dataclass(frozen=True)
@@ -40,16 +44,49 @@ class Search:
         return Contest(self.trials, self.splits, shown, self.sign)
 
     def run(self, batches: Iterable[Sequence[Candidate]], most: int | None, seconds: float | None) -> None:
-        """Try each batch in turn. After `seconds`, none is started that would need a fit."""
+        """Try each batch in turn. After `seconds`, none is started that would need a fit.
+
+        If a stored score turns out not to hold, it stops early and `checks` says so.
+        """
         deadline = monotonic() + (math.inf if seconds is None else seconds)
         caller = title(self.rows)
         with progress_bar(caller, total=most, unit="candidates") if caller else nullcontext() as bar:
             for batch in batches:
                 if self.trials and monotonic() >= deadline and not all(map(self._is_stored, batch)):
                     break
+                if not self._stored_scores_hold(batch):
+                    return
                 self.enter(batch)
                 if bar is not None:
                     bar.update(len(batch))
+        if self.checks is not None:
+            for candidate in self._deciding():
+                self.checks.check(candidate)
+
+    @cached_property
+    def checks(self) -> SpotChecks | None:
+        """The checks of the stored scores, if there is a storage."""
+        return None if self.study is None else SpotChecks(self.study, self.scorer, len(self.splits), self._rescored)
+
+    def _stored_scores_hold(self, candidates: Sequence[Candidate]) -> bool:
+        if self.checks is None:
+            return True
+        for candidate in filter(self._is_stored, candidates):
+            self.checks.check_if_new(candidate)
+        return not self.checks.is_stale
+
+    def _deciding(self) -> list[Candidate]:
+        """Of the stored candidates, the best, and the last, which is at the far end of a grid."""
+        stored = [at for at, trial in enumerate(self.trials) if self._is_stored(trial.candidate)]
+        if not stored:
+            return []
+        gains = np.nan_to_num(self.sign * means_of(self.contest().values[stored]), nan=-np.inf)
+        return [self.trials[at].candidate for at in (stored[gains.argmax()], stored[-1])]
+
+    def _rescored(self, candidate: Candidate, number: int) -> Outcome:
+        trial = Trial(candidate)
+        self._fit([trial], [number])
+        return trial.scores[number].outcome
 
     def enter(self, candidates: Sequence[Candidate]) -> None:
         """Try these together: on every split, or in a race against each other and all before them."""
@@ -86,15 +123,15 @@ class Search:
             self._fit(trials, numbers)
             return
         # One split at a time, since fits that go together share their starting points, and so their last digits.
-        by_setting = {trial.candidate.setting: trial for trial in trials}
         for number in numbers:
             known = once("scores", self.owner, self.rows, self.splits[number], lambda _: dict[Hashable, Score]())
-            if not known.keys() >= by_setting.keys():
-                fresh = {setting: trial for setting, trial in by_setting.items() if setting not in known}
-                self._fit(list(fresh.values()), [number])
-                known.update({setting: trial.scores[number] for setting, trial in fresh.items()})
-            for setting, trial in by_setting.items():
-                trial.scores[number] = known[setting]
+            # Stored scores are not shared with other searches, as they may yet turn out stale.
+            lacking = [trial for trial in trials if number not in trial.scores]
+            fresh = [trial for trial in lacking if trial.candidate.setting not in known]
+            self._fit(fresh, [number])
+            known.update({trial.candidate.setting: trial.scores[number] for trial in fresh})
+            for trial in lacking:
+                trial.scores[number] = known[trial.candidate.setting]
 
     def _fit(self, trials: Sequence[Trial], numbers: Sequence[int]) -> None:
         """Fit the trials on those of these splits for which one lacks a score."""

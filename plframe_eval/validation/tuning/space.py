@@ -20,6 +20,8 @@ from plframe_eval.validation.tuning.candidates import CANDIDATE, Candidate, Grid
 # The number of a branch, and for each of its parameters a position in the list or a quantile of the distribution.
 Point: TypeAlias = tuple[int, tuple[float, ...]]
 
+# A search lists its candidates, and the values of each parameter, before it starts.
+MOST_CANDIDATES = 10**6
 # Quantiles stay this far from 0 and 1, where a distribution may be infinite or lie outside its own range.
 EDGE = 1e-9
 # Copying an estimator is slow, so past this many candidates a bad value is found by `fit`, before anything is fitted.
@@ -186,7 +188,13 @@ def _values(name: str, given: Any, single: tuple[type, ...]) -> list[Any] | Dist
     if is_distribution(given):
         return Distribution.of(name, given)
     is_one = isinstance(given, single) or not isinstance(given, Iterable) or hasattr(given, "fit")
-    values = [value.item() if isinstance(value, np.generic) else value for value in ([given] if is_one else given)]
+    listed = [given] if is_one else list(itertools.islice(given, MOST_CANDIDATES + 1))
+    if len(listed) > MOST_CANDIDATES:
+        raise InputError(
+            f"the grid has more than {MOST_CANDIDATES:,} values for {show(name)}. Pass a distribution, such as "
+            "scipy.stats.randint(low, high), with n_candidates=."
+        )
+    values = [value.item() if isinstance(value, np.generic) else value for value in listed]
     if not values:
         raise InputError(f"the grid has no value for {show(name)}.")
     return values

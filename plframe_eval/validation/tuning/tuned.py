@@ -32,10 +32,15 @@ from plframe_eval.validation.tuning.luck import are_units, luck
 from plframe_eval.validation.tuning.racing import LEAST_SPLITS, Race
 from plframe_eval.validation.tuning.scored_blocks import cut_into_blocks
 from plframe_eval.validation.tuning.search import Search
-from plframe_eval.validation.tuning.space import Space, checked, named_models
+from plframe_eval.validation.tuning.space import MOST_CANDIDATES, Space, checked, named_models
 from plframe_eval.validation.tuning.storage import Storage, opened, require_optuna, require_storage
 from plframe_eval.validation.tuning.tpe import proposals
 from plframe_eval.validation.wrappers.wrapper import Wrapper
+
+_RANDOM_SCORES = (
+    "storage= has no effect, as the model scores differently on each fit, so an edit to your code could not be told "
+    "from chance. Give the model a seed."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +72,8 @@ class Tuned(Wrapper[FittedTuned]):
         Stop fitting a candidate once a paired test of its splits so far shows it behind the leader.
     storage
         A file's path, a database's URL or an Optuna storage. Each candidate's scores are saved there when it finishes,
-        and are used again by any fit of the same model, rows, splits and metric.
+        and are used again by any fit of the same model, rows, splits and metric, once a few have been computed again
+        and found unchanged.
     seed
         For the draws, the order in which splits are raced, and the resamples of `corrected_score`.
     rule
@@ -76,7 +82,7 @@ class Tuned(Wrapper[FittedTuned]):
     inner
         "dev" selects on one fold instead of on each in turn.
     inner_folds
-        Any `folds=` value, applied to the training rows in place of the folds that remain. A warning says if it
+        Any `folds=` value, applied to the training rows in place of the folds that remain. It is refused if it
         mixes groups or times that the outer folds keep apart.
     threshold, query
         For label and top-k metrics, as in `cross_validate`, whose own are the default.
@@ -161,11 +167,15 @@ class Tuned(Wrapper[FittedTuned]):
     def _known_in(self, space: Space) -> Iterator[Candidate]:
         if self._open_space is not None:
             return space.examples()
-        if self.n_candidates is None:
-            if space.size == math.inf:
-                raise InputError("a distribution has no end of values. Pass n_candidates= or time_budget=.")
-            return space.whole()
-        if self.n_candidates >= space.size:
+        count = min(self.n_candidates or math.inf, space.size)
+        if count == math.inf:
+            raise InputError("a distribution has no end of values. Pass n_candidates= or time_budget=.")
+        if count > MOST_CANDIDATES:
+            raise InputError(
+                f"{count:,} candidates are more than the limit of {MOST_CANDIDATES:,}. "
+                "Draw fewer with n_candidates=, or search for a time with time_budget=."
+            )
+        if count == space.size:
             return space.whole()
         return map(space.at, islice(space.draws(self.seed), self.n_candidates))
 
@@ -263,6 +273,11 @@ class Tuned(Wrapper[FittedTuned]):
             if self._open_space is None and study is None:
                 search.enter(self._distinct)
             else:
+                search.run(self._batches(search), self._most, self.time_budget)
+            if (checks := search.checks) is not None and checks.is_stale:
+                checks.study.retire()
+                rows.call.notes.extend([_RANDOM_SCORES] if checks.is_random else [])
+                search = replace(search, trials=[])
                 search.run(self._batches(search), self._most, self.time_budget)
         return search
 

@@ -74,3 +74,16 @@ def test_a_search_pickles_and_draws_the_same_again():
 def test_a_search_that_cannot_run_is_refused_at_once(space, options, message):
     with pytest.raises(pe.InputError, match=f"^Tuned: .*{message}"):
         pe.Tuned(Guess(), space, metric="mse", **options)
+
+
+@pytest.mark.parametrize(
+    ("grid", "options"),
+    [
+        ({"value": range(10**4), "other": range(10**4)}, {}),
+        ({"value": range(10**8)}, {"n_candidates": 3}),
+        ({"value": stats.uniform()}, {"n_candidates": 10**8}),
+    ],
+)
+def test_a_search_too_large_to_list_is_refused(grid, options):
+    with pytest.raises(pe.InputError, match=r"1,000,000.*n_candidates="):
+        pe.Tuned(Guess(), grid, metric="mse", **options)

@@ -3,12 +3,15 @@ import pickle
 import signal
 import subprocess
 import sys
-from types import SimpleNamespace
+from contextlib import ExitStack
+from types import ModuleType, SimpleNamespace
 
+import numpy as np
 import optuna
 import polars as pl
 import pytest
 from scipy import stats
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -47,7 +50,9 @@ def test_an_interrupted_search_loses_no_finished_candidate_and_ends_as_an_unbrok
             tuned(tmp_path / "a ?study.db").fit(FRAME, **TASK)
     fits.clear()
     assert board(tuned(tmp_path / "a ?study.db").fit(FRAME, **TASK)) == board(whole)
-    assert fits == expected[last:]
+    checks = [fit for fit in fits if fit in expected[:last] and fit != expected[-1]]
+    assert [fit for fit in fits if fit not in checks] == expected[last:]
+    assert len(checks) == len({value for value, *_ in checks}) <= 5
     assert os.listdir(tmp_path) == ["a ?study.db"]
 
 
@@ -62,7 +67,8 @@ def test_ctrl_c_while_a_candidate_is_being_saved(fits):
     with pytest.raises(KeyboardInterrupt):
         tuned.fit(FRAME, **TASK)
     tuned.fit(FRAME, **TASK)
-    assert len(fits) == 13
+    # Each candidate on six splits, the first checked on one, and the refit.
+    assert len(fits) == 14
 
 
 def scaled(factor):
@@ -97,13 +103,13 @@ def test_stored_scores_are_for_the_same_rows_splits_metric_and_model_only(change
 
     scores, _ = fit(storage)
     assert fit(storage, **change) == fit(None, **change)
-    assert fit(storage) == (scores, 1)
+    assert fit(storage) == (scores, 3)
 
 
 @pytest.mark.slow
 def test_each_outer_split_has_a_study_of_its_own(tmp_path, fits):
     def params(storage):
-        tuned = pe.Tuned(Guess(), {"value": [-0.2, 0, 0.2]}, metric="mse", inner="dev", storage=storage)
+        tuned = pe.Tuned(Guess(), {"value": [-0.2, 0, 0.2]}, metric="mse", storage=storage)
         return pe.cross_validate(FRAME, tuned, metrics="mse", n_jobs=2, **TASK).params
 
     expected, counts = params(None), []
@@ -111,7 +117,7 @@ def test_each_outer_split_has_a_study_of_its_own(tmp_path, fits):
         fits.clear()
         assert params(f"sqlite:///{tmp_path}/study.db").equals(expected)
         counts.append(len(fits))
-    assert counts == [24, 6]
+    assert counts == [96, 24]
     assert expected["value"].n_unique() > 1
 
 
@@ -173,3 +179,88 @@ def test_another_process_resumes(tmp_path):
     done = subprocess.run([sys.executable, "-c", code], input=pickle.dumps((tuned, frame, task)), capture_output=True)
     # Even the seconds are the same.
     assert done.stdout.decode().strip() == str(first.leaderboard.rows())
+
+
+helpers = ModuleType("helpers")
+
+
+class Helped(RegressorMixin, BaseEstimator):
+    """Predicts what a function of another module makes of `value`, which no digest sees."""
+
+    def __init__(self, value=0):
+        self.value = value
+
+    def fit(self, x, y):
+        return self
+
+    def predict(self, x):
+        return np.full(len(x), float(helpers.guess(self.value)))
+
+
+@pytest.mark.parametrize(
+    ("values", "edited", "options"),
+    [
+        (range(8), lambda value: value - 5, {}),
+        (range(8), lambda value: value - 5, {"race": True}),
+        (range(8), lambda value: 0.1 if value == 6 else value, {"search": "tpe", "n_candidates": 8}),
+        (range(5, -1, -1), lambda value: 9 if value == 0 else value, {"inner": "dev"}),
+        (range(6), lambda value: 0.1 if value == 5 else value, {"inner": "dev"}),
+        (list("1234567"), lambda value: 0 if value == "5" else value, {"inner": "dev"}),
+    ],
+)
+def test_an_edit_that_no_digest_sees_gives_the_new_scores(values, edited, options):
+    def searched(storage):
+        return pe.Tuned(Helped(), {"value": values}, metric="mse", storage=storage, **options).fit(FRAME, **TASK)
+
+    storage, helpers.guess = optuna.storages.InMemoryStorage(), lambda value: value
+    before, digest = searched(storage), digest_of(Helped())
+    helpers.guess = edited
+    assert digest_of(Helped()) == digest
+    after = searched(storage)
+    assert board(after) == board(searched(optuna.storages.InMemoryStorage())) != board(before)
+    # Equal seconds show that the new scores were stored and are used.
+    assert searched(storage).leaderboard.equals(after.leaderboard)
+
+
+def test_stale_scores_do_not_reach_a_later_outer_split():
+    def params(storage):
+        tuned = pe.Tuned(Helped(), {"value": range(6)}, metric="mse", storage=storage)
+        folds = pe.forward_splits("fold", min_train=3)
+        return pe.cross_validate(FRAME, tuned, metrics="mse", **TASK | {"folds": folds}).params["value"].to_list()
+
+    storage, helpers.guess = optuna.storages.InMemoryStorage(), lambda value: value + 1
+    assert params(storage) == [0] * 3
+    helpers.guess = lambda value: 0 if value == 5 else 9 if value == 4 else value + 1
+    assert params(storage) == [5] * 3
+
+
+def test_without_a_seed_a_librarys_scores_are_used_and_a_users_are_not():
+    def twice(model, grid):
+        tuned = pe.Tuned(model, grid, metric="mse", inner="dev", storage=optuna.storages.InMemoryStorage())
+        return tuned.fit(FRAME, **TASK).scores.equals(tuned.fit(FRAME, **TASK).scores)
+
+    assert twice(RandomForestRegressor(3), {"max_depth": [3, 4]})
+    helpers.guess = np.random.default_rng(0).normal
+    with pytest.warns(pe.InputWarning, match="Give the model a seed"):
+        assert not twice(Helped(), FEW)
+
+
+@pytest.mark.slow
+def test_several_processes_open_a_new_file_at_once(tmp_path):
+    code = """
+import sys
+from plframe_eval.validation.tuning.storage import opened
+import optuna.storages._rdb.storage, alembic.command
+print(flush=True)
+for path in sys.stdin:
+    with opened(path.strip(), "study", 1):
+        print("opened", flush=True)
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with ExitStack() as stack:
+        processes = [stack.enter_context(subprocess.Popen([sys.executable, "-c", code], **pipes)) for _ in range(3)]
+        assert [process.stdout.readline() for process in processes] == ["\n"] * 3
+        for number in range(4):
+            for process in processes:
+                print(tmp_path / f"{number}.db", file=process.stdin, flush=True)
+            assert [process.stdout.readline() for process in processes] == ["opened\n"] * 3
