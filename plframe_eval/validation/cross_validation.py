@@ -1,6 +1,7 @@
 """Cross-validation: every model, fitted on each split's training rows and scored on its test rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain
 from time import perf_counter
@@ -79,9 +80,9 @@ def cross_validate(
         One model or `{name: model}`: ours, scikit-learn-style estimators, your own `Model`, or an expression of each
         row's columns other than the target, such as `pl.col("last_week")`.
     features
-        Columns, or `{name: columns}`, which with one model compares sets of features. An expression is computed once,
-        on all rows, so it must not learn from other rows; put such steps in a pipeline. A selector leaves out the
-        weight, fold and query columns.
+        Columns, or `{name: columns}`, which with one model compares sets of features. An expression may read only its
+        own row; put steps that learn in a pipeline. A selector leaves out the weight, fold, strata and query columns,
+        and those that the target is computed from.
     target
         Numbers or class labels.
     folds
@@ -111,7 +112,8 @@ def cross_validate(
         Also scores each fit on its own training rows, in `train_scores`.
     on_failure
         A fit that fails is an `InputError` that names the model and the split. Its cause is the model's own error, and
-        its `partial` is the result of the fits before it. With "warn", that split scores null and the others go on.
+        its `partial` is the result of the fits that finished. With "warn", that split scores null and the others go on.
+        The `KeyboardInterrupt` of Ctrl-C has a `partial` too.
     n_jobs
         How many fits run at once, on threads; -1 for one per core. The results are the same.
     client
@@ -133,7 +135,7 @@ def cross_validate(
         jobs.require_jobs(CALLER, n_jobs, client)
         learners, columns = named_models(CALLER, models, features)
         arguments = Arguments(CALLER, columns, target, folds, sample_weight, pos_label, query, keep, threshold, missing)
-        fits, scorer = prepared(frame, learners, metrics, arguments)
+        fits, scorer = prepared(frame, learners, metrics, replace(arguments, on_cluster=client is not None))
         rows, names = fits.any_rows, {name: one.task.features for name, one in fits.rows.items()}
         backtest = folds if isinstance(folds, ForwardSplits) and folds.horizon is not None else None
         outputs = {name: learner._outputs() for name, learner in learners.items()}
@@ -156,8 +158,11 @@ def cross_validate(
             notes += _uneven([one.predictions.height for one in tested.values()])
     warn_each(CALLER, notes + [f"{show(name)}: {note}" for (name, _), one in tested.items() for note in one.notes])
     if failure is not None:
-        failure.partial = result
-        failure.add_note('The fits that finished are in this error\'s .partial. To go on, pass on_failure="warn".')
+        vars(failure)["partial"] = result
+        advice = (
+            'To go on, pass on_failure="warn"' if isinstance(failure, FitError) else "At a prompt, see sys.last_value"
+        )
+        failure.add_note(f"The fits that finished are in this error's .partial. {advice}.")
         raise failure
     return result
 
@@ -229,30 +234,37 @@ class _Tests:
 
     def run(
         self, splits: Sequence[Split], n_jobs: int, client: "Client | None", failures: list[str] | None
-    ) -> tuple[dict[tuple[str, int], Tested], FitError | None]:
-        """Each model on each split, up to the first failure, and its error. Given `failures`, it notes them there."""
+    ) -> tuple[dict[tuple[str, int], Tested], FitError | KeyboardInterrupt | None]:
+        """The fits that finished, and the failure or Ctrl-C that ended them. Given `failures`, it notes them there."""
         work = [(name, split.index) for name in self.fits.learners for split in splits]
-        done = each_result(CALLER, _Tests.test if failures is None else _Tests.attempt, self, work, n_jobs, client)
-        tested = {}
+        step, finished = _Tests.test if failures is None else _Tests.attempt, dict[tuple[str, int], Tested | str]()
+        messages: list[str] = []
+        stop: FitError | KeyboardInterrupt | None = None
         try:
-            for job, one in zip(work, done, strict=True):
-                if isinstance(one, Tested):
-                    tested[job] = one
-                elif failures is not None:
-                    failures.append(f"{one} Its scores there are null.")
-        except FitError as error:
-            if not tested:
-                raise
-            return tested, error
+            with closing(each_result(CALLER, step, self, work, n_jobs, client, finished)) as results:
+                for job, result in zip(work, results, strict=True):
+                    if not isinstance(result, Tested):
+                        messages.append(result if isinstance(result, str) else f"{self._failed(job)}: {result}")
+                    if messages and failures is None:
+                        raise FitError(f"{CALLER}: {messages[0]}")
+        except (FitError, KeyboardInterrupt) as error:
+            stop = error
+        tested = {job: fit for job in work if isinstance(fit := finished.get(job), Tested)}
         if not tested:
-            raise FitError(f"every fit failed. The first: {one}")
-        return tested, None
+            raise stop or FitError(f"every fit failed. The first: {messages[0]}")
+        if failures is not None:
+            failures += [f"{message} Its scores there are null." for message in messages]
+        return tested, stop
+
+    def _failed(self, job: tuple[str, int]) -> str:
+        name, index = job
+        return f"the model {show(name)} failed on split {index} ({self.fits.plan[index].label})"
 
     def test(self, job: tuple[str, int]) -> Tested:
         name, split = job[0], self.fits.plan[job[1]]
         rows = self.fits.with_own_notes(name)
         try:
-            with blamed(CALLER, f"the model {show(name)} failed on split {split.index} ({split.label})"):
+            with blamed(CALLER, self._failed(job)):
                 train, started = rows.part(split, "fit"), perf_counter()
                 fitted = self.fits.learners[name]._fit(train)
                 fitted_at = perf_counter()

@@ -1,8 +1,7 @@
 """What `cross_validate` and `learning_curve` share: the models with their rows, checked before anything is fitted."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -131,11 +130,15 @@ def each_result(
     work: Sequence[jobs.J],
     n_jobs: int,
     client: "Client | None",
-) -> Iterator[jobs.R]:
-    """`step(shared, job)` for each job in order, on the cluster if there is one."""
-    if client is None:
-        return jobs.results(partial(step, shared), work, n_jobs=n_jobs, progress=caller)
-    return jobs.results_on(client, step, shared, work, progress=caller)
+    finished: dict[jobs.J, jobs.R],
+) -> Generator[jobs.R | jobs.Killed, None, None]:
+    """`step(shared, job)` for each job in order, on the cluster if there is one.
+
+    Each result enters `finished` when it is ready, whatever its turn, and so outlasts a failure or Ctrl-C.
+    """
+    if client is not None:
+        return jobs.results_on(client, step, shared, work, finished, progress=caller)
+    return jobs.results(lambda job: finished.setdefault(job, step(shared, job)), work, n_jobs=n_jobs, progress=caller)
 
 
 def scores_of(made: pl.DataFrame, rows: FitRows, scorer: Scorer) -> pl.DataFrame | None:

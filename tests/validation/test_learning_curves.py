@@ -109,3 +109,23 @@ def test_threads_and_a_cluster_give_the_same_curve(client):
 def test_sizes_are_shares(sizes):
     with pytest.raises(pe.InputError, match="learning_curve: sizes are shares"):
         trained_on(sizes=sizes)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_size_has_one_of_a_few_positive_users(seed):
+    frame = pl.DataFrame({"user": np.arange(300) // 5, "x": np.random.default_rng(0).normal(size=300)})
+    frame = frame.with_columns(y=pl.col("user") < 6)
+    task = {"features": "x", "target": "y", "folds": pe.kfold(5, stratify="y", group="user"), "metrics": "roc_auc"}
+    curve = pe.learning_curve(frame, pe.Logistic(1), seed=seed, **task)
+    assert curve.select("train", "test").null_count().row(0) == (0, 0)
+    assert (curve["n_train"] / 240 - curve["size"]).abs().max() < 0.05
+
+
+def test_a_size_too_small_to_fit_scores_null():
+    frame = pl.DataFrame({"day": range(40), "y": [1, 0] * 10 + [0] * 10 + [1, 0] * 5})
+    task = {"features": "day", "target": "y", "folds": pe.time_holdout("day", 30), "metrics": "brier"}
+    with pytest.warns(pe.InputWarning, match=r"null for 1 fit on fewer rows.*size 0\.2"):
+        curve = pe.learning_curve(frame, pe.Logistic(1), sizes=[0.2, 1], **task)
+    assert curve["test"].is_null().to_list() == [True, False]
+    with pytest.raises(pe.InputError, match="every fit failed"):
+        pe.learning_curve(frame, pe.Logistic(1), sizes=[0.2], **task)

@@ -14,6 +14,7 @@ from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_
 from plframe_eval.inputs.frames import Frame, with_categories
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
+from plframe_eval.inputs.queries.file_lists import with_listed_files
 from plframe_eval.inputs.queries.steadiness import is_steady
 from plframe_eval.inputs.selectors import expanded
 from plframe_eval.inputs.values import Missing
@@ -93,6 +94,7 @@ class Arguments:
     threshold: float | None = None
     # Only `cross_validate` has this option.
     missing: Missing | None = None
+    on_cluster: bool = False
 
     @property
     def is_trial(self) -> bool:
@@ -113,6 +115,12 @@ def load(frame: Frame, arguments: Arguments, needs: Needs) -> dict[str, FitRows]
         # Even a fit without folds makes several passes, which must see the same rows and derived values, in any order.
         ordered = folds is not None or bool(needs.folds)
         streams = needs.streams and is_lazy and all(is_steady(one.lazy(), ordered=ordered) for one in (frame, source))
+        if streams and arguments.on_cluster:
+            # Workers have other working folders, and a folder's files may change while they run.
+            listed = with_listed_files(frame)
+            streams = listed is not None
+            frame = frame if listed is None else listed
+            source = frame.with_columns(derived)
         height = frame.select(pl.len()).collect().item() if streams else 0
         if height * len(frame.collect_schema()) <= MOST_COLLECTED_VALUES:
             eager = frame.collect(engine="auto" if is_lazy else "in-memory")
@@ -129,7 +137,7 @@ def load(frame: Frame, arguments: Arguments, needs: Needs) -> dict[str, FitRows]
         apart = separations(frame if is_lazy else whole, folds, plan[0]) if plan and needs.folds else ()
 
     call = Call(caller, frame, arguments.threshold, tuple(map(name_of, columns.query)), columns.keep)
-    names = {model: tuple(map(name_of, listed)) for model, listed in columns.features.items()}
+    names = {model: tuple(map(name_of, features)) for model, features in columns.features.items()}
     # Models of the same features share a table, and so the statistics that it caches.
     shared = {one: FitRows(table.with_features(one), call, separations=apart) for one in names.values()}
     return {model: shared[one] if plan is None else shared[one].split_by(plan) for model, one in names.items()}
