@@ -1,6 +1,7 @@
 """The program around the commands: its parser, its messages and its exit status."""
 
 import argparse
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ _COMMANDS = {"metrics": metrics_command, "compare": compare_command, "drift": dr
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command. Its status is 0, or 1 for bad data, 2 for bad usage, 3 and 4 from a gate, 130 after Ctrl-C."""
-    args = _parser().parse_args(arguments)
+    args = _parser().parse_args(_with_negative_values(sys.argv[1:] if arguments is None else arguments))
     flags = {name: f"--{name.replace('_', '-')}" for name in vars(args)} | {"average": "--task multiclass"}
     try:
         with warnings.catch_warnings(record=True) as caught, naming_flags(flags):
@@ -30,6 +31,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return status
+
+
+def _with_negative_values(arguments: Sequence[str]) -> list[str]:
+    """`--margin=-1e-3` for `--margin -1e-3`, whose value argparse would take for a flag."""
+    joined: list[str] = []
+    for argument in arguments:
+        if joined and re.fullmatch(r"--[\w-]+", joined[-1]) and re.match(r"-(\.?\d|inf(inity)?$)", argument):
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    return joined
 
 
 class _Version(argparse.Action):

@@ -13,6 +13,7 @@ from plframe_eval.metrics.declaration import DECLARED, Bounds, Metric, Takes, ac
 from plframe_eval.metrics.names import named
 from plframe_eval.metrics.own import is_column
 from plframe_eval.metrics.recipes import Several
+from plframe_eval.runtime.introspection import parameters_of
 
 MetricLike: TypeAlias = str | Metric | Callable[..., pl.Expr]
 
@@ -158,7 +159,8 @@ def _require_options(metric: Metric) -> None:
             place = worded("to the function that gets the frame", command=f"as {keyword(option)}")
             raise InputError(f"metric: {option}= describes the data, so pass it {place}.")
     try:
-        inspect.signature(metric.function).bind_partial("y_true", "y_pred", **metric.options)
+        signature = inspect.Signature(list(parameters_of(metric.function).values()))
+        signature.bind_partial("y_true", "y_pred", **metric.options)
     except TypeError as error:
         unknown = next((option for option in metric.options if option not in accepted_options(metric)), None)
         if unknown is None:
@@ -168,7 +170,7 @@ def _require_options(metric: Metric) -> None:
             f"metric: {show(metric.name)} has no option {show(unknown)}. {suggestion(unknown, offered)}"
         ) from None
     if is_declared(metric):
-        for option, parameter in list(inspect.signature(metric.function).parameters.items())[2:]:
+        for option, parameter in list(parameters_of(metric.function).items())[2:]:
             if parameter.default is parameter.empty and option not in metric.options:
                 setting = worded(f"pe.metric(..., {option}=...)", command=f"--metric NAME,{option}=VALUE")
                 raise InputError(f"metric: {show(metric.name)} needs {option}=. Pass {setting}.")

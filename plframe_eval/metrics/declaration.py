@@ -16,6 +16,7 @@ from plframe_eval.inputs.readers import Prediction
 from plframe_eval.metrics.own import is_column, is_open, own_recipe
 from plframe_eval.metrics.parameters import documented, spelled_out
 from plframe_eval.metrics.recipes import Recipe
+from plframe_eval.runtime.introspection import parameters_of
 
 Takes: TypeAlias = Literal["label", "score", "probability", "number", "interval"]
 Bounds: TypeAlias = tuple[float | None, float | None]
@@ -182,7 +183,7 @@ def title_of(name: str, *, in_sentence: bool = False) -> str:
 
 def accepted_options(metric: Metric) -> list[str]:
     """The keyword arguments that the metric's function takes after its two columns."""
-    return list(inspect.signature(metric.function).parameters)[2:]
+    return list(parameters_of(metric.function))[2:]
 
 
 def shared_options(metrics: Sequence[Metric], *, by_class: bool = True, **shared: Any) -> dict[str, Any]:

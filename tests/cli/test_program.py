@@ -6,7 +6,7 @@ import pytest
 
 import plframe_eval as pe
 from plframe_eval.cli import main
-from tests.cli.samples import CLEAN, COLUMNS, ROWS, save
+from tests.cli.samples import CLEAN, COLUMNS, ROWS, save, value
 
 
 @pytest.mark.parametrize(
@@ -74,3 +74,8 @@ def test_the_version_is_the_packages(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])
     assert capsys.readouterr().out == f"plframe-eval {pe.__version__}\n"
+
+
+@pytest.mark.parametrize("threshold", ["-1e-3", "-.5E0", "-inf"])
+def test_a_value_may_be_any_negative_number(command, threshold):
+    assert value(command, save("a.csv", CLEAN), "--metric", "recall", "--threshold", threshold) == 1

@@ -36,6 +36,18 @@ def add_file_flags(parser: ArgumentParser) -> None:
     text("--encoding", default="utf-8", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
 
 
+def add_text_flag(parser: ArgumentParser) -> None:
+    """For the commands whose columns may hold numbers, times or levels."""
+    parser.add_argument("--text", **COLUMNS, help="read this column of a CSV as levels, such as postcodes")
+
+
+def text_types(args: Namespace, features: Sequence[str]) -> dict[str, pl.DataType]:
+    """The types that `--text` asks for."""
+    names = getattr(args, "text", [])
+    warn_unused("metrics", "on a column that is not watched or searched", text=not set(names) <= set(features))
+    return dict.fromkeys(names, pl.String())
+
+
 def add_shared_flags(parser: ArgumentParser) -> None:
     """The flags of the commands that score predictions."""
     add_file_flags(parser)
@@ -58,17 +70,24 @@ def add_shared_flags(parser: ArgumentParser) -> None:
 def scanned(
     args: Namespace, keys: Sequence[str] = (), features: Sequence[str] = ()
 ) -> AbstractContextManager[pl.LazyFrame]:
-    """The files' columns that the shared flags name, and these. Bad flags are refused before any file is read."""
+    """The files' columns that the shared flags and any `--time` name, and these.
+
+    Bad flags are refused before any file is read.
+    """
     options = [str(column) for one in named_metrics(args) for column in one.columns.values()]
     numbers = [*filter(None, [args.sample_weight]), *options]
-    wanted = Wanted(args.target, args.score, numbers, [*args.by, *args.cluster, *args.query, *keys], features)
+    keys = [*args.by, *args.cluster, *args.query, *keys]
+    times = [args.time] if getattr(args, "time", None) else []
+    wanted = Wanted(args.target, args.score, numbers, keys, features, times, text_types(args, features))
     return scanned_files(args, args.files, wanted)
 
 
 def scanned_files(args: Namespace, files: Sequence[str], wanted: Wanted) -> AbstractContextManager[pl.LazyFrame]:
     """The wanted columns of these files, read as the flags say."""
     Budget.of(args.command, args.memory_limit)
-    text = TextOptions(args.separator, args.decimal_comma, args.skip_rows, args.encoding)
+    text = TextOptions(
+        args.separator, args.decimal_comma, args.skip_rows, args.encoding, getattr(args, "empty_rows", None)
+    )
     return scan_files(files, wanted, text, args.spill_dir)
 
 

@@ -17,6 +17,7 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="PATH", help="the file to write")
     parser.add_argument("--time", metavar="COL", help="show performance and drift over this column")
     parser.add_argument("--over", **flags.COLUMNS, help="search this column for weak slices; may be repeated")
+    flags.add_text_flag(parser)
     parser.add_argument("--title", help="the page's heading")
 
 
@@ -25,7 +26,7 @@ def run(args: Namespace) -> int:
 
     if os.path.exists(args.output) and any(path.samefile(args.output) for path in find_files(args.files)):
         raise InputError(f"the report would overwrite {show(args.output)}, which it reads. Pass another name to -o.")
-    with flags.scanned(args, features=[*args.over, *filter(None, [args.time])]) as rows:
+    with flags.scanned(args, features=args.over) as rows:
         options = flags.what_to_measure(args, rows) | flags.how_to_measure(args, "time", "over")
         page = report(rows, args.target, args.score, title=args.title, **options)
     with unwinding_on_termination():

@@ -1,10 +1,15 @@
-"""Finding the columns that the user named among those of a file."""
+"""Finding the columns that the user named among those of a file and of its folders."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
+
+import polars as pl
 
 from plframe_eval.errors import InputError, show, suggestion
+
+_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
@@ -17,11 +22,15 @@ class Wanted:
     keys: Sequence[str]
     """The columns of slices, clusters and queries, whose values keep their spelling."""
     features: Sequence[str] = ()
-    """Columns that may hold numbers or text."""
+    """Columns that may hold numbers, times or text."""
+    times: Sequence[str] = ()
+    """Columns that must hold times or numbers."""
+    types: Mapping[str, pl.DataType] = field(default_factory=dict)
+    """What the text of some features is to be read as, whatever it looks like."""
 
     @property
     def names(self) -> list[str]:
-        named = [self.target, *self.scores, *self.weights, *self.keys, *self.features]
+        named = [self.target, *self.scores, *self.weights, *self.keys, *self.features, *self.times]
         return [name for name in dict.fromkeys(named) if name is not None]
 
     def positions(self, path: Path, header: Sequence[str]) -> list[int]:
@@ -42,3 +51,10 @@ def matches(name: str, header: Sequence[str]) -> list[int]:
     """The positions of the columns with exactly this name, or else with it in other letter case or spacing."""
     exact = [at for at, column in enumerate(header) if column == name]
     return exact or [at for at, column in enumerate(header) if column.strip().casefold() == name.strip().casefold()]
+
+
+def folder_columns(path: Path, header: Collection[str]) -> dict[str, str | None]:
+    """The values in the names of the file's folders, as in `year=2013`, for the columns that it lacks."""
+    pairs = [part.split("=", 1) for part in path.parent.parts if "=" in part]
+    named = {unquote(name): unquote(value) for name, value in pairs}
+    return {name: None if value == _NULL_FOLDER else value for name, value in named.items() if name not in header}

@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from plframe_eval.cli.reading.headers import Wanted, matches
+from plframe_eval.cli.reading.headers import Wanted, folder_columns, matches
 from plframe_eval.errors import InputError, counted, show
 
 _SEPARATORS = ",;\t|"
@@ -25,16 +25,21 @@ class TextOptions:
     decimal_comma: bool = False
     skip_rows: int = 0
     encoding: str = "utf-8"
+    empty_rows: str | None = None
 
 
 def read_columns(path: Path, wanted: Wanted, options: TextOptions) -> Iterator[pl.DataFrame]:
-    """Batches of the wanted columns as trimmed text, named by position. Rows of only empty cells are left out."""
+    """Batches of the wanted columns as trimmed text, named by position."""
     name = show(str(path))
     csv.field_size_limit(2**31 - 1)
     try:
-        with io.TextIOWrapper(_opened(path), options.encoding) as file:
-            lines = [line.removeprefix("\ufeff") for line in islice(file, options.skip_rows + _LINES_SEARCHED)]
-        yield from _batches(path, wanted, options.encoding, *_header(name, lines, wanted, options))
+        with io.TextIOWrapper(_opened(path), options.encoding, newline="") as file:
+            start = "".join(islice(file, options.skip_rows + _LINES_SEARCHED))
+        lines = [line.removeprefix("\ufeff") for line in io.StringIO(start, newline=None)]
+        line, separator, header = _header(path, lines, wanted, options)
+        # With one column, an empty line is how a missing value is written, unless every line's end was doubled.
+        keeps_lines = len(header) == 1 and "\r\r\n" not in start
+        yield from _batches(path, wanted, options, line, separator, header, keeps_lines=keeps_lines)
     except LookupError:
         raise InputError(f"there is no encoding {show(options.encoding)}. Pass one such as cp1252.") from None
     except (UnicodeError, pa.ArrowInvalid) as error:
@@ -50,9 +55,12 @@ def _opened(path: Path) -> pa.NativeFile:
     return pa.input_stream(path, compression="gzip" if path.suffix.lower() == ".gz" else None)
 
 
-def _header(name: str, lines: list[str], wanted: Wanted, options: TextOptions) -> tuple[int, str, list[str]]:
+def _header(path: Path, lines: list[str], wanted: Wanted, options: TextOptions) -> tuple[int, str, list[str]]:
     """The header's line number from 1, its separator and its names: the reading that has most of the wanted columns."""
-    separators = _SEPARATORS if options.separator is None else options.separator.replace("\\t", "\t")
+    name = show(str(path))
+    # Of equally good separators the first is taken, and a header of one column has none.
+    usual = _SEPARATORS[::-1] if options.decimal_comma else _SEPARATORS
+    separators = usual if options.separator is None else options.separator.replace("\\t", "\t")
     if options.separator is not None and (len(separators) != 1 or not separators.isascii()):
         raise InputError(f"--separator must be one ASCII character; got {show(options.separator)}.")
     if options.skip_rows < 0:
@@ -78,7 +86,7 @@ def _header(name: str, lines: list[str], wanted: Wanted, options: TextOptions) -
             f"the header of {name} seems to be on line {line}, below lines that could be rows of data. "
             f"Pass --skip-rows {line - 1} to leave those out."
         )
-    if len(header) == 1 and len(wanted.names) > 1:
+    if len(header) == 1 and len(set(wanted.names) - set(folder_columns(path, header))) > 1:
         raise InputError(
             f"the header of {name} is a single column, {show(header[0][:80])}. "
             "Pass the --separator between its columns, or --skip-rows if it is a title."
@@ -106,10 +114,12 @@ def _has_row_names(name: str, lines: list[str], separator: str) -> bool:
 
 
 def _batches(
-    path: Path, wanted: Wanted, encoding: str, line: int, separator: str, header: list[str]
+    path: Path, wanted: Wanted, options: TextOptions, line: int, separator: str, header: list[str], *, keeps_lines: bool
 ) -> Iterator[pl.DataFrame]:
-    positions, names = wanted.positions(path, header), [str(at) for at in range(len(header))]
+    folders = folder_columns(path, [cell.strip() for cell in header])
+    positions, names = wanted.positions(path, [*header, *folders]), [str(at) for at in range(len(header))]
     line += "".join(header).count("\n")
+    encoding, empty_rows = options.encoding, options.empty_rows or _usual_for_empty_rows(wanted, header, positions)
     uneven, spans_lines = [], False
 
     def on_uneven_row(row: pyarrow.csv.InvalidRow) -> str:
@@ -119,8 +129,9 @@ def _batches(
         return "error"
 
     cells = pl.all().str.strip_chars()
+    sources = [*map(pl.col, names), *(pl.repeat(value, pl.len(), dtype=pl.String) for value in folders.values())]
     # Fixed-width exports pad text with NULs, which would make two slices that look the same.
-    values = [pl.nth(position).str.strip_chars_end("\0 ").replace("", None) for position in positions]
+    values = [sources[position].str.strip_chars_end("\0 ").replace("", None) for position in positions]
     columns = [value.str.normalize().alias(str(at)) for at, value in enumerate(values)]
     try:
         reader = pyarrow.csv.open_csv(
@@ -128,12 +139,18 @@ def _batches(
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=2**23, skip_rows=line, column_names=names, encoding=encoding
             ),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=on_uneven_row),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=True,
+                ignore_empty_lines=not keeps_lines,
+                invalid_row_handler=on_uneven_row,
+            ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
         with reader:
             for batch in reader:
-                rows = pl.DataFrame(batch).select(cells).filter(pl.any_horizontal(pl.all() != ""))
+                rows = _without_empty_rows(path, pl.DataFrame(batch).select(cells), empty_rows)
+                rows = _without_headers(path, rows, header, positions)
                 spans_lines |= any(column.str.contains_any(["\n", "\r"]).any() for column in rows)
                 yield rows.select(columns)
     except pa.ArrowInvalid:
@@ -149,6 +166,50 @@ def _batches(
         ) from None
     if spans_lines:
         _require_closed_quotes(path, encoding, line, separator)
+
+
+def _usual_for_empty_rows(wanted: Wanted, header: list[str], positions: list[int]) -> str | None:
+    """What becomes of rows of only empty cells: "skip", "keep", or None if that cannot be told."""
+    if wanted.target is not None:
+        return "skip"  # They have nothing to score.
+    return "keep" if set(positions) >= set(range(len(header))) else None
+
+
+def _without_empty_rows(path: Path, rows: pl.DataFrame, empty_rows: str | None) -> pl.DataFrame:
+    if empty_rows == "keep":
+        return rows
+    filled = rows.filter(pl.any_horizontal(pl.all() != ""))
+    if empty_rows is None and filled.height < rows.height:
+        raise InputError(
+            f"{show(str(path))} has rows of only empty cells. Pass --empty-rows keep if they are rows whose values "
+            "are all missing, or --empty-rows skip if they are a spreadsheet's spacing."
+        )
+    return filled
+
+
+def _without_headers(path: Path, rows: pl.DataFrame, header: list[str], positions: list[int]) -> pl.DataFrame:
+    """The rows without the further headers of files that were joined, as by `cat`."""
+    used = [at for at in positions if at < len(header)]
+    # One name alone could be a value.
+    used = used if len(used) > 1 else [at for at, name in enumerate(header) if name.strip()]
+    spellings = {at: f'(?i)^\ufeff?"?{pl.escape_regex(header[at].strip())}"?$' for at in used}
+    repeated = rows.with_row_index()
+    for spelling in spellings.values():
+        repeated = repeated.filter(pl.any_horizontal(pl.exclude("index").str.contains(spelling)))
+        if repeated.is_empty():
+            return rows
+    if len(header) == 1:
+        raise InputError(
+            f"{show(str(path))} holds its column's name {show(header[0])} as a value. If files were joined, pass "
+            "them one by one. Otherwise rename the column."
+        )
+    is_in_place = pl.all_horizontal(pl.col(str(at)).str.contains(spelling) for at, spelling in spellings.items())
+    if not repeated.select(is_in_place.all()).item():
+        raise InputError(
+            f"{show(str(path))} has a second header with the columns in another order. "
+            "Pass the files that were joined one by one."
+        )
+    return rows.filter(~pl.int_range(pl.len()).is_in(repeated["index"].implode()))
 
 
 def _require_closed_quotes(path: Path, encoding: str, header_lines: int, separator: str) -> None:

@@ -6,13 +6,20 @@ from dataclasses import dataclass
 import polars as pl
 
 from plframe_eval.cli.reading.headers import Wanted
-from plframe_eval.errors import InputError, show, warn
-from plframe_eval.inputs.labels import Label
+from plframe_eval.cli.reading.text_times import LIKE_A_TIME, as_times
+from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.labels import Label, is_text
 
 # Missing only among numbers and Booleans: in a column of text, "NA" may be Namibia.
-_MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
+_MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n"]
 _BOOLEANS = {"true": True, "false": False}
+_FLAGS = _BOOLEANS | {"1": True, "0": False}
 _DECIMAL_COMMA = r"^[-+]?\d*,\d+([eE][-+]?\d+)?$"
+# Such as 12%, $1,200.50, (3.5) and 01/02/2024. As levels, nearly every one would count as never seen before.
+_LIKE_A_QUANTITY = (
+    r"^[-+\u2212(]?[$€£¥]?\s?-?\d+([,.'\s]\d{3})*([.,]\d+)?\s?[%$€£¥)]?$|^\d\d?[-/.]\d\d?[-/.](\d\d){1,2}(\s|$)"
+)
+_NUMBER_ADVICE = "Write plain numbers, and leave missing ones empty."
 _COMMA_ADVICE = "Pass --decimal-comma if the comma is a decimal mark; otherwise save it without."
 
 
@@ -31,7 +38,7 @@ class _Found:
 
 
 def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool) -> pl.LazyFrame:
-    """The columns, which are named by position, as Booleans, numbers or text."""
+    """The columns, which are named by position, as Booleans, numbers, times or text."""
     columns = [pl.col(str(at)) for at in range(len(wanted.names))]
     survey = text.select(_survey(column, decimal_comma).alias(str(at)) for at, column in enumerate(columns)).collect()
     findings = [_Found(**found) for found in survey.row(0)]
@@ -40,8 +47,10 @@ def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool) -
     converted = []
     for name, column, found in zip(wanted.names, columns, findings, strict=True):
         is_measured = name in (wanted.target, *wanted.scores, *wanted.weights)
-        if name in wanted.features and not is_measured:
-            converted.append(_feature(column, name, where, found, decimal_comma))
+        if name in wanted.times and not is_measured and found.not_number is not None:
+            converted.append(as_times(text, _present(column), f"{show(name)} in {where}"))
+        elif name in (*wanted.features, *wanted.times) and not is_measured:
+            converted.append(_feature(text, column, name, where, found, decimal_comma, wanted.types.get(name)))
         elif not is_measured:
             converted.append(column.cast(pl.Int64) if found.all_plain_integers else column)
         elif has_words and name not in wanted.weights and found.not_number is None and not found.any_number:
@@ -54,7 +63,7 @@ def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool) -
             # Text is labels, and predictions can be labels only if the target is.
             is_comma = re.search(_DECIMAL_COMMA, found.not_number)
             if found.any_number or is_comma or findings[0].not_number is None or name in wanted.weights:
-                advice = "Write plain numbers, and leave missing ones empty."
+                advice = _NUMBER_ADVICE
                 if is_comma:
                     advice = _COMMA_ADVICE
                 elif decimal_comma and "." in found.not_number:
@@ -68,23 +77,72 @@ def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool) -
     return text.select(converted)
 
 
-def _feature(column: pl.Expr, name: str, where: str, found: _Found, decimal_comma: bool) -> pl.Expr:
-    """Numbers if all values are, and else text."""
-    if found.not_number is None:
-        return (
-            _number(column, decimal_comma, _number_type(name, where, found))
-            if found.any_number
-            else column.cast(pl.Null)
+def _feature(
+    text: pl.LazyFrame,
+    column: pl.Expr,
+    name: str,
+    where: str,
+    found: _Found,
+    decimal_comma: bool,
+    dtype: pl.DataType | None,
+) -> pl.Expr:
+    """The kind of `dtype`, or without one the kind that all the values have. One stray cell never changes it."""
+    subject = f"{show(name)} in {where}"
+    if dtype is not None and is_text(dtype):
+        return column
+    if found.not_number is None and not found.any_number:
+        return column.cast(pl.Null)
+    if dtype in (pl.Date, pl.Datetime):
+        return as_times(text, _present(column), subject, getattr(dtype, "time_zone", None))
+    if dtype == pl.Boolean:
+        flag = column.str.to_lowercase().replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
+        return _all_read(text, column, flag, subject, "not true or false")
+    if dtype == pl.Time:
+        return _all_read(
+            text, column, column.str.to_time("%H:%M:%S%.f", strict=False), subject, "no time like 14:30:00"
         )
+    if found.not_number is None:
+        return _number(column, decimal_comma, _number_type(name, where, found))
     if found.all_boolean:
         return _boolean(column)
     if re.search(_DECIMAL_COMMA, found.not_number):
-        raise InputError(f"{show(name)} in {where} holds {show(found.not_number)}, which is no number. {_COMMA_ADVICE}")
-    if found.any_number:
-        warn(
-            "metrics", f"{show(name)} in {where} holds {show(found.not_number)} beside numbers, so it is read as text."
+        raise InputError(f"{subject} holds {show(found.not_number)}, which is no number. {_COMMA_ADVICE}")
+    as_levels = f"If these are levels, such as postcodes, pass --text {show(name)}."
+    if found.any_number or (dtype is not None and dtype.is_numeric()):
+        raise InputError(f"{subject} holds {show(found.not_number)}, which is no number. {_NUMBER_ADVICE} {as_levels}")
+    present = _present(column)
+    any_time, all_quantities = (
+        text.select(
+            any_time=present.str.contains(LIKE_A_TIME).any(),
+            all_quantities=present.str.contains(_LIKE_A_QUANTITY).all(),
+        )
+        .collect()
+        .row(0)
+    )
+    try:
+        if any_time:
+            return as_times(text, present, subject)
+    except InputError as error:
+        raise InputError(f"{error} {as_levels}") from None
+    if all_quantities:
+        raise InputError(
+            f"{subject} holds {show(found.not_number)}. Write plain numbers, or dates as 2024-03-01. {as_levels}"
         )
     return column
+
+
+def _all_read(text: pl.LazyFrame, column: pl.Expr, values: pl.Expr, subject: str, fault: str) -> pl.Expr:
+    """The `values` that were made of the column, unless one of its cells gave none."""
+    if (unread := text.select(pl.when(values.is_null()).then(_present(column)).min()).collect().item()) is not None:
+        raise InputError(
+            f"{subject} holds {show(unread)}, which is {fault}. Write it as in the other rows, or leave it empty."
+        )
+    return values
+
+
+def _present(column: pl.Expr) -> pl.Expr:
+    """Null in place of the words for a missing value."""
+    return pl.when(~column.str.to_lowercase().is_in(_MISSING)).then(column)
 
 
 def _boolean(column: pl.Expr) -> pl.Expr:

@@ -4,18 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
-from urllib.parse import unquote
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.cli.reading.headers import Wanted
+from plframe_eval.cli.reading.headers import Wanted, folder_columns
+from plframe_eval.cli.reading.text_times import as_times
 from plframe_eval.cli.reading.text_values import typed
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.labels import is_text
 
 _SCANS: dict[str, Callable[..., pl.LazyFrame]] = {"Parquet": pl.scan_parquet, "Arrow IPC": pl.scan_ipc}
-_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,17 @@ def scan_typed(paths: Sequence[Path], kind: str, wanted: Wanted) -> pl.LazyFrame
         .select(list(as_text))
         for group, row in zip(groups, values.iter_slices(1), strict=True)
     ]
-    return _stacked(scans, [group[0].path for group in groups], wanted)
+    rows = _stacked(scans, [group[0].path for group in groups], wanted)
+    return _with_times(rows, wanted, show(str(paths[0])) if len(paths) == 1 else "the files")
+
+
+def _with_times(rows: pl.LazyFrame, wanted: Wanted, where: str) -> pl.LazyFrame:
+    """The rows with the times that were stored as text read as those of a text file are."""
+    for name in wanted.times:
+        key = str(wanted.names.index(name))
+        if rows.collect_schema()[key] in (pl.String, pl.Categorical):
+            rows = rows.with_columns(as_times(rows, pl.col(key).cast(pl.String), f"{show(name)} in {where}"))
+    return rows
 
 
 def _placement(path: Path, kind: str, wanted: Wanted) -> _Placement:
@@ -52,9 +61,7 @@ def _placement(path: Path, kind: str, wanted: Wanted) -> _Placement:
     except (pl.exceptions.PolarsError, OSError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"{show(str(path))} is cut off, damaged or not {kind} ({reason}).") from None
-    pairs = [part.split("=", 1) for part in path.parent.parts if "=" in part]
-    named = {unquote(name): unquote(value) for name, value in pairs}
-    folders = {name: None if value == _NULL_FOLDER else value for name, value in named.items() if name not in schema}
+    folders = folder_columns(path, schema)
     positions = wanted.positions(path, [*schema, *folders])
     values = [*[None] * len(schema), *folders.values()]
     return _Placement(schema, positions, [values[position] for position in positions], path)

@@ -73,8 +73,8 @@ def _lost_digits(number: float) -> float:
     if number.is_integer() or len(digits) < _FEWEST_DIGITS:
         return 0.0
     as_float32 = _as_float32(number)
-    lost_as_float32 = float(abs(np.spacing(as_float32))) / 2 if float(as_float32) == number else 0.0
-    return max(10.0 ** int(exponent) / 2, lost_as_float32)
+    was_float32 = number in (float(as_float32), float(str(as_float32)))
+    return 10.0 ** int(exponent) / 2 + (float(abs(np.spacing(as_float32))) / 2 if was_float32 else 0.0)
 
 
 def _rounded(number: float) -> Iterator[float]:

@@ -1,11 +1,12 @@
+import datetime as dt
 import json
-import warnings
+from itertools import permutations
 
 import polars as pl
 import pytest
 
 import plframe_eval as pe
-from plframe_eval.cli import main
+from tests.cli.samples import save
 
 OLD = pl.DataFrame({"x": [0.5, 1.5, 2.5, None], "plan": ["a", "NA", "b", "b"], "paid": [True, False, True, True]})
 NEW = pl.DataFrame({"x": [2, 3, 4, 5], "plan": [None] * 4, "paid": [False] * 4, "day": [1, 1, 2, 2]})
@@ -21,10 +22,84 @@ def test_it_prints_drifts_table(command, old):
     assert json.loads(printed) == pe.drift(OLD, NEW, columns=OLD.columns, by="day", n_bins=2).to_dicts()
 
 
-def test_numbers_are_not_silently_taken_for_levels(command, capsys, tmp_path):
-    (tmp_path / "commas.csv").write_text("x;y\n0,5;1\n1,5;2\n")
-    assert "--decimal-comma" in command("drift", "commas.csv", "--reference", "commas.csv", "--column", "x", fails=True)
-    (tmp_path / "mixed.csv").write_text("x\n1\n2\nthree\n")
-    with warnings.catch_warnings(action="always"):
-        assert main(["drift", "mixed.csv", "--reference", "mixed.csv", "--column", "x"]) == 0
-    assert '"three" beside numbers, so it is read as text' in capsys.readouterr().err
+def drifted(command, *arguments):
+    (row,) = json.loads(command("drift", *arguments, "--column", "x", "--format", "json"))
+    return row["psi"], row["n"]
+
+
+def test_decimal_commas_are_not_taken_for_levels(command):
+    files = [save("a.csv", "x;y\n0,5;1\n1,5;2\n"), "--reference", "a.csv"]
+    assert "--decimal-comma" in command("drift", *files, "--column", "x", fails=True)
+    assert drifted(command, save("b.csv", "x\n0,5\n1,5\n"), "--reference", "a.csv", "--decimal-comma") == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("1 2 ?", "1 2 ?", '"old.csv" holds "?"'),
+        ("1 2 3", "? ? ?", '"new.csv" holds "?"'),
+        ("2024-03-01 ?", "2024-03-01", '"old.csv" holds "?"'),
+        ("2024-03-01", "2024-02-30", '"new.csv" holds "2024-02-30"'),
+        ("true false", "true ?", '"new.csv" holds "?"'),
+        ("12% 13%", "12% 14%", '"old.csv" holds "12%"'),
+        ("01/02/2024", "02/02/2024", '"old.csv" holds "01/02/2024"'),
+    ],
+)
+def test_a_stray_cell_never_turns_a_column_into_levels(command, old, new, named):
+    files = [
+        save("new.csv", "\n".join(["x", *new.split()])),
+        "--reference",
+        save("old.csv", "\n".join(["x", *old.split()])),
+    ]
+    assert named in command("drift", *files, "--column", "x", fails=True)
+    expected = pe.drift(pl.DataFrame({"x": old.split()}), pl.DataFrame({"x": new.split()}), columns="x")
+    assert drifted(command, *files, "--text", "x") == expected.select("psi", "n").row(0)
+
+
+@pytest.mark.parametrize("writer", ["Polars", "pandas", "Windows"])
+def test_the_empty_lines_of_one_column_are_missing_values(command, writer):
+    old = pl.DataFrame({"x": range(20)}, {"x": pl.Float64})
+    new = pl.DataFrame({"x": [None, *old["x"], *[None] * 19]})
+    old.write_csv("old.csv")
+    if writer == "Polars":
+        new.write_csv("new.csv")
+    else:
+        save("new.csv", new.to_pandas().to_csv(index=False, lineterminator="\n" if writer == "pandas" else "\r\r\n"))
+    assert drifted(command, "new.csv", "--reference", "old.csv") == (pytest.approx(4.604, abs=1e-3), 40)
+
+
+def test_rows_of_empty_cells_count_unless_they_may_be_spacing(command):
+    files = [save("new.csv", "x,z\n1,a\n,\n\n2,b\n,\n"), "--reference", save("old.csv", "x,z\n1,a\n2,b\n")]
+    both = json.loads(command("drift", *files, "--column", "x", "--column", "z", "--format", "json"))
+    assert [(row["missing_share"], row["n"]) for row in both] == [(0.5, 4)] * 2
+    assert "--empty-rows keep" in command("drift", *files, "--column", "x", fails=True)
+    assert drifted(command, *files, "--empty-rows", "keep") == (pytest.approx(both[0]["psi"]), 4)
+    assert drifted(command, *files, "--empty-rows", "skip") == (0, 2)
+
+
+HOURS = pl.datetime_range(dt.datetime(2024, 3, 30), dt.datetime(2024, 3, 31, 6), "150m", eager=True)
+TYPED = {
+    "postcodes": pl.Series(["01067", "10115", "1067", None]),
+    "postcodes with letters": pl.Series(["10115", "SW1"], dtype=pl.Categorical),
+    "dates": HOURS.dt.date(),
+    "times": HOURS + dt.timedelta(microseconds=5),
+    "times in a zone": HOURS.dt.replace_time_zone("America/St_Johns"),
+    "times of day": HOURS.dt.time(),
+    "Float32": pl.Series([0.1, 0.7], dtype=pl.Float32),
+    "Booleans": pl.Series([True, False, None]),
+}
+
+
+@pytest.mark.parametrize("kind", TYPED)
+def test_text_takes_the_types_of_the_other_side(command, kind):
+    rows = TYPED[kind].to_frame("x")
+    rows.write_csv("rows.csv"), rows.write_parquet("rows.parquet")
+    for current, reference in permutations(["rows.csv", "rows.parquet"]):
+        assert drifted(command, current, "--reference", reference) == (0, rows.height)
+
+
+def test_dates_in_two_text_files_are_compared_as_dates(command):
+    old, new = (HOURS.to_frame("x").with_columns(pl.col("x") + dt.timedelta(minutes=shift)) for shift in (0, 200))
+    old.write_csv("old.csv"), new.write_csv("new.csv")
+    expected = pe.drift(old, new, columns="x").select("psi", "n").row(0)
+    assert drifted(command, "new.csv", "--reference", "old.csv") == pytest.approx(expected)

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from tests.cli.samples import BY_CITY, CLEAN, EXPECTED, ROWS, save
+from tests.cli.samples import BY_CITY, CLEAN, EXPECTED, ON_LINUX, ROWS, save
 
 
 @pytest.mark.parametrize(
@@ -19,3 +19,54 @@ def test_files_folders_and_globs(command, tmp_path, files):
     for number, part in enumerate(ROWS.iter_slices(2)):
         part.write_parquet(f"parts/{number}.pq", mkdir=True)
     assert json.loads(command("metrics", *files, *BY_CITY)) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("marker", "table"),
+    [
+        ("_delta_log/00000000000000000000.json", "Delta"),
+        ("metadata/00001-a.metadata.json", "Iceberg"),
+        (".hoodie/hoodie.properties", "Hudi"),
+        ("_spark_metadata/0", "Spark stream"),
+    ],
+)
+def test_a_table_whose_log_says_which_files_count_is_refused(command, tmp_path, marker, table):
+    files = [f"table/data/day=1/{name}.parquet" for name in ("removed", "current")]
+    for file in files:
+        ROWS.write_parquet(file, mkdir=True)
+    (tmp_path / "table" / marker).parent.mkdir()
+    (tmp_path / "table" / marker).write_text("{}")
+    for given in ["table"], ["."], ["table/data/day=1"], ["table/**/*.parquet"], files:
+        assert table in command("metrics", *given, *BY_CITY, fails=True)
+    assert json.loads(command("metrics", files[1], *BY_CITY)) == EXPECTED
+
+
+def test_unfinished_output_is_never_read(command):
+    ROWS.write_parquet("out/0.parquet", mkdir=True)
+    ROWS.head(1).write_parquet("out/_temporary/0/1.parquet", mkdir=True)
+    for given in "out", "out/*", "out/**/*.parquet", "./out/../out/*":
+        assert json.loads(command("metrics", given, *BY_CITY)) == EXPECTED
+    assert "unfinished" in command("metrics", "out/0.parquet", "out/_temporary", *BY_CITY, fails=True)
+
+
+@ON_LINUX
+def test_linked_folders_and_columns_that_start_with_an_underscore_are_read(command, tmp_path):
+    ROWS[:2].write_parquet("out/_part=1/0.parquet", mkdir=True)
+    ROWS[2:].write_parquet("archive/0.parquet", mkdir=True)
+    (tmp_path / "out/_part=2").symlink_to(tmp_path / "archive")
+    (tmp_path / "archive/back").symlink_to(tmp_path / "out")
+    save("out/README", "Notes"), save("out/0.parquet.crc", "sum")
+    assert json.loads(command("metrics", "out", *BY_CITY)) == EXPECTED
+
+
+@pytest.mark.parametrize("name", ["000000_0", "1.parquet.zst"])
+def test_a_file_that_may_hold_rows_is_not_passed_over(command, name):
+    ROWS.write_parquet("out/0.parquet", mkdir=True), ROWS.write_parquet(f"out/{name}")
+    assert f'cannot tell the format of "out/{name}"' in command("metrics", "out", *BY_CITY, fails=True)
+
+
+def test_folders_give_text_files_their_columns_too(command, tmp_path):
+    for city in "Köln", "NA":
+        (tmp_path / f"hive/city={city}").mkdir(parents=True)
+        ROWS.filter(city=city).drop("city").write_csv(f"hive/city={city}/0.csv")
+    assert json.loads(command("metrics", "hive", *BY_CITY)) == EXPECTED

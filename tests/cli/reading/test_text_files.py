@@ -78,3 +78,16 @@ def test_other_row_names_could_be_stray_separators(command, separator, quote):
     assert "row.names = FALSE" in message
     mended = save("r.txt", f"name{separator}{content}")
     assert value(command, mended, "--separator", separator, "--metric", "roc_auc") == 1
+
+
+@pytest.mark.parametrize("header", ["y,score", "\ufeffy,score", '\ufeff"y","score"', "Y, Score"])
+def test_the_headers_of_joined_files_are_no_rows(command, header):
+    joined = save("all.csv", "y,score\ncat,cat\ny,y\n" + f"{header}\ndog,dog\n" * 2)
+    (row,) = json.loads(command("metrics", joined, *COLUMNS, "--metric", "accuracy,average=macro", "--format", "json"))
+    assert (row["value"], row["n"]) == (1, 4)
+
+
+def test_joined_files_that_cannot_be_told_apart_are_refused(command):
+    assert "another order" in command("metrics", save("a.csv", "y,score\na,b\nscore,y\nb,a\n"), *COLUMNS, fails=True)
+    one_column = save("b.csv", "plan\na\nplan\nb\n")
+    assert "as a value" in command("drift", one_column, "--reference", one_column, "--column", "plan", fails=True)
