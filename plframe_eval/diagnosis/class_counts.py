@@ -34,6 +34,11 @@ def class_sizes(scored: Scored, *, is_binary: bool) -> pl.DataFrame:
     return kept.with_columns(pl.col("rows").cast(pl.Int64), share / share.sum().over("model"))
 
 
+def positive_share(classes: pl.DataFrame) -> float:
+    """The share of positives in a result of `class_sizes`: the greatest, if the models scored different rows."""
+    return float(max(classes.filter("positive")["share"], default=0))
+
+
 def confusion_counts(scored: Scored, threshold: float | None, inclusive: bool) -> tuple[pl.DataFrame, list[str]]:
     """`panel, model, actual, predicted, count` for the pairs that occur, and the classes in order."""
     if threshold is not None:

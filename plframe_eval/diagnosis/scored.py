@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias, TypedDict
 
 import polars as pl
@@ -14,8 +14,9 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.workers.budget import Budget, row_bytes
 from plframe_eval.errors import InputError, keyword, require_count, show, warn_unused
-from plframe_eval.evaluation import curves, evaluate
+from plframe_eval.evaluation import compare, curves, evaluate
 from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.class_scores import score_columns
 from plframe_eval.inputs.classes import ClassScores, class_name
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of, unused_name
 from plframe_eval.inputs.frames import Frame, batches
@@ -24,7 +25,7 @@ from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.steadiness import is_steady
 from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.inputs.values import Missing, Values
+from plframe_eval.inputs.values import Elements, Missing, Values
 from plframe_eval.metrics.declaration import Metric, shared_options
 from plframe_eval.uncertainty.confidence import Confidence
 
@@ -81,6 +82,8 @@ class Scored:
     slices: pl.DataFrame
     """The keys, `panel`, and `n`."""
     n_slices: int
+    timed: Mapping[str, Any] = field(default_factory=dict)
+    """`time=` for the intervals that should allow for it; empty if none should."""
 
     @classmethod
     def of(
@@ -162,12 +165,26 @@ class Scored:
 
     @property
     def truth_dtype(self) -> pl.DataType:
-        return self.query.select(self.truth).collect_schema().dtypes()[0]
+        return self.dtype_of(self.truth)
 
     @property
     def has_classes(self) -> bool:
         """Whether there is a score for each class."""
         return any(isinstance(scores, Mapping) for scores in self.scores.values())
+
+    @property
+    def is_scored(self) -> pl.Expr:
+        """Whether a row has any weight, and the first model's prediction."""
+        weight, scores = self.reading.get("sample_weight"), next(iter(self.scores.values()))
+        return pl.all_horizontal(map(self.is_known, [*score_columns(scores), *as_list(weight)]))
+
+    def is_known(self, column: Column) -> pl.Expr:
+        """Whether a row's value in a working column is neither null nor NaN."""
+        values = Values(self.caller, name_of(column), as_expr(column), self.dtype_of(column), Reducer())
+        return ~Elements.if_nested(values).is_missing
+
+    def dtype_of(self, column: Column) -> pl.DataType:
+        return self.query.select(as_expr(column)).collect_schema().dtypes()[0]
 
     def largest(self, max_slices: int | None, room: int) -> Self:
         """Only the slices with the most rows: `max_slices`, or by default as many as there is `room` for."""
@@ -237,6 +254,11 @@ class Scored:
         if strictly:
             taken |= {**self.reading, **options, "query": self.carried.get("query")}
         return self._placed(evaluate(self.query, self.truth, self.scores, metrics=metrics, by=self._by, **taken))
+
+    def compare(self, metric: Metric, **options: Any) -> pl.DataFrame:
+        """The table of `compare`. Options that the metric does not take are held back."""
+        taken = self.options_for([metric], **options)
+        return self._placed(compare(self.query, self.truth, self.scores, metric=metric, by=self._by, **taken))
 
     def options_for(self, metrics: Sequence[Metric], **options: Any) -> dict[str, Any]:
         """The `reading`, any `query` and the `options`, less those for metrics that none of these takes."""

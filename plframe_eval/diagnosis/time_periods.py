@@ -7,7 +7,7 @@ from itertools import count
 
 import polars as pl
 
-from plframe_eval.diagnosis.scored import Scored
+from plframe_eval.diagnosis.scored import PANEL, Scored
 from plframe_eval.errors import InputError, counted, keyword, show
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.splits.arguments import named
@@ -15,6 +15,10 @@ from plframe_eval.splits.times import Span, checked_times, is_calendar, require_
 
 _MOST_PERIODS = 36
 _ROWS_PER_PERIOD = 500
+# The share of a period that may be lacking at either end: more than February lacks, and less than a day of a week.
+_SLACK = 0.15
+# A whole period has at least this share of the usual number of rows.
+_WHOLE_SIZE = 0.25
 _DAY = 86_400
 _SECONDS = {"1s": 1, "10s": 10, "1m": 60, "10m": 600, "1h": 3600, "6h": 21_600, "1d": _DAY, "1w": 7 * _DAY}
 _SECONDS |= {"1mo": 31 * _DAY, "1q": 92 * _DAY, "1y": 366 * _DAY, "10y": 3660 * _DAY}
@@ -27,7 +31,7 @@ def by_period(scored: Scored, every: Span | None) -> tuple[Scored, Span | None]:
     periods of a round length. Under `missing="drop"`, rows without a time are in no period.
     """
     caller, (time,) = scored.caller, scored.carried["time"]
-    name, dtype = name_of(time), scored.query.select(time).collect_schema().dtypes()[0]
+    name, dtype = name_of(time), scored.dtype_of(time)
     empty = checked_times(caller, "time", named(pl.Series(dtype=dtype), name))
     known = pl.when(time.is_finite()).then(time) if dtype.is_float() else time
     ticks = known.to_physical() if not dtype.is_numeric() else known.cast(pl.Float64)
@@ -55,6 +59,33 @@ def by_period(scored: Scored, every: Span | None) -> tuple[Scored, Span | None]:
     periods = scored.sliced_by(name, known if every is None else _start(known, dtype, every))
     placed = periods.slices.drop_nulls(periods.keys)
     return periods if placed.height == periods.slices.height else periods.only(placed.to_series()), every
+
+
+def whole_periods(periods: Scored, counts: pl.Expr) -> list[int]:
+    """The panels, in time order, of the periods that the rows for which `counts` is true fill.
+
+    A period in which those rows start late, end early or are far fewer than usual is a scrap. Two days of a week are
+    not like a week, so a scrap must not be taken for a change.
+    """
+    (key,), (time,) = periods.keys, periods.carried["time"]
+    dtype = periods.dtype_of(time)
+
+    def ticks(column: pl.Expr) -> pl.Expr:
+        return (column if dtype.is_numeric() else column.cast(dtype).to_physical()).cast(pl.Float64)
+
+    since_start = ticks(time) - ticks(pl.col(key))
+    extents = (
+        periods.query.filter(counts).group_by(key).agg(first=since_start.min(), last=since_start.max(), size=pl.len())
+    )
+    placed = periods.slices.join(extents.collect(engine="streaming"), on=key, maintain_order="left")
+    first, last, size = pl.col("first"), pl.col("last"), pl.col("size")
+    slack = _SLACK * (last - first).max()
+    whole = placed.filter(
+        first <= first.quantile(0.5, "lower") + slack,
+        last >= last.quantile(0.5, "higher") - slack,
+        size >= _WHOLE_SIZE * size.median(),
+    )
+    return whole[PANEL].to_list()
 
 
 def _round_length(dtype: pl.DataType, least: float) -> Span:

@@ -7,28 +7,31 @@ from typing import Any
 import polars as pl
 
 from plframe_eval import plot
-from plframe_eval.diagnosis.class_counts import class_sizes
+from plframe_eval.diagnosis.class_counts import class_sizes, positive_share
 from plframe_eval.diagnosis.naming import value_name
-from plframe_eval.diagnosis.problem import choose
+from plframe_eval.diagnosis.problem import Choice, choose
 from plframe_eval.diagnosis.scored import Scored
 from plframe_eval.errors import InputError, counted
 from plframe_eval.inputs.frames import Frame
-from plframe_eval.metrics import Metric
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import Chart, untitled
 from plframe_eval.plot.parts.wording import in_sentence, level, number
+from plframe_eval.reporting.measuring.calibration import expected_and_observed
 from plframe_eval.reporting.measuring.evidence import MOST_DRAWN
 from plframe_eval.reporting.page import Cell, CellTable, Figures, Report, Section, written
-from plframe_eval.reporting.sections.cautions import about_classes, about_values
+from plframe_eval.reporting.sections.calibration_section import calibration_section
+from plframe_eval.reporting.sections.cautions import about_classes, about_raw_class_scores, about_values, comparable
 from plframe_eval.reporting.sections.metric_section import about_drawn
 from plframe_eval.reporting.sections.split_section import merged_audit, splits_section
 from plframe_eval.reporting.sections.tables import comparison_table, metric_tables, model_cell
 from plframe_eval.reporting.sections.validation_sections import horizon_section, importance_section, learning_section
-from plframe_eval.reporting.sentences import joined, leader, outcome, quoted, ranked, ranking_metric, verdicts
+from plframe_eval.reporting.sentences import joined, leader, quoted, ranked, ranking_metric, reason, verdicts
 from plframe_eval.validation import CrossValidation
 
 _CALLER = "cv_report"
 _MOST_CHOICES = 8
+# With fewer splits, their spread says too little to doubt what the rows say.
+_LEAST_SPLITS_AS_CLUSTERS = 5
 
 
 def cv_report(
@@ -68,7 +71,10 @@ def cv_report(
     values = cv.summary.rename({"mean": "value"}).join(sizes, on=["model", "metric"], maintain_order="left")
     models = ranked(values, first)["model"].to_list()
 
-    summary = leader(values, first, ci, "mean ")
+    # The first model is the baseline, and the best must bear out its lead over every other.
+    baselines = dict.fromkeys([next(iter(setting.features)), models[0]] if len(models) > 1 else [])
+    tests = [cv.compare(baseline=baseline, metric=first) for baseline in baselines]
+    summary = leader(values, first, ci, tests, "mean ")
     lead = f"Means over the splits with {level(ci)} intervals, best {in_sentence(first.name)} first."
     lead = " ".join([lead, *about_drawn(models, first)])
     palette, is_drawn = Palette.of(models[:MOST_DRAWN]), pl.col("model").is_in(models[:MOST_DRAWN])
@@ -77,20 +83,21 @@ def cv_report(
     chart = untitled(plot.metrics(cv.summary.filter(is_drawn).sort(place, maintain_order=True)))
     parts: list[CellTable | Figures] = [*metric_tables(values, models, setting.metrics, palette), Figures([chart])]
     sections = [Section("Models", lead, parts, tables={"summary": cv.summary})]
-    if len(models) > 1:
-        tests = cv.compare(metric=first)
-        summary += [*verdicts(tests, first, ci), *_close_second(cv, models, first)]
-        lead = f"Each model less {quoted(tests['baseline'][0])}, paired over the splits."
-        sections.append(
-            Section("Comparison", lead, [comparison_table(tests, first, ci, palette)], tables={"comparison": tests})
+    if tests:
+        summary += verdicts(tests[0], first, ci)
+        lead = (
+            f"Each model less {quoted(tests[0]['baseline'][0])}, paired over the splits. The tests are of the ways of "
+            "fitting, and so count the luck of the training rows as well as that of the test rows."
         )
+        table = comparison_table(tests[0], first, ci, palette)
+        sections.append(Section("Comparison", lead, [table], tables={"comparison": tests[0]}))
     lead = "Lines that rise and fall together show splits that are easier or harder for every model."
     sections.append(
         Section("Scores per split", lead, [Figures([untitled(plot.scores(drawn))])], tables={"scores": cv.scores})
     )
     sections += [
         horizon_section(drawn, first),
-        importance_section(importance, models, palette),
+        importance_section(importance, models, palette, ci, len(setting.plan)),
         learning_section(learning_curve, palette),
     ]
     sections += [splits_section(setting.plan, checks), _parameters(cv, models, palette)]
@@ -102,27 +109,55 @@ def cv_report(
     has_classes = task.is_binary or scored.has_classes
     lead = "Every prediction is from a model that did not see its row."
     lead += " Pooling the splits mixes models that may be calibrated differently." * has_classes
-    charts, lacking = _charts(drawn, by_class=scored.has_classes)
+    choice = None
+    if has_classes:
+        rows = drawn.predictions, task.target, "prediction"
+        choice = choose(_CALLER, *rows, task="binary" if task.is_binary else None, pos_label=task.pos_label)
+    charts, lacking = _charts(drawn, choice)
     sections.append(Section("Out-of-fold predictions", lead, [Figures(charts, task.is_binary)] if charts else []))
 
     classes = class_sizes(scored, is_binary=task.is_binary) if has_classes else None
     warnings = [] if classes is None else list(about_classes(classes, values, task.target))
-    warnings += about_values(values, setting.metrics, classes, task.target)
+    trusted, calibration = list(setting.metrics), None
+    if choice is not None and choice.task == "multiclass" and choice.predictions == "score":
+        trusted = comparable(trusted)
+        warnings += filter(None, [about_raw_class_scores([first])])
+    warnings += about_values(values, trusted, classes, task.target)
+    if classes is not None and choice is not None and choice.predictions == "probability":
+        # Rows of one split share a fitted model, and may share groups or a stretch of time.
+        by_split = distinct["split"].n_unique() >= _LEAST_SPLITS_AS_CLUSTERS
+        options = reading | ({"ci": ci, "cluster": "split"} if by_split else {})
+        checked = Scored.of(_CALLER, distinct.filter(is_drawn), task.target, "prediction", "model", options)
+        calibration = expected_and_observed(checked, positive_share(classes))
     facts = [counted(setting.plan.height, "row"), counted(len(models), "model"), counted(len(setting.plan), "split")]
     heading = f"Cross-validation of {task.target}" if title is None else title
-    sections = [Section("", summary=summary), *sections, Section("", warnings=warnings)]
+    sections = [Section("", summary=summary, warnings=list(_failures(cv))), *sections, Section("", warnings=warnings)]
+    sections.append(calibration_section(calibration, models, is_weighted=task.weight is not None))
     return written(heading, facts, sections, [*_notes(cv), *lacking])
 
 
-def _close_second(cv: CrossValidation, models: list[str], metric: Metric) -> list[str]:
-    """A sentence for a lead that could be chance, where no test against the first model has said so."""
-    setting = cv._setting
-    if next(iter(setting.features)) in models[:2] or metric.higher_is_better is None:
-        return []
-    tests = cv.compare(baseline=models[0], metric=metric, adjust="none")
-    test = tests.row(by_predicate=pl.col("model") == models[1], named=True)
-    is_close = test["difference"] and outcome(test, metric, setting.ci) == "unclear"
-    return [f"The lead of {quoted(models[0])} over {quoted(models[1])} could be chance."] if is_close else []
+def _fitted_splits(cv: CrossValidation) -> dict[str, set[int]]:
+    """For each model, the splits on which it was fitted."""
+    models, fits = cv._setting.features, cv.timings
+    if fits.is_empty():
+        # A pickle of release 0.1.0 has no timings, and that release had no result with a failed fit.
+        return {model: set(range(len(cv._setting.plan))) for model in models}
+    return {model: set(fits.filter(pl.col("model") == model)["split"]) for model in models}
+
+
+def _failures(cv: CrossValidation) -> Iterator[str]:
+    """A warning for each model that lacks a fit on splits with test rows."""
+    tested = {split.index for split in cv._setting.plan if split.size("test")}
+    for model, splits in _fitted_splits(cv).items():
+        if failed := sorted(tested - splits):
+            which = f"split{'s' * (len(failed) > 1)} {joined(map(str, failed))}"
+            effect = (
+                "Its scores are of the other splits alone, so they are not like for like."
+                if splits
+                else "It has no scores."
+            )
+            count = f"{len(failed):,} of {counted(len(tested), 'split')}"
+            yield f"Fitting {quoted(model)} failed or did not finish in {count} ({which}). {effect}"
 
 
 def _parameters(cv: CrossValidation, models: list[str], palette: Palette) -> Section:
@@ -132,7 +167,7 @@ def _parameters(cv: CrossValidation, models: list[str], palette: Palette) -> Sec
         chosen, name = [one for one in params.get_columns()[2:] if one.count()], model_cell(model, palette)
         rows += [[name, Cell(one.name, style="words"), _choices(one, params["split"])] for one in chosen]
     header = [Cell("Model"), Cell("Parameter", style="words"), Cell("Chosen", style="words")]
-    lead = "Each split chose on its own training rows. Choices that vary show that the data cannot tell them apart."
+    lead = "Each split chose on its own training rows. Where the choices vary, they may be about equally good."
     return Section(
         "Chosen parameters",
         lead,
@@ -155,40 +190,45 @@ def _choices(values: pl.Series, splits: pl.Series) -> Cell:
     return Cell("; ".join(parts + ["and others"] * (counts.height > _MOST_CHOICES)), style="words")
 
 
-def _charts(cv: CrossValidation, *, by_class: bool) -> tuple[list[Chart], list[str]]:
-    """The charts of the predictions, and a note for any that they do not allow."""
+def _charts(cv: CrossValidation, choice: Choice | None) -> tuple[list[Chart], list[str]]:
+    """The charts of the predictions, and a note for any that they do not allow. Only classes have a `choice`."""
     setting, task = cv._setting, cv._setting.task
     rows = cv.predictions, task.target, "prediction"
     options: dict[str, Any] = {"by": "model", "sample_weight": task.weight, "pos_label": task.pos_label}
-    if not (task.is_binary or by_class):
+    if choice is None:
         if setting.query:
             return [], ["Left out: charts of the predictions, which only order the items of ranked lists."]
         return [plot.residuals(*rows, **options)], []
     fold = "split" if task.is_binary and 1 < len(setting.plan) <= 20 and cv.scores["model"].n_unique() <= 4 else None
     charts, notes = [plot.roc(*rows, fold=fold, **options), plot.pr(*rows, fold=fold, **options)], []
-    choice = choose(_CALLER, *rows, task="binary" if task.is_binary else None, pos_label=task.pos_label)
     if choice.obstacle:
         notes.append(f"Left out: the calibration chart, since {choice.obstacle}.")
     else:
         charts.append(plot.calibration(*rows, **options))
-    if by_class:
+    if choice.task == "multiclass":
         charts.append(plot.confusion(*rows, **options))
     return charts, notes
 
 
 def _notes(cv: CrossValidation) -> Iterator[str]:
     setting = cv._setting
-    undefined = cv.summary.filter(pl.col("n_undefined") > 0)
-    for (count,), rows in undefined.partition_by("n_undefined", as_dict=True).items():
-        which = joined(f"{in_sentence(name)} of {quoted(model)}" for model, name in rows["model", "metric"].rows())
-        yield f"Undefined in {count} of {counted(len(setting.plan), 'split')}, which the mean leaves out: {which}."
-    tested = sum(split.size("test") for split in setting.plan)
-    if dropped := tested - cv.predictions.height // len(setting.features):
+    fitted = _fitted_splits(cv)
+    undefined: dict[int, list[str]] = {}
+    for model, name, count in cv.summary["model", "metric", "n_undefined"].iter_rows():
+        failed = sum(1 for split in setting.plan if split.size("test") and split.index not in fitted[model])
+        if count > failed:
+            undefined.setdefault(count - failed, []).append(f"{in_sentence(name)} of {quoted(model)}")
+    splits = counted(len(setting.plan), "split")
+    for count, which in undefined.items():
+        yield f"Undefined in {count} of {splits}, which the mean leaves out: {joined(which)}."
+    predicted = dict(cv.predictions["model"].value_counts().iter_rows())
+    tested = {model: sum(setting.plan[at].size("test") for at in indices) for model, indices in fitted.items()}
+    if dropped := max(size - predicted.get(model, 0) for model, size in tested.items()):
         yield f"Dropped for a missing value: {counted(dropped, 'test row')}."
     if setting.task.weight is not None:
         yield f"Rows are weighted by {quoted(setting.task.weight)}."
-    if cv.summary["lower"].count() < cv.summary["mean"].count():
-        yield "A mean of one split, or of scores that never vary, has no interval."
+    if (unbounded := cv.summary.filter(pl.col("mean").is_not_null(), pl.col("lower").is_null())).height:
+        yield f"Some means have no interval: {reason(unbounded['method'])}."
     if cv.summary["lower"].count():
         yield "Intervals and tests allow for the training rows that splits share."
     if len(setting.features) > 1:

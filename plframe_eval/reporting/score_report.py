@@ -17,6 +17,7 @@ from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.wording import percent
 from plframe_eval.reporting.measuring.evidence import Evidence, gather
 from plframe_eval.reporting.page import Report, written
+from plframe_eval.reporting.sections.calibration_section import calibration_section
 from plframe_eval.reporting.sections.class_section import class_section, decision_section
 from plframe_eval.reporting.sections.comparison_section import comparison_section, verdict
 from plframe_eval.reporting.sections.curve_section import curve_section, lift_section
@@ -25,7 +26,7 @@ from plframe_eval.reporting.sections.list_section import list_section
 from plframe_eval.reporting.sections.metric_section import metric_section
 from plframe_eval.reporting.sections.slice_section import slice_section, weak_section
 from plframe_eval.reporting.sections.time_section import time_section
-from plframe_eval.reporting.sentences import joined
+from plframe_eval.reporting.sentences import joined, ranked
 from plframe_eval.splits.times import Span
 
 _CALLER = "report"
@@ -92,8 +93,8 @@ def report(
     Examples
     --------
     >>> scored = pl.DataFrame({"y": [1, 0, 0, 0] * 50, "s": [0.4, 0.3, 0.2, 0.45] * 50})
-    >>> pe.report(scored, "y", "s").warnings
-    ('“s” is no more accurate than always guessing “0”, which is right 75.0% of the time.',)
+    >>> pe.report(scored, "y", "s").warnings[0]
+    '“s” is no more accurate than always guessing “0”, which is right 75.0% of the time.'
     """
     options = {"sample_weight": sample_weight, "pos_label": pos_label, "missing": missing, "client": client}
     options |= {"memory_limit": memory_limit, "spill_dir": spill_dir, "ci": ci, "cluster": cluster, "seed": seed}
@@ -117,9 +118,11 @@ def report(
     found = gather(sliced, choice, every, is_usual=metrics is None)
 
     palette = Palette.of(found.drawn)
+    best_first = ranked(found.values, found.first)["model"].to_list()
     sections = [
         verdict(found),
         metric_section(found, palette, [name_of(one) for one in as_list(cluster)]),
+        calibration_section(found.calibration, best_first, is_weighted=sample_weight is not None),
         comparison_section(found, palette),
         time_section(found, palette),
         weak_section(found),

@@ -8,6 +8,7 @@ import polars as pl
 
 from plframe_eval.metrics import Metric
 from plframe_eval.plot.parts.wording import estimate, in_sentence, level
+from plframe_eval.uncertainty.confidence import NO_METHOD
 
 _PERIODS = {"1h": "hour", "1d": "day", "1w": "week", "1mo": "month", "1q": "quarter", "3mo": "quarter", "1y": "year"}
 
@@ -47,8 +48,10 @@ def ranked(values: pl.DataFrame, metric: Metric) -> pl.DataFrame:
     return rows.sort("value", descending=metric.higher_is_better, nulls_last=True, maintain_order=True)
 
 
-def leader(values: pl.DataFrame, metric: Metric, ci: float | None, prefix: str = "") -> list[str]:
-    """The sentence that names the best model, if any has a value."""
+def leader(
+    values: pl.DataFrame, metric: Metric, ci: float | None, tests: Sequence[pl.DataFrame], prefix: str = ""
+) -> list[str]:
+    """The sentences that name the best model, if any has a value, and say how far the `tests` bear out its lead."""
     rows = ranked(values, metric).drop_nulls("value")
     if rows.is_empty() or (metric.higher_is_better is None and values["model"].n_unique() > 1):
         return []
@@ -58,7 +61,32 @@ def leader(values: pl.DataFrame, metric: Metric, ci: float | None, prefix: str =
     figure = f"{value} ({level(ci)} interval {interval})" if interval and ci and len(tied) == 1 else value
     if values["model"].n_unique() == 1:
         return [f"The {title} of {quoted(best['model'])} is {figure}."]
-    return [f"{named(tied, 'has', 'share')} the best {title}, {figure}."]
+    opening = f"{named(tied, 'has', 'share')} the best {title}, {figure}"
+    rivals = {} if len(tied) > 1 else _rivals(rows["model"].to_list(), tests, metric, ci or 0)
+    doubts = {
+        "worse": "on what both scored it is worse than {}",
+        "unclear": "its lead over {} could be chance",
+        "untested": "its lead over {} was not tested",
+    }
+    clauses = [doubt.format(joined(map(quoted, rivals[kind]))) for kind, doubt in doubts.items() if kind in rivals]
+    return [f"{opening}, but {', and '.join(clauses)}." if clauses else f"{opening}."]
+
+
+def _rivals(models: Sequence[str], tests: Sequence[pl.DataFrame], metric: Metric, ci: float) -> dict[str, list[str]]:
+    """The models after the first, by how the first did against them. Of two tests of a pair, the more wary counts."""
+    best, *others = models
+    outcomes: dict[str, set[str]] = defaultdict(set)
+    for test in (test for table in tests for test in table.iter_rows(named=True)):
+        if test["model"] == best:
+            outcomes[test["baseline"]].add(outcome(test, metric, ci))
+        elif test["baseline"] == best:
+            outcomes[test["model"]].add(outcome({**test, "difference": -(test["difference"] or 0)}, metric, ci))
+    rivals: dict[str, list[str]] = defaultdict(list)
+    for model in others:
+        rivals[next((kind for kind in ("unclear", "worse", "better") if kind in outcomes[model]), "untested")].append(
+            model
+        )
+    return rivals
 
 
 def outcome(test: Mapping[str, Any], metric: Metric, ci: float) -> str:
@@ -82,7 +110,28 @@ def verdicts(tests: pl.DataFrame, metric: Metric, ci: float) -> list[str]:
     endings = {
         **{way: ("is", "are", f"{way} than {baseline} {beyond}") for way in ("better", "worse")},
         **{way: ("has", "have", f"a {way} {title} than {baseline} {beyond}") for way in ("higher", "lower")},
-        "unclear": ("cannot", "cannot", f"be told apart from {baseline} on this evidence."),
-        "untested": ("could", "could", f"not be tested against {baseline}: there is too little to go on."),
+        "unclear": (
+            "cannot",
+            "cannot",
+            f"be told apart from {baseline} on this evidence{_room(tests, models['unclear'])}.",
+        ),
+        "untested": ("could", "could", f"not be tested against {baseline}: {reason(tests['method'])}."),
     }
     return [f"{named(models[kind], *verbs)} {rest}" for kind, (*verbs, rest) in endings.items() if models[kind]]
+
+
+def _room(tests: pl.DataFrame, models: Sequence[str]) -> str:
+    """How large a difference the tests leave room for, since finding none does not show that there is none."""
+    unclear = tests.filter(pl.col("model").is_in(models)).drop_nulls("lower_adjusted")
+    if unclear.is_empty():
+        return ""
+    lower, upper = min(unclear["lower_adjusted"]), max(unclear["upper_adjusted"])
+    if lower == upper:
+        return ""
+    return f", which leaves room for a difference from {estimate(0, lower, upper)[1]}"
+
+
+def reason(methods: pl.Series) -> str:
+    """Why the rows with these values of `method` have no bounds."""
+    given = methods.filter(methods.str.starts_with(NO_METHOD)).str.strip_prefix(NO_METHOD)
+    return "; ".join(given.unique(maintain_order=True)) or "there is too little to go on"

@@ -2,8 +2,10 @@ import pickle
 import re
 from functools import partial
 
+import numpy as np
 import polars as pl
 import pytest
+from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 import plframe_eval as pe
@@ -118,7 +120,50 @@ def test_importance_a_learning_curve_and_horizons(scored, words):
     report = pe.cv_report(cv, importance=cv.importance(frame), learning_curve=curve)
     errors = cv.predictions.group_by("horizon").agg((pl.col("t") - pl.col("prediction")).abs().mean()).sort("horizon")
     assert report.tables["horizons"]["value"].to_list() == pytest.approx(errors["t"].to_list())
-    assert "“line” relies most on x" in words(report)
+    assert "“line” clearly relies on x" in words(report)
     assert report.tables["learning_curve"].equals(curve)
     with pytest.raises(pe.InputError, match=r"expected a result of cv\.importance"):
         pe.cv_report(cv, importance=curve)
+
+
+class Fussy:
+    """A model that cannot be fitted without the rows of one fold."""
+
+    def fit(self, X, y):
+        if np.asarray(X)[:, 0].min() > 0:
+            raise ValueError("no zeros")
+        return self
+
+    def predict(self, X):
+        return np.zeros(len(X))
+
+    def get_params(self, deep=True):
+        return {}
+
+
+def test_a_failed_fit_is_the_first_warning_and_no_dropped_row(scored, words):
+    task = {"features": ["k"], "target": "t", "folds": "g", "metrics": "mae", "on_failure": "warn"}
+    with pytest.warns(pe.InputWarning, match="no zeros"):
+        cv = pe.cross_validate(scored.with_columns(k="g"), {"mean": pe.Baseline(), "fussy": Fussy()}, **task)
+    report = pe.cv_report(cv)
+    assert report.warnings[0].startswith("Fitting “fussy” failed or did not finish in 1 of 4 splits (split 0).")
+    assert "Dropped" not in words(report)
+    assert "Undefined" not in words(report)
+
+
+def test_horizons_of_a_metric_whose_option_is_an_expression(scored, no_charts):
+    frame = scored.with_columns(day=pl.int_range(400) // 20)
+    task = {"features": ["x"], "target": "t", "folds": pe.forward_splits("day", every=1, horizon=3, last=3)}
+    cv = pe.cross_validate(frame, pe.Linear(), metrics=pe.metric("mase", scale=pl.col("g") * 0 + 2), **task)
+    errors = cv.predictions.group_by("horizon").agg((pl.col("t") - pl.col("prediction")).abs().mean()).sort("horizon")
+    assert pe.cv_report(cv).tables["horizons"]["value"].to_list() == pytest.approx((errors["t"] / 2).to_list())
+
+
+def test_miscalibrated_predictions_are_warned_of_and_fitted_ones_are_not(no_charts):
+    random = np.random.default_rng(0)
+    x = random.normal(size=6000)
+    frame = pl.DataFrame({"x": x, "y": random.random(6000) < 1 / (1 + np.exp(2 - 1.5 * x))})
+    models = {"mean": pe.Baseline(), "fitted": pe.Logistic(), "balanced": LogisticRegression(class_weight="balanced")}
+    cv = pe.cross_validate(frame, models, features=["x"], target="y", folds=pe.kfold(5), metrics="brier")
+    (warning,) = pe.cv_report(cv).warnings
+    assert warning.startswith("“balanced” is miscalibrated")

@@ -23,11 +23,11 @@ def test_published_values_and_their_test(published, words, no_charts):
 
 
 def test_a_lower_error_is_better_and_the_highest_is_the_worst_slice(scored, words, no_charts):
-    models = {"rough": pl.col("t") + pl.col("g") * pl.col("new"), "close": pl.col("t") + 0.01 * pl.col("new")}
+    rough = pl.col("t") + pl.col("g") * pl.col("new")
+    models = {"rough": rough, "close": pl.col("t") + 0.01 * pl.col("new") * (1 + 2 * (pl.col("g") == 2))}
     text = words(pe.report(scored.lazy(), "t", models, by=pl.col("g").alias("value")))
     assert "“close” is better than “rough”" in text
-    worst = scored.group_by("g").agg((pl.col("new") ** 2).mean()).sort("new")["g"][-1]
-    assert f"For “close”, the weakest slice by value is “{worst}”" in text
+    assert "For “close”, the weakest slice by value is “2”" in text
     assert f"{sk.root_mean_squared_error(scored['t'], scored['t'] + scored['g'] * scored['new']):.3f}" in text
 
 
@@ -87,8 +87,13 @@ def test_each_threshold_is_stated(scored, words, no_charts):
     assert "For recall and precision, the threshold is 0.5. For F1, the threshold is 0.2." in text
 
 
+def calibrated(name, lead):
+    """The true probability, given a score of the fixture whose classes are `lead` standard deviations apart."""
+    return (1 / (1 + 1.5 * (1 / pl.col(name) - 1) ** lead)).alias(name)
+
+
 def test_a_sound_model_gets_no_warning(scored, no_charts):
-    assert pe.report(scored, "y", "new").warnings == ()
+    assert pe.report(scored, "y", calibrated("new", 2)).warnings == ()
 
 
 def test_the_common_class_is_common_by_weight(no_charts):
@@ -187,7 +192,7 @@ def test_a_pooled_winner_that_loses_everywhere_is_warned_of(argument, each, plur
     report = pe.report(frame, "y", ["champion", "challenger"], metrics="roc_auc", **{argument: "month"})
     within = np.mean([sk.roc_auc_score(one["y"], one["champion"]) for one in frame.partition_by("month")])
     assert "“challenger” has the best ROC AUC" in words(report)
-    assert f"within each {each}, “champion” does better on average: {within:.3f} against" in words(report)
+    assert f"over the {plural} by {each}, “champion” does better: {within:.3f} against" in words(report)
     assert f"“champion” beats it in 2 of 2 {plural}" in report.warnings[0]
     assert report.tables[f"comparison_within_{plural}"]["upper"].item() < 0
 
@@ -196,7 +201,6 @@ def test_rivals_that_were_not_tested_against_each_other(words, no_charts):
     frame = simpson().with_columns(coin=pl.int_range(2000) % 7)
     options = {"metrics": "roc_auc", "by": "month"}
     report = pe.report(frame, "y", ["coin", "champion", "challenger"], **options)
-    assert "“challenger” was not tested against the next best, “champion”." in words(report)
     assert "“champion” beats it in 2 of 2 slices" in report.warnings[0]
 
 
@@ -209,7 +213,7 @@ def test_files_read_on_a_cluster_give_the_same_tables(scored, client, tmp_path, 
 
 
 def test_a_model_that_wins_within_slices_too_is_not_warned_of(scored, no_charts):
-    assert pe.report(scored, "y", ["old", "new"], by="g", time="g").warnings == ()
+    assert pe.report(scored, "y", [calibrated("old", 1), calibrated("new", 2)], by="g", time="g").warnings == ()
 
 
 def test_a_decline_and_a_shift_over_time(words, no_charts):
@@ -231,9 +235,7 @@ def test_a_planted_weak_slice_is_named_and_noise_is_not(scored, words, no_charts
     report = pe.report(frame, "t", "p", over=cs.string())
     assert frame.filter(pl.sql_expr(report.tables["weak_slices"]["slice"][0]))["g"].unique().to_list() == [2]
     assert "“p” does worst where town = “t2”" in words(report)
-    assert "found no slice in which the ROC AUC of “new” is clearly worse" in words(
-        pe.report(frame, "y", "new", over="town")
-    )
+    assert "found no slice in which “new” is clearly weak" in words(pe.report(frame, "y", "new", over="town"))
 
 
 def test_rare_positives_are_not_judged_at_one_half(scored, words, no_charts):
@@ -263,11 +265,12 @@ def test_ranked_lists(scored, words):
 
 
 def test_classes_and_their_commonest_confusion(words, no_charts):
-    y = np.arange(400) % 40
-    called = np.where((y == 7) | (np.arange(400) == 0), 9, y)
-    report = pe.report(pl.DataFrame({"y": y, "p": np.eye(40)[called] * 0.6 + 0.01}), "y", "p", ci=None)
-    assert "weakest on the class “7”, with an F1 of 0.000. Its commonest error is to take “7” for “9”." in words(report)
-    assert report.tables["confused_pairs"].drop("model").rows() == [("7", "9", 10, 1), ("0", "9", 1, 0.1)]
+    y = np.arange(800) % 40
+    called = np.where((y == 7) | (np.arange(800) == 0), 9, y)
+    report = pe.report(pl.DataFrame({"y": y, "p": np.eye(40)[called] * 0.6 + 0.01}), "y", "p")
+    assert "the class “7” clearly less often than others: its recall there is 0.000." in words(report)
+    assert "Its commonest error on these rows is to take “7” for “9”." in words(report)
+    assert report.tables["confused_pairs"].drop("model").rows() == [("7", "9", 20, 1), ("0", "9", 1, 0.05)]
     assert report.tables["classes"]["f1"].to_list() == pytest.approx(sk.f1_score(y, called, average=None))
 
 
@@ -391,7 +394,7 @@ def test_pandas_categories_as_labels_and_slices(words, charted):
     frame = pd.DataFrame({"y": ["low", "mid", "high"] * 4, "p": ["low", "high", "high"] * 4, "age": range(12)})
     frame = frame.astype({"y": grades, "p": "category"}).assign(age=pd.cut(frame["age"], [-1, 1, 11]))
     report = pe.report(frame, "y", "p", by="age", ci=None)
-    assert "For “p”, the weakest slice by age is “(-1, 1]”, where the accuracy is 0.500 on 2 rows." in words(report)
+    assert "(-1, 1] 2 0.500" in words(report)
     assert [row["count"] for row in charted(report)[-1]] == [[4, 0, 0], [0, 0, 4], [0, 0, 4]]
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import polars as pl
 
-from plframe_eval.diagnosis.gaps import gaps_of
-from plframe_eval.diagnosis.scored import one_draw
+from plframe_eval.diagnosis.scored import Scored, one_draw
+from plframe_eval.diagnosis.weakness.contrasts import against_rest, excess_p_value, p_value
+from plframe_eval.diagnosis.weakness.excess import Excess, Fault, excess_of
 from plframe_eval.engine.checksums import row_hashes
 from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.request import Request, Resources, starter
@@ -15,70 +16,141 @@ from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.totals import Totals
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import Columns
+from plframe_eval.metrics.declaration import Metric, require_direction, shared_options
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.estimates import Delta
 
-# The search holds a sample of its half, of at most this many rows and values.
+# A sample of a half has at most this many rows and values.
 _MOST_ROWS, _MOST_VALUES = 2**18, 2**22
 _EVERY_ROW = Totals({}, [pl.all()], [pl.all()])
+MEASURED = pl.Schema(
+    {"n": pl.Int64, "rest": pl.Int64, "fault": pl.String}
+    | dict.fromkeys(["value", "rest_value", "difference", "lower", "upper", "excess", "p_value"], pl.Float64)
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Some rows in memory, with their excess loss if the predictions allow one."""
+
+    rows: pl.DataFrame
+    excess: Excess | None
 
 
 @dataclass(frozen=True, eq=False)
 class Halves:
-    """`given` is sliced by the rows' numbers and then by the columns to search, which makes them working columns."""
+    """`given` is sliced by the rows' numbers, the columns to search and any time, which makes them working columns."""
 
     given: Request
     query: pl.LazyFrame
     resources: Resources
     options: Mapping[str, Any]
     confidence: Confidence
+    height: int
+    has_time: bool
 
     @classmethod
-    def of(cls, given: Request, options: Mapping[str, Any], confidence: Confidence) -> Self:
+    def of(cls, given: Request, options: Mapping[str, Any], confidence: Confidence, *, has_time: bool = False) -> Self:
         query = one_draw(given, given.resources.spill_dir)
         resources = given.resources if query is given.query else replace(given.resources, client=None)
-        return cls(given, query, resources, options, confidence)
+        halves = cls(given, query, resources, options, confidence, 0, has_time)
+        request = halves._request(query)
+        halves._measure(Measures(request, options), request)
+        found = request.survey.run(request.start())  # It checks every row, sampled or not.
+        return replace(halves, height=int(found.overall(found.size)))
+
+    @classmethod
+    def of_scored(
+        cls, scored: Scored, columns: Sequence[pl.Expr], metric: Metric, options: Mapping[str, Any], ci: float
+    ) -> Self:
+        """The halves of a report's rows of one model, to be told apart by these `columns`."""
+        reading, cluster, time = scored.reading, scored.intervals.get("cluster"), list(scored.timed.values())
+        keys = [column.alias(str(at)) for at, column in enumerate([pl.col("row"), *columns, *time])]
+        request = Request.of(
+            scored.caller,
+            scored.query.with_row_index("row"),
+            scored.truth,
+            scored.scores,
+            reading.get("sample_weight"),
+            reading.get("missing", "raise"),
+            Resources(reading.get("memory_limit"), reading.get("spill_dir"), reading.get("client")),
+            keys,
+            metrics=[metric],
+            query=scored.carried.get("query") if metric.per_query else None,
+            cluster=cluster,
+        )
+        confidence = Confidence.of(scored.caller, ci, "auto", cluster, 1000, scored.intervals.get("seed", 0))
+        return cls.of(request, {**options, "pos_label": reading.get("pos_label")}, confidence, has_time=bool(time))
 
     @property
     def over(self) -> list[str]:
         """The working names of the columns to search."""
-        return list(self.given.by)[1:]
+        keys = list(self.given.by)
+        return keys[1 : len(keys) - self.has_time]
 
-    def searched(self, names: Sequence[str]) -> tuple[pl.DataFrame, Array]:
-        """A sample of the first half's rows or lists, and how far each raises the metric. `names` are the user's."""
-        request = self._request(self.query)
-        self._measure(Measures(request, self.options), request)
-        found = request.survey.run(request.start())  # It checks every row, sampled or not.
-        share = min(_MOST_ROWS, _MOST_VALUES // len(self.over)) / max(found.overall(found.size) / 2, 1)
-        lists = self.given.units["query"]
-        is_sampled = self._draw(lists, 1) <= pl.lit(min(int(share * 2**64), 2**64 - 1), pl.UInt64)
-        rows = self._collected(self.query.filter(self._is_searched & is_sampled)).sort(self._row)
-        if not lists and (influence := self._influence(rows)) is not None:
-            return rows, influence.fill_nan(0).fill_null(0).to_numpy()
-        units = lists or [self._row]
-        for name, working in zip(names, self.over, strict=True) if lists else ():
+    @property
+    def sign(self) -> int:
+        """1 if a higher value of the metric is worse, and otherwise -1."""
+        return -1 if require_direction(self.given.caller, self.given.metrics[0]) else 1
+
+    def rows(self, half: Literal["searched", "measured", "both"]) -> pl.LazyFrame:
+        if half == "both":
+            return self.query
+        return self.query.filter(self._is_searched if half == "searched" else ~self._is_searched)
+
+    def sample(self, half: Literal["searched", "measured", "both"]) -> Sample:
+        """As many of the half's rows or lists as may be held."""
+        (scores,) = self.given.models.values()
+        width = len(self.over) + (len(scores) if isinstance(scores, Mapping) else 0)
+        share = min(_MOST_ROWS, _MOST_VALUES // width) / max(self.height / (1 if half == "both" else 2), 1)
+        is_sampled = self._draw(self.given.units["query"], 1) <= pl.lit(min(int(share * 2**64), 2**64 - 1), pl.UInt64)
+        rows = self._collected(self.rows(half).filter(is_sampled)).sort(self._row)
+        return Sample(rows, excess_of(self._request(rows), self.options, lambda: self._row_losses(rows)))
+
+    def losses(self, rows: pl.DataFrame, names: Sequence[str]) -> tuple[pl.DataFrame, Array]:
+        """The rows, or one for each list, and how far each makes the metric worse. `names` are the user's."""
+        if not (lists := self.given.units["query"]):
+            return rows, self._row_losses(rows)
+        for name, working in zip(names, self.over, strict=True):
             if rows.n_unique([*lists, working]) > rows.n_unique(lists):
                 raise InputError(
                     f"{self.given.caller}: top-k metrics score whole lists, so {show(name)} must be the same in all "
                     "rows of a query. Search columns that describe the user or the query."
                 )
-        return rows.unique(units, keep="first").sort(units, nulls_last=True), self._own_values(rows, units)
+        return rows.unique(lists, keep="first").sort(lists, nulls_last=True), self.sign * self._own_values(rows, lists)
 
-    def measured(self, condition: pl.Expr) -> pl.DataFrame:
-        """In the second half: `n, rest, value, rest_value, difference, lower, upper`. No row if a side has none."""
-        request = self._request(self.query.filter(~self._is_searched), condition.fill_null(False).alias("inside"))
-        table = gaps_of(request, self.options, self.confidence, None).lazy().collect()
-        both = table.filter("inside").join(table.filter(~pl.col("inside")), how="cross", suffix=" rest")
-        # The larger side was the reference, whose own gap is 0.
-        return both.select(
-            "n",
-            "value",
-            rest="n rest",
-            rest_value="value rest",
-            difference=pl.col("difference") - pl.col("difference rest"),
-            lower=pl.col("lower") - pl.col("upper rest"),
-            upper=pl.col("upper") - pl.col("lower rest"),
-        )
+    def measured(self, rows: pl.LazyFrame, sample: Sample, condition: pl.Expr, fault: Fault | None) -> pl.DataFrame:
+        """A row of `MEASURED` for the slice of these rows and of their sample; or none, if a side has no rows.
+
+        `p_value` is that of a weak slice: one that has any `fault`, and is worse than the rest by the metric.
+        """
+        given, inside, level = self.given, condition.fill_null(False), self.confidence.level
+        options = shared_options(given.metrics, by_class=given.by_class, **self.options) | vars(self.resources)
+        options |= {"sample_weight": given.weight, "missing": given.missing, "seed": self.confidence.seed}
+        options |= {"query": given.named(given.units["query"]) or None, **self._dependence}
+        gap = against_rest(rows, given.truth, given.models, inside, metrics=given.metrics, ci=level, **options)
+        if gap is None:
+            return MEASURED.to_frame()
+        p_worse, excess = p_value(gap, "difference", self.sign, level), None
+        p_values = [p_worse]
+        if sample.excess is not None and fault in sample.excess.faults:
+            assert fault is not None
+            excess, p_excess = excess_p_value(sample.rows, sample.excess, inside, fault, level, self._dependence)
+            # Where the metric judges probabilities, showing them wrong shows that it could be better.
+            is_worse = fault == "more loss" or self.sign * (gap["difference"] or 0) > 0
+            p_values = [p_excess] if given.metrics[0].takes == "probability" and is_worse else [p_excess, p_worse]
+        return pl.DataFrame([gap | {"fault": fault, "excess": excess, "p_value": max(p_values)}], MEASURED)
+
+    @property
+    def _dependence(self) -> dict[str, Any]:
+        """The options of an interval that say which rows move together."""
+        time = {"time": pl.col(list(self.given.by)[-1])} if self.has_time else {}
+        return {"cluster": self.given.named(self.given.units["cluster"]) or None, **time}
+
+    def _row_losses(self, rows: pl.DataFrame) -> Array:
+        if (influence := self._influence(rows)) is None:
+            return self.sign * self._own_values(rows, [self._row])
+        return (self.sign * influence.fill_nan(0).fill_null(0)).to_numpy()
 
     @property
     def _row(self) -> str:

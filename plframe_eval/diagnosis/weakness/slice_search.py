@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from heapq import nlargest
 from itertools import product
 from operator import itemgetter
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -30,8 +30,23 @@ _BROAD = 0.1
 _score = itemgetter(0)
 
 
+class Find(NamedTuple):
+    """A slice, with the rows that no earlier one had. Its score is above 0 if chance does not explain it."""
+
+    score: float
+    conditions: Conjunction
+    rows: Array
+
+
+def above_level(excess: Array, weights: Array) -> Array:
+    """Each row's weighted excess beyond both 0 and the mean of all rows, scaled so that its square is safe."""
+    shares = weights / (weights.sum() or 1)
+    losses: Array = shares * (excess - max(float(shares @ excess), 0))
+    return losses / float(np.abs(losses).max(initial=0) or 1)
+
+
 class SliceSearch:
-    """`losses` has a value for each row: how far it pulls the metric towards worse. They sum to about 0."""
+    """`losses` has a value for each row: how far it pulls the metric towards worse. Their sum is about 0, or less."""
 
     def __init__(self, columns: Sequence[Binned], losses: Array, max_depth: int, min_rows: int) -> None:
         self._columns, self._max_depth, self._min_rows = columns, max_depth, min_rows
@@ -41,7 +56,7 @@ class SliceSearch:
         self._open = np.ones(len(losses), bool)
         self._level = 0.0
 
-    def slices(self, most: int) -> Iterator[Conjunction]:
+    def slices(self, most: int) -> Iterator[Find]:
         """The best slice, and then up to `most` in all that score above chance."""
         if not self._variance:
             return
@@ -55,11 +70,11 @@ class SliceSearch:
                 return
             # The surest slice is often a broad one. One that is surely worse still says more, and goes first.
             while len(rows := self._rows(found)) > _BROAD * len(self._losses):
-                score, worse = self._best_above(float(self._losses[rows].mean()), histograms)
-                if score <= 0:
+                gain, worse = self._best_above(float(self._losses[rows].mean()), histograms)
+                if gain <= 0:
                     break
                 found = worse
-            yield found
+            yield Find(score, found, rows)
             self._open[rows] = False
             for pair, histogram in histograms.items():
                 histogram -= self._histogram(self._axes(pair), rows)

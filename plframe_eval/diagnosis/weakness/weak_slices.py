@@ -1,16 +1,18 @@
-"""The slices on which a model does worse than on the other rows."""
+"""The slices on which a model does worse than its own predictions lead one to expect."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from plframe_eval.diagnosis.weakness.conditions import Binned, binned, can_be_searched
-from plframe_eval.diagnosis.weakness.halves import Halves
-from plframe_eval.diagnosis.weakness.slice_search import Conjunction, SliceSearch
+from plframe_eval.diagnosis.weakness.excess import Fault
+from plframe_eval.diagnosis.weakness.halves import MEASURED, Halves
+from plframe_eval.diagnosis.weakness.slice_search import Conjunction, Find, SliceSearch, above_level
 from plframe_eval.engine.measures import Measures
 from plframe_eval.engine.request import Folder, Models, Request, Resources
+from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.errors import InputError, require_count, show, warn, warn_unused
 from plframe_eval.evaluation.options import review_options
 from plframe_eval.inputs.columns import Column, Columns, as_expr, unused_name
@@ -57,10 +59,13 @@ def weak_slices(
     spill_dir: Folder | None = None,
     client: Any = None,
 ) -> pl.DataFrame | pl.LazyFrame:
-    """Conditions under which one model does worse than on the other rows, the worst first.
+    """Conditions under which one model does worse than its own predictions lead one to expect, the worst first.
 
-    They are found on a random half of the rows, or of the clusters or ranked lists, and measured on the other half, so
-    noise gives an empty table. The columns are `slice, n, share, value, rest_value, difference, lower, upper,
+    Rows that are only hard, such as those with a probability near a half, are not listed. Predicted labels, ranked
+    lists and ranges say nothing of the loss to expect, so their slices need only be worse than the other rows.
+
+    Slices are found on a random half of the rows, or of the clusters or ranked lists, and measured on the other half,
+    so noise gives an empty table. The columns are `slice, n, share, value, rest_value, difference, lower, upper,
     p_adjusted`, all of the measuring half. `slice` is SQL: `frame.filter(pl.sql_expr(slice))` gives its rows.
 
     Parameters
@@ -77,7 +82,7 @@ def weak_slices(
     top
         The most slices to measure.
     ci
-        The level of `lower, upper`, which bound `difference`. A slice is listed if it is worse than the rest with a
+        The level of `lower, upper`, which bound `difference`. A slice is listed if the test of its weakness has a
         `p_adjusted` below `1 - ci`, which allows by Holm's method for all the slices that were measured.
     seed
         Decides the halves.
@@ -121,27 +126,79 @@ def weak_slices(
     options = {"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average}
     if average == "per_class":
         raise InputError(f'{CALLER}: with average="per_class" the metric would not be one number. Choose an average.')
-    sign = -1 if require_direction(CALLER, metrics[0]) else 1
+    require_direction(CALLER, metrics[0])
     Measures(request, options).add(next(iter(request.models)), request.metrics[0])  # Refuses wrong types at once.
     review_options(request, request.metrics, options)
 
     def run() -> pl.DataFrame:
         halves = Halves.of(request, options, confidence)
-        sample, losses = halves.searched(names)
-        columns = {
-            name: binned(sample[working], is_category=name in categories, min_rows=min_rows)
-            for name, working in zip(names, halves.over, strict=True)
-        }
-        _warn_of_ids(columns, sample.height)
-        slices = list(SliceSearch(list(columns.values()), sign * losses, max_depth, min_rows).slices(top))
-        sql = partial(_sql, list(columns.values()))
-        measured = [
-            halves.measured(pl.sql_expr(sql(halves.over, one))).with_columns(slice=pl.lit(sql(names, one)))
-            for one in slices
-        ]
-        return _confirmed(pl.concat(measured), sign, confidence, min_rows) if slices else pl.DataFrame(schema=_FIELDS)
+        found = search(halves, names, categories, max_depth=max_depth, min_rows=min_rows, top=top)
+        return found.select(list(_FIELDS))
 
     return deferred(run, _FIELDS) if is_lazy else run()
+
+
+def search(
+    halves: Halves,
+    names: Sequence[str],
+    categories: Collection[str] = (),
+    *,
+    max_depth: int = 2,
+    min_rows: int = 30,
+    top: int = 10,
+) -> pl.DataFrame:
+    """The table of `weak_slices`, with each slice's `fault` and mean `excess`. `names` are those of `halves.over`."""
+    sample = halves.sample("searched")
+    losses: dict[Fault | None, Array]
+    if sample.excess is None:
+        rows, plain = halves.losses(sample.rows, names)
+        losses = {None: plain}
+    else:
+        rows, excess = sample.rows, sample.excess
+        losses = {fault: above_level(values, excess.weights) for fault, values in excess.faults.items()}
+    by_name = {
+        name: binned(rows[working], is_category=name in categories, min_rows=min_rows)
+        for name, working in zip(names, halves.over, strict=True)
+    }
+    _warn_of_ids(halves.given.caller, by_name, rows.height)
+    columns = list(by_name.values())
+    finds = [
+        (fault, find)
+        for fault, loss in losses.items()
+        for find in SliceSearch(columns, loss, max_depth, min_rows).slices(top)
+    ]
+    candidates = _distinct(finds, rows.height)[:top]
+    measured = [MEASURED.to_frame().with_columns(slice=pl.lit(""))]
+    if candidates:
+        sample = halves.sample("measured")
+    for fault, (_, conditions, _) in candidates:
+        condition = pl.sql_expr(_sql(columns, halves.over, conditions))
+        figures = halves.measured(halves.rows("measured"), sample, condition, fault)
+        measured.append(figures.with_columns(slice=pl.lit(_sql(columns, names, conditions))))
+    return _confirmed(pl.concat(measured), halves.sign, halves.confidence.level, min_rows)
+
+
+def _distinct(finds: Sequence[tuple[Fault | None, Find]], height: int) -> list[tuple[Fault | None, Find]]:
+    """The finds that are above chance, the surest first, less those whose rows were mostly found for another fault.
+
+    The surest is always kept: what chance could explain in one half may be clear in the other.
+    """
+    kept: list[tuple[Fault | None, Find]] = []
+    is_found = np.zeros(height, bool)
+    for fault, find in sorted(finds, key=lambda pair: -pair[1].score):
+        if not kept or (find.score > 0 and is_found[find.rows].mean() < 0.5):
+            kept.append((fault, find))
+            is_found[find.rows] = True
+    return kept
+
+
+def require_searchable(caller: str, name: str, dtype: pl.DataType) -> None:
+    """Refuse a column of a type on which no condition can be put."""
+    if not can_be_searched(dtype):
+        raise InputError(
+            f"{caller}: over= cannot search {show(name)}, which holds {dtype}. "
+            "Leave it out, or convert it to text, numbers or times."
+        )
 
 
 def _searched(source: pl.LazyFrame, over: Columns) -> list[str]:
@@ -152,40 +209,28 @@ def _searched(source: pl.LazyFrame, over: Columns) -> list[str]:
             raise InputError(
                 f"{CALLER}: a slice must name its columns, so add {column} to the frame, and pass its name."
             )
-        if not can_be_searched(schema[column]):
-            raise InputError(
-                f"{CALLER}: over= cannot search {show(column)}, which holds {schema[column]}. "
-                "Leave it out, or convert it to text, numbers or times."
-            )
+        require_searchable(CALLER, column, schema[column])
         names.append(column)
     if not names:
         raise InputError(f"{CALLER}: over= names no column. Pass those that may tell weak rows from others.")
     return list(dict.fromkeys(names))
 
 
-def _warn_of_ids(columns: Mapping[str, Binned], height: int) -> None:
+def _warn_of_ids(caller: str, columns: Mapping[str, Binned], height: int) -> None:
     for name, column in columns.items():
         if is_text(column.dtype) and not column.values and height >= 1000 and (column.fine.bins == 0).any():
-            warn(
-                CALLER,
-                f"no level of {show(name)} has min_rows rows, so only its nulls were tried. Is it an id?",
-            )
+            warn(caller, f"no level of {show(name)} has min_rows rows, so only its nulls were tried. Is it an id?")
 
 
 def _sql(columns: Sequence[Binned], names: Sequence[str], conditions: Conjunction) -> str:
     return " AND ".join(columns[at].sql(names[at], start, stop) for at, (start, stop, _) in sorted(conditions.items()))
 
 
-def _confirmed(table: pl.DataFrame, sign: int, confidence: Confidence, min_rows: int) -> pl.DataFrame:
-    """Of the measured slices, those that are worse than the rest beyond chance."""
-    from scipy.special import ndtr
-
-    worse_by, at_least = sign * pl.col("difference"), pl.col("lower") if sign > 0 else -pl.col("upper")
-    # The interval's reach towards zero stands for the standard error, so that the two agree and both allow for skew.
-    z = table.select(confidence.z * worse_by / (worse_by - at_least)).to_series().to_numpy()
-    table = table.with_columns(p=pl.Series(2 * ndtr(-z), nan_to_null=True).clip(upper_bound=1))
+def _confirmed(table: pl.DataFrame, sign: int, level: float, min_rows: int) -> pl.DataFrame:
+    """Of the measured slices, those that are weak beyond chance."""
     tested = table.filter(pl.min_horizontal("n", "rest") >= min_rows).with_columns(
-        share=pl.col("n") / (pl.col("n") + pl.col("rest")), p_adjusted=adjusted(pl.col("p"), "holm")
+        share=pl.col("n") / (pl.col("n") + pl.col("rest")), p_adjusted=adjusted(pl.col("p_value"), "holm")
     )
-    listed = tested.filter(pl.col("p_adjusted") < 1 - confidence.level)
-    return listed.sort(worse_by, descending=True, maintain_order=True).select(list(_FIELDS))
+    listed = tested.filter(pl.col("p_adjusted") < 1 - level)
+    worst_first = listed.sort(sign * pl.col("difference"), descending=True, nulls_last=True, maintain_order=True)
+    return worst_first.select(*_FIELDS, "fault", "excess")

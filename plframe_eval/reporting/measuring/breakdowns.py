@@ -1,6 +1,6 @@
 """A report's first metric in each slice or period, and within them all."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -8,6 +8,8 @@ import polars as pl
 from plframe_eval.diagnosis.drifting.drift import drift
 from plframe_eval.diagnosis.naming import slice_names
 from plframe_eval.diagnosis.scored import PANEL, Exprs, Scored
+from plframe_eval.diagnosis.time_periods import whole_periods
+from plframe_eval.diagnosis.weakness.contrasts import against_rest, has_keys
 from plframe_eval.engine.request import Request
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import unused_name
@@ -17,6 +19,7 @@ from plframe_eval.reporting.measuring.measurer import Measurer
 
 FEW_ROWS = 30
 MOST_SLICES = 20
+_MOST_TESTED_SLICES = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,8 @@ class Breakdown:
     """`model, metric, value`: the mean over the slices. None where that must be the value of all rows together."""
     tests: pl.DataFrame | None
     """The comparison of those means."""
+    tests_in_each: pl.DataFrame | None
+    """The comparison in each of the largest slices, by `panel`, adjusted for all of them."""
 
     @property
     def names(self) -> list[str]:
@@ -43,6 +48,16 @@ class Breakdown:
         results, keys = table.drop(PANEL), self.keys[table[PANEL]]
         keys.columns = [unused_name(name, results.columns) for name in keys.columns]
         return keys.hstack(results)
+
+
+@dataclass(frozen=True, eq=False)
+class Trend:
+    """The best model's periods that can stand for their time."""
+
+    whole: list[int]
+    """The panels of the periods that its scored rows fill."""
+    ends: pl.DataFrame | None
+    """`panel, value, lower, upper` of the first and the last of those, with intervals that allow for time."""
 
 
 def slice_breakdown(sliced: Scored, metric: Metric, leader: str, measurer: Measurer, rows: int) -> Breakdown:
@@ -62,8 +77,45 @@ def slice_breakdown(sliced: Scored, metric: Metric, leader: str, measurer: Measu
 
 def period_breakdown(periods: Scored, metric: Metric, measurer: Measurer, rows: int) -> Breakdown:
     """The breakdown that shows every period, in time order."""
-    values = measurer.values(periods, [metric], rows, " in the periods")
+    # A band is about its own period as it was, whatever luck that had. A single day could not allow for time anyway.
+    values = measurer.values(replace(periods, timed={}), [metric], rows, " in the periods")
     return _finished(periods, values, list(range(periods.slices.height)), metric, measurer, rows)
+
+
+def trend(best: Scored, metric: Metric, measurer: Measurer) -> Trend:
+    """The trend of the one model of these periods."""
+    whole = whole_periods(best, best.is_scored & best.is_known(best.truth))
+    if len(whole) < 2:
+        return Trend(whole, None)
+    panels = pl.Series(PANEL, [whole[0], whole[-1]], pl.UInt32)
+    ends = best.only(panels)
+    values = measurer.values(ends, [metric], int(ends.slices["n"].sum()), " in the first and last period")
+    return Trend(whole, values.with_columns(panels.gather(values[PANEL])).sort(PANEL))
+
+
+def lowest_slice(best: Scored, values: pl.DataFrame, metric: Metric, measurer: Measurer) -> dict[str, Any] | None:
+    """`panel` and `against_rest` of the slice that is most surely the one model's worst, if it is clearly worse.
+
+    `values` are a breakdown's. The test allows by Bonferroni's method for all the slices among which it was picked.
+    """
+    sizeable = values.filter(pl.col("model") == best.models[0], pl.col("n") >= FEW_ROWS).drop_nulls("value")
+    hopeful_bound = -pl.col("upper") if metric.higher_is_better else pl.col("lower")
+    bounded = sizeable.drop_nulls("lower").sort(hopeful_bound, descending=True, maintain_order=True)
+    if bounded.is_empty():
+        return None
+    panel = bounded[PANEL][0]
+    inside = has_keys(best.slices.select(best.keys)[panel])
+
+    def test(ci: float, **intervals: Any) -> dict[str, Any] | None:
+        level = 1 - (1 - ci) / sizeable.height
+        options = best.options_for([metric], **measurer.options(metric), ci=level, **intervals)
+        return against_rest(best.query, best.truth, best.scores, inside, metrics=metric, **options)
+
+    gap = measurer.afforded(test, best, metric, int(best.slices["n"].sum()), "the test of the worst slice")
+    if gap is None or gap["lower"] is None:
+        return None
+    is_worse = gap["upper"] < 0 if metric.higher_is_better else gap["lower"] > 0
+    return gap | {PANEL: panel} if is_worse else None
 
 
 def levels(periods: Scored, *, is_binary: bool) -> pl.DataFrame:
@@ -80,17 +132,23 @@ def levels(periods: Scored, *, is_binary: bool) -> pl.DataFrame:
 
 
 def score_drift(periods: Scored) -> pl.DataFrame:
-    """`panel, model, psi, ks, n`: how far each model's predictions in each period are from those in the first."""
-    (key,), tables = periods.keys, []
+    """`panel, model, psi, ks, n`: how far each model's predictions in each whole period are from those in its first."""
+    (key,) = periods.keys
+    tables = [
+        pl.DataFrame(schema={PANEL: pl.UInt32, "model": pl.String, "psi": pl.Float64, "ks": pl.Float64, "n": pl.Int64})
+    ]
     options: Any = {
         name: periods.reading.get(name) for name in ("sample_weight", "memory_limit", "spill_dir", "client")
     }
     for model in periods.models:
-        own = periods.among([model])
-        (score,) = own.scores.values()
-        first = own.query.filter(pl.col(key) == pl.lit(periods.slices[key][0], periods.slices.schema[key]))
-        table = drift(first, own.query, columns=score, by=key, **options).lazy().collect()
-        placed = periods.slices.drop("n").join(table, on=key, maintain_order="left")
+        alone = periods.among([model])
+        if not (whole := whole_periods(alone, alone.is_scored)):
+            continue
+        (score,) = alone.scores.values()
+        rows, starts = alone.query.filter(alone.is_scored), periods.slices[whole]
+        first = rows.filter(pl.col(key) == pl.lit(starts[key][0], starts.schema[key]))
+        table = drift(first, rows, columns=score, by=key, **options).lazy().collect()
+        placed = starts.drop("n").join(table, on=key, maintain_order="left")
         tables.append(placed.select(PANEL, pl.lit(model).alias("model"), "psi", "ks", "n"))
     return pl.concat(tables).sort(PANEL, maintain_order=True)
 
@@ -108,12 +166,21 @@ def _worst_first(values: pl.DataFrame, metric: Metric, model: str) -> list[int]:
 def _finished(
     sliced: Scored, values: pl.DataFrame, shown: list[int], metric: Metric, measurer: Measurer, rows: int
 ) -> Breakdown:
-    keys, whole, within, tests = sliced.slices.select(sliced.keys), sliced.unsliced(), None, None
-    keys.columns = list(sliced.by)
+    keys, whole = sliced.slices.select(sliced.keys), sliced.unsliced()
+    within = tests = tests_in_each = None
+    can_test = keys.height > 1 and whole.intervals and len(whole.scores) > 1
     if keys.height > 1 and not metric.per_query and not recipe_of(metric).is_mean:
-        # In a struct, a null key is a slice like any other, and not a missing value.
-        strata = pl.struct(sliced.keys) if keys.null_count().sum_horizontal().item() else sliced.keys
+        # In a struct, a null or NaN key is a slice like any other, and not a missing value.
+        is_complete = keys.select(pl.all_horizontal(map(sliced.is_known, sliced.keys)).all()).item()
+        strata = sliced.keys if is_complete else pl.struct(sliced.keys)
         within = whole.evaluate([metric], within=strata, **measurer.options(metric)).drop(PANEL)
-        if whole.intervals and len(whole.scores) > 1:
+        if can_test:
             tests = measurer.tests(whole, metric, rows, f" within {', '.join(sliced.by)}", within=strata)
-    return Breakdown(keys, values.sort(PANEL, maintain_order=True), shown, within, tests)
+    if can_test and metric.higher_is_better is not None:
+        largest = sliced.slices.sort("n", descending=True, maintain_order=True)[PANEL].head(_MOST_TESTED_SLICES).sort()
+        tested = sliced if len(largest) == keys.height else sliced.only(largest)
+        if (table := measurer.tests(tested, metric, rows, f" in each {', '.join(sliced.by)}")) is not None:
+            tests_in_each = table.with_columns(largest.gather(table[PANEL]))
+    keys.columns = list(sliced.by)
+    tests = None if tests is None else tests.drop(PANEL)
+    return Breakdown(keys, values.sort(PANEL, maintain_order=True), shown, within, tests, tests_in_each)

@@ -7,24 +7,30 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.diagnosis.class_counts import class_sizes, confusion_counts
+from plframe_eval.diagnosis.class_counts import class_sizes, confusion_counts, positive_share
 from plframe_eval.diagnosis.problem import Choice
 from plframe_eval.diagnosis.residual_grid import ResidualGrid, count_bins, residual_grid
 from plframe_eval.diagnosis.scored import PANEL, Scored
 from plframe_eval.diagnosis.time_periods import by_period
-from plframe_eval.diagnosis.weakness.weak_slices import weak_slices
-from plframe_eval.errors import InputError, show
+from plframe_eval.diagnosis.weakness.given_slices import weakest_given
+from plframe_eval.diagnosis.weakness.halves import Halves
+from plframe_eval.diagnosis.weakness.weak_slices import require_searchable, search
 from plframe_eval.evaluation import class_report, lift_table
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.metrics import Metric, metric
 from plframe_eval.plot.residual_chart import bins_for
 from plframe_eval.reporting.measuring.breakdowns import (
+    FEW_ROWS,
     Breakdown,
+    Trend,
     levels,
+    lowest_slice,
     period_breakdown,
     score_drift,
     slice_breakdown,
+    trend,
 )
+from plframe_eval.reporting.measuring.calibration import expected_and_observed
 from plframe_eval.reporting.measuring.curve_tables import CurveTables, curve_tables
 from plframe_eval.reporting.measuring.measurer import Measurer
 from plframe_eval.reporting.sentences import ranked, ranking_metric
@@ -35,6 +41,8 @@ MOST_DRAWN = 12
 """How many models a page's charts show: as many as have a colour of their own."""
 MOST_CURVED_CLASSES = 6
 _RARE = 0.2
+_SEARCH_LEVEL = 0.95
+"""The level of a search that was asked for without intervals."""
 _CUTOFFS = (1, 2, 3, 5, 10, 20, 50)
 
 
@@ -58,22 +66,35 @@ class Evidence:
     """The best model, which the sections on one model are about."""
     notes: Sequence[str]
     """What was left out or cut short for its cost."""
+    searched: Metric
+    """The metric by which slices are called weak."""
     tests: pl.DataFrame | None = None
+    lead_tests: pl.DataFrame | None = None
+    """Each other model against the best, where `tests` lacks some of those."""
+    calibration: pl.DataFrame | None = None
+    """A result of `expected_and_observed`."""
     curves: dict[str, CurveTables] = field(default_factory=dict)
     """By class, or under "" for binary scores."""
     lift: pl.DataFrame | None = None
     confusion: tuple[pl.DataFrame, list[str]] | None = None
     per_class: pl.DataFrame | None = None
+    class_recalls: pl.DataFrame | None = None
+    """`class, value, lower, upper, n`, with intervals that hold for all classes at once."""
     residuals: ResidualGrid | None = None
     counts: pl.DataFrame | None = None
     cutoffs: pl.DataFrame | None = None
     slices: Breakdown | None = None
+    weakest: dict[str, Any] | None = None
+    """A result of `weakest_given`."""
+    lowest: dict[str, Any] | None = None
+    """A result of `lowest_slice`."""
     periods: Breakdown | None = None
+    trend: Trend | None = None
     every: Span | None = None
     levels: pl.DataFrame | None = None
     drift: pl.DataFrame | None = None
-    weak: tuple[Metric, list[str], pl.DataFrame] | None = None
-    """The metric and the columns of the search, and its result."""
+    weak: tuple[list[str], pl.DataFrame] | None = None
+    """The columns of the search, and its result."""
 
     @property
     def first(self) -> Metric:
@@ -108,7 +129,9 @@ def gather(sliced: Scored, choice: Choice, every: Span | None, *, is_usual: bool
             values,
             models,
         )
-        found = Evidence(*about, leader=best[0] if best else "", notes=measurer.notes, every=every)
+        # Log loss sees any way in which probabilities are wrong, and ROC AUC only some.
+        searched = metric("log_loss") if is_usual and choice.predictions == "probability" else first
+        found = Evidence(*about, leader=best[0] if best else "", notes=measurer.notes, searched=searched, every=every)
 
         steps = _steps_for_task(whole.among(found.drawn), found)
         steps |= _steps_asked_for(sliced, periods, found, measurer)
@@ -117,7 +140,10 @@ def gather(sliced: Scored, choice: Choice, every: Span | None, *, is_usual: bool
             bar.set_postfix_str(name, refresh=False)
             bar.update()
             tables[name] = step()
-    return replace(found, **tables)
+        found = replace(found, **tables)
+        if found.slices is None or found.weakest or not found.ci or first.higher_is_better is None:
+            return found
+        return replace(found, lowest=lowest_slice(sliced.among([found.leader]), found.slices.values, first, measurer))
 
 
 def chart_threshold(choice: Choice) -> float | None:
@@ -137,7 +163,7 @@ def _suited(choice: Choice, classes: pl.DataFrame | None) -> Choice:
     if choice.task != "binary" or choice.predictions == "label" or classes is None:
         return choice
     metrics.insert(2, metric("ks"))
-    share = max(classes.filter("positive")["share"], default=0)
+    share = positive_share(classes)
     if not (choice.assumes_threshold and choice.predictions == "probability" and 0 < share < _RARE):
         return replace(choice, metrics=metrics)
     # Few probabilities of a rare class reach 0.5, and accuracy rewards calling none of them positive.
@@ -159,6 +185,12 @@ def _steps_for_task(drawn: Scored, found: Evidence) -> dict[str, Callable[[], An
     has_labels = choice.task == "multilabel" and (choice.predictions == "label" or threshold is not None)
     if (choice.task == "multiclass" or has_labels) and found.leader:
         steps["per_class"] = partial(_per_class, best, threshold)
+        if choice.task == "multiclass" and found.ci and found.classes is not None and found.classes.height:
+            steps["class_recalls"] = partial(_class_recalls, best, found.classes["label"].n_unique())
+    if choice.predictions == "probability" and found.classes is not None and found.classes.height:
+        steps["calibration"] = partial(expected_and_observed, drawn, positive_share(found.classes))
+    elif choice.least_prediction is not None and not any("quantile" in one.options for one in choice.metrics):
+        steps["calibration"] = partial(expected_and_observed, drawn, None)
     if choice.predictions == "number":
         steps["residuals"] = partial(residual_grid, drawn, bins_for(len(drawn.models)))
     if choice.least_prediction is not None:
@@ -172,19 +204,23 @@ def _steps_asked_for(
     sliced: Scored, periods: Scored | None, found: Evidence, measurer: Measurer
 ) -> dict[str, Callable[[], Any]]:
     """How to compute each field of the evidence that several models, `by=`, `time=` and `over=` call for."""
-    whole, choice, rows, steps = (
-        sliced.unsliced(),
-        found.choice,
-        sum(found.sizes.values()),
-        dict[str, Callable[[], Any]](),
-    )
+    whole, choice, rows = sliced.unsliced(), found.choice, sum(found.sizes.values())
+    steps: dict[str, Callable[[], Any]] = {}
+    has_direction = found.first.higher_is_better is not None
     if whole.intervals and len(whole.scores) > 1:
-        steps["tests"] = partial(measurer.tests, whole, found.first, rows)
+        steps["tests"] = partial(_tests, whole, found, measurer)
+        if len(whole.scores) > 2 and found.leader != whole.models[0] and has_direction:
+            steps["lead_tests"] = partial(_tests, whole, found, measurer, " for the best one", baseline=found.leader)
     if sliced.by and sliced.slices.height:
         steps["slices"] = partial(slice_breakdown, sliced.among(found.drawn), found.first, found.leader, measurer, rows)
+        best = sliced.among([found.leader])
+        if found.ci and has_direction and not measurer.needs_bootstrap(best, found.searched):
+            options = measurer.options(found.searched)
+            steps["weakest"] = partial(weakest_given, best, found.searched, options, found.ci, FEW_ROWS)
     if periods is not None and periods.slices.height:
         periods = periods.among(found.drawn)
         steps["periods"] = partial(period_breakdown, periods, found.first, measurer, rows)
+        steps["trend"] = partial(trend, periods.among([found.leader]), found.first, measurer)
         if not periods.has_classes and choice.predictions in ("probability", "number"):
             steps["levels"] = partial(levels, periods, is_binary=choice.task == "binary")
         if not periods.has_classes and choice.predictions != "label" and periods.slices.height > 1:
@@ -192,6 +228,17 @@ def _steps_asked_for(
     if "over" in whole.carried and found.leader:
         steps["weak"] = partial(_weak_slices, whole.among([found.leader]), found, measurer)
     return steps
+
+
+def _tests(whole: Scored, found: Evidence, measurer: Measurer, where: str = "", **options: Any) -> pl.DataFrame | None:
+    tests = measurer.tests(whole, found.first, sum(found.sizes.values()), where, **options)
+    return None if tests is None else tests.drop(PANEL)
+
+
+def _class_recalls(best: Scored, n_classes: int) -> pl.DataFrame:
+    intervals = {**best.intervals, **best.timed, "ci": 1 - (1 - best.intervals["ci"]) / n_classes}
+    recalls = best.evaluate([metric("recall")], average="per_class", **intervals)
+    return recalls.with_columns(pl.col("metric").str.strip_prefix("recall[").str.strip_suffix("]").alias("class"))
 
 
 def _curves(drawn: Scored, found: Evidence) -> dict[str, CurveTables]:
@@ -223,16 +270,14 @@ def _at_cutoffs(drawn: Scored, first: Metric) -> pl.DataFrame:
     """`k, model, value`, and any interval, of a top-k metric at several cutoffs."""
     cutoffs = sorted({*_CUTOFFS, first.options["k"]} - {None})
     metrics = [replace(first, name=str(k), options={**first.options, "k": k}) for k in cutoffs]
-    table = drawn.evaluate(metrics, **drawn.intervals)
+    table = drawn.evaluate(metrics, **drawn.intervals, **drawn.timed)
     return table.select(pl.col("metric").cast(pl.Int64).alias("k"), pl.exclude(PANEL, "metric"))
 
 
-def _weak_slices(best: Scored, found: Evidence, measurer: Measurer) -> tuple[Metric, list[str], pl.DataFrame]:
-    searched, over = found.first, best.carried["over"]
-    names = [name_of(one) for one in over]
-    # The conditions are written in the columns' own names, so those join the working ones.
-    if taken := set(names) & set(best.query.collect_schema()):
-        raise InputError(f"{best.caller}: over= cannot search a column called {show(min(taken))}. Rename it.")
-    options = best.options_for([searched], **measurer.options(searched), **best.intervals)
-    rows = best.query.with_columns(over), best.truth, best.scores
-    return searched, names, weak_slices(*rows, over=names, metric=searched, **options).collect()
+def _weak_slices(best: Scored, found: Evidence, measurer: Measurer) -> tuple[list[str], pl.DataFrame]:
+    over = {name_of(column): column for column in best.carried["over"]}
+    for name, column in over.items():
+        require_searchable(best.caller, name, best.dtype_of(column))
+    options = measurer.options(found.searched)
+    halves = Halves.of_scored(best, list(over.values()), found.searched, options, found.ci or _SEARCH_LEVEL)
+    return list(over), search(halves, list(over))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -11,7 +11,6 @@ from plframe_eval.diagnosis.problem import Choice
 from plframe_eval.diagnosis.scored import Scored
 from plframe_eval.engine.measures import is_mergeable
 from plframe_eval.errors import MemoryLimitError
-from plframe_eval.evaluation import compare
 from plframe_eval.metrics.declaration import Metric, recipe_of
 from plframe_eval.plot.parts.wording import in_sentence
 from plframe_eval.reporting.sentences import joined
@@ -22,6 +21,7 @@ _MOST_WORK, _MOST_WORK_OF_TESTS = 300_000_000, 1_000_000_000
 _MOST_RESAMPLES, _FEWEST_RESAMPLES = 1000, 200
 _MOST_DELONG_ROWS = 2_000_000
 
+T = TypeVar("T")
 _NO_INTERVAL = {name: pl.lit(None, dtype) for name, dtype in FIELDS.items()}
 
 
@@ -43,8 +43,8 @@ class Measurer:
         direct: list[Metric] = []
         resampled: list[Metric] = []
         for one in metrics:
-            (resampled if scored.intervals and self._needs_bootstrap(scored, one) else direct).append(one)
-        tables = [table(direct, **scored.intervals)] if direct else []
+            (resampled if scored.intervals and self.needs_bootstrap(scored, one) else direct).append(one)
+        tables = [table(direct, **scored.intervals, **scored.timed)] if direct else []
         if resampled:
             what = f"the intervals of {joined((in_sentence(one.name) for one in resampled), 10)}{where}"
             found = self._resampled(partial(table, resampled), scored, rows, _MOST_WORK, what)
@@ -59,41 +59,38 @@ class Measurer:
             groups.setdefault(self.choice.threshold_for(one), []).append(one)
         return pl.concat(scored.evaluate(group, **self.options(group[0]), **intervals) for group in groups.values())
 
-    def tests(self, scored: Scored, metric: Metric, rows: int, where: str = "", **within: Any) -> pl.DataFrame | None:
-        """The test of each later model against the first, or None if it costs too much."""
+    def tests(self, scored: Scored, metric: Metric, rows: int, where: str = "", **options: Any) -> pl.DataFrame | None:
+        """In each `panel`, the test of each model against a baseline; or None if it costs too much."""
+        run = partial(scored.compare, metric, **self.options(metric), **options)
+        # On so many rows DeLong's test gives the delta method's result, in twice its time.
+        if rows > _MOST_DELONG_ROWS and not scored.has_classes and recipe_of(metric).is_auc:
+            run = partial(run, method="delta")
+        return self.afforded(run, scored, metric, rows, f"the test of the models against each other{where}")
 
-        def run(**intervals: Any) -> pl.DataFrame:
-            options = scored.options_for([metric], **self.options(metric), **intervals, **within)
-            return compare(scored.query, scored.truth, scored.scores, metric=metric, **options).collect()
-
-        if not self._needs_bootstrap(scored, metric):
-            # On so many rows DeLong's test gives the delta method's result, in twice its time.
-            is_quicker = rows > _MOST_DELONG_ROWS and not scored.has_classes and recipe_of(metric).is_auc
-            return run(**scored.intervals, method="delta" if is_quicker else "auto")
-        return self._resampled(
-            run, scored, rows, _MOST_WORK_OF_TESTS, f"the test of the models against each other{where}"
-        )
+    def afforded(self, test: Callable[..., T], scored: Scored, metric: Metric, rows: int, what: str) -> T | None:
+        """The result of a test that takes the options of an interval, or None if it costs too much."""
+        if self.needs_bootstrap(scored, metric):
+            return self._resampled(test, scored, rows, _MOST_WORK_OF_TESTS, what)
+        return test(**scored.intervals, **scored.timed)
 
     def options(self, metric: Metric) -> dict[str, Any]:
         """The threshold and the average that are meant for the metric."""
         return {"threshold": self.choice.threshold_for(metric), "average": self.choice.average}
 
-    def _needs_bootstrap(self, scored: Scored, metric: Metric) -> bool:
+    def needs_bootstrap(self, scored: Scored, metric: Metric) -> bool:
         """Whether the metric needs all of a slice's rows at once, so that only resampling gives its interval."""
         options = self.options(metric) | {"pos_label": scored.reading.get("pos_label")}
         recipe = recipe_of(metric, scored.truth, next(iter(scored.scores.values())), **options)
         return not (metric.per_query or is_mergeable(recipe))
 
-    def _resampled(
-        self, bootstrap: Callable[..., pl.DataFrame], scored: Scored, rows: int, work: int, what: str
-    ) -> pl.DataFrame | None:
+    def _resampled(self, bootstrap: Callable[..., T], scored: Scored, rows: int, work: int, what: str) -> T | None:
         """The bootstrap's table, with fewer resamples for more rows, or None for too many. A note says which."""
         size = rows * max(len(one) if isinstance(one, Mapping) else 1 for one in scored.scores.values())
         count = min(work // max(size, 1) // 100 * 100, _MOST_RESAMPLES)
         reason = f"a report resamples {work // _FEWEST_RESAMPLES:,} scores at most, and here are {size:,}"
         if count >= _FEWEST_RESAMPLES:
             try:
-                table = bootstrap(**scored.intervals, n_resamples=count)
+                table = bootstrap(**scored.intervals, **scored.timed, n_resamples=count)
             except MemoryLimitError:
                 reason = "the rows do not fit in the memory limit"
             else:

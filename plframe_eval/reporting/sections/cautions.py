@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.errors import counted
-from plframe_eval.metrics.declaration import Metric
+from plframe_eval.metrics.declaration import Metric, accepted_options
 from plframe_eval.plot.parts.wording import in_sentence, percent
 from plframe_eval.reporting.measuring.breakdowns import FEW_ROWS
 from plframe_eval.reporting.sentences import joined, named, quoted
@@ -33,6 +33,26 @@ def about_classes(classes: pl.DataFrame, values: pl.DataFrame, target: str) -> I
                 f"Only {percent(share)} of the rows are positive, so {joined(flattering)} can look good while most "
                 "alarms are false. Look at precision and recall."
             )
+
+
+def about_raw_class_scores(metrics: Sequence[Metric]) -> str:
+    """What to know of those metrics that compare scores by class from row to row, if those are not probabilities."""
+    if not (moved := [in_sentence(metric.name) for metric in metrics if _compares_rows(metric)]):
+        return ""
+    return (
+        f"For {joined(moved)}, each class's scores are compared from row to row. If they are logits, each row's offset "
+        "distorts that, so pass their softmax, or go by accuracy."
+    )
+
+
+def comparable(metrics: Sequence[Metric]) -> list[Metric]:
+    """The metrics that an offset in a row's scores by class cannot move."""
+    return [metric for metric in metrics if not _compares_rows(metric)]
+
+
+def _compares_rows(metric: Metric) -> bool:
+    # A metric of scores that has classes to average takes each class's column against the rest.
+    return metric.takes == "score" and "average" in accepted_options(metric)
 
 
 def about_values(
@@ -80,7 +100,9 @@ def about_values(
     def is_reversed(row: _Row) -> bool:
         return bool((row["value"] if row["upper"] is None else row["upper"]) < 0.5)
 
-    backwards = "a ROC AUC below 0.5, which is worse than chance. Check which class the scores are for."
+    backwards = (
+        "a ROC AUC below 0.5, so on these rows the order is worse than chance. Check which class the scores are for."
+    )
     caution("roc_auc", is_reversed, has, backwards)
     chance = "not clearly better than chance at ranking the rows: {its} ROC AUC could be 0.5."
     caution(

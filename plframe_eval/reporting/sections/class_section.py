@@ -1,5 +1,7 @@
 """The decisions that the predictions make: each class's figures, the commonest confusions, and thresholds."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from plframe_eval.diagnosis.scored import PANEL
@@ -24,17 +26,13 @@ def class_section(found: Evidence) -> Section:
         return Section("Classes")
     tables = {"classes": table}
     weakest = table.filter(pl.col("support") > 0).sort("f1", maintain_order=True)
-    caption = f"The {_MOST_CLASSES} weakest of {table.height:,} classes" * (table.height > _MOST_CLASSES)
+    caption = f"The {_MOST_CLASSES} of {table.height:,} classes with the lowest F1" * (table.height > _MOST_CLASSES)
     rows = [
         [Cell(row["class"]), Cell(_count(row["support"])), *figure_cells(row, "precision", "recall", "f1")]
         for row in (weakest.head(_MOST_CLASSES) if caption else table).iter_rows(named=True)
     ]
     parts = [CellTable(list(map(Cell, ["Class", "Rows", "Precision", "Recall", "F1"])), rows, caption)]
-    summary = []
-    if weakest["f1"].n_unique() > 1:
-        worst = weakest.row(0, named=True)
-        name, f1 = quoted(worst["class"]), number(worst["f1"])
-        summary.append(f"{quoted(found.leader)} is weakest on the class {name}, with an F1 of {f1}.")
+    summary = list(_least_found(found))
     if found.confusion is not None and (pairs := _confused(found.confusion[0], found.leader)).height:
         tables["confused_pairs"] = pairs
         header = [Cell("Actual"), Cell("Taken for", style="words"), Cell("Rows"), Cell("Share of the actual class")]
@@ -43,11 +41,24 @@ def class_section(found: Evidence) -> Section:
             for _, actual, predicted, count, share in pairs.head(_MOST_PAIRS).iter_rows()
         ]
         parts.append(CellTable(header, rows, "The commonest confusions"))
-        summary.append(
-            f"Its commonest error is to take {quoted(pairs['actual'][0])} for {quoted(pairs['predicted'][0])}."
-        )
+        if summary:
+            actual, predicted = quoted(pairs["actual"][0]), quoted(pairs["predicted"][0])
+            summary.append(f"Its commonest error on these rows is to take {actual} for {predicted}.")
     lead = f"How {quoted(found.leader)} does on each class."
-    return Section("Classes", lead, parts, summary if weakest["f1"].n_unique() > 1 else [], tables=tables)
+    return Section("Classes", lead, parts, summary, tables=tables)
+
+
+def _least_found(found: Evidence) -> Iterator[str]:
+    """A sentence on the class whose recall is most surely low, if it is clearly below the middle class's."""
+    if found.class_recalls is None or (bounded := found.class_recalls.drop_nulls("upper")).height < 2:
+        return
+    worst = bounded.sort("upper", maintain_order=True).row(0, named=True)
+    others = bounded.filter(pl.col("class") != worst["class"])
+    if worst["upper"] < others.select(pl.col("value").median()).item() and worst["upper"] < max(others["lower"]):
+        yield (
+            f"{quoted(found.leader)} finds the class {quoted(worst['class'])} clearly less often than others: its "
+            f"recall there is {number(worst['value'])}."
+        )
 
 
 def decision_section(found: Evidence, palette: Palette) -> Section:

@@ -9,15 +9,15 @@ from plframe_eval.errors import counted, show
 from plframe_eval.metrics.declaration import Metric, accepted_options
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.wording import in_sentence, level, percent
-from plframe_eval.reporting.measuring.breakdowns import FEW_ROWS
+from plframe_eval.reporting.measuring.breakdowns import FEW_ROWS, Breakdown
 from plframe_eval.reporting.measuring.evidence import MOST_DRAWN, Evidence
 from plframe_eval.reporting.page import Section
-from plframe_eval.reporting.sections.cautions import about_classes, about_values
+from plframe_eval.reporting.sections.cautions import about_classes, about_raw_class_scores, about_values, comparable
 from plframe_eval.reporting.sections.tables import (
     metric_tables,
 )
-from plframe_eval.reporting.sentences import joined, quoted
-from plframe_eval.uncertainty.confidence import NO_METHOD, TITLES
+from plframe_eval.reporting.sentences import joined, quoted, reason
+from plframe_eval.uncertainty.confidence import TITLES
 
 # A metric's own options that part its value from the same figure in a chart.
 _AGAINST_CHARTS = ("pos_label", "inclusive", "max_fpr", "n_bins", "strategy", "top")
@@ -31,8 +31,13 @@ def metric_section(found: Evidence, palette: Palette, units: Sequence[str]) -> S
     warnings = list(_about_rows(found.sizes, used, choice, has_classes=classes is not None))
     if classes is not None and classes.height:
         warnings += about_classes(classes, values, found.target)
-    warnings += about_values(values, choice.metrics, classes, found.target)
-    notes = [*_dropped(found.sizes, used, choice), *_undefined(values), *_methods(values, units)]
+    trusted = choice.metrics
+    if choice.task == "multiclass" and choice.predictions == "score":
+        trusted = comparable(choice.metrics)
+        lead = f"{lead} {about_raw_class_scores(choice.metrics)}".strip()
+        warnings += filter(None, [about_raw_class_scores([found.first])])
+    warnings += about_values(values, trusted, classes, found.target)
+    notes = [*_dropped(found.sizes, used, choice), *_undefined(values), *_methods(values, units, found.periods)]
     tables = metric_tables(values, found.models, choice.metrics, palette)
     return Section("Metrics", lead, tables, warnings=warnings, notes=notes, tables={"metrics": values})
 
@@ -110,8 +115,7 @@ def _undefined(values: pl.DataFrame) -> Iterator[str]:
     has_value, is_bounded = pl.col("value").is_not_null(), pl.col("lower").is_not_null()
     kinds = {"Undefined on these rows, as with one class only or no row called positive": ~has_value}
     for method in values.filter(has_value, ~is_bounded)["method"].drop_nulls().unique(maintain_order=True):
-        reason = method.removeprefix(NO_METHOD) if method.startswith(NO_METHOD) else "too few rows"
-        kinds[f"No interval ({reason})"] = has_value & ~is_bounded & (pl.col("method") == method)
+        kinds[f"No interval ({reason(pl.Series([method]))})"] = has_value & ~is_bounded & (pl.col("method") == method)
     kinds["Undefined in some resamples, which the interval leaves out"] = is_bounded & (pl.col("n_undefined") > 0)
     for kind, applies in kinds.items():
         found = values.filter(applies).group_by("metric", maintain_order=True).agg("model")
@@ -124,13 +128,14 @@ def _undefined(values: pl.DataFrame) -> Iterator[str]:
             yield f"{kind}: {'; '.join(parts)}."
 
 
-def _methods(values: pl.DataFrame, units: Sequence[str]) -> Iterator[str]:
+def _methods(values: pl.DataFrame, units: Sequence[str], periods: Breakdown | None) -> Iterator[str]:
     names = pl.col("metric").unique(maintain_order=True)
     found = values.drop_nulls("lower").group_by("method", maintain_order=True).agg(names)
     if uses := [f"{TITLES[method]} for {joined(map(in_sentence, own), 10)}" for method, own in found.iter_rows()]:
+        allowances = [f"The rows of each {joined(map(quoted, units))} count as one unit."] * bool(units)
+        if periods is not None:
+            allowances.append(f"Rows that are near in {quoted(periods.keys.columns[0])} may move together.")
         assumed = (
-            f"The rows of each {joined(map(quoted, units))} count as one unit."
-            if units
-            else f"They assume independent {'lists' if 'n_queries' in values.columns else 'rows'}."
+            " ".join(allowances) or f"They assume independent {'lists' if 'n_queries' in values.columns else 'rows'}."
         )
         yield f"Intervals come from {'; '.join(uses)}. {assumed}"

@@ -1,7 +1,8 @@
 """The slices that the user named, and the weak ones that a search found."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import polars as pl
 
@@ -49,17 +50,45 @@ def slice_section(found: Evidence, palette: Palette) -> Section:
     else:
         notes.append(f"Left out: the chart of the slices, which has room for {_MOST_DRAWN_MODELS} models.")
 
-    lead, summary = f"{title_of(metric.name)} by {by}", []
+    lead = f"{title_of(metric.name)} by {by}"
     if metric.higher_is_better is not None:
         lead += ", worst first" + f" for {quoted(found.leader)}" * (len(models) > 1)
-        if own.filter(pl.col(PANEL).is_in(sliced.shown))["value"].count() > 1:
-            worst = own.row(by_predicate=pl.col(PANEL) == sliced.shown[0], named=True)
-            size, unit = _size(own)
-            summary.append(
-                f"For {quoted(found.leader)}, the weakest slice by {by} is {quoted(names[sliced.shown[0]])}, where the "
-                f"{in_sentence(metric.name)} is {number(worst['value'])} on {counted(worst[size], unit)}."
-            )
+    summary = list(_standout(found, names, by))
+    if not summary and metric.higher_is_better is not None and len(names) > 1:
+        lead += ". Some slice must come first, and that one was not shown to be worse than the rest"
     return Section("Slices", f"{lead}.", parts, summary, notes=notes, tables={"slices": sliced.tidy(sliced.values)})
+
+
+def _standout(found: Evidence, names: Sequence[str], by: str) -> Iterator[str]:
+    """The sentence on a slice that is weak, or else on one that is at least clearly worse than the rest."""
+    model = quoted(found.leader)
+    if (weak := found.weakest) is not None:
+        yield (
+            f"For {model}, the weakest slice by {by} is {quoted(names[weak[PANEL]])}: "
+            f"in those {counted(weak['n'], 'row')} {_figures(weak, found.searched)}."
+        )
+    elif (low := found.lowest) is not None:
+        yield (
+            f"The {in_sentence(found.first.name)} of {model} is {number(low['value'])} where {by} is "
+            f"{quoted(names[low[PANEL]])}, against {number(low['rest_value'])} in the rest. That is more than chance, "
+            "but those rows may be harder for any model."
+        )
+
+
+def _figures(weak: Mapping[str, Any], metric: Metric) -> str:
+    """What shows a slice to be weak."""
+    value = (
+        f"its {in_sentence(metric.name)} is {number(weak['value'])}, against {number(weak['rest_value'])} in the rest"
+    )
+    if metric.takes != "probability" or weak["excess"] is None:
+        return value
+    fault = {
+        "more loss": "their log loss is {} more than they themselves expect",
+        "less loss": "they are too timid, and their log loss is {} less than they themselves expect",
+        "too high": "on average they are {} too high",
+        "too low": "on average they are {} too low",
+    }[weak["fault"]]
+    return f"{value}, and its probabilities are off: {fault.format(number(weak['excess']))}"
 
 
 def breakdown_tables(
@@ -78,13 +107,17 @@ def breakdown_tables(
 
 
 def weak_section(found: Evidence) -> Section:
-    """The conditions under which the best model does clearly worse than on the other rows."""
+    """The conditions under which the best model is clearly weak."""
     if found.weak is None:
         return Section("Weak slices")
-    metric, columns, table = found.weak
-    model, title, tables = quoted(found.leader), in_sentence(metric.name), {"weak_slices": table}
+    metric, (columns, table) = found.searched, found.weak
+    model, title, tables = (
+        quoted(found.leader),
+        in_sentence(metric.name),
+        {"weak_slices": table.drop("fault", "excess")},
+    )
     if table.is_empty():
-        nothing = f"A search of {joined(columns)} found no slice in which the {title} of {model} is clearly worse."
+        nothing = f"A search of {joined(columns)} found no slice in which {model} is clearly weak, by its {title}."
         return Section("Weak slices", summary=[nothing], tables=tables)
     header = [
         Cell("Rows where"),
@@ -105,11 +138,16 @@ def weak_section(found: Evidence) -> Section:
     worst = table.row(0, named=True)
     summary = (
         f"{model} does worst where {_in_words(worst['slice'])}: in that {percent(worst['share'])} of the rows "
-        f"its {title} is {number(worst['value'])}, against {number(worst['rest_value'])} in the rest."
+        f"{_figures(worst, metric)}."
     )
+    standard = "its own predictions lead one to expect"
+    if worst["excess"] is None:
+        summary += " Those rows may be harder for any model."
+        standard = "on the other rows"
     lead = (
-        f"Where {model} does clearly worse, by a search of {joined(columns, 12)}. The slices were found on one half of "
-        "the rows and are measured on the other, so they are not flukes of the search. They may overlap."
+        f"Where {model} does clearly worse than {standard}, by a search of {joined(columns, 12)}. The slices were "
+        "found on one half of the rows and are measured on the other, so the search's luck is not in their figures. "
+        "They may overlap."
     )
     return Section("Weak slices", lead, [CellTable(header, rows)], [summary], tables=tables)
 

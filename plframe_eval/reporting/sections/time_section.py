@@ -1,6 +1,7 @@
 """How the models and their predictions change from period to period."""
 
 from collections.abc import Iterator, Sequence
+from statistics import NormalDist
 from typing import Any
 
 import polars as pl
@@ -18,7 +19,7 @@ from plframe_eval.reporting.measuring.breakdowns import FEW_ROWS, Breakdown
 from plframe_eval.reporting.measuring.evidence import Evidence
 from plframe_eval.reporting.page import CellTable, Figures, Section
 from plframe_eval.reporting.sections.slice_section import breakdown_tables
-from plframe_eval.reporting.sentences import period_noun, quoted
+from plframe_eval.reporting.sentences import joined, period_noun, quoted
 
 _MOST_TABLED = 13
 _FORMATS = {"1mo": "%B %Y", "1q": "Q%q %Y", "3mo": "Q%q %Y", "1y": "%Y"}
@@ -52,7 +53,7 @@ def time_section(found: Evidence, palette: Palette) -> Section:
         )
     if (moved := found.drift) is not None:
         tables["score_drift"] = periods.tidy(moved)
-        notes = [f"From the first {noun}. Dashed lines: a moderate and a large shift"]
+        notes = [f"From the first whole {noun}. Dashed lines: a moderate and a large shift"]
         looks = {"size": (320, 190), "rules": PSI_LEVELS, "notes": notes}
         pair.append(
             chart(
@@ -65,16 +66,20 @@ def time_section(found: Evidence, palette: Palette) -> Section:
             )
         )
     parts += [Figures(pair, in_pairs=True)] if pair else []
-    names = _names(periods, found)
-    parts += breakdown_tables(periods, names, noun.capitalize(), found.drawn, palette) * (len(names) <= _MOST_TABLED)
+    names = period_names(periods, found)
+    whole = set(found.trend.whole if found.trend else ())
+    marked = [name if at in whole else f"{name} (incomplete)" for at, name in enumerate(names)]
+    parts += breakdown_tables(periods, marked, noun.capitalize(), found.drawn, palette) * (len(names) <= _MOST_TABLED)
     lead = f"{counted(len(names), noun)} of {quoted(along)}, each drawn at its start."
-    lead += "" if found.ci is None else f" Bands are {level(found.ci)} intervals."
+    lead += "" if found.ci is None else f" Bands are {level(found.ci)} intervals for each {noun} on its own."
+    if scraps := [name for at, name in enumerate(names) if at not in whole]:
+        lead += f" Not fully scored by {quoted(found.leader)}, and so left out of its trend: {joined(scraps, 4)}."
     return Section(
         "Over time", lead, parts, list(_trend(found, periods, names)), list(_moved(found, names)), tables=tables
     )
 
 
-def _names(periods: Breakdown, found: Evidence) -> list[str]:
+def period_names(periods: Breakdown, found: Evidence) -> list[str]:
     """Each period as people would name it."""
     starts, every = periods.keys.to_series(), found.every
     if isinstance(every, str) and every in _FORMATS:
@@ -87,29 +92,51 @@ def _names(periods: Breakdown, found: Evidence) -> list[str]:
 
 
 def _trend(found: Evidence, periods: Breakdown, names: Sequence[str]) -> Iterator[str]:
-    """The best model's first and latest value if their intervals are apart, and otherwise its least and greatest."""
-    own = periods.values.filter(pl.col("model") == found.leader).drop_nulls("value")
-    own = own.filter(pl.col("n") >= FEW_ROWS) if (own["n"] >= FEW_ROWS).sum() > 1 else own
-    if own["value"].n_unique() < 2:
+    """Over the best model's whole periods: a clear change from first to last, a clear range, or that neither shows."""
+    if found.trend is None or found.trend.ends is None or found.trend.ends["value"].count() < 2:
         return
-    first, last = own.row(0, named=True), own.row(-1, named=True)
-    has_bounds = first["lower"] is not None and last["lower"] is not None
-    if has_bounds and (last["lower"] > first["upper"] or last["upper"] < first["lower"]):
-        verb = "rose" if last["value"] > first["value"] else "fell"
+    is_whole = pl.col(PANEL).is_in(found.trend.whole)
+    whole = periods.values.filter(pl.col("model") == found.leader, is_whole).drop_nulls("value")
+    subject, noun = f"the {in_sentence(found.first.name)} of {quoted(found.leader)}", period_noun(found.every)
+
+    def from_to(*rows: dict[str, Any]) -> str:
+        start, end = (f"{number(row['value'])} ({names[row[PANEL]]})" for row in rows)
+        return f"from {start} to {end}"
+
+    first, last = found.trend.ends.iter_rows(named=True)
+    if None not in (first["lower"], last["lower"]) and (
+        last["lower"] > first["upper"] or last["upper"] < first["lower"]
+    ):
+        yield f"Over time, {subject} {'rose' if last['value'] > first['value'] else 'fell'} {from_to(first, last)}."
+    elif found.ci is None or whole["lower"].count() < 2:
+        yield f"Over time, {subject} went {from_to(first, last)}. Whether that is more than chance was not tested."
+    elif extremes := _clear_extremes(whole, found.ci):
+        yield f"Over time, {subject} varies by more than each {noun}'s own rows explain, {from_to(*extremes)}."
     else:
-        verb, (first, *_, last) = "ranges", own.sort("value").iter_rows(named=True)
-    one, other = (f"{number(row['value'])} ({names[row[PANEL]]})" for row in (first, last))
-    yield f"Over time, the {in_sentence(found.first.name)} of {quoted(found.leader)} {verb} from {one} to {other}."
+        yield f"Over time, {subject} shows no clear change: it went {from_to(first, last)}."
+
+
+def _clear_extremes(values: pl.DataFrame, ci: float) -> list[dict[str, Any]]:
+    """The surely lowest and highest row, if their intervals stay apart when widened to hold for all rows at once."""
+    bounded = values.drop_nulls("lower").filter(pl.col("n") >= FEW_ROWS)
+    if bounded.height < 2:
+        return []
+    tail, normal = (1 - ci) / 2, NormalDist()
+    widening = normal.inv_cdf(tail / bounded.height) / normal.inv_cdf(tail)
+    wide = bounded.with_columns((pl.col("lower", "upper") - pl.col("value")) * widening + pl.col("value"))
+    low, high = wide.sort("upper").row(0, named=True), wide.sort("lower").row(-1, named=True)
+    return [low, high] if low["upper"] < high["lower"] else []
 
 
 def _moved(found: Evidence, names: Sequence[str]) -> Iterator[str]:
-    """A warning if the best model's latest predictions are far from its first."""
+    """A warning if the best model's predictions in its last whole period are far from those in its first."""
     if found.drift is None:
         return
     own = found.drift.filter(pl.col("model") == found.leader).drop_nulls("psi")
     sizeable = own.filter(pl.col("n") >= _ROWS_FOR_DRIFT)
-    if sizeable.height > 1 and sizeable[PANEL][0] == 0 and sizeable["psi"][-1] >= PSI_LEVELS[-1]:
+    if sizeable.height > 1 and sizeable[PANEL][0] == own[PANEL][0] and sizeable["psi"][-1] >= PSI_LEVELS[-1]:
+        start, end = names[sizeable[PANEL][0]], names[sizeable[PANEL][-1]]
         yield (
-            f"The predictions of {quoted(found.leader)} have shifted: from {names[0]} to {names[sizeable[PANEL][-1]]}, "
+            f"The predictions of {quoted(found.leader)} have shifted: from {start} to {end}, "
             f"their population stability index is {sizeable['psi'][-1]:.2f}, and {PSI_LEVELS[-1]} counts as large."
         )

@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from scipy.special import softmax
 
 import plframe_eval as pe
 
@@ -96,6 +97,52 @@ def test_the_worst_comes_first():
     assert result["slice"].to_list() == ["\"plan\" = 'team'", "\"plan\" = 'pro'"]
 
 
+def hard_rows(kind, seed=0, n=8000):
+    """The true model, whose loss depends on `x`, and its options. `plan` is noise."""
+    random = np.random.default_rng(seed)
+    x, plan = random.normal(size=n), random.choice(["basic", "plus", "pro", "team"], n)
+    chance = 1 / (1 + np.exp(2 - 1.5 * x))
+    y, p, options = random.random(n) < chance, chance, {"metric": kind}
+    if kind == "roc_auc":
+        p = 1.5 * x
+    elif kind == "accuracy":
+        options["threshold"] = 0.5
+    elif kind in ("mae", "rmse"):
+        y, p = random.poisson(np.exp(1 + x)), np.exp(1 + x)
+    elif kind == "classes":
+        p = softmax(np.outer(x, [0, 1, 2]), axis=1)
+        y, options = (random.random((n, 1)) > p.cumsum(axis=1)).sum(axis=1), {"metric": "log_loss"}
+    return pl.DataFrame({"x": x, "plan": plan, "y": y, "p": p}), options
+
+
+@pytest.mark.parametrize("kind", ["log_loss", "brier", "roc_auc", "accuracy", "mae", "rmse", "classes"])
+def test_a_hard_slice_is_not_weak_and_hides_no_weak_one(kind):
+    rows, options = hard_rows(kind)
+    assert pe.weak_slices(rows, "y", "p", over=["x", "plan"], **options).is_empty()
+    planted = pl.col("plan") == "pro"
+    broken = rows.with_columns(p=pl.when(planted).then(pl.col("p").reverse()).otherwise("p"))
+    found = pe.weak_slices(broken, "y", "p", over=["x", "plan"], **options)["slice"]
+    assert len(found)
+    assert all("'pro'" in condition for condition in found)
+
+
+@pytest.mark.parametrize("shift", [-1, 1.5])
+def test_probabilities_that_are_off_either_way_are_found(shift):
+    rows, _ = hard_rows("log_loss")
+    logit = 1.5 * pl.col("x") - 2 + shift * (pl.col("plan") == "pro")
+    found = pe.weak_slices(rows, "y", 1 / (1 + (-logit).exp()), over="plan")
+    assert found["slice"].to_list() == ["\"plan\" = 'pro'"]
+
+
+def test_wrong_probabilities_are_found_in_rows_that_are_easier_than_the_rest():
+    rows, _ = hard_rows("log_loss", n=20_000)
+    easy = pl.col("x") < -0.5
+    found = pe.weak_slices(rows, "y", pl.col("p") / (1 + 9 * easy), over="x")
+    assert len(found)
+    assert (found["difference"] < 0).all()
+    assert overlap(rows, " OR ".join(f"({condition})" for condition in found["slice"]), easy) > 0.3
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("clustered", [False, True])
 def test_noise_gives_an_empty_table(clustered):
@@ -131,6 +178,8 @@ COLUMNS = {
     "duration": pl.duration(seconds=STEP * 61 - 55_000),
     "time": pl.time(STEP // 60, STEP % 60),
     "tiny": STEP * 1e-9,
+    "subnormal": STEP * 1e-320,
+    "largest": (STEP - 500) * 3e305,
     "huge": STEP * 1e290,
     "Float32": (STEP // 100 / 10).cast(pl.Float32),
     "Float16": (STEP // 100 / 10).cast(pl.Float16),
@@ -197,7 +246,7 @@ def test_a_missing_value_in_either_half_is_an_error_unless_dropped():
         ({"over": "pair"}, 'cannot search "pair"'),
         ({"y_score": ["p", "a"]}, "one model and one metric"),
         ({"metric": "flag_rate", "threshold": 0}, "neither a higher nor a lower"),
-        ({"metric": pe.metric(pl.corr, higher_is_better=True, takes="number")}, "no value for a single row"),
+        ({"metric": pe.metric(pl.corr, higher_is_better=True, takes="score")}, "no value for a single row"),
         ({"max_depth": 0}, "at least 1"),
     ],
 )

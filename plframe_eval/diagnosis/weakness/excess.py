@@ -1,0 +1,171 @@
+"""Each row's loss beyond what its prediction leads one to expect.
+
+Some rows are hard for any model: a coin's toss costs more log loss than a near certainty, and a large count is missed
+by more than a small one. Their loss is high, but their excess averages 0. It does not where the model is wrong.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.engine.request import Request
+from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.inputs.classes import SUM_TOLERANCE, ClassScores
+from plframe_eval.inputs.readers import Numbers, Probabilities, Reader, Scores
+
+Expectation: TypeAlias = Literal["probability", "class scores", "score", "number"]
+"""The kinds of prediction that say how much loss to expect."""
+Fault: TypeAlias = Literal["more loss", "less loss", "too high", "too low"]
+"""A way to be wrong. The last three are for probabilities, which can be far off and still cost what they expect."""
+
+# As in `log_loss`.
+_EPSILON = sys.float_info.epsilon
+# So few neighbours differ little in their predictions, even in a long tail.
+_ROWS_FOR_SCATTER = 20
+# A bias counts only beyond this many standard errors, or the noise of its estimate would pass for excess.
+_BIAS_ERRORS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Excess:
+    """Each row's evidence of each fault, which averages 0 for a right model. A dropped row has no weight."""
+
+    faults: Mapping[Fault, Array]
+    weights: Array
+
+
+def expectation_of(request: Request, options: Mapping[str, Any]) -> Expectation | None:
+    """What the request's one model and metric have to go by. Labels, ranked lists and ranges have nothing."""
+    (metric,) = request.metrics
+    if metric.per_query or request.survey.dtype(request.truth).is_nested():
+        return None
+    if request.by_class:
+        return "class scores" if metric.takes in ("probability", "score", "label") else None
+    if metric.takes == "label":
+        return "score" if metric.has_cut or options.get("threshold") is not None else None
+    return None if metric.takes == "interval" else metric.takes
+
+
+def excess_of(request: Request, options: Mapping[str, Any], losses: Callable[[], Array]) -> Excess | None:
+    """The excess of a request's rows, which are in memory. `losses` gives each row's weighted part in the metric."""
+    if (expectation := expectation_of(request, options)) is None:
+        return None
+    settings = {**options, **request.metrics[0].options}
+    rows = request.survey.plain_rows(_reader(request, expectation, settings.get("pos_label")), request.caller)
+    counts = pl.lit(True) if rows.counted is None else rows.counted.fill_null(False)
+    columns = {"truth": rows.truth, "prediction": rows.prediction, "weight": rows.weight_or_one, "counts": counts}
+    table = request.query.with_columns(**columns).select(list(columns)).collect()
+    is_counted, counted = table["counts"].to_numpy(), table.filter("counts")
+    if counted.is_empty():
+        return Excess({}, np.zeros(table.height))
+
+    def of_all_rows(values: Array) -> Array:
+        filled = np.zeros(table.height)
+        filled[is_counted] = values
+        return filled
+
+    truth, prediction, weight = counted["truth"].to_numpy(), counted["prediction"], counted["weight"].to_numpy()
+    if expectation == "probability":
+        excess = _of_probabilities(truth, prediction.to_numpy())
+    elif expectation == "class scores":
+        excess = _of_class_scores(truth, prediction.explode().cast(pl.Float64).to_numpy().reshape(len(truth), -1))
+    elif expectation == "score":
+        excess = _of_scores(truth, prediction.rank("dense").to_numpy(), weight, losses()[is_counted] / weight)
+    else:
+        excess = _of_numbers(truth - prediction.to_numpy(), prediction, weight, settings.get("quantile"))
+    faults: dict[Fault, Array] = {"more loss": of_all_rows(excess)}
+    if request.metrics[0].takes == "probability":
+        faults["less loss"] = -faults["more loss"]
+    if expectation == "probability":
+        faults["too high"] = of_all_rows(prediction.to_numpy() - truth)
+        faults["too low"] = -faults["too high"]
+    return Excess(faults, of_all_rows(weight))
+
+
+def _reader(request: Request, expectation: Expectation, pos_label: Any) -> Reader:
+    columns = request.truth, next(iter(request.models.values())), request.weight, request.missing
+    if expectation == "number":
+        return Numbers(*columns)
+    if expectation == "class scores":
+        return ClassScores(*columns)
+    return Probabilities(*columns, pos_label) if expectation == "probability" else Scores(*columns, pos_label)
+
+
+def _of_probabilities(is_positive: Array, probability: Array) -> Array:
+    """The log loss less the entropy of the probability."""
+    clipped = probability.clip(_EPSILON, 1 - _EPSILON)
+    excess: Array = (probability - is_positive) * np.log(clipped / (1 - clipped))
+    return excess
+
+
+def _of_class_scores(position: Array, scores: Array) -> Array:
+    """The log loss less the entropy of the row's probabilities. Other scores are read as logits."""
+    from scipy.special import softmax
+
+    are_probabilities = scores.min() >= 0 and np.abs(scores.sum(axis=1) - 1).max() <= SUM_TOLERANCE
+    probabilities = scores if are_probabilities else softmax(np.nan_to_num(scores), axis=1)
+    losses = -np.log(probabilities.clip(_EPSILON))
+    excess: Array = losses[np.arange(len(losses)), position] - (probabilities * losses).sum(axis=1)
+    return excess
+
+
+def _of_scores(is_positive: Array, rank: Array, weight: Array, loss: Array) -> Array:
+    """The loss less that of a positive and of a negative with this score, mixed by the chance of a positive.
+
+    The chance is fitted to the rows and rises with the score, so only the scores' order matters, as it does to the
+    metric.
+    """
+    from scipy.optimize import isotonic_regression
+
+    if is_positive.all() or not is_positive.any():
+        return np.zeros(len(loss))
+    place = rank.astype(np.intp) - 1
+    totals = np.bincount(place, weight)
+    chance = isotonic_regression(np.bincount(place, weight * is_positive) / totals, weights=totals).x[place]
+
+    def loss_of(is_in_class: Array) -> Array:
+        places, group = np.unique(place[is_in_class], return_inverse=True)
+        return np.interp(place, places, _means(loss[is_in_class], group, weight[is_in_class]))
+
+    excess: Array = loss - chance * loss_of(is_positive) - (1 - chance) * loss_of(~is_positive)
+    return excess
+
+
+def _of_numbers(residual: Array, prediction: pl.Series, weight: Array, quantile: float | None) -> Array:
+    """The absolute error less the usual scatter of the truth at such a prediction. Bias is no part of that scatter."""
+    # Squares of these neither overflow nor vanish.
+    scale = np.abs(residual).max() or 1.0
+    residual, below = residual / scale, prediction.rank("min").to_numpy() - 1
+    wide = _bins(below, max(math.isqrt(len(below)), _ROWS_FOR_SCATTER))
+    scatter = np.abs(residual - _bias(residual, wide, weight, quantile)[wide])
+    narrow = _bins(below, _ROWS_FOR_SCATTER)
+    excess: Array = scale * (np.abs(residual) - _means(scatter, narrow, weight)[narrow])
+    return excess
+
+
+def _bias(residual: Array, bins: Array, weight: Array, quantile: float | None) -> Array:
+    """In each bin, how far the predictions clearly are from the truth's mean, its median and any `quantile` alike."""
+    mean = _means(residual, bins, weight)
+    spread = np.sqrt(_means((residual - mean[bins]) ** 2, bins, weight))
+    levels = {0.5, quantile or 0.5}
+    quantiles = (pl.col("residual").quantile(level, "linear").alias(str(level)) for level in levels)
+    by_bin = pl.DataFrame({"bin": bins, "residual": residual}).group_by("bin").agg(quantiles).sort("bin")
+    centres = np.c_[mean, by_bin.drop("bin").to_numpy()]
+    noise = _BIAS_ERRORS * spread / np.sqrt(np.bincount(bins))
+    bias: Array = (centres.min(axis=1) - noise).clip(min=0) + (centres.max(axis=1) + noise).clip(max=0)
+    return bias
+
+
+def _bins(below: Array, size: int) -> Array:
+    """Bins of about `size` rows, numbered from 0, for rows with so many lower predictions. Ties share a bin."""
+    return np.unique(below // size, return_inverse=True)[1]
+
+
+def _means(values: Array, groups: Array, weight: Array) -> Array:
+    means: Array = np.bincount(groups, weight * values) / np.bincount(groups, weight)
+    return means
