@@ -44,6 +44,8 @@ FRAME = pl.select(
     part=(ROW % 5).replace_strict({0: "test", 1: "dev"}, default="train"),
 ).with_columns(known=pl.col("day") + pl.duration(days=5), p=pl.col("x") / 20)
 NUMBERS = ["x", "z"]
+# The casts under which tables of Polars' two runtimes compare.
+ROW_NUMBERS = {pl.UInt32: pl.UInt64}
 
 
 class Mean:

@@ -1,6 +1,6 @@
 """Fitted models that a release has pickled must load, and predict the same, in every later one.
 
-At each release, add its file with `python tests/releases/test_fitted.py`. Never rewrite an earlier release's.
+At each release, add its file with `python -m tests.releases.test_fitted`. Never rewrite an earlier release's.
 """
 
 import io
@@ -13,6 +13,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
+from tests.releases.stored import ROW_NUMBERS
 
 FOLDER = Path(__file__).parent / "fitted"
 ROW = pl.int_range(48)
@@ -53,7 +54,7 @@ def test_a_releases_pickles_still_work(path):
         assert_frame_equal(fitted.predict(FRAME.lazy()).collect(), fitted.predict(FRAME))
         for attribute in ("coefficients", "scores", "oof"):
             if hasattr(fresh[name], attribute):
-                assert_frame_equal(getattr(fitted, attribute), getattr(fresh[name], attribute))
+                assert_frame_equal(*(getattr(one, attribute).cast(ROW_NUMBERS) for one in (fitted, fresh[name])))
     assert stored["linear"].bic == pytest.approx(fresh["linear"].bic)
 
 

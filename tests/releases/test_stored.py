@@ -9,10 +9,11 @@ from pathlib import Path
 import optuna
 import polars as pl
 import pytest
+import sklearn
 from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
-from tests.releases.stored import searched, used, versions
+from tests.releases.stored import ROW_NUMBERS, searched, used, versions
 
 STORED = {
     (path.name.removesuffix(".pickle.gz"), *key): one
@@ -30,9 +31,11 @@ pytestmark = pytest.mark.filterwarnings(
 def test_a_stored_thing_does_what_it_did(release, kind, name):
     pickled, tables = STORED[release, kind, name]
     loaded = pickle.loads(pickled)
+    if kind == "model" and b"LogisticRegression" in pickled and not sklearn.__version__.startswith("1.9."):
+        pytest.skip("scikit-learn cannot fit a LogisticRegression that its version 1.9 pickled")
     for table, stored in zip(used(kind, name, pickle.loads(pickle.dumps(loaded))), tables, strict=True):
         expected = pl.read_ipc_stream(stored)
-        assert_frame_equal(table.select(expected.columns), expected, rel_tol=1e-6)
+        assert_frame_equal(table.select(expected.columns).cast(ROW_NUMBERS), expected.cast(ROW_NUMBERS), rel_tol=1e-6)
 
 
 @pytest.mark.parametrize(("release", "kind", "name"), [key for key in STORED if key[1] == "validation"])
