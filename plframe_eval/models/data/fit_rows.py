@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, listing, show
 from plframe_eval.inputs.columns import Column
-from plframe_eval.models.data.separation import Separation, broken, separations
+from plframe_eval.models.data.separation import Separation, require_kept, separations
 from plframe_eval.models.data.table import Positions, Table, pick
 from plframe_eval.models.data.task import Task
 from plframe_eval.splits.codes import look_up
@@ -141,7 +141,7 @@ class FitRows:
         apart, outer = self.separations, self.split if self.plan is None else self.plan[0]
         if self.refolded_by is not None and outer is not None:
             apart += separations(self.call.frame, self.refolded_by, outer)
-        self.call.notes.extend(broken(apart, plan, who))
+        require_kept(apart, plan, who)
         rows = self.split_by(plan) if self.split is None else replace(self, plan=plan)
         return replace(rows, separations=apart, refolded_by=inner_folds)
 

@@ -15,7 +15,7 @@ from plframe_eval.inputs.frames import Frame, with_categories
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.file_lists import with_listed_files
-from plframe_eval.inputs.queries.steadiness import is_steady
+from plframe_eval.inputs.queries.steadiness import is_steady, steadied
 from plframe_eval.inputs.selectors import expanded
 from plframe_eval.inputs.values import Missing
 from plframe_eval.models.data.fit_rows import Call, FitRows
@@ -30,7 +30,7 @@ from plframe_eval.models.data.selection import (
     single,
     target_bins,
 )
-from plframe_eval.models.data.separation import separations
+from plframe_eval.models.data.separation import are_stored, separations
 from plframe_eval.models.data.table import Table
 from plframe_eval.models.data.task import Task
 from plframe_eval.splits.codes import Mask
@@ -110,6 +110,9 @@ def load(frame: Frame, arguments: Arguments, needs: Needs) -> dict[str, FitRows]
         if arguments.is_trial:
             checked_query(caller, whole, cast("Folds", folds))
         columns = _Selected.of(whole, arguments, needs)
+        # Inner folds must keep apart what stored folds do, which only the other columns show, row for row.
+        reads_others = bool(needs.folds) and are_stored(folds)
+        whole = steadied(whole) if reads_others and is_lazy else whole
         frame, derived = _narrowed(caller, whole, [*columns.used, *columns.keep], needs, folds), _derived(columns.used)
         source: pl.DataFrame | pl.LazyFrame = frame.with_columns(derived)
         # Even a fit without folds makes several passes, which must see the same rows and derived values, in any order.
@@ -133,8 +136,7 @@ def load(frame: Frame, arguments: Arguments, needs: Needs) -> dict[str, FitRows]
             # Only features become text: folds and kept columns are read from `frame`, and keep their values.
             source = source.with_columns(as_levels(frame.collect_schema(), task.categories))
         table = _checked(Table(caller, source, height, task), plan, arguments, needs)
-        # An eager frame's other columns cost no reading, and may show what a stored fold column keeps apart.
-        apart = separations(frame if is_lazy else whole, folds, plan[0]) if plan and needs.folds else ()
+        apart = separations(whole if reads_others else frame, folds, plan[0]) if plan and needs.folds else ()
 
     call = Call(caller, frame, arguments.threshold, tuple(map(name_of, columns.query)), columns.keep)
     names = {model: tuple(map(name_of, features)) for model, features in columns.features.items()}

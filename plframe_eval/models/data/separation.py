@@ -5,19 +5,20 @@ It is read from the rows, not from how the folds were asked for, so stored folds
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import listing
+from plframe_eval.errors import InputError, listing
 from plframe_eval.inputs.columns import Column, as_expr, name_of
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.models.data.selection import fold_arguments, fold_columns, roots
 from plframe_eval.splits.codes import Ints
 from plframe_eval.splits.plans.fold_column import Named
-from plframe_eval.splits.plans.forward import Forward
+from plframe_eval.splits.plans.forward import Forward, ForwardSplits
 from plframe_eval.splits.plans.plan import Plan, Split
+from plframe_eval.splits.plans.purged import Purged, PurgedSplits
 from plframe_eval.splits.plans.roles import OUT
 from plframe_eval.splits.plans.schemes import Folds, columns_of
 from plframe_eval.splits.seeded.fingerprints import is_key_type
@@ -38,61 +39,84 @@ class Separation:
     names: tuple[str, ...]
     groups: Ints
     times: Ints | None = None
+    # Whether it was found beside stored folds, which do not say what they were made of.
+    is_inferred: bool = False
+    # Whether purged blocks of time keep it as well as the time order does.
+    allows_blocks: bool = False
 
     def holds_in(self, split: Split) -> bool:
+        if self.allows_blocks and isinstance(split.layout, Purged):
+            return True
         fit, test = split.mask("fit"), split.mask("test")
         latest = np.full(self.groups.max() + 1, -1)
         np.maximum.at(latest, self.groups[fit], 1 if self.times is None else self.times[fit])
         return bool((latest[self.groups[test]] <= (0 if self.times is None else self.times[test])).all())
 
 
-def broken(outer: Sequence[Separation], inner: Plan, who: str) -> Iterator[str]:
-    """A warning for the groups, and one for the times, that the inner splits mix."""
+def require_kept(outer: Sequence[Separation], inner: Plan, who: str) -> None:
+    """Refuse inner splits that mix the groups, or the times, that the outer ones keep apart."""
     mixed = [one for one in outer if not all(map(one.holds_in, inner.splits[:_SPLITS_CHECKED]))]
-    remedy = "which favours whatever overfits. Leave out inner_folds= to use the folds that remain, or pass"
-    if names := dict.fromkeys(name for one in mixed if one.times is None for name in one.names):
-        yield (
-            f"the outer folds keep each group of {listing(names)} whole, but inner_folds= of {who} puts a group on "
-            f"both sides of a split, {remedy} inner folds with the same group=."
-        )
-    if names := dict.fromkeys(name for one in mixed if one.times is not None for name in one.names):
-        yield (
-            f"the outer folds keep the time order of {listing(names)}, but inner_folds= of {who} trains on later "
-            f"rows than it tests, {remedy} forward_splits."
-        )
+    if not mixed:
+        return
+    in_time = [one for one in mixed if one.times is not None]
+    names = listing(dict.fromkeys(name for one in in_time or mixed for name in one.names))
+    if in_time:
+        fault = f"keep the time order of {names}, but inner_folds= of {who} trains on later rows than it tests"
+        remedy = "pass forward_splits"
+    else:
+        fault = f"keep each group of {names} whole, but inner_folds= of {who} puts a group on both sides of a split"
+        remedy = "pass inner folds with the same group="
+    coincidence = " If the stored folds were not made that way, drop those columns." * mixed[0].is_inferred
+    raise InputError(
+        f"the outer folds {fault}, which favours whatever overfits. Leave out inner_folds= to use the folds that "
+        f"remain, or {remedy}.{coincidence}"
+    )
+
+
+def are_stored(folds: "Folds | None") -> bool:
+    """Whether the folds come ready made, so that only the frame's other columns can show what they keep apart."""
+    columns = columns_of(folds)
+    in_time = isinstance(folds, ForwardSplits | PurgedSplits)
+    return folds is not None and not in_time and (not columns or bool(fold_columns(folds)))
 
 
 def separations(frame: pl.LazyFrame, folds: "Folds | None", split: Split) -> tuple[Separation, ...]:
     """What `split`, one of the splits that `folds` makes of the frame's rows, keeps apart."""
     columns = columns_of(folds)
-    together = np.zeros(split.source.height, np.int64)
-    if isinstance(split.layout, Forward):
-        if not columns:
-            return (Separation(("the periods",), together, split.cells.labels[split.cells.codes, 0]),)
-        return (Separation(tuple(sorted(roots(columns[:1]))), together, _codes(frame, columns[:1])),)
+    if isinstance(split.layout, Forward | Purged):
+        together = np.zeros(split.source.height, np.int64)
+        names = tuple(sorted(roots(columns[:1]))) or ("the periods",)
+        times = _codes(frame, columns[:1]) if columns else split.cells.labels[split.cells.codes, 0]
+        return (Separation(names, together, times, allows_blocks=isinstance(split.layout, Purged)),)
 
-    is_stored = not columns or bool(fold_columns(folds))
-    read = roots(columns)
+    is_stored, read, schema = are_stored(folds), roots(columns), frame.collect_schema()
     keys = {name_of(key) if isinstance(key, str) else str(key): key for key in _keys(frame, columns, is_stored)}
-    codes = {name: _codes(frame, [key]) for name, key in keys.items()}
-    if isinstance(split.layout, Named):
-        schema = frame.collect_schema()
-        times = [name for name in codes if name in schema and not is_text(schema[name])]
-        orders = [Separation((time,), together, codes[time]) for time in times]
-        for time in times if len(read) > 1 else ():
-            orders.append(Separation((time,), _codes(frame, sorted(read - {time})), codes[time]))
-        # An order that also holds backwards is only a constant.
-        if found := [one for one in orders if one.holds_in(split) and _varies(one, split)]:
-            return tuple(found)
 
     def is_group(groups: Ints, *, is_read: bool) -> bool:
         chance = _CHANCE_IF_READ if is_read else _CHANCE_OTHERWISE
         return _stays_whole(groups, split, chance, may_be_folds=is_stored)
 
-    whole = [name for name, key in keys.items() if is_group(codes[name], is_read=roots([key]) <= read)]
-    if not whole and len(read) > 1 and is_group(combined := _codes(frame, sorted(read)), is_read=True):
+    orders, whole = [], []
+    # One column's codes at a time, since a frame with stored folds may have hundreds to look at.
+    for name, key in keys.items():
+        codes, is_read = _codes(frame, [key]), roots([key]) <= read
+        if isinstance(split.layout, Named) and name in schema and not is_text(schema[name]):
+            orders += [replace(order, is_inferred=not is_read) for order in _orders(frame, name, codes, read, split)]
+        if is_group(codes, is_read=is_read):
+            whole.append(Separation((name,), codes, is_inferred=not is_read))
+    if not (orders or whole) and len(read) > 1 and is_group(combined := _codes(frame, sorted(read)), is_read=True):
         return (Separation(tuple(sorted(read)), combined),)
-    return tuple(Separation((name,), codes[name]) for name in whole)
+    return tuple(orders or whole)
+
+
+def _orders(frame: pl.LazyFrame, time: str, times: Ints, read: set[str], split: Split) -> list[Separation]:
+    """The orders of this time that the split keeps: over all the rows, and within the other columns that it reads."""
+    groupings = [np.zeros(len(times), np.int64)]
+    if len(read) > 1:
+        groupings.append(_codes(frame, sorted(read - {time})))
+    orders = [Separation((time,), groups, times) for groups in groupings]
+    # An order that also holds backwards is only a constant.
+    return [order for order in orders if order.holds_in(split) and _varies(order, split)]
 
 
 def _keys(frame: pl.LazyFrame, columns: Sequence[Column], is_stored: bool) -> Iterator[Column]:

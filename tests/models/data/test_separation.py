@@ -19,8 +19,8 @@ def tuned(inner_folds, model=None):
     return pe.Tuned([pe.Ridge() if model is None else model], metric="mse", inner_folds=inner_folds)
 
 
-def run(model, folds):
-    pe.cross_validate(FRAME, model, features=["x"], target="y", folds=folds, metrics="mse")
+def run(model, folds, frame=FRAME):
+    pe.cross_validate(frame, model, features=["x"], target="y", folds=folds, metrics="mse")
 
 
 @pytest.mark.parametrize(
@@ -36,14 +36,15 @@ def run(model, folds):
         (pe.cold_start_splits(BY_USER, pe.kfold(2, group="t")), 'group of "u" and "t"'),
         ("by_user", 'group of "u"'),
         (FORWARD, 'time order of "t"'),
+        (pe.purged_splits("id", n_groups=3, n_test=1), 'time order of "id"'),
         ("day", 'time order of "day"'),
         (pe.time_holdout("t", 4), 'time order of "t"'),
         (pe.leave_last("id", by="u"), 'time order of "id"'),
         ("late", 'time order of .*"day"'),
     ],
 )
-def test_random_inner_folds_warn_of_what_they_mix(folds, message):
-    with pytest.warns(UserWarning, match=message):
+def test_random_inner_folds_are_refused_for_what_they_mix(folds, message):
+    with pytest.raises(pe.InputError, match=message):
         run(tuned(pe.kfold(2)), folds)
 
 
@@ -59,11 +60,11 @@ def test_random_inner_folds_warn_of_what_they_mix(folds, message):
         ("by_user", pe.kfold(2, group="u")),
         (FORWARD, pe.forward_splits("day")),
         (FORWARD, pe.time_holdout("t", 2)),
+        (pe.purged_splits("id", n_groups=3, n_test=1), pe.purged_splits("id", n_groups=3, n_test=1)),
         ("late", pe.forward_splits("t")),
     ],
 )
-@pytest.mark.filterwarnings("error")
-def test_inner_folds_that_mix_nothing_do_not(folds, inner):
+def test_inner_folds_that_mix_nothing_are_used(folds, inner):
     run(tuned(inner), folds)
 
 
@@ -76,8 +77,20 @@ def test_inner_folds_that_mix_nothing_do_not(folds, inner):
         (tuned(BY_USER, tuned(pe.kfold(2))), pe.kfold(2)),
     ],
 )
-def test_every_wrapper_warns_at_any_depth(model, folds):
-    with pytest.warns(UserWarning, match='group of "u"'):
+def test_every_wrapper_refuses_at_any_depth(model, folds):
+    with pytest.raises(pe.InputError, match='group of "u"'):
         run(model, folds)
-    with pytest.warns(UserWarning, match='group of "u"'):
+    with pytest.raises(pe.InputError, match='group of "u"'):
         model.fit(FRAME, features=["x"], target="y", folds=folds)
+
+
+@pytest.mark.parametrize("query", [FRAME.lazy(), FRAME.lazy().unique("id")], ids=["steady", "unordered"])
+@pytest.mark.parametrize(
+    ("folds", "fair", "names"),
+    [("by_user", pe.kfold(2, group="u"), ["u"]), ("late", pe.forward_splits("t"), ["id", "t", "day"])],
+)
+def test_stored_folds_of_a_lazy_frame_and_both_remedies(query, folds, fair, names):
+    with pytest.raises(pe.InputError, match=f'"{names[0]}".*drop those columns'):
+        run(tuned(pe.kfold(2)), folds, query)
+    run(tuned(fair), folds, query)
+    run(tuned(pe.kfold(2)), folds, query.drop(names))
