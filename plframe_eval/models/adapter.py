@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, listing, warn
+from plframe_eval.errors import InputError, counted, listing
 from plframe_eval.inputs.columns import unused_name
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Needs
@@ -93,10 +93,9 @@ class FittedOwnModel(Predictor):
         remedy = 'Return the whole frame that it is given, with "prediction" added: one column numbers the rows.'
         if are_close(np.sort(expected, axis=0), np.sort(found, axis=0)):
             raise InputError(f"{kind}.predict does not keep the order of the rows, as after a join or a sort. {remedy}")
-        warn(
-            f"{kind}.predict",
-            "it gives other values for the same rows in another order, so there is no telling whether it "
-            f"keeps their order. {remedy}",
+        raise InputError(
+            f"{kind}.predict gives other values for the same rows in another order, so there is no telling whether it "
+            f"keeps their order. {remedy}"
         )
 
     def _asked(self, frame: pl.DataFrame) -> tuple[pl.Series, bool]:

@@ -77,8 +77,8 @@ def test_predictions_without_row_numbers_must_follow_their_rows(reorder):
         pe.cross_validate(FRAME, Own(lambda frame: reorder(frame).select("prediction")), **OPTIONS)
 
 
-def test_an_order_that_cannot_be_checked_is_a_warning():
-    with pytest.warns(UserWarning, match="no telling whether it keeps their order"):
+def test_an_order_that_cannot_be_checked_is_refused():
+    with pytest.raises(pe.InputError, match="no telling whether it keeps their order"):
         pe.cross_validate(FRAME, Own(lambda frame: frame.select(pl.col("prediction").cum_sum())), **OPTIONS)
 
 
