@@ -136,7 +136,9 @@ class Baseline(Learner[FittedBaseline]):
         means = np.average(truth, axis=1, weights=weights)
         left = pl.DataFrame({str(at): values - means[at] for at, values in enumerate(truth)})
         weight, effects = pl.col("weight"), {}
-        shrunk = {name: (pl.col(name) * weight).sum() / (weight.sum() + self.prior_rows) for name in left.columns}
+        # Weights that average below 1 are shares, and no counts. A row of the prior then has the average weight.
+        prior = self.prior_rows * (1.0 if weights is None else min(weights.mean(), 1.0))
+        shrunk = {name: (pl.col(name) * weight).sum() / (weight.sum() + prior) for name in left.columns}
         left = left.with_columns(weight=1.0 if weights is None else weights)
         for name in self.by or ():
             key = frame.get_column(name)

@@ -13,7 +13,8 @@ from plframe_eval.errors import InputError, listing, show
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Needs
 from plframe_eval.models.data.task import Floats, class_struct
-from plframe_eval.models.foreign.booster import Booster, bare, prepared
+from plframe_eval.models.foreign.booster import Booster, bare, prepared, standing_in
+from plframe_eval.models.foreign.encoding import with_common_numbers
 from plframe_eval.models.foreign.libraries import StoppingRows
 from plframe_eval.models.foreign.lightgbm_guard import guarding_lightgbm
 from plframe_eval.models.foreign.stopping import Stopper
@@ -178,9 +179,13 @@ class Estimator(Learner[FittedEstimator]):
         return kind == "classifier"
 
     def _outputs(self) -> list[Output]:
-        if not self._is_classifier() or hasattr(self.estimator, "predict_proba"):
-            return [Output(self._is_classifier(), has_log_odds=hasattr(self.estimator, "decision_function"))]
-        if hasattr(self.estimator, "decision_function"):
+        if not self._is_classifier():
+            return [Output(by_class=False)]
+        # A booster's objective decides which of these methods it really has.
+        estimator = standing_in(self.estimator)
+        if hasattr(estimator, "predict_proba"):
+            return [Output(by_class=True)]
+        if hasattr(estimator, "decision_function"):
             return [Output(True, "score")]
         # One that hides even `predict` until it is fitted may be hiding the others too.
         return [Output(True, "label" if hasattr(self.estimator, "predict") else "value")]
@@ -211,20 +216,30 @@ class Estimator(Learner[FittedEstimator]):
         features, target, weights = self._inputs(rows, as_pandas, numbered)
         # No booster can score a class that it has not seen.
         held_out = self._inputs(stopping, as_pandas, numbered, np.unique(target) if self._is_classifier() else None)
-        if not len(held_out[1]):
-            raise InputError("the rows to stop on share no class with the training rows. Stratify the folds.")
+        if self._is_classifier() and len(np.unique(held_out[1])) < 2:
+            raise InputError(
+                "the rows to stop on share fewer than two classes with the training rows. Stratify the folds, or use "
+                "longer periods."
+            )
         stopper = Stopper(estimator, StoppingRows(*held_out), patience)
         _train(estimator, features, target, weights)
         return stopper.n_rounds, stopper.params
 
     def _prepared(self, rows: FitRows) -> tuple[Any, bool, Numbered]:
         """A clone to fit, whether it gets a pandas frame, and the categories that it gets as numbers."""
-        estimator = prepared(self.estimator, rows.task.classes[1] if rows.task.is_binary else None)
+        positive_first = self._is_classifier() and rows.task.is_binary and rows.task.classes[1] < rows.task.classes[0]
+        estimator = prepared(self.estimator, positive_first)
         parts = list(held(estimator))
         for part in parts:
             # Otherwise its scores are for pairs of classes. The fit is the same.
             if is_a(part, "sklearn", "BaseSVC"):
                 part.decision_function_shape = "ovr"
+            # scikit-learn's trees and forests constrain the probability of the class that sorts last.
+            is_constrained = (
+                is_a(part, "sklearn", "ClassifierMixin") and getattr(part, "monotonic_cst", None) is not None
+            )
+            if positive_first and is_constrained:
+                part.monotonic_cst = np.negative(part.monotonic_cst)
         as_pandas = self.as_pandas or any(is_a(part, "sklearn", "make_column_selector") for part in parts)
         # scikit-learn reads a pandas category of numbers as numbers, and cannot read their names as text.
         reads_categories = as_pandas or not is_sklearns(estimator) or any(isinstance(part, Booster) for part in parts)
@@ -254,7 +269,6 @@ class Estimator(Learner[FittedEstimator]):
         outcome = rows.to_fit([task.target])
         present = np.flatnonzero(np.bincount(task.codes(outcome))).tolist()
         rows.note_absent(present)
-        rows.call.notes.extend(_misweighted(list(held(estimator)), task.classes))
         if hasattr(estimator, "predict_proba"):
             if not hasattr(estimator, "classes_"):
                 raise InputError(f"{type(shown).__name__} has no classes_ to say which probability is which class's.")
@@ -278,6 +292,7 @@ def _given(frame: pl.DataFrame, as_pandas: bool, numbered: Numbered) -> Any:
     """The features in the form that the estimator gets."""
     for name, is_whole in numbered:
         frame = frame.with_columns(frame.get_column(name).cast(pl.String).cast(pl.Int64 if is_whole else pl.Float64))
+    frame = with_common_numbers(frame)
     return frame.to_pandas() if as_pandas else frame
 
 
@@ -296,17 +311,6 @@ def _train(estimator: Any, features: Any, target: Any, weights: Floats | None) -
                 "If it needs pandas, pass pe.Estimator(estimator, as_pandas=True)."
             ) from error
         raise
-
-
-def _misweighted(parts: Sequence[Any], classes: tuple[Any, ...]) -> Iterator[str]:
-    """A note for each booster whose `scale_pos_weight` went to the class that is negative here."""
-    for part in parts if len(classes) == 2 and classes[0] > classes[1] else ():
-        is_scaled = isinstance(part, Booster) and part.get_params().get("scale_pos_weight") not in (None, 1)
-        if is_scaled and part.labels is None:
-            yield (
-                f"scale_pos_weight weighs {show(classes[0])}, which {type(part.booster).__name__} takes as positive, "
-                f"and not {show(classes[1])}. Make the target a Boolean that is true for {show(classes[1])}."
-            )
 
 
 def _shaped(values: Any, rows: int, columns: int) -> Floats:

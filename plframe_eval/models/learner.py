@@ -43,8 +43,6 @@ class Output:
     scale: Literal["value", "score", "label"] = "value"
     # The columns that a wrapper adds beside `prediction`.
     extras: tuple[str, ...] = ()
-    # Whether its probabilities come from scores on the scale of log-odds.
-    has_log_odds: bool = False
 
 
 class Learner(ABC, Generic[F]):

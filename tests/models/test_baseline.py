@@ -45,3 +45,9 @@ def test_keys_that_could_never_match_are_refused():
 def test_bad_options(options, message):
     with pytest.raises(pe.InputError, match=message):
         pe.Baseline(**options).fit(RATINGS, target="y")
+
+
+def test_weights_that_sum_to_one_do_not_leave_all_to_the_prior():
+    model = pe.Baseline(by="user", prior_rows=2)
+    shares = model.fit(RATINGS.with_columns(w=1 / RATINGS.height), target="y", sample_weight="w")
+    assert_frame_equal(shares.predict(RATINGS), model.fit(RATINGS, target="y").predict(RATINGS))

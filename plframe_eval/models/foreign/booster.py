@@ -14,7 +14,8 @@ from plframe_eval.models.foreign.libraries import Fit, Library, library_of
 from plframe_eval.models.foreign.sub_estimators import clone, replaced
 from plframe_eval.models.learner import require_params
 
-_READ_FEATURES = ("predict", "predict_proba", "predict_log_proba", "decision_function", "transform", "apply")
+_BY_CLASS = ("predict_proba", "predict_log_proba")
+_READ_FEATURES = ("predict", *_BY_CLASS, "decision_function", "transform", "apply")
 
 
 class Booster:
@@ -25,9 +26,15 @@ class Booster:
 
     # If set, it fits the booster in place of `fit`, to which it can add options.
     fitter: Callable[[Fit], None] | None = None
+    # Whether the positive one of two classes sorts before the other. The libraries take the later one as positive.
+    # It is an order and no label, because a meta-estimator may have numbered the classes already.
+    positive_first = False
+    # Older pickles lack this, and go on predicting with `predict_proba` under any objective.
+    heeds_objective = False
 
-    def __init__(self, booster: Any, positive: Any = None) -> None:
-        self.booster, self.positive = booster, positive
+    def __init__(self, booster: Any, positive_first: bool = False) -> None:
+        self.booster, self.positive_first = booster, positive_first
+        self.heeds_objective = True
         self.encoding: FeatureEncoding | None = None
         # Where the booster was given numbers for the classes, the class of each number.
         self.labels: Any = None
@@ -63,7 +70,7 @@ class Booster:
         self.encoding = None if frame is None else FeatureEncoding.of(frame, library, self.booster)
         if sample_weight is not None:
             options["sample_weight"] = sample_weight
-        target = self._numbered(y) if library.numbers_classes and hasattr(self.booster, "predict_proba") else y
+        target = self._numbered(y) if hasattr(self.booster, "predict_proba") else y
         features = self.encoded(X if frame is None else frame)
         if self.encoding is not None and (categories := self.encoding.categories):
             self.booster = library.with_categories(self.booster, categories, features.width, options)
@@ -95,7 +102,7 @@ class Booster:
         return request
 
     def __sklearn_clone__(self) -> "Booster":
-        return Booster(self.library.unfitted(self.booster), self.positive)
+        return Booster(self.library.unfitted(self.booster), self.positive_first)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self.is_trained
@@ -107,8 +114,25 @@ class Booster:
         # Pickling and copying look for special methods before there are any fields.
         if name.startswith("__") or name in ("booster", "fit_transform"):
             raise AttributeError(name)
-        found = getattr(self.booster, name)
-        return self._reading(name, found) if name in _READ_FEATURES else found
+        if name in _READ_FEATURES and self._gives_only_scores:
+            if name in _BY_CLASS:
+                raise AttributeError(f"under its objective, {type(self.booster).__name__} gives no probabilities")
+            if name in ("predict", "decision_function"):
+                return self._reading(name, self._best_classes if name == "predict" else self._margins)
+        attribute = getattr(self.booster, name)
+        return self._reading(name, attribute) if name in _READ_FEATURES else attribute
+
+    @property
+    def _gives_only_scores(self) -> bool:
+        is_classifier = hasattr(self.booster, "predict_proba")
+        return self.heeds_objective and is_classifier and not self.library.gives_probabilities(self.booster)
+
+    def _margins(self, features: Any) -> Any:
+        return self.library.margins(self.booster, features)
+
+    def _best_classes(self, features: Any) -> Any:
+        margins = self._margins(features)
+        return self.booster.classes_[margins.argmax(axis=1) if margins.ndim == 2 else (margins > 0).astype(np.intp)]
 
     def _reading(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
@@ -118,9 +142,11 @@ class Booster:
                 # CatBoost gives labels of more than two classes as a column, which meta-estimators would broadcast.
                 result = result[:, 0] if result.shape[1:] == (1,) else result
                 return result if self.labels is None else self.labels[result]
-            if self.labels is not None and name == "predict_proba":
-                return result[:, np.argsort(self.labels)]
-            return result
+            if self.labels is None or name not in (*_BY_CLASS, "decision_function"):
+                return result
+            order = np.argsort(self.labels)
+            # One score is that of the second of two classes.
+            return result[:, order] if result.ndim == 2 else result if order[0] == 0 else -result
 
         return read
 
@@ -131,24 +157,41 @@ class Booster:
         return self.encoding.apply(frame, self.library)
 
     def _numbered(self, target: Any) -> Any:
-        """Labels of 0, 1, 2 and so on as they are, and any others numbered so that the positive one of two is 1."""
-        labels, numbers = np.unique(target, return_inverse=True)
-        if labels.tolist() == list(range(len(labels))):
-            self.labels = None
+        """The labels as they are where the library reads them as we do; else numbered, the positive one of two as 1."""
+        is_stopped = self.fitter is not None
+        self.labels = None
+        if not (self.positive_first or is_stopped or self.library.needs_numbered_classes(self.booster)):
             return target
-        is_reversed = len(labels) == 2 and labels.tolist()[0] == self.positive
-        self.labels = labels[::-1] if is_reversed else labels
-        return 1 - numbers if is_reversed else numbers
+        labels, numbers = np.unique(target, return_inverse=True)
+        if self.positive_first and len(labels) == 2:
+            labels, numbers = labels[::-1], 1 - numbers
+        self.labels = labels
+        self.library.renumber(self.booster, labels.tolist())
+        if callable(scorer := getattr(self.booster, "scoring", None)):
+            self.booster.set_params(scoring=functools.partial(_scored_by_label, scorer, labels))
+        return numbers
 
 
-def prepared(estimator: Any, positive: Any = None) -> Any:
-    """An unfitted copy, with a `Booster` in the place of each booster. `positive` is one of two classes."""
+def _scored_by_label(scorer: Callable[..., float], labels: Any, booster: Any, X: Any, y: Any, **options: Any) -> float:
+    """A user's scorer may name a label, so it sees those and not their numbers. Its name is in users' pickles."""
+    labelled = Booster(booster)
+    labelled.labels = labels
+    return scorer(labelled, X, labels[y], **options)
+
+
+def prepared(estimator: Any, positive_first: bool = False) -> Any:
+    """An unfitted copy, with a `Booster` in the place of each booster."""
+    return clone(standing_in(estimator, positive_first))
+
+
+def standing_in(estimator: Any, positive_first: bool = False) -> Any:
+    """The estimator with a `Booster` around each booster. It shares its parts with `estimator`, so never fit it."""
 
     def wrapped(part: Any) -> Any:
         booster = part.booster if isinstance(part, Booster) else part
-        return part if library_of(booster) is None else Booster(booster, positive)
+        return part if library_of(booster) is None else Booster(booster, positive_first)
 
-    return clone(replaced(estimator, wrapped))
+    return replaced(estimator, wrapped)
 
 
 def bare(estimator: Any) -> Any:

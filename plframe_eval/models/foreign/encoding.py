@@ -20,6 +20,8 @@ from plframe_eval.models.foreign.sub_estimators import is_a
 # The level that stands for null, where a library takes text but no null.
 _NULL = "\N{SYMBOL FOR NULL}"
 _MICROSECONDS_A_DAY = 86_400e6
+# The numbers that other libraries cannot read from a Polars frame.
+_UNCOMMON_NUMBERS = (pl.Int128, pl.UInt128, pl.Float16)
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class FeatureEncoding:
         kinds = tuple(None if at in untouched else _kind(column) for at, column in enumerate(frame))
         text = [at for at, kind in enumerate(kinds) if kind == "text"]
         numbered = [] if library.reads_text else text
-        levels = {at: _levels(frame.to_series(at), library.keeps_enums(booster)) for at in numbered}
+        levels = {at: _levels(frame.to_series(at)) for at in numbered}
         categories = sorted({*text, *library.declared(booster, frame.columns)})
         return cls(_plain(frame.columns, library.refused_in_names), kinds, categories, untouched, levels)
 
@@ -79,9 +81,13 @@ def as_frame(features: Any) -> pl.DataFrame | None:
     return None
 
 
-def _levels(column: pl.Series, keeps_enums: bool) -> list[str]:
-    if keeps_enums and isinstance(column.dtype, pl.Enum):
-        return column.dtype.categories.to_list()
+def with_common_numbers(frame: pl.DataFrame) -> pl.DataFrame:
+    """The frame with Float64 in the place of the types of number that only Polars has."""
+    uncommon = [dtype for dtype in frame.dtypes if dtype in _UNCOMMON_NUMBERS]
+    return frame.cast(dict.fromkeys(uncommon, pl.Float64)) if uncommon else frame
+
+
+def _levels(column: pl.Series) -> list[str]:
     # Sorted as text, so that the order of the rows cannot carry the target in.
     return column.unique().drop_nulls().cast(pl.String).sort().to_list()
 

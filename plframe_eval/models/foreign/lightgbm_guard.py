@@ -14,6 +14,7 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.errors import InputError, show
+from plframe_eval.models.foreign.encoding import with_common_numbers
 
 _IS_GUARDED = ContextVar("is_guarded", default=False)
 
@@ -39,13 +40,15 @@ def _install(lightgbm: Any) -> None:
 def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def checked(self: Any, data: Any, *arguments: Any, **options: Any) -> Any:
-        for name, dtype in data.schema.items() if _IS_GUARDED.get() and isinstance(data, pl.DataFrame) else ():
+        if not (_IS_GUARDED.get() and isinstance(data, pl.DataFrame)):
+            return method(self, data, *arguments, **options)
+        for name, dtype in data.schema.items():
             if not (dtype.is_integer() or dtype.is_float() or dtype == pl.Boolean):
                 raise InputError(
                     f"LightGBM cannot read the {dtype.base_type()} column {show(name)} of a Polars frame, and inside "
                     "your own fit or a FrozenEstimator it is not encoded for you. Turn it into numbers; or for text, "
                     "cast it to pl.Categorical and pass pe.Estimator(estimator, as_pandas=True)."
                 )
-        return method(self, data, *arguments, **options)
+        return method(self, with_common_numbers(data), *arguments, **options)
 
     return checked

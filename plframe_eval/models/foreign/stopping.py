@@ -25,8 +25,7 @@ def require_stoppable(estimator: Any) -> None:
             f"{type(booster).__name__} cannot be stopped early. Pass a model of LightGBM, XGBoost or CatBoost, "
             "scikit-learn's histogram boosting, or a pipeline that ends in one. Other wrappers go around this one."
         )
-    if own := [name for name in library.stopping_parameters if booster.get_params().get(name)]:
-        raise InputError(f"{type(booster).__name__} sets {own[0]}, which would be overruled. Pass patience= instead.")
+    library.require_stoppable(booster)
 
 
 class Stopper:
@@ -55,6 +54,11 @@ class Stopper:
         booster.fitter = None
         if booster.labels is not None:
             target = (target[:, None] == booster.labels).argmax(axis=1)
+        if (by_class := booster.library.class_weights(booster.booster, fit.args[1])) is not None:
+            # A fit that favours a class looks worse with every round on rows that do not.
+            weights = by_class[(target > 0 if len(by_class) == 2 else target).astype(np.intp)] * (
+                1 if weights is None else weights
+            )
         rows = StoppingRows(booster.encoded(_transformed(self._estimator, features)), np.asarray(target), weights)
         self.n_rounds, self.params = booster.library.fit_until_stopped(booster.booster, fit, rows, self._patience)
 

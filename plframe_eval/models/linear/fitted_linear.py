@@ -32,7 +32,7 @@ class FittedLinear(Predictor):
     n_params
         The effective degrees of freedom, which a penalty lowers, plus one for a Gaussian's variance.
     n
-        The number of training rows, or the sum of their weights.
+        The number of training rows, or the sum of their weights if that is more.
 
     Examples
     --------
@@ -177,7 +177,7 @@ def fitted_linear(solution: Solution, inference: Inference, *, imputes: bool) ->
         task.features,
         None if inference.log_likelihood is None else float(inference.log_likelihood),
         inference.n_params,
-        design.moments.weight,
+        design.moments.count,
         tuple(design.layout.levels),
         imputes,
         design.terms,

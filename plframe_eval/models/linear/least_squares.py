@@ -24,19 +24,19 @@ def solve(design: Design, penalties: Sequence[Floats]) -> list[Solution]:
 
 
 def inference(solution: Solution, penalty: Floats) -> Inference:
-    """The Gaussian likelihood at the variance that maximises it. A weight counts as that many rows."""
+    """The Gaussian likelihood at the variance that maximises it."""
     design, slopes = solution.design, solution.coefficients[0, 1:]
-    upper, weight = design.upper, design.moments.weight
+    upper, weight, n_rows = design.upper, design.moments.weight, design.moments.count
     errors = float(np.sum((upper[1:, -1] - upper[1:, 1:-1] @ slopes) ** 2))
-    log_likelihood = -weight / 2 * (math.log(2 * math.pi * errors / weight) + 1) if errors > 0 else None
+    log_likelihood = -n_rows / 2 * (math.log(2 * math.pi * errors / weight) + 1) if errors > 0 else None
     if penalty.any():
         penalised = _penalised(design, penalty[None])[0, :-1, :-1]
         freedom = 1 + np.sum(divided(penalised, upper[1:, 1:-1].T, transposed=True) ** 2)
         return Inference(log_likelihood, float(freedom) + 1, None)
     count = len(slopes) + 1
-    if weight <= count + 1e-9:
+    if n_rows <= count + 1e-9:
         return Inference(log_likelihood, count + 1.0, None)
-    root = divided(upper[:-1, :-1], np.eye(count)) * math.sqrt(errors / (weight - count))
+    root = divided(upper[:-1, :-1], np.eye(count)) * math.sqrt(errors / (n_rows - count))
     return Inference(log_likelihood, count + 1.0, root[None])
 
 

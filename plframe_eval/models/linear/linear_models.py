@@ -44,7 +44,7 @@ class LinearModel(Learner[FittedLinear]):
         return Needs(streams=True, classes=isinstance(self, Logistic))
 
     def _outputs(self) -> list[Output]:
-        return [Output(by_class=isinstance(self, Logistic), has_log_odds=isinstance(self, Logistic))]
+        return [Output(by_class=isinstance(self, Logistic))]
 
     def _check(self, rows: FitRows) -> None:
         (rows.task.require_classes if isinstance(self, Logistic) else rows.task.require_numbers)()

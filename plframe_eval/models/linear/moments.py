@@ -40,6 +40,11 @@ class Moments:
     def weight(self) -> float:
         return float(self.totals[0])
 
+    @property
+    def count(self) -> float:
+        """How many rows these count as in inference. Weights that average below 1 are shares, and no counts."""
+        return max(self.weight, float(self.rows))
+
     def measured_from(self, origin: Floats, layout: MatrixLayout) -> Floats:
         """The factor of the same rows with another origin."""
         return _shifted(self.factor.copy(), self.origin - origin, layout)

@@ -54,9 +54,12 @@ def inference(likelihood: Likelihood, solution: Solution, penalty: Floats) -> In
     assert reading.loss is not None
     assert reading.curvature is not None
     root = _inverse_root(reading.curvature, penalty)
+    rows_per_weight = solution.design.moments.count / solution.design.moments.weight
+    log_likelihood = -reading.loss * rows_per_weight
     if penalty.any():
-        return Inference(-reading.loss, float(np.sum((reading.curvature @ root) ** 2)), None)
-    return Inference(-reading.loss, float(point.size), np.tensordot(contrasts, root.reshape(*point.shape, -1), 1))
+        return Inference(log_likelihood, float(np.sum((reading.curvature @ root) ** 2)), None)
+    roots = np.tensordot(contrasts, root.reshape(*point.shape, -1), 1) / np.sqrt(rows_per_weight)
+    return Inference(log_likelihood, float(point.size), roots)
 
 
 def _solution(likelihood: Likelihood, found: _Optimum | InputError) -> Solution | InputError:

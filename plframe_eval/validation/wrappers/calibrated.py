@@ -1,8 +1,7 @@
 """A classifier whose scores are mapped to probabilities, by a map learnt on rows that it had not seen."""
 
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import partial
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 import polars as pl
@@ -14,16 +13,36 @@ from plframe_eval.models.data.loading import Needs
 from plframe_eval.models.data.task import Floats, class_struct
 from plframe_eval.models.learner import Output
 from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, fields_of, restored, stored_labels
+from plframe_eval.splits.codes import Ints, Mask
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.validation.wrappers.calibration_maps import Method, Parameters, applied, learnt
-from plframe_eval.validation.wrappers.out_of_fold import OneModel, held_out, note_light_weights
+from plframe_eval.validation.wrappers.calibration_maps import Method, Parameters, aligned, applied, learnt
+from plframe_eval.validation.wrappers.out_of_fold import OneModel, held_out
 from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner
 
-# What a map takes: the prediction as it is, the exact log-odds behind a probability, or a probability's logarithm.
-Scale: TypeAlias = Literal["given", "log_odds", "log"]
-# What keeps a logarithm finite. A probability of 0 from a model that counts, such as a forest, is only roughly 0.
-_LEAST = {"log_odds": 2.0**-53, "log": 1e-12}
+# What a map takes: the prediction as it is, each probability's own log-odds, or the probabilities' logarithms less
+# their mean. "log_odds" is "log" under the name that older pickles have for it.
+Scale: TypeAlias = Literal["given", "logit", "log", "log_odds"]
+# What keeps a logarithm finite, unless the fit has found a larger floor.
+_LEAST = {"logit": 2.0**-53, "log": 1e-12, "log_odds": 2.0**-53}
+# How far rounding may take a probability beyond 0 or 1.
+_ROUNDING = 1e-6
+
+
+class Calibration(NamedTuple):
+    """A learnt map, with how it reads predictions. A probability counts as no nearer to 0 or 1 than `floor`."""
+
+    method: Method
+    parameters: Parameters
+    scale: Scale
+    floor: float
+
+    def mapped(self, prediction: pl.Series) -> pl.Series:
+        scores = _scores(fields_of(prediction).to_numpy().T, self.scale, self.floor)
+        shares = applied(self.method, self.parameters, scores)
+        if isinstance(prediction.dtype, pl.Struct):
+            return class_struct(tuple(prediction.struct.fields), shares)
+        return pl.Series(PREDICTION, shares[0], nan_to_null=True)
 
 
 @dataclass(frozen=True)
@@ -48,6 +67,7 @@ class FittedCalibrated(FittedWrapper):
     _scale: Scale = field(repr=False)
     # The classes, if the model labels more than two itself. Its labels give way to the most probable class.
     _labels: bytes | None = field(default=None, repr=False)
+    _floor: float = field(default=0.0, repr=False)
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -65,10 +85,8 @@ class FittedCalibrated(FittedWrapper):
         return found
 
     def _added(self, prediction: pl.Expr) -> dict[str, pl.Expr]:
-        mapping, dtype = (
-            partial(_mapped, self.method, self._parameters, self._scale),
-            self._fitted._schema()[PREDICTION],
-        )
+        mapping = Calibration(self.method, self._parameters, self._scale, self._floor).mapped
+        dtype = self._fitted._schema()[PREDICTION]
         calibrated = prediction.map_batches(mapping, dtype, is_elementwise=True)
         if self._labels is None:
             return {PREDICTION: calibrated}
@@ -95,9 +113,9 @@ class Calibrated(OneModel[FittedCalibrated]):
     model
         Any model that gives a score or a probability.
     method
-        "sigmoid" fits a slope and an intercept. "isotonic" fits any rising curve, and needs thousands of rows. With
-        more than two classes, both map each class against the rest, and rescale. "temperature" divides all the
-        log-odds by one number, so the most probable class stays the same.
+        "sigmoid" fits a rising slope and an intercept, to a score or to a probability's log-odds. "isotonic" fits any
+        rising curve, and needs thousands of rows. With more than two classes, both map each class against the rest,
+        and rescale. "temperature" divides all the log-odds by one number, so the most probable class stays the same.
     inner, inner_folds, n_jobs
         As for `Tuned`.
 
@@ -130,13 +148,24 @@ class Calibrated(OneModel[FittedCalibrated]):
                 "Calibrate each candidate instead."
             )
 
-    @property
-    def _scale(self) -> Scale:
-        outputs = super()._outputs()
-        if all(output.has_log_odds for output in outputs):
-            return "log_odds"
-        are_probabilities = all(output.by_class and output.scale == "value" for output in outputs)
-        return "log" if are_probabilities and self.method == "temperature" else "given"
+    def _calibration(self, values: Floats, truth: Floats, weights: Floats, fits: Ints) -> Calibration:
+        """The map for these out-of-fold predictions. `fits` numbers the inner fit that made each."""
+        from scipy.special import expit
+
+        # An expression or a user's own model does not say whether it gives probabilities, but its values do.
+        may_be_probabilities = all(output.by_class and output.scale == "value" for output in super()._outputs())
+        scale: Scale = "logit" if may_be_probabilities and _are_probabilities(values) else "given"
+        if may_be_probabilities and self.method == "temperature":
+            scale = "log"
+        floor = _floor(values)
+        unaligned = _scores(values, scale, floor)
+        scores = np.array(
+            [aligned(one, is_class, weights, fits) for one, is_class in zip(unaligned, truth, strict=True)]
+        )
+        if self.method == "isotonic" and scale == "logit":
+            # It needed the log-odds only for the fits' offsets, and joins its steps on the scale of probabilities.
+            scale, scores = "given", np.where(scores == unaligned, values, expit(scores))
+        return Calibration(self.method, learnt(self.method, scores, truth, weights), scale, floor)
 
     def _needs(self) -> Needs:
         return replace(super()._needs(), classes=True)
@@ -154,49 +183,69 @@ class Calibrated(OneModel[FittedCalibrated]):
             )
         super()._check(rows)
 
-    def _learnt(self, rows: FitRows) -> tuple[FitRows, Parameters]:
+    def _learnt(self, rows: FitRows) -> tuple[FitRows, Calibration]:
         """The rows with their inner folds settled, and the map that their out-of-fold scores give."""
-        rows, _, tested, made = self._out_of_fold(rows, "calibrating")
-        task, weights = rows.task, rows.task.weights(tested)
+        rows, tests, tested, made = self._out_of_fold(rows, "calibrating")
+        values, truth = fields_of(made).to_numpy().T, rows.task.indicators(tested)
+        fits = np.arange(len(tests)).repeat([test.size() for test in tests])
+        weights = rows.task.weights(tested)
         weights = np.ones(tested.height) if weights is None else weights
-        scores, truth = _scores(self._scale, made)[:, weights > 0], task.indicators(tested)[:, weights > 0]
+        kept = (weights > 0) & ~_of_unseen_class(values, truth, fits)
+        values, truth, weights, fits = values[:, kept], truth[:, kept], weights[kept], fits[kept]
         if np.count_nonzero(truth.any(axis=1)) < 2:
             raise InputError('the rows to calibrate on hold one class only. Stratify the folds, or use inner="cv".')
-        if not np.isfinite(scores).all():
+        if not np.isfinite(values).all():
             raise InputError("some of the scores to calibrate are infinite.")
-        if self.method == "sigmoid":
-            note_light_weights(rows, tested, "the sigmoid flattens the probabilities")
-        return rows, learnt(self.method, scores, truth[-len(scores) :], weights[weights > 0])
+        return rows, self._calibration(values, truth[-len(values) :], weights, fits)
 
     def _fit(self, rows: FitRows) -> FittedCalibrated:
-        rows, parameters = self._learnt(rows)
+        rows, calibration = self._learnt(rows)
         fitted = self._held[0]._fit(rows)
         dtype = fitted._schema().get(PREDICTED_LABEL) if rows.task.is_multiclass else None
         labels = None if dtype is None else stored_labels(rows.task, dtype)
-        return FittedCalibrated(fitted, self.method, parameters, self._scale, labels)
+        return FittedCalibrated(
+            fitted, self.method, calibration.parameters, calibration.scale, labels, calibration.floor
+        )
 
     def _held_out(self, rows: FitRows, split: Split) -> pl.Series:
         """The refit on a split's training rows is the model's own out-of-fold fit there, which the final map needs."""
         if self.inner_folds is not None:
             return super()._held_out(rows, split)
-        _, parameters = self._learnt(rows.part(split, "fit"))
-        return _mapped(self.method, parameters, self._scale, held_out(self._held[0], rows, split))
+        _, calibration = self._learnt(rows.part(split, "fit"))
+        return calibration.mapped(held_out(self._held[0], rows, split))
 
 
-def _mapped(method: Method, parameters: Parameters, scale: Scale, prediction: pl.Series) -> pl.Series:
-    shares = applied(method, parameters, _scores(scale, prediction))
-    if isinstance(prediction.dtype, pl.Struct):
-        return class_struct(tuple(prediction.struct.fields), shares)
-    return pl.Series(PREDICTION, shares[0], nan_to_null=True)
+def _of_unseen_class(values: Floats, truth: Floats, fits: Ints) -> Mask:
+    """The rows of a class that their fit gave 0 throughout, not having seen it. The refit will have seen it."""
+    if len(values) == 1:
+        return np.zeros(len(fits), np.bool_)
+    is_seen = np.array([np.bincount(fits, of_class != 0) > 0 for of_class in values])
+    return np.asarray(~is_seen[truth.argmax(axis=0), fits])
 
 
-def _scores(scale: Scale, prediction: pl.Series) -> Floats:
-    """The predictions on the map's scale, with a row for each class, or one for the positive class of two."""
-    values = fields_of(prediction).to_numpy().T
+def _floor(probabilities: Floats) -> float:
+    """What stands for a probability of exactly 0, if there is one: half of the least other.
+
+    From a model that counts, such as a forest, 0 means "less than one vote". Far out at the limit of floating point,
+    such rows would decide the whole map.
+    """
+    distances = np.minimum(probabilities, 1 - probabilities)
+    others = distances[distances > 0]
+    return float(others.min() / 2) if 0 < others.size < distances.size else 0.0
+
+
+def _are_probabilities(values: Floats) -> bool:
+    return not (np.abs(values - 0.5) > 0.5 + _ROUNDING).any()
+
+
+def _scores(values: Floats, scale: Scale, floor: float) -> Floats:
+    """Predictions on the map's scale. Both have a row for each class, or one for the positive class of two."""
     if scale == "given":
         return values
-    if (np.abs(values - 0.5) > 0.5 + 1e-6).any():
+    floor = max(floor, _LEAST[scale])
+    if scale != "logit" and not _are_probabilities(values):
         raise InputError('a temperature needs probabilities, and some lie outside 0 to 1. Use method="sigmoid".')
-    shares = values if len(values) > 1 else np.concatenate([1 - values, values])
-    logs = np.log(np.maximum(shares, _LEAST[scale]))
-    return np.asarray(logs - logs.mean(axis=0) if len(values) > 1 else logs[1:] - logs[:1])
+    logs = np.log(np.maximum(values, floor))
+    if scale == "logit" or len(values) == 1:
+        return np.asarray(logs - np.log(np.maximum(1 - values, floor)))
+    return np.asarray(logs - logs.mean(axis=0))

@@ -9,11 +9,17 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from plframe_eval.models.data.task import Floats
+from plframe_eval.splits.codes import Ints
 
 Method: TypeAlias = Literal["sigmoid", "isotonic", "temperature"]
 # For "sigmoid", a slope and an intercept per row of scores. For "isotonic", each row's knots and then their values.
 # For "temperature", one entry that holds it.
 Parameters: TypeAlias = tuple[tuple[float, ...], ...]
+# The least rise in log-odds for one standard deviation of the scores. It is too small to matter to a probability, and
+# keeps the order of scores in which the rows show no merit.
+_LEAST_SLOPE = 1e-3
+# How seldom random folds may be taken for folds with rates of their own.
+_CHANCE = 1e-4
 
 
 def learnt(method: Method, scores: Floats, truth: Floats, weights: Floats) -> Parameters:
@@ -41,11 +47,40 @@ def applied(method: Method, parameters: Parameters, scores: Floats) -> Floats:
     return np.asarray(shares / shares.sum(axis=0))
 
 
+def aligned(scores: Floats, truth: Floats, weights: Floats, fits: Ints) -> Floats:
+    """The scores, less the part of each fit's mean that falls as the rate of its own test rows rises.
+
+    A fit that lacks the fold with the most positives scores lowest, and it is the one that scores that fold. The refit
+    has no such offset. Between random folds it is too small to matter; between sites it can turn the map around.
+    `fits` numbers the fit that scored each row.
+    """
+    _, first, fit = np.unique(fits, return_index=True, return_inverse=True)
+    totals, centred = np.bincount(fit, weights), scores - np.average(scores, weights=weights)
+    excess = (np.bincount(fit, weights * truth) / totals - np.average(truth, weights=weights))[fit]
+    between, overall = (weights * centred) @ excess, (weights * centred) @ truth
+    if len(first) == 1 or between >= 0 or (overall >= 0 and not _rates_differ(truth, fit)):
+        return scores
+    if (scores == scores[first][fit]).all():
+        return np.full_like(scores, np.average(scores, weights=weights))
+    return np.asarray(scores - excess * between / (weights @ excess**2))
+
+
+def _rates_differ(truth: Floats, fit: Ints) -> bool:
+    """Whether the fits' test rows differ in their share of positives by more than chance, by Pearson's test."""
+    from scipy.special import chdtrc
+
+    sizes, rate = np.bincount(fit), truth.mean()
+    deviation = np.sum((np.bincount(fit, truth) - sizes * rate) ** 2 / sizes)
+    return bool(0 < rate < 1 and chdtrc(len(sizes) - 1, deviation / (rate * (1 - rate))) < _CHANCE)
+
+
 def _sigmoid(scores: Floats, truth: Floats, weights: Floats) -> Floats:
     """Platt's fit (1999). Its targets stop short of 0 and 1, so that separable classes still give a finite slope."""
     from scipy.optimize import minimize
     from scipy.special import expit
 
+    # How far they stop short depends on the numbers of rows. The lightest counts as one, whatever the weights' scale.
+    weights = weights / weights.min()
     positive, negative = weights @ truth, weights @ (1 - truth)
     target, shares = np.where(truth > 0, (positive + 1) / (positive + 2), 1 / (negative + 2)), weights / weights.sum()
     centre = shares @ scores
@@ -56,8 +91,11 @@ def _sigmoid(scores: Floats, truth: Floats, weights: Floats) -> Floats:
         logits = point @ design
         return shares @ (np.logaddexp(0, logits) - target * logits), design @ (shares * (expit(logits) - target))
 
-    start = np.array([0, np.log((positive + 1) / (negative + 1))])
-    slope, level = minimize(loss, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-15, "gtol": 1e-11}).x
+    start = np.array([_LEAST_SLOPE, np.log((positive + 1) / (negative + 1))])
+    bounds = [(_LEAST_SLOPE, np.inf), (-np.inf, np.inf)]
+    slope, level = minimize(
+        loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-15, "gtol": 1e-11}
+    ).x
     return np.array([slope / spread, level - slope / spread * centre])
 
 

@@ -15,7 +15,7 @@ from plframe_eval.models.data.task import Floats
 from plframe_eval.models.learner import Output
 from plframe_eval.models.predictor import LABELS, LOWER, UPPER, fields_of, restored, stored_labels
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.validation.wrappers.out_of_fold import OneModel, note_light_weights
+from plframe_eval.validation.wrappers.out_of_fold import OneModel
 from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner
 
 
@@ -122,13 +122,17 @@ class Conformal(OneModel[FittedConformal]):
             labels = stored_labels(task, tested.schema[task.target])
         else:
             errors = np.abs(task.numbers(tested) - values[0])
+        weights = task.weights(tested)
+        if weights is not None and not weights.any():
+            raise InputError("none of the rows to measure errors on has a weight above 0. Use other folds.")
+        weights = np.ones(tested.height) if weights is None else weights / weights.max()
         # Repeats and bootstraps test a row again, which brings no more to go on, so its errors share its weight.
         positions = np.concatenate([test.positions() for test in tests])
-        weights = task.weights(tested)
-        weights = (1 if weights is None else weights) / np.bincount(positions)[positions]
-        note_light_weights(rows, tested, "the margin is too wide")
+        shared = weights / np.bincount(positions)[positions]
+        # A new row is expected to weigh this much. In that unit the weights sum to Kish's effective number of rows.
+        unit = np.average(weights, weights=shared)
         level = float(self.level)
-        return FittedConformal(self._held[0]._fit(rows), level, _margin(errors, weights, level), labels)
+        return FittedConformal(self._held[0]._fit(rows), level, _margin(errors, shared / unit, level), labels)
 
 
 def _margin(errors: Floats, weights: Floats, level: float) -> float:

@@ -14,9 +14,10 @@ from plframe_eval.models.foreign.stopping import last_step, require_stoppable
 from plframe_eval.models.learner import blamed
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.splits.plans.shortage import enough
+from plframe_eval.splits.plans.shortage import Shortage, enough
 from plframe_eval.validation.nesting import once, recur
 from plframe_eval.validation.wrappers.out_of_fold import OneModel
+from plframe_eval.validation.wrappers.scraps import is_scrap
 from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner
 
 
@@ -68,7 +69,8 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
     patience
         How many rounds may pass without a gain.
     inner
-        "dev" stops on one fold, the latest for time folds. "cv" stops on each in turn, and takes the mean.
+        "dev" stops on one fold, the latest for time folds. "cv" stops on each in turn, and takes the mean. Both pass
+        over a fold of one class, or of under half the usual size.
     inner_folds, n_jobs
         As for `Tuned`.
 
@@ -110,6 +112,14 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
             # `n_jobs` too is the booster's, as threads are never a wrapper's choice to tune.
             changes[name if "__" in name or name in outer else f"estimator__{prefix}{name}"] = value
         return super()._with(changes)
+
+    def _split(self, rows: FitRows) -> tuple[FitRows, dict[Split, int]] | Shortage:
+        """Every split has an equal say in the mean, so the scraps get none."""
+        settled = super()._split(rows)
+        if isinstance(settled, Shortage) or self.inner == "dev":
+            return settled
+        rows, splits = settled
+        return rows, {split: n_fits for split, n_fits in splits.items() if not is_scrap(rows, split)} or splits
 
     def _fit(self, rows: FitRows) -> FittedEarlyStopped:
         (rows, splits), trees = enough(self._split(rows)), self._trees

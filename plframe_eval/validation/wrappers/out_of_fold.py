@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
-import numpy as np
 import polars as pl
 
 from plframe_eval.models.adapter import as_learner, identity
@@ -22,8 +21,6 @@ T = TypeVar("T")
 
 # How many bytes of predictions a table keeps for other wrappers. Those that later periods need are kept in any case.
 _MOST_SHARED = 2**27
-# With less total weight than this, the row or two that Platt's and conformal methods add make a visible difference.
-_FEW_ROWS = 100
 
 
 class OutOfFold(NamedTuple):
@@ -75,16 +72,6 @@ class OneModel(Wrapper[F]):
     def _held_out(self, rows: FitRows, split: Split) -> pl.Series:
         """What `held_out` computes. A subclass may have a cheaper way."""
         return _fit_and_predict(self, rows, split)
-
-
-def note_light_weights(rows: FitRows, truth: pl.DataFrame, effect: str) -> None:
-    """Warn where weights, such as shares that sum to 1, make many rows count as a few, which has this `effect`."""
-    weights = rows.task.weights(truth)
-    if weights is not None and weights.sum() < min(np.count_nonzero(weights) / 10, _FEW_ROWS):
-        rows.call.notes.append(
-            f"a weight counts as that many rows, and these weights are so small that {effect}. "
-            "Divide them by their mean."
-        )
 
 
 def held_out(learner: Learner[Predictor], rows: FitRows, split: Split) -> pl.Series:

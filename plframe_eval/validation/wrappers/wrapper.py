@@ -20,6 +20,7 @@ from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.splits.plans.shortage import Shortage, combined
 from plframe_eval.validation.jobs import require_jobs
 from plframe_eval.validation.nesting import recur
+from plframe_eval.validation.wrappers.scraps import past_scraps
 
 Inner: TypeAlias = Literal["cv", "dev"]
 
@@ -128,7 +129,8 @@ def inner_splits(rows: FitRows, learners: Sequence[Learner[Predictor]], inner: I
 
     In time order the first splits never have periods to spare, whatever `min_train` is, so they are passed over.
     """
-    if isinstance(splits := rows.splits(only_dev=inner == "dev"), Shortage):
+    splits = past_scraps(rows).splits(only_dev=True) if inner == "dev" else rows.splits()
+    if isinstance(splits, Shortage):
         return splits
     wrappers, usable = [learner for learner in learners if isinstance(learner, Wrapper)], {}
     for split in splits:

@@ -8,9 +8,16 @@ from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
+from scipy.special import expit, softmax
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor, VotingClassifier
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    VotingClassifier,
+)
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -192,11 +199,81 @@ def test_a_stack_on_threads(library):
     assert ((pickle.loads(pickle.dumps(fitted)).predict(FRAME)["prediction"] > 0.5) == FRAME["yes"]).all()
 
 
-def test_scale_pos_weight_goes_to_the_positive_class_or_warns():
-    options = {"features": ["x"], "target": "label", "pos_label": "bad"}
-    assert predictions(booster("xgboost", classes=True, scale_pos_weight=20), **options).mean() > 0.8
-    with pytest.warns(UserWarning, match='scale_pos_weight weighs "ok"'):
-        fit(booster("lightgbm", classes=True, scale_pos_weight=20), **options)
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize(("negative", "positive"), [("ok", "bad"), (1, 0), (2, 1), (False, True), (True, False)])
+def test_the_librarys_positive_class_is_ours(library, negative, positive, nested):
+    rising = (
+        {"monotonic_cst": [1]}
+        if library == "sklearn"
+        else {"monotone_constraints": "(1)" if library == "xgboost" else [1], "scale_pos_weight": 5}
+    )
+    model = booster(library, classes=True, **rising)
+    # A vote numbers the classes before its members see them.
+    model = VotingClassifier([("a", model)], voting="soft") if nested else model
+    frame = FRAME.with_columns(is_high=pl.col("y") > 2, t=np.where(FRAME["y"] > 2, positive, negative))
+    expected = predictions(model, frame, features=["x"], target="is_high")
+    assert expected.n_unique() > 2
+    assert_allclose(predictions(model, frame, features=["x"], target="t", pos_label=positive), expected, atol=1e-6)
+
+
+def test_a_forests_constraint_is_on_our_positive_class():
+    forest = RandomForestClassifier(3, monotonic_cst=[1], random_state=0)
+    frame = FRAME.with_columns(is_high=pl.col("y") > 2, t=np.where(FRAME["y"] > 2, "bad", "ok"))
+    found = predictions(forest, frame, features=["x"], target="t", pos_label="bad")
+    assert_allclose(found, predictions(forest, frame, features=["x"], target="is_high"), atol=1e-12)
+    assert forest.monotonic_cst == [1]
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"class_weights": [1, 5]},
+        {"class_weights": {"bad": 5, "ok": 1}},
+        {"class_weights": [5, 1], "class_names": ["bad", "ok"]},
+        {"scale_pos_weight": 5, "class_names": ["bad", "ok"]},
+    ],
+)
+def test_catboosts_ways_to_weigh_a_class(params):
+    found = predictions(booster("catboost", classes=True, **params), features=["x"], target="label", pos_label="bad")
+    assert_allclose(
+        found, predictions(booster("catboost", classes=True, scale_pos_weight=5), features=["x"], target="yes")
+    )
+
+
+def test_a_weight_for_no_class_is_refused():
+    with pytest.raises(pe.InputError, match='class_weight names "Bad", but the classes are "ok" and "bad"'):
+        fit(booster("lightgbm", classes=True, class_weight={"Bad": 5}), target="label", pos_label="bad")
+
+
+def logistic_objective(truth, margins):
+    return expit(margins) - truth, expit(margins) * expit(-margins)
+
+
+@pytest.mark.parametrize(
+    ("library", "objective"),
+    [("xgboost", "binary:logitraw"), ("xgboost", "binary:hinge"), ("lightgbm", logistic_objective)],
+    indirect=["library"],
+)
+def test_margins_are_scores_and_no_probabilities(library, objective):
+    model = booster(library, classes=True, objective=objective)
+    task = {"features": ["x", "code"], "target": "label", "pos_label": "bad"}
+    x, raw = FRAME.select("x", "code"), {"output_margin" if library == "xgboost" else "raw_score": True}
+    expected = clone(model).fit(x, FRAME["yes"].cast(int).to_numpy()).predict(x, **raw)
+    assert_allclose(predictions(make_pipeline(model), **task), expected, atol=1e-6)
+    with pytest.raises(pe.InputError, match=r"log_loss.* needs probabilities.*pe\.Calibrated"):
+        pe.cross_validate(FRAME, model, folds=pe.kfold(2), metrics="log_loss", **task)
+    calibrated = pe.cross_validate(FRAME, pe.Calibrated(model), folds=pe.kfold(3), metrics="log_loss", **task)
+    assert calibrated.summary["mean"].item() < 0.3
+
+
+def test_margins_of_several_classes_come_with_their_labels():
+    def objective(truth, margins):
+        shares = softmax(margins, axis=1)
+        return shares - np.eye(3)[truth.astype(int)], shares * (1 - shares)
+
+    frame = FRAME.with_columns(t=pl.format("class {}", pl.col("code") // 2))
+    made = fit(booster("lightgbm", classes=True, objective=objective), frame, ["code"], "t").predict(frame)
+    assert made["predicted_label"].to_list() == frame["t"].to_list()
 
 
 def test_dates_are_days_since_1970():
@@ -211,8 +288,9 @@ def test_a_pandas_category_of_numbers_is_a_category(library):
     assert_allclose(predictions(booster(library), table, features=["code"]), expected)
 
 
-def test_xgboost_reads_an_enum_as_declared_when_asked_to():
-    frame = FRAME.with_columns(pl.col("town").fill_null("z").cast(pl.Enum(list("zdcbaéq"))))
-    model, table = booster("xgboost", enable_categorical=True), frame.select("town", "x").to_pandas()
-    found = predictions(model, frame, features=["town", "x"], target="w")
-    assert_allclose(found, model.fit(table, frame["w"].to_numpy()).predict(table))
+@pytest.mark.parametrize("params", [{}, {"enable_categorical": True}])
+def test_xgboost_gives_one_model_for_an_unseen_level_of_any_type(params):
+    frame = pl.DataFrame({"town": ["a", "b", None] * 20 + ["new"], "y": [1.0, 1, 10] * 20 + [0]})
+    for typed in (frame, frame.cast({"town": pl.Enum(["a", "b", "new"])})):
+        made = fit(booster("xgboost", **params), typed.head(60), ["town"]).predict(typed)["prediction"]
+        assert made[60] == made[2] > 5

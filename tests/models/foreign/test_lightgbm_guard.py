@@ -40,3 +40,19 @@ def test_text_that_reaches_lightgbm_unencoded_is_an_error(model):
 @pytest.mark.parametrize("model", [Hiding, frozen])
 def test_the_advice_works(model):
     assert pe.cross_validate(FRAME, pe.Estimator(model(), as_pandas=True), **TASK).summary["mean"].item() < 1e-6
+
+
+class OwnNumbers:
+    def fit(self, frame, *, features, target):
+        self.trees = trees().fit(frame[features], frame[target])
+        return self
+
+    def predict(self, frame):
+        return frame.with_columns(prediction=self.trees.predict(frame[["town"]]))
+
+
+@pytest.mark.parametrize("dtype", [pl.Int128, pl.UInt128, pl.Float16])
+@pytest.mark.parametrize("model", [trees, Hiding, OwnNumbers])
+def test_numbers_that_only_polars_has_are_read(model, dtype):
+    frame = FRAME.with_columns(town=pl.col("y").cast(dtype))
+    assert pe.cross_validate(frame, model(), **TASK).summary["mean"].item() < 1e-6

@@ -121,3 +121,12 @@ def test_more_terms_than_rows_or_than_the_limit():
         pe.Linear().fit(frame.head(3), features=["id", "x"], target="y")
     with pytest.raises(pe.InputError, match=r'more than 2,000 terms \("id" has at least 3,000 levels'):
         pe.Ridge().fit(frame, features=["id"], target="y")
+
+
+@pytest.mark.parametrize("model", [pe.Linear(), pe.Logistic()])
+def test_weights_that_sum_to_one_are_not_one_row(model):
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame({"x": rng.normal(size=50), "y": rng.integers(0, 2, 50), "w": 1 / 50})
+    shares, plain = (model.fit(frame, features="x", target="y", sample_weight=weight) for weight in ("w", None))
+    assert_frame_equal(shares.coefficients, plain.coefficients, rel_tol=1e-7)
+    assert (shares.n, shares.aic, shares.bic) == pytest.approx((50, plain.aic, plain.bic))

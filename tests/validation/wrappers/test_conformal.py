@@ -15,8 +15,8 @@ import plframe_eval as pe
 
 RNG = np.random.default_rng(0)
 X, FOLD = RNG.normal(size=(99, 1)), np.arange(99) % 3
-Y, W = X[:, 0] + RNG.normal(size=99), RNG.integers(0, 4, 99)
-FRAME = pl.DataFrame({"x": X[:, 0], "y": Y, "w": W, "fold": FOLD, "label": np.where(Y > 0, "bad", "ok")})
+Y = X[:, 0] + RNG.normal(size=99)
+FRAME = pl.DataFrame({"x": X[:, 0], "y": Y, "fold": FOLD, "label": np.where(Y > 0, "bad", "ok")})
 FRAME = FRAME.with_columns(kind=pl.Series(list("uvw"), dtype=pl.Enum(list("uvw")))[np.digitize(Y, [-0.6, 0.6])])
 TASK = {"features": "x", "target": "y", "folds": "fold"}
 CLASSES = [{"target": "label", "pos_label": "bad"}, {"target": "kind"}]
@@ -42,10 +42,14 @@ def test_a_set_has_the_classes_that_are_probable_enough(options):
     assert made.schema["labels"] == pl.List(FRAME.schema[options["target"]])
 
 
-def test_a_weight_is_a_number_of_rows():
-    model = pe.Conformal(pe.Linear())
-    repeated = model.fit(FRAME[np.arange(99).repeat(W)], **TASK)
-    assert model.fit(FRAME, sample_weight="w", **TASK).margin == pytest.approx(repeated.margin)
+def test_uneven_weights_count_as_their_effective_number_of_rows():
+    # The weights sum to 12 and their squares to 24, so a new row weighs 2. Up to each error they sum to 1, 2, 3, 6, ...
+    frame = pl.DataFrame({"y": [1.0, 2, 3, 4, 5, 6, 7, 8, 9], "w": [1, 1, 1, 3, 3, 1, 1, 1, 0], "zero": 0.0})
+    fits = [
+        pe.Conformal(pl.col("zero"), level=level).fit(frame, target="y", folds=pe.kfold(2), sample_weight="w")
+        for level in (6 / 14, 6.1 / 14, 12 / 14, 12.1 / 14)
+    ]
+    assert [fitted.margin for fitted in fits] == [4, 5, 8, math.inf]
 
 
 def test_repeats_do_not_count_as_more_rows():

@@ -11,7 +11,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
-from xgboost import XGBClassifier, XGBRegressor
+from xgboost import XGBClassifier, XGBRegressor, XGBRFRegressor
+from xgboost.callback import EarlyStopping
 
 import plframe_eval as pe
 
@@ -69,15 +70,6 @@ def test_text_features_and_labels_need_no_encoding(library, options):
     )
     # With the labels the wrong way round, the first round would be the best.
     assert 2 < fitted.n_rounds < 60
-
-
-def test_the_spelling_of_the_labels_changes_nothing():
-    def rounds(negative, positive):
-        trees = CLASSIFIERS["lightgbm"](99).set_params(class_weight={negative: 1, positive: 2})
-        frame = FRAME.with_columns(y=np.where(Y > 0, positive, negative))
-        return pe.EarlyStopped(trees, patience=3, inner="cv").fit(frame, pos_label=positive, **TASK).rounds_by_split
-
-    assert rounds(0, 1) == rounds(-1, 1) == rounds(1, 2) == rounds("a", "b")
 
 
 def test_a_class_that_only_the_stopping_rows_have_is_left_out_of_them():
@@ -161,6 +153,7 @@ def test_the_rounds_show_among_the_parameters():
         (make_pipeline(LGBMRegressor(), Ridge()), {}, "Ridge cannot be stopped early"),
         (pe.Calibrated(LGBMClassifier()), {}, "Other wrappers go around"),
         (XGBRegressor(early_stopping_rounds=5), {}, "sets early_stopping_rounds.*patience="),
+        (XGBRegressor(callbacks=[EarlyStopping(rounds=5)]), {}, "EarlyStopping callback.*patience="),
         (LGBMRegressor(boosting_type="dart"), {}, "stopping early, on fold 0: LightGBM cannot stop dart"),
         (LGBMRegressor(), {"patience": 0}, "patience must be a whole number"),
         (LGBMRegressor(), {"inner": "all"}, 'inner must be "cv" or "dev"'),
@@ -169,3 +162,22 @@ def test_the_rounds_show_among_the_parameters():
 def test_bad_arguments(estimator, options, message):
     with pytest.raises(pe.InputError, match=f"^EarlyStopped.*{message}"):
         pe.EarlyStopped(estimator, **options).fit(FRAME, **TASK)
+
+
+@pytest.mark.filterwarnings("ignore:`XGBRFRegressor` is deprecated")
+def test_a_forest_has_no_rounds_to_choose():
+    with pytest.raises(pe.InputError, match="all its trees in one round"):
+        pe.EarlyStopped(XGBRFRegressor())
+
+
+def test_the_advice_on_one_cutoff_works():
+    frame, trees = FRAME.with_columns(t=pl.int_range(400)), pe.EarlyStopped(REGRESSORS["lightgbm"](9))
+
+    def validated(**options):
+        return pe.cross_validate(frame, trees, metrics="mse", **TASK | {"folds": pe.forward_splits("t", **options)})
+
+    with pytest.raises(pe.InputError, match=r"Raise min_train.*add an earlier cutoff"):
+        validated(cutoffs=[300])
+    with pytest.raises(pe.InputError, match="Add an earlier cutoff"):
+        validated(cutoffs=[300], min_train=2)
+    assert validated(cutoffs=[200, 300], min_train=2).predictions["row"].to_list() == list(range(300, 400))

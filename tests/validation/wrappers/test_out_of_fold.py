@@ -110,9 +110,14 @@ def test_a_fitted_wrappers_pickle_names_only_our_public_classes():
 
 
 @pytest.mark.parametrize("wrapper", [pe.Calibrated, pe.Conformal])
-def test_weights_that_are_shares_get_a_warning(wrapper):
-    frame = pl.DataFrame({"y": [False, True] * 30, "share": 1 / 60, "half": 0.5})
-    model, options = wrapper(pe.Baseline()), {"target": "y", "folds": pe.kfold(2)}
-    with pytest.warns(UserWarning, match="Divide them by their mean"):
-        model.fit(frame, sample_weight="share", **options)
-    model.fit(frame, sample_weight="half", **options)
+@pytest.mark.parametrize("scale", [1e-9, 1 / 60, 1000])
+def test_the_scale_of_the_weights_changes_nothing(wrapper, scale):
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame({"p": rng.uniform(size=60), "uneven": rng.lognormal(size=60)})
+    frame = frame.with_columns(y=pl.col("p") > rng.uniform(size=60), equal=1.0)
+
+    def chosen(weight):
+        return wrapper(pl.col("p")).fit(frame, target="y", folds=pe.kfold(2), sample_weight=weight)._choices()
+
+    assert chosen(pl.col("equal") * scale) == pytest.approx(chosen(None))
+    assert chosen(pl.col("uneven") * scale) == pytest.approx(chosen("uneven"))
