@@ -62,11 +62,6 @@ def is_column(option: object) -> bool:
     return isinstance(option, pl.Expr) and (bool(option.meta.root_names()) or option.meta.has_multiple_outputs())
 
 
-def is_cut_unasked(function: Callable[..., pl.Expr], takes: str | None, threshold: object) -> bool:
-    """Whether a threshold turns the function's columns into labels, though it has not said that it takes those."""
-    return takes is None and threshold is not None and "threshold" not in inspect.signature(function).parameters
-
-
 def is_open(function: Callable[..., pl.Expr], option: str) -> bool:
     """Whether the function has this parameter, and no `partial` has set it."""
     is_set = isinstance(function, partial) and option in function.keywords

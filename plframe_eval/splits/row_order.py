@@ -48,7 +48,9 @@ class _OrderCheck:
 
     def __init__(self, caller: str) -> None:
         self._caller = caller
-        self._checked = with_dtypes(partial(_compared, partial(_require_same_order, caller, {})), pl.struct(pl.all()))
+        # A struct needs a field even where the query has no column, as when it groups by its only one.
+        row = pl.struct(pl.all(), pl.lit(None).alias(__name__))
+        self._checked = with_dtypes(partial(_compared, partial(_require_same_order, caller, {})), row)
 
     def __call__(self, typed: Sequence[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
         [(per_row, _)] = typed

@@ -70,3 +70,8 @@ def test_a_scan_other_rows_and_windows_are_not_refused(tmp_path, engine):
         assert query.select(folds).collect(engine=engine).equals(query.collect().select(folds))
     panel = pl.LazyFrame({"day": np.concatenate([RNG.permutation(30) for _ in range(5)]), "shop": np.arange(150) // 30})
     assert panel.select(folds.over("shop")).collect(engine=engine).height == 150
+
+
+def test_a_query_without_a_column_to_compare_is_split(engine):
+    assert pl.DataFrame(height=4).lazy().select(pe.kfold(2)).collect(engine=engine).height == 4
+    assert ROWS.lazy().select("flag").group_by("flag").agg(pe.kfold(2)).collect(engine=engine).height == 2

@@ -122,7 +122,7 @@ def opened(storage: Storage, name: str, sign: int) -> Iterator[Study]:
     is_ours = isinstance(storage, str | os.PathLike)
     with quiet_optuna() as optuna:
         try:
-            place: Any = _database(_url(storage)) if isinstance(storage, str | os.PathLike) else storage
+            place: Any = _database(storage) if isinstance(storage, str | os.PathLike) else storage
             direction = "maximize" if sign > 0 else "minimize"
             study = optuna.create_study(storage=place, study_name=name, direction=direction, load_if_exists=True)
         except Exception as error:
@@ -134,16 +134,20 @@ def opened(storage: Storage, name: str, sign: int) -> Iterator[Study]:
             place.engine.dispose()
 
 
-def _database(url: str) -> "optuna.storages.RDBStorage":
+def _database(storage: str | os.PathLike[str]) -> "optuna.storages.RDBStorage":
     """Optuna looks for each table and then makes it, which fails if another process has made it in between."""
     from optuna.storages import RDBStorage
     from sqlalchemy.exc import IntegrityError, OperationalError, ProgrammingError
+    from sqlalchemy.pool import NullPool
 
+    url = _url(storage)
+    # Without a pool, a failed attempt leaves no connection to the file open.
+    options = {} if url == storage else {"poolclass": NullPool}
     for attempt in range(_ATTEMPTS - 1):
         with suppress(IntegrityError, OperationalError, ProgrammingError):
-            return RDBStorage(url)
+            return RDBStorage(url, engine_kwargs=options)
         time.sleep(_FIRST_WAIT_SECONDS * 2**attempt)
-    return RDBStorage(url)
+    return RDBStorage(url, engine_kwargs=options)
 
 
 def _url(storage: str | os.PathLike[str]) -> str:
