@@ -10,6 +10,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import Column, as_expr, name_of
+from plframe_eval.inputs.frames import streamed
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.inputs.queries.steadiness import steady_map
 
@@ -199,7 +200,7 @@ def _by_position(
 ) -> ClassArray:
     size = dtype.size if isinstance(dtype, pl.Array) else None
     if size is None and source is not None:
-        size = source.select(column.list.len().drop_nulls().head(1)).collect().to_series().max()  # type: ignore[assignment]
+        size = streamed(source.select(column.list.len().drop_nulls().head(1))).to_series().max()  # type: ignore[assignment]
         if size:
             name, array = name_of(column), pl.Array(dtype.inner, size)
             column = steady_map([column], partial(_lists_as_array, caller, name, size), array, elementwise=True).alias(

@@ -98,7 +98,12 @@ def deferred(compute: Callable[[], pl.DataFrame], schema: Mapping[str, pl.DataTy
 
 def batches(query: pl.LazyFrame, rows: int) -> Iterator[pl.DataFrame]:
     """The query's rows, about `rows` at a time, without holding them all."""
-    yield from query.collect_batches(chunk_size=rows, maintain_order=True, lazy=True)
+    yield from query.collect_batches(chunk_size=rows, maintain_order=True, lazy=True, engine="streaming")
+
+
+def streamed(query: pl.LazyFrame) -> pl.DataFrame:
+    """The small result of a query over many rows. Those are not held, even if the user prefers another engine."""
+    return query.collect(engine="streaming")
 
 
 def selected(frame: pl.DataFrame, exprs: Iterable[pl.Expr]) -> pl.DataFrame:

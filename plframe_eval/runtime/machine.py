@@ -10,10 +10,11 @@ import polars as pl
 import psutil
 
 _ROOT = Path("/")
-# By a control group's controller, which version 2 leaves empty: its folder, its limits and its count of memory in use.
+# By a control group's controller, which version 2 leaves empty: its folder, its limits and its counts of memory in use.
+# Shared memory, such as files in /dev/shm, is among the cached files there but cannot be given back.
 _MEMORY_GROUPS = {
-    "": ("sys/fs/cgroup", ["memory.max", "memory.high"], "anon"),
-    "memory": ("sys/fs/cgroup/memory", ["memory.limit_in_bytes"], "total_rss"),
+    "": ("sys/fs/cgroup", ["memory.max", "memory.high"], ("anon", "shmem")),
+    "memory": ("sys/fs/cgroup/memory", ["memory.limit_in_bytes"], ("total_rss", "total_shmem")),
 }
 
 
@@ -40,12 +41,12 @@ def _room_in_groups() -> Iterator[int]:
         # Without a limit, version 2 has "max" here and version 1 a number near 2^63.
         if (limit := _text(path).strip()).isdigit() and int(limit) < 2**62:
             counts = dict(count.split() for count in _text(f"{path.parent}/memory.stat").splitlines())
-            yield int(limit) - max(int(counts.get(in_use, 0)), resident_memory())
+            yield int(limit) - max(sum(int(counts.get(name, 0)) for name in in_use), resident_memory())
 
 
 @lru_cache(1)
-def _limit_files(root: Path, groups: str) -> list[tuple[Path, str]]:
-    """The files that may limit a process in these groups, each with the name of its group's count of memory in use."""
+def _limit_files(root: Path, groups: str) -> list[tuple[Path, tuple[str, ...]]]:
+    """The files that may limit a process in these groups, each with the names of its counts of memory in use."""
     files = []
     for line in groups.splitlines():
         _, controllers, path = line.split(":", 2)

@@ -47,7 +47,7 @@ def test_one_models_nulls_do_not_change_anothers_value():
     assert row["lower"] < MEANS[0] < row["upper"] < 0.5
 
 
-def test_an_own_metric_of_lists_is_warned_that_it_loses_unscored_items():
+def test_an_own_metric_of_lists_may_not_lose_unscored_items():
     own = pe.metric(lambda y, s: y.sum(), higher_is_better=True, per_query=True)
-    with pytest.warns(UserWarning, match="does not see the items without a score"):
+    with pytest.raises(pe.InputError, match="would not see the items without a score"):
         pe.evaluate(ROWS, "y", "s", metrics=own, query="q", missing="drop")

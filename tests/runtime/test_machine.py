@@ -21,6 +21,8 @@ V1, V2 = "sys/fs/cgroup/memory", "sys/fs/cgroup"
         ("0::/a/b", {f"{V2}/a/b/memory.high": "700", f"{V2}/a/memory.max": "1000"}, 600),
         ("0::/a", {f"{V2}/a/memory.max": "1000", f"{V2}/a/memory.stat": "anon 400\nfile 500"}, 600),
         ("4:memory:/a\n0::/", {f"{V1}/a/memory.limit_in_bytes": "1000", f"{V1}/a/memory.stat": "total_rss 300"}, 700),
+        ("0::/", {f"{V2}/memory.max": "1000", f"{V2}/memory.stat": "anon 400\nfile 500\nshmem 300"}, 300),
+        ("4:memory:/", {f"{V1}/memory.limit_in_bytes": "1000", f"{V1}/memory.stat": "total_shmem 300"}, 700),
         ("4:cpu,memory:/docker/unmounted", {f"{V1}/memory.limit_in_bytes": "1000"}, 900),
         ("4:memory:/", {f"{V1}/memory.limit_in_bytes": "9223372036854771712"}, 9000),
     ],

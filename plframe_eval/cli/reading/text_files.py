@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from plframe_eval.cli.reading.headers import Wanted, folder_columns, matches
+from plframe_eval.cli.reading.text_values import tidied
 from plframe_eval.errors import InputError, counted, show
 
 _SEPARATORS = ",;\t|"
@@ -130,9 +131,7 @@ def _batches(
 
     cells = pl.all().str.strip_chars()
     sources = [*map(pl.col, names), *(pl.repeat(value, pl.len(), dtype=pl.String) for value in folders.values())]
-    # Fixed-width exports pad text with NULs, which would make two slices that look the same.
-    values = [sources[position].str.strip_chars_end("\0 ").replace("", None) for position in positions]
-    columns = [value.str.normalize().alias(str(at)) for at, value in enumerate(values)]
+    columns = [tidied(sources[position]).alias(str(at)) for at, position in enumerate(positions)]
     try:
         reader = pyarrow.csv.open_csv(
             _opened(path),

@@ -3,6 +3,7 @@
 import polars as pl
 
 from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.frames import streamed
 
 _DAY = r"^(?<year>\d{4})[-/](?<month>\d\d?)(?:[-/](?<day>\d\d?)"
 _CLOCK = r"(?<minute>\d\d?:\d\d)(?<second>:\d\d(?:\.\d+)?)?"
@@ -23,16 +24,13 @@ def as_times(rows: pl.LazyFrame, text: pl.Expr, subject: str, zone: str | None =
     time = pl.concat_str(pl.concat_str(day, separator="-"), clock, separator=" ")
     time = time.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False)
     has_offset = part("zone").is_not_null()
-    unread, has_clock, with_offset, without_offset = (
-        rows.select(
-            unread=pl.when(time.is_null()).then(text).min(),
-            has_clock=part("minute").is_not_null().any(),
-            with_offset=pl.when(has_offset).then(text).min(),
-            without_offset=pl.when(~has_offset).then(text).min(),
-        )
-        .collect()
-        .row(0)
+    survey = rows.select(
+        unread=pl.when(time.is_null()).then(text).min(),
+        has_clock=part("minute").is_not_null().any(),
+        with_offset=pl.when(has_offset).then(text).min(),
+        without_offset=pl.when(~has_offset).then(text).min(),
     )
+    unread, has_clock, with_offset, without_offset = streamed(survey).row(0)
     if unread is not None:
         raise InputError(f"{subject} holds {show(unread)}, which is no date or time. {_ADVICE}")
     if with_offset is not None and without_offset is not None:

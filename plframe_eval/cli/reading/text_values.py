@@ -8,6 +8,7 @@ import polars as pl
 from plframe_eval.cli.reading.headers import Wanted
 from plframe_eval.cli.reading.text_times import LIKE_A_TIME, as_times
 from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.frames import streamed
 from plframe_eval.inputs.labels import Label, is_text
 
 # Missing only among numbers and Booleans: in a column of text, "NA" may be Namibia.
@@ -15,10 +16,10 @@ _MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n"]
 _BOOLEANS = {"true": True, "false": False}
 _FLAGS = _BOOLEANS | {"1": True, "0": False}
 _DECIMAL_COMMA = r"^[-+]?\d*,\d+([eE][-+]?\d+)?$"
-# Such as 12%, $1,200.50, (3.5) and 01/02/2024. As levels, nearly every one would count as never seen before.
-_LIKE_A_QUANTITY = (
-    r"^[-+\u2212(]?[$€£¥]?\s?-?\d+([,.'\s]\d{3})*([.,]\d+)?\s?[%$€£¥)]?$|^\d\d?[-/.]\d\d?[-/.](\d\d){1,2}(\s|$)"
-)
+# Such as 12%, $1,200.50, (3.5), 01/02/2024 and 1 Mar 2024. As levels, nearly every one would count as new.
+_AMOUNT = r"[-+\u2212(]?[$€£¥]?\s?-?\d+([,.'\s]\d{3})*([.,]\d+)?\s?[%$€£¥)]?"
+_OTHER_DATE = r"(\d\d?[-/.]\d\d?[-/.]|\d\d?[- ]\p{L}{3,9}[- ]|\p{L}{3,9} \d\d?, )(\d\d){1,2}(\s.*)?"
+_LIKE_A_QUANTITY = f"^({_AMOUNT}|{_OTHER_DATE})$"
 _NUMBER_ADVICE = "Write plain numbers, and leave missing ones empty."
 _COMMA_ADVICE = "Pass --decimal-comma if the comma is a decimal mark; otherwise save it without."
 
@@ -40,7 +41,7 @@ class _Found:
 def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool) -> pl.LazyFrame:
     """The columns, which are named by position, as Booleans, numbers, times or text."""
     columns = [pl.col(str(at)) for at in range(len(wanted.names))]
-    survey = text.select(_survey(column, decimal_comma).alias(str(at)) for at, column in enumerate(columns)).collect()
+    survey = streamed(text.select(_survey(column, decimal_comma).alias(str(at)) for at, column in enumerate(columns)))
     findings = [_Found(**found) for found in survey.row(0)]
     # Beside a target of words, a model that always predicts "None" has no missing values.
     has_words = wanted.target is not None and findings[0].not_number is not None and not findings[0].all_boolean
@@ -111,20 +112,14 @@ def _feature(
     if found.any_number or (dtype is not None and dtype.is_numeric()):
         raise InputError(f"{subject} holds {show(found.not_number)}, which is no number. {_NUMBER_ADVICE} {as_levels}")
     present = _present(column)
-    any_time, all_quantities = (
-        text.select(
-            any_time=present.str.contains(LIKE_A_TIME).any(),
-            all_quantities=present.str.contains(_LIKE_A_QUANTITY).all(),
-        )
-        .collect()
-        .row(0)
-    )
+    any_time, all_quantities = present.str.contains(LIKE_A_TIME).any(), present.str.contains(_LIKE_A_QUANTITY).all()
+    looks = streamed(text.select(any_time=any_time, all_quantities=all_quantities))
     try:
-        if any_time:
+        if looks["any_time"].item():
             return as_times(text, present, subject)
     except InputError as error:
         raise InputError(f"{error} {as_levels}") from None
-    if all_quantities:
+    if looks["all_quantities"].item():
         raise InputError(
             f"{subject} holds {show(found.not_number)}. Write plain numbers, or dates as 2024-03-01. {as_levels}"
         )
@@ -133,7 +128,8 @@ def _feature(
 
 def _all_read(text: pl.LazyFrame, column: pl.Expr, values: pl.Expr, subject: str, fault: str) -> pl.Expr:
     """The `values` that were made of the column, unless one of its cells gave none."""
-    if (unread := text.select(pl.when(values.is_null()).then(_present(column)).min()).collect().item()) is not None:
+    unread = streamed(text.select(pl.when(values.is_null()).then(_present(column)).min())).item()
+    if unread is not None:
         raise InputError(
             f"{subject} holds {show(unread)}, which is {fault}. Write it as in the other rows, or leave it empty."
         )
@@ -147,6 +143,13 @@ def _present(column: pl.Expr) -> pl.Expr:
 
 def _boolean(column: pl.Expr) -> pl.Expr:
     return column.str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
+
+
+def tidied(text: pl.Expr) -> pl.Expr:
+    """One spelling for text that looks the same, which would otherwise make two slices or levels. Null if empty."""
+    # Fixed-width exports pad text with NULs, and web pages join words with no-break spaces.
+    trimmed = text.str.strip_chars().str.strip_chars_end("\0 ")
+    return trimmed.str.replace_all("\u00a0", " ", literal=True).str.normalize().replace("", None)
 
 
 def value_of(text: str) -> Label:

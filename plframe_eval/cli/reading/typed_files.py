@@ -12,6 +12,7 @@ from plframe_eval.cli.reading.headers import Wanted, folder_columns
 from plframe_eval.cli.reading.text_times import as_times
 from plframe_eval.cli.reading.text_values import typed
 from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.frames import streamed
 from plframe_eval.inputs.labels import is_text
 
 _SCANS: dict[str, Callable[..., pl.LazyFrame]] = {"Parquet": pl.scan_parquet, "Arrow IPC": pl.scan_ipc}
@@ -108,7 +109,7 @@ def _common_type(name: str, files: Mapping[pl.DataType, str]) -> pl.DataType:
 def _require_exact(values: pl.LazyFrame, common: pl.DataType, where: str) -> None:
     (dtype,) = values.collect_schema().dtypes()
     is_changed = pl.first().cast(common, strict=False).cast(dtype, strict=False).ne_missing(pl.first())
-    if not (changed := values.filter(is_changed).head(1).collect()).is_empty():
+    if not (changed := streamed(values.filter(is_changed).head(1))).is_empty():
         raise InputError(
             f"{where} holds {changed.item()}, which would change as {common}, the type that the other files need. "
             "Save them with one type."

@@ -1,6 +1,7 @@
 """Metrics of the order of many classes' scores. Their route is chosen once the number of rows is known."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -10,7 +11,8 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.whole_groups import whole_slices
 from plframe_eval.engine.workers.budget import row_bytes
-from plframe_eval.metrics.order.class_orders import OneVsRest
+from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.metrics.order.class_orders import SORTS_AT_ONCE, OneVsRest
 
 # Below this many rows, planning a sort for each class takes longer than ranking all their scores in one expression.
 _MOST_ROWS_AT_ONCE = 100_000
@@ -35,21 +37,41 @@ class ManyClasses:
         if not self._wanted:
             return []
         rows = {name: self._survey.plain_rows(recipe.reader, caller) for name, (caller, recipe) in self._wanted.items()}
+        recipes = {name: recipe for name, (_, recipe) in self._wanted.items()}
         height, extra = found.overall(found.size), _BYTES_PER_SCORE * sum(len(one.classes) for one in rows.values())
-        if height > _MOST_ROWS_AT_ONCE or height * (4 * row_bytes(found.schema) + extra) > found.workers.budget.working:
-            return self._class_by_class(found).drop(SLICE).get_columns()
-        values = {name: recipe.at_once(rows[name]) for name, (_, recipe) in self._wanted.items()}
+        fits = height * (4 * row_bytes(found.schema) + extra) <= found.workers.budget.working
+        if height > _MOST_ROWS_AT_ONCE or not fits or not all(recipe.ranks_at_once for recipe in recipes.values()):
+            return self._sorted_in_turn(found, recipes, rows)
+        values = {name: recipe.at_once(rows[name]) for name, recipe in recipes.items()}
         parts = whole_slices(found, partial(per_slice, values), "the classes' rankings", bytes_per_row=extra)
         return found.aligned(pl.concat(parts)).drop(SLICE).get_columns()
 
-    def _class_by_class(self, found: Findings) -> pl.DataFrame:
-        survey = Survey(self._survey.caller, self._survey.schema, self._survey.by)
-        sorts, values = Sorts(survey), {}
-        for name, (caller, recipe) in self._wanted.items():
-            rankings = recipe.rankings(survey.read(recipe.reader, caller))
-            values[name] = recipe.combine([sorts.want(ranking, recipe.formula) for ranking in rankings], rankings)
-        survey.want(*values.values())
-        return sorts.run(survey.run(found.workers)).select(**values)
+    def _sorted_in_turn(
+        self, found: Findings, recipes: Mapping[str, OneVsRest], rows: Mapping[str, Rows]
+    ) -> list[pl.Series]:
+        rankings = {name: recipe.rankings(rows[name]) for name, recipe in recipes.items()}
+        entries: dict[str, list[pl.Series]] = {name: [] for name in recipes}
+        budget = found.workers.budget
+        # Metrics of the same scores are planned together, so that they share each class's sort.
+        for start in range(0, max(map(len, rankings.values())), SORTS_AT_ONCE):
+            survey = Survey(self._survey.caller, self._survey.schema, self._survey.by)
+            sorts, wanted = Sorts(survey), {}
+            for name, recipe in recipes.items():
+                for position, plain in enumerate(rankings[name][start : start + SORTS_AT_ONCE], start):
+                    ranking = replace(plain, reduce=survey.recorder)
+                    value, size = sorts.want(ranking, recipe.formula), recipe.size(ranking).cast(pl.Float64)
+                    survey.want(size)
+                    wanted[name, position] = pl.struct(value=value, size=size, position=pl.lit(position, pl.UInt32))
+            table = sorts.run(survey.run(found.workers)).values(**{str(key): entry for key, entry in wanted.items()})
+            found.workers.budget = budget
+            for (name, _), column in zip(wanted, table, strict=True):
+                entries[name].append(column)
+        return [
+            pl.DataFrame(entries[name])
+            .select(recipe.of_table(pl.concat_list(pl.all()), rows[name].classes).alias(name))
+            .to_series()
+            for name, recipe in recipes.items()
+        ]
 
 
 def per_slice(values: Mapping[str, pl.Expr], rows: pl.DataFrame) -> pl.DataFrame:

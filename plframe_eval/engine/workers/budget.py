@@ -10,12 +10,13 @@ from typing import Self, cast
 
 import polars as pl
 
-from plframe_eval.errors import InputError, MemoryLimitError, counted, keyword, parameter, show
+from plframe_eval.errors import InputError, MemoryLimitError, keyword, parameter, show
 from plframe_eval.runtime.machine import free_memory
 
 MIB = 2**20
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": MIB, "gi": 2**30, "ti": 2**40}
 _LEAST_WORKING = 64 * MIB
+_FEW_THREADS = 2
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,15 @@ class Budget:
     @classmethod
     def of(cls, caller: str, memory_limit: int | str | None, threads: int | None = None) -> Self:
         threads = threads or pl.thread_pool_size()
-        # Polars' code, and the row groups that it decodes ahead of us.
-        reserve = (128 + 32 * threads) * MIB
-        least = reserve + _LEAST_WORKING
+        least = _reserve(min(threads, _FEW_THREADS)) + _LEAST_WORKING
         limit = max(_free_memory() // 2, least) if memory_limit is None else _bytes(caller, memory_limit)
         if limit < least:
             raise InputError(
                 f"{caller}: {keyword('memory_limit', memory_limit)} is too small to work in. "
-                f'The least that would do with {counted(threads, "thread")} is "{least // MIB}MiB".'
+                f'The least that would do is "{least // MIB}MiB".'
             )
+        # Many threads read ahead only if the input has as many row groups, so they must not leave the work no room.
+        reserve = min(_reserve(threads), limit * 3 // 4)
         return cls(caller, limit, limit - reserve, threads, given=memory_limit is not None)
 
     def less(self, used: float) -> Self:
@@ -70,13 +71,20 @@ class Budget:
         """Raise an error that names a large enough limit, unless `needed` bytes are free."""
         if needed <= self.working:
             return
-        least = math.ceil((self.limit - self.working + needed) / MIB)
+        # A higher limit sets more aside for Polars, up to its whole reserve.
+        more_reserve = max(_reserve(self.threads) - self.limit * 3 // 4, 0)
+        least = math.ceil((self.limit - self.working + needed + more_reserve) / MIB)
         name = parameter("memory_limit")
         which = name if self.given else f"the default {name}, half of the free memory,"
         raise MemoryLimitError(
             f"{self.caller}: {which} is {self.limit / MIB:,.0f} MiB, too little {purpose}. "
             f"Pass at least {keyword('memory_limit', f'{least}MiB')}{advice}."
         )
+
+
+def _reserve(threads: int) -> int:
+    """For Polars' code, and the row groups that it decodes ahead of us."""
+    return (128 + 32 * threads) * MIB
 
 
 def _free_memory() -> int:

@@ -9,7 +9,7 @@ from typing import NoReturn, Self
 import polars as pl
 
 from plframe_eval.errors import InputError, show
-from plframe_eval.inputs.frames import deferred
+from plframe_eval.inputs.frames import deferred, streamed
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.file_lists import Stamp, list_files, require_same_files
 from plframe_eval.inputs.queries.json_plans import (
@@ -100,7 +100,7 @@ class SplitQuery:
         """The rows of a query over these files. A damaged file is named."""
         require_same_files(self.caller, self.stamps)
         with naming_damaged_files(self.caller, part):
-            return part.collect()
+            return streamed(part)
 
     def _sliced(self, scan: int, offset: int, length: int) -> Node:
         plan = copy.deepcopy(self.plan)

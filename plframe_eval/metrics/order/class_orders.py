@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import permutations
-from typing import Literal, TypeAlias, get_args
+from typing import ClassVar, Literal, TypeAlias, get_args
 
 import polars as pl
 
@@ -26,6 +26,8 @@ Multiclass: TypeAlias = Literal["ovr", "ovo"]
 OfPositives: TypeAlias = Callable[[Positives], pl.Expr]
 
 _LEAST_WIDE = 8
+SORTS_AT_ONCE = 96
+"""How many rankings the engine plans together. The plan of each takes a third of a MiB."""
 _field = pl.element().struct.field
 
 
@@ -98,12 +100,15 @@ class OneVsRest(FromOrder):
 
     weighted: bool = False
     """Whether each class counts by its rows."""
+    ranks_at_once: ClassVar[bool] = True
+    """Whether `at_once` gives its value."""
 
     def value(self, rows: Rows) -> pl.Expr:
-        return self.at_once(rows) if isinstance(rows.scores, ScoreLists) and self.is_wide(rows) else super().value(rows)
+        is_quicker = self.ranks_at_once and isinstance(rows.scores, ScoreLists) and self.is_wide(rows)
+        return self.at_once(rows) if is_quicker else super().value(rows)
 
     def is_wide(self, rows: Rows) -> bool:
-        """Whether there are so many classes that, on few rows, `at_once` is quicker than a ranking for each."""
+        """Whether there are so many classes that planning all their rankings together costs too much."""
         return len(rows.classes) >= _LEAST_WIDE and rows.matrix.dtype is not None
 
     def at_once(self, rows: Rows) -> pl.Expr:
@@ -115,7 +120,7 @@ class OneVsRest(FromOrder):
             # The cells of the first row are one of each class.
             return table.head(position.max().fill_null(0) + 1).implode()
 
-        return self._of_table(_over_cells(by_class, rows), rows.classes)
+        return self.of_table(_over_cells(by_class, rows), rows.classes)
 
     def rankings(self, rows: Rows) -> list[Rows]:
         holds = rows.truth.list.contains if rows.has_sets else rows.truth.eq
@@ -131,7 +136,7 @@ class OneVsRest(FromOrder):
     def size(self, ranking: Rows) -> pl.Expr:
         return ranking.count(ranking.truth)
 
-    def _of_table(self, table: pl.Expr, classes: Sequence[str]) -> pl.Expr:
+    def of_table(self, table: pl.Expr, classes: Sequence[str]) -> pl.Expr:
         """As `combine`, from a list of structs `value, size, position`."""
         return table.list.agg(
             mean_where_defined(_field("value"), _field("size")) if self.weighted else _field("value").mean()
@@ -144,7 +149,7 @@ class OneOfTwo(OneVsRest):
 
     positive: int = 1
 
-    def _of_table(self, table: pl.Expr, classes: Sequence[str]) -> pl.Expr:
+    def of_table(self, table: pl.Expr, classes: Sequence[str]) -> pl.Expr:
         value = _field("value")
         return table.list.agg(value.filter((value.len() != 2) | (_field("position") == self.positive)).mean())
 
@@ -152,8 +157,10 @@ class OneOfTwo(OneVsRest):
 class OneVsOne(OneVsRest):
     """The mean of a formula over the ordered pairs of classes, each on the rows of those two."""
 
+    ranks_at_once = False
+
     def is_wide(self, rows: Rows) -> bool:
-        return False
+        return len(rows.classes) * (len(rows.classes) - 1) > SORTS_AT_ONCE
 
     def rankings(self, rows: Rows) -> list[Rows]:
         def pair(one: Rows, other: Rows) -> Rows:
@@ -173,7 +180,7 @@ class EachClass(Several, OneVsRest):
         named = zip(rankings[0].classes, values, strict=True)
         return _in_order(pl.concat_list(struct_of({"class": pl.lit(name), "value": value}) for name, value in named))
 
-    def _of_table(self, table: pl.Expr, classes: Sequence[str]) -> pl.Expr:
+    def of_table(self, table: pl.Expr, classes: Sequence[str]) -> pl.Expr:
         named = struct_of({"class": name_at(_field("position"), classes), "value": _field("value")})
         return _in_order(table.list.eval(named))
 

@@ -7,6 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
+from plframe_eval.engine.workers import budget
 from plframe_eval.engine.workers.budget import Budget
 from plframe_eval.engine.workers.local import LocalWorkers
 
@@ -95,3 +96,19 @@ def test_a_file_that_is_rewritten_between_two_passes_is_refused(scored, working,
     working(40_000)
     with pytest.raises(pe.InputError, match=r'rows\.parquet" changed while it was read'):
         pe.evaluate(pl.scan_parquet(path), "y", "p", metrics="roc_auc", by="y").collect()
+
+
+@pytest.mark.parametrize("limit", ["256MiB", "2GiB", None])
+def test_many_threads_leave_room_to_work(scored, monkeypatch, limit):
+    monkeypatch.setattr(pl, "thread_pool_size", lambda: 64)
+    monkeypatch.setattr(budget, "_free_memory", lambda: 2**31)
+    assert Budget.of("test", limit).limit <= 2**31
+    result = pe.evaluate(scored, "y", "p", metrics="roc_auc", ci=0.95, memory_limit=limit)
+    assert result["value"].item() == scored.select(pe.roc_auc("y", "p")).item()
+
+
+@pytest.mark.parametrize("threads", [1, 2, 64])
+def test_the_limit_that_a_refusal_names_has_the_room(threads):
+    with pytest.raises(pe.InputError) as refusal:
+        Budget.of("test", "512MiB", threads).require(2**30, "for this")
+    assert Budget.of("test", re.search(r'"(\d+MiB)"', str(refusal.value))[1], threads).working >= 2**30

@@ -68,3 +68,14 @@ def test_a_class_that_does_not_occur_is_null_and_left_out_of_the_means():
 def test_one_score_has_nothing_to_average():
     with pytest.raises(pe.InputError, match="average= is for scores by class"):
         rows().select(pe.average_precision("g", "0", average="weighted"))
+
+
+@pytest.mark.parametrize("average", ["macro", "weighted"])
+def test_more_pairs_of_classes_than_are_planned_at_once(average):
+    random = np.random.default_rng(0)
+    y, p, g = random.integers(0, 11, 400), random.dirichlet(np.ones(11), 400), np.arange(400) % 2
+    metrics = [pe.metric("roc_auc", multiclass="ovo", average=average, name="pairs"), "roc_auc"]
+    found = pe.evaluate(pl.DataFrame({"y": y, "p": p, "g": g}), "y", "p", metrics=metrics, by="g")["value"]
+    options = [{"multi_class": "ovo", "average": average}, {"multi_class": "ovr"}]
+    expected = [sk.roc_auc_score(y[g == part], p[g == part], **option) for part in (0, 1) for option in options]
+    assert found.to_list() == pytest.approx(expected, rel=1e-12)
