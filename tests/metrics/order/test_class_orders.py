@@ -77,5 +77,5 @@ def test_more_pairs_of_classes_than_are_planned_at_once(average):
     metrics = [pe.metric("roc_auc", multiclass="ovo", average=average, name="pairs"), "roc_auc"]
     found = pe.evaluate(pl.DataFrame({"y": y, "p": p, "g": g}), "y", "p", metrics=metrics, by="g")["value"]
     options = [{"multi_class": "ovo", "average": average}, {"multi_class": "ovr"}]
-    expected = [sk.roc_auc_score(y[g == part], p[g == part], **option) for part in (0, 1) for option in options]
+    expected = [roc_auc_score(y[g == part], p[g == part], **option) for part in (0, 1) for option in options]
     assert found.to_list() == pytest.approx(expected, rel=1e-12)
