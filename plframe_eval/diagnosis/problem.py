@@ -9,6 +9,7 @@ import polars as pl
 from plframe_eval.diagnosis.scored import request_of
 from plframe_eval.engine.request import Models, Request
 from plframe_eval.errors import InputError, keyword, listing, require_choice, show
+from plframe_eval.inputs.class_scores import pair_labels, positive_position
 from plframe_eval.inputs.classes import SUM_TOLERANCE, ClassScores
 from plframe_eval.inputs.columns import Column, name_of
 from plframe_eval.inputs.frames import Frame
@@ -119,7 +120,10 @@ def choose(
     if by_class and takes and takes <= {"number", "interval"} and task in (None, "regression") and threshold is None:
         return Choice("regression", "range", asked or [], None, None)
     binary_options = [name for name, one in [("pos_label", pos_label), ("threshold", threshold)] if one is not None]
-    if by_class and (columns or task not in (None, "multiclass")):
+    is_pair = task != "multiclass" and not columns and all(positive_of(scores, pos_label) for scores in by_class)
+    if is_pair and pos_label is not None:
+        binary_options.remove("pos_label")
+    if by_class and (columns or task == "regression" or (task == "binary" and not is_pair)):
         raise InputError(f"{caller}: scores by class are for the multiclass task, and every model must have them.")
     if binary_options and (by_class or task not in (None, "binary")):
         raise InputError(
@@ -145,12 +149,22 @@ def choose(
     if predictions == "label":
         obstacle = "the predictions are labels"
     usual = _METRICS[task, predictions] + _AT_THRESHOLD * (threshold is not None)
-    average = "macro" if task == "multiclass" else None
+    average = "macro" if task == "multiclass" and not is_pair else None
     chosen = asked or resolve_metrics(caller, usual)
     least = None
     if task == "regression" and truth.is_count:
         least = min((min(one.ends) for one in scores if one.ends and one.is_numeric), default=None)
     return Choice(task, predictions, chosen, threshold, average, given is None, obstacle, least)
+
+
+def positive_of(scores: object, pos_label: Label | None) -> tuple[Any, Any] | None:
+    """The positive class's scores and the other's, if there are just two and it is known which is which."""
+    if not isinstance(scores, Mapping) or len(scores) != 2 or (labels := pair_labels(scores)) is None:
+        return None
+    if (position := positive_position(scores, labels, pos_label)) is None:
+        return None
+    columns = list(scores.values())
+    return columns[position], columns[1 - position]
 
 
 def _of_lists(

@@ -1,9 +1,12 @@
 """The report on a frame of scores."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from plframe_eval.diagnosis.problem import Choice, TaskName, choose
+import polars as pl
+
+from plframe_eval.diagnosis.problem import Choice, TaskName, choose, positive_of
 from plframe_eval.diagnosis.scored import Scored
 from plframe_eval.engine.request import Folder, Models
 from plframe_eval.errors import InputError, counted, keyword, show
@@ -112,6 +115,8 @@ def report(
         if not carried["over"]:
             raise InputError(f"{_CALLER}: {keyword('over')} names no column. Pass one, or leave it out.")
     sliced = Scored.of(_CALLER, frame, y_true, y_score, by, options, copied=True, metrics=asked, **carried)
+    if task != "multiclass" and query is None and not any("average" in one.options for one in asked):
+        sliced = _as_binary(sliced)
     rows = sliced.query, sliced.truth, sliced.scores
     labelling: dict[str, Any] = {"task": task, "threshold": threshold, "pos_label": pos_label}
     choice = choose(_CALLER, *rows, metrics=sliced.metrics or None, has_query=query is not None, **labelling)
@@ -140,6 +145,18 @@ def report(
         facts.append(f"weighted by {name_of(sample_weight)}")
     notes = [*_left_out(choice, is_usual=metrics is None), *found.notes]
     return written(f"Predictions of {found.target}" if title is None else title, facts, sections, notes)
+
+
+def _as_binary(scored: Scored) -> Scored:
+    """With one score in place of those for two classes: the positive's probability, or the lead of its raw score."""
+    pos_label, scores = scored.reading.get("pos_label"), dict(scored.scores)
+    for model, by_class in scored.scores.items():
+        if (pair := positive_of(by_class, pos_label)) is not None:
+            positive, negative = pair
+            choice = choose(_CALLER, scored.query, scored.truth, {model: by_class}, pos_label=pos_label)
+            score = positive if choice.predictions == "probability" else positive.cast(pl.Float64) - negative
+            scores[model] = score.alias(model)
+    return replace(scored, scores=scores)
 
 
 def _left_out(choice: Choice, *, is_usual: bool) -> Iterator[str]:

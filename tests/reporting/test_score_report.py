@@ -360,10 +360,10 @@ def test_fifty_models_are_all_tabled_and_the_best_are_drawn(is_long, scored, wor
     ("scores", "note"),
     [
         (
-            {"m": {False: 0.998 - pl.col("new") * 0.998, True: pl.col("new") * 0.998}},
-            'log loss and the calibration chart, since the class scores of "m" sum to 0.998 in a row',
+            {"m": {False: 0.9 - pl.col("new") * 0.9, True: pl.col("new") * 0.9, "other": pl.lit(0)}},
+            'log loss and the calibration chart, since the class scores of "m" sum to 0.9 in a row',
         ),
-        ({"m": {False: -pl.col("g"), True: "new"}}, '"m" has scores outside 0 to 1, such as -3'),
+        ({"m": {False: -pl.col("g"), True: "new", "other": "old"}}, '"m" has scores outside 0 to 1, such as -3'),
         (
             {"a": "new", "b": "g"},
             'log loss, Brier score and the calibration chart, since "b" has scores outside 0 to 1',
@@ -375,6 +375,17 @@ def test_fifty_models_are_all_tabled_and_the_best_are_drawn(is_long, scored, wor
 )
 def test_nothing_is_left_out_without_a_note(scores, note, scored, words, no_charts):
     assert note in words(pe.report(scored, "y", scores, ci=None))
+
+
+@pytest.mark.parametrize("labels", [(0, 1), ("ok", "bad")])
+def test_scores_for_two_classes_are_a_binary_problem(scored, labels, no_charts):
+    rows = scored.with_columns(pl.col("y").replace_strict([False, True], labels))
+    options = {"pos_label": labels[1], "ci": None}
+    expected = pe.report(rows, "y", {"m": "new"}, **options).tables["metrics"]
+    pair = dict(zip(labels, [1 - pl.col("new"), pl.col("new")], strict=True))
+    assert_frame_equal(pe.report(rows, "y", {"m": pair}, **options).tables["metrics"], expected)
+    logits = {label: score.log() + 9 * pl.col("x") for label, score in pair.items()}
+    assert pe.report(rows, "y", {"m": logits}, **options).tables["metrics"]["value"][0] == expected["value"][0]
 
 
 def test_a_random_query_is_drawn_once(scored, words):
