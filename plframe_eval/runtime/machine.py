@@ -45,7 +45,7 @@ def _room_in_groups() -> Iterator[int]:
 
 
 @lru_cache(1)
-def _limit_files(root: Path, groups: str) -> list[tuple[Path, tuple[str, ...]]]:
+def _limit_files(root: Path, groups: str) -> list[tuple[Path, tuple[str, str]]]:
     """The files that may limit a process in these groups, each with the names of its counts of memory in use."""
     files = []
     for line in groups.splitlines():
