@@ -1,10 +1,11 @@
 """Splitting a query into queries over ranges of its files' rows."""
 
 import copy
+import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import polars as pl
 
@@ -160,13 +161,27 @@ def _require_row_wise(caller: str, node: Node) -> None:
 
 def _require_separable(caller: str, kind: str, step: Node) -> None:
     listed = step[_EXPRESSIONS[kind]]
-    exprs = [expr_of(one) for one in (listed if isinstance(listed, list) else [listed])]
+    exprs = [expr_of(_with_constant_sets(one)) for one in (listed if isinstance(listed, list) else [listed])]
     schema = query_of(step["input"]).collect_schema()
     for expr in exprs:
         if not expr.meta.is_row_separable(schema=schema):
             _refuse(caller, f"has an expression that looks at other rows, {expr}")
     if kind == "Select" and all(expr.meta.is_scalar(schema=schema) for expr in exprs):
         _refuse(caller, "selects only constants")
+
+
+def _with_constant_sets(node: Any) -> Any:
+    """The expression with each `is_in(series.implode())` in the form that Polars knows to be one set for all rows."""
+    if isinstance(node, list):
+        return list(map(_with_constant_sets, node))
+    if not isinstance(node, dict) or "Literal" in node:
+        return node
+    if "IsIn" in str(node.get("function")) and "Series" in node["input"][1].get("Literal", {}):
+        members = pl.select(expr_of(node["input"][1])).to_series()
+        if members.dtype == pl.List and len(members) == 1:
+            constant = pl.lit(members.explode(empty_as_null=False)).implode()
+            node = node | {"input": [node["input"][0], json.loads(constant.meta.serialize(format="json"))]}
+    return {key: _with_constant_sets(value) for key, value in node.items()}
 
 
 def _require_row_wise_sql(caller: str, step: Node) -> None:

@@ -29,6 +29,7 @@ ROW_WISE = {
     "declared sorted": lambda rows: rows.set_sorted("third"),
     "matched": lambda rows: rows.match_to_schema({"p": pl.Float64}, extra_columns="ignore"),
     "SQL": lambda rows: rows.sql("select y, case when p > 0.5 then ln(p) else 0 end as q from self where third <> 1"),
+    "among a Series": lambda rows: rows.filter(pl.col("user").is_in(pl.Series([1, 2, 3]).implode())),
     "hashed": lambda rows: rows.filter(pe.hash_fold("user", 3) == 0),
 }
 
@@ -82,6 +83,8 @@ def test_relative_paths_do_not_depend_on_a_workers_folder(folder, monkeypatch):
         lambda rows: rows.filter(p > 0.5).with_row_index().filter(p < 0.9).with_row_index("again"),
         lambda rows: rows.select(q=pl.lit(1)),
         lambda rows: rows.head(100),
+        lambda rows: rows.filter(pl.col("user").is_in(pl.col("third").implode())),
+        lambda rows: rows.filter(p.rank().is_in(pl.Series([1.0]).implode())),
         lambda rows: rows.head(100).sql("select p from self"),
         lambda rows: rows.sql("select p from self limit 100"),
         lambda rows: rows.sql("select distinct y from self"),
