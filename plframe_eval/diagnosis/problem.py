@@ -12,7 +12,7 @@ from plframe_eval.errors import InputError, keyword, listing, require_choice, sh
 from plframe_eval.inputs.class_scores import pair_labels, positive_position
 from plframe_eval.inputs.classes import SUM_TOLERANCE, ClassScores
 from plframe_eval.inputs.columns import Column, name_of
-from plframe_eval.inputs.frames import Frame
+from plframe_eval.inputs.frames import Frame, streamed
 from plframe_eval.inputs.labels import Label, is_text, require_label_type
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.reducer import Reducer
@@ -256,13 +256,13 @@ def _contents(request: Request, columns: Sequence[pl.Expr]) -> list[_Contents]:
         may_have_fraction = values.dtype.is_float() or values.dtype.is_decimal()
         fraction = (known[at] != known[at].floor()).any() if may_have_fraction else pl.lit(False)
         summary += [one.alias(f"{at} {n}") for n, one in enumerate([known[at].min(), known[at].max(), fraction])]
-    row = request.query.select(summary).collect().row(0)
+    row = streamed(request.query.select(summary)).row(0)
     found = [row[3 * at : 3 * at + 3] for at in range(len(given))]
     between = [
         (one.is_between(pl.lit(least), pl.lit(most), "none").any() if least != most else pl.lit(False)).alias(str(at))
         for at, (one, (least, most, _)) in enumerate(zip(known, found, strict=True))
     ]
-    more = request.query.select(between).collect().row(0)
+    more = streamed(request.query.select(between)).row(0)
     return [
         _Contents(values.name, values.dtype, frozenset({least, most} - {None}), has_more, has_fractions)
         for values, (least, most, has_fractions), has_more in zip(given, found, more, strict=True)
@@ -292,7 +292,7 @@ def _obstacle_by_class(request: Request) -> str:
         least, most, total = (one.cast(pl.Float64).fill_nan(None) for one in (matrix.least, matrix.most, matrix.total))
         ends = least.min(), most.max(), total.min(), total.max()
         summaries.append(pl.struct(one.alias(str(n)) for n, one in enumerate(ends)).alias(str(at)))
-    for model, found in zip(request.models, request.query.select(summaries).collect().row(0), strict=True):
+    for model, found in zip(request.models, streamed(request.query.select(summaries)).row(0), strict=True):
         least, most, *sums = found.values()
         if None in sums:
             continue

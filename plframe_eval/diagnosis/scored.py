@@ -331,7 +331,7 @@ def _copy(request: Request, folder: Folder | None, *, may_hold: bool) -> pl.Lazy
     with tempfile.TemporaryFile(dir=folder) as file:
         # Parquet, since Polars maps an IPC file into memory, where all that was read of it stays.
         rows = min(max(_GROUP_BYTES // row_bytes(query.collect_schema()), 2**10), 2**17)
-        query.sink_parquet(file, compression="uncompressed", statistics=False, row_group_size=rows)
+        query.sink_parquet(file, compression="uncompressed", statistics=False, row_group_size=rows, engine="streaming")
         file.seek(0)
         return pl.scan_parquet(file)
 

@@ -10,6 +10,7 @@ import polars as pl
 from plframe_eval.diagnosis.scored import PANEL, Scored
 from plframe_eval.errors import InputError, counted, keyword, show
 from plframe_eval.inputs.columns import name_of
+from plframe_eval.inputs.frames import streamed
 from plframe_eval.splits.arguments import named
 from plframe_eval.splits.times import Span, checked_times, is_calendar, require_fitting_span, require_span, tick_of
 
@@ -43,9 +44,9 @@ def by_period(scored: Scored, every: Span | None) -> tuple[Scored, Span | None]:
         if lists is None
         else pl.struct(one.alias(str(at)) for at, one in enumerate(lists)).hash().approx_n_unique() * 10
     )
-    first, last, distinct, lacking, n_rows = (
-        scored.query.select(**summary, lacking=known.null_count(), n=size).collect().row(0)
-    )
+    first, last, distinct, lacking, n_rows = streamed(
+        scored.query.select(**summary, lacking=known.null_count(), n=size)
+    ).row(0)
     if lacking and scored.reading.get("missing", "raise") == "raise":
         raise InputError(
             f"{caller}: {show(name)} is missing or infinite in {counted(lacking, 'row')}. "
@@ -77,7 +78,7 @@ def whole_periods(periods: Scored, counts: pl.Expr) -> list[int]:
     extents = (
         periods.query.filter(counts).group_by(key).agg(first=since_start.min(), last=since_start.max(), size=pl.len())
     )
-    placed = periods.slices.join(extents.collect(engine="streaming"), on=key, maintain_order="left")
+    placed = periods.slices.join(streamed(extents), on=key, maintain_order="left")
     first, last, size = pl.col("first"), pl.col("last"), pl.col("size")
     slack = _SLACK * (last - first).max()
     whole = placed.filter(

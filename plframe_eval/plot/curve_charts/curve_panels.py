@@ -9,6 +9,7 @@ import polars as pl
 
 from plframe_eval.diagnosis.scored import PANEL, Scored
 from plframe_eval.errors import InputError, counted
+from plframe_eval.inputs.frames import streamed
 from plframe_eval.metrics import Metric, metric
 from plframe_eval.plot.parts.lines import Interpolation, Lines, legend, share_axis, spread
 from plframe_eval.plot.parts.palette import GREY, Palette
@@ -125,7 +126,7 @@ def _points(curve: CurveStyle, scored: Scored, room: int, **options: Any) -> pl.
 
 
 def _of_folds(curve: CurveStyle, scored: Scored, room: int, n_lines: int, notes: list[str]) -> pl.DataFrame:
-    n_folds = max(scored.query.select(scored.carried["fold"][0].n_unique()).collect().item(), 1)
+    n_folds = max(streamed(scored.query.select(scored.carried["fold"][0].n_unique())).item(), 1)
     least = 2 * curve.options.get("n_bins", 8)
     shown = max(min(n_folds, 20, 4 * _MOST_LINES // n_lines, room // least), 1)
     notes.append(

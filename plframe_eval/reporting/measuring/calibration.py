@@ -27,11 +27,11 @@ ALL, HIGH, LOW, TOP, TOTAL, CLASS = (
 """The parts of the rows that are checked. A class's name follows `CLASS`."""
 
 # The chance that a report on calibrated models warns of any.
-_FALSE_ALARMS = 0.01
+_FALSE_ALARMS = 0.005
 # On enough rows every model is clearly off. This is the least that matters, as a share of the rarer outcome.
 _LEAST_GAP = 0.1
-# Where too few clusters or times allow no test, only a gap as large as this is mentioned.
-_LEAST_UNTESTED_GAP = 1 / 3
+# Where too few clusters or times allow no test, only a gap of all rows that is as large as this is mentioned.
+_LEAST_UNTESTED_GAP = 0.4
 _MOST_CLASSES = 20
 _SUMS = ("size", "expected", "observed", "variance")
 _FIELDS = pl.Schema(
@@ -140,7 +140,8 @@ def _verdict(alone: Scored, sums: Mapping[str, Any], positive_share: float | Non
     if near_bound is None:
         if is_share and not is_dependent:
             return "off"
-        return "untested" if is_dependent and gap >= _LEAST_UNTESTED_GAP else None
+        is_of_all_rows = sums["part"] in (ALL, TOP, TOTAL)
+        return "untested" if is_dependent and is_of_all_rows and gap >= _LEAST_UNTESTED_GAP else None
     reach = abs(bias["value"] - near_bound)
     if is_dependent and observed < expected:
         # A sample with too few of the clusters in which the outcome is common understates the variance as much.
