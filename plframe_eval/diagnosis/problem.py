@@ -57,9 +57,9 @@ class Choice:
     """If the truth looks like counts, being whole numbers from near 0 up: the least prediction of any model."""
 
     def threshold_for(self, metric: Metric) -> float | None:
-        """The metric's threshold. One that nobody gave does not turn an undeclared metric's scores into labels."""
+        """The metric's threshold. An own metric that does not say what it takes gets the scores as they are."""
         is_undeclared = metric.takes is None and "threshold" not in accepted_options(metric)
-        return None if self.assumes_threshold and is_undeclared else self.threshold
+        return None if is_undeclared else self.threshold
 
 
 @dataclass(frozen=True)

@@ -297,7 +297,7 @@ class Scored:
     def _placed(self, table: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
         rows = table.lazy().collect()
         if not self.keys:
-            return rows.with_columns(pl.zeros(pl.len(), pl.UInt32).alias(PANEL))
+            return rows.with_columns(pl.zeros(pl.len(), pl.get_index_type()).alias(PANEL))
         return rows.join(self.slices.drop("n"), on=self.keys, nulls_equal=True, maintain_order="left").drop(self.keys)
 
 

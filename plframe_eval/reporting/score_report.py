@@ -9,7 +9,8 @@ import polars as pl
 from plframe_eval.diagnosis.problem import Choice, TaskName, choose, positive_of
 from plframe_eval.diagnosis.scored import Scored
 from plframe_eval.engine.request import Folder, Models
-from plframe_eval.errors import InputError, counted, keyword, show
+from plframe_eval.errors import InputError, counted, keyword, show, warn
+from plframe_eval.evaluation.options import uncut_notes
 from plframe_eval.inputs.columns import Column, Columns, as_list, name_of
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.labels import Label
@@ -73,7 +74,8 @@ def report(
         Columns to slice by. With one score column, a column called "model" names the models instead.
     time, every
         A column of dates, times or numbers, and the length of its periods, as for `plot.over_time`. They add the first
-        metric and the drift of the predictions, period by period.
+        metric and the drift of the predictions, period by period. The intervals and tests then allow for rows that are
+        near in time moving together.
     over
         Columns in which to search for the best model's weak slices, as for `weak_slices`.
     query
@@ -86,7 +88,7 @@ def report(
         By default, the usual ones for the task. The first ranks the models and the slices.
     threshold
         From which score up a row is called positive. By default 0.5 if all scores are from 0 to 1, or with the usual
-        metrics the share of positives if that is below 0.2; other scores get no label metrics. A default never cuts
+        metrics the share of positives if that is below 0.2; other scores get no label metrics. It does not cut
         the scores of your own metric unless it `takes="label"`.
     ci
         The level of the intervals and tests, or None for neither.
@@ -108,6 +110,8 @@ def report(
         raise InputError(f"{_CALLER}: {show(listed[0])} scores ranked lists. Pass {keyword('query')} to name them.")
     if query is not None and asked and not any(one.per_query for one in asked):
         raise InputError(f'{_CALLER}: {keyword("query")} is for top-k metrics, such as "ndcg@10", and none was named.')
+    for note in uncut_notes(asked if threshold is not None else []):
+        warn(_CALLER, note)
     carried: dict[str, Any] = {"time": time, "query": query, "over": None}
     if over is not None:
         answers = [one for one in (y_true, sample_weight) if isinstance(one, str)]

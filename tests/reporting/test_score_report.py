@@ -324,10 +324,10 @@ def test_an_undeclared_metric_sees_scores_in_every_section(beside, scored, words
     assert (f"{sk.f1_score(rows['y'], rows['new'] >= 0.5):.3f}" in text) == bool(beside)
 
 
-def test_a_threshold_that_cuts_an_undeclared_metric_is_warned_of(scored, words, no_charts):
+def test_a_threshold_that_misses_an_undeclared_metric_is_warned_of(scored, words, no_charts):
     with pytest.warns(UserWarning, match="takes="):
         report = pe.report(scored, "y", "new", metrics=[SQUARED, "f1"], threshold=0.3, ci=None)
-    assert "For squared and F1, the threshold is 0.3." in words(report)
+    assert "For squared, the scores are taken as they are. For F1, the threshold is 0.3." in words(report)
 
 
 def test_the_confusion_matrix_is_at_the_metrics_own_threshold(scored, words, charted):

@@ -69,7 +69,7 @@ def slice_breakdown(sliced: Scored, metric: Metric, leader: str, measurer: Measu
     # The extremes of many tiny slices are noise, and would crowd out those that matter.
     sizeable = every.drop_nulls("value").filter(pl.col("n") >= FEW_ROWS, pl.col("model") == leader)
     shown = _worst_first(sizeable if sizeable.height else every, metric, leader)[:MOST_SLICES]
-    panels, is_shown = pl.Series(PANEL, shown, pl.UInt32), pl.col(PANEL).is_in(shown)
+    panels, is_shown = pl.Series(PANEL, shown, pl.get_index_type()), pl.col(PANEL).is_in(shown)
     bounded = measurer.values(sliced.only(panels), [metric], int(every.filter(is_shown)["n"].sum()), " in the slices")
     values = pl.concat([bounded.with_columns(panels.gather(bounded[PANEL])), every.filter(~is_shown)], how="diagonal")
     return _finished(sliced, values, shown, metric, measurer, rows)
@@ -87,7 +87,7 @@ def trend(best: Scored, metric: Metric, measurer: Measurer) -> Trend:
     whole = whole_periods(best, best.is_scored & best.is_known(best.truth))
     if len(whole) < 2:
         return Trend(whole, None)
-    panels = pl.Series(PANEL, [whole[0], whole[-1]], pl.UInt32)
+    panels = pl.Series(PANEL, [whole[0], whole[-1]], pl.get_index_type())
     ends = best.only(panels)
     values = measurer.values(ends, [metric], int(ends.slices["n"].sum()), " in the first and last period")
     return Trend(whole, values.with_columns(panels.gather(values[PANEL])).sort(PANEL))
@@ -135,7 +135,7 @@ def score_drift(periods: Scored) -> pl.DataFrame:
     """`panel, model, psi, ks, n`: how far each model's predictions in each whole period are from those in its first."""
     (key,) = periods.keys
     tables = [
-        pl.DataFrame(schema={PANEL: pl.UInt32, "model": pl.String, "psi": pl.Float64, "ks": pl.Float64, "n": pl.Int64})
+        pl.DataFrame(schema={PANEL: pl.get_index_type(), "model": pl.String, "psi": pl.Float64, "ks": pl.Float64, "n": pl.Int64})
     ]
     options: Any = {
         name: periods.reading.get(name) for name in ("sample_weight", "memory_limit", "spill_dir", "client")

@@ -40,7 +40,7 @@ def slice_section(found: Evidence, palette: Palette) -> Section:
     parts += breakdown_tables(sliced, names, by, models, palette)
     notes = []
     if len(models) <= _MOST_DRAWN_MODELS:
-        order = pl.DataFrame({PANEL: sliced.shown}, schema={PANEL: pl.UInt32}).join(
+        order = pl.DataFrame({PANEL: sliced.shown}, schema={PANEL: pl.get_index_type()}).join(
             sliced.values, on=PANEL, maintain_order="left_right"
         )
         keys = sliced.keys[order[PANEL]]
