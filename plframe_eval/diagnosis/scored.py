@@ -173,6 +173,11 @@ class Scored:
         return any(isinstance(scores, Mapping) for scores in self.scores.values())
 
     @property
+    def timed_intervals(self) -> dict[str, Any]:
+        """The options of an interval with any time; empty if no interval was asked for."""
+        return {**self.intervals, **self.timed} if self.intervals else {}
+
+    @property
     def is_scored(self) -> pl.Expr:
         """Whether a row has any weight, and the first model's prediction."""
         weight, scores = self.reading.get("sample_weight"), next(iter(self.scores.values()))

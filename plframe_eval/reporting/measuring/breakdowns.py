@@ -135,7 +135,9 @@ def score_drift(periods: Scored) -> pl.DataFrame:
     """`panel, model, psi, ks, n`: how far each model's predictions in each whole period are from those in its first."""
     (key,) = periods.keys
     tables = [
-        pl.DataFrame(schema={PANEL: pl.get_index_type(), "model": pl.String, "psi": pl.Float64, "ks": pl.Float64, "n": pl.Int64})
+        pl.DataFrame(
+            schema={PANEL: pl.get_index_type(), "model": pl.String, "psi": pl.Float64, "ks": pl.Float64, "n": pl.Int64}
+        )
     ]
     options: Any = {
         name: periods.reading.get(name) for name in ("sample_weight", "memory_limit", "spill_dir", "client")

@@ -236,7 +236,7 @@ def _tests(whole: Scored, found: Evidence, measurer: Measurer, where: str = "", 
 
 
 def _class_recalls(best: Scored, n_classes: int) -> pl.DataFrame:
-    intervals = {**best.intervals, **best.timed, "ci": 1 - (1 - best.intervals["ci"]) / n_classes}
+    intervals = {**best.timed_intervals, "ci": 1 - (1 - best.intervals["ci"]) / n_classes}
     recalls = best.evaluate([metric("recall")], average="per_class", **intervals)
     return recalls.with_columns(pl.col("metric").str.strip_prefix("recall[").str.strip_suffix("]").alias("class"))
 
@@ -270,7 +270,7 @@ def _at_cutoffs(drawn: Scored, first: Metric) -> pl.DataFrame:
     """`k, model, value`, and any interval, of a top-k metric at several cutoffs."""
     cutoffs = sorted({*_CUTOFFS, first.options["k"]} - {None})
     metrics = [replace(first, name=str(k), options={**first.options, "k": k}) for k in cutoffs]
-    table = drawn.evaluate(metrics, **drawn.intervals, **drawn.timed)
+    table = drawn.evaluate(metrics, **drawn.timed_intervals)
     return table.select(pl.col("metric").cast(pl.Int64).alias("k"), pl.exclude(PANEL, "metric"))
 
 

@@ -44,7 +44,7 @@ class Measurer:
         resampled: list[Metric] = []
         for one in metrics:
             (resampled if scored.intervals and self.needs_bootstrap(scored, one) else direct).append(one)
-        tables = [table(direct, **scored.intervals, **scored.timed)] if direct else []
+        tables = [table(direct, **scored.timed_intervals)] if direct else []
         if resampled:
             what = f"the intervals of {joined((in_sentence(one.name) for one in resampled), 10)}{where}"
             found = self._resampled(partial(table, resampled), scored, rows, _MOST_WORK, what)
@@ -71,7 +71,7 @@ class Measurer:
         """The result of a test that takes the options of an interval, or None if it costs too much."""
         if self.needs_bootstrap(scored, metric):
             return self._resampled(test, scored, rows, _MOST_WORK_OF_TESTS, what)
-        return test(**scored.intervals, **scored.timed)
+        return test(**scored.timed_intervals)
 
     def options(self, metric: Metric) -> dict[str, Any]:
         """The threshold and the average that are meant for the metric."""
@@ -90,7 +90,7 @@ class Measurer:
         reason = f"a report resamples {work // _FEWEST_RESAMPLES:,} scores at most, and here are {size:,}"
         if count >= _FEWEST_RESAMPLES:
             try:
-                table = bootstrap(**scored.intervals, **scored.timed, n_resamples=count)
+                table = bootstrap(**scored.timed_intervals, n_resamples=count)
             except MemoryLimitError:
                 reason = "the rows do not fit in the memory limit"
             else:

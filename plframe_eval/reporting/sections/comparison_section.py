@@ -112,7 +112,7 @@ def _exceptions(found: Evidence, breakdown: Breakdown, each: str, *, are_clear: 
             continue
         where = f"in {joined(slices, 4)}" if breakdown is found.periods else f"where {each} is {joined(slices, 4)}"
         if are_clear:
-            yield f"Though not behind on all rows, {quoted(ahead)} is clearly worse than {quoted(behind)} {where}."
+            yield f"Though not behind overall, {quoted(ahead)} is clearly worse than {quoted(behind)} {where}."
         else:
             yield f"{quoted(ahead)} is behind {quoted(behind)} {where}, which could be chance."
 

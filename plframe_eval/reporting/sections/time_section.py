@@ -73,7 +73,7 @@ def time_section(found: Evidence, palette: Palette) -> Section:
     lead = f"{counted(len(names), noun)} of {quoted(along)}, each drawn at its start."
     lead += "" if found.ci is None else f" Bands are {level(found.ci)} intervals for each {noun} on its own."
     if scraps := [name for at, name in enumerate(names) if at not in whole]:
-        lead += f" Not fully scored by {quoted(found.leader)}, and so left out of its trend: {joined(scraps, 4)}."
+        lead += f" Incomplete for {quoted(found.leader)}, and so left out of its trend: {joined(scraps, 4)}."
     return Section(
         "Over time", lead, parts, list(_trend(found, periods, names)), list(_moved(found, names)), tables=tables
     )
