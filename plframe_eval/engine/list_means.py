@@ -74,7 +74,7 @@ class ListValues:
         if self._tops:
             numbers = Slices(lists.select(by), caller).numbered(keyed.select(by))[SLICE]
             lists = lists.hstack([one for top in self._tops.values() for one in top.values(rows, numbers, len(lists))])
-        slices = pl.col("of slice") if named else pl.lit(rows[SLICE].first(), pl.UInt32)
+        slices = pl.col("of slice") if named else pl.lit(rows[SLICE].first(), pl.get_index_type())
         return lists.select(slices.alias(SLICE), *keys, *self.names, weight=weights if weight is None else "weight")
 
 

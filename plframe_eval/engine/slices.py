@@ -25,7 +25,7 @@ class Slices:
     def numbered(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The rows, in their order, with their slice's number."""
         if not self.keys.width:
-            return rows.with_columns(pl.zeros(pl.len(), pl.UInt32).alias(SLICE))
+            return rows.with_columns(pl.zeros(pl.len(), pl.get_index_type()).alias(SLICE))
         if self._lookup is None:
             numbers = self.keys.with_row_index(SLICE)
             rows = rows.join(numbers, on=self.keys.columns, how="left", nulls_equal=True, maintain_order="left")
@@ -41,7 +41,7 @@ class Slices:
 
         if any(in_strips(look_up, rows.height, pl.thread_pool_size())):
             raise unsteady(self.caller)
-        return rows.with_columns(pl.Series(SLICE, found))
+        return rows.with_columns(pl.Series(SLICE, found, pl.get_index_type()))
 
     @cached_property
     def _lookup(self) -> tuple[Array, int] | None:

@@ -4,6 +4,7 @@ import pytest
 from plframe_eval.inputs.reducer import NamedAggregates
 
 
+@pytest.mark.skipif(pl.get_index_type() != pl.UInt32, reason="only 32-bit counts can wrap")
 def test_a_count_of_faults_never_wraps_to_zero_unseen():
     rows = pl.concat([pl.select(fault=pl.repeat(True, 2**26)).lazy()] * 64)
     reduce = NamedAggregates()

@@ -27,7 +27,7 @@ from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key
 T = TypeVar("T")
 _Keying: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
 _SAMPLE = 2**14
-_FIRST_SLICE = pl.lit(0, pl.UInt32)
+_FIRST_SLICE = pl.lit(0, pl.get_index_type())
 
 
 class Ranking:
