@@ -18,6 +18,7 @@ from plframe_eval.errors import InputError, counted, show
 
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 100
+_TOTAL = r"(?i)^((grand )?totals?|sum|summe|gesamt):?$"
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ def _batches(
     positions, names = wanted.positions(path, [*header, *folders]), [str(at) for at in range(len(header))]
     line += "".join(header).count("\n")
     encoding, empty_rows = options.encoding, options.empty_rows or _usual_for_empty_rows(wanted, header, positions)
-    uneven, spans_lines = [], False
+    uneven, spans_lines, last_rows = [], False, pl.DataFrame()
 
     def on_uneven_row(row: pyarrow.csv.InvalidRow) -> str:
         if not row.text.strip(f'{separator}" \t\x1a'):
@@ -151,6 +152,7 @@ def _batches(
                 rows = _without_empty_rows(path, pl.DataFrame(batch).select(cells), empty_rows)
                 rows = _without_headers(path, rows, header, positions)
                 spans_lines |= any(column.str.contains_any(["\n", "\r"]).any() for column in rows)
+                last_rows = last_rows if rows.is_empty() else rows
                 yield rows.select(columns)
     except pa.ArrowInvalid:
         if not uneven:
@@ -163,6 +165,7 @@ def _batches(
             f"a row of {show(str(path))} has {counted(row.actual_columns, 'field')} where the header has "
             f"{row.expected_columns}: {show(row.text[:80])}. {cause}"
         ) from None
+    _require_no_totals(path, last_rows)
     if spans_lines:
         _require_closed_quotes(path, encoding, line, separator)
 
@@ -209,6 +212,18 @@ def _without_headers(path: Path, rows: pl.DataFrame, header: list[str], position
             "Pass the files that were joined one by one."
         )
     return rows.filter(~pl.int_range(pl.len()).is_in(repeated["index"].implode()))
+
+
+def _require_no_totals(path: Path, last_rows: pl.DataFrame) -> None:
+    """Refuse a last row that a word such as "Total" marks, unless other rows have that word too."""
+    if last_rows.width < 2 or last_rows.height < 2:
+        return
+    for column in last_rows:
+        if re.match(_TOTAL, label := column[-1]) and (column == label).sum() == 1:
+            raise InputError(
+                f"the last row of {show(str(path))} is marked {show(label)}, like a row of totals. "
+                "Remove it, or if it is data, move it up."
+            )
 
 
 def _require_closed_quotes(path: Path, encoding: str, header_lines: int, separator: str) -> None:

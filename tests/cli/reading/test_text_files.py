@@ -57,6 +57,7 @@ def test_text_as_people_save_it_reads_like_the_clean_file(command, content, opti
         (CLEAN.replace("city", "score"), 'has 2 columns called "score"'),
         (CLEAN.replace("\n0,", "\n2,"), "found 1 and 2. Pass --pos-label 1 or --pos-label 2."),
         (CLEAN + "1,,NA\n", 'has 1 missing value (null or NaN). Fill them, or pass --missing "drop"'),
+        (CLEAN + "3,3.05,Grand total\n,,\n", 'is marked "Grand total", like a row of totals'),
         ("\n", "is empty"),
         (CLEAN[:13], "no rows below the header"),
     ],
