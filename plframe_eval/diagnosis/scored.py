@@ -179,9 +179,10 @@ class Scored:
 
     @property
     def is_scored(self) -> pl.Expr:
-        """Whether a row has any weight, and the first model's prediction."""
+        """Whether a row has the first model's prediction, and a weight above 0 if there are weights."""
         weight, scores = self.reading.get("sample_weight"), next(iter(self.scores.values()))
-        return pl.all_horizontal(map(self.is_known, [*score_columns(scores), *as_list(weight)]))
+        has_weight = [self.is_known(column) & (as_expr(column).cast(pl.Float64) > 0) for column in as_list(weight)]
+        return pl.all_horizontal(*map(self.is_known, score_columns(scores)), *has_weight)
 
     def is_known(self, column: Column) -> pl.Expr:
         """Whether a row's value in a working column is neither null nor NaN."""

@@ -137,7 +137,7 @@ def test_a_model_that_starts_late_drifts_from_its_own_first_whole_period(is_long
     rows = daily(dt.date(2024, 1, 1), days=35).with_columns(
         old=pl.col("p") + 1,
         new=pl.when(pl.col("day") >= dt.date(2024, 1, 13)).then("p"),
-        w=pl.when(pl.int_range(pl.len()) != 3000).then("w"),
+        w=pl.when(pl.int_range(pl.len()) != 3000).then(pl.col("day") >= dt.date(2024, 1, 8)).cast(pl.Float64),
     )
     options = {"time": "day", "every": "1w", "missing": "drop", "sample_weight": "w"}
     if is_long:

@@ -14,6 +14,8 @@ from plframe_eval.reporting.measuring.breakdowns import FEW_ROWS
 from plframe_eval.reporting.sentences import joined, named, quoted
 
 _RARE = 0.05
+# Without an interval, a ROC AUC nearer to 0.5 than this passes for chance.
+_REVERSED = 0.4
 
 _Row = Mapping[str, Any]
 
@@ -98,7 +100,7 @@ def about_values(
     caution("accuracy", lambda row: _reaches_down(row, guessed(row)), is_, unclear)
 
     def is_reversed(row: _Row) -> bool:
-        return bool((row["value"] if row["upper"] is None else row["upper"]) < 0.5)
+        return bool(row["value"] < _REVERSED if row["upper"] is None else row["upper"] < 0.5)
 
     backwards = (
         "a ROC AUC below 0.5, so on these rows the order is worse than chance. Check which class the scores are for."

@@ -27,6 +27,8 @@ from plframe_eval.reporting.sections.tables import (
 from plframe_eval.reporting.sentences import joined, quoted
 
 _MOST_DRAWN_MODELS = 4
+# A slice and the rest, in each of two halves.
+_FEWEST_SEARCHED = 4 * FEW_ROWS
 
 
 def slice_section(found: Evidence, palette: Palette) -> Section:
@@ -116,6 +118,9 @@ def weak_section(found: Evidence) -> Section:
         in_sentence(metric.name),
         {"weak_slices": table.drop("fault", "excess")},
     )
+    if max(found.values.filter(pl.col("model") == found.leader)["n"], default=0) < _FEWEST_SEARCHED:
+        too_few = f"Left out: the search for weak slices, which takes {_FEWEST_SEARCHED} rows at least."
+        return Section("Weak slices", notes=[too_few], tables=tables)
     if table.is_empty():
         nothing = f"A search of {joined(columns)} found no slice in which {model} is clearly weak, by its {title}."
         return Section("Weak slices", summary=[nothing], tables=tables)
@@ -136,14 +141,14 @@ def weak_section(found: Evidence) -> Section:
         for row in table.iter_rows(named=True)
     ]
     worst = table.row(0, named=True)
-    summary = (
-        f"{model} does worst where {_in_words(worst['slice'])}: in that {percent(worst['share'])} of the rows "
-        f"{_figures(worst, metric)}."
+    where = (
+        f"where {_in_words(worst['slice'])}: in that {percent(worst['share'])} of the rows {_figures(worst, metric)}"
     )
-    standard = "its own predictions lead one to expect"
-    if worst["excess"] is None:
-        summary += " Those rows may be harder for any model."
+    if worst["fault"] is None:
+        summary = f"{model} gets clearly poorer results {where}. Those rows may be harder for any model."
         standard = "on the other rows"
+    else:
+        summary, standard = f"{model} does worst {where}.", "its own predictions lead one to expect"
     lead = (
         f"Where {model} does clearly worse than {standard}, by a search of {joined(columns, 12)}. The slices were "
         "found on one half of the rows and are measured on the other, so the search's luck is not in their figures. "
