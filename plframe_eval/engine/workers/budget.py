@@ -39,7 +39,7 @@ class Budget:
         if limit < least:
             raise InputError(
                 f"{caller}: {keyword('memory_limit', memory_limit)} is too small to work in. "
-                f'The least that would do is "{least // MIB}MiB".'
+                f'The least that would do here is "{least // MIB}MiB".'
             )
         # Many threads read ahead only if the input has as many row groups, so they must not leave the work no room.
         reserve = min(_reserve(threads), limit * 3 // 4)
