@@ -1,160 +1,187 @@
-"""How often `cv.summary`'s 95% interval covers the truth, and how often `cv.compare` rejects for equal models.
+"""How often `cv.summary`'s 95% interval covers the truth, and how often `cv.compare` finds a difference.
 
-The truth is the mean score, on new rows, of the model fitted to a fresh training set of a split's size. Two models use
-different features that are equally useful, so every rejection is a false one. The folds and the intervals are the
-library's own. So that thousands of trials are quick, the models are fitted by a formula here, and many trials share a
-call; the first is checked against `cross_validate`.
+The truth is the mean of all trials' scores. Model "a" and "b" have features that are equally useful, so a finding
+between them is false; "worse" lacks one of them. Name `folds`, `trees` or `backtests` to run only those tables.
 """
 
-from dataclasses import dataclass, replace
+import datetime as dt
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from polars.testing import assert_frame_equal
-from scipy.stats import norm
 
 import plframe_eval as pe
-from plframe_eval.splits.plans.resolve import resolve
-from plframe_eval.validation.row_evidence import independent_units, row_evidence
-from plframe_eval.validation.scoring import Scorer
-from plframe_eval.validation.split_intervals import Splitting, comparison, summary
+from benchmarks.cv_trials import Trials, least_squares
+from benchmarks.outcomes import VERDICT_COLUMNS, coverage, findings, print_heading, print_row, verdict_cells
+from benchmarks.series import lasting
 
-TRIALS, AT_ONCE, FOLDS, WIDTH = 2000, 250, 5, 5
-FEATURES = {"a": slice(0, WIDTH), "b": slice(WIDTH, None)}
+TRIALS, TREE_TRIALS, AT_ONCE = 1000, 300, 250
+FEATURES = {"a": [0, 1, 2, 3], "b": [4, 5, 6, 7], "worse": [1, 2, 3]}
 
 
 @dataclass(frozen=True)
 class Case:
     rows: int
+    folds: object
+    metric: str = "mse"
     positive: float | None = None
-    """The share of positives for ROC AUC; None for MSE."""
-    signal: float = 0.5
-    heavy_tails: bool = False
+    """The share of positives; None for a target of numbers."""
+    signal: float = 0.4
+    tails: int | None = None
+    """The degrees of freedom of Student's errors."""
     group_size: int = 1
     stored: bool = False
-    """Whether the folds are given as stored columns, which hide their groups."""
-    scattered: bool = False
-    """Whether a group's rows lie apart in the frame."""
+    """Whether the folds are given as a stored column, which hides its groups."""
+    fit: Callable = lambda x, y, splits: least_squares(x, y, splits)[0]
+    fitting: str = "steady"
 
     @property
     def group(self):
-        row = np.arange(self.rows)
-        return row % (self.rows // self.group_size) if self.scattered else row // self.group_size
+        return np.arange(self.rows) % (self.rows // self.group_size)
 
-    @property
-    def metric(self):
-        return "mse" if self.positive is None else "roc_auc"
-
-    def draw(self, rng):
-        x = rng.normal(size=(self.rows, 2 * WIDTH))
+    def draw(self, rng, trials):
+        x = rng.normal(size=(trials, self.rows, 8))
         if self.positive is not None:
-            y = (np.arange(self.rows) < self.rows * self.positive).astype(float)
-            return x + self.signal * y[:, None], y
-        groups = self.rows // self.group_size
-        noise = rng.standard_t(3, groups) if self.heavy_tails else rng.normal(size=groups)
-        return x, 0.3 * x.sum(axis=1) + noise[self.group]
+            y = np.tile(np.arange(self.rows) < self.rows * self.positive, (trials, 1)).astype(float)
+            return x + self.signal * y[..., None], y
+        size = trials, self.rows // self.group_size
+        noise = rng.normal(size=size) if self.tails is None else rng.standard_t(self.tails, size)
+        return x, self.signal * x.sum(axis=-1) + noise[:, self.group]
 
-    def true_score(self, coefficients):
-        """The exact expected score of each fitted model on new rows."""
-        intercept, slopes = coefficients[..., 0], coefficients[..., 1:]
-        if self.positive is None:
-            return (3 if self.heavy_tails else 1) + WIDTH * 0.3**2 + intercept**2 + ((slopes - 0.3) ** 2).sum(axis=-1)
-        return norm.cdf(self.signal * slopes.sum(axis=-1) / np.sqrt(2 * (slopes**2).sum(axis=-1)))
+    def simulate(self, trials, seed=0, methods=("auto",)):
+        """For each method, the first model's intervals, and its tests against the others."""
+        rng = np.random.default_rng(seed)
+        frame = pl.DataFrame({"y": self.draw(rng, 1)[1][0], "group": self.group})
+        frame = frame.with_columns(fold=self.folds) if self.stored else frame
+        splits, parts = Trials(frame, "fold" if self.stored else self.folds, self.metric), []
+        for start in range(0, trials, AT_ONCE):
+            x, y = self.draw(rng, min(AT_ONCE, trials - start))
+            predictions = {model: self.fit(x[..., columns], y, splits.splits) for model, columns in FEATURES.items()}
+            parts.append([splits.judged(y, predictions, self.fitting, method) for method in methods])
+        return [
+            [pl.concat(tables) for tables in zip(*of_method, strict=True)] for of_method in zip(*parts, strict=True)
+        ]
 
 
-CASES = {
-    "MSE, 500 rows": Case(500),
-    "MSE, 40 rows": Case(40),
-    "MSE, 500 rows, heavy-tailed errors": Case(500, heavy_tails=True),
-    "ROC AUC, 300 rows, 30% positive": Case(300, 0.3),
-    "ROC AUC, 40 rows, 50% positive": Case(40, 0.5),
-    "ROC AUC, 500 rows, 10 positives": Case(500, 0.02),
-    "ROC AUC, 200 rows, useless features": Case(200, 0.3, signal=0),
-    "MSE, 50 groups of 6 rows": Case(300, group_size=6),
-    "The same, from stored fold columns": Case(300, group_size=6, stored=True),
-    "The same, with each group's rows scattered": Case(300, group_size=6, stored=True, scattered=True),
+def by_estimator(make):
+    """A `Case.fit` that fits a scikit-learn regressor in every split of every trial."""
+
+    def fit(x, y, splits):
+        def of_trial(features, target):
+            return [make().fit(features[train], target[train]).predict(features[test]) for train, test in splits]
+
+        return np.array([np.concatenate(of_trial(*trial)) for trial in zip(x, y, strict=True)])
+
+    return fit
+
+
+def nearest_neighbours(x, y, splits, k=3):
+    """A `Case.fit` for a flexible model that is quick in many trials at once."""
+    predictions = []
+    for train, test in splits:
+        distances = (x[:, train] ** 2).sum(axis=-1)[:, None] - 2 * x[:, test] @ x[:, train].swapaxes(1, 2)
+        nearest = distances.argpartition(k, axis=-1)[..., :k]
+        predictions.append(np.take_along_axis(y[:, None, train], nearest, axis=-1).mean(axis=-1))
+    return np.concatenate(predictions, axis=1)
+
+
+STRATIFIED, GROUPED = pe.kfold(5, stratify="y"), pe.kfold(6, group="group")
+FOLDS = {
+    "MSE, 700 rows, 10 folds": Case(700, pe.kfold(10)),
+    "MAE, 60 rows": Case(60, pe.kfold(5), "mae"),
+    "MSE, 400 rows, heavy tails": Case(400, pe.kfold(4), tails=4),
+    "MSE, 150 rows, 5 rounds": Case(150, pe.repeated_splits(5, n_splits=5)),
+    "MSE, 300 rows, 10 holdouts": Case(300, pe.repeated_splits(10, sizes={"train": 0.75, "test": 0.25})),
+    "MSE, 300 rows, 10 bootstraps": Case(300, pe.bootstrap_splits(10)),
+    "MSE, 1,000 rows, one holdout": Case(1000, pe.holdout({"train": 0.7, "test": 0.3})),
+    "MSE, 60 groups of 8 rows": Case(480, GROUPED, group_size=8),
+    "The same, from a stored column": Case(480, GROUPED, group_size=8, stored=True),
+    "ROC AUC, 400 rows, 25% positive": Case(400, STRATIFIED, "roc_auc", 0.25, signal=0.6),
+    "The same, from a stored fold column": Case(400, STRATIFIED, "roc_auc", 0.25, signal=0.6, stored=True),
+    "ROC AUC, 600 rows, 15 positives": Case(600, STRATIFIED, "roc_auc", 0.025, signal=0.8),
+    "ROC AUC, 250 rows, useless features": Case(250, STRATIFIED, "roc_auc", 0.4, signal=0),
 }
 
 
-def held_out(x, y, folds):
-    """Least-squares predictions for each repeat (a row of `folds`), and each split's coefficients."""
-    design = np.column_stack([np.ones(len(x)), x])
-    trains = (folds[:, None, :] != np.arange(FOLDS)[:, None])[..., None] * design
-    transposed = trains.swapaxes(-1, -2)
-    coefficients = np.linalg.solve(transposed @ design, (transposed @ y)[..., None])[..., 0]
-    return (np.take_along_axis(coefficients, folds[..., None], axis=1) * design).sum(axis=-1), coefficients
+def _print_case(name, case, trials):
+    (intervals, tests), (named, named_tests) = case.simulate(trials, methods=["auto", "nadeau_bengio"])
+    truth = intervals["mean"].mean()
+    cells = verdict_cells(intervals, truth, tests.filter(model="b"), tests.filter(model="worse"), "mean")
+    others = coverage(named, truth).shown(least=93), findings(named_tests.filter(model="b")).shown(most=7)
+    print_row(name, *cells, *others)
 
 
-def judged(cv, units, folds, targets, predictions):
-    """Each method's summary and test of trials with the folds of `cv`. A trial stands in as a metric of its own."""
-    setting, (repeat, row) = cv._setting, np.indices(folds.shape).reshape(2, -1)
-    scorer = Scorer(setting.metrics, setting.task, None, ())
-    rows = pl.DataFrame({"row": row, "split": FOLDS * repeat + folds.ravel()}).with_row_index("at").sort("row", "split")
-    trials = pl.DataFrame({"trial": range(len(targets))}).join(rows, how="cross", maintain_order="left_right")
-    scores, evidence = [], []
-    for model, made in zip(FEATURES, predictions.swapaxes(0, 1), strict=True):
-        frame = trials.with_columns(y=targets[:, rows["row"]].ravel(), prediction=made[:, rows["at"]].ravel())
-        names = {"model": pl.lit(model), "metric": pl.col("trial").cast(pl.String)}
-        scores.append(scorer.scores(frame, ["prediction"], by=["trial", "split"]).with_columns(**names))
-        pooled = scorer.scores(frame, ["prediction"], by="trial")
-        if units is not None:
-            evidence.append(row_evidence(frame, pooled, scorer, {}, units, 0.95, by="trial").with_columns(**names))
-    scores = pl.concat(scores)
-    bounds = dict.fromkeys(scores["metric"].unique(), *setting.bounds.values())
-    for given in pl.concat(evidence) if evidence else None, None:
-        splitting = replace(Splitting.of(setting, given), bounds=bounds)
-        yield (
-            summary(scores, scores.clear(), splitting, 0.95).filter(model="a"),
-            comparison(scores, "a", splitting, 0.95, "none"),
-        )
+def folds():
+    print_heading("Least squares", *VERDICT_COLUMNS, "N&B covers", "N&B false findings")
+    for name, case in FOLDS.items():
+        _print_case(name, case, TRIALS)
 
 
-def simulate(case):
-    """For one round of the folds and for ten: each method's coverage, median width and share of rejections."""
-    rng = np.random.default_rng(0)
-    x, y = case.draw(rng)
-    frame = pl.DataFrame(x).with_columns(y=y, group=case.group)
-    options = {"stratify": "y" if case.positive else None, "group": "group" if case.group_size > 1 else None}
-    given = [pe.kfold(FOLDS, seed=seed, **options).alias(f"fold {seed}") for seed in range(10)]
-    frame = frame.with_columns(given)
-    folds = frame[:, -10:].to_numpy().T.astype(np.intp)
-    given = frame.columns[-10:] if case.stored else given
+def trees():
+    from lightgbm import LGBMRegressor
+    from sklearn.tree import DecisionTreeRegressor
 
-    targets, predictions, truths = [], [], []
-    for _ in range(TRIALS):
-        fits = [held_out(x[:, columns], y, folds) for columns in FEATURES.values()]
-        targets.append(y)
-        predictions.append([made.ravel() for made, _ in fits])
-        truths.append(case.true_score(fits[0][1]).mean())
-        x, y = case.draw(rng)
-
-    features = {model: frame.columns[: 2 * WIDTH][columns] for model, columns in FEATURES.items()}
-    for repeats in 1, 10:
-        cv = pe.cross_validate(
-            frame, pe.Linear(), features=features, target="y", folds=given[:repeats], metrics=case.metric
-        )
-        units = independent_units(given[:repeats], resolve("simulate", frame, given[:repeats]))
-        data = np.array(targets), np.array(predictions)[..., : repeats * case.rows]
-        spans = [slice(1), *(slice(at, at + AT_ONCE) for at in range(0, TRIALS, AT_ONCE))]
-        first, *parts = (list(judged(cv, units, folds[:repeats], *(one[span] for one in data))) for span in spans)
-        for simulated, real in zip(first[0], (cv.summary.head(1), cv.compare()), strict=True):
-            assert_frame_equal(simulated["lower", "upper", "method"], real["lower", "upper", "method"])
-        cells = []
-        for of_method in zip(*parts, strict=True):
-            intervals, tests = map(pl.concat, zip(*of_method, strict=True))
-            covers = intervals.select(pl.lit(np.mean(truths)).is_between("lower", "upper").mean()).item()
-            width = (intervals["upper"] - intervals["lower"]).median()
-            cells += [f"{covers:.1%}", f"{width:.2f}", f"{(tests['p_value'] < 0.05).mean():.1%}"]
-        yield repeats, cells
+    boosted = by_estimator(
+        lambda: LGBMRegressor(n_estimators=25, num_leaves=6, learning_rate=0.2, verbose=-1, n_jobs=1)
+    )
+    flexible = {"fit": boosted, "fitting": "flexible"}
+    cases = {
+        "LightGBM, MSE, 500 rows": Case(500, pe.kfold(5), **flexible),
+        "LightGBM, ROC AUC, 500 rows": Case(500, STRATIFIED, "roc_auc", 0.3, signal=0.7, **flexible),
+        "An unpruned tree, MAE, 400 rows": Case(
+            400, pe.kfold(5), "mae", **flexible | {"fit": by_estimator(DecisionTreeRegressor)}
+        ),
+    }
+    print_heading("Flexible models", *VERDICT_COLUMNS, "N&B covers", "N&B false findings")
+    for name, case in cases.items():
+        _print_case(name, case, TREE_TRIALS)
 
 
-def main():
-    print(f"\n## Cross-validation's interval and test: {TRIALS:,} trials of {FOLDS} folds\n")
-    print("| Case | Rounds | Covers | Width | Rejects | N&B covers | N&B width | N&B rejects |\n" + "|---" * 8 + "|")
-    for name, case in CASES.items():
-        for repeats, cells in simulate(case):
-            print(f"| {name} | {repeats} | {' | '.join(cells)} |", flush=True)
+@dataclass(frozen=True)
+class Backtest:
+    """Forecasters whose errors have this `persistence` from day to day, and are half shared by any several series."""
+
+    splits: dict
+    persistence: float
+    series: int = 1
+    worse_by: float = 1.6
+
+    def simulate(self, trials, seed=0, days=400):
+        rng, day = np.random.default_rng(seed), np.arange(days).repeat(self.series)
+        frame = pl.DataFrame({"y": 0.0, "day": pl.Series(day).cast(pl.Date) + dt.timedelta(19_723)})
+        splits = Trials(frame, pe.forward_splits("day", **self.splits), "mae")
+
+        def errors():
+            shared = lasting(rng, (trials, days), self.persistence)[:, day[splits.rows]]
+            own = rng.normal(size=(trials, len(day)))[:, splits.rows]
+            return shared if self.series == 1 else (shared + own) / np.sqrt(2)
+
+        predictions = {"a": errors(), "b": errors(), "worse": self.worse_by * errors()}
+        return splits.judged(np.zeros((trials, len(day))), predictions, "none")
+
+
+SCHEMES = {
+    "Weekly, 14 days ahead, 4 origins": {"every": "1w", "horizon": "14d", "last": 4},
+    "Daily, 28 days ahead, 8 origins": {"every": "1d", "horizon": "28d", "last": 8},
+    "Monthly, 6 origins": {"every": "1mo", "horizon": "1mo", "last": 6},
+    "Every 3 days, 10 ahead, 20 origins": {"every": "3d", "horizon": "10d", "last": 20},
+    "One origin, 14 days ahead": {"every": "1w", "horizon": "14d", "last": 1},
+}
+
+
+def backtests():
+    print_heading("Backtests of MAE", "Series", "AR", *VERDICT_COLUMNS)
+    for name, splits in SCHEMES.items():
+        for series, persistence in (1, 0), (1, 0.8), (1, 0.9), (12, 0.7):
+            intervals, tests = Backtest(splits, persistence, series).simulate(TRIALS)
+            of_models = tests.filter(model="b"), tests.filter(model="worse")
+            print_row(
+                name, f"{series}", f"{persistence}", *verdict_cells(intervals, np.sqrt(2 / np.pi), *of_models, "mean")
+            )
 
 
 if __name__ == "__main__":
-    main()
+    for table in sys.argv[1:] or ["folds", "trees", "backtests"]:
+        {"folds": folds, "trees": trees, "backtests": backtests}[table]()

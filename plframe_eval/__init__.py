@@ -38,7 +38,7 @@ else:
 
 register_old_paths()
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "InputWarning", "Report", "cv_report", "plot", "report"]
 __all__ += diagnosis.__all__
 __all__ += evaluation.__all__

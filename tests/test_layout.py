@@ -53,4 +53,5 @@ def test_no_two_files_or_classes_share_a_name():
 
 def test_the_tests_have_the_packages_folders():
     folders = {path.parent.relative_to(ROOT / "tests") for path in (ROOT / "tests").rglob("test_*.py")}
-    assert [folder for folder in folders if not (ROOT / "plframe_eval" / folder).is_dir()] == [Path("releases")]
+    others = {folder for folder in folders if not (ROOT / "plframe_eval" / folder).is_dir()}
+    assert others == {Path("hosts"), Path("releases")}

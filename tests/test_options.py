@@ -1,11 +1,12 @@
 """No option of any public function is ignored.
 
 In each of a function's typical calls, each option is given another value in turn. That must change the result, or be
-refused, or be warned of. A new function or option fails here until it has a call and a value.
+refused by name, or be warned of. A new function or option fails here until it has a call and a value.
 """
 
 import datetime as dt
 import inspect
+import re
 import warnings
 from functools import cache, partial
 
@@ -55,7 +56,7 @@ PUBLIC = {name: getattr(pe, name) for name in pe.__all__}
 PUBLIC |= {f"plot.{name}": getattr(pe.plot, name) for name in pe.plot.__all__}
 PUBLIC["CrossValidation.compare"] = pe.CrossValidation.compare
 PUBLIC["CrossValidation.importance"] = pe.CrossValidation.importance
-RESULTS = ["CrossValidation", "InputError", "Metric", "Model", "Report", "plot"]
+RESULTS = ["CrossValidation", "FitError", "InputError", "InputWarning", "Metric", "Model", "Report", "plot"]
 
 VALUES = {
     "adjust": "none",
@@ -85,6 +86,7 @@ VALUES = {
     "horizon": 2,
     "keep_models": True,
     "last": 2,
+    "looks": 3,
     "n_repeats": 2,
     "train_scores": True,
     "importance": pl.DataFrame({"model": "line", "feature": "x", "importance": 1.0, "lower": 0.5, "upper": 1.5}),
@@ -171,7 +173,18 @@ NEUTRAL |= {("cohen_kappa", 1, "weights"), ("flag_rate", 0, "pos_label")}
 NEUTRAL |= {("flag_rate", number, "sample_weight") for number in (2, 3)}
 # A report's seed serves its search for weak slices and any bootstrap, and these calls have neither.
 NEUTRAL |= {("report", number, "seed") for number in range(2)}
+# Refusals that show an option to be read, though they name what it has made of the rows and not the option itself.
+SIGNS = {
+    "threshold": "two labels at most|which label of",
+    "pos_label": "two labels at most|are of numbers",
+    "task": "must hold classes",
+}
+SIGNS |= {"top": "two labels at most", "param": '"standardize" is not a numeric parameter'}
 OWN_VALUES = {("pr_auc", "method"): "trapezoid", ("plot.tuning", "param"): "standardize"}
+OWN_VALUES |= {("compare", "baseline"): "second"}
+# A time widens an interval only where neighbouring rows are alike, as they are in the order of their errors.
+IN_ORDER = pl.col("y") - pl.col("p") + (pl.col("number") - pl.col("guess")).abs()
+OWN_VALUES |= {(name, "time"): IN_ORDER for name in ("evaluate", "curves", "compare", "gaps", "cross_validate")}
 OWN_VALUES |= {("EarlyStopped", "inner"): "cv", ("EarlyStopped", "patience"): 1, ("Blend", "metric"): "mae"}
 OWN_VALUES |= {("Calibrated", "method"): "isotonic", ("Conformal", "level"): 0.5}
 OWN_VALUES |= {(name, "method"): "nadeau_bengio" for name in ("cross_validate", "CrossValidation.compare")}
@@ -257,8 +270,10 @@ CALLS |= {
         call(*BINARY, kind="calibration", ci=0.9),
     ],
     "compare": [
-        call("y", ["p", "q", "r"]),
-        call("number", ["guess", "x", "z"], metric="mae", method="bootstrap", n_resamples=40),
+        call("y", {"first": "p", "second": "q", "third": "r"}),
+        call(
+            "number", {"first": "guess", "second": "x", "third": "z"}, metric="mae", method="bootstrap", n_resamples=40
+        ),
     ],
     "gaps": [call(*BINARY, by="town", metrics="f1", threshold=0.6, method="bootstrap", n_resamples=40)],
     "gate": [call("y", ["p", "r"], metric="roc_auc")],
@@ -390,8 +405,9 @@ def is_heeded(name, number, option):
     usual = usual_outcome(name, number)
     try:
         return outcome(name, columns, changed, FRAME) != usual
-    except pe.InputError:
-        return True
+    except pe.InputError as error:
+        # An error about something else, such as a slip in this file, would not show that the option was read.
+        return bool(re.search(rf"\b{option}\b|{SIGNS.get(option, option + '=')}", str(error)))
 
 
 @pytest.mark.parametrize(("name", "number"), [(name, at) for name, calls in CALLS.items() for at in range(len(calls))])

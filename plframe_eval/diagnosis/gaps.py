@@ -1,12 +1,15 @@
 """The difference in a metric between each slice and a reference slice."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from plframe_eval.engine.measures import Measures
 from plframe_eval.engine.request import Folder, Models, Request, Resources
+from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import InputError, listing, show
@@ -17,9 +20,10 @@ from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
-from plframe_eval.uncertainty.bootstrap.resampling import with_metric
 from plframe_eval.uncertainty.confidence import Confidence, Method
-from plframe_eval.uncertainty.intervals import Intervals
+from plframe_eval.uncertainty.estimate import Estimate, margin_columns, within_bounds
+from plframe_eval.uncertainty.estimates import Estimates
+from plframe_eval.uncertainty.spreads.spread import Spread
 
 _FIELDS: dict[str, pl.DataType] = {
     **dict.fromkeys(["model", "metric"], pl.String()),
@@ -45,6 +49,7 @@ def gaps(
     query: Columns | None = None,
     method: Method = "auto",
     cluster: Columns | None = None,
+    time: Column | None = None,
     n_resamples: int = 1000,
     seed: int = 0,
     sample_weight: Column | None = None,
@@ -57,7 +62,7 @@ def gaps(
     """Each slice's metrics against those of a reference slice, such as each group's recall against the largest's.
 
     The columns are `*by, model, metric, value, reference_value, difference, lower, upper, ratio, n`. `lower, upper`
-    bound the difference; they combine the two slices' own intervals, and allow for clusters that are in both. Every
+    bound the difference; they combine the two slices' own intervals, and allow for clusters and times in both. Every
     slice has a row, the reference too. A value that is undefined gives a null gap, and one without an interval null
     bounds.
 
@@ -68,7 +73,7 @@ def gaps(
         each model's slices are compared with its own reference.
     reference
         The reference's value in the `by` column, or a tuple of them. By default, the slice with the most rows.
-    frame, y_true, y_score, metrics, threshold, ci, inclusive, average, query, method, cluster, n_resamples, seed
+    frame, y_true, y_score, metrics, threshold, ci, inclusive, average, query, method, cluster, time, n_resamples, seed
         As for `evaluate`.
     sample_weight, pos_label, missing, memory_limit, spill_dir, client
         As for `evaluate`.
@@ -94,6 +99,7 @@ def gaps(
         metrics=wanted,
         query=query,
         cluster=cluster,
+        time=time,
     )
     options = shared_by_metrics(request, pos_label=pos_label, threshold=threshold, inclusive=inclusive, average=average)
     result = gaps_of(request, options, confidence, reference)
@@ -111,13 +117,17 @@ def gaps_of(
         raise InputError(f"{request.caller}: by= must name the columns whose slices are compared.")
     plan = Measures(request, options)
     measures = [plan.add(model, metric) for model in request.models for metric in request.metrics]
-    intervals = Intervals(request, plan, measures, confidence)
+    estimates = Estimates(request, plan, confidence)
+    wanted = [estimates.want(measure) for measure in measures]
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
         references = _references(request, found, groups, reference)
-        for measure, (table, estimate) in zip(measures, intervals.with_estimates(plan.complete(found)), strict=True):
-            units = None if estimate is None else estimate.deviations
-            yield _differences(table, references, None if units is None else with_metric(units, measure.metric.name))
+        for slices in estimates.run(plan.complete(found), wanted, combined=True):
+            table = estimates.allowing_for_time(_gaps(slices, references)).intervals(confidence)
+            value = pl.col("own value")
+            yield table.with_columns(
+                value=value, difference="value", ratio=ratio(value, pl.col("reference_value")).fill_nan(None)
+            )
 
     return request.result(_FIELDS, tables)
 
@@ -143,41 +153,42 @@ def _references(request: Request, found: Findings, groups: Sequence[str], refere
     return paired.select(SLICE, _REFERENCE)
 
 
-def _differences(table: pl.DataFrame, references: pl.DataFrame, deviations: pl.DataFrame | None) -> pl.DataFrame:
-    """One measure's gaps. The bounds are Zou and Donner's, which for two shares are Newcombe's."""
-    value = pl.col("value")
-    table = table.with_columns(below=value - pl.col("lower"), above=pl.col("upper") - value)
-    theirs = table.select(
-        pl.col(SLICE).alias(_REFERENCE), "metric", pl.col("value", "below", "above").name.prefix("reference_")
-    )
+def _gaps(slices: Estimate, references: pl.DataFrame) -> Estimate:
+    """One measure's gaps, with each slice's `own value` and `reference_value`.
+
+    Their margins combine the slices' own by Zou and Donner's method, which for two shares is Newcombe's.
+    """
+    table = slices.table.with_row_index("row")
+    theirs = table.select(pl.col(SLICE).alias(_REFERENCE), "metric", other="row")
     table = table.join(references, on=SLICE, how="left", maintain_order="left")
     table = table.join(theirs, on=[_REFERENCE, "metric"], how="left", maintain_order="left")
-    correlation = pl.lit(0.0)
-    if deviations is not None:
-        table = table.join(
-            _correlations(deviations, references), on=[SLICE, "metric"], how="left", maintain_order="left"
-        )
-        correlation = pl.col("correlation").fill_null(0.0)
+    row, other = table["row"], table["other"]
+    reference = slices.table.select(pl.all().gather(other))
 
-    def margin(own: str, other: str) -> pl.Expr:
-        first, second = pl.col(own), pl.col(f"reference_{other}")
-        squared = first**2 + second**2 - 2 * correlation * first * second
-        return pl.when(pl.col(SLICE) == pl.col(_REFERENCE)).then(0.0).otherwise(squared.clip(0).sqrt())
+    with np.errstate(all="ignore"):
+        variance = slices.covariance(row, row) * slices.covariance(other, other)
+        correlation = np.nan_to_num(slices.covariance(row, other) / np.sqrt(variance))
 
-    difference = (value - pl.col("reference_value")).fill_nan(None)
-    return table.with_columns(
-        difference=difference,
-        lower=difference - margin("below", "above"),
-        upper=difference + margin("above", "below"),
-        ratio=ratio(value, pl.col("reference_value")).fill_nan(None),
+        def apart(first: Array, second: Array) -> Array:
+            """The size of the difference between two errors of these sizes."""
+            size = np.sqrt(np.maximum(first**2 + second**2 - 2 * correlation * first * second, 0))
+            return np.where((row == other).fill_null(False).to_numpy(), 0, size)
+
+        reach = apart(_margins(table), _margins(reference)[::-1])
+        own, of_reference = slices.spread, Spread.of_table(reference)
+        spread = replace(own.plus(of_reference), error=apart(own.error, of_reference.error))
+    value = pl.col("value")
+    table = table.with_columns(value.alias("own value"), reference_value=reference["value"])
+    table = table.with_columns(
+        (value - pl.col("reference_value")).fill_nan(None), *spread.columns(), *margin_columns(reach)
     )
+    # The reference has no gap, whatever its own error.
+    table = table.with_columns(pl.when(row != other).then("reason"), least=None, most=None)
+    return Estimate(table, slices.less(row, other))
 
 
-def _correlations(deviations: pl.DataFrame, references: pl.DataFrame) -> pl.DataFrame:
-    """`slice, metric, correlation` with the reference, which comes from the clusters that are in both."""
-    own = pl.col("deviation")
-    scaled = deviations.with_columns(ratio(own, (own**2).sum().over(SLICE, "metric").sqrt()))
-    pairs = scaled.join(references, on=SLICE).join(
-        scaled.rename({SLICE: _REFERENCE}), on=[_REFERENCE, "metric", "unit"]
-    )
-    return pairs.group_by(SLICE, "metric").agg(correlation=(own * pl.col("deviation_right")).sum())
+def _margins(table: pl.DataFrame) -> Array:
+    """By side, how far each slice's interval reaches within the metric's bounds."""
+    value = pl.col("value")
+    lower, upper = (within_bounds(value + sign * pl.col(side)) for sign, side in [(-1, "below"), (1, "above")])
+    return table.select(below=value - lower, above=upper - value).cast(pl.Float64).to_numpy().T

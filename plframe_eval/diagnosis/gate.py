@@ -25,13 +25,15 @@ def gate(
     margin: float | Mapping[str, float] = 0,
     by: Columns | None = None,
     ci: float = 0.95,
+    looks: int | None = None,
     **options: Any,
 ) -> pl.DataFrame | pl.LazyFrame:
     """`compare`'s table with a `verdict` for each challenger, slice and metric: "pass", "fail" or "undecided".
 
     A row passes when `lower, upper` show the challenger to be no worse than the champion by more than `margin`, and
-    fails when they show it to be worse by more. Anything else is undecided. No rows give one undecided row, so that a
-    test for "every row passes" cannot hold by default.
+    fails when they show it to be worse by more. Anything else is undecided, and the gate may be asked again as rows
+    arrive. Missing evidence never passes: not a challenger with `n_unscored` rows, and not a frame without rows, which
+    gives one undecided row.
 
     Parameters
     ----------
@@ -42,8 +44,11 @@ def gate(
     margin
         How much worse is still acceptable, in the metric's units; or `{metric's name: margin}`. A negative margin asks
         for a challenger that is better by that much.
+    looks
+        By default the bounds hold however often the gate is asked. A number of looks that is fixed beforehand, such
+        as 1 for a test set that will not grow, gives narrower ones.
     by, ci, **options
-        As for `compare`: `cluster`, `within`, `threshold`, `sample_weight`, `memory_limit` and the rest.
+        As for `compare`: `cluster`, `time`, `within`, `threshold`, `sample_weight`, `memory_limit` and the rest.
 
     Examples
     --------
@@ -55,18 +60,19 @@ def gate(
     margins = _margins(margin, [one.name for one in metrics])
     directions = [require_direction("gate", one) for one in metrics]
     try:
-        tests = compare(frame, y_true, y_score, metric=metrics, by=by, ci=ci, **options)
+        tests = compare(frame, y_true, y_score, metric=metrics, by=by, ci=ci, looks=looks, **options)
     except InputError as error:
         raise error.restated("gate", instead_of="compare") from None
     require_free_names("gate", "by", tests.collect_schema().names(), ["verdict"])
 
     name, verdicts = pl.col("metric"), []
+    is_complete = pl.col("n_unscored") == 0
     for one, higher_is_better in zip(metrics, directions, strict=True):
         lower, upper = pl.col("lower"), pl.col("upper")
         worst, best = (lower, upper) if higher_is_better else (-upper, -lower)
         # A value per class is named like `f1[cat]`, unless another metric has that very name.
         is_own = (name == one.name) | (name.str.starts_with(f"{one.name}[") & ~name.is_in(list(margins)))
-        verdicts.append(pl.when(is_own & (worst >= -margins[one.name])).then(pl.lit("pass")))
+        verdicts.append(pl.when(is_own & is_complete & (worst >= -margins[one.name])).then(pl.lit("pass")))
         verdicts.append(pl.when(is_own & (best < -margins[one.name])).then(pl.lit("fail")))
 
     def judged() -> pl.DataFrame:

@@ -51,7 +51,7 @@ class Request:
     models: Mapping[str, pl.Expr | Mapping[Any, pl.Expr]]
     weight: pl.Expr | None
     units: Mapping[str, Sequence[str]]
-    """The working columns of `query=`, `cluster=`, `within=` and `on=`, by argument."""
+    """The working columns of `query=`, `cluster=`, `time=`, `within=` and `on=`, by argument."""
     names: Mapping[str, str]
     """The user's name for each working column."""
     missing: Missing
@@ -85,7 +85,7 @@ class Request:
         # A metric that does not say what it takes may want lists of any length.
         rows = source if all(metric.takes for metric in metrics) else None
         with naming_damaged_files(caller, source):
-            models = {name: columns.scores(scores, y_true, rows) for name, scores in _by_name(caller, y_score).items()}
+            models = {name: columns.scores(scores, y_true, rows) for name, scores in by_name(caller, y_score).items()}
         metrics = [metric.with_columns(columns.named) for metric in metrics]
         weight = None if sample_weight is None else columns.named(sample_weight)
         keys = {argument: columns.keys(argument, given) for argument, given in units.items()}
@@ -100,6 +100,9 @@ class Request:
             else:
                 truth = pl.when(~values.is_missing).then(truth)
         is_lazy = isinstance(frame, pl.LazyFrame)
+        if hasattr(resources.client, "nthreads") and is_lazy:
+            # Later requests are made from this query, and must read the same files.
+            query = SplitQuery.of(caller, query).whole()
         height = frame.height if isinstance(frame, pl.DataFrame) else None
         start = starter(caller, query, resources, is_lazy=is_lazy, height=height)
         return cls(
@@ -151,7 +154,7 @@ class Request:
                 purpose = f"for the {height:,} rows of the result so far"
                 budget.require(height * bytes_per_row, purpose, ", or ask for less at once")
                 tables.append(pl.DataFrame([table[SLICE], *(_typed(table[name], one) for name, one in fields.items())]))
-            rows = pl.concat(tables or [pl.DataFrame(schema={SLICE: pl.UInt32, **fields})])
+            rows = pl.concat(tables or [pl.DataFrame(schema={SLICE: pl.get_index_type(), **fields})])
             if not rows[SLICE].is_sorted():
                 rows = rows.sort(SLICE, maintain_order=True)
             keys = [found.slices.keys[working].gather(rows[SLICE]).alias(name) for working, name in self.by.items()]
@@ -210,7 +213,8 @@ def _typed(column: pl.Series, dtype: pl.DataType) -> pl.Series:
     return column if column.dtype == dtype else column.cast(dtype)
 
 
-def _by_name(caller: str, y_score: Models) -> dict[str, ModelScores]:
+def by_name(caller: str, y_score: Models) -> dict[str, ModelScores]:
+    """Each model's scores under its name."""
     given = y_score.items() if isinstance(y_score, Mapping) else [(name_of(one), one) for one in as_list(y_score)]
     if not given:
         raise InputError(f"{caller}: no score column was given.")

@@ -16,42 +16,45 @@ FIELDS = {"n_strata": pl.Int64(), "n_undefined_strata": pl.Int64()}
 """What `within=` adds to a result."""
 
 
+def pools(request: Request, found: Findings) -> pl.Series:
+    """Each stratum's `pool`."""
+    by = list(request.by)
+    first = pl.col(SLICE).first().over(by) if by else pl.col(SLICE) * 0
+    return found.select(**{name: pl.col(name) for name in by}).select(first.alias(POOL)).to_series()
+
+
 class StrataMean:
-    """A measure's mean over the strata where it is defined, and its baseline's if it has one."""
+    """A measure's mean over the strata where it is defined, and where its baseline is if it has one."""
 
     def __init__(self, request: Request, measure: Measure, baseline: Measure | None = None) -> None:
-        self.measure, self.baseline, self._by = measure, baseline, list(request.by)
+        self.measure, self.baseline, self._request = measure, baseline, request
         # Top-k metrics read no weights of their own.
         weight = None if request.weight is None else request.weight.cast(pl.Float64, strict=False).fill_nan(None)
         self.rows = replace(measure.rows, weight=weight)
         self._values = ["value"] if baseline is None else ["value", "baseline_value"]
         request.survey.want(self.rows.total)
 
-    def pools(self, found: Findings) -> pl.Series:
-        """Each stratum's `pool`."""
-        first = pl.col(SLICE).first().over(self._by) if self._by else pl.col(SLICE) * 0
-        return found.select(**{name: pl.col(name) for name in self._by}).select(first.alias(POOL)).to_series()
-
     def table(self, found: Findings) -> pl.DataFrame:
-        return self.pooled(self.strata(found))
+        return self.pooled(self.weighed(self.measure.table(found), found))
 
-    def strata(self, found: Findings, **more: pl.Expr) -> pl.DataFrame:
-        """The measure's table with `pool`, `weight`, any `baseline_value`, and `more`. No weight means undefined."""
-        table = self.measure.table(found, weight=self.rows.total.cast(pl.Float64), **more)
-        if self.baseline is not None:
-            others = self.baseline.table(found).select(SLICE, "metric", baseline_value="value")
-            table = table.join(others, on=[SLICE, "metric"], how="left", maintain_order="left")
+    def weighed(self, strata: pl.DataFrame, found: Findings, **more: pl.Expr) -> pl.DataFrame:
+        """The table of the strata's values with `pool`, `weight` and `more`. No weight means undefined."""
+        of_slices = found.select(weight=self.rows.total.cast(pl.Float64), **more).hstack([pools(self._request, found)])
         is_defined = pl.all_horizontal(pl.col(self._values).is_not_null()) & (pl.col("weight") > 0)
-        return table.with_columns(self.pools(found).gather(table[SLICE]), weight=pl.when(is_defined).then("weight"))
+        table = strata.hstack(of_slices.drop(SLICE)[strata[SLICE]])
+        return table.with_columns(weight=pl.when(is_defined).then("weight"))
 
     def pooled(self, strata: pl.DataFrame) -> pl.DataFrame:
         """From the table of strata, one like the measure's own with a row per pool, and `FIELDS`."""
         weight, name = pl.col("weight"), self.measure.metric.name
         means = {value: ratio((pl.col(value) * weight).sum(), weight.sum()) for value in self._values}
         lists = pl.when(pl.col("n_queries").count() > 0).then(pl.col("n_queries").sum())
-        table = strata.group_by(POOL, "metric", maintain_order=True).agg(
-            **means, n_queries=lists, n_strata=weight.count()
-        )
+        counts = {"n_queries": lists, "n_strata": weight.count()}
+        if self.baseline is not None:
+            has_value, baseline_has_value = (pl.col(value).is_not_null() for value in self._values)
+            counts["n_unscored"] = pl.col("n").filter(baseline_has_value & ~has_value).sum()
+            counts["baseline_n_unscored"] = pl.col("n").filter(has_value & ~baseline_has_value).sum()
+        table = strata.group_by(POOL, "metric", maintain_order=True).agg(**means, **counts)
         # A stratum has a row for each of its own classes, or the metric's plain name if it has none.
         table = table.filter((pl.col("metric") != name) | (pl.len().over(POOL) == 1))
         sizes = (
@@ -60,7 +63,7 @@ class StrataMean:
             .agg(pl.col("n").sum(), all=(pl.col("n") > 0).sum())
         )
         table = table.join(sizes, on=POOL, maintain_order="left")
-        if table.is_empty() and not self._by:
+        if table.is_empty() and not self._request.by:
             table = table.clear(1).with_columns(pl.col(POOL, "n", "n_strata", "all").fill_null(0), metric=pl.lit(name))
         undefined = pl.col("all") - pl.col("n_strata")
         return (

@@ -2,25 +2,26 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import cycle
 from typing import Any
 
 import polars as pl
 
-from plframe_eval.engine.request import Folder, Models, Request, Resources
+from plframe_eval.engine.request import Folder, Models, ModelScores, Request, Resources, by_name
 from plframe_eval.engine.survey import Findings
-from plframe_eval.errors import InputError, require_choice, show, suggestion
+from plframe_eval.engine.totals import identity
+from plframe_eval.errors import InputError, require_choice, require_count, show, suggestion
 from plframe_eval.evaluation.options import count_fields, review_options, shared_by_metrics
 from plframe_eval.evaluation.pairing import on_paired_rows
-from plframe_eval.inputs.columns import Column, Columns
+from plframe_eval.inputs.class_scores import score_columns
+from plframe_eval.inputs.columns import Column, Columns, as_expr
 from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.uncertainty.confidence import Confidence, Method
-from plframe_eval.uncertainty.differences import Differences
-from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust, span, t_tests
-from plframe_eval.uncertainty.strata import StrataDifferences
+from plframe_eval.uncertainty.differences import UNSCORED, Differences
+from plframe_eval.uncertainty.estimate import Estimate
+from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust, paired_tests
 
 _NUMBERS = ["value", "baseline_value", "difference", "lower", "upper", "statistic", "p_value", "p_adjusted"]
 
@@ -39,7 +40,9 @@ def compare(
     ci: float = 0.95,
     method: Method = "auto",
     cluster: Columns | None = None,
+    time: Column | None = None,
     adjust: Adjust = "holm",
+    looks: int | None = 1,
     n_resamples: int = 1000,
     seed: int = 0,
     threshold: float | Mapping[str, float | None] | None = None,
@@ -56,12 +59,15 @@ def compare(
     """Test each model against a baseline on the same rows, per slice and metric.
 
     The columns are `*by, model, baseline, metric, value, baseline_value, difference, lower, upper, statistic, p_value,
-    p_adjusted, n, method, n_undefined, lower_adjusted, upper_adjusted`. `difference` is the model's value less the
-    baseline's, whichever way is better, and `statistic` is that over its standard error. The test is two-sided. The
-    interval leaves out 0 exactly when `p_value` is below `1 - ci`, and the adjusted one exactly when `p_adjusted` is.
+    p_adjusted, n, method, n_undefined, lower_adjusted, upper_adjusted, n_unscored, baseline_n_unscored`.
 
-    Too few rows, clusters, positives or negatives give nulls from `lower` to `p_adjusted`. Models that tie in every
-    resample have a `p_value` of 1; their bounds are 0 if their scores are identical, and null otherwise.
+    `difference` is the model's value less the baseline's, whichever way is better, and `statistic` is that over its
+    standard error. The test is two-sided, and allows for skew and for rare rows. The interval leaves out 0 exactly when
+    `p_value` is below `1 - ci`, and the adjusted one exactly when `p_adjusted` is. Models that agree on every row get
+    bounds that narrow as the rows grow. Too few rows, clusters or positives give nulls, and the reason in `method`.
+
+    `n_unscored` counts the rows that the baseline scored and the model did not, because its score is missing or its
+    value in their stratum is undefined. `baseline_n_unscored` counts the opposite. Neither are in the comparison.
 
     Parameters
     ----------
@@ -82,10 +88,13 @@ def compare(
         How `p_adjusted` and the adjusted bounds allow for the number of tests in the result, all models, metrics and
         slices together: "holm" or "bonferroni" limit the chance of any false finding, and "bh" their expected share;
         or "none".
+    looks
+        How often this test will be made as the rows grow, fixed beforehand; or None for any number of times. The
+        bounds and p-values then hold over all of those looks together.
     missing
         With "drop", each pair is compared on the rows that both scored, and `n` counts those. Top-k metrics judge
         each model's own lists against the whole truth.
-    frame, y_true, by, within, ci, cluster, n_resamples, seed, threshold, inclusive, average, query
+    frame, y_true, by, within, ci, cluster, time, n_resamples, seed, threshold, inclusive, average, query
         As for `evaluate`.
     sample_weight, pos_label, memory_limit, spill_dir, client
         As for `evaluate`.
@@ -98,9 +107,11 @@ def compare(
     """
     wanted = resolve_metrics("compare", metric)
     require_choice("compare", "adjust", adjust, ADJUSTMENTS)
+    if looks is not None:
+        require_count("compare", "looks", looks, least=1)
     confidence = Confidence.of("compare", ci, method, cluster, n_resamples, seed)
     resources = Resources(memory_limit, spill_dir, client)
-    units = {"within": within, "on": on, "query": query, "cluster": cluster}
+    units = {"within": within, "on": on, "query": query, "cluster": cluster, "time": time}
     request = Request.of("compare", frame, y_true, y_score, sample_weight, missing, resources, by, wanted, **units)
     fields: dict[str, pl.DataType] = {
         **dict.fromkeys(["model", "baseline", "metric"], pl.String()),
@@ -109,6 +120,7 @@ def compare(
         "method": pl.String(),
         "n_undefined": pl.Int64(),
         **dict.fromkeys(["lower_adjusted", "upper_adjusted"], pl.Float64()),
+        **UNSCORED,
     }
 
     def compared(wide: Request) -> pl.DataFrame | pl.LazyFrame:
@@ -116,17 +128,31 @@ def compare(
         options = shared_by_metrics(
             wide, pos_label=pos_label, threshold=threshold, inclusive=inclusive, average=average
         )
-        planned = (Differences if within is None else StrataDifferences)(wide, wide.metrics, options, confidence)
+        planned = Differences(wide, options, confidence)
         review_options(wide, wanted, options)
+        copies = [] if on is not None else _copies(by_name("compare", y_score), next(iter(wide.models)), threshold)
 
         def tables(found: Findings) -> Iterator[pl.DataFrame]:
-            spans = cycle(span(one.bounds_for(by_class=wide.by_class)) for one in wanted)
-            parts = (table.with_columns(widest=next(spans)) for table in planned.tables(found))
-            yield t_tests(pl.concat(parts, how="diagonal_relaxed"), confidence.level, adjust)
+            table = Estimate.stacked(list(planned.run(found))).table
+            yield paired_tests(
+                Estimate(table.with_columns(is_copy=pl.col("model").is_in(copies))), confidence, adjust, looks=looks
+            )
 
         return wide.result(fields, tables)
 
     return compared(request) if on is None else on_paired_rows(request, fields, compared)
+
+
+def _copies(models: Mapping[str, ModelScores], baseline: str, threshold: object) -> list[str]:
+    """The models that are the baseline itself under another name: the same column, cut at the same threshold."""
+
+    def identity_of(name: str) -> object:
+        scores = models[name]
+        columns = identity(*map(as_expr, score_columns(scores)))
+        classes = list(scores) if isinstance(scores, Mapping) else None
+        return columns, classes, threshold[name] if isinstance(threshold, Mapping) else None
+
+    return [name for name in models if identity_of(name) == identity_of(baseline)]
 
 
 def _baseline_first(request: Request, baseline: str | None) -> Request:

@@ -37,6 +37,7 @@ def curves(
     ci: float | None = None,
     method: Literal["auto", "wilson", "delta", "bootstrap"] = "auto",
     cluster: Columns | None = None,
+    time: Column | None = None,
     n_resamples: int = 1000,
     seed: int = 0,
     sample_weight: Column | None = None,
@@ -62,9 +63,9 @@ def curves(
         that `recall`, `recall` at that `share`, or `observed` in that bin. It holds at each point, not at all of them
         at once. The bounds are null where the rows can't support them, as in `evaluate`.
     method
-        "auto" is "wilson", which needs only the points' counts, if there are neither weights nor clusters. Otherwise it
+        "auto" is "wilson", which needs only the points' counts, without weights, clusters or a time. Otherwise it
         is "delta", which takes one more pass. "bootstrap" needs each slice to fit in memory.
-    cluster, n_resamples, seed
+    cluster, time, n_resamples, seed
         As for `evaluate`.
     frame, y_true, y_score, by, sample_weight, pos_label, missing, memory_limit, spill_dir, client
         As for `evaluate`.
@@ -78,7 +79,7 @@ def curves(
     require_choice("curves", "kind", kind, [*CURVES, "calibration"])
     require_bins("curves", n_bins, strategy)
     require_choice("curves", "method", method, ["auto", "wilson", "delta", "bootstrap"])
-    confidence = Confidence.if_asked("curves", ci, method, cluster, n_resamples, seed)
+    confidence = Confidence.if_asked("curves", ci, method, cluster, n_resamples, seed, time)
     if confidence is not None and kind == "counts":
         raise InputError('curves: kind="counts" has no one y to put a band on. Use "roc", "pr" or "gain" with ci=.')
     if confidence is not None and kind == "det":
@@ -90,7 +91,9 @@ def curves(
     if kind != "calibration":
         warn_unused("curves", 'unless kind="calibration"', n_bins=n_bins != 10, strategy=strategy != "uniform")
     resources = Resources(memory_limit, spill_dir, client)
-    request = Request.of("curves", frame, y_true, y_score, sample_weight, missing, resources, by, cluster=cluster)
+    request = Request.of(
+        "curves", frame, y_true, y_score, sample_weight, missing, resources, by, cluster=cluster, time=time
+    )
     survey = request.survey
     planned: list[tuple[Rows, ThresholdPoints | BinnedPoints | QuantilePoints]] = []
     for model, scores in request.models.items():

@@ -18,8 +18,8 @@ from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.uncertainty.confidence import FIELDS, Confidence, Method
-from plframe_eval.uncertainty.intervals import Intervals
-from plframe_eval.uncertainty.strata import StrataIntervals
+from plframe_eval.uncertainty.estimates import Estimates
+from plframe_eval.uncertainty.strata import StrataEstimates
 
 
 @same_kind
@@ -38,6 +38,7 @@ def evaluate(
     ci: float | None = None,
     method: Method = "auto",
     cluster: Columns | None = None,
+    time: Column | None = None,
     n_resamples: int = 1000,
     seed: int = 0,
     sample_weight: Column | None = None,
@@ -81,11 +82,14 @@ def evaluate(
         can't support them, and `method` then says why, as in "none: fewer than 5 clusters". `n_undefined` counts the
         resamples in which the metric was undefined; it is null where none were drawn.
     method
-        Without weights or clusters, "auto" is "wilson" for a share of rows, such as recall, and "delong" for a binary
+        On plain rows, "auto" is "wilson" for a share of rows, such as recall, and "delong" for a binary
         ROC AUC with enough rows of each class. Otherwise it is "delta", which takes one more pass at any size. Metrics
         that need each slice in memory, such as your own, get the "bootstrap". Naming a method insists on it.
     cluster
-        Columns that say which rows belong together, such as a user's or a day's. Each cluster counts as one unit.
+        Columns that say which rows belong together, such as a user's. Each cluster counts as one unit.
+    time
+        A column of dates, times or numbers. It says that rows near in time may move together, as a forecast's errors
+        do. The interval then allows for that, and is never narrower than without it.
     n_resamples, seed
         How many resamples the bootstrap draws, and from which seed. Beyond two million rows, the seed also deals
         clusters into buckets for "delta".
@@ -116,9 +120,9 @@ def evaluate(
     └───────┴─────────┴───────┴─────┘
     """
     wanted = resolve_metrics("evaluate", metrics)
-    confidence = Confidence.if_asked("evaluate", ci, method, cluster, n_resamples, seed)
+    confidence = Confidence.if_asked("evaluate", ci, method, cluster, n_resamples, seed, time)
     resources = Resources(memory_limit, spill_dir, client)
-    units = {"within": within, "query": query, "cluster": cluster}
+    units = {"within": within, "query": query, "cluster": cluster, "time": time}
     request = Request.of("evaluate", frame, y_true, y_score, sample_weight, missing, resources, by, wanted, **units)
     options = shared_by_metrics(request, pos_label=pos_label, threshold=threshold, inclusive=inclusive, average=average)
     request, tables = kept_plan(partial(_planned, confidence), request, options)
@@ -133,11 +137,10 @@ def _planned(
     """Plan the measures, with any means over strata and intervals, and return what gives each one's table."""
     plan = Measures(request, options)
     measures = [plan.add(model, metric) for model in request.models for metric in request.metrics]
-    if confidence is not None and request.units["within"]:
-        return StrataIntervals(request, plan, measures, confidence).tables
     if confidence is not None:
-        intervals = Intervals(request, plan, measures, confidence)
-        return lambda found: intervals.tables(plan.complete(found))
+        estimates = (StrataEstimates if request.units["within"] else Estimates)(request, plan, confidence)
+        wanted = [estimates.want(measure) for measure in measures]
+        return lambda found: (estimate.intervals(confidence) for estimate in estimates.finished(found, wanted))
     parts = [StrataMean(request, one) if request.units["within"] else one for one in measures]
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:

@@ -1,4 +1,4 @@
-"""The arguments that ask for an interval."""
+"""The arguments that ask for an interval, and the one place that chooses its method."""
 
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -6,6 +6,7 @@ from typing import Literal, Self, TypeAlias, get_args
 
 import polars as pl
 
+from plframe_eval.engine.request import Request
 from plframe_eval.errors import InputError, keyword, require_choice, require_count, require_level, show, warn_unused
 
 Method: TypeAlias = Literal["auto", "delong", "wilson", "delta", "bootstrap"]
@@ -25,15 +26,16 @@ TITLES = {
 """Each method that a result can name, as a sentence would."""
 NO_METHOD = "none: "
 """In place of a method, this comes before the reason why none would be honest."""
-NO_SPREAD = "the sample shows no spread"
-ONE_OF_A_CLASS = "fewer than 2 rows of a class"
-LEAST_UNITS = 5
-ROUNDING = 1e-12
 
+_LEAST_RESAMPLES = 20
+# Each value keeps all its resamples. A million are good to a thousandth of an interval's width.
+_MOST_RESAMPLES = 1_000_000
 _USES = {
     "delta": "the library's metrics that need no slice in memory, and for bands",
-    "delong": "the whole binary ROC AUC, without sample_weight= or cluster=",
-    "wilson": "one model's shares of rows, such as recall, and for bands, without sample_weight= or cluster=",
+    "delong": "the whole binary ROC AUC, without sample_weight=, cluster=, time= or within=",
+    "wilson": (
+        "one model's shares of rows, such as recall, and for bands, without sample_weight=, cluster=, time= or within="
+    ),
 }
 
 
@@ -44,7 +46,6 @@ class Confidence:
     caller: str
     level: float
     method: Method
-    clustered: bool
     n_resamples: int
     seed: int
 
@@ -52,20 +53,25 @@ class Confidence:
     def of(cls, caller: str, ci: object, method: Method, cluster: object, n_resamples: int, seed: int) -> Self:
         level = require_level(caller, ci)
         require_choice(caller, "method", method, get_args(Method))
-        require_count(caller, "n_resamples", n_resamples, least=20)
+        require_count(caller, "n_resamples", n_resamples, least=_LEAST_RESAMPLES)
+        if n_resamples > _MOST_RESAMPLES:
+            raise InputError(
+                f"{caller}: {keyword('n_resamples', n_resamples)} is above the limit of {_MOST_RESAMPLES:,}. "
+                "A few thousand are enough for most intervals."
+            )
         require_count(caller, "seed", seed, least=0)
         if isinstance(cluster, list | tuple) and not cluster:
             raise InputError(f"{caller}: cluster= names no column. Leave it out to resample rows.")
-        return cls(caller, level, method, cluster is not None, int(n_resamples), int(seed))
+        return cls(caller, level, method, int(n_resamples), int(seed))
 
     @classmethod
     def if_asked(
-        cls, caller: str, ci: object, method: Method, cluster: object, n_resamples: int, seed: int
+        cls, caller: str, ci: object, method: Method, cluster: object, n_resamples: int, seed: int, time: object = None
     ) -> Self | None:
         if ci is not None:
             return cls.of(caller, ci, method, cluster, n_resamples, seed)
-        if cluster is not None or method != "auto":
-            argument = "method" if cluster is None else "cluster"
+        given = {"cluster": cluster is not None, "time": time is not None, "method": method != "auto"}
+        for argument in filter(given.get, given):
             raise InputError(
                 f"{caller}: {keyword(argument)} is for intervals, and none was asked for. "
                 f"Pass {keyword('ci', 0.95)} as well."
@@ -82,10 +88,12 @@ class Confidence:
     def z(self) -> float:
         return -NormalDist().inv_cdf(self.tail)
 
-    def method_for(self, subject: str, formula: Method | None, *, weighted: bool, linear: bool) -> Method:
+    def method_for(self, request: Request, subject: str, formula: Method | None, *, linear: bool) -> Method:
         """The method for a subject that has this `formula` on plain rows or none, and may be `linear` in its rows."""
-        formulas = [] if formula is None or weighted or self.clustered else [formula]
-        fitting: list[Method] = [*formulas, "delta", "bootstrap"] if linear else [*formulas, "bootstrap"]
+        is_plain = request.weight is None and not any(map(request.units.get, ["cluster", "time", "within"]))
+        fitting: list[Method] = ["delta", "bootstrap"] if linear else ["bootstrap"]
+        if formula is not None and is_plain:
+            fitting.insert(0, formula)
         if self.method == "auto":
             return fitting[0]
         if self.method not in fitting:
@@ -95,6 +103,6 @@ class Confidence:
             )
         return self.method
 
-    def named(self, method: str, reason: pl.Expr) -> pl.Expr:
+    def named(self, method: pl.Expr, reason: pl.Expr) -> pl.Expr:
         """The `method` column. Under "auto", a `reason` for having no bounds takes the method's place."""
-        return pl.coalesce(NO_METHOD + reason, pl.lit(method)) if self.method == "auto" else pl.lit(method)
+        return pl.coalesce(NO_METHOD + reason, method) if self.method == "auto" else method

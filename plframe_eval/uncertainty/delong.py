@@ -17,6 +17,10 @@ from plframe_eval.engine.totals import Totals
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.metrics.order.positives import Positives
 
+# The usual rules for taking a mean, and a share of errors, to be normal. Below them DeLong's interval is too narrow.
+_LEAST_ROWS, _LEAST_ERRORS = 30, 7
+PLACED_AT_RANDOM = 0.5
+"""The most of its pairs in which a row changes sides, on average, when it is put in a random place."""
 _POSITIVE = (pl.col(WORD) & 1) == 1
 _SHIFT = pl.col("model") - pl.col("baseline")
 # A part's placements fit in an Int64. Their squares, and the sums of many parts, may not.
@@ -30,7 +34,8 @@ _SUMS = [
 def is_sound(positives: pl.Expr, negatives: pl.Expr, auc: pl.Expr | None = None) -> pl.Expr:
     """Whether the rarer class is large enough for a normal error, and for one model's `auc` errs often enough."""
     rarer = pl.min_horizontal(positives, negatives)
-    return rarer >= 30 if auc is None else (rarer >= 30) & (rarer * pl.min_horizontal(auc, 1 - auc) >= 7)
+    is_large = rarer >= _LEAST_ROWS
+    return is_large if auc is None else is_large & (rarer * pl.min_horizontal(auc, 1 - auc) >= _LEAST_ERRORS)
 
 
 def variance(at: Positives) -> pl.Expr:
@@ -58,15 +63,17 @@ class PairedAuc:
     def __init__(self, survey: Survey, rows: Rows, baseline_rows: Rows) -> None:
         """Both must be unweighted and count the same rows."""
         self._model, self._baseline = Ranking(survey, rows), Ranking(survey, baseline_rows)
+        self._n = rows.n
+        survey.want(rows.n)
 
     def table(self, found: Findings) -> pl.DataFrame:
-        """By slice: `value`, `baseline_value`, the `variance` of their difference, `positives` and `negatives`."""
+        """`slice, n, positives, negatives, value, baseline_value`, and the `variance` of the difference."""
         keys = {SLICE: pl.col(SLICE)} if len(found.slices) > 1 else {}
         totals = Totals(keys, _SUMS, [pl.col(one.meta.output_name()).sum() for one in _SUMS])
         rankings = {"baseline": self._baseline, "model": self._model}
         sums = totals.merge(list(placed(found, rankings, _among_others, {}, totals.of)))
         sums = found.aligned(sums if keys else sums.with_row_index(SLICE)).hstack(self._model.totals(found))
-        return sums.select("positives", "negatives", **_paired_formulas())
+        return found.select(n=self._n).hstack(sums.select("positives", "negatives", **_paired_formulas()))
 
 
 def _paired_formulas() -> dict[str, pl.Expr]:

@@ -1,51 +1,91 @@
-"""Tests of differences from their standard errors, adjusted for the number of tests."""
+"""Tests of estimated differences, adjusted for the number of tests."""
 
 from typing import Literal, TypeAlias, get_args
 
+import numpy as np
 import polars as pl
 
-from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.uncertainty.confidence import ROUNDING
+from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.uncertainty.confidence import Confidence
+from plframe_eval.uncertainty.estimate import Estimate
+from plframe_eval.uncertainty.looks import Looks
+from plframe_eval.uncertainty.spreads.margins import error_at, margins, sides_of, unseen_margins
+from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, ROUNDING, Spread
 
 Adjust: TypeAlias = Literal["holm", "bonferroni", "bh", "none"]
 ADJUSTMENTS = get_args(Adjust)
 
 
-def t_tests(table: pl.DataFrame, level: float, adjust: Adjust, family: str | None = None) -> pl.DataFrame:
-    """Student's test for each row of `value, baseline_value, error, freedom, identical, widest`.
+def paired_tests(
+    differences: Estimate, confidence: Confidence, adjust: Adjust, *, family: str | None = None, looks: int | None = 1
+) -> pl.DataFrame:
+    """The table with `difference, lower, upper, statistic, p_value, p_adjusted, lower_adjusted, upper_adjusted`.
 
-    It adds `difference, lower, upper, statistic, p_value, p_adjusted, lower_adjusted, upper_adjusted`. A difference of
-    0 without error has a p-value of 1, and bounds only if the models are `identical`. Bounds stop at ± `widest`.
-    All the tests are adjusted together, or those that share a value of the column `family`.
+    A difference must stand out from two things: its error, by Student's test, and the few rows that a sample of its
+    size could have missed. All the tests are adjusted together, or those that share a value of the column `family`.
+    Rows that are marked `is_copy` compare a model with itself.
     """
-    from scipy.special import stdtr, stdtrit
+    table, spread = differences.table, differences.spread
+    difference = (table["value"] - table["baseline_value"]).cast(pl.Float64).to_numpy()
+    is_tie = np.abs(difference) <= ROUNDING * differences.size
+    is_copy = is_tie & (spread.error == 0) & table["is_copy"].to_numpy()
+    repeated = Looks(looks, table["n"].to_numpy())
+    with np.errstate(all="ignore"):
+        unseen = _unseen_effects(differences) * ~is_copy
+        has_no_spread = (spread.error == 0) & ~(unseen > 0).all(axis=0) & ~is_copy
+        is_tested = (spread.reason == "") & np.isfinite(spread.error) & ~has_no_spread
+        statistic = np.where(is_tie, 0, difference / np.where(spread.error > 0, spread.error, np.nan))
+        p_value = _p_values(np.where(is_tie, 0, difference), spread, unseen)
 
-    difference, error = pl.col("value") - pl.col("baseline_value"), pl.col("error")
-    slack = ROUNDING * pl.max_horizontal(pl.col("value", "baseline_value").abs())
-    varies, tied = error > slack, (error <= slack) & (difference.abs() <= slack)
-    statistic = pl.when(varies).then(difference / error).when(tied).then(0.0)
-    table = table.with_columns(difference=difference, statistic=statistic)
-    freedom = table["freedom"].cast(pl.Float64).to_numpy()
-    p_values = pl.Series(2 * stdtr(freedom, -table["statistic"].abs().to_numpy()), nan_to_null=True)
+    def column(values: Array, where: Array = is_tested) -> pl.Series:
+        return pl.Series(np.where(where, values, np.nan), nan_to_null=True)
 
     def together(formula: pl.Expr) -> pl.Expr:
         return formula if family is None else formula.over(family)
 
-    table = table.with_columns(p_value=p_values).with_columns(p_adjusted=together(adjusted(pl.col("p_value"), adjust)))
-    strict = table.with_columns(alpha=together((1 - level) / _strictness(pl.col("p_adjusted") < 1 - level, adjust)))
-    for suffix, alpha in ("", 1 - level), ("_adjusted", strict["alpha"].to_numpy()):
-        critical = pl.Series(-stdtrit(freedom, alpha / 2), nan_to_null=True)
-        margin = pl.when(varies).then(error * critical).when(tied & pl.col("identical")).then(0.0)
-        table = table.with_columns(
-            (difference - margin).clip(-pl.col("widest")).alias(f"lower{suffix}"),
-            (difference + margin).clip(None, pl.col("widest")).alias(f"upper{suffix}"),
-        )
+    # Without a spread a tie has no bounds, but it is surely no finding.
+    has_p_value = is_tested | (has_no_spread & is_tie)
+    reason = pl.coalesce("reason", pl.when(pl.Series(has_no_spread)).then(pl.lit(NO_SPREAD)))
+    table = table.with_columns(
+        difference=pl.Series(difference, nan_to_null=True),
+        statistic=column(statistic, has_p_value),
+        p_value=column(p_value if looks == 1 else repeated.overall(p_value), has_p_value),
+        method=confidence.named(pl.col("method"), pl.when(pl.Series(np.isfinite(difference))).then(reason)),
+    ).with_columns(p_adjusted=together(adjusted(pl.col("p_value"), adjust)))
+
+    alpha = 1 - confidence.level
+    strict = table.with_columns(alpha=together(alpha / _strictness(pl.col("p_adjusted") < alpha, adjust)))
+    widest = (table["most"] - table["least"]).fill_null(np.inf).to_numpy()
+    for suffix, chance in ("", alpha), ("_adjusted", strict["alpha"].to_numpy()):
+        tail = repeated.chance_at_one(chance) / 2
+        reach = np.fmax(margins(difference, spread, (), tail), unseen_margins(unseen, tail))
+        lower, upper = (difference + sides_of(difference) * reach).clip(-widest, widest)
+        table = table.with_columns(column(lower).alias(f"lower{suffix}"), column(upper).alias(f"upper{suffix}"))
     return table
 
 
-def span(bounds: Bounds) -> float:
-    """The greatest difference between two values within the bounds."""
-    return float("inf") if bounds[0] is None or bounds[1] is None else float(bounds[1] - bounds[0])
+def _unseen_effects(differences: Estimate) -> Array:
+    """By side, how far a unit of a kind that the sample lacks would move each difference.
+
+    It may be one on which the models disagree, or one with the rare outcome.
+    """
+    values, least, most = pl.col("value", "baseline_value"), pl.col("least"), pl.col("most")
+    extent = pl.coalesce(most - least, pl.max_horizontal((values - pl.coalesce(least, most, 0)).abs()))
+    disagreement = pl.coalesce("disagreement", extent * differences.say_of_unseen_row) * differences.rows_at_once
+    effect, flip = differences.table.select(disagreement, "flip").cast(pl.Float64).to_numpy().T
+    effects: Array = np.fmax(np.nan_to_num(effect, posinf=0), sides_of(flip) * flip)
+    return effects
+
+
+def _p_values(difference: Array, spread: Spread, unseen: Array) -> Array:
+    """The two-sided level at which each difference's interval just reaches 0."""
+    from scipy.special import ndtr, stdtr
+
+    distance = np.abs(difference)
+    in_errors = distance / error_at(-difference, spread)
+    in_unseen_rows = np.sqrt(distance / np.where(difference > 0, *unseen))
+    p_values = 2 * np.fmax(stdtr(spread.freedom, -in_errors), ndtr(-in_unseen_rows))
+    return np.where(distance > 0, p_values, 1)
 
 
 def _strictness(is_finding: pl.Expr, method: Adjust) -> pl.Expr:

@@ -1,227 +1,193 @@
-"""The standard error of a mean over strata, and so its interval or its test.
+"""The estimate of a mean over strata, combined from the strata's own.
 
 A stratum adds its own squared error, or else its squared distance from the mean, which on average is no smaller.
 Clusters add what their rows in different strata have in common, as in Cameron, Gelbach and Miller's two-way variance.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.request import Request
+from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
-from plframe_eval.engine.within import POOL, StrataMean
-from plframe_eval.errors import InputError, keyword
-from plframe_eval.metrics.declaration import Metric
-from plframe_eval.uncertainty.bootstrap.bounds import standard_error
-from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, beside, with_metric
-from plframe_eval.uncertainty.confidence import LEAST_UNITS, NO_SPREAD, ROUNDING, Confidence
-from plframe_eval.uncertainty.delta.estimates import Delta, bounds_of, is_linear
-from plframe_eval.uncertainty.delta.margins import away_from_bounds, critical
-from plframe_eval.uncertainty.delta.unit_sums import UNIT, UnitSums
-from plframe_eval.uncertainty.differences import paired_scores
+from plframe_eval.engine.within import POOL, StrataMean, pools
+from plframe_eval.metrics.recipes import FromOrder
+from plframe_eval.uncertainty.bootstrap.jackknife import N_GROUPS
+from plframe_eval.uncertainty.confidence import Confidence
+from plframe_eval.uncertainty.delta.delta_method import bounds_of
+from plframe_eval.uncertainty.delta.unit_sums import UnitSums
+from plframe_eval.uncertainty.estimate import Estimate, as_deviations
+from plframe_eval.uncertainty.estimates import Estimand, Estimates
+from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, ROUNDING, Spread
+from plframe_eval.uncertainty.spreads.time_dependence import DEVIATION, OWNER
+from plframe_eval.uncertainty.spreads.units import UNIT
 
 # Strata are themselves the units if there are `_MANY`, with on average under `_SMALL` times as many rows as there are
 # strata. Their own errors would then be rough and costly, and most of the spread between them is noise anyway.
 _MANY, _SMALL = 10, 10
-_CROSSING = "resampling cannot follow clusters across strata"
-_KEYS = [POOL, "metric"]
+_STRATUM = "stratum"
 
 
-class StrataIntervals:
-    """`Intervals` for `within=`. It completes the findings itself."""
-
-    def __init__(self, request: Request, plan: Measures, measures: Sequence[Measure], confidence: Confidence) -> None:
-        self._confidence, self._errors = confidence, _StrataErrors(request, plan, confidence)
-        self._means = [self._errors.want(measure) for measure in measures]
-
-    def tables(self, found: Findings) -> Iterator[pl.DataFrame]:
-        for mean, table in zip(self._means, self._errors.tables(found), strict=True):
-            value, error, freedom = (table[name].to_numpy()[None] for name in ("value", "error", "freedom"))
-            margin = np.where(error > 0, error, np.nan) * critical(freedom, self._confidence.tail)
-            with np.errstate(all="ignore"):
-                (below,), (above,) = away_from_bounds(value, margin, bounds_of(mean.measure))
-            bounds = pl.DataFrame({"lower": value[0] - below, "upper": value[0] + above}, nan_to_null=True)
-            yield table.hstack(bounds)
-
-
-class StrataDifferences:
-    """`Differences` for `within=`. A stratum counts where both models' values are defined."""
-
-    def __init__(
-        self, request: Request, metrics: Sequence[Metric], options: Mapping[str, Any], confidence: Confidence
-    ) -> None:
-        plan = Measures(request, options)
-        self._errors = _StrataErrors(request, plan, confidence)
-        self._baseline, *models = request.models
-        baselines: dict[str, Measure] = {}
-        for model in models:
-            for metric in metrics:
-                scores, others, same = paired_scores(request, metric, options, model, self._baseline)
-                if metric.name not in baselines or request.missing == "drop":
-                    baselines[metric.name] = plan.add(self._baseline, metric, others)
-                self._errors.want(plan.add(model, metric, scores), baselines[metric.name], same)
-
-    def tables(self, found: Findings) -> Iterator[pl.DataFrame]:
-        return (table.with_columns(baseline=pl.lit(self._baseline)) for table in self._errors.tables(found))
-
-
-class _StrataErrors:
-    """Means over strata with their errors. Wanting one plans what it needs."""
+class StrataEstimates(Estimates):
+    """`Estimates` for `within=`, whose finished estimates are means over the strata."""
 
     def __init__(self, request: Request, plan: Measures, confidence: Confidence) -> None:
-        if confidence.method in ("delong", "wilson"):
-            raise InputError(
-                f"{request.caller}: {keyword('method', confidence.method)} does not apply with {keyword('within')}. "
-                f"Leave {keyword('method')} out."
-            )
-        self._request, self._confidence, self._delta = request, confidence, Delta(request, plan, confidence)
-        self._plan = plan
-        self._wanted: list[tuple[StrataMean, dict[str, pl.Expr], int | None]] = []
+        super().__init__(request, plan, confidence)
+        self._means: dict[Estimand, StrataMean] = {}
 
-    def want(self, measure: Measure, baseline: Measure | None = None, same: pl.Expr | None = None) -> StrataMean:
-        mean = StrataMean(self._request, measure, baseline)
-        squares = mean.rows.n if mean.rows.weight is None else mean.rows.sum(mean.rows.weight)
-        self._request.survey.want(squares)
-        linear = is_linear(measure) and (baseline is None or is_linear(baseline))
-        by_delta = self._confidence.method_for(measure.metric.name, None, weighted=True, linear=linear) == "delta"
-        formulas = {"squared_weights": squares, "identical": pl.lit(False) if same is None else same}
-        self._wanted.append((mean, formulas, self._delta.want(measure, baseline) if by_delta else None))
-        return mean
+    def want(self, *measures: Measure) -> Estimand:
+        wanted = super().want(*measures)
+        self._means[wanted] = StrataMean(self._request, *measures)
+        self._request.survey.want(_squared_weights(self._means[wanted]))
+        return wanted
 
-    def tables(self, found: Findings) -> Iterator[pl.DataFrame]:
-        """For each mean, its table with `error, freedom, method, n_undefined, identical`."""
-        are_units, cells = [self._are_units(mean, found) for mean, _, _ in self._wanted], self._cells(found)
-        # Strata that are the units, and lie each in one cluster, need nothing but their values.
-        needed = (cells is not None and cells[SLICE].is_duplicated().any()) or not all(one.all() for one in are_units)
-        found = self._plan.complete(found, with_steps=needed)
-        estimates = self._delta.run(found) if needed else None
-        for at, (mean, formulas, position) in enumerate(self._wanted):
-            table = _with_distances(mean, mean.strata(found, **formulas, is_unit=pl.lit(are_units[at])))
-            estimate = None if estimates is None or position is None else estimates[position]
-            name = mean.measure.metric.name
-            if estimate is not None:
-                table = beside(table, name, estimate.table).with_columns(source=pl.lit("delta"))
-            elif not table["is_unit"].all():
-                bootstrap = Bootstrap(self._request, self._confidence)
-                bootstrap.want_measure(standard_error, mean.measure, mean.baseline)
-                table = beside(table, name, bootstrap.run(found)[0]).with_columns(source=pl.lit("bootstrap"))
-            else:
-                table = table.with_columns(error=0.0, freedom=0.0, source=pl.lit("strata"))
-            own = (
-                None
-                if cells is None
-                else cells.filter(pl.col(f"{at} units") > 0).select(SLICE, UNIT, held=f"{at} first")
+    def pools(self, found: Findings) -> pl.Series:
+        return pools(self._request, found)
+
+    def finished(self, found: Findings, wanted: Sequence[Estimand]) -> list[Estimate]:
+        are_units = {one: self._are_units(self._means[one], found) for one in wanted}
+        held = self._held_weights(found, wanted)
+        # Strata that are the units, and lie each in one cluster and period, need nothing but their values. That saves
+        # the outline or the resamples of each. Sums and counts are cheap, and tell what an unseen row would do.
+        is_cut = any(weights[SLICE].is_duplicated().any() for weights in held.values())
+        is_costly = {one: one.method == "bootstrap" or isinstance(one.measures[0].recipe, FromOrder) for one in wanted}
+        needed = [one for one in wanted if is_cut or not (are_units[one].all() and is_costly[one])]
+        found = self._plan.complete(found, with_steps=any(is_costly[one] for one in needed))
+        of_strata = dict(zip(needed, self.run(found, needed, combined=True), strict=True))
+        estimates = []
+        for one in wanted:
+            strata = of_strata.get(one) or Estimate.of(
+                one.values(found, disagreement=pl.lit(None, pl.Float64)), one.bounds
             )
-            errors = _errors(table, own, None if estimate is None else estimate.deviations, name)
-            pooled = mean.pooled(table).join(
-                errors.rename({POOL: SLICE}), on=[SLICE, "metric"], how="left", maintain_order="left"
-            )
-            method = self._confidence.named("", pl.col("reason")).replace("", None)
-            yield pooled.with_columns(method=pl.coalesce(method, "method", pl.lit("strata")), n_undefined=None)
+            estimates.append(self._mean(found, self._means[one], strata, are_units[one], held.get(one)))
+        return estimates
+
+    def _mean(
+        self, found: Findings, mean: StrataMean, strata: Estimate, is_unit: pl.Series, held: pl.DataFrame | None
+    ) -> Estimate:
+        """`held` has the weight that each stratum has in each cluster and period, if there are any."""
+        is_clustered, tail = bool(self._request.units["cluster"]), self._confidence.tail
+        table = mean.weighed(strata.table, found, squared_weights=_squared_weights(mean), is_unit=pl.lit(is_unit))
+        pooled = mean.pooled(table)
+        parts = _parts(table, pooled, is_difference=mean.baseline is not None)
+        if held is not None and is_clustered:
+            squares = held.group_by(SLICE, UNIT).sum().group_by(SLICE).agg(squared_weights=(pl.col("held") ** 2).sum())
+            parts = parts.drop("squared_weights").join(squares, on=SLICE, maintain_order="left")
+        estimate = Estimate.of(pooled.hstack(_unseen_rows(parts, pooled.height)), bounds_of(mean.measure))
+        spread = _independent_strata(parts, estimate.size)
+        if held is not None:
+            moves = _moves(parts, strata, held, is_clustered=is_clustered)
+            estimate = replace(estimate, deviations=as_deviations(moves.lazy()))
+            if is_clustered:
+                spread = _across_clusters(spread, estimate.spread_of_units(), moves)
+
+        estimate = estimate.with_spread(spread)
+        if mean.baseline is None:
+            spread = spread.refused(spread.error == 0, NO_SPREAD)
+            estimate = estimate.with_spread(spread, estimate.margins(spread, tail)).with_unseen_rows(tail)
+        is_crossed = is_clustered or bool(is_unit.all())
+        return estimate.over_time(tail, crossed=is_crossed) if self._has_time else estimate
 
     def _are_units(self, mean: StrataMean, found: Findings) -> pl.Series:
         """For each stratum, whether it is among many small ones. A few that hold most of the weight count as few."""
         weight, n = pl.col("weight"), pl.col("n")
-        strata = found.select(weight=mean.rows.total, n=mean.rows.n).with_columns(mean.pools(found))
+        strata = found.select(weight=mean.rows.total, n=mean.rows.n).with_columns(self.pools(found))
         number = 1 / ((weight / weight.sum()) ** 2).sum()
         many_small = (number > _MANY - 0.5) & (n.filter(n > 0).mean() < _SMALL * number)
         is_unit = many_small.over(POOL).fill_null(False) & (self._confidence.method == "auto")
         return strata.select(is_unit | (weight == 0)).to_series()
 
-    def _cells(self, found: Findings) -> pl.DataFrame | None:
-        """With clusters, each mean's weight in each stratum and cluster."""
-        if not (cluster := self._request.units["cluster"]):
-            return None
+    def _held_weights(self, found: Findings, wanted: Sequence[Estimand]) -> dict[Estimand, pl.DataFrame]:
+        """With clusters or times, each mean's weight that is `held` by each stratum in each cluster and period."""
+        keys = self.units.keys(found)
+        if not keys.columns:
+            return {}
         weights = []
-        for mean, _, _ in self._wanted:
-            weight = pl.col(SLICE).is_not_null().cast(pl.Float64) if mean.rows.weight is None else mean.rows.weight
-            weights.append(weight if mean.rows.counted is None else pl.when(mean.rows.counted).then(weight))
-        return UnitSums.of(found, weights, {}, cluster, self._confidence.seed).of_rows(found)
+        for rows in (self._means[one].rows for one in wanted):
+            weight = pl.col(SLICE).is_not_null().cast(pl.Float64) if rows.weight is None else rows.weight
+            weights.append(weight if rows.counted is None else pl.when(rows.counted).then(weight))
+        plan = UnitSums.of(found, weights, {}, keys)
+        sums = plan.of_rows(found)
+        return {one: plan.totals(sums, position, "held").collect() for position, one in enumerate(wanted)}
 
 
-def _with_distances(mean: StrataMean, strata: pl.DataFrame) -> pl.DataFrame:
-    """The table of strata, with each one's `share` of the mean and `distance` from it."""
-    weight, value = pl.col("weight"), pl.col("value") - (0 if mean.baseline is None else pl.col("baseline_value"))
-    shares = strata.with_columns(share=weight / weight.sum().over(_KEYS))
-    return shares.with_columns(distance=value - (pl.col("share") * value).sum().over(_KEYS))
+def _squared_weights(mean: StrataMean) -> pl.Expr:
+    return mean.rows.n if mean.rows.weight is None else mean.rows.sum(mean.rows.weight)
 
 
-def _errors(
-    strata: pl.DataFrame, cells: pl.DataFrame | None, deviations: pl.DataFrame | None, name: str
-) -> pl.DataFrame:
-    """`pool, metric, error, freedom, method, reason, identical`, from the strata and any clusters' weights in them."""
-    share, distance, own, part = pl.col("share"), pl.col("distance"), pl.col("own"), pl.col("part")
-    strata = strata.drop_nulls("weight").with_columns(own=(~pl.col("is_unit") & (pl.col("error") > 0)).fill_null(False))
-    if cells is not None:
-        squares = cells.group_by(SLICE).agg(squared_weights=(pl.col("held") ** 2).sum())
-        strata = strata.drop("squared_weights").join(squares, on=SLICE)
-    # Even a stratum with an error of its own moves the mean by how many of the rows happen to fall in it.
-    of_size = pl.col("squared_weights") / pl.col("weight") ** 2 * distance**2
-    strata = strata.with_columns(
-        part=share**2 * pl.when(own).then(pl.col("error") ** 2 + of_size).otherwise(distance**2 / (1 - share))
+def _parts(strata: pl.DataFrame, pooled: pl.DataFrame, *, is_difference: bool) -> pl.DataFrame:
+    """The strata that count, with their mean's row as `owner`, their `share` of it and their `distance` from it.
+
+    `stratum` is their own row, and `has_error` says whether their own error is used.
+    """
+    owners = pooled.select(pl.col(SLICE).alias(POOL), "metric").with_row_index(OWNER)
+    parts = (
+        strata.with_row_index(_STRATUM).drop_nulls("weight").join(owners, on=[POOL, "metric"], maintain_order="left")
     )
-    rest = part.filter(~own)
-    table = strata.group_by(_KEYS).agg(
-        variance=part.sum(),
-        doubt=(part**2 / pl.col("freedom")).filter(own).sum() + _doubt(rest),
-        method=pl.col("source").filter(own).first(),
-        reason=pl.when(~own.any() & (pl.len() < LEAST_UNITS)).then(pl.lit(f"fewer than {LEAST_UNITS} strata")),
-        identical=pl.col("identical").all(),
-        slack=ROUNDING * pl.col("value").abs().max(),
-    )
-    table = table.with_columns(freedom=pl.col("variance") ** 2 / pl.col("doubt"))
-    if cells is not None:
-        table = _across_clusters(table, strata.join(cells, on=SLICE), deviations, name)
-    error = pl.when("identical").then(0.0).when(pl.col("reason").is_null()).then(pl.col("variance").sqrt())
-    is_flat = error <= pl.col("slack")
-    return table.select(
-        *_KEYS,
-        "method",
-        "identical",
-        error=pl.when(is_flat).then(0.0).when(error.is_finite()).then(error),
-        freedom=pl.when(is_flat).then(1.0).otherwise("freedom"),
-        reason=pl.when(~pl.col("identical")).then(pl.coalesce("reason", pl.when(is_flat).then(pl.lit(NO_SPREAD)))),
+    value = pl.col("value") - pl.col("baseline_value") if is_difference else pl.col("value")
+    parts = parts.with_columns(share=pl.col("weight") / pl.sum("weight").over(OWNER))
+    return parts.with_columns(
+        distance=value - (pl.col("share") * value).sum().over(OWNER),
+        has_error=(~pl.col("is_unit") & (pl.col("error") > 0)).fill_null(False),
     )
 
 
-def _across_clusters(
-    table: pl.DataFrame, cells: pl.DataFrame, deviations: pl.DataFrame | None, name: str
-) -> pl.DataFrame:
-    """The table, with the covariance between the strata that share a cluster. `cells` are strata joined to clusters."""
-    share, moved, held = pl.col("share"), pl.col("moved"), pl.col("held") / pl.col("weight")
-    if deviations is None:
-        cells = cells.with_columns(deviation=0.0)
-    else:
-        cells = cells.join(with_metric(deviations, name), on=[SLICE, "metric", UNIT], how="left")
-    cells = cells.with_columns(
-        moved=share * (pl.col("deviation").fill_nan(None).fill_null(0) + held * pl.col("distance"))
-    )
-    rest = 1 - (share * held).sum()
-    clusters = cells.group_by(*_KEYS, UNIT).agg(
-        together=moved.sum() ** 2 / rest,
-        apart=(moved**2).sum() / rest,
-        crosses=(pl.len() > 1) & (held < 1 - 1e-9).any(),
-    )
-    together = pl.col("together")
-    reason: pl.Expr = pl.when(pl.len() < LEAST_UNITS).then(pl.lit(f"fewer than {LEAST_UNITS} clusters"))
-    if deviations is None:
-        reason = reason.fill_null(pl.when(pl.col("crosses").any()).then(pl.lit(_CROSSING)))
-    sums = clusters.group_by(_KEYS).agg(
-        pl.col("together", "apart").sum(), of_clusters=together.sum() ** 2 / _doubt(together), unfit=reason
-    )
-    return table.join(sums, on=_KEYS).with_columns(
-        variance=together + (pl.col("variance") - pl.col("apart")).clip(0),
-        freedom=pl.min_horizontal("freedom", "of_clusters"),
-        reason=pl.coalesce("unfit", "reason"),
-    )
+def _unseen_rows(parts: pl.DataFrame, count: int) -> pl.DataFrame:
+    """For each of `count` means: `flip, disagreement, method`. A new row is in a stratum as often as its share says."""
+    effects = {name: (pl.col("share") ** 2 * pl.col(name)).sum() for name in ("flip", "disagreement")}
+    effects["disagreement"] = pl.when(pl.col("disagreement").count() > 0).then(effects["disagreement"])
+    method = pl.col("method").filter("has_error").first() if "method" in parts else pl.lit(None, pl.String)
+    means = pl.DataFrame(height=count).with_row_index(OWNER)
+    means = means.join(parts.group_by(OWNER).agg(**effects, method=method), on=OWNER, how="left", maintain_order="left")
+    return means.select(pl.col("flip").fill_null(0), "disagreement", pl.col("method").fill_null("strata"))
 
 
-def _doubt(squares: pl.Expr) -> pl.Expr:
-    """The square of a sum of squares over its degrees of freedom, which are few where few terms make most of it."""
-    n, total = squares.len().cast(pl.Float64), squares.sum()
-    return total**2 / (n - 1).clip(1) + ((squares**2).sum() - 3 * total**2 / (n + 2)).clip(0) / 2
+def _independent_strata(parts: pl.DataFrame, size: Array) -> Spread:
+    """The spread of each mean if its strata share no cluster."""
+    owner, count = parts[OWNER].cast(pl.Int64).to_numpy(), len(size)
+    share, distance, has_error = (parts[name].to_numpy() for name in ("share", "distance", "has_error"))
+    n_strata = np.bincount(owner, minlength=count)
+    with np.errstate(all="ignore"):
+        # A stratum pulls the mean towards itself, which hides its share of its distance.
+        apart = np.nan_to_num(share * distance / np.sqrt(1 - share), posinf=0, neginf=0)
+        as_units = Spread.of_deviations(owner, apart * np.sqrt(1 - 1 / n_strata[owner]), size, "strata")
+        # Even a stratum with an error of its own moves the mean by how many of the rows happen to fall in it.
+        of_size = parts.select(pl.col("squared_weights").sqrt() / pl.col("weight")).to_series().to_numpy() * distance
+        own = Spread.of_table(parts)
+        own = replace(own, error=share * np.hypot(own.error, of_size))
+        summed = Spread.of_errors(np.abs(apart), np.ones_like(apart)).replaced(has_error, own).summed(owner, count)
+    spread = as_units.replaced(np.bincount(owner, has_error, count) > 0, summed)
+
+    # Strata that are all alike, and show no spread within, agree on all their rows, however few the strata are.
+    varies = (parts["error"].ne_missing(0).to_numpy()) | (np.abs(distance) > ROUNDING * size[owner])
+    flat = replace(summed, error=np.zeros(count), units=np.bincount(owner, np.nan_to_num(own.units), count))
+    return spread.replaced((np.bincount(owner, varies, count) == 0) & (n_strata > 0), flat)
+
+
+def _moves(parts: pl.DataFrame, strata: Estimate, held: pl.DataFrame, *, is_clustered: bool) -> pl.DataFrame:
+    """`owner, stratum, unit, period, deviation`: how rows move a mean, within their stratum and by its size."""
+    parts = parts.select(OWNER, _STRATUM, SLICE, "share", "distance", "weight", "is_unit")
+    by_size = parts.join(held, on=SLICE).with_columns(deviation=pl.col("held") / pl.col("weight") * pl.col("distance"))
+    within = pl.DataFrame()
+    if strata.deviations is not None:
+        within = parts.join(strata.deviations.collect().rename({OWNER: _STRATUM}), on=_STRATUM)
+    moves = pl.concat([by_size, within], how="diagonal_relaxed").with_columns(pl.col(DEVIATION) * pl.col("share"))
+    if not is_clustered:
+        return moves.with_columns(pl.when("is_unit").then(pl.col(SLICE).cast(pl.UInt64)).alias(UNIT))
+    is_resampled = "method" in strata.table and (strata.table["method"] == "bootstrap").any()
+    return moves.with_columns(pl.col(UNIT) % N_GROUPS) if is_resampled else moves
+
+
+def _across_clusters(strata: Spread, clusters: Spread, moves: pl.DataFrame) -> Spread:
+    """The clusters' spread, plus as much of the strata's as lies between the clusters of one stratum."""
+    cells = moves.drop_nulls(UNIT).group_by(OWNER, _STRATUM, UNIT).agg(pl.sum(DEVIATION))
+    in_both = np.bincount(cells[OWNER].cast(pl.Int64), cells[DEVIATION] ** 2, len(strata.error))
+    with np.errstate(all="ignore"):
+        rest = np.maximum(strata.error**2 - in_both * clusters.units / (clusters.units - 1), 0)
+    total = replace(clusters, error=np.hypot(clusters.error, np.sqrt(rest))).with_freedom_at_most(strata.freedom)
+    return replace(total, reason=np.where(total.reason == "", strata.reason, total.reason))

@@ -2,7 +2,7 @@
 
 from plframe_eval.validation.cross_validation import cross_validate, nested_cv
 from plframe_eval.validation.learning_curves import learning_curve
-from plframe_eval.validation.result import CrossValidation
+from plframe_eval.validation.result import CrossValidation, FitError
 from plframe_eval.validation.tuning.fitted_tuned import FittedTuned
 from plframe_eval.validation.tuning.tuned import Tuned
 from plframe_eval.validation.wrappers.blend import Blend, FittedBlend
@@ -19,6 +19,7 @@ __all__ = [
     "Conformal",
     "CrossValidation",
     "EarlyStopped",
+    "FitError",
     "FittedBlend",
     "FittedCalibrated",
     "FittedConformal",

@@ -14,11 +14,12 @@ from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.table import pick, side_by_side
-from plframe_eval.models.learner import blamed
+from plframe_eval.models.learner import Learner, blamed
 from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, Predictor
 from plframe_eval.splits.plans.forward import ForwardSplits
+from plframe_eval.validation.dependence import Dependence, fitting_of
+from plframe_eval.validation.out_of_fold_rows import OutOfFoldRows
 from plframe_eval.validation.result import TIMINGS, CrossValidation
-from plframe_eval.validation.row_evidence import row_evidence
 from plframe_eval.validation.scoring import Scorer
 from plframe_eval.validation.setting import Setting
 from plframe_eval.validation.split_intervals import Splitting, summary
@@ -46,11 +47,12 @@ def assembled(
     scorer: Scorer,
     setting: Setting,
     backtest: ForwardSplits | None,
-    units: pl.Series | None,
+    dependence: Dependence | None,
+    learners: Mapping[str, Learner[Any]],
     *,
     train_scores: bool,
 ) -> CrossValidation:
-    """The result of these fits, without the fitted models. Without `units`, intervals rest on the scores alone."""
+    """The result of these fits, without the fitted models. Without `dependence`, intervals rest on the scores."""
 
     @cache
     def placed(indices: tuple[int, ...]) -> tuple[NDArray[np.intp], list[pl.Series]]:
@@ -77,9 +79,9 @@ def assembled(
         with blamed(rows.call.caller, f"the model {show(name)} cannot be scored"):
             by_split = scorer.scores(predictions[-1], [PREDICTION], by="split", extras=beside)
             overall = scorer.scores(predictions[-1], [PREDICTION], extras=beside, lists_within="split")
-            if units is not None and len(indices) == len(setting.plan):
-                found = row_evidence(predictions[-1], overall, scorer, beside, units, setting.ci)
-                of_rows += [] if found is None else [found.with_columns(model=pl.lit(name))]
+            if dependence is not None:
+                held_out = OutOfFoldRows(predictions[-1], scorer, beside, dependence, setting.ci)
+                of_rows.append(held_out.evidence(overall, fitting_of(learners[name])).with_columns(model=pl.lit(name)))
         scores.append(by_split.with_columns(model=pl.lit(name)))
         pooled.append(overall.with_columns(model=pl.lit(name)))
 

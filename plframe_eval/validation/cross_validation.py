@@ -20,16 +20,16 @@ from plframe_eval.models.adapter import ModelLike
 from plframe_eval.models.data.loading import Arguments
 from plframe_eval.models.learner import announcing, blamed, warn_each
 from plframe_eval.splits.plans.forward import ForwardSplits
-from plframe_eval.splits.plans.plan import Split
+from plframe_eval.splits.plans.plan import Source, Split
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation import jobs
 from plframe_eval.validation.assembly import OWN_COLUMNS, Tested, assembled
+from plframe_eval.validation.dependence import Dependence
 from plframe_eval.validation.fits import Fits, each_result, named_models, prepared, training_scores
 from plframe_eval.validation.importance import KeptModels
 from plframe_eval.validation.nesting import predicted
 from plframe_eval.validation.result import CrossValidation, FitError
-from plframe_eval.validation.row_evidence import independent_units
 from plframe_eval.validation.scoring import Scorer
 from plframe_eval.validation.setting import Audit, Setting, without_rows
 from plframe_eval.validation.split_intervals import SplitMethod
@@ -61,6 +61,8 @@ def cross_validate(
     missing: Missing = "raise",
     ci: float = 0.95,
     method: SplitMethod = "auto",
+    cluster: Columns | None = None,
+    time: Column | None = None,
     keep_models: bool = False,
     train_scores: bool = False,
     on_failure: Literal["raise", "warn"] = "raise",
@@ -104,8 +106,11 @@ def cross_validate(
     ci
         The level of the summary's interval.
     method
-        For that interval and for `compare`. "auto" uses the out-of-fold rows as well as the scores where the splits
-        are rounds of plain folds, and is "nadeau_bengio", which uses the scores alone, elsewhere.
+        For that interval and for `compare`. "auto" uses the out-of-fold rows, and allows for the groups and the time
+        that `folds` names. "nadeau_bengio" uses the splits' scores alone, which is quicker and far less reliable.
+    cluster, time
+        For the intervals, as in `evaluate`: which rows belong together, and when each is from. They are needed only
+        where `folds` does not name them, as a stored column does not. They change no split.
     keep_models
         Keeps each fit in `models`, which `importance` needs.
     train_scores
@@ -135,13 +140,22 @@ def cross_validate(
         jobs.require_jobs(CALLER, n_jobs, client)
         learners, columns = named_models(CALLER, models, features)
         arguments = Arguments(CALLER, columns, target, folds, sample_weight, pos_label, query, keep, threshold, missing)
-        fits, scorer = prepared(frame, learners, metrics, replace(arguments, on_cluster=client is not None))
+        arguments = replace(arguments, on_cluster=client is not None, also_read=[*as_list(cluster), *as_list(time)])
+        fits, scorer = prepared(frame, learners, metrics, arguments)
         rows, names = fits.any_rows, {name: one.task.features for name, one in fits.rows.items()}
         backtest = folds if isinstance(folds, ForwardSplits) and folds.horizon is not None else None
         outputs = {name: learner._outputs() for name, learner in learners.items()}
         added = [name for output in chain.from_iterable(outputs.values()) for name in output.extras]
         given = [target, sample_weight, *expanded(CALLER, rows.call.frame, query), *scorer.option_columns]
         _require_free_names(rows.call.keep, given, scorer.names, added + ["origin", "horizon"] * bool(backtest))
+
+        dependence = None
+        if method == "auto":
+            every_row = Source(CALLER, rows.call.frame, fits.plan.height)
+            dependence = Dependence.of(rows.call.frame, folds, fits.plan, rows.call.keep)
+            dependence = dependence.as_told(every_row, cluster, time)
+        elif cluster is not None or time is not None:
+            raise InputError('method="nadeau_bengio" cannot allow for cluster= or time=. Leave method= out.')
 
         notes = list(scorer.doubts())
         splits, tests = fits.usable_splits(notes), _Tests(fits, keep_models, scorer if train_scores else None)
@@ -150,8 +164,7 @@ def cross_validate(
         plan = without_rows(fits.plan, pl.DataFrame(height=fits.plan.height).lazy())
         audit = Audit(rows.table, list(dict.fromkeys(chain.from_iterable(names.values()))), folds, plan)
         setting = Setting(scorer.task, names, tuple(scorer.metrics), threshold, rows.call.query, ci, plan, audit)
-        units = independent_units(folds, fits.plan) if method == "auto" else None
-        result = assembled(tested, rows, scorer, setting, backtest, units, train_scores=train_scores)
+        result = assembled(tested, rows, scorer, setting, backtest, dependence, learners, train_scores=train_scores)
         if fitted := {job: one.fitted for job, one in tested.items() if one.fitted is not None}:
             result = replace(result, _kept=KeptModels(fitted, outputs, _derived(arguments)))
         if not any(isinstance(split.layout, Drawn) for split in plan):
@@ -305,10 +318,10 @@ def _derived(arguments: Arguments) -> list[pl.Expr]:
 
 
 def _uneven(sizes: Sequence[int]) -> Iterator[str]:
-    """A warning if the numbers of test rows differ so much that a plain mean over the splits may mislead."""
+    """A warning if the numbers of test rows differ so much that a plain mean over the splits wastes most of them."""
     fewest, most = min(filter(None, sizes), default=0), max(sizes)
     if most >= _UNEVEN * fewest > 0:
         yield (
-            f"the splits test from {fewest:,} to {counted(most, 'row')}, but each counts alike in the summary's mean "
-            "and interval. Look at n in cv.scores and at the summary's pooled, or make the folds more even."
+            f"the splits test from {fewest:,} to {counted(most, 'row')}, but each counts alike in the summary's mean, "
+            "so its interval is wider than it need be. Look at the summary's pooled, or make the folds more even."
         )

@@ -16,7 +16,7 @@ from plframe_eval.runtime.notebook import as_html
 from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust
 from plframe_eval.validation.importance import FeatureGroups, KeptModels, importance
 from plframe_eval.validation.setting import Setting
-from plframe_eval.validation.split_intervals import SplitMethod, Splitting, comparison
+from plframe_eval.validation.split_intervals import SplitMethod, Splitting, comparison, migrated
 
 TIMINGS = pl.Schema({"model": pl.String, "split": pl.Int32, "fit_seconds": pl.Float64, "predict_seconds": pl.Float64})
 
@@ -37,7 +37,7 @@ class CrossValidation:
         `model, split, metric, value, n`. The value is null where the metric is undefined.
     summary
         `model, metric, mean, std, lower, upper, method, pooled, n_splits, n_undefined`. The mean and its interval are
-        over the splits that have a value; with one such split, or values that never vary, the bounds are null.
+        over the splits that have a value; where no interval would be honest, the bounds are null and `method` says why.
         `pooled` is the metric of all the predictions together, which for a ranking metric mixes models that may be
         calibrated differently.
     predictions
@@ -72,6 +72,8 @@ class CrossValidation:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle of release 0.1.0 has no timings.
         vars(self).update({"timings": TIMINGS.to_frame()} | state)
+        if self._evidence is not None and "deviation" in self._evidence:
+            vars(self)["_evidence"] = migrated(self._evidence, self._setting)
 
     @property
     def models(self) -> dict[tuple[str, int], Any] | None:
@@ -87,7 +89,7 @@ class CrossValidation:
         groups: FeatureGroups | None = None,
         seed: int = 0,
     ) -> pl.DataFrame:
-        """How much worse the metric gets when a feature is shuffled in each split's test rows. Needs `keep_models`.
+        """How much worse the metric gets when a feature is shuffled across the test sets. Needs `keep_models`.
 
         Gives `model, feature, importance, lower, upper`, with each model's most important feature first. The
         importance is in the metric's units, and is the mean over shuffles and then splits. Its interval is over the
@@ -132,8 +134,7 @@ class CrossValidation:
 
         Gives `model, baseline, metric, value, baseline_value, difference, lower, upper, statistic, p_value,
         p_adjusted, n_splits, method, lower_adjusted, upper_adjusted`. The difference is the model's mean minus the
-        baseline's, over the `n_splits` splits where both have a value, and `statistic` has its sign. One split gives
-        no test; `pe.compare` can test its predictions.
+        baseline's, over the `n_splits` splits where both have a value, and `statistic` has its sign.
 
         Parameters
         ----------

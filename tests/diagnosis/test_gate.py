@@ -13,7 +13,7 @@ ROWS = pl.DataFrame({"y": RANDOM.normal(size=400), "e": RANDOM.normal(size=400),
 
 @pytest.mark.parametrize(("metric", "sign"), [("mae", 1), ("r2", -1)])
 def test_the_verdict_turns_at_the_intervals_ends(metric, sign):
-    tests = pe.compare(ROWS, "y", ["good", "bad"], metric=metric)
+    tests = pe.compare(ROWS, "y", ["good", "bad"], metric=metric, looks=None)
     least, most = sorted(sign * bound for bound in tests.select("lower", "upper").row(0))
     margins = {0: "fail", least - 1e-9: "fail", least + 1e-9: "undecided", most - 1e-9: "undecided", most: "pass"}
     for margin, verdict in margins.items():

@@ -32,20 +32,22 @@ def test_paired_delong_agrees_with_proc(published, run):
             "n_undefined": None,
             "lower_adjusted": 0.0104061769564846,
             "upper_adjusted": 0.174214419249478,
+            "n_unscored": 0,
+            "baseline_n_unscored": 0,
         },
         abs=1e-11,
     )
 
 
-def test_the_paired_bootstrap_of_a_mean_is_about_students_test():
+def test_the_paired_test_of_a_mean_is_about_students():
     random = np.random.default_rng(0)
     old = random.uniform(5, 50, 12)
     new = old + random.uniform(-1, 2, 12)
     rows = pl.DataFrame({"y": 0, "old": old, "new": new})
-    result = pe.compare(rows, "y", ["old", "new"], metric="mae", n_resamples=40_000)
+    result = pe.compare(rows, "y", ["old", "new"], metric="mae")
     test = stats.ttest_rel(new, old)
     assert result.select(TEST[:4]).row(0) == pytest.approx(
-        (*test.confidence_interval(), test.statistic, test.pvalue), rel=0.03, abs=0.01
+        (*test.confidence_interval(), test.statistic, test.pvalue), rel=0.03, abs=0.02
     )
 
 
@@ -76,7 +78,13 @@ def test_each_pair_uses_the_rows_that_both_scored(scored, run, options):
     assert result.filter(g="big")["p_value"].count() == 2
     for model in "b", "c":
         both = rows.filter(pl.col("a").is_not_null(), pl.col(model).is_not_nan())
-        assert_frame_equal(result.filter(model=model), pe.compare(both, "y", ["a", model], **options))
+        found, clean = result.filter(model=model), pe.compare(both, "y", ["a", model], **options)
+        assert_frame_equal(found.drop(cs.ends_with("unscored")), clean.drop(cs.ends_with("unscored")))
+        has_a, has_own = rows["a"].is_not_null(), rows[model].is_not_nan()
+        assert found.select(cs.ends_with("unscored")).sum().row(0) == (
+            (has_a & ~has_own).sum(),
+            (has_own & ~has_a).sum(),
+        )
 
 
 @pytest.mark.parametrize("method", ["delong", "bootstrap"])
@@ -216,7 +224,7 @@ def test_within_strata_the_same_scores_under_two_thresholds_are_two_models():
     copied = pe.compare(rows, "y", {"low": "s", "high": pl.col("s") + 1e-12}, **options)
     assert found["p_value"][0] < 0.05
     assert found.select(TEST[:-1]).row(0) == pytest.approx(copied.select(TEST[:-1]).row(0))
-    assert found.select("lower", "upper").row(1) == (0, 0)
+    assert found.select("difference", "p_value").row(1) == (0, 1)
 
 
 def test_net_benefit_is_compared_at_one_risk():

@@ -24,7 +24,7 @@ def statistics(frame, model, baseline, by=None, client=None):
         yield (
             sorts.run(found)
             .per_slice.select("slice", own=own)
-            .hstack(paired.table(found).drop("positives", "negatives"))
+            .hstack(paired.table(found).select("value", "baseline_value", "variance"))
         )
 
     return request.result(dict.fromkeys(["own", "value", "baseline_value", "variance"], pl.Float64()), compute)

@@ -6,8 +6,6 @@ from scipy import stats
 
 import plframe_eval as pe
 
-MEDIAN = pe.metric(lambda y, p: (y - p).abs().median(), name="median", higher_is_better=False)
-
 
 @pytest.fixture(scope="module")
 def rows():
@@ -28,7 +26,8 @@ def test_many_small_strata_give_students_test_of_their_values(rows):
     test = stats.ttest_rel(means["new"], means["old"])
     assert result["method"].item() == "strata"
     assert result["statistic"].item() == pytest.approx(test.statistic)
-    assert result["lower", "upper"].row(0) == pytest.approx(test.confidence_interval(), rel=0.01)
+    # The strata's slight skew lengthens one side.
+    assert result["lower", "upper"].row(0) == pytest.approx(tuple(test.confidence_interval()), abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -62,11 +61,13 @@ def test_a_slice_has_the_same_bounds_in_any_company(rows):
     )
 
 
-def test_an_own_metric_is_resampled_unless_clusters_cross_the_strata(rows):
-    options = {"metrics": MEDIAN, "within": "month", "ci": 0.9, "n_resamples": 40}
-    plain, crossed = (pe.evaluate(rows, "y", "old", cluster=one, **options) for one in (None, "user"))
-    assert plain.select("method", pl.col("value").is_between("lower", "upper", "none")).row(0) == ("bootstrap", True)
-    assert crossed["lower", "method"].row(0) == (None, "none: resampling cannot follow clusters across strata")
+@pytest.mark.parametrize("cluster", [None, "user"])
+def test_an_own_metric_has_about_the_error_of_the_librarys(rows, cluster):
+    own = pe.metric(lambda y, p: (y - p).abs().mean(), name="own", higher_is_better=False)
+    result = pe.evaluate(rows, "y", "old", metrics=[own, "mae"], within="month", cluster=cluster, ci=0.9)
+    assert result["method"].to_list() == ["bootstrap", "delta"]
+    resampled, linear = result["upper"] - result["lower"]
+    assert resampled == pytest.approx(linear, rel=0.15)
 
 
 def test_too_few_units_give_no_bounds(rows):
@@ -80,5 +81,5 @@ def test_identical_models_do_not_differ(rows):
 
 
 def test_a_formula_for_one_sample_is_refused(scored):
-    with pytest.raises(pe.InputError, match='method="delong" does not apply with within='):
+    with pytest.raises(pe.InputError, match=r'method="delong" does not apply .* or within='):
         pe.compare(scored, "y", ["p", "tied"], within="user", method="delong")

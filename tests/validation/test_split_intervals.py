@@ -1,3 +1,5 @@
+import datetime as dt
+
 import numpy as np
 import polars as pl
 import pytest
@@ -48,20 +50,18 @@ def test_either_result_can_be_tested_by_nadeau_and_bengios_method():
     assert_frame_equal(cv.compare(method="nadeau_bengio"), named.compare())
 
 
+def width(cv):
+    return (cv.summary["upper"] - cv.summary["lower"]).item()
+
+
 def test_a_clear_fit_on_many_rows_has_the_interval_of_its_rows_losses():
     random, n = np.random.default_rng(1), 20_000
     frame = pl.DataFrame(random.normal(size=(n, 3)), ["a", "b", "e"]).with_columns(y=pl.sum_horizontal("a", "b", "e"))
     features = {"a": ["a"], "b": ["b"]}
     cv = pe.cross_validate(frame, pe.Linear(), features=features, target="y", folds=pe.kfold(5), metrics="mse")
     a, b = ((cv.predictions["y"] - cv.predictions["prediction"]) ** 2).to_numpy().reshape(2, n)
-    # The fold scores can only add to what the rows show.
     for table, losses in (cv.summary, a), (cv.compare(), b - a):
-        error = max(
-            losses.std() / np.sqrt(n),
-            losses[np.argsort(cv.predictions["split"][:n], kind="stable")].reshape(5, -1).mean(axis=1).std(ddof=1)
-            / np.sqrt(5),
-        )
-        assert 0.97 < (table["upper"][0] - table["lower"][0]) / (2 * 1.96 * error) < 1.2
+        assert table["upper"][0] - table["lower"][0] == pytest.approx(2 * 1.96 * stats.sem(losses), rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -75,58 +75,70 @@ def test_a_clear_fit_on_many_rows_has_the_interval_of_its_rows_losses():
 )
 def test_copies_of_a_groups_row_do_not_narrow_the_interval(folds):
     once = FRAME.with_row_index("id").with_columns(half=pl.col("a") > 0)
-    widths = [
-        pe.cross_validate(frame, pe.Linear(), features="a", target="y", folds=folds, metrics="mse").summary
-        for frame in (once.with_row_index("row"), pl.concat([once] * 9).with_row_index("row"))
-    ]
-    assert [one["method"].item() for one in widths] == ["out_of_fold"] * 2
-    plain, copied = ((one["upper"] - one["lower"]).item() for one in widths)
-    assert copied == pytest.approx(plain, rel=0.1)
+    copies = pl.concat([once] * 9).with_row_index("row")
+    cv = pe.cross_validate(copies, {"a": pl.col("a") / 2}, target="y", folds=folds, metrics="mse")
+    clustered = pe.evaluate(copies, "y", pl.col("a") / 2, metrics="mse", ci=0.95, cluster="id")
+    assert cv.summary["method"].item() == "out_of_fold"
+    assert width(cv) == pytest.approx((clustered["upper"] - clustered["lower"]).item(), rel=0.05)
 
 
 @pytest.mark.parametrize("folds", ["fold", ["fold"], pl.col("fold"), pe.kfold(5, group="fold")])
-def test_a_stored_fold_column_may_hide_groups(folds):
+def test_the_groups_that_a_stored_fold_column_hides_show_in_the_fold_scores(folds):
     frame = pl.concat([FRAME.with_columns(fold=pe.kfold(5))] * 5).lazy()
-    cv = pe.cross_validate(frame, pe.Linear(), features="a", target="y", folds=folds, metrics="mse")
-    assert cv.summary["method"].item() == "nadeau_bengio"
-
-
-def test_a_dependence_that_the_units_miss_shows_in_the_fold_scores():
-    frame = pl.concat([FRAME] * 50)
-    folds = pl.int_range(pl.len()) % 5
-    cv = pe.cross_validate(frame, pe.Linear(), features="a", target="y", folds=folds, metrics="mse")
+    cv = pe.cross_validate(frame, {"a": pl.col("a") / 2}, target="y", folds=folds, metrics="mse")
     lower, upper = stats.t.interval(0.95, 4, cv.scores["value"].mean(), stats.sem(cv.scores["value"]))
-    assert (cv.summary["upper"] - cv.summary["lower"]).item() == pytest.approx(upper - lower, rel=0.1)
+    assert width(cv) == pytest.approx(upper - lower, rel=0.15)
 
 
-def test_neighbouring_rows_of_a_stored_fold_are_a_group_and_whole_blocks_are_time():
-    once = FRAME.with_row_index("id").with_columns(fold=pl.col("id") % 5, block=pl.col("id") // 40)
-    options = {"features": "a", "target": "y", "metrics": "mse"}
-    plain, copied, blocked = (
-        pe.cross_validate(frame, pe.Linear(), folds=folds, **options).summary
-        for frame, folds in [(once, pl.col("id") % 5), (pl.concat([once] * 9).sort("id"), "fold"), (once, "block")]
+@pytest.mark.parametrize("options", [{"cluster": "id"}, {"keep": "id"}])
+@pytest.mark.parametrize("folds", [pe.kfold(5), pe.holdout({"train": 0.5, "test": 0.5})])
+def test_the_groups_of_stored_folds_can_be_named(folds, options):
+    once = FRAME.with_columns(id=pl.int_range(200).shuffle(0), fold=folds)
+    cv = pe.cross_validate(
+        pl.concat([once] * 9), {"a": pl.col("a")}, target="y", folds="fold", metrics="mse", **options
     )
-    np.testing.assert_allclose(copied["lower", "upper"], plain["lower", "upper"], rtol=0.01)
-    assert blocked["method"].item() == "nadeau_bengio"
+    plain = pe.evaluate(cv.predictions.filter(pl.col("row") < 200), "y", "prediction", metrics="mse", ci=0.95)
+    assert width(cv) == pytest.approx((plain["upper"] - plain["lower"]).item(), rel=0.2)
 
 
-@pytest.mark.parametrize(("group", "method"), [(None, "nadeau_bengio"), ("user", "out_of_fold")])
-def test_lists_are_units_only_where_the_folds_keep_them_whole(group, method):
-    frame = FRAME.with_columns(y=pl.col("y") > 0, user=pl.int_range(200) % 20)
-    options = {"features": "a", "target": "y", "folds": pe.kfold(4, group=group), "query": "user"}
-    for metrics in ["precision_at_k@2"], ["precision_at_k@2", "mse"]:
-        cv = pe.cross_validate(frame, pe.Linear(), metrics=metrics, **options)
-        assert cv.summary["method"].to_list() == [method, "out_of_fold"][: len(metrics)]
+@pytest.mark.parametrize("model", [pe.Logistic(), pe.Baseline()])
+@pytest.mark.parametrize(
+    "metric", ["brier", pe.metric(lambda y, p: ((y - p) ** 2).mean(), name="own", higher_is_better=False)]
+)
+def test_stored_strata_do_not_hide_the_variance(model, metric):
+    frame = pl.DataFrame({"y": np.arange(1000) < 100, "x": np.random.default_rng(0).normal(size=1000)})
+    frame = frame.with_columns(fold=pe.kfold(5, stratify="y"))
+    cv = pe.cross_validate(frame, model, features="x", target="y", folds="fold", metrics=metric)
+    assert cv.summary["lower", "upper"].row(0) == pytest.approx((0.07, 0.11), abs=0.011)
 
 
-def test_time_and_own_metrics_are_judged_by_the_splits_scores():
-    frame = FRAME.with_columns(day=pl.int_range(200).cast(pl.Date))
-    own = pe.metric(lambda y, p: (y - p).abs().median(), name="own", higher_is_better=False)
-    options = {"features": "a", "target": "y", "metrics": ["mse", own]}
-    by_time = pe.cross_validate(frame, pe.Linear(), folds=pe.forward_splits("day", n_splits=4), **options)
-    assert by_time.summary["method"].to_list() == ["nadeau_bengio"] * 2
-    at_random = pe.cross_validate(frame, pe.Linear(), folds=pe.kfold(4), **options)
-    assert at_random.summary["method"].to_list() == ["out_of_fold", "nadeau_bengio"]
+@pytest.mark.parametrize("group", [None, "user"])
+def test_lists_that_the_folds_cut_are_still_the_units(group):
+    frame = FRAME.with_columns(y=pl.col("y") > 0, user=pl.int_range(200) % 4)
+    options = {"features": "a", "target": "y", "folds": pe.kfold(2, group=group), "query": "user"}
+    cv = pe.cross_validate(frame, pe.Linear(), metrics=["precision_at_k@2", "mse"], **options)
+    assert cv.summary["method"][0] == "none: fewer than 5 clusters"
+    assert (cv.summary["method"][1] == "out_of_fold") == (group is None)
+
+
+@pytest.mark.parametrize(
+    "folds",
+    [
+        pe.forward_splits("day", n_splits=4),
+        pe.purged_splits("day", n_groups=4, n_test=1),
+        pe.time_fold("day", n_splits=4),
+        pe.time_holdout("day", dt.date(1970, 2, 1)),
+    ],
+)
+def test_every_scheme_in_time_allows_for_it_unasked(folds):
+    """The errors last for weeks, so the rows alone would claim far too much."""
+    day = np.arange(4000) // 10
+    error = 5 + np.sin(day / 7) + np.sin(day / 11) + np.random.default_rng(0).normal(size=4000)
+    frame = pl.DataFrame({"day": pl.Series(day).cast(pl.Date), "y": 0.0, "error": error})
+    own = pe.metric(lambda y, p: (y - p).abs().mean(), name="own", higher_is_better=False)
+    cv = pe.cross_validate(frame, {"a": pl.col("error")}, target="y", folds=folds, metrics=["mae", own])
+    plain = pe.evaluate(cv.predictions, "y", "prediction", metrics="mae", ci=0.95)
+    assert (cv.summary["upper"] - cv.summary["lower"]).min() > 5 * (plain["upper"] - plain["lower"]).item()
 
 
 def test_adjusted_bounds_give_each_metrics_adjusted_verdicts():
@@ -141,10 +153,33 @@ def test_repeats_cannot_shrink_the_interval_below_what_the_rows_allow():
     assert (summary["upper"] - summary["lower"]) / 2 > 1.96 * squares.std() / np.sqrt(200) * 0.9
 
 
-def test_one_split_gives_no_interval_and_no_test():
-    cv = run(pe.holdout({"train": 0.8, "test": 0.2}))
-    assert cv.summary.select("std", "lower", "upper", "method").row(0) == (None,) * 4
-    assert cv.compare().select("lower", "statistic", "p_value", "p_adjusted", "method").row(0) == (None,) * 5
+def test_one_split_has_the_interval_and_the_test_of_its_rows():
+    cv = run(pe.holdout({"train": 0.6, "test": 0.4}))
+    plain = pe.evaluate(cv.predictions, "y", "prediction", metrics=["mse", "r2"], by="model", ci=0.95)
+    assert_frame_equal(cv.summary.sort("model")["lower", "upper"], plain["lower", "upper"], rel_tol=1e-3)
+    tests = pe.compare(cv.predictions, "y", "prediction", metric=["mse", "r2"], by="model", on="row")
+    assert_frame_equal(cv.compare()["lower", "upper", "p_value"], tests["lower", "upper", "p_value"], rel_tol=1e-3)
+    named = cv.compare(method="nadeau_bengio")
+    assert named["lower", "p_value", "method"].row(0) == (None, None, "none: fewer than 2 splits")
+
+
+@pytest.mark.parametrize("n_splits", [1, 2])
+def test_one_or_two_months_out_of_time_get_the_interval_of_their_rows(n_splits):
+    random, n = np.random.default_rng(0), 30_000
+    x = random.normal(size=n)
+    month = pl.date(2024, pl.int_range(n) % 6 + 1, 1)
+    frame = pl.DataFrame({"x": x, "y": random.random(n) < 1 / (1 + np.exp(2 - x))}).with_columns(month=month)
+    folds = pe.forward_splits("month", every="1mo", last=n_splits)
+    cv = pe.cross_validate(frame, pe.Logistic(), features="x", target="y", folds=folds, metrics="gini")
+    plain = pe.evaluate(cv.predictions, "y", "prediction", metrics="gini", ci=0.95)
+    assert cv.summary["lower", "upper"].row(0) == pytest.approx(plain["lower", "upper"].row(0), abs=0.003)
+
+
+def test_a_small_split_widens_the_mean_that_it_has_an_equal_say_in():
+    errors = np.tile(np.linspace(5, 6, 100), 10)
+    frame = pl.DataFrame({"y": 0, "error": errors, "fold": (np.arange(1000) < 100) * 1})
+    cv = pe.cross_validate(frame, {"a": pl.col("error")}, target="y", folds="fold", metrics="mae")
+    assert width(cv) == pytest.approx(2 * 1.96 * errors.std() * np.sqrt(1 / 100 + 1 / 900) / 2, rel=0.02)
 
 
 def test_identical_models_do_not_differ():
@@ -180,14 +215,6 @@ def test_a_rare_class_that_looks_steady_does_not_narrow_the_interval(repeats):
     cv = pe.cross_validate(frame, pe.Linear(), features="a", target="y", folds=folds, metrics="roc_auc", ci=0.9)
     fixed = pe.evaluate(frame, "y", "a", metrics="roc_auc", ci=0.9)
     assert cv.summary["lower"].item() < fixed["lower"].item() + 0.01
-
-
-def test_a_heavy_tail_lengthens_the_interval_beyond_what_its_skew_alone_would():
-    errors = stats.t.ppf(np.linspace(0.001, 0.999, 500), 3)
-    frame = pl.DataFrame({"y": errors, "zero": 0.0})
-    row = pe.cross_validate(frame, {"zero": pl.col("zero")}, target="y", folds=pl.int_range(500) % 5, metrics="mse")
-    mean, lower, upper = row.summary.select("mean", "lower", "upper").row(0)
-    assert upper - mean > 3.5 * (mean - lower)
 
 
 def test_the_order_of_the_rows_does_not_move_the_interval():

@@ -18,7 +18,7 @@ from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import Columns
 from plframe_eval.metrics.declaration import Metric, require_direction, shared_options
 from plframe_eval.uncertainty.confidence import Confidence
-from plframe_eval.uncertainty.delta.estimates import Delta
+from plframe_eval.uncertainty.delta.delta_method import Delta
 
 # A sample of a half has at most this many rows and values.
 _MOST_ROWS, _MOST_VALUES = 2**18, 2**22
@@ -187,7 +187,7 @@ class Halves:
         request = self._request(rows)
         plan = Measures(request, self.options)
         measure, delta = self._measure(plan, request), Delta(request, plan, self.confidence)
-        if delta.want(measure) is None:
+        if not delta.want(measure):
             return None
         return delta.of_rows(plan.complete(request.survey.run(request.start())), measure, request.query.collect())
 

@@ -95,6 +95,7 @@ class Arguments:
     # Only `cross_validate` has this option.
     missing: Missing | None = None
     on_cluster: bool = False
+    also_read: Sequence[Column] = ()
 
     @property
     def is_trial(self) -> bool:
@@ -113,7 +114,10 @@ def load(frame: Frame, arguments: Arguments, needs: Needs) -> dict[str, FitRows]
         # Inner folds must keep apart what stored folds do, which only the other columns show, row for row.
         reads_others = bool(needs.folds) and are_stored(folds)
         whole = steadied(whole) if reads_others and is_lazy else whole
-        frame, derived = _narrowed(caller, whole, [*columns.used, *columns.keep], needs, folds), _derived(columns.used)
+        frame, derived = (
+            _narrowed(caller, whole, [*columns.used, *columns.keep, *arguments.also_read], needs, folds),
+            _derived(columns.used),
+        )
         source: pl.DataFrame | pl.LazyFrame = frame.with_columns(derived)
         # Even a fit without folds makes several passes, which must see the same rows and derived values, in any order.
         ordered = folds is not None or bool(needs.folds)

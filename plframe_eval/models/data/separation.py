@@ -104,9 +104,22 @@ def separations(frame: pl.LazyFrame, folds: "Folds | None", split: Split) -> tup
             orders += [replace(order, is_inferred=not is_read) for order in _orders(frame, name, codes, read, split)]
         if is_group(codes, is_read=is_read):
             whole.append(Separation((name,), codes, is_inferred=not is_read))
-    if not (orders or whole) and len(read) > 1 and is_group(combined := _codes(frame, sorted(read)), is_read=True):
-        return (Separation(tuple(sorted(read)), combined),)
-    return tuple(orders or whole)
+    if orders or whole:
+        return tuple(orders or whole)
+    for parts in _sets_of_keys(columns):
+        if is_group(combined := _codes(frame, parts), is_read=True):
+            return (Separation(tuple(sorted(roots(parts))), combined),)
+    return ()
+
+
+def _sets_of_keys(columns: Sequence[Column]) -> Iterator[Sequence[Column]]:
+    """The sets of several columns that may make a group together, the smallest first."""
+    # The columns of one group= are neighbours among a function's arguments.
+    arguments = fold_arguments(columns[0]) if columns else []
+    for size in range(2, len(arguments) + 1):
+        yield from (arguments[start : start + size] for start in range(len(arguments) - size + 1))
+    if len(read := sorted(roots(columns))) > 1:
+        yield read
 
 
 def _orders(frame: pl.LazyFrame, time: str, times: Ints, read: set[str], split: Split) -> list[Separation]:
@@ -130,7 +143,8 @@ def _keys(frame: pl.LazyFrame, columns: Sequence[Column], is_stored: bool) -> It
 
 def _codes(frame: pl.LazyFrame, columns: Sequence[Column]) -> Ints:
     """A code per row, in the order of the values."""
-    ranks = pl.struct(as_expr(column).to_physical().alias(str(at)) for at, column in enumerate(columns)).rank("dense")
+    keys = [as_expr(column).to_physical().alias(str(at)) for at, column in enumerate(columns)]
+    ranks = (keys[0] if len(keys) == 1 else pl.struct(keys)).rank("dense").fill_null(0)
     return frame.select(ranks.cast(pl.Int64)).collect().to_series().to_numpy()
 
 

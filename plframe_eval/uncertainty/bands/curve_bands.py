@@ -8,6 +8,7 @@ import polars as pl
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
+from plframe_eval.errors import InputError
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.uncertainty.bands.design_effects import with_design_effects
 from plframe_eval.uncertainty.bands.heights import AXES
@@ -19,6 +20,7 @@ from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap
 from plframe_eval.uncertainty.bootstrap.statistics import bare
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.influence import typical_by_class
+from plframe_eval.uncertainty.spreads.units import Units
 from plframe_eval.uncertainty.wilson import wilson
 
 _MOST_RESAMPLED_POINTS = 500
@@ -32,7 +34,10 @@ class Bands:
     def __init__(self, request: Request, rows: Sequence[Rows], kind: str, confidence: Confidence) -> None:
         """`rows` are those of each model's curve."""
         self._request, self._kind, self._confidence = request, kind, confidence
-        self._method = confidence.method_for(kind, "wilson", weighted=request.weight is not None, linear=True)
+        self._method = confidence.method_for(request, kind, "wilson", linear=True)
+        self._units = Units(request, confidence.seed)
+        if self._method == "bootstrap" and request.units.get("time"):
+            raise InputError(f"{request.caller}: the bootstrap of a band cannot follow time=. Leave method= out.")
         self._typical = [typical_by_class(request.survey, one) for one in rows if self._method == "delta"]
 
     def around(self, found: Findings, curves: Sequence[tuple[Rows, pl.DataFrame]]) -> Iterator[pl.DataFrame]:
@@ -47,7 +52,10 @@ class Bands:
         along = pl.sum_horizontal(pl.col("x", "y").diff().abs()).cum_sum().over(SLICE)
         curves = [(rows, points.with_columns(distance=along)) for rows, points in curves]
         if self._method == "delta":
-            designed = with_design_effects(self._request, found, curves, self._kind, self._typical, self._confidence)
+            keys = self._units.keys(found)
+            designed = with_design_effects(
+                self._request, found, curves, self._kind, self._typical, self._confidence, keys
+            )
             banded = (self._from_design(points) for points in designed)
         else:
             bootstrap = Bootstrap(self._request, self._confidence)
@@ -100,7 +108,9 @@ class Bands:
             certain = _NOTHING_CALLED | (pl.col("point") == pl.col("point").max().over(SLICE))
             certain &= pl.col("lower").is_not_null().any().over(SLICE)
             bounds = {name: pl.when(certain).then(y).otherwise(bound) for name, bound in bounds.items()}
-        method = self._confidence.named("delta", pl.col("reason")) if self._method == "delta" else pl.lit(self._method)
+        method = pl.lit(self._method)
+        if self._method == "delta":
+            method = self._confidence.named(method, pl.col("reason"))
         return points.with_columns(**bounds, method=method)
 
 

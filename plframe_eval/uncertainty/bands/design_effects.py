@@ -1,4 +1,4 @@
-"""What weights and clusters do to a band: at each point, how many rows act as one independent row.
+"""What weights, clusters and time do to a band: at each point, how many rows act as one independent row.
 
 It is measured by the delta method at a few anchors along a curve, with straight lines between, or in each bin.
 """
@@ -22,7 +22,11 @@ from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.influence import Influence, RowCells, of_slice
 from plframe_eval.uncertainty.delta.of_counts import BINARY, binary_cell, by_binary_cell, design_pull
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
-from plframe_eval.uncertainty.delta.targets import Target, measured
+from plframe_eval.uncertainty.delta.targets import Measured, Target, measured
+from plframe_eval.uncertainty.estimate import as_deviations
+from plframe_eval.uncertainty.spreads.spread import Spread
+from plframe_eval.uncertainty.spreads.time_dependence import OWNER, over_time
+from plframe_eval.uncertainty.spreads.units import UnitKeys
 
 _ANCHORS = 12
 
@@ -34,6 +38,7 @@ def with_design_effects(
     kind: str,
     typical: Sequence[list[pl.Expr]],
     confidence: Confidence,
+    keys: UnitKeys,
 ) -> list[pl.DataFrame]:
     """Each curve's points with that `effect`, or null and a `reason`, and with `TYPICAL`.
 
@@ -41,14 +46,14 @@ def with_design_effects(
     """
     with np.errstate(all="ignore"):
         anchored = [_anchors(request, found, rows, points, kind) for rows, points in curves]
-        results = iter(measured(request, found, [target for one in anchored for _, target in one], confidence.seed))
+        results = iter(measured(request, found, [target for one in anchored for _, target in one], keys))
         tables = []
         for (_, points), anchors, formulas in zip(curves, anchored, typical, strict=True):
             of_classes = evaluated(formulas, found.per_slice)
             points = points.with_columns(**dict(zip(TYPICAL, of_classes[:, points[SLICE].to_numpy()], strict=True)))
             effects = [pl.DataFrame(schema={"point": pl.UInt32, "effect": pl.Float64, "reason": pl.String})]
             for point, target in anchors:
-                spread, cells = next(results).spread, target.influences[0].cells
+                spread, cells = _spread(next(results), keys), target.influences[0].cells
                 assert cells is not None
                 effect = design_pull(cells, by_binary_cell(of_classes), spread, confidence.tail) / confidence.z**2
                 columns = {
@@ -62,6 +67,15 @@ def with_design_effects(
     between = pl.col("effect").interpolate_by("distance").forward_fill().backward_fill().over(SLICE)
     reason = pl.when(between.is_null()).then(pl.col("reason").max().over(SLICE))
     return [table.with_columns(effect=between, reason=reason) for table in tables]
+
+
+def _spread(result: Measured, keys: UnitKeys) -> Spread:
+    """The spread of each slice's height at one anchor."""
+    if keys.period is None or result.deviations is None:
+        return result.spread
+    deviations = as_deviations(result.deviations.rename({SLICE: OWNER})).collect()
+    apart = result.spread.reshaped(-1)
+    return over_time(apart, deviations, np.ones_like(apart.error), crossed=keys.unit is not None).reshaped(1, -1)
 
 
 def _anchors(

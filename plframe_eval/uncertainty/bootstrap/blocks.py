@@ -10,7 +10,7 @@ import polars as pl
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.uncertainty.confidence import LEAST_UNITS
+from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS
 
 UNIT, LABEL = "unit", "label"
 
@@ -94,7 +94,9 @@ def _difference(one: Statistic, other: Statistic, block: Block) -> Replicator:
     )
 
 
-def blocks_of(rows: pl.DataFrame, cluster: Sequence[str], most_rows: int, most_slices: int) -> Iterator[Block]:
+def blocks_of(
+    rows: pl.DataFrame, cluster: Sequence[str], most_rows: int, most_slices: int, least_units: int = LEAST_UNITS
+) -> Iterator[Block]:
     """The slices that have enough units. Clusters are numbered as they first appear, so their type cannot matter."""
     place = pl.int_range(pl.len(), dtype=pl.UInt32)
     if cluster:
@@ -103,7 +105,7 @@ def blocks_of(rows: pl.DataFrame, cluster: Sequence[str], most_rows: int, most_s
     else:
         rows = rows.with_columns(place.over(SLICE).alias(UNIT))
     sizes = rows.group_by(SLICE).agg(units=pl.col(UNIT).max() + 1, height=pl.len())
-    sizes = sizes.filter(pl.col("units") >= LEAST_UNITS).sort("units", "height", SLICE)
+    sizes = sizes.filter(pl.col("units") >= least_units).sort("units", "height", SLICE)
     ordered = sizes.select(SLICE).with_row_index("place").join(rows, on=SLICE, maintain_order="right")
     ordered = ordered.sort("place", maintain_order=True).drop(SLICE).rename({"place": SLICE})
     units, heights = sizes["units"].to_numpy(), sizes["height"].to_numpy()

@@ -5,7 +5,7 @@ import polars as pl
 
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.uncertainty.bootstrap.replicates import Replicates
-from plframe_eval.uncertainty.confidence import LEAST_UNITS, NO_SPREAD, ROUNDING
+from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS, NO_SPREAD, ROUNDING, Spread
 
 # Resamples miss one given row 37% of the time, and two given rows 14%: so a class of one gets no interval.
 _MOST_UNDEFINED = 0.22
@@ -14,17 +14,18 @@ _MOST_BIAS = 1.5
 
 
 def bca_interval(replicates: Replicates, tail: float) -> dict[str, Array]:
-    """`lower, upper, n_undefined`: Efron's bias-corrected and accelerated interval, widened for few units."""
+    """`standard_error`, and the `lower, upper` of Efron's bias-corrected and accelerated interval."""
     from scipy.special import ndtr, ndtri
 
-    value, draws = replicates.value, replicates.draws
+    value, draws, summary = replicates.value, replicates.draws, standard_error(replicates, tail)
     slack = ROUNDING * np.abs(value)
     below = sum(np.count_nonzero(draws <= edge, axis=1, keepdims=True) for edge in (value - slack, value + slack)) / 2
     bias = ndtri((below + 0.5) / (draws.shape[1] - _undefined(replicates)[:, None] + 1))
     bias = bias.clip(-_MOST_BIAS, _MOST_BIAS)
-    acceleration, freedom = _shape(replicates)
+    acceleration = summary["skew"][:, None] / 6
     z = bias + ndtri([tail, 1 - tail])
-    return _widened(replicates, ndtr(bias + z / np.maximum(1 - acceleration * z, 0.01)), freedom, tail)
+    shares = ndtr(bias + z / np.maximum(1 - acceleration * z, 0.01))
+    return summary | _widened(replicates, shares, summary["freedom"][:, None], tail)
 
 
 def percentile_interval(replicates: Replicates, tail: float) -> dict[str, Array]:
@@ -33,23 +34,26 @@ def percentile_interval(replicates: Replicates, tail: float) -> dict[str, Array]
 
 
 def standard_error(replicates: Replicates, tail: float) -> dict[str, Array]:
-    """`error, freedom, n_undefined`: the standard error, and the degrees of freedom of Student's t that go with it."""
+    """`error, freedom, skew, n_undefined`. The error is the draws', and its shape the jackknife's."""
     offsets, defined = _centred(replicates.draws)
     # Unlike a sum of squares, `hypot` neither overflows nor vanishes.
     error = np.hypot.reduce(offsets, axis=1) / np.sqrt(np.maximum(defined - 1, 1)) * _widening(replicates)
-    return {
-        "error": np.where(_enough(replicates), error, np.nan),
-        "freedom": _shape(replicates)[1][:, 0],
-        "n_undefined": _undefined(replicates),
-    }
+    error = np.where(error > ROUNDING * np.abs(replicates.value[:, 0]), error, 0)
+    owner = np.arange(len(error)).repeat(replicates.left_out.shape[1])
+    shape = Spread.of_deviations(owner, -_centred(replicates.left_out)[0].ravel(), np.zeros(len(error)))
+    # The jackknife leaves out groups of units, but the draws take each unit singly.
+    of_groups = 1 / np.maximum(shape.units - 1, 1)
+    freedom = 1 / (1 / (replicates.units - 1) + np.maximum(1 / shape.freedom - of_groups, 0))
+    error = np.where(_enough(replicates), error, np.nan)
+    return {"error": error, "freedom": freedom, "skew": shape.skew, "n_undefined": _undefined(replicates)}
 
 
 def why_none(summary: pl.Expr) -> pl.Expr:
-    """Why a `summary` beside a `value` and `n_undefined` is null, where it is."""
+    """Why a `summary` beside `n_undefined` is null, where it is."""
     undefined = pl.col("n_undefined")
     reason = pl.when(undefined > 0).then(pl.lit("too many resamples are undefined")).otherwise(pl.lit(NO_SPREAD))
     reason = pl.when(undefined.is_null()).then(pl.lit(f"fewer than {LEAST_UNITS} rows or clusters")).otherwise(reason)
-    return pl.when(summary.is_null() & pl.col("value").is_not_null()).then(reason)
+    return pl.when(summary.is_null()).then(reason)
 
 
 def _widened(replicates: Replicates, shares: Array, freedom: Array, tail: float) -> dict[str, Array]:
@@ -62,18 +66,6 @@ def _widened(replicates: Replicates, shares: Array, freedom: Array, tail: float)
     stretch = _widening(replicates) * stdtrit(freedom, tail) / ndtri(tail)
     lower, upper = np.where(usable, (value + (ends - value) * stretch).T, np.nan)
     return {"lower": lower, "upper": upper, "n_undefined": undefined}
-
-
-def _shape(replicates: Replicates) -> tuple[Array, Array]:
-    """BCa's acceleration, and Satterthwaite's degrees of freedom: few where few units make most of the variance."""
-    offsets, groups = _centred(replicates.left_out)
-    largest = np.abs(offsets).max(axis=1, keepdims=True)
-    influence = -offsets / np.where(largest > 0, largest, 1)
-    squares = influence**2
-    variance = np.maximum(squares.sum(axis=1, keepdims=True), 1)
-    acceleration = (squares * influence).sum(axis=1, keepdims=True) / (6 * variance**1.5)
-    excess = (squares**2).sum(axis=1, keepdims=True) / variance**2 - 3 / (groups[:, None] + 2)
-    return acceleration, 1 / (1 / (replicates.units - 1) + np.maximum(excess, 0) / 2)
 
 
 def _widening(replicates: Replicates) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from operator import sub
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
@@ -22,8 +22,10 @@ from plframe_eval.uncertainty.bootstrap.blocks import LABEL, Statistic, blocks_o
 from plframe_eval.uncertainty.bootstrap.replicates import Pace, Replicates, replicate
 from plframe_eval.uncertainty.bootstrap.samples import Sample, counted_rows, lists_of
 from plframe_eval.uncertainty.bootstrap.statistics import of_sums, statistic_of
-from plframe_eval.uncertainty.confidence import LEAST_UNITS, Confidence
+from plframe_eval.uncertainty.confidence import Confidence
+from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS
 
+Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
 Summary: TypeAlias = Callable[[Replicates, float], dict[str, Array]]
 """From a statistic's replicates and the chance in each tail to its columns of the result."""
 
@@ -48,14 +50,11 @@ class Bootstrap:
         """The position, in the results of `run`, of a statistic of the rows that are `counted`."""
         return self._add(summary, statistic, partial(counted_rows, counted), identity(counted))
 
-    def want_measure(self, summary: Summary, measure: Measure, baseline: Measure | None = None) -> int:
-        """The position, in the results of `run`, of a measure or its difference from a baseline of the same rows."""
-        measures = [measure] if baseline is None else [measure, baseline]
-        if not measure.metric.per_query:
-            statistic = reduce(sub, [statistic_of(one.recipe, one.rows) for one in measures])
-            return self.want(summary, statistic, measure.rows.counted)
-        lists, names = lists_of(self._request, measures)
-        return self._add(summary, reduce(sub, [_mean_of_lists(pl.col(name)) for name in names]), lists, lists)
+    def want_measure(self, summary: Summary, measures: Sequence[Measure]) -> int:
+        """The position, in the results of `run`, of a measure or its difference from a second of the same rows."""
+        sample, statistic = sampled(self._request, measures)
+        key = sample if measures[0].metric.per_query else identity(measures[0].rows.counted)
+        return self._add(summary, statistic, sample, key)
 
     def run(self, found: Findings) -> list[pl.DataFrame]:
         """For each statistic: `slice, label` and its summary. A slice with too few units has no row."""
@@ -74,12 +73,21 @@ class Bootstrap:
         return position
 
 
+def sampled(request: Request, measures: Sequence[Measure]) -> tuple[Sample, Statistic]:
+    """What is sampled for a measure, or its difference from a second, and how a sample gives its value."""
+    if measures[0].metric.per_query:
+        lists, names = lists_of(request, measures)
+        return lists, reduce(sub, [_mean_of_lists(pl.col(name)) for name in names])
+    statistic = reduce(sub, [statistic_of(measure.recipe, measure.rows) for measure in measures])
+    return partial(counted_rows, measures[0].rows.counted), statistic
+
+
 def beside(table: pl.DataFrame, name: str, summaries: pl.DataFrame) -> pl.DataFrame:
     """The table of the measure called `name`, with the summary by `slice` and `label` for each of its rows."""
     return table.join(with_metric(summaries, name), on=[SLICE, "metric"], how="left", maintain_order="left")
 
 
-def with_metric(table: pl.DataFrame, name: str) -> pl.DataFrame:
+def with_metric(table: Table, name: str) -> Table:
     """The table with `metric` in place of `label`: the name, and the label in brackets if there is one."""
     metric = pl.coalesce(pl.concat_str(pl.lit(f"{name}["), LABEL, pl.lit("]")), pl.lit(name))
     return table.with_columns(metric=metric).drop(LABEL)
@@ -101,7 +109,7 @@ class _Resampling:
     pace: Pace
 
     def __call__(self, rows: pl.DataFrame) -> list[pl.DataFrame]:
-        no_keys = pl.DataFrame(schema={SLICE: pl.UInt32, LABEL: pl.String})
+        no_keys = pl.DataFrame(schema={SLICE: pl.get_index_type(), LABEL: pl.String})
         nothing = Replicates(np.empty((0, 1)), np.empty((0, 1)), np.empty((0, 1)), LEAST_UNITS)
         tables = [[self._table(position, no_keys, nothing)] for position in range(len(self.summaries))]
         for job in self.jobs:

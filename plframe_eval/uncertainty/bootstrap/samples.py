@@ -9,11 +9,12 @@ import polars as pl
 from plframe_eval.engine.list_means import ListValues
 from plframe_eval.engine.measures import Measure
 from plframe_eval.engine.request import Request
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.errors import InputError, keyword
 from plframe_eval.uncertainty.bootstrap.statistics import bare
 
 Sample: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
-"""From rows to a row for each thing that is sampled, in order, with `slice` and the cluster's columns."""
+"""From rows to a row for each thing that is sampled, in order, with `slice` and the units' columns."""
 
 
 def counted_rows(counted: pl.Expr | None, rows: pl.DataFrame) -> pl.DataFrame:
@@ -36,10 +37,12 @@ def _scored_lists(
     complete: pl.Expr | None,
     rows: pl.DataFrame,
 ) -> pl.DataFrame:
-    """A row for each ranked list that has a weight and at least one of the `values`, with its slice and cluster."""
-    cluster = units["cluster"]
-    lists = values.per_list(caller, [*units["query"], *cluster], weight, counted_rows(complete, rows))
-    if cluster and lists.select(pl.exclude(*cluster, *values.names, "weight")).is_duplicated().any():
+    """A row for each ranked list that has a weight and at least one of the `values`, with its slice and units."""
+    cluster, time = units["cluster"], units.get("time", [])
+    # A list is from the time of its earliest row.
+    rows = counted_rows(complete, rows).with_columns(pl.col(name).min().over(SLICE, *units["query"]) for name in time)
+    lists = values.per_list(caller, [*units["query"], *cluster, *time], weight, rows)
+    if cluster and lists.select(SLICE, *units["query"]).is_duplicated().any():
         raise InputError(
             f"{caller}: top-k metrics take whole lists as their units, so all rows of a query must be in one cluster. "
             f"Leave {keyword('cluster')} out, or pass a column that groups the queries."

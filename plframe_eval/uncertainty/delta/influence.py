@@ -12,9 +12,11 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.uncertainty.confidence import NO_SPREAD
-from plframe_eval.uncertainty.delta.margins import skewed
-from plframe_eval.uncertainty.delta.spread import Spread
+from plframe_eval.uncertainty.spreads.margins import margins
+from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, Spread
+
+SIDES = np.array([-1.0, 1.0])[:, None, None]
+"""Margins are by side (below, then above), label and slice."""
 
 Locator: TypeAlias = Callable[[pl.DataFrame], pl.Series]
 """From rows with their `slice` to the number of each one's cell."""
@@ -52,13 +54,22 @@ class Influence:
     cells: RowCells | None = None
     """All of the influence, if cells hold it. Plain rows then need no further pass."""
 
-    def judged(self, spread: Spread, difference: Array | float = 0.0) -> Spread:
-        """The spread of the value, or of its `difference` from another, allowing for what few rows cannot show."""
+    def judged(self, spread: Spread) -> Spread:
+        """The spread of the value, or of its difference from another, allowing for what few rows cannot show."""
         return spread
 
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
         """How far the value's own interval reaches on each side, and the spread with any further reason for none."""
-        return skewed(self.value, spread, bounds, tail), self.judged(spread).refused(spread.error == 0, NO_SPREAD)
+        spread = self.judged(spread)
+        return margins(self.value, spread, bounds, tail), spread.refused(spread.error == 0, NO_SPREAD)
+
+    def flip(self, spread: Spread) -> Array:
+        """How far one more unit with the rare outcome would move the value, where the sample has too few to tell."""
+        return np.zeros_like(self.value)
+
+    def disagreement(self) -> Array:
+        """How far one row can move the value by being judged otherwise; NaN where the recipe does not tell."""
+        return np.full_like(self.value, np.nan)
 
 
 Linearise: TypeAlias = Callable[[Findings], Influence | None]

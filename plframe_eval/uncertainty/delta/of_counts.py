@@ -19,11 +19,10 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.metrics.recipes import Counts, FromCounts
-from plframe_eval.uncertainty.confidence import NO_SPREAD
-from plframe_eval.uncertainty.delta.influence import Influence, Linearise, RowCells, typical_by_class
-from plframe_eval.uncertainty.delta.margins import PRIOR_FREEDOM, SIDES, count_limit, critical
+from plframe_eval.uncertainty.delta.influence import SIDES, Influence, Linearise, RowCells, typical_by_class
 from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, slope
-from plframe_eval.uncertainty.delta.spread import Spread
+from plframe_eval.uncertainty.spreads.margins import count_limits, drawn_up
+from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, Spread, critical
 
 Moved: TypeAlias = Callable[[Array], Array]
 """From new weights by side and cell to the values, by side, label and cell, when that cell alone has its new weight."""
@@ -43,26 +42,16 @@ class CountInfluence(Influence):
     class_of: Array | None = None
     """For several classes, the number of each cell's class. The numbers rise through all the slices."""
 
-    def judged(self, spread: Spread, difference: Array | float = 0.0) -> Spread:
+    def judged(self, spread: Spread) -> Spread:
+        return spread if self.class_of is None else replace(spread, error=spread.error * self._jackknife[1])
+
+    def disagreement(self) -> Array:
+        # A row that is judged otherwise leaves one cell for another: at worst, the best for the worst. A whole row
+        # added to a small class would dilute its own effect, so half of one is added and the change doubled.
         cells = self.counts
-        weights = cells.weight + np.multiply.outer([1, 2], self.typical)
-        one, two = np.nan_to_num(np.abs(self.moved(weights) - self.value[:, cells.slice_of]))
-        largest = self._largest(one, 1)
-        # How much less a second such row adds than the first tells how few rows are in its class.
-        bend = np.where(one >= largest[:, cells.slice_of] * (1 - 1e-9), 1 - two / (2 * one), 0)
-        rarity = self._largest((bend / (1 - 2 * bend)).clip(0, 1), 1)
-        if self.class_of is not None:
-            # Many classes that matter as much would not all be lucky at once.
-            firsts = np.flatnonzero(np.diff(self.class_of.astype(np.int64), prepend=-1))
-            owner = cells.slice_of[firsts]
-            shares = np.nan_to_num(np.maximum.reduceat(one, firsts, axis=1) / largest[:, owner]) ** 2
-            rarity /= np.maximum([np.bincount(owner, own, rarity.shape[1]) for own in shares], 1)
-            spread = replace(spread, error=spread.error * self._jackknife[1])
-        # Two models can agree on every row of a rare class by luck, so half a row that matters most is added. They
-        # can also differ on all of them by luck, so the variance is that about no difference, as in McNemar's test.
-        padded = spread.with_unit(largest / np.sqrt(2))
-        error = np.hypot(padded.error, np.nan_to_num(difference) * np.sqrt(rarity))
-        return replace(padded, error=np.where(spread.error > 0, error, 0))
+        changes = 2 * (self.moved((cells.weight + self.typical / 2)[None])[0] - self.value[:, cells.slice_of])
+        effect: Array = self._largest(changes, 1).clip(0) + self._largest(-changes, 1).clip(0)
+        return effect
 
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
         pulls = design_pull(self.counts, self.typical, spread, tail)
@@ -96,7 +85,7 @@ class CountInfluence(Influence):
 
     def _margins(self, label: int, pull: Array) -> Array:
         cells, pull = self.counts, np.nan_to_num(pull[self.counts.slice_of] * self.typical)
-        changes = self.moved(count_limit(cells.weight, pull, SIDES[:, 0]))[:, label] - self.value[label, cells.slice_of]
+        changes = self.moved(count_limits(cells.weight, pull))[:, label] - self.value[label, cells.slice_of]
         exact = np.nan_to_num(np.maximum(np.fmax.reduce(SIDES * changes, axis=1), 0)) ** 2
         linear = (cells.slopes[label] * np.sqrt(cells.weight) * np.sqrt(pull)) ** 2
         # All the sparse cells of a large table would not err at once, so only two count in full.
@@ -117,14 +106,9 @@ class CountInfluence(Influence):
 def design_pull(cells: RowCells, typical: Array, spread: Spread, tail: float) -> Array:
     """By label and slice, the squared critical value times the `typical` rows that act as one independent row."""
     n_slices = spread.error.shape[1]
-    second, fourth = (cells.per_slice(cells.weight / typical * (cells.slopes * typical) ** k, n_slices) for k in (2, 4))
-    effect = np.nan_to_num(spread.error**2 / second, posinf=0)
-    # Score limits already allow for the lumps that small counts make.
-    lumpiness = np.fmax(spread.lumpiness - fourth / second**2, 0)
-    freedom, effect = replace(spread, lumpiness=lumpiness).freedom, effect * (1 + lumpiness)
-    # An effect of weights and clusters that few units show is drawn up towards none.
-    trust = np.where(effect > 0, spread.freedom / (spread.freedom + PRIOR_FREEDOM), 0)
-    pull: Array = critical(freedom, tail) ** 2 * np.maximum(effect, trust * effect + 1 - trust)
+    as_independent = cells.per_slice(cells.weight / typical * (cells.slopes * typical) ** 2, n_slices)
+    effect = np.nan_to_num(spread.error**2 / as_independent, posinf=0)
+    pull: Array = critical(spread.freedom, tail) ** 2 * drawn_up(effect, 1, spread)
     return pull
 
 

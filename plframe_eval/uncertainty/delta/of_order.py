@@ -21,8 +21,9 @@ from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.metrics.recipes import FromOrder, Several
-from plframe_eval.uncertainty.confidence import NO_SPREAD, ONE_OF_A_CLASS
+from plframe_eval.uncertainty.delong import PLACED_AT_RANDOM
 from plframe_eval.uncertainty.delta.influence import (
+    SIDES,
     Influence,
     Linearise,
     Locator,
@@ -31,15 +32,19 @@ from plframe_eval.uncertainty.delta.influence import (
     typical_by_class,
     typical_weight,
 )
-from plframe_eval.uncertainty.delta.margins import PRIOR_FREEDOM, SIDES, critical, of_share
 from plframe_eval.uncertainty.delta.of_sums import Summands
 from plframe_eval.uncertainty.delta.outline import KEPT, Outline
 from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, on_moved, slopes_of
-from plframe_eval.uncertainty.delta.spread import Spread
+from plframe_eval.uncertainty.spreads.margins import drawn_up, of_share
+from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, ONE_OF_A_CLASS, ROUNDING, Spread, critical
 from plframe_eval.uncertainty.terms import OrderFormula
 
 # A formula may bend at one step, as at a cut-off. A wide difference then sees the density of positives around it.
 _WIDE_STEP = 0.05
+# An AUC has about a third of the variance that a share of each class's rows would have (Hanley and McNeil 1982).
+_USUAL_DISPERSION = 1 / 3
+# The mean peak of a Brownian bridge is 0.63, which is the bias of `ks` for a useless score. This is rounded up.
+_MEAN_PEAK = 0.7
 _THROUGH = {"tp": pl.col("tp_above") + pl.col("weight"), "fp": pl.col("fp_above") + pl.col("tied")}
 _OF_CLASS = [("tied", "fp_above", "negatives"), ("weight", "tp_above", "positives")]
 
@@ -54,42 +59,47 @@ class OrderInfluence(Influence):
     is_pairwise: bool
     """Whether a positive's term depends on the negatives alone, as in an AUC. Such a mean is unbiased."""
 
-    def judged(self, spread: Spread, difference: Array | float = 0.0) -> Spread:
+    def judged(self, spread: Spread) -> Spread:
         # A class's mean takes one degree of freedom from its rows, whatever their influence looks like.
-        parts = np.nan_to_num(self.shares**2 / self.sizes, posinf=0)
-        freedom = parts.sum(axis=1) ** 2 / (parts**2 / np.maximum(self.sizes - 1, 0.25)).sum(axis=1)
-        lumpiness = np.fmax(spread.lumpiness, 2 / freedom - 2 / (spread.units - 1))
-        # Other formulas bend, so that clusters and heavy rows move them further than their slopes say.
-        bend = np.maximum(1 / spread.units, np.minimum(1 / spread.freedom, 0.04))
-        error = spread.error if self.is_pairwise else spread.error * (1 + bend)
-        return replace(spread, error=error, lumpiness=lumpiness).refused(freedom < 0.75, ONE_OF_A_CLASS)
+        n_labels, n_classes, n_slices = self.sizes.shape
+        owner = np.arange(n_labels * n_slices).reshape(n_labels, 1, n_slices).repeat(n_classes, axis=1)
+        classes = Spread.of_errors(np.sqrt(self._of_classes).ravel(), np.maximum(self.sizes - 1, 0.25).ravel())
+        freedom = classes.summed(owner.ravel(), n_labels * n_slices).freedom.reshape(n_labels, n_slices)
+        return spread.with_freedom_at_most(freedom).refused(freedom < 0.75, ONE_OF_A_CLASS)
+
+    def disagreement(self) -> Array:
+        effect: Array = PLACED_AT_RANDOM * np.nan_to_num(np.abs(self.shares) / self.sizes, posinf=0).max(axis=1)
+        return effect
 
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
         least, most = bounds
         if least is None or most is None:
-            return super().margins(self.judged(spread), bounds, tail)
-        judged, share = self.judged(spread), (self.value - least) / (most - least)
+            return super().margins(spread, bounds, tail)
+        judged, span = self.judged(spread), most - least
+        share = (self.value - least) / span
         # As for a share, the variance is a dispersion times share * (1 - share). Few positives can look far steadier
-        # than they are, so a low dispersion is drawn up towards that of an AUC with these classes (Newcombe's).
-        seen = np.nan_to_num((judged.error / (most - least)) ** 2 / (share * (1 - share)), posinf=0)
-        usual = np.nan_to_num(self.shares**2 / self.sizes, posinf=0).sum(axis=1) / 3
-        trust = np.where(seen > 0, judged.freedom / (judged.freedom + PRIOR_FREEDOM), 0)
-        dispersion = np.maximum(seen, trust * seen + (1 - trust) * usual)
-        # Wilson's form allows for about half of the lumpiness by itself.
-        t = critical(np.minimum(2 * judged.freedom, spread.units - 1), tail)
-        below, above = (most - least) * of_share(share, t**2 * dispersion)
+        # than they are, so a low dispersion is drawn up towards that of an AUC with these classes.
+        seen = np.nan_to_num((judged.error / span) ** 2 / (share * (1 - share)), posinf=0)
+        usual = _USUAL_DISPERSION * self._of_classes.sum(axis=1)
+        dispersion = drawn_up(seen, usual, judged)
+        below, above = span * of_share(share, critical(judged.freedom, tail) ** 2 * dispersion)
         if self.is_maximum:
-            noise = np.sqrt(np.maximum(dispersion, 3 * usual))
-            below, above = (
-                below + _lift(self.value - below, noise),
-                above - np.fmin(_lift(self.value, noise), above) / 2,
-            )
+            noise = np.sqrt(np.maximum(dispersion, usual / _USUAL_DISPERSION))
+            below += _upward_bias(self.value - below, noise)
+            # The bias is only roughly known, so the upper bound comes down by no more than half of it.
+            above -= np.fmin(_upward_bias(self.value, noise), above) / 2
         elif not self.is_pairwise:
             # Each positive counts itself among the rows that reach its score, which adds about half a positive.
-            below = below + (most - least) * np.nansum((self.shares / self.sizes)[:, ::2], axis=1) / 2
+            below += span * np.nansum((self.shares / self.sizes)[:, ::2], axis=1) / 2
         # Only for a perfect order of pairs is the usual dispersion known to be enough.
-        is_perfect = self.is_pairwise & (share * (1 - share) < 1e-12)
+        is_perfect = self.is_pairwise & (share * (1 - share) < ROUNDING)
         return np.stack([below, above]), judged.refused((spread.error == 0) & ~is_perfect, NO_SPREAD)
+
+    @property
+    def _of_classes(self) -> Array:
+        """Each class's part of the variance, if its rows varied as much as those of a share can."""
+        parts: Array = np.nan_to_num(self.shares**2 / self.sizes, posinf=0)
+        return parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,10 +233,14 @@ def _sum_of_entries(pooled: PooledScores, locate: Locator, slopes: Array, rows: 
     return pl.Series(sums)
 
 
-def _lift(gap: Array, noise: Array) -> Array:
-    """How much noise raises the widest `gap` between two distributions: that of a Brownian motion over a parabola."""
-    lift: Array = 0.7 * np.fmin(np.cbrt(noise**4 / (4 * np.maximum(gap, 0))), noise)
-    return lift
+def _upward_bias(gap: Array, noise: Array) -> Array:
+    """How far the widest of many noisy gaps between two distributions lies above the true widest `gap`.
+
+    Around its top the true gap is a parabola and the noise a random walk. Their highest point rises with the noise to
+    the power 4/3 (Groeneboom 1989), and where there is no true gap, with the noise itself.
+    """
+    bias: Array = _MEAN_PEAK * np.fmin(np.cbrt(noise**4 / (4 * np.maximum(gap, 0))), noise)
+    return bias
 
 
 def _of_median(ranked: _Ranked, found: Findings) -> Influence | None:

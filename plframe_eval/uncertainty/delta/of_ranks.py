@@ -19,12 +19,10 @@ from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.uncertainty.confidence import NO_SPREAD, ROUNDING
 from plframe_eval.uncertainty.delta.influence import Influence, Linearise, Locator, of_slice
-from plframe_eval.uncertainty.delta.margins import skewed
 from plframe_eval.uncertainty.delta.outline import KEPT, Outline
 from plframe_eval.uncertainty.delta.slopes import STEP, evaluated, slopes_of
-from plframe_eval.uncertainty.delta.spread import Spread
+from plframe_eval.uncertainty.spreads.spread import PERFECT_ORDER, ROUNDING, Spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,20 +30,18 @@ class RankInfluence(Influence):
     size: Array | None
     """For a recipe with a `say`, Kish's effective number of the rows that have it."""
 
-    def judged(self, spread: Spread, difference: Array | float = 0.0) -> Spread:
+    def judged(self, spread: Spread) -> Spread:
         if self.size is None:
             return spread
         # Those rows pull the value towards themselves, which hides their share of it from their influence.
         size = np.fmax(self.size, 2)
-        lumpiness = np.fmax(spread.lumpiness, 2 / size - 2 / (spread.units - 1))
-        spread = replace(spread, error=spread.error / (1 - 1 / size), lumpiness=lumpiness)
+        spread = replace(spread, error=spread.error / (1 - 1 / size)).with_freedom_at_most(size)
         return spread.refused(self.size < 2, "one row holds most of the evidence")
 
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
         # Every resample of a perfect order is perfect, so any error there is that of the numerical slopes.
         is_perfect = np.any([np.abs(self.value - bound) < ROUNDING for bound in bounds if bound is not None], axis=0)
-        spread = self.judged(spread.refused(np.asarray(is_perfect) | (spread.error == 0), NO_SPREAD))
-        return skewed(self.value, spread, bounds, tail), spread
+        return super().margins(spread.refused(np.asarray(is_perfect), PERFECT_ORDER), bounds, tail)
 
 
 def of_ranks(sorts: Sorts, means: RankedMeans, name: str) -> Linearise:

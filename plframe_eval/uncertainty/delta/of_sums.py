@@ -1,24 +1,26 @@
 """The influence of rows on a formula of sums: each sum's term, times the formula's slope in that sum."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
 import polars as pl
 
+from plframe_eval.engine.later_sums import later_sums
 from plframe_eval.engine.measures import Measure
 from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.metrics.recipes import Recipe
+from plframe_eval.metrics.recipes import FromCosts, Recipe
 from plframe_eval.uncertainty.delta.influence import Influence, Linearise, of_slice, typical_weight
-from plframe_eval.uncertainty.delta.margins import critical
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
-from plframe_eval.uncertainty.delta.spread import Spread
+from plframe_eval.uncertainty.rare_outcomes import RARE, Outcomes
+from plframe_eval.uncertainty.spreads.spread import Spread, critical
 
 
 class Summands(Reducer):
@@ -28,6 +30,7 @@ class Summands(Reducer):
         self._survey, self._recorder = survey, survey.recorder
         self._terms: dict[str, Callable[[Findings], pl.Expr]] = {}
         self._extremes: list[str] = []
+        self._asked: list[str] = []
 
     def sum(self, term: pl.Expr) -> pl.Expr:
         return self._note(self._recorder.sum(term), lambda _: term)
@@ -66,12 +69,18 @@ class Summands(Reducer):
         sums = {name: term(found) for name, term in self._terms.items() if name in slopes}
         return [term.cast(pl.Float64).fill_null(0.0) * of_slice(slopes[name]) for name, term in sums.items()]
 
+    def slopes_like(self, other: "Summands", slopes: dict[str, Array]) -> dict[str, Array]:
+        """The other's `slopes` under the names of the sums here, which the same formula took of other rows."""
+        pairs = zip(self._asked, other._asked, strict=True)
+        return {name: slopes[theirs] for name, theirs in pairs if theirs in slopes}
+
     def rests_on_extreme(self, slopes: dict[str, Array]) -> Array:
         """By slice, whether the formula moves with a minimum or maximum."""
         return np.asarray(np.any([slopes[name] != 0 for name in self._extremes if name in slopes], axis=0))
 
     def _note(self, total: pl.Expr, term: Callable[[Findings], pl.Expr]) -> pl.Expr:
-        self._terms[total.meta.output_name()] = term
+        self._asked.append(total.meta.output_name())
+        self._terms[self._asked[-1]] = term
         return total
 
     def _note_extreme(self, total: pl.Expr, term: pl.Expr) -> pl.Expr:
@@ -89,8 +98,24 @@ class SumInfluence(Influence):
     size: Array
     """For such a sum, the effective number of rows."""
 
-    def judged(self, spread: Spread, difference: Array | float = 0.0) -> Spread:
+    _: KW_ONLY
+    flip_of_row: Array | float = 0.0
+    """How far one more row with the rare outcome would move the value."""
+    rows_if_none: Array | float = np.nan
+    """Where the sample has no such row at all, its number of rows."""
+    cost_of_row: Array | float = np.nan
+    """For costs per row, how far one row moves the value by being called otherwise."""
+
+    def judged(self, spread: Spread) -> Spread:
         return spread.refused(self.extreme, "an extreme has no honest interval")
+
+    def flip(self, spread: Spread) -> Array:
+        # Where none has been seen, the outcome may come a whole cluster at a time.
+        effect: Array = self.flip_of_row * np.fmax(self.rows_if_none / spread.units, 1)
+        return effect
+
+    def disagreement(self) -> Array:
+        return np.broadcast_to(self.cost_of_row, self.value.shape)
 
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
         margins, spread = super().margins(spread, bounds, tail)
@@ -106,16 +131,46 @@ class SumInfluence(Influence):
 
 
 def of_sums(survey: Survey, measure: Measure) -> Linearise:
-    summands, gaps = Summands(survey), gaps_of(survey, measure.recipe, measure.rows)
-    formula = measure.recipe.value(replace(measure.rows, reduce=summands))
+    recipe, rows = measure.recipe, measure.rows
+    summands, gaps, cost_of_row = Summands(survey), gaps_of(survey, recipe, rows), _cost_of_row(survey, recipe, rows)
+    formula = recipe.value(replace(rows, reduce=summands))
+    outcomes, flipped = Outcomes.of(survey, measure), Summands(survey)
+    if outcomes is not None:
+        recipe.value(replace(rows, truth=outcomes.flipped, reduce=flipped))
 
     def linearise(found: Findings) -> Influence:
         slopes = summands.slopes(formula, found)
         of_rows = reduce(add, summands.of_rows(slopes, found) or [pl.lit(0.0)])
-        value = evaluated([formula], found.per_slice)
-        return SumInfluence(value, [of_rows], summands.rests_on_extreme(slopes), *gaps(found))
+        value, cost = evaluated([formula, cost_of_row], found.per_slice)[:, None]
+        extreme = summands.rests_on_extreme(slopes)
+        influence = SumInfluence(value, [of_rows], extreme, *gaps(found), cost_of_row=cost)
+        if outcomes is None:
+            return influence
+        n_rarer, n = evaluated([outcomes.n_rarer, rows.n], found.per_slice)
+        if not (n_rarer < RARE).any():
+            return influence
+        change = reduce(add, flipped.of_rows(flipped.slopes_like(summands, slopes), found), -of_rows)
+        sums = found.aligned(later_sums(found, SLICE, partial(_with_slice, change)))
+        flip = np.nan_to_num(sums["change"].to_numpy() / n, posinf=0, neginf=0) * (n_rarer < RARE)
+        return replace(influence, flip_of_row=flip, rows_if_none=np.where(n_rarer == 0, n, np.nan))
 
     return linearise
+
+
+def _with_slice(change: pl.Expr, rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.select(SLICE, change=change)
+
+
+def _cost_of_row(survey: Survey, recipe: Recipe, rows: Rows) -> pl.Expr:
+    """The formula of a `SumInfluence`'s `cost_of_row`: that of a usual row of the class with the more at stake."""
+    if not isinstance(recipe, FromCosts):
+        return pl.lit(None, pl.Float64)
+    flagged, passed = recipe.costs(rows)
+    classes = rows.truth, ~rows.truth
+    stakes = [ratio(rows.sum(pl.when(of).then((flagged - passed).abs())), rows.count(of)) for of in classes]
+    formula = pl.max_horizontal(stakes) * typical_weight(rows) / rows.total
+    survey.want(formula)
+    return formula
 
 
 def gaps_of(survey: Survey, recipe: Recipe, rows: Rows) -> Callable[[Findings], tuple[int, Array]]:

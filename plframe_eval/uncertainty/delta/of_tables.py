@@ -5,7 +5,7 @@ formula reads of them: each class's confusion counts, or with several labels a r
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
@@ -34,7 +34,7 @@ from plframe_eval.uncertainty.delta.of_counts import (
     moved_counts,
 )
 from plframe_eval.uncertainty.delta.slopes import evaluated
-from plframe_eval.uncertainty.delta.spread import Spread
+from plframe_eval.uncertainty.spreads.spread import Spread
 
 Values: TypeAlias = Callable[[pl.DataFrame, int], Array]
 """From tables numbered by `group`, and how many there are, to their values by label and group."""
@@ -149,7 +149,7 @@ class _SeenPairs:
         """For an elementwise formula of each class's counts."""
         classes = self._classes()[0]
         labels = classes["key"].unique().sort()
-        slices = pl.int_ranges(self.n_slices, dtype=pl.UInt32).alias(SLICE)
+        slices = pl.int_ranges(self.n_slices, dtype=pl.get_index_type()).alias(SLICE)
         every = labels.to_frame().with_columns(slices).explode(SLICE, empty_as_null=False)
         classes = every.join(classes, on=["key", SLICE], how="left", maintain_order="left")
         value, table = evaluated([formula], classes), classes.select(BINARY).fill_null(0.0).to_numpy()
@@ -205,17 +205,12 @@ class _EachClassInfluence(Influence):
     binary: CountInfluence
     """The same counts, with each class of each slice as a slice of its own."""
 
-    def judged(self, spread: Spread, difference: Array | float = 0.0) -> Spread:
-        flat = np.broadcast_to(difference, self.value.shape).reshape(1, -1)
-        return _reshaped(self.binary.judged(_reshaped(spread, flat.shape), flat), self.value.shape)
+    def disagreement(self) -> Array:
+        return self.binary.disagreement().reshape(self.value.shape)
 
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
-        margins, spread = self.binary.margins(_reshaped(spread, (1, -1)), bounds, tail)
-        return margins.reshape(2, *self.value.shape), _reshaped(spread, self.value.shape)
-
-
-def _reshaped(spread: Spread, shape: Sequence[int]) -> Spread:
-    return Spread(*(getattr(spread, field.name).reshape(shape) for field in fields(spread)))
+        margins, spread = self.binary.margins(spread.reshaped(1, -1), bounds, tail)
+        return margins.reshape(2, *self.value.shape), spread.reshaped(*self.value.shape)
 
 
 def _slice_of(table: pl.DataFrame) -> Array:

@@ -68,7 +68,7 @@ class Outline:
     def cells(self) -> dict[str, Array]:
         """Each cell's `slice`, the positives and negatives above it, and its own: `weight` and `tied`."""
         slice_of = np.arange(len(self.positives)).repeat(2 * np.diff(self.starts) + 1)
-        at_step = 2 * np.arange(self.steps.height) + self.steps[SLICE].to_numpy() + 1
+        at_step = 2 * np.arange(self.steps.height) + self.steps[SLICE].to_numpy().astype(np.intp) + 1
         last = 2 * self.starts[1:] + np.arange(len(self.positives))
         cells = {SLICE: slice_of}
         for count, own, total in [("tp", "weight", self.positives), ("fp", "tied", self.negatives)]:

@@ -11,19 +11,20 @@ import polars as pl
 
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
-from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.uncertainty.bootstrap.blocks import LABEL
 from plframe_eval.uncertainty.delta.influence import Influence, RowCells, of_slice
-from plframe_eval.uncertainty.delta.spread import OF_CLUSTERS, POWERS, Spread
-from plframe_eval.uncertainty.delta.unit_sums import UNIT, UnitSums
+from plframe_eval.uncertainty.delta.unit_sums import UnitSums
+from plframe_eval.uncertainty.spreads.spread import OF_CLUSTERS, POWERS, Spread
+from plframe_eval.uncertainty.spreads.time_dependence import DEVIATION
+from plframe_eval.uncertainty.spreads.units import UnitKeys
 
 
 @dataclass(frozen=True, eq=False)
 class Measured:
     spread: Spread
     deviations: pl.LazyFrame | None
-    """With clusters, `slice, label, unit, deviation`."""
+    """With clusters or times: `slice, label, deviation`, and `unit` or `period` or both."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,18 +61,19 @@ class Target:
         """From sums in which its terms start at position `first` and lack a `factor` by slice. Rows are `rows`."""
         n_slices, positions = self.values.shape[-1], range(first, first + len(self.labels))
         powers = [plan.powers(sums, position, n_slices) for position in positions]
-        names = POWERS if plan.unit is None else POWERS + OF_CLUSTERS
+        names = POWERS + OF_CLUSTERS if plan.is_clustered else POWERS
         stacked = {name: np.reshape([one[name] for one in powers], self.values.shape[1:]) for name in names}
         scale = np.broadcast_to(self.scale * factor, n_slices)
-        spread = Spread.of(stacked, scale, np.abs(self.values).max(axis=0), rows if plan.unit is None else "clusters")
-        if plan.unit is None or not powers:
+        spread = Spread.of_sums(
+            stacked, scale, np.abs(self.values).max(axis=0), "clusters" if plan.is_clustered else rows
+        )
+        if not plan.keys.columns or not powers:
             return Measured(spread, None)
-        units = sums.lazy().with_columns(scale=of_slice(scale))
         deviations = (
-            units.filter(pl.col(f"{at} units") > 0).select(
-                SLICE, pl.lit(label, pl.String).alias(LABEL), UNIT, deviation=pl.col(f"{at} first") * pl.col("scale")
+            plan.totals(sums, position, DEVIATION).with_columns(
+                pl.col(DEVIATION) * of_slice(scale), pl.lit(label, pl.String).alias(LABEL)
             )
-            for at, label in zip(positions, self.labels, strict=True)
+            for position, label in zip(positions, self.labels, strict=True)
         )
         return Measured(spread, pl.concat(deviations))
 
@@ -80,19 +82,19 @@ class Target:
         term, sums = np.broadcast_to(cells.weight, cells.slopes.shape), {}
         for name in POWERS:
             sums[name], term = cells.per_slice(term, self.values.shape[-1]), term * cells.slopes / self.scale
-        return Measured(Spread.of(sums, np.array(self.scale), np.abs(self.values[0]), "rows"), None)
+        return Measured(Spread.of_sums(sums, np.array(self.scale), np.abs(self.values[0]), "rows"), None)
 
 
-def measured(request: Request, found: Findings, targets: Sequence[Target], seed: int) -> list[Measured]:
+def measured(request: Request, found: Findings, targets: Sequence[Target], keys: UnitKeys) -> list[Measured]:
     """Each target's spread, from at most one pass over the rows."""
-    cluster, results = request.units["cluster"], {}
-    for target in targets if request.weight is None and not cluster else ():
+    results = {}
+    for target in targets if request.weight is None and not keys.columns else ():
         first, *others = target.influences
         if first.cells is not None and not others:
             results[target] = target.of_cells(first.cells)
     if rest := [target for target in targets if target not in results]:
         locators = {name: one for target in rest for own in target.influences for name, one in own.locators.items()}
-        plan = UnitSums.of(found, [term for target in rest for term in target.terms], locators, cluster, seed)
+        plan = UnitSums.of(found, [term for target in rest for term in target.terms], locators, keys)
         sums, firsts = plan.of_rows(found), accumulate((len(target.labels) for target in rest), initial=0)
         results |= {target: target.measured(plan, sums, at, "rows") for target, at in zip(rest, firsts, strict=False)}
     return [results[target] for target in targets]

@@ -1,8 +1,4 @@
-"""The pass that sums the rows' influence by unit, and the units' powers by slice.
-
-Up to `_MOST_UNITS` rows, each cluster is a unit. Beyond that, clusters are dealt into buckets by a hash of their keys.
-A union of independent clusters is itself one, so this costs only degrees of freedom, and memory stays flat.
-"""
+"""The pass that sums the rows' influence by unit and period, and the units' powers by slice."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,12 +15,12 @@ from plframe_eval.engine.sorting.runs import Array, Run, as_frame_of_copies, as_
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.uncertainty.delta.influence import Locator
-from plframe_eval.uncertainty.delta.spread import OF_CLUSTERS, POWERS
+from plframe_eval.uncertainty.spreads.spread import OF_CLUSTERS, POWERS
+from plframe_eval.uncertainty.spreads.time_dependence import ROWS
+from plframe_eval.uncertainty.spreads.units import UNIT, UnitKeys
 
-UNIT = "unit"
-_MOST_UNITS = 2**21
-_MOST_TERMS = 2**24
-_BUCKETS = (2**7, 2**14)
+# A term's value, its square, and the copies that grouping them makes.
+_BYTES_PER_TERM = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,30 +29,19 @@ class UnitSums:
 
     terms: Sequence[pl.Expr]
     locators: Mapping[str, Locator]
-    unit: pl.Expr | None
-    """A row's cluster or bucket; None where rows are the units."""
+    keys: UnitKeys
     sliced: bool
-    bucketed: bool
+    rows_at_once: int
+    """A term for each of many classes or points is far larger than the rows that it is made from."""
 
     @classmethod
-    def of(
-        cls,
-        found: Findings,
-        terms: Sequence[pl.Expr],
-        locators: Mapping[str, Locator],
-        cluster: Sequence[str],
-        seed: int,
-    ) -> Self:
-        unit, bucketed = None, found.overall(found.size) > _MOST_UNITS
-        if cluster:
-            # A Categorical's codes differ from process to process; its text does not.
-            keys = [
-                pl.col(key).cast(pl.String) if found.schema[key] == pl.Categorical else pl.col(key) for key in cluster
-            ]
-            unit = (keys[0] if len(keys) == 1 else pl.struct(keys)).hash(seed % 2**64)
-            if bucketed:
-                unit %= int(np.clip(_MOST_UNITS // (4 * len(found.slices)), *_BUCKETS))
-        return cls(terms, locators, unit, len(found.slices) != 1, bucketed)
+    def of(cls, found: Findings, terms: Sequence[pl.Expr], locators: Mapping[str, Locator], keys: UnitKeys) -> Self:
+        rows_at_once = max(found.workers.budget.working // (_BYTES_PER_TERM * max(len(terms), 1)), 1)
+        return cls(terms, locators, keys, len(found.slices) != 1, rows_at_once)
+
+    @property
+    def is_clustered(self) -> bool:
+        return self.keys.unit is not None
 
     def of_rows(self, found: Findings) -> pl.DataFrame:
         """The merged sums of all the rows."""
@@ -69,15 +54,15 @@ class UnitSums:
         rows = rows.with_columns(**{name: locate(rows) for name, locate in self.locators.items()})
         terms = {str(at): term for at, term in enumerate(self.terms)}
         read = rows.lazy().with_columns(**terms)
-        if self.unit is None:
-            return self._grouped(read)
-        key, *others = rows.select(self.unit.meta.root_names())
-        if self.sliced or others or not (span := span_of(key, len(key))):
-            return self._grouped(read.with_columns(self.unit.alias(UNIT)))
+        if self.keys.unit is None or self.keys.period is not None or self.sliced:
+            return self._grouped(read.with_columns(**self.keys.columns))
+        # Whole numbers can be indexed, which is quicker than to hash them. Those of buckets always lie close together.
+        keys = rows.select(self.keys.unit.alias(UNIT) if self.keys.is_bucketed else self.keys.unit.meta.root_names())
+        key = keys.to_series()
+        if keys.width > 1 or not (span := span_of(key, len(key))):
+            return self._grouped(read.with_columns(**self.keys.columns))
         sums = sums_by_place(key, span, partial(_by_place, read.select(*terms).collect()))
-        sums = sums.select_seq(self.unit.alias(UNIT), pl.exclude(key.name))
-        # Several clusters may share a bucket.
-        return sums.group_by(UNIT).sum() if self.bucketed else sums
+        return sums if self.keys.is_bucketed else sums.select_seq(self.keys.unit.alias(UNIT), pl.exclude(key.name))
 
     def merged(self, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
         if len(parts) == 1:
@@ -96,12 +81,14 @@ class UnitSums:
         return sums if self.sliced else sums.hstack([pl.Series(SLICE, np.zeros(sums.height, np.uint32))])
 
     def powers(self, sums: pl.DataFrame, position: int, n_slices: int) -> dict[str, Array]:
-        """By slice, what `Spread.of` needs to know of one term."""
+        """By slice, what `Spread.of_sums` needs to know of one term."""
+        if self.is_clustered and self.keys.period is not None:
+            sums = sums.group_by(SLICE, UNIT).agg(pl.col(f"^{position} .*$").sum())
 
         def column(name: str) -> Array:
             return sums[f"{position} {name}"].to_numpy()
 
-        if self.unit is None:
+        if not self.is_clustered:
             terms = {name: column(name) for name in POWERS}
         else:
             first, apart = column("first"), column("second")
@@ -115,20 +102,25 @@ class UnitSums:
         slices = sums[SLICE].cast(pl.Int64).to_numpy()
         return {name: np.bincount(slices, term, n_slices) for name, term in terms.items()}
 
+    def totals(self, sums: pl.DataFrame, position: int, name: str) -> pl.LazyFrame:
+        """`slice`, the keys, and under `name` the sum of one term, wherever it counts some `rows`."""
+        counted = sums.lazy().with_columns(pl.col(f"{position} units").alias(ROWS)).filter(pl.col(ROWS) > 0)
+        return counted.select(SLICE, *self.keys.columns, ROWS, pl.col(f"{position} first").alias(name))
+
     def _grouped(self, read: pl.LazyFrame) -> pl.DataFrame:
         sums: dict[str, pl.Expr] = {}
         for name in map(str, range(len(self.terms))):
             term, square = pl.col(name), pl.col(name) * pl.col(name)
             powers = {"units": term.count().cast(pl.Float64), "first": term.sum(), "second": square.sum()}
-            powers |= {"fourth": (square * square).sum()} | (
-                {"third": (square * term).sum()} if self.unit is None else {}
-            )
+            powers["fourth"] = (square * square).sum()
+            if not self.is_clustered:
+                powers["third"] = (square * term).sum()
             sums |= {f"{name} {power}": total for power, total in powers.items()}
         return (read.group_by(self._keys).agg(**sums) if self._keys else read.select(**sums)).collect()
 
     @property
     def _keys(self) -> list[str]:
-        return [SLICE] * self.sliced + [UNIT] * (self.unit is not None)
+        return [SLICE] * self.sliced + list(self.keys.columns)
 
 
 def _by_place(terms: pl.DataFrame, at: slice, places: Array, sizes: Array) -> Run:
@@ -145,8 +137,7 @@ def _by_place(terms: pl.DataFrame, at: slice, places: Array, sizes: Array) -> Ru
 
 
 def _of_batch(sums: UnitSums, slices: Slices, batch: pl.DataFrame) -> pl.DataFrame:
-    # A term for each of many classes is far larger than the rows that it is made from.
-    at_once = max(_MOST_TERMS // max(len(sums.terms), 1), 1)
+    at_once = sums.rows_at_once
     parts = (batch.slice(start, at_once) for start in range(0, max(batch.height, 1), at_once))
     return sums.merged([sums.of_part(slices.numbered(part)) for part in parts])
 

@@ -39,8 +39,19 @@ def test_it_prints_compares_table(command):
 @pytest.mark.parametrize("by", [[], ["--by", "month"]])
 def test_the_exit_status_of_a_gate(tmp_path, capsys, models, margin, height, status, by):
     ROWS.head(height).write_parquet(tmp_path / "rows.parquet")
-    assert main(["compare", str(tmp_path / "rows.parquet"), *scores(*models), "--margin", str(margin), *by]) == status
+    options = ["--margin", str(margin), "--looks", "1", *by]
+    assert main(["compare", str(tmp_path / "rows.parquet"), *scores(*models), *options]) == status
     assert {0: "pass", 3: "fail", 4: "undecided"}[status] in capsys.readouterr().out
+
+
+def test_a_gate_allows_for_time_and_for_being_asked_again(command):
+    rows = ROWS.sort("good").with_columns(day=(pl.int_range(600) // 6).cast(pl.Date))
+    rows.write_csv("rows.csv")
+    printed = command(
+        "compare", "rows.csv", *scores("bad", "good"), "--margin", "1", "--time", "day", "--format", "csv"
+    )
+    expected = pe.gate(rows, "y", ["bad", "good"], metric="roc_auc", margin=1, time="day")
+    assert_frame_equal(pl.read_csv(io.StringIO(printed), schema=expected.schema), expected)
 
 
 @pytest.mark.parametrize("text", ["", "y,good,bad\n"])

@@ -56,7 +56,7 @@ def test_every_metric_has_the_error_of_its_jackknife(rows, family):
     options |= {"ci": 0.95, "cluster": "user", "n_resamples": 200}
     intervals = pe.evaluate(rows, truth, f"{scores} a", metrics=metrics, **options)
     tests = pe.compare(rows, *columns, metric=metrics, **options)
-    assert intervals.filter(pl.col("lower").is_null())["metric"].to_list() == ["max_error"] * (family == "numbers")
+    unbounded = ["max_error"] * (family == "numbers")
     ratios = intervals.select(
         "metric",
         own=(pl.col("upper") - pl.col("lower")) / (2 * stats.t.ppf(0.975, CLUSTERS - 1) * pl.Series(own)),
@@ -64,7 +64,8 @@ def test_every_metric_has_the_error_of_its_jackknife(rows, family):
     )
     # Skew lengthens one side of an interval, and has no part in a test.
     close = pl.col("own").is_between(0.87, 1.45) & pl.col("paired").is_between(0.87, 1.2)
-    off = ratios.filter(~pl.col("metric").is_in(ROUGH), ~close)
+    assert ratios.filter(pl.any_horizontal(pl.col("own", "paired").is_null()))["metric"].to_list() == unbounded
+    off = ratios.filter(~pl.col("metric").is_in([*ROUGH, *unbounded]), ~close.fill_null(False))
     assert off.is_empty(), off.rows()
 
 

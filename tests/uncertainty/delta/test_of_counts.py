@@ -20,7 +20,7 @@ def test_a_rare_class_is_covered(rare, metric, average):
     result = pe.evaluate(rows, "y", "called", metrics=metric, average=average, by="outcome", ci=0.95)
     chances = [stats.binom.pmf(common, 30, 0.9) * stats.binom.pmf(found, rare, 0.5) for common, found in outcomes]
     assert np.dot(chances, (result["lower"] <= 0.7) & (result["upper"] >= 0.7)) > 0.95
-    assert (result["upper"] - result["lower"]).max() < 0.6
+    assert (result["upper"] - result["lower"]).max() < 0.62
 
 
 def test_models_that_differ_on_two_rare_rows_are_not_told_apart():

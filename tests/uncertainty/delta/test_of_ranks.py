@@ -39,7 +39,7 @@ def test_the_same_interval_on_every_path_and_in_any_company(scored, run):
 
 def test_a_perfect_order_shows_no_spread(scored):
     found = pe.evaluate(scored, "p", "p", metrics=METRICS, ci=0.9)
-    assert found["method"].to_list() == ["none: the sample shows no spread"] * 3
+    assert found["method"].to_list() == ["none: a perfect order shows no spread"] * 3
 
 
 def test_the_gini_of_a_target_that_is_mostly_zero_is_covered_or_says_why_not():

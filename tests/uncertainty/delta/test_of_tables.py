@@ -5,7 +5,7 @@ from polars.testing import assert_frame_equal
 from sklearn import metrics as sk
 
 import plframe_eval as pe
-from plframe_eval.evaluation.influences import influences
+from plframe_eval.evaluation.stored_estimates import stored_estimates
 from plframe_eval.uncertainty.delta import of_tables
 from tests.uncertainty.delta.widths import assert_as_wide_as_the_bootstrap
 
@@ -35,11 +35,11 @@ def labelled(n, n_classes):
     ],
 )
 def test_the_ways_for_many_pairs_agree_with_the_slopes_in_the_pairs(monkeypatch, truth, n_classes, metrics):
-    rows = labelled(300, n_classes).lazy()
+    rows = labelled(300, n_classes)
     options = {"metrics": [pe.metric(one) if one == "f1" else one for one in metrics], "ci": 0.9, **EACH, **OPTIONS}
 
     def by_cluster():
-        return influences(rows, truth, f"{truth} a", by="g", **options).sort("g", "metric", "unit").collect()
+        return stored_estimates(rows, truth, f"{truth} a", by="g", **options).explode("deviations").unnest("deviations")
 
     expected = by_cluster()
     monkeypatch.setattr(of_tables, "MOST_PAIRS", 22)

@@ -5,7 +5,7 @@ from polars.testing import assert_frame_equal
 from scipy import stats
 
 import plframe_eval as pe
-from plframe_eval.uncertainty.delta import unit_sums
+from plframe_eval.uncertainty.spreads import units
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def test_equal_clusters_get_the_t_test_of_their_means(rows, cluster):
 
 def test_buckets_of_clusters_are_the_same_on_every_path(rows, run, monkeypatch):
     exact = paired(rows)["statistic"].item()
-    monkeypatch.setattr(unit_sums, "_MOST_UNITS", 1024)
+    monkeypatch.setattr(units, "MOST_UNITS", 1024)
     bucketed = run(paired, rows)
     assert_frame_equal(bucketed, paired(rows.reverse()), rel_tol=1e-9)
     assert bucketed["statistic"].item() != pytest.approx(exact)

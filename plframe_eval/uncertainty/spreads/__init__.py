@@ -1,0 +1,1 @@
+"""How far an estimate varies, from its units and their order in time, and the margins that follow."""
