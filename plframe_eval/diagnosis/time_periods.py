@@ -62,6 +62,16 @@ def by_period(scored: Scored, every: Span | None) -> tuple[Scored, Span | None]:
     return periods if placed.height == periods.slices.height else periods.only(placed.to_series()), every
 
 
+def time_for_intervals(periods: Scored) -> pl.Expr:
+    """The carried time as `time=` takes it. A row without one counts as in the first period, so that it is not lost."""
+    (key,), (time,) = periods.keys, periods.carried["time"]
+    dtype, known = periods.dtype_of(time), time
+    if periods.reading.get("missing") == "drop":
+        first = pl.lit(periods.slices[key][0], periods.slices.schema[key])
+        known = pl.when(time.is_finite() if dtype.is_float() else time.is_not_null()).then(time).otherwise(first)
+    return (known.to_physical() if dtype == pl.Enum else known).alias(name_of(time))
+
+
 def whole_periods(periods: Scored, counts: pl.Expr) -> list[int]:
     """The panels, in time order, of the periods that the rows for which `counts` is true fill.
 

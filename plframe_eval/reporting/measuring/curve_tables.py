@@ -52,15 +52,15 @@ def curve_tables(
         areas = pl.concat([areas, problem.evaluate(lacking)], how="diagonal")
     areas = areas.filter(pl.col("model").is_in(problem.models)).join(shares, on="model", how="left")
 
-    intervals = problem.intervals if len(problem.models) <= MOST_BANDS else {}
-    is_plain = problem.reading.get("sample_weight") is None and intervals.get("cluster") is None
+    intervals = problem.timed_intervals if len(problem.models) <= MOST_BANDS else {}
+    is_plain = problem.reading.get("sample_weight") is None and intervals.get("cluster") is None and not problem.timed
     points = {}
     for kind, (x, y) in AXES.items():
         ci = intervals.get("ci") if kind != "gain" else None
         if ci is None or is_plain:
             table = _points(sized, kind, ci)
         else:
-            # Weights and clusters widen a band in ways that the counts do not tell.
+            # Weights, clusters and time widen a band in ways that the counts do not tell.
             table = problem.curves(kind=kind, max_points=most, **intervals)
         points[kind] = spread(table.drop_nulls([x, y]), ["model"], x, most)
     bins = _bins(n_rows * len(problem.models), max(shares["prevalence"], default=1))

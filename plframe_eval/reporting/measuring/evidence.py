@@ -11,7 +11,7 @@ from plframe_eval.diagnosis.class_counts import class_sizes, confusion_counts, p
 from plframe_eval.diagnosis.problem import Choice
 from plframe_eval.diagnosis.residual_grid import ResidualGrid, count_bins, residual_grid
 from plframe_eval.diagnosis.scored import PANEL, Scored
-from plframe_eval.diagnosis.time_periods import by_period
+from plframe_eval.diagnosis.time_periods import by_period, time_for_intervals
 from plframe_eval.diagnosis.weakness.given_slices import weakest_given
 from plframe_eval.diagnosis.weakness.halves import Halves
 from plframe_eval.diagnosis.weakness.weak_slices import require_searchable, search
@@ -111,6 +111,9 @@ def gather(sliced: Scored, choice: Choice, every: Span | None, *, is_usual: bool
     whole = sliced.unsliced()
     with progress_bar("report", total=None, unit="tables") as bar:
         periods, every = by_period(whole, every) if "time" in whole.carried else (None, None)
+        if periods is not None and periods.slices.height:
+            timed = {"time": time_for_intervals(periods)}
+            sliced, whole, periods = (replace(scored, timed=timed) for scored in (sliced, whole, periods))
         sizes, classes = whole.sizes(), None
         if choice.task in ("binary", "multiclass"):
             classes = class_sizes(whole, is_binary=choice.task == "binary")
