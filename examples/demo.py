@@ -49,11 +49,11 @@ def compare_models(flights):
         features=FEATURES,
         target="late",
         folds=pe.forward_splits("time_hour", every="1mo", min_train=6, window=4),
-        metrics=["roc_auc", "log_loss"],
+        metrics=["log_loss", "roc_auc"],
         keep=["time_hour", *SEARCHED],
     )
     print(cv.summary.select("model", "metric", "mean", "lower", "upper"))
-    print("Is the difference from the logistic model more than month-to-month noise?")
+    print("Is the difference from the logistic model more than chance, given that bad days come in runs?")
     print(cv.compare().select("model", "metric", "difference", "lower_adjusted", "upper_adjusted", "p_adjusted"))
     return cv
 
@@ -65,18 +65,17 @@ def diagnose(cv):
         scored,
         "late",
         ["logistic", "trees", "stack"],
-        metrics=["roc_auc", "average_precision", "log_loss"],
-        time="time_hour",
+        metrics=["log_loss", "roc_auc", "average_precision"],
+        time="time_hour",  # One storm delays flights for days, which the intervals then allow for.
         every="1mo",
         over=SEARCHED,
-        cluster=pl.col("time_hour").dt.date().alias("day"),  # One storm delays a whole day's flights.
         title="Late arrivals from New York, 2013",
     )
-    print("\nROC AUC month by month:")
+    print("\nLog loss month by month:")
     months = report.tables["periods"].with_columns(month=pl.col("time_hour").dt.strftime("%b"))
     print(months.pivot("model", index="month", values="value"))
-    print("Where does the best model rank flights worst?")
-    print(report.tables["weak_slices"].select("slice", "share", "value", "rest_value"))
+    weak = report.tables["weak_slices"]["slice"].to_list()
+    print("Where is the best model worse than its own probabilities expect?", "; ".join(weak) or "Nowhere clearly.")
     how = "Each month was predicted by models fitted, tuned and stacked on the four months before it."
     return report.add("Validation", how, pe.plot.metrics(cv.summary))
 

@@ -26,6 +26,8 @@ from plframe_eval.reporting.sections.split_section import merged_audit, splits_s
 from plframe_eval.reporting.sections.tables import comparison_table, metric_tables, model_cell
 from plframe_eval.reporting.sections.validation_sections import horizon_section, importance_section, learning_section
 from plframe_eval.reporting.sentences import joined, leader, quoted, ranked, ranking_metric, reason, verdicts
+from plframe_eval.splits.plans.forward import Forward
+from plframe_eval.uncertainty.confidence import TITLES
 from plframe_eval.validation import CrossValidation
 
 _CALLER = "cv_report"
@@ -85,10 +87,7 @@ def cv_report(
     sections = [Section("Models", lead, parts, tables={"summary": cv.summary})]
     if tests:
         summary += verdicts(tests[0], first, ci)
-        lead = (
-            f"Each model less {quoted(tests[0]['baseline'][0])}, paired over the splits. The tests are of the ways of "
-            "fitting, and so count the luck of the training rows as well as that of the test rows."
-        )
+        lead = f"Each model less {quoted(tests[0]['baseline'][0])}, on the splits that both scored. {_subject(cv)}"
         table = comparison_table(tests[0], first, ci, palette)
         sections.append(Section("Comparison", lead, [table], tables={"comparison": tests[0]}))
     lead = "Lines that rise and fall together show splits that are easier or harder for every model."
@@ -134,6 +133,14 @@ def cv_report(
     sections = [Section("", summary=summary, warnings=list(_failures(cv))), *sections, Section("", warnings=warnings)]
     sections.append(calibration_section(calibration, models, is_weighted=task.weight is not None))
     return written(heading, facts, sections, [*_notes(cv), *lacking])
+
+
+def _subject(cv: CrossValidation) -> str:
+    """What the intervals and tests are about."""
+    plan = cv._setting.plan
+    if len(plan) == 1 or isinstance(plan[0].layout, Forward):
+        return "The tests are of these fitted models: fitted on other rows, they could differ by more or less."
+    return "The tests are of the ways of fitting, and so count the luck of the training rows too."
 
 
 def _fitted_splits(cv: CrossValidation) -> dict[str, set[int]]:
@@ -229,7 +236,7 @@ def _notes(cv: CrossValidation) -> Iterator[str]:
         yield f"Rows are weighted by {quoted(setting.task.weight)}."
     if (unbounded := cv.summary.filter(pl.col("mean").is_not_null(), pl.col("lower").is_null())).height:
         yield f"Some means have no interval: {reason(unbounded['method'])}."
-    if cv.summary["lower"].count():
-        yield "Intervals and tests allow for the training rows that splits share."
+    if methods := [TITLES[method] for method in cv.summary.drop_nulls("lower")["method"].unique() if method in TITLES]:
+        yield f"Intervals and tests come from {joined(sorted(methods))}."
     if len(setting.features) > 1:
         yield "The best of several models owes a little to luck, so its score may be somewhat lower on new rows."

@@ -5,6 +5,8 @@ import datetime as dt
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
+from scipy.signal import lfilter
 from scipy.special import expit, softmax
 
 import plframe_eval as pe
@@ -170,3 +172,18 @@ def test_nan_is_a_slice_like_any_other():
     report = pe.report(rows, "y", {"a": worse, "b": worse**2}, by="g")
     assert report.tables["slices"]["n"].to_list() == [rows["g"].is_not_nan().sum()] * 2 + [rows["g"].is_nan().sum()] * 2
     assert "the weakest slice by g is “nan”" in report.to_html()
+
+
+def test_errors_that_last_over_time_do_not_tell_equal_models_apart(headline):
+    random, day = np.random.default_rng(1), np.arange(2400) // 20
+    lasting = lfilter([1], [1, -0.8], random.normal(size=(2, 120)))[:, day]
+    rows = pl.DataFrame(lasting.T + random.normal(size=(2400, 2)), ["a", "b"]).with_columns(y=0.0, day=day)
+    assert "by more than chance" in headline(pe.report(rows, "y", ["a", "b"], metrics="mae"))
+    report = pe.report(rows, "y", ["a", "b"], metrics="mae", time="day")
+    assert "cannot be told apart" in headline(report)
+    assert_frame_equal(report.tables["comparison"], pe.compare(rows, "y", ["a", "b"], metric="mae", time="day"))
+
+
+def test_rows_without_a_time_still_count():
+    rows = true_model(500).with_columns(day=pl.when(pl.col("noise") > 0).then(pl.int_range(500) // 10))
+    assert pe.report(rows, "y", "p", metrics="brier", time="day", missing="drop").tables["metrics"]["n"].item() == 500

@@ -38,7 +38,7 @@ def against_rest(
 
 
 def excess_p_value(
-    rows: pl.DataFrame, excess: Excess, inside: pl.Expr, fault: Fault, level: float, dependence: Mapping[str, Any]
+    rows: pl.DataFrame, excess: Excess, inside: pl.Expr, fault: Fault, level: float, intervals: Mapping[str, Any]
 ) -> tuple[float | None, float]:
     """The slice's mean evidence of the fault, and the p-value of its being above both 0 and the other rows'.
 
@@ -46,7 +46,7 @@ def excess_p_value(
     """
     table = rows.with_columns(excess=excess.faults[fault], weight=excess.weights).filter(pl.col("weight") > 0)
     weight = "weight" if table["weight"].n_unique() > 1 else None
-    options = {"metrics": "bias", "sample_weight": weight, "missing": "drop", "ci": level, **dependence}
+    options = {"metrics": "bias", "sample_weight": weight, "missing": "drop", "ci": level, **intervals}
     if (gap := against_rest(table, pl.lit(0.0), "excess", inside, **options)) is None:
         return None, 1.0
     mean = evaluate(table.filter(inside), pl.lit(0.0), "excess", **options).row(0, named=True)

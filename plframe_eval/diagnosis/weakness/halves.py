@@ -135,7 +135,8 @@ class Halves:
         p_values = [p_worse]
         if sample.excess is not None and fault in sample.excess.faults:
             assert fault is not None
-            excess, p_excess = excess_p_value(sample.rows, sample.excess, inside, fault, level, self._dependence)
+            intervals = self._dependence | {"memory_limit": self.resources.memory_limit}
+            excess, p_excess = excess_p_value(sample.rows, sample.excess, inside, fault, level, intervals)
             # Where the metric judges probabilities, showing them wrong shows that it could be better.
             is_worse = fault == "more loss" or self.sign * (gap["difference"] or 0) > 0
             p_values = [p_excess] if given.metrics[0].takes == "probability" and is_worse else [p_excess, p_worse]

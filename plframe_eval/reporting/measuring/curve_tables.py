@@ -61,12 +61,19 @@ def curve_tables(
             table = _points(sized, kind, ci)
         else:
             # Weights, clusters and time widen a band in ways that the counts do not tell.
-            table = problem.curves(kind=kind, max_points=most, **intervals)
+            table = _model_by_model(problem, kind=kind, max_points=most, **intervals)
         points[kind] = spread(table.drop_nulls([x, y]), ["model"], x, most)
     bins = _bins(n_rows * len(problem.models), max(shares["prevalence"], default=1))
     if is_probability:
-        points["calibration"] = problem.curves(kind="calibration", **bins, **intervals)
+        points["calibration"] = _model_by_model(problem, kind="calibration", **bins, **intervals)
     return CurveTables(counts, points, areas, bins, bool(intervals))
+
+
+def _model_by_model(problem: Scored, **options: Any) -> pl.DataFrame:
+    """The table of `curves`. Bands that allow for time take much memory, so each model's are made on their own."""
+    if "time" not in options or len(problem.models) < 2:
+        return problem.curves(**options)
+    return pl.concat(problem.among([model]).curves(**options) for model in problem.models)
 
 
 def _bins(n_scores: int, prevalence: float) -> dict[str, Any]:

@@ -44,7 +44,9 @@ def verdict(found: Evidence) -> Section:
             continue
         if _fades(found, breakdown):
             summary.append(f"Averaged by {each}, though, that lead is not clear.")
-        summary += _exceptions(found, breakdown, each, are_clear=True)
+        # Luck can last a whole period, so between models that may be equal one period's result is no news.
+        if breakdown is found.slices or _has_winner(found):
+            summary += _exceptions(found, breakdown, each, are_clear=True)
         if breakdown.within is not None and (inner := _flattered(found, breakdown.within)) is not None:
             warnings.append(
                 f"Taken by {each}, the {in_sentence(first.name)} of {quoted(found.leader)} averages only "
@@ -151,6 +153,11 @@ def _rival(found: Evidence, breakdown: Breakdown) -> str | None:
     )
     is_wide = pooled["lower"] is not None and abs(gap) > (pooled["upper"] - pooled["lower"]) / 2
     return rival if is_wide or won == played > 1 else None
+
+
+def _has_winner(found: Evidence) -> bool:
+    """Whether some model clearly differs from the baseline on all rows."""
+    return found.tests is not None and bool((found.tests["p_adjusted"] < 1 - (found.ci or 1)).any())
 
 
 def _is_clear(found: Evidence, breakdown: Breakdown, rival: str) -> bool:

@@ -47,9 +47,7 @@ def importance_section(
     if model := next((name for name in models if name in table["model"]), None):
         clear = _clearly_important(table.filter(pl.col("model") == model), ci, n_splits)
         summary = [f"{quoted(model)} clearly relies on {joined(clear, 4)}."] * bool(clear)
-    lead = (
-        "A model relies on a feature if shuffling it does harm. Features that stand in for each other all look slight."
-    )
+    lead = "A model relies on a feature if shuffling it does harm. Stand-ins for each other may all look slight."
     chart = untitled(plot.importance(table, colors=_colors(table, palette)))
     return Section("Importance", lead, [Figures([chart])], summary, tables={"importance": table})
 
