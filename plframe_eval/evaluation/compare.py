@@ -19,9 +19,10 @@ from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.uncertainty.confidence import Confidence, Method
-from plframe_eval.uncertainty.differences import UNSCORED, Differences
+from plframe_eval.uncertainty.differences import Differences
 from plframe_eval.uncertainty.estimate import Estimate
 from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust, paired_tests
+from plframe_eval.uncertainty.unscored import UNSCORED
 
 _NUMBERS = ["value", "baseline_value", "difference", "lower", "upper", "statistic", "p_value", "p_adjusted"]
 
@@ -67,7 +68,7 @@ def compare(
     bounds that narrow as the rows grow. Too few rows, clusters or positives give nulls, and the reason in `method`.
 
     `n_unscored` counts the rows that the baseline scored and the model did not, because its score is missing or its
-    value in their stratum is undefined. `baseline_n_unscored` counts the opposite. Neither are in the comparison.
+    value for their stratum or class is undefined. `baseline_n_unscored` counts the opposite.
 
     Parameters
     ----------

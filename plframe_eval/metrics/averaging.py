@@ -65,6 +65,7 @@ def of_labels(
     if average is None and not isinstance(y_pred, Mapping):
         return of_counts(WholeSets(**vars(labels)) if of_sets is whole_set_accuracy else labels, top, formula)
     require_choice(caller, "average", average or "macro", get_args(Average))
+    of_each_class = formula if overall is None and average in (None, "macro", "weighted") else None
     reader: Reader
     if isinstance(y_pred, Mapping) or (labels.threshold is None and top is None):
         refuse_by_class(caller, top=top)
@@ -79,7 +80,8 @@ def of_labels(
         )
         reader = Refusal(y_true, y_pred, reason=reason)
     else:
-        return of_counts(labels, top, formula if overall else lambda counts: _of_both_classes(formula, counts, average))
+        both = of_counts(labels, top, formula if overall else lambda counts: _of_both_classes(formula, counts, average))
+        return replace(both, of_each_class=of_each_class if top is None else None)
 
     def of_classes(truth: pl.DataType) -> OfCounts | None:
         if average == "per_class":
@@ -110,7 +112,9 @@ def of_labels(
 
         return FromGroup(reader, by_width)
     kind = PerClass if average == "per_class" else ShareOfTable if overall and isinstance(formula, Share) else FromTable
-    return kind(reader, lambda rows: with_dtypes(partial(value, rows), rows.truth), of_classes)
+    return kind(
+        reader, lambda rows: with_dtypes(partial(value, rows), rows.truth), of_classes, of_each_class=of_each_class
+    )
 
 
 def labels_of(

@@ -1,6 +1,6 @@
 """Each later model of a call against the first, on the rows that both scored."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
@@ -10,6 +10,7 @@ from plframe_eval.engine.measures import Measure, Measures, options_for
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
+from plframe_eval.engine.within import pools
 from plframe_eval.inputs.class_scores import map_scores
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.metrics.declaration import Metric, recipe_of
@@ -19,11 +20,12 @@ from plframe_eval.uncertainty.estimate import Estimate
 from plframe_eval.uncertainty.estimates import Estimand, Estimates
 from plframe_eval.uncertainty.spreads.spread import ONE_OF_A_CLASS
 from plframe_eval.uncertainty.strata import StrataEstimates
+from plframe_eval.uncertainty.unscored import UNSCORED, may_skip_a_class, of_undefined_classes, without_a_score
 
 ScoreColumns: TypeAlias = pl.Expr | Mapping[Any, pl.Expr]
 
-UNSCORED = {"n_unscored": pl.Int64(), "baseline_n_unscored": pl.Int64()}
-"""The rows that the model, or the baseline, left without a value though the other gave one."""
+Counter: TypeAlias = Callable[[Findings], pl.DataFrame]
+"""Gives `slice` and `UNSCORED` for one cause."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +34,7 @@ class _Contrast:
 
     model: str
     metric: Metric
-    unscored: dict[str, pl.Expr]
-    """The formulas of `UNSCORED`."""
+    unscored: list[Counter]
     planned: Estimand | PairedAuc
 
 
@@ -58,7 +59,7 @@ class Differences:
                 estimate = self._by_delong(contrast.planned.table(found), contrast.metric)
             else:
                 estimate = next(estimates)
-            table = self._with_unscored(estimate.table, found.select(**contrast.unscored), found)
+            table = self._with_unscored(estimate.table, contrast.unscored, found)
             yield Estimate(table.with_columns(model=pl.lit(contrast.model), baseline=pl.lit(self._baseline)))
 
     def _contrast(self, model: str, metric: Metric) -> _Contrast:
@@ -72,11 +73,13 @@ class Differences:
             return _Contrast(model, metric, unscored, PairedAuc(survey, rows, baseline_rows))
         if metric.name not in self._baselines or request.missing == "drop":
             self._baselines[metric.name] = self._plan.add(self._baseline, metric, baseline_scores)
-        wanted = self._estimates.want(self._plan.add(model, metric, scores), self._baselines[metric.name])
-        return _Contrast(model, metric, unscored, wanted)
+        measures = self._plan.add(model, metric, scores), self._baselines[metric.name]
+        if all(map(may_skip_a_class, measures)):
+            unscored.append(of_undefined_classes(survey, *measures))
+        return _Contrast(model, metric, unscored, self._estimates.want(*measures))
 
-    def _paired(self, model: str, metric: Metric) -> tuple[ScoreColumns, ScoreColumns, dict[str, pl.Expr]]:
-        """The model's and the baseline's scores, and the formulas of `UNSCORED`.
+    def _paired(self, model: str, metric: Metric) -> tuple[ScoreColumns, ScoreColumns, list[Counter]]:
+        """The model's and the baseline's scores, and what counts the rows that only one of them scored.
 
         Each one's scores are missing wherever the other's are. But a ranked list stays as its own model made it: an
         item without a score is a miss there, and helps no model.
@@ -86,11 +89,9 @@ class Differences:
         if isinstance(scores, dict) and isinstance(others, dict) and scores.keys() == others.keys():
             scores = {label: scores[label] for label in others}
         if request.missing != "drop" or metric.per_query:
-            return scores, others, dict.fromkeys(UNSCORED, pl.lit(0, pl.Int64))
+            return scores, others, []
         is_scored, other_is_scored = (self._is_scored(name, metric) for name in (model, self._baseline))
-        counts = map(request.survey.recorder.count, [other_is_scored & ~is_scored, is_scored & ~other_is_scored])
-        unscored = dict(zip(UNSCORED, counts, strict=True))
-        request.survey.want(*unscored.values())
+        unscored = [without_a_score(request.survey, is_scored, other_is_scored)]
         return _only(scores, other_is_scored), _only(others, is_scored), unscored
 
     def _is_scored(self, model: str, metric: Metric) -> pl.Expr:
@@ -99,13 +100,19 @@ class Differences:
         reader = recipe_of(metric, request.truth, request.models[model], **options).reader
         return cast(pl.Expr, request.survey.plain_rows(reader, metric.name).complete)
 
-    def _with_unscored(self, table: pl.DataFrame, unscored: pl.DataFrame, found: Findings) -> pl.DataFrame:
+    def _with_unscored(self, table: pl.DataFrame, counters: list[Counter], found: Findings) -> pl.DataFrame:
         """A mean over strata already counts the rows of the strata in which only one model has a value."""
-        if isinstance(self._estimates, StrataEstimates):
-            unscored = unscored.with_columns(self._estimates.pools(found).alias(SLICE)).group_by(SLICE).sum()
-            table = table.join(unscored, on=SLICE, how="left", suffix=" rows", maintain_order="left")
-            return table.with_columns(pl.sum_horizontal(name, f"{name} rows") for name in UNSCORED)
-        return table.join(unscored, on=SLICE, maintain_order="left")
+        table = table.with_columns(
+            pl.lit(0, dtype).alias(name) for name, dtype in UNSCORED.items() if name not in table
+        )
+        for count in counters:
+            counts = count(found)
+            if self._request.units["within"]:
+                counts = counts.with_columns(pools(self._request, found).gather(counts[SLICE]).alias(SLICE))
+            table = table.join(counts.group_by(SLICE).sum(), on=SLICE, how="left", maintain_order="left")
+            table = table.with_columns(pl.sum_horizontal(name, f"{name}_right") for name in UNSCORED)
+            table = table.drop(f"{name}_right" for name in UNSCORED)
+        return table
 
     def _by_delong(self, table: pl.DataFrame, metric: Metric) -> Estimate:
         """Asked for by name, it is DeLong's test as it stands. Otherwise it allows for a rare class."""

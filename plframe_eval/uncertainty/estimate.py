@@ -123,10 +123,9 @@ class Estimate:
     def say_of_unseen_row(self) -> pl.Expr:
         """A row's share of the value, for a row unlike all in the sample.
 
-        Once many rows make the spread, they show what rows are like. So it fades with the excess kurtosis, which is 1
-        where one unit makes all of the spread and 0 where the units are normal.
+        Once many rows make the spread, they show what rows are like. So it fades with the excess kurtosis.
         """
-        excess_kurtosis = (pl.col("concentration") - 3 / (pl.col("units") + 2)).clip(0)
+        excess_kurtosis = pl.Series(self.spread.excess_kurtosis, nan_to_null=True)
         return pl.when(pl.col("error") > 0).then(excess_kurtosis).otherwise(1.0) / self._rows
 
     @property
@@ -150,9 +149,10 @@ class Estimate:
         up = pl.max_horizontal(pl.col("flip"), (pl.col("most") - pl.col("value")) * say)
         rows = float(unseen_margins(np.ones(1), tail)[0])
         is_bounded = (pl.col("reason") == NO_SPREAD) & (pl.max_horizontal(down, up) > 0)
+        has_margins = pl.col("below").is_not_null() | is_bounded
         table = self.table.with_columns(
-            below=pl.max_horizontal("below", rows * down),
-            above=pl.max_horizontal("above", rows * up),
+            below=pl.when(has_margins).then(pl.max_horizontal("below", rows * down)),
+            above=pl.when(has_margins).then(pl.max_horizontal("above", rows * up)),
             error=pl.when(is_bounded).then(0.0).otherwise("error"),
             reason=pl.when(is_bounded).then(None).otherwise("reason"),
         )

@@ -51,6 +51,11 @@ class Estimand:
             table = table.join(others, on=[SLICE, "metric"], how="left", maintain_order="left")
         return table
 
+    def unestimated(self, found: Findings) -> pl.DataFrame:
+        """The values, with a `reason` where the rows have one outcome only. No resample can then show the other."""
+        lacks_one = pl.lit(False) if self.outcomes is None else self.outcomes.n_rarer == 0
+        return self.values(found, reason=pl.when(lacks_one).then(pl.lit(ONE_OUTCOME)))
+
 
 class Estimates:
     """Collects the measures and differences of a call. Wanting one plans the passes that it needs.
@@ -166,7 +171,7 @@ class Estimates:
         summaries, estimates = bootstrap.run(found), {}
         for one, position in positions.items():
             name, value = one.measures[0].metric.name, pl.col("value")
-            table = beside(_with_outcomes(found, one), name, summaries[position])
+            table = beside(one.unestimated(found), name, summaries[position])
             reason = why_none(pl.col("lower" if "lower" in table else "error"))
             table = table.with_columns(method=pl.lit("bootstrap"), reason=pl.coalesce("reason", reason))
             if "lower" in table:
@@ -193,14 +198,8 @@ class Estimates:
     def _by_jackknife(self, found: Findings, wanted: Estimand) -> Estimate:
         measure = wanted.measures[0]
         deviations = jackknife(self._request, found, wanted.measures, self.units.keys(found)).lazy()
-        table = _with_outcomes(found, wanted).with_columns(method=pl.lit("jackknife"))
+        table = wanted.unestimated(found).with_columns(method=pl.lit("jackknife"))
         estimate = Estimate.of(table, wanted.bounds, with_metric(deviations, measure.metric.name))
         spread = estimate.spread_of_units().refused(table["reason"].is_not_null().to_numpy(), ONE_OUTCOME)
         spread = spread.refused(spread.error == 0, NO_SPREAD)
         return estimate.with_spread(spread, estimate.margins(spread, self._confidence.tail))
-
-
-def _with_outcomes(found: Findings, wanted: Estimand) -> pl.DataFrame:
-    """The values, with a `reason` where the rows have one outcome only. No resample can then show the other."""
-    lacks_one = pl.lit(False) if wanted.outcomes is None else wanted.outcomes.n_rarer == 0
-    return wanted.values(found, reason=pl.when(lacks_one).then(pl.lit(ONE_OUTCOME)))

@@ -84,7 +84,8 @@ def _p_values(difference: Array, spread: Spread, unseen: Array) -> Array:
     distance = np.abs(difference)
     in_errors = distance / error_at(-difference, spread)
     in_unseen_rows = np.sqrt(distance / np.where(difference > 0, *unseen))
-    p_values = 2 * np.fmax(stdtr(spread.freedom, -in_errors), ndtr(-in_unseen_rows))
+    by_student = np.fmax(stdtr(spread.freedom, -in_errors), stdtr(spread.plain_freedom, -distance / spread.error))
+    p_values = 2 * np.fmax(by_student, ndtr(-in_unseen_rows))
     return np.where(distance > 0, p_values, 1)
 
 

@@ -23,6 +23,7 @@ from plframe_eval.uncertainty.delta.delta_method import bounds_of
 from plframe_eval.uncertainty.delta.unit_sums import UnitSums
 from plframe_eval.uncertainty.estimate import Estimate, as_deviations
 from plframe_eval.uncertainty.estimates import Estimand, Estimates
+from plframe_eval.uncertainty.rare_outcomes import ONE_OUTCOME
 from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, ROUNDING, Spread
 from plframe_eval.uncertainty.spreads.time_dependence import DEVIATION, OWNER
 from plframe_eval.uncertainty.spreads.units import UNIT
@@ -46,9 +47,6 @@ class StrataEstimates(Estimates):
         self._request.survey.want(_squared_weights(self._means[wanted]))
         return wanted
 
-    def pools(self, found: Findings) -> pl.Series:
-        return pools(self._request, found)
-
     def finished(self, found: Findings, wanted: Sequence[Estimand]) -> list[Estimate]:
         are_units = {one: self._are_units(self._means[one], found) for one in wanted}
         held = self._held_weights(found, wanted)
@@ -61,9 +59,11 @@ class StrataEstimates(Estimates):
         of_strata = dict(zip(needed, self.run(found, needed, combined=True), strict=True))
         estimates = []
         for one in wanted:
-            strata = of_strata.get(one) or Estimate.of(
-                one.values(found, disagreement=pl.lit(None, pl.Float64)), one.bounds
-            )
+            strata = of_strata.get(one)
+            if strata is None:
+                strata = Estimate.of(
+                    one.unestimated(found).with_columns(disagreement=pl.lit(None, pl.Float64)), one.bounds
+                )
             estimates.append(self._mean(found, self._means[one], strata, are_units[one], held.get(one)))
         return estimates
 
@@ -96,7 +96,7 @@ class StrataEstimates(Estimates):
     def _are_units(self, mean: StrataMean, found: Findings) -> pl.Series:
         """For each stratum, whether it is among many small ones. A few that hold most of the weight count as few."""
         weight, n = pl.col("weight"), pl.col("n")
-        strata = found.select(weight=mean.rows.total, n=mean.rows.n).with_columns(self.pools(found))
+        strata = found.select(weight=mean.rows.total, n=mean.rows.n).with_columns(pools(self._request, found))
         number = 1 / ((weight / weight.sum()) ** 2).sum()
         many_small = (number > _MANY - 0.5) & (n.filter(n > 0).mean() < _SMALL * number)
         is_unit = many_small.over(POOL).fill_null(False) & (self._confidence.method == "auto")
@@ -166,7 +166,8 @@ def _independent_strata(parts: pl.DataFrame, size: Array) -> Spread:
     # Strata that are all alike, and show no spread within, agree on all their rows, however few the strata are.
     varies = (parts["error"].ne_missing(0).to_numpy()) | (np.abs(distance) > ROUNDING * size[owner])
     flat = replace(summed, error=np.zeros(count), units=np.bincount(owner, np.nan_to_num(own.units), count))
-    return spread.replaced((np.bincount(owner, varies, count) == 0) & (n_strata > 0), flat)
+    spread = spread.replaced((np.bincount(owner, varies, count) == 0) & (n_strata > 0), flat)
+    return spread.refused(np.bincount(owner, own.reason != ONE_OUTCOME, count) == 0, ONE_OUTCOME)
 
 
 def _moves(parts: pl.DataFrame, strata: Estimate, held: pl.DataFrame, *, is_clustered: bool) -> pl.DataFrame:

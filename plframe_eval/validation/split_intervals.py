@@ -212,7 +212,9 @@ def _over_splits(spread: Spread, rows: Estimate, scores: pl.DataFrame, splitting
     variance, freedom, factor = table["variance", "freedom", "uneven"].cast(pl.Float64).to_numpy().T
 
     assert rows.deviations is not None
-    spread = over_time(spread, rows.deviations.collect(), rows.size, crossed=rows.table["crossed"].any())
+    spread = over_time(
+        spread, rows.deviations.collect(), rows.size, crossed=rows.table["crossed"].any(), is_asked=False
+    )
     spread = replace(spread, error=spread.error * np.sqrt(np.fmax(factor, 1)))
     # The folds keep whole any groups that the units miss, so the folds' own scores show those.
     between = np.where(np.sqrt(variance) > ROUNDING * rows.size, np.sqrt(variance), 0)

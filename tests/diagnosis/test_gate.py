@@ -4,6 +4,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
+from benchmarks import verdicts
 
 RANDOM = np.random.default_rng(0)
 ROWS = pl.DataFrame({"y": RANDOM.normal(size=400), "e": RANDOM.normal(size=400), "part": [0, 1] * 200}).with_columns(
@@ -40,6 +41,7 @@ def test_no_rows_or_too_few_never_pass(by, height):
     [
         ({"margin": float("nan")}, "margin must be a finite number"),
         ({"margin": {"mse": 1}}, 'names "mse", which is no metric here'),
+        ({"looks": 0}, "looks must be a whole number"),
         ({"margin": {}}, 'has none for "mae"'),
         ({"metric": "flag_rate", "threshold": 0}, "neither a higher nor a lower"),
         ({"by": "prat"}, '^gate: the frame has no column "prat"'),
@@ -48,3 +50,129 @@ def test_no_rows_or_too_few_never_pass(by, height):
 def test_bad_input_is_refused(options, message):
     with pytest.raises(pe.InputError, match=message):
         pe.gate(ROWS, "y", ["good", "bad"], **{"metric": "mae"} | options)
+
+
+def verdict(rows, models, **options):
+    return pe.gate(rows, "y", models, **options)["verdict"].item()
+
+
+@pytest.mark.parametrize(("looks", "least", "most"), [(None, 0, 0.05), (12, 0, 0.05), (1, 0.12, 1)])
+def test_asking_again_and_again_gives_no_more_false_verdicts(looks, least, most):
+    given = verdicts.daily_verdicts(400, 0, days=12, rows_a_day=40, looks=looks)
+    assert least <= given.is_not_null().mean() <= most
+
+
+def test_a_real_gain_passes_as_the_rows_arrive():
+    assert (verdicts.daily_verdicts(200, -0.3, days=12, rows_a_day=40) == "pass").sum() >= 170
+
+
+def test_fewer_looks_give_narrower_bounds_that_agree_with_their_p_values():
+    tables = [pe.gate(ROWS, "y", ["good", "bad"], metric="mae", looks=looks) for looks in (1, 5, 10**6, None)]
+    once, five, very_many, any_number = (table["lower"].item() for table in tables)
+    assert once > five > very_many == any_number
+    for looks in 5, None:
+        few = pe.compare(ROWS.head(60), "y", ["good", "bad"], metric="mae", looks=looks)["p_value"].item()
+        at_that_level = pe.compare(ROWS.head(60), "y", ["good", "bad"], metric="mae", looks=looks, ci=1 - few)
+        assert at_that_level["lower"].item() == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("looks", [None, 1])
+def test_agreement_on_few_rows_is_no_pass(looks):
+    assert (verdicts.rare_disagreement(500, 10, looks=looks) == "pass").mean() <= 0.025
+
+
+@pytest.mark.parametrize(
+    ("metric", "options"),
+    [
+        ("roc_auc", {}),
+        ("average_precision", {}),
+        ("log_loss", {}),
+        ("recall", {"threshold": 0.5}),
+        ("ndcg", {"query": "list"}),
+        (pe.metric("expected_cost", cost_fn="amount"), {"threshold": 0.5}),
+    ],
+)
+@pytest.mark.parametrize("more", [{}, {"cluster": "list"}, {"within": "month"}, {"time": "day"}])
+def test_a_copy_passes_on_many_rows_and_not_on_few(metric, options, more):
+    random, n = np.random.default_rng(0), 40_000
+    p, row = random.random(n), np.arange(n)
+    rows = pl.DataFrame({"y": random.random(n) < p, "p": p, "copy": p, "list": row // 4, "month": row // 4 % 2})
+    rows = rows.with_columns(day=row // 4 % 9, amount=2.0)
+    options = {"metric": metric, "margin": 0.02, **options, **more}
+    assert verdict(rows, ["p", "copy"], **options) == "pass"
+    assert verdict(rows.head(60), ["p", "copy"], **options) == "undecided"
+
+
+def test_clusters_that_all_agree_count_once_each():
+    rows = pl.DataFrame({"y": [True, False] * 5000, "old": [True] * 10_000}).with_columns(
+        new="old", site=pl.int_range(10_000) % 7
+    )
+    assert verdict(rows, ["old", "new"], metric="accuracy", margin=0.01) == "pass"
+    assert verdict(rows, ["old", "new"], metric="accuracy", margin=0.01, cluster="site") == "undecided"
+
+
+def test_one_costly_row_that_was_not_seen_could_undo_a_pass():
+    y = np.arange(2000) < 10
+    rows = pl.DataFrame({"y": y, "old": y, "new": y, "amount": 1000.0, "fee": np.where(np.arange(2000) < 100, 1, 0)})
+    cost = pe.metric("expected_cost", cost_fn="amount", cost_tn="fee")
+    assert verdict(rows, ["old", "new"], metric=cost, margin=0.1) == "undecided"
+
+
+def test_what_is_clear_is_decided_without_any_spread():
+    random = np.random.default_rng(0)
+    p = random.random(20_000)
+    rows = pl.DataFrame({"y": random.random(20_000) < p, "p": p, "squared": p**2, "narrow": p.astype(np.float32)})
+    assert verdict(rows, ["p", "squared"], metric="roc_auc", margin=0.01) == "pass"
+    assert verdict(rows, ["p", "narrow"], metric="accuracy", threshold=0.5, margin=0.01) == "pass"
+    assert verdict(rows, {"old": "p", "new": "p"}, metric="log_loss") == "pass"
+    found = pl.DataFrame({"y": [True] * 60, "all": True, "none": False})
+    assert verdict(found, ["all", "none"], metric="recall", margin=0.01) == "fail"
+    assert verdict(found, ["none", "all"], metric="recall", margin=0.01) == "pass"
+
+
+OWN_LOSS = pe.metric(
+    lambda y, p, sample_weight: ((y - p) ** 2).dot(sample_weight) / sample_weight.sum(),
+    name="own",
+    higher_is_better=False,
+)
+
+
+@pytest.mark.parametrize("metric", ["log_loss", "brier", "mse", OWN_LOSS])
+@pytest.mark.parametrize("more", [{}, {"within": "part"}, {"cluster": "part"}, {"sample_weight": "p"}])
+def test_a_sample_without_the_rare_outcome_cannot_favour_the_surer_model(metric, more):
+    rows = pl.DataFrame({"y": 0, "p": np.linspace(0.001, 0.005, 200), "part": np.arange(200) % 20})
+    models = {"old": "p", "new": pl.col("p") / 1000}
+    assert verdict(rows, models, metric=metric, looks=1, **more) == "undecided"
+    if "within" not in more:
+        assert verdict(rows, models, metric="calibration_error", looks=1, **more) == "undecided"
+
+
+def test_nor_can_a_sample_of_one_class_among_several():
+    p = np.linspace(0.001, 0.005, 200)
+    scores = {name: np.column_stack([1 - 2 * rare, rare, rare]) for name, rare in [("old", p), ("new", p / 1000)]}
+    assert verdict(pl.DataFrame({"y": 0, **scores}), ["old", "new"], metric="log_loss") == "undecided"
+
+
+def test_a_challenger_does_not_pass_on_the_rows_that_it_chose_to_score(run):
+    rows = ROWS.with_columns(picky=pl.when(pl.int_range(400) < 100).then("good").otherwise(float("nan")))
+    table = run(pe.gate, rows, "y", ["bad", "picky", "good"], metric="mae", missing="drop")
+    assert table.select("n", "n_unscored", "verdict").rows() == [(100, 300, "undecided"), (400, 0, "pass")]
+    table = pe.gate(rows, "y", ["picky", "good", "bad"], metric="mae", margin=0.1, missing="drop", within="part")
+    assert table.select("n_unscored", "baseline_n_unscored", "verdict").rows() == [(0, 300, "pass"), (0, 300, "fail")]
+
+
+def test_nor_on_the_strata_in_which_it_has_a_value():
+    row = np.arange(6000)
+    y, month = row // 12 % 2 == 0, row % 12
+    rows = pl.DataFrame({"y": y, "old": y | (row // 12 % 5 == 0), "new": y & (month == 0), "month": month})
+    table = pe.gate(rows, "y", ["old", "new"], metric="precision", within="month")
+    assert table.select(pl.col("lower") > 0, "n_unscored", "verdict").row(0) == (True, 5500, "undecided")
+
+
+@pytest.mark.parametrize("average", ["macro", "weighted"])
+def test_nor_on_the_classes_that_it_ever_predicts(average):
+    y = np.arange(3000) % 3
+    old = np.where(np.arange(3000) % 10 < 6, (y + 1) % 3, y)
+    rows = pl.DataFrame({"y": y, "old": old, "new": np.minimum(y, 1)})
+    table = pe.gate(rows, "y", ["old", "new"], metric="precision", average=average, margin=1)
+    assert table.select(pl.col("difference") > 0, "n_unscored", "verdict").row(0) == (True, 1000, "undecided")

@@ -146,6 +146,7 @@ def test_no_rows(scored, run, by):
         ({"ci": 0.9, "method": "wilson"}, 'method="wilson" does not apply to "roc_auc"'),
         ({"ci": 0.9, "method": "delong", "cluster": "user"}, 'Leave method= out to get "delta"'),
         ({"ci": 0.9, "n_resamples": 5}, "n_resamples must be a whole number of at least 20"),
+        ({"ci": 0.9, "n_resamples": 10**9}, "above the limit of 1,000,000"),
         ({"ci": 0.9, "seed": -1}, "seed must be a whole number"),
         ({"ci": 0.9, "cluster": "usr"}, 'Did you mean "user"'),
         ({"ci": 0.9, "cluster": []}, "names no column"),

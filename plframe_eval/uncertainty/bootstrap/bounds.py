@@ -43,7 +43,7 @@ def standard_error(replicates: Replicates, tail: float) -> dict[str, Array]:
     shape = Spread.of_deviations(owner, -_centred(replicates.left_out)[0].ravel(), np.zeros(len(error)))
     # The jackknife leaves out groups of units, but the draws take each unit singly.
     of_groups = 1 / np.maximum(shape.units - 1, 1)
-    freedom = 1 / (1 / (replicates.units - 1) + np.maximum(1 / shape.freedom - of_groups, 0))
+    freedom = 1 / (1 / (replicates.units - 1) + np.maximum(1 / shape.plain_freedom - of_groups, 0))
     error = np.where(_enough(replicates), error, np.nan)
     return {"error": error, "freedom": freedom, "skew": shape.skew, "n_undefined": _undefined(replicates)}
 

@@ -1,6 +1,6 @@
 """The influence of rows on a formula of sums: each sum's term, times the formula's slope in that sum."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial, reduce
 from operator import add
@@ -21,6 +21,9 @@ from plframe_eval.uncertainty.delta.influence import Influence, Linearise, of_sl
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
 from plframe_eval.uncertainty.rare_outcomes import RARE, Outcomes
 from plframe_eval.uncertainty.spreads.spread import Spread, critical
+
+# About as many rows as a sample can miss. A formula that bends, as a root does, is moved by them all at once.
+_ROWS_FLIPPED = 4
 
 
 class Summands(Reducer):
@@ -66,17 +69,19 @@ class Summands(Reducer):
 
     def of_rows(self, slopes: dict[str, Array], found: Findings) -> list[pl.Expr]:
         """A row's influence through each sum."""
-        sums = {name: term(found) for name, term in self._terms.items() if name in slopes}
-        return [term.cast(pl.Float64).fill_null(0.0) * of_slice(slopes[name]) for name, term in sums.items()]
+        return [self._term(name, found) * of_slice(slopes[name]) for name in self._terms if name in slopes]
 
-    def slopes_like(self, other: "Summands", slopes: dict[str, Array]) -> dict[str, Array]:
-        """The other's `slopes` under the names of the sums here, which the same formula took of other rows."""
+    def changes_to(self, other: "Summands", found: Findings) -> dict[str, pl.Expr]:
+        """For each sum, how a row's term changes if the same formula reads the `other`'s rows."""
         pairs = zip(self._asked, other._asked, strict=True)
-        return {name: slopes[theirs] for name, theirs in pairs if theirs in slopes}
+        return {name: other._term(theirs, found) - self._term(name, found) for name, theirs in pairs}
 
     def rests_on_extreme(self, slopes: dict[str, Array]) -> Array:
         """By slice, whether the formula moves with a minimum or maximum."""
         return np.asarray(np.any([slopes[name] != 0 for name in self._extremes if name in slopes], axis=0))
+
+    def _term(self, name: str, found: Findings) -> pl.Expr:
+        return self._terms[name](found).cast(pl.Float64).fill_null(0.0)
 
     def _note(self, total: pl.Expr, term: Callable[[Findings], pl.Expr]) -> pl.Expr:
         self._asked.append(total.meta.output_name())
@@ -149,16 +154,27 @@ def of_sums(survey: Survey, measure: Measure) -> Linearise:
         n_rarer, n = evaluated([outcomes.n_rarer, rows.n], found.per_slice)
         if not (n_rarer < RARE).any():
             return influence
-        change = reduce(add, flipped.of_rows(flipped.slopes_like(summands, slopes), found), -of_rows)
-        sums = found.aligned(later_sums(found, SLICE, partial(_with_slice, change)))
-        flip = np.nan_to_num(sums["change"].to_numpy() / n, posinf=0, neginf=0) * (n_rarer < RARE)
+        flip = _flip_of_row(formula, summands.changes_to(flipped, found), n, found) * (n_rarer < RARE)
         return replace(influence, flip_of_row=flip, rows_if_none=np.where(n_rarer == 0, n, np.nan))
 
     return linearise
 
 
-def _with_slice(change: pl.Expr, rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.select(SLICE, change=change)
+def _flip_of_row(formula: pl.Expr, changes: Mapping[str, pl.Expr], n: Array, found: Findings) -> Array:
+    """By slice, how far the value moves for each of a few usual rows, among `n`, whose terms change by so much."""
+    changes = {name: change for name, change in changes.items() if name in formula.meta.root_names()}
+    if not changes:
+        return np.zeros_like(n)
+    sums = found.aligned(later_sums(found, SLICE, partial(_with_slice, changes)))
+    share = pl.Series(np.fmin(_ROWS_FLIPPED / n, 1))
+    moved = found.per_slice.with_columns(found.per_slice[name] + sums[name] * share for name in changes)
+    change = evaluated([formula], moved)[0] - evaluated([formula], found.per_slice)[0]
+    flip: Array = np.nan_to_num(change / np.fmin(_ROWS_FLIPPED, n), posinf=0, neginf=0)
+    return flip
+
+
+def _with_slice(terms: Mapping[str, pl.Expr], rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(**terms).select(SLICE, *terms)
 
 
 def _cost_of_row(survey: Survey, recipe: Recipe, rows: Rows) -> pl.Expr:

@@ -28,7 +28,8 @@ def margins(value: Array, spread: Spread, bounds: Sequence[Array | float | None]
     t = critical(spread.freedom, tail)
     # The margin m solves m² = t² (error² + lean * error * m).
     half = t * lean / 2
-    reach: Array = t * spread.error * (half + np.hypot(1, half))
+    # A skew may be chance, so neither side falls short of Student's symmetric interval.
+    reach: Array = spread.error * np.maximum(t * (half + np.hypot(1, half)), critical(spread.plain_freedom, tail))
     return reach
 
 
@@ -50,8 +51,7 @@ def unseen_margins(effect: Array, tail: Array | float) -> Array:
 
 def drawn_up(seen: Array, usual: Array | float, spread: Spread) -> Array:
     """A measure of variance that was `seen`, drawn up towards its `usual` value where few units show it."""
-    # A variance that k units make in equal parts has 2 k degrees of freedom.
-    freedom = np.fmin(spread.freedom, 2 / spread.concentration)
+    freedom = spread.plain_freedom
     trust = np.where(seen > 0, freedom / (freedom + _PRIOR_FREEDOM), 0)
     drawn: Array = np.maximum(seen, trust * seen + (1 - trust) * usual)
     return drawn

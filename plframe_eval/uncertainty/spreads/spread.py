@@ -33,13 +33,24 @@ def critical(freedom: Array | float, tail: Array | float) -> Array:
     return np.asarray(-stdtrit(freedom, tail))
 
 
+def _satterthwaite(units: Array, excess_kurtosis: Array) -> Array:
+    """The degrees of freedom of a variance. It is the less sure, the more of it lies in a few units."""
+    freedom: Array = 1 / (1 / (units - 1) + np.maximum(excess_kurtosis, 0) / 2)
+    return freedom
+
+
+def _concentration_of_normal(units: Array) -> Array:
+    concentration: Array = 3 / (units + 2)
+    return concentration
+
+
 @dataclass(frozen=True, eq=False)
 class Spread:
     """How some estimates vary from sample to sample. The arrays have one shape, with an entry for each estimate."""
 
     error: Array
     freedom: Array
-    """The degrees of freedom of the error."""
+    """The degrees of freedom of the error, for a rule that allows for skew by itself."""
     skew: Array
     """That of the estimate, which is the units' over the root of their number."""
     units: Array
@@ -64,8 +75,6 @@ class Spread:
         skew = np.where(varies, cubes / squares**1.5, 0)
         concentration = np.where(varies, quartics / squares**2, 0)
 
-        excess_kurtosis = concentration - 3 / (n + 2)
-
         reason = np.where(n < LEAST_UNITS, f"fewer than {LEAST_UNITS} {unit}", "").astype(object)
         effective = n
         if OF_CLUSTERS[0] in sums:
@@ -73,11 +82,10 @@ class Spread:
             apart, of_clusters, of_rows = (sums[name] for name in OF_CLUSTERS)
             effective = np.fmin(apart**2 / np.maximum(of_clusters - of_rows, 0), n)
             reason[(reason == "") & (effective < 2)] = "one cluster holds most of the evidence"
-            excess_kurtosis = np.fmax(excess_kurtosis, 2 / (effective - 1) - 2 / (n - 1))
+            concentration = np.fmax(concentration, _concentration_of_normal(n) + 2 / (effective - 1) - 2 / (n - 1))
 
-        # Satterthwaite's degrees of freedom: a variance is the less sure, the more of it lies in a few units. The
-        # part of that which comes with skew is left out, because `margins` already allows for it.
-        freedom = 1 / (1 / (n - 1) + np.maximum(excess_kurtosis - skew**2, 0) / 2)
+        # Skewed units have a kurtosis of at least their skew squared, so a rule for skew has dealt with that much.
+        freedom = _satterthwaite(n, concentration - _concentration_of_normal(n) - skew**2)
         # Measured from the sample's own value, units look closer than they are; the more so the fewer there are.
         error = np.where(varies, np.sqrt(squares * effective / (effective - 1)) * scale, 0)
         return cls(error, freedom, skew, n, concentration, reason)
@@ -105,6 +113,20 @@ class Spread:
         """From the columns that `columns` gives."""
         numbers = {field.name: table[field.name].cast(pl.Float64).to_numpy() for field in fields(cls)[:-1]}
         return cls(**numbers, reason=table["reason"].fill_null("").to_numpy())
+
+    @property
+    def excess_kurtosis(self) -> Array:
+        """That of the estimate: near 1 where one unit makes all of the variance, and 0 where the units are normal."""
+        excess: Array = np.maximum(self.concentration - _concentration_of_normal(self.units), 0)
+        return excess
+
+    @property
+    def plain_freedom(self) -> Array:
+        """The degrees of freedom of the error, for a symmetric interval."""
+        with np.errstate(all="ignore"):
+            of_units = _satterthwaite(np.where(self.units > 1, self.units, np.nan), self.excess_kurtosis)
+        freedom: Array = np.fmin(self.freedom, of_units)
+        return freedom
 
     def columns(self) -> list[pl.Series]:
         """A column for each field. An estimate with a reason has no error."""

@@ -18,21 +18,28 @@ from plframe_eval.uncertainty.spreads.units import PERIOD, UNIT
 OWNER, DEVIATION, ROWS = "owner", "deviation", "rows"
 """The columns of deviations beside `unit` and `period`. `owner` is the position of the estimate that is moved."""
 LASTING = "the errors last about as long as the rows span"
+FEW_PERIODS = f"fewer than {LEAST_UNITS} periods"
 
-# More periods are merged into this many. They give 20 waves, and more would narrow an interval by 6% at most.
-_MOST_PERIODS = 365
+# More would narrow an interval by 6% at most, and would trust that the errors pass more quickly.
+_MOST_WAVES = 20
+# More periods are merged into no more than this many, so that the noise of their rows does not hide what lasts.
+_MOST_STRETCHES = 64
 # Below this many independent periods' worth, the sample cannot tell a lasting error from the value itself.
 _LEAST_INDEPENDENT = 2.5
 
 
-def over_time(spread: Spread, deviations: pl.DataFrame, size: Array, *, crossed: bool) -> Spread:
+def over_time(spread: Spread, deviations: pl.DataFrame, size: Array, *, crossed: bool, is_asked: bool = True) -> Spread:
     """The `spread` of independent units, widened for what neighbouring periods have in common.
 
     `size` is that of each estimate. `crossed` says that the units are clusters which may span periods.
+    A few periods cannot show how far periods differ. If time `is_asked` for, they give no interval; otherwise they
+    count only if they plainly differ.
     """
     dated = deviations.drop_nulls(PERIOD)
     periods = _numbered_periods(dated)
-    series = _Series(periods.group_by(OWNER, "place").agg(pl.sum(DEVIATION, ROWS)).sort(OWNER, "place"), len(size))
+    series = _Series(
+        periods.group_by(OWNER, "place").agg(pl.sum(DEVIATION, ROWS), periods=pl.len()).sort(OWNER, "place"), len(size)
+    )
     apart = Spread.of_deviations(series.owner, series.deviation, size, "periods")
     with np.errstate(all="ignore"):
         persistence = series.persistence(None if crossed else spread, apart)
@@ -48,12 +55,13 @@ def over_time(spread: Spread, deviations: pl.DataFrame, size: Array, *, crossed:
             together = together.plus(_across_periods(spread, dated, periods, series))
     is_long = series.length >= LEAST_UNITS
     widened = spread.or_wider(apart.replaced(is_long, together), is_expected=is_long)
+    widened = widened.refused(~is_long & is_asked, FEW_PERIODS)
     return widened.refused(is_long & (independent < _LEAST_INDEPENDENT), LASTING)
 
 
 @dataclass(frozen=True, eq=False)
 class _Series:
-    """For `count` estimates, the `deviation` of each period, by `owner` and then by its `place` from 0."""
+    """For `count` estimates, the `deviation` of each stretch of `periods`, by `owner` and then by `place` from 0."""
 
     sums: pl.DataFrame
     count: int
@@ -73,7 +81,8 @@ class _Series:
     @cached_property
     def n_waves(self) -> Array:
         """Lazarus, Lewis, Stock and Watson's rule, but no fewer than the fewest clusters would give."""
-        waves: Array = np.maximum(np.floor(0.4 * self.length ** (2 / 3)), LEAST_UNITS - 1)
+        periods = self._total(self.sums["periods"].to_numpy())
+        waves: Array = np.floor(0.4 * periods ** (2 / 3)).clip(LEAST_UNITS - 1, _MOST_WAVES)
         return waves
 
     def wave(self, number: int) -> Array:
@@ -122,7 +131,7 @@ class _Series:
 def _numbered_periods(dated: pl.DataFrame) -> pl.DataFrame:
     """`owner, period, deviation, rows, place`. The places close the gaps between the periods that have rows."""
     periods = dated.group_by(OWNER, PERIOD).agg(pl.sum(DEVIATION, ROWS)).sort(OWNER, PERIOD)
-    place = pl.int_range(pl.len()) * pl.len().clip(upper_bound=_MOST_PERIODS) // pl.len()
+    place = pl.int_range(pl.len()) // ((pl.len() - 1) // _MOST_STRETCHES + 1)
     return periods.with_columns(place=place.over(OWNER))
 
 

@@ -1,0 +1,118 @@
+import datetime as dt
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from scipy import fft, stats
+
+import plframe_eval as pe
+
+
+def days(errors, per_day=1):
+    day = pl.Series(np.arange(len(errors)) // per_day).cast(pl.Date)
+    return pl.DataFrame({"y": 0, "error": errors, "day": day})
+
+
+def bias(rows, **options):
+    return pe.evaluate(rows, "y", "error", metrics="bias", ci=0.95, **{"time": "day"} | options)
+
+
+def margin(result):
+    return (result["upper"] - result["lower"]).item() / 2
+
+
+def test_it_is_the_cosine_estimator_where_neighbours_show_no_persistence():
+    """A slow wave under a zigzag, so that the errors are neither skewed nor like their neighbours."""
+    day = np.arange(64)
+    errors = np.cos(np.pi * (day + 0.5) / 64) + (-1.0) ** day
+    waves = fft.dct(errors, norm="ortho")[1:7]
+    assert margin(bias(days(errors))) == pytest.approx(stats.t.ppf(0.975, 6) * np.sqrt((waves**2).mean() / 64))
+
+
+def test_time_never_narrows_an_interval():
+    rows = days((-1.0) ** np.arange(100))
+    assert margin(bias(rows)) == pytest.approx(margin(bias(rows, time=None)))
+
+
+def test_periods_are_as_long_as_they_have_rows():
+    """Busy days then a few quiet ones: the waves lie over the busy days, as if the others were not there."""
+    errors = np.cos(np.arange(30) / 3) + (-1.0) ** np.arange(30)
+    busy = days(errors.repeat(1000), 1000)
+    quiet = days(np.zeros(40)).tail(10)
+    assert margin(bias(pl.concat([busy, quiet]))) == pytest.approx(margin(bias(busy)), rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("rows", "reason"),
+    [
+        (days(np.arange(28.0)), "the errors last about as long"),
+        (days(np.sin(np.arange(400)), 100), "fewer than 5 periods"),
+    ],
+)
+def test_too_short_a_span_gives_no_interval_and_no_pass(rows, reason):
+    assert bias(rows).select("lower", "upper", pl.col("method").str.contains(reason)).row(0) == (None, None, True)
+    models = {"old": pl.col("error") * 2 + 3, "new": pl.col("error") + 1}
+    assert pe.gate(rows, "y", models, metric="mae", time="day")["verdict"].item() == "undecided"
+
+
+ROWS = days(np.sin(np.arange(600) / 25) + np.random.default_rng(0).normal(size=600), 10)
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        pl.col("day").cast(pl.Int32) * 7 + 3,
+        pl.col("day").cast(pl.Float64) / 10,
+        pl.col("day").cast(pl.Datetime("ns")) + pl.duration(hours=pl.int_range(600) % 24),
+        pl.col("day").cast(pl.Datetime("ms")).dt.replace_time_zone("Asia/Kolkata"),
+        pl.col("day") - dt.date(2000, 1, 1),
+        pl.col("day").cast(pl.String).cast(pl.Enum(ROWS["day"].unique().sort().cast(pl.String))),
+        pl.when(pl.col("day") < pl.col("day").max()).then("day").otherwise(dt.date(9999, 12, 31)),
+    ],
+)
+def test_any_kind_of_time_gives_the_same_periods(time):
+    assert margin(bias(ROWS)) > 2 * margin(bias(ROWS, time=None))
+    assert_frame_equal(bias(ROWS, time=time), bias(ROWS))
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "user", "sample_weight": "w"}, {"within": "user"}])
+def test_the_same_bounds_on_every_path_and_in_any_order(run, options):
+    rows = ROWS.with_columns(user=pl.int_range(600) % 23, w=1 + pl.int_range(600) % 3)
+    options = {"metrics": ["bias", "mae"], "time": "day", "ci": 0.9, **options}
+    found = run(pe.evaluate, rows, "y", "error", **options)
+    assert not found["lower"].has_nulls()
+    assert_frame_equal(found, pe.evaluate(rows.reverse(), "y", "error", **options), rel_tol=1e-7)
+
+
+def test_clusters_inside_the_periods_are_not_counted_twice():
+    assert margin(bias(ROWS, cluster="day")) == pytest.approx(margin(bias(ROWS)), rel=0.1)
+
+
+def test_bands_and_ranked_lists_allow_for_time():
+    random, day = np.random.default_rng(0), np.arange(6000) // 100
+    y = random.random(6000) < 0.3
+    rows = pl.DataFrame(
+        {"y": y, "s": random.normal(y * (1 + np.sin(day / 2))), "day": day, "list": np.arange(6000) // 10}
+    )
+
+    def widths(**time):
+        lists = pe.evaluate(rows, "y", "s", metrics="ndcg", query="list", ci=0.95, **time)
+        band = pe.curves(rows, "y", "s", max_points=50, ci=0.95, **time)
+        return np.array([(table["upper"] - table["lower"]).median() for table in (lists, band)])
+
+    assert (widths(time="day") > 1.5 * widths()).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"time": pl.col("day").cast(pl.String)}, r"needs dates, times or numbers.*str.to_date"),
+        ({"time": ["day", "y"]}, "takes one column"),
+        ({"time": pl.col("day").shift()}, '"day" has 1 missing value'),
+        ({"ci": None}, "time= is for intervals"),
+    ],
+)
+def test_bad_times(options, message):
+    with pytest.raises(pe.InputError, match=message):
+        pe.evaluate(ROWS, "y", "error", metrics="bias", **{"time": "day", "ci": 0.9} | options)
