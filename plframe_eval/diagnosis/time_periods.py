@@ -20,6 +20,8 @@ _ROWS_PER_PERIOD = 500
 _SLACK = 0.15
 # A whole period has at least this share of the usual number of rows.
 _WHOLE_SIZE = 0.25
+# With fewer, `time=` gives no interval.
+_LEAST_TIMES = 5
 _DAY = 86_400
 _SECONDS = {"1s": 1, "10s": 10, "1m": 60, "10m": 600, "1h": 3600, "6h": 21_600, "1d": _DAY, "1w": 7 * _DAY}
 _SECONDS |= {"1mo": 31 * _DAY, "1q": 92 * _DAY, "1y": 366 * _DAY, "10y": 3660 * _DAY}
@@ -62,10 +64,17 @@ def by_period(scored: Scored, every: Span | None) -> tuple[Scored, Span | None]:
     return periods if placed.height == periods.slices.height else periods.only(placed.to_series()), every
 
 
-def time_for_intervals(periods: Scored) -> pl.Expr:
-    """The carried time as `time=` takes it. A row without one counts as in the first period, so that it is not lost."""
+def time_for_intervals(periods: Scored) -> pl.Expr | None:
+    """The carried time as `time=` takes it, or None if there are too few times to show how they move together.
+
+    A row without a time counts as in the first period, so that it is not lost.
+    """
     (key,), (time,) = periods.keys, periods.carried["time"]
     dtype, known = periods.dtype_of(time), time
+    if periods.slices.height < _LEAST_TIMES:
+        times = periods.query.filter(periods.is_known(time))
+        if streamed(times.select(time.to_physical().hash().approx_n_unique())).item() < _LEAST_TIMES:
+            return None
     if periods.reading.get("missing") == "drop":
         first = pl.lit(periods.slices[key][0], periods.slices.schema[key])
         known = pl.when(time.is_finite() if dtype.is_float() else time.is_not_null()).then(time).otherwise(first)

@@ -187,3 +187,9 @@ def test_errors_that_last_over_time_do_not_tell_equal_models_apart(headline):
 def test_rows_without_a_time_still_count():
     rows = true_model(500).with_columns(day=pl.when(pl.col("noise") > 0).then(pl.int_range(500) // 10))
     assert pe.report(rows, "y", "p", metrics="brier", time="day", missing="drop").tables["metrics"]["n"].item() == 500
+
+
+def test_two_months_are_too_few_to_allow_for_time_and_keep_their_intervals(words):
+    report = pe.report(true_model(500), "y", "p", metrics="brier", time=(pl.col("noise") % 2).alias("month"))
+    assert report.tables["metrics"]["lower"].item() is not None
+    assert "too few values of “month” to allow for time" in words(report)

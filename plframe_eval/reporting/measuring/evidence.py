@@ -91,6 +91,7 @@ class Evidence:
     periods: Breakdown | None = None
     trend: Trend | None = None
     every: Span | None = None
+    allows_for_time: bool = False
     levels: pl.DataFrame | None = None
     drift: pl.DataFrame | None = None
     weak: tuple[list[str], pl.DataFrame] | None = None
@@ -111,8 +112,8 @@ def gather(sliced: Scored, choice: Choice, every: Span | None, *, is_usual: bool
     whole = sliced.unsliced()
     with progress_bar("report", total=None, unit="tables") as bar:
         periods, every = by_period(whole, every) if "time" in whole.carried else (None, None)
-        if periods is not None and periods.slices.height:
-            timed = {"time": time_for_intervals(periods)}
+        if periods is not None and periods.slices.height and (time := time_for_intervals(periods)) is not None:
+            timed = {"time": time}
             sliced, whole, periods = (replace(scored, timed=timed) for scored in (sliced, whole, periods))
         sizes, classes = whole.sizes(), None
         if choice.task in ("binary", "multiclass"):
@@ -143,7 +144,7 @@ def gather(sliced: Scored, choice: Choice, every: Span | None, *, is_usual: bool
             bar.set_postfix_str(name, refresh=False)
             bar.update()
             tables[name] = step()
-        found = replace(found, **tables)
+        found = replace(found, allows_for_time=bool(whole.timed), **tables)
         if found.slices is None or found.weakest or not found.ci or first.higher_is_better is None:
             return found
         return replace(found, lowest=lowest_slice(sliced.among([found.leader]), found.slices.values, first, measurer))

@@ -9,7 +9,7 @@ from plframe_eval.errors import counted, show
 from plframe_eval.metrics.declaration import Metric, accepted_options
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.wording import in_sentence, level, percent
-from plframe_eval.reporting.measuring.breakdowns import FEW_ROWS, Breakdown
+from plframe_eval.reporting.measuring.breakdowns import FEW_ROWS
 from plframe_eval.reporting.measuring.evidence import MOST_DRAWN, Evidence
 from plframe_eval.reporting.page import Section
 from plframe_eval.reporting.sections.cautions import about_classes, about_raw_class_scores, about_values, comparable
@@ -37,7 +37,7 @@ def metric_section(found: Evidence, palette: Palette, units: Sequence[str]) -> S
         lead = f"{lead} {about_raw_class_scores(choice.metrics)}".strip()
         warnings += filter(None, [about_raw_class_scores([found.first])])
     warnings += about_values(values, trusted, classes, found.target)
-    notes = [*_dropped(found.sizes, used, choice), *_undefined(values), *_methods(values, units, found.periods)]
+    notes = [*_dropped(found.sizes, used, choice), *_undefined(values), *_methods(found, units)]
     tables = metric_tables(values, found.models, choice.metrics, palette)
     return Section("Metrics", lead, tables, warnings=warnings, notes=notes, tables={"metrics": values})
 
@@ -128,13 +128,19 @@ def _undefined(values: pl.DataFrame) -> Iterator[str]:
             yield f"{kind}: {'; '.join(parts)}."
 
 
-def _methods(values: pl.DataFrame, units: Sequence[str], periods: Breakdown | None) -> Iterator[str]:
+def _methods(found: Evidence, units: Sequence[str]) -> Iterator[str]:
+    values = found.values
     names = pl.col("metric").unique(maintain_order=True)
-    found = values.drop_nulls("lower").group_by("method", maintain_order=True).agg(names)
-    if uses := [f"{TITLES[method]} for {joined(map(in_sentence, own), 10)}" for method, own in found.iter_rows()]:
+    by_method = values.drop_nulls("lower").group_by("method", maintain_order=True).agg(names)
+    if uses := [f"{TITLES[method]} for {joined(map(in_sentence, own), 10)}" for method, own in by_method.iter_rows()]:
         allowances = [f"The rows of each {joined(map(quoted, units))} count as one unit."] * bool(units)
-        if periods is not None:
-            allowances.append(f"Rows that are near in {quoted(periods.keys.columns[0])} may move together.")
+        if found.periods is not None:
+            time = quoted(found.periods.keys.columns[0])
+            allowances.append(
+                f"Rows that are near in {time} may move together."
+                if found.allows_for_time
+                else f"There are too few values of {time} to allow for time, so they are about these periods alone."
+            )
         assumed = (
             " ".join(allowances) or f"They assume independent {'lists' if 'n_queries' in values.columns else 'rows'}."
         )
