@@ -20,8 +20,8 @@ from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.queries.steadiness import steady_map
 
-# Each compared column must be read, even if the query has no other use for it.
-_COMPARED_COLUMNS = 3
+# How many of the first columns are compared, and of the last. Each must be read, even if the query has no use for it.
+_COMPARED_AT_EACH_END = 4
 # With fewer distinct rows than this, other data could well hold the same values equally often.
 _LEAST_DISTINCT_ROWS = 10
 
@@ -68,31 +68,39 @@ def _is_eager_call() -> bool:
 
 
 def _compared(check: "partial[pl.Series]", row: pl.DataType) -> pl.Expr:
-    """`check` applied to a hash of the first few columns that can tell rows apart."""
+    """`check` applied to the first and last few columns that can tell rows apart."""
     assert isinstance(row, pl.Struct)
     schema = row.to_schema()
     names = [name for name, dtype in schema.items() if not dtype.is_nested() and dtype not in (pl.Object, pl.Null)]
-    # A row index follows the position and not the row, and the other types hold few values.
-    telling = [name for name in names if schema[name] not in (pl.get_index_type(), pl.Boolean, pl.Int8, pl.UInt8)]
-    # A sum's last digits vary from run to run, and Float32 drops them.
-    columns = [
-        as_expr(name).cast(pl.Float32) if schema[name].is_float() else as_expr(name) for name in telling or names
-    ]
-    if not columns:
+    if len(names) > 2 * _COMPARED_AT_EACH_END:
+        # Flags and one-hot columns would crowd out those of many values.
+        names = [name for name in names if schema[name] not in (pl.Boolean, pl.Int8, pl.UInt8)] or names
+    del names[_COMPARED_AT_EACH_END:-_COMPARED_AT_EACH_END]
+    if not names:
         return pl.repeat(False, pl.len())
-    return steady_map([pl.struct(columns[:_COMPARED_COLUMNS]).hash()], check, pl.Boolean(), elementwise=False)
+    # A sum's last digits vary from run to run, and Float32 drops them.
+    columns = [as_expr(name).cast(pl.Float32) if schema[name].is_float() else as_expr(name) for name in names]
+    return steady_map(columns, check, pl.Boolean(), elementwise=False)
 
 
-def _require_same_order(caller: str, first_orders: dict[int, int], inputs: Sequence[pl.Series]) -> pl.Series:
+def _require_same_order(caller: str, first_orders: dict[int, int], columns: Sequence[pl.Series]) -> pl.Series:
     """`first_orders` has a checksum of the first order met, under a checksum of the rows that ignores their order."""
-    [hashes] = inputs
-    words = hashes.to_numpy()
-    rows, order = int(words.sum()), int(words @ np.arange(len(words), dtype=np.uint64))
-    if first_orders.setdefault(rows, order) != order and hashes.n_unique() >= _LEAST_DISTINCT_ROWS:
-        raise InputError(
-            f"{caller}: this lazy query gave the same rows in another order on an earlier run, as a join, a group-by "
-            "or unique may. The ids go by position, so rows would change sides. Collect the query once and use that "
-            "frame, sort it by a unique key before splitting, or pass such a key as group=. For another query of the "
-            f"same rows, call {caller} again."
-        )
-    return pl.repeat(False, len(words), eager=True)
+    # Row numbers may be ids that go with their rows, or may have been added once the order had changed.
+    others = [column for column in columns if not _counts_up(column)]
+    for compared in [columns, others] if 0 < len(others) < len(columns) else [columns]:
+        hashes = pl.DataFrame({str(at): column for at, column in enumerate(compared)}).hash_rows()
+        # Mixed once more, since a sum would not show which values of the columns go together.
+        words = hashes.hash().to_numpy()
+        rows, order = int(words.sum()), int(words @ np.arange(len(words), dtype=np.uint64))
+        if first_orders.setdefault(rows, order) != order and hashes.n_unique() >= _LEAST_DISTINCT_ROWS:
+            raise InputError(
+                f"{caller}: this lazy query gave the same rows in another order on an earlier run, as a join, a "
+                "group-by or unique may. The ids go by position, so rows would change sides. Collect the query once "
+                "and use that frame, sort it by a unique key before splitting, or pass such a key as group=. For "
+                f"another query of the same rows, call {caller} again."
+            )
+    return pl.repeat(False, len(columns[0]), eager=True)
+
+
+def _counts_up(column: pl.Series) -> bool:
+    return column.dtype.is_integer() and bool((column[1:] - column[:-1] == 1).all())

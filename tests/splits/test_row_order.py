@@ -34,6 +34,35 @@ def test_a_second_run_in_another_order_is_refused(name, is_numbered, engine):
 
 
 @pytest.mark.parametrize(
+    "columns",
+    [
+        [*(pl.lit(at).alias(f"constant {at}") for at in range(9)), "id"],
+        [pl.col("id").cast(pl.get_index_type()), "flag"],
+        [pl.int_range(pl.len()).alias("number"), "id"],
+        ["x", pl.int_range(1, pl.len() + 1).alias("number")],
+        [
+            *((pl.col("id") % at == 0).alias(f"flag {at}") for at in range(2, 7)),
+            "id",
+            *(pl.lit(True).alias(x) for x in "abcd"),
+        ],
+    ],
+)
+def test_another_order_shows_whatever_the_other_columns_hold(columns, engine):
+    query = reordering().select(columns).with_columns(pe.holdout(SIZES))
+    query.collect(engine=engine)
+    with pytest.raises(pe.InputError, match="another order"):
+        query.collect(engine=engine)
+
+
+def test_ids_that_count_up_on_one_run_only_are_no_row_numbers():
+    runs = iter([ROWS.select("kind", "id"), ROWS.select("kind", "id").reverse()])
+    query = ROWS.lazy().select("kind", "id").map_batches(lambda _: next(runs)).with_columns(pe.holdout(SIZES))
+    query.collect()
+    with pytest.raises(pe.InputError, match="another order"):
+        query.collect()
+
+
+@pytest.mark.parametrize(
     "step", [lambda q: q.unique(), lambda q: q.join(q, on="id"), lambda q: q.group_by("id").agg(pl.sum("x"))]
 )
 def test_sides_that_are_collected_apart_never_overlap(step, engine):
