@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 
+import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, listing, show, warn
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of
+from plframe_eval.inputs.labels import is_text
 from plframe_eval.inputs.selectors import expanded
 from plframe_eval.splits.arguments import STRATA
 from plframe_eval.splits.plans.forward import ForwardSplits
@@ -16,6 +18,8 @@ from plframe_eval.splits.plans.schemes import Folds, columns_of
 _SAMPLED_ROWS, _LEAST_ROWS = 2**14, 30
 # A column with about as many values as the target is no binning of it.
 _LEAST_VALUES_PER_BIN = 2
+# A fair feature with a strong effect also parts the target's values, but by gaps of more than this many usual ones.
+_WIDEST_GAP = 10
 
 
 def features_of(
@@ -64,16 +68,30 @@ def _stored_strata(column: Column) -> Iterator[str]:
 
 
 def target_bins(rows: pl.LazyFrame, height: int, features: Iterable[Column], target: str) -> list[str]:
-    """The features that look like `quantile_bins` of the target. Stored folds do not say what their strata were."""
+    """The features that cut the target into bins, as `quantile_bins` does. Stored folds do not name their strata."""
     schema = rows.collect_schema()
-    names = [name for name in features if isinstance(name, str) and schema[name] == pl.Int32]
+    kinds = {name: schema[name] for name in features if isinstance(name, str)}
+    names = [name for name, dtype in kinds.items() if dtype.is_integer() or dtype == pl.Boolean or is_text(dtype)]
     if not names or height < _LEAST_ROWS or not schema[target].is_numeric():
         return []
     sample = rows.select(map(as_expr, [target, *names])).gather_every(height // _SAMPLED_ROWS + 1).collect()
-    values = sample.get_column(target)
-    order, most_bins = values.arg_sort()[values.null_count() :], values.n_unique() // _LEAST_VALUES_PER_BIN
-    ordered = (sample.get_column(name).gather(order).drop_nulls() for name in names)
-    return [bins.name for bins in ordered if bins.is_sorted() and 1 < bins.n_unique() <= most_bins]
+    values = sample.get_column(target).cast(pl.Float64)
+    order = values.arg_sort()
+    order = order.filter(values.gather(order).is_finite())
+    return [name for name in names if _are_bins(sample.get_column(name).gather(order), values.gather(order))]
+
+
+def _are_bins(labels: pl.Series, ascending: pl.Series) -> bool:
+    """Whether each label has a stretch of the ascending values to itself, and some stretch ends among close values."""
+    labels, ascending = labels.drop_nulls(), ascending.filter(labels.is_not_null())
+    borders = labels[1:] != labels[:-1]
+    if not 1 < borders.sum() + 1 == labels.n_unique():
+        return False
+    gaps = np.diff(ascending.to_numpy())
+    steps, at_borders = gaps[gaps > 0], gaps[borders.to_numpy()]
+    if labels.n_unique() > (len(steps) + 1) // _LEAST_VALUES_PER_BIN:
+        return False
+    return bool(at_borders.min() <= _WIDEST_GAP * np.median(steps))
 
 
 def require_row_wise(schema: pl.Schema, features: Iterable[Column], options: Iterable[Column]) -> None:

@@ -113,6 +113,29 @@ def test_bins_of_the_target_are_refused_behind_stored_folds():
     assert r2(pl.exclude("price", "bin")) < 0.1
 
 
+@pytest.mark.parametrize(
+    "stored",
+    [
+        pl.col("bin").cast(pl.Int64),
+        -pl.col("bin"),
+        pl.col("bin") > 2,
+        pl.col("bin").replace_strict(dict(enumerate(["low", "fair", "mid", "high", "top"]))),
+        pl.when(pl.col("bin") > 0).then(pl.col("bin").cast(pl.String)).cast(pl.Categorical),
+    ],
+)
+def test_bins_of_the_target_are_refused_in_any_type_and_order(stored):
+    frame = FRAME.select("u", "fold", price="x").with_columns(pe.quantile_bins("price", 5)).with_columns(bin=stored)
+    with pytest.raises(pe.InputError, match='takes "bin", which cuts the target'):
+        pe.cross_validate(frame, pe.Linear(), features=pl.exclude("price"), target="price", folds="fold", metrics="r2")
+
+
+def test_a_feature_whose_effect_dwarfs_the_noise_is_no_binning():
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame({"dose": np.arange(100) % 4}).with_columns(y=20 * pl.col("dose") + rng.normal(size=100))
+    fitted = pe.Linear().fit(frame, features=pl.exclude("y"), target="y")
+    assert fitted.coefficients["estimate"][1] == pytest.approx(20, abs=0.5)
+
+
 @pytest.mark.parametrize("learnt", [pl.col("x") - pl.col("x").mean(), pl.col("x").rank(), pl.col("x").mean().over("u")])
 def test_an_expression_that_learns_from_other_rows_is_refused(learnt):
     task = {"target": "y", "folds": "fold"}
