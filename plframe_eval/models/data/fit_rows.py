@@ -141,7 +141,7 @@ class FitRows:
         apart, outer = self.separations, self.split if self.plan is None else self.plan[0]
         if self.refolded_by is not None and outer is not None:
             apart += separations(self.call.frame, self.refolded_by, outer)
-        require_kept(apart, plan, who)
+        require_kept(apart, plan, who, self.call.notes)
         rows = self.split_by(plan) if self.split is None else replace(self, plan=plan)
         return replace(rows, separations=apart, refolded_by=inner_folds)
 

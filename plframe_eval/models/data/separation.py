@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, listing
+from plframe_eval.errors import InputError, listing, show
 from plframe_eval.inputs.columns import Column, as_expr, name_of
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.models.data.selection import fold_arguments, fold_columns, roots
@@ -43,6 +43,8 @@ class Separation:
     is_inferred: bool = False
     # Whether purged blocks of time keep it as well as the time order does.
     allows_blocks: bool = False
+    # Whether the times were inferred from whole numbers that merely count the rows, and so may be no times at all.
+    is_row_order: bool = False
 
     def holds_in(self, split: Split) -> bool:
         if self.allows_blocks and isinstance(split.layout, Purged):
@@ -53,10 +55,16 @@ class Separation:
         return bool((latest[self.groups[test]] <= (0 if self.times is None else self.times[test])).all())
 
 
-def require_kept(outer: Sequence[Separation], inner: Plan, who: str) -> None:
-    """Refuse inner splits that mix the groups, or the times, that the outer ones keep apart."""
-    mixed = [one for one in outer if not all(map(one.holds_in, inner.splits[:_SPLITS_CHECKED]))]
-    if not mixed:
+def require_kept(outer: Sequence[Separation], inner: Plan, who: str, notes: list[str]) -> None:
+    """Refuse inner splits that mix the groups, or the times, that the outer ones keep apart. Row numbers get a note."""
+    broken = [one for one in outer if not all(map(one.holds_in, inner.splits[:_SPLITS_CHECKED]))]
+    if not broken:
+        return
+    if not (mixed := [one for one in broken if not one.is_row_order]):
+        notes.append(
+            f"the stored folds follow the row numbers in {show(broken[0].names[0])}, and inner_folds= of {who} does "
+            "not. If the rows are in time order, pass forward_splits there. If not, drop that column."
+        )
         return
     in_time = [one for one in mixed if one.times is not None]
     names = listing(dict.fromkeys(name for one in in_time or mixed for name in one.names))
@@ -101,15 +109,24 @@ def separations(frame: pl.LazyFrame, folds: "Folds | None", split: Split) -> tup
     for name, key in keys.items():
         codes, is_read = _codes(frame, [key]), roots([key]) <= read
         if isinstance(split.layout, Named) and name in schema and not is_text(schema[name]):
-            orders += [replace(order, is_inferred=not is_read) for order in _orders(frame, name, codes, read, split)]
+            orders += [
+                replace(order, is_inferred=not is_read, is_row_order=not is_read and _numbers_rows(frame, name))
+                for order in _orders(frame, name, codes, read, split)
+            ]
         if is_group(codes, is_read=is_read):
             whole.append(Separation((name,), codes, is_inferred=not is_read))
     if orders or whole:
-        return tuple(orders or whole)
+        return tuple(orders + whole if all(order.is_row_order for order in orders) else orders)
     for parts in _sets_of_keys(columns):
         if is_group(combined := _codes(frame, parts), is_read=True):
             return (Separation(tuple(sorted(roots(parts))), combined),)
     return ()
+
+
+def _numbers_rows(frame: pl.LazyFrame, name: str) -> bool:
+    """Whether the column holds consecutive whole numbers, each once."""
+    steps = as_expr(name).sort().diff().slice(1)
+    return frame.collect_schema()[name].is_integer() and frame.select(steps.eq_missing(1).all()).collect().item()
 
 
 def _sets_of_keys(columns: Sequence[Column]) -> Iterator[Sequence[Column]]:

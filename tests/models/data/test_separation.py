@@ -27,7 +27,7 @@ def run(model, folds, frame=FRAME):
     ("folds", "message"),
     [
         (BY_USER, 'group of "u"'),
-        (pe.kfold(3, group=["a", "b"], stratify="y"), 'group of "a", "b"'),
+        (pe.kfold(3, group=["a", "b"], stratify="y"), 'group of "a" and "b"'),
         (pe.kfold(3, group=pl.col("id") // 8), "group of .*id"),
         (pe.hash_fold("u", 3), 'group of "u"'),
         (pe.holdout({"train": 0.7, "test": 0.3}, group="u"), 'group of "u"'),
@@ -87,10 +87,28 @@ def test_every_wrapper_refuses_at_any_depth(model, folds):
 @pytest.mark.parametrize("query", [FRAME.lazy(), FRAME.lazy().unique("id")], ids=["steady", "unordered"])
 @pytest.mark.parametrize(
     ("folds", "fair", "names"),
-    [("by_user", pe.kfold(2, group="u"), ["u"]), ("late", pe.forward_splits("t"), ["id", "t", "day"])],
+    [("by_user", pe.kfold(2, group="u"), ["u"]), ("late", pe.forward_splits("t"), ["t", "day", "id"])],
 )
 def test_stored_folds_of_a_lazy_frame_and_both_remedies(query, folds, fair, names):
     with pytest.raises(pe.InputError, match=f'"{names[0]}".*drop those columns'):
         run(tuned(pe.kfold(2)), folds, query)
     run(tuned(fair), folds, query)
     run(tuned(pe.kfold(2)), folds, query.drop(names))
+
+
+def test_row_numbers_beside_a_stored_holdout_are_no_time_and_hide_no_group():
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame({"x": rng.normal(size=200), "y": rng.normal(size=200), "user": rng.integers(0, 40, 200)})
+    search = pe.Tuned(pe.Ridge(), {"alpha": [1, 10]}, metric="mae", inner_folds=pe.kfold(3))
+
+    def fitted(parts, ids):
+        stored = frame.with_columns(parts).sort("fold").with_columns(id=ids)
+        return search.fit(stored, features="x", target="y", folds="fold")
+
+    sizes, numbers = {"train": 0.7, "test": 0.3}, pl.int_range(1, 201)
+    with pytest.warns(pe.InputWarning, match='row numbers in "id"'):
+        assert fitted(pe.holdout(sizes), numbers).leaderboard["n_splits"].to_list() == [3, 3]
+    with pytest.raises(pe.InputError, match='time order of "id"'):
+        fitted(pe.holdout(sizes), numbers // 2)
+    with pytest.raises(pe.InputError, match='each group of "user" whole'):
+        fitted(pe.holdout(sizes, group="user"), numbers)
