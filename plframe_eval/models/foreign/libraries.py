@@ -179,7 +179,7 @@ class LightGBM(Library):
         if n_classes and callable(self._setting(booster, "objective")) and metric in (None, *self._LOG_LOSSES):
             metric = log_loss_of_margins
         if callable(metric):
-            metric = self._directed(metric, rows.target, kind if n_classes else "numbers", n_classes)
+            metric = self._directed(metric, fit, rows.target, kind if n_classes else "numbers", n_classes)
         if metric is not None:
             booster.set_params(**dict.fromkeys(given) | {"metric": "None"})
         stopper = early_stopping(patience, first_metric_only=True, verbose=False)
@@ -194,17 +194,19 @@ class LightGBM(Library):
         return booster.best_iteration_, {name: None for name in given if any(map(callable, _listed(given[name])))}
 
     @staticmethod
-    def _directed(metric: Callable[..., Any], truth: Any, kind: Predictions, n_classes: int) -> Callable[..., Any]:
+    def _directed(
+        metric: Callable[..., Any], fit: Fit, truth: Any, kind: Predictions, n_classes: int
+    ) -> Callable[..., Any]:
         """In LightGBM's own form, which returns a name, the value, and whether higher is better."""
         required = [one for one in parameters_of(metric).values() if one.default is one.empty]
         takes_weights = sum(one.kind is one.POSITIONAL_OR_KEYWORD for one in required) > 2
         right, wrong = trial_predictions(truth, kind, n_classes)
         if takes_weights or isinstance(metric(truth, right), tuple | list):
             return metric
-        higher_is_better = is_higher_better(metric, truth, right, wrong)
+        higher_is_better, is_weighted = is_higher_better(metric, truth, right, wrong), _gets_weights(metric, fit)
 
         def directed(truth: Any, prediction: Any, weights: Any) -> tuple[str, float, bool]:
-            options = {} if weights is None else {"sample_weight": weights}
+            options = {"sample_weight": weights} if is_weighted and weights is not None else {}
             return "metric", metric(truth, prediction, **options), higher_is_better
 
         return directed
@@ -294,6 +296,7 @@ class XGBoost(Library):
             n_classes = _count_classes(booster, fit.args[1])
             trials = trial_predictions(rows.target, self._predictions(booster, n_classes), n_classes)
             maximize = is_higher_better(metric, rows.target, *trials)
+            rows = rows if _gets_weights(metric, fit) else rows._replace(weights=None)
         booster.set_params(callbacks=[*(booster.callbacks or ()), EarlyStopping(rounds=patience, maximize=maximize)])
         weights = None if rows.weights is None else [rows.weights]
         fit(eval_set=[(rows.features, rows.target)], sample_weight_eval_set=weights, verbose=False)
@@ -423,6 +426,16 @@ def _lightgbm_names() -> dict[str, list[str]]:
 
 def _listed(metrics: Any) -> Sequence[Any]:
     return metrics if isinstance(metrics, list | tuple) else [metrics]
+
+
+def _gets_weights(metric: Callable[..., Any], fit: Fit) -> bool:
+    """Whether a function can weigh the rows to stop on. One that cannot may do without class weights only."""
+    parameters = parameters_of(metric)
+    if "sample_weight" in parameters or any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
+        return True
+    if fit.keywords.get("sample_weight") is not None:
+        raise InputError("the function in eval_metric takes no sample_weight. Add that parameter, or use no weights.")
+    return False
 
 
 def _count_classes(booster: Any, target: Any) -> int:

@@ -181,3 +181,20 @@ def test_the_advice_on_one_cutoff_works():
     with pytest.raises(pe.InputError, match="Add an earlier cutoff"):
         validated(cutoffs=[300], min_train=2)
     assert validated(cutoffs=[200, 300], min_train=2).predictions["row"].to_list() == list(range(300, 400))
+
+
+@pytest.mark.parametrize(("kind", "options"), [(LGBMClassifier, QUIET), (XGBClassifier, {"n_jobs": 1})])
+def test_a_metric_without_weights_stops_a_model_with_class_weights(kind, options):
+    def squared_error(truth, prediction):
+        return np.mean((truth - prediction) ** 2)
+
+    options = {**options, "n_estimators": 30, "max_depth": 3, "scale_pos_weight": 3}
+    frame = FRAME.with_columns(y=pl.col("y") > 0)
+    model = pe.EarlyStopped(kind(eval_metric=squared_error, **options))
+    train, dev = frame.filter(pl.col("fold") != 0), frame.filter(fold=0)
+    trees = kind(**options).fit(train["a", "b"].to_numpy(), train["y"].to_numpy())
+    limits = [{"num_iteration": n} if kind is LGBMClassifier else {"iteration_range": (0, n)} for n in range(1, 31)]
+    shares = [trees.predict_proba(dev["a", "b"].to_numpy(), **limit)[:, 1] for limit in limits]
+    assert model.fit(frame, **TASK).n_rounds == 1 + np.argmin([squared_error(dev["y"].to_numpy(), p) for p in shares])
+    with pytest.raises(pe.InputError, match="takes no sample_weight"):
+        model.fit(frame, sample_weight="w", **TASK)
