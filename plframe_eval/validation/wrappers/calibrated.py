@@ -16,7 +16,14 @@ from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, fields_of
 from plframe_eval.splits.codes import Ints, Mask
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.validation.wrappers.calibration_maps import Method, Parameters, aligned, applied, learnt
+from plframe_eval.validation.wrappers.calibration_maps import (
+    Method,
+    Parameters,
+    aligned,
+    applied,
+    falls_clearly,
+    learnt,
+)
 from plframe_eval.validation.wrappers.out_of_fold import OneModel, held_out
 from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner
 
@@ -148,7 +155,7 @@ class Calibrated(OneModel[FittedCalibrated]):
                 "Calibrate each candidate instead."
             )
 
-    def _calibration(self, values: Floats, truth: Floats, weights: Floats, fits: Ints) -> Calibration:
+    def _calibration(self, values: Floats, truth: Floats, weights: Floats, fits: Ints, notes: list[str]) -> Calibration:
         """The map for these out-of-fold predictions. `fits` numbers the inner fit that made each."""
         from scipy.special import expit
 
@@ -162,6 +169,11 @@ class Calibrated(OneModel[FittedCalibrated]):
         scores = np.array(
             [aligned(one, is_class, weights, fits) for one, is_class in zip(unaligned, truth, strict=True)]
         )
+        if len(scores) == 1 and falls_clearly(scores[0], truth[0]):
+            notes.append(
+                "the scores to calibrate are lower for the positive class, and a map never reverses them, so every row "
+                "gets about the same probability. Negate the score, or check pos_label=."
+            )
         if self.method == "isotonic" and scale == "logit":
             # It needed the log-odds only for the fits' offsets, and joins its steps on the scale of probabilities.
             scale, scores = "given", np.where(scores == unaligned, values, expit(scores))
@@ -196,7 +208,7 @@ class Calibrated(OneModel[FittedCalibrated]):
             raise InputError('the rows to calibrate on hold one class only. Stratify the folds, or use inner="cv".')
         if not np.isfinite(values).all():
             raise InputError("some of the scores to calibrate are infinite.")
-        return rows, self._calibration(values, truth[-len(values) :], weights, fits)
+        return rows, self._calibration(values, truth[-len(values) :], weights, fits, rows.call.notes)
 
     def _fit(self, rows: FitRows) -> FittedCalibrated:
         rows, calibration = self._learnt(rows)

@@ -18,7 +18,7 @@ Parameters: TypeAlias = tuple[tuple[float, ...], ...]
 # The least rise in log-odds for one standard deviation of the scores. It is too small to matter to a probability, and
 # keeps the order of scores in which the rows show no merit.
 _LEAST_SLOPE = 1e-3
-# How seldom random folds may be taken for folds with rates of their own.
+# How seldom random folds may be taken for folds with rates of their own, or useless scores for reversed ones.
 _CHANCE = 1e-4
 
 
@@ -63,6 +63,14 @@ def aligned(scores: Floats, truth: Floats, weights: Floats, fits: Ints) -> Float
     if (scores == scores[first][fit]).all():
         return np.full_like(scores, np.average(scores, weights=weights))
     return np.asarray(scores - excess * between / (weights @ excess**2))
+
+
+def falls_clearly(scores: Floats, truth: Floats) -> bool:
+    """Whether the scores' correlation with the truth is further below 0 than chance would take it."""
+    from scipy.special import ndtri
+
+    covariance = np.mean((scores - scores.mean()) * (truth - truth.mean()))
+    return bool(np.ptp(scores) > 0 and covariance * np.sqrt(len(truth)) < ndtri(_CHANCE) * scores.std() * truth.std())
 
 
 def _rates_differ(truth: Floats, fit: Ints) -> bool:

@@ -187,7 +187,8 @@ def test_sites_with_their_own_rates_neither_reverse_nor_flatten_the_map(method, 
 
 
 def test_scores_that_point_the_wrong_way_keep_their_order_near_the_base_rate():
-    made = shares(pe.Calibrated(-pl.col("a")).fit(FRAME, target="y", folds="fold"))[:, 0]
+    with pytest.warns(pe.InputWarning, match="Negate the score"):
+        made = shares(pe.Calibrated(-pl.col("a")).fit(FRAME, target="y", folds="fold"))[:, 0]
     assert (np.diff(made[np.argsort(-X[:, 0])]) > 0).all()
     assert_allclose(made, FRAME["y"].mean(), atol=0.005)
 
