@@ -4,15 +4,19 @@ import math
 from collections.abc import Iterator
 from datetime import timedelta
 from itertools import count
+from typing import Any
 
 import polars as pl
 
 from plframe_eval.diagnosis.scored import PANEL, Scored
 from plframe_eval.errors import InputError, counted, keyword, show
+from plframe_eval.evaluation import evaluate
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.inputs.frames import streamed
 from plframe_eval.splits.arguments import named
 from plframe_eval.splits.times import Span, checked_times, is_calendar, require_fitting_span, require_span, tick_of
+from plframe_eval.uncertainty.confidence import NO_METHOD
+from plframe_eval.uncertainty.spreads.time_dependence import LASTING
 
 _MOST_PERIODS = 36
 _ROWS_PER_PERIOD = 500
@@ -20,8 +24,6 @@ _ROWS_PER_PERIOD = 500
 _SLACK = 0.15
 # A whole period has at least this share of the usual number of rows.
 _WHOLE_SIZE = 0.25
-# With fewer, `time=` gives no interval.
-_LEAST_TIMES = 5
 _DAY = 86_400
 _SECONDS = {"1s": 1, "10s": 10, "1m": 60, "10m": 600, "1h": 3600, "6h": 21_600, "1d": _DAY, "1w": 7 * _DAY}
 _SECONDS |= {"1mo": 31 * _DAY, "1q": 92 * _DAY, "1y": 366 * _DAY, "10y": 3660 * _DAY}
@@ -71,14 +73,16 @@ def time_for_intervals(periods: Scored) -> pl.Expr | None:
     """
     (key,), (time,) = periods.keys, periods.carried["time"]
     dtype, known = periods.dtype_of(time), time
-    if periods.slices.height < _LEAST_TIMES:
-        times = periods.query.filter(periods.is_known(time))
-        if streamed(times.select(time.to_physical().hash().approx_n_unique())).item() < _LEAST_TIMES:
-            return None
     if periods.reading.get("missing") == "drop":
         first = pl.lit(periods.slices[key][0], periods.slices.schema[key])
         known = pl.when(time.is_finite() if dtype.is_float() else time.is_not_null()).then(time).otherwise(first)
-    return (known.to_physical() if dtype == pl.Enum else known).alias(name_of(time))
+    known = (known.to_physical() if dtype == pl.Enum else known).alias(name_of(time))
+    # An interval gathers the times into periods of its own, so only it can say whether they are too few. Any
+    # numbers that differ from time to time will do for asking.
+    resources = {name: periods.reading.get(name) for name in ("memory_limit", "spill_dir", "client")}
+    options: Any = {"metrics": "bias", "ci": 0.95, "time": known, **resources}
+    trial = evaluate(periods.query, pl.lit(0.0), known.to_physical().hash() / 2**64, **options).collect()
+    return known if trial["lower"].count() or trial["method"][0] == NO_METHOD + LASTING else None
 
 
 def whole_periods(periods: Scored, counts: pl.Expr) -> list[int]:

@@ -28,12 +28,13 @@ from plframe_eval.reporting.sections.validation_sections import horizon_section,
 from plframe_eval.reporting.sentences import joined, leader, quoted, ranked, ranking_metric, reason, verdicts
 from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.uncertainty.confidence import TITLES
+from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS
+from plframe_eval.uncertainty.spreads.units import PERIOD, UNIT
 from plframe_eval.validation import CrossValidation
+from plframe_eval.validation.dependence import _MOST_UNITS
 
 _CALLER = "cv_report"
 _MOST_CHOICES = 8
-# With fewer splits, their spread says too little to doubt what the rows say.
-_LEAST_SPLITS_AS_CLUSTERS = 5
 
 
 def cv_report(
@@ -123,9 +124,7 @@ def cv_report(
         warnings += filter(None, [about_raw_class_scores([first])])
     warnings += about_values(values, trusted, classes, task.target)
     if classes is not None and choice is not None and choice.predictions == "probability":
-        # Rows of one split share a fitted model, and may share groups or a stretch of time.
-        by_split = distinct["split"].n_unique() >= _LEAST_SPLITS_AS_CLUSTERS
-        options = reading | ({"ci": ci, "cluster": "split"} if by_split else {})
+        options = reading | ({"ci": ci, "cluster": "split"} if _moves_by_split(cv, distinct) else {})
         checked = Scored.of(_CALLER, distinct.filter(is_drawn), task.target, "prediction", "model", options)
         calibration = expected_and_observed(checked, positive_share(classes))
     facts = [counted(setting.plan.height, "row"), counted(len(models), "model"), counted(len(setting.plan), "split")]
@@ -141,6 +140,20 @@ def _subject(cv: CrossValidation) -> str:
     if len(plan) == 1 or isinstance(plan[0].layout, Forward):
         return "The tests are of these fitted models: fitted on other rows, they could differ by more or less."
     return "The tests are of the ways of fitting, and so count the luck of the training rows too."
+
+
+def _moves_by_split(cv: CrossValidation, predictions: pl.DataFrame) -> bool:
+    """Whether a test of the predictions must take a split, and not a row, as one unit. No row's group or time is kept.
+
+    Where groups may only be hidden, a few splits say too little to doubt what the rows say.
+    """
+    evidence, has_many = cv._evidence, predictions["split"].n_unique() >= LEAST_UNITS
+    if evidence is None or evidence.is_empty():
+        return has_many
+    deviations = evidence["deviations"].explode().struct.unnest()
+    # Beyond `_MOST_UNITS` rows share units at random, and still fill over half of them.
+    has_groups = deviations[UNIT].n_unique() < min(predictions["row"].n_unique(), _MOST_UNITS) / 2
+    return has_groups or deviations[PERIOD].count() > 0 or (has_many and evidence["may_hide_groups"].any())
 
 
 def _fitted_splits(cv: CrossValidation) -> dict[str, set[int]]:

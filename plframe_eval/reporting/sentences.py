@@ -113,7 +113,7 @@ def verdicts(tests: pl.DataFrame, metric: Metric, ci: float) -> list[str]:
         "unclear": (
             "cannot",
             "cannot",
-            f"be told apart from {baseline} on this evidence{_room(tests, models['unclear'])}.",
+            f"be told apart from {baseline} by {title} on this evidence{_room(tests, models['unclear'])}.",
         ),
         "untested": ("could", "could", f"not be tested against {baseline}: {reason(tests['method'])}."),
     }

@@ -167,3 +167,25 @@ def test_miscalibrated_predictions_are_warned_of_and_fitted_ones_are_not(no_char
     cv = pe.cross_validate(frame, models, features=["x"], target="y", folds=pe.kfold(5), metrics="brier")
     (warning,) = pe.cv_report(cv).warnings
     assert warning.startswith("“balanced” is miscalibrated")
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_the_luck_of_groups_in_three_folds_is_not_miscalibration(is_stored, no_charts):
+    random, user = np.random.default_rng(1), np.arange(4000) // 100
+    x = random.normal(size=40)
+    frame = pl.DataFrame({"user": user, "x": x[user], "y": (random.random(40) < 1 / (1 + np.exp(1 - x)))[user]})
+    frame = frame.with_columns(fold=pe.kfold(3, group="user"))
+    folds = {"folds": "fold", "cluster": "user"} if is_stored else {"folds": pe.kfold(3, group="user")}
+    cv = pe.cross_validate(frame, pe.Logistic(), features=["x"], target="y", metrics="brier", **folds)
+    assert "is miscalibrated" in pe.report(cv.predictions, "y", "prediction", metrics="brier").warnings[-1]
+    assert not any("miscalibrated" in warning for warning in pe.cv_report(cv).warnings)
+
+
+def test_five_folds_of_independent_rows_show_a_moderate_miscalibration(no_charts):
+    random = np.random.default_rng(0)
+    p = random.uniform(0, 0.5, 2000)
+    frame = pl.DataFrame({"p": p, "y": random.random(2000) < p})
+    models = {"true": pl.col("p"), "low": pl.col("p") * 0.8}
+    cv = pe.cross_validate(frame, models, target="y", folds=pe.kfold(5), metrics="brier")
+    (warning,) = pe.cv_report(cv).warnings
+    assert warning.startswith("“low” is miscalibrated")

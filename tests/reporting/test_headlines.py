@@ -193,3 +193,35 @@ def test_two_months_are_too_few_to_allow_for_time_and_keep_their_intervals(words
     report = pe.report(true_model(500), "y", "p", metrics="brier", time=(pl.col("noise") % 2).alias("month"))
     assert report.tables["metrics"]["lower"].item() is not None
     assert "too few values of “month” to allow for time" in words(report)
+
+
+def test_four_runs_with_many_timestamps_each_keep_their_intervals(words):
+    row = pl.int_range(pl.len())
+    rows = true_model(2000).with_columns(at=pl.datetime(2024, 1, 1) + pl.duration(days=row // 500 * 31, seconds=row))
+    report = pe.report(rows, "y", "p", time="at", metrics="brier")
+    assert report.tables["metrics"]["lower"].count() == 1
+    assert "too few values of “at” to allow for time" in words(report)
+
+
+def test_a_steady_decline_is_named_though_no_single_day_shows_it(headline):
+    rows = true_model(6000).with_columns(day=pl.date(2024, 1, 1) + pl.duration(days=pl.int_range(6000) // 100))
+    blur = pl.Series(np.random.default_rng(1).normal(size=6000)) * pl.int_range(6000) / 4000
+    steady, fading = (
+        headline(pe.report(rows, "y", score, time="day", every="1d", metrics="roc_auc"))
+        for score in (pl.col("x"), pl.col("x") + blur)
+    )
+    assert "shows no clear change" in steady
+    assert "fell from 0.8" in fading
+    assert "in the last 20 days" in fading
+
+
+def test_noise_in_a_number_is_not_simply_blamed_on_the_model(headline):
+    x, z, noise = np.random.default_rng(0).normal(size=(3, 2000))
+    rows = pl.DataFrame({"y": 3 * x + noise * np.where(z > 0, 3, 1), "true": 3 * x, "loud": z > 0})
+    text = headline(pe.report(rows, "y", "true", by="loud", over="loud", metrics="mae"))
+    assert text.count("Those rows may be noisier for any model.") == 2
+
+
+def test_models_that_one_metric_cannot_tell_apart_are_not_called_alike(headline):
+    report = pe.report(true_model(2000), "y", {"true": "p", "half": pl.col("p") / 2}, metrics=["roc_auc", "brier"])
+    assert "“half” cannot be told apart from “true” by ROC AUC" in headline(report)

@@ -58,6 +58,8 @@ class Trend:
     """The panels of the periods that its scored rows fill."""
     ends: pl.DataFrame | None
     """`panel, value, lower, upper` of the first and the last of those, with intervals that allow for time."""
+    thirds: pl.DataFrame | None = None
+    """`value, lower, upper, periods` of the first and the last third of those, if that is more than one period."""
 
 
 def slice_breakdown(sliced: Scored, metric: Metric, leader: str, measurer: Measurer, rows: int) -> Breakdown:
@@ -90,7 +92,24 @@ def trend(best: Scored, metric: Metric, measurer: Measurer) -> Trend:
     panels = pl.Series(PANEL, [whole[0], whole[-1]], pl.get_index_type())
     ends = best.only(panels)
     values = measurer.values(ends, [metric], int(ends.slices["n"].sum()), " in the first and last period")
-    return Trend(whole, values.with_columns(panels.gather(values[PANEL])).sort(PANEL))
+    values = values.with_columns(panels.gather(values[PANEL])).sort(PANEL)
+    if (count := len(whole) // 3) < 2 or not best.intervals:
+        return Trend(whole, values)
+    return Trend(whole, values, _thirds(best, whole[:count], whole[-count:], metric, measurer))
+
+
+def _thirds(best: Scored, early: list[int], late: list[int], metric: Metric, measurer: Measurer) -> pl.DataFrame:
+    """The metric in two runs of periods. One period may be too small to show a steady change or allow for time."""
+    (key,) = best.keys
+
+    def spans(panels: list[int]) -> pl.Expr:
+        first, last = (pl.lit(best.slices[key][at], best.slices.schema[key]) for at in (panels[0], panels[-1]))
+        return pl.col(key).is_between(first, last)
+
+    runs = best.sliced_by("third", pl.when(spans(early)).then(0).when(spans(late)).then(1))
+    runs = runs.only(runs.slices.drop_nulls(runs.keys).sort(runs.keys)[PANEL])
+    values = measurer.values(runs, [metric], int(runs.slices["n"].sum()), " in the first and last third of the periods")
+    return values.sort(PANEL).with_columns(periods=len(early))
 
 
 def lowest_slice(best: Scored, values: pl.DataFrame, metric: Metric, measurer: Measurer) -> dict[str, Any] | None:

@@ -42,5 +42,5 @@ def _warning(check: Mapping[str, Any], *, is_weighted: bool) -> str:
         if not is_weighted:
             gap += f" ({check['expected']:,.0f} rows against {check['observed']:,.0f})"
     if check["verdict"] == "untested":
-        return f"{model} may be miscalibrated: {gap}. Too few clusters or times leave it open whether that is chance."
+        return f"{model} may be miscalibrated: {gap}. With so few clusters, times or splits it could be chance."
     return f"{model} is miscalibrated: {gap}. Do not take its predictions at face value."

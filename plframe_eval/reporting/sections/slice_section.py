@@ -67,7 +67,7 @@ def _standout(found: Evidence, names: Sequence[str], by: str) -> Iterator[str]:
     if (weak := found.weakest) is not None:
         yield (
             f"For {model}, the weakest slice by {by} is {quoted(names[weak[PANEL]])}: "
-            f"in those {counted(weak['n'], 'row')} {_figures(weak, found.searched)}."
+            f"in those {counted(weak['n'], 'row')} {_figures(weak, found.searched)}.{_doubt(found.searched)}"
         )
     elif (low := found.lowest) is not None:
         yield (
@@ -75,6 +75,11 @@ def _standout(found: Evidence, names: Sequence[str], by: str) -> Iterator[str]:
             f"{quoted(names[low[PANEL]])}, against {number(low['rest_value'])} in the rest. That is more than chance, "
             "but those rows may be harder for any model."
         )
+
+
+def _doubt(metric: Metric) -> str:
+    """A predicted number does not say how far the truth scatters around it, so noise looks like weakness."""
+    return " Those rows may be noisier for any model." if metric.takes == "number" else ""
 
 
 def _figures(weak: Mapping[str, Any], metric: Metric) -> str:
@@ -148,7 +153,7 @@ def weak_section(found: Evidence) -> Section:
         summary = f"{model} gets clearly poorer results {where}. Those rows may be harder for any model."
         standard = "on the other rows"
     else:
-        summary, standard = f"{model} does worst {where}.", "its own predictions lead one to expect"
+        summary, standard = f"{model} does worst {where}.{_doubt(metric)}", "its own predictions lead one to expect"
     lead = (
         f"Where {model} does clearly worse than {standard}, by a search of {joined(columns, 12)}. The slices were "
         "found on one half of the rows and are measured on the other, so the search's luck is not in their figures. "

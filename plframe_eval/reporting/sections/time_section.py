@@ -1,6 +1,7 @@
 """How the models and their predictions change from period to period."""
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from statistics import NormalDist
 from typing import Any
 
@@ -104,10 +105,11 @@ def _trend(found: Evidence, periods: Breakdown, names: Sequence[str]) -> Iterato
         return f"from {start} to {end}"
 
     first, last = found.trend.ends.iter_rows(named=True)
-    if None not in (first["lower"], last["lower"]) and (
-        last["lower"] > first["upper"] or last["upper"] < first["lower"]
-    ):
-        yield f"Over time, {subject} {'rose' if last['value'] > first['value'] else 'fell'} {from_to(first, last)}."
+    if change := _clear_change(found.trend.ends):
+        yield f"Over time, {subject} {change} {from_to(first, last)}."
+    elif (thirds := found.trend.thirds) is not None and (change := _clear_change(thirds)):
+        (early, late), span = map(number, thirds["value"]), counted(thirds["periods"][0], noun)
+        yield f"Over time, {subject} {change} from {early} in the first {span} to {late} in the last {span}."
     elif found.ci is None or whole["lower"].count() < 2:
         yield f"Over time, {subject} went {from_to(first, last)}. Whether that is more than chance was not tested."
     elif extremes := _clear_extremes(whole, found.ci):
@@ -116,8 +118,16 @@ def _trend(found: Evidence, periods: Breakdown, names: Sequence[str]) -> Iterato
         yield f"Over time, {subject} shows no clear change: it went {from_to(first, last)}."
 
 
+def _clear_change(ends: pl.DataFrame) -> str | None:
+    """The verb for a change from the first of two rows to the second, if their intervals are apart."""
+    if ends["lower"].count() < 2:
+        return None
+    first, last = ends.iter_rows(named=True)
+    return "rose" if last["lower"] > first["upper"] else "fell" if last["upper"] < first["lower"] else None
+
+
 def _clear_extremes(values: pl.DataFrame, ci: float) -> list[dict[str, Any]]:
-    """The surely lowest and highest row, if their intervals stay apart when widened to hold for all rows at once."""
+    """The surely lowest and highest row in time order, if their intervals are apart when widened to hold for all."""
     bounded = values.drop_nulls("lower").filter(pl.col("n") >= FEW_ROWS)
     if bounded.height < 2:
         return []
@@ -125,7 +135,7 @@ def _clear_extremes(values: pl.DataFrame, ci: float) -> list[dict[str, Any]]:
     widening = normal.inv_cdf(tail / bounded.height) / normal.inv_cdf(tail)
     wide = bounded.with_columns((pl.col("lower", "upper") - pl.col("value")) * widening + pl.col("value"))
     low, high = wide.sort("upper").row(0, named=True), wide.sort("lower").row(-1, named=True)
-    return [low, high] if low["upper"] < high["lower"] else []
+    return sorted([low, high], key=itemgetter(PANEL)) if low["upper"] < high["lower"] else []
 
 
 def _moved(found: Evidence, names: Sequence[str]) -> Iterator[str]:
