@@ -42,7 +42,13 @@ def as_times(rows: pl.LazyFrame, text: pl.Expr, subject: str, zone: str | None =
         hours, minutes = (part(name).cast(pl.Int32).fill_null(0) for name in ("hours", "minutes"))
         time = (time - pl.duration(hours=hours, minutes=sign * minutes)).dt.replace_time_zone("UTC")
     elif zone is not None:
-        time = time.dt.replace_time_zone(zone, ambiguous="earliest")
+        time = time.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+        skipped = streamed(rows.select(pl.when(time.is_null()).then(text).min())).item()
+        if skipped is not None:
+            raise InputError(
+                f"{subject} holds {show(skipped)}, which the clocks skipped in {zone}, the other side's time zone. "
+                "Give every time its offset, such as Z for UTC."
+            )
     elif not has_clock:
         time = time.dt.date()
     return time.alias(text.meta.output_name())

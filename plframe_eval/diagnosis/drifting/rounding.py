@@ -18,8 +18,8 @@ LEAST_SHARE = 0.005
 
 # A few hundred times the rounding of a Float64, and more than is lost by printing 15 digits.
 _NOISE = 1e-13
-# C's %g and C++ streams print six digits. A number with fewer is taken to be exact.
-_FEWEST_DIGITS = 6
+# As many as `round(4)` leaves of a share. A number with fewer digits is taken to be exact.
+_FEWEST_DIGITS = 4
 _MOST_DIGITS = 15
 # Rounding never explains more than this share of the distance to the next frequent number.
 _MOST_OF_GAP = 1e-3
@@ -82,8 +82,6 @@ def _rounded(number: float) -> Iterator[float]:
     if not number.is_integer():
         yield from (float(f"{number:.{digits}g}") for digits in range(_FEWEST_DIGITS, _MOST_DIGITS + 1))
         yield from (float(_as_float32(number)), float(str(_as_float32(number))))
-        if abs(number) >= 10.0 ** -(_FEWEST_DIGITS // 2):  # C's %f prints six decimals.
-            yield round(number, _FEWEST_DIGITS)
 
 
 def _as_float32(number: float) -> np.float32:

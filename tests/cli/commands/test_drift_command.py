@@ -106,3 +106,11 @@ def test_dates_in_two_text_files_are_compared_as_dates(command):
     old.write_csv("old.csv"), new.write_csv("new.csv")
     expected = pe.drift(old, new, columns="x").select("psi", "n").row(0)
     assert drifted(command, "new.csv", "--reference", "old.csv") == pytest.approx(expected)
+
+
+def test_a_time_that_the_other_side_s_clocks_skipped_is_refused_by_name(command):
+    HOURS.dt.replace_time_zone("UTC").dt.convert_time_zone("Europe/Berlin").to_frame("x").write_parquet("old.parquet")
+    error = command(
+        "drift", save("new.csv", "x\n2024-03-31 02:30\n"), "--reference", "old.parquet", "--column", "x", fails=True
+    )
+    assert '"2024-03-31 02:30", which the clocks skipped in Europe/Berlin' in error

@@ -140,6 +140,7 @@ def test_bad_input_is_refused(old, new, options, message):
 ROUNDINGS = {
     "15 digits": lambda number: float(f"{number:.15g}"),
     "10 decimals": lambda number: round(number, 10),
+    "4 decimals": lambda number: round(number, 4),
     "%g": lambda number: float(f"{number:g}"),
     "%f": lambda number: float(f"{number:f}"),
     "Float32, widened": lambda number: float(np.float32(number)),
