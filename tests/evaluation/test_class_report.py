@@ -15,7 +15,9 @@ def test_it_is_scikit_learns_table_in_each_slice(run):
     assert found["class"].to_list() == ["1", "2", "10"] * 2
     for g in (0, 1):
         rows = frame.filter(g=g)
-        wanted = np.transpose(precision_recall_fscore_support(rows["y"], rows["p"], sample_weight=rows["w"]))
+        wanted = np.transpose(
+            precision_recall_fscore_support(rows["y"], rows["p"], sample_weight=rows["w"], average=None)
+        )
         assert found.filter(g=g)["precision", "recall", "f1", "support"].to_numpy() == pytest.approx(wanted)
 
 
