@@ -63,9 +63,9 @@ bench-large: $(VENV)/.has-bench
 
 simulate: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.coverage
+	$(BIN)/python -m benchmarks.verdicts
 	$(BIN)/python -m benchmarks.cv_coverage
 	$(BIN)/python -m benchmarks.conformal_coverage
-	$(BIN)/python -m benchmarks.within_coverage
 	$(BIN)/python -m benchmarks.diagnosis noise
 
 extras-examples := examples

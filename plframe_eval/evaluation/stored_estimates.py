@@ -33,6 +33,7 @@ _NUMBERS = [
 _OF_UNIT = pl.Struct({name: dtype for name, dtype in DEVIATIONS.items() if name != OWNER})
 STORED = {
     "metric": pl.String(),
+    "value": pl.Float64(),
     "n": pl.Int64(),
     **dict.fromkeys(_NUMBERS, pl.Float64()),
     "reason": pl.String(),

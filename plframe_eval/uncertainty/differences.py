@@ -82,7 +82,7 @@ class Differences:
         """The model's and the baseline's scores, and what counts the rows that only one of them scored.
 
         Each one's scores are missing wherever the other's are. But a ranked list stays as its own model made it: an
-        item without a score is a miss there, and helps no model.
+        item without a score is not in it, and a user without a list scores 0.
         """
         request = self._request
         scores, others = request.models[model], request.models[self._baseline]

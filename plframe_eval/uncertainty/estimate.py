@@ -87,9 +87,9 @@ class Estimate:
 
     @cached_property
     def by_unit(self) -> pl.DataFrame:
-        """`owner, unit, deviation`, over all periods."""
+        """`owner, unit, deviation, rows`, over all periods."""
         deviations = pl.LazyFrame(schema=DEVIATIONS) if self.deviations is None else self.deviations
-        return deviations.drop_nulls(UNIT).group_by(OWNER, UNIT).agg(pl.sum(DEVIATION)).collect()
+        return deviations.drop_nulls(UNIT).group_by(OWNER, UNIT).agg(pl.sum(DEVIATION, ROWS)).collect()
 
     def spread_of_units(self) -> Spread:
         """The spread that the deviations give, as those of a combination of estimates do."""

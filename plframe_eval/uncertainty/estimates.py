@@ -53,7 +53,7 @@ class Estimand:
 
     def unestimated(self, found: Findings) -> pl.DataFrame:
         """The values, with a `reason` where the rows have one outcome only. No resample can then show the other."""
-        lacks_one = pl.lit(False) if self.outcomes is None else self.outcomes.n_rarer == 0
+        lacks_one = pl.lit(False) if self.outcomes is None else self.outcomes.has_one_only
         return self.values(found, reason=pl.when(lacks_one).then(pl.lit(ONE_OUTCOME)))
 
 

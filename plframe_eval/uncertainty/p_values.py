@@ -33,7 +33,7 @@ def paired_tests(
     with np.errstate(all="ignore"):
         unseen = _unseen_effects(differences) * ~is_copy
         has_no_spread = (spread.error == 0) & ~(unseen > 0).all(axis=0) & ~is_copy
-        is_tested = (spread.reason == "") & np.isfinite(spread.error) & ~has_no_spread
+        is_tested = (spread.reason == "") & np.isfinite(spread.error + difference) & ~has_no_spread
         statistic = np.where(is_tie, 0, difference / np.where(spread.error > 0, spread.error, np.nan))
         p_value = _p_values(np.where(is_tie, 0, difference), spread, unseen)
 

@@ -10,8 +10,11 @@ import polars as pl
 
 from plframe_eval.evaluation.stored_estimates import stored_estimates
 from plframe_eval.inputs.columns import Columns, as_expr, unused_name
-from plframe_eval.metrics.declaration import Metric
+from plframe_eval.metrics.declaration import Metric, is_declared, recipe_of
 from plframe_eval.models.predictor import PREDICTION
+from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS, NO_SPREAD, PERFECT_ORDER
+from plframe_eval.uncertainty.spreads.time_dependence import DEVIATION, ROWS
+from plframe_eval.uncertainty.spreads.units import PERIOD, UNIT
 from plframe_eval.validation.dependence import Dependence, Fitting
 from plframe_eval.validation.scoring import Scorer
 
@@ -34,11 +37,13 @@ class OutOfFoldRows:
     def evidence(self, pooled: pl.DataFrame, fitting: Fitting) -> pl.DataFrame:
         """`[by,]` and the stored estimate of each metric of all the predictions, with what a mean over splits adds.
 
-        That is `fitting`; `skill`, how far shuffling the predictions moves the `pooled` value; and `may_hide_groups`.
+        That is `fitting`; `skill`, how far shuffling the predictions moves the `pooled` value; `may_hide_groups`; and
+        `is_by_split`, whether the deviations are already those of the mean.
         """
         table = self._estimates(self.predictions)
         if self.predictions["row"].n_unique() < self.predictions.height and self.dependence.times is None:
             table = self._at_least_as_wide_as_one_round(table)
+        table = self._with_deviations_by_split(table).drop("value")
         if not self.dependence.tested_rows_train:
             fitting = "none"
         skills = (
@@ -51,7 +56,7 @@ class OutOfFoldRows:
     def _keys(self) -> list[str]:
         return [*filter(None, [self.by]), "metric"]
 
-    def _estimates(self, predictions: pl.DataFrame) -> pl.DataFrame:
+    def _estimates(self, predictions: pl.DataFrame, *, by_split: bool = False) -> pl.DataFrame:
         rows, times = predictions["row"], self.dependence.times
         unit, time = (unused_name(name, predictions.columns) for name in ("unit", "time"))
         predictions = predictions.with_columns(self.dependence.units[rows].alias(unit))
@@ -62,7 +67,7 @@ class OutOfFoldRows:
 
         def estimated(frame: pl.DataFrame, metrics: Sequence[Metric], cluster: Columns) -> pl.DataFrame:
             measure = partial(stored_estimates, cluster=cluster, ci=self.ci, **in_time)
-            return self._scores(replace(self.scorer, metrics=metrics, measure=measure), frame)
+            return self._scores(replace(self.scorer, metrics=metrics, measure=measure), frame, by_split=by_split)
 
         of_lists = [metric for metric in self.scorer.metrics if metric.per_query]
         of_order = [metric for metric in self.scorer.metrics if metric.takes == "score" and not metric.per_query]
@@ -93,6 +98,23 @@ class OutOfFoldRows:
         larger = (pl.max_horizontal(size, f"{size} of one") for size in sizes)
         return table.with_columns(larger).drop(f"{size} of one" for size in sizes)
 
+    def _with_deviations_by_split(self, pooled: pl.DataFrame) -> pl.DataFrame:
+        """The table, with the deviations of the mean over splits where those differ from the pooled metric's.
+
+        They do if the splits are unlike, and the metric is no plain mean of rows: a pooled AUC also ranks one month's
+        rows against another's. Splits that are too small for an error of their own leave the pooled deviations.
+        """
+        metrics = [metric for metric in self.scorer.metrics if not _is_mean_of_rows(metric)]
+        sizes = self.predictions.group_by(*self._keys[:-1], "split").len()["len"]
+        are_alike = self.dependence.times is None and not self.dependence.may_hide_groups
+        if are_alike or not metrics or self.predictions["split"].n_unique() == 1 or (sizes < LEAST_UNITS).any():
+            return pooled.with_columns(is_by_split=False)
+        splits = replace(self, scorer=replace(self.scorer, metrics=metrics))._estimates(self.predictions, by_split=True)
+        means = _deviations_of_mean(splits.drop_nulls("value"), self._keys)
+        table = pooled.join(means, on=self._keys, how="left", maintain_order="left")
+        deviations = pl.coalesce("of mean", "deviations").alias("deviations")
+        return table.with_columns(deviations, is_by_split=pl.col("of mean").is_not_null()).drop("of mean")
+
     def _skills(self, pooled: pl.DataFrame) -> pl.DataFrame:
         order = _shuffle(self.predictions, self.scorer.task.target, self.by)
         made = {PREDICTION, *self.extras.values()}
@@ -100,8 +122,27 @@ class OutOfFoldRows:
         by_chance = self._scores(self.scorer, shuffled).select(*self._keys, chance="value")
         return pooled.join(by_chance, on=self._keys).select(*self._keys, skill=pl.col("value") - pl.col("chance"))
 
-    def _scores(self, scorer: Scorer, predictions: pl.DataFrame) -> pl.DataFrame:
-        return scorer.scores(predictions, [PREDICTION], by=self.by, extras=self.extras, lists_within="split")
+    def _scores(self, scorer: Scorer, predictions: pl.DataFrame, *, by_split: bool = False) -> pl.DataFrame:
+        by: Any = [*self._keys[:-1], *["split"] * by_split] or None
+        return scorer.scores(predictions, [PREDICTION], by=by, extras=self.extras, lists_within="split")
+
+
+def _is_mean_of_rows(metric: Metric) -> bool:
+    return metric.per_query or (is_declared(metric) and recipe_of(metric).is_mean)
+
+
+def _deviations_of_mean(splits: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    """The keys and the deviations `of mean`, from the stored estimates of the splits that have a value."""
+    has_deviations = pl.col("reason").is_null() | pl.col("reason").is_in([NO_SPREAD, PERFECT_ORDER])
+    splits = splits.filter(has_deviations.all().over(keys))
+    splits = splits.with_columns(share=1 / pl.len().over(keys), distance=pl.col("value") - pl.mean("value").over(keys))
+    cells = splits.select(*keys, "split", "share", "distance", "deviations").explode("deviations", empty_as_null=False)
+    cells = cells.unnest("deviations")
+    # Rows move their own split's value, and have their part in its distance from the mean.
+    part = pl.col(ROWS) / pl.sum(ROWS).over(*keys, "split", pl.col(UNIT).is_null())
+    cells = cells.with_columns((pl.col(DEVIATION) + part * pl.col("distance")) * pl.col("share"))
+    sums = cells.group_by(*keys, UNIT, PERIOD).agg(pl.sum(DEVIATION, ROWS)).sort(*keys, UNIT, PERIOD)
+    return sums.group_by(keys).agg(pl.struct(UNIT, PERIOD, DEVIATION, ROWS).alias("of mean"))
 
 
 def _shuffle(predictions: pl.DataFrame, target: str, by: str | None) -> pl.Series:

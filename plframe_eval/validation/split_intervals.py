@@ -116,8 +116,10 @@ def migrated(evidence: pl.DataFrame, setting: Setting) -> pl.DataFrame:
     deviations = pl.struct(UNIT, pl.lit(None, pl.Int32).alias(PERIOD), DEVIATION, pl.lit(None, pl.Float64).alias(ROWS))
     table = evidence.group_by(_KEYS).agg(pl.first("skill"), n=pl.len(), deviations=deviations)
     unknown = {name: pl.lit(None, dtype) for name, dtype in STORED.items() if name not in table}
-    table = table.with_columns(**unknown, fitting=pl.lit("steady"), may_hide_groups=False).with_columns(flip=0.0)
-    return _with_bounds(table, setting.bounds).cast(STORED)  # type: ignore[arg-type]
+    # What that version did not keep is taken to be what gives the wider interval.
+    table = table.with_columns(**unknown, fitting=pl.lit("flexible"), may_hide_groups=True, is_by_split=False)
+    table = _with_bounds(table.with_columns(flip=0.0), setting.bounds)
+    return table.cast(pl.Schema(STORED)).drop("value")
 
 
 def _confidence(ci: float) -> Confidence:
@@ -174,6 +176,7 @@ def _difference_of_rows(
         reason=pl.coalesce(reasons),
         flip=pl.col("flip") - theirs["flip"],
         disagreement=pl.max_horizontal(either("disagreement")),
+        is_by_split=pl.all_horizontal(either("is_by_split")),
         fitting=pl.when(is_flexible).then(pl.lit("flexible")).otherwise("fitting"),
     )
     rows = Estimate(table, both.less(own, other))
@@ -211,11 +214,14 @@ def _over_splits(spread: Spread, rows: Estimate, scores: pl.DataFrame, splitting
     table = rows.table.select(_KEYS).join(of_splits.join(uneven, on=_KEYS), on=_KEYS, how="left", maintain_order="left")
     variance, freedom, factor = table["variance", "freedom", "uneven"].cast(pl.Float64).to_numpy().T
 
+    is_by_split = rows.table["is_by_split"].fill_null(False).to_numpy()
+    if is_by_split.any():
+        spread = spread.replaced(is_by_split, spread.or_wider(rows.spread_of_units()))
     assert rows.deviations is not None
     spread = over_time(
         spread, rows.deviations.collect(), rows.size, crossed=rows.table["crossed"].any(), is_asked=False
     )
-    spread = replace(spread, error=spread.error * np.sqrt(np.fmax(factor, 1)))
+    spread = replace(spread, error=spread.error * np.sqrt(np.where(is_by_split, 1, np.fmax(factor, 1))))
     # The folds keep whole any groups that the units miss, so the folds' own scores show those.
     between = np.where(np.sqrt(variance) > ROUNDING * rows.size, np.sqrt(variance), 0)
     may_hide_groups = rows.table["may_hide_groups"].fill_null(False).to_numpy()

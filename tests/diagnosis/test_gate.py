@@ -153,6 +153,31 @@ def test_nor_can_a_sample_of_one_class_among_several():
     assert verdict(pl.DataFrame({"y": 0, **scores}), ["old", "new"], metric="log_loss") == "undecided"
 
 
+@pytest.mark.parametrize("metric", ["log_loss", "brier"])
+@pytest.mark.parametrize("ordinary", [0.5, 0.05])
+def test_nor_can_one_that_lacks_it_only_where_the_models_differ(metric, ordinary):
+    rare, is_rare = np.linspace(0.001, 0.005, 1000), np.arange(1000) < 200
+    y = ~is_rare & (np.arange(1000) % round(1 / ordinary) == 0)
+    rows = pl.DataFrame(
+        {"y": y, "old": np.where(is_rare, rare, ordinary), "new": np.where(is_rare, rare / 1000, ordinary)}
+    )
+    assert verdict(rows, ["old", "new"], metric=metric, looks=1) == "undecided"
+
+
+def test_nor_can_one_that_lacks_one_class_of_three():
+    y = np.arange(200) % 2
+    rares = {"old": np.linspace(0.005, 0.015, 200), "new": np.full(200, 1e-7)}
+    scores = {name: np.column_stack([(1 - rare) / 2, (1 - rare) / 2, rare]) for name, rare in rares.items()}
+    assert verdict(pl.DataFrame({"y": y, **scores}), ["old", "new"], metric="log_loss") == "undecided"
+
+
+def test_an_outcome_that_was_never_seen_may_come_a_cluster_at_a_time():
+    rows = pl.DataFrame({"y": 0, "p": np.linspace(0.01, 0.02, 4000), "user": np.arange(4000) // 200})
+    models = {"old": "p", "new": pl.col("p") / 10}
+    assert verdict(rows, models, metric="log_loss", looks=1) == "pass"
+    assert verdict(rows, models, metric="log_loss", looks=1, cluster="user") == "undecided"
+
+
 def test_a_challenger_does_not_pass_on_the_rows_that_it_chose_to_score(run):
     rows = ROWS.with_columns(picky=pl.when(pl.int_range(400) < 100).then("good").otherwise(float("nan")))
     table = run(pe.gate, rows, "y", ["bad", "picky", "good"], metric="mae", missing="drop")

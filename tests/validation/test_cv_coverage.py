@@ -62,6 +62,17 @@ def test_backtests_whose_test_rows_overlap(splits, persistence, least_coverage, 
     )
 
 
+def test_a_flexible_model_follows_its_training_rows_however_skilled_it_is():
+    """Two neighbours predict each other, so they share one error, which the rows' own spread takes for two."""
+    random, trials, n = np.random.default_rng(0), 1000, 200
+    x = random.normal(size=(trials, n, 1))
+    y = 5 * x[..., 0] + random.normal(size=(trials, n))
+    splits = Trials(pl.DataFrame({"y": y[0]}), pe.kfold(10), "mae")
+    made = nearest_neighbours(x, y, splits.splits, k=1)
+    intervals, _ = splits.judged(y, {"a": made, "b": made}, "flexible")
+    assert coverage(intervals, intervals["mean"].mean()).share >= 0.92
+
+
 def test_the_simulation_catches_a_method_that_ignores_the_rows():
     ((intervals, _),) = Case(200, pe.repeated_splits(5, n_splits=5, stratify="y"), "roc_auc", 0.3, signal=0).simulate(
         250, methods=["nadeau_bengio"]

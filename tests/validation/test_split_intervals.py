@@ -175,6 +175,20 @@ def test_one_or_two_months_out_of_time_get_the_interval_of_their_rows(n_splits):
     assert cv.summary["lower", "upper"].row(0) == pytest.approx(plain["lower", "upper"].row(0), abs=0.003)
 
 
+@pytest.mark.parametrize("folds", [pe.forward_splits("month", cutoffs=[1, 2, 3]), "month"])
+@pytest.mark.parametrize("metric", ["roc_auc", "r2"])
+def test_the_error_is_that_of_the_mean_over_splits_whose_levels_differ(folds, metric):
+    """Pooled, both models are nearly perfect and nearly the same, since they know each month's level."""
+    random, month = np.random.default_rng(0), np.arange(4000) // 1000
+    x, a, b, noise = random.normal(size=(4, 4000))
+    y = x + noise > 3 - 2 * month if metric == "roc_auc" else x + noise + 20 * month
+    frame = pl.DataFrame({"month": month, "y": y, "a": 20 * month + x + a, "b": 20 * month + x + b})
+    cv = pe.cross_validate(frame, {"a": pl.col("a"), "b": pl.col("b")}, target="y", folds=folds, metrics=metric)
+    months = pe.compare(frame[cv.predictions["row"].unique()], "y", ["a", "b"], metric=metric, by="month")
+    errors, test = months["difference"] / months["statistic"], cv.compare()
+    assert (test["difference"] / test["statistic"]).item() >= 0.9 * np.linalg.norm(errors) / len(errors)
+
+
 def test_a_small_split_widens_the_mean_that_it_has_an_equal_say_in():
     errors = np.tile(np.linspace(5, 6, 100), 10)
     frame = pl.DataFrame({"y": 0, "error": errors, "fold": (np.arange(1000) < 100) * 1})

@@ -19,11 +19,12 @@ from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.metrics.recipes import FromCosts, Recipe
 from plframe_eval.uncertainty.delta.influence import Influence, Linearise, of_slice, typical_weight
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
-from plframe_eval.uncertainty.rare_outcomes import RARE, Outcomes
+from plframe_eval.uncertainty.rare_outcomes import RARE, Outcomes, Shortfall
 from plframe_eval.uncertainty.spreads.spread import Spread, critical
 
 # About as many rows as a sample can miss. A formula that bends, as a root does, is moved by them all at once.
 _ROWS_FLIPPED = 4
+_ROWS = "rows flipped"
 
 
 class Summands(Reducer):
@@ -107,7 +108,7 @@ class SumInfluence(Influence):
     flip_of_row: Array | float = 0.0
     """How far one more row with the rare outcome would move the value."""
     rows_if_none: Array | float = np.nan
-    """Where the sample has no such row at all, its number of rows."""
+    """Where the sample has one outcome only, its number of rows."""
     cost_of_row: Array | float = np.nan
     """For costs per row, how far one row moves the value by being called otherwise."""
 
@@ -149,32 +150,33 @@ def of_sums(survey: Survey, measure: Measure) -> Linearise:
         value, cost = evaluated([formula, cost_of_row], found.per_slice)[:, None]
         extreme = summands.rests_on_extreme(slopes)
         influence = SumInfluence(value, [of_rows], extreme, *gaps(found), cost_of_row=cost)
-        if outcomes is None:
+        if outcomes is None or (shortfall := outcomes.shortfall(found)) is None:
             return influence
-        n_rarer, n = evaluated([outcomes.n_rarer, rows.n], found.per_slice)
-        if not (n_rarer < RARE).any():
-            return influence
-        flip = _flip_of_row(formula, summands.changes_to(flipped, found), n, found) * (n_rarer < RARE)
-        return replace(influence, flip_of_row=flip, rows_if_none=np.where(n_rarer == 0, n, np.nan))
+        flip = _flip_of_row(formula, summands.changes_to(flipped, found), shortfall, found)
+        rows_if_none = evaluated([pl.when(outcomes.has_one_only).then(rows.n)], found.per_slice)
+        return replace(influence, flip_of_row=flip, rows_if_none=rows_if_none)
 
     return linearise
 
 
-def _flip_of_row(formula: pl.Expr, changes: Mapping[str, pl.Expr], n: Array, found: Findings) -> Array:
-    """By slice, how far the value moves for each of a few usual rows, among `n`, whose terms change by so much."""
+def _flip_of_row(formula: pl.Expr, changes: Mapping[str, pl.Expr], shortfall: Shortfall, found: Findings) -> Array:
+    """By slice, how far the value moves for each of a few usual rows of the shortfall, whose terms change by so much.
+
+    It fades as the rare outcome is seen more often.
+    """
     changes = {name: change for name, change in changes.items() if name in formula.meta.root_names()}
-    if not changes:
-        return np.zeros_like(n)
-    sums = found.aligned(later_sums(found, SLICE, partial(_with_slice, changes)))
+    sums = found.aligned(later_sums(found, SLICE, partial(_changes_among, shortfall, changes)))
+    n = sums[_ROWS].to_numpy()
     share = pl.Series(np.fmin(_ROWS_FLIPPED / n, 1))
     moved = found.per_slice.with_columns(found.per_slice[name] + sums[name] * share for name in changes)
     change = evaluated([formula], moved)[0] - evaluated([formula], found.per_slice)[0]
-    flip: Array = np.nan_to_num(change / np.fmin(_ROWS_FLIPPED, n), posinf=0, neginf=0)
+    flip: Array = np.nan_to_num(change / np.fmin(_ROWS_FLIPPED, n) * (1 - shortfall.seen / RARE), posinf=0, neginf=0)
     return flip
 
 
-def _with_slice(terms: Mapping[str, pl.Expr], rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.with_columns(**terms).select(SLICE, *terms)
+def _changes_among(shortfall: Shortfall, changes: Mapping[str, pl.Expr], rows: pl.DataFrame) -> pl.DataFrame:
+    among = rows.lazy().filter(shortfall.among).with_columns(**shortfall.columns)
+    return among.with_columns(pl.lit(1.0).alias(_ROWS), **changes).select(SLICE, _ROWS, *changes).collect()
 
 
 def _cost_of_row(survey: Survey, recipe: Recipe, rows: Rows) -> pl.Expr:

@@ -14,13 +14,14 @@ from plframe_eval.engine.sorting.portions import Portions
 from plframe_eval.engine.sorting.runs import Array, Run, as_frame_of_copies, as_run, size_of
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
+from plframe_eval.engine.workers.budget import Budget
 from plframe_eval.uncertainty.delta.influence import Locator
 from plframe_eval.uncertainty.spreads.spread import OF_CLUSTERS, POWERS
 from plframe_eval.uncertainty.spreads.time_dependence import ROWS
 from plframe_eval.uncertainty.spreads.units import UNIT, UnitKeys
 
 # A term's value, its square, and the copies that grouping them makes.
-_BYTES_PER_TERM = 128
+_BYTES_PER_TERM = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,21 +65,21 @@ class UnitSums:
         sums = sums_by_place(key, span, partial(_by_place, read.select(*terms).collect()))
         return sums if self.keys.is_bucketed else sums.select_seq(self.keys.unit.alias(UNIT), pl.exclude(key.name))
 
-    def merged(self, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
-        if len(parts) == 1:
-            return parts[0]
-        return pl.concat(parts).group_by(self._keys).sum() if self._keys else pl.concat(parts).sum()
-
-    def collected(self, found: Findings, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
-        """The parts merged as they come, with `slice`."""
+    def merged(self, parts: Iterable[pl.DataFrame], budget: Budget | None = None) -> pl.DataFrame:
+        """The parts added up as they come, so that few are held at once. The sums must fit in any `budget`."""
         held: list[pl.DataFrame] = []
         for part in parts:
             held.append(part)
             if sum(one.height for one in held) > 2 * held[0].height:
-                held = [self.merged(held)]
-                found.workers.budget.require(5 * size_of(held[0]), "for the sums of the clusters", ", or slice less")
-        sums = self.merged(held)
-        return sums if self.sliced else sums.hstack([pl.Series(SLICE, np.zeros(sums.height, np.uint32))])
+                held = [self._added(held)]
+                if budget is not None:
+                    budget.require(5 * size_of(held[0]), "for the sums of the clusters", ", or slice less")
+        return self._added(held)
+
+    def collected(self, found: Findings, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
+        """The parts merged, with `slice`."""
+        sums = self.merged(parts, found.workers.budget)
+        return sums if self.sliced else sums.with_columns(pl.lit(0, pl.get_index_type()).alias(SLICE))
 
     def powers(self, sums: pl.DataFrame, position: int, n_slices: int) -> dict[str, Array]:
         """By slice, what `Spread.of_sums` needs to know of one term."""
@@ -106,6 +107,11 @@ class UnitSums:
         """`slice`, the keys, and under `name` the sum of one term, wherever it counts some `rows`."""
         counted = sums.lazy().with_columns(pl.col(f"{position} units").alias(ROWS)).filter(pl.col(ROWS) > 0)
         return counted.select(SLICE, *self.keys.columns, ROWS, pl.col(f"{position} first").alias(name))
+
+    def _added(self, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
+        if len(parts) == 1:
+            return parts[0]
+        return pl.concat(parts).group_by(self._keys).sum() if self._keys else pl.concat(parts).sum()
 
     def _grouped(self, read: pl.LazyFrame) -> pl.DataFrame:
         sums: dict[str, pl.Expr] = {}
@@ -139,7 +145,7 @@ def _by_place(terms: pl.DataFrame, at: slice, places: Array, sizes: Array) -> Ru
 def _of_batch(sums: UnitSums, slices: Slices, batch: pl.DataFrame) -> pl.DataFrame:
     at_once = sums.rows_at_once
     parts = (batch.slice(start, at_once) for start in range(0, max(batch.height, 1), at_once))
-    return sums.merged([sums.of_part(slices.numbered(part)) for part in parts])
+    return sums.merged(sums.of_part(slices.numbered(part)) for part in parts)
 
 
 def _as_run(sums: UnitSums, portions: Portions[pl.DataFrame]) -> Run:

@@ -22,8 +22,9 @@ FEW_PERIODS = f"fewer than {LEAST_UNITS} periods"
 
 # More would narrow an interval by 6% at most, and would trust that the errors pass more quickly.
 _MOST_WAVES = 20
-# More periods are merged into no more than this many, so that the noise of their rows does not hide what lasts.
-_MOST_STRETCHES = 64
+# Periods are merged into stretches, so that the noise of their rows does not hide what lasts. There are this many for
+# each wave, unless the periods are few.
+_STRETCHES_PER_WAVE, _FEW_PERIODS = 4, 36
 # Below this many independent periods' worth, the sample cannot tell a lasting error from the value itself.
 _LEAST_INDEPENDENT = 2.5
 
@@ -48,9 +49,7 @@ def over_time(spread: Spread, deviations: pl.DataFrame, size: Array, *, crossed:
         # A few waves can all be small by luck. Where the persistence is plain, it sets a floor of its own.
         is_plain = persistence > 1 / np.sqrt(series.length)
         error = np.where(is_plain, np.maximum(error, apart.error * np.sqrt(series.length / independent)), error)
-        # Periods that move together are in effect fewer, and their sum is the more skewed.
-        skew = np.nan_to_num(apart.skew * np.fmax(error / apart.error, 1)).clip(-1, 1)
-        together = replace(apart, error=error, skew=skew).with_freedom_at_most(series.n_waves)
+        together = replace(apart, error=error).with_freedom_at_most(series.n_waves)
         if crossed:
             together = together.plus(_across_periods(spread, dated, periods, series))
     is_long = series.length >= LEAST_UNITS
@@ -80,10 +79,7 @@ class _Series:
 
     @cached_property
     def n_waves(self) -> Array:
-        """Lazarus, Lewis, Stock and Watson's rule, but no fewer than the fewest clusters would give."""
-        periods = self._total(self.sums["periods"].to_numpy())
-        waves: Array = np.floor(0.4 * periods ** (2 / 3)).clip(LEAST_UNITS - 1, _MOST_WAVES)
-        return waves
+        return _n_waves(self._total(self.sums["periods"].to_numpy()))
 
     def wave(self, number: int) -> Array:
         """The height of a cosine wave in each period."""
@@ -128,11 +124,18 @@ class _Series:
         return np.bincount(self.owner, terms, self.count)
 
 
+def _n_waves(n_periods: Array) -> Array:
+    """Lazarus, Lewis, Stock and Watson's rule, but no fewer than the fewest clusters would give."""
+    waves: Array = np.floor(0.4 * n_periods ** (2 / 3)).clip(LEAST_UNITS - 1, _MOST_WAVES)
+    return waves
+
+
 def _numbered_periods(dated: pl.DataFrame) -> pl.DataFrame:
     """`owner, period, deviation, rows, place`. The places close the gaps between the periods that have rows."""
     periods = dated.group_by(OWNER, PERIOD).agg(pl.sum(DEVIATION, ROWS)).sort(OWNER, PERIOD)
-    place = pl.int_range(pl.len()) // ((pl.len() - 1) // _MOST_STRETCHES + 1)
-    return periods.with_columns(place=place.over(OWNER))
+    count, position = periods.select(pl.len().over(OWNER), pl.int_range(pl.len()).over(OWNER).alias("at")).to_numpy().T
+    most_stretches = np.maximum(_STRETCHES_PER_WAVE * _n_waves(count), _FEW_PERIODS)
+    return periods.with_columns(place=(position // np.ceil(count / most_stretches)).astype(np.int64))
 
 
 def _across_periods(spread: Spread, dated: pl.DataFrame, periods: pl.DataFrame, series: _Series) -> Spread:

@@ -17,6 +17,7 @@ MOST_UNITS = 2**21
 
 A union of independent clusters is itself one, so this costs only degrees of freedom.
 """
+_FEWER_WITH_TIME = 8
 _FEWEST_BUCKETS, _MOST_BUCKETS = 2**7, 2**14
 # A period is a day, since what moves the errors of a model mostly lasts that long. A shorter span has this many.
 _FEWEST_DAYS = 30
@@ -62,9 +63,11 @@ class Units:
             pl.col(key).cast(pl.String) if found.schema[key] == pl.Categorical else pl.col(key) for key in self._cluster
         ]
         unit = (keys[0] if len(keys) == 1 else pl.struct(keys)).hash(self._seed % 2**64)
-        if found.overall(found.size) <= MOST_UNITS:
+        # With a time there are sums for each cluster in each period, which may be as many as the rows.
+        most_units = MOST_UNITS if period is None else MOST_UNITS // _FEWER_WITH_TIME
+        if found.overall(found.size) <= most_units:
             return UnitKeys(unit, period)
-        n_buckets = MOST_UNITS // (4 * len(found.slices) * n_periods)
+        n_buckets = most_units // (4 * len(found.slices) * n_periods)
         return UnitKeys(unit % int(np.clip(n_buckets, _FEWEST_BUCKETS, _MOST_BUCKETS)), period, is_bucketed=True)
 
     def _periods(self, time: pl.Expr, found: Findings) -> tuple[pl.Expr, int]:

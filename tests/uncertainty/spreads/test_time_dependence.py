@@ -24,10 +24,10 @@ def margin(result):
 
 def test_it_is_the_cosine_estimator_where_neighbours_show_no_persistence():
     """A slow wave under a zigzag, so that the errors are neither skewed nor like their neighbours."""
-    day = np.arange(64)
-    errors = np.cos(np.pi * (day + 0.5) / 64) + (-1.0) ** day
-    waves = fft.dct(errors, norm="ortho")[1:7]
-    assert margin(bias(days(errors))) == pytest.approx(stats.t.ppf(0.975, 6) * np.sqrt((waves**2).mean() / 64))
+    day = np.arange(32)
+    errors = np.cos(np.pi * (day + 0.5) / 32) + (-1.0) ** day
+    waves = fft.dct(errors, norm="ortho")[1:5]
+    assert margin(bias(days(errors))) == pytest.approx(stats.t.ppf(0.975, 4) * np.sqrt((waves**2).mean() / 32))
 
 
 def test_time_never_narrows_an_interval():
@@ -36,10 +36,10 @@ def test_time_never_narrows_an_interval():
 
 
 def test_periods_are_as_long_as_they_have_rows():
-    """Busy days then a few quiet ones: the waves lie over the busy days, as if the others were not there."""
-    errors = np.cos(np.arange(30) / 3) + (-1.0) ** np.arange(30)
-    busy = days(errors.repeat(1000), 1000)
-    quiet = days(np.zeros(40)).tail(10)
+    """Busy days and then quiet ones: the waves lie over the busy days, as if the others were not there."""
+    day = np.arange(18)
+    errors = np.cos(4 * np.pi * (day + 0.5) / 18) + 1.5 * (-1.0) ** day
+    busy, quiet = days(errors.repeat(1000), 1000), days(np.zeros(36)).tail(18)
     assert margin(bias(pl.concat([busy, quiet]))) == pytest.approx(margin(bias(busy)), rel=0.03)
 
 
