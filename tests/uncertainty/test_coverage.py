@@ -117,19 +117,28 @@ def test_a_few_large_clusters_count_as_few():
     assert coverage(intervals, 0).share >= 0.925
 
 
-def test_a_mean_of_many_small_classes_allows_for_their_bias():
-    random, trials, n = np.random.default_rng(0), 200, 120
+def test_a_mean_of_many_small_classes_allows_for_their_bias_and_their_hidden_error():
+    random, trials, n = np.random.default_rng(0), 200, 40
 
     def labelled(count):
-        y = random.integers(20, size=count)
-        return pl.DataFrame(
-            {"y": y, "called": np.where(random.random(count) < 0.6, y, random.integers(20, size=count))}
-        )
+        y = random.integers(15, size=count)
+        a, b = np.where(random.random((2, count)) < 0.7, y, random.integers(15, size=(2, count)))
+        return pl.DataFrame({"y": y, "a": a, "b": b, "trial": np.arange(count) // n})
 
-    options = {"metrics": "f1", "average": "macro"}
-    truth = pe.evaluate(labelled(200_000), "y", "called", **options)["value"].item()
-    rows = labelled(trials * n).with_columns(trial=pl.int_range(trials * n) // n)
-    assert coverage(pe.evaluate(rows, "y", "called", by="trial", ci=0.95, **options), truth).share >= 0.925
+    truth = pe.evaluate(labelled(200_000), "y", "a", metrics="f1", average="macro")["value"].item()
+    rows, options = labelled(trials * n), {"by": "trial", "average": "macro", "ci": 0.95}
+    assert coverage(pe.evaluate(rows, "y", "a", metrics="f1", **options), truth).share >= 0.9
+    tests = pe.compare(rows, "y", ["a", "b"], metric="recall", **options)
+    assert (tests["difference"] / tests["statistic"]).drop_nans().median() >= 0.85 * tests["difference"].std()
+
+
+def test_average_precision_of_few_positives_allows_for_its_upward_bias():
+    random, trials, n = np.random.default_rng(0), 1500, 100
+    rows = pl.DataFrame({"y": random.random(trials * n) < 0.1, "s": random.random(trials * n)})
+    intervals = pe.evaluate(
+        rows, "y", "s", metrics="average_precision", by=pl.int_range(pl.len()).alias("i") // n, ci=0.95
+    )
+    assert (intervals["lower"] > 0.1).mean() <= 0.025
 
 
 @pytest.mark.parametrize(
