@@ -30,6 +30,8 @@ class Recipe(ABC):
     """Its value from three weighted sums, if those decide it: squared errors, weights, and the truth's spread."""
     bins: tuple[int, Strategy] | None = None
     """For a sum of absolute gaps in bins of probability, which noise alone makes positive: `n_bins` and `strategy`."""
+    of_amounts: bool = False
+    """Whether the truth is a count or an amount, which a sample may show only as 0."""
     of_each_class: Callable[["Counts"], pl.Expr] | None = None
     """For a mean over the classes that have a value, the formula of one class's counts."""
 

@@ -164,6 +164,12 @@ def test_nor_can_one_that_lacks_it_only_where_the_models_differ(metric, ordinary
     assert verdict(rows, ["old", "new"], metric=metric, looks=1) == "undecided"
 
 
+@pytest.mark.parametrize("metric", ["poisson_deviance", pe.metric("tweedie_deviance", power=1.5)])
+def test_nor_can_claims_that_are_all_zero(metric):
+    rows = pl.DataFrame({"y": 0.0, "old": np.linspace(1, 5, 200)}).with_columns(new=pl.col("old") / 1000)
+    assert verdict(rows, ["old", "new"], metric=metric) == "undecided"
+
+
 def test_nor_can_one_that_lacks_one_class_of_three():
     y = np.arange(200) % 2
     rares = {"old": np.linspace(0.005, 0.015, 200), "new": np.full(200, 1e-7)}

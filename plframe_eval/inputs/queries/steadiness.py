@@ -115,6 +115,7 @@ def _other_steps(plan: str) -> list[str]:
 def _calls(query: pl.LazyFrame) -> list[str]:
     """The functions that the query calls, but for those on columns that it drops."""
     plan = query.explain(optimizations=pl.QueryOptFlags.none(projection_pushdown=True))
+    plan = plan.replace(".(", ".python_udf(")  # A callback loses its name in a plan that was stored and read back.
     plan = _SIMPLE_NAME.sub("", plan).replace(f'"{_MARK}".python_udf(', f".{_MARK}(").replace(_SQL_RANDOM, ".random(")
     return [call for line in _lines(plan) for call in _CALL.findall(line)]
 

@@ -163,7 +163,9 @@ def _msle(rows: Rows) -> pl.Expr:
 def _mean_deviance(reader: _Amounts) -> Recipe:
     if reader.power == 0:
         return FromSums(reader, mean_squared_error, is_mean=True)
-    return FromSums(reader, lambda rows: 2 * rows.mean(_half_deviance(rows, reader.power)), is_mean=True)
+    return FromSums(
+        reader, lambda rows: 2 * rows.mean(_half_deviance(rows, reader.power)), is_mean=True, of_amounts=True
+    )
 
 
 def _half_deviance(rows: Rows, power: float) -> pl.Expr:

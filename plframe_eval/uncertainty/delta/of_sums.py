@@ -19,7 +19,7 @@ from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.metrics.recipes import FromCosts, Recipe
 from plframe_eval.uncertainty.delta.influence import Influence, Linearise, of_slice, typical_weight
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
-from plframe_eval.uncertainty.rare_outcomes import RARE, Outcomes, Shortfall
+from plframe_eval.uncertainty.rare_outcomes import ONE_OUTCOME, RARE, Outcomes, Shortfall
 from plframe_eval.uncertainty.spreads.spread import Spread, critical
 
 # About as many rows as a sample can miss. A formula that bends, as a root does, is moved by them all at once.
@@ -111,8 +111,11 @@ class SumInfluence(Influence):
     """Where the sample has one outcome only, its number of rows."""
     cost_of_row: Array | float = np.nan
     """For costs per row, how far one row moves the value by being called otherwise."""
+    is_all_zero: Array | bool = False
+    """For amounts, where none is above 0, so that nothing tells how large one would be."""
 
     def judged(self, spread: Spread) -> Spread:
+        spread = spread.refused(np.asarray(self.is_all_zero), ONE_OUTCOME)
         return spread.refused(self.extreme, "an extreme has no honest interval")
 
     def flip(self, spread: Spread) -> Array:
@@ -140,6 +143,8 @@ def of_sums(survey: Survey, measure: Measure) -> Linearise:
     recipe, rows = measure.recipe, measure.rows
     summands, gaps, cost_of_row = Summands(survey), gaps_of(survey, recipe, rows), _cost_of_row(survey, recipe, rows)
     formula = recipe.value(replace(rows, reduce=summands))
+    largest_amount = rows.max(rows.truth.abs()) if recipe.of_amounts else pl.lit(None)
+    survey.want(largest_amount)
     outcomes, flipped = Outcomes.of(survey, measure), Summands(survey)
     if outcomes is not None:
         recipe.value(replace(rows, truth=outcomes.flipped, reduce=flipped))
@@ -147,9 +152,9 @@ def of_sums(survey: Survey, measure: Measure) -> Linearise:
     def linearise(found: Findings) -> Influence:
         slopes = summands.slopes(formula, found)
         of_rows = reduce(add, summands.of_rows(slopes, found) or [pl.lit(0.0)])
-        value, cost = evaluated([formula, cost_of_row], found.per_slice)[:, None]
+        value, cost, largest = evaluated([formula, cost_of_row, largest_amount], found.per_slice)[:, None]
         extreme = summands.rests_on_extreme(slopes)
-        influence = SumInfluence(value, [of_rows], extreme, *gaps(found), cost_of_row=cost)
+        influence = SumInfluence(value, [of_rows], extreme, *gaps(found), cost_of_row=cost, is_all_zero=largest == 0)
         if outcomes is None or (shortfall := outcomes.shortfall(found)) is None:
             return influence
         flip = _flip_of_row(formula, summands.changes_to(flipped, found), shortfall, found)
