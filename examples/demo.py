@@ -76,7 +76,10 @@ def diagnose(cv):
     print(months.pivot("model", index="month", values="value"))
     weak = report.tables["weak_slices"]["slice"].to_list()
     print("Where is the best model worse than its own probabilities expect?", "; ".join(weak) or "Nowhere clearly.")
-    how = "Each month was predicted by models fitted, tuned and stacked on the four months before it."
+    how = (
+        "Each month was predicted by models fitted, tuned and stacked on the four months before it. Below are means "
+        "over the months. The metrics above pool them, so their ROC AUC also compares flights of different months."
+    )
     return report.add("Validation", how, pe.plot.metrics(cv.summary))
 
 

@@ -121,9 +121,9 @@ def test_a_hard_slice_is_not_weak_and_hides_no_weak_one(kind):
     assert pe.weak_slices(rows, "y", "p", over=["x", "plan"], **options).is_empty()
     planted = pl.col("plan") == "pro"
     broken = rows.with_columns(p=pl.when(planted).then(pl.col("p").reverse()).otherwise("p"))
-    found = pe.weak_slices(broken, "y", "p", over=["x", "plan"], **options)["slice"]
-    assert len(found)
-    assert all("'pro'" in condition for condition in found)
+    found = pe.weak_slices(broken, "y", "p", over=["x", "plan"], **options)
+    # A range of x in which the planted rows do most harm is weak too, but less surely.
+    assert "'pro'" in found.sort("p_adjusted")["slice"][0]
 
 
 @pytest.mark.parametrize("shift", [-1, 1.5])
