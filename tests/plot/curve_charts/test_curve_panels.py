@@ -205,9 +205,9 @@ def test_an_option_without_effect_is_warned_of(chart, options):
 
 
 @pytest.mark.parametrize("chart", [pe.plot.roc, pe.plot.calibration, pe.plot.confusion])
-def test_scores_by_class_have_no_positive_label(chart):
+def test_scores_for_three_classes_have_no_positive_label(chart):
     with pytest.raises(pe.InputError, match="pos_label= does not apply to scores by class"):
-        chart(SMALL, "y", {"m": {0: 1 - pl.col("s"), 1: "s"}}, pos_label=0)
+        chart(SMALL, "y", {"m": {0: 1 - pl.col("s"), 1: "s", 2: 0 * pl.col("s")}}, pos_label=0)
 
 
 def test_too_many_models():
