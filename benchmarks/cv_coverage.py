@@ -89,24 +89,24 @@ def nearest_neighbours(x, y, splits, k=3):
 
 STRATIFIED, GROUPED = pe.kfold(5, stratify="y"), pe.kfold(6, group="group")
 FOLDS = {
-    "MSE, 700 rows, 10 folds": Case(700, pe.kfold(10)),
-    "MAE, 60 rows": Case(60, pe.kfold(5), "mae"),
-    "MSE, 400 rows, heavy tails": Case(400, pe.kfold(4), tails=4),
-    "MSE, 150 rows, 5 rounds": Case(150, pe.repeated_splits(5, n_splits=5)),
-    "MSE, 300 rows, 10 holdouts": Case(300, pe.repeated_splits(10, sizes={"train": 0.75, "test": 0.25})),
-    "MSE, 300 rows, 10 bootstraps": Case(300, pe.bootstrap_splits(10)),
-    "MSE, 1,000 rows, one holdout": Case(1000, pe.holdout({"train": 0.7, "test": 0.3})),
-    "MSE, 60 groups of 8 rows": Case(480, GROUPED, group_size=8),
-    "The same, from a stored column": Case(480, GROUPED, group_size=8, stored=True),
-    "ROC AUC, 400 rows, 25% positive": Case(400, STRATIFIED, "roc_auc", 0.25, signal=0.6),
-    "The same, from a stored fold column": Case(400, STRATIFIED, "roc_auc", 0.25, signal=0.6, stored=True),
-    "ROC AUC, 600 rows, 15 positives": Case(600, STRATIFIED, "roc_auc", 0.025, signal=0.8),
-    "ROC AUC, 250 rows, useless features": Case(250, STRATIFIED, "roc_auc", 0.4, signal=0),
+    "MSE, 800 rows, 8 folds": Case(800, pe.kfold(8), signal=0.3),
+    "MAE, 80 rows": Case(80, pe.kfold(4), "mae", signal=0.7),
+    "MSE, 600 rows, heavy tails": Case(600, pe.kfold(5), tails=5),
+    "R², 250 rows, 4 rounds": Case(250, pe.repeated_splits(4, n_splits=5), "r2", signal=0.5),
+    "RMSE, 400 rows, 8 holdouts": Case(400, pe.repeated_splits(8, sizes={"train": 0.8, "test": 0.2}), "rmse"),
+    "MAE, 400 rows, 12 bootstraps": Case(400, pe.bootstrap_splits(12), "mae"),
+    "MSE, 1,200 rows, one holdout": Case(1200, pe.holdout({"train": 0.75, "test": 0.25})),
+    "MSE, 90 groups of 5 rows": Case(450, GROUPED, group_size=5),
+    "The same, from a stored column": Case(450, GROUPED, group_size=5, stored=True),
+    "ROC AUC, 600 rows, 20% positive": Case(600, STRATIFIED, "roc_auc", 0.2, signal=0.7),
+    "The same, from a stored fold column": Case(600, STRATIFIED, "roc_auc", 0.2, signal=0.7, stored=True),
+    "ROC AUC, 500 rows, 20 positives": Case(500, STRATIFIED, "roc_auc", 0.04, signal=0.9),
+    "ROC AUC, 350 rows, useless features": Case(350, STRATIFIED, "roc_auc", 0.3, signal=0),
 }
 
 
 def _print_case(name, case, trials):
-    (intervals, tests), (named, named_tests) = case.simulate(trials, methods=["auto", "nadeau_bengio"])
+    (intervals, tests), (named, named_tests) = case.simulate(trials, seed=7, methods=["auto", "nadeau_bengio"])
     truth = intervals["mean"].mean()
     cells = verdict_cells(intervals, truth, tests.filter(model="b"), tests.filter(model="worse"), "mean")
     others = coverage(named, truth).shown(least=93), findings(named_tests.filter(model="b")).shown(most=7)
@@ -165,8 +165,7 @@ class Backtest:
 SCHEMES = {
     "Weekly, 14 days ahead, 4 origins": {"every": "1w", "horizon": "14d", "last": 4},
     "Daily, 28 days ahead, 8 origins": {"every": "1d", "horizon": "28d", "last": 8},
-    "Monthly, 6 origins": {"every": "1mo", "horizon": "1mo", "last": 6},
-    "Every 3 days, 10 ahead, 20 origins": {"every": "3d", "horizon": "10d", "last": 20},
+    "Fortnightly, 21 days ahead, 10 origins": {"every": "2w", "horizon": "21d", "last": 10},
     "One origin, 14 days ahead": {"every": "1w", "horizon": "14d", "last": 1},
 }
 
@@ -174,8 +173,8 @@ SCHEMES = {
 def backtests():
     print_heading("Backtests of MAE", "Series", "AR", *VERDICT_COLUMNS)
     for name, splits in SCHEMES.items():
-        for series, persistence in (1, 0), (1, 0.8), (1, 0.9), (12, 0.7):
-            intervals, tests = Backtest(splits, persistence, series).simulate(TRIALS)
+        for series, persistence in (1, 0), (1, 0.8), (1, 0.9), (8, 0.6):
+            intervals, tests = Backtest(splits, persistence, series).simulate(TRIALS, seed=7)
             of_models = tests.filter(model="b"), tests.filter(model="worse")
             print_row(
                 name, f"{series}", f"{persistence}", *verdict_cells(intervals, np.sqrt(2 / np.pi), *of_models, "mean")

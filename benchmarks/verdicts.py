@@ -62,16 +62,16 @@ class Days:
 
 
 IN_TIME = {
-    "MAE, 120 days of 1 row, independent": Days(120, 1, 0, worse_by=0.4),
-    "MAE, 50 days of 15 rows, no effect of days": Days(50, 15, 0, of_day=0, worse_by=0.15),
-    "MAE, 50 days of 15 rows, AR 0.6": Days(50, 15, 0.6, worse_by=0.5),
-    "MAE, 200 days of 5 rows, AR 0.9": Days(200, 5, 0.9, of_day=0.6, worse_by=0.8),
-    "MAE, 8 days of 60 rows, days differ": Days(8, 60, 0, worse_by=0.6),
-    "An own metric, 90 days of 4 rows, AR 0.7": Days(90, 4, 0.7, MEAN_ERROR, of_day=0.6, worse_by=0.6),
-    "ROC AUC, 100 days of 20 rows, AR 0.8": Days(100, 20, 0.8, "roc_auc", of_day=0.5, worse_by=0.6),
-    "Log loss, 100 days of 20 rows, AR 0.8": Days(100, 20, 0.8, "log_loss", of_day=0.5, worse_by=0.6),
-    "F1, 60 days of 30 rows, AR 0.5": Days(60, 30, 0.5, "f1", of_day=0.5, worse_by=0.5),
-    "MAE, 80 days and 40 users, AR 0.7": Days(80, 15, 0.7, users=40, worse_by=0.5),
+    "MAE, 150 days of 1 row, independent": Days(150, 1, 0, worse_by=0.35),
+    "MAE, 45 days of 25 rows, no effect of days": Days(45, 25, 0, of_day=0, worse_by=0.13),
+    "MAE, 10 days of 50 rows, days differ": Days(10, 50, 0, worse_by=0.55),
+    "RMSE, 70 days of 12 rows, AR 0.5": Days(70, 12, 0.5, "rmse", of_day=0.4, worse_by=0.4),
+    "MAE, 250 days of 4 rows, AR 0.9": Days(250, 4, 0.9, of_day=0.5, worse_by=0.6),
+    "MAE, 40 days of 10 rows, AR 0.9": Days(40, 10, 0.9, worse_by=0.8),
+    "An own metric, 110 days of 3 rows, AR 0.75": Days(110, 3, 0.75, MEAN_ERROR, of_day=0.7, worse_by=0.8),
+    "ROC AUC, 130 days of 15 rows, AR 0.8": Days(130, 15, 0.8, "roc_auc", of_day=0.4, worse_by=0.5),
+    "Log loss, 80 days of 25 rows, AR 0.7": Days(80, 25, 0.7, "log_loss", of_day=0.5, worse_by=0.6),
+    "MAE, 100 days and 30 users, AR 0.6": Days(100, 12, 0.6, users=30, worse_by=0.5),
 }
 
 
@@ -116,9 +116,9 @@ def strata():
         print_row(name, *verdict_cells(intervals, intervals["value"].mean(), *tests))
 
 
-def gaps_in_shared_clusters(trials, sign, clusters=40, **options):
+def gaps_in_shared_clusters(trials, sign, clusters=40, seed=0, **options):
     """Gaps of 0 between two slices that each cluster moves alike, or for a `sign` of -1 in opposite ways."""
-    rng, n = np.random.default_rng(0), 6 * clusters
+    rng, n = np.random.default_rng(seed), 6 * clusters
     side, cluster = np.arange(n) % 2, np.arange(n) // 6
     error = 8 + rng.normal(size=(trials, clusters))[:, cluster] * np.where(side, sign, 1) + rng.normal(size=(trials, n))
     rows = pl.DataFrame(
@@ -134,7 +134,7 @@ def slices():
     print_heading("`gaps`, 40 clusters in both slices", "Covers", "Width")
     for name, sign in {"moving alike": 1, "moving apart": -1}.items():
         for method in "delta", "bootstrap":
-            gaps = gaps_in_shared_clusters(TRIALS, sign, cluster="day", method=method)
+            gaps = gaps_in_shared_clusters(2 * TRIALS, sign, seed=7, cluster="day", method=method)
             print_row(f"{name}, `{method}`", coverage(gaps, 0).shown(least=93), f"{width(gaps, 'difference'):.2f}")
 
 
@@ -175,9 +175,7 @@ def gates():
     print_heading("`gate`", "Pass", "Fail", "Pass, `looks=1`", "Fail, `looks=1`")
     cases = {
         "Equal models, asked on each of 30 days": lambda **looks: daily_verdicts(TRIALS, 0, **looks),
-        "A challenger that is better by 4 of the last day's errors": lambda **looks: daily_verdicts(
-            TRIALS, -0.133, **looks
-        ),
+        "A gain of 4 standard errors by the last day": lambda **looks: daily_verdicts(TRIALS, -0.133, **looks),
         "Recall 0.9 against 0.8, about 10 positives, margin 0.02": lambda **looks: rare_disagreement(
             TRIALS, 10, **looks
         ),

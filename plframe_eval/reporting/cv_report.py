@@ -1,6 +1,6 @@
 """The report on a cross-validation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from plframe_eval.diagnosis.naming import value_name
 from plframe_eval.diagnosis.problem import Choice, choose
 from plframe_eval.diagnosis.scored import Scored
 from plframe_eval.errors import InputError, counted
+from plframe_eval.inputs.columns import unused_name
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import Chart, untitled
@@ -29,9 +30,7 @@ from plframe_eval.reporting.sentences import joined, leader, quoted, ranked, ran
 from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.uncertainty.confidence import TITLES
 from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS
-from plframe_eval.uncertainty.spreads.units import PERIOD, UNIT
 from plframe_eval.validation import CrossValidation
-from plframe_eval.validation.dependence import _MOST_UNITS
 
 _CALLER = "cv_report"
 _MOST_CHOICES = 8
@@ -124,8 +123,7 @@ def cv_report(
         warnings += filter(None, [about_raw_class_scores([first])])
     warnings += about_values(values, trusted, classes, task.target)
     if classes is not None and choice is not None and choice.predictions == "probability":
-        options = reading | ({"ci": ci, "cluster": "split"} if _moves_by_split(cv, distinct) else {})
-        checked = Scored.of(_CALLER, distinct.filter(is_drawn), task.target, "prediction", "model", options)
+        checked = _with_dependence(cv, distinct.filter(is_drawn), reading)
         calibration = expected_and_observed(checked, positive_share(classes))
     facts = [counted(setting.plan.height, "row"), counted(len(models), "model"), counted(len(setting.plan), "split")]
     heading = f"Cross-validation of {task.target}" if title is None else title
@@ -142,18 +140,26 @@ def _subject(cv: CrossValidation) -> str:
     return "The tests are of the ways of fitting, and so count the luck of the training rows too."
 
 
-def _moves_by_split(cv: CrossValidation, predictions: pl.DataFrame) -> bool:
-    """Whether a test of the predictions must take a split, and not a row, as one unit. No row's group or time is kept.
+def _with_dependence(cv: CrossValidation, predictions: pl.DataFrame, reading: Mapping[str, Any]) -> Scored:
+    """The predictions, with the groups and the time that a test of them must allow for.
 
-    Where groups may only be hidden, a few splits say too little to doubt what the rows say.
+    Where those are not known, the splits stand in for groups. A few splits say too little to doubt what the rows say.
     """
-    evidence, has_many = cv._evidence, predictions["split"].n_unique() >= LEAST_UNITS
-    if evidence is None or evidence.is_empty():
-        return has_many
-    deviations = evidence["deviations"].explode().struct.unnest()
-    # Beyond `_MOST_UNITS` rows share units at random, and still fill over half of them.
-    has_groups = deviations[UNIT].n_unique() < min(predictions["row"].n_unique(), _MOST_UNITS) / 2
-    return has_groups or deviations[PERIOD].count() > 0 or (has_many and evidence["may_hide_groups"].any())
+    together, options = cv._together, dict(reading)
+    if together is None:
+        has_many = predictions["split"].n_unique() >= LEAST_UNITS
+        told = {"cluster": predictions["split"]} if has_many else {}
+    else:
+        told = {column.name: column.gather(predictions["row"]) for column in together}
+    if "time" in told and told["time"].n_unique() < LEAST_UNITS:
+        del told["time"]
+    names = {argument: unused_name(argument, predictions.columns) for argument in told}
+    predictions = predictions.with_columns(column.alias(names[argument]) for argument, column in told.items())
+    if "cluster" in told:
+        options |= {"ci": cv._setting.ci, "cluster": names["cluster"]}
+    target = cv._setting.task.target
+    scored = Scored.of(_CALLER, predictions, target, "prediction", "model", options, time=names.get("time"))
+    return replace(scored, timed={argument: columns[0] for argument, columns in scored.carried.items()})
 
 
 def _fitted_splits(cv: CrossValidation) -> dict[str, set[int]]:

@@ -13,7 +13,7 @@ from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.uncertainty.confidence import Confidence
-from plframe_eval.uncertainty.spreads.margins import margins, unseen_margins
+from plframe_eval.uncertainty.spreads.margins import margins, sides_of, unseen_margins
 from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, Spread, critical
 from plframe_eval.uncertainty.spreads.time_dependence import DEVIATION, OWNER, ROWS, over_time
 from plframe_eval.uncertainty.spreads.units import PERIOD, UNIT
@@ -119,23 +119,27 @@ class Estimate:
 
         return pl.concat([signed(first, 1), signed(second, -1)]).group_by(OWNER, UNIT, PERIOD).sum()
 
+    def numbers(self, *names: str) -> list[Array]:
+        """These columns of the table, with NaN for null."""
+        return [self.table[name].cast(pl.Float64).to_numpy() for name in names]
+
     @property
-    def say_of_unseen_row(self) -> pl.Expr:
+    def say_of_unseen_row(self) -> Array:
         """A row's share of the value, for a row unlike all in the sample.
 
         Once many rows make the spread, they show what rows are like. So it fades with the excess kurtosis.
         """
-        excess_kurtosis = pl.Series(self.spread.excess_kurtosis, nan_to_null=True)
-        return pl.when(pl.col("error") > 0).then(excess_kurtosis).otherwise(1.0) / self._rows
+        say: Array = np.where(self.spread.error > 0, self.spread.excess_kurtosis, 1) / self._n_rows
+        return say
 
     @property
-    def rows_at_once(self) -> pl.Expr:
+    def rows_at_once(self) -> Array:
         """How many unseen rows may come together. Without a spread nothing tells how alike a cluster's rows are."""
-        return pl.when(pl.col("error") > 0).then(1.0).otherwise((self._rows / pl.col("units")).fill_null(1.0))
+        return np.where(self.spread.error > 0, 1, np.fmax(self._n_rows / self.spread.units, 1))
 
     def margins(self, spread: Spread, tail: float) -> Array:
         """By side, how far each value's own interval would reach with this spread."""
-        value, least, most = self.table["value", "least", "most"].cast(pl.Float64).to_numpy().T
+        value, least, most = self.numbers("value", "least", "most")
         return margins(value, spread, (least, most), tail)
 
     def with_unseen_rows(self, tail: float) -> Self:
@@ -143,20 +147,18 @@ class Estimate:
 
         Recipes that tell a `disagreement` have allowed for that in their own margins.
         """
-        is_open = pl.col("disagreement").is_null() & (pl.col("most") - pl.col("least")).is_not_null()
-        say = pl.when(is_open).then(self.say_of_unseen_row * self.rows_at_once)
-        down = pl.max_horizontal(-pl.col("flip"), (pl.col("value") - pl.col("least")) * say)
-        up = pl.max_horizontal(pl.col("flip"), (pl.col("most") - pl.col("value")) * say)
-        rows = float(unseen_margins(np.ones(1), tail)[0])
-        is_bounded = (pl.col("reason") == NO_SPREAD) & (pl.max_horizontal(down, up) > 0)
-        has_margins = pl.col("below").is_not_null() | is_bounded
-        table = self.table.with_columns(
-            below=pl.when(has_margins).then(pl.max_horizontal("below", rows * down)),
-            above=pl.when(has_margins).then(pl.max_horizontal("above", rows * up)),
-            error=pl.when(is_bounded).then(0.0).otherwise("error"),
-            reason=pl.when(is_bounded).then(None).otherwise("reason"),
-        )
-        return replace(self, table=table)
+        value, least, most, flip, disagreement = self.numbers("value", "least", "most", "flip", "disagreement")
+        is_open = np.isnan(disagreement) & np.isfinite(most - least)
+        if not (is_open | (flip != 0)).any():
+            return self
+        with np.errstate(all="ignore"):
+            to_bounds = np.stack([value - least, most - value]) * self.say_of_unseen_row * self.rows_at_once
+            unseen = unseen_margins(np.fmax(sides_of(flip) * flip, np.where(is_open, to_bounds, 0)), tail)
+        # Rows that are all alike then have an interval after all.
+        is_flat = (self.spread.reason == NO_SPREAD) & (unseen > 0).any(axis=0)
+        error, reason = np.where(is_flat, 0, self.spread.error), np.where(is_flat, "", self.spread.reason)
+        reach = np.maximum(np.where(is_flat, 0, self.numbers("below", "above")), np.nan_to_num(unseen))
+        return self.with_spread(replace(self.spread, error=error, reason=reason), reach)
 
     def with_spread(self, spread: Spread, reach: Array | None = None) -> Self:
         """With another spread, and with margins by side if they are given."""
@@ -169,7 +171,7 @@ class Estimate:
         with np.errstate(all="ignore"):
             wide = widen(narrow)
             growth = wide.error * critical(wide.freedom, tail) / (narrow.error * critical(narrow.freedom, tail))
-            before = self.table["below", "above"].to_numpy().T
+            before = np.stack(self.numbers("below", "above"))
             least = self.margins(wide, tail)
             reach = np.where(growth > 1, np.fmax(before * np.nan_to_num(growth, posinf=1), least), before)
         return self.with_spread(wide, reach)
@@ -193,9 +195,10 @@ class Estimate:
         )
 
     @property
-    def _rows(self) -> pl.Expr:
-        """The rows, or the ranked lists, that a value rests on."""
-        return pl.coalesce("n_queries", "n") if "n_queries" in self.table else pl.col("n")
+    def _n_rows(self) -> Array:
+        """The rows, or the ranked lists, that each value rests on."""
+        rows, *lists = self.numbers(*(name for name in ("n", "n_queries") if name in self.table))
+        return np.where(np.isnan(lists[0]), rows, lists[0]) if lists else rows
 
 
 def as_deviations(rows: pl.LazyFrame) -> pl.LazyFrame:

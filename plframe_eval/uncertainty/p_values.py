@@ -69,11 +69,13 @@ def _unseen_effects(differences: Estimate) -> Array:
 
     It may be one on which the models disagree, or one with the rare outcome.
     """
-    values, least, most = pl.col("value", "baseline_value"), pl.col("least"), pl.col("most")
-    extent = pl.coalesce(most - least, pl.max_horizontal((values - pl.coalesce(least, most, 0)).abs()))
-    disagreement = pl.coalesce("disagreement", extent * differences.say_of_unseen_row) * differences.rows_at_once
-    effect, flip = differences.table.select(disagreement, "flip").cast(pl.Float64).to_numpy().T
-    effects: Array = np.fmax(np.nan_to_num(effect, posinf=0), sides_of(flip) * flip)
+    value, baseline, least, most = differences.numbers("value", "baseline_value", "least", "most")
+    flip, disagreement = differences.numbers("flip", "disagreement")
+    # Where the recipe does not tell, a row may move the value by its share of the metric's range, or of the value.
+    end = np.nan_to_num(np.fmin(least, most))
+    extent = np.where(np.isfinite(most - least), most - least, np.fmax(np.abs(value - end), np.abs(baseline - end)))
+    disagreement = np.where(np.isnan(disagreement), extent * differences.say_of_unseen_row, disagreement)
+    effects: Array = np.fmax(np.nan_to_num(disagreement * differences.rows_at_once, posinf=0), sides_of(flip) * flip)
     return effects
 
 

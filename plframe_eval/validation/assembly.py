@@ -97,6 +97,7 @@ def assembled(
         timings=pl.DataFrame([(*job, *one.seconds) for job, one in tested.items()], TIMINGS, orient="row"),
         train_scores=_train_scores(tested, all_scores, setting) if train_scores else None,
         _evidence=evidence,
+        _together=None if dependence is None else dependence.together,
     )
 
 

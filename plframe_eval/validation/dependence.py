@@ -72,6 +72,14 @@ class Dependence:
             told, units=_bucketed(groups), has_groups=True, may_hide_groups=isinstance(first, ColdStartSplits)
         )
 
+    @property
+    def together(self) -> pl.DataFrame | None:
+        """For each input row, its `cluster` and its `time`, as far as it has them. None if groups may be hidden."""
+        if self.may_hide_groups:
+            return None
+        columns = {"cluster": self.units if self.has_groups else None, "time": self.times}
+        return pl.DataFrame({name: column for name, column in columns.items() if column is not None})
+
     def as_told(self, source: Source, cluster: Columns | None, time: Column | None) -> Self:
         """With the call's own `cluster=` and `time=` in place of what the splits tell."""
         told = self

@@ -68,6 +68,8 @@ class CrossValidation:
     train_scores: pl.DataFrame | None = None
     _kept: KeptModels | None = field(default=None, repr=False)
     _evidence: pl.DataFrame | None = field(default=None, repr=False)
+    _together: pl.DataFrame | None = field(default=None, repr=False)
+    """For each input row, its `cluster` and its `time`, as far as it has them. None where that is not known."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle of release 0.1.0 has no timings.

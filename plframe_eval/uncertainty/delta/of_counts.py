@@ -114,7 +114,7 @@ def design_pull(cells: RowCells, typical: Array, spread: Spread, tail: float) ->
 
 def binary_cell(truth: pl.Expr, called: pl.Expr) -> pl.Expr:
     """A row's cell, where each slice has those of `BINARY`."""
-    return pl.col(SLICE) * 4 + truth.cast(pl.UInt32) * 2 + called.cast(pl.UInt32)
+    return pl.col(SLICE) * 4 + (truth.cast(pl.UInt8) * 2 + called.cast(pl.UInt8))
 
 
 def by_binary_cell(of_classes: Array) -> Array:
