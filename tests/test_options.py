@@ -13,6 +13,7 @@ from functools import cache, partial
 import altair as alt
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -163,8 +164,10 @@ NEUTRAL |= {(name, 1, "pos_label") for name in (*SYMMETRIC, "expected_cost")} | 
 NEUTRAL |= {("max_error", 0, "sample_weight"), ("roc_auc", 0, "multiclass")}
 NEUTRAL |= {(name, 0, "standardize") for name in ("Linear", "Logistic")}
 NEUTRAL |= {("Baseline", 0, "prior_rows"), ("curves", 1, "method"), ("compare", 1, "method")}
-# In this call no candidate trails by more than a standard error.
-NEUTRAL |= {("Tuned", 1, "race")}
+# In these calls no candidate trails by enough to be dropped; the tests of racing have some that do.
+NEUTRAL |= {("Tuned", 0, "race"), ("Tuned", 1, "race")}
+# The top of predicted labels is a random part of those called positive. Log loss is the same for either class.
+NEUTRAL |= {("precision", 1, "top"), ("positive_likelihood_ratio", 1, "top"), ("learning_curve", 0, "pos_label")}
 # A whole grid draws nothing, and racing keeps its winner. Only the winner shows in a cross-validation.
 NEUTRAL |= {("nested_cv", 0, "race"), ("nested_cv", 0, "seed")}
 # These set up a bootstrap, in calls where method="auto" happens to need none.
@@ -184,7 +187,8 @@ OWN_VALUES = {("pr_auc", "method"): "trapezoid", ("plot.tuning", "param"): "stan
 OWN_VALUES |= {("compare", "baseline"): "second"}
 # A time widens an interval only where neighbouring rows are alike, as they are in the order of their errors.
 IN_ORDER = pl.col("y") - pl.col("p") + (pl.col("number") - pl.col("guess")).abs()
-OWN_VALUES |= {(name, "time"): IN_ORDER for name in ("evaluate", "curves", "compare", "gaps", "cross_validate")}
+OWN_VALUES |= {(name, "time"): IN_ORDER for name in ("evaluate", "curves", "compare", "cross_validate")}
+OWN_VALUES |= {("gaps", "time"): (pl.col("y") != (pl.col("p") >= 0.6)).xor(pl.col("town") == "a") * 9 + pl.col("r")}
 OWN_VALUES |= {("EarlyStopped", "inner"): "cv", ("EarlyStopped", "patience"): 1, ("Blend", "metric"): "mae"}
 OWN_VALUES |= {("Calibrated", "method"): "isotonic", ("Conformal", "level"): 0.5}
 OWN_VALUES |= {(name, "method"): "nadeau_bengio" for name in ("cross_validate", "CrossValidation.compare")}
@@ -247,6 +251,7 @@ CALLS = {name: metric_calls(name, takes) for name, takes in pe.list_metrics().se
 CALLS |= {
     **{name: [call(*BINARY)] for name in ("roc_curve", "pr_curve", "gain_curve", "threshold_counts")},
     **{name: [call(*BINARY)] for name in ("det_curve", "lift_table")},
+    "calibration_error": [call("y", "r"), call(*CLASSES)],
     "join_truth": [call(FRAME, query="user", item="x")],
     "average_precision_at_k": [call("y", "x", k=3)],
     "naive_error": [call("number", order_by="z")],
@@ -361,7 +366,8 @@ def shown(result, frame):
     """All that a user can see of a result, in a form that compares."""
     match result:
         case pl.DataFrame():
-            return result.write_json()
+            # Sums in another order differ in their last digits, which would pass for an option's effect.
+            return result.with_columns(cs.float().round_sig_figs(10)).write_json()
         case pl.Expr():
             return shown(frame.select(result), frame)
         case pe.CrossValidation():

@@ -89,7 +89,9 @@ class Estimate:
     def by_unit(self) -> pl.DataFrame:
         """`owner, unit, deviation, rows`, over all periods."""
         deviations = pl.LazyFrame(schema=DEVIATIONS) if self.deviations is None else self.deviations
-        return deviations.drop_nulls(UNIT).group_by(OWNER, UNIT).agg(pl.sum(DEVIATION, ROWS)).collect()
+        # In a set order, so that the sums' last digits are the same in every run.
+        in_order = deviations.drop_nulls(UNIT).sort(OWNER, UNIT, PERIOD).collect()
+        return in_order.group_by(OWNER, UNIT, maintain_order=True).agg(pl.sum(DEVIATION, ROWS))
 
     def spread_of_units(self) -> Spread:
         """The spread that the deviations give, as those of a combination of estimates do."""

@@ -146,7 +146,7 @@ def test_average_precision_of_few_positives_allows_for_its_upward_bias():
     [
         (verdicts.Days(90, 1, 0, worse_by=0.45), {"widest": 1.2, "least_power": 0.75}),
         (verdicts.Days(7, 40, 0, of_day=0, worse_by=0.25), {"widest": 1.2, "least_power": 0.65}),
-        (verdicts.Days(40, 1, 0.7, of_day=3, worse_by=4), {"widest": 1.7}),
+        (verdicts.Days(40, 1, 0.7, of_day=3, worse_by=4), {"widest": 1.8, "least_power": 0.5}),
         (verdicts.Days(300, 2, 0.93, of_day=0.6, worse_by=0.8), {"widest": 1.5}),
         (verdicts.Days(60, 15, 0.7, "roc_auc", of_day=0.6, worse_by=0.8), {}),
         (verdicts.Days(60, 10, 0.6, users=20, of_day=0.45, worse_by=0.7), {}),

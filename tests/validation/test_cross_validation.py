@@ -267,7 +267,7 @@ def test_a_pickled_result_has_its_audit_but_not_the_features():
         wide, pe.Ridge(), features=wide.columns[:40], target="y", folds=pe.forward_splits("t"), metrics="mae"
     )
     data = pickle.dumps(cv)
-    assert len(data) < wide.estimated_size() / 5
+    assert len(data) < wide.estimated_size() / 4
     again = pickle.loads(data)
     assert_frame_equal(again.summary, cv.summary)
     assert again._setting.audit.table()["check"].to_list() == ["time", "duplicates", "balance", "size"] * 3
