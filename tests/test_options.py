@@ -251,7 +251,7 @@ CALLS = {name: metric_calls(name, takes) for name, takes in pe.list_metrics().se
 CALLS |= {
     **{name: [call(*BINARY)] for name in ("roc_curve", "pr_curve", "gain_curve", "threshold_counts")},
     **{name: [call(*BINARY)] for name in ("det_curve", "lift_table")},
-    "calibration_error": [call("y", "r"), call(*CLASSES)],
+    "calibration_error": [call("y", pl.col("r") ** 3), call(*CLASSES)],
     "join_truth": [call(FRAME, query="user", item="x")],
     "average_precision_at_k": [call("y", "x", k=3)],
     "naive_error": [call("number", order_by="z")],

@@ -41,6 +41,8 @@ class FromKeyedSums(Recipe):
     formula: Callable[[Bound, Total], pl.Expr]
     blurred: Callable[[pl.Expr], pl.Expr] = lambda key: key
     """The key as intervals see it, for a formula that turns on single rows."""
+    costs: Callable[[Rows], tuple[pl.Expr, pl.Expr]] | None = None
+    """For a mean of costs per row, as in `FromCosts`."""
 
     def value(self, rows: Rows) -> pl.Expr:
         return self.of_table(self.table(rows), rows)

@@ -209,4 +209,5 @@ def _cost_of_top(scores: Reader, top: float) -> Recipe:
         lambda rows: dict(zip(["flagged", "passed"], _row_costs(rows), strict=True)),
         mean_cost,
         blurred=lambda key: key * (key.abs() > 1),
+        costs=_row_costs,
     )

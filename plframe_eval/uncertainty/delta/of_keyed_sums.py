@@ -12,14 +12,14 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.metrics.keyed_sums import KEY, SHARE, FromKeyedSums
 from plframe_eval.uncertainty.delta.influence import Influence, Linearise
-from plframe_eval.uncertainty.delta.of_sums import SumInfluence, gaps_of
+from plframe_eval.uncertainty.delta.of_sums import SumInfluence, gaps_of, usual_stake
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
 
 
 def of_keyed_sums(survey: Survey, keys: KeyTable, name: str) -> Linearise:
     """`name` is free for a column of the rows."""
     recipe, terms = keys.recipe, keys.recipe.weighted_terms(keys.rows)
-    gaps = gaps_of(survey, recipe, keys.rows)
+    gaps, cost_of_row = gaps_of(survey, recipe, keys.rows), usual_stake(survey, recipe, keys.rows)
 
     def linearise(found: Findings) -> Influence | None:
         if (cells := keys.cells(found)) is None:
@@ -33,8 +33,10 @@ def of_keyed_sums(survey: Survey, keys: KeyTable, name: str) -> Linearise:
         centre = np.bincount(slice_of, np.sum([slopes[one] * shares[one].to_numpy() for one in terms], 0), n_slices)
         slopes[SHARE] -= centre[slice_of]
         parts = (term * pl.lit(pl.Series(slopes[one] / total)).gather(pl.col(name)) for one, term in terms.items())
-        value = evaluated([keys.value], found.per_slice)
-        return SumInfluence(value, [reduce(add, parts)], np.array(False), *gaps(found), locators={name: locator})
+        value, cost = evaluated([keys.value, cost_of_row], found.per_slice)[:, None]
+        return SumInfluence(
+            value, [reduce(add, parts)], np.array(False), *gaps(found), locators={name: locator}, cost_of_row=cost
+        )
 
     return linearise
 

@@ -16,10 +16,12 @@ from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.declaration import Bounds
+from plframe_eval.metrics.keyed_sums import FromKeyedSums
 from plframe_eval.metrics.recipes import FromCosts, Recipe
 from plframe_eval.uncertainty.delta.influence import Influence, Linearise, of_slice, typical_weight
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
 from plframe_eval.uncertainty.rare_outcomes import ONE_OUTCOME, RARE, Outcomes, Shortfall
+from plframe_eval.uncertainty.spreads.margins import unseen_margins
 from plframe_eval.uncertainty.spreads.spread import Spread, critical
 
 # About as many rows as a sample can miss. A formula that bends, as a root does, is moved by them all at once.
@@ -128,6 +130,8 @@ class SumInfluence(Influence):
 
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
         margins, spread = super().margins(spread, bounds, tail)
+        # A sample in which a rare class is never missed does not show what a miss costs.
+        margins[1] = np.fmax(margins[1], unseen_margins(self.disagreement(), tail))
         if self.n_gaps:
             # Noise adds to every gap. Its sum is largest if the gaps share the variance equally, as half-normals.
             # With few rows each, the gaps are more alike than that, and their signs hide noise from the error.
@@ -141,7 +145,7 @@ class SumInfluence(Influence):
 
 def of_sums(survey: Survey, measure: Measure) -> Linearise:
     recipe, rows = measure.recipe, measure.rows
-    summands, gaps, cost_of_row = Summands(survey), gaps_of(survey, recipe, rows), _cost_of_row(survey, recipe, rows)
+    summands, gaps, cost_of_row = Summands(survey), gaps_of(survey, recipe, rows), usual_stake(survey, recipe, rows)
     formula = recipe.value(replace(rows, reduce=summands))
     largest_amount = rows.max(rows.truth.abs()) if recipe.of_amounts else pl.lit(None)
     survey.want(largest_amount)
@@ -184,13 +188,17 @@ def _changes_among(shortfall: Shortfall, changes: Mapping[str, pl.Expr], rows: p
     return among.with_columns(pl.lit(1.0).alias(_ROWS), **changes).select(SLICE, _ROWS, *changes).collect()
 
 
-def _cost_of_row(survey: Survey, recipe: Recipe, rows: Rows) -> pl.Expr:
+def usual_stake(survey: Survey, recipe: Recipe, rows: Rows) -> pl.Expr:
     """The formula of a `SumInfluence`'s `cost_of_row`: that of a usual row of the class with the more at stake."""
-    if not isinstance(recipe, FromCosts):
+    if not isinstance(recipe, FromCosts | FromKeyedSums) or recipe.costs is None:
         return pl.lit(None, pl.Float64)
     flagged, passed = recipe.costs(rows)
+    stake = (flagged - passed).abs()
+    if isinstance(recipe, FromCosts):
+        # The calls are known, and a row that is already called wrongly has nothing more to lose.
+        stake = pl.max_horizontal(flagged, passed) - pl.when(rows.prediction).then(flagged).otherwise(passed)
     classes = rows.truth, ~rows.truth
-    stakes = [ratio(rows.sum(pl.when(of).then((flagged - passed).abs())), rows.count(of)) for of in classes]
+    stakes = [ratio(rows.sum(pl.when(of).then(stake)), rows.count(of)) for of in classes]
     formula = pl.max_horizontal(stakes) * typical_weight(rows) / rows.total
     survey.want(formula)
     return formula
