@@ -48,11 +48,12 @@ class Trials:
         for model, made in predictions.items():
             frame = rows.with_columns(prediction=made.ravel())
             names = {"model": pl.lit(model), "metric": pl.col("trial").cast(pl.String)}
-            scores.append(scorer.scores(frame, ["prediction"], by=["trial", "split"]).with_columns(**names))
+            by_split = scorer.scores(frame, ["prediction"], by=["trial", "split"])
+            scores.append(by_split.with_columns(**names))
             if method == "auto":
                 held_out = OutOfFoldRows(frame, scorer, {}, self._dependence, 0.95, by="trial")
                 pooled = scorer.scores(frame, ["prediction"], by="trial")
-                evidence.append(held_out.evidence(pooled, fitting).with_columns(**names))
+                evidence.append(held_out.evidence(by_split, pooled, fitting).with_columns(**names))
         scores, first = pl.concat(scores), next(iter(predictions))
         bounds = dict.fromkeys(scores["metric"].unique(), *setting.bounds.values())
         splitting = replace(Splitting.of(setting, pl.concat(evidence) if evidence else None), bounds=bounds)

@@ -81,7 +81,8 @@ def assembled(
             overall = scorer.scores(predictions[-1], [PREDICTION], extras=beside, lists_within="split")
             if dependence is not None:
                 held_out = OutOfFoldRows(predictions[-1], scorer, beside, dependence, setting.ci)
-                of_rows.append(held_out.evidence(overall, fitting_of(learners[name])).with_columns(model=pl.lit(name)))
+                of_model = held_out.evidence(by_split, overall, fitting_of(learners[name]))
+                of_rows.append(of_model.with_columns(model=pl.lit(name)))
         scores.append(by_split.with_columns(model=pl.lit(name)))
         pooled.append(overall.with_columns(model=pl.lit(name)))
 

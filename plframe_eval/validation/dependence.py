@@ -57,7 +57,9 @@ class Dependence:
             times = [*fold_arguments(first), first] if isinstance(first, pl.Expr) else columns
             return cls(rows, read_columns(source, times[0])[0] if times else None, False, isinstance(layout, Purged))
 
-        apart = separations(only_read(frame, [*columns, *keep]), first, plan[0]) if columns else ()
+        # A stored column on its own can show nothing but the folds.
+        has_clues = bool(columns) and (bool(keep) or not isinstance(first, str))
+        apart = separations(only_read(frame, [*columns, *keep]), first, plan[0]) if has_clues else ()
         told = cls(rows, None, are_stored(first) or isinstance(first, ColdStartSplits), len(plan) > 1)
         for separation in apart:
             if separation.times is not None and not separation.groups.any():

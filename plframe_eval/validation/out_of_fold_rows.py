@@ -20,6 +20,8 @@ from plframe_eval.validation.scoring import Scorer
 
 # More rows than this are shuffled at random, which needs no sort.
 _MOST_SORTED = 2**16
+# Within this many of its errors of the mean over splits, a pooled value is taken to vary as that mean does.
+_NEAR = 0.25
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -34,7 +36,7 @@ class OutOfFoldRows:
     ci: float
     by: str | None = None
 
-    def evidence(self, pooled: pl.DataFrame, fitting: Fitting) -> pl.DataFrame:
+    def evidence(self, scores: pl.DataFrame, pooled: pl.DataFrame, fitting: Fitting) -> pl.DataFrame:
         """`[by,]` and the stored estimate of each metric of all the predictions, with what a mean over splits adds.
 
         That is `fitting`; `skill`, how far shuffling the predictions moves the `pooled` value; `may_hide_groups`; and
@@ -43,7 +45,7 @@ class OutOfFoldRows:
         table = self._estimates(self.predictions)
         if self.predictions["row"].n_unique() < self.predictions.height and self.dependence.times is None:
             table = self._at_least_as_wide_as_one_round(table)
-        table = self._with_deviations_by_split(table).drop("value")
+        table = self._with_deviations_by_split(table, scores).drop("value")
         if not self.dependence.tested_rows_train:
             fitting = "none"
         skills = (
@@ -98,16 +100,19 @@ class OutOfFoldRows:
         larger = (pl.max_horizontal(size, f"{size} of one") for size in sizes)
         return table.with_columns(larger).drop(f"{size} of one" for size in sizes)
 
-    def _with_deviations_by_split(self, pooled: pl.DataFrame) -> pl.DataFrame:
+    def _with_deviations_by_split(self, pooled: pl.DataFrame, scores: pl.DataFrame) -> pl.DataFrame:
         """The table, with the deviations of the mean over splits where those differ from the pooled metric's.
 
         They do if the splits are unlike, and the metric is no plain mean of rows: a pooled AUC also ranks one month's
-        rows against another's. Splits that are too small for an error of their own leave the pooled deviations.
+        rows against another's, and so lies far from the mean of the splits' `scores`.
+        Splits that are too small for an error of their own leave the pooled deviations.
         """
-        metrics = [metric for metric in self.scorer.metrics if not _is_mean_of_rows(metric)]
-        sizes = self.predictions.group_by(*self._keys[:-1], "split").len()["len"]
+        means = pooled.join(scores.group_by(self._keys).agg(mean=pl.mean("value")), on=self._keys)
+        is_near = (pl.col("value") - pl.col("mean")).abs() <= _NEAR * pl.col("error")
+        far = means.filter(~is_near.fill_null(False))["metric"]
+        metrics = [metric for metric in self.scorer.metrics if metric.name in far and not _is_mean_of_rows(metric)]
         are_alike = self.dependence.times is None and not self.dependence.may_hide_groups
-        if are_alike or not metrics or self.predictions["split"].n_unique() == 1 or (sizes < LEAST_UNITS).any():
+        if are_alike or not metrics or scores["split"].n_unique() == 1 or (scores["n"] < LEAST_UNITS).any():
             return pooled.with_columns(is_by_split=False)
         splits = replace(self, scorer=replace(self.scorer, metrics=metrics))._estimates(self.predictions, by_split=True)
         means = _deviations_of_mean(splits.drop_nulls("value"), self._keys)
