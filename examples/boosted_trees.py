@@ -22,7 +22,7 @@ def customers(rows: int = 3000) -> pl.DataFrame:
         {
             "town": [f"town {number}" for number in town],
             "plan": pl.Series(["basic", None, "plus"], dtype=pl.Categorical)[plan],
-            "joined": np.datetime64("2023-01-01") + days,
+            "joined": np.datetime64("2023-01-01") + days.astype("timedelta64[D]"),
             "status": np.where(rng.logistic(size=rows) < risk, "left", "stayed"),
         }
     )
