@@ -75,7 +75,7 @@ def diagnose(cv):
     months = report.tables["periods"].with_columns(month=pl.col("time_hour").dt.strftime("%b"))
     print(months.pivot("model", index="month", values="value"))
     weak = report.tables["weak_slices"]["slice"].to_list()
-    print("Where is the best model worse than its own probabilities expect?", "; ".join(weak) or "Nowhere clearly.")
+    print("Where is the leading model worse than its own probabilities expect?", "; ".join(weak) or "Nowhere clearly.")
     how = (
         "Each month was predicted by models fitted, tuned and stacked on the four months before it. Below are means "
         "over the months. The metrics above pool them, so their ROC AUC also compares flights of different months."
