@@ -185,3 +185,11 @@ class FromOrder(Recipe):
     def combine(self, values: Sequence[pl.Expr], rankings: Sequence[Rows]) -> pl.Expr:
         """The metric from the formula's value for each ranking. It aggregates only through the methods of `Rows`."""
         return values[0]
+
+
+@dataclass(frozen=True, eq=False)
+class CostOfOrder(FromOrder):
+    """The mean cost of calling the first rows of the order positive."""
+
+    costs: Callable[[Rows], tuple[pl.Expr, pl.Expr]]
+    """Each row's cost if it is called positive, and if it is not."""

@@ -19,17 +19,17 @@ ONE_OUTCOME = "only one outcome occurs"
 
 # Where both outcomes are common, the one that the model gives less than this chance may still be rare.
 _SMALL_CHANCES = (0.1, 0.01, 0.001)
-# Each class takes a count. Among more, several are rare and stand in for each other.
+# Each class takes a count. Among more, several are rare and stand in for each other, so two halves are counted.
 _MOST_CLASSES = 32
 _RAREST = "rarest class"
 
 
 @dataclass(frozen=True, eq=False)
 class Shortfall:
-    """By slice, the rows among which the rare outcome has been `seen` too seldom."""
+    """By slice, the rows among which the rare outcome has been seen too seldom."""
 
-    seen: Array
-    """NaN where there are no such rows."""
+    weight: Array
+    """From 1 where none has been seen to 0 at `RARE`, less what a wider set of rows already answers for."""
     among: pl.Expr
     columns: Mapping[str, pl.Expr] = field(default_factory=dict)
     """What `Outcomes.flipped` reads beside the rows' own columns."""
@@ -42,12 +42,12 @@ class Outcomes:
     counts: list[pl.Expr]
     """The formulas for a slice's rows of each outcome; null where the rows are not outcomes and probabilities."""
     flipped: pl.Expr
-    """Each row's truth, changed to the other outcome, or to the rarest class."""
+    """Each row's truth, changed to another outcome: the rarest class where it can be."""
     counted: pl.Expr
     lesser_chance: pl.Expr | None = None
-    """For two outcomes, the chance that a row's prediction gives the less likely one."""
+    """The chance that a row's prediction leaves for all but the likeliest outcome."""
     surprises: tuple[pl.Expr, ...] = ()
-    """The formulas for the rows whose outcome was given less than each of `_SMALL_CHANCES`."""
+    """The formulas for the rows whose unlikely outcome came, with a `lesser_chance` below each of `_SMALL_CHANCES`."""
 
     @classmethod
     def of(cls, survey: Survey, measure: Measure) -> Self | None:
@@ -61,9 +61,16 @@ class Outcomes:
             survey.want(total)
             return total
 
-        if takes == "probability" and 1 < len(rows.classes) <= _MOST_CLASSES and truth_type.is_integer():
-            counts = [count(rows.truth == position) for position in range(len(rows.classes))]
-            return cls(counts, pl.col(_RAREST).cast(truth_type), counted)
+        if takes == "probability" and len(rows.classes) > 1 and truth_type.is_integer():
+            n_counts = len(rows.classes) if len(rows.classes) <= _MOST_CLASSES else 2
+            counts = [count(rows.truth % n_counts == position) for position in range(n_counts)]
+            rarest = pl.col(_RAREST)
+            other = pl.when(rows.truth == rarest).then((rarest + 1) % n_counts).otherwise(rarest).cast(truth_type)
+            if rows.scores is None:
+                return cls(counts, other, counted)
+            lesser, is_unlikely = 1 - rows.scores.most, rows.scores.at(rows.truth) < 0.5
+            surprises = tuple(count(is_unlikely & (lesser < small)) for small in _SMALL_CHANCES)
+            return cls(counts, other, counted, lesser, surprises)
         is_binary = (truth_type == pl.Boolean or truth_type.is_numeric()) and prediction_type.is_float()
         if takes not in ("probability", "number", None) or not is_binary or measure.metric.per_query:
             return None
@@ -84,16 +91,19 @@ class Outcomes:
         """The formula for whether a slice has a single outcome."""
         return pl.sum_horizontal(total > 0 for total in self.counts) == 1
 
-    def shortfall(self, found: Findings) -> Shortfall | None:
-        """All of a slice's rows if an outcome is rare there, or else the most that the model is too sure of."""
+    def shortfalls(self, found: Findings) -> list[Shortfall]:
+        """All of a slice's rows if an outcome is rare there, and each set of rows that the model is too sure of."""
         counts = evaluated([*self.counts, *self.surprises], found.per_slice)
         of_outcomes = counts[: len(self.counts)]
-        seen = np.vstack([of_outcomes.min(axis=0), counts[len(self.counts) :]])
-        is_rare = seen < RARE
-        if not is_rare.any():
-            return None
-        level, has_level = is_rare.argmax(axis=0), is_rare.any(axis=0)
-        limit = np.array([1, *_SMALL_CHANCES])[level] * has_level
-        among = (pl.lit(0.0) if self.lesser_chance is None else self.lesser_chance) < of_slice(limit)
-        seen = np.where(has_level, np.take_along_axis(seen, level[None], axis=0)[0], np.nan)
-        return Shortfall(seen, among & self.counted, {_RAREST: of_slice(of_outcomes.argmin(axis=0))})
+        columns = {_RAREST: of_slice(of_outcomes.argmin(axis=0))}
+        levels = [(of_outcomes.min(axis=0), self.counted)]
+        if self.lesser_chance is not None:
+            sure = [self.counted & (self.lesser_chance < small) for small in _SMALL_CHANCES]
+            levels += zip(counts[len(self.counts) :], sure, strict=True)
+        shortfalls, least_seen = [], np.full(of_outcomes.shape[1], float(RARE))
+        for seen, among in levels:
+            weight = np.fmax(least_seen - seen, 0) / RARE
+            if weight.any():
+                shortfalls.append(Shortfall(weight, among, columns))
+            least_seen = np.minimum(least_seen, seen)
+        return shortfalls

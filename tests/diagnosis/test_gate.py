@@ -207,3 +207,30 @@ def test_nor_on_the_classes_that_it_ever_predicts(average):
     rows = pl.DataFrame({"y": y, "old": old, "new": np.minimum(y, 1)})
     table = pe.gate(rows, "y", ["old", "new"], metric="precision", average=average, margin=1)
     assert table.select(pl.col("difference") > 0, "n_unscored", "verdict").row(0) == (True, 1000, "undecided")
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 40])
+def test_scores_by_class_that_are_sure_and_never_wrong_do_not_pass_on_few_rows(n_classes):
+    """One miss in these 1,000 rows would cost the challenger 0.02, which is several times its lead."""
+    y = np.arange(1000) % n_classes
+    new = np.where(y[:, None] == np.arange(n_classes), 1 - 1e-9 * (n_classes - 1), 1e-9)
+    rows = pl.DataFrame({"y": y, "old": new * 0.995 + 0.005 / n_classes, "new": new})
+    assert pe.gate(rows, "y", ["old", "new"], metric="log_loss")["verdict"].item() == "undecided"
+    assert pe.evaluate(rows, "y", "new", metrics="log_loss", ci=0.95)["upper"].item() > 0.02
+
+
+@pytest.mark.parametrize("n_surprises", [0, 8, 9, 10])
+def test_surprises_among_less_sure_rows_do_not_speak_for_the_surest(n_surprises):
+    new = np.repeat([1e-9, 0.05, 0.7], [1600, 200, 200])
+    y = np.r_[np.zeros(1600, bool), np.arange(200) < n_surprises, np.arange(200) < 140]
+    rows = pl.DataFrame({"y": y, "old": np.maximum(new, 0.01), "new": new})
+    assert pe.gate(rows, "y", ["old", "new"], metric="log_loss")["verdict"].item() == "undecided"
+
+
+@pytest.mark.parametrize("cost", [100, "amount"])
+def test_the_cost_of_the_top_rows_allows_for_a_miss_that_the_sample_lacks(cost):
+    """All 8 positives are found. Each that was missed would add 0.1, and the score limit of none is 3.84."""
+    y = np.arange(1000) < 8
+    rows = pl.DataFrame({"y": y, "s": np.where(y, 0.9, np.linspace(0, 0.5, 1000)), "amount": 100.0})
+    interval = pe.evaluate(rows, "y", "s", metrics=pe.metric("expected_cost", cost_fn=cost, top=0.1), ci=0.95)
+    assert interval["upper"].item() == pytest.approx(0.092 + 0.384, abs=0.002)

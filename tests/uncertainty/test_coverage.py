@@ -129,7 +129,7 @@ def test_a_mean_of_many_small_classes_allows_for_their_bias_and_their_hidden_err
 
     truth = pe.evaluate(labelled(200_000), "y", "a", metrics="f1", average="macro")["value"].item()
     rows, options = labelled(trials * n), {"by": "trial", "average": "macro", "ci": 0.95}
-    assert coverage(pe.evaluate(rows, "y", "a", metrics="f1", **options), truth).share >= 0.9
+    assert coverage(pe.evaluate(rows, "y", "a", metrics="f1", **options), truth).share >= 0.925
     tests = pe.compare(rows, "y", ["a", "b"], metric="recall", **options)
     assert (tests["difference"] / tests["statistic"]).drop_nans().median() >= 0.85 * tests["difference"].std()
 

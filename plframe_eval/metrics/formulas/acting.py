@@ -17,7 +17,7 @@ from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.formulas.confusion import unit_near
 from plframe_eval.metrics.keyed_sums import KEY, SHARE, ByRank, FromKeyedSums, Total
 from plframe_eval.metrics.parameters import ClassOptions, LabelOptions
-from plframe_eval.metrics.recipes import Counts, FromCosts, FromCounts, FromSums, Recipe, Share
+from plframe_eval.metrics.recipes import CostOfOrder, Counts, FromCosts, FromCounts, FromOrder, FromSums, Recipe, Share
 
 
 @declare(takes="label", higher_is_better=None, bounds=(0, 1))
@@ -154,7 +154,11 @@ def expected_cost(
         require_number("expected_cost", option, cost)
     unit = unit_near(max(abs(float(cost)) for cost in numbers.values()))
     tp, fp, fn, tn = (float(cost) / unit for cost in numbers.values())
-    return of_counts(labels, top, lambda c: ratio(tp * c.tp + fp * c.fp + fn * c.fn + tn * c.tn, c.total) * unit)
+    recipe = of_counts(labels, top, lambda c: ratio(tp * c.tp + fp * c.fp + fn * c.fn + tn * c.tn, c.total) * unit)
+    if not isinstance(recipe, FromOrder):
+        return recipe
+    extras = {option: pl.lit(float(cost)) for option, cost in numbers.items()}
+    return CostOfOrder(recipe.reader, recipe.formula, lambda rows: _row_costs(replace(rows, extras=extras)))
 
 
 class _SummedCosts(Labels):

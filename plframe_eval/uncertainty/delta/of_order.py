@@ -4,7 +4,7 @@ A row counts at its own step, among the rows above every later step, and in its 
 those counts are taken on the ranking's outline, and summed from the bottom up.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
 
@@ -32,10 +32,10 @@ from plframe_eval.uncertainty.delta.influence import (
     typical_by_class,
     typical_weight,
 )
-from plframe_eval.uncertainty.delta.of_sums import Summands
+from plframe_eval.uncertainty.delta.of_sums import Summands, usual_stake
 from plframe_eval.uncertainty.delta.outline import KEPT, Outline
 from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, on_moved, slopes_of
-from plframe_eval.uncertainty.spreads.margins import drawn_up, of_share
+from plframe_eval.uncertainty.spreads.margins import drawn_up, of_share, unseen_margins
 from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, ONE_OF_A_CLASS, ROUNDING, Spread, critical
 from plframe_eval.uncertainty.terms import OrderFormula
 
@@ -58,6 +58,8 @@ class OrderInfluence(Influence):
     is_maximum: bool
     is_pairwise: bool
     """Whether a positive's term depends on the negatives alone, as in an AUC. Such a mean is unbiased."""
+    cost_of_row: Array | float = field(default=np.nan, kw_only=True)
+    """For a mean cost, how far one row moves it by being called otherwise."""
 
     def judged(self, spread: Spread) -> Spread:
         # A class's mean takes one degree of freedom from its rows, whatever their influence looks like.
@@ -69,12 +71,15 @@ class OrderInfluence(Influence):
 
     def disagreement(self) -> Array:
         effect: Array = PLACED_AT_RANDOM * np.nan_to_num(np.abs(self.shares) / self.sizes, posinf=0).max(axis=1)
-        return effect
+        return np.where(np.isnan(self.cost_of_row), effect, self.cost_of_row)
 
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
         least, most = bounds
         if least is None or most is None:
-            return super().margins(spread, bounds, tail)
+            margins, spread = super().margins(spread, bounds, tail)
+            # A sample in which a rare class is never missed does not show what a miss costs.
+            margins[1] = np.fmax(margins[1], unseen_margins(np.asarray(self.cost_of_row), tail))
+            return margins, spread
         judged, span = self.judged(spread), most - least
         share = (self.value - least) / span
         # As for a share, the variance is a dispersion times share * (1 - share). Few positives can look far steadier
@@ -154,6 +159,7 @@ def of_order(survey: Survey, sorts: Sorts, measure: Measure, recipe: FromOrder, 
         return lambda found: _of_median(ranked[0], found)
     combined = None if labelled else recipe.combine([one.value for one in ranked], rankings)
     shape = any(term.kind != "sum" for term in first.terms), not reads & {"tp", "tp_above"}
+    stake = usual_stake(survey, recipe, measure.rows)
 
     def linearise(found: Findings) -> Influence | None:
         outlines = [outline for one in ranked if (outline := one.outline(found)) is not None]
@@ -167,9 +173,10 @@ def of_order(survey: Survey, sorts: Sorts, measure: Measure, recipe: FromOrder, 
             labels = measure.rows.classes if labelled else [None]
             value = evaluated([one.value for one in ranked], found.per_slice)
             alone = None if labelled or ranked[0].pooled else cells[0]
-            return OrderInfluence(
+            influence = OrderInfluence(
                 value, of_rows, sizes, np.ones_like(sizes), *shape, labels=labels, locators=locators, cells=alone
             )
+            return replace(influence, cost_of_row=evaluated([stake], found.per_slice))
         names = [one.value.meta.output_name() for one in ranked]
         slopes = summands.slopes(combined, found, names)
         parts = [own.fill_null(0.0) * of_slice(slopes[name]) for own, name in zip(of_rows, names, strict=True)]

@@ -17,7 +17,7 @@ from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.metrics.keyed_sums import FromKeyedSums
-from plframe_eval.metrics.recipes import FromCosts, Recipe
+from plframe_eval.metrics.recipes import CostOfOrder, FromCosts, Recipe
 from plframe_eval.uncertainty.delta.influence import Influence, Linearise, of_slice, typical_weight
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
 from plframe_eval.uncertainty.rare_outcomes import ONE_OUTCOME, RARE, Outcomes, Shortfall
@@ -159,9 +159,11 @@ def of_sums(survey: Survey, measure: Measure) -> Linearise:
         value, cost, largest = evaluated([formula, cost_of_row, largest_amount], found.per_slice)[:, None]
         extreme = summands.rests_on_extreme(slopes)
         influence = SumInfluence(value, [of_rows], extreme, *gaps(found), cost_of_row=cost, is_all_zero=largest == 0)
-        if outcomes is None or (shortfall := outcomes.shortfall(found)) is None:
+        if outcomes is None or not (shortfalls := outcomes.shortfalls(found)):
             return influence
-        flip = _flip_of_row(formula, summands.changes_to(flipped, found), shortfall, found)
+        changes = summands.changes_to(flipped, found)
+        flips = np.array([_flip_of_row(formula, changes, shortfall, found) for shortfall in shortfalls])
+        flip = np.take_along_axis(flips, np.abs(flips).argmax(axis=0)[None], axis=0)[0]
         rows_if_none = evaluated([pl.when(outcomes.has_one_only).then(rows.n)], found.per_slice)
         return replace(influence, flip_of_row=flip, rows_if_none=rows_if_none)
 
@@ -179,7 +181,7 @@ def _flip_of_row(formula: pl.Expr, changes: Mapping[str, pl.Expr], shortfall: Sh
     share = pl.Series(np.fmin(_ROWS_FLIPPED / n, 1))
     moved = found.per_slice.with_columns(found.per_slice[name] + sums[name] * share for name in changes)
     change = evaluated([formula], moved)[0] - evaluated([formula], found.per_slice)[0]
-    flip: Array = np.nan_to_num(change / np.fmin(_ROWS_FLIPPED, n) * (1 - shortfall.seen / RARE), posinf=0, neginf=0)
+    flip: Array = np.nan_to_num(change / np.fmin(_ROWS_FLIPPED, n) * shortfall.weight, posinf=0, neginf=0)
     return flip
 
 
@@ -190,7 +192,7 @@ def _changes_among(shortfall: Shortfall, changes: Mapping[str, pl.Expr], rows: p
 
 def usual_stake(survey: Survey, recipe: Recipe, rows: Rows) -> pl.Expr:
     """The formula of a `SumInfluence`'s `cost_of_row`: that of a usual row of the class with the more at stake."""
-    if not isinstance(recipe, FromCosts | FromKeyedSums) or recipe.costs is None:
+    if not isinstance(recipe, FromCosts | FromKeyedSums | CostOfOrder) or recipe.costs is None:
         return pl.lit(None, pl.Float64)
     flagged, passed = recipe.costs(rows)
     stake = (flagged - passed).abs()
