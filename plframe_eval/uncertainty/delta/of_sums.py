@@ -20,7 +20,7 @@ from plframe_eval.metrics.keyed_sums import FromKeyedSums
 from plframe_eval.metrics.recipes import CostOfOrder, FromCosts, Recipe
 from plframe_eval.uncertainty.delta.influence import Influence, Linearise, of_slice, typical_weight
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
-from plframe_eval.uncertainty.rare_outcomes import ONE_OUTCOME, RARE, Outcomes, Shortfall
+from plframe_eval.uncertainty.rare_outcomes import ONE_OUTCOME, Outcomes, Shortfall
 from plframe_eval.uncertainty.spreads.margins import unseen_margins
 from plframe_eval.uncertainty.spreads.spread import Spread, critical
 
