@@ -12,7 +12,7 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.uncertainty.spreads.margins import margins
+from plframe_eval.uncertainty.spreads.margins import margins, unseen_margins
 from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, Spread
 
 SIDES = np.array([-1.0, 1.0])[:, None, None]
@@ -53,6 +53,8 @@ class Influence:
     locators: Mapping[str, Locator] = field(default_factory=dict)
     cells: RowCells | None = None
     """All of the influence, if cells hold it. Plain rows then need no further pass."""
+    cost_of_row: Array | float = np.nan
+    """For a mean cost, how far one row moves it by being called otherwise."""
 
     def judged(self, spread: Spread) -> Spread:
         """The spread of the value, or of its difference from another, allowing for what few rows cannot show."""
@@ -61,7 +63,10 @@ class Influence:
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
         """How far the value's own interval reaches on each side, and the spread with any further reason for none."""
         spread = self.judged(spread)
-        return margins(self.value, spread, bounds, tail), spread.refused(spread.error == 0, NO_SPREAD)
+        below, above = margins(self.value, spread, bounds, tail)
+        # A sample in which a rare class is never missed does not show what a miss costs.
+        above = np.fmax(above, unseen_margins(np.asarray(self.cost_of_row), tail))
+        return np.stack([below, above]), spread.refused(spread.error == 0, NO_SPREAD)
 
     def flip(self, spread: Spread) -> Array:
         """How far one more unit with the rare outcome would move the value, where the sample has too few to tell."""
@@ -69,7 +74,7 @@ class Influence:
 
     def disagreement(self) -> Array:
         """How far one row can move the value by being judged otherwise; NaN where the recipe does not tell."""
-        return np.full_like(self.value, np.nan)
+        return np.full_like(self.value, self.cost_of_row)
 
 
 Linearise: TypeAlias = Callable[[Findings], Influence | None]

@@ -4,7 +4,7 @@ A row counts at its own step, among the rows above every later step, and in its 
 those counts are taken on the ranking's outline, and summed from the bottom up.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
 
@@ -35,7 +35,7 @@ from plframe_eval.uncertainty.delta.influence import (
 from plframe_eval.uncertainty.delta.of_sums import Summands, usual_stake
 from plframe_eval.uncertainty.delta.outline import KEPT, Outline
 from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, on_moved, slopes_of
-from plframe_eval.uncertainty.spreads.margins import drawn_up, of_share, unseen_margins
+from plframe_eval.uncertainty.spreads.margins import drawn_up, of_share
 from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, ONE_OF_A_CLASS, ROUNDING, Spread, critical
 from plframe_eval.uncertainty.terms import OrderFormula
 
@@ -58,8 +58,6 @@ class OrderInfluence(Influence):
     is_maximum: bool
     is_pairwise: bool
     """Whether a positive's term depends on the negatives alone, as in an AUC. Such a mean is unbiased."""
-    cost_of_row: Array | float = field(default=np.nan, kw_only=True)
-    """For a mean cost, how far one row moves it by being called otherwise."""
 
     def judged(self, spread: Spread) -> Spread:
         # A class's mean takes one degree of freedom from its rows, whatever their influence looks like.
@@ -76,10 +74,7 @@ class OrderInfluence(Influence):
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
         least, most = bounds
         if least is None or most is None:
-            margins, spread = super().margins(spread, bounds, tail)
-            # A sample in which a rare class is never missed does not show what a miss costs.
-            margins[1] = np.fmax(margins[1], unseen_margins(np.asarray(self.cost_of_row), tail))
-            return margins, spread
+            return super().margins(spread, bounds, tail)
         judged, span = self.judged(spread), most - least
         share = (self.value - least) / span
         # As for a share, the variance is a dispersion times share * (1 - share). Few positives can look far steadier

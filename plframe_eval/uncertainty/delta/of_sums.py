@@ -21,7 +21,6 @@ from plframe_eval.metrics.recipes import CostOfOrder, FromCosts, Recipe
 from plframe_eval.uncertainty.delta.influence import Influence, Linearise, of_slice, typical_weight
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
 from plframe_eval.uncertainty.rare_outcomes import ONE_OUTCOME, Outcomes, Shortfall
-from plframe_eval.uncertainty.spreads.margins import unseen_margins
 from plframe_eval.uncertainty.spreads.spread import Spread, critical
 
 # About as many rows as a sample can miss. A formula that bends, as a root does, is moved by them all at once.
@@ -111,8 +110,6 @@ class SumInfluence(Influence):
     """How far one more row with the rare outcome would move the value."""
     rows_if_none: Array | float = np.nan
     """Where the sample has one outcome only, its number of rows."""
-    cost_of_row: Array | float = np.nan
-    """For costs per row, how far one row moves the value by being called otherwise."""
     is_all_zero: Array | bool = False
     """For amounts, where none is above 0, so that nothing tells how large one would be."""
 
@@ -125,13 +122,8 @@ class SumInfluence(Influence):
         effect: Array = self.flip_of_row * np.fmax(self.rows_if_none / spread.units, 1)
         return effect
 
-    def disagreement(self) -> Array:
-        return np.broadcast_to(self.cost_of_row, self.value.shape)
-
     def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
         margins, spread = super().margins(spread, bounds, tail)
-        # A sample in which a rare class is never missed does not show what a miss costs.
-        margins[1] = np.fmax(margins[1], unseen_margins(self.disagreement(), tail))
         if self.n_gaps:
             # Noise adds to every gap. Its sum is largest if the gaps share the variance equally, as half-normals.
             # With few rows each, the gaps are more alike than that, and their signs hide noise from the error.
@@ -191,7 +183,7 @@ def _changes_among(shortfall: Shortfall, changes: Mapping[str, pl.Expr], rows: p
 
 
 def usual_stake(survey: Survey, recipe: Recipe, rows: Rows) -> pl.Expr:
-    """The formula of a `SumInfluence`'s `cost_of_row`: that of a usual row of the class with the more at stake."""
+    """The formula of an `Influence`'s `cost_of_row`: that of a usual row of the class with the more at stake."""
     if not isinstance(recipe, FromCosts | FromKeyedSums | CostOfOrder) or recipe.costs is None:
         return pl.lit(None, pl.Float64)
     flagged, passed = recipe.costs(rows)
