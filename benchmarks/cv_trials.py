@@ -22,7 +22,7 @@ class Trials:
     """The splits that `folds` makes of a frame with a target `y`, and one metric."""
 
     def __init__(self, frame, folds, metric):
-        plan = resolve("trials", frame, folds)
+        plan = resolve(frame, folds)
         self._dependence = Dependence.of(frame.lazy(), folds, plan)
         self._setting = pe.cross_validate(frame, pe.Baseline(), target="y", folds=folds, metrics=metric)._setting
         self.splits = [(split.rows("fit"), split.rows("test")) for split in plan]

@@ -1,18 +1,32 @@
 """The library's errors and warnings, and the wording that their messages share.
 
+Code raises a bare message, such as "k must be at least 1". The boundary that the error passes on its way out says
+where it happened, which gives "evaluate: ndcg: k must be at least 1":
+
+- `public` marks a function that users call. Only the outermost one is named, since the user wrote that one.
+- `concerning` adds a subject, such as a metric, a model or a split.
+- `in_this_call` carries both into a callback that runs later or on another thread, as in a lazy query.
+
 Polars makes the error of a lazy query anew from its class and its text, and drops its attributes. So the class says
 what an error concerns, and the text is worded for its reader from the start: see `keyword` and `naming_flags`.
 """
 
 import difflib
+import functools
 import inspect
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from numbers import Integral, Real
-from typing import Self
+from typing import ParamSpec, TypeVar
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# What messages open with, such as "evaluate: ndcg". It is empty outside the library's calls.
+_opening = ContextVar("opening", default="")
 # For the whole process, like the filters of warnings: Polars' threads would not see a context variable.
 _flags: Mapping[str, str] = {}
 
@@ -27,13 +41,6 @@ class InputError(ValueError):
         # Polars raises our error anew with its plan appended, pages of our own working expressions.
         super().__init__(re.split(r"\n\n(?:This error occurred|Resolved plan until failure)", message)[0])
 
-    def restated(self, caller: str, where: str = "", *, instead_of: str | None = None) -> Self:
-        """An error of the same class that starts with `caller`, once, and then `where`.
-
-        `instead_of` is an inner function that the user did not call, and whose name is dropped.
-        """
-        return type(self)(": ".join(filter(None, [caller, where, without_caller(self, instead_of or caller)])))
-
 
 class MemoryLimitError(InputError):
     """The work does not fit in the memory limit, and would run under a higher one."""
@@ -43,10 +50,64 @@ class InputWarning(UserWarning):
     """Something in a call deserves a look, such as an option that has no effect. The result is right all the same."""
 
 
-def without_caller(problem: Exception | str, *callers: str) -> str:
-    """The message of an error or a warning, less its opening `caller: ` if that is one of `callers`."""
-    caller, _, rest = str(problem).partition(": ")
-    return rest if caller in callers else str(problem)
+def public(function: Callable[P, T]) -> Callable[P, T]:
+    """Open the function's errors and warnings with its name, unless another of our calls is using it."""
+    is_chart = function.__module__.startswith(f"{__package__}.plot.")
+    name = f"plot.{function.__name__}" if is_chart else function.__name__
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        with opening_with(opening() or name):
+            return function(*args, **kwargs)
+
+    return call
+
+
+def concerning(subject: str) -> AbstractContextManager[None]:
+    """Name `subject` in the errors and warnings of a `with` block, after whatever they open with already."""
+    is_named = f": {opening()}".endswith(f": {subject}")
+    return opening_with(opening() if is_named else opened(subject))
+
+
+def in_this_call(function: Callable[P, T]) -> Callable[P, T]:
+    """`function`, with errors and warnings that open as they would now, whenever and wherever it runs."""
+    return functools.partial(_resumed, opening(), function)
+
+
+def opening() -> str:
+    """What messages open with at present, such as "evaluate: ndcg"."""
+    return _opening.get()
+
+
+def opened(message: str) -> str:
+    """The message after the present opening."""
+    return f"{opening()}: {message}" if opening() else message
+
+
+def bare(problem: Exception | str) -> str:
+    """The message of an error without the present opening, to quote it in another message."""
+    return str(problem).removeprefix(f"{opening()}: ")
+
+
+def _resumed(words: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    with opening_with(words):
+        return function(*args, **kwargs)
+
+
+@contextmanager
+def opening_with(words: str) -> Iterator[None]:
+    """Open the errors and warnings of a `with` block with exactly these words."""
+    outer = opening()
+    token = _opening.set(words)
+    try:
+        yield
+    except InputError as error:
+        # A boundary further in may have put these words there already.
+        if not str(error).startswith(f"{words}: "):
+            error.args = (opened(str(error).removeprefix(f"{outer}: ")),)
+        raise
+    finally:
+        _opening.reset(token)
 
 
 @contextmanager
@@ -76,21 +137,21 @@ def worded(python: str, *, command: str) -> str:
     return command if _flags else python
 
 
-def warn(caller: str, message: str) -> None:
+def warn(message: str) -> None:
     """Issue an `InputWarning` that points at the user's own line."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
         frame, level = frame.f_back, level + 1
-    warnings.warn(f"{caller}: {message}", InputWarning, stacklevel=level)
+    warnings.warn(opened(message), InputWarning, stacklevel=level)
 
 
-def warn_unused(caller: str, when: str, **given: bool) -> None:
-    """Warn of each option that was `given` and has no effect `when`, such as "without ci=".
+def warn_unused(when: str, **is_given: bool) -> None:
+    """Warn of each option that was given and has no effect `when`, such as "without ci=".
 
     It is not refused, because the result is right without it.
     """
-    for option in filter(given.get, given):
-        warn(caller, f"{keyword(option)} has no effect {when}. Leave it out.")
+    for option in filter(is_given.get, is_given):
+        warn(f"{keyword(option)} has no effect {when}. Leave it out.")
 
 
 def show(value: object) -> str:
@@ -119,23 +180,21 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"Choose from {listing(by_case.values(), last='or', most=12)}." if by_case else "There is none."
 
 
-def require_choice(caller: str, argument: str, value: object, choices: Iterable[object]) -> None:
+def require_choice(argument: str, value: object, choices: Iterable[object]) -> None:
     """Refuse an option that is not one of `choices`."""
     choices = list(choices)
     if value not in choices:
-        raise InputError(f"{caller}: {argument} must be {listing(choices, last='or')}; got {show(value)}.")
+        raise InputError(f"{argument} must be {listing(choices, last='or')}; got {show(value)}.")
 
 
-def require_count(caller: str, argument: str, value: object, *, least: int) -> None:
+def require_count(argument: str, value: object, *, least: int) -> None:
     """Refuse an option that is not a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(
-            f"{caller}: {parameter(argument)} must be a whole number of at least {least}; got {show(value)}."
-        )
+        raise InputError(f"{parameter(argument)} must be a whole number of at least {least}; got {show(value)}.")
 
 
-def require_level(caller: str, ci: object) -> float:
+def require_level(ci: object) -> float:
     """The level of an interval, unless it is not between 0 and 1."""
     if not isinstance(ci, Real) or not 0 < float(ci) < 1:
-        raise InputError(f"{caller}: {parameter('ci')} must be a level between 0 and 1, such as 0.95; got {show(ci)}.")
+        raise InputError(f"{parameter('ci')} must be a level between 0 and 1, such as 0.95; got {show(ci)}.")
     return float(ci)

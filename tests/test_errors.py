@@ -1,10 +1,20 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 import pytest
 
 import plframe_eval as pe
-from plframe_eval.errors import InputError, MemoryLimitError, keyword, naming_flags, without_caller
+from plframe_eval.errors import (
+    InputError,
+    MemoryLimitError,
+    concerning,
+    in_this_call,
+    keyword,
+    naming_flags,
+    public,
+    warn,
+)
 
 
 @pytest.mark.parametrize("engine", ["in-memory", "streaming"])
@@ -27,9 +37,34 @@ def test_a_lazy_error_names_flags_and_leaves_the_users_text_alone(engine):
     assert keyword("pos_label", "b") == 'pos_label="b"'
 
 
-def test_a_restated_error_names_its_caller_once():
-    error = MemoryLimitError("fit: too little: 1 MiB.")
-    assert str(error.restated("fit", "fold 2")) == "fit: fold 2: too little: 1 MiB."
-    assert str(error.restated("tune")) == "tune: fit: too little: 1 MiB."
-    assert repr(error.restated("tune", instead_of="fit")) == "MemoryLimitError('tune: too little: 1 MiB.')"
-    assert without_caller(error, "tune") == str(error)
+@public
+def inner(step):
+    with concerning("fold 2"), concerning("fold 2"):
+        return step()
+
+
+@public
+def outer(step):
+    return inner(step)
+
+
+def refuse():
+    raise MemoryLimitError("too little: 1 MiB.")
+
+
+def test_an_error_names_the_users_call_and_then_each_subject_once():
+    with pytest.raises(MemoryLimitError, match=r"^outer: fold 2: too little: 1 MiB\.$"):
+        outer(refuse)
+    with pytest.raises(MemoryLimitError, match=r"^inner: fold 2: too little: 1 MiB\.$"):
+        inner(refuse)
+    with pytest.raises(MemoryLimitError, match=r"^too little"):
+        refuse()
+
+
+def test_a_callback_names_the_call_that_made_it_on_any_thread():
+    refusal = outer(lambda: in_this_call(refuse))
+    warning = outer(lambda: in_this_call(warn))
+    with ThreadPoolExecutor(1) as pool:
+        assert str(pool.submit(refusal).exception()) == "outer: fold 2: too little: 1 MiB."
+        with pytest.warns(pe.InputWarning, match=r"^outer: fold 2: look\.$"):
+            pool.submit(warning, "look.").result()

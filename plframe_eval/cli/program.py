@@ -11,7 +11,7 @@ import polars as pl
 
 from plframe_eval.cli.commands import compare_command, drift_command, metrics_command, report_command
 from plframe_eval.cli.printing import printable
-from plframe_eval.errors import InputError, naming_flags, without_caller
+from plframe_eval.errors import InputError, naming_flags
 
 _COMMANDS = {"metrics": metrics_command, "compare": compare_command, "drift": drift_command, "report": report_command}
 
@@ -63,5 +63,5 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _tell(kind: str, message: str) -> None:
-    message = without_caller(message, *_COMMANDS, "evaluate", "gate", "metric", "save")
+    message = re.sub(r"^(evaluate|compare|gate|drift|report|metric|save): ", "", message)
     print(f"plframe-eval: {kind}: {printable(message)}", file=sys.stderr)

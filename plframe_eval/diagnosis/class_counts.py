@@ -42,14 +42,14 @@ def positive_share(classes: pl.DataFrame) -> float:
 def confusion_counts(scored: Scored, threshold: float | None, inclusive: bool) -> tuple[pl.DataFrame, list[str]]:
     """`panel, model, actual, predicted, count` for the pairs that occur, and the classes in order."""
     if threshold is not None:
-        require_threshold(scored.caller, threshold)
+        require_threshold(threshold)
     pos_label = scored.reading.get("pos_label")
     dtypes = [] if scored.has_classes else scored.query.select(**scored.scores).collect_schema().dtypes()
     is_binary = not scored.has_classes and (threshold is not None or pos_label is not None or pl.Boolean in dtypes)
 
     def reader(request: Request, scores: Any) -> Reader:
         read = Labels(request.truth, scores, request.weight, request.missing, pos_label, threshold, inclusive)
-        return read if is_binary else class_reader(scored.caller, read)
+        return read if is_binary else class_reader(read)
 
     def wanted(rows: Rows, request: Request) -> tuple[Exprs, Exprs]:
         keys = {"actual": rows.truth, "predicted": rows.prediction}
@@ -72,4 +72,4 @@ def confusion_counts(scored: Scored, threshold: float | None, inclusive: bool) -
 
 def _labels(scored: Scored) -> Values:
     """The truth, as the column `label` of a table of totals. Naming its few rows costs less than naming them all."""
-    return Values(scored.caller, name_of(scored.truth), pl.col("label"), scored.truth_dtype, Reducer())
+    return Values(name_of(scored.truth), pl.col("label"), scored.truth_dtype, Reducer())

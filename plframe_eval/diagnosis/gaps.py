@@ -12,7 +12,7 @@ from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
-from plframe_eval.errors import InputError, listing, show
+from plframe_eval.errors import InputError, listing, public, show
 from plframe_eval.evaluation.options import review_options, shared_by_metrics
 from plframe_eval.inputs.checked_rows import ratio
 from plframe_eval.inputs.columns import Column, Columns
@@ -34,6 +34,7 @@ _REFERENCE = "reference slice"
 
 
 @same_kind
+@public
 def gaps(
     frame: Frame,
     y_true: Column,
@@ -84,11 +85,10 @@ def gaps(
     >>> pe.gaps(scored, "y", "called", by="group", metrics="recall").select("group", "difference", "ratio").rows()
     [('a', 0.0, 1.0), ('b', -0.25, 0.666...)]
     """
-    wanted = resolve_metrics("gaps", metrics)
-    confidence = Confidence.of("gaps", ci, method, cluster, n_resamples, seed)
+    wanted = resolve_metrics(metrics)
+    confidence = Confidence.of(ci, method, cluster, n_resamples, seed)
     resources = Resources(memory_limit, spill_dir, client)
     request = Request.of(
-        "gaps",
         frame,
         y_true,
         y_score,
@@ -114,7 +114,7 @@ def gaps_of(
     is_long = len(request.models) == 1
     groups = [key for key, name in request.by.items() if not (is_long and name == "model")]
     if not groups:
-        raise InputError(f"{request.caller}: by= must name the columns whose slices are compared.")
+        raise InputError("by= must name the columns whose slices are compared.")
     plan = Measures(request, options)
     measures = [plan.add(model, metric) for model in request.models for metric in request.metrics]
     estimates = Estimates(request, plan, confidence)
@@ -143,7 +143,7 @@ def _references(request: Request, found: Findings, groups: Sequence[str], refere
         given = tuple(reference) if isinstance(reference, list | tuple) else (reference,)
         if (wanted := given[0] if len(given) == 1 else given) not in known:
             raise InputError(
-                f"{request.caller}: reference={show(reference)} is no slice of "
+                f"reference={show(reference)} is no slice of "
                 f"{listing(request.by[key] for key in groups)}; found {listing(known) or 'no rows'}."
             )
         chosen = sizes[known.index(wanted)]

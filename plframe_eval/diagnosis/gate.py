@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.engine.request import Models
-from plframe_eval.errors import InputError, keyword, listing, show, suggestion
+from plframe_eval.errors import InputError, keyword, listing, public, show, suggestion
 from plframe_eval.evaluation.compare import compare
 from plframe_eval.inputs.columns import Column, Columns, require_free_names
 from plframe_eval.inputs.frames import Frame, deferred, same_kind
@@ -16,6 +16,7 @@ from plframe_eval.metrics.declaration import require_direction
 
 
 @same_kind  # type: ignore[arg-type]  # mypy fears a second `frame` among the options.
+@public
 def gate(
     frame: Frame,
     y_true: Column,
@@ -56,14 +57,11 @@ def gate(
     >>> pe.gate(scored, "y", ["old", "new"], metric="mae").select("model", "verdict").rows()
     [('new', 'pass')]
     """
-    metrics = resolve_metrics("gate", metric)
+    metrics = resolve_metrics(metric)
     margins = _margins(margin, [one.name for one in metrics])
-    directions = [require_direction("gate", one) for one in metrics]
-    try:
-        tests = compare(frame, y_true, y_score, metric=metrics, by=by, ci=ci, looks=looks, **options)
-    except InputError as error:
-        raise error.restated("gate", instead_of="compare") from None
-    require_free_names("gate", "by", tests.collect_schema().names(), ["verdict"])
+    directions = [require_direction(one) for one in metrics]
+    tests = compare(frame, y_true, y_score, metric=metrics, by=by, ci=ci, looks=looks, **options)
+    require_free_names("by", tests.collect_schema().names(), ["verdict"])
 
     name, verdicts = pl.col("metric"), []
     is_complete = pl.col("n_unscored") == 0
@@ -88,10 +86,8 @@ def _margins(margin: float | Mapping[str, float], names: Sequence[str]) -> dict[
     margins = dict(margin) if isinstance(margin, Mapping) else dict.fromkeys(names, margin)
     for name, value in margins.items():
         if name not in names:
-            raise InputError(
-                f"gate: margin= names {show(name)}, which is no metric here. {suggestion(str(name), names)}"
-            )
-        require_number("gate", "margin", value)
+            raise InputError(f"margin= names {show(name)}, which is no metric here. {suggestion(str(name), names)}")
+        require_number("margin", value)
     if lacking := [name for name in names if name not in margins]:
-        raise InputError(f"gate: {keyword('margin')} has none for {listing(lacking)}. Give each metric its own.")
+        raise InputError(f"{keyword('margin')} has none for {listing(lacking)}. Give each metric its own.")
     return {name: float(value) for name, value in margins.items()}

@@ -93,7 +93,6 @@ class _Contents:
 
 
 def choose(
-    caller: str,
     frame: Frame,
     y_true: Column,
     y_score: Models,
@@ -109,9 +108,9 @@ def choose(
     Binary probabilities get the threshold 0.5. Raw scores get none, and so no label metrics.
     """
     if task is not None:
-        require_choice(caller, "task", task, get_args(TaskName))
-    asked = None if metrics is None else resolve_metrics(caller, metrics)
-    request = request_of(caller, frame, y_true, y_score, [], {"missing": "drop"}, asked or [])
+        require_choice("task", task, get_args(TaskName))
+    asked = None if metrics is None else resolve_metrics(metrics)
+    request = request_of(frame, y_true, y_score, [], {"missing": "drop"}, asked or [])
     by_class = [scores for scores in request.models.values() if isinstance(scores, Mapping)]
     columns = [scores for scores in request.models.values() if not isinstance(scores, Mapping)]
     takes = {metric.takes for metric in asked or []}
@@ -124,24 +123,22 @@ def choose(
     if is_pair and pos_label is not None:
         binary_options.remove("pos_label")
     if by_class and (columns or task == "regression" or (task == "binary" and not is_pair)):
-        raise InputError(f"{caller}: scores by class are for the multiclass task, and every model must have them.")
+        raise InputError("scores by class are for the multiclass task, and every model must have them.")
     if binary_options and (by_class or task not in (None, "binary")):
-        raise InputError(
-            f"{caller}: {keyword(binary_options[0])} is for two classes and one score per row. Leave it out."
-        )
+        raise InputError(f"{keyword(binary_options[0])} is for two classes and one score per row. Leave it out.")
 
     predictions: Predictions
     obstacle, given = "", threshold
-    with naming_damaged_files(caller, request.query):
+    with naming_damaged_files(request.query):
         if by_class:
             obstacle = _obstacle_by_class(request)
             task, predictions = "multiclass", "score" if obstacle else "probability"
         else:
             truth, *scores = _contents(request, [request.truth, *columns])
-            task = task or ("binary" if binary_options else _task_of(caller, truth, scores, asked or []))
+            task = task or ("binary" if binary_options else _task_of(truth, scores, asked or []))
             predictions = "number" if task == "regression" else "label"
     if task == "binary":
-        predictions = _binary_predictions(caller, truth, scores, pos_label, has_threshold=threshold is not None)
+        predictions = _binary_predictions(truth, scores, pos_label, has_threshold=threshold is not None)
         if threshold is None and predictions != "label" and all(one.is_in_unit for one in scores):
             threshold = 0.5
         if predictions == "score":
@@ -150,7 +147,7 @@ def choose(
         obstacle = "the predictions are labels"
     usual = _METRICS[task, predictions] + _AT_THRESHOLD * (threshold is not None)
     average = "macro" if task == "multiclass" and not is_pair else None
-    chosen = asked or resolve_metrics(caller, usual)
+    chosen = asked or resolve_metrics(usual)
     least = None
     if task == "regression" and truth.is_count:
         least = min((min(one.ends) for one in scores if one.ends and one.is_numeric), default=None)
@@ -171,21 +168,18 @@ def _of_lists(
     request: Request, asked: list[Metric] | None, task: TaskName | None, threshold: float | None, *, has_query: bool
 ) -> Choice:
     """The choice for ranked lists, or for a truth that lists several labels a row."""
-    caller = request.caller
     if task is not None:
         which = keyword("query") if has_query else f"the lists of labels in {show(name_of(request.truth))}"
-        raise InputError(f"{caller}: {keyword('task')} does not apply to {which}. Leave it out.")
+        raise InputError(f"{keyword('task')} does not apply to {which}. Leave it out.")
     problem: Problem = "ranking" if has_query else "multilabel"
     predictions: Predictions = "score" if has_query or request.by_class else "label"
     usual = _METRICS[problem, predictions]
     if threshold is not None and not has_query and request.by_class:
         usual = [*usual, *_METRICS[problem, "label"]]
-    return Choice(
-        problem, predictions, asked or resolve_metrics(caller, usual), threshold, None if has_query else "macro"
-    )
+    return Choice(problem, predictions, asked or resolve_metrics(usual), threshold, None if has_query else "macro")
 
 
-def _task_of(caller: str, truth: _Contents, scores: Sequence[_Contents], asked: Sequence[Metric]) -> TaskName:
+def _task_of(truth: _Contents, scores: Sequence[_Contents], asked: Sequence[Metric]) -> TaskName:
     takes = {metric.takes for metric in asked} - {None}
     has_two = not truth.has_more
     if takes == {"number"}:
@@ -195,30 +189,30 @@ def _task_of(caller: str, truth: _Contents, scores: Sequence[_Contents], asked: 
         return "binary" if len(classes) <= 2 and not any(one.has_more for one in (truth, *scores)) else "multiclass"
     if truth.is_standard or (has_two and (not truth.is_numeric or takes - {"number"})):
         if truth.is_numeric and not takes and len(truth.ends) == 1 and not all(one.is_in_unit for one in scores):
-            _refuse(caller, f"{show(truth.name)} holds only {listing(truth.ends)}")
+            _refuse(f"{show(truth.name)} holds only {listing(truth.ends)}")
         return "binary"
     if not truth.is_numeric:
         raise InputError(
-            f"{caller}: {show(truth.name)} holds more than two classes, so one number per row cannot score it. "
+            f"{show(truth.name)} holds more than two classes, so one number per row cannot score it. "
             "Pass predicted labels, or a score for each class."
         )
     if takes == {"label"}:
         return "multiclass"
     if has_two and not truth.has_fractions:
         options = " or ".join(keyword("pos_label", end) for end in sorted(truth.ends))
-        _refuse(caller, f"{show(truth.name)} holds only {listing(sorted(truth.ends))}", f"{options}, or ")
+        _refuse(f"{show(truth.name)} holds only {listing(sorted(truth.ends))}", f"{options}, or ")
     if truth.has_fractions or all(one.has_fractions and not one.is_in_unit for one in scores):
         return "regression"
-    _refuse(caller, f"{show(truth.name)} holds whole numbers from {min(truth.ends)} to {max(truth.ends)}")
+    _refuse(f"{show(truth.name)} holds whole numbers from {min(truth.ends)} to {max(truth.ends)}")
 
 
-def _refuse(caller: str, found: str, advice: str = "") -> NoReturn:
+def _refuse(found: str, advice: str = "") -> NoReturn:
     tasks = keyword("task", "regression") if advice else f'{keyword("task", "binary")}, "multiclass" or "regression"'
-    raise InputError(f"{caller}: cannot tell whether to judge classes or quantities: {found}. Pass {advice}{tasks}.")
+    raise InputError(f"cannot tell whether to judge classes or quantities: {found}. Pass {advice}{tasks}.")
 
 
 def _binary_predictions(
-    caller: str, truth: _Contents, scores: Sequence[_Contents], pos_label: Label | None, *, has_threshold: bool
+    truth: _Contents, scores: Sequence[_Contents], pos_label: Label | None, *, has_threshold: bool
 ) -> Predictions:
     def holds_labels(one: _Contents) -> bool:
         if not one.is_numeric:
@@ -236,7 +230,7 @@ def _binary_predictions(
     for one in labelled:
         if is_text(one.dtype) or is_lower:
             raise InputError(
-                f"{caller}: {show(one.name)} holds predicted labels, where scores are needed. Evaluate it on its own "
+                f"{show(one.name)} holds predicted labels, where scores are needed. Evaluate it on its own "
                 "and without a threshold, or make it a column that is true for the positive class."
             )
     return "score"
@@ -244,7 +238,7 @@ def _binary_predictions(
 
 def _contents(request: Request, columns: Sequence[pl.Expr]) -> list[_Contents]:
     """Each column's least and greatest value, and whether any lies between. Distinct values would take memory."""
-    given = [Values(request.caller, name_of(one), one, request.survey.dtype(one), Reducer()) for one in columns]
+    given = [Values(name_of(one), one, request.survey.dtype(one), Reducer()) for one in columns]
     known, summary = [], []
     for at, values in enumerate(given):
         if values.dtype != pl.Null:
@@ -287,7 +281,7 @@ def _obstacle_by_class(request: Request) -> str:
     summaries = []
     for at, scores in enumerate(request.models.values()):
         assert isinstance(scores, Mapping)
-        matrix = request.survey.plain_rows(ClassScores(request.truth, scores, None, "drop"), request.caller).scores
+        matrix = request.survey.plain_rows(ClassScores(request.truth, scores, None, "drop")).scores
         assert matrix is not None
         least, most, total = (one.cast(pl.Float64).fill_nan(None) for one in (matrix.least, matrix.most, matrix.total))
         ends = least.min(), most.max(), total.min(), total.max()

@@ -13,7 +13,7 @@ from plframe_eval.engine.sorting.runs import size_of
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.workers.budget import Budget, row_bytes
-from plframe_eval.errors import InputError, keyword, require_count, show, warn_unused
+from plframe_eval.errors import InputError, keyword, opening, require_count, show, warn_unused
 from plframe_eval.evaluation import compare, curves, evaluate
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.class_scores import score_columns
@@ -64,7 +64,6 @@ class Scored:
     Its tables have `panel`, which numbers the slices, and `model`, whether the models came as columns or as rows.
     """
 
-    caller: str
     query: pl.LazyFrame
     truth: pl.Expr
     scores: Mapping[str, Any]
@@ -88,7 +87,6 @@ class Scored:
     @classmethod
     def of(
         cls,
-        caller: str,
         frame: Frame,
         y_true: Column,
         y_score: Models,
@@ -104,16 +102,16 @@ class Scored:
         With `copied`, the frame is read once, however many tables are made. A client's workers read it for each.
         """
         if unknown := set(options) - {"ci", *(IntervalOptions if "ci" in options else RowOptions).__annotations__}:
-            raise TypeError(f"{caller}() got an unexpected keyword argument {min(unknown)!r}")
+            raise TypeError(f"{opening()}() got an unexpected keyword argument {min(unknown)!r}")
         further = [(argument, one) for argument, given in carried.items() for one in as_list(given)]
         riders = [as_expr(one).alias(f"carried column {at}") for at, (_, one) in enumerate(further)]
-        request = request_of(caller, frame, y_true, y_score, [*as_list(by), *riders], options, metrics)
+        request = request_of(frame, y_true, y_score, [*as_list(by), *riders], options, metrics)
         client, folder = options.get("client") if request.is_lazy else None, options.get("spill_dir")
         if copied and client is None:
-            with naming_damaged_files(caller, request.query):
+            with naming_damaged_files(request.query):
                 query = _copy(request, folder, may_hold=options.get("memory_limit") is None)
         elif (query := one_draw(request, folder)) is not request.query:
-            warn_unused(caller, "on a query that must be copied, as its rows may vary", client=client is not None)
+            warn_unused("on a query that must be copied, as its rows may vary", client=client is not None)
             client = None
         clusters = zip(request.units["cluster"], as_list(options.get("cluster")), strict=True)
         working = {
@@ -124,19 +122,19 @@ class Scored:
         reading: Any = {**options, **working}
         intervals = {name: reading.pop(name) for name in ("ci", "cluster", "n_resamples", "seed") if name in reading}
         asked = {"ci": None, "n_resamples": 1000, "seed": 0, **intervals}
-        if Confidence.if_asked(caller, method="auto", **asked) is None:
+        if Confidence.if_asked(method="auto", **asked) is None:
             intervals = {}
         names = dict(list(request.by.items())[: len(as_list(by))])
         columns: dict[str, list[pl.Expr]] = {}
         for key, (argument, one) in zip(list(request.by)[len(names) :], further, strict=True):
             columns.setdefault(argument, []).append(pl.col(key).alias(name_of(one)))
         long = [key for key, name in names.items() if name == "model" and len(request.models) == 1]
-        model_key = [_as_text(caller, pl.col(key), request.survey.schema[key]).alias("model") for key in long]
+        model_key = [_as_text(pl.col(key), request.survey.schema[key]).alias("model") for key in long]
         keys = [key for key in names if key not in long]
 
         models, slices = list(request.models), _WHOLE
         if names:
-            sizes = _counts(caller, query, request.truth, [*keys, *model_key], reading)
+            sizes = _counts(query, request.truth, [*keys, *model_key], reading)
             if long:
                 null = unused_name("null", sizes["model"].drop_nulls())
                 models = sorted(sizes["model"].fill_null(null).unique(), key=natural_order)
@@ -144,7 +142,7 @@ class Scored:
             slices = sizes.group_by(keys, maintain_order=True).agg(pl.col("n").max()) if keys else slices
         by_names, slices = [names[key] for key in keys], slices.with_row_index(PANEL)
         rows = query, request.truth, request.models, reading, intervals
-        return cls(caller, *rows, models, model_key, columns, request.metrics, by_names, slices, slices.height)
+        return cls(*rows, models, model_key, columns, request.metrics, by_names, slices, slices.height)
 
     @property
     def keys(self) -> list[str]:
@@ -186,7 +184,7 @@ class Scored:
 
     def is_known(self, column: Column) -> pl.Expr:
         """Whether a row's value in a working column is neither null nor NaN."""
-        values = Values(self.caller, name_of(column), as_expr(column), self.dtype_of(column), Reducer())
+        values = Values(name_of(column), as_expr(column), self.dtype_of(column), Reducer())
         return ~Elements.if_nested(values).is_missing
 
     def dtype_of(self, column: Column) -> pl.DataType:
@@ -195,10 +193,10 @@ class Scored:
     def largest(self, max_slices: int | None, room: int) -> Self:
         """Only the slices with the most rows: `max_slices`, or by default as many as there is `room` for."""
         if (count := len(self.models)) > _MOST_MODELS:
-            raise InputError(f"{self.caller}: a chart has room for {_MOST_MODELS} models; got {count:,}. Pass fewer.")
+            raise InputError(f"a chart has room for {_MOST_MODELS} models; got {count:,}. Pass fewer.")
         if max_slices is not None:
-            require_count(self.caller, "max_slices", max_slices, least=1)
-            warn_unused(self.caller, "without slices", max_slices=not self.by)
+            require_count("max_slices", max_slices, least=1)
+            warn_unused("without slices", max_slices=not self.by)
         most = max_slices or min(max(room, 1), 12)
         if self.slices.height <= most:
             return self
@@ -226,26 +224,24 @@ class Scored:
     def sliced_by(self, name: str, key: pl.Expr) -> Self:
         """The same rows, sliced by an expression of the working columns in place of the slices so far."""
         query = self.query.with_columns(key.alias(_NEW_KEY))
-        sizes = _counts(self.caller, query, self.truth, [_NEW_KEY, *self.model_key], self.reading)
+        sizes = _counts(query, self.truth, [_NEW_KEY, *self.model_key], self.reading)
         slices = sizes.group_by(_NEW_KEY, maintain_order=True).agg(pl.col("n").max()).with_row_index(PANEL)
         return replace(self, query=query, by=[name], slices=slices, n_slices=slices.height)
 
     def sizes(self) -> dict[str, int]:
         """How many rows each model has, missing values included."""
-        counts = _counts(self.caller, self.query, self.truth, self.model_key, self.reading)
+        counts = _counts(self.query, self.truth, self.model_key, self.reading)
         return dict(counts.iter_rows()) if self.model_key else dict.fromkeys(self.models, counts.item())
 
     def each_class(self) -> dict[str, Self]:
         """For each class that has scores, the binary problem of telling it from the rest."""
         if self.reading.get("pos_label") is not None:
-            raise InputError(f"{self.caller}: {keyword('pos_label')} does not apply to scores by class. Leave it out.")
-        labels = Values(self.caller, name_of(self.truth), self.truth, self.truth_dtype, Reducer())
+            raise InputError(f"{keyword('pos_label')} does not apply to scores by class. Leave it out.")
+        labels = Values(name_of(self.truth), self.truth, self.truth_dtype, Reducer())
         columns: dict[str, dict[str, pl.Expr]] = {}
         for model, scores in self.scores.items():
             if not isinstance(scores, Mapping):
-                raise InputError(
-                    f"{self.caller}: {show(model)} has one score, and others one per class. Draw it alone."
-                )
+                raise InputError(f"{show(model)} has one score, and others one per class. Draw it alone.")
             for name, score in zip(ClassScores(self.truth, scores, None, "raise").names(labels), scores, strict=True):
                 columns.setdefault(name, {})[model] = scores[score]
         known = pl.when(~labels.is_missing)
@@ -283,10 +279,10 @@ class Scored:
         self, reader: Callable[[Request, Any], Reader], wanted: Callable[[Rows, Request], tuple[Exprs, Exprs]]
     ) -> pl.DataFrame:
         """One checked pass that gives, for each model and slice, sums per group: `wanted` has the keys and the sums."""
-        request = request_of(self.caller, self.query, self.truth, self.scores, self._by, self.reading)
+        request = request_of(self.query, self.truth, self.scores, self._by, self.reading)
         survey, tables = request.survey, {}
         for model, scores in request.models.items():
-            keys, sums = wanted(survey.read(reader(request, scores), self.caller), request)
+            keys, sums = wanted(survey.read(reader(request, scores)), request)
             tables[model] = survey.want_table(keys, *sums.values()), sums
         fields = {"model": pl.String(), **{name: survey.dtype(key) for name, key in keys.items()}}
 
@@ -307,15 +303,15 @@ class Scored:
         return rows.join(self.slices.drop("n"), on=self.keys, nulls_equal=True, maintain_order="left").drop(self.keys)
 
 
-def _as_text(caller: str, names: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+def _as_text(names: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if dtype.is_nested():
-        raise InputError(f'{caller}: "model" names the lines, so it cannot hold {dtype}. Convert it to text.')
+        raise InputError(f'"model" names the lines, so it cannot hold {dtype}. Convert it to text.')
     return names.dt.to_string("polars") if dtype == pl.Duration else names.cast(pl.String)
 
 
 def one_draw(request: Request, folder: Folder | None) -> pl.LazyFrame:
     """A query that gives the same rows each time it is run, whatever is random in the request's."""
-    with naming_damaged_files(request.caller, request.query):
+    with naming_damaged_files(request.query):
         return request.query if is_steady(request.query, ordered=False) else _copy(request, folder, may_hold=False)
 
 
@@ -325,7 +321,7 @@ def _copy(request: Request, folder: Folder | None, *, may_hold: bool) -> pl.Lazy
     if not request.is_lazy:
         return query.collect().lazy()
     if may_hold:
-        budget, held, size = Budget.of(request.caller, None), [query.collect_schema().to_frame()], 0
+        budget, held, size = Budget.of(None), [query.collect_schema().to_frame()], 0
         for batch in batches(query, budget.batch_rows(row_bytes(held[0].schema))):
             held.append(batch)
             if (size := size + size_of(batch)) > budget.holding:
@@ -342,17 +338,14 @@ def _copy(request: Request, folder: Folder | None, *, may_hold: bool) -> pl.Lazy
         return pl.scan_parquet(file)
 
 
-def _counts(
-    caller: str, query: pl.LazyFrame, truth: pl.Expr, by: Sequence[Column], reading: RowOptions
-) -> pl.DataFrame:
+def _counts(query: pl.LazyFrame, truth: pl.Expr, by: Sequence[Column], reading: RowOptions) -> pl.DataFrame:
     """The number of rows, `n`, for each value of the `by` columns."""
-    request = request_of(caller, query, truth, truth, [as_expr(one).name.suffix(" key") for one in by], reading)
+    request = request_of(query, truth, truth, [as_expr(one).name.suffix(" key") for one in by], reading)
     counts = request.result({"n": pl.Int64()}, lambda found: [found.per_slice.select(SLICE, n=found.size)])
     return counts.lazy().collect().rename(lambda name: name.removesuffix(" key"))
 
 
 def request_of(
-    caller: str,
     frame: Frame,
     y_true: Column,
     y_score: Models,
@@ -364,5 +357,5 @@ def request_of(
     resources = Resources(reading.get("memory_limit"), reading.get("spill_dir"), reading.get("client"))
     weight, missing = reading.get("sample_weight"), reading.get("missing", "raise")
     return Request.of(
-        caller, frame, y_true, y_score, weight, missing, resources, by, metrics=metrics, cluster=reading.get("cluster")
+        frame, y_true, y_score, weight, missing, resources, by, metrics=metrics, cluster=reading.get("cluster")
     )

@@ -35,9 +35,9 @@ def by_period(scored: Scored, every: Span | None) -> tuple[Scored, Span | None]:
     Without `every`, a few distinct times are periods as they are, and the length is None. More are gathered into
     periods of a round length. Under `missing="drop"`, rows without a time are in no period.
     """
-    caller, (time,) = scored.caller, scored.carried["time"]
+    (time,) = scored.carried["time"]
     name, dtype = name_of(time), scored.dtype_of(time)
-    empty = checked_times(caller, "time", named(pl.Series(dtype=dtype), name))
+    empty = checked_times("time", named(pl.Series(dtype=dtype), name))
     known = pl.when(time.is_finite()).then(time) if dtype.is_float() else time
     ticks = known.to_physical() if not dtype.is_numeric() else known.cast(pl.Float64)
     summary = {"first": ticks.min(), "last": ticks.max(), "distinct": ticks.approx_n_unique()}
@@ -53,12 +53,12 @@ def by_period(scored: Scored, every: Span | None) -> tuple[Scored, Span | None]:
     ).row(0)
     if lacking and scored.reading.get("missing", "raise") == "raise":
         raise InputError(
-            f"{caller}: {show(name)} is missing or infinite in {counted(lacking, 'row')}. "
+            f"{show(name)} is missing or infinite in {counted(lacking, 'row')}. "
             f"Fill it in, or pass {keyword('missing', 'drop')} to leave those rows out of the periods."
         )
     if every is not None:
-        require_span(caller, "every", every, zero=False)
-        require_fitting_span(caller, "every", every, empty)
+        require_span("every", every, zero=False)
+        require_fitting_span("every", every, empty)
     elif distinct > _MOST_PERIODS and dtype not in (pl.Enum, pl.Time):
         every = _round_length(dtype, (last - first) / min(max(n_rows // _ROWS_PER_PERIOD, 6), _MOST_PERIODS))
     periods = scored.sliced_by(name, known if every is None else _start(known, dtype, every))

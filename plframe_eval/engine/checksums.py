@@ -18,9 +18,9 @@ def checksum(rows: pl.DataFrame) -> int:
     return int(rows.select(row_hashes(*rows.columns).cast(pl.Int128).sum()).item())
 
 
-def unsteady(caller: str) -> InputError:
+def unsteady() -> InputError:
     """The error for a query whose rows changed between two passes."""
     return InputError(
-        f"{caller}: the query gave different rows when it was read again, as it must be when they don't fit in memory "
+        "the query gave different rows when it was read again, as it must be when they don't fit in memory "
         "or are on a cluster. Seed whatever is random in it, or write its result with sink_parquet and scan that."
     )

@@ -23,16 +23,16 @@ from plframe_eval.metrics.order.top_ranks import FromTop
 from plframe_eval.metrics.recipes import Recipe
 
 
-def relevance(request: Request, caller: str) -> pl.Expr:
+def relevance(request: Request) -> pl.Expr:
     """The truth column for a top-k metric. These take no weights, so the rules for weights are applied here."""
     survey = request.survey
     if request.weight is None:
         return request.truth
-    weights = Values(caller, name_of(request.weight), request.weight, survey.dtype(request.weight), survey.recorder)
+    weights = Values(name_of(request.weight), request.weight, survey.dtype(request.weight), survey.recorder)
     if request.missing == "raise":
         survey.check(weights.check_complete())
     survey.check(weights.check_weights())
-    survey.check(check_total_weight(caller, weights.name, survey.recorder.sum(weights.number().fill_nan(None))))
+    survey.check(check_total_weight(weights.name, survey.recorder.sum(weights.number().fill_nan(None))))
     return request.truth if request.missing == "raise" else pl.when(~weights.is_missing).then(request.truth)
 
 
@@ -51,7 +51,7 @@ class ListValues:
                 self._own[name] = recipe.value(rows)
 
     def per_list(
-        self, caller: str, keys: Sequence[str], weight: pl.Expr | None, rows: pl.DataFrame, *, in_order: bool = True
+        self, keys: Sequence[str], weight: pl.Expr | None, rows: pl.DataFrame, *, in_order: bool = True
     ) -> pl.DataFrame:
         """One row per list, in order of appearance: `slice`, the keys, the values and the list's `weight`.
 
@@ -68,11 +68,11 @@ class ListValues:
             lists = _keys_of(keyed.select(by), in_order=in_order)
         if weight is not None and (uneven := lists.filter(pl.col("lightest") != pl.col("weight"))).height:
             raise InputError(
-                f"{caller}: top-k metrics weight whole lists, so {show(name_of(weight))} must be the same in all rows "
+                f"top-k metrics weight whole lists, so {show(name_of(weight))} must be the same in all rows "
                 f"of a query; found {uneven['lightest'][0]} and {uneven['weight'][0]} in one."
             )
         if self._tops:
-            numbers = Slices(lists.select(by), caller).numbered(keyed.select(by))[SLICE]
+            numbers = Slices(lists.select(by)).numbered(keyed.select(by))[SLICE]
             lists = lists.hstack([one for top in self._tops.values() for one in top.values(rows, numbers, len(lists))])
         slices = pl.col("of slice") if named else pl.lit(rows[SLICE].first(), pl.get_index_type())
         return lists.select(slices.alias(SLICE), *keys, *self.names, weight=weights if weight is None else "weight")
@@ -83,7 +83,7 @@ def list_means(
 ) -> pl.DataFrame:
     """`slice`, each value's mean over the lists where it is defined, and as `{name} lists` how many those are."""
     keys, values = request.units["query"], ListValues(measures)
-    sums = whole_queries(found, partial(_sums, request.caller, keys, values, request.weight), keys, purpose)
+    sums = whole_queries(found, partial(_sums, keys, values, request.weight), keys, purpose)
     means = {name: ratio(pl.col(name).sum(), pl.col(f"{name} weight").sum()) for name in measures}
     counts = {f"{name} lists": pl.col(f"{name} lists").sum() for name in measures}
     return pl.concat(sums).group_by(SLICE).agg(**means, **counts)
@@ -99,11 +99,9 @@ def _keys_of(keys: pl.DataFrame, *, in_order: bool) -> pl.DataFrame:
     return key.unique(maintain_order=in_order).to_frame()
 
 
-def _sums(
-    caller: str, keys: Sequence[str], values: ListValues, weight: pl.Expr | None, rows: pl.DataFrame
-) -> pl.DataFrame:
+def _sums(keys: Sequence[str], values: ListValues, weight: pl.Expr | None, rows: pl.DataFrame) -> pl.DataFrame:
     sums = {name: (pl.col(name) * pl.col("weight")).sum() for name in values.names}
     sums |= {f"{name} weight": pl.col("weight").filter(pl.col(name).is_not_null()).sum() for name in values.names}
     weighs = pl.col("weight") > 0
     sums |= {f"{name} lists": (pl.col(name).is_not_null() & weighs).sum().cast(pl.Int64) for name in values.names}
-    return values.per_list(caller, keys, weight, rows, in_order=False).group_by(SLICE).agg(**sums)
+    return values.per_list(keys, weight, rows, in_order=False).group_by(SLICE).agg(**sums)

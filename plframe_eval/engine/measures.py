@@ -16,7 +16,7 @@ from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.whole_groups import whole_slices
-from plframe_eval.errors import listing
+from plframe_eval.errors import concerning, listing
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.guard import if_all_pass
 from plframe_eval.inputs.reducer import Reducer
@@ -68,19 +68,22 @@ class Measures:
 
     def add(self, model: str, metric: Metric, scores: Any = None) -> Measure:
         """Plan the metric for the model, or for other `scores` under its name."""
-        scores = self._request.models[model] if scores is None else scores
-        truth, options = self._request.truth, options_for(model, self._options)
-        if metric.per_query:
-            truth, options["sample_weight"] = relevance(self._request, metric.name), None
-        recipe = recipe_of(metric, truth, scores, **options)
-        rows = self._survey.read(recipe.reader, metric.name)
-        value, reader = self._plan(metric, recipe, rows), recipe.reader
-        lists = pl.col(f"{value.meta.output_name()} lists").fill_null(0) if metric.per_query else pl.lit(None, pl.Int64)
-        # Unlike the input rules, these hold slice by slice: one's sums can vanish where the whole frame's do not.
-        if checks := [*reader.check_scale(metric.name, rows), *reader.check_result(metric.name, rows, value)]:
-            value = if_all_pass(checks, value)
-        self._survey.want(value, rows.n)
-        return Measure(model, metric, recipe, rows, value, lists)
+        with concerning(metric.name):
+            scores = self._request.models[model] if scores is None else scores
+            truth, options = self._request.truth, options_for(model, self._options)
+            if metric.per_query:
+                truth, options["sample_weight"] = relevance(self._request), None
+            recipe = recipe_of(metric, truth, scores, **options)
+            rows = self._survey.read(recipe.reader)
+            value, reader = self._plan(metric, recipe, rows), recipe.reader
+            lists = (
+                pl.col(f"{value.meta.output_name()} lists").fill_null(0) if metric.per_query else pl.lit(None, pl.Int64)
+            )
+            # Unlike the input rules, these hold in each slice, whose sums can vanish where the frame's do not.
+            if checks := [*reader.check_scale(rows), *reader.check_result(rows, value)]:
+                value = if_all_pass(checks, value)
+            self._survey.want(value, rows.n)
+            return Measure(model, metric, recipe, rows, value, lists)
 
     def complete(self, found: Findings, *, with_steps: bool = True) -> Findings:
         """Make the further passes that the measures need, and return the findings with their results.
@@ -101,18 +104,18 @@ class Measures:
     def _plan(self, metric: Metric, recipe: Recipe, rows: Rows) -> pl.Expr:
         name = f"measure {len(self._tabled) + len(self._in_memory)}"
         if metric.per_query or not is_mergeable(recipe):
-            self._in_memory[name] = metric, (recipe, self._survey.plain_rows(recipe.reader, metric.name))
+            self._in_memory[name] = metric, (recipe, self._survey.plain_rows(recipe.reader))
         elif isinstance(recipe, FromTable):
             self._tabled[name] = from_table(self._survey, recipe, rows)
         elif isinstance(recipe, FromKeyedSums):
-            self.keyed[recipe] = KeyTable(self._survey, metric.name, recipe, rows, name)
+            self.keyed[recipe] = KeyTable(self._survey, recipe, rows, name)
             self._tabled[name] = self.keyed[recipe].lists
             return self.keyed[recipe].value
         elif isinstance(recipe, FromRanks):
             self.ranked[recipe] = RankedMeans(self._survey, self.sorts, recipe, rows, f"ranks {len(self.ranked)}")
             return self.ranked[recipe].value
         elif isinstance(recipe, OneVsRest) and recipe.is_wide(rows):
-            return self._wide.want(metric.name, recipe)
+            return self._wide.want(recipe)
         elif isinstance(recipe, FromOrder):
             rankings = recipe.rankings(rows)
             return recipe.combine([self.sorts.want(ranking, recipe.formula) for ranking in rankings], rankings)

@@ -42,7 +42,6 @@ class Resources:
 class Request:
     """A call's checked arguments. Its expressions read `query`'s working columns, aliased to the user's names."""
 
-    caller: str
     is_lazy: bool
     query: pl.LazyFrame
     by: Mapping[str, str]
@@ -64,7 +63,6 @@ class Request:
     @classmethod
     def of(
         cls,
-        caller: str,
         frame: Frame,
         y_true: Column,
         y_score: Models,
@@ -75,26 +73,26 @@ class Request:
         metrics: Sequence[Metric] = (),
         **units: Columns | None,
     ) -> Self:
-        require_choice(caller, "missing", missing, ["raise", "drop"])
-        source = as_lazy(caller, frame)
-        with naming_damaged_files(caller, source):
-            columns = _WorkingColumns(caller, source)
+        require_choice("missing", missing, ["raise", "drop"])
+        source = as_lazy(frame)
+        with naming_damaged_files(source):
+            columns = _WorkingColumns(source)
         slicing = {name: columns.names[name] for name in columns.keys("by", as_list(by) or None)}
-        require_free_names(caller, "by", list(slicing.values()), [])
+        require_free_names("by", list(slicing.values()), [])
         truth = columns.named(y_true)
         # A metric that does not say what it takes may want lists of any length.
         rows = source if all(metric.takes for metric in metrics) else None
-        with naming_damaged_files(caller, source):
-            models = {name: columns.scores(scores, y_true, rows) for name, scores in by_name(caller, y_score).items()}
+        with naming_damaged_files(source):
+            models = {name: columns.scores(scores, y_true, rows) for name, scores in by_name(y_score).items()}
         metrics = [metric.with_columns(columns.named) for metric in metrics]
         weight = None if sample_weight is None else columns.named(sample_weight)
         keys = {argument: columns.keys(argument, given) for argument, given in units.items()}
 
         query = columns.select(source)
-        survey = Survey(caller, query.collect_schema(), [*slicing, *keys.get("within", [])])
+        survey = Survey(query.collect_schema(), [*slicing, *keys.get("within", [])])
         # No metric reads these columns, so the rule for missing values is applied here.
         for name in [name for names in keys.values() for name in names]:
-            values = Values(caller, columns.names[name], pl.col(name), survey.schema[name], survey.recorder)
+            values = Values(columns.names[name], pl.col(name), survey.schema[name], survey.recorder)
             if missing == "raise":
                 survey.check(values.check_complete())
             else:
@@ -102,11 +100,10 @@ class Request:
         is_lazy = isinstance(frame, pl.LazyFrame)
         if hasattr(resources.client, "nthreads") and is_lazy:
             # Later requests are made from this query, and must read the same files.
-            query = SplitQuery.of(caller, query).whole()
+            query = SplitQuery.of(query).whole()
         height = frame.height if isinstance(frame, pl.DataFrame) else None
-        start = starter(caller, query, resources, is_lazy=is_lazy, height=height)
+        start = starter(query, resources, is_lazy=is_lazy, height=height)
         return cls(
-            caller,
             is_lazy,
             query,
             slicing,
@@ -141,7 +138,7 @@ class Request:
         fields = dict(fields)
         if "model" in self.by.values() and len(self.models) == 1:
             fields.pop("model", None)
-        require_free_names(self.caller, "by", list(self.by.values()), fields)
+        require_free_names("by", list(self.by.values()), fields)
         schema = {name: self.survey.schema[working] for working, name in self.by.items()} | fields
         # Sorting by slice copies the fields, though not the bytes of their text.
         bytes_per_row = 1.5 * row_bytes(pl.Schema(schema))
@@ -166,14 +163,14 @@ class Request:
 class _WorkingColumns:
     """The user's columns under names of ours. Each is computed on the whole frame, before any slicing."""
 
-    def __init__(self, caller: str, source: pl.LazyFrame) -> None:
-        self._caller, self._schema = caller, source.collect_schema()
+    def __init__(self, source: pl.LazyFrame) -> None:
+        self._schema = source.collect_schema()
         self.exprs: dict[str, pl.Expr] = {}
         self.names: dict[str, str] = {}
 
     def add(self, column: Column) -> str:
         if len(self._dtypes(column)) != 1:
-            raise InputError(f"{self._caller}: {column} is not one column. List the columns one by one.")
+            raise InputError(f"{column} is not one column. List the columns one by one.")
         name = f"column {len(self.exprs)}"
         self.exprs[name], self.names[name] = as_expr(column), name_of(column)
         return name
@@ -187,12 +184,12 @@ class _WorkingColumns:
     def keys(self, argument: str, given: Columns | None) -> list[str]:
         """The columns of an argument that groups the rows."""
         if given is not None and not as_list(given):
-            raise InputError(f"{self._caller}: {keyword(argument)} names no column. Pass one, or leave it out.")
+            raise InputError(f"{keyword(argument)} names no column. Pass one, or leave it out.")
         names = [self.add(column) for column in as_list(given)]
         for name in names:
             if self._dtypes(self.exprs[name]) == [pl.Object]:
                 raise InputError(
-                    f"{self._caller}: {keyword(argument)} cannot group by {show(self.names[name])}, which holds "
+                    f"{keyword(argument)} cannot group by {show(self.names[name])}, which holds "
                     "Python objects. Convert it to text or numbers."
                 )
         return names
@@ -202,10 +199,10 @@ class _WorkingColumns:
 
     def scores(self, scores: ModelScores, y_true: Column, rows: pl.LazyFrame | None) -> pl.Expr | Mapping[Any, pl.Expr]:
         dtypes = [dtype for column in score_columns(scores) for dtype in self._dtypes(column)]
-        return map_scores(as_class_scores(self._caller, scores, self._dtypes(y_true)[0], dtypes, rows), self.named)
+        return map_scores(as_class_scores(scores, self._dtypes(y_true)[0], dtypes, rows), self.named)
 
     def _dtypes(self, column: Column) -> list[pl.DataType]:
-        require_columns(self._caller, self._schema, [column])
+        require_columns(self._schema, [column])
         return [self._schema[column]] if isinstance(column, str) else dtypes_of(as_expr(column), self._schema)
 
 
@@ -213,38 +210,38 @@ def _typed(column: pl.Series, dtype: pl.DataType) -> pl.Series:
     return column if column.dtype == dtype else column.cast(dtype)
 
 
-def by_name(caller: str, y_score: Models) -> dict[str, ModelScores]:
+def by_name(y_score: Models) -> dict[str, ModelScores]:
     """Each model's scores under its name."""
     given = y_score.items() if isinstance(y_score, Mapping) else [(name_of(one), one) for one in as_list(y_score)]
     if not given:
-        raise InputError(f"{caller}: no score column was given.")
+        raise InputError("no score column was given.")
     for name, count in Counter(name for name, _ in given).items():
         if not isinstance(name, str):
             raise InputError(
-                f"{caller}: a mapping names the models, so its keys are text; got {show(name)}. "
+                f"a mapping names the models, so its keys are text; got {show(name)}. "
                 'For a column per class, pass {"model name": {class: column}}.'
             )
         if count > 1:
             advice = worded("Pass {name: scores} to name them.", command="Pass each --score once.")
-            raise InputError(f"{caller}: two models are called {show(name)}. {advice}")
+            raise InputError(f"two models are called {show(name)}. {advice}")
     return dict(given)
 
 
 def starter(
-    caller: str, query: pl.LazyFrame, resources: Resources, *, is_lazy: bool, height: int | None = None
+    query: pl.LazyFrame, resources: Resources, *, is_lazy: bool, height: int | None = None
 ) -> Callable[[], Workers]:
     """Check the resources, and return the function that makes the workers for one run of a query of `height` rows."""
     limit, folder, client = resources.memory_limit, resources.spill_dir, resources.client
     if folder is not None and not (isinstance(folder, str | os.PathLike) and os.path.isdir(folder)):
-        raise InputError(f"{caller}: {keyword('spill_dir', str(folder))} is not a folder. Create it first.")
+        raise InputError(f"{keyword('spill_dir', str(folder))} is not a folder. Create it first.")
     if client is not None and not hasattr(client, "nthreads"):
-        raise InputError(f"{caller}: client must be a dask.distributed.Client; got {type(client).__name__}.")
-    warn_unused(caller, "on an eager frame, whose rows are already here", client=client is not None and not is_lazy)
+        raise InputError(f"client must be a dask.distributed.Client; got {type(client).__name__}.")
+    warn_unused("on an eager frame, whose rows are already here", client=client is not None and not is_lazy)
     if client is None or not is_lazy:
         if limit is not None:
-            Budget.of(caller, limit)
+            Budget.of(limit)
         # Made anew for each run, since the default follows the memory that is free by then.
-        return lambda: LocalWorkers(query, Budget.of(caller, limit), folder, height)
-    warn_unused(caller, "with client=, whose workers spill to their local_directory", spill_dir=folder is not None)
-    budget = Budget.of(caller, "1GiB" if limit is None else limit, threads=1)
-    return partial(DaskWorkers, client, SplitQuery.of(caller, query), query.collect_schema(), budget)
+        return lambda: LocalWorkers(query, Budget.of(limit), folder, height)
+    warn_unused("with client=, whose workers spill to their local_directory", spill_dir=folder is not None)
+    budget = Budget.of("1GiB" if limit is None else limit, threads=1)
+    return partial(DaskWorkers, client, SplitQuery.of(query), query.collect_schema(), budget)

@@ -17,7 +17,6 @@ from plframe_eval.engine.sorting.strips import in_strips
 class Slices:
     keys: pl.DataFrame
     """The distinct keys, in the slices' order; no columns when the frame is not sliced."""
-    caller: str
 
     def __len__(self) -> int:
         return self.keys.height if self.keys.width else 1
@@ -30,7 +29,7 @@ class Slices:
             numbers = self.keys.with_row_index(SLICE)
             rows = rows.join(numbers, on=self.keys.columns, how="left", nulls_equal=True, maintain_order="left")
             if rows[SLICE].has_nulls():
-                raise unsteady(self.caller)
+                raise unsteady()
             return rows
         (table, before), key = self._lookup, rows[self.keys.columns[0]]
         found = np.empty(rows.height, np.uint32)
@@ -40,7 +39,7 @@ class Slices:
             return bool(table.take(places, out=found[at], mode="clip").max() == len(self))
 
         if any(in_strips(look_up, rows.height, pl.thread_pool_size())):
-            raise unsteady(self.caller)
+            raise unsteady()
         return rows.with_columns(pl.Series(SLICE, found, pl.get_index_type()))
 
     @cached_property

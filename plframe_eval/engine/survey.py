@@ -71,8 +71,8 @@ class Rider(Protocol):
 class Survey:
     """Collects what is wanted of the first pass. Planning it reads no rows, and raises the errors of wrong types."""
 
-    def __init__(self, caller: str, schema: pl.Schema, by: Sequence[str]) -> None:
-        self.caller, self.schema, self.by = caller, schema, by
+    def __init__(self, schema: pl.Schema, by: Sequence[str]) -> None:
+        self.schema, self.by = schema, by
         self._keys = {name: pl.col(name) for name in by}
         self.recorder = Recorder()
         self.size = self.recorder.size(pl.len())
@@ -85,16 +85,16 @@ class Survey:
     def dtype(self, column: pl.Expr) -> pl.DataType:
         return dtypes_of(column, self.schema)[0]
 
-    def read(self, reader: Reader, caller: str) -> Rows:
+    def read(self, reader: Reader) -> Rows:
         """The reader's rows, whose aggregates stand for totals. Its checks will cover the whole frame."""
-        rows = reader.read(caller, self._dtypes(reader), self.recorder)
+        rows = reader.read(self._dtypes(reader), self.recorder)
         for check in rows.checks:
             self.check(check)
         return rows
 
-    def plain_rows(self, reader: Reader, caller: str) -> Rows:
+    def plain_rows(self, reader: Reader) -> Rows:
         """The reader's rows with ordinary aggregates, for rows that are in memory."""
-        return reader.read(caller, self._dtypes(reader), Reducer())
+        return reader.read(self._dtypes(reader), Reducer())
 
     def check(self, check: Check) -> None:
         self._checks.append(check)
@@ -130,7 +130,7 @@ class Survey:
         workers.budget = workers.budget.less(2 * size_of(*results))
         if self.by:
             per_slice = per_slice.sort(self.by, nulls_last=True)
-        slices = Slices(pl.DataFrame([per_slice[name] for name in self.by]), self.caller)
+        slices = Slices(pl.DataFrame([per_slice[name] for name in self.by]))
         tables = [slices.numbered(table) for table in results[len(wanted) :]]
         return Findings(workers, self.schema, slices, per_slice.with_row_index(SLICE), whole, tables, self.size, early)
 
@@ -138,7 +138,7 @@ class Survey:
         """Add the rider's runs to `early`, unless some batch fails a check or has scores that need other keys."""
 
         def so_far() -> Findings | None:
-            whole, slices = rows.totals()[0], Slices(pl.DataFrame(), self.caller)
+            whole, slices = rows.totals()[0], Slices(pl.DataFrame())
             found = Findings(workers, self.schema, slices, whole.with_row_index(SLICE), whole, [], self.size)
             return None if any(map(pl.Series.any, failures(self._checks, whole))) else found
 

@@ -69,7 +69,7 @@ def _in_parts(
     with found.workers.runs(found.schema.names(), found.slices.numbered, pack) as runs:
         headers = np.stack(list(runs.ask(partial(_header, n_parts))), axis=-1)
         if headers[0].sum() != found.overall(found.size):
-            raise unsteady(found.slices.caller)
+            raise unsteady()
         bounds = headers[1:]
         tasks = [MergeTask(bounds[index], bounds[index + 1], partial(_unpack, step)) for index in range(n_parts)]
         yield from runs.merge([task for task in tasks if (task.stops > task.starts).any()], at_once)

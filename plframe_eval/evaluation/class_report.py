@@ -8,6 +8,7 @@ import polars as pl
 from plframe_eval.engine.measures import from_table
 from plframe_eval.engine.request import Folder, Request, Resources
 from plframe_eval.engine.survey import Findings
+from plframe_eval.errors import public
 from plframe_eval.inputs.class_scores import Prediction
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
@@ -18,11 +19,11 @@ from plframe_eval.metrics.declaration import DECLARED, recipe_of
 from plframe_eval.metrics.parameters import ClassOptions
 from plframe_eval.metrics.recipes import Counts, FromCounts
 
-_CALLER = "class_report"
 _METRICS = ("precision", "recall", "f1")
 
 
 @same_kind
+@public
 def class_report(
     frame: Frame,
     y_true: Column,
@@ -57,11 +58,11 @@ def class_report(
     [('cat', 2, 1.0, 0.5, 0.666...), ('dog', 2, 1.0, 1.0, 1.0), ('fox', 0, 0.0, None, 0.0)]
     """
     resources = Resources(memory_limit, spill_dir, client)
-    request = Request.of(_CALLER, frame, y_true, {"": y_pred}, sample_weight, missing, resources, by)
+    request = Request.of(frame, y_true, {"": y_pred}, sample_weight, missing, resources, by)
     options: ClassOptions = {"threshold": threshold, "sample_weight": request.weight, "missing": missing}
-    recipe = of_labels(_CALLER, request.truth, request.models[""], _fields, options | {"average": "per_class"})
-    recipe.reader.validate(_CALLER)
-    classes = from_table(request.survey, recipe, request.survey.read(recipe.reader, _CALLER))
+    recipe = of_labels(request.truth, request.models[""], _fields, options | {"average": "per_class"})
+    recipe.reader.validate()
+    classes = from_table(request.survey, recipe, request.survey.read(recipe.reader))
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:
         table = found.select().with_columns(classes=classes(found))

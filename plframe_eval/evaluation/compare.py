@@ -9,7 +9,7 @@ import polars as pl
 from plframe_eval.engine.request import Folder, Models, ModelScores, Request, Resources, by_name
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.totals import identity
-from plframe_eval.errors import InputError, require_choice, require_count, show, suggestion
+from plframe_eval.errors import InputError, public, require_choice, require_count, show, suggestion
 from plframe_eval.evaluation.options import count_fields, review_options, shared_by_metrics
 from plframe_eval.evaluation.pairing import on_paired_rows
 from plframe_eval.inputs.class_scores import score_columns
@@ -28,6 +28,7 @@ _NUMBERS = ["value", "baseline_value", "difference", "lower", "upper", "statisti
 
 
 @same_kind
+@public
 def compare(
     frame: Frame,
     y_true: Column,
@@ -106,14 +107,14 @@ def compare(
     >>> pe.compare(scored, "y", ["old", "new"]).select("model", "difference", "p_value", "method").row(0)
     ('new', 0.333..., 0.345..., 'delong-t')
     """
-    wanted = resolve_metrics("compare", metric)
-    require_choice("compare", "adjust", adjust, ADJUSTMENTS)
+    wanted = resolve_metrics(metric)
+    require_choice("adjust", adjust, ADJUSTMENTS)
     if looks is not None:
-        require_count("compare", "looks", looks, least=1)
-    confidence = Confidence.of("compare", ci, method, cluster, n_resamples, seed)
+        require_count("looks", looks, least=1)
+    confidence = Confidence.of(ci, method, cluster, n_resamples, seed)
     resources = Resources(memory_limit, spill_dir, client)
     units = {"within": within, "on": on, "query": query, "cluster": cluster, "time": time}
-    request = Request.of("compare", frame, y_true, y_score, sample_weight, missing, resources, by, wanted, **units)
+    request = Request.of(frame, y_true, y_score, sample_weight, missing, resources, by, wanted, **units)
     fields: dict[str, pl.DataType] = {
         **dict.fromkeys(["model", "baseline", "metric"], pl.String()),
         **dict.fromkeys(_NUMBERS, pl.Float64()),
@@ -131,7 +132,7 @@ def compare(
         )
         planned = Differences(wide, options, confidence)
         review_options(wide, wanted, options)
-        copies = [] if on is not None else _copies(by_name("compare", y_score), next(iter(wide.models)), threshold)
+        copies = [] if on is not None else _copies(by_name(y_score), next(iter(wide.models)), threshold)
 
         def tables(found: Findings) -> Iterator[pl.DataFrame]:
             table = Estimate.stacked(list(planned.run(found))).table
@@ -159,11 +160,11 @@ def _copies(models: Mapping[str, ModelScores], baseline: str, threshold: object)
 def _baseline_first(request: Request, baseline: str | None) -> Request:
     if len(request.models) < 2:
         raise InputError(
-            "compare: needs two models at least, the baseline first; got one. "
+            "needs two models at least, the baseline first; got one. "
             'For long predictions, pass by="model" and on= with the column that says which row each is for.'
         )
     if baseline is None:
         return request
     if baseline not in request.models:
-        raise InputError(f"compare: there is no model {show(baseline)}. {suggestion(str(baseline), request.models)}")
+        raise InputError(f"there is no model {show(baseline)}. {suggestion(str(baseline), request.models)}")
     return replace(request, models={baseline: request.models[baseline], **request.models})

@@ -7,7 +7,7 @@ import polars as pl
 
 from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.survey import Findings
-from plframe_eval.errors import InputError, require_choice, require_count, show, warn_unused
+from plframe_eval.errors import InputError, public, require_choice, require_count, show, warn_unused
 from plframe_eval.evaluation.points import BinnedPoints, QuantilePoints, ThresholdPoints
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import Column, Columns
@@ -24,6 +24,7 @@ Kind: TypeAlias = Literal["roc", "pr", "gain", "det", "counts", "calibration"]
 
 
 @same_kind
+@public
 def curves(
     frame: Frame,
     y_true: Column,
@@ -76,42 +77,40 @@ def curves(
     >>> pe.curves(scored, "y", "s", max_points=3).rows()
     [('s', inf, 0.0, 0.0), ('s', 0.8, 0.0, 1.0), ('s', 0.1, 1.0, 1.0)]
     """
-    require_choice("curves", "kind", kind, [*CURVES, "calibration"])
-    require_bins("curves", n_bins, strategy)
-    require_choice("curves", "method", method, ["auto", "wilson", "delta", "bootstrap"])
-    confidence = Confidence.if_asked("curves", ci, method, cluster, n_resamples, seed, time)
+    require_choice("kind", kind, [*CURVES, "calibration"])
+    require_bins(n_bins, strategy)
+    require_choice("method", method, ["auto", "wilson", "delta", "bootstrap"])
+    confidence = Confidence.if_asked(ci, method, cluster, n_resamples, seed, time)
     if confidence is not None and kind == "counts":
-        raise InputError('curves: kind="counts" has no one y to put a band on. Use "roc", "pr" or "gain" with ci=.')
+        raise InputError('kind="counts" has no one y to put a band on. Use "roc", "pr" or "gain" with ci=.')
     if confidence is not None and kind == "det":
-        raise InputError('curves: kind="det" has no band. Use "roc" with ci=, whose tpr is 1 - fnr.')
+        raise InputError('kind="det" has no band. Use "roc" with ci=, whose tpr is 1 - fnr.')
     if max_points is not None:
-        require_count("curves", "max_points", max_points, least=2)
+        require_count("max_points", max_points, least=2)
         if kind == "calibration" and max_points < n_bins:
-            raise InputError(f"curves: {n_bins} bins don't fit in max_points={max_points}. Pass a smaller n_bins.")
+            raise InputError(f"{n_bins} bins don't fit in max_points={max_points}. Pass a smaller n_bins.")
     if kind != "calibration":
-        warn_unused("curves", 'unless kind="calibration"', n_bins=n_bins != 10, strategy=strategy != "uniform")
+        warn_unused('unless kind="calibration"', n_bins=n_bins != 10, strategy=strategy != "uniform")
     resources = Resources(memory_limit, spill_dir, client)
-    request = Request.of(
-        "curves", frame, y_true, y_score, sample_weight, missing, resources, by, cluster=cluster, time=time
-    )
+    request = Request.of(frame, y_true, y_score, sample_weight, missing, resources, by, cluster=cluster, time=time)
     survey = request.survey
     planned: list[tuple[Rows, ThresholdPoints | BinnedPoints | QuantilePoints]] = []
     for model, scores in request.models.items():
         if isinstance(scores, Mapping):
             raise InputError(
-                f"curves: {show(model)} has a score per class, and a curve is binary. "
+                f"{show(model)} has a score per class, and a curve is binary. "
                 'Draw one class against the rest: curves(frame, pl.col("y") == label, that_class_score).'
             )
         reader = (Probabilities if kind == "calibration" else Scores)(
             request.truth, scores, request.weight, missing, pos_label
         )
-        rows = survey.read(reader, "curves")
+        rows = survey.read(reader)
         if kind != "calibration":
             planned.append((rows, ThresholdPoints(survey, rows, kind, max_points)))
         elif strategy == "uniform":
             planned.append((rows, BinnedPoints(survey, rows, n_bins)))
         else:
-            planned.append((rows, QuantilePoints(survey, survey.plain_rows(reader, "curves"), n_bins)))
+            planned.append((rows, QuantilePoints(survey, survey.plain_rows(reader), n_bins)))
     bands = None if confidence is None else Bands(request, [rows for rows, _ in planned], kind, confidence)
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:

@@ -10,6 +10,7 @@ from plframe_eval.engine.measures import Measures
 from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.within import StrataMean
+from plframe_eval.errors import public
 from plframe_eval.evaluation.kept_plans import kept_plan
 from plframe_eval.evaluation.options import count_fields, review_options, shared_by_metrics
 from plframe_eval.inputs.columns import Column, Columns
@@ -23,6 +24,7 @@ from plframe_eval.uncertainty.strata import StrataEstimates
 
 
 @same_kind
+@public
 def evaluate(
     frame: Frame,
     y_true: Column,
@@ -119,11 +121,11 @@ def evaluate(
     │ new   ┆ f1      ┆ 1.0   ┆ 4   │
     └───────┴─────────┴───────┴─────┘
     """
-    wanted = resolve_metrics("evaluate", metrics)
-    confidence = Confidence.if_asked("evaluate", ci, method, cluster, n_resamples, seed, time)
+    wanted = resolve_metrics(metrics)
+    confidence = Confidence.if_asked(ci, method, cluster, n_resamples, seed, time)
     resources = Resources(memory_limit, spill_dir, client)
     units = {"within": within, "query": query, "cluster": cluster, "time": time}
-    request = Request.of("evaluate", frame, y_true, y_score, sample_weight, missing, resources, by, wanted, **units)
+    request = Request.of(frame, y_true, y_score, sample_weight, missing, resources, by, wanted, **units)
     options = shared_by_metrics(request, pos_label=pos_label, threshold=threshold, inclusive=inclusive, average=average)
     request, tables = kept_plan(partial(_planned, confidence), request, options)
     review_options(request, wanted, options)

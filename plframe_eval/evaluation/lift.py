@@ -10,7 +10,7 @@ from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError, public, show
 from plframe_eval.inputs.checked_rows import divided, ratio
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
@@ -23,6 +23,7 @@ _BYTES_PER_BIN = 200
 
 
 @same_kind
+@public
 def lift_table(
     frame: Frame,
     y_true: Column,
@@ -60,18 +61,18 @@ def lift_table(
     >>> pe.lift_table(scored, "y", "s", n_bins=3).select("bin", "n", "positives", "lift").rows()
     [(1, 2.0, 2.0, 2.0), (2, 2.0, 1.0, 1.0), (3, 2.0, 0.0, 0.0)]
     """
-    require_bins("lift_table", n_bins)
+    require_bins(n_bins)
     resources = Resources(memory_limit, spill_dir, client)
-    request = Request.of("lift_table", frame, y_true, y_score, sample_weight, missing, resources, by)
+    request = Request.of(frame, y_true, y_score, sample_weight, missing, resources, by)
     rankings = {}
     for model, scores in request.models.items():
         if isinstance(scores, Mapping):
             raise InputError(
-                f"lift_table: {show(model)} has a score per class, and lift is binary. "
+                f"{show(model)} has a score per class, and lift is binary. "
                 'Take one class against the rest: lift_table(frame, pl.col("y") == label, that_class_score).'
             )
         reader = Scores(request.truth, scores, request.weight, missing, pos_label=pos_label)
-        rankings[model] = Ranking(request.survey, request.survey.read(reader, "lift_table"))
+        rankings[model] = Ranking(request.survey, request.survey.read(reader))
         request.survey.offer(rankings[model])
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:

@@ -20,25 +20,23 @@ def shared_by_metrics(request: Request, **options: Any) -> dict[str, Any]:
         for name in thresholds:
             if name not in request.models and len(request.models) == 1 and "model" in request.by.values():
                 raise InputError(
-                    f"{request.caller}: threshold= has one threshold for each score column, and {show(name)} is none. "
+                    f"threshold= has one threshold for each score column, and {show(name)} is none. "
                     'For long predictions, pass pl.col(...) >= pl.col("model").replace_strict(thresholds) as the '
                     "predictions, and no threshold."
                 )
             if name not in request.models:
                 raise InputError(
-                    f"{request.caller}: threshold= names {show(name)}, which is no model. "
-                    f"{suggestion(str(name), request.models)}"
+                    f"threshold= names {show(name)}, which is no model. {suggestion(str(name), request.models)}"
                 )
         if lacking := [name for name in request.models if name not in thresholds]:
             raise InputError(
-                f"{request.caller}: threshold= has none for {listing(lacking)}. "
-                "Give each model its own, or None if it predicts labels."
+                f"threshold= has none for {listing(lacking)}. Give each model its own, or None if it predicts labels."
             )
         for metric in request.metrics if len(set(thresholds.values())) > 1 else []:
             takes_risk = is_declared(metric) and "risk" in accepted_options(metric)
             if takes_risk and metric.options.get("risk") is None and not metric.has_cut:
                 raise InputError(
-                    f"{request.caller}: {show(metric.name)} would weigh each model's false positives by its own "
+                    f"{show(metric.name)} would weigh each model's false positives by its own "
                     "threshold, so the values could not be compared. Set one risk for all: pe.metric(..., risk=)."
                 )
     return options
@@ -52,24 +50,24 @@ def count_fields(request: Request) -> dict[str, pl.DataType]:
 
 def review_options(request: Request, metrics: Sequence[Metric], options: Mapping[str, Any]) -> None:
     """Refuse a wrong `query=`, and metrics that do not suit it. Warn of each option that has no effect."""
-    caller, has_query = request.caller, bool(request.units["query"])
+    has_query = bool(request.units["query"])
     listed = [metric.name for metric in metrics if metric.per_query]
     if listed and not has_query:
         raise InputError(
-            f"{caller}: {show(listed[0])} scores one ranked list at a time. "
+            f"{show(listed[0])} scores one ranked list at a time. "
             f"Pass {keyword('query')} with the column that says which list a row is in, such as the user."
         )
     if has_query and not listed:
         raise InputError(
-            f"{caller}: {keyword('query')} is for top-k metrics, and none was asked for. "
+            f"{keyword('query')} is for top-k metrics, and none was asked for. "
             f"For a value per query of any other metric, pass that column as {keyword('by')}."
         )
     if problem := pooled_beside_lists(metrics):
-        raise InputError(f"{caller}: {problem}")
+        raise InputError(f"{problem}")
     own_listed = [metric.name for metric in metrics if metric.per_query and not is_declared(metric)]
     if own_listed and request.missing == "drop":
         raise InputError(
-            f'{caller}: with missing="drop", {show(own_listed[0])} would not see the items without a score, even the '
+            f'with missing="drop", {show(own_listed[0])} would not see the items without a score, even the '
             "relevant ones, which flatters a short list. Fill those scores with a value that the function counts as "
             "not listed, and leave out missing=."
         )
@@ -78,10 +76,10 @@ def review_options(request: Request, metrics: Sequence[Metric], options: Mapping
         options = {**options, "threshold": given[0] if given else None}
     used = shared_options(metrics, by_class=request.by_class, **options)
     unused = {name: value != _DEFAULTS[name] and name not in used for name, value in options.items()}
-    warn_unused(caller, f"on {listing(metric.name for metric in metrics)} here", **unused)
+    warn_unused(f"on {listing(metric.name for metric in metrics)} here", **unused)
     if "threshold" in used:
         for note in uncut_notes(metrics):
-            warn(caller, note)
+            warn(note)
 
 
 def uncut_notes(metrics: Sequence[Metric]) -> Iterator[str]:

@@ -20,7 +20,7 @@ def on_paired_rows(
     """`compute` applied to the wide form of a request with `on=`. It gives the other `by` columns and `fields`."""
     model = _model_column(request)
     schema = {name: request.survey.schema[working] for working, name in request.by.items() if working != model}
-    require_free_names(request.caller, "by", list(schema), fields)
+    require_free_names("by", list(schema), fields)
 
     def run() -> pl.DataFrame:
         return compute(_widened(request, model)).lazy().collect()
@@ -32,17 +32,15 @@ def _model_column(request: Request) -> str:
     """The working column that holds the models' names."""
     named = [working for working, name in request.by.items() if name == "model" or len(request.by) == 1]
     if len(request.models) > 1:
-        raise InputError(
-            f"{request.caller}: on= pairs the rows of one score column, and several were given. Leave it out."
-        )
+        raise InputError("on= pairs the rows of one score column, and several were given. Leave it out.")
     if not named:
         raise InputError(
-            f"{request.caller}: on= needs the column of the models' names in by=. "
+            "on= needs the column of the models' names in by=. "
             'Beside other slices, it must be called "model": pass pl.col(...).alias("model").'
         )
     if request.resources.client is not None:
         raise InputError(
-            f"{request.caller}: on= pairs the rows in this process, so it cannot use client=. "
+            "on= pairs the rows in this process, so it cannot use client=. "
             "Join the models' scores on the key, write them with sink_parquet and scan that."
         )
     return named[0]
@@ -56,12 +54,12 @@ def _widened(request: Request, model: str) -> Request:
     for working in [model, *request.units["on"]]:
         if holes := rows[working].null_count():
             raise InputError(
-                f"{request.caller}: {show(request.names[working])} is null in {counted(holes, 'row')}, "
+                f"{show(request.names[working])} is null in {counted(holes, 'row')}, "
                 "which cannot be paired. Fill it, or filter them out."
             )
     parts = {str(name): part for (name,), part in rows.partition_by(model, as_dict=True).items()}
     if len(parts) < 2:
-        raise InputError(f"{request.caller}: needs two models at least; {show(request.by[model])} names {len(parts)}.")
+        raise InputError(f"needs two models at least; {show(request.by[model])} names {len(parts)}.")
 
     (scores,) = request.models.values()
     scored = columns_read(map(as_expr, score_columns(scores)))
@@ -86,16 +84,7 @@ def _widened(request: Request, model: str) -> Request:
     }
     truth, weight, by = request.truth, request.weight, request.named(slices)
     return Request.of(
-        request.caller,
-        pl.DataFrame(wide),
-        truth,
-        models,
-        weight,
-        request.missing,
-        resources,
-        by,
-        request.metrics,
-        **units,
+        pl.DataFrame(wide), truth, models, weight, request.missing, resources, by, request.metrics, **units
     )
 
 
@@ -130,4 +119,4 @@ def _in_order_of(
 
 def _refuse(request: Request, problem: str, keys: pl.DataFrame, advice: str) -> NoReturn:
     example = ", ".join(f"{request.names[column.name]}={show(column[0])}" for column in keys)
-    raise InputError(f"{request.caller}: {problem} {counted(keys.height, 'key')}, such as {example}. {advice}")
+    raise InputError(f"{problem} {counted(keys.height, 'key')}, such as {example}. {advice}")

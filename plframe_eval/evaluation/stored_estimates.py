@@ -65,9 +65,9 @@ def stored_estimates(
     influence gets the jackknife's deviations.
     """
     units = {"query": query, "cluster": cluster, "time": time}
-    request = Request.of("evaluate", frame, y_true, y_score, sample_weight, missing, Resources(), by, metrics, **units)
+    request = Request.of(frame, y_true, y_score, sample_weight, missing, Resources(), by, metrics, **units)
     (model,), plan = request.models, Measures(request, options)
-    estimates = Estimates(request, plan, Confidence.of(request.caller, ci, "auto", cluster, 1000, 0))
+    estimates = Estimates(request, plan, Confidence.of(ci, "auto", cluster, 1000, 0))
     wanted = [estimates.want(plan.add(model, metric)) for metric in request.metrics]
 
     def tables(found: Findings) -> Iterator[pl.DataFrame]:

@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 import polars as pl
 
-from plframe_eval.errors import InputError, listing, show
+from plframe_eval.errors import InputError, concerning, listing, public, show
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of, require_columns
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.guard import Check, all_pass
@@ -17,6 +17,7 @@ from plframe_eval.inputs.values import Values, null_or_nan
 _VALUE = pl.col("value")
 
 
+@public
 def join_truth(
     ranked: Mapping[str, Frame],
     truth: Frame,
@@ -56,15 +57,15 @@ def join_truth(
     0.25
     """
     if not (isinstance(ranked, Mapping) and ranked and all(isinstance(model, str) for model in ranked)):
-        raise InputError('join_truth: the first argument names each model\'s table, as in {"popular": lists}.')
+        raise InputError('the first argument names each model\'s table, as in {"popular": lists}.')
     if not as_list(query):
-        raise InputError("join_truth: query names no column. Pass the one that says whose list it is.")
+        raise InputError("query names no column. Pass the one that says whose list it is.")
     columns = [*as_list(query), item]
     keys = {f"key {at}": name_of(column) for at, column in enumerate(columns)}
     values = {f"value {at}": name for at, name in enumerate(["relevance", *ranked])}
     names = [*keys.values(), *values.values()]
     if repeated := next((name for name in names if names.count(name) > 1), None):
-        raise InputError(f"join_truth: the result would have two columns called {show(repeated)}. Rename one.")
+        raise InputError(f"the result would have two columns called {show(repeated)}. Rename one.")
 
     grade = pl.lit(1.0) if relevance is None else relevance
     tables = {"the truth": _narrowed("the truth", truth, columns, grade).with_columns(_VALUE.cast(pl.Float64))}
@@ -83,19 +84,19 @@ def join_truth(
 
 def _narrowed(title: str, table: Frame, keys: Sequence[Column], value: Column) -> pl.LazyFrame:
     """The table's keys and its numeric `value`, under working names."""
-    caller = f"join_truth ({title})"
-    rows = as_lazy(caller, table)
-    with naming_damaged_files(caller, rows):
-        require_columns(caller, rows.collect_schema(), [*keys, value])
-    working = {f"key {at}": as_expr(key) for at, key in enumerate(keys)} | {"value": as_expr(value)}
-    rows = rows.with_columns(**working).select(list(working))
-    *key_types, dtype = rows.collect_schema().dtypes()
-    for key, key_type in zip(keys, key_types, strict=True):
-        if isinstance(key_type, pl.List | pl.Array):
-            raise InputError(f"{caller}: {show(name_of(key))} holds lists. Explode it, to give each item a row.")
-    if dtype == pl.Null:
-        return rows.cast({"value": pl.Float64})
-    return rows.with_columns(Values(caller, name_of(value), _VALUE, dtype, Reducer()).score().expr)
+    with concerning(f"in {title}"):
+        rows = as_lazy(table)
+        with naming_damaged_files(rows):
+            require_columns(rows.collect_schema(), [*keys, value])
+        working = {f"key {at}": as_expr(key) for at, key in enumerate(keys)} | {"value": as_expr(value)}
+        rows = rows.with_columns(**working).select(list(working))
+        *key_types, dtype = rows.collect_schema().dtypes()
+        for key, key_type in zip(keys, key_types, strict=True):
+            if isinstance(key_type, pl.List | pl.Array):
+                raise InputError(f"{show(name_of(key))} holds lists. Explode it, to give each item a row.")
+        if dtype == pl.Null:
+            return rows.cast({"value": pl.Float64})
+        return rows.with_columns(Values(name_of(value), _VALUE, dtype, Reducer()).score().expr)
 
 
 def _common_type(key: str, name: str, tables: Mapping[str, pl.LazyFrame]) -> pl.DataType:
@@ -109,7 +110,7 @@ def _common_type(key: str, name: str, tables: Mapping[str, pl.LazyFrame]) -> pl.
     if all(dtype.is_integer() for dtype in distinct):
         return pl.concat([pl.DataFrame(schema={key: dtype}) for dtype in distinct], how="vertical_relaxed").dtypes[0]
     found = ", ".join(f"{dtype} in {title}" for title, dtype in types.items())
-    raise InputError(f"join_truth: {show(name)} is {found}. Cast them to one type.")
+    raise InputError(f"{show(name)} is {found}. Cast them to one type.")
 
 
 def _one_row_each(title: str, table: pl.LazyFrame, keys: Mapping[str, str], *, is_truth: bool) -> pl.LazyFrame:

@@ -27,7 +27,7 @@ def _level(name: str, dtype: pl.DataType) -> pl.Expr:
     column = as_expr(name)
     if dtype.is_numeric() or dtype == pl.Boolean:
         # Booleans are "0" and "1", so that they can be turned back into numbers too.
-        values = Values("predict", name, column, dtype, Reducer()).score()
+        values = Values(name, column, dtype, Reducer()).score()
         return class_name(values.only(~values.is_missing))
     if isinstance(dtype, pl.Datetime) and dtype.time_zone is not None:
         column = column.dt.convert_time_zone("UTC")

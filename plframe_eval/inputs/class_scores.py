@@ -97,11 +97,7 @@ def map_scores(scores: Prediction, function: Callable[[Any], pl.Expr]) -> pl.Exp
 
 
 def as_class_scores(
-    caller: str,
-    scores: Prediction,
-    truth: pl.DataType,
-    dtypes: Sequence[pl.DataType],
-    source: pl.LazyFrame | None = None,
+    scores: Prediction, truth: pl.DataType, dtypes: Sequence[pl.DataType], source: pl.LazyFrame | None = None
 ) -> Prediction:
     """A mapping if the prediction holds scores by class, and otherwise the very object that was given.
 
@@ -126,7 +122,7 @@ def as_class_scores(
     is_fraction = dtype.inner.is_float() or dtype.inner.is_decimal()
     if not (is_fraction or (dtype.inner.is_integer() and not truth.is_nested())):
         return scores
-    array = _by_position(caller, as_expr(scores), dtype, label_dtype(truth), source)
+    array = _by_position(as_expr(scores), dtype, label_dtype(truth), source)
     return array if truth.is_nested() else replace(array, labels=truth)
 
 
@@ -164,10 +160,10 @@ def least_first(keys: Sequence[Any], labels: pl.DataType) -> list[int]:
     return sorted(range(len(keys)), key=lambda at: (numbers[at], names[at]))
 
 
-def ragged(caller: str, name: str, shortest: int, longest: int) -> str:
+def ragged(name: str, shortest: int, longest: int) -> str:
     """The message for lists of scores that differ in length."""
     return (
-        f"{caller}: {show(name)} must hold a score for every class in every row; found lists of {shortest:,} and of "
+        f"{show(name)} must hold a score for every class in every row; found lists of {shortest:,} and of "
         f"{longest:,}. Give each row the same number."
     )
 
@@ -196,16 +192,14 @@ def _fields_as_array(order: Sequence[int], inputs: Sequence[pl.Series]) -> pl.Se
 
 
 def _by_position(
-    caller: str, column: pl.Expr, dtype: pl.Array | pl.List, labels: pl.DataType, source: pl.LazyFrame | None
+    column: pl.Expr, dtype: pl.Array | pl.List, labels: pl.DataType, source: pl.LazyFrame | None
 ) -> ClassArray:
     size = dtype.size if isinstance(dtype, pl.Array) else None
     if size is None and source is not None:
         size = streamed(source.select(column.list.len().drop_nulls().head(1))).to_series().max()  # type: ignore[assignment]
         if size:
             name, array = name_of(column), pl.Array(dtype.inner, size)
-            column = steady_map([column], partial(_lists_as_array, caller, name, size), array, elementwise=True).alias(
-                name
-            )
+            column = steady_map([column], partial(_lists_as_array, name, size), array, elementwise=True).alias(name)
     keys = labels.categories if isinstance(labels, pl.Enum) else range(size or 0)
     was_list = isinstance(dtype, pl.List)
     return ClassArray(
@@ -217,8 +211,8 @@ def _by_position(
     )
 
 
-def _lists_as_array(caller: str, name: str, size: int, inputs: Sequence[pl.Series]) -> pl.Series:
+def _lists_as_array(name: str, size: int, inputs: Sequence[pl.Series]) -> pl.Series:
     lengths = inputs[0].list.len()
     if (lengths != size).any():
-        raise InputError(ragged(caller, name, *sorted([size, lengths.filter(lengths != size)[0]])))
+        raise InputError(ragged(name, *sorted([size, lengths.filter(lengths != size)[0]])))
     return inputs[0].list.to_array(size)

@@ -45,13 +45,13 @@ class ClassReader(Reader):
     def has_sets(self, truth: Values) -> bool:
         if isinstance(truth, Elements) and self.sets == "refused":
             raise InputError(
-                f"{truth.caller}: takes one label a row, and {show(truth.name)} holds lists. For one label against "
+                f"takes one label a row, and {show(truth.name)} holds lists. For one label against "
                 "the rest, pass pl.col(...).list.contains(label) and that label's prediction. For one-hot rows, pass "
                 "their arg_max()."
             )
         if not isinstance(truth, Elements) and self.sets == "required":
             raise InputError(
-                f'{truth.caller}: average="samples" is for several labels a row, and {show(truth.name)} '
+                f'average="samples" is for several labels a row, and {show(truth.name)} '
                 'holds one. Pass "micro", "macro" or "weighted".'
             )
         return isinstance(truth, Elements)
@@ -107,12 +107,12 @@ class ClassScores(ClassReader):
     def by_position(self) -> bool:
         return isinstance(self.y_pred, ClassArray) and self.y_pred.by_position
 
-    def validate_prediction(self, caller: str) -> None:
+    def validate_prediction(self) -> None:
         if len(self.by_class) > 2:
-            refuse_by_class(caller, pos_label=self.pos_label)
+            refuse_by_class(pos_label=self.pos_label)
         if len(self.by_class) < 2 and not self.by_position:
             raise InputError(
-                f"{caller}: scores by class need two classes at least; got {listing(self.by_class) or 'none'}. "
+                f"scores by class need two classes at least; got {listing(self.by_class) or 'none'}. "
                 "For one class against the rest, pass its column alone."
             )
 
@@ -121,7 +121,7 @@ class ClassScores(ClassReader):
         names = [key_name(key, label_dtype(truth.dtype)) for key in self.by_class]
         counts = Counter(names)
         if repeated := [key for key, name in zip(self.by_class, names, strict=True) if counts[name] > 1]:
-            raise InputError(f"{truth.caller}: {listing(repeated)} name the same class. Give it one score column.")
+            raise InputError(f"{listing(repeated)} name the same class. Give it one score column.")
         return names
 
     def rows_of(self, truth: Values, *scores: Values) -> Rows:
@@ -156,17 +156,15 @@ class ClassScores(ClassReader):
         classes = list(self.by_class) or [0, 1]
         options = " or ".join(keyword("pos_label", key) for key in classes)
         if self.pos_label is not None:
-            raise InputError(
-                f"{truth.caller}: {keyword('pos_label', self.pos_label)} is not a class with scores. Pass {options}."
-            )
+            raise InputError(f"{keyword('pos_label', self.pos_label)} is not a class with scores. Pass {options}.")
         raise InputError(
-            f"{truth.caller}: cannot tell which class of {show(truth.name)} is positive; there are scores for "
+            f"cannot tell which class of {show(truth.name)} is positive; there are scores for "
             f"{listing(classes)}. Pass {options}."
         )
 
     def _check_pos_label(self, truth: Values, matrix: ScoreMatrix) -> list[Check]:
         """Refuses a `pos_label` unless it is one of just two classes."""
-        message = _not_by_class(truth.caller, "pos_label")
+        message = _not_by_class("pos_label")
         if pair_labels(self.by_class) is None:
             raise InputError(message)
         self.positive(truth)
@@ -208,7 +206,7 @@ class ClassScores(ClassReader):
         if self.by_position:
             if not (one.dtype.is_integer() or one.dtype in (pl.Enum, pl.Null)):
                 raise InputError(
-                    f"{truth.caller}: position i of a list of scores is the integer label i, or an Enum's i-th "
+                    f"position i of a list of scores is the integer label i, or an Enum's i-th "
                     f"category, but {show(truth.name)} holds {one.dtype}. Cast it to an integer type, or to pl.Enum "
                     "with the classes in the order of the scores."
                 )
@@ -230,11 +228,11 @@ class ClassScores(ClassReader):
         def message(unknown: Any, width: int = 0) -> str:
             if self.by_position:
                 return (
-                    f"{truth.caller}: {show(truth.name)} holds the class {unknown}, but a list of {width:,} scores has "
+                    f"{show(truth.name)} holds the class {unknown}, but a list of {width:,} scores has "
                     f"the classes 0 to {width - 1:,}. Number the classes from 0, or filter those rows."
                 )
             return (
-                f"{truth.caller}: the class {show(unknown)} of {show(truth.name)} has no score column; "
+                f"the class {show(unknown)} of {show(truth.name)} has no score column; "
                 f"there are columns for {listing(self.by_class)}. Add one for it, or filter its rows."
             )
 
@@ -273,19 +271,19 @@ class MostProbable(ClassScores):
     threshold: float | None = field(default=None, kw_only=True)
     inclusive: bool = field(default=True, kw_only=True)
 
-    def validate(self, caller: str) -> None:
-        super().validate(caller)
+    def validate(self) -> None:
+        super().validate()
         if self.threshold is not None:
-            require_threshold(caller, self.threshold)
+            require_threshold(self.threshold)
 
     def restated(self, rows: Rows, truth: Values, scores: Sequence[Values]) -> Rows:
         if not isinstance(truth, Elements):
             if self.threshold is not None:
-                refuse_by_class(truth.caller, threshold=self.threshold)
+                refuse_by_class(threshold=self.threshold)
             return replace(rows, truth=class_name(truth), prediction=name_at(rows.matrix.best, rows.classes))
         if (threshold := self.threshold) is None:
             raise InputError(
-                f"{truth.caller}: {show(truth.name)} holds several labels a row, so pass {keyword('threshold')} to "
+                f"{show(truth.name)} holds several labels a row, so pass {keyword('threshold')} to "
                 "say which scores predict a label."
             )
         if isinstance(first := scores[0], Elements):
@@ -349,14 +347,14 @@ class Grades(Reader):
     def predictions(self) -> list[Column]:
         return self.classes.predictions
 
-    def validate_prediction(self, caller: str) -> None:
-        self.classes.validate_prediction(caller)
+    def validate_prediction(self) -> None:
+        self.classes.validate_prediction()
 
     def interpret(self, truth: Values, *predictions: Values) -> Reading:
         actual, predicted, checks = self.classes.interpret(truth, *predictions)
         if is_text(truth.dtype) and truth.dtype != pl.Enum:
             raise InputError(
-                f"{truth.caller}: weights= measures the distance between grades, and the text in {show(truth.name)} "
+                f"weights= measures the distance between grades, and the text in {show(truth.name)} "
                 "has no order. Cast it to pl.Enum with the grades in order, or to integers."
             )
 
@@ -366,7 +364,7 @@ class Grades(Reader):
             return name.replace({"false": "0", "true": "1"}).cast(pl.Int64, strict=False)
 
         def message(found: str) -> str:
-            return f"{truth.caller}: the predicted class {show(found)} is not a grade of {show(truth.name)}. Recode it."
+            return f"the predicted class {show(found)} is not a grade of {show(truth.name)}. Recode it."
 
         found = truth.reduce.min(pl.when(grade(predicted).is_null()).then(predicted))
         return grade(actual), grade(predicted), [*checks, Check(found.is_not_null(), message, {"found": found})]
@@ -387,15 +385,15 @@ def name_at(position: pl.Expr, classes: Sequence[str]) -> pl.Expr:
     return position.replace_strict(range(len(classes)), classes, default=None, return_dtype=pl.String)
 
 
-def refuse_by_class(caller: str, **options: object) -> None:
+def refuse_by_class(**options: object) -> None:
     """Refuse each of these options of binary metrics that is given."""
     for option, value in options.items():
         if value is not None:
-            raise InputError(_not_by_class(caller, option))
+            raise InputError(_not_by_class(option))
 
 
-def _not_by_class(caller: str, option: str) -> str:
-    return f"{caller}: {keyword(option)} does not apply to scores by class. Leave it out, or pass one class's column."
+def _not_by_class(option: str) -> str:
+    return f"{keyword(option)} does not apply to scores by class. Leave it out, or pass one class's column."
 
 
 def class_name(labels: Values) -> pl.Expr:
@@ -420,7 +418,7 @@ def _both_sets(truth: Values, prediction: Values) -> Reading:
     assert isinstance(truth, Elements)
     if not isinstance(prediction, Elements):
         raise InputError(
-            f"{truth.caller}: {show(truth.name)} holds several labels a row, so {show(prediction.name)} must hold "
+            f"{show(truth.name)} holds several labels a row, so {show(prediction.name)} must hold "
             f"lists of labels too, or scores by class; found {prediction.dtype}."
         )
     if pl.Null not in (truth.element.dtype, prediction.element.dtype):
@@ -434,7 +432,7 @@ def _check_not_indicators(labels: Elements) -> list[Check]:
 
     def message(flag: object = True) -> str:
         return (
-            f"{labels.caller}: {show(labels.name)} must list each row's labels, but it looks like a flag for each "
+            f"{show(labels.name)} must list each row's labels, but it looks like a flag for each "
             f"label. Convert it with pl.col(...).cast(pl.List(pl.{'String' if is_text(element.dtype) else 'Float64'}))"
             f".list.eval((pl.element() == {show(flag)}).arg_true()), or remove repeated labels with .list.unique()."
         )
@@ -473,10 +471,10 @@ def _check_lengths(truth: Values, scores: Values, matrix: ScoreMatrix) -> Check:
 
     def message(shortest: int, longest: int) -> str:
         if shortest != longest:
-            return ragged(truth.caller, scores.name, shortest, longest)
+            return ragged(scores.name, shortest, longest)
         advice = f"the {wanted:,} categories of {show(truth.name)}" if wanted else "two classes at least"
         return (
-            f"{truth.caller}: {show(scores.name)} must hold a score for each of {advice}; found {longest:,} a row. "
+            f"{show(scores.name)} must hold a score for each of {advice}; found {longest:,} a row. "
             "For the positive one of two classes, pass its score as a plain number."
         )
 
@@ -501,7 +499,7 @@ def _is_whole(labels: Values) -> pl.Expr:
 def _check_whole(labels: Values) -> Check:
     def message(found: Any) -> str:
         return (
-            f"{labels.caller}: {show(labels.name)} must hold classes; found {found}, which looks like a score. "
+            f"{show(labels.name)} must hold classes; found {found}, which looks like a score. "
             f"Pass {keyword('threshold')} or a score for each class; if these are classes, cast them to String."
         )
 
@@ -515,7 +513,7 @@ def _check_false_matches(flags: Values, numbers: Values) -> Check:
 
     def message(found: float) -> str:
         return (
-            f"{flags.caller}: as classes, false and true in {show(flags.name)} are 0 and 1, but {show(numbers.name)} "
+            f"as classes, false and true in {show(flags.name)} are 0 and 1, but {show(numbers.name)} "
             f"has {found:g} and no 0. Give both columns the same labels."
         )
 
@@ -530,7 +528,7 @@ def _check_sum(scores: Sequence[Values], matrix: ScoreMatrix) -> Check:
     def message(least: float, most: float) -> str:
         found = least if 1 - least > most - 1 else most
         return (
-            f"{first.caller}: the class probabilities {listing(score.name for score in scores)} must sum to 1 in "
+            f"the class probabilities {listing(score.name for score in scores)} must sum to 1 in "
             f"each row; found {found:.6g}. Pass a column for every class, or divide them by their sum."
         )
 

@@ -40,21 +40,21 @@ def as_list(columns: Columns | None) -> list[Column]:
     return list(columns) if isinstance(columns, Sequence) and not isinstance(columns, str) else [columns]
 
 
-def require_columns(caller: str, schema: pl.Schema, columns: Iterable[Column]) -> None:
+def require_columns(schema: pl.Schema, columns: Iterable[Column]) -> None:
     """Refuse a column that the frame lacks, offering the nearest name."""
     for column in columns:
         for name in [column] if isinstance(column, str) else as_expr(column).meta.root_names():
             if name not in schema:
-                raise InputError(f"{caller}: the frame has no column {show(name)}. {suggestion(name, schema)}")
+                raise InputError(f"the frame has no column {show(name)}. {suggestion(name, schema)}")
 
 
-def require_free_names(caller: str, argument: str, names: Sequence[str], taken: Iterable[str]) -> None:
+def require_free_names(argument: str, names: Sequence[str], taken: Iterable[str]) -> None:
     """Refuse columns carried into a result whose names are taken there, or repeated."""
     used = set(taken)
     for name in names:
         if name in used:
             raise InputError(
-                f"{caller}: the result already has a column {show(name)}, so {keyword(argument)} cannot add another. "
+                f"the result already has a column {show(name)}, so {keyword(argument)} cannot add another. "
                 + worded("Rename it first, or pass an expression with .alias().", command="Rename it first.")
             )
         used.add(name)

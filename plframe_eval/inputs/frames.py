@@ -8,7 +8,7 @@ from typing import Any, Concatenate, NoReturn, ParamSpec, Protocol, TypeAlias, c
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError, in_this_call, show
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.runtime.interruption import InBackground
 
@@ -26,12 +26,12 @@ P = ParamSpec("P")
 FEW_ROWS = 2**15
 
 
-def as_lazy(caller: str, frame: Frame) -> pl.LazyFrame:
+def as_lazy(frame: Frame) -> pl.LazyFrame:
     """Any accepted frame as a query."""
-    return with_categories(caller, frame)[0]
+    return with_categories(frame)[0]
 
 
-def with_categories(caller: str, frame: Frame) -> tuple[pl.LazyFrame, tuple[str, ...]]:
+def with_categories(frame: Frame) -> tuple[pl.LazyFrame, tuple[str, ...]]:
     """The frame as a query, and the columns that were categories and are not text there; see `as_levels`."""
     if isinstance(frame, pl.LazyFrame | pl.DataFrame):
         return frame.lazy(), ()
@@ -44,22 +44,21 @@ def with_categories(caller: str, frame: Frame) -> tuple[pl.LazyFrame, tuple[str,
         columns = from_arrow(frame)
     if columns is None:
         raise InputError(
-            f"{caller}: expected a Polars DataFrame or LazyFrame, an Arrow table or a pandas frame; "
-            f"got {type(frame).__name__}."
+            f"expected a Polars DataFrame or LazyFrame, an Arrow table or a pandas frame; got {type(frame).__name__}."
         )
     query = pl.DataFrame({column.name: column.values for column in columns}).lazy()
     if repeated := [name for name, count in Counter(column.name for column in columns).items() if count > 1]:
-        query = query.with_columns(_refused_if_read(caller, name) for name in repeated)
+        query = query.with_columns(_refused_if_read(name) for name in repeated)
     not_text = [one for one in columns if one.values.dtype not in (pl.Categorical, pl.Enum, pl.Object)]
     return query, tuple(one.name for one in not_text if one.is_category)
 
 
-def _refused_if_read(caller: str, name: str) -> pl.Expr:
+def _refused_if_read(name: str) -> pl.Expr:
     def refuse(_: pl.Series) -> NoReturn:
-        raise InputError(f"{caller}: the frame has two columns called {show(name)}. Rename or drop one.")
+        raise InputError(f"the frame has two columns called {show(name)}. Rename or drop one.")
 
     # As numbers, which nearly every use accepts, so that no complaint about the type comes first.
-    return as_expr(name).map_batches(refuse, pl.Float64, is_elementwise=True)
+    return as_expr(name).map_batches(in_this_call(refuse), pl.Float64, is_elementwise=True)
 
 
 class _KeepsKind(Protocol[P]):
@@ -76,6 +75,7 @@ def same_kind(function: Callable[Concatenate[Frame, P], pl.DataFrame | pl.LazyFr
 
 def deferred(compute: Callable[[], pl.DataFrame], schema: Mapping[str, pl.DataType]) -> pl.LazyFrame:
     """A query that calls `compute` when it is collected."""
+    compute = in_this_call(compute)
     # The source sees placeholder names, because Polars would read `*` or `^x$` in a projection as a pattern.
     names = {f"column_{position}": name for position, name in enumerate(schema)}
     placeholders = {placeholder: schema[name] for placeholder, name in names.items()}

@@ -1,13 +1,13 @@
 """Checks that run inside a lazy query and still raise `InputError`."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Self
 
 import polars as pl
 
-from plframe_eval.errors import InputError
+from plframe_eval.errors import InputError, in_this_call, opening, opening_with
 from plframe_eval.inputs.frames import selected
 
 
@@ -19,6 +19,8 @@ class Check:
     """As a function of the evidence, it spares an eager query from computing that twice."""
     message: Callable[..., str]
     evidence: Mapping[str, pl.Expr]
+    subject: str = field(default_factory=opening)
+    """What the error opens with: the call and the metric that were being planned when the check was made."""
 
     @cached_property
     def flag(self) -> pl.Expr:
@@ -41,7 +43,8 @@ def raise_first(checks: Sequence[Check], totals: pl.DataFrame) -> None:
     for check, failed in zip(checks, failures(checks, totals), strict=True):
         if failed.any():
             evidence = {name: totals.select(one).to_series().filter(failed)[0] for name, one in check.evidence.items()}
-            raise InputError(check.message(**evidence))
+            with opening_with(check.subject):
+                raise InputError(check.message(**evidence))
 
 
 def of_aggregates(aggregates: Sequence[pl.Expr], checks: Sequence[Check], formula: pl.Expr) -> pl.Expr:
@@ -97,7 +100,7 @@ def _checking(checks: Sequence[Check], result: pl.Expr | None) -> pl.Expr:
 
     def of_columns(check: Check) -> Check:
         failed = column(check.failed) if isinstance(check.failed, pl.Expr) else check.failed
-        return Check(failed, check.message, {name: column(one) for name, one in check.evidence.items()})
+        return Check(failed, check.message, {name: column(one) for name, one in check.evidence.items()}, check.subject)
 
     noted = list(map(of_columns, checks))
     given = None if result is None else column(result).meta.output_name()
@@ -113,7 +116,7 @@ def _checking(checks: Sequence[Check], result: pl.Expr | None) -> pl.Expr:
 
 def with_dtypes(build: Callable[..., pl.Expr], *columns: pl.Expr) -> pl.Expr:
     """The expression `build(*dtypes)`, built when the query is planned and the columns' types are known."""
-    return pl.pipe_with_dtype(list(columns), _BuiltOnce(build))
+    return pl.pipe_with_dtype(list(columns), _BuiltOnce(in_this_call(build)))
 
 
 class _BuiltOnce:

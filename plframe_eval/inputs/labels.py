@@ -16,13 +16,13 @@ from plframe_eval.inputs.values import Values
 Label: TypeAlias = bool | int | float | str
 
 
-def positive_label(caller: str, column_name: str, found_values: Iterable[Any], pos_label: Label | None) -> Any:
+def positive_label(column_name: str, found_values: Iterable[Any], pos_label: Label | None) -> Any:
     """The positive label of a column with these distinct values, or the error that they deserve."""
     found = sorted(found_values)
     positive = 1 if pos_label is None else pos_label
     others = [value for value in found if value != positive]
     if len(others) > 1 or (pos_label is None and others not in ([], [0], [-1])):
-        raise InputError(_unclear(caller, [column_name], found, pos_label))
+        raise InputError(_unclear([column_name], found, pos_label))
     return True if pos_label is None and any(isinstance(value, bool) for value in found) else positive
 
 
@@ -42,7 +42,7 @@ def is_positive(labels: Values, pos_label: Label | None) -> pl.Expr:
     elif pos_label is None or isinstance(pos_label, Real | Decimal):
         return labels.expr == (1 if pos_label is None else _number_for(labels.dtype, pos_label))
     raise InputError(
-        f"{labels.caller}: {keyword('pos_label', pos_label)} cannot be a value of {show(labels.name)}, "
+        f"{keyword('pos_label', pos_label)} cannot be a value of {show(labels.name)}, "
         f"which holds {labels.dtype}. Pass the label as it stands in the column."
     )
 
@@ -77,23 +77,21 @@ def check_labels(columns: Sequence[Values], pos_label: Label | None, advice: str
         found = {least, most} | ({1 if pos_label is None else pos_label} if any_positive else set())
         found |= {0} if any_zero else set()
         names = [labels.name for labels in columns]
-        return _unclear(columns[0].caller, names, sorted(found), pos_label, complete=least == most) + advice
+        return _unclear(names, sorted(found), pos_label, complete=least == most) + advice
 
     return Check(failed, message, evidence)
 
 
 def require_label_type(labels: Values) -> None:
     if not (is_text(labels.dtype) or labels.dtype == pl.Boolean or labels.dtype.is_numeric()):
-        raise InputError(
-            f"{labels.caller}: {show(labels.name)} must hold Booleans, numbers or text; found {labels.dtype}."
-        )
+        raise InputError(f"{show(labels.name)} must hold Booleans, numbers or text; found {labels.dtype}.")
 
 
 def require_same_kind(truth: Values, prediction: Values) -> None:
     """Refuse text beside numbers."""
     if is_text(truth.dtype) != is_text(prediction.dtype):
         raise InputError(
-            f"{truth.caller}: {show(truth.name)} holds {truth.dtype} and {show(prediction.name)} holds "
+            f"{show(truth.name)} holds {truth.dtype} and {show(prediction.name)} holds "
             f"{prediction.dtype}, so their labels cannot match.{scores_advice(prediction)}"
         )
 
@@ -125,16 +123,12 @@ def _comparable(labels: Values) -> pl.Expr:
     return labels.expr.cast(pl.String) if is_text(labels.dtype) else labels.expr
 
 
-def _unclear(
-    caller: str, names: Sequence[str], found: Sequence[Any], pos_label: Label | None, *, complete: bool = True
-) -> str:
+def _unclear(names: Sequence[str], found: Sequence[Any], pos_label: Label | None, *, complete: bool = True) -> str:
     where = listing(dict.fromkeys(names))
     values = listing(found) if complete or len(found) < 3 else f"at least {listing(found)}"
     if len(found) > 2:
-        return f"{caller}: {where} must hold two labels at most; found {values}. Recode or filter the others."
+        return f"{where} must hold two labels at most; found {values}. Recode or filter the others."
     if pos_label is not None:
-        return (
-            f"{caller}: {keyword('pos_label', pos_label)} is not a label of {where}; found {values}. Pass one of those."
-        )
+        return f"{keyword('pos_label', pos_label)} is not a label of {where}; found {values}. Pass one of those."
     options = " or ".join(keyword("pos_label", value) for value in found)
-    return f"{caller}: cannot tell which label of {where} is positive; found {values}. Pass {options}."
+    return f"cannot tell which label of {where} is positive; found {values}. Pass {options}."

@@ -51,25 +51,25 @@ class Reader(ABC):
         """Whether the rules reach into a truth or prediction that holds lists."""
         return True
 
-    def validate(self, caller: str) -> None:
+    def validate(self) -> None:
         """Refuse the arguments that are wrong whatever the data."""
-        require_choice(caller, "missing", self.missing, ["raise", "drop"])
-        self.validate_prediction(caller)
+        require_choice("missing", self.missing, ["raise", "drop"])
+        self.validate_prediction()
         for option, value in self.extras.items():
             if not isinstance(value, Column):
-                require_number(caller, option, value)
+                require_number(option, value)
 
-    def validate_prediction(self, caller: str) -> None:
+    def validate_prediction(self) -> None:
         if isinstance(self.y_pred, Mapping):
-            raise InputError(f"{caller}: takes one column of predictions, not one for each class. Pass one of them.")
+            raise InputError("takes one column of predictions, not one for each class. Pass one of them.")
 
-    def read(self, caller: str, dtypes: Sequence[pl.DataType], reduce: Reducer) -> Rows:
+    def read(self, dtypes: Sequence[pl.DataType], reduce: Reducer) -> Rows:
         """The rows, given the types of `columns`."""
         exprs = _broadcast([as_expr(column) for column in self.columns])
         columns = [
-            Values(caller, name_of(column), expr.cast(pl.Float64), pl.Float64(), reduce)
+            Values(name_of(column), expr.cast(pl.Float64), pl.Float64(), reduce)
             if dtype == pl.Null
-            else Values(caller, name_of(column), expr, dtype, reduce)
+            else Values(name_of(column), expr, dtype, reduce)
             for column, expr, dtype in zip(self.columns, exprs, dtypes, strict=True)
         ]
         if self.reads_elements:
@@ -89,7 +89,7 @@ class Reader(ABC):
             extras[option], own_checks = self.extra(option, columns.pop())
             checks += own_checks
         rows = replace(self.rows_of(*columns), weight=weight, complete=complete, extras=extras)
-        return replace(rows, checks=(*checks, *rows.checks, *self.check_scale(caller, rows)))
+        return replace(rows, checks=(*checks, *rows.checks, *self.check_scale(rows)))
 
     def rows_of(self, truth: Values, *predictions: Values) -> Rows:
         """The rows as if they had no weights, no extras and nothing missing."""
@@ -108,13 +108,13 @@ class Reader(ABC):
         """The checks that nothing is missing."""
         return [values.check_complete() for values in columns]
 
-    def check_scale(self, caller: str, rows: Rows) -> list[Check]:
+    def check_scale(self, rows: Rows) -> list[Check]:
         """The checks that a group's total weight is neither too large nor too small for Float64 arithmetic."""
         if self.sample_weight is None:
             return []
-        return [check_total_weight(caller, name_of(self.sample_weight), rows.total)]
+        return [check_total_weight(name_of(self.sample_weight), rows.total)]
 
-    def check_result(self, caller: str, rows: Rows, value: pl.Expr) -> list[Check]:
+    def check_result(self, rows: Rows, value: pl.Expr) -> list[Check]:
         """The checks that a formula's value neither overflowed nor vanished."""
         return []
 
@@ -130,7 +130,7 @@ class Refusal(Reader):
     reason: str = field(kw_only=True)
 
     def interpret(self, truth: Values, prediction: Values) -> Reading:
-        raise InputError(f"{truth.caller}: {self.reason}")
+        raise InputError(f"{self.reason}")
 
 
 class AsGiven(Reader):
@@ -144,7 +144,7 @@ class AsGiven(Reader):
     def reads_elements(self) -> bool:
         return isinstance(self.y_pred, ClassArray)
 
-    def validate_prediction(self, caller: str) -> None:
+    def validate_prediction(self) -> None:
         pass
 
     def interpret(self, truth: Values, *predictions: Values) -> Reading:
@@ -165,10 +165,10 @@ class Numbers(Reader):
 class Errors(Numbers):
     """Numbers for a formula that is infinite or NaN only where its sums overflow or vanish."""
 
-    def check_result(self, caller: str, rows: Rows, value: pl.Expr) -> list[Check]:
+    def check_result(self, rows: Rows, value: pl.Expr) -> list[Check]:
         weighted = "" if self.sample_weight is None else f", weighted by {show(name_of(self.sample_weight))},"
         message = (
-            f"{caller}: the errors of {show(name_of(self.columns[1]))} from {show(name_of(self.y_true))}{weighted} are "
+            f"the errors of {show(name_of(self.columns[1]))} from {show(name_of(self.y_true))}{weighted} are "
             "too large or too small for Float64 arithmetic. Rescale the columns to be nearer to 1."
         )
         return [finite(value, message)]
@@ -182,9 +182,9 @@ class AbsoluteErrors(Errors):
         error = (actual - predicted).abs()
         return error.is_not_null(), error, checks
 
-    def check_result(self, caller: str, rows: Rows, value: pl.Expr) -> list[Check]:
+    def check_result(self, rows: Rows, value: pl.Expr) -> list[Check]:
         # The largest error bounds the value, and needs no second sort.
-        return super().check_result(caller, rows, rows.max(rows.prediction))
+        return super().check_result(rows, rows.max(rows.prediction))
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,8 +203,8 @@ class Scores(Reader):
 class Probabilities(Scores):
     """The truth says whether a row is positive; the prediction is a Float64 from 0 to 1."""
 
-    def read(self, caller: str, dtypes: Sequence[pl.DataType], reduce: Reducer) -> Rows:
-        return replace(super().read(caller, dtypes, reduce), given_as=dtypes[1])
+    def read(self, dtypes: Sequence[pl.DataType], reduce: Reducer) -> Rows:
+        return replace(super().read(dtypes, reduce), given_as=dtypes[1])
 
     def interpret(self, truth: Values, prediction: Values) -> Reading:
         checks = [*self._label_checks(truth), prediction.check_probabilities()]
@@ -245,10 +245,10 @@ class Labels(Scores):
     threshold: float | None = None
     inclusive: bool = True
 
-    def validate(self, caller: str) -> None:
-        super().validate(caller)
+    def validate(self) -> None:
+        super().validate()
         if self.threshold is not None:
-            require_threshold(caller, self.threshold)
+            require_threshold(self.threshold)
 
     def as_scores(self) -> Scores:
         """The reader of the same columns that leaves the scores as they are."""
@@ -258,7 +258,7 @@ class Labels(Scores):
         if isinstance(truth, Elements):
             average = worded('average="micro"', command="--metric NAME,average=micro")
             raise InputError(
-                f"{truth.caller}: {show(truth.name)} holds several labels a row, so this needs a metric that averages "
+                f"{show(truth.name)} holds several labels a row, so this needs a metric that averages "
                 f'over them. Pass {average}, "macro", "weighted" or "samples", with predicted labels, or with scores '
                 "by class and a threshold."
             )
@@ -268,7 +268,7 @@ class Labels(Scores):
         if prediction.dtype == pl.Boolean and truth.dtype != pl.Boolean:
             if self.pos_label == 0:
                 raise InputError(
-                    f"{truth.caller}: with {keyword('pos_label', 0)}, true in {show(prediction.name)} could mean the "
+                    f"with {keyword('pos_label', 0)}, true in {show(prediction.name)} could mean the "
                     f"label 1 or the positive class. Cast it to the type of {show(truth.name)}."
                 )
             return positive, prediction.expr, self._label_checks(truth)

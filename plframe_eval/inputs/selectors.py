@@ -8,14 +8,14 @@ from plframe_eval.errors import InputError
 from plframe_eval.inputs.columns import Column, Columns, as_list, require_columns
 
 
-def expanded(caller: str, frame: pl.LazyFrame, columns: Columns | None, reserved: Collection[str] = ()) -> list[Column]:
+def expanded(frame: pl.LazyFrame, columns: Columns | None, reserved: Collection[str] = ()) -> list[Column]:
     """A name for each plain column, however it was selected, and the expression for each derived one.
 
     A selector takes a `reserved` column only if it asks for it by name.
     """
     found: list[Column] = []
     for column in as_list(columns):
-        require_columns(caller, frame.collect_schema(), [column])
+        require_columns(frame.collect_schema(), [column])
         if isinstance(column, str):
             found.append(column)
         elif column.meta.is_column_selection():

@@ -18,9 +18,8 @@ Missing: TypeAlias = Literal["raise", "drop"]
 
 @dataclass(frozen=True, eq=False)
 class Values:
-    """One of the user's columns with its type, and the names of the caller and the column for error messages."""
+    """One of the user's columns with its type, and its name for error messages."""
 
-    caller: str
     name: str
     expr: pl.Expr
     dtype: pl.DataType
@@ -40,7 +39,7 @@ class Values:
             return replace(self, expr=self.expr.cast(pl.UInt8), dtype=pl.UInt8())
         if not self.dtype.is_numeric():
             raise InputError(
-                f"{self.caller}: {show(self.name)} must hold numbers; found {self.dtype}. "
+                f"{show(self.name)} must hold numbers; found {self.dtype}. "
                 "Convert it to the numbers that its values stand for."
             )
         return self
@@ -69,7 +68,7 @@ class Values:
         def message(count: int) -> str:
             usual = f"Fill them, or pass {keyword('missing', 'drop')} to leave those rows out."
             found = counted(count, "missing value")
-            return f"{self.caller}: {show(self.name)} has {found} (null or NaN). {advice or usual}"
+            return f"{show(self.name)} has {found} (null or NaN). {advice or usual}"
 
         return Check(lambda count: count > 0, message, {"count": self.reduce.faults(self.is_missing)})
 
@@ -91,7 +90,7 @@ class Values:
 
         def message(least: float, most: float) -> str:
             found = least if least < low else most
-            return f"{self.caller}: {show(self.name)} must hold {wanted}; found {found}. {advice}"
+            return f"{show(self.name)} must hold {wanted}; found {found}. {advice}"
 
         def failed(least: pl.Expr, most: pl.Expr) -> pl.Expr:
             # Polars ranks NaN above everything, but a column of only NaN is for the check of missing values.
@@ -120,7 +119,7 @@ class Elements(Values):
     @property
     def element(self) -> Values:
         """One element, for expressions inside `list.eval`."""
-        return Values(self.caller, self.name, pl.element(), cast(Any, self.dtype).inner, self.reduce)
+        return Values(self.name, pl.element(), cast(Any, self.dtype).inner, self.reduce)
 
     @property
     def is_missing(self) -> pl.Expr:
@@ -135,10 +134,10 @@ _LARGEST = math.nextafter(math.inf, 0)
 _LIGHTEST, _HEAVIEST = 1e-305, 1e305
 
 
-def check_total_weight(caller: str, name: str, total: pl.Expr) -> Check:
+def check_total_weight(name: str, total: pl.Expr) -> Check:
     def message(total: float) -> str:
         return (
-            f"{caller}: the weights in {show(name)} sum to {total:.3g}, and Float64 arithmetic needs a sum from "
+            f"the weights in {show(name)} sum to {total:.3g}, and Float64 arithmetic needs a sum from "
             f"{_LIGHTEST} to {_HEAVIEST}. Rescale them towards 1, which changes only counts and log-likelihoods."
         )
 
@@ -149,20 +148,18 @@ def null_or_nan(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return column.is_nan().fill_null(True) if dtype.is_float() else column.is_null()
 
 
-def require_number(
-    caller: str, argument: str, value: object, *, least: float = -math.inf, most: float = math.inf
-) -> None:
+def require_number(argument: str, value: object, *, least: float = -math.inf, most: float = math.inf) -> None:
     """Refuse an option that is not a finite number from `least` to `most`."""
     number = float(value) if isinstance(value, Real | Decimal) and not isinstance(value, bool) else math.nan
     if not (math.isfinite(number) and least <= number <= most):
         span = f" from {least} to {most}" if most < math.inf else f" of at least {least}" if least > -math.inf else ""
-        raise InputError(f"{caller}: {argument} must be a finite number{span}; got {show(value)}.")
+        raise InputError(f"{argument} must be a finite number{span}; got {show(value)}.")
 
 
-def require_threshold(caller: str, threshold: object) -> None:
+def require_threshold(threshold: object) -> None:
     is_number = isinstance(threshold, Real | Decimal) and not isinstance(threshold, bool)
     if not is_number or (not isinstance(threshold, Integral) and threshold != threshold):
         advice = " For a threshold per row, pass score >= threshold as the predictions." * isinstance(
             threshold, pl.Expr
         )
-        raise InputError(f"{caller}: threshold must be a number; got {show(threshold)}.{advice}")
+        raise InputError(f"threshold must be a number; got {show(threshold)}.{advice}")

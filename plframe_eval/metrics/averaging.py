@@ -45,7 +45,6 @@ _field = pl.element().struct.field
 
 
 def of_labels(
-    caller: str,
     y_true: Column,
     y_pred: Prediction,
     formula: OfCounts,
@@ -61,17 +60,17 @@ def of_labels(
     """
     of_reader: dict[str, Any] = dict(options)
     average = of_reader.pop("average", None)
-    labels, top = labels_of(caller, y_true, y_pred, of_reader)
+    labels, top = labels_of(y_true, y_pred, of_reader)
     if average is None and not isinstance(y_pred, Mapping):
         return of_counts(WholeSets(**vars(labels)) if of_sets is whole_set_accuracy else labels, top, formula)
-    require_choice(caller, "average", average or "macro", get_args(Average))
+    require_choice("average", average or "macro", get_args(Average))
     of_each_class = formula if overall is None and average in (None, "macro", "weighted") else None
     reader: Reader
     if isinstance(y_pred, Mapping) or (labels.threshold is None and top is None):
-        refuse_by_class(caller, top=top)
+        refuse_by_class(top=top)
         if average is not None and isinstance(y_pred, Mapping):
-            refuse_by_class(caller, pos_label=labels.pos_label)
-        reader = class_reader(caller, labels, sets="required" if average == "samples" else "allowed")
+            refuse_by_class(pos_label=labels.pos_label)
+        reader = class_reader(labels, sets="required" if average == "samples" else "allowed")
     elif average in ("per_class", "samples"):
         each = "class" if average == "per_class" else "row"
         reason = (
@@ -99,7 +98,7 @@ def of_labels(
         return counts_by_class(rows, truth).list.eval(values)
 
     if average is None and overall is None and pair_labels(y_pred) is not None:
-        refuse_by_class(caller, threshold=labels.threshold)
+        refuse_by_class(threshold=labels.threshold)
         if len(cast("Mapping[Any, Column]", y_pred)):
             return FromCounts(scores_by_class(labels, PositiveCalled), formula)
 
@@ -117,15 +116,13 @@ def of_labels(
     )
 
 
-def labels_of(
-    caller: str, y_true: Column, y_pred: Prediction, options: Mapping[str, Any]
-) -> tuple[Labels, float | None]:
+def labels_of(y_true: Column, y_pred: Prediction, options: Mapping[str, Any]) -> tuple[Labels, float | None]:
     """The reader for a label metric's `options`, and the share `top` if that is among them."""
     of_reader = dict(options)
     if (top := of_reader.pop("top", None)) is not None:
-        require_number(caller, "top", top, least=0, most=1)
+        require_number("top", top, least=0, most=1)
         if options.get("threshold") is not None:
-            raise InputError(f"{caller}: top= and threshold= each say which rows are positive. Pass one of them.")
+            raise InputError("top= and threshold= each say which rows are positive. Pass one of them.")
     return Labels(y_true, y_pred, **of_reader), None if top is None else float(top)
 
 
@@ -146,7 +143,7 @@ def of_counts(labels: Labels, top: float | None, formula: OfCounts) -> Recipe:
     return FromOrder(labels.as_scores(), of_order)
 
 
-def class_reader(caller: str, labels: Labels, *, sets: Sets = "refused") -> Reader:
+def class_reader(labels: Labels, *, sets: Sets = "refused") -> Reader:
     """The reader that gives the names of the true and the predicted class."""
     columns = labels.y_true, labels.y_pred, labels.sample_weight, labels.missing
     if not isinstance(labels.y_pred, Mapping):

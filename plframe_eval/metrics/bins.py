@@ -29,11 +29,11 @@ def calibration_points(rows: Rows, n_bins: int, strategy: Strategy) -> pl.Expr:
     return table.list.eval(struct_of(fields))
 
 
-def require_bins(caller: str, n_bins: int, strategy: Strategy = "uniform") -> None:
-    require_count(caller, "n_bins", n_bins, least=1)
+def require_bins(n_bins: int, strategy: Strategy = "uniform") -> None:
+    require_count("n_bins", n_bins, least=1)
     if n_bins > _MOST_BINS:
-        raise InputError(f"{caller}: n_bins must be {_MOST_BINS:,} at most; got {n_bins:,}.")
-    require_choice(caller, "strategy", strategy, get_args(Strategy))
+        raise InputError(f"n_bins must be {_MOST_BINS:,} at most; got {n_bins:,}.")
+    require_choice("strategy", strategy, get_args(Strategy))
 
 
 def uniform_bin(probability: pl.Expr, n_bins: int, given_as: pl.DataType | None) -> pl.Expr:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from plframe_eval.errors import InputError, keyword, require_choice, show, suggestion, worded
+from plframe_eval.errors import InputError, keyword, public, require_choice, show, suggestion, worded
 from plframe_eval.metrics.declaration import DECLARED, Bounds, Metric, Takes, accepted_options, is_declared, recipe_of
 from plframe_eval.metrics.names import named
 from plframe_eval.metrics.own import is_column
@@ -40,6 +40,7 @@ def list_metrics() -> pl.DataFrame:
     return pl.DataFrame(rows, schema=schema, orient="row").sort("takes", "metric")
 
 
+@public
 def metric(
     metric: MetricLike,
     /,
@@ -95,7 +96,7 @@ def metric(
     elif known.higher_is_better is None and list(given) == ["higher_is_better"]:
         known = replace(known, higher_is_better=higher_is_better)
     elif given:
-        raise InputError(f"metric: {show(known.name)} declares {next(iter(given))} itself. Leave that argument out.")
+        raise InputError(f"{show(known.name)} declares {next(iter(given))} itself. Leave that argument out.")
     if isinstance(metric, partial):
         options = {option: value for option, value in metric.keywords.items() if is_column(value)} | options
     result = replace(known, name=name or known.name, options={**known.options, **options})
@@ -103,19 +104,16 @@ def metric(
     return result
 
 
-def resolve_metrics(caller: str, metrics: MetricLike | Sequence[MetricLike]) -> list[Metric]:
+def resolve_metrics(metrics: MetricLike | Sequence[MetricLike]) -> list[Metric]:
     """One metric or several, in any accepted form, with distinct names."""
     listed = [metrics] if isinstance(metrics, str | Metric | pl.Expr) or callable(metrics) else list(metrics)
-    try:
-        resolved = list(map(_resolved, listed))
-    except InputError as error:
-        raise error.restated(caller, instead_of="metric") from None
+    resolved = list(map(_resolved, listed))
     if not resolved:
-        raise InputError(f"{caller}: no metric was given. pe.list_metrics() shows the choices.")
+        raise InputError("no metric was given. pe.list_metrics() shows the choices.")
     names = [one.name for one in resolved]
     if repeated := next((name for name in names if names.count(name) > 1), None):
         naming = worded("pe.metric(..., name=)", command="--metric NAME,name=VALUE")
-        raise InputError(f"{caller}: two metrics are called {show(repeated)}. Rename one with {naming}.")
+        raise InputError(f"two metrics are called {show(repeated)}. Rename one with {naming}.")
     return resolved
 
 
@@ -135,15 +133,15 @@ def _known(metric: MetricLike) -> Metric | None:
     if isinstance(metric, str):
         return named(metric)
     if not callable(metric):
-        raise InputError(f"metric: expected a metric's name or function; got {type(metric).__name__}.")
+        raise InputError(f"expected a metric's name or function; got {type(metric).__name__}.")
     return next((declared for declared in DECLARED.values() if declared.function is metric), None)
 
 
 def _own(function: Callable[..., pl.Expr], name: str | None, traits: dict[str, Any]) -> Metric:
     name = name or _name_of(function)
     if "higher_is_better" not in traits:
-        raise InputError(f"metric: which way is {show(name)} better? Pass pe.metric(fn, higher_is_better=...).")
-    require_choice("metric", "takes", traits.get("takes"), ["label", "score", "probability", "number", None])
+        raise InputError(f"which way is {show(name)} better? Pass pe.metric(fn, higher_is_better=...).")
+    require_choice("takes", traits.get("takes"), ["label", "score", "probability", "number", None])
     return Metric(name, function, traits.pop("takes", None), **traits)
 
 
@@ -157,26 +155,24 @@ def _require_options(metric: Metric) -> None:
     for option in metric.options:
         if option in _OF_THE_DATA:
             place = worded("to the function that gets the frame", command=f"as {keyword(option)}")
-            raise InputError(f"metric: {option}= describes the data, so pass it {place}.")
+            raise InputError(f"{option}= describes the data, so pass it {place}.")
     try:
         signature = inspect.Signature(list(parameters_of(metric.function).values()))
         signature.bind_partial("y_true", "y_pred", **metric.options)
     except TypeError as error:
         unknown = next((option for option in metric.options if option not in accepted_options(metric)), None)
         if unknown is None:
-            raise InputError(f"metric: {show(metric.name)} must take two expressions: {error}.") from None
+            raise InputError(f"{show(metric.name)} must take two expressions: {error}.") from None
         offered = [option for option in accepted_options(metric) if option not in _OF_THE_DATA]
-        raise InputError(
-            f"metric: {show(metric.name)} has no option {show(unknown)}. {suggestion(unknown, offered)}"
-        ) from None
+        raise InputError(f"{show(metric.name)} has no option {show(unknown)}. {suggestion(unknown, offered)}") from None
     if is_declared(metric):
         for option, parameter in list(parameters_of(metric.function).items())[2:]:
             if parameter.default is parameter.empty and option not in metric.options:
                 setting = worded(f"pe.metric(..., {option}=...)", command=f"--metric NAME,{option}=VALUE")
-                raise InputError(f"metric: {show(metric.name)} needs {option}=. Pass {setting}.")
+                raise InputError(f"{show(metric.name)} needs {option}=. Pass {setting}.")
         if isinstance(recipe_of(metric), Several):
             raise InputError(
-                f'metric: with average="per_class", {show(metric.name)} would not be one number. '
+                f'with average="per_class", {show(metric.name)} would not be one number. '
                 + worded(
                     "Pass that option to evaluate, which gives a row for each class, or to the expression.",
                     command="Only the library's evaluate gives a row for each class.",

@@ -8,7 +8,7 @@ from typing import Any, Literal, ParamSpec, Self, TypeAlias, get_args
 
 import polars as pl
 
-from plframe_eval.errors import InputError, show, warn_unused
+from plframe_eval.errors import InputError, concerning, show, warn_unused
 from plframe_eval.inputs.class_scores import ClassPair, as_class_scores
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import with_dtypes
@@ -132,25 +132,28 @@ def expression(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
 
     @functools.wraps(make_recipe)
     def function(*args: P.args, **kwargs: P.kwargs) -> pl.Expr:
+        with concerning(name):
+            return checked(*args, **kwargs)
+
+    def checked(*args: Any, **kwargs: Any) -> pl.Expr:
         call = signature.bind(*args, **kwargs)
         recipe = make_recipe(*args, **kwargs)
-        recipe.reader.validate(name)
+        recipe.reader.validate()
         if "threshold" in signature.parameters and kwargs.get("threshold") is None:
-            warn_unused(name, "without threshold=", inclusive=not kwargs.get("inclusive", True))
+            warn_unused("without threshold=", inclusive=not kwargs.get("inclusive", True))
             of_classes = kwargs.get("average") is not None
-            warn_unused(name, "on an average of classes", pos_label=of_classes and kwargs.get("pos_label") is not None)
+            warn_unused("on an average of classes", pos_label=of_classes and kwargs.get("pos_label") is not None)
 
         def build(*dtypes: pl.DataType) -> pl.Expr:
             given = recipe.reader.y_pred
-            scores = as_class_scores(name, given, dtypes[0], dtypes[1 : 1 + len(recipe.reader.predictions)])
+            scores = as_class_scores(given, dtypes[0], dtypes[1 : 1 + len(recipe.reader.predictions)])
             if scores is given or isinstance(call.arguments[second], ClassPair):
-                return recipe.expr(name, dtypes)
+                return recipe.expr(dtypes)
             # Only now is it known that the column holds scores by class.
             return checked(**call.arguments | {second: scores})
 
         return with_dtypes(build, *map(as_expr, recipe.reader.columns)).alias(name)
 
-    checked: Callable[..., pl.Expr] = function
     function.__doc__ = documented(make_recipe)
     function.__annotations__ = {one.name: one.annotation for one in signature.parameters.values()} | {"return": pl.Expr}
     function.__signature__ = signature.replace(return_annotation=pl.Expr)  # type: ignore[attr-defined]
@@ -162,11 +165,11 @@ def is_declared(metric: Metric) -> bool:
     return any(metric.function is declared.function for declared in DECLARED.values())
 
 
-def require_direction(caller: str, metric: Metric) -> bool:
+def require_direction(metric: Metric) -> bool:
     """Whether higher is better. A metric whose best value lies at neither end cannot choose, so it is refused."""
     if metric.higher_is_better is None:
         raise InputError(
-            f"{caller}: neither a higher nor a lower {show(metric.name)} is always better, so it cannot say which is "
+            f"neither a higher nor a lower {show(metric.name)} is always better, so it cannot say which is "
             'best. Use a metric that scores the whole prediction, such as "mae", "interval_score" or "f1".'
         )
     return metric.higher_is_better
@@ -219,16 +222,17 @@ def recipe_of(metric: Metric, y_true: Column = "y_true", y_pred: Prediction = "y
 
     Leave the columns out to ask what kind of formula it has.
     """
-    if is_declared(metric):
-        accepted = accepted_options(metric)
-        if metric.takes == "score" and not isinstance(y_pred, Mapping):
-            # One score has no classes to average, so a shared average is meant for the label metrics.
-            shared.pop("average", None)
-        if metric.options.get("top") is not None:
-            shared.pop("threshold", None)
-        options = {name: value for name, value in shared.items() if name in accepted} | dict(metric.options)
-        recipe: Recipe = inspect.unwrap(metric.function)(y_true, y_pred, **options)
-    else:
-        recipe = own_recipe(metric.name, metric.function, metric.takes, metric.options, y_true, y_pred, shared)
-    recipe.reader.validate(metric.name)
-    return recipe
+    with concerning(metric.name):
+        if is_declared(metric):
+            accepted = accepted_options(metric)
+            if metric.takes == "score" and not isinstance(y_pred, Mapping):
+                # One score has no classes to average, so a shared average is meant for the label metrics.
+                shared.pop("average", None)
+            if metric.options.get("top") is not None:
+                shared.pop("threshold", None)
+            options = {name: value for name, value in shared.items() if name in accepted} | dict(metric.options)
+            recipe: Recipe = inspect.unwrap(metric.function)(y_true, y_pred, **options)
+        else:
+            recipe = own_recipe(metric.name, metric.function, metric.takes, metric.options, y_true, y_pred, shared)
+        recipe.reader.validate()
+        return recipe

@@ -51,11 +51,11 @@ def named(name: str) -> Metric:
     option = "top" if cutoff.endswith("%") else "k"
     known = [DECLARED[one] for one in (base, f"{base}_at_k", f"top_k_{base}") if has_cutoff and one in DECLARED]
     if not known:
-        raise InputError(f"metric: there is no metric {show(name)}. {_hint(base, has_cutoff + cutoff)}")
+        raise InputError(f"there is no metric {show(name)}. {_hint(base, has_cutoff + cutoff)}")
     metric = next((one for one in known if option in accepted_options(one)), None)
     if metric is None or not re.fullmatch(r"\d{1,9}|\d{1,3}(\.\d{1,9})?%", cutoff):
         raise InputError(
-            f'metric: cannot use the cutoff of {show(name)}. A top-k metric takes a whole number, as in "ndcg@10", '
+            f'cannot use the cutoff of {show(name)}. A top-k metric takes a whole number, as in "ndcg@10", '
             'and a label metric a share of the rows, as in "precision@2%".'
         )
     return replace(metric, name=name, options={option: float(f"{cutoff[:-1]}e-2") if option == "top" else int(cutoff)})

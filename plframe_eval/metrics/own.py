@@ -74,7 +74,7 @@ def _reader(name: str, takes: str | None, y_true: Column, y_pred: Prediction, sh
     if takes == "label":
         labels = Labels(*common, pos_label, threshold, shared.get("inclusive", True))
         return (
-            class_reader(name, labels, sets="allowed")
+            class_reader(labels, sets="allowed")
             if by_class or (shared.get("average") and threshold is None)
             else labels
         )

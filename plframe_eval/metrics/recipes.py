@@ -44,12 +44,12 @@ class Recipe(ABC):
         """For a metric that is a share of some rows, how many those are."""
         return None
 
-    def expr(self, caller: str, dtypes: Sequence[pl.DataType]) -> pl.Expr:
+    def expr(self, dtypes: Sequence[pl.DataType]) -> pl.Expr:
         """The checked expression, given the types of the reader's columns."""
         reduce = NamedAggregates() if isinstance(self, FromSums | FromCounts) else InMemory()
-        rows = self.reader.read(caller, dtypes, reduce)
+        rows = self.reader.read(dtypes, reduce)
         value = self.value(rows)
-        checks = [*rows.checks, *self.reader.check_result(caller, rows, value)]
+        checks = [*rows.checks, *self.reader.check_result(rows, value)]
         if not isinstance(reduce, NamedAggregates):
             return self.checked(rows, value, checks)
         # The value comes first: its arithmetic hides the wait for memory, and the checks find the rows in the cache.

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError, concerning, show
 from plframe_eval.inputs.columns import as_expr, as_list, unused_name
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.models.data.fit_rows import FitRows
@@ -120,7 +120,8 @@ class Baseline(Learner[FittedBaseline]):
         if not all(isinstance(key, str) for key in keys) or len(set(keys)) < len(keys):
             raise InputError("Baseline: by= takes column names, each once. Add a derived key as a column first.")
         object.__setattr__(self, "by", tuple(keys))
-        require_strength("Baseline", "prior_rows", self.prior_rows)
+        with concerning("Baseline"):
+            require_strength("prior_rows", self.prior_rows)
 
     def _needs(self) -> Needs:
         return Needs(columns=tuple(self.by or ()), features=False)
@@ -158,4 +159,4 @@ def _common_type(name: str, trained: pl.DataType, given: pl.DataType) -> pl.Data
         return pl.Int128()
     if (trained.is_float() and given.is_integer()) or (trained.is_integer() and given.is_float()):
         return pl.Float64()
-    raise InputError(f"predict: the key {show(name)} was {trained} in training, but is {given}. Cast it.")
+    raise InputError(f"the key {show(name)} was {trained} in training, but is {given}. Cast it.")

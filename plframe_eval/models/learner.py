@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Generic, Literal, Self, TypeVar
 
-from plframe_eval.errors import InputError, counted, show, suggestion, warn
+from plframe_eval.errors import InputError, concerning, counted, opened, show, suggestion, warn
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
@@ -81,16 +81,16 @@ class Learner(ABC, Generic[F]):
         >>> round(pe.Linear().fit(frame, features=["x"], target="y").aic, 4)
         18.5469
         """
-        caller, needs = f"{type(self).__name__}.fit", self._needs()
-        with blamed(caller):
+        needs = self._needs()
+        with concerning(f"{type(self).__name__}.fit"):
             require_features(features, needs)
-            rows = load(frame, Arguments(caller, {"": features}, target, folds, sample_weight, pos_label), needs)[""]
+            rows = load(frame, Arguments({"": features}, target, folds, sample_weight, pos_label), needs)[""]
             self._check(rows)
-            with announcing(caller, enough(self._count_fits(rows.counting()))):
+            with announcing(enough(self._count_fits(rows.counting()))):
                 fitted = self._fit(rows)
+            warn_each(rows.call.notes)
         if rows.task.categories:
             fitted._note_categories(rows.task.categories)
-        warn_each(caller, rows.call.notes)
         return fitted
 
     @abstractmethod
@@ -120,10 +120,10 @@ def require_features(features: Columns | None, needs: Needs) -> None:
         raise InputError("features= is needed: the names of the columns to learn from.")
 
 
-def announcing(caller: str, n_fits: int) -> AbstractContextManager[None]:
+def announcing(n_fits: int) -> AbstractContextManager[None]:
     """Say how many fits are to come. Shared predictions, racing and a time budget may save some."""
     fits = "as many fits as time_budget allows" if n_fits >= ENDLESS else f"up to {counted(n_fits, 'fit')}"
-    return announced(f"{caller}: {fits}" if n_fits > 1 else None)
+    return announced(opened(fits) if n_fits > 1 else None)
 
 
 def require_params(owner: object, names: Iterable[str], known: Iterable[str]) -> None:
@@ -133,22 +133,21 @@ def require_params(owner: object, names: Iterable[str], known: Iterable[str]) ->
 
 
 @contextmanager
-def blamed(caller: str, where: str = "") -> Iterator[None]:
-    """Start an error's message with the caller, once, and then `where`. Given `where`, any failure is caught."""
-    try:
-        yield
-    except InputError as error:
-        raise error.restated(caller, where) from error.__cause__
-    except Exception as error:
-        if not where:
+def blamed(where: str) -> Iterator[None]:
+    """As `concerning`, around other people's code: any failure becomes an `InputError` that says where it was."""
+    with concerning(where):
+        try:
+            yield
+        except InputError:
             raise
-        raise InputError(": ".join(filter(None, [caller, where, described(error)]))) from error
+        except Exception as error:
+            raise InputError(described(error)) from error
 
 
 def described(error: Exception) -> str:
     return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
 
 
-def warn_each(caller: str, notes: Iterable[str]) -> None:
+def warn_each(notes: Iterable[str]) -> None:
     for note in sorted(set(notes)):
-        warn(caller, note)
+        warn(note)

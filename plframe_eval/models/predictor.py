@@ -16,7 +16,7 @@ from typing import Any, overload
 
 import polars as pl
 
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError, in_this_call, public, show
 from plframe_eval.inputs.categories import as_levels
 from plframe_eval.inputs.columns import as_expr, require_columns, unused_name
 from plframe_eval.inputs.frames import EagerFrame, Frame, as_lazy
@@ -40,6 +40,7 @@ class Predictor(ABC):
     def predict(self, frame: pl.LazyFrame, *, name: str = ...) -> pl.LazyFrame: ...
     @overload
     def predict(self, frame: EagerFrame, *, name: str = ...) -> pl.DataFrame: ...
+    @public
     def predict(self, frame: Frame, *, name: str = PREDICTION) -> pl.DataFrame | pl.LazyFrame:
         """The frame, its rows in the same order, with a `prediction` column. Lazy in, lazy out.
 
@@ -62,13 +63,13 @@ class Predictor(ABC):
         >>> fitted.predict(pl.DataFrame({"x": [10]}))["prediction"].round(9).to_list()
         [21.0]
         """
-        query = as_lazy("predict", frame)
-        with naming_damaged_files("predict", query):
+        query = as_lazy(frame)
+        with naming_damaged_files(query):
             schema = query.collect_schema()
-        require_columns("predict", schema, self._columns() or ())
+        require_columns(schema, self._columns() or ())
         levels, names = as_levels(schema, self._categories), {made: _named(made, name) for made in self._schema()}
         if taken := [one for one in names.values() if one in schema]:
-            raise InputError(f"predict: the frame already has a column {show(taken[0])}. Pass name=, or drop it.")
+            raise InputError(f"the frame already has a column {show(taken[0])}. Pass name=, or drop it.")
         if isinstance(frame, pl.LazyFrame):
             return self._in_batches(query, names, levels) if levels else self._attach(query, names)
         eager = query.collect(engine="in-memory")
@@ -124,7 +125,10 @@ class Predictor(ABC):
             return self._predict_any(pl.DataFrame(dict(zip(columns, batch, strict=True)))).to_struct()
 
         given = {level.meta.output_name(): level for level in levels}
-        inputs, work = [given.get(column, as_expr(column)) for column in columns], with_current_settings(predict)
+        inputs, work = (
+            [given.get(column, as_expr(column)) for column in columns],
+            with_current_settings(in_this_call(predict)),
+        )
         made = pl.map_batches(inputs, work, pl.Struct(self._schema()), is_elementwise=True).alias(packed)
         fields = (pl.col(packed).struct.field(field).alias(name) for field, name in names.items())
         return query.with_columns(made).with_columns(fields).drop(packed)

@@ -10,7 +10,7 @@ import polars as pl
 from plframe_eval.diagnosis.class_counts import confusion_counts
 from plframe_eval.diagnosis.scored import PANEL, RowOptions, Scored
 from plframe_eval.engine.request import Models
-from plframe_eval.errors import warn_unused
+from plframe_eval.errors import public, warn_unused
 from plframe_eval.inputs.checked_rows import ratio
 from plframe_eval.inputs.columns import Column, Columns, name_of, unused_name
 from plframe_eval.inputs.frames import Frame
@@ -18,11 +18,11 @@ from plframe_eval.plot.parts.palette import INK
 from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, arranged, packed, panel
 from plframe_eval.plot.parts.wording import inert, labels
 
-_CALLER = "plot.confusion"
 _MOST_CLASSES = 20
 _VALUES_PER_CELL = 5
 
 
+@public
 def confusion(
     frame: Frame,
     y_true: Column,
@@ -55,8 +55,8 @@ def confusion(
     >>> pe.plot.confusion(animals, "y", "p").title.text
     'Confusion matrix'
     """
-    scored = Scored.of(_CALLER, frame, y_true, y_pred, by, options)
-    warn_unused(_CALLER, "without threshold=", inclusive=not inclusive and threshold is None)
+    scored = Scored.of(frame, y_true, y_pred, by, options)
+    warn_unused("without threshold=", inclusive=not inclusive and threshold is None)
     scored = scored.largest(max_slices, 12 // max(len(scored.models), 1))
     counts, classes = confusion_counts(scored, threshold, inclusive)
     about: dict[str, Any] = {

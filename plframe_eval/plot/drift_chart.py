@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from plframe_eval.diagnosis.naming import slice_names
+from plframe_eval.errors import public
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.plot.metric_chart import metric_lines
@@ -15,12 +16,12 @@ from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import Chart, arranged, first_of
 from plframe_eval.plot.parts.wording import labels
 
-_CALLER = "plot.drift"
 _TITLE = "Population stability index"
 PSI_LEVELS = (0.1, 0.25)
 """By convention, where a moderate and a large shift begin."""
 
 
+@public
 def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
     """Each column's population stability index, the largest first, with dashed lines at 0.1 and 0.25.
 
@@ -39,13 +40,13 @@ def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
     >>> pe.plot.drift(pe.drift(before, after, columns="x")).title.text
     'Drift'
     """
-    given = result_of(_CALLER, "drift", table, ["column", "psi"])
+    given = result_of("drift", table, ["column", "psi"])
     by = given.columns[: given.columns.index("column")]
     notes = ["By convention, a shift is moderate from 0.1 and large from 0.25"]
     rows = given.select(model="column", value="psi", lower=pl.lit(None, pl.Float64), upper=pl.lit(None, pl.Float64))
     moved = rows.sort("value", descending=True, nulls_last=True, maintain_order=True)["model"]
     columns = first_of(moved.unique(maintain_order=True).to_list(), 6 if by else 30, "columns", notes)
-    palette = Palette.with_colors(_CALLER, columns, colors)
+    palette = Palette.with_colors(columns, colors)
     if len(by) == 1 and has_order(given.schema[by[0]]):
         points = rows.with_columns(at=given[by[0]], metric=pl.lit("psi"))
         panels = metric_lines(

@@ -7,7 +7,7 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import counted
+from plframe_eval.errors import counted, public
 from plframe_eval.inputs.columns import Column, name_of, require_columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.plot.parts.palette import COLORS
@@ -20,7 +20,6 @@ from plframe_eval.splits.plans.roles import DEV, OUT, TEST, TRAIN
 from plframe_eval.splits.plans.schemes import Folds, read_columns
 from plframe_eval.splits.times import checked_times, is_calendar
 
-_CALLER = "plot.folds"
 _ROLES = {TEST: "test", DEV: "dev", TRAIN: "train", OUT: "unused"}
 _COLORS = {"train": "#9db4c8", "dev": COLORS[4], "test": "#1f3a56", "unused": "#eeeeee"}
 _MOST_SPLITS = 30
@@ -28,6 +27,7 @@ _MOST_PIECES = 600
 _BATCH = 2**22
 
 
+@public
 def folds(frame: Frame, folds: Folds, *, time: Column | None = None) -> Chart:
     """A bar for each split, coloured by the role of the rows along it.
 
@@ -48,9 +48,9 @@ def folds(frame: Frame, folds: Folds, *, time: Column | None = None) -> Chart:
     >>> pe.plot.folds(pl.DataFrame({"day": range(20)}), pe.forward_splits("day", n_splits=3), time="day").title.text
     'Splits'
     """
-    query, columns = checked_query(_CALLER, frame, folds), [] if time is None else [time]
-    require_columns(_CALLER, query.collect_schema(), columns)
-    plan = resolve(_CALLER, only_read(query, [folds, *columns]), folds)
+    query, columns = checked_query(frame, folds), [] if time is None else [time]
+    require_columns(query.collect_schema(), columns)
+    plan = resolve(only_read(query, [folds, *columns]), folds)
     times = None if time is None else named(read_columns(plan[0].source, time)[0], name_of(time))
     return plan_chart(plan, times, "Row number" if time is None else name_of(time))
 
@@ -91,7 +91,7 @@ def plan_chart(plan: Plan, times: pl.Series | None, title: str) -> Chart:
 
 def _places(times: pl.Series) -> pl.Series:
     """The times as numbers. Dates become the milliseconds of their own clock, which the chart reads as UTC."""
-    times = checked_times(_CALLER, "time", times)
+    times = checked_times("time", times)
     if is_calendar(times.dtype):
         times = (times.dt.replace_time_zone(None) if times.dtype == pl.Datetime else times).dt.epoch("ms")
     return times.to_physical().cast(pl.Float64) if not times.dtype.is_numeric() else times.cast(pl.Float64)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from plframe_eval.errors import public
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.plot.parts.dots import dot_panel
 from plframe_eval.plot.parts.given_tables import result_of
@@ -11,10 +12,10 @@ from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import Chart, arranged, first_of
 from plframe_eval.plot.parts.wording import labels
 
-_CALLER = "plot.importance"
 IMPORTANCE = ["model", "feature", "importance", "lower", "upper"]
 
 
+@public
 def importance(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
     """A dot for each model and feature, with its interval. The feature that matters most to any model comes first.
 
@@ -33,7 +34,7 @@ def importance(table: Frame, *, colors: Mapping[str, str] | None = None) -> Char
     >>> pe.plot.importance(cv.importance(frame)).title.text
     'Importance'
     """
-    given = result_of(_CALLER, "cv.importance", table, IMPORTANCE)
+    given = result_of("cv.importance", table, IMPORTANCE)
     notes = ["Bars are confidence intervals"] * bool(given["lower"].count())
     models = first_of(given["model"].unique(maintain_order=True).to_list(), 12, "models", notes)
     rows = given.filter(pl.col("model").is_in(models)).rename({"importance": "value"})
@@ -43,7 +44,7 @@ def importance(table: Frame, *, colors: Mapping[str, str] | None = None) -> Char
     drawn = dot_panel(
         lanes.join(rows, on="feature", maintain_order="left"),
         lanes["lane"].to_list(),
-        Palette.with_colors(_CALLER, models, colors),
+        Palette.with_colors(models, colors),
         "How much worse the metric gets when the feature is shuffled",
         each="Feature",
         grouped=models if len(models) > 1 else [],

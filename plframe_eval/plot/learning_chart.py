@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from plframe_eval.errors import public
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.metrics.declaration import title_of
 from plframe_eval.plot.metric_chart import metric_lines
@@ -11,10 +12,10 @@ from plframe_eval.plot.parts.given_tables import result_of
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import Chart, arranged, first_of
 
-_CALLER = "plot.learning_curve"
 LEARNING_CURVE = ["model", "size", "n_train", "split", "metric", "train", "test"]
 
 
+@public
 def learning_curve(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
     """Each model's mean test and training score at each size, in a panel for each metric.
 
@@ -34,7 +35,7 @@ def learning_curve(table: Frame, *, colors: Mapping[str, str] | None = None) -> 
     >>> pe.plot.learning_curve(pe.learning_curve(frame, pe.Linear(), **task)).title.text
     'Learning curve'
     """
-    given = result_of(_CALLER, "learning_curve", table, LEARNING_CURVE)
+    given = result_of("learning_curve", table, LEARNING_CURVE)
     notes = ["Thick: on test rows, with its range over the splits. Thin: on training rows"]
     models, names = (
         first_of(given[name].unique(maintain_order=True).to_list(), 12, f"{name}s", notes)
@@ -48,6 +49,6 @@ def learning_curve(table: Frame, *, colors: Mapping[str, str] | None = None) -> 
         upper=test.max(),
         faint=pl.mean("train"),
     )
-    titles, palette = {name: title_of(name) for name in names}, Palette.with_colors(_CALLER, models, colors)
+    titles, palette = {name: title_of(name) for name in names}, Palette.with_colors(models, colors)
     panels = metric_lines(rows, titles, models, palette, "Training rows", notes=notes)
     return arranged(panels, "Learning curve", notes, columns=2)

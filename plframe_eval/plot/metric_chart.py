@@ -6,7 +6,7 @@ import altair as alt
 import polars as pl
 
 from plframe_eval.diagnosis.naming import slice_names
-from plframe_eval.errors import InputError, counted, listing, require_count, show, warn_unused
+from plframe_eval.errors import InputError, counted, listing, public, require_count, show, warn_unused
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.metrics.declaration import title_of
@@ -24,12 +24,12 @@ from plframe_eval.plot.parts.panels import (
 )
 from plframe_eval.plot.parts.wording import in_sentence, labels
 
-_CALLER = "plot.metrics"
 _MOST_DOTS = 600
 _MOST_METRICS = 12
 _MOST_LINES = 24
 
 
+@public
 def metrics(
     table: Frame, *, along: str | None = None, max_slices: int | None = None, colors: Mapping[str, str] | None = None
 ) -> Chart:
@@ -55,11 +55,11 @@ def metrics(
     >>> pe.plot.metrics(pe.evaluate(scored, "y", "s", metrics="roc_auc")).title.text
     'Metrics'
     """
-    given = as_lazy(_CALLER, table).collect()
+    given = as_lazy(table).collect()
     measure = next((name for name in ("difference", "value", "mean") if name in _results(given)), None)
     if measure is None or "model" not in given.columns:
         raise InputError(
-            f"{_CALLER}: expected a result of evaluate or compare, or a cross-validation's summary, with the columns "
+            f"expected a result of evaluate or compare, or a cross-validation's summary, with the columns "
             f'"model", "metric" and "value"; found {listing(given.columns) or "none"}.'
         )
     is_difference = measure == "difference"
@@ -76,7 +76,7 @@ def metrics(
     )
     models, names = (rows[name].unique(maintain_order=True).to_list() for name in ("model", "metric"))
     baselines = given["baseline"].unique(maintain_order=True).to_list() if "baseline" in own else []
-    palette = Palette.with_colors(_CALLER, [*models, *baselines], colors)
+    palette = Palette.with_colors([*models, *baselines], colors)
     notes: list[str] = []
     names = first_of(names, _MOST_METRICS, "metrics", notes)
 
@@ -92,8 +92,8 @@ def metrics(
         return arranged(panels, title, ["Bands are confidence intervals"] * has_bounds + notes, columns=2)
 
     if max_slices is not None:
-        require_count(_CALLER, "max_slices", max_slices, least=1)
-        warn_unused(_CALLER, "without slices", max_slices=not by)
+        require_count("max_slices", max_slices, least=1)
+        warn_unused("without slices", max_slices=not by)
     room = _MOST_DOTS // max(len(names), 1)
     most = max_slices or max(min(30, min(room, 120) // max(len(models), 1)), 1) if by else room
     keys = first_of(rows["key"].unique(maintain_order=True), most, "slices" if by else "models", notes)
@@ -166,11 +166,11 @@ def _is_ordered(schema: pl.Schema, by: Sequence[str], along: str | None, max_sli
     if [along] != list(by) or not has_order(schema[along]):
         found = ", ".join(f"{show(name)} ({schema[name]})" for name in by) or "none"
         raise InputError(
-            f"{_CALLER}: along= must be the only column that names slices, and hold numbers, times or an Enum; "
+            f"along= must be the only column that names slices, and hold numbers, times or an Enum; "
             f"got {show(along)}, and found {found}. Filter the table to one value of any others, and drop them."
         )
     if max_slices is not None:
-        raise InputError(f"{_CALLER}: max_slices= is for dots, and along= draws lines. Leave one out.")
+        raise InputError("max_slices= is for dots, and along= draws lines. Leave one out.")
     return True
 
 

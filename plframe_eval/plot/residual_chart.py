@@ -10,16 +10,15 @@ import polars as pl
 from plframe_eval.diagnosis.residual_grid import Extent, ResidualGrid, residual_grid
 from plframe_eval.diagnosis.scored import PANEL, RowOptions, Scored
 from plframe_eval.engine.request import Models
-from plframe_eval.errors import InputError
+from plframe_eval.errors import InputError, public
 from plframe_eval.inputs.columns import Column, Columns, name_of
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.plot.parts.palette import INK, Palette
 from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, arranged, dashed_rule, packed, panel
 from plframe_eval.plot.parts.wording import inert, number
 
-_CALLER = "plot.residuals"
 
-
+@public
 def residuals(
     frame: Frame,
     y_true: Column,
@@ -48,12 +47,12 @@ def residuals(
     >>> pe.plot.residuals(fitted, "y", "p").title.text
     'Residuals'
     """
-    scored = Scored.of(_CALLER, frame, y_true, y_pred, by, options)
+    scored = Scored.of(frame, y_true, y_pred, by, options)
     if options.get("pos_label") is not None or scored.has_classes:
-        raise InputError(f"{_CALLER}: residuals are of numbers. For classes, use plot.calibration or plot.confusion.")
+        raise InputError("residuals are of numbers. For classes, use plot.calibration or plot.confusion.")
     scored = scored.largest(max_slices, 12 // max(len(scored.models), 1))
     grid = residual_grid(scored, bins_for(len(scored.titles) * len(scored.models)))
-    palette = Palette.with_colors(_CALLER, scored.models, colors)
+    palette = Palette.with_colors(scored.models, colors)
     return residual_chart(grid, scored.models, palette, name_of(y_true), scored.titles, scored.notes)
 
 

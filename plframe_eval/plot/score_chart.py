@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import altair as alt
 import polars as pl
 
-from plframe_eval.errors import InputError, counted
+from plframe_eval.errors import InputError, counted, public
 from plframe_eval.metrics.declaration import title_of
 from plframe_eval.plot.parts.lines import Lines, legend
 from plframe_eval.plot.parts.palette import Palette
@@ -17,6 +17,7 @@ _MOST_METRICS = 12
 _MOST_SPLITS = 200
 
 
+@public
 def scores(cv: CrossValidation, *, colors: Mapping[str, str] | None = None) -> Chart:
     """Each model's score on each split, in a panel for each metric. Lines that never cross show a steady lead.
 
@@ -37,7 +38,7 @@ def scores(cv: CrossValidation, *, colors: Mapping[str, str] | None = None) -> C
     'Scores per split'
     """
     if not isinstance(cv, CrossValidation):
-        raise InputError(f"plot.scores: expected a result of cross_validate; got {type(cv).__name__}.")
+        raise InputError(f"expected a result of cross_validate; got {type(cv).__name__}.")
     models, names, splits = (cv.scores[name].unique(maintain_order=True) for name in ("model", "metric", "split"))
     notes: list[str] = []
     names = first_of(names, _MOST_METRICS, "metrics", notes)
@@ -47,7 +48,7 @@ def scores(cv: CrossValidation, *, colors: Mapping[str, str] | None = None) -> C
     if undefined := cv.scores["value"].null_count():
         notes.append(f"{counted(undefined, 'score')} undefined")
 
-    palette, columns = Palette.with_colors("plot.scores", models, colors), across(len(names))
+    palette, columns = Palette.with_colors(models, colors), across(len(names))
     entries = dict(zip(models, labels(models, 32), strict=True))
     scale = alt.Scale(domain=[-0.3, len(splits) - 0.7], nice=False)
     ticks = {"values": splits.to_list()} if len(splits) <= 12 else {"tickCount": 6}

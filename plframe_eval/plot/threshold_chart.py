@@ -10,7 +10,7 @@ import polars as pl
 
 from plframe_eval.diagnosis.scored import PANEL, IntervalOptions, Scored
 from plframe_eval.engine.request import Models
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError, public, show
 from plframe_eval.inputs.columns import Column, Columns, name_of
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
@@ -25,7 +25,6 @@ from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, across, arranged, dashed_rule, panel
 from plframe_eval.plot.parts.wording import inert, labels, level
 
-_CALLER = "plot.thresholds"
 _COUNTS = Counts(*(pl.col(name).cast(pl.Float64) for name in ("tp", "fp", "fn", "tn")))
 _LINE = [PANEL, "model"]
 _USUAL = ("precision", "recall", "f1")
@@ -52,7 +51,7 @@ class _Line:
         recipe = recipe_of(metric, "y_true", "y_score", threshold=0, pos_label=pos_label)
         if not (isinstance(recipe, FromCounts) and isinstance(labels := recipe.reader, Labels)):
             raise InputError(
-                f"{_CALLER}: {show(metric.name)} is not a metric of the confusion matrix. "
+                f"{show(metric.name)} is not a metric of the confusion matrix. "
                 'Pass one that is, such as "precision", "f1" or "mcc".'
             )
         cut = metric.options.get("threshold", threshold)
@@ -60,6 +59,7 @@ class _Line:
         return cls(metric, _Rule(labels.pos_label, labels.inclusive), recipe.formula(_COUNTS), marked)
 
 
+@public
 def thresholds(
     frame: Frame,
     y_true: Column,
@@ -96,9 +96,9 @@ def thresholds(
     2
     """
     if threshold is not None:
-        require_threshold(_CALLER, threshold)
-    wanted = [_Line.of(one, threshold, options.get("pos_label")) for one in resolve_metrics(_CALLER, metrics)]
-    scored = Scored.of(_CALLER, frame, y_true, y_score, by, {**options, "ci": ci})
+        require_threshold(threshold)
+    wanted = [_Line.of(one, threshold, options.get("pos_label")) for one in resolve_metrics(metrics)]
+    scored = Scored.of(frame, y_true, y_score, by, {**options, "ci": ci})
     n_models = max(len(scored.models), 1)
     scored = scored.largest(max_slices, min(12, 144 // n_models) // len(wanted))
     most = _room(len(scored.titles) * len(wanted) * n_models, banded=ci is not None)
@@ -108,13 +108,13 @@ def thresholds(
     if scored.intervals and every.height:
         bands = _bands(scored, [one.metric for one in wanted], every, min(most // 2, 25))
         notes.append(f"Bands are {level(scored.intervals['ci'])} intervals at each point")
-    palette = Palette.with_colors(_CALLER, scored.models, colors)
+    palette = Palette.with_colors(scored.models, colors)
     return _drawn(wanted, points, bands, scored.models, palette, scored.titles, notes)
 
 
 def threshold_chart(counts: pl.DataFrame, threshold: float | None, models: Sequence[str], palette: Palette) -> Chart:
     """The chart of the usual metrics, from one slice's curves of the kind "counts"."""
-    wanted = [_Line.of(one, threshold, None) for one in resolve_metrics(_CALLER, _USUAL)]
+    wanted = [_Line.of(one, threshold, None) for one in resolve_metrics(_USUAL)]
     rule = wanted[0].rule
     points = _outline(counts, rule, _room(len(wanted) * max(len(models), 1), banded=False))
     return _drawn(wanted, {rule: points}, None, models, palette, [""], _infinite(counts))
@@ -181,7 +181,7 @@ def _counts(scored: Scored, rule: _Rule, most: int) -> pl.DataFrame:
     # The rows above a score are those that its negative leaves out among the negated scores.
     schema = scored.query.select(**scored.scores).collect_schema()
     negated = {
-        model: -Values(_CALLER, name_of(score), score, schema[model], Reducer()).number()
+        model: -Values(name_of(score), score, schema[model], Reducer()).number()
         for model, score in scored.scores.items()
     }
     counts = replace(scored, scores=negated).curves(kind="counts", max_points=most)

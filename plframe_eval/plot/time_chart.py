@@ -6,7 +6,7 @@ from typing import Unpack
 from plframe_eval.diagnosis.scored import PANEL, IntervalOptions, Scored
 from plframe_eval.diagnosis.time_periods import by_period
 from plframe_eval.engine.request import Models
-from plframe_eval.errors import InputError
+from plframe_eval.errors import InputError, public
 from plframe_eval.inputs.columns import Column, Columns, name_of
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
@@ -17,9 +17,8 @@ from plframe_eval.plot.parts.panels import Chart, arranged
 from plframe_eval.plot.parts.wording import level
 from plframe_eval.splits.times import Span
 
-_CALLER = "plot.over_time"
 
-
+@public
 def over_time(
     frame: Frame,
     y_true: Column,
@@ -58,13 +57,11 @@ def over_time(
     >>> pe.plot.over_time(fitted, "y", "p", time="day", every=7, metrics="mae").title.text
     'Metrics over time'
     """
-    asked = resolve_metrics(_CALLER, metrics)
-    scored = Scored.of(
-        _CALLER, frame, y_true, y_score, by, {**options, "ci": ci}, metrics=asked, time=time, query=query
-    )
+    asked = resolve_metrics(metrics)
+    scored = Scored.of(frame, y_true, y_score, by, {**options, "ci": ci}, metrics=asked, time=time, query=query)
     if scored.by:
         raise InputError(
-            f'{_CALLER}: by= takes only a column called "model", with one score column. For a line for each slice, '
+            'by= takes only a column called "model", with one score column. For a line for each slice, '
             'pass by=pl.col(...).alias("model").'
         )
     periods, _ = by_period(scored.largest(None, 1), every)
@@ -72,6 +69,6 @@ def over_time(
     rows = values.with_columns(at=periods.slices[periods.keys[0]].gather(values[PANEL]))
     notes = [] if ci is None else [f"Bands are {level(ci)} intervals in each period"]
     titles = {name: title_of(name) for name in rows["metric"].unique(maintain_order=True)}
-    palette = Palette.with_colors(_CALLER, scored.models, colors)
+    palette = Palette.with_colors(scored.models, colors)
     panels = metric_lines(rows, titles, scored.models, palette, name_of(time), notes=notes)
     return arranged(panels, "Metrics over time", notes, columns=2)

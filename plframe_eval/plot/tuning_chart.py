@@ -7,7 +7,7 @@ import altair as alt
 import polars as pl
 
 from plframe_eval.diagnosis.naming import value_name
-from plframe_eval.errors import InputError, counted, show, suggestion
+from plframe_eval.errors import InputError, counted, public, show, suggestion
 from plframe_eval.metrics.declaration import title_of
 from plframe_eval.plot.parts.lines import Lines, legend
 from plframe_eval.plot.parts.palette import COLORS, Palette
@@ -16,7 +16,6 @@ from plframe_eval.plot.parts.parameter_panels import by_parameter, parameter_axi
 from plframe_eval.plot.parts.wording import labels
 from plframe_eval.validation import FittedTuned
 
-_CALLER = "plot.tuning"
 _MOST_LINES = 12
 _MOST_ON_LINES = 1000
 _MOST_LISTED = 30
@@ -24,6 +23,7 @@ _MOST_LISTED = 30
 _LEGEND_WIDTH, _LIST_WIDTH = 48, 60
 
 
+@public
 def tuning(fitted: FittedTuned, *, param: str | None = None) -> Chart:
     """Each candidate's mean score over the inner splits, with the winner ringed.
 
@@ -47,13 +47,11 @@ def tuning(fitted: FittedTuned, *, param: str | None = None) -> Chart:
     'Validation curve'
     """
     if not isinstance(fitted, FittedTuned):
-        raise InputError(f"{_CALLER}: expected what Tuned.fit returns; got {type(fitted).__name__}.")
+        raise InputError(f"expected what Tuned.fit returns; got {type(fitted).__name__}.")
     params, candidates = _candidates(fitted)
     numeric = [one.name for one in params if one.dtype.is_numeric() and one.is_finite().fill_null(False).all()]
     if param is not None and param not in numeric:
-        raise InputError(
-            f"{_CALLER}: {show(param)} is not a numeric parameter of every candidate. {suggestion(param, numeric)}"
-        )
+        raise InputError(f"{show(param)} is not a numeric parameter of every candidate. {suggestion(param, numeric)}")
     failed, title = candidates["mean"].null_count(), title_of(fitted.metric)
     caveats = ["The ringed winner's score is optimistic", *[f"{counted(failed, 'candidate')} failed"] * bool(failed)]
     notes = [f"Mean and standard error over the inner splits. {caveats[0]}", *caveats[1:]]

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from plframe_eval.errors import public
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.plot.parts.dots import dot_panel
 from plframe_eval.plot.parts.given_tables import result_of
@@ -12,6 +13,7 @@ from plframe_eval.plot.parts.wording import in_sentence, labels, percent
 _MOST_SLICES = 30
 
 
+@public
 def weak_slices(table: Frame) -> Chart:
     """A dot for each slice's difference from the other rows, with its interval, in the table's order.
 
@@ -26,7 +28,7 @@ def weak_slices(table: Frame) -> Chart:
     >>> pe.plot.weak_slices(pe.weak_slices(rows, "y", "p", over="x", metric="mae")).title.text
     'Weak slices'
     """
-    given = result_of("plot.weak_slices", "weak_slices", table, ["slice", "share", "difference", "lower", "upper"])
+    given = result_of("weak_slices", table, ["slice", "share", "difference", "lower", "upper"])
     if given.is_empty():
         return arranged([panel([], 300, 100, remark="No weak slice was found")], "Weak slices")
     notes = ["Bars are confidence intervals. In brackets is each slice's share of the rows"]

@@ -11,7 +11,7 @@ from plframe_eval.diagnosis.class_counts import class_sizes, positive_share
 from plframe_eval.diagnosis.naming import value_name
 from plframe_eval.diagnosis.problem import Choice, choose
 from plframe_eval.diagnosis.scored import Scored
-from plframe_eval.errors import InputError, counted
+from plframe_eval.errors import InputError, counted, public
 from plframe_eval.inputs.columns import unused_name
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.plot.parts.palette import Palette
@@ -32,10 +32,10 @@ from plframe_eval.uncertainty.confidence import TITLES
 from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS
 from plframe_eval.validation import CrossValidation
 
-_CALLER = "cv_report"
 _MOST_CHOICES = 8
 
 
+@public
 def cv_report(
     cv: CrossValidation,
     *,
@@ -66,7 +66,7 @@ def cv_report(
     'Cross-validation of y'
     """
     if not isinstance(cv, CrossValidation):
-        raise InputError(f"{_CALLER}: expected a result of cross_validate; got {type(cv).__name__}.")
+        raise InputError(f"expected a result of cross_validate; got {type(cv).__name__}.")
     setting, checks = cv._setting, merged_audit(cv._setting.audit.table(), audit)
     task, first, ci = setting.task, ranking_metric(setting.metrics), setting.ci
     sizes = cv.scores.group_by("model", "metric").agg(pl.sum("n"))
@@ -104,14 +104,14 @@ def cv_report(
     reading = {"sample_weight": task.weight, "pos_label": task.pos_label}
     # Repeats test a row again, which brings no more to go on.
     distinct = cv.predictions.unique(["model", "row"], keep="first", maintain_order=True)
-    scored = Scored.of(_CALLER, distinct, task.target, "prediction", "model", reading)
+    scored = Scored.of(distinct, task.target, "prediction", "model", reading)
     has_classes = task.is_binary or scored.has_classes
     lead = "Every prediction is from a model that did not see its row."
     lead += " Pooling the splits mixes models that may be calibrated differently." * has_classes
     choice = None
     if has_classes:
         rows = drawn.predictions, task.target, "prediction"
-        choice = choose(_CALLER, *rows, task="binary" if task.is_binary else None, pos_label=task.pos_label)
+        choice = choose(*rows, task="binary" if task.is_binary else None, pos_label=task.pos_label)
     charts, lacking = _charts(drawn, choice)
     sections.append(Section("Out-of-fold predictions", lead, [Figures(charts, task.is_binary)] if charts else []))
 
@@ -158,7 +158,7 @@ def _with_dependence(cv: CrossValidation, predictions: pl.DataFrame, reading: Ma
     if "cluster" in told:
         options |= {"ci": cv._setting.ci, "cluster": names["cluster"]}
     target = cv._setting.task.target
-    scored = Scored.of(_CALLER, predictions, target, "prediction", "model", options, time=names.get("time"))
+    scored = Scored.of(predictions, target, "prediction", "model", options, time=names.get("time"))
     return replace(scored, timed={argument: columns[0] for argument, columns in scored.carried.items()})
 
 

@@ -17,7 +17,7 @@ import polars as pl
 from jinja2.utils import htmlsafe_json_dumps
 
 from plframe_eval.diagnosis.naming import value_name
-from plframe_eval.errors import InputError, counted, show, warn
+from plframe_eval.errors import InputError, counted, public, show, warn
 from plframe_eval.inputs.columns import unused_name
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.plot.parts.wording import number
@@ -113,6 +113,7 @@ class Report:
     def tables(self) -> dict[str, pl.DataFrame]:
         return dict(self._tables)
 
+    @public
     def add(self, title: str, *parts: "str | Frame | alt.TopLevelMixin") -> "Report":
         """A new report with one more section, before the notes. This report stays as it is.
 
@@ -132,7 +133,7 @@ class Report:
         True
         """
         if not isinstance(title, str) or not parts:
-            raise InputError("add: expected a title, and then text, charts or frames to show under it.")
+            raise InputError("expected a title, and then text, charts or frames to show under it.")
         shown: list[str | CellTable | Figures] = []
         tables = self.tables
         for part in parts:
@@ -141,26 +142,27 @@ class Report:
             elif isinstance(part, alt.TopLevelMixin):
                 shown.append(Figures([part]))
             elif hasattr(part, "__arrow_c_stream__") or isinstance(part, pl.LazyFrame):
-                tables[unused_name(title, tables)] = table = as_lazy("add", part).collect()
+                tables[unused_name(title, tables)] = table = as_lazy(part).collect()
                 shown.append(_cells(table))
             else:
-                raise InputError(f"add: expected text, an Altair chart or a frame; got {type(part).__name__}.")
+                raise InputError(f"expected text, an Altair chart or a frame; got {type(part).__name__}.")
         return Report(self.title, self.warnings, _inserted(self._html, Section(title, parts=shown)), (*tables.items(),))
 
     def to_html(self) -> str:
         """The whole page, with its scripts and the charts' data."""
         return self._html
 
+    @public
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page to one HTML file that needs no network. If that fails, an earlier file stays as it was."""
         target = Path(os.path.realpath(os.path.expanduser(path)))
         if target.exists() and not target.is_file():
-            raise InputError(f"save: {show(os.fspath(path))} is not a file. Pass a file's name, such as report.html.")
+            raise InputError(f"{show(os.fspath(path))} is not a file. Pass a file's name, such as report.html.")
         if not target.parent.is_dir():
-            raise InputError(f"save: the folder of {show(os.fspath(path))} does not exist. Create it first.")
+            raise InputError(f"the folder of {show(os.fspath(path))} does not exist. Create it first.")
         if (ending := Path(path).suffix.lower()) not in _ENDINGS:
             raise InputError(
-                f"save: a report is an HTML page, and cannot be written as {show(ending)}. Save it as "
+                f"a report is an HTML page, and cannot be written as {show(ending)}. Save it as "
                 f"{show(os.fspath(Path(path).with_suffix('.html')))}. For a PDF, open that in a browser and print it."
             )
         draft = target.with_name(f".report-{secrets.token_hex(8)}.tmp")
@@ -173,7 +175,7 @@ class Report:
                 os.fsync(file.fileno())
             draft.replace(target)
         except OSError as error:
-            raise InputError(f"save: cannot write {show(os.fspath(path))}: {error.strerror}.") from error
+            raise InputError(f"cannot write {show(os.fspath(path))}: {error.strerror}.") from error
         finally:
             draft.unlink(missing_ok=True)
 
@@ -195,7 +197,7 @@ def written(title: str, facts: Sequence[str], sections: Iterable[Section], notes
     shown = [one for one in sections if one.parts]
     top = {"title": title, "facts": facts, "summary": summary, "warnings": warnings}
     if (scripts := chart_scripts()) is None:
-        warn("report", _NO_CHARTS)
+        warn(_NO_CHARTS)
         notes.append(_NO_CHARTS)
     html = _template("page.html").render(**top, sections=shown, notes=notes, specs=_specs(shown), scripts=scripts)
     return Report(title, warnings, html, tuple(pair for one in sections for pair in one.tables.items()))

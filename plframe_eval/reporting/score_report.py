@@ -9,7 +9,7 @@ import polars as pl
 from plframe_eval.diagnosis.problem import Choice, TaskName, choose, positive_of
 from plframe_eval.diagnosis.scored import Scored
 from plframe_eval.engine.request import Folder, Models
-from plframe_eval.errors import InputError, counted, keyword, show, warn
+from plframe_eval.errors import InputError, counted, keyword, public, show, warn
 from plframe_eval.evaluation.options import uncut_notes
 from plframe_eval.inputs.columns import Column, Columns, as_list, name_of
 from plframe_eval.inputs.frames import Frame, as_lazy
@@ -33,9 +33,8 @@ from plframe_eval.reporting.sections.time_section import time_section
 from plframe_eval.reporting.sentences import joined, ranked
 from plframe_eval.splits.times import Span
 
-_CALLER = "report"
 
-
+@public
 def report(
     frame: Frame,
     y_true: Column,
@@ -103,27 +102,27 @@ def report(
     """
     options = {"sample_weight": sample_weight, "pos_label": pos_label, "missing": missing, "client": client}
     options |= {"memory_limit": memory_limit, "spill_dir": spill_dir, "ci": ci, "cluster": cluster, "seed": seed}
-    asked = [] if metrics is None else resolve_metrics(_CALLER, metrics)
+    asked = [] if metrics is None else resolve_metrics(metrics)
     if every is not None and time is None:
-        raise InputError(f"{_CALLER}: {keyword('every')} is the length of the periods of {keyword('time')}. Pass both.")
+        raise InputError(f"{keyword('every')} is the length of the periods of {keyword('time')}. Pass both.")
     if query is None and (listed := [one.name for one in asked if one.per_query]):
-        raise InputError(f"{_CALLER}: {show(listed[0])} scores ranked lists. Pass {keyword('query')} to name them.")
+        raise InputError(f"{show(listed[0])} scores ranked lists. Pass {keyword('query')} to name them.")
     if query is not None and asked and not any(one.per_query for one in asked):
-        raise InputError(f'{_CALLER}: {keyword("query")} is for top-k metrics, such as "ndcg@10", and none was named.')
+        raise InputError(f'{keyword("query")} is for top-k metrics, such as "ndcg@10", and none was named.')
     for note in uncut_notes(asked if threshold is not None else []):
-        warn(_CALLER, note)
+        warn(note)
     carried: dict[str, Any] = {"time": time, "query": query, "over": None}
     if over is not None:
         answers = [one for one in (y_true, sample_weight) if isinstance(one, str)]
-        carried["over"] = expanded(_CALLER, as_lazy(_CALLER, frame), over, answers)
+        carried["over"] = expanded(as_lazy(frame), over, answers)
         if not carried["over"]:
-            raise InputError(f"{_CALLER}: {keyword('over')} names no column. Pass one, or leave it out.")
-    sliced = Scored.of(_CALLER, frame, y_true, y_score, by, options, copied=True, metrics=asked, **carried)
+            raise InputError(f"{keyword('over')} names no column. Pass one, or leave it out.")
+    sliced = Scored.of(frame, y_true, y_score, by, options, copied=True, metrics=asked, **carried)
     if task != "multiclass" and query is None and not any("average" in one.options for one in asked):
         sliced = _as_binary(sliced)
     rows = sliced.query, sliced.truth, sliced.scores
     labelling: dict[str, Any] = {"task": task, "threshold": threshold, "pos_label": pos_label}
-    choice = choose(_CALLER, *rows, metrics=sliced.metrics or None, has_query=query is not None, **labelling)
+    choice = choose(*rows, metrics=sliced.metrics or None, has_query=query is not None, **labelling)
     found = gather(sliced, choice, every, is_usual=metrics is None)
 
     palette = Palette.of(found.drawn)
@@ -157,7 +156,7 @@ def _as_binary(scored: Scored) -> Scored:
     for model, by_class in scored.scores.items():
         if (pair := positive_of(by_class, pos_label)) is not None:
             positive, negative = pair
-            choice = choose(_CALLER, scored.query, scored.truth, {model: by_class}, pos_label=pos_label)
+            choice = choose(scored.query, scored.truth, {model: by_class}, pos_label=pos_label)
             score = positive if choice.predictions == "probability" else positive.cast(pl.Float64) - negative
             scores[model] = score.alias(model)
     return replace(scored, scores=scores)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
+from plframe_eval.errors import opened
+
 if TYPE_CHECKING:
     from tqdm import tqdm
 
@@ -13,7 +15,9 @@ def progress_bar(description: str, *, total: int | None, unit: str) -> "tqdm[NoR
     from tqdm import tqdm
 
     large = total is None or total >= 10_000
-    return tqdm(desc=description, total=total, unit=f" {unit}", unit_scale=large, delay=2, leave=False, disable=None)
+    return tqdm(
+        desc=opened(description), total=total, unit=f" {unit}", unit_scale=large, delay=2, leave=False, disable=None
+    )
 
 
 @contextmanager

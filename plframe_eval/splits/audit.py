@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, show
+from plframe_eval.errors import InputError, counted, public, show
 from plframe_eval.inputs.columns import Column, Columns, as_list, require_columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.splits.arguments import key_columns, names
@@ -36,6 +36,7 @@ class _Finding(NamedTuple):
 _Check: TypeAlias = Callable[[Roles], _Finding]
 
 
+@public
 def audit_split(
     frame: Frame,
     folds: Folds,
@@ -76,14 +77,14 @@ def audit_split(
     >>> pe.audit_split(frame, "fold", group="user").row(0)
     (0, 'group', False, 1, '1 of 3 groups in "user" on more than one side, such as "ann"')
     """
-    query = checked_query("audit_split", frame, folds)
+    query = checked_query(frame, folds)
     asked = {"group": as_list(group), "time": as_list(time), "features": as_list(features), "target": as_list(target)}
     for argument in ("time", "target"):
         if len(asked[argument]) > 1:
-            raise InputError(f"audit_split: {argument} must be one column; got {len(asked[argument])}.")
+            raise InputError(f"{argument} must be one column; got {len(asked[argument])}.")
     columns = [column for given in asked.values() for column in given]
-    require_columns("audit_split", query.collect_schema(), columns)
-    plan = resolve("audit_split", only_read(query, [folds, *columns]), folds)
+    require_columns(query.collect_schema(), columns)
+    plan = resolve(only_read(query, [folds, *columns]), folds)
 
     used = np.zeros(plan.height, np.bool_)
     for cells, splits in groupby(plan, lambda split: split.cells):
@@ -103,7 +104,7 @@ def audit_split(
 
 
 def _group(columns: list[pl.Series], n_splits: int) -> _Check:
-    columns = [part for column in columns for part in key_columns("audit_split", "group", column)]
+    columns = [part for column in columns for part in key_columns("group", column)]
     codes, count = encode_rows(columns)
 
     def check(roles: Roles) -> _Finding:
@@ -119,7 +120,7 @@ def _group(columns: list[pl.Series], n_splits: int) -> _Check:
 
 
 def _time(columns: list[pl.Series], n_splits: int) -> _Check:
-    codes, times = encode(checked_times("audit_split", "time", columns[0]))
+    codes, times = encode(checked_times("time", columns[0]))
 
     def check(roles: Roles) -> _Finding:
         if TEST not in roles:
@@ -137,9 +138,7 @@ def _time(columns: list[pl.Series], n_splits: int) -> _Check:
 def _duplicates(columns: list[pl.Series], n_splits: int) -> _Check:
     for column in columns:
         if column.dtype == pl.Object:
-            raise InputError(
-                f"audit_split: the feature {column.name} holds Python objects. Convert it, or leave it out."
-            )
+            raise InputError(f"the feature {column.name} holds Python objects. Convert it, or leave it out.")
     codes, count = encode_rows(columns)
     twins = cache(lambda: chance_twins(columns, codes))
 
@@ -161,7 +160,7 @@ def _duplicates(columns: list[pl.Series], n_splits: int) -> _Check:
 
 
 def _balance(columns: list[pl.Series], n_splits: int) -> _Check:
-    target = key_columns("audit_split", "target", columns[0])[0]
+    target = key_columns("target", columns[0])[0]
     if target.dtype.is_numeric() and target.n_unique() > _MOST_CLASSES:
         codes, bins = encode(pl.DataFrame({"target": target}).select(quantile_bins("target", 4)).to_series())
         return partial(_class_shares, codes, [f"quartile {quartile + 1}" for quartile in bins], n_splits)

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, require_choice, require_count, warn_unused
+from plframe_eval.errors import InputError, counted, public, require_choice, require_count, warn_unused
 from plframe_eval.inputs.columns import Column, Columns, as_list
 from plframe_eval.splits.arguments import from_columns, names, require_classes
 from plframe_eval.splits.codes import Codes
@@ -16,6 +16,7 @@ from plframe_eval.splits.seeded.fingerprints import fingerprint, shuffled_codes
 from plframe_eval.splits.seeded.mixer import draw, stream_of
 
 
+@public
 def kfold(
     n_splits: int,
     *,
@@ -56,18 +57,19 @@ def kfold(
     >>> frame.group_by("fold").agg(pl.len(), pl.col("y").sum()).sort("fold").rows()
     [(0, 3, 1), (1, 3, 1)]
     """
-    require_count("kfold", "n_splits", n_splits, least=2)
+    require_count("n_splits", n_splits, least=2)
     stream = stream_of("kfold", seed)
-    require_choice("kfold", "shuffle", shuffle, (True, False))
-    warn_unused("kfold", "with shuffle=False", seed=not shuffle and seed != 0)
-    warn_unused("kfold", "with group=, as groups are placed for balance", shuffle=not shuffle and bool(as_list(group)))
+    require_choice("shuffle", shuffle, (True, False))
+    warn_unused("with shuffle=False", seed=not shuffle and seed != 0)
+    warn_unused("with group=, as groups are placed for balance", shuffle=not shuffle and bool(as_list(group)))
     compute = partial(_folds, int(n_splits), shuffle, stream if shuffle else stream_of("kfold", 0))
     folds = from_columns(
-        "kfold", compute, pl.Int32(), by_position=not as_list(group), stratify=stratify, group=group, within=within
+        compute, pl.Int32(), by_position=not as_list(group), stratify=stratify, group=group, within=within
     )
     return folds.alias("fold")
 
 
+@public
 def hash_fold(key: Columns, n_splits: int, *, seed: int = 0) -> pl.Expr:
     """Each row's fold from the value of its key alone, as an Int32 column named "fold".
 
@@ -89,15 +91,16 @@ def hash_fold(key: Columns, n_splits: int, *, seed: int = 0) -> pl.Expr:
     >>> pl.DataFrame({"user": ["ann", "bob", "ann"]}).select(pe.hash_fold("user", 5))["fold"].to_list()
     [2, 3, 2]
     """
-    require_count("hash_fold", "n_splits", n_splits, least=2)
+    require_count("n_splits", n_splits, least=2)
     if not as_list(key):
-        raise InputError("hash_fold: key needs at least one column.")
+        raise InputError("key needs at least one column.")
     if n_splits > 2**31:
-        raise InputError(f"hash_fold: n_splits can be at most {2**31:,}; got {n_splits:,}.")
+        raise InputError(f"n_splits can be at most {2**31:,}; got {n_splits:,}.")
     compute = partial(_hashed, n_splits, stream_of("hash_fold", seed))
-    return from_columns("hash_fold", compute, pl.Int32(), elementwise=True, key=key).alias("fold")
+    return from_columns(compute, pl.Int32(), elementwise=True, key=key).alias("fold")
 
 
+@public
 def quantile_bins(column: Column, n: int) -> pl.Expr:
     """Each value's bin, from 0 (the lowest) to `n - 1`, as an Int32 column named "bin": strata for a measurement.
 
@@ -114,10 +117,10 @@ def quantile_bins(column: Column, n: int) -> pl.Expr:
     >>> pl.DataFrame({"price": [9.5, 1.0, 250.0, 3.0]}).select(pe.quantile_bins("price", 2))["bin"].to_list()
     [1, 0, 1, 0]
     """
-    require_count("quantile_bins", "n", n, least=1)
+    require_count("n", n, least=1)
     if n > 2**31:
-        raise InputError(f"quantile_bins: n can be at most {2**31:,}; got {n:,}.")
-    return from_columns("quantile_bins", partial(_bins, n), pl.Int32(), value=column).alias("bin")
+        raise InputError(f"n can be at most {2**31:,}; got {n:,}.")
+    return from_columns(partial(_bins, n), pl.Int32(), value=column).alias("bin")
 
 
 def _folds(
@@ -130,8 +133,8 @@ def _folds(
     within: list[pl.Series],
 ) -> Codes:
     if height < n_splits:
-        raise InputError(f"kfold: cannot make {n_splits:,} folds of {counted(height, 'row')}. Lower n_splits.")
-    require_classes("kfold", stratify)
+        raise InputError(f"cannot make {n_splits:,} folds of {counted(height, 'row')}. Lower n_splits.")
+    require_classes(stratify)
     if stratify and within and not group:
         users, strata = shuffled_codes(within, stream)[0], shuffled_codes(stratify, stream)[0]
         return deal_crossed(n_splits, users, strata, stream if shuffle else None)
@@ -141,7 +144,7 @@ def _folds(
     groups, n_groups = shuffled_codes(group, stream)
     if n_groups < n_splits:
         raise InputError(
-            f"kfold: cannot make {n_splits:,} folds of {counted(n_groups, 'group')} in {names(group)}. "
+            f"cannot make {n_splits:,} folds of {counted(n_groups, 'group')} in {names(group)}. "
             "Lower n_splits, or group by something finer."
         )
     return place_groups(groups, n_groups, spread, [1] * n_splits, stream)
@@ -155,7 +158,7 @@ def _bins(n: int, height: int, value: list[pl.Series]) -> Codes:
     values = value[0]
     if len(value) > 1 or not (values.dtype.is_numeric() or values.dtype.is_temporal()):
         raise InputError(
-            f"quantile_bins: {values.name} is {values.dtype}, but bins need one column of numbers or times. "
+            f"{values.name} is {values.dtype}, but bins need one column of numbers or times. "
             "Pass classes to stratify= as they are."
         )
     twice_rank = (values.rank("average") * 2).cast(pl.Int64).to_numpy()

@@ -9,7 +9,7 @@ from numbers import Integral, Real
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, show
+from plframe_eval.errors import InputError, counted, public, show
 from plframe_eval.inputs.columns import Columns, as_list
 from plframe_eval.splits.arguments import from_columns, names, require_classes
 from plframe_eval.splits.codes import Codes, Ints, encode_pairs, look_up
@@ -19,6 +19,7 @@ from plframe_eval.splits.seeded.fingerprints import shuffled_codes
 from plframe_eval.splits.seeded.mixer import draw, stream_of
 
 
+@public
 def holdout(
     sizes: Mapping[str, float], *, stratify: Columns | None = None, group: Columns | None = None, seed: int = 0
 ) -> pl.Expr:
@@ -49,10 +50,11 @@ def holdout(
     _require_sizes(sizes)
     compute = partial(_parts, dict(sizes), stream_of("holdout", seed))
     dtype = pl.Enum(list(sizes))
-    parts = from_columns("holdout", compute, dtype, by_position=not as_list(group), stratify=stratify, group=group)
+    parts = from_columns(compute, dtype, by_position=not as_list(group), stratify=stratify, group=group)
     return parts.alias("fold")
 
 
+@public
 def bootstrap_weight(*, stratify: Columns | None = None, group: Columns | None = None, seed: int = 0) -> pl.Expr:
     """How often each row was drawn in n draws with replacement, as an Int32 column named "bootstrap_weight".
 
@@ -77,9 +79,7 @@ def bootstrap_weight(*, stratify: Columns | None = None, group: Columns | None =
     [(0, 3), (1, 2)]
     """
     compute = partial(_weights, stream_of("bootstrap_weight", seed))
-    weights = from_columns(
-        "bootstrap_weight", compute, pl.Int32(), by_position=not as_list(group), stratify=stratify, group=group
-    )
+    weights = from_columns(compute, pl.Int32(), by_position=not as_list(group), stratify=stratify, group=group)
     return weights.alias("bootstrap_weight")
 
 
@@ -87,13 +87,13 @@ def _parts(
     sizes: Mapping[str, float], stream: np.uint64, height: int, stratify: list[pl.Series], group: list[pl.Series]
 ) -> pl.Series:
     counts = _row_counts(sizes, height)
-    require_classes("holdout", stratify)
+    require_classes(stratify)
     strata = shuffled_codes(stratify, stream)[0] if stratify else None
     if group:
         groups, n_groups = shuffled_codes(group, stream)
         if n_groups < len(counts):
             raise InputError(
-                f"holdout: cannot make {len(counts)} parts of {counted(n_groups, 'group')} in {names(group)}. "
+                f"cannot make {len(counts)} parts of {counted(n_groups, 'group')} in {names(group)}. "
                 "Group by something finer."
             )
         parts = place_groups(groups, n_groups, strata, counts, stream)
@@ -105,7 +105,7 @@ def _parts(
 def _weights(stream: np.uint64, height: int, stratify: list[pl.Series], group: list[pl.Series]) -> Codes:
     if height == 0:
         return np.zeros(0, np.int32)
-    require_classes("bootstrap_weight", stratify)
+    require_classes(stratify)
     strata = shuffled_codes(stratify, stream)[0] if stratify else None
     if not group:
         return _times_drawn(height, strata, stream)
@@ -114,7 +114,7 @@ def _weights(stream: np.uint64, height: int, stratify: list[pl.Series], group: l
         owner, strata = encode_pairs(groups, strata)[1].T
         if mixed := int((np.bincount(owner) > 1).sum()):
             raise InputError(
-                f"bootstrap_weight: to draw whole groups by stratum, each group in {names(group)} must have one "
+                f"to draw whole groups by stratum, each group in {names(group)} must have one "
                 f"value of {names(stratify)}; found {counted(mixed, 'group')} with several. Leave out stratify=, "
                 "or stratify on something that describes the whole group."
             )
@@ -136,15 +136,13 @@ def _are_counts(sizes: Mapping[str, float]) -> bool:
 
 def _require_sizes(sizes: Mapping[str, float]) -> None:
     if not isinstance(sizes, Mapping) or len(sizes) < 2 or not all(isinstance(name, str) for name in sizes):
-        raise InputError(
-            f'holdout: sizes must name at least two parts, as in {{"train": 0.8, "test": 0.2}}; got {show(sizes)}.'
-        )
+        raise InputError(f'sizes must name at least two parts, as in {{"train": 0.8, "test": 0.2}}; got {show(sizes)}.')
     for name, size in sizes.items():
         if isinstance(size, bool) or not isinstance(size, Real) or not size > 0:
-            raise InputError(f"holdout: the size of {show(name)} must be a number above 0; got {show(size)}.")
+            raise InputError(f"the size of {show(name)} must be a number above 0; got {show(size)}.")
     if not _are_counts(sizes) and not isclose(total := sum(sizes.values()), 1, abs_tol=1e-7):
         raise InputError(
-            f"holdout: the shares add up to {float(total):.8g}, not 1. "
+            f"the shares add up to {float(total):.8g}, not 1. "
             "Give every part a share, or every part a whole number of rows."
         )
 
@@ -154,7 +152,7 @@ def _row_counts(sizes: Mapping[str, float], height: int) -> list[int]:
         counts = [int(size) for size in sizes.values()]
         if sum(counts) != height:
             raise InputError(
-                f"holdout: the sizes add up to {counted(sum(counts), 'row')}, but there are {height:,}. "
+                f"the sizes add up to {counted(sum(counts), 'row')}, but there are {height:,}. "
                 "Correct the counts, or give shares that add up to 1."
             )
         return counts
@@ -167,7 +165,7 @@ def _row_counts(sizes: Mapping[str, float], height: int) -> list[int]:
     if 0 in counts:
         name = list(sizes)[counts.index(0)]
         raise InputError(
-            f"holdout: a share of {sizes[name]} of {counted(height, 'row')} leaves {show(name)} empty. "
+            f"a share of {sizes[name]} of {counted(height, 'row')} leaves {show(name)} empty. "
             "Raise its share, or use more rows."
         )
     return counts

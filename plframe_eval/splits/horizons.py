@@ -20,27 +20,27 @@ _MONTHS_RATIO = 31.1 / 28
 _ELAPSED_UNITS = [timedelta(**{unit: 1}) for unit in ("days", "hours", "minutes", "seconds", "microseconds")]
 
 
-def require_extent(caller: str, argument: str, extent: Extent | None) -> None:
+def require_extent(argument: str, extent: Extent | None) -> None:
     """Refuse what is neither a whole number of periods nor a length of time."""
     if isinstance(extent, str | timedelta):
-        require_span(caller, argument, extent, zero=False)
+        require_span(argument, extent, zero=False)
     elif extent is not None:
-        require_count(caller, argument, extent, least=1)
+        require_count(argument, extent, least=1)
 
 
-def require_horizon(caller: str, horizon: Extent | None) -> None:
+def require_horizon(horizon: Extent | None) -> None:
     """Refuse a horizon that is malformed, or cannot be counted in steps of one unit."""
-    require_extent(caller, "horizon", horizon)
+    require_extent("horizon", horizon)
     if isinstance(horizon, str) and not re.fullmatch(r"\d+\D+", horizon):
-        raise InputError(f'{caller}: horizon is counted in steps of one unit, as in "36h"; got {show(horizon)}.')
+        raise InputError(f'horizon is counted in steps of one unit, as in "36h"; got {show(horizon)}.')
     if isinstance(horizon, str | timedelta) and (steps := _in_steps(horizon)[0]) > _MOST_STEPS:
         raise InputError(
-            f"{caller}: a horizon of {show(horizon)} has {steps:,} steps, more than the limit of {_MOST_STEPS:,}. "
+            f"a horizon of {show(horizon)} has {steps:,} steps, more than the limit of {_MOST_STEPS:,}. "
             "Give it in a larger unit."
         )
 
 
-def complete_origins(caller: str, origins: pl.Series, horizon: Extent, times: pl.Series) -> int:
+def complete_origins(origins: pl.Series, horizon: Extent, times: pl.Series) -> int:
     """How many of the ascending origins have a horizon that the times reach the end of.
 
     Nothing says how long the last time lasts: a date may stand for a day or a month. It is taken to last as long as
@@ -49,10 +49,10 @@ def complete_origins(caller: str, origins: pl.Series, horizon: Extent, times: pl
     if not isinstance(horizon, str | timedelta):
         return max(len(origins) - int(horizon) + 1, 0)
     distinct, (count, unit) = on_scale(times.unique().sort()), _in_steps(horizon)
-    ends = moved(caller, "horizon", origins, horizon, later=True)
+    ends = moved("horizon", origins, horizon, later=True)
     pause = _longest_usual_pause(distinct, (ends - on_scale(origins)).sort()[-1:])
     before_last = f"{count - 1}{unit}" if isinstance(unit, str) else (count - 1) * unit
-    last_steps = moved(caller, "horizon", origins, before_last, later=True)
+    last_steps = moved("horizon", origins, before_last, later=True)
     return int(((ends <= distinct[-1:] + pause) & (last_steps <= distinct[-1:])).cum_min().sum())
 
 

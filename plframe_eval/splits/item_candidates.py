@@ -4,7 +4,7 @@ from functools import partial
 
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, show
+from plframe_eval.errors import InputError, concerning, counted, public, show
 from plframe_eval.inputs.columns import as_expr, require_columns
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.guard import guarded
@@ -13,6 +13,7 @@ from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.steadiness import steadied_lazily
 
 
+@public
 def candidates(train: Frame, test: Frame, *, user: str, item: str) -> pl.LazyFrame:
     """For each user in `test`, every item that they have no training row for, with the test rows joined on.
 
@@ -37,18 +38,19 @@ def candidates(train: Frame, test: Frame, *, user: str, item: str) -> pl.LazyFra
     [(1, 'b', None), (1, 'c', 5)]
     """
     if not (isinstance(user, str) and isinstance(item, str)) or user == item:
-        raise InputError(f"candidates: user and item must name two columns; got {show(user)} and {show(item)}.")
-    seen, held_out = as_lazy("candidates", train), as_lazy("candidates", test)
+        raise InputError(f"user and item must name two columns; got {show(user)} and {show(item)}.")
+    seen, held_out = as_lazy(train), as_lazy(test)
     train_schema, schema = _schema(seen), _schema(held_out)
-    require_columns("candidates (train)", train_schema, [user, item])
-    require_columns("candidates (test)", schema, [user, item])
+    with concerning("in train"):
+        require_columns(train_schema, [user, item])
+    with concerning("in test"):
+        require_columns(schema, [user, item])
     for name in (user, item):
         if train_schema[name] == schema[name]:
             continue
         if not (is_text(train_schema[name]) and is_text(schema[name])):
             raise InputError(
-                f"candidates: {show(name)} is {train_schema[name]} in train but {schema[name]} in test. "
-                "Cast them to one type."
+                f"{show(name)} is {train_schema[name]} in train but {schema[name]} in test. Cast them to one type."
             )
         # Each frame's ordered categories are an Enum of its own.
         seen, held_out = (side.with_columns(as_expr(name).cast(pl.String)) for side in (seen, held_out))
@@ -75,7 +77,7 @@ def candidates(train: Frame, test: Frame, *, user: str, item: str) -> pl.LazyFra
 
 
 def _schema(query: pl.LazyFrame) -> pl.Schema:
-    with naming_damaged_files("candidates", query):
+    with naming_damaged_files(query):
         return query.collect_schema()
 
 
@@ -86,7 +88,7 @@ def _complete(side: str, name: str, working: str, dtype: pl.DataType) -> pl.Expr
 
 
 def _missing_message(side: str, name: str, missing: int) -> str:
-    return f"candidates: {show(name)} has {counted(missing, 'null or NaN value')} in {side}. Drop those rows first."
+    return f"{show(name)} has {counted(missing, 'null or NaN value')} in {side}. Drop those rows first."
 
 
 def _single() -> pl.Expr:
@@ -97,6 +99,6 @@ def _single() -> pl.Expr:
 
 def _repeats_message(repeats: int) -> str:
     return (
-        f"candidates: test repeats a user and item in {counted(repeats, 'row')}, so that item would be ranked twice. "
+        f"test repeats a user and item in {counted(repeats, 'row')}, so that item would be ranked twice. "
         "Keep one row per pair, for example with unique()."
     )

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError, public, show
 from plframe_eval.inputs.columns import as_expr, unused_name
 from plframe_eval.inputs.frames import EagerFrame, Frame, deferred
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
@@ -26,6 +26,7 @@ MAX_EXPANDED_ROWS, MAX_ROW_NUMBERS, MAX_COPIES = 10**8, 25 * 10**7, 100
 def expand(frame: pl.LazyFrame, folds: Folds) -> pl.LazyFrame: ...
 @overload
 def expand(frame: EagerFrame, folds: Folds) -> pl.DataFrame: ...
+@public
 def expand(frame: Frame, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
     """The frame's rows once for each split that uses them, with the columns `split` and `role` added.
 
@@ -46,16 +47,16 @@ def expand(frame: Frame, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
     >>> pe.expand(frame, "fold").group_by("split", "role").agg(pl.col("y").mean()).sort("split", "role").rows()
     [(0, 'train', 30.0), (0, 'test', 20.0), (1, 'train', 20.0), (1, 'test', 30.0)]
     """
-    query = checked_query("expand", frame, folds)
+    query = checked_query(frame, folds)
     schema, added = query.collect_schema(), {"split": pl.Int32(), "role": ROLE}
     for name in added:
         if name in schema:
-            raise InputError(f"expand: the result adds a column {show(name)}, but the frame has one. Rename it first.")
+            raise InputError(f"the result adds a column {show(name)}, but the frame has one. Rename it first.")
 
     def in_memory() -> pl.DataFrame:
-        with naming_damaged_files("expand", query):
+        with naming_damaged_files(query):
             rows = query.collect()
-        members = _members(resolve("expand", rows, folds), "row")
+        members = _members(resolve(rows, folds), "row")
         return rows[members["row"]].hstack(members.drop("row"))
 
     if not isinstance(frame, pl.LazyFrame):
@@ -66,7 +67,7 @@ def expand(frame: Frame, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
         return deferred(in_memory, {**schema, **added})
     # As a join, so that Polars reads only the columns that the rest of the query uses.
     row = unused_name("row", schema)
-    members = deferred(lambda: _members(resolve("expand", fold_columns, folds), row), {row: pl.Int64(), **added})
+    members = deferred(lambda: _members(resolve(fold_columns, folds), row), {row: pl.Int64(), **added})
     joined = members.join(query.with_row_index(row), on=row, how="left", maintain_order="left")
     return joined.select(as_expr(name) for name in [*schema, *added])
 
@@ -75,6 +76,7 @@ def expand(frame: Frame, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
 def train_test(frame: pl.LazyFrame, folds: Folds) -> Sequence[tuple[pl.LazyFrame, pl.LazyFrame]]: ...
 @overload
 def train_test(frame: EagerFrame, folds: Folds) -> Sequence[tuple[pl.DataFrame, pl.DataFrame]]: ...
+@public
 def train_test(frame: Frame, folds: Folds) -> Sequence[tuple[Any, Any]]:
     """A `(train, test)` pair of frames per split, each made only when you ask for it.
 
@@ -93,13 +95,14 @@ def train_test(frame: Frame, folds: Folds) -> Sequence[tuple[Any, Any]]:
     >>> train.height, test.height
     (8, 2)
     """
-    plan = resolve("train_test", frame, folds)
+    plan = resolve(frame, folds)
     if isinstance(frame, pl.LazyFrame):
         return _Pairs(plan.splits, lambda split, part: take_rows(plan.source, split.rows(part), plan.height))
     rows = plan.source.collect()
     return _Pairs(plan.splits, lambda split, part: rows[pl.Series(split.rows(part))])
 
 
+@public
 def indices(frame: Frame, folds: Folds) -> list[tuple[NDArray[np.int64], NDArray[np.int64]]]:
     """A `(train, test)` pair of ascending row numbers per split, for scikit-learn's `cv=` or LightGBM's `folds=`.
 
@@ -117,16 +120,16 @@ def indices(frame: Frame, folds: Folds) -> list[tuple[NDArray[np.int64], NDArray
     >>> pe.indices(pl.DataFrame({"fold": [0, 1, 0]}), "fold")
     [(array([1]), array([0, 2])), (array([0, 2]), array([1]))]
     """
-    query = checked_query("indices", frame, folds)
-    with naming_damaged_files("indices", query):
+    query = checked_query(frame, folds)
+    with naming_damaged_files(query):
         holds = not isinstance(frame, pl.LazyFrame) or _repeats_itself(query)
     if not holds:
         raise InputError(
-            "indices: this lazy query can give other rows, or another order, on the next run (it joins, groups, sorts "
+            "this lazy query can give other rows, or another order, on the next run (it joins, groups, sorts "
             "or samples), so row numbers would not hold. Collect it first, and use that frame for the model too."
         )
-    plan = resolve("indices", only_read(query, folds), folds)
-    _require_few_copies("indices", plan, MAX_ROW_NUMBERS)
+    plan = resolve(only_read(query, folds), folds)
+    _require_few_copies(plan, MAX_ROW_NUMBERS)
     return [(split.rows("train"), split.rows("test")) for split in plan]
 
 
@@ -152,13 +155,13 @@ def _repeats_itself(query: pl.LazyFrame) -> bool:
     return is_steady(query) or (not loses_order(query) and query.collect().equals(query.collect()))
 
 
-def _require_few_copies(caller: str, plan: Plan, most_rows: int) -> None:
+def _require_few_copies(plan: Plan, most_rows: int) -> None:
     """Refuse a result that is huge for its many splits, such as those of an id given as the folds."""
     sample = plan.splits[:: -(-len(plan) // (2 * MAX_COPIES))]
     rows = sum(split.size("fit") + split.size("test") for split in sample) * len(plan) // len(sample)
     if rows >= most_rows and rows > MAX_COPIES * plan.height:
         raise InputError(
-            f"{caller}: {len(plan):,} splits of {plan.height:,} rows would make about {rows:,} rows. The limit is "
+            f"{len(plan):,} splits of {plan.height:,} rows would make about {rows:,} rows. The limit is "
             f"{most_rows:,}, or {MAX_COPIES} times the frame if that is more. Gather the values into fewer folds, with "
             "kfold(group=...) or time_fold(every=...), or take one split at a time from train_test."
         )
@@ -166,7 +169,7 @@ def _require_few_copies(caller: str, plan: Plan, most_rows: int) -> None:
 
 def _members(plan: Plan, row: str) -> pl.DataFrame:
     """Each split's row numbers, with `split` and `role`."""
-    _require_few_copies("expand", plan, MAX_EXPANDED_ROWS)
+    _require_few_copies(plan, MAX_EXPANDED_ROWS)
     tables = []
     for split in plan:
         roles, codes = split.roles, split.cells.codes

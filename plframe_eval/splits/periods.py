@@ -40,16 +40,16 @@ class Periods:
             return f"{self.count:,} of equal size"
         return "each distinct time" if self.every is None else f"every {self.every}"
 
-    def cut(self, caller: str, times: pl.Series) -> tuple[Codes, pl.Series]:
+    def cut(self, times: pl.Series) -> tuple[Codes, pl.Series]:
         """Each row's period, and the periods' starts in order. Every period holds a row."""
         codes, distinct = encode(times)
         distinct = distinct.alias(times.name)
         if self.every is not None:
-            starts = _calendar_starts(caller, distinct, self.every)
+            starts = _calendar_starts(distinct, self.every)
         elif self.cutoffs is not None:
-            starts = _given_starts(caller, distinct, self.cutoffs)
+            starts = _given_starts(distinct, self.cutoffs)
         elif self.count is not None:
-            starts = _even_starts(caller, distinct, tally(codes, len(distinct)), self.count)
+            starts = _even_starts(distinct, tally(codes, len(distinct)), self.count)
         else:
             return codes, distinct
         period = count_up_to(on_scale(starts[1:]), on_scale(distinct))
@@ -57,25 +57,25 @@ class Periods:
 
 
 def periods_of(
-    caller: str, every: Span | None, cutoffs: Iterable[Moment] | None, n_splits: int | None, *, untested: int = 1
+    every: Span | None, cutoffs: Iterable[Moment] | None, n_splits: int | None, *, untested: int = 1
 ) -> Periods:
     """The `Periods` that these options ask for. There are `untested` more periods than `n_splits`."""
     options = {"every": every, "cutoffs": cutoffs, "n_splits": n_splits}
     if len(given := [name for name, value in options.items() if value is not None]) > 1:
-        raise InputError(f"{caller}: give only one of every, cutoffs and n_splits; got {listing(given)}.")
-    require_span(caller, "every", every, zero=False)
+        raise InputError(f"give only one of every, cutoffs and n_splits; got {listing(given)}.")
+    require_span("every", every, zero=False)
     if n_splits is not None:
-        require_count(caller, "n_splits", n_splits, least=1)
+        require_count("n_splits", n_splits, least=1)
         return Periods(count=int(n_splits) + untested)
     if cutoffs is None:
         return Periods(every=every)
     if isinstance(cutoffs, str) or not isinstance(cutoffs, Iterable) or not (moments := tuple(cutoffs)):
-        raise InputError(f"{caller}: cutoffs must be a list of at least one time; got {show(cutoffs)}.")
+        raise InputError(f"cutoffs must be a list of at least one time; got {show(cutoffs)}.")
     return Periods(cutoffs=moments)
 
 
-def _calendar_starts(caller: str, distinct: pl.Series, every: Span) -> pl.Series:
-    require_fitting_span(caller, "every", every, distinct)
+def _calendar_starts(distinct: pl.Series, every: Span) -> pl.Series:
+    require_fitting_span("every", every, distinct)
     if distinct.dtype == pl.Duration and isinstance(every, timedelta):
         return _rounded_up(on_scale(distinct) // nanoseconds(every) * nanoseconds(every), distinct).unique().sort()
     if not isinstance(every, str | timedelta):
@@ -84,9 +84,7 @@ def _calendar_starts(caller: str, distinct: pl.Series, every: Span) -> pl.Series
         starts = distinct.dt.truncate(every).unique().sort()
     except pl.exceptions.PolarsError as error:
         reason = str(error).splitlines()[0]
-        raise InputError(
-            f'{caller}: cannot cut time every {show(every)}: {reason}. Use one unit, as in "1mo".'
-        ) from None
+        raise InputError(f'cannot cut time every {show(every)}: {reason}. Use one unit, as in "1mo".') from None
     whole_days = re.search("d|w|mo|q|y", every) if isinstance(every, str) else not every % timedelta(days=1)
     if whole_days and starts.dtype == pl.Datetime:
         # Where the clocks go back over midnight, Polars starts that day twice.
@@ -111,10 +109,10 @@ def _step_starts(distinct: pl.Series, every: float | Decimal) -> pl.Series:
     return starts.zip_with(starts < earliest, earliest).alias(distinct.name)
 
 
-def _given_starts(caller: str, distinct: pl.Series, cutoffs: tuple[Moment, ...]) -> pl.Series:
-    moments = [as_moment(caller, "the cutoff", cutoff, distinct) for cutoff in cutoffs]
+def _given_starts(distinct: pl.Series, cutoffs: tuple[Moment, ...]) -> pl.Series:
+    moments = [as_moment("the cutoff", cutoff, distinct) for cutoff in cutoffs]
     if distinct.is_empty():
-        raise InputError(f"{caller}: there are no rows to cut.")
+        raise InputError("there are no rows to cut.")
     if distinct.dtype.is_temporal():
         moments = [_rounded_up(on_scale(moment), distinct) for moment in moments]
     bounds = pl.concat(moments).sort()
@@ -124,7 +122,7 @@ def _given_starts(caller: str, distinct: pl.Series, cutoffs: tuple[Moment, ...])
         since = [f"from {bounds[empty - 1]}"] if empty else []
         until = [f"before {bounds[empty]}"] if empty < len(bounds) else []
         raise InputError(
-            f"{caller}: the cutoffs leave no rows {' and '.join(since + until)}; {distinct.name} runs from "
+            f"the cutoffs leave no rows {' and '.join(since + until)}; {distinct.name} runs from "
             f"{distinct[0]} to {distinct[-1]}. Move or remove that cutoff."
         )
     return pl.concat([distinct[:1].cast(bounds.dtype), bounds])
@@ -136,11 +134,11 @@ def _rounded_up(scaled: pl.Series, times: pl.Series) -> pl.Series:
     return ((scaled + wide(tick - 1)) // wide(tick)).cast(times.to_physical().dtype).cast(times.dtype)
 
 
-def _even_starts(caller: str, distinct: pl.Series, rows: Ints, count: int) -> pl.Series:
+def _even_starts(distinct: pl.Series, rows: Ints, count: int) -> pl.Series:
     """The starts of `count` periods, each of which takes as nearly as it can an equal share of the rows left."""
     if len(distinct) < count:
         raise InputError(
-            f"{caller}: n_splits needs {count:,} periods, but {distinct.name} has "
+            f"n_splits needs {count:,} periods, but {distinct.name} has "
             f"{counted(len(distinct), 'distinct time')}. Lower n_splits."
         )
     before, starts = np.concatenate([[0], np.cumsum(rows)]), [0]

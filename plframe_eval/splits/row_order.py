@@ -38,19 +38,19 @@ def in_fixed_order() -> Iterator[None]:
         _ORDER_IS_FIXED.reset(token)
 
 
-def order_checked(caller: str, per_row: pl.Expr) -> pl.Expr:
+def order_checked(function: str, per_row: pl.Expr) -> pl.Expr:
     """An expression as long as `per_row`. It fails on a lazy run that has an earlier run's rows in another order."""
-    return pl.pipe_with_dtype([per_row], _OrderCheck(caller))
+    return pl.pipe_with_dtype([per_row], _OrderCheck(function))
 
 
 class _OrderCheck:
     """Called whenever Polars plans a query with the expression, on the thread that asked for the result."""
 
-    def __init__(self, caller: str) -> None:
-        self._caller = caller
+    def __init__(self, function: str) -> None:
+        self._function = function
         # A struct needs a field even where the query has no column, as when it groups by its only one.
         row = pl.struct(pl.all(), pl.lit(None).alias(__name__))
-        self._checked = with_dtypes(partial(_compared, partial(_require_same_order, caller, {})), row)
+        self._checked = with_dtypes(partial(_compared, partial(_require_same_order, function, {})), row)
 
     def __call__(self, typed: Sequence[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
         [(per_row, _)] = typed
@@ -58,7 +58,7 @@ class _OrderCheck:
 
     def __reduce__(self) -> tuple[type[Self], tuple[str]]:
         # A copy has seen no run, so that equal expressions pickle alike.
-        return type(self), (self._caller,)
+        return type(self), (self._function,)
 
 
 def _is_eager_call() -> bool:
@@ -83,7 +83,7 @@ def _compared(check: "partial[pl.Series]", row: pl.DataType) -> pl.Expr:
     return steady_map(columns, check, pl.Boolean(), elementwise=False)
 
 
-def _require_same_order(caller: str, first_orders: dict[int, int], columns: Sequence[pl.Series]) -> pl.Series:
+def _require_same_order(function: str, first_orders: dict[int, int], columns: Sequence[pl.Series]) -> pl.Series:
     """`first_orders` has a checksum of the first order met, under a checksum of the rows that ignores their order."""
     # Row numbers may be ids that go with their rows, or may have been added once the order had changed.
     others = [column for column in columns if not _counts_up(column)]
@@ -94,10 +94,10 @@ def _require_same_order(caller: str, first_orders: dict[int, int], columns: Sequ
         rows, order = int(words.sum()), int(words @ np.arange(len(words), dtype=np.uint64))
         if first_orders.setdefault(rows, order) != order and hashes.n_unique() >= _LEAST_DISTINCT_ROWS:
             raise InputError(
-                f"{caller}: this lazy query gave the same rows in another order on an earlier run, as a join, a "
+                f"{function}: this lazy query gave the same rows in another order on an earlier run, as a join, a "
                 "group-by or unique may. The ids go by position, so rows would change sides. Collect the query once "
                 "and use that frame, sort it by a unique key before splitting, or pass such a key as group=. For "
-                f"another query of the same rows, call {caller} again."
+                f"another query of the same rows, call {function} again."
             )
     return pl.repeat(False, len(columns[0]), eager=True)
 

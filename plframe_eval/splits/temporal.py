@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, require_count, show
+from plframe_eval.errors import InputError, counted, public, require_count, show
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list
 from plframe_eval.splits.arguments import from_columns
 from plframe_eval.splits.periods import Periods, periods_of
@@ -15,6 +15,7 @@ from plframe_eval.splits.times import Moment, Span, as_moment, checked_times, mo
 _SIDES = pl.Enum(["train", "test"])
 
 
+@public
 def time_holdout(time: Column, cutoff: Moment, *, gap: Span | None = None) -> pl.Expr:
     """An Enum column named "fold": "test" from `cutoff` on, "train" before `cutoff - gap`, and null between.
 
@@ -38,10 +39,11 @@ def time_holdout(time: Column, cutoff: Moment, *, gap: Span | None = None) -> pl
     >>> frame.select(pe.time_holdout("day", date(2024, 1, 8), gap="2d"))["fold"].to_list()
     ['test', 'train', None, 'test']
     """
-    require_span("time_holdout", "gap", gap, zero=True)
-    return from_columns("time_holdout", partial(_around_cutoff, cutoff, gap), _SIDES, time=time).alias("fold")
+    require_span("gap", gap, zero=True)
+    return from_columns(partial(_around_cutoff, cutoff, gap), _SIDES, time=time).alias("fold")
 
 
+@public
 def time_fold(
     time: Column,
     *,
@@ -72,11 +74,12 @@ def time_fold(
     [datetime.date(2024, 2, 1), datetime.date(2024, 1, 1)]
     """
     if every is None and cutoffs is None and n_splits is None:
-        raise InputError('time_fold: say how to cut time, with every="1mo", cutoffs=[...] or n_splits=5.')
-    compute = partial(_period_starts, periods_of("time_fold", every, cutoffs, n_splits))
-    return from_columns("time_fold", compute, pl.dtype_of(as_expr(time)), time=time).alias("fold")
+        raise InputError('say how to cut time, with every="1mo", cutoffs=[...] or n_splits=5.')
+    compute = partial(_period_starts, periods_of(every, cutoffs, n_splits))
+    return from_columns(compute, pl.dtype_of(as_expr(time)), time=time).alias("fold")
 
 
+@public
 def leave_last(time: Column, *, by: Columns, n: int = 1) -> pl.Expr:
     """An Enum column named "fold": each user's latest `n` rows are "test", and the others "train".
 
@@ -101,53 +104,51 @@ def leave_last(time: Column, *, by: Columns, n: int = 1) -> pl.Expr:
     >>> frame.select(pe.leave_last("t", by="user"))["fold"].to_list()
     ['test', 'train', 'train', 'train', 'test']
     """
-    require_count("leave_last", "n", n, least=1)
+    require_count("n", n, least=1)
     if not as_list(by):
-        raise InputError(
-            "leave_last: by needs at least one column. To hold out everyone's last days, use time_holdout."
-        )
-    return from_columns("leave_last", partial(_latest, n), _SIDES, time=time, by=by).alias("fold")
+        raise InputError("by needs at least one column. To hold out everyone's last days, use time_holdout.")
+    return from_columns(partial(_latest, n), _SIDES, time=time, by=by).alias("fold")
 
 
 def _around_cutoff(cutoff: Moment, gap: Span | None, height: int, time: list[pl.Series]) -> pl.Series:
-    times = _one_time("time_holdout", time)
-    start = as_moment("time_holdout", "cutoff", cutoff, times)
-    end, scaled = moved("time_holdout", "gap", start, gap), on_scale(times)
+    times = _one_time(time)
+    start = as_moment("cutoff", cutoff, times)
+    end, scaled = moved("gap", start, gap), on_scale(times)
     if isinstance(cutoff, int | float) and isinstance(gap, int | float):
         # Subtract first: on integers or Float32, rounding each on its own could move the end.
-        end = on_scale(as_moment("time_holdout", "cutoff", cutoff - gap, times))
+        end = on_scale(as_moment("cutoff", cutoff - gap, times))
     train, test = scaled < end, scaled >= on_scale(start)
     if not (train.any() and test.any()):
         less = f" with a gap of {show(gap)}" if gap and test.any() else ""
         found = f"{times.name} runs from {times.min()!s} to {times.max()!s}" if height else "there are no rows"
         raise InputError(
-            f"time_holdout: the cutoff {cutoff}{less} leaves no {'training' if test.any() else 'test'} rows; "
+            f"the cutoff {cutoff}{less} leaves no {'training' if test.any() else 'test'} rows; "
             f"{found}. Move the cutoff."
         )
     return _sides(train, test)
 
 
 def _period_starts(periods: Periods, height: int, time: list[pl.Series]) -> pl.Series:
-    codes, starts = periods.cut("time_fold", _one_time("time_fold", time, numbers=False))
+    codes, starts = periods.cut(_one_time(time, numbers=False))
     return starts.gather(pl.Series(codes))
 
 
 def _latest(n: int, height: int, time: list[pl.Series], by: list[pl.Series]) -> pl.Series:
     users = {f"by_{position}": column for position, column in enumerate(by)}
-    rows = pl.DataFrame({"time": _one_time("leave_last", time), **users})
+    rows = pl.DataFrame({"time": _one_time(time), **users})
     test = rows.select(pl.col("time").rank("min", descending=True).over(list(users)) <= n).to_series()
     if test.all():
         raise InputError(
-            f"leave_last: holding out each user's latest {counted(n, 'row')}, with their ties, leaves no training "
+            f"holding out each user's latest {counted(n, 'row')}, with their ties, leaves no training "
             f"rows of {height:,}. Lower n, or check by= and the times."
         )
     return _sides(~test, test)
 
 
-def _one_time(caller: str, columns: list[pl.Series], *, numbers: bool = True) -> pl.Series:
+def _one_time(columns: list[pl.Series], *, numbers: bool = True) -> pl.Series:
     if len(columns) != 1:
-        raise InputError(f"{caller}: time must be one column; got {len(columns)}.")
-    return checked_times(caller, "time", columns[0], numbers=numbers)
+        raise InputError(f"time must be one column; got {len(columns)}.")
+    return checked_times("time", columns[0], numbers=numbers)
 
 
 def _sides(train: pl.Series, test: pl.Series) -> pl.Series:

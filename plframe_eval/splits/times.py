@@ -27,18 +27,18 @@ def is_calendar(dtype: pl.DataType) -> bool:
     return dtype in (pl.Date, pl.Datetime)
 
 
-def checked_times(caller: str, argument: str, times: pl.Series, *, numbers: bool = True) -> pl.Series:
+def checked_times(argument: str, times: pl.Series, *, numbers: bool = True) -> pl.Series:
     """The times, unless some are missing or they have no order, as text has none apart from its spelling."""
-    require_complete(caller, argument, times)
+    require_complete(argument, times)
     dtype, column = times.dtype, f"{argument} column {times.name}"
     if dtype in (pl.String, pl.Categorical):
         raise InputError(
-            f"{caller}: {column} is text, not dates. Parse it first, as in pl.col({times.name}).str.to_date() "
+            f"{column} is text, not dates. Parse it first, as in pl.col({times.name}).str.to_date() "
             "or .str.to_datetime()."
         )
     if not is_calendar(dtype) and not (numbers and (dtype.is_numeric() or dtype.is_temporal() or dtype == pl.Enum)):
         wanted = "dates, datetimes or numbers." if numbers else "dates or datetimes. For numbers, use forward_splits."
-        raise InputError(f"{caller}: {column} is {dtype}, but must hold {wanted}")
+        raise InputError(f"{column} is {dtype}, but must hold {wanted}")
     # Whole decimals that are too large for Float64 to tell apart are compared as integers.
     if dtype.is_decimal() and (times.cast(pl.Float64).abs() >= 2.0**53).any():
         whole = times.cast(pl.Decimal(38, 0))
@@ -47,7 +47,7 @@ def checked_times(caller: str, argument: str, times: pl.Series, *, numbers: bool
     return times
 
 
-def require_span(caller: str, argument: str, span: Span | None, *, zero: bool) -> None:
+def require_span(argument: str, span: Span | None, *, zero: bool) -> None:
     """Refuse a length of time that is malformed or negative."""
     if span is None:
         return
@@ -59,12 +59,12 @@ def require_span(caller: str, argument: str, span: Span | None, *, zero: bool) -
         size = float(span) if _is_number(span) else -1.0
     if size < 0 or (size == 0 and not zero):
         raise InputError(
-            f'{caller}: {argument} must be a positive length of time, such as "7d", "1mo", a timedelta, or a number '
+            f'{argument} must be a positive length of time, such as "7d", "1mo", a timedelta, or a number '
             f"for a column of numbers; got {show(span)}."
         )
 
 
-def as_moment(caller: str, argument: str, value: Moment, times: pl.Series) -> pl.Series:
+def as_moment(argument: str, value: Moment, times: pl.Series) -> pl.Series:
     """A cutoff as one value that can be compared with `times`. A date is its midnight in their zone."""
     dtype, column = times.dtype, times.name
     if isinstance(value, np.datetime64 | np.timedelta64):
@@ -75,7 +75,7 @@ def as_moment(caller: str, argument: str, value: Moment, times: pl.Series) -> pl
         return pl.Series(times.name, [value])
     if is_calendar(dtype) and isinstance(value, date):
         moment = pl.Series(times.name, [value])
-        _require_same_clock(caller, f"{argument} {value}", moment, times)
+        _require_same_clock(f"{argument} {value}", moment, times)
         return _in_zone_of(moment, times)
     if dtype.is_numeric() and _is_number(value):
         if dtype.is_integer():
@@ -85,31 +85,31 @@ def as_moment(caller: str, argument: str, value: Moment, times: pl.Series) -> pl
     if is_calendar(dtype):
         wanted = "a date or datetime, such as datetime.date(2024, 1, 31)"
     elif dtype != pl.Duration and not dtype.is_numeric():
-        raise InputError(f"{caller}: {argument} needs dates, datetimes, durations or numbers, but {column} is {dtype}.")
+        raise InputError(f"{argument} needs dates, datetimes, durations or numbers, but {column} is {dtype}.")
     found = f"the text {show(value)}" if isinstance(value, str) else show(value)
-    raise InputError(f"{caller}: {column} is {dtype}, so {argument} must be {wanted}; got {found}.")
+    raise InputError(f"{column} is {dtype}, so {argument} must be {wanted}; got {found}.")
 
 
-def known_times(caller: str, known_at: pl.Series, times: pl.Series) -> pl.Series:
+def known_times(known_at: pl.Series, times: pl.Series) -> pl.Series:
     """When each outcome is surely known, on the scale of `times`. For a date, that is the end of the day."""
-    known_at = checked_times(caller, "known_at", known_at)
+    known_at = checked_times("known_at", known_at)
     if is_calendar(times.dtype) and is_calendar(known_at.dtype):
-        _require_same_clock(caller, f"known_at column {known_at.name}", known_at, times)
+        _require_same_clock(f"known_at column {known_at.name}", known_at, times)
         if known_at.dtype == pl.Date:
             return on_scale(_in_zone_of(known_at + timedelta(days=1), times)) - wide(1)
     elif known_at.dtype != times.dtype and not (times.dtype.is_numeric() and known_at.dtype.is_numeric()):
         raise InputError(
-            f"{caller}: known_at column {known_at.name} is {known_at.dtype}, but {times.name} is "
+            f"known_at column {known_at.name} is {known_at.dtype}, but {times.name} is "
             f"{times.dtype}. Give both the same type."
         )
     return on_scale(known_at)
 
 
-def moved(caller: str, argument: str, moments: pl.Series, span: Span | None, *, later: bool = False) -> pl.Series:
+def moved(argument: str, moments: pl.Series, span: Span | None, *, later: bool = False) -> pl.Series:
     """The moments a span earlier, or later, on the scale. Text follows the calendar; a timedelta is elapsed time."""
     if span is None or span == 0:
         return on_scale(moments)
-    require_fitting_span(caller, argument, span, moments)
+    require_fitting_span(argument, span, moments)
     if isinstance(span, str):
         return on_calendar(moments, span if later else f"-{span}")
     if isinstance(span, timedelta):
@@ -137,7 +137,7 @@ def _to_start_of_day(moments: pl.Series, offset: str | pl.Series) -> pl.Series:
     return ((wanted - on_scale(moments.dt.offset_by(days))) * starts_day.cast(pl.Int128)).fill_null(0)
 
 
-def require_fitting_span(caller: str, argument: str, span: Span, times: pl.Series) -> None:
+def require_fitting_span(argument: str, span: Span, times: pl.Series) -> None:
     """Refuse a number of unknown units for dates, and a duration for numbers."""
     dtype, is_number = times.dtype, not isinstance(span, str | timedelta)
     if dtype == pl.Duration:
@@ -147,9 +147,9 @@ def require_fitting_span(caller: str, argument: str, span: Span, times: pl.Serie
         kind = "integers" if dtype.is_integer() else str(dtype)
         wanted = 'a duration such as "7d"' if is_calendar(dtype) else "a number" if dtype.is_numeric() else "left out"
     if not fits:
-        raise InputError(f"{caller}: {times.name} holds {kind}, so {argument} must be {wanted}; got {show(span)}.")
+        raise InputError(f"{times.name} holds {kind}, so {argument} must be {wanted}; got {show(span)}.")
     if dtype.is_integer() and argument == "every" and isinstance(span, Real | Decimal) and span != int(span):
-        raise InputError(f"{caller}: {times.name} holds integers, so every must be one too; got {show(span)}.")
+        raise InputError(f"{times.name} holds integers, so every must be one too; got {show(span)}.")
 
 
 def on_scale(times: pl.Series) -> pl.Series:
@@ -193,11 +193,11 @@ def _zone(dtype: pl.DataType) -> str | None:
     return dtype.time_zone if isinstance(dtype, pl.Datetime) else None
 
 
-def _require_same_clock(caller: str, what: str, other: pl.Series, times: pl.Series) -> None:
+def _require_same_clock(what: str, other: pl.Series, times: pl.Series) -> None:
     theirs, ours = _zone(other.dtype), _zone(times.dtype)
     if other.dtype != pl.Date and (theirs is None) != (ours is None):
         one, two = (f"the time zone {zone}" if zone else "no time zone" for zone in (theirs, ours))
-        raise InputError(f"{caller}: {what} has {one}, but {times.name} has {two}. Give both a time zone, or neither.")
+        raise InputError(f"{what} has {one}, but {times.name} has {two}. Give both a time zone, or neither.")
 
 
 def _in_zone_of(moments: pl.Series, times: pl.Series) -> pl.Series:

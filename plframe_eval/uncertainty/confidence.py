@@ -43,40 +43,38 @@ _USES = {
 class Confidence:
     """The checked arguments of an interval."""
 
-    caller: str
     level: float
     method: Method
     n_resamples: int
     seed: int
 
     @classmethod
-    def of(cls, caller: str, ci: object, method: Method, cluster: object, n_resamples: int, seed: int) -> Self:
-        level = require_level(caller, ci)
-        require_choice(caller, "method", method, get_args(Method))
-        require_count(caller, "n_resamples", n_resamples, least=_LEAST_RESAMPLES)
+    def of(cls, ci: object, method: Method, cluster: object, n_resamples: int, seed: int) -> Self:
+        level = require_level(ci)
+        require_choice("method", method, get_args(Method))
+        require_count("n_resamples", n_resamples, least=_LEAST_RESAMPLES)
         if n_resamples > _MOST_RESAMPLES:
             raise InputError(
-                f"{caller}: {keyword('n_resamples', n_resamples)} is above the limit of {_MOST_RESAMPLES:,}. "
+                f"{keyword('n_resamples', n_resamples)} is above the limit of {_MOST_RESAMPLES:,}. "
                 "A few thousand are enough for most intervals."
             )
-        require_count(caller, "seed", seed, least=0)
+        require_count("seed", seed, least=0)
         if isinstance(cluster, list | tuple) and not cluster:
-            raise InputError(f"{caller}: cluster= names no column. Leave it out to resample rows.")
-        return cls(caller, level, method, int(n_resamples), int(seed))
+            raise InputError("cluster= names no column. Leave it out to resample rows.")
+        return cls(level, method, int(n_resamples), int(seed))
 
     @classmethod
     def if_asked(
-        cls, caller: str, ci: object, method: Method, cluster: object, n_resamples: int, seed: int, time: object = None
+        cls, ci: object, method: Method, cluster: object, n_resamples: int, seed: int, time: object = None
     ) -> Self | None:
         if ci is not None:
-            return cls.of(caller, ci, method, cluster, n_resamples, seed)
+            return cls.of(ci, method, cluster, n_resamples, seed)
         given = {"cluster": cluster is not None, "time": time is not None, "method": method != "auto"}
         for argument in filter(given.get, given):
             raise InputError(
-                f"{caller}: {keyword(argument)} is for intervals, and none was asked for. "
-                f"Pass {keyword('ci', 0.95)} as well."
+                f"{keyword(argument)} is for intervals, and none was asked for. Pass {keyword('ci', 0.95)} as well."
             )
-        warn_unused(caller, f"without {keyword('ci')}", n_resamples=n_resamples != 1000, seed=seed != 0)
+        warn_unused(f"without {keyword('ci')}", n_resamples=n_resamples != 1000, seed=seed != 0)
         return None
 
     @property
@@ -98,7 +96,7 @@ class Confidence:
             return fitting[0]
         if self.method not in fitting:
             raise InputError(
-                f"{self.caller}: method={show(self.method)} does not apply to {show(subject)} here; "
+                f"method={show(self.method)} does not apply to {show(subject)} here; "
                 f"it is for {_USES[self.method]}. Leave method= out to get {show(fitting[0])}."
             )
         return self.method

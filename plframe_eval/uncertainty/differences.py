@@ -69,7 +69,7 @@ class Differences:
         recipes = [recipe_of(metric, request.truth, one, **self._options) for one in pair]
         is_auc = bool(recipes) and all(recipe.is_auc for recipe in recipes)
         if is_auc and self._confidence.method_for(request, metric.name, "delong", linear=True) == "delong":
-            rows, baseline_rows = (survey.read(recipe.reader, metric.name) for recipe in recipes)
+            rows, baseline_rows = (survey.read(recipe.reader) for recipe in recipes)
             return _Contrast(model, metric, unscored, PairedAuc(survey, rows, baseline_rows))
         if metric.name not in self._baselines or request.missing == "drop":
             self._baselines[metric.name] = self._plan.add(self._baseline, metric, baseline_scores)
@@ -98,7 +98,7 @@ class Differences:
         request = self._request
         options = options_for(model, self._options) | {"sample_weight": None}
         reader = recipe_of(metric, request.truth, request.models[model], **options).reader
-        return cast(pl.Expr, request.survey.plain_rows(reader, metric.name).complete)
+        return cast(pl.Expr, request.survey.plain_rows(reader).complete)
 
     def _with_unscored(self, table: pl.DataFrame, counters: list[Counter], found: Findings) -> pl.DataFrame:
         """A mean over strata already counts the rows of the strata in which only one model has a value."""

@@ -76,7 +76,7 @@ def assembled(
         predictions.append(side_by_side([row, split, model, target, *made, *others]))
         extras |= dict.fromkeys(made.columns)
         beside = {column: column for column in made.columns}
-        with blamed(rows.call.caller, f"the model {show(name)} cannot be scored"):
+        with blamed(f"the model {show(name)} cannot be scored"):
             by_split = scorer.scores(predictions[-1], [PREDICTION], by="split", extras=beside)
             overall = scorer.scores(predictions[-1], [PREDICTION], extras=beside, lists_within="split")
             if dependence is not None:
@@ -105,7 +105,7 @@ def assembled(
 def _carried(rows: FitRows, scorer: Scorer, row: pl.Series) -> list[pl.Series]:
     """The target, the kept columns, and whatever else the metrics read, at these row numbers."""
     source, keep = rows.table.source, rows.call.keep
-    with naming_damaged_files(rows.call.caller, rows.call.frame):
+    with naming_damaged_files(rows.call.frame):
         read = source.select(map(as_expr, scorer.names)).collect() if isinstance(source, pl.LazyFrame) else source
         kept = rows.call.frame.select(map(as_expr, keep)).collect() if keep else pl.DataFrame()
     target, *others = pick(read, scorer.names)

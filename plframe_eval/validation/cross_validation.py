@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, require_choice, require_level, show, without_caller
+from plframe_eval.errors import InputError, bare, counted, public, require_choice, require_level, show
 from plframe_eval.inputs.columns import Column, Columns, as_list, name_of, require_free_names
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
@@ -39,12 +39,11 @@ from plframe_eval.validation.tuning.tuned import Tuned
 
 if TYPE_CHECKING:
     from distributed import Client
-
-CALLER = "cross_validate"
 # A warning comes once the largest split tests this many times the rows of the smallest.
 _UNEVEN = 10
 
 
+@public
 def cross_validate(
     frame: Frame,
     models: ModelLike | Mapping[str, ModelLike],
@@ -131,45 +130,44 @@ def cross_validate(
     >>> cv.predictions.rows()[:2]
     [(0, 0, 'Baseline', 10, 30.0), (1, 1, 'Baseline', 20, 20.0)]
     """
-    with blamed(CALLER):
-        require_choice(CALLER, "keep_models", keep_models, [True, False])
-        require_choice(CALLER, "train_scores", train_scores, [True, False])
-        require_choice(CALLER, "on_failure", on_failure, ["raise", "warn"])
-        require_choice(CALLER, "method", method, get_args(SplitMethod))
-        require_level(CALLER, ci)
-        jobs.require_jobs(CALLER, n_jobs, client)
-        learners, columns = named_models(CALLER, models, features)
-        arguments = Arguments(CALLER, columns, target, folds, sample_weight, pos_label, query, keep, threshold, missing)
-        arguments = replace(arguments, on_cluster=client is not None, also_read=[*as_list(cluster), *as_list(time)])
-        fits, scorer = prepared(frame, learners, metrics, arguments)
-        rows, names = fits.any_rows, {name: one.task.features for name, one in fits.rows.items()}
-        backtest = folds if isinstance(folds, ForwardSplits) and folds.horizon is not None else None
-        outputs = {name: learner._outputs() for name, learner in learners.items()}
-        added = [name for output in chain.from_iterable(outputs.values()) for name in output.extras]
-        given = [target, sample_weight, *expanded(CALLER, rows.call.frame, query), *scorer.option_columns]
-        _require_free_names(rows.call.keep, given, scorer.names, added + ["origin", "horizon"] * bool(backtest))
+    require_choice("keep_models", keep_models, [True, False])
+    require_choice("train_scores", train_scores, [True, False])
+    require_choice("on_failure", on_failure, ["raise", "warn"])
+    require_choice("method", method, get_args(SplitMethod))
+    require_level(ci)
+    jobs.require_jobs(n_jobs, client)
+    learners, columns = named_models(models, features)
+    arguments = Arguments(columns, target, folds, sample_weight, pos_label, query, keep, threshold, missing)
+    arguments = replace(arguments, on_cluster=client is not None, also_read=[*as_list(cluster), *as_list(time)])
+    fits, scorer = prepared(frame, learners, metrics, arguments)
+    rows, names = fits.any_rows, {name: one.task.features for name, one in fits.rows.items()}
+    backtest = folds if isinstance(folds, ForwardSplits) and folds.horizon is not None else None
+    outputs = {name: learner._outputs() for name, learner in learners.items()}
+    added = [name for output in chain.from_iterable(outputs.values()) for name in output.extras]
+    given = [target, sample_weight, *expanded(rows.call.frame, query), *scorer.option_columns]
+    _require_free_names(rows.call.keep, given, scorer.names, added + ["origin", "horizon"] * bool(backtest))
 
-        dependence = None
-        if method == "auto":
-            every_row = Source(CALLER, rows.call.frame, fits.plan.height)
-            dependence = Dependence.of(rows.call.frame, folds, fits.plan, rows.call.keep)
-            dependence = dependence.as_told(every_row, cluster, time)
-        elif cluster is not None or time is not None:
-            raise InputError('method="nadeau_bengio" cannot allow for cluster= or time=. Leave method= out.')
+    dependence = None
+    if method == "auto":
+        every_row = Source(rows.call.frame, fits.plan.height)
+        dependence = Dependence.of(rows.call.frame, folds, fits.plan, rows.call.keep)
+        dependence = dependence.as_told(every_row, cluster, time)
+    elif cluster is not None or time is not None:
+        raise InputError('method="nadeau_bengio" cannot allow for cluster= or time=. Leave method= out.')
 
-        notes = list(scorer.doubts())
-        splits, tests = fits.usable_splits(notes), _Tests(fits, keep_models, scorer if train_scores else None)
-        with announcing(CALLER, sum(splits.values())):
-            tested, failure = tests.run(list(splits), n_jobs, client, notes if on_failure == "warn" else None)
-        plan = without_rows(fits.plan, pl.DataFrame(height=fits.plan.height).lazy())
-        audit = Audit(rows.table, list(dict.fromkeys(chain.from_iterable(names.values()))), folds, plan)
-        setting = Setting(scorer.task, names, tuple(scorer.metrics), threshold, rows.call.query, ci, plan, audit)
-        result = assembled(tested, rows, scorer, setting, backtest, dependence, learners, train_scores=train_scores)
-        if fitted := {job: one.fitted for job, one in tested.items() if one.fitted is not None}:
-            result = replace(result, _kept=KeptModels(fitted, outputs, _derived(arguments)))
-        if not any(isinstance(split.layout, Drawn) for split in plan):
-            notes += _uneven([one.predictions.height for one in tested.values()])
-    warn_each(CALLER, notes + [f"{show(name)}: {note}" for (name, _), one in tested.items() for note in one.notes])
+    notes = list(scorer.doubts())
+    splits, tests = fits.usable_splits(notes), _Tests(fits, keep_models, scorer if train_scores else None)
+    with announcing(sum(splits.values())):
+        tested, failure = tests.run(list(splits), n_jobs, client, notes if on_failure == "warn" else None)
+    plan = without_rows(fits.plan, pl.DataFrame(height=fits.plan.height).lazy())
+    audit = Audit(rows.table, list(dict.fromkeys(chain.from_iterable(names.values()))), folds, plan)
+    setting = Setting(scorer.task, names, tuple(scorer.metrics), threshold, rows.call.query, ci, plan, audit)
+    result = assembled(tested, rows, scorer, setting, backtest, dependence, learners, train_scores=train_scores)
+    if fitted := {job: one.fitted for job, one in tested.items() if one.fitted is not None}:
+        result = replace(result, _kept=KeptModels(fitted, outputs, _derived(arguments)))
+    if not any(isinstance(split.layout, Drawn) for split in plan):
+        notes += _uneven([one.predictions.height for one in tested.values()])
+    warn_each(notes + [f"{show(name)}: {note}" for (name, _), one in tested.items() for note in one.notes])
     if failure is not None:
         vars(failure)["partial"] = result
         advice = (
@@ -180,6 +178,7 @@ def cross_validate(
     return result
 
 
+@public
 def nested_cv(
     frame: Frame,
     model: ModelLike,
@@ -217,7 +216,7 @@ def nested_cv(
     >>> pe.nested_cv(frame, pe.Ridge(), grid, metric="mse", features=["x"], target="y", folds=pe.kfold(3)).params.rows()
     [('Tuned', 0, 1), ('Tuned', 1, 1), ('Tuned', 2, 1)]
     """
-    reported = resolve_metrics("nested_cv", next((given for given in (metrics, metric) if given is not None), []))
+    reported = resolve_metrics(next((given for given in (metrics, metric) if given is not None), []))
     chooser = reported[0] if metric is None else metric
     tuned = Tuned(
         model,
@@ -254,12 +253,12 @@ class _Tests:
         messages: list[str] = []
         stop: FitError | KeyboardInterrupt | None = None
         try:
-            with closing(each_result(CALLER, step, self, work, n_jobs, client, finished)) as results:
+            with closing(each_result(step, self, work, n_jobs, client, finished)) as results:
                 for job, result in zip(work, results, strict=True):
                     if not isinstance(result, Tested):
                         messages.append(result if isinstance(result, str) else f"{self._failed(job)}: {result}")
                     if messages and failures is None:
-                        raise FitError(f"{CALLER}: {messages[0]}")
+                        raise FitError(f"{messages[0]}")
         except (FitError, KeyboardInterrupt) as error:
             stop = error
         tested = {job: fit for job in work if isinstance(fit := finished.get(job), Tested)}
@@ -277,7 +276,7 @@ class _Tests:
         name, split = job[0], self.fits.plan[job[1]]
         rows = self.fits.with_own_notes(name)
         try:
-            with blamed(CALLER, self._failed(job)):
+            with blamed(self._failed(job)):
                 train, started = rows.part(split, "fit"), perf_counter()
                 fitted = self.fits.learners[name]._fit(train)
                 fitted_at = perf_counter()
@@ -295,7 +294,7 @@ class _Tests:
         try:
             return self.test(job)
         except FitError as error:
-            return f"{without_caller(error, CALLER).rstrip('.')}."
+            return f"{bare(error).rstrip('.')}."
 
 
 def _require_free_names(
@@ -307,7 +306,7 @@ def _require_free_names(
         raise InputError(f"the results have their own {show(taken[0])}. Pass that column under an .alias().")
     again = [one for one in given if isinstance(one, str)]
     names = [name_of(one) for one in kept if not (isinstance(one, str) and one in again)]
-    require_free_names(CALLER, "keep", names, [*own, *carried])
+    require_free_names("keep", names, [*own, *carried])
 
 
 def _derived(arguments: Arguments) -> list[pl.Expr]:

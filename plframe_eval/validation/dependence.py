@@ -51,7 +51,7 @@ class Dependence:
     def of(cls, frame: pl.LazyFrame, folds: Folds, plan: Plan, keep: Sequence[Column] = ()) -> Self:
         """What the folds keep apart, among the columns that they read and those to `keep`."""
         first, layout, rows = _first_repeat(folds), plan[0].layout, _bucketed(np.arange(plan.height))
-        columns, source = columns_of(first), Source("cross_validate", frame, plan.height)
+        columns, source = columns_of(first), Source(frame, plan.height)
         if isinstance(layout, Forward | Purged):
             # The times that `time_fold` was given are finer than its periods.
             times = [*fold_arguments(first), first] if isinstance(first, pl.Expr) else columns
@@ -86,12 +86,12 @@ class Dependence:
         """With the call's own `cluster=` and `time=` in place of what the splits tell."""
         told = self
         if time is not None:
-            told = replace(told, times=checked_times(source.caller, "time", *read_columns(source, time)))
+            told = replace(told, times=checked_times("time", *read_columns(source, time)))
         if cluster is not None:
             if not as_list(cluster):
-                raise InputError(f"{source.caller}: cluster= names no column. Pass one, or leave it out.")
+                raise InputError("cluster= names no column. Pass one, or leave it out.")
             columns = read_columns(source, *as_list(cluster))
-            keys = [key for column in columns for key in key_columns(source.caller, "cluster", column)]
+            keys = [key for column in columns for key in key_columns("cluster", column)]
             told = replace(told, units=_bucketed(encode_rows(keys)[0]), may_hide_groups=False, has_groups=True)
         return told
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, require_choice, show, suggestion, warn_unused, without_caller
+from plframe_eval.errors import InputError, counted, require_choice, show, suggestion, warn_unused
 from plframe_eval.inputs.columns import Columns, name_of, unused_name
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
@@ -59,7 +59,7 @@ class Fits:
                 continue
             reasons.append(count.reason)
             if not isinstance(split.layout, Drawn) or len(reasons) == len(self.plan):
-                raise InputError(f"{self.any_rows.call.caller}: {count.reason}")
+                raise InputError(f"{count.reason}")
         if reasons:
             draws = counted(len(reasons), "draw")
             notes.append(f"every score is null on {draws} too small for inner splits. {reasons[0]}")
@@ -67,16 +67,16 @@ class Fits:
 
     def _count_fits(self, name: str, rows: FitRows, split: Split) -> int | Shortage:
         """One model's fits on one split. A shortage names the model."""
-        learner, caller = self.learners[name], rows.call.caller
-        with blamed(caller, show(name)):
+        learner = self.learners[name]
+        with blamed(show(name)):
             count = learner._count_fits(rows.part(split, "fit")) if isinstance(learner, Wrapper) else 1
         if isinstance(count, Shortage):
-            return Shortage(f"{show(name)}: {without_caller(count.reason, caller)}")
+            return Shortage(f"{show(name)}: {count.reason}")
         return count
 
 
 def named_models(
-    caller: str, models: ModelLike, features: Columns | Mapping[str, Columns] | None
+    models: ModelLike, features: Columns | Mapping[str, Columns] | None
 ) -> tuple[dict[str, Learner[Predictor]], dict[str, Columns | None]]:
     """Each model and its features, by name."""
     if not isinstance(models, Mapping):
@@ -91,7 +91,7 @@ def named_models(
             raise InputError(f"features= names {show(name)}, which is no model. {suggestion(str(name), models)}")
     learners, columns = {}, {}
     for name, model in models.items():
-        with blamed(caller, show(name)):
+        with blamed(show(name)):
             learners[name] = as_learner(model)
             columns[name] = features.get(name) if isinstance(features, Mapping) else features
             require_features(columns[name], learners[name]._needs())
@@ -102,9 +102,9 @@ def prepared(
     frame: Frame, learners: dict[str, Learner[Predictor]], metrics: MetricLike | Sequence[MetricLike], given: Arguments
 ) -> tuple[Fits, Scorer]:
     """The models with their rows, and the scorer, once columns, models and metrics are known to suit each other."""
-    caller, threshold = given.caller, given.threshold
-    require_choice(caller, "missing", given.missing, ["raise", "drop"])
-    resolved, of_models = resolve_metrics(caller, metrics), joint(learner._needs() for learner in learners.values())
+    threshold = given.threshold
+    require_choice("missing", given.missing, ["raise", "drop"])
+    resolved, of_models = resolve_metrics(metrics), joint(learner._needs() for learner in learners.values())
     if given.query is not None and not any(one.per_query for one in resolved) and "query" not in of_models.defaults:
         raise InputError("query= is for top-k metrics, and none is asked for. To score by group, pass keep=.")
 
@@ -112,19 +112,18 @@ def prepared(
     scorer = Scorer(resolved, replace(fits.any_rows.task, features=()), threshold, fits.any_rows.call.query)
     outputs = {name: learner._outputs() for name, learner in learners.items()}
     for name, learner in learners.items():
-        with blamed(caller, show(name)):
+        with blamed(show(name)):
             learner._check(fits.rows[name])
             scorer.check(outputs[name], fits.rows[name])
     if scorer.task.is_multiclass and len({all(one.by_class for one in each) for each in outputs.values()}) > 1:
         raise InputError("some models predict classes and others a number. Cross-validate each kind on its own.")
     lack_labels = any(PREDICTED_LABEL not in output.extras for output in chain.from_iterable(outputs.values()))
     cuts = (any(map(is_cut, resolved)) and lack_labels) or "threshold" in of_models.defaults
-    warn_unused(caller, UNCUT, threshold=threshold is not None and not cuts)
+    warn_unused(UNCUT, threshold=threshold is not None and not cuts)
     return fits, scorer
 
 
 def each_result(
-    caller: str,
     step: Callable[[jobs.S, jobs.J], jobs.R],
     shared: jobs.S,
     work: Sequence[jobs.J],
@@ -137,8 +136,10 @@ def each_result(
     Each result enters `finished` when it is ready, whatever its turn, and so outlasts a failure or Ctrl-C.
     """
     if client is not None:
-        return jobs.results_on(client, step, shared, work, finished, progress=caller)
-    return jobs.results(lambda job: finished.setdefault(job, step(shared, job)), work, n_jobs=n_jobs, progress=caller)
+        return jobs.results_on(client, step, shared, work, finished, progress="fitting")
+    return jobs.results(
+        lambda job: finished.setdefault(job, step(shared, job)), work, n_jobs=n_jobs, progress="fitting"
+    )
 
 
 def scores_of(made: pl.DataFrame, rows: FitRows, scorer: Scorer) -> pl.DataFrame | None:

@@ -30,7 +30,6 @@ from plframe_eval.validation.scoring import Scorer, option_columns
 from plframe_eval.validation.setting import Setting
 from plframe_eval.validation.split_intervals import mean_over_splits
 
-CALLER = "importance"
 FeatureGroups: TypeAlias = Mapping[str, str | Sequence[str]]
 # Shuffles are scored together, this many rows at a time.
 _SCORED_ROWS = 2**21
@@ -61,10 +60,10 @@ def importance(
     seed: int,
 ) -> pl.DataFrame:
     """The result of `CrossValidation.importance`."""
-    require_count(CALLER, "n_repeats", n_repeats, least=1)
-    require_count(CALLER, "seed", seed, least=0)
+    require_count("n_repeats", n_repeats, least=1)
+    require_count("seed", seed, least=0)
     scorer = Scorer(_one_metric(metric, setting), setting.task, setting.threshold, setting.query)
-    sign = 1 if require_direction(CALLER, scorer.metrics[0]) else -1
+    sign = 1 if require_direction(scorer.metrics[0]) else -1
     features = {name: dict.fromkeys(listed) for name, listed in setting.features.items()}
     for (name, _), fitted in kept.fitted.items():
         features[name] |= dict.fromkeys(fitted._columns() or ())
@@ -72,15 +71,14 @@ def importance(
     columns = _columns(frame, kept, setting)
     predictions = _with_options(predictions, frame, scorer.metrics[0], setting)
     scored = predictions.partition_by("model", "split", as_dict=True)
-    with blamed(CALLER):
-        scorer.check(set(chain.from_iterable(kept.outputs.values())), _rows(predictions, setting))
+    scorer.check(set(chain.from_iterable(kept.outputs.values())), _rows(predictions, setting))
 
     tested = np.unique(predictions["row"].to_numpy())
     shuffles = [tested[order] for order in islice(_orders(len(tested), seed), n_repeats)]
     unmoved = _constant_where_tested(columns, tested, shuffled_together)
 
     records = []
-    with progress_bar(CALLER, total=len(kept.fitted), unit="splits") as bar:
+    with progress_bar("shuffling", total=len(kept.fitted), unit="splits") as bar:
         for (name, split), fitted in kept.fitted.items():
             own = {group: [one for one in names if one in features[name]] for group, names in shuffled_together.items()}
             own = {group: names for group, names in own.items() if names}
@@ -88,7 +86,7 @@ def importance(
                 rows = scored[name, split]["row"]
                 places = np.searchsorted(tested, rows.to_numpy())
                 donors = [shuffle[places] for shuffle in shuffles]
-                with blamed(CALLER, f"the model {show(name)} on split {split}"):
+                with blamed(f"the model {show(name)} on split {split}"):
                     trial = _Shuffles(fitted, columns[rows], scored[name, split], setting)
                     losses = sign * trial.changes(scorer, list(own.values()), columns, donors)
                 losses[[group in unmoved for group in own]] = np.nan
@@ -178,33 +176,33 @@ def _one_metric(metric: MetricLike | None, setting: Setting) -> Sequence[Metric]
     if metric is None:
         return sorted(setting.metrics, key=lambda one: one.higher_is_better is None)[:1]
     computed = [one for one in setting.metrics if isinstance(metric, str) and one.name == metric]
-    found = computed or resolve_metrics(CALLER, metric)
+    found = computed or resolve_metrics(metric)
     if len(found) != 1:
-        raise InputError(f"{CALLER}: metric= is one metric; got {len(found)}.")
+        raise InputError(f"metric= is one metric; got {len(found)}.")
     return found
 
 
 def _grouped(features: Sequence[str], groups: FeatureGroups | None) -> dict[str, list[str]]:
     """The features to shuffle together under each name: the groups, and then each other feature alone."""
     if not isinstance(groups, Mapping | None) or not all(isinstance(name, str) for name in groups or ()):
-        raise InputError(f'{CALLER}: groups= names features to shuffle together, as in {{"place": ["lat", "lon"]}}.')
+        raise InputError('groups= names features to shuffle together, as in {"place": ["lat", "lon"]}.')
     named = {name: [name_of(one) for one in as_list(listed)] for name, listed in (groups or {}).items()}
     for name, listed in named.items():
         if not listed:
-            raise InputError(f"{CALLER}: the group {show(name)} has no features.")
+            raise InputError(f"the group {show(name)} has no features.")
         for one in set(listed) - set(features):
-            raise InputError(f"{CALLER}: {show(one)} in {show(name)} is not a feature. {suggestion(one, features)}")
+            raise InputError(f"{show(one)} in {show(name)} is not a feature. {suggestion(one, features)}")
     alone = {one: [one] for one in features if not any(one in listed for listed in named.values())}
     for name in alone.keys() & named.keys():
-        raise InputError(f"{CALLER}: the group {show(name)} has the name of a feature outside it. Rename the group.")
+        raise InputError(f"the group {show(name)} has the name of a feature outside it. Rename the group.")
     return named | alone
 
 
 def _columns(frame: Frame, kept: KeptModels, setting: Setting) -> pl.DataFrame:
     """The columns as the models had them, and any of the target and weights that the frame has."""
-    query = as_lazy(CALLER, frame)
-    with naming_damaged_files(CALLER, query):
-        require_columns(CALLER, query.collect_schema(), kept.derived)
+    query = as_lazy(frame)
+    with naming_damaged_files(query):
+        require_columns(query.collect_schema(), kept.derived)
         query = query.with_columns(kept.derived)
         schema, read = query.collect_schema(), [fitted._columns() for fitted in kept.fitted.values()]
         needed = [*chain.from_iterable(setting.features.values()), *(name for names in read for name in names or ())]
@@ -224,22 +222,21 @@ def _with_options(predictions: pl.DataFrame, frame: Frame, metric: Metric, setti
     options = [one for one in option_columns([metric]) if name_of(one) not in setting.task.outcome]
     if not options or any(metric is one for one in setting.metrics):
         return predictions
-    query = as_lazy(CALLER, frame)
-    require_columns(CALLER, query.collect_schema(), options)
-    with blamed(CALLER):
-        require_row_wise(query.collect_schema(), [], options)
+    query = as_lazy(frame)
+    require_columns(query.collect_schema(), options)
+    require_row_wise(query.collect_schema(), [], options)
     found = query.with_columns(map(as_expr, options)).select(as_expr(name_of(one)) for one in options).collect()
-    require_free_names(CALLER, "metric", found.columns, ["row", "split", "model", PREDICTION])
+    require_free_names("metric", found.columns, ["row", "split", "model", PREDICTION])
     return predictions.with_columns(found[predictions["row"]])
 
 
 def _rows(frame: pl.DataFrame, setting: Setting) -> FitRows:
-    call = Call(CALLER, frame.lazy(), setting.threshold, setting.query, ())
-    return FitRows(Table(CALLER, frame, frame.height, setting.task), call)
+    call = Call(frame.lazy(), setting.threshold, setting.query, ())
+    return FitRows(Table(frame, frame.height, setting.task), call)
 
 
 def _another_frame(sign: str) -> InputError:
     return InputError(
-        f"{CALLER}: this is not the frame that was cross-validated: {sign}. Pass the same rows in the same order. "
+        f"this is not the frame that was cross-validated: {sign}. Pass the same rows in the same order. "
         "A result loaded from a pickle needs the features and target that were expressions as columns."
     )

@@ -104,13 +104,13 @@ class _Tasks(Generic[J, R]):
         return job in self._finished
 
 
-def require_jobs(caller: str, n_jobs: int, client: "Client | None" = None) -> None:
+def require_jobs(n_jobs: int, client: "Client | None" = None) -> None:
     if n_jobs != -1:
-        require_count(caller, "n_jobs (or -1 for every core)", n_jobs, least=1)
+        require_count("n_jobs (or -1 for every core)", n_jobs, least=1)
     if client is not None and not (hasattr(client, "scatter") and hasattr(client, "submit")):
-        raise InputError(f"{caller}: client= must be a dask.distributed.Client; got {type(client).__name__}.")
+        raise InputError(f"client= must be a dask.distributed.Client; got {type(client).__name__}.")
     if client is not None and n_jobs != 1:
-        raise InputError(f"{caller}: with client=, the cluster decides how many fits run at once. Leave out n_jobs=.")
+        raise InputError("with client=, the cluster decides how many fits run at once. Leave out n_jobs=.")
 
 
 def _tracked(done: Iterable[R], total: int, progress: str | None) -> Iterator[R]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, show, without_caller
+from plframe_eval.errors import InputError, bare, counted, public, show
 from plframe_eval.inputs.columns import Column, Columns, as_list
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.labels import Label
@@ -35,14 +35,13 @@ from plframe_eval.validation.scoring import Scorer
 
 if TYPE_CHECKING:
     from distributed import Client
-
-CALLER = "learning_curve"
 # A model's name, a size, and a split's number.
 _Job: TypeAlias = tuple[str, float, int]
 _SCHEMA = {"model": pl.String, "size": pl.Float64, "n_train": pl.Int64, "split": pl.Int32, "metric": pl.String}
 _SCHEMA |= {"train": pl.Float64, "test": pl.Float64}
 
 
+@public
 def learning_curve(
     frame: Frame,
     models: ModelLike | Mapping[str, ModelLike],
@@ -86,32 +85,29 @@ def learning_curve(
     >>> pe.learning_curve(frame, pe.Baseline(), sizes=[0.5, 1], target="y", folds=folds, metrics="mae").rows()
     [('Baseline', 0.5, 2, 0, 'mae', 0.0, 0.0), ('Baseline', 1.0, 4, 0, 'mae', 5.0, 5.0)]
     """
-    with blamed(CALLER):
-        shares = _shares(sizes)
-        jobs.require_jobs(CALLER, n_jobs, client)
-        learners, columns = named_models(CALLER, models, features)
-        # As kept columns, the groups are read with the rest, in the same run of the query.
-        given = Arguments(CALLER, columns, target, folds, sample_weight, pos_label, query, group, threshold, missing)
-        fits, scorer = prepared(frame, learners, metrics, replace(given, on_cluster=client is not None))
-        # An eager frame's other columns may show what a stored fold column keeps apart.
-        whole = fits.any_rows.call.frame if isinstance(frame, pl.LazyFrame) else as_lazy(CALLER, frame)
-        curve = _Shrunk(fits, scorer, *_order_of_keeping(fits, whole, folds, seed))
-        notes = list(scorer.doubts())
-        splits = fits.usable_splits(notes)
-        work = [(name, share, split.index) for name in learners for share in shares for split in splits]
-        with announcing(CALLER, sum(map(curve.count_fits, work))):
-            points: dict[_Job, _Point] = {}
-            for job, point in zip(
-                work, each_result(CALLER, _Shrunk.point, curve, work, n_jobs, client, points), strict=True
-            ):
-                if isinstance(point, jobs.Killed):
-                    raise InputError(f"{curve.failed(job)}: {point}")
-        failures = [points[job].failure for job in work if points[job].failure]
-        if len(failures) == len(work):
-            raise InputError(f"every fit failed. The first: {failures[0]}")
+    shares = _shares(sizes)
+    jobs.require_jobs(n_jobs, client)
+    learners, columns = named_models(models, features)
+    # As kept columns, the groups are read with the rest, in the same run of the query.
+    given = Arguments(columns, target, folds, sample_weight, pos_label, query, group, threshold, missing)
+    fits, scorer = prepared(frame, learners, metrics, replace(given, on_cluster=client is not None))
+    # An eager frame's other columns may show what a stored fold column keeps apart.
+    whole = fits.any_rows.call.frame if isinstance(frame, pl.LazyFrame) else as_lazy(frame)
+    curve = _Shrunk(fits, scorer, *_order_of_keeping(fits, whole, folds, seed))
+    notes = list(scorer.doubts())
+    splits = fits.usable_splits(notes)
+    work = [(name, share, split.index) for name in learners for share in shares for split in splits]
+    with announcing(sum(map(curve.count_fits, work))):
+        points: dict[_Job, _Point] = {}
+        for job, point in zip(work, each_result(_Shrunk.point, curve, work, n_jobs, client, points), strict=True):
+            if isinstance(point, jobs.Killed):
+                raise InputError(f"{curve.failed(job)}: {point}")
+    failures = [points[job].failure for job in work if points[job].failure]
+    if len(failures) == len(work):
+        raise InputError(f"every fit failed. The first: {failures[0]}")
     if failures:
         notes.append(f"the scores are null for {counted(len(failures), 'fit')} on fewer rows. The first: {failures[0]}")
-    warn_each(CALLER, [*notes, *(note for point in points.values() for note in point.notes)])
+    warn_each([*notes, *(note for point in points.values() for note in point.notes)])
     return pl.DataFrame([row for job in work for row in points[job].rows], _SCHEMA, orient="row")
 
 
@@ -139,7 +135,7 @@ class _Shrunk:
 
     def count_fits(self, job: _Job) -> int:
         name, share, index = job
-        with blamed(CALLER, f"{show(name)} at size {share:g}"):
+        with blamed(f"{show(name)} at size {share:g}"):
             train = self._training(self.fits.rows[name].counting(), self.fits.plan[index], share)
             return enough(self.fits.learners[name]._count_fits(train))
 
@@ -151,14 +147,14 @@ class _Shrunk:
         sides: list[pl.DataFrame | None] = [None, None]
         failure = None
         try:
-            with blamed(CALLER, self.failed(job)):
+            with blamed(self.failed(job)):
                 fitted = self.fits.learners[name]._fit(train)
                 made = predicted(fitted, test)
                 sides = [training_scores(fitted, train, self.scorer), scores_of(made, test, self.scorer)]
         except InputError as error:
             if share == 1:
                 raise
-            failure = without_caller(error, CALLER)
+            failure = bare(error)
         seen, unseen = ({} if side is None else dict(side.select("metric", "value").rows()) for side in sides)
         place, metrics = (name, share, train.size(), index), [metric.name for metric in self.scorer.metrics]
         notes = [f"{show(name)}: {note}" for note in rows.call.notes]
@@ -200,9 +196,9 @@ def _shares(sizes: Sequence[float]) -> list[float]:
 
 def _order_of_keeping(fits: Fits, whole: pl.LazyFrame, folds: Folds, seed: int) -> tuple[Codes, Codes | None]:
     """The `units` and `classes` of `_Shrunk`."""
-    rows, first, stream = fits.any_rows, fits.plan[0], stream_of(CALLER, seed)
+    rows, first, stream = fits.any_rows, fits.plan[0], stream_of("learning_curve", seed)
     if group := as_list(rows.call.keep):
-        keys = [key for column in read_columns(first.source, *group) for key in key_columns(CALLER, "group", column)]
+        keys = [key for column in read_columns(first.source, *group) for key in key_columns("group", column)]
         units = shuffled_codes(keys, stream)[0]
     elif not (apart := separations(whole, folds, first)):
         units = np.argsort(shuffled_rows(rows.table.height, None, stream))

@@ -53,4 +53,4 @@ def count_missing(made: pl.DataFrame) -> int:
 
 def title(rows: FitRows) -> str | None:
     """The progress bar's title, unless these rows are already inside a loop that has one."""
-    return rows.call.caller if rows.split is None else None
+    return "fitting" if rows.split is None else None

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice, require_level, show, suggestion
+from plframe_eval.errors import InputError, public, require_choice, require_level, show, suggestion
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.metrics.catalogue import MetricLike
 from plframe_eval.metrics.declaration import Metric
@@ -82,6 +82,7 @@ class CrossValidation:
         """`{(model, split): fitted}`, or None without `keep_models=True`."""
         return None if self._kept is None else {job: as_given(fitted) for job, fitted in self._kept.fitted.items()}
 
+    @public
     def importance(
         self,
         frame: Frame,
@@ -120,9 +121,10 @@ class CrossValidation:
         [('x', True), ('z', False)]
         """
         if self._kept is None:
-            raise InputError("importance: the fitted models are needed. Pass keep_models=True to cross_validate.")
+            raise InputError("the fitted models are needed. Pass keep_models=True to cross_validate.")
         return importance(frame, self._kept, self.predictions, self._setting, metric, n_repeats, groups, seed)
 
+    @public
     def compare(
         self,
         *,
@@ -163,14 +165,14 @@ class CrossValidation:
         listed = metrics if metric is None else [metric] if isinstance(metric, str | Metric) else metric
         wanted = [one.name if isinstance(one, Metric) else one for one in listed]
         baseline, ci = models[0] if baseline is None else baseline, self._setting.ci if ci is None else ci
-        require_level("compare", ci)
-        require_choice("compare", "method", method, get_args(SplitMethod))
-        require_choice("compare", "adjust", adjust, ADJUSTMENTS)
+        require_level(ci)
+        require_choice("method", method, get_args(SplitMethod))
+        require_choice("adjust", adjust, ADJUSTMENTS)
         if len(models) < 2:
-            raise InputError("compare: there is only one model. Pass cross_validate {name: model} with two or more.")
+            raise InputError("there is only one model. Pass cross_validate {name: model} with two or more.")
         for kind, name, known in [("model", baseline, models), *(("metric", name, metrics) for name in wanted)]:
             if name not in known:
-                raise InputError(f"compare: no {kind} {show(name)} was cross-validated. {suggestion(str(name), known)}")
+                raise InputError(f"no {kind} {show(name)} was cross-validated. {suggestion(str(name), known)}")
         scores = self.scores.filter(pl.col("metric").is_in(wanted))
         splitting = Splitting.of(self._setting, self._evidence if method == "auto" else None)
         return comparison(scores, baseline, splitting, ci, adjust)

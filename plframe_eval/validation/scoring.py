@@ -48,7 +48,7 @@ class Scorer:
     def check(self, outputs: Iterable[Output], rows: FitRows) -> None:
         """Refuse a metric that cannot judge predictions of these kinds."""
         if self.threshold is not None:
-            require_threshold("threshold=", self.threshold)
+            require_threshold(self.threshold)
         if self.query and (problem := pooled_beside_lists(self.metrics)):
             raise InputError(problem)
         for output in outputs:

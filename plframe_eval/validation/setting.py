@@ -98,7 +98,7 @@ def _audited(rows: pl.LazyFrame, kept: Mask | None, plan: Plan, checks: dict[str
 
 def without_rows(plan: Plan, query: Any) -> Plan:
     """The plan with `query` in place of its frame, and without a bootstrap's columns, which may be expressions."""
-    source = Source("cross_validate", query, plan.height)
+    source = Source(query, plan.height)
     splits = [replace(split, source=source) for split in plan]
     for at, split in enumerate(splits):
         if isinstance(drawn := split.layout, Drawn):

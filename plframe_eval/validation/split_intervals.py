@@ -123,7 +123,7 @@ def migrated(evidence: pl.DataFrame, setting: Setting) -> pl.DataFrame:
 
 
 def _confidence(ci: float) -> Confidence:
-    return Confidence.of("cross_validate", ci, "auto", None, 1000, 0)
+    return Confidence.of(ci, "auto", None, 1000, 0)
 
 
 def _with_bounds(table: pl.DataFrame, bounds: Mapping[str, Bounds]) -> pl.DataFrame:

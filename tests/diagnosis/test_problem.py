@@ -11,7 +11,7 @@ P = [0.1, 0.7, 0.4]
 
 
 def chosen(y, s, **options):
-    return choose("report", pl.LazyFrame({"y": y, "s": s}), "y", "s", **options)
+    return choose(pl.LazyFrame({"y": y, "s": s}), "y", "s", **options)
 
 
 @pytest.mark.parametrize(
@@ -68,10 +68,10 @@ def test_the_rest_is_never_guessed(y, s, options, message):
 
 def test_labels_beside_scores_count_as_scores_only_the_right_way_up():
     frame = pl.DataFrame({"y": [0, 1, 1], "rule": [0, 1, 0], "model": P})
-    choice = choose("report", frame, "y", ["rule", "model"])
+    choice = choose(frame, "y", ["rule", "model"])
     assert (choice.predictions, choice.threshold) == ("score", 0.5)
     with pytest.raises(pe.InputError, match='"rule" holds predicted labels'):
-        choose("report", frame, "y", ["rule", "model"], pos_label=0)
+        choose(frame, "y", ["rule", "model"], pos_label=0)
 
 
 def test_altair_and_jinja_load_only_when_needed():

@@ -13,7 +13,7 @@ HOUR = dt.timedelta(hours=1)
 
 def periods(times, every=None, **options):
     frame = pl.DataFrame({"t": times}).with_columns(y=1.0).reverse()
-    sliced, length = by_period(Scored.of("chart", frame, "y", "y", None, options, time="t"), every)
+    sliced, length = by_period(Scored.of(frame, "y", "y", None, options, time="t"), every)
     return sliced.slices.drop("panel").rows(), length
 
 

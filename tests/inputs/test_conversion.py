@@ -100,12 +100,12 @@ def predictions(frame, model=None, train=None):
 def test_as_a_slice_stratum_or_group(kind):
     frame, same = frames(kind)
     in_microseconds = pl.selectors.datetime().dt.cast_time_unit("us")  # pandas 2 holds nanoseconds.
-    assert_frame_equal(as_lazy("f", frame).with_columns(in_microseconds).collect(), same)
+    assert_frame_equal(as_lazy(frame).with_columns(in_microseconds).collect(), same)
     assert pe.evaluate(frame, "y", "s", metrics="roc_auc", by="x")["n"].to_list() == [4, 4, 4]
     # The order of categories has no part in fold ids.
     plain = same.cast({"x": pl.String}) if same["x"].dtype == pl.Enum else same
     folds = {"stratum": pe.kfold(2, stratify="x"), "group": pe.kfold(3, group="x"), "key": pe.hash_fold("x", 5)}
-    assert_frame_equal(as_lazy("f", frame).select(**folds).collect(), plain.select(**folds))
+    assert_frame_equal(as_lazy(frame).select(**folds).collect(), plain.select(**folds))
 
 
 @pytest.mark.parametrize("kind", CATEGORIES)
@@ -178,17 +178,17 @@ def test_a_category_that_is_a_feature_gives_the_folds_of_its_values():
     ],
 )
 def test_what_is_missing_is_null(column):
-    assert as_lazy("f", pd.DataFrame({"x": column})).collect()["x"].is_null().to_list() == [False, True]
+    assert as_lazy(pd.DataFrame({"x": column})).collect()["x"].is_null().to_list() == [False, True]
 
 
 def test_bytes_may_come_in_either_order():
-    assert as_lazy("f", pd.DataFrame({"x": np.array(NUMBERS, ">i8")})).collect()["x"].sum() == 42
+    assert as_lazy(pd.DataFrame({"x": np.array(NUMBERS, ">i8")})).collect()["x"].sum() == 42
 
 
 def test_any_stream_of_a_table_is_read():
     same = pl.DataFrame({"x": pl.Series([2**70], dtype=pl.Int128)})
-    assert_frame_equal(as_lazy("f", SimpleNamespace(__arrow_c_stream__=same.__arrow_c_stream__)).collect(), same)
-    assert as_lazy("f", pa.table(REST).to_reader()).collect().equals(pl.DataFrame(REST))
+    assert_frame_equal(as_lazy(SimpleNamespace(__arrow_c_stream__=same.__arrow_c_stream__)).collect(), same)
+    assert as_lazy(pa.table(REST).to_reader()).collect().equals(pl.DataFrame(REST))
 
 
 def test_only_the_columns_used_matter():
@@ -209,7 +209,7 @@ def test_only_the_columns_used_matter():
 
 def test_names_are_text_and_the_index_is_no_column():
     frame = pd.DataFrame({0: [0, 1], 1: [0.2, 0.8]}, index=pd.Index([7, 3], name="id"))
-    assert as_lazy("f", frame).collect_schema().names() == ["0", "1"]
+    assert as_lazy(frame).collect_schema().names() == ["0", "1"]
     assert pe.evaluate(frame, "0", "1", metrics="roc_auc")["value"].item() == 1
     with pytest.raises(pe.InputError, match='pass "0"'):
         pe.evaluate(frame, 0, "1", metrics="roc_auc")

@@ -13,12 +13,12 @@ ODD = pl.DataFrame({"*": [1, 2, 3], "^x$": ["a", "b", "c"], "column_0": [0.5, 1.
 
 @pytest.mark.parametrize("make", [pl.DataFrame, pl.LazyFrame, pd.DataFrame, pa.table])
 def test_every_kind_of_frame_is_read(make):
-    assert as_lazy("f", make({"a": [1, 2]})).collect().to_dict(as_series=False) == {"a": [1, 2]}
+    assert as_lazy(make({"a": [1, 2]})).collect().to_dict(as_series=False) == {"a": [1, 2]}
 
 
 def test_other_objects_are_refused():
     with pytest.raises(pe.InputError, match="got dict"):
-        as_lazy("f", {"a": [1]})
+        as_lazy({"a": [1]})
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from plframe_eval.inputs.labels import positive_label
     [([0, 1], None, 1), ([-1.0, 1.0], None, 1), ([False], None, True), ([1, 2], 2, 2), (["ok"], "fraud", "fraud")],
 )
 def test_the_positive_label_is_standard_or_given(found, pos_label, expected):
-    assert positive_label("fit", "y", found, pos_label) == expected
+    assert positive_label("y", found, pos_label) == expected
 
 
 @pytest.mark.parametrize(
@@ -22,4 +22,4 @@ def test_the_positive_label_is_standard_or_given(found, pos_label, expected):
 )
 def test_other_labels_are_refused(found, pos_label, message):
     with pytest.raises(pe.InputError, match=message):
-        positive_label("fit", "y", found, pos_label)
+        positive_label("y", found, pos_label)

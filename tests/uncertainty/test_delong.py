@@ -10,12 +10,9 @@ from plframe_eval.uncertainty.delong import PairedAuc, variance
 
 def statistics(frame, model, baseline, by=None, client=None):
     resources = Resources(None, None, client)
-    request = Request.of(
-        "test", frame, "y", [model, baseline], by=by, sample_weight=None, missing="raise", resources=resources
-    )
+    request = Request.of(frame, "y", [model, baseline], by=by, sample_weight=None, missing="raise", resources=resources)
     rows = [
-        request.survey.read(Scores(request.truth, scores, None, "raise", None), "test")
-        for scores in request.models.values()
+        request.survey.read(Scores(request.truth, scores, None, "raise", None)) for scores in request.models.values()
     ]
     sorts, paired = Sorts(request.survey), PairedAuc(request.survey, *rows)
     own = sorts.want(rows[0], variance)

@@ -114,7 +114,7 @@ def splits_of(scheme, *numbers):
     tests = [set(test.tolist()) for _, test in pe.indices(FRAME, folds)]
     if not numbers or len(tests) <= len(numbers):
         return folds, tests
-    return numbered([resolve("test", FRAME, folds)[at] for at in numbers]), [tests[at] for at in numbers]
+    return numbered([resolve(FRAME, folds)[at] for at in numbers]), [tests[at] for at in numbers]
 
 
 def leaks(model, folds, tests):

@@ -44,7 +44,7 @@ def add_text_flag(parser: ArgumentParser) -> None:
 def text_types(args: Namespace, features: Sequence[str]) -> dict[str, pl.DataType]:
     """The types that `--text` asks for."""
     names = getattr(args, "text", [])
-    warn_unused("metrics", "on a column that is not watched or searched", text=not set(names) <= set(features))
+    warn_unused("on a column that is not watched or searched", text=not set(names) <= set(features))
     return dict.fromkeys(names, pl.String())
 
 
@@ -84,7 +84,7 @@ def scanned(
 
 def scanned_files(args: Namespace, files: Sequence[str], wanted: Wanted) -> AbstractContextManager[pl.LazyFrame]:
     """The wanted columns of these files, read as the flags say."""
-    Budget.of(args.command, args.memory_limit)
+    Budget.of(args.memory_limit)
     text = TextOptions(
         args.separator, args.decimal_comma, args.skip_rows, args.encoding, getattr(args, "empty_rows", None)
     )
@@ -105,10 +105,10 @@ def chosen(args: Namespace, rows: pl.LazyFrame, *, most: int | None = None) -> d
     task, metrics = labelling.pop("task"), labelling.pop("metrics")
     if metrics is not None:
         is_other_kind = all((one.takes == "number") != (task == "regression") for one in metrics)
-        warn_unused("metrics", "on these metrics", task=task is not None and is_other_kind)
+        warn_unused("on these metrics", task=task is not None and is_other_kind)
         average = "macro" if task == "multiclass" else None
         return {"metrics": metrics, **shared_options(metrics, average=average), **labelling}
-    choice = choose("metrics", rows, args.target, args.score, task=task, **labelling)
+    choice = choose(rows, args.target, args.score, task=task, **labelling)
     # A report says which threshold it assumed. A table could not, so it assumes none.
     assumed = choice.threshold != labelling["threshold"]
     usual = [one for one in choice.metrics if not (assumed and one.takes == "label")][:most]
@@ -136,7 +136,7 @@ def _metric(text: str, labels_as_text: bool) -> Metric:
     name, *settings = text.split(",")
     given = {option: value for option, _, value in (setting.partition("=") for setting in settings)}
     if len(given) < len(settings):
-        warn("metric", f"{show(text)} sets an option twice, and only the last counts.")
+        warn(f"{show(text)} sets an option twice, and only the last counts.")
     texts = ["name", "pos_label"] if labels_as_text else ["name"]
     options: dict[str, Any] = {"name": text}
     options |= {option: value if option in texts else value_of(value) for option, value in given.items()}

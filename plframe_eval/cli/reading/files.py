@@ -60,7 +60,7 @@ def scan_files(
     names = {str(position): name for position, name in enumerate(wanted.names)}
     if kind != "text":
         changed = {name: value != getattr(TextOptions, name) for name, value in vars(options).items()}
-        warn_unused("metrics", f"on {kind} files", **changed)
+        warn_unused(f"on {kind} files", **changed)
         yield scan_typed(paths, kind, wanted).rename(names)
         return
     batches = (batch for path in paths for batch in read_columns(path, wanted, options))

@@ -99,7 +99,7 @@ def sorted_together(old: Side, new: Side, name: str) -> float | None:
     """The Kolmogorov-Smirnov distance from a reference with too many distinct numbers to hold."""
     if new.by:
         raise InputError(
-            f"drift: with slices, the reference's distinct values of {show(name)} must fit in memory. "
+            f"with slices, the reference's distinct values of {show(name)} must fit in memory. "
             f"Raise {parameter('memory_limit')}, round them, or take a sample of the reference."
         )
     weighted = old.given.weight is not None

@@ -13,7 +13,7 @@ from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.request import Folder, Resources
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
-from plframe_eval.errors import InputError, parameter, require_count, warn_unused
+from plframe_eval.errors import InputError, parameter, public, require_count, warn_unused
 from plframe_eval.inputs.columns import Column, Columns, name_of, require_free_names
 from plframe_eval.inputs.frames import Frame, deferred, with_categories
 from plframe_eval.inputs.selectors import expanded
@@ -26,6 +26,7 @@ _FIELDS: dict[str, pl.DataType] = {
 _MOST_BINS = 1000
 
 
+@public
 def drift(
     reference: Frame,
     current: Frame,
@@ -71,21 +72,21 @@ def drift(
     >>> pe.drift(then, now, columns="plan").select("column", pl.col("psi").round(3), "n_empty_bins").rows()
     [('plan', 1.564, 1)]
     """
-    require_count("drift", "n_bins", n_bins, least=2)
+    require_count("n_bins", n_bins, least=2)
     if n_bins > _MOST_BINS:
-        raise InputError(f"drift: {parameter('n_bins')} can be at most {_MOST_BINS:,}; got {n_bins:,}.")
+        raise InputError(f"{parameter('n_bins')} can be at most {_MOST_BINS:,}; got {n_bins:,}.")
     is_lazy = isinstance(reference, pl.LazyFrame) or isinstance(current, pl.LazyFrame)
-    warn_unused("drift", "on eager frames, whose rows are already here", client=client is not None and not is_lazy)
+    warn_unused("on eager frames, whose rows are already here", client=client is not None and not is_lazy)
     resources = Resources(memory_limit, spill_dir, client)
-    (earlier, old_categories), (later, new_categories) = (with_categories("drift", one) for one in (reference, current))
-    listed = expanded("drift", earlier, columns)
+    (earlier, old_categories), (later, new_categories) = (with_categories(one) for one in (reference, current))
+    listed = expanded(earlier, columns)
     if not listed:
-        raise InputError("drift: columns= names no column. Pass the features or scores to watch.")
-    require_free_names("drift", "columns", [name_of(one) for one in listed], [])
+        raise InputError("columns= names no column. Pass the features or scores to watch.")
+    require_free_names("columns", [name_of(one) for one in listed], [])
     old = Side.of("the reference", reference, earlier, listed, sample_weight, None, resources)
     new = Side.of("the current frame", current, later, listed, sample_weight, by, resources)
     old, new, numeric = comparable(old, new, {*old_categories, *new_categories})
-    require_free_names("drift", "by", list(new.by), _FIELDS)
+    require_free_names("by", list(new.by), _FIELDS)
     schema = dict(new.query.select(**new.by).collect_schema()) | _FIELDS
 
     def run() -> pl.DataFrame:
@@ -100,7 +101,7 @@ def _drifts(old: Side, new: Side, numeric: list[str], n_bins: int) -> pl.DataFra
     positions = want_bins(request, rows, profiles)
     found = request.survey.run(request.start())
     if not found.overall(found.size) or not found.select(total=rows.total)["total"].item():
-        raise InputError("drift: the reference has no rows with weight, so there is nothing to compare with.")
+        raise InputError("the reference has no rows with weight, so there is nothing to compare with.")
     expected = {name: bin_shares(found, rows, at).drop(SLICE) for name, at in positions.items()}
 
     request, rows = new.planned()

@@ -7,7 +7,7 @@ import polars as pl
 
 from plframe_eval.diagnosis.scored import one_draw
 from plframe_eval.engine.request import Request, Resources
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError, concerning, show
 from plframe_eval.inputs.categories import as_levels
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import Column, Columns, as_expr, name_of
@@ -43,11 +43,9 @@ class Side:
         resources = resources if isinstance(frame, pl.LazyFrame) else replace(resources, client=None)
         # As slices, because a score would be taken apart if it were a struct.
         keys = [as_expr(one).alias(f"{at} watched") for at, one in enumerate(columns)]
-        try:
-            listed = [*keys, *expanded("drift", query, by)]
-            given = Request.of("drift", query, pl.lit(True), pl.lit(True), weight, "raise", resources, listed)
-        except InputError as error:
-            raise error.restated("drift", f"in {title}") from None
+        with concerning(f"in {title}"):
+            listed = [*keys, *expanded(query, by)]
+            given = Request.of(query, pl.lit(True), pl.lit(True), weight, "raise", resources, listed)
         working = [pl.col(name) for name in given.by]
         watched = {name_of(column): one for column, one in zip(columns, working, strict=False)}
         slicing = dict(list(zip(given.by.values(), working, strict=True))[len(columns) :])
@@ -65,8 +63,8 @@ class Side:
         """A new request whose `models` are the columns, and all of its rows."""
         by = [key.alias(name) for name, key in self.by.items()]
         weight = self.given.weight
-        request = Request.of("drift", self.query, pl.lit(True), self.columns, weight, "raise", self.resources, by)
-        return request, request.survey.read(AsGiven(request.truth, request.truth, request.weight, "raise"), "drift")
+        request = Request.of(self.query, pl.lit(True), self.columns, weight, "raise", self.resources, by)
+        return request, request.survey.read(AsGiven(request.truth, request.truth, request.weight, "raise"))
 
 
 def present(request: Request, rows: Rows, name: str) -> Rows:
@@ -86,7 +84,7 @@ def comparable(old: Side, new: Side, categories: set[str]) -> tuple[Side, Side, 
         kinds = {_kind(dtype) for dtype in known}
         if None in kinds or (len(kinds) > 1 and name not in categories):
             raise InputError(
-                f"drift: {show(name)} holds {dtypes[0]} in the reference and {dtypes[1]} in the current frame. "
+                f"{show(name)} holds {dtypes[0]} in the reference and {dtypes[1]} in the current frame. "
                 "Give it one type in both: numbers, times, text or Booleans."
             )
         as_numbers = name not in categories and not kinds & {"text", "Booleans"}

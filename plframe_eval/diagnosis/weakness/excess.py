@@ -56,7 +56,7 @@ def excess_of(request: Request, options: Mapping[str, Any], losses: Callable[[],
     if (expectation := expectation_of(request, options)) is None:
         return None
     settings = {**options, **request.metrics[0].options}
-    rows = request.survey.plain_rows(_reader(request, expectation, settings.get("pos_label")), request.caller)
+    rows = request.survey.plain_rows(_reader(request, expectation, settings.get("pos_label")))
     counts = pl.lit(True) if rows.counted is None else rows.counted.fill_null(False)
     columns = {"truth": rows.truth, "prediction": rows.prediction, "weight": rows.weight_or_one, "counts": counts}
     table = request.query.with_columns(**columns).select(list(columns)).collect()

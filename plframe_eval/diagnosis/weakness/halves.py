@@ -67,7 +67,6 @@ class Halves:
         reading, cluster, time = scored.reading, scored.intervals.get("cluster"), list(scored.timed.values())
         keys = [column.alias(str(at)) for at, column in enumerate([pl.col("row"), *columns, *time])]
         request = Request.of(
-            scored.caller,
             scored.query.with_row_index("row"),
             scored.truth,
             scored.scores,
@@ -79,7 +78,7 @@ class Halves:
             query=scored.carried.get("query") if metric.per_query else None,
             cluster=cluster,
         )
-        confidence = Confidence.of(scored.caller, ci, "auto", cluster, 1000, scored.intervals.get("seed", 0))
+        confidence = Confidence.of(ci, "auto", cluster, 1000, scored.intervals.get("seed", 0))
         return cls.of(request, {**options, "pos_label": reading.get("pos_label")}, confidence, has_time=bool(time))
 
     @property
@@ -91,7 +90,7 @@ class Halves:
     @property
     def sign(self) -> int:
         """1 if a higher value of the metric is worse, and otherwise -1."""
-        return -1 if require_direction(self.given.caller, self.given.metrics[0]) else 1
+        return -1 if require_direction(self.given.metrics[0]) else 1
 
     def rows(self, half: Literal["searched", "measured", "both"]) -> pl.LazyFrame:
         if half == "both":
@@ -114,7 +113,7 @@ class Halves:
         for name, working in zip(names, self.over, strict=True):
             if rows.n_unique([*lists, working]) > rows.n_unique(lists):
                 raise InputError(
-                    f"{self.given.caller}: top-k metrics score whole lists, so {show(name)} must be the same in all "
+                    f"top-k metrics score whole lists, so {show(name)} must be the same in all "
                     "rows of a query. Search columns that describe the user or the query."
                 )
         return rows.unique(lists, keep="first").sort(lists, nulls_last=True), self.sign * self._own_values(rows, lists)
@@ -171,16 +170,14 @@ class Halves:
         resources = self.resources if isinstance(rows, pl.LazyFrame) else replace(self.resources, client=None)
         units: dict[str, Any] = {argument: given.named(keys) or None for argument, keys in given.units.items()}
         columns = given.truth, given.models, given.weight, given.missing
-        return Request.of(given.caller, rows, *columns, resources, by, given.metrics, **units)
+        return Request.of(rows, *columns, resources, by, given.metrics, **units)
 
     def _measure(self, plan: Measures, request: Request) -> Measure:
         return plan.add(next(iter(request.models)), request.metrics[0])
 
     def _collected(self, query: pl.LazyFrame) -> pl.DataFrame:
         """The query's rows, read where the call's work runs."""
-        rows: pl.DataFrame = starter(self.given.caller, query, self.resources, is_lazy=True)().summarise([_EVERY_ROW])[
-            0
-        ]
+        rows: pl.DataFrame = starter(query, self.resources, is_lazy=True)().summarise([_EVERY_ROW])[0]
         return rows
 
     def _influence(self, rows: pl.DataFrame) -> pl.Series | None:
@@ -203,7 +200,7 @@ class Halves:
         value, weight = pl.col("value"), pl.col("weight").cast(pl.Float64).fill_nan(None)
         if table.height and table["value"].is_null().all() and not measure.metric.per_query:
             raise InputError(
-                f"{request.caller}: the search needs each row's part in {show(measure.metric.name)}, which has no "
+                f"the search needs each row's part in {show(measure.metric.name)}, which has no "
                 'value for a single row. Use a metric such as "log_loss", "roc_auc" or "mae".'
             )
         mean = (weight * value).sum() / weight.filter(value.is_not_null()).sum()

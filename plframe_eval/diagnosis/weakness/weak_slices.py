@@ -13,7 +13,7 @@ from plframe_eval.diagnosis.weakness.slice_search import Conjunction, Find, Slic
 from plframe_eval.engine.measures import Measures
 from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.sorting.runs import Array
-from plframe_eval.errors import InputError, require_count, show, warn, warn_unused
+from plframe_eval.errors import InputError, public, require_count, show, warn, warn_unused
 from plframe_eval.evaluation.options import review_options
 from plframe_eval.inputs.columns import Column, Columns, as_expr, unused_name
 from plframe_eval.inputs.frames import Frame, deferred, same_kind, with_categories
@@ -25,7 +25,6 @@ from plframe_eval.metrics.declaration import require_direction
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.p_values import adjusted
 
-CALLER = "weak_slices"
 _NUMBERS = ["share", "value", "rest_value", "difference", "lower", "upper"]
 _FIELDS: dict[str, pl.DataType] = {
     "slice": pl.String(),
@@ -35,6 +34,7 @@ _FIELDS: dict[str, pl.DataType] = {
 
 
 @same_kind
+@public
 def weak_slices(
     frame: Frame,
     y_true: Column,
@@ -99,17 +99,16 @@ def weak_slices(
     ['"town" = \\'c\\'']
     """
     for argument, value in {"max_depth": max_depth, "min_rows": min_rows, "top": top}.items():
-        require_count(CALLER, argument, value, least=1)
-    metrics = resolve_metrics(CALLER, metric)
-    confidence = Confidence.of(CALLER, ci, "auto", cluster, 1000, seed)
-    source, categories = with_categories(CALLER, frame)
+        require_count(argument, value, least=1)
+    metrics = resolve_metrics(metric)
+    confidence = Confidence.of(ci, "auto", cluster, 1000, seed)
+    source, categories = with_categories(frame)
     names = _searched(source, over)
     row = unused_name("row", source.collect_schema())
     keys = [as_expr(name).alias(str(at)) for at, name in enumerate([row, *names])]
     is_lazy = isinstance(frame, pl.LazyFrame)
-    warn_unused(CALLER, "on an eager frame, whose rows are already here", client=client is not None and not is_lazy)
+    warn_unused("on an eager frame, whose rows are already here", client=client is not None and not is_lazy)
     request = Request.of(
-        CALLER,
         source.with_row_index(row),
         y_true,
         y_score,
@@ -122,11 +121,11 @@ def weak_slices(
         cluster=cluster,
     )
     if len(request.models) > 1 or len(metrics) > 1:
-        raise InputError(f"{CALLER}: takes one model and one metric. Call it once for each.")
+        raise InputError("takes one model and one metric. Call it once for each.")
     options = {"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average}
     if average == "per_class":
-        raise InputError(f'{CALLER}: with average="per_class" the metric would not be one number. Choose an average.')
-    require_direction(CALLER, metrics[0])
+        raise InputError('with average="per_class" the metric would not be one number. Choose an average.')
+    require_direction(metrics[0])
     Measures(request, options).add(next(iter(request.models)), request.metrics[0])  # Refuses wrong types at once.
     review_options(request, request.metrics, options)
 
@@ -160,7 +159,7 @@ def search(
         name: binned(rows[working], is_category=name in categories, min_rows=min_rows)
         for name, working in zip(names, halves.over, strict=True)
     }
-    _warn_of_ids(halves.given.caller, by_name, rows.height)
+    _warn_of_ids(by_name, rows.height)
     columns = list(by_name.values())
     finds = [
         (fault, find)
@@ -192,11 +191,11 @@ def _distinct(finds: Sequence[tuple[Fault | None, Find]], height: int) -> list[t
     return kept
 
 
-def require_searchable(caller: str, name: str, dtype: pl.DataType) -> None:
+def require_searchable(name: str, dtype: pl.DataType) -> None:
     """Refuse a column of a type on which no condition can be put."""
     if not can_be_searched(dtype):
         raise InputError(
-            f"{caller}: over= cannot search {show(name)}, which holds {dtype}. "
+            f"over= cannot search {show(name)}, which holds {dtype}. "
             "Leave it out, or convert it to text, numbers or times."
         )
 
@@ -204,22 +203,20 @@ def require_searchable(caller: str, name: str, dtype: pl.DataType) -> None:
 def _searched(source: pl.LazyFrame, over: Columns) -> list[str]:
     """The names of the columns to search."""
     names, schema = [], source.collect_schema()
-    for column in expanded(CALLER, source, over):
+    for column in expanded(source, over):
         if not isinstance(column, str):
-            raise InputError(
-                f"{CALLER}: a slice must name its columns, so add {column} to the frame, and pass its name."
-            )
-        require_searchable(CALLER, column, schema[column])
+            raise InputError(f"a slice must name its columns, so add {column} to the frame, and pass its name.")
+        require_searchable(column, schema[column])
         names.append(column)
     if not names:
-        raise InputError(f"{CALLER}: over= names no column. Pass those that may tell weak rows from others.")
+        raise InputError("over= names no column. Pass those that may tell weak rows from others.")
     return list(dict.fromkeys(names))
 
 
-def _warn_of_ids(caller: str, columns: Mapping[str, Binned], height: int) -> None:
+def _warn_of_ids(columns: Mapping[str, Binned], height: int) -> None:
     for name, column in columns.items():
         if is_text(column.dtype) and not column.values and height >= 1000 and (column.fine.bins == 0).any():
-            warn(caller, f"no level of {show(name)} has min_rows rows, so only its nulls were tried. Is it an id?")
+            warn(f"no level of {show(name)} has min_rows rows, so only its nulls were tried. Is it an id?")
 
 
 def _sql(columns: Sequence[Binned], names: Sequence[str], conditions: Conjunction) -> str:

@@ -13,6 +13,7 @@ from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.whole_groups import whole_slices
+from plframe_eval.errors import opening
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.keyed_sums import KEY, SHARE, ByRank, FromKeyedSums
 from plframe_eval.metrics.order.ranks import ranked_by
@@ -23,7 +24,7 @@ _LEAST = "least"
 class KeyTable:
     """One measure of a `FromKeyedSums`. Creating it plans what it needs of the survey."""
 
-    def __init__(self, survey: Survey, caller: str, recipe: FromKeyedSums, rows: Rows, name: str) -> None:
+    def __init__(self, survey: Survey, recipe: FromKeyedSums, rows: Rows, name: str) -> None:
         self.recipe, self.rows, self.name = recipe, rows, name
         self.value = recipe.of_table(pl.col(name), rows)
         """A formula of `Findings.per_slice`, once that has the `lists` under `name`."""
@@ -32,8 +33,8 @@ class KeyTable:
             self._ranking = Ranking(survey, ranked_by(rows, recipe.key.column(rows)))
             self._read = as_score(self._ranking.rows.prediction, self._ranking.dtype)
             self._size = rows.n if rows.counted is None else rows.reduce.count(rows.counted)
-            self._in_memory = {name: recipe.table(survey.plain_rows(recipe.reader, caller))}
-            self._caller = caller
+            self._in_memory = {name: recipe.table(survey.plain_rows(recipe.reader))}
+            self._purpose = opening().rpartition(": ")[2]
             survey.want(self._size)
         else:
             self._read = recipe.key(rows)
@@ -51,7 +52,7 @@ class KeyTable:
             sums = later_sums(found, "cell", terms)
             table = stretches.with_row_index("cell").join(sums, on="cell", maintain_order="left").drop("cell")
         else:
-            parts = whole_slices(found, partial(per_slice, self._in_memory), self._caller)
+            parts = whole_slices(found, partial(per_slice, self._in_memory), self._purpose)
             return found.aligned(pl.concat(parts))[self.name]
         return found.aligned(table.group_by(SLICE).agg(pl.struct(pl.exclude(SLICE)).alias(self.name)))[self.name]
 

@@ -24,20 +24,20 @@ class ManyClasses:
 
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
-        self._wanted: dict[str, tuple[str, OneVsRest]] = {}
+        self._wanted: dict[str, OneVsRest] = {}
 
-    def want(self, caller: str, recipe: OneVsRest) -> pl.Expr:
+    def want(self, recipe: OneVsRest) -> pl.Expr:
         """The column among `values` that will hold the recipe's value."""
         name = f"wide value {len(self._wanted)}"
-        self._wanted[name] = caller, recipe
+        self._wanted[name] = recipe
         return pl.col(name)
 
     def values(self, found: Findings) -> list[pl.Series]:
         """The wanted columns, with a row per slice."""
         if not self._wanted:
             return []
-        rows = {name: self._survey.plain_rows(recipe.reader, caller) for name, (caller, recipe) in self._wanted.items()}
-        recipes = {name: recipe for name, (_, recipe) in self._wanted.items()}
+        rows = {name: self._survey.plain_rows(recipe.reader) for name, recipe in self._wanted.items()}
+        recipes = dict(self._wanted.items())
         height, extra = found.overall(found.size), _BYTES_PER_SCORE * sum(len(one.classes) for one in rows.values())
         fits = height * (4 * row_bytes(found.schema) + extra) <= found.workers.budget.working
         if height > _MOST_ROWS_AT_ONCE or not fits or not all(recipe.ranks_at_once for recipe in recipes.values()):
@@ -54,7 +54,7 @@ class ManyClasses:
         budget = found.workers.budget
         # Metrics of the same scores are planned together, so that they share each class's sort.
         for start in range(0, max(map(len, rankings.values())), SORTS_AT_ONCE):
-            survey = Survey(self._survey.caller, self._survey.schema, self._survey.by)
+            survey = Survey(self._survey.schema, self._survey.by)
             sorts, wanted = Sorts(survey), {}
             for name, recipe in recipes.items():
                 for position, plain in enumerate(rankings[name][start : start + SORTS_AT_ONCE], start):

@@ -113,7 +113,7 @@ class Ranking:
         tolerance = 0 if self.rows.weight is None else 1e-9
         expected = np.array([column.sum() for column in totals])
         if not (abs(counts - expected) <= tolerance * expected).all():
-            raise unsteady(found.slices.caller)
+            raise unsteady()
         firsts = [one.opening.slice for one in ranges] + [len(found.slices)]
         return [(one, slice(firsts[index], firsts[index + 1] + 1)) for index, one in enumerate(ranges)]
 

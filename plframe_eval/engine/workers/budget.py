@@ -23,7 +23,6 @@ _FEW_THREADS = 2
 class Budget:
     """A call's memory `limit`, and the part of it still free for `working`. The factors below are measured peaks."""
 
-    caller: str
     limit: int
     working: int
     threads: int
@@ -32,18 +31,18 @@ class Budget:
     """Larger blocks would fall out of the processor's cache."""
 
     @classmethod
-    def of(cls, caller: str, memory_limit: int | str | None, threads: int | None = None) -> Self:
+    def of(cls, memory_limit: int | str | None, threads: int | None = None) -> Self:
         threads = threads or pl.thread_pool_size()
         least = _reserve(min(threads, _FEW_THREADS)) + _LEAST_WORKING
-        limit = max(_free_memory() // 2, least) if memory_limit is None else _bytes(caller, memory_limit)
+        limit = max(_free_memory() // 2, least) if memory_limit is None else _bytes(memory_limit)
         if limit < least:
             raise InputError(
-                f"{caller}: {keyword('memory_limit', memory_limit)} is too small to work in. "
+                f"{keyword('memory_limit', memory_limit)} is too small to work in. "
                 f'The least that would do here is "{least // MIB}MiB".'
             )
         # Many threads read ahead only if the input has as many row groups, so they must not leave the work no room.
         reserve = min(_reserve(threads), limit * 3 // 4)
-        return cls(caller, limit, limit - reserve, threads, given=memory_limit is not None)
+        return cls(limit, limit - reserve, threads, given=memory_limit is not None)
 
     def less(self, used: float) -> Self:
         return replace(self, working=self.working - int(used))
@@ -77,7 +76,7 @@ class Budget:
         name = parameter("memory_limit")
         which = name if self.given else f"the default {name}, half of the free memory,"
         raise MemoryLimitError(
-            f"{self.caller}: {which} is {self.limit / MIB:,.0f} MiB, too little {purpose}. "
+            f"{which} is {self.limit / MIB:,.0f} MiB, too little {purpose}. "
             f"Pass at least {keyword('memory_limit', f'{least}MiB')}{advice}."
         )
 
@@ -110,11 +109,11 @@ def _width(dtype: pl.DataType) -> int:
     return 32 if dtype in (pl.String, pl.Binary, pl.Decimal, pl.Int128, pl.UInt128) or dtype.is_nested() else 8
 
 
-def _bytes(caller: str, limit: int | str) -> int:
+def _bytes(limit: int | str) -> int:
     if isinstance(limit, Real) and not isinstance(limit, bool) and math.isfinite(limit):
         return int(limit)
     if isinstance(limit, str) and (size := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([kmgt]i?)?b?", limit.strip().lower())):
         return int(float(size[1]) * _UNITS[size[2] or ""])
     raise InputError(
-        f'{caller}: {parameter("memory_limit")} must be a number of bytes, or text such as "1GiB"; got {show(limit)}.'
+        f'{parameter("memory_limit")} must be a number of bytes, or text such as "1GiB"; got {show(limit)}.'
     )

@@ -87,12 +87,12 @@ class DaskWorkers:
         waiting = deque(futures)
         futures.clear()
         try:
-            with progress_bar(f"{self.budget.caller}: {description}", total=len(waiting), unit="parts") as bar:
+            with progress_bar(description, total=len(waiting), unit="parts") as bar:
                 while waiting:
                     result = _awaited(waiting[0])
                     waiting.popleft().release()
                     if not waiting:
-                        require_unchanged(self.budget.caller, self._query.stamps)
+                        require_unchanged(self._query.stamps)
                     bar.update()
                     yield pickle.loads(result)
         finally:
@@ -177,7 +177,7 @@ def _merge(totals: Sequence[Totals], summaries: Sequence[Summary]) -> Summary:
 def _read_again(query: SplitQuery, seen: dict[RowRange, int], columns: Sequence[str], rows: RowRange) -> pl.DataFrame:
     batch = query.collect(query.part(*rows).select(columns if query.is_steady else pl.all()))
     if not query.is_steady and checksum(batch) != seen[rows]:
-        raise unsteady(query.caller)
+        raise unsteady()
     return batch.select(columns)
 
 

@@ -67,7 +67,7 @@ class LocalWorkers:
     @contextmanager
     def store(self, chunks: Iterable[Chunk], finish: Finish[Chunk]) -> Iterator[Runs]:
         """One run in memory if the chunks are few enough; otherwise several on disk."""
-        with closing(SpillFile(self.budget.caller, self._spill_dir)) as file:
+        with closing(SpillFile(self._spill_dir)) as file:
             portions = Portions(chunks, self.budget.run_bytes, self.budget.threads)
             runs = _made(portions, finish, file)
             # A range takes a piece of every run, and each piece has a fixed cost.
@@ -80,7 +80,7 @@ class LocalWorkers:
             self._checkpoint()
             yield step(items[0])
             return
-        bar = progress_bar(f"{self.budget.caller}: {description}", total=len(items), unit="parts")
+        bar = progress_bar(description, total=len(items), unit="parts")
         with bar, ThreadPoolExecutor(threads) as pool:
             running: deque[Future[U]] = deque(pool.submit(step, item) for item in items[:threads])
             for position in range(threads, threads + len(items)):
@@ -118,14 +118,14 @@ class LocalWorkers:
         """These columns of the query, read again. It is refused if its rows differ from those of the first pass."""
         if self._is_steady:
             yield from self._read(self._query.select(columns), "sorting")
-            require_unchanged(self.budget.caller, self._stamps)
+            require_unchanged(self._stamps)
             return
         total = 0
         for batch in self._read(self._query, "sorting"):
             total += checksum(batch)
             yield batch.select(columns)
         if total != self._checksum:
-            raise unsteady(self.budget.caller)
+            raise unsteady()
 
     def _read(self, query: pl.LazyFrame, description: str) -> Iterator[pl.DataFrame]:
         """The query's batches: at least one, so that every step gives its result's types."""
@@ -134,8 +134,8 @@ class LocalWorkers:
         if self._is_in_memory and self._height is not None and self._height <= min(batch_rows, FEW_ROWS):
             yield collected(query, self._height)
             return
-        bar = progress_bar(f"{self.budget.caller}: {description}", total=self._height, unit="rows")
-        with bar, naming_damaged_files(self.budget.caller, query):
+        bar = progress_bar(description, total=self._height, unit="rows")
+        with bar, naming_damaged_files(query):
             for batch in batches(query, batch_rows):
                 self._checkpoint()
                 bar.update(batch.height)
@@ -150,13 +150,12 @@ class LocalWorkers:
         if self._ceiling is not None and resident_memory() > self._ceiling:
             self._ceiling = None
             warn(
-                self.budget.caller,
                 f"the process has grown by more than {parameter('memory_limit')}; the result is not affected. "
                 + worded(
                     "Polars needs that much to run the query itself, as it does for a sort, a join or very large "
                     "Parquet row groups. Write the query's result with sink_parquet and scan that, or raise the limit.",
                     command="Very large Parquet row groups can need that much.",
-                ),
+                )
             )
 
 

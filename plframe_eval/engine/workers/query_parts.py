@@ -40,7 +40,6 @@ _COUNTED_AT_ONCE = 2**31
 class SplitQuery:
     """A query that works row by row on files, listed once, so that it can run on any range of their rows."""
 
-    caller: str
     plan: Node
     is_steady: bool
     rows_before: Mapping[tuple[int, int], int] = field(default_factory=dict)
@@ -49,14 +48,14 @@ class SplitQuery:
     """The files as the client saw them when the run began."""
 
     @classmethod
-    def of(cls, caller: str, query: pl.LazyFrame) -> Self:
+    def of(cls, query: pl.LazyFrame) -> Self:
         """Refuses a query whose result on a part of the rows could depend on the other rows."""
         try:
             with reading_plans():
-                return cls(caller, _row_wise_plan(caller, query), is_steady(query, ordered=False))
+                return cls(_row_wise_plan(query), is_steady(query, ordered=False))
         except UnreadablePlanError as error:
             raise InputError(
-                f"{caller}: client= needs the query's plan as JSON, which Polars {pl.__version__} did not give "
+                f"client= needs the query's plan as JSON, which Polars {pl.__version__} did not give "
                 f"({error}). Leave out client=."
             ) from error
 
@@ -99,8 +98,8 @@ class SplitQuery:
 
     def collect(self, part: pl.LazyFrame) -> pl.DataFrame:
         """The rows of a query over these files. A damaged file is named."""
-        require_same_files(self.caller, self.stamps)
-        with naming_damaged_files(self.caller, part):
+        require_same_files(self.stamps)
+        with naming_damaged_files(part):
             return streamed(part)
 
     def _sliced(self, scan: int, offset: int, length: int) -> Node:
@@ -126,48 +125,48 @@ def _sources(step: Node) -> list[Node]:
     return list(step.get("inputs") or [step[key] for key in ("input", "dsl") if key in step])
 
 
-def _row_wise_plan(caller: str, query: pl.LazyFrame) -> Node:
+def _row_wise_plan(query: pl.LazyFrame) -> Node:
     plan = plan_of(query)
     if plan is None:
-        _refuse(caller, "reads rows that are in this process")
-    _require_row_wise(caller, plan)
+        _refuse("reads rows that are in this process")
+    _require_row_wise(plan)
     if len(list(_numberings(plan))) > 1:
-        _refuse(caller, "numbers its rows more than once")
+        _refuse("numbers its rows more than once")
     list_files(plan)
     return plan
 
 
-def _require_row_wise(caller: str, node: Node) -> None:
+def _require_row_wise(node: Node) -> None:
     ((kind, step),) = node.items()
     if kind == "Scan":
         options = step["unified_scan_args"]
         if not paths_in(node) or not {"Parquet", "Ipc"} & set(step["scan_type"]):
-            _refuse(caller, "reads something other than Parquet or Arrow IPC files")
+            _refuse("reads something other than Parquet or Arrow IPC files")
         if options["pre_slice"] or options["deletion_files"]:
-            _refuse(caller, "reads only some of its files' rows")
+            _refuse("reads only some of its files' rows")
         return
     if kind in _EXPRESSIONS:
-        _require_separable(caller, kind, step)
+        _require_separable(kind, step)
     elif kind == "MapFunction":
         if (function := next(iter(step["function"]))) not in _ROW_WISE_FUNCTIONS:
-            _refuse(caller, f"has a step ({function}) that may look at other rows")
+            _refuse(f"has a step ({function}) that may look at other rows")
     elif kind == "SQL":
-        _require_row_wise_sql(caller, step)
+        _require_row_wise_sql(step)
     elif kind not in _ROW_WISE_STEPS:
-        _refuse(caller, f"has a step ({kind}) that looks at other rows")
+        _refuse(f"has a step ({kind}) that looks at other rows")
     for source in _sources(step):
-        _require_row_wise(caller, source)
+        _require_row_wise(source)
 
 
-def _require_separable(caller: str, kind: str, step: Node) -> None:
+def _require_separable(kind: str, step: Node) -> None:
     listed = step[_EXPRESSIONS[kind]]
     exprs = [expr_of(_with_constant_sets(one)) for one in (listed if isinstance(listed, list) else [listed])]
     schema = query_of(step["input"]).collect_schema()
     for expr in exprs:
         if not expr.meta.is_row_separable(schema=schema):
-            _refuse(caller, f"has an expression that looks at other rows, {expr}")
+            _refuse(f"has an expression that looks at other rows, {expr}")
     if kind == "Select" and all(expr.meta.is_scalar(schema=schema) for expr in exprs):
-        _refuse(caller, "selects only constants")
+        _refuse("selects only constants")
 
 
 def _with_constant_sets(node: Any) -> Any:
@@ -184,18 +183,18 @@ def _with_constant_sets(node: Any) -> Any:
     return {key: _with_constant_sets(value) for key, value in node.items()}
 
 
-def _require_row_wise_sql(caller: str, step: Node) -> None:
+def _require_row_wise_sql(step: Node) -> None:
     """A plan holds SQL as text, so the streaming engine is asked which nodes it would run on stand-in tables."""
     tables = {name: deferred(pl.DataFrame, query_of(table).collect_schema()) for name, table in step["relations"]}
     query = pl.SQLContext(tables).execute(step["query"], eager=False)
     graph = query.show_graph(raw_output=True, plan_stage="physical", engine="streaming", optimized=False)
     nodes = re.findall(r'^\d+ \[label="([^"\\]*)', str(graph), re.MULTILINE)
     if not nodes or not _ROW_WISE_NODES.issuperset(nodes):
-        _refuse(caller, f"has SQL that may look at other rows, {show(step['query'])}")
+        _refuse(f"has SQL that may look at other rows, {show(step['query'])}")
 
 
-def _refuse(caller: str, reason: str) -> NoReturn:
+def _refuse(reason: str) -> NoReturn:
     raise InputError(
-        f"{caller}: the query cannot be split among workers, because it {reason}. Write its result with "
+        f"the query cannot be split among workers, because it {reason}. Write its result with "
         "sink_parquet and scan that, or leave out client=."
     )

@@ -50,8 +50,7 @@ def read_piece(run: Run | SpilledRun, start: int, stop: int) -> Run:
 class SpillFile:
     """A file in `folder` that only its owner can read. It has no name, so even a killed process leaves nothing."""
 
-    def __init__(self, caller: str, folder: str | os.PathLike[str] | None) -> None:
-        self._caller = caller
+    def __init__(self, folder: str | os.PathLike[str] | None) -> None:
         self._folder = tempfile.gettempdir() if folder is None else os.fspath(folder)
         self._file: io.FileIO | None = None
         self._lock = threading.Lock()
@@ -73,7 +72,5 @@ class SpillFile:
                 self._file.write(bytes(-column.nbytes % 8))
         except OSError as error:
             advice = f"Free some space, or pass another {keyword('spill_dir')}"
-            raise OSError(
-                error.errno, f"{self._caller}: cannot spill to disk: {error.strerror}. {advice}", self._folder
-            ) from None
+            raise OSError(error.errno, f"cannot spill to disk: {error.strerror}. {advice}", self._folder) from None
         return SpilledRun(self._file, self._lock, layout)

@@ -16,14 +16,14 @@ _READ_ERRORS = (pl.exceptions.ComputeError, pl.exceptions.PanicException, OSErro
 
 
 @contextmanager
-def naming_damaged_files(caller: str, query: pl.LazyFrame) -> Iterator[None]:
+def naming_damaged_files(query: pl.LazyFrame) -> Iterator[None]:
     try:
         yield
     except _READ_ERRORS as error:
         for kind, path in files_read(query):
             if fault := _fault(kind, path):
                 raise InputError(
-                    f"{caller}: the {kind} file {show(path)} is damaged or cut off ({fault}). Write or copy it again."
+                    f"the {kind} file {show(path)} is damaged or cut off ({fault}). Write or copy it again."
                 ) from error
         raise
 

@@ -102,23 +102,21 @@ def stamps_of(paths: Iterable[str]) -> dict[str, Stamp]:
     return {path: stamp for path in paths if (stamp := _stamp(path))}
 
 
-def require_unchanged(caller: str, stamps: Mapping[str, Stamp]) -> None:
+def require_unchanged(stamps: Mapping[str, Stamp]) -> None:
     """Refuse a file that was rewritten or removed since its stamp was taken."""
     for path, stamp in stamps.items():
         if _stamp(path) != stamp:
-            raise InputError(
-                f"{caller}: the file {show(path)} changed while it was read. Run again once it is written."
-            )
+            raise InputError(f"the file {show(path)} changed while it was read. Run again once it is written.")
 
 
-def require_same_files(caller: str, stamps: Mapping[str, Stamp]) -> None:
+def require_same_files(stamps: Mapping[str, Stamp]) -> None:
     """On a worker, refuse a file that is not the client's. Only sizes count, since each host may have its own copy."""
     for path, stamp in stamps.items():
         here = _stamp(path)
         if here is None or here.size != stamp.size:
             fault = "has no file" if here is None else "has another file than the client listed at"
             raise InputError(
-                f"{caller}: a worker {fault} {show(path)}. Give every worker the same files under the same paths, "
+                f"a worker {fault} {show(path)}. Give every worker the same files under the same paths, "
                 "and leave them as they are during the call."
             )
 

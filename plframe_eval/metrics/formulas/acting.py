@@ -31,11 +31,7 @@ def flag_rate(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions
     0.4
     """
     return of_labels(
-        "flag_rate",
-        y_true,
-        y_pred,
-        Share(lambda c: c.tp + c.fp, among=lambda c: (c.tp + c.fp) + (c.fn + c.tn)),
-        options,
+        y_true, y_pred, Share(lambda c: c.tp + c.fp, among=lambda c: (c.tp + c.fp) + (c.fn + c.tn)), options
     )
 
 
@@ -49,7 +45,7 @@ def npv(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> 
     >>> called.select(pe.npv("y", "p")).item()
     0.6666...
     """
-    return of_labels("npv", y_true, y_pred, Share(lambda c: c.tn, among=lambda c: c.tn + c.fn), options)
+    return of_labels(y_true, y_pred, Share(lambda c: c.tn, among=lambda c: c.tn + c.fn), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, None))
@@ -62,7 +58,7 @@ def positive_likelihood_ratio(y_true: Column, y_pred: Prediction, **options: Unp
     >>> called.select(pe.positive_likelihood_ratio("y", "p")).item()
     1.5
     """
-    return of_labels("positive_likelihood_ratio", y_true, y_pred, lambda c: _likelihood_ratio(c.tp, c.fp, c), options)
+    return of_labels(y_true, y_pred, lambda c: _likelihood_ratio(c.tp, c.fp, c), options)
 
 
 @declare(takes="label", higher_is_better=False, bounds=(0, None))
@@ -75,7 +71,7 @@ def negative_likelihood_ratio(y_true: Column, y_pred: Prediction, **options: Unp
     >>> called.select(pe.negative_likelihood_ratio("y", "p")).item()
     0.75
     """
-    return of_labels("negative_likelihood_ratio", y_true, y_pred, lambda c: _likelihood_ratio(c.fn, c.tn, c), options)
+    return of_labels(y_true, y_pred, lambda c: _likelihood_ratio(c.fn, c.tn, c), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(None, 1))
@@ -96,14 +92,14 @@ def net_benefit(
     >>> scored.select(pe.net_benefit("y", "p", threshold=0.2)).item()
     0.4375
     """
-    labels, top = labels_of("net_benefit", y_true, y_pred, options)
+    labels, top = labels_of(y_true, y_pred, options)
     option, given = ("threshold", labels.threshold) if risk is None else ("risk", risk)
     if given is None:
         reason = f"pass {keyword('threshold')} or risk=, the probability at which acting starts to pay."
         return FromSums(Refusal(y_true, y_pred, reason=reason), lambda rows: rows.total)
-    require_number("net_benefit", option, given, least=0, most=1)
+    require_number(option, given, least=0, most=1)
     if given == 1:
-        raise InputError(f"net_benefit: {option} must be below 1, where the odds are infinite; got {show(given)}.")
+        raise InputError(f"{option} must be below 1, where the odds are infinite; got {show(given)}.")
     odds = float(given) / (1 - float(given))
 
     def formula(c: Counts) -> pl.Expr:
@@ -142,7 +138,7 @@ def expected_cost(
     >>> called.select(pe.expected_cost("y", "p", cost_fn="amount")).item()
     7.75
     """
-    labels, top = labels_of("expected_cost", y_true, y_pred, options)
+    labels, top = labels_of(y_true, y_pred, options)
     costs = {"cost_tp": cost_tp, "cost_fp": cost_fp, "cost_fn": cost_fn, "cost_tn": cost_tn}
     numbers = {option: cost for option, cost in costs.items() if not isinstance(cost, Column)}
     if len(numbers) < len(costs):
@@ -151,7 +147,7 @@ def expected_cost(
             return FromCosts(_SummedCosts(**vars(labels)), _mean_cost, _row_costs, is_mean=True)
         return _cost_of_top(labels.as_scores(), top)
     for option, cost in numbers.items():
-        require_number("expected_cost", option, cost)
+        require_number(option, cost)
     unit = unit_near(max(abs(float(cost)) for cost in numbers.values()))
     tp, fp, fn, tn = (float(cost) / unit for cost in numbers.values())
     recipe = of_counts(labels, top, lambda c: ratio(tp * c.tp + fp * c.fp + fn * c.fn + tn * c.tn, c.total) * unit)
@@ -164,8 +160,8 @@ def expected_cost(
 class _SummedCosts(Labels):
     """Labels beside costs whose sum must stay within a Float64."""
 
-    def check_result(self, caller: str, rows: Rows, value: pl.Expr) -> list[Check]:
-        message = f"{caller}: the sum of the costs is too large for Float64 arithmetic. Rescale them or the weights."
+    def check_result(self, rows: Rows, value: pl.Expr) -> list[Check]:
+        message = "the sum of the costs is too large for Float64 arithmetic. Rescale them or the weights."
         return [finite(value, message)]
 
 

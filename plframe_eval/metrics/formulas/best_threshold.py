@@ -66,7 +66,7 @@ def best_threshold(
     {'threshold': 0.9, 'value': 0.5}
     """
     goal = _label_metric(metric)
-    is_highest = require_direction("best_threshold", goal)
+    is_highest = require_direction(goal)
     limits = [*_limits("at_least", at_least, 1), *_limits("at_most", at_most, -1)]
     recipes = {str(at): _recipe(one) for at, one in enumerate([goal, *(limit.metric for limit in limits)])}
     extras = {
@@ -90,10 +90,10 @@ def best_threshold(
 class _ScoresAndCosts(Scores):
     """Scores, with costs per row as the extras."""
 
-    def check_result(self, caller: str, rows: Rows, value: pl.Expr) -> list[Check]:
+    def check_result(self, rows: Rows, value: pl.Expr) -> list[Check]:
         if not rows.extras:
             return []
-        message = f"{caller}: the costs sum to more than Float64 arithmetic can hold. Rescale them or the weights."
+        message = "the costs sum to more than Float64 arithmetic can hold. Rescale them or the weights."
         most = rows.sum(pl.max_horizontal(cost.abs() for cost in rows.extras.values()))
         return [Check(most.is_infinite(), lambda: message, {})]
 
@@ -149,10 +149,10 @@ def _slack(value: Any) -> Any:
 
 
 def _label_metric(named: MetricLike) -> Metric:
-    (metric,) = resolve_metrics("best_threshold", [named])
+    (metric,) = resolve_metrics([named])
     for option in ("threshold", "top", "inclusive", "pos_label"):
         if option in metric.options:
-            raise InputError(f"best_threshold: {show(metric.name)} must not set {option}= for itself. Leave it out.")
+            raise InputError(f"{show(metric.name)} must not set {option}= for itself. Leave it out.")
     return metric
 
 
@@ -161,18 +161,16 @@ def _recipe(metric: Metric) -> FromCounts | FromCosts:
     if isinstance(recipe, FromCounts | FromCosts):
         return recipe
     if is_declared(metric) and "risk" in accepted_options(metric):
-        raise InputError(f"best_threshold: {show(metric.name)} must weigh every threshold at one risk. Set risk=.")
+        raise InputError(f"{show(metric.name)} must weigh every threshold at one risk. Set risk=.")
     raise InputError(
-        f"best_threshold: {show(metric.name)} is not one of the library's label metrics. Choose one, such as "
+        f"{show(metric.name)} is not one of the library's label metrics. Choose one, such as "
         '"f1" or "expected_cost", or apply your own formula to pe.threshold_counts.'
     )
 
 
 def _limits(argument: str, limits: Mapping[Any, float] | None, sign: int) -> list[_Limit]:
     if not isinstance(limits, Mapping | None):
-        raise InputError(
-            f'best_threshold: {argument} maps metrics to limits, as in {{"precision": 0.9}}; got {show(limits)}.'
-        )
+        raise InputError(f'{argument} maps metrics to limits, as in {{"precision": 0.9}}; got {show(limits)}.')
     for limit in (limits or {}).values():
-        require_number("best_threshold", f"each limit in {argument}", limit)
+        require_number(f"each limit in {argument}", limit)
     return [_Limit(_label_metric(metric), float(limit), sign) for metric, limit in (limits or {}).items()]

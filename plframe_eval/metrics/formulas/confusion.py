@@ -29,7 +29,7 @@ def confusion_matrix(y_true: Column, y_pred: Column, **options: Unpack[LabelOpti
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.confusion_matrix("y", "p")).item()
     {'tp': 2, 'fp': 1, 'fn': 0, 'tn': 2}
     """
-    labels, top = labels_of("confusion_matrix", y_true, y_pred, options)
+    labels, top = labels_of(y_true, y_pred, options)
     if top is not None:
         return of_counts(labels, top, lambda c: struct_of(vars(c)))
     return FromSums(labels, lambda rows: struct_of(FromCounts.cells(rows)))
@@ -49,7 +49,7 @@ def class_confusion(y_true: Column, y_pred: Prediction, **options: Unpack[Weight
     """
     pair = pl.element()
     order = [*class_order(pair.struct.field("truth")), *class_order(pair.struct.field("predicted"))]
-    reader = class_reader("class_confusion", Labels(y_true, y_pred, **options))
+    reader = class_reader(Labels(y_true, y_pred, **options))
     return Curve(reader, lambda rows: pair_counts(rows).list.eval(pair.sort_by(order)))
 
 
@@ -63,7 +63,7 @@ def accuracy(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]
     0.8
     """
     binary = Share(lambda c: c.tp + c.tn, among=lambda c: (c.tp + c.tn) + (c.fp + c.fn))
-    return of_labels("accuracy", y_true, y_pred, binary, options, overall=_overall_accuracy, of_sets=whole_set_accuracy)
+    return of_labels(y_true, y_pred, binary, options, overall=_overall_accuracy, of_sets=whole_set_accuracy)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
@@ -75,7 +75,7 @@ def balanced_accuracy(y_true: Column, y_pred: Prediction, **options: Unpack[Clas
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.balanced_accuracy("y", "p")).item()
     0.8333...
     """
-    return of_labels("balanced_accuracy", y_true, y_pred, _both_recalls, options, overall=_mean_recall)
+    return of_labels(y_true, y_pred, _both_recalls, options, overall=_mean_recall)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
@@ -87,7 +87,7 @@ def precision(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.precision("y", "p")).item()
     0.6666...
     """
-    return of_labels("precision", y_true, y_pred, Share(lambda c: c.tp, among=lambda c: c.tp + c.fp), options)
+    return of_labels(y_true, y_pred, Share(lambda c: c.tp, among=lambda c: c.tp + c.fp), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
@@ -99,7 +99,7 @@ def recall(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) 
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.recall("y", "p")).item()
     1.0
     """
-    return of_labels("recall", y_true, y_pred, Share(lambda c: c.tp, among=lambda c: c.tp + c.fn), options)
+    return of_labels(y_true, y_pred, Share(lambda c: c.tp, among=lambda c: c.tp + c.fn), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
@@ -111,7 +111,7 @@ def specificity(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptio
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.specificity("y", "p")).item()
     0.6666...
     """
-    return of_labels("specificity", y_true, y_pred, Share(lambda c: c.tn, among=lambda c: c.tn + c.fp), options)
+    return of_labels(y_true, y_pred, Share(lambda c: c.tn, among=lambda c: c.tn + c.fp), options)
 
 
 @declare(takes="label", higher_is_better=False, bounds=(0, 1))
@@ -123,7 +123,7 @@ def false_positive_rate(y_true: Column, y_pred: Prediction, **options: Unpack[Cl
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.false_positive_rate("y", "p")).item()
     0.3333...
     """
-    return of_labels("false_positive_rate", y_true, y_pred, Share(lambda c: c.fp, among=lambda c: c.tn + c.fp), options)
+    return of_labels(y_true, y_pred, Share(lambda c: c.fp, among=lambda c: c.tn + c.fp), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1), title="F1")
@@ -135,7 +135,7 @@ def f1(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> R
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.f1("y", "p")).item()
     0.8
     """
-    return of_labels("f1", y_true, y_pred, lambda c: _f_score(c, 1), options)
+    return of_labels(y_true, y_pred, lambda c: _f_score(c, 1), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1), title="F-beta")
@@ -152,8 +152,8 @@ def fbeta(y_true: Column, y_pred: Prediction, *, beta: float, **options: Unpack[
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.fbeta("y", "p", beta=2)).item()
     0.9090...
     """
-    require_number("fbeta", "beta", beta, least=0)
-    return of_labels("fbeta", y_true, y_pred, lambda c: _f_score(c, float(beta)), options)
+    require_number("beta", beta, least=0)
+    return of_labels(y_true, y_pred, lambda c: _f_score(c, float(beta)), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(-1, 1), title="MCC")
@@ -165,7 +165,7 @@ def mcc(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> 
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.mcc("y", "p")).item()
     0.6666...
     """
-    return of_labels("mcc", y_true, y_pred, _correlation, options, overall=_overall_correlation)
+    return of_labels(y_true, y_pred, _correlation, options, overall=_overall_correlation)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(-1, 1), title="Cohen's kappa")
@@ -189,17 +189,17 @@ def cohen_kappa(
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.cohen_kappa("y", "p")).item()
     0.6153...
     """
-    require_choice("cohen_kappa", "weights", weights, ["linear", "quadratic", None])
+    require_choice("weights", weights, ["linear", "quadratic", None])
     is_cut = options.get("threshold") is not None or options.get("top") is not None
     if weights is not None and (is_cut or options.get("average") in ("per_class", "samples")):
         raise InputError(
-            "cohen_kappa: weights= gives one value for predicted grades, so it takes no threshold and no value per "
+            "weights= gives one value for predicted grades, so it takes no threshold and no value per "
             "class or row. Leave one of them out."
         )
     if weights is None:
-        return of_labels("cohen_kappa", y_true, y_pred, _kappa, options, overall=_overall_kappa)
+        return of_labels(y_true, y_pred, _kappa, options, overall=_overall_kappa)
     columns = y_true, y_pred, options.get("sample_weight"), options.get("missing", "raise")
-    grades = Grades(*columns, classes=class_reader("cohen_kappa", Labels(*columns)))
+    grades = Grades(*columns, classes=class_reader(Labels(*columns)))
     return FromTable(grades, partial(_weighted_kappa, squared=weights == "quadratic"))
 
 
@@ -218,7 +218,7 @@ def hamming_loss(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOpti
     if options.get("average") is None and options.get("pos_label") is None:
         options["average"] = "micro"
     of_sets = partial(pooled, _error_rate)
-    return of_labels("hamming_loss", y_true, y_pred, _error_rate, options, overall=_overall_errors, of_sets=of_sets)
+    return of_labels(y_true, y_pred, _error_rate, options, overall=_overall_errors, of_sets=of_sets)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1), title="Jaccard index")
@@ -231,7 +231,7 @@ def jaccard(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions])
     >>> called.select(pe.jaccard("y", "p")).item()
     0.3333...
     """
-    return of_labels("jaccard", y_true, y_pred, Share(lambda c: c.tp, among=lambda c: c.tp + c.fp + c.fn), options)
+    return of_labels(y_true, y_pred, Share(lambda c: c.tp, among=lambda c: c.tp + c.fp + c.fn), options)
 
 
 def _f_score(c: Counts, beta: float) -> pl.Expr:

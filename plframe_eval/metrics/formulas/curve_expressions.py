@@ -149,6 +149,6 @@ def calibration_curve(
     >>> scored.select(pe.calibration_curve("y", "s", n_bins=2)).unnest("calibration_curve").rows()
     [(0.0, 0.5, 0.25, 0.0, 1), (0.5, 1.0, 0.75, 0.5, 2)]
     """
-    require_bins("calibration_curve", n_bins, strategy)
+    require_bins(n_bins, strategy)
     reader = Probabilities(y_true, y_score, **options)
     return Curve(reader, lambda rows: calibration_points(rows, n_bins, strategy))

@@ -63,7 +63,7 @@ def tweedie_deviance(y_true: Column, y_pred: Column, *, power: float, **options:
     >>> pl.DataFrame({"y": [0, 4], "p": [1, 4]}).select(pe.tweedie_deviance("y", "p", power=1.5)).item()
     2.0
     """
-    return _mean_deviance(_Amounts(y_true, y_pred, **options, power=_power("tweedie_deviance", power)))
+    return _mean_deviance(_Amounts(y_true, y_pred, **options, power=_power(power)))
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="Poisson deviance")
@@ -104,7 +104,7 @@ def d2_tweedie(y_true: Column, y_pred: Column, *, power: float, **options: Unpac
     >>> pl.DataFrame({"y": [0, 2], "p": [0.5, 2]}).select(pe.d2_tweedie("y", "p", power=1)).item()
     0.63932...
     """
-    power = _power("d2_tweedie", power)
+    power = _power(power)
 
     def formula(rows: Rows) -> pl.Expr:
         # The mean's deviance is a difference of totals, so one pass gives it without knowing the mean beforehand.
@@ -147,10 +147,10 @@ def _check_above(values: Values, limit: int, advice: str) -> Check:
     return values.check_range(math.nextafter(limit, math.inf), sys.float_info.max, f"numbers above {limit}", advice)
 
 
-def _power(caller: str, power: float) -> float:
-    require_number(caller, "power", power)
+def _power(power: float) -> float:
+    require_number("power", power)
     if 0 < power < 1:
-        raise InputError(f"{caller}: no Tweedie distribution has a power between 0 and 1; got {power}.")
+        raise InputError(f"no Tweedie distribution has a power between 0 and 1; got {power}.")
     return float(power)
 
 

@@ -6,7 +6,7 @@ from typing import Unpack
 
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, require_choice, require_count, show
+from plframe_eval.errors import InputError, counted, public, require_choice, require_count, show
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of
 from plframe_eval.inputs.guard import Check, all_pass, with_dtypes
@@ -85,7 +85,7 @@ def mase(y_true: Column, y_pred: Column, *, scale: Column | float, **options: Un
     >>> pl.DataFrame({"y": [3], "p": [4], "naive": [2]}).select(pe.mase("y", "p", scale="naive")).item()
     0.5
     """
-    return FromSums(_scaled("mase", y_true, y_pred, scale, options), lambda rows: _mean_scaled(rows, error(rows).abs()))
+    return FromSums(_scaled(y_true, y_pred, scale, options), lambda rows: _mean_scaled(rows, error(rows).abs()))
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="RMSSE")
@@ -102,10 +102,11 @@ def rmsse(y_true: Column, y_pred: Column, *, scale: Column | float, **options: U
     >>> pl.DataFrame({"y": [3], "p": [4], "naive": [4]}).select(pe.rmsse("y", "p", scale="naive")).item()
     0.5
     """
-    reader = _scaled("rmsse", y_true, y_pred, scale, options)
+    reader = _scaled(y_true, y_pred, scale, options)
     return FromSums(reader, lambda rows: _mean_scaled(rows, error(rows) ** 2).sqrt())
 
 
+@public
 def naive_error(
     y: Column, *, order_by: Columns, season: int = 1, squared: bool = False, missing: Missing = "raise"
 ) -> pl.Expr:
@@ -133,16 +134,16 @@ def naive_error(
     >>> pl.DataFrame({"day": [3, 1, 2], "y": [5, 1, 3]}).select(pe.naive_error("y", order_by="day")).item()
     2.0
     """
-    require_count("naive_error", "season", season, least=1)
-    require_choice("naive_error", "squared", squared, [False, True])
-    require_choice("naive_error", "missing", missing, ["raise", "drop"])
+    require_count("season", season, least=1)
+    require_choice("squared", squared, [False, True])
+    require_choice("missing", missing, ["raise", "drop"])
     if not as_list(order_by):
-        raise InputError("naive_error: order_by names no column. Pass the series' times.")
+        raise InputError("order_by names no column. Pass the series' times.")
     columns = [y, *as_list(order_by)]
 
     def build(*dtypes: pl.DataType) -> pl.Expr:
         series, *times = given = [
-            Values("naive_error", name_of(column), as_expr(column), dtype, InMemory())
+            Values(name_of(column), as_expr(column), dtype, InMemory())
             for column, dtype in zip(columns, dtypes, strict=True)
         ]
         dated = ~pl.any_horizontal(time.is_missing for time in times)
@@ -168,9 +169,9 @@ class _ScaledErrors(Errors):
         return values.number(), [values.check_range(0, sys.float_info.max, wanted, advice)]
 
 
-def _scaled(caller: str, y_true: Column, y_pred: Column, scale: Column | float, options: WeightOptions) -> Errors:
+def _scaled(y_true: Column, y_pred: Column, scale: Column | float, options: WeightOptions) -> Errors:
     if not isinstance(scale, str | pl.Expr):
-        require_number(caller, "scale", scale, least=0)
+        require_number("scale", scale, least=0)
     return _ScaledErrors(y_true, y_pred, **options, extras={"scale": scale})
 
 
@@ -182,7 +183,7 @@ def _mean_scaled(rows: Rows, loss: pl.Expr) -> pl.Expr:
 def _ordering(time: Values) -> pl.Expr:
     if not (time.dtype.is_temporal() or time.dtype.is_numeric() or isinstance(time.dtype, pl.Enum)):
         raise InputError(
-            f"naive_error: {show(time.name)} must hold dates or numbers, to put the rows in order; found {time.dtype}. "
+            f"{show(time.name)} must hold dates or numbers, to put the rows in order; found {time.dtype}. "
             "Convert it, as with .str.to_date()."
         )
     return time.expr
@@ -191,7 +192,7 @@ def _ordering(time: Values) -> pl.Expr:
 def _check_distinct(order: list[pl.Expr], name: str) -> Check:
     def message(count: int) -> str:
         return (
-            f"naive_error: {show(name)} repeats a time in {counted(count, 'row')}, so these rows are not one series. "
+            f"{show(name)} repeats a time in {counted(count, 'row')}, so these rows are not one series. "
             "Group by the series, as in pe.naive_error(...).over(series)."
         )
 

@@ -5,6 +5,7 @@ from typing import Unpack
 
 import polars as pl
 
+from plframe_eval.errors import public
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.readers import Errors, Probabilities
@@ -48,6 +49,7 @@ def gaussian_log_likelihood(y_true: Column, y_pred: Column, **options: Unpack[We
     return FromSums(Errors(y_true, y_pred, **options), formula)
 
 
+@public
 def aic(log_likelihood: Column | float, n_params: Column | float) -> pl.Expr:
     """Akaike's information criterion, -2 logL + 2k. Lower is better, among models of the same rows.
 
@@ -64,10 +66,11 @@ def aic(log_likelihood: Column | float, n_params: Column | float) -> pl.Expr:
     >>> line.select(pe.aic(pe.gaussian_log_likelihood("y", "fitted"), 3)).item()
     18.5468...
     """
-    k = _quantity("aic", "n_params", n_params, least=0)
-    return (-2 * _quantity("aic", "log_likelihood", log_likelihood) + 2 * k).alias("aic")
+    k = _quantity("n_params", n_params, least=0)
+    return (-2 * _quantity("log_likelihood", log_likelihood) + 2 * k).alias("aic")
 
 
+@public
 def aicc(log_likelihood: Column | float, n_params: Column | float, *, n: Column | float) -> pl.Expr:
     """AIC corrected for a small sample, -2 logL + 2kn / (n - k - 1); null unless n > k + 1.
 
@@ -83,11 +86,12 @@ def aicc(log_likelihood: Column | float, n_params: Column | float, *, n: Column 
     >>> pl.select(pe.aicc(-10, 2, n=7)).item()
     27.0
     """
-    k, rows = _quantity("aicc", "n_params", n_params, least=0), _quantity("aicc", "n", n, least=0)
-    value = -2 * _quantity("aicc", "log_likelihood", log_likelihood) + 2 * k * rows / (rows - k - 1)
+    k, rows = _quantity("n_params", n_params, least=0), _quantity("n", n, least=0)
+    value = -2 * _quantity("log_likelihood", log_likelihood) + 2 * k * rows / (rows - k - 1)
     return pl.when(rows > k + 1).then(value).alias("aicc")
 
 
+@public
 def bic(log_likelihood: Column | float, n_params: Column | float, *, n: Column | float) -> pl.Expr:
     """The Bayesian information criterion, -2 logL + k ln n; null without rows. Lower is better.
 
@@ -103,12 +107,12 @@ def bic(log_likelihood: Column | float, n_params: Column | float, *, n: Column |
     >>> pl.select(pe.bic(-10, 2, n=100)).item()
     29.2103...
     """
-    k, rows = _quantity("bic", "n_params", n_params, least=0), _quantity("bic", "n", n, least=0)
-    return pl.when(rows > 0).then(-2 * _quantity("bic", "log_likelihood", log_likelihood) + k * rows.log()).alias("bic")
+    k, rows = _quantity("n_params", n_params, least=0), _quantity("n", n, least=0)
+    return pl.when(rows > 0).then(-2 * _quantity("log_likelihood", log_likelihood) + k * rows.log()).alias("bic")
 
 
-def _quantity(caller: str, argument: str, value: Column | float, least: float = -math.inf) -> pl.Expr:
+def _quantity(argument: str, value: Column | float, least: float = -math.inf) -> pl.Expr:
     if isinstance(value, str | pl.Expr):
         return as_expr(value).cast(pl.Float64).fill_nan(None)
-    require_number(caller, argument, value, least=least)
+    require_number(argument, value, least=least)
     return pl.lit(float(value), pl.Float64)

@@ -84,7 +84,7 @@ def calibration_error(
     >>> pl.DataFrame({"y": [1, 0, 0, 0], "p": [0.75, 0.75, 0, 0]}).select(pe.calibration_error("y", "p")).item()
     0.125
     """
-    require_bins("calibration_error", n_bins, strategy)
+    require_bins(n_bins, strategy)
     binary = Probabilities(y_true, y_score, **options)
     by_class = isinstance(y_score, Mapping)
     reader = scores_by_class(binary, TopClass, probabilities=True) if by_class else binary

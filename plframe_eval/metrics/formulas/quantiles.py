@@ -48,11 +48,11 @@ def pinball(
     0.375
     """
     if not isinstance(y_pred, Mapping):
-        level = _quantile("pinball", 0.5 if quantile is None else quantile)
+        level = _quantile(0.5 if quantile is None else quantile)
         reader = Errors(y_true, y_pred, **options)
         return FromSums(reader, lambda rows: mean_size(rows, _loss(error(rows), level)), is_mean=True)
     if quantile is not None:
-        raise InputError("pinball: the predictions name their quantiles, so quantile= cannot. Leave it out.")
+        raise InputError("the predictions name their quantiles, so quantile= cannot. Leave it out.")
     levels = _named_quantiles(y_pred)
 
     def formula(rows: Rows) -> pl.Expr:
@@ -78,7 +78,7 @@ def d2_pinball(y_true: Column, y_pred: Column, *, quantile: float = 0.5, **optio
     >>> pl.DataFrame({"y": [1, 2, 3], "p": [1, 3, 3]}).select(pe.d2_pinball("y", "p", quantile=0.75)).item()
     0.6666...
     """
-    return _skill(Errors(y_true, y_pred, **options), _quantile("d2_pinball", quantile))
+    return _skill(Errors(y_true, y_pred, **options), _quantile(quantile))
 
 
 @declare(takes="number", higher_is_better=True, bounds=(None, 1), title="absolute error D²")
@@ -156,9 +156,9 @@ def interval_score(y_true: Column, y_range: Prediction, *, level: float, **optio
     >>> ranges.select(pe.interval_score("y", {"lower": "low", "upper": "high"}, level=0.5)).item()
     9.0
     """
-    require_number("interval_score", "level", level)
+    require_number("level", level)
     if not 0 < level < 1:
-        raise InputError(f"interval_score: level must be between 0 and 1, such as 0.9; got {level}.")
+        raise InputError(f"level must be between 0 and 1, such as 0.9; got {level}.")
 
     def formula(rows: Rows) -> pl.Expr:
         lower, upper = _ends(rows)
@@ -175,7 +175,7 @@ class _Quantiles(Errors):
     def predictions(self) -> list[Column]:
         return score_columns(self.y_pred)
 
-    def validate_prediction(self, caller: str) -> None:
+    def validate_prediction(self) -> None:
         pass
 
     def interpret(self, truth: Values, *predictions: Values) -> Reading:
@@ -189,21 +189,21 @@ class _Quantiles(Errors):
 class _Ranges(Errors):
     """The prediction is a struct `lower, upper` of Float64s in that order, each of which may be infinite outwards."""
 
-    def validate_prediction(self, caller: str) -> None:
+    def validate_prediction(self) -> None:
         if isinstance(self.y_pred, Mapping) and tuple(self.y_pred) != _SIDES:
-            raise InputError(f"{caller}: a range needs {listing(_SIDES)}; got {listing(self.y_pred) or 'neither'}.")
+            raise InputError(f"a range needs {listing(_SIDES)}; got {listing(self.y_pred) or 'neither'}.")
 
     def interpret(self, truth: Values, *ends: Values) -> Reading:
         if len(ends) == 1:
             raise InputError(
-                f"{truth.caller}: {show(ends[0].name)} is one column, and a range has two. Pass a struct of "
+                f"{show(ends[0].name)} is one column, and a range has two. Pass a struct of "
                 '"lower" and "upper", or {"lower": ..., "upper": ...}; to evaluate, pass that under a model\'s name.'
             )
         lower, upper = ends
 
         def message(count: int) -> str:
             return (
-                f"{truth.caller}: {show(lower.name)} is above {show(upper.name)} in {counted(count, 'row')}. "
+                f"{show(lower.name)} is above {show(upper.name)} in {counted(count, 'row')}. "
                 "If quantiles have crossed, put them in order with pl.min_horizontal and pl.max_horizontal."
             )
 
@@ -223,8 +223,8 @@ class _ShareOfRows(FromSums):
         return rows.n
 
 
-def _quantile(caller: str, quantile: float) -> float:
-    require_number(caller, "quantile", quantile, least=0, most=1)
+def _quantile(quantile: float) -> float:
+    require_number("quantile", quantile, least=0, most=1)
     return float(quantile)
 
 
@@ -243,7 +243,7 @@ def _named_quantiles(predictions: Mapping[Any, Column]) -> list[float]:
     # Without 0 and 1, the positions of an Array cannot pass for quantiles.
     if not levels or len({level for level in levels if 0 < level < 1}) < len(predictions):
         raise InputError(
-            "pinball: several predictions must be named for different quantiles between 0 and 1, as in "
+            "several predictions must be named for different quantiles between 0 and 1, as in "
             f'{{0.1: "q10", 0.9: "q90"}}; got {listing(predictions) or "none"}.'
         )
     return levels

@@ -48,12 +48,12 @@ def roc_auc(
     0.75
     """
     if max_fpr is not None:
-        require_number("roc_auc", "max_fpr", max_fpr, least=0, most=1)
+        require_number("max_fpr", max_fpr, least=0, most=1)
         if max_fpr == 0:
-            raise InputError("roc_auc: max_fpr must be above 0, where the curve has no area.")
+            raise InputError("max_fpr must be above 0, where the curve has no area.")
     formula = pairs_in_order if max_fpr is None or max_fpr == 1 else partial(_partial_area, limit=float(max_fpr))
     scores = Scores(y_true, y_score, **options)
-    return of_order("roc_auc", scores, formula, average, multiclass, is_symmetric=formula is pairs_in_order)
+    return of_order(scores, formula, average, multiclass, is_symmetric=formula is pairs_in_order)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1))
@@ -70,7 +70,7 @@ def average_precision(
     0.75
     """
     scores = Scores(y_true, y_score, **options)
-    return of_order("average_precision", scores, _precision_steps, average)
+    return of_order(scores, _precision_steps, average)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), title="PR AUC")
@@ -92,7 +92,7 @@ def pr_auc(
     >>> constant.select(step=pe.pr_auc("y", "s"), trapezoid=pe.pr_auc("y", "s", method="trapezoid")).row(0)
     (0.2, 0.6)
     """
-    require_choice("pr_auc", "method", method, ["step", "trapezoid"])
+    require_choice("method", method, ["step", "trapezoid"])
     formula = _precision_steps if method == "step" else _precision_trapezoids
     return FromOrder(Scores(y_true, y_score, **options), formula)
 
@@ -123,7 +123,7 @@ def gini(
     0.5
     """
     scores = Scores(y_true, y_score, **options)
-    return of_order("gini", scores, lambda at: 2 * pairs_in_order(at) - 1, average, is_symmetric=True)
+    return of_order(scores, lambda at: 2 * pairs_in_order(at) - 1, average, is_symmetric=True)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), title="top-k accuracy")
@@ -136,7 +136,7 @@ def top_k_accuracy(y_true: Column, y_score: Prediction, *, k: int, **options: Un
     >>> scored.select(pe.top_k_accuracy("y", "s", k=2)).item()
     0.5
     """
-    require_count("top_k_accuracy", "k", k, least=1)
+    require_count("k", k, least=1)
     reader: Reader = ClassScores(y_true, y_score, **options)
     if not isinstance(y_score, Mapping):
         reason = f"needs a score for each class, and {show(name_of(y_score))} is not that. Pass an Array or a struct."

@@ -39,7 +39,7 @@ def precision_at_k(relevance: Column, score: Column, *, k: int, **options: Unpac
     >>> ranked.select(pe.precision_at_k("liked", "score", k=2)).item()
     0.5
     """
-    return _of_list("precision_at_k", Relevance(relevance, score, **options), k, _precision)
+    return _of_list(Relevance(relevance, score, **options), k, _precision)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
@@ -52,7 +52,7 @@ def recall_at_k(relevance: Column, score: Column, *, k: int, **options: Unpack[L
     >>> ranked.select(pe.recall_at_k("liked", "score", k=2)).item()
     0.5
     """
-    return _of_list("recall_at_k", Relevance(relevance, score, **options), k, _recall)
+    return _of_list(Relevance(relevance, score, **options), k, _recall)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
@@ -65,7 +65,7 @@ def hit_rate_at_k(relevance: Column, score: Column, *, k: int, **options: Unpack
     >>> ranked.select(pe.hit_rate_at_k("liked", "score", k=2)).item()
     1.0
     """
-    return _of_list("hit_rate_at_k", Relevance(relevance, score, **options), k, lambda ranked: ranked.by_score(_hit))
+    return _of_list(Relevance(relevance, score, **options), k, lambda ranked: ranked.by_score(_hit))
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
@@ -93,16 +93,15 @@ def average_precision_at_k(
     >>> ranked.select(pe.average_precision_at_k("liked", "score", k=2)).item()
     0.25
     """
-    caller = "average_precision_at_k"
-    require_choice(caller, "denominator", denominator, get_args(Denominator))
+    require_choice("denominator", denominator, get_args(Denominator))
     if denominator == "k" and k is None:
-        raise InputError(f'{caller}: denominator="k" needs k=. Pass one, or leave the denominator out.')
+        raise InputError('denominator="k" needs k=. Pass one, or leave the denominator out.')
 
     def formula(ranked: RankedList) -> pl.Expr:
         relevant = ranked.relevant.clip(upper_bound=ranked.k) if denominator == "k" else ranked.relevant
         return ratio(ranked.by_score(_precisions), relevant)
 
-    return _of_list(caller, Relevance(relevance, score, **options), _or_all(k), formula)
+    return _of_list(Relevance(relevance, score, **options), _or_all(k), formula)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True, title="NDCG")
@@ -125,7 +124,7 @@ def ndcg(
     >>> ranked.select(pe.ndcg("liked", "score", k=2)).item()
     0.3868...
     """
-    return _of_list("ndcg", _gains("ndcg", gain)(relevance, score, **options), _or_all(k), _ndcg)
+    return _of_list(_gains(gain)(relevance, score, **options), _or_all(k), _ndcg)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, None), per_query=True, title="DCG")
@@ -145,8 +144,8 @@ def dcg(
     >>> ranked.select(pe.dcg("stars", "score", k=3)).item()
     5.0
     """
-    reader = _gains("dcg", gain, linear=_SummedGains)(relevance, score, **options)
-    return _of_list("dcg", reader, _or_all(k), lambda ranked: ranked.by_score(_discounted) * ranked.greatest, None)
+    reader = _gains(gain, linear=_SummedGains)(relevance, score, **options)
+    return _of_list(reader, _or_all(k), lambda ranked: ranked.by_score(_discounted) * ranked.greatest, None)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
@@ -164,7 +163,7 @@ def reciprocal_rank(
     0.5
     """
     reader = Relevance(relevance, score, **options)
-    return _of_list("reciprocal_rank", reader, _or_all(k), lambda ranked: ranked.by_score(_reciprocal_rank))
+    return _of_list(reader, _or_all(k), lambda ranked: ranked.by_score(_reciprocal_rank))
 
 
 class _ExponentialGains(Relevance):
@@ -183,16 +182,16 @@ class _ExponentialGains(Relevance):
 class _SummedGains(Relevance):
     """For a value in the relevance's own units, which has no bound."""
 
-    def check_result(self, caller: str, rows: Rows, value: pl.Expr) -> list[Check]:
+    def check_result(self, rows: Rows, value: pl.Expr) -> list[Check]:
         message = (
-            f"{caller}: the gains of {show(name_of(self.y_true))} add up to more than a Float64 can hold. "
+            f"the gains of {show(name_of(self.y_true))} add up to more than a Float64 can hold. "
             "Rescale the column to be nearer to 1."
         )
         return [Check(~value.is_finite(), lambda: message, {})]
 
 
-def _gains(caller: str, gain: Gain, linear: type[Relevance] = Relevance) -> type[Relevance]:
-    require_choice(caller, "gain", gain, get_args(Gain))
+def _gains(gain: Gain, linear: type[Relevance] = Relevance) -> type[Relevance]:
+    require_choice("gain", gain, get_args(Gain))
     return linear if gain == "linear" else _ExponentialGains
 
 
@@ -200,10 +199,8 @@ def _or_all(k: int | None) -> int:
     return _WHOLE_LIST if k is None else k
 
 
-def _of_list(
-    caller: str, reader: Relevance, k: int, formula: Callable[[RankedList], pl.Expr], most: int | None = 1
-) -> Recipe:
-    require_count(caller, "k", k, least=1)
+def _of_list(reader: Relevance, k: int, formula: Callable[[RankedList], pl.Expr], most: int | None = 1) -> Recipe:
+    require_count("k", k, least=1)
     return FromTop(reader, min(int(k), _WHOLE_LIST), formula, most)
 
 

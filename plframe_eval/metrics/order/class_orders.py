@@ -32,7 +32,6 @@ _field = pl.element().struct.field
 
 
 def of_order(
-    caller: str,
     scores: Scores,
     formula: OfPositives,
     average: Average | None,
@@ -47,13 +46,13 @@ def of_order(
     """
     labels = pair_labels(scores.y_pred) if average is None and multiclass == "ovr" else None
     if isinstance(scores.y_pred, Mapping) and average is not None:
-        refuse_by_class(caller, pos_label=scores.pos_label)
+        refuse_by_class(pos_label=scores.pos_label)
     average = average or "macro"
-    require_choice(caller, "average", average, get_args(Average))
-    require_choice(caller, "multiclass", multiclass, get_args(Multiclass))
+    require_choice("average", average, get_args(Average))
+    require_choice("multiclass", multiclass, get_args(Multiclass))
     if multiclass == "ovo" and average not in ("macro", "weighted"):
         raise InputError(
-            f'{caller}: multiclass="ovo" is a mean over pairs of classes, so average={show(average)} does not apply. '
+            f'multiclass="ovo" is a mean over pairs of classes, so average={show(average)} does not apply. '
             'Pass average="macro" or "weighted", or leave multiclass= out.'
         )
     if isinstance(scores.y_pred, Mapping):
@@ -83,7 +82,7 @@ def of_order(
         return recipe
     # Only the rows tell how many classes there are, so no ranking can be planned for each.
     if multiclass == "ovo":
-        raise InputError(f'{caller}: multiclass="ovo" needs the number of classes. Cast the List to pl.Array.')
+        raise InputError('multiclass="ovo" needs the number of classes. Cast the List to pl.Array.')
     return (Curve if average == "per_class" else FromGroup)(reader, recipe.at_once)
 
 

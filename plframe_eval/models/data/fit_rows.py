@@ -35,7 +35,6 @@ class Call:
     `frame` has the input's own columns, and gives its rows in the order that the folds and the tables number them.
     """
 
-    caller: str
     frame: pl.LazyFrame
     threshold: float | None
     query: tuple[str, ...]
@@ -48,7 +47,7 @@ class Call:
     def plan(self, folds: Folds) -> Plan:
         """`folds` on all the rows, computed once."""
         if not any(known is folds for known, _ in self.resolved):
-            self.resolved.append((folds, resolve(self.caller, self.frame, folds)))
+            self.resolved.append((folds, resolve(self.frame, folds)))
         return next(plan for known, plan in self.resolved if known is folds)
 
 

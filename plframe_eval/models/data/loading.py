@@ -83,7 +83,6 @@ def joint(needs: Iterable[Needs]) -> Needs:
 class Arguments:
     """A public call's arguments. `features` has a list for each model's name."""
 
-    caller: str
     features: Mapping[str, Columns | None]
     target: Column
     folds: "Folds | None"
@@ -105,17 +104,17 @@ class Arguments:
 
 def load(frame: Frame, arguments: Arguments, needs: Needs) -> dict[str, FitRows]:
     """All the rows, for each model's name. The frame is narrowed, collected unless it streams, and split once."""
-    caller, folds, is_lazy = arguments.caller, arguments.folds, isinstance(frame, pl.LazyFrame)
-    whole, categorical = with_categories(caller, frame)
-    with naming_damaged_files(caller, whole):
+    folds, is_lazy = arguments.folds, isinstance(frame, pl.LazyFrame)
+    whole, categorical = with_categories(frame)
+    with naming_damaged_files(whole):
         if arguments.is_trial:
-            checked_query(caller, whole, cast("Folds", folds))
+            checked_query(whole, cast("Folds", folds))
         columns = _Selected.of(whole, arguments, needs)
         # Inner folds must keep apart what stored folds do, which only the other columns show, row for row.
         reads_others = bool(needs.folds) and are_stored(folds)
         whole = steadied(whole) if reads_others and is_lazy else whole
         frame, derived = (
-            _narrowed(caller, whole, [*columns.used, *columns.keep, *arguments.also_read], needs, folds),
+            _narrowed(whole, [*columns.used, *columns.keep, *arguments.also_read], needs, folds),
             _derived(columns.used),
         )
         source: pl.DataFrame | pl.LazyFrame = frame.with_columns(derived)
@@ -134,15 +133,15 @@ def load(frame: Frame, arguments: Arguments, needs: Needs) -> dict[str, FitRows]
             frame, source, height = eager.lazy(), eager.with_columns(derived), eager.height
 
         columns.require_no_target_bins(whole, source.lazy(), height, arguments)
-        plan = None if folds is None else resolve(caller, frame, folds)
+        plan = None if folds is None else resolve(frame, folds)
         task = replace(columns.task(arguments.pos_label, categorical), drops_missing=arguments.missing == "drop")
         if task.categories:
             # Only features become text: folds and kept columns are read from `frame`, and keep their values.
             source = source.with_columns(as_levels(frame.collect_schema(), task.categories))
-        table = _checked(Table(caller, source, height, task), plan, arguments, needs)
+        table = _checked(Table(source, height, task), plan, arguments, needs)
         apart = separations(whole if reads_others else frame, folds, plan[0]) if plan and needs.folds else ()
 
-    call = Call(caller, frame, arguments.threshold, tuple(map(name_of, columns.query)), columns.keep)
+    call = Call(frame, arguments.threshold, tuple(map(name_of, columns.query)), columns.keep)
     names = {model: tuple(map(name_of, features)) for model, features in columns.features.items()}
     # Models of the same features share a table, and so the statistics that it caches.
     shared = {one: FitRows(table.with_features(one), call, separations=apart) for one in names.values()}
@@ -162,19 +161,17 @@ class _Selected:
 
     @classmethod
     def of(cls, frame: pl.LazyFrame, arguments: Arguments, needs: Needs) -> Self:
-        caller, weight = arguments.caller, arguments.sample_weight
-        target = single(caller, frame, "target", arguments.target)
-        weight = None if weight is None else single(caller, frame, "sample_weight", weight)
-        query, keep = expanded(caller, frame, arguments.query), expanded(caller, frame, arguments.keep)
-        folds = expanded(caller, frame, fold_columns([arguments.folds, *needs.folds]))
+        weight = arguments.sample_weight
+        target = single(frame, "target", arguments.target)
+        weight = None if weight is None else single(frame, "sample_weight", weight)
+        query, keep = expanded(frame, arguments.query), expanded(frame, arguments.keep)
+        folds = expanded(frame, fold_columns([arguments.folds, *needs.folds]))
         reserved = [*as_list(weight), *query, *needs.queries, *folds]
         kin = kin_of(target, [arguments.folds, *needs.folds])
-        features = {
-            name: features_of(caller, frame, listed, reserved, kin) for name, listed in arguments.features.items()
-        }
+        features = {name: features_of(frame, listed, reserved, kin) for name, listed in arguments.features.items()}
         for listed in features.values():
             require_fair(listed, target, are_stored=not arguments.is_trial)
-        require_columns(caller, frame.collect_schema(), needs.scored)
+        require_columns(frame.collect_schema(), needs.scored)
         require_row_wise(frame.collect_schema(), chain.from_iterable(features.values()), needs.scored)
         used = [target, *chain.from_iterable(features.values())]
         if isinstance(weight, pl.Expr):
@@ -192,7 +189,7 @@ class _Selected:
             if all(isinstance(column, str) for column in as_list(given)):
                 continue
             for name in target_bins(rows, height, self.features[model], name_of(self.target)):
-                if name not in map(name_of, expanded(arguments.caller, whole, given, [name])):
+                if name not in map(name_of, expanded(whole, given, [name])):
                     raise InputError(
                         f"the selector in features= takes {show(name)}, which cuts the target "
                         f"{show(name_of(self.target))} into bins and so gives it away. Exclude it there, or name it "
@@ -226,13 +223,11 @@ def _derived(columns: Sequence[Column]) -> list[pl.Expr]:
     return [column for column in by_name.values() if isinstance(column, pl.Expr)]
 
 
-def _narrowed(
-    caller: str, frame: pl.LazyFrame, used: Sequence[Column], needs: Needs, folds: "Folds | None"
-) -> pl.LazyFrame:
+def _narrowed(frame: pl.LazyFrame, used: Sequence[Column], needs: Needs, folds: "Folds | None") -> pl.LazyFrame:
     """The frame with only the columns that are used or that the folds read."""
     schema, read = frame.collect_schema(), list(used)
     read += [column for one in (folds, *needs.folds) for column in columns_of(one)]
-    require_columns(caller, schema, read)
+    require_columns(schema, read)
     names = columns_read(read)
     if names is None or needs.columns is None:
         return frame

@@ -23,7 +23,7 @@ _WIDEST_GAP = 10
 
 
 def features_of(
-    caller: str, frame: pl.LazyFrame, columns: Columns | None, reserved: Sequence[Column], kin: Set[str]
+    frame: pl.LazyFrame, columns: Columns | None, reserved: Sequence[Column], kin: Set[str]
 ) -> list[Column]:
     """The features. Selectors leave out the `reserved` columns and expressions: weights, folds and queries.
 
@@ -31,8 +31,8 @@ def features_of(
     no other. The target's `kin` are named likewise, but never stay.
     """
     plain = roots(one for one in reserved if isinstance(one, str) or one.meta.undo_aliases().meta.is_column())
-    selected = expanded(caller, frame, columns, plain)
-    features = expanded(caller, frame, columns, roots(reserved) | kin) or expanded(caller, frame, columns, plain | kin)
+    selected = expanded(frame, columns, plain)
+    features = expanded(frame, columns, roots(reserved) | kin) or expanded(frame, columns, plain | kin)
     kept = set(map(name_of, features))
     left_out = [name for name in map(name_of, selected) if name not in kept]
     if left_out and not features:
@@ -42,10 +42,9 @@ def features_of(
         )
     if left_out:
         warn(
-            caller,
             f"the selector in features= leaves out {listing(left_out)}. Strata, and what the target, weights, folds or "
             "queries are computed from, may give away the target. Name what is known when predicting in features=, "
-            "and exclude the rest there.",
+            "and exclude the rest there."
         )
     return features
 
@@ -115,8 +114,8 @@ def require_row_wise(schema: pl.Schema, features: Iterable[Column], options: Ite
         )
 
 
-def single(caller: str, frame: pl.LazyFrame, argument: str, column: Column) -> Column:
-    found = expanded(caller, frame, column)
+def single(frame: pl.LazyFrame, argument: str, column: Column) -> Column:
+    found = expanded(frame, column)
     if len(found) != 1:
         raise InputError(f"{argument}= must be one column; got {len(found)}.")
     return found[0]

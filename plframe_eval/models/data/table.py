@@ -29,7 +29,6 @@ _FILLING = threading.RLock()
 class Table:
     """The input's columns, with derived ones added and its rows in order. Rows where `mask` is false take no part."""
 
-    caller: str
     source: pl.DataFrame | pl.LazyFrame
     height: int
     task: Task
@@ -69,7 +68,7 @@ class Table:
                 yield start + np.flatnonzero(kept), piece.filter(pl.Series(kept))
 
     def _streamed(self, query: pl.LazyFrame, rows: int) -> Iterator[pl.DataFrame]:
-        with naming_damaged_files(self.caller, query):
+        with naming_damaged_files(query):
             yield from batches(query, rows)
 
     def restricted(self, mask: Mask) -> "Table":
@@ -87,13 +86,13 @@ class Table:
 
     def surveyed(self, *, wants_classes: bool, remedy: str) -> "Table":
         """Check the target and the weights, and find the classes. `remedy` is what to do about missing values."""
-        caller, task, schema = self.caller, self.task, self.source.collect_schema()
+        task, schema = self.task, self.source.collect_schema()
         if not (is_number(schema[task.target]) or is_text(schema[task.target])):
             raise InputError(
-                f"{caller}: the target {show(task.target)} is {schema[task.target]}; it must hold numbers or labels."
+                f"the target {show(task.target)} is {schema[task.target]}; it must hold numbers or labels."
             )
         if task.weight is not None and not is_number(schema[task.weight]):
-            raise InputError(f"{caller}: the weights {show(task.weight)} are {schema[task.weight]}, not numbers.")
+            raise InputError(f"the weights {show(task.weight)} are {schema[task.weight]}, not numbers.")
         wants_classes |= task.pos_label is not None or not schema[task.target].is_numeric()
 
         faults = _faults(task, schema, remedy)
@@ -106,12 +105,12 @@ class Table:
                 found = pl.concat([found, batch.get_column(task.target).unique()]).unique()
         for (name, message, _), count in zip(faults, counts, strict=True):
             if count:
-                raise InputError(f"{caller}: {show(name)} " + message.format(rows=counted(int(count), "row")))
+                raise InputError(f"{show(name)} " + message.format(rows=counted(int(count), "row")))
         if rows == 0:
-            raise InputError(f"{caller}: the frame has no rows to learn from.")
+            raise InputError("the frame has no rows to learn from.")
         if not wants_classes:
             return self
-        classes = ordered_classes(caller, found, task.pos_label)
+        classes = ordered_classes(found, task.pos_label)
         return replace(self, task=replace(task, classes=tuple(classes), class_names=tuple(classes.cast(pl.String))))
 
 

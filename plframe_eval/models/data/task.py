@@ -100,21 +100,21 @@ def is_missing(name: str, dtype: pl.DataType) -> pl.Expr:
     return null_or_nan(as_expr(name), dtype)
 
 
-def ordered_classes(caller: str, found: pl.Series, pos_label: Any) -> pl.Series:
+def ordered_classes(found: pl.Series, pos_label: Any) -> pl.Series:
     """The target's distinct values in the order of `Task.classes`."""
     found = found.sort()
     if pos_label is None and len(found) > 2:
         if len(found) > MOST_CLASSES or (found.dtype.is_numeric() and (found.cast(pl.Float64) % 1 != 0).any()):
             raise InputError(
-                f"{caller}: the model or a metric needs classes, but the target {show(found.name)} holds fractions or "
+                f"the model or a metric needs classes, but the target {show(found.name)} holds fractions or "
                 f"over {MOST_CLASSES:,} values: {listing(found.head(9))}. Use a regression model and metric."
             )
         return found
-    positive = positive_label(caller, found.name, found.to_list(), pos_label)
+    positive = positive_label(found.name, found.to_list(), pos_label)
     if len(found) == 2:
         return found.reverse() if found[0] == positive else found
     if pos_label is not None:
-        raise InputError(f"{caller}: the target {show(found.name)} holds only {listing(found)}; it needs two classes.")
+        raise InputError(f"the target {show(found.name)} holds only {listing(found)}; it needs two classes.")
     return found.clear()
 
 

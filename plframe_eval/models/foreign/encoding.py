@@ -73,7 +73,7 @@ def as_frame(features: Any) -> pl.DataFrame | None:
     if isinstance(features, pl.DataFrame):
         return features
     if is_a(features, "pandas", "DataFrame"):
-        return as_lazy("the estimator", features.rename(columns=str)).collect(engine="in-memory")
+        return as_lazy(features.rename(columns=str)).collect(engine="in-memory")
     if isinstance(features, np.ndarray) and features.dtype.kind in "OU":
         import pyarrow as pa
 

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError, public, show
 from plframe_eval.models.linear.fitted_linear import FittedLinear
 
 
+@public
 def information_criteria(fits: Mapping[str, FittedLinear]) -> pl.DataFrame:
     """`model, n, log_likelihood, n_params, aic, bic, delta_aic, delta_bic`, in the order given.
 
@@ -30,22 +31,22 @@ def information_criteria(fits: Mapping[str, FittedLinear]) -> pl.DataFrame:
     [('mean', 2.0, 21.66, 3.11), ('line', 3.0, 18.55, 0.0)]
     """
     if not isinstance(fits, Mapping) or not fits:
-        raise InputError("information_criteria: pass {name: fitted model}, with at least one.")
+        raise InputError("pass {name: fitted model}, with at least one.")
     first_name, first = next(iter(fits.items()))
     for name, fit in fits.items():
         if not isinstance(fit, FittedLinear):
             raise InputError(
-                f"information_criteria: {show(name)} is a {type(fit).__name__}, which has no likelihood. "
+                f"{show(name)} is a {type(fit).__name__}, which has no likelihood. "
                 "Pass what Linear, Ridge or Logistic returns from fit; for a Tuned one, that is its .model."
             )
         if not math.isclose(fit.n, first.n, rel_tol=1e-12):
             raise InputError(
-                f"information_criteria: {show(first_name)} was fitted on {first.n:,.12g} rows and {show(name)} on "
+                f"{show(first_name)} was fitted on {first.n:,.12g} rows and {show(name)} on "
                 f"{fit.n:,.12g}, so their likelihoods cannot be compared. Fit every model on the same rows."
             )
         if set(fit._class_names) != set(first._class_names):
             raise InputError(
-                f"information_criteria: {show(first_name)} and {show(name)} model different kinds of target, so their "
+                f"{show(first_name)} and {show(name)} model different kinds of target, so their "
                 "likelihoods cannot be compared. Compare them with cross_validate."
             )
     measures = ["n", "log_likelihood", "n_params", "aic", "bic"]

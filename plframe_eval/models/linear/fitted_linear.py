@@ -154,7 +154,7 @@ class FittedLinear(Predictor):
             dtype, column, is_fit = schema[name], as_expr(name), is_text if name in self._texts else is_number
             if not (is_fit(dtype) or dtype == pl.Null):
                 was = "text" if name in self._texts else "numbers"
-                raise InputError(f"predict: the feature {show(name)} held {was} in training, but is {dtype}. Cast it.")
+                raise InputError(f"the feature {show(name)} held {was} in training, but is {dtype}. Cast it.")
             if dtype.is_float():
                 faults.append((name, "infinite", column.is_infinite()))
             if not self._imputes:
@@ -193,4 +193,4 @@ def _total(parts: Sequence[pl.Expr]) -> pl.Expr:
 
 def _fault_message(name: str, fault: str, rows: str) -> str:
     remedy = "Replace those values" if fault == "infinite" else 'Fill them, or fit the model with missing="impute"'
-    return f"predict: the feature {show(name)} is {fault} in {rows}. {remedy}."
+    return f"the feature {show(name)} is {fault} in {rows}. {remedy}."

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from plframe_eval.errors import InputError, counted, require_choice, show
+from plframe_eval.errors import InputError, concerning, counted, require_choice, show
 from plframe_eval.models.data.fit_rows import FitRows, no_weight
 from plframe_eval.models.data.loading import Needs
 from plframe_eval.models.data.task import Floats
@@ -32,9 +32,10 @@ class LinearModel(Learner[FittedLinear]):
     missing: MissingFeatures = "raise"
 
     def __post_init__(self) -> None:
-        require_choice(type(self).__name__, "standardize", self.standardize, [False, True])
-        require_choice(type(self).__name__, "missing", self.missing, ["raise", "impute"])
-        require_strength(type(self).__name__, "alpha", self._alpha)
+        with concerning(type(self).__name__):
+            require_choice("standardize", self.standardize, [False, True])
+            require_choice("missing", self.missing, ["raise", "impute"])
+            require_strength("alpha", self._alpha)
 
     @property
     def _alpha(self) -> float:
@@ -181,6 +182,6 @@ def solve_all(models: Sequence[LinearModel], trainings: Sequence[FitRows]) -> li
     return [[found[training, at] for at in range(len(models))] for training in range(len(trainings))]
 
 
-def require_strength(caller: str, argument: str, value: object) -> None:
+def require_strength(argument: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-        raise InputError(f"{caller}: {argument} must be a finite number, 0 or more; got {show(value)}.")
+        raise InputError(f"{argument} must be a finite number, 0 or more; got {show(value)}.")

@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 from plframe_eval.diagnosis.scored import IntervalOptions, Scored
 from plframe_eval.engine.request import Models
+from plframe_eval.errors import public
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.metrics import metric
@@ -13,6 +14,7 @@ from plframe_eval.plot.curve_charts.curve_panels import CurveStyle, curve_chart
 from plframe_eval.plot.parts.panels import Chart
 
 
+@public
 def calibration(
     frame: Frame,
     y_true: Column,
@@ -38,8 +40,8 @@ def calibration(
     >>> pe.plot.calibration(scored, "y", "s").title.text
     'Calibration'
     """
-    require_bins("plot.calibration", n_bins, strategy)
-    scored = Scored.of("plot.calibration", frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
+    require_bins(n_bins, strategy)
+    scored = Scored.of(frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
     return curve_chart(calibration_style(n_bins, strategy), scored, max_slices, colors)
 
 

@@ -65,9 +65,7 @@ def curve_chart(curve: CurveStyle, scored: Scored, max_slices: int | None, color
     if curve.kind == "calibration":
         most_bins = MOST_VALUES // 6 // n_models
         if curve.options["n_bins"] > most_bins:
-            raise InputError(
-                f"{scored.caller}: with {n_models} models, a chart has room for n_bins={most_bins} at most."
-            )
+            raise InputError(f"with {n_models} models, a chart has room for n_bins={most_bins} at most.")
         most_panels = min(most_panels, most_bins // curve.options["n_bins"])
     names = first_of(list(problems), max(min(_MOST_CLASSES, most_panels), 1), "classes", notes)
     problems = {name: problems[name].largest(max_slices, min(most_panels, 12) // len(names)) for name in names}
@@ -79,7 +77,7 @@ def curve_chart(curve: CurveStyle, scored: Scored, max_slices: int | None, color
         panels += _panels(curve, problem, name, n_panels * n_models, notes)
     if scored.intervals:
         notes.append(f"Bands are {level(scored.intervals['ci'])} intervals at each point")
-    palette = Palette.with_colors(scored.caller, scored.models, colors)
+    palette = Palette.with_colors(scored.models, colors)
     return draw_curves(curve, panels, scored.models, palette, [*shown.notes, *notes])
 
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from plframe_eval.diagnosis.scored import IntervalOptions, Scored
 from plframe_eval.engine.request import Models
+from plframe_eval.errors import public
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.metrics import metric
@@ -19,6 +20,7 @@ _AREA = pl.col("prevalence") / 2 + (1 - pl.col("prevalence")) * pl.col("value")
 GAIN = CurveStyle("gain", "Cumulative gain", _FIELDS, metric("roc_auc"), "Area", figure=_AREA)
 
 
+@public
 def gain(
     frame: Frame,
     y_true: Column,
@@ -41,5 +43,5 @@ def gain(
     >>> pe.plot.gain(scored, "y", "s").title.text
     'Cumulative gain'
     """
-    scored = Scored.of("plot.gain", frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
+    scored = Scored.of(frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
     return curve_chart(GAIN, scored, max_slices, colors)

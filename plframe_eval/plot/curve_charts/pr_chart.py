@@ -5,6 +5,7 @@ from typing import Unpack
 
 from plframe_eval.diagnosis.scored import IntervalOptions, Scored
 from plframe_eval.engine.request import Models
+from plframe_eval.errors import public
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.metrics import metric
@@ -15,6 +16,7 @@ _FIELDS = {"recall": "Recall", "precision": "Precision", "threshold": "Threshold
 PR = CurveStyle("pr", "Precision and recall", _FIELDS, metric("average_precision"), "Average precision", "step-before")
 
 
+@public
 def pr(
     frame: Frame,
     y_true: Column,
@@ -38,5 +40,5 @@ def pr(
     >>> pe.plot.pr(scored, "y", "s").title.text
     'Precision and recall'
     """
-    scored = Scored.of("plot.pr", frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
+    scored = Scored.of(frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
     return curve_chart(PR, scored, max_slices, colors)

@@ -5,6 +5,7 @@ from typing import Unpack
 
 from plframe_eval.diagnosis.scored import IntervalOptions, Scored
 from plframe_eval.engine.request import Models
+from plframe_eval.errors import public
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.metrics import metric
@@ -15,6 +16,7 @@ _FIELDS = {"fpr": "False positive rate", "tpr": "True positive rate", "threshold
 ROC = CurveStyle("roc", "ROC curve", _FIELDS, metric("roc_auc"), "ROC AUC")
 
 
+@public
 def roc(
     frame: Frame,
     y_true: Column,
@@ -56,5 +58,5 @@ def roc(
     >>> pe.plot.roc(scored, "y", "s").title.text
     'ROC curve'
     """
-    scored = Scored.of("plot.roc", frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
+    scored = Scored.of(frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
     return curve_chart(ROC, scored, max_slices, colors)

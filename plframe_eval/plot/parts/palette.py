@@ -33,13 +33,13 @@ class Palette:
         return cls({name: place for place, name in enumerate(sorted(set(models), key=natural_order))}, {})
 
     @classmethod
-    def with_colors(cls, caller: str, models: Iterable[str], colors: Mapping[str, str] | None) -> Self:
+    def with_colors(cls, models: Iterable[str], colors: Mapping[str, str] | None) -> Self:
         """The palette with the user's `colors`, which may also name the models of other charts."""
         palette = cls.of(models)
         if not isinstance(chosen := colors or {}, Mapping):
-            raise InputError(f"{caller}: colors= must be {{model: CSS colour}}; got {type(colors).__name__}.")
+            raise InputError(f"colors= must be {{model: CSS colour}}; got {type(colors).__name__}.")
         is_foreign = bool(chosen and palette.places) and palette.places.keys().isdisjoint(chosen)
-        warn_unused(caller, "when it names none of the models", colors=is_foreign)
+        warn_unused("when it names none of the models", colors=is_foreign)
         return replace(palette, chosen=chosen)
 
     def color(self, model: str) -> str:

@@ -161,7 +161,7 @@ def _bias(
 ) -> dict[str, Any]:
     """The part's mean of expectation less outcome, with its interval."""
     reader = _reader(alone, alone, next(iter(alone.scores.values())), positive_share)
-    rows = reader.read(alone.caller, [alone.dtype_of(column) for column in reader.columns], Reducer())
+    rows = reader.read([alone.dtype_of(column) for column in reader.columns], Reducer())
     part = _parts(rows, positive_share)[name]
     error = pl.when(part.inside).then(part.expectation - part.outcome).alias("error")
     options = alone.options_for([], missing="drop", ci=level, **dependence)

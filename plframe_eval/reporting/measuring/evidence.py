@@ -110,7 +110,7 @@ class Evidence:
 def gather(sliced: Scored, choice: Choice, every: Span | None, *, is_usual: bool) -> Evidence:
     """Compute every table. With `is_usual`, the user named no metrics, and they are adapted to the rows."""
     whole = sliced.unsliced()
-    with progress_bar("report", total=None, unit="tables") as bar:
+    with progress_bar("measuring", total=None, unit="tables") as bar:
         periods, every = by_period(whole, every) if "time" in whole.carried else (None, None)
         if periods is not None and periods.slices.height and (time := time_for_intervals(periods)) is not None:
             timed = {"time": time}
@@ -281,7 +281,7 @@ def _at_cutoffs(drawn: Scored, first: Metric) -> pl.DataFrame:
 def _weak_slices(best: Scored, found: Evidence, measurer: Measurer) -> tuple[list[str], pl.DataFrame]:
     over = {name_of(column): column for column in best.carried["over"]}
     for name, column in over.items():
-        require_searchable(best.caller, name, best.dtype_of(column))
+        require_searchable(name, best.dtype_of(column))
     options = measurer.options(found.searched)
     halves = Halves.of_scored(best, list(over.values()), found.searched, options, found.ci or _SEARCH_LEVEL)
     return list(over), search(halves, list(over))

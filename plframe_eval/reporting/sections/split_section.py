@@ -27,10 +27,10 @@ def merged_audit(own: pl.DataFrame, given: Frame | None) -> pl.DataFrame:
     """The checks of the user's audit, and those of the cross-validation's own that it lacks."""
     if given is None:
         return own
-    table = as_lazy("cv_report", given).collect()
+    table = as_lazy(given).collect()
     if table.columns != own.columns or set(table["split"]) != set(own["split"]):
         raise InputError(
-            f"cv_report: audit= must be a result of audit_split on the same folds, with {listing(own.columns)} for "
+            f"audit= must be a result of audit_split on the same folds, with {listing(own.columns)} for "
             f"{counted(own['split'].n_unique(), 'split')}."
         )
     return pl.concat([table, own.join(table, on="check", how="anti", maintain_order="left")], how="vertical_relaxed")

@@ -40,9 +40,9 @@ def importance_section(
     """The chart of a result of `cv.importance`, and a sentence on the best of the `models` that it has."""
     if given is None:
         return Section("Importance")
-    table = result_of("cv_report", "cv.importance for importance=", given, IMPORTANCE)
+    table = result_of("cv.importance for importance=", given, IMPORTANCE)
     if strangers := set(table["model"]) - set(models):
-        raise InputError(f"cv_report: importance= has the model {show(min(strangers))}, which was not cross-validated.")
+        raise InputError(f"importance= has the model {show(min(strangers))}, which was not cross-validated.")
     summary = []
     if model := next((name for name in models if name in table["model"]), None):
         clear = _clearly_important(table.filter(pl.col("model") == model), ci, n_splits)
@@ -67,7 +67,7 @@ def learning_section(given: Frame | None, palette: Palette) -> Section:
     """The chart of a result of `learning_curve`."""
     if given is None:
         return Section("Learning curve")
-    table = result_of("cv_report", "learning_curve for learning_curve=", given, LEARNING_CURVE)
+    table = result_of("learning_curve for learning_curve=", given, LEARNING_CURVE)
     lead = (
         "A test score that is still improving asks for more rows. A wide gap to the training score shows overfitting."
     )

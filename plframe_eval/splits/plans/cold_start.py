@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError, public, show
 from plframe_eval.inputs.columns import Column
 from plframe_eval.splits.codes import Ints, Mask, encode_pairs
 from plframe_eval.splits.plans.fold_column import fold_ids
@@ -14,6 +14,7 @@ from plframe_eval.splits.plans.roles import OUT, TEST, TRAIN, Layout
 from plframe_eval.splits.plans.schemes import Scheme, read_columns, splits_of
 
 
+@public
 def cold_start_splits(user_fold: Column, item_fold: Column) -> "ColdStartSplits":
     """Splits whose test rows share neither a user nor an item with their training rows.
 
@@ -53,7 +54,7 @@ class ColdStartSplits(Scheme):
         splits = splits_of(source, layout, codes, labels)
         if untrained := set((labels @ [len(item_ids), 1]).tolist()) - {split.tested for split in splits}:
             raise InputError(
-                f"{source.caller}: every row shares its user fold or its item fold with "
+                f"every row shares its user fold or its item fold with "
                 f"{layout.label(min(untrained))}, so that split has no training rows. Use more folds."
             )
         return splits

@@ -31,15 +31,15 @@ def column_splits(source: Source, column: Column) -> list[Split]:
             return _holdout(source, values, found)
         if found and all(_DATE.match(name) for name in found):
             raise InputError(
-                f"{source.caller}: the fold column {values.name} holds dates as text, such as {show(found[0])}. "
+                f"the fold column {values.name} holds dates as text, such as {show(found[0])}. "
                 "To test each on earlier ones, parse them with .str.to_date(); to use them as plain ids, "
                 'number them with .rank("dense").'
             )
     if values.name == show("bootstrap_weight"):
-        raise InputError(f"{source.caller}: bootstrap weights are not fold ids. Pass folds=pe.bootstrap_splits(...).")
+        raise InputError("bootstrap weights are not fold ids. Pass folds=pe.bootstrap_splits(...).")
     if values.dtype == pl.Boolean:
         raise InputError(
-            f"{source.caller}: the fold column {values.name} is Boolean, which could mean one holdout or two "
+            f"the fold column {values.name} is Boolean, which could mean one holdout or two "
             'folds. Name its values "train" and "test", or cast it to an integer.'
         )
     codes, ids = fold_ids(source, values)
@@ -48,11 +48,11 @@ def column_splits(source: Source, column: Column) -> list[Split]:
 
 def fold_ids(source: Source, values: pl.Series) -> tuple[Codes, pl.Series]:
     """Each row's position among the sorted fold ids, and those ids."""
-    key_columns(source.caller, "the fold", values)
+    key_columns("the fold", values)
     codes, ids = encode(values.cast(pl.String) if values.dtype == pl.Categorical else values)
     if len(ids) < 2:
         raise InputError(
-            f"{source.caller}: the fold column {values.name} holds only {show(ids[0])}, so nothing is left to "
+            f"the fold column {values.name} holds only {show(ids[0])}, so nothing is left to "
             "train on. It needs at least two folds."
         )
     return codes, ids
@@ -61,7 +61,7 @@ def fold_ids(source: Source, values: pl.Series) -> tuple[Codes, pl.Series]:
 def _holdout(source: Source, values: pl.Series, found: list[str]) -> list[Split]:
     if not set(found) <= set(ROLE.categories) or "train" not in found or len(found) < 2:
         raise InputError(
-            f"{source.caller}: the fold column {values.name} holds {listing(found)}, but a holdout needs "
+            f"the fold column {values.name} holds {listing(found)}, but a holdout needs "
             '"train" and "test" rows, and knows no other name than "dev". Rename the parts, or set unused ones to null.'
         )
     roles = (values.cast(pl.String).cast(ROLE).to_physical() + TRAIN).fill_null(OUT)

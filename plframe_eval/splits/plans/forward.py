@@ -7,7 +7,7 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, require_count, show
+from plframe_eval.errors import InputError, counted, public, require_count, show
 from plframe_eval.inputs.columns import Column, as_list
 from plframe_eval.splits.codes import Codes, Ints, Mask, encode_labels
 from plframe_eval.splits.horizons import Extent, complete_origins, require_extent, require_horizon, steps_ahead
@@ -27,6 +27,7 @@ from plframe_eval.splits.times import (
 )
 
 
+@public
 def forward_splits(
     time: Column,
     *,
@@ -84,14 +85,14 @@ def forward_splits(
     >>> [(train.tolist(), test.tolist()) for train, test in pe.indices(pl.DataFrame({"day": range(8)}), backtest)]
     [([2, 3], [4, 5, 6]), ([3, 4], [5, 6, 7])]
     """
-    require_count("forward_splits", "min_train", min_train, least=1)
-    require_extent("forward_splits", "window", window)
-    require_horizon("forward_splits", horizon)
+    require_count("min_train", min_train, least=1)
+    require_extent("window", window)
+    require_horizon(horizon)
     if last is not None:
-        require_count("forward_splits", "last", last, least=1)
-    require_span("forward_splits", "gap", gap, zero=True)
+        require_count("last", last, least=1)
+    require_span("gap", gap, zero=True)
     after_last_origin = 0 if horizon is None or isinstance(horizon, str | timedelta) else int(horizon) - 1
-    periods = periods_of("forward_splits", every, cutoffs, n_splits, untested=min_train + after_last_origin)
+    periods = periods_of(every, cutoffs, n_splits, untested=min_train + after_last_origin)
     return ForwardSplits(time, periods, min_train, window, gap, known_at, horizon, last)
 
 
@@ -117,30 +118,29 @@ class ForwardSplits(Scheme):
 
     def splits_by(self, source: Source, times: pl.Series, known_at: pl.Series | None = None) -> list[Split]:
         """The splits, from the values of its columns."""
-        caller = source.caller
-        times = checked_times(caller, "time", times)
-        periods, starts = self.periods.cut(caller, times)
+        times = checked_times("time", times)
+        periods, starts = self.periods.cut(times)
         if len(starts) <= self.min_train:
             remedy = "Use shorter periods" if self.periods.cutoffs is None else "Add an earlier cutoff"
             raise InputError(
-                f"{caller}: {times.name} has {counted(len(starts), 'period')}, so none is left to test after "
+                f"{times.name} has {counted(len(starts), 'period')}, so none is left to test after "
                 f"{self.min_train:,} for training. {remedy}{' or lower min_train' * (self.min_train > 1)}."
             )
-        codes, labels = self._cells(caller, periods, starts, times, known_at)
+        codes, labels = self._cells(periods, starts, times, known_at)
         layout = Forward(starts, self.window, self.last, self.horizon)
         trained, tested = layout.sides(labels)
-        origins = self._origins(caller, starts, times, tested)
+        origins = self._origins(starts, times, tested)
         if not self._is_fixed and self.last is None and trained[origins].any():
             origins = origins[trained[origins].argmax() :]
         if not trained[origins].all():
-            raise self._untrained(caller, starts[int(origins[trained[origins].argmin()])])
+            raise self._untrained(starts[int(origins[trained[origins].argmin()])])
         return splits_of(source, layout, codes, labels, tests=origins.tolist())
 
     def lead_times(self, splits: Sequence[Split], rows: Sequence[Ints]) -> pl.DataFrame:
         """`origin` and `horizon` for these test rows of each of these splits, one split after another."""
         source, layout = splits[0].source, splits[0].layout
         assert isinstance(layout, Forward)
-        times = checked_times(source.caller, "time", *read_columns(source, self.time))
+        times = checked_times("time", *read_columns(source, self.time))
         steps = [
             steps_ahead(layout.starts, split.tested, self.horizon or 1, times.gather(tested))
             for split, tested in zip(splits, rows, strict=True)
@@ -154,13 +154,13 @@ class ForwardSplits(Scheme):
         return self.periods.cutoffs is not None or self.periods.count is not None
 
     def _cells(
-        self, caller: str, periods: Codes, starts: pl.Series, times: pl.Series, known_at: pl.Series | None
+        self, periods: Codes, starts: pl.Series, times: pl.Series, known_at: pl.Series | None
     ) -> tuple[Codes, Ints]:
         """Each row's cell, and the cells' labels as `Forward` reads them."""
 
         def origins_up_to(argument: str, span: Span | None, *, later: bool = False) -> Ints:
             # Keep the limits in order: a month before 31 March at 1:00 is earlier than one before 30 March at noon.
-            limits = moved(caller, argument, starts, span, later=later).cum_min(reverse=True)
+            limits = moved(argument, starts, span, later=later).cum_min(reverse=True)
             return count_up_to(limits, on_scale(times))
 
         has_length = isinstance(self.window, str | timedelta) or isinstance(self.horizon, str | timedelta)
@@ -168,7 +168,7 @@ class ForwardSplits(Scheme):
             return periods, np.arange(len(starts))[:, None] + np.array([0, 1])
         ready = np.maximum(origins_up_to("gap", self.gap), periods.astype(np.int64) + 1)
         if known_at is not None:
-            ready = np.maximum(ready, count_up_to(on_scale(starts), known_times(caller, known_at, times)))
+            ready = np.maximum(ready, count_up_to(on_scale(starts), known_times(known_at, times)))
         labels = [periods, ready]
         if isinstance(self.window, str | timedelta):
             labels.append(origins_up_to("window", self.window))
@@ -176,9 +176,9 @@ class ForwardSplits(Scheme):
             labels.append(origins_up_to("horizon", self.horizon, later=True))
         return encode_labels(labels)
 
-    def _origins(self, caller: str, starts: pl.Series, times: pl.Series, tested: Mask) -> Ints:
+    def _origins(self, starts: pl.Series, times: pl.Series, tested: Mask) -> Ints:
         """The periods to test from, as far as the test rows decide."""
-        stop = len(starts) if self.horizon is None else complete_origins(caller, starts, self.horizon, times)
+        stop = len(starts) if self.horizon is None else complete_origins(starts, self.horizon, times)
         usable, origins = tested & (np.arange(len(starts)) < stop), np.arange(self.min_train, len(starts))
         if self.periods.count is not None and not isinstance(self.horizon, str | timedelta):
             # The periods after these were cut only to fill the last horizon.
@@ -187,22 +187,22 @@ class ForwardSplits(Scheme):
             origins = origins[-(self.last or len(origins)) :]
         if not usable[origins].any() or (self._is_fixed and not usable[origins].all()):
             raise InputError(
-                f"{caller}: the rows do not fill a horizon of {show(self.horizon)} from "
+                f"the rows do not fill a horizon of {show(self.horizon)} from "
                 f"{starts[int(origins[usable[origins].argmin()])]}; {times.name} ends at {times.max()!s}. "
                 "Change the horizon, or test from other origins with every=, cutoffs= or min_train=."
             )
         origins = origins[usable[origins]]
         if self.last is not None and len(origins) < self.last:
             raise InputError(
-                f"{caller}: last={self.last:,} asks for more splits than the {len(origins):,} that {times.name} has. "
+                f"last={self.last:,} asks for more splits than the {len(origins):,} that {times.name} has. "
                 "Lower it, or use shorter periods."
             )
         return origins[-(self.last or len(origins)) :]
 
-    def _untrained(self, caller: str, origin: object) -> InputError:
+    def _untrained(self, origin: object) -> InputError:
         causes = [name for name in ("gap", "known_at") if getattr(self, name) is not None] or ["window"]
         return InputError(
-            f"{caller}: no training rows are left for the period from {origin} after "
+            f"no training rows are left for the period from {origin} after "
             f"{' and '.join(causes)}. Raise {'min_train' if self.window is None else 'window or min_train'}"
             f"{', or shorten the gap' * ('gap' in causes)}{', or lower last' * (self.last is not None)}."
         )

@@ -27,7 +27,6 @@ _MOST_KEPT_ROLES = 400
 class Source:
     """The rows that a plan numbers. `query` gives them in the same order on every run."""
 
-    caller: str
     query: pl.LazyFrame
     height: int
     # Where the query holds copies of bootstrapped rows: for each row, the row that it copies.
@@ -108,7 +107,7 @@ class Split:
         tests = self.layout.tests(self.cells.labels, available)
         if not tests:
             return Shortage(
-                f"{self.source.caller}: too few folds remain for inner splits after holding out "
+                f"too few folds remain for inner splits after holding out "
                 f"{', then '.join(inside)}; each level of nesting uses one up. {self.layout.advice}, "
                 "or pass inner_folds= to say how to split the training rows."
             )
@@ -175,9 +174,7 @@ class Plan:
         old = self.splits[0].source
         originals = rows if old.originals is None else old.originals[rows]
         has_copies = bool((originals[1:] == originals[:-1]).any())
-        source = Source(
-            old.caller, take_rows(old.query, rows, old.height), len(rows), originals if has_copies else None
-        )
+        source = Source(take_rows(old.query, rows, old.height), len(rows), originals if has_copies else None)
         # The frame now holds the copies that the outer split drew, so the cells no longer count them.
         _, first, drawn = np.unique(rows, return_index=True, return_counts=True)
         taken = {}
@@ -195,7 +192,7 @@ class Plan:
                 kept.append(split)
         if not kept:
             return Shortage(
-                f"{old.caller}: no split has both training and test rows among the {len(rows):,} rows that remain. "
+                f"no split has both training and test rows among the {len(rows):,} rows that remain. "
                 f"{self.splits[0].layout.advice}."
             )
         return numbered(kept, selector)

@@ -7,7 +7,7 @@ from math import comb
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, listing, require_count
+from plframe_eval.errors import InputError, counted, listing, public, require_count
 from plframe_eval.inputs.columns import Column, as_list
 from plframe_eval.splits.codes import Codes, Ints, Mask, encode_labels
 from plframe_eval.splits.periods import Periods
@@ -17,6 +17,7 @@ from plframe_eval.splits.plans.schemes import MAX_SPLITS, Scheme, read_columns, 
 from plframe_eval.splits.times import Span, checked_times, count_up_to, known_times, moved, on_scale, require_span
 
 
+@public
 def purged_splits(
     time: Column, *, n_groups: int, n_test: int, known_at: Column | None = None, embargo: Span | None = None
 ) -> "PurgedSplits":
@@ -49,14 +50,14 @@ def purged_splits(
     >>> [(train.tolist(), test.tolist()) for train, test in pe.indices(frame, folds)]
     [([5, 6, 7, 8], [0, 1, 2]), ([0, 1, 8], [3, 4, 5]), ([0, 1, 2, 3, 4], [6, 7, 8])]
     """
-    require_count("purged_splits", "n_groups", n_groups, least=2)
-    require_count("purged_splits", "n_test", n_test, least=1)
-    require_span("purged_splits", "embargo", embargo, zero=True)
+    require_count("n_groups", n_groups, least=2)
+    require_count("n_test", n_test, least=1)
+    require_span("embargo", embargo, zero=True)
     if n_test >= n_groups:
-        raise InputError(f"purged_splits: n_test must be below n_groups, {n_groups:,}, so that some blocks train.")
+        raise InputError(f"n_test must be below n_groups, {n_groups:,}, so that some blocks train.")
     if n_groups > MAX_SPLITS or comb(n_groups, n_test) > MAX_SPLITS:
         raise InputError(
-            f"purged_splits: every choice of {n_test:,} among {n_groups:,} blocks makes more splits than the limit of "
+            f"every choice of {n_test:,} among {n_groups:,} blocks makes more splits than the limit of "
             f"{MAX_SPLITS:,}. Lower n_groups or n_test."
         )
     return PurgedSplits(time, int(n_groups), int(n_test), known_at, embargo)
@@ -77,18 +78,18 @@ class PurgedSplits(Scheme):
         return [self.time, *as_list(self.known_at)]
 
     def splits(self, source: Source) -> list[Split]:
-        caller, (times, *known_at) = source.caller, read_columns(source, *self.columns)
-        times = checked_times(caller, "time", times)
+        (times, *known_at) = read_columns(source, *self.columns)
+        times = checked_times("time", times)
         if (distinct := times.n_unique()) < self.n_groups:
             raise InputError(
-                f"{caller}: cannot make {self.n_groups:,} blocks of {counted(distinct, 'distinct time')} in "
+                f"cannot make {self.n_groups:,} blocks of {counted(distinct, 'distinct time')} in "
                 f"{times.name}. Lower n_groups."
             )
-        blocks, starts = Periods(count=self.n_groups).cut(caller, times)
-        ends = _ends(blocks, on_scale(times), *(known_times(caller, known, times) for known in known_at))
+        blocks, starts = Periods(count=self.n_groups).cut(times)
+        ends = _ends(blocks, on_scale(times), *(known_times(known, times) for known in known_at))
         last_of_block = ends.group_by("block").agg(pl.max("end")).sort("block")["end"]
         reached = count_up_to(on_scale(starts), ends["end"])
-        cleared = count_up_to(last_of_block.sort(), moved(caller, "embargo", times, self.embargo), strictly=True)
+        cleared = count_up_to(last_of_block.sort(), moved("embargo", times, self.embargo), strictly=True)
         codes, labels = encode_labels([blocks, reached, cleared])
 
         layout = Purged(starts, np.argsort(last_of_block.arg_sort().to_numpy()))
@@ -96,7 +97,7 @@ class PurgedSplits(Scheme):
         for tested in tests:
             if TRAIN not in layout.roles(labels, tested):
                 raise InputError(
-                    f"{caller}: no training rows are left for {layout.label(tested)} once the rows that overlap are "
+                    f"no training rows are left for {layout.label(tested)} once the rows that overlap are "
                     f"purged. Lower n_test{', or shorten the embargo' * bool(self.embargo)}, or use a longer history."
                 )
         return splits_of(source, layout, codes, labels, tests=tests)

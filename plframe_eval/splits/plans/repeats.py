@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, require_count
+from plframe_eval.errors import InputError, public, require_count
 from plframe_eval.inputs.columns import Column, Columns, as_list
 from plframe_eval.splits.codes import Ints, Mask, encode, encode_rows
 from plframe_eval.splits.folding import kfold
@@ -19,6 +19,7 @@ from plframe_eval.splits.plans.schemes import Scheme, read_columns, splits_of
 MAX_REPEATS = 100_000
 
 
+@public
 def repeated_splits(
     n: int,
     n_splits: int | None = None,
@@ -47,14 +48,15 @@ def repeated_splits(
     >>> len(pe.indices(pl.DataFrame({"x": range(20)}), pe.repeated_splits(3, n_splits=4)))
     12
     """
-    _require_repeats("repeated_splits", n, seed)
+    _require_repeats(n, seed)
     if sizes is not None and (n_splits is not None or within is not None):
-        raise InputError("repeated_splits: sizes repeats a holdout, which takes neither n_splits nor within.")
+        raise InputError("sizes repeats a holdout, which takes neither n_splits nor within.")
     scheme = RepeatedSplits(n, 5 if n_splits is None else n_splits, sizes, stratify, group, within, seed)
     scheme.repeat(0)  # Checks the other options now.
     return scheme
 
 
+@public
 def bootstrap_splits(
     n: int, *, stratify: Columns | None = None, group: Columns | None = None, seed: int = 0
 ) -> "BootstrapSplits":
@@ -75,7 +77,7 @@ def bootstrap_splits(
     >>> [len(train) for train, test in pe.indices(pl.DataFrame({"x": range(50)}), pe.bootstrap_splits(3))]
     [50, 50, 50]
     """
-    _require_repeats("bootstrap_splits", n, seed)
+    _require_repeats(n, seed)
     return BootstrapSplits(n, stratify, group, seed)
 
 
@@ -158,11 +160,11 @@ class Drawn(Layout):
         return f"the rows left out of draw {self.draw}"
 
 
-def _require_repeats(caller: str, n: int, seed: int) -> None:
-    require_count(caller, "n", n, least=1)
-    require_count(caller, "seed", seed, least=0)
+def _require_repeats(n: int, seed: int) -> None:
+    require_count("n", n, least=1)
+    require_count("seed", seed, least=0)
     if n > MAX_REPEATS:
-        raise InputError(f"{caller}: n can be at most {MAX_REPEATS:,}, as each repeat numbers every row; got {n:,}.")
+        raise InputError(f"n can be at most {MAX_REPEATS:,}, as each repeat numbers every row; got {n:,}.")
 
 
 def _seed_of(seed: int, repeat: int) -> int:

@@ -18,16 +18,16 @@ from plframe_eval.splits.plans.schemes import Folds, Scheme, columns_of, columns
 from plframe_eval.splits.plans.shortage import Shortage
 
 
-def resolve(caller: str, frame: Frame, folds: Folds) -> Plan:
+def resolve(frame: Frame, folds: Folds) -> Plan:
     """Work out the splits, computing each fold expression once. Read the rows from the plan's `source`."""
-    query = checked_query(caller, frame, folds)
-    with naming_damaged_files(caller, query):
+    query = checked_query(frame, folds)
+    with naming_damaged_files(query):
         query = steadied(query)
-        source = Source(caller, query, query.select(pl.len()).collect().item())
+        source = Source(query, query.select(pl.len()).collect().item())
     if not isinstance(folds, Plan):
         return _plan(source, folds)
     if folds.height != source.height:
-        raise InputError(f"{caller}: these folds are for {counted(folds.height, 'row')}, not {source.height:,}.")
+        raise InputError(f"these folds are for {counted(folds.height, 'row')}, not {source.height:,}.")
     return folds.on(source)
 
 
@@ -43,13 +43,13 @@ def inner_plan(split: Split, folds: "Folds | None" = None) -> Plan | Shortage:
     return split.refolds[id(folds)][1]
 
 
-def checked_query(caller: str, frame: Frame, folds: Folds) -> pl.LazyFrame:
+def checked_query(frame: Frame, folds: Folds) -> pl.LazyFrame:
     """The frame as a query, once `folds` is known to be valid for its columns. No rows are read."""
-    query = as_lazy(caller, frame)
+    query = as_lazy(frame)
     if folds is None:
-        raise InputError(f"{caller}: folds= is needed, such as pe.kfold(5) or the name of a column of fold ids.")
-    with naming_damaged_files(caller, query):
-        require_columns(caller, query.collect_schema(), columns_of(folds))
+        raise InputError("folds= is needed, such as pe.kfold(5) or the name of a column of fold ids.")
+    with naming_damaged_files(query):
+        require_columns(query.collect_schema(), columns_of(folds))
     return query
 
 
@@ -63,7 +63,7 @@ def only_read(query: pl.LazyFrame, folds: Folds) -> pl.LazyFrame:
 
 def _plan(source: Source, folds: Folds) -> Plan:
     if source.height == 0:
-        raise InputError(f"{source.caller}: the frame has no rows to split.")
+        raise InputError("the frame has no rows to split.")
     splits = _splits(source, folds)
     first = splits[0]
     if not isinstance(first.layout, Drawn):
@@ -73,7 +73,7 @@ def _plan(source: Source, folds: Folds) -> Plan:
         if split.size("test"):
             return numbered(splits, at)
     raise InputError(
-        f"{source.caller}: each bootstrap draw took every row, so none is left to test. There are too few "
+        "each bootstrap draw took every row, so none is left to test. There are too few "
         "rows or groups for a bootstrap; use kfold."
     )
 
@@ -84,7 +84,7 @@ def _splits(source: Source, folds: Folds) -> list[Split]:
     if isinstance(folds, Scheme):
         return folds.splits(source)
     if isinstance(folds, Plan):
-        raise InputError(f"{source.caller}: the folds that a model was given cannot be applied to other rows.")
+        raise InputError("the folds that a model was given cannot be applied to other rows.")
     return [split for repeat in folds for split in _splits(source, repeat)]
 
 
@@ -96,7 +96,7 @@ def _refolded(outer: Split, folds: Folds) -> Plan | Shortage:
     if source.originals is not None:
         _, first, position = np.unique(source.originals[rows], return_index=True, return_inverse=True)
         distinct = rows[first]
-    training = Source(source.caller, take_rows(source.query, distinct, source.height), len(distinct))
+    training = Source(take_rows(source.query, distinct, source.height), len(distinct))
     try:
         plan = _plan(training, folds)
     except InputError as error:

@@ -69,15 +69,15 @@ def columns_read(folds: "Folds | None") -> list[str] | None:
 
 def read_columns(source: Source, *columns: Column) -> list[pl.Series]:
     """The columns' values, in one pass over the source."""
-    require_columns(source.caller, source.query.collect_schema(), columns)
-    with in_fixed_order(), naming_damaged_files(source.caller, source.query):
+    require_columns(source.query.collect_schema(), columns)
+    with in_fixed_order(), naming_damaged_files(source.query):
         for column in columns:
             if (width := len(source.query.select(as_expr(column)).collect_schema())) != 1:
-                raise InputError(f"{source.caller}: {column} gives {width} columns, not one. Pass a list of columns.")
+                raise InputError(f"{column} gives {width} columns, not one. Pass a list of columns.")
         found = source.query.select(as_expr(column).alias(str(at)) for at, column in enumerate(columns)).collect()
     if found.height != source.height:
         raise InputError(
-            f"{source.caller}: {listing(map(name_of, columns))} must give one value per row; got {found.height:,} "
+            f"{listing(map(name_of, columns))} must give one value per row; got {found.height:,} "
             f"for {source.height:,} rows."
         )
     return [named(values, name_of(column)) for values, column in zip(found, columns, strict=True)]
@@ -97,7 +97,7 @@ def splits_of(
     tests = layout.tests(cells.labels, everything) if tests is None else tests
     if len(tests) > MAX_SPLITS:
         raise InputError(
-            f"{source.caller}: these folds make {len(tests):,} splits, more than the limit of {MAX_SPLITS:,}. "
+            f"these folds make {len(tests):,} splits, more than the limit of {MAX_SPLITS:,}. "
             "Gather the values into fewer folds, with time_fold(every=...) or kfold(group=...)."
         )
     return [Split(0, source, cells, layout, everything, tested) for tested in tests]

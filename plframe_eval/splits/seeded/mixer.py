@@ -14,11 +14,11 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _STREAMS = {"kfold": 1, "hash_fold": 2, "holdout": 3, "bootstrap_weight": 4, "learning_curve": 5}
 
 
-def stream_of(caller: str, seed: int) -> np.uint64:
+def stream_of(function: str, seed: int) -> np.uint64:
     """The state from which the public function of that name draws for this seed."""
-    require_count(caller, "seed", seed, least=0)
+    require_count("seed", seed, least=0)
     state = mix(np.array([int(seed) % 2**64], np.uint64))
-    return np.uint64(draw(np.array([_STREAMS[caller]], np.uint64), state[0])[0])
+    return np.uint64(draw(np.array([_STREAMS[function]], np.uint64), state[0])[0])
 
 
 def draw(positions: Words, stream: np.uint64) -> Words:

@@ -37,7 +37,7 @@ class Bands:
         self._method = confidence.method_for(request, kind, "wilson", linear=True)
         self._units = Units(request, confidence.seed)
         if self._method == "bootstrap" and request.units.get("time"):
-            raise InputError(f"{request.caller}: the bootstrap of a band cannot follow time=. Leave method= out.")
+            raise InputError("the bootstrap of a band cannot follow time=. Leave method= out.")
         self._typical = [typical_by_class(request.survey, one) for one in rows if self._method == "delta"]
 
     def around(self, found: Findings, curves: Sequence[tuple[Rows, pl.DataFrame]]) -> Iterator[pl.DataFrame]:

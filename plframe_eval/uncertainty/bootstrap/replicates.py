@@ -70,7 +70,7 @@ def replicate(block: Block, replicators: Sequence[Replicator], confidence: Confi
             stop_if_abandoned()
             fill(counts_of, results, chunks[0])
             return results
-        bar = progress_bar(f"{confidence.caller}: resampling", total=size, unit="resamples")
+        bar = progress_bar("resampling", total=size, unit="resamples")
         pool = ThreadPoolExecutor(pace.threads)
         try:
             for done in pool.map(partial(fill, counts_of, results), chunks):

@@ -26,11 +26,10 @@ def lists_of(request: Request, measures: Sequence[Measure]) -> tuple[Sample, lis
     """The sample of ranked lists for top-k measures of the same rows, and its column for each one's values."""
     values = ListValues({f"value {at}": (one.recipe, bare(one.rows)) for at, one in enumerate(measures)})
     complete = measures[0].rows.complete
-    return partial(_scored_lists, request.caller, request.units, values, request.weight, complete), values.names
+    return partial(_scored_lists, request.units, values, request.weight, complete), values.names
 
 
 def _scored_lists(
-    caller: str,
     units: Mapping[str, Sequence[str]],
     values: ListValues,
     weight: pl.Expr | None,
@@ -41,10 +40,10 @@ def _scored_lists(
     cluster, time = units["cluster"], units.get("time", [])
     # A list is from the time of its earliest row.
     rows = counted_rows(complete, rows).with_columns(pl.col(name).min().over(SLICE, *units["query"]) for name in time)
-    lists = values.per_list(caller, [*units["query"], *cluster, *time], weight, rows)
+    lists = values.per_list([*units["query"], *cluster, *time], weight, rows)
     if cluster and lists.select(SLICE, *units["query"]).is_duplicated().any():
         raise InputError(
-            f"{caller}: top-k metrics take whole lists as their units, so all rows of a query must be in one cluster. "
+            f"top-k metrics take whole lists as their units, so all rows of a query must be in one cluster. "
             f"Leave {keyword('cluster')} out, or pass a column that groups the queries."
         )
     return lists.filter(pl.any_horizontal(pl.col(*values.names).is_not_null()), pl.col("weight") > 0)

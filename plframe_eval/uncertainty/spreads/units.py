@@ -90,9 +90,9 @@ def _as_number(time: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 
 def _require_time(request: Request, column: str) -> None:
-    caller, dtype, name = request.caller, request.survey.schema[column], show(request.names[column])
+    dtype, name = request.survey.schema[column], show(request.names[column])
     if len(request.units["time"]) > 1:
-        raise InputError(f"{caller}: {keyword('time')} takes one column. Combine its parts, as with pl.date(...).")
+        raise InputError(f"{keyword('time')} takes one column. Combine its parts, as with pl.date(...).")
     if not (dtype.is_numeric() or dtype.is_temporal() or dtype == pl.Enum):
         advice = worded(f"Parse it first, as in pl.col({name}).str.to_date().", command="Write dates as 2024-03-01.")
-        raise InputError(f"{caller}: {keyword('time')} needs dates, times or numbers; {name} is {dtype}. {advice}")
+        raise InputError(f"{keyword('time')} needs dates, times or numbers; {name} is {dtype}. {advice}")

@@ -13,7 +13,7 @@ from plframe_eval.errors import InputError
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.runtime.progress import progress_bar
 from plframe_eval.splits.plans.plan import Split
-from plframe_eval.validation.nesting import once, recur, title
+from plframe_eval.validation.nesting import once, recur
 from plframe_eval.validation.scoring import Scorer
 from plframe_eval.validation.tuning.candidates import Candidate
 from plframe_eval.validation.tuning.contest import Contest, means_of
@@ -49,8 +49,11 @@ class Search:
         If a stored score turns out not to hold, it stops early and `checks` says so.
         """
         deadline = monotonic() + (math.inf if seconds is None else seconds)
-        caller = title(self.rows)
-        with progress_bar(caller, total=most, unit="candidates") if caller else nullcontext() as bar:
+        with (
+            progress_bar("searching", total=most, unit="candidates")
+            if self.rows.split is None
+            else nullcontext() as bar
+        ):
             for batch in batches:
                 if self.trials and monotonic() >= deadline and not all(map(self._is_stored, batch)):
                     break

@@ -8,14 +8,14 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, Literal
 
-from plframe_eval.errors import InputError, require_choice, require_count, show, warn_unused
+from plframe_eval.errors import InputError, concerning, require_choice, require_count, show, warn_unused
 from plframe_eval.inputs.columns import as_list
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, require_direction
 from plframe_eval.models.adapter import ModelLike
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Needs, joint
-from plframe_eval.models.learner import ENDLESS, Learner, blamed
+from plframe_eval.models.learner import ENDLESS, Learner
 from plframe_eval.models.predictor import stored
 from plframe_eval.runtime.machine import usable_cores
 from plframe_eval.splits.plans.forward import Forward
@@ -124,35 +124,33 @@ class Tuned(Wrapper[FittedTuned]):
     _metric: Metric = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        with blamed("Tuned"):
-            require_choice("Tuned", "rule", self.rule, ["best", "one_se"])
+        with concerning("Tuned"):
+            require_choice("rule", self.rule, ["best", "one_se"])
             super().__post_init__()
             self._check_search()
             if not all(isinstance(name, str) for name in as_list(self.query)):
                 raise InputError("query= takes column names. Add a derived one as a column first.")
-            metrics = resolve_metrics("Tuned", self.metric)
+            metrics = resolve_metrics(self.metric)
             if len(metrics) > 1:
                 raise InputError("one metric chooses the winner. Pass the others to cross_validate.")
             if metrics[0].best is None:
-                require_direction("Tuned", metrics[0])
+                require_direction(metrics[0])
             object.__setattr__(self, "_metric", metrics[0])
             space = Space.of(self.model, self.grid if self.space is None else self.space)
             if self.time_budget is not None or self.search == "tpe":
                 object.__setattr__(self, "_open_space", space)
             object.__setattr__(self, "_candidates", checked(self._known_in(space)))
-        warn_unused("Tuned", UNCUT, threshold=self.threshold is not None and not is_cut(self._metric))
-        warn_unused(
-            "Tuned", "unless the metric scores one list at a time", query=bool(self.query) and not metrics[0].per_query
-        )
+            warn_unused(UNCUT, threshold=self.threshold is not None and not is_cut(self._metric))
+        warn_unused("unless the metric scores one list at a time", query=bool(self.query) and not metrics[0].per_query)
 
     def _check_search(self) -> None:
-        require_choice("Tuned", "search", self.search, ["random", "tpe"])
-        require_choice("Tuned", "race", self.race, [False, True])
-        require_count("Tuned", "seed", self.seed, least=0)
+        require_choice("search", self.search, ["random", "tpe"])
+        require_choice("race", self.race, [False, True])
+        require_count("seed", self.seed, least=0)
         if self.grid is not None and self.space is not None:
             raise InputError("grid= and space= are two names for one argument. Pass one of them.")
         if self.n_candidates is not None:
-            require_count("Tuned", "n_candidates", self.n_candidates, least=1)
+            require_count("n_candidates", self.n_candidates, least=1)
         if self.time_budget is not None and not (is_real(self.time_budget) and 0 < self.time_budget < math.inf):
             raise InputError(f"time_budget must be a number of seconds above 0; got {show(self.time_budget)}.")
         if self.race and self.inner == "dev":

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, listing, show
+from plframe_eval.errors import InputError, concerning, counted, listing, show
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, require_direction
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Needs
 from plframe_eval.models.data.task import Floats, Task, class_struct, is_number
-from plframe_eval.models.learner import Learner, blamed
+from plframe_eval.models.learner import Learner
 from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema
 from plframe_eval.validation.scoring import Scorer, is_cut, needs_of
 
@@ -84,15 +84,15 @@ class Blend(Learner[FittedBlend]):
     metric: MetricLike | None = None
 
     def __post_init__(self) -> None:
-        with blamed("Blend"):
+        with concerning("Blend"):
             if len(self._metrics) > 1:
                 raise InputError("one metric sets the weights. Pass the others to cross_validate.")
             for metric in self._metrics:
-                require_direction("Blend", metric)
+                require_direction(metric)
 
     @cached_property
     def _metrics(self) -> list[Metric]:
-        return [] if self.metric is None else resolve_metrics("Blend", self.metric)
+        return [] if self.metric is None else resolve_metrics(self.metric)
 
     def _needs(self) -> Needs:
         used = {"threshold": any(map(is_cut, self._metrics)), "query": any(one.per_query for one in self._metrics)}

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, listing, require_choice, show
+from plframe_eval.errors import InputError, concerning, listing, require_choice, show
 from plframe_eval.models.adapter import ModelLike
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Needs
@@ -145,7 +145,8 @@ class Calibrated(OneModel[FittedCalibrated]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_choice("Calibrated", "method", self.method, get_args(Method))
+        with concerning("Calibrated"):
+            require_choice("method", self.method, get_args(Method))
         scales = {output.scale for output in super()._outputs()}
         if "label" in scales:
             raise InputError("Calibrated: the model has neither predict_proba nor decision_function to calibrate.")

@@ -5,13 +5,12 @@ from dataclasses import KW_ONLY, dataclass
 from statistics import fmean
 from typing import Any, ClassVar, Self, cast
 
-from plframe_eval.errors import require_count
+from plframe_eval.errors import concerning, require_count
 from plframe_eval.models.adapter import ModelLike
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.estimator import Estimator
 from plframe_eval.models.foreign.libraries import Library, library_of
 from plframe_eval.models.foreign.stopping import last_step, require_stoppable
-from plframe_eval.models.learner import blamed
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.splits.plans.shortage import Shortage, enough
@@ -93,8 +92,8 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        with blamed("EarlyStopped"):
-            require_count("EarlyStopped", "patience", self.patience, least=1)
+        with concerning("EarlyStopped"):
+            require_count("patience", self.patience, least=1)
             require_stoppable(self._trees.estimator if isinstance(self._held[0], Estimator) else self.estimator)
 
     @property

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import polars as pl
 
+from plframe_eval.errors import concerning
 from plframe_eval.models.adapter import as_learner, identity
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.learner import F, Learner, blamed
@@ -38,7 +39,7 @@ class OneModel(Wrapper[F]):
     _holds: ClassVar[str] = "model"
 
     def __post_init__(self) -> None:
-        with blamed(type(self).__name__):
+        with concerning(type(self).__name__):
             _ = self._held
             super().__post_init__()
 
@@ -56,7 +57,7 @@ class OneModel(Wrapper[F]):
         """`work` on each inner split. A failure says what the wrapper was `doing`, and where."""
 
         def attempt(split: Split) -> T:
-            with blamed("", f"{doing}, on {split.label}"):
+            with blamed(f"{doing}, on {split.label}"):
                 return work(split)
 
         return jobs.run(attempt, splits, n_jobs=self.n_jobs, progress=title(rows))

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError, concerning, show
 from plframe_eval.inputs.columns import unused_name
 from plframe_eval.models.adapter import ModelLike, as_learner
 from plframe_eval.models.data.fit_rows import FitRows
@@ -64,7 +64,7 @@ class Stack(Wrapper[FittedStack]):
     _layers: list[Layer] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        with blamed("Stack"):
+        with concerning("Stack"):
             layers = list(self.layers) if isinstance(self.layers, Sequence) else []
             if len(layers) < 2 or not all(isinstance(layer, Mapping) and layer for layer in layers):
                 raise InputError('layers is a list of two or more {name: model}, such as [{"a": a}, {"blend": b}].')
@@ -110,7 +110,7 @@ class Stack(Wrapper[FittedStack]):
         task = replace(rows.task, features=features, predictions=lower)
         upper = replace(rows, table=replace(rows.table, task=task))
         for name, learner in self._members.items():
-            with blamed("", f"in the stack, {show(name)}"):
+            with blamed(f"in the stack, {show(name)}"):
                 learner._check(rows if name in self._layers[0] else upper)
 
     def _count_fits(self, rows: FitRows) -> int | Shortage:
@@ -149,7 +149,7 @@ class Stack(Wrapper[FittedStack]):
 
         def fit(job: tuple[str, Split | None]) -> Any:
             name, split = job
-            with blamed("", f"in the stack, {show(name)} failed on {'all rows' if split is None else split.label}"):
+            with blamed(f"in the stack, {show(name)} failed on {'all rows' if split is None else split.label}"):
                 return layer[name]._fit(rows) if split is None else held_out(layer[name], rows, split)
 
         work = [(name, split) for name in layer for split in [*splits, None]]

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError, concerning, show
 from plframe_eval.inputs.columns import name_of, unused_name
 from plframe_eval.metrics import best_threshold
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
@@ -14,7 +14,7 @@ from plframe_eval.metrics.declaration import Metric
 from plframe_eval.models.adapter import ModelLike
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Needs, joint
-from plframe_eval.models.learner import Output, blamed
+from plframe_eval.models.learner import Output
 from plframe_eval.models.predictor import PREDICTED_LABEL, restored, stored_labels
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation.scoring import needs_of, option_columns, reading_table
@@ -94,7 +94,7 @@ class Thresholded(OneModel[FittedThresholded]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        with blamed("Thresholded"):
+        with concerning("Thresholded"):
             best_threshold("y", "score", metric=self.metric, **self._limits)
 
     @property
@@ -105,7 +105,7 @@ class Thresholded(OneModel[FittedThresholded]):
     def _metrics(self) -> list[Metric]:
         """The goal, and then the limited metrics."""
         limited = [metric for limits in self._limits.values() for metric in limits]
-        return [resolve_metrics("Thresholded", metric)[0] for metric in [self.metric, *limited]]
+        return [resolve_metrics(metric)[0] for metric in [self.metric, *limited]]
 
     def _needs(self) -> Needs:
         return joint([replace(needs_of(self._metrics, ()), classes=True), super()._needs()])

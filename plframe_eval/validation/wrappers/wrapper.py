@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import polars as pl
 
-from plframe_eval.errors import require_choice
+from plframe_eval.errors import concerning, require_choice
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.models.adapter import as_given, as_learner
 from plframe_eval.models.data.fit_rows import FitRows
@@ -38,8 +38,9 @@ class Wrapper(Learner[F]):
         n_jobs: int
 
     def __post_init__(self) -> None:
-        require_choice(type(self).__name__, "inner", self.inner, ["cv", "dev"])
-        require_jobs(type(self).__name__, self.n_jobs)
+        with concerning(type(self).__name__):
+            require_choice("inner", self.inner, ["cv", "dev"])
+            require_jobs(self.n_jobs)
 
     @property
     @abstractmethod

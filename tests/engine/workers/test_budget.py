@@ -34,7 +34,7 @@ def working(monkeypatch):
     ],
 )
 def test_limits_are_bytes_or_text(limit, expected):
-    assert Budget.of("test", limit).limit == expected
+    assert Budget.of(limit).limit == expected
 
 
 def test_the_least_limit_that_is_named_does_work(scored):
@@ -71,7 +71,7 @@ def test_what_cannot_keep_the_limit_says_so(scored, working, call, message):
 
 
 def test_a_query_that_outgrows_the_limit_by_itself_gets_a_warning(scored):
-    least, ballast = Budget.of("test", "1TiB"), []
+    least, ballast = Budget.of("1TiB"), []
 
     def grow(scores):
         ballast.append(b"x" * (least.limit - least.working + 2**27))
@@ -102,7 +102,7 @@ def test_a_file_that_is_rewritten_between_two_passes_is_refused(scored, working,
 def test_many_threads_leave_room_to_work(scored, monkeypatch, limit):
     monkeypatch.setattr(pl, "thread_pool_size", lambda: 64)
     monkeypatch.setattr(budget, "_free_memory", lambda: 2**31)
-    assert Budget.of("test", limit).limit <= 2**31
+    assert Budget.of(limit).limit <= 2**31
     result = pe.evaluate(scored, "y", "p", metrics="roc_auc", ci=0.95, memory_limit=limit)
     assert result["value"].item() == scored.select(pe.roc_auc("y", "p")).item()
 
@@ -110,5 +110,5 @@ def test_many_threads_leave_room_to_work(scored, monkeypatch, limit):
 @pytest.mark.parametrize("threads", [1, 2, 64])
 def test_the_limit_that_a_refusal_names_has_the_room(threads):
     with pytest.raises(pe.InputError) as refusal:
-        Budget.of("test", "512MiB", threads).require(2**30, "for this")
-    assert Budget.of("test", re.search(r'"(\d+MiB)"', str(refusal.value))[1], threads).working >= 2**30
+        Budget.of("512MiB", threads).require(2**30, "for this")
+    assert Budget.of(re.search(r'"(\d+MiB)"', str(refusal.value))[1], threads).working >= 2**30

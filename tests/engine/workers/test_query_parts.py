@@ -37,7 +37,7 @@ ROW_WISE = {
 @pytest.mark.parametrize("name", ROW_WISE)
 def test_the_parts_of_a_row_wise_query_make_up_its_result(folder, name):
     query = ROW_WISE[name](pl.scan_parquet(folder / "hive"))
-    split = SplitQuery.of("test", query)
+    split = SplitQuery.of(query)
     parts = [
         split.part(scan, offset, 150) for scan, height in enumerate(split.heights()) for offset in range(0, height, 150)
     ]
@@ -60,13 +60,13 @@ def test_workers_run_sql_over_several_tables(folder, client):
 
 
 def test_a_part_reads_only_its_own_rows(folder):
-    part = SplitQuery.of("test", pl.scan_parquet(folder / "hive").filter(p > 0.5).select("y")).part(0, 100, 50)
+    part = SplitQuery.of(pl.scan_parquet(folder / "hive").filter(p > 0.5).select("y")).part(0, 100, 50)
     assert "offset: 100, len: 50" in part.explain().split("SCAN")[1]
 
 
 def test_relative_paths_do_not_depend_on_a_workers_folder(folder, monkeypatch):
     monkeypatch.chdir(folder)
-    split = SplitQuery.of("test", pl.scan_ipc("rows.arrow"))
+    split = SplitQuery.of(pl.scan_ipc("rows.arrow"))
     monkeypatch.chdir(folder / "hive")
     assert split.part(0, 590, 100).collect().height == 10
 
@@ -101,10 +101,10 @@ def test_relative_paths_do_not_depend_on_a_workers_folder(folder, monkeypatch):
 )
 def test_a_query_that_looks_across_rows_is_refused(folder, change):
     with pytest.raises(pe.InputError, match="cannot be split among workers"):
-        SplitQuery.of("test", change(pl.scan_parquet(folder / "hive")))
+        SplitQuery.of(change(pl.scan_parquet(folder / "hive")))
 
 
 def test_scans_that_cannot_be_cut_are_refused(folder):
     for scan in pl.scan_csv(folder / "rows.csv"), pl.scan_parquet(folder / "hive", n_rows=5):
         with pytest.raises(pe.InputError, match="cannot be split among workers"):
-            SplitQuery.of("test", scan)
+            SplitQuery.of(scan)

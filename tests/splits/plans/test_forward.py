@@ -86,7 +86,7 @@ def days(count, start=date(2024, 1, 1)):
 
 
 def lead_times(frame, folds):
-    splits = list(resolve("test", frame, folds))
+    splits = list(resolve(frame, folds))
     return folds.lead_times(splits, [split.rows("test") for split in splits])
 
 
@@ -128,12 +128,12 @@ def test_a_date_that_stands_for_a_month_fills_its_step(horizon, steps):
 
 
 def test_a_horizon_of_one_step_must_be_whole_too():
-    assert spans(resolve("test", days(20), pe.forward_splits("day", horizon="1w", last=1))) == [(0, 12, 13, 19)]
+    assert spans(resolve(days(20), pe.forward_splits("day", horizon="1w", last=1))) == [(0, 12, 13, 19)]
 
 
 def test_a_pause_in_the_data_does_not_excuse_a_short_horizon():
     frame = pl.concat([days(1, date(2020, 1, 1)), days(20)])
-    assert spans(resolve("test", frame, pe.forward_splits("day", horizon="7d", last=1))) == [(0, 13, 14, 20)]
+    assert spans(resolve(frame, pe.forward_splits("day", horizon="7d", last=1))) == [(0, 13, 14, 20)]
 
 
 @pytest.mark.parametrize(("horizon", "hours"), [("1d", 23), ("24h", 24), (timedelta(days=1), 24)])
@@ -144,7 +144,7 @@ def test_text_in_days_follows_the_clock_change(horizon, hours):
 
 
 def test_inner_backtests_have_whole_horizons_and_as_many_origins():
-    plan = resolve("test", days(30), pe.forward_splits("day", horizon="5d", last=2))
+    plan = resolve(days(30), pe.forward_splits("day", horizon="5d", last=2))
     assert spans(plan) == [(0, 23, 24, 28), (0, 24, 25, 29)]
     assert spans(inner_plan(plan[0])) == [(0, 17, 18, 22), (0, 18, 19, 23)]
     assert spans(inner_plan(plan[0]).selection("dev")) == [(0, 18, 19, 23)]

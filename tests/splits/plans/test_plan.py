@@ -51,7 +51,7 @@ def shared(split, column):
 @pytest.mark.parametrize("name", SCHEMES)
 def test_inner_splits_use_only_the_training_rows_at_any_depth(name):
     outer = {0: set(DATA["row"])}
-    for split in nested(resolve("test", DATA, SCHEMES[name]), 3):
+    for split in nested(resolve(DATA, SCHEMES[name]), 3):
         assert split.size("fit") > 0 < split.size("test")
         assert not shared(split, "row")
         outer[len(split.inside) + 1] = set(split.rows("fit"))
@@ -60,7 +60,7 @@ def test_inner_splits_use_only_the_training_rows_at_any_depth(name):
 
 @pytest.mark.parametrize("name", SCHEMES)
 def test_sums_per_cell_add_up_to_every_part(name):
-    for split in nested(resolve("test", DATA, SCHEMES[name]), 2):
+    for split in nested(resolve(DATA, SCHEMES[name]), 2):
         per_cell = np.bincount(split.cells.codes, DATA["day"], split.cells.count)
         for part in ("fit", "test"):
             assert split.weights(part) @ per_cell == DATA["day"][split.rows(part)].sum()
@@ -80,12 +80,12 @@ def test_sums_per_cell_add_up_to_every_part(name):
     ],
 )
 def test_groups_reach_every_inner_loop(name, column, leaks):
-    assert {bool(shared(split, column)) for split in nested(resolve("test", DATA, SCHEMES[name]), 3)} == {leaks}
+    assert {bool(shared(split, column)) for split in nested(resolve(DATA, SCHEMES[name]), 3)} == {leaks}
 
 
 def test_four_groups_of_two_stay_whole_when_nested():
     frame = pl.DataFrame({"g": [0, 0, 1, 1, 2, 2, 3, 3]})
-    for split in resolve("test", frame, pe.kfold(4, group="g")):
+    for split in resolve(frame, pe.kfold(4, group="g")):
         tested = sorted(test for _, test in pairs(inner_plan(split)))
         assert tested == [rows for rows in ([0, 1], [2, 3], [4, 5], [6, 7]) if rows != split.rows("test").tolist()]
 
@@ -93,33 +93,33 @@ def test_four_groups_of_two_stay_whole_when_nested():
 @pytest.mark.parametrize(("name", "leaks"), [("forward", False), ("backtest", False), ("kfold", True)])
 def test_the_gap_and_known_at_reach_every_inner_loop(name, leaks):
     found = set()
-    for split in nested(resolve("test", DATA, SCHEMES[name]), 3):
+    for split in nested(resolve(DATA, SCHEMES[name]), 3):
         start, train = DATA["day"][split.rows("test")].min() // 5 * 5, DATA[split.rows("fit")]
         found |= {train["day"].max() >= start - 3, train["known"].max() >= start}
     assert found == {leaks}
 
 
 def test_inner_forward_splits_ignore_min_train():
-    [split] = resolve("test", pl.DataFrame({"t": range(5)}), pe.forward_splits("t", min_train=4, gap=1))
+    [split] = resolve(pl.DataFrame({"t": range(5)}), pe.forward_splits("t", min_train=4, gap=1))
     assert pairs([split]) == [([0, 1, 2], [4])]
     assert pairs(inner_plan(split)) == [([0], [2])]
 
 
 def test_a_plan_for_fewer_rows_drops_the_splits_that_lose_a_side():
-    plan = resolve("test", pl.DataFrame({"t": range(4)}), pe.forward_splits("t")).for_rows(np.array([1, 2, 3]))
+    plan = resolve(pl.DataFrame({"t": range(4)}), pe.forward_splits("t")).for_rows(np.array([1, 2, 3]))
     assert pairs(plan) == [([0], [1]), ([0, 1], [2])]
     assert pairs(inner_plan(plan[1])) == [([0], [1])]
     assert pairs(plan.selection("dev")) == [([0, 1], [2])]
 
 
 def test_dev_selects_and_test_rows_take_no_part():
-    plan = resolve("test", pl.DataFrame({"part": ["test", "train", None, "dev", "train"]}), "part")
+    plan = resolve(pl.DataFrame({"part": ["test", "train", None, "dev", "train"]}), "part")
     assert pairs(plan) == [([1, 3, 4], [0])]
     assert pairs(inner_plan(plan[0])) == pairs(plan.selection()) == pairs(plan.selection("dev")) == [([1, 4], [3])]
 
 
 def test_the_next_fold_selects_in_the_light_scheme():
-    plan = resolve("test", pl.DataFrame({"fold": range(4)}), "fold")
+    plan = resolve(pl.DataFrame({"fold": range(4)}), "fold")
     assert [pairs(inner_plan(split).selection("dev")) for split in plan] == [
         [([2, 3], [1])],
         [([0, 3], [2])],
@@ -130,22 +130,22 @@ def test_the_next_fold_selects_in_the_light_scheme():
 
 
 def test_the_latest_period_selects_in_the_light_scheme():
-    plan = resolve("test", pl.DataFrame({"t": range(4)}), pe.forward_splits("t"))
+    plan = resolve(pl.DataFrame({"t": range(4)}), pe.forward_splits("t"))
     assert pairs(plan.selection("dev")) == [([0, 1, 2], [3])]
     assert pairs(inner_plan(plan[2]).selection("dev")) == [([0, 1], [2])]
 
 
 def test_the_next_block_selects_in_a_cold_start():
-    plan = resolve("test", DATA, SCHEMES["cold start"])
+    plan = resolve(DATA, SCHEMES["cold start"])
     assert plan[7].label == "user fold 1 with item fold 3"
     assert inner_plan(plan[7]).selection("dev")[0].label == "user fold 2 with item fold 0"
 
 
 @pytest.mark.parametrize("inner_folds", [None, pe.kfold(3), pe.bootstrap_splits(2)], ids=["own", "kfold", "bootstrap"])
 def test_copies_of_a_drawn_row_stay_together(inner_folds):
-    [split] = resolve("test", DATA, pe.bootstrap_splits(1))
+    [split] = resolve(DATA, pe.bootstrap_splits(1))
     drawn = split.rows("fit")
-    renumbered = resolve("test", DATA[drawn], inner_plan(split, inner_folds).for_rows(drawn))
+    renumbered = resolve(DATA[drawn], inner_plan(split, inner_folds).for_rows(drawn))
     for inner, local in zip(inner_plan(split, inner_folds), renumbered, strict=True):
         assert not shared(inner, "row")
         assert inner.rows("test").tolist() == drawn[np.isin(drawn, inner.rows("test"))].tolist()
@@ -156,7 +156,7 @@ def test_copies_of_a_drawn_row_stay_together(inner_folds):
 
 
 def test_inner_folds_apply_to_the_training_rows():
-    [split] = resolve("test", DATA.lazy(), pe.holdout({"train": 0.8, "test": 0.2}))
+    [split] = resolve(DATA.lazy(), pe.holdout({"train": 0.8, "test": 0.2}))
     rows, folds = split.rows("fit"), pe.kfold(3, group="user")
     wanted = [(rows[a].tolist(), rows[b].tolist()) for a, b in pe.indices(DATA[rows], folds)]
     assert pairs(inner_plan(split, folds)) == wanted
@@ -176,7 +176,7 @@ def test_inner_folds_apply_to_the_training_rows():
     ],
 )
 def test_too_few_folds_says_what_to_change(folds, depth, advice):
-    plan = resolve("cross_validate", DATA, folds)
+    plan = resolve(DATA, folds)
     assert list(nested(plan, depth - 1))
-    with pytest.raises(pe.InputError, match=f"cross_validate: too few folds.*{advice}"):
+    with pytest.raises(pe.InputError, match=f"too few folds.*{advice}"):
         list(nested(plan, depth))

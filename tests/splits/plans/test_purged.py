@@ -41,7 +41,7 @@ def test_splits_follow_the_definition_at_any_depth(n_groups, n_test, embargo, se
         with pytest.raises(pe.InputError, match="no training rows are left for the block"):
             pe.indices(frame, folds)
         return
-    plan = resolve("test", frame, folds)
+    plan = resolve(frame, folds)
     assert np.array_equal([(split.mask("fit"), split.mask("test")) for split in plan], wanted)
     train = wanted[0][0]
     if inner := [pair for block in blocks if (pair := np.array(sides([block])) & train).any(axis=1).all()]:

@@ -26,5 +26,5 @@ def test_repeats_follow_each_other():
 
 def test_a_draw_of_few_groups_has_an_inner_fold_for_each():
     frame = pl.DataFrame({"g": np.arange(40) % 4})
-    plan = resolve("test", frame, pe.bootstrap_splits(10, group="g"))
+    plan = resolve(frame, pe.bootstrap_splits(10, group="g"))
     assert [len(inner_plan(split)) for split in plan] == [frame["g"][split.rows("fit")].n_unique() for split in plan]

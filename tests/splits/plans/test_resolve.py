@@ -15,7 +15,7 @@ def pairs(columns, folds):
 def test_a_fold_expression_is_computed_once():
     calls = []
     fold = pl.col("x").map_batches(lambda x: calls.append(len(x)) or x % 4, pl.Int64)
-    for split in resolve("test", pl.LazyFrame({"x": range(20)}), fold):
+    for split in resolve(pl.LazyFrame({"x": range(20)}), fold):
         assert len(inner_plan(inner_plan(split)[0])) == 2
     assert calls == [20]
 
@@ -34,7 +34,7 @@ def test_a_query_whose_order_can_change_is_run_once():
 
 def test_a_plan_is_for_frames_of_its_own_height():
     frame, folds = pl.DataFrame({"x": range(50)}), [pe.kfold(2), pe.bootstrap_splits(1)]
-    plan = resolve("test", frame, folds)
+    plan = resolve(frame, folds)
     assert pairs(frame, plan) == pairs(frame, folds)
     with pytest.raises(pe.InputError, match="for 50 rows, not 10"):
         pairs(frame[:10], plan)
