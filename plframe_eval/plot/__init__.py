@@ -1,6 +1,5 @@
 """Altair charts that hold only aggregated or thinned data, however many rows the frame has."""
 
-from plframe_eval.evaluation.signatures import shorten_signatures
 from plframe_eval.plot.confusion_chart import confusion
 from plframe_eval.plot.curve_charts.calibration_chart import calibration
 from plframe_eval.plot.curve_charts.gain_chart import gain
@@ -36,5 +35,3 @@ __all__ = [
     "tuning",
     "weak_slices",
 ]
-
-shorten_signatures(globals()[name] for name in __all__)
