@@ -1,29 +1,36 @@
-"""From the paths, folders and globs on the command line to one query."""
+"""From the paths, folders and globs on the command line to one lazy query of the columns that the user named.
+
+Parquet and Arrow IPC files are scanned where they are. Text files are parsed once into a temporary Parquet file, and
+their columns then get types from all of their values. A `Wanted` lists the columns, by their use.
+"""
 
 import glob
-import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatch
+from itertools import chain
 from pathlib import Path
+from typing import NoReturn
 
 import polars as pl
+import pyarrow.parquet
 
-from plframe_eval.cli.reading.headers import Wanted
-from plframe_eval.cli.reading.text_copy import copied
+from plframe_eval.cli.reading.headers import Wanted, quoted
 from plframe_eval.cli.reading.text_files import TextOptions, read_columns
 from plframe_eval.cli.reading.text_values import typed
 from plframe_eval.cli.reading.typed_files import scan_typed
 from plframe_eval.errors import InputError, listing, show, warn_unused
 
-_KINDS = {
-    **dict.fromkeys([".parquet", ".pq", ".parq", ".parquet.gzip"], "Parquet"),
-    **dict.fromkeys([".arrow", ".ipc", ".feather"], "Arrow IPC"),
-    **dict.fromkeys([".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz"], "text"),
+_FORMATS = {
+    "Parquet": (".parquet", ".pq", ".parq", ".parquet.gzip"),
+    "Arrow IPC": (".arrow", ".ipc", ".feather"),
+    "text": (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz"),
 }
-_SUFFIXES = listing(_KINDS, last="or", most=len(_KINDS))
-# By what marks its folder: a table whose log says which of its files count, and how to get its rows as one file.
+_SUFFIXES = listing(chain(*_FORMATS.values()), last="or", most=sys.maxsize)
+# Tables whose log says which of their files count. By what marks the folder: its kind, and how to get at its rows.
 _LOGGED_TABLES = {
     "_delta_log": ("a Delta table", "pl.scan_delta(...).sink_parquet(...)"),
     "metadata/*[0-9]*.metadata.json*": ("an Iceberg table", "pl.scan_iceberg(...).sink_parquet(...)"),
@@ -33,11 +40,37 @@ _LOGGED_TABLES = {
 }
 # As Hive and Trino name their output, such as 000000_0, and as compression renames a file, such as rows.csv.zst.
 _LIKE_DATA = re.compile(r"[^.]*\d[^.]*|.*\.(parquet|pq|arrow|csv|tsv)\.(?!crc$|md5$|sha\d+$|json$)\w+", re.IGNORECASE)
+# Spark and others keep their own notes and unfinished output under such names. `_day=1` is a column.
+_HIDDEN = re.compile(r"\.|_[^=]*$")
+
+
+@contextmanager
+def scan_files(
+    arguments: Sequence[str], wanted: Wanted, options: TextOptions, spill_dir: str | None
+) -> Iterator[pl.LazyFrame]:
+    """The wanted columns of all files, under the names that the user typed. The query is valid in the `with` block."""
+    first, *others = paths = find_files(arguments)
+    kind = _format_of(first)
+    for other in others:
+        if _format_of(other) != kind:
+            raise InputError(f"{quoted(first)} and {quoted(other)} are of different formats. Pass files of one format.")
+    where = "the files" if others else quoted(first)
+    if kind != "text":
+        changed = {name: value != getattr(TextOptions, name) for name, value in vars(options).items()}
+        warn_unused(f"on {kind} files", **changed)
+        yield scan_typed(paths, kind, wanted, where)
+        return
+    batches = (batch for path in paths for batch in read_columns(path, wanted, options))
+    with _copied(batches, wanted.names, spill_dir) as text:
+        if text.head(1).collect().is_empty():
+            raise InputError(f"there are no rows below the header of {where}.")
+        yield typed(text, wanted, where, options.decimal_comma)
 
 
 def find_files(arguments: Sequence[str]) -> list[Path]:
     """The files that the paths, folders and globs lead to. One that is named twice is read once."""
-    paths = list({path.resolve(): path for argument in arguments for path in _expand(argument)}.values())
+    paths = list({path.resolve(): path for argument in arguments for path in _files_of(argument)}.values())
+    # A user who names one file means that file, wherever it lies.
     if len(arguments) > 1 or paths != [Path(arguments[0])]:
         _require_plain_folders(paths)
     return paths
@@ -45,82 +78,57 @@ def find_files(arguments: Sequence[str]) -> list[Path]:
 
 def holds_text(arguments: Sequence[str]) -> bool:
     """Whether the files are CSV or TSV, and so have no types of their own."""
-    return _kind(find_files(arguments)[0]) == "text"
+    return _format_of(find_files(arguments)[0]) == "text"
 
 
-@contextmanager
-def scan_files(
-    arguments: Sequence[str], wanted: Wanted, options: TextOptions, spill_dir: str | None
-) -> Iterator[pl.LazyFrame]:
-    """The wanted columns of all files, under the names that the user typed."""
-    paths = find_files(arguments)
-    kind = str(_kind(paths[0]))
-    if other := next((path for path in paths if _kind(path) != kind), None):
-        raise InputError(f"{listing(map(str, [paths[0], other]))} are of different formats. Pass files of one format.")
-    names = {str(position): name for position, name in enumerate(wanted.names)}
-    if kind != "text":
-        changed = {name: value != getattr(TextOptions, name) for name, value in vars(options).items()}
-        warn_unused(f"on {kind} files", **changed)
-        yield scan_typed(paths, kind, wanted).rename(names)
-        return
-    batches = (batch for path in paths for batch in read_columns(path, wanted, options))
-    with copied(batches, len(names), spill_dir) as text:
-        where = show(str(paths[0])) if len(paths) == 1 else "the files"
-        if text.head(1).collect().is_empty():
-            raise InputError(f"there are no rows below the header of {where}.")
-        yield typed(text, wanted, where, options.decimal_comma).rename(names)
+def _format_of(path: Path) -> str:
+    """The format that the file's suffix stands for, or "" if it is unknown."""
+    return next((kind for kind, suffixes in _FORMATS.items() if path.name.lower().endswith(suffixes)), "")
 
 
-def _expand(argument: str) -> list[Path]:
-    if not Path(argument).exists() and not glob.has_magic(argument):
+def _files_of(argument: str) -> list[Path]:
+    """The files that one path, folder or glob leads to. There must be some."""
+    exists = Path(argument).exists()
+    if not exists and not glob.has_magic(argument):
         raise InputError(f"there is no file or folder {show(argument)}.")
     paths = []
-    for path in [Path(argument)] if Path(argument).exists() else _matches(argument):
+    for path in [Path(argument)] if exists else _matches(argument):
         if path.is_dir():
-            paths += _files_in(path)
-        elif _kind(path):
+            paths += sorted(_files_in(path))
+        elif _format_of(path):
             paths.append(path)
-        elif not _is_hidden(path.name):
-            raise _unknown_format(path)
+        elif not _HIDDEN.match(path.name):
+            _refuse_unknown_format(path)
     if not paths:
         raise InputError(f"{show(argument)} leads to no file that ends in {_SUFFIXES}.")
     return paths
 
 
-def _matches(pattern: str) -> list[Path]:
+def _matches(pattern: str) -> Iterator[Path]:
     """What the glob matches, but for hidden names that only a wildcard leads to."""
-    asked = [part for part in Path(pattern).parts if _is_hidden(part)]
-    return [
-        path
-        for path in map(Path, sorted(glob.glob(pattern, recursive=True)))
-        if all(any(fnmatch(part, name) for name in asked) for part in path.parts if _is_hidden(part))
-    ]
+    asked = list(filter(_HIDDEN.match, Path(pattern).parts))
+    for path in map(Path, sorted(glob.glob(pattern, recursive=True))):
+        if all(any(fnmatch(part, name) for name in asked) for part in filter(_HIDDEN.match, path.parts)):
+            yield path
 
 
-def _files_in(folder: Path) -> list[Path]:
-    """The files of a known format, to any depth. A file that may be data is never passed over."""
+def _files_in(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The files of a known format, to any depth and through links. A file that may be data is never passed over.
 
-    def fail(error: OSError) -> None:
-        raise error
-
-    files, seen = [], set()
-    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        seen.add(os.path.realpath(parent))
-        folders[:] = [
-            name for name in folders if not _is_hidden(name) and os.path.realpath(Path(parent, name)) not in seen
-        ]
-        for path in (Path(parent, name) for name in names if not _is_hidden(name)):
-            if _kind(path):
-                files.append(path)
-            elif _LIKE_DATA.fullmatch(path.name) and path.stat().st_size:
-                _require_plain_folders([path])
-                raise _unknown_format(path)
-    return sorted(files)
-
-
-def _is_hidden(name: str) -> bool:
-    """Spark and others keep their own notes and unfinished output under such names. `_day=1` is a column."""
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+    `above` has the real paths of the folders that the search is inside, so that a link back to one is not followed.
+    """
+    above += (folder.resolve(),)
+    for path in folder.iterdir():
+        if _HIDDEN.match(path.name):
+            continue
+        if path.is_dir():
+            if path.resolve() not in above:
+                yield from _files_in(path, above)
+        elif _format_of(path):
+            yield path
+        elif _LIKE_DATA.fullmatch(path.name) and path.stat().st_size:
+            _require_plain_folders([path])
+            _refuse_unknown_format(path)
 
 
 def _require_plain_folders(paths: Sequence[Path]) -> None:
@@ -129,17 +137,38 @@ def _require_plain_folders(paths: Sequence[Path]) -> None:
         for marker, (table, writer) in _LOGGED_TABLES.items():
             if any(folder.glob(marker)):
                 raise InputError(
-                    f"{show(str(folder))} is {table}, whose files also hold rows that it has removed or not committed. "
+                    f"{quoted(folder)} is {table}, whose files also hold rows that it has removed or not committed. "
                     f"Write its rows to plain Parquet with {writer}, and pass that."
                 )
     unfinished = [path for path in paths if "_temporary" in path.parts]
-    if 0 < len(unfinished) < len(paths):
-        raise InputError(f"{show(str(unfinished[0]))} is a job's unfinished output. Pass the folder, not a list of it.")
+    if unfinished and unfinished != paths:
+        raise InputError(f"{quoted(unfinished[0])} is a job's unfinished output. Pass the folder, not a list of it.")
 
 
-def _unknown_format(path: Path) -> InputError:
-    return InputError(f"cannot tell the format of {show(str(path))}. Save it as {_SUFFIXES}, or move it away.")
+def _refuse_unknown_format(path: Path) -> NoReturn:
+    raise InputError(f"cannot tell the format of {quoted(path)}. Save it as {_SUFFIXES}, or move it away.")
 
 
-def _kind(path: Path) -> str | None:
-    return next((kind for suffix, kind in _KINDS.items() if path.name.lower().endswith(suffix)), None)
+@contextmanager
+def _copied(batches: Iterable[pl.DataFrame], names: Sequence[str], folder: str | None) -> Iterator[pl.LazyFrame]:
+    """A scan of a temporary Parquet file that holds the batches, whose columns are text and have these names.
+
+    The file has no name, so even a killed process leaves nothing.
+    """
+    schema = pyarrow.schema(dict.fromkeys(names, pyarrow.large_string()))
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(tempfile.TemporaryFile(dir=folder))
+            with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+                for batch in batches:
+                    writer.write_table(batch.to_arrow().cast(schema))
+            file.flush()
+        except OSError as error:
+            with suppress(OSError):  # Closing tries the failed write again.
+                stack.close()
+            raise InputError(
+                f"cannot write a temporary copy of the text in the folder {show(folder or tempfile.gettempdir())}: "
+                f"{error.strerror or error}. Pass another --spill-dir, or see that this one exists and has room."
+            ) from None
+        # Given the open file itself, Polars would map all of it into memory. Only Windows gives it a name.
+        yield pl.scan_parquet(f"/dev/fd/{file.name}" if isinstance(file.name, int) else file.name, glob=False)

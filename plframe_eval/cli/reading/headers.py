@@ -1,24 +1,29 @@
-"""Finding the columns that the user named among those of a file and of its folders."""
+"""The columns that the user named, and where a file has them: in its header, or in the names of its folders."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 from urllib.parse import unquote
 
 import polars as pl
 
 from plframe_eval.errors import InputError, show, suggestion
 
+Place: TypeAlias = int | str | None
+"""A column's position in a file's header. Or else its value, from a folder such as `year=2013`, which may be null."""
+
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
 class Wanted:
-    """The columns that the user named, by their use."""
+    """The columns that the user named, by their use. The use decides how a column of text is read."""
 
     target: str | None
     scores: Sequence[str]
-    weights: Sequence[str]
+    numbers: Sequence[str]
+    """The weights, and the columns that a metric's options name."""
     keys: Sequence[str]
     """The columns of slices, clusters and queries, whose values keep their spelling."""
     features: Sequence[str] = ()
@@ -30,21 +35,26 @@ class Wanted:
 
     @property
     def names(self) -> list[str]:
-        named = [self.target, *self.scores, *self.weights, *self.keys, *self.features, *self.times]
+        """Each column's name, once."""
+        named = [self.target, *self.scores, *self.numbers, *self.keys, *self.features, *self.times]
         return [name for name in dict.fromkeys(named) if name is not None]
 
-    def positions(self, path: Path, header: Sequence[str]) -> list[int]:
-        """Where each of `names` is in the header."""
-        positions = []
+    def places(self, path: Path, header: Sequence[str]) -> dict[str, Place]:
+        """Where the file has each of the columns. One that it lacks, or has twice, is an error."""
+        folders = folder_columns(path)
+        names = [*header, *(name for name in folders if name not in map(str.strip, header))]
+        places: dict[str, Place] = {}
         for name in self.names:
-            found = matches(name, header)
-            if not found:
-                offer = suggestion(name, (column.strip() for column in header))
-                raise InputError(f"{show(str(path))} has no column {show(name)}. {offer}")
-            if len(found) > 1:
-                raise InputError(f"{show(str(path))} has {len(found)} columns called {show(name)}. Rename the others.")
-            positions.append(found[0])
-        return positions
+            positions = matches(name, names)
+            if not positions:
+                raise InputError(
+                    f"{quoted(path)} has no column {show(name)}. {suggestion(name, map(str.strip, names))}"
+                )
+            position, *others = positions
+            if others:
+                raise InputError(f"{quoted(path)} has {len(positions)} columns called {show(name)}. Rename the others.")
+            places[name] = position if position < len(header) else folders[names[position]]
+        return places
 
 
 def matches(name: str, header: Sequence[str]) -> list[int]:
@@ -53,8 +63,15 @@ def matches(name: str, header: Sequence[str]) -> list[int]:
     return exact or [at for at, column in enumerate(header) if column.strip().casefold() == name.strip().casefold()]
 
 
-def folder_columns(path: Path, header: Collection[str]) -> dict[str, str | None]:
-    """The values in the names of the file's folders, as in `year=2013`, for the columns that it lacks."""
-    pairs = [part.split("=", 1) for part in path.parent.parts if "=" in part]
-    named = {unquote(name): unquote(value) for name, value in pairs}
-    return {name: None if value == _NULL_FOLDER else value for name, value in named.items() if name not in header}
+def folder_columns(path: Path) -> dict[str, str | None]:
+    """The columns and values in the names of the file's folders, as in `year=2013`.
+
+    Polars' own reading of folders would make one value of `v=1.1` and `v=1.10`, and overwrite the files' columns.
+    """
+    pairs = (map(unquote, part.split("=", 1)) for part in path.parent.parts if "=" in part)
+    return {name: None if value == _NULL_FOLDER else value for name, value in pairs}
+
+
+def quoted(path: Path) -> str:
+    """A path as messages show it."""
+    return f'"{path}"'

@@ -1,148 +1,62 @@
-"""Types for columns of text, decided from all their values."""
+"""Types for columns of text: Booleans, numbers, times or levels, decided from all of a column's values.
 
-import re
+Polars' own inference would turn a whole column into text over one stray value, and take 007 for 7. Here the column's
+use, which a `Wanted` tells, says what it may hold, and a value that does not fit is an error that names it.
+"""
+
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
 from plframe_eval.cli.reading.headers import Wanted
-from plframe_eval.cli.reading.text_times import LIKE_A_TIME, as_times
 from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.frames import streamed
-from plframe_eval.inputs.labels import Label, is_text
+from plframe_eval.inputs.labels import is_text
 
-# Missing only among numbers and Booleans: in a column of text, "NA" may be Namibia.
+BOOLEANS = {"true": True, "false": False}
+# These are missing only among numbers, times and Booleans: in a column of levels, "NA" may be Namibia.
 _MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n"]
-_BOOLEANS = {"true": True, "false": False}
-_FLAGS = _BOOLEANS | {"1": True, "0": False}
 _DECIMAL_COMMA = r"^[-+]?\d*,\d+([eE][-+]?\d+)?$"
 # Such as 12%, $1,200.50, (3.5), 01/02/2024 and 1 Mar 2024. As levels, nearly every one would count as new.
 _AMOUNT = r"[-+\u2212(]?[$€£¥]?\s?-?\d+([,.'\s]\d{3})*([.,]\d+)?\s?[%$€£¥)]?"
 _OTHER_DATE = r"(\d\d?[-/.]\d\d?[-/.]|\d\d?[- ]\p{L}{3,9}[- ]|\p{L}{3,9} \d\d?, )(\d\d){1,2}(\s.*)?"
-_LIKE_A_QUANTITY = f"^({_AMOUNT}|{_OTHER_DATE})$"
-_NUMBER_ADVICE = "Write plain numbers, and leave missing ones empty."
-_COMMA_ADVICE = "Pass --decimal-comma if the comma is a decimal mark; otherwise save it without."
+# Only times that start with the year are read, since 01/02/2024 is ambiguous.
+_LIKE_A_TIME = r"^\d{4}[-/]\d\d?[-/]\d\d?([T ]\d\d?:|$)"
+_TIME_PARTS = (
+    r"^(?<year>\d{4})[-/](?<month>\d\d?)(?:[-/](?<day>\d\d?)"
+    r"(?:[T ](?<minute>\d\d?:\d\d)(?<second>:\d\d(?:\.\d+)?)? ?(?:Z|UTC|(?<offset>[-+]\d\d:?(?:\d\d)?))?)?)?$"
+)
+# What a time is taken to have for each part that it leaves out.
+_PART_DEFAULTS = {"year": "", "month": "", "day": "1", "minute": "00:00", "second": ":00", "offset": "Z"}
+# In a valid time, a sign, a Z or a UTC after the first colon can only be its offset.
+_HAS_OFFSET = r":.*[-+ZU]"
 
 
-@dataclass(frozen=True)
-class _Found:
-    any_number: bool
-    all_whole: bool
-    all_narrow: bool
-    """Whether every value fits an Int64."""
-    rounded: str | None
-    """A whole number that a Float64 would change."""
-    all_boolean: bool
-    all_plain_integers: bool
-    """Whether every value would print back as it is written, unlike "007"."""
-    not_number: str | None
+def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool = False) -> pl.LazyFrame:
+    """The wanted columns of `text`, each as the type that its use and its values call for.
 
+    `where` names the files in messages. Reading a column takes a few queries, which run now.
+    """
+    columns = {name: TextColumn(text, name, where, decimal_comma) for name in wanted.names}
+    has_words = wanted.target is not None and columns[wanted.target].numbers_or_booleans is None
 
-def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool) -> pl.LazyFrame:
-    """The columns, which are named by position, as Booleans, numbers, times or text."""
-    columns = [pl.col(str(at)) for at in range(len(wanted.names))]
-    survey = streamed(text.select(_survey(column, decimal_comma).alias(str(at)) for at, column in enumerate(columns)))
-    findings = [_Found(**found) for found in survey.row(0)]
-    # Beside a target of words, a model that always predicts "None" has no missing values.
-    has_words = wanted.target is not None and findings[0].not_number is not None and not findings[0].all_boolean
-    converted = []
-    for name, column, found in zip(wanted.names, columns, findings, strict=True):
-        is_measured = name in (wanted.target, *wanted.scores, *wanted.weights)
-        if name in wanted.times and not is_measured and found.not_number is not None:
-            converted.append(as_times(text, _present(column), f"{show(name)} in {where}"))
-        elif name in (*wanted.features, *wanted.times) and not is_measured:
-            converted.append(_feature(text, column, name, where, found, decimal_comma, wanted.types.get(name)))
-        elif not is_measured:
-            converted.append(column.cast(pl.Int64) if found.all_plain_integers else column)
-        elif has_words and name not in wanted.weights and found.not_number is None and not found.any_number:
-            converted.append(column)
-        elif found.not_number is None:
-            converted.append(_number(column, decimal_comma, _number_type(name, where, found)))
-        elif found.all_boolean:
-            converted.append(_boolean(column))
-        else:
-            # Text is labels, and predictions can be labels only if the target is.
-            is_comma = re.search(_DECIMAL_COMMA, found.not_number)
-            if found.any_number or is_comma or findings[0].not_number is None or name in wanted.weights:
-                advice = _NUMBER_ADVICE
-                if is_comma:
-                    advice = _COMMA_ADVICE
-                elif decimal_comma and "." in found.not_number:
-                    advice = "With --decimal-comma, save numbers without points."
-                elif name == wanted.target:
-                    advice += " If these are classes, name all of them with numbers or all with words."
-                raise InputError(
-                    f"{show(name)} in {where} holds {show(found.not_number)}, which is no number. {advice}"
-                )
-            converted.append(column)
-    return text.select(converted)
+    def converted(name: str, column: TextColumn) -> pl.Expr:
+        if name in (wanted.target, *wanted.scores, *wanted.numbers):
+            # Predictions can be words only if the target is.
+            if has_words and name not in wanted.numbers and column.may_be_words():
+                return column.text
+            return column.as_numbers(
+                " If these are classes, name all of them with numbers or all with words." * (name == wanted.target)
+            )
+        if name in wanted.times and not column.reads_all(column.number(pl.Float64)):
+            return column.as_times()
+        if name in (*wanted.features, *wanted.times):
+            return column.as_feature(wanted.types.get(name))
+        return column.as_key()
 
-
-def _feature(
-    text: pl.LazyFrame,
-    column: pl.Expr,
-    name: str,
-    where: str,
-    found: _Found,
-    decimal_comma: bool,
-    dtype: pl.DataType | None,
-) -> pl.Expr:
-    """The kind of `dtype`, or without one the kind that all the values have. One stray cell never changes it."""
-    subject = f"{show(name)} in {where}"
-    if dtype is not None and is_text(dtype):
-        return column
-    if found.not_number is None and not found.any_number:
-        return column.cast(pl.Null)
-    if dtype in (pl.Date, pl.Datetime):
-        return as_times(text, _present(column), subject, getattr(dtype, "time_zone", None))
-    if dtype == pl.Boolean:
-        flag = column.str.to_lowercase().replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
-        return _all_read(text, column, flag, subject, "not true or false")
-    if dtype == pl.Time:
-        return _all_read(
-            text, column, column.str.to_time("%H:%M:%S%.f", strict=False), subject, "no time like 14:30:00"
-        )
-    if found.not_number is None:
-        return _number(column, decimal_comma, _number_type(name, where, found))
-    if found.all_boolean:
-        return _boolean(column)
-    if re.search(_DECIMAL_COMMA, found.not_number):
-        raise InputError(f"{subject} holds {show(found.not_number)}, which is no number. {_COMMA_ADVICE}")
-    as_levels = f"If these are levels, such as postcodes, pass --text {show(name)}."
-    if found.any_number or (dtype is not None and dtype.is_numeric()):
-        raise InputError(f"{subject} holds {show(found.not_number)}, which is no number. {_NUMBER_ADVICE} {as_levels}")
-    present = _present(column)
-    any_time, all_quantities = present.str.contains(LIKE_A_TIME).any(), present.str.contains(_LIKE_A_QUANTITY).all()
-    looks = streamed(text.select(any_time=any_time, all_quantities=all_quantities))
-    try:
-        if looks["any_time"].item():
-            return as_times(text, present, subject)
-    except InputError as error:
-        raise InputError(f"{error} {as_levels}") from None
-    if looks["all_quantities"].item():
-        raise InputError(
-            f"{subject} holds {show(found.not_number)}. Write plain numbers, or dates as 2024-03-01. {as_levels}"
-        )
-    return column
-
-
-def _all_read(text: pl.LazyFrame, column: pl.Expr, values: pl.Expr, subject: str, fault: str) -> pl.Expr:
-    """The `values` that were made of the column, unless one of its cells gave none."""
-    unread = streamed(text.select(pl.when(values.is_null()).then(_present(column)).min())).item()
-    if unread is not None:
-        raise InputError(
-            f"{subject} holds {show(unread)}, which is {fault}. Write it as in the other rows, or leave it empty."
-        )
-    return values
-
-
-def _present(column: pl.Expr) -> pl.Expr:
-    """Null in place of the words for a missing value."""
-    return pl.when(~column.str.to_lowercase().is_in(_MISSING)).then(column)
-
-
-def _boolean(column: pl.Expr) -> pl.Expr:
-    return column.str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
+    return text.select(converted(name, column).alias(name) for name, column in columns.items())
 
 
 def tidied(text: pl.Expr) -> pl.Expr:
@@ -152,43 +66,161 @@ def tidied(text: pl.Expr) -> pl.Expr:
     return trimmed.str.replace_all("\u00a0", " ", literal=True).str.normalize().replace("", None)
 
 
-def value_of(text: str) -> Label:
-    """The Boolean or number that `text` spells, or else the text itself."""
-    if text.lower() in _BOOLEANS:
-        return _BOOLEANS[text.lower()]
-    whole, fraction = (pl.Series([text]).cast(number, strict=False).item() for number in (pl.Int128, pl.Float64))
-    return next(label for label in (whole, fraction, text) if label is not None)
+@dataclass(frozen=True)
+class TextColumn:
+    """The column `name` of `rows`, which holds text. Each `as_` method checks its values, and gives an expression.
 
+    A method's `advice` is a sentence to add to its errors.
+    """
 
-def _number_type(name: str, where: str, found: _Found) -> pl.DataType:
-    if found.all_whole:
-        return pl.Int64() if found.all_narrow else pl.Int128()
-    if found.rounded is not None:
-        raise InputError(
-            f"{show(name)} in {where} holds {found.rounded} beside numbers with a point or an exponent, and no type "
-            "holds both exactly. Write all of them as whole numbers, or add .0 to accept rounding."
+    rows: pl.LazyFrame
+    name: str
+    where: str
+    """The files, as messages name them."""
+    decimal_comma: bool = False
+
+    @property
+    def text(self) -> pl.Expr:
+        return as_expr(self.name).cast(pl.String)
+
+    @property
+    def is_present(self) -> pl.Expr:
+        """Whether a value is neither null nor a word for a missing one."""
+        return ~self.text.str.to_lowercase().is_in(_MISSING)
+
+    def as_key(self) -> pl.Expr:
+        """Integers if each would print back as it is written, unlike 007, and else the text."""
+        integers = self.text.cast(pl.Int64, strict=False)
+        return self.text if self._has(integers.cast(pl.String).ne_missing(self.text)) else integers
+
+    def as_numbers(self, advice: str) -> pl.Expr:
+        """Numbers or Booleans. Any other value is an error."""
+        if self.numbers_or_booleans is not None:
+            return self.numbers_or_booleans
+        is_stray = self._unread(self.number(pl.Float64))
+        self._refuse(
+            is_stray & self.text.str.contains(_DECIMAL_COMMA),
+            ", which is no number. Pass --decimal-comma if the comma is a decimal mark; otherwise save it without.",
         )
-    return pl.Float64()
+        if self.decimal_comma:
+            self._refuse(
+                is_stray & self.text.str.contains(r"\."),
+                f", which is no number. With --decimal-comma, save numbers without points.{advice}",
+            )
+        raise self._error(is_stray, f", which is no number. Write plain numbers, and leave missing ones empty.{advice}")
 
+    def as_feature(self, dtype: pl.DataType | None) -> pl.Expr:
+        """Values of the kind of `dtype`, or else of the kind that they all have. A stray value never changes it."""
+        if dtype is not None and is_text(dtype):
+            return self.text
+        if not self._has(self.is_present):
+            return self.text.cast(pl.Null, strict=False)
+        if dtype in (pl.Date, pl.Datetime):
+            return self.as_times(getattr(dtype, "time_zone", None))
+        as_others = "Write it as in the other rows, or leave it empty."
+        if dtype == pl.Boolean:
+            flags = self._booleans(BOOLEANS | {"1": True, "0": False})
+            return self._all_read(flags, f", which is not true or false. {as_others}")
+        if dtype == pl.Time:
+            clock = self.text.str.to_time("%H:%M:%S%.f", strict=False)
+            return self._all_read(clock, f", which is no time like 14:30:00. {as_others}")
+        advice = f" If these are levels, such as postcodes, pass --text {show(self.name)}."
+        if not self.may_be_words() or (dtype is not None and dtype.is_numeric()):
+            return self.as_numbers(advice)
+        if self._has(self.text.str.contains(_LIKE_A_TIME)):
+            return self.as_times(advice=advice)
+        if not self._has(self.is_present & ~self.text.str.contains(f"^({_AMOUNT}|{_OTHER_DATE})$")):
+            raise self._error(self.is_present, f". Write plain numbers, or dates as 2024-03-01.{advice}")
+        return self.text
 
-def _survey(column: pl.Expr, decimal_comma: bool) -> pl.Expr:
-    lower = column.str.to_lowercase()
-    present = column.is_not_null() & ~lower.is_in(_MISSING)
-    whole, number = (_number(column, decimal_comma, dtype) for dtype in (pl.Int128(), pl.Float64()))
-    is_number = number.is_not_null()
-    return pl.struct(
-        any_number=(present & is_number).any(),
-        all_whole=(~present | whole.is_not_null()).all(),
-        all_narrow=whole.cast(pl.Int64, strict=False).eq_missing(whole).all(),
-        rounded=pl.when(whole != number.cast(pl.Int128, strict=False)).then(column).min(),
-        all_boolean=(~present | lower.is_in(list(_BOOLEANS))).all(),
-        all_plain_integers=column.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(column).all(),
-        not_number=pl.when(present & ~is_number).then(column).min(),
-    )
+    def as_times(self, zone: str | None = None, advice: str = "") -> pl.Expr:
+        """Dates, or Datetimes if any value has a time of day.
 
+        Times with an offset become UTC. Those without are the clock times of `zone`, if one is given.
+        """
+        parts = self.text.str.extract_groups(_TIME_PARTS).struct.field
+        in_full = pl.format("{}-{}-{} {}{}{}", *(parts(name).fill_null(lack) for name, lack in _PART_DEFAULTS.items()))
+        times = self._all_read(
+            in_full.str.to_datetime("%Y-%m-%d %H:%M:%S%.f%#z", time_unit="us", strict=False),
+            ", which is no date or time. Write it as 2024-03-01 or 2024-03-01T14:30:00, and leave missing ones empty."
+            + advice,
+        )
+        has_offset = self.text.str.contains(_HAS_OFFSET)
+        if with_offset := self._first(has_offset):
+            self._refuse(
+                self.is_present & ~has_offset, f" and {show(with_offset)}. Give every time an offset, or none.{advice}"
+            )
+            return times
+        times = times.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+        if zone is not None:
+            return self._all_read(
+                times,
+                f", which the clocks skipped in {zone}, the other side's time zone. "
+                "Give every time its offset, such as Z for UTC.",
+            )
+        return times if self._has(self.text.str.contains(":")) else times.dt.date()
 
-def _number(column: pl.Expr, decimal_comma: bool, dtype: pl.DataType) -> pl.Expr:
-    if decimal_comma:
-        # A point beside decimal commas may separate thousands.
-        column = pl.when(~column.str.contains(".", literal=True)).then(column.str.replace(",", ".", literal=True))
-    return column.cast(dtype, strict=False)
+    @cached_property
+    def numbers_or_booleans(self) -> pl.Expr | None:
+        """The values as the first of Int64, Int128, Float64 and Boolean that holds them all, or else None."""
+        whole = self.number(pl.Int128)
+        for integers in self.number(pl.Int64), whole:
+            if self.reads_all(integers):
+                return integers
+        floats = self.number(pl.Float64)
+        if self.reads_all(floats):
+            self._refuse(
+                whole != floats.cast(pl.Int128, strict=False),
+                " beside numbers with a point or an exponent, and no type holds both exactly. Write all of them as "
+                "whole numbers, or add .0 to accept rounding.",
+            )
+            return floats
+        booleans = self._booleans(BOOLEANS)
+        return booleans if self.reads_all(booleans) else None
+
+    def may_be_words(self) -> bool:
+        """Whether no value is a number, with either decimal mark, and they are not all Booleans."""
+        # A model that always predicts the class "None" has words, and no missing values.
+        if not self._has(self.is_present):
+            return True
+        is_number = self.number(pl.Float64).is_not_nan() | self.text.str.contains(_DECIMAL_COMMA)
+        return not self._has(is_number) and self.numbers_or_booleans is None
+
+    def number(self, dtype: type[pl.DataType]) -> pl.Expr:
+        """Each value as a number of this type, or null if it is none."""
+        text = self.text
+        if self.decimal_comma:
+            # A point beside decimal commas may separate thousands.
+            text = pl.when(~text.str.contains(".", literal=True)).then(text.str.replace(",", ".", literal=True))
+        return text.cast(dtype, strict=False)
+
+    def reads_all(self, values: pl.Expr) -> bool:
+        """Whether `values`, which are made from the text, are null only where that is missing."""
+        return not self._has(self._unread(values))
+
+    def _booleans(self, spellings: dict[str, bool]) -> pl.Expr:
+        return self.text.str.to_lowercase().replace_strict(spellings, default=None, return_dtype=pl.Boolean)
+
+    def _unread(self, values: pl.Expr) -> pl.Expr:
+        return values.is_null() & self.is_present
+
+    def _all_read(self, values: pl.Expr, complaint: str) -> pl.Expr:
+        """`values`, unless some text that is not missing gave none."""
+        self._refuse(self._unread(values), complaint)
+        return values
+
+    def _first(self, condition: pl.Expr) -> str | None:
+        """The first value that meets the condition. The query reads no further."""
+        return next(iter(streamed(self.rows.filter(condition).select(value=self.text).head(1))["value"]), None)
+
+    def _has(self, condition: pl.Expr) -> bool:
+        return self._first(condition) is not None
+
+    def _refuse(self, condition: pl.Expr, complaint: str) -> None:
+        """Raise an error if any value meets the condition."""
+        if self._has(condition):
+            raise self._error(condition, complaint)
+
+    def _error(self, condition: pl.Expr, complaint: str) -> InputError:
+        """The error that names the first value to meet the condition, and goes on with `complaint`."""
+        return InputError(f"{show(self.name)} in {self.where} holds {show(self._first(condition))}{complaint}")

@@ -1,96 +1,84 @@
-"""Parquet and Arrow IPC files as one query, though their columns may differ in order, width and number."""
+"""Parquet and Arrow IPC files as one query, though their columns may differ in order, width and number.
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+A `Wanted` lists the columns to read. A file has each at a `Place`: a position in its schema, or else a value in the
+name of one of its folders, as in `year=2013`.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.cli.reading.headers import Wanted, folder_columns
-from plframe_eval.cli.reading.text_times import as_times
-from plframe_eval.cli.reading.text_values import typed
+from plframe_eval.cli.reading.headers import Place, Wanted, quoted
+from plframe_eval.cli.reading.text_values import TextColumn, typed
 from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.frames import streamed
 from plframe_eval.inputs.labels import is_text
 
-_SCANS: dict[str, Callable[..., pl.LazyFrame]] = {"Parquet": pl.scan_parquet, "Arrow IPC": pl.scan_ipc}
 
+def scan_typed(paths: Sequence[Path], kind: str, wanted: Wanted, where: str) -> pl.LazyFrame:
+    """The wanted columns of files of this format. `where` names the files in messages."""
+    scan = partial(pl.scan_parquet if kind == "Parquet" else pl.scan_ipc, glob=False, hive_partitioning=False)
 
-@dataclass(frozen=True)
-class _Placement:
-    """Where a file has the wanted columns. Files with equal placements can share a scan."""
+    def layout(path: Path) -> tuple[pl.Schema, dict[str, Place]]:
+        try:
+            schema = scan(path).collect_schema()
+        except (pl.exceptions.PolarsError, OSError) as error:
+            reason = str(error).splitlines()[0]
+            raise InputError(f"{quoted(path)} is cut off, damaged or not {kind} ({reason}).") from None
+        return schema, wanted.places(path, schema.names())
 
-    schema: pl.Schema
-    positions: list[int]
-    """A position past the schema's end stands for a folder."""
-    folders: list[str | None]
-    """For each wanted column, the value in a folder's name, as in `year=2013`."""
-    path: Path = field(compare=False)
+    # Consecutive files with one schema and the same values from their folders share a scan.
+    groups = [(list(files), places) for (_, places), files in groupby(paths, layout)]
+    folder_text = [[None if isinstance(place, int) else place for place in places.values()] for _, places in groups]
+    folders = pl.LazyFrame(folder_text, dict.fromkeys(wanted.names, pl.String), orient="row")
+    folder_values = typed(folders, wanted, "the folders' names").collect()
 
+    scans = {}
+    for (files, places), values in zip(groups, folder_values.iter_slices(1), strict=True):
+        columns = (
+            (pl.nth(place) if isinstance(place, int) else pl.lit(value.item(), value.dtype)).alias(value.name)
+            for place, value in zip(places.values(), values, strict=True)
+        )
+        # A plain `select` would give one row if all the columns were constants.
+        scans[quoted(files[0])] = scan(files).with_columns(columns).select(map(as_expr, places))
+    for name in wanted.names:
+        scans = _with_one_type(scans, name)
 
-def scan_typed(paths: Sequence[Path], kind: str, wanted: Wanted) -> pl.LazyFrame:
-    """The wanted columns, named by position."""
-    groups = [list(group) for _, group in groupby(_placement(path, kind, wanted) for path in paths)]
-    # Polars' own reading of folders would make one slice of `v=1.1` and `v=1.10`, and overwrite the files' columns.
-    as_text = {str(at): pl.String for at in range(len(wanted.names))}
-    folders = pl.LazyFrame([group[0].folders for group in groups], as_text, orient="row")
-    values = typed(folders, wanted, "the folders' names", decimal_comma=False).collect()
-    scans = [
-        _SCANS[kind]([placement.path for placement in group], glob=False, hive_partitioning=False)
-        .with_columns(_columns(group[0], row))
-        .select(list(as_text))
-        for group, row in zip(groups, values.iter_slices(1), strict=True)
-    ]
-    rows = _stacked(scans, [group[0].path for group in groups], wanted)
-    return _with_times(rows, wanted, show(str(paths[0])) if len(paths) == 1 else "the files")
-
-
-def _with_times(rows: pl.LazyFrame, wanted: Wanted, where: str) -> pl.LazyFrame:
-    """The rows with the times that were stored as text read as those of a text file are."""
+    rows = pl.concat(scans.values())
     for name in wanted.times:
-        key = str(wanted.names.index(name))
-        if rows.collect_schema()[key] in (pl.String, pl.Categorical):
-            rows = rows.with_columns(as_times(rows, pl.col(key).cast(pl.String), f"{show(name)} in {where}"))
+        if rows.collect_schema()[name] in (pl.String, pl.Categorical):
+            rows = rows.with_columns(TextColumn(rows, name, where).as_times().alias(name))
     return rows
 
 
-def _placement(path: Path, kind: str, wanted: Wanted) -> _Placement:
-    try:
-        schema = _SCANS[kind](path, glob=False, hive_partitioning=False).collect_schema()
-    except (pl.exceptions.PolarsError, OSError) as error:
-        reason = str(error).splitlines()[0]
-        raise InputError(f"{show(str(path))} is cut off, damaged or not {kind} ({reason}).") from None
-    folders = folder_columns(path, schema)
-    positions = wanted.positions(path, [*schema, *folders])
-    values = [*[None] * len(schema), *folders.values()]
-    return _Placement(schema, positions, [values[position] for position in positions], path)
-
-
-def _columns(placement: _Placement, folders: pl.DataFrame) -> list[pl.Expr]:
-    return [
-        (pl.nth(position) if position < len(placement.schema) else pl.lit(value.item(), value.dtype)).alias(value.name)
-        for position, value in zip(placement.positions, folders, strict=True)
-    ]
-
-
-def _stacked(scans: Sequence[pl.LazyFrame], paths: Sequence[Path], wanted: Wanted) -> pl.LazyFrame:
-    """The scans as one query. Widths of numbers and kinds of text are unified; other differences are refused."""
-    schemas, files = [scan.collect_schema() for scan in scans], [show(str(path)) for path in paths]
-    casts: list[list[pl.Expr]] = [[] for _ in scans]
-    for at, name in enumerate(wanted.names):
-        column, dtypes = pl.col(str(at)), [schema[str(at)] for schema in schemas]
-        common = _common_type(name, dict(zip(dtypes, files, strict=True)))
-        for scan, dtype, file, listed in zip(scans, dtypes, files, casts, strict=True):
-            if dtype != common:
-                if dtype.is_integer() or dtype.is_decimal():
-                    _require_exact(scan.select(column), common, f"{show(name)} in {file}")
-                listed.append(_widened(column, dtype) if dtype.is_float() else column.cast(common))
-    return pl.concat([scan.with_columns(listed) for scan, listed in zip(scans, casts, strict=True)])
+def _with_one_type(scans: Mapping[str, pl.LazyFrame], name: str) -> dict[str, pl.LazyFrame]:
+    """The scans, by their first file, with the column `name` in a type that holds all of its values exactly."""
+    dtypes = {file: scan.collect_schema()[name] for file, scan in scans.items()}
+    common = _common_type(name, {dtype: file for file, dtype in dtypes.items()})
+    column = as_expr(name)
+    result = dict(scans)
+    for file, dtype in dtypes.items():
+        if dtype == common:
+            continue
+        if dtype.is_integer() or dtype.is_decimal():
+            is_changed = column.cast(common, strict=False).cast(dtype, strict=False).ne_missing(column)
+            for (value,) in streamed(scans[file].select(column).filter(is_changed).head(1)).rows():
+                raise InputError(
+                    f"{show(name)} in {file} holds {value}, which would change as {common}, the type that the other "
+                    "files need. Save them with one type."
+                )
+        values = _widened(column, dtype) if dtype.is_float() else column.cast(common)
+        result[file] = scans[file].with_columns(values)
+    return result
 
 
 def _common_type(name: str, files: Mapping[pl.DataType, str]) -> pl.DataType:
+    """The type for a column that has these types in these files. Only numbers mix, and kinds of text."""
     first, *others = dtypes = [dtype for dtype in files if dtype != pl.Null] or [pl.Null()]
     for other in others:
         if not (first.is_numeric() and other.is_numeric()) and not (is_text(first) and is_text(other)):
@@ -104,16 +92,6 @@ def _common_type(name: str, files: Mapping[pl.DataType, str]) -> pl.DataType:
     if any(dtype.is_float() for dtype in dtypes):
         return pl.Float64()
     return pl.concat([pl.DataFrame(schema={"": dtype}) for dtype in dtypes], how="vertical_relaxed").dtypes[0]
-
-
-def _require_exact(values: pl.LazyFrame, common: pl.DataType, where: str) -> None:
-    (dtype,) = values.collect_schema().dtypes()
-    is_changed = pl.first().cast(common, strict=False).cast(dtype, strict=False).ne_missing(pl.first())
-    if not (changed := streamed(values.filter(is_changed).head(1))).is_empty():
-        raise InputError(
-            f"{where} holds {changed.item()}, which would change as {common}, the type that the other files need. "
-            "Save them with one type."
-        )
 
 
 def _widened(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:

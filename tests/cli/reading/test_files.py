@@ -1,9 +1,14 @@
 import gzip
 import json
+import os
+import signal
+import subprocess
+import sys
 
+import polars as pl
 import pytest
 
-from tests.cli.samples import BY_CITY, CLEAN, EXPECTED, ON_LINUX, ROWS, save
+from tests.cli.samples import BY_CITY, CLEAN, COLUMNS, EXPECTED, ON_LINUX, ROWS, save
 
 
 @pytest.mark.parametrize(
@@ -70,3 +75,36 @@ def test_folders_give_text_files_their_columns_too(command, tmp_path):
         (tmp_path / f"hive/city={city}").mkdir(parents=True)
         ROWS.filter(city=city).drop("city").write_csv(f"hive/city={city}/0.csv")
     assert json.loads(command("metrics", "hive", *BY_CITY)) == EXPECTED
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("name", ["^.$", "*", "self"])
+def test_a_columns_name_is_never_a_pattern(command, suffix, name):
+    getattr(ROWS.rename({"city": name}), f"write_{suffix}")(f"rows.{suffix}")
+    result = command("metrics", f"rows.{suffix}", *(name if word == "city" else word for word in BY_CITY))
+    assert json.loads(result.replace(f'"{name}"', '"city"')) == EXPECTED
+
+
+@ON_LINUX
+def test_termination_while_copying_leaves_nothing(command):
+    stop = "import os, pyarrow.parquet as pq; pq.ParquetWriter.write_table = lambda *_: os.kill(os.getpid(), 15)"
+    program = [sys.executable, "-c", f"{stop}; from plframe_eval.cli import main; main()"]
+    arguments = ["metrics", save("a.csv", CLEAN), *COLUMNS, "--spill-dir", "temporary"]
+    done = subprocess.run([*program, *arguments], env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)})
+    assert (done.returncode, os.listdir("temporary")) == (-signal.SIGTERM, [])
+
+
+@ON_LINUX
+@pytest.mark.parametrize("rows", [5, 20_000])
+def test_a_full_disk_names_the_folder(command, monkeypatch, rows):
+    import resource
+
+    pl.select(y=pl.int_range(rows) % 2, score=pl.int_range(rows).sqrt()).write_csv("a.csv")
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, before[1]))
+    try:
+        message = command("metrics", "a.csv", *COLUMNS, "--spill-dir", "temporary", fails=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert 'the folder "temporary"' in message

@@ -41,7 +41,7 @@ def test_text_as_people_save_it_reads_like_the_clean_file(command, content, opti
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (SEMICOLONS.replace(".", ","), 'holds "0,1", which is no number. Pass --decimal-comma'),
+        (SEMICOLONS.replace(".", ","), 'holds "0,9", which is no number. Pass --decimal-comma'),
         (CLEAN.replace(".", ","), "4 fields where the header has 3"),
         ("1,0.5,NA\n\n" + CLEAN, "on line 3, below lines that could be rows of data. Pass --skip-rows 2"),
         ("a,b,c\nd,e,f\n" + CLEAN, "Pass --skip-rows 2"),

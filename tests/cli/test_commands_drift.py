@@ -114,3 +114,14 @@ def test_a_time_that_the_other_side_s_clocks_skipped_is_refused_by_name(command)
         "drift", save("new.csv", "x\n2024-03-31 02:30\n"), "--reference", "old.parquet", "--column", "x", fails=True
     )
     assert '"2024-03-31 02:30", which the clocks skipped in Europe/Berlin' in error
+
+
+def test_a_dash_for_missing_values_does_not_turn_decimal_commas_into_levels(command):
+    files = [save("a.csv", "x;y\n0,5;1\n-;2\n1,5;3\n"), "--reference", "a.csv"]
+    assert "--decimal-comma" in command("drift", *files, "--column", "x", fails=True)
+
+
+def test_a_column_of_only_words_for_missing_values_is_empty(command):
+    reference = ["--reference", save("old.csv", "x,y\n1,1\n2,2\n")]
+    words, empty = save("words.csv", "x,y\nNA,1\nnull,2\n"), save("empty.csv", "x,y\n,1\n,2\n")
+    assert drifted(command, words, *reference) == drifted(command, empty, *reference)

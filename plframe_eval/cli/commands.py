@@ -1,0 +1,168 @@
+"""The four commands. Each reads the files that its flags name, makes one library call and prints the result.
+
+A command takes `args`, the parsed flags, and returns the exit status. It says which columns it needs with a `Wanted`,
+and `scan_files` gives it those columns of all the files as one lazy query.
+"""
+
+import os
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
+import polars as pl
+import polars.selectors as cs
+
+from plframe_eval.cli.flags import value_of
+from plframe_eval.cli.printing import print_table, write_out
+from plframe_eval.cli.reading.files import find_files, holds_text, scan_files
+from plframe_eval.cli.reading.headers import Wanted
+from plframe_eval.cli.reading.text_files import TextOptions
+from plframe_eval.cli.reading.text_values import tidied
+from plframe_eval.diagnosis.drifting.drift import drift
+from plframe_eval.diagnosis.gate import gate
+from plframe_eval.diagnosis.problem import choose
+from plframe_eval.engine.workers.budget import Budget
+from plframe_eval.errors import InputError, show, warn, warn_unused
+from plframe_eval.evaluation.compare import compare
+from plframe_eval.evaluation.evaluate import evaluate
+from plframe_eval.inputs.labels import is_text
+from plframe_eval.metrics.catalogue import metric
+from plframe_eval.metrics.declaration import Metric, shared_options
+from plframe_eval.runtime.interruption import unwinding_on_termination
+
+# The exit statuses of a gate that does not pass.
+_FAILED = 3
+_UNDECIDED = 4
+# The flags whose values go to the library as they are, under the same names.
+_PASSED_ON = {"by", "cluster", "query", "sample_weight", "missing", "ci", "seed", "memory_limit", "spill_dir"}
+_PASSED_ON |= {"within", "time", "adjust", "margin", "looks", "n_bins", "over", "title"}
+
+
+def run_metrics(args: Namespace) -> int:
+    """Print the table of `evaluate`."""
+    with _scored_rows(args) as rows:
+        table = evaluate(rows, args.target, args.score, **_chosen_metrics(args, rows), **_passed_on(args))
+        print_table(table.collect(), args.format)
+    return 0
+
+
+def run_compare(args: Namespace) -> int:
+    """Print the table of `compare`. With a margin, print that of `gate`, whose worst verdict decides the status."""
+    if len(args.score) < 2:
+        raise InputError("there is only one model. Pass --score for the baseline, and again for each other model.")
+    with _scored_rows(args) as rows:
+        options = _chosen_metrics(args, rows, most=1) | _passed_on(args)
+        options["metric"] = options.pop("metrics")
+        table = (compare if args.margin is None else gate)(rows, args.target, args.score, **options).collect()
+    print_table(table, args.format)
+    if args.margin is None or set(table["verdict"]) == {"pass"}:
+        return 0
+    return _FAILED if "fail" in table["verdict"] else _UNDECIDED
+
+
+def run_drift(args: Namespace) -> int:
+    """Print the table of `drift`. Text files are read as the types that the other side has."""
+    weights = [args.sample_weight] if args.sample_weight else []
+    types = _text_types(args, args.column)
+    files = {"reference": args.reference, "current": args.files}
+    text_sides = [side for side in files if holds_text(files[side])]
+    rows = {}
+    with ExitStack() as stack:
+        # The side that is read first settles the types: the one with types of its own, or else the reference.
+        for side in sorted(files, key=text_sides.__contains__):
+            keys = args.by if side == "current" else []
+            wanted = Wanted(None, [], weights, keys, args.column, types=types)
+            rows[side] = stack.enter_context(_scanned(args, files[side], wanted))
+            if text_sides and side not in text_sides:
+                # Levels must be spelled as those of the text file will be.
+                levels = cs.by_name(args.column) & (cs.string(include_categorical=True) | cs.enum())
+                rows[side] = rows[side].with_columns(tidied(levels.cast(pl.String)))
+            types = {name: dtype for name, dtype in rows[side].collect_schema().items() if dtype != pl.Null} | types
+        table = drift(rows["reference"], rows["current"], columns=args.column, **_passed_on(args))
+        print_table(table.lazy().collect(), args.format)
+    return 0
+
+
+def run_report(args: Namespace) -> int:
+    """Write the page of `report`, and print its path."""
+    from plframe_eval.reporting.score_report import report  # Only this command pays for loading Altair.
+
+    if os.path.exists(args.output) and any(path.samefile(args.output) for path in find_files(args.files)):
+        raise InputError(f"the report would overwrite {show(args.output)}, which it reads. Pass another name to -o.")
+    with _scored_rows(args) as rows:
+        page = report(rows, args.target, args.score, task=args.task, **_named_metrics(args, rows), **_passed_on(args))
+    with unwinding_on_termination():
+        page.save(args.output)
+    write_out(f"{args.output}\n")
+    return 0
+
+
+COMMANDS = {"metrics": run_metrics, "compare": run_compare, "drift": run_drift, "report": run_report}
+
+
+def _scored_rows(args: Namespace) -> AbstractContextManager[pl.LazyFrame]:
+    """The files' target and scores, and every other column that a flag or a metric's option names."""
+    numbers = [args.sample_weight] if args.sample_weight else []
+    numbers += [str(column) for text in args.metric for column in _metric(text).columns.values()]
+    keys = [*args.by, *args.cluster, *args.query, *args.within]
+    times = [args.time] if args.time else []
+    wanted = Wanted(args.target, args.score, numbers, keys, args.over, times, _text_types(args, args.over))
+    return _scanned(args, args.files, wanted)
+
+
+def _scanned(args: Namespace, files: Sequence[str], wanted: Wanted) -> AbstractContextManager[pl.LazyFrame]:
+    """The wanted columns of these files, read as the flags say."""
+    Budget.of(args.memory_limit)  # A bad limit is refused before any file is read.
+    options = TextOptions(args.separator, args.decimal_comma, args.skip_rows, args.encoding, args.empty_rows)
+    return scan_files(files, wanted, options, args.spill_dir)
+
+
+def _text_types(args: Namespace, features: Sequence[str]) -> dict[str, pl.DataType]:
+    """The types that `--text` asks for. It applies only to `features`."""
+    warn_unused("on a column that is not watched or searched", text=not set(args.text) <= set(features))
+    return dict.fromkeys(args.text, pl.String())
+
+
+def _passed_on(args: Namespace) -> dict[str, Any]:
+    """The library's arguments that are plain flags. One that was not given is left to the library's default."""
+    return {name: value for name, value in vars(args).items() if name in _PASSED_ON and value not in (None, [])}
+
+
+def _named_metrics(args: Namespace, rows: pl.LazyFrame) -> dict[str, Any]:
+    """The arguments `metrics`, `threshold` and `pos_label` as the flags give them, with labels of the target's type."""
+    has_words = is_text(rows.collect_schema()[args.target])
+    return {
+        "metrics": [_metric(text, has_words) for text in args.metric] or None,
+        "threshold": args.threshold,
+        "pos_label": args.pos_label if has_words or args.pos_label is None else value_of(args.pos_label),
+    }
+
+
+def _chosen_metrics(args: Namespace, rows: pl.LazyFrame, *, most: int | None = None) -> dict[str, Any]:
+    """As `_named_metrics`, with `average` too. Without `--metric`, the metrics are the `most` usual for the task."""
+    options = _named_metrics(args, rows)
+    if metrics := options.pop("metrics"):
+        is_other_kind = all((named.takes == "number") != (args.task == "regression") for named in metrics)
+        warn_unused("on these metrics", task=args.task is not None and is_other_kind)
+        average = "macro" if args.task == "multiclass" else None
+    else:
+        choice = choose(rows, args.target, args.score, task=args.task, **options)
+        # A report says which threshold it assumed. A table could not, so it leaves out the metrics that need one.
+        metrics = [usual for usual in choice.metrics if usual.takes != "label" or choice.threshold == args.threshold]
+        metrics = metrics[:most]
+        average = choice.average
+    return {"metrics": metrics, **shared_options(metrics, average=average), **options}
+
+
+def _metric(text: str, has_words: bool = True) -> Metric:
+    """The metric of a `--metric` such as `f1` or `fbeta,beta=2`. If the target `has_words`, a label stays text."""
+    name, *settings = text.split(",")
+    options: dict[str, Any] = {}
+    for setting in settings:
+        option, _, value = setting.partition("=")
+        if option in options:
+            warn(f"{show(text)} sets an option twice, and only the last counts.")
+        options[option] = value if option == "name" or (option == "pos_label" and has_words) else value_of(value)
+    options.setdefault("name", text)
+    return metric(name, **options)

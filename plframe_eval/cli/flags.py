@@ -1,0 +1,138 @@
+"""The flags of the four commands, and how the words on the command line become their values."""
+
+import re
+from argparse import Action, ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from typing import Any, get_args
+
+import polars as pl
+
+from plframe_eval.cli.printing import FORMATS
+from plframe_eval.cli.reading.text_values import BOOLEANS
+from plframe_eval.diagnosis.problem import TaskName
+from plframe_eval.inputs.labels import Label
+from plframe_eval.uncertainty.p_values import ADJUSTMENTS
+
+PROGRAM = "plframe-eval"
+_SUMMARIES = {
+    "metrics": "print a table of metrics",
+    "compare": "test models against the first; with --margin, exit 0 if all pass, 3 if one fails, and else 4",
+    "drift": "print how far columns have moved from a reference",
+    "report": "write an HTML report",
+}
+# The settings of a flag that names a column and may be repeated.
+_COLUMNS: dict[str, Any] = {"action": "append", "default": [], "metavar": "COL"}
+
+
+def parsed(arguments: Sequence[str]) -> Namespace:
+    """The name of the command, as `command`, and the values of its flags. Bad usage ends the process."""
+    # argparse takes a value such as -1e-3 for a flag, unless it is joined to its own flag with "=".
+    joined: list[str] = []
+    for argument in arguments:
+        if joined and re.fullmatch(r"--[\w-]+", joined[-1]) and re.match(r"-(\.?\d|inf(inity)?$)", argument):
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    return _parser().parse_args(joined)
+
+
+def value_of(text: str) -> Label:
+    """The Boolean or number that `text` spells, or else the text itself."""
+    for dtype in pl.Int128, pl.Float64:
+        value: Label | None = pl.Series([text]).cast(dtype, strict=False).item()
+        if value is not None:
+            return value
+    return BOOLEANS.get(text.lower(), text)
+
+
+def number(text: str) -> float:
+    """A float, or a whole number that a float would round. The function's name is in argparse's message."""
+    value = value_of(text)
+    return value if isinstance(value, int) and value != float(value) else float(text)
+
+
+def _parser() -> ArgumentParser:
+    # Abbreviations would break as soon as a new flag shared one.
+    program = ArgumentParser(PROGRAM, description="Evaluate predictions in files.", allow_abbrev=False)
+    program.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    # Shared code reads these flags, which not every command has.
+    program.set_defaults(within=[], over=[], text=[], time=None, empty_rows=None)
+    commands = program.add_subparsers(dest="command", required=True)
+    metrics, compare, drift, report = (
+        _with_shared_flags(commands.add_parser(name, allow_abbrev=False, help=summary), scores=name != "drift")
+        for name, summary in _SUMMARIES.items()
+    )
+
+    for command in metrics, compare:
+        command("--within", **_COLUMNS, help="rank rows only against those with the same value here")
+        command("--time", metavar="COL", help="allow for rows that move together when near in this time")
+
+    compare("--margin", type=float, metavar="M", help="how much worse than the first a model may be")
+    compare(
+        "--looks",
+        type=int,
+        metavar="N",
+        help="how often this will be asked (default: once; with --margin, any number of times)",
+    )
+    compare("--adjust", choices=ADJUSTMENTS, help="how p_adjusted allows for many tests (default: holm)")
+
+    drift("--reference", required=True, action="append", metavar="FILE", help="the rows as they were")
+    drift("--column", required=True, **_COLUMNS, help="a feature or score; may be repeated")
+    drift("--n-bins", type=int, metavar="N", help="for numbers (default: 10)")
+    drift("--empty-rows", choices=["keep", "skip"], help="whether a CSV's rows of empty cells count")
+
+    report("-o", "--output", required=True, metavar="PATH", help="the file to write")
+    report("--time", metavar="COL", help="show performance and drift over this column")
+    report("--over", **_COLUMNS, help="search this column for weak slices; may be repeated")
+    report("--title", help="the page's heading")
+
+    for command in drift, report:
+        command("--text", **_COLUMNS, help="read this column of a CSV as levels, such as postcodes")
+    for command in metrics, compare, drift:
+        command("--format", choices=FORMATS, default="table", help="(default: table)")
+    return program
+
+
+def _with_shared_flags(command: ArgumentParser, *, scores: bool) -> Callable[..., Action]:
+    """Add the flags for reading files and, if the command `scores` predictions, those for measuring.
+
+    Returns the function that adds further flags to the command.
+    """
+    flag = command.add_argument
+    flag("files", nargs="+", metavar="FILE", help="Parquet, Arrow IPC, CSV or TSV; a folder; or a glob")
+    flag("--by", **_COLUMNS, help="slice by this column; may be repeated")
+    flag("--sample-weight", metavar="COL", help="the rows' weights")
+    flag("--memory-limit", metavar="SIZE", help="such as 1GiB (default: half of what is free)")
+    flag("--spill-dir", metavar="DIR", help="for temporary files (default: the system's folder)")
+
+    text = command.add_argument_group("CSV and TSV files").add_argument
+    text("--separator", metavar="CHAR", help="by default whichever of , ; | and tab the header uses")
+    text("--decimal-comma", action="store_true", help="numbers are written as 0,5")
+    text("--skip-rows", type=int, default=0, metavar="N", help="lines above the header")
+    text("--encoding", default="utf-8", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
+
+    if scores:
+        measuring = command.add_argument_group("measuring").add_argument
+        measuring("--target", required=True, metavar="COL", help="the true labels or numbers")
+        measuring("--score", required=True, **_COLUMNS, help="a model's predictions; repeat it for more models")
+        measuring(
+            "--metric", action="append", default=[], metavar="NAME", help="such as f1 or fbeta,beta=2; may be repeated"
+        )
+        measuring("--query", **_COLUMNS, help="for top-k metrics, which ranked list a row is in")
+        measuring("--task", choices=get_args(TaskName), help="needed where the columns could be classes or quantities")
+        measuring("--pos-label", metavar="V", help="the positive label, unless labels are true/false, 0/1 or -1/+1")
+        measuring("--threshold", type=number, metavar="T", help="scores from T up count as positive")
+        measuring("--missing", choices=["raise", "drop"], help="what a missing value does (default: raise)")
+        measuring("--ci", type=float, metavar="LEVEL", help="the level of intervals, such as 0.95")
+        measuring("--cluster", **_COLUMNS, help="for intervals, which rows belong together, such as a user's")
+        measuring("--seed", type=int, help="for whatever is drawn at random (default: 0)")
+    return flag
+
+
+class _Version(Action):
+    """Looks the version up only when asked, so that the commands also run from a checkout that is not installed."""
+
+    def __call__(self, parser: ArgumentParser, *_: object, **__: object) -> None:
+        print(PROGRAM, version(PROGRAM))
+        parser.exit()
