@@ -1,4 +1,11 @@
-"""The difference in a metric between each slice and a reference slice."""
+"""`gaps`: the difference in a metric between each slice and a reference slice.
+
+A *slice* is the rows of one value of `by=`; tables number the slices in their column `slice`. An `Estimate` holds a
+table of values, with how far each one's interval reaches `below` and `above` it, and tells the covariance of any two.
+A gap's interval is made of those of its two slices.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -7,13 +14,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.measures import Measures
 from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import InputError, listing, public, show
-from plframe_eval.evaluation.options import review_options, shared_by_metrics
+from plframe_eval.evaluation.evaluate import plan_measures
+from plframe_eval.evaluation.options import require_thresholds, review_options
 from plframe_eval.inputs.checked_rows import ratio
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
@@ -79,6 +86,20 @@ def gaps(
     sample_weight, pos_label, missing, memory_limit, spill_dir, client
         As for `evaluate`.
 
+    Returns
+    -------
+    DataFrame or LazyFrame
+        A row for each slice, model and metric, with the columns above.
+
+    See Also
+    --------
+    weak_slices : A search for the slices on which a model does worse.
+    evaluate : Each slice's own values and intervals.
+
+    References
+    ----------
+    The bounds are by Zou and Donner's method, which for two shares is Newcombe's; see docs/interval-methods.md.
+
     Examples
     --------
     >>> scored = pl.DataFrame({"group": list("aaaabb"), "y": [1, 1, 1, 1, 1, 1], "called": [1, 1, 1, 0, 1, 0]})
@@ -87,42 +108,59 @@ def gaps(
     """
     wanted = resolve_metrics(metrics)
     confidence = Confidence.of(ci, method, cluster, n_resamples, seed)
-    resources = Resources(memory_limit, spill_dir, client)
     request = Request.of(
         frame,
         y_true,
         y_score,
         sample_weight,
         missing,
-        resources,
+        Resources(memory_limit, spill_dir, client),
         by,
-        metrics=wanted,
+        wanted,
+        options={"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average},
         query=query,
         cluster=cluster,
         time=time,
     )
-    options = shared_by_metrics(request, pos_label=pos_label, threshold=threshold, inclusive=inclusive, average=average)
-    result = gaps_of(request, options, confidence, reference)
-    review_options(request, request.metrics, options)
+    require_thresholds(request)
+    result = _gaps_of(request, confidence, reference)
+    review_options(request)
     return result
 
 
-def gaps_of(
-    request: Request, options: Mapping[str, Any], confidence: Confidence, reference: Any
-) -> pl.DataFrame | pl.LazyFrame:
+def gap_to_rest(request: Request, inside: pl.Expr, confidence: Confidence) -> dict[str, Any] | None:
+    """The gap between the rows that are `inside` and the others, for a request of one model and one metric.
+
+    It has `n, rest, value, rest_value, difference, lower, upper`, and is None if either side has no rows.
+    """
+    sides = replace(request, carried={}).sliced(inside.alias("inside"))
+    table = _gaps_of(sides, confidence, None).lazy().collect()
+    both = table.filter("inside").join(table.filter(~pl.col("inside")), how="cross", suffix=" rest")
+    # The larger side was the reference, whose own gap is 0.
+    gap = both.select(
+        "n",
+        "value",
+        rest="n rest",
+        rest_value="value rest",
+        difference=pl.col("difference") - pl.col("difference rest"),
+        lower=pl.col("lower") - pl.col("upper rest"),
+        upper=pl.col("upper") - pl.col("lower rest"),
+    )
+    return gap.row(0, named=True) if gap.height else None
+
+
+def _gaps_of(request: Request, confidence: Confidence, reference: Any) -> pl.DataFrame | pl.LazyFrame:
     """The result of `gaps`, for checked arguments."""
-    is_long = len(request.models) == 1
-    groups = [key for key, name in request.by.items() if not (is_long and name == "model")]
+    groups = [working for working, name in request.by.items() if not (request.is_long and name == "model")]
     if not groups:
         raise InputError("by= must name the columns whose slices are compared.")
-    plan = Measures(request, options)
-    measures = [plan.add(model, metric) for model in request.models for metric in request.metrics]
+    plan, measures = plan_measures(request)
     estimates = Estimates(request, plan, confidence)
     wanted = [estimates.want(measure) for measure in measures]
 
-    def tables(found: Findings) -> Iterator[pl.DataFrame]:
-        references = _references(request, found, groups, reference)
-        for slices in estimates.run(plan.complete(found), wanted, combined=True):
+    def tables(findings: Findings) -> Iterator[pl.DataFrame]:
+        references = _references(request, findings, groups, reference)
+        for slices in estimates.run(plan.complete(findings), wanted, combined=True):
             table = estimates.allowing_for_time(_gaps(slices, references)).intervals(confidence)
             value = pl.col("own value")
             yield table.with_columns(
@@ -132,23 +170,25 @@ def gaps_of(
     return request.result(_FIELDS, tables)
 
 
-def _references(request: Request, found: Findings, groups: Sequence[str], reference: Any) -> pl.DataFrame:
-    """For each `slice`, the number of its reference slice."""
-    slices = found.select(rows=found.size).hstack(found.slices.keys)
-    sizes = slices.group_by(groups, maintain_order=True).agg(pl.col("rows").sum())
+def _references(request: Request, findings: Findings, groups: Sequence[str], reference: Any) -> pl.DataFrame:
+    """For each `slice`, the number of its reference. `groups` are the working `by` columns, less any of model names."""
+    slices = findings.select(rows=findings.size).hstack(findings.slices.keys)
+    sizes = slices.group_by(groups, maintain_order=True).agg(pl.sum("rows"))
     if reference is None:
         chosen = sizes.sort("rows", descending=True, maintain_order=True).head(1)
     else:
-        known = [key[0] if len(key) == 1 else key for key in sizes.select(groups).rows()]
-        given = tuple(reference) if isinstance(reference, list | tuple) else (reference,)
-        if (wanted := given[0] if len(given) == 1 else given) not in known:
+        keys = sizes.select(groups).rows()
+        wanted = tuple(reference) if isinstance(reference, list | tuple) else (reference,)
+        if wanted not in keys:
+            shown = listing(key[0] if len(key) == 1 else key for key in keys)
             raise InputError(
                 f"reference={show(reference)} is no slice of "
-                f"{listing(request.by[key] for key in groups)}; found {listing(known) or 'no rows'}."
+                f"{listing(map(request.by.get, groups))}; found {shown or 'no rows'}."
             )
-        chosen = sizes[known.index(wanted)]
+        chosen = sizes[keys.index(wanted)]
     references = slices.join(chosen, on=groups, how="semi", nulls_equal=True).rename({SLICE: _REFERENCE})
-    models = [key for key in request.by if key not in groups]
+    # With long predictions, each model has a reference of its own.
+    models = [working for working in request.by if working not in groups]
     paired = slices.join(references, on=models, nulls_equal=True) if models else slices.join(references, how="cross")
     return paired.select(SLICE, _REFERENCE)
 
@@ -162,7 +202,8 @@ def _gaps(slices: Estimate, references: pl.DataFrame) -> Estimate:
     theirs = table.select(pl.col(SLICE).alias(_REFERENCE), "metric", other="row")
     table = table.join(references, on=SLICE, how="left", maintain_order="left")
     table = table.join(theirs, on=[_REFERENCE, "metric"], how="left", maintain_order="left")
-    row, other = table["row"], table["other"]
+    row = table["row"]
+    other = table["other"]  # The row of the same metric in the reference slice.
     reference = slices.table.select(pl.all().gather(other))
 
     with np.errstate(all="ignore"):
@@ -174,9 +215,10 @@ def _gaps(slices: Estimate, references: pl.DataFrame) -> Estimate:
             size = np.sqrt(np.maximum(first**2 + second**2 - 2 * correlation * first * second, 0))
             return np.where((row == other).fill_null(False).to_numpy(), 0, size)
 
+        # A gap is low where the slice is low and the reference high, so each margin meets the reference's other one.
         reach = apart(_margins(table), _margins(reference)[::-1])
-        own, of_reference = slices.spread, Spread.of_table(reference)
-        spread = replace(own.plus(of_reference), error=apart(own.error, of_reference.error))
+        of_reference = Spread.of_table(reference)
+        spread = replace(slices.spread.plus(of_reference), error=apart(slices.spread.error, of_reference.error))
     value = pl.col("value")
     table = table.with_columns(value.alias("own value"), reference_value=reference["value"])
     table = table.with_columns(
@@ -188,7 +230,8 @@ def _gaps(slices: Estimate, references: pl.DataFrame) -> Estimate:
 
 
 def _margins(table: pl.DataFrame) -> Array:
-    """By side, how far each slice's interval reaches within the metric's bounds."""
+    """How far each slice's interval reaches within the metric's bounds: a row for below, and one for above."""
     value = pl.col("value")
-    lower, upper = (within_bounds(value + sign * pl.col(side)) for sign, side in [(-1, "below"), (1, "above")])
+    lower = within_bounds(value - pl.col("below"))
+    upper = within_bounds(value + pl.col("above"))
     return table.select(below=value - lower, above=upper - value).cast(pl.Float64).to_numpy().T

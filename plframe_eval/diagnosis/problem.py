@@ -6,7 +6,6 @@ from typing import Any, Literal, NoReturn, TypeAlias, get_args
 
 import polars as pl
 
-from plframe_eval.diagnosis.scored import request_of
 from plframe_eval.engine.request import Models, Request
 from plframe_eval.errors import InputError, keyword, listing, require_choice, show
 from plframe_eval.inputs.class_scores import pair_labels, positive_position
@@ -110,7 +109,7 @@ def choose(
     if task is not None:
         require_choice("task", task, get_args(TaskName))
     asked = None if metrics is None else resolve_metrics(metrics)
-    request = request_of(frame, y_true, y_score, [], {"missing": "drop"}, asked or [])
+    request = Request.of(frame, y_true, y_score, missing="drop", metrics=asked or [])
     by_class = [scores for scores in request.models.values() if isinstance(scores, Mapping)]
     columns = [scores for scores in request.models.values() if not isinstance(scores, Mapping)]
     takes = {metric.takes for metric in asked or []}

@@ -1,4 +1,10 @@
-"""Paired tests of models against a baseline."""
+"""`compare`: paired tests of models against a baseline.
+
+`Differences` plans and estimates each model's difference from the request's first model, and `paired_tests` turns
+those estimates into bounds and p-values. *Long* predictions have a row for each model; *wide* ones have a column.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -6,13 +12,13 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.engine.request import Folder, Models, ModelScores, Request, Resources, by_name
+from plframe_eval.engine.request import Folder, Models, Request, Resources, by_name
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.totals import identity
 from plframe_eval.errors import InputError, public, require_choice, require_count, show, suggestion
-from plframe_eval.evaluation.options import count_fields, review_options, shared_by_metrics
+from plframe_eval.evaluation.options import count_fields, require_thresholds, review_options
 from plframe_eval.evaluation.pairing import on_paired_rows
-from plframe_eval.inputs.class_scores import score_columns
+from plframe_eval.inputs.class_scores import Prediction, score_columns
 from plframe_eval.inputs.columns import Column, Columns, as_expr
 from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
@@ -101,6 +107,16 @@ def compare(
     sample_weight, pos_label, memory_limit, spill_dir, client
         As for `evaluate`.
 
+    Returns
+    -------
+    DataFrame or LazyFrame
+        A row for each slice, model other than the baseline, and metric, with the columns above.
+
+    See Also
+    --------
+    gate : These tests as a verdict, with a margin.
+    evaluate : Each model's own values and intervals.
+
     Examples
     --------
     >>> scored = pl.DataFrame({"y": [0, 0, 0, 1, 1, 1], "old": [1, 4, 5, 2, 3, 6], "new": [1, 2, 4, 3, 5, 6]})
@@ -112,9 +128,22 @@ def compare(
     if looks is not None:
         require_count("looks", looks, least=1)
     confidence = Confidence.of(ci, method, cluster, n_resamples, seed)
-    resources = Resources(memory_limit, spill_dir, client)
-    units = {"within": within, "on": on, "query": query, "cluster": cluster, "time": time}
-    request = Request.of(frame, y_true, y_score, sample_weight, missing, resources, by, wanted, **units)
+    request = Request.of(
+        frame,
+        y_true,
+        y_score,
+        sample_weight,
+        missing,
+        Resources(memory_limit, spill_dir, client),
+        by,
+        wanted,
+        options={"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average},
+        within=within,
+        on=on,
+        query=query,
+        cluster=cluster,
+        time=time,
+    )
     fields: dict[str, pl.DataType] = {
         **dict.fromkeys(["model", "baseline", "metric"], pl.String()),
         **dict.fromkeys(_NUMBERS, pl.Float64()),
@@ -127,25 +156,22 @@ def compare(
 
     def compared(wide: Request) -> pl.DataFrame | pl.LazyFrame:
         wide = _baseline_first(wide, baseline)
-        options = shared_by_metrics(
-            wide, pos_label=pos_label, threshold=threshold, inclusive=inclusive, average=average
-        )
-        planned = Differences(wide, options, confidence)
-        review_options(wide, wanted, options)
+        require_thresholds(wide)
+        differences = Differences(wide, wide.options, confidence)
+        review_options(wide)
         copies = [] if on is not None else _copies(by_name(y_score), next(iter(wide.models)), threshold)
 
-        def tables(found: Findings) -> Iterator[pl.DataFrame]:
-            table = Estimate.stacked(list(planned.run(found))).table
-            yield paired_tests(
-                Estimate(table.with_columns(is_copy=pl.col("model").is_in(copies))), confidence, adjust, looks=looks
-            )
+        def tables(findings: Findings) -> Iterator[pl.DataFrame]:
+            table = Estimate.stacked(list(differences.run(findings))).table
+            table = table.with_columns(is_copy=pl.col("model").is_in(copies))
+            yield paired_tests(Estimate(table), confidence, adjust, looks=looks)
 
         return wide.result(fields, tables)
 
     return compared(request) if on is None else on_paired_rows(request, fields, compared)
 
 
-def _copies(models: Mapping[str, ModelScores], baseline: str, threshold: object) -> list[str]:
+def _copies(models: Mapping[str, Prediction], baseline: str, threshold: object) -> list[str]:
     """The models that are the baseline itself under another name: the same column, cut at the same threshold."""
 
     def identity_of(name: str) -> object:
@@ -158,6 +184,7 @@ def _copies(models: Mapping[str, ModelScores], baseline: str, threshold: object)
 
 
 def _baseline_first(request: Request, baseline: str | None) -> Request:
+    """The request with the baseline as its first model."""
     if len(request.models) < 2:
         raise InputError(
             "needs two models at least, the baseline first; got one. "

@@ -1,26 +1,38 @@
-"""Metrics of whole frames."""
+"""`evaluate`: metrics of whole frames.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+A call has two steps. *Planning* reads no rows: for each *measure*, which is one metric of one model, it asks the
+request's survey for the totals that the metric needs. *Running* makes the passes over the rows. The first gives
+`Findings`, from which the plan makes a table for each measure.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import polars as pl
 
-from plframe_eval.engine.measures import Measures
-from plframe_eval.engine.request import Folder, Models, Request, Resources
-from plframe_eval.engine.survey import Findings
+from plframe_eval.engine.measures import Measure, Measures
+from plframe_eval.engine.request import Folder, Models, Request, Resources, Tables
+from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.within import StrataMean
-from plframe_eval.errors import public
-from plframe_eval.evaluation.kept_plans import kept_plan
-from plframe_eval.evaluation.options import count_fields, review_options, shared_by_metrics
+from plframe_eval.errors import opening, public, worded
+from plframe_eval.evaluation.options import count_fields, require_thresholds, review_options
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
+from plframe_eval.metrics.declaration import is_declared
 from plframe_eval.uncertainty.confidence import FIELDS, Confidence, Method
 from plframe_eval.uncertainty.estimates import Estimates
 from plframe_eval.uncertainty.strata import StrataEstimates
+
+_MOST_KEPT_MEASURES = 32
+"""A plan of more measures than this is not worth the memory that keeping it takes."""
 
 
 @same_kind
@@ -105,6 +117,18 @@ def evaluate(
     client
         A `dask.distributed.Client` whose workers read the files of a lazy frame and do the work.
 
+    Returns
+    -------
+    DataFrame or LazyFrame
+        A row for each slice, model and metric. `query`, `within` and `ci` add the columns named above.
+
+    See Also
+    --------
+    compare : Tests of the differences between models.
+    gaps : The differences between slices.
+    curves : ROC, precision-recall and other curves.
+    list_metrics : The metrics' names.
+
     Examples
     --------
     >>> scored = pl.DataFrame({"y": [1, 0, 1, 0], "old": [0.6, 0.7, 0.8, 0.1], "new": [0.9, 0.4, 0.8, 0.1]})
@@ -123,30 +147,79 @@ def evaluate(
     """
     wanted = resolve_metrics(metrics)
     confidence = Confidence.if_asked(ci, method, cluster, n_resamples, seed, time)
-    resources = Resources(memory_limit, spill_dir, client)
-    units = {"within": within, "query": query, "cluster": cluster, "time": time}
-    request = Request.of(frame, y_true, y_score, sample_weight, missing, resources, by, wanted, **units)
-    options = shared_by_metrics(request, pos_label=pos_label, threshold=threshold, inclusive=inclusive, average=average)
-    request, tables = kept_plan(partial(_planned, confidence), request, options)
-    review_options(request, wanted, options)
+    request = Request.of(
+        frame,
+        y_true,
+        y_score,
+        sample_weight,
+        missing,
+        Resources(memory_limit, spill_dir, client),
+        by,
+        wanted,
+        options={"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average},
+        within=within,
+        query=query,
+        cluster=cluster,
+        time=time,
+    )
+    require_thresholds(request)
+    request.survey, tables = (_kept_plan if _may_be_kept(request) else plan_evaluation)(request, confidence)
+    review_options(request)
     fields = {"model": pl.String(), "metric": pl.String(), "value": pl.Float64(), **count_fields(request)}
     return request.result(fields if confidence is None else fields | FIELDS, tables)
 
 
-def _planned(
-    confidence: Confidence | None, request: Request, options: Mapping[str, Any]
-) -> Callable[[Findings], Iterator[pl.DataFrame]]:
-    """Plan the measures, with any means over strata and intervals, and return what gives each one's table."""
-    plan = Measures(request, options)
-    measures = [plan.add(model, metric) for model in request.models for metric in request.metrics]
+def plan_measures(request: Request) -> tuple[Measures, list[Measure]]:
+    """Plan each metric of each model. Returns what makes their further passes, and the measures in that order."""
+    plan = Measures(request, request.options)
+    return plan, [plan.add(model, metric) for model in request.models for metric in request.metrics]
+
+
+def plan_evaluation(request: Request, confidence: Confidence | None) -> tuple[Survey, Tables]:
+    """Plan the measures, with any means over strata and intervals. Returns the survey, and what gives the tables."""
+    plan, measures = plan_measures(request)
+    has_strata = request.units["within"]
     if confidence is not None:
-        estimates = (StrataEstimates if request.units["within"] else Estimates)(request, plan, confidence)
+        estimates = (StrataEstimates if has_strata else Estimates)(request, plan, confidence)
         wanted = [estimates.want(measure) for measure in measures]
-        return lambda found: (estimate.intervals(confidence) for estimate in estimates.finished(found, wanted))
-    parts = [StrataMean(request, one) if request.units["within"] else one for one in measures]
+        return request.survey, lambda findings: (
+            estimate.intervals(confidence) for estimate in estimates.finished(findings, wanted)
+        )
+    parts = [StrataMean(request, measure) if has_strata else measure for measure in measures]
 
-    def tables(found: Findings) -> Iterator[pl.DataFrame]:
-        found = plan.complete(found)
-        return (one.table(found) for one in parts)
+    def tables(findings: Findings) -> Iterator[pl.DataFrame]:
+        findings = plan.complete(findings)
+        return (part.table(findings) for part in parts)
 
-    return tables
+    return request.survey, tables
+
+
+def _may_be_kept(request: Request) -> bool:
+    """Whether the call's values say all that there is to know of it, unlike a user's function or a mutable option."""
+    settings = [*request.options.values(), *(value for metric in request.metrics for value in metric.options.values())]
+    return (
+        len(request.models) * len(request.metrics) <= _MOST_KEPT_MEASURES
+        and not request.by_class
+        and all(map(is_declared, request.metrics))
+        and all(type(value) in (type(None), bool, int, float, str) for value in settings)
+    )
+
+
+def _kept_plan(request: Request, confidence: Confidence | None) -> tuple[Survey, Tables]:
+    """`plan_evaluation`, made once for all calls that differ only in their rows, as those of a tuning loop do.
+
+    On a thousand rows that saves a fifth to a third of a call; see benchmarks/evaluation.py. Running a plan must
+    therefore never change it.
+    """
+    fields = vars(replace(request, resources=Resources(), is_lazy=False, height=None)) | {"query": None}
+    # Messages are worded as they are planned, so what they open with and who reads them are part of the key.
+    wording = opening(), worded("", command="command")
+    # A pickle tells 1 from 1.0 and True, which compare equal.
+    return _plan_of_pickle(pickle.dumps((fields, dict(request.schema), confidence, wording)))
+
+
+@lru_cache(32)
+def _plan_of_pickle(call: bytes) -> tuple[Survey, Tables]:
+    """The plan for a pickled call. It is made on a query without rows, so that it keeps none alive."""
+    fields, schema, confidence, _ = pickle.loads(call)
+    return plan_evaluation(Request(**fields | {"query": pl.LazyFrame(schema=schema)}), confidence)

@@ -1,7 +1,11 @@
-"""Whether the options of a whole-frame call suit its metrics."""
+"""Whether the options of a call on a whole frame suit its metrics.
+
+The options in question are `query=`, which names ranked lists, and those that a `Request` holds for all its metrics:
+`pos_label`, `threshold`, `inclusive` and `average`. A *declared* metric is one of the library's, and not a user's
+function. A metric that is `per_query` is a top-k metric, which scores one ranked list at a time.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import polars as pl
 
@@ -14,72 +18,78 @@ from plframe_eval.runtime.introspection import parameters_of
 _DEFAULTS = {"pos_label": None, "threshold": None, "inclusive": True, "average": None}
 
 
-def shared_by_metrics(request: Request, **options: Any) -> dict[str, Any]:
-    """The options for `Measures`. A mapping of thresholds must name exactly the models."""
-    if isinstance(thresholds := options["threshold"], Mapping):
-        for name in thresholds:
-            if name not in request.models and len(request.models) == 1 and "model" in request.by.values():
-                raise InputError(
-                    f"threshold= has one threshold for each score column, and {show(name)} is none. "
-                    'For long predictions, pass pl.col(...) >= pl.col("model").replace_strict(thresholds) as the '
-                    "predictions, and no threshold."
-                )
-            if name not in request.models:
-                raise InputError(
-                    f"threshold= names {show(name)}, which is no model. {suggestion(str(name), request.models)}"
-                )
-        if lacking := [name for name in request.models if name not in thresholds]:
+def require_thresholds(request: Request) -> None:
+    """Refuse a mapping of thresholds that does not name exactly the models, or that makes their values incomparable."""
+    thresholds = request.options["threshold"]
+    if not isinstance(thresholds, Mapping):
+        return
+    for name in thresholds:
+        if name in request.models:
+            continue
+        if request.is_long:
             raise InputError(
-                f"threshold= has none for {listing(lacking)}. Give each model its own, or None if it predicts labels."
+                f"threshold= has one threshold for each score column, and {show(name)} is none. "
+                'For long predictions, pass pl.col(...) >= pl.col("model").replace_strict(thresholds) as the '
+                "predictions, and no threshold."
             )
-        for metric in request.metrics if len(set(thresholds.values())) > 1 else []:
-            takes_risk = is_declared(metric) and "risk" in accepted_options(metric)
-            if takes_risk and metric.options.get("risk") is None and not metric.has_cut:
-                raise InputError(
-                    f"{show(metric.name)} would weigh each model's false positives by its own "
-                    "threshold, so the values could not be compared. Set one risk for all: pe.metric(..., risk=)."
-                )
-    return options
-
-
-def count_fields(request: Request) -> dict[str, pl.DataType]:
-    """The columns of a result that count what its value rests on."""
-    lists = {"n_queries": pl.Int64()} if request.units["query"] else {}
-    return {"n": pl.Int64(), **lists, **(within.FIELDS if request.units["within"] else {})}
-
-
-def review_options(request: Request, metrics: Sequence[Metric], options: Mapping[str, Any]) -> None:
-    """Refuse a wrong `query=`, and metrics that do not suit it. Warn of each option that has no effect."""
-    has_query = bool(request.units["query"])
-    listed = [metric.name for metric in metrics if metric.per_query]
-    if listed and not has_query:
+        raise InputError(f"threshold= names {show(name)}, which is no model. {suggestion(str(name), request.models)}")
+    if lacking := [name for name in request.models if name not in thresholds]:
         raise InputError(
-            f"{show(listed[0])} scores one ranked list at a time. "
+            f"threshold= has none for {listing(lacking)}. Give each model its own, or None if it predicts labels."
+        )
+    for metric in request.metrics:
+        # Such a metric, like the net benefit, takes the threshold for its risk unless it has been given one.
+        lacks_risk = is_declared(metric) and "risk" in accepted_options(metric) and metric.options.get("risk") is None
+        if lacks_risk and not metric.has_cut and len(set(thresholds.values())) > 1:
+            raise InputError(
+                f"{show(metric.name)} would weigh each model's false positives by its own "
+                "threshold, so the values could not be compared. Set one risk for all: pe.metric(..., risk=)."
+            )
+
+
+def review_options(request: Request) -> None:
+    """Refuse a wrong `query=`, and metrics that do not suit it. Warn of each option that has no effect.
+
+    Call it after planning, so that an option's wrong value is refused before anything is said of its effect.
+    """
+    metrics = request.metrics
+    top_k = [metric for metric in metrics if metric.per_query]
+    if top_k and not request.units["query"]:
+        raise InputError(
+            f"{show(top_k[0].name)} scores one ranked list at a time. "
             f"Pass {keyword('query')} with the column that says which list a row is in, such as the user."
         )
-    if has_query and not listed:
+    if request.units["query"] and not top_k:
         raise InputError(
             f"{keyword('query')} is for top-k metrics, and none was asked for. "
             f"For a value per query of any other metric, pass that column as {keyword('by')}."
         )
     if problem := pooled_beside_lists(metrics):
-        raise InputError(f"{problem}")
-    own_listed = [metric.name for metric in metrics if metric.per_query and not is_declared(metric)]
-    if own_listed and request.missing == "drop":
-        raise InputError(
-            f'with missing="drop", {show(own_listed[0])} would not see the items without a score, even the '
-            "relevant ones, which flatters a short list. Fill those scores with a value that the function counts as "
-            "not listed, and leave out missing=."
-        )
+        raise InputError(problem)
+    for metric in top_k:
+        if request.missing == "drop" and not is_declared(metric):
+            raise InputError(
+                f'with missing="drop", {show(metric.name)} would not see the items without a score, even the '
+                "relevant ones, which flatters a short list. Fill those scores with a value that the function counts "
+                "as not listed, and leave out missing=."
+            )
+
+    options = dict(request.options)
     if isinstance(options["threshold"], Mapping):
-        given = [one for one in options["threshold"].values() if one is not None]
-        options = {**options, "threshold": given[0] if given else None}
+        # Any model's threshold will do for asking whether thresholds have an effect.
+        options["threshold"] = next((cut for cut in options["threshold"].values() if cut is not None), None)
     used = shared_options(metrics, by_class=request.by_class, **options)
     unused = {name: value != _DEFAULTS[name] and name not in used for name, value in options.items()}
     warn_unused(f"on {listing(metric.name for metric in metrics)} here", **unused)
     if "threshold" in used:
         for note in uncut_notes(metrics):
             warn(note)
+
+
+def count_fields(request: Request) -> dict[str, pl.DataType]:
+    """The columns of a result that count what its value rests on: rows, and any ranked lists and strata."""
+    lists = {"n_queries": pl.Int64()} if request.units["query"] else {}
+    return {"n": pl.Int64(), **lists, **(within.FIELDS if request.units["within"] else {})}
 
 
 def uncut_notes(metrics: Sequence[Metric]) -> Iterator[str]:

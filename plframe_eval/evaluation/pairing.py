@@ -1,11 +1,17 @@
-"""Long predictions, a row per key and model, turned into a score column per model."""
+"""`on=`: long predictions, a row for each key and model, turned into wide ones, a score column for each model.
+
+All of it happens in a `Request`'s working columns, which are the user's under names of ours. A row's *key* is its
+values of `on=` and of the `by=` columns other than the model's name.
+"""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import NoReturn
 
 import polars as pl
 
-from plframe_eval.engine.request import Request, Resources
+from plframe_eval.engine.request import Fields, Request
 from plframe_eval.engine.totals import columns_read
 from plframe_eval.engine.workers.budget import row_bytes
 from plframe_eval.errors import InputError, counted, show
@@ -15,21 +21,22 @@ from plframe_eval.inputs.frames import deferred
 
 
 def on_paired_rows(
-    request: Request, fields: Mapping[str, pl.DataType], compute: Callable[[Request], pl.DataFrame | pl.LazyFrame]
+    request: Request, fields: Fields, compute: Callable[[Request], pl.DataFrame | pl.LazyFrame]
 ) -> pl.DataFrame | pl.LazyFrame:
     """`compute` applied to the wide form of a request with `on=`. It gives the other `by` columns and `fields`."""
     model = _model_column(request)
-    schema = {name: request.survey.schema[working] for working, name in request.by.items() if working != model}
-    require_free_names("by", list(schema), fields)
+    by = {working: name for working, name in request.by.items() if working != model}
+    require_free_names("by", list(by.values()), fields)
+    schema = {name: request.schema[working] for working, name in by.items()}
 
     def run() -> pl.DataFrame:
-        return compute(_widened(request, model)).lazy().collect()
+        return compute(_widened(request, model, by)).lazy().collect()
 
-    return deferred(run, schema | dict(fields)) if request.is_lazy else run()
+    return deferred(run, {**schema, **fields}) if request.is_lazy else run()
 
 
 def _model_column(request: Request) -> str:
-    """The working column that holds the models' names."""
+    """The working column that holds the models' names. It refuses a call that cannot be paired."""
     named = [working for working, name in request.by.items() if name == "model" or len(request.by) == 1]
     if len(request.models) > 1:
         raise InputError("on= pairs the rows of one score column, and several were given. Leave it out.")
@@ -46,15 +53,13 @@ def _model_column(request: Request) -> str:
     return named[0]
 
 
-def _widened(request: Request, model: str) -> Request:
-    """The request for the first model's rows, in their order, with every model's scores beside them."""
+def _widened(request: Request, model: str, by: Mapping[str, str]) -> Request:
+    """The request for the first model's rows, in their order and sliced `by` these, with every model's scores."""
     rows = _collected(request)
-    slices = [working for working in request.by if working != model]
-    keys = [*request.units["on"], *slices]
     for working in [model, *request.units["on"]]:
-        if holes := rows[working].null_count():
+        if nulls := rows[working].null_count():
             raise InputError(
-                f"{show(request.names[working])} is null in {counted(holes, 'row')}, "
+                f"{show(request.names[working])} is null in {counted(nulls, 'row')}, "
                 "which cannot be paired. Fill it, or filter them out."
             )
     parts = {str(name): part for (name,), part in rows.partition_by(model, as_dict=True).items()}
@@ -63,37 +68,33 @@ def _widened(request: Request, model: str) -> Request:
 
     (scores,) = request.models.values()
     scored = columns_read(map(as_expr, score_columns(scores)))
+    keys = [*request.units["on"], *by]
     first = next(iter(parts))
-    wide, models = parts[first].get_columns(), {}
-    for position, name in enumerate(parts):
+    columns, models = parts[first].get_columns(), {}
+    for name in parts:
         paired = _in_order_of(request, parts, first, name, keys)
-        for working in [working for working in rows.columns if working not in (model, *scored, *keys)]:
-            if (differs := paired[working].ne_missing(parts[first][working])).any():
-                problem = f"{show(first)} and {show(name)} differ in {show(request.names[working])} for"
+        for column in paired.drop(model, *scored, *keys):
+            if (differs := column.ne_missing(parts[first][column.name])).any():
+                problem = f"{show(first)} and {show(name)} differ in {show(request.names[column.name])} for"
                 _refuse(request, problem, paired.filter(differs).select(keys), "They must be scored on the same rows.")
-        wide += [paired[working].alias(f"{working} of {position}") for working in scored]
+        columns += [paired[working].alias(f"{working} of {name}") for working in scored]
+        models[name] = map_scores(scores, partial(_score_column_of, name))
+    return replace(request.with_rows(pl.DataFrame(columns)), models=models, by=by, units={**request.units, "on": ()})
 
-        def own(column: pl.Expr, position: int = position) -> pl.Expr:
-            return pl.col(f"{columns_read([column])[0]} of {position}").alias(name_of(column))
 
-        models[name] = map_scores(scores, own)
-
-    resources = Resources(request.resources.memory_limit, request.resources.spill_dir)
-    units = {
-        argument: request.named(columns) or None for argument, columns in request.units.items() if argument != "on"
-    }
-    truth, weight, by = request.truth, request.weight, request.named(slices)
-    return Request.of(
-        pl.DataFrame(wide), truth, models, weight, request.missing, resources, by, request.metrics, **units
-    )
+def _score_column_of(model: str, column: pl.Expr) -> pl.Expr:
+    """What stands in the wide rows for this model's part of a long score column."""
+    return pl.col(f"{columns_read([column])[0]} of {model}").alias(name_of(column))
 
 
 def _collected(request: Request) -> pl.DataFrame:
-    workers, size = request.start(), request.survey.size
-    (totals,) = workers.summarise([request.survey.recorder.totals([size], {})])
+    """All the rows, once a first pass has counted them and they are known to fit in memory."""
+    workers = request.start()
+    (totals,) = workers.summarise([request.survey.recorder.totals([request.survey.size], {})])
     height = totals.item()
-    purpose, advice = f"to pair {height:,} rows by on=", ", or give each model a column of its own"
-    workers.budget.require(height * (3 * row_bytes(request.survey.schema) + 32), purpose, advice)
+    # The rows are held three times: long, model by model, and wide. The join adds a hash and row numbers.
+    needed = height * (3 * row_bytes(request.schema) + 32)
+    workers.budget.require(needed, f"to pair {height:,} rows by on=", ", or give each model a column of its own")
     held = workers.held_rows()
     return request.query.collect() if held is None else held
 
@@ -101,22 +102,23 @@ def _collected(request: Request) -> pl.DataFrame:
 def _in_order_of(
     request: Request, parts: Mapping[str, pl.DataFrame], first: str, name: str, keys: list[str]
 ) -> pl.DataFrame:
-    """A model's rows in the order of the first model's keys, which must be the same keys, each once."""
-    own, wanted = parts[name].select(keys), parts[first].select(keys)
-    if name != first and own.equals(wanted):
+    """The rows of the model `name` in the order of the `first` model's keys, which must be the same keys, each once."""
+    keys_of = {model: parts[model].select(keys) for model in (first, name)}
+    if name != first and keys_of[name].equals(keys_of[first]):
         return parts[name]
-    if not (repeated := own.filter(own.is_duplicated())).is_empty():
+    if (repeated := keys_of[name].filter(keys_of[name].is_duplicated())).height:
         advice = (
             'Add the columns that tell them apart to on=; for repeated folds, on=["row", "split"] and cluster="row".'
         )
         _refuse(request, f"{show(name)} has several rows for", repeated.unique(maintain_order=True), advice)
-    for has, lacks, some, others in (first, name, wanted, own), (name, first, own, wanted):
-        if not (alone := some.join(others, keys, "anti", nulls_equal=True, maintain_order="left")).is_empty():
+    for has, lacks in (first, name), (name, first):
+        if (alone := keys_of[has].join(keys_of[lacks], keys, "anti", nulls_equal=True, maintain_order="left")).height:
             advice = "Keep only the keys that every model has."
             _refuse(request, f"{show(lacks)} has no row, unlike {show(has)}, for", alone, advice)
-    return wanted.join(parts[name], keys, "left", nulls_equal=True, maintain_order="left")
+    return keys_of[first].join(parts[name], keys, "left", nulls_equal=True, maintain_order="left")
 
 
 def _refuse(request: Request, problem: str, keys: pl.DataFrame, advice: str) -> NoReturn:
+    """Raise an error that counts the keys at fault, and shows the first."""
     example = ", ".join(f"{request.names[column.name]}={show(column[0])}" for column in keys)
     raise InputError(f"{problem} {counted(keys.height, 'key')}, such as {example}. {advice}")

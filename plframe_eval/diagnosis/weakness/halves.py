@@ -11,7 +11,7 @@ from plframe_eval.diagnosis.weakness.contrasts import against_rest, excess_p_val
 from plframe_eval.diagnosis.weakness.excess import Excess, Fault, excess_of
 from plframe_eval.engine.checksums import row_hashes
 from plframe_eval.engine.measures import Measure, Measures
-from plframe_eval.engine.request import Request, Resources, starter
+from plframe_eval.engine.request import Request, Resources
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.totals import Totals
 from plframe_eval.errors import InputError, show
@@ -177,7 +177,9 @@ class Halves:
 
     def _collected(self, query: pl.LazyFrame) -> pl.DataFrame:
         """The query's rows, read where the call's work runs."""
-        rows: pl.DataFrame = starter(query, self.resources, is_lazy=True)().summarise([_EVERY_ROW])[0]
+        rows: pl.DataFrame = (
+            replace(self.given, query=query, resources=self.resources).start().summarise([_EVERY_ROW])[0]
+        )
         return rows
 
     def _influence(self, rows: pl.DataFrame) -> pl.Series | None:

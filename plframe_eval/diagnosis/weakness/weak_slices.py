@@ -127,7 +127,8 @@ def weak_slices(
         raise InputError('with average="per_class" the metric would not be one number. Choose an average.')
     require_direction(metrics[0])
     Measures(request, options).add(next(iter(request.models)), request.metrics[0])  # Refuses wrong types at once.
-    review_options(request, request.metrics, options)
+    request.options = options
+    review_options(request)
 
     def run() -> pl.DataFrame:
         halves = Halves.of(request, options, confidence)
