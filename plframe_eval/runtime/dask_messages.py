@@ -9,6 +9,7 @@ from typing import Any
 
 
 def pickled(value: object) -> bytes:
+    """The value as bytes that a worker can load, even if it is a lambda or is defined in a script."""
     import cloudpickle  # type: ignore[import-untyped]
 
     return bytes(cloudpickle.dumps(value))
@@ -20,6 +21,7 @@ def answer(step: Callable[..., object], *arguments: Any) -> bytes:
 
 
 def release(futures: Iterable[Any]) -> None:
+    """Tell Dask that these futures' results are no longer wanted."""
     # `client.cancel` would follow dependents that nobody holds, which fails in the scheduler and drops the client.
     for future in futures:
         future.release()

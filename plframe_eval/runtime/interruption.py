@@ -11,13 +11,15 @@ from contextvars import ContextVar
 
 import polars as pl
 
+# On the thread of an `InBackground`, that object. The reference is weak, so it dies when Polars drops the source.
 _WAITER: ContextVar["weakref.ref[InBackground] | None"] = ContextVar("waiter", default=None)
 
 
 class InBackground(Iterator[pl.DataFrame]):
     """Gives frames without rows until `compute` has finished on a thread of its own, and then its result.
 
-    Polars cannot interrupt a source while it is computing. It can drop one between frames, and the work sees that.
+    Polars cannot interrupt a source while it is computing. It can drop one between frames, and the work sees that
+    through `stop_if_abandoned`.
     """
 
     def __init__(self, compute: Callable[[], pl.DataFrame], schema: Mapping[str, pl.DataType]) -> None:
@@ -59,6 +61,7 @@ def unwinding_on_termination() -> Iterator[None]:
 
 
 def _run(compute: Callable[[], pl.DataFrame], work: Future[pl.DataFrame], waiter: "weakref.ref[InBackground]") -> None:
+    """On the background thread: give `work` the result of `compute`, or its error."""
     _WAITER.set(waiter)
     try:
         work.set_result(compute())

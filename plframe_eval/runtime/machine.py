@@ -3,14 +3,15 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from itertools import product
 from pathlib import Path
 
 import polars as pl
 import psutil
 
 _ROOT = Path("/")
-# By a control group's controller, which version 2 leaves empty: its folder, its limits and its counts of memory in use.
+# Linux limits memory by control groups, of which there are two versions. By the name of the controller, which version 2
+# leaves empty: the folder of the groups, the files that hold a limit, and the counts of memory in use.
 # Shared memory, such as files in /dev/shm, is among the cached files there but cannot be given back.
 _MEMORY_GROUPS = {
     "": ("sys/fs/cgroup", ["memory.max", "memory.high"], ("anon", "shmem")),
@@ -36,27 +37,24 @@ def free_memory() -> int:
 
 
 def _room_in_groups() -> Iterator[int]:
+    """The bytes left under each memory limit of this process's control groups, and of the groups above those."""
     # psutil reports only the host, and Dask's answer misses a nested group.
-    for path, in_use in _limit_files(_ROOT, _text(f"{_ROOT}/proc/self/cgroup")):
-        # Without a limit, version 2 has "max" here and version 1 a number near 2^63.
-        if (limit := _text(path).strip()).isdigit() and int(limit) < 2**62:
-            counts = dict(count.split() for count in _text(f"{path.parent}/memory.stat").splitlines())
-            yield int(limit) - max(sum(int(counts.get(name, 0)) for name in in_use), resident_memory())
-
-
-@lru_cache(1)
-def _limit_files(root: Path, groups: str) -> list[tuple[Path, tuple[str, str]]]:
-    """The files that may limit a process in these groups, each with the names of its counts of memory in use."""
-    files = []
-    for line in groups.splitlines():
+    for line in _text(_ROOT / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        for mount, limits, in_use in (_MEMORY_GROUPS[key] for key in controllers.split(",") if key in _MEMORY_GROUPS):
-            group = Path(path.lstrip("/"))
-            files += [(root / mount / level / name, in_use) for level in [group, *group.parents] for name in limits]
-    return files
+        group = Path(path.lstrip("/"))
+        for controller in _MEMORY_GROUPS.keys() & controllers.split(","):
+            mount, limit_files, in_use = _MEMORY_GROUPS[controller]
+            for level, name in product([group, *group.parents], limit_files):
+                folder = _ROOT / mount / level
+                # Without a limit, version 2 has "max" here and version 1 a number near 2^63.
+                if (limit := _text(folder / name).strip()).isdigit() and int(limit) < 2**62:
+                    counts = map(str.split, _text(folder / "memory.stat").splitlines())
+                    used = sum(int(count) for kind, count in counts if kind in in_use)
+                    yield int(limit) - max(used, resident_memory())
 
 
-def _text(path: str | Path) -> str:
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        return os.fsdecode(file.read())
+def _text(path: Path) -> str:
+    """The file's text, or "" if it cannot be read."""
+    with suppress(OSError):
+        return os.fsdecode(path.read_bytes())
     return ""

@@ -13,13 +13,13 @@ def as_html(title: str, parts: Mapping[str, object]) -> str:
 
     A part that is None, or a frame without rows or columns, is left out.
     """
-    facts, tables = [], []
+    facts = tables = ""
     for label, part in parts.items():
         if isinstance(part, pl.DataFrame):
-            tables += [f"<p><b>{escape(label)}</b></p>{_table(part)}"] * (not part.is_empty())
+            tables += "" if part.is_empty() else f"<p><b>{escape(label)}</b></p>{_table(part)}"
         elif part is not None:
-            facts.append(f"<li>{escape(label)}: {escape(str(part))}</li>")
-    return f"<div><p><b>{escape(title)}</b></p><ul>{''.join(facts)}</ul>{''.join(tables)}</div>"
+            facts += f"<li>{escape(label)}: {escape(str(part))}</li>"
+    return f"<div><p><b>{escape(title)}</b></p><ul>{facts}</ul>{tables}</div>"
 
 
 def _table(table: pl.DataFrame) -> str:
@@ -33,4 +33,7 @@ def _table(table: pl.DataFrame) -> str:
 
 
 def _text(value: object) -> str:
-    return "null" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    """A value as a table shows it, with six digits for a float."""
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "null" if value is None else str(value)

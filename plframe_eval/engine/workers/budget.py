@@ -1,4 +1,4 @@
-"""The memory limit, and the sizes of work that keep within it."""
+"""The memory limit of a call, and the sizes of work that keep within it."""
 
 import math
 import re
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from numbers import Real
 from time import monotonic
-from typing import Self, cast
+from typing import Any, Self
 
 import polars as pl
 
@@ -14,27 +14,39 @@ from plframe_eval.errors import InputError, MemoryLimitError, keyword, parameter
 from plframe_eval.runtime.machine import free_memory
 
 MIB = 2**20
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": MIB, "gi": 2**30, "ti": 2**40}
+_SIZE = re.compile(r"(?P<number>\d+\.?\d*|\.\d+) ?((?P<prefix>[kmgt])(?P<binary>i)?)?b?")
+# The least limit has room for this much work beside Polars on this many threads.
 _LEAST_WORKING = 64 * MIB
 _FEW_THREADS = 2
+# The measured peak for each row that a thread merges.
+_BYTES_PER_MERGED_ROW = 400
+_MOST_BATCH_ROWS = 2**21
+# Reading the free memory would be a tenth of a small call, so the calls within this time share one reading.
+_SECONDS_PER_READING = 0.05
 
 
 @dataclass(frozen=True)
 class Budget:
-    """A call's memory `limit`, and the part of it still free for `working`. The factors below are measured peaks."""
+    """A call's memory `limit` in bytes, and the part of it that is still free for `working`.
+
+    Each size below is a share of `working`, which leaves room for the measured peak of the step that uses it.
+    """
 
     limit: int
     working: int
     threads: int
-    given: bool = True
+    is_default: bool = False
+    """Whether the user gave no limit."""
     most_block_rows: int = 2**19
-    """Larger blocks would fall out of the processor's cache."""
+    """The cap on `block_rows`. More would fall out of the processor's cache."""
 
     @classmethod
     def of(cls, memory_limit: int | str | None, threads: int | None = None) -> Self:
+        """The budget for a user's `memory_limit=`, which by default is half of the free memory."""
         threads = threads or pl.thread_pool_size()
         least = _reserve(min(threads, _FEW_THREADS)) + _LEAST_WORKING
-        limit = max(_free_memory() // 2, least) if memory_limit is None else _bytes(memory_limit)
+        moment = monotonic() // _SECONDS_PER_READING
+        limit = max(_free_memory(moment) // 2, least) if memory_limit is None else _bytes(memory_limit)
         if limit < least:
             raise InputError(
                 f"{keyword('memory_limit', memory_limit)} is too small to work in. "
@@ -42,9 +54,10 @@ class Budget:
             )
         # Many threads read ahead only if the input has as many row groups, so they must not leave the work no room.
         reserve = min(_reserve(threads), limit * 3 // 4)
-        return cls(limit, limit - reserve, threads, given=memory_limit is not None)
+        return cls(limit, limit - reserve, threads, is_default=memory_limit is None)
 
     def less(self, used: float) -> Self:
+        """The budget that is left once `used` bytes are taken."""
         return replace(self, working=self.working - int(used))
 
     @property
@@ -59,61 +72,63 @@ class Budget:
 
     @property
     def block_rows(self) -> int:
-        """The number of rows that a thread merges at once."""
-        return max(min(self.working // (400 * self.threads), self.most_block_rows), 1)
+        """The number of consecutive sorted rows that a thread merges at once."""
+        return max(min(self.working // (_BYTES_PER_MERGED_ROW * self.threads), self.most_block_rows), 1)
 
     def batch_rows(self, row_bytes: int) -> int:
         """The number of rows read at once."""
-        return max(min(self.working // (32 * row_bytes), 2**21), 1)
+        return max(min(self.working // (32 * row_bytes), _MOST_BATCH_ROWS), 1)
 
     def require(self, needed: float, purpose: str, advice: str = "") -> None:
-        """Raise an error that names a large enough limit, unless `needed` bytes are free."""
+        """Raise an error that names a large enough limit, unless `needed` bytes are free.
+
+        The message says that the limit is "too little" and then `purpose`, and it ends with `advice`.
+        """
         if needed <= self.working:
             return
         # A higher limit sets more aside for Polars, up to its whole reserve.
         more_reserve = max(_reserve(self.threads) - self.limit * 3 // 4, 0)
         least = math.ceil((self.limit - self.working + needed + more_reserve) / MIB)
         name = parameter("memory_limit")
-        which = name if self.given else f"the default {name}, half of the free memory,"
+        subject = f"the default {name}, half of the free memory," if self.is_default else name
         raise MemoryLimitError(
-            f"{which} is {self.limit / MIB:,.0f} MiB, too little {purpose}. "
+            f"{subject} is {self.limit / MIB:,.0f} MiB, too little {purpose}. "
             f"Pass at least {keyword('memory_limit', f'{least}MiB')}{advice}."
         )
 
 
-def _reserve(threads: int) -> int:
-    """For Polars' code, and the row groups that it decodes ahead of us."""
-    return (128 + 32 * threads) * MIB
-
-
-def _free_memory() -> int:
-    """The calls within a twentieth of a second share one reading, which would be a tenth of each small call."""
-    return _free_in(int(monotonic() * 20))
-
-
-@lru_cache(1)
-def _free_in(moment: int) -> int:
-    return free_memory()
-
-
 def row_bytes(schema: pl.Schema) -> int:
     """About how much memory a row takes."""
-    return sum(_width(dtype) for dtype in schema.values())
+    return sum(map(_value_bytes, schema.values()))
 
 
-def _width(dtype: pl.DataType) -> int:
+def _value_bytes(dtype: Any) -> int:
+    """About how much memory a value of this type takes. Text and lists are taken to be short."""
     if isinstance(dtype, pl.Array):
-        return dtype.size * _width(cast(pl.DataType, dtype.inner))
+        return dtype.size * _value_bytes(dtype.inner)
     if isinstance(dtype, pl.Struct):
-        return row_bytes(pl.Schema(dtype.to_schema()))
+        return sum(_value_bytes(field.dtype) for field in dtype.fields)
     return 32 if dtype in (pl.String, pl.Binary, pl.Decimal, pl.Int128, pl.UInt128) or dtype.is_nested() else 8
 
 
+def _reserve(threads: int) -> int:
+    """The bytes set aside for Polars' code, and for the row groups that each thread decodes ahead of us."""
+    return (128 + 32 * threads) * MIB
+
+
+@lru_cache(1)
+def _free_memory(moment: float) -> int:
+    """The free bytes, read once for each `moment`."""
+    return free_memory()
+
+
 def _bytes(limit: int | str) -> int:
+    """The bytes that a number, or text such as "1GiB" or "500 MB", stands for."""
     if isinstance(limit, Real) and not isinstance(limit, bool) and math.isfinite(limit):
         return int(limit)
-    if isinstance(limit, str) and (size := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([kmgt]i?)?b?", limit.strip().lower())):
-        return int(float(size[1]) * _UNITS[size[2] or ""])
+    if isinstance(limit, str) and (size := _SIZE.fullmatch(limit.strip().lower())):
+        power = " kmgt".index(size["prefix"] or " ")
+        return int(float(size["number"]) * (1024 if size["binary"] else 1000) ** power)
     raise InputError(
         f'{parameter("memory_limit")} must be a number of bytes, or text such as "1GiB"; got {show(limit)}.'
     )

@@ -1,10 +1,18 @@
-"""The engine's steps as Dask tasks. Dask schedules them, moves their results, and redoes what a lost worker held."""
+"""The engine's passes as Dask tasks. Dask schedules them, moves their results, and redoes what a lost worker held.
+
+A `SplitQuery` can run on any *part* of its files' rows, and each part is one task. The first pass takes `Totals`,
+which are aggregates that are computed on each part and then merged. A later pass makes each part into a *run*: rows
+as a dict of NumPy arrays, which stay on the workers. Unless the query is *steady*, that is, known to give the same
+rows every time, each part's checksum must be the same in every pass.
+
+Functions and results travel pickled, because Polars must never be called on Dask's event loop.
+"""
 
 import operator
 import pickle
 import threading
 import uuid
-from collections import ChainMap, deque
+from collections import ChainMap, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,11 +24,11 @@ import polars as pl
 
 from plframe_eval.engine.checksums import checksum, unsteady
 from plframe_eval.engine.sorting.portions import Chunk, Portions
-from plframe_eval.engine.sorting.runs import Run, piece
+from plframe_eval.engine.sorting.runs import Run
 from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import Budget, row_bytes
-from plframe_eval.engine.workers.interface import Finish, Held, MergeTask, Overflow, Runs, merge_totals
-from plframe_eval.engine.workers.query_parts import SplitQuery
+from plframe_eval.engine.workers.interface import Finish, Held, MergeTask, Runs, merge_totals
+from plframe_eval.engine.workers.query_parts import RowRange, SplitQuery
 from plframe_eval.inputs.queries.file_lists import require_unchanged, stamps_of
 from plframe_eval.runtime.dask_messages import answer, pickled, release
 from plframe_eval.runtime.interruption import stop_if_abandoned
@@ -28,62 +36,85 @@ from plframe_eval.runtime.progress import progress_bar
 
 T = TypeVar("T")
 Future = Any
-RowRange = tuple[int, int, int]
-"""A scan's number, and the offset and length of some of its rows."""
 Summary = tuple[list[pl.DataFrame], dict[RowRange, int]]
-"""The totals of some ranges of rows, and each range's checksum unless the query is steady."""
+"""The totals of some parts, and each part's checksum unless the query is steady."""
+
 _MERGED_AT_ONCE = 8
+# The most rows for one task, however much memory there is.
+_MOST_ROWS_READ = 2**24
+_MOST_ROWS_MERGED = 2**22
 
 
 class DaskWorkers:
-    """Runs the steps on a client's workers. The budget is that of one task; Dask holds or spills their results."""
+    """Runs the passes on a client's workers. The budget is that of one task; Dask holds or spills their results."""
 
     def __init__(self, client: Any, query: SplitQuery, schema: pl.Schema, budget: Budget) -> None:
         self.client = client
         self._query = query = replace(query, stamps=stamps_of(query.files))
-        self.budget = budget
-        (heights,) = self.results([client.submit(answer, query.heights, key=_key("count"), pure=False)], "counting")
-        threads = max(sum(client.nthreads().values()), 1)
-        rows = max(min(budget.run_bytes // row_bytes(schema), -(-sum(heights) // (2 * threads)), 2**24), 1)
+        (heights,) = self.answers("count", lambda _: query.heights(), [None], "counting")
+        # Each thread gets two parts, if those fit in memory.
+        n_parts = 2 * max(sum(client.nthreads().values()), 1)
+        part_rows = max(min(budget.run_bytes // row_bytes(schema), -(-sum(heights) // n_parts), _MOST_ROWS_READ), 1)
         self._parts = [
-            (scan, offset, rows) for scan, height in enumerate(heights) for offset in range(0, max(height, 1), rows)
+            (scan, offset, part_rows)
+            for scan, height in enumerate(heights)
+            for offset in range(0, height or 1, part_rows)
         ]
-        self._checksums: dict[RowRange, int] = {}
-        # A range costs a task for each run, so ranges are as large as the budget allows.
-        self.budget = replace(budget, most_block_rows=min(rows, 2**22))
+        # A merge costs a task for each run, so each takes as many rows as the budget allows.
+        self.budget = replace(budget, most_block_rows=min(part_rows, _MOST_ROWS_MERGED))
         if query.is_numbered:
-            counting = self.map("count", self.shared(partial(answer, query.count_numbered)), self._parts)
-            before = accumulate(self.results(counting, "counting"), initial=0)
-            self._query = replace(query, rows_before={part[:2]: next(before) for part in self._parts})
+            before = accumulate(self.answers("count", query.count_numbered, self._parts, "counting"), initial=0)
+            self._query = replace(query, rows_before={part: next(before) for part in self._parts})
 
-    def summarise(self, totals: Sequence[Totals], ride: Callable[[Overflow], None] | None = None) -> list[pl.DataFrame]:
-        futures = self.map("totals", self.shared(partial(_summary, self._query, totals)), self._parts)
-        merging = self.shared(partial(_merge, totals))
+    def summarise(self, totals: Sequence[Totals], on_overflow: object = None) -> list[pl.DataFrame]:
+        """Each of the totals, over all rows. No rows come to this process, so `on_overflow` is never called."""
+        query = self._query
+
+        def summary(part: RowRange) -> Summary:
+            batch = query.collect(query.part(part))
+            return [wanted.of(batch) for wanted in totals], {} if query.is_steady else {part: checksum(batch)}
+
+        def merged(summaries: Sequence[Summary]) -> Summary:
+            results, checksums = zip(*summaries, strict=True)
+            return merge_totals(totals, results), dict(ChainMap(*checksums))
+
+        futures = self.map("totals", summary, self._parts)
         while len(futures) > 1:
-            groups = [futures[start : start + _MERGED_AT_ONCE] for start in range(0, len(futures), _MERGED_AT_ONCE)]
-            futures = self.map("merge-totals", merging, groups)
-            del groups  # An error's traceback would keep their results on the workers.
+            # The groups get no name, or an error's traceback would keep their results on the workers.
+            starts = range(0, len(futures), _MERGED_AT_ONCE)
+            futures = self.map("merge-totals", merged, [futures[start : start + _MERGED_AT_ONCE] for start in starts])
         futures = self.client.map(pickle.dumps, futures, key=_key("answer"), pure=False)
-        del merging
         ((result, self._checksums),) = self.results(futures, "reading")
         return list(result)
 
     def held_rows(self) -> None:
-        return None
+        """None, as the rows are never in this process."""
 
     def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Chunk], finish: Finish[Chunk]) -> Held:
+        """A run for each part, which `finish` makes from what `step` gives for these columns of it."""
         read = partial(_read_again, self._query, self._checksums, columns)
-        return self.holding(self.map("sort", self.shared(partial(_as_run, [read, step], finish)), self._parts))
+        return self.holding(self.map("sort", lambda part: _as_run(finish, step(read(part))), self._parts))
 
     @contextmanager
     def holding(self, futures: list[Future]) -> Iterator[Runs]:
+        """The runs that these futures give. The workers let them go when the `with` block ends."""
         try:
             yield _DaskRuns(self, futures)
         finally:
             release(futures)
 
+    def map(self, name: str, step: Callable[[Any], object], arguments: Sequence[Any]) -> list[Future]:
+        """A task `step(argument)` for each argument. `name` shows in Dask's dashboard."""
+        # The step is sent once, as a task of its own. Unlike scattered data, it survives the loss of a worker.
+        shared = self.client.submit(pickle.loads, pickled(step), key=_key("step"), pure=False)
+        return list(self.client.map(operator.call, [shared] * len(arguments), arguments, key=_key(name), pure=False))
+
+    def answers(self, name: str, step: Callable[[Any], T], arguments: Sequence[Any], description: str) -> Iterator[T]:
+        """As `map`, but with the results brought here, in order. `description` labels the progress bar."""
+        return self.results(self.map(name, partial(answer, step), arguments), description)
+
     def results(self, futures: list[Future], description: str) -> Iterator[Any]:
-        """The pickled results, in order. It empties `futures`, so that Dask can forget each one once it is taken."""
+        """The futures' results, unpickled. It empties `futures`, so that Dask can forget each one once it is taken."""
         waiting = deque(futures)
         futures.clear()
         try:
@@ -98,17 +129,11 @@ class DaskWorkers:
         finally:
             release(waiting)
 
-    def shared(self, step: Callable[..., T]) -> Future:
-        """A step that many tasks use, sent once. Unlike scattered data, it survives the loss of a worker."""
-        return self.client.submit(pickle.loads, pickled(step), key=_key("step"), pure=False)
-
-    def map(self, name: str, shared: Future, arguments: Sequence[Any]) -> list[Future]:
-        """A task for each argument, of a step from `shared`."""
-        return list(self.client.map(operator.call, [shared] * len(arguments), arguments, key=_key(name), pure=False))
-
 
 @dataclass(frozen=True, eq=False)
 class _DaskRuns:
+    """Runs on the workers, a future for each."""
+
     workers: DaskWorkers
     futures: list[Future]
 
@@ -116,33 +141,35 @@ class _DaskRuns:
         return len(self.futures)
 
     def ask(self, question: Callable[[Run], T]) -> Iterator[T]:
-        answers = self.workers.map("index", self.workers.shared(partial(answer, question)), self.futures)
-        return self.workers.results(answers, "sorting")
+        """A small answer from each run, in order."""
+        return self.workers.answers("index", question, self.futures, "sorting")
 
     def merge(self, tasks: Sequence[MergeTask[T]], at_once: int | None = None) -> Iterator[T]:
-        answering = [MergeTask(task.starts, task.stops, partial(answer, task.step)) for task in tasks]
-        return self.workers.results(self._submit(answering), "merging")
+        """Each task's step applied to its pieces of the runs, in order. Dask decides how many run at once."""
+        return self.workers.results(self._submit(tasks, pickled), "merging")
 
     def remake(self, tasks: Sequence[MergeTask[Run]], finish: Finish[Run]) -> Held:
-        finished = [replace(task, step=partial(_as_run, [task.step], finish)) for task in tasks]
-        return self.workers.holding(self._submit(finished))
+        """New runs from the rows that the tasks give, which stay on the workers."""
+        return self.workers.holding(self._submit(tasks, partial(_as_run, finish)))
 
-    def _submit(self, tasks: Sequence[MergeTask[T]]) -> list[Future]:
+    def _submit(self, tasks: Sequence[MergeTask[T]], then: Callable[[T], object]) -> list[Future]:
+        """For each task, the future of `then(step(pieces))`. Each piece is cut where its run is, so no run moves."""
         client = self.workers.client
-        wanted: list[list[tuple[int, tuple[int, int]]]] = [[] for _ in self.futures]
+        spans_by_run = defaultdict(list)
         for position, task in enumerate(tasks):
             for run, start, stop in task.spans():
-                wanted[run].append((position, (start, stop)))
-        # Run by run and ahead of the merges, so that a run that Dask has spilled is read back once.
-        pieces: list[list[Future]] = [[] for _ in tasks]
-        for number, (run, spans) in enumerate(zip(self.futures, wanted, strict=True)):
-            options = {"key": _key("cut"), "pure": False, "priority": len(wanted) - number}
-            cut = client.map(_cut, [run] * len(spans), [span for _, span in spans], **options) if spans else []
-            for (position, _), future in zip(spans, cut, strict=True):
-                pieces[position].append(future)
+                spans_by_run[run].append((position, start, stop))
+        # Pieces are cut run by run and ahead of the merges, so that a run that Dask has spilled is read back once.
+        pieces = defaultdict(list)
+        for run, spans in sorted(spans_by_run.items()):
+            positions, *bounds = zip(*spans, strict=True)
+            sources = [self.futures[run]] * len(spans)
+            cuts = client.map(_cut, sources, *bounds, key=_key("cut"), pure=False, priority=len(self) - run)
+            for position, cut in zip(positions, cuts, strict=True):
+                pieces[position].append(cut)
         return [
-            client.submit(_call_pickled, pickled(task.step), own, key=_key("merge"), pure=False)
-            for task, own in zip(tasks, pieces, strict=True)
+            client.submit(_merge, pickled((task.step, then)), pieces[position], key=_key("merge"), pure=False)
+            for position, task in enumerate(tasks)
         ]
 
 
@@ -151,41 +178,36 @@ def _key(name: str) -> str:
 
 
 def _awaited(future: Future) -> Any:
+    """The future's result. The wait ends early if the query that wants it is interrupted."""
     # `result(timeout=)` can cancel a transfer that is under way, and the client's next transfer then fails with it.
     done = threading.Event()
     future.add_done_callback(lambda _: done.set())
-    stop_if_abandoned()
-    while not (future.done() or done.wait(0.5)):
+    while True:
         stop_if_abandoned()
-    return future.result()
+        if future.done() or done.wait(timeout=0.5):
+            return future.result()
 
 
-def _call_pickled(step: bytes, argument: Any) -> Any:
-    return pickle.loads(step)(argument)
-
-
-def _summary(query: SplitQuery, totals: Sequence[Totals], rows: RowRange) -> Summary:
-    batch = query.collect(query.part(*rows))
-    return [one.of(batch) for one in totals], {} if query.is_steady else {rows: checksum(batch)}
-
-
-def _merge(totals: Sequence[Totals], summaries: Sequence[Summary]) -> Summary:
-    results, checksums = zip(*summaries, strict=True)
-    return merge_totals(totals, results), dict(ChainMap(*checksums))
-
-
-def _read_again(query: SplitQuery, seen: dict[RowRange, int], columns: Sequence[str], rows: RowRange) -> pl.DataFrame:
-    batch = query.collect(query.part(*rows).select(columns if query.is_steady else pl.all()))
-    if not query.is_steady and checksum(batch) != seen[rows]:
+def _read_again(
+    query: SplitQuery, checksums: dict[RowRange, int], columns: Sequence[str], part: RowRange
+) -> pl.DataFrame:
+    """These columns of one part. It is an error if its rows are not those of the first pass."""
+    batch = query.collect(query.part(part).select(columns if query.is_steady else pl.all()))
+    if not query.is_steady and checksum(batch) != checksums[part]:
         raise unsteady()
     return batch.select(columns)
 
 
-def _as_run(steps: Sequence[Callable[[Any], Any]], finish: Finish[Chunk], value: Any) -> Run:
-    for step in steps:
-        value = step(value)
-    return finish(Portions([value], room=0, threads=1, is_whole=False))
+def _as_run(finish: Finish[Chunk], batch: Chunk) -> Run:
+    """The run that `finish` makes of one batch, which is only some of the rows."""
+    return finish(Portions([batch], room=0, threads=1, is_whole=False))
 
 
-def _cut(run: Run, span: tuple[int, int]) -> Run:
-    return {name: column.copy() for name, column in piece(run, *span).items()}
+def _cut(run: Run, start: int, stop: int) -> Run:
+    """A copy of some of the run's rows, which does not keep the rest in memory."""
+    return {name: column[start:stop].copy() for name, column in run.items()}
+
+
+def _merge(steps: bytes, pieces: list[Run]) -> Any:
+    step, then = pickle.loads(steps)
+    return then(step(pieces))

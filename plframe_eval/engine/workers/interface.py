@@ -1,4 +1,9 @@
-"""What the engine asks of the place where it runs: this process, or a Dask cluster."""
+"""What the engine asks of the place where it runs: this process (`LocalWorkers`) or a Dask cluster (`DaskWorkers`).
+
+The engine makes passes over a query's rows. The first takes `Totals`, which are aggregates that can be computed on
+batches and then merged. A later pass turns the batches into *runs*: some rows as a dict of NumPy arrays, usually
+sorted, and few enough to fit in memory. The engine then merges matching pieces of all the runs.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -15,9 +20,26 @@ from plframe_eval.engine.workers.budget import Budget
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 Finish = Callable[[Portions[Chunk]], Run]
-"""Takes one portion, and makes a run of it."""
+"""Takes as many of the next batches as fit in one run, and makes that run, as by sorting them."""
 Held = AbstractContextManager["Runs"]
 """Runs that exist until the `with` block ends."""
+
+
+class Workers(Protocol):
+    """Runs the passes over one query. `budget` says how much memory the work may take."""
+
+    budget: Budget
+
+    def summarise(
+        self, totals: Sequence[Totals], on_overflow: Callable[["Overflow"], None] | None = None
+    ) -> list[pl.DataFrame]:
+        """The first pass: each of the totals, over all rows. `on_overflow` gets rows that this process cannot hold."""
+
+    def held_rows(self) -> pl.DataFrame | None:
+        """All the rows, if `summarise` could keep them in this process."""
+
+    def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Chunk], finish: Finish[Chunk]) -> Held:
+        """A later pass: runs made from what `step` gives for consecutive batches of these columns."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,23 +78,11 @@ class Overflow:
     batches: Iterator[pl.DataFrame]
     """All the rows, read as they are taken. The pass reads those that are left."""
     totals: Callable[[], list[pl.DataFrame]]
-    """The totals of at least the batches taken."""
+    """Gives the totals of at least the batches taken."""
     store: Callable[[Iterable[pl.DataFrame], Finish[pl.DataFrame]], Held]
-
-
-class Workers(Protocol):
-    budget: Budget
-
-    def summarise(self, totals: Sequence[Totals], ride: Callable[[Overflow], None] | None = None) -> list[pl.DataFrame]:
-        """The first pass: each of the totals, over all the rows. `ride` gets those that this process cannot hold."""
-
-    def held_rows(self) -> pl.DataFrame | None:
-        """All the rows, if `summarise` could keep them in this process."""
-
-    def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Chunk], finish: Finish[Chunk]) -> Held:
-        """Runs made from what `step` gives for consecutive batches of these columns."""
+    """Makes runs of batches, and keeps them in memory or on disk."""
 
 
 def merge_totals(totals: Sequence[Totals], parts: Sequence[Sequence[pl.DataFrame]]) -> list[pl.DataFrame]:
-    """Each of the totals, from its results on several parts of the rows."""
-    return [one.merge(results) for one, results in zip(totals, zip(*parts, strict=True), strict=True)]
+    """Each of the totals over all rows. `parts` has, for each part of the rows, the result of each of the totals."""
+    return [wanted.merge(results) for wanted, *results in zip(totals, *parts, strict=True)]

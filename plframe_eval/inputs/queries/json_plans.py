@@ -1,55 +1,36 @@
-"""A query's plan as data, for finding the files that it reads. Polars offers no other way in."""
+"""A query's plan as JSON, for finding and changing the files that it reads. Polars offers no other way in.
 
-import io
+The JSON form is deprecated, and may change or go in any way. So callers hide its warnings, and must be ready for any
+exception from these functions or from looking into their results.
+"""
+
 import json
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import polars as pl
 
-from plframe_eval.errors import InputError
-
 Node: TypeAlias = dict[str, Any]
+"""A step of a plan: its kind, such as "Scan", and under that key its settings and the nodes that feed it."""
 
 
-class UnreadablePlanError(Exception):
-    """Polars gave no JSON for a plan, or gave it in a form unknown here."""
-
-
-@contextmanager
-def reading_plans() -> Iterator[None]:
-    """Wraps the reading of a plan, because the format is deprecated and may change or go in any way."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except InputError:
-        raise
-    except Exception as error:
-        raise UnreadablePlanError(f"{type(error).__name__}: {error}") from error
-
-
-def plan_of(query: pl.LazyFrame) -> Node | None:
-    """The plan's top node; None if it holds rows or Python sources, which would be copied into it."""
-    with suppress(pl.exceptions.ComputeError, OSError):  # A damaged file leaves the plan unresolved.
-        if any(line.lstrip().startswith(("DF [", "PYTHON")) for line in query.explain(optimized=False).splitlines()):
-            return None
-    return whole_plan_of(query)
-
-
-def whole_plan_of(query: pl.LazyFrame) -> Node:
+def plan_of(query: pl.LazyFrame) -> Node:
     """The plan's top node, with a copy of any rows that the query holds."""
     plan: Node = json.loads(query.serialize(format="json"))
     return plan
 
 
 def query_of(plan: Node) -> pl.LazyFrame:
-    return pl.LazyFrame.deserialize(io.StringIO(json.dumps(plan)), format="json")
+    """The query whose top node this is."""
+    return pl.LazyFrame.deserialize(json.dumps(plan).encode(), format="json")
 
 
-def expr_of(node: Node) -> pl.Expr:
-    return pl.Expr.deserialize(io.StringIO(json.dumps(node)), format="json")
+def holds_rows(query: pl.LazyFrame) -> bool:
+    """Whether the query reads a frame in memory or a Python source, which `plan_of` would copy."""
+    with suppress(pl.exceptions.ComputeError, OSError):  # A damaged file leaves the plan unresolved.
+        return any(line.lstrip().startswith(("DF [", "PYTHON")) for line in query.explain(optimized=False).splitlines())
+    return False
 
 
 def scans_in(plan: object) -> Iterator[Node]:
@@ -61,7 +42,6 @@ def scans_in(plan: object) -> Iterator[Node]:
             yield from scans_in(child)
 
 
-def paths_in(scan: Node) -> list[Node]:
-    """A scan's paths, folders and patterns, each under the key "inner"."""
-    paths: list[Node] = scan["Scan"]["sources"].get("Paths", [])
-    return paths
+def paths_in(scan: Node) -> list[str]:
+    """The paths, folders and patterns that a scan was given."""
+    return [path["inner"] for path in scan["Scan"]["sources"].get("Paths", [])]

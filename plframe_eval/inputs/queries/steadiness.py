@@ -13,6 +13,7 @@ import polars as pl
 
 from plframe_eval.inputs.frames import deferred
 
+# Lines of a plan that only name files and columns.
 _SOURCE = re.compile(r"DF \[.*COLUMNS$|(Parquet|Csv|Ipc|NDJson|Lines) SCAN \[.*\]$|simple π |hint\.sorted")
 # Lines of a plan whose rows depend neither on chance nor on the order of their input.
 _PLAIN_STEP = re.compile(
@@ -20,16 +21,17 @@ _PLAIN_STEP = re.compile(
     r"|RECHUNK|PLAN \d+:|END |(UNION|AGGREGATE|SORT BY )\[maintain_order: true"
     r"|UNIQUE\[maintain_order: true.*BY None$"
 )
-# Steady if their input's order is.
+# Lines whose rows are steady if the order of their input is.
 _POSITIONAL_STEP = re.compile(
     r"SLICE\[|ROW INDEX |GATHER\[|HCONCAT|UNIQUE\[maintain_order: true, keep_strategy: (First|Last|None)\]"
 )
-# The same rows, in an order of their own.
+# Lines that give the same rows each time, but in an order of their own.
 _UNORDERED_STEP = re.compile(
     r"(INNER|LEFT|RIGHT|FULL|CROSS|SEMI|ANTI) JOIN|(LEFT|RIGHT) PLAN|UNION\[|AGGREGATE\[|SORT BY \[(?!slice)|UNPIVOT"
     r"|UNIQUE\[.*BY None$"
 )
 
+# Functions whose values depend neither on chance nor on the order of the rows.
 _PLAIN_CALL = re.compile(
     r"""alias|cast|strict_cast|then|otherwise|over|filter|not|negate|abs|sign|pow|sqrt|cbrt|exp|log|log1p|floor|ceil
     |round|round_sig_figs|truncate|clip(_min|_max)?|(arc)?(sin|cos|tan)h?|arctan2|cot|degrees|radians
@@ -40,15 +42,19 @@ _PLAIN_CALL = re.compile(
     |(list|arr)\.(concat|eval|get|length|len|contains|sum|mean|min|max|arg_min|arg_max|to_struct|to_list|to_array)""",
     re.VERBOSE,
 )
+# Functions whose values are steady if the order of the rows is. The last stands for our own callbacks.
 _POSITIONAL_CALL = re.compile(
     r"""first|last|slice|gather|get|gather_every|reverse|shift|shift_and_fill|diff|pct_change|int_range|implode|sort
     |cum_(sum|prod|min|max|count)|(rolling|ewm)_(sum|mean|min|max|std|var)(_by)?|fill_null_with_strategy|interpolate
     |is_(first|last)_distinct|arg_(min|max)|rle_id|str\.(join|concat_vertical)|plframe_eval""",
     re.VERBOSE,
 )
+# A call of a function in a printed expression, such as `.str.len_bytes(`.
 _CALL = re.compile(r'\.((?:(?:str|dt|bin|cat|struct|list|arr)\.)?[^\W\d][^."()\n]*)\(')
-# Polars prints names unescaped. One with a quote in it is left in the text, where it can only add to the doubt.
+# Column names are removed before calls are sought. Polars prints them unescaped, so one with a quote in it is left in.
+# At worst it is then taken for an unknown call.
 _SIMPLE_NAME = re.compile(r'(?:(?<=col\()|(?<=alias\())"\w[^"\n]*"(?=\))')
+# The first input of our own callbacks, by which a printed plan tells them from a user's.
 _MARK = "plframe_eval"
 # How SQL's random() prints. The seed of the hash, which is not shown, is drawn for each run.
 _SQL_RANDOM = ".int_range([len()]).hash("
@@ -82,7 +88,8 @@ def steadied_lazily(query: pl.LazyFrame, *, ordered: bool = True) -> pl.LazyFram
     """As `steadied`, but the one run waits until the result is first collected."""
     if is_steady(query, ordered=ordered):
         return query
-    lock, run = Lock(), cache(lambda: query.collect())
+    lock = Lock()
+    run = cache(lambda: query.collect())
 
     def rows() -> pl.DataFrame:
         with lock:
@@ -104,6 +111,7 @@ def steady_map(
 
 
 def _unmarked(function: Callable[[Sequence[pl.Series]], pl.Series], inputs: Sequence[pl.Series]) -> pl.Series:
+    """`function` of the inputs after the mark. Pickled expressions name this function."""
     return function(inputs[1:])
 
 
@@ -121,5 +129,5 @@ def _calls(query: pl.LazyFrame) -> list[str]:
 
 
 def _lines(plan: str) -> list[str]:
-    """Without the lines that only name files and columns."""
+    """The lines of a printed plan, without those that only name files and columns."""
     return [line for line in map(str.strip, plan.split("\n")) if line and not _SOURCE.match(line)]

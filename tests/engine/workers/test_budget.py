@@ -101,7 +101,7 @@ def test_a_file_that_is_rewritten_between_two_passes_is_refused(scored, working,
 @pytest.mark.parametrize("limit", ["256MiB", "2GiB", None])
 def test_many_threads_leave_room_to_work(scored, monkeypatch, limit):
     monkeypatch.setattr(pl, "thread_pool_size", lambda: 64)
-    monkeypatch.setattr(budget, "_free_memory", lambda: 2**31)
+    monkeypatch.setattr(budget, "_free_memory", lambda moment: 2**31)
     assert Budget.of(limit).limit <= 2**31
     result = pe.evaluate(scored, "y", "p", metrics="roc_auc", ci=0.95, memory_limit=limit)
     assert result["value"].item() == scored.select(pe.roc_auc("y", "p")).item()

@@ -1,12 +1,11 @@
 import os
 import pickle
 import threading
-import time
 
 import numpy as np
 import polars as pl
 import pytest
-from distributed import Event, Future
+from distributed import Event, Future, SchedulerPlugin
 from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
@@ -65,16 +64,36 @@ def test_a_score_that_looks_across_rows_is_refused(rows, client):
         pe.evaluate(rows, "y", pl.col("s").rank(), metrics="roc_auc", client=client)
 
 
+class Transitions(SchedulerPlugin):
+    """Wakes whoever waits on `changed` each time that a task changes its state."""
+
+    name = "transitions"
+
+    def __init__(self):
+        self.changed = threading.Condition()
+
+    def transition(self, *_, **__):
+        with self.changed:
+            self.changed.notify_all()
+
+
 def test_a_tasks_error_arrives_and_leaves_nothing_on_the_cluster(rows, client):
+    scheduler, transitions = client.cluster.scheduler, Transitions()
+
+    def left():
+        tasks = scheduler.tasks.copy().items()
+        return [key for key, task in tasks if key.startswith("plframe") and task.state != "forgotten"]
+
     failing = pe.metric(
         lambda y, s: s.map_batches(lambda _: 1 / 0, pl.Float64).sum(), name="own", higher_is_better=True
     )
     with pytest.raises(ZeroDivisionError) as error:
         pe.evaluate(rows, "y", "s", metrics=failing, by="g", client=client).collect()
-    deadline = time.monotonic() + 30
-    while left := [key for key in client.cluster.scheduler.tasks.copy() if key.startswith("plframe")]:
-        assert time.monotonic() < deadline, (left, error)
-        time.sleep(0.05)
+    scheduler.add_plugin(transitions)
+    with transitions.changed:
+        is_clean = transitions.changed.wait_for(lambda: not left(), timeout=30)
+    client.sync(client.scheduler.unregister_scheduler_plugin, name=transitions.name)
+    assert is_clean, (left(), error)
 
 
 def test_giving_up_runs_with_unfinished_dependents_keeps_the_client_connected(client):
@@ -83,8 +102,8 @@ def test_giving_up_runs_with_unfinished_dependents_keeps_the_client_connected(cl
     run = client.submit(gate.wait, 30)
     with workers.holding([run]):
         merge = client.submit(str, client.submit(repr, run))
+        # Messages reach the scheduler in order, so by this answer it knows that nobody holds the inner future.
         client.submit(int, pure=False).result()
-        time.sleep(0.1)
     gate.set()
     assert merge.result(timeout=30) == "True"
     assert client.scheduler_comm is connection

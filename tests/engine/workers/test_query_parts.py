@@ -39,7 +39,9 @@ def test_the_parts_of_a_row_wise_query_make_up_its_result(folder, name):
     query = ROW_WISE[name](pl.scan_parquet(folder / "hive"))
     split = SplitQuery.of(query)
     parts = [
-        split.part(scan, offset, 150) for scan, height in enumerate(split.heights()) for offset in range(0, height, 150)
+        split.part((scan, offset, 150))
+        for scan, height in enumerate(split.heights())
+        for offset in range(0, height, 150)
     ]
     assert len(parts) >= 4
     assert_frame_equal(pl.concat(pl.collect_all(parts)), query.collect())
@@ -60,7 +62,7 @@ def test_workers_run_sql_over_several_tables(folder, client):
 
 
 def test_a_part_reads_only_its_own_rows(folder):
-    part = SplitQuery.of(pl.scan_parquet(folder / "hive").filter(p > 0.5).select("y")).part(0, 100, 50)
+    part = SplitQuery.of(pl.scan_parquet(folder / "hive").filter(p > 0.5).select("y")).part((0, 100, 50))
     assert "offset: 100, len: 50" in part.explain().split("SCAN")[1]
 
 
@@ -68,7 +70,7 @@ def test_relative_paths_do_not_depend_on_a_workers_folder(folder, monkeypatch):
     monkeypatch.chdir(folder)
     split = SplitQuery.of(pl.scan_ipc("rows.arrow"))
     monkeypatch.chdir(folder / "hive")
-    assert split.part(0, 590, 100).collect().height == 10
+    assert split.part((0, 590, 100)).collect().height == 10
 
 
 @pytest.mark.parametrize(
