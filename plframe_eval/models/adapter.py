@@ -1,8 +1,12 @@
-"""Turning whatever is passed as a model into a `Learner`, and the `Learner` for a user's own `Model`."""
+"""Turns whatever is passed as a model into a `Learner`, and adapts a user's own `Model` to be one.
+
+A `Learner` is a model as the library fits it, through private hooks that get `FitRows`: the rows to learn from, with
+the folds that remain for them. A `Predictor` is what it fits. A user's model only has `fit` and `predict` on frames.
+"""
 
 import copy
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, TypeAlias
@@ -13,12 +17,11 @@ import polars as pl
 from plframe_eval.errors import InputError, counted, listing
 from plframe_eval.inputs.columns import unused_name
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Needs
+from plframe_eval.models.data.loading import Output, Traits
 from plframe_eval.models.data.table import pick
 from plframe_eval.models.data.task import is_number
 from plframe_eval.models.estimator import Estimator
 from plframe_eval.models.expression import Expression
-from plframe_eval.models.foreign.lightgbm_guard import guarding_lightgbm
 from plframe_eval.models.learner import Learner, require_params
 from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of, prediction_schema
 from plframe_eval.runtime.introspection import parameters_of
@@ -28,18 +31,20 @@ from plframe_eval.splits.plans.shortage import Shortage
 # One of ours, a `Model`, an expression, or a scikit-learn-style estimator, which has no common type.
 ModelLike: TypeAlias = Any
 
+# Sums over a batch may round otherwise in another order, by this share of a prediction and of the predictions' range.
+_ROUNDING, _ROUNDING_OF_RANGE = 1e-12, 1e-5
+
 
 def as_learner(model: ModelLike) -> Learner[Predictor]:
+    """The model as a `Learner`. It is a user's own if its `fit` takes `features` and `target`."""
     if isinstance(model, Learner):
         return model
     if isinstance(model, pl.Expr):
         return Expression(model)
-    is_own = (
-        not isinstance(model, type)
-        and hasattr(model, "fit")
-        and {"features", "target"} <= parameters_of(model.fit).keys()
-    )
-    return OwnModel(model) if is_own else Estimator(model)
+    has_fit = hasattr(model, "fit") and not isinstance(model, type)
+    if has_fit and {"features", "target"} <= parameters_of(model.fit).keys():
+        return OwnModel(model)
+    return Estimator(model)
 
 
 def identity(learner: Learner[Predictor]) -> Hashable:
@@ -50,13 +55,13 @@ def identity(learner: Learner[Predictor]) -> Hashable:
 
 
 def as_given(fitted: Predictor) -> Any:
-    """What the model's own `fit` returned."""
+    """The fitted model as a user should see it: for their own model, what its `fit` returned."""
     return fitted.fitted if isinstance(fitted, FittedOwnModel) else fitted
 
 
 @dataclass(frozen=True)
 class FittedOwnModel(Predictor):
-    """What a user's own `fit` returned, with checks on what it predicts."""
+    """What a user's own `fit` returned, with checks on what it predicts. It is never shown the target."""
 
     fitted: Any
     _target: str
@@ -64,65 +69,69 @@ class FittedOwnModel(Predictor):
     # What the target is computed from, unless it is also a feature.
     _hidden: tuple[str, ...] = ()
 
-    def _columns(self) -> Sequence[str] | None:
+    def _columns(self) -> None:
         return None
 
     def _schema(self) -> dict[str, pl.DataType]:
         return prediction_schema(self._class_names)
 
-    @guarding_lightgbm()
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
-        given = pick(frame, [name for name in frame.columns if name not in (self._target, *self._hidden, PREDICTION)])
-        prediction, is_numbered = self._asked(given)
+        frame = pick(frame, [name for name in frame.columns if name not in (self._target, *self._hidden, PREDICTION)])
+        prediction, is_numbered = self._call_predict(frame)
         if not is_numbered and frame.height > 1:
-            self._require_order(given, prediction)
+            self._require_order(frame, prediction)
         return prediction.to_frame(PREDICTION)
 
+    def _call_predict(self, frame: pl.DataFrame) -> tuple[pl.Series, bool]:
+        """The model's predictions, and whether they came with their rows' numbers, which put them back in order."""
+        row = unused_name("_row", frame.columns)
+        result = self.fitted.predict(frame.with_columns(pl.int_range(frame.height, eager=True).alias(row)))
+        if isinstance(result, pl.LazyFrame):
+            result = result.collect()
+        if not isinstance(result, pl.DataFrame) or PREDICTION not in result:
+            raise self._error('must return the frame with a "prediction" column.')
+        is_numbered = row in result
+        if result.height != frame.height or (is_numbered and result[row].n_unique() != frame.height):
+            raise self._error(f"got {counted(frame.height, 'row')} and did not return each of them once.")
+        prediction = self._typed(result[PREDICTION])
+        return prediction.gather(result[row].arg_sort()) if is_numbered else prediction, is_numbered
+
+    def _typed(self, prediction: pl.Series) -> pl.Series:
+        """The prediction as a Float64, or as a struct of them in which a class that the model left out has 0."""
+        if len(self._class_names) <= 2:
+            if is_number(prediction.dtype) or prediction.dtype == pl.Null:
+                return prediction.cast(pl.Float64)
+            raise self._error(f"gave {prediction.dtype}; the prediction must be a number.")
+        fields = prediction.struct.unnest() if prediction.dtype == pl.Struct else pl.DataFrame()
+        if not fields.width or not set(fields.columns) <= set(self._class_names):
+            wanted = listing(self._class_names)
+            raise self._error(f"gave {prediction.dtype}; the prediction must be a struct of {wanted}.")
+        zeros = pl.zeros(len(prediction), eager=True)
+        by_class = {name: fields.get_column(name, default=zeros).cast(pl.Float64) for name in self._class_names}
+        return pl.DataFrame(by_class).to_struct()
+
     def _require_order(self, frame: pl.DataFrame, prediction: pl.Series) -> None:
-        """Predictions without row numbers go by position, which is right only if they move when the rows are moved."""
+        """Refuse predictions without row numbers unless they move with their rows, since they go by position."""
+        # This order moves every row.
         cycle = np.random.default_rng(0).permutation(frame.height)
         order = np.roll(cycle, 1)[np.argsort(cycle)]
         expected = fields_of(prediction.gather(order)).to_numpy()
-        found = fields_of(self._asked(frame[order] if frame.width else frame)[0]).to_numpy()
-        # Sums over a batch may round otherwise in another order.
+        moved = fields_of(self._call_predict(frame[order] if frame.width else frame)[0]).to_numpy()
         finite = expected[np.isfinite(expected)]
-        are_close = partial(np.allclose, rtol=1e-12, atol=1e-5 * np.ptp(finite) if finite.size else 0, equal_nan=True)
-        if are_close(expected, found):
+        tolerance = _ROUNDING_OF_RANGE * np.ptp(finite) if finite.size else 0
+        are_close = partial(np.allclose, rtol=_ROUNDING, atol=tolerance, equal_nan=True)
+        if are_close(expected, moved):
             return
-        kind = type(self.fitted).__name__
         remedy = 'Return the whole frame that it is given, with "prediction" added: one column numbers the rows.'
-        if are_close(np.sort(expected, axis=0), np.sort(found, axis=0)):
-            raise InputError(f"{kind}.predict does not keep the order of the rows, as after a join or a sort. {remedy}")
-        raise InputError(
-            f"{kind}.predict gives other values for the same rows in another order, so there is no telling whether it "
-            f"keeps their order. {remedy}"
+        if are_close(np.sort(expected, axis=0), np.sort(moved, axis=0)):
+            raise self._error(f"does not keep the order of the rows, as after a join or a sort. {remedy}")
+        raise self._error(
+            "gives other values for the same rows in another order, so there is no telling whether it keeps their "
+            f"order. {remedy}"
         )
 
-    def _asked(self, frame: pl.DataFrame) -> tuple[pl.Series, bool]:
-        """The model's predictions, and whether they came with their rows' numbers, which a join does not lose."""
-        row, kind = unused_name("_row", frame.columns), type(self.fitted).__name__
-        result = self.fitted.predict(frame.with_columns(pl.int_range(frame.height, eager=True).alias(row)))
-        result = result.collect() if isinstance(result, pl.LazyFrame) else result
-        if not isinstance(result, pl.DataFrame) or PREDICTION not in result.columns:
-            raise InputError(f'{kind}.predict must return the frame with a "prediction" column.')
-        if result.height != frame.height or (row in result.columns and result[row].n_unique() != frame.height):
-            raise InputError(f"{kind}.predict got {counted(frame.height, 'row')} and did not return each of them once.")
-        if row not in result.columns:
-            return self._typed(result[PREDICTION]), False
-        return self._typed(result[PREDICTION].gather(result[row].arg_sort())), True
-
-    def _typed(self, prediction: pl.Series) -> pl.Series:
-        kind = type(self.fitted).__name__
-        if len(self._class_names) <= 2 and (is_number(prediction.dtype) or prediction.dtype == pl.Null):
-            return prediction.cast(pl.Float64)
-        fields = prediction.struct.fields if isinstance(prediction.dtype, pl.Struct) else []
-        if len(self._class_names) <= 2 or not fields or not set(fields) <= set(self._class_names):
-            wanted = f"a struct of {listing(self._class_names)}" if len(self._class_names) > 2 else "a number"
-            raise InputError(f"{kind}.predict gave {prediction.dtype}; the prediction must be {wanted}.")
-        known = prediction.struct.unnest()
-        absent = pl.zeros(len(prediction), eager=True)
-        columns = {name: known.get_column(name, default=absent).cast(pl.Float64) for name in self._class_names}
-        return pl.DataFrame(columns).to_struct()
+    def _error(self, fault: str) -> InputError:
+        return InputError(f"{type(self.fitted).__name__}.predict {fault}")
 
 
 @dataclass(frozen=True)
@@ -131,8 +140,8 @@ class OwnModel(Learner[FittedOwnModel]):
 
     model: Any
 
-    def _needs(self) -> Needs:
-        return Needs(columns=None, features=False)
+    def _traits(self) -> Traits:
+        return Traits(outputs=(Output(by_class=True),), features=False, columns=None)
 
     def _check(self, rows: FitRows) -> None:
         if rows.task.weight is not None and not self._takes("sample_weight"):
@@ -140,39 +149,37 @@ class OwnModel(Learner[FittedOwnModel]):
 
     def _with(self, params: Mapping[str, Any]) -> Self:
         require_params(self.model, params, [name for name in dir(self.model) if name[0] != "_" and name != "fit"])
-        if dataclasses.is_dataclass(self.model) and not isinstance(self.model, type):
+        if dataclasses.is_dataclass(type(self.model)):
             return type(self)(dataclasses.replace(self.model, **params))
         changed = copy.copy(self.model)
         for name, value in params.items():
             setattr(changed, name, value)
         return type(self)(changed)
 
-    @guarding_lightgbm()
     def _fit(self, rows: FitRows) -> FittedOwnModel:
         task = rows.task
-        options = {"sample_weight": task.weight, "pos_label": task.pos_label}
+        folds = _remaining_folds(rows) if self._takes("folds") else None
+        options = {"sample_weight": task.weight, "pos_label": task.pos_label, "folds": folds}
         options = {name: value for name, value in options.items() if value is not None and self._takes(name)}
-        # The inner folds number every training row, so with them the rows of weight 0 must stay.
-        folds = _inner_plan(rows) if self._takes("folds") else None
-        if folds is None:
-            frame = rows.to_fit(rows.table.frame.columns)
-        else:
-            frame, options["folds"] = rows.table.frame[rows.positions()], folds
+        # The folds number every training row, so with them the rows of weight 0 must stay.
+        frame = rows.to_fit(rows.table.frame.columns) if folds is None else rows.table.frame[rows.positions()]
         fitted = self.model.fit(frame, features=list(task.features), target=task.target, **options)
         if not hasattr(fitted, "predict"):
             raise InputError(f"{type(self.model).__name__}.fit must return an object with predict(frame).")
-        # A model that keeps its state in itself would be overwritten by the next fit.
-        fitted = copy.deepcopy(fitted) if fitted is self.model else fitted
+        if fitted is self.model:
+            # A model that keeps its state in itself would be overwritten by the next fit.
+            fitted = copy.deepcopy(fitted)
         hidden = tuple(name for name in task.sources if name not in task.features)
         return FittedOwnModel(fitted, task.target, task.class_names, hidden)
 
     def _takes(self, name: str) -> bool:
+        """Whether the model's `fit` accepts this keyword."""
         parameters = parameters_of(self.model.fit)
-        return name in parameters or any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+        return name in parameters or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
 
-def _inner_plan(rows: FitRows) -> Plan | None:
-    """The folds that remain, numbered for a frame of these rows. None if too few do."""
+def _remaining_folds(rows: FitRows) -> Plan | None:
+    """The folds that remain, renumbered for a frame of just these rows. None if too few remain."""
     settled = rows.refolded(None, "the model")
     if isinstance(settled, Shortage) or isinstance(splits := settled.splits(), Shortage):
         return None

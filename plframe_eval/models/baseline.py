@@ -1,4 +1,9 @@
-"""The model to beat: the target's mean, plus a shrunken effect for each key."""
+"""The model to beat: the target's mean, plus a shrunken effect for each key.
+
+`Learner` and `Predictor`, the base classes, have the public `fit` and `predict`, which call the private hooks here.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -9,10 +14,10 @@ import polars as pl
 from plframe_eval.errors import InputError, concerning, show
 from plframe_eval.inputs.columns import as_expr, as_list, unused_name
 from plframe_eval.inputs.labels import is_text
+from plframe_eval.inputs.values import require_number
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Needs
+from plframe_eval.models.data.loading import Output, Traits
 from plframe_eval.models.learner import Learner
-from plframe_eval.models.linear.linear_models import require_strength
 from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema, restored, stored
 
 
@@ -28,11 +33,12 @@ class FittedBaseline(Predictor):
     (3.0, [('a', 1.0), ('b', -1.0)])
     """
 
-    # One mean, or one per class where there are over two.
+    # One mean, or one for each of more than two classes.
     _means: tuple[float, ...]
+    # Empty unless there are more than two classes.
     _class_names: tuple[str, ...]
     _is_probability: bool
-    # Per key, a frame of `key` and a column for each mean: "0", "1" and so on.
+    # For each `by` column, a stored frame of `key` and then its effect on each mean, in columns "0", "1" and so on.
     _effects: dict[str, bytes]
 
     @property
@@ -43,8 +49,8 @@ class FittedBaseline(Predictor):
     @property
     def effects(self) -> dict[str, pl.DataFrame]:
         """For each `by` column, a frame of `key, effect`."""
-        effect = self._packed([pl.col(str(at)) for at in range(len(self._means))]).alias("effect")
-        return {name: restored(table).select("key", effect) for name, table in self._effects.items()}
+        effect = self._packed([pl.col(str(at)) for at in range(len(self._means))])
+        return {name: restored(table).select("key", effect=effect) for name, table in self._effects.items()}
 
     def __repr__(self) -> str:
         return f"FittedBaseline(mean={self.mean}, by={list(self._effects)})"
@@ -59,33 +65,37 @@ class FittedBaseline(Predictor):
         return prediction_schema(self._class_names)
 
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
-        name = unused_name("prediction", frame.columns)
+        name = unused_name(PREDICTION, frame.columns)
         return self._attach(frame.lazy(), {PREDICTION: name}).select(prediction=name).collect(engine="in-memory")
 
     def _attach(self, query: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
-        name, schema, outputs = names[PREDICTION], query.collect_schema(), range(len(self._means))
-        totals = [unused_name(f"total {at}", [*schema, name]) for at in outputs]
-        effects = [unused_name(f"effect {at}", [*schema, name]) for at in outputs]
-        key = unused_name("key", [*schema, name])
-        query = query.with_columns(pl.lit(mean).alias(total) for mean, total in zip(self._means, totals, strict=True))
+        schema = query.collect_schema()
+        taken = [*schema, *names.values()]
+        # Each mean has a running total, to which each key's effect is joined and added in turn.
+        totals = [unused_name(f"total {at}", taken) for at in range(len(self._means))]
+        effects = {total: unused_name(f"{total} effect", taken) for total in totals}
+        key = unused_name("key", taken)
+        query = query.with_columns(**dict(zip(totals, self._means, strict=True)))
         for column, data in self._effects.items():
-            table = restored(data).rename(dict(zip(["key", *map(str, outputs)], [key, *effects], strict=True)))
-            dtype = _common_type(column, table.schema[key], schema[column])
+            table = restored(data)
+            table.columns = [key, *effects.values()]
+            dtype = _common_type(column, table[key].dtype, schema[column])
             query = (
                 query.with_columns(as_expr(column).cast(dtype).alias(key))
                 .join(table.lazy().cast({key: dtype}), on=key, how="left", nulls_equal=True, maintain_order="left")
-                .with_columns(pl.col(t) + pl.col(e).fill_null(0) for t, e in zip(totals, effects, strict=True))
-                .drop(key, *effects)
+                .with_columns(pl.col(total) + pl.col(effect).fill_null(0) for total, effect in effects.items())
+                .drop(key, *effects.values())
             )
         values = [pl.col(total).clip(0, 1) if self._is_probability else pl.col(total) for total in totals]
         if self._class_names:
             values = [value / pl.sum_horizontal(values) for value in values]
-        return query.with_columns(self._packed(values).alias(name)).drop(totals)
+        return query.with_columns(self._packed(values).alias(names[PREDICTION])).drop(totals)
 
     def _packed(self, values: list[pl.Expr]) -> pl.Expr:
+        """The value for each mean as one column: the only one, or a struct with a field for each class."""
         if not self._class_names:
             return values[0]
-        return pl.struct(value.alias(name) for value, name in zip(values, self._class_names, strict=True))
+        return pl.struct(map(pl.Expr.alias, values, self._class_names))
 
 
 @dataclass(frozen=True)
@@ -103,6 +113,10 @@ class Baseline(Learner[FittedBaseline]):
     prior_rows
         How many rows of no effect to add to each key, so that one with few rows stays near the mean.
 
+    See Also
+    --------
+    FittedBaseline : What `fit` returns, with the mean and the effects.
+
     Examples
     --------
     >>> ratings = pl.DataFrame({"user": ["a", "a", "b", "b"], "stars": [5, 5, 1, 1]})
@@ -116,47 +130,53 @@ class Baseline(Learner[FittedBaseline]):
     prior_rows: float = 10
 
     def __post_init__(self) -> None:
-        keys = as_list(self.by)
-        if not all(isinstance(key, str) for key in keys) or len(set(keys)) < len(keys):
-            raise InputError("Baseline: by= takes column names, each once. Add a derived key as a column first.")
-        object.__setattr__(self, "by", tuple(keys))
+        keys = tuple(as_list(self.by))
         with concerning("Baseline"):
-            require_strength("prior_rows", self.prior_rows)
+            if not all(isinstance(key, str) for key in keys) or len(set(keys)) < len(keys):
+                raise InputError("by= takes column names, each once. Add a derived key as a column first.")
+            require_number("prior_rows", self.prior_rows, least=0)
+        vars(self)["by"] = keys
 
-    def _needs(self) -> Needs:
-        return Needs(columns=tuple(self.by or ()), features=False)
+    def _traits(self) -> Traits:
+        return Traits(outputs=(Output(by_class=True),), features=False, columns=tuple(self.by or ()))
 
     def _fit(self, rows: FitRows) -> FittedBaseline:
-        task, frame = rows.task, rows.to_fit([*(self.by or ()), *rows.task.outcome])
+        task = rows.task
+        keys = self.by or ()
+        frame = rows.to_fit([*keys, *task.outcome])
+        # `truth` has a row for each mean.
         if task.is_multiclass:
             truth = task.indicators(frame)
             rows.note_absent(np.flatnonzero(truth.any(axis=1)).tolist())
         else:
-            truth = (task.codes(frame).astype(np.float64) if task.classes else task.numbers(frame))[None]
+            truth = (task.codes(frame).astype(float) if task.classes else task.numbers(frame))[None]
         weights = task.weights(frame)
         means = np.average(truth, axis=1, weights=weights)
-        left = pl.DataFrame({str(at): values - means[at] for at, values in enumerate(truth)})
-        weight, effects = pl.col("weight"), {}
-        # Weights that average below 1 are shares, and no counts. A row of the prior then has the average weight.
-        prior = self.prior_rows * (1.0 if weights is None else min(weights.mean(), 1.0))
-        shrunk = {name: (pl.col(name) * weight).sum() / (weight.sum() + prior) for name in left.columns}
-        left = left.with_columns(weight=1.0 if weights is None else weights)
-        for name in self.by or ():
-            key = frame.get_column(name)
-            left = left.with_columns(key=key.cast(pl.String) if is_text(key.dtype) else key)
-            effects[name] = stored(left.group_by("key").agg(shrunk.values()).sort("key"))
-            left = left.with_columns(pl.col(output) - effect.over("key") for output, effect in shrunk.items())
+        # Weights that average below 1 are shares, and not counts. A row of the prior then has the average weight.
+        prior = float(self.prior_rows) * (1.0 if weights is None else min(weights.mean(), 1.0))
+
+        residuals = pl.DataFrame({str(at): values - means[at] for at, values in enumerate(truth)})
+        residual = pl.col(residuals.columns)
+        weight = pl.col("weight")
+        effect = (residual * weight).sum() / (weight.sum() + prior)
+        residuals = residuals.with_columns(weight=1.0 if weights is None else weights)
+        effects = {}
+        for name in keys:
+            key = frame[name]
+            residuals = residuals.with_columns(key=key.cast(pl.String) if is_text(key.dtype) else key)
+            effects[name] = stored(residuals.group_by("key").agg(effect).sort("key"))
+            residuals = residuals.with_columns(residual - effect.over("key"))
         is_probability = bool(((truth == 0) | (truth == 1)).all())
-        names = task.class_names if task.is_multiclass else ()
-        return FittedBaseline(tuple(means.tolist()), names, is_probability, effects)
+        class_names = task.class_names if task.is_multiclass else ()
+        return FittedBaseline(tuple(means.tolist()), class_names, is_probability, effects)
 
 
-def _common_type(name: str, trained: pl.DataType, given: pl.DataType) -> pl.DataType:
-    """The type in which to match keys. Keys that could never match would silently all get no effect."""
-    if given in (trained, pl.Null) or (is_text(trained) and is_text(given)):
+def _common_type(name: str, trained: pl.DataType, new: pl.DataType) -> pl.DataType:
+    """The type in which to match new keys with those of training. Keys that could never match are refused."""
+    if new in (trained, pl.Null) or (is_text(trained) and is_text(new)):
         return trained
-    if trained.is_integer() and given.is_integer():
+    if trained.is_integer() and new.is_integer():
         return pl.Int128()
-    if (trained.is_float() and given.is_integer()) or (trained.is_integer() and given.is_float()):
+    if (trained.is_float() and new.is_integer()) or (trained.is_integer() and new.is_float()):
         return pl.Float64()
-    raise InputError(f"the key {show(name)} was {trained} in training, but is {given}. Cast it.")
+    raise InputError(f"the key {show(name)} was {trained} in training, but is {new}. Cast it.")

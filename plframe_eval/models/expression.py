@@ -1,4 +1,7 @@
-"""An expression as a model that learns nothing, such as last week's sales or a score that is already in the frame."""
+"""An expression as a model that learns nothing, such as last week's sales or a score that is already in the frame.
+
+`Learner` and `Predictor`, the base classes, have the public `fit` and `predict`, which call the private hooks here.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +11,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, listing
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Needs
+from plframe_eval.models.data.loading import Output, Traits
 from plframe_eval.models.data.task import is_number
 from plframe_eval.models.learner import Learner
 from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema
@@ -31,7 +34,8 @@ class FittedExpression(Predictor):
         values = self.expression
         if len(self._class_names) > 2:
             values = pl.struct(values.struct[name] for name in self._class_names)
-        return frame.with_columns(values.cast(self._schema()[PREDICTION]).alias(PREDICTION)).select(PREDICTION)
+        # Unlike `select`, `with_columns` repeats a constant for every row.
+        return frame.with_columns(prediction=values.cast(self._schema()[PREDICTION])).select(PREDICTION)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +48,12 @@ class Expression(Learner[FittedExpression]):
         if self.expression.meta.has_multiple_outputs():
             raise InputError("an expression as a model must name its columns, as a selector could take the target.")
 
-    def _needs(self) -> Needs:
-        return Needs(streams=True, features=False, columns=tuple(_names(self.expression)))
+    def _traits(self) -> Traits:
+        return Traits(outputs=(Output(by_class=True),), streams=True, features=False, columns=_names(self.expression))
 
     def _check(self, rows: FitRows) -> None:
-        task, query = rows.task, rows.table.source.lazy()
+        task = rows.task
+        query = rows.table.source.lazy()
         if task.sources and set(task.sources) <= set(_names(self.expression)):
             raise InputError(f"the expression reads {listing(task.sources)}, from which the target is computed.")
         if not self.expression.meta.is_row_separable(schema=query.collect_schema()):
@@ -73,5 +78,6 @@ class Expression(Learner[FittedExpression]):
         return self
 
 
-def _names(expression: pl.Expr) -> list[str]:
-    return list(dict.fromkeys(expression.meta.root_names()))
+def _names(expression: pl.Expr) -> tuple[str, ...]:
+    """The columns that the expression reads, each once."""
+    return tuple(dict.fromkeys(expression.meta.root_names()))

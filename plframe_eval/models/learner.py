@@ -1,29 +1,28 @@
 """The base of the library's own models: one public `fit`, over five private hooks.
 
-| Hook | Gives |
-|---|---|
-| `_needs()` | what to load: which columns, and whether they may be streamed |
-| `_outputs()` | what kinds of prediction it may make, which decide the metrics that can judge it |
-| `_check(rows)` | before any fitting, the error for columns that it cannot learn from |
-| `_count_fits(rows)` | before any fitting, the number of fits to come, or the `Shortage` of folds that prevents them |
-| `_fit(rows)` | the `Predictor` |
-
-A model that holds others is a `Wrapper`, which derives all but `_fit` from the models that it holds.
+A `Learner` is a model before fitting, and a `Predictor` is one after. A hook gets `FitRows`: the rows that it may learn
+from, with the folds that remain for splitting them further. If too few remain, the answer is a `Shortage`, which
+`enough` turns into an error. A model that holds others is a `Wrapper`, which derives all the hooks but `_fit`.
 """
+
+from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
-from plframe_eval.errors import InputError, concerning, counted, opened, show, suggestion, warn
+from plframe_eval.errors import InputError, bare, concerning, counted, opened, show, suggestion, warn
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Arguments, Needs, load
-from plframe_eval.models.predictor import Predictor
+
+# Stored cross-validations name `Output` in this module.
+from plframe_eval.models.data.loading import Output as Output
+from plframe_eval.models.data.loading import Traits, load
+from plframe_eval.models.predictor import Predictor, note_categories
 from plframe_eval.runtime.progress import announced
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.splits.plans.shortage import Shortage, enough
@@ -33,26 +32,16 @@ F = TypeVar("F", bound=Predictor, covariant=True)
 ENDLESS = 10**15
 
 
-@dataclasses.dataclass(frozen=True)
-class Output:
-    """One kind of prediction."""
-
-    # Whether a multiclass target gives a struct with a field per class, rather than a number.
-    by_class: bool
-    # A number or a probability ("value"), a score that only ranks, or a hard label as 0 and 1.
-    scale: Literal["value", "score", "label"] = "value"
-    # The columns that a wrapper adds beside `prediction`.
-    extras: tuple[str, ...] = ()
-
-
 class Learner(ABC, Generic[F]):
+    """An immutable description of how to learn, whose `fit` returns an `F`. A subclass is a frozen dataclass."""
+
     def fit(
         self,
         frame: Frame,
         *,
         features: Columns | None = None,
         target: Column,
-        folds: "Folds | None" = None,
+        folds: Folds | None = None,
         sample_weight: Column | None = None,
         pos_label: Label | None = None,
     ) -> F:
@@ -75,38 +64,51 @@ class Learner(ABC, Generic[F]):
         pos_label
             The positive one of two classes, unless they are Booleans, 0/1 or -1/+1.
 
+        Returns
+        -------
+        Fitted
+            The fitted model, such as a `FittedLinear`. Its `predict` adds a `prediction` column to a frame.
+
+        See Also
+        --------
+        cross_validate : Scores a model on rows that it did not learn from.
+
         Examples
         --------
         >>> frame = pl.DataFrame({"x": [0, 1, 2, 3, 4], "y": [1, 3, 2, 5, 4]})
         >>> round(pe.Linear().fit(frame, features=["x"], target="y").aic, 4)
         18.5469
         """
-        needs = self._needs()
         with concerning(f"{type(self).__name__}.fit"):
-            require_features(features, needs)
-            rows = load(frame, Arguments({"": features}, target, folds, sample_weight, pos_label), needs)[""]
+            traits = self._traits()
+            require_features(features, traits)
+            [rows] = load(frame, traits, {"": features}, target, folds, sample_weight, pos_label).values()
             self._check(rows)
             with announcing(enough(self._count_fits(rows.counting()))):
                 fitted = self._fit(rows)
-            warn_each(rows.call.notes)
-        if rows.task.categories:
-            fitted._note_categories(rows.task.categories)
+            note_categories(fitted, rows.task.categories)
+            warn_each(rows.notes)
         return fitted
 
-    @abstractmethod
-    def _needs(self) -> Needs: ...
+    def _traits(self) -> Traits:  # SHIM
+        return dataclasses.replace(self._needs(), outputs=tuple(self._outputs()))
 
-    def _outputs(self) -> list[Output]:
-        return [Output(by_class=True)]
+    def _needs(self) -> Traits:  # SHIM
+        return self._traits()
+
+    def _outputs(self) -> list[Output]:  # SHIM
+        return [Output(by_class=True)] if type(self)._traits is Learner._traits else list(self._traits().outputs)
 
     def _check(self, rows: FitRows) -> None:
-        """By default any target will do."""
+        """Before any fitting, refuse columns that it cannot learn from. By default any will do."""
 
     def _count_fits(self, rows: FitRows) -> int | Shortage:
+        """Before any fitting, the number of fits that these rows will take, or why they cannot be split for it."""
         return 1
 
     @abstractmethod
-    def _fit(self, rows: FitRows) -> F: ...
+    def _fit(self, rows: FitRows) -> F:
+        """The model fitted on these rows."""
 
     def _with(self, params: Mapping[str, Any]) -> Self:
         """A copy with these parameters, for a search."""
@@ -115,26 +117,28 @@ class Learner(ABC, Generic[F]):
         return dataclasses.replace(self, **params)
 
 
-def require_features(features: Columns | None, needs: Needs) -> None:
-    if features is None and needs.features:
+def require_features(features: Columns | None, traits: Traits) -> None:
+    """Refuse a call without `features=` for a model that learns from features."""
+    if features is None and traits.features:
         raise InputError("features= is needed: the names of the columns to learn from.")
 
 
-def announcing(n_fits: int) -> AbstractContextManager[None]:
-    """Say how many fits are to come. Shared predictions, racing and a time budget may save some."""
-    fits = "as many fits as time_budget allows" if n_fits >= ENDLESS else f"up to {counted(n_fits, 'fit')}"
-    return announced(opened(fits) if n_fits > 1 else None)
-
-
 def require_params(owner: object, names: Iterable[str], known: Iterable[str]) -> None:
+    """Refuse a name that is none of the model's `known` parameters."""
     for name in names:
         if name not in known:
             raise InputError(f"{type(owner).__name__} has no parameter {show(name)}. {suggestion(name, known)}")
 
 
+def announcing(n_fits: int) -> AbstractContextManager[None]:
+    """Show how many fits are to come while a `with` block runs. Shared work, racing and a time budget may save some."""
+    fits = "as many fits as time_budget allows" if n_fits >= ENDLESS else f"up to {counted(n_fits, 'fit')}"
+    return announced(opened(fits) if n_fits > 1 else None)
+
+
 @contextmanager
 def blamed(where: str) -> Iterator[None]:
-    """As `concerning`, around other people's code: any failure becomes an `InputError` that says where it was."""
+    """Turn any failure in a `with` block, in other people's code too, into an `InputError` that says `where` it was."""
     with concerning(where):
         try:
             yield
@@ -145,9 +149,11 @@ def blamed(where: str) -> Iterator[None]:
 
 
 def described(error: Exception) -> str:
-    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    """An error's message, to quote in another. Unless the error is ours, its class comes first."""
+    return bare(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
 
 
 def warn_each(notes: Iterable[str]) -> None:
+    """Issue each distinct note as a warning, in an order that does not depend on which fit finished first."""
     for note in sorted(set(notes)):
         warn(note)

@@ -1,39 +1,41 @@
-"""The base of the library's own fitted models: one public `predict`, over three private hooks.
+"""The base of the library's own fitted models: one public `predict`, over a few private hooks.
 
-| Hook | Gives |
-|---|---|
-| `_columns()` | the columns that it reads; None if they may be any |
-| `_schema()` | the columns that it makes: `prediction`, then any extras such as `predicted_label` |
-| `_predict(frame)` | those columns, for a frame that has rows |
-
-One whose prediction is a native query also overrides `_attach`. One that holds others lists them in `_parts`, and
-what it chose on inner splits in `_choices`; `FittedWrapper` does that for a single one.
+A subclass must write `_columns`, `_schema` and `_predict`, and may write `_attach`, `_choices` and `_shown`. `FitRows`
+are some of the rows that a call has loaded, such as a split's test rows, and a `Task` says what is being learned.
 """
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
+import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, in_this_call, public, show
+from plframe_eval.errors import InputError, counted, in_this_call, public, show
 from plframe_eval.inputs.categories import as_levels
-from plframe_eval.inputs.columns import as_expr, require_columns, unused_name
+from plframe_eval.inputs.columns import as_expr, name_of, require_columns, unused_name
 from plframe_eval.inputs.frames import EagerFrame, Frame, as_lazy
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
+from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.table import pick
 from plframe_eval.models.data.task import Task
 from plframe_eval.models.foreign.sklearn_config import with_current_settings
 from plframe_eval.runtime.notebook import as_html
 
-PREDICTION, PREDICTED_LABEL = "prediction", "predicted_label"
-LOWER, UPPER, LABELS = "lower", "upper", "labels"
+# The columns that models make.
+PREDICTION = "prediction"
+PREDICTED_LABEL = "predicted_label"
+LOWER = "lower"
+UPPER = "upper"
+LABELS = "labels"
 
 
 class Predictor(ABC):
-    """A subclass's module, name and fields are in users' pickles, so none of them may change."""
+    """A fitted model. Users' pickles hold a subclass's name and fields, so neither may change."""
 
-    # The features that were categories of numbers or times in a pandas or Arrow frame.
+    # The features that were pandas or Arrow categories of numbers or times. The model learned them as text.
     _categories: tuple[str, ...] = ()
 
     @overload
@@ -57,6 +59,11 @@ class Predictor(ABC):
             Another name for the column; the others are then `{name}_label`, `{name}_lower` and so on. No column is
             ever overwritten.
 
+        Returns
+        -------
+        DataFrame or LazyFrame
+            The frame's own columns, and then those that the model makes.
+
         Examples
         --------
         >>> fitted = pe.Linear().fit(pl.DataFrame({"x": [0, 1, 2], "y": [1, 3, 5]}), features="x", target="y")
@@ -67,75 +74,96 @@ class Predictor(ABC):
         with naming_damaged_files(query):
             schema = query.collect_schema()
         require_columns(schema, self._columns() or ())
-        levels, names = as_levels(schema, self._categories), {made: _named(made, name) for made in self._schema()}
-        if taken := [one for one in names.values() if one in schema]:
-            raise InputError(f"the frame already has a column {show(taken[0])}. Pass name=, or drop it.")
+        names = {made: _renamed(made, name) for made in self._schema()}
+        for new_name in names.values():
+            if new_name in schema:
+                raise InputError(f"the frame already has a column {show(new_name)}. Pass name=, or drop it.")
+        levels = as_levels(schema, self._categories)
         if isinstance(frame, pl.LazyFrame):
-            return self._in_batches(query, names, levels) if levels else self._attach(query, names)
+            return self._attach_in_batches(query, names, levels) if levels else self._attach(query, names)
         eager = query.collect(engine="in-memory")
-        made = self._predict_any(eager.with_columns(levels) if levels else eager)
-        return eager.with_columns(column.alias(names[column.name]) for column in made)
+        predictions = self._predict_any(eager.with_columns(levels) if levels else eager)
+        return eager.with_columns(column.alias(names[column.name]) for column in predictions)
 
-    def _repr_html_(self) -> str:
-        columns = self._columns()
-        features = None if columns is None else ", ".join(columns) or None
-        return as_html(type(self).__name__, {"Features": features, **self._choices(), **self._shown()})
+    @abstractmethod
+    def _columns(self) -> Sequence[str] | None:
+        """The columns that it reads, or None if they may be any."""
+
+    @abstractmethod
+    def _schema(self) -> dict[str, pl.DataType]:
+        """The columns that it makes: `prediction`, and then any extras such as `predicted_label`."""
+
+    @abstractmethod
+    def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The columns that it makes, for a frame that has rows."""
+
+    def _attach(self, query: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
+        """The query with the columns that it makes, renamed by `names`. A model that is a native query overrides it."""
+        return self._attach_in_batches(query, names, [])
+
+    def _choices(self) -> dict[str, Any]:
+        """What it chose on inner splits, such as a parameter or a threshold."""
+        return {}
 
     def _shown(self) -> dict[str, object]:
         """What a notebook shows of it, beside its features and choices."""
         return {}
 
-    @abstractmethod
-    def _columns(self) -> Sequence[str] | None: ...
-
-    @abstractmethod
-    def _schema(self) -> dict[str, pl.DataType]: ...
-
-    @abstractmethod
-    def _predict(self, frame: pl.DataFrame) -> pl.DataFrame: ...
-
-    def _attach(self, query: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
-        """The query with the columns of `_schema`, each under its entry in `names`."""
-        return self._in_batches(query, names, [])
-
-    def _parts(self) -> Sequence["Predictor"]:
-        return ()
-
-    def _choices(self) -> dict[str, Any]:
-        return {}
-
-    def _note_categories(self, names: tuple[str, ...]) -> None:
-        object.__setattr__(self, "_categories", names)
-        for part in self._parts():
-            part._note_categories(names)
+    def _repr_html_(self) -> str:
+        features = ", ".join(self._columns() or ()) or None
+        return as_html(type(self).__name__, {"Features": features, **self._choices(), **self._shown()})
 
     def _predict_any(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """`_predict`, for a frame that may have other columns, or no rows."""
+        """As `_predict`, for a frame that may have other columns, or no rows."""
         if frame.height == 0:
             return pl.DataFrame(schema=self._schema())
-        return self._predict(frame if (columns := self._columns()) is None else pick(frame, columns))
+        columns = self._columns()
+        return self._predict(frame if columns is None else pick(frame, columns))
 
-    def _in_batches(self, query: pl.LazyFrame, names: Mapping[str, str], levels: Sequence[pl.Expr]) -> pl.LazyFrame:
+    def _predict_rows(self, rows: FitRows) -> pl.DataFrame:
+        """The columns that it makes for some of a call's rows, in their order."""
+        columns = self._columns()
+        batches = rows.batches(rows.table.frame.columns if columns is None else columns)
+        return pl.concat([*map(self._predict_any, batches)] or [pl.DataFrame(schema=self._schema())])
+
+    def _predict_tested(self, rows: FitRows) -> pl.DataFrame:
+        """As `_predict_rows`, for test rows, where a missing prediction is an error."""
+        return complete(self._predict_rows(rows))
+
+    def _attach_in_batches(self, query: pl.LazyFrame, names: Mapping[str, str], levels: list[pl.Expr]) -> pl.LazyFrame:
+        """As `_attach`, by calling `_predict` on each batch. The `levels` are read in place of their columns."""
+        present = query.collect_schema().names()
+        read = self._columns()
         # Even a model that reads nothing needs one column, to know the number of rows.
-        read, present = self._columns(), query.collect_schema().names()
         columns = present if read is None else read or present[:1]
-        packed = unused_name("_", [*present, *names.values()])
 
         def predict(batch: Sequence[pl.Series]) -> pl.Series:
             return self._predict_any(pl.DataFrame(dict(zip(columns, batch, strict=True)))).to_struct()
 
-        given = {level.meta.output_name(): level for level in levels}
-        inputs, work = (
-            [given.get(column, as_expr(column)) for column in columns],
-            with_current_settings(in_this_call(predict)),
-        )
+        replaced = {name_of(level): level for level in levels}
+        inputs = [replaced.get(column, as_expr(column)) for column in columns]
+        work = with_current_settings(in_this_call(predict))
+        packed = unused_name("_", [*present, *names.values()])
         made = pl.map_batches(inputs, work, pl.Struct(self._schema()), is_elementwise=True).alias(packed)
         fields = (pl.col(packed).struct.field(field).alias(name) for field, name in names.items())
         return query.with_columns(made).with_columns(fields).drop(packed)
 
+    def _parts(self) -> Sequence[Predictor]:  # SHIM
+        return ()
+
+
+def note_categories(fitted: object, names: tuple[str, ...]) -> None:
+    """Tell a fitted model which of its features were categories, and likewise every fitted model in its fields."""
+    if isinstance(fitted, Predictor) and names:
+        note_categories(vars(fitted), names)
+        vars(fitted)["_categories"] = names
+    elif isinstance(fitted, dict | list | tuple):
+        for member in fitted.values() if isinstance(fitted, dict) else fitted:
+            note_categories(member, names)
+
 
 def prediction_schema(class_names: tuple[str, ...]) -> dict[str, pl.DataType]:
-    """`prediction`: a struct for more than two classes, else a number."""
+    """The type of `prediction`: a struct for more than two classes, and else a number."""
     return {PREDICTION: pl.Struct(dict.fromkeys(class_names, pl.Float64)) if len(class_names) > 2 else pl.Float64()}
 
 
@@ -144,15 +172,22 @@ def fields_of(prediction: pl.Series) -> pl.DataFrame:
     return prediction.struct.unnest() if isinstance(prediction.dtype, pl.Struct) else prediction.to_frame()
 
 
-def _named(made: str, name: str) -> str:
-    """What a model's column is called when `prediction` is called `name`."""
-    if PREDICTION in (made, name):
-        return name if made == PREDICTION else made
-    return f"{name}_{made.removeprefix('predicted_')}"
+def count_missing(made: pl.DataFrame) -> int:
+    """The number of rows whose `prediction` is null or NaN."""
+    # NumPy has NaN for null too. On a small split, a query would take as long as the prediction.
+    is_missing = [np.isnan(field.cast(pl.Float64).to_numpy()) for field in fields_of(made[PREDICTION])]
+    return int(np.count_nonzero(np.logical_or.reduce(is_missing)))
+
+
+def complete(made: pl.DataFrame) -> pl.DataFrame:
+    """What a model made for some test rows, unless a `prediction` is missing."""
+    if count := count_missing(made):
+        raise InputError(f"the prediction is null or NaN for {counted(count, 'test row')}.")
+    return made
 
 
 def stored(frame: pl.DataFrame) -> bytes:
-    """A frame for a pickle. Arrow's format is stable, and Polars' own pickles are not."""
+    """A frame as bytes, for a pickle. Arrow's format is stable, and Polars' own pickles are not."""
     return frame.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
 
 
@@ -162,4 +197,20 @@ def stored_labels(task: Task, dtype: pl.DataType) -> bytes:
 
 
 def restored(data: bytes) -> pl.DataFrame:
+    """The frame that was `stored`."""
     return pl.read_ipc_stream(data)
+
+
+def table_text(table: pl.DataFrame, most_rows: int = -1) -> str:
+    """A table for a repr, with every column and name, whatever Polars' display settings are."""
+    with pl.Config(
+        tbl_cols=-1, tbl_rows=most_rows, tbl_width_chars=-1, fmt_str_lengths=1000, tbl_hide_column_names=False
+    ):
+        return str(table)
+
+
+def _renamed(made: str, name: str) -> str:
+    """What a column that a model makes is called, when `prediction` is called `name`."""
+    if made == PREDICTION:
+        return name
+    return made if name == PREDICTION else f"{name}_{made.removeprefix('predicted_')}"

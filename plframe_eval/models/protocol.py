@@ -1,5 +1,7 @@
 """What it takes to be a model, for anyone who writes their own."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -28,6 +30,11 @@ class Model(Protocol):
     from. `sample_weight` and `pos_label` are passed when the user gave them. `folds` is passed if `fit` has that
     parameter: the folds that remain for the training rows, to hand on to `pe.Tuned` or `pe.train_test`, or None when
     too few remain.
+
+    See Also
+    --------
+    Fitted : What `fit` must return.
+    Estimator : Adapts a scikit-learn-style estimator, which needs no such `fit`.
 
     Examples
     --------

@@ -1,143 +1,150 @@
-"""The fits' predictions, joined back to their rows and scored."""
+"""The last two steps of `cross_validate`: join the fits' predictions back to their rows, and score them.
+
+`Fits` has the call's models, their rows and its `Scorer`, and a `FitJob` is one model on one split. The `Setting` is
+what the result remembers of the call. A `Dependence` says which rows belong together, for the intervals.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from plframe_eval.errors import show
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
-from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.table import pick, side_by_side
-from plframe_eval.models.learner import Learner, blamed
-from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, Predictor
+from plframe_eval.models.learner import blamed
+from plframe_eval.models.predictor import PREDICTION, Predictor
+from plframe_eval.splits.codes import Ints
 from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.validation.dependence import Dependence, fitting_of
+from plframe_eval.validation.fits import FitJob, Fits
 from plframe_eval.validation.out_of_fold_rows import OutOfFoldRows
-from plframe_eval.validation.result import TIMINGS, CrossValidation
-from plframe_eval.validation.scoring import Scorer
+from plframe_eval.validation.result import JOB_COLUMNS, TIMINGS, CrossValidation
+from plframe_eval.validation.scoring import ScoreRows
 from plframe_eval.validation.setting import Setting
 from plframe_eval.validation.split_intervals import Splitting, summary
 from plframe_eval.validation.tuning.candidates import params_frame
 
-OWN_COLUMNS = ("row", "split", "model", PREDICTION, PREDICTED_LABEL)
 
+class Tested(NamedTuple):
+    """What came of one model on one split."""
 
-@dataclass(frozen=True)
-class Tested:
-    """One model on one split: `prediction` and any extras for the test rows, what it chose, and what it took."""
-
-    predictions: pl.DataFrame
+    # `prediction` and any extra columns that the model makes, for the test rows.
+    made: pl.DataFrame
     choices: dict[str, Any]
-    notes: list[str]
-    # To fit, and to predict.
-    seconds: tuple[float, float]
-    train_scores: pl.DataFrame | None
+    fit_seconds: float
+    predict_seconds: float
+    # These two are None unless they were asked for.
+    train_scores: ScoreRows | None
     fitted: Predictor | None
 
 
-def assembled(
-    tested: Mapping[tuple[str, int], Tested],
-    rows: FitRows,
-    scorer: Scorer,
-    setting: Setting,
-    backtest: ForwardSplits | None,
-    dependence: Dependence | None,
-    learners: Mapping[str, Learner[Any]],
-    *,
-    train_scores: bool,
-) -> CrossValidation:
-    """The result of these fits, without the fitted models. Without `dependence`, intervals rest on the scores."""
+def assembled(tested: Mapping[FitJob, Tested], fits: Fits, backtest: ForwardSplits | None) -> dict[str, pl.DataFrame]:
+    """Each model's part of `CrossValidation.predictions`. A `backtest` adds each row's origin and horizon."""
+    rows = fits.any_rows
+    carried = _carried(fits)
 
     @cache
-    def placed(indices: tuple[int, ...]) -> tuple[NDArray[np.intp], list[pl.Series]]:
-        """The order that sorts these splits' test rows; and in that order `row`, `split` and the carried columns."""
-        positions = [rows.part(setting.plan[index], "test").positions() for index in indices]
-        numbers = np.concatenate(positions)
-        order = np.argsort(numbers, kind="stable")
-        splits = np.array(indices, np.int32).repeat([len(one) for one in positions])[order]
-        row = pl.Series("row", numbers[order], pl.get_index_type())
-        target, *others = _carried(rows, scorer, row)
-        if backtest is not None and rows.plan is not None:
-            others = [*backtest.lead_times([rows.plan[index] for index in indices], positions)[order], *others]
-        return order, [row, pl.Series("split", splits), target, *others]
+    def placed(numbers: tuple[int, ...]) -> tuple[Ints, list[pl.Series]]:
+        """The order that sorts these splits' test rows, and in that order the columns that no model makes."""
+        splits = [fits.plan[number] for number in numbers]
+        positions = [rows.part(split, "test").positions() for split in splits]
+        unsorted = np.concatenate(positions)
+        order = np.argsort(unsorted, kind="stable")
+        row = pl.Series("row", unsorted[order], pl.get_index_type())
+        split = pl.Series("split", np.array(numbers, np.int32).repeat(list(map(len, positions)))[order])
+        # With plain folds every row is tested once, and nothing need be copied.
+        target, *others = carried if np.array_equal(row, np.arange(carried.height)) else carried[row]
+        lead_times = () if backtest is None else backtest.lead_times(splits, positions)[order]
+        return order, [row, split, target, *lead_times, *others]
 
-    predictions, scores, pooled, of_rows, extras = [], [], [], [], dict[str, None]()
-    for name in dict.fromkeys(name for name, _ in tested):
-        indices = tuple(index for model, index in tested if model == name)
-        order, (row, split, target, *others) = placed(indices)
-        made = pl.concat([tested[name, index].predictions for index in indices], how="diagonal")[order]
+    predictions = {}
+    for name in dict.fromkeys(job.model for job in tested):
+        by_split = {job.split: fit.made for job, fit in tested.items() if job.model == name}
+        order, (row, split, target, *others) = placed(tuple(by_split))
         model = pl.repeat(name, len(row), dtype=pl.String, eager=True).alias("model")
-        predictions.append(side_by_side([row, split, model, target, *made, *others]))
-        extras |= dict.fromkeys(made.columns)
-        beside = {column: column for column in made.columns}
-        with blamed(f"the model {show(name)} cannot be scored"):
-            by_split = scorer.scores(predictions[-1], [PREDICTION], by="split", extras=beside)
-            overall = scorer.scores(predictions[-1], [PREDICTION], extras=beside, lists_within="split")
-            if dependence is not None:
-                held_out = OutOfFoldRows(predictions[-1], scorer, beside, dependence, setting.ci)
-                of_model = held_out.evidence(by_split, overall, fitting_of(learners[name]))
-                of_rows.append(of_model.with_columns(model=pl.lit(name)))
-        scores.append(by_split.with_columns(model=pl.lit(name)))
-        pooled.append(overall.with_columns(model=pl.lit(name)))
+        made = pl.concat(by_split.values(), how="diagonal")[order]
+        predictions[name] = side_by_side([row, split, model, target, *made, *others])
+    return predictions
 
-    all_scores = _in_full(pl.concat(scores), setting)
-    evidence = pl.concat(of_rows) if of_rows else None
-    columns = ["row", "split", "model", target.name, *extras, *(column.name for column in others)]
+
+def scored(
+    predictions: Mapping[str, pl.DataFrame],
+    tested: Mapping[FitJob, Tested],
+    fits: Fits,
+    setting: Setting,
+    dependence: Dependence | None,
+) -> CrossValidation:
+    """The result, without the fitted models. Without a `dependence`, the intervals rest on the splits' scores alone."""
+    scorer = fits.scorer
+    split_scores = []
+    pooled_scores = []
+    evidence = []
+    leading = ["row", "split", "model", scorer.task.target]
+    for name, frame in predictions.items():
+        made = {column: column for job, fit in tested.items() if job.model == name for column in fit.made.columns}
+        leading += made
+        model = pl.lit(name).alias("model")
+        with blamed(f"the model {show(name)} cannot be scored"):
+            by_split = scorer.scores(frame, [PREDICTION], by="split", extras=made)
+            pooled = scorer.scores(frame, [PREDICTION], extras=made, lists_within="split")
+            if dependence is not None:
+                held_out = OutOfFoldRows(frame, scorer, made, dependence, setting.ci)
+                of_rows = held_out.evidence(by_split, pooled, fitting_of(fits.learners[name]))
+                evidence.append(of_rows.with_columns(model))
+        split_scores.append(by_split.with_columns(model))
+        pooled_scores.append(pooled.with_columns(model))
+
+    scores = _for_every_split(pl.concat(split_scores), setting)
+    all_evidence = pl.concat(evidence) if evidence else None
+    all_predictions = pl.concat(predictions.values(), how="diagonal")
+    timings = [(job.model, job.split, fit.fit_seconds, fit.predict_seconds) for job, fit in tested.items()]
     return CrossValidation(
-        all_scores,
-        summary(all_scores, pl.concat(pooled), Splitting.of(setting, evidence), setting.ci),
-        pick(pl.concat(predictions, how="diagonal"), columns),
+        scores,
+        summary(scores, pl.concat(pooled_scores), Splitting.of(setting, all_evidence), setting.ci),
+        pick(all_predictions, leading + all_predictions.columns),
         _params(tested),
         setting,
-        timings=pl.DataFrame([(*job, *one.seconds) for job, one in tested.items()], TIMINGS, orient="row"),
-        train_scores=_train_scores(tested, all_scores, setting) if train_scores else None,
-        _evidence=evidence,
+        timings=pl.DataFrame(timings, TIMINGS, orient="row"),
+        train_scores=_train_scores(tested, scores.schema, setting),
+        _evidence=all_evidence,
         _together=None if dependence is None else dependence.together,
     )
 
 
-def _carried(rows: FitRows, scorer: Scorer, row: pl.Series) -> list[pl.Series]:
-    """The target, the kept columns, and whatever else the metrics read, at these row numbers."""
-    source, keep = rows.table.source, rows.call.keep
-    with naming_damaged_files(rows.call.frame):
-        read = source.select(map(as_expr, scorer.names)).collect() if isinstance(source, pl.LazyFrame) else source
-        kept = rows.call.frame.select(map(as_expr, keep)).collect() if keep else pl.DataFrame()
-    target, *others = pick(read, scorer.names)
-    frame = side_by_side([target, *kept, *others])
-    is_each_once = np.array_equal(row, np.arange(frame.height))
-    return (frame if is_each_once else frame[row]).get_columns()
+def _carried(fits: Fits) -> pl.DataFrame:
+    """For every row of the input: the target, the `keep=` columns, and whatever else the metrics read."""
+    table = fits.any_rows.table
+    source = table.source
+    with naming_damaged_files(table.input):
+        read = source.select(map(as_expr, fits.scorer.names)).collect() if isinstance(source, pl.LazyFrame) else source
+        kept = table.input.select(map(as_expr, table.keep)).collect() if table.keep else ()
+    target, *others = pick(read, fits.scorer.names)
+    return side_by_side([target, *kept, *others])
 
 
-def _in_full(scores: pl.DataFrame, setting: Setting) -> pl.DataFrame:
+def _for_every_split(scores: pl.DataFrame, setting: Setting) -> pl.DataFrame:
     """The scores in order, with a null for a split that had no test rows or was not fitted."""
-    keys = [
-        (name, split.index, metric.name)
-        for name in setting.features
-        for split in setting.plan
-        for metric in setting.metrics
-    ]
-    every = pl.DataFrame(keys, schema={"model": pl.String, "split": pl.Int32, "metric": pl.String}, orient="row")
-    return every.join(scores, on=every.columns, how="left", maintain_order="left").with_columns(
-        pl.col("n").fill_null(0)
-    )
+    keys = product(setting.features, range(len(setting.plan)), [metric.name for metric in setting.metrics])
+    every = pl.DataFrame(list(keys), JOB_COLUMNS | {"metric": pl.String}, orient="row")
+    scores = every.join(scores, on=every.columns, how="left", maintain_order="left")
+    return scores.with_columns(pl.col("n").fill_null(0))
 
 
-def _train_scores(tested: Mapping[tuple[str, int], Tested], like: pl.DataFrame, setting: Setting) -> pl.DataFrame:
-    found = [
-        one.train_scores.with_columns(model=pl.lit(name), split=pl.lit(index, pl.Int32))
-        for (name, index), one in tested.items()
-        if one.train_scores is not None
-    ]
-    return _in_full(pl.concat([like.clear(), *found], how="diagonal"), setting)
+def _train_scores(tested: Mapping[FitJob, Tested], schema: pl.Schema, setting: Setting) -> pl.DataFrame | None:
+    """The table of `train_scores`, or None if the fits were not asked for any."""
+    if any(fit.train_scores is None for fit in tested.values()):
+        return None
+    rows = [(job.model, job.split, *score) for job, fit in tested.items() for score in fit.train_scores or ()]
+    return _for_every_split(pl.DataFrame(rows, schema, orient="row"), setting)
 
 
-def _params(tested: Mapping[tuple[str, int], Tested]) -> pl.DataFrame:
-    chosen = {key: one.choices for key, one in tested.items() if one.choices}
-    keys = pl.DataFrame(list(chosen), schema={"model": pl.String, "split": pl.Int32}, orient="row")
+def _params(tested: Mapping[FitJob, Tested]) -> pl.DataFrame:
+    """`model, split` and what the model chose there, for the fits that chose anything."""
+    chosen = {(job.model, job.split): fit.choices for job, fit in tested.items() if fit.choices}
+    keys = pl.DataFrame(list(chosen), JOB_COLUMNS, orient="row")
     return pl.DataFrame([*keys, *params_frame(list(chosen.values()), keys.columns)])

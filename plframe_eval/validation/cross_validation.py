@@ -1,15 +1,21 @@
-"""Cross-validation: every model, fitted on each split's training rows and scored on its test rows."""
+"""Cross-validation: every model, fitted on each split's training rows and scored on its test rows.
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+`cross_validate` takes five steps: load and check, plan the splits, fit, assemble the predictions, and score them.
+`Fits` holds the models with their rows and metrics, and does the first three. A `FitJob` is one model on one split, and
+`FitRows` are the rows on one side of that split. A `Dependence` says which rows belong together, for the intervals.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import polars as pl
 
-from plframe_eval.errors import InputError, bare, counted, public, require_choice, require_level, show
+from plframe_eval.errors import InputError, counted, public, require_choice, require_level, show
 from plframe_eval.inputs.columns import Column, Columns, as_list, name_of, require_free_names
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
@@ -17,20 +23,20 @@ from plframe_eval.inputs.selectors import expanded
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.models.adapter import ModelLike
-from plframe_eval.models.data.loading import Arguments
-from plframe_eval.models.learner import announcing, blamed, warn_each
+from plframe_eval.models.data.fit_rows import FitRows
+from plframe_eval.models.learner import announcing, warn_each
+from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, note_categories
 from plframe_eval.splits.plans.forward import ForwardSplits
-from plframe_eval.splits.plans.plan import Source, Split
+from plframe_eval.splits.plans.plan import Source
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.validation import jobs
-from plframe_eval.validation.assembly import OWN_COLUMNS, Tested, assembled
+from plframe_eval.validation.assembly import Tested, assembled, scored
 from plframe_eval.validation.dependence import Dependence
-from plframe_eval.validation.fits import Fits, each_result, named_models, prepared, training_scores
+from plframe_eval.validation.fits import FitJob, Fits
 from plframe_eval.validation.importance import KeptModels
-from plframe_eval.validation.nesting import predicted
+from plframe_eval.validation.jobs import require_jobs
 from plframe_eval.validation.result import CrossValidation, FitError
-from plframe_eval.validation.scoring import Scorer
+from plframe_eval.validation.scoring import option_columns
 from plframe_eval.validation.setting import Audit, Setting, without_rows
 from plframe_eval.validation.split_intervals import SplitMethod
 from plframe_eval.validation.tuning.candidates import Grid
@@ -39,6 +45,7 @@ from plframe_eval.validation.tuning.tuned import Tuned
 
 if TYPE_CHECKING:
     from distributed import Client
+
 # A warning comes once the largest split tests this many times the rows of the smallest.
 _UNEVEN = 10
 
@@ -66,7 +73,7 @@ def cross_validate(
     train_scores: bool = False,
     on_failure: Literal["raise", "warn"] = "raise",
     n_jobs: int = 1,
-    client: "Client | None" = None,
+    client: Client | None = None,
 ) -> CrossValidation:
     """Score models on the same splits, never on a row that helped to fit or select them.
 
@@ -123,6 +130,17 @@ def cross_validate(
     client
         A `dask.distributed.Client` on which to run the fits. Each worker gets the columns that the models use.
 
+    Returns
+    -------
+    CrossValidation
+        The scores on each split, their summary with intervals, and the out-of-fold predictions.
+
+    See Also
+    --------
+    nested_cv : The same for a model that is tuned inside each split.
+    learning_curve : The same with fewer training rows.
+    cv_report : A page of the result.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"y": [10, 20, 30, 40], "fold": [0, 1, 0, 1]})
@@ -130,51 +148,75 @@ def cross_validate(
     >>> cv.predictions.rows()[:2]
     [(0, 0, 'Baseline', 10, 30.0), (1, 1, 'Baseline', 20, 20.0)]
     """
+    # 1. Load and check.
     require_choice("keep_models", keep_models, [True, False])
     require_choice("train_scores", train_scores, [True, False])
     require_choice("on_failure", on_failure, ["raise", "warn"])
     require_choice("method", method, get_args(SplitMethod))
     require_level(ci)
-    jobs.require_jobs(n_jobs, client)
-    learners, columns = named_models(models, features)
-    arguments = Arguments(columns, target, folds, sample_weight, pos_label, query, keep, threshold, missing)
-    arguments = replace(arguments, on_cluster=client is not None, also_read=[*as_list(cluster), *as_list(time)])
-    fits, scorer = prepared(frame, learners, metrics, arguments)
-    rows, names = fits.any_rows, {name: one.task.features for name, one in fits.rows.items()}
+    require_jobs(n_jobs, client)
+    if method != "auto" and (cluster is not None or time is not None):
+        raise InputError('method="nadeau_bengio" cannot allow for cluster= or time=. Leave method= out.')
+    fits = Fits.of(
+        frame,
+        models,
+        features,
+        metrics,
+        target=target,
+        folds=folds,
+        sample_weight=sample_weight,
+        pos_label=pos_label,
+        missing=missing,
+        threshold=threshold,
+        query=query,
+        keep=keep,
+        also_read=as_list(cluster) + as_list(time),
+        on_cluster=client is not None,
+    )
+    table = fits.any_rows.table
     backtest = folds if isinstance(folds, ForwardSplits) and folds.horizon is not None else None
-    outputs = {name: learner._outputs() for name, learner in learners.items()}
-    added = [name for output in chain.from_iterable(outputs.values()) for name in output.extras]
-    given = [target, sample_weight, *expanded(rows.call.frame, query), *scorer.option_columns]
-    _require_free_names(rows.call.keep, given, scorer.names, added + ["origin", "horizon"] * bool(backtest))
+    outputs = {name: list(learner._traits().outputs) for name, learner in fits.learners.items()}
+    added = [name for output in chain(*outputs.values()) for name in output.extras]
+    added += ["origin", "horizon"] if backtest else []
+    _require_free_names(fits, added, [target, sample_weight, *expanded(table.input, query)])
 
+    # 2. Plan the splits.
     dependence = None
     if method == "auto":
-        every_row = Source(rows.call.frame, fits.plan.height)
-        dependence = Dependence.of(rows.call.frame, folds, fits.plan, rows.call.keep)
-        dependence = dependence.as_told(every_row, cluster, time)
-    elif cluster is not None or time is not None:
-        raise InputError('method="nadeau_bengio" cannot allow for cluster= or time=. Leave method= out.')
+        dependence = Dependence.of(table.input, folds, fits.plan, table.keep)
+        dependence = dependence.as_told(Source(table.input, table.height), cluster, time)
+    n_fits = fits.usable_splits()
+    jobs = [FitJob(name, split, may_fail=on_failure == "warn") for name in fits.learners for split in n_fits]
 
-    notes = list(scorer.doubts())
-    splits, tests = fits.usable_splits(notes), _Tests(fits, keep_models, scorer if train_scores else None)
-    with announcing(sum(splits.values())):
-        tested, failure = tests.run(list(splits), n_jobs, client, notes if on_failure == "warn" else None)
-    plan = without_rows(fits.plan, pl.DataFrame(height=fits.plan.height).lazy())
-    audit = Audit(rows.table, list(dict.fromkeys(chain.from_iterable(names.values()))), folds, plan)
-    setting = Setting(scorer.task, names, tuple(scorer.metrics), threshold, rows.call.query, ci, plan, audit)
-    result = assembled(tested, rows, scorer, setting, backtest, dependence, learners, train_scores=train_scores)
-    if fitted := {job: one.fitted for job, one in tested.items() if one.fitted is not None}:
-        result = replace(result, _kept=KeptModels(fitted, outputs, _derived(arguments)))
-    if not any(isinstance(split.layout, Drawn) for split in plan):
-        notes += _uneven([one.predictions.height for one in tested.values()])
-    warn_each(notes + [f"{show(name)}: {note}" for (name, _), one in tested.items() for note in one.notes])
-    if failure is not None:
-        vars(failure)["partial"] = result
-        advice = (
-            'To go on, pass on_failure="warn"' if isinstance(failure, FitError) else "At a prompt, see sys.last_value"
-        )
-        failure.add_note(f"The fits that finished are in this error's .partial. {advice}.")
-        raise failure
+    # 3. Fit.
+    def fit_and_test(job: FitJob, train: FitRows, test: FitRows) -> Tested:
+        started = perf_counter()
+        fitted = fits.learners[job.model]._fit(train)
+        fitted_at = perf_counter()
+        made = fitted._predict_tested(test)
+        predicted_at = perf_counter()
+        scores = fits.scorer.training_scores(fitted, train) if train_scores else None
+        note_categories(fitted, train.task.categories)
+        kept = fitted if keep_models else None
+        return Tested(made, fitted._choices(), fitted_at - started, predicted_at - fitted_at, scores, kept)
+
+    with announcing(sum(n_fits.values())):
+        tested, failures, stop = fits.run(fit_and_test, jobs, n_jobs, client)
+
+    # 4. Assemble the predictions, and 5. score them.
+    result = scored(assembled(tested, fits, backtest), tested, fits, _setting(fits, folds, ci), dependence)
+    if kept_models := {(job.model, job.split): fit.fitted for job, fit in tested.items() if fit.fitted is not None}:
+        result = replace(result, _kept=KeptModels(kept_models, outputs, _computed(features, target)))
+
+    notes = fits.notes + [f"{failure.rstrip('.')}. Its scores there are null." for failure in failures]
+    if not any(isinstance(split.layout, Drawn) for split in fits.plan):
+        notes += _uneven_sizes([fit.made.height for fit in tested.values()])
+    warn_each(notes)
+    if stop is not None:
+        vars(stop)["partial"] = result
+        advice = 'To go on, pass on_failure="warn"' if isinstance(stop, FitError) else "At a prompt, see sys.last_value"
+        stop.add_note(f"The fits that finished are in this error's .partial. {advice}.")
+        raise stop
     return result
 
 
@@ -182,47 +224,54 @@ def cross_validate(
 def nested_cv(
     frame: Frame,
     model: ModelLike,
-    grid: Grid | None = None,
-    *,
     space: Grid | None = None,
+    *,
     metric: MetricLike | None = None,
     metrics: MetricLike | Sequence[MetricLike] | None = None,
     n_candidates: int | None = None,
     time_budget: float | None = None,
     search: Literal["random", "tpe"] = "random",
     race: bool = False,
-    storage: "Storage | None" = None,
+    storage: Storage | None = None,
     seed: int = 0,
     rule: Literal["best", "one_se"] = "best",
     inner: Literal["cv", "dev"] = "cv",
-    inner_folds: "Folds | None" = None,
+    inner_folds: Folds | None = None,
     **options: Any,
 ) -> CrossValidation:
-    """Short for `cross_validate(frame, Tuned(model, grid, ...), ...)`: each split tunes on its training rows alone.
+    """Short for `cross_validate(frame, Tuned(model, space, ...), ...)`: each split tunes on its training rows alone.
 
     Parameters
     ----------
     metric, metrics
         The metric that chooses, and those that are reported. Either may be left out: the first of `metrics` chooses.
-    model, grid, space, n_candidates, time_budget, search, race, storage, seed, rule, inner, inner_folds
+    model, space, n_candidates, time_budget, search, race, storage, seed, rule, inner, inner_folds
         As for `Tuned`.
     **options
         `features`, `target`, `folds` and the other arguments of `cross_validate`.
 
+    Returns
+    -------
+    CrossValidation
+        As from `cross_validate`. Its `params` has what each split chose.
+
+    See Also
+    --------
+    Tuned : The model that this cross-validates. Fit it on all the rows to get the one to use.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"x": range(30)}).with_columns(y=2 * pl.col("x"))
-    >>> grid = {"alpha": [1, 100]}
-    >>> pe.nested_cv(frame, pe.Ridge(), grid, metric="mse", features=["x"], target="y", folds=pe.kfold(3)).params.rows()
+    >>> options = {"features": ["x"], "target": "y", "folds": pe.kfold(3)}
+    >>> pe.nested_cv(frame, pe.Ridge(), {"alpha": [1, 100]}, metric="mse", **options).params.rows()
     [('Tuned', 0, 1), ('Tuned', 1, 1), ('Tuned', 2, 1)]
     """
-    reported = resolve_metrics(next((given for given in (metrics, metric) if given is not None), []))
-    chooser = reported[0] if metric is None else metric
+    asked = metric if metrics is None else metrics
+    reported = resolve_metrics([] if asked is None else asked)
     tuned = Tuned(
         model,
-        grid,
-        space=space,
-        metric=chooser,
+        space,
+        metric=reported[0] if metric is None else metric,
         n_candidates=n_candidates,
         time_budget=time_budget,
         search=search,
@@ -236,91 +285,44 @@ def nested_cv(
     return cross_validate(frame, tuned, metrics=reported, **options)
 
 
-@dataclass(frozen=True)
-class _Tests:
-    """Each model's fit on each split, and its predictions of the test rows. `train_scorer` is for `train_scores`."""
+def _require_free_names(fits: Fits, added: list[str], arguments: list[Column | None]) -> None:
+    """Refuse a column whose name the table of predictions has already, among its usual ones or those `added` to them.
 
-    fits: Fits
-    keeps_models: bool
-    train_scorer: Scorer | None
-
-    def run(
-        self, splits: Sequence[Split], n_jobs: int, client: "Client | None", failures: list[str] | None
-    ) -> tuple[dict[tuple[str, int], Tested], FitError | KeyboardInterrupt | None]:
-        """The fits that finished, and the failure or Ctrl-C that ended them. Given `failures`, it notes them there."""
-        work = [(name, split.index) for name in self.fits.learners for split in splits]
-        step, finished = _Tests.test if failures is None else _Tests.attempt, dict[tuple[str, int], Tested | str]()
-        messages: list[str] = []
-        stop: FitError | KeyboardInterrupt | None = None
-        try:
-            with closing(each_result(step, self, work, n_jobs, client, finished)) as results:
-                for job, result in zip(work, results, strict=True):
-                    if not isinstance(result, Tested):
-                        messages.append(result if isinstance(result, str) else f"{self._failed(job)}: {result}")
-                    if messages and failures is None:
-                        raise FitError(f"{messages[0]}")
-        except (FitError, KeyboardInterrupt) as error:
-            stop = error
-        tested = {job: fit for job in work if isinstance(fit := finished.get(job), Tested)}
-        if not tested:
-            raise stop or FitError(f"every fit failed. The first: {messages[0]}")
-        if failures is not None:
-            failures += [f"{message} Its scores there are null." for message in messages]
-        return tested, stop
-
-    def _failed(self, job: tuple[str, int]) -> str:
-        name, index = job
-        return f"the model {show(name)} failed on split {index} ({self.fits.plan[index].label})"
-
-    def test(self, job: tuple[str, int]) -> Tested:
-        name, split = job[0], self.fits.plan[job[1]]
-        rows = self.fits.with_own_notes(name)
-        try:
-            with blamed(self._failed(job)):
-                train, started = rows.part(split, "fit"), perf_counter()
-                fitted = self.fits.learners[name]._fit(train)
-                fitted_at = perf_counter()
-                made = predicted(fitted, rows.part(split, "test"))
-                seconds = fitted_at - started, perf_counter() - fitted_at
-                scores = None if self.train_scorer is None else training_scores(fitted, train, self.train_scorer)
-        except InputError as error:
-            raise FitError(str(error)) from error.__cause__
-        if self.keeps_models and rows.task.categories:
-            fitted._note_categories(rows.task.categories)
-        return Tested(made, fitted._choices(), rows.call.notes, seconds, scores, fitted if self.keeps_models else None)
-
-    def attempt(self, job: tuple[str, int]) -> Tested | str:
-        """As `test`, with the message of a failure in place of its error."""
-        try:
-            return self.test(job)
-        except FitError as error:
-            return f"{bare(error).rstrip('.')}."
+    The `arguments` and the metrics' options are carried into that table anyway, so `keep=` may name those again.
+    """
+    reserved = ["row", "split", "model", PREDICTION, PREDICTED_LABEL, *added]
+    carried = fits.scorer.names
+    for name in carried:
+        if name in reserved:
+            raise InputError(f"the results have their own {show(name)}. Pass that column under an .alias().")
+    repeatable = [column for column in arguments if isinstance(column, str)]
+    repeatable += map(name_of, option_columns(fits.scorer.metrics))
+    kept = [column for column in fits.any_rows.table.keep if not (isinstance(column, str) and column in repeatable)]
+    require_free_names("keep", list(map(name_of, kept)), reserved + carried)
 
 
-def _require_free_names(
-    kept: Sequence[Column], given: Sequence[Column | None], carried: Sequence[str], extras: Sequence[str]
-) -> None:
-    """A kept column may be one that is carried anyway, but not another of the same name."""
-    own = [*OWN_COLUMNS, *extras]
-    if taken := [name for name in carried if name in own]:
-        raise InputError(f"the results have their own {show(taken[0])}. Pass that column under an .alias().")
-    again = [one for one in given if isinstance(one, str)]
-    names = [name_of(one) for one in kept if not (isinstance(one, str) and one in again)]
-    require_free_names("keep", names, [*own, *carried])
+def _setting(fits: Fits, folds: Folds, ci: float) -> Setting:
+    """What the result remembers of the call."""
+    scorer = fits.scorer
+    features = {name: rows.task.features for name, rows in fits.rows.items()}
+    plan = without_rows(fits.plan)
+    audit = Audit(fits.any_rows.table, list(dict.fromkeys(chain(*features.values()))), folds, plan)
+    return Setting(scorer.task, features, tuple(scorer.metrics), scorer.threshold, scorer.query, ci, plan, audit)
 
 
-def _derived(arguments: Arguments) -> list[pl.Expr]:
-    """The features and the target that are computed, not merely selected."""
-    columns = [*(one for listed in arguments.features.values() for one in as_list(listed)), arguments.target]
-    found = {name_of(one): one for one in columns if isinstance(one, pl.Expr) and not one.meta.is_column_selection()}
-    return list(found.values())
+def _computed(features: Columns | Mapping[str, Columns] | None, target: Column) -> list[pl.Expr]:
+    """The features and the target that are computed and not merely selected, each once."""
+    feature_sets = features.values() if isinstance(features, Mapping) else [features]
+    expressions = [column for column in chain(*map(as_list, feature_sets), [target]) if isinstance(column, pl.Expr)]
+    return list({name_of(column): column for column in expressions if not column.meta.is_column_selection()}.values())
 
 
-def _uneven(sizes: Sequence[int]) -> Iterator[str]:
+def _uneven_sizes(sizes: Sequence[int]) -> list[str]:
     """A warning if the numbers of test rows differ so much that a plain mean over the splits wastes most of them."""
-    fewest, most = min(filter(None, sizes), default=0), max(sizes)
-    if most >= _UNEVEN * fewest > 0:
-        yield (
-            f"the splits test from {fewest:,} to {counted(most, 'row')}, but each counts alike in the summary's mean, "
-            "so its interval is wider than it need be. Look at the summary's pooled, or make the folds more even."
-        )
+    fewest = min(filter(None, sizes), default=0)
+    if not max(sizes) >= _UNEVEN * fewest > 0:
+        return []
+    return [
+        f"the splits test from {fewest:,} to {counted(max(sizes), 'row')}, but each counts alike in the summary's "
+        "mean, so its interval is wider than it need be. Look at the summary's pooled, or make the folds more even."
+    ]

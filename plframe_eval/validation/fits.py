@@ -1,39 +1,99 @@
-"""What `cross_validate` and `learning_curve` share: the models with their rows, checked before anything is fitted."""
+"""The steps that `cross_validate` and `learning_curve` share: load and check, plan the splits, and run the fits.
 
-from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
-from typing import TYPE_CHECKING
+A `Learner` is a model before fitting. Its `Traits` say what it reads and makes, and its `FitRows` are all the rows of
+the call, with the `Plan` of their splits. A model that holds others splits its training rows further, and answers
+with a `Shortage` where too few folds remain for that. A `Scorer` is the call's metrics with their options.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, require_choice, show, suggestion, warn_unused
-from plframe_eval.inputs.columns import Columns, name_of, unused_name
+from plframe_eval.inputs.columns import Columns, name_of
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.models.adapter import ModelLike, as_learner
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Arguments, joint, load
-from plframe_eval.models.learner import Learner, blamed, require_features
-from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, Predictor
+from plframe_eval.models.data.loading import joint, load
+from plframe_eval.models.learner import Learner, blamed, described, require_features
+from plframe_eval.models.predictor import PREDICTED_LABEL, Predictor
 from plframe_eval.splits.plans.plan import Plan, Split
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.shortage import Shortage, combined
-from plframe_eval.validation import jobs
-from plframe_eval.validation.nesting import count_missing, predictions_of
-from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, needs_of
-from plframe_eval.validation.wrappers.wrapper import Wrapper
+from plframe_eval.validation.jobs import run
+from plframe_eval.validation.result import FitError
+from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, traits_of
 
 if TYPE_CHECKING:
     from distributed import Client
 
+R = TypeVar("R")
+
+
+class FitJob(NamedTuple):
+    """One model's fit on one split. If it `may_fail`, its failure does not stop the others."""
+
+    model: str
+    split: int
+    may_fail: bool
+    # For a learning curve, the share of the split's training rows that it gets.
+    size: float | None = None
+
 
 @dataclass(frozen=True)
 class Fits:
-    """Each model and all of its rows, by name, in one object that can travel to a worker."""
+    """Each model and its rows by name, and the metrics, in one object that can travel to a worker."""
 
     learners: dict[str, Learner[Predictor]]
     rows: dict[str, FitRows]
+    scorer: Scorer
+    # The warnings for the end of the call.
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls,
+        frame: Frame,
+        models: ModelLike | Mapping[str, ModelLike],
+        features: Columns | Mapping[str, Columns] | None,
+        metrics: MetricLike | Sequence[MetricLike],
+        **options: Any,
+    ) -> Self:
+        """Load the rows, and check that columns, models and metrics suit each other. `options` are those of `load`."""
+        learners = {}
+        traits = {}
+        columns = {}
+        for name, model in _named(models, features).items():
+            with blamed(show(name)):
+                learners[name] = as_learner(model)
+                traits[name] = learners[name]._traits()
+                columns[name] = features.get(name) if isinstance(features, Mapping) else features
+                require_features(columns[name], traits[name])
+        of_models = joint(traits.values())
+        require_choice("missing", options["missing"], ["raise", "drop"])
+        resolved = resolve_metrics(metrics)
+        uses_query = any(metric.per_query for metric in resolved) or "query" in of_models.defaults
+        if options["query"] is not None and not uses_query:
+            raise InputError("query= is for top-k metrics, and none is asked for. To score by group, pass keep=.")
+
+        rows = load(frame, joint([traits_of(resolved), of_models]), columns, **options)
+        first, *_ = rows.values()
+        scorer = Scorer(resolved, replace(first.task, features=()), first.threshold, first.query)
+        for name, learner in learners.items():
+            with blamed(show(name)):
+                learner._check(rows[name])
+                scorer.check(traits[name].outputs, rows[name].table.source)
+        predict_classes = {all(output.by_class for output in of_model.outputs) for of_model in traits.values()}
+        if scorer.task.is_multiclass and len(predict_classes) > 1:
+            raise InputError("some models predict classes and others a number. Cross-validate each kind on its own.")
+        lacks_labels = any(PREDICTED_LABEL not in output.extras for output in of_models.outputs)
+        uses_threshold = (lacks_labels and any(map(is_cut, resolved))) or "threshold" in of_models.defaults
+        warn_unused(UNCUT, threshold=scorer.threshold is not None and not uses_threshold)
+        return cls(learners, rows, scorer, list(scorer.doubts()))
 
     @property
     def any_rows(self) -> FitRows:
@@ -45,116 +105,91 @@ class Fits:
         assert self.any_rows.plan is not None
         return self.any_rows.plan
 
-    def with_own_notes(self, name: str) -> FitRows:
-        """A model's rows for one job, which must bring its warnings back itself, perhaps from another process."""
-        return replace(self.rows[name], call=replace(self.rows[name].call, notes=[]))
+    def usable_splits(self) -> dict[int, int]:
+        """The numbers of the splits to fit, each with how many fits it takes, nested ones included.
 
-    def usable_splits(self, notes: list[str]) -> dict[Split, int]:
-        """The splits to fit, and the fits on each. Too few inner folds are an error, unless by a bootstrap's luck."""
-        usable, reasons, rows = {}, [], {name: one.counting() for name, one in self.rows.items()}
+        Too few folds for inner splits are an error, unless that only happens to some of a bootstrap's draws.
+        """
+        rows = {name: model_rows.counting() for name, model_rows in self.rows.items()}
+
+        def count_fits(split: Split, name: str) -> int | Shortage:
+            with blamed(show(name)):
+                count = self.learners[name]._count_fits(rows[name].part(split, "fit"))
+            return Shortage(f"{show(name)}: {count.reason}") if isinstance(count, Shortage) else count
+
+        usable = {}
+        reasons = []
         for split in self.plan:
-            count = combined(sum, (self._count_fits(name, rows[name], split) for name in self.learners))
-            if not isinstance(count, Shortage):
-                usable[split] = count
-                continue
-            reasons.append(count.reason)
-            if not isinstance(split.layout, Drawn) or len(reasons) == len(self.plan):
-                raise InputError(f"{count.reason}")
+            count = combined(sum, map(partial(count_fits, split), rows))
+            if isinstance(count, Shortage):
+                reasons.append(count.reason)
+                if not isinstance(split.layout, Drawn) or len(reasons) == len(self.plan):
+                    raise InputError(count.reason)
+            else:
+                usable[split.index] = count
         if reasons:
             draws = counted(len(reasons), "draw")
-            notes.append(f"every score is null on {draws} too small for inner splits. {reasons[0]}")
+            self.notes.append(f"every score is null on {draws} too small for inner splits. {reasons[0]}")
         return usable
 
-    def _count_fits(self, name: str, rows: FitRows, split: Split) -> int | Shortage:
-        """One model's fits on one split. A shortage names the model."""
-        learner = self.learners[name]
-        with blamed(show(name)):
-            count = learner._count_fits(rows.part(split, "fit")) if isinstance(learner, Wrapper) else 1
-        if isinstance(count, Shortage):
-            return Shortage(f"{show(name)}: {count.reason}")
-        return count
+    def run(
+        self,
+        work: Callable[[FitJob, FitRows, FitRows], R],
+        jobs: Sequence[FitJob],
+        n_jobs: int,
+        client: "Client | None",
+    ) -> tuple[dict[FitJob, R], list[str], BaseException | None]:
+        """Call `work` with each job, its split's training rows and its test rows.
+
+        Returns the results of the jobs that finished, a message for each that failed and was allowed to, and the
+        `FitError` or Ctrl-C that stopped the rest, if one did. If no job finished, that is an error.
+        """
+
+        def attempt(job: FitJob) -> tuple[R, list[str]] | str:
+            # A job may run in another process, so it brings its warnings back with its result.
+            rows = replace(self.rows[job.model], notes=[])
+            split = self.plan[job.split]
+            return work(job, rows.part(split, "fit"), rows.part(split, "test")), rows.notes
+
+        def on_error(job: FitJob, error: Exception) -> str:
+            size = "" if job.size is None else f" at size {job.size:g}"
+            where = f"{size} on split {job.split} ({self.plan[job.split].label})"
+            message = f"the model {show(job.model)} failed{where}: {described(error)}"
+            if not job.may_fail:
+                raise FitError(message) from error.__cause__ if isinstance(error, InputError) else error
+            return message
+
+        finished: dict[int, tuple[R, list[str]] | str] = {}
+        stop = None
+        try:
+            run(attempt, jobs, n_jobs=n_jobs, progress="fitting", client=client, finished=finished, on_error=on_error)
+        except (FitError, KeyboardInterrupt) as error:
+            stop = error
+        results = {}
+        failures = []
+        for position, outcome in sorted(finished.items()):
+            job = jobs[position]
+            if isinstance(outcome, str):
+                failures.append(outcome)
+            else:
+                results[job], notes = outcome
+                self.notes.extend(f"{show(job.model)}: {note}" for note in notes)
+        if not results:
+            raise stop or FitError(f"every fit failed. The first: {failures[0]}")
+        return results, failures, stop
 
 
-def named_models(
-    models: ModelLike, features: Columns | Mapping[str, Columns] | None
-) -> tuple[dict[str, Learner[Predictor]], dict[str, Columns | None]]:
-    """Each model and its features, by name."""
+def _named(models: ModelLike, features: Columns | Mapping[str, Columns] | None) -> Mapping[str, ModelLike]:
+    """The models by name. A single model is named after each set of `features`, or else after its class."""
+    feature_sets = list(features) if isinstance(features, Mapping) else None
+    if isinstance(models, list | tuple):
+        raise InputError("several models need names. Pass {name: model}.")
     if not isinstance(models, Mapping):
-        if isinstance(models, list | tuple):
-            raise InputError("several models need names. Pass {name: model}.")
-        alone = name_of(models) if isinstance(models, pl.Expr) else type(models).__name__
-        models = dict.fromkeys(features if isinstance(features, Mapping) else [alone], models)
+        name = name_of(models) if isinstance(models, pl.Expr) else type(models).__name__
+        models = dict.fromkeys([name] if feature_sets is None else feature_sets, models)
     if not models or not all(isinstance(name, str) for name in models):
         raise InputError("models= is one model, or {name: model} with at least one and with text for names.")
-    for name in features if isinstance(features, Mapping) else ():
+    for name in feature_sets or ():
         if name not in models:
             raise InputError(f"features= names {show(name)}, which is no model. {suggestion(str(name), models)}")
-    learners, columns = {}, {}
-    for name, model in models.items():
-        with blamed(show(name)):
-            learners[name] = as_learner(model)
-            columns[name] = features.get(name) if isinstance(features, Mapping) else features
-            require_features(columns[name], learners[name]._needs())
-    return learners, columns
-
-
-def prepared(
-    frame: Frame, learners: dict[str, Learner[Predictor]], metrics: MetricLike | Sequence[MetricLike], given: Arguments
-) -> tuple[Fits, Scorer]:
-    """The models with their rows, and the scorer, once columns, models and metrics are known to suit each other."""
-    threshold = given.threshold
-    require_choice("missing", given.missing, ["raise", "drop"])
-    resolved, of_models = resolve_metrics(metrics), joint(learner._needs() for learner in learners.values())
-    if given.query is not None and not any(one.per_query for one in resolved) and "query" not in of_models.defaults:
-        raise InputError("query= is for top-k metrics, and none is asked for. To score by group, pass keep=.")
-
-    fits = Fits(learners, load(frame, given, joint([needs_of(resolved, ()), of_models])))
-    scorer = Scorer(resolved, replace(fits.any_rows.task, features=()), threshold, fits.any_rows.call.query)
-    outputs = {name: learner._outputs() for name, learner in learners.items()}
-    for name, learner in learners.items():
-        with blamed(show(name)):
-            learner._check(fits.rows[name])
-            scorer.check(outputs[name], fits.rows[name])
-    if scorer.task.is_multiclass and len({all(one.by_class for one in each) for each in outputs.values()}) > 1:
-        raise InputError("some models predict classes and others a number. Cross-validate each kind on its own.")
-    lack_labels = any(PREDICTED_LABEL not in output.extras for output in chain.from_iterable(outputs.values()))
-    cuts = (any(map(is_cut, resolved)) and lack_labels) or "threshold" in of_models.defaults
-    warn_unused(UNCUT, threshold=threshold is not None and not cuts)
-    return fits, scorer
-
-
-def each_result(
-    step: Callable[[jobs.S, jobs.J], jobs.R],
-    shared: jobs.S,
-    work: Sequence[jobs.J],
-    n_jobs: int,
-    client: "Client | None",
-    finished: dict[jobs.J, jobs.R],
-) -> Generator[jobs.R | jobs.Killed, None, None]:
-    """`step(shared, job)` for each job in order, on the cluster if there is one.
-
-    Each result enters `finished` when it is ready, whatever its turn, and so outlasts a failure or Ctrl-C.
-    """
-    if client is not None:
-        return jobs.results_on(client, step, shared, work, finished, progress="fitting")
-    return jobs.results(
-        lambda job: finished.setdefault(job, step(shared, job)), work, n_jobs=n_jobs, progress="fitting"
-    )
-
-
-def scores_of(made: pl.DataFrame, rows: FitRows, scorer: Scorer) -> pl.DataFrame | None:
-    """`metric, value, n` of what a model made for these rows. None if there are no rows."""
-    if made.is_empty():
-        return None
-    names = {name: unused_name(name, scorer.names) for name in made.columns}
-    frame = pl.concat(rows.batches(scorer.names)).hstack(made.rename(names))
-    return scorer.scores(frame, [names[PREDICTION]], extras=names).drop("model")
-
-
-def training_scores(fitted: Predictor, rows: FitRows, scorer: Scorer) -> pl.DataFrame | None:
-    """As `scores_of`, on the rows that it learned from. None, with a warning, if it cannot predict them all."""
-    made = predictions_of(fitted, rows)
-    if count_missing(made):
-        rows.call.notes.append("the prediction is null or NaN for some training rows, so their scores are null.")
-        return None
-    return scores_of(made, rows, scorer)
+    return dict(models)

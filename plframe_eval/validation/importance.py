@@ -1,6 +1,9 @@
 """Permutation importance: how much worse a kept model scores on its test rows when a feature is shuffled.
 
 A feature is shuffled across all the test sets. Within one, it may have a single value, as the day's weather has.
+
+The result of a cross-validation keeps the fitted models and its `predictions`, but not the features, so the user
+passes the frame again. Its `Setting` has the call's arguments, and a `Scorer` is a metric with those options.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,21 +21,25 @@ from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, require_direction
-from plframe_eval.models.data.fit_rows import Call, FitRows
+from plframe_eval.models.data.loading import Output
 from plframe_eval.models.data.selection import require_row_wise
-from plframe_eval.models.data.table import Table, pick
-from plframe_eval.models.learner import Output, blamed
-from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of
-from plframe_eval.runtime.progress import progress_bar
+from plframe_eval.models.data.table import pick
+from plframe_eval.models.learner import blamed
+from plframe_eval.models.predictor import PREDICTION, Predictor, complete, fields_of
 from plframe_eval.splits.codes import Floats, Ints
-from plframe_eval.validation.nesting import predicted
+from plframe_eval.validation.jobs import run
 from plframe_eval.validation.scoring import Scorer, option_columns
 from plframe_eval.validation.setting import Setting
 from plframe_eval.validation.split_intervals import mean_over_splits
 
 FeatureGroups: TypeAlias = Mapping[str, str | Sequence[str]]
+
 # Shuffles are scored together, this many rows at a time.
 _SCORED_ROWS = 2**21
+# Equal predictions can score this share apart, as their sums run in another order.
+_SCORE_ROUNDING = 1e-14
+# Predictions may round otherwise in batches of another size, by this share of each and, in Float32, of their range.
+_ROUNDING, _ROUNDING_OF_RANGE = 1e-9, 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +47,7 @@ class KeptModels:
     """The fits of a cross-validation by model and split, and what it takes to give them their columns again."""
 
     fitted: dict[tuple[str, int], Predictor]
+    # The kinds of prediction that each model makes.
     outputs: dict[str, list[Output]]
     # The features and the target that were given as expressions.
     derived: Sequence[pl.Expr] = ()
@@ -59,180 +67,166 @@ def importance(
     groups: FeatureGroups | None,
     seed: int,
 ) -> pl.DataFrame:
-    """The result of `CrossValidation.importance`."""
+    """The result of `CrossValidation.importance`, which describes the arguments."""
     require_count("n_repeats", n_repeats, least=1)
     require_count("seed", seed, least=0)
-    scorer = Scorer(_one_metric(metric, setting), setting.task, setting.threshold, setting.query)
-    sign = 1 if require_direction(scorer.metrics[0]) else -1
-    features = {name: dict.fromkeys(listed) for name, listed in setting.features.items()}
+    chosen = _one_metric(metric, setting.metrics)
+    scorer = Scorer([chosen], setting.task, setting.threshold, setting.query)
+    sign = 1 if require_direction(chosen) else -1
+    # A model may read more than its features, as a baseline does its keys.
+    features = {name: dict.fromkeys(names) for name, names in setting.features.items()}
     for (name, _), fitted in kept.fitted.items():
         features[name] |= dict.fromkeys(fitted._columns() or ())
-    shuffled_together = _grouped(list(dict.fromkeys(chain.from_iterable(features.values()))), groups)
-    columns = _columns(frame, kept, setting)
-    predictions = _with_options(predictions, frame, scorer.metrics[0], setting)
-    scored = predictions.partition_by("model", "split", as_dict=True)
-    scorer.check(set(chain.from_iterable(kept.outputs.values())), _rows(predictions, setting))
+    all_features = list(dict.fromkeys(chain(*features.values())))
+    all_groups = _grouped(all_features, groups)
+    query = as_lazy(frame)
+    columns = _columns(query, all_features, kept, setting)
+    if not any(chosen is computed for computed in setting.metrics):
+        predictions = _with_options(predictions, query, scorer)
+    scorer.check(set(chain(*kept.outputs.values())), predictions)
 
     tested = np.unique(predictions["row"].to_numpy())
     shuffles = [tested[order] for order in islice(_orders(len(tested), seed), n_repeats)]
-    unmoved = _constant_where_tested(columns, tested, shuffled_together)
+    # No shuffle moves a group that varies only outside the test rows, so its importance is unknown.
+    unmoved = [group for group, names in all_groups.items() if _varies_only_outside(pick(columns, names), tested)]
+    by_fit = predictions.partition_by("model", "split", as_dict=True)
 
-    records = []
-    with progress_bar("shuffling", total=len(kept.fitted), unit="splits") as bar:
-        for (name, split), fitted in kept.fitted.items():
-            own = {group: [one for one in names if one in features[name]] for group, names in shuffled_together.items()}
-            own = {group: names for group, names in own.items() if names}
-            if (name, split) in scored:
-                rows = scored[name, split]["row"]
-                places = np.searchsorted(tested, rows.to_numpy())
-                donors = [shuffle[places] for shuffle in shuffles]
-                with blamed(f"the model {show(name)} on split {split}"):
-                    trial = _Shuffles(fitted, columns[rows], scored[name, split], setting)
-                    losses = sign * trial.changes(scorer, list(own.values()), columns, donors)
-                losses[[group in unmoved for group in own]] = np.nan
-                records += [(name, group, loss) for group, loss in zip(own, losses.tolist(), strict=True)]
-            bar.update()
-    values = pl.DataFrame(records, {"model": pl.String, "feature": pl.String, "value": pl.Float64}, orient="row")
-    means = mean_over_splits(values.fill_nan(None), ["model", "feature"], setting.test_to_train, setting.ci)
-    means = means.rename({"mean": "importance"})
+    def losses(job: tuple[str, int]) -> list[tuple[str, str, float]]:
+        """For one fit, the model's name, each of its groups, and how much worse it scores with that group shuffled."""
+        name, split = job
+        in_model = {group: [key for key in names if key in features[name]] for group, names in all_groups.items()}
+        moved = {group: pick(columns, names) for group, names in in_model.items() if names}
+        rows = by_fit[job]["row"].to_numpy()
+        places = np.searchsorted(tested, rows)
+        donors = [shuffle[places] for shuffle in shuffles]
+        with blamed(f"the model {show(name)} on split {split}"):
+            changes = _changes(kept.fitted[job], scorer, by_fit[job], columns[rows], list(moved.values()), donors)
+        changes[[group in unmoved for group in moved]] = np.nan
+        return [(name, group, sign * change) for group, change in zip(moved, changes.tolist(), strict=True)]
+
+    records = run(losses, [job for job in kept.fitted if job in by_fit], n_jobs=1, progress="shuffling")
+    schema = {"model": pl.String, "feature": pl.String, "value": pl.Float64}
+    values = pl.DataFrame(list(chain(*records)), schema, orient="row").fill_nan(None)
+    means = mean_over_splits(values, ["model", "feature"], setting.test_to_train, setting.ci)
     by_model = pl.col("model").cast(pl.Enum(list(features)))
-    return means.sort(by_model, "importance", descending=[False, True], nulls_last=True, maintain_order=True)
+    means = means.sort(by_model, "mean", descending=[False, True], nulls_last=True, maintain_order=True)
+    return means.rename({"mean": "importance"})
 
 
-@dataclass(frozen=True)
-class _Shuffles:
-    """One fit, the columns of its test rows, and its rows of `cv.predictions`, which have the truth and weights."""
+def _changes(
+    fitted: Predictor,
+    scorer: Scorer,
+    predictions: pl.DataFrame,
+    test: pl.DataFrame,
+    groups: Sequence[pl.DataFrame],
+    donors: Sequence[Ints],
+) -> Floats:
+    """For each group of features, one fit's score less its mean over the shuffles. NaN where that is undefined.
 
-    fitted: Predictor
-    columns: pl.DataFrame
-    scored: pl.DataFrame
-    setting: Setting
+    `predictions` are the fit's rows of the result, and `test` has its columns for them. Each of `groups` has some
+    features of all the rows. For each shuffle, `donors` says from which of those rows each test row gets its values.
+    """
+    for name in scorer.task.outcome:
+        if name in test and not test[name].equals(predictions[name]):
+            raise _another_frame(f"its {show(name)} differs")
+    intact = complete(fitted._predict_any(test))
+    stored = fields_of(predictions[PREDICTION]).to_numpy()
+    tolerance = _ROUNDING_OF_RANGE * np.ptp(np.nan_to_num(stored, posinf=0, neginf=0))
+    if not np.allclose(fields_of(intact[PREDICTION]).to_numpy(), stored, rtol=_ROUNDING, atol=tolerance):
+        raise _another_frame("the model predicts other values from it")
 
-    def changes(
-        self, scorer: Scorer, groups: Sequence[Sequence[str]], all_rows: pl.DataFrame, donors: Sequence[Ints]
-    ) -> Floats:
-        """For each group of features, the metric less its mean over the shuffles. NaN where that is undefined.
+    def shuffled(group: pl.DataFrame, rows: Ints) -> pl.DataFrame:
+        read = fitted._columns()
+        is_read = read is None or not set(read).isdisjoint(group.columns)
+        return complete(fitted._predict_any(test.with_columns(group[rows]))) if is_read else intact
 
-        For each shuffle, `donors` says from which of `all_rows` each test row gets its values.
-        """
-        intact, truth = self._checked_predictions(), _rows(self.scored, self.setting)
-        read = self.fitted._columns()
-
-        def shuffled() -> Iterator[pl.DataFrame]:
-            for names in groups:
-                is_read = read is None or not set(read).isdisjoint(names)
-                for rows in donors:
-                    moved = pick(all_rows, names)[rows]
-                    yield self._predicted(self.columns.with_columns(moved)) if is_read else intact
-
-        frames, values = (scorer.beside_truth(made, truth) for made in chain([intact], shuffled())), []
-        while batch := list(islice(frames, max(_SCORED_ROWS // self.columns.height, 1))):
-            values += scorer.values(batch)
-        found = np.array(values, np.float64)
-        changes = found[0] - found[1:]
-        # Equal predictions can score a last digit apart, as their sums run in another order.
-        changes[np.abs(changes) <= 1e-14 * abs(found[0])] = 0
-        return np.asarray(changes.reshape(len(groups), len(donors)).mean(axis=1))
-
-    def _predicted(self, columns: pl.DataFrame) -> pl.DataFrame:
-        return predicted(self.fitted, _rows(columns, self.setting))
-
-    def _checked_predictions(self) -> pl.DataFrame:
-        """The predictions without a shuffle, once they and the outcomes show that these are the rows validated."""
-        for name in self.setting.task.outcome:
-            if name in self.columns.columns and not self.columns.get_column(name).equals(self.scored.get_column(name)):
-                raise _another_frame(f"its {show(name)} differs")
-        made = self._predicted(self.columns)
-        found, wanted = (fields_of(frame[PREDICTION]).to_numpy() for frame in (made, self.scored))
-        # Sums may round otherwise in batches of another size, most of all in Float32.
-        if not np.allclose(found, wanted, rtol=1e-9, atol=1e-6 * np.ptp(np.nan_to_num(wanted, posinf=0, neginf=0))):
-            raise _another_frame("the model predicts other values from it")
-        return made
+    truth = pick(predictions, scorer.names)
+    made = chain([intact], (shuffled(group, rows) for group in groups for rows in donors))
+    values = []
+    while batch := list(islice(made, max(_SCORED_ROWS // test.height, 1))):
+        values += scorer.values([scorer.beside(truth, columns) for columns in batch])
+    scores = np.array(values, float)
+    changes = scores[0] - scores[1:]
+    changes[abs(changes) <= _SCORE_ROUNDING * abs(scores[0])] = 0
+    return np.asarray(changes.reshape(len(groups), len(donors)).mean(axis=1))
 
 
-def _constant_where_tested(columns: pl.DataFrame, tested: Ints, groups: Mapping[str, Sequence[str]]) -> set[str]:
-    """The groups that vary only outside the test rows. No shuffle moves them, so their importance is unknown."""
-    if len(tested) == columns.height:
-        return set()
+def _varies_only_outside(columns: pl.DataFrame, tested: Ints) -> bool:
+    """Whether the columns are constant in the `tested` rows, but not in all."""
 
     def is_constant(rows: pl.DataFrame) -> bool:
         return all(column.eq_missing(column[:1]).all() for column in rows if column.dtype != pl.Object)
 
-    values = {group: pick(columns, names) for group, names in groups.items()}
-    return {group for group, rows in values.items() if is_constant(rows[tested]) and not is_constant(rows)}
+    return len(tested) < columns.height and is_constant(columns[tested]) and not is_constant(columns)
 
 
 def _orders(height: int, seed: int) -> Iterator[Ints]:
     """Endless shuffles of the rows. They are those of scikit-learn's `permutation_importance(random_state=seed)`."""
     random = np.random.RandomState(np.random.RandomState(seed % 2**32).randint(2**31))
-    order, step = np.arange(height), np.arange(height)
+    order = np.arange(height)
+    step = order.copy()
     while True:
         random.shuffle(step)
-        yield (order := order[step])
+        order = order[step]
+        yield order
 
 
-def _one_metric(metric: MetricLike | None, setting: Setting) -> Sequence[Metric]:
-    """The metric asked for; by name, the one of that name that was computed, with its options."""
-    if metric is None:
-        return sorted(setting.metrics, key=lambda one: one.higher_is_better is None)[:1]
-    computed = [one for one in setting.metrics if isinstance(metric, str) and one.name == metric]
-    found = computed or resolve_metrics(metric)
-    if len(found) != 1:
-        raise InputError(f"metric= is one metric; got {len(found)}.")
-    return found
+def _one_metric(asked: MetricLike | None, computed: Sequence[Metric]) -> Metric:
+    """The metric asked for, with its options if one of that name was computed; or the first that has a direction."""
+    if asked is None:
+        return min(computed, key=lambda metric: metric.higher_is_better is None)
+    metrics = [metric for metric in computed if isinstance(asked, str) and metric.name == asked] or resolve_metrics(
+        asked
+    )
+    if len(metrics) != 1:
+        raise InputError(f"metric= is one metric; got {len(metrics)}.")
+    return metrics[0]
 
 
 def _grouped(features: Sequence[str], groups: FeatureGroups | None) -> dict[str, list[str]]:
     """The features to shuffle together under each name: the groups, and then each other feature alone."""
     if not isinstance(groups, Mapping | None) or not all(isinstance(name, str) for name in groups or ()):
         raise InputError('groups= names features to shuffle together, as in {"place": ["lat", "lon"]}.')
-    named = {name: [name_of(one) for one in as_list(listed)] for name, listed in (groups or {}).items()}
-    for name, listed in named.items():
-        if not listed:
-            raise InputError(f"the group {show(name)} has no features.")
-        for one in set(listed) - set(features):
-            raise InputError(f"{show(one)} in {show(name)} is not a feature. {suggestion(one, features)}")
-    alone = {one: [one] for one in features if not any(one in listed for listed in named.values())}
-    for name in alone.keys() & named.keys():
-        raise InputError(f"the group {show(name)} has the name of a feature outside it. Rename the group.")
+    named = {group: list(map(name_of, as_list(members))) for group, members in (groups or {}).items()}
+    alone = {name: [name] for name in features if name not in chain(*named.values())}
+    for group, members in named.items():
+        if not members:
+            raise InputError(f"the group {show(group)} has no features.")
+        for name in set(members) - set(features):
+            raise InputError(f"{show(name)} in {show(group)} is not a feature. {suggestion(name, features)}")
+        if group in alone:
+            raise InputError(f"the group {show(group)} has the name of a feature outside it. Rename the group.")
     return named | alone
 
 
-def _columns(frame: Frame, kept: KeptModels, setting: Setting) -> pl.DataFrame:
+def _columns(query: pl.LazyFrame, features: Sequence[str], kept: KeptModels, setting: Setting) -> pl.DataFrame:
     """The columns as the models had them, and any of the target and weights that the frame has."""
-    query = as_lazy(frame)
     with naming_damaged_files(query):
         require_columns(query.collect_schema(), kept.derived)
         query = query.with_columns(kept.derived)
-        schema, read = query.collect_schema(), [fitted._columns() for fitted in kept.fitted.values()]
-        needed = [*chain.from_iterable(setting.features.values()), *(name for names in read for name in names or ())]
-        for name in set(needed) - set(schema):
+        present = query.collect_schema().names()
+        for name in set(features) - set(present):
             raise _another_frame(f"it has no column {show(name)}")
-        if None not in read:
-            names = dict.fromkeys([*needed, *(name for name in setting.task.outcome if name in schema)])
-            query = query.select(map(as_expr, names or list(schema)[:1]))
+        if all(fitted._columns() is not None for fitted in kept.fitted.values()):
+            names = [name for name in present if name in {*features, *setting.task.outcome}]
+            # Even models that read nothing need one column, to know the number of rows.
+            query = query.select(map(as_expr, names or present[:1]))
         columns = query.with_columns(as_levels(query.collect_schema(), setting.task.categories)).collect()
     if columns.height != setting.plan.height:
         raise _another_frame(f"it has {counted(columns.height, 'row')}, not {setting.plan.height:,}")
     return columns
 
 
-def _with_options(predictions: pl.DataFrame, frame: Frame, metric: Metric, setting: Setting) -> pl.DataFrame:
+def _with_options(predictions: pl.DataFrame, query: pl.LazyFrame, scorer: Scorer) -> pl.DataFrame:
     """The predictions, and beside them the columns that the options of a metric that was not computed read."""
-    options = [one for one in option_columns([metric]) if name_of(one) not in setting.task.outcome]
-    if not options or any(metric is one for one in setting.metrics):
+    options = {name_of(column): column for column in option_columns(scorer.metrics)}
+    names = [name for name in options if name not in scorer.task.outcome]
+    if not names:
         return predictions
-    query = as_lazy(frame)
-    require_columns(query.collect_schema(), options)
-    require_row_wise(query.collect_schema(), [], options)
-    found = query.with_columns(map(as_expr, options)).select(as_expr(name_of(one)) for one in options).collect()
-    require_free_names("metric", found.columns, ["row", "split", "model", PREDICTION])
-    return predictions.with_columns(found[predictions["row"]])
-
-
-def _rows(frame: pl.DataFrame, setting: Setting) -> FitRows:
-    call = Call(frame.lazy(), setting.threshold, setting.query, ())
-    return FitRows(Table(frame, frame.height, setting.task), call)
+    require_row_wise(query.collect_schema(), [], list(options.values()))
+    require_free_names("metric", names, ["row", "split", "model", PREDICTION])
+    columns = query.with_columns(map(as_expr, options.values())).select(map(as_expr, names)).collect()
+    return predictions.with_columns(columns[predictions["row"]])
 
 
 def _another_frame(sign: str) -> InputError:

@@ -1,14 +1,18 @@
-"""Running independent fits: in turn, on threads, or on Dask. The results come in the order asked, whichever it is."""
+"""Running independent jobs, such as fits: in turn, on joblib's threads, or on a Dask cluster.
+
+The outcome is the same whichever it is. Results are in the order of the jobs, and of several jobs that fail, the first
+in that order raises its own error. Each job runs under the caller's scikit-learn settings.
+"""
 
 import pickle
+import threading
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from plframe_eval.errors import InputError, require_count
+from plframe_eval.errors import InputError, in_this_call, require_count
 from plframe_eval.models.foreign.sklearn_config import with_current_settings
 from plframe_eval.runtime.dask_messages import answer, pickled, release
 from plframe_eval.runtime.machine import usable_cores
@@ -17,94 +21,62 @@ from plframe_eval.runtime.progress import progress_bar
 if TYPE_CHECKING:
     from distributed import Client
 
-S = TypeVar("S")
 J = TypeVar("J")
 R = TypeVar("R")
 
 
-class Killed:
-    """In place of the result of a job that ended every Dask worker that ran it."""
+def run(
+    work: Callable[[J], R],
+    jobs: Sequence[J],
+    *,
+    n_jobs: int,
+    progress: str | None,
+    client: "Client | None" = None,
+    finished: dict[int, R] | None = None,
+    on_error: Callable[[J, Exception], R] | None = None,
+) -> list[R]:
+    """`work(job)` for each job. `progress` is the title of a progress bar, or None for no bar.
 
-    def __str__(self) -> str:
-        return "each Dask worker that ran it died, as one does that runs out of memory."
+    Each result enters `finished`, under its job's position, as soon as it is ready, so it outlasts a failure or Ctrl-C.
+    `on_error` is given any job that fails, and returns what stands for its result or else raises.
+    """
+    results = {} if finished is None else finished
+    errors: dict[int, BaseException] = {}
+    step = with_current_settings(in_this_call(lambda position: work(jobs[position])))
 
+    def settle(compute: Callable[[int], R], position: int) -> None:
+        """Record one job's result or error, unless an earlier job has failed, which makes it pointless."""
+        if position > min(errors, default=position):
+            return
+        try:
+            try:
+                results[position] = compute(position)
+            except Exception as error:
+                if on_error is None:
+                    raise
+                results[position] = on_error(jobs[position], error)
+        except BaseException as error:
+            # Ctrl-C goes before every job, and so stops them all.
+            errors[position if isinstance(error, Exception) else -1] = error
+        if bar is not None:
+            bar.update()
 
-def run(work: Callable[[J], R], jobs: Sequence[J], *, n_jobs: int, progress: str | None) -> list[R]:
-    """Each job's result; the first job to fail raises. `progress` is a progress bar's title, or None for no bar."""
-    return list(results(work, jobs, n_jobs=n_jobs, progress=progress))
-
-
-def results(
-    work: Callable[[J], R], jobs: Sequence[J], *, n_jobs: int, progress: str | None
-) -> Generator[R, None, None]:
-    """As `run`, one at a time, so that a caller can keep those that came before a failure."""
-    if n_jobs == 1 or len(jobs) < 2:
-        yield from _tracked(map(work, jobs), len(jobs), progress)
-        return
-    pool = ThreadPoolExecutor(usable_cores() if n_jobs == -1 else n_jobs)
-    try:
-        yield from _tracked(pool.map(with_current_settings(work), jobs), len(jobs), progress)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def results_on(
-    client: "Client", work: Callable[[S, J], R], shared: S, jobs: Sequence[J], finished: dict[J, R], *, progress: str
-) -> Generator[R | Killed, None, None]:
-    """As `results`, on a cluster. `shared` travels to each worker once. Each result enters `finished` as it arrives."""
-    with warnings.catch_warnings():
-        # Dask advises scattering, but scattered data needs a running worker and is lost with it. A task is redone.
-        warnings.filterwarnings("ignore", "Sending large graph")
-        opened = client.submit(pickle.loads, pickled(shared), pure=False)
-    submit = partial(client.submit, answer, with_current_settings(work), opened, pure=False)
-    tasks = _Tasks(client, submit, jobs, finished)
-    try:
-        yield from _tracked(map(tasks.result, jobs), len(jobs), progress)
-    finally:
-        release([*tasks.futures.values(), opened])
-
-
-class _Tasks(Generic[J, R]):
-    """Jobs on a cluster. Results are fetched as they arrive, so that none is lost with its worker."""
-
-    def __init__(self, client: "Client", submit: Callable[[J], Any], jobs: Sequence[J], finished: dict[J, R]) -> None:
-        from distributed import as_completed
-
-        self._submit, self._finished = submit, finished
-        self.futures = {job: submit(job) for job in jobs}
-        self._waiting = {future: job for job, future in self.futures.items()}
-        self._arrivals = as_completed(list(self._waiting), loop=client.loop)  # type: ignore[no-untyped-call]
-
-    def result(self, job: J) -> R | Killed:
-        while self.futures[job] in self._waiting:
-            self._receive()
-        if not self._fetched(job):
-            # Dask blames every task that ran on a worker when it died, so this one is tried again alone.
-            while self._waiting:
-                self._receive()
-            self.futures[job].release()
-            self.futures[job] = self._submit(job)
-        return self._finished[job] if self._fetched(job) else Killed()
-
-    def _receive(self) -> None:
-        future = next(self._arrivals)
-        job = self._waiting.pop(future)
-        # An error waits for its job's turn, so that the first in order is the one raised.
-        if future.status == "finished":
-            self._fetched(job)
-
-    def _fetched(self, job: J) -> bool:
-        """Wait for the job's result and keep it. False if Dask gave the job up, as its workers kept dying."""
-        from distributed import KilledWorker
-
-        if job not in self._finished:
-            with suppress(KilledWorker):
-                self._finished[job] = pickle.loads(self.futures[job].result())
-                self.futures[job].release()
-        return job in self._finished
+    with nullcontext() if progress is None else progress_bar(progress, total=len(jobs), unit="steps") as bar:
+        if client is None:
+            _on_threads(in_this_call(partial(settle, step)), len(jobs), n_jobs)
+        else:
+            with closing(_on_cluster(client, step, len(jobs))) as arrivals:
+                for fetch, position in arrivals:
+                    settle(fetch, position)
+                    if errors and results.keys() >= set(range(min(errors))):
+                        break
+    if errors:
+        raise errors[min(errors)]
+    return [results[position] for position in range(len(jobs))]
 
 
 def require_jobs(n_jobs: int, client: "Client | None" = None) -> None:
+    """Refuse an `n_jobs=` or a `client=` that `run` could not use."""
     if n_jobs != -1:
         require_count("n_jobs (or -1 for every core)", n_jobs, least=1)
     if client is not None and not (hasattr(client, "scatter") and hasattr(client, "submit")):
@@ -113,11 +85,67 @@ def require_jobs(n_jobs: int, client: "Client | None" = None) -> None:
         raise InputError("with client=, the cluster decides how many fits run at once. Leave out n_jobs=.")
 
 
-def _tracked(done: Iterable[R], total: int, progress: str | None) -> Iterator[R]:
-    if progress is None:
-        yield from done
+def _on_threads(step: Callable[[int], None], count: int, n_jobs: int) -> None:
+    """Call `step` for each position up to `count`, on `n_jobs` threads. It must raise no error."""
+    if n_jobs == 1 or count < 2:
+        for position in range(count):
+            step(position)
         return
-    with progress_bar(progress, total=total, unit="steps") as bar:
-        for result in done:
-            bar.update()
-            yield result
+    from joblib.parallel import Parallel, ThreadingBackend, delayed
+
+    # By default joblib looks for results every 10 ms, which is longer than many fits take. Without this it waits.
+    backend = ThreadingBackend()
+    backend.supports_retrieve_callback = False
+    threads = set()
+
+    def on_thread(position: int) -> None:
+        threads.add(threading.current_thread())
+        step(position)
+
+    try:
+        parallel = Parallel(usable_cores() if n_jobs == -1 else n_jobs, backend, pre_dispatch="all")
+        parallel(map(delayed(on_thread), range(count)))
+    finally:
+        # After Ctrl-C joblib drops the jobs that wait, but leaves those that have begun to run on unseen.
+        for thread in threads - {threading.current_thread()}:
+            thread.join()
+
+
+def _on_cluster(
+    client: "Client", step: Callable[[int], R], count: int
+) -> Generator[tuple[Callable[[int], R], int], None, None]:
+    """Run `step` for each position up to `count`. As each one ends, give a function that fetches it, and its position.
+
+    joblib's own Dask backend will not do: it loses every result when one job kills a worker.
+    """
+    from distributed import KilledWorker, as_completed
+
+    with warnings.catch_warnings():
+        # Dask advises scattering, but scattered data needs a running worker and is lost with it. A task is redone.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        sent = client.submit(pickle.loads, pickled(step), pure=False)
+    submit = partial(client.submit, answer, sent, pure=False)
+    futures = list(map(submit, range(count)))
+    positions = {future: position for position, future in enumerate(futures)}
+
+    def fetch(position: int) -> Any:
+        try:
+            return pickle.loads(futures[position].result())
+        except KilledWorker:
+            raise InputError("each Dask worker that ran it died, as one does that runs out of memory.") from None
+        finally:
+            release([futures[position]])
+
+    try:
+        killed = []
+        for future in as_completed(futures, loop=client.loop):  # type: ignore[no-untyped-call]
+            if future.status == "error" and isinstance(future.exception(), KilledWorker):
+                killed.append(positions[future])
+            else:
+                yield fetch, positions[future]
+        # Dask blames every task that ran on a worker when it died, so each of those is tried again alone.
+        for position in sorted(killed):
+            futures[position] = submit(position)
+            yield fetch, position
+    finally:
+        release([*futures, *positions, sent])

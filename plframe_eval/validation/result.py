@@ -1,4 +1,6 @@
-"""What `cross_validate` returns."""
+"""What `cross_validate` returns, and the error that it raises when a fit fails."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,20 +13,22 @@ from plframe_eval.inputs.frames import Frame
 from plframe_eval.metrics.catalogue import MetricLike
 from plframe_eval.metrics.declaration import Metric
 from plframe_eval.models.adapter import as_given
-from plframe_eval.models.display import in_full
+from plframe_eval.models.predictor import table_text
 from plframe_eval.runtime.notebook import as_html
 from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust
 from plframe_eval.validation.importance import FeatureGroups, KeptModels, importance
 from plframe_eval.validation.setting import Setting
 from plframe_eval.validation.split_intervals import SplitMethod, Splitting, comparison, migrated
 
-TIMINGS = pl.Schema({"model": pl.String, "split": pl.Int32, "fit_seconds": pl.Float64, "predict_seconds": pl.Float64})
+# The columns that say which fit a row of a table is about.
+JOB_COLUMNS = {"model": pl.String, "split": pl.Int32}
+TIMINGS = pl.Schema(JOB_COLUMNS | {"fit_seconds": pl.Float64, "predict_seconds": pl.Float64})
 
 
 class FitError(InputError):
-    """A fit of `cross_validate` failed. `partial` is the result of the fits that had finished, if any had."""
+    """A fit failed. From `cross_validate`, `partial` is the result of the fits that had finished, if any had."""
 
-    partial: "CrossValidation | None" = None
+    partial: CrossValidation | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +55,10 @@ class CrossValidation:
     train_scores
         As `scores`, on each split's training rows. None without `train_scores=True`.
 
+    See Also
+    --------
+    cv_report : A page of these results.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"y": [10, 20, 30, 40], "fold": [0, 1, 0, 1]})
@@ -63,17 +71,21 @@ class CrossValidation:
     summary: pl.DataFrame
     predictions: pl.DataFrame
     params: pl.DataFrame
-    _setting: Setting = field(repr=False)
+    # The call's target, features, metrics, options and splits.
+    _setting: Setting
     timings: pl.DataFrame = field(default_factory=TIMINGS.to_frame)
     train_scores: pl.DataFrame | None = None
-    _kept: KeptModels | None = field(default=None, repr=False)
-    _evidence: pl.DataFrame | None = field(default=None, repr=False)
-    _together: pl.DataFrame | None = field(default=None, repr=False)
-    """For each input row, its `cluster` and its `time`, as far as it has them. None where that is not known."""
+    # The fitted models, with `keep_models=True`.
+    _kept: KeptModels | None = None
+    # What the out-of-fold rows say about the error of each model's scores. None with `method="nadeau_bengio"`.
+    _evidence: pl.DataFrame | None = None
+    # For each input row, its `cluster` and its `time`, as far as it has them. None where that is not known.
+    _together: pl.DataFrame | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle of release 0.1.0 has no timings.
         vars(self).update({"timings": TIMINGS.to_frame()} | state)
+        # One of release 89a1ecb has its evidence in an earlier form.
         if self._evidence is not None and "deviation" in self._evidence:
             vars(self)["_evidence"] = migrated(self._evidence, self._setting)
 
@@ -94,8 +106,7 @@ class CrossValidation:
     ) -> pl.DataFrame:
         """How much worse the metric gets when a feature is shuffled across the test sets. Needs `keep_models`.
 
-        Gives `model, feature, importance, lower, upper`, with each model's most important feature first. The
-        importance is in the metric's units, and is the mean over shuffles and then splits. Its interval is over the
+        The importance is in the metric's units, and is the mean over shuffles and then splits. Its interval is over the
         splits, at the summary's level; one split gives none. The target, weights and query stay with their rows.
 
         Parameters
@@ -111,6 +122,11 @@ class CrossValidation:
             is shuffled alone.
         seed
             Decides the shuffles.
+
+        Returns
+        -------
+        DataFrame
+            `model, feature, importance, lower, upper`, with each model's most important feature first.
 
         Examples
         --------
@@ -136,10 +152,6 @@ class CrossValidation:
     ) -> pl.DataFrame:
         """Test each model against the baseline, paired over splits and corrected for their shared training rows.
 
-        Gives `model, baseline, metric, value, baseline_value, difference, lower, upper, statistic, p_value,
-        p_adjusted, n_splits, method, lower_adjusted, upper_adjusted`. The difference is the model's mean minus the
-        baseline's, over the `n_splits` splits where both have a value, and `statistic` has its sign.
-
         Parameters
         ----------
         baseline
@@ -153,6 +165,17 @@ class CrossValidation:
         method
             "auto" is the method that the summary used. "nadeau_bengio" insists on that one.
 
+        Returns
+        -------
+        DataFrame
+            `model, baseline, metric, value, baseline_value, difference, lower, upper, statistic, p_value, p_adjusted,
+            n_splits, method, lower_adjusted, upper_adjusted`. The difference is the model's mean minus the baseline's,
+            over the `n_splits` splits where both have a value, and `statistic` has its sign.
+
+        See Also
+        --------
+        plframe_eval.compare : The same for predictions that are columns of one frame.
+
         Examples
         --------
         >>> frame = pl.DataFrame({"x": range(100)}).with_columns(y=pl.col("x") + pl.col("x") % 7)
@@ -161,16 +184,18 @@ class CrossValidation:
         >>> cv.compare().select("model", "baseline", pl.col("upper") < 0, pl.col("p_value") < 0.01).rows()
         [('line', 'mean', True, True)]
         """
-        models, metrics = list(self._setting.features), [one.name for one in self._setting.metrics]
-        listed = metrics if metric is None else [metric] if isinstance(metric, str | Metric) else metric
-        wanted = [one.name if isinstance(one, Metric) else one for one in listed]
-        baseline, ci = models[0] if baseline is None else baseline, self._setting.ci if ci is None else ci
+        models = list(self._setting.features)
+        computed = [metric.name for metric in self._setting.metrics]
+        asked = computed if metric is None else [metric] if isinstance(metric, str | Metric) else metric
+        wanted = [name.name if isinstance(name, Metric) else name for name in asked]
+        baseline = models[0] if baseline is None else baseline
+        ci = self._setting.ci if ci is None else ci
         require_level(ci)
         require_choice("method", method, get_args(SplitMethod))
         require_choice("adjust", adjust, ADJUSTMENTS)
         if len(models) < 2:
             raise InputError("there is only one model. Pass cross_validate {name: model} with two or more.")
-        for kind, name, known in [("model", baseline, models), *(("metric", name, metrics) for name in wanted)]:
+        for kind, name, known in [("model", baseline, models), *(("metric", name, computed) for name in wanted)]:
             if name not in known:
                 raise InputError(f"no {kind} {show(name)} was cross-validated. {suggestion(str(name), known)}")
         scores = self.scores.filter(pl.col("metric").is_in(wanted))
@@ -178,18 +203,25 @@ class CrossValidation:
         return comparison(scores, baseline, splitting, ci, adjust)
 
     def __repr__(self) -> str:
-        return f"CrossValidation: {self._contents}\n{in_full(self._in_brief)}"
+        return f"CrossValidation: {self._contents}\n{table_text(self._in_brief)}"
 
     def _repr_html_(self) -> str:
-        plan, chosen = self._setting.plan, self.params if self.params.width > 2 else None
-        facts = {"Target": self._setting.task.target, "Rows": f"{plan.height:,}", "Splits": f"{len(plan):,}"}
-        parts = {"Holds": self._contents, "Summary": self._in_brief, "Chosen parameters": chosen}
-        return as_html("Cross-validation", {**facts, **parts})
+        parts = {
+            "Target": self._setting.task.target,
+            "Rows": f"{self._setting.plan.height:,}",
+            "Splits": f"{len(self._setting.plan):,}",
+            "Holds": self._contents,
+            "Summary": self._in_brief,
+            "Chosen parameters": self.params if self.params.width > len(JOB_COLUMNS) else None,
+        }
+        return as_html("Cross-validation", parts)
 
     @property
     def _contents(self) -> str:
-        asked_for = ["train_scores"] * (self.train_scores is not None) + ["models", "importance()"] * bool(self._kept)
-        return ", ".join(["scores, summary, predictions, params, compare(), timings", *asked_for])
+        """The attributes and methods that this result has something for."""
+        contents = "scores, summary, predictions, params, compare(), timings"
+        contents += "" if self.train_scores is None else ", train_scores"
+        return contents + (", models, importance()" if self._kept else "")
 
     @property
     def _in_brief(self) -> pl.DataFrame:

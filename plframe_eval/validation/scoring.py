@@ -1,8 +1,13 @@
-"""Metrics of held-out predictions: which a model can be asked for, and their values."""
+"""Metrics of held-out predictions: which ones a model can be asked for, and their values.
+
+A `Metric` declares what it `takes`: a number, a score, a probability, a label or an interval. A model makes a
+`prediction` column and perhaps *extras* such as `predicted_label`, and an `Output` describes those before it is fitted.
+The `Task` describes the target. `FitRows` are some of the rows that a call has loaded, such as a split's test rows.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -14,114 +19,84 @@ from plframe_eval.inputs.columns import Column, as_expr, name_of, unused_name
 from plframe_eval.inputs.values import require_threshold
 from plframe_eval.metrics.declaration import Metric, accepted_options, is_declared, shared_options
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Needs
+from plframe_eval.models.data.loading import Output, Traits
 from plframe_eval.models.data.task import Task
-from plframe_eval.models.learner import Output
-from plframe_eval.models.predictor import LABELS, LOWER, PREDICTED_LABEL, PREDICTION, UPPER, prediction_schema
+from plframe_eval.models.predictor import (
+    LABELS,
+    LOWER,
+    PREDICTED_LABEL,
+    PREDICTION,
+    UPPER,
+    Predictor,
+    count_missing,
+    prediction_schema,
+)
 
+# Each metric's name, value and number of rows.
+ScoreRows: TypeAlias = list[tuple[Any, ...]]
+
+# The end of the warning for a `threshold=` that has no effect.
 UNCUT = "unless it makes the labels for a label metric"
-_EXTRAS = (PREDICTED_LABEL, LOWER, UPPER, LABELS)
-_Reads: TypeAlias = Literal["prediction", "label", "range"]
 
 
-class _Group(NamedTuple):
-    """What the metrics that go into one call of `evaluate` have in common."""
+class _Treatment(NamedTuple):
+    """How a metric is given its columns. Metrics that are treated alike go into one call of `evaluate`."""
 
-    reads: _Reads
+    reads_range: bool
+    # Whether it reads the labels that the model made itself.
+    reads_labels: bool
+    # Whether it reads two classes as 0 and 1.
     as_numbers: bool
-    cuts: bool
-    has_lists: bool
-    drops: bool
+    uses_threshold: bool
+    uses_query: bool
+    drops_missing: bool
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """Some metrics, with the options under which they score predictions."""
+    """Some metrics, with the options under which they score predictions.
+
+    The name of a stored search is a hash of one, so its module and fields must not change.
+    """
 
     metrics: Sequence[Metric]
     task: Task
     threshold: float | None
     query: tuple[str, ...]
+    # What `scores` applies to each group of metrics. It takes `evaluate`'s arguments.
     measure: Callable[..., pl.DataFrame | pl.LazyFrame] = evaluate
-    """What `scores` applies to each group of metrics. It takes `evaluate`'s arguments."""
 
-    def check(self, outputs: Iterable[Output], rows: FitRows) -> None:
-        """Refuse a metric that cannot judge predictions of these kinds."""
+    @property
+    def names(self) -> list[str]:
+        """The columns that the metrics read beside the predictions, the target first."""
+        return list(dict.fromkeys([*self.task.outcome, *self.query, *map(name_of, option_columns(self.metrics))]))
+
+    def check(self, outputs: Iterable[Output], frame: pl.DataFrame | pl.LazyFrame | FitRows) -> None:
+        """Refuse a metric that cannot judge predictions of these kinds beside the frame's columns. No row is read."""
+        frame = frame.table.source if isinstance(frame, FitRows) else frame  # SHIM
         if self.threshold is not None:
             require_threshold(self.threshold)
         if self.query and (problem := pooled_beside_lists(self.metrics)):
             raise InputError(problem)
+        target = as_expr(self.task.target)
+        empty = frame.lazy().select(map(as_expr, self.names)).clear()
         for output in outputs:
             for metric in self.metrics:
-                self._check(metric, output)
-            # Planning the queries reads nothing, and finds whatever else `evaluate` would refuse.
-            empty = rows.table.source.lazy().select(map(as_expr, self.names)).clear()
-            prediction = pl.lit(None, prediction_schema(self.task.class_names if output.by_class else ())[PREDICTION])
-            target, made = as_expr(self.task.target), {PREDICTION: prediction}
+                self._check_metric(metric, output)
+            # Planning the queries on stand-ins for the model's columns finds whatever else `evaluate` would refuse.
+            made = dict.fromkeys([LOWER, UPPER], pl.lit(None, pl.Float64))
+            schema = prediction_schema(self.task.class_names if output.by_class else ())
+            made[PREDICTION] = pl.lit(None, schema[PREDICTION])
             if PREDICTED_LABEL in output.extras:
                 made[PREDICTED_LABEL] = target
             if output.by_class and self.task.classes:
                 made[LABELS] = pl.concat_list(target)
-            made |= dict.fromkeys([LOWER, UPPER], pl.lit(None, pl.Float64))
-            names = {name: self._working(name) for name in made}
-            empty = empty.with_columns(column.alias(names[name]) for name, column in made.items())
-            list(self._results(empty, [names[PREDICTION]], None, names, None))
+            names = self._working_names(made)
+            self._results(empty.with_columns(**{names[name]: made[name] for name in made}), [names[PREDICTION]], names)
 
     def doubts(self) -> Iterator[str]:
         """A warning for each metric that is not cut at the threshold, and might seem to be."""
         return uncut_notes([] if self.threshold is None else self.metrics)
-
-    def _check(self, metric: Metric, output: Output) -> None:
-        gives_classes, gives_labels = output.by_class, PREDICTED_LABEL in output.extras
-        task, name = self.task, show(metric.name)
-        if "pos_label" in metric.options:
-            raise InputError(f"{name} sets pos_label, but the model must know it too. Pass it beside target=.")
-        if metric.per_query and not self.query:
-            raise InputError(f"{name} scores one ranked list at a time. Pass query= to say whose list a row is in.")
-        if metric.takes == "interval":
-            if not {LOWER, LABELS} & set(output.extras):
-                raise InputError(f"{name} needs a range for each row. Wrap the model in pe.Conformal.")
-            if gives_classes and task.classes and (not is_declared(metric) or "level" in accepted_options(metric)):
-                raise InputError(f"{name} needs a range of numbers, not sets of labels. Use interval_coverage.")
-            return
-        if task.is_multiclass and (needs_classes(metric) != gives_classes) and metric.takes is not None:
-            kinds = ["one number per row", "a probability for each class"]
-            raise InputError(
-                f"{name} needs {kinds[not gives_classes]}, but the model predicts {kinds[gives_classes]}; the target "
-                f"{show(task.target)} holds {listing(task.classes)}. Use another model or metric."
-            )
-        if output.scale == "score" and metric.takes == "probability":
-            raise InputError(
-                f"{name} needs probabilities, but the model has no predict_proba and gives the scores of its "
-                "decision_function. Use roc_auc, or wrap it in pe.Calibrated."
-            )
-        if output.scale == "label" and metric.takes in ("score", "probability"):
-            raise InputError(
-                f"{name} needs a {metric.takes} for each row, but the model has neither predict_proba nor "
-                "decision_function and gives only labels. Use a label metric, such as accuracy."
-            )
-        is_signed = task.is_binary and task.pos_label is None and task.classes[0] == -1
-        if is_signed and gives_classes and metric.takes == "number":
-            raise InputError(f"{name} would compare probabilities with labels of -1 and 1. Pass pos_label=1.")
-        has_threshold = self.threshold is not None or metric.has_cut or gives_labels
-        if metric.takes == "label" and not task.is_multiclass and not has_threshold:
-            middle = 0 if output.scale == "score" else 0.5
-            raise InputError(
-                f"{name} needs labels, and the model predicts scores. Pass threshold= ({middle} for the more probable "
-                "class), or let pe.Thresholded choose one."
-            )
-        if self.threshold is not None:
-            task.require_two_classes()
-
-    @property
-    def option_columns(self) -> list[str]:
-        """The columns that the metrics' options read."""
-        return [name_of(column) for column in option_columns(self.metrics)]
-
-    @property
-    def names(self) -> list[str]:
-        """What the metrics read beside the predictions."""
-        return list(dict.fromkeys([*self.task.outcome, *self.query, *self.option_columns]))
 
     def scores(
         self,
@@ -132,96 +107,174 @@ class Scorer:
         extras: Mapping[str, str] | None = None,
         lists_within: str | None = None,
     ) -> pl.DataFrame:
-        """`[by,] model, metric, value, n`, where `model` is the name of a prediction column.
+        """`[by,] model, metric, value, n`, where `model` is the name of one of the `predictions` columns.
 
-        `extras` says where a model's other columns are, and `lists_within` parts each query's list.
+        `extras` says in which column each of a model's extras is. `lists_within` is a column that parts each query's
+        list, so that rows of different splits are not ranked against each other.
         """
-        results = self._results(frame, predictions, by, extras or {}, lists_within)
-        tables = [one.collect() if isinstance(one, pl.LazyFrame) else one for one in results]
-        return pl.concat(table.drop("n_queries") if "n_queries" in table.columns else table for table in tables)
+        results = self._results(frame, predictions, extras or {}, by, lists_within)
+        tables = [result.collect() if isinstance(result, pl.LazyFrame) else result for result in results]
+        return pl.concat(table.drop("n_queries") if "n_queries" in table else table for table in tables)
+
+    def beside(self, truth: pl.DataFrame, made: pl.DataFrame) -> pl.DataFrame:
+        """A frame for `values`: the `names` columns in `truth`, and under working names those that a model `made`."""
+        return truth.hstack(made.rename(self._working_names(made.columns)))
+
+    def beside_truth(self, made: pl.DataFrame, rows: FitRows) -> pl.DataFrame:
+        """As `beside`, for what a model made for these rows."""
+        return self.beside(pl.concat(rows.batches(self.names)), made)
+
+    def values(self, frames: Sequence[pl.DataFrame]) -> list[float | None]:
+        """The value of the only metric on each frame that `beside` has made. They are scored in one query."""
+        by = unused_name("trial", self.names)
+        numbers = pl.Series(by, np.arange(len(frames), dtype=np.int32).repeat(list(map(len, frames))))
+        return self._scores_beside(pl.concat(frames).with_columns(numbers), by)["value"].to_list()
+
+    def score_rows(self, made: pl.DataFrame, rows: FitRows) -> ScoreRows:
+        """The scores of what a model made for these rows. There are none if there are no rows."""
+        return self._scores_beside(self.beside_truth(made, rows)).drop("model").rows() if made.height else []
+
+    def training_scores(self, fitted: Predictor, rows: FitRows) -> ScoreRows:
+        """The scores on the rows that a model learned from. If it cannot predict them all, none and a warning."""
+        made = fitted._predict_rows(rows)
+        if count_missing(made):
+            rows.notes.append("the prediction is null or NaN for some training rows, so their scores are null.")
+            return []
+        return self.score_rows(made, rows)
+
+    def _working_names(self, made: Iterable[str]) -> dict[str, str]:
+        """For each column that a model makes, a name that none of the user's columns has."""
+        taken = self.names
+        return {name: unused_name(name, taken) for name in made}
+
+    def _scores_beside(self, frame: pl.DataFrame, by: str | None = None) -> pl.DataFrame:
+        """As `scores`, for a frame that `beside` has made."""
+        names = self._working_names([PREDICTION, PREDICTED_LABEL, LOWER, UPPER, LABELS])
+        extras = {made: name for made, name in names.items() if name in frame}
+        return self.scores(frame, [names[PREDICTION]], by=by, extras=extras)
+
+    def _check_metric(self, metric: Metric, output: Output) -> None:
+        """Refuse a metric that cannot judge this kind of prediction."""
+        task = self.task
+        name = show(metric.name)
+        takes = metric.takes
+        if "pos_label" in metric.options:
+            raise InputError(f"{name} sets pos_label, but the model must know it too. Pass it beside target=.")
+        if metric.per_query and not self.query:
+            raise InputError(f"{name} scores one ranked list at a time. Pass query= to say whose list a row is in.")
+        if takes == "interval":
+            if not {LOWER, LABELS} & set(output.extras):
+                raise InputError(f"{name} needs a range for each row. Wrap the model in pe.Conformal.")
+            if output.by_class and task.classes and (not is_declared(metric) or "level" in accepted_options(metric)):
+                raise InputError(f"{name} needs a range of numbers, not sets of labels. Use interval_coverage.")
+            return
+        if task.is_multiclass and takes is not None and needs_classes(metric) != output.by_class:
+            kinds = ["one number per row", "a probability for each class"]
+            raise InputError(
+                f"{name} needs {kinds[not output.by_class]}, but the model predicts {kinds[output.by_class]}; the "
+                f"target {show(task.target)} holds {listing(task.classes)}. Use another model or metric."
+            )
+        if output.scale == "score" and takes == "probability":
+            raise InputError(
+                f"{name} needs probabilities, but the model has no predict_proba and gives the scores of its "
+                "decision_function. Use roc_auc, or wrap it in pe.Calibrated."
+            )
+        if output.scale == "label" and takes in ("score", "probability"):
+            raise InputError(
+                f"{name} needs a {takes} for each row, but the model has neither predict_proba nor "
+                "decision_function and gives only labels. Use a label metric, such as accuracy."
+            )
+        is_signed = task.is_binary and task.pos_label is None and task.classes[0] == -1
+        if is_signed and output.by_class and takes == "number":
+            raise InputError(f"{name} would compare probabilities with labels of -1 and 1. Pass pos_label=1.")
+        if self.threshold is not None:
+            task.require_two_classes()
+        elif is_cut(metric) and not task.is_multiclass and PREDICTED_LABEL not in output.extras:
+            middle = 0 if output.scale == "score" else 0.5
+            raise InputError(
+                f"{name} needs labels, and the model predicts scores. Pass threshold= ({middle} for the more probable "
+                "class), or let pe.Thresholded choose one."
+            )
 
     def _results(
         self,
         frame: pl.DataFrame | pl.LazyFrame,
         predictions: Sequence[str],
-        by: str | None,
         extras: Mapping[str, str],
-        within: str | None,
-    ) -> Iterator[pl.DataFrame | pl.LazyFrame]:
-        """A result for each group of metrics. An eager frame stays eager, which saves a thread and a query."""
-        task, groups = self.task, dict[_Group, list[Metric]]()
+        by: str | None = None,
+        lists_within: str | None = None,
+    ) -> list[pl.DataFrame | pl.LazyFrame]:
+        """A result of `measure` for each group of metrics. Each gets only its own options, so none changes another."""
+        task = self.task
+        groups: dict[_Treatment, list[Metric]] = {}
         for metric in self.metrics:
-            reads: _Reads = "range" if metric.takes == "interval" else "prediction"
-            if PREDICTED_LABEL in extras and is_cut(metric):
-                reads = "label"
-            group = _Group(
-                reads,
+            reads_labels = PREDICTED_LABEL in extras and is_cut(metric)
+            treatment = _Treatment(
+                reads_range=metric.takes == "interval",
+                reads_labels=reads_labels,
                 as_numbers=task.pos_label is not None and metric.takes in ("number", "interval"),
-                cuts=metric.takes == "label" and reads != "label" and not task.is_multiclass,
-                has_lists=metric.per_query,
-                drops=task.drops_missing and bool(metric.columns),
+                uses_threshold=metric.takes == "label" and not reads_labels and not task.is_multiclass,
+                uses_query=metric.per_query,
+                drops_missing=task.drops_missing and bool(metric.columns),
             )
-            groups.setdefault(group, []).append(reading_table(metric))
-        # Each group gets only the options that are its own, so no metric changes another.
-        for group, metrics in groups.items():
-            truth: Column = (as_expr(task.target) == task.classes[1]).cast(pl.Int8) if group.as_numbers else task.target
-            given: dict[str, Any] = {name: name for name in predictions}
-            if group.reads == "label":
-                given = {name: self._labels(name, extras[PREDICTED_LABEL]) for name in predictions}
-            elif group.reads == "range":
-                truth, bounds = self._ranges(truth, extras)
-                given = dict.fromkeys(predictions, bounds)
-            yield self.measure(
+            groups.setdefault(treatment, []).append(reading_table(metric))
+
+        results = []
+        target = as_expr(task.target)
+        for treatment, metrics in groups.items():
+            truth: Column = (target == task.classes[1]).cast(pl.Int8) if treatment.as_numbers else task.target
+            models: dict[str, Any] = {name: name for name in predictions}
+            if treatment.reads_labels:
+                models = {name: self._labels(name, extras[PREDICTED_LABEL]) for name in predictions}
+            elif treatment.reads_range and LABELS in extras:
+                # A set of labels is scored as a range as wide as the set is large, which holds 0 if the set is right.
+                labels = as_expr(extras[LABELS]).list
+                truth = target.is_null().cast(pl.Float64)
+                lower = labels.contains(target).not_().cast(pl.Float64)
+                models = {name: {LOWER: lower, UPPER: lower + labels.len()} for name in predictions}
+            elif treatment.reads_range:
+                models = {name: {LOWER: extras[LOWER], UPPER: extras[UPPER]} for name in predictions}
+            threshold = self.threshold if treatment.uses_threshold else None
+            result = self.measure(
                 frame,
                 truth,
-                given,
+                models,
                 metrics=metrics,
                 by=by,
-                query=[*filter(None, [within]), *self.query] if group.has_lists else None,
+                query=[*filter(None, [lists_within]), *self.query] if treatment.uses_query else None,
                 sample_weight=task.weight,
-                missing="drop" if group.drops else "raise",
-                **shared_options(metrics, threshold=self.threshold if group.cuts else None, pos_label=task.pos_label),
+                missing="drop" if treatment.drops_missing else "raise",
+                **shared_options(metrics, threshold=threshold, pos_label=task.pos_label),
             )
+            results.append(result)
+        return results
 
     def _labels(self, prediction: str, label: str) -> Column:
         """A model's own labels. Where a search chose a model without any, they are made of the prediction."""
-        task, own = self.task, as_expr(label)
-        if task.is_multiclass:
+        labels = as_expr(label)
+        if self.task.is_multiclass:
             # As scores of 0 and 1, labels are averaged over the classes just as any other prediction is.
-            marks = zip(task.classes, task.class_names, strict=True)
-            scores = pl.struct((own == one).cast(pl.Float64).alias(name) for one, name in marks)
-            return pl.when(own.is_null()).then(as_expr(prediction)).otherwise(scores)
+            classes = zip(self.task.classes, self.task.class_names, strict=True)
+            scores = pl.struct((labels == value).cast(pl.Float64).alias(name) for value, name in classes)
+            return pl.when(labels.is_null()).then(as_expr(prediction)).otherwise(scores)
         if self.threshold is None:
             return label
-        negative, positive = map(pl.lit, task.classes)
-        return own.fill_null(pl.when(as_expr(prediction) >= self.threshold).then(positive).otherwise(negative))
+        negative, positive = map(pl.lit, self.task.classes)
+        return labels.fill_null(pl.when(as_expr(prediction) >= self.threshold).then(positive).otherwise(negative))
 
-    def _ranges(self, truth: Column, extras: Mapping[str, str]) -> tuple[Column, dict[str, Column]]:
-        """The truth and its bounds. A set of labels is a range as wide as the set is large, around 0 if it is right."""
-        if LABELS not in extras:
-            return truth, {LOWER: extras[LOWER], UPPER: extras[UPPER]}
-        labels, target = as_expr(extras[LABELS]), as_expr(self.task.target)
-        lower = labels.list.contains(target).not_().cast(pl.Float64)
-        return target.is_null().cast(pl.Float64), {LOWER: lower, UPPER: lower + labels.list.len()}
 
-    def beside_truth(self, made: pl.DataFrame, rows: FitRows) -> pl.DataFrame:
-        """What `values` scores: the columns that the metrics read of these rows, and those that a model made."""
-        return self.beside(pl.concat(rows.batches(self.names)), made)
+def traits_of(metrics: Sequence[Metric], query: Sequence[Column] = ()) -> Traits:
+    """What must be loaded for these metrics, whose ranked lists are told apart by `query`."""
+    classes = any(map(needs_classes, metrics))
+    return Traits(streams=True, classes=classes, features=False, columns=tuple(query), scored=option_columns(metrics))
 
-    def beside(self, truth: pl.DataFrame, made: pl.DataFrame) -> pl.DataFrame:
-        """As `beside_truth`, for a frame of `names`."""
-        return truth.with_columns(one.alias(self._working(one.name)) for one in made)
 
-    def values(self, frames: Sequence[pl.DataFrame]) -> list[float | None]:
-        """The value of the only metric on each frame."""
-        by = self._working("trial")
-        numbers = pl.Series(by, np.arange(len(frames), dtype=np.int32).repeat([frame.height for frame in frames]))
-        frame = pl.concat(frames).with_columns(numbers)
-        extras = {name: self._working(name) for name in _EXTRAS if self._working(name) in frame.columns}
-        return self.scores(frame, [self._working(PREDICTION)], by=by, extras=extras)["value"].to_list()
+needs_of = traits_of  # SHIM
 
-    def _working(self, name: str) -> str:
-        return unused_name(name, self.names)
+
+def needs_classes(metric: Metric) -> bool:
+    """Whether the metric takes the target as classes."""
+    return metric.takes in ("label", "score", "probability") and not metric.per_query
 
 
 def is_cut(metric: Metric) -> bool:
@@ -229,29 +282,21 @@ def is_cut(metric: Metric) -> bool:
     return metric.takes == "label" and not metric.has_cut
 
 
-def option_columns(metrics: Sequence[Metric]) -> list[Column]:
-    """The columns that the metrics' options read. An expression reads only its own row, like a feature."""
-    return [_in_table(metric, option, column) for metric in metrics for option, column in metric.columns.items()]
+def option_columns(metrics: Sequence[Metric]) -> tuple[Column, ...]:
+    """The columns that the metrics' options read, such as the `scale=` of MASE."""
+    return tuple(column for metric in metrics for column in _columns_by_option(metric).values())
 
 
 def reading_table(metric: Metric) -> Metric:
-    """The metric, with each option that is a column read from where `option_columns` puts it."""
-    columns = {option: as_expr(name_of(_in_table(metric, option, one))) for option, one in metric.columns.items()}
+    """The metric, reading each option that is a column by its name, from a frame that has its `option_columns`."""
+    columns = {option: as_expr(name_of(column)) for option, column in _columns_by_option(metric).items()}
     return replace(metric, options={**metric.options, **columns}) if columns else metric
 
 
-def _in_table(metric: Metric, option: str, column: Column) -> Column:
-    return (
-        name_of(column)
-        if isinstance(column, str) or column.meta.is_column()
-        else column.alias(f"{metric.name}_{option}")
-    )
-
-
-def needs_of(metrics: Sequence[Metric], query: Sequence[Column]) -> Needs:
-    classes, scored = any(map(needs_classes, metrics)), tuple(option_columns(metrics))
-    return Needs(streams=True, classes=classes, features=False, columns=tuple(query), scored=scored)
-
-
-def needs_classes(metric: Metric) -> bool:
-    return metric.takes in ("label", "score", "probability") and not metric.per_query
+def _columns_by_option(metric: Metric) -> dict[str, Column]:
+    """The metric's options that are columns: each as a plain name, or as an expression with a name of its own."""
+    columns: dict[str, Column] = {}
+    for option, column in metric.columns.items():
+        is_computed = isinstance(column, pl.Expr) and not column.meta.is_column()
+        columns[option] = as_expr(column).alias(f"{metric.name}_{option}") if is_computed else name_of(column)
+    return columns

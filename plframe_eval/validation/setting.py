@@ -1,4 +1,8 @@
-"""How a cross-validation was set up: what its charts and its report need beside the results."""
+"""What the result of a cross-validation remembers of its call, for its comparisons, charts and report.
+
+A `Plan` is the list of splits. Each gives a role to every cell, the rows that have the same role in every split, and
+has a `source`, the query of the rows. The result keeps the roles but not the rows.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +18,7 @@ from plframe_eval.models.data.task import Task
 from plframe_eval.splits.audit import audit_split
 from plframe_eval.splits.codes import Mask
 from plframe_eval.splits.plans.forward import Forward, ForwardSplits
-from plframe_eval.splits.plans.plan import Plan, Source, take_rows
+from plframe_eval.splits.plans.plan import Part, Plan, Source, take_rows
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.splits.plans.shortage import enough
@@ -22,7 +26,7 @@ from plframe_eval.splits.plans.shortage import enough
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """A cross-validation's arguments. `task` has no features, and `plan` has the rows' roles but not their values."""
+    """A cross-validation's arguments. `task` describes the target, and `features` has each model's by its name."""
 
     task: Task
     features: dict[str, tuple[str, ...]]
@@ -35,10 +39,10 @@ class Setting:
 
     def __getstate__(self) -> dict[str, Any]:
         # Polars' pickles of queries and expressions do not load in its other versions.
-        return vars(self) | {"plan": without_rows(self.plan, None)}
+        return vars(self) | {"plan": without_rows(self.plan, has_query=False)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, plan=without_rows(state["plan"], pl.DataFrame(height=state["plan"].height).lazy()))
+        vars(self).update(state, plan=without_rows(state["plan"]))
 
     @property
     def bounds(self) -> dict[str, Bounds]:
@@ -48,15 +52,19 @@ class Setting:
     @property
     def test_to_train(self) -> float:
         """The number of test rows for each training row, over the splits that test any. A row drawn twice is one."""
-        sizes = np.array([[split.cells.sizes @ (split.weights(p) > 0) for p in ("test", "fit")] for split in self.plan])
-        test, train = sizes[sizes[:, 0] > 0].sum(axis=0).tolist()
-        return float(test / max(train, 1))
+        tested = [split for split in self.plan if split.size("test")]
+
+        def n_rows(part: Part) -> int:
+            return sum(int(split.cells.sizes @ (split.weights(part) > 0)) for split in tested)
+
+        return n_rows("test") / max(n_rows("fit"), 1)
 
 
 class Audit:
-    """The splits' audit, made when first asked for. A pickle holds that table and not the rows."""
+    """The audit of the splits, made when it is first asked for. A pickle holds that table, and not the rows."""
 
     def __init__(self, table: Table, features: Columns, folds: Folds, plan: Plan) -> None:
+        # A column of dates as the folds is its own time.
         is_dated = isinstance(plan[0].layout, Forward) and isinstance(folds, str)
         checks = {
             "group": getattr(folds, "group", None),
@@ -67,17 +75,16 @@ class Audit:
         }
         self._pending: tuple[pl.LazyFrame, Mask | None, Plan, dict[str, Any]] | None
         self._pending = table.source.lazy(), table.mask, plan, checks
-        self._table = pl.DataFrame()
 
     def table(self) -> pl.DataFrame:
         """The result of `audit_split` on the rows that were not dropped."""
         if self._pending is not None:
-            rows, kept, plan, checks = self._pending
+            rows, is_kept, plan, checks = self._pending
             try:
-                self._table = _audited(rows, kept, plan, checks)
+                self._table = _audited(rows, is_kept, plan, checks)
             except (InputError, OSError, pl.exceptions.PolarsError):
                 # The files are gone or have changed, which only reading them shows. The sizes need no rows.
-                self._table = _audited(plan.source, kept, plan, {})
+                self._table = _audited(plan.source, is_kept, plan, {})
             self._pending = None
         return self._table
 
@@ -85,22 +92,27 @@ class Audit:
         return {"_table": self.table(), "_pending": None}
 
 
-def _audited(rows: pl.LazyFrame, kept: Mask | None, plan: Plan, checks: dict[str, Any]) -> pl.DataFrame:
-    if kept is None:
-        return audit_split(rows, plan, **checks)
-    numbers = [split.index for split in plan if (split.mask("fit") & kept).any() and (split.mask("test") & kept).any()]
-    positions = np.flatnonzero(kept)
-    emptied = [(number, "size", False, 0, "no test rows") for number in sorted(set(range(len(plan))) - set(numbers))]
-    table = audit_split(take_rows(rows, positions, len(kept)), enough(plan.for_rows(positions)), **checks)
-    table = table.with_columns(split=pl.Series(numbers, dtype=pl.Int32).gather(table["split"]))
-    return pl.concat([table, pl.DataFrame(emptied, table.schema, orient="row")]).sort("split", maintain_order=True)
-
-
-def without_rows(plan: Plan, query: Any) -> Plan:
-    """The plan with `query` in place of its frame, and without a bootstrap's columns, which may be expressions."""
+def without_rows(plan: Plan, *, has_query: bool = True) -> Plan:
+    """The plan on a query without columns, or on none. A bootstrap also forgets its own columns."""
+    query: Any = pl.DataFrame(height=plan.height).lazy() if has_query else None
     source = Source(query, plan.height)
-    splits = [replace(split, source=source) for split in plan]
-    for at, split in enumerate(splits):
-        if isinstance(drawn := split.layout, Drawn):
-            splits[at] = replace(split, layout=replace(drawn, folds=replace(drawn.folds, stratify=None, group=None)))
+    splits = []
+    for split in plan:
+        layout = split.layout
+        if isinstance(layout, Drawn):
+            layout = replace(layout, folds=replace(layout.folds, stratify=None, group=None))
+        splits.append(replace(split, source=source, layout=layout))
     return Plan(splits, plan.selector)
+
+
+def _audited(rows: pl.LazyFrame, is_kept: Mask | None, plan: Plan, checks: dict[str, Any]) -> pl.DataFrame:
+    """`audit_split` of the kept rows, with the splits under the numbers that they have among all the rows."""
+    if is_kept is None:
+        return audit_split(rows, plan, **checks)
+    positions = np.flatnonzero(is_kept)
+    table = audit_split(take_rows(rows, positions, plan.height), enough(plan.for_rows(positions)), **checks)
+    # That plan has left out the splits with an empty side, and numbered the others anew.
+    usable = [split.index for split in plan if is_kept[split.mask("fit")].any() and is_kept[split.mask("test")].any()]
+    table = table.with_columns(split=pl.Series(usable, dtype=pl.Int32).gather(table["split"]))
+    emptied = [(number, "size", False, 0, "no test rows") for number in set(range(len(plan))) - set(usable)]
+    return pl.concat([table, pl.DataFrame(emptied, table.schema, orient="row")]).sort("split", maintain_order=True)

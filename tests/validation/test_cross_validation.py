@@ -1,7 +1,6 @@
 import functools
 import os
 import pickle
-import time
 
 import numpy as np
 import polars as pl
@@ -116,7 +115,7 @@ def test_a_bootstrapped_row_counts_as_often_as_it_was_drawn(model):
 
 def test_dropped_rows_keep_the_inputs_row_numbers():
     frame = FRAME.with_columns(y=pl.when(pl.col("fold") > 0, pl.int_range(120) != 5).then("y"))
-    with pytest.raises(pe.InputError, match=r'"y" is null or NaN in 31 rows. Pass missing="drop"'):
+    with pytest.raises(pe.InputError, match=r'"y" has 31 missing values \(null or NaN\). Pass missing="drop"'):
         pe.cross_validate(frame, pe.Ridge(), **OPTIONS)
     cv = pe.cross_validate(frame, pe.Ridge(), missing="drop", **OPTIONS)
     complete = pe.cross_validate(frame.drop_nulls(), pe.Ridge(), **OPTIONS)
@@ -284,15 +283,21 @@ def test_kept_models_training_scores_and_timings_equal_scikit_learns():
     assert_allclose(cv.models["ridge", 3].predict(FRAME)["prediction"], theirs["estimator"][3].predict(X))
 
 
-def test_timings_tell_fitting_from_predicting_and_nothing_else_is_kept_unasked():
+def test_timings_tell_fitting_from_predicting_and_nothing_else_is_kept_unasked(monkeypatch):
+    ticks = []
+    monkeypatch.setattr("plframe_eval.validation.cross_validation.perf_counter", lambda: sum(ticks))
+
     class Slow(Fussy):
         def fit(self, x, y):
-            time.sleep(0.02)
+            ticks.append(20)
             return self
 
+        def predict(self, x):
+            ticks.append(3)
+            return super().predict(x)
+
     cv = pe.cross_validate(FRAME, Slow(), **OPTIONS)
-    assert cv.timings["fit_seconds"].min() >= 0.02
-    assert cv.timings["predict_seconds"].min() > 0
+    assert cv.timings.select("fit_seconds", "predict_seconds").rows() == [(20, 3)] * 4
     assert cv.models is cv.train_scores is None
 
 

@@ -1,20 +1,23 @@
 import signal
 import threading
-import time
 
 import dask
+import joblib
 import numpy as np
 import polars as pl
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, as_completed
 from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, RegressorMixin
 
 import plframe_eval as pe
+from plframe_eval.errors import concerning, warn
 from plframe_eval.validation import jobs
 
 FRAME = pl.DataFrame({"x": range(8), "y": 0.0, "fold": [0, 1] * 4})
 OPTIONS = {"features": "x", "target": "y", "folds": "fold", "metrics": "mae"}
+# The seconds after which a test that waits for another thread fails, and does not hang.
+PATIENCE = 60
 
 
 class Settings(RegressorMixin, BaseEstimator):
@@ -39,9 +42,16 @@ def test_threads_and_lazy_predictions_keep_scikit_learns_settings(engine):
     assert lazy.collect(engine=engine)["prediction"].unique().to_list() == [6]
 
 
-def test_a_worker_that_starts_late_gets_the_fits_and_the_settings():
+def test_a_worker_that_starts_late_gets_the_fits_and_the_settings(monkeypatch):
     with cluster(0) as workers, Client(workers, timeout=1) as client, config_context(working_memory=3):
-        threading.Timer(0.2, workers.scale, [1]).start()
+
+        def start_a_worker_and_wait(*arguments, **options):
+            assert not client.scheduler_info()["workers"]
+            workers.scale(1)
+            return as_completed(*arguments, **options)
+
+        # Every fit has been submitted by the time that the call waits for them.
+        monkeypatch.setattr("distributed.as_completed", start_a_worker_and_wait)
         assert pe.cross_validate(FRAME, Settings(), client=client, **OPTIONS).scores["value"].to_list() == [6, 6]
 
 
@@ -66,8 +76,51 @@ def test_the_fits_survive_the_loss_of_the_only_worker(tmp_path):
 @pytest.mark.parametrize("cores", [1, 3])
 def test_every_core_means_those_that_may_be_used(cores, monkeypatch):
     monkeypatch.setattr(jobs, "usable_cores", lambda: cores)
-    threads = jobs.run(lambda _: time.sleep(0.02) or threading.get_ident(), range(6), n_jobs=-1, progress=None)
-    assert len(set(threads)) == cores
+    together = threading.Barrier(cores, timeout=PATIENCE)
+
+    def meet(_):
+        together.wait()
+        return threading.get_ident()
+
+    assert len(set(jobs.run(meet, range(6), n_jobs=-1, progress=None))) == cores
+
+
+def test_results_come_in_the_order_of_the_jobs_and_on_threads_whatever_joblib_is_set_to():
+    second_is_done = threading.Event()
+
+    def work(job):
+        assert job or second_is_done.wait(PATIENCE)
+        second_is_done.set()
+        return job
+
+    with joblib.parallel_config("sequential"):
+        assert jobs.run(work, range(2), n_jobs=2, progress=None) == [0, 1]
+
+
+def test_the_first_failure_in_order_is_raised_with_its_cause_and_later_jobs_do_not_start():
+    started, third_has_started = [], threading.Event()
+
+    def work(job):
+        started.append(job)
+        if job == 2:
+            third_has_started.set()
+            raise ZeroDivisionError
+        if job == 0:
+            assert third_has_started.wait(PATIENCE)
+            raise KeyError("first") from OSError("cause")
+        return job
+
+    finished = {}
+    with pytest.raises(KeyError, match="first") as caught:
+        jobs.run(work, range(9), n_jobs=2, progress=None, finished=finished)
+    assert isinstance(caught.value.__cause__, OSError)
+    assert sorted(started) == [0, 1, 2]
+    assert finished == {1: 1}
+
+
+def test_a_warning_on_a_thread_names_the_call():
+    with pytest.warns(pe.InputWarning, match="^call: careful"), concerning("call"):
+        jobs.run(warn, ["careful"] * 2, n_jobs=2, progress=None)
 
 
 @pytest.mark.slow

@@ -1,208 +1,237 @@
-"""The rows that one fit learns from or predicts, and how they split further."""
+"""The rows that one fit learns from or predicts, and how they split further.
 
-from collections.abc import Hashable, Iterator, Sequence
+A `Table` holds all the rows of a call. A `Plan` is a list of `Split`s of them. A cell is the rows that have the same
+role in every split, such as one fold, and `Cells.codes` gives each row's cell. So a fit's rows are just a count for
+each cell, and no row is copied until a model asks for its training frame.
+
+A model is handed its rows and nothing else. It can narrow them with `part` and `refolded`, but never widen them, which
+is why no nested fit sees a test row. Where too few folds remain to split them, the answer is a `Shortage`.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, listing, show
-from plframe_eval.inputs.columns import Column
 from plframe_eval.models.data.separation import Separation, require_kept, separations
 from plframe_eval.models.data.table import Positions, Table, pick
 from plframe_eval.models.data.task import Task
-from plframe_eval.splits.codes import look_up
+from plframe_eval.splits.codes import Ints, look_up
 from plframe_eval.splits.plans.fold_column import Named
+from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Cells, Part, Plan, Split
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.resolve import inner_plan, resolve
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.splits.plans.shortage import Shortage
 
-# How often each row counts; Booleans where none counts twice.
+T = TypeVar("T")
+# How often each row counts. They are Booleans unless a bootstrap drew some row twice.
 RowCounts: TypeAlias = NDArray[np.int64 | np.bool_]
+
+NO_WEIGHT = "no training row has a weight above 0."
 # Up to this many values, gathering rows takes less time than planning a filter.
 _MOST_GATHERED = 2**14
 
 
 @dataclass(frozen=True)
 class Call:
-    """What all the fits under one public call share. `notes` become warnings when the call ends.
+    """Until the wrappers have moved over."""
 
-    `frame` has the input's own columns, and gives its rows in the order that the folds and the tables number them.
-    """
-
-    frame: pl.LazyFrame
     threshold: float | None
     query: tuple[str, ...]
-    keep: Sequence[Column]
-    notes: list[str] = field(default_factory=list)
-    # While fits are being counted, those that later splits share, so that each counts once.
-    counted: set[Hashable] | None = None
-    resolved: list[tuple[Folds, Plan]] = field(default_factory=list)
-
-    def plan(self, folds: Folds) -> Plan:
-        """`folds` on all the rows, computed once."""
-        if not any(known is folds for known, _ in self.resolved):
-            self.resolved.append((folds, resolve(self.frame, folds)))
-        return next(plan for known, plan in self.resolved if known is folds)
+    notes: list[str]
+    counted: set[Hashable] | None
 
 
 @dataclass(frozen=True, eq=False)
 class FitRows:
-    """Each row of `table` as often as `copies` says of its cell; without `cells`, all of them once.
-
-    They are split further by `plan` if there is one, and else by what remains of the folds of `split`.
-    `separations` are what the folds around these rows keep apart, but for `refolded_by`, the latest `inner_folds=`.
-    """
+    """Each row of `table`, as often as `copies` says of its cell."""
 
     table: Table
-    call: Call
-    cells: Cells | None = None
-    copies: NDArray[np.int64] = field(default_factory=lambda: np.ones(1, np.int64))
+    cells: Cells
+    copies: Ints
+    # The call's options for metrics, which a model that chooses by a metric uses unless it has its own.
+    threshold: float | None
+    query: tuple[str, ...]
+    # A fit adds its warnings here, and the call issues them when it ends.
+    notes: list[str] = field(default_factory=list)
+    # While fits are being counted, those that later splits share, so that each counts once.
+    counted: set[Hashable] | None = None
+    # The split that these rows are a part of. None if they are all the call's rows.
     split: Split | None = None
+    # How they split further, once `refolded` has settled that.
     plan: Plan | None = None
+    # The groups and times that the folds around these rows keep apart, which inner folds must keep apart too.
     separations: tuple[Separation, ...] = ()
+    # The latest `inner_folds=`. What it keeps apart joins `separations` only if the rows are refolded again.
     refolded_by: "Folds | None" = None
+    call: Call = field(default=None)  # type: ignore[assignment]  # SHIM
+
+    def __post_init__(self) -> None:  # SHIM
+        if self.call is not None and self.call.counted is None and getattr(self.call, "of", None) is None:
+            object.__setattr__(self, "counted", None)
+        object.__setattr__(self, "call", Call(self.threshold, self.query, self.notes, self.counted))
+        object.__setattr__(self.call, "of", True)
 
     @property
     def task(self) -> Task:
         return self.table.task
 
+    @property
+    def title(self) -> str | None:
+        """The title for a progress bar, unless these rows are already inside a loop that has one."""
+        return "fitting" if self.split is None else None
+
+    @property
+    def splits_recur(self) -> bool:
+        """Whether other outer splits have the same inner splits as these rows. In time order, every later one does."""
+        return self.split is not None and self.refolded_by is None and isinstance(self.split.layout, Forward)
+
     def part(self, split: Split, part: Part) -> "FitRows":
-        """The training ("fit") or test rows of one of their splits."""
+        """The training ("fit") or "test" rows of one of their splits."""
         return replace(self, cells=split.cells, copies=split.weights(part), split=split, plan=None)
 
-    def counting(self) -> "FitRows":
-        """These rows, for a count of the fits to come."""
-        return replace(self, call=replace(self.call, counted=set()))
-
     def split_by(self, plan: Plan) -> "FitRows":
-        """All of the table's rows, in the cells of this plan."""
-        return replace(self, cells=plan[0].cells, copies=np.ones(plan[0].cells.count, np.int64), plan=plan)
+        """All of the table's rows, to be split by this plan."""
+        cells = plan[0].cells
+        return replace(self, cells=cells, copies=np.ones(cells.count, np.int64), plan=plan)
 
-    def counts(self, positions: Positions = slice(None)) -> RowCounts | None:
-        """How often each of the table's rows at `positions` is among these. None means once each."""
-        if self.cells is None:
-            return None
-        return look_up(self._narrow_copies, self.cells.codes[positions])
+    def counting(self, *, shares: bool = True) -> "FitRows":
+        """These rows, for a new count of the fits to come. A fit that splits share counts once if it `shares`."""
+        return replace(self, counted=set() if shares else None)
 
-    @cached_property
-    def _narrow_copies(self) -> RowCounts:
-        return self.copies if self.copies.max() > 1 else self.copies > 0
+    def counts(self, positions: Positions = slice(None)) -> RowCounts:
+        """How often each of the table's rows at `positions` is among these. The table's mask is not applied."""
+        return look_up(self._compact_copies, self.cells.codes[positions])
 
     def size(self) -> int:
-        mask, cells = self.table.mask, self.cells
-        if cells is None:
-            return self.table.height if mask is None else int(mask.sum())
-        if mask is None:
+        """The number of rows, with repeats."""
+        cells = self.cells
+        if (mask := self.table.mask) is None:
             return int(self.copies @ cells.sizes)
         sizes = self.table.cached(("sizes", cells), lambda: np.bincount(cells.codes[mask], minlength=cells.count))
         return int(self.copies @ sizes)
 
-    def positions(self) -> NDArray[np.intp]:
-        """Ascending row numbers, with repeats."""
-        return listed(self._per_row())
+    def positions(self) -> Ints:
+        """Their row numbers in the table, ascending and with repeats."""
+        return listed(self._masked_counts())
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        """These columns of the rows at `positions`, in that order."""
+        """These columns of the rows, in the order of `positions`."""
         for positions, batch in self.table.batches(columns):
-            counts = self.counts(positions)
-            if counts is None or counts.any():
-                yield batch if counts is None else repeated(batch, counts)
+            if (counts := self.counts(positions)).any():
+                yield _repeated(batch, counts)
 
     def to_fit(self, columns: Sequence[str]) -> pl.DataFrame:
-        """These columns, without the rows of weight zero."""
-        counts = self._per_row()
+        """These columns of the rows as one frame, without the rows of weight zero."""
+        counts = self._masked_counts()
         if (weights := self.task.weights(self.table.frame)) is not None:
             counts = counts * (weights > 0)
         if not counts.any():
-            raise no_weight()
-        return repeated(pick(self.table.frame, columns), counts)
+            raise InputError(NO_WEIGHT)
+        return _repeated(pick(self.table.frame, columns), counts)
 
     def refolded(self, inner_folds: "Folds | None", who: str) -> "FitRows | Shortage":
-        """These rows with their `plan` settled, or why they cannot be split."""
+        """These rows with their `plan` settled: by `inner_folds`, or else by the folds that remain.
+
+        Inner folds that mix what the outer ones keep apart are refused. `who` names the model in messages.
+        """
         if inner_folds is None and self.plan is not None:
             return self
         if self.split is not None:
             plan = inner_plan(self.split, inner_folds)
         elif inner_folds is not None:
-            plan = self.call.plan(inner_folds)
+            # Holding the folds keeps their id from being reused.
+            key = "plan", id(inner_folds)
+            _, plan = self.table.cached(key, lambda: (inner_folds, resolve(self.table.input, inner_folds)))
         else:
             plan = Shortage(f"{who} needs folds to choose on. Pass folds=, such as folds=pe.kfold(5).")
         if isinstance(plan, Shortage):
             return plan
         if inner_folds is None:
             return replace(self, plan=plan)
-        apart, outer = self.separations, self.split if self.plan is None else self.plan[0]
+        kept_apart = self.separations
+        outer = self.split if self.plan is None else self.plan[0]
         if self.refolded_by is not None and outer is not None:
-            apart += separations(self.call.frame, self.refolded_by, outer)
-        require_kept(apart, plan, who, self.call.notes)
-        rows = self.split_by(plan) if self.split is None else replace(self, plan=plan)
-        return replace(rows, separations=apart, refolded_by=inner_folds)
+            kept_apart += separations(self.table.input, self.refolded_by, outer)
+        require_kept(kept_apart, plan, who, self.notes)
+        rows = self.split_by(plan) if self.split is None else self
+        return replace(rows, plan=plan, separations=kept_apart, refolded_by=inner_folds)
 
     def splits(self, *, only_dev: bool = False) -> list[Split] | Shortage:
-        """The splits of `plan` that have rows on both sides, or why there is none."""
+        """The splits of `plan` that have rows on both sides. With `only_dev`, just the one that `inner="dev"` uses."""
         assert self.plan is not None
         # Only named parts have dev rows to select on, and looking for them takes a pass over each split's cells.
         selects = only_dev or any(isinstance(split.layout, Named) for split in self.plan)
-        splits = list(self.plan.selection("dev" if only_dev else "cv") if selects else self.plan)
-        if usable := list(filter(self.can_use, splits)):
+        plan = self.plan.selection("dev" if only_dev else "cv") if selects else self.plan
+        if usable := list(filter(self.can_use, plan)):
             return usable
-        if isinstance(splits[0].layout, Drawn) and self.table.mask is None:
+        if isinstance(plan[0].layout, Drawn) and self.table.mask is None:
             if only_dev:
+                # Any other bootstrap draw that leaves a row out will do as well.
                 return draws if isinstance(draws := self.splits(), Shortage) else draws[:1]
             return Shortage("no bootstrap draw leaves a row out to test. Draw more often, or use kfold.")
         return Shortage(
             "too few folds remain for inner splits; each level of nesting uses one up, and a Stack's upper layer or a "
-            f"small size of a learning curve has rows in only some. {splits[0].layout.advice}, drop any such size, "
+            f"small size of a learning curve has rows in only some. {plan[0].layout.advice}, drop any such size, "
             "or pass inner_folds= to say how to split the training rows."
         )
 
     def can_use(self, split: Split) -> bool:
-        """Whether the split has rows on both sides. Of all the rows, only a bootstrap's draw can leave one empty."""
+        """Whether the split has rows on both sides. Only a mask or a bootstrap's draw can leave a side empty."""
         is_whole = self.table.mask is None and not isinstance(split.layout, Drawn)
         return is_whole or bool(self.part(split, "fit").size() and self.part(split, "test").size())
 
+    def once(self, what: str, owner: object, split: Split, compute: Callable[[Split], T]) -> T:
+        """`compute(split)`, remembered under `what` and `owner` for any later split with the same rows."""
+        # Holding the owner keeps its id from being reused. Threads may compute the same result twice, but never wait.
+        _, known = self.table.cached((what, id(owner)), lambda: (owner, dict[Hashable, T]()))
+        key = split.cells, split.roles.tobytes()
+        if key not in known:
+            known[key] = compute(split)
+        return known[key]
+
     def note_absent(self, present: Sequence[int]) -> None:
-        """Warn of the classes other than those at these positions."""
-        if classes := [label for at, label in enumerate(self.task.classes) if at not in present]:
-            self.call.notes.append(
+        """Warn of the classes that these training rows lack. `present` has the positions of those that they hold."""
+        if absent := [label for at, label in enumerate(self.task.classes) if at not in present]:
+            self.notes.append(
                 f"the training rows of some split have no {show(self.task.target)} of class "
-                f"{listing(classes, last='or')}, so it gets probability 0 there. Stratify the folds to avoid this."
+                f"{listing(absent, last='or')}, so it gets probability 0 there. Stratify the folds to avoid this."
             )
 
-    def _per_row(self) -> RowCounts:
-        counts, mask = self.counts(), self.table.mask
-        counts = np.ones(self.table.height, np.bool_) if counts is None else counts
-        return counts if mask is None else counts * mask
+    @cached_property
+    def _compact_copies(self) -> RowCounts:
+        return self.copies if self.copies.max() > 1 else self.copies > 0
+
+    def _masked_counts(self) -> RowCounts:
+        return self.counts() if self.table.mask is None else self.counts() * self.table.mask
 
 
-def repeated(frame: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
-    """Each row as often as its count."""
+def listed(counts: RowCounts) -> Ints:
+    """Each position as often as its count."""
+    return np.flatnonzero(counts) if counts.dtype == bool else np.arange(len(counts)).repeat(counts)
+
+
+def _repeated(frame: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
+    """Each row of the frame as often as its count."""
+    is_mask = counts.dtype == bool
     if frame.width == 0:
         return pl.DataFrame(height=int(counts.sum()))
-    if counts.dtype == np.bool_ and counts.all():
+    if is_mask and counts.all():
         return frame
-    if set(frame.dtypes) == {pl.Float64()} and not any(column.has_nulls() for column in frame):
+    if all(column.dtype == pl.Float64 and not column.has_nulls() for column in frame):
         # Columns that lie back to back become an estimator's NumPy matrix without another copy.
         positions = listed(counts)
         matrix = np.empty((frame.width, len(positions)))
         for column, values in zip(frame, matrix, strict=True):
             column.to_numpy().take(positions, out=values, mode="clip")
         return pl.DataFrame(dict(zip(frame.columns, matrix, strict=True)))
-    if counts.dtype == np.bool_ and frame.height * frame.width > _MOST_GATHERED:
+    if is_mask and frame.height * frame.width > _MOST_GATHERED:
         return frame.lazy().filter(pl.Series(counts)).collect(engine="in-memory")
     return frame[listed(counts)]
-
-
-def listed(counts: RowCounts) -> NDArray[np.intp]:
-    """Each position as often as its count."""
-    return np.flatnonzero(counts) if counts.dtype == np.bool_ else np.arange(len(counts)).repeat(counts)
-
-
-def no_weight() -> InputError:
-    return InputError("no training row has a weight above 0.")

@@ -1,248 +1,308 @@
-"""From a call's frame to each model's `FitRows`. Each expression is computed once, on the columns it needs."""
+"""From a call's frame and arguments to each model's rows: choose the columns, read them, split them and check them.
+
+Each model declares its `Traits` before anything is read. `load` then gives it `FitRows`: all the rows of a `Table`,
+with the `Plan` that `folds=` makes of them. The table's `Task` names the features, the target and the weights. Each
+expression is computed once, and only the columns that are used are read.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Self, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError, listing, show
 from plframe_eval.inputs.categories import as_levels
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of, require_columns, unused_name
-from plframe_eval.inputs.frames import Frame, with_categories
-from plframe_eval.inputs.labels import Label
+from plframe_eval.inputs.frames import Frame, collected, with_categories
+from plframe_eval.inputs.guard import all_pass
+from plframe_eval.inputs.labels import Label, positive_label, require_label_type
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.file_lists import with_listed_files
 from plframe_eval.inputs.queries.steadiness import is_steady, steadied
+from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.selectors import expanded
-from plframe_eval.inputs.values import Missing
-from plframe_eval.models.data.fit_rows import Call, FitRows
+from plframe_eval.inputs.values import Missing, Values
+from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.selection import (
-    answers,
     features_of,
-    fold_columns,
-    kin_of,
-    require_fair,
+    require_no_target_bins,
     require_row_wise,
     roots,
     single,
-    target_bins,
+    target_names,
 )
 from plframe_eval.models.data.separation import are_stored, separations
 from plframe_eval.models.data.table import Table
 from plframe_eval.models.data.task import Task
-from plframe_eval.splits.codes import Mask
 from plframe_eval.splits.plans.fold_column import Named
-from plframe_eval.splits.plans.plan import Plan
-from plframe_eval.splits.plans.resolve import checked_query, resolve
+from plframe_eval.splits.plans.plan import Cells, Plan
+from plframe_eval.splits.plans.resolve import resolve
 from plframe_eval.splits.plans.roles import DEV, OUT, TEST
 from plframe_eval.splits.plans.schemes import Folds, columns_of, columns_read
 
 # A query with fewer values than this is collected even if it could stream: one read is quicker than several.
 MOST_COLLECTED_VALUES = 2**24
+_MOST_CLASSES = 1000
 
 
 @dataclass(frozen=True)
-class Needs:
-    """What some models and metrics ask of the input. `columns` are read beside the features; None is all of them.
+class Output:
+    """One kind of prediction that a model may make. It decides which metrics can judge the model."""
 
-    `folds` are the models' own inner folds, and `queries` their own `query=` columns. `defaults` names the options of
-    `cross_validate` that a model takes over.
-    """
+    # Whether a target of more than two classes gives a struct with a field for each, and not a number.
+    by_class: bool
+    # A number or a probability ("value"), a score that only ranks, or a hard label as 0 and 1.
+    scale: Literal["value", "score", "label"] = "value"
+    # The columns that it makes beside `prediction`.
+    extras: tuple[str, ...] = ()
 
+
+@dataclass(frozen=True)
+class Traits:
+    """What a model, or a list of metrics, reads and makes. All of it is known before any row is read."""
+
+    # The kinds of prediction that it may make. A search over several models may make several.
+    outputs: tuple[Output, ...] = ()
+    # Whether it can work through a query in batches, so that the rows need not be held.
     streams: bool = False
+    # Whether it takes a numeric target as classes.
     classes: bool = False
+    # Whether it needs `features=`.
     features: bool = True
+    # The columns that it reads beside the features. None means all of them.
     columns: tuple[Column, ...] | None = ()
+    # Its own `inner_folds=`.
     folds: "tuple[Folds | None, ...]" = ()
+    # Its own `query=` columns.
     queries: tuple[Column, ...] = ()
+    # Which of the call's options "threshold" and "query" it uses.
     defaults: frozenset[str] = frozenset()
-    # The columns that the metrics' options read.
+    # The columns that its metrics' options read.
     scored: tuple[Column, ...] = ()
 
 
-def joint(needs: Iterable[Needs]) -> Needs:
-    """What meets all of these needs."""
-    needs = list(needs)
-    reads_all = any(one.columns is None for one in needs)
-    return Needs(
-        all(one.streams for one in needs),
-        any(one.classes for one in needs),
-        any(one.features for one in needs),
-        None if reads_all else tuple(column for one in needs for column in one.columns or ()),
-        tuple(folds for one in needs for folds in one.folds if folds is not None),
-        tuple(column for one in needs for column in one.queries),
-        frozenset(option for one in needs for option in one.defaults),
-        tuple(column for one in needs for column in one.scored),
+Needs = Traits  # SHIM
+
+
+def joint(members: Iterable[Traits]) -> Traits:
+    """The traits of a call or a model that has all these members."""
+    members = list(members)
+
+    def united(name: str) -> tuple[Any, ...]:
+        return tuple(item for member in members for item in getattr(member, name) if item is not None)
+
+    return Traits(
+        outputs=tuple(dict.fromkeys(united("outputs"))),
+        streams=all(member.streams for member in members),
+        classes=any(member.classes for member in members),
+        features=any(member.features for member in members),
+        columns=None if any(member.columns is None for member in members) else united("columns"),
+        folds=united("folds"),
+        queries=united("queries"),
+        defaults=frozenset(united("defaults")),
+        scored=united("scored"),
     )
 
 
-@dataclass(frozen=True)
-class Arguments:
-    """A public call's arguments. `features` has a list for each model's name."""
+def load(
+    frame: Frame,
+    traits: Traits,
+    features: Mapping[str, Columns | None],
+    target: Column,
+    folds: "Folds | None",
+    sample_weight: Column | None,
+    pos_label: Label | None,
+    *,
+    missing: Missing | None = None,
+    threshold: float | None = None,
+    query: Columns | None = None,
+    keep: Columns | None = None,
+    also_read: Sequence[Column] = (),
+    on_cluster: bool = False,
+) -> dict[str, FitRows]:
+    """All the rows for each model's name in `features`, checked, and with their splits planned.
 
-    features: Mapping[str, Columns | None]
-    target: Column
-    folds: "Folds | None"
-    sample_weight: Column | None
-    pos_label: Label | None
-    query: Columns | None = None
-    keep: Columns | None = None
-    threshold: float | None = None
-    # Only `cross_validate` has this option.
-    missing: Missing | None = None
-    on_cluster: bool = False
-    also_read: Sequence[Column] = ()
-
-    @property
-    def is_trial(self) -> bool:
-        """Whether the models are fitted only to be scored."""
-        return self.missing is not None
-
-
-def load(frame: Frame, arguments: Arguments, needs: Needs) -> dict[str, FitRows]:
-    """All the rows, for each model's name. The frame is narrowed, collected unless it streams, and split once."""
-    folds, is_lazy = arguments.folds, isinstance(frame, pl.LazyFrame)
+    The options are those of `cross_validate`. `missing` is None for `fit`, whose model is for use and not for scoring.
+    `also_read` are more columns for the table's `input`, and `on_cluster` says that Dask's workers will read the rows.
+    """
+    is_final_fit = missing is None
+    is_lazy = isinstance(frame, pl.LazyFrame)
     whole, categorical = with_categories(frame)
     with naming_damaged_files(whole):
-        if arguments.is_trial:
-            checked_query(whole, cast("Folds", folds))
-        columns = _Selected.of(whole, arguments, needs)
-        # Inner folds must keep apart what stored folds do, which only the other columns show, row for row.
-        reads_others = bool(needs.folds) and are_stored(folds)
-        whole = steadied(whole) if reads_others and is_lazy else whole
-        frame, derived = (
-            _narrowed(whole, [*columns.used, *columns.keep, *arguments.also_read], needs, folds),
-            _derived(columns.used),
-        )
-        source: pl.DataFrame | pl.LazyFrame = frame.with_columns(derived)
-        # Even a fit without folds makes several passes, which must see the same rows and derived values, in any order.
-        ordered = folds is not None or bool(needs.folds)
-        streams = needs.streams and is_lazy and all(is_steady(one.lazy(), ordered=ordered) for one in (frame, source))
-        if streams and arguments.on_cluster:
-            # Workers have other working folders, and a folder's files may change while they run.
-            listed = with_listed_files(frame)
-            streams = listed is not None
-            frame = frame if listed is None else listed
-            source = frame.with_columns(derived)
-        height = frame.select(pl.len()).collect().item() if streams else 0
-        if height * len(frame.collect_schema()) <= MOST_COLLECTED_VALUES:
-            eager = frame.collect(engine="auto" if is_lazy else "in-memory")
-            frame, source, height = eager.lazy(), eager.with_columns(derived), eager.height
-
-        columns.require_no_target_bins(whole, source.lazy(), height, arguments)
-        plan = None if folds is None else resolve(frame, folds)
-        task = replace(columns.task(arguments.pos_label, categorical), drops_missing=arguments.missing == "drop")
-        if task.categories:
-            # Only features become text: folds and kept columns are read from `frame`, and keep their values.
-            source = source.with_columns(as_levels(frame.collect_schema(), task.categories))
-        table = _checked(Table(source, height, task), plan, arguments, needs)
-        apart = separations(whole if reads_others else frame, folds, plan[0]) if plan and needs.folds else ()
-
-    call = Call(frame, arguments.threshold, tuple(map(name_of, columns.query)), columns.keep)
-    names = {model: tuple(map(name_of, features)) for model, features in columns.features.items()}
-    # Models of the same features share a table, and so the statistics that it caches.
-    shared = {one: FitRows(table.with_features(one), call, separations=apart) for one in names.values()}
-    return {model: shared[one] if plan is None else shared[one].split_by(plan) for model, one in names.items()}
-
-
-@dataclass(frozen=True)
-class _Selected:
-    """The columns that a call's arguments stand for. `used` is all that a fit or a metric reads."""
-
-    target: Column
-    weight: Column | None
-    features: dict[str, list[Column]]
-    query: list[Column]
-    keep: list[Column]
-    used: list[Column]
-
-    @classmethod
-    def of(cls, frame: pl.LazyFrame, arguments: Arguments, needs: Needs) -> Self:
-        weight = arguments.sample_weight
-        target = single(frame, "target", arguments.target)
-        weight = None if weight is None else single(frame, "sample_weight", weight)
-        query, keep = expanded(frame, arguments.query), expanded(frame, arguments.keep)
-        folds = expanded(frame, fold_columns([arguments.folds, *needs.folds]))
-        reserved = [*as_list(weight), *query, *needs.queries, *folds]
-        kin = kin_of(target, [arguments.folds, *needs.folds])
-        features = {name: features_of(frame, listed, reserved, kin) for name, listed in arguments.features.items()}
-        for listed in features.values():
-            require_fair(listed, target, are_stored=not arguments.is_trial)
-        require_columns(frame.collect_schema(), needs.scored)
-        require_row_wise(frame.collect_schema(), chain.from_iterable(features.values()), needs.scored)
-        used = [target, *chain.from_iterable(features.values())]
+        # Choose the columns.
+        schema = whole.collect_schema()
+        all_folds = [folds, *traits.folds]
+        target = single(whole, "target", target)
+        weight = None if sample_weight is None else single(whole, "sample_weight", sample_weight)
+        queries = expanded(whole, query)
+        kept = expanded(whole, keep)
+        reserved = [*as_list(weight), *queries, *traits.queries]
+        chosen = {name: features_of(whole, asked, target, reserved, all_folds) for name, asked in features.items()}
+        all_features = list(chain(*chosen.values()))
+        _require_usable(schema, all_features, target, traits, is_final_fit=is_final_fit)
         if isinstance(weight, pl.Expr):
-            weight = weight.alias(unused_name("sample_weight", [*frame.collect_schema(), *map(name_of, used)]))
-        if leaked := answers(target).intersection(map(name_of, needs.columns or ())):
-            raise InputError(f"{show(leaked.pop())} holds the target, so no key, query or expression may read it.")
-        used += [*as_list(weight), *query, *(needs.columns or ()), *needs.scored]
-        return cls(target, weight, features, query, keep, used)
+            weight = weight.alias(unused_name("sample_weight", [*schema, *map(name_of, [target, *all_features])]))
+        used = [target, *all_features, *as_list(weight), *queries, *(traits.columns or ()), *traits.scored]
+        derived = _derived(used)
 
-    def require_no_target_bins(
-        self, whole: pl.LazyFrame, rows: pl.LazyFrame, height: int, arguments: Arguments
-    ) -> None:
-        """Refuse bins of the target that a selector took from the `whole` frame, unless it asked for them by name."""
-        for model, given in arguments.features.items():
-            if all(isinstance(column, str) for column in as_list(given)):
-                continue
-            for name in target_bins(rows, height, self.features[model], name_of(self.target)):
-                if name not in map(name_of, expanded(whole, given, [name])):
-                    raise InputError(
-                        f"the selector in features= takes {show(name)}, which cuts the target "
-                        f"{show(name_of(self.target))} into bins and so gives it away. Exclude it there, or name it "
-                        "there if it is known when predicting."
-                    )
+        # Read them. Inner folds must keep apart what stored folds do, which only the other columns show, row for row.
+        searches_whole = traits.folds and are_stored(folds)
+        whole = steadied(whole) if searches_whole and is_lazy else whole
+        narrow = _narrowed(whole, [*used, *kept, *also_read, *chain(*map(columns_of, all_folds))], traits)
+        # Even a fit without folds makes several passes, which must see the same rows and derived values, in any order.
+        ordered = folds is not None or bool(traits.folds)
+        may_stream = (
+            is_lazy
+            and traits.streams
+            and all(is_steady(read, ordered=ordered) for read in (narrow, narrow.with_columns(derived)))
+        )
+        rows, height = _read(narrow, is_lazy=is_lazy, may_stream=may_stream, on_cluster=on_cluster)
+        source = rows.with_columns(derived)
+        for name, asked in features.items():
+            require_no_target_bins(whole, asked, chosen[name], source.lazy(), height, name_of(target))
+        plain_features = {column for column in all_features if isinstance(column, str)}
+        weight_name = None if weight is None else name_of(weight)
+        task = Task(
+            (),
+            name_of(target),
+            weight_name,
+            pos_label.item() if isinstance(pos_label, np.generic) else pos_label,
+            sources=tuple(sorted(roots([target]))),
+            categories=tuple(name for name in categorical if name in plain_features and name != weight_name),
+            drops_missing=missing == "drop",
+        )
+        if task.categories:
+            # Only features become text: folds and kept columns are read from the input, and keep their values.
+            source = source.with_columns(as_levels(schema, task.categories))
+        table = Table(source, height, task, rows.lazy(), kept)
 
-    def task(self, pos_label: Label | None, categorical: Sequence[str]) -> Task:
-        """The task, as yet without features or classes."""
-        weight = None if self.weight is None else name_of(self.weight)
-        plain = {one for listed in self.features.values() for one in listed if isinstance(one, str)}
-        pos_label = pos_label.item() if isinstance(pos_label, np.generic) else pos_label
-        categories = tuple(name for name in categorical if name in plain and name != weight)
-        sources = tuple(sorted(roots([self.target])))
-        return Task((), name_of(self.target), weight, pos_label, sources=sources, categories=categories)
+        # Split them. Only a final fit may do without folds, and `resolve` refuses None.
+        plan = None if is_final_fit and folds is None else resolve(table.input, cast("Folds", folds))
+        kept_apart = (
+            separations(whole if searches_whole else table.input, folds, plan[0]) if plan and traits.folds else ()
+        )
+        if plan and (not is_final_fit or isinstance(plan[0].layout, Named)):
+            table = _without_unused_rows(table, plan, is_final_fit=is_final_fit)
+
+        # Check them.
+        advice = "Drop those rows first." if is_final_fit else 'Pass missing="drop" to leave those rows out.'
+        table = _checked(table, advice)
+        if traits.classes or pos_label is not None or not source.collect_schema()[task.target].is_numeric():
+            task = _with_classes(table)
+
+    once = np.ones(1, np.int64)
+    one_cell = Cells(np.zeros(height, np.uint8), once[:, None], once)
+    unsplit = FitRows(table, one_cell, once, threshold, tuple(map(name_of, queries)), separations=kept_apart)
+    all_rows = unsplit.split_by(plan) if plan else unsplit
+    # Models of the same features share a table, and so what it caches.
+    names = {model: tuple(map(name_of, columns)) for model, columns in chosen.items()}
+    tables = {columns: replace(table, task=replace(task, features=columns)) for columns in names.values()}
+    return {model: replace(all_rows, table=tables[columns]) for model, columns in names.items()}
 
 
-def _checked(table: Table, plan: Plan | None, arguments: Arguments, needs: Needs) -> Table:
-    """The table with its classes found, and without the rows that the folds or `missing=` leave out."""
-    if plan is not None and (used := _used_rows(plan, arguments.is_trial)) is not None:
-        table = table.restricted(used)
-    remedy = 'Pass missing="drop" to leave those rows out.' if arguments.is_trial else "Drop those rows first."
-    table = table.without_missing() if table.task.drops_missing else table
-    return table.surveyed(wants_classes=needs.classes, remedy=remedy)
+def _require_usable(
+    schema: pl.Schema, features: Sequence[Column], target: Column, traits: Traits, *, is_final_fit: bool
+) -> None:
+    """Refuse expressions that read other rows or that a fitted model would have to store, and keys of the target."""
+    for feature in features:
+        if is_final_fit and not isinstance(feature, str):
+            raise InputError(
+                f"the feature {show(name_of(feature))} is an expression, which a fitted model cannot store. "
+                "Add it with with_columns, and pass its name."
+            )
+    require_row_wise(schema, features, traits.scored)
+    if leaked := target_names(target).intersection(map(name_of, traits.columns or ())):
+        raise InputError(f"{show(leaked.pop())} holds the target, so no key, query or expression may read it.")
 
 
 def _derived(columns: Sequence[Column]) -> list[pl.Expr]:
+    """The expressions among the columns, each once. Two different columns of one name are refused."""
     by_name: dict[str, Column] = {}
     for column in columns:
-        if not as_expr(by_name.setdefault(name_of(column), column)).meta.eq(as_expr(column)):
-            raise InputError(f"two different columns are called {show(name_of(column))}. Rename one with .alias().")
+        name = name_of(column)
+        if not as_expr(by_name.setdefault(name, column)).meta.eq(as_expr(column)):
+            raise InputError(f"two different columns are called {show(name)}. Rename one with .alias().")
     return [column for column in by_name.values() if isinstance(column, pl.Expr)]
 
 
-def _narrowed(frame: pl.LazyFrame, used: Sequence[Column], needs: Needs, folds: "Folds | None") -> pl.LazyFrame:
-    """The frame with only the columns that are used or that the folds read."""
-    schema, read = frame.collect_schema(), list(used)
-    read += [column for one in (folds, *needs.folds) for column in columns_of(one)]
-    require_columns(schema, read)
-    names = columns_read(read)
-    if names is None or needs.columns is None:
+def _narrowed(frame: pl.LazyFrame, columns: Sequence[Column], traits: Traits) -> pl.LazyFrame:
+    """The frame with only what these columns are computed from, unless a model or a selector may read anything."""
+    schema = frame.collect_schema()
+    require_columns(schema, columns)
+    names = columns_read(columns)
+    if names is None or traits.columns is None:
         return frame
-    return frame.select(as_expr(name) for name in schema if name in set(names))
+    return frame.select(as_expr(name) for name in schema if name in names)
 
 
-def _used_rows(plan: Plan, is_trial: bool) -> Mask | None:
-    """The rows that the folds give a part. A final fit has them all, but for unnamed rows and reserved test rows."""
-    if not is_trial and not isinstance(plan[0].layout, Named):
-        return None
-    used = {cells: np.zeros(cells.count, np.bool_) for cells in plan.cells}
+def _read(
+    query: pl.LazyFrame, *, is_lazy: bool, may_stream: bool, on_cluster: bool
+) -> tuple[pl.DataFrame | pl.LazyFrame, int]:
+    """The query's rows and their number. They stay a query only if they `may_stream` and are many."""
+    # Workers have other working folders, and a folder's files may change while they run, so the files are listed now.
+    if may_stream and (streamed := with_listed_files(query) if on_cluster else query) is not None:
+        height = streamed.select(pl.len()).collect().item()
+        if height * len(query.collect_schema()) > MOST_COLLECTED_VALUES:
+            return streamed, height
+    rows = query.collect(engine="auto" if is_lazy else "in-memory")
+    return rows, rows.height
+
+
+def _without_unused_rows(table: Table, plan: Plan, *, is_final_fit: bool) -> Table:
+    """The table without the rows that no split uses. A final fit also leaves out test rows beside dev rows."""
+    is_used = {cells: np.zeros(cells.count, bool) for cells in plan.cells}
     for split in plan:
         roles = split.roles
-        reserved = TEST if not is_trial and (roles == DEV).any() else OUT
-        used[split.cells] |= (roles != OUT) & (roles != reserved)
-    if any((chosen | (cells.sizes == 0)).all() for cells, chosen in used.items()):
-        return None
-    return np.asarray(np.logical_or.reduce([chosen[cells.codes] for cells, chosen in used.items()]))
+        is_used[split.cells] |= (roles != OUT) & (roles != (TEST if is_final_fit and DEV in roles else OUT))
+    if any(used[cells.sizes > 0].all() for cells, used in is_used.items()):
+        return table
+    return table.restricted(np.logical_or.reduce([used[cells.codes] for cells, used in is_used.items()]))
+
+
+def _checked(table: Table, advice: str) -> Table:
+    """The table, once its target and weights keep the input rules. `advice` says what to do about missing values.
+
+    If the task drops missing values, the rows that have any take no part.
+    """
+    query = table.source.lazy()
+    schema = query.collect_schema()
+    target, *weights = outcome = [Values(name, as_expr(name), schema[name], Reducer()) for name in table.task.outcome]
+    require_label_type(target)
+    checks = [column.check_complete(advice) for column in outcome] + [column.check_weights() for column in weights]
+    if target.dtype.is_float():
+        checks.append(target.check_finite())
+    if table.task.drops_missing:
+        is_complete = ~pl.any_horizontal(column.is_missing for column in outcome)
+        table = table.restricted(query.select(is_complete).collect().to_series().to_numpy())
+    if table.mask is not None:
+        query = query.filter(table.mask)
+    n_rows, _ = collected(query.select(n_rows=pl.len(), passed=all_pass(checks)), table.height).row(0)
+    if not n_rows:
+        raise InputError("the frame has no rows to learn from.")
+    return table
+
+
+def _with_classes(table: Table) -> Task:
+    """The table's task with the target's classes. It has none if there is only one."""
+    task = table.task
+    labels = pl.Series(task.target, dtype=table.source.collect_schema()[task.target])
+    for _, batch in table.batches([task.target]):
+        labels = pl.concat([labels, batch.to_series().unique()]).unique().sort()
+        if len(labels) > _MOST_CLASSES:
+            break
+    if task.pos_label is None and len(labels) > 2:
+        if len(labels) > _MOST_CLASSES or (labels.dtype.is_numeric() and (labels.cast(pl.Float64) % 1 != 0).any()):
+            raise InputError(
+                f"the model or a metric needs classes, but the target {show(task.target)} holds fractions or "
+                f"over {_MOST_CLASSES:,} values: {listing(labels.head(9))}. Use a regression model and metric."
+            )
+    elif labels[0] == positive_label(task.target, labels, task.pos_label):
+        labels = labels.reverse()
+    if len(labels) > 1:
+        return replace(task, classes=tuple(labels), class_names=tuple(labels.cast(pl.String)))
+    if task.pos_label is not None:
+        raise InputError(f"the target {show(task.target)} holds only {listing(labels)}; it needs two classes.")
+    return task

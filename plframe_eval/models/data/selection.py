@@ -1,12 +1,16 @@
-"""Which columns a call's names, selectors and expressions stand for."""
+"""Which columns a call's names, selectors and expressions stand for, and which of them would give the target away.
 
-from collections.abc import Iterable, Iterator, Sequence, Set
+A column is a name or an expression, and its *roots* are the frame's columns that it is computed from. `expanded` turns
+names, selectors and expressions into a list of columns, and leaves out of a selector the names that it is told to.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, listing, show, warn
-from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of
+from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of, require_columns
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.inputs.selectors import expanded
 from plframe_eval.splits.arguments import STRATA
@@ -14,8 +18,10 @@ from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.splits.plans.purged import PurgedSplits
 from plframe_eval.splits.plans.schemes import Folds, columns_of
 
-# Bins of the target show in a sample as well as in all rows. In fewer than the least, a column may be sorted by luck.
-_SAMPLED_ROWS, _LEAST_ROWS = 2**14, 30
+# Bins of the target show in a sample as well as in all the rows.
+_SAMPLED_ROWS = 2**14
+# In fewer rows than this, a column may follow the target's order by chance.
+_LEAST_ROWS = 30
 # A column with about as many values as the target is no binning of it.
 _LEAST_VALUES_PER_BIN = 2
 # A fair feature with a strong effect also parts the target's values, but by gaps of more than this many usual ones.
@@ -23,136 +29,113 @@ _WIDEST_GAP = 10
 
 
 def features_of(
-    frame: pl.LazyFrame, columns: Columns | None, reserved: Sequence[Column], kin: Set[str]
+    frame: pl.LazyFrame, asked: Columns | None, target: Column, reserved: list[Column], folds: "list[Folds | None]"
 ) -> list[Column]:
-    """The features. Selectors leave out the `reserved` columns and expressions: weights, folds and queries.
+    """The features that were `asked` for, unless they give away the target.
 
-    A column that one of those is computed from may be a fair feature, so a warning names it, and it stays if there is
-    no other. The target's `kin` are named likewise, but never stay.
+    Selectors silently leave out the fold columns and the `reserved` ones, which are the weights and the queries. With
+    a warning, they leave out the roots of those that are expressions, unless no feature would remain, since a root may
+    be a fair feature. With a warning they always leave out strata, and the roots of a target that has several.
     """
-    plain = roots(one for one in reserved if isinstance(one, str) or one.meta.undo_aliases().meta.is_column())
-    selected = expanded(frame, columns, plain)
-    features = expanded(frame, columns, roots(reserved) | kin) or expanded(frame, columns, plain | kin)
-    kept = set(map(name_of, features))
-    left_out = [name for name in map(name_of, selected) if name not in kept]
-    if left_out and not features:
-        raise InputError(
-            f"the selector in features= takes only {listing(left_out)}, which may give away the target. "
-            "Name those that are known when predicting."
-        )
-    if left_out:
+    reserved = reserved + expanded(frame, fold_columns(folds))
+    plain = roots(key for key in reserved if isinstance(key, str) or key.meta.undo_aliases().meta.is_column())
+    sources = roots([target])
+    answers = target_names(target)
+    strata = {name for scheme in folds for column in columns_of(scheme) for name in _strata(column)}
+    revealing = (strata - answers) | (sources if len(sources) > 1 else set())
+    features = expanded(frame, asked, roots(reserved) | revealing) or expanded(frame, asked, plain | revealing)
+    names = list(map(name_of, features))
+    if left_out := [name for name in map(name_of, expanded(frame, asked, plain)) if name not in names]:
+        if not features:
+            raise InputError(
+                f"the selector in features= takes only {listing(left_out)}, which may give away the target. "
+                "Name those that are known when predicting."
+            )
         warn(
             f"the selector in features= leaves out {listing(left_out)}. Strata, and what the target, weights, folds or "
             "queries are computed from, may give away the target. Name what is known when predicting in features=, "
             "and exclude the rest there."
         )
-    return features
 
-
-def kin_of(target: Column, folds: "Sequence[Folds | None]") -> set[str]:
-    """The columns beside the target's own that may tell it: those that it is computed from, and stored strata."""
-    strata = [name for scheme in folds for column in columns_of(scheme) for name in _stored_strata(column)]
-    sources = roots([target])
-    return (set(strata) - answers(target)) | (sources if len(sources) > 1 else set())
-
-
-def _stored_strata(column: Column) -> Iterator[str]:
-    """The columns that a function such as `kfold`, anywhere in the expression, was given as `stratify=`."""
-    if not makes_folds(column):
-        return
-    for part in as_expr(column).meta.pop():
-        yield from _stored_strata(part)
-        if part.meta.eq(part.meta.undo_aliases().alias(STRATA)) and part.meta.undo_aliases().meta.is_column():
-            yield from roots([part])
-
-
-def target_bins(rows: pl.LazyFrame, height: int, features: Iterable[Column], target: str) -> list[str]:
-    """The features that cut the target into bins, as `quantile_bins` does. Stored folds do not name their strata."""
-    schema = rows.collect_schema()
-    kinds = {name: schema[name] for name in features if isinstance(name, str)}
-    names = [name for name, dtype in kinds.items() if dtype.is_integer() or dtype == pl.Boolean or is_text(dtype)]
-    if not names or height < _LEAST_ROWS or not schema[target].is_numeric():
-        return []
-    sample = rows.select(map(as_expr, [target, *names])).gather_every(height // _SAMPLED_ROWS + 1).collect()
-    values = sample.get_column(target).cast(pl.Float64)
-    order = values.arg_sort()
-    order = order.filter(values.gather(order).is_finite())
-    return [name for name in names if _are_bins(sample.get_column(name).gather(order), values.gather(order))]
-
-
-def _are_bins(labels: pl.Series, ascending: pl.Series) -> bool:
-    """Whether each label has a stretch of the ascending values to itself, and some stretch ends among close values."""
-    labels, ascending = labels.drop_nulls(), ascending.filter(labels.is_not_null())
-    borders = labels[1:] != labels[:-1]
-    if not 1 < borders.sum() + 1 == labels.n_unique():
-        return False
-    gaps = np.diff(ascending.to_numpy())
-    steps, at_borders = gaps[gaps > 0], gaps[borders.to_numpy()]
-    if labels.n_unique() > (len(steps) + 1) // _LEAST_VALUES_PER_BIN:
-        return False
-    return bool(at_borders.min() <= _WIDEST_GAP * np.median(steps))
-
-
-def require_row_wise(schema: pl.Schema, features: Iterable[Column], options: Iterable[Column]) -> None:
-    """Refuse a feature or a metric's option that reads other rows. Computed once, it would learn from test rows."""
-
-    def reading_others(columns: Iterable[Column]) -> list[str]:
-        derived = [column for column in columns if isinstance(column, pl.Expr)]
-        return [name_of(column) for column in derived if not column.meta.is_row_separable(schema=schema)]
-
-    if names := reading_others(features):
-        raise InputError(
-            f"the feature {show(names[0])} may read other rows, as a mean or a rank does, and so learn from test rows. "
-            "Put a step that learns, such as scaling, in a scikit-learn pipeline with the model. If it reads only what "
-            "is known when predicting, as a lag does, add it with with_columns and pass its name."
-        )
-    if names := reading_others(options):
-        raise InputError(
-            f"the metric's option {show(names[0])} may read other rows, as naive_error or a mean does, and so learn "
-            "from test rows. Compute it from rows that no split tests, such as those before the first origin, add it "
-            "as a column, and pass that column's name."
-        )
-
-
-def single(frame: pl.LazyFrame, argument: str, column: Column) -> Column:
-    found = expanded(frame, column)
-    if len(found) != 1:
-        raise InputError(f"{argument}= must be one column; got {len(found)}.")
-    return found[0]
-
-
-def require_fair(features: Sequence[Column], target: Column, *, are_stored: bool) -> None:
-    """Refuse a feature that holds the target, is listed twice, or is an expression that a model would have to store."""
-    seen: set[str] = set()
-    for feature in features:
-        name = name_of(feature)
-        if answers(target) & {name, *roots([feature])}:
+    seen = set()
+    for name, feature in zip(names, features, strict=True):
+        if answers & {name, *roots([feature])}:
             cause = "is the target" if name == name_of(target) else f"gives away the target {show(name_of(target))}"
             raise InputError(f"the feature {show(name)} {cause}. Remove it from features=.")
         if name in seen:
             raise InputError(f"the feature {show(name)} is listed twice.")
-        if are_stored and not isinstance(feature, str):
-            raise InputError(
-                f"the feature {show(name)} is an expression, which a fitted model cannot store. "
-                "Add it with with_columns, and pass its name."
-            )
         seen.add(name)
-    if (sources := roots([target])) and sources <= roots(features):
+    if sources and sources <= roots(features):
         raise InputError(
             f"the target is computed from {listing(sorted(sources))}, and the features read them all, so a model can "
             "work it out. Remove those that are not known when predicting."
         )
+    return features
 
 
-def answers(target: Column) -> set[str]:
-    """The target's name, and the column that it is computed from if there is only one."""
+def single(frame: pl.LazyFrame, argument: str, column: Column) -> Column:
+    """The column that an argument such as `target=` stands for, unless it stands for none or for several."""
+    columns = expanded(frame, column)
+    if len(columns) != 1:
+        raise InputError(f"{argument}= must be one column; got {len(columns)}.")
+    return columns[0]
+
+
+def require_row_wise(schema: pl.Schema, features: Sequence[Column], options: Sequence[Column]) -> None:
+    """Refuse a feature or a metric's option that reads other rows. Computed once, it would learn from test rows."""
+
+    def reads_other_rows(column: Column) -> bool:
+        return isinstance(column, pl.Expr) and not column.meta.is_row_separable(schema=schema)
+
+    require_columns(schema, options)
+    for column in filter(reads_other_rows, features):
+        raise InputError(
+            f"the feature {show(name_of(column))} may read other rows, as a mean or a rank does, and so learn from "
+            "test rows. Put a step that learns, such as scaling, in a scikit-learn pipeline with the model. If it "
+            "reads only what is known when predicting, as a lag does, add it with with_columns and pass its name."
+        )
+    for column in filter(reads_other_rows, options):
+        raise InputError(
+            f"the metric's option {show(name_of(column))} may read other rows, as naive_error or a mean does, and so "
+            "learn from test rows. Compute it from rows that no split tests, such as those before the first origin, "
+            "add it as a column, and pass that column's name."
+        )
+
+
+def require_no_target_bins(
+    whole: pl.LazyFrame, asked: Columns | None, features: Sequence[Column], rows: pl.LazyFrame, height: int, target: str
+) -> None:
+    """Refuse a feature that cuts the target into bins, as `quantile_bins` does, unless it was `asked` for by name.
+
+    Stored folds do not say what their strata were, so only the `rows` can show that a selector took such a column from
+    the `whole` frame.
+    """
+    if height < _LEAST_ROWS or all(isinstance(column, str) for column in as_list(asked)):
+        return
+    schema = rows.collect_schema()
+    names = [name for name in features if isinstance(name, str) and _is_discrete(schema[name])]
+    if not names or not schema[target].is_numeric():
+        return
+    sample = rows.select(map(as_expr, [target, *names])).gather_every(height // _SAMPLED_ROWS + 1).collect()
+    values = sample[target].cast(pl.Float64)
+    order = values.arg_sort().filter(values.sort().is_finite())
+    for name in names:
+        if _are_bins(sample[name][order], values[order]) and name not in map(name_of, expanded(whole, asked, [name])):
+            raise InputError(
+                f"the selector in features= takes {show(name)}, which cuts the target {show(target)} into bins and so "
+                "gives it away. Exclude it there, or name it there if it is known when predicting."
+            )
+
+
+def target_names(target: Column) -> set[str]:
+    """The names that hold the target: its own, and its root if it has only one."""
     sources = roots([target])
     return {name_of(target), *(sources if len(sources) == 1 else [])}
 
 
 def roots(columns: Iterable[Column]) -> set[str]:
     """The names of the frame's columns that these are, or are computed from."""
-    return {name for one in columns for name in ([one] if isinstance(one, str) else one.meta.root_names())}
+    return {name for column in columns for name in ([column] if isinstance(column, str) else column.meta.root_names())}
 
 
 def fold_columns(folds: "Folds | Sequence[Folds | None] | None") -> list[Column]:
@@ -170,7 +153,32 @@ def makes_folds(column: Column) -> bool:
 
 
 def fold_arguments(column: Column) -> list[pl.Expr]:
-    """The strata, groups and times that a function such as `kfold` was given, in order. Of other folds, none."""
-    if not makes_folds(column):
-        return []
-    return [one for one in as_expr(column).meta.undo_aliases().meta.pop() if roots([one]) and not makes_folds(one)]
+    """The strata, groups and times that a function such as `kfold` was given, in order. Other folds have none."""
+    arguments = as_expr(column).meta.undo_aliases().meta.pop() if makes_folds(column) else []
+    return [argument for argument in arguments if roots([argument]) and not makes_folds(argument)]
+
+
+def _strata(column: Column) -> Iterator[str]:
+    """The columns that a function such as `kfold`, anywhere in the expression, was given as `stratify=`."""
+    for argument in as_expr(column).meta.pop() if makes_folds(column) else ():
+        yield from _strata(argument)
+        # The fold functions mark that argument with an alias.
+        unmarked = argument.meta.undo_aliases()
+        if argument.meta.eq(unmarked.alias(STRATA)) and unmarked.meta.is_column():
+            yield name_of(unmarked)
+
+
+def _is_discrete(dtype: pl.DataType) -> bool:
+    return dtype.is_integer() or dtype == pl.Boolean or is_text(dtype)
+
+
+def _are_bins(labels: pl.Series, ascending: pl.Series) -> bool:
+    """Whether each label has a stretch of the ascending values to itself, and some stretch ends among close values."""
+    gaps = np.diff(ascending.filter(labels.is_not_null()).to_numpy())
+    labels = labels.drop_nulls()
+    is_border = (labels[1:] != labels[:-1]).to_numpy()
+    n_labels = labels.n_unique()
+    steps = gaps[gaps > 0]
+    has_stretches = 1 < n_labels == is_border.sum() + 1
+    are_few = n_labels <= (len(steps) + 1) // _LEAST_VALUES_PER_BIN
+    return bool(has_stretches and are_few and gaps[is_border].min() <= _WIDEST_GAP * np.median(steps))

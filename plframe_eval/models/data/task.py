@@ -8,29 +8,31 @@ import polars as pl
 from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, listing, show
-from plframe_eval.inputs.columns import as_expr
-from plframe_eval.inputs.labels import positive_label
-from plframe_eval.inputs.values import null_or_nan
+from plframe_eval.splits.codes import Codes
 
 Floats = NDArray[np.float64]
-MOST_CLASSES = 1000
 
 
 @dataclass(frozen=True)
 class Task:
-    """The columns to learn from and to predict. Two `classes` are (negative, positive), and more are sorted."""
+    """The names of the columns to learn from and to predict, and what is known of the target.
+
+    Pickles hold a task, and the name of a stored search is a hash of one, so its module and fields must not change.
+    """
 
     features: tuple[str, ...]
     target: str
     weight: str | None = None
     pos_label: Any = None
+    # Empty if the target is read as numbers. Two classes are (negative, positive), and more are sorted.
     classes: tuple[Any, ...] = ()
+    # The classes as text, which name the fields of a prediction.
     class_names: tuple[str, ...] = ()
     # Features that the others determine, such as one class's probability. A fit without a penalty leaves them out.
     redundant: tuple[str, ...] = ()
     # The input's columns that the target is, or is computed from.
     sources: tuple[str, ...] = ()
-    # Features that came as categories of numbers or times, and are text in the table.
+    # Features that came as pandas or Arrow categories of numbers or times, and have been turned into text.
     categories: tuple[str, ...] = ()
     # In a stack's upper layer: each lower model's name, and the features that its prediction has become.
     predictions: tuple[tuple[str, tuple[str, ...]], ...] = ()
@@ -52,18 +54,18 @@ class Task:
 
     @property
     def has_numbers(self) -> bool:
-        """Whether a regressor can learn the target."""
+        """Whether a regressor can learn the target: anything but more than two classes of text."""
         return not (self.is_multiclass and isinstance(self.classes[0], str))
 
     def numbers(self, frame: pl.DataFrame) -> Floats:
         """The target for a regressor: its values, or 1 for `pos_label` and 0 for the other class."""
         if self.pos_label is not None or not self.has_numbers:
-            return self.codes(frame).astype(np.float64)
-        return frame.get_column(self.target).cast(pl.Float64).to_numpy()
+            return self.codes(frame).astype(float)
+        return frame[self.target].cast(pl.Float64).to_numpy()
 
-    def codes(self, frame: pl.DataFrame) -> NDArray[np.integer]:
-        """Each row's position in `classes`."""
-        labels = frame.get_column(self.target)
+    def codes(self, frame: pl.DataFrame) -> Codes:
+        """For each row, the position of its class in `classes`."""
+        labels = frame[self.target]
         if self.is_binary:
             return np.asarray((labels == self.classes[1]).cast(pl.UInt8))
         classes = pl.Series(self.classes, dtype=labels.dtype)
@@ -71,20 +73,24 @@ class Task:
 
     def indicators(self, frame: pl.DataFrame) -> Floats:
         """A row for each class, which is 1 where the target is that class and 0 elsewhere."""
-        return np.asarray(self.codes(frame) == np.arange(len(self.classes))[:, None], np.float64)
+        return np.asarray(self.codes(frame) == np.arange(len(self.classes))[:, None], float)
 
     def weights(self, frame: pl.DataFrame) -> Floats | None:
-        return None if self.weight is None else frame.get_column(self.weight).cast(pl.Float64).to_numpy()
+        """Each row's weight, or None if the task has no weights."""
+        return None if self.weight is None else frame[self.weight].cast(pl.Float64).to_numpy()
 
     def require_two_classes(self) -> None:
+        """Refuse more than two classes, for a threshold."""
         if self.is_multiclass:
             raise InputError(f"a threshold parts two classes, but {show(self.target)} holds {listing(self.classes)}.")
 
     def require_classes(self) -> None:
+        """Refuse a target that a classifier cannot learn."""
         if not self.classes:
             raise InputError(f"the target {show(self.target)} holds one class only; a classifier needs two.")
 
     def require_numbers(self) -> None:
+        """Refuse a target that a regressor cannot learn."""
         if not self.has_numbers:
             raise InputError(
                 f"the model predicts a number, but the target {show(self.target)} holds the classes "
@@ -93,31 +99,10 @@ class Task:
 
 
 def is_number(dtype: pl.DataType) -> bool:
+    """Whether a model reads this type as numbers. Booleans are 0 and 1."""
     return dtype.is_numeric() or dtype == pl.Boolean
 
 
-def is_missing(name: str, dtype: pl.DataType) -> pl.Expr:
-    return null_or_nan(as_expr(name), dtype)
-
-
-def ordered_classes(found: pl.Series, pos_label: Any) -> pl.Series:
-    """The target's distinct values in the order of `Task.classes`."""
-    found = found.sort()
-    if pos_label is None and len(found) > 2:
-        if len(found) > MOST_CLASSES or (found.dtype.is_numeric() and (found.cast(pl.Float64) % 1 != 0).any()):
-            raise InputError(
-                f"the model or a metric needs classes, but the target {show(found.name)} holds fractions or "
-                f"over {MOST_CLASSES:,} values: {listing(found.head(9))}. Use a regression model and metric."
-            )
-        return found
-    positive = positive_label(found.name, found.to_list(), pos_label)
-    if len(found) == 2:
-        return found.reverse() if found[0] == positive else found
-    if pos_label is not None:
-        raise InputError(f"the target {show(found.name)} holds only {listing(found)}; it needs two classes.")
-    return found.clear()
-
-
 def class_struct(names: tuple[str, ...], probabilities: Floats) -> pl.Series:
-    """A row of `probabilities` per class, as one struct column."""
+    """A `prediction` column with a field for each class, from a row of `probabilities` for each."""
     return pl.DataFrame(dict(zip(names, probabilities, strict=True))).to_struct("prediction")

@@ -1,4 +1,10 @@
-"""A fitted `Linear`, `Ridge` or `Logistic`: its table of coefficients, its likelihood and its expression."""
+"""A fitted `Linear`, `Ridge` or `Logistic`: its coefficients, its likelihood, and its prediction as an expression.
+
+A term is what gets a coefficient: `(feature, mean, None)` for a number, which is centred on its training mean, and
+`(feature, None, level)` for one level of a text feature. `Predictor`, the base class, has the public `predict`.
+"""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,15 +13,18 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, show
+from plframe_eval.errors import InputError, counted, public, show
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.guard import guarded
 from plframe_eval.inputs.labels import is_text
-from plframe_eval.models.data.task import is_missing, is_number
-from plframe_eval.models.display import in_full
-from plframe_eval.models.linear.design import Term, term_name
-from plframe_eval.models.linear.solution import Inference, Solution
-from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema
+from plframe_eval.inputs.values import null_or_nan
+from plframe_eval.models.data.task import is_number
+from plframe_eval.models.linear.design import Inference, Solution, Term, term_name
+from plframe_eval.models.linear.feature_matrix import is_clean
+from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema, table_text
+
+_ROWS_IN_REPR = 60
+_REMEDIES = {"infinite": "Replace those values", "null or NaN": 'Fill them, or fit the model with missing="impute"'}
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +43,10 @@ class FittedLinear(Predictor):
     n
         The number of training rows, or the sum of their weights if that is more.
 
+    See Also
+    --------
+    information_criteria : Several fits side by side, by AIC and BIC.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"x": [0, 1, 2, 3, 4], "y": [1, 3, 2, 5, 4]})
@@ -46,13 +59,14 @@ class FittedLinear(Predictor):
     log_likelihood: float | None
     n_params: float
     n: float
+    # The features that held text.
     _texts: tuple[str, ...]
     _imputes: bool
     _terms: tuple[Term, ...]
     # Empty for a regression.
     _class_names: tuple[str, ...]
-    # Per equation: its class, if there are over two; the value at the terms' centres, then a slope per term; and
-    # their standard errors, the first being the intercept's.
+    # There is one equation, or one for each of more than two classes. Each has its class or None; its value at the
+    # terms' means and then a slope for each term; and any standard errors, of the intercept and then of the slopes.
     _equations: tuple[tuple[str | None, tuple[float, ...], tuple[float, ...] | None], ...]
 
     @property
@@ -62,13 +76,14 @@ class FittedLinear(Predictor):
         A level of a text feature is the term `feature=level`. Under a penalty `std_error` is null. With more than two
         classes a `class` column comes first, and each term's estimates sum to 0 over the classes.
         """
-        names, rows = ["intercept", *map(term_name, self._terms)], []
-        for label, (level, *slopes), errors in self._equations:
-            offsets = [-slope * (term[1] or 0) for slope, term in zip(slopes, self._terms, strict=True)]
-            for at, estimate in enumerate([math.fsum([level, *offsets]), *slopes]):
+        names = ["intercept", *map(term_name, self._terms)]
+        rows = []
+        for label, (at_means, *slopes), errors in self._equations:
+            offsets = [-slope * (mean or 0) for slope, (_, mean, _) in zip(slopes, self._terms, strict=True)]
+            for at, estimate in enumerate([math.fsum([at_means, *offsets]), *slopes]):
                 rows.append((label, names[at], estimate, errors and errors[at]))
         schema = {"class": pl.String, "term": pl.String, "estimate": pl.Float64, "std_error": pl.Float64}
-        table = pl.DataFrame(rows, schema=schema, orient="row")
+        table = pl.DataFrame(rows, schema, orient="row")
         return table if len(self._class_names) > 2 else table.drop("class")
 
     @property
@@ -84,40 +99,42 @@ class FittedLinear(Predictor):
     @property
     def expr(self) -> pl.Expr:
         """The prediction as a native Polars expression. Unless the model imputes, a missing feature gives null."""
-        values = {label: self._linear(coefficients) for label, coefficients, _ in self._equations}
-        if None in values:
-            return (1 / (1 + (-values[None]).exp()) if self._class_names else values[None]).alias("prediction")
-        # Struct fields bind each step once, where plain reuse would compute it again for every class.
-        fields = {label: pl.field(str(at)) for at, label in enumerate(values)}
-        bound = pl.struct(value.alias(str(at)) for at, value in enumerate(values.values()))
-        bound = bound.struct.with_fields(pl.max_horizontal(fields.values()).alias("most"))
-        bound = bound.struct.with_fields((field - pl.field("most")).exp() for field in fields.values())
-        bound = bound.struct.with_fields(pl.sum_horizontal(fields.values(), ignore_nulls=False).alias("total"))
+        linear = {label: self._linear(coefficients) for label, coefficients, _ in self._equations}
+        if None in linear:
+            return (1 / (1 + (-linear[None]).exp()) if self._class_names else linear[None]).alias(PREDICTION)
+        # A softmax. Each step is a field of a struct, since Polars would compute a reused expression for every class.
+        fields = {label: pl.field(str(at)) for at, label in enumerate(linear)}
+        steps = pl.struct(score.alias(str(at)) for at, score in enumerate(linear.values()))
+        steps = steps.struct.with_fields(most=pl.max_horizontal(fields.values()))
+        steps = steps.struct.with_fields((field - pl.field("most")).exp() for field in fields.values())
+        steps = steps.struct.with_fields(total=pl.sum_horizontal(fields.values(), ignore_nulls=False))
         shares = pl.struct((fields.get(name, 0.0) / pl.field("total")).alias(name) for name in self._class_names)
-        return bound.struct.with_fields(shares.alias("prediction")).struct.field("prediction")
+        return steps.struct.with_fields(prediction=shares).struct.field(PREDICTION)
 
     def __repr__(self) -> str:
-        return (
-            f"FittedLinear(n={self.n:g}, n_params={self.n_params:g}, aic={self.aic})\n{in_full(self.coefficients, 60)}"
-        )
+        heading = f"FittedLinear(n={self.n:g}, n_params={self.n_params:g}, aic={self.aic})"
+        return f"{heading}\n{table_text(self.coefficients, _ROWS_IN_REPR)}"
 
     def _linear(self, coefficients: Sequence[float]) -> pl.Expr:
+        """One equation's linear predictor."""
+        at_means, *slopes = coefficients
         effects: dict[str, dict[str | None, float]] = {name: {} for name in self._texts}
         parts = []
-        for (feature, centre, level), slope in zip(self._terms, coefficients[1:], strict=True):
-            if centre is None:
+        for (feature, mean, level), slope in zip(self._terms, slopes, strict=True):
+            if mean is None:
                 effects[feature][level] = slope
             else:
-                parts.append((as_expr(feature).cast(pl.Float64) - centre) * slope)
+                parts.append((as_expr(feature).cast(pl.Float64) - mean) * slope)
         for feature, by_level in effects.items():
-            text, when_null = as_expr(feature).cast(pl.String), by_level.pop(None, 0.0) if self._imputes else None
-            known = text.replace_strict(by_level, default=0.0, return_dtype=pl.Float64) if by_level else 0.0
-            parts.append(pl.when(text.is_null()).then(pl.lit(when_null, pl.Float64)).otherwise(known))
+            text = as_expr(feature).cast(pl.String)
+            of_null = pl.lit(by_level.pop(None, 0.0) if self._imputes else None, pl.Float64)
+            of_level = text.replace_strict(by_level, default=0.0, return_dtype=pl.Float64) if by_level else 0.0
+            parts.append(pl.when(text.is_null()).then(of_null).otherwise(of_level))
         if not parts:
-            return pl.repeat(coefficients[0], pl.len(), dtype=pl.Float64)
+            return pl.repeat(at_means, pl.len(), dtype=pl.Float64)
         if self._imputes:
-            return _total([part.fill_nan(0).fill_null(0) for part in parts]) + coefficients[0]
-        return _total(parts).fill_nan(None) + coefficients[0]
+            return _total([part.fill_nan(0).fill_null(0) for part in parts]) + at_means
+        return _total(parts).fill_nan(None) + at_means
 
     def _shown(self) -> dict[str, object]:
         return {"Rows": f"{self.n:,.12g}", "AIC": self.aic, "Coefficients": self.coefficients}
@@ -129,55 +146,111 @@ class FittedLinear(Predictor):
         return prediction_schema(self._class_names)
 
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
-        for name, fault, is_faulty in self._faults(frame.schema):
-            column = frame.get_column(name)
-            is_suspect = column.has_nulls() or (column.dtype.is_float() and not math.isfinite(column.sum()))
-            if is_suspect and (count := frame.select(is_faulty.sum()).item()):
+        for (name, fault), has_fault in self._faults(frame.schema).items():
+            if not is_clean(frame[name]) and (count := frame.select(has_fault.sum()).item()):
                 raise InputError(_fault_message(name, fault, counted(count, "row")))
         return frame.lazy().select(self.expr).collect(engine="in-memory")
 
     def _attach(self, query: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
-        faults, prediction = self._faults(query.collect_schema()), self.expr
-        if faults:
-            flags = [is_faulty.fill_null(False) for _, _, is_faulty in faults]
-            first = pl.min_horizontal(pl.when(flag).then(at) for at, flag in enumerate(flags))
-
-            def message(first: int) -> str:
-                return _fault_message(faults[first][0], faults[first][1], "some rows")
-
-            prediction = guarded(prediction, first.is_not_null(), message, first=first)
+        prediction = self.expr
+        if faults := self._faults(query.collect_schema()):
+            # Each row is checked on its own, so the query still streams.
+            first = pl.min_horizontal(pl.when(has_fault).then(at) for at, has_fault in enumerate(faults.values()))
+            messages = [_fault_message(*fault, "some rows") for fault in faults]
+            prediction = guarded(prediction, first.is_not_null(), lambda first: messages[first], first=first)
         return query.with_columns(prediction.alias(names[PREDICTION]))
 
-    def _faults(self, schema: pl.Schema) -> list[tuple[str, str, pl.Expr]]:
-        faults = []
+    def _faults(self, schema: pl.Schema) -> dict[tuple[str, str], pl.Expr]:
+        """For each feature and each fault that it could have, whether a row has it. A changed type is refused now."""
+        faults = {}
         for name in self.features:
-            dtype, column, is_fit = schema[name], as_expr(name), is_text if name in self._texts else is_number
-            if not (is_fit(dtype) or dtype == pl.Null):
-                was = "text" if name in self._texts else "numbers"
-                raise InputError(f"the feature {show(name)} held {was} in training, but is {dtype}. Cast it.")
+            dtype = schema[name]
+            was_text = name in self._texts
+            if not (is_text(dtype) if was_text else is_number(dtype)) and dtype != pl.Null:
+                kind = "text" if was_text else "numbers"
+                raise InputError(f"the feature {show(name)} held {kind} in training, but is {dtype}. Cast it.")
             if dtype.is_float():
-                faults.append((name, "infinite", column.is_infinite()))
+                faults[name, "infinite"] = as_expr(name).is_infinite()
             if not self._imputes:
-                faults.append((name, "null or NaN", is_missing(name, dtype)))
+                faults[name, "null or NaN"] = null_or_nan(as_expr(name), dtype)
         return faults
 
 
+@public
+def information_criteria(fits: Mapping[str, FittedLinear]) -> pl.DataFrame:
+    """Fitted linear models side by side, by AIC and BIC.
+
+    A delta is the difference from the lowest, so the best model's is 0. The criteria compare fits of one target on the
+    same rows only: fits on different numbers of rows, or of a number beside classes, are refused. A fit without any
+    error has no finite likelihood, and gets nulls.
+
+    Parameters
+    ----------
+    fits
+        Fitted `Linear`, `Ridge` or `Logistic` models by name. For a `Tuned` one, pass its `model`.
+
+    Returns
+    -------
+    DataFrame
+        `model, n, log_likelihood, n_params, aic, bic, delta_aic, delta_bic`, in the order given.
+
+    See Also
+    --------
+    cross_validate : Compares models of any kind, on rows that they did not see.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"x": [0, 1, 2, 3, 4], "y": [1, 3, 2, 5, 4]})
+    >>> mean, line = (pe.Linear().fit(frame, features=features, target="y") for features in ([], ["x"]))
+    >>> table = pe.information_criteria({"mean": mean, "line": line})
+    >>> table.select("model", "n_params", pl.col("aic", "delta_aic").round(2)).rows()
+    [('mean', 2.0, 21.66, 3.11), ('line', 3.0, 18.55, 0.0)]
+    """
+    if not isinstance(fits, Mapping) or not fits:
+        raise InputError("pass {name: fitted model}, with at least one.")
+    first_name, first = next(iter(fits.items()))
+    for name, fit in fits.items():
+        if not isinstance(fit, FittedLinear):
+            raise InputError(
+                f"{show(name)} is a {type(fit).__name__}, which has no likelihood. "
+                "Pass what Linear, Ridge or Logistic returns from fit; for a Tuned one, that is its .model."
+            )
+        if not math.isclose(fit.n, first.n, rel_tol=1e-12):
+            raise InputError(
+                f"{show(first_name)} was fitted on {first.n:,.12g} rows and {show(name)} on "
+                f"{fit.n:,.12g}, so their likelihoods cannot be compared. Fit every model on the same rows."
+            )
+        if set(fit._class_names) != set(first._class_names):
+            raise InputError(
+                f"{show(first_name)} and {show(name)} model different kinds of target, so their "
+                "likelihoods cannot be compared. Compare them with cross_validate."
+            )
+    measures = ["n", "log_likelihood", "n_params", "aic", "bic"]
+    rows = [[str(name), *(getattr(fit, measure) for measure in measures)] for name, fit in fits.items()]
+    table = pl.DataFrame(rows, {"model": pl.String} | dict.fromkeys(measures, pl.Float64), orient="row")
+    criteria = pl.col("aic", "bic")
+    return table.with_columns((criteria - criteria.min()).name.prefix("delta_"))
+
+
 def fitted_linear(solution: Solution, inference: Inference, *, imputes: bool) -> FittedLinear:
-    design, task = solution.design, solution.design.layout.task
+    """The fitted model of a solution. It holds only plain numbers and names, so that its pickle is small and lasts."""
+    design = solution.design
+    task = design.layout.task
     labels = [task.class_names[at] for at in solution.classes] if solution.classes and task.is_multiclass else [None]
-    at_zero = np.array([1.0, *(-(centre or 0) for _, centre, _ in design.terms)])
     equations = []
     for at, label in enumerate(labels):
         errors = None
         if inference.covariance_roots is not None:
             root = inference.covariance_roots[at]
-            errors = tuple(np.hypot.reduce(np.vstack([at_zero @ root, root[1:]]), axis=1, initial=0).tolist())
+            # The intercept is the value where the features are 0, and not at their means.
+            of_intercept = np.append(1, -design.centres) @ root
+            errors = tuple(np.hypot.reduce([of_intercept, *root[1:]], axis=1, initial=0).tolist())
         equations.append((label, tuple(solution.coefficients[at].tolist()), errors))
     return FittedLinear(
         task.features,
-        None if inference.log_likelihood is None else float(inference.log_likelihood),
+        inference.log_likelihood,
         inference.n_params,
-        design.moments.count,
+        design.moments.sample_size,
         tuple(design.layout.levels),
         imputes,
         design.terms,
@@ -187,10 +260,10 @@ def fitted_linear(solution: Solution, inference: Inference, *, imputes: bool) ->
 
 
 def _total(parts: Sequence[pl.Expr]) -> pl.Expr:
-    """Added in pairs, which keeps the expression shallow and few columns in memory at once."""
-    return parts[0] if len(parts) == 1 else _total(parts[: len(parts) // 2]) + _total(parts[len(parts) // 2 :])
+    """The sum, added in pairs, which keeps the expression shallow and few columns in memory at once."""
+    half = len(parts) // 2
+    return _total(parts[:half]) + _total(parts[half:]) if half else parts[0]
 
 
 def _fault_message(name: str, fault: str, rows: str) -> str:
-    remedy = "Replace those values" if fault == "infinite" else 'Fill them, or fit the model with missing="impute"'
-    return f"the feature {show(name)} is {fault} in {rows}. {remedy}."
+    return f"the feature {show(name)} is {fault} in {rows}. {_REMEDIES[fault]}."

@@ -1,4 +1,9 @@
-"""Least squares and ridge regression from a design's triangle: no row is read."""
+"""Least squares and ridge regression, without reading a row.
+
+A `Design` has `upper`, the R of a QR decomposition of the training rows' intercept, terms and target, in that order.
+That triangle holds all that least squares needs. A penalty has, for each term, the square root of what its squared
+coefficient costs.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,42 +11,49 @@ from collections.abc import Sequence
 import numpy as np
 
 from plframe_eval.models.data.task import Floats
-from plframe_eval.models.linear.design import Design
-from plframe_eval.models.linear.moments import Moments
-from plframe_eval.models.linear.solution import Inference, Solution
+from plframe_eval.models.linear.design import Design, Inference, Solution
+from plframe_eval.models.linear.moments import Moments, qr_upper
+
+# Penalties are solved together until their triangles hold this many values.
+_MOST_VALUES = 2**20
+# The sample size is a sum of weights, which may be this far off a whole number.
+_ROUNDING = 1e-9
 
 
 def solve(design: Design, penalties: Sequence[Floats]) -> list[Solution]:
-    """For each penalty, minimises the squared error plus the squared length of `penalty * coefficients`."""
-    upper, solutions = design.upper, []
-    at_once = max(2**20 // upper.size, 1)
+    """For each penalty, the solution that minimises the squared error plus the squared norm of `penalty * slopes`."""
+    upper = design.upper
+    at_once = max(_MOST_VALUES // upper.size, 1)
+    solutions = []
     for start in range(0, len(penalties), at_once):
         penalised = _penalised(design, np.array(penalties[start : start + at_once]))
-        slopes = divided(penalised[:, :-1, :-1], penalised[:, :-1, -1:])[:, :, 0]
-        levels = design.origin[-1] + (upper[0, -1] - slopes @ upper[0, 1:-1]) / upper[0, 0]
-        solutions += [Solution(design, row[None]) for row in np.column_stack([levels, slopes])]
+        slopes = np.linalg.solve(penalised[:, :-1, :-1], penalised[:, :-1, -1:])[:, :, 0]
+        intercepts = design.origin[-1] + (upper[0, -1] - slopes @ upper[0, 1:-1]) / upper[0, 0]
+        solutions += [Solution(design, row[None]) for row in np.column_stack([intercepts, slopes])]
     return solutions
 
 
 def inference(solution: Solution, penalty: Floats) -> Inference:
-    """The Gaussian likelihood at the variance that maximises it."""
-    design, slopes = solution.design, solution.coefficients[0, 1:]
-    upper, weight, n_rows = design.upper, design.moments.weight, design.moments.count
-    errors = float(np.sum((upper[1:, -1] - upper[1:, 1:-1] @ slopes) ** 2))
-    log_likelihood = -n_rows / 2 * (math.log(2 * math.pi * errors / weight) + 1) if errors > 0 else None
+    """The Gaussian likelihood at the variance that maximises it. That variance counts as a parameter."""
+    design = solution.design
+    upper = design.upper
+    size = design.moments.sample_size
+    error = float(np.sum((upper[1:, -1] - upper[1:, 1:-1] @ solution.coefficients[0, 1:]) ** 2))
+    log_likelihood = -size / 2 * (math.log(math.tau * error / design.moments.weight) + 1) if error > 0 else None
     if penalty.any():
+        # The slopes' effective degrees of freedom are the trace of the hat matrix.
         penalised = _penalised(design, penalty[None])[0, :-1, :-1]
-        freedom = 1 + np.sum(divided(penalised, upper[1:, 1:-1].T, transposed=True) ** 2)
-        return Inference(log_likelihood, float(freedom) + 1, None)
-    count = len(slopes) + 1
-    if n_rows <= count + 1e-9:
-        return Inference(log_likelihood, count + 1.0, None)
-    root = divided(upper[:-1, :-1], np.eye(count)) * math.sqrt(errors / (n_rows - count))
+        freedom = 1 + np.sum(solve_transposed(penalised, upper[1:, 1:-1].T) ** 2)
+        return Inference(log_likelihood, float(freedom) + 1)
+    count = solution.coefficients.size
+    if size <= count + _ROUNDING:
+        return Inference(log_likelihood, count + 1.0)
+    root = np.linalg.inv(upper[:-1, :-1]) * math.sqrt(error / (size - count))
     return Inference(log_likelihood, count + 1.0, root[None])
 
 
 def squared_errors(solutions: Sequence[Solution], moments: Moments) -> Floats:
-    """Each solution's weighted sum of squared errors on other rows. The solutions share one design."""
+    """Each solution's weighted sum of squared errors on the rows of these moments. The solutions share one design."""
     design = solutions[0].design
     factor = moments.measured_from(design.origin, design.layout)
     coefficients = np.concatenate([solution.coefficients for solution in solutions])
@@ -50,14 +62,13 @@ def squared_errors(solutions: Sequence[Solution], moments: Moments) -> Floats:
     return np.asarray(np.sum(residuals**2, axis=1))
 
 
-def divided(upper: Floats, right: Floats, *, transposed: bool = False) -> Floats:
-    """Solves a triangular system. On an upper triangle, LU does no pivoting and is plain back substitution.
+def solve_transposed(upper: Floats, right: Floats) -> Floats:
+    """The x with `upper.T @ x == right`, for an upper triangle.
 
-    SciPy's own routine would wake a second pool of BLAS threads, which slows NumPy's tenfold while it spins.
+    Reversed, the system is upper triangular again, and there NumPy's LU does no pivoting and is plain back
+    substitution. SciPy's own routine would wake a second pool of BLAS threads, which slows NumPy's tenfold.
     """
-    if transposed:
-        return divided(upper.T[::-1, ::-1], right[::-1])[::-1]
-    return np.asarray(np.linalg.solve(upper, right), np.float64)
+    return np.asarray(np.linalg.solve(upper.T[::-1, ::-1], right[::-1])[::-1], float)
 
 
 def _penalised(design: Design, penalties: Floats) -> Floats:
@@ -70,4 +81,4 @@ def _penalised(design: Design, penalties: Floats) -> Floats:
     if not penalties.any():
         return centred
     stacked = np.concatenate([np.eye(width, width + 1) * penalties[:, :, None], centred], axis=1)
-    return np.asarray(np.linalg.qr(stacked, mode="r"))
+    return qr_upper(stacked)

@@ -1,238 +1,237 @@
-"""The logistic likelihood of one set of training rows, and its derivatives, summed block by block."""
+"""The logistic likelihood of a fit's training rows, and its derivatives, for many fits in one pass over the table.
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import accumulate, islice, pairwise, starmap
+All the fits on a table read the same feature matrix, one `RowBlock` at a time. `FitRows.counts` says how often each of
+its rows is among one fit's training rows. A fit's `Design` has its intercept and terms, and turns their coefficients
+into those of the matrix's columns. A *point* is a matrix of coefficients of the design, with a row for each logit.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, groupby, islice
+from typing import NamedTuple
 
 import numpy as np
 
 from plframe_eval.engine.sorting.strips import on_threads
 from plframe_eval.errors import InputError, show
-from plframe_eval.models.data.fit_rows import FitRows
+from plframe_eval.models.data.fit_rows import FitRows, RowCounts
 from plframe_eval.models.data.table import Positions, Table
 from plframe_eval.models.data.task import Floats
 from plframe_eval.models.linear.design import Design
 from plframe_eval.models.linear.feature_matrix import RowBlock, layout_of
-from plframe_eval.models.linear.least_squares import divided
+from plframe_eval.models.linear.least_squares import solve_transposed
 from plframe_eval.models.linear.moments import triangle
 from plframe_eval.runtime.machine import usable_cores
 
-# Small enough that a block and its predictions stay in the processor's cache while every fit visits them.
+# Small enough that a block and its logits stay in the processor's cache while every fit visits them.
 _BLOCK_ROWS = 4096
 _LOGITS_AT_ONCE = 48
-# The blocks that a thread sums at a time.
-_STRETCH = 4
-# Sums of more values than this are not copied for each stretch.
+# A thread sums this many blocks at a time.
+_BLOCKS_PER_BATCH = 4
+# Sums of more values than this take too much memory to be copied for each thread.
 _MOST_COPIED = 2**18
 # Past this condition number, a Gram matrix of the raw columns is too rough to steer by.
 _ILL_CONDITIONED = 1e5
-
-
-@dataclass(frozen=True)
-class Probe:
-    """A point to measure: a row of coefficients per contrast. The loss and the curvature cost more, so are optional."""
-
-    point: Floats
-    in_full: bool
-
-
-@dataclass(frozen=True)
-class Derivatives:
-    """Minus the log-likelihood and its derivatives, without the penalty. The Hessian is `curvature.T @ curvature`."""
-
-    gradient: Floats
-    loss: float | None = None
-    curvature: Floats | None = None
+# The Hessian's eigenvalues are kept above this share of the largest, and above 0, so that it can be inverted.
+_ROUNDING, _TINY = 1e-16, 1e-100
 
 
 class Likelihood:
-    """The likelihood of some rows. K classes have one logit, or K - 1 orthonormal contrasts, which keep the penalty."""
+    """The likelihood of some rows under a design. `least_penalty` is the weakest penalty that it will be fitted with.
+
+    Two classes have one logit. K classes have K - 1, which are orthonormal `contrasts` of the classes' scores, so that
+    the penalty is the same on either. Only the `classes` that the rows hold take part.
+    """
 
     def __init__(self, rows: FitRows, design: Design, least_penalty: Floats) -> None:
         from scipy.linalg import helmert
 
-        self.rows, self.design = rows, design
-        task, totals = rows.task, design.moments.totals[design.layout.width :]
-        self.classes = np.flatnonzero(totals > 0)
+        self.rows = rows
+        self.design = design
+        class_weights = design.moments.totals[design.layout.width :]
+        self.classes = np.flatnonzero(class_weights)
         if len(self.classes) < 2:
             raise InputError(
-                f"every training row has {show(task.target)} = {show(task.classes[self.classes[0]])}; "
+                f"every training row has {show(rows.task.target)} = {show(rows.task.classes[self.classes[0]])}; "
                 "Logistic needs two classes. Stratify the folds, or train on more rows."
             )
-        self.shares = totals[self.classes] / totals.sum()
+        self.shares = class_weights[self.classes] / class_weights.sum()
         self.contrasts = np.array([[-0.5], [0.5]]) if len(self.classes) == 2 else helmert(len(self.classes)).T
+        # A point times this gives coefficients of the matrix's columns.
         self.basis = design.from_layout(np.eye(len(design.terms) + 1))
 
         # Curvature is measured in coordinates where the design is orthonormal, so that its digits survive.
-        self._upper = triangle(np.concatenate([np.diag(least_penalty), design.upper[:-1, :-1] / 2]))
-        self._whitening = divided(self._upper, self.basis, transposed=True)
-        self._whiten_rows = np.linalg.cond(self._upper / np.hypot.reduce(self._upper, axis=0)) > _ILL_CONDITIONED
+        self.upper = triangle(np.concatenate([np.diag(least_penalty), design.upper[:-1, :-1] / 2]))
+        self.whitening = solve_transposed(self.upper, self.basis)
+        self.whitens_rows = np.linalg.cond(self.upper / np.hypot.reduce(self.upper, axis=0)) > _ILL_CONDITIONED
 
     def null_point(self) -> Floats:
-        """The best coefficients without any feature."""
-        point = np.zeros((self.contrasts.shape[1], len(self.basis)))
+        """The best point without any feature."""
+        point = np.zeros((len(self.classes) - 1, len(self.basis)))
         point[:, 0] = np.linalg.pinv(self.contrasts) @ np.log(self.shares)
         return point
 
     def null_loss(self) -> float:
+        """Minus the log-likelihood at the null point."""
         return -self.design.moments.weight * float(self.shares @ np.log(self.shares))
 
-    def _add(self, block: RowBlock, weights: Floats, logits: Floats, sums: "_Sums") -> None:
-        """Add the block's losses and Gram matrices, and turn its `logits` at each probe into weighted residuals."""
-        (self._add_binary if len(self.classes) == 2 else self._add_multiclass)(block, weights, logits, sums)
-
-    def _add_binary(self, block: RowBlock, weights: Floats, logits: Floats, sums: "_Sums") -> None:
-        signs, margins = (block.codes == int(self.classes[1])) * 2.0 - 1, logits[:, 0]
-        margins *= signs
-        for at in sums.losses:
-            sums.losses[at] += weights @ (np.log1p(np.exp(-np.abs(margins[at]))) - np.minimum(margins[at], 0))
-        odds = np.exp(margins, out=margins)
-        odds += 1
-        for at, gram in sums.grams.items():
-            wrong = 1 / odds[at]
-            gram[0, :, 0] += self._gram(block, weights * wrong * (1 - wrong))
-        np.divide(weights * -signs, odds, out=odds)
-
-    def _add_multiclass(self, block: RowBlock, weights: Floats, logits: Floats, sums: "_Sums") -> None:
-        from scipy.special import log_softmax
-
-        contrasts, truth = self.contrasts, block.codes == self.classes[:, None]
-        for at in range(len(logits)):
-            logs = log_softmax(contrasts @ logits[at], axis=0)
-            probabilities = np.exp(logs)
-            logits[at] = contrasts.T @ (probabilities - truth) * weights
-            if at in sums.losses:
-                sums.losses[at] -= weights @ (logs * truth).sum(axis=0)
-                # The Hessian is a sum over pairs of classes, each with a weight that is never negative.
-                for one, other in zip(*np.triu_indices(len(contrasts), 1), strict=True):
-                    gram = self._gram(block, weights * probabilities[one] * probabilities[other])
-                    sums.grams[at][one, :, other - 1] += gram
-
-    def _gram(self, block: RowBlock, weights: Floats) -> Floats:
-        if not self._whiten_rows:
+    def gram(self, block: RowBlock, weights: Floats) -> Floats:
+        """The block's weighted Gram matrix. If the design is ill conditioned, the rows are whitened first."""
+        if not self.whitens_rows:
             return block.gram(weights)
-        whitened = block.times(self._whitening) * np.sqrt(weights)
+        whitened = block.times(self.whitening) * np.sqrt(weights)
         return whitened @ whitened.T
 
-    def _sums(self, probes: Sequence[Probe]) -> "_Sums":
-        points = np.array([probe.point for probe in probes]) @ self.basis
-        count, width = points.shape[1], len(self.basis) if self._whiten_rows else points.shape[2]
-        in_full = [at for at, probe in enumerate(probes) if probe.in_full]
-        grams = {at: np.zeros((count, width, count, width)) for at in in_full}
-        return _Sums(points, np.zeros_like(points), dict.fromkeys(in_full, 0.0), grams)
-
-    def _derivatives(self, sums: "_Sums", at: int) -> Derivatives:
-        gradient = sums.gradients[at] @ self.basis.T
-        if at not in sums.grams:
-            return Derivatives(gradient)
-        pairs = sums.grams[at].swapaxes(1, 2)
-        if not self._whiten_rows:
-            pairs = self._whitening @ pairs @ self._whitening.T
+    def curvature(self, grams: Floats) -> Floats:
+        """A matrix C with C'C equal to the Hessian. `grams[a, b]` is the Gram matrix of the classes a and b + 1."""
+        if not self.whitens_rows:
+            grams = self.whitening @ grams @ self.whitening.T
         differences = self.contrasts[:-1, None] - self.contrasts[None, 1:]
-        hessian = np.einsum("abi,abj,abkl->ikjl", differences, differences, pairs, optimize=True)
-        values, vectors = np.linalg.eigh(hessian.reshape(gradient.size, gradient.size))
-        root = np.sqrt(np.maximum(values, 1e-16 * values[-1] + 1e-100))[:, None] * vectors.T
-        curvature = root.reshape(-1, *gradient.shape) @ self._upper
-        return Derivatives(gradient, sums.losses[at], curvature.reshape(root.shape))
+        hessian = np.einsum("abi,abj,abkl->ikjl", differences, differences, grams, optimize=True)
+        size = len(grams) * len(self.upper)
+        eigenvalues, eigenvectors = np.linalg.eigh(hessian.reshape(size, size))
+        root = eigenvectors * np.sqrt(np.maximum(eigenvalues, _ROUNDING * eigenvalues[-1] + _TINY))
+        return np.reshape(root.T.reshape(size, len(grams), -1) @ self.upper, root.shape)
 
 
-@dataclass(frozen=True)
-class _Sums:
-    """Running sums, in the layout's columns. `grams[probe][a, :, b]` belongs to the classes a and b + 1."""
+class Probe(NamedTuple):
+    """A request to measure a likelihood at a point. The loss and the curvature cost more, and come only `in_full`."""
 
-    points: Floats
-    gradients: Floats
-    losses: dict[int, float]
-    grams: dict[int, Floats]
-
-    @property
-    def n_logits(self) -> int:
-        return int(self.points.shape[0] * self.points.shape[1])
-
-    @property
-    def n_values(self) -> int:
-        return self.gradients.size + sum(gram.size for gram in self.grams.values())
-
-    def zeros(self) -> "_Sums":
-        grams = {at: np.zeros_like(gram) for at, gram in self.grams.items()}
-        return _Sums(self.points, np.zeros_like(self.points), dict.fromkeys(grams, 0.0), grams)
-
-    def add(self, other: "_Sums") -> None:
-        self.gradients[:] += other.gradients
-        for at, gram in self.grams.items():
-            gram += other.grams[at]
-            self.losses[at] += other.losses[at]
+    likelihood: Likelihood
+    point: Floats
+    in_full: bool
 
 
-def measure(probes: dict[Likelihood, list[Probe]]) -> dict[Likelihood, list[Derivatives]]:
-    """The derivatives at every probe, in one pass over the table that the likelihoods share."""
-    sums = {likelihood: likelihood._sums(asked) for likelihood, asked in probes.items()}
-    table = next(iter(probes)).rows.table
-    if sum(one.n_values for one in sums.values()) > _MOST_COPIED:
-        _add_blocks(sums, _blocks(table))
+class Derivatives(NamedTuple):
+    """Minus the log-likelihood and its derivatives, without the penalty. The Hessian is `curvature.T @ curvature`."""
+
+    gradient: Floats
+    loss: float = math.nan
+    curvature: Floats = np.empty(0)
+
+
+def measure(probes: Sequence[Probe]) -> list[Derivatives]:
+    """The derivatives at each probe, in one pass over the table that their likelihoods share."""
+    totals = [
+        _Sums(likelihood, in_full, np.concatenate([probe.point for probe in alike]) @ likelihood.basis)
+        for (likelihood, in_full), alike in groupby(probes, lambda probe: (probe.likelihood, probe.in_full))
+    ]
+    table = probes[0].likelihood.rows.table
+    blocks = _blocks(table) if table.is_streamed else iter(table.cached("blocks", lambda: list(_blocks(table))))
+    if sum(sums.gradients.size + sums.grams.size for sums in totals) > _MOST_COPIED:
+        _add_blocks(totals, blocks)
     else:
         # Reading a streamed table keeps the other cores busy.
-        _add_in_stretches(sums, iter(_blocks(table)), 1 if table.is_streamed else usable_cores())
-    return {one: [one._derivatives(sums[one], at) for at in range(len(asked))] for one, asked in probes.items()}
+        n_threads = 1 if table.is_streamed else usable_cores()
+        batches = iter(lambda: list(islice(blocks, _BLOCKS_PER_BATCH)), [])
+        # Each batch is summed from zero and added in order, so the digits are the same on any number of threads.
+        while wave := list(islice(batches, n_threads)):
+            for parts in on_threads(lambda batch: _add_blocks(list(map(replace, totals)), batch), wave, n_threads):
+                for sums, part in zip(totals, parts, strict=True):
+                    sums.add(part)
+            wave.clear()  # Otherwise it would be held while the next is read.
+    return [derivatives for sums in totals for derivatives in sums.derivatives()]
 
 
-def _add_in_stretches(
-    sums: dict[Likelihood, _Sums], blocks: Iterator[tuple[Positions, RowBlock]], threads: int
-) -> None:
-    """Each stretch is summed from zero and added in order, so the digits are the same on any number of threads."""
+@dataclass(eq=False)
+class _Sums:
+    """The running sums for some points of one likelihood. They start at zero, and so do those of a `replace`d copy.
 
-    def of_stretch(stretch: list[tuple[Positions, RowBlock]]) -> dict[Likelihood, _Sums]:
-        return _add_blocks({likelihood: totals.zeros() for likelihood, totals in sums.items()}, stretch)
+    `coefficients` has the points' rows one below the other, as coefficients of the matrix's columns.
+    """
 
-    stretches = iter(lambda: list(islice(blocks, _STRETCH)), [])
-    while wave := list(islice(stretches, threads)):
-        for part in on_threads(of_stretch, wave, threads):
-            for likelihood, totals in sums.items():
-                totals.add(part[likelihood])
-        wave.clear()  # Or it would be held while the next is read.
+    likelihood: Likelihood
+    in_full: bool
+    coefficients: Floats
+
+    def __post_init__(self) -> None:
+        n_logits = len(self.likelihood.classes) - 1
+        width = self.likelihood.basis.shape[0 if self.likelihood.whitens_rows else 1]
+        self.gradients = np.zeros_like(self.coefficients)
+        self.losses = np.zeros(len(self.coefficients) // n_logits)
+        self.grams = np.zeros((len(self.losses) if self.in_full else 0, n_logits, n_logits, width, width))
+
+    def add(self, other: "_Sums") -> None:
+        self.gradients += other.gradients
+        self.losses += other.losses
+        self.grams += other.grams
+
+    def add_binary(self, block: RowBlock, weights: Floats, logits: Floats) -> None:
+        """Add the block's losses and Gram matrices, and overwrite its logits with weighted residuals."""
+        signs = (block.codes == int(self.likelihood.classes[1])) * 2.0 - 1
+        margins = np.multiply(logits, signs, out=logits)
+        if self.in_full:
+            self.losses += [weights @ (np.log1p(np.exp(-abs(margin))) - np.minimum(margin, 0)) for margin in margins]
+        # One over the probability of the wrong class.
+        inverses = np.exp(margins, out=margins)
+        inverses += 1
+        for grams, inverse in zip(self.grams, inverses, strict=False):
+            wrong = 1 / inverse
+            grams += self.likelihood.gram(block, weights * wrong * (1 - wrong))
+        np.divide(weights * -signs, inverses, out=logits)
+
+    def add_multiclass(self, block: RowBlock, weights: Floats, logits: Floats) -> None:
+        """The same for more than two classes."""
+        from scipy.special import log_softmax
+
+        contrasts = self.likelihood.contrasts
+        truth = block.codes == self.likelihood.classes[:, None]
+        for at, of_point in enumerate(np.split(logits, len(self.losses))):
+            logs = log_softmax(contrasts @ of_point, axis=0)
+            probabilities = np.exp(logs)
+            of_point[:] = contrasts.T @ (probabilities - truth) * weights
+            if self.in_full:
+                self.losses[at] -= weights @ (logs * truth).sum(axis=0)
+                # The Hessian is a sum over pairs of classes, each with weights that are never negative.
+                for first, second in combinations(range(len(contrasts)), 2):
+                    of_pair = weights * probabilities[first] * probabilities[second]
+                    self.grams[at, first, second - 1] += self.likelihood.gram(block, of_pair)
+
+    def derivatives(self) -> Iterator[Derivatives]:
+        """Those at each point, once every block has been added."""
+        gradients = np.split(self.gradients @ self.likelihood.basis.T, len(self.losses))
+        if not self.in_full:
+            return map(Derivatives, gradients)
+        return map(Derivatives, gradients, self.losses, map(self.likelihood.curvature, self.grams))
 
 
-def _add_blocks(sums: dict[Likelihood, _Sums], blocks: Iterable[tuple[Positions, RowBlock]]) -> dict[Likelihood, _Sums]:
-    """The `sums`, with these blocks added."""
+def _add_blocks(totals: list[_Sums], blocks: Iterable[tuple[Positions, RowBlock]]) -> list[_Sums]:
+    """`totals`, with these blocks added to each."""
     with np.errstate(over="ignore", under="ignore"):
         for positions, block in blocks:
-            given, waiting, held = np.ones(len(block)) if block.weights is None else block.weights, [], 0
-            for likelihood, totals in sums.items():
-                counts = likelihood.rows.counts(positions)
-                if counts is None or counts.any():
-                    waiting.append((likelihood, given if counts is None else given * counts, totals))
-                    held += totals.n_logits
-                if held >= _LOGITS_AT_ONCE:
+            waiting = {}
+            for sums in totals:
+                if (counts := sums.likelihood.rows.counts(positions)).any():
+                    waiting[sums] = counts
+                n_logits = sum(len(other.coefficients) for other in waiting)
+                if n_logits >= _LOGITS_AT_ONCE or (waiting and sums is totals[-1]):
                     _add_together(block, waiting)
-                    waiting, held = [], 0
-            if waiting:
-                _add_together(block, waiting)
-    return sums
+                    waiting = {}
+    return totals
 
 
-def _add_together(block: RowBlock, fits: Sequence[tuple[Likelihood, Floats, _Sums]]) -> None:
-    """Add a block, with each fit's weights, to its sums. One product for all costs little more than one for each."""
-    logits = block.times(np.concatenate([sums.points.reshape(sums.n_logits, -1) for *_, sums in fits]))
-    shares = list(starmap(slice, pairwise(accumulate((sums.n_logits for *_, sums in fits), initial=0))))
-    for (likelihood, weights, sums), share in zip(fits, shares, strict=True):
-        likelihood._add(block, weights, logits[share].reshape(*sums.points.shape[:2], -1), sums)
-    gradients = block.totals(logits)
-    for (*_, sums), share in zip(fits, shares, strict=True):
-        sums.gradients[:] += gradients[share].reshape(sums.points.shape)
+def _add_together(block: RowBlock, counts: Mapping[_Sums, RowCounts]) -> None:
+    """Add a block to several sums, each with its count of every row. One product for all costs little more than one."""
+    logits = block.times(np.concatenate([sums.coefficients for sums in counts]))
+    ends = np.cumsum([len(sums.coefficients) for sums in counts])[:-1]
+    for sums, part in zip(counts, np.split(logits, ends), strict=True):
+        add = sums.add_binary if len(sums.likelihood.classes) == 2 else sums.add_multiclass
+        add(block, counts[sums].astype(float) if block.weights is None else counts[sums] * block.weights, part)
+    # The logits have become residuals, whose products with the columns are the gradients.
+    for sums, part in zip(counts, np.split(block.totals(logits), ends), strict=True):
+        sums.gradients += part
 
 
-def _blocks(table: Table) -> Iterable[tuple[Positions, RowBlock]]:
-    return _read_blocks(table) if table.is_streamed else table.cached("blocks", lambda: list(_read_blocks(table)))
-
-
-def _read_blocks(table: Table) -> Iterator[tuple[Positions, RowBlock]]:
+def _blocks(table: Table) -> Iterator[tuple[Positions, RowBlock]]:
+    """The table's matrix in blocks that fit the cache, each with the numbers of its rows."""
     layout = layout_of(table)
     # Sparse products have a fixed cost per call, which outweighs the cache. Two classes leave room for more rows.
     step = _BLOCK_ROWS * (8 if layout.levels else 4 if table.task.is_binary else 1)
     for positions, block in layout.blocks(table):
         for start in range(0, len(block), step):
-            piece = slice(start, min(start + step, len(block)))
+            chunk = slice(start, min(start + step, len(block)))
             if isinstance(positions, slice):
-                yield slice(positions.start + start, positions.start + piece.stop), block.take(piece)
+                yield slice(positions.start + start, positions.start + chunk.stop), block.take(chunk)
             else:
-                yield positions[piece], block.take(piece)
+                yield positions[chunk], block.take(chunk)

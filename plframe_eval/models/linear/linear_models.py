@@ -1,54 +1,62 @@
-"""The linear models, and how many of them are fitted to many sets of rows for about the price of one."""
+"""The linear models, and how many of them are fitted to many sets of rows for about the price of one.
+
+`FitRows` are one fit's training rows in a table that all the fits share. The table's features are laid out as a matrix
+once (`layout_of`), and summarised for each fit (`moments_of`). A `Design` is one fit's terms. From it least squares
+needs no more rows, and the logistic fits then go through the rows together.
+"""
+
+from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from numbers import Real
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
 from plframe_eval.errors import InputError, concerning, counted, require_choice, show
-from plframe_eval.models.data.fit_rows import FitRows, no_weight
-from plframe_eval.models.data.loading import Needs
+from plframe_eval.inputs.values import require_number
+from plframe_eval.models.data.fit_rows import NO_WEIGHT, FitRows
+from plframe_eval.models.data.loading import Output, Traits
 from plframe_eval.models.data.task import Floats
-from plframe_eval.models.learner import Learner, Output
+from plframe_eval.models.learner import Learner
 from plframe_eval.models.linear import least_squares, newton
 from plframe_eval.models.linear.blas import blas_threads_for
-from plframe_eval.models.linear.design import Design, design_of
+from plframe_eval.models.linear.design import Design, Solution, design_of
 from plframe_eval.models.linear.feature_matrix import layout_of
 from plframe_eval.models.linear.fitted_linear import FittedLinear, fitted_linear
 from plframe_eval.models.linear.likelihood import Likelihood
 from plframe_eval.models.linear.moments import moments_of
-from plframe_eval.models.linear.solution import Solution
-
-MissingFeatures: TypeAlias = Literal["raise", "impute"]
 
 
 @dataclass(frozen=True)
 class LinearModel(Learner[FittedLinear]):
+    """The options and the fitting that `Linear`, `Ridge` and `Logistic` share."""
+
     _: KW_ONLY
     standardize: bool = False
-    missing: MissingFeatures = "raise"
+    missing: Literal["raise", "impute"] = "raise"
 
     def __post_init__(self) -> None:
         with concerning(type(self).__name__):
             require_choice("standardize", self.standardize, [False, True])
             require_choice("missing", self.missing, ["raise", "impute"])
-            require_strength("alpha", self._alpha)
+            require_number("alpha", self._alpha, least=0)
 
     @property
     def _alpha(self) -> float:
         return getattr(self, "alpha", 0.0)
 
-    def _needs(self) -> Needs:
-        return Needs(streams=True, classes=isinstance(self, Logistic))
-
-    def _outputs(self) -> list[Output]:
-        return [Output(by_class=isinstance(self, Logistic))]
+    def _traits(self) -> Traits:
+        is_classifier = isinstance(self, Logistic)
+        return Traits(outputs=(Output(by_class=is_classifier),), streams=True, classes=is_classifier)
 
     def _check(self, rows: FitRows) -> None:
-        (rows.task.require_classes if isinstance(self, Logistic) else rows.task.require_numbers)()
+        if isinstance(self, Logistic):
+            rows.task.require_classes()
+        else:
+            rows.task.require_numbers()
         for name, count in layout_of(rows.table).missing.items():
             if self.missing == "raise":
                 raise InputError(
@@ -70,7 +78,7 @@ class LinearModel(Learner[FittedLinear]):
 
     def _penalty(self, design: Design) -> Floats:
         """For the intercept and each term, the square root of what its squared coefficient costs."""
-        return np.append(0, math.sqrt(self._alpha) * design.penalties(standardize=self.standardize))
+        return np.append(0, math.sqrt(self._alpha) * design.penalty_scales(standardize=self.standardize))
 
 
 @dataclass(frozen=True)
@@ -86,6 +94,11 @@ class Linear(LinearModel):
         Changes nothing without a penalty; see `Ridge`.
     missing
         "impute" fills a null or NaN number with the training rows' mean, and makes null a level of a text.
+
+    See Also
+    --------
+    Ridge : The same with a penalty, which also cures collinear terms.
+    FittedLinear : What `fit` returns.
 
     Examples
     --------
@@ -112,6 +125,11 @@ class Ridge(LinearModel):
     missing
         "impute" fills a null or NaN number with the training rows' mean, and makes null a level of a text.
 
+    See Also
+    --------
+    Tuned : Chooses `alpha`, and fits all the candidates for about the price of one.
+    FittedLinear : What `fit` returns.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"x": [-1, 0, 1], "y": [-3, 0, 3]})
@@ -136,6 +154,11 @@ class Logistic(LinearModel):
     standardize, missing
         As for `Ridge`.
 
+    See Also
+    --------
+    Thresholded : Chooses the threshold that turns its probabilities into labels.
+    FittedLinear : What `fit` returns.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"offer": [0, 0, 0, 0, 1, 1, 1, 1], "bought": [0, 0, 0, 1, 0, 1, 1, 1]})
@@ -148,40 +171,34 @@ class Logistic(LinearModel):
 
 
 def solve_all(models: Sequence[LinearModel], trainings: Sequence[FitRows]) -> list[list[Solution | InputError]]:
-    """Each model's solution, or why it has none, on each set of rows of one table."""
-    found: dict[tuple[int, int], Solution | InputError] = {}
-    paths: dict[Likelihood, list[Floats]] = {}
-    places: dict[Likelihood, list[tuple[int, int]]] = {}
+    """For each set of training rows of one table, each model's solution or the reason why it has none."""
     # The models of a family differ only in how strong a penalty they have, so they share a design.
-    families: dict[tuple[bool, bool, bool], list[int]] = {}
-    for at in sorted(range(len(models)), key=lambda at: models[at]._alpha):
-        model = models[at]
-        families.setdefault((isinstance(model, Logistic), model._alpha > 0, model.standardize), []).append(at)
+    families = defaultdict(list)
+    for at, model in sorted(enumerate(models), key=lambda numbered: numbered[1]._alpha):
+        families[isinstance(model, Logistic), model._alpha > 0, model.standardize].append(at)
 
+    # Both of these are keyed by the positions of the training rows and of the model.
+    solutions: dict[tuple[int, int], Solution | InputError] = {}
+    logistic: dict[tuple[int, int], tuple[Likelihood, Floats]] = {}
     for training, rows in enumerate(trainings):
         moments = moments_of(rows)
         for (is_logistic, penalised, _), members in families.items():
             keys = [(training, at) for at in members]
             try:
                 if moments is None:
-                    raise no_weight()
+                    raise InputError(NO_WEIGHT)
                 design = design_of(layout_of(rows.table), moments, penalised=penalised)
                 if not penalised:
                     design.require_independent()
                 penalties = [models[at]._penalty(design) for at in members]
                 if is_logistic:
                     likelihood = Likelihood(rows, design, penalties[0])
-                    paths[likelihood], places[likelihood] = penalties, keys
                     rows.note_absent(likelihood.classes.tolist())
+                    logistic |= {key: (likelihood, penalty) for key, penalty in zip(keys, penalties, strict=True)}
                 else:
-                    found.update(zip(keys, least_squares.solve(design, [one[1:] for one in penalties]), strict=True))
+                    solved = least_squares.solve(design, [penalty[1:] for penalty in penalties])
+                    solutions.update(zip(keys, solved, strict=True))
             except InputError as error:
-                found.update(dict.fromkeys(keys, error))
-    for likelihood, solutions in newton.solve(paths).items():
-        found.update(zip(places[likelihood], solutions, strict=True))
-    return [[found[training, at] for at in range(len(models))] for training in range(len(trainings))]
-
-
-def require_strength(argument: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-        raise InputError(f"{argument} must be a finite number, 0 or more; got {show(value)}.")
+                solutions |= dict.fromkeys(keys, error)
+    solutions |= newton.solve(logistic)
+    return [[solutions[training, at] for at in range(len(models))] for training in range(len(trainings))]

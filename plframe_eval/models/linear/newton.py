@@ -1,199 +1,228 @@
 """Newton's method for many logistic fits at once.
 
-Each fit is a generator that yields the point it wants measured, so one pass over the rows advances them all. A Hessian
-costs several gradients, so it is reused, with BFGS corrections, for as long as the steps shrink quickly.
+A `Likelihood` is one fit's training rows and design. A *point* is a matrix of its coefficients, with a row for each
+logit, and a penalty has for each coefficient the square root of what its square costs. Each search is a generator
+that yields a `Probe` of the point that it wants measured and is sent the `Derivatives` there, so one pass over the rows
+advances all the searches. A Hessian costs several gradients, so it is reused for as long as the steps shrink quickly.
 """
 
-from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Generator, Mapping
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from plframe_eval.errors import InputError, listing
 from plframe_eval.models.data.task import Floats
 from plframe_eval.models.linear import least_squares
-from plframe_eval.models.linear.design import term_name
-from plframe_eval.models.linear.least_squares import divided
+from plframe_eval.models.linear.design import Design, Inference, Solution, term_name
 from plframe_eval.models.linear.likelihood import Derivatives, Likelihood, Probe, measure
 from plframe_eval.models.linear.moments import triangle
-from plframe_eval.models.linear.solution import Inference, Solution
+
+K = TypeVar("K")
 
 # The mean squared error in the logits that may remain.
 _TOLERANCE = 1e-19
 _MOST_HESSIANS = 200
+# A loss may rise by this share of the null loss, and a gain per unit of weight be this small, through rounding alone.
+_LOSS_ROUNDING, _GAIN_ROUNDING = 1e-9, 1e-12
+# Logits are on their way to infinity if step after step moves them by over this sum of squares, for under this gain.
+_DRIFT_MOVEMENT, _DRIFT_GAIN, _MOST_DRIFTS = 1e-3, 1e-7, 4
+# A Hessian is measured anew after a step that moves the logits by more than this, or shrinks by less than this factor.
+_LARGEST_MOVEMENT, _SLOWEST_SHRINKAGE = 0.1, 0.1
+# The next step is never expected to be smaller than this share of the last.
+_FASTEST_SHRINKAGE = 1e-6
 
 
-@dataclass(frozen=True)
-class _Optimum:
+class _Optimum(NamedTuple):
+    """The best point under a penalty, and the curvature that was last measured on the way there."""
+
     point: Floats
     penalty: Floats
     curvature: Floats
 
 
-_Search: TypeAlias = Generator[Probe, Derivatives, _Optimum]
+_Search: TypeAlias = Generator[Probe, Derivatives, _Optimum | InputError]
 
 
-def solve(paths: Mapping[Likelihood, Sequence[Floats]]) -> dict[Likelihood, list[Solution | InputError]]:
-    """For each likelihood, the optimum under each of its penalties, which rise. The first starts the others."""
-    leaders = _advance({(one, 0): _search(one, penalties[0], None) for one, penalties in paths.items()})
-    followers = {
-        (one, at): _search(one, penalty, leader if isinstance(leader := leaders[one, 0], _Optimum) else None)
-        for one, penalties in paths.items()
-        for at, penalty in enumerate(penalties[1:], 1)
-    }
-    found = leaders | _advance(followers)
-    return {one: [_solution(one, found[one, at]) for at in range(len(paths[one]))] for one in paths}
+def solve(problems: Mapping[K, tuple[Likelihood, Floats]]) -> dict[K, Solution | InputError]:
+    """Under the same keys, the solution for each likelihood and penalty, or the reason why there is none.
+
+    Each likelihood's penalties must come in rising order. The weakest is solved first, and starts the others.
+    """
+    weakest: dict[Likelihood, K] = {}
+    for key, (likelihood, _) in problems.items():
+        weakest.setdefault(likelihood, key)
+    optima = _run({key: _search(*problems[key], None) for key in weakest.values()})
+    others = [key for key in problems if key not in optima]
+    optima |= _run({key: _search(*problems[key], optima[weakest[problems[key][0]]]) for key in others})
+    return {key: _solution(likelihood, optima[key]) for key, (likelihood, _) in problems.items()}
 
 
 def inference(likelihood: Likelihood, solution: Solution, penalty: Floats) -> Inference:
-    binary = likelihood.rows.task.is_binary
-    contrasts = np.ones((1, 1)) if binary else likelihood.contrasts
+    """The likelihood at a solution, its degrees of freedom, and without a penalty its coefficients' covariance."""
+    contrasts = _to_coefficients(likelihood)
     point = np.linalg.pinv(contrasts) @ solution.coefficients
-    [reading] = measure({likelihood: [Probe(point, in_full=True)]})[likelihood]
-    assert reading.loss is not None
-    assert reading.curvature is not None
-    root = _inverse_root(reading.curvature, penalty)
-    rows_per_weight = solution.design.moments.count / solution.design.moments.weight
-    log_likelihood = -reading.loss * rows_per_weight
+    [(_, loss, curvature)] = measure([Probe(likelihood, point, in_full=True)])
+    root = _inverse_root(curvature, penalty)
+    rows_per_weight = solution.design.moments.sample_size / solution.design.moments.weight
+    log_likelihood = float(-loss * rows_per_weight)
     if penalty.any():
-        return Inference(log_likelihood, float(np.sum((reading.curvature @ root) ** 2)), None)
+        return Inference(log_likelihood, float(np.sum((curvature @ root) ** 2)))
     roots = np.tensordot(contrasts, root.reshape(*point.shape, -1), 1) / np.sqrt(rows_per_weight)
     return Inference(log_likelihood, float(point.size), roots)
 
 
-def _solution(likelihood: Likelihood, found: _Optimum | InputError) -> Solution | InputError:
-    if isinstance(found, InputError):
-        return found
-    coefficients = found.point if likelihood.rows.task.is_binary else likelihood.contrasts @ found.point
+def _solution(likelihood: Likelihood, optimum: _Optimum | InputError) -> Solution | InputError:
+    if isinstance(optimum, InputError):
+        return optimum
+    coefficients = _to_coefficients(likelihood) @ optimum.point
     return Solution(likelihood.design, coefficients, tuple(likelihood.classes.tolist()))
 
 
-def _advance(searches: dict[tuple[Likelihood, int], _Search]) -> dict[tuple[Likelihood, int], _Optimum | InputError]:
-    found: dict[tuple[Likelihood, int], _Optimum | InputError] = {}
-    readings: dict[tuple[Likelihood, int], Any] = dict.fromkeys(searches)
-    while readings:
-        asked: dict[Likelihood, dict[int, Probe]] = {}
-        for (likelihood, at), reading in readings.items():
+def _to_coefficients(likelihood: Likelihood) -> Floats:
+    """The matrix that turns a point into a solution's coefficients: one logit's, or else each class's."""
+    return np.eye(1) if likelihood.rows.task.is_binary else likelihood.contrasts
+
+
+def _run(searches: Mapping[K, _Search]) -> dict[K, _Optimum | InputError]:
+    """What each search returns. In each round, the probes of all the unfinished ones are measured together."""
+    optima = {}
+    answers: dict[K, Any] = dict.fromkeys(searches)
+    while True:
+        probes = {}
+        for key, answer in answers.items():
             try:
-                probe = searches[likelihood, at].send(reading)
-                asked.setdefault(likelihood, {})[at] = probe
+                probes[key] = searches[key].send(answer)
             except StopIteration as finished:
-                found[likelihood, at] = finished.value
-            except InputError as error:
-                found[likelihood, at] = error
-        measured = measure({one: list(probes.values()) for one, probes in asked.items()}) if asked else {}
-        readings = {(one, at): got for one in asked for at, got in zip(asked[one], measured[one], strict=True)}
-    return found
+                optima[key] = finished.value
+        if not probes:
+            return optima
+        answers = dict(zip(probes, measure(list(probes.values())), strict=True))
 
 
-def _search(likelihood: Likelihood, penalty: Floats, leader: _Optimum | None) -> _Search:
-    moments = likelihood.design.moments
-    best, best_loss = likelihood.null_point(), likelihood.null_loss()
-    step, last_gain, drifts = np.zeros_like(best), np.inf, 0
-    if leader is None:
-        point = _discriminant(likelihood, penalty)
+def _search(likelihood: Likelihood, penalty: Floats, neighbour: _Optimum | InputError | None) -> _Search:
+    """Find the optimum, starting from the `neighbour`, the optimum under another penalty, if there is one."""
+    if isinstance(neighbour, _Optimum):
+        # At the neighbour, the likelihood's gradient is the opposite of the gradient of the neighbour's penalty.
+        gradient = (penalty**2 - neighbour.penalty**2) * neighbour.point
+        root = _inverse_root(neighbour.curvature, penalty)
+        point, has_converged = yield from _steps_on_one_hessian(likelihood, penalty, root, neighbour.point, gradient)
+        if has_converged:
+            return _Optimum(point, penalty, neighbour.curvature)
     else:
-        # At the leader's optimum, the likelihood's gradient is the opposite of the leader's penalty's.
-        gradient = (penalty**2 - leader.penalty**2) * leader.point
-        root = _inverse_root(leader.curvature, penalty)
-        point, converged = yield from _coast(likelihood, penalty, root, leader.point, gradient)
-        if converged:
-            return _Optimum(point, penalty, leader.curvature)
+        point = _discriminant(likelihood, penalty)
 
+    moments = likelihood.design.moments
+    best = likelihood.null_point()
+    best_loss = null_loss = likelihood.null_loss()
+    step = np.zeros_like(best)
+    last_gain = np.inf
+    n_drifts = 0
     for _ in range(_MOST_HESSIANS):
-        reading = yield Probe(point, in_full=True)
-        assert reading.loss is not None
-        assert reading.curvature is not None
-        loss = reading.loss + float(np.sum((penalty * point) ** 2)) / 2
-        if not loss <= best_loss + 1e-9 * likelihood.null_loss():
+        gradient, loss, curvature = yield Probe(likelihood, point, in_full=True)
+        loss += np.sum((penalty * point) ** 2) / 2
+        # A step that went too far, even to a loss of NaN, is halved.
+        if not loss <= best_loss + _LOSS_ROUNDING * null_loss:
             step /= 2
             point = best + step
             continue
-        gradient, root = reading.gradient + penalty**2 * point, _inverse_root(reading.curvature, penalty)
-        best, best_loss, step = point, loss, _direction(root, gradient, [])
-        gain = -float(np.vdot(step, gradient))
-        # Logits that keep moving far for no gain are on their way to infinity.
-        is_drifting = _movement(likelihood, penalty, step) * moments.rows > 1e-3
-        drifts = drifts + 1 if is_drifting and gain * moments.rows < 1e-7 * moments.weight else 0
-        if drifts > 4 and not penalty.any():
-            raise _separable(likelihood, step)
-        if last_gain <= gain < 1e-12 * moments.weight and (penalty.any() or not is_drifting):
-            return _Optimum(point, penalty, reading.curvature)  # Only rounding is left.
+        best = point
+        best_loss = loss
+        gradient = gradient + penalty**2 * point
+        root = _inverse_root(curvature, penalty)
+        step = _direction(root, gradient, [])
+        gain = -np.vdot(step, gradient) / moments.weight
+        is_moving = _movement(likelihood.design, penalty, step) * moments.n_rows > _DRIFT_MOVEMENT
+        n_drifts = n_drifts + 1 if is_moving and gain * moments.n_rows < _DRIFT_GAIN else 0
+        if n_drifts > _MOST_DRIFTS and not penalty.any():
+            return _separable(likelihood.design, step)
+        if last_gain <= gain < _GAIN_ROUNDING and (penalty.any() or not is_moving):
+            break
         last_gain = gain
-        point, converged = yield from _coast(likelihood, penalty, root, point, gradient)
-        if converged:
-            return _Optimum(point, penalty, reading.curvature)
-    raise InputError("the fit did not converge; the classes may be nearly separable. Raise alpha.")
+        point, has_converged = yield from _steps_on_one_hessian(likelihood, penalty, root, point, gradient)
+        if has_converged:
+            break
+    else:
+        return InputError("the fit did not converge; the classes may be nearly separable. Raise alpha.")
+    return _Optimum(point, penalty, curvature)
 
 
-def _coast(
+def _steps_on_one_hessian(
     likelihood: Likelihood, penalty: Floats, root: Floats, point: Floats, gradient: Floats
 ) -> Generator[Probe, Derivatives, tuple[Floats, bool]]:
-    """Steps on one Hessian while that pays. Returns where to go on from, and whether that is the optimum."""
+    """Step on from a point while gradients alone pay. Returns where to go on from, and whether that is the optimum.
+
+    `gradient` includes the penalty's, and `root` times its transpose is the inverse Hessian.
+    """
     history: list[tuple[Floats, Floats]] = []
-    step, shrinkage = _direction(root, gradient, history), 1.0
-    movement = _movement(likelihood, penalty, step)
-    while movement * max(shrinkage, 1e-6) > _TOLERANCE:
-        if movement > 0.1 or (history and shrinkage > 0.1):
-            return point + step, False
-        reading = yield Probe(point + step, in_full=False)
+    step = _direction(root, gradient, history)
+    movement = _movement(likelihood.design, penalty, step)
+    shrinkage = 1.0
+    while movement * max(shrinkage, _FASTEST_SHRINKAGE) > _TOLERANCE:
         point = point + step
-        before, gradient = gradient, reading.gradient + penalty**2 * point
-        if not np.vdot(step, gradient - before) > 0:
+        if movement > _LARGEST_MOVEMENT or (history and shrinkage > _SLOWEST_SHRINKAGE):
             return point, False
-        history.append((step, gradient - before))
+        derivatives = yield Probe(likelihood, point, in_full=False)
+        last_gradient = gradient
+        gradient = derivatives.gradient + penalty**2 * point
+        change = gradient - last_gradient
+        if not np.vdot(step, change) > 0:
+            return point, False
+        history.append((step, change))
         step = _direction(root, gradient, history)
-        previous, movement = movement, _movement(likelihood, penalty, step)
-        shrinkage = min(movement / previous, 1.0)
+        last_movement = movement
+        movement = _movement(likelihood.design, penalty, step)
+        shrinkage = min(movement / last_movement, 1.0)
     return point + step, True
 
 
 def _direction(root: Floats, gradient: Floats, history: list[tuple[Floats, Floats]]) -> Floats:
-    """The Newton step, with the two-loop BFGS correction for each (step, change of gradient) since the Hessian."""
-    step, amounts = -gradient, []
-    for moved, change in reversed(history):
-        amounts.append(np.vdot(moved, step) / np.vdot(moved, change))
-        step = step - amounts[-1] * change
-    step = (root @ (step.ravel() @ root)).reshape(gradient.shape)
-    for (moved, change), amount in zip(history, reversed(amounts), strict=True):
-        step = step + moved * (amount - np.vdot(change, step) / np.vdot(moved, change))
-    return step
+    """The Newton step, with a BFGS correction for each step and change of gradient since the Hessian was measured."""
+    if not history:
+        return -(root @ (gradient.ravel() @ root)).reshape(gradient.shape)
+    *earlier, (moved, change) = history
+    scale = np.vdot(moved, change)
+    amount = np.vdot(moved, gradient) / scale
+    step = _direction(root, gradient - amount * change, earlier)
+    return np.asarray(step - moved * (amount + np.vdot(change, step) / scale))
 
 
-def _movement(likelihood: Likelihood, penalty: Floats, step: Floats) -> float:
-    """The mean squared change in the logits, and the like for directions that only the penalty sees."""
-    design = likelihood.design
+def _movement(design: Design, penalty: Floats, step: Floats) -> float:
+    """The step's mean squared change in the logits, and the like for directions that only the penalty sees."""
     return float(np.sum((step @ design.upper[:, :-1].T) ** 2) + np.sum((penalty * step) ** 2)) / design.moments.weight
 
 
 def _inverse_root(curvature: Floats, penalty: Floats) -> Floats:
     """A matrix whose product with its own transpose is the inverse of the penalised Hessian."""
     upper = triangle(np.concatenate([np.diag(np.resize(penalty, len(curvature))), curvature]))
-    return divided(upper, np.eye(len(upper)))
+    return np.asarray(np.linalg.inv(upper), float)
 
 
 def _discriminant(likelihood: Likelihood, penalty: Floats) -> Floats:
-    """Fisher's linear discriminant: free, given the moments, and usually close."""
-    design, point, task = likelihood.design, likelihood.null_point(), likelihood.rows.task
+    """A first point: for two classes Fisher's linear discriminant, which needs no pass and is usually close."""
+    point = likelihood.null_point()
+    task = likelihood.rows.task
     if not task.is_binary:
         return point
-    span = 1 if task.pos_label is not None else float(task.classes[1]) - float(task.classes[0])
-    share, weight = likelihood.shares[1], design.moments.weight
-    variance = share * (1 - share)
-    slopes = least_squares.solve(design, [penalty[1:] / np.sqrt(variance)])[0].coefficients[0, 1:] / span
-    explained = float(np.sum((design.upper[1:, 1:-1] @ slopes) ** 2)) / weight
-    within = max(variance - explained, variance / 4)
-    point[0, 1:] = slopes / within
-    point[0, 0] -= explained / within * (1 / share - 1 / (1 - share)) / 2
+    design = likelihood.design
+    negative, positive = likelihood.shares
+    variance = negative * positive
+    # The discriminant is parallel to the least-squares slopes. Labels of -1 and 1 double those.
+    label_gap = 1 if task.pos_label is not None else float(task.classes[1]) - float(task.classes[0])
+    slopes = least_squares.solve(design, [penalty[1:] / np.sqrt(variance)])[0].coefficients[0, 1:] / label_gap
+    explained = np.sum((design.upper[1:, 1:-1] @ slopes) ** 2) / design.moments.weight
+    # The floor keeps classes that are nearly separable from starting with huge coefficients.
+    within_classes = max(variance - explained, variance / 4)
+    point[0, 1:] = slopes / within_classes
+    point[0, 0] -= explained / within_classes * (1 / positive - 1 / negative) / 2
     point[0, 0] -= design.upper[0, 1:-1] @ point[0, 1:] / design.upper[0, 0]
     return point
 
 
-def _separable(likelihood: Likelihood, step: Floats) -> InputError:
-    design = likelihood.design
-    pull = np.abs(step[:, 1:]).max(axis=0) * design.spreads
-    names = [term_name(design.terms[at]) for at in np.argsort(-pull, kind="stable") if pull[at] > pull.max() / 10]
+def _separable(design: Design, step: Floats) -> InputError:
+    """The error for separable classes. It names the terms that the step moves at least a tenth as far as any."""
+    moved = abs(step[:, 1:]).max(axis=0) * design.norms
+    names = [term_name(design.terms[at]) for at in np.argsort(-moved, kind="stable") if moved[at] > moved.max() / 10]
     return InputError(
         f"the classes are separable: {listing(names)} can predict some or all training rows perfectly, so the "
         "coefficients have no finite best value. Check for a feature that leaks the target, or set alpha above 0."
