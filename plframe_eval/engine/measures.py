@@ -1,30 +1,33 @@
-"""Each metric's value per slice, by the cheapest route that its recipe allows."""
+"""Each metric's value per slice, by the cheapest route that its recipe allows.
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+A *measure* is one metric of one model. Its recipe holds the reader of its columns and its formula, and declares a
+`kind`, by which the route is looked up here. Planning a measure asks the `Survey`, the first pass, for totals. Once the
+survey has given its `Findings`, `Measures.complete` makes any further passes.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import polars as pl
 
 from plframe_eval.engine.list_means import list_means, relevance
 from plframe_eval.engine.ranking.key_tables import KeyTable
-from plframe_eval.engine.ranking.many_classes import ManyClasses, per_slice
+from plframe_eval.engine.ranking.many_classes import many_classes
 from plframe_eval.engine.ranking.ranked_means import RankedMeans
 from plframe_eval.engine.ranking.shared_sorts import Sorts
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.sort_keys import SLICE
-from plframe_eval.engine.survey import Findings, Survey
-from plframe_eval.engine.whole_groups import whole_slices
+from plframe_eval.engine.survey import Findings, Survey, detached
+from plframe_eval.engine.whole_groups import slice_aggregates
 from plframe_eval.errors import concerning, listing
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.guard import if_all_pass
-from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.declaration import Metric, recipe_of
 from plframe_eval.metrics.keyed_sums import FromKeyedSums
 from plframe_eval.metrics.order.class_orders import OneVsRest
 from plframe_eval.metrics.order.ranks import FromRanks
-from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromSums, FromTable, Recipe
+from plframe_eval.metrics.recipes import MERGED_PAIRS, FromOrder, Recipe, RecipeKind
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,94 +42,121 @@ class Measure:
     n_queries: pl.Expr
     """For a top-k metric, the number of lists in the mean; otherwise null."""
 
-    def table(self, found: Findings, **more: pl.Expr) -> pl.DataFrame:
+    def table(self, findings: Findings, **more: pl.Expr) -> pl.DataFrame:
         """`slice, model, metric, value, n, n_queries` and `more`. Each class's value has a row, named `f1[cat]`."""
         names = {"model": pl.lit(self.model), "metric": pl.lit(self.metric.name)}
-        table = found.select(**names, value=self.value, n=self.rows.n, n_queries=self.n_queries, **more)
-        if table.schema["value"] == pl.List:
-            field = pl.col("value").struct.field
-            label = pl.concat_str("metric", pl.lit("["), field("class").cast(pl.String), pl.lit("]"))
-            table = table.explode("value", empty_as_null=True).with_columns(
-                metric=pl.coalesce(label, "metric"), value=field("value")
-            )
-        return table
+        table = findings.select(**names, value=self.value, n=self.rows.n, n_queries=self.n_queries, **more)
+        if table.schema["value"] != pl.List:
+            return table
+        field = pl.col("value").struct.field
+        label = pl.format("{}[{}]", "metric", field("class").cast(pl.String))
+        table = table.explode("value", empty_as_null=True)
+        return table.with_columns(metric=pl.coalesce(label, "metric"), value=field("value"))
 
 
 class Measures:
-    """Plans metrics so that they share the passes over the rows."""
+    """Plans metrics so that they share the passes over the rows. Running a plan does not change it."""
 
     def __init__(self, request: Request, options: Mapping[str, Any]) -> None:
         """`options` go to every metric that takes them and has not set its own. `threshold` may be one by model."""
-        self._request, self._survey = request, request.survey
+        self._request = request
+        self._survey = request.survey
         self._options = {"sample_weight": request.weight, "missing": request.missing, **options}
         self.sorts = Sorts(request.survey)
         self.ranked: dict[Recipe, RankedMeans] = {}
-        self._in_memory: dict[str, tuple[Metric, tuple[Recipe, Rows]]] = {}
         self.keyed: dict[Recipe, KeyTable] = {}
+        # These are by the name of a measure's column in `Findings.per_slice`.
+        self._metrics: dict[str, str] = {}
         self._tabled: dict[str, Callable[[Findings], pl.Series]] = {}
-        self._wide = ManyClasses(request.survey)
+        self._of_slices: dict[str, tuple[Recipe, Rows]] = {}
+        self._of_lists: dict[str, tuple[Recipe, Rows]] = {}
+        self._wide: dict[str, tuple[OneVsRest, Rows]] = {}
 
     def add(self, model: str, metric: Metric, scores: Any = None) -> Measure:
         """Plan the metric for the model, or for other `scores` under its name."""
+        scores = self._request.models[model] if scores is None else scores
+        options = options_for(model, self._options)
+        name = f"measure {len(self._metrics)}"
+        self._metrics[name] = metric.name
         with concerning(metric.name):
-            scores = self._request.models[model] if scores is None else scores
-            truth, options = self._request.truth, options_for(model, self._options)
+            truth = self._request.truth
+            n_lists = pl.lit(None, pl.Int64)
             if metric.per_query:
-                truth, options["sample_weight"] = relevance(self._request), None
+                truth = relevance(self._request)
+                n_lists = pl.col(f"{name} lists").fill_null(0)
+                options["sample_weight"] = None
             recipe = recipe_of(metric, truth, scores, **options)
             rows = self._survey.read(recipe.reader)
-            value, reader = self._plan(metric, recipe, rows), recipe.reader
-            lists = (
-                pl.col(f"{value.meta.output_name()} lists").fill_null(0) if metric.per_query else pl.lit(None, pl.Int64)
-            )
+            value = self._ROUTES["top" if metric.per_query else recipe.kind](self, name, recipe, rows)
             # Unlike the input rules, these hold in each slice, whose sums can vanish where the frame's do not.
-            if checks := [*reader.check_scale(rows), *reader.check_result(rows, value)]:
+            if checks := [*recipe.reader.check_scale(rows), *recipe.reader.check_result(rows, value)]:
                 value = if_all_pass(checks, value)
-            self._survey.want(value, rows.n)
-            return Measure(model, metric, recipe, rows, value, lists)
+        self._survey.want(value, rows.n)
+        return Measure(model, metric, recipe, rows, value, n_lists)
 
-    def complete(self, found: Findings, *, with_steps: bool = True) -> Findings:
+    def complete(self, findings: Findings, *, with_steps: bool = True) -> Findings:
         """Make the further passes that the measures need, and return the findings with their results.
 
-        Without `with_steps`, the sorts keep none of the steps that intervals have asked of them.
+        Without `with_steps`, the sorts keep none of the counts at single scores that intervals have asked of them.
         """
-        columns = [compute(found).alias(name) for name, compute in self._tabled.items()]
-        for per_query, compute in (False, _slice_values), (True, partial(list_means, self._request)):
-            if wanted := {name: one for name, one in self._in_memory.items() if one[0].per_query == per_query}:
-                purpose = listing(dict.fromkeys(metric.name for metric, _ in wanted.values()))
-                table = compute(found, {name: one for name, (_, one) in wanted.items()}, purpose)
-                columns += found.aligned(table).drop(SLICE).get_columns()
-        columns += self._wide.values(found)
-        found = self.sorts.run(replace(found, per_slice=found.per_slice.hstack(columns)), with_steps=with_steps)
-        means = [column for one in self.ranked.values() for column in one.means(found)]
-        return replace(found, per_slice=found.per_slice.hstack(means))
+        columns = [compute(findings).alias(name) for name, compute in self._tabled.items()]
+        if self._of_slices:
+            values = {name: recipe.value(detached(rows)) for name, (recipe, rows) in self._of_slices.items()}
+            columns.extend(slice_aggregates(findings, values, self._listed(values)))
+        if self._of_lists:
+            columns.extend(list_means(self._request, findings, self._of_lists, self._listed(self._of_lists)))
+        if self._wide:
+            columns.extend(many_classes(findings, self._wide))
+        findings = self.sorts.run(findings.extended(columns), with_steps=with_steps)
+        return findings.extended(column for ranked in self.ranked.values() for column in ranked.means(findings))
 
-    def _plan(self, metric: Metric, recipe: Recipe, rows: Rows) -> pl.Expr:
-        name = f"measure {len(self._tabled) + len(self._in_memory)}"
-        if metric.per_query or not is_mergeable(recipe):
-            self._in_memory[name] = metric, (recipe, self._survey.plain_rows(recipe.reader))
-        elif isinstance(recipe, FromTable):
-            self._tabled[name] = from_table(self._survey, recipe, rows)
-        elif isinstance(recipe, FromKeyedSums):
-            self.keyed[recipe] = KeyTable(self._survey, recipe, rows, name)
-            self._tabled[name] = self.keyed[recipe].lists
-            return self.keyed[recipe].value
-        elif isinstance(recipe, FromRanks):
-            self.ranked[recipe] = RankedMeans(self._survey, self.sorts, recipe, rows, f"ranks {len(self.ranked)}")
-            return self.ranked[recipe].value
-        elif isinstance(recipe, OneVsRest) and recipe.is_wide(rows):
-            return self._wide.want(recipe)
-        elif isinstance(recipe, FromOrder):
-            rankings = recipe.rankings(rows)
-            return recipe.combine([self.sorts.want(ranking, recipe.formula) for ranking in rankings], rankings)
-        else:
-            return recipe.value(rows)
+    def _listed(self, names: Iterable[str]) -> str:
+        """The metrics of these measures, as an error about memory names them."""
+        return listing(dict.fromkeys(self._metrics[name] for name in names))
+
+    # Each route plans a measure, and gives the formula of its value. It may make a column of the `name` for that.
+
+    def _by_totals(self, name: str, recipe: Recipe, rows: Rows) -> pl.Expr:
+        return recipe.value(rows)
+
+    def _by_table(self, name: str, recipe: Recipe, rows: Rows) -> pl.Expr:
+        self._tabled[name] = from_table(self._survey, recipe, rows)
         return pl.col(name)
 
+    def _by_keys(self, name: str, recipe: FromKeyedSums, rows: Rows) -> pl.Expr:
+        table = self.keyed[recipe] = KeyTable(self._survey, recipe, rows, name, self._metrics[name])
+        self._tabled[name] = table.lists
+        return table.value
 
-def is_mergeable(recipe: Recipe) -> bool:
-    """Whether its value comes from parts of the rows, so that no slice need fit in memory."""
-    return isinstance(recipe, FromSums | FromCounts | FromOrder | FromTable | FromRanks | FromKeyedSums)
+    def _by_ranks(self, name: str, recipe: FromRanks, rows: Rows) -> pl.Expr:
+        self.ranked[recipe] = RankedMeans(self._survey, self.sorts, recipe, rows, name)
+        return self.ranked[recipe].value
+
+    def _by_order(self, name: str, recipe: FromOrder, rows: Rows) -> pl.Expr:
+        if isinstance(recipe, OneVsRest) and recipe.is_wide(rows):
+            self._wide[name] = recipe, detached(rows)
+            return pl.col(name)
+        rankings = recipe.rankings(rows)
+        return recipe.combine([self.sorts.want(ranking, recipe.formula) for ranking in rankings], rankings)
+
+    def _by_lists(self, name: str, recipe: Recipe, rows: Rows) -> pl.Expr:
+        self._of_lists[name] = recipe, rows
+        return pl.col(name)
+
+    def _by_slices(self, name: str, recipe: Recipe, rows: Rows) -> pl.Expr:
+        self._of_slices[name] = recipe, rows
+        return pl.col(name)
+
+    _ROUTES: ClassVar[dict[RecipeKind, Callable[..., pl.Expr]]] = {
+        "sums": _by_totals,
+        "counts": _by_totals,
+        "table": _by_table,
+        "keyed_sums": _by_keys,
+        "ranks": _by_ranks,
+        "order": _by_order,
+        "top": _by_lists,
+        "group": _by_slices,
+    }
 
 
 def options_for(model: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,14 +169,12 @@ def from_table(survey: Survey, recipe: Recipe, rows: Rows) -> Callable[[Findings
     """Plan the totals of each pair of truth and prediction, and return what gives each slice's value from them."""
     table = survey.want_table({"truth": rows.truth, "prediction": rows.prediction}, rows.total)
 
-    def values(found: Findings) -> pl.Series:
-        pairs = found.tables[table].select(SLICE, "truth", "prediction", weight=rows.total.cast(pl.Float64))
-        merged = Rows(pl.col("truth"), pl.col("prediction"), pl.col("weight"), None, (), Reducer())
-        return found.aligned(pairs.group_by(SLICE).agg(value=recipe.value(merged)))["value"]
+    def values(findings: Findings) -> pl.Series:
+        pairs = findings.tables[table].select(SLICE, "truth", "prediction", weight=rows.total.cast(pl.Float64))
+        return findings.aligned(pairs.group_by(SLICE).agg(value=recipe.value(MERGED_PAIRS)))["value"]
 
     return values
 
 
-def _slice_values(found: Findings, measures: Mapping[str, tuple[Recipe, Rows]], purpose: str) -> pl.DataFrame:
-    values = {name: recipe.value(rows) for name, (recipe, rows) in measures.items()}
-    return pl.concat(whole_slices(found, partial(per_slice, values), purpose))
+def is_mergeable(recipe: Recipe) -> bool:  # TRANSITION
+    return recipe.is_mergeable

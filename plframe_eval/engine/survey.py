@@ -1,25 +1,31 @@
-"""The first pass over the rows: it checks them, finds the slices and takes every total."""
+"""The first pass over the rows: it checks them, finds the slices and takes every total.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import takewhile
-from typing import Any, Protocol
+A call first tells the `Survey` what it wants, in *formulas*: expressions whose aggregates were asked of the survey's
+`recorder`, and so are the names of columns. `Survey.run` has the workers (this process, or a Dask cluster) fill those
+columns, and gives `Findings` on which the formulas can be evaluated. A slice is the rows of one value of `by=`.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
 
 import polars as pl
 
 from plframe_eval.engine.slices import Slices
 from plframe_eval.engine.sorting.runs import size_of
-from plframe_eval.engine.sorting.sort_keys import SLICE, Encoding
-from plframe_eval.engine.totals import Recorder, Totals, columns_read
-from plframe_eval.engine.workers.interface import Finish, Held, Overflow, Runs, Workers
+from plframe_eval.engine.sorting.sort_keys import SLICE
+from plframe_eval.engine.totals import Totals
+from plframe_eval.engine.workers.interface import Held, Overflow, Workers
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.frames import selected
 from plframe_eval.inputs.guard import Check, failures, raise_first
 from plframe_eval.inputs.readers import Reader
-from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.reducer import Recorder, Reducer, columns_read
+
+# Measured, in multiples of the totals' size: the most memory that their use takes, and what it holds to the end.
+_PEAK_COPIES = 4
+_HELD_COPIES = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +38,13 @@ class Findings:
     per_slice: pl.DataFrame
     """One row per slice, in order: its number, its keys and its totals."""
     whole: pl.DataFrame
+    """One row, with the totals of the whole frame."""
     tables: Sequence[pl.DataFrame]
+    """The results of `Survey.want_table`, with `slice`."""
     size: pl.Expr
     """The formula for the number of rows, dropped ones included."""
-    sorted_early: dict["Rider", Held] = field(default_factory=dict)
-    """Runs that were made during the first pass. They serve once."""
+    sorted_early: dict["EarlySort", Held]
+    """Sorted runs of rows that were made during the first pass. They serve once."""
 
     def select(self, **formulas: pl.Expr) -> pl.DataFrame:
         """`slice` and the formulas' values, one row per slice."""
@@ -50,53 +58,55 @@ class Findings:
 
     def overall(self, formula: pl.Expr) -> Any:
         """The formula's value for the whole frame."""
-        if formula.meta.is_column():
-            return self.whole.get_column(formula.meta.output_name()).item()
         return _evaluated(self.whole, {"value": formula}).item()
 
     def aligned(self, table: pl.DataFrame) -> pl.DataFrame:
-        """A table with at most one row per slice, as one row per slice in order."""
+        """A table with `slice` and at most one row for each, as one row per slice in order."""
         return self.select().join(table, on=SLICE, how="left", maintain_order="left")
 
+    def extended(self, columns: Iterable[pl.Series]) -> Self:
+        """The findings with more columns in `per_slice`. A `slice` among them is left out."""
+        return replace(self, per_slice=self.per_slice.hstack([column for column in columns if column.name != SLICE]))
 
-class Rider(Protocol):
-    """A sort that can start during the first pass, on the findings of the rows so far."""
 
-    def encoding(self, found: Findings) -> Encoding: ...
+class EarlySort(Protocol):
+    """A sort that can start during the first pass. For rows that cannot be held, that saves reading them again."""
 
-    def early_steps(self, found: Findings) -> tuple[Callable[[pl.DataFrame], pl.DataFrame], Finish[pl.DataFrame]]:
-        """What makes runs of batches, for as long as the `encoding` stays the same."""
+    def sort_early(self, rows: Overflow, so_far: Callable[[], Findings | None]) -> None:
+        """Add runs of the rows to `Findings.sorted_early`. `so_far` gives None once the rows read fail a check."""
 
 
 class Survey:
     """Collects what is wanted of the first pass. Planning it reads no rows, and raises the errors of wrong types."""
 
     def __init__(self, schema: pl.Schema, by: Sequence[str]) -> None:
-        self.schema, self.by = schema, by
-        self._keys = {name: pl.col(name) for name in by}
+        self.schema = schema
+        self.by = by
         self.recorder = Recorder()
-        self.size = self.recorder.size(pl.len())
+        self.size = self.recorder.size(pl.first())
+        self._keys = {name: pl.col(name) for name in by}
         self._checks: list[Check] = []
         self._per_slice = [self.size]
         self._whole = [self.size]
         self._tables: list[Totals] = []
-        self._rider: Rider | None = None
+        self._early_sort: EarlySort | None = None
 
     def dtype(self, column: pl.Expr) -> pl.DataType:
         return dtypes_of(column, self.schema)[0]
 
     def read(self, reader: Reader) -> Rows:
-        """The reader's rows, whose aggregates stand for totals. Its checks will cover the whole frame."""
+        """The reader's rows, whose aggregates are formulas of the totals. Its checks will cover the whole frame."""
         rows = reader.read(self._dtypes(reader), self.recorder)
         for check in rows.checks:
             self.check(check)
         return rows
 
     def plain_rows(self, reader: Reader) -> Rows:
-        """The reader's rows with ordinary aggregates, for rows that are in memory."""
+        """The reader's rows with ordinary aggregates, for rows that are in memory. Its checks are not made."""
         return reader.read(self._dtypes(reader), Reducer())
 
     def check(self, check: Check) -> None:
+        """Have `run` raise the check's error if the whole frame fails it."""
         self._checks.append(check)
         self.want_overall(check.flag, *check.evidence.values())
 
@@ -105,81 +115,70 @@ class Survey:
         self._per_slice += formulas
 
     def want_overall(self, *formulas: pl.Expr) -> None:
+        """Have `Findings.whole` hold the totals that these use."""
         self._whole += formulas
 
     def want_table(self, keys: Mapping[str, pl.Expr], *formulas: pl.Expr) -> int:
-        """The position in `Findings.tables` of the totals per slice and further keys."""
-        self._tables.append(self.recorder.totals(formulas, self._keys | dict(keys)))
+        """The position in `Findings.tables` of the totals that the formulas use, per slice and further keys."""
+        self._tables.append(Totals.read_by(self.recorder, formulas, {**self._keys, **keys}))
         return len(self._tables) - 1
 
-    def offer(self, rider: Rider) -> None:
-        """Let the first sort that is offered share the first pass, if the rows are not sliced and cannot be held."""
-        self._rider = self._rider or (None if self.by else rider)
+    def offer(self, sort: EarlySort) -> None:
+        """Let the first sort that is offered share the first pass. Sliced rows cannot: their keys need the slices."""
+        if not self.by:
+            self._early_sort = self._early_sort or sort
 
     def run(self, workers: Workers) -> Findings:
-        if self.by:
-            wanted = [self.recorder.totals(self._whole, {}), self.recorder.totals(self._per_slice, self._keys)]
-        else:
-            wanted = [self.recorder.totals(self._whole + self._per_slice, {})]
-        early: dict[Rider, Held] = {}
-        ride = None if self._rider is None else partial(self._ride, self._rider, workers, early)
-        results = workers.summarise(wanted + self._tables, ride)
-        whole, per_slice = results[0], results[len(wanted) - 1]
-        raise_first(self._checks, whole)
-        workers.budget.require(4 * size_of(*results), "for the totals of the slices", ", or slice less")
-        workers.budget = workers.budget.less(2 * size_of(*results))
-        if self.by:
-            per_slice = per_slice.sort(self.by, nulls_last=True)
-        slices = Slices(pl.DataFrame([per_slice[name] for name in self.by]))
-        tables = [slices.numbered(table) for table in results[len(wanted) :]]
-        return Findings(workers, self.schema, slices, per_slice.with_row_index(SLICE), whole, tables, self.size, early)
+        """Make the pass. It raises the error of the first check that fails, and leaves the survey as it is."""
+        groupings = (
+            [(self._whole, {}), (self._per_slice, self._keys)] if self.by else [(self._whole + self._per_slice, {})]
+        )
+        wanted = [Totals.read_by(self.recorder, *grouping) for grouping in groupings]
+        sorted_early: dict[EarlySort, Held] = {}
 
-    def _ride(self, rider: Rider, workers: Workers, early: dict[Rider, Held], rows: Overflow) -> None:
-        """Add the rider's runs to `early`, unless some batch fails a check or has scores that need other keys."""
+        def findings_of(results: list[pl.DataFrame]) -> Findings:
+            per_slice = results[1].sort(self.by, nulls_last=True) if self.by else results[0]
+            slices = Slices(pl.DataFrame([per_slice[name] for name in self.by]))
+            tables = [slices.numbered(table) for table in results[len(wanted) :]]
+            per_slice = per_slice.with_row_index(SLICE)
+            return Findings(workers, self.schema, slices, per_slice, results[0], tables, self.size, sorted_early)
 
-        def so_far() -> Findings | None:
-            whole, slices = rows.totals()[0], Slices(pl.DataFrame())
-            found = Findings(workers, self.schema, slices, whole.with_row_index(SLICE), whole, [], self.size)
-            return None if any(map(pl.Series.any, failures(self._checks, whole))) else found
+        def sort_early(rows: Overflow) -> None:
+            def so_far() -> Findings | None:
+                results = rows.totals()
+                return None if any(map(pl.Series.any, failures(self._checks, results[0]))) else findings_of(results)
 
-        if (first := so_far()) is None:
-            return
-        encoding, (step, finish), fits = rider.encoding(first), rider.early_steps(first), True
+            assert self._early_sort
+            self._early_sort.sort_early(rows, so_far)
 
-        def still_fits(_: pl.DataFrame) -> bool:
-            nonlocal fits
-            fits = (found := so_far()) is not None and rider.encoding(found) == encoding
-            return fits
-
-        with ExitStack() as stack:
-            runs = stack.enter_context(rows.store(map(step, takewhile(still_fits, rows.batches)), finish))
-            if fits:
-                early[rider] = _until_closed(runs, stack.pop_all())
-                # A single run stays in memory, beside any passes that come before its own.
-                workers.budget = workers.budget.less(workers.budget.run_bytes if len(runs) == 1 else 0)
+        results = workers.summarise(wanted + self._tables, sort_early if self._early_sort else None)
+        raise_first(self._checks, results[0])
+        workers.budget.require(_PEAK_COPIES * size_of(*results), "for the totals of the slices", ", or slice less")
+        workers.budget = workers.budget.less(_HELD_COPIES * size_of(*results))
+        return findings_of(results)
 
     def _dtypes(self, reader: Reader) -> list[pl.DataType]:
         return [self.dtype(as_expr(column)) for column in reader.columns]
+
+
+def detached(rows: Rows) -> Rows:
+    """Rows from `Survey.read` with ordinary aggregates and nothing of the survey, so that they can go to a worker."""
+    return replace(rows, checks=(), reduce=Reducer())
 
 
 def dtypes_of(expr: pl.Expr, schema: pl.Schema) -> list[pl.DataType]:
     """The types of the columns that the expression gives."""
     if expr.meta.is_column_selection(allow_aliasing=True) and not expr.meta.has_multiple_outputs():
         return [schema[name] for name in expr.meta.root_names()]
-    # Only the columns that it reads, or planning would take time quadratic in the number of models.
+    # Only the columns that it reads are planned, or planning would take time quadratic in the number of models.
     read = {} if expr.meta.has_multiple_outputs() else {name: schema[name] for name in columns_read([expr])}
     return pl.LazyFrame(schema=read or schema).select(expr).collect_schema().dtypes()
 
 
-@contextmanager
-def _until_closed(runs: Runs, stack: ExitStack) -> Iterator[Runs]:
-    with stack:
-        yield runs
-
-
 def _evaluated(totals: pl.DataFrame, formulas: Mapping[str, pl.Expr]) -> pl.DataFrame:
+    """The formulas' values for each row of a table of totals. Bare columns need no query."""
     if all(formula.meta.is_column() for formula in formulas.values()):
-        return pl.DataFrame([totals.get_column(one.meta.output_name()).alias(name) for name, one in formulas.items()])
+        return pl.DataFrame([totals[formula.meta.output_name()].alias(name) for name, formula in formulas.items()])
     # Polars plans in time proportional to a frame's width, which would be quadratic in the number of models.
-    read = pl.DataFrame([totals.get_column(name) for name in columns_read(formulas.values())])
+    read = pl.DataFrame([totals[name] for name in columns_read(formulas.values())])
     return selected(read, [formula.alias(name) for name, formula in formulas.items()])

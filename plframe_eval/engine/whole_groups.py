@@ -1,9 +1,14 @@
-"""Parts of the rows that keep slices or queries whole, for work that needs all of a group in memory."""
+"""A pass over parts of the rows that keep slices or queries whole, for work that needs all of a group in memory.
+
+`Findings` are the results of the first pass, with the workers that make the passes and their memory `budget`. Where the
+rows do not fit, each batch is dealt into the parts and stored, and then each part is put together from its pieces.
+"""
 
 import io
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -19,68 +24,108 @@ from plframe_eval.engine.workers.interface import MergeTask
 
 T = TypeVar("T")
 _PART = "part"
+# Measured: how often a part's rows are in memory while it is put together, and what usual work adds for each row.
+_COPIES = 4
+_BYTES_PER_SLICE_ROW = 64
+_BYTES_PER_QUERY_ROW = 128
+_HASH_MARGIN = 4
+"""A hash deals queries unevenly, so the mean part is this many times smaller than the largest that would fit."""
 
 
 def whole_slices(
-    found: Findings, step: Callable[[pl.DataFrame], T], purpose: str, *, bytes_per_row: int = 64
+    findings: Findings, step: Callable[[pl.DataFrame], T], purpose: str, *, bytes_per_row: int = _BYTES_PER_SLICE_ROW
 ) -> Iterator[T]:
     """`step` applied to frames of consecutive whole slices: the rows in their order, with `slice`.
 
     `bytes_per_row` is what `step` needs beyond the rows. A slice too large for the limit is refused, naming `purpose`.
     """
-    cost = 4 * row_bytes(found.schema) + bytes_per_row
-    sizes = found.select(size=found.size)["size"].to_numpy()
+    cost = row_cost(findings, bytes_per_row)
+    sizes = findings.select(size=findings.size)["size"].to_numpy()
     largest = int(sizes.max(initial=0))
-    budget = found.workers.budget
+    budget = findings.workers.budget
     budget.require(largest * cost, f"for {purpose}, which needs all {largest:,} rows of a slice in memory")
     if sizes.sum() * cost <= budget.working:
-        return _in_parts(found, step, None, 1, 1)
+        return _in_parts(findings, step)
     # A part takes the slices that start within its share, so it has at most that share and one slice.
     share = max(budget.working // (2 * cost * budget.threads), 1)
-    alone = sizes > share
-    starts_part = np.diff((np.cumsum(sizes) - sizes) // share, prepend=-1).astype(bool) | alone
-    numbers = pl.Series(np.cumsum(starts_part) - 1)
+    first_rows = np.cumsum(sizes) - sizes
+    starts_part = np.diff(first_rows // share, prepend=-1).astype(bool) | (sizes > share)
+    part = pl.lit(pl.Series(np.cumsum(starts_part) - 1)).gather(pl.col(SLICE))
     at_once = max(budget.working // (cost * max(largest, 2 * share)), 1)
-    return _in_parts(found, step, pl.lit(numbers).gather(pl.col(SLICE)), int(starts_part.sum()), at_once)
+    return _in_parts(findings, step, part, int(starts_part.sum()), at_once)
 
 
-def whole_queries(found: Findings, step: Callable[[pl.DataFrame], T], keys: Sequence[str], purpose: str) -> Iterator[T]:
+def slice_aggregates(
+    findings: Findings, aggregates: Mapping[str, pl.Expr], purpose: str, *, bytes_per_row: int = _BYTES_PER_SLICE_ROW
+) -> pl.DataFrame:
+    """One row per slice, in order: `slice` and any aggregates of its rows. The rest is as in `whole_slices`."""
+
+    def aggregated(rows: pl.DataFrame) -> pl.DataFrame:
+        if rows[SLICE].min() == rows[SLICE].max() and not rows.is_empty():
+            # Polars is much quicker without a group-by around a single group.
+            return rows.lazy().select(pl.first(SLICE), **aggregates).collect()
+        return rows.lazy().group_by(SLICE).agg(**aggregates).collect()
+
+    return findings.aligned(pl.concat(whole_slices(findings, aggregated, purpose, bytes_per_row=bytes_per_row)))
+
+
+def whole_queries(
+    findings: Findings, step: Callable[[pl.DataFrame], T], keys: Sequence[str], purpose: str
+) -> Iterator[T]:
     """`step` applied to frames, with `slice`, that each hold all the rows of some values of `keys`."""
-    cost = 4 * row_bytes(found.schema) + 128
-    budget, needed = found.workers.budget, found.overall(found.size) * cost
+    cost = row_cost(findings, _BYTES_PER_QUERY_ROW)
+    budget = findings.workers.budget
+    needed = findings.overall(findings.size) * cost
     if needed <= budget.working:
-        return _in_parts(found, step, None, 1, 1)
-    n_parts = math.ceil(4 * needed * budget.threads / budget.working)
+        return _in_parts(findings, step)
+    n_parts = math.ceil(_HASH_MARGIN * needed * budget.threads / budget.working)
 
     def checked(rows: pl.DataFrame) -> T:
         budget.require(rows.height * cost, f"for {purpose}, which needs all the rows of a query in memory")
         return step(rows)
 
-    return _in_parts(found, checked, row_hashes(SLICE, *keys) % n_parts, n_parts, budget.threads)
+    return _in_parts(findings, checked, row_hashes(SLICE, *keys) % n_parts, n_parts, budget.threads)
+
+
+def row_cost(findings: Findings, bytes_per_row: int) -> int:
+    """The memory that a row takes in this pass, if the work on it needs so many bytes."""
+    return _COPIES * row_bytes(findings.schema) + bytes_per_row
 
 
 def _in_parts(
-    found: Findings, step: Callable[[pl.DataFrame], T], part: pl.Expr | None, n_parts: int, at_once: int
+    findings: Findings,
+    step: Callable[[pl.DataFrame], T],
+    part: pl.Expr | None = None,
+    n_parts: int = 1,
+    at_once: int = 1,
 ) -> Iterator[T]:
-    if part is None and (held := found.workers.held_rows()) is not None:
-        yield step(found.slices.numbered(held))
+    """`step` applied to each part, `at_once` at a time. `part` numbers a row's; without it, all rows are one part."""
+    if part is None and (held := findings.workers.held_rows()) is not None:
+        yield step(findings.slices.numbered(held))
         return
-    pack = partial(_pack, pl.lit(0) if part is None else part, n_parts)
-    with found.workers.runs(found.schema.names(), found.slices.numbered, pack) as runs:
-        headers = np.stack(list(runs.ask(partial(_header, n_parts))), axis=-1)
-        if headers[0].sum() != found.overall(found.size):
+
+    def of_pieces(pieces: list[Run]) -> T:
+        return step(pl.concat([pl.read_ipc_stream(piece["bytes"].tobytes()) for piece in pieces]))
+
+    pack = partial(_packed, pl.lit(0) if part is None else part, n_parts)
+    with findings.workers.runs(findings.schema.names(), findings.slices.numbered, pack) as runs:
+        headers = runs.ask(lambda run: run["bytes"][: _header_bytes(n_parts)].copy().view(np.int64))
+        heights, *bounds = np.stack(list(headers), axis=-1)
+        if heights.sum() != findings.overall(findings.size):
             raise unsteady()
-        bounds = headers[1:]
-        tasks = [MergeTask(bounds[index], bounds[index + 1], partial(_unpack, step)) for index in range(n_parts)]
-        yield from runs.merge([task for task in tasks if (task.stops > task.starts).any()], at_once)
+        tasks = [MergeTask(starts, stops, of_pieces) for starts, stops in pairwise(bounds) if (stops > starts).any()]
+        yield from runs.merge(tasks, at_once)
 
 
-def _pack(part: pl.Expr, n_parts: int, portions: Portions[pl.DataFrame]) -> Run:
-    """One array of bytes: the number of rows, where each part starts and the last ends, then the parts as Arrow."""
-    rows = pl.concat(portions.take()).with_columns(part.alias(_PART))
+def _packed(part: pl.Expr, n_parts: int, batches: Portions[pl.DataFrame]) -> Run:
+    """The next batches as one array of bytes, which workers can store whatever the columns' types.
+
+    A header has the number of rows, where each part starts and where the last ends. The parts follow as Arrow streams.
+    """
+    rows = pl.concat(batches.take()).with_columns(part.alias(_PART))
     parts = rows.partition_by(_PART, as_dict=True, include_key=False) or {(0,): rows.drop(_PART)}
     file = io.BytesIO()
-    header = [rows.height, file.seek(8 * (n_parts + 2))]
+    header = [rows.height, file.seek(_header_bytes(n_parts))]
     for number in range(n_parts):
         if (number,) in parts:
             parts.pop((number,)).write_ipc_stream(file)
@@ -90,9 +135,6 @@ def _pack(part: pl.Expr, n_parts: int, portions: Portions[pl.DataFrame]) -> Run:
     return {"bytes": np.frombuffer(file.getbuffer(), np.uint8)}
 
 
-def _header(n_parts: int, run: Run) -> np.ndarray:
-    return run["bytes"][: 8 * (n_parts + 2)].copy().view(np.int64)
-
-
-def _unpack(step: Callable[[pl.DataFrame], T], pieces: list[Run]) -> T:
-    return step(pl.concat([pl.read_ipc_stream(piece["bytes"].tobytes()) for piece in pieces]))
+def _header_bytes(n_parts: int) -> int:
+    """The size of a header of Int64s: the number of rows, and one more bound than there are parts."""
+    return 8 * (n_parts + 2)

@@ -1,4 +1,8 @@
-"""Computing a costly column once, however often a formula mentions it."""
+"""Tables inside a Polars expression.
+
+An expression gives one column, so a formula that needs a table of its own keeps it as a list of structs, one list for
+each group. To *bind* a costly column is to put it in such a list, where it is computed once however often it is read.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
@@ -6,6 +10,10 @@ from typing import TypeAlias
 import polars as pl
 
 Bound: TypeAlias = Mapping[str, pl.Expr]
+"""Columns by name, each of which is cheap to mention again."""
+
+field = pl.element().struct.field
+"""A column of a list of structs, inside `list.eval` or `list.agg`."""
 
 
 def bind(lists: Mapping[str, pl.Expr], formula: Callable[[Bound], pl.Expr]) -> pl.Expr:
@@ -15,17 +23,17 @@ def bind(lists: Mapping[str, pl.Expr], formula: Callable[[Bound], pl.Expr]) -> p
     goes into a list is computed once. (`pl.field` binds too, but fails in a streaming group-by that aggregates the
     result further.)
     """
-    bound = {name: pl.element().struct.field(name).explode(empty_as_null=False) for name in lists}
+    bound = {name: field(name).explode(empty_as_null=False) for name in lists}
     return struct_of(lists).implode().list.agg(formula(bound))
 
 
 def sums_by(key: pl.Expr, terms: Mapping[str, pl.Expr]) -> pl.Expr:
     """One list of structs, ordered by `key`: each distinct key and the terms' sums. A group-by inside an expression."""
-    field = pl.element().struct.field
     sums = {name: field(name).sum().over(field("key")) for name in terms}
     table = struct_of({"key": field("key"), **sums}).filter(field("key").is_first_distinct()).sort()
     return struct_of({"key": key, **terms}).implode().list.eval(table)
 
 
 def struct_of(fields: Mapping[str, pl.Expr]) -> pl.Expr:
+    """A struct with these fields. Unlike with `pl.struct(**fields)`, any name will do."""
     return pl.struct([value.alias(name) for name, value in fields.items()])

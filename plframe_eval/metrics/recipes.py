@@ -1,66 +1,104 @@
 """Recipes: a metric's function returns one, which holds the reader of its columns and its formula.
 
-The formula is written once. An expression applies it to the rows of a group; `evaluate` applies it to partial sums or
-to sorted ranges, and the kind of recipe tells it which.
+The *reader* applies the input rules and gives `Rows`: the checked columns, with weighted aggregates of them. The
+formula is written once. An expression applies it to the rows of a group. `evaluate`, the delta method and the bootstrap
+each look up their own route by the recipe's `kind`, which says what the formula needs:
+
+- "sums", `FromSums`: sums, least and greatest values of the rows;
+- "counts", `FromCounts`: the four confusion counts;
+- "table", `FromTable`: the weight of each distinct pair of truth and prediction;
+- "order", `FromOrder`: the counts at each positive's score;
+- "ranks", `FromRanks` in `order/ranks.py`: each row's rank, or a quantile;
+- "keyed_sums", `FromKeyedSums` in `keyed_sums.py`: sums by class, bin or range of ranks;
+- "top", `FromTop` in `order/top_ranks.py`: the first k ranks of a list;
+- "group", `FromGroup`: all of a group's rows at once.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.guard import Check, all_pass, if_all_pass, of_aggregates
 from plframe_eval.inputs.readers import Reader
-from plframe_eval.inputs.reducer import InMemory, NamedAggregates
+from plframe_eval.inputs.reducer import InMemory, Recorder, Reducer
 from plframe_eval.metrics.bins import Strategy
-from plframe_eval.metrics.order.positives import Positives, over_positives, pairs_in_order
+from plframe_eval.metrics.order.score_counts import Counts as Counts  # TRANSITION
+from plframe_eval.metrics.order.score_counts import Positives, over_positives, pairs_in_order
+
+RecipeKind: TypeAlias = Literal["sums", "counts", "table", "order", "ranks", "keyed_sums", "top", "group"]
+OfCounts: TypeAlias = Callable[[Counts], pl.Expr]
+
+MERGED_PAIRS = Rows(pl.col("truth"), pl.col("prediction"), pl.col("weight"), None, (), Reducer())
+"""The rows of a table `truth, prediction, weight`, to which the formula of a `FromTable` applies as well."""
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe(ABC):
     """A reader and a formula, and the facts about the formula that let other parts take a better route."""
 
+    if TYPE_CHECKING:  # TRANSITION
+        kind: ClassVar[RecipeKind] = "group"
+    else:
+        kind = "group"
     reader: Reader
     _: KW_ONLY
+    is_list: bool = False
+    """Whether a group's value is a list of structs, such as a curve's points. An expression gives a row for each."""
     is_mean: bool = False
     """Whether it is the weighted mean of a term per row, so that the values of chunks can be averaged."""
+    is_share: bool = False
+    """Whether it is the share of all the rows that meet some condition."""
+    costs: Callable[[Rows], tuple[pl.Expr, pl.Expr]] | None = None
+    """For a mean cost, each row's cost if it is called positive and if it is not. They ignore the prediction."""
     of_squares: Callable[[float, float, float], float | None] | None = None
-    """Its value from three weighted sums, if those decide it: squared errors, weights, and the truth's spread."""
+    """Its value from three weighted sums, if those decide it: squared errors, weights, the truth's sum of squares."""
     bins: tuple[int, Strategy] | None = None
     """For a sum of absolute gaps in bins of probability, which noise alone makes positive: `n_bins` and `strategy`."""
     of_amounts: bool = False
     """Whether the truth is a count or an amount, which a sample may show only as 0."""
-    of_each_class: Callable[["Counts"], pl.Expr] | None = None
+    of_each_class: OfCounts | None = None
     """For a mean over the classes that have a value, the formula of one class's counts."""
+
+    @property
+    def is_mergeable(self) -> bool:
+        """Whether its value comes from parts of the rows, so that no group need fit in memory."""
+        return self.kind not in ("top", "group")
 
     @property
     def is_auc(self) -> bool:
         """Whether it is the whole area under the ROC curve of one ranking."""
-        return False
+        return type(self) is FromOrder and self.formula is pairs_in_order
 
     def trials(self, rows: Rows) -> pl.Expr | None:
         """For a metric that is a share of some rows, how many those are."""
-        return None
+        return rows.n if self.is_share else None
 
     def expr(self, dtypes: Sequence[pl.DataType]) -> pl.Expr:
         """The checked expression, given the types of the reader's columns."""
-        reduce = NamedAggregates() if isinstance(self, FromSums | FromCounts) else InMemory()
+        reduce = Recorder() if self.kind in ("sums", "counts") else InMemory()
         rows = self.reader.read(dtypes, reduce)
         value = self.value(rows)
         checks = [*rows.checks, *self.reader.check_result(rows, value)]
-        if not isinstance(reduce, NamedAggregates):
+        if not isinstance(reduce, Recorder):
             return self.checked(rows, value, checks)
         # The value comes first: its arithmetic hides the wait for memory, and the checks find the rows in the cache.
-        formulas = [value, *(one for check in checks for one in (check.flag, *check.evidence.values()))]
-        return of_aggregates(reduce.read_by(formulas), checks, value)
+        formulas = [value, *(formula for check in checks for formula in (check.flag, *check.evidence.values()))]
+        return of_aggregates(reduce.aggregates(formulas), checks, value)
 
     def checked(self, rows: Rows, value: pl.Expr, checks: Sequence[Check]) -> pl.Expr:
-        return if_all_pass(checks, value)
+        """The value, or a row for each entry of a list, unless one of the checks raises its error."""
+        if not self.is_list:
+            return if_all_pass(checks, value)
+        # The list must depend on the checks even when it is empty; over no groups, `when` would lose its type.
+        return value.list.slice(all_pass(checks).not_().cast(pl.Int64)).explode(empty_as_null=False)
 
     @abstractmethod
-    def value(self, rows: Rows) -> pl.Expr: ...
+    def value(self, rows: Rows) -> pl.Expr:
+        """The formula applied to one group of rows, without the checks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,66 +114,24 @@ class FromGroup(Recipe):
 class FromSums(FromGroup):
     """A formula that aggregates only through the methods of `Rows`, so it streams."""
 
-
-@dataclass(frozen=True, eq=False)
-class FromCosts(FromSums):
-    """The mean of a cost that each row has of its own."""
-
-    costs: Callable[[Rows], tuple[pl.Expr, pl.Expr]]
-    """Each row's cost if it is called positive, and if it is not. They depend on the truth and the extras alone."""
+    kind = "sums"
 
 
 @dataclass(frozen=True, eq=False)
 class FromTable(FromGroup):
     """A formula of rows with few distinct pairs of truth and prediction, which may be merged into weighted rows."""
 
-    of_classes: Callable[[pl.DataType], Callable[["Counts"], pl.Expr] | None] = lambda truth: None
+    kind = "table"
+    of_classes: Callable[[pl.DataType], OfCounts | None] = lambda truth: None
     """For a type of truth, the formula of all classes' counts that gives the value, if those decide it."""
-
-
-class ShareOfTable(FromTable):
-    """A formula of the table that is a share of all the rows."""
-
-    def trials(self, rows: Rows) -> pl.Expr:
-        return rows.n
-
-
-class Several(Recipe):
-    """Gives a list of structs for a group. As an expression it gives a row for each."""
-
-    def checked(self, rows: Rows, value: pl.Expr, checks: Sequence[Check]) -> pl.Expr:
-        # The list must depend on the checks even when it is empty; over no groups, `when` would lose its type.
-        return value.list.slice(all_pass(checks).not_().cast(pl.Int64)).explode(empty_as_null=False)
-
-
-class Curve(Several, FromGroup):
-    """A formula that gives a list of points."""
-
-
-class PerClass(Curve, FromTable):
-    """A formula of the table that gives a struct `class, value` for each class."""
-
-
-@dataclass(frozen=True, eq=False)
-class Counts:
-    """The four cells of a confusion matrix, as Float64s so that their products cannot overflow."""
-
-    tp: pl.Expr
-    fp: pl.Expr
-    fn: pl.Expr
-    tn: pl.Expr
-
-    @property
-    def total(self) -> pl.Expr:
-        return self.tp + self.fp + self.fn + self.tn
 
 
 @dataclass(frozen=True, eq=False)
 class Share:
-    """The formula of the counts for a share of some rows."""
+    """A formula of the confusion counts that is a share: a `part` of the rows `among` which it is taken."""
 
-    part: Callable[[Counts], pl.Expr]
-    among: Callable[[Counts], pl.Expr]
+    part: OfCounts
+    among: OfCounts
 
     def __call__(self, counts: Counts) -> pl.Expr:
         return ratio(self.part(counts), self.among(counts))
@@ -143,9 +139,10 @@ class Share:
 
 @dataclass(frozen=True, eq=False)
 class FromCounts(Recipe):
-    """An elementwise formula of the confusion counts."""
+    """An elementwise formula of the confusion counts. The truth and the prediction are Booleans."""
 
-    formula: Callable[[Counts], pl.Expr]
+    kind = "counts"
+    formula: OfCounts
 
     def trials(self, rows: Rows) -> pl.Expr | None:
         return self.formula.among(self.counts(rows)) if isinstance(self.formula, Share) else None
@@ -154,25 +151,27 @@ class FromCounts(Recipe):
         return self.formula(self.counts(rows))
 
     @staticmethod
-    def cells(rows: Rows) -> dict[str, pl.Expr]:
-        truth, called = rows.truth, rows.prediction
+    def raw_counts(rows: Rows) -> dict[str, pl.Expr]:
+        """`tp, fp, fn, tn`, as Int64s or as sums of weights."""
+        truth = rows.truth
+        called = rows.prediction
         masks = {"tp": truth & called, "fp": ~truth & called, "fn": truth & ~called, "tn": ~truth & ~called}
         return {name: rows.count(mask) for name, mask in masks.items()}
 
+    cells = raw_counts  # TRANSITION
+
     @classmethod
     def counts(cls, rows: Rows) -> Counts:
-        return Counts(**{name: cell.cast(pl.Float64) for name, cell in cls.cells(rows).items()})
+        """The confusion counts as a formula reads them."""
+        return Counts(**{name: count.cast(pl.Float64) for name, count in cls.raw_counts(rows).items()})
 
 
 @dataclass(frozen=True, eq=False)
 class FromOrder(Recipe):
-    """A formula of where the positives stand in the order of the scores."""
+    """A formula of where the positives stand in the order of the scores. Subclasses average it over classes."""
 
+    kind = "order"
     formula: Callable[[Positives], pl.Expr]
-
-    @property
-    def is_auc(self) -> bool:
-        return type(self) is FromOrder and self.formula is pairs_in_order
 
     def value(self, rows: Rows) -> pl.Expr:
         rankings = self.rankings(rows)
@@ -187,9 +186,30 @@ class FromOrder(Recipe):
         return values[0]
 
 
-@dataclass(frozen=True, eq=False)
-class CostOfOrder(FromOrder):
-    """The mean cost of calling the first rows of the order positive."""
+# TRANSITION: the rest of this file goes once nothing imports it.
+class FromCosts(FromSums):
+    def __init__(self, reader: Reader, formula: Any, costs: Any, **more: Any) -> None:
+        super().__init__(reader, formula, costs=costs, **more)
 
-    costs: Callable[[Rows], tuple[pl.Expr, pl.Expr]]
-    """Each row's cost if it is called positive, and if it is not."""
+
+class CostOfOrder(FromOrder):
+    def __init__(self, reader: Reader, formula: Any, costs: Any) -> None:
+        super().__init__(reader, formula, costs=costs)
+
+
+class ShareOfTable(FromTable):
+    def __getattribute__(self, name: str) -> object:
+        return name == "is_share" or super().__getattribute__(name)
+
+
+class Several(Recipe):
+    def __getattribute__(self, name: str) -> object:
+        return name == "is_list" or super().__getattribute__(name)
+
+
+class Curve(Several, FromGroup):
+    pass
+
+
+class PerClass(Curve, FromTable):
+    kind = "table"

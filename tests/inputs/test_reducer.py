@@ -1,14 +1,14 @@
 import polars as pl
 import pytest
 
-from plframe_eval.inputs.reducer import NamedAggregates
+from plframe_eval.inputs.reducer import Recorder
 
 
 @pytest.mark.skipif(pl.get_index_type() != pl.UInt32, reason="only 32-bit counts can wrap")
 def test_a_count_of_faults_never_wraps_to_zero_unseen():
     rows = pl.concat([pl.select(fault=pl.repeat(True, 2**26)).lazy()] * 64)
-    reduce = NamedAggregates()
+    reduce = Recorder()
     faults, size = reduce.faults(pl.col("fault")), reduce.size(pl.col("fault"))
-    assert rows.select(reduce.read_by([faults])).collect().item() > 0
+    assert rows.select(reduce.aggregates([faults])).collect().item() > 0
     with pytest.raises(pl.exceptions.PolarsError):
-        rows.select(reduce.read_by([faults, size])).collect()
+        rows.select(reduce.aggregates([faults, size])).collect()

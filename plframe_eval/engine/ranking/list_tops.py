@@ -1,9 +1,14 @@
-"""Top-k metrics of many lists at once, from one sort of all their rows."""
+"""Top-k metrics of many ranked lists at once, from one sort of all their rows.
+
+A list's rows are its *items*. The truth is an item's `gain`, and an item with a gain above 0 is a *hit*. The sort takes
+each list's number as its `slice`, and so orders by list and then by falling score. A formula sees the result as
+`TopRanks`: one row for each rank up to k, with the counts of the items above it and tied with it.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
+from functools import partial
 from itertools import pairwise
-from operator import itemgetter
 
 import numpy as np
 import polars as pl
@@ -14,14 +19,16 @@ from plframe_eval.engine.ranking.steps import steps_of
 from plframe_eval.engine.sorting.integer_sorts import sort_rows
 from plframe_eval.engine.sorting.runs import Array, Run, as_frame, as_runs, piece
 from plframe_eval.engine.sorting.sort_keys import SLICE, Encoding
-from plframe_eval.engine.sorting.strips import on_threads
+from plframe_eval.engine.sorting.strips import WORTH_THREADS, on_threads
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.frames import collected
 from plframe_eval.metrics.order.top_ranks import FromTop, OfRanks, RankedList, TopRanks
 
 _RANKS = TopRanks(**{field.name: pl.col(field.name) for field in fields(TopRanks)})
+_IDEAL_RANKS = TopRanks.ideal(_RANKS.rank, _RANKS.gain)
 _IS_HIT = pl.col("gain") > 0
-_PIECE, _SAMPLE = 2**18, 2**12
+_SAMPLE = 2**12
+"""About how many scores are looked at to set the bar for candidates."""
 _MOST_CANDIDATES = 0.5
 """If a greater share of the items may be in the top, picking them out costs more than sorting them all."""
 
@@ -30,50 +37,38 @@ class ListTops:
     """The top-k values of one model. Their formulas share the sort by score, and that by gain."""
 
     def __init__(self, rows: Rows) -> None:
-        self._gain, self._score = rows.truth, rows.prediction
+        self._items = {"gain": rows.truth, "score": rows.prediction}
+        # For each k, the named aggregates of a list's ranks that the formulas have asked for.
         self._by_score: dict[int, dict[str, pl.Expr]] = {}
         self._by_gain: dict[int, dict[str, pl.Expr]] = {}
         self._values: dict[str, pl.Expr] = {}
 
     def want(self, name: str, recipe: FromTop) -> None:
-        by_score, by_gain = (aggregates.setdefault(recipe.k, {}) for aggregates in (self._by_score, self._by_gain))
-        self._values[name] = recipe.of_list(_Noted(name, recipe.k, by_score, by_gain))
+        """Have `values` give the recipe's value under this name."""
 
-    def values(self, rows: pl.DataFrame, lists: pl.Series, n_lists: int) -> list[pl.Series]:
-        """Each wanted value, list by list, given the number of each row's list."""
-        items = rows.with_columns(lists.alias(SLICE)).lazy().select(SLICE, gain=self._gain, score=self._score)
+        def note(wanted: dict[int, dict[str, pl.Expr]], order: str, ranks: TopRanks, formula: OfRanks) -> pl.Expr:
+            aggregates = wanted.setdefault(recipe.k, {})
+            column = f"{name} by {order} {len(aggregates)}"
+            aggregates[column] = formula(ranks)
+            return pl.col(column)
+
+        by_score = partial(note, self._by_score, "score", _RANKS)
+        by_gain = partial(note, self._by_gain, "gain", _IDEAL_RANKS)
+        ranked = RankedList(recipe.k, pl.col("relevant"), pl.col("greatest"), by_score, by_gain)
+        self._values[name] = recipe.of_list(ranked)
+
+    def values(self, rows: pl.DataFrame, lists: pl.Series, n_lists: int) -> pl.DataFrame:
+        """The wanted values with a row for each list, given the number of each row's list."""
+        items = rows.with_columns(lists.alias(SLICE)).lazy().select(SLICE, **self._items)
         hits = collected(items.filter(_IS_HIT), rows.height)
-        numbers, greatest = hits[SLICE].to_numpy(), np.zeros(n_lists)
-        np.maximum.at(greatest, numbers, hits["gain"].to_numpy())
-        columns = {"relevant": np.bincount(numbers, minlength=n_lists), "greatest": greatest}
-        if any(self._by_gain.values()):
-            columns |= _aggregated(_ideal(hits, **columns), self._by_gain, n_lists)
+        greatest = np.zeros(n_lists)
+        np.maximum.at(greatest, hits[SLICE].to_numpy(), hits["gain"].to_numpy())
+        columns = {"relevant": np.bincount(hits[SLICE].to_numpy(), minlength=n_lists), "greatest": greatest}
+        if self._by_gain:
+            columns |= _aggregated(_ideal_ranks(hits, **columns), self._by_gain, n_lists)
         k = max(self._by_score)
-        ranked = _ranks(_candidates(items, rows.height, n_lists, k), greatest, k)
-        return as_frame(columns | _aggregated(ranked, self._by_score, n_lists)).select(**self._values).get_columns()
-
-
-@dataclass
-class _Noted(RankedList):
-    """Notes each aggregate of ranks that a formula asks for, and answers with the column that will hold it."""
-
-    name: str
-    k: int
-    of_scores: dict[str, pl.Expr]
-    of_gains: dict[str, pl.Expr]
-    relevant = pl.col("relevant")
-    greatest = pl.col("greatest")
-
-    def by_score(self, formula: OfRanks) -> pl.Expr:
-        return self._note(self.of_scores, formula(_RANKS))
-
-    def by_gain(self, formula: OfRanks) -> pl.Expr:
-        return self._note(self.of_gains, formula(TopRanks.ideal(_RANKS.rank, _RANKS.gain)))
-
-    def _note(self, aggregates: dict[str, pl.Expr], aggregate: pl.Expr) -> pl.Expr:
-        name = f"{self.name} part {len(self.of_scores) + len(self.of_gains)}"
-        aggregates[name] = aggregate
-        return pl.col(name)
+        ranks = _ranks(_candidates(items, rows.height, n_lists, k), greatest, k)
+        return as_frame(columns | _aggregated(ranks, self._by_score, n_lists)).select(**self._values)
 
 
 def _candidates(items: pl.LazyFrame, height: int, n_lists: int, k: int) -> pl.DataFrame:
@@ -81,7 +76,9 @@ def _candidates(items: pl.LazyFrame, height: int, n_lists: int, k: int) -> pl.Da
 
     One bar is set for all the scores, so that most lists have `k` items that reach it. Those lists need no others.
     """
-    score, share = pl.col("score"), (k + 2 * k**0.5) * n_lists / max(height, 1)
+    score = pl.col("score")
+    # A usual list gets two standard deviations of a Poisson count more than the k items that it needs.
+    share = (k + 2 * k**0.5) * n_lists / max(height, 1)
     if share > _MOST_CANDIDATES:
         return collected(items.drop_nulls("score"), height)
     sample = collected(items.gather_every(max(height // _SAMPLE, 1)).select(score.drop_nulls()), 0)["score"].sort()
@@ -92,8 +89,37 @@ def _candidates(items: pl.LazyFrame, height: int, n_lists: int, k: int) -> pl.Da
     return collected(items.filter(kept & score.is_not_null()), height)
 
 
-def _ideal(hits: pl.DataFrame, relevant: Array, greatest: Array) -> pl.DataFrame:
-    """The `rank` and `gain` of each list's relevant items in their best order."""
+def _ranks(items: pl.DataFrame, greatest: Array, k: int) -> pl.DataFrame:
+    """The `TopRanks` of all lists, from their items with a score and each list's `greatest` gain."""
+    rows = _sorted(items, "score")
+    shares = _shares(collected(items.lazy().filter(_IS_HIT), items.height), "score", greatest)
+    # The rows are cut between lists, so that threads can count the pieces on their own.
+    cuts = np.unique([*rows[SLICE].searchsorted(rows[SLICE][::WORTH_THREADS]), items.height]).tolist()
+    pieces = [piece(rows, start, stop) for start, stop in pairwise(cuts)] or [rows]
+    steps = on_threads(
+        lambda run: steps_of(run, Opening.first(run), positives_only=True), pieces, pl.thread_pool_size()
+    )
+    # A row of `ties` is a score that some hits have. `tp` counts the hits that reach it, and `fp` the other items.
+    ties = pl.concat(map(as_frame, steps)).with_columns(relevant_tied=pl.col("tp") - pl.col("tp_above"))
+    n_hits = ties["relevant_tied"].to_numpy()
+    ties = ties.with_columns(gain=np.add.reduceat(shares, np.cumsum(n_hits) - n_hits))
+    above = pl.col("tp_above") + pl.col("fp_above")
+    through = pl.col("tp") + pl.col("fp")
+    top = ties.lazy().filter(above < k)
+    top = top.select(
+        SLICE,
+        "relevant_tied",
+        above=above,
+        tied=through - above,
+        relevant_above="tp_above",
+        gain=pl.col("gain") / (through - above),
+        rank=pl.int_ranges(above + 1, through.clip(upper_bound=k) + 1),
+    )
+    return collected(top.explode("rank", empty_as_null=False), ties.height)
+
+
+def _ideal_ranks(hits: pl.DataFrame, relevant: Array, greatest: Array) -> pl.DataFrame:
+    """The `rank` and `gain` of each list's hits in their best order, given each list's number of them."""
     lists = np.arange(len(relevant), dtype=np.uint32).repeat(relevant)
     ranks = np.arange(1, hits.height + 1) - (np.cumsum(relevant) - relevant).repeat(relevant)
     return as_frame({SLICE: lists, "rank": ranks, "gain": _shares(hits, "gain", greatest)})
@@ -108,44 +134,19 @@ def _shares(hits: pl.DataFrame, by: str, greatest: Array) -> Array:
 
 
 def _sorted(items: pl.DataFrame, by: str, *carried: str) -> Run:
-    """The items by list and then by this column, falling."""
+    """The items' keys and `carried` columns as NumPy arrays, by list and then by this column, falling."""
     key = Encoding.of(items.schema[by], *extremes(items[by])).encode(pl.col(by), _IS_HIT)
     keyed = collected(items.lazy().select(SLICE, **key, **{name: name for name in carried}), items.height)
     return sort_rows(as_runs(keyed), pl.thread_pool_size(), exact=False)
 
 
-def _ranks(items: pl.DataFrame, greatest: Array, k: int) -> pl.DataFrame:
-    """The `TopRanks` of all lists, from their items with a score."""
-    hits = collected(items.lazy().filter(_IS_HIT), items.height)
-    rows, shares = _sorted(items, "score"), _shares(hits, "score", greatest)
-    cuts = np.unique([*rows[SLICE].searchsorted(rows[SLICE][::_PIECE]), items.height]).tolist()
-    pieces = [piece(rows, start, stop) for start, stop in pairwise(cuts)] or [rows]
-    steps = on_threads(
-        lambda one: steps_of(one, Opening.first(one), positives_only=True), pieces, pl.thread_pool_size()
-    )
-    ties = pl.concat(steps).with_columns(relevant_tied=pl.col("tp") - pl.col("tp_above"))
-    counts = ties["relevant_tied"].to_numpy()
-    sums = np.add.reduceat(shares, np.cumsum(counts) - counts)
-    above, through = pl.col("tp_above") + pl.col("fp_above"), pl.col("tp") + pl.col("fp")
-    top = ties.with_columns(gain=sums).lazy().filter(above < k)
-    top = top.select(
-        SLICE,
-        "relevant_tied",
-        above=above,
-        tied=through - above,
-        relevant_above="tp_above",
-        gain=pl.col("gain") / (through - above),
-        rank=pl.int_ranges(above + 1, through.clip(upper_bound=k) + 1),
-    )
-    return collected(top.explode("rank", empty_as_null=False), ties.height)
-
-
-def _aggregated(ranks: pl.DataFrame, wanted: Mapping[int, Mapping[str, pl.Expr]], n_lists: int) -> dict[str, Array]:
-    """Each aggregate of the ranks up to its cutoff, list by list."""
-    columns = {name: np.zeros(n_lists) for aggregates in wanted.values() for name in aggregates}
-    for k, aggregates in filter(itemgetter(1), wanted.items()):
+def _aggregated(ranks: pl.DataFrame, wanted: Mapping[int, Mapping[str, pl.Expr]], n_lists: int) -> Run:
+    """Each aggregate of the ranks up to its k, list by list; 0 for a list without such ranks."""
+    columns = {}
+    for k, aggregates in wanted.items():
         lists = ranks.lazy().filter(_RANKS.rank <= k).set_sorted(SLICE).group_by(SLICE).agg(**aggregates)
         table = collected(lists, ranks.height)
         for name in aggregates:
+            columns[name] = np.zeros(n_lists)
             columns[name][table[SLICE].to_numpy()] = table[name].to_numpy()
     return columns

@@ -1,93 +1,111 @@
-"""Giving each sorted row its placements, and carrying those into a sort by another score.
+"""Giving each row its placement in several rankings, by sorting the rows by each score in turn.
 
-A placement is the count of one class's rows that score higher, a tie counting half. It is kept doubled, so that
-without weights it is a whole number.
+A row's *placement* is the count of one class's rows that score higher, a tie counting half. It is kept doubled, so that
+without weights it is a whole number. DeLong's test and Spearman's correlation are sums over rows' placements.
+
+Rows are sorted as a `Run` of NumPy columns. Those up to `word` are the key, and the rest travel with it. So the keys of
+the later sorts travel through the earlier ones, under a prefix, and the earlier placements travel through the later.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.ranking.ranges import Opening
+from plframe_eval.engine.ranking.ranges import Opening, is_positive
 from plframe_eval.engine.ranking.ranked_rows import Ranking
-from plframe_eval.engine.ranking.steps import merged, placements_of
-from plframe_eval.engine.sorting.integer_sorts import sort_portion
-from plframe_eval.engine.sorting.runs import Array, Run, as_frame, concatenate
+from plframe_eval.engine.ranking.steps import merged, steps_of
+from plframe_eval.engine.sorting.integer_sorts import sort_batches
+from plframe_eval.engine.sorting.runs import Run, as_frame, concatenate, key_changes
 from plframe_eval.engine.sorting.sort_keys import SLICE, WORD
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.workers.interface import MergeTask, Runs
 
 T = TypeVar("T")
-Placement: TypeAlias = Callable[[Run, Array, Array], Array]
-"""Picks each row's placement, given the rows and their placements among the positives and among the negatives."""
 _NEXT = "next "
 
 
 def placed(
-    found: Findings,
+    findings: Findings,
     rankings: Mapping[str, Ranking],
-    placement: Placement,
-    carried: Mapping[str, pl.Expr],
     step: Callable[[pl.DataFrame], T],
+    *old: Any,  # TRANSITION
+    carried: Mapping[str, pl.Expr] | None = None,
+    among_other_class: bool = False,
 ) -> Iterator[T]:
     """`step` applied to parts of the rows, which have been sorted by each of the rankings in turn.
 
-    The rankings count the same rows. A part has `slice`, a `word` with the row's label, `weight` if the rows have one,
-    the `carried` columns, and the placement in each ranking under its name.
+    The rankings count the same rows. A part has `slice`, a `word` whose last bit is the row's label, `weight` if the
+    rows have one, the `carried` columns, and under each ranking's name its placement: among the row's own
+    class, unless `among_other_class`.
     """
-    columns = dict(carried)
-    for later, ranking in enumerate(list(rankings.values())[1:], 1):
-        key = ranking.encoding(found).encode(ranking.rows.prediction, ranking.rows.truth)
-        columns |= {_NEXT * later + name: column for name, column in key.items()}
+    if old:  # TRANSITION
+        step = old[1]
+        among_other_class = True
+    columns = dict(carried or {})
+    first, *later = rankings.values()
+    for turn, ranking in enumerate(later, 1):
+        key = ranking.encoding(findings).encode(ranking.rows.prediction, ranking.rows.truth)
+        columns |= {_NEXT * turn + name: column for name, column in key.items()}
 
-    def from_sorted(runs: Runs, name: str, *rest: str) -> Iterator[T]:
-        if not rest:
-            yield from runs.merge(list(_tasks(found, rankings[name], runs, partial(_last, name, placement, step))))
-            return
-        tasks = _tasks(found, rankings[name], runs, partial(_rekeyed, name, placement))
-        with runs.remake(list(tasks), partial(sort_portion, found.overall(found.size), exact=False)) as resorted:
-            yield from from_sorted(resorted, *rest)
+    def finish(rows: Run) -> T:
+        return step(as_frame({SLICE: np.zeros(len(rows[WORD]), np.uint32), **rows}))
 
-    with next(iter(rankings.values())).sort(found, columns, exact=False) as runs:
-        yield from from_sorted(runs, *rankings)
+    *earlier_names, last_name = rankings
+    tasks = partial(_tasks, findings, rankings, among_other_class=among_other_class)
+    with ExitStack() as stack:
+        runs = stack.enter_context(first.sort(findings, columns, exact=False))
+        for name in earlier_names:
+            sort = partial(sort_batches, findings.overall(findings.size), exact=False)
+            runs = stack.enter_context(runs.remake(tasks(name, runs, _rekeyed), sort))
+        yield from runs.merge(tasks(last_name, runs, finish))
 
 
 def _tasks(
-    found: Findings, ranking: Ranking, runs: Runs, step: Callable[[Run, Array, Array], T]
-) -> Iterator[MergeTask[T]]:
-    """Tasks that between them give `step` every row with its two placements."""
-    block = found.workers.budget.block_rows
-    for one, _ in ranking.ranges(found, runs, ranking.totals(found)):
-        yield MergeTask(one.starts, one.stops, partial(_place_range, one.opening, step))
+    findings: Findings,
+    rankings: Mapping[str, Ranking],
+    name: str,
+    runs: Runs,
+    step: Callable[[Run], T],
+    *,
+    among_other_class: bool,
+) -> list[MergeTask[T]]:
+    """Tasks that between them give `step` every row of one ranking's sorted runs, with its placement under `name`."""
+
+    def place(opening: Opening, pieces: Sequence[Run], *, are_tied: bool) -> T:
+        if are_tied:
+            rows = concatenate(pieces)
+            placements = list(2 * opening.above + opening.tied)
+        else:
+            rows = merged(pieces)
+            steps = steps_of(rows, opening)
+            placements = [steps[count] + steps[f"{count}_above"] for count in ("tp", "fp")]
+            if len(steps[WORD]) < len(rows[WORD]):
+                tie_sizes = np.diff(np.flatnonzero(key_changes(rows)))
+                placements = [of_steps.repeat(tie_sizes) for of_steps in placements]
+        return step(rows | {name: np.where(is_positive(rows[WORD]) != among_other_class, *placements)})
+
+    tasks = []
+    at_once = findings.workers.budget.block_rows
+    for key_range in rankings[name].ranges(findings, runs, rankings[name].totals(findings)):
+        tasks.append(MergeTask(key_range.starts, key_range.stops, partial(place, key_range.opening, are_tied=False)))
         # The rows at the opening key all have the placements of that key, so they can be cut anywhere.
-        lengths = one.starts - one.tie_starts
-        earlier = np.cumsum(lengths) - lengths
-        for first in range(0, lengths.sum(), block):
-            starts, stops = (one.tie_starts + np.clip(row - earlier, 0, lengths) for row in (first, first + block))
-            yield MergeTask(starts, stops, partial(_place_tie, one.opening, step))
+        lengths = key_range.starts - key_range.tie_starts
+        in_earlier_runs = np.cumsum(lengths) - lengths
+        for first in range(0, lengths.sum(), at_once):
+            starts, stops = (
+                key_range.tie_starts + np.clip(row - in_earlier_runs, 0, lengths) for row in (first, first + at_once)
+            )
+            tasks.append(MergeTask(starts, stops, partial(place, key_range.opening, are_tied=True)))
+    return tasks
 
 
-def _place_range(opening: Opening, step: Callable[[Run, Array, Array], T], pieces: Sequence[Run]) -> T:
-    rows = merged(pieces)
-    return step(rows, *placements_of(rows, opening))
-
-
-def _place_tie(opening: Opening, step: Callable[[Run, Array, Array], T], pieces: Sequence[Run]) -> T:
-    rows = concatenate(pieces)
-    return step(rows, *(np.full(len(rows[WORD]), one) for one in 2 * opening.above + opening.tied))
-
-
-def _rekeyed(name: str, placement: Placement, rows: Run, *among: Array) -> Run:
+def _rekeyed(rows: Run) -> Run:
+    """The rows with the next ranking's key in place of their present one."""
     names = list(rows)
+    next_key = [name for name in names if name == SLICE or name.startswith(_NEXT)]
     travelling = names[names.index(WORD) + 1 :]
-    # A run's key is its columns up to `word`.
-    first = [one for one in names if one == SLICE or one.startswith(_NEXT)]
-    kept = {one.removeprefix(_NEXT): rows[one] for one in [*first, *travelling]}
-    return kept | {name: placement(rows, *among)}
-
-
-def _last(name: str, placement: Placement, step: Callable[[pl.DataFrame], T], rows: Run, *among: Array) -> T:
-    return step(as_frame({SLICE: np.zeros(len(rows[WORD]), np.uint32), **rows, name: placement(rows, *among)}))
+    return {name.removeprefix(_NEXT): rows[name] for name in [*next_key, *travelling]}

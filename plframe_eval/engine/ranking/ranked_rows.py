@@ -1,10 +1,18 @@
-"""One sort of a binary problem's rows by slice and score, read range by range."""
+"""One sort of a binary problem's rows by slice and score, within any memory limit.
+
+Each row becomes an integer key (see `Encoding`). As many keys as fit are sorted into a *run*, which the workers keep in
+memory, on disk or on a cluster. The runs are cut into *ranges* of keys, each of which knows the counts above it. A
+range is merged on its own into *steps*: one row per distinct score, with the counts of both classes at and above it.
+
+`Survey` is the first pass, which supplies the totals that the sort needs, and `Findings` are its results.
+"""
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import TypeAlias, TypeVar, cast
+from itertools import takewhile
+from typing import TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -13,124 +21,169 @@ from plframe_eval.engine.checksums import unsteady
 from plframe_eval.engine.ranking.pooled_scores import PooledScores, entry_totals
 from plframe_eval.engine.ranking.ranges import WEIGHT, Opening, Range, cut_into_ranges
 from plframe_eval.engine.ranking.steps import merged, opening_step, steps_of
-from plframe_eval.engine.slices import Slices
-from plframe_eval.engine.sorting.integer_sorts import sort_portion
-from plframe_eval.engine.sorting.runs import Run
+from plframe_eval.engine.sorting.integer_sorts import sort_batches
+from plframe_eval.engine.sorting.runs import Run, as_frame
 from plframe_eval.engine.sorting.sort_keys import SLICE, Encoding
-from plframe_eval.engine.survey import Findings, Survey
-from plframe_eval.engine.totals import columns_read
-from plframe_eval.engine.workers.interface import Finish, MergeTask, Runs
+from plframe_eval.engine.survey import Findings, Survey, detached
+from plframe_eval.engine.workers.interface import Held, MergeTask, Overflow, Runs
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.frames import collected
+from plframe_eval.inputs.reducer import columns_read
 from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key
 
 T = TypeVar("T")
-_Keying: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
+# The distinct scores are estimated from a sample of each batch. If the sample repeats itself, and a slice has many rows
+# for each score, counting the rows of each is quicker than sorting them. A wrong guess only costs time.
 _SAMPLE = 2**14
-_FIRST_SLICE = pl.lit(0, pl.get_index_type())
+_MOST_DISTINCT = _SAMPLE / 3
+_LEAST_ROWS_PER_SCORE = 64
+_WEIGHT_TOLERANCE = 1e-9
+"""How far, relatively, two sums of the same weights in different orders may differ."""
 
 
 class Ranking:
     """The rows in the order of their scores. Creating it asks the survey for the totals that the sort will need.
 
-    Where the prediction is a List of scores by class, each of those is an entry of its own.
+    Where the prediction is a List of scores by class, each of those is ranked as an entry of its own.
     """
 
     def __init__(self, survey: Survey, rows: Rows) -> None:
-        self.rows, self.dtype = rows, survey.dtype(rows.prediction)
+        self.rows = rows
+        self.dtype = survey.dtype(rows.prediction)
         self.pooled: PooledScores | None = None
-        least = most = rows.prediction
         if isinstance(self.dtype, pl.List):
-            self.pooled, self.dtype = PooledScores.of(rows), cast(pl.DataType, self.dtype.inner)
-            positives, negatives = entry_totals(rows)
+            self.pooled = PooledScores(detached(rows))
+            self.dtype = cast(pl.DataType, self.dtype.inner)
             self._size = survey.recorder.sum(rows.prediction.list.len().cast(pl.Int64))
-            least, most = least.list.min(), most.list.max()
+            positives, negatives = entry_totals(rows)
+            least = rows.prediction.list.min()
+            most = rows.prediction.list.max()
         else:
-            positives, self._size = rows.count(rows.truth), survey.size
+            self._size = survey.size
+            positives = rows.count(rows.truth)
             negatives = rows.n - positives if rows.weight is None else rows.count(~rows.truth)
+            least = most = rows.prediction
         self.class_totals = {"positives": positives, "negatives": negatives}
         self._extremes = [rows.min(least.to_physical()), rows.max(most.to_physical())]
         self._distinct = survey.recorder.max(most.head(_SAMPLE).to_physical().approx_n_unique())
-        survey.want(*self.class_totals.values())
+        survey.want(positives, negatives)
         survey.want_overall(*self._extremes, self._distinct, self._size)
 
-    def encoding(self, found: Findings) -> Encoding:
-        return Encoding.of(self.dtype, *map(found.overall, self._extremes))
+    def encoding(self, findings: Findings) -> Encoding:
+        """How the scores become keys, which depends on their range."""
+        return Encoding.of(self.dtype, *map(findings.overall, self._extremes))
 
-    def totals(self, found: Findings) -> pl.DataFrame:
+    def totals(self, findings: Findings) -> pl.DataFrame:
         """`positives` and `negatives`, one row per slice."""
-        return found.values(**self.class_totals)
+        return findings.values(**self.class_totals)
 
     def read(
         self,
-        found: Findings,
+        findings: Findings,
         step: Callable[[pl.LazyFrame], T],
         *,
         positives_only: bool = False,
         with_scores: bool = True,
-        totals: pl.DataFrame | None = None,
     ) -> Iterator[T]:
         """`step` applied to consecutive frames of steps, in the order of slices and then of falling scores.
 
         The columns are `slice`, `score`, `tp`, `fp`, `tp_above`, `fp_above`, and the slice's `positives` and
         `negatives`. With `positives_only`, scores that no positive has may be left out. Without `with_scores` there is
-        no `score`, and the sort is quicker. A caller who has the `totals` may pass them.
+        no `score`, and the sort is quicker.
         """
-        totals = self.totals(found) if totals is None else totals
-        score = self.encoding(found).decode() if with_scores else None
-        with self.sort(found, exact=with_scores) as runs:
+        totals = self.totals(findings)
+        score = {"score": self.encoding(findings).decode()} if with_scores else {}
+
+        def of_range(opening: Opening, its_totals: pl.DataFrame, pieces: Sequence[Run]) -> T:
+            return step(range_steps(pieces, opening, its_totals, positives_only=positives_only).with_columns(**score))
+
+        with self.sort(findings, {}, exact=with_scores) as runs:
+            ranges = self.ranges(findings, runs, totals)
+            last_slices = [key_range.opening.slice for key_range in ranges[1:]] + [len(totals)]
             tasks = []
-            for one, part in self.ranges(found, runs, totals):
-                merge = partial(
-                    merge_range,
-                    one.opening,
-                    totals.slice(part.start, part.stop - part.start),
-                    score,
-                    step,
-                    positives_only=positives_only,
-                )
-                tasks.append(MergeTask(one.starts, one.stops, merge))
+            for key_range, last in zip(ranges, last_slices, strict=True):
+                merge = partial(of_range, key_range.opening, totals[key_range.opening.slice : last + 1])
+                tasks.append(MergeTask(key_range.starts, key_range.stops, merge))
             yield from runs.merge(tasks)
 
-    def sort(
-        self, found: Findings, carried: Mapping[str, pl.Expr] | None = None, *, exact: bool
-    ) -> AbstractContextManager[Runs]:
-        """The sorted runs of the rows that count, each row with its weight and the `carried` columns.
+    def sort(self, findings: Findings, carried: Mapping[str, pl.Expr], *, exact: bool) -> Held:
+        """A context with the sorted runs of the rows that count, each row with its weight and the `carried` columns.
 
-        `exact` is as in `sort_rows`.
+        Unless `exact`, the keys may no longer tell the scores.
         """
-        if not carried and self in found.sorted_early:
-            return found.sorted_early.pop(self)
-        finish = partial(sort_portion, found.overall(self._size), exact=exact)
-        return found.workers.runs(*self._keying(found, carried or {}), finish)
+        if not carried and self in findings.sorted_early:
+            return findings.sorted_early.pop(self)
+        read = [self.rows.prediction, self.rows.truth, self.rows.weight, self.rows.counted, *carried.values()]
+        names = {*findings.slices.keys.columns, *columns_read(expr for expr in read if expr is not None)}
+        finish = partial(sort_batches, findings.overall(self._size), exact=exact)
+        return findings.workers.runs(sorted(names - {SLICE}), self._encoder(findings, carried), finish)
 
-    def early_steps(self, found: Findings) -> tuple[_Keying, Finish[pl.DataFrame]]:
-        return self._keying(found, {})[1], partial(sort_portion, sys.maxsize, exact=True)
+    def sort_early(self, rows: Overflow, so_far: Callable[[], Findings | None]) -> None:
+        """Sort rows that the first pass cannot hold as it reads them, and keep the runs for `sort`.
 
-    def ranges(self, found: Findings, runs: Runs, totals: pl.DataFrame) -> list[tuple[Range, slice]]:
-        """The runs' ranges, each with the numbers of the slices that it may hold. The runs must match the `totals`."""
-        ranges, counts = cut_into_ranges(runs, found.workers.budget, found.overall(self._size))
-        tolerance = 0 if self.rows.weight is None else 1e-9
+        `so_far` gives the findings of the rows read, or None if they fail a check. The runs are given up then, and
+        also if a later batch widens the scores' range so that they need other keys.
+        """
+        if (first := so_far()) is None:
+            return
+        encoding = self.encoding(first)
+
+        def keys_hold(_: object = None) -> bool:
+            return (latest := so_far()) is not None and self.encoding(latest) == encoding
+
+        keys = map(self._encoder(first, {}), takewhile(keys_hold, rows.batches))
+        with ExitStack() as stack:
+            runs = stack.enter_context(rows.store(keys, partial(sort_batches, sys.maxsize, exact=True)))
+            if keys_hold():
+                first.sorted_early[self] = _until_closed(runs, stack.pop_all())
+                if len(runs) == 1:
+                    # A single run stays in memory, beside any passes that come before its own.
+                    first.workers.budget = first.workers.budget.less(first.workers.budget.run_bytes)
+
+    def ranges(self, findings: Findings, runs: Runs, totals: pl.DataFrame) -> list[Range]:
+        """The runs' ranges. If the runs do not match the first pass's `totals`, the query is refused."""
+        ranges, counts = cut_into_ranges(runs, findings.workers.budget, findings.overall(self._size))
+        tolerance = 0 if self.rows.weight is None else _WEIGHT_TOLERANCE
         expected = np.array([column.sum() for column in totals])
         if not (abs(counts - expected) <= tolerance * expected).all():
             raise unsteady()
-        firsts = [one.opening.slice for one in ranges] + [len(found.slices)]
-        return [(one, slice(firsts[index], firsts[index + 1] + 1)) for index, one in enumerate(ranges)]
+        return ranges
 
-    def _keying(self, found: Findings, carried: Mapping[str, pl.Expr]) -> tuple[list[str], _Keying]:
-        """The columns that the sort reads, and what turns a batch of them into keys."""
-        rows, entries = self.rows, self.rows if self.pooled is None else self.pooled.entries
-        beside = {**({} if rows.weight is None else {WEIGHT: rows.weight}), **carried}
-        columns = {SLICE: pl.col(SLICE)} if len(found.slices) > 1 else {}
-        columns |= self.encoding(found).encode(entries.prediction, entries.truth) | beside
-        used = [rows.prediction, rows.truth, *beside.values()] + ([] if rows.counted is None else [rows.counted])
-        names = [name for name in dict.fromkeys([*found.slices.keys.columns, *columns_read(used)]) if name != SLICE]
-        if self.pooled is not None:
-            return names, partial(_encode_entries, found.slices, self.pooled, columns, list(beside))
-        # With few distinct scores, counting the rows of each is quicker than sorting. A wrong guess only costs time.
-        distinct = found.overall(self._distinct)
-        few = distinct < _SAMPLE / 3 and 64 * distinct * len(found.slices) < found.overall(found.size)
-        return names, partial(_encode, found.slices, rows.counted, columns, few and not carried)
+    def _encoder(self, findings: Findings, carried: Mapping[str, pl.Expr]) -> Callable[[pl.DataFrame], pl.DataFrame]:
+        """The function that turns a batch into keys. It may go to a Dask worker, so it holds only plain values."""
+        slices = findings.slices
+        pooled = self.pooled
+        counted = self.rows.counted
+        ranked = self.rows if pooled is None else pooled.entries
+        weight = {} if self.rows.weight is None else {WEIGHT: self.rows.weight}
+        keys = {SLICE: pl.col(SLICE)} if len(slices) > 1 else {}
+        keys |= self.encoding(findings).encode(ranked.prediction, ranked.truth)
+        distinct = findings.overall(self._distinct)
+        has_many_ties = _LEAST_ROWS_PER_SCORE * distinct * len(slices) < findings.overall(findings.size)
+        is_tallied = distinct < _MOST_DISTINCT and has_many_ties and not carried
+
+        def encode(batch: pl.DataFrame) -> pl.DataFrame:
+            if pooled is not None:
+                parts = pooled.exploded(slices.numbered(batch), [pl.col(SLICE, *columns_read(weight.values()))])
+                return pl.concat(entries.select(**keys, **weight) for entries in parts)
+            rows = (slices.numbered(batch) if SLICE in keys else batch).lazy()
+            rows = (rows if counted is None else rows.filter(counted)).select(**keys, **weight, **carried)
+            if is_tallied:
+                rows = rows.group_by(*keys).agg(pl.sum(WEIGHT) if weight else pl.len().cast(pl.Int64).alias(WEIGHT))
+            return collected(rows, batch.height)
+
+        return encode
+
+
+def range_steps(pieces: Sequence[Run], opening: Opening, totals: pl.DataFrame, *, positives_only: bool) -> pl.LazyFrame:
+    """The steps of one range, from its piece of each run. `totals` has a row for each slice from the opening's on."""
+    steps = as_frame(steps_of(merged(pieces), opening, positives_only=positives_only))
+    if not positives_only or opening.tied[0] > 0:
+        steps = pl.concat([opening_step(opening), steps])
+    if SLICE in steps.columns and not steps.is_empty():
+        return steps.hstack(totals.select(pl.all().gather(steps[SLICE] - opening.slice))).lazy()
+    constants = (pl.lit(column.first(), column.dtype).alias(column.name) for column in totals)
+    return steps.lazy().with_columns(pl.lit(0, pl.get_index_type()).alias(SLICE), *constants)
 
 
 def as_score(prediction: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -138,41 +191,8 @@ def as_score(prediction: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return prediction.cast(pl.Float64) if dtype.is_float() else score_of_key(order_key(prediction, dtype), dtype)
 
 
-def merge_range(
-    opening: Opening,
-    totals: pl.DataFrame,
-    score: pl.Expr | None,
-    step: Callable[[pl.LazyFrame], T],
-    pieces: Sequence[Run],
-    *,
-    positives_only: bool,
-) -> T:
-    """`step` applied to the steps of one range. `totals` has a row for each slice from the opening's on."""
-    steps = steps_of(merged(pieces), opening, positives_only=positives_only)
-    if not positives_only or opening.tied[0] > 0:
-        steps = pl.concat([opening_step(opening), steps])
-    if SLICE in steps.columns and not steps.is_empty():
-        steps, added = steps.hstack(totals.select(pl.all().gather(steps[SLICE] - opening.slice))), {}
-    else:
-        added = {SLICE: _FIRST_SLICE} | {column.name: pl.lit(column.first(), column.dtype) for column in totals}
-    return step(steps.lazy().with_columns(**added, **({} if score is None else {"score": score})))
-
-
-def _encode(
-    slices: Slices, counted: pl.Expr | None, columns: Mapping[str, pl.Expr], tally: bool, batch: pl.DataFrame
-) -> pl.DataFrame:
-    rows = (slices.numbered(batch) if SLICE in columns else batch).lazy()
-    rows = (rows if counted is None else rows.filter(counted)).select(**columns)
-    if tally:
-        weight = pl.col(WEIGHT).sum() if WEIGHT in columns else pl.len().cast(pl.Int64)
-        rows = rows.group_by(name for name in columns if name != WEIGHT).agg(weight.alias(WEIGHT))
-    return collected(rows, batch.height)
-
-
-def _encode_entries(
-    slices: Slices, pooled: PooledScores, columns: Mapping[str, pl.Expr], beside: Sequence[str], batch: pl.DataFrame
-) -> pl.DataFrame:
-    carried = {name: column for name, column in columns.items() if name in (SLICE, *beside)}
-    parts = pooled.spread(slices.numbered(batch), [column.alias(name) for name, column in carried.items()])
-    read = {**columns, **{name: pl.col(name) for name in carried}}
-    return pl.concat(part.select(**read) for part in parts)
+@contextmanager
+def _until_closed(runs: Runs, stack: ExitStack) -> Iterator[Runs]:
+    """A context that gives runs which exist already, and then closes the stack that holds them."""
+    with stack:
+        yield runs

@@ -1,4 +1,13 @@
-"""From a range's sorted rows to its steps: one per distinct score, with the counts at and above it."""
+"""The counts of positives and negatives at each score, beyond memory. Every sorted curve and metric rests on them.
+
+A *step* is one distinct score of one slice. `tp` and `fp` count its slice's positives and negatives that score as high
+or higher, and `tp_above` and `fp_above` those that score higher. With weights they are sums of weights. As expressions,
+`metrics/order/score_counts.py` gives the same columns.
+
+The rows are a `Run`: NumPy columns in the order of their key, which is `slice` if there are several, and then the
+falling score. The key ends with `word`, whose last bit says whether the row is positive. They are one range of all the
+keys, and its `Opening` has the counts of the rows that come before it.
+"""
 
 from collections.abc import Sequence
 
@@ -11,87 +20,80 @@ from plframe_eval.engine.sorting.runs import Array, Run, as_frame, key_changes, 
 from plframe_eval.engine.sorting.sort_keys import SLICE, WORD
 
 
-def merged(pieces: Sequence[Run]) -> Run:
-    return pieces[0] if len(pieces) == 1 else sort_rows(pieces)
+def steps_of(rows: Run, opening: Opening, *, positives_only: bool = False) -> Run:
+    """The key columns, `tp`, `tp_above`, `fp` and `fp_above` of each score in the rows, highest first.
 
-
-def steps_of(rows: Run, opening: Opening, *, positives_only: bool = False) -> pl.DataFrame:
-    """The key columns, `tp`, `fp`, `tp_above` and `fp_above` of each score in the rows, highest first.
-
-    The opening key's own step is not among them; see `opening_step`.
+    With `positives_only`, scores that no positive has are left out. For the opening key's step, see `opening_step`.
     """
-    positive, changes = is_positive(rows[WORD]), key_changes(rows)
-    if is_sparse := positives_only and changes.all():
-        starts = np.flatnonzero(positive)
-        stops = starts + 1
-        before = np.arange(len(starts))
-        after = before + 1
-    else:
-        bounds = np.flatnonzero(changes)
-        seen = _running_sum(positive, None).take(bounds)
-        starts, stops, before, after = bounds[:-1], bounds[1:], seen[:-1], seen[1:]
-        if positives_only:
-            kept = np.flatnonzero(after > before)
-            starts, stops, before, after = starts.take(kept), stops.take(kept), before.take(kept), after.take(kept)
+    positive = is_positive(rows[WORD])
+    starts, stops, before, after = _ties(positive, key_changes(rows), positives_only=positives_only)
+    steps = {name: rows[name].take(starts) for name in [*upper_keys(rows), WORD]}
 
-    keys = {name: rows[name].take(starts) for name in [*upper_keys(rows), WORD]}
     # For each step, the row at which its slice starts and the positives before that row.
-    first: Array | int = 0
-    base: Array | int = 0
-    continued = len(starts)
-    if (slices := keys.get(SLICE)) is not None:
+    first_row: Array | int = 0
+    earlier: Array | int = 0
+    in_opening_slice = len(starts)
+    if (slices := steps.get(SLICE)) is not None:
         first_steps = np.flatnonzero(np.diff(slices, prepend=slices[:1] + 1))
         lengths = np.diff(first_steps, append=len(slices))
-        first = np.repeat(rows[SLICE].searchsorted(slices[first_steps]), lengths)
-        base = np.repeat(before[first_steps], lengths)
-        continued = int(np.count_nonzero(slices == opening.slice))
+        first_row = rows[SLICE].searchsorted(slices[first_steps]).repeat(lengths)
+        earlier = before[first_steps].repeat(lengths)
+        in_opening_slice = int(np.count_nonzero(slices == opening.slice))
 
     if WEIGHT in rows:
-        places = starts if is_sparse else np.flatnonzero(positive)
-        of_positives = _running_sum(rows[WEIGHT].take(places), rows[SLICE].take(places) if SLICE in rows else None)
-        of_negatives = _running_sum(rows[WEIGHT], rows.get(SLICE), without=places)
-        counts = {"tp": of_positives.take(after), "tp_above": of_positives.take(before)}
-        counts |= {"fp": of_negatives.take(stops), "fp_above": of_negatives.take(starts)}
+        places = np.flatnonzero(positive)
+        of_positives = _running_sum(rows[WEIGHT].take(places), None if slices is None else rows[SLICE].take(places))
+        of_negatives = _running_sum(rows[WEIGHT] * ~positive, rows.get(SLICE))
+        steps |= {"tp": of_positives.take(after), "tp_above": of_positives.take(before)}
+        steps |= {"fp": of_negatives.take(stops), "fp_above": of_negatives.take(starts)}
         if slices is not None:
-            counts["tp"][after == base] = counts["tp_above"][before == base] = counts["fp_above"][starts == first] = 0
+            # Before a slice's first row of a class, the running sum is still that of the slice before.
+            steps["tp"][after == earlier] = steps["tp_above"][before == earlier] = 0
+            steps["fp_above"][starts == first_row] = 0
     else:
-        tp, tp_above = after - base, before - base
-        counts = {"tp": tp, "tp_above": tp_above, "fp": stops - first - tp, "fp_above": starts - first - tp_above}
+        steps |= {"tp": after - earlier, "tp_above": before - earlier}
+        steps |= {"fp": stops - first_row - steps["tp"], "fp_above": starts - first_row - steps["tp_above"]}
     for name, carried in zip(("tp", "fp"), opening.above + opening.tied, strict=True):
-        counts[name][:continued] += carried
-        counts[f"{name}_above"][:continued] += carried
-    return as_frame(keys | counts)
-
-
-def placements_of(rows: Run, opening: Opening) -> list[Array]:
-    """For each row, twice the positives that score higher plus those that tie with it; then the same of negatives."""
-    positive, changes, slices = is_positive(rows[WORD]), key_changes(rows), rows.get(SLICE)
-    bounds = None if changes.all() else np.flatnonzero(changes)
-    firsts = [0] if slices is None else np.flatnonzero(np.diff(slices, prepend=slices[:1] + 1))
-    continued = len(positive) if slices is None else slices.searchsorted(opening.slice, "right")
-    placements = []
-    for in_class, carried in zip((positive, ~positive), opening.above + opening.tied, strict=True):
-        running = _running_sum(rows[WEIGHT] * in_class if WEIGHT in rows else in_class, slices)
-        through = running[1:].copy() if bounds is None else running.take(bounds[1:])
-        running[firsts] = 0
-        through += running[:-1] if bounds is None else running.take(bounds[:-1])
-        placements.append(through if bounds is None else through.repeat(np.diff(bounds)))
-        placements[-1][:continued] += 2 * carried
-    return placements
+        steps[name][:in_opening_slice] += carried
+        steps[f"{name}_above"][:in_opening_slice] += carried
+    return steps
 
 
 def opening_step(opening: Opening) -> pl.DataFrame:
     """The step of the key at which a range opens; no row for the first range."""
-    (tp_above, fp_above), (tp, fp) = opening.above, opening.above + opening.tied
+    tp_above, fp_above = opening.above
+    tp, fp = opening.above + opening.tied
     counts = {"tp": tp, "tp_above": tp_above, "fp": fp, "fp_above": fp_above}
-    return pl.DataFrame(opening.key | {name: np.full(len(opening.key[WORD]), value) for name, value in counts.items()})
+    return as_frame(opening.key | {name: np.full(len(opening.key[WORD]), count) for name, count in counts.items()})
 
 
-def _running_sum(weights: Array, slices: Array | None, without: Array | None = None) -> Array:
-    """0, and then the sum of the weights from each row's slice's start through that row, `without` some rows'."""
+def merged(pieces: Sequence[Run]) -> Run:
+    """Sorted pieces of several runs as one sorted run."""
+    return pieces[0] if len(pieces) == 1 else sort_rows(pieces)
+
+
+def _ties(positive: Array, changes: Array, *, positives_only: bool) -> list[Array]:
+    """For each score: the row at which it starts, that at which it stops, and the positives before each of the two.
+
+    `changes` is true where a new score starts, and at the end.
+    """
+    if positives_only and changes.all():
+        # Without ties, each positive is a step, and no running sum is needed.
+        starts = np.flatnonzero(positive)
+        before = np.arange(len(starts))
+        return [starts, starts + 1, before, before + 1]
+    bounds = np.flatnonzero(changes)
+    seen = _running_sum(positive, None).take(bounds)
+    ties = [bounds[:-1], bounds[1:], seen[:-1], seen[1:]]
+    if not positives_only:
+        return ties
+    kept = np.flatnonzero(seen[1:] > seen[:-1])
+    return [column.take(kept) for column in ties]
+
+
+def _running_sum(weights: Array, slices: Array | None) -> Array:
+    """0, and then the sum of the weights from each row's slice's start through that row."""
     running = np.concatenate([[0], weights])
-    if without is not None:
-        running[without + 1] = 0
     if slices is None or len(slices) == 0 or slices[0] == slices[-1]:
         return np.cumsum(running, out=running)
     # Each slice starts from zero: subtracting one running sum would lose a light slice that follows a heavy one.

@@ -1,4 +1,8 @@
-"""Runs: rows as NumPy arrays, one for each column."""
+"""Runs: rows as NumPy arrays, one for each column. The engine sorts, stores and merges rows in this form.
+
+In a run that is to be sorted, the columns up to `word` are the key, most significant first. The last bit of `word` says
+whether the row is positive, and takes no part in ties.
+"""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -9,11 +13,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from plframe_eval.engine.sorting.sort_keys import WORD
-from plframe_eval.engine.sorting.strips import WORTH_THREADS, in_strips, on_threads
+from plframe_eval.engine.sorting.strips import WORTH_THREADS, in_chunks, on_threads
 
 Array: TypeAlias = NDArray[Any]
 Run: TypeAlias = dict[str, Array]
-"""Columns of one length. Those up to `word` are the key; the rest travel with it."""
+"""Columns of one length. Those after the key travel with it."""
+_VIEW_BYTES = 16
+"""What Polars holds for each text beside its bytes, and leaves out of `estimated_size`."""
 
 
 def concatenate(parts: Sequence[Run], threads: int = 1) -> Run:
@@ -39,6 +45,7 @@ def copy_into(rows: Run, parts: Sequence[Run], threads: int) -> Run:
 
 
 def piece(run: Run, start: int, stop: int | None = None) -> Run:
+    """A view of some consecutive rows."""
     return {name: column[start:stop] for name, column in run.items()}
 
 
@@ -50,15 +57,17 @@ def upper_keys(rows: Run) -> list[str]:
 
 def key_changes(rows: Run) -> Array:
     """For sorted rows, whether a new score or slice starts at each row; then True for the end."""
-    earlier, later = rows[WORD][:-1].view(np.uint64), rows[WORD][1:].view(np.uint64)
-    changes = np.ones(len(rows[WORD]) + 1, bool)
-    in_strips(lambda at: np.greater(earlier[at] ^ later[at], 1, out=changes[1:-1][at]), len(later), 1)
+    words = rows[WORD].view(np.uint64)
+    changes = np.ones(len(words) + 1, bool)
+    between = changes[1:-1]
+    in_chunks(lambda chunk: np.greater(words[:-1][chunk] ^ words[1:][chunk], 1, out=between[chunk]), len(between), 1)
     for name in upper_keys(rows):
-        changes[1:-1] |= rows[name][1:] != rows[name][:-1]
+        between |= rows[name][1:] != rows[name][:-1]
     return changes
 
 
 def as_frame(columns: Run) -> pl.DataFrame:
+    """A frame that shares the run's memory."""
     # Given a mapping of arrays, Polars would start a pool of threads.
     return pl.DataFrame([pl.Series(name, column) for name, column in columns.items()])
 
@@ -73,15 +82,17 @@ def as_run(frame: pl.DataFrame) -> Run:
 
 
 def as_runs(frame: pl.DataFrame) -> list[Run]:
-    """The frame's rows. Many come chunk by chunk, which NumPy can read where they are."""
+    """The frame's rows. Many come as a run for each of its chunks, which NumPy can read where they are."""
     lengths = max((column.chunk_lengths() for column in frame), key=len)
     chunks = map(frame.slice, accumulate(lengths, initial=0), lengths) if len(frame) >= WORTH_THREADS else [frame]
     return list(map(as_run, chunks))
 
 
-def size_of(*chunks: Run | pl.DataFrame) -> int:
-    """The bytes that the chunks take in memory."""
-    frames = [chunk for chunk in chunks if isinstance(chunk, pl.DataFrame)]
-    # Polars counts the bytes of text, but not the 16 of each view of it.
-    in_frames = sum(int(one.estimated_size()) + 16 * len(one) * one.dtypes.count(pl.String()) for one in frames)
-    return in_frames + sum(column.nbytes for run in chunks if isinstance(run, dict) for column in run.values())
+def size_of(*tables: Run | pl.DataFrame) -> int:
+    """The bytes that the runs and frames take in memory."""
+    return sum(
+        int(table.estimated_size()) + _VIEW_BYTES * len(table) * table.dtypes.count(pl.String())
+        if isinstance(table, pl.DataFrame)
+        else sum(column.nbytes for column in table.values())
+        for table in tables
+    )

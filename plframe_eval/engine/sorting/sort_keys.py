@@ -16,8 +16,9 @@ from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key
 SLICE = "slice"
 WORD = "word"
 _BASE = 2**63
-_int64, _int128 = partial(pl.lit, dtype=pl.Int64), partial(pl.lit, dtype=pl.Int128)
-_MINUS_TWO, _OF_POSITIVE, _OF_NEGATIVE = map(_int64, (-2, _BASE - 1, _BASE - 2))
+"""The low 63 bits of a score are its remainder by this, and each `high` column is a further digit in this base."""
+_int64 = partial(pl.lit, dtype=pl.Int64)
+_int128 = partial(pl.lit, dtype=pl.Int128)
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class Encoding:
 
     @classmethod
     def of(cls, dtype: pl.DataType, least: float | None, most: float | None) -> Self:
-        """`least` and `most` bound the scores' physical values."""
+        """The encoding for scores whose physical values lie from `least` to `most`."""
+        # In a narrow type, the sign is all that lies above the low 63 bits.
         bottom, top = (
             -((value or 0) < 0) if _is_narrow(dtype) else int(value or 0) // _BASE for value in (least, most)
         )
@@ -44,6 +46,7 @@ class Encoding:
         return [f"high {limb}" for limb in reversed(range(-(-self.span.bit_length() // 63)))]
 
     def encode(self, score: pl.Expr, positive: pl.Expr) -> dict[str, pl.Expr]:
+        """The `high` columns and the `word` of rows with these scores and labels."""
         if self.dtype.is_float():
             # Without negative scores, the bits are in order as they are.
             negative = self.top < 0 or self.span > 0
@@ -58,8 +61,10 @@ class Encoding:
             fall = (pl.lit(self.top, self._wide) - score.to_physical() // pl.lit(_BASE, self._wide)).cast(pl.Int128)
             limbs = [fall % _int128(_BASE), fall // _int128(_BASE)]
             high = {name: limbs[int(name[-1])].cast(pl.Int64) for name in self.high}
-        # Doubling wraps round, which drops the sign bit.
-        return high | {WORD: low * _MINUS_TWO + pl.when(positive).then(_OF_POSITIVE).otherwise(_OF_NEGATIVE)}
+        # Times -2 reverses the order and frees the last bit. It wraps round, which drops the sign bit. The offset then
+        # puts a `low` of 0 at the greatest Int64s: the odd one for a positive row, the even one for a negative.
+        offset = pl.when(positive).then(_int64(_BASE - 1)).otherwise(_int64(_BASE - 2))
+        return high | {WORD: low * _int64(-2) + offset}
 
     def decode(self) -> pl.Expr:
         """The score of a key, as a Float64."""
@@ -76,6 +81,7 @@ class Encoding:
 
     @property
     def _wide(self) -> pl.DataType:
+        """For scores that are not narrow, the type of their physical values."""
         return pl.Int128() if self.dtype.is_decimal() else self.dtype
 
 

@@ -1,4 +1,4 @@
-"""Work on long arrays, a strip at a time. A strip stays in the processor's cache from one operation to the next."""
+"""NumPy work on threads, and on long arrays a chunk at a time. A chunk stays in the processor's cache between steps."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,26 +7,27 @@ from typing import TypeVar
 T = TypeVar("T")
 U = TypeVar("U")
 
-STRIP = 2**17
+CHUNK = 2**17
+"""So many Int64s take a MiB."""
 WORTH_THREADS = 2**18
 """With fewer rows, starting a thread costs more than it saves."""
 
 
-def in_strips(step: Callable[[slice], T], length: int, threads: int) -> list[T]:
-    """`step` of each strip of the positions up to `length`, in order."""
-    strips = [slice(start, min(start + STRIP, length)) for start in range(0, length, STRIP)]
-    return on_threads(step, strips, threads if length >= WORTH_THREADS else 1)
+def in_chunks(step: Callable[[slice], T], length: int, threads: int) -> list[T]:
+    """`step` of each chunk of the positions up to `length`, in order."""
+    chunks = [slice(start, min(start + CHUNK, length)) for start in range(0, length, CHUNK)]
+    return on_threads(step, chunks, threads if length >= WORTH_THREADS else 1)
 
 
 def on_threads(step: Callable[[T], U], items: Sequence[T], threads: int) -> list[U]:
-    """`step` of each item, in order. Each thread takes a stretch of them, and the caller's is one of the threads."""
+    """`step` of each item, in order. Each thread takes a block of them, and the caller's is one of the threads."""
     threads = min(threads, len(items))
-
-    def stretch(number: int) -> list[U]:
-        return [step(item) for item in items[len(items) * number // threads : len(items) * (number + 1) // threads]]
-
     if threads < 2:
         return [step(item) for item in items]
+
+    def of_block(number: int) -> list[U]:
+        return [step(item) for item in items[len(items) * number // threads : len(items) * (number + 1) // threads]]
+
     with ThreadPoolExecutor(threads - 1) as pool:
-        others = pool.map(stretch, range(1, threads))
-        return stretch(0) + [result for results in others for result in results]
+        others = pool.map(of_block, range(1, threads))
+        return of_block(0) + [result for results in others for result in results]

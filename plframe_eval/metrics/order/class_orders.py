@@ -1,9 +1,14 @@
-"""From a formula of one ranking to a metric of scores by class."""
+"""From a formula of one ranking, such as ROC AUC's, to a metric of scores by class.
+
+A *ranking* is a binary problem: `Rows` whose truth says which are positive and whose prediction is one score. With
+scores by class, `rows.truth` is a class's position (a List of them if a row has a set of labels), and `rows.matrix`
+holds the scores. The recipes here say which rankings to make of those, and how to combine their values.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import permutations
+from itertools import count, permutations
 from typing import ClassVar, Literal, TypeAlias, get_args
 
 import polars as pl
@@ -17,8 +22,8 @@ from plframe_eval.inputs.readers import Reader, Refusal, Scores
 from plframe_eval.inputs.reducer import InMemory
 from plframe_eval.inputs.score_matrix import ScoreLists
 from plframe_eval.metrics.averaging import class_order, scores_by_class
-from plframe_eval.metrics.binding import Bound, bind, struct_of
-from plframe_eval.metrics.order.positives import Positives, over_positives
+from plframe_eval.metrics.binding import Bound, bind, field, struct_of
+from plframe_eval.metrics.order.score_counts import Positives, over_positives
 from plframe_eval.metrics.parameters import Average
 from plframe_eval.metrics.recipes import Curve, FromGroup, FromOrder, FromSums, Recipe, Several
 
@@ -26,9 +31,9 @@ Multiclass: TypeAlias = Literal["ovr", "ovo"]
 OfPositives: TypeAlias = Callable[[Positives], pl.Expr]
 
 _LEAST_WIDE = 8
+"""From this many classes on, one expression for all is quicker than planning a sort for each."""
 SORTS_AT_ONCE = 96
 """How many rankings the engine plans together. The plan of each takes a third of a MiB."""
-_field = pl.element().struct.field
 
 
 def of_order(
@@ -76,26 +81,27 @@ def of_order(
         return Pooled(reader, formula)
     if average == "samples":
         return FromSums(reader, partial(_mean_of_rows, formula))
-    kind = EachClass if average == "per_class" else OneVsRest if multiclass == "ovr" else OneVsOne
-    recipe = kind(reader, formula, weighted=average == "weighted")
+    recipe_class = OneVsRest if multiclass == "ovr" else OneVsOne
+    recipe_class = EachClass if average == "per_class" else recipe_class  # TRANSITION
+    recipe = recipe_class(reader, formula, weighted=average == "weighted", is_list=average == "per_class")
     if not isinstance(scores.y_pred, ClassArray) or len(scores.y_pred):
         return recipe
     # Only the rows tell how many classes there are, so no ranking can be planned for each.
     if multiclass == "ovo":
         raise InputError('multiclass="ovo" needs the number of classes. Cast the List to pl.Array.')
-    return (Curve if average == "per_class" else FromGroup)(reader, recipe.at_once)
+    return (Curve if recipe.is_list else FromGroup)(reader, recipe.at_once, is_list=recipe.is_list)
 
 
 class Pooled(FromOrder):
     """A formula of one ranking of all the classes' scores. Its prediction is the List of a row's scores."""
 
     def value(self, rows: Rows) -> pl.Expr:
-        return _over_cells(lambda cells, _: over_positives(cells, self.formula), rows)
+        return _over_entries(partial(over_positives, formula=self.formula), rows)
 
 
 @dataclass(frozen=True, eq=False)
 class OneVsRest(FromOrder):
-    """The mean of a formula over the classes for which it is defined."""
+    """The mean of a formula over the classes for which it is defined, each ranked against the rest."""
 
     weighted: bool = False
     """Whether each class counts by its rows."""
@@ -112,34 +118,46 @@ class OneVsRest(FromOrder):
 
     def at_once(self, rows: Rows) -> pl.Expr:
         """The value from one expression for all classes. It holds every score in memory several times over."""
+        position = field("position")
 
-        def by_class(cells: Rows, position: pl.Expr) -> pl.Expr:
-            values = {"value": over_positives(cells, self.formula), "size": self.size(cells).cast(pl.Float64)}
-            table = struct_of({**{name: one.over(position) for name, one in values.items()}, "position": position})
-            # The cells of the first row are one of each class.
-            return table.head(position.max().fill_null(0) + 1).implode()
+        def by_class(entries: Rows) -> pl.Expr:
+            value = over_positives(entries, self.formula).over(position)
+            size = self.size(entries).cast(pl.Float64).over(position)
+            # The entries of the first row are one of each class.
+            return pl.struct(value=value, size=size, position=position).head(position.max().fill_null(0) + 1).implode()
 
-        return self.of_table(_over_cells(by_class, rows), rows.classes)
+        return self.of_table(_over_entries(by_class, rows), rows.classes)
 
     def rankings(self, rows: Rows) -> list[Rows]:
         holds = rows.truth.list.contains if rows.has_sets else rows.truth.eq
-        return [replace(rows, truth=holds(at), prediction=rows.matrix.of_class(at)) for at in range(len(rows.classes))]
+        positions = range(len(rows.classes))
+        return [
+            replace(rows, truth=holds(position), prediction=rows.matrix.of_class(position)) for position in positions
+        ]
 
     def combine(self, values: Sequence[pl.Expr], rankings: Sequence[Rows]) -> pl.Expr:
-        if not self.weighted:
+        if not (self.weighted or self.is_list):
             return pl.mean_horizontal(values)
-        sizes = pl.concat_list(self.size(ranking).cast(pl.Float64) for ranking in rankings)
-        both = pl.concat_list(pl.struct(values=pl.concat_list(values), sizes=sizes))
-        return both.list.agg(mean_where_defined(_field("values").explode(), _field("sizes").explode()))
+        return self.of_table(pl.concat_list(map(self.table_row, values, rankings, count())), rankings[0].classes)
 
     def size(self, ranking: Rows) -> pl.Expr:
+        """How much a ranking counts in a weighted mean."""
         return ranking.count(ranking.truth)
 
+    def table_row(self, value: pl.Expr, ranking: Rows, position: int) -> pl.Expr:
+        """The struct that `of_table` reads for the ranking at this position."""
+        return pl.struct(value=value, size=self.size(ranking).cast(pl.Float64), position=pl.lit(position, pl.UInt32))
+
     def of_table(self, table: pl.Expr, classes: Sequence[str]) -> pl.Expr:
-        """As `combine`, from a list of structs `value, size, position`."""
-        return table.list.agg(
-            mean_where_defined(_field("value"), _field("size")) if self.weighted else _field("value").mean()
-        )
+        """The metric from a list with a struct `value, size, position` for each ranking.
+
+        If it `is_list`, that is a struct `class, value` for each class.
+        """
+        if self.is_list:
+            named = struct_of({"class": name_at(field("position"), classes), "value": field("value")})
+            return table.list.eval(named).list.eval(pl.element().sort_by(class_order(field("class"))))
+        mean = mean_where_defined(field("value"), field("size")) if self.weighted else field("value").mean()
+        return table.list.agg(mean)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,8 +167,8 @@ class OneOfTwo(OneVsRest):
     positive: int = 1
 
     def of_table(self, table: pl.Expr, classes: Sequence[str]) -> pl.Expr:
-        value = _field("value")
-        return table.list.agg(value.filter((value.len() != 2) | (_field("position") == self.positive)).mean())
+        value = field("value")
+        return table.list.agg(value.filter((value.len() != 2) | (field("position") == self.positive)).mean())
 
 
 class OneVsOne(OneVsRest):
@@ -162,66 +180,52 @@ class OneVsOne(OneVsRest):
         return len(rows.classes) * (len(rows.classes) - 1) > SORTS_AT_ONCE
 
     def rankings(self, rows: Rows) -> list[Rows]:
-        def pair(one: Rows, other: Rows) -> Rows:
-            either = (one.truth | other.truth).fill_null(False)
-            return replace(one, complete=either if rows.complete is None else either & rows.complete)
-
-        return [pair(one, other) for one, other in permutations(super().rankings(rows), 2)]
+        pairs = []
+        for positive, negative in permutations(super().rankings(rows), 2):
+            in_pair = (positive.truth | negative.truth).fill_null(False)
+            pairs.append(replace(positive, complete=in_pair if rows.complete is None else in_pair & rows.complete))
+        return pairs
 
     def size(self, ranking: Rows) -> pl.Expr:
         return ranking.total
 
 
-class EachClass(Several, OneVsRest):
-    """A struct `class, value` for each class that has a score, against the rest."""
-
-    def combine(self, values: Sequence[pl.Expr], rankings: Sequence[Rows]) -> pl.Expr:
-        named = zip(rankings[0].classes, values, strict=True)
-        return _in_order(pl.concat_list(struct_of({"class": pl.lit(name), "value": value}) for name, value in named))
-
-    def of_table(self, table: pl.Expr, classes: Sequence[str]) -> pl.Expr:
-        named = struct_of({"class": name_at(_field("position"), classes), "value": _field("value")})
-        return _in_order(table.list.eval(named))
+class EachClass(Several, OneVsRest):  # TRANSITION
+    kind = "order"
 
 
-def _in_order(classes: pl.Expr) -> pl.Expr:
-    return classes.list.eval(pl.element().sort_by(class_order(_field("class"))))
+def _over_entries(formula: Callable[[Rows], pl.Expr], rows: Rows) -> pl.Expr:
+    """A formula of the binary problem with an entry for each row and class.
 
+    The formula may also read `field("position")`, the position of an entry's class.
+    """
+    weights = {} if rows.weight is None else {"weight": rows.kept(rows.weight)}
+    scores = rows.kept(rows.matrix.lists).explode(empty_as_null=False)
+    columns = {"scores": scores, "truth": rows.kept(rows.truth), **weights}
 
-def _over_cells(formula: Callable[[Rows, pl.Expr], pl.Expr], rows: Rows) -> pl.Expr:
-    """A formula of the binary problem with a row for each row and class, and of those rows' class positions."""
-    columns = {"scores": rows.matrix.lists, "truth": rows.truth} | (
-        {} if rows.weight is None else {"weight": rows.weight}
-    )
-    lists = {name: rows.kept(column) for name, column in columns.items()}
-    lists["scores"] = lists["scores"].explode(empty_as_null=False)
-
-    def value(at: Bound) -> pl.Expr:
-        cell, width = pl.int_range(at["scores"].len(), dtype=pl.UInt32), at["scores"].len() // at["truth"].len()
-
-        def of_row(column: pl.Expr) -> pl.Expr:
-            return column.gather(cell // width, null_on_oob=True)
-
+    def value(bound: Bound) -> pl.Expr:
+        entry = pl.int_range(bound["scores"].len(), dtype=pl.UInt32)
+        n_classes = bound["scores"].len() // bound["truth"].len()
+        row = entry // n_classes
+        position = entry % n_classes
         if rows.has_sets:
-            starts = pl.int_range(at["truth"].len()) * width
-            marked = (at["truth"].cast(pl.List(pl.Int64)) + starts).explode().cast(pl.UInt32, strict=False)
-            truth = cell.is_in(marked.implode())
+            first_entries = pl.int_range(bound["truth"].len()) * n_classes
+            positives = (bound["truth"].cast(pl.List(pl.Int64)) + first_entries).explode()
+            truth = entry.is_in(positives.cast(pl.UInt32, strict=False).implode())
         else:
-            truth = of_row(at["truth"].cast(pl.UInt32, strict=False)) == cell % width
-        fields = {"truth": truth, "score": at["scores"], "position": cell % width}
-        fields |= {"weight": of_row(at["weight"])} if "weight" in at else {}
-        cells = Rows(
-            _field("truth"), _field("score"), _field("weight") if "weight" in at else None, None, (), InMemory()
-        )
-        return struct_of(fields).implode().list.agg(formula(cells, _field("position")))
+            truth = bound["truth"].cast(pl.UInt32, strict=False).gather(row, null_on_oob=True) == position
+        table = {"truth": truth, "score": bound["scores"], "position": position}
+        table |= {name: bound[name].gather(row, null_on_oob=True) for name in weights}
+        entries = Rows(field("truth"), field("score"), field("weight") if weights else None, None, (), InMemory())
+        return struct_of(table).implode().list.agg(formula(entries))
 
-    return bind({name: column.implode() for name, column in lists.items()}, value)
+    return bind({name: column.implode() for name, column in columns.items()}, value)
 
 
 def _mean_of_rows(formula: OfPositives, rows: Rows) -> pl.Expr:
     """The mean of the formula of each row's own ranking of the labels, over the rows where it is defined."""
-    scores = _field("scores").explode(empty_as_null=False)
-    truth = pl.int_range(scores.len()).is_in(_field("truth").explode().cast(pl.Int64).implode())
-    one_row = over_positives(Rows(truth, scores, None, None, (), InMemory()), formula)
-    value = pl.concat_list(pl.struct(scores=rows.matrix.lists, truth=rows.truth)).list.agg(one_row)
+    scores = field("scores").explode(empty_as_null=False)
+    truth = pl.int_range(scores.len()).is_in(field("truth").explode().cast(pl.Int64).implode())
+    of_row = over_positives(Rows(truth, scores, None, None, (), InMemory()), formula)
+    value = pl.concat_list(pl.struct(scores=rows.matrix.lists, truth=rows.truth)).list.agg(of_row)
     return ratio(rows.sum(value), rows.count(value.is_not_null()))

@@ -1,15 +1,18 @@
-"""Formulas of means whose terms depend on each row's rank, or on a quantile."""
+"""The recipe for formulas of means whose terms depend on each row's rank, or on a quantile, as Spearman's does.
 
-from collections.abc import Callable, Mapping
+`Rows` holds a metric's checked columns; `rows.kept` leaves out the rows that were dropped or have no weight.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.binding import Bound, bind
-from plframe_eval.metrics.order.positives import Positives, over_positives
+from plframe_eval.metrics.order.score_counts import Positives, over_positives
 from plframe_eval.metrics.recipes import Recipe
 
 Mean: TypeAlias = Callable[[pl.Expr], pl.Expr]
@@ -22,22 +25,24 @@ class RankInputs:
 
     defined: pl.Expr
     """Whether the group has a value. Like the `constants`, it aggregates only through the methods of `Rows`."""
-    columns: Mapping[str, pl.Expr] = field(default_factory=dict)
+    columns: Bound = field(default_factory=dict)
     """A Float64 for each row."""
-    places: Mapping[str, pl.Expr] = field(default_factory=dict)
+    places: Bound = field(default_factory=dict)
     """Columns to rank. A row's place is the share of the weight with a lower value, less that with a higher one."""
-    constants: Mapping[str, pl.Expr] = field(default_factory=dict)
-    quantiles: Mapping[str, tuple[pl.Expr, float]] = field(default_factory=dict)
-    """A Float64 column and a level."""
+    constants: Bound = field(default_factory=dict)
+    """One number for the group."""
+    quantiles: dict[str, tuple[pl.Expr, float]] = field(default_factory=dict)
+    """A Float64 column and the level of its quantile."""
 
 
 @dataclass(frozen=True, eq=False)
 class FromRanks(Recipe):
-    """An elementwise formula of means of its inputs.
+    """An elementwise formula of means. It gets its `inputs` by name, and the function that takes a mean.
 
     Intervals hold the constants and quantiles fixed, so a small change in one must not move the value.
     """
 
+    kind = "ranks"
     inputs: Callable[[Rows], RankInputs]
     formula: Callable[[Bound, Mean], pl.Expr]
     settled: Callable[[pl.Expr], pl.Expr] = lambda value: value
@@ -46,22 +51,25 @@ class FromRanks(Recipe):
     """For a ratio in which a few rows can outweigh the rest, a row's term in the denominator."""
 
     def value(self, rows: Rows) -> pl.Expr:
-        inputs, weight = self.inputs(rows), rows.kept(rows.weight_or_one)
+        inputs = self.inputs(rows)
+        weight = rows.kept(rows.weight_or_one)
         share = weight / weight.sum()
-        constants = {**inputs.constants, **{name: _quantile(rows, *one) for name, one in inputs.quantiles.items()}}
-        lists = {name: one.implode() for name, one in {**constants, "share": share}.items()}
-        lists |= {name: rows.kept(column).implode() for name, column in inputs.columns.items()}
-        for name, column in inputs.places.items():
-            lists[name] = _places(rows.kept(column)) if rows.weight is None else _weighted(rows.kept(column), share)
+        constants = {
+            **inputs.constants,
+            **{name: _quantile(rows, *wanted) for name, wanted in inputs.quantiles.items()},
+        }
+        columns = {name: rows.kept(column) for name, column in inputs.columns.items()}
+        lists = {name: column.implode() for name, column in {**constants, **columns, "share": share}.items()}
+        lists |= {name: _places(rows, rows.kept(column), share) for name, column in inputs.places.items()}
 
-        def of_lists(at: Bound) -> pl.Expr:
-            scalars = {name: at[name].first() for name in constants}
-            return self.formula({**at, **scalars}, lambda term: (at["share"] * term).sum())
+        def of_lists(bound: Bound) -> pl.Expr:
+            scalars = {name: bound[name].first() for name in constants}
+            return self.formula({**bound, **scalars}, lambda term: (bound["share"] * term).sum())
 
         return pl.when(inputs.defined).then(self.settled(bind(lists, of_lists)))
 
-    def apart(self, at: Bound, prefix: str) -> tuple[pl.Expr, dict[str, pl.Expr]]:
-        """The formula of columns whose names start with `prefix`, and the terms of which those are the means."""
+    def apart(self, inputs: Bound, prefix: str) -> tuple[pl.Expr, dict[str, pl.Expr]]:
+        """The formula as one of columns whose names start with `prefix`, and the terms of which those are the means."""
         terms: dict[str, pl.Expr] = {}
 
         def mean(term: pl.Expr) -> pl.Expr:
@@ -69,7 +77,7 @@ class FromRanks(Recipe):
             terms[name] = term
             return pl.col(name)
 
-        return self.formula(at, mean), terms
+        return self.formula(inputs, mean), terms
 
 
 def ranked_by(rows: Rows, column: pl.Expr) -> Rows:
@@ -82,6 +90,17 @@ def quantile_score(level: float, at: Positives) -> pl.Expr:
     return at.min(pl.when(at.tp_above <= (1 - level) * at.positives).then(at.score))
 
 
+def weight_beyond_ties(values: pl.Expr, weights: pl.Expr, side: Literal["before", "after"]) -> pl.Expr:
+    """For each of some sorted values, the weight of the rows on one side of those that tie with it.
+
+    Each side is summed from its own end, because a total minus a heavy head would lose a light tail.
+    """
+    offset = 1 if side == "before" else -1
+    beyond = weights.cum_sum(reverse=side == "after").shift(offset, fill_value=0.0)
+    at_edges = pl.when(values.ne_missing(values.shift(offset))).then(beyond)
+    return at_edges.forward_fill() if side == "before" else at_edges.backward_fill()
+
+
 def _quantile(rows: Rows, column: pl.Expr, level: float) -> pl.Expr:
     # Without weights, Polars selects the quantile and need not sort.
     if rows.weight is None:
@@ -89,22 +108,14 @@ def _quantile(rows: Rows, column: pl.Expr, level: float) -> pl.Expr:
     return over_positives(ranked_by(rows, column), partial(quantile_score, level))
 
 
-def _places(column: pl.Expr) -> pl.Expr:
-    """One list of the rows' places."""
-    return ((2 * column.rank() - column.len() - 1) / column.len()).implode()
+def _places(rows: Rows, column: pl.Expr, share: pl.Expr) -> pl.Expr:
+    """One list of the places (see `RankInputs`) in a column whose rows have these shares of the weight."""
+    if rows.weight is None:
+        return ((2 * column.rank() - column.len() - 1) / column.len()).implode()
 
+    def places(bound: Bound) -> pl.Expr:
+        order = bound["order"]
+        share_beyond = partial(weight_beyond_ties, bound["values"].gather(order), bound["shares"].gather(order))
+        return (share_beyond("before") - share_beyond("after")).sort_by(order).implode()
 
-def _weighted(column: pl.Expr, share: pl.Expr) -> pl.Expr:
-    """One list of the places of rows that have these shares of the weight."""
-
-    def places(at: Bound) -> pl.Expr:
-        values, shares = at["values"].gather(at["order"]), at["shares"].gather(at["order"])
-        # Each side is summed from its own end, because a total minus a heavy head would lose a light tail.
-        below = pl.when(values.ne_missing(values.shift(1))).then(shares.cum_sum().shift(1, fill_value=0.0))
-        above = pl.when(values.ne_missing(values.shift(-1))).then(
-            shares.cum_sum(reverse=True).shift(-1, fill_value=0.0)
-        )
-        return (below.forward_fill() - above.backward_fill()).sort_by(at["order"]).implode()
-
-    lists = {"values": column, "shares": share, "order": column.arg_sort()}
-    return bind({name: values.implode() for name, values in lists.items()}, places)
+    return bind({"values": column.implode(), "shares": share.implode(), "order": column.arg_sort().implode()}, places)

@@ -1,8 +1,11 @@
-"""The first ranks of a ranked list. Top-k metrics are sums over these."""
+"""The recipe for top-k metrics, which are sums over the first ranks of a ranked list.
 
-from abc import ABC, abstractmethod
+A list is a group's rows, or *items*. The truth is an item's *gain*, and an item with a gain above 0 is *relevant*.
+"""
+
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self, TypeAlias
 
 import polars as pl
@@ -32,7 +35,7 @@ class TopRanks:
 
     @classmethod
     def ideal(cls, rank: pl.Expr, gain: pl.Expr) -> Self:
-        """The ranks of the relevant items in the order of their gains."""
+        """The ranks of the relevant items in the order of their gains, without ties."""
         return cls(rank, rank - 1, rank * 0 + 1, rank - 1, rank * 0 + 1, gain)
 
 
@@ -40,7 +43,8 @@ OfRanks: TypeAlias = Callable[[TopRanks], pl.Expr]
 """One Float64 from a list's ranks; 0 from none."""
 
 
-class RankedList(ABC):
+@dataclass(frozen=True, eq=False)
+class RankedList:
     """What a top-k formula may ask of a list. An item without a score has no rank, but may still be relevant."""
 
     k: int
@@ -48,64 +52,68 @@ class RankedList(ABC):
     """The number of relevant items."""
     greatest: pl.Expr
     """The greatest gain."""
-
-    @abstractmethod
-    def by_score(self, formula: OfRanks) -> pl.Expr:
-        """The formula's value for the ranks that the scores give."""
-
-    @abstractmethod
-    def by_gain(self, formula: OfRanks) -> pl.Expr:
-        """The formula's value for the best order possible."""
+    by_score: Callable[[OfRanks], pl.Expr]
+    """Gives a formula's value for the ranks that the scores give."""
+    by_gain: Callable[[OfRanks], pl.Expr]
+    """Gives a formula's value for the best order possible."""
 
 
 @dataclass(frozen=True, eq=False)
 class FromTop(Recipe):
     """A formula of the top `k` ranks of one list, from 0 to `most`. It is null for a list with nothing relevant."""
 
+    kind = "top"
     k: int
     formula: Callable[[RankedList], pl.Expr]
     most: int | None = 1
 
     def value(self, rows: Rows) -> pl.Expr:
-        return self.of_list(_InGroup(rows.kept(rows.truth), rows.kept(rows.prediction), self.k))
+        gain = rows.kept(rows.truth)
+        by_score = partial(_by_score, gain, rows.kept(rows.prediction), self.k)
+        relevant = (gain > 0).sum().cast(pl.Int64)
+        return self.of_list(RankedList(self.k, relevant, gain.max(), by_score, partial(_by_gain, gain, self.k)))
 
     def of_list(self, ranked: RankedList) -> pl.Expr:
+        """The metric's value, however the list's ranks are found."""
         return pl.when(ranked.greatest > 0).then(self.formula(ranked).clip(0, self.most))
 
 
-class _InGroup(RankedList):
-    """The list that a group's rows make."""
+def _by_score(gain: pl.Expr, score: pl.Expr, k: int, formula: OfRanks) -> pl.Expr:
+    """The formula's value for the top `k` ranks of a group's items, by falling score."""
+    is_hit = (gain > 0) & score.is_not_null()
+    lists = {
+        "scores": score.drop_nulls().sort(),
+        "relevant": score.filter(is_hit).sort(),
+        "gains": gain.filter(is_hit).sort_by(score.filter(is_hit), descending=True),
+        "greatest": gain.max(),
+    }
+    # Polars would make every list, whether or not the formula reads it. A trial on plain columns tells which it does.
+    columns = {name: pl.col(name) for name in lists}
+    read = {"scores", *formula(_top_ranks(columns, k)).meta.root_names()}
+    needed = {name: lists[name].implode() for name in lists if name in read}
+    return bind(needed, lambda bound: formula(_top_ranks({**columns, **bound}, k)))
 
-    def __init__(self, gain: pl.Expr, score: pl.Expr, k: int) -> None:
-        self._gain, self._score, self.k = gain, score, k
-        self.relevant, self.greatest = (gain > 0).sum().cast(pl.Int64), gain.max()
 
-    def by_score(self, formula: OfRanks) -> pl.Expr:
-        def value(at: Bound) -> pl.Expr:
-            top = at["scores"].reverse().head(self.k)
+def _top_ranks(lists: Bound, k: int) -> TopRanks:
+    """The ranks from the sorted lists of `_by_score`, each found by a binary search for one of the top scores."""
+    top = lists["scores"].reverse().head(k)
 
-            def above_and_tied(ordered: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
-                left, right = (ordered.search_sorted(top, side).cast(pl.Int64) for side in ("left", "right"))
-                return ordered.len().cast(pl.Int64) - right, right - left
+    def above_and_tied(rising: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
+        left, right = (rising.search_sorted(top, side).cast(pl.Int64) for side in ("left", "right"))
+        return rising.len().cast(pl.Int64) - right, right - left
 
-            (above, tied), (first, count) = above_and_tied(at["scores"]), above_and_tied(at["relevant"])
-            shares = divided(at["gains"], at["greatest"].first())
-            # Summed from the top, where all that comes before a tie is worth more, so the difference loses nothing.
-            running = shares.cum_sum().extend_constant(0.0, 1).shift(1, fill_value=0.0)
-            gains = running.gather(first + count) - running.gather(first)
-            gains = pl.when(count == 1).then(shares.gather(first, null_on_oob=True)).otherwise(gains)
-            return formula(TopRanks(top.cum_count().cast(pl.Int64), above, tied, first, count, gains / tied))
+    above, tied = above_and_tied(lists["scores"])
+    hits_above, hits_tied = above_and_tied(lists["relevant"])
+    shares = divided(lists["gains"], lists["greatest"].first())
+    # Summed from the top, where all that comes before a tie is worth more, so the difference loses nothing.
+    running = shares.cum_sum().extend_constant(0.0, 1).shift(1, fill_value=0.0)
+    of_several = running.gather(hits_above + hits_tied) - running.gather(hits_above)
+    gains = pl.when(hits_tied == 1).then(shares.gather(hits_above, null_on_oob=True)).otherwise(of_several)
+    return TopRanks(top.cum_count().cast(pl.Int64), above, tied, hits_above, hits_tied, gains / tied)
 
-        is_hit = (self._gain > 0) & self._score.is_not_null()
-        relevant = self._score.filter(is_hit)
-        lists = {"scores": self._score.drop_nulls().sort(), "relevant": relevant.sort(), "greatest": self.greatest}
-        lists["gains"] = self._gain.filter(is_hit).sort_by(relevant, descending=True)
-        # Polars would make every list, whether or not the formula reads it.
-        named = {name: pl.col(name) for name in lists}
-        read = {"scores", *value(named).meta.root_names()}
-        return bind({name: lists[name].implode() for name in lists if name in read}, lambda at: value({**named, **at}))
 
-    def by_gain(self, formula: OfRanks) -> pl.Expr:
-        best = self._gain.filter(self._gain > 0).sort(descending=True).head(self.k).implode()
-        gain = pl.element()
-        return best.list.agg(formula(TopRanks.ideal(gain.cum_count().cast(pl.Int64), divided(gain, gain.first()))))
+def _by_gain(gain: pl.Expr, k: int, formula: OfRanks) -> pl.Expr:
+    """The formula's value for the top `k` ranks of a group's items, by falling gain."""
+    best = gain.filter(gain > 0).sort(descending=True).head(k).implode()
+    item = pl.element()
+    return best.list.agg(formula(TopRanks.ideal(item.cum_count().cast(pl.Int64), divided(item, item.first()))))

@@ -1,4 +1,8 @@
-"""From a statistic's replicates to its interval, or to a test of a difference."""
+"""From a statistic's values on resamples to its interval, or to the standard error for a test of a difference.
+
+`Replicates` has those values as arrays with a row for each slice and label: the `value` itself, the bootstrap's
+`draws`, and the jackknife's `left_out`. NaN stands for undefined. `tail` is the chance beyond each bound.
+"""
 
 import numpy as np
 import polars as pl
@@ -7,45 +11,49 @@ from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.uncertainty.bootstrap.replicates import Replicates
 from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS, NO_SPREAD, ROUNDING, Spread
 
-# Resamples miss one given row 37% of the time, and two given rows 14%: so a class of one gets no interval.
 _MOST_UNDEFINED = 0.22
-# In standard deviations. Correcting for more would push both ends onto the most extreme draw.
+"""Resamples miss a certain row 37% of the time, and two certain rows 14%: so a class of one gets no interval."""
 _MOST_BIAS = 1.5
+"""In standard deviations. Correcting for more would push both ends onto the most extreme draw."""
+_LEAST_DIVISOR = 0.01
+"""BCa's formula has a pole where the skew is extreme, beyond which the bounds would change sides."""
 
 
 def bca_interval(replicates: Replicates, tail: float) -> dict[str, Array]:
-    """`standard_error`, and the `lower, upper` of Efron's bias-corrected and accelerated interval."""
+    """The `standard_error`'s columns, and the `lower, upper` of Efron's bias-corrected and accelerated interval."""
     from scipy.special import ndtr, ndtri
 
-    value, draws, summary = replicates.value, replicates.draws, standard_error(replicates, tail)
+    value = replicates.value
+    summary = standard_error(replicates, tail)
+    # Draws that equal the value, but for rounding, count half.
     slack = ROUNDING * np.abs(value)
-    below = sum(np.count_nonzero(draws <= edge, axis=1, keepdims=True) for edge in (value - slack, value + slack)) / 2
-    bias = ndtri((below + 0.5) / (draws.shape[1] - _undefined(replicates)[:, None] + 1))
-    bias = bias.clip(-_MOST_BIAS, _MOST_BIAS)
+    n_below = sum((replicates.draws <= edge).sum(axis=1, keepdims=True) for edge in (value - slack, value + slack)) / 2
+    bias = ndtri((n_below + 0.5) / (_n_defined(replicates.draws) + 1)).clip(-_MOST_BIAS, _MOST_BIAS)
     acceleration = summary["skew"][:, None] / 6
     z = bias + ndtri([tail, 1 - tail])
-    shares = ndtr(bias + z / np.maximum(1 - acceleration * z, 0.01))
+    shares = ndtr(bias + z / np.maximum(1 - acceleration * z, _LEAST_DIVISOR))
     return summary | _widened(replicates, shares, summary["freedom"][:, None], tail)
 
 
 def percentile_interval(replicates: Replicates, tail: float) -> dict[str, Array]:
     """`lower, upper, n_undefined` without BCa's corrections, which along a staircase would follow every step."""
-    return _widened(replicates, np.array([[tail, 1 - tail]]), np.array(replicates.units - 1.0), tail)
+    return _widened(replicates, np.array([[tail, 1 - tail]]), replicates.units - 1.0, tail)
 
 
 def standard_error(replicates: Replicates, tail: float) -> dict[str, Array]:
-    """`error, freedom, skew, n_undefined`. The error is the draws', and its shape the jackknife's."""
-    offsets, defined = _centred(replicates.draws)
+    """`error, freedom, skew, n_undefined`. The error is the draws'; degrees of freedom and skew are the jackknife's."""
     # Unlike a sum of squares, `hypot` neither overflows nor vanishes.
-    error = np.hypot.reduce(offsets, axis=1) / np.sqrt(np.maximum(defined - 1, 1)) * _widening(replicates)
+    root_of_squares = np.hypot.reduce(_centred(replicates.draws), axis=1)
+    error = root_of_squares / np.sqrt(np.maximum(_n_defined(replicates.draws)[:, 0] - 1, 1)) * _widening(replicates)
     error = np.where(error > ROUNDING * np.abs(replicates.value[:, 0]), error, 0)
-    owner = np.arange(len(error)).repeat(replicates.left_out.shape[1])
-    shape = Spread.of_deviations(owner, -_centred(replicates.left_out)[0].ravel(), np.zeros(len(error)))
+    row_of = np.arange(len(error)).repeat(replicates.left_out.shape[1])
+    shape = Spread.of_deviations(row_of, -_centred(replicates.left_out).ravel(), np.zeros(len(error)))
     # The jackknife leaves out groups of units, but the draws take each unit singly.
     of_groups = 1 / np.maximum(shape.units - 1, 1)
     freedom = 1 / (1 / (replicates.units - 1) + np.maximum(1 / shape.plain_freedom - of_groups, 0))
-    error = np.where(_enough(replicates), error, np.nan)
-    return {"error": error, "freedom": freedom, "skew": shape.skew, "n_undefined": _undefined(replicates)}
+    n_undefined, is_usable = _undefined(replicates)
+    error = np.where(is_usable, error, np.nan)
+    return {"error": error, "freedom": freedom, "skew": shape.skew, "n_undefined": n_undefined}
 
 
 def why_none(summary: pl.Expr) -> pl.Expr:
@@ -56,45 +64,50 @@ def why_none(summary: pl.Expr) -> pl.Expr:
     return pl.when(summary.is_null()).then(reason)
 
 
-def _widened(replicates: Replicates, shares: Array, freedom: Array, tail: float) -> dict[str, Array]:
+def _widened(replicates: Replicates, shares: Array, freedom: Array | float, tail: float) -> dict[str, Array]:
     """The draws' quantiles at two `shares`, moved outwards as far as Student's interval exceeds the normal one."""
     from scipy.special import ndtri, stdtrit
 
-    value, undefined = replicates.value, _undefined(replicates)
-    ends = _quantiles(np.sort(replicates.draws, axis=1), replicates.draws.shape[1] - undefined[:, None], shares)
-    usable = _enough(replicates) & (ends[:, 1] - ends[:, 0] > ROUNDING * np.abs(value[:, 0]))
+    value = replicates.value
+    ends = _quantiles(replicates.draws, shares)
+    n_undefined, is_usable = _undefined(replicates)
+    is_usable &= ends[:, 1] - ends[:, 0] > ROUNDING * np.abs(value[:, 0])
     stretch = _widening(replicates) * stdtrit(freedom, tail) / ndtri(tail)
-    lower, upper = np.where(usable, (value + (ends - value) * stretch).T, np.nan)
-    return {"lower": lower, "upper": upper, "n_undefined": undefined}
+    lower, upper = np.where(is_usable, (value + (ends - value) * stretch).T, np.nan)
+    return {"lower": lower, "upper": upper, "n_undefined": n_undefined}
 
 
 def _widening(replicates: Replicates) -> float:
-    """Resampling estimates a variance as if dividing by n, not by n - 1."""
+    """The factor on the error that makes up for resampling, which estimates a variance as if dividing by n."""
     return float(np.sqrt(replicates.units / (replicates.units - 1)))
 
 
-def _quantiles(ascending: Array, defined: Array, shares: Array) -> Array:
-    last = np.maximum(defined - 1, 0)
-    place = np.clip(shares * (defined + 1) - 1, 0, last)
+def _quantiles(draws: Array, shares: Array) -> Array:
+    """Each row's quantiles at its own shares, of its defined draws: the one at share * (n + 1), interpolated."""
+    n_defined = _n_defined(draws)
+    last = np.maximum(n_defined - 1, 0)
+    place = np.clip(shares * (n_defined + 1) - 1, 0, last)
     before = place.astype(np.int64)
-    low, high = (np.take_along_axis(ascending, at, axis=1) for at in (before, np.minimum(before + 1, last)))
+    rising = np.sort(draws, axis=1)
+    low, high = (np.take_along_axis(rising, index, axis=1) for index in (before, np.minimum(before + 1, last)))
     quantiles: Array = low + (place - before) * (high - low)
     return quantiles
 
 
-def _centred(values: Array) -> tuple[Array, Array]:
-    """Each row less its mean, with 0 where undefined, and how many are defined."""
-    known = ~np.isnan(values)
-    defined = np.count_nonzero(known, axis=1)
-    mean = (values / np.maximum(defined, 1)[:, None]).sum(axis=1, where=known)
-    return np.where(known, values - mean[:, None], 0), defined
+def _centred(values: Array) -> Array:
+    """Each row less its mean, with 0 where undefined."""
+    is_defined = ~np.isnan(values)
+    mean = (values / np.maximum(_n_defined(values), 1)).sum(axis=1, where=is_defined, keepdims=True)
+    return np.where(is_defined, values - mean, 0)
 
 
-def _undefined(replicates: Replicates) -> Array:
-    undefined: Array = np.count_nonzero(np.isnan(replicates.draws), axis=1)
-    return undefined
+def _n_defined(values: Array) -> Array:
+    """How many of each row's values are defined, as one column."""
+    n_defined: Array = np.count_nonzero(~np.isnan(values), axis=1, keepdims=True)
+    return n_defined
 
 
-def _enough(replicates: Replicates) -> Array:
-    enough: Array = _undefined(replicates) <= _MOST_UNDEFINED * replicates.draws.shape[1]
-    return enough & ~np.isnan(replicates.value[:, 0])
+def _undefined(replicates: Replicates) -> tuple[Array, Array]:
+    """How many of each row's draws are undefined, and whether they are few enough and the value itself is defined."""
+    n_undefined = np.count_nonzero(np.isnan(replicates.draws), axis=1)
+    return n_undefined, (n_undefined <= _MOST_UNDEFINED * replicates.draws.shape[1]) & ~np.isnan(replicates.value[:, 0])

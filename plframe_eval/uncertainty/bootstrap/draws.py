@@ -1,4 +1,4 @@
-"""How often each unit is in each resample.
+"""How often each unit, a row or a cluster, is in each resample.
 
 The counts depend on the seed and the number of units alone. They come from PCG64's raw stream, which NumPy promises
 never to change; its `Generator` methods make no such promise.
@@ -9,11 +9,13 @@ import numpy as np
 from plframe_eval.engine.sorting.runs import Array
 
 MOST_GROUPS = 100
+"""The jackknife leaves out groups of units, so that it costs no more than this many resamples."""
 _PICKS_IN_CACHE = 2**15
 
 
 def drawn(units: int, draws: range, seed: int) -> Array:
     """Counts by draw and unit, for `units` picks with replacement. A draw is the same in whatever range it is asked."""
+    # Each 64-bit word of the stream makes two picks.
     words = (units + 1) // 2
     stream = np.random.PCG64(seed).advance(draws.start * words)
     # A byte holds any count: the chance of 256 is below 1e-500.
@@ -24,12 +26,13 @@ def drawn(units: int, draws: range, seed: int) -> Array:
         part = counts[start : start + at_once]
         picks = scratch[: len(part)]
         picks[:] = stream.random_raw((len(part), words)).astype("<u8", copy=False).view("<u4")[:, :units]
+        # A 32-bit fraction of the number of units, rounded down, is a unit.
         picks *= np.uint64(units)
         picks >>= np.uint64(32)
-        cells = picks.view(np.int64)
+        places = picks.view(np.int64)
         if len(part) > 1:
-            cells += np.arange(len(part))[:, None] * units
-        part[:] = np.bincount(cells.ravel(), minlength=part.size).reshape(part.shape)
+            places += np.arange(len(part))[:, None] * units
+        part[:] = np.bincount(places.ravel(), minlength=part.size).reshape(part.shape)
     return counts
 
 
@@ -40,6 +43,6 @@ def jackknife_groups(units: int, seed: int) -> Array:
 
 
 def without(groups: Array, left_out: range) -> Array:
-    """Counts that leave out one group at a time."""
+    """Counts by draw and unit that leave out one group at a time, given each unit's group."""
     kept: Array = groups != np.array(left_out)[:, None]
     return kept.view(np.uint8)

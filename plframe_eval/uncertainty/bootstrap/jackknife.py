@@ -1,7 +1,11 @@
-"""The deviations of units and periods for a metric that tells no influence: its value without each in turn."""
+"""The jackknife: how far each unit or period moves a metric whose formula does not tell, from its value without it.
+
+A *unit* is a cluster of rows, and a *period* a span of time; `UnitKeys` gives each row's. How far one of them moves the
+value is its *deviation*. Tests over time and combinations of estimates are made of deviations.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -12,78 +16,62 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.whole_groups import whole_slices
 from plframe_eval.uncertainty.bootstrap import blocks
-from plframe_eval.uncertainty.bootstrap.blocks import LABEL, Block, Statistic, blocks_of
-from plframe_eval.uncertainty.bootstrap.replicates import Pace
+from plframe_eval.uncertainty.bootstrap.blocks import LABEL, SliceGroup, Statistic, slice_groups
+from plframe_eval.uncertainty.bootstrap.draws import without
+from plframe_eval.uncertainty.bootstrap.replicates import Pace, on_draws
 from plframe_eval.uncertainty.bootstrap.resampling import sampled
-from plframe_eval.uncertainty.bootstrap.samples import Sample
 from plframe_eval.uncertainty.spreads.time_dependence import DEVIATION, ROWS
 from plframe_eval.uncertainty.spreads.units import PERIOD, UNIT, UnitKeys
 
 N_GROUPS = 64
 """Units are dealt into this many groups, and periods merged into no more. Each costs one value of the metric."""
-_GROUP = "group"
-_KEY_TYPES = {UNIT: pl.UInt64, PERIOD: pl.Int32}
+_LEFT_OUT = "left out"
+_SCHEMA = {
+    SLICE: pl.get_index_type(),
+    LABEL: pl.String(),
+    UNIT: pl.UInt64(),
+    PERIOD: pl.Int32(),
+    DEVIATION: pl.Float64(),
+    ROWS: pl.Float64(),
+}
 
 
-def jackknife(request: Request, found: Findings, measures: Sequence[Measure], keys: UnitKeys) -> pl.DataFrame:
-    """`slice, label, unit, period, deviation` for a measure or a difference. Each row has a unit or a period."""
+def jackknife(request: Request, findings: Findings, measures: Sequence[Measure], keys: UnitKeys) -> pl.DataFrame:
+    """`slice, label, unit, period, deviation, rows` for a measure or a difference. Each row has a unit or a period."""
     sample, statistic = sampled(request, measures)
-    pace = Pace.of(found.workers.budget)
-    step = _LeavingOut(sample, statistic, keys, pace.cells)
-    bytes_per_row = pace.bytes_per_row + statistic.bytes_per_row
-    return pl.concat(whole_slices(found, step, "the jackknife", bytes_per_row=bytes_per_row))
+    pace = Pace.of(findings.workers.budget)
+    most_slices = 1 if statistic.labelled else max(pace.numbers // N_GROUPS, 1)
 
-
-@dataclass(frozen=True, eq=False)
-class _LeavingOut:
-    """The step that gives the deviations of some whole slices. It works on about `cells` numbers at a time."""
-
-    sample: Sample
-    statistic: Statistic
-    keys: UnitKeys
-    cells: int
-
-    def __call__(self, rows: pl.DataFrame) -> pl.DataFrame:
-        rows = self.sample(rows)
-        tables = [
-            pl.DataFrame(
-                schema={
-                    SLICE: pl.get_index_type(),
-                    LABEL: pl.String,
-                    **_KEY_TYPES,
-                    DEVIATION: pl.Float64,
-                    ROWS: pl.Float64,
-                }
-            )
-        ]
-        most_slices = 1 if self.statistic.labelled else max(self.cells // N_GROUPS, 1)
-        for name, key in self.keys.columns.items():
-            grouped = rows.with_columns(key.alias(_GROUP))
-            grouped = grouped.with_columns(pl.col(_GROUP) % N_GROUPS) if name == UNIT else _in_stretches(grouped)
-            for block in blocks_of(grouped, [_GROUP], self.cells // 16, most_slices, least_units=2):
-                tables.append(self._of_block(block).rename({_GROUP: name}))
+    def deviations(rows: pl.DataFrame) -> pl.DataFrame:
+        rows = sample(rows)
+        tables = [pl.DataFrame(schema=_SCHEMA)]
+        for name, key in keys.columns.items():
+            keyed = rows.with_columns((key % N_GROUPS if name == UNIT else key).alias(_LEFT_OUT))
+            keyed = keyed if name == UNIT else _periods_merged(keyed)
+            for group in slice_groups(keyed, [_LEFT_OUT], pace.most_rows, most_slices, least_units=2):
+                tables.append(_of_group(statistic, group, pace).rename({_LEFT_OUT: name}))
         return pl.concat(tables, how="diagonal")
 
-    def _of_block(self, block: Block) -> pl.DataFrame:
-        replicator, count = self.statistic.on(block), block.units
-        kept = 1 - np.eye(count, dtype=np.uint8)
-        at_once = max(self.cells // max(replicator.width, 1), 1)
-        with np.errstate(all="ignore"):
-            values = np.hstack([replicator.values(kept[start : start + at_once]) for start in range(0, count, at_once)])
-        numbers = pl.DataFrame({"number": range(count)}, {"number": pl.UInt32})
-        table = replicator.keys.join(numbers, how="cross", maintain_order="left_right")
-        without = pl.Series("without", np.where(np.isfinite(values), values, np.nan).ravel(), nan_to_null=True)
-        deviation = (pl.mean("without").over(SLICE, LABEL) - pl.col("without")) * (count - 1) / count
-        table = table.with_columns(without).with_columns(deviation.alias(DEVIATION))
-
-        groups = block.rows.select(SLICE, _GROUP, number=pl.col(blocks.UNIT).cast(pl.UInt32))
-        groups = groups.group_by(pl.all()).agg(pl.len().cast(pl.Float64).alias(ROWS))
-        groups = groups.with_columns(block.slices.gather(groups[SLICE]))
-        return table.join(groups, on=[SLICE, "number"]).select(SLICE, LABEL, _GROUP, DEVIATION, ROWS)
+    bytes_per_row = pace.bytes_per_row + statistic.bytes_per_row
+    return pl.concat(whole_slices(findings, deviations, "the jackknife", bytes_per_row=bytes_per_row))
 
 
-def _in_stretches(rows: pl.DataFrame) -> pl.DataFrame:
-    """The rows with each slice's periods merged into stretches, which take the number of their first period."""
-    place = pl.col(_GROUP).rank("dense").cast(pl.Int64) - 1
-    stretch = (place * N_GROUPS // (place.max() + 1)).over(SLICE)
-    return rows.with_columns(stretch=stretch).with_columns(pl.min(_GROUP).over(SLICE, "stretch"))
+def _of_group(statistic: Statistic, group: SliceGroup, pace: Pace) -> pl.DataFrame:
+    """The deviation and the number of rows of each thing left out, in some slices that have equally many of them."""
+    replicator = statistic.on(group)
+    count = group.units
+    (values,) = on_draws(count, [replicator], partial(without, np.arange(count)), count, pace)
+    sizes = group.rows.group_by(SLICE, blocks.UNIT, _LEFT_OUT).agg(pl.len().cast(pl.Float64).alias(ROWS))
+    sizes = sizes.with_columns(group.slices.gather(sizes[SLICE])).sort(blocks.UNIT)
+    # In this order, by key and then by what was left out, the table's rows are those of the values.
+    table = replicator.keys.join(sizes, on=SLICE, maintain_order="left_right")
+    table = table.with_columns(value=pl.Series(values.ravel(), nan_to_null=True))
+    deviation = (pl.mean("value").over(SLICE, LABEL) - pl.col("value")) * (count - 1) / count
+    return table.select(SLICE, LABEL, _LEFT_OUT, deviation.alias(DEVIATION), ROWS)
+
+
+def _periods_merged(rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows with each slice's periods merged into blocks, which take the number of their first period."""
+    place = pl.col(_LEFT_OUT).rank("dense").cast(pl.Int64) - 1
+    block = (place * N_GROUPS // (place.max() + 1)).over(SLICE)
+    return rows.with_columns(block=block).with_columns(pl.min(_LEFT_OUT).over(SLICE, "block"))

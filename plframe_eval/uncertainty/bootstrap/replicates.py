@@ -1,4 +1,8 @@
-"""Statistics on the resamples of a block, a few resamples at a time."""
+"""Evaluating statistics on the resamples of a group of slices, a few resamples at a time and on threads.
+
+A resample is an array of counts that says how often each unit, a row or a cluster, was drawn. A `Replicator` turns
+such counts into a statistic's values, which are its *replicates*.
+"""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,76 +16,92 @@ from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.workers.budget import Budget
 from plframe_eval.runtime.interruption import stop_if_abandoned
 from plframe_eval.runtime.progress import progress_bar
-from plframe_eval.uncertainty.bootstrap.blocks import Block, Replicator
+from plframe_eval.uncertainty.bootstrap.blocks import Replicator
 from plframe_eval.uncertainty.bootstrap.draws import MOST_GROUPS, drawn, jackknife_groups, without
 from plframe_eval.uncertainty.confidence import Confidence
 
-_BYTES_PER_CELL = 160
-_MOST_CELLS = 2**20
+_BYTES_PER_NUMBER = 160
+"""Measured: what all of a replicator's arrays take for each number in its widest."""
+_MOST_NUMBERS = 2**20
+_MOST_THREADS = 4
+_SHARE_OF_MEMORY = 1 / 4
+_LEAST_DRAWS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
 class Pace:
-    """Each of `threads` works on arrays of about `cells` numbers, or on one resample where that is longer."""
+    """Each of `threads` works on arrays of about so many `numbers`, or on one resample where that is longer."""
 
-    cells: int
+    numbers: int
     threads: int
 
     @classmethod
     def of(cls, budget: Budget) -> Self:
-        threads = min(budget.threads, 4)
-        return cls(max(min(budget.working // (4 * threads * _BYTES_PER_CELL), _MOST_CELLS), 1), threads)
+        threads = min(budget.threads, _MOST_THREADS)
+        fitting = int(_SHARE_OF_MEMORY * budget.working / (threads * _BYTES_PER_NUMBER))
+        return cls(max(min(fitting, _MOST_NUMBERS), 1), threads)
 
     @property
     def bytes_per_row(self) -> int:
-        return _BYTES_PER_CELL * (1 + self.threads)
+        """What a row takes if each thread works on one resample."""
+        return _BYTES_PER_NUMBER * (1 + self.threads)
+
+    @property
+    def most_rows(self) -> int:
+        """How many rows of small slices may be resampled together."""
+        return self.numbers // _LEAST_DRAWS_AT_ONCE
 
 
 @dataclass(frozen=True, eq=False)
 class Replicates:
-    """A statistic's values on resamples: a row for each of its keys; NaN where it is undefined or infinite."""
+    """A statistic's values: a row for each of its keys; NaN where it is undefined or infinite."""
 
     value: Array
     """On the rows as they are, as one column."""
     draws: Array
+    """On each resample."""
     left_out: Array
-    """Without each group of units in turn."""
+    """Without each group of units in turn: the jackknife."""
     units: int
 
 
-def replicate(block: Block, replicators: Sequence[Replicator], confidence: Confidence, pace: Pace) -> list[Replicates]:
-    units = block.units
-    step = max(pace.cells // max(units, *(one.width for one in replicators)), 1)
-    groups = jackknife_groups(units, confidence.seed)
-    n_groups = min(units, MOST_GROUPS)
+def replicate(units: int, replicators: Sequence[Replicator], confidence: Confidence, pace: Pace) -> list[Replicates]:
+    """Each statistic's replicates, for slices with so many units. They all see the same draws."""
+    # No unit is in the group after the last, so leaving that one out gives the value itself.
+    leaving_out = partial(without, jackknife_groups(units, confidence.seed))
+    jackknives = on_draws(units, replicators, leaving_out, min(units, MOST_GROUPS) + 1, pace)
+    resampled = on_draws(units, replicators, partial(drawn, units, seed=confidence.seed), confidence.n_resamples, pace)
+    return [
+        Replicates(jackknife[:, -1:], draws, jackknife[:, :-1], units)
+        for jackknife, draws in zip(jackknives, resampled, strict=True)
+    ]
 
-    def fill(counts_of: Callable[[range], Array], results: list[Array], columns: range) -> int:
-        counts = counts_of(columns)
+
+def on_draws(
+    units: int, replicators: Sequence[Replicator], counts_of: Callable[[range], Array], n_draws: int, pace: Pace
+) -> list[Array]:
+    """Each statistic's values by key and draw, with NaN for infinity. `counts_of` gives the counts of some draws."""
+    results = [np.empty((replicator.keys.height, n_draws)) for replicator in replicators]
+    at_once = max(pace.numbers // max(units, *(replicator.width for replicator in replicators)), 1)
+
+    def fill(start: int) -> int:
+        counts = counts_of(range(n_draws)[start : start + at_once])
         with np.errstate(all="ignore"):
-            for one, result in zip(replicators, results, strict=True):
-                values = one.values(counts)
-                result[:, columns.start : columns.stop] = np.where(np.isinf(values), np.nan, values)
-        return len(columns)
+            for replicator, result in zip(replicators, results, strict=True):
+                values = replicator.values(counts)
+                result[:, start : start + at_once] = np.where(np.isinf(values), np.nan, values)
+        return len(counts)
 
-    def run(counts_of: Callable[[range], Array], size: int) -> list[Array]:
-        results = [np.empty((one.keys.height, size)) for one in replicators]
-        chunks = [range(size)[start : start + step] for start in range(0, size, step)]
-        if len(chunks) == 1:
-            stop_if_abandoned()
-            fill(counts_of, results, chunks[0])
-            return results
-        bar = progress_bar("resampling", total=size, unit="resamples")
+    if n_draws <= at_once:
+        stop_if_abandoned()
+        fill(0)
+        return results
+    with progress_bar("resampling", total=n_draws, unit="resamples") as bar:
         pool = ThreadPoolExecutor(pace.threads)
         try:
-            for done in pool.map(partial(fill, counts_of, results), chunks):
+            for n_done in pool.map(fill, range(0, n_draws, at_once)):
                 stop_if_abandoned()
-                bar.update(done)
+                bar.update(n_done)
         finally:
             pool.shutdown(cancel_futures=True)
-            bar.close()
-        return results
-
-    # No unit is in the group after the last, so leaving that one out gives the value itself.
-    jackknives = run(partial(without, groups), n_groups + 1)
-    draws = run(partial(drawn, units, seed=confidence.seed), confidence.n_resamples)
-    return [Replicates(one[:, -1:], other, one[:, :-1], units) for one, other in zip(jackknives, draws, strict=True)]
+    return results

@@ -1,8 +1,11 @@
-"""A formula of the scores' order on resampled rows, from one sort.
+"""A formula of the scores' order, such as ROC AUC, on resampled rows from one sort.
 
-A resample changes how much each row weighs, never where it stands. So the rows are put once into cells: for each score
-that a positive has, the negatives since the previous such score, those tied with it, and its positives.
+A resample changes how much each row weighs, never where it stands. So the rows are put into bins once. A *step* is a
+score that some positive has, and it has three bins: its positives, the negatives tied with them, and the negatives
+since the step before. Running sums of the bins' resampled weights give the counts that an `OrderFormula` reads.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 import polars as pl
@@ -10,62 +13,66 @@ import polars as pl
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.uncertainty.bootstrap.blocks import UNIT, Block
-from plframe_eval.uncertainty.bootstrap.resampled_totals import Resampled
-from plframe_eval.uncertainty.terms import OrderFormula
+from plframe_eval.inputs.reducer import columns_read
+from plframe_eval.uncertainty.bootstrap.blocks import UNIT, SliceGroup
+from plframe_eval.uncertainty.terms import NEUTRAL, OrderFormula
 
 
-def resampled_order(formula: OrderFormula, block: Block) -> tuple[Resampled, int]:
-    """The formula's values as the column `name`, and the length of the arrays for one draw."""
-    steps = _steps(formula.rows, block)
-    length = int(steps["step"].to_numpy().max(initial=0)) + 1
-    slices, step = steps[SLICE].cast(pl.Int64).to_numpy(), steps["step"].to_numpy()
-    cell = (steps["part"].to_numpy() * len(block) + slices) * length + step
-    totals_of = block.cell_totals(steps, cell, 3 * len(block) * length)
-    score, positive = np.zeros((len(block), length, 1)), steps["part"].to_numpy() == 0
-    score[slices[positive], step[positive], 0] = steps["score"].to_numpy()[positive]
-    used = {name for term in formula.terms for name in term.expr.meta.root_names()}
+def resampled_order(formula: OrderFormula, group: SliceGroup) -> tuple[Callable[[Array], Array], int]:
+    """The function from counts by draw and unit to values by slice and draw, and its arrays' length for one draw."""
+    binned = _binned(formula.rows, group)
+    slices, steps, bins = (binned[name].cast(pl.Int64).to_numpy() for name in (SLICE, "step", "bin"))
+    n_steps = int(steps.max(initial=0)) + 1
+    weights_of = group.bin_totals(binned, (bins * len(group) + slices) * n_steps + steps, 3 * len(group) * n_steps)
+    scores = np.zeros((len(group), n_steps, 1))
+    positive = bins == 0
+    scores[slices[positive], steps[positive], 0] = binned["score"].to_numpy()[positive]
+    used = columns_read(term.expr for term in formula.terms)
 
-    def columns(counts: Array) -> dict[str, Array]:
-        weight, tied, above = totals_of(counts).reshape(3, len(block), length, -1)
-        tp, fp = weight.cumsum(axis=1), (tied + above).cumsum(axis=1)
-        fields = {"score": score, "tp": tp, "fp": fp, "weight": weight}
-        fields |= {"positives": tp[:, -1:], "negatives": fp[:, -1:]}
+    def values(counts: Array) -> Array:
+        # These arrays are by slice, step and draw.
+        weight, tied, above = weights_of(counts).reshape(3, len(group), n_steps, -1)
+        tp = weight.cumsum(axis=1)
+        fp = (tied + above).cumsum(axis=1)
+        totals = {"positives": tp[:, -1:], "negatives": fp[:, -1:]}
+        columns = {"score": scores, "tp": tp, "fp": fp, "fp_above": fp - tied, "weight": weight, **totals}
         if "tp_above" in used:
-            fields["tp_above"] = np.concatenate([np.zeros_like(tp[:, :1]), tp[:, :-1]], axis=1)
-        fields["fp_above"] = fp - tied
-        flat = pl.DataFrame({name: np.broadcast_to(fields[name], tp.shape).ravel() for name in used})
+            columns["tp_above"] = np.concatenate([np.zeros_like(tp[:, :1]), tp[:, :-1]], axis=1)
+        flat = pl.DataFrame({name: np.broadcast_to(columns[name], tp.shape).ravel() for name in used})
         terms = flat.lazy().select(term.filled for term in formula.terms).collect(engine="in-memory")
-        totals = {"positives": tp[:, -1], "negatives": fp[:, -1]}
         for term in formula.terms:
-            totals[term.name] = getattr(terms[term.name].to_numpy().reshape(tp.shape), term.kind)(axis=1)
-        return {formula.name: elementwise(formula.value, totals)}
+            total = totals[term.name] = getattr(terms[term.name].to_numpy().reshape(tp.shape), term.kind)(axis=1)
+            if term.kind != "sum":
+                total[total == NEUTRAL[term.kind]] = np.nan
+        return elementwise(formula.value, totals).reshape(len(group), -1)
 
-    return columns, len(block) * length
+    return values, len(group) * n_steps
 
 
-def _steps(rows: Rows, block: Block) -> pl.DataFrame:
-    """For each row: its `step`, and its `part` there: 0 for positives, 1 for tied negatives, 2 for those above."""
-    truth, score = pl.col("truth"), pl.col("score")
-    ranked = block.read(rows).lazy().rename({"prediction": "score"})
+def elementwise(formula: pl.Expr, columns: dict[str, Array]) -> Array:
+    """The formula of arrays of one size, in the shape of the first; NaN for null."""
+    shape = next(iter(columns.values())).shape
+    flat = pl.DataFrame({name: column.ravel() for name, column in columns.items()}, nan_to_null=True)
+    return flat.select(formula.cast(pl.Float64)).to_series().to_numpy().reshape(shape)
+
+
+def _binned(rows: Rows, group: SliceGroup) -> pl.DataFrame:
+    """The rows that count, each with its `step` and its `bin` there: 0 if positive, 1 if tied with one, 2 if above."""
+    truth = pl.col("truth")
+    score = pl.col("prediction")
+    ranked = group.read(rows).lazy()
     if rows.counted is not None:
-        ranked = ranked.filter(block.rows.select(rows.counted).to_series())
-    ranked = ranked.sort(SLICE, "score", "truth", descending=[False, True, True], maintain_order=True)
-    opens = score.ne_missing(score.shift()) | pl.col(SLICE).ne_missing(pl.col(SLICE).shift())
-    at_step = pl.when(opens).then(truth).forward_fill()
-    ranked = ranked.with_columns(at_step=at_step, opens_step=(opens & truth).cast(pl.Int64))
+        ranked = ranked.filter(group.rows.select(rows.counted).to_series())
+    # Positives come first among tied rows, so a score's first row tells whether it is a step.
+    ranked = ranked.sort(SLICE, score, truth, descending=[False, True, True], maintain_order=True)
+    is_first = score.ne_missing(score.shift()) | pl.col(SLICE).ne_missing(pl.col(SLICE).shift())
+    at_step = pl.when(is_first).then(truth).forward_fill()
+    ranked = ranked.with_columns(at_step=at_step, opens_step=(is_first & truth).cast(pl.Int64))
     return ranked.select(
         SLICE,
         UNIT,
         "weight",
-        score.cast(pl.Float64),
+        score=score.cast(pl.Float64),
         step=pl.col("opens_step").cum_sum().over(SLICE) - pl.col("at_step"),
-        part=2 - pl.col("at_step").cast(pl.Int64) - truth,
+        bin=2 - pl.col("at_step").cast(pl.Int64) - truth,
     ).collect()
-
-
-def elementwise(formula: pl.Expr, columns: dict[str, Array]) -> Array:
-    """The formula of arrays of one shape, in that shape; NaN for null."""
-    shape = next(iter(columns.values())).shape
-    flat = pl.DataFrame({name: column.ravel() for name, column in columns.items()}, nan_to_null=True)
-    return flat.select(formula.cast(pl.Float64)).to_series().to_numpy().reshape(shape)

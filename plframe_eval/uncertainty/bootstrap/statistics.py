@@ -1,124 +1,164 @@
-"""A metric as a statistic of resamples, by the cheapest route that its recipe allows. No formula is written here."""
+"""A metric as a statistic of resamples, by the cheapest route that its recipe's `kind` allows.
 
-from collections.abc import Callable, Sequence
+No formula is written here: each route evaluates the recipe's own. A resample is an array of counts, by draw and unit,
+of how often each row or cluster was drawn. A `Statistic` is made ready for one `SliceGroup`, some slices that share
+their draws, as a `Replicator`: the function from counts to values by slice and draw.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
+from plframe_eval.engine.survey import detached
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import as_expr
-from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.metrics.order.class_orders import EachClass, Pooled
-from plframe_eval.metrics.recipes import FromCounts, FromOrder, FromSums, FromTable, PerClass, Recipe
-from plframe_eval.uncertainty.bootstrap.blocks import Block, Replicator, Statistic
+from plframe_eval.inputs.reducer import Recorder, Total, columns_read
+from plframe_eval.metrics.order.class_orders import Pooled
+from plframe_eval.metrics.recipes import MERGED_PAIRS, FromOrder, Recipe, RecipeKind
+from plframe_eval.uncertainty.bootstrap.blocks import Replicator, SliceGroup, Statistic
 from plframe_eval.uncertainty.bootstrap.resampled_order import elementwise, resampled_order
 from plframe_eval.uncertainty.bootstrap.resampled_totals import resampled_totals
-from plframe_eval.uncertainty.terms import OrderFormula, RowTotal, TotalNotes
+from plframe_eval.uncertainty.terms import OrderFormula
 
-_GROUP = "resample"
+bare = detached  # TRANSITION
+_PLACE = "resample"
+# Measured: about how many bytes a replicator holds for each row.
+_BYTES_PER_TOTAL = 16
+_BYTES_PER_RANKING = 32
+_BYTES_FOR_TABLE = 64
+_BYTES_PER_COPIED_COLUMN = 32
+# A replicator's width counts numbers in NumPy arrays. This is what a Polars group-by takes in that measure.
+_WIDTH_PER_PAIR = 8
+_COLUMNS_PER_WIDTH = 3
 
 
 def statistic_of(recipe: Recipe, rows: Rows) -> Statistic:
-    rows = bare(rows)
-    if isinstance(recipe, FromSums | FromCounts):
-        return of_sums(rows, recipe.value)
-    if isinstance(recipe, FromOrder) and not isinstance(recipe, Pooled):
-        notes = TotalNotes("total")
-        rankings = recipe.rankings(replace(rows, reduce=notes))
-        orders = [OrderFormula.of(ranking, recipe.formula, f"ranking {at}") for at, ranking in enumerate(rankings)]
-        if isinstance(recipe, EachClass):
-            return Statistic(partial(_of_classes, rows.classes, orders), 32 * len(orders), labelled=True)
-        value = recipe.combine([pl.col(one.name) for one in orders], rankings)
-        terms = notes.used_by(value)
-        return Statistic(partial(_of_totals, value, terms, orders), 16 * len(terms) + 32 * len(orders))
-    if isinstance(recipe, FromTable):
-        merged = Rows(pl.col("truth"), pl.col("prediction"), pl.col("weight"), None, (), Reducer())
-        labelled = isinstance(recipe, PerClass)
-        return Statistic(partial(_of_table, rows, recipe.value(merged), labelled=labelled), 64, labelled)
-    names = {name for column in recipe.reader.columns for name in as_expr(column).meta.root_names()}
-    return Statistic(partial(_of_copies, recipe.value(rows), sorted(names)), 32 * len(names))
+    """The statistic of a recipe that has read these checked rows."""
+    return _ROUTES.get(recipe.kind, _of_copies)(recipe, detached(rows))
 
 
-def of_sums(rows: Rows, formula: Callable[[Rows], pl.Expr]) -> Statistic:
-    """A formula that aggregates only through the methods of `Rows`."""
-    notes = TotalNotes("total")
-    value = formula(replace(rows, reduce=notes))
-    terms = notes.used_by(value)
-    return Statistic(partial(_of_totals, value, terms, ()), 16 * len(terms))
+def weighted_mean(column: str) -> Statistic:
+    """The mean of a column's values that are not null, weighted by the column `weight`."""
+    value = pl.col(column)
+    recorder = Recorder()
+    mean = Rows(value, value, pl.col("weight"), value.is_not_null(), (), recorder).mean(value)
+    return _of_totals(mean, recorder.read_by([mean]))
 
 
-def bare(rows: Rows) -> Rows:
-    """The rows without what ties them to the first pass, so that they can go to a Dask worker."""
-    return replace(rows, checks=(), reduce=Reducer())
+def _of_sums(recipe: Recipe, rows: Rows) -> Statistic:
+    """A formula of sums, counts and extremes of the rows."""
+    recorder = Recorder()
+    value = recipe.value(replace(rows, reduce=recorder))
+    return _of_totals(value, recorder.read_by([value]))
 
 
-def _of_totals(value: pl.Expr, terms: list[RowTotal], orders: Sequence[OrderFormula], block: Block) -> Replicator:
-    """An elementwise formula of totals over the rows, and of formulas of the scores' order."""
-    sources = [
-        (resampled_totals(block, terms), len(block) * len(terms)),
-        *(resampled_order(one, block) for one in orders),
-    ]
+def _of_order(recipe: FromOrder, rows: Rows) -> Statistic:
+    """A formula of the scores' order, from one sort for each of the recipe's rankings."""
+    if isinstance(recipe, Pooled):
+        return _of_copies(recipe, rows)
+    recorder = Recorder()
+    rankings = recipe.rankings(replace(rows, reduce=recorder))
+    orders = [OrderFormula.of(ranking, recipe.formula, f"ranking {number}") for number, ranking in enumerate(rankings)]
+    if not recipe.is_list:
+        value = recipe.combine([pl.col(order.name) for order in orders], rankings)
+        return _of_totals(value, recorder.read_by([value]), orders)
 
-    def values(counts: Array) -> Array:
-        return elementwise(value, {name: column for source, _ in sources for name, column in source(counts).items()})
+    def by_class(group: SliceGroup) -> Replicator:
+        of_classes, widths = zip(*(resampled_order(order, group) for order in orders), strict=True)
+        return Replicator(
+            group.keys(rows.classes), lambda counts: np.vstack([values(counts) for values in of_classes]), max(widths)
+        )
 
-    return Replicator(block.keys(), values, max(width for _, width in sources))
-
-
-def _of_classes(classes: Sequence[str], orders: Sequence[OrderFormula], block: Block) -> Replicator:
-    """A formula of the scores' order for each class."""
-    parts = [_of_totals(pl.col(one.name), [], [one], block) for one in orders]
-    width = max(one.width for one in parts)
-    return Replicator(block.keys(classes), lambda counts: np.concatenate([one.values(counts) for one in parts]), width)
+    return Statistic(by_class, _BYTES_PER_RANKING * len(orders), labelled=True)
 
 
-def _of_table(rows: Rows, value: pl.Expr, block: Block, *, labelled: bool) -> Replicator:
+def _of_totals(value: pl.Expr, totals: Mapping[str, Total], orders: Sequence[OrderFormula] = ()) -> Statistic:
+    """An elementwise formula of totals over the rows, and of formulas of the scores' order, each read by its name."""
+
+    def on(group: SliceGroup) -> Replicator:
+        of_totals = resampled_totals(group, totals)
+        of_orders = {order.name: resampled_order(order, group) for order in orders}
+
+        def values(counts: Array) -> Array:
+            columns = {name: of_order(counts) for name, (of_order, _) in of_orders.items()}
+            return elementwise(value, of_totals(counts) | columns)
+
+        return Replicator(group.keys(), values, max([len(group) * len(totals), *(n for _, n in of_orders.values())]))
+
+    return Statistic(on, _BYTES_PER_TOTAL * len(totals) + _BYTES_PER_RANKING * len(orders))
+
+
+def _of_table(recipe: Recipe, rows: Rows) -> Statistic:
     """A formula of the distinct pairs of truth and prediction, each with its resampled weight."""
-    read = block.read(rows)
-    pairs = read.select(SLICE, "truth", "prediction").unique(maintain_order=True)
-    cell = read.join(pairs.with_row_index("cell"), on=pairs.columns, maintain_order="left")["cell"]
-    totals_of = block.cell_totals(read, cell.to_numpy(), pairs.height)
-    classes = pl.Series(dtype=pl.String)
-    if labelled:
-        listed = pairs.with_columns(weight=1.0).select(value.explode(empty_as_null=False).struct.field("class"))
-        classes = listed.to_series().sort()
+    value = recipe.value(MERGED_PAIRS)
+    labelled = recipe.is_list
 
-    def values(counts: Array) -> Array:
-        totals = totals_of(counts).T
-        draw, pair = totals.nonzero()
-        groups = _by_resample(pairs[pair].with_columns(weight=totals[draw, pair]), draw, len(counts), value)
-        if not labelled:
-            return _scattered(groups[_GROUP], groups["value"], len(block), len(counts))
-        groups = groups.explode("value", empty_as_null=False).unnest("value")
-        places = classes.search_sorted(groups["class"]).cast(pl.Int64) * len(counts) + groups[_GROUP]
-        return _scattered(places, groups["value"], len(classes), len(counts))
+    def on(group: SliceGroup) -> Replicator:
+        read = group.read(rows)
+        pairs = read.select(SLICE, "truth", "prediction").unique(maintain_order=True)
+        pair_of = read.join(pairs.with_row_index("pair"), on=pairs.columns, maintain_order="left")["pair"]
+        weights_of = group.bin_totals(read, pair_of.to_numpy(), pairs.height)
+        keys = group.keys()
+        if labelled:
+            listed = pairs.with_columns(weight=1.0).select(value.explode(empty_as_null=False).struct.field("class"))
+            classes = listed.to_series().sort()
+            keys = group.keys(classes.to_list())
 
-    return Replicator(block.keys(classes.to_list()) if labelled else block.keys(), values, 8 * pairs.height)
+        def values(counts: Array) -> Array:
+            weights = weights_of(counts).T
+            draw, pair = weights.nonzero()
+            table = _by_resample(pairs[pair].with_columns(weight=weights[draw, pair]), draw, len(counts), value)
+            if labelled:
+                # The group is one slice, so the classes take the place of the slices.
+                table = table.explode("value", empty_as_null=False).unnest("value")
+                positions = classes.search_sorted(table["class"]).cast(pl.Int64)
+                table = table.with_columns(table[_PLACE] + positions * len(counts))
+            return _scattered(table, keys.height, len(counts))
+
+        return Replicator(keys, values, _WIDTH_PER_PAIR * pairs.height)
+
+    return Statistic(on, _BYTES_FOR_TABLE, labelled)
 
 
-def _of_copies(value: pl.Expr, columns: list[str], block: Block) -> Replicator:
-    """Any aggregate of the `columns`, with each row there as often as it was drawn."""
-    rows = block.rows.select(SLICE, *columns).rechunk()
+def _of_copies(recipe: Recipe, rows: Rows) -> Statistic:
+    """Any formula, on a frame that has each row as often as it was drawn."""
+    value = recipe.value(rows)
+    columns = columns_read(map(as_expr, recipe.reader.columns))
 
-    def values(counts: Array) -> Array:
-        copies = counts[:, block.unit_of].astype(np.int64)
-        row = np.tile(np.arange(rows.height, dtype=np.uint32), len(counts)).repeat(copies.ravel())
-        groups = _by_resample(rows[row], np.arange(len(counts)).repeat(copies.sum(axis=1)), len(counts), value)
-        return _scattered(groups[_GROUP], groups["value"], len(block), len(counts))
+    def on(group: SliceGroup) -> Replicator:
+        frame = group.rows.select(SLICE, *columns).rechunk()
 
-    return Replicator(block.keys(), values, rows.height * max(rows.width // 3, 1))
+        def values(counts: Array) -> Array:
+            copies = counts[:, group.unit_of].astype(np.int64)
+            row = np.tile(np.arange(frame.height, dtype=np.uint32), len(counts)).repeat(copies.ravel())
+            draw = np.arange(len(counts)).repeat(copies.sum(axis=1))
+            return _scattered(_by_resample(frame[row], draw, len(counts), value), len(group), len(counts))
+
+        return Replicator(group.keys(), values, frame.height * max(frame.width // _COLUMNS_PER_WIDTH, 1))
+
+    return Statistic(on, _BYTES_PER_COPIED_COLUMN * len(columns))
 
 
 def _by_resample(rows: pl.DataFrame, draw: Array, n_draws: int, value: pl.Expr) -> pl.DataFrame:
-    group = (rows[SLICE].cast(pl.Int64) * n_draws + pl.Series(draw)).alias(_GROUP)
-    return rows.lazy().group_by(pl.lit(group)).agg(value=value).collect(engine="in-memory")
+    """The `value` of each slice and draw, with its place in a flat array by slice and draw, given each row's draw."""
+    place = (rows[SLICE].cast(pl.Int64) * n_draws + pl.Series(draw)).alias(_PLACE)
+    return rows.lazy().group_by(pl.lit(place)).agg(value=value).collect(engine="in-memory")
 
 
-def _scattered(places: pl.Series, values: pl.Series, n_keys: int, n_draws: int) -> Array:
-    result = np.full(n_keys * n_draws, np.nan)
-    result[places.to_numpy()] = values.cast(pl.Float64).to_numpy()
-    return result.reshape(n_keys, n_draws)
+def _scattered(table: pl.DataFrame, n_keys: int, n_draws: int) -> Array:
+    """A table from `_by_resample` as an array by key and draw, with NaN where it has no value."""
+    result = np.full((n_keys, n_draws), np.nan)
+    result.flat[table[_PLACE].to_numpy()] = table["value"].cast(pl.Float64).to_numpy()
+    return result
+
+
+_ROUTES: dict[RecipeKind, Callable[..., Statistic]] = {
+    "sums": _of_sums,
+    "counts": _of_sums,
+    "order": _of_order,
+    "table": _of_table,
+}

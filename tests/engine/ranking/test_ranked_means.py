@@ -11,7 +11,7 @@ METRICS = [*map(pe.metric, ["spearman", "normalized_gini"]), pe.metric("d2_pinba
 
 @pytest.fixture(autouse=True)
 def no_whole_slices(monkeypatch):
-    monkeypatch.delattr(measures, "whole_slices")
+    monkeypatch.delattr(measures, "slice_aggregates")
 
 
 def expressions(truth, prediction, metrics=METRICS, **options):

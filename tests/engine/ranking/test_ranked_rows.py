@@ -9,12 +9,13 @@ from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
 from plframe_eval.engine.ranking.ranges import Opening
-from plframe_eval.engine.ranking.ranked_rows import merge_range
+from plframe_eval.engine.ranking.ranked_rows import range_steps
 from plframe_eval.engine.ranking.shared_sorts import positives_of_steps
-from plframe_eval.engine.totals import Recorder
+from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import Budget
 from plframe_eval.engine.workers.interface import MergeTask
-from plframe_eval.metrics.formulas.score_order import pairs_in_order
+from plframe_eval.inputs.reducer import Recorder
+from plframe_eval.metrics.order.score_counts import pairs_in_order
 
 METRICS = ["roc_auc", "average_precision", "ks"]
 ROWS = st.tuples(
@@ -86,16 +87,12 @@ def test_counts_stay_exact_past_2_to_the_32_and_pairs_past_2_to_the_64():
     recorder = Recorder()
     at = positives_of_steps(recorder, weighted=False)
     formulas = {"auc": pairs_in_order(at), "twice_wrong": at.sum(at.fp + at.fp_above), "last": at.max(at.tp)}
-    totals, classes = (
-        recorder.totals(formulas.values(), {}),
-        pl.DataFrame({"positives": positives, "negatives": negatives}),
-    )
+    totals = Totals.read_by(recorder, formulas.values(), {})
+    classes = pl.DataFrame({"positives": positives, "negatives": negatives})
     parts = []
     for above, tie in zip([(0, 0), np.add(ties[0], 1)], ties, strict=True):
         opening = Opening({"word": np.array([0])}, np.array(above), np.array(tie))
-        parts.append(
-            merge_range(opening, classes, pl.lit(0.0), totals.of, [{"word": np.array([3, 4])}], positives_only=True)
-        )
+        parts.append(totals.of(range_steps([{"word": np.array([3, 4])}], opening, classes, positives_only=True)))
     result = totals.merge(parts).hstack(classes).select(**formulas)
     assert result.row(0) == (float(1 - Fraction(twice_wrong, 2 * positives * negatives)), twice_wrong, positives)
 

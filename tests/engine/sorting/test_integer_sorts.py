@@ -41,7 +41,7 @@ def test_rows_sort_by_their_keys_and_keep_what_they_carry(words, uppers, carries
     random = np.random.default_rng(len(words))
     rows = {name: random.choice(values, len(words)) for name, values in zip(["slice", "high 0"], uppers, strict=False)}
     rows["word"] = np.array(words, np.int64)
-    with mock.patch.object(strips, "STRIP", strip):
+    with mock.patch.object(strips, "CHUNK", strip):
         assert_sorted(rows | ({"row": np.arange(len(words))} if carries else {}))
 
 
@@ -50,7 +50,7 @@ def test_threads_share_a_long_sort(threads):
     assert_sorted({"word": np.random.default_rng(0).integers(-(2**62), 2**62, 600_000)}, threads)
 
 
-def test_a_few_ties_and_near_ties_among_many_rows_keep_their_order_across_strips():
+def test_a_few_ties_and_near_ties_among_many_rows_keep_their_order_across_chunks():
     random = np.random.default_rng(0)
     words = random.integers(-(2**62), 2**62, 300_000)
     words[:20_000] = words[20_000:40_000] + random.integers(-4, 5, 20_000)

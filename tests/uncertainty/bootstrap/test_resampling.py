@@ -174,7 +174,7 @@ def test_slices_of_one_size_and_the_size_of_batches_change_nothing(scored, monke
     options = {"metrics": ["ks", "max_error", pe.metric("f1", average="macro")], "cluster": cluster, **BOOTSTRAP}
     rows = rows.with_columns(called=(pl.col("tied") > 0).cast(pl.Int8))
     together = pe.evaluate(rows, "y", "called", by="g", sample_weight="w", **options)
-    monkeypatch.setattr(replicates, "_MOST_CELLS", 2000)
+    monkeypatch.setattr(replicates, "_MOST_NUMBERS", 2000)
     assert_frame_equal(pe.evaluate(rows, "y", "called", by="g", sample_weight="w", **options), together)
 
 
@@ -189,7 +189,7 @@ def test_dropped_and_weightless_rows_are_as_if_absent(scored):
 
 
 def test_memory_does_not_grow_with_the_resamples(monkeypatch):
-    monkeypatch.setattr(replicates, "_MOST_CELLS", 2**17)
+    monkeypatch.setattr(replicates, "_MOST_NUMBERS", 2**17)
     random = np.random.default_rng(0)
     rows = pl.DataFrame({"y": random.random(5000) < 0.1, "p": random.random(5000)})
     peaks = []

@@ -1,0 +1,245 @@
+"""The counts of positives and negatives at each score, as expressions. All curves and metrics of order rest on them.
+
+At a score, `tp` and `fp` count the positives and the negatives that score as high or higher, and `tp_above` and
+`fp_above` those that score higher. With weights they are sums of weights. Beyond memory, `engine/ranking/steps.py`
+gives the same columns. `over_positives` takes the counts at the positives' scores, which is all that a metric needs,
+and `threshold_table` takes them at every score, for curves.
+
+Both sort integer keys that order as the scores do, since Polars compares those faster than floats. Without weights
+they sort bare keys and count by binary search, which is several times faster than ordering rows. With weights they
+order the rows once and take running sums. `Rows` holds a metric's checked columns; `rows.kept` leaves out the rows that
+were dropped or have no weight.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from plframe_eval.inputs.checked_rows import Rows, divided, ratio
+from plframe_eval.inputs.guard import with_dtypes
+from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.metrics.binding import Bound, bind, field, struct_of
+from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key
+
+_MORE_THAN_ANY_LIST = 2**32 - 1
+_IF_POSITIVE = field("weight") * field("truth")
+_IF_NEGATIVE = field("weight") * ~field("truth")
+_WEIGHTS_REACHED = {"key": field("key"), "tp": _IF_POSITIVE.cum_sum(), "fp": _IF_NEGATIVE.cum_sum()}
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """The confusion counts at one threshold, as Float64s so that their products cannot overflow."""
+
+    tp: pl.Expr
+    fp: pl.Expr
+    fn: pl.Expr
+    tn: pl.Expr
+
+    @property
+    def total(self) -> pl.Expr:
+        return self.tp + self.fp + self.fn + self.tn
+
+    @property
+    def positives(self) -> pl.Expr:
+        return self.tp + self.fn
+
+    @property
+    def negatives(self) -> pl.Expr:
+        return self.fp + self.tn
+
+    @property
+    def called(self) -> pl.Expr:
+        """The rows that are called positive."""
+        return self.tp + self.fp
+
+    @property
+    def not_called(self) -> pl.Expr:
+        return self.fn + self.tn
+
+
+@dataclass(frozen=True, eq=False)
+class Positives:
+    """The counts at the positives' scores: one entry per positive row, or per set of tied positives, in any order.
+
+    Counts are Int64 without weights and Float64 with them. A formula aggregates only through the methods here.
+    """
+
+    score: pl.Expr
+    """As a Float64."""
+    tp: pl.Expr
+    fp: pl.Expr
+    tp_above: pl.Expr
+    fp_above: pl.Expr
+    positives: pl.Expr
+    """All of the group's positives."""
+    negatives: pl.Expr
+    weight: pl.Expr | None
+    """How much each entry counts; None if each is one row."""
+    reduce: Reducer
+    weighted: bool = False
+    """Whether the counts are sums of `sample_weight`, whose products could overflow or vanish."""
+
+    def sum(self, term: pl.Expr) -> pl.Expr:
+        """The weighted sum of a term over the positives."""
+        return self.reduce.sum(term if self.weight is None else self.weight * term)
+
+    def min(self, term: pl.Expr) -> pl.Expr:
+        return self.reduce.min(term)
+
+    def max(self, term: pl.Expr) -> pl.Expr:
+        return self.reduce.max(term)
+
+    def in_top(self, share: float) -> pl.Expr:
+        """How much of each entry lies in this share of the rows, from the highest score down: 0 to 1."""
+        limit = share * (self.positives + self.negatives)
+        above = self.tp_above + self.fp_above
+        through = self.tp + self.fp
+        part_of_tie = (limit - above) / (through - above)
+        return pl.when(limit >= through).then(1.0).when(limit <= above).then(0.0).otherwise(part_of_tie)
+
+    def if_both_classes(self, value: pl.Expr) -> pl.Expr:
+        """The value, or null if the group lacks a class."""
+        return pl.when((self.positives > 0) & (self.negatives > 0)).then(value)
+
+
+def pairs_in_order(at: Positives) -> pl.Expr:
+    """The share of positive-negative pairs in the right order, a tie counting half: the area under the ROC curve."""
+    if at.weighted:
+        out_of_order = ratio(at.sum((at.fp + at.fp_above) / at.negatives), 2 * at.positives)
+        return at.if_both_classes((1 - out_of_order).clip(0, 1))
+    twice_all = pl.lit(2, pl.Int128) * at.positives * at.negatives
+    return ratio(twice_all - at.sum(at.fp + at.fp_above), twice_all).clip(0, 1)
+
+
+def over_positives(rows: Rows, formula: Callable[[Positives], pl.Expr]) -> pl.Expr:
+    """The formula's value for a group of rows."""
+
+    def build(dtype: pl.DataType) -> pl.Expr:
+        key = order_key(rows.prediction, dtype)
+        if rows.weight is None:
+            lists = {"tp": _sorted_keys(rows, key, rows.truth), "fp": _sorted_keys(rows, key, ~rows.truth)}
+            return bind(lists, lambda bound: formula(_counted_positives(bound, dtype)))
+        running = struct_of({**_WEIGHTS_REACHED, "truth": field("truth"), "weight": field("weight")})
+        ordered = _ordered_rows(rows, ~key, {}, sentinel=False).list.eval(running)
+        return bind({"rows": ordered}, lambda bound: formula(_weighted_positives(bound["rows"], dtype)))
+
+    return with_dtypes(build, rows.prediction)
+
+
+def threshold_table(
+    rows: Rows, *, sentinel: bool, costs: Mapping[str, tuple[pl.Expr, pl.Expr]] | None = None
+) -> pl.Expr:
+    """One list with a struct `key, tp, fp, fn, tn` for each distinct score, highest first, for `at_thresholds` to read.
+
+    The sentinel is a first threshold, infinity, that calls nothing positive; its key is null. Each of the `costs` is a
+    row's cost if it is called positive and if it is not, and adds a field of its name with the mean cost.
+    """
+
+    def build(dtype: pl.DataType) -> pl.Expr:
+        # Inverted keys rise as the scores fall, and Polars searches for rising values much more quickly.
+        key = ~order_key(rows.prediction, dtype)
+        if rows.weight is None and not costs:
+            keys = _kept(rows, key, None, sentinel=sentinel).sort().implode()
+            return _counted_thresholds(keys, _sorted_keys(rows, key, rows.truth), sentinel=sentinel)
+        table = {**_WEIGHTS_REACHED, "fn": _sum_below(_IF_POSITIVE), "tn": _sum_below(_IF_NEGATIVE)}
+        terms = {}
+        for name, (if_called, if_not) in (costs or {}).items():
+            terms[f"{name} called"] = rows.weight_or_one * if_called
+            terms[f"{name} not called"] = rows.weight_or_one * if_not
+            cost = field(f"{name} called").cum_sum() + _sum_below(field(f"{name} not called"))
+            table[name] = divided(cost, field("weight").sum())
+        return _ordered_rows(rows, key, terms, sentinel=sentinel).list.eval(_last_of_each_key(table))
+
+    return with_dtypes(build, rows.prediction)
+
+
+def at_thresholds(
+    rows: Rows, entries: pl.Expr, fields: Callable[[Counts], dict[str, pl.Expr]], count: type[pl.DataType] = pl.Float64
+) -> pl.Expr:
+    """For each of the `entries` of an exploded `threshold_table`, a struct of its `threshold` and of the `fields`.
+
+    Without weights, `fields` gets counts of the type `count`.
+    """
+    count = count if rows.weight is None else pl.Float64
+    counts = Counts(*(field(name).cast(count) for name in ("tp", "fp", "fn", "tn")))
+
+    def build(dtype: pl.DataType) -> pl.Expr:
+        # The streaming engine cuts a tail into morsels, which stay in the cache and share the threads. A list of one
+        # entry binds it, however often the formulas mention it.
+        table = pl.list(entries.tail(_MORE_THAN_ANY_LIST))
+        threshold = score_of_key(~field("key"), dtype).fill_null(math.inf)
+        point = struct_of({"threshold": threshold, **fields(counts)})
+        return table.list.eval(point).explode(empty_as_null=False, keep_nulls=False)
+
+    return with_dtypes(build, rows.prediction)
+
+
+def _counted_positives(classes: Bound, dtype: pl.DataType) -> Positives:
+    """The counts without weights, from the rising keys of the positives, under "tp", and the negatives, under "fp"."""
+    columns = {"score": score_of_key(classes["tp"], dtype)}
+    for name, total in ("tp", "positives"), ("fp", "negatives"):
+        columns[total] = size = classes[name].len().cast(pl.Int64)
+        columns[name] = size - classes[name].search_sorted(classes["tp"], "left")
+        columns[f"{name}_above"] = size - classes[name].search_sorted(classes["tp"], "right")
+    return Positives(**columns, weight=None, reduce=Reducer(), weighted=False)
+
+
+def _weighted_positives(ordered: pl.Expr, dtype: pl.DataType) -> Positives:
+    """The counts with weights, from `_ordered_rows` that have the running sums `tp` and `fp`."""
+    column = ordered.struct.field
+    keys = column("key").filter(column("truth"))
+    last_tied = column("key").search_sorted(keys, "right") - 1
+    # The highest score has no row above it, and a null position gathers a null.
+    last_above = (column("key").search_sorted(keys, "left").cast(pl.Int64) - 1).replace(-1, None)
+    columns = {"score": score_of_key(~keys, dtype), "weight": column("weight").filter(column("truth"))}
+    for name, total in ("tp", "positives"), ("fp", "negatives"):
+        columns[total] = column(name).last().fill_null(0.0)
+        columns[name] = column(name).gather(last_tied)
+        columns[f"{name}_above"] = column(name).gather(last_above).fill_null(0.0)
+    return Positives(**columns, reduce=Reducer(), weighted=True)
+
+
+def _counted_thresholds(keys: pl.Expr, positives: pl.Expr, *, sentinel: bool) -> pl.Expr:
+    """The `threshold_table` without weights, from lists of all sorted keys and of the positives' alone."""
+
+    def reached(bound: Bound) -> pl.Expr:
+        called = pl.int_range(bound["keys"].len(), dtype=pl.get_index_type()) + int(not sentinel)
+        tp = bound["positives"].search_sorted(bound["keys"], "right")
+        return _last_of_each_key({"key": bound["keys"], "tp": tp, "called": called}).implode()
+
+    tp = field("tp")
+    fp = field("called") - tp
+    table = pl.struct(field("key"), tp, fp=fp, fn=tp.last() - tp, tn=fp.last() - fp)
+    return bind({"keys": keys, "positives": positives}, reached).list.eval(table)
+
+
+def _sorted_keys(rows: Rows, key: pl.Expr, in_class: pl.Expr) -> pl.Expr:
+    """One list of the rising keys of one class."""
+    return key.filter(in_class if rows.counted is None else in_class & rows.counted).sort().implode()
+
+
+def _ordered_rows(rows: Rows, key: pl.Expr, terms: Bound, *, sentinel: bool) -> pl.Expr:
+    """One list of structs in the order of the keys: each row's `key`, `truth`, `weight` and `terms`."""
+    numbers = {"weight": rows.weight_or_one, **terms}
+    columns = {name: _kept(rows, column, 0.0, sentinel=sentinel) for name, column in numbers.items()}
+    columns["truth"] = _kept(rows, rows.truth, False, sentinel=sentinel)
+    columns["key"] = _kept(rows, key, None, sentinel=sentinel)
+    return struct_of(columns).sort_by(columns["key"]).implode()
+
+
+def _kept(rows: Rows, column: pl.Expr, of_sentinel: float | None, *, sentinel: bool) -> pl.Expr:
+    """The values of the rows that count, followed by the sentinel's if there is one."""
+    return rows.kept(column).extend_constant(of_sentinel, 1) if sentinel else rows.kept(column)
+
+
+def _sum_below(term: pl.Expr) -> pl.Expr:
+    """The sum of the later rows' terms. It is taken from the far end: a total minus a heavy head would lose them."""
+    return term.cum_sum(reverse=True).shift(-1, fill_value=0.0)
+
+
+def _last_of_each_key(table: Bound) -> pl.Expr:
+    """The sorted table's last row for each key. A sentinel that no key follows goes too, so no rows give no entry."""
+    return struct_of(table).filter(table["key"].ne_missing(table["key"].shift(-1)))
