@@ -1,4 +1,9 @@
-"""The conditions that a search may put on one column, and their SQL."""
+"""The conditions that a search may put on one column, and their SQL.
+
+A column's rows are put into numbered bins, and a condition selects a range of them. Numbers and times are *ordered*:
+their bins lie between round values, and any range will do. Other columns have *levels*: a bin is one common value, and
+a condition selects one bin. A last bin holds the missing values, and for levels the one before it all the rare values.
+"""
 
 import math
 import sys
@@ -7,7 +12,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from fractions import Fraction
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,28 +20,54 @@ import polars as pl
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.inputs.labels import is_text
 
-_FINE, _COARSE = 256, 16
-_MOST_LEVELS, _MOST_COARSE_LEVELS = 1000, 48
+# How many bins an ordered column has, and how many levels another keeps. Pairs of columns use the coarse numbers.
+_FINE = 256
+_COARSE = 16
+_MOST_LEVELS = 1000
+_MOST_COARSE_LEVELS = 48
 # Times are cut at whole numbers of these, in microseconds.
 _TIME_STEPS = [1, 10**3, 10**6, 60 * 10**6, 3600 * 10**6, 86400 * 10**6]
 _NAN = "CAST('NaN' AS DOUBLE)"
 
 
-@dataclass(frozen=True, eq=False)
-class Axis:
-    """A column's rows in numbered bins, and the runs of bins, `starts[i]:stops[i]`, that a condition may select."""
+class Condition(NamedTuple):
+    """The fine bins from `start` up to `stop`, which is left out."""
 
-    bins: Array
-    size: int
-    starts: Array
-    stops: Array
-    costs: Array
-    """The logarithm of the number of conditions that are as easy to come by as each."""
+    start: int
+    stop: int
+    cost: float
+    """The logarithm of the number of conditions that are as easy to come by."""
+
+
+class Axis:
+    """A column's rows in bins of one resolution, and the ranges of them, `starts[i]:stops[i]`, that may be selected."""
+
+    def __init__(self, fine_bins: Array, edges: Array, is_ordered: bool) -> None:
+        """`edges` has the first fine bin of each bin of this axis, and then the number of fine bins."""
+        self._edges = edges
+        self.size = size = len(edges) - 1
+        self.bins = np.arange(size, dtype=np.int32).repeat(np.diff(edges))[fine_bins]
+        if is_ordered:
+            starts, stops = np.triu_indices(size, 1)
+            # Neighbouring cuts select nearly the same rows, so many of them are hardly more of a choice than a few.
+            costs = ((starts > 0).astype(float) + (stops < size - 1)) * math.log(min(size, _COARSE / 2))
+        else:
+            starts = np.arange(size - 2)
+            stops = starts + 1
+            costs = np.full(size - 2, math.log(size))
+        # The last condition selects the missing values.
+        self.starts = np.r_[starts, size - 1]
+        self.stops = np.r_[stops, size]
+        self.costs = np.r_[costs, 0.0]
+
+    def condition(self, position: np.intp) -> Condition:
+        """One of this axis's ranges, in fine bins."""
+        return Condition(self._edges[self.starts[position]], self._edges[self.stops[position]], self.costs[position])
 
 
 @dataclass(frozen=True, eq=False)
 class Binned:
-    """A column of the searched rows. The last bin holds the missing values, and for levels the one before the rare."""
+    """A column of the searched rows, in bins."""
 
     dtype: pl.DataType
     is_ordered: bool
@@ -46,11 +77,10 @@ class Binned:
     fine: Axis
     coarse: Axis
     """Few enough bins to try every pair of columns."""
-    firsts: Array
-    """The first fine bin of each coarse bin, and then the number of fine bins."""
 
-    def sql(self, name: str, start: int, stop: int) -> str:
-        """The condition that selects these fine bins of the column of that name."""
+    def sql(self, name: str, condition: Condition) -> str:
+        """The condition as SQL, for a column of that name."""
+        start, stop, _ = condition
         column = '"' + name.replace('"', '""') + '"'
         if stop == self.fine.size:
             return f"({column} IS NULL OR {column} = {_NAN})" if self.has_nan else f"{column} IS NULL"
@@ -58,60 +88,58 @@ class Binned:
             column = f"CAST({column} AS TIMESTAMP)"  # Polars' SQL compares only times without a zone; this is UTC.
         if not self.is_ordered:
             return f"{column} = {_literal(self.values[start])}"
-        least = [f"{column} >= {_literal(self.values[start - 1])}"] if start else []
-        if stop <= len(self.values):
-            return " AND ".join([*least, f"{column} < {_literal(self.values[stop - 1])}"])
-        # Polars ranks NaN above every number.
-        return " AND ".join([*(least or [f"{column} IS NOT NULL"]), *[f"{column} <> {_NAN}"] * self.has_nan])
+        least = f"{column} >= {_literal(self.values[start - 1])}" if start else f"{column} IS NOT NULL"
+        if stop > len(self.values):
+            # Polars ranks NaN above every number.
+            return f"{least} AND {column} <> {_NAN}" if self.has_nan else least
+        below = f"{column} < {_literal(self.values[stop - 1])}"
+        return f"{least} AND {below}" if start else below
 
 
 def can_be_searched(dtype: pl.DataType) -> bool:
+    """Whether conditions can be put on a column of this type."""
     return dtype.is_numeric() or dtype.is_temporal() or is_text(dtype) or dtype in (pl.Boolean, pl.Null)
 
 
 def binned(column: pl.Series, *, is_category: bool, min_rows: int) -> Binned:
-    """Ranges of numbers and times; and of the rest, the levels that have `min_rows`."""
-    dtype, has_nan = column.dtype, column.dtype.is_float() and bool(column.is_nan().any())
+    """The column in bins: ranges of numbers and times, and for a category or any other type its common levels."""
+    dtype = column.dtype
+    has_nan = dtype.is_float() and column.is_nan().any()
     known = column.fill_nan(None) if has_nan else column
-    if isinstance(dtype, pl.Datetime):
+    if dtype == pl.Datetime:
         known = known.cast(pl.Datetime("us"))
-    if is_category or not (dtype.is_numeric() or dtype.is_temporal()):
-        counts = known.cast(pl.String if is_text(dtype) else known.dtype).drop_nulls().rename("level").value_counts()
-        common = counts.filter(pl.col("count") >= min_rows).sort("count", "level", descending=[True, False])
-        levels = common["level"].head(_MOST_LEVELS)
-        numbered = known.cast(levels.dtype).replace_strict(levels, range(len(levels)), default=len(levels))
-        firsts = np.r_[: min(len(levels), _MOST_COARSE_LEVELS) + 1, len(levels) + 1 : len(levels) + 3]
-        return _with_axes(dtype, False, levels.to_list(), has_nan, known, numbered.to_numpy(), firsts)
+    is_ordered = not is_category and (dtype.is_numeric() or dtype.is_temporal())
+    values, bins, coarse_edges = _ranges(known) if is_ordered else _levels(known, min_rows)
+    n_bins = len(values) + 2
+    bins = np.where(known.is_null(), n_bins - 1, bins).astype(np.intp)
+    fine = Axis(bins, np.arange(n_bins + 1), is_ordered)
+    coarse = Axis(bins, np.unique(np.r_[0, coarse_edges, n_bins - 1, n_bins]), is_ordered)
+    return Binned(dtype, is_ordered, values, has_nan, fine, coarse)
+
+
+def _levels(known: pl.Series, min_rows: int) -> tuple[list[Any], Array, Array]:
+    """The levels that have `min_rows`, the commonest first; each row's bin; and the bins at which coarse ones start."""
+    known = known.cast(pl.String) if is_text(known.dtype) else known
+    counts = known.drop_nulls().rename("level").value_counts()
+    common = counts.filter(pl.col("count") >= min_rows).sort("count", "level", descending=[True, False])
+    levels = common["level"].head(_MOST_LEVELS)
+    bins = known.replace_strict(levels, range(len(levels)), default=len(levels))
+    return levels.to_list(), bins.to_numpy(), np.arange(min(len(levels), _MOST_COARSE_LEVELS) + 1)
+
+
+def _ranges(known: pl.Series) -> tuple[list[Any], Array, Array]:
+    """The values at which bins start, ascending; each row's bin; and the bins at which coarse ones start."""
     numbers = _as_numbers(known)
-    cuts = _cuts(numbers, dtype)
+    cuts = _cuts(numbers, known.dtype)
     bins = cuts.searchsorted(numbers, "right")
+    coarse_edges = np.arange(len(cuts) + 1)
     # Coarse bins hold about equal shares of the rows, unless there are few values anyway.
-    reached = np.bincount(bins[~np.isnan(numbers)], minlength=len(cuts) + 1).cumsum()
-    ends = reached.searchsorted(reached[-1] * np.arange(1, _COARSE) / _COARSE)
-    inner = np.r_[ends, ends[1:][np.diff(ends) == 0] - 1] + 1 if len(cuts) >= 2 * _COARSE else np.arange(len(cuts) + 1)
-    firsts = np.unique(np.r_[0, inner, len(cuts) + 1, len(cuts) + 2])
-    return _with_axes(dtype, True, _as_values(cuts, known.dtype), has_nan, known, bins, firsts)
-
-
-def _with_axes(
-    dtype: pl.DataType, is_ordered: bool, values: list[Any], has_nan: bool, known: pl.Series, bins: Array, firsts: Array
-) -> Binned:
-    size = int(firsts[-1])
-    bins = np.where(known.is_null().to_numpy(), size - 1, bins).astype(np.int32)
-    coarse = (firsts.searchsorted(np.arange(size), "right") - 1).astype(np.int32)[bins]
-    axes = _axis(bins, size, is_ordered), _axis(coarse, len(firsts) - 1, is_ordered)
-    return Binned(dtype, is_ordered, values, has_nan, *axes, firsts)
-
-
-def _axis(bins: Array, size: int, is_ordered: bool) -> Axis:
-    if is_ordered:
-        starts, stops = np.triu_indices(size, 1)
-        # Neighbouring cuts select nearly the same rows, so many of them are hardly more of a choice than a few.
-        costs = ((starts > 0).astype(float) + (stops < size - 1)) * math.log(min(size, _COARSE / 2))
-    else:
-        starts = np.arange(size - 2)
-        stops, costs = starts + 1, np.full(size - 2, math.log(size))
-    return Axis(bins, size, np.r_[starts, size - 1], np.r_[stops, size], np.r_[costs, 0.0])
+    if len(cuts) >= 2 * _COARSE:
+        reached = np.bincount(bins[~np.isnan(numbers)], minlength=len(cuts) + 1).cumsum()
+        lasts = reached.searchsorted(reached[-1] * np.arange(1, _COARSE) / _COARSE)
+        # A fine bin that holds several of those shares is a coarse bin by itself.
+        coarse_edges = np.r_[lasts + 1, lasts[1:][np.diff(lasts) == 0]]
+    return [_as_value(cut, known.dtype) for cut in cuts.tolist()], bins, coarse_edges
 
 
 def _as_numbers(known: pl.Series) -> Array:
@@ -145,6 +173,7 @@ def _rounded(cut: float, room: float, dtype: pl.DataType) -> float:
     if dtype.is_temporal() and dtype != pl.Date:
         tick = max([1, *(step for step in _TIME_STEPS if step <= room)])
         return cut // tick * tick
+    # Rounding down to this many decimal places always stays within the room. Up to three fewer are tried first.
     digits = -math.floor(math.log10(min(room, 1e300)))
     for places in range(digits - 3, digits + 1):
         # Fractions are exact, where a power of ten as a float would overflow beside the smallest and largest values.
@@ -155,20 +184,21 @@ def _rounded(cut: float, room: float, dtype: pl.DataType) -> float:
     return cut
 
 
-def _as_values(cuts: Array, dtype: pl.DataType) -> list[Any]:
-    whole = [int(cut) for cut in cuts]
+def _as_value(number: float, dtype: pl.DataType) -> Any:
+    """The opposite of `_as_numbers`, for one number. A whole one becomes an int, which prints without a point."""
+    whole = int(number)
     if dtype == pl.Date:
-        return [date(1970, 1, 1) + timedelta(cut) for cut in whole]
-    spans = [timedelta(microseconds=cut) for cut in whole] if dtype.is_temporal() else []
-    if dtype in (pl.Datetime, pl.Time):
-        moments = [datetime(1970, 1, 1) + span for span in spans]
-        return [moment.time() if dtype == pl.Time else moment for moment in moments]
-    return spans or [
-        one if one == cut and abs(one) < 2**63 else float(cut) for one, cut in zip(whole, cuts, strict=True)
-    ]
+        return date(1970, 1, 1) + timedelta(whole)
+    if dtype == pl.Duration:
+        return timedelta(microseconds=whole)
+    if dtype.is_temporal():
+        moment = datetime(1970, 1, 1) + timedelta(microseconds=whole)
+        return moment.time() if dtype == pl.Time else moment
+    return whole if whole == number and abs(whole) < 2**63 else number
 
 
 def _literal(value: object) -> str:
+    """The value as SQL."""
     match value:
         case str():
             return "'" + value.replace("'", "''") + "'"

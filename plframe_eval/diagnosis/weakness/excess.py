@@ -2,98 +2,113 @@
 
 Some rows are hard for any model: a coin's toss costs more log loss than a near certainty, and a large count is missed
 by more than a small one. Their loss is high, but their excess averages 0. It does not where the model is wrong.
+
+Every `Request` here is a checked call of one model and one metric. A `Reader` applies the input rules for one kind of
+prediction, and gives the truth, the prediction and the weight as expressions.
 """
 
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
+from plframe_eval.diagnosis.weakness.samples import row_losses
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.inputs.classes import SUM_TOLERANCE, ClassScores
 from plframe_eval.inputs.readers import Numbers, Probabilities, Reader, Scores
+from plframe_eval.uncertainty.confidence import Confidence
 
-Expectation: TypeAlias = Literal["probability", "class scores", "score", "number"]
-"""The kinds of prediction that say how much loss to expect."""
 Fault: TypeAlias = Literal["more loss", "less loss", "too high", "too low"]
 """A way to be wrong. The last three are for probabilities, which can be far off and still cost what they expect."""
 
-# As in `log_loss`.
+# Probabilities are clipped this far from 0 and 1, as in `log_loss`.
 _EPSILON = sys.float_info.epsilon
 # So few neighbours differ little in their predictions, even in a long tail.
 _ROWS_FOR_SCATTER = 20
 # A bias counts only beyond this many standard errors, or the noise of its estimate would pass for excess.
 _BIAS_ERRORS = 3
+_READERS: dict[str | None, type[Reader]] = {"probability": Probabilities, "score": Scores, "number": Numbers}
 
 
 @dataclass(frozen=True, eq=False)
 class Excess:
     """Each row's evidence of each fault, which averages 0 for a right model. A dropped row has no weight."""
 
+    sample: Request
+    """The rows, which are in memory."""
     faults: Mapping[Fault, Array]
     weights: Array
 
+    def losses(self) -> dict[Fault, Array]:
+        """By fault, each row's weighted evidence beyond both 0 and the mean, scaled so that its square is safe."""
+        shares = self.weights / (self.weights.sum() or 1)
+        return {fault: scaled(shares * (values - max(shares @ values, 0))) for fault, values in self.faults.items()}
 
-def expectation_of(request: Request, options: Mapping[str, Any]) -> Expectation | None:
-    """What the request's one model and metric have to go by. Labels, ranked lists and ranges have nothing."""
-    (metric,) = request.metrics
-    if metric.per_query or request.survey.dtype(request.truth).is_nested():
+
+def excess_of(sample: Request, confidence: Confidence) -> Excess | None:
+    """The excess of rows that are in memory. None if their predictions do not say what loss to expect."""
+    if (reader := reader_for_excess(sample)) is None:
         return None
-    if request.by_class:
-        return "class scores" if metric.takes in ("probability", "score", "label") else None
-    if metric.takes == "label":
-        return "score" if metric.has_cut or options.get("threshold") is not None else None
-    return None if metric.takes == "interval" else metric.takes
+    (metric,) = sample.metrics
+    (scores,) = sample.models.values()
+    settings = {**sample.options, **metric.options}
+    labelling: Any = {"pos_label": settings.get("pos_label")} if reader in (Probabilities, Scores) else {}
+    rows = sample.survey.plain_rows(reader(sample.truth, scores, sample.weight, sample.missing, **labelling))
+    counts = True if rows.counted is None else rows.counted.fill_null(False)
+    table = sample.query.collect().with_columns(
+        truth=rows.truth, prediction=rows.prediction, weight=rows.weight_or_one, counts=counts
+    )
+    is_counted = table["counts"].to_numpy()
 
-
-def excess_of(request: Request, options: Mapping[str, Any], losses: Callable[[], Array]) -> Excess | None:
-    """The excess of a request's rows, which are in memory. `losses` gives each row's weighted part in the metric."""
-    if (expectation := expectation_of(request, options)) is None:
-        return None
-    settings = {**options, **request.metrics[0].options}
-    rows = request.survey.plain_rows(_reader(request, expectation, settings.get("pos_label")))
-    counts = pl.lit(True) if rows.counted is None else rows.counted.fill_null(False)
-    columns = {"truth": rows.truth, "prediction": rows.prediction, "weight": rows.weight_or_one, "counts": counts}
-    table = request.query.with_columns(**columns).select(list(columns)).collect()
-    is_counted, counted = table["counts"].to_numpy(), table.filter("counts")
-    if counted.is_empty():
-        return Excess({}, np.zeros(table.height))
-
-    def of_all_rows(values: Array) -> Array:
+    def of_all_rows(values: Array | float) -> Array:
         filled = np.zeros(table.height)
         filled[is_counted] = values
         return filled
 
-    truth, prediction, weight = counted["truth"].to_numpy(), counted["prediction"], counted["weight"].to_numpy()
-    if expectation == "probability":
+    if not is_counted.any():
+        return Excess(sample, {}, of_all_rows(0))
+    counted = table.filter("counts")
+    truth = counted["truth"].to_numpy()
+    prediction = counted["prediction"]
+    weight = counted["weight"].to_numpy()
+    if reader is Probabilities:
         excess = _of_probabilities(truth, prediction.to_numpy())
-    elif expectation == "class scores":
+    elif reader is ClassScores:
         excess = _of_class_scores(truth, prediction.explode().cast(pl.Float64).to_numpy().reshape(len(truth), -1))
-    elif expectation == "score":
-        excess = _of_scores(truth, prediction.rank("dense").to_numpy(), weight, losses()[is_counted] / weight)
+    elif reader is Scores:
+        loss = row_losses(sample, confidence)[is_counted] / weight
+        excess = _of_scores(truth, prediction.rank("dense").to_numpy(), weight, loss)
     else:
         excess = _of_numbers(truth - prediction.to_numpy(), prediction, weight, settings.get("quantile"))
     faults: dict[Fault, Array] = {"more loss": of_all_rows(excess)}
-    if request.metrics[0].takes == "probability":
+    if metric.takes == "probability":
         faults["less loss"] = -faults["more loss"]
-    if expectation == "probability":
+    if reader is Probabilities:
         faults["too high"] = of_all_rows(prediction.to_numpy() - truth)
         faults["too low"] = -faults["too high"]
-    return Excess(faults, of_all_rows(weight))
+    return Excess(sample, faults, of_all_rows(weight))
 
 
-def _reader(request: Request, expectation: Expectation, pos_label: Any) -> Reader:
-    columns = request.truth, next(iter(request.models.values())), request.weight, request.missing
-    if expectation == "number":
-        return Numbers(*columns)
-    if expectation == "class scores":
-        return ClassScores(*columns)
-    return Probabilities(*columns, pos_label) if expectation == "probability" else Scores(*columns, pos_label)
+def reader_for_excess(request: Request) -> type[Reader] | None:
+    """The kind of the predictions, if they say what loss to expect. Labels, ranked lists and ranges do not."""
+    (metric,) = request.metrics
+    if metric.per_query or request.dtype(request.truth).is_nested():
+        return None
+    if request.by_class:
+        return ClassScores if metric.takes in ("probability", "score", "label") else None
+    if metric.takes == "label":
+        return Scores if metric.has_cut or request.options.get("threshold") is not None else None
+    return _READERS.get(metric.takes)
+
+
+def scaled(values: Array) -> Array:
+    """The values over the largest of their sizes, so that their squares neither overflow nor all vanish."""
+    return values / float(np.abs(values).max(initial=0) or 1)
 
 
 def _of_probabilities(is_positive: Array, probability: Array) -> Array:
@@ -104,7 +119,10 @@ def _of_probabilities(is_positive: Array, probability: Array) -> Array:
 
 
 def _of_class_scores(position: Array, scores: Array) -> Array:
-    """The log loss less the entropy of the row's probabilities. Other scores are read as logits."""
+    """The log loss less the entropy of the row's probabilities. Other scores are read as logits.
+
+    `position` is that of the true class among a row's scores.
+    """
     from scipy.special import softmax
 
     are_probabilities = scores.min() >= 0 and np.abs(scores.sum(axis=1) - 1).max() <= SUM_TOLERANCE
@@ -129,6 +147,7 @@ def _of_scores(is_positive: Array, rank: Array, weight: Array, loss: Array) -> A
     chance = isotonic_regression(np.bincount(place, weight * is_positive) / totals, weights=totals).x[place]
 
     def loss_of(is_in_class: Array) -> Array:
+        """For each row, the mean loss of this class at its score, interpolated where the class has no such score."""
         places, group = np.unique(place[is_in_class], return_inverse=True)
         return np.interp(place, places, _means(loss[is_in_class], group, weight[is_in_class]))
 
@@ -140,7 +159,9 @@ def _of_numbers(residual: Array, prediction: pl.Series, weight: Array, quantile:
     """The absolute error less the usual scatter of the truth at such a prediction. Bias is no part of that scatter."""
     # Squares of these neither overflow nor vanish.
     scale = np.abs(residual).max() or 1.0
-    residual, below = residual / scale, prediction.rank("min").to_numpy() - 1
+    residual = residual / scale
+    below = prediction.rank("min").to_numpy() - 1
+    # The bias needs many rows to show, and the scatter needs rows whose predictions are close.
     wide = _bins(below, max(math.isqrt(len(below)), _ROWS_FOR_SCATTER))
     scatter = np.abs(residual - _bias(residual, wide, weight, quantile)[wide])
     narrow = _bins(below, _ROWS_FOR_SCATTER)
@@ -151,12 +172,12 @@ def _of_numbers(residual: Array, prediction: pl.Series, weight: Array, quantile:
 def _bias(residual: Array, bins: Array, weight: Array, quantile: float | None) -> Array:
     """In each bin, how far the predictions clearly are from the truth's mean, its median and any `quantile` alike."""
     mean = _means(residual, bins, weight)
-    spread = np.sqrt(_means((residual - mean[bins]) ** 2, bins, weight))
+    deviation = np.sqrt(_means((residual - mean[bins]) ** 2, bins, weight))
     levels = {0.5, quantile or 0.5}
     quantiles = (pl.col("residual").quantile(level, "linear").alias(str(level)) for level in levels)
     by_bin = pl.DataFrame({"bin": bins, "residual": residual}).group_by("bin").agg(quantiles).sort("bin")
     centres = np.c_[mean, by_bin.drop("bin").to_numpy()]
-    noise = _BIAS_ERRORS * spread / np.sqrt(np.bincount(bins))
+    noise = _BIAS_ERRORS * deviation / np.sqrt(np.bincount(bins))
     bias: Array = (centres.min(axis=1) - noise).clip(min=0) + (centres.max(axis=1) + noise).clip(max=0)
     return bias
 
@@ -167,5 +188,6 @@ def _bins(below: Array, size: int) -> Array:
 
 
 def _means(values: Array, groups: Array, weight: Array) -> Array:
+    """The weighted mean of each group. The groups are numbered from 0."""
     means: Array = np.bincount(groups, weight * values) / np.bincount(groups, weight)
     return means

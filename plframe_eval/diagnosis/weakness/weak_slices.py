@@ -1,21 +1,29 @@
-"""The slices on which a model does worse than its own predictions lead one to expect."""
+"""`weak_slices`: the slices on which a model does worse than its own predictions lead one to expect.
 
-from collections.abc import Collection, Mapping, Sequence
+A *slice* here is the rows that meet a few conditions, such as `"town" = 'c' AND "age" >= 60`. The rows are cut into two
+random halves. A sample of one is searched for slices that show a *fault*: a way of being wrong, such as more loss than
+expected. The other half then tests each slice that the search found.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.diagnosis.weakness.conditions import Binned, binned, can_be_searched
-from plframe_eval.diagnosis.weakness.excess import Fault
-from plframe_eval.diagnosis.weakness.halves import MEASURED, Halves
-from plframe_eval.diagnosis.weakness.slice_search import Conjunction, Find, SliceSearch, above_level
-from plframe_eval.engine.measures import Measures
+from plframe_eval.diagnosis.weakness.conditions import binned, can_be_searched
+from plframe_eval.diagnosis.weakness.excess import Fault, excess_of
+from plframe_eval.diagnosis.weakness.samples import halves, numbered, row_losses, sampled, unit_losses, worse_sign
+from plframe_eval.diagnosis.weakness.slice_search import Find, SliceSearch
+from plframe_eval.diagnosis.weakness.slice_tests import tested_slice
 from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.errors import InputError, public, require_count, show, warn, warn_unused
+from plframe_eval.evaluation.evaluate import plan_measures
 from plframe_eval.evaluation.options import review_options
-from plframe_eval.inputs.columns import Column, Columns, as_expr, unused_name
+from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, deferred, same_kind, with_categories
 from plframe_eval.inputs.labels import Label, is_text
 from plframe_eval.inputs.selectors import expanded
@@ -25,12 +33,14 @@ from plframe_eval.metrics.declaration import require_direction
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.p_values import adjusted
 
-_NUMBERS = ["share", "value", "rest_value", "difference", "lower", "upper"]
 _FIELDS: dict[str, pl.DataType] = {
     "slice": pl.String(),
     "n": pl.Int64(),
-    **dict.fromkeys([*_NUMBERS, "p_adjusted"], pl.Float64()),
+    **dict.fromkeys(["share", "value", "rest_value", "difference", "lower", "upper", "p_adjusted"], pl.Float64()),
 }
+_TESTED = _FIELDS | {"rest": pl.Int64(), "fault": pl.String(), "excess": pl.Float64(), "p_value": pl.Float64()}
+# Among fewer rows than this, even a column that is no id may well have no level of `min_rows` rows.
+_ROWS_TO_SUSPECT_IDS = 1000
 
 
 @same_kind
@@ -91,6 +101,16 @@ def weak_slices(
     memory_limit, spill_dir, client
         As for `evaluate`.
 
+    Returns
+    -------
+    DataFrame or LazyFrame
+        A row for each weak slice, with the columns above. `value` is the metric on its `n` rows, which are a `share` of
+        the measuring half, and `rest_value` the metric on the others.
+
+    See Also
+    --------
+    gaps : The differences between slices that you name.
+
     Examples
     --------
     >>> rows = pl.DataFrame({"town": list("abcd") * 100, "y": range(400)})
@@ -103,132 +123,140 @@ def weak_slices(
     metrics = resolve_metrics(metric)
     confidence = Confidence.of(ci, "auto", cluster, 1000, seed)
     source, categories = with_categories(frame)
-    names = _searched(source, over)
-    row = unused_name("row", source.collect_schema())
-    keys = [as_expr(name).alias(str(at)) for at, name in enumerate([row, *names])]
+    if not (searched := expanded(source, over)):
+        raise InputError("over= names no column. Pass those that may tell weak rows from others.")
+    for column in searched:
+        if not isinstance(column, str):
+            raise InputError(f"a slice must name its columns, so add {column} to the frame, and pass its name.")
     is_lazy = isinstance(frame, pl.LazyFrame)
     warn_unused("on an eager frame, whose rows are already here", client=client is not None and not is_lazy)
     request = Request.of(
-        source.with_row_index(row),
+        source,
         y_true,
         y_score,
         sample_weight,
         missing,
         Resources(memory_limit, spill_dir, client if is_lazy else None),
-        keys,
         metrics=metrics,
+        options={"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average},
+        carried={"over": searched},
         query=query,
         cluster=cluster,
     )
+    # A lazy call too refuses wrong arguments and types at once.
+    _searched_columns(request)
     if len(request.models) > 1 or len(metrics) > 1:
         raise InputError("takes one model and one metric. Call it once for each.")
-    options = {"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average}
     if average == "per_class":
         raise InputError('with average="per_class" the metric would not be one number. Choose an average.')
     require_direction(metrics[0])
-    Measures(request, options).add(next(iter(request.models)), request.metrics[0])  # Refuses wrong types at once.
-    request.options = options
+    plan_measures(request)
     review_options(request)
 
     def run() -> pl.DataFrame:
-        halves = Halves.of(request, options, confidence)
-        found = search(halves, names, categories, max_depth=max_depth, min_rows=min_rows, top=top)
-        return found.select(list(_FIELDS))
+        return search_slices(request, confidence, categories, max_depth, min_rows, top).drop("fault", "excess")
 
     return deferred(run, _FIELDS) if is_lazy else run()
 
 
-def search(
-    halves: Halves,
-    names: Sequence[str],
+def search_slices(
+    request: Request,
+    confidence: Confidence,
     categories: Collection[str] = (),
-    *,
     max_depth: int = 2,
     min_rows: int = 30,
     top: int = 10,
 ) -> pl.DataFrame:
-    """The table of `weak_slices`, with each slice's `fault` and mean `excess`. `names` are those of `halves.over`."""
-    sample = halves.sample("searched")
-    losses: dict[Fault | None, Array]
-    if sample.excess is None:
-        rows, plain = halves.losses(sample.rows, names)
-        losses = {None: plain}
-    else:
-        rows, excess = sample.rows, sample.excess
-        losses = {fault: above_level(values, excess.weights) for fault, values in excess.faults.items()}
-    by_name = {
-        name: binned(rows[working], is_category=name in categories, min_rows=min_rows)
-        for name, working in zip(names, halves.over, strict=True)
-    }
-    _warn_of_ids(by_name, rows.height)
-    columns = list(by_name.values())
+    """The table of `weak_slices`, with each slice's `fault` and the mean evidence of it, `excess`.
+
+    The request has one model and one metric, and carries the columns to search as "over". Those named in `categories`
+    have levels even if they hold numbers.
+    """
+    over = _searched_columns(request)
+    request, n_rows = numbered(request, list(over.values()))
+    searched, measured = halves(request, confidence.seed)
+    rows, losses = _losses(sampled(searched, n_rows / 2, confidence.seed), confidence)
+    columns = [
+        binned(rows[working], is_category=name in categories, min_rows=min_rows) for name, working in over.items()
+    ]
+    for name, column in zip(over, columns, strict=True):
+        has_only_rare_levels = is_text(column.dtype) and not column.values and (column.fine.bins == 0).any()
+        if has_only_rare_levels and rows.height >= _ROWS_TO_SUSPECT_IDS:
+            warn(f"no level of {show(name)} has min_rows rows, so only its nulls were tried. Is it an id?")
     finds = [
         (fault, find)
         for fault, loss in losses.items()
         for find in SliceSearch(columns, loss, max_depth, min_rows).slices(top)
     ]
+
+    def sql(find: Find, names: list[str]) -> str:
+        """The find's conditions, where the columns have these names."""
+        return " AND ".join(columns[at].sql(names[at], bins) for at, bins in sorted(find.conditions.items()))
+
     candidates = _distinct(finds, rows.height)[:top]
-    measured = [MEASURED.to_frame().with_columns(slice=pl.lit(""))]
-    if candidates:
-        sample = halves.sample("measured")
-    for fault, (_, conditions, _) in candidates:
-        condition = pl.sql_expr(_sql(columns, halves.over, conditions))
-        figures = halves.measured(halves.rows("measured"), sample, condition, fault)
-        measured.append(figures.with_columns(slice=pl.lit(_sql(columns, names, conditions))))
-    return _confirmed(pl.concat(measured), halves.sign, halves.confidence.level, min_rows)
+    excess = excess_of(sampled(measured, n_rows / 2, confidence.seed), confidence) if candidates else None
+    tested = []
+    for fault, find in candidates:
+        figures = tested_slice(measured, pl.sql_expr(sql(find, list(over.values()))), excess, fault, confidence)
+        if figures and min(figures["n"], figures["rest"]) >= min_rows:
+            tested.append(figures | {"slice": sql(find, list(over))})
+
+    table = pl.DataFrame(tested, _TESTED).with_columns(
+        share=pl.col("n") / (pl.col("n") + pl.col("rest")), p_adjusted=adjusted(pl.col("p_value"), "holm")
+    )
+    weak = table.filter(pl.col("p_adjusted") < 1 - confidence.level).drop("rest", "p_value")
+    return weak.sort(worse_sign(request) * pl.col("difference"), descending=True, nulls_last=True, maintain_order=True)
 
 
-def _distinct(finds: Sequence[tuple[Fault | None, Find]], height: int) -> list[tuple[Fault | None, Find]]:
+def _searched_columns(request: Request) -> dict[str, str]:
+    """The working name of each column to search, by the user's. It refuses a type on which no condition can be put."""
+    over = {request.names[working]: working for working in request.carried["over"]}
+    for name, working in over.items():
+        if not can_be_searched(dtype := request.dtype(working)):
+            raise InputError(
+                f"over= cannot search {show(name)}, which holds {dtype}. "
+                "Leave it out, or convert it to text, numbers or times."
+            )
+    return over
+
+
+def _losses(sample: Request, confidence: Confidence) -> tuple[pl.DataFrame, Mapping[Any, Array]]:
+    """The rows to search, or one for each ranked list, and by fault how far each of them shows it.
+
+    Where the predictions do not say what loss to expect, the one fault is None, and stands for a worse metric.
+    """
+    rows = sample.query.collect()
+    if (excess := excess_of(sample, confidence)) is not None:
+        return rows, excess.losses()
+    if not (lists := sample.units["query"]):
+        return rows, {None: row_losses(sample, confidence)}
+    for working in sample.carried["over"]:
+        if rows.n_unique([*lists, working]) > rows.n_unique(lists):
+            raise InputError(
+                f"top-k metrics score whole lists, so {show(sample.names[working])} must be the same in all "
+                "rows of a query. Search columns that describe the user or the query."
+            )
+    return rows.unique(lists, keep="first").sort(lists, nulls_last=True), {None: unit_losses(sample, lists)}
+
+
+def _distinct(finds: Iterable[tuple[Fault | None, Find]], height: int) -> list[tuple[Fault | None, Find]]:
     """The finds that are above chance, the surest first, less those whose rows were mostly found for another fault.
 
     The surest is always kept: what chance could explain in one half may be clear in the other.
     """
     kept: list[tuple[Fault | None, Find]] = []
-    is_found = np.zeros(height, bool)
+    is_taken = np.zeros(height, bool)
     for fault, find in sorted(finds, key=lambda pair: -pair[1].score):
-        if not kept or (find.score > 0 and is_found[find.rows].mean() < 0.5):
+        if not kept or (find.score > 0 and is_taken[find.rows].mean() < 0.5):
             kept.append((fault, find))
-            is_found[find.rows] = True
+            is_taken[find.rows] = True
     return kept
 
 
-def require_searchable(name: str, dtype: pl.DataType) -> None:
-    """Refuse a column of a type on which no condition can be put."""
-    if not can_be_searched(dtype):
-        raise InputError(
-            f"over= cannot search {show(name)}, which holds {dtype}. "
-            "Leave it out, or convert it to text, numbers or times."
-        )
+# Until the report has moved over.
+def search(halves: Any, names: Any) -> pl.DataFrame:
+    return search_slices(*halves)
 
 
-def _searched(source: pl.LazyFrame, over: Columns) -> list[str]:
-    """The names of the columns to search."""
-    names, schema = [], source.collect_schema()
-    for column in expanded(source, over):
-        if not isinstance(column, str):
-            raise InputError(f"a slice must name its columns, so add {column} to the frame, and pass its name.")
-        require_searchable(column, schema[column])
-        names.append(column)
-    if not names:
-        raise InputError("over= names no column. Pass those that may tell weak rows from others.")
-    return list(dict.fromkeys(names))
-
-
-def _warn_of_ids(columns: Mapping[str, Binned], height: int) -> None:
-    for name, column in columns.items():
-        if is_text(column.dtype) and not column.values and height >= 1000 and (column.fine.bins == 0).any():
-            warn(f"no level of {show(name)} has min_rows rows, so only its nulls were tried. Is it an id?")
-
-
-def _sql(columns: Sequence[Binned], names: Sequence[str], conditions: Conjunction) -> str:
-    return " AND ".join(columns[at].sql(names[at], start, stop) for at, (start, stop, _) in sorted(conditions.items()))
-
-
-def _confirmed(table: pl.DataFrame, sign: int, level: float, min_rows: int) -> pl.DataFrame:
-    """Of the measured slices, those that are weak beyond chance."""
-    tested = table.filter(pl.min_horizontal("n", "rest") >= min_rows).with_columns(
-        share=pl.col("n") / (pl.col("n") + pl.col("rest")), p_adjusted=adjusted(pl.col("p_value"), "holm")
-    )
-    listed = tested.filter(pl.col("p_adjusted") < 1 - level)
-    worst_first = listed.sort(sign * pl.col("difference"), descending=True, nulls_last=True, maintain_order=True)
-    return worst_first.select(*_FIELDS, "fault", "excess")
+def require_searchable(*_: Any) -> None:
+    pass
