@@ -1,4 +1,11 @@
-"""scikit-learn-style estimators and pipelines as models."""
+"""scikit-learn-style estimators and pipelines as models.
+
+`FitRows` are the rows of one fit, and their `task` names the features, the target and the classes. Boosted trees, at
+any depth, are fitted behind a `Booster` that encodes their features: `standing_in` puts those in, and `bare` takes them
+out.
+"""
+
+from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,26 +18,16 @@ from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, listing, show
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Needs
+from plframe_eval.models.data.loading import Traits
+from plframe_eval.models.data.table import pick
 from plframe_eval.models.data.task import Floats, class_struct
-from plframe_eval.models.foreign.booster import Booster, bare, prepared, standing_in
+from plframe_eval.models.foreign.booster import Booster, bare, checking_lightgbm, not_plain_numbers, standing_in
 from plframe_eval.models.foreign.encoding import with_common_numbers
-from plframe_eval.models.foreign.libraries import StoppingRows
-from plframe_eval.models.foreign.lightgbm_guard import guarding_lightgbm
-from plframe_eval.models.foreign.stopping import Stopper
-from plframe_eval.models.foreign.sub_estimators import held, is_a, is_sklearns
+from plframe_eval.models.foreign.stopping import Stopped, Stopper
+from plframe_eval.models.foreign.sub_estimators import clone, held, is_a, is_sklearns
 from plframe_eval.models.foreign.weights import fit_weighted, require_weights
 from plframe_eval.models.learner import Learner, Output, require_params
-from plframe_eval.models.predictor import (
-    PREDICTION,
-    Predictor,
-    prediction_schema,
-    restored,
-    stored_labels,
-)
-
-# The categories of numbers that an estimator gets as numbers, and whether those are whole.
-Numbered = tuple[tuple[str, bool], ...]
+from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema, restored, stored_labels
 
 
 @dataclass(frozen=True)
@@ -55,16 +52,19 @@ class FittedEstimator(Predictor):
     estimator: Any
     features: tuple[str, ...]
     # Empty for a regressor. Of two, the second is positive.
-    _classes: tuple[Any, ...]
-    _class_names: tuple[str, ...]
+    _classes: tuple[Any, ...] = ()
+    _class_names: tuple[str, ...] = ()
     # `estimator` with its boosters' encodings, if it has any.
     _encoded: Any = None
     _as_pandas: bool = False
-    _numbered: Numbered = ()
+    # The features that came as categories of numbers and that it gets as numbers, and whether those are whole.
+    _numbered: tuple[tuple[str, bool], ...] = ()
     # Where `decision_function` scores more than two classes, the score of a class that training lacked.
     _absent_score: float | None = None
     # There, the classes in the target's type, for `predicted_label`: the highest score is not always its own label.
     _labels: bytes | None = None
+    # Whether any LightGBM that it holds out of a `Booster`'s reach has a check in front of it.
+    _is_checked: bool = False
 
     def __repr__(self) -> str:
         return f"FittedEstimator({self.estimator!r})"
@@ -78,45 +78,50 @@ class FittedEstimator(Predictor):
     def _schema(self) -> dict[str, pl.DataType]:
         return prediction_schema(self._class_names) | ({} if self._labels is None else restored(self._labels).schema)
 
-    @guarding_lightgbm()
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
         estimator = self.estimator if self._encoded is None else self._encoded
-        features = _given(frame, self._as_pandas, self._numbered)
-        made = self._prediction(estimator, features, frame.height).to_frame(PREDICTION)
+        features = self._converted(frame)
+        if not (self._is_checked or self._as_pandas) and not_plain_numbers(frame):
+            estimator = checking_lightgbm(estimator)
+        made = self._prediction(estimator, features).to_frame(PREDICTION)
         if self._labels is None:
             return made
-        return made.hstack(restored(self._labels)[self._predicted_classes(estimator, features)])
+        return made.hstack(restored(self._labels)[self._positions(estimator.predict(features))])
 
-    def _prediction(self, estimator: Any, features: Any, height: int) -> pl.Series:
-        classes = self._classes
-        if not classes:
+    def _converted(self, frame: pl.DataFrame) -> Any:
+        """The features in the form that the estimator gets."""
+        for name, is_whole in self._numbered:
+            frame = frame.with_columns(frame[name].cast(pl.String).cast(pl.Int64 if is_whole else pl.Float64))
+        frame = with_common_numbers(frame)
+        return frame.to_pandas() if self._as_pandas else frame
+
+    def _prediction(self, estimator: Any, features: Any) -> pl.Series:
+        """Numbers, or by the best method that a classifier has, a value for the positive class or for each class."""
+        height = len(features)
+        if not self._classes:
             return pl.Series(_shaped(estimator.predict(features), height, 1)[0])
+        is_binary = len(self._classes) == 2
+        values = np.full((len(self._classes), height), self._absent_score or 0.0)
         if hasattr(estimator, "predict_proba"):
-            values = np.zeros((len(classes), height))
             known = self._positions(estimator.classes_)
-            given = np.asarray(estimator.predict_proba(features))
+            probabilities = estimator.predict_proba(features)
             # Some estimators give two columns even when they saw one class.
-            values[known] = 1 if len(known) == 1 else _shaped(given, height, len(known))
-        elif hasattr(estimator, "decision_function") and (len(classes) == 2 or self._absent_score is not None):
-            values = np.full((len(classes), height), self._absent_score or 0.0)
+            values[known] = 1 if len(known) == 1 else _shaped(probabilities, height, len(known))
+        elif hasattr(estimator, "decision_function") and (is_binary or self._absent_score):
             known = self._positions(estimator.classes_)
             scores = _shaped(estimator.decision_function(features), height, len(known) if len(known) > 2 else 1)
             # Of two classes, it scores only the second.
             values[known] = scores if len(known) > 2 else np.concatenate([-scores, scores])[-len(known) :]
         else:
-            values = np.eye(len(classes))[:, self._predicted_classes(estimator, features)]
-        return pl.Series(values[1]) if len(classes) == 2 else class_struct(self._class_names, values)
+            values[self._positions(estimator.predict(features)), np.arange(height)] = 1
+        return pl.Series(values[1]) if is_binary else class_struct(self._class_names, values)
 
-    def _predicted_classes(self, estimator: Any, features: Any) -> NDArray[np.intp]:
-        """For each row, the position in `_classes` of the estimator's own label."""
-        labels, which = np.unique(np.ravel(estimator.predict(features)), return_inverse=True)
-        return np.array(self._positions(labels), np.intp)[which]
-
-    def _positions(self, labels: Any) -> list[int]:
-        labels = np.asarray(labels).tolist()
-        if strange := [label for label in labels if label not in self._classes]:
+    def _positions(self, labels: Any) -> NDArray[np.intp]:
+        """The position in `_classes` of each of the estimator's labels."""
+        distinct, which = np.unique(np.ravel(labels), return_inverse=True)
+        if strange := [label for label in distinct.tolist() if label not in self._classes]:
             raise InputError(f"the estimator gave the class {show(strange[0])}; expected {listing(self._classes)}.")
-        return [self._classes.index(label) for label in labels]
+        return np.take(list(map(self._classes.index, distinct.tolist())), which)
 
 
 @dataclass(frozen=True)
@@ -137,6 +142,16 @@ class Estimator(Learner[FittedEstimator]):
         It is never changed.
     as_pandas
         Give it a pandas frame instead. A pipeline with a `make_column_selector` gets one without being told.
+
+    Returns
+    -------
+    Estimator
+        A model whose `fit` gives a `FittedEstimator`.
+
+    See Also
+    --------
+    EarlyStopped : Choose the number of rounds of boosted trees.
+    Calibrated : Turn a classifier's scores into probabilities.
 
     Examples
     --------
@@ -164,44 +179,43 @@ class Estimator(Learner[FittedEstimator]):
                 "estimator with fit and predict, or an object with fit(frame, *, features, target)."
             )
 
-    def _needs(self) -> Needs:
-        return Needs(classes=self._is_classifier())
-
-    def _kind(self) -> str | None:
-        kind: str | None = getattr(self.estimator, "_estimator_type", None)
+    def _kind(self) -> Any:
+        """What the estimator says it is, such as "classifier" or "regressor"; or None."""
+        kind = getattr(self.estimator, "_estimator_type", None)
         if kind is None and hasattr(self.estimator, "__sklearn_tags__"):
-            kind = self.estimator.__sklearn_tags__().estimator_type
+            return self.estimator.__sklearn_tags__().estimator_type
         return kind
 
+    @property
     def _is_classifier(self) -> bool:
         if (kind := self._kind()) is None:
             return hasattr(self.estimator, "predict_proba") or hasattr(self.estimator, "decision_function")
-        return kind == "classifier"
+        return bool(kind == "classifier")
 
-    def _outputs(self) -> list[Output]:
-        if not self._is_classifier():
-            return [Output(by_class=False)]
+    def _traits(self) -> Traits:
+        output = Output(by_class=self._is_classifier)
         # A booster's objective decides which of these methods it really has.
-        estimator = standing_in(self.estimator)
-        if hasattr(estimator, "predict_proba"):
-            return [Output(by_class=True)]
-        if hasattr(estimator, "decision_function"):
-            return [Output(True, "score")]
-        # One that hides even `predict` until it is fitted may be hiding the others too.
-        return [Output(True, "label" if hasattr(self.estimator, "predict") else "value")]
+        if self._is_classifier and not hasattr(estimator := standing_in(self.estimator), "predict_proba"):
+            if hasattr(estimator, "decision_function"):
+                output = Output(True, "score")
+            # One that hides even `predict` until it is fitted may be hiding the others too.
+            elif hasattr(self.estimator, "predict"):
+                output = Output(True, "label")
+        return Traits(classes=self._is_classifier, outputs=(output,))
 
     def _check(self, rows: FitRows) -> None:
-        (rows.task.require_classes if self._is_classifier() else rows.task.require_numbers)()
+        (rows.task.require_classes if self._is_classifier else rows.task.require_numbers)()
         if rows.task.weight is not None:
             require_weights(self.estimator)
 
     def _with(self, params: Mapping[str, Any]) -> Self:
-        estimator, kind = self.estimator, type(self.estimator).__name__
+        estimator = self.estimator
         if not hasattr(estimator, "set_params"):
+            kind = type(estimator).__name__
             raise InputError(f"{kind} has no set_params, so a grid cannot change it. Pass a list of models instead.")
         # Outer parameters first, since one may replace the step whose parameters come next.
         for depth in sorted({name.count("__") for name in params} or {0}):
-            estimator = prepared(estimator)
+            estimator = clone(standing_in(estimator))
             known = estimator.get_params()
             level = {name: copy.deepcopy(value) for name, value in params.items() if name.count("__") == depth}
             # A booster knows more names than it lists, and checks them itself.
@@ -210,60 +224,15 @@ class Estimator(Learner[FittedEstimator]):
             estimator.set_params(**level)
         return replace(self, estimator=bare(estimator))
 
-    def _stopped(self, rows: FitRows, stopping: FitRows, patience: int) -> tuple[int, dict[str, Any]]:
-        """For a booster fitted on `rows`: the best number of rounds on `stopping`, and the parameters to refit with."""
-        estimator, as_pandas, numbered = self._prepared(rows)
-        features, target, weights = self._inputs(rows, as_pandas, numbered)
-        # No booster can score a class that it has not seen.
-        held_out = self._inputs(stopping, as_pandas, numbered, np.unique(target) if self._is_classifier() else None)
-        if self._is_classifier() and len(np.unique(held_out[1])) < 2:
-            raise InputError(
-                "the rows to stop on share fewer than two classes with the training rows. Stratify the folds, or use "
-                "longer periods."
-            )
-        stopper = Stopper(estimator, StoppingRows(*held_out), patience)
-        _train(estimator, features, target, weights)
-        return stopper.n_rounds, stopper.params
-
-    def _prepared(self, rows: FitRows) -> tuple[Any, bool, Numbered]:
-        """A clone to fit, whether it gets a pandas frame, and the categories that it gets as numbers."""
-        positive_first = self._is_classifier() and rows.task.is_binary and rows.task.classes[1] < rows.task.classes[0]
-        estimator = prepared(self.estimator, positive_first)
-        parts = list(held(estimator))
-        for part in parts:
-            # Otherwise its scores are for pairs of classes. The fit is the same.
-            if is_a(part, "sklearn", "BaseSVC"):
-                part.decision_function_shape = "ovr"
-            # scikit-learn's trees and forests constrain the probability of the class that sorts last.
-            is_constrained = (
-                is_a(part, "sklearn", "ClassifierMixin") and getattr(part, "monotonic_cst", None) is not None
-            )
-            if positive_first and is_constrained:
-                part.monotonic_cst = np.negative(part.monotonic_cst)
-        as_pandas = self.as_pandas or any(is_a(part, "sklearn", "make_column_selector") for part in parts)
-        # scikit-learn reads a pandas category of numbers as numbers, and cannot read their names as text.
-        reads_categories = as_pandas or not is_sklearns(estimator) or any(isinstance(part, Booster) for part in parts)
-        return estimator, as_pandas, () if reads_categories else tuple(_numbered(rows))
-
-    def _inputs(
-        self, rows: FitRows, as_pandas: bool, numbered: Numbered, only_classes: Any = None
-    ) -> tuple[Any, Any, Floats | None]:
-        """The features, the target and any weights, as the estimator gets them."""
-        task = rows.task
-        features, outcome = rows.to_fit(task.features), rows.to_fit(task.outcome)
-        target = np.array(task.classes)[task.codes(outcome)] if self._is_classifier() else task.numbers(outcome).copy()
-        if only_classes is not None and not (kept := np.isin(target, only_classes)).all():
-            features, outcome, target = features.filter(kept), outcome.filter(kept), target[kept]
-        return _given(features, as_pandas, numbered), target, task.weights(outcome)
-
     def _fit(self, rows: FitRows) -> FittedEstimator:
-        task, (estimator, as_pandas, numbered) = rows.task, self._prepared(rows)
-        given, target, weights = self._inputs(rows, as_pandas, numbered)
-        _train(estimator, given, target, weights)
+        task = rows.task
+        unfitted = self._prepared(rows)
+        estimator = unfitted.estimator
+        features, target, weights = self._inputs(rows, unfitted)
+        _train(estimator, features, target, weights)
         shown = bare(estimator)
-        encoded = None if shown is estimator else estimator
-        fitted = FittedEstimator(shown, task.features, (), (), encoded, as_pandas, numbered)
-        if not self._is_classifier():
+        fitted = replace(unfitted, estimator=shown, _encoded=None if shown is estimator else estimator)
+        if not self._is_classifier:
             return fitted
 
         outcome = rows.to_fit([task.target])
@@ -273,30 +242,72 @@ class Estimator(Learner[FittedEstimator]):
             if not hasattr(estimator, "classes_"):
                 raise InputError(f"{type(shown).__name__} has no classes_ to say which probability is which class's.")
         elif task.is_multiclass and hasattr(estimator, "decision_function") and hasattr(estimator, "classes_"):
-            widest = 0 if len(present) == len(task.classes) else np.abs(estimator.decision_function(given)).max()
+            widest = 0 if len(present) == len(task.classes) else np.abs(estimator.decision_function(features)).max()
             labels = stored_labels(task, outcome.schema[task.target]) if hasattr(estimator, "predict") else None
             fitted = replace(fitted, _absent_score=-1 - float(widest), _labels=labels)
         return replace(fitted, _classes=task.classes, _class_names=task.class_names)
+
+    def _stopped(self, rows: FitRows, stopping: FitRows, patience: int) -> Stopped:
+        """For a booster fitted on `rows`: the best number of rounds on `stopping`, and the parameters to refit with."""
+        unfitted = self._prepared(rows)
+        features, target, weights = self._inputs(rows, unfitted)
+        # No booster can score a class that it has not seen.
+        held_out = self._inputs(stopping, unfitted, np.unique(target) if self._is_classifier else None)
+        stopper = Stopper(unfitted.estimator, *held_out, patience)
+        if self._is_classifier and len(np.unique(stopper.target)) < 2:
+            raise InputError(
+                "the rows to stop on share fewer than two classes with the training rows. Stratify the folds, or use "
+                "longer periods."
+            )
+        _train(unfitted.estimator, features, target, weights)
+        return stopper.result
+
+    def _prepared(self, rows: FitRows) -> FittedEstimator:
+        """The result before anything is learnt: a clone of the estimator, and the form in which it gets features."""
+        task = rows.task
+        positive_first = self._is_classifier and task.is_binary and task.classes[1] < task.classes[0]
+        estimator = clone(standing_in(self.estimator, positive_first))
+        # A check is a stand-in, which an unknown estimator might notice, so there is one only where it is needed.
+        is_checked = bool(not_plain_numbers(pick(rows.table.frame, task.features))) and not self.as_pandas
+        if is_checked:
+            estimator = checking_lightgbm(estimator)
+        parts = list(held(estimator))
+        for part in parts:
+            # Otherwise its scores are for pairs of classes. The fit is the same.
+            if is_a(part, "sklearn", "BaseSVC"):
+                part.decision_function_shape = "ovr"
+            # scikit-learn's trees and forests constrain the probability of the class that sorts last.
+            is_flipped = positive_first and is_a(part, "sklearn", "ClassifierMixin")
+            if is_flipped and getattr(part, "monotonic_cst", None) is not None:
+                part.monotonic_cst = np.negative(part.monotonic_cst)
+        as_pandas = self.as_pandas or any(is_a(part, "sklearn", "make_column_selector") for part in parts)
+        # scikit-learn reads a pandas category of numbers as numbers, and cannot read their names as text.
+        reads_categories = as_pandas or not is_sklearns(estimator) or any(isinstance(part, Booster) for part in parts)
+        numbered = () if reads_categories else tuple(_numbered(rows))
+        return FittedEstimator(
+            estimator, task.features, _as_pandas=as_pandas, _numbered=numbered, _is_checked=is_checked
+        )
+
+    def _inputs(self, rows: FitRows, prepared: FittedEstimator, only_classes: Any = None) -> tuple[Any, Any, Any]:
+        """The features, the target and any weights, as the prepared estimator gets them."""
+        task = rows.task
+        features = rows.to_fit(task.features)
+        outcome = rows.to_fit(task.outcome)
+        target = np.array(task.classes)[task.codes(outcome)] if self._is_classifier else task.numbers(outcome).copy()
+        if only_classes is not None and not (kept := np.isin(target, only_classes)).all():
+            return prepared._converted(features.filter(kept)), target[kept], task.weights(outcome.filter(kept))
+        return prepared._converted(features), target, task.weights(outcome)
 
 
 def _numbered(rows: FitRows) -> Iterator[tuple[str, bool]]:
     """Each feature that came as a category of numbers, and whether they are whole."""
     for name in rows.task.categories:
         if name in rows.task.features:
-            levels = rows.table.frame.get_column(name).unique().drop_nulls().cast(pl.String)
+            levels = rows.table.frame[name].unique().drop_nulls().cast(pl.String)
             if not levels.cast(pl.Float64, strict=False).has_nulls():
                 yield name, not levels.cast(pl.Int64, strict=False).has_nulls()
 
 
-def _given(frame: pl.DataFrame, as_pandas: bool, numbered: Numbered) -> Any:
-    """The features in the form that the estimator gets."""
-    for name, is_whole in numbered:
-        frame = frame.with_columns(frame.get_column(name).cast(pl.String).cast(pl.Int64 if is_whole else pl.Float64))
-    frame = with_common_numbers(frame)
-    return frame.to_pandas() if as_pandas else frame
-
-
-@guarding_lightgbm()
 def _train(estimator: Any, features: Any, target: Any, weights: Floats | None) -> None:
     """Fit in place. The error of a step that takes its frame for a pandas one gains the remedy."""
     try:
@@ -316,6 +327,6 @@ def _train(estimator: Any, features: Any, target: Any, weights: Floats | None) -
 def _shaped(values: Any, rows: int, columns: int) -> Floats:
     """The estimator's output, checked and transposed to a row for each of its `columns`."""
     array = np.asarray(values, np.float64)
-    if array.shape not in [(rows, columns), (rows * columns,)][: 1 + (columns == 1)]:
+    if array.shape != (rows, columns) and (array.shape, columns) != ((rows,), 1):
         raise InputError(f"the estimator gave an array of shape {array.shape} for {rows:,} rows.")
     return array.reshape(rows, columns).T

@@ -1,4 +1,8 @@
-"""A frame as a library of boosted trees takes it: numbers, categories and plain names."""
+"""A frame as a library of boosted trees takes it: numbers, categories and plain names.
+
+A *booster* is such a library's estimator, and a `Library` holds one with its library's rules. The *levels* of a text
+feature are its distinct values. Most libraries take them by number, and CatBoost as text.
+"""
 
 import re
 from collections.abc import Sequence
@@ -28,39 +32,49 @@ _UNCOMMON_NUMBERS = (pl.Int128, pl.UInt128, pl.Float16)
 class FeatureEncoding:
     """How each feature, known by its position, is turned into a booster's input. Learnt from training rows alone."""
 
+    # The features' names, without any character that the library refuses.
     names: tuple[str, ...]
+    # What each held in training, such as "text" or "dates". None if it had no type, or is untouched.
     kinds: tuple[str | None, ...]
     categories: list[int]
+    # The features that the library reads in a way of its own, such as CatBoost's free text.
     untouched: list[int]
     levels: dict[int, list[str]]
 
     @classmethod
-    def of(cls, frame: pl.DataFrame, library: Library, booster: Any) -> Self:
-        untouched = library.untouched(booster, frame.columns)
+    def of(cls, frame: pl.DataFrame, library: Library) -> Self:
+        """The encoding of these training rows."""
+        untouched = library.untouched(frame.columns)
         kinds = tuple(None if at in untouched else _kind(column) for at, column in enumerate(frame))
         text = [at for at, kind in enumerate(kinds) if kind == "text"]
-        numbered = [] if library.reads_text else text
-        levels = {at: _levels(frame.to_series(at)) for at in numbered}
-        categories = sorted({*text, *library.declared(booster, frame.columns)})
+        # The levels are sorted as text, so that the order of the rows cannot carry the target in.
+        levels = {
+            at: frame.to_series(at).unique().drop_nulls().cast(pl.String).sort().to_list()
+            for at in text
+            if not library.reads_text
+        }
+        categories = sorted({*text, *library.declared(frame.columns)})
         return cls(_plain(frame.columns, library.refused_in_names), kinds, categories, untouched, levels)
 
     def apply(self, frame: pl.DataFrame, library: Library) -> pl.DataFrame:
+        """Any rows of the same features, encoded."""
         named = enumerate(zip(frame, self.names, strict=True))
         return side_by_side(self._column(at, column, library).alias(name) for at, (column, name) in named)
 
     def _column(self, at: int, column: pl.Series, library: Library) -> pl.Series:
+        """The feature at this position, encoded. A level that training did not see becomes null."""
         if at in self.untouched:
             return column.cast(pl.String).fill_null("") if is_text(column.dtype) else column
-        if _is_empty(column):
-            column = pl.Series(column.name, dtype=pl.Float64).extend_constant(None, len(column))
-        elif _kind(column) != self.kinds[at]:
-            if self.kinds[at] is not None:
+        # The type of a column without a value says nothing, since readers give an empty column any type.
+        is_empty = column.null_count() == len(column)
+        if is_empty or _kind(column) != self.kinds[at]:
+            if self.kinds[at] and not is_empty:
                 raise InputError(
                     f"the feature {show(column.name)} is {column.dtype}, but held {self.kinds[at]} when the model was "
                     "fitted. Cast it."
                 )
-            # Training saw no value of it, so none matters.
-            return self._column(at, column.clear(len(column)), library)
+            # Either it has no value, or training saw none, so none matters.
+            column = pl.Series(dtype=pl.Float64).clear(len(column))
         if at in self.levels:
             return column.cast(pl.String).cast(pl.Enum(self.levels[at]), strict=False).to_physical().cast(pl.Float32)
         if library.reads_text and at in self.categories:
@@ -77,7 +91,7 @@ def as_frame(features: Any) -> pl.DataFrame | None:
     if isinstance(features, np.ndarray) and features.dtype.kind in "OU":
         import pyarrow as pa
 
-        return side_by_side(pl.Series(f"x{at}", pa.array(one, from_pandas=True)) for at, one in enumerate(features.T))
+        return pl.DataFrame({f"x{at}": pa.array(values, from_pandas=True) for at, values in enumerate(features.T)})
     return None
 
 
@@ -87,17 +101,8 @@ def with_common_numbers(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.cast(dict.fromkeys(uncommon, pl.Float64)) if uncommon else frame
 
 
-def _levels(column: pl.Series) -> list[str]:
-    # Sorted as text, so that the order of the rows cannot carry the target in.
-    return column.unique().drop_nulls().cast(pl.String).sort().to_list()
-
-
-def _is_empty(column: pl.Series) -> bool:
-    """Whether it has no value. Its type then says nothing, since readers give an empty column any type."""
-    return column.null_count() == len(column)
-
-
 def _kind(column: pl.Series) -> str | None:
+    """What a feature holds, in the words of an error. None for the type Null."""
     dtype = column.dtype
     if is_text(dtype):
         return "text"
@@ -114,7 +119,7 @@ def _kind(column: pl.Series) -> str | None:
 
 
 def _as_numbers(column: pl.Series) -> pl.Series:
-    """Dates count days from 1970, and durations and times of day count seconds, whatever their unit."""
+    """The column as floats. Dates count days from 1970, and durations and times of day count seconds."""
     dtype = column.dtype
     if dtype in (pl.Float32, pl.Float64):
         return column
@@ -126,6 +131,7 @@ def _as_numbers(column: pl.Series) -> pl.Series:
 
 
 def _as_text(column: pl.Series) -> pl.Series:
+    """A category's values as text."""
     if is_text(column.dtype) or column.dtype.is_integer():
         return column.cast(pl.String)
     # pandas turns integers into floats when one is missing, and 1.0 must stay the level 1.
@@ -134,7 +140,8 @@ def _as_text(column: pl.Series) -> pl.Series:
 
 def _plain(names: Sequence[str], refused: str) -> tuple[str, ...]:
     """The names with "_" for each refused character, and still distinct."""
-    plain, taken = [], set(names)
+    plain = []
+    taken = set(names)
     for name in names:
         wanted = re.sub(refused, "_", name) or "_"
         plain.append(name if wanted == name else unused_name(wanted, taken))

@@ -9,7 +9,7 @@ R = TypeVar("R")
 
 
 def current_settings() -> dict[str, Any]:
-    """Empty if the program has not imported scikit-learn."""
+    """What `sklearn.set_config` has set on this thread. Empty if the program has not imported scikit-learn."""
     return sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else {}
 
 
@@ -20,6 +20,7 @@ def with_current_settings(work: Callable[..., R]) -> Callable[..., R]:
 
 
 def _under(settings: dict[str, Any], work: Callable[..., R], *arguments: Any) -> R:
+    """Call `work` under these settings. It is a function of the module so that it can be pickled for a worker."""
     import sklearn
 
     with sklearn.config_context(**settings):

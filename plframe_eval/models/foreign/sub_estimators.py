@@ -1,4 +1,4 @@
-"""The estimators inside scikit-learn's pipelines and meta-estimators."""
+"""Finding and replacing the estimators inside scikit-learn's pipelines and meta-estimators, without importing it."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -6,28 +6,17 @@ from typing import Any
 
 
 def clone(estimator: Any) -> Any:
+    """An unfitted copy, as scikit-learn makes it; or of an estimator that is not built on it, a deep copy."""
     return estimator.__sklearn_clone__() if hasattr(estimator, "__sklearn_clone__") else copy.deepcopy(estimator)
 
 
 def is_a(value: Any, package: str, *names: str) -> bool:
-    """`isinstance`, without importing the package."""
-    return any(one.__name__ in names and one.__module__.partition(".")[0] == package for one in type(value).__mro__)
-
-
-def held(value: Any) -> Iterator[Any]:
-    """The value, and all that its parameters hold, at any depth."""
-    yield value
-    for inner in _contents(value).values():
-        yield from held(inner)
-
-
-def parts_of(value: Any) -> list[Any]:
-    """The estimators one level down."""
-    contents = _contents(value).values()
-    return [part for inner in contents for part in ([inner] if is_estimator(inner) else parts_of(inner))]
+    """Whether the value is an instance of one of the package's classes with these names. It imports nothing."""
+    return any(kind.__name__ in names and kind.__module__.partition(".")[0] == package for kind in type(value).__mro__)
 
 
 def is_estimator(value: Any) -> bool:
+    """Whether it is an object with a `fit`, and not a class of such objects."""
     return hasattr(value, "fit") and not isinstance(value, type)
 
 
@@ -36,12 +25,42 @@ def is_sklearns(estimator: Any) -> bool:
     return str(getattr(estimator.fit, "__module__", "")).startswith("sklearn.")
 
 
-def replaced(value: Any, change: Callable[[Any], Any]) -> Any:
-    """With `change` applied at every depth. What it leaves alone is shared with `value`, which is not altered."""
+def contents_of(value: Any) -> dict[Any, Any]:
+    """What a dict, a list or a tuple holds, by key or position; or the parameters of one of scikit-learn's estimators.
+
+    What a FrozenEstimator holds is never fitted again, and another kind of `fit` may use its parts in any way. So those
+    count as holding nothing.
+    """
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    is_known = is_estimator(value) and (is_sklearns(value) or is_a(value, "sklearn", "Pipeline"))
+    return value.get_params(deep=False) if is_known and not is_a(value, "sklearn", "FrozenEstimator") else {}
+
+
+def held(value: Any) -> Iterator[Any]:
+    """The value, and all of its contents at any depth."""
+    yield value
+    for inner in contents_of(value).values():
+        yield from held(inner)
+
+
+def parts_of(value: Any) -> list[Any]:
+    """The estimators one level down."""
+    contents = contents_of(value).values()
+    return [part for inner in contents for part in ([inner] if is_estimator(inner) else parts_of(inner))]
+
+
+def replaced(value: Any, change: Callable[[Any], Any], look_inside: Callable[[Any], Any] = contents_of) -> Any:
+    """The value with `change` applied at every depth. It is not altered, and shares the rest with the result.
+
+    `look_inside` gives the contents of anything, as a dict.
+    """
     if (changed := change(value)) is not value:
         return changed
-    contents = _contents(value)
-    changes = {key: new for key, old in contents.items() if (new := replaced(old, change)) is not old}
+    contents = look_inside(value)
+    changes = {key: new for key, old in contents.items() if (new := replaced(old, change, look_inside)) is not old}
     if not changes:
         return value
     if isinstance(value, dict):
@@ -49,18 +68,5 @@ def replaced(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, list | tuple):
         return type(value)((contents | changes).values())
     changed = copy.copy(value)
-    for name, new in changes.items():
-        setattr(changed, name, new)
+    vars(changed).update(changes)
     return changed
-
-
-def _contents(value: Any) -> dict[Any, Any]:
-    if isinstance(value, dict):
-        return value
-    if isinstance(value, list | tuple):
-        return dict(enumerate(value))
-    # What a FrozenEstimator holds is never fitted again, and another kind of `fit` may use its parts in any way.
-    is_known = is_estimator(value) and (is_sklearns(value) or is_a(value, "sklearn", "Pipeline"))
-    if is_known and not is_a(value, "sklearn", "FrozenEstimator"):
-        return dict(value.get_params(deep=False))
-    return {}

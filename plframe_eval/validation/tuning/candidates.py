@@ -1,4 +1,7 @@
-"""One model that a search compares, and its parameters."""
+"""A candidate, which is one of the models that a search compares, and the table that shows candidates' parameters.
+
+A `Learner` is any model before it is fitted; its `_with(params)` is a copy with other parameters.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,8 +16,10 @@ from plframe_eval.errors import show
 from plframe_eval.models.learner import Learner
 from plframe_eval.models.predictor import Predictor
 
+# What users pass as a search's space: `{parameter: values}`, or a list of such dicts.
 Grid: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
+# Where several models are compared, this parameter holds the model's name.
 CANDIDATE = "candidate"
 # The parameters that are known to be a penalty: 1 where more of it is simpler, -1 where less is.
 _PENALTIES = {"alpha": 1, "prior_rows": 1, "C": -1}
@@ -22,44 +27,41 @@ _PENALTIES = {"alpha": 1, "prior_rows": 1, "C": -1}
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    """The model `_base` with some `_changes`. `params` is what users see: those changes, and any name of the model."""
+
     params: dict[str, Any]
     _base: Learner[Predictor]
     _changes: dict[str, Any]
 
     @cached_property
     def learner(self) -> Learner[Predictor]:
+        """The model to fit. This raises an `InputError` if the model refuses a value."""
         return self._base._with(self._changes) if self._changes else self._base
 
     @cached_property
     def setting(self) -> Hashable:
-        """Equal for two candidates of one search that are the same model."""
+        """A key that is equal for two candidates of one search that are the same model."""
         return comparable(self.params)
 
     def __getstate__(self) -> dict[str, Any]:
-        # A setting may hold the addresses of objects.
+        # A setting may hold the addresses of objects, which mean nothing in another process.
         return {name: value for name, value in vars(self).items() if name != "setting"}
-
-    def __repr__(self) -> str:
-        return f"Candidate({self})"
 
     def __str__(self) -> str:
         return ", ".join(f"{name}={show(value)}" for name, value in self.params.items()) or "the model"
 
 
-def distinct(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """The first candidate of each setting."""
-    first: dict[Hashable, Candidate] = {}
-    return [one for one in candidates if first.setdefault(one.setting, one) is one]
-
-
-def simplest_first(candidates: Sequence[Candidate], kinds: Sequence[str | None]) -> list[int]:
-    """Their positions: by the order of `kinds`, the models' names, and then from the strongest penalty down."""
+def simplest_first(candidates: Sequence[Candidate], model_names: Sequence[str | None]) -> list[int]:
+    """The candidates' positions: in the order of their models' names, and then from the strongest penalty down."""
 
     def simplicity(at: int) -> tuple[int, list[float]]:
         params = candidates[at].params
-        last = [(name.rpartition("__")[2], value) for name, value in params.items()]
-        penalty = [_PENALTIES[name] * float(value) for name, value in last if name in _PENALTIES and is_real(value)]
-        return -kinds.index(params.get(CANDIDATE)) if len(kinds) > 1 else 0, penalty
+        penalties = [
+            sign * value
+            for path, value in params.items()
+            if (sign := _PENALTIES.get(path.rpartition("__")[2])) and is_real(value)
+        ]
+        return 0 if None in model_names else -model_names.index(params[CANDIDATE]), penalties
 
     return sorted(range(len(candidates)), key=simplicity, reverse=True)
 
@@ -73,31 +75,33 @@ def params_frame(settings: Sequence[Mapping[str, Any]], taken: Sequence[str]) ->
     return pl.DataFrame(columns, height=len(settings))
 
 
+def comparable(value: Any) -> Hashable:
+    """A key for a parameter's value. Types count: to a forest, `max_features=1` is one feature and 1.0 is all."""
+    if isinstance(value, float | str | bytes | Number):
+        return type(value).__name__, value
+    if isinstance(value, Mapping):
+        return frozenset((name, comparable(item)) for name, item in value.items())
+    if isinstance(value, list | tuple | np.ndarray) and np.iterable(value):
+        return type(value).__name__, *map(comparable, value)
+    return id(value)
+
+
 def is_real(value: object) -> bool:
+    """Whether it is a number other than a Boolean."""
     return isinstance(value, float | int | Real) and not isinstance(value, bool)
 
 
 def _column(values: list[Any]) -> pl.Series:
+    """One parameter's values as Booleans, integers, floats or text: the first type that keeps them all apart."""
     present = [value for value in values if value is not None]
     if all(isinstance(value, bool) for value in present):
         return pl.Series(values, dtype=pl.Boolean)
-    wholes = {value for value in present if isinstance(value, Integral)}
+    integers = {value for value in present if isinstance(value, Integral)}
+    others = [value for value in present if not isinstance(value, Integral)]
     # As numbers, 1 and 1.0 would be one value.
-    if all(map(is_real, present)) and not any(isinstance(value, float) and value in wholes for value in present):
-        is_whole = all(isinstance(value, Integral) for value in present)
-        return pl.Series(values, dtype=pl.Int64 if is_whole else pl.Float64, strict=False)
+    if all(map(is_real, present)) and integers.isdisjoint(others):
+        return pl.Series(values, dtype=pl.Float64 if others else pl.Int64, strict=False)
     texts = {value for value in present if isinstance(value, str)}
     needs_quotes = any(str(value) in texts for value in present if not isinstance(value, str))
-    shown = show if needs_quotes else str
-    return pl.Series([None if value is None else shown(value) for value in values], dtype=pl.String)
-
-
-def comparable(value: Any) -> Hashable:
-    """Types count: to a forest, `max_features=1` is one feature and 1.0 is all of them."""
-    if value is None or isinstance(value, float | str | bytes | Number):
-        return type(value).__name__, value
-    if isinstance(value, Mapping):
-        return frozenset((name, comparable(one)) for name, one in value.items())
-    if isinstance(value, list | tuple | np.ndarray) and np.iterable(value):
-        return type(value).__name__, tuple(map(comparable, value))
-    return id(value)
+    as_text = show if needs_quotes else str
+    return pl.Series([None if value is None else as_text(value) for value in values], dtype=pl.String)

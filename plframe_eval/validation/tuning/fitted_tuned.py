@@ -1,4 +1,9 @@
-"""The result of a search: the refitted winner, and how every candidate did."""
+"""The result of a search: the refitted winner, and how every candidate did.
+
+The base class `FittedWrapper` predicts with the winner. Tables are kept as Arrow bytes, which load in any version.
+"""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,8 +12,11 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.models.predictor import restored
-from plframe_eval.validation.tuning.contest import means_of, standard_errors
+from plframe_eval.validation.tuning.scoreboard import means_of, standard_errors
 from plframe_eval.validation.wrappers.wrapper import FittedWrapper
+
+# Means this close, relatively, are a tie. It is looser than the search's own limit, so the winner of a tie ranks first.
+_NEAR_TIE = 1e-11
 
 
 @dataclass(frozen=True)
@@ -22,7 +30,7 @@ class FittedTuned(FittedWrapper):
     selection_score
         The winner's mean over the splits. Having been picked for being high, it is optimistic.
     corrected_score
-        That score less the luck of winning, estimated by choosing on resamples of the out-of-fold predictions and
+        That score less its selection bias, estimated by choosing on resamples of the out-of-fold predictions and
         scoring on the rest. None where there is too little to resample. To measure how well the tuned model does, pass
         it to `cross_validate`.
     metric, higher_is_better
@@ -44,6 +52,7 @@ class FittedTuned(FittedWrapper):
     _n_splits: int = field(repr=False)
     # The winner's position among the candidates of `scores`.
     _best: int = field(repr=False)
+    # How many times over the splits divide the rows.
     _repeats: int = field(default=1, repr=False)
     corrected_score: float | None = None
     # By those positions: the seconds of each setting, at the first place where it is listed, and who lost a race.
@@ -62,6 +71,11 @@ class FittedTuned(FittedWrapper):
         A candidate that a race dropped has the mean of its own `n_splits`, and ranks below all that finished. One that
         failed comes last, with a null mean and rank. `seconds` is the time to fit and predict on all of its splits.
 
+        Returns
+        -------
+        polars.DataFrame
+            A parameter that is called like one of the other columns is `param_<name>`.
+
         Examples
         --------
         >>> frame = pl.DataFrame({"x": range(6), "y": [0, 2, 4, 6, 8, 10], "fold": [0, 1] * 3})
@@ -71,8 +85,8 @@ class FittedTuned(FittedWrapper):
         """
         params, standings = self._standings()
         shown = standings.drop("won", "dropped", "gap")
-        named = [one.alias(f"param_{one.name}") if one.name in shown.columns else one for one in params]
-        return pl.DataFrame([*named, *shown]).sort("rank", nulls_last=True, maintain_order=True)
+        params = params.rename(lambda name: f"param_{name}" if name in shown.columns else name)
+        return pl.DataFrame([*params, *shown]).sort("rank", nulls_last=True, maintain_order=True)
 
     @np.errstate(invalid="ignore")
     def _standings(self) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -84,14 +98,17 @@ class FittedTuned(FittedWrapper):
         values = table[:, -1].to_numpy().reshape(-1, self._n_splits)
         seconds = self._seconds or dict.fromkeys(range(len(values)))
         places = np.array(list(seconds))
+        won = places == self._best
+        dropped = np.isin(places, self._dropped)
         # The winner has a score on every split on which any candidate has.
         values = values[places][:, ~np.isnan(values[self._best])]
-        counts, dropped = (~np.isnan(values)).sum(axis=1), np.isin(places, self._dropped)
+        counts = (~np.isnan(values)).sum(axis=1)
+        # One that lacks a score and did not lose a race has failed.
         values[(counts < values.shape[1]) & ~dropped] = np.nan
         means = means_of(values)
         losses = -means if self.higher_is_better else means
-        # A near tie goes to the winner.
-        leads = (places == self._best) & np.isclose(losses, np.nanmin(losses[~dropped]), rtol=1e-11, atol=0)
+        leads = won & np.isclose(losses, np.nanmin(losses[~dropped]), rtol=_NEAR_TIE, atol=0)
+        # The last key counts most.
         order = np.lexsort((losses, ~leads, -counts, dropped, np.isnan(means)))
         standings = {
             "mean": means,
@@ -99,9 +116,9 @@ class FittedTuned(FittedWrapper):
             "n_splits": counts,
             "seconds": pl.Series(list(seconds.values()), dtype=pl.Float64),
             "rank": pl.Series(np.argsort(order) + 1).set(pl.Series(np.isnan(means)), None),
-            "won": places == self._best,
+            "won": won,
             "dropped": dropped,
-            "gap": means_of(values - values[places == self._best]),
+            "gap": means_of(values - values[won]),
         }
         params = [column.gather(places * self._n_splits) for column in table.get_columns()[:-2]]
         return pl.DataFrame(params, height=len(places)), pl.DataFrame(standings, nan_to_null=True)
@@ -110,5 +127,10 @@ class FittedTuned(FittedWrapper):
         return super()._choices() | self.best_params
 
     def _shown(self) -> dict[str, object]:
-        own = {"Metric": self.metric, "Selection score": self.selection_score, "Corrected score": self.corrected_score}
-        return own | {"Leaderboard": self.leaderboard} | super()._shown()
+        return {
+            "Metric": self.metric,
+            "Selection score": self.selection_score,
+            "Corrected score": self.corrected_score,
+            "Leaderboard": self.leaderboard,
+            **super()._shown(),
+        }

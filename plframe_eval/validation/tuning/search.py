@@ -1,26 +1,37 @@
-"""Running a search: which fits are made, in what order, and when it ends."""
+"""Running a search: which fits are made, in what order, and when it ends.
+
+A `Candidate` is a model with one setting of its parameters, and a `Trial` is a candidate with its scores by the number
+of the split. The `SplitScorer` holds the rows, the splits and the metric, and makes the fits. A `Race` says which
+trials deserve which further splits, and a `Study` holds the scores that earlier runs have stored.
+"""
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
 from time import monotonic
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from plframe_eval.errors import InputError
-from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.runtime.progress import progress_bar
-from plframe_eval.splits.plans.plan import Split
-from plframe_eval.validation.nesting import once, recur
-from plframe_eval.validation.scoring import Scorer
-from plframe_eval.validation.tuning.candidates import Candidate
-from plframe_eval.validation.tuning.contest import Contest, means_of
+from plframe_eval.validation.tuning.candidates import Candidate, comparable, is_real
 from plframe_eval.validation.tuning.racing import Race
-from plframe_eval.validation.tuning.spot_checks import SpotChecks
-from plframe_eval.validation.tuning.storage import Study
-from plframe_eval.validation.tuning.trials import Outcome, Score, Trial, scores_of
+from plframe_eval.validation.tuning.scoreboard import Score, Scoreboard, Trial, means_of
+from plframe_eval.validation.tuning.space import EDGE, Point, Space
+from plframe_eval.validation.tuning.staleness import is_stale
+from plframe_eval.validation.tuning.storage import Study, quiet_optuna
+from plframe_eval.validation.tuning.trials import SplitScorer
+
+if TYPE_CHECKING:
+    import optuna
+
+# A search may draw any amount of numbers, so a parameter's stored numbers are checked until that has cost as much as
+# this many candidates. Text and other values pick which code runs, and each of those is checked.
+_CANDIDATES_SPENT = 2
+# Once Optuna has proposed known settings this many times in a row, the next is drawn at random.
+_MOST_REPEATS = 3
 
 
 @dataclass(frozen=True)
@@ -28,118 +39,169 @@ class Search:
     """The search of one `Tuned`, the `owner`, on one set of rows. `trials` grows as it runs."""
 
     owner: object
-    rows: FitRows
-    splits: Sequence[Split]
-    scorer: Scorer
-    sign: int
-    n_jobs: int
-    in_blocks: bool
+    fits: SplitScorer
     race: Race | None
     study: Study | None
     trials: list[Trial] = field(default_factory=list)
+    # The candidates of which a stored score has been computed again.
+    _checked: list[Candidate] = field(default_factory=list)
 
-    def contest(self) -> Contest:
-        name, best = self.scorer.metrics[0].name, self.scorer.metrics[0].best
-        shown = name if best is None else f"|{name} - {best:g}|" if best else f"|{name}|"
-        return Contest(self.trials, self.splits, shown, self.sign)
+    def scoreboard(self) -> Scoreboard:
+        """The scores so far."""
+        return Scoreboard(self.trials, self.fits.splits, self.fits.scorer.metrics[0])
 
-    def run(self, batches: Iterable[Sequence[Candidate]], most: int | None, seconds: float | None) -> None:
-        """Try each batch in turn. After `seconds`, none is started that would need a fit.
+    def run(self, batches: Iterable[list[Candidate]], most: int | None, seconds: float | None) -> bool:
+        """Try each batch in turn, from the start. After `seconds`, none is begun that would need a fit.
 
-        If a stored score turns out not to hold, it stops early and `checks` says so.
+        `most` is the length of the progress bar. The result is False if it gave up because a stored score was stale.
         """
-        deadline = monotonic() + (math.inf if seconds is None else seconds)
-        with (
-            progress_bar("searching", total=most, unit="candidates")
-            if self.rows.split is None
-            else nullcontext() as bar
-        ):
+        self.trials.clear()
+        deadline = monotonic() + (seconds or math.inf)
+        with progress_bar("searching", total=most, unit="candidates") if self.fits.rows.title else nullcontext() as bar:
             for batch in batches:
-                if self.trials and monotonic() >= deadline and not all(map(self._is_stored, batch)):
+                stored = list(filter(self._stored, batch))
+                if self.trials and monotonic() >= deadline and stored != batch:
                     break
-                if not self._stored_scores_hold(batch):
-                    return
+                if any(map(self._is_stale, filter(self._needs_check, stored))):
+                    return False
                 self.enter(batch)
                 if bar is not None:
                     bar.update(len(batch))
-        if self.checks is not None:
-            for candidate in self._deciding():
-                self.checks.check(candidate)
-
-    @cached_property
-    def checks(self) -> SpotChecks | None:
-        """The checks of the stored scores, if there is a storage."""
-        return None if self.study is None else SpotChecks(self.study, self.scorer, len(self.splits), self._rescored)
-
-    def _stored_scores_hold(self, candidates: Sequence[Candidate]) -> bool:
-        if self.checks is None:
-            return True
-        for candidate in filter(self._is_stored, candidates):
-            self.checks.check_if_new(candidate)
-        return not self.checks.is_stale
-
-    def _deciding(self) -> list[Candidate]:
-        """Of the stored candidates, the best, and the last, which is at the far end of a grid."""
-        stored = [at for at, trial in enumerate(self.trials) if self._is_stored(trial.candidate)]
-        if not stored:
-            return []
-        gains = np.nan_to_num(self.sign * means_of(self.contest().values[stored]), nan=-np.inf)
-        return [self.trials[at].candidate for at in (stored[gains.argmax()], stored[-1])]
-
-    def _rescored(self, candidate: Candidate, number: int) -> Outcome:
-        trial = Trial(candidate)
-        self._fit([trial], [number])
-        return trial.scores[number].outcome
+        return not any(map(self._is_stale, self._deciding()))
 
     def enter(self, candidates: Sequence[Candidate]) -> None:
         """Try these together: on every split, or in a race against each other and all before them."""
         start = len(self.trials)
-        self.trials.extend(map(self._entered, candidates))
+        numbers = range(len(self.fits.splits))
+        for candidate in candidates:
+            # If the model refuses a value that was drawn, the candidate has failed on every split.
+            error = _refusal(candidate)
+            self.trials.append(Trial(candidate, dict.fromkeys(numbers, Score(None, 0, error=error)) if error else {}))
         built = [at for at in range(start, len(self.trials)) if not self.trials[at].scores]
         if self.race is None:
-            self._score([self.trials[at] for at in built], range(len(self.splits)))
-        while self.race is not None and (step := self.race.next_step(self.contest(), start))[0]:
-            self._score([self.trials[at] for at in step[0]], step[1])
-        if self.study is not None:
-            contest = self.contest()
+            self._fill(built, numbers)
+        while self.race and (step := self.race.next_step(self.scoreboard(), start)):
+            self._fill(*step)
+        if self.study:
+            finished = self.scoreboard().finished
             for at in built:
-                self.study.save(self.trials[at], is_finished=bool(contest.finished[at]))
+                self.study.save(self.trials[at], is_finished=finished[at])
 
-    def _entered(self, candidate: Candidate) -> Trial:
-        """Its trial. If the model refuses a value that was drawn, it has failed on every split."""
-        try:
-            _ = candidate.learner
-        except InputError as error:
-            return Trial(candidate, dict.fromkeys(range(len(self.splits)), Score(error, 0)))
-        return Trial(candidate)
+    def proposals(self, space: Space, seed: int) -> Iterator[Candidate]:
+        """New settings from Optuna's tree-structured Parzen estimator, until none is left.
 
-    def _is_stored(self, candidate: Candidate) -> bool:
-        return self.study is not None and not self._entered(candidate).scores and bool(self.study.scores(candidate))
+        Each must have been entered before the next is asked for, which is proposed from the scores so far.
+        """
+        with quiet_optuna() as optuna:
+            study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed % 2**32))
+        gains: dict[Hashable, float] = {}
+        unseen = (point for point in space.draws(seed) if space.at(point).setting not in gains)
+        repeats = 0
+        while True:
+            if repeats >= _MOST_REPEATS:
+                if (point := next(unseen, None)) is None:
+                    return
+                branch, places = point
+                study.enqueue_trial({"branch": branch} | {f"{branch} {at}": place for at, place in enumerate(places)})
+            asked = study.ask()
+            candidate = space.at(_suggested(space, asked))
+            repeats += 1
+            if candidate.setting not in gains:
+                yield candidate
+                repeats = 0
+                board = self.scoreboard()
+                gains[candidate.setting] = means_of(board.gains[-1:])[0] if board.finished[-1] else math.nan
+            # Optuna takes a pruned trial to be worse than any that is complete.
+            if math.isnan(gain := gains[candidate.setting]):
+                study.tell(asked, state=optuna.trial.TrialState.PRUNED)
+            else:
+                study.tell(asked, gain)
 
-    def _score(self, trials: Sequence[Trial], numbers: Sequence[int]) -> None:
-        """Give the trials their scores on these splits, fitting only for those that are not known."""
-        if self.study is not None:
-            for trial in trials:
-                stored = self.study.scores(trial.candidate)
-                trial.scores.update({number: stored[number] for number in numbers if number in stored})
-        if not recur(self.rows):
-            self._fit(trials, numbers)
+    def _fill(self, positions: Sequence[int], numbers: Sequence[int]) -> None:
+        """Give the trials at these positions their scores on these splits, fitting only for those not known."""
+        trials = [self.trials[at] for at in positions]
+        for trial in trials:
+            stored = self._stored(trial.candidate)
+            trial.scores.update({number: stored[number] for number in numbers if number in stored})
+        rows = self.fits.rows
+        if not rows.splits_recur:
+            self.fits.fill(trials, numbers)
             return
-        # One split at a time, since fits that go together share their starting points, and so their last digits.
+        # In time order, the searches of later outer splits have these inner splits too, and share their scores. They
+        # are fitted one split at a time, since fits that go together share starting points, and so their last digits.
         for number in numbers:
-            known = once("scores", self.owner, self.rows, self.splits[number], lambda _: dict[Hashable, Score]())
-            # Stored scores are not shared with other searches, as they may yet turn out stale.
+            shared = rows.once("scores", self.owner, self.fits.splits[number], lambda _: dict[Hashable, Score]())
+            # Stored scores are not shared, as they may yet turn out stale.
             lacking = [trial for trial in trials if number not in trial.scores]
-            fresh = [trial for trial in lacking if trial.candidate.setting not in known]
-            self._fit(fresh, [number])
-            known.update({trial.candidate.setting: trial.scores[number] for trial in fresh})
+            self.fits.fill([trial for trial in lacking if trial.candidate.setting not in shared], [number])
             for trial in lacking:
-                trial.scores[number] = known[trial.candidate.setting]
+                if number in trial.scores:
+                    shared[trial.candidate.setting] = trial.scores[number]
+                trial.scores[number] = shared[trial.candidate.setting]
 
-    def _fit(self, trials: Sequence[Trial], numbers: Sequence[int]) -> None:
-        """Fit the trials on those of these splits for which one lacks a score."""
-        if numbers := [number for number in numbers if any(number not in trial.scores for trial in trials)]:
-            learners, splits = [trial.candidate.learner for trial in trials], [self.splits[at] for at in numbers]
-            found = scores_of(learners, self.rows, splits, self.scorer, self.n_jobs, self.in_blocks)
-            for trial, scores in zip(trials, found, strict=True):
-                trial.scores.update(zip(numbers, scores, strict=True))
+    def _stored(self, candidate: Candidate) -> dict[int, Score]:
+        """Its scores in the storage, if any."""
+        return self.study.scores(candidate) if self.study and not _refusal(candidate) else {}
+
+    def _needs_check(self, candidate: Candidate) -> bool:
+        """Whether a stored candidate has a value that no checked one had, or was stored by a run that none was.
+
+        An edit to the user's code may reach only some settings, so the checks cover each parameter's values.
+        """
+        assert self.study
+        for name, value in candidate.params.items():
+            seen = {comparable(checked.params[name]) for checked in self._checked if name in checked.params}
+            is_spent = is_real(value) and len(seen) >= _CANDIDATES_SPENT * len(self.fits.splits)
+            if comparable(value) not in seen and not is_spent:
+                return True
+        return self.study.run_of(candidate) not in map(self.study.run_of, self._checked)
+
+    def _deciding(self) -> list[Candidate]:
+        """Of the stored candidates, the best, and the last, which is at the far end of a grid."""
+        stored = [at for at, trial in enumerate(self.trials) if self._stored(trial.candidate)]
+        if not stored:
+            return []
+        means = np.nan_to_num(means_of(self.scoreboard().gains[stored]), nan=-np.inf)
+        return [self.trials[at].candidate for at in (stored[means.argmax()], stored[-1])]
+
+    def _is_stale(self, candidate: Candidate) -> bool:
+        """Fit a stored candidate again on one split, unless that has been done. Each check takes the next split."""
+        if candidate in self._checked:
+            return False
+        stored = self._stored(candidate)
+        number = sorted(stored)[len(self._checked) % len(stored)]
+        self._checked.append(candidate)
+
+        def rescore() -> Score:
+            trial = Trial(candidate)
+            self.fits.fill([trial], [number])
+            return trial.scores[number]
+
+        return is_stale(stored[number], rescore, [candidate.learner, self.fits.scorer], self.fits.rows.notes)
+
+
+def _refusal(candidate: Candidate) -> InputError | None:
+    """The error with which the model refuses the candidate's values, if it does."""
+    try:
+        _ = candidate.learner
+    except InputError as error:
+        return error
+    return None
+
+
+def _suggested(space: Space, asked: "optuna.Trial") -> Point:
+    """The branch of the space that Optuna suggests, with a position in each list and a quantile of each distribution.
+
+    As it works on quantiles, a distribution of any shape is its prior.
+    """
+    branch = asked.suggest_categorical("branch", range(len(space.branches)))
+    places = []
+    for at, values in enumerate(space.branches[branch].values.values()):
+        name = f"{branch} {at}"
+        if not isinstance(values, list):
+            places.append(asked.suggest_float(name, EDGE, 1 - EDGE))
+        elif all(map(is_real, values)) and sorted(values) in (values, values[::-1]):
+            places.append(asked.suggest_int(name, 0, len(values) - 1))
+        else:
+            places.append(asked.suggest_categorical(name, range(len(values))))
+    return branch, places

@@ -1,9 +1,14 @@
-"""The settings that a search may try: lists of values and distributions, for one model or for several."""
+"""The settings that a search may try: lists of values and distributions, for one model or for several.
+
+A space is a list of branches, each of which is one model with one dict of parameters. A `Candidate` is a model with one
+value for each of those, and its `setting` is equal for two candidates that are the same.
+"""
 
 import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self, TypeAlias
@@ -18,7 +23,7 @@ from plframe_eval.models.predictor import Predictor
 from plframe_eval.validation.tuning.candidates import CANDIDATE, Candidate, Grid
 
 # The number of a branch, and for each of its parameters a position in the list or a quantile of the distribution.
-Point: TypeAlias = tuple[int, tuple[float, ...]]
+Point: TypeAlias = tuple[int, Sequence[Any]]
 
 # A search lists its candidates, and the values of each parameter, before it starts.
 MOST_CANDIDATES = 10**6
@@ -26,80 +31,33 @@ MOST_CANDIDATES = 10**6
 EDGE = 1e-9
 # Copying an estimator is slow, so past this many candidates a bad value is found by `fit`, before anything is fitted.
 _BUILT_AT_ONCE = 200
-# A space counts as used up after this many draws in a row with nothing new, for each setting seen and each branch.
-_MISSES = 30
-
-
-@dataclass(frozen=True)
-class Distribution:
-    """One of SciPy's distributions, or anything else with `rvs`, as a function of a quantile."""
-
-    given: Any
-    is_discrete: bool
-
-    @classmethod
-    def of(cls, name: str, given: Any) -> Self:
-        try:
-            if hasattr(given, "rvs"):
-                is_discrete = isinstance(given.rvs(random_state=0), Integral)
-            else:
-                is_discrete = any(kind.__name__ == "DiscreteDistribution" for kind in type(given).__mro__)
-            middle = cls(given, is_discrete)[0.5]
-        except (TypeError, ValueError):
-            middle = math.nan
-        if isinstance(middle, float) and math.isnan(middle):
-            raise InputError(
-                f"nothing can be drawn from the distribution of {show(name)}. Give it valid arguments, as in "
-                "scipy.stats.loguniform(0.01, 100)."
-            )
-        return cls(given, is_discrete)
-
-    def __getitem__(self, quantile: float) -> Any:
-        inverse = getattr(self.given, "ppf", None) or getattr(self.given, "icdf", None)
-        value = inverse(quantile) if inverse else self.given.rvs(random_state=int(quantile * 2**32))
-        value = value.item() if isinstance(value, np.generic | np.ndarray) and not value.ndim else value
-        return int(value) if self.is_discrete else value
-
-
-@dataclass(frozen=True)
-class Branch:
-    """One model with one dict of parameters. `name` is the model's, where several are compared."""
-
-    name: str | None
-    learner: Learner[Predictor]
-    values: dict[str, list[Any] | Distribution]
-
-    @property
-    def lengths(self) -> list[int | None]:
-        """How many values each parameter has; None for a distribution."""
-        return [len(one) if isinstance(one, list) else None for one in self.values.values()]
-
-    def candidate(self, values: Iterable[Any]) -> Candidate:
-        params = dict(zip(self.values, values, strict=True))
-        return Candidate(params if self.name is None else {CANDIDATE: self.name, **params}, self.learner, params)
+# A discrete distribution does not say how many values it has. It counts as used up after this many draws in a row with
+# nothing new, for each branch and each setting seen; the spare settings keep a search from giving up at its start.
+_MISSES_PER_SETTING = 30
+_SPARE_SETTINGS = 10
 
 
 @dataclass(frozen=True)
 class Space:
-    branches: Sequence[Branch]
+    """All that one search may try."""
+
+    branches: Sequence["Branch"]
 
     @classmethod
     def of(cls, model: ModelLike, grid: Grid | None) -> Self:
-        models, grids = named_models(model), dict[Any, Any]()
+        """From the first two arguments of `Tuned`: a model, a list or a dict of models; and their parameters."""
+        models = _named_models(model)
         if None in models and grid is None:
             raise InputError(
                 'there is nothing to compare. Pass a grid such as {"alpha": [0.1, 1]}, or a list of models.'
             )
-        if isinstance(model, Mapping):
-            if grid is not None and not (isinstance(grid, Mapping) and grid.keys() <= model.keys()):
+        grids: Any = dict.fromkeys(models, grid) if grid or None in models else {}
+        if isinstance(model, Mapping) and grid is not None:
+            if not (isinstance(grid, Mapping) and grid.keys() <= model.keys()):
                 raise InputError(f"with named models, the grid is {{name: its grid}} for {listing(model, last='or')}.")
-            grids.update(grid or {})
-        elif grid or None in models:
-            grids = dict.fromkeys(models, grid)
+            grids = grid
         branches = [
-            Branch(name, as_learner(one), values)
-            for name, one in models.items()
-            for values in _dicts(grids.get(name, {}))
+            Branch(name, as_learner(models[name]), values) for name in models for values in _dicts(grids.get(name, {}))
         ]
         if not branches:
             raise InputError("there is no candidate: the grid or the list is empty.")
@@ -108,93 +66,147 @@ class Space:
     @property
     def size(self) -> float:
         """How many combinations it has; infinity with a distribution."""
-        lengths = [branch.lengths for branch in self.branches]
-        if any(None in one for one in lengths):
-            return math.inf
-        return sum(math.prod(filter(None, one)) for one in lengths)
+        return sum(math.prod(length or math.inf for length in branch.lengths) for branch in self.branches)
 
     def at(self, point: Point) -> Candidate:
-        branch = self.branches[point[0]]
-        places = zip(branch.values.values(), point[1], strict=True)
-        return branch.candidate(one[int(place)] if isinstance(one, list) else one[place] for one, place in places)
+        """The candidate at a point."""
+        number, places = point
+        branch = self.branches[number]
+        params = {name: branch.values[name][place] for name, place in zip(branch.values, places, strict=True)}
+        return Candidate(params if branch.name is None else {CANDIDATE: branch.name, **params}, branch.learner, params)
 
-    def whole(self) -> Iterator[Candidate]:
+    def whole(self) -> Iterator[Point]:
         """Every combination of a space of lists, in the order given; the last parameter varies fastest."""
-        for branch in self.branches:
-            lists = [one for one in branch.values.values() if isinstance(one, list)]
-            yield from map(branch.candidate, itertools.product(*lists))
-
-    def examples(self) -> Iterator[Candidate]:
-        """A few candidates that stand for all: between them they have each listed value, up to a limit."""
         for number, branch in enumerate(self.branches):
-            lengths = branch.lengths
-            for at in range(min(max(filter(None, lengths), default=1), _BUILT_AT_ONCE)):
-                yield self.at((number, tuple(0.5 if length is None else at % length for length in lengths)))
+            for places in itertools.product(*map(range, branch.lengths)):
+                yield number, places
+
+    def examples(self) -> Iterator[Point]:
+        """A few points that stand for all: they have each listed value, up to a limit, and distributions' medians."""
+        for number, branch in enumerate(self.branches):
+            for at in range(min(max([1, *branch.lengths]), _BUILT_AT_ONCE)):
+                yield number, [at % length if length else 0.5 for length in branch.lengths]
 
     def draws(self, seed: int) -> Iterator[Point]:
         """Random points, each of a new setting, until none is left. Every branch is as likely as another."""
-        rng, seen, misses = np.random.default_rng(seed), set[Hashable](), 0
+        rng = np.random.default_rng(seed)
         size = self.size
-        while len(seen) < size and misses <= _MISSES * (len(seen) + 10) * len(self.branches):
+        seen: set[Hashable] = set()
+        misses = 0
+        while len(seen) < size and misses <= _MISSES_PER_SETTING * (len(seen) + _SPARE_SETTINGS) * len(self.branches):
             number = int(rng.integers(len(self.branches)))
             lengths = self.branches[number].lengths
-            point = number, tuple(int(rng.integers(one)) if one else rng.uniform(EDGE, 1 - EDGE) for one in lengths)
+            point = number, [int(rng.integers(length)) if length else rng.uniform(EDGE, 1 - EDGE) for length in lengths]
             misses += 1
             if (setting := self.at(point).setting) not in seen:
                 seen.add(setting)
                 misses = 0
                 yield point
 
+    def checked(self, points: Iterable[Point]) -> list[Candidate]:
+        """The candidates at these points. The first ones, and one of each branch, are built to refuse bad values."""
+        candidates: list[Candidate] = []
+        built_branches = set()
+        for point in points:
+            candidates.append(self.at(point))
+            if len(candidates) <= _BUILT_AT_ONCE or point[0] not in built_branches:
+                built_branches.add(point[0])
+                _ = candidates[-1].learner
+        return candidates
 
-def checked(candidates: Iterable[Candidate]) -> list[Candidate]:
-    """The candidates, once the first of them and one of each set of parameters have been built."""
-    found, kinds = list(candidates), set[Hashable]()
-    for at, candidate in enumerate(found):
-        kind = id(candidate._base), *candidate.params
-        if at < _BUILT_AT_ONCE or kind not in kinds:
-            kinds.add(kind)
-            _ = candidate.learner
-    return found
+
+@dataclass(frozen=True)
+class Branch:
+    """One model, and for each parameter a list or a `Distribution`. The model has a `name` if several are compared."""
+
+    name: str | None
+    learner: Learner[Predictor]
+    values: dict[str, Any]
+
+    @property
+    def lengths(self) -> list[int]:
+        """How many values each parameter lists; 0 for a distribution."""
+        return [len(values) if isinstance(values, list) else 0 for values in self.values.values()]
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """One of SciPy's distributions, or anything else with `rvs`. Indexed by a quantile, it gives a value."""
+
+    source: Any
+    is_discrete: bool
+
+    @classmethod
+    def of(cls, name: str, source: Any) -> Self:
+        """The distribution of the parameter `name`, unless its median cannot be computed."""
+        with suppress(TypeError, ValueError):
+            if hasattr(source, "rvs"):
+                is_discrete = isinstance(source.rvs(random_state=0), Integral)
+            else:
+                is_discrete = any(kind.__name__ == "DiscreteDistribution" for kind in type(source).__mro__)
+            distribution = cls(source, is_discrete)
+            median = distribution[0.5]
+            if not (isinstance(median, float) and math.isnan(median)):
+                return distribution
+        raise InputError(
+            f"nothing can be drawn from the distribution of {show(name)}. Give it valid arguments, as in "
+            "scipy.stats.loguniform(0.01, 100)."
+        )
+
+    def __getitem__(self, quantile: float) -> Any:
+        inverse = getattr(self.source, "ppf", None) or getattr(self.source, "icdf", None)
+        # Without an inverse, the quantile only seeds a draw.
+        value = inverse(quantile) if inverse else self.source.rvs(random_state=int(quantile * 2**32))
+        if isinstance(value, np.generic | np.ndarray) and not value.ndim:
+            value = value.item()
+        return int(value) if self.is_discrete else value
 
 
 def is_distribution(value: object) -> bool:
+    """Whether it is a distribution of SciPy's older kind, with `rvs`, or of its newer kind, with `icdf`."""
     return not isinstance(value, type) and (hasattr(value, "rvs") or hasattr(value, "icdf"))
 
 
-def named_models(given: ModelLike) -> dict[str | None, ModelLike]:
-    """The models to choose among. One that is alone has no name."""
-    if not isinstance(given, list | tuple):
-        return dict(given) if isinstance(given, Mapping) else {None: given}
-    shown = [(one, str(one) if isinstance(one, pl.Expr) else repr(one)) for one in given]
-    names = [type(one).__name__ if " at 0x" in text else " ".join(text.split()) for one, text in shown]
+def _named_models(models: ModelLike) -> Mapping[str | None, ModelLike]:
+    """The models to choose among. One that is alone has no name, and those of a list are named by their reprs."""
+    if not isinstance(models, list | tuple):
+        return models if isinstance(models, Mapping) else {None: models}
+    names = []
+    for model in models:
+        text = str(model) if isinstance(model, pl.Expr) else repr(model)
+        names.append(type(model).__name__ if " at 0x" in text else " ".join(text.split()))
     counts = Counter(names)
-    return {name if counts[name] == 1 else f"{name} #{at}": given[at] for at, name in enumerate(names)}
+    return {name if counts[name] == 1 else f"{name} #{at}": models[at] for at, name in enumerate(names)}
 
 
-def _dicts(grid: Grid) -> Iterator[dict[str, list[Any] | Distribution]]:
-    grids = [grid] if isinstance(grid, Mapping) else grid
-    if not isinstance(grids, Sequence) or not all(isinstance(one, Mapping) for one in grids):
+def _dicts(grid: Grid) -> Iterator[dict[str, Any]]:
+    """Each dict of one model's grid, with a list or a `Distribution` for every parameter."""
+    dicts = [grid] if isinstance(grid, Mapping) else grid
+    if not isinstance(dicts, Sequence) or not all(isinstance(params, Mapping) for params in dicts):
         raise InputError(
             'a grid is a dict of lists, such as {"alpha": [0.1, 1]}, or a list of dicts. '
             "To compare whole models, pass their list in the model's place."
         )
-    for one in grids:
-        # Within a list of settings a tuple is one value, such as the sizes of a network's layers.
-        single = (str, bytes, Mapping) if one is grid else (str, bytes, Mapping, tuple)
-        yield {name: _values(name, given, single) for name, given in one.items()}
+    for params in dicts:
+        # Within a list of dicts a tuple is one value, such as the sizes of a network's layers.
+        yield {
+            name: [values] if dicts is grid and isinstance(values, tuple) else _values(name, values)
+            for name, values in params.items()
+        }
 
 
-def _values(name: str, given: Any, single: tuple[type, ...]) -> list[Any] | Distribution:
-    if is_distribution(given):
-        return Distribution.of(name, given)
-    is_one = isinstance(given, single) or not isinstance(given, Iterable) or hasattr(given, "fit")
-    listed = [given] if is_one else list(itertools.islice(given, MOST_CANDIDATES + 1))
-    if len(listed) > MOST_CANDIDATES:
+def _values(name: str, values: Any) -> list[Any] | Distribution:
+    """What the user gave for one parameter, as a distribution or a list. A value that stands alone is a list of one."""
+    if is_distribution(values):
+        return Distribution.of(name, values)
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable) or hasattr(values, "fit"):
+        values = [values]
+    values = list(itertools.islice(values, MOST_CANDIDATES + 1))
+    if len(values) > MOST_CANDIDATES:
         raise InputError(
             f"the grid has more than {MOST_CANDIDATES:,} values for {show(name)}. Pass a distribution, such as "
             "scipy.stats.randint(low, high), with n_candidates=."
         )
-    values = [value.item() if isinstance(value, np.generic) else value for value in listed]
     if not values:
         raise InputError(f"the grid has no value for {show(name)}.")
-    return values
+    return [value.item() if isinstance(value, np.generic) else value for value in values]

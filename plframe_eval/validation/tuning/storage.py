@@ -1,7 +1,8 @@
 """Scores kept in an Optuna storage, so that a search can be resumed.
 
-A study is named by the digest of the rows, the splits and the metric, and a trial is marked with that of its model. A
-search runs as it would without them, and takes from here any score that it was about to compute.
+A search runs as it would without a storage, and takes from here any score that it was about to compute. A *digest* is a
+hash that is the same in every process. An Optuna study is named by the digest of the rows, the splits and the metric,
+and each of its trials holds one candidate's scores under the digest of that candidate's model.
 """
 
 import os
@@ -10,17 +11,18 @@ import time
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from plframe_eval.errors import InputError, show
 from plframe_eval.models.learner import described
 from plframe_eval.validation.tuning.candidates import Candidate
-from plframe_eval.validation.tuning.digests import digest_of
-from plframe_eval.validation.tuning.trials import Score, Trial
+from plframe_eval.validation.tuning.scoreboard import Score, Trial
+from plframe_eval.validation.tuning.staleness import digest_of
 
 if TYPE_CHECKING:
     import optuna
@@ -29,18 +31,94 @@ Storage: TypeAlias = "str | os.PathLike[str] | optuna.storages.BaseStorage"
 
 # Optuna's verbosity is the whole process's, and two threads that both find a database empty would both set it up.
 _OPENING = threading.Lock()
-# Another process may be setting up the same new database. The waits double from the first, to about 3 seconds in all.
-_ATTEMPTS, _FIRST_WAIT_SECONDS = 7, 0.05
+# Another process may be setting up the same new database, so a failed attempt to open it is followed by these waits.
+_WAITS_IN_SECONDS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 # The study's attribute with the number of its first trial that is not known to be stale.
 _FIRST_VALID = "first valid trial"
 
 
+@contextmanager
+def opened_study(storage: Storage, digest: str, higher_is_better: bool) -> Iterator["Study"]:
+    """The study of the rows, splits and metric that have this digest. It is made if there is none."""
+    with ExitStack() as closing:
+        with quiet_optuna() as optuna:
+            try:
+                if isinstance(storage, str | os.PathLike):
+                    storage = _database(storage)
+                    closing.callback(storage.engine.dispose)
+                study = optuna.create_study(
+                    storage=storage,
+                    study_name=f"plframe_eval {digest[:32]}",
+                    direction="maximize" if higher_is_better else "minimize",
+                    load_if_exists=True,
+                )
+            except Exception as error:
+                raise InputError(f"storage= cannot be opened. {described(error).splitlines()[0]}") from error
+        yield Study(study)
+
+
+class Study:
+    """The scores that an Optuna study held when it was opened, and the way to add more."""
+
+    def __init__(self, study: "optuna.Study") -> None:
+        self._study = study
+        self._digest = cache(lambda candidate: digest_of(candidate.learner))
+        self._this_run = uuid.uuid4().hex
+        # Both are by the model's digest. Trials of older releases name no run.
+        self._scores: dict[str, dict[int, Score]] = {}
+        self._runs: dict[str, str | None] = {}
+        for trial in study.get_trials(deepcopy=False)[study.user_attrs.get(_FIRST_VALID, 0) :]:
+            attributes = trial.user_attrs
+            for number, *score in attributes.get("scores", ()):
+                self._scores.setdefault(attributes["model"], {})[number] = Score(*score)
+                self._runs[attributes["model"]] = attributes.get("run")
+
+    def scores(self, candidate: Candidate) -> dict[int, Score]:
+        """Its stored scores, by the number of the split."""
+        return self._scores.get(self._digest(candidate), {})
+
+    def run_of(self, candidate: Candidate) -> str | None:
+        """Which run of a search last stored it. The user's code may have changed between two runs."""
+        return self._runs.get(self._digest(candidate))
+
+    def retire(self) -> None:
+        """Stop using the scores so far, now and in later runs. Their trials stay in the storage."""
+        self._study.set_user_attr(_FIRST_VALID, len(self._study.get_trials(deepcopy=False)))
+        self._scores.clear()
+
+    def save(self, trial: Trial, *, is_finished: bool) -> None:
+        """Add the trial, if it has anything new. Errors are not kept, since the next attempt may go better."""
+        from optuna.trial import TrialState, create_trial
+
+        scores = {number: score for number, score in trial.scores.items() if not score.error}
+        if scores.keys() <= self.scores(trial.candidate).keys():
+            return
+        attributes = {
+            "model": self._digest(trial.candidate),
+            "run": self._this_run,
+            "scores": [[number, score.value, score.seconds, score.by_section] for number, score in scores.items()],
+            # The parameters and the mean are only for whoever reads the study with Optuna's own tools.
+            "params": {
+                name: value if isinstance(value, int | float | None) else str(value)
+                for name, value in trial.candidate.params.items()
+            },
+        }
+        values = [score.value for score in scores.values() if score.value is not None]
+        mean = fmean(values) if is_finished and values else None
+        state = TrialState.PRUNED if mean is None else TrialState.COMPLETE
+        # Ctrl-C reaches only the main thread, which then waits for the write to end.
+        with ThreadPoolExecutor(1) as writer:
+            writer.submit(self._study.add_trial, create_trial(state=state, value=mean, user_attrs=attributes)).result()
+
+
 def require_optuna(option: str) -> None:
+    """Refuse this option unless Optuna is installed."""
     if find_spec("optuna") is None:
         raise InputError(f'{option} needs Optuna. Install it with: pip install "plframe_eval[optuna]"')
 
 
 def require_storage(storage: object) -> None:
+    """Refuse what cannot be passed as `storage=`."""
     require_optuna("storage=")
     from optuna.storages import BaseStorage
 
@@ -50,114 +128,34 @@ def require_storage(storage: object) -> None:
 
 @contextmanager
 def quiet_optuna() -> Iterator[Any]:
-    """The module, without its line of log for every study opened."""
+    """The module `optuna`, without its line of log for every study opened."""
     import optuna
 
     with _OPENING:
-        before = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(max(before, optuna.logging.WARNING))
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
         try:
             yield optuna
         finally:
-            optuna.logging.set_verbosity(before)
+            optuna.logging.set_verbosity(verbosity)
 
 
-@dataclass(frozen=True)
-class Study:
-    """The stored scores of one set of rows, splits and metric, by the model's digest and the split's number."""
-
-    _study: "optuna.Study"
-    _stored: dict[str, dict[int, Score]] = field(default_factory=dict)
-    # By the model's digest, the run of a search that last stored it. Trials of older releases name none.
-    _runs: dict[str, str | None] = field(default_factory=dict)
-    _this_run: str = field(default_factory=lambda: uuid.uuid4().hex)
-    _digests: dict[Candidate, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        for trial in self._study.get_trials(deepcopy=False)[self._study.user_attrs.get(_FIRST_VALID, 0) :]:
-            for number, *score in trial.user_attrs.get("scores", ()):
-                self._stored.setdefault(trial.user_attrs["model"], {})[number] = Score(*score)
-                self._runs[trial.user_attrs["model"]] = trial.user_attrs.get("run")
-
-    def scores(self, candidate: Candidate) -> dict[int, Score]:
-        return self._stored.get(self._digest(candidate), {})
-
-    def run_of(self, candidate: Candidate) -> str | None:
-        return self._runs.get(self._digest(candidate))
-
-    def retire(self) -> None:
-        """Stop using the scores so far, now and in later runs. Their trials stay in the storage."""
-        self._study.set_user_attr(_FIRST_VALID, len(self._study.get_trials(deepcopy=False)))
-        self._stored.clear()
-
-    def _digest(self, candidate: Candidate) -> str:
-        if candidate not in self._digests:
-            self._digests[candidate] = digest_of(candidate.learner)
-        return self._digests[candidate]
-
-    def save(self, trial: Trial, *, is_finished: bool) -> None:
-        """Add the trial, if it has anything new. Errors are not kept, since the next attempt may go better."""
-        from optuna.trial import TrialState, create_trial
-
-        scores = {number: one for number, one in trial.scores.items() if not isinstance(one.outcome, Exception)}
-        if scores.keys() <= self.scores(trial.candidate).keys():
-            return
-        values = [one.outcome for one in scores.values() if isinstance(one.outcome, float | int)]
-        mean = sum(values) / len(values) if is_finished and values else None
-        attributes = {
-            "model": self._digest(trial.candidate),
-            "run": self._this_run,
-            "params": {name: _plain(value) for name, value in trial.candidate.params.items()},
-            "scores": [[number, *score] for number, score in scores.items()],
-        }
-        state = TrialState.PRUNED if mean is None else TrialState.COMPLETE
-        # Ctrl-C reaches only the main thread, which then waits for the write to end.
-        with ThreadPoolExecutor(1) as writer:
-            writer.submit(self._study.add_trial, create_trial(state=state, value=mean, user_attrs=attributes)).result()
-
-
-@contextmanager
-def opened(storage: Storage, name: str, sign: int) -> Iterator[Study]:
-    """The study of this name, which is made if there is none."""
-    is_ours = isinstance(storage, str | os.PathLike)
-    with quiet_optuna() as optuna:
-        try:
-            place: Any = _database(storage) if isinstance(storage, str | os.PathLike) else storage
-            direction = "maximize" if sign > 0 else "minimize"
-            study = optuna.create_study(storage=place, study_name=name, direction=direction, load_if_exists=True)
-        except Exception as error:
-            raise InputError(f"storage= cannot be opened. {described(error).splitlines()[0]}") from error
-    try:
-        yield Study(study)
-    finally:
-        if is_ours:
-            place.engine.dispose()
-
-
-def _database(storage: str | os.PathLike[str]) -> "optuna.storages.RDBStorage":
-    """Optuna looks for each table and then makes it, which fails if another process has made it in between."""
+def _database(place: str | os.PathLike[str]) -> "optuna.storages.RDBStorage":
+    """The database at a URL, or the SQLite file at a path."""
     from optuna.storages import RDBStorage
+    from sqlalchemy import URL
     from sqlalchemy.exc import IntegrityError, OperationalError, ProgrammingError
     from sqlalchemy.pool import NullPool
 
-    url = _url(storage)
-    # Without a pool, a failed attempt leaves no connection to the file open.
-    options = {} if url == storage else {"poolclass": NullPool}
-    for attempt in range(_ATTEMPTS - 1):
+    url = str(place)
+    options = {}
+    if "://" not in url:
+        url = str(URL.create("sqlite", database=str(Path(place).expanduser().absolute())))
+        # Without a pool, a failed attempt leaves no connection to the file open.
+        options["poolclass"] = NullPool
+    # Optuna looks for each table and then makes it, which fails if another process has made it in between.
+    for wait in _WAITS_IN_SECONDS:
         with suppress(IntegrityError, OperationalError, ProgrammingError):
             return RDBStorage(url, engine_kwargs=options)
-        time.sleep(_FIRST_WAIT_SECONDS * 2**attempt)
+        time.sleep(wait)
     return RDBStorage(url, engine_kwargs=options)
-
-
-def _url(storage: str | os.PathLike[str]) -> str:
-    from sqlalchemy import URL
-
-    if isinstance(storage, str) and "://" in storage:
-        return storage
-    return str(URL.create("sqlite", database=str(Path(storage).expanduser().absolute())))
-
-
-def _plain(value: object) -> object:
-    """A parameter's value as JSON can hold it, for whoever reads the study with Optuna's own tools."""
-    return value if value is None or isinstance(value, int | float) else str(value)

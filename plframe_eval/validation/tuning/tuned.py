@@ -1,20 +1,30 @@
-"""Choosing among candidates on inner splits."""
+"""`Tuned`, the model that chooses among candidates on inner splits.
+
+Its arguments make a `Space` of candidates, each a model with one setting of its parameters. A `Search` scores them, and
+its `Scoreboard` picks the winner. `FitRows` are the rows of one fit. The base class `Wrapper` settles their inner
+splits in `_split`, or answers with a `Shortage` if too few folds remain. `Traits` say what a model reads and predicts.
+"""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import KW_ONLY, dataclass, field, replace
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, Literal
 
-from plframe_eval.errors import InputError, concerning, require_choice, require_count, show, warn_unused
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError, require_choice, require_count, show, warn_unused
 from plframe_eval.inputs.columns import as_list
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, require_direction
 from plframe_eval.models.adapter import ModelLike
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Needs, joint
+from plframe_eval.models.data.loading import Traits, joint
 from plframe_eval.models.learner import ENDLESS, Learner
 from plframe_eval.models.predictor import stored
 from plframe_eval.runtime.machine import usable_cores
@@ -23,24 +33,18 @@ from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.splits.plans.shortage import Shortage, combined, enough
-from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, needs_of
-from plframe_eval.validation.tuning.candidates import Candidate, Grid, distinct, is_real, simplest_first
-from plframe_eval.validation.tuning.contest import Contest, means_of
-from plframe_eval.validation.tuning.digests import study_name
+from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, traits_of
+from plframe_eval.validation.tuning.candidates import Candidate, Grid, is_real, params_frame, simplest_first
 from plframe_eval.validation.tuning.fitted_tuned import FittedTuned
-from plframe_eval.validation.tuning.luck import are_units, luck
 from plframe_eval.validation.tuning.racing import LEAST_SPLITS, Race
-from plframe_eval.validation.tuning.scored_blocks import cut_into_blocks
+from plframe_eval.validation.tuning.scoreboard import Scoreboard, means_of
 from plframe_eval.validation.tuning.search import Search
-from plframe_eval.validation.tuning.space import MOST_CANDIDATES, Space, checked, named_models
-from plframe_eval.validation.tuning.storage import Storage, opened, require_optuna, require_storage
-from plframe_eval.validation.tuning.tpe import proposals
-from plframe_eval.validation.wrappers.wrapper import Wrapper
-
-_RANDOM_SCORES = (
-    "storage= has no effect, as the model scores differently on each fit, so an edit to your code could not be told "
-    "from chance. Give the model a seed."
-)
+from plframe_eval.validation.tuning.selection_bias import N_SECTIONS, can_resample, cut_into_sections, selection_bias
+from plframe_eval.validation.tuning.space import MOST_CANDIDATES, Space
+from plframe_eval.validation.tuning.staleness import digest_of_rows
+from plframe_eval.validation.tuning.storage import Storage, opened_study, require_optuna, require_storage
+from plframe_eval.validation.tuning.trials import SplitScorer
+from plframe_eval.validation.wrappers.wrapper import InnerSplits, Wrapper
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +59,10 @@ class Tuned(Wrapper[FittedTuned]):
     ----------
     model
         The model to vary; or a list of models, or `{name: model}`, to choose among.
-    grid, space
-        Two names for one argument: `{parameter: a list of values or a SciPy distribution}`, or a list of such dicts,
-        where a value may also stand alone. `step__alpha` reaches into a pipeline or a stack, and `model__alpha` into a
-        wrapper. For named models, `{name: grid}`.
+    space
+        `{parameter: a list of values or a SciPy distribution}`, or a list of such dicts, where a value may also stand
+        alone. `step__alpha` reaches into a pipeline or a stack, and `model__alpha` into a wrapper. For named models,
+        `{name: its space}`.
     metric
         A name, or a `pe.metric`. One whose best value is at neither end, as `bias` is, counts by its distance from that
         value on each split.
@@ -89,6 +93,20 @@ class Tuned(Wrapper[FittedTuned]):
     n_jobs
         How many fits run at once, on threads; -1 for one per core.
 
+    Returns
+    -------
+    Tuned
+        A model whose `fit` gives a `FittedTuned`: the refitted winner, and how every candidate did.
+
+    See Also
+    --------
+    nested_cv : Measure how well the tuned model does.
+    plot.tuning : Draw the scores against the parameters.
+
+    References
+    ----------
+    Tsamardinos, Greasidou and Borboudakis (2018), Machine Learning 107, for `corrected_score`.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"x": range(20)}).with_columns(y=2 * pl.col("x") + 1)
@@ -102,53 +120,33 @@ class Tuned(Wrapper[FittedTuned]):
     """
 
     model: ModelLike
-    grid: Grid | None = None
-    _: KW_ONLY
     space: Grid | None = None
+    _: KW_ONLY
     metric: MetricLike
     n_candidates: int | None = None
     time_budget: float | None = None
     search: Literal["random", "tpe"] = "random"
     race: bool = False
-    storage: "Storage | None" = None
+    storage: Storage | None = None
     seed: int = 0
     rule: Literal["best", "one_se"] = "best"
     inner: Literal["cv", "dev"] = "cv"
-    inner_folds: "Folds | None" = None
+    inner_folds: Folds | None = None
     threshold: float | None = None
     query: str | Sequence[str] | None = None
     n_jobs: int = 1
-    # All the candidates; or, where each fit finds its own in the `_open_space`, some that stand for them.
-    _candidates: list[Candidate] = field(init=False, repr=False)
-    _open_space: Space | None = field(default=None, init=False, repr=False)
-    _metric: Metric = field(init=False, repr=False)
 
-    def __post_init__(self) -> None:
-        with concerning("Tuned"):
-            require_choice("rule", self.rule, ["best", "one_se"])
-            super().__post_init__()
-            self._check_search()
-            if not all(isinstance(name, str) for name in as_list(self.query)):
-                raise InputError("query= takes column names. Add a derived one as a column first.")
-            metrics = resolve_metrics(self.metric)
-            if len(metrics) > 1:
-                raise InputError("one metric chooses the winner. Pass the others to cross_validate.")
-            if metrics[0].best is None:
-                require_direction(metrics[0])
-            object.__setattr__(self, "_metric", metrics[0])
-            space = Space.of(self.model, self.grid if self.space is None else self.space)
-            if self.time_budget is not None or self.search == "tpe":
-                object.__setattr__(self, "_open_space", space)
-            object.__setattr__(self, "_candidates", checked(self._known_in(space)))
-            warn_unused(UNCUT, threshold=self.threshold is not None and not is_cut(self._metric))
-        warn_unused("unless the metric scores one list at a time", query=bool(self.query) and not metrics[0].per_query)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Older pickles may have the space under the name `grid`.
+        vars(self).update(state)
+        if state.get("grid") is not None:
+            vars(self)["space"] = state["grid"]
 
-    def _check_search(self) -> None:
+    def _check_arguments(self) -> None:
+        require_choice("rule", self.rule, ["best", "one_se"])
         require_choice("search", self.search, ["random", "tpe"])
         require_choice("race", self.race, [False, True])
         require_count("seed", self.seed, least=0)
-        if self.grid is not None and self.space is not None:
-            raise InputError("grid= and space= are two names for one argument. Pass one of them.")
         if self.n_candidates is not None:
             require_count("n_candidates", self.n_candidates, least=1)
         if self.time_budget is not None and not (is_real(self.time_budget) and 0 < self.time_budget < math.inf):
@@ -156,155 +154,197 @@ class Tuned(Wrapper[FittedTuned]):
         if self.race and self.inner == "dev":
             raise InputError('race=True compares candidates over several splits, and inner="dev" has only one.')
         if self.search == "tpe":
-            if self.n_candidates is None and self.time_budget is None:
+            if not (self.n_candidates or self.time_budget):
                 raise InputError('search="tpe" needs n_candidates= or time_budget= to know when to stop.')
             require_optuna('search="tpe"')
         if self.storage is not None:
             require_storage(self.storage)
+        if not all(isinstance(name, str) for name in as_list(self.query)):
+            raise InputError("query= takes column names. Add a derived one as a column first.")
+        metric = self._metric
+        _ = self._candidates
+        warn_unused(UNCUT, threshold=self.threshold is not None and not is_cut(metric))
+        warn_unused("unless the metric scores one list at a time", query=bool(self.query) and not metric.per_query)
 
-    def _known_in(self, space: Space) -> Iterator[Candidate]:
-        if self._open_space is not None:
-            return space.examples()
-        count = min(self.n_candidates or math.inf, space.size)
-        if count == math.inf:
+    @cached_property
+    def _metric(self) -> Metric:
+        metric, *others = resolve_metrics(self.metric)
+        if others:
+            raise InputError("one metric chooses the winner. Pass the others to cross_validate.")
+        if metric.best is None:
+            require_direction(metric)
+        return metric
+
+    @cached_property
+    def _space(self) -> Space:
+        return Space.of(self.model, self.space)
+
+    @property
+    def _is_open_ended(self) -> bool:
+        """Whether each fit finds its own candidates, as the time allows or as Optuna proposes them."""
+        return self.time_budget is not None or self.search == "tpe"
+
+    @property
+    def _most(self) -> float:
+        """How many candidates it tries, if time allows. It may be infinite."""
+        return min(self.n_candidates or math.inf, self._space.size)
+
+    @cached_property
+    def _candidates(self) -> list[Candidate]:
+        """All the candidates; or if the search is open-ended, some that stand for them in the checks before a fit."""
+        space = self._space
+        if self._is_open_ended:
+            return space.checked(space.examples())
+        if self._most == math.inf:
             raise InputError("a distribution has no end of values. Pass n_candidates= or time_budget=.")
-        if count > MOST_CANDIDATES:
+        if self._most > MOST_CANDIDATES:
             raise InputError(
-                f"{count:,} candidates are more than the limit of {MOST_CANDIDATES:,}. "
+                f"{self._most:,} candidates are more than the limit of {MOST_CANDIDATES:,}. "
                 "Draw fewer with n_candidates=, or search for a time with time_budget=."
             )
-        if count == space.size:
-            return space.whole()
-        return map(space.at, islice(space.draws(self.seed), self.n_candidates))
+        is_whole = self._most == space.size
+        return space.checked(space.whole() if is_whole else islice(space.draws(self.seed), self.n_candidates))
+
+    @cached_property
+    def _distinct(self) -> list[Candidate]:
+        """The first of the `_candidates` with each setting."""
+        first: dict[Hashable, Candidate] = {}
+        for candidate in self._candidates:
+            first.setdefault(candidate.setting, candidate)
+        return list(first.values())
 
     @property
     def _held(self) -> list[Learner[Any]]:
         return [candidate.learner for candidate in self._distinct]
 
-    @cached_property
-    def _distinct(self) -> list[Candidate]:
-        return distinct(self._candidates)
-
-    @property
-    def _most(self) -> int | None:
-        """How many candidates it tries, if time allows."""
-        if self._open_space is None:
-            return len(self._distinct)
-        most = min(self.n_candidates or math.inf, self._open_space.size)
-        return int(most) if most < ENDLESS else None
-
-    def _needs(self) -> Needs:
+    def _traits(self) -> Traits:
+        """Those of the candidates and the metric. A threshold or a query that it lacks comes from `cross_validate`."""
         lacks = {
             "threshold": self.threshold is None and is_cut(self._metric),
             "query": self.query is None and self._metric.per_query,
         }
-        own = replace(needs_of([self._metric], as_list(self.query)), queries=tuple(as_list(self.query)))
-        return joint([replace(own, defaults=frozenset(filter(lacks.get, lacks))), super()._needs()])
+        query = tuple(as_list(self.query))
+        scoring = replace(traits_of([self._metric], query), queries=query, defaults=frozenset(filter(lacks.get, lacks)))
+        return joint([scoring, super()._traits()])
 
     def _scorer(self, rows: FitRows) -> Scorer:
-        threshold = rows.call.threshold if self.threshold is None else self.threshold
-        return Scorer([self._metric], rows.task, threshold, tuple(map(str, as_list(self.query))) or rows.call.query)
+        """The metric with its threshold and query: this model's, or else those of the call that the rows are from."""
+        threshold = rows.threshold if self.threshold is None else self.threshold
+        return Scorer([self._metric], rows.task, threshold, tuple(map(str, as_list(self.query))) or rows.query)
 
     def _check(self, rows: FitRows) -> None:
         super()._check(rows)
-        self._scorer(rows).check(self._outputs(), rows)
+        self._scorer(rows).check(super()._traits().outputs, rows.table.source)
 
-    def _split(self, rows: FitRows) -> tuple[FitRows, dict[Split, int]] | Shortage:
-        found = super()._split(rows)
-        if self.rule == "one_se" and not isinstance(found, Shortage) and len(found[1]) < 2:
+    def _split(self, rows: FitRows) -> InnerSplits | Shortage:
+        inner = super()._split(rows)
+        if self.rule == "one_se" and not isinstance(inner, Shortage) and len(inner[1]) < 2:
             return Shortage('rule="one_se" needs two inner splits or more for a standard error, and has only one.')
-        return found
+        return inner
 
     def _count_fits(self, rows: FitRows) -> int | Shortage:
-        if self._open_space is None:
+        if not self._is_open_ended:
             return super()._count_fits(rows)
         # Candidates that are yet to be found count as the dearest, and as sharing nothing with other outer splits.
-        if isinstance(found := self._split(replace(rows, call=replace(rows.call, counted=None))), Shortage):
-            return found
-        (rows, splits), most = found, self._most or ENDLESS
-        parts = [*(rows.part(split, "fit") for split in splits), rows]
-        return combined(lambda counts: most * sum(counts[:-1]) + counts[-1], map(self._dearest, parts))
+        if isinstance(inner := self._split(rows.counting(shares=False)), Shortage):
+            return inner
+        rows, splits = inner
+        most = int(min(self._most, ENDLESS))
+        trainings = [rows.part(split, "fit") for split in splits]
+        return combined(lambda counts: most * sum(counts[:-1]) + counts[-1], map(self._dearest, [*trainings, rows]))
 
     def _fit(self, rows: FitRows) -> FittedTuned:
-        rows, counts = enough(self._split(rows))
-        search = self._searched(rows, list(counts))
-        contest = search.contest()
-        tried = [trial.candidate for trial in contest.trials]
-        preference = simplest_first(tried, list(named_models(self.model))) if self.rule == "one_se" else None
-        best, margin = contest.winner(preference)
-        rows.call.notes.extend([*contest.notes(), *search.scorer.doubts()])
+        rows, splits = enough(self._split(rows))
+        search = self._searched(rows, list(splits))
+        board = search.scoreboard()
+        tried = [trial.candidate for trial in board.trials]
+        preference = None
+        if self.rule == "one_se":
+            preference = simplest_first(tried, [branch.name for branch in self._space.branches])
+        best, margin = board.winner(preference)
+        rows.notes.extend(f"a candidate failed and cannot win: {failure}" for failure, _ in board.failures.values())
+        rows.notes.extend(search.fits.scorer.doubts())
+        score = float(means_of(board.values[[best]])[0])
+        bias = selection_bias(board, best, preference or range(len(tried)), margin, search.race, self.seed)
 
-        score = float(means_of(contest.values[[best]])[0])
-        lucky = luck(contest, best, preference or range(len(tried)), margin, search.race, self.seed)
-        # A setting that the grid lists twice is in the table twice.
-        positions = {one.setting: at for at, one in enumerate(tried)}
-        listed = [positions[one.setting] for one in (self._candidates if self._open_space is None else tried)]
-        first = {at: place for place, at in reversed(list(enumerate(listed)))}
-        places, n_places = self._places(rows, contest)
+        # A setting that the grid lists twice is tried once, but is in the table twice.
+        positions = {candidate.setting: at for at, candidate in enumerate(tried)}
+        listed = [positions[candidate.setting] for candidate in (tried if self._is_open_ended else self._candidates)]
+        first_place = np.unique(listed, return_index=True)[1]
+        seconds = [sum(score.seconds for score in trial.scores.values()) for trial in board.trials]
+        table = self._table(rows, board, listed)
         return FittedTuned(
-            tried[best].learner._fit(search.rows),
+            tried[best].learner._fit(search.fits.rows),
             best_params=dict(tried[best].params),
             selection_score=score,
-            corrected_score=None if lucky is None else score - contest.sign * lucky,
-            metric=contest.metric,
-            higher_is_better=contest.sign > 0,
-            _scores=stored(contest.table(listed, places, n_places)),
-            _n_splits=n_places,
-            _best=first[best],
-            _repeats=contest.repeats,
-            _seconds={first[at]: trial.seconds for at, trial in enumerate(contest.trials)},
-            _dropped=tuple(first[at] for at in (contest.sound & ~contest.finished).nonzero()[0].tolist()),
+            corrected_score=None if bias is None else score - board.sign * bias,
+            metric=board.metric_name,
+            higher_is_better=board.sign > 0,
+            _scores=stored(table),
+            _n_splits=table.height // len(listed),
+            _best=int(first_place[best]),
+            _repeats=board.repeats,
+            _seconds=dict(zip(first_place.tolist(), seconds, strict=True)),
+            _dropped=tuple(first_place[board.sound & ~board.finished].tolist()),
         )
 
     def _searched(self, rows: FitRows, splits: Sequence[Split]) -> Search:
-        scorer, sign, race = self._scorer(rows), 1 if self._metric.higher_is_better else -1, self._race(rows, splits)
-        # Scoring blocks takes time, which a fit inside another model or `cross_validate` would spend for nobody.
-        in_blocks = rows.split is None and not are_units(splits)
-        if in_blocks:
-            rows, splits = cut_into_blocks(rows, splits, scorer.query)
-        with (
-            nullcontext()
-            if self.storage is None
-            else opened(self.storage, study_name(rows, splits, scorer, has_blocks=in_blocks), sign)
-        ) as study:
-            search = Search(self, rows, splits, scorer, sign, self.n_jobs, in_blocks, race, study)
-            if self._open_space is None and study is None:
+        """The search on these splits, run to its end."""
+        scorer = self._scorer(rows)
+        # Where the test sets cannot be resampled, `corrected_score` needs the scores of sections of them. Those take
+        # time, which a fit inside another model or `cross_validate` would spend for nobody.
+        in_sections = rows.split is None and not can_resample(splits)
+        if in_sections:
+            rows, splits = cut_into_sections(rows, splits, scorer.query)
+        fits = SplitScorer(rows, splits, scorer, N_SECTIONS if in_sections else 0, self.n_jobs)
+        with ExitStack() as closing:
+            study = None
+            if self.storage is not None:
+                digest = digest_of_rows(rows, splits, scorer, rows.threshold, rows.query, in_sections)
+                study = closing.enter_context(opened_study(self.storage, digest, bool(self._metric.higher_is_better)))
+            search = Search(self, fits, self._race(rows, splits), study)
+            most = int(self._most) if self._most < ENDLESS else None
+            if not (study or self._is_open_ended):
                 search.enter(self._distinct)
-            else:
-                search.run(self._batches(search), self._most, self.time_budget)
-            if (checks := search.checks) is not None and checks.is_stale:
-                checks.study.retire()
-                rows.call.notes.extend([_RANDOM_SCORES] if checks.is_random else [])
-                search = replace(search, trials=[])
-                search.run(self._batches(search), self._most, self.time_budget)
+            elif not search.run(self._batches(search), most, self.time_budget) and study:
+                study.retire()
+                search.run(self._batches(search), most, self.time_budget)
         return search
 
     def _race(self, rows: FitRows, splits: Sequence[Split]) -> Race | None:
+        """The race over these splits, if one was asked for and they are enough."""
         if self.race and len(splits) >= LEAST_SPLITS:
-            return Race.over(len(splits), self.seed, spares_near=self.rule == "one_se")
-        # The first of some forward splits always have few before them.
-        if self.race and not (rows.split is not None and isinstance(splits[0].layout, Forward)):
-            rows.call.notes.append(f"race=True has no effect with fewer than {LEAST_SPLITS} splits. Leave it out.")
+            # In time order the first splits would favour whatever suits few training rows.
+            order = np.random.default_rng(self.seed).permutation(len(splits)).tolist()
+            return Race(order, spares_near=self.rule == "one_se")
+        # The first of some forward splits always have few before them, which deserves no warning.
+        if self.race and not (rows.split and isinstance(splits[0].layout, Forward)):
+            rows.notes.append(f"race=True has no effect with fewer than {LEAST_SPLITS} splits. Leave it out.")
         return None
 
     def _batches(self, search: Search) -> Iterator[list[Candidate]]:
         """One candidate at a time; or where none waits for another's scores, as many as keep the threads busy."""
-        space, size = self._open_space, 1
-        if space is None:
-            found = iter(self._distinct)
+        size = 1
+        if not self._is_open_ended:
+            candidates = iter(self._distinct)
         elif self.search == "tpe":
-            found = proposals(space, self.seed, search.contest)
+            candidates = search.proposals(self._space, self.seed)
         else:
-            found = map(space.at, space.draws(self.seed))
-            if self.storage is None and not self.race:
-                size = math.ceil((usable_cores() if self.n_jobs == -1 else self.n_jobs) / len(search.splits))
-        found = islice(found, self.n_candidates)
-        while batch := list(islice(found, size)):
+            candidates = map(self._space.at, self._space.draws(self.seed))
+            if not (search.study or self.race):
+                size = math.ceil((usable_cores() if self.n_jobs == -1 else self.n_jobs) / len(search.fits.splits))
+        candidates = islice(candidates, self.n_candidates)
+        while batch := list(islice(candidates, size)):
             yield batch
 
-    def _places(self, rows: FitRows, contest: Contest) -> tuple[list[int], int]:
-        """Each split's number in `scores`, and how many there are: a draw that left no row out has one too."""
-        if rows.split is None and self.inner == "cv" and isinstance(contest.splits[0].layout, Drawn):
-            assert rows.plan is not None
-            return [split.index for split in contest.splits], len(rows.plan)
-        return list(range(len(contest.splits))), len(contest.splits)
+    def _table(self, rows: FitRows, board: Scoreboard, listed: list[int]) -> pl.DataFrame:
+        """`FittedTuned.scores`: the parameters and `split, value` of the trials at the positions `listed`."""
+        values = board.values[listed]
+        if rows.plan and rows.split is None and self.inner == "cv" and isinstance(board.splits[0].layout, Drawn):
+            # A bootstrap draw that left no row out was not tried, but keeps its number.
+            values = np.full((len(listed), len(rows.plan)), np.nan)
+            values[:, [split.index for split in board.splits]] = board.values[listed]
+        trial, split = np.divmod(np.arange(values.size), values.shape[1])
+        params = params_frame([board.trials[at].candidate.params for at in listed], ["split", "value"])
+        scores = [pl.Series("split", split, pl.Int32), pl.Series("value", values.ravel(), nan_to_null=True)]
+        return pl.DataFrame([*(column.gather(trial) for column in params), *scores])

@@ -1,8 +1,16 @@
-"""A weighted mean of other models' predictions, for a stack's last layer."""
+"""A weighted mean of other models' predictions, for a stack's last layer.
+
+`FitRows` are the rows of one fit. Their `task` names the target and the features, and in a stack its `predictions` say
+which features each lower model has made. A *source* is one thing that is weighed: such a model, or else a feature. The
+`Scorer` computes a metric, and its `names` are the columns that the metric reads beside a prediction.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
+from itertools import chain, permutations
 from typing import Any
 
 import numpy as np
@@ -12,14 +20,17 @@ from plframe_eval.errors import InputError, concerning, counted, listing, show
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, require_direction
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Needs
+from plframe_eval.models.data.loading import Traits
 from plframe_eval.models.data.task import Floats, Task, class_struct, is_number
-from plframe_eval.models.learner import Learner
+from plframe_eval.models.learner import Learner, Output
 from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema
-from plframe_eval.validation.scoring import Scorer, is_cut, needs_of
+from plframe_eval.validation.scoring import Scorer, is_cut, traits_of
 
-# The search for a metric's best weights ends when no move of this much weight gains.
+# The search for a metric's best weights starts by moving this much weight, and ends when no move of the least gains.
+_FIRST_STEP = 0.25
 _LEAST_STEP = 2.0**-12
+# A relative gain this small is rounding.
+_LEAST_GAIN = 1e-12
 # How many predictions are scored in one query.
 _MOST_SCORED = 2**22
 
@@ -47,7 +58,7 @@ class FittedBlend(Predictor):
     _class_names: tuple[str, ...] = field(repr=False)
 
     def _columns(self) -> Sequence[str]:
-        return [column for columns in self._sources.values() for column in columns]
+        return list(chain(*self._sources.values()))
 
     def _schema(self) -> dict[str, pl.DataType]:
         return prediction_schema(self._class_names)
@@ -72,6 +83,15 @@ class Blend(Learner[FittedBlend]):
         weights are found exactly. Any other is searched from there, and one that moves in steps, such as `roc_auc`,
         may end short of its best.
 
+    Returns
+    -------
+    Blend
+        A model whose `fit` gives a `FittedBlend`.
+
+    See Also
+    --------
+    Stack : Make the out-of-fold predictions that the weights are learnt from.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"low": [0, 1], "high": [4, 5], "y": [1, 2]})
@@ -92,42 +112,55 @@ class Blend(Learner[FittedBlend]):
 
     @cached_property
     def _metrics(self) -> list[Metric]:
+        """The metric, or none for the squared error."""
         return [] if self.metric is None else resolve_metrics(self.metric)
 
-    def _needs(self) -> Needs:
-        used = {"threshold": any(map(is_cut, self._metrics)), "query": any(one.per_query for one in self._metrics)}
+    def _traits(self) -> Traits:
+        """A threshold or a query that its metric needs comes from `cross_validate`."""
+        used = {
+            "threshold": any(map(is_cut, self._metrics)),
+            "query": any(metric.per_query for metric in self._metrics),
+        }
         defaults = frozenset(filter(used.get, used))
-        return replace(needs_of(self._metrics, ()), streams=False, features=True, defaults=defaults)
+        return replace(
+            traits_of(self._metrics), streams=False, features=True, defaults=defaults, outputs=(Output(True),)
+        )
 
     def _scorer(self, rows: FitRows) -> Scorer:
-        return Scorer(self._metrics, rows.task, rows.call.threshold, rows.call.query)
+        return Scorer(self._metrics, rows.task, rows.threshold, rows.query)
 
     def _check(self, rows: FitRows) -> None:
-        self._scorer(rows).check(self._outputs(), rows)
+        self._scorer(rows).check(self._traits().outputs, rows.table.source)
+        # In a stack, the sources' columns are not known yet.
         if not rows.task.predictions:
             _sources(rows.task)
 
     def _fit(self, rows: FitRows) -> FittedBlend:
-        task, scorer, sources = rows.task, self._scorer(rows), _sources(rows.task)
-        members = _members(rows.to_fit([column for columns in sources.values() for column in columns]), sources)
-        outcome, names = rows.to_fit(scorer.names), task.class_names if task.is_multiclass else ()
+        task = rows.task
+        scorer = self._scorer(rows)
+        sources = _sources(task)
+        members = _members(rows.to_fit(list(chain(*sources.values()))), sources)
+        outcome = rows.to_fit(scorer.names)
+        class_names = task.class_names if task.is_multiclass else ()
         truth = task.indicators(outcome)[-members.shape[1] :] if task.classes else task.numbers(outcome)
         weights = _least_squares(members - truth, task.weights(outcome))
 
-        def gains(points: Floats) -> Floats:
-            values, step = [], max(_MOST_SCORED // members[0].size, 1)
-            for start in range(0, len(points), step):
-                made = [_blended(point, members, names) for point in points[start : start + step]]
-                values += scorer.values([scorer.beside(outcome, one) for one in made])
-            found = np.array(values, np.float64) * (1 if self._metrics[0].higher_is_better else -1)
-            if np.isnan(found).all():
-                raise InputError(
-                    f"{show(self._metrics[0].name)} is undefined on the rows to blend. Use another metric."
-                )
-            return np.where(np.isnan(found), -np.inf, found)
+        def gains_of(points: Floats) -> Floats:
+            """For each row of weights, the metric with more as better. It is minus infinity where undefined."""
+            [metric] = self._metrics
+            values = []
+            at_once = max(_MOST_SCORED // members[0].size, 1)
+            for start in range(0, len(points), at_once):
+                blends = [_blended(point, members, class_names) for point in points[start : start + at_once]]
+                values += scorer.values([scorer.beside(outcome, blend) for blend in blends])
+            gains = np.array(values, np.float64) * (1 if metric.higher_is_better else -1)
+            if np.isnan(gains).all():
+                raise InputError(f"{show(metric.name)} is undefined on the rows to blend. Use another metric.")
+            return np.where(np.isnan(gains), -np.inf, gains)
 
-        weights = _searched(gains, weights) if self._metrics and len(sources) > 1 else weights
-        return FittedBlend(dict(zip(sources, weights.tolist(), strict=True)), sources, names)
+        if self._metrics and len(sources) > 1:
+            weights = _searched(gains_of, weights)
+        return FittedBlend(dict(zip(sources, weights.tolist(), strict=True)), sources, class_names)
 
 
 def _sources(task: Task) -> dict[str, tuple[str, ...]]:
@@ -154,6 +187,7 @@ def _members(frame: pl.DataFrame, sources: Mapping[str, Sequence[str]]) -> Float
 
 
 def _blended(weights: Floats, members: Floats, class_names: tuple[str, ...]) -> pl.DataFrame:
+    """The weighted mean over the sources, as a frame of `prediction`."""
     # Rounding must not carry a mean past its members, as it would a probability past 1.
     means = np.tensordot(weights, members, 1).clip(members.min(axis=0), members.max(axis=0))
     return (class_struct(class_names, means) if class_names else pl.Series(means[0])).to_frame(PREDICTION)
@@ -170,23 +204,28 @@ def _least_squares(errors: Floats, row_weights: Floats | None) -> Floats:
     weighted = errors if row_weights is None else errors * np.sqrt(row_weights)
     upper = np.linalg.qr(weighted.reshape(len(errors), -1).T, mode="r")
     lengths = np.hypot.reduce(upper, axis=0, initial=0)
+    # Sources without any error share all the weight.
     if not lengths.all():
         return np.asarray((lengths == 0) / np.count_nonzero(lengths == 0))
     weights = nnls(np.vstack([upper / lengths.min(), np.ones(len(errors))]), np.eye(len(upper) + 1)[-1])[0]
     return np.asarray(weights / weights.sum())
 
 
-def _searched(gains: Callable[[Floats], Floats], start: Floats) -> Floats:
+def _searched(gains_of: Callable[[Floats], Floats], start: Floats) -> Floats:
     """Move weight from one source to another for as long as that gains, in ever smaller steps."""
     corners = np.eye(len(start))
-    points, step = np.vstack([start, corners, corners.mean(axis=0)]), 0.25
-    best, most = start, -np.inf
+    # Beside the start, it first tries each source alone, and all alike.
+    points = np.vstack([start, corners, corners.mean(axis=0)])
+    step = _FIRST_STEP
+    best = start
+    most = -np.inf
     while step >= _LEAST_STEP:
-        found = gains(points)
-        if found.max() > most + 1e-12 * abs(np.nan_to_num(most, neginf=0)):
-            best, most = points[found.argmax()], found.max()
+        gains = gains_of(points)
+        if gains.max() > most + _LEAST_GAIN * abs(np.nan_to_num(most, neginf=0)):
+            best = points[gains.argmax()]
+            most = gains.max()
         else:
             step /= 2
-        pairs = [(giver, taker) for giver in np.flatnonzero(best) for taker in range(len(best)) if taker != giver]
+        pairs = [(giver, taker) for giver, taker in permutations(range(len(best)), 2) if best[giver]]
         points = np.array([best + min(step, best[giver]) * (corners[taker] - corners[giver]) for giver, taker in pairs])
     return best

@@ -1,4 +1,12 @@
-"""Ranges and sets of labels that hold the truth at a stated rate, from a model's out-of-fold errors."""
+"""Ranges and sets of labels that hold the truth at a stated rate, from a model's out-of-fold errors.
+
+The base class `OneModel` holds the model, and its `_out_of_fold` gives its predictions for rows that it had not seen.
+`FitRows` are the rows of one fit, and their `task` names the target and any classes. A model's `Traits` have an
+`Output` for each kind of prediction that it may make: `by_class` if it is a classifier's, with any `extras` as further
+columns.
+"""
+
+from __future__ import annotations
 
 import math
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -11,12 +19,15 @@ import polars as pl
 from plframe_eval.errors import InputError, show
 from plframe_eval.models.adapter import ModelLike
 from plframe_eval.models.data.fit_rows import FitRows
+from plframe_eval.models.data.loading import Traits
 from plframe_eval.models.data.task import Floats
-from plframe_eval.models.learner import Output
-from plframe_eval.models.predictor import LABELS, LOWER, UPPER, fields_of, restored, stored_labels
+from plframe_eval.models.predictor import LABELS, LOWER, UPPER, restored, stored_labels
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation.wrappers.out_of_fold import OneModel
 from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner
+
+# A product may round upwards past a whole number, as 100 * 0.55 does, so it is taken this much lower.
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -77,6 +88,16 @@ class Conformal(OneModel[FittedConformal]):
     inner, inner_folds, n_jobs
         As for `Tuned`.
 
+    Returns
+    -------
+    Conformal
+        A model whose `fit` gives a `FittedConformal`.
+
+    See Also
+    --------
+    interval_coverage, interval_width : Judge the ranges or the sets.
+    Calibrated : Give a classifier the probabilities that the sets need.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"y": [10, 20, 30, 40], "fold": [0, 1, 1, 0]})
@@ -89,43 +110,46 @@ class Conformal(OneModel[FittedConformal]):
     _: KW_ONLY
     level: float = 0.9
     inner: Inner = "cv"
-    inner_folds: "Folds | None" = None
+    inner_folds: Folds | None = None
     n_jobs: int = 1
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _check_arguments(self) -> None:
         if not isinstance(self.level, Real) or not 0 < self.level < 1:
-            raise InputError(f"Conformal: level must be between 0 and 1, such as 0.9; got {show(self.level)}.")
-        for output in super()._outputs():
+            raise InputError(f"level must be between 0 and 1, such as 0.9; got {show(self.level)}.")
+        for output in super()._traits().outputs:
             if output.scale != "value":
-                raise InputError("Conformal: the model gives no probabilities. Wrap it in pe.Calibrated first.")
+                raise InputError("the model gives no probabilities. Wrap it in pe.Calibrated first.")
             if {LOWER, LABELS} & set(output.extras):
-                raise InputError("Conformal: the model is conformal already. For two levels, fit two models.")
+                raise InputError("the model is conformal already. For two levels, fit two models.")
 
-    def _outputs(self) -> list[Output]:
+    def _traits(self) -> Traits:
+        traits = super()._traits()
         # A model such as Baseline predicts classes or numbers, as the target has them.
-        of_classes = (LABELS,) if self._needs().classes else (LOWER, UPPER, LABELS)
-        outputs = super()._outputs()
-        return [replace(one, extras=one.extras + (of_classes if one.by_class else (LOWER, UPPER))) for one in outputs]
+        of_classes = (LABELS,) if traits.classes else (LOWER, UPPER, LABELS)
+        outputs = [
+            replace(output, extras=output.extras + (of_classes if output.by_class else (LOWER, UPPER)))
+            for output in traits.outputs
+        ]
+        return replace(traits, outputs=tuple(outputs))
 
     def _check(self, rows: FitRows) -> None:
-        if rows.task.classes and len({output.by_class for output in super()._outputs()}) > 1:
+        if rows.task.classes and len({output.by_class for output in self._traits().outputs}) > 1:
             raise InputError("some candidates predict classes and others a number. Wrap each in Conformal instead.")
         super()._check(rows)
 
     def _fit(self, rows: FitRows) -> FittedConformal:
-        rows, tests, tested, made = self._out_of_fold(rows, "measuring the errors")
-        task, values, labels = rows.task, fields_of(made).to_numpy().T, None
-        if task.classes and self._outputs()[0].by_class:
+        task = rows.task
+        rows, tests, truth, values, weights = self._out_of_fold(rows, "measuring the errors")
+        labels = None
+        if task.classes and self._traits().outputs[0].by_class:
             shares = values if task.is_multiclass else np.concatenate([1 - values, values])
-            errors = 1 - shares[task.codes(tested), np.arange(tested.height)]
-            labels = stored_labels(task, tested.schema[task.target])
+            errors = 1 - shares[task.codes(truth), np.arange(truth.height)]
+            labels = stored_labels(task, truth.schema[task.target])
         else:
-            errors = np.abs(task.numbers(tested) - values[0])
-        weights = task.weights(tested)
-        if weights is not None and not weights.any():
+            errors = np.abs(task.numbers(truth) - values[0])
+        if not weights.any():
             raise InputError("none of the rows to measure errors on has a weight above 0. Use other folds.")
-        weights = np.ones(tested.height) if weights is None else weights / weights.max()
+        weights = weights / weights.max()
         # Repeats and bootstraps test a row again, which brings no more to go on, so its errors share its weight.
         positions = np.concatenate([test.positions() for test in tests])
         shared = weights / np.bincount(positions)[positions]
@@ -139,6 +163,5 @@ def _margin(errors: Floats, weights: Floats, level: float) -> float:
     """The least error at or below which lies a share `level` of the weight, counting one more row beyond them all."""
     order = np.argsort(errors)
     below = np.cumsum(weights[order])
-    # The product may round upwards past a whole number, as 100 * 0.55 does.
-    place = np.searchsorted(below, (below[-1] + 1) * level * (1 - 1e-12))
+    place = np.searchsorted(below, (below[-1] + 1) * level * (1 - _ROUNDING))
     return float(errors[order[place]]) if place < len(errors) else math.inf

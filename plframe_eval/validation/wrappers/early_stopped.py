@@ -1,23 +1,29 @@
-"""Boosted trees whose number of rounds is chosen on inner splits."""
+"""Boosted trees whose number of rounds is chosen on inner splits.
+
+`FitRows` are the rows of one fit. The base class `OneModel` holds the estimator, as an `Estimator`, and its `_split`
+gives the inner splits, or a `Shortage` if too few folds remain. A *booster* is the boosted trees themselves, which may
+be the last step of a pipeline.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from statistics import fmean
-from typing import Any, ClassVar, Self, cast
+from typing import Any, Self, cast
 
-from plframe_eval.errors import concerning, require_count
+from plframe_eval.errors import require_count
 from plframe_eval.models.adapter import ModelLike
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.estimator import Estimator
 from plframe_eval.models.foreign.libraries import Library, library_of
-from plframe_eval.models.foreign.stopping import last_step, require_stoppable
+from plframe_eval.models.foreign.stopping import Stopped, last_step, require_stoppable
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.splits.plans.shortage import Shortage, enough
-from plframe_eval.validation.nesting import once, recur
 from plframe_eval.validation.wrappers.out_of_fold import OneModel
-from plframe_eval.validation.wrappers.scraps import is_scrap
-from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner
+from plframe_eval.validation.wrappers.thin_splits import is_thin
+from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner, InnerSplits
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,15 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
     inner_folds, n_jobs
         As for `Tuned`.
 
+    Returns
+    -------
+    EarlyStopped
+        A model whose `fit` gives a `FittedEarlyStopped`.
+
+    See Also
+    --------
+    Tuned : Choose the other parameters, around this model.
+
     Examples
     --------
     >>> from sklearn.ensemble import HistGradientBoostingRegressor
@@ -86,52 +101,50 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
     _: KW_ONLY
     patience: int = 50
     inner: Inner = "dev"
-    inner_folds: "Folds | None" = None
+    inner_folds: Folds | None = None
     n_jobs: int = 1
-    _holds: ClassVar[str] = "estimator"
+    _holds = "estimator"
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        with concerning("EarlyStopped"):
-            require_count("patience", self.patience, least=1)
-            require_stoppable(self._trees.estimator if isinstance(self._held[0], Estimator) else self.estimator)
+    def _check_arguments(self) -> None:
+        require_count("patience", self.patience, least=1)
+        require_stoppable(self._trees.estimator if isinstance(self._trees, Estimator) else self.estimator)
 
     @property
     def _trees(self) -> Estimator:
+        """The held model, which is an `Estimator` once the arguments have been checked."""
         return cast(Estimator, self._held[0])
 
     def _with(self, params: Mapping[str, Any]) -> Self:
         """A name without a prefix is this wrapper's, else the pipeline's or one of its steps, else the booster's."""
         prefix, _ = last_step(self._trees.estimator)
-        steps = [name for name, _ in getattr(self._trees.estimator, "steps", [])]
+        steps = dict(getattr(self._trees.estimator, "steps", ()))
+        # `n_jobs` is left to the booster, as threads are never a wrapper's choice to tune.
         outer = {"estimator", "patience", "inner", "inner_folds", "steps", *steps}
         changes = {}
-        for given, value in params.items():
-            name = given if "model" in steps else given.removeprefix("model__")
-            # `n_jobs` too is the booster's, as threads are never a wrapper's choice to tune.
+        for path, value in params.items():
+            name = path if "model" in steps else path.removeprefix("model__")
             changes[name if "__" in name or name in outer else f"estimator__{prefix}{name}"] = value
         return super()._with(changes)
 
-    def _split(self, rows: FitRows) -> tuple[FitRows, dict[Split, int]] | Shortage:
-        """Every split has an equal say in the mean, so the scraps get none."""
-        settled = super()._split(rows)
-        if isinstance(settled, Shortage) or self.inner == "dev":
-            return settled
-        rows, splits = settled
-        return rows, {split: n_fits for split, n_fits in splits.items() if not is_scrap(rows, split)} or splits
+    def _split(self, rows: FitRows) -> InnerSplits | Shortage:
+        """Every split has an equal say in the mean, so those that test few rows or only one class get none."""
+        inner = super()._split(rows)
+        if isinstance(inner, Shortage):
+            return inner
+        rows, n_fits = inner
+        return rows, {split: n_fits[split] for split in n_fits if not is_thin(rows, split)} or n_fits
 
     def _fit(self, rows: FitRows) -> FittedEarlyStopped:
-        (rows, splits), trees = enough(self._split(rows)), self._trees
+        rows, splits = enough(self._split(rows))
 
-        def stopped(split: Split) -> tuple[int, dict[str, Any]]:
-            return trees._stopped(rows.part(split, "fit"), rows.part(split, "test"), int(self.patience))
+        def stop(split: Split) -> Stopped:
+            return self._trees._stopped(rows.part(split, "fit"), rows.part(split, "test"), int(self.patience))
 
-        def shared(split: Split) -> tuple[int, dict[str, Any]]:
-            return once("rounds", self, rows, split, stopped)
-
-        found = self._on_each(shared if recur(rows) else stopped, rows, list(splits), "stopping early")
-        by_split = tuple(int(rounds) for rounds, _ in found)
-        n_rounds, (prefix, booster) = round(fmean(by_split)), last_step(trees.estimator)
-        params = found[-1][1] | {cast(Library, library_of(booster)).rounds_parameter: n_rounds}
-        refit = trees._with({prefix + name: value for name, value in params.items()})
-        return FittedEarlyStopped(refit._fit(rows), n_rounds, by_split)
+        # In time order, later outer splits have these inner splits too, and `once` keeps the results for them.
+        stopped = self._on_each(lambda split: rows.once("rounds", self, split, stop), rows, splits, "stopping early")
+        rounds, params = zip(*stopped, strict=True)
+        n_rounds = round(fmean(rounds))
+        prefix, booster = last_step(self._trees.estimator)
+        changes = params[-1] | {cast(Library, library_of(booster)).rounds_parameter: n_rounds}
+        refit = self._trees._with({prefix + name: value for name, value in changes.items()})
+        return FittedEarlyStopped(refit._fit(rows), n_rounds, rounds)

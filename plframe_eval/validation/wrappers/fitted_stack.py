@@ -1,7 +1,13 @@
-"""A fitted stack: its layers' predictions, each fed to the next."""
+"""A fitted stack: its layers' predictions, each fed to the next.
+
+A `Predictor` is any fitted model: `_columns` are what it reads, and `_predict_any` gives its columns for a frame.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -25,6 +31,7 @@ class FittedStack(Predictor):
     _layers: tuple[dict[str, Predictor], ...]
     # For each model below the last layer, the features that its prediction becomes: one, or one per class.
     _outputs: dict[str, tuple[str, ...]]
+    # The table `oof` as Arrow bytes, which load in any version.
     _oof: bytes
 
     @property
@@ -44,20 +51,23 @@ class FittedStack(Predictor):
         return f"FittedStack({' -> '.join(str(list(layer)) for layer in self._layers)})"
 
     @property
-    def _last(self) -> Predictor:
-        return next(iter(self._layers[-1].values()))
+    def _members(self) -> dict[str, Predictor]:
+        """The models of all the layers, from the first to the last."""
+        return {name: fitted for layer in self._layers for name, fitted in layer.items()}
 
-    def _parts(self) -> Sequence[Predictor]:
-        return [fitted for layer in self._layers for fitted in layer.values()]
+    @property
+    def _last(self) -> Predictor:
+        return list(self._members.values())[-1]
 
     def _shown(self) -> dict[str, object]:
         return {f"Layer {number}": ", ".join(layer) for number, layer in enumerate(self._layers, 1)}
 
     def _columns(self) -> Sequence[str] | None:
-        read = [fitted._columns() for fitted in self._parts()]
-        if any(columns is None for columns in read):
+        """What its models read, less what they make for each other. None if one of them may read any column."""
+        read = [fitted._columns() for fitted in self._members.values()]
+        if None in read:
             return None
-        made = {name for names in self._outputs.values() for name in names}
+        made = set(chain(*self._outputs.values()))
         return list(dict.fromkeys(name for columns in read for name in columns or () if name not in made))
 
     def _schema(self) -> dict[str, pl.DataType]:
@@ -65,14 +75,19 @@ class FittedStack(Predictor):
 
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
         for layer in self._layers[:-1]:
-            made = {name: fitted._predict_any(frame)[PREDICTION] for name, fitted in layer.items()}
-            frame = frame.with_columns(one for name in made for one in as_features(made[name], self._outputs[name]))
+            predictions = {name: fitted._predict_any(frame)[PREDICTION] for name, fitted in layer.items()}
+            for name, prediction in predictions.items():
+                frame = frame.with_columns(as_features(prediction, self._outputs[name]))
         return self._last._predict_any(frame)
 
     def _choices(self) -> dict[str, Any]:
-        members = [(name, fitted) for layer in self._layers for name, fitted in layer.items()]
-        return {f"{name}__{key}": value for name, fitted in members for key, value in fitted._choices().items()}
+        return {
+            f"{name}__{key}": value
+            for name, fitted in self._members.items()
+            for key, value in fitted._choices().items()
+        }
 
 
 def as_features(prediction: pl.Series, names: Sequence[str]) -> list[pl.Series]:
-    return [column.alias(name) for column, name in zip(fields_of(prediction), names, strict=True)]
+    """A prediction as columns of these names: one, or one for each class."""
+    return list(map(pl.Series.alias, fields_of(prediction), names))

@@ -1,21 +1,25 @@
-"""Predictions for the rows that a model did not see, and the base of the wrappers that hold one model."""
+"""Predictions for the rows that a model did not see, and the base of the wrappers that hold one model.
 
-import dataclasses
-from collections.abc import Callable, Hashable, Mapping, Sequence
+`FitRows` are the rows of one fit, and `rows.part(split, "fit")` and `rows.part(split, "test")` are the two sides of an
+inner split. A `Learner` is a model before fitting. `Wrapper._split` gives the inner splits to use.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
+import numpy as np
 import polars as pl
 
-from plframe_eval.errors import concerning
 from plframe_eval.models.adapter import as_learner, identity
 from plframe_eval.models.data.fit_rows import FitRows
+from plframe_eval.models.data.task import Floats
 from plframe_eval.models.learner import F, Learner, blamed
-from plframe_eval.models.predictor import PREDICTION, Predictor
+from plframe_eval.models.predictor import PREDICTION, fields_of
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.shortage import enough
 from plframe_eval.validation import jobs
-from plframe_eval.validation.nesting import predicted, recur, title
 from plframe_eval.validation.wrappers.wrapper import Wrapper
 
 T = TypeVar("T")
@@ -25,79 +29,82 @@ _MOST_SHARED = 2**27
 
 
 class OutOfFold(NamedTuple):
-    """`rows` have their inner folds settled. `truth` and `prediction` hold the rows of each of `tests` in turn."""
+    """Out-of-fold predictions for the rows of each of `tests` in turn. `rows` have their inner folds settled."""
 
     rows: FitRows
     tests: list[FitRows]
+    # The target, any weights, and any other columns that were asked for.
     truth: pl.DataFrame
-    prediction: pl.Series
+    # A row for each of more than two classes, or else one row.
+    values: Floats
+    # All 1 if the fit has none.
+    weights: Floats
 
 
 class OneModel(Wrapper[F]):
     """A wrapper around the one model in its field `_holds`. A parameter that is not its own is that model's."""
 
-    _holds: ClassVar[str] = "model"
-
-    def __post_init__(self) -> None:
-        with concerning(type(self).__name__):
-            _ = self._held
-            super().__post_init__()
+    _holds = "model"
 
     @cached_property
-    def _held(self) -> list[Learner[Predictor]]:
+    def _held(self) -> list[Learner[Any]]:
         return [as_learner(getattr(self, self._holds))]
 
     def _with(self, params: Mapping[str, Any]) -> Self:
-        assert dataclasses.is_dataclass(self)
-        own = {field.name for field in dataclasses.fields(self)}
-        paths = {name: name if name.partition("__")[0] in own else f"{self._holds}__{name}" for name in params}
-        return super()._with({paths[name]: value for name, value in params.items()})
+        arguments = self._arguments()
+        paths = {
+            name if name.partition("__")[0] in arguments else f"{self._holds}__{name}": value
+            for name, value in params.items()
+        }
+        return super()._with(paths)
 
-    def _on_each(self, work: Callable[[Split], T], rows: FitRows, splits: Sequence[Split], doing: str) -> list[T]:
+    def _on_each(self, work: Callable[[Split], T], rows: FitRows, splits: Iterable[Split], doing: str) -> list[T]:
         """`work` on each inner split. A failure says what the wrapper was `doing`, and where."""
 
         def attempt(split: Split) -> T:
             with blamed(f"{doing}, on {split.label}"):
                 return work(split)
 
-        return jobs.run(attempt, splits, n_jobs=self.n_jobs, progress=title(rows))
+        return jobs.run(attempt, list(splits), n_jobs=self.n_jobs, progress=rows.title)
 
     def _out_of_fold(self, rows: FitRows, doing: str, columns: Sequence[str] = ()) -> OutOfFold:
         """The model's predictions on each inner split, beside the target, any weights, and `columns`."""
         rows, splits = enough(self._split(rows))
-        made = self._on_each(lambda split: held_out(self._held[0], rows, split), rows, list(splits), doing)
+        predictions = pl.concat(self._on_each(lambda split: held_out(self._held[0], rows, split), rows, splits, doing))
         tests = [rows.part(split, "test") for split in splits]
-        truth = [batch for test in tests for batch in test.batches([*rows.task.outcome, *columns])]
-        return OutOfFold(rows, tests, pl.concat(truth), pl.concat(made))
+        truth = pl.concat(batch for test in tests for batch in test.batches([*rows.task.outcome, *columns]))
+        weights = rows.task.weights(truth)
+        values = fields_of(predictions).to_numpy().T
+        return OutOfFold(rows, tests, truth, values, np.ones(truth.height) if weights is None else weights)
 
-    def _held_out(self, rows: FitRows, split: Split) -> pl.Series:
-        """What `held_out` computes. A subclass may have a cheaper way."""
-        return _fit_and_predict(self, rows, split)
+    def _held_out(self, rows: FitRows, split: Split) -> pl.Series | None:
+        """What `held_out` would compute for this wrapper, if it has a cheaper way."""
+        return None
 
 
-def held_out(learner: Learner[Predictor], rows: FitRows, split: Split) -> pl.Series:
+def held_out(learner: Learner[Any], rows: FitRows, split: Split) -> pl.Series:
     """The predictions for the split's test rows, from a fit on its training rows.
 
     They are shared by all who ask for the same model, training rows and test rows, which is why sharing cannot leak.
     """
     shared = rows.table.cached("predictions", _SharedPredictions)
-    key = identity(learner), split.cells, split.roles.tobytes()
+    roles = split.roles.tobytes()
+    key = identity(learner), split.cells, roles
     if key in shared.known:
         return shared.known[key][1]
     # Threads may compute the same predictions twice, but never wait for each other.
-    made = learner._held_out(rows, split) if isinstance(learner, OneModel) else _fit_and_predict(learner, rows, split)
-    shared.size += int(made.estimated_size()) + len(key[2])
-    if recur(rows) or (shared.size <= _MOST_SHARED and not rows.table.is_streamed):
-        shared.known[key] = learner, made
-    return made
+    predictions = learner._held_out(rows, split) if isinstance(learner, OneModel) else None
+    if predictions is None:
+        predictions = learner._fit(rows.part(split, "fit"))._predict_tested(rows.part(split, "test"))[PREDICTION]
+    shared.n_bytes += predictions.estimated_size() + len(roles)
+    if rows.splits_recur or (shared.n_bytes <= _MOST_SHARED and not rows.table.is_streamed):
+        shared.known[key] = learner, predictions
+    return predictions
 
 
-@dataclasses.dataclass
+@dataclass
 class _SharedPredictions:
-    # Holding the learner keeps the id in its key from being reused.
-    known: dict[Hashable, tuple[Learner[Predictor], pl.Series]] = dataclasses.field(default_factory=dict)
-    size: int = 0
+    """The predictions that a table keeps. Each has its learner beside it, so that the id in its key is not reused."""
 
-
-def _fit_and_predict(learner: Learner[Predictor], rows: FitRows, split: Split) -> pl.Series:
-    return predicted(learner._fit(rows.part(split, "fit")), rows.part(split, "test"))[PREDICTION]
+    known: dict[Hashable, tuple[object, pl.Series]] = field(default_factory=dict)
+    n_bytes: float = 0

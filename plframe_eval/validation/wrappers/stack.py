@@ -1,31 +1,40 @@
-"""Layers of models, each learning from the out-of-fold predictions of the one before."""
+"""Layers of models, each learning from the out-of-fold predictions of the one before.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Self
+A `Learner` is a model before fitting, and a `Predictor` after. `FitRows` are the rows of one fit: some of the rows of
+their `table`, whose `task` names the features. Each layer gets a table with more features and perhaps fewer rows. The
+base class `Wrapper` gives the inner splits in `_split`, or a `Shortage` if too few folds remain.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property, reduce
+from itertools import chain
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, concerning, show
+from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import unused_name
 from plframe_eval.models.adapter import ModelLike, as_learner
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Needs
+from plframe_eval.models.data.loading import Traits
 from plframe_eval.models.data.table import side_by_side
-from plframe_eval.models.learner import Learner, Output, blamed
-from plframe_eval.models.predictor import Predictor, fields_of, stored
-from plframe_eval.splits.codes import Mask
+from plframe_eval.models.learner import Learner, blamed
+from plframe_eval.models.predictor import fields_of, stored
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.splits.plans.shortage import Shortage, combined, enough
 from plframe_eval.validation import jobs
-from plframe_eval.validation.nesting import title
 from plframe_eval.validation.wrappers.fitted_stack import FittedStack, as_features
 from plframe_eval.validation.wrappers.out_of_fold import held_out
-from plframe_eval.validation.wrappers.wrapper import Inner, Wrapper, inner_splits, split_params
+from plframe_eval.validation.wrappers.wrapper import Inner, Wrapper, inner_splits
 
-Layer = dict[str, Learner[Predictor]]
+Layer: TypeAlias = dict[str, Learner[Any]]
+# A model's name, and the split to fit it on, or None for all the rows.
+_Job: TypeAlias = tuple[str, Split | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +55,15 @@ class Stack(Wrapper[FittedStack]):
     inner, inner_folds, n_jobs
         As for `Tuned`. With `inner="dev"` the next layer learns from one fold's rows alone.
 
+    Returns
+    -------
+    Stack
+        A model whose `fit` gives a `FittedStack`.
+
+    See Also
+    --------
+    Blend : A last layer that takes a weighted mean of the models below.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"x": range(20), "shop": list("ab") * 10}).with_columns(y=2.0 * pl.col("x"))
@@ -59,140 +77,141 @@ class Stack(Wrapper[FittedStack]):
     _: KW_ONLY
     passthrough: bool = True
     inner: Inner = "cv"
-    inner_folds: "Folds | None" = None
+    inner_folds: Folds | None = None
     n_jobs: int = 1
-    _layers: list[Layer] = field(init=False, repr=False)
 
-    def __post_init__(self) -> None:
-        with concerning("Stack"):
-            layers = list(self.layers) if isinstance(self.layers, Sequence) else []
-            if len(layers) < 2 or not all(isinstance(layer, Mapping) and layer for layer in layers):
-                raise InputError('layers is a list of two or more {name: model}, such as [{"a": a}, {"blend": b}].')
-            if len(layers[-1]) != 1:
-                raise InputError(f"the last layer makes the prediction, so it holds one model; got {len(layers[-1])}.")
-            names = [name for layer in layers for name in layer]
-            for name in names:
-                if not isinstance(name, str) or name == "row" or names.count(name) > 1:
-                    raise InputError(f'each model needs a name of its own, as text, and not "row"; got {show(name)}.')
-            if not isinstance(self.passthrough, bool | np.bool_):
-                raise InputError(f"passthrough= is True or False; got {show(self.passthrough)}.")
-            super().__post_init__()
-            learners = [{name: as_learner(model) for name, model in layer.items()} for layer in layers]
-            object.__setattr__(self, "_layers", learners)
+    def _check_arguments(self) -> None:
+        layers = self.layers if isinstance(self.layers, Sequence) else []
+        if len(layers) < 2 or not all(isinstance(layer, Mapping) and layer for layer in layers):
+            raise InputError('layers is a list of two or more {name: model}, such as [{"a": a}, {"blend": b}].')
+        if len(layers[-1]) != 1:
+            raise InputError(f"the last layer makes the prediction, so it holds one model; got {len(layers[-1])}.")
+        names = list(chain(*layers))
+        for name in names:
+            if not isinstance(name, str) or name == "row" or names.count(name) > 1:
+                raise InputError(f'each model needs a name of its own, as text, and not "row"; got {show(name)}.')
+        if not isinstance(self.passthrough, bool | np.bool_):
+            raise InputError(f"passthrough= is True or False; got {show(self.passthrough)}.")
+        _ = self._layers
+
+    @cached_property
+    def _layers(self) -> list[Layer]:
+        return [{name: as_learner(model) for name, model in layer.items()} for layer in self.layers]
 
     @property
     def _members(self) -> Layer:
+        """The models of all the layers, from the first to the last."""
         return {name: learner for layer in self._layers for name, learner in layer.items()}
 
     @property
-    def _held(self) -> list[Learner[Predictor]]:
+    def _held(self) -> list[Learner[Any]]:
         return list(self._members.values())
 
-    def _needs(self) -> Needs:
-        features = any(one._needs().features for one in self._layers[0].values())
-        return replace(super()._needs(), streams=False, features=features)
-
-    def _outputs(self) -> list[Output]:
-        return self._held[-1]._outputs()
+    def _traits(self) -> Traits:
+        """It needs features if the first layer does, and predicts what the last one does."""
+        features = any(learner._traits().features for learner in self._layers[0].values())
+        return replace(super()._traits(), streams=False, features=features, outputs=self._held[-1]._traits().outputs)
 
     def _with(self, params: Mapping[str, Any]) -> Self:
-        options, members = ["layers", "passthrough", "inner", "inner_folds", "n_jobs"], self._members
-        own, nested = split_params(self, params, [*options, *members])
-        members |= {name: as_learner(own.pop(name)) for name in members if name in own}
-        for name, inner in nested.items():
-            if name not in members:
-                raise InputError(f"Stack has no model {show(name)}.")
-            members[name] = members[name]._with(inner)
-        return replace(self, **{"layers": [{name: members[name] for name in layer} for layer in self._layers], **own})
+        """A model's name is a parameter too: `trees` is that model, and `trees__depth` its `depth`."""
+        changes = self._changed(self._arguments() | self._members, params)
+        layers = [{name: changes.pop(name, layer[name]) for name in layer} for layer in self._layers]
+        changes.setdefault("layers", layers)
+        return replace(self, **changes)
 
     def _check(self, rows: FitRows) -> None:
-        features, lower = rows.task.features if self.passthrough else (), tuple((name, ()) for name in self._layers[0])
-        task = replace(rows.task, features=features, predictions=lower)
+        # The lower models' predictions do not exist yet, so the upper layers are checked without those columns.
+        first = self._layers[0]
+        features = rows.task.features if self.passthrough else ()
+        task = replace(rows.task, features=features, predictions=tuple((name, ()) for name in first))
         upper = replace(rows, table=replace(rows.table, task=task))
         for name, learner in self._members.items():
             with blamed(f"in the stack, {show(name)}"):
-                learner._check(rows if name in self._layers[0] else upper)
+                learner._check(rows if name in first else upper)
 
     def _count_fits(self, rows: FitRows) -> int | Shortage:
+        """Every model on all of its rows, and those below the last layer on the inner splits too."""
         if isinstance(settled := rows.refolded(self.inner_folds, "Stack"), Shortage):
             return settled
-        rows, count = settled, 0
+        counts: list[int | Shortage] = []
         for layer in self._layers[:-1]:
-            if isinstance(refits := combined(sum, (one._count_fits(rows) for one in layer.values())), Shortage):
-                return refits
-            if isinstance(splits := inner_splits(rows, list(layer.values()), self.inner), Shortage):
-                return splits
-            count += refits + sum(splits.values())
-            rows = replace(rows, table=rows.table.restricted(_tested(rows, list(splits))))
-        return combined(sum, [count, self._held[-1]._count_fits(rows)])
+            counts += [learner._count_fits(settled) for learner in layer.values()]
+            if isinstance(n_fits := inner_splits(settled, layer.values(), self.inner), Shortage):
+                return combined(sum, [*counts, n_fits])
+            counts += n_fits.values()
+            settled = _only_tested(settled, n_fits)
+        return combined(sum, [*counts, self._held[-1]._count_fits(settled)])
 
     def _fit(self, rows: FitRows) -> FittedStack:
         rows = enough(rows.refolded(self.inner_folds, "Stack"))
         # Only a stack that is handed to the user keeps its out-of-fold predictions.
         kept = np.unique(rows.positions()) if rows.split is None else np.empty(0, np.intp)
+        oof = [pl.Series("row", kept, pl.get_index_type())]
+        fitted = []
         outputs: dict[str, tuple[str, ...]] = {}
-        fitted, oof = [], [pl.Series("row", kept, pl.get_index_type())]
         for layer in self._layers[:-1]:
-            splits = list(enough(inner_splits(rows, list(layer.values()), self.inner)))
-            refitted, predictions = self._fit_layer(layer, rows, splits)
-            fitted.append(refitted)
-            oof += [prediction.gather(kept).alias(name) for name, prediction in predictions.items()]
-            rows, made = self._next_rows(rows, predictions, _tested(rows, splits))
-            outputs |= made
-        fitted.append(self._fit_layer(self._layers[-1], rows, [])[0])
+            splits = enough(inner_splits(rows, layer.values(), self.inner))
+            results = self._fit_layer(layer, rows, splits)
+            fitted.append({name: results[name, None] for name in layer})
+            predictions = {name: _by_row({split: results[name, split] for split in splits}, rows) for name in layer}
+            oof += [predictions[name].gather(kept).alias(name) for name in layer]
+            rows = _only_tested(self._with_predictions(rows, predictions), splits)
+            outputs.update(rows.task.predictions)
+        results = self._fit_layer(self._layers[-1], rows, [])
+        fitted.append({name: results[name, None] for name in self._layers[-1]})
         return FittedStack(tuple(fitted), outputs, stored(side_by_side(oof)))
 
-    def _fit_layer(
-        self, layer: Layer, rows: FitRows, splits: Sequence[Split]
-    ) -> tuple[dict[str, Predictor], dict[str, pl.Series]]:
-        """Each model on all the rows, and its out-of-fold prediction for every row of the table."""
+    def _fit_layer(self, layer: Layer, rows: FitRows, splits: Iterable[Split]) -> dict[_Job, Any]:
+        """By a model's name and a split, its out-of-fold predictions; by its name and None, its fit on all rows."""
 
-        def fit(job: tuple[str, Split | None]) -> Any:
+        def fit(job: _Job) -> Any:
             name, split = job
-            with blamed(f"in the stack, {show(name)} failed on {'all rows' if split is None else split.label}"):
-                return layer[name]._fit(rows) if split is None else held_out(layer[name], rows, split)
+            with blamed(f"in the stack, {show(name)} failed on {split.label if split else 'all rows'}"):
+                return held_out(layer[name], rows, split) if split else layer[name]._fit(rows)
 
         work = [(name, split) for name in layer for split in [*splits, None]]
-        done = dict(zip(work, jobs.run(fit, work, n_jobs=self.n_jobs, progress=title(rows)), strict=True))
-        predictions = {name: _spread([done[name, split] for split in splits], rows, splits) for name in layer if splits}
-        return {name: done[name, None] for name in layer}, predictions
+        return dict(zip(work, jobs.run(fit, work, n_jobs=self.n_jobs, progress=rows.title), strict=True))
 
-    def _next_rows(
-        self, rows: FitRows, predictions: dict[str, pl.Series], tested: Mask
-    ) -> tuple[FitRows, dict[str, tuple[str, ...]]]:
-        """The rows of the next layer, and the features that each prediction has become."""
-        frame, task, outputs, redundant = rows.table.frame, rows.task, {}, list(rows.task.redundant)
+    def _with_predictions(self, rows: FitRows, predictions: dict[str, pl.Series]) -> FitRows:
+        """The rows with these predictions among their features. `task.predictions` says which columns each became."""
+        frame = rows.table.frame
+        task = rows.task if self.passthrough else replace(rows.task, features=(), predictions=())
         for name, prediction in predictions.items():
-            is_struct, names = isinstance(prediction.dtype, pl.Struct), list[str]()
-            for wanted in [f"{name}_{label}" for label in task.class_names] if is_struct else [name]:
-                names.append(unused_name(wanted, [*frame.columns, *names]))
-            frame, outputs[name] = frame.with_columns(as_features(prediction, names)), tuple(names)
-            if is_struct:
+            is_by_class = isinstance(prediction.dtype, pl.Struct)
+            columns: list[str] = []
+            for wanted in [f"{name}_{label}" for label in task.class_names] if is_by_class else [name]:
+                columns.append(unused_name(wanted, frame.columns + columns))
+            frame = frame.with_columns(as_features(prediction, columns))
+            informative = columns
+            if is_by_class:
                 # A class that training lacks has one value throughout, and probabilities, unlike scores, sum to 1.
-                varying = [one for one in names if frame.get_column(one).drop_nulls().n_unique() > 1]
-                are_scores = all(output.scale == "score" for output in self._members[name]._outputs())
-                redundant += [one for one in names if one not in (varying if are_scores else varying[:-1])]
-        features = [*(task.features if self.passthrough else ()), *(one for made in outputs.values() for one in made)]
-        lower = (*(task.predictions if self.passthrough else ()), *outputs.items())
-        task = replace(task, features=tuple(features), redundant=tuple(redundant), predictions=lower)
-        return replace(rows, table=replace(rows.table, source=frame, task=task).restricted(tested)), outputs
+                informative = [column for column in columns if frame[column].drop_nulls().n_unique() > 1]
+                if any(output.scale != "score" for output in self._members[name]._traits().outputs):
+                    informative = informative[:-1]
+            task = replace(
+                task,
+                features=(*task.features, *columns),
+                redundant=(*task.redundant, *(column for column in columns if column not in informative)),
+                predictions=(*task.predictions, (name, tuple(columns))),
+            )
+        return replace(rows, table=replace(rows.table, source=frame, task=task))
 
 
-def _tested(rows: FitRows, splits: Sequence[Split]) -> Mask:
-    tested = np.zeros(rows.table.height, np.bool_)
-    for split in splits:
-        tested |= split.mask("test")
-    return tested
+def _only_tested(rows: FitRows, splits: Iterable[Split]) -> FitRows:
+    """The rows that one of the splits tests, as only those have an out-of-fold prediction."""
+    is_tested = reduce(np.logical_or, (split.mask("test") for split in splits))
+    return replace(rows, table=rows.table.restricted(is_tested))
 
 
-def _spread(predictions: Sequence[pl.Series], rows: FitRows, splits: Sequence[Split]) -> pl.Series:
-    """The splits' predictions at their rows' places: the mean where there are several, null where there is none."""
-    fields = predictions[0].struct.fields if isinstance(predictions[0].dtype, pl.Struct) else []
-    sums, counts = np.zeros((len(fields) or 1, rows.table.height)), np.zeros(rows.table.height)
-    for prediction, split in zip(predictions, splits, strict=True):
+def _by_row(predictions: Mapping[Split, pl.Series], rows: FitRows) -> pl.Series:
+    """A prediction for every row of the table: the mean where several splits test it, and null where none does."""
+    columns = fields_of(next(iter(predictions.values()))).columns
+    sums = np.zeros((len(columns), rows.table.height))
+    counts = np.zeros(rows.table.height)
+    for split, prediction in predictions.items():
         positions = rows.part(split, "test").positions()
         sums[:, positions] += fields_of(prediction).to_numpy().T
         counts[positions] += 1
-    means = pl.DataFrame(dict(zip(fields or [""], sums / np.maximum(counts, 1), strict=True)))
-    values = means.to_struct() if fields else means.to_series()
+    means = pl.DataFrame(dict(zip(columns, sums / np.maximum(counts, 1), strict=True)))
+    values = means.to_struct() if means.width > 1 else means.to_series()
     return values if counts.all() else pl.select(pl.when(pl.Series(counts > 0)).then(values)).to_series()

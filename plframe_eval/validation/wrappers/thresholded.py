@@ -1,23 +1,30 @@
-"""Choosing a classifier's threshold on scores that it made for rows it had not seen."""
+"""Choosing a classifier's threshold on scores that it made for rows it had not seen.
+
+The base class `OneModel` holds the classifier, and its `_out_of_fold` gives those scores beside the truth. `FitRows`
+are the rows of one fit, and their `task` names the target and its classes. `Traits` say what a model reads and
+predicts.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import polars as pl
 
-from plframe_eval.errors import InputError, concerning, show
+from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import name_of, unused_name
 from plframe_eval.metrics import best_threshold
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric
 from plframe_eval.models.adapter import ModelLike
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Needs, joint
-from plframe_eval.models.learner import Output
+from plframe_eval.models.data.loading import Traits, joint
 from plframe_eval.models.predictor import PREDICTED_LABEL, restored, stored_labels
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.validation.scoring import needs_of, option_columns, reading_table
+from plframe_eval.validation.scoring import option_columns, reading_table, traits_of
 from plframe_eval.validation.wrappers.out_of_fold import OneModel
 from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner
 
@@ -74,6 +81,16 @@ class Thresholded(OneModel[FittedThresholded]):
     inner, inner_folds, n_jobs
         As for `Tuned`.
 
+    Returns
+    -------
+    Thresholded
+        A model whose `fit` gives a `FittedThresholded`.
+
+    See Also
+    --------
+    best_threshold : The best threshold for scores that you already have.
+    Calibrated : Make the scores probabilities first.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"shop": list("aabbaabb"), "y": ["ok", "ok", "fraud", "fraud"] * 2})
@@ -89,29 +106,28 @@ class Thresholded(OneModel[FittedThresholded]):
     at_least: Mapping[Any, float] | None = None
     at_most: Mapping[Any, float] | None = None
     inner: Inner = "cv"
-    inner_folds: "Folds | None" = None
+    inner_folds: Folds | None = None
     n_jobs: int = 1
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        with concerning("Thresholded"):
-            best_threshold("y", "score", metric=self.metric, **self._limits)
+    def _check_arguments(self) -> None:
+        _ = self._held
+        # Making the expression checks the metric and the limits.
+        best_threshold("y", "score", metric=self.metric, **self._limits)
 
     @property
     def _limits(self) -> dict[str, Any]:
-        return {name: limits for name, limits in [("at_least", self.at_least), ("at_most", self.at_most)] if limits}
+        """Those of `at_least` and `at_most` that were given."""
+        return {name: limits for name in ("at_least", "at_most") if (limits := getattr(self, name))}
 
     @property
     def _metrics(self) -> list[Metric]:
         """The goal, and then the limited metrics."""
-        limited = [metric for limits in self._limits.values() for metric in limits]
-        return [resolve_metrics(metric)[0] for metric in [self.metric, *limited]]
+        return [resolve_metrics(metric)[0] for metric in chain([self.metric], *self._limits.values())]
 
-    def _needs(self) -> Needs:
-        return joint([replace(needs_of(self._metrics, ()), classes=True), super()._needs()])
-
-    def _outputs(self) -> list[Output]:
-        return [replace(output, extras=(*output.extras, PREDICTED_LABEL)) for output in super()._outputs()]
+    def _traits(self) -> Traits:
+        traits = joint([traits_of(self._metrics), super()._traits()])
+        outputs = tuple(replace(output, extras=(*output.extras, PREDICTED_LABEL)) for output in traits.outputs)
+        return replace(traits, classes=True, outputs=outputs)
 
     def _check(self, rows: FitRows) -> None:
         rows.task.require_classes()
@@ -119,20 +135,28 @@ class Thresholded(OneModel[FittedThresholded]):
         super()._check(rows)
 
     def _fit(self, rows: FitRows) -> FittedThresholded:
-        task, costs = rows.task, [name_of(column) for column in option_columns(self._metrics)]
-        rows, _, scored, scores = self._out_of_fold(rows, "choosing the threshold", costs)
-        score, (goal, *limited) = unused_name("score", scored.columns), map(reading_table, self._metrics)
-        options: dict[str, Any] = {"sample_weight": task.weight, "pos_label": task.pos_label}
-        for kind, limits in self._limits.items():
-            options[kind] = {limited.pop(0): limit for limit in limits.values()}
-        options["missing"] = "drop" if task.drops_missing else "raise"
-        best = scored.with_columns(scores.alias(score)).select(
-            best_threshold(task.target, score, metric=goal, **options)
+        task = rows.task
+        costs = list(map(name_of, option_columns(self._metrics)))
+        rows, _, truth, scores, _ = self._out_of_fold(rows, "choosing the threshold", costs)
+        score = unused_name("score", truth.columns)
+        # A cost that is an expression has been computed into a column of the table, where its metric must read it.
+        goal, *limited = map(reading_table, self._metrics)
+        limits: dict[str, Any] = {
+            kind: {limited.pop(0): limit for limit in limits.values()} for kind, limits in self._limits.items()
+        }
+        best = best_threshold(
+            task.target,
+            score,
+            metric=goal,
+            sample_weight=task.weight,
+            pos_label=task.pos_label,
+            missing="drop" if task.drops_missing else "raise",
+            **limits,
         )
-        chosen = best.item() or {}
+        chosen = truth.with_columns(pl.Series(score, scores[0])).select(best).item() or {}
         if chosen.get("threshold") is None:
-            limits = " and ".join(f"{kind}={limits}" for kind, limits in self._limits.items())
-            wanted = f"meets {limits}" if limits else f"gives a defined {show(goal.name)}"
+            asked = " and ".join(f"{kind}={limits}" for kind, limits in self._limits.items())
+            wanted = f"meets {asked}" if asked else f"gives a defined {show(goal.name)}"
             raise InputError(f"no threshold {wanted} on the out-of-fold scores. Ask for less, or use a better model.")
-        labels = stored_labels(task, scored.schema[task.target])
+        labels = stored_labels(task, truth.schema[task.target])
         return FittedThresholded(self._held[0]._fit(rows), chosen["threshold"], chosen["value"], labels)

@@ -1,8 +1,14 @@
-"""The bases of the models that hold others, and of what they fit."""
+"""The bases of the models that hold others, and of what they fit.
+
+A `Learner` is a model before fitting, and a `Predictor` after. `FitRows` are the rows of one fit: `rows.part(split,
+"fit")` and `rows.part(split, "test")` are the two sides of one of their inner splits, so a wrapper can only ever see
+the rows that it was given. Where too few folds remain for inner splits, the answer is a `Shortage` with the reason.
+"""
 
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import polars as pl
@@ -11,18 +17,19 @@ from plframe_eval.errors import concerning, require_choice
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.models.adapter import as_given, as_learner
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Needs, joint
-from plframe_eval.models.learner import F, Learner, Output, require_params
+from plframe_eval.models.data.loading import Traits, joint
+from plframe_eval.models.learner import F, Learner, require_params
 from plframe_eval.models.predictor import PREDICTION, Predictor
 from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.splits.plans.shortage import Shortage, combined
 from plframe_eval.validation.jobs import require_jobs
-from plframe_eval.validation.nesting import recur
-from plframe_eval.validation.wrappers.scraps import past_scraps
+from plframe_eval.validation.wrappers.thin_splits import with_sound_dev
 
 Inner: TypeAlias = Literal["cv", "dev"]
+# Some rows with their inner folds settled, and the inner splits to use, each with the number of fits that it takes.
+InnerSplits: TypeAlias = tuple[FitRows, dict[Split, int]]
 
 
 class Wrapper(Learner[F]):
@@ -34,24 +41,28 @@ class Wrapper(Learner[F]):
 
     if TYPE_CHECKING:
         inner: Inner
-        inner_folds: "Folds | None"
+        inner_folds: Folds | None
         n_jobs: int
 
     def __post_init__(self) -> None:
         with concerning(type(self).__name__):
             require_choice("inner", self.inner, ["cv", "dev"])
             require_jobs(self.n_jobs)
+            self._check_arguments()
+
+    @abstractmethod
+    def _check_arguments(self) -> None:
+        """Refuse a bad value of the subclass's own arguments, the held models among them."""
 
     @property
     @abstractmethod
-    def _held(self) -> Sequence[Learner[Predictor]]: ...
+    def _held(self) -> Sequence[Learner[Any]]:
+        """The models inside. It raises an `InputError` if one of them is no model."""
 
-    def _needs(self) -> Needs:
-        own = Needs(streams=True, features=False, folds=(self.inner_folds,))
-        return joint([own, *(learner._needs() for learner in self._held)])
-
-    def _outputs(self) -> list[Output]:
-        return list(dict.fromkeys(output for learner in self._held for output in learner._outputs()))
+    def _traits(self) -> Traits:
+        """What it reads and predicts: all that the held models do, and the columns of its inner folds."""
+        folds = Traits(streams=True, features=False, folds=(self.inner_folds,))
+        return joint([folds, *(learner._traits() for learner in self._held)])
 
     def _check(self, rows: FitRows) -> None:
         for learner in self._held:
@@ -59,29 +70,40 @@ class Wrapper(Learner[F]):
 
     def _count_fits(self, rows: FitRows) -> int | Shortage:
         """Those on the inner splits, and then one model on all the rows."""
-        if isinstance(found := self._split(rows), Shortage):
-            return found
-        rows, splits = found
-        return combined(sum, [*splits.values(), self._dearest(rows)])
+        if isinstance(inner := self._split(rows), Shortage):
+            return inner
+        rows, n_fits = inner
+        return combined(sum, [*n_fits.values(), self._dearest(rows)])
 
     def _dearest(self, rows: FitRows) -> int | Shortage:
         """The most fits that one of the held models takes on these rows."""
         return combined(max, (learner._count_fits(rows) for learner in self._held))
 
-    def _split(self, rows: FitRows) -> tuple[FitRows, dict[Split, int]] | Shortage:
-        """The rows with their inner folds settled, and the splits to use, each with its number of fits."""
+    def _split(self, rows: FitRows) -> InnerSplits | Shortage:
+        """The rows with their inner folds settled, be they `inner_folds` or the folds that remain, and the splits."""
         if isinstance(settled := rows.refolded(self.inner_folds, type(self).__name__), Shortage):
             return settled
-        splits = inner_splits(settled, self._held, self.inner)
-        return splits if isinstance(splits, Shortage) else (settled, splits)
+        n_fits = inner_splits(settled, self._held, self.inner)
+        return n_fits if isinstance(n_fits, Shortage) else (settled, n_fits)
 
     def _with(self, params: Mapping[str, Any]) -> Self:
-        """`model__alpha` is the `alpha` of the `model`."""
-        assert dataclasses.is_dataclass(self)
-        own, nested = split_params(self, params, [field.name for field in dataclasses.fields(self) if field.init])
-        for name, inner in nested.items():
-            own[name] = as_learner(own.get(name, getattr(self, name)))._with(inner)
-        return dataclasses.replace(self, **own)
+        """A copy with these parameters. `model__alpha` is the `alpha` of the `model`."""
+        arguments = self._arguments()
+        return type(self)(**arguments | self._changed(arguments, params))
+
+    def _arguments(self: Any) -> dict[str, Any]:
+        """What it was made with."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def _changed(self, values: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
+        """The new value of each of `values` that `params` sets, or whose own parameter it sets as `name__parameter`."""
+        changes: dict[str, Any] = {}
+        nested: dict[str, dict[str, Any]] = defaultdict(dict)
+        for path, value in params.items():
+            name, _, rest = path.partition("__")
+            require_params(self, [name], values)
+            (nested[name] if rest else changes)[rest or name] = value
+        return changes | {name: as_learner(changes.get(name, values[name]))._with(nested[name]) for name in nested}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,9 +121,6 @@ class FittedWrapper(Predictor):
         """The columns that it adds to the inner model's, or puts in their place."""
         return {}
 
-    def _parts(self) -> Sequence[Predictor]:
-        return [self._fitted]
-
     def _choices(self) -> dict[str, Any]:
         return self._fitted._choices()
 
@@ -112,54 +131,46 @@ class FittedWrapper(Predictor):
         return self._fitted._columns()
 
     def _schema(self) -> dict[str, pl.DataType]:
-        inner, added = self._fitted._schema(), self._added(pl.col(PREDICTION))
-        return dict(pl.LazyFrame(schema=inner).with_columns(**added).collect_schema()) if added else inner
+        schema = self._fitted._schema()
+        added = self._added(pl.col(PREDICTION))
+        return dict(pl.LazyFrame(schema=schema).with_columns(**added).collect_schema()) if added else schema
 
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
-        made, added = self._fitted._predict(frame), self._added(pl.col(PREDICTION))
+        made = self._fitted._predict(frame)
+        added = self._added(pl.col(PREDICTION))
         return made.with_columns(**added) if added else made
 
     def _attach(self, query: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
+        """The query with the model's columns, each under its entry in `names`."""
         query = self._fitted._attach(query, {made: names[made] for made in self._fitted._schema()})
         added = self._added(as_expr(names[PREDICTION]))
         return query.with_columns(column.alias(names[made]) for made, column in added.items())
 
 
-def inner_splits(rows: FitRows, learners: Sequence[Learner[Predictor]], inner: Inner) -> dict[Split, int] | Shortage:
+def inner_splits(rows: FitRows, learners: Collection[Learner[Any]], inner: Inner) -> dict[Split, int] | Shortage:
     """The splits of `rows.plan` on which all of `learners` can be fitted, and how many fits that takes on each.
 
-    In time order the first splits never have periods to spare, whatever `min_train` is, so they are passed over.
+    In time order the first splits never have periods to spare for a wrapper inside, so they are passed over.
     """
-    splits = past_scraps(rows).splits(only_dev=True) if inner == "dev" else rows.splits()
+    splits = with_sound_dev(rows).splits(only_dev=True) if inner == "dev" else rows.splits()
     if isinstance(splits, Shortage):
         return splits
-    wrappers, usable = [learner for learner in learners if isinstance(learner, Wrapper)], {}
+    wrappers = [learner for learner in learners if isinstance(learner, Wrapper)]
+    n_fits = {}
     for split in splits:
         nested = combined(sum, (wrapper._count_fits(rows.part(split, "fit")) for wrapper in wrappers))
         if not isinstance(nested, Shortage):
-            usable[split] = 0 if _is_counted(rows, split, learners) else nested + len(learners) - len(wrappers)
-        elif not isinstance(split.layout, Forward) or (split is splits[-1] and not usable):
+            n_fits[split] = 0 if _is_counted(rows, split, learners) else nested + len(learners) - len(wrappers)
+        elif not isinstance(split.layout, Forward) or (split is splits[-1] and not n_fits):
             return nested
-    return usable
+    return n_fits
 
 
-def _is_counted(rows: FitRows, split: Split, learners: Sequence[Learner[Predictor]]) -> bool:
-    """Whether an earlier outer split has counted these fits, and will share them."""
-    if (counted := rows.call.counted) is None or not recur(rows):
+def _is_counted(rows: FitRows, split: Split, learners: Collection[object]) -> bool:
+    """Whether an earlier outer split has counted these fits, and will share them. If not, they are noted now."""
+    if rows.counted is None or not rows.splits_recur:
         return False
-    before = len(counted)
-    counted.add((rows.table, split.cells, split.roles.tobytes(), *map(id, learners)))
-    return len(counted) == before
-
-
-def split_params(
-    owner: object, params: Mapping[str, Any], known: Iterable[str]
-) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-    """The owner's own parameters, and those of each of its parts."""
-    own: dict[str, Any] = {}
-    nested: dict[str, dict[str, Any]] = {}
-    for path, value in params.items():
-        name, _, rest = path.partition("__")
-        require_params(owner, [name], known)
-        (nested.setdefault(name, {}) if rest else own)[rest or name] = value
-    return own, nested
+    fits = rows.table, split.cells, split.roles.tobytes(), *map(id, learners)
+    is_counted = fits in rows.counted
+    rows.counted.add(fits)
+    return is_counted

@@ -90,7 +90,7 @@ def test_a_metrics_option_may_be_a_column(scale, folds):
 @pytest.mark.parametrize("race", [False, True])
 def test_a_drawn_value_that_the_model_refuses_costs_nothing_else(race):
     options = {"metric": "mse", "n_candidates": 4, "time_budget": 60, "race": race, "storage": InMemoryStorage()}
-    with pytest.warns(UserWarning, match="cannot win: alpha=-.*0 or more"):
+    with pytest.warns(UserWarning, match="cannot win: alpha=-.*at least 0"):
         fitted = pe.Tuned(pe.Ridge(), {"alpha": stats.norm(0.1)}, **options).fit(FRAME, **TASK)
     assert (fitted.leaderboard["alpha"] < 0).to_list() == fitted.leaderboard["rank"].is_null().to_list()
     assert "Leaderboard" in fitted._repr_html_()

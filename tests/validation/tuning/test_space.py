@@ -62,7 +62,6 @@ def test_a_search_pickles_and_draws_the_same_again():
         ({"value": stats.loguniform}, {"n_candidates": 2}, 'nothing can be drawn from the distribution of "value"'),
         ({"value": stats.loguniform(0, 1)}, {"n_candidates": 2}, "nothing can be drawn"),
         ({"valve": stats.norm()}, {"time_budget": 2}, 'no parameter "valve"'),
-        ({"value": [1]}, {"space": {"value": [1]}}, "two names for one argument"),
         ({"value": [1]}, {"n_candidates": 0}, "at least 1"),
         ({"value": [1]}, {"time_budget": np.nan}, "seconds above 0"),
         ({"value": [1]}, {"time_budget": "1m"}, "seconds above 0"),

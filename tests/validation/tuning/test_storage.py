@@ -1,3 +1,4 @@
+import linecache
 import os
 import pickle
 import signal
@@ -17,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import plframe_eval as pe
-from plframe_eval.validation.tuning.digests import digest_of
+from plframe_eval.validation.tuning.staleness import digest_of
 from tests.validation.tuning.probes import FRAME, TASK, Guess
 
 SPACE = {"value": stats.uniform(-3, 6)}
@@ -135,36 +136,69 @@ def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path, fits):
     assert (path.read_text(), fits) == ("words " * 100, [])
 
 
+PROGRAM = """
+LOG, STEP, SHIFT = [], {constant}, {shift}
+
+def helper():
+    return STEP + {helper}
+
+def shifted(x):
+    return x + SHIFT + {body}
+
+class Own(RegressorMixin, BaseEstimator):
+    scale, count = {attribute}, 0
+
+    def fit(self, x, y):
+        LOG.append(helper())
+        Own.count += 1
+        self.is_fitted_ = True
+        return self
+
+    def predict(self, x):
+        return x["row"].to_numpy() * helper() * self.scale * {method}
+"""
+EDITS = ["body", "method", "shift", "helper", "constant", "attribute"]
+
+
+def defined(path=None, **edit):
+    """The pipeline of a user's script at `path`. Without one it has no source text, as at the prompt."""
+    text = PROGRAM.format(**dict.fromkeys(EDITS, 1) | edit)
+    if path is not None:
+        path.write_text(text)
+        linecache.clearcache()
+    names = {"__name__": "__main__", "BaseEstimator": BaseEstimator, "RegressorMixin": RegressorMixin}
+    exec(compile(text, str(path or "<stdin>"), "exec"), names)
+    return make_pipeline(FunctionTransformer(names["shifted"]), names["Own"]())
+
+
+@pytest.mark.parametrize("has_source", [True, False])
 @pytest.mark.parametrize("program", ["script.py", "site-packages/tool/__main__.py"])
-def test_a_digest_goes_by_the_code_of_a_users_own_functions_and_classes(program, monkeypatch):
+def test_a_digest_goes_by_a_users_own_code_but_not_by_its_logs(program, has_source, tmp_path, monkeypatch):
     monkeypatch.setattr(sys.modules["__main__"], "__file__", program, raising=False)
-
-    def defined(step, member):
-        names = {"__name__": "__main__"}
-        exec(f"step = {step}\ndef f(x): return x + step\nclass Own:\n def fit(self): return {member}", names)
-        return digest_of(make_pipeline(FunctionTransformer(names["f"]), names["Own"]()))
-
-    assert defined(1, 1) == defined(1, 1)
-    assert len({defined(1, 1), defined(2, 1), defined(1, 2)}) == 3
+    path = tmp_path / "script.py" if has_source else None
+    model = defined(path)
+    digest = digest_of(model)
+    pe.Estimator(model).fit(FRAME, features="row", target="y")
+    assert digest == digest_of(model) == digest_of(defined(path))
+    assert len({digest, digest_of(defined(path, body=2)), digest_of(defined(path, method=2))}) == 3
 
 
-def test_a_digest_goes_by_the_helpers_and_constants_of_a_class_but_not_by_its_logs():
-    def defined(helper=1, constant=1, attribute=1, fits=0):
-        names = {"__name__": "__main__"}
-        lines = [
-            f"LOG, STEP = [], {constant}",
-            f"def helper(): return STEP + {helper}",
-            "class Own:",
-            f" scale, count = {attribute}, 0",
-            " def fit(self): LOG.append(helper() * self.scale); Own.count += 1",
-        ]
-        exec("\n".join(lines), names)
-        for _ in range(fits):
-            names["Own"]().fit()
-        return digest_of(names["Own"]())
+@pytest.mark.parametrize("has_source", [True, False])
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_to_a_users_code_or_to_what_it_reads_gives_the_new_scores(edit, has_source, tmp_path):
+    def searched(storage, **edit):
+        model = defined(tmp_path / "script.py" if has_source else None, **edit)
+        return pe.Tuned({"own": model}, metric="mse", storage=storage).fit(FRAME, **TASK)
 
-    assert defined() == defined(fits=2)
-    assert len({defined(), defined(helper=2), defined(constant=2), defined(attribute=2)}) == 4
+    storage = optuna.storages.InMemoryStorage()
+    before = searched(storage)
+    # Equal seconds show that the stored scores were used.
+    assert searched(storage).leaderboard.equals(before.leaderboard)
+    assert board(searched(storage, **{edit: 2})) == board(searched(None, **{edit: 2})) != board(before)
+
+
+def test_lambdas_on_one_line_have_digests_of_their_own():
+    assert len(set(map(digest_of, [lambda x: x + 1, lambda x: x + 2]))) == 2
 
 
 @pytest.mark.slow
@@ -249,11 +283,11 @@ def test_without_a_seed_a_librarys_scores_are_used_and_a_users_are_not():
 def test_several_processes_open_a_new_file_at_once(tmp_path):
     code = """
 import sys
-from plframe_eval.validation.tuning.storage import opened
+from plframe_eval.validation.tuning.storage import opened_study
 import optuna.storages._rdb.storage, alembic.command
 print(flush=True)
 for path in sys.stdin:
-    with opened(path.strip(), "study", 1):
+    with opened_study(path.strip(), "study", 1):
         print("opened", flush=True)
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

@@ -180,7 +180,7 @@ def test_top_k_and_label_metrics_choose_with_the_outer_query_and_threshold():
     [
         (pe.Ridge(), {"alfa": [1]}, 'Ridge has no parameter "alfa". Did you mean "alpha"'),
         (Ridge(), {"alfa": [1]}, 'Ridge has no parameter "alfa"'),
-        (pe.Ridge(), {"alpha": [-1]}, "0 or more"),
+        (pe.Ridge(), {"alpha": [-1]}, "at least 0"),
         (pe.Ridge(), {"alpha": []}, 'no value for "alpha"'),
         (pe.Ridge(), None, "nothing to compare"),
         (pe.Ridge(), [1, 2], "a grid is a dict of lists"),

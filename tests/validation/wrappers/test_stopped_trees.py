@@ -124,7 +124,7 @@ def test_catboost_balances_the_rows_to_stop_on_itself():
 def test_the_refit_is_the_model_that_was_stopped(library, params, options, monkeypatch):
     boosters, fit = [], Stopper._fit
     monkeypatch.setattr(
-        Stopper, "_fit", lambda stopper, *given: (fit(stopper, *given), boosters.append(stopper._booster))
+        Stopper, "_fit", lambda stopper, *given: (fit(stopper, *given), boosters.append(stopper._stand_in))
     )
     features, training = ["a", "b", "town", "shop"], FRAME.filter(pl.col("fold") > 0)
     fitted = stopped(trees(library, **params), features=features, **options)

@@ -33,7 +33,7 @@ def test_on_noise_the_corrected_score_averages_chance_and_the_selection_score_do
 
 @pytest.mark.parametrize("inner", ["cv", "dev"])
 @pytest.mark.parametrize("metric", ["rmse", "max_error"])
-def test_a_clear_winner_had_no_luck_and_it_takes_no_fit(inner, metric, fits):
+def test_a_clear_winner_has_no_bias_and_it_takes_no_fit(inner, metric, fits):
     fitted = pe.Tuned(Guess(), {"value": [9, 0]}, metric=metric, inner=inner).fit(FRAME, **TASK)
     assert fitted.corrected_score == fitted.selection_score
     assert len(fits) == (13 if inner == "cv" else 3)

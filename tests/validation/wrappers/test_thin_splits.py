@@ -30,11 +30,11 @@ CHOICES = {
 }
 
 
-@pytest.mark.parametrize("scrap", JULY)
+@pytest.mark.parametrize("july", JULY)
 @pytest.mark.parametrize("wrapper", CHOICES)
-def test_a_scrap_of_a_last_period_decides_nothing(wrapper, scrap):
+def test_a_thin_last_period_decides_nothing(wrapper, july):
     model, choice = CHOICES[wrapper]
-    longer = pl.concat([HALF_YEAR, JULY[scrap].with_columns(day=dt.date(2024, 7, 1))])
+    longer = pl.concat([HALF_YEAR, JULY[july].with_columns(day=dt.date(2024, 7, 1))])
     assert getattr(model.fit(longer, **TASK), choice) == pytest.approx(getattr(model.fit(HALF_YEAR, **TASK), choice))
 
 
