@@ -7,7 +7,6 @@ from plframe_eval import diagnosis, evaluation, metrics, models, splits, validat
 from plframe_eval.diagnosis import *
 from plframe_eval.errors import InputError, InputWarning
 from plframe_eval.evaluation import *
-from plframe_eval.evaluation.signatures import shorten_signatures
 from plframe_eval.metrics import *
 from plframe_eval.models import *
 from plframe_eval.runtime.old_paths import register_old_paths
@@ -27,9 +26,7 @@ else:
         if name == "plot":
             return import_module("plframe_eval.plot")
         if name in _REPORTING:
-            found = getattr(import_module(f"plframe_eval.reporting.{_REPORTING[name]}"), name)
-            shorten_signatures([found])
-            return found
+            return getattr(import_module(f"plframe_eval.reporting.{_REPORTING[name]}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():
@@ -46,5 +43,3 @@ __all__ += metrics.__all__
 __all__ += models.__all__
 __all__ += splits.__all__
 __all__ += validation.__all__
-
-shorten_signatures(globals().get(name) for name in __all__)

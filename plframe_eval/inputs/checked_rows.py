@@ -1,4 +1,8 @@
-"""Checked rows, and the weighted aggregates that formulas take of them."""
+"""Checked rows, and the weighted aggregates that formulas take of them.
+
+`Rows` holds expressions, not data. A `Check` is an aggregate that raises an error when the query runs. The `Reducer`
+makes every aggregate, so that the engine can swap in one that computes it on batches of the rows.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,11 +20,11 @@ class Rows:
 
     truth: pl.Expr
     prediction: pl.Expr
-    weight: pl.Expr | None
-    complete: pl.Expr | None
+    weight: pl.Expr | None = None
+    complete: pl.Expr | None = None
     """False for the rows that `missing="drop"` drops; None when a missing value is an error."""
-    checks: tuple[Check, ...]
-    reduce: Reducer
+    checks: tuple[Check, ...] = ()
+    reduce: Reducer = field(default_factory=Reducer)
     given_as: pl.DataType | None = None
     """For probabilities, the type that they had before they were widened to Float64."""
     classes: tuple[str, ...] = ()
@@ -40,6 +44,7 @@ class Rows:
 
     @property
     def weight_or_one(self) -> pl.Expr:
+        """Each row's weight, which is 1 where the user gave none."""
         return self.truth.is_not_null().cast(pl.Float64) if self.weight is None else self.weight
 
     @property
@@ -66,9 +71,11 @@ class Rows:
         return self.reduce.count(mask) if self.weight is None else self.reduce.sum(pl.when(mask).then(self.weight))
 
     def sum(self, term: pl.Expr) -> pl.Expr:
+        """The weighted sum of a term."""
         return self.reduce.sum(self._masked(term if self.weight is None else term * self.weight))
 
     def mean(self, term: pl.Expr) -> pl.Expr:
+        """The weighted mean of a term; null without rows."""
         return ratio(self.sum(term), self.total)
 
     def min(self, term: pl.Expr) -> pl.Expr:
@@ -77,16 +84,18 @@ class Rows:
     def max(self, term: pl.Expr) -> pl.Expr:
         return self.reduce.max(self._masked(term))
 
-    def spread(self, term: pl.Expr) -> pl.Expr:
+    def squares(self, term: pl.Expr) -> pl.Expr:
         """The weighted sum of squared distances from the weighted mean."""
         return self.reduce.spread(self._masked(term), self.weight)
+
+    spread = squares
 
     def kept(self, column: pl.Expr) -> pl.Expr:
         """The values of the rows that count, for a formula that sorts them."""
         return column if self.counted is None else column.filter(self.counted)
 
     def _masked(self, term: pl.Expr) -> pl.Expr:
-        # A mask keeps a group-by streaming, where a filter may not.
+        """The term, null in the rows that don't count. A mask keeps a group-by streaming, where a filter may not."""
         return term if self.counted is None else pl.when(self.counted).then(term)
 
 

@@ -1,6 +1,6 @@
-"""Columns: a literal name or an expression."""
+"""Columns as users give them: a literal name, an expression, or where several are taken a selector."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
 from typing import TypeAlias
 
@@ -40,6 +40,25 @@ def as_list(columns: Columns | None) -> list[Column]:
     return list(columns) if isinstance(columns, Sequence) and not isinstance(columns, str) else [columns]
 
 
+def expanded(frame: pl.LazyFrame, columns: Columns | None, reserved: Collection[str] = ()) -> list[Column]:
+    """A name for each plain column, however it was selected, and the expression for each derived one.
+
+    A selector takes a `reserved` column only if it asks for it by name.
+    """
+    chosen: list[Column] = []
+    for column in as_list(columns):
+        schema = frame.collect_schema()
+        require_columns(schema, [column])
+        if isinstance(column, pl.Expr) and column.meta.is_column_selection():
+            selected = frame.select(column).collect_schema()
+            chosen += [name for name in selected if name not in reserved or _asks_for(column, name, schema)]
+        elif isinstance(column, pl.Expr) and column.meta.has_multiple_outputs():
+            raise InputError(f"{column} computes several columns at once. Add them to the frame, and pass their names.")
+        else:
+            chosen.append(column)
+    return chosen
+
+
 def require_columns(schema: pl.Schema, columns: Iterable[Column]) -> None:
     """Refuse a column that the frame lacks, offering the nearest name."""
     for column in columns:
@@ -66,3 +85,13 @@ def unused_name(name: str, taken: Iterable[str]) -> str:
     while name in used:
         name = f"_{name}"
     return name
+
+
+def _asks_for(selector: pl.Expr, name: str, schema: pl.Schema) -> bool:
+    """Whether the selector names this column. Polars tells that only by failing without it."""
+    others = pl.LazyFrame(schema={other: schema[other] for other in schema if other != name})
+    try:
+        others.select(selector).collect_schema()
+    except pl.exceptions.ColumnNotFoundError:
+        return True
+    return False

@@ -13,6 +13,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+# What Arrow and Polars raise for values that they have no type for.
 _NO_TYPE = (
     pa.ArrowException,
     pl.exceptions.PolarsError,
@@ -24,13 +25,15 @@ _NO_TYPE = (
 
 
 class Converted(NamedTuple):
+    """A column in Polars, and whether it was a pandas category or an Arrow dictionary."""
+
     name: str
     values: pl.Series
     is_category: bool
 
 
 def from_pandas(frame: Any) -> Iterator[Converted]:
-    """The columns, without the index."""
+    """A pandas frame's columns, without the index."""
     for label, column in frame.items():
         arrow_type = getattr(column.dtype, "pyarrow_dtype", None)
         if arrow_type is not None:
@@ -40,7 +43,7 @@ def from_pandas(frame: Any) -> Iterator[Converted]:
 
 
 def from_arrow(stream: Any) -> list[Converted] | None:
-    """The columns; None for the stream of a single column."""
+    """The columns of an Arrow stream; None if it streams a single array and not a table."""
     try:
         reader = stream.to_reader() if isinstance(stream, pa.Table) else pa.RecordBatchReader.from_stream(stream)
     except pa.ArrowInvalid:
@@ -53,6 +56,7 @@ def from_arrow(stream: Any) -> list[Converted] | None:
 
 
 def _of_pandas(column: Any) -> pl.Series:
+    """A pandas column in its usual Polars type, or else as Int128s if it holds long integers, or else as objects."""
     with suppress(*_NO_TYPE):
         return _typed_pandas(column)
     values = column.astype(object).where(column.notna(), None).tolist()
@@ -63,6 +67,7 @@ def _of_pandas(column: Any) -> pl.Series:
 
 
 def _typed_pandas(column: Any) -> pl.Series:
+    """A pandas column in its usual Polars type. It raises one of `_NO_TYPE` if there is none."""
     import pandas as pd
 
     dtype = column.dtype
@@ -89,10 +94,11 @@ def _typed_pandas(column: Any) -> pl.Series:
 
 
 def _of_categories(column: Any) -> pl.Series:
-    """Numbers, Booleans and times stay what they are. The rest is text, as an Enum if it has an order."""
+    """A categorical column. Numbers, Booleans and times stay what they are; the rest is text, an Enum if ordered."""
     import pandas as pd
 
-    categories, codes = column.cat.categories, pl.Series(column.cat.codes.to_numpy())
+    categories = column.cat.categories
+    codes = pl.Series(column.cat.codes.to_numpy())
     codes = codes.set(codes < 0, None)
     are_ranges = isinstance(categories, pd.IntervalIndex)
     levels = None if are_ranges else _of_pandas(pd.Series(categories))
@@ -106,31 +112,32 @@ def _of_categories(column: Any) -> pl.Series:
 
 
 def _of_arrow(table: pa.Table) -> Converted:
-    """Of a table of one column, whose field may hold Polars' own notes on its type."""
-    (field,), (column,) = table.schema, table.columns
+    """The one column of a table. It comes as a table because its field may hold Polars' own notes on its type."""
+    field = table.field(0)
     try:
         values = _typed_arrow(table)
     except _NO_TYPE:
-        values = pl.Series(column.to_pylist(), dtype=pl.Object)
+        values = pl.Series(table[0].to_pylist(), dtype=pl.Object)
     return Converted(field.name, values, pa.types.is_dictionary(field.type))
 
 
 def _typed_arrow(table: pa.Table) -> pl.Series:
-    (column,) = table.columns
+    """The one column of a table in its usual Polars type. It raises one of `_NO_TYPE` if there is none."""
+    column = table[0]
     kind = column.type
     inner = kind.value_type if pa.types.is_dictionary(kind) else kind
-    offset = pa.types.is_timestamp(inner) and (inner.tz or "").endswith((":30", ":45"))
-    if offset or getattr(inner, "extension_name", "").startswith("pandas."):
+    # Polars has no time zone for an offset such as +05:30, so those times are read by their clock.
+    has_odd_offset = pa.types.is_timestamp(inner) and (inner.tz or "").endswith((":30", ":45"))
+    if has_odd_offset or getattr(inner, "extension_name", "").startswith("pandas."):
         if pa.types.is_dictionary(kind):
             column = pa.chunked_array([chunk.dictionary.take(chunk.indices) for chunk in column.chunks], inner)
-        if offset:
-            return pl.Series(pc.local_timestamp(column))
-        return _typed_pandas(column.to_pandas())
+        return pl.Series(pc.local_timestamp(column)) if has_odd_offset else _typed_pandas(column.to_pandas())
     if isinstance(kind, pa.BaseExtensionType):
         column = column.cast(pa.bool_() if kind.extension_name == "arrow.bool8" else kind.storage_type)
     elif pa.types.is_run_end_encoded(kind):
         column = pc.run_end_decode(column)
     elif pa.types.is_decimal256(kind):
+        # Polars' decimals have 38 digits. Up to 20 of them go before the point, and the rest after it.
         column = column.cast(pa.decimal128(38, min(kind.scale, 38 - min(kind.precision - kind.scale, 20))))
     else:
         values = pl.DataFrame(table).to_series()

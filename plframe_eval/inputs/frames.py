@@ -1,4 +1,7 @@
-"""Frames: lazy in, lazy out; eager in, eager out."""
+"""Frames: taking any accepted kind as a Polars query, running a query, and making our own code into one.
+
+A whole-frame function gives a lazy result for a lazy frame, and an eager one for any other.
+"""
 
 import sys
 from collections import Counter
@@ -23,6 +26,7 @@ EagerFrame: TypeAlias = pl.DataFrame | ArrowTable
 Frame: TypeAlias = pl.LazyFrame | EagerFrame
 
 P = ParamSpec("P")
+# Up to this many rows, threads and query optimisation cost more than they save.
 FEW_ROWS = 2**15
 
 
@@ -32,9 +36,10 @@ def as_lazy(frame: Frame) -> pl.LazyFrame:
 
 
 def with_categories(frame: Frame) -> tuple[pl.LazyFrame, tuple[str, ...]]:
-    """The frame as a query, and the columns that were categories and are not text there; see `as_levels`."""
+    """The frame as a query, and the names of its pandas or Arrow categories that became numbers, Booleans or times."""
     if isinstance(frame, pl.LazyFrame | pl.DataFrame):
         return frame.lazy(), ()
+    # Arrow is slow to import, and Polars' own frames don't need it.
     from plframe_eval.inputs.conversion import from_arrow, from_pandas
 
     columns = None
@@ -49,11 +54,13 @@ def with_categories(frame: Frame) -> tuple[pl.LazyFrame, tuple[str, ...]]:
     query = pl.DataFrame({column.name: column.values for column in columns}).lazy()
     if repeated := [name for name, count in Counter(column.name for column in columns).items() if count > 1]:
         query = query.with_columns(_refused_if_read(name) for name in repeated)
-    not_text = [one for one in columns if one.values.dtype not in (pl.Categorical, pl.Enum, pl.Object)]
-    return query, tuple(one.name for one in not_text if one.is_category)
+    as_text = (pl.Categorical, pl.Enum, pl.Object)
+    return query, tuple(column.name for column in columns if column.is_category and column.values.dtype not in as_text)
 
 
 def _refused_if_read(name: str) -> pl.Expr:
+    """A stand-in for a column whose name is repeated. It raises only if a query reads it."""
+
     def refuse(_: pl.Series) -> NoReturn:
         raise InputError(f"the frame has two columns called {show(name)}. Rename or drop one.")
 
@@ -62,6 +69,8 @@ def _refused_if_read(name: str) -> pl.Expr:
 
 
 class _KeepsKind(Protocol[P]):
+    """A function whose result is lazy exactly when its frame is."""
+
     @overload
     def __call__(self, frame: pl.LazyFrame, *args: P.args, **kwargs: P.kwargs) -> pl.LazyFrame: ...
     @overload
@@ -91,6 +100,7 @@ def deferred(compute: Callable[[], pl.DataFrame], schema: Mapping[str, pl.DataTy
                 result = result.head(n_rows)
             return (result if predicate is None else result.filter(predicate)).select_seq(wanted)
 
+        # On a thread of its own, so that the user can still interrupt it.
         return InBackground(requested, {name: placeholders[name] for name in wanted})
 
     return register_io_source(source, schema=placeholders, validate_schema=True).rename(names)

@@ -1,4 +1,8 @@
-"""The rules for binary labels: which value is positive is given or standard, never guessed."""
+"""The rules for labels: which of two is positive, what a class is called, and when a list is not a list of labels.
+
+The positive label is given or standard, never guessed. `Values` is a user's column with its name and type, and
+`Elements` is one that holds lists. Their `check` notes an aggregate that raises an error when the query runs.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -10,20 +14,23 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, keyword, listing, show
-from plframe_eval.inputs.guard import Check
-from plframe_eval.inputs.values import Values
+from plframe_eval.inputs.columns import as_expr
+from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.values import Elements, Values, is_number
 
 Label: TypeAlias = bool | int | float | str
 
+_FLAG_WORDS = ["-1", "0", "1", "false", "true", "no", "yes", "n", "y"]
 
-def positive_label(column_name: str, found_values: Iterable[Any], pos_label: Label | None) -> Any:
-    """The positive label of a column with these distinct values, or the error that they deserve."""
-    found = sorted(found_values)
+
+def positive_label(column_name: str, distinct_values: Iterable[Any], pos_label: Label | None) -> Any:
+    """The positive label of a column with these distinct values. It is an error if that is unclear."""
+    labels = sorted(distinct_values)
     positive = 1 if pos_label is None else pos_label
-    others = [value for value in found if value != positive]
+    others = [label for label in labels if label != positive]
     if len(others) > 1 or (pos_label is None and others not in ([], [0], [-1])):
-        raise InputError(_unclear([column_name], found, pos_label))
-    return True if pos_label is None and any(isinstance(value, bool) for value in found) else positive
+        raise InputError(_unclear([column_name], labels, pos_label))
+    return True if pos_label is None and any(isinstance(label, bool) for label in labels) else positive
 
 
 def is_positive(labels: Values, pos_label: Label | None) -> pl.Expr:
@@ -32,10 +39,11 @@ def is_positive(labels: Values, pos_label: Label | None) -> pl.Expr:
     pos_label = pos_label.item() if isinstance(pos_label, np.generic) else pos_label
     if is_text(labels.dtype):
         if pos_label is None:
+            # No text is positive by default. `check_labels` refuses it, once it can list the labels.
             return labels.expr.is_null()
         if isinstance(pos_label, str):
-            known = not isinstance(labels.dtype, pl.Enum) or pos_label in labels.dtype.categories
-            return (labels.expr if known else labels.expr.cast(pl.String)) == pl.lit(pos_label)
+            is_comparable = not isinstance(labels.dtype, pl.Enum) or pos_label in labels.dtype.categories
+            return (labels.expr if is_comparable else labels.expr.cast(pl.String)) == pl.lit(pos_label)
     elif labels.dtype == pl.Boolean:
         if pos_label in (None, 0, 1):
             return ~labels.expr if pos_label == 0 else labels.expr
@@ -47,43 +55,116 @@ def is_positive(labels: Values, pos_label: Label | None) -> pl.Expr:
     )
 
 
-def check_labels(columns: Sequence[Values], pos_label: Label | None, advice: str = "") -> Check:
-    """Fails unless the columns together hold the positive label and one other at most.
+def check_labels(columns: Sequence[Values], pos_label: Label | None, advice: str = "") -> None:
+    """Check that the columns together hold the positive label and one other at most.
 
     The least and greatest of the other labels show that, and cost far less than the distinct values would.
     """
-    reduce, dtype = columns[0].reduce, columns[0].dtype
+    first = columns[0]
+    reduce = first.reduce
     # Usually every other label is 0. Noting those apart leaves no rows for the costlier least and greatest.
-    usual = pos_label is None and not is_text(dtype)
+    is_standard = pos_label is None and not is_text(first.dtype)
 
     positive = [is_positive(labels, pos_label) for labels in columns]
     comparable = list(map(_comparable, columns))
-    zero = [labels == 0 for labels in comparable] if usual else []
-    known = map(pl.Expr.or_, positive, zero) if usual else positive
-    others = [reduce.where(~mask, labels) for mask, labels in zip(known, comparable, strict=True)]
+    zero = [labels == 0 for labels in comparable] if is_standard else []
+    expected = map(pl.Expr.or_, positive, zero) if is_standard else positive
+    others = [reduce.where(~mask, labels) for mask, labels in zip(expected, comparable, strict=True)]
     if {labels.dtype for labels in columns} == {pl.Float32(), pl.Float64()}:
         # Widened, a Float32 0.2 would be another label than 0.2.
         others = [other.cast(pl.Float32) for other in others]
-    least, most = _across(pl.min_horizontal, reduce.min, others), _across(pl.max_horizontal, reduce.max, others)
-    evidence = {"least": least, "most": most, "any_positive": _across(pl.any_horizontal, reduce.max, positive)}
-    if usual:
-        evidence["any_zero"] = _across(pl.any_horizontal, reduce.max, zero)
+    least = _across(pl.min_horizontal, reduce.min, others)
+    most = _across(pl.max_horizontal, reduce.max, others)
+    occurs = {"any_positive": _across(pl.any_horizontal, reduce.max, positive)}
+    if is_standard:
+        occurs["any_zero"] = _across(pl.any_horizontal, reduce.max, zero)
         # Any others must all be -1, and then there may be no 0.
-        failed = (least.cast(pl.Float64) != -1) | (most.cast(pl.Float64) + evidence["any_zero"] != -1)
+        failed = (least.cast(pl.Float64) != -1) | (most.cast(pl.Float64) + occurs["any_zero"] != -1)
     else:
         failed = least.is_not_null() if pos_label is None else least != most
 
     def message(least: Any, most: Any, any_positive: bool, any_zero: bool = False) -> str:
-        found = {least, most} | ({1 if pos_label is None else pos_label} if any_positive else set())
-        found |= {0} if any_zero else set()
-        names = [labels.name for labels in columns]
-        return _unclear(names, sorted(found), pos_label, complete=least == most) + advice
+        seen = {least, most} | ({1 if pos_label is None else pos_label} if any_positive else set())
+        seen |= {0} if any_zero else set()
+        return _unclear([labels.name for labels in columns], sorted(seen), pos_label, complete=least == most) + advice
 
-    return Check(failed, message, evidence)
+    first.check(failed, message, least=least, most=most, **occurs)
+
+
+def class_name(labels: Values) -> pl.Expr:
+    """The labels as Strings. A whole number has one name in every type: 1.0 is "1"."""
+    if labels.dtype != pl.Null:
+        require_label_type(labels)
+    if not may_have_fraction(labels.dtype):
+        return labels.expr.cast(pl.String)
+    whole = pl.when(is_whole(labels)).then(labels.expr).cast(pl.Int128, strict=False)
+    fraction = labels.number() if labels.dtype.is_decimal() else labels.expr
+    return whole.cast(pl.String).fill_null(fraction.cast(pl.String))
+
+
+def name_at(position: pl.Expr, classes: Sequence[str]) -> pl.Expr:
+    """The name of the class at a position. Without known `classes`, the position is the name."""
+    if not classes:
+        return position.cast(pl.String)
+    return position.replace_strict(range(len(classes)), classes, default=None, return_dtype=pl.String)
+
+
+def as_levels(schema: pl.Schema, names: Iterable[str]) -> list[pl.Expr]:
+    """These columns as Categoricals, for features that were categories of numbers, Booleans or times.
+
+    pandas and Arrow have such categories, and Polars lacks them. They are read as their values, which is what a label,
+    a key or a fold id needs. Only a feature has to become text.
+    """
+    return [
+        _level_name(Values(name, as_expr(name), schema[name], Reducer())).cast(pl.Categorical).alias(name)
+        for name in names
+        if name in schema and not is_text(schema[name])
+    ]
+
+
+def check_not_flags(labels: Elements) -> None:
+    """Refuse lists such as [0, 1, 0], [-1, 1] or ["no", "yes", "no"], which would silently pass for two labels."""
+    dtype = labels.element.dtype
+
+    def message(flag: object) -> str:
+        return (
+            f"{show(labels.name)} must list each row's labels, but it looks like a flag for each "
+            f"label. Convert it with pl.col(...).cast(pl.List(pl.{'String' if is_text(dtype) else 'Float64'}))"
+            f".list.eval((pl.element() == {show(flag)}).arg_true()), or remove repeated labels with .list.unique()."
+        )
+
+    if dtype == pl.Boolean:
+        raise InputError(message(1))
+    if not (dtype.is_numeric() or is_text(dtype)):
+        return
+    reduce = labels.reduce
+    lists = (labels.lists.cast(pl.List(pl.String)) if is_text(dtype) else labels.lists).list
+    least, most = (lists.min(), lists.max()) if is_text(dtype) else labels.extremes()
+    lowest = reduce.min(least)
+    highest = reduce.max(most)
+    # Every row that holds two different values holds the same two, and no row holds three.
+    is_mixed = pl.when(least < most)
+    has_two_values = (
+        (reduce.max(lists.n_unique()) == 2)
+        & (reduce.max(is_mixed.then(least)) == lowest)
+        & (reduce.min(is_mixed.then(most)) == highest)
+    )
+    if is_text(dtype):
+        are_usual_flags = pl.all_horizontal(end.str.to_lowercase().is_in(_FLAG_WORDS) for end in (lowest, highest))
+    else:
+        are_usual_flags = (lowest >= -1) & (highest <= 1)
+    repeats = reduce.max(lists.n_unique() < lists.len())
+    width = reduce.min(lists.len())
+    # Two flags of which one is set repeat nothing, but then every row holds the same two labels, in either order.
+    is_one_hot = (width == 2) & has_two_values & (reduce.min(lists.first()) < reduce.max(lists.first()))
+    is_table = has_two_values & (width > 2) & (width == reduce.max(lists.len()))
+    failed = (are_usual_flags & (repeats | is_one_hot)) | is_table
+    labels.check(failed, message, flag=highest if is_text(dtype) else highest.clip(1))
 
 
 def require_label_type(labels: Values) -> None:
-    if not (is_text(labels.dtype) or labels.dtype == pl.Boolean or labels.dtype.is_numeric()):
+    """Refuse a column whose type cannot hold labels."""
+    if not (is_text(labels.dtype) or is_number(labels.dtype)):
         raise InputError(f"{show(labels.name)} must hold Booleans, numbers or text; found {labels.dtype}.")
 
 
@@ -97,12 +178,24 @@ def require_same_kind(truth: Values, prediction: Values) -> None:
 
 
 def scores_advice(prediction: Values) -> str:
+    """A sentence for an error about predicted labels that may really be scores."""
     advice = f" If {show(prediction.name)} holds scores, pass {keyword('threshold')}."
     return advice if prediction.dtype.is_numeric() else ""
 
 
 def is_text(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def may_have_fraction(dtype: pl.DataType) -> bool:
+    return dtype.is_float() or dtype.is_decimal()
+
+
+def is_whole(labels: Values) -> pl.Expr:
+    """Whether each float or decimal is a whole number."""
+    # Polars' `floor` leaves a Float16 as it is.
+    numbers = labels.expr.cast(pl.Float32) if labels.dtype == pl.Float16 else labels.expr
+    return numbers == numbers.floor()
 
 
 def _across(combine: Callable[..., pl.Expr], aggregate: Callable[..., pl.Expr], terms: Sequence[pl.Expr]) -> pl.Expr:
@@ -118,17 +211,35 @@ def _number_for(dtype: pl.DataType, label: Any) -> int | float | Decimal:
 
 
 def _comparable(labels: Values) -> pl.Expr:
+    """The labels in a type whose least and greatest value can be compared with another column's."""
     if labels.dtype == pl.Boolean:
         return labels.expr.cast(pl.Int8)
     return labels.expr.cast(pl.String) if is_text(labels.dtype) else labels.expr
 
 
-def _unclear(names: Sequence[str], found: Sequence[Any], pos_label: Label | None, *, complete: bool = True) -> str:
+def _unclear(names: Sequence[str], labels: Sequence[Any], pos_label: Label | None, *, complete: bool = True) -> str:
+    """The message for columns whose `labels` are not a positive and a negative one. Unless `complete`, more occur."""
     where = listing(dict.fromkeys(names))
-    values = listing(found) if complete or len(found) < 3 else f"at least {listing(found)}"
-    if len(found) > 2:
-        return f"{where} must hold two labels at most; found {values}. Recode or filter the others."
+    if len(labels) > 2:
+        shown = listing(labels) if complete else f"at least {listing(labels)}"
+        return f"{where} must hold two labels at most; found {shown}. Recode or filter the others."
     if pos_label is not None:
-        return f"{keyword('pos_label', pos_label)} is not a label of {where}; found {values}. Pass one of those."
-    options = " or ".join(keyword("pos_label", value) for value in found)
-    return f"cannot tell which label of {where} is positive; found {values}. Pass {options}."
+        return (
+            f"{keyword('pos_label', pos_label)} is not a label of {where}; found {listing(labels)}. Pass one of those."
+        )
+    options = " or ".join(keyword("pos_label", label) for label in labels)
+    return f"cannot tell which label of {where} is positive; found {listing(labels)}. Pass {options}."
+
+
+def _level_name(values: Values) -> pl.Expr:
+    """Each category as text. It has one name in every type, and fitted models store that name."""
+    dtype = values.dtype
+    if is_number(dtype):
+        # Booleans are "0" and "1", so that they can be turned back into numbers too.
+        return class_name(values.score().only(~values.is_missing))
+    column = values.expr
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone is not None:
+        column = column.dt.convert_time_zone("UTC")
+    if dtype in (pl.Date, pl.Datetime):
+        return column.cast(pl.Datetime("us")).dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00")
+    return column.dt.to_string("iso") if dtype == pl.Duration else column.cast(pl.String)

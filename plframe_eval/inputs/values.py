@@ -1,33 +1,67 @@
-"""The rules for one column's values: missing, numbers, probabilities, weights and thresholds."""
+"""The rules for one column's values: missing values, numbers within limits, weights and thresholds.
+
+A rule that a column's type decides raises `InputError` at once. A rule that only the rows decide is a `Check`: an
+aggregate that raises later, when the query runs. A `Reducer` makes the aggregates, so that the same check serves an
+expression and a frame that is read in batches.
+"""
 
 import math
-from dataclasses import dataclass, replace
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from fractions import Fraction
-from numbers import Integral, Real
-from typing import Any, Literal, Self, TypeAlias, cast
+from numbers import Real
+from typing import Any, Literal, NamedTuple, Self, TypeAlias, cast
 
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, keyword, show
+from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.reducer import Reducer
 
 Missing: TypeAlias = Literal["raise", "drop"]
 
+LARGEST_FLOAT = sys.float_info.max
+# The totals of weights that leave a formula room to multiply and divide within a Float64.
+_LIGHTEST = 1e-305
+_HEAVIEST = 1e305
+
+
+class Limits(NamedTuple):
+    """The numbers that a column may hold, ends included. The error is "must hold {wanted}; found ... {advice}"."""
+
+    wanted: str
+    advice: str
+    low: float = -LARGEST_FLOAT
+    high: float = LARGEST_FLOAT
+
+
+FINITE = Limits("finite numbers", "Filter or replace the infinities.")
+PROBABILITIES = Limits("probabilities from 0 to 1", "Pass probabilities, not raw scores.", 0, 1)
+WEIGHTS = Limits("finite weights that are not negative", "Correct or filter those rows.", low=0)
+
 
 @dataclass(frozen=True, eq=False)
 class Values:
-    """One of the user's columns with its type, and its name for error messages."""
+    """One of the user's columns: its name for messages, its expression and its type."""
 
     name: str
     expr: pl.Expr
     dtype: pl.DataType
     reduce: Reducer
+    checks: list[Check] = field(default_factory=list)
+    """Every check made so far, in order. The columns of one metric share this list, and so do those made from them."""
 
     @property
     def is_missing(self) -> pl.Expr:
         return null_or_nan(self.expr, self.dtype)
+
+    @property
+    def element(self) -> "Values":
+        """A single value: the column itself, unless it holds lists."""
+        return self
 
     def only(self, keep: pl.Expr) -> Self:
         """The same column, null outside `keep`."""
@@ -45,7 +79,17 @@ class Values:
         return self
 
     def number(self) -> pl.Expr:
+        """The values as Float64s."""
         return self.score().expr.cast(pl.Float64)
+
+    def within(self, limits: Limits) -> pl.Expr:
+        """The values as Float64s, with a check that they keep to the limits."""
+        self.check_limits(limits)
+        return self.number()
+
+    def extremes(self) -> tuple[pl.Expr, pl.Expr]:
+        """The least and the greatest number in each row."""
+        return self.number(), self.number()
 
     def reaches(self, threshold: float, *, inclusive: bool) -> pl.Expr:
         """`score >= threshold`, or `>`: floats compare in their own type, integers and decimals exactly."""
@@ -54,55 +98,57 @@ class Values:
             cut = pl.lit(float(threshold), pl.Float64).cast(score.dtype)
             return score.expr >= cut if inclusive else score.expr > cut
         # A float stands for the decimal that it prints as, so a Decimal 0.3 reaches the threshold 0.3.
-        exact = Fraction(math.copysign(_LARGEST, threshold) if abs(threshold) == math.inf else str(threshold))
+        exact = Fraction(math.copysign(LARGEST_FLOAT, threshold) if abs(threshold) == math.inf else str(threshold))
         if isinstance(score.dtype, pl.Decimal):
             exact *= 10**score.dtype.scale
-        least = math.ceil(exact) if inclusive else math.floor(exact) + 1
-        dtype, low, high = (
-            (pl.UInt128, 0, 2**128 - 1) if score.dtype == pl.UInt128 else (pl.Int128, -(2**127), 2**127 - 1)
-        )
+        least_passing = math.ceil(exact) if inclusive else math.floor(exact) + 1
+        # The threshold may lie beyond the widest integer type, and then every score is on one side of it.
+        dtype, low = (pl.UInt128, 0) if score.dtype == pl.UInt128 else (pl.Int128, -(2**127))
+        high = low + 2**128 - 1
         whole = score.expr.to_physical().cast(dtype)
-        return whole > pl.lit(high, dtype) if least > high else whole >= pl.lit(max(least, low), dtype)
+        return whole > pl.lit(high, dtype) if least_passing > high else whole >= pl.lit(max(least_passing, low), dtype)
+
+    def check(
+        self, failed: pl.Expr | Callable[..., pl.Expr], message: Callable[..., str], **evidence: pl.Expr
+    ) -> Check:
+        """Add a check to `checks`, and return it: where `failed` is true, the error is `message(**evidence)`."""
+        self.checks.append(Check(failed, message, evidence))
+        return self.checks[-1]
 
     def check_complete(self, advice: str = "") -> Check:
+        """Check that no value is null or NaN."""
+
         def message(count: int) -> str:
             usual = f"Fill them, or pass {keyword('missing', 'drop')} to leave those rows out."
-            found = counted(count, "missing value")
-            return f"{show(self.name)} has {found} (null or NaN). {advice or usual}"
+            return f"{show(self.name)} has {counted(count, 'missing value')} (null or NaN). {advice or usual}"
 
-        return Check(lambda count: count > 0, message, {"count": self.reduce.faults(self.is_missing)})
+        return self.check(lambda count: count > 0, message, count=self.reduce.faults(self.is_missing))
 
     def check_finite(self) -> Check:
-        return self.check_range(-_LARGEST, _LARGEST, "finite numbers", "Filter or replace the infinities.")
-
-    def check_probabilities(self) -> Check:
-        return self.check_range(0, 1, "probabilities from 0 to 1", "Pass probabilities, not raw scores.")
+        return self.check_limits(FINITE)
 
     def check_weights(self) -> Check:
-        return self.check_range(0, _LARGEST, "finite weights that are not negative", "Correct or filter those rows.")
+        return self.check_limits(WEIGHTS)
 
-    def check_relevance(self) -> Check:
-        advice = f"For labels, pass {keyword('pos_label')}."
-        return self.check_range(0, _LARGEST, "finite relevance that is not negative", advice)
-
-    def check_range(self, low: float, high: float, wanted: str, advice: str) -> Check:
-        """Fails unless every number is from `low` to `high`. The message says that the column must hold `wanted`."""
+    def check_limits(self, limits: Limits) -> Check:
+        """Check that every number keeps to the limits."""
 
         def message(least: float, most: float) -> str:
-            found = least if least < low else most
-            return f"{show(self.name)} must hold {wanted}; found {found}. {advice}"
+            outside = least if least < limits.low else most
+            return f"{show(self.name)} must hold {limits.wanted}; found {outside}. {limits.advice}"
+
+        return self.check_between(*self.extremes(), limits.low, limits.high, message)
+
+    def check_between(
+        self, lowest: pl.Expr, highest: pl.Expr, low: float, high: float, message: Callable[..., str]
+    ) -> Check:
+        """Check that no row's `lowest` is below `low`, nor its `highest` above `high`. `message` gets the two."""
 
         def failed(least: pl.Expr, most: pl.Expr) -> pl.Expr:
             # Polars ranks NaN above everything, but a column of only NaN is for the check of missing values.
             return ((least < low) | (most > high)) & most.is_not_nan()
 
-        lowest, highest = self.extremes()
-        evidence = {"least": self.reduce.min(lowest), "most": self.reduce.max(highest)}
-        return Check(failed, message, evidence)
-
-    def extremes(self) -> tuple[pl.Expr, pl.Expr]:
-        """The least and the greatest number in each row."""
-        return self.number(), self.number()
+        return self.check(failed, message, least=self.reduce.min(lowest), most=self.reduce.max(highest))
 
 
 class Elements(Values):
@@ -110,10 +156,12 @@ class Elements(Values):
 
     @classmethod
     def if_nested(cls, values: Values) -> Values:
+        """The column as `Elements` if it holds lists, and otherwise as it is."""
         return cls(**vars(values)) if isinstance(values.dtype, pl.List | pl.Array) else values
 
     @property
     def lists(self) -> pl.Expr:
+        """The column as a List."""
         return self.expr.arr.to_list() if self.dtype == pl.Array else self.expr
 
     @property
@@ -129,12 +177,9 @@ class Elements(Values):
         return self.lists.list.min().cast(pl.Float64), self.lists.list.max().cast(pl.Float64)
 
 
-_LARGEST = math.nextafter(math.inf, 0)
-# The totals of weights that leave a formula room to multiply and divide within a Float64.
-_LIGHTEST, _HEAVIEST = 1e-305, 1e305
-
-
 def check_total_weight(name: str, total: pl.Expr) -> Check:
+    """Fails where the weights of the column `name` sum to a `total` that is too large or too small to compute with."""
+
     def message(total: float) -> str:
         return (
             f"the weights in {show(name)} sum to {total:.3g}, and Float64 arithmetic needs a sum from "
@@ -144,22 +189,38 @@ def check_total_weight(name: str, total: pl.Expr) -> Check:
     return Check((total > 0) & ~total.is_between(_LIGHTEST, _HEAVIEST), message, {"total": total})
 
 
+def is_number(dtype: pl.DataType) -> bool:
+    """Whether the type holds numbers. Booleans count as 0 and 1."""
+    return dtype.is_numeric() or dtype == pl.Boolean
+
+
 def null_or_nan(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Whether each value is missing."""
     return column.is_nan().fill_null(True) if dtype.is_float() else column.is_null()
 
 
-def require_number(argument: str, value: object, *, least: float = -math.inf, most: float = math.inf) -> None:
-    """Refuse an option that is not a finite number from `least` to `most`."""
-    number = float(value) if isinstance(value, Real | Decimal) and not isinstance(value, bool) else math.nan
+def require_number(argument: str, value: Any, *, least: float = -math.inf, most: float = math.inf) -> float:
+    """An option as a float. It is refused unless it is a finite number from `least` to `most`."""
+    number = float(value) if _is_real(value) else math.nan
     if not (math.isfinite(number) and least <= number <= most):
         span = f" from {least} to {most}" if most < math.inf else f" of at least {least}" if least > -math.inf else ""
         raise InputError(f"{argument} must be a finite number{span}; got {show(value)}.")
+    return number
+
+
+def as_column(argument: str, value: Column | float, *, least: float = -math.inf) -> Column:
+    """An option that is a column or a finite number of at least `least`. A number becomes a constant column."""
+    if isinstance(value, Column):
+        return value
+    return pl.lit(require_number(argument, value, least=least)).alias(argument)
 
 
 def require_threshold(threshold: object) -> None:
-    is_number = isinstance(threshold, Real | Decimal) and not isinstance(threshold, bool)
-    if not is_number or (not isinstance(threshold, Integral) and threshold != threshold):
-        advice = " For a threshold per row, pass score >= threshold as the predictions." * isinstance(
-            threshold, pl.Expr
-        )
-        raise InputError(f"threshold must be a number; got {show(threshold)}.{advice}")
+    """Refuse a threshold that is not a number. It may be infinite, or an integer too large for a float."""
+    if not _is_real(threshold) or threshold != threshold:
+        advice = " For a threshold per row, pass score >= threshold as the predictions."
+        raise InputError(f"threshold must be a number; got {show(threshold)}.{advice * isinstance(threshold, pl.Expr)}")
+
+
+def _is_real(option: object) -> bool:
+    return isinstance(option, Real | Decimal) and not isinstance(option, bool)

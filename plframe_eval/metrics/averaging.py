@@ -1,47 +1,40 @@
-"""From a formula for one class against the rest to a metric of several classes."""
+"""From a label metric's formula for one class against the rest to its recipe, for two classes or for several.
+
+The formula is a function of `Counts`: the expressions `tp, fp, fn, tn`. A recipe is a reader, which checks the columns
+and gives them as `Rows`, and a formula of a kind that tells the engine how to compute it:
+
+- `FromCounts` needs only the four counts of a binary problem.
+- `FromOrder` needs the scores in order, here to call the `top` share of the rows positive.
+- `FromTable` needs the count of each pair of true and predicted class.
+- `FromGroup` needs all of a group's rows.
+
+A table inside an expression is one list of structs, and `field(name)` reads a column of it.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias, cast, get_args
+from typing import TypeAlias, get_args
 
 import polars as pl
 
 from plframe_eval.errors import InputError, require_choice
 from plframe_eval.inputs.checked_rows import Rows, mean_where_defined, ratio
-from plframe_eval.inputs.class_scores import key_name, pair_labels
-from plframe_eval.inputs.classes import (
-    ClassLabels,
-    ClassScores,
-    MostProbable,
-    PositiveCalled,
-    Sets,
-    WholeSets,
-    refuse_by_class,
-)
+from plframe_eval.inputs.class_scores import Prediction, key_name, pair_labels
+from plframe_eval.inputs.classes import ClassLabels, ClassScores, MostProbable, PositiveCalled, Sets, refuse_by_class
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.guard import with_dtypes
-from plframe_eval.inputs.readers import Labels, Prediction, Reader, Refusal, Scores
+from plframe_eval.inputs.readers import Labels, Reader, Refusal, Scores
 from plframe_eval.inputs.values import require_number
-from plframe_eval.metrics.binding import struct_of, sums_by
-from plframe_eval.metrics.label_sets import label_cells, label_counts, mean_of_rows, pooled, whole_set_accuracy
-from plframe_eval.metrics.order.positives import Positives
+from plframe_eval.metrics.binding import field, struct_of, sums_by
+from plframe_eval.metrics.label_sets import label_counts, labels_by_outcome, mean_of_rows, pooled
+from plframe_eval.metrics.order.score_counts import Counts, Positives
 from plframe_eval.metrics.parameters import Average, ClassOptions
-from plframe_eval.metrics.recipes import (
-    Counts,
-    FromCounts,
-    FromGroup,
-    FromOrder,
-    FromTable,
-    PerClass,
-    Recipe,
-    Share,
-    ShareOfTable,
-)
+from plframe_eval.metrics.recipes import FromCounts, FromGroup, FromOrder, FromTable, OfCounts, PerClass, Recipe, Share
 
-OfCounts: TypeAlias = Callable[[Counts], pl.Expr]
+OfRows: TypeAlias = Callable[[Rows], pl.Expr]
 
-_field = pl.element().struct.field
+_COUNTS = Counts(*map(field, ["tp", "fp", "fn", "tn"]))
 
 
 def of_labels(
@@ -51,146 +44,120 @@ def of_labels(
     options: ClassOptions,
     *,
     overall: OfCounts | None = None,
-    of_sets: Callable[[Rows], pl.Expr] | None = None,
+    of_sets: OfRows | None = None,
+    reader: type[Labels] = Labels,
 ) -> Recipe:
     """The recipe of a formula of the binary counts, or of its average if `average` or scores by class ask for one.
 
     `overall` is for a metric with a definition of its own for several classes. It aggregates their counts. `of_sets` is
     for one with its own definition for several labels a row.
     """
-    of_reader: dict[str, Any] = dict(options)
-    average = of_reader.pop("average", None)
-    labels, top = labels_of(y_true, y_pred, of_reader)
-    if average is None and not isinstance(y_pred, Mapping):
-        return of_counts(WholeSets(**vars(labels)) if of_sets is whole_set_accuracy else labels, top, formula)
+    labels = reader(y_true, y_pred, **options)
+    average = labels.average
+    by_class = isinstance(y_pred, Mapping)
+    if average is None and not by_class:
+        return of_counts(labels, formula)
     require_choice("average", average or "macro", get_args(Average))
-    of_each_class = formula if overall is None and average in (None, "macro", "weighted") else None
-    reader: Reader
-    if isinstance(y_pred, Mapping) or (labels.threshold is None and top is None):
-        refuse_by_class(top=top)
-        if average is not None and isinstance(y_pred, Mapping):
-            refuse_by_class(pos_label=labels.pos_label)
-        reader = class_reader(labels, sets="required" if average == "samples" else "allowed")
-    elif average in ("per_class", "samples"):
-        each = "class" if average == "per_class" else "row"
+    recipe = _of_classes(labels, formula, overall, of_sets)
+
+    if by_class:
+        refuse_by_class(top=labels.top, pos_label=None if average is None else labels.pos_label)
+        if average is None and overall is None and pair_labels(y_pred) is not None:
+            return _of_two_scores(labels, formula, recipe)
+    if by_class or (labels.threshold is None and labels.top is None):
+        return recipe
+
+    # What is left is one score that is cut in two, which makes two classes to average over.
+    if average in ("per_class", "samples"):
         reason = (
-            f"a value for each {each} needs predicted labels, not one score and a threshold. "
-            "Make them first, as with pl.col(...) >= 0.5."
+            f"a value for each {'class' if average == 'per_class' else 'row'} needs predicted labels, not one score "
+            "and a threshold. Make them first, as with pl.col(...) >= 0.5."
         )
-        reader = Refusal(y_true, y_pred, reason=reason)
-    else:
-        both = of_counts(labels, top, formula if overall else lambda counts: _of_both_classes(formula, counts, average))
-        return replace(both, of_each_class=of_each_class if top is None else None)
-
-    def of_classes(truth: pl.DataType) -> OfCounts | None:
-        if average == "per_class":
-            return formula
-        if truth == pl.List and (of_sets is not None or average in ("micro", "samples")):
-            return None
-        return overall if overall and truth != pl.List else lambda classes: _mean(formula, classes, average)
-
-    def value(rows: Rows, truth: pl.DataType) -> pl.Expr:
-        if (of_all := of_classes(truth)) is None:
-            return of_sets(rows) if of_sets else (pooled if average == "micro" else mean_of_rows)(formula, rows)
-        if average != "per_class":
-            return counts_by_class(rows, truth).list.agg(of_all(_COUNTS))
-        values = struct_of({"class": _field("key"), "value": of_all(_COUNTS)}).sort_by(class_order(_field("key")))
-        return counts_by_class(rows, truth).list.eval(values)
-
-    if average is None and overall is None and pair_labels(y_pred) is not None:
-        refuse_by_class(threshold=labels.threshold)
-        if len(cast("Mapping[Any, Column]", y_pred)):
-            return FromCounts(scores_by_class(labels, PositiveCalled), formula)
-
-        def by_width(rows: Rows) -> pl.Expr:
-            """For a List, only the rows tell whether there are two classes."""
-            positive = key_name(1 if labels.pos_label is None else labels.pos_label, pl.Int64())
-            binary = replace(rows, truth=rows.truth == positive, prediction=rows.prediction == positive)
-            is_pair = rows.max(rows.matrix.width) == 2
-            return pl.when(is_pair).then(formula(FromCounts.counts(binary))).otherwise(value(rows, pl.String()))
-
-        return FromGroup(reader, by_width)
-    kind = PerClass if average == "per_class" else ShareOfTable if overall and isinstance(formula, Share) else FromTable
-    return kind(
-        reader, lambda rows: with_dtypes(partial(value, rows), rows.truth), of_classes, of_each_class=of_each_class
-    )
+        return replace(recipe, reader=labels.read_as(Refusal, reason=reason))
+    both = of_counts(labels, formula if overall else partial(_mean_of_both, formula, average))
+    return replace(both, of_each_class=recipe.of_each_class if labels.top is None else None)
 
 
-def labels_of(y_true: Column, y_pred: Prediction, options: Mapping[str, Any]) -> tuple[Labels, float | None]:
-    """The reader for a label metric's `options`, and the share `top` if that is among them."""
-    of_reader = dict(options)
-    if (top := of_reader.pop("top", None)) is not None:
-        require_number("top", top, least=0, most=1)
-        if options.get("threshold") is not None:
-            raise InputError("top= and threshold= each say which rows are positive. Pass one of them.")
-    return Labels(y_true, y_pred, **of_reader), None if top is None else float(top)
-
-
-def of_counts(labels: Labels, top: float | None, formula: OfCounts) -> Recipe:
+def of_counts(labels: Labels, formula: OfCounts) -> Recipe:
     """The recipe of a formula of the binary counts. With `top`, that share of the rows is called positive."""
-    if top is None:
+    if labels.top is None:
         return FromCounts(labels, formula)
+    top = top_share(labels)
 
     def of_order(at: Positives) -> pl.Expr:
         total = (at.positives + at.negatives).cast(pl.Float64)
-        tp, fn = (at.sum(part).fill_null(0.0) for part in (at.in_top(top), 1 - at.in_top(top)))
-        fp, tn = (
-            (rows - positives).clip(0, at.negatives) for rows, positives in [(top * total, tp), ((1 - top) * total, fn)]
-        )
-        # Each cell is a long expression, and a formula may mention it a dozen times. A list of one binds them.
+        tp = at.sum(at.in_top(top)).fill_null(0.0)
+        fn = at.sum(1 - at.in_top(top)).fill_null(0.0)
+        fp = (top * total - tp).clip(0, at.negatives)
+        tn = ((1 - top) * total - fn).clip(0, at.negatives)
+        # Each count is a long expression, and a formula may mention it a dozen times. In a list it is computed once.
         return pl.list(pl.struct(tp=tp, fp=fp, fn=fn, tn=tn)).list.eval(formula(_COUNTS)).list.first()
 
-    return FromOrder(labels.as_scores(), of_order)
+    return FromOrder(labels.read_as(Scores), of_order)
 
 
-def class_reader(labels: Labels, *, sets: Sets = "refused") -> Reader:
-    """The reader that gives the names of the true and the predicted class."""
-    columns = labels.y_true, labels.y_pred, labels.sample_weight, labels.missing
-    if not isinstance(labels.y_pred, Mapping):
-        return ClassLabels(*columns, sets=sets)
-    options: dict[str, Any] = {
-        "threshold": labels.threshold,
-        "inclusive": labels.inclusive,
-        "pos_label": labels.pos_label,
-    }
-    return MostProbable(*columns, sets=sets, **options)
+def top_share(labels: Labels) -> float:
+    """The share of the rows that `top` calls positive, for a metric that was given that option."""
+    top = require_number("top", labels.top, least=0, most=1)
+    if labels.threshold is not None:
+        raise InputError("top= and threshold= each say which rows are positive. Pass one of them.")
+    return top
 
 
-def scores_by_class(
-    scores: Scores,
-    kind: type[ClassScores] = ClassScores,
-    *,
-    probabilities: bool = False,
-    sets: Sets = "refused",
-) -> ClassScores:
-    """The reader of the same columns as scores by class."""
-    columns = scores.y_true, scores.y_pred, scores.sample_weight, scores.missing
-    return kind(*columns, probabilities, sets=sets, pos_label=scores.pos_label)
+def class_reader(labels: Reader, *, sets: Sets = "refused") -> Reader:
+    """The reader that gives the names of the true and the predicted class, from labels or from scores by class."""
+    return labels.read_as(MostProbable if isinstance(labels.y_pred, Mapping) else ClassLabels, sets=sets)
+
+
+def scores_by_class(scores: Scores, kind: type[ClassScores] = ClassScores, *, sets: Sets = "refused") -> ClassScores:
+    return scores.read_as(kind, sets=sets)
 
 
 def pair_counts(rows: Rows) -> pl.Expr:
     """One list of structs `truth, predicted, count`, for the pairs of classes that occur."""
     pairs = rows.kept(pl.struct(truth=rows.truth, predicted=rows.prediction))
+    count = field("count")
     if rows.weight is None:
-        table, count = pairs.alias("key").value_counts(name="count").implode(), _field("count").cast(pl.Int64)
+        table = pairs.alias("key").value_counts(name="count").implode()
+        count = count.cast(pl.Int64)
     else:
-        table, count = sums_by(pairs, {"count": rows.kept(rows.weight)}), _field("count")
-    pair = _field("key").struct
-    return table.list.eval(pl.struct(truth=pair.field("truth"), predicted=pair.field("predicted"), count=count))
+        table = sums_by(pairs, {"count": rows.kept(rows.weight)})
+    return table.list.eval(field("key").struct.with_fields(count=count))
 
 
 def counts_by_class(rows: Rows, truth: pl.DataType) -> pl.Expr:
-    """One list of structs `key, tp, fp, fn, tn`, for each class or label against the rest."""
-    return label_counts(rows) if truth == pl.List else _class_counts(rows)
+    """One list of structs `key, tp, fp, fn, tn`, for each class or label against the rest, given the truth's type."""
+    if truth == pl.List:
+        return label_counts(rows)
+    # Each pair comes twice: for its true class, as a `tp` or an `fn`, and then for its predicted class, as an `fp`.
+    actual = field("truth")
+    predicted = field("predicted")
+    count = field("count").cast(pl.Float64)
+    right = count * (actual == predicted)
+    wrong = count * (actual != predicted)
+    zero = count * 0
+    terms = {"tp": right.append(zero), "fp": zero.append(wrong), "fn": wrong.append(zero)}
+    table = pair_counts(rows).list.agg(sums_by(actual.append(predicted), terms))
+
+    def of_others(counts: pl.Expr) -> pl.Expr:
+        return counts.cum_sum().shift(1, fill_value=0) + counts.cum_sum(reverse=True).shift(-1, fill_value=0)
+
+    # Unlike the total minus the other three counts, this is exactly 0 where either column holds one class.
+    tn = pl.min_horizontal(of_others(_COUNTS.positives) - _COUNTS.fp, of_others(_COUNTS.called) - _COUNTS.fn)
+    return table.list.eval(pl.element().struct.with_fields(tn=tn.clip(0)))
 
 
 def classes_by_cell(rows: Rows, truth: pl.DataType) -> dict[str, pl.Expr]:
     """The Lists of the classes for which a row is a `tp`, an `fp` and an `fn`. For all others it is a `tn`."""
     if truth == pl.List:
-        return label_cells(rows)
-    right = rows.truth == rows.prediction
-    cells = {"tp": (right, rows.truth), "fp": (~right, rows.prediction), "fn": (~right, rows.truth)}
-    return {name: pl.when(holds).then(pl.concat_list(label)) for name, (holds, label) in cells.items()}
+        return labels_by_outcome(rows)
+    is_right = rows.truth == rows.prediction
+    actual = pl.concat_list(rows.truth)
+    return {
+        "tp": pl.when(is_right).then(actual),
+        "fp": pl.when(~is_right).then(pl.concat_list(rows.prediction)),
+        "fn": pl.when(~is_right).then(actual),
+    }
 
 
 def class_order(names: pl.Expr) -> list[pl.Expr]:
@@ -198,41 +165,75 @@ def class_order(names: pl.Expr) -> list[pl.Expr]:
     return [names.cast(pl.Int128, strict=False), names]
 
 
-_COUNTS = Counts(_field("tp"), _field("fp"), _field("fn"), _field("tn"))
+def _of_classes(labels: Labels, formula: OfCounts, overall: OfCounts | None, of_sets: OfRows | None) -> FromTable:
+    """The recipe for any number of classes, or of labels a row. The arguments are those of `of_labels`."""
+    average = labels.average
 
+    def of_all_counts(truth: pl.DataType) -> OfCounts | None:
+        """The formula of every class's counts that gives the value; None if that needs each row's labels."""
+        if average == "per_class":
+            return formula
+        if truth == pl.List and (of_sets or average in ("micro", "samples")):
+            return None
+        return overall if overall and truth != pl.List else partial(_mean_of_classes, formula, average)
 
-def _class_counts(rows: Rows) -> pl.Expr:
-    """One list of structs `key, tp, fp, fn, tn`, for each class against the rest."""
-    truth, predicted, count = _field("truth"), _field("predicted"), _field("count").cast(pl.Float64)
-    right, wrong, none = count * (truth == predicted), count * (truth != predicted), count * 0
-    cells = {"tp": right.append(none), "fp": none.append(wrong), "fn": wrong.append(none)}
-    table = pair_counts(rows).list.agg(sums_by(truth.append(predicted), cells))
+    def value(rows: Rows, truth: pl.DataType) -> pl.Expr:
+        of_all = of_all_counts(truth)
+        if of_all is None:
+            return of_sets(rows) if of_sets else (pooled if average == "micro" else mean_of_rows)(formula, rows)
+        classes = counts_by_class(rows, truth).list
+        if average != "per_class":
+            return classes.agg(of_all(_COUNTS))
+        values = struct_of({"class": field("key"), "value": of_all(_COUNTS)})
+        return classes.eval(values.sort_by(class_order(field("key"))))
 
-    def of_others(counts: pl.Expr) -> pl.Expr:
-        return counts.cum_sum().shift(1, fill_value=0) + counts.cum_sum(reverse=True).shift(-1, fill_value=0)
-
-    # Unlike the total minus the other cells, this is exactly 0 where either column holds one class.
-    tp, fp, fn = _COUNTS.tp, _COUNTS.fp, _COUNTS.fn
-    tn = pl.min_horizontal(of_others(tp + fn) - fp, of_others(tp + fp) - fn).clip(lower_bound=0)
-    return table.list.eval(pl.struct(key=_field("key"), tp=tp, fp=fp, fn=fn, tn=tn))
-
-
-def _mean(formula: OfCounts, classes: Counts, average: Average | None) -> pl.Expr:
-    if average == "micro":
-        return formula(Counts(classes.tp.sum(), classes.fp.sum(), classes.fn.sum(), classes.tn.sum()))
-    value = formula(classes)
-    return mean_where_defined(value, classes.tp + classes.fn) if average == "weighted" else value.mean()
-
-
-def _of_both_classes(formula: OfCounts, c: Counts, average: Average | None) -> pl.Expr:
-    """`_mean` for two classes, elementwise, so that it serves every threshold at once."""
-    classes = [c, Counts(c.tn, c.fn, c.fp, c.tp)]
-    occurs = [one.tp + one.fp + one.fn > 0 for one in classes]
-    if average == "micro":
-        return formula(Counts(c.tp + c.tn, c.fp + c.fn, c.fp + c.fn, (c.tp + c.tn) * pl.all_horizontal(occurs)))
-    values = [pl.when(occurring).then(formula(one)) for one, occurring in zip(classes, occurs, strict=True)]
-    weights = [one.tp + one.fn if average == "weighted" else pl.lit(1.0) for one in classes]
-    return ratio(
-        pl.sum_horizontal(value * weight for value, weight in zip(values, weights, strict=True)),
-        pl.sum_horizontal(value.is_not_null() * weight for value, weight in zip(values, weights, strict=True)),
+    return (PerClass if average == "per_class" else FromTable)(
+        class_reader(labels, sets="required" if average == "samples" else "allowed"),
+        lambda rows: with_dtypes(partial(value, rows), rows.truth),
+        of_all_counts,
+        is_list=average == "per_class",
+        is_share=average != "per_class" and overall is not None and isinstance(formula, Share),
+        of_each_class=formula if overall is None and average in (None, "macro", "weighted") else None,
     )
+
+
+def _of_two_scores(labels: Labels, formula: OfCounts, of_classes: FromTable) -> Recipe:
+    """The recipe for scores of two classes, which are a binary problem."""
+    refuse_by_class(threshold=labels.threshold)
+    if isinstance(labels.y_pred, Mapping) and labels.y_pred:
+        return FromCounts(labels.read_as(PositiveCalled), formula)
+
+    # The scores are a List, and only its rows tell whether it has two classes or more.
+    def by_width(rows: Rows) -> pl.Expr:
+        positive = key_name(1 if labels.pos_label is None else labels.pos_label, pl.Int64())
+        binary = replace(rows, truth=rows.truth == positive, prediction=rows.prediction == positive)
+        is_pair = rows.max(rows.matrix.width) == 2
+        return pl.when(is_pair).then(formula(FromCounts.counts(binary))).otherwise(of_classes.formula(rows))
+
+    return FromGroup(of_classes.reader, by_width)
+
+
+def _mean_of_classes(formula: OfCounts, average: str | None, classes: Counts) -> pl.Expr:
+    """The average of the formula, from counts that have a row for each class."""
+    if average == "micro":
+        return formula(Counts(*(count.sum() for count in vars(classes).values())))
+    value = formula(classes)
+    return mean_where_defined(value, classes.positives) if average == "weighted" else value.mean()
+
+
+def _mean_of_both(formula: OfCounts, average: str | None, c: Counts) -> pl.Expr:
+    """The average of the formula over two classes, elementwise, so that it serves every threshold at once."""
+    classes = [c, Counts(c.tn, c.fn, c.fp, c.tp)]
+    occur = [counts.called + counts.fn > 0 for counts in classes]
+    if average == "micro":
+        right = c.tp + c.tn
+        wrong = c.fp + c.fn
+        return formula(Counts(right, wrong, wrong, right * pl.all_horizontal(occur)))
+    terms = []
+    weights = []
+    for counts, occurs in zip(classes, occur, strict=True):
+        value = pl.when(occurs).then(formula(counts))
+        weight = counts.positives if average == "weighted" else pl.lit(1.0)
+        terms.append(value * weight)
+        weights.append(value.is_not_null() * weight)
+    return ratio(pl.sum_horizontal(terms), pl.sum_horizontal(weights))

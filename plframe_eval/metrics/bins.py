@@ -1,4 +1,8 @@
-"""Bins of probability, with each bin's mean probability and share of positives."""
+"""Bins of probability, with each bin's mean probability and share of positives.
+
+A table inside an expression is one list of structs, and `field(name)` reads a column of it. `sums_by` makes such a
+table of each distinct `key` and the sums of some terms.
+"""
 
 from typing import Literal, TypeAlias, get_args
 
@@ -6,53 +10,30 @@ import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, require_count
 from plframe_eval.inputs.checked_rows import Rows, divided, ratio
-from plframe_eval.metrics.binding import struct_of, sums_by
+from plframe_eval.metrics.binding import field, struct_of, sums_by
 
 Strategy: TypeAlias = Literal["uniform", "quantile"]
 
 _MOST_BINS = 1000
-_field = pl.element().struct.field
+# Without this allowance, rounding could put a row that starts a quantile bin into the one before.
+_ROUNDING = 1e-12
 
 
 def calibration_points(rows: Rows, n_bins: int, strategy: Strategy) -> pl.Expr:
-    """One list of structs: the fields of each bin that holds rows, lowest first."""
+    """One list of structs: the `calibration_fields` of each bin that holds rows, lowest first."""
     weight = rows.truth.is_not_null().cast(pl.Int64) if rows.weight is None else rows.weight
     terms = {"count": weight, "positives": weight * rows.truth, "probabilities": weight * rows.prediction}
-    fields = calibration_fields(_field("key"), n_bins, **{name: _field(name) for name in terms})
+    terms = {name: rows.kept(term) for name, term in terms.items()}
+    sums = {name: field(name) for name in terms}
+    fields = calibration_fields(field("key"), n_bins, **sums)
+    probability = rows.kept(rows.prediction)
     if strategy == "uniform":
-        bins = uniform_bin(rows.prediction, n_bins, rows.given_as)
-        table = sums_by(rows.kept(bins), {name: rows.kept(term) for name, term in terms.items()})
+        table = sums_by(rows.kept(uniform_bin(rows.prediction, n_bins, rows.given_as)), terms)
     else:
-        ordered = rows.kept(struct_of({"probability": rows.prediction, **terms})).sort_by(rows.kept(rows.prediction))
-        table = ordered.implode().list.agg(_quantile_sums(n_bins, list(terms)))
-        fields |= {"bin_start": _field("least"), "bin_end": _field("most")}
+        rising = struct_of({"probability": probability, **terms}).sort_by(probability).implode()
+        table = rising.list.agg(_quantile_sums(n_bins, sums))
+        fields |= {"bin_start": field("least"), "bin_end": field("most")}
     return table.list.eval(struct_of(fields))
-
-
-def require_bins(n_bins: int, strategy: Strategy = "uniform") -> None:
-    require_count("n_bins", n_bins, least=1)
-    if n_bins > _MOST_BINS:
-        raise InputError(f"n_bins must be {_MOST_BINS:,} at most; got {n_bins:,}.")
-    require_choice("strategy", strategy, get_args(Strategy))
-
-
-def uniform_bin(probability: pl.Expr, n_bins: int, given_as: pl.DataType | None) -> pl.Expr:
-    """Each probability's bin, an Int32 from 0. A bin includes its upper edge, and the first also includes 0."""
-    # The product alone would misplace a value on an edge: 0.07 * 100 is above 7.
-    nearest = (probability * n_bins + 0.5).floor()
-    above = probability > as_edge(divided(nearest, n_bins), given_as)
-    return (nearest.cast(pl.Int32, strict=False) - 1 + above.cast(pl.Int32)).clip(0, n_bins - 1)
-
-
-def quantile_bin(below: pl.Expr, n_bins: int) -> pl.Expr:
-    """The bin, an Int32 from 0, of a row with this share of the weight at lower probabilities."""
-    # The allowance keeps rounding from putting a row that starts a bin into the one before.
-    return (below * n_bins * (1 + 1e-12)).floor().clip(0, n_bins - 1).cast(pl.Int32, strict=False)
-
-
-def as_edge(edge: pl.Expr, given_as: pl.DataType | None) -> pl.Expr:
-    """A bin's edge rounded as the probabilities were, so that a Float32 0.1 lies on the edge 0.1."""
-    return edge.cast(given_as).cast(pl.Float64) if given_as is not None and given_as.is_float() else edge
 
 
 def calibration_fields(
@@ -68,11 +49,42 @@ def calibration_fields(
     }
 
 
-def _quantile_sums(n_bins: int, terms: list[str]) -> pl.Expr:
-    """The sums per bin of a list of rows in rising order. A row's bin follows from the share of rows below it."""
-    probability, weight = _field("probability"), _field("count")
+def require_bins(n_bins: int, strategy: Strategy = "uniform") -> None:
+    """Refuse a wrong number or kind of bins."""
+    require_count("n_bins", n_bins, least=1)
+    if n_bins > _MOST_BINS:
+        raise InputError(f"n_bins must be {_MOST_BINS:,} at most; got {n_bins:,}.")
+    require_choice("strategy", strategy, get_args(Strategy))
+
+
+def uniform_bin(probability: pl.Expr, n_bins: int, given_as: pl.DataType | None) -> pl.Expr:
+    """Each probability's bin, an Int32 from 0. A bin includes its upper edge, and the first also includes 0.
+
+    `given_as` is the type that the probabilities had before they were widened to Float64.
+    """
+    # The product alone would misplace a value on an edge: 0.07 * 100 is above 7.
+    nearest = (probability * n_bins + 0.5).floor()
+    above = probability > as_edge(divided(nearest, n_bins), given_as)
+    return (nearest.cast(pl.Int32, strict=False) - 1 + above.cast(pl.Int32)).clip(0, n_bins - 1)
+
+
+def quantile_bin(below: pl.Expr, n_bins: int) -> pl.Expr:
+    """The bin, an Int32 from 0, of a row with this share of the weight at lower probabilities."""
+    return (below * n_bins * (1 + _ROUNDING)).floor().clip(0, n_bins - 1).cast(pl.Int32, strict=False)
+
+
+def as_edge(edge: pl.Expr, given_as: pl.DataType | None) -> pl.Expr:
+    """A bin's edge rounded as the probabilities were, so that a Float32 0.1 lies on the edge 0.1."""
+    return edge.cast(given_as).cast(pl.Float64) if given_as is not None and given_as.is_float() else edge
+
+
+def _quantile_sums(n_bins: int, terms: dict[str, pl.Expr]) -> pl.Expr:
+    """From a list of rows in rising order, each bin's sums of the terms, and its `least` and `most` probability."""
+    probability = field("probability")
+    weight = terms["count"]
     starts_tie = probability.ne_missing(probability.shift(1))
     below = pl.when(starts_tie).then(weight.cum_sum().shift(1, fill_value=0)).forward_fill()
     bins = quantile_bin(below / weight.sum(), n_bins)
+    # These terms are 0 except in a bin's first and last row, so their sums are the bin's ends.
     ends = {name: probability * bins.ne_missing(bins.shift(by)) for name, by in [("least", 1), ("most", -1)]}
-    return sums_by(bins, {name: _field(name) for name in terms} | ends)
+    return sums_by(bins, terms | ends)

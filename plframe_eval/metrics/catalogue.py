@@ -1,6 +1,12 @@
-"""Finding metrics by name, setting their options, and adding your own."""
+"""Finding metrics by name, setting their options, and adding your own.
+
+A `Metric` is a function with its options and what it declares, such as its direction. `DECLARED` holds the library's.
+"""
+
+from __future__ import annotations
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -12,16 +18,25 @@ from plframe_eval.errors import InputError, keyword, public, require_choice, sho
 from plframe_eval.metrics.declaration import DECLARED, Bounds, Metric, Takes, accepted_options, is_declared, recipe_of
 from plframe_eval.metrics.names import named
 from plframe_eval.metrics.own import is_column
-from plframe_eval.metrics.recipes import Several
 from plframe_eval.runtime.introspection import parameters_of
 
 MetricLike: TypeAlias = str | Metric | Callable[..., pl.Expr]
 
+# The options that belong to a call's frame, and not to one of its metrics.
 _OF_THE_DATA = ("sample_weight", "missing")
 
 
 def list_metrics() -> pl.DataFrame:
-    """Every metric that can be named: `metric, takes, higher_is_better, lower_bound, upper_bound, per_query`.
+    """Every metric that can be named, with what it declares.
+
+    Returns
+    -------
+    pl.DataFrame
+        A row per metric: `metric, takes, higher_is_better, lower_bound, upper_bound, per_query`.
+
+    See Also
+    --------
+    metric : One of them with options, or your own.
 
     Examples
     --------
@@ -36,7 +51,10 @@ def list_metrics() -> pl.DataFrame:
         "upper_bound": pl.Float64,
         "per_query": pl.Boolean,
     }
-    rows = [(one.name, one.takes, one.higher_is_better, *one.bounds, one.per_query) for one in DECLARED.values()]
+    rows = [
+        (name, metric.takes, metric.higher_is_better, *metric.bounds, metric.per_query)
+        for name, metric in DECLARED.items()
+    ]
     return pl.DataFrame(rows, schema=schema, orient="row").sort("takes", "metric")
 
 
@@ -75,6 +93,16 @@ def metric(
         Keyword arguments for the function. One may be a column of the frame, which then follows the rules for missing
         values: a name or an expression for the library's metrics, an expression such as `pl.col("naive")` for your own.
 
+    Returns
+    -------
+    Metric
+        It can be passed as `metrics=` or `metric=`, and it pickles if its function does.
+
+    See Also
+    --------
+    list_metrics : The names, and what each declares.
+    evaluate : Computes metrics on a whole frame.
+
     Examples
     --------
     >>> pe.metric("fbeta", beta=2, name="f2").options
@@ -84,46 +112,46 @@ def metric(
     >>> pe.metric(offset, higher_is_better=False).name
     'offset'
     """
-    traits = {"higher_is_better": higher_is_better, "takes": takes, "bounds": bounds, "per_query": per_query}
-    given = {trait: value for trait, value in traits.items() if value is not None}
-    if isinstance(metric, partial) and not metric.args and not given and _known(metric.func) is not None:
-        options = metric.keywords | options
-        metric = metric.func
+    stated = {"higher_is_better": higher_is_better, "takes": takes, "bounds": bounds, "per_query": per_query}
+    traits: dict[str, Any] = {trait: value for trait, value in stated.items() if value is not None}
+    if isinstance(metric, partial):
+        if not metric.args and not traits and _known(metric.func):
+            options = metric.keywords | options
+            metric = metric.func
+        else:
+            # Columns must be known as options, so that they are read from the frame with the others.
+            options = {option: value for option, value in metric.keywords.items() if is_column(value)} | options
     known = _known(metric)
     if known is None:
-        assert callable(metric)
-        known = _own(metric, name, given)
-    elif known.higher_is_better is None and list(given) == ["higher_is_better"]:
-        known = replace(known, higher_is_better=higher_is_better)
-    elif given:
-        raise InputError(f"{show(known.name)} declares {next(iter(given))} itself. Leave that argument out.")
-    if isinstance(metric, partial):
-        options = {option: value for option, value in metric.keywords.items() if is_column(value)} | options
+        known = _own(metric, name, **traits)
+    elif known.higher_is_better is None and list(traits) == ["higher_is_better"]:
+        known = replace(known, **traits)
+    elif traits:
+        raise InputError(f"{show(known.name)} declares {next(iter(traits))} itself. Leave that argument out.")
     result = replace(known, name=name or known.name, options={**known.options, **options})
     _require_options(result)
     return result
 
 
 def resolve_metrics(metrics: MetricLike | Sequence[MetricLike]) -> list[Metric]:
-    """One metric or several, in any accepted form, with distinct names."""
-    listed = [metrics] if isinstance(metrics, str | Metric | pl.Expr) or callable(metrics) else list(metrics)
+    """One metric or several, in any accepted form, as `Metric`s with distinct names."""
+    listed = [metrics] if isinstance(metrics, str | Metric | pl.Expr) or callable(metrics) else metrics
     resolved = list(map(_resolved, listed))
     if not resolved:
         raise InputError("no metric was given. pe.list_metrics() shows the choices.")
-    names = [one.name for one in resolved]
-    if repeated := next((name for name in names if names.count(name) > 1), None):
+    ((name, count),) = Counter(metric.name for metric in resolved).most_common(1)
+    if count > 1:
         naming = worded("pe.metric(..., name=)", command="--metric NAME,name=VALUE")
-        raise InputError(f"two metrics are called {show(repeated)}. Rename one with {naming}.")
+        raise InputError(f"two metrics are called {show(name)}. Rename one with {naming}.")
     return resolved
 
 
-def _resolved(one: MetricLike) -> Metric:
-    return one if isinstance(one, Metric) else _of_name(one) if isinstance(one, str) else metric(one)
+def _resolved(asked: MetricLike) -> Metric:
+    return asked if isinstance(asked, Metric) else _of_name(asked) if isinstance(asked, str) else metric(asked)
 
 
-@lru_cache(128)
-def _of_name(name: str) -> Metric:
-    return metric(name)
+# Most calls ask for their metrics by name, and checking one takes as long as a small query.
+_of_name = lru_cache(metric)
 
 
 def _known(metric: MetricLike) -> Metric | None:
@@ -137,44 +165,48 @@ def _known(metric: MetricLike) -> Metric | None:
     return next((declared for declared in DECLARED.values() if declared.function is metric), None)
 
 
-def _own(function: Callable[..., pl.Expr], name: str | None, traits: dict[str, Any]) -> Metric:
+def _own(function: Any, name: str | None, takes: Takes | None = None, **traits: Any) -> Metric:
+    """A user's own function as a `Metric` with these traits, which must give its direction."""
     name = name or _name_of(function)
     if "higher_is_better" not in traits:
         raise InputError(f"which way is {show(name)} better? Pass pe.metric(fn, higher_is_better=...).")
-    require_choice("takes", traits.get("takes"), ["label", "score", "probability", "number", None])
-    return Metric(name, function, traits.pop("takes", None), **traits)
+    require_choice("takes", takes, ["label", "score", "probability", "number", None])
+    return Metric(name, function, takes, **traits)
 
 
 def _name_of(function: Callable[..., pl.Expr]) -> str:
+    """The name of a function, of the one inside a `partial`, or of a callable object's class."""
     if isinstance(function, partial) and not hasattr(function, "__name__"):
         return _name_of(function.func)
     return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
 
 
 def _require_options(metric: Metric) -> None:
+    """Refuse options that the function does not take, lacks, or that would not leave it one number."""
+    name = show(metric.name)
     for option in metric.options:
         if option in _OF_THE_DATA:
             place = worded("to the function that gets the frame", command=f"as {keyword(option)}")
             raise InputError(f"{option}= describes the data, so pass it {place}.")
+    parameters = list(parameters_of(metric.function).values())
     try:
-        signature = inspect.Signature(list(parameters_of(metric.function).values()))
-        signature.bind_partial("y_true", "y_pred", **metric.options)
+        inspect.Signature(parameters).bind_partial("y_true", "y_pred", **metric.options)
     except TypeError as error:
-        unknown = next((option for option in metric.options if option not in accepted_options(metric)), None)
-        if unknown is None:
-            raise InputError(f"{show(metric.name)} must take two expressions: {error}.") from None
         offered = [option for option in accepted_options(metric) if option not in _OF_THE_DATA]
-        raise InputError(f"{show(metric.name)} has no option {show(unknown)}. {suggestion(unknown, offered)}") from None
-    if is_declared(metric):
-        for option, parameter in list(parameters_of(metric.function).items())[2:]:
-            if parameter.default is parameter.empty and option not in metric.options:
-                setting = worded(f"pe.metric(..., {option}=...)", command=f"--metric NAME,{option}=VALUE")
-                raise InputError(f"{show(metric.name)} needs {option}=. Pass {setting}.")
-        if isinstance(recipe_of(metric), Several):
-            raise InputError(
-                f'with average="per_class", {show(metric.name)} would not be one number. '
-                + worded(
-                    "Pass that option to evaluate, which gives a row for each class, or to the expression.",
-                    command="Only the library's evaluate gives a row for each class.",
-                )
-            )
+        for option in metric.options:
+            if option not in offered:
+                raise InputError(f"{name} has no option {show(option)}. {suggestion(option, offered)}") from None
+        raise InputError(f"{name} must take two expressions: {error}.") from None
+    if not is_declared(metric):
+        return
+    for parameter in parameters[2:]:
+        option = parameter.name
+        if parameter.default is parameter.empty and option not in metric.options:
+            setting = worded(f"pe.metric(..., {option}=...)", command=f"--metric NAME,{option}=VALUE")
+            raise InputError(f"{name} needs {option}=. Pass {setting}.")
+    if recipe_of(metric).is_list:
+        advice = worded(
+            "Pass that option to evaluate, which gives a row for each class, or to the expression.",
+            command="Only the library's evaluate gives a row for each class.",
+        )
+        raise InputError(f'with average="per_class", {name} would not be one number. {advice}')

@@ -1,18 +1,26 @@
-"""What a metric declares about itself, and how its recipe becomes an expression."""
+"""What a metric declares about itself, and how its function becomes an expression.
+
+A metric is written as a function that returns a `Recipe`: a `reader`, which holds the columns and applies the input
+rules, and a formula. `declare` registers that function and wraps it, so that users get a Polars expression. `evaluate`
+and the like get the recipe itself from `recipe_of`, and run the formula on batches of the rows.
+
+The *shared* options are those that a whole-frame call takes once for all its metrics, such as `threshold`.
+"""
+
+from __future__ import annotations
 
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, ParamSpec, Self, TypeAlias, get_args
+from typing import Any, Literal, ParamSpec, Self, TypeAlias, get_args, get_type_hints
 
 import polars as pl
 
 from plframe_eval.errors import InputError, concerning, show, warn_unused
-from plframe_eval.inputs.class_scores import ClassPair, as_class_scores
+from plframe_eval.inputs.class_scores import Prediction, as_class_scores, score_columns
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import with_dtypes
-from plframe_eval.inputs.readers import Prediction
 from plframe_eval.metrics.own import is_column, is_open, own_recipe
 from plframe_eval.metrics.parameters import documented, spelled_out
 from plframe_eval.metrics.recipes import Recipe
@@ -21,6 +29,10 @@ from plframe_eval.runtime.introspection import parameters_of
 Takes: TypeAlias = Literal["label", "score", "probability", "number", "interval"]
 Bounds: TypeAlias = tuple[float | None, float | None]
 P = ParamSpec("P")
+
+DECLARED: dict[str, Metric] = {}
+"""The library's metrics, by name."""
+ALIASES = {"map": "average_precision_at_k", "mrr": "reciprocal_rank"}
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,11 @@ class Metric:
         Keyword arguments for `function`.
     best
         For a metric without a direction, its best value if it has one: 0 for a bias.
+
+    See Also
+    --------
+    metric : Makes one.
+    list_metrics : What each of the library's metrics declares.
     """
 
     name: str
@@ -65,35 +82,42 @@ class Metric:
     @property
     def has_cut(self) -> bool:
         """Whether it makes labels of scores by a `threshold` or `top` of its own."""
-        return "threshold" in self.options or (is_declared(self) and self.options.get("top") is not None)
+        return "threshold" in self.options or _has_top(self)
 
     @property
     def columns(self) -> dict[str, Column]:
         """The options that are columns of the frame: expressions that read it, and names where those are taken."""
-        types = self.function.__annotations__ if is_declared(self) else {}
+
+        def takes_name(option: str) -> bool:
+            return is_declared(self) and pl.Expr in get_args(get_type_hints(self.function).get(option))
+
         return {
             option: value
             for option, value in self.options.items()
-            if is_column(value) or (isinstance(value, str) and pl.Expr in get_args(types.get(option)))
+            if is_column(value) or (isinstance(value, str) and takes_name(option))
         }
 
     def with_columns(self, replacement: Callable[[Column], pl.Expr]) -> Self:
-        """The same metric, reading the `replacement` of each of its `columns`."""
+        """Let the metric read other columns.
+
+        Returns
+        -------
+        Metric
+            The same metric, with the `replacement` of each of its `columns`.
+        """
         replaced = {option: replacement(column) for option, column in self.columns.items()}
         return replace(self, options={**self.options, **replaced})
 
     def bounds_for(self, *, by_class: bool) -> Bounds:
-        """Its least and greatest value with scores by class, or with one column of predictions."""
-        narrower = None if by_class or not is_declared(self) else _BINARY_BOUNDS[self.function.__name__]
+        """Its bounds with scores by class, or with one column of predictions, for which they may be narrower.
+
+        Returns
+        -------
+        tuple
+            The least and the greatest value; None where there is no limit.
+        """
+        narrower = None if by_class or not is_declared(self) else vars(self.function)["binary_bounds"]
         return narrower or self.bounds
-
-
-DECLARED: dict[str, Metric] = {}
-ALIASES = {"map": "average_precision_at_k", "mrr": "reciprocal_rank"}
-EXPRESSIONS: set[str] = set()
-"""The names of all functions that `expression` has made, curves included."""
-_BINARY_BOUNDS: dict[str, Bounds | None] = {}
-_TITLES: dict[str, str] = {}
 
 
 def declare(
@@ -109,16 +133,15 @@ def declare(
     """Make a function that returns a recipe into a metric, known everywhere by the function's name.
 
     `binary_bounds` are for a metric whose range is narrower without scores by class. `title` is its spelling inside a
-    sentence, where that is not its name with spaces.
+    sentence, where that is not its name with spaces. The other arguments are the fields of `Metric`.
     """
 
     def register(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
         function = expression(make_recipe)
-        DECLARED[function.__name__] = Metric(
-            function.__name__, function, takes, higher_is_better, bounds, per_query, best=best
-        )
-        _BINARY_BOUNDS[function.__name__] = binary_bounds
-        _TITLES[function.__name__] = title or function.__name__.replace("_", " ")
+        name = function.__name__
+        # These two stay with the function, because stored searches hold a hash of the fields of `Metric`.
+        vars(function).update(binary_bounds=binary_bounds, title=title or name.replace("_", " "))
+        DECLARED[name] = Metric(name, function, takes, higher_is_better, bounds, per_query, best=best)
         return function
 
     return register
@@ -126,38 +149,54 @@ def declare(
 
 def expression(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
     """Make a function that returns a recipe into one that returns its checked expression, named after it."""
-    name, signature = make_recipe.__name__, spelled_out(make_recipe)
-    second = list(signature.parameters)[1]
-    EXPRESSIONS.add(name)
+    signature = spelled_out(make_recipe)
 
     @functools.wraps(make_recipe)
     def function(*args: P.args, **kwargs: P.kwargs) -> pl.Expr:
-        with concerning(name):
-            return checked(*args, **kwargs)
-
-    def checked(*args: Any, **kwargs: Any) -> pl.Expr:
         call = signature.bind(*args, **kwargs)
-        recipe = make_recipe(*args, **kwargs)
-        recipe.reader.validate()
-        if "threshold" in signature.parameters and kwargs.get("threshold") is None:
-            warn_unused("without threshold=", inclusive=not kwargs.get("inclusive", True))
-            of_classes = kwargs.get("average") is not None
-            warn_unused("on an average of classes", pos_label=of_classes and kwargs.get("pos_label") is not None)
+        y_true, y_pred = call.args
+        recipe_for: Callable[[Prediction], Recipe] = functools.partial(make_recipe, y_true, **call.kwargs)
+        with concerning(function.__name__):
+            recipe = recipe_for(y_pred)
+            expr = _once_typed(recipe, recipe_for)
+            if (reader := recipe.reader).threshold is None:
+                warn_unused("without threshold=", inclusive=not reader.inclusive)
+                warn_unused("on an average of classes", pos_label=None not in (reader.average, reader.pos_label))
+        return expr.alias(function.__name__)
 
-        def build(*dtypes: pl.DataType) -> pl.Expr:
-            given = recipe.reader.y_pred
-            scores = as_class_scores(given, dtypes[0], dtypes[1 : 1 + len(recipe.reader.predictions)])
-            if scores is given or isinstance(call.arguments[second], ClassPair):
-                return recipe.expr(dtypes)
-            # Only now is it known that the column holds scores by class.
-            return checked(**call.arguments | {second: scores})
-
-        return with_dtypes(build, *map(as_expr, recipe.reader.columns)).alias(name)
-
-    function.__doc__ = documented(make_recipe)
-    function.__annotations__ = {one.name: one.annotation for one in signature.parameters.values()} | {"return": pl.Expr}
-    function.__signature__ = signature.replace(return_annotation=pl.Expr)  # type: ignore[attr-defined]
+    function.__doc__ = documented(make_recipe, signature)
+    function.__annotations__ = make_recipe.__annotations__ | {"return": signature.return_annotation}
+    vars(function)["__signature__"] = signature
     return function
+
+
+def recipe_of(metric: Metric, y_true: Column = "y_true", y_pred: Prediction = "y_pred", **shared: Any) -> Recipe:
+    """A metric's recipe. It gets those `shared` options that it accepts and has not set for itself.
+
+    Leave the columns out to ask what kind of formula it has.
+    """
+    with concerning(metric.name):
+        if is_declared(metric):
+            options = _passed_on(metric, shared, by_class=isinstance(y_pred, Mapping))
+            recipe: Recipe = inspect.unwrap(metric.function)(y_true, y_pred, **options, **metric.options)
+        else:
+            recipe = own_recipe(metric.function, metric.takes, metric.options, y_true, y_pred, shared)
+        recipe.reader.validate()
+    return recipe
+
+
+def shared_options(metrics: Sequence[Metric], *, by_class: bool = True, **shared: Any) -> dict[str, Any]:
+    """Those of `threshold`, `inclusive`, `average` and `pos_label` that would have an effect on one of the metrics.
+
+    `by_class` says whether the scores may be by class.
+    """
+    used = {option for metric in metrics for option in _with_effect(metric, shared, by_class=by_class)}
+    return {option: value for option, value in shared.items() if option in used}
+
+
+def accepted_options(metric: Metric) -> list[str]:
+    """The keyword arguments that the metric's function takes after its two columns."""
+    return list(parameters_of(metric.function))[2:]
 
 
 def is_declared(metric: Metric) -> bool:
@@ -178,61 +217,59 @@ def require_direction(metric: Metric) -> bool:
 def title_of(name: str, *, in_sentence: bool = False) -> str:
     """A metric's usual spelling, such as "Log loss" or "ROC AUC". A name that the user chose stays as it is."""
     base, at, cutoff = name.partition("@")
-    title = base.upper() if base in ALIASES else _TITLES.get(base)
-    if title is None:
+    if base not in ALIASES | DECLARED:
         return name
+    title: str = base.upper() if base in ALIASES else vars(DECLARED[base].function)["title"]
     return (title if in_sentence else title[0].upper() + title[1:]) + at + cutoff
 
 
-def accepted_options(metric: Metric) -> list[str]:
-    """The keyword arguments that the metric's function takes after its two columns."""
-    return list(parameters_of(metric.function))[2:]
+def _once_typed(recipe: Recipe, recipe_for: Callable[[Prediction], Recipe]) -> pl.Expr:
+    """The recipe's expression, built when the query is planned and the types of its columns are known.
 
-
-def shared_options(metrics: Sequence[Metric], *, by_class: bool = True, **shared: Any) -> dict[str, Any]:
-    """Those of `threshold`, `inclusive`, `average` and `pos_label` that would have an effect on one of the metrics.
-
-    `by_class` says whether the scores may be by class.
+    Only then can one column turn out to hold scores by class. `recipe_for` gives the recipe for those.
     """
-    used = {option for metric in metrics for option in _used(metric, shared, by_class=by_class)}
-    return {option: value for option, value in shared.items() if option in used}
+    reader = recipe.reader
+    reader.validate()
+
+    def build(*dtypes: pl.DataType) -> pl.Expr:
+        scores = as_class_scores(reader.y_pred, dtypes[0], dtypes[1 : 1 + len(score_columns(reader.y_pred))])
+        return recipe.expr(dtypes) if scores is reader.y_pred else _once_typed(recipe_for(scores), recipe_for)
+
+    return with_dtypes(build, *map(as_expr, reader.columns))
 
 
-def _used(metric: Metric, shared: Mapping[str, Any], *, by_class: bool) -> set[str]:
+def _has_top(metric: Metric) -> bool:
+    """Whether it is one of the library's metrics, set to call a share of the rows positive."""
+    return metric.options.get("top") is not None and is_declared(metric)
+
+
+def _passed_on(metric: Metric, shared: Mapping[str, Any], *, by_class: bool) -> dict[str, Any]:
+    """The shared options that one of the library's metrics is given."""
+    wanted = set(accepted_options(metric)).difference(metric.options)
+    if metric.takes == "score" and not by_class:
+        # One score has no classes to average, so a shared average is meant for the label metrics.
+        wanted.discard("average")
+    if _has_top(metric):
+        wanted.discard("threshold")
+    return {option: value for option, value in shared.items() if option in wanted}
+
+
+def _with_effect(metric: Metric, shared: Mapping[str, Any], *, by_class: bool) -> set[str]:
     """The shared options that reach the metric and matter to it."""
-    used = {option for option in shared if is_open(metric.function, option)}
     settings = {**shared, **metric.options}
-    is_cut = settings.get("threshold") is not None
+    has_threshold = settings.get("threshold") is not None
     if is_declared(metric):
-        if metric.options.get("top") is not None:
-            return used - {"threshold", "inclusive", *metric.options}
-        used -= set() if is_cut else {"inclusive"}
-        used -= {"average"} if metric.takes == "score" and not by_class else set()
-        of_classes = "average" in accepted_options(metric) and settings.get("average") and not is_cut
-        used -= {"pos_label"} if metric.takes == "label" and of_classes else set()
-    elif metric.takes == "label":
-        return used | ({"threshold", "inclusive", "pos_label"} if is_cut else {"average", "pos_label"})
-    elif metric.takes in ("score", "probability"):
-        used |= {"pos_label"}
-    return used - set(metric.options)
-
-
-def recipe_of(metric: Metric, y_true: Column = "y_true", y_pred: Prediction = "y_pred", **shared: Any) -> Recipe:
-    """A metric's recipe. It gets those `shared` options that it accepts and has not set for itself.
-
-    Leave the columns out to ask what kind of formula it has.
-    """
-    with concerning(metric.name):
-        if is_declared(metric):
-            accepted = accepted_options(metric)
-            if metric.takes == "score" and not isinstance(y_pred, Mapping):
-                # One score has no classes to average, so a shared average is meant for the label metrics.
-                shared.pop("average", None)
-            if metric.options.get("top") is not None:
-                shared.pop("threshold", None)
-            options = {name: value for name, value in shared.items() if name in accepted} | dict(metric.options)
-            recipe: Recipe = inspect.unwrap(metric.function)(y_true, y_pred, **options)
-        else:
-            recipe = own_recipe(metric.name, metric.function, metric.takes, metric.options, y_true, y_pred, shared)
-        recipe.reader.validate()
-        return recipe
+        used = set(_passed_on(metric, shared, by_class=by_class))
+        if _has_top(metric) or not has_threshold:
+            used.discard("inclusive")
+        is_averaged = metric.takes == "label" and "average" in accepted_options(metric) and settings.get("average")
+        if is_averaged and not (has_threshold or _has_top(metric)):
+            used.discard("pos_label")
+        return used
+    # A user's function gets the options that it has parameters for, and its reader uses some more.
+    used = {option for option in shared if is_open(metric.function, option)}
+    if metric.takes == "label":
+        return used | ({"threshold", "inclusive", "pos_label"} if has_threshold else {"average", "pos_label"})
+    if metric.takes in ("score", "probability"):
+        used.add("pos_label")
+    return used.difference(metric.options)

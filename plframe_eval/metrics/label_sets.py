@@ -1,90 +1,107 @@
-"""The confusion counts of rows that have several labels each: per label, per row, or pooled."""
+"""The confusion counts of rows that have several labels each: per label, per row, or pooled.
+
+Here `rows.truth` is a sorted List of labels' names. `rows.prediction` is a struct of such a List, `labels`, and of
+`n_labels`, the number of all labels if scores or an Enum tell it. A label's *outcome* in a row is `tp`, `fp` or `fn`,
+or `tn` if neither List holds it. `bind` computes some columns once, and hands them to a formula by name.
+"""
 
 from collections.abc import Callable
+from functools import reduce
 
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows, mean_where_defined, ratio
 from plframe_eval.inputs.classes import predicted_set
-from plframe_eval.metrics.binding import Bound, bind, struct_of, sums_by
-from plframe_eval.metrics.recipes import Counts
+from plframe_eval.metrics.binding import Bound, bind, sums_by
+from plframe_eval.metrics.order.score_counts import Counts
+from plframe_eval.metrics.recipes import OfCounts
 
-_field = pl.element().struct.field
+_OUTCOMES = ("tp", "fp", "fn")
 
 
 def whole_set_accuracy(rows: Rows) -> pl.Expr:
     """The share of rows whose predicted labels are exactly the true ones."""
-    return ratio(rows.count(rows.truth == rows.prediction.struct.field("labels")), rows.total)
+    return ratio(rows.count(rows.truth == rows.prediction.struct["labels"]), rows.total)
 
 
 def label_counts(rows: Rows) -> pl.Expr:
     """One list of structs `key, tp, fp, fn, tn`, for each label that occurs in either column."""
 
-    def table(at: Bound) -> pl.Expr:
-        def flat(lists: Callable[[str], pl.Expr]) -> pl.Expr:
-            tp, fp, fn = (lists(cell).explode(empty_as_null=False, keep_nulls=False) for cell in ("tp", "fp", "fn"))
-            return tp.append(fp).append(fn)
+    def table(columns: Bound) -> pl.Expr:
+        weight = columns["weight"]
+
+        def flat(lists_of: Callable[[str], pl.Expr]) -> pl.Expr:
+            """The elements of each outcome's lists, end to end."""
+            parts = [lists_of(outcome).explode(empty_as_null=False, keep_nulls=False) for outcome in _OUTCOMES]
+            return reduce(pl.Expr.append, parts)
 
         def weights(wanted: str) -> pl.Expr:
-            return flat(lambda cell: (at["weight"] * (cell == wanted)).repeat_by(at[cell].list.len()))
+            """Beside each of the `labels`, its row's weight if it has the `wanted` outcome, and else 0."""
+            return flat(lambda outcome: (weight * (outcome == wanted)).repeat_by(columns[outcome].list.len()))
 
-        labels = flat(at.__getitem__)
-        terms = {"tp": weights("tp"), "fp": weights("fp"), "fn": weights("fn"), "rows": labels.is_not_null()}
+        labels = flat(columns.__getitem__)
+        terms = {outcome: weights(outcome) for outcome in _OUTCOMES} | {"rows": labels.is_not_null()}
         sums = sums_by(labels, terms).explode(empty_as_null=False).struct.field
-        cells = {name: sums(name) for name in ("key", "tp", "fp", "fn")}
         # Counting the rows shows where the difference of the weights is only rounding.
-        rest = (at["weight"].sum() - sums("tp") - sums("fp") - sums("fn")).clip(0) * (sums("rows") < at["weight"].len())
-        return struct_of({**cells, "tn": rest}).implode()
+        tn = (weight.sum() - sums("tp") - sums("fp") - sums("fn")).clip(0) * (sums("rows") < weight.len())
+        return pl.struct(*map(sums, ["key", *_OUTCOMES]), tn=tn).implode()
 
-    return bind(_cells(rows), table)
+    return _with_outcomes(rows, table)
 
 
-def pooled(formula: Callable[[Counts], pl.Expr], rows: Rows) -> pl.Expr:
+def pooled(formula: OfCounts, rows: Rows) -> pl.Expr:
     """The formula of the counts summed over all rows and labels."""
 
-    def value(at: Bound) -> pl.Expr:
-        return formula(Counts(*((cell * at["weight"]).sum() for cell in vars(_row_counts(at)).values())))
+    def value(columns: Bound) -> pl.Expr:
+        return formula(Counts(*((count * columns["weight"]).sum() for count in _row_counts(columns))))
 
-    return bind(_cells(rows), value)
+    return _with_outcomes(rows, value)
 
 
-def mean_of_rows(formula: Callable[[Counts], pl.Expr], rows: Rows) -> pl.Expr:
+def mean_of_rows(formula: OfCounts, rows: Rows) -> pl.Expr:
     """The mean of the formula of each row's own counts, over the rows where it is defined."""
-    return bind(_cells(rows), lambda at: mean_where_defined(formula(_row_counts(at)), at["weight"]))
+
+    def value(columns: Bound) -> pl.Expr:
+        return mean_where_defined(formula(Counts(*_row_counts(columns))), columns["weight"])
+
+    return _with_outcomes(rows, value)
 
 
-def label_cells(rows: Rows) -> dict[str, pl.Expr]:
-    """Each row's labels in the cells `tp`, `fp` and `fn`, as Lists."""
-    truth, predicted = rows.truth, rows.prediction.struct.field("labels")
+def labels_by_outcome(rows: Rows) -> dict[str, pl.Expr]:
+    """Each row's labels that are a `tp`, an `fp` and an `fn`, as Lists."""
+    predicted = rows.prediction.struct["labels"]
     return {
-        "tp": truth.list.set_intersection(predicted),
-        "fp": predicted.list.set_difference(truth),
-        "fn": truth.list.set_difference(predicted),
+        "tp": rows.truth.list.set_intersection(predicted),
+        "fp": predicted.list.set_difference(rows.truth),
+        "fn": rows.truth.list.set_difference(predicted),
     }
 
 
 def stand_ins(rows: Rows) -> dict[str, pl.Expr]:
     """A `truth` and a `prediction` with each row's own counts but numbered labels, so that few of them differ."""
-    cells = label_cells(rows)
-    tp, fp, fn = (cell.list.len() for cell in cells.values())
-    truth, predicted = (
-        pl.int_ranges(*ends).cast(pl.List(pl.String)).list.sort() for ends in [(fn * 0, fn + tp), (fn, fn + tp + fp)]
-    )
-    n_labels = _n_labels(cells | {"n_labels": rows.prediction.struct.field("n_labels")})
-    return {"truth": truth, "prediction": predicted_set(predicted, n_labels)}
+    outcomes = labels_by_outcome(rows)
+    tp, fp, fn = (labels.list.len() for labels in outcomes.values())
+
+    def numbered(start: pl.Expr, end: pl.Expr) -> pl.Expr:
+        return pl.int_ranges(start, end).cast(pl.List(pl.String)).list.sort()
+
+    n_labels = _n_labels(outcomes | {"n_labels": rows.prediction.struct["n_labels"]})
+    return {"truth": numbered(fn * 0, fn + tp), "prediction": predicted_set(numbered(fn, fn + tp + fp), n_labels)}
 
 
-def _cells(rows: Rows) -> dict[str, pl.Expr]:
-    """For `bind`: each row's labels in the cells `tp`, `fp` and `fn`, its `weight`, and the known `n_labels`."""
-    columns = label_cells(rows) | {"weight": rows.weight_or_one, "n_labels": rows.prediction.struct.field("n_labels")}
-    return {name: rows.kept(column).implode() for name, column in columns.items()}
+def _with_outcomes(rows: Rows, formula: Callable[[Bound], pl.Expr]) -> pl.Expr:
+    """A formula of these columns of the rows that count: their labels by outcome, `weight` and `n_labels`."""
+    columns = labels_by_outcome(rows) | {"weight": rows.weight_or_one, "n_labels": rows.prediction.struct["n_labels"]}
+    return bind({name: rows.kept(column).implode() for name, column in columns.items()}, formula)
 
 
-def _row_counts(at: Bound) -> Counts:
-    tp, fp, fn = (at[cell].list.len().cast(pl.Float64) for cell in ("tp", "fp", "fn"))
-    return Counts(tp, fp, fn, _n_labels(at) - tp - fp - fn)
+def _row_counts(columns: Bound) -> list[pl.Expr]:
+    """How many of the labels are a `tp`, an `fp`, an `fn` and a `tn` in each row."""
+    tp, fp, fn = (columns[outcome].list.len().cast(pl.Float64) for outcome in _OUTCOMES)
+    return [tp, fp, fn, _n_labels(columns) - tp - fp - fn]
 
 
-def _n_labels(at: Bound) -> pl.Expr:
-    occurring = pl.concat_list(at["tp"], at["fp"], at["fn"]).explode().drop_nulls().n_unique()
-    return pl.max_horizontal(at["n_labels"].max(), occurring)
+def _n_labels(columns: Bound) -> pl.Expr:
+    """The number of all labels: the known one, or that of the labels which occur if it is greater."""
+    occurring = pl.concat_list(columns[outcome] for outcome in _OUTCOMES).explode().drop_nulls().n_unique()
+    return pl.max_horizontal(columns["n_labels"].max(), occurring)

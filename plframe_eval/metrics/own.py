@@ -1,6 +1,9 @@
-"""A user's own function as a recipe, so that the same input rules come first."""
+"""A user's own function as a recipe, so that the same input rules come first.
 
-import inspect
+A recipe is a reader, which checks the columns and gives them as `Rows`, and a formula of those rows. What the metric
+`takes` picks the reader, and the formula calls the user's function on the rows that count.
+"""
+
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -8,20 +11,20 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.errors import InputError, counted, show
+from plframe_eval.errors import InputError, counted, in_this_call, show
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.inputs.class_scores import ClassArray, score_columns
-from plframe_eval.inputs.classes import NamedClassScores
+from plframe_eval.inputs.class_scores import ClassArray, Prediction, is_by_position, score_columns
+from plframe_eval.inputs.classes import ClassScores, label_names, rounded_sum
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import guarded, with_dtypes
-from plframe_eval.inputs.readers import AsGiven, Labels, Numbers, Prediction, Probabilities, Reader, Scores
+from plframe_eval.inputs.readers import AsGiven, Labels, Numbers, Probabilities, Reader, Scores, struct_of_scores
+from plframe_eval.inputs.values import Values, is_number
 from plframe_eval.metrics.averaging import class_reader
 from plframe_eval.metrics.recipes import FromGroup
 from plframe_eval.runtime.introspection import parameters_of
 
 
 def own_recipe(
-    name: str,
     function: Callable[..., pl.Expr],
     takes: str | None,
     options: Mapping[str, Any],
@@ -30,31 +33,30 @@ def own_recipe(
     shared: Mapping[str, Any],
 ) -> FromGroup:
     """The recipe of `function` with its `options`; `shared` are the options given for all metrics."""
-    parameters = parameters_of(function)
-    if shared.get("sample_weight") is not None and "sample_weight" not in parameters:
-        raise InputError(f"{name}: weights were given, but the function has no sample_weight parameter. Add one.")
+    weight_parameter = parameters_of(function).get("sample_weight")
+    if shared.get("sample_weight") is not None and weight_parameter is None:
+        raise InputError("weights were given, but the function has no sample_weight parameter. Add one.")
+    needs_weights = weight_parameter and weight_parameter.default is weight_parameter.empty
     # The function gets the shared options that it asks for, unless the reader has used them up.
     unused = {None: ["pos_label", "threshold", "inclusive"], "label": []}.get(takes, ["threshold", "inclusive"])
-    asked = {option: shared[option] for option in [*unused, "average"] if shared.get(option) is not None}
-    arguments = {option: value for option, value in asked.items() if is_open(function, option)} | dict(options)
+    offered = [option for option in [*unused, "average"] if shared.get(option) is not None]
+    arguments = {option: shared[option] for option in offered if is_open(function, option)} | dict(options)
     extras = {option: value for option, value in options.items() if is_column(value)}
-    reader = replace(_reader(name, takes, y_true, y_pred, shared), extras=extras, raw_extras=True)
+    reader = _reader(takes, Labels(y_true, y_pred, **shared, extras=extras, extra_limits=None))
 
     def formula(rows: Rows) -> pl.Expr:
-        weights = {}
-        if rows.weight is not None:
-            weights["sample_weight"] = rows.kept(rows.weight)
-        elif "sample_weight" in parameters and parameters["sample_weight"].default is inspect.Parameter.empty:
-            weights["sample_weight"] = rows.kept(rows.truth).is_not_null().cast(pl.Float64)
         columns = {option: rows.kept(column) for option, column in rows.extras.items()}
-        predicted = (
-            with_dtypes(partial(_labels_in, rows.prediction), rows.prediction) if takes == "label" else rows.prediction
-        )
-        result = function(rows.kept(rows.truth), rows.kept(predicted), **arguments | columns, **weights)
-        _require_given(name, result, reader)
-        return pl.when(rows.total > 0).then(_one_number(name, result)).alias(name)
+        if rows.weight is not None or needs_weights:
+            columns["sample_weight"] = rows.kept(rows.weight_or_one)
+        predicted = rows.prediction
+        if takes == "label":
+            predicted = with_dtypes(partial(_labels_in, predicted), predicted)
+        result = function(rows.kept(rows.truth), rows.kept(predicted), **arguments | columns)
+        _require_expression(result, reader)
+        return pl.when(rows.total > 0).then(with_dtypes(partial(_one_number, result), result))
 
-    return FromGroup(reader, formula)
+    # The formula may be applied long after this, and its errors must still open with the metric's name.
+    return FromGroup(reader, in_this_call(formula))
 
 
 def is_column(option: object) -> bool:
@@ -68,58 +70,78 @@ def is_open(function: Callable[..., pl.Expr], option: str) -> bool:
     return option in parameters_of(function) and not is_set
 
 
-def _reader(name: str, takes: str | None, y_true: Column, y_pred: Prediction, shared: Mapping[str, Any]) -> Reader:
-    common = (y_true, y_pred, shared.get("sample_weight"), shared.get("missing", "raise"))
-    pos_label, threshold, by_class = shared.get("pos_label"), shared.get("threshold"), isinstance(y_pred, Mapping)
+class _NamedScores(ClassScores):
+    """The truth is the name of a row's class, or a List of names. The prediction is a struct with a field per name.
+
+    Scores that came as an Array or List stay one column, and their truth is the position. Probabilities are divided by
+    their sum.
+    """
+
+    def interpret(self, truth: Values, *scores: Values) -> Rows:
+        rows = super().interpret(truth, *scores)
+        if not isinstance(self.y_pred, ClassArray):
+            scores = tuple(score.score() for score in scores)
+        elif self.y_pred.by_position:
+            lists = rows.prediction if self.y_pred.was_list else scores[0].expr
+            if self.probabilities and (dtype := scores[0].element.dtype).is_float():
+                lists /= rounded_sum(rows.matrix).cast(dtype)
+            return replace(rows, prediction=lists)
+        names = self.names(truth)
+        struct = struct_of_scores(self.by_class, scores, names)
+        if self.probabilities:
+            struct = struct.cast(pl.Struct(dict.fromkeys(names, pl.Float64))) / rounded_sum(rows.matrix)
+        return replace(rows, truth=label_names(truth), prediction=struct)
+
+
+def _reader(takes: str | None, labels: Labels) -> Reader:
+    """The reader for what the function `takes`, with the columns and options of `labels`."""
+    by_class = isinstance(labels.y_pred, Mapping)
     if takes == "label":
-        labels = Labels(*common, pos_label, threshold, shared.get("inclusive", True))
-        return (
-            class_reader(labels, sets="allowed")
-            if by_class or (shared.get("average") and threshold is None)
-            else labels
-        )
-    if takes == "number":
-        return Numbers(*common)
+        has_classes = by_class or (labels.average and labels.threshold is None)
+        return class_reader(labels, sets="allowed") if has_classes else labels
+    # Any threshold is now for the function itself, which may take more than numbers.
+    read_as = partial(labels.read_as, threshold=None)
     if takes is None:
         # A function that does not say what it takes may have another use for lists of numbers.
-        is_list = isinstance(y_pred, ClassArray) and y_pred.by_position
-        return AsGiven(y_true, score_columns(y_pred)[0], *common[2:]) if is_list else AsGiven(*common)
+        y_pred = score_columns(labels.y_pred)[0] if is_by_position(labels.y_pred) else labels.y_pred
+        return read_as(AsGiven, y_pred=y_pred)
+    if takes == "number":
+        return read_as(Numbers)
     if by_class:
-        return NamedClassScores(
-            *common, probabilities=takes == "probability", sets="allowed" if takes == "score" else "refused"
-        )
-    return Probabilities(*common, pos_label) if takes == "probability" else Scores(*common, pos_label)
+        sets = "allowed" if takes == "score" else "refused"
+        return read_as(_NamedScores, pos_label=None, probabilities=takes == "probability", sets=sets)
+    return read_as(Probabilities if takes == "probability" else Scores)
 
 
 def _labels_in(predicted: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """The predicted labels. With several a row, the reader gives them in a struct beside the number of all labels."""
     return predicted.struct.field("labels") if dtype == pl.Struct else predicted
 
 
-def _require_given(name: str, result: object, reader: Reader) -> None:
-    """Refuse a result that reads a column which the function was not given, and which is therefore not there."""
-    given = {root for column in reader.columns for root in as_expr(column).meta.root_names()}
-    if isinstance(result, pl.Expr) and (others := set(result.meta.root_names()) - given):
+def _require_expression(result: object, reader: Reader) -> None:
+    """Refuse a result that is no expression, or reads a column which the function was not given and so is not there."""
+    if not isinstance(result, pl.Expr):
+        raise InputError(f"the function must return a Polars expression; got {type(result).__name__}.")
+    available = {root for column in reader.columns for root in as_expr(column).meta.root_names()}
+    if others := set(result.meta.root_names()) - available:
+        name = show(min(others))
         raise InputError(
-            f"{name}: the function reads the column {show(min(others))} by itself. Give it a parameter for that, "
-            f"and pass pe.metric(fn, NAME=pl.col({show(min(others))}))."
+            f"the function reads the column {name} by itself. Give it a parameter for that, "
+            f"and pass pe.metric(fn, NAME=pl.col({name}))."
         )
 
 
-def _one_number(name: str, result: object) -> pl.Expr:
-    if not isinstance(result, pl.Expr):
-        raise InputError(f"{name}: the function must return a Polars expression; got {type(result).__name__}.")
+def _one_number(result: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """The function's result as a Float64, null for NaN, with a check that a group has just one."""
+    if not is_number(dtype):
+        raise InputError(f"the function must give one number for a group; it gives {dtype}.")
 
     def message(count: int) -> str:
         return (
-            f"{name}: the function must give one number for a group; it gave {counted(count, 'value')}. "
+            f"the function must give one number for a group; it gave {counted(count, 'value')}. "
             "End it with an aggregate such as .mean()."
         )
 
-    def checked(dtype: pl.DataType) -> pl.Expr:
-        if not (dtype.is_numeric() or dtype == pl.Boolean):
-            raise InputError(f"{name}: the function must give one number for a group; it gives {dtype}.")
-        count = pl.element().len()
-        only_value = guarded(pl.element().first(), count != 1, message, count=count)
-        return result.cast(pl.Float64).fill_nan(None).implode().list.agg(only_value)
-
-    return with_dtypes(checked, result)
+    count = pl.element().len()
+    only_value = guarded(pl.element().first(), count != 1, message, count=count)
+    return result.cast(pl.Float64).fill_nan(None).implode().list.agg(only_value)

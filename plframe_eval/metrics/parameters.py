@@ -1,42 +1,58 @@
-"""The parameters that many metrics share, typed and described once for all their signatures and docstrings."""
+"""The parameters that many metrics share, typed and described once for all their signatures and docstrings.
+
+A metric's function ends in `**options: Unpack[...]`, with one of the classes below, and hands those to its reader.
+Users see each option as a parameter of its own.
+"""
+
+from __future__ import annotations
 
 import inspect
 import textwrap
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias, TypedDict, get_args
+from typing import Any, Literal, TypeAlias, TypedDict, get_args, get_type_hints
 
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.labels import Label
-from plframe_eval.inputs.readers import Prediction
 from plframe_eval.inputs.values import Missing
 
 Average: TypeAlias = Literal["macro", "micro", "weighted", "samples", "per_class"]
 
 
 class ListOptions(TypedDict, total=False):
+    """For a ranked list, whose items have no weights."""
+
     pos_label: Label | None
     missing: Missing
 
 
 class WeightOptions(TypedDict, total=False):
+    """For a truth that has no positive label."""
+
     sample_weight: Column | None
     missing: Missing
 
 
 class ScoreOptions(WeightOptions, total=False):
+    """For scores or probabilities of a positive label."""
+
     pos_label: Label | None
 
 
 class LabelOptions(ScoreOptions, total=False):
+    """For two predicted labels, or a score that is cut into them."""
+
     threshold: float | None
     top: float | None
     inclusive: bool
 
 
 class ClassOptions(LabelOptions, total=False):
+    """For a label metric that can be averaged over several classes."""
+
     average: Average | None
 
 
+_TEXT_WIDTH = 112
 _DEFAULTS = {"inclusive": True, "missing": "raise"}
 _BY_CLASS = (
     "For several classes: a mapping from each class to its score column, a struct with a field per class, or an Array "
@@ -74,30 +90,28 @@ _SHARED = {
 
 
 def spelled_out(function: Callable[..., Any]) -> inspect.Signature:
-    """The function's signature, with a keyword parameter for each key of its `**options: Unpack[...]`."""
-    signature = inspect.signature(function)
-    *own, last = signature.parameters.values()
-    if last.kind is not last.VAR_KEYWORD:
-        return signature
-    types = get_args(last.annotation)[0].__annotations__
+    """The signature that users see: it returns an expression, and has a parameter for each key of `**options`."""
+    *named, _ = inspect.signature(function).parameters.values()
+    (options,) = get_args(get_type_hints(function)["options"])
+    types = {name: annotation.__forward_arg__ for name, annotation in options.__annotations__.items()}
     shared = [
-        inspect.Parameter(name, last.KEYWORD_ONLY, default=_DEFAULTS.get(name), annotation=types[name])
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=_DEFAULTS.get(name), annotation=types[name])
         for name in _SHARED
         if name in types
     ]
-    return signature.replace(parameters=[*own, *shared])
+    return inspect.Signature([*named, *shared], return_annotation="pl.Expr")
 
 
-def documented(function: Callable[..., Any]) -> str:
-    """The function's docstring, with its shared parameters described after its own."""
-    summary, _, examples = (inspect.getdoc(function) or "").partition("\n\nExamples\n")
-    summary, _, own = summary.partition("\n\nParameters\n----------\n")
+def documented(function: Callable[..., Any], signature: inspect.Signature) -> str:
+    """The function's docstring, with each shared parameter that it does not describe itself added to its Parameters."""
+    opening, _, closing = (inspect.getdoc(function) or "").partition("\n\nReturns\n")
+    summary, _, described = opening.partition("\n\nParameters\n----------\n")
     columns: list[str] = []
     options: list[str] = []
-    for name, parameter in spelled_out(function).parameters.items():
-        if name in _SHARED and name not in own.splitlines():
-            text = f"{_SHARED[name]} {_BY_CLASS}" if parameter.annotation == Prediction else _SHARED[name]
-            entry = f"{name}\n{textwrap.indent(textwrap.fill(text, 112), '    ')}"
+    for name, parameter in signature.parameters.items():
+        if name in _SHARED and name not in described.splitlines():
+            text = f"{_SHARED[name]} {_BY_CLASS}" if parameter.annotation == "Prediction" else _SHARED[name]
+            entry = f"{name}\n{textwrap.indent(textwrap.fill(text, _TEXT_WIDTH), '    ')}"
             (options if parameter.kind is parameter.KEYWORD_ONLY else columns).append(entry)
-    entries = "\n".join(filter(None, [*columns, own, *options]))
-    return f"{summary}\n\nParameters\n----------\n{entries}\n\nExamples\n{examples}"
+    entries = "\n".join(filter(None, [*columns, described, *options]))
+    return f"{summary}\n\nParameters\n----------\n{entries}\n\nReturns\n{closing}"

@@ -45,3 +45,12 @@ def test_a_name_may_be_an_alias_and_have_a_cutoff(name, function, options, title
 def test_a_wrong_name_gets_a_hint_that_fits(name, hint):
     with pytest.raises(pe.InputError, match=re.escape(hint)):
         pe.metric(name)
+
+
+def test_each_expression_that_is_no_metric_is_pointed_to():
+    made_of_recipes = {name for name in pe.metrics.__all__ if "__signature__" in vars(getattr(pe, name))}
+    others = made_of_recipes - set(pe.list_metrics()["metric"])
+    assert "roc_curve" in others
+    for name in others:
+        with pytest.raises(pe.InputError, match=f"use the expression pe.{name} in"):
+            pe.metric(name)

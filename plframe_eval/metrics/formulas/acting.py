@@ -1,28 +1,52 @@
-"""Metrics of acting on predicted labels: how many rows are flagged, what a flag tells, and what it costs."""
+"""Metrics of acting on predicted labels: how many rows are flagged, what a flag tells, and what it costs.
 
+Most are a formula of `Counts`: the expressions `tp, fp, fn, tn`, written `c`. `of_labels` and `of_counts` make it a
+recipe, a reader of the columns with its formula, and `declare` turns that into the expression that users get. A
+`Share` is the formula part / among. `ratio` is null where its divisor is 0. Costs that are columns reach a formula as
+`rows.extras`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Unpack
 
 import polars as pl
 
 from plframe_eval.errors import InputError, keyword, show
 from plframe_eval.inputs.checked_rows import Rows, ratio
+from plframe_eval.inputs.class_scores import Prediction
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.guard import Check, finite
-from plframe_eval.inputs.readers import Labels, Prediction, Reader, Refusal
-from plframe_eval.inputs.values import require_number
-from plframe_eval.metrics.averaging import labels_of, of_counts, of_labels
+from plframe_eval.inputs.readers import Labels, Refusal, Scores
+from plframe_eval.inputs.values import as_column, require_number
+from plframe_eval.metrics.averaging import of_counts, of_labels, top_share
 from plframe_eval.metrics.binding import Bound
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.formulas.confusion import unit_near
 from plframe_eval.metrics.keyed_sums import KEY, SHARE, ByRank, FromKeyedSums, Total
+from plframe_eval.metrics.order.score_counts import Counts
 from plframe_eval.metrics.parameters import ClassOptions, LabelOptions
-from plframe_eval.metrics.recipes import CostOfOrder, Counts, FromCosts, FromCounts, FromOrder, FromSums, Recipe, Share
+from plframe_eval.metrics.recipes import CostOfOrder, FromCosts, FromCounts, FromOrder, FromSums, Recipe, Share
+
+_COSTS_OVERFLOW = "the sum of the costs is too large for Float64 arithmetic. Rescale them or the weights."
+# A factor just above 1 that keeps a margin off round shares, where rounding would decide on which side a row is.
+_OFF_ROUND = 1.0003183
 
 
 @declare(takes="label", higher_is_better=None, bounds=(0, 1))
 def flag_rate(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The share of rows that are predicted positive, rightly or not: the work that the predictions cause.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Neither end is the best. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    best_threshold : Takes a limit on it, as a budget of alerts.
 
     Examples
     --------
@@ -30,14 +54,21 @@ def flag_rate(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions
     >>> called.select(pe.flag_rate("y", "p")).item()
     0.4
     """
-    return of_labels(
-        y_true, y_pred, Share(lambda c: c.tp + c.fp, among=lambda c: (c.tp + c.fp) + (c.fn + c.tn)), options
-    )
+    return of_labels(y_true, y_pred, Share(lambda c: c.called, among=lambda c: c.called + c.not_called), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1), title="NPV")
 def npv(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """Negative predictive value: the share of predicted negatives that are negative; null if there are none.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Higher is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    precision : The positive predictive value.
 
     Examples
     --------
@@ -45,12 +76,21 @@ def npv(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> 
     >>> called.select(pe.npv("y", "p")).item()
     0.6666...
     """
-    return of_labels(y_true, y_pred, Share(lambda c: c.tn, among=lambda c: c.tn + c.fn), options)
+    return of_labels(y_true, y_pred, Share(lambda c: c.tn, among=lambda c: c.not_called), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, None))
 def positive_likelihood_ratio(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """Recall / false positive rate: what a flag multiplies the odds by; null without positives or false positives.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0. Higher is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    negative_likelihood_ratio : The same for rows without a flag.
 
     Examples
     --------
@@ -64,6 +104,15 @@ def positive_likelihood_ratio(y_true: Column, y_pred: Prediction, **options: Unp
 @declare(takes="label", higher_is_better=False, bounds=(0, None))
 def negative_likelihood_ratio(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """Miss rate / specificity: what no flag multiplies the odds by; null without positives or true negatives.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0. Lower is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    positive_likelihood_ratio : The same for flagged rows.
 
     Examples
     --------
@@ -86,29 +135,38 @@ def net_benefit(
         The probability at which acting and not acting are equally good, from 0 to below 1. By default it is the
         `threshold`, as on a decision curve.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at most 1. Higher is better.
+
+    See Also
+    --------
+    expected_cost : With a cost for each kind of row.
+
     Examples
     --------
     >>> scored = pl.DataFrame({"y": [1, 1, 0, 0], "p": [0.9, 0.3, 0.4, 0.1]})
     >>> scored.select(pe.net_benefit("y", "p", threshold=0.2)).item()
     0.4375
     """
-    labels, top = labels_of(y_true, y_pred, options)
-    option, given = ("threshold", labels.threshold) if risk is None else ("risk", risk)
-    if given is None:
+    labels = Labels(y_true, y_pred, **options)
+    option, value = ("threshold", labels.threshold) if risk is None else ("risk", risk)
+    if value is None:
         reason = f"pass {keyword('threshold')} or risk=, the probability at which acting starts to pay."
-        return FromSums(Refusal(y_true, y_pred, reason=reason), lambda rows: rows.total)
-    require_number(option, given, least=0, most=1)
-    if given == 1:
-        raise InputError(f"{option} must be below 1, where the odds are infinite; got {show(given)}.")
-    odds = float(given) / (1 - float(given))
+        return FromSums(labels.read_as(Refusal, reason=reason), lambda rows: rows.total)
+    probability = require_number(option, value, least=0, most=1)
+    if probability == 1:
+        raise InputError(f"{option} must be below 1, where the odds are infinite; got {show(value)}.")
+    odds = probability / (1 - probability)
 
     def formula(c: Counts) -> pl.Expr:
         return ratio(c.tp - odds * c.fp, c.total)
 
-    if risk is None:
+    if risk is None and labels.top is None:
         # Not as a formula of the counts alone, which could be applied to other thresholds at these odds.
         return FromSums(labels, lambda rows: formula(FromCounts.counts(rows)), is_mean=True)
-    return of_counts(labels, top, formula)
+    return of_counts(labels, formula)
 
 
 @declare(takes="label", higher_is_better=False, bounds=(None, None))
@@ -130,6 +188,16 @@ def expected_cost(
         The cost of one row of each kind: a number, or a column with each row's own. A gain is a negative cost. The
         defaults give the error rate.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group. Lower is better.
+
+    See Also
+    --------
+    best_threshold : Where it is lowest.
+    net_benefit : With one risk in place of costs.
+
     Examples
     --------
     >>> called = pl.DataFrame({"y": [1, 1, 0, 0], "p": [1, 0, 1, 0], "amount": [50, 30, 20, 10]})
@@ -138,42 +206,36 @@ def expected_cost(
     >>> called.select(pe.expected_cost("y", "p", cost_fn="amount")).item()
     7.75
     """
-    labels, top = labels_of(y_true, y_pred, options)
+    labels = Labels(y_true, y_pred, **options)
     costs = {"cost_tp": cost_tp, "cost_fp": cost_fp, "cost_fn": cost_fn, "cost_tn": cost_tn}
-    numbers = {option: cost for option, cost in costs.items() if not isinstance(cost, Column)}
-    if len(numbers) < len(costs):
-        labels = replace(labels, extras=costs)
-        if top is None:
-            return FromCosts(_SummedCosts(**vars(labels)), _mean_cost, _row_costs, is_mean=True)
-        return _cost_of_top(labels.as_scores(), top)
-    for option, cost in numbers.items():
-        require_number(option, cost)
-    unit = unit_near(max(abs(float(cost)) for cost in numbers.values()))
-    tp, fp, fn, tn = (float(cost) / unit for cost in numbers.values())
-    recipe = of_counts(labels, top, lambda c: ratio(tp * c.tp + fp * c.fp + fn * c.fn + tn * c.tn, c.total) * unit)
-    if not isinstance(recipe, FromOrder):
-        return recipe
-    extras = {option: pl.lit(float(cost)) for option, cost in numbers.items()}
-    return CostOfOrder(recipe.reader, recipe.formula, lambda rows: _row_costs(replace(rows, extras=extras)))
-
-
-class _SummedCosts(Labels):
-    """Labels beside costs whose sum must stay within a Float64."""
-
-    def check_result(self, rows: Rows, value: pl.Expr) -> list[Check]:
-        message = "the sum of the costs is too large for Float64 arithmetic. Rescale them or the weights."
-        return [finite(value, message)]
+    if any(isinstance(cost, Column) for cost in costs.values()):
+        extras = {option: as_column(option, cost) for option, cost in costs.items()}
+        if labels.top is not None:
+            return _cost_of_top(labels.read_as(Scores, extras=extras), top_share(labels))
+        reader = replace(labels, extras=extras, overflow=_COSTS_OVERFLOW)
+        return FromCosts(reader, _mean_cost, costs=_row_costs, is_mean=True)
+    fixed = {option: require_number(option, cost) for option, cost in costs.items()}
+    unit = unit_near(max(map(abs, fixed.values())))
+    tp, fp, fn, tn = (cost / unit for cost in fixed.values())
+    recipe = of_counts(labels, lambda c: ratio(tp * c.tp + fp * c.fp + fn * c.fn + tn * c.tn, c.total) * unit)
+    return (
+        CostOfOrder(recipe.reader, recipe.formula, partial(_row_costs, fixed=fixed))
+        if isinstance(recipe, FromOrder)
+        else recipe
+    )
 
 
 def _likelihood_ratio(positives: pl.Expr, negatives: pl.Expr, c: Counts) -> pl.Expr:
-    return ratio(ratio(positives, c.tp + c.fn), ratio(negatives, c.fp + c.tn))
+    """How much likelier an outcome is for a positive than for a negative, from how many of each have it."""
+    return ratio(ratio(positives, c.positives), ratio(negatives, c.negatives))
 
 
-def _row_costs(rows: Rows) -> tuple[pl.Expr, pl.Expr]:
-    cost, positive = rows.extras, pl.when(rows.truth)
-    return positive.then(cost["cost_tp"]).otherwise(cost["cost_fp"]), positive.then(cost["cost_fn"]).otherwise(
-        cost["cost_tn"]
-    )
+def _row_costs(rows: Rows, fixed: Mapping[str, float] | None = None) -> tuple[pl.Expr, pl.Expr]:
+    """Each row's cost if it is flagged, and if it is passed. The costs are `fixed` numbers, or else the extras."""
+    cost = fixed or rows.extras
+    flagged = pl.when(rows.truth).then(cost["cost_tp"]).otherwise(cost["cost_fp"])
+    passed = pl.when(rows.truth).then(cost["cost_fn"]).otherwise(cost["cost_tn"])
+    return flagged, passed
 
 
 def _mean_cost(rows: Rows) -> pl.Expr:
@@ -181,27 +243,30 @@ def _mean_cost(rows: Rows) -> pl.Expr:
     return rows.mean(pl.when(rows.prediction).then(flagged).otherwise(passed))
 
 
-def _cost_of_top(scores: Reader, top: float) -> Recipe:
-    """The mean of the rows' own costs, when the share `top` of them is called positive.
+def _cost_of_top(scores: Scores, top: float) -> Recipe:
+    """The recipe of the mean of the rows' own costs, when the share `top` of them is flagged.
 
-    The key is positive for rows that are called so, 0 for the tie at the cut, and negative for the rest. It is ±1 as
-    near to the cut as that moves between samples, and intervals take the cost at the cut from all of those rows.
+    The costs are summed by a key that follows from a row's rank: positive for flagged rows, 0 for the tie at the cut,
+    and negative for the rest. It is ±1 within a margin of the cut, as far as that moves between samples, and ±2 beyond.
+    Intervals blur ±1 into 0, and so take the cost at the cut from all the rows within the margin.
     """
 
-    def side(ahead: pl.Expr, through: pl.Expr, n: pl.Expr) -> pl.Expr:
-        # The odd factor keeps the reach off round shares, where rounding would decide a row's key.
-        reach = (min(top, 1 - top) / n).sqrt() * 1.0003183
-        inside = (through <= top).cast(pl.Int8) + (through <= top - reach).cast(pl.Int8)
-        return inside - (ahead >= top).cast(pl.Int8) - (ahead >= top + reach).cast(pl.Int8)
+    def side(ahead: pl.Expr, through: pl.Expr, n_rows: pl.Expr) -> pl.Expr:
+        """The key, from the share of the weight ahead of a row and that share with the row and its ties."""
+        margin = (min(top, 1 - top) / n_rows).sqrt() * _OFF_ROUND
+        inside = (through <= top).cast(pl.Int8) + (through <= top - margin).cast(pl.Int8)
+        return inside - (ahead >= top).cast(pl.Int8) - (ahead >= top + margin).cast(pl.Int8)
 
-    def mean_cost(at: Bound, total: Total) -> pl.Expr:
-        def among(rows: pl.Expr, name: str) -> pl.Expr:
-            return total(pl.when(rows).then(at[name]).otherwise(0.0))
+    def mean_cost(sums: Bound, total: Total) -> pl.Expr:
+        def among(keys: pl.Expr, name: str) -> pl.Expr:
+            return total(pl.when(keys).then(sums[name]).otherwise(0.0))
 
-        inside, tied, outside = at[KEY] > 0, at[KEY] == 0, at[KEY] < 0
+        inside = sums[KEY] > 0
+        tied = sums[KEY] == 0
+        # The tie at the cut is flagged in part, as far as the share `top` still has room.
         part = ratio(top - among(inside, SHARE), among(tied, SHARE)).clip(0, 1).fill_null(0.0)
         at_cut = part * among(tied, "flagged") + (1 - part) * among(tied, "passed")
-        return among(inside, "flagged") + at_cut + among(outside, "passed")
+        return among(inside, "flagged") + at_cut + among(sums[KEY] < 0, "passed")
 
     return FromKeyedSums(
         scores,

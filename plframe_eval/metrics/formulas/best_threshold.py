@@ -1,19 +1,25 @@
-"""Choosing a threshold by a metric, from one sort."""
+"""Choosing a threshold by a metric, from one sort.
+
+A metric's recipe is a reader of its columns with a formula. `threshold_table` has the `Counts` `tp, fp, fn, tn` at
+each distinct score, so a metric whose formula reads only those can be computed at every threshold at once. So can one
+with `costs` per row, whose mean the table carries. A table is one list of structs, and `field(name)` reads a column.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Unpack
+from dataclasses import replace
+from typing import Any, NamedTuple, Unpack
 
 import polars as pl
 
 from plframe_eval.errors import InputError, show
-from plframe_eval.inputs.checked_rows import Rows, divided
+from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.guard import Check, with_dtypes
+from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.readers import Scores
 from plframe_eval.inputs.values import require_number
-from plframe_eval.metrics.binding import Bound, bind, struct_of
+from plframe_eval.metrics.binding import field
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import (
     Metric,
@@ -23,12 +29,12 @@ from plframe_eval.metrics.declaration import (
     recipe_of,
     require_direction,
 )
-from plframe_eval.metrics.order.sorted_classes import order_key
+from plframe_eval.metrics.order.score_counts import Counts, at_thresholds, threshold_table
 from plframe_eval.metrics.parameters import ScoreOptions
-from plframe_eval.metrics.recipes import Counts, FromCosts, FromCounts, FromGroup, Recipe
-from plframe_eval.metrics.thresholds import at_thresholds, threshold_table
+from plframe_eval.metrics.recipes import FromCounts, FromGroup, Recipe
 
-_field = pl.element().struct.field
+# Values this close, for their size, count as equal, so that rounding decides neither a tie nor a limit.
+_TOLERANCE = 1e-14
 
 
 @expression
@@ -57,6 +63,16 @@ def best_threshold(
         Limits that other label metrics must keep, such as `{"precision": 0.9}`, or for a budget of alerts
         `{"flag_rate": 0.02}`.
 
+    Returns
+    -------
+    pl.Expr
+        One struct `threshold, value` of Float64s for each group.
+
+    See Also
+    --------
+    threshold_counts : The counts at every threshold.
+    Thresholded : Chooses a model's threshold on inner folds.
+
     Examples
     --------
     >>> scored = pl.DataFrame({"y": [1, 0, 1, 0, 0], "s": [0.9, 0.8, 0.7, 0.4, 0.1]})
@@ -67,88 +83,72 @@ def best_threshold(
     """
     goal = _label_metric(metric)
     is_highest = require_direction(goal)
-    limits = [*_limits("at_least", at_least, 1), *_limits("at_most", at_most, -1)]
-    recipes = {str(at): _recipe(one) for at, one in enumerate([goal, *(limit.metric for limit in limits)])}
+    limits = _limits("at_least", at_least) + _limits("at_most", at_most)
+    recipes = {"goal": _recipe(goal)} | {str(at): _recipe(limit.metric) for at, limit in enumerate(limits)}
+    # One reader checks the cost columns of all the metrics, each under its metric's name here.
     extras = {
-        f"{name} {option}": column for name, one in recipes.items() for option, column in one.reader.extras.items()
+        f"{name} {option}": cost for name, recipe in recipes.items() for option, cost in recipe.reader.extras.items()
     }
 
     def choose(rows: Rows) -> pl.Expr:
+        threshold = field("threshold")
         # Of thresholds that are one Float64, only the last says what that calls positive. They are long integers or
         # decimals, or an infinite score and the infinity that was to call nothing positive.
-        threshold, value = _field("threshold"), _field("value")
-        allowed = [limit.allows(_field(str(at))) for at, limit in enumerate(limits, start=1)]
-        candidate = pl.when(threshold.ne_missing(threshold.shift(-1)), *allowed).then(_field("0"))
-        points = _points(rows, recipes).list.eval(pl.struct(threshold=threshold, value=candidate))
-        best = value.max() if is_highest else value.min()
-        is_best = value >= best - _slack(best) if is_highest else value <= best + _slack(best)
-        return points.list.agg(pl.element().filter(is_best).first())
+        is_last = threshold.ne_missing(threshold.shift(-1))
+        allowed = [_reaches(field(str(at)), limit.value, limit.is_least) for at, limit in enumerate(limits)]
+        candidate = pl.struct(threshold=threshold, value=pl.when(is_last, *allowed).then(field("goal")))
+        value = field("value")
+        is_best = _reaches(value, value.max() if is_highest else value.min(), is_highest)
+        return _points(rows, recipes).list.eval(candidate).list.agg(pl.element().filter(is_best).first())
 
     return FromGroup(_ScoresAndCosts(y_true, y_score, **options, extras=extras), choose)
 
 
 class _ScoresAndCosts(Scores):
-    """Scores, with costs per row as the extras."""
+    """Scores, with costs per row as the extras. No threshold's sum of those may overflow."""
 
     def check_result(self, rows: Rows, value: pl.Expr) -> list[Check]:
         if not rows.extras:
             return []
         message = "the costs sum to more than Float64 arithmetic can hold. Rescale them or the weights."
-        most = rows.sum(pl.max_horizontal(cost.abs() for cost in rows.extras.values()))
+        most = rows.sum(pl.max_horizontal(map(abs, rows.extras.values())))
         return [Check(most.is_infinite(), lambda: message, {})]
 
 
-@dataclass(frozen=True)
-class _Limit:
-    """A value that a metric must reach: from above if `sign` is 1, and from below if it is -1."""
+class _Limit(NamedTuple):
+    """The least or the greatest value that a metric may have."""
 
     metric: Metric
     value: float
-    sign: int
-
-    def allows(self, found: pl.Expr) -> pl.Expr:
-        return (self.sign * found).ge(self.sign * self.value - _slack(self.value))
+    is_least: bool
 
 
-def _points(rows: Rows, recipes: Mapping[str, FromCounts | FromCosts]) -> pl.Expr:
-    """One list of structs: each threshold, from infinity down, and each recipe's value there, in that order."""
+def _reaches(value: pl.Expr, limit: Any, is_least: bool) -> pl.Expr:
+    """Whether the value is at least the limit, if that `is_least`, and otherwise at most, up to rounding."""
+    slack = abs(limit) * _TOLERANCE
+    return value.ge(limit - slack) if is_least else value.le(limit + slack)
 
-    def fields(counts: Counts) -> dict[str, pl.Expr]:
-        return {name: one.formula(counts) for name, one in recipes.items() if isinstance(one, FromCounts)}
 
-    entries = threshold_table(rows, sentinel=True).explode(empty_as_null=False)
-    points, costs = at_thresholds(rows, entries, fields).implode(), {}
+def _points(rows: Rows, recipes: Mapping[str, Recipe]) -> pl.Expr:
+    """One list of structs: each `threshold`, from infinity down, and each recipe's value there under its name."""
+    costs = {}
     for name, recipe in recipes.items():
-        if isinstance(recipe, FromCosts):
+        if recipe.costs:
             extras = {option: rows.extras[f"{name} {option}"] for option in recipe.reader.extras}
-            costs[name] = _mean_costs(rows, *recipe.costs(replace(rows, extras=extras)))
+            costs[name] = recipe.costs(replace(rows, extras=extras))
 
-    def together(at: Bound) -> pl.Expr:
-        names = ["threshold", *recipes]
-        return struct_of({name: at[name] if name in costs else at["points"].struct[name] for name in names}).implode()
+    def values(counts: Counts) -> dict[str, pl.Expr]:
+        return {
+            name: recipe.formula(counts) if isinstance(recipe, FromCounts) else field(name)
+            for name, recipe in recipes.items()
+        }
 
-    return bind({"points": points, **costs}, together) if costs else points
-
-
-def _mean_costs(rows: Rows, flagged: pl.Expr, passed: pl.Expr) -> pl.Expr:
-    """One list: the mean cost at each threshold from infinity down, given each row's if it is flagged and if not."""
-    weight = rows.weight_or_one
-    key = with_dtypes(partial(order_key, rows.prediction), rows.prediction)
-    terms = struct_of({"key": key, "weight": weight, "flagged": weight * flagged, "passed": weight * passed})
-    # A last row of nulls stands for infinity. A group without rows gets none.
-    rising = rows.kept(terms).sort_by(rows.kept(key)).implode()
-    rising = rising.list.eval(pl.element().append(pl.element().head(1).shift(1)))
-    total = _field("flagged").fill_null(0).cum_sum(reverse=True) + _field("passed").cum_sum().shift(1, fill_value=0)
-    starts_tie = _field("key").ne_missing(_field("key").shift(1))
-    return rising.list.eval(divided(total, _field("weight").sum()).filter(starts_tie).reverse())
-
-
-def _slack(value: Any) -> Any:
-    """The tolerance within which two values are equal, so that rounding decides neither a tie nor a limit."""
-    return abs(value) * 1e-14
+    entries = threshold_table(rows, sentinel=True, costs=costs).explode(empty_as_null=False)
+    return at_thresholds(rows, entries, values).implode()
 
 
 def _label_metric(named: MetricLike) -> Metric:
+    """The metric, unless it sets an option that the search must be free to set."""
     (metric,) = resolve_metrics([named])
     for option in ("threshold", "top", "inclusive", "pos_label"):
         if option in metric.options:
@@ -156,9 +156,10 @@ def _label_metric(named: MetricLike) -> Metric:
     return metric
 
 
-def _recipe(metric: Metric) -> FromCounts | FromCosts:
+def _recipe(metric: Metric) -> Recipe:
+    """The metric's recipe, unless it is not one that can be computed at every threshold at once."""
     recipe = recipe_of(metric, threshold=0)
-    if isinstance(recipe, FromCounts | FromCosts):
+    if recipe.kind == "counts" or recipe.costs:
         return recipe
     if is_declared(metric) and "risk" in accepted_options(metric):
         raise InputError(f"{show(metric.name)} must weigh every threshold at one risk. Set risk=.")
@@ -168,9 +169,11 @@ def _recipe(metric: Metric) -> FromCounts | FromCosts:
     )
 
 
-def _limits(argument: str, limits: Mapping[Any, float] | None, sign: int) -> list[_Limit]:
+def _limits(argument: str, limits: Mapping[Any, float] | None) -> list[_Limit]:
+    """The limits that the argument `at_least` or `at_most` sets."""
     if not isinstance(limits, Mapping | None):
         raise InputError(f'{argument} maps metrics to limits, as in {{"precision": 0.9}}; got {show(limits)}.')
-    for limit in (limits or {}).values():
-        require_number(f"each limit in {argument}", limit)
-    return [_Limit(_label_metric(metric), float(limit), sign) for metric, limit in (limits or {}).items()]
+    return [
+        _Limit(_label_metric(metric), require_number(f"each limit in {argument}", limit), argument == "at_least")
+        for metric, limit in (limits or {}).items()
+    ]

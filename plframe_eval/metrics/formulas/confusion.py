@@ -1,4 +1,12 @@
-"""Metrics of predicted labels, from the confusion matrix."""
+"""Metrics of predicted labels, from the confusion matrix.
+
+Each is a formula of `Counts`: the expressions `tp, fp, fn, tn` of one class against the rest, written `c`. `of_labels`
+makes it a recipe for two classes or an average over several, and `declare` turns that into the expression that users
+get. A `Share` is the formula part / among, which lets intervals treat it as a proportion. `ratio` is null where its
+divisor is 0. In the `overall` formulas, the counts have a row for each class.
+"""
+
+from __future__ import annotations
 
 import math
 from functools import partial
@@ -6,33 +14,46 @@ from typing import Literal, Unpack
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice
-from plframe_eval.inputs.checked_rows import Rows, ratio
-from plframe_eval.inputs.classes import Grades
+from plframe_eval.errors import require_choice
+from plframe_eval.inputs.checked_rows import ratio
+from plframe_eval.inputs.class_scores import Prediction
+from plframe_eval.inputs.classes import WholeSets
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.readers import Labels, Prediction
+from plframe_eval.inputs.readers import Labels
 from plframe_eval.inputs.values import require_number
-from plframe_eval.metrics.averaging import class_order, class_reader, labels_of, of_counts, of_labels, pair_counts
-from plframe_eval.metrics.binding import struct_of, sums_by
+from plframe_eval.metrics.averaging import class_order, class_reader, of_counts, of_labels, pair_counts
+from plframe_eval.metrics.binding import field, struct_of
 from plframe_eval.metrics.declaration import declare, expression
+from plframe_eval.metrics.formulas.grades import weighted_kappa
 from plframe_eval.metrics.label_sets import pooled, whole_set_accuracy
+from plframe_eval.metrics.order.score_counts import Counts
 from plframe_eval.metrics.parameters import ClassOptions, LabelOptions, WeightOptions
-from plframe_eval.metrics.recipes import Counts, Curve, FromCounts, FromSums, FromTable, Recipe, Share
+from plframe_eval.metrics.recipes import FromCounts, FromGroup, FromSums, Recipe, Share
 
 
 @expression
 def confusion_matrix(y_true: Column, y_pred: Column, **options: Unpack[LabelOptions]) -> Recipe:
     """A struct of the counts `tp, fp, fn, tn`: Int64s, or Float64s with weights or `top`.
 
+    Returns
+    -------
+    pl.Expr
+        One struct `tp, fp, fn, tn` for each group.
+
+    See Also
+    --------
+    class_confusion : The counts for any number of classes.
+    threshold_counts : These counts at every threshold.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.confusion_matrix("y", "p")).item()
     {'tp': 2, 'fp': 1, 'fn': 0, 'tn': 2}
     """
-    labels, top = labels_of(y_true, y_pred, options)
-    if top is not None:
-        return of_counts(labels, top, lambda c: struct_of(vars(c)))
-    return FromSums(labels, lambda rows: struct_of(FromCounts.cells(rows)))
+    labels = Labels(y_true, y_pred, **options)
+    if labels.top is not None:
+        return of_counts(labels, lambda c: struct_of(vars(c)))
+    return FromSums(labels, lambda rows: struct_of(FromCounts.raw_counts(rows)))
 
 
 @expression
@@ -41,21 +62,40 @@ def class_confusion(y_true: Column, y_pred: Prediction, **options: Unpack[Weight
 
     Classes are given by name, as Strings. `count` is an Int64, or the Float64 sum of the weights.
 
+    Returns
+    -------
+    pl.Expr
+        A row for each pair, a struct `truth, predicted, count`. In `group_by`, a list of them for each group.
+
+    See Also
+    --------
+    confusion_matrix : The four counts of two classes.
+    class_report : Precision, recall and F1 of each class.
+
     Examples
     --------
     >>> animals = pl.DataFrame({"y": ["cat", "cat", "dog", "cat"], "p": ["cat", "fox", "dog", "cat"]})
     >>> animals.select(pe.class_confusion("y", "p")).unnest("class_confusion").rows()
     [('cat', 'cat', 2), ('cat', 'fox', 1), ('dog', 'dog', 1)]
     """
-    pair = pl.element()
-    order = [*class_order(pair.struct.field("truth")), *class_order(pair.struct.field("predicted"))]
+    in_order = pl.element().sort_by(class_order(field("truth")) + class_order(field("predicted")))
     reader = class_reader(Labels(y_true, y_pred, **options))
-    return Curve(reader, lambda rows: pair_counts(rows).list.eval(pair.sort_by(order)))
+    return FromGroup(reader, lambda rows: pair_counts(rows).list.eval(in_order), is_list=True)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
 def accuracy(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The share of rows whose predicted label is right, or with several labels a row, whose whole set is.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Higher is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    balanced_accuracy : Counts each class equally, however rare.
+    top_k_accuracy : Accepts any of the k highest scores.
 
     Examples
     --------
@@ -63,12 +103,24 @@ def accuracy(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]
     0.8
     """
     binary = Share(lambda c: c.tp + c.tn, among=lambda c: (c.tp + c.tn) + (c.fp + c.fn))
-    return of_labels(y_true, y_pred, binary, options, overall=_overall_accuracy, of_sets=whole_set_accuracy)
+    return of_labels(
+        y_true, y_pred, binary, options, overall=_overall_accuracy, of_sets=whole_set_accuracy, reader=WholeSets
+    )
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
 def balanced_accuracy(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The mean of the classes' recalls; null when the truth holds only one class.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Higher is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    accuracy : Counts each row equally.
+    recall : Of one class.
 
     Examples
     --------
@@ -82,60 +134,112 @@ def balanced_accuracy(y_true: Column, y_pred: Prediction, **options: Unpack[Clas
 def precision(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The share of predicted positives that are positive; null when nothing is predicted positive.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Higher is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    recall : The share of the positives that are found.
+    pr_curve : Both at every threshold.
+    precision_at_k : Of a ranked list.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.precision("y", "p")).item()
     0.6666...
     """
-    return of_labels(y_true, y_pred, Share(lambda c: c.tp, among=lambda c: c.tp + c.fp), options)
+    return of_labels(y_true, y_pred, Share(lambda c: c.tp, among=lambda c: c.called), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
 def recall(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The share of positives that are predicted positive; null without positives.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Higher is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    specificity : The same for the negatives.
+    precision : The share of the flags that are right.
+    recall_at_k : Of a ranked list.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.recall("y", "p")).item()
     1.0
     """
-    return of_labels(y_true, y_pred, Share(lambda c: c.tp, among=lambda c: c.tp + c.fn), options)
+    return of_labels(y_true, y_pred, Share(lambda c: c.tp, among=lambda c: c.positives), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
 def specificity(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The share of negatives that are predicted negative; null without negatives.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Higher is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    recall : Sensitivity, the same for the positives.
+    false_positive_rate : 1 - specificity.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.specificity("y", "p")).item()
     0.6666...
     """
-    return of_labels(y_true, y_pred, Share(lambda c: c.tn, among=lambda c: c.tn + c.fp), options)
+    return of_labels(y_true, y_pred, Share(lambda c: c.tn, among=lambda c: c.negatives), options)
 
 
 @declare(takes="label", higher_is_better=False, bounds=(0, 1))
 def false_positive_rate(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The share of negatives that are predicted positive; null without negatives.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Lower is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    specificity : 1 - this rate.
+    roc_curve : This rate and recall at every threshold.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.false_positive_rate("y", "p")).item()
     0.3333...
     """
-    return of_labels(y_true, y_pred, Share(lambda c: c.fp, among=lambda c: c.tn + c.fp), options)
+    return of_labels(y_true, y_pred, Share(lambda c: c.fp, among=lambda c: c.negatives), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1), title="F1")
 def f1(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The harmonic mean of precision and recall, 2tp / (2tp + fp + fn); null when all rows are true negatives.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Higher is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    fbeta : With another balance of precision and recall.
+    best_threshold : Where it is highest.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.f1("y", "p")).item()
     0.8
     """
-    return of_labels(y_true, y_pred, lambda c: _f_score(c, 1), options)
+    return of_labels(y_true, y_pred, _f_score, options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1), title="F-beta")
@@ -147,18 +251,41 @@ def fbeta(y_true: Column, y_pred: Prediction, *, beta: float, **options: Unpack[
     beta
         How many times as much recall counts as precision. Zero gives precision.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Higher is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    f1 : With beta 1.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.fbeta("y", "p", beta=2)).item()
     0.9090...
     """
-    require_number("beta", beta, least=0)
-    return of_labels(y_true, y_pred, lambda c: _f_score(c, float(beta)), options)
+    return of_labels(y_true, y_pred, partial(_f_score, beta=require_number("beta", beta, least=0)), options)
 
 
 @declare(takes="label", higher_is_better=True, bounds=(-1, 1), title="MCC")
 def mcc(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """Matthews' correlation of truth and prediction; null when either holds only one class.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from -1 to 1. Higher is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    cohen_kappa : Agreement beyond chance.
+    f1 : Ignores the true negatives.
+
+    References
+    ----------
+    scikit-learn's user guide, "Metrics and scoring", section "Matthews correlation coefficient". It gives the formula
+    for several classes.
 
     Examples
     --------
@@ -184,23 +311,24 @@ def cohen_kappa(
         For grades: a disagreement counts by the distance between the two integers or Enum positions, or by its square.
         It needs no `average`.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from -1 to 1. Higher is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    mcc : The correlation of truth and prediction.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 1, 1, 0, 0]}).select(pe.cohen_kappa("y", "p")).item()
     0.6153...
     """
     require_choice("weights", weights, ["linear", "quadratic", None])
-    is_cut = options.get("threshold") is not None or options.get("top") is not None
-    if weights is not None and (is_cut or options.get("average") in ("per_class", "samples")):
-        raise InputError(
-            "weights= gives one value for predicted grades, so it takes no threshold and no value per "
-            "class or row. Leave one of them out."
-        )
-    if weights is None:
-        return of_labels(y_true, y_pred, _kappa, options, overall=_overall_kappa)
-    columns = y_true, y_pred, options.get("sample_weight"), options.get("missing", "raise")
-    grades = Grades(*columns, classes=class_reader(Labels(*columns)))
-    return FromTable(grades, partial(_weighted_kappa, squared=weights == "quadratic"))
+    if weights is not None:
+        return weighted_kappa(Labels(y_true, y_pred, **options), squared=weights == "quadratic")
+    return of_labels(y_true, y_pred, _kappa, options, overall=_overall_kappa)
 
 
 @declare(takes="label", higher_is_better=False, bounds=(0, 1), title="Hamming loss")
@@ -208,6 +336,15 @@ def hamming_loss(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOpti
     """The share of wrong answers to "does this row have this label?". With one label a row, the share of wrong rows.
 
     It needs no `average`. The labels are those that have scores, or an Enum's categories, or else those that occur.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Lower is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    accuracy : Counts a row as right only if its whole set is.
 
     Examples
     --------
@@ -225,19 +362,22 @@ def hamming_loss(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOpti
 def jaccard(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The rows that are positive in both columns, as a share of those positive in either; null if there are none.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Higher is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    f1 : Counts the true positives twice.
+
     Examples
     --------
     >>> called = pl.DataFrame({"y": [1, 1, 0, 0, 0], "p": [1, 0, 1, 0, 0]})
     >>> called.select(pe.jaccard("y", "p")).item()
     0.3333...
     """
-    return of_labels(y_true, y_pred, Share(lambda c: c.tp, among=lambda c: c.tp + c.fp + c.fn), options)
-
-
-def _f_score(c: Counts, beta: float) -> pl.Expr:
-    unit = unit_near(max(beta, 1))
-    of_fn, of_fp = (beta / unit) ** 2, (1 / unit) ** 2
-    return ratio((of_fn + of_fp) * c.tp, (of_fn + of_fp) * c.tp + of_fn * c.fn + of_fp * c.fp)
+    return of_labels(y_true, y_pred, Share(lambda c: c.tp, among=lambda c: c.called + c.fn), options)
 
 
 def unit_near(size: float) -> float:
@@ -245,46 +385,34 @@ def unit_near(size: float) -> float:
     return math.ldexp(0.5, math.frexp(size)[1])
 
 
+def _f_score(c: Counts, beta: float = 1) -> pl.Expr:
+    """(1 + beta²) tp / ((1 + beta²) tp + beta² fn + fp), scaled so that a large beta cannot overflow."""
+    unit = unit_near(max(beta, 1))
+    fn_weight = (beta / unit) ** 2
+    fp_weight = (1 / unit) ** 2
+    hits = (fn_weight + fp_weight) * c.tp
+    return ratio(hits, hits + fn_weight * c.fn + fp_weight * c.fp)
+
+
 def _both_recalls(c: Counts) -> pl.Expr:
-    return (ratio(c.tp, c.tp + c.fn) + ratio(c.tn, c.tn + c.fp)) / 2
+    return (ratio(c.tp, c.positives) + ratio(c.tn, c.negatives)) / 2
 
 
 def _correlation(c: Counts) -> pl.Expr:
-    # As products of rates, which cannot overflow or vanish whatever the scale of the weights.
-    def rates(one: pl.Expr, other: pl.Expr, error: pl.Expr, other_error: pl.Expr) -> pl.Expr:
-        by_truth = ratio(one, one + error) * ratio(other, other + other_error)
-        return (by_truth * ratio(one, one + other_error) * ratio(other, other + error)).sqrt()
-
-    return rates(c.tp, c.tn, c.fp, c.fn) - rates(c.fp, c.fn, c.tp, c.tn)
+    """Matthews' correlation as products of rates, which cannot overflow or vanish whatever the weights' scale."""
+    right = ratio(c.tp, c.called) * ratio(c.tn, c.not_called) * ratio(c.tp, c.positives) * ratio(c.tn, c.negatives)
+    wrong = ratio(c.fp, c.called) * ratio(c.fn, c.not_called) * ratio(c.fp, c.negatives) * ratio(c.fn, c.positives)
+    return right.sqrt() - wrong.sqrt()
 
 
-def _kappa(c: Counts) -> pl.Expr:
-    tp, fp, fn, tn = _shares(c)
-    return ratio(2 * (tp * tn - fp * fn), (tp + fp) * (fp + tn) + (tp + fn) * (fn + tn))
-
-
-def _weighted_kappa(rows: Rows, *, squared: bool) -> pl.Expr:
-    """1 - the mean distance between the two grades of a row / that between the grades of any two rows."""
-    field = pl.element().struct.field
-    count = field("count") / field("count").sum()
-    grades = field("truth").append(field("predicted"))
-    shares = sums_by(grades, {"true": count.append(count * 0), "called": (count * 0).append(count)})
-    grade, true, called = (field("key") - field("key").first()).cast(pl.Float64), field("true"), field("called")
-    if squared:
-        # The mean squared distance of two independent grades is their variances plus that of their means.
-        variances = [one.dot((grade - one.dot(grade)) ** 2) for one in (true, called)]
-        expected = variances[0] + variances[1] + (true - called).dot(grade) ** 2
-    else:
-        # The gap above a grade counts as often as one of the two lies below it and the other above.
-        above = [one.cum_sum(reverse=True).shift(-1) for one in (true, called)]
-        expected = ((grade.shift(-1) - grade) * (true.cum_sum() * above[1] + called.cum_sum() * above[0])).sum()
-    distance = (field("truth") - field("predicted")).abs().cast(pl.Float64)
-    observed = count.dot(distance**2 if squared else distance)
-    return pair_counts(rows).list.agg((1 - ratio(observed, shares.list.agg(expected))).clip(-1, 1))
+def _kappa(counts: Counts) -> pl.Expr:
+    c = _as_shares(counts)
+    return ratio(2 * (c.tp * c.tn - c.fp * c.fn), c.called * c.negatives + c.positives * c.not_called)
 
 
 def _error_rate(c: Counts) -> pl.Expr:
-    return ratio(c.fp + c.fn, (c.fp + c.fn) + (c.tp + c.tn))
+    errors = c.fp + c.fn
+    return ratio(errors, errors + (c.tp + c.tn))
 
 
 def _overall_errors(classes: Counts) -> pl.Expr:
@@ -296,20 +424,23 @@ def _overall_accuracy(classes: Counts) -> pl.Expr:
 
 
 def _mean_recall(classes: Counts) -> pl.Expr:
-    recalls = ratio(classes.tp, classes.tp + classes.fn)
+    recalls = ratio(classes.tp, classes.positives)
     return pl.when(recalls.count() > 1).then(recalls.mean())
 
 
 def _overall_correlation(classes: Counts) -> pl.Expr:
-    tp, fp, fn, tn = _shares(classes)
-    deviations = ((tp + fp) * (fn + tn)).sum().sqrt() * ((tp + fn) * (fp + tn)).sum().sqrt()
-    return ratio((tp * tn - fp * fn).sum(), deviations).clip(-1, 1)
+    """The covariance of the true and the predicted one-hot rows, over the product of their standard deviations."""
+    c = _as_shares(classes)
+    deviations = (c.called * c.not_called).sum().sqrt() * (c.positives * c.negatives).sum().sqrt()
+    return ratio((c.tp * c.tn - c.fp * c.fn).sum(), deviations).clip(-1, 1)
 
 
 def _overall_kappa(classes: Counts) -> pl.Expr:
-    tp, fp, fn, tn = _shares(classes)
-    return ratio((tp * tn - fp * fn).sum(), ((tp + fp) * (fp + tn)).sum()).clip(-1, 1)
+    """The agreement beyond chance, over the disagreement that chance gives."""
+    c = _as_shares(classes)
+    return ratio((c.tp * c.tn - c.fp * c.fn).sum(), (c.called * c.negatives).sum()).clip(-1, 1)
 
 
-def _shares(c: Counts) -> list[pl.Expr]:
-    return [ratio(cell, c.total) for cell in (c.tp, c.fp, c.fn, c.tn)]
+def _as_shares(c: Counts) -> Counts:
+    """The counts as shares of their total, so that their products cannot overflow."""
+    return Counts(*(ratio(count, c.total) for count in vars(c).values()))

@@ -1,7 +1,14 @@
-"""Curves: one struct per threshold, or per bin of probability."""
+"""Curves: one struct per threshold, or per bin of probability.
+
+Each function returns a recipe, a reader of the columns with a formula, which `expression` turns into the expression
+that users get. All curves over thresholds read one table, `threshold_table`: the `Counts` `tp, fp, fn, tn` of calling
+positive the rows at or above each distinct score. `CURVES` says what each makes of those counts, written `c`.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Unpack
 
 import polars as pl
@@ -12,9 +19,9 @@ from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.readers import Probabilities, Scores
 from plframe_eval.metrics.bins import Strategy, calibration_points, require_bins
 from plframe_eval.metrics.declaration import expression
+from plframe_eval.metrics.order.score_counts import Counts, at_thresholds, threshold_table
 from plframe_eval.metrics.parameters import ScoreOptions
-from plframe_eval.metrics.recipes import Counts, Curve, Recipe, Several
-from plframe_eval.metrics.thresholds import at_thresholds, threshold_table
+from plframe_eval.metrics.recipes import FromGroup, Recipe
 
 
 @dataclass(frozen=True)
@@ -23,35 +30,23 @@ class CurveKind:
 
     fields: Callable[[Counts], dict[str, pl.Expr]]
     """The fields after `threshold`, elementwise in the counts, which may be integers."""
-    sentinel: bool
+    sentinel: bool = True
     """Whether it starts at the threshold infinity, where nothing is called positive."""
     count: type[pl.DataType] = pl.Float64
     """The type of the counts without weights."""
 
 
-@dataclass(frozen=True, eq=False)
-class _AtThresholds(Several):
-    kind: CurveKind
-
-    def value(self, rows: Rows) -> pl.Expr:
-        return threshold_table(rows, sentinel=self.kind.sentinel)
-
-    def checked(self, rows: Rows, value: pl.Expr, checks: Sequence[Check]) -> pl.Expr:
-        return at_thresholds(rows, super().checked(rows, value, checks), self.kind.fields, self.kind.count)
-
-
 def _gain(c: Counts) -> dict[str, pl.Expr]:
-    share, recall = ratio(c.tp + c.fp, c.total), ratio(c.tp, c.tp + c.fn)
+    share = ratio(c.called, c.total)
+    recall = ratio(c.tp, c.positives)
     return {"share": share, "recall": recall, "lift": ratio(recall, share)}
 
 
 CURVES = {
-    "roc": CurveKind(lambda c: {"fpr": ratio(c.fp, c.fp + c.tn), "tpr": ratio(c.tp, c.tp + c.fn)}, sentinel=True),
-    "pr": CurveKind(
-        lambda c: {"recall": ratio(c.tp, c.tp + c.fn), "precision": ratio(c.tp, c.tp + c.fp)}, sentinel=False
-    ),
-    "det": CurveKind(lambda c: {"fpr": ratio(c.fp, c.fp + c.tn), "fnr": ratio(c.fn, c.tp + c.fn)}, sentinel=True),
-    "gain": CurveKind(_gain, sentinel=True),
+    "roc": CurveKind(lambda c: {"fpr": ratio(c.fp, c.negatives), "tpr": ratio(c.tp, c.positives)}),
+    "pr": CurveKind(lambda c: {"recall": ratio(c.tp, c.positives), "precision": ratio(c.tp, c.called)}, sentinel=False),
+    "det": CurveKind(lambda c: {"fpr": ratio(c.fp, c.negatives), "fnr": ratio(c.fn, c.positives)}),
+    "gain": CurveKind(_gain),
     "counts": CurveKind(lambda c: {"tp": c.tp, "fp": c.fp, "fn": c.fn, "tn": c.tn}, sentinel=False, count=pl.Int64),
 }
 
@@ -61,6 +56,16 @@ def threshold_counts(y_true: Column, y_score: Column, **options: Unpack[ScoreOpt
     """A struct `threshold, tp, fp, fn, tn` per distinct score, highest first.
 
     The counts are Int64s, or Float64 sums of the weights. A row of weight zero adds no threshold.
+
+    Returns
+    -------
+    pl.Expr
+        A row for each threshold, a struct `threshold, tp, fp, fn, tn`. In `group_by`, a list of them for each group.
+
+    See Also
+    --------
+    confusion_matrix : At one threshold.
+    best_threshold : Chooses one by a metric.
 
     Examples
     --------
@@ -77,6 +82,20 @@ def roc_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) 
 
     The rate of a class that does not occur is null. No rows give no points.
 
+    Returns
+    -------
+    pl.Expr
+        A row for each point, a struct `threshold, fpr, tpr`. In `group_by`, a list of them for each group.
+
+    See Also
+    --------
+    roc_auc : The area under it.
+    curves : For several models, slices and frames beyond memory.
+
+    References
+    ----------
+    scikit-learn's user guide, "Metrics and scoring", section "Receiver operating characteristic (ROC)".
+
     Examples
     --------
     >>> scored = pl.DataFrame({"y": [1, 0, 1], "s": [0.9, 0.6, 0.3]})
@@ -89,6 +108,16 @@ def roc_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) 
 @expression
 def pr_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Recipe:
     """A struct `threshold, recall, precision` per distinct score, highest first. Recall is null without positives.
+
+    Returns
+    -------
+    pl.Expr
+        A row for each point, a struct `threshold, recall, precision`. In `group_by`, a list of them for each group.
+
+    See Also
+    --------
+    average_precision : The area under it.
+    curves : For several models, slices and frames beyond memory.
 
     Examples
     --------
@@ -105,6 +134,15 @@ def det_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) 
 
     This is the detection error tradeoff: false alarms against misses. The rate of a class that does not occur is null.
 
+    Returns
+    -------
+    pl.Expr
+        A row for each point, a struct `threshold, fpr, fnr`. In `group_by`, a list of them for each group.
+
+    See Also
+    --------
+    roc_curve : With recall in place of the miss rate.
+
     Examples
     --------
     >>> scored = pl.DataFrame({"y": [1, 0, 1], "s": [0.9, 0.6, 0.3]})
@@ -119,6 +157,15 @@ def gain_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions])
     """A struct `threshold, share, recall, lift` per distinct score, highest first, after the point `inf, 0, 0, null`.
 
     Acting on the top `share` of the rows finds `recall` of the positives, `lift` times as many as chance would.
+
+    Returns
+    -------
+    pl.Expr
+        A row for each point, a struct `threshold, share, recall, lift`. In `group_by`, a list of them for each group.
+
+    See Also
+    --------
+    lift_table : The same in bins of equal size.
 
     Examples
     --------
@@ -143,6 +190,17 @@ def calibration_curve(
     `predicted` is the bin's mean probability and `observed` its share of positives. `count` is an Int64, or the Float64
     sum of the weights.
 
+    Returns
+    -------
+    pl.Expr
+        A row for each bin, a struct `bin_start, bin_end, predicted, observed, count`. In `group_by`, a list of them for
+        each group.
+
+    See Also
+    --------
+    calibration_error : Its gaps as one number.
+    curves : For several models, slices and frames beyond memory.
+
     Examples
     --------
     >>> scored = pl.DataFrame({"y": [1, 0, 0], "s": [0.75, 0.75, 0.25]})
@@ -151,4 +209,18 @@ def calibration_curve(
     """
     require_bins(n_bins, strategy)
     reader = Probabilities(y_true, y_score, **options)
-    return Curve(reader, lambda rows: calibration_points(rows, n_bins, strategy))
+    return FromGroup(reader, lambda rows: calibration_points(rows, n_bins, strategy), is_list=True)
+
+
+@dataclass(frozen=True, eq=False)
+class _AtThresholds(Recipe):
+    """The recipe of a curve over thresholds. Its value is the table of counts, of which `checked` makes the points."""
+
+    curve: CurveKind
+    is_list: bool = field(default=True, kw_only=True)
+
+    def value(self, rows: Rows) -> pl.Expr:
+        return threshold_table(rows, sentinel=self.curve.sentinel)
+
+    def checked(self, rows: Rows, value: pl.Expr, checks: Sequence[Check]) -> pl.Expr:
+        return at_thresholds(rows, super().checked(rows, value, checks), self.curve.fields, self.curve.count)

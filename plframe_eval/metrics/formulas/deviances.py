@@ -1,7 +1,13 @@
-"""Errors for counts and amounts, whose spread grows with their size: deviances, and errors of logarithms."""
+"""Errors for counts and amounts, whose variance grows with their size: deviances, and errors of logarithms.
+
+Each function returns a recipe, which `declare` turns into the expression that users get: a reader that checks the
+columns, and a formula of their `Rows`, whose aggregates apply the weights. `Limits` are the numbers that a column may
+hold, with the words of the error for any other.
+"""
+
+from __future__ import annotations
 
 import math
-import sys
 from dataclasses import dataclass
 from typing import Unpack
 
@@ -10,9 +16,8 @@ import polars as pl
 from plframe_eval.errors import InputError
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.guard import Check
-from plframe_eval.inputs.readers import Errors, Reading
-from plframe_eval.inputs.values import Values, require_number
+from plframe_eval.inputs.readers import Errors
+from plframe_eval.inputs.values import Limits, Values, require_number
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.formulas.regression import error, mean_squared_error, r_squared, varies
 from plframe_eval.metrics.parameters import WeightOptions
@@ -27,6 +32,15 @@ _LOST_IN_ROUNDING = 1e-11
 def msle(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """The mean squared error of ln(1 + value). Both columns must be above -1.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0. Lower is better.
+
+    See Also
+    --------
+    rmsle : Its root.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [0, 3], "p": [1, 3]}).select(pe.msle("y", "p")).item()
@@ -38,6 +52,16 @@ def msle(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Re
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="RMSLE")
 def rmsle(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """The root of the mean squared error of ln(1 + value). Both columns must be above -1.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0. Lower is better.
+
+    See Also
+    --------
+    msle : Its square.
+    gamma_deviance : Another loss of relative errors.
 
     Examples
     --------
@@ -58,6 +82,15 @@ def tweedie_deviance(y_true: Column, y_pred: Column, *, power: float, **options:
         There is none between 0 and 1. Except at 0, predictions must be above zero. Targets must not be negative from
         1 on, and must be above zero from 2 on.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0. Lower is better.
+
+    See Also
+    --------
+    d2_tweedie : On a scale from the best constant to a perfect model.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [0, 4], "p": [1, 4]}).select(pe.tweedie_deviance("y", "p", power=1.5)).item()
@@ -70,6 +103,16 @@ def tweedie_deviance(y_true: Column, y_pred: Column, *, power: float, **options:
 def poisson_deviance(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """The mean of 2 (y ln(y / p) - y + p), for counts. Targets must not be negative, and predictions above zero.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0. Lower is better.
+
+    See Also
+    --------
+    tweedie_deviance : For other powers.
+    d2_tweedie : On a scale up to 1.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [0, 4], "p": [1, 4]}).select(pe.poisson_deviance("y", "p")).item()
@@ -81,6 +124,16 @@ def poisson_deviance(y_true: Column, y_pred: Column, **options: Unpack[WeightOpt
 @declare(takes="number", higher_is_better=False, bounds=(0, None))
 def gamma_deviance(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """The mean of 2 (ln(p / y) + y / p - 1), which only relative errors decide. Both columns must be above zero.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0. Lower is better.
+
+    See Also
+    --------
+    tweedie_deviance : For other powers.
+    d2_tweedie : On a scale up to 1.
 
     Examples
     --------
@@ -99,6 +152,15 @@ def d2_tweedie(y_true: Column, y_pred: Column, *, power: float, **options: Unpac
     power
         As for `tweedie_deviance`. 0 gives `r2`. Below 0, the result is null unless the mean target is above zero.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at most 1. Higher is better.
+
+    See Also
+    --------
+    tweedie_deviance : The deviance itself.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [0, 2], "p": [0.5, 2]}).select(pe.d2_tweedie("y", "p", power=1)).item()
@@ -108,7 +170,8 @@ def d2_tweedie(y_true: Column, y_pred: Column, *, power: float, **options: Unpac
 
     def formula(rows: Rows) -> pl.Expr:
         # The mean's deviance is a difference of totals, so one pass gives it without knowing the mean beforehand.
-        mean, curved = rows.mean(rows.truth), rows.mean(_convex(rows.truth, power))
+        mean = rows.mean(rows.truth)
+        curved = rows.mean(_convex(rows.truth, power))
         of_mean = 2 * (curved - _convex(mean, power))
         is_lost = (of_mean.abs() <= _LOST_IN_ROUNDING * (curved.abs() + mean ** (2 - power))) & of_mean.is_finite()
         share = 2 * rows.mean(_half_deviance(rows, power)) / of_mean.replace(math.inf, math.nan)
@@ -120,47 +183,49 @@ def d2_tweedie(y_true: Column, y_pred: Column, *, power: float, **options: Unpac
 class _AboveMinusOne(Errors):
     """Numbers for which ln(1 + value) is defined."""
 
-    def interpret(self, truth: Values, prediction: Values) -> Reading:
-        actual, predicted, checks = super().interpret(truth, prediction)
-        checks += [_check_above(truth, -1, _OF_TARGETS), _check_above(prediction, -1, "Clip the predictions at 0.")]
-        return actual, predicted, checks
+    def interpret(self, truth: Values, prediction: Values) -> Rows:
+        rows = super().interpret(truth, prediction)
+        _check_above(truth, -1, _OF_TARGETS)
+        _check_above(prediction, -1, "Clip the predictions at 0.")
+        return rows
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class _Amounts(Errors):
     """Numbers for which the Tweedie deviance of this power is defined."""
 
-    power: float = 0
+    power: float
 
-    def interpret(self, truth: Values, prediction: Values) -> Reading:
-        actual, predicted, checks = super().interpret(truth, prediction)
+    def interpret(self, truth: Values, prediction: Values) -> Rows:
+        rows = super().interpret(truth, prediction)
         if self.power >= 2:
-            checks.append(_check_above(truth, 0, "For targets of 0, use a Tweedie power from 1 to below 2."))
+            _check_above(truth, 0, "For targets of 0, use a Tweedie power from 1 to below 2.")
         elif self.power >= 1:
-            checks.append(truth.check_range(0, sys.float_info.max, "numbers that are not negative", _OF_TARGETS))
+            truth.check_limits(Limits("numbers that are not negative", _OF_TARGETS, low=0))
         if self.power != 0:
-            checks.append(_check_above(prediction, 0, "Use a model whose predictions are, or clip them."))
-        return actual, predicted, checks
+            _check_above(prediction, 0, "Use a model whose predictions are, or clip them.")
+        return rows
 
 
-def _check_above(values: Values, limit: int, advice: str) -> Check:
-    return values.check_range(math.nextafter(limit, math.inf), sys.float_info.max, f"numbers above {limit}", advice)
+def _check_above(values: Values, limit: int, advice: str) -> None:
+    values.check_limits(Limits(f"numbers above {limit}", advice, low=math.nextafter(limit, math.inf)))
 
 
 def _power(power: float) -> float:
-    require_number("power", power)
-    if 0 < power < 1:
+    """The power as a float, unless no Tweedie distribution has it."""
+    if 0 < require_number("power", power) < 1:
         raise InputError(f"no Tweedie distribution has a power between 0 and 1; got {power}.")
     return float(power)
 
 
 def _msle(rows: Rows) -> pl.Expr:
-    # One logarithm in place of two, and no digits lost in their difference.
+    """The mean of (ln(1 + truth) - ln(1 + prediction))², as one logarithm so that no digits are lost."""
     lesser = pl.min_horizontal(rows.truth, rows.prediction)
     return rows.mean((error(rows).abs() / (1 + lesser)).log1p() ** 2)
 
 
 def _mean_deviance(reader: _Amounts) -> Recipe:
+    """The recipe of the mean Tweedie deviance, at the reader's power."""
     if reader.power == 0:
         return FromSums(reader, mean_squared_error, is_mean=True)
     return FromSums(

@@ -1,7 +1,13 @@
-"""Errors of forecasts: their direction, their size beside the target's, and their size beside a naive forecast's."""
+"""Errors of forecasts: their direction, their size beside the target's, and their size beside a naive forecast's.
+
+A metric's function returns a recipe, which `declare` turns into the expression that users get: a reader that checks
+the columns, and a formula of their `Rows`, whose aggregates apply the weights. `error` is the truth less the
+prediction. The reader `Errors` refuses a value that is infinite or NaN, so a formula gives NaN where it overflows.
+"""
+
+from __future__ import annotations
 
 import math
-import sys
 from typing import Unpack
 
 import polars as pl
@@ -12,7 +18,7 @@ from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_
 from plframe_eval.inputs.guard import Check, all_pass, with_dtypes
 from plframe_eval.inputs.readers import Errors
 from plframe_eval.inputs.reducer import InMemory
-from plframe_eval.inputs.values import Missing, Values, require_number
+from plframe_eval.inputs.values import Limits, Missing, Values, as_column
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.formulas.regression import error, mean_size
 from plframe_eval.metrics.parameters import WeightOptions
@@ -20,6 +26,10 @@ from plframe_eval.metrics.recipes import FromSums, Recipe
 
 # The squares of a series' steps must sum within a Float64.
 _LARGEST = 1e145
+_SERIES = Limits(f"finite numbers of size {_LARGEST} at most", "Correct or rescale them.", -_LARGEST, _LARGEST)
+_SCALES = Limits("finite scales that are not negative", "pe.naive_error gives them.", low=0)
+# More rows than a series can hold. A longer season would overflow Polars' literals.
+_LONGEST_SEASON = 2**32
 
 
 @declare(takes="number", higher_is_better=None, bounds=(None, None), best=0)
@@ -27,6 +37,15 @@ def bias(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Re
     """The mean of the prediction less the truth: above 0 where forecasts run high.
 
     Its best value is 0. Errors cancel in it, so it says nothing of their size.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group. Neither end is the best.
+
+    See Also
+    --------
+    mae : The size of the errors.
 
     Examples
     --------
@@ -40,6 +59,16 @@ def bias(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Re
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="WAPE")
 def wape(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """The sum of |error| over the sum of |target|, as a share and not in percent; null if every target is zero.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0. Lower is better.
+
+    See Also
+    --------
+    mape : The mean of each row's own share.
+    mase : Compares with a naive forecast.
 
     Examples
     --------
@@ -57,6 +86,15 @@ def wape(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Re
 @declare(takes="number", higher_is_better=False, bounds=(0, 2), title="sMAPE")
 def smape(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """The mean of 2 |error| / (|target| + |prediction|), from 0 to 2. A zero that was forecast as zero counts as 0.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 2. Lower is better.
+
+    See Also
+    --------
+    mape : Divides by the target alone.
 
     Examples
     --------
@@ -80,6 +118,16 @@ def mase(y_true: Column, y_pred: Column, *, scale: Column | float, **options: Un
     scale
         Each row's series' `naive_error` on its training rows: a column, or one number.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0. Lower is better.
+
+    See Also
+    --------
+    naive_error : Gives the scale.
+    rmsse : With squared errors.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [3], "p": [4], "naive": [2]}).select(pe.mase("y", "p", scale="naive")).item()
@@ -96,6 +144,16 @@ def rmsse(y_true: Column, y_pred: Column, *, scale: Column | float, **options: U
     ----------
     scale
         Each row's series' `naive_error(squared=True)` on its training rows, a mean square: a column, or one number.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0. Lower is better.
+
+    See Also
+    --------
+    naive_error : Gives the scale.
+    mase : With absolute errors.
 
     Examples
     --------
@@ -129,6 +187,15 @@ def naive_error(
     missing
         A null or NaN is an error. "drop" leaves out the rows without a time, and the pairs that lack a value.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0.
+
+    See Also
+    --------
+    mase, rmsse : The metrics that it scales.
+
     Examples
     --------
     >>> pl.DataFrame({"day": [3, 1, 2], "y": [5, 1, 3]}).select(pe.naive_error("y", order_by="day")).item()
@@ -142,46 +209,38 @@ def naive_error(
     columns = [y, *as_list(order_by)]
 
     def build(*dtypes: pl.DataType) -> pl.Expr:
-        series, *times = given = [
-            Values(name_of(column), as_expr(column), dtype, InMemory())
+        checks: list[Check] = []
+        series, *times = (
+            Values(name_of(column), as_expr(column), dtype, InMemory(), checks)
             for column, dtype in zip(columns, dtypes, strict=True)
-        ]
+        )
         dated = ~pl.any_horizontal(time.is_missing for time in times)
         order = [_ordering(time).filter(dated) for time in times]
-        checks = [one.check_complete() for one in given if missing == "raise"]
-        wanted = f"finite numbers of size {_LARGEST} at most"
-        checks += [
-            series.check_range(-_LARGEST, _LARGEST, wanted, "Correct or rescale them."),
-            _check_distinct(order, times[0].name),
-        ]
-        steps = pl.element().diff(min(int(season), 2**32))
-        values = series.number().fill_nan(None).filter(dated).sort_by(order).implode()
-        return pl.when(all_pass(checks)).then(values.list.agg((steps**2 if squared else steps.abs()).mean()))
+        if missing == "raise":
+            for values in (series, *times):
+                values.check_complete()
+        in_order = series.within(_SERIES).fill_nan(None).filter(dated).sort_by(order).implode()
+        _check_distinct(order, times[0])
+        steps = pl.element().diff(min(int(season), _LONGEST_SEASON))
+        return pl.when(all_pass(checks)).then(in_order.list.agg((steps**2 if squared else steps.abs()).mean()))
 
     return with_dtypes(build, *map(as_expr, columns)).alias("naive_error")
 
 
-class _ScaledErrors(Errors):
-    """Errors, with a scale that is not negative."""
-
-    def extra(self, option: str, values: Values) -> tuple[pl.Expr, list[Check]]:
-        wanted, advice = "finite scales that are not negative", "pe.naive_error gives them."
-        return values.number(), [values.check_range(0, sys.float_info.max, wanted, advice)]
-
-
 def _scaled(y_true: Column, y_pred: Column, scale: Column | float, options: WeightOptions) -> Errors:
-    if not isinstance(scale, str | pl.Expr):
-        require_number("scale", scale, least=0)
-    return _ScaledErrors(y_true, y_pred, **options, extras={"scale": scale})
+    """The reader of errors with each row's scale, which formulas find in `rows.extras`."""
+    return Errors(y_true, y_pred, **options, extras={"scale": as_column("scale", scale, least=0)}, extra_limits=_SCALES)
 
 
 def _mean_scaled(rows: Rows, loss: pl.Expr) -> pl.Expr:
+    """The mean of loss / scale; null if any scale is 0."""
     scale = rows.extras["scale"]
     return pl.when(rows.min(scale) > 0).then(mean_size(rows, pl.when(scale > 0).then(loss / scale)))
 
 
 def _ordering(time: Values) -> pl.Expr:
-    if not (time.dtype.is_temporal() or time.dtype.is_numeric() or isinstance(time.dtype, pl.Enum)):
+    """A column of times, unless its type has no order to go by."""
+    if not (time.dtype.is_temporal() or time.dtype.is_numeric() or time.dtype == pl.Enum):
         raise InputError(
             f"{show(time.name)} must hold dates or numbers, to put the rows in order; found {time.dtype}. "
             "Convert it, as with .str.to_date()."
@@ -189,13 +248,15 @@ def _ordering(time: Values) -> pl.Expr:
     return time.expr
 
 
-def _check_distinct(order: list[pl.Expr], name: str) -> Check:
+def _check_distinct(order: list[pl.Expr], first: Values) -> None:
+    """Check that no two rows have the same times. The message names the `first` of their columns."""
+
     def message(count: int) -> str:
         return (
-            f"{show(name)} repeats a time in {counted(count, 'row')}, so these rows are not one series. "
+            f"{show(first.name)} repeats a time in {counted(count, 'row')}, so these rows are not one series. "
             "Group by the series, as in pe.naive_error(...).over(series)."
         )
 
     times = pl.struct(time.alias(str(at)) for at, time in enumerate(order))
     repeats = times.len() - times.n_unique()
-    return Check(repeats > 0, message, {"count": repeats})
+    first.check(repeats > 0, message, count=repeats)

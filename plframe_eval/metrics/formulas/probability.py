@@ -1,17 +1,27 @@
-"""Metrics of predicted probabilities."""
+"""Metrics of predicted probabilities: of a positive label, or of each class.
+
+Each function returns a recipe, a reader of the columns with a formula of their `Rows`, which `declare` turns into the
+expression that users get. With one probability, `rows.truth` says whether a row is positive. With probabilities by
+class it is the position of the true class, and `rows.scores` holds them. A `FromSums` formula aggregates the rows
+itself. A `FromKeyedSums` formula gets a table, with each key's `SHARE` of the weight and its part of each term's mean.
+"""
+
+from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import pairwise
 from typing import Unpack
 
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows, ratio
-from plframe_eval.inputs.classes import TopClass, rounded_sum
+from plframe_eval.inputs.class_scores import Prediction, pair_labels
+from plframe_eval.inputs.classes import ClassScores, common_dtype, rounded_sum
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.readers import Prediction, Probabilities
-from plframe_eval.metrics.averaging import scores_by_class
+from plframe_eval.inputs.readers import Probabilities, Reader
+from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.binding import Bound
 from plframe_eval.metrics.bins import Strategy, as_edge, quantile_bin, require_bins, uniform_bin
 from plframe_eval.metrics.declaration import declare
@@ -20,7 +30,7 @@ from plframe_eval.metrics.parameters import ScoreOptions
 from plframe_eval.metrics.recipes import FromSums, Recipe
 
 _EPSILON = sys.float_info.epsilon
-# Each streamed bin is a sum over all the rows.
+# Up to this many bins, each is a sum over all the rows, which streams. More are cheaper as one group-by.
 _MOST_STREAMED_BINS = 100
 
 
@@ -30,16 +40,26 @@ def log_loss(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions
 
     That probability is clipped at Float64 epsilon, so a row that is sure and wrong costs 36.04 and not infinity.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0. Lower is better.
+
+    See Also
+    --------
+    brier : Punishes sure mistakes less.
+    d2_log_loss : On a scale from the best constant to a perfect model.
+
+    References
+    ----------
+    scikit-learn's user guide, "Metrics and scoring", section "Log loss".
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 0], "p": [0.9, 0.2]}).select(pe.log_loss("y", "p")).item()
     0.16425...
     """
-    reader = Probabilities(y_true, y_score, **options)
-    if not isinstance(y_score, Mapping):
-        return FromSums(reader, lambda rows: -rows.mean(log_probability(rows)), is_mean=True)
-    classes = scores_by_class(reader, probabilities=True)
-    return FromSums(classes, lambda rows: -rows.mean(_clipped_log(_of_truth(rows))), is_mean=True)
+    return FromSums(_reader(y_true, y_score, options), lambda rows: -rows.mean(log_probability(rows)), is_mean=True)
 
 
 @declare(takes="probability", higher_is_better=False, bounds=(0, 2), binary_bounds=(0, 1), title="Brier score")
@@ -48,21 +68,29 @@ def brier(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) 
 
     With probabilities for three classes or more it is summed over them, so it runs up to 2 and not 1.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 2. Lower is better.
+
+    See Also
+    --------
+    log_loss : Punishes sure mistakes more.
+    d2_brier : On a scale from the best constant to a perfect model.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 0], "p": [0.5, 0.0]}).select(pe.brier("y", "p")).item()
     0.125
     """
-    reader = Probabilities(y_true, y_score, **options)
-    if not isinstance(y_score, Mapping):
-        return FromSums(reader, lambda rows: rows.mean(_residual(rows) ** 2), is_mean=True)
-    classes = scores_by_class(reader, probabilities=True)
 
     def formula(rows: Rows) -> pl.Expr:
+        if rows.scores is None:
+            return rows.mean(_residual(rows) ** 2)
         # The second of two classes only repeats the first one's error.
-        return rows.mean(_squared_distance(rows) * pl.when(rows.matrix.width == 2).then(0.5).otherwise(1.0))
+        return rows.mean(_squared_distance(rows) * pl.when(rows.scores.width == 2).then(0.5).otherwise(1.0))
 
-    return FromSums(classes, formula, is_mean=True)
+    return FromSums(_reader(y_true, y_score, options), formula, is_mean=True)
 
 
 @declare(takes="probability", higher_is_better=False, bounds=(0, 1))
@@ -79,22 +107,30 @@ def calibration_error(
     This is the expected calibration error. Noise alone makes it positive, the more so with few rows per bin.
     With three classes or more, it compares each row's highest probability with whether that class is the true one.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Lower is better.
+
+    See Also
+    --------
+    calibration_curve : The bins themselves.
+    brier : Also rewards telling the classes apart.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 0, 0, 0], "p": [0.75, 0.75, 0, 0]}).select(pe.calibration_error("y", "p")).item()
     0.125
     """
     require_bins(n_bins, strategy)
-    binary = Probabilities(y_true, y_score, **options)
-    by_class = isinstance(y_score, Mapping)
-    reader = scores_by_class(binary, TopClass, probabilities=True) if by_class else binary
+    reader = _reader(y_true, y_score, options, _TopClass)
 
     def from_sums(rows: Rows) -> pl.Expr:
-        ends = [-1.0, *((one + 1) / n_bins for one in range(n_bins))]
-        edges = pairwise(as_edge(pl.lit(end, pl.Float64), rows.given_as) for end in ends)
-        bins = [(rows.prediction > start) & (rows.prediction <= end) for start, end in edges]
-        gaps = [(rows.count(rows.truth & one) - rows.sum(pl.when(one).then(rows.prediction))).abs() for one in bins]
-        return ratio(pl.sum_horizontal(gaps), rows.total)
+        # The first bin starts below 0, so that it includes 0.
+        edges = [as_edge(pl.lit(step / n_bins or -1.0, pl.Float64), rows.given_as) for step in range(n_bins + 1)]
+        bins = [(rows.prediction > start) & (rows.prediction <= end) for start, end in pairwise(edges)]
+        gaps = [rows.count(rows.truth & inside) - rows.sum(pl.when(inside).then(rows.prediction)) for inside in bins]
+        return ratio(pl.sum_horizontal(map(abs, gaps)), rows.total)
 
     if strategy == "uniform" and n_bins <= _MOST_STREAMED_BINS:
         return FromSums(reader, from_sums, bins=(n_bins, strategy))
@@ -103,7 +139,7 @@ def calibration_error(
         reader,
         by_rank if strategy == "quantile" else lambda rows: uniform_bin(rows.prediction, n_bins, rows.given_as),
         lambda rows: {"gap": _residual(rows)},
-        lambda at, total: total(at["gap"].abs()),
+        lambda sums, total: total(sums["gap"].abs()),
         bins=(n_bins, strategy),
     )
 
@@ -112,70 +148,112 @@ def calibration_error(
 def d2_log_loss(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) -> Recipe:
     """1 - `log_loss` / that of giving every row the classes' shares: McFadden's R². Null if one class occurs.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at most 1. Higher is better.
+
+    See Also
+    --------
+    d2_brier : The same for the Brier score.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 0], "p": [0.9, 0.2]}).select(pe.d2_log_loss("y", "p")).item()
     0.76303...
     """
-
-    def loss(rows: Rows) -> pl.Expr:
-        return -(log_probability(rows) if rows.scores is None else _clipped_log(_of_truth(rows)))
-
-    reader = Probabilities(y_true, y_score, **options)
-    return _skill(reader, loss, lambda share: pl.when(share > 0).then(-share * share.log()))
+    return _skill(
+        _reader(y_true, y_score, options),
+        lambda rows: -log_probability(rows),
+        lambda share: pl.when(share > 0).then(-share * share.log()),
+    )
 
 
 @declare(takes="probability", higher_is_better=True, bounds=(None, 1), title="Brier skill score")
 def d2_brier(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) -> Recipe:
     """1 - `brier` / that of giving every row the classes' shares: the Brier skill score. Null if one class occurs.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at most 1. Higher is better.
+
+    See Also
+    --------
+    d2_log_loss : The same for the log loss.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 0], "p": [0.5, 0.0]}).select(pe.d2_brier("y", "p")).item()
     0.5
     """
-
-    def loss(rows: Rows) -> pl.Expr:
-        return 2 * _residual(rows) ** 2 if rows.scores is None else _squared_distance(rows)
-
-    return _skill(Probabilities(y_true, y_score, **options), loss, lambda share: share * (1 - share))
+    return _skill(_reader(y_true, y_score, options), _squared_distance, lambda share: share * (1 - share))
 
 
 def log_probability(rows: Rows) -> pl.Expr:
-    """The logarithm of the probability that each row gives to its true class."""
-    return _clipped_log(pl.when(rows.truth).then(rows.prediction).otherwise(1 - rows.prediction))
-
-
-def _skill(reader: Probabilities, loss: Callable[[Rows], pl.Expr], of_share: Callable[[pl.Expr], pl.Expr]) -> Recipe:
-    """1 - the mean loss / the loss of the best constant, which is the sum over the classes `of_share`."""
-
-    def of_two(rows: Rows) -> pl.Expr:
-        sizes = [rows.count(one) for one in (rows.truth, ~rows.truth)]
-        constant = pl.sum_horizontal(of_share(ratio(size, sizes[0] + sizes[1])) for size in sizes)
-        return 1 - ratio(rows.mean(loss(rows)), constant)
-
-    def of_several(at: Bound, total: Total) -> pl.Expr:
-        return 1 - ratio(total(at["loss"]), total(of_share(at[SHARE])))
-
-    if isinstance(reader.y_pred, Mapping):
-        classes = scores_by_class(reader, probabilities=True)
-        return FromKeyedSums(classes, lambda rows: rows.truth, lambda rows: {"loss": loss(rows)}, of_several)
-    return FromSums(reader, of_two)
-
-
-def _of_truth(rows: Rows) -> pl.Expr:
-    return rows.matrix.at(rows.truth).cast(pl.Float64) / rounded_sum(rows.matrix)
-
-
-def _squared_distance(rows: Rows) -> pl.Expr:
-    """From the probabilities by class to a probability of 1 for the true class."""
-    total = rounded_sum(rows.matrix)
-    return rows.matrix.squared_distance(rows.truth, total) / total**2
-
-
-def _clipped_log(probability: pl.Expr) -> pl.Expr:
+    """The logarithm of the probability that each row gives to its true class, kept away from 0 and 1."""
+    if rows.scores is None:
+        probability: pl.Expr = pl.when(rows.truth).then(rows.prediction).otherwise(1 - rows.prediction)
+    else:
+        probability = rows.scores.at(rows.truth).cast(pl.Float64) / rounded_sum(rows.scores)
     return probability.clip(_EPSILON, 1 - _EPSILON).log()
 
 
+class _TopClass(ClassScores):
+    """The truth says whether the most probable class is the right one; the prediction is its probability.
+
+    Of two classes, the positive one takes its place.
+    """
+
+    def interpret(self, truth: Values, *scores: Values) -> Rows:
+        rows = super().interpret(truth, *scores)
+        matrix = rows.matrix
+        judged = matrix.best
+        probability = matrix.most
+        if pair_labels(self.by_class) is not None:
+            # A List may still turn out to hold more than two classes.
+            if_pair = pl.when(matrix.width == 2)
+            positive = self.positive(truth)
+            judged = if_pair.then(positive).otherwise(judged)
+            probability = if_pair.then(matrix.of_class(positive)).otherwise(probability)
+        probability = probability.cast(pl.Float64) / rounded_sum(matrix)
+        return replace(rows, truth=judged == rows.truth, prediction=probability, given_as=common_dtype(scores))
+
+
+def _reader(
+    y_true: Column, y_score: Prediction, options: ScoreOptions, by_class: type[ClassScores] = ClassScores
+) -> Reader:
+    """The reader of one probability, or `by_class` if there is one for each class."""
+    if isinstance(y_score, Mapping):
+        return by_class(y_true, y_score, **options, probabilities=True)
+    return Probabilities(y_true, y_score, **options)
+
+
+def _skill(reader: Reader, loss: Callable[[Rows], pl.Expr], of_share: Callable[[pl.Expr], pl.Expr]) -> Recipe:
+    """1 - the mean loss / the loss of the best constant, which is the sum of `of_share` over the classes' shares."""
+
+    def of_two(rows: Rows) -> pl.Expr:
+        positives = rows.count(rows.truth)
+        negatives = rows.count(~rows.truth)
+        constant = pl.sum_horizontal(of_share(ratio(size, positives + negatives)) for size in (positives, negatives))
+        return 1 - ratio(rows.mean(loss(rows)), constant)
+
+    def of_several(sums: Bound, total: Total) -> pl.Expr:
+        return 1 - ratio(total(sums["loss"]), total(of_share(sums[SHARE])))
+
+    if isinstance(reader, ClassScores):
+        return FromKeyedSums(reader, lambda rows: rows.truth, lambda rows: {"loss": loss(rows)}, of_several)
+    return FromSums(reader, of_two)
+
+
+def _squared_distance(rows: Rows) -> pl.Expr:
+    """The squared distance from the probabilities of all classes to a probability of 1 for the true class."""
+    if rows.scores is None:
+        return 2 * _residual(rows) ** 2
+    total = rounded_sum(rows.scores)
+    return rows.scores.squared_distance(rows.truth, total) / total**2
+
+
 def _residual(rows: Rows) -> pl.Expr:
+    """The outcome, 0 or 1, less its probability."""
     return rows.truth.cast(pl.Float64) - rows.prediction

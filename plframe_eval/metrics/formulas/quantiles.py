@@ -1,8 +1,14 @@
-"""Scores of predicted quantiles, and of the ranges between two bounds."""
+"""Scores of predicted quantiles, and of the ranges between two bounds.
+
+Each function returns a recipe, which `declare` turns into the expression that users get: a reader that checks the
+columns, and a formula of their `Rows`, whose aggregates apply the weights. Several predictions are a mapping of
+columns, or a `ClassArray`, a mapping whose columns lie in one Array. `error` is the truth less the prediction.
+"""
+
+from __future__ import annotations
 
 import contextlib
 import math
-import sys
 from collections.abc import Mapping
 from typing import Any, Unpack
 
@@ -10,11 +16,10 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted, listing, show
 from plframe_eval.inputs.checked_rows import Rows, ratio
-from plframe_eval.inputs.class_scores import ClassArray, score_columns
+from plframe_eval.inputs.class_scores import ClassArray, Prediction
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.guard import Check
-from plframe_eval.inputs.readers import Errors, Prediction, Reading
-from plframe_eval.inputs.values import Values, require_number
+from plframe_eval.inputs.readers import Errors
+from plframe_eval.inputs.values import FINITE, Limits, Values, require_number
 from plframe_eval.metrics.binding import Bound
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.formulas.regression import error, mean_size, varies
@@ -23,6 +28,7 @@ from plframe_eval.metrics.parameters import WeightOptions
 from plframe_eval.metrics.recipes import FromSums, Recipe
 
 _SIDES = ("lower", "upper")
+_OUTWARDS = "Only the other bound can be infinite that way."
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="pinball loss")
@@ -39,6 +45,16 @@ def pinball(
     quantile
         Which quantile one column predicts; by default the median.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0. Lower is better.
+
+    See Also
+    --------
+    d2_pinball : On a scale from the best constant to a perfect model.
+    interval_score : For a pair of quantiles as a range.
+
     Examples
     --------
     >>> forecast = pl.DataFrame({"y": [1, 2], "low": [0, 1], "high": [0, 3]})
@@ -48,7 +64,7 @@ def pinball(
     0.375
     """
     if not isinstance(y_pred, Mapping):
-        level = _quantile(0.5 if quantile is None else quantile)
+        level = require_number("quantile", 0.5 if quantile is None else quantile, least=0, most=1)
         reader = Errors(y_true, y_pred, **options)
         return FromSums(reader, lambda rows: mean_size(rows, _loss(error(rows), level)), is_mean=True)
     if quantile is not None:
@@ -56,9 +72,10 @@ def pinball(
     levels = _named_quantiles(y_pred)
 
     def formula(rows: Rows) -> pl.Expr:
-        excess = rows.prediction - rows.truth
+        # These are Arrays, with an element for each quantile.
+        over = rows.prediction - rows.truth
         quantiles = pl.lit(pl.Series([levels], dtype=pl.Array(pl.Float64, len(levels)))).first()
-        losses = excess.arr.eval(pl.element().clip(0)) - excess * quantiles
+        losses = over.arr.eval(pl.element().clip(0)) - over * quantiles
         return mean_size(rows, losses.arr.sum()) / len(levels)
 
     return FromSums(_Quantiles(y_true, y_pred, **options), formula, is_mean=True)
@@ -73,17 +90,36 @@ def d2_pinball(y_true: Column, y_pred: Column, *, quantile: float = 0.5, **optio
     quantile
         Which quantile was predicted.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at most 1. Higher is better.
+
+    See Also
+    --------
+    pinball : The loss itself.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 2, 3], "p": [1, 3, 3]}).select(pe.d2_pinball("y", "p", quantile=0.75)).item()
     0.6666...
     """
-    return _skill(Errors(y_true, y_pred, **options), _quantile(quantile))
+    return _skill(Errors(y_true, y_pred, **options), require_number("quantile", quantile, least=0, most=1))
 
 
 @declare(takes="number", higher_is_better=True, bounds=(None, 1), title="absolute error D²")
 def d2_absolute_error(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """1 - the mean absolute error / that of predicting the median target; null for a constant target.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at most 1. Higher is better.
+
+    See Also
+    --------
+    r2 : The same for squared errors.
+    d2_pinball : For any quantile.
 
     Examples
     --------
@@ -104,6 +140,16 @@ def interval_coverage(y_true: Column, y_range: Prediction, **options: Unpack[Wei
     y_range
         `{"lower": ..., "upper": ...}`, or a struct with those fields. A side without a bound is infinite.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Neither end is the best.
+
+    See Also
+    --------
+    interval_width : How wide the ranges are.
+    interval_score : Both in one number.
+
     Examples
     --------
     >>> ranges = pl.DataFrame({"y": [1, 9], "low": [0, 2], "high": [2, 6]})
@@ -114,7 +160,7 @@ def interval_coverage(y_true: Column, y_range: Prediction, **options: Unpack[Wei
     def formula(rows: Rows) -> pl.Expr:
         return ratio(rows.count(rows.truth.is_between(*_ends(rows))), rows.total).clip(0, 1)
 
-    return _ShareOfRows(_ranges(y_true, y_range, options), formula, is_mean=True)
+    return FromSums(_ranges(y_true, y_range, options), formula, is_mean=True, is_share=True)
 
 
 @declare(takes="interval", higher_is_better=None, bounds=(0, None))
@@ -128,13 +174,23 @@ def interval_width(y_true: Column, y_range: Prediction, **options: Unpack[Weight
     y_range
         As for `interval_coverage`.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0. Neither end is the best.
+
+    See Also
+    --------
+    interval_coverage : How often the ranges hold the target.
+    interval_score : Both in one number.
+
     Examples
     --------
     >>> ranges = pl.DataFrame({"y": [1, 9], "low": [0, 2], "high": [2, 6]})
     >>> ranges.select(pe.interval_width("y", {"lower": "low", "upper": "high"})).item()
     3.0
     """
-    return FromSums(_ranges(y_true, y_range, options), lambda rows: _mean_if_bounded(rows, _width(rows)))
+    return FromSums(_ranges(y_true, y_range, options), _mean_width)
 
 
 @declare(takes="interval", higher_is_better=False, bounds=(0, None))
@@ -150,20 +206,29 @@ def interval_score(y_true: Column, y_range: Prediction, *, level: float, **optio
     level
         The share of targets that the ranges claim to hold, such as 0.9.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0. Lower is better.
+
+    See Also
+    --------
+    interval_coverage, interval_width : Its two parts.
+    pinball : For single quantiles.
+
     Examples
     --------
     >>> ranges = pl.DataFrame({"y": [1, 9], "low": [0, 2], "high": [2, 6]})
     >>> ranges.select(pe.interval_score("y", {"lower": "low", "upper": "high"}, level=0.5)).item()
     9.0
     """
-    require_number("level", level)
-    if not 0 < level < 1:
+    if not 0 < require_number("level", level) < 1:
         raise InputError(f"level must be between 0 and 1, such as 0.9; got {level}.")
 
     def formula(rows: Rows) -> pl.Expr:
         lower, upper = _ends(rows)
         outside = (lower - rows.truth).clip(0) + (rows.truth - upper).clip(0)
-        return _mean_if_bounded(rows, _width(rows) + 2 / (1 - float(level)) * outside)
+        return _mean_width(rows, penalty=2 / (1 - float(level)) * outside)
 
     return FromSums(_ranges(y_true, y_range, options), formula)
 
@@ -171,19 +236,15 @@ def interval_score(y_true: Column, y_range: Prediction, *, level: float, **optio
 class _Quantiles(Errors):
     """The prediction is an Array of finite Float64s."""
 
-    @property
-    def predictions(self) -> list[Column]:
-        return score_columns(self.y_pred)
-
     def validate_prediction(self) -> None:
-        pass
+        """It is a mapping, whose keys `_named_quantiles` has checked."""
 
-    def interpret(self, truth: Values, *predictions: Values) -> Reading:
+    def interpret(self, truth: Values, *predictions: Values) -> Rows:
+        for values in (truth, *predictions):
+            values.check_finite()
         if isinstance(self.y_pred, ClassArray):
-            quantiles = predictions[0].expr.cast(pl.Array(pl.Float64, len(self.y_pred)))
-        else:
-            quantiles = pl.concat_arr([one.number() for one in predictions])
-        return truth.number(), quantiles, [one.check_finite() for one in (truth, *predictions)]
+            return Rows(truth.number(), predictions[0].expr.cast(pl.Array(pl.Float64, len(self.y_pred))))
+        return Rows(truth.number(), pl.concat_arr(map(Values.number, predictions)))
 
 
 class _Ranges(Errors):
@@ -193,7 +254,7 @@ class _Ranges(Errors):
         if isinstance(self.y_pred, Mapping) and tuple(self.y_pred) != _SIDES:
             raise InputError(f"a range needs {listing(_SIDES)}; got {listing(self.y_pred) or 'neither'}.")
 
-    def interpret(self, truth: Values, *ends: Values) -> Reading:
+    def interpret(self, truth: Values, *ends: Values) -> Rows:
         if len(ends) == 1:
             raise InputError(
                 f"{show(ends[0].name)} is one column, and a range has two. Pass a struct of "
@@ -208,34 +269,19 @@ class _Ranges(Errors):
             )
 
         crossed = truth.reduce.count(lower.number() > upper.number())
-        advice = "Only the other bound can be infinite that way."
-        checks = [
-            truth.check_finite(),
-            Check(crossed > 0, message, {"count": crossed}),
-            lower.check_range(-math.inf, sys.float_info.max, "numbers or -inf", advice),
-            upper.check_range(-sys.float_info.max, math.inf, "numbers or inf", advice),
-        ]
-        return truth.number(), pl.struct(lower=lower.number(), upper=upper.number()), checks
-
-
-class _ShareOfRows(FromSums):
-    def trials(self, rows: Rows) -> pl.Expr:
-        return rows.n
-
-
-def _quantile(quantile: float) -> float:
-    require_number("quantile", quantile, least=0, most=1)
-    return float(quantile)
+        target = truth.within(FINITE)
+        truth.check(crossed > 0, message, count=crossed)
+        start = lower.within(Limits("numbers or -inf", _OUTWARDS, low=-math.inf))
+        end = upper.within(Limits("numbers or inf", _OUTWARDS, high=math.inf))
+        return Rows(target, pl.struct(lower=start, upper=end))
 
 
 def _named_quantiles(predictions: Mapping[Any, Column]) -> list[float]:
     """The quantiles that the keys name, in the order in which `_Quantiles` reads their columns."""
-    # Many columns arrive packed into one, in an order of their own.
-    keys = (
-        sorted(predictions, key=predictions.positions.__getitem__)
-        if isinstance(predictions, ClassArray)
-        else predictions
-    )
+    keys = list(predictions)
+    if isinstance(predictions, ClassArray):
+        # Many columns arrive packed into one, in an order of their own.
+        keys.sort(key=predictions.positions.__getitem__)
     levels = []
     for key in keys:
         with contextlib.suppress(TypeError, ValueError):
@@ -250,6 +296,7 @@ def _named_quantiles(predictions: Mapping[Any, Column]) -> list[float]:
 
 
 def _loss(error: pl.Expr, quantile: float) -> pl.Expr:
+    """Each row's pinball loss."""
     return error.abs() * pl.when(error > 0).then(quantile).otherwise(1 - quantile)
 
 
@@ -257,6 +304,7 @@ def _skill(reader: Errors, quantile: float) -> Recipe:
     """The recipe of the share of the best constant's pinball loss that the predictions save."""
 
     def inputs(rows: Rows) -> RankInputs:
+        """When the value is defined, and the columns and the target's own quantile that `saved` reads."""
         return RankInputs(
             varies(rows, rows.truth) & (0 < quantile < 1),
             columns={"target": rows.truth, "error": error(rows)},
@@ -271,8 +319,8 @@ def _skill(reader: Errors, quantile: float) -> Recipe:
 
 
 def _ranges(y_true: Column, y_range: Prediction, options: WeightOptions) -> _Ranges:
-    # A struct may hold more, such as the point forecast.
-    if isinstance(y_range, Mapping) and all(side in y_range for side in _SIDES):
+    """The reader of the two sides. A struct may have them in any order and hold more, such as the point forecast."""
+    if isinstance(y_range, Mapping) and tuple(y_range) != _SIDES and set(y_range).issuperset(_SIDES):
         y_range = {side: y_range[side] for side in _SIDES}
     return _Ranges(y_true, y_range, **options)
 
@@ -281,12 +329,9 @@ def _ends(rows: Rows) -> tuple[pl.Expr, pl.Expr]:
     return rows.prediction.struct["lower"], rows.prediction.struct["upper"]
 
 
-def _width(rows: Rows) -> pl.Expr:
+def _mean_width(rows: Rows, penalty: pl.Expr | None = None) -> pl.Expr:
+    """The mean of the ranges' width plus any penalty; null if one of them is unbounded."""
     lower, upper = _ends(rows)
-    return upper - lower
-
-
-def _mean_if_bounded(rows: Rows, size: pl.Expr) -> pl.Expr:
-    lower, upper = _ends(rows)
+    size = upper - lower if penalty is None else upper - lower + penalty
     bounded = lower.is_finite() & upper.is_finite()
     return pl.when(rows.count(~bounded) == 0).then(mean_size(rows, pl.when(bounded).then(size)))

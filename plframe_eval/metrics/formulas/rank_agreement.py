@@ -1,4 +1,11 @@
-"""How well predictions put a numeric target in order. Tied rows share the mean of their places."""
+"""How well predictions put a numeric target in order. Tied rows share the mean of their places.
+
+Each function returns a `FromRanks` recipe, which `declare` turns into the expression that users get. Its `inputs` say
+when the value is defined, and name the columns, places and constants that the formula reads from `at`. A row's *place*
+in a column is the share of the weight with a lower value less that with a higher one, so places have a mean of 0.
+"""
+
+from __future__ import annotations
 
 from typing import Unpack
 
@@ -6,7 +13,7 @@ import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.readers import Numbers, Reading
+from plframe_eval.inputs.readers import Numbers
 from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.binding import Bound
 from plframe_eval.metrics.declaration import declare
@@ -20,6 +27,15 @@ from plframe_eval.metrics.recipes import Recipe
 def spearman(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """The correlation of the target's ranks with the predictions' ranks; null if either column is constant.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from -1 to 1. Higher is better.
+
+    See Also
+    --------
+    normalized_gini : Weighs the rows by the size of their target.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 2, 30], "p": [5, 7, 6]}).select(pe.spearman("y", "p")).item()
@@ -27,10 +43,11 @@ def spearman(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -
     """
 
     def inputs(rows: Rows) -> RankInputs:
-        return RankInputs(varies(rows, rows.truth) & varies(rows, rows.prediction), places=_both(rows))
+        return RankInputs(varies(rows, rows.truth) & varies(rows, rows.prediction), places=_places(rows))
 
     def correlation(at: Bound, mean: Mean) -> pl.Expr:
-        true, predicted = at["true place"], at["predicted place"]
+        true = at["true place"]
+        predicted = at["predicted place"]
         return mean(true * predicted) / (mean(true**2) * mean(predicted**2)).sqrt()
 
     return FromRanks(_InOwnTypes(y_true, y_pred, **options), inputs, correlation, _in_bounds)
@@ -42,6 +59,16 @@ def normalized_gini(y_true: Column, y_pred: Column, **options: Unpack[WeightOpti
 
     It is how insurers judge the order of expected losses. For a target of 0 and 1 it is 2 AUC - 1.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from -1 to 1. Higher is better.
+
+    See Also
+    --------
+    gini : For two classes.
+    spearman : Uses only the target's ranks.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [0, 10, 40], "p": [1, 3, 2]}).select(pe.normalized_gini("y", "p").round(9)).item()
@@ -52,19 +79,20 @@ def normalized_gini(y_true: Column, y_pred: Column, **options: Unpack[WeightOpti
         # The target is measured from its mean in units of its range, so that no size or offset costs digits.
         # Halves keep the range finite, and any centre will do where the mean overflows.
         half = rows.truth.cast(pl.Float64) / 2
-        least, most = rows.min(half), rows.max(half)
+        least = rows.min(half)
+        most = rows.max(half)
         constants = {"centre": rows.mean(half).fill_nan(0.0).clip(least, most), "range": most - least}
-        return RankInputs(varies(rows, rows.truth), {"half": half}, _both(rows), constants)
+        return RankInputs(varies(rows, rows.truth), {"half": half}, _places(rows), constants)
 
-    def excess(at: Bound) -> pl.Expr:
+    def centred(at: Bound) -> pl.Expr:
         return (at["half"] - at["centre"]) / at["range"]
 
     def in_own_order(at: Bound) -> pl.Expr:
-        return excess(at) * at["true place"]
+        return centred(at) * at["true place"]
 
     def quotient(at: Bound, mean: Mean) -> pl.Expr:
         # The area between a Lorenz curve and the diagonal is in proportion to the covariance of target and place.
-        return mean(excess(at) * at["predicted place"]) / mean(in_own_order(at))
+        return mean(centred(at) * at["predicted place"]) / mean(in_own_order(at))
 
     return FromRanks(_InOwnTypes(y_true, y_pred, **options), inputs, quotient, _in_bounds, say=in_own_order)
 
@@ -72,13 +100,17 @@ def normalized_gini(y_true: Column, y_pred: Column, **options: Unpack[WeightOpti
 class _InOwnTypes(Numbers):
     """Finite numbers in their own types, so that they rank exactly as given."""
 
-    def interpret(self, truth: Values, prediction: Values) -> Reading:
-        return truth.score().expr, prediction.score().expr, super().interpret(truth, prediction)[2]
+    def interpret(self, truth: Values, prediction: Values) -> Rows:
+        truth.check_finite()
+        prediction.check_finite()
+        return Rows(truth.score().expr, prediction.score().expr)
 
 
-def _both(rows: Rows) -> dict[str, pl.Expr]:
+def _places(rows: Rows) -> dict[str, pl.Expr]:
+    """The columns to rank, under the names of their places."""
     return {"true place": rows.truth, "predicted place": rows.prediction}
 
 
 def _in_bounds(value: pl.Expr) -> pl.Expr:
+    """The value from -1 to 1, which rounding may have left, and null for 0 / 0."""
     return value.fill_nan(None).clip(-1, 1)

@@ -1,4 +1,12 @@
-"""Metrics of how the scores order the classes."""
+"""Metrics of how the scores order the classes.
+
+Each function returns a recipe, a reader of the columns with a formula, which `declare` turns into the expression that
+users get. Most formulas read `Positives`, written `at`. It has an entry for each positive row, with the counts `tp`
+and `fp` of the rows that score at least as high, and `tp_above` and `fp_above` of those that score higher. `of_order`
+averages such a formula over the classes if the scores are by class. `ratio` is null where its divisor is 0.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
@@ -8,15 +16,19 @@ import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, require_count, show
 from plframe_eval.inputs.checked_rows import Rows, divided, ratio
+from plframe_eval.inputs.class_scores import Prediction
 from plframe_eval.inputs.classes import ClassScores
 from plframe_eval.inputs.columns import Column, name_of
-from plframe_eval.inputs.readers import Prediction, Reader, Reading, Refusal, Scores
-from plframe_eval.inputs.values import Values, require_number
+from plframe_eval.inputs.readers import Reader, Refusal, Scores
+from plframe_eval.inputs.values import FINITE, Values, require_number
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.order.class_orders import Multiclass, of_order
-from plframe_eval.metrics.order.positives import Positives, pairs_in_order
+from plframe_eval.metrics.order.score_counts import Positives, pairs_in_order
 from plframe_eval.metrics.parameters import Average, ScoreOptions, WeightOptions
 from plframe_eval.metrics.recipes import FromOrder, FromSums, Recipe
+
+# More classes than any list can hold. A larger k would overflow Polars' literals.
+_ALL_CLASSES = 2**32
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), title="ROC AUC")
@@ -42,18 +54,32 @@ def roc_auc(
         With scores by class, "ovr" is the mean over each class against the rest, and "ovo" the mean over each pair
         of classes (Hand and Till's measure). Classes that do not occur are left out.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Higher is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    roc_curve : The curve itself.
+    average_precision : Says more about the top of the order when positives are rare.
+    gini : 2 AUC - 1.
+
+    References
+    ----------
+    scikit-learn's user guide, "Metrics and scoring", section "Receiver operating characteristic (ROC)". It gives the
+    formulas for several classes, after Hand and Till (2001), Machine Learning 45(2), 171-186.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 0, 1, 0], "s": [4, 3, 2, 1]}).select(pe.roc_auc("y", "s")).item()
     0.75
     """
-    if max_fpr is not None:
-        require_number("max_fpr", max_fpr, least=0, most=1)
-        if max_fpr == 0:
-            raise InputError("max_fpr must be above 0, where the curve has no area.")
-    formula = pairs_in_order if max_fpr is None or max_fpr == 1 else partial(_partial_area, limit=float(max_fpr))
-    scores = Scores(y_true, y_score, **options)
-    return of_order(scores, formula, average, multiclass, is_symmetric=formula is pairs_in_order)
+    limit = 1 if max_fpr is None else require_number("max_fpr", max_fpr, least=0, most=1)
+    if limit == 0:
+        raise InputError("max_fpr must be above 0, where the curve has no area.")
+    formula = pairs_in_order if limit == 1 else partial(_partial_area, limit=limit)
+    return of_order(Scores(y_true, y_score, **options), formula, average, multiclass, is_symmetric=limit == 1)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1))
@@ -64,13 +90,22 @@ def average_precision(
 
     With scores for three classes or more, each class is ranked against the rest.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Higher is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    pr_curve : The curve whose area this is.
+    average_precision_at_k : Of a ranked list.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 0, 0, 1], "s": [4, 3, 2, 1]}).select(pe.average_precision("y", "s")).item()
     0.75
     """
-    scores = Scores(y_true, y_score, **options)
-    return of_order(scores, _precision_steps, average)
+    return of_order(Scores(y_true, y_score, **options), _precision_steps, average)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), title="PR AUC")
@@ -85,6 +120,16 @@ def pr_auc(
         "step" gives `average_precision`. "trapezoid" joins the points with straight lines, from recall 0 and
         precision 1. Beware that no threshold reaches those lines, so they flatter a model with many ties: one that
         gives every row the same score gets over 0.5, however rare the positives.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Higher is better.
+
+    See Also
+    --------
+    average_precision : The usual name of the step method.
+    pr_curve : The curve itself.
 
     Examples
     --------
@@ -103,6 +148,15 @@ def ks(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Reci
 
     It is two-sided, so scores in exactly the wrong order also give 1. Null unless both classes occur.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Higher is better.
+
+    See Also
+    --------
+    roc_curve : The two rates at every threshold.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 0, 1, 0], "s": [4, 3, 2, 1]}).select(pe.ks("y", "s")).item()
@@ -117,18 +171,39 @@ def gini(
 ) -> Recipe:
     """2 * `roc_auc` - 1, the accuracy ratio of credit scoring: 0 for chance and 1 for a perfect order.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from -1 to 1. Higher is better. With "per_class", a struct for each class.
+
+    See Also
+    --------
+    roc_auc : The same order on a scale from 0 to 1.
+    normalized_gini : For a numeric target.
+
     Examples
     --------
     >>> pl.DataFrame({"y": [1, 0, 1, 0], "s": [4, 3, 2, 1]}).select(pe.gini("y", "s")).item()
     0.5
     """
-    scores = Scores(y_true, y_score, **options)
-    return of_order(scores, lambda at: 2 * pairs_in_order(at) - 1, average, is_symmetric=True)
+    return of_order(
+        Scores(y_true, y_score, **options), lambda at: 2 * pairs_in_order(at) - 1, average, is_symmetric=True
+    )
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), title="top-k accuracy")
 def top_k_accuracy(y_true: Column, y_score: Prediction, *, k: int, **options: Unpack[WeightOptions]) -> Recipe:
     """The share of rows whose true class is among the `k` with the highest scores. A tie at the limit counts in part.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, from 0 to 1. Higher is better.
+
+    See Also
+    --------
+    accuracy : Of the highest score alone.
+    hit_rate_at_k : Of a ranked list.
 
     Examples
     --------
@@ -141,12 +216,26 @@ def top_k_accuracy(y_true: Column, y_score: Prediction, *, k: int, **options: Un
     if not isinstance(y_score, Mapping):
         reason = f"needs a score for each class, and {show(name_of(y_score))} is not that. Pass an Array or a struct."
         reader = Refusal(y_true, y_score, reason=reason)
-    return FromSums(reader, lambda rows: rows.mean(rows.matrix.in_top(rows.truth, min(int(k), 2**32))), is_mean=True)
+    k = min(int(k), _ALL_CLASSES)
+    return FromSums(reader, lambda rows: rows.mean(rows.matrix.in_top(rows.truth, k)), is_mean=True)
 
 
 @declare(takes="score", higher_is_better=False, bounds=(0, None))
 def hinge_loss(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Recipe:
     """The mean of max(0, 1 - margin), where the margin is a positive's score and minus a negative's.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0. Lower is better.
+
+    See Also
+    --------
+    log_loss : For probabilities.
+
+    References
+    ----------
+    scikit-learn's user guide, "Metrics and scoring", section "Hinge loss".
 
     Examples
     --------
@@ -163,14 +252,15 @@ def hinge_loss(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions])
 class _Margins(Scores):
     """The truth says whether a row is positive; the prediction is a finite Float64."""
 
-    def interpret(self, truth: Values, prediction: Values) -> Reading:
-        positive, _, checks = super().interpret(truth, prediction)
-        return positive, prediction.number(), [*checks, prediction.check_finite()]
+    def interpret(self, truth: Values, prediction: Values) -> Rows:
+        return Rows(self.positives(truth), prediction.within(FINITE))
 
 
 def _partial_area(at: Positives, limit: float) -> pl.Expr:
+    """The area under the ROC curve up to the false positive rate `limit`, rescaled to run from 0.5 to 1."""
     # A positive lifts the curve along a ramp over the negatives that it ties with, and fully from there on.
-    start, end = at.fp_above / at.negatives, at.fp / at.negatives
+    start = at.fp_above / at.negatives
+    end = at.fp / at.negatives
     climbed = end.clip(upper_bound=limit) - start.clip(upper_bound=limit)
     ramp = pl.when(end > start).then(climbed / (end - start) * climbed / 2).otherwise(0.0)
     area = ratio(at.sum(ramp + (limit - end).clip(lower_bound=0)), at.positives)
@@ -179,15 +269,18 @@ def _partial_area(at: Positives, limit: float) -> pl.Expr:
 
 
 def _precision_steps(at: Positives) -> pl.Expr:
+    """The mean, over the positives, of the precision at each one's score."""
     return ratio(at.sum(at.tp / (at.tp + at.fp)), at.positives).clip(0, 1)
 
 
 def _precision_trapezoids(at: Positives) -> pl.Expr:
+    """As `_precision_steps`, with the mean of the precisions at a positive's score and just above it."""
     before = ratio(at.tp_above, at.tp_above + at.fp_above).fill_null(1.0)
     return ratio(at.sum(before + at.tp / (at.tp + at.fp)), 2 * at.positives).clip(0, 1)
 
 
 def _widest_gap(at: Positives) -> pl.Expr:
+    """The largest |tpr - fpr| of any threshold."""
     # The positives lead most just after one of them, and trail most just before one.
     lead = at.max(divided(at.tp, at.positives) - divided(at.fp, at.negatives))
     lag = at.max(divided(at.fp_above, at.negatives) - divided(at.tp_above, at.positives))

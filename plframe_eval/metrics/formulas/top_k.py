@@ -1,7 +1,15 @@
 """Metrics of one ranked list. Tied scores count as the average over all their orders.
 
 An item whose score is null has no rank, but counts among the relevant items that the list could have held.
+
+Each function returns a recipe, which `declare` turns into the expression that users get: a reader that checks the
+columns, and a formula of a `RankedList`. Its `by_score` applies a formula to the top `k` ranks in the order of the
+scores, and `by_gain` in the best order. That formula reads `TopRanks`, written `at`, with an entry for each `rank`: how
+many items are `above` its tie and `tied` in it, how many of each are relevant, and the tie's mean `gain` as a share of
+the list's `greatest`.
 """
+
+from __future__ import annotations
 
 import math
 from collections.abc import Callable
@@ -12,9 +20,8 @@ import polars as pl
 from plframe_eval.errors import InputError, require_choice, require_count, show
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column, name_of
-from plframe_eval.inputs.guard import Check
-from plframe_eval.inputs.readers import Reading, Relevance
-from plframe_eval.inputs.values import Values
+from plframe_eval.inputs.readers import Relevance
+from plframe_eval.inputs.values import Limits, Values
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.order.top_ranks import FromTop, RankedList, TopRanks
 from plframe_eval.metrics.parameters import ListOptions
@@ -33,6 +40,16 @@ _WHOLE_LIST = 2**32 - 1
 def precision_at_k(relevance: Column, score: Column, *, k: int, **options: Unpack[ListOptions]) -> Recipe:
     """The relevant items among the top `k`, divided by `k` even if the list is shorter; null if none is relevant.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each list, from 0 to 1. Higher is better.
+
+    See Also
+    --------
+    recall_at_k : Divides by the relevant items.
+    ndcg : Also rewards the order within the top.
+
     Examples
     --------
     >>> ranked = pl.DataFrame({"liked": [0, 1, 0, 1], "score": [4, 3, 2, 1]})
@@ -46,6 +63,16 @@ def precision_at_k(relevance: Column, score: Column, *, k: int, **options: Unpac
 def recall_at_k(relevance: Column, score: Column, *, k: int, **options: Unpack[ListOptions]) -> Recipe:
     """The share of the relevant items that are in the top `k`; null if none is relevant.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each list, from 0 to 1. Higher is better.
+
+    See Also
+    --------
+    precision_at_k : Divides by k.
+    hit_rate_at_k : Whether any is found.
+
     Examples
     --------
     >>> ranked = pl.DataFrame({"liked": [0, 1, 0, 1], "score": [4, 3, 2, 1]})
@@ -58,6 +85,15 @@ def recall_at_k(relevance: Column, score: Column, *, k: int, **options: Unpack[L
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
 def hit_rate_at_k(relevance: Column, score: Column, *, k: int, **options: Unpack[ListOptions]) -> Recipe:
     """1 if the top `k` hold a relevant item and 0 if not; null if none is relevant.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each list, from 0 to 1. Higher is better.
+
+    See Also
+    --------
+    reciprocal_rank : How early the first one comes.
 
     Examples
     --------
@@ -86,6 +122,16 @@ def average_precision_at_k(
     denominator
         "relevant" divides by all the relevant items, as trec_eval does. "k" divides by `k` where that is fewer, so that
         a perfect top `k` scores 1.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each list, from 0 to 1. Higher is better.
+
+    See Also
+    --------
+    average_precision : Of all rows as one ranking.
+    ndcg : For graded relevance.
 
     Examples
     --------
@@ -118,6 +164,15 @@ def ndcg(
         "linear" is the relevance itself, as in trec_eval and scikit-learn. "exponential" is 2^relevance - 1, as in
         LightGBM and XGBoost.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each list, from 0 to 1. Higher is better.
+
+    See Also
+    --------
+    dcg : In the relevance's own units.
+
     Examples
     --------
     >>> ranked = pl.DataFrame({"liked": [0, 1, 0, 1], "score": [4, 3, 2, 1]})
@@ -138,14 +193,27 @@ def dcg(
     gain
         As for `ndcg`.
 
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each list, of at least 0. Higher is better.
+
+    See Also
+    --------
+    ndcg : As a share of the best order's.
+
     Examples
     --------
     >>> ranked = pl.DataFrame({"stars": [3, 0, 4, 5], "score": [4, 3, 2, 1]})
     >>> ranked.select(pe.dcg("stars", "score", k=3)).item()
     5.0
     """
-    reader = _gains(gain, linear=_SummedGains)(relevance, score, **options)
-    return _of_list(reader, _or_all(k), lambda ranked: ranked.by_score(_discounted) * ranked.greatest, None)
+    overflow = (
+        f"the gains of {show(name_of(relevance))} add up to more than a Float64 can hold. "
+        "Rescale the column to be nearer to 1."
+    )
+    reader = _gains(gain)(relevance, score, **options, overflow=overflow)
+    return _of_list(reader, _or_all(k), lambda ranked: ranked.by_score(_discounted) * ranked.greatest, most=None)
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
@@ -155,6 +223,15 @@ def reciprocal_rank(
     """1 / the rank of the first relevant item, or 0 if that is beyond `k`; null if none is relevant.
 
     By default the whole list counts.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each list, from 0 to 1. Higher is better.
+
+    See Also
+    --------
+    hit_rate_at_k : Whether the top holds a relevant item at all.
 
     Examples
     --------
@@ -169,30 +246,21 @@ def reciprocal_rank(
 class _ExponentialGains(Relevance):
     """The truth is 2^relevance - 1."""
 
-    def interpret(self, truth: Values, prediction: Values) -> Reading:
-        relevance, score, checks = super().interpret(truth, prediction)
+    def interpret(self, truth: Values, prediction: Values) -> Rows:
+        rows = super().interpret(truth, prediction)
         if self.pos_label is None:
             wanted = f"relevance from 0 to {_HIGHEST_GRADE} for exponential gain"
-            checks.append(truth.check_range(0, _HIGHEST_GRADE, wanted, 'Use grades, or gain="linear".'))
+            truth.check_limits(Limits(wanted, 'Use grades, or gain="linear".', 0, _HIGHEST_GRADE))
         # Subtracting 1 would lose the digits of a small relevance, and this form of the same number does not.
-        half = relevance * (math.log(2) / 2)
-        return pl.when(relevance < 1).then(2 * half.sinh() * half.exp()).otherwise(2**relevance - 1), score, checks
+        half = rows.truth * (math.log(2) / 2)
+        gain = pl.when(rows.truth < 1).then(2 * half.sinh() * half.exp()).otherwise(2**rows.truth - 1)
+        return Rows(gain, rows.prediction)
 
 
-class _SummedGains(Relevance):
-    """For a value in the relevance's own units, which has no bound."""
-
-    def check_result(self, rows: Rows, value: pl.Expr) -> list[Check]:
-        message = (
-            f"the gains of {show(name_of(self.y_true))} add up to more than a Float64 can hold. "
-            "Rescale the column to be nearer to 1."
-        )
-        return [Check(~value.is_finite(), lambda: message, {})]
-
-
-def _gains(gain: Gain, linear: type[Relevance] = Relevance) -> type[Relevance]:
+def _gains(gain: Gain) -> type[Relevance]:
+    """The reader that turns relevance into this kind of gain."""
     require_choice("gain", gain, get_args(Gain))
-    return linear if gain == "linear" else _ExponentialGains
+    return Relevance if gain == "linear" else _ExponentialGains
 
 
 def _or_all(k: int | None) -> int:
@@ -200,28 +268,29 @@ def _or_all(k: int | None) -> int:
 
 
 def _of_list(reader: Relevance, k: int, formula: Callable[[RankedList], pl.Expr], most: int | None = 1) -> Recipe:
+    """The recipe of a formula of the top `k`. Rounding cannot take its value above `most`."""
     require_count("k", k, least=1)
     return FromTop(reader, min(int(k), _WHOLE_LIST), formula, most)
 
 
 def _precision(ranked: RankedList) -> pl.Expr:
-    # Polars would divide by a bare constant inexactly, through its inverse.
-    return _found(ranked) / (ranked.relevant * 0 + ranked.k)
+    # Polars would divide by a bare constant inexactly, through its inverse, so the divisor is made a column.
+    return _n_hits(ranked) / (ranked.relevant * 0 + ranked.k)
 
 
 def _recall(ranked: RankedList) -> pl.Expr:
-    return ratio(_found(ranked), ranked.relevant)
+    return ratio(_n_hits(ranked), ranked.relevant)
 
 
-def _found(ranked: RankedList) -> pl.Expr:
+def _n_hits(ranked: RankedList) -> pl.Expr:
     """How many relevant items the top `k` hold."""
 
-    def found(at: TopRanks) -> pl.Expr:
+    def hits(at: TopRanks) -> pl.Expr:
         # A tie counts once, at its last rank, so that one within the top gives a whole number.
         is_last = at.rank == (at.above + at.tied).clip(upper_bound=ranked.k)
         return (is_last * at.relevant_tied * (at.rank - at.above) / at.tied).sum()
 
-    return ranked.by_score(found)
+    return ranked.by_score(hits)
 
 
 def _precisions(at: TopRanks) -> pl.Expr:
@@ -236,14 +305,17 @@ def _ndcg(ranked: RankedList) -> pl.Expr:
 
 
 def _discounted(at: TopRanks) -> pl.Expr:
+    """The discounted cumulative gain."""
     return (at.gain / (at.rank + 1.0).log(2)).sum()
 
 
 def _hit(at: TopRanks) -> pl.Expr:
+    """The chance that some rank holds a relevant item."""
     return 1 - (1 - _chance_of_first(at)).product()
 
 
 def _reciprocal_rank(at: TopRanks) -> pl.Expr:
+    """The sum of 1 / rank, each times the chance that the first relevant item is there."""
     chance = _chance_of_first(at)
     return (chance * (1 - chance).cum_prod().shift(1, fill_value=1.0) / at.rank).sum()
 
