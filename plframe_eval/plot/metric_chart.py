@@ -1,31 +1,30 @@
-"""Values with their intervals."""
+"""Charts of metrics' values with their intervals: from a table of results, or period by period from predictions."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Unpack
 
-import altair as alt
 import polars as pl
 
-from plframe_eval.diagnosis.naming import slice_names
-from plframe_eval.errors import InputError, counted, listing, public, require_count, show, warn_unused
-from plframe_eval.inputs.columns import as_expr
+from plframe_eval.engine.request import Models
+from plframe_eval.errors import InputError, listing, public, show
+from plframe_eval.inputs.columns import Column, Columns, as_expr, name_of
 from plframe_eval.inputs.frames import Frame, as_lazy
+from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import title_of
 from plframe_eval.plot.parts.dots import dot_panel
-from plframe_eval.plot.parts.ordered_lines import has_order, line_panel
+from plframe_eval.plot.parts.lines import has_order, line_chart
 from plframe_eval.plot.parts.palette import Palette
-from plframe_eval.plot.parts.panels import (
-    MOST_VALUES,
-    Chart,
-    across,
-    arranged,
-    evenly,
-    first_of,
-    panel,
-)
-from plframe_eval.plot.parts.wording import in_sentence, labels
+from plframe_eval.plot.parts.panels import MOST_PANELS, Chart, arranged, distinct, first_of, panels_per_row
+from plframe_eval.plot.parts.wording import in_sentence, labels, slice_names
+from plframe_eval.plot.tables.lineup import PANEL, IntervalOptions, Lineup, require_max_slices
+from plframe_eval.plot.tables.time_periods import by_period
+from plframe_eval.splits.times import Span
 
 _MOST_DOTS = 600
-_MOST_METRICS = 12
+_MOST_DOTS_IN_A_PANEL = 120
+_MOST_SLICES = 30
 _MOST_LINES = 24
 
 
@@ -49,131 +48,167 @@ def metrics(
     colors
         `{model: CSS colour}`, in place of the palette's.
 
+    Returns
+    -------
+    Chart
+        An Altair chart of the first 12 metrics.
+
+    See Also
+    --------
+    over_time : Metrics period by period, straight from the predictions.
+
     Examples
     --------
     >>> scored = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
     >>> pe.plot.metrics(pe.evaluate(scored, "y", "s", metrics="roc_auc")).title.text
     'Metrics'
     """
-    given = as_lazy(table).collect()
-    measure = next((name for name in ("difference", "value", "mean") if name in _results(given)), None)
-    if measure is None or "model" not in given.columns:
+    results = as_lazy(table).collect()
+    # A column before `metric` names slices or models, even if it is called "value".
+    start = results.get_column_index("metric") if "metric" in results else results.width
+    figures = results.columns[start:]
+    measure = next((name for name in ("difference", "value", "mean") if name in figures), None)
+    if measure is None or "model" not in results:
         raise InputError(
-            f"expected a result of evaluate or compare, or a cross-validation's summary, with the columns "
-            f'"model", "metric" and "value"; found {listing(given.columns) or "none"}.'
+            "expected a result of evaluate or compare, or a cross-validation's summary, with the columns "
+            f'"model", "metric" and "value"; found {listing(results.columns) or "none"}.'
         )
     is_difference = measure == "difference"
-    own = ("model", "baseline") if is_difference else ("model",)
-    by = [name for name in given.columns[: given.columns.index("metric")] if name not in own]
-    bounds = [name if name in _results(given) else None for name in ("lower", "upper")]
-    rows = given.select(
+    by = [name for name in results.columns[:start] if name != "model" and not (is_difference and name == "baseline")]
+    rows = results.select(
         pl.col("model", "metric").cast(pl.String).fill_null("null"),
-        pl.struct([*(as_expr(name).alias(str(at)) for at, name in enumerate(by))] or "model").alias("key"),
         *(
-            (pl.col(name) if name else pl.lit(None)).cast(pl.Float64).alias(to)
-            for name, to in zip([measure, *bounds], ["value", "lower", "upper"], strict=True)
+            as_expr(name if name in figures else pl.lit(None)).cast(pl.Float64).alias(name)
+            for name in ("lower", "upper")
         ),
+        value=pl.col(measure).cast(pl.Float64),
     )
-    models, names = (rows[name].unique(maintain_order=True).to_list() for name in ("model", "metric"))
-    baselines = given["baseline"].unique(maintain_order=True).to_list() if "baseline" in own else []
-    palette = Palette.with_colors([*models, *baselines], colors)
-    notes: list[str] = []
-    names = first_of(names, _MOST_METRICS, "metrics", notes)
-
-    prefix = {"difference": "Difference in", "mean": "Mean"}.get(measure)
-    titles = {name: f"{prefix} {in_sentence(name)}" if prefix else title_of(name) for name in names}
+    models = distinct(rows["model"])
+    baselines = distinct(results["baseline"]) if is_difference else []
+    palette = Palette.of(models + baselines, colors)
     title = f"Difference from {', '.join(map(show, baselines))}" if baselines else "Metrics"
-    rules, has_bounds = [0] * is_difference, bool(rows["lower"].count())
-    if _is_ordered(given.schema, by, along, max_slices):
-        points = rows.with_columns(at=given[by[0]]).filter(pl.col("metric").is_in(names))
-        panels = metric_lines(
-            points, titles, first_of(models, _MOST_LINES, "models", notes), palette, by[0], notes=notes, rules=rules
-        )
-        return arranged(panels, title, ["Bands are confidence intervals"] * has_bounds + notes, columns=2)
+    rules = [0] if is_difference else []
 
-    if max_slices is not None:
-        require_count("max_slices", max_slices, least=1)
-        warn_unused("without slices", max_slices=not by)
-    room = _MOST_DOTS // max(len(names), 1)
-    most = max_slices or max(min(30, min(room, 120) // max(len(models), 1)), 1) if by else room
-    keys = first_of(rows["key"].unique(maintain_order=True), most, "slices" if by else "models", notes)
-    shown = labels(slice_names(keys.struct.unnest()) if by else keys.struct.field("model"), 32)
-    lanes = pl.DataFrame([keys, pl.Series("lane", shown, pl.String)])
-    rows = rows.join(lanes, on="key", nulls_equal=True, maintain_order="left")
-    columns = across(len(names))
+    has_lines = _is_ordered(results.schema, by, along, max_slices)
+    notes = [f"{'Bands' if has_lines else 'Bars'} are confidence intervals"] if rows["lower"].count() else []
+    names = first_of(distinct(rows["metric"]), MOST_PANELS, "metrics", notes)
+    prefix = {"difference": "Difference in", "mean": "Mean"}.get(measure)
+    axis_titles = {name: f"{prefix} {in_sentence(name)}" if prefix else title_of(name) for name in names}
+    if has_lines:
+        points = rows.with_columns(at=results[by[0]]).filter(pl.col("metric").is_in(names))
+        models = first_of(models, _MOST_LINES, "models", notes)
+        return line_chart(points, title, by[0], axis_titles, models, palette, notes, rules=rules)
+
+    # Each slice gets a lane, or without slices each model does.
+    require_max_slices(max_slices, by)
+    most = _MOST_DOTS // max(len(names), 1)
+    if by:
+        most = max_slices or max(min(min(most, _MOST_DOTS_IN_A_PANEL) // max(len(models), 1), _MOST_SLICES), 1)
+    keys = pl.DataFrame({str(at): results[name] for at, name in enumerate(by)} or rows["model"]).to_struct("key")
+    shown = first_of(keys.unique(maintain_order=True), most, "slices" if by else "models", notes)
+    lanes = labels(slice_names(shown.struct.unnest()) if by else shown.struct[0], 32)
+    lane_of_key = pl.DataFrame([shown, pl.Series("lane", lanes, pl.String)])
+    rows = rows.with_columns(keys).join(lane_of_key, on="key", nulls_equal=True, maintain_order="left")
+    columns = panels_per_row(len(names))
     panels = [
         dot_panel(
-            rows.filter(pl.col("metric") == name),
-            shown,
+            rows.filter(metric=name),
+            lanes,
             palette,
-            titles[name],
-            each="Slice" if by else "Model",
+            axis_titles[name],
+            lane_noun="Slice" if by else "Model",
             lane_title=", ".join(map(str.strip, by)),
             grouped=models if by and len(models) > 1 else [],
             rules=rules,
             has_labels=at % columns == 0,
             has_legend=bool(by) and at == columns - 1,
-            width=380 if len(names) == 1 else 260 if columns == 2 else 190,
+            width={1: 380, 2: 260, 3: 190}[columns],
         )
         for at, name in enumerate(names)
     ]
-    notes = ["Bars are confidence intervals"] * has_bounds + notes
-    return arranged(panels or [panel([], 300, 100, remark="No rows")], title, notes)
+    return arranged(panels, title, notes)
 
 
-def metric_lines(
-    rows: pl.DataFrame,
-    titles: Mapping[str, str],
-    models: Sequence[str],
-    palette: Palette,
-    along: str,
+@public
+def over_time(
+    frame: Frame,
+    y_true: Column,
+    y_score: Models,
     *,
-    notes: list[str],
-    rules: Sequence[float] = (),
-    each: str = "Model",
-    size: tuple[int, int] | None = None,
-) -> list[alt.LayerChart]:
-    """A panel of `model, metric, at, value` for each metric in `titles`. A note says if the places were thinned."""
-    if lacking := rows["at"].null_count():
-        notes.append(f"Left out for having no {along}: {counted(lacking, 'value')}")
-    places = rows["at"].drop_nulls().unique().sort()
-    shown = places.gather(evenly(len(places), MOST_VALUES // 8 // max(len(models) * len(titles), 1)))
-    if len(shown) < len(places):
-        notes.append(f"An even selection of {len(shown):,} of {len(places):,} points")
-    rows = rows.filter(pl.col("model").is_in(models), pl.col("at").is_in(shown.implode()))
-    size, last = size or ((560, 240) if len(titles) == 1 else (320, 190)), min(len(titles), 2) - 1
-    panels = [
-        line_panel(
-            rows.filter(metric=pl.lit(name)),
-            models,
-            palette,
-            (along, title),
-            size,
-            each=each,
-            has_legend=at == last,
-            rules=rules,
-        )
-        for at, (name, title) in enumerate(titles.items())
-    ]
-    return panels or [panel([], 300, 100, remark="No rows")]
+    time: Column,
+    every: Span | None = None,
+    metrics: MetricLike | Sequence[MetricLike],
+    by: Columns | None = None,
+    threshold: float | None = None,
+    average: str | None = None,
+    query: Columns | None = None,
+    ci: float | None = None,
+    colors: Mapping[str, str] | None = None,
+    **options: Unpack[IntervalOptions],
+) -> Chart:
+    """Each metric in each period, with a line for each model. An undefined value leaves a gap.
 
+    Parameters
+    ----------
+    time
+        A column of dates, times or numbers, or an Enum. A period is drawn at its start.
+    every
+        The length of a period: text such as "1w" or "1mo", a timedelta, or a number for a column of numbers. By
+        default a round length that gives at most about 36 periods; so few distinct times are periods as they are.
+    by
+        Only "model", for long predictions: with one score column, a column of that name names the lines.
+    metrics, threshold, average, query
+        As for `evaluate`.
+    frame, y_true, y_score, ci, colors, **options
+        As for `roc`.
 
-def _is_ordered(schema: pl.Schema, by: Sequence[str], along: str | None, max_slices: int | None) -> bool:
-    """Whether to draw lines. An `along` that cannot be heeded is refused."""
-    if along is None:
-        is_possible = len(by) == 1 and has_order(schema[by[0]]) and max_slices is None
-        return is_possible and (schema[by[0]].is_temporal() or by[0] == "horizon")
-    if [along] != list(by) or not has_order(schema[along]):
-        found = ", ".join(f"{show(name)} ({schema[name]})" for name in by) or "none"
+    Returns
+    -------
+    Chart
+        An Altair chart with a panel for each metric.
+
+    See Also
+    --------
+    metrics : Draws a table that `evaluate` has sliced by time.
+
+    Examples
+    --------
+    >>> fitted = pl.DataFrame({"day": range(28), "y": range(28), "p": 10})
+    >>> pe.plot.over_time(fitted, "y", "p", time="day", every=7, metrics="mae").title.text
+    'Metrics over time'
+    """
+    lineup = Lineup.of(
+        frame, y_true, y_score, by, {**options, "ci": ci}, resolve_metrics(metrics), time=time, query=query
+    )
+    if lineup.by:
         raise InputError(
-            f"along= must be the only column that names slices, and hold numbers, times or an Enum; "
-            f"got {show(along)}, and found {found}. Filter the table to one value of any others, and drop them."
+            'by= takes only a column called "model", with one score column. For a line for each slice, '
+            'pass by=pl.col(...).alias("model").'
+        )
+    periods, _ = by_period(lineup.largest(None), every)
+    # These are passed whether or not a metric takes them, so that `evaluate` warns of any that have no effect.
+    lists = lineup.carried("query") or None
+    values = periods.evaluate(
+        lineup.request.metrics, threshold=threshold, average=average, pos_label=lineup.pos_label, query=lists
+    )
+    points = values.with_columns(at=periods.key_table.to_series()[values[PANEL]])
+    axis_titles = {name: title_of(name) for name in values["metric"]}
+    palette = Palette.of(lineup.models, colors)
+    notes = lineup.band_notes("in each period")
+    return line_chart(points, "Metrics over time", name_of(time), axis_titles, lineup.models, palette, notes)
+
+
+def _is_ordered(schema: pl.Schema, by: list[str], along: str | None, max_slices: int | None) -> bool:
+    """Whether the slices, named by the columns `by`, get lines. An `along` that cannot be heeded is refused."""
+    is_possible = len(by) == 1 and has_order(schema[by[0]])
+    if along is None:
+        return is_possible and max_slices is None and (schema[by[0]].is_temporal() or by == ["horizon"])
+    if not is_possible or by != [along]:
+        columns = ", ".join(f"{show(name)} ({schema[name]})" for name in by) or "none"
+        raise InputError(
+            "along= must be the only column that names slices, and hold numbers, times or an Enum; "
+            f"got {show(along)}, and found {columns}. Filter the table to one value of any others, and drop them."
         )
     if max_slices is not None:
         raise InputError("max_slices= is for dots, and along= draws lines. Leave one out.")
     return True
-
-
-def _results(table: pl.DataFrame) -> list[str]:
-    """The columns after `metric`. One before it is a slice, whatever it is called."""
-    return table.columns[table.columns.index("metric") :] if "metric" in table.columns else []

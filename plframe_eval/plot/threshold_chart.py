@@ -1,37 +1,55 @@
-"""Label metrics at every threshold."""
+"""Metrics of the confusion matrix at every threshold.
 
+`curves(kind="counts")` gives `tp, fp, fn, tn` at each threshold, and each metric's own formula is applied to those. A
+`Lineup` is a call's models and slices. In its tables, `panel` is the slice's number.
+"""
+
+from __future__ import annotations
+
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self, Unpack
+from itertools import product
+from typing import NamedTuple, Self, Unpack
 
 import altair as alt
 import numpy as np
 import polars as pl
 
-from plframe_eval.diagnosis.scored import PANEL, IntervalOptions, Scored
 from plframe_eval.engine.request import Models
 from plframe_eval.errors import InputError, public, show
-from plframe_eval.inputs.columns import Column, Columns, name_of
+from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Labels
-from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.inputs.values import Values, require_threshold
+from plframe_eval.inputs.values import require_threshold
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, recipe_of, title_of
-from plframe_eval.metrics.recipes import Counts, FromCounts
-from plframe_eval.plot.parts.lines import Interpolation, Lines, legend, share_axis, spread
+from plframe_eval.metrics.order.score_counts import Counts
+from plframe_eval.metrics.recipes import FromCounts
+from plframe_eval.plot.parts.lines import Lines, legend, thinned
 from plframe_eval.plot.parts.palette import Palette
-from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, across, arranged, dashed_rule, panel
-from plframe_eval.plot.parts.wording import inert, labels, level
+from plframe_eval.plot.parts.panels import (
+    MOST_PANELS,
+    MOST_VALUES,
+    Chart,
+    arranged,
+    dashed_rule,
+    panel,
+    panels_per_row,
+    why_blank,
+)
+from plframe_eval.plot.parts.wording import inert, labels_by_name
+from plframe_eval.plot.tables.lineup import PANEL, IntervalOptions, Lineup
 
+_USUAL_METRICS = ("precision", "recall", "f1")
 _COUNTS = Counts(*(pl.col(name).cast(pl.Float64) for name in ("tp", "fp", "fn", "tn")))
 _LINE = [PANEL, "model"]
-_USUAL = ("precision", "recall", "f1")
+_MOST_LINES = 144
+_MOST_BAND_POINTS = 25
 
 
-@dataclass(frozen=True)
-class _Rule:
+class _Rule(NamedTuple):
     """How a metric makes labels of scores. Its line and its band both follow it."""
 
     pos_label: Label | None
@@ -39,24 +57,27 @@ class _Rule:
 
 
 @dataclass(frozen=True, eq=False)
-class _Line:
+class _DrawnMetric:
+    """A metric, and what its panels need to know of it."""
+
     metric: Metric
     rule: _Rule
     formula: pl.Expr
+    """Its value from the columns `tp, fp, fn, tn`."""
     marked: list[float]
     """The threshold to mark, if there is a finite one."""
 
     @classmethod
     def of(cls, metric: Metric, threshold: float | None, pos_label: Label | None) -> Self:
-        recipe = recipe_of(metric, "y_true", "y_score", threshold=0, pos_label=pos_label)
-        if not (isinstance(recipe, FromCounts) and isinstance(labels := recipe.reader, Labels)):
+        recipe = recipe_of(metric, threshold=0, pos_label=pos_label)
+        if not (isinstance(recipe, FromCounts) and isinstance(reader := recipe.reader, Labels)):
             raise InputError(
                 f"{show(metric.name)} is not a metric of the confusion matrix. "
                 'Pass one that is, such as "precision", "f1" or "mcc".'
             )
         cut = metric.options.get("threshold", threshold)
-        marked = [] if cut is None or abs(cut) == float("inf") else [float(cut)]
-        return cls(metric, _Rule(labels.pos_label, labels.inclusive), recipe.formula(_COUNTS), marked)
+        marked = [] if cut is None or math.isinf(cut) else [float(cut)]
+        return cls(metric, _Rule(reader.pos_label, reader.inclusive), recipe.formula(_COUNTS), marked)
 
 
 @public
@@ -66,7 +87,7 @@ def thresholds(
     y_score: Models,
     *,
     by: Columns | None = None,
-    metrics: MetricLike | Sequence[MetricLike] = _USUAL,
+    metrics: MetricLike | Sequence[MetricLike] = _USUAL_METRICS,
     threshold: float | None = None,
     ci: float | None = None,
     max_slices: int | None = None,
@@ -89,6 +110,16 @@ def thresholds(
     frame, y_true, y_score, by, max_slices, colors, **options
         As for `roc`, with one score per row.
 
+    Returns
+    -------
+    Chart
+        An Altair chart.
+
+    See Also
+    --------
+    confusion : The counts at one threshold.
+    plframe_eval.best_threshold : The threshold at which a metric is best.
+
     Examples
     --------
     >>> scored = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.6, 0.4, 0.1]})
@@ -97,114 +128,88 @@ def thresholds(
     """
     if threshold is not None:
         require_threshold(threshold)
-    wanted = [_Line.of(one, threshold, options.get("pos_label")) for one in resolve_metrics(metrics)]
-    scored = Scored.of(frame, y_true, y_score, by, {**options, "ci": ci})
-    n_models = max(len(scored.models), 1)
-    scored = scored.largest(max_slices, min(12, 144 // n_models) // len(wanted))
-    most = _room(len(scored.titles) * len(wanted) * n_models, banded=ci is not None)
-    counts = {rule: _counts(scored, rule, min(8 * most, 1000)) for rule in dict.fromkeys(one.rule for one in wanted)}
-    points = {rule: _outline(table, rule, most) for rule, table in counts.items()}
-    notes, every, bands = [*scored.notes, *_infinite(*counts.values())], pl.concat(points.values()), None
-    if scored.intervals and every.height:
-        bands = _bands(scored, [one.metric for one in wanted], every, min(most // 2, 25))
-        notes.append(f"Bands are {level(scored.intervals['ci'])} intervals at each point")
-    palette = Palette.with_colors(scored.models, colors)
-    return _drawn(wanted, points, bands, scored.models, palette, scored.titles, notes)
+    drawn = [_DrawnMetric.of(metric, threshold, options.get("pos_label")) for metric in resolve_metrics(metrics)]
+    lineup = Lineup.of(frame, y_true, y_score, by, {**options, "ci": ci})
+    lineup = lineup.largest(max_slices, min(MOST_PANELS, _MOST_LINES // lineup.n_models) // len(drawn))
+    # The counts are thinned by their shape, so more are taken than will be drawn along the thresholds.
+    most = min(8 * _points_per_line(lineup, drawn), 1000)
+    counts = {rule: _counts(lineup, rule, most) for rule in dict.fromkeys(wanted.rule for wanted in drawn)}
+    return _chart(drawn, counts, lineup, Palette.of(lineup.models, colors))
 
 
-def threshold_chart(counts: pl.DataFrame, threshold: float | None, models: Sequence[str], palette: Palette) -> Chart:
-    """The chart of the usual metrics, from one slice's curves of the kind "counts"."""
-    wanted = [_Line.of(one, threshold, None) for one in resolve_metrics(_USUAL)]
-    rule = wanted[0].rule
-    points = _outline(counts, rule, _room(len(wanted) * max(len(models), 1), banded=False))
-    return _drawn(wanted, {rule: points}, None, models, palette, [""], _infinite(counts))
+def threshold_chart(counts: pl.DataFrame, threshold: float | None, lineup: Lineup, palette: Palette) -> Chart:
+    """The chart of the usual metrics, without bands, from the lineup's curves of the kind "counts"."""
+    drawn = [_DrawnMetric.of(metric, threshold, None) for metric in resolve_metrics(_USUAL_METRICS)]
+    return _chart(drawn, {drawn[0].rule: counts}, lineup.without_intervals(), palette)
 
 
-def _room(n_lines: int, *, banded: bool) -> int:
-    """How many points each line may have."""
-    return min(max(MOST_VALUES // ((5 if banded else 3) * n_lines), 8), 300)
-
-
-def _infinite(*counts: pl.DataFrame) -> list[str]:
-    return ["Infinite thresholds are not drawn"] * any(table["threshold"].is_infinite().any() for table in counts)
-
-
-def _drawn(
-    wanted: Sequence[_Line],
-    points: Mapping[_Rule, pl.DataFrame],
-    bands: pl.DataFrame | None,
-    models: Sequence[str],
-    palette: Palette,
-    titles: Sequence[str],
-    notes: Sequence[str],
+def _chart(
+    drawn: Sequence[_DrawnMetric], counts: Mapping[_Rule, pl.DataFrame], lineup: Lineup, palette: Palette
 ) -> Chart:
-    every, n_panels = pl.concat(points.values()), len(titles) * len(wanted)
+    """The chart of each rule's counts. If the lineup has intervals, they are computed at the thresholds drawn."""
+    most = _points_per_line(lineup, drawn)
+    points = {rule: _line_points(table, rule, most) for rule, table in counts.items()}
+    all_points = pl.concat(points.values())
+    cuts = all_points["threshold"].unique().sort().to_list()
+    notes = list(lineup.notes)
+    if any(table["threshold"].is_infinite().any() for table in counts.values()):
+        notes.append("Infinite thresholds are not drawn")
+    bands = None
+    n_band_points = min(most // 2, _MOST_BAND_POINTS)
     # A band that has every threshold is drawn as steps, like its line.
-    has_steps = bands is not None and bands["is_whole"].all()
-    ends = [*every["threshold"], *(at for one in wanted for at in one.marked)] or [0, 1]
-    scale = alt.Scale(domain=[min(ends), max(ends)], nice=True, zero=False)
-    x = alt.X("at:Q", title="Threshold", scale=scale, axis=alt.Axis(tickCount=5))
-    entries = dict(zip(models, labels(models, 40 if n_panels == 1 else 26), strict=True))
-    columns = len(wanted) if 1 < len(wanted) <= 4 else across(n_panels)
-    width, height = (420, 260) if n_panels == 1 else (210, 170)
+    has_steps = len(cuts) <= n_band_points
+    if lineup.confidence and cuts:
+        grid = cuts if has_steps else np.linspace(cuts[0], cuts[-1], n_band_points).tolist()
+        bands = _bands(lineup, drawn, grid, all_points)
+        notes += lineup.band_notes()
+
+    ends = cuts + [cut for wanted in drawn for cut in wanted.marked] or [0, 1]
+    x = alt.X("at:Q", title="Threshold").scale(domain=[min(ends), max(ends)], nice=True, zero=False).axis(tickCount=5)
+    places = list(product(lineup.titles.items(), drawn))
+    entries = labels_by_name(lineup.models, 40 if len(places) == 1 else 26)
+    size = (420, 260) if len(places) == 1 else (210, 170)
+    columns = len(drawn) if 1 < len(drawn) <= 4 else panels_per_row(len(places))
     panels: list[alt.LayerChart] = []
-    for at, title in enumerate(titles):
-        for one in wanted:
-            metric, own = one.metric, points[one.rule].filter(pl.col(PANEL) == at)
-            rows = own.select("model", "threshold", "at", value=one.formula)
-            axis = share_axis() if metric.bounds == (0, 1) else {"axis": alt.Axis(tickCount=5)}
-            y = alt.Y("value:Q", title="Value", **axis)
-            y["axis"].title = inert(title_of(metric.name), 30)
-            has_legend = len(panels) == columns - 1
-            lines = Lines(x, y, palette, entries, legend("Model") if has_legend else None)
-            # A constant score has one threshold, and a line of one point cannot be seen.
-            dots = alt.SizeValue(24) if rows["model"].is_unique().any() else None
-            layers = lines.layers(rows, {"threshold": "Threshold", "value": "Value"}, dots=dots)
-            if bands is not None:
-                band = bands.filter(pl.col(PANEL) == at, pl.col("metric") == metric.name).drop(
-                    PANEL, "metric", "is_whole"
-                )
-                steps: Interpolation = "step-before" if one.rule.inclusive else "step-after"
-                layers.insert(0, replace(lines, interpolate=steps if has_steps else "linear").band(band))
-            if one.marked:
-                layers.append(dashed_rule(x, one.marked))
-            remark = "" if rows["value"].count() else "Undefined" if rows.height else "No rows"
-            panels.append(panel(layers, width, height, title, remark=remark))
+    for (number, title), wanted in places:
+        name = wanted.metric.name
+        rows = points[wanted.rule].filter(panel=number).select("model", "threshold", "at", value=wanted.formula)
+        y = alt.Y("value:Q", title="Value").axis(title=inert(title_of(name), 30), tickCount=5)
+        if wanted.metric.bounds == (0, 1):
+            y = y.scale(domain=[0, 1])
+            y["axis"]["format"] = "~g"
+        lines = Lines(x, y, palette, entries, legend("Model") if len(panels) == columns - 1 else None)
+        # A constant score has one threshold, and a line of one point cannot be seen.
+        dots = alt.value(24) if rows["model"].is_unique().any() else None
+        layers = lines.layers(rows, {"threshold": "Threshold", "value": "Value"}, dots=dots)
+        if bands is not None:
+            if has_steps:
+                lines = replace(lines, interpolate="step-before" if wanted.rule.inclusive else "step-after")
+            layers.insert(0, lines.band(bands.filter(panel=number, metric=name)["model", "lower", "upper", "at"]))
+        if wanted.marked:
+            layers.append(dashed_rule(x, wanted.marked))
+        panels.append(panel(layers, *size, title, remark=why_blank(rows)))
     return arranged(panels, "Metrics by threshold", notes, columns=columns)
 
 
-def _counts(scored: Scored, rule: _Rule, most: int) -> pl.DataFrame:
+def _points_per_line(lineup: Lineup, drawn: Sequence[_DrawnMetric]) -> int:
+    """How many points each line may have. A point has three values, and two more with a band."""
+    values_per_point = 5 if lineup.confidence else 3
+    return min(max(MOST_VALUES // (values_per_point * lineup.n_lines * len(drawn)), 8), 300)
+
+
+def _counts(lineup: Lineup, rule: _Rule, most: int) -> pl.DataFrame:
     """`panel, model, threshold, tp, fp, fn, tn`, at `most` scores of each line."""
-    scored = replace(scored, reading={**scored.reading, "pos_label": rule.pos_label})
-    if rule.inclusive or scored.has_classes:
-        return scored.curves(kind="counts", max_points=most)
+    lineup = lineup.with_options(pos_label=rule.pos_label).without_intervals()
+    request = lineup.request
+    if rule.inclusive or request.by_class:
+        return lineup.curves(kind="counts", max_points=most)
     # The rows above a score are those that its negative leaves out among the negated scores.
-    schema = scored.query.select(**scored.scores).collect_schema()
-    negated = {
-        model: -Values(name_of(score), score, schema[model], Reducer()).number()
-        for model, score in scored.scores.items()
-    }
-    counts = replace(scored, scores=negated).curves(kind="counts", max_points=most)
+    negated = {model: -request.values(score).number() for model, score in lineup.scores.items()}
+    counts = lineup.changed(models=negated).curves(kind="counts", max_points=most)
     return counts.with_columns(threshold=0 - pl.col("threshold"), tp="fn", fp="tn", fn="tp", tn="fp")
 
 
-def _bands(scored: Scored, wanted: Sequence[Metric], points: pl.DataFrame, most: int) -> pl.DataFrame:
-    """`panel, model, metric, at, lower, upper` in the range of each line; `is_whole` if no threshold is skipped."""
-    found = points["threshold"].unique().sort()
-    grid = found if len(found) <= most else np.linspace(found[0], found[-1], most)
-    asked = [(one, float(at)) for one in wanted for at in grid]
-    cut = [
-        replace(one, name=str(place), options={**one.options, "threshold": at}) for place, (one, at) in enumerate(asked)
-    ]
-    places = pl.DataFrame([(one.name, at) for one, at in asked], schema=["metric", "at"], orient="row")
-    table = scored.evaluate(cut, **scored.intervals)
-    table = table.select(PANEL, "model", "lower", "upper").hstack(places[table["metric"].cast(pl.Int64)])
-    ends = points.group_by(_LINE).agg(first=pl.min("threshold"), last=pl.max("threshold"))
-    inside = table.join(ends, on=_LINE, maintain_order="left").filter(pl.col("at").is_between("first", "last"))
-    return inside.drop("first", "last").with_columns(is_whole=len(found) <= most)
-
-
-def _outline(counts: pl.DataFrame, rule: _Rule, most: int) -> pl.DataFrame:
+def _line_points(counts: pl.DataFrame, rule: _Rule, most: int) -> pl.DataFrame:
     """At most `most` points of each line, placed `at` ascending finite thresholds.
 
     A value holds from the score below its own (or, if not inclusive, up to the one above), so a line that is short
@@ -212,5 +217,19 @@ def _outline(counts: pl.DataFrame, rule: _Rule, most: int) -> pl.DataFrame:
     """
     points = counts.filter(pl.col("threshold").is_finite()).sort(*_LINE, "threshold").with_columns(at="threshold")
     neighbour = pl.col("at").shift(1 if rule.inclusive else -1).over(_LINE)
-    corners = points.filter(pl.len().over(_LINE) <= most // 2).with_columns(neighbour)
-    return pl.concat([spread(points, _LINE, "at", most), corners.drop_nulls("at")]).sort(*_LINE, "threshold", "at")
+    corners = points.filter(pl.len().over(_LINE) <= most // 2).with_columns(neighbour).drop_nulls("at")
+    return pl.concat([thinned(points, _LINE, "at", most), corners]).sort(*_LINE, "threshold", "at")
+
+
+def _bands(lineup: Lineup, drawn: Sequence[_DrawnMetric], grid: Sequence[float], points: pl.DataFrame) -> pl.DataFrame:
+    """`panel, model, metric, at, lower, upper` at those thresholds of the grid that lie within each line's points."""
+    asked = [(wanted.metric, cut) for wanted in drawn for cut in grid]
+    numbered = [
+        replace(metric, name=str(at), options={**metric.options, "threshold": cut})
+        for at, (metric, cut) in enumerate(asked)
+    ]
+    table = lineup.evaluate(numbered)
+    meanings = pl.DataFrame([(metric.name, cut) for metric, cut in asked], schema=["metric", "at"], orient="row")
+    table = table.with_columns(meanings[table["metric"].cast(pl.Int64)])
+    ends = points.group_by(_LINE).agg(first=pl.min("threshold"), last=pl.max("threshold"))
+    return table.join(ends, on=_LINE, maintain_order="left").filter(pl.col("at").is_between("first", "last"))

@@ -1,38 +1,59 @@
-"""The report on a cross-validation."""
+"""The report on a cross-validation: its ranking, its tests, and the sections on its out-of-fold predictions.
 
-from collections.abc import Iterator, Mapping
+`cv._setting` has the call's metrics, the `task` that was fitted, and the `plan`, which is the list of its splits. A
+`Lineup` is some models with their rows. A `Choice` says what kind of classes and predictions those are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from plframe_eval import plot
-from plframe_eval.diagnosis.class_counts import class_sizes, positive_share
-from plframe_eval.diagnosis.naming import value_name
 from plframe_eval.diagnosis.problem import Choice, choose
-from plframe_eval.diagnosis.scored import Scored
 from plframe_eval.errors import InputError, counted, public
-from plframe_eval.inputs.columns import unused_name
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.plot.parts.palette import Palette
-from plframe_eval.plot.parts.panels import Chart, untitled
-from plframe_eval.plot.parts.wording import in_sentence, level, number
-from plframe_eval.reporting.measuring.calibration import expected_and_observed
-from plframe_eval.reporting.measuring.evidence import MOST_DRAWN
-from plframe_eval.reporting.page import Cell, CellTable, Figures, Report, Section, written
+from plframe_eval.plot.parts.panels import untitled
+from plframe_eval.plot.parts.wording import in_sentence, level
+from plframe_eval.plot.tables.class_counts import class_sizes, positive_share
+from plframe_eval.plot.tables.lineup import Lineup
+from plframe_eval.reporting.analysis import MOST_DRAWN
+from plframe_eval.reporting.page import Report, Section, SectionPart, figures, report_of
+from plframe_eval.reporting.page_tables import comparison_table, metric_tables
 from plframe_eval.reporting.sections.calibration_section import calibration_section
-from plframe_eval.reporting.sections.cautions import about_classes, about_raw_class_scores, about_values, comparable
+from plframe_eval.reporting.sections.cautions import cautions
 from plframe_eval.reporting.sections.metric_section import about_drawn
-from plframe_eval.reporting.sections.split_section import merged_audit, splits_section
-from plframe_eval.reporting.sections.tables import comparison_table, metric_tables, model_cell
-from plframe_eval.reporting.sections.validation_sections import horizon_section, importance_section, learning_section
-from plframe_eval.reporting.sentences import joined, leader, quoted, ranked, ranking_metric, reason, verdicts
+from plframe_eval.reporting.sections.validation_sections import (
+    horizon_section,
+    importance_section,
+    learning_section,
+    parameter_section,
+    split_list,
+    splits_section,
+)
+from plframe_eval.reporting.sentences import (
+    about_the_best,
+    by_model,
+    joined,
+    quoted,
+    ranked,
+    ranking_metric,
+    verdicts,
+    why_no_bounds,
+    with_outcomes,
+)
 from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.uncertainty.confidence import TITLES
 from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS
 from plframe_eval.validation import CrossValidation
 
-_MOST_CHOICES = 8
+# Beyond these, a thin curve for each split would hide the thick ones.
+_MOST_DRAWN_SPLITS = 20
+_MOST_MODELS_WITH_SPLITS = 4
 
 
 @public
@@ -58,6 +79,15 @@ def cv_report(
     importance, learning_curve
         Results of `cv.importance` and `pe.learning_curve`, which each add a section.
 
+    Returns
+    -------
+    Report
+        It shows itself in a notebook. `save` writes it to one HTML file, and `tables` has its numbers.
+
+    See Also
+    --------
+    report : The page on a frame of predictions, with slices and periods.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"x": range(100)}).with_columns(y=pl.col("x") + pl.col("x") % 7)
@@ -67,195 +97,173 @@ def cv_report(
     """
     if not isinstance(cv, CrossValidation):
         raise InputError(f"expected a result of cross_validate; got {type(cv).__name__}.")
-    setting, checks = cv._setting, merged_audit(cv._setting.audit.table(), audit)
-    task, first, ci = setting.task, ranking_metric(setting.metrics), setting.ci
+    setting = cv._setting
+    metric = ranking_metric(setting.metrics)
     sizes = cv.scores.group_by("model", "metric").agg(pl.sum("n"))
     values = cv.summary.rename({"mean": "value"}).join(sizes, on=["model", "metric"], maintain_order="left")
-    models = ranked(values, first)["model"].to_list()
+    models = ranked(values, metric)["model"].to_list()
+    palette = Palette.of(models[:MOST_DRAWN])
+    is_drawn = pl.col("model").is_in(models[:MOST_DRAWN])
+    drawn = replace(cv, scores=cv.scores.filter(is_drawn), predictions=cv.predictions.filter(is_drawn))
 
     # The first model is the baseline, and the best must bear out its lead over every other.
     baselines = dict.fromkeys([next(iter(setting.features)), models[0]] if len(models) > 1 else [])
-    tests = [cv.compare(baseline=baseline, metric=first) for baseline in baselines]
-    summary = leader(values, first, ci, tests, "mean ")
-    lead = f"Means over the splits with {level(ci)} intervals, best {in_sentence(first.name)} first."
-    lead = " ".join([lead, *about_drawn(models, first)])
-    palette, is_drawn = Palette.of(models[:MOST_DRAWN]), pl.col("model").is_in(models[:MOST_DRAWN])
-    drawn = replace(cv, scores=cv.scores.filter(is_drawn), predictions=cv.predictions.filter(is_drawn))
-    place = pl.col("model").replace_strict(models, range(len(models)))
-    chart = untitled(plot.metrics(cv.summary.filter(is_drawn).sort(place, maintain_order=True)))
-    parts: list[CellTable | Figures] = [*metric_tables(values, models, setting.metrics, palette), Figures([chart])]
-    sections = [Section("Models", lead, parts, tables={"summary": cv.summary})]
+    tests = [with_outcomes(cv.compare(baseline=baseline, metric=metric), metric, setting.ci) for baseline in baselines]
+    summary = about_the_best(values, metric, setting.ci, tests, "mean ")
+    lead = f"Means over the splits with {level(setting.ci)} intervals, best {in_sentence(metric.name)} first."
+    lead = " ".join([lead, *about_drawn(models, metric)])
+    best_first = cv.summary.filter(is_drawn).sort(pl.col("model").cast(pl.Enum(models)), maintain_order=True)
+    parts: list[SectionPart] = [
+        *metric_tables(values, models, setting.metrics, palette),
+        figures(untitled(plot.metrics(best_first))),
+    ]
     if tests:
-        summary += verdicts(tests[0], first, ci)
-        lead = f"Each model less {quoted(tests[0]['baseline'][0])}, on the splits that both scored. {_subject(cv)}"
-        table = comparison_table(tests[0], first, ci, palette)
-        sections.append(Section("Comparison", lead, [table], tables={"comparison": tests[0]}))
+        summary += verdicts(tests[0], metric)
+    sections = [Section("Models", lead, parts, summary, list(_about_failed_fits(cv)), tables={"summary": cv.summary})]
+    if tests:
+        lead = (
+            f"Each model less {quoted(tests[0]['baseline'][0])}, on the splits that both scored. {_what_is_tested(cv)}"
+        )
+        table = comparison_table(tests[0], metric, setting.ci, palette)
+        sections.append(Section("Comparison", lead, [table], tables={"comparison": tests[0].drop("outcome")}))
     lead = "Lines that rise and fall together show splits that are easier or harder for every model."
     sections.append(
-        Section("Scores per split", lead, [Figures([untitled(plot.scores(drawn))])], tables={"scores": cv.scores})
+        Section("Scores per split", lead, [figures(untitled(plot.scores(drawn)))], tables={"scores": cv.scores})
     )
-    sections += [
-        horizon_section(drawn, first),
-        importance_section(importance, models, palette, ci, len(setting.plan)),
-        learning_section(learning_curve, palette),
-    ]
-    sections += [splits_section(setting.plan, checks), _parameters(cv, models, palette)]
-
-    reading = {"sample_weight": task.weight, "pos_label": task.pos_label}
-    # Repeats test a row again, which brings no more to go on.
-    distinct = cv.predictions.unique(["model", "row"], keep="first", maintain_order=True)
-    scored = Scored.of(distinct, task.target, "prediction", "model", reading)
-    has_classes = task.is_binary or scored.has_classes
-    lead = "Every prediction is from a model that did not see its row."
-    lead += " Pooling the splits mixes models that may be calibrated differently." * has_classes
-    choice = None
-    if has_classes:
-        rows = drawn.predictions, task.target, "prediction"
-        choice = choose(*rows, task="binary" if task.is_binary else None, pos_label=task.pos_label)
-    charts, lacking = _charts(drawn, choice)
-    sections.append(Section("Out-of-fold predictions", lead, [Figures(charts, task.is_binary)] if charts else []))
-
-    classes = class_sizes(scored, is_binary=task.is_binary) if has_classes else None
-    warnings = [] if classes is None else list(about_classes(classes, values, task.target))
-    trusted, calibration = list(setting.metrics), None
-    if choice is not None and choice.task == "multiclass" and choice.predictions == "score":
-        trusted = comparable(trusted)
-        warnings += filter(None, [about_raw_class_scores([first])])
-    warnings += about_values(values, trusted, classes, task.target)
-    if classes is not None and choice is not None and choice.predictions == "probability":
-        checked = _with_dependence(cv, distinct.filter(is_drawn), reading)
-        calibration = expected_and_observed(checked, positive_share(classes))
+    sections.append(horizon_section(drawn, metric))
+    if importance is not None:
+        sections.append(importance_section(cv, importance, models, palette))
+    if learning_curve is not None:
+        sections.append(learning_section(learning_curve, palette))
+    sections += [splits_section(cv, audit), parameter_section(cv, models, palette), Section(notes=list(_notes(cv)))]
+    sections += _prediction_sections(cv, drawn, values, models)
     facts = [counted(setting.plan.height, "row"), counted(len(models), "model"), counted(len(setting.plan), "split")]
-    heading = f"Cross-validation of {task.target}" if title is None else title
-    sections = [Section("", summary=summary, warnings=list(_failures(cv))), *sections, Section("", warnings=warnings)]
-    sections.append(calibration_section(calibration, models, is_weighted=task.weight is not None))
-    return written(heading, facts, sections, [*_notes(cv), *lacking])
+    return report_of(f"Cross-validation of {setting.task.target}" if title is None else title, facts, sections)
 
 
-def _subject(cv: CrossValidation) -> str:
-    """What the intervals and tests are about."""
+def _prediction_sections(
+    cv: CrossValidation, drawn: CrossValidation, values: pl.DataFrame, best_first: list[str]
+) -> Iterator[Section]:
+    """The charts of the `drawn` models' out-of-fold predictions, and the warnings about them and about the `values`."""
+    task = cv._setting.task
+    lineup = _lineup(cv)
+    choice = None
+    classes = pl.DataFrame()
+    if task.is_binary or lineup.request.by_class:
+        kind: Any = "binary" if task.is_binary else None
+        choice = choose(drawn.predictions, task.target, "prediction", task=kind, pos_label=task.pos_label)
+        classes = class_sizes(lineup, is_binary=task.is_binary)
+    yield _chart_section(drawn, choice)
+    are_raw = choice is not None and choice.task == "multiclass" and choice.predictions == "score"
+    yield Section(
+        warnings=list(cautions(values, cv._setting.metrics, classes, task.target, has_raw_class_scores=are_raw))
+    )
+    if choice and choice.predictions == "probability":
+        yield calibration_section(_lineup(drawn, is_tested=True), best_first, positive_share(classes))
+
+
+def _lineup(cv: CrossValidation, *, is_tested: bool = False) -> Lineup:
+    """Each model's first prediction for each row. Repeats test a row again, which brings no more to go on.
+
+    If it `is_tested`, it has the groups and the time that a test must allow for. Where those are not known, the splits
+    stand in for groups. A few splits say too little to overrule what the rows say.
+    """
+    task = cv._setting.task
+    predictions = cv.predictions.unique(["model", "row"], keep="first", maintain_order=True)
+    units = {}
+    if is_tested and cv._together is not None:
+        units = {column.name: column.gather(predictions["row"]) for column in cv._together}
+    elif is_tested and predictions["split"].n_unique() >= LEAST_UNITS:
+        units = {"cluster": predictions["split"]}
+    if "time" in units and units["time"].n_unique() < LEAST_UNITS:
+        del units["time"]
+    options = {"sample_weight": task.weight, "pos_label": task.pos_label}
+    columns: dict[str, Any] = {argument: pl.lit(values) for argument, values in units.items()}
+    lineup = Lineup.of(predictions, task.target, "prediction", "model", options, **columns)
+    return lineup.with_units(**{argument: lineup.carried(argument) for argument in units})
+
+
+def _chart_section(cv: CrossValidation, choice: Choice | None) -> Section:
+    """The charts of the predictions, and a note for any that they do not allow. Only classes have a `choice`."""
+    setting = cv._setting
+    task = setting.task
+    rows = cv.predictions, task.target, "prediction"
+    options: dict[str, Any] = {"by": "model", "sample_weight": task.weight, "pos_label": task.pos_label}
+    lead = "Every prediction is from a model that did not see its row."
+    notes = []
+    if choice:
+        lead += " Pooling the splits mixes models that may be calibrated differently."
+        has_room = (
+            1 < len(setting.plan) <= _MOST_DRAWN_SPLITS and cv.scores["model"].n_unique() <= _MOST_MODELS_WITH_SPLITS
+        )
+        fold = "split" if task.is_binary and has_room else None
+        charts = [plot.roc(*rows, fold=fold, **options), plot.pr(*rows, fold=fold, **options)]
+        if choice.obstacle:
+            notes.append(f"Left out: the calibration chart, since {choice.obstacle}.")
+        else:
+            charts.append(plot.calibration(*rows, **options))
+        if choice.task == "multiclass":
+            charts.append(plot.confusion(*rows, **options))
+    elif setting.query:
+        return Section(notes=["Left out: charts of the predictions, which only order the items of ranked lists."])
+    else:
+        charts = [plot.residuals(*rows, **options)]
+    return Section("Out-of-fold predictions", lead, [figures(*charts, in_pairs=task.is_binary)], notes=notes)
+
+
+def _what_is_tested(cv: CrossValidation) -> str:
     plan = cv._setting.plan
     if len(plan) == 1 or isinstance(plan[0].layout, Forward):
         return "The tests are of these fitted models: fitted on other rows, they could differ by more or less."
     return "The tests are of the ways of fitting, and so count the luck of the training rows too."
 
 
-def _with_dependence(cv: CrossValidation, predictions: pl.DataFrame, reading: Mapping[str, Any]) -> Scored:
-    """The predictions, with the groups and the time that a test of them must allow for.
-
-    Where those are not known, the splits stand in for groups. A few splits say too little to doubt what the rows say.
-    """
-    together, options = cv._together, dict(reading)
-    if together is None:
-        has_many = predictions["split"].n_unique() >= LEAST_UNITS
-        told = {"cluster": predictions["split"]} if has_many else {}
-    else:
-        told = {column.name: column.gather(predictions["row"]) for column in together}
-    if "time" in told and told["time"].n_unique() < LEAST_UNITS:
-        del told["time"]
-    names = {argument: unused_name(argument, predictions.columns) for argument in told}
-    predictions = predictions.with_columns(column.alias(names[argument]) for argument, column in told.items())
-    if "cluster" in told:
-        options |= {"ci": cv._setting.ci, "cluster": names["cluster"]}
-    target = cv._setting.task.target
-    scored = Scored.of(predictions, target, "prediction", "model", options, time=names.get("time"))
-    return replace(scored, timed={argument: columns[0] for argument, columns in scored.carried.items()})
-
-
-def _fitted_splits(cv: CrossValidation) -> dict[str, set[int]]:
-    """For each model, the splits on which it was fitted."""
-    models, fits = cv._setting.features, cv.timings
-    if fits.is_empty():
+def _failed_splits(cv: CrossValidation, model: str) -> list[int]:
+    """The splits with test rows on which the model has no fit."""
+    if cv.timings.is_empty():
         # A pickle of release 0.1.0 has no timings, and that release had no result with a failed fit.
-        return {model: set(range(len(cv._setting.plan))) for model in models}
-    return {model: set(fits.filter(pl.col("model") == model)["split"]) for model in models}
+        return []
+    fitted = set(cv.timings.filter(model=model)["split"])
+    return [split.index for split in cv._setting.plan if split.size("test") and split.index not in fitted]
 
 
-def _failures(cv: CrossValidation) -> Iterator[str]:
+def _about_failed_fits(cv: CrossValidation) -> Iterator[str]:
     """A warning for each model that lacks a fit on splits with test rows."""
-    tested = {split.index for split in cv._setting.plan if split.size("test")}
-    for model, splits in _fitted_splits(cv).items():
-        if failed := sorted(tested - splits):
-            which = f"split{'s' * (len(failed) > 1)} {joined(map(str, failed))}"
-            effect = (
-                "Its scores are of the other splits alone, so they are not like for like."
-                if splits
-                else "It has no scores."
-            )
-            count = f"{len(failed):,} of {counted(len(tested), 'split')}"
-            yield f"Fitting {quoted(model)} failed or did not finish in {count} ({which}). {effect}"
-
-
-def _parameters(cv: CrossValidation, models: list[str], palette: Palette) -> Section:
-    rows = []
-    for model in models:
-        params = cv.params.filter(pl.col("model") == model)
-        chosen, name = [one for one in params.get_columns()[2:] if one.count()], model_cell(model, palette)
-        rows += [[name, Cell(one.name, style="words"), _choices(one, params["split"])] for one in chosen]
-    header = [Cell("Model"), Cell("Parameter", style="words"), Cell("Chosen", style="words")]
-    lead = "Each split chose on its own training rows. Where the choices vary, they may be about equally good."
-    return Section(
-        "Chosen parameters",
-        lead,
-        [CellTable(header, rows)] if rows else [],
-        tables={"params": cv.params} if rows else {},
-    )
-
-
-def _choices(values: pl.Series, splits: pl.Series) -> Cell:
-    counts = pl.DataFrame({"value": values, "split": splits}).group_by("value", maintain_order=True).agg("split")
-    if counts.height > _MOST_CHOICES and values.dtype.is_numeric():
-        least, *_, most = values.drop_nulls().sort()
-        return Cell(f"from {number(least)} to {number(most)}", style="words")
-    parts = []
-    for value, chosen in sorted(counts.rows(), key=lambda row: -len(row[1]))[:_MOST_CHOICES]:
-        listed = f"split{'s' * (len(chosen) > 1)} {joined(map(str, chosen))}"
-        where = listed if len(chosen) <= 5 else f"{len(chosen)} splits"
-        name = f"{value:.4g}" if isinstance(value, float) else value_name(value)
-        parts.append(f"{name} in {'every split' if counts.height == 1 else where}")
-    return Cell("; ".join(parts + ["and others"] * (counts.height > _MOST_CHOICES)), style="words")
-
-
-def _charts(cv: CrossValidation, choice: Choice | None) -> tuple[list[Chart], list[str]]:
-    """The charts of the predictions, and a note for any that they do not allow. Only classes have a `choice`."""
-    setting, task = cv._setting, cv._setting.task
-    rows = cv.predictions, task.target, "prediction"
-    options: dict[str, Any] = {"by": "model", "sample_weight": task.weight, "pos_label": task.pos_label}
-    if choice is None:
-        if setting.query:
-            return [], ["Left out: charts of the predictions, which only order the items of ranked lists."]
-        return [plot.residuals(*rows, **options)], []
-    fold = "split" if task.is_binary and 1 < len(setting.plan) <= 20 and cv.scores["model"].n_unique() <= 4 else None
-    charts, notes = [plot.roc(*rows, fold=fold, **options), plot.pr(*rows, fold=fold, **options)], []
-    if choice.obstacle:
-        notes.append(f"Left out: the calibration chart, since {choice.obstacle}.")
-    else:
-        charts.append(plot.calibration(*rows, **options))
-    if choice.task == "multiclass":
-        charts.append(plot.confusion(*rows, **options))
-    return charts, notes
+    n_tested = sum(split.size("test") > 0 for split in cv._setting.plan)
+    for model in cv._setting.features:
+        if failed := _failed_splits(cv, model):
+            effect = "It has no scores."
+            if model in cv.timings["model"]:
+                effect = "Its scores are of the other splits alone, so they are not like for like."
+            count = f"{len(failed):,} of {counted(n_tested, 'split')}"
+            yield f"Fitting {quoted(model)} failed or did not finish in {count} ({split_list(failed)}). {effect}"
 
 
 def _notes(cv: CrossValidation) -> Iterator[str]:
+    """The notes on undefined scores, dropped rows, weights and the intervals' methods."""
     setting = cv._setting
-    fitted = _fitted_splits(cv)
-    undefined: dict[int, list[str]] = {}
-    for model, name, count in cv.summary["model", "metric", "n_undefined"].iter_rows():
-        failed = sum(1 for split in setting.plan if split.size("test") and split.index not in fitted[model])
-        if count > failed:
-            undefined.setdefault(count - failed, []).append(f"{in_sentence(name)} of {quoted(model)}")
-    splits = counted(len(setting.plan), "split")
-    for count, which in undefined.items():
-        yield f"Undefined in {count} of {splits}, which the mean leaves out: {joined(which)}."
-    predicted = dict(cv.predictions["model"].value_counts().iter_rows())
-    tested = {model: sum(setting.plan[at].size("test") for at in indices) for model, indices in fitted.items()}
-    if dropped := max(size - predicted.get(model, 0) for model, size in tested.items()):
+    failed = {model: _failed_splits(cv, model) for model in setting.features}
+    scores_by_count: dict[int, list[str]] = {}
+    for model, metric, n_undefined in cv.summary["model", "metric", "n_undefined"].iter_rows():
+        if (count := n_undefined - len(failed[model])) > 0:
+            scores_by_count.setdefault(count, []).append(f"{in_sentence(metric)} of {quoted(model)}")
+    for count, scores in scores_by_count.items():
+        splits = counted(len(setting.plan), "split")
+        yield f"Undefined in {count} of {splits}, which the mean leaves out: {joined(scores)}."
+    n_predicted = by_model(cv.predictions["model"].value_counts(), "count")
+    dropped = max(
+        sum(split.size("test") for split in setting.plan if split.index not in failed[model])
+        - n_predicted.get(model, 0)
+        for model in failed
+    )
+    if dropped:
         yield f"Dropped for a missing value: {counted(dropped, 'test row')}."
     if setting.task.weight is not None:
         yield f"Rows are weighted by {quoted(setting.task.weight)}."
-    if (unbounded := cv.summary.filter(pl.col("mean").is_not_null(), pl.col("lower").is_null())).height:
-        yield f"Some means have no interval: {reason(unbounded['method'])}."
-    if methods := [TITLES[method] for method in cv.summary.drop_nulls("lower")["method"].unique() if method in TITLES]:
+    unbounded = cv.summary.drop_nulls("mean").filter(pl.col("lower").is_null())
+    if unbounded.height:
+        yield f"Some means have no interval: {why_no_bounds(unbounded['method'])}."
+    if methods := {TITLES[method] for method in cv.summary.drop_nulls("lower")["method"] if method in TITLES}:
         yield f"Intervals and tests come from {joined(sorted(methods))}."
     if len(setting.features) > 1:
         yield "The best of several models owes a little to luck, so its score may be somewhat lower on new rows."

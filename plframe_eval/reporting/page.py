@@ -1,41 +1,58 @@
-"""A report's parts, and the one HTML file that they make."""
+"""A report: its sections, and the one HTML file that the templates beside this file make of them.
+
+A section holds only text, tables of text and charts' specifications. So a report can be pickled, and holds no rows.
+"""
+
+from __future__ import annotations
 
 import json
 import os
 import re
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import altair as alt
 import jinja2
 import polars as pl
+import vl_convert
 from jinja2.utils import htmlsafe_json_dumps
 
-from plframe_eval.diagnosis.naming import value_name
 from plframe_eval.errors import InputError, counted, public, show, warn
 from plframe_eval.inputs.columns import unused_name
 from plframe_eval.inputs.frames import Frame, as_lazy
-from plframe_eval.plot.parts.wording import number
-from plframe_eval.reporting.chart_scripts import chart_scripts
+from plframe_eval.plot.parts.wording import number, value_name
 
 _MOST_ROWS = 200
-_NOTES = '<section id="notes">'
 # A browser would not show a page under any other ending, and the program for that ending could not open it.
 _ENDINGS = (".html", ".htm", "")
 _NO_CHARTS = (
     "Left out: the charts. Preparing their scripts takes more address space than this process may use. "
     "Raise its limit (ulimit -v) to get them."
 )
+_VEGA_LITE = alt.SCHEMA_VERSION.rpartition(".")[0]
+_BUNDLER = (
+    "import sys; sys.path.insert(0, sys.argv[1]); import vl_convert; "
+    "sys.stdout.buffer.write(vl_convert.javascript_bundle(vl_version=sys.argv[2]).encode())"
+)
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("plframe_eval.reporting", "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
 
 
-@dataclass(frozen=True)
-class Cell:
-    """A cell of a table on the page."""
+class Entry(NamedTuple):
+    """One entry of a table on the page."""
 
     text: str
     detail: str = ""
@@ -43,44 +60,50 @@ class Cell:
     color: str = ""
     """A model's colour, for a dot before the text."""
     style: str = ""
-    """"best", "bad", "faint", "code" or "words"."""
+    """Classes in page.css: "best", "bad", "faint", "code", or "words" for text that is set flush left."""
 
 
-@dataclass(frozen=True)
-class CellTable:
-    """A table on the page. The first cell of each row is its heading."""
+class PageTable(NamedTuple):
+    """A table on the page. Its first row and its first column are headings."""
 
-    header: Sequence[Cell]
-    rows: Sequence[Sequence[Cell]]
+    columns: Sequence[Sequence[Entry]]
     caption: str = ""
 
+    @property
+    def rows(self) -> list[tuple[Entry, ...]]:
+        return list(zip(*self.columns, strict=True)) or [()]
 
-@dataclass(frozen=True)
-class Points:
+
+class Bullets(NamedTuple):
     """A list of sentences."""
 
     points: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Figures:
-    """Charts that stand side by side as far as they fit."""
+class Figures(NamedTuple):
+    """Charts that stand side by side as far as they fit, as Vega-Lite specifications."""
 
-    charts: Sequence[alt.TopLevelMixin]
-    in_pairs: bool = False
+    specs: Sequence[dict[str, Any]]
+    in_pairs: bool
     """Whether they stand two to a row, shrinking if their legends are wide."""
+
+
+SectionPart: TypeAlias = str | Bullets | PageTable | Figures
 
 
 @dataclass(frozen=True, eq=False)
 class Section:
     """A part of the page, and what it adds to the top and the end of it. Without `parts`, only those additions show."""
 
-    title: str
+    title: str = ""
     lead: str = ""
-    parts: Sequence[str | Points | CellTable | Figures] = ()
+    """The paragraph under the title."""
+    parts: Sequence[SectionPart] = ()
     summary: Sequence[str] = ()
+    """Sentences for a paragraph at the top of the page."""
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
+    """Sentences for the list at the end of the page."""
     tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     """Its numbers, for `Report.tables`."""
 
@@ -106,15 +129,18 @@ class Report:
 
     title: str
     warnings: tuple[str, ...]
-    _html: str = field(compare=False)
-    _tables: tuple[tuple[str, pl.DataFrame], ...] = field(default=(), compare=False)
+    _facts: Sequence[str] = field(default=(), compare=False)
+    _sections: Sequence[Section] = field(default=(), compare=False)
+    # Releases up to 0.2.0 pickled a finished page and its tables. Only such a report has these two.
+    _html: str = field(default="", compare=False)
+    _tables: Sequence[tuple[str, pl.DataFrame]] = field(default=(), compare=False)
 
     @property
     def tables(self) -> dict[str, pl.DataFrame]:
-        return dict(self._tables)
+        return dict([*self._tables, *(named for section in self._sections for named in section.tables.items())])
 
     @public
-    def add(self, title: str, *parts: "str | Frame | alt.TopLevelMixin") -> "Report":
+    def add(self, title: str, *parts: str | Frame | alt.TopLevelMixin) -> Report:
         """A new report with one more section, before the notes. This report stays as it is.
 
         Parameters
@@ -126,6 +152,10 @@ class Report:
             holds, and an empty line starts a paragraph. A frame shows its first 200 rows, and joins `tables` whole,
             under the title.
 
+        Returns
+        -------
+        Report
+
         Examples
         --------
         >>> report = pe.report(pl.DataFrame({"y": [1.5, 2.5, 4.0], "p": [1.0, 2.0, 3.0]}), "y", "p")
@@ -134,23 +164,49 @@ class Report:
         """
         if not isinstance(title, str) or not parts:
             raise InputError("expected a title, and then text, charts or frames to show under it.")
-        shown: list[str | CellTable | Figures] = []
-        tables = self.tables
+        shown: list[SectionPart] = []
+        tables: dict[str, pl.DataFrame] = {}
         for part in parts:
             if isinstance(part, str):
                 shown += re.split(r"\n\s*\n", part.strip())
             elif isinstance(part, alt.TopLevelMixin):
-                shown.append(Figures([part]))
+                shown.append(figures(part))
             elif hasattr(part, "__arrow_c_stream__") or isinstance(part, pl.LazyFrame):
-                tables[unused_name(title, tables)] = table = as_lazy(part).collect()
-                shown.append(_cells(table))
+                tables[unused_name(title, self.tables | tables)] = table = as_lazy(part).collect()
+                shown.append(_first_rows(table))
             else:
                 raise InputError(f"expected text, an Altair chart or a frame; got {type(part).__name__}.")
-        return Report(self.title, self.warnings, _inserted(self._html, Section(title, parts=shown)), (*tables.items(),))
+        return replace(self, _sections=[*self._sections, Section(title, parts=shown, tables=tables)])
 
+    @public
     def to_html(self) -> str:
-        """The whole page, with its scripts and the charts' data."""
-        return self._html
+        """The whole page, with its scripts and the charts' data.
+
+        Returns
+        -------
+        str
+        """
+        sections = self._sections
+        shown = [section for section in sections if section.parts]
+        specs = [
+            spec for section in shown for part in section.parts if isinstance(part, Figures) for spec in part.specs
+        ]
+        if self._html:
+            return _extended(self._html, shown, specs)
+        notes = [note for section in sections for note in section.notes]
+        if (scripts := _chart_scripts()) is None:
+            warn(_NO_CHARTS)
+            notes.append(_NO_CHARTS)
+        return _TEMPLATES.get_template("page.html").render(
+            title=self.title,
+            facts=self._facts,
+            summary=[" ".join(section.summary) for section in sections if section.summary],
+            warnings=self.warnings,
+            sections=shown,
+            notes=notes,
+            specs=specs,
+            scripts=scripts,
+        )
 
     @public
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -165,12 +221,13 @@ class Report:
                 f"a report is an HTML page, and cannot be written as {show(ending)}. Save it as "
                 f"{show(os.fspath(Path(path).with_suffix('.html')))}. For a PDF, open that in a browser and print it."
             )
+        # The page is written beside its target and then renamed, so that a reader never finds half of it.
         draft = target.with_name(f".report-{secrets.token_hex(8)}.tmp")
         try:
             with draft.open("xb") as file:
                 if target.exists():
                     draft.chmod(target.stat().st_mode)
-                file.write(self._html.encode())
+                file.write(self.to_html().encode())
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)
@@ -185,56 +242,65 @@ class Report:
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and scripts apart from the notebook's.
         attributes = f'title="{escape(self.title)}" sandbox="allow-scripts" style="width:100%;height:80vh;border:0"'
-        return f'<iframe {attributes} srcdoc="{escape(self._html)}"></iframe>'
+        return f'<iframe {attributes} srcdoc="{escape(self.to_html())}"></iframe>'
 
 
-def written(title: str, facts: Sequence[str], sections: Iterable[Section], notes: Sequence[str] = ()) -> Report:
-    """The finished report. The sections' own notes come before `notes`, in a last section."""
-    sections = list(sections)
-    summary = [" ".join(one.summary) for one in sections if one.summary]
-    warnings = tuple(warning for one in sections for warning in one.warnings)
-    notes = [*(note for one in sections for note in one.notes), *notes]
-    shown = [one for one in sections if one.parts]
-    top = {"title": title, "facts": facts, "summary": summary, "warnings": warnings}
-    if (scripts := chart_scripts()) is None:
-        warn(_NO_CHARTS)
-        notes.append(_NO_CHARTS)
-    html = _template("page.html").render(**top, sections=shown, notes=notes, specs=_specs(shown), scripts=scripts)
-    return Report(title, warnings, html, tuple(pair for one in sections for pair in one.tables.items()))
+def report_of(title: str, facts: Sequence[str], sections: Sequence[Section]) -> Report:
+    """The report of these sections. `facts` are a few short phrases for the line under the title."""
+    return Report(title, tuple(warning for section in sections for warning in section.warnings), facts, sections)
 
 
-def _inserted(html: str, section: Section) -> str:
-    """The page with the section before its notes. Users' text is escaped, so it never looks like these landmarks."""
-    top, specs, rest = re.split('(?<=id="charts">)(.*?)(?=</script>)', html, maxsplit=1)
-    place = top.index(_NOTES if _NOTES in top else "<footer>")
-    text = _template("section.html").render(section=section)
-    # The page draws its charts in order, and the notes have none.
-    return "".join(
-        [top[:place], text, top[place:], htmlsafe_json_dumps([*json.loads(specs), *_specs([section])]), rest]
-    )
-
-
-def _cells(table: pl.DataFrame) -> CellTable:
-    """A user's frame as a table on the page."""
-
-    def cell(value: object, dtype: pl.DataType) -> Cell:
-        text = number(value) if isinstance(value, float) else value_name(value)
-        return Cell(text, style="" if dtype.is_numeric() else "words")
-
-    header = [Cell(name, style="" if dtype.is_numeric() else "words") for name, dtype in table.schema.items()]
-    rows = [list(map(cell, row, table.dtypes)) for row in table.head(_MOST_ROWS).iter_rows()] if table.width else []
-    return CellTable(header, rows, f"The first {_MOST_ROWS} of {table.height:,} rows" * (table.height > _MOST_ROWS))
-
-
-def _specs(sections: Sequence[Section]) -> list[dict[str, Any]]:
-    charts = [chart for one in sections for part in one.parts if isinstance(part, Figures) for chart in part.charts]
+def figures(*charts: alt.TopLevelMixin, in_pairs: bool = False) -> Figures:
+    """The charts as a part of a section."""
     # The user's own transformer could put the data in files beside the page.
     with alt.data_transformers.enable("default", max_rows=None):
-        return [chart.to_dict(validate=False) for chart in charts]
+        return Figures([chart.to_dict(validate=False) for chart in charts], in_pairs)
+
+
+def _first_rows(frame: pl.DataFrame) -> PageTable:
+    """The first rows of a user's frame as a table on the page."""
+    columns = []
+    for values in frame.head(_MOST_ROWS):
+        texts = [number(value) if isinstance(value, float) else value_name(value) for value in values.to_list()]
+        columns.append(
+            [Entry(text, style="" if values.dtype.is_numeric() else "words") for text in [values.name, *texts]]
+        )
+    return PageTable(columns, f"The first {_MOST_ROWS} of {frame.height:,} rows" if frame.height > _MOST_ROWS else "")
+
+
+def _extended(page: str, sections: Sequence[Section], specs: list[dict[str, Any]]) -> str:
+    """A finished page of an earlier release, with these sections before its notes and their charts after its own.
+
+    Users' text is escaped, so it never looks like the tags that are searched for here.
+    """
+    notes = '<section id="notes">'
+    place = page.index(notes if notes in page else "<footer>")
+    ending, opening_tag, rest = page[place:].partition('id="charts">')
+    old_specs, closing_tag, scripts = rest.partition("</script>")
+    added = [_TEMPLATES.get_template("section.html").render(section=section) for section in sections]
+    all_specs = htmlsafe_json_dumps(json.loads(old_specs) + specs, sort_keys=True)
+    return "".join([page[:place], *added, ending, opening_tag, all_specs, closing_tag, scripts])
 
 
 @cache
-def _template(name: str) -> jinja2.Template:
-    loader = jinja2.PackageLoader("plframe_eval.reporting", ".")
-    options: dict[str, Any] = {"undefined": jinja2.StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
-    return jinja2.Environment(loader=loader, autoescape=True, **options).get_template(name)
+def _chart_scripts() -> str | None:
+    """Vega, the Vega-Lite that Altair writes for, and Vega-Embed. None if `ulimit -v` leaves no room to bundle them.
+
+    The bundler starts V8, which reserves tens of gigabytes of address space and aborts its process if it cannot. So
+    under a limit it gets a process of its own.
+    """
+    if not _is_address_space_limited():
+        return vl_convert.javascript_bundle(vl_version=_VEGA_LITE)  # type: ignore[call-arg]
+    command = [sys.executable, "-c", _BUNDLER, str(Path(vl_convert.__file__).parents[1]), _VEGA_LITE]
+    # An abort may leave a core file in the working folder.
+    with tempfile.TemporaryDirectory() as folder:
+        bundler = subprocess.run(command, capture_output=True, cwd=folder, check=False)
+    return bundler.stdout.decode() if bundler.returncode == 0 else None
+
+
+def _is_address_space_limited() -> bool:
+    if sys.platform == "win32":
+        return False
+    import resource
+
+    return resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY

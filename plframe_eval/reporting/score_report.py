@@ -1,36 +1,43 @@
-"""The report on a frame of scores."""
+"""The report on a frame of scores: its arguments, and which sections it has.
+
+A `Lineup` is the call's models and slices, with their rows. A `Choice` is the task that the columns pose, with its kind
+of predictions and its metrics. The `Analysis` holds the results that several sections share.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from plframe_eval.diagnosis.problem import Choice, TaskName, choose, positive_of
-from plframe_eval.diagnosis.scored import Scored
 from plframe_eval.engine.request import Folder, Models
 from plframe_eval.errors import InputError, counted, keyword, public, show, warn
 from plframe_eval.evaluation.options import uncut_notes
-from plframe_eval.inputs.columns import Column, Columns, as_list, name_of
+from plframe_eval.inputs.columns import Column, Columns, name_of
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.selectors import expanded
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
-from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.wording import percent
-from plframe_eval.reporting.measuring.evidence import Evidence, gather
-from plframe_eval.reporting.page import Report, written
+from plframe_eval.plot.tables.class_counts import positive_share
+from plframe_eval.plot.tables.lineup import Lineup
+from plframe_eval.plot.tables.time_periods import by_period
+from plframe_eval.reporting.analysis import Analysis
+from plframe_eval.reporting.breakdowns import Breakdown, PeriodBreakdown, SliceBreakdown
+from plframe_eval.reporting.page import Report, Section, report_of
 from plframe_eval.reporting.sections.calibration_section import calibration_section
 from plframe_eval.reporting.sections.class_section import class_section, decision_section
-from plframe_eval.reporting.sections.comparison_section import comparison_section, verdict
-from plframe_eval.reporting.sections.curve_section import curve_section, lift_section
+from plframe_eval.reporting.sections.comparison_section import comparison_section, verdict_section
+from plframe_eval.reporting.sections.curve_section import curve_section, cutoff_section, lift_section
 from plframe_eval.reporting.sections.error_section import count_section, error_section
-from plframe_eval.reporting.sections.list_section import list_section
 from plframe_eval.reporting.sections.metric_section import metric_section
 from plframe_eval.reporting.sections.slice_section import slice_section, weak_section
-from plframe_eval.reporting.sections.time_section import time_section
-from plframe_eval.reporting.sentences import joined, ranked
+from plframe_eval.reporting.sections.time_section import time_for_intervals, time_section
+from plframe_eval.reporting.sentences import joined
+from plframe_eval.runtime.progress import progress_bar
 from plframe_eval.splits.times import Span
 
 
@@ -94,95 +101,154 @@ def report(
     cluster, seed, sample_weight, pos_label, missing, memory_limit, spill_dir, client
         As for `evaluate`.
 
+    Returns
+    -------
+    Report
+        It shows itself in a notebook. `save` writes it to one HTML file, and `tables` has its numbers.
+
+    See Also
+    --------
+    cv_report : The page on a cross-validation.
+    evaluate, compare, weak_slices : The tables behind its main sections.
+
     Examples
     --------
     >>> scored = pl.DataFrame({"y": [1, 0, 0, 0] * 50, "s": [0.4, 0.3, 0.2, 0.45] * 50})
     >>> pe.report(scored, "y", "s").warnings[0]
     '“s” is no more accurate than always guessing “0”, which is right 75.0% of the time.'
     """
-    options = {"sample_weight": sample_weight, "pos_label": pos_label, "missing": missing, "client": client}
-    options |= {"memory_limit": memory_limit, "spill_dir": spill_dir, "ci": ci, "cluster": cluster, "seed": seed}
     asked = [] if metrics is None else resolve_metrics(metrics)
+    of_lists = [metric.name for metric in asked if metric.per_query]
     if every is not None and time is None:
         raise InputError(f"{keyword('every')} is the length of the periods of {keyword('time')}. Pass both.")
-    if query is None and (listed := [one.name for one in asked if one.per_query]):
-        raise InputError(f"{show(listed[0])} scores ranked lists. Pass {keyword('query')} to name them.")
-    if query is not None and asked and not any(one.per_query for one in asked):
+    if query is None and of_lists:
+        raise InputError(f"{show(of_lists[0])} scores ranked lists. Pass {keyword('query')} to name them.")
+    if query is not None and asked and not of_lists:
         raise InputError(f'{keyword("query")} is for top-k metrics, such as "ndcg@10", and none was named.')
     for note in uncut_notes(asked if threshold is not None else []):
         warn(note)
-    carried: dict[str, Any] = {"time": time, "query": query, "over": None}
     if over is not None:
-        answers = [one for one in (y_true, sample_weight) if isinstance(one, str)]
-        carried["over"] = expanded(as_lazy(frame), over, answers)
-        if not carried["over"]:
-            raise InputError(f"{keyword('over')} names no column. Pass one, or leave it out.")
-    sliced = Scored.of(frame, y_true, y_score, by, options, copied=True, metrics=asked, **carried)
-    if task != "multiclass" and query is None and not any("average" in one.options for one in asked):
-        sliced = _as_binary(sliced)
-    rows = sliced.query, sliced.truth, sliced.scores
-    labelling: dict[str, Any] = {"task": task, "threshold": threshold, "pos_label": pos_label}
-    choice = choose(*rows, metrics=sliced.metrics or None, has_query=query is not None, **labelling)
-    found = gather(sliced, choice, every, is_usual=metrics is None)
+        # A selector must not pick the truth or the weights. The request refuses a list that is left empty.
+        over = expanded(as_lazy(frame), over, [name for name in (y_true, sample_weight) if isinstance(name, str)])
+    options = {"sample_weight": sample_weight, "pos_label": pos_label, "missing": missing, "client": client}
+    options |= {"memory_limit": memory_limit, "spill_dir": spill_dir, "ci": ci, "cluster": cluster, "seed": seed}
+    lineup = Lineup.of(frame, y_true, y_score, by, options, asked, copied=True, time=time, query=query, over=over)
+    if task != "multiclass" and query is None and not any("average" in metric.options for metric in asked):
+        lineup = _as_binary(lineup)
+    request = lineup.request
+    choice = choose(
+        request.query,
+        request.truth,
+        request.models,
+        task=task,
+        metrics=request.metrics or None,
+        threshold=threshold,
+        pos_label=pos_label,
+        has_query=query is not None,
+    )
 
-    palette = Palette.of(found.drawn)
-    best_first = ranked(found.values, found.first)["model"].to_list()
-    sections = [
-        verdict(found),
-        metric_section(found, palette, [name_of(one) for one in as_list(cluster)]),
-        calibration_section(found.calibration, best_first, is_weighted=sample_weight is not None),
-        comparison_section(found, palette),
-        time_section(found, palette),
-        weak_section(found),
-        slice_section(found, palette),
-        list_section(found, palette),
-        class_section(found),
-        curve_section(found, palette),
-        lift_section(found),
-        decision_section(found, palette),
-        error_section(found, palette),
-        count_section(found),
-    ]
-    facts = [counted(max(found.sizes.values(), default=0), "row"), counted(len(found.models), "model"), _target(found)]
+    with progress_bar("measuring", total=None, unit="sections") as bar:
+        if time is not None:
+            periods, every = by_period(lineup, every)
+            usable_time = time_for_intervals(periods)
+            lineup = lineup.with_units(time=usable_time)
+            periods = periods.with_units(time=usable_time)
+        analysis = Analysis(lineup.unsliced(), choice, is_usual=not asked)
+        slices = period_breakdown = None
+        if lineup.by and lineup.slices.height:
+            slices = SliceBreakdown(analysis, lineup.among(analysis.drawn.models))
+        if time is not None and periods.slices.height:
+            period_breakdown = PeriodBreakdown(analysis, periods.among(analysis.drawn.models), every)
+        sections = []
+        for section in _sections(analysis, slices, period_breakdown):
+            sections.append(section)
+            bar.update()
+    sections.append(Section(notes=[*_left_out(choice, is_usual=not asked), *analysis.notes]))
+    facts = [counted(max(analysis.sizes.values(), default=0), "row"), counted(len(analysis.models), "model")]
+    facts.append(_what_is_predicted(analysis))
     if sample_weight is not None:
         facts.append(f"weighted by {name_of(sample_weight)}")
-    notes = [*_left_out(choice, is_usual=metrics is None), *found.notes]
-    return written(f"Predictions of {found.target}" if title is None else title, facts, sections, notes)
+    return report_of(f"Predictions of {lineup.target}" if title is None else title, facts, sections)
 
 
-def _as_binary(scored: Scored) -> Scored:
+def _sections(analysis: Analysis, slices: SliceBreakdown | None, periods: PeriodBreakdown | None) -> Iterator[Section]:
+    """The sections that the task and the arguments call for, in the order of the page."""
+    choice = analysis.choice
+    breakdowns: list[Breakdown] = [breakdown for breakdown in (slices, periods) if breakdown]
+    has_classes = choice.task in ("binary", "multiclass")
+    has_scores = choice.predictions != "label"
+    is_of_counts = choice.least_prediction is not None
+
+    yield verdict_section(analysis, breakdowns)
+    yield metric_section(analysis, periods)
+    if choice.predictions == "probability" and analysis.classes.height:
+        yield calibration_section(analysis.drawn, analysis.best_first, positive_share(analysis.classes))
+    elif is_of_counts and not any("quantile" in metric.options for metric in choice.metrics):
+        yield calibration_section(analysis.drawn, analysis.best_first, None)
+    if analysis.ci and len(analysis.models) > 1:
+        yield comparison_section(analysis, breakdowns)
+    if periods:
+        yield time_section(analysis, periods)
+    if analysis.whole.carried("over") and analysis.best_first:
+        yield weak_section(analysis)
+    if slices:
+        yield slice_section(analysis, slices)
+    if analysis.metric.per_query and "k" in analysis.metric.options:
+        yield cutoff_section(analysis)
+    has_label_lists = choice.task == "multilabel" and (not has_scores or analysis.threshold is not None)
+    if (choice.task == "multiclass" or has_label_lists) and analysis.best_first:
+        yield class_section(analysis)
+    if has_classes and has_scores:
+        yield curve_section(analysis)
+    if choice.task == "binary" and has_scores and analysis.best_first:
+        yield lift_section(analysis)
+    if has_classes:
+        yield decision_section(analysis)
+    if choice.predictions == "number":
+        yield error_section(analysis)
+    if is_of_counts:
+        yield count_section(analysis)
+
+
+def _as_binary(lineup: Lineup) -> Lineup:
     """With one score in place of those for two classes: the positive's probability, or the lead of its raw score."""
-    pos_label, scores = scored.reading.get("pos_label"), dict(scored.scores)
-    for model, by_class in scored.scores.items():
-        if (pair := positive_of(by_class, pos_label)) is not None:
+    request = lineup.request
+    models = dict(request.models)
+    for model, scores in request.models.items():
+        if (pair := positive_of(scores, lineup.pos_label)) is not None:
             positive, negative = pair
-            choice = choose(scored.query, scored.truth, {model: by_class}, pos_label=pos_label)
+            choice = choose(request.query, request.truth, {model: scores}, pos_label=lineup.pos_label)
             score = positive if choice.predictions == "probability" else positive.cast(pl.Float64) - negative
-            scores[model] = score.alias(model)
-    return replace(scored, scores=scores)
+            models[model] = score.alias(model)
+    return lineup.changed(models=models)
 
 
 def _left_out(choice: Choice, *, is_usual: bool) -> Iterator[str]:
-    """What the page would have had for other predictions. Metrics count only if they are the usual ones."""
+    """What the page would have had for other predictions. Metrics count only if they are the usual metrics."""
     if is_usual and choice.least_prediction is not None and choice.least_prediction <= 0:
         yield "Left out: the Poisson deviance, which needs every prediction to be above 0."
     if choice.obstacle:
-        metrics = ["log loss"] + ["Brier score"] * (choice.task == "binary")
-        metrics = ["ROC AUC", *metrics] if choice.predictions == "label" else metrics
-        charts = "the curves" if choice.predictions == "label" else "the calibration chart"
-        yield f"Left out: {joined([*metrics * is_usual, charts])}, since {choice.obstacle}."
+        metrics = ["log loss", "Brier score"] if choice.task == "binary" else ["log loss"]
+        charts = "the calibration chart"
+        if choice.predictions == "label":
+            metrics.insert(0, "ROC AUC")
+            charts = "the curves"
+        yield f"Left out: {joined([*metrics, charts]) if is_usual else charts}, since {choice.obstacle}."
 
 
-def _target(found: Evidence) -> str:
-    """What is predicted, in a few words."""
-    target, choice, classes = found.target, found.choice, found.classes
-    if choice.task == "ranking":
-        return f"{counted(max(found.values['n_queries'].drop_nulls(), default=0), 'ranked list')}"
-    if classes is None:
-        return f"regression on {target}" if choice.task == "regression" else f"{target} has several labels a row"
-    if choice.task == "multiclass":
-        return f"{target} has {classes['label'].n_unique():,} classes"
-    positives = classes.filter("positive").sort("rows", descending=True)
+def _what_is_predicted(analysis: Analysis) -> str:
+    """The truth in a few words, for the line under the title."""
+    target = analysis.whole.target
+    match analysis.choice.task:
+        case "ranking":
+            return counted(max(analysis.values["n_queries"].drop_nulls(), default=0), "ranked list")
+        case "regression":
+            return f"regression on {target}"
+        case "multilabel":
+            return f"{target} has several labels a row"
+        case "multiclass":
+            return f"{target} has {analysis.classes['label'].n_unique():,} classes"
+    positives = analysis.classes.filter("positive").sort("rows", descending=True)
     if positives.is_empty():
         return f"no positive row in {target}"
     return f"{percent(positives['share'][0])} positive ({target} = {positives['label'][0]})"

@@ -1,7 +1,11 @@
-"""Results in plain words."""
+"""Results in plain words: which model is best, and what the tests of the models against each other show.
+
+`values` are a table of `evaluate`, with `model, metric, value, lower, upper`. `tests` are a table of `compare`, with
+`model, baseline, difference, p_adjusted`, to which `with_outcomes` has added each row's `outcome`.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import polars as pl
@@ -10,12 +14,15 @@ from plframe_eval.metrics import Metric
 from plframe_eval.plot.parts.wording import estimate, in_sentence, level
 from plframe_eval.uncertainty.confidence import NO_METHOD
 
-_PERIODS = {"1h": "hour", "1d": "day", "1w": "week", "1mo": "month", "1q": "quarter", "3mo": "quarter", "1y": "year"}
-
-
-def period_noun(every: object) -> str:
-    """The word for a period of that length."""
-    return _PERIODS.get(str(every), "period")
+IS_CLEAR = ~pl.col("outcome").is_in(["unclear", "untested"])
+"""Whether a test shows a difference."""
+_OPPOSITES = {"better": "worse", "worse": "better"}
+# What to add about the best model, by the outcome of its test against another.
+_RESERVATIONS = {
+    "worse": "on what both scored it is worse than {}",
+    "unclear": "its lead over {} could be chance",
+    "untested": "its lead over {} was not tested",
+}
 
 
 def quoted(name: str) -> str:
@@ -30,108 +37,116 @@ def joined(parts: Iterable[str], most: int = 6) -> str:
     return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else "".join(parts)
 
 
-def named(models: Sequence[str], one: str, several: str) -> str:
-    """The quoted models, and then the verb for `one` of them or for `several`."""
-    return f"{joined(map(quoted, models))} {one if len(models) == 1 else several}"
+def all_quoted(names: Iterable[str]) -> str:
+    """`“a”, “b” and “c”`."""
+    return joined(map(quoted, names))
+
+
+def with_verb(models: Sequence[str] | pl.Series, singular: str, plural: str) -> str:
+    """The quoted models, and then the form of the verb that agrees with them."""
+    return f"{all_quoted(models)} {singular if len(models) == 1 else plural}"
 
 
 def ranking_metric(metrics: Sequence[Metric]) -> Metric:
     """The first metric that says which model is best, or the first of all if none does."""
-    return next((one for one in metrics if one.higher_is_better is not None), metrics[0])
+    return next((metric for metric in metrics if metric.higher_is_better is not None), metrics[0])
 
 
 def ranked(values: pl.DataFrame, metric: Metric) -> pl.DataFrame:
     """The metric's rows, best first and undefined last. A metric without a direction keeps their order."""
-    rows = values.filter(pl.col("metric") == metric.name)
+    rows = values.filter(metric=metric.name)
     if metric.higher_is_better is None:
         return rows
     return rows.sort("value", descending=metric.higher_is_better, nulls_last=True, maintain_order=True)
 
 
-def leader(
+def by_model(table: pl.DataFrame, column: str = "value") -> dict[str, Any]:
+    """Each model's entry in a column of the table."""
+    return dict(table["model", column].iter_rows())
+
+
+def with_outcomes(tests: pl.DataFrame, metric: Metric, ci: float) -> pl.DataFrame:
+    """The tests with each model's `outcome`: "better", "worse", "higher", "lower", "unclear" or "untested"."""
+
+    def outcome(p_value: float | None, difference: float) -> str:
+        if p_value is None:
+            return "untested"
+        if p_value >= 1 - ci:
+            return "unclear"
+        if metric.higher_is_better is None:
+            return "higher" if difference > 0 else "lower"
+        return "better" if (difference > 0) == metric.higher_is_better else "worse"
+
+    outcomes = map(outcome, tests["p_adjusted"], tests["difference"])
+    return tests.with_columns(pl.Series("outcome", outcomes, pl.String))
+
+
+def about_the_best(
     values: pl.DataFrame, metric: Metric, ci: float | None, tests: Sequence[pl.DataFrame], prefix: str = ""
 ) -> list[str]:
-    """The sentences that name the best model, if any has a value, and say how far the `tests` bear out its lead."""
+    """The sentence that names the best model, if any has a value, and says how far the `tests` bear out its lead."""
     rows = ranked(values, metric).drop_nulls("value")
-    if rows.is_empty() or (metric.higher_is_better is None and values["model"].n_unique() > 1):
+    is_alone = values["model"].n_unique() == 1
+    if rows.is_empty() or (metric.higher_is_better is None and not is_alone):
         return []
-    best, title = rows.row(0, named=True), prefix + in_sentence(metric.name)
-    tied = rows.filter(pl.col("value") == best["value"])["model"].to_list()
-    value, interval = estimate(best["value"], best["lower"], best["upper"])
-    figure = f"{value} ({level(ci)} interval {interval})" if interval and ci and len(tied) == 1 else value
-    if values["model"].n_unique() == 1:
+    best = rows.row(0, named=True)
+    title = prefix + in_sentence(metric.name)
+    tied = rows.filter(value=best["value"])["model"]
+    figure, interval = estimate(best["value"], best["lower"], best["upper"])
+    if interval and ci and len(tied) == 1:
+        figure += f" ({level(ci)} interval {interval})"
+    if is_alone:
         return [f"The {title} of {quoted(best['model'])} is {figure}."]
-    opening = f"{named(tied, 'has', 'share')} the best {title}, {figure}"
-    rivals = {} if len(tied) > 1 else _rivals(rows["model"].to_list(), tests, metric, ci or 0)
-    doubts = {
-        "worse": "on what both scored it is worse than {}",
-        "unclear": "its lead over {} could be chance",
-        "untested": "its lead over {} was not tested",
+    sentence = f"{with_verb(tied, 'has', 'share')} the best {title}, {figure}"
+    rivals = _rivals_by_outcome(best["model"], rows["model"][1:], tests) if len(tied) == 1 else {}
+    if clauses := [text.format(all_quoted(rivals[kind])) for kind, text in _RESERVATIONS.items() if kind in rivals]:
+        sentence += f", but {', and '.join(clauses)}"
+    return [f"{sentence}."]
+
+
+def verdicts(tests: pl.DataFrame, metric: Metric) -> list[str]:
+    """A sentence for each outcome of the tests against one baseline, with all the models that share it."""
+    baseline = quoted(tests["baseline"][0])
+    title = in_sentence(metric.name)
+    clearly = f"than {baseline} by more than chance would explain"
+    room = _room_for_a_difference(tests.filter(outcome="unclear"))
+    wordings = {
+        "better": ("is", "are", f"better {clearly}"),
+        "worse": ("is", "are", f"worse {clearly}"),
+        "higher": ("has", "have", f"a higher {title} {clearly}"),
+        "lower": ("has", "have", f"a lower {title} {clearly}"),
+        "unclear": ("cannot", "cannot", f"be told apart from {baseline} by {title} on this evidence{room}"),
+        "untested": ("could", "could", f"not be tested against {baseline}: {why_no_bounds(tests['method'])}"),
     }
-    clauses = [doubt.format(joined(map(quoted, rivals[kind]))) for kind, doubt in doubts.items() if kind in rivals]
-    return [f"{opening}, but {', and '.join(clauses)}." if clauses else f"{opening}."]
+    return [
+        f"{with_verb(tests.filter(outcome=outcome)['model'], *verbs)} {rest}."
+        for outcome, (*verbs, rest) in wordings.items()
+        if outcome in tests["outcome"]
+    ]
 
 
-def _rivals(models: Sequence[str], tests: Sequence[pl.DataFrame], metric: Metric, ci: float) -> dict[str, list[str]]:
-    """The models after the first, by how the first did against them. Of two tests of a pair, the more wary counts."""
-    best, *others = models
-    outcomes: dict[str, set[str]] = defaultdict(set)
-    for test in (test for table in tests for test in table.iter_rows(named=True)):
-        if test["model"] == best:
-            outcomes[test["baseline"]].add(outcome(test, metric, ci))
-        elif test["baseline"] == best:
-            outcomes[test["model"]].add(outcome({**test, "difference": -(test["difference"] or 0)}, metric, ci))
-    rivals: dict[str, list[str]] = defaultdict(list)
-    for model in others:
-        rivals[next((kind for kind in ("unclear", "worse", "better") if kind in outcomes[model]), "untested")].append(
-            model
-        )
-    return rivals
+def why_no_bounds(methods: Iterable[str | None]) -> str:
+    """The reasons that these values of a table's `method` give for having no bounds."""
+    reasons = [method.removeprefix(NO_METHOD) for method in methods if method and method.startswith(NO_METHOD)]
+    return "; ".join(dict.fromkeys(reasons)) or "there is too little to go on"
 
 
-def outcome(test: Mapping[str, Any], metric: Metric, ci: float) -> str:
-    """What one row of a comparison shows: "better", "worse", "higher", "lower", "unclear" or "untested"."""
-    if test["p_adjusted"] is None:
-        return "untested"
-    if test["p_adjusted"] >= 1 - ci:
-        return "unclear"
-    if metric.higher_is_better is None:
-        return "higher" if test["difference"] > 0 else "lower"
-    return "better" if (test["difference"] > 0) == metric.higher_is_better else "worse"
+def _rivals_by_outcome(best: str, rivals: Iterable[str], tests: Sequence[pl.DataFrame]) -> dict[str, list[str]]:
+    """The rivals, grouped by how the best model did against them. Of two tests of a pair, the more wary counts."""
+    outcomes = set()
+    for table in tests:
+        for model, baseline, outcome in table["model", "baseline", "outcome"].iter_rows():
+            outcomes |= {(model, baseline, outcome), (baseline, model, _OPPOSITES.get(outcome, outcome))}
+    grouped = defaultdict(list)
+    for rival in rivals:
+        wariest = next((kind for kind in ("unclear", "worse", "better") if (best, rival, kind) in outcomes), "untested")
+        grouped[wariest].append(rival)
+    return grouped
 
 
-def verdicts(tests: pl.DataFrame, metric: Metric, ci: float) -> list[str]:
-    """A sentence for each outcome, with all the models that share it."""
-    models: dict[str, list[str]] = defaultdict(list)
-    for test in tests.iter_rows(named=True):
-        models[outcome(test, metric, ci)].append(test["model"])
-    baseline, title = quoted(tests["baseline"][0]), in_sentence(metric.name)
-    beyond = "by more than chance would explain."
-    endings = {
-        **{way: ("is", "are", f"{way} than {baseline} {beyond}") for way in ("better", "worse")},
-        **{way: ("has", "have", f"a {way} {title} than {baseline} {beyond}") for way in ("higher", "lower")},
-        "unclear": (
-            "cannot",
-            "cannot",
-            f"be told apart from {baseline} by {title} on this evidence{_room(tests, models['unclear'])}.",
-        ),
-        "untested": ("could", "could", f"not be tested against {baseline}: {reason(tests['method'])}."),
-    }
-    return [f"{named(models[kind], *verbs)} {rest}" for kind, (*verbs, rest) in endings.items() if models[kind]]
-
-
-def _room(tests: pl.DataFrame, models: Sequence[str]) -> str:
-    """How large a difference the tests leave room for, since finding none does not show that there is none."""
-    unclear = tests.filter(pl.col("model").is_in(models)).drop_nulls("lower_adjusted")
-    if unclear.is_empty():
-        return ""
-    lower, upper = min(unclear["lower_adjusted"]), max(unclear["upper_adjusted"])
-    if lower == upper:
-        return ""
-    return f", which leaves room for a difference from {estimate(0, lower, upper)[1]}"
-
-
-def reason(methods: pl.Series) -> str:
-    """Why the rows with these values of `method` have no bounds."""
-    given = methods.filter(methods.str.starts_with(NO_METHOD)).str.strip_prefix(NO_METHOD)
-    return "; ".join(given.unique(maintain_order=True)) or "there is too little to go on"
+def _room_for_a_difference(unclear: pl.DataFrame) -> str:
+    """A clause on how large a difference these tests allow, since finding none does not show that there is none."""
+    bounded = unclear.drop_nulls("lower_adjusted")
+    lower = min(bounded["lower_adjusted"], default=0)
+    upper = max(bounded["upper_adjusted"], default=0)
+    return "" if lower == upper else f", which leaves room for a difference from {estimate(0, lower, upper)[1]}"

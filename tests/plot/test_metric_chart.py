@@ -1,5 +1,8 @@
+import datetime as dt
+
 import polars as pl
 import pytest
+from sklearn import metrics as sk
 
 import plframe_eval as pe
 
@@ -48,3 +51,35 @@ def test_ordered_slices_are_lines(draw):
     assert [len(draw(pe.plot.metrics(steps, along=along)).lines()) for along in (None, "step")] == [0, 1]
     with pytest.raises(pe.InputError, match="hold numbers, times or an Enum"):
         pe.plot.metrics(steps.cast({"step": pl.String}), along="step")
+
+
+def test_each_month_in_time_order_with_its_band(scored, draw, data):
+    frame = scored.head(600).with_columns(day=pl.date(2023, 12, 1) + pl.duration(days=2 * pl.col("g")))
+    chart = pe.plot.over_time(frame.lazy(), "y", ["old", "new"], time="day", every="1mo", metrics="roc_auc", ci=0.9)
+    points = data(chart, "name").filter(model="new")
+    months = frame.sort("day").with_columns(pl.col("day").dt.month()).partition_by("day")
+    assert points["name"].to_list() == ["2023-12-01", "2024-01-01", "2024-02-01"]
+    assert points["value"].to_list() == pytest.approx([sk.roc_auc_score(one["y"], one["new"]) for one in months], 1e-5)
+    drawing = draw(chart)
+    assert [[point["x"] for point in line] for line in drawing.lines()] == [pytest.approx([8, 280, 552])] * 2
+    assert len(drawing.marks("area")) == 2
+
+
+def test_an_enums_own_order_and_awkward_names(awkward, draw):
+    times = pl.Series(awkward, ["a", awkward, "z"], pl.Enum(["z", awkward, "a"]))
+    drawing = draw(pe.plot.over_time(times.to_frame().with_columns(y=1, p=2), "y", "p", time=awkward, metrics="mae"))
+    assert drawing.texts[:4] == ["z", awkward, "a", awkward]
+
+
+def test_very_many_periods_are_thinned_and_none_are_said_to_be_none(scored, draw):
+    frame = scored.with_columns(t=pl.datetime(2024, 1, 1) + pl.duration(hours=pl.int_range(pl.len())))
+    options = {"time": "t", "every": dt.timedelta(hours=1), "metrics": "brier"}
+    chart = pe.plot.over_time(frame, "y", ["old", "new"], **options)
+    assert chart.title.subtitle == ["An even selection of 750 of 8,000 points"]
+    assert len(chart.to_json(validate=False)) < 500_000
+    assert "No rows" in draw(pe.plot.over_time(frame.clear(), "y", "new", **options)).texts
+
+
+def test_slices_are_refused(scored):
+    with pytest.raises(pe.InputError, match='takes only a column called "model"'):
+        pe.plot.over_time(scored, "y", "new", time="g", by="w", metrics="brier")

@@ -41,4 +41,5 @@ def charted():
 @pytest.fixture
 def no_charts(monkeypatch):
     """Writing out the charts takes much of a report's time, so tests of its words do without."""
-    monkeypatch.setattr("plframe_eval.reporting.page._specs", lambda _: [])
+    for chart in ("LayerChart", "ConcatChart"):
+        monkeypatch.setattr(f"altair.{chart}.to_dict", lambda *_, **__: {})

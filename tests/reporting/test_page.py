@@ -132,6 +132,18 @@ def test_an_added_section_is_text_charts_and_tables_in_order_before_the_notes(re
         report.add("Opinion", 1)
 
 
+def test_a_report_that_an_earlier_release_stored_as_one_page_opens_whole_and_takes_sections(report):
+    stored = object.__new__(pe.Report)
+    vars(stored).update(title=report.title, warnings=report.warnings, _html=report.to_html())
+    stored = pickle.loads(pickle.dumps(stored))
+    assert (stored.to_html(), stored.tables) == (report.to_html(), {})
+    table = pl.DataFrame({"x": [1, 2]})
+    parts = MARKUP, alt.Chart(table).mark_tick().encode(x="x:Q"), table
+    longer, expected = (start.add("First", *parts).add("Second", *parts) for start in (stored, report))
+    assert longer.to_html().split() == expected.to_html().split()
+    assert list(longer.tables) == ["First", "Second"]
+
+
 @pytest.mark.parametrize("name", ["report.pdf", "report.md", "report.DOCX", "report.png"])
 def test_another_format_is_refused(report, tmp_path, name):
     with pytest.raises(pe.InputError, match=r'report\.html". For a PDF, open that in a browser and print it'):

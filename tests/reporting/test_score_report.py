@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from sklearn import metrics as sk
 
 import plframe_eval as pe
-from plframe_eval.reporting.measuring import measurer
+from plframe_eval.reporting import analysis
 
 
 def test_published_values_and_their_test(published, words, no_charts):
@@ -129,7 +129,7 @@ def test_clusters_reach_the_intervals(scored, words, no_charts):
 
 
 def test_too_many_rows_cost_only_the_bootstrap(scored, words, monkeypatch, no_charts):
-    monkeypatch.setattr(measurer, "_MOST_WORK", 400 * 300)
+    monkeypatch.setattr(analysis, "_MOST_WORK", 400 * 300)
     metrics = ["log_loss", SQUARED]
     assert "300 resamples were drawn" in words(pe.report(scored, "y", "new", metrics=metrics))
     report = pe.report(scored, "y", ["old", "new"], metrics=metrics)

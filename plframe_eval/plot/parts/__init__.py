@@ -1,1 +1,1 @@
-"""What several charts share: panels, lines, colours and wording."""
+"""What several charts share: panels, lines, dots, colours and wording."""

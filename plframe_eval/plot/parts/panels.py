@@ -1,4 +1,8 @@
-"""Panels: their data, their titles, and their arrangement into one chart of bounded size."""
+"""Panels: their data, their titles, and their arrangement into one chart of bounded size.
+
+A panel is one pair of axes with its layers. A chart is one panel or a grid of them, under a title and some notes. The
+notes say, among other things, what was left out to keep the chart small.
+"""
 
 import math
 import textwrap
@@ -8,32 +12,40 @@ from typing import Any, TypeAlias, TypeVar
 import altair as alt
 import polars as pl
 
+from plframe_eval.errors import InputError, listing
+from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.plot.parts.palette import GREY
 from plframe_eval.plot.parts.wording import inert
+from plframe_eval.splits.times import is_calendar
 
 Chart: TypeAlias = alt.LayerChart | alt.ConcatChart
 T = TypeVar("T", list[Any], pl.Series)
 
 MOST_VALUES = 12_000
 """How many numbers a chart may hold. With its panels and names, that stays under 500 kB of indented JSON."""
+MOST_PANELS = 12
 _TITLE: dict[str, Any] = {"anchor": "start", "subtitleColor": GREY, "subtitleFontSize": 11}
-_LEGENDS: dict[str, Any] = dict.fromkeys(["color", "stroke", "strokeDash", "shape", "size", "opacity"], "independent")
-_OWN_LEGENDS = alt.Resolve(scale=alt.ScaleResolveMap(**_LEGENDS))
+_CHANNELS_WITH_LEGENDS = ["color", "stroke", "strokeDash", "shape", "size", "opacity"]
 
 
 def arranged(panels: Sequence[alt.LayerChart], title: str, notes: Iterable[str] = (), *, columns: int = 0) -> Chart:
     """The finished chart. One panel stays as it is, so that it takes further layers and a new size."""
-    notes, is_alone = list(notes), len(panels) == 1
-    chart: Chart = panels[0] if is_alone else alt.ConcatChart(columns=columns or across(len(panels)), spacing=28)
-    if not is_alone:
+    notes = list(notes)
+    chart: Chart
+    place: dict[str, Any] = {"frame": "group", "offset": 10}
+    if len(panels) > 1:
+        chart = alt.ConcatChart(columns=columns or panels_per_row(len(panels)), spacing=28)
         # Altair's constructors copy their parts several times over, which would take most of a chart's time.
         chart.concat = list(panels)
-    elif isinstance(own := chart.title, alt.TitleParams):
-        heading = own["text"] if isinstance(own["text"], str) else " ".join(own["text"])
-        notes.insert(0, heading + ("" if own["subtitle"] is alt.Undefined else f". {own['subtitle']}"))
-    place: dict[str, Any] = {"frame": "group", "offset": 10} if is_alone else {"frame": "bounds", "offset": 16}
+        place = {"frame": "bounds", "offset": 16}
+    else:
+        chart = panels[0] if panels else empty_panel()
+        # The chart's title takes the place of the panel's, which becomes the first note.
+        if isinstance(heading := chart.title, alt.TitleParams):
+            text = heading["text"] if isinstance(heading["text"], str) else " ".join(heading["text"])
+            notes.insert(0, text if heading["subtitle"] is alt.Undefined else f"{text}. {heading['subtitle']}")
     lines = [line for note in notes for line in textwrap.wrap(inert(note, 400), 90)]
-    chart.title = alt.TitleParams(inert(title, 80), subtitle=lines or alt.Undefined, **_TITLE | place)
+    chart.title = alt.TitleParams(inert(title, 80), subtitle=lines or alt.Undefined, **_TITLE, **place)
     chart.description = inert(". ".join([title, *notes]), 600)
     return chart
 
@@ -42,8 +54,9 @@ def untitled(chart: Chart) -> Chart:
     """The same chart, changed to have only its notes above it, for a place under a heading of its own."""
     # Even a shallow copy goes through Altair's constructors, which copy every layer several times.
     notes = chart["title"]["subtitle"]
-    small: dict[str, Any] = {"anchor": "start", "color": GREY, "fontSize": 11, "fontWeight": "normal"}
-    chart.title = alt.TitleParams(_title_text(notes), **small) if isinstance(notes, list) else ""
+    chart.title = ""
+    if isinstance(notes, list):
+        chart.title = alt.TitleParams(_title_text(notes), anchor="start", color=GREY, fontSize=11, fontWeight="normal")
     return chart
 
 
@@ -51,11 +64,12 @@ def panel(
     layers: Sequence[Any], width: int, height: int, title: str = "", subtitle: str = "", *, remark: str = ""
 ) -> alt.LayerChart:
     """Layers on one pair of axes, with legends of their own. A `remark` says why there is nothing to draw."""
-    chart = alt.LayerChart(width=width, height=height, resolve=_OWN_LEGENDS.copy())
+    chart = alt.LayerChart(width=width, height=height)
+    chart.resolve = alt.Resolve(scale=dict.fromkeys(_CHANNELS_WITH_LEGENDS, "independent"))
     chart.layer = list(layers)
     if remark:
-        words = fixed(remark=[remark]).mark_text(x=width / 2, y=height / 10, color=GREY, fontSize=12)
-        chart.layer.append(words.encode(alt.Text("remark:N")))
+        words = constants(remark=[remark]).mark_text(x=width / 2, y=height / 10, color=GREY, fontSize=12)
+        chart.layer.append(words.encode(text="remark:N"))
     if title:
         lines = textwrap.wrap(inert(title, width // 4), width // 6) or [" "]
         below = inert(subtitle, width // 5) or alt.Undefined
@@ -63,9 +77,62 @@ def panel(
     return chart
 
 
-def across(panels: int) -> int:
-    """How many panels stand in a row."""
-    return 2 if panels in (2, 4) else min(panels, 3)
+def empty_panel(remark: str = "No rows") -> alt.LayerChart:
+    return panel([], 300, 100, remark=remark)
+
+
+def why_blank(rows: pl.DataFrame) -> str:
+    """The remark for a panel of these rows if none has a `value`, and otherwise nothing."""
+    if rows.is_empty():
+        return "No rows"
+    return "" if rows["value"].count() else "Undefined"
+
+
+def panels_per_row(n_panels: int) -> int:
+    return 2 if n_panels == 4 else min(n_panels, 3)
+
+
+def packed(points: pl.DataFrame, *keys: str, digits: int = 6) -> alt.Chart:
+    """A chart of the points, stored as a row of lists for each value of `keys` so that no name is repeated."""
+    fields = points.drop(keys).columns
+    short = points.with_columns(_rounded(points[name], digits) for name in fields if points[name].dtype.is_float())
+    rows = short.group_by(keys, maintain_order=True).agg(fields) if keys else short.select(pl.all().implode())
+    return alt.Chart(_inline(rows), transform=[alt.FlattenTransform(flatten=fields)])
+
+
+def constants(**fields: Any) -> alt.Chart:
+    """A chart of a few constants, given as a list for each field."""
+    return alt.Chart(_inline(pl.DataFrame(fields, strict=False)))
+
+
+def dashed_rule(position: alt.X | alt.Y, at: Sequence[float]) -> alt.Chart:
+    """Dashed lines across a panel, at these values of an axis."""
+    field = position["shorthand"].removesuffix(":Q")
+    rule: alt.Chart = constants(**{field: at}).mark_rule(color=GREY, strokeDash=[3, 3])
+    return rule.encode(position)
+
+
+def clock_time(times: pl.Series) -> pl.Series:
+    """Dates and datetimes as the milliseconds of their own clock, which a chart reads as UTC. Other types stay."""
+    if times.dtype == pl.Datetime:
+        times = times.dt.replace_time_zone(None)
+    return times.dt.epoch("ms") if is_calendar(times.dtype) else times
+
+
+def result_of(source: str, table: Frame, columns: Sequence[str]) -> pl.DataFrame:
+    """The user's table in memory, unless it lacks one of the `columns` that a result of the function `source` has."""
+    query = as_lazy(table)
+    names = query.collect_schema().names()
+    if not set(columns).issubset(names):
+        raise InputError(
+            f"expected a result of {source}, with the columns {listing(columns)}; found {listing(names) or 'none'}."
+        )
+    return query.collect()
+
+
+def distinct(values: pl.Series) -> list[Any]:
+    """The distinct values, in the order in which they first appear."""
+    return values.unique(maintain_order=True).to_list()
 
 
 def first_of(values: T, most: int, nouns: str, notes: list[str]) -> T:
@@ -75,32 +142,8 @@ def first_of(values: T, most: int, nouns: str, notes: list[str]) -> T:
     return values[:most]
 
 
-def packed(points: pl.DataFrame, keys: Sequence[str], *, digits: int = 4) -> alt.Chart:
-    """A chart of the points, stored as a row of lists for each value of `keys` so that no name is repeated."""
-    fields = [name for name in points.columns if name not in keys]
-    short = points.with_columns(_rounded(points[name], digits) for name in fields if points[name].dtype.is_float())
-    rows = short.group_by(keys, maintain_order=True).agg(fields) if keys else short.select(pl.all().implode())
-    return alt.Chart(_inline(rows), transform=[alt.FlattenTransform(flatten=fields)])
-
-
-def fixed(**fields: Any) -> alt.Chart:
-    """A chart of a few constants, given as a list for each field."""
-    return alt.Chart(_inline(pl.DataFrame(fields, strict=False)))
-
-
-def dashed_rule(position: alt.X | alt.Y, at: Sequence[float]) -> alt.Chart:
-    """Dashed lines across a panel, at these values of an axis."""
-    rule: alt.Chart = fixed(**{position["shorthand"][:-2]: at}).mark_rule(color=GREY, strokeDash=[3, 3])
-    return rule.encode(position)
-
-
-def side(panels: int) -> int:
-    """The width and height of a square panel."""
-    return 300 if panels == 1 else 240 if panels == 2 else 200
-
-
 def evenly(count: int, most: int) -> list[int]:
-    """At most `most` positions below `count`, with the first and the last."""
+    """At most `most` evenly spaced positions below `count`, with the first and the last."""
     most = max(most, 2)
     return list(range(count)) if count <= most else [round(at * (count - 1) / (most - 1)) for at in range(most)]
 
@@ -117,8 +160,8 @@ def _inline(rows: pl.DataFrame) -> Any:
 
 def _rounded(values: pl.Series, digits: int) -> pl.Series:
     """The values to `digits` from where they start to differ, and null for those that JSON cannot hold."""
-    finite = [one for one in values if one is not None and math.isfinite(one)]
-    if finite and (span := max(finite) - min(finite)) and math.isfinite(span):
+    finite = [value for value in values.drop_nulls() if math.isfinite(value)]
+    if finite and 0 < (span := max(finite) - min(finite)) < math.inf:
         digits += max(math.floor(math.log10(max(map(abs, finite)) / span)), 0)
-    short = [float(f"{one:.{digits}g}") if one is not None and math.isfinite(one) else None for one in values]
-    return pl.Series(values.name, short, pl.Float64)
+    short = {value: float(f"{value:.{digits}g}") for value in finite}
+    return pl.Series(values.name, map(short.get, values), pl.Float64)

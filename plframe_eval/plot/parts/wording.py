@@ -3,31 +3,34 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from itertools import chain, count
+from datetime import datetime, time
+
+import polars as pl
+import polars.selectors as cs
 
 from plframe_eval.metrics.declaration import title_of
 
 
 def in_sentence(metric: str) -> str:
-    """A metric's title without the capital that only starts it."""
+    """A metric's title without the capital that only starts it, such as "log loss" or "ROC AUC"."""
     return title_of(metric, in_sentence=True)
 
 
 def number(value: float | None, *, within: float | None = None) -> str:
-    """Three decimals or three digits, and more where that would hide a difference of `within`."""
+    """A number with three decimals or four digits, and more where that would hide a difference of `within`."""
     if value is None or math.isnan(value):
         return "undefined"
     if math.isinf(value):
         return "∞" if value > 0 else "-∞"
-    size = math.floor(math.log10(abs(value))) if value else -1
-    if not -6 <= size < 12:
+    exponent = math.floor(math.log10(abs(value))) if value else -1
+    if not -6 <= exponent < 12:
         return f"{value:.3g}"
-    decimals = max(3 - size, 0) if size >= 0 else 3 if size >= -2 else 1 - size
+    decimals = max(3 - exponent, 0) if exponent >= 0 else max(1 - exponent, 3)
     if 0.9995 <= value < 1:
         # Nearly perfect must not pass for perfect.
-        decimals = min(-math.floor(math.log10(1 - value)), 9)
+        decimals = min(_decimals_to_show(1 - value), 9)
     if within and math.isfinite(within):
-        decimals = min(max(decimals, -math.floor(math.log10(abs(within)))), decimals + 3)
+        decimals = min(max(decimals, _decimals_to_show(within)), decimals + 3)
     return f"{value:,.{decimals}f}"
 
 
@@ -39,10 +42,19 @@ def estimate(value: float | None, lower: float | None, upper: float | None) -> t
     return number(value, within=within), f"{number(lower, within=within)} to {number(upper, within=within)}"
 
 
+def with_interval(
+    value: float | None = None, lower: float | None = None, upper: float | None = None, **_: object
+) -> str:
+    """A value, and any interval after it in brackets. It takes a table's row as keywords, and ignores the rest."""
+    figure, interval = estimate(value, lower, upper)
+    return f"{figure} ({interval})" if interval else figure
+
+
 def percent(share: float) -> str:
     """A share as a percentage, which is never 0% or 100% unless it is exactly that."""
-    nearest = min(share, 1 - share)
-    return f"{share:.{1 if nearest <= 0 else min(max(1, -math.floor(math.log10(100 * nearest))), 8)}%}"
+    distance_to_end = min(share, 1 - share)
+    decimals = min(max(_decimals_to_show(100 * distance_to_end), 1), 8) if distance_to_end > 0 else 1
+    return f"{share:.{decimals}%}"
 
 
 def level(ci: float) -> str:
@@ -50,8 +62,41 @@ def level(ci: float) -> str:
     return f"{100 * ci:g}%"
 
 
+def threshold_names(thresholds: Sequence[float]) -> list[str]:
+    """One curve's thresholds as text, since JSON has no infinity, with as many digits as tell them apart."""
+    for digits in (6, 9, 12, 17):
+        names = [number(cut) if math.isinf(cut) else f"{cut:.{digits}g}" for cut in thresholds]
+        if len(set(names)) == len(set(thresholds)):
+            break
+    return names
+
+
+def value_name(value: object) -> str:
+    """A slice's key or a parameter's value as text. Text that could pass for a null or for nothing is quoted."""
+    if value is None:
+        return "null"
+    if isinstance(value, datetime) and value.time() == time():
+        return str(value.date())
+    if isinstance(value, str) and (value in ("null", "") or value != value.strip()):
+        return f'"{value}"'
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def slice_names(keys: pl.DataFrame) -> list[str]:
+    """A name for each row of a table of keys, such as "north, 2024"."""
+    # Python would print a Float32 0.1 as 0.10000000149011612.
+    printed = keys.with_columns(cs.by_dtype(pl.Float32).cast(pl.String).cast(pl.Float64))
+    return [", ".join(map(value_name, row)) for row in printed.iter_rows()]
+
+
+def natural_order(name: str) -> list[tuple[int, int, str]]:
+    """A sort key that puts "model 2" before "model 10"."""
+    parts = re.findall(r"(^-?\d{1,18}|\d{1,18})|(\D+)", name)
+    return [(0, int(digits), digits) if digits else (1, 0, rest) for digits, rest in parts]
+
+
 def inert(text: str, most: int = 200) -> str:
-    """Users' text, fit for a chart's specification and cut in the middle to `most` characters.
+    """Users' text, made safe for a chart's specification and cut in the middle to `most` characters.
 
     Altair writes the specification into a script element unescaped, so an invisible joiner breaks up whatever could end
     that element. Control characters are not valid in SVG.
@@ -64,25 +109,24 @@ def inert(text: str, most: int = 200) -> str:
     return re.sub("<(?=[/!])", "<\u2060", text)
 
 
-def with_interval(value: float | None, lower: float | None, upper: float | None) -> str:
-    """A value, and any interval after it in brackets."""
-    figure, interval = estimate(value, lower, upper)
-    return f"{figure} ({interval})" if interval else figure
-
-
 def labels(names: Iterable[str], most: int) -> list[str]:
     """The names as `inert` text of about `most` characters, numbered where cutting made two alike."""
-    distinct: dict[str, None] = {}
-    for label in (inert(name, most) for name in names):
-        spellings = chain([label], (f"{label} ({copy})" for copy in count(2)))
-        distinct[next(one for one in spellings if one not in distinct)] = None
-    return list(distinct)
+    taken: dict[str, None] = {}
+    for name in names:
+        label = short = inert(name, most)
+        copy = 1
+        while label in taken:
+            copy += 1
+            label = f"{short} ({copy})"
+        taken[label] = None
+    return list(taken)
 
 
-def threshold_names(thresholds: Sequence[float]) -> list[str]:
-    """One curve's thresholds as text, since JSON has no infinity, with as many digits as tell them apart."""
-    for digits in (6, 9, 12, 17):
-        names = [number(one) if math.isinf(one) else f"{one:.{digits}g}" for one in thresholds]
-        if len(set(names)) == len(set(thresholds)):
-            break
-    return names
+def labels_by_name(names: Sequence[str], most: int = 32) -> dict[str, str]:
+    """Each of these distinct names with its label, as from `labels`."""
+    return dict(zip(names, labels(names, most), strict=True))
+
+
+def _decimals_to_show(size: float) -> int:
+    """How many decimals it takes to reach the first digit of a number of this size."""
+    return -math.floor(math.log10(abs(size)))

@@ -1,91 +1,114 @@
-"""The decisions that the predictions make: each class's figures, the commonest confusions, and thresholds."""
+"""The decisions that the predictions make: each class's figures, the commonest confusions, and thresholds.
 
-from collections.abc import Iterator
+The `Analysis` has the best model's name as `leader` and its rows as `best`, and the models in the charts as `drawn`.
+"""
 
 import polars as pl
 
-from plframe_eval.diagnosis.scored import PANEL
+from plframe_eval.evaluation import class_report
+from plframe_eval.metrics import metric
 from plframe_eval.plot.confusion_chart import confusion_chart
-from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.wording import number, percent
+from plframe_eval.plot.tables.lineup import PANEL
 from plframe_eval.plot.threshold_chart import threshold_chart
-from plframe_eval.reporting.measuring.evidence import Evidence, chart_threshold
-from plframe_eval.reporting.page import Cell, CellTable, Figures, Section
-from plframe_eval.reporting.sections.tables import (
-    figure_cells,
-)
+from plframe_eval.reporting.analysis import Analysis
+from plframe_eval.reporting.page import PageTable, Section, figures
+from plframe_eval.reporting.page_tables import column, text_column
 from plframe_eval.reporting.sentences import quoted
 
 _MOST_CLASSES = 30
 _MOST_PAIRS = 10
 
 
-def class_section(found: Evidence) -> Section:
+def class_section(analysis: Analysis) -> Section:
     """The best model's precision and recall for each class, and the pairs of classes that it confuses most."""
-    if (table := found.per_class) is None or table.is_empty():
-        return Section("Classes")
-    tables = {"classes": table}
-    weakest = table.filter(pl.col("support") > 0).sort("f1", maintain_order=True)
-    caption = f"The {_MOST_CLASSES} of {table.height:,} classes with the lowest F1" * (table.height > _MOST_CLASSES)
-    rows = [
-        [Cell(row["class"]), Cell(_count(row["support"])), *figure_cells(row, "precision", "recall", "f1")]
-        for row in (weakest.head(_MOST_CLASSES) if caption else table).iter_rows(named=True)
+    request = analysis.best.request
+    scores = request.models.values()
+    classes = class_report(
+        request.query, request.truth, *scores, threshold=analysis.threshold, **request.reading
+    ).collect()
+    if classes.is_empty():
+        return Section()
+    tables = {"classes": classes.select(pl.lit(analysis.leader).alias("model"), pl.all())}
+    caption = ""
+    if classes.height > _MOST_CLASSES:
+        caption = f"The {_MOST_CLASSES} of {classes.height:,} classes with the lowest F1"
+        classes = classes.filter(pl.col("support") > 0).sort("f1", maintain_order=True).head(_MOST_CLASSES)
+    columns = [
+        column("Class", classes["class"], str),
+        column("Rows", classes["support"], _count),
+        column("Precision", classes["precision"]),
+        column("Recall", classes["recall"]),
+        column("F1", classes["f1"]),
     ]
-    parts = [CellTable(list(map(Cell, ["Class", "Rows", "Precision", "Recall", "F1"])), rows, caption)]
-    summary = list(_least_found(found))
-    if found.confusion is not None and (pairs := _confused(found.confusion[0], found.leader)).height:
+    parts = [PageTable(columns, caption)]
+    summary = _about_least_found(analysis)
+    if analysis.choice.task == "multiclass" and (pairs := _confused_pairs(analysis)).height:
         tables["confused_pairs"] = pairs
-        header = [Cell("Actual"), Cell("Taken for", style="words"), Cell("Rows"), Cell("Share of the actual class")]
-        rows = [
-            [Cell(actual), Cell(predicted, style="words"), Cell(_count(count)), Cell(percent(share))]
-            for _, actual, predicted, count, share in pairs.head(_MOST_PAIRS).iter_rows()
+        pairs = pairs.head(_MOST_PAIRS)
+        columns = [
+            column("Actual", pairs["actual"], str),
+            text_column("Taken for", pairs["predicted"]),
+            column("Rows", pairs["count"], _count),
+            column("Share of the actual class", pairs["share"], percent),
         ]
-        parts.append(CellTable(header, rows, "The commonest confusions"))
+        parts.append(PageTable(columns, "The commonest confusions"))
         if summary:
-            actual, predicted = quoted(pairs["actual"][0]), quoted(pairs["predicted"][0])
+            actual, predicted = map(quoted, pairs["actual", "predicted"].row(0))
             summary.append(f"Its commonest error on these rows is to take {actual} for {predicted}.")
-    lead = f"How {quoted(found.leader)} does on each class."
-    return Section("Classes", lead, parts, summary, tables=tables)
+    return Section("Classes", f"How {quoted(analysis.leader)} does on each class.", parts, summary, tables=tables)
 
 
-def _least_found(found: Evidence) -> Iterator[str]:
-    """A sentence on the class whose recall is most surely low, if it is clearly below the middle class's."""
-    if found.class_recalls is None or (bounded := found.class_recalls.drop_nulls("upper")).height < 2:
-        return
-    worst = bounded.sort("upper", maintain_order=True).row(0, named=True)
-    others = bounded.filter(pl.col("class") != worst["class"])
-    if worst["upper"] < others.select(pl.col("value").median()).item() and worst["upper"] < max(others["lower"]):
-        yield (
-            f"{quoted(found.leader)} finds the class {quoted(worst['class'])} clearly less often than others: its "
-            f"recall there is {number(worst['value'])}."
-        )
-
-
-def decision_section(found: Evidence, palette: Palette) -> Section:
+def decision_section(analysis: Analysis) -> Section:
     """The confusion matrices, and for binary scores what each threshold would give."""
-    choice, threshold = found.choice, chart_threshold(found.choice)
-    charts, notes, tables = [], [], {}
-    if found.confusion is not None:
-        charts.append(confusion_chart(*found.confusion, found.drawn, found.target, threshold=threshold))
-        tables["confusion"] = found.confusion[0].drop(PANEL).sort("model", "actual", "predicted")
-    elif choice.task == "binary":
+    threshold = analysis.threshold
+    is_binary = analysis.choice.task == "binary"
+    has_scores = analysis.choice.predictions != "label"
+    charts = []
+    notes = []
+    tables = {}
+    if is_binary and has_scores and threshold is None:
         notes.append(
             "Left out: the confusion matrix. Scores that are not from 0 to 1 need threshold= to become labels."
         )
-    if choice.task == "binary" and found.curves:
-        charts.append(threshold_chart(found.curves[""].counts, threshold, found.drawn, palette))
-    by_class = choice.task == "multiclass" and choice.predictions != "label"
-    lead = "Each row is given the class with the highest score." * by_class
-    return Section("Decisions", lead, [Figures(charts)] if charts else [], notes=notes, tables=tables)
+    else:
+        counts, classes = analysis.confusion
+        charts.append(confusion_chart(counts, classes, analysis.drawn, threshold))
+        tables["confusion"] = counts.drop(PANEL).sort("model", "actual", "predicted")
+    if is_binary and has_scores:
+        charts.append(threshold_chart(analysis.threshold_counts, threshold, analysis.drawn, analysis.palette))
+    lead = "Each row is given the class with the highest score." if has_scores and not is_binary else ""
+    return Section("Decisions", lead, [figures(*charts)], notes=notes, tables=tables)
 
 
-def _confused(counts: pl.DataFrame, model: str) -> pl.DataFrame:
-    """`model, actual, predicted, count, share` of one model's errors, the commonest first."""
+def _about_least_found(analysis: Analysis) -> list[str]:
+    """A sentence on the class whose recall is most surely low, if it is clearly below the middle class's."""
+    if analysis.ci is None or analysis.classes.is_empty():
+        return []
+    # By Bonferroni's method, the intervals hold for all classes at once.
+    strict = analysis.best.with_confidence(level=1 - (1 - analysis.ci) / analysis.classes["label"].n_unique())
+    recalls = (
+        strict.evaluate([metric("recall")], average="per_class").drop_nulls("upper").sort("upper", maintain_order=True)
+    )
+    if recalls.height < 2:
+        return []
+    name, value, upper = recalls["metric", "value", "upper"].row(0)
+    others = recalls.slice(1).select(pl.median("value"), pl.max("lower"))
+    if upper >= min(others.row(0)):
+        return []
+    label = name.removeprefix("recall[").removesuffix("]")
+    return [
+        f"{quoted(analysis.leader)} finds the class {quoted(label)} clearly less often than others: its "
+        f"recall there is {number(value)}."
+    ]
+
+
+def _confused_pairs(analysis: Analysis) -> pl.DataFrame:
+    """`model, actual, predicted, count, share` of the best model's errors, the commonest first."""
     count = pl.col("count")
-    own = counts.filter(pl.col("model") == model).select("model", "actual", "predicted", count)
-    own = own.with_columns(share=count / count.sum().over("actual"))
-    errors = own.filter(pl.col("actual") != pl.col("predicted"))
-    return errors.sort("count", "actual", "predicted", descending=[True, False, False])
+    counts = analysis.confusion[0].filter(model=analysis.leader)
+    shares = counts.select("model", "actual", "predicted", count, share=count / count.sum().over("actual"))
+    return shares.filter(pl.col("actual") != pl.col("predicted")).sort(-count, "actual", "predicted")
 
 
 def _count(weight: float) -> str:

@@ -1,84 +1,221 @@
-"""The curves of scores, and the lift table."""
+"""How well the scores put the rows in order: their curves, the lift table, and ranked lists read to several depths.
+
+A `Lineup` is some models with their rows. The `Analysis` has the models in the charts as `drawn`, and the best model's
+name as `leader` and its rows as `best`. The ROC, precision and gain curves all come from one table of the counts at
+each threshold, since asking `curves` for each would sort every model's scores three more times.
+"""
+
+from dataclasses import replace
+from statistics import NormalDist
+from typing import Any
 
 import polars as pl
 
-from plframe_eval.diagnosis.scored import PANEL
-from plframe_eval.plot.curve_charts.calibration_chart import calibration_style
-from plframe_eval.plot.curve_charts.curve_panels import CurvePanel, CurveStyle, draw_curves
-from plframe_eval.plot.curve_charts.gain_chart import GAIN
-from plframe_eval.plot.curve_charts.pr_chart import PR
-from plframe_eval.plot.curve_charts.roc_chart import ROC
-from plframe_eval.plot.parts.palette import Palette
+from plframe_eval.engine.sorting.sort_keys import SLICE
+from plframe_eval.evaluation import lift_table
+from plframe_eval.metrics.declaration import title_of
+from plframe_eval.metrics.formulas.curve_expressions import CURVES
+from plframe_eval.plot.curve_panels import CALIBRATION, GAIN, MOST_POINTS, PR, ROC, CurvePanel, CurveStyle, draw_curves
+from plframe_eval.plot.parts.lines import line_chart, thinned
+from plframe_eval.plot.parts.panels import untitled
 from plframe_eval.plot.parts.wording import level, percent
-from plframe_eval.reporting.measuring.curve_tables import MOST_BANDS, CurveTables
-from plframe_eval.reporting.measuring.evidence import MOST_CURVED_CLASSES, Evidence
-from plframe_eval.reporting.page import Cell, CellTable, Figures, Section
-from plframe_eval.reporting.sections.tables import (
-    figure_cells,
-)
+from plframe_eval.plot.tables.lineup import PANEL, Lineup
+from plframe_eval.reporting.analysis import RARE_SHARE, Analysis
+from plframe_eval.reporting.page import PageTable, Section, figures
+from plframe_eval.reporting.page_tables import column
 from plframe_eval.reporting.sentences import quoted
+from plframe_eval.uncertainty.bands.heights import COUNTS
+from plframe_eval.uncertainty.bands.wilson_bands import TYPICAL, wilson_band
+
+_MOST_CLASSES = 6
+# Bands hide the lines of more models than this.
+_MOST_BANDS = 3
+_POINTS_OF_ALL_CLASSES = 1200
+# Bins of equal size need the rows in memory. So many fit in any memory limit.
+_MOST_SORTED_ROWS = 200_000
+_CUTOFFS = (1, 2, 3, 5, 10, 20, 50)
+_TP = pl.col("tp")
+_FP = pl.col("fp")
 
 
-def curve_section(found: Evidence, palette: Palette) -> Section:
+def curve_section(analysis: Analysis) -> Section:
     """ROC, precision, gain and calibration, as far as the predictions allow."""
-    if not found.curves:
-        many = f"Left out: each class's curves, which a report draws for up to {MOST_CURVED_CLASSES} classes."
-        return Section(
-            "Curves", notes=[many] * (found.choice.task == "multiclass" and found.choice.predictions != "label")
-        )
-    some, is_binary = next(iter(found.curves.values())), found.choice.task == "binary"
-    styles, tables, notes = [ROC, PR, GAIN] if is_binary else [ROC, PR], {}, []
+    drawn = analysis.drawn
+    is_binary = analysis.choice.task == "binary"
+    has_bands = is_binary and len(drawn.models) <= _MOST_BANDS
+    if not has_bands:
+        drawn = drawn.without_intervals()
+    styles = [ROC, PR, GAIN] if is_binary else [ROC, PR]
     lead = (
         "ROC, precision and gain show how well the scores put the rows in order."
         if is_binary
         else "Each class against the rest."
     )
     lead += " The dashed line is chance."
-    if "calibration" in some.points:
+    if analysis.choice.predictions == "probability":
+        styles.append(CALIBRATION)
         lead += " Calibration is on its diagonal where probabilities can be taken at face value."
-        styles.append(calibration_style(**some.bins))
-        if is_binary:
-            tables["calibration"] = some.points["calibration"].drop(PANEL)
-    if found.ci is not None and some.has_bands:
-        lead += f" Bands are {level(found.ci)} intervals at each point."
-    elif found.ci is not None:
-        notes.append(f"Left out: bands around the curves, which a report draws for up to {MOST_BANDS} binary models.")
+    notes = []
+    if analysis.ci and has_bands:
+        lead += f" Bands are {level(analysis.ci)} intervals at each point."
+    elif analysis.ci:
+        notes.append(f"Left out: bands around the curves, which a report draws for up to {_MOST_BANDS} binary models.")
+
+    n_scores = max(analysis.sizes.values(), default=0) * len(drawn.models)
+    tables = {}
+    if is_binary:
+        usual = [metric.name for metric in analysis.choice.metrics if metric.is_usual]
+        known = analysis.values.filter(pl.col("metric").is_in(usual))
+        panels = [_curve_panels(drawn, "", styles, analysis.threshold_counts, known, n_scores, MOST_POINTS)]
+        if CALIBRATION in styles:
+            tables["calibration"] = panels[0][CALIBRATION].points.drop(PANEL)
+    elif max(map(len, drawn.scores.values())) > _MOST_CLASSES:
+        return Section(
+            notes=[f"Left out: each class's curves, which a report draws for up to {_MOST_CLASSES} classes."]
+        )
+    else:
+        problems = drawn.each_class()
+        most = min(_POINTS_OF_ALL_CLASSES // (len(problems) * drawn.n_models), MOST_POINTS // 2)
+        panels = []
+        for title, problem in problems.items():
+            counts = problem.curves(kind="counts", max_points=4 * most)
+            panels.append(_curve_panels(problem, title, styles, counts, analysis.values.clear(), n_scores, most))
     charts = [
-        draw_curves(style, [_panel(style, name, own) for name, own in found.curves.items()], found.drawn, palette)
-        for style in styles
+        draw_curves(style, [panel[style] for panel in panels], drawn.models, analysis.palette) for style in styles
     ]
-    return Section("Curves", lead, [Figures(charts, in_pairs=is_binary)], notes=notes, tables=tables)
+    return Section("Curves", lead, [figures(*charts, in_pairs=is_binary)], notes=notes, tables=tables)
 
 
-def lift_section(found: Evidence) -> Section:
+def lift_section(analysis: Analysis) -> Section:
     """The best model's rows in tenths, from the highest scores down."""
-    if found.lift is None or not found.lift["lift"].count():
-        return Section("Lift")
-    titles = ["Tenth", "Rows", "Positives", "Share positive", "Lift", "Positives found so far"]
-    rows = [
-        [
-            Cell(f"{row['bin']}{' (highest)' * (row['bin'] == 1)}"),
-            *figure_cells(row, "n", "positives", style=lambda size: f"{size:,.0f}" if size >= 10 else f"{size:.2g}"),
-            *figure_cells(row, "rate", style=percent),
-            *figure_cells(row, "lift", style="{:.2f}".format),
-            *figure_cells(row, "recall", style=percent),
-        ]
-        for row in found.lift.iter_rows(named=True)
+    best = analysis.best
+    request = best.request
+    lift = lift_table(
+        request.query, request.truth, request.models, pos_label=best.pos_label, **request.reading
+    ).collect()
+    if not lift["lift"].count():
+        return Section()
+
+    def size(rows: float) -> str:
+        return f"{rows:,.0f}" if rows >= 10 else f"{rows:.2g}"
+
+    columns = [
+        column("Tenth", lift["bin"], lambda tenth: "1 (highest)" if tenth == 1 else str(tenth)),
+        column("Rows", lift["n"], size),
+        column("Positives", lift["positives"], size),
+        column("Share positive", lift["rate"], percent),
+        column("Lift", lift["lift"], "{:.2f}".format),
+        column("Positives found so far", lift["recall"], percent),
     ]
-    top = found.lift.row(0, named=True)
     lead = (
-        f"The tenth of the rows that {quoted(found.leader)} scores highest holds {percent(top['recall'])} of the "
-        f"positives, {top['lift']:.1f} times its share."
+        f"The tenth of the rows that {quoted(analysis.leader)} scores highest holds {percent(lift['recall'][0])} of "
+        f"the positives, {lift['lift'][0]:.1f} times its share."
     )
-    return Section("Lift", lead, [CellTable(list(map(Cell, titles)), rows)], tables={"lift": found.lift})
+    return Section(
+        "Lift", lead, [PageTable(columns)], tables={"lift": lift.with_columns(model=pl.lit(analysis.leader))}
+    )
 
 
-def _panel(style: CurveStyle, name: str, tables: CurveTables) -> CurvePanel:
-    points, summary = tables.points[style.kind], tables.areas.filter(pl.col("metric") == style.summary.name)
-    if style.kind in ("gain", "calibration"):
-        summary = tables.areas.filter(metric=ROC.summary.name).drop("lower", "upper", strict=False)
-    if style.kind == "calibration":
-        gap, count = (pl.col("observed") - pl.col("predicted")).abs(), pl.col("count")
-        errors = points.group_by("model").agg(value=(gap * count).sum() / count.sum())
-        summary = summary.drop("value").join(errors, on="model", how="left")
-    return CurvePanel(name and f"{name} against the rest", points, summary)
+def cutoff_section(analysis: Analysis) -> Section:
+    """The ranking metric of ranked lists at several cutoffs k."""
+    metric = analysis.metric
+    cutoffs = sorted({*_CUTOFFS, metric.options["k"]} - {None})
+    values = analysis.drawn.evaluate(
+        [replace(metric, name=str(k), options={**metric.options, "k": k}) for k in cutoffs]
+    )
+    table = values.select(pl.col("metric").cast(pl.Int64).alias("k"), pl.exclude(PANEL, "metric"))
+    if not table["value"].count():
+        return Section()
+    title = title_of(metric.function.__name__)
+    points = table.rename({"k": "at"}).drop("n")
+    chart = line_chart(points, f"{title} by cutoff", "Cutoff k", {"": title}, analysis.drawn.models, analysis.palette)
+    lead = f"{title} when only the first k items of each list are read. Where lines cross, the best model depends on k."
+    return Section("Ranked lists", lead, [figures(untitled(chart))], tables={"cutoffs": table})
+
+
+def _curve_panels(
+    problem: Lineup,
+    title: str,
+    styles: list[CurveStyle],
+    counts: pl.DataFrame,
+    known: pl.DataFrame,
+    n_scores: int,
+    most: int,
+) -> dict[CurveStyle, CurvePanel]:
+    """The tables of one binary problem in each style, with `most` points on a curve.
+
+    `counts` has its `model, threshold, tp, fp, fn, tn`, and `known` any values that need not be computed again.
+    `n_scores` is the number of rows times that of the models.
+    """
+    counts = counts.with_columns(positives=_TP + pl.col("fn"), negatives=_FP + pl.col("tn"))
+    shares = counts.group_by("model").agg(
+        prevalence=pl.first("positives") / (pl.first("positives") + pl.first("negatives"))
+    )
+    if lacking := [style.summary for style in (ROC, PR) if style.summary.name not in known["metric"]]:
+        known = pl.concat([known, problem.without_intervals().evaluate(lacking)], how="diagonal")
+    known = known.filter(pl.col("model").is_in(problem.models)).join(shares, on="model", how="left")
+    unbounded_auc = known.filter(metric=ROC.summary.name).drop("lower", "upper")
+    # Weights, clusters and time widen a band in ways that the counts do not tell.
+    has_plain_rows = problem.request.weight is None and not any(problem.request.units.values())
+
+    panels = {}
+    for style in styles:
+        if style is CALIBRATION:
+            points = _curves(problem, kind=style.kind, **_bins(n_scores, max(shares["prevalence"], default=1)))
+            gap = (pl.col("observed") - pl.col("predicted")).abs()
+            errors = points.group_by("model").agg(value=gap.dot("count") / pl.sum("count"))
+            summary = unbounded_auc.drop("value").join(errors, on="model", how="left")
+            panels[style] = CurvePanel(title, points, summary)
+            continue
+        if style is GAIN or not problem.confidence:
+            points = _points_of_counts(counts, style)
+        elif has_plain_rows:
+            points = _with_wilson_band(_points_of_counts(counts, style), style, problem.confidence.level)
+        else:
+            points = _curves(problem, kind=style.kind, max_points=most)
+        points = thinned(points.drop_nulls(style.axes), ["model"], style.axes[0], most)
+        panels[style] = CurvePanel(
+            title, points, unbounded_auc if style is GAIN else known.filter(metric=style.summary.name)
+        )
+    return panels
+
+
+def _curves(problem: Lineup, **arguments: Any) -> pl.DataFrame:
+    """The table of `curves`. Bands that allow for time take much memory, so each model's are made on their own."""
+    if problem.confidence and problem.request.units["time"] and problem.models:
+        return pl.concat(problem.among([model]).curves(**arguments) for model in problem.models)
+    return problem.curves(**arguments)
+
+
+def _bins(n_scores: int, prevalence: float) -> dict[str, Any]:
+    """Calibration bins that part the scores of a rare class, which ten equal ranges would leave in the first."""
+    if prevalence >= RARE_SHARE:
+        return {}
+    if n_scores <= _MOST_SORTED_ROWS:
+        return {"strategy": "quantile"}
+    return {"n_bins": 20 if prevalence >= RARE_SHARE / 10 else 100}
+
+
+def _points_of_counts(counts: pl.DataFrame, style: CurveStyle) -> pl.DataFrame:
+    """The counts with the fields of the style's curve, and with `slice`, which numbers the models."""
+    counts = counts.with_columns(pl.col("model").rle_id().alias(SLICE))
+    curve = CURVES[style.kind]
+    if curve.sentinel:
+        # The curve starts at a threshold above every score.
+        starts = counts.unique(SLICE, keep="first").with_columns(_TP * 0, _FP * 0, threshold=float("inf"))
+        counts = pl.concat([starts, counts]).sort(SLICE, maintain_order=True)
+    return counts.with_columns(**curve.fields(COUNTS))
+
+
+def _with_wilson_band(points: pl.DataFrame, style: CurveStyle, ci: float) -> pl.DataFrame:
+    """The points with `lower, upper`, as `curves` gives them for independent rows of equal weight."""
+    if points.is_empty():
+        return points
+    x, y = map(pl.col, style.axes)
+    unit_weights = dict.fromkeys(["effect", *TYPICAL], 1.0)
+    bounds = wilson_band(points.with_columns(x=x, **unit_weights), style.kind, NormalDist().inv_cdf((1 + ci) / 2))
+    lower, upper = (pl.lit(pl.Series(bound, nan_to_null=True)) for bound in bounds)
+    # Calling no row positive has the same outcome in any sample.
+    upper = pl.when(_TP + _FP > 0).then(upper).otherwise(0)
+    if_enough = pl.when(pl.min_horizontal("positives", "negatives") > 1)
+    return points.with_columns(lower=if_enough.then(lower.clip(0, y)), upper=if_enough.then(upper.clip(y, 1)))

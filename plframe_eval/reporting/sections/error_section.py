@@ -1,61 +1,90 @@
-"""The errors of predicted numbers."""
+"""The errors of predicted numbers: their residuals, and for counts a table by the size of the prediction.
+
+The `Analysis` has the best model's name as `leader`, and the models in the charts, with their rows, as `drawn`.
+"""
 
 import polars as pl
 
 from plframe_eval.errors import counted
-from plframe_eval.plot.parts.palette import Palette
+from plframe_eval.inputs.checked_rows import Rows, ratio
+from plframe_eval.inputs.readers import Numbers
 from plframe_eval.plot.parts.wording import percent
 from plframe_eval.plot.residual_chart import residual_chart
-from plframe_eval.reporting.measuring.breakdowns import FEW_ROWS
-from plframe_eval.reporting.measuring.evidence import Evidence
-from plframe_eval.reporting.page import Cell, CellTable, Figures, Section
-from plframe_eval.reporting.sections.tables import (
-    figure_cells,
-)
+from plframe_eval.plot.tables.lineup import Exprs, Lineup
+from plframe_eval.plot.tables.residual_grid import residual_grid
+from plframe_eval.reporting.analysis import FEW_ROWS, Analysis
+from plframe_eval.reporting.page import PageTable, Section, figures
+from plframe_eval.reporting.page_tables import column
 from plframe_eval.reporting.sentences import quoted
 
+# The edges of ranges that grow: 0, 0.01, 0.02, 0.05, 0.1 and so on.
+_EDGES = [0.0, *(step * 10.0**power for power in range(-2, 12) for step in (1, 2, 5))]
 _OVERDISPERSED = 2
 
 
-def error_section(found: Evidence, palette: Palette) -> Section:
+def error_section(analysis: Analysis) -> Section:
     """The residuals against the predictions."""
-    if found.residuals is None:
-        return Section("Errors")
     lead = "A good model's errors scatter evenly around zero, whatever it predicts."
-    if found.counts is not None:
+    if analysis.choice.least_prediction is not None:
         lead = "A good model's errors average zero, whatever it predicts. Those of counts grow with the prediction."
-    return Section("Errors", lead, [Figures([residual_chart(found.residuals, found.drawn, palette, found.target)])])
+    chart = residual_chart(residual_grid(analysis.drawn), analysis.drawn, analysis.palette)
+    return Section("Errors", lead, [figures(chart)])
 
 
-def count_section(found: Evidence) -> Section:
-    """The best model's predictions of counts against the actual ones, from the smallest to the largest."""
-    if found.counts is None or (bins := found.counts.filter(pl.col("model") == found.leader)).is_empty():
-        return Section("Counts")
-    has_zeros, model = bool(bins["zero_share"].sum()), quoted(found.leader)
-    header = [Cell("Prediction"), Cell("Rows"), Cell("Mean predicted"), Cell("Mean actual")]
-    header += [Cell("Actual zeros")] * has_zeros + [Cell("Dispersion", "1 for Poisson counts")]
-    rows = [
-        [
-            Cell(_range(row["start"], row["end"])),
-            Cell(f"{row['n']:,}"),
-            *figure_cells(row, "predicted", "actual"),
-            *figure_cells(row, *["zero_share"] * has_zeros, style=percent),
-            *figure_cells(row, "dispersion", style="{:,.1f}".format),
-        ]
-        for row in bins.iter_rows(named=True)
+def count_section(analysis: Analysis) -> Section:
+    """The best model's predicted counts against the actual counts, from the smallest predictions to the largest."""
+    table = count_bins(analysis.drawn)
+    bins = table.filter(model=analysis.leader)
+    if bins.is_empty():
+        return Section()
+    columns = [
+        column("Prediction", map(_range_name, bins["start"], bins["end"]), str),
+        column("Rows", bins["n"], "{:,}".format),
+        column("Mean predicted", bins["predicted"]),
+        column("Mean actual", bins["actual"]),
+        column("Dispersion", bins["dispersion"], "{:,.1f}".format, "1 for Poisson counts"),
     ]
-    lead = f"The rows by what {model} predicts. Dispersion is the mean squared error over the mean prediction."
-    sizeable = bins.filter(pl.col("n") >= FEW_ROWS).drop_nulls("dispersion")
-    if sizeable.height and (sizeable["dispersion"] > _OVERDISPERSED).all():
+    if bins["zero_share"].sum():
+        columns.insert(-1, column("Actual zeros", bins["zero_share"], percent))
+    lead = (
+        f"The rows by what {quoted(analysis.leader)} predicts. "
+        "Dispersion is the mean squared error over the mean prediction."
+    )
+    dispersions = bins.filter(pl.col("n") >= FEW_ROWS)["dispersion"].drop_nulls()
+    if min(dispersions, default=0) > _OVERDISPERSED:
         lead += " It is well above 1 throughout, so ranges that assume Poisson counts would be too narrow."
+    target = quoted(analysis.whole.target)
     warnings = [
-        f"{quoted(name)} predicts less than 0 in {counted(size, 'row')}, though {quoted(found.target)} never is."
-        for name, size in found.counts.filter(pl.col("start").is_null())["model", "n"].iter_rows()
+        f"{quoted(model)} predicts less than 0 in {counted(size, 'row')}, though {target} never is."
+        for model, size in table.filter(pl.col("start").is_null())["model", "n"].iter_rows()
     ]
-    return Section("Counts", lead, [CellTable(header, rows)], warnings=warnings, tables={"counts": found.counts})
+    return Section("Counts", lead, [PageTable(columns)], warnings=warnings, tables={"counts": table})
 
 
-def _range(start: float | None, end: float | None) -> str:
+def count_bins(lineup: Lineup) -> pl.DataFrame:
+    """Predicted counts in ranges that grow: `model, start, end, n, predicted, actual, zero_share, dispersion`.
+
+    The first range, without a start, holds predictions below 0. `dispersion` is the mean squared error over the mean
+    prediction, which is 1 for Poisson counts that are predicted well.
+    """
+
+    def wanted(rows: Rows) -> tuple[Exprs, Exprs]:
+        predicted = rows.prediction
+        aggregates = {
+            "n": rows.n,
+            "predicted": rows.mean(predicted),
+            "actual": rows.mean(rows.truth),
+            "zero_share": ratio(rows.count(rows.truth == 0), rows.total),
+            "dispersion": ratio(rows.sum((rows.truth - predicted) ** 2), rows.sum(predicted).clip(0)),
+        }
+        return {"bin": pl.lit(pl.Series(_EDGES)).search_sorted(predicted, "right")}, aggregates
+
+    bins = lineup.totals(Numbers, wanted).drop_nulls("predicted").sort("model", "bin")
+    ranges = pl.DataFrame({"start": [None, *_EDGES], "end": [*_EDGES, None]})[bins["bin"]]
+    return bins.select("model", *ranges, pl.col("n").cast(pl.Int64), "predicted", "actual", "zero_share", "dispersion")
+
+
+def _range_name(start: float | None, end: float | None) -> str:
     if start is None:
         return "below 0"
     return f"{start:,.12g} and more" if end is None else f"{start:,.12g} to {end:,.12g}"

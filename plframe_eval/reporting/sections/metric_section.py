@@ -1,4 +1,7 @@
-"""The table of metrics, with the report's verdict and its warnings about them."""
+"""The table of metrics, with what a reader must know of its thresholds, its rows and its intervals.
+
+The `Analysis` has the metrics' `values`, and the `Choice`: the task, its kind of predictions and its metrics.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,40 +9,40 @@ import polars as pl
 
 from plframe_eval.diagnosis.problem import Choice
 from plframe_eval.errors import counted, show
+from plframe_eval.inputs.columns import name_of
 from plframe_eval.metrics.declaration import Metric, accepted_options
-from plframe_eval.plot.parts.palette import Palette
+from plframe_eval.plot.parts.panels import distinct
 from plframe_eval.plot.parts.wording import in_sentence, level, percent
-from plframe_eval.reporting.measuring.breakdowns import FEW_ROWS
-from plframe_eval.reporting.measuring.evidence import MOST_DRAWN, Evidence
+from plframe_eval.reporting.analysis import FEW_ROWS, MOST_DRAWN, Analysis
+from plframe_eval.reporting.breakdowns import PeriodBreakdown
 from plframe_eval.reporting.page import Section
-from plframe_eval.reporting.sections.cautions import about_classes, about_raw_class_scores, about_values, comparable
-from plframe_eval.reporting.sections.tables import (
-    metric_tables,
-)
-from plframe_eval.reporting.sentences import joined, quoted, reason
+from plframe_eval.reporting.page_tables import metric_tables
+from plframe_eval.reporting.sections.cautions import about_raw_class_scores, cautions
+from plframe_eval.reporting.sentences import all_quoted, by_model, joined, quoted, why_no_bounds
 from plframe_eval.uncertainty.confidence import TITLES
 
-# A metric's own options that part its value from the same figure in a chart.
-_AGAINST_CHARTS = ("pos_label", "inclusive", "max_fpr", "n_bins", "strategy", "top")
+# A metric's own options that make its value differ from the same figure in a chart.
+_OPTIONS_THAT_CHARTS_LACK = ("pos_label", "inclusive", "max_fpr", "n_bins", "strategy", "top")
+_LEAST_TYPICAL_SHARE = 0.9
 
 
-def metric_section(found: Evidence, palette: Palette, units: Sequence[str]) -> Section:
-    """The section. `units` names the columns of `cluster=`."""
-    choice, values, classes = found.choice, found.values, found.classes
-    lead = " ".join([*_lead(choice, found.ci), *about_drawn(found.models, found.first, "charts and slices")])
-    used = dict(values.select("model", "n").iter_rows())
-    warnings = list(_about_rows(found.sizes, used, choice, has_classes=classes is not None))
-    if classes is not None and classes.height:
-        warnings += about_classes(classes, values, found.target)
-    trusted = choice.metrics
-    if choice.task == "multiclass" and choice.predictions == "score":
-        trusted = comparable(choice.metrics)
-        lead = f"{lead} {about_raw_class_scores(choice.metrics)}".strip()
-        warnings += filter(None, [about_raw_class_scores([found.first])])
-    warnings += about_values(values, trusted, classes, found.target)
-    notes = [*_dropped(found.sizes, used, choice), *_undefined(values), *_methods(found, units)]
-    tables = metric_tables(values, found.models, choice.metrics, palette)
-    return Section("Metrics", lead, tables, warnings=warnings, notes=notes, tables={"metrics": values})
+def metric_section(analysis: Analysis, periods: PeriodBreakdown | None) -> Section:
+    """Every model's value of every metric, and the warnings and notes that those call for."""
+    choice = analysis.choice
+    values = analysis.values
+    lead = [f"Under the values are their {level(analysis.ci)} intervals."] if analysis.ci else []
+    lead += _about_options(choice)
+    lead += about_drawn(analysis.models, analysis.metric, "charts and slices")
+    has_raw_class_scores = choice.task == "multiclass" and choice.predictions == "score"
+    if has_raw_class_scores:
+        lead += about_raw_class_scores(choice.metrics)
+    warnings = list(_about_rows(analysis))
+    warnings += cautions(
+        values, choice.metrics, analysis.classes, analysis.whole.target, has_raw_class_scores=has_raw_class_scores
+    )
+    notes = [*_about_dropped(analysis), *_about_undefined(values), *_about_methods(analysis, periods)]
+    parts = metric_tables(values, analysis.models, choice.metrics, analysis.palette)
+    return Section("Metrics", " ".join(lead), parts, warnings=warnings, notes=notes, tables={"metrics": values})
 
 
 def about_drawn(models: Sequence[str], metric: Metric, what: str = "charts") -> Iterator[str]:
@@ -48,17 +51,20 @@ def about_drawn(models: Sequence[str], metric: Metric, what: str = "charts") -> 
         yield f"The {what} show the {MOST_DRAWN} best of {len(models):,} models by {in_sentence(metric.name)}."
 
 
-def _lead(choice: Choice, ci: float | None) -> Iterator[str]:
-    if ci is not None:
-        yield f"Under the values are their {level(ci)} intervals."
-    deciding = [one for one in choice.metrics if one.takes in ("label", None) or "threshold" in accepted_options(one)]
-    cuts = {
-        one.name: one.options.get("threshold", choice.threshold_for(one))
-        for one in deciding
-        if "threshold" in one.options or not one.has_cut
-    }
-    for cut in dict.fromkeys(cuts.values()):
-        which = joined((in_sentence(name) for name in cuts if cuts[name] == cut), 10)
+def _about_options(choice: Choice) -> Iterator[str]:
+    """Sentences on each threshold in use, and on whatever else decides what the values mean."""
+    deciding = [
+        metric
+        for metric in choice.metrics
+        if metric.takes in ("label", None) or "threshold" in accepted_options(metric)
+    ]
+    titles_by_cut: dict[float | None, list[str]] = {}
+    for metric in deciding:
+        if "threshold" in metric.options or not metric.has_cut:
+            cut = metric.options.get("threshold", choice.threshold_for(metric))
+            titles_by_cut.setdefault(cut, []).append(in_sentence(metric.name))
+    for cut, titles in titles_by_cut.items():
+        which = joined(titles, 10)
         if cut not in (None, 0.5) and cut == choice.threshold and choice.assumes_threshold:
             yield (
                 f"No threshold was given, and 0.5 does not suit so rare a class. For {which}, a row is flagged if its "
@@ -68,9 +74,10 @@ def _lead(choice: Choice, ci: float | None) -> Iterator[str]:
             yield f"For {which}, the threshold is {cut}."
         elif choice.threshold is not None:
             yield f"For {which}, the scores are taken as they are."
-    for one in choice.metrics:
-        if own := [f"{name}={show(one.options[name])}" for name in _AGAINST_CHARTS if name in one.options]:
-            yield f"For {in_sentence(one.name)}, {joined(own)} was set, which does not reach the charts."
+    for metric in choice.metrics:
+        options = metric.options
+        if settings := [f"{name}={show(options[name])}" for name in _OPTIONS_THAT_CHARTS_LACK if name in options]:
+            yield f"For {in_sentence(metric.name)}, {joined(settings)} was set, which does not reach the charts."
     if choice.task == "binary" and choice.predictions == "score" and not deciding and choice.threshold is None:
         yield "The scores are not probabilities and no threshold was given, so only their order is judged."
     if choice.task == "ranking":
@@ -79,69 +86,82 @@ def _lead(choice: Choice, ci: float | None) -> Iterator[str]:
         yield "Metrics of one class against the rest are averaged, with every class counting alike."
 
 
-def _about_rows(given: dict[str, int], used: dict[str, int], choice: Choice, *, has_classes: bool) -> Iterator[str]:
-    most = max(used.values(), default=0)
+def _about_rows(analysis: Analysis) -> Iterator[str]:
+    """Warnings of too few rows, of models scored on different rows, and of many rows dropped."""
+    used = by_model(analysis.values, "n").values()
+    most = max(used, default=0)
     if most == 0:
         yield "There are no rows to judge."
-    elif most < FEW_ROWS and not has_classes:
-        yield f"There is little to go on in {counted(most, 'row')}. Other rows could give very different numbers."
-    if choice.task == "ranking":
         return
-    if len(set(used.values())) > 1:
+    # Small classes have a warning of their own.
+    if most < FEW_ROWS and analysis.classes.is_empty():
+        yield f"There is little to go on in {counted(most, 'row')}. Other rows could give very different numbers."
+    if analysis.choice.task == "ranking":
+        return
+    if min(used) < most:
         yield (
-            f"The models were scored on different rows, from {min(used.values()):,} to {most:,} of them, so their "
+            f"The models were scored on different rows, from {min(used):,} to {most:,} of them, so their "
             "values are not like for like."
         )
-    elif most and (kept := most / max(given.values())) < 0.9:
+    elif (kept := most / max(analysis.sizes.values())) < _LEAST_TYPICAL_SHARE:
         yield f"{percent(1 - kept)} of the rows were dropped for missing values. The rest may not be typical."
 
 
-def _dropped(given: dict[str, int], used: dict[str, int], choice: Choice) -> Iterator[str]:
-    if choice.task == "ranking":
+def _about_dropped(analysis: Analysis) -> Iterator[str]:
+    """Notes on how many rows each model lost to missing values."""
+    if analysis.choice.task == "ranking":
         yield "A relevant item that a model did not score counts as missed."
         return
-    models: dict[int, list[str]] = {}
-    for model, size in given.items():
-        models.setdefault(size - used[model], []).append(model)
-    if set(models) <= {0}:
+    used = by_model(analysis.values, "n")
+    models_by_count: dict[int, list[str]] = {}
+    for model, size in analysis.sizes.items():
+        models_by_count.setdefault(size - used[model], []).append(model)
+    if not any(models_by_count):
         yield "No row was dropped."
-    for count, names in models.items():
+    for count, models in models_by_count.items():
         if count:
-            which = "" if len(models) == 1 else f" for {joined(map(quoted, names))}"
+            which = f" for {all_quoted(models)}" if len(models_by_count) > 1 else ""
             yield f"Dropped for a missing value{which}: {counted(count, 'row')}."
 
 
-def _undefined(values: pl.DataFrame) -> Iterator[str]:
-    has_value, is_bounded = pl.col("value").is_not_null(), pl.col("lower").is_not_null()
-    kinds = {"Undefined on these rows, as with one class only or no row called positive": ~has_value}
-    for method in values.filter(has_value, ~is_bounded)["method"].drop_nulls().unique(maintain_order=True):
-        kinds[f"No interval ({reason(pl.Series([method]))})"] = has_value & ~is_bounded & (pl.col("method") == method)
-    kinds["Undefined in some resamples, which the interval leaves out"] = is_bounded & (pl.col("n_undefined") > 0)
-    for kind, applies in kinds.items():
-        found = values.filter(applies).group_by("metric", maintain_order=True).agg("model")
-        everyone = values["model"].n_unique()
-        parts = [
-            in_sentence(metric) + ("" if len(models) == everyone else f" of {joined(map(quoted, models))}")
-            for metric, models in found.iter_rows()
-        ]
-        if parts:
-            yield f"{kind}: {'; '.join(parts)}."
+def _about_undefined(values: pl.DataFrame) -> Iterator[str]:
+    """Notes on the values that are undefined, that lack an interval, or whose interval lacks some resamples."""
+    has_value = pl.col("value").is_not_null()
+    is_bounded = pl.col("lower").is_not_null()
+    unbounded = values.filter(has_value, ~is_bounded).drop_nulls("method")
+    cases = {"Undefined on these rows, as with one class only or no row called positive": values.filter(~has_value)}
+    for method in distinct(unbounded["method"]):
+        cases[f"No interval ({why_no_bounds([method])})"] = unbounded.filter(method=method)
+    cases["Undefined in some resamples, which the interval leaves out"] = values.filter(
+        is_bounded, pl.col("n_undefined") > 0
+    )
+    n_models = values["model"].n_unique()
+    for case, rows in cases.items():
+        if affected := [
+            in_sentence(metric) + (f" of {all_quoted(models)}" if len(models) < n_models else "")
+            for metric, models in rows.group_by("metric", maintain_order=True).agg("model").iter_rows()
+        ]:
+            yield f"{case}: {'; '.join(affected)}."
 
 
-def _methods(found: Evidence, units: Sequence[str]) -> Iterator[str]:
-    values = found.values
-    names = pl.col("metric").unique(maintain_order=True)
-    by_method = values.drop_nulls("lower").group_by("method", maintain_order=True).agg(names)
-    if uses := [f"{TITLES[method]} for {joined(map(in_sentence, own), 10)}" for method, own in by_method.iter_rows()]:
-        allowances = [f"The rows of each {joined(map(quoted, units))} count as one unit."] * bool(units)
-        if found.periods is not None:
-            time = quoted(found.periods.keys.columns[0])
-            allowances.append(
-                f"Rows that are near in {time} may move together."
-                if found.allows_for_time
-                else f"There are too few values of {time} to allow for time, so they are about these periods alone."
-            )
-        assumed = (
-            " ".join(allowances) or f"They assume independent {'lists' if 'n_queries' in values.columns else 'rows'}."
+def _about_methods(analysis: Analysis, periods: PeriodBreakdown | None) -> Iterator[str]:
+    """A note on the method behind each metric's intervals, and on what those take to be independent."""
+    bounded = analysis.values.drop_nulls("lower")
+    uses = [
+        f"{TITLES[method]} for {joined(map(in_sentence, distinct(rows['metric'])), 10)}"
+        for (method,), rows in bounded.group_by("method", maintain_order=True)
+    ]
+    dependence = analysis.whole.dependence
+    allowances = []
+    if dependence["cluster"]:
+        allowances.append(f"The rows of each {all_quoted(map(name_of, dependence['cluster']))} count as one unit.")
+    if periods:
+        time = quoted(periods.lineup.by[0])
+        allowances.append(
+            f"There are too few values of {time} to allow for time, so they are about these periods alone."
+            if dependence["time"] is None
+            else f"Rows that are near in {time} may move together."
         )
+    assumed = " ".join(allowances) or f"They assume independent {'lists' if 'n_queries' in bounded else 'rows'}."
+    if uses:
         yield f"Intervals come from {'; '.join(uses)}. {assumed}"

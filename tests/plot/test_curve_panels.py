@@ -5,6 +5,18 @@ from sklearn import metrics as sk
 
 import plframe_eval as pe
 
+SMALL = pl.DataFrame({"y": [1, 0, 1], "s": [1.0, 0.6, 0.3]})
+
+
+def test_roc_is_square_with_its_diagonal_and_every_point(draw, data):
+    chart = pe.plot.roc(SMALL, "y", "s")
+    drawing = draw(chart)
+    assert [(p["x"], p["y"]) for p in drawing.lines()[0]] == [(0, 300), (0, 150), (300, 150), (300, 0)]
+    assert [(p["x"], p["y"]) for p in drawing.lines(1)[0]] == [(0, 300), (300, 0)]
+    assert data(chart, "threshold")["threshold"].to_list() == ["∞", "1", "0.6", "0.3"]
+    assert {"False positive rate", "True positive rate", "0.500 s"} <= set(drawing.texts)
+    assert any("0.500" in label for label in drawing.aria)
+
 
 def test_points_that_share_a_recall_make_a_staircase_whose_area_is_the_average_precision(draw):
     frame = pl.DataFrame({"y": [1, 0, 0, 1, 0, 1, 0, 0], "s": range(8, 0, -1)})
@@ -28,3 +40,16 @@ def test_a_noisy_first_row_does_not_pull_the_line_down(data):
     frame = pl.DataFrame({"y": [0] + [1] * 399 + [0] * 1600, "s": range(2000, 0, -1)})
     start = data(pe.plot.pr(frame, "y", "s"), "threshold").head(30)
     assert (start["recall"][0], start["precision"].min() >= 19 / 20) == (0, True)
+
+
+def test_the_area_of_the_gain_curve(draw):
+    # The points are (0, 0), (1/3, 1/2), (2/3, 1/2) and (1, 1); then (1/4, 1) and (1, 1).
+    assert "0.500 s" in draw(pe.plot.gain(SMALL, "y", "s")).texts
+    assert "0.875 s" in draw(pe.plot.gain(pl.DataFrame({"y": [1, 0, 0, 0], "s": [2, 1, 1, 1]}), "y", "s")).texts
+
+
+def test_calibration_has_the_bins_and_zooms_in_on_a_rare_class(draw, data):
+    frame = pl.DataFrame({"y": [1] + [0] * 199, "s": [0.008] * 100 + [0.002] * 100})
+    chart = pe.plot.calibration(frame, "y", "s", n_bins=2, strategy="quantile")
+    assert data(chart, "count").select("predicted", "observed", "count").rows() == [(0.002, 0, 100), (0.008, 0.01, 100)]
+    assert [point["y"] for point in draw(chart).lines()[0]] == [300, 0]

@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
-from plframe_eval.diagnosis.scored import Scored
+from plframe_eval.plot.tables.lineup import Lineup
 
 SMALL = pl.DataFrame({"y": [1, 0, 1], "s": [1.0, 0.6, 0.3]})
 
@@ -38,9 +38,12 @@ def keyed(values, dtype=None):
 def test_pandas_and_arrow_types_as_slices_and_as_models(values, dtype, names):
     frame, auc = keyed(values, dtype), [pe.metric("roc_auc")]
     for given in (frame, pa.Table.from_pandas(frame)):
-        largest = Scored.of(given, "y", "s", "k", {}).largest(2, 2)
-        assert (largest.titles, largest.evaluate(auc)["n"].to_list()) == ([f"k: {name}" for name in names], [8, 6])
-    lines = Scored.of(frame, "y", "s", pl.col("k").alias("model"), {})
+        largest = Lineup.of(given, "y", "s", "k", {}).largest(2, 2)
+        assert ([*largest.titles.values()], largest.evaluate(auc)["n"].to_list()) == (
+            [f"k: {name}" for name in names],
+            [8, 6],
+        )
+    lines = Lineup.of(frame, "y", "s", pl.col("k").alias("model"), {})
     sizes = dict(lines.evaluate(auc).select("model", "n").rows())
     assert sorted(sizes[model] for model in lines.models) == [4, 6, 8]
 
@@ -56,5 +59,5 @@ def test_a_copy_on_disk_keeps_every_type(height):
         pl.Series([[1.0, None], None, [2.0, 3.0]], dtype=one) for one in (pl.Array(pl.Float32, 2), pl.List(pl.Float64))
     ]
     frame = SMALL.with_columns(one.alias(str(at)) for at, one in enumerate(columns)).head(height)
-    copy = Scored.of(frame.lazy(), "y", "s", None, {"memory_limit": "1GiB"}, copied=True, over=frame.columns)
-    assert_frame_equal(copy.query.select(copy.carried["over"]).collect(), frame)
+    copy = Lineup.of(frame.lazy(), "y", "s", None, {"memory_limit": "1GiB"}, copied=True, over=frame.columns)
+    assert_frame_equal(copy.request.query.select(copy.carried("over")).collect(), frame)

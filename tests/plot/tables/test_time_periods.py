@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 
 import plframe_eval as pe
-from plframe_eval.diagnosis.scored import Scored
-from plframe_eval.diagnosis.time_periods import by_period
+from plframe_eval.plot.tables.lineup import Lineup
+from plframe_eval.plot.tables.time_periods import by_period
 
 DAYS = pl.date_range(dt.date(2024, 1, 1), dt.date(2024, 4, 30), eager=True)
 HOUR = dt.timedelta(hours=1)
@@ -13,7 +13,7 @@ HOUR = dt.timedelta(hours=1)
 
 def periods(times, every=None, **options):
     frame = pl.DataFrame({"t": times}).with_columns(y=1.0).reverse()
-    sliced, length = by_period(Scored.of(frame, "y", "y", None, options, time="t"), every)
+    sliced, length = by_period(Lineup.of(frame, "y", "y", None, options, time="t"), every)
     return sliced.slices.drop("panel").rows(), length
 
 

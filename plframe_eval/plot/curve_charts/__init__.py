@@ -1,1 +1,0 @@
-"""Charts of the curves of binary scores, or of each class against the rest."""

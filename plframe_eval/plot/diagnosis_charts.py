@@ -1,0 +1,114 @@
+"""Charts of the results of `drift` and `weak_slices`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from plframe_eval.errors import public
+from plframe_eval.inputs.frames import Frame
+from plframe_eval.plot.parts.dots import dot_panel
+from plframe_eval.plot.parts.lines import has_order, line_chart
+from plframe_eval.plot.parts.palette import Palette
+from plframe_eval.plot.parts.panels import Chart, arranged, distinct, empty_panel, first_of, result_of
+from plframe_eval.plot.parts.wording import in_sentence, labels, labels_by_name, percent, slice_names
+
+PSI_TITLE = "Population stability index"
+PSI_LEVELS = (0.1, 0.25)
+"""By convention, where a moderate and a large shift begin."""
+
+
+@public
+def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
+    """Each column's population stability index, the largest first, with dashed lines at 0.1 and 0.25.
+
+    A table sliced by one column of times, numbers or an Enum gives a line for each column. Other slices get lanes.
+
+    Parameters
+    ----------
+    table
+        A result of `pe.drift`. The 30 columns that moved most are drawn, or with slices 6.
+    colors
+        `{column: CSS colour}`, in place of the palette's.
+
+    Returns
+    -------
+    Chart
+        An Altair chart of one panel.
+
+    Examples
+    --------
+    >>> before, after = pl.DataFrame({"x": range(100)}), pl.DataFrame({"x": range(20, 120)})
+    >>> pe.plot.drift(pe.drift(before, after, columns="x")).title.text
+    'Drift'
+    """
+    results = result_of("drift", table, ["column", "psi"])
+    keys = pl.DataFrame(results.get_columns()[: results.get_column_index("column")])
+    by = keys.columns
+    notes = ["By convention, a shift is moderate from 0.1 and large from 0.25"]
+    # The columns stand where other charts have models.
+    rows = results.select(model="column", value="psi", lower=None, upper=None)
+    most_moved = rows.sort("value", descending=True, nulls_last=True, maintain_order=True)["model"]
+    columns = first_of(distinct(most_moved), 6 if by else 30, "columns", notes)
+    palette = Palette.of(columns, colors)
+    if len(by) == 1 and has_order(keys.dtypes[0]):
+        points = rows.with_columns(at=keys.to_series())
+        axis_titles = {"psi": PSI_TITLE}
+        return line_chart(points, "Drift", by[0], axis_titles, columns, palette, notes, rules=PSI_LEVELS, noun="Column")
+
+    if by:
+        names = pl.Series(slice_names(keys), dtype=pl.String)
+        lanes = labels_by_name(first_of(distinct(names), 20, "slices", notes), 40)
+    else:
+        names = rows["model"]
+        lanes = labels_by_name(columns, 40)
+        # Colours would tell nothing that the lanes do not.
+        palette = Palette(dict.fromkeys(columns, 0), palette.chosen)
+    rows = rows.with_columns(lane=names.replace_strict(lanes, default=None, return_dtype=pl.String))
+    dots = dot_panel(
+        rows.drop_nulls("lane").filter(pl.col("model").is_in(columns)),
+        list(lanes.values()),
+        palette,
+        PSI_TITLE,
+        lane_title=", ".join(by),
+        grouped=columns if by else [],
+        rules=PSI_LEVELS,
+        has_legend=bool(by),
+        model_noun="Column",
+    )
+    return arranged([dots], "Drift", notes)
+
+
+@public
+def weak_slices(table: Frame) -> Chart:
+    """A dot for each slice's difference from the other rows, with its interval, in the table's order.
+
+    Parameters
+    ----------
+    table
+        A result of `pe.weak_slices`. Beyond 30 slices, the first are drawn.
+
+    Returns
+    -------
+    Chart
+        An Altair chart of one panel, which says so if no weak slice was found.
+
+    Examples
+    --------
+    >>> rows = pl.DataFrame({"x": range(400), "y": 0.0}).with_columns(p=pl.col("x") % 3 + 9 * (pl.col("x") >= 300))
+    >>> pe.plot.weak_slices(pe.weak_slices(rows, "y", "p", over="x", metric="mae")).title.text
+    'Weak slices'
+    """
+    results = result_of("weak_slices", table, ["slice", "share", "difference", "lower", "upper"])
+    if results.is_empty():
+        return arranged([empty_panel("No weak slice was found")], "Weak slices")
+    notes = ["Bars are confidence intervals. In brackets is each slice's share of the rows"]
+    conditions = labels(first_of(results["slice"], 30, "slices", notes), 80)
+    lanes = [f"{condition} ({percent(share)})" for condition, share in zip(conditions, results["share"], strict=False)]
+    rows = results.head(len(lanes)).select(
+        "lower", "upper", value="difference", lane=pl.Series(lanes), model=pl.lit("")
+    )
+    measure = in_sentence(results["metric"][0]) if "metric" in results else "value"
+    dots = dot_panel(rows, lanes, Palette.of([""]), f"Difference in {measure} from the other rows", rules=[0])
+    return arranged([dots], "Weak slices", notes)
