@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.sorting.runs import Array, Run, as_frame
-from plframe_eval.engine.sorting.strips import WORTH_THREADS, on_threads
+from plframe_eval.engine.sorting.runs import WORTH_THREADS, Array, Run, as_frame, on_threads
 from plframe_eval.inputs.frames import collected
 
 _ROWS_PER_PLACE = 8

@@ -8,9 +8,8 @@ import polars as pl
 
 from plframe_eval.engine.checksums import unsteady
 from plframe_eval.engine.close_keys import span_of, whole_numbers
-from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.runs import Array, in_chunks
 from plframe_eval.engine.sorting.sort_keys import SLICE
-from plframe_eval.engine.sorting.strips import in_chunks
 
 # A lookup table may have this many places for each slice, and a number more that costs little in any case.
 _PLACES_PER_SLICE = 4

@@ -1,12 +1,13 @@
-"""A pass over parts of the rows that keep slices or queries whole, for work that needs all of a group in memory.
+"""Passes over the rows after the first: for work that needs whole groups in memory, and for further sums.
 
-`Findings` are the results of the first pass, with the workers that make the passes and their memory `budget`. Where the
-rows do not fit, each batch is dealt into the parts and stored, and then each part is put together from its pieces.
+`Findings` are the results of the first pass, with the workers that make the passes and their memory `budget`. Workers
+keep what a pass gives as *runs*, which are tables of NumPy arrays. Where the rows do not fit in memory and groups must
+stay whole, each batch is dealt into *parts* and stored, and then each part is put together from its pieces.
 """
 
 import io
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import TypeVar
@@ -16,10 +17,10 @@ import polars as pl
 
 from plframe_eval.engine.checksums import row_hashes, unsteady
 from plframe_eval.engine.sorting.portions import Portions
-from plframe_eval.engine.sorting.runs import Run
+from plframe_eval.engine.sorting.runs import Run, as_frame_of_copies, as_run, size_of
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
-from plframe_eval.engine.workers.budget import row_bytes
+from plframe_eval.engine.workers.budget import Budget, row_bytes
 from plframe_eval.engine.workers.interface import MergeTask
 
 T = TypeVar("T")
@@ -30,6 +31,8 @@ _BYTES_PER_SLICE_ROW = 64
 _BYTES_PER_QUERY_ROW = 128
 _HASH_MARGIN = 4
 """A hash deals queries unevenly, so the mean part is this many times smaller than the largest that would fit."""
+_PEAK_COPIES = 5
+"""Measured: the memory that adding up takes, in multiples of the size of the sums."""
 
 
 def whole_slices(
@@ -87,6 +90,43 @@ def whole_queries(
     return _in_parts(findings, checked, row_hashes(SLICE, *keys) % n_parts, n_parts, budget.threads)
 
 
+def later_sums(
+    findings: Findings,
+    keys: str | Sequence[str],
+    terms: Callable[[pl.DataFrame], pl.DataFrame],
+    *,
+    are_summed: bool = False,
+) -> pl.DataFrame:
+    """The sums by `keys` of the columns that `terms` gives for each batch of rows with their `slice`.
+
+    If the terms `are_summed`, they come with one row per key already, and the sums must fit in the memory limit.
+    The keys and the terms must be numbers.
+    """
+    # The steps may go to other processes, so they must not hold the findings.
+    slices = findings.slices
+
+    def of_batch(batch: pl.DataFrame) -> pl.DataFrame:
+        table = terms(slices.numbered(batch))
+        return table if are_summed else _summed(keys, table)
+
+    workers = findings.workers
+    with workers.runs(findings.schema.names(), of_batch, lambda sums: as_run(added(keys, sums.take()))) as runs:
+        return added(keys, runs.ask(as_frame_of_copies), workers.budget if are_summed else None)
+
+
+def added(keys: str | Sequence[str], parts: Iterable[pl.DataFrame], budget: Budget | None = None) -> pl.DataFrame:
+    """Tables with one row per key, added up as they come, so that few are held at once. They must fit any `budget`."""
+    held: list[pl.DataFrame] = []
+    for part in parts:
+        held.append(part)
+        # Adding up when the rows have doubled keeps both the time and the memory in proportion.
+        if sum(map(len, held)) > 2 * len(held[0]):
+            held = [_summed(keys, pl.concat(held))]
+            if budget is not None:
+                budget.require(_PEAK_COPIES * size_of(held[0]), "for the sums of the clusters", ", or slice less")
+    return held[0] if len(held) == 1 else _summed(keys, pl.concat(held))
+
+
 def row_cost(findings: Findings, bytes_per_row: int) -> int:
     """The memory that a row takes in this pass, if the work on it needs so many bytes."""
     return _COPIES * row_bytes(findings.schema) + bytes_per_row
@@ -138,3 +178,7 @@ def _packed(part: pl.Expr, n_parts: int, batches: Portions[pl.DataFrame]) -> Run
 def _header_bytes(n_parts: int) -> int:
     """The size of a header of Int64s: the number of rows, and one more bound than there are parts."""
     return 8 * (n_parts + 2)
+
+
+def _summed(keys: str | Sequence[str], table: pl.DataFrame) -> pl.DataFrame:
+    return table.group_by(keys).sum() if keys else table.sum()

@@ -1,4 +1,4 @@
-"""Enough rows for threads, strips and Polars' streaming engine, which small frames never meet."""
+"""Enough rows for threads, chunks and Polars' streaming engine, which small frames never meet."""
 
 import datetime
 

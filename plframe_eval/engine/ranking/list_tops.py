@@ -17,9 +17,8 @@ from plframe_eval.engine.close_keys import extremes
 from plframe_eval.engine.ranking.ranges import Opening
 from plframe_eval.engine.ranking.steps import steps_of
 from plframe_eval.engine.sorting.integer_sorts import sort_rows
-from plframe_eval.engine.sorting.runs import Array, Run, as_frame, as_runs, piece
+from plframe_eval.engine.sorting.runs import WORTH_THREADS, Array, Run, as_frame, as_runs, on_threads, piece
 from plframe_eval.engine.sorting.sort_keys import SLICE, Encoding
-from plframe_eval.engine.sorting.strips import WORTH_THREADS, on_threads
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.frames import collected
 from plframe_eval.metrics.order.top_ranks import FromTop, OfRanks, RankedList, TopRanks

@@ -6,18 +6,18 @@ questions. A regular sample of them gives the *cuts*, and counting each run's ro
 how many positives and negatives come before it. The rows at a cut are only counted, so ties never make a range large.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from plframe_eval.engine.sorting.integer_sorts import sort_rows
-from plframe_eval.engine.sorting.runs import Array, Run, key_changes, piece, upper_keys
+from plframe_eval.engine.sorting.runs import WORTH_THREADS, Array, Run, key_changes, on_threads, piece, upper_keys
 from plframe_eval.engine.sorting.sort_keys import SLICE, WORD
-from plframe_eval.engine.sorting.strips import in_chunks
 from plframe_eval.engine.workers.budget import Budget
 from plframe_eval.engine.workers.interface import Runs
 
@@ -65,7 +65,7 @@ def cut_into_ranges(runs: Runs, budget: Budget, n_rows: int) -> tuple[list[Range
     for run_positions, run_counts in runs.ask(partial(_locate, cuts, budget.threads if len(runs) == 1 else 1)):
         positions.append(run_positions)
         counts = counts + run_counts
-    bounds = np.stack(positions, axis=-1)
+    _, tie_starts, tie_stops = np.stack(positions, axis=-1).swapaxes(0, 1)
 
     openings = [Opening.first(cuts, counts.dtype)]
     for number, (_, since_last, tied) in enumerate(counts[:-1]):
@@ -73,7 +73,9 @@ def cut_into_ranges(runs: Runs, budget: Budget, n_rows: int) -> tuple[list[Range
         last = openings[-1]
         is_same_slice = SLICE not in key or key[SLICE][0] == last.slice
         openings.append(Opening(key, since_last + last.above + last.tied if is_same_slice else since_last, tied))
-    ranges = [Range(opening, *bounds[2 * number : 2 * number + 3]) for number, opening in enumerate(openings)]
+    start = np.zeros(len(runs), np.int64)
+    # A range stops where the ties with the next cut start.
+    ranges = list(map(Range, openings, [start, *tie_starts], [start, *tie_stops], tie_starts))
     return ranges, counts.sum(axis=(0, 1))
 
 
@@ -98,48 +100,39 @@ def _cuts(runs: Runs, budget: Budget, n_rows: int) -> Run:
 
 
 def _locate(cuts: Run, threads: int, run: Run) -> tuple[Array, Array]:
-    """The positions that bound each range in the run, and the positives and negatives between them.
+    """For each cut, and for the run's end, where three sections of the run stop, and their positives and negatives.
 
-    For each cut, and for the run's end, the counts are of three sections of the rows since the last cut: the earlier
-    slices, the cut's slice above it, and the rows that tie with it.
+    The sections are the rows since the last cut: those of earlier slices, those of the cut's slice above it, and those
+    that tie with it.
     """
     size = len(run[WORD])
-    starts = slice_starts = np.zeros(len(cuts[WORD]), np.int64)
-    stops = starts + size
-    for name in upper_keys(cuts):
-        starts, stops = _narrowed(run[name], starts, stops, cuts[name], cuts[name])
+    stops = [stop for cut in zip(*cuts.values(), strict=True) for stop in _section_stops(run, cut)]
+    # A slice that starts before the last cut has no rows of earlier slices since then.
+    bounds = np.maximum.accumulate([0, *stops, size, size, size])
+    sections = [piece(run, start, stop) for start, stop in pairwise(bounds.tolist())]
+    counts = on_threads(_class_counts, sections, threads if size >= WORTH_THREADS else 1)
+    return bounds[1:].reshape(-1, 3), np.reshape(counts, (-1, 3, 2))
+
+
+def _section_stops(run: Run, cut: Sequence[np.integer]) -> tuple[int, int, int]:
+    """Where the cut's slice starts in the run, and where the rows that tie with the cut start and stop."""
+    slice_start = start = 0
+    stop = len(run[WORD])
+    for (name, column), value in zip(run.items(), cut, strict=False):
+        # Both labels of a score tie, so the word's last bit is left open.
+        least, most = (value & ~1, value | 1) if name == WORD else (value, value)
+        alike = column[start:stop]
+        stop = start + int(alike.searchsorted(most, "right"))
+        start += int(alike.searchsorted(least))
         if name == SLICE:
-            slice_starts = starts
-    # Both labels of a score tie, so the word's last bit is left open.
-    starts, stops = _narrowed(run[WORD], starts, stops, cuts[WORD] & ~1, cuts[WORD] | 1)
-    bounds = np.maximum.accumulate([0, *np.column_stack([slice_starts, starts, stops]).ravel(), size, size, size])
-    counts = np.zeros((len(bounds) - 1, 2), run[WEIGHT].dtype if WEIGHT in run else np.int64)
-    filled = np.flatnonzero(np.diff(bounds))
-    for first, chunk_counts in in_chunks(partial(_class_counts, run, bounds[filled]), size, threads):
-        counts[filled[first : first + len(chunk_counts)]] += chunk_counts
-    return np.concatenate([[0, 0], np.column_stack([starts, stops]).ravel(), [size]]), counts.reshape(-1, 3, 2)
+            slice_start = start
+    return slice_start, start, stop
 
 
-def _narrowed(column: Array, starts: Array, stops: Array, least: Array, most: Array) -> tuple[Array, Array]:
-    """Within each sorted section `starts:stops` of the column, where the values from `least` to `most` lie."""
-    lower = starts.copy()
-    upper = starts.copy()
-    same = slice(0, 0)
-    for (start, stop), alike in groupby(zip(starts.tolist(), stops.tolist(), strict=True)):
-        same = slice(same.stop, same.stop + len(list(alike)))
-        lower[same] += column[start:stop].searchsorted(least[same], "left")
-        upper[same] += column[start:stop].searchsorted(most[same], "right")
-    return lower, upper
-
-
-def _class_counts(run: Run, starts: Array, chunk: slice) -> tuple[int, Array]:
-    """The first of the sections with these `starts` that a chunk meets, and its positives and negatives in each."""
-    first = int(starts.searchsorted(chunk.start, "right")) - 1
-    edges = np.maximum(starts[first : starts.searchsorted(chunk.stop)] - chunk.start, 0)
-    positive = is_positive(run[WORD][chunk])
-    if WEIGHT in run:
-        of_positives = run[WEIGHT][chunk] * positive
-        of_negatives = run[WEIGHT][chunk] - of_positives
-        return first, np.column_stack([np.add.reduceat(weights, edges) for weights in (of_positives, of_negatives)])
-    positives = [np.count_nonzero(section) for section in np.split(positive, edges[1:])]
-    return first, np.column_stack([positives, np.diff(edges, append=len(positive)) - positives])
+def _class_counts(rows: Run) -> tuple[float, float]:
+    """The number, or the weight, of the positives and of the negatives."""
+    positive = is_positive(rows[WORD])
+    if WEIGHT in rows:
+        return (rows[WEIGHT] * positive).sum(), (rows[WEIGHT] * ~positive).sum()
+    positives = int(np.count_nonzero(positive))
+    return positives, len(positive) - positives

@@ -10,6 +10,7 @@ range is merged on its own into *steps*: one row per distinct score, with the co
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from typing import TypeVar, cast
@@ -18,7 +19,6 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.checksums import unsteady
-from plframe_eval.engine.ranking.pooled_scores import PooledScores, entry_totals
 from plframe_eval.engine.ranking.ranges import WEIGHT, Opening, Range, cut_into_ranges
 from plframe_eval.engine.ranking.steps import merged, opening_step, steps_of
 from plframe_eval.engine.sorting.integer_sorts import sort_batches
@@ -28,7 +28,7 @@ from plframe_eval.engine.survey import Findings, Survey, detached
 from plframe_eval.engine.workers.interface import Held, MergeTask, Overflow, Runs
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.frames import collected
-from plframe_eval.inputs.reducer import columns_read
+from plframe_eval.inputs.reducer import Reducer, columns_read
 from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key
 
 T = TypeVar("T")
@@ -39,6 +39,11 @@ _MOST_DISTINCT = _SAMPLE / 3
 _LEAST_ROWS_PER_SCORE = 64
 _WEIGHT_TOLERANCE = 1e-9
 """How far, relatively, two sums of the same weights in different orders may differ."""
+_ENTRIES_AT_ONCE = 2**18
+"""A batch of rows has many times as many entries, so they are made about this many at a time."""
+_SCORE = "pooled score"
+_TRUTH = "pooled truth"
+_POSITION = "pooled position"
 
 
 class Ranking:
@@ -50,12 +55,15 @@ class Ranking:
     def __init__(self, survey: Survey, rows: Rows) -> None:
         self.rows = rows
         self.dtype = survey.dtype(rows.prediction)
-        self.pooled: PooledScores | None = None
+        self.pooled = None
         if isinstance(self.dtype, pl.List):
             self.pooled = PooledScores(detached(rows))
             self.dtype = cast(pl.DataType, self.dtype.inner)
-            self._size = survey.recorder.sum(rows.prediction.list.len().cast(pl.Int64))
-            positives, negatives = entry_totals(rows)
+            n_scores = rows.prediction.list.len().cast(pl.Int64)
+            self._size = survey.recorder.sum(n_scores)
+            n_labels = (rows.truth.list.n_unique() if rows.has_sets else rows.truth.is_not_null()).cast(pl.Int64)
+            positives = rows.sum(n_labels)
+            negatives = rows.sum(n_scores - n_labels)
             least = rows.prediction.list.min()
             most = rows.prediction.list.max()
         else:
@@ -173,6 +181,33 @@ class Ranking:
             return collected(rows, batch.height)
 
         return encode
+
+
+@dataclass(frozen=True, eq=False)
+class PooledScores:
+    """Rows with scores by class as one binary problem with an *entry* for each row and class, for a micro average.
+
+    The rows' prediction is a List of scores. Their truth is a class's position, or a List of positions if they
+    `has_sets`. They must be detached from the survey, so that they can go to a Dask worker.
+    """
+
+    rows: Rows
+    entries = Rows(pl.col(_TRUTH), pl.col(_SCORE), None, None, (), Reducer())
+    """The binary problem in the frames of `exploded`."""
+
+    def exploded(self, batch: pl.DataFrame, carried: Sequence[pl.Expr]) -> Iterator[pl.DataFrame]:
+        """The entries of the rows that count, beside their `carried` columns. There is one frame at least."""
+        rows = self.rows
+        counted = batch.lazy() if rows.counted is None else batch.lazy().filter(rows.counted)
+        lists = counted.select(*carried, rows.prediction.alias(_SCORE), rows.truth.alias(_TRUTH)).collect()
+        n_scores = pl.col(_SCORE).list.len()
+        at_once = max(_ENTRIES_AT_ONCE // (lists.select(n_scores.max()).item() or 1), 1)
+        holds = pl.col(_TRUTH).cast(pl.List(pl.Int64)).list.contains if rows.has_sets else pl.col(_TRUTH).eq
+        for start in range(0, max(lists.height, 1), at_once):
+            part = lists.slice(start, at_once).with_columns(pl.int_ranges(n_scores).alias(_POSITION))
+            yield part.explode(_SCORE, _POSITION, empty_as_null=False).with_columns(holds(pl.col(_POSITION)))
+
+    spread = exploded  # TRANSITION
 
 
 def range_steps(pieces: Sequence[Run], opening: Opening, totals: pl.DataFrame, *, positives_only: bool) -> pl.LazyFrame:

@@ -14,9 +14,17 @@ from typing import Self
 import numpy as np
 
 from plframe_eval.engine.sorting.portions import Chunk, Portions
-from plframe_eval.engine.sorting.runs import Array, Run, concatenate, key_changes, upper_keys
+from plframe_eval.engine.sorting.runs import (
+    WORTH_THREADS,
+    Array,
+    Run,
+    concatenate,
+    in_chunks,
+    key_changes,
+    on_threads,
+    upper_keys,
+)
 from plframe_eval.engine.sorting.sort_keys import WORD
-from plframe_eval.engine.sorting.strips import WORTH_THREADS, in_chunks, on_threads
 
 _MOST_GROUP_BITS = 2
 """With up to four groups of upper keys, splitting the rows by group is quicker than packing them."""

@@ -1,25 +1,33 @@
 """Runs: rows as NumPy arrays, one for each column. The engine sorts, stores and merges rows in this form.
 
 In a run that is to be sorted, the columns up to `word` are the key, most significant first. The last bit of `word` says
-whether the row is positive, and takes no part in ties.
+whether the row is positive, and takes no part in ties. Long arrays are worked on a *chunk* at a time and on threads: a
+chunk stays in the processor's cache from one operation to the next.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from plframe_eval.engine.sorting.sort_keys import WORD
-from plframe_eval.engine.sorting.strips import WORTH_THREADS, in_chunks, on_threads
 
 Array: TypeAlias = NDArray[Any]
 Run: TypeAlias = dict[str, Array]
 """Columns of one length. Those after the key travel with it."""
 _VIEW_BYTES = 16
 """What Polars holds for each text beside its bytes, and leaves out of `estimated_size`."""
+T = TypeVar("T")
+U = TypeVar("U")
+
+CHUNK = 2**17
+"""So many Int64s take a MiB."""
+WORTH_THREADS = 2**18
+"""With fewer rows, starting a thread costs more than it saves."""
 
 
 def concatenate(parts: Sequence[Run], threads: int = 1) -> Run:
@@ -96,3 +104,17 @@ def size_of(*tables: Run | pl.DataFrame) -> int:
         else sum(column.nbytes for column in table.values())
         for table in tables
     )
+
+
+def in_chunks(step: Callable[[slice], T], length: int, threads: int) -> list[T]:
+    """`step` of each chunk of the positions up to `length`, in order."""
+    chunks = [slice(start, min(start + CHUNK, length)) for start in range(0, length, CHUNK)]
+    return on_threads(step, chunks, threads if length >= WORTH_THREADS else 1)
+
+
+def on_threads(step: Callable[[T], U], items: Sequence[T], threads: int) -> list[U]:
+    """`step` of each item, in order."""
+    if min(threads, len(items)) < 2:
+        return list(map(step, items))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(step, items))

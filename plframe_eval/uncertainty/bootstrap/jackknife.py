@@ -17,8 +17,7 @@ from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.whole_groups import whole_slices
 from plframe_eval.uncertainty.bootstrap import blocks
 from plframe_eval.uncertainty.bootstrap.blocks import LABEL, SliceGroup, Statistic, slice_groups
-from plframe_eval.uncertainty.bootstrap.draws import without
-from plframe_eval.uncertainty.bootstrap.replicates import Pace, on_draws
+from plframe_eval.uncertainty.bootstrap.replicates import Pace, on_draws, without
 from plframe_eval.uncertainty.bootstrap.resampling import sampled
 from plframe_eval.uncertainty.spreads.time_dependence import DEVIATION, ROWS
 from plframe_eval.uncertainty.spreads.units import PERIOD, UNIT, UnitKeys

@@ -1,7 +1,10 @@
-"""Evaluating statistics on the resamples of a group of slices, a few resamples at a time and on threads.
+"""Drawing resamples, and evaluating statistics on them, a few resamples at a time and on threads.
 
-A resample is an array of counts that says how often each unit, a row or a cluster, was drawn. A `Replicator` turns
+A resample is an array of *counts* that says how often each unit, a row or a cluster, was drawn. A `Replicator` turns
 such counts into a statistic's values, which are its *replicates*.
+
+The counts depend on the seed and the number of units alone. They come from PCG64's raw stream, which NumPy promises
+never to change; its `Generator` methods make no such promise.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +20,6 @@ from plframe_eval.engine.workers.budget import Budget
 from plframe_eval.runtime.interruption import stop_if_abandoned
 from plframe_eval.runtime.progress import progress_bar
 from plframe_eval.uncertainty.bootstrap.blocks import Replicator
-from plframe_eval.uncertainty.bootstrap.draws import MOST_GROUPS, drawn, jackknife_groups, without
 from plframe_eval.uncertainty.confidence import Confidence
 
 _BYTES_PER_NUMBER = 160
@@ -26,6 +28,9 @@ _MOST_NUMBERS = 2**20
 _MOST_THREADS = 4
 _SHARE_OF_MEMORY = 1 / 4
 _LEAST_DRAWS_AT_ONCE = 16
+MOST_GROUPS = 100
+"""The jackknife leaves out groups of units, so that it costs no more than this many resamples."""
+_PICKS_IN_CACHE = 2**15
 
 
 @dataclass(frozen=True)
@@ -96,12 +101,44 @@ def on_draws(
         stop_if_abandoned()
         fill(0)
         return results
-    with progress_bar("resampling", total=n_draws, unit="resamples") as bar:
-        pool = ThreadPoolExecutor(pace.threads)
-        try:
-            for n_done in pool.map(fill, range(0, n_draws, at_once)):
-                stop_if_abandoned()
-                bar.update(n_done)
-        finally:
-            pool.shutdown(cancel_futures=True)
+    with progress_bar("resampling", total=n_draws, unit="resamples") as bar, ThreadPoolExecutor(pace.threads) as pool:
+        # On an error or an interruption, `map` cancels the draws that have not started.
+        for n_done in pool.map(fill, range(0, n_draws, at_once)):
+            stop_if_abandoned()
+            bar.update(n_done)
     return results
+
+
+def drawn(units: int, draws: range, seed: int) -> Array:
+    """Counts by draw and unit, for `units` picks with replacement. A draw is the same in whatever range it is asked."""
+    # Each 64-bit word of the stream makes two picks.
+    words = (units + 1) // 2
+    stream = np.random.PCG64(seed).advance(draws.start * words)
+    # A byte holds any count: the chance of 256 is below 1e-500.
+    counts = np.empty((len(draws), units), np.uint8)
+    at_once = min(max(_PICKS_IN_CACHE // units, 1), len(draws))
+    scratch = np.empty((at_once, units), np.uint64)
+    for start in range(0, len(draws), at_once):
+        part = counts[start : start + at_once]
+        picks = scratch[: len(part)]
+        picks[:] = stream.random_raw((len(part), words)).astype("<u8", copy=False).view("<u4")[:, :units]
+        # A 32-bit fraction of the number of units, rounded down, is a unit.
+        picks *= np.uint64(units)
+        picks >>= np.uint64(32)
+        places = picks.view(np.int64)
+        if len(part) > 1:
+            places += np.arange(len(part))[:, None] * units
+        part[:] = np.bincount(places.ravel(), minlength=part.size).reshape(part.shape)
+    return counts
+
+
+def jackknife_groups(units: int, seed: int) -> Array:
+    """Each unit's group. They are dealt at random, so that no pattern in the rows' order shows in them."""
+    order = np.random.PCG64([seed, 1]).random_raw(units).argsort(kind="stable")
+    return (order % MOST_GROUPS).astype(np.int16)
+
+
+def without(groups: Array, left_out: range) -> Array:
+    """Counts by draw and unit that leave out one group at a time, given each unit's group."""
+    kept: Array = groups != np.array(left_out)[:, None]
+    return kept.view(np.uint8)

@@ -1,7 +1,8 @@
 """The bootstrap: one pass over whole slices that resamples them for every statistic of a call.
 
-A `Measure` is one metric of one model. Its `Sample` picks what is resampled, its `Statistic` gives its values on the
-resamples, and a `Summary` turns those `Replicates` into columns, such as an interval's bounds.
+A `Measure` is one metric of one model. Its `Sample` picks what is resampled: the rows that count or, for a top-k
+metric, whole ranked lists. Its `Statistic` gives its values on the resamples, and a `Summary` turns those `Replicates`
+into columns, such as an interval's bounds. `Request.units` names the columns of `query=`, `cluster=` and `time=`.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 import polars as pl
 
+from plframe_eval.engine.list_means import ListValues
 from plframe_eval.engine.measures import Measure
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
@@ -20,9 +22,9 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.totals import identity
 from plframe_eval.engine.whole_groups import whole_slices
+from plframe_eval.errors import InputError, keyword
 from plframe_eval.uncertainty.bootstrap.blocks import LABEL, Statistic, slice_groups
 from plframe_eval.uncertainty.bootstrap.replicates import Pace, Replicates, replicate
-from plframe_eval.uncertainty.bootstrap.samples import Sample, counted_rows, lists_of
 from plframe_eval.uncertainty.bootstrap.statistics import statistic_of, weighted_mean
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS
@@ -30,6 +32,8 @@ from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS
 Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
 Summary: TypeAlias = Callable[[Replicates, float], dict[str, Array]]
 """From a statistic's replicates and the chance in each tail to its columns of the result."""
+Sample: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
+"""From rows to a row for each thing that is sampled, in order, with `slice` and the columns of clusters and times."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,3 +124,32 @@ def with_metric(table: Table, name: str) -> Table:
     """The table with `metric` in place of `label`: the name, and the label in brackets if there is one."""
     metric = pl.coalesce(pl.concat_str(pl.lit(f"{name}["), LABEL, pl.lit("]")), pl.lit(name))
     return table.with_columns(metric=metric).drop(LABEL)
+
+
+def counted_rows(counted: pl.Expr | None, rows: pl.DataFrame) -> pl.DataFrame:
+    """Dropped rows and rows without weight are left out first, so the draws are those of a frame without them."""
+    return rows if counted is None else rows.filter(counted)
+
+
+def lists_of(request: Request, measures: Sequence[Measure]) -> tuple[Sample, list[str]]:
+    """The sample of ranked lists for top-k measures of the same rows, and its column for each one's values.
+
+    It has a row for each list that has a `weight` above 0 and at least one of the values.
+    """
+    named = {f"value {number}": (measure.recipe, measure.rows) for number, measure in enumerate(measures)}
+    values = ListValues(named, request.weight)
+    complete = measures[0].rows.complete
+    query, cluster, time = (request.units[argument] for argument in ("query", "cluster", "time"))
+
+    def scored_lists(rows: pl.DataFrame) -> pl.DataFrame:
+        # A list is from the time of its earliest row.
+        rows = counted_rows(complete, rows).with_columns(pl.min(name).over(SLICE, *query) for name in time)
+        lists = values.per_list([*query, *cluster, *time], rows)
+        if cluster and lists.select(SLICE, *query).is_duplicated().any():
+            raise InputError(
+                "top-k metrics take whole lists as their units, so all rows of a query must be in one cluster. "
+                f"Leave {keyword('cluster')} out, or pass a column that groups the queries."
+            )
+        return lists.filter(pl.any_horizontal(pl.col(values.names).is_not_null()), pl.col("weight") > 0)
+
+    return scored_lists, values.names

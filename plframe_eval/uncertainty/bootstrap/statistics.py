@@ -17,12 +17,12 @@ from plframe_eval.engine.survey import detached
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.reducer import Recorder, Total, columns_read
+from plframe_eval.metrics.bins import Strategy, uniform_bin
 from plframe_eval.metrics.order.class_orders import Pooled
 from plframe_eval.metrics.recipes import MERGED_PAIRS, FromOrder, Recipe, RecipeKind
 from plframe_eval.uncertainty.bootstrap.blocks import Replicator, SliceGroup, Statistic
 from plframe_eval.uncertainty.bootstrap.resampled_order import elementwise, resampled_order
-from plframe_eval.uncertainty.bootstrap.resampled_totals import resampled_totals
-from plframe_eval.uncertainty.terms import OrderFormula
+from plframe_eval.uncertainty.terms import NEUTRAL, OrderFormula
 
 bare = detached  # TRANSITION
 _PLACE = "resample"
@@ -34,6 +34,7 @@ _BYTES_PER_COPIED_COLUMN = 32
 # A replicator's width counts numbers in NumPy arrays. This is what a Polars group-by takes in that measure.
 _WIDTH_PER_PAIR = 8
 _COLUMNS_PER_WIDTH = 3
+_MERGE = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
 def statistic_of(recipe: Recipe, rows: Rows) -> Statistic:
@@ -47,6 +48,35 @@ def weighted_mean(column: str) -> Statistic:
     recorder = Recorder()
     mean = Rows(value, value, pl.col("weight"), value.is_not_null(), (), recorder).mean(value)
     return _of_totals(mean, recorder.read_by([mean]))
+
+
+def calibration_noise(rows: Rows, n_bins: int, strategy: Strategy, group: SliceGroup) -> Replicator:
+    """The sum, over the bins, of how far a resample's gap between truth and probability is from the measured one.
+
+    It tells how much of a calibration error may be noise. Noise in a bin adds to the error whichever way it points, and
+    a resample repeats too little of that bias to correct it: even a perfect model would get an interval above 0. But
+    the true error is at least the measured one less the sum of the bins' absolute noise, which this estimates well.
+    """
+    read = group.read(rows)
+    probability = pl.col("prediction")
+    weight = pl.col("weight")
+    if strategy == "quantile":
+        # Bins of equal weight are of equal width in the share of the weight reached. Tied rows stay together.
+        read = read.with_columns(reached=weight.cum_sum().over(SLICE, order_by=probability) / weight.sum().over(SLICE))
+        bin_of = uniform_bin(pl.min("reached").over(SLICE, probability), n_bins, None)
+    else:
+        bin_of = uniform_bin(probability, n_bins, rows.given_as)
+    bins = group.slice_of * n_bins + read.select(bin_of).to_series().to_numpy()
+    gaps = read.with_columns(weight=(pl.col("truth") - probability) * weight)
+    gaps_of = group.bin_totals(gaps, bins, len(group) * n_bins)
+    totals_of = group.bin_totals(read, group.slice_of, len(group))
+
+    def shares(counts: Array) -> Array:
+        shares: Array = gaps_of(counts).reshape(len(group), n_bins, -1) / totals_of(counts)[:, None]
+        return shares
+
+    measured = shares(np.ones((1, group.units)))
+    return Replicator(group.keys(), lambda counts: np.abs(shares(counts) - measured).sum(axis=1), len(group) * n_bins)
 
 
 def _of_sums(recipe: Recipe, rows: Rows) -> Statistic:
@@ -80,7 +110,7 @@ def _of_totals(value: pl.Expr, totals: Mapping[str, Total], orders: Sequence[Ord
     """An elementwise formula of totals over the rows, and of formulas of the scores' order, each read by its name."""
 
     def on(group: SliceGroup) -> Replicator:
-        of_totals = resampled_totals(group, totals)
+        of_totals = _resampled_totals(group, totals)
         of_orders = {order.name: resampled_order(order, group) for order in orders}
 
         def values(counts: Array) -> Array:
@@ -154,6 +184,71 @@ def _scattered(table: pl.DataFrame, n_keys: int, n_draws: int) -> Array:
     result = np.full((n_keys, n_draws), np.nan)
     result.flat[table[_PLACE].to_numpy()] = table["value"].cast(pl.Float64).to_numpy()
     return result
+
+
+def _resampled_totals(group: SliceGroup, totals: Mapping[str, Total]) -> Callable[[Array], dict[str, Array]]:
+    """The function from counts by draw and unit to each total by slice and draw; NaN where it is null.
+
+    Each total is first reduced to one number for each unit. A resample's sum is then a matrix product with its counts.
+    """
+    functions = {name: _resampled(group, total) for name, total in totals.items()}
+    has_sums = any(total.kind not in ("min", "max") for total in totals.values())
+
+    def columns(counts: Array) -> dict[str, Array]:
+        times = counts.T.astype(np.float64) if has_sums else counts.T
+        return {name: function(times) for name, function in functions.items()}
+
+    return columns
+
+
+def _resampled(group: SliceGroup, total: Total) -> Callable[[Array], Array]:
+    """The function from counts by unit and draw to one total by slice and draw."""
+    if total.kind in ("min", "max"):
+        return _first_drawn(_by_unit(group, total.term, total.kind), total.kind)
+    if total.kind != "squares":
+        return _by_unit(group, total.term).__matmul__
+    present = total.term.is_not_null().cast(pl.Float64)
+    weight = present if total.weight is None else total.weight * present
+    # Distances are from the slice's own mean, so that no large squares are subtracted.
+    distance = total.term - ((weight * total.term).sum() / weight.sum()).over(SLICE)
+    moments = [_by_unit(group, term) for term in (weight, weight * distance, weight * distance**2)]
+
+    def squares(times: Array) -> Array:
+        size, first, second = (moment @ times for moment in moments)
+        about_mean: Array = second - first * (first / size)
+        return about_mean
+
+    return squares
+
+
+def _by_unit(group: SliceGroup, term: pl.Expr, kind: str = "sum") -> Array:
+    """The "sum", "min" or "max" of a term by slice and unit."""
+    merged = np.full((len(group), group.units), NEUTRAL[kind])
+    values = group.rows.select(term.cast(pl.Float64).fill_null(NEUTRAL[kind])).to_series().to_numpy()
+    _MERGE[kind].at(merged.ravel(), group.slice_of * group.units + group.unit_of, values)
+    return merged
+
+
+def _first_drawn(by_unit: Array, kind: str) -> Callable[[Array], Array]:
+    """The function from counts by unit and draw to the least or greatest of the drawn units' values, by slice."""
+    order = (by_unit if kind == "min" else -by_unit).argsort(axis=1)
+    values = np.take_along_axis(by_unit, order, axis=1)
+    values[values == NEUTRAL[kind]] = np.nan
+
+    def first_drawn(times: Array) -> Array:
+        # Most resamples hold one of the few most extreme units, so the search goes on only for those that do not.
+        extremes = values[:, :1].repeat(times.shape[1], axis=1)
+        slices, draws = (times[order[:, 0]] == 0).nonzero()
+        rank = 0
+        while len(slices):
+            rank += 1
+            extremes[slices, draws] = values[slices, rank]
+            missed = times[order[slices, rank], draws] == 0
+            slices = slices[missed]
+            draws = draws[missed]
+        return extremes
+
+    return first_drawn
 
 
 _ROUTES: dict[RecipeKind, Callable[..., Statistic]] = {

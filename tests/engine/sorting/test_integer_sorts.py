@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plframe_eval.engine.sorting import strips
+from plframe_eval.engine.sorting import runs
 from plframe_eval.engine.sorting.integer_sorts import sort_rows
 from plframe_eval.engine.sorting.runs import key_changes
 
@@ -37,11 +37,11 @@ def assert_sorted(rows, threads=1):
 
 @settings(max_examples=200)
 @given(st.lists(WORDS, max_size=200), st.lists(UPPER, max_size=2), st.booleans(), st.sampled_from([7, 2**16]))
-def test_rows_sort_by_their_keys_and_keep_what_they_carry(words, uppers, carries, strip):
+def test_rows_sort_by_their_keys_and_keep_what_they_carry(words, uppers, carries, chunk):
     random = np.random.default_rng(len(words))
     rows = {name: random.choice(values, len(words)) for name, values in zip(["slice", "high 0"], uppers, strict=False)}
     rows["word"] = np.array(words, np.int64)
-    with mock.patch.object(strips, "CHUNK", strip):
+    with mock.patch.object(runs, "CHUNK", chunk):
         assert_sorted(rows | ({"row": np.arange(len(words))} if carries else {}))
 
 

@@ -11,7 +11,7 @@ from scipy import stats
 import plframe_eval as pe
 from plframe_eval.uncertainty import estimates
 from plframe_eval.uncertainty.bootstrap import bounds, replicates
-from plframe_eval.uncertainty.bootstrap.draws import drawn
+from plframe_eval.uncertainty.bootstrap.replicates import drawn
 from tests.uncertainty.families import listed
 
 DRAWS = 20

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from plframe_eval.uncertainty.bootstrap.draws import drawn, jackknife_groups
+from plframe_eval.uncertainty.bootstrap.replicates import drawn, jackknife_groups
 
 
 def test_draws_are_those_of_the_raw_stream_in_whole_numbers():
