@@ -23,7 +23,7 @@ def beside(work, run, owner, switch, repeats):
     with_path, without = [], []
     for _ in range(repeats):
         with_path.append(best_time(run, repeats=1)[0])
-        with mock.patch.object(owner, switch, lambda *_: None):
+        with mock.patch.object(owner, switch, return_value=None):
             without.append(best_time(run, repeats=1)[0])
     report(work, min(with_path), "without it", min(without), at_least=WORTH_KEEPING)
 

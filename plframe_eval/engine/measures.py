@@ -41,6 +41,8 @@ class Measure:
     value: pl.Expr
     n_queries: pl.Expr
     """For a top-k metric, the number of lists in the mean; otherwise null."""
+    formula: pl.Expr
+    """`value` without its checks. Building it again could ask for other totals, as callbacks are never equal."""
 
     def table(self, findings: Findings, **more: pl.Expr) -> pl.DataFrame:
         """`slice, model, metric, value, n, n_queries` and `more`. Each class's value has a row, named `f1[cat]`."""
@@ -87,12 +89,12 @@ class Measures:
                 options["sample_weight"] = None
             recipe = recipe_of(metric, truth, scores, **options)
             rows = self._survey.read(recipe.reader)
-            value = self._ROUTES["top" if metric.per_query else recipe.kind](self, name, recipe, rows)
+            formula = self._ROUTES["top" if metric.per_query else recipe.kind](self, name, recipe, rows)
             # Unlike the input rules, these hold in each slice, whose sums can vanish where the frame's do not.
-            if checks := [*recipe.reader.check_scale(rows), *recipe.reader.check_result(rows, value)]:
-                value = if_all_pass(checks, value)
+            checks = [*recipe.reader.check_scale(rows), *recipe.reader.check_result(rows, formula)]
+            value = if_all_pass(checks, formula) if checks else formula
         self._survey.want(value, rows.n)
-        return Measure(model, metric, recipe, rows, value, n_lists)
+        return Measure(model, metric, recipe, rows, value, n_lists, formula)
 
     def complete(self, findings: Findings, *, with_steps: bool = True) -> Findings:
         """Make the further passes that the measures need, and return the findings with their results.

@@ -24,7 +24,7 @@ import polars as pl
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.guard import Check, all_pass, if_all_pass, of_aggregates
 from plframe_eval.inputs.readers import Reader
-from plframe_eval.inputs.reducer import InMemory, Recorder, Reducer
+from plframe_eval.inputs.reducer import InMemory, Recorder
 from plframe_eval.metrics.bins import Strategy
 from plframe_eval.metrics.order.score_counts import Counts as Counts  # TRANSITION
 from plframe_eval.metrics.order.score_counts import Positives, over_positives, pairs_in_order
@@ -32,7 +32,7 @@ from plframe_eval.metrics.order.score_counts import Positives, over_positives, p
 RecipeKind: TypeAlias = Literal["sums", "counts", "table", "order", "ranks", "keyed_sums", "top", "group"]
 OfCounts: TypeAlias = Callable[[Counts], pl.Expr]
 
-MERGED_PAIRS = Rows(pl.col("truth"), pl.col("prediction"), pl.col("weight"), None, (), Reducer())
+MERGED_PAIRS = Rows(pl.col("truth"), pl.col("prediction"), pl.col("weight"))
 """The rows of a table `truth, prediction, weight`, to which the formula of a `FromTable` applies as well."""
 
 

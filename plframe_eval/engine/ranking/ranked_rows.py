@@ -28,7 +28,7 @@ from plframe_eval.engine.survey import Findings, Survey, detached
 from plframe_eval.engine.workers.interface import Held, MergeTask, Overflow, Runs
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.frames import collected
-from plframe_eval.inputs.reducer import Reducer, columns_read
+from plframe_eval.inputs.reducer import columns_read
 from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key
 
 T = TypeVar("T")
@@ -192,7 +192,7 @@ class PooledScores:
     """
 
     rows: Rows
-    entries = Rows(pl.col(_TRUTH), pl.col(_SCORE), None, None, (), Reducer())
+    entries = Rows(pl.col(_TRUTH), pl.col(_SCORE))
     """The binary problem in the frames of `exploded`."""
 
     def exploded(self, batch: pl.DataFrame, carried: Sequence[pl.Expr]) -> Iterator[pl.DataFrame]:

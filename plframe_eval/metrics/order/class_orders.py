@@ -16,12 +16,12 @@ import polars as pl
 from plframe_eval.errors import InputError, require_choice, show
 from plframe_eval.inputs.checked_rows import Rows, mean_where_defined, ratio
 from plframe_eval.inputs.class_scores import ClassArray, pair_labels, positive_position
-from plframe_eval.inputs.classes import PositiveScores, Sets, name_at, refuse_by_class
+from plframe_eval.inputs.classes import ClassScores, PositiveScores, Sets, name_at, refuse_by_class
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.inputs.readers import Reader, Refusal, Scores
 from plframe_eval.inputs.reducer import InMemory
 from plframe_eval.inputs.score_matrix import ScoreLists
-from plframe_eval.metrics.averaging import class_order, scores_by_class
+from plframe_eval.metrics.averaging import class_order
 from plframe_eval.metrics.binding import Bound, bind, field, struct_of
 from plframe_eval.metrics.order.score_counts import Positives, over_positives
 from plframe_eval.metrics.parameters import Average
@@ -62,7 +62,7 @@ def of_order(
         )
     if isinstance(scores.y_pred, Mapping):
         sets: Sets = "refused" if multiclass == "ovo" else "required" if average == "samples" else "allowed"
-        reader: Reader = scores_by_class(scores, sets=sets)
+        reader: Reader = scores.read_as(ClassScores, sets=sets)
     elif average == "macro":
         return FromOrder(scores, formula)
     else:
@@ -76,7 +76,7 @@ def of_order(
         if not scores.y_pred:
             return FromGroup(reader, OneOfTwo(reader, formula, positive=positive or 0).at_once)
         if positive is not None or not is_symmetric:
-            return FromOrder(scores_by_class(scores, PositiveScores), formula)
+            return FromOrder(scores.read_as(PositiveScores), formula)
     if average == "micro":
         return Pooled(reader, formula)
     if average == "samples":
@@ -216,7 +216,7 @@ def _over_entries(formula: Callable[[Rows], pl.Expr], rows: Rows) -> pl.Expr:
             truth = bound["truth"].cast(pl.UInt32, strict=False).gather(row, null_on_oob=True) == position
         table = {"truth": truth, "score": bound["scores"], "position": position}
         table |= {name: bound[name].gather(row, null_on_oob=True) for name in weights}
-        entries = Rows(field("truth"), field("score"), field("weight") if weights else None, None, (), InMemory())
+        entries = Rows(field("truth"), field("score"), field("weight") if weights else None, reduce=InMemory())
         return struct_of(table).implode().list.agg(formula(entries))
 
     return bind({name: column.implode() for name, column in columns.items()}, value)
@@ -226,6 +226,6 @@ def _mean_of_rows(formula: OfPositives, rows: Rows) -> pl.Expr:
     """The mean of the formula of each row's own ranking of the labels, over the rows where it is defined."""
     scores = field("scores").explode(empty_as_null=False)
     truth = pl.int_range(scores.len()).is_in(field("truth").explode().cast(pl.Int64).implode())
-    of_row = over_positives(Rows(truth, scores, None, None, (), InMemory()), formula)
+    of_row = over_positives(Rows(truth, scores, reduce=InMemory()), formula)
     value = pl.concat_list(pl.struct(scores=rows.matrix.lists, truth=rows.truth)).list.agg(of_row)
     return ratio(rows.sum(value), rows.count(value.is_not_null()))

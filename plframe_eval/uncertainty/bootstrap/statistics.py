@@ -46,7 +46,7 @@ def weighted_mean(column: str) -> Statistic:
     """The mean of a column's values that are not null, weighted by the column `weight`."""
     value = pl.col(column)
     recorder = Recorder()
-    mean = Rows(value, value, pl.col("weight"), value.is_not_null(), (), recorder).mean(value)
+    mean = Rows(value, value, pl.col("weight"), value.is_not_null(), reduce=recorder).mean(value)
     return _of_totals(mean, recorder.read_by([mean]))
 
 
