@@ -1,4 +1,6 @@
-"""Whether a challenger may replace the champion."""
+"""`gate`: whether a challenger may replace the champion, the model in use. It reads the bounds of `compare`."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,7 +14,7 @@ from plframe_eval.inputs.columns import Column, Columns, require_free_names
 from plframe_eval.inputs.frames import Frame, deferred, same_kind
 from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
-from plframe_eval.metrics.declaration import require_direction
+from plframe_eval.metrics.declaration import Metric, require_direction
 
 
 @same_kind  # type: ignore[arg-type]  # mypy fears a second `frame` among the options.
@@ -51,6 +53,15 @@ def gate(
     by, ci, **options
         As for `compare`: `cluster`, `time`, `within`, `threshold`, `sample_weight`, `memory_limit` and the rest.
 
+    Returns
+    -------
+    DataFrame or LazyFrame
+        The rows and columns of `compare`, and `verdict`.
+
+    See Also
+    --------
+    compare : The tests behind the verdicts.
+
     Examples
     --------
     >>> scored = pl.DataFrame({"y": range(40)}).with_columns(old=pl.col("y") * 1.2, new=pl.col("y") * 1.1)
@@ -58,31 +69,35 @@ def gate(
     [('new', 'pass')]
     """
     metrics = resolve_metrics(metric)
-    margins = _margins(margin, [one.name for one in metrics])
-    directions = [require_direction(one) for one in metrics]
+    margins = _margins(margin, [metric.name for metric in metrics])
+    verdicts = [_verdict(metric, margins) for metric in metrics]
     tests = compare(frame, y_true, y_score, metric=metrics, by=by, ci=ci, looks=looks, **options)
-    require_free_names("by", tests.collect_schema().names(), ["verdict"])
-
-    name, verdicts = pl.col("metric"), []
-    is_complete = pl.col("n_unscored") == 0
-    for one, higher_is_better in zip(metrics, directions, strict=True):
-        lower, upper = pl.col("lower"), pl.col("upper")
-        worst, best = (lower, upper) if higher_is_better else (-upper, -lower)
-        # A value per class is named like `f1[cat]`, unless another metric has that very name.
-        is_own = (name == one.name) | (name.str.starts_with(f"{one.name}[") & ~name.is_in(list(margins)))
-        verdicts.append(pl.when(is_own & is_complete & (worst >= -margins[one.name])).then(pl.lit("pass")))
-        verdicts.append(pl.when(is_own & (best < -margins[one.name])).then(pl.lit("fail")))
+    schema = tests.collect_schema()
+    require_free_names("by", schema.names(), ["verdict"])
 
     def judged() -> pl.DataFrame:
         table = tests.lazy().collect()
         rows = table.clear(1) if table.is_empty() else table
         return rows.with_columns(verdict=pl.coalesce(*verdicts, pl.lit("undecided")))
 
-    is_lazy = isinstance(tests, pl.LazyFrame)
-    return deferred(judged, {**tests.collect_schema(), "verdict": pl.String()}) if is_lazy else judged()
+    return deferred(judged, {**schema, "verdict": pl.String()}) if isinstance(tests, pl.LazyFrame) else judged()
+
+
+def _verdict(metric: Metric, margins: Mapping[str, float]) -> pl.Expr:
+    """The verdict, "pass" or "fail", for this metric's rows of `compare`'s table. Otherwise null."""
+    lower = pl.col("lower")
+    upper = pl.col("upper")
+    least_gain, most_gain = (lower, upper) if require_direction(metric) else (-upper, -lower)
+    passes = (least_gain >= -margins[metric.name]) & (pl.col("n_unscored") == 0)
+    verdict = pl.when(passes).then(pl.lit("pass")).when(most_gain < -margins[metric.name]).then(pl.lit("fail"))
+    name = pl.col("metric")
+    # A value per class is named like `f1[cat]`, unless another metric has that very name.
+    is_of_a_class = name.str.starts_with(f"{metric.name}[") & ~name.is_in(list(margins))
+    return pl.when((name == metric.name) | is_of_a_class).then(verdict)
 
 
 def _margins(margin: float | Mapping[str, float], names: Sequence[str]) -> dict[str, float]:
+    """The checked margin for each of these metrics."""
     margins = dict(margin) if isinstance(margin, Mapping) else dict.fromkeys(names, margin)
     for name, value in margins.items():
         if name not in names:

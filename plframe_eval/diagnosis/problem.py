@@ -1,8 +1,13 @@
-"""What kind of problem a frame's columns pose, and the metrics that suit it. Nothing ambiguous is guessed."""
+"""What kind of problem a frame's columns pose, and the metrics that suit it. Nothing ambiguous is guessed.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NoReturn, TypeAlias, get_args
+Reports and the command line use this where the user names no metrics. A `Request` holds the checked columns: the truth,
+and each model's predictions, which are one column or a mapping of *scores by class*. A metric's `takes` says what kind
+of prediction it reads, such as "label" or "number"; it is None for a user's function that does not say.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NoReturn, TypeAlias, cast, get_args
 
 import polars as pl
 
@@ -14,7 +19,6 @@ from plframe_eval.inputs.columns import Column, name_of
 from plframe_eval.inputs.frames import Frame, streamed
 from plframe_eval.inputs.labels import Label, is_text, require_label_type
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
-from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, accepted_options
@@ -24,6 +28,7 @@ Problem: TypeAlias = TaskName | Literal["multilabel", "ranking"]
 """The tasks that can be named, and those that the columns or `query=` always make plain."""
 Predictions: TypeAlias = Literal["probability", "score", "label", "number", "range"]
 
+_ARE_LABELS = "the predictions are labels"
 _AT_THRESHOLD = ["accuracy", "precision", "recall", "f1"]
 _METRICS: dict[tuple[Problem, Predictions], list[str]] = {
     ("binary", "probability"): ["roc_auc", "average_precision", "log_loss", "brier"],
@@ -46,17 +51,18 @@ class Choice:
 
     task: Problem
     predictions: Predictions
-    metrics: Sequence[Metric]
-    threshold: float | None
-    average: str | None
+    metrics: Sequence[Metric] = ()
+    threshold: float | None = None
+    average: str | None = None
     assumes_threshold: bool = False
+    """Whether the user gave no threshold, so that any is our own choice."""
     obstacle: str = ""
     """Why predictions of classes are not taken for probabilities, if they are not."""
     least_prediction: float | None = None
     """If the truth looks like counts, being whole numbers from near 0 up: the least prediction of any model."""
 
     def threshold_for(self, metric: Metric) -> float | None:
-        """The metric's threshold. An own metric that does not say what it takes gets the scores as they are."""
+        """The metric's threshold. A user's metric that does not say what it takes gets the scores as they are."""
         is_undeclared = metric.takes is None and "threshold" not in accepted_options(metric)
         return None if is_undeclared else self.threshold
 
@@ -70,6 +76,7 @@ class _Contents:
     ends: frozenset[Any]
     """The least and the greatest."""
     has_more: bool
+    """Whether any value lies between the ends."""
     has_fractions: bool
 
     @property
@@ -77,17 +84,8 @@ class _Contents:
         return self.dtype.is_numeric()
 
     @property
-    def is_standard(self) -> bool:
-        """Whether it holds labels that need no `pos_label`."""
-        return not self.has_more and (self.ends <= {0, 1} or self.ends <= {-1, 1})
-
-    @property
-    def is_count(self) -> bool:
-        """Whether it holds whole numbers that start near 0."""
-        return self.is_numeric and self.has_more and not self.has_fractions and 0 <= min(self.ends) < 10
-
-    @property
     def is_in_unit(self) -> bool:
+        """Whether all its values are from 0 to 1."""
         return not is_text(self.dtype) and all(0 <= end <= 1 for end in self.ends)
 
 
@@ -108,49 +106,17 @@ def choose(
     """
     if task is not None:
         require_choice("task", task, get_args(TaskName))
-    asked = None if metrics is None else resolve_metrics(metrics)
-    request = Request.of(frame, y_true, y_score, missing="drop", metrics=asked or [])
-    by_class = [scores for scores in request.models.values() if isinstance(scores, Mapping)]
-    columns = [scores for scores in request.models.values() if not isinstance(scores, Mapping)]
-    takes = {metric.takes for metric in asked or []}
-    if has_query or request.survey.dtype(request.truth) == pl.List:
-        return _of_lists(request, asked, task, threshold, has_query=has_query)
-    if by_class and takes and takes <= {"number", "interval"} and task in (None, "regression") and threshold is None:
-        return Choice("regression", "range", asked or [], None, None)
-    binary_options = [name for name, one in [("pos_label", pos_label), ("threshold", threshold)] if one is not None]
-    is_pair = task != "multiclass" and not columns and all(positive_of(scores, pos_label) for scores in by_class)
-    if is_pair and pos_label is not None:
-        binary_options.remove("pos_label")
-    if by_class and (columns or task == "regression" or (task == "binary" and not is_pair)):
-        raise InputError("scores by class are for the multiclass task, and every model must have them.")
-    if binary_options and (by_class or task not in (None, "binary")):
-        raise InputError(f"{keyword(binary_options[0])} is for two classes and one score per row. Leave it out.")
-
-    predictions: Predictions
-    obstacle, given = "", threshold
+    asked = [] if metrics is None else resolve_metrics(metrics)
+    takes = {metric.takes for metric in asked}
+    request = Request.of(frame, y_true, y_score, missing="drop", metrics=asked)
     with naming_damaged_files(request.query):
-        if by_class:
-            obstacle = _obstacle_by_class(request)
-            task, predictions = "multiclass", "score" if obstacle else "probability"
+        if has_query or request.dtype(request.truth) == pl.List:
+            choice = _of_lists(request, task, threshold, has_query=has_query)
+        elif request.by_class:
+            choice = _of_class_scores(request, task, takes, threshold, pos_label)
         else:
-            truth, *scores = _contents(request, [request.truth, *columns])
-            task = task or ("binary" if binary_options else _task_of(truth, scores, asked or []))
-            predictions = "number" if task == "regression" else "label"
-    if task == "binary":
-        predictions = _binary_predictions(truth, scores, pos_label, has_threshold=threshold is not None)
-        if threshold is None and predictions != "label" and all(one.is_in_unit for one in scores):
-            threshold = 0.5
-        if predictions == "score":
-            obstacle = _obstacle(dict(zip(request.models, scores, strict=True)))
-    if predictions == "label":
-        obstacle = "the predictions are labels"
-    usual = _METRICS[task, predictions] + _AT_THRESHOLD * (threshold is not None)
-    average = "macro" if task == "multiclass" and not is_pair else None
-    chosen = asked or resolve_metrics(usual)
-    least = None
-    if task == "regression" and truth.is_count:
-        least = min((min(one.ends) for one in scores if one.ends and one.is_numeric), default=None)
-    return Choice(task, predictions, chosen, threshold, average, given is None, obstacle, least)
+            choice = _of_single_columns(request, task, takes - {None}, threshold, pos_label)
+    return replace(choice, metrics=asked or resolve_metrics(_usual_metrics(choice)))
 
 
 def positive_of(scores: object, pos_label: Label | None) -> tuple[Any, Any] | None:
@@ -163,32 +129,91 @@ def positive_of(scores: object, pos_label: Label | None) -> tuple[Any, Any] | No
     return columns[position], columns[1 - position]
 
 
-def _of_lists(
-    request: Request, asked: list[Metric] | None, task: TaskName | None, threshold: float | None, *, has_query: bool
-) -> Choice:
+def _usual_metrics(choice: Choice) -> list[str]:
+    """The names of the metrics that suit the task and the predictions, with those of labels if there is a threshold."""
+    usual = _METRICS[choice.task, choice.predictions]
+    if choice.threshold is not None and choice.task == "binary":
+        return usual + _AT_THRESHOLD
+    if choice.threshold is not None and (choice.task, choice.predictions) == ("multilabel", "score"):
+        return usual + _METRICS["multilabel", "label"]
+    return usual
+
+
+def _of_lists(request: Request, task: TaskName | None, threshold: float | None, *, has_query: bool) -> Choice:
     """The choice for ranked lists, or for a truth that lists several labels a row."""
     if task is not None:
         which = keyword("query") if has_query else f"the lists of labels in {show(name_of(request.truth))}"
         raise InputError(f"{keyword('task')} does not apply to {which}. Leave it out.")
-    problem: Problem = "ranking" if has_query else "multilabel"
-    predictions: Predictions = "score" if has_query or request.by_class else "label"
-    usual = _METRICS[problem, predictions]
-    if threshold is not None and not has_query and request.by_class:
-        usual = [*usual, *_METRICS[problem, "label"]]
-    return Choice(problem, predictions, asked or resolve_metrics(usual), threshold, None if has_query else "macro")
+    if has_query:
+        return Choice("ranking", "score", threshold=threshold)
+    return Choice("multilabel", "score" if request.by_class else "label", threshold=threshold, average="macro")
 
 
-def _task_of(truth: _Contents, scores: Sequence[_Contents], asked: Sequence[Metric]) -> TaskName:
-    takes = {metric.takes for metric in asked} - {None}
-    has_two = not truth.has_more
+def _of_class_scores(
+    request: Request, task: TaskName | None, takes: set[Any], threshold: float | None, pos_label: Label | None
+) -> Choice:
+    """The choice where a model has several columns: scores by class, or for the metrics of ranges their bounds."""
+    if takes and takes <= {"number", "interval"} and task in (None, "regression") and threshold is None:
+        return Choice("regression", "range")
+    models = request.models.values()
+    is_pair = task != "multiclass" and all(positive_of(scores, pos_label) for scores in models)
+    is_mixed = any(isinstance(scores, pl.Expr) for scores in models)
+    if is_mixed or task == "regression" or (task == "binary" and not is_pair):
+        raise InputError("scores by class are for the multiclass task, and every model must have them.")
+    _refuse_binary_options(pos_label=None if is_pair else pos_label, threshold=threshold)
+    obstacle = _obstacle_by_class(request)
+    predictions: Predictions = "score" if obstacle else "probability"
+    average = None if is_pair else "macro"
+    return Choice("multiclass", predictions, average=average, assumes_threshold=True, obstacle=obstacle)
+
+
+def _of_single_columns(
+    request: Request, task: TaskName | None, takes: set[Any], threshold: float | None, pos_label: Label | None
+) -> Choice:
+    """The choice where each model has one column. `takes` has what the metrics that were asked for read."""
+    if task not in (None, "binary"):
+        _refuse_binary_options(pos_label=pos_label, threshold=threshold)
+    truth, *scores = _contents(request)
+    if task is None:
+        task = _task_of(truth, scores, takes) if pos_label is None and threshold is None else "binary"
+    if task == "multiclass":
+        return Choice(task, "label", average="macro", assumes_threshold=True, obstacle=_ARE_LABELS)
+    if task == "regression":
+        is_count = truth.is_numeric and truth.has_more and not truth.has_fractions and 0 <= min(truth.ends) < 10
+        ends = [end for score in scores if score.is_numeric for end in score.ends] if is_count else []
+        return Choice(task, "number", assumes_threshold=True, least_prediction=min(ends, default=None))
+
+    assumes_threshold = threshold is None
+    predictions = _binary_predictions(truth, scores, pos_label, has_threshold=not assumes_threshold)
+    obstacle = _ARE_LABELS if predictions == "label" else ""
+    if predictions == "score":
+        obstacle = _obstacle(dict(zip(request.models, scores, strict=True)))
+    if assumes_threshold and predictions != "label" and all(score.is_in_unit for score in scores):
+        threshold = 0.5
+    return Choice(task, predictions, threshold=threshold, assumes_threshold=assumes_threshold, obstacle=obstacle)
+
+
+def _refuse_binary_options(**options: object) -> None:
+    """Refuse the first of these options that was given, in a problem that is not binary."""
+    for name, value in options.items():
+        if value is not None:
+            raise InputError(f"{keyword(name)} is for two classes and one score per row. Leave it out.")
+
+
+def _task_of(truth: _Contents, scores: Sequence[_Contents], takes: set[Any]) -> TaskName:
+    """The task that the columns and the kinds of metric leave no doubt of. Otherwise it asks the user to name one."""
     if takes == {"number"}:
         return "regression"
-    if is_text(truth.dtype) and all(is_text(one.dtype) for one in scores):
-        classes = truth.ends.union(*(one.ends for one in scores))
-        return "binary" if len(classes) <= 2 and not any(one.has_more for one in (truth, *scores)) else "multiclass"
-    if truth.is_standard or (has_two and (not truth.is_numeric or takes - {"number"})):
-        if truth.is_numeric and not takes and len(truth.ends) == 1 and not all(one.is_in_unit for one in scores):
-            _refuse(f"{show(truth.name)} holds only {listing(truth.ends)}")
+    columns = [truth, *scores]
+    if all(is_text(column.dtype) for column in columns):
+        classes = {end for column in columns for end in column.ends}
+        return "multiclass" if len(classes) > 2 or any(column.has_more for column in columns) else "binary"
+    has_two = not truth.has_more
+    needs_no_pos_label = truth.ends <= {0, 1} or truth.ends <= {-1, 1}
+    only = f"{show(truth.name)} holds only {listing(sorted(truth.ends))}"
+    if has_two and (needs_no_pos_label or not truth.is_numeric or takes):
+        if truth.is_numeric and not takes and len(truth.ends) == 1 and not all(score.is_in_unit for score in scores):
+            _refuse_to_guess(only)
         return "binary"
     if not truth.is_numeric:
         raise InputError(
@@ -199,101 +224,106 @@ def _task_of(truth: _Contents, scores: Sequence[_Contents], asked: Sequence[Metr
         return "multiclass"
     if has_two and not truth.has_fractions:
         options = " or ".join(keyword("pos_label", end) for end in sorted(truth.ends))
-        _refuse(f"{show(truth.name)} holds only {listing(sorted(truth.ends))}", f"{options}, or ")
-    if truth.has_fractions or all(one.has_fractions and not one.is_in_unit for one in scores):
+        _refuse_to_guess(only, f"{options}, or {keyword('task', 'regression')}")
+    if truth.has_fractions or all(score.has_fractions and not score.is_in_unit for score in scores):
         return "regression"
-    _refuse(f"{show(truth.name)} holds whole numbers from {min(truth.ends)} to {max(truth.ends)}")
+    _refuse_to_guess(f"{show(truth.name)} holds whole numbers from {min(truth.ends)} to {max(truth.ends)}")
 
 
-def _refuse(found: str, advice: str = "") -> NoReturn:
-    tasks = keyword("task", "regression") if advice else f'{keyword("task", "binary")}, "multiclass" or "regression"'
-    raise InputError(f"cannot tell whether to judge classes or quantities: {found}. Pass {advice}{tasks}.")
+def _refuse_to_guess(reason: str, advice: str = "") -> NoReturn:
+    advice = advice or f'{keyword("task", "binary")}, "multiclass" or "regression"'
+    raise InputError(f"cannot tell whether to judge classes or quantities: {reason}. Pass {advice}.")
 
 
 def _binary_predictions(
     truth: _Contents, scores: Sequence[_Contents], pos_label: Label | None, *, has_threshold: bool
 ) -> Predictions:
-    def holds_labels(one: _Contents) -> bool:
-        if not one.is_numeric:
-            return True
-        classes = truth.ends | one.ends | {1 if pos_label is None else pos_label}
-        return not (has_threshold or one.has_more or one.has_fractions) and len(classes) <= 2
+    """Whether the models of a binary problem all give labels, all give probabilities, or must be read as scores."""
 
-    labelled = [one for one in scores if holds_labels(one)]
+    def holds_labels(score: _Contents) -> bool:
+        classes = truth.ends | score.ends | {1 if pos_label is None else pos_label}
+        return not score.is_numeric or not (has_threshold or score.has_more or score.has_fractions or len(classes) > 2)
+
+    labelled = list(filter(holds_labels, scores))
     if len(labelled) == len(scores) and not has_threshold:
         return "label"
     if not labelled:
-        return "probability" if all(one.is_in_unit for one in scores) else "score"
+        return "probability" if all(score.is_in_unit for score in scores) else "score"
     # Beside scores, a label can stand for a score only if the positive one is the higher.
     is_lower = not is_text(truth.dtype) and pos_label in truth.ends and pos_label != max(truth.ends)
-    for one in labelled:
-        if is_text(one.dtype) or is_lower:
+    for score in labelled:
+        if is_text(score.dtype) or is_lower:
             raise InputError(
-                f"{show(one.name)} holds predicted labels, where scores are needed. Evaluate it on its own "
+                f"{show(score.name)} holds predicted labels, where scores are needed. Evaluate it on its own "
                 "and without a threshold, or make it a column that is true for the positive class."
             )
     return "score"
 
 
-def _contents(request: Request, columns: Sequence[pl.Expr]) -> list[_Contents]:
-    """Each column's least and greatest value, and whether any lies between. Distinct values would take memory."""
-    given = [Values(name_of(one), one, request.survey.dtype(one), Reducer()) for one in columns]
-    known, summary = [], []
-    for at, values in enumerate(given):
-        if values.dtype != pl.Null:
-            require_label_type(values)
-        plain = values.expr.cast(pl.String) if is_text(values.dtype) else values.expr
-        # Polars' floor leaves a Float16 as it is.
-        wider = {pl.Boolean(): pl.Int8(), pl.Float16(): pl.Float32()}.get(values.dtype)
-        known.append(pl.when(~values.is_missing).then(plain if wider is None else plain.cast(wider)))
-        may_have_fraction = values.dtype.is_float() or values.dtype.is_decimal()
-        fraction = (known[at] != known[at].floor()).any() if may_have_fraction else pl.lit(False)
-        summary += [one.alias(f"{at} {n}") for n, one in enumerate([known[at].min(), known[at].max(), fraction])]
-    row = streamed(request.query.select(summary)).row(0)
-    found = [row[3 * at : 3 * at + 3] for at in range(len(given))]
-    between = [
-        (one.is_between(pl.lit(least), pl.lit(most), "none").any() if least != most else pl.lit(False)).alias(str(at))
-        for at, (one, (least, most, _)) in enumerate(zip(known, found, strict=True))
-    ]
-    more = streamed(request.query.select(between)).row(0)
+def _contents(request: Request) -> list[_Contents]:
+    """The contents of the truth and of each model's one column, in two passes. Distinct values would take memory."""
+    columns = [request.values(cast(pl.Expr, column)) for column in (request.truth, *request.models.values())]
+    known = list(map(_comparable, columns))
+    ends = _aggregated(request, ([column.min(), column.max()] for column in known))
+    flags = []
+    for values, column, (least, most) in zip(columns, known, ends, strict=True):
+        has_more = column.is_between(pl.lit(least), pl.lit(most), "none").any() if least != most else pl.lit(False)
+        may_have_fractions = values.dtype.is_float() or values.dtype.is_decimal()
+        flags.append([has_more, (column != column.floor()).any() if may_have_fractions else pl.lit(False)])
     return [
-        _Contents(values.name, values.dtype, frozenset({least, most} - {None}), has_more, has_fractions)
-        for values, (least, most, has_fractions), has_more in zip(given, found, more, strict=True)
+        _Contents(values.name, values.dtype, frozenset(pair) - {None}, *answers)
+        for values, pair, answers in zip(columns, ends, _aggregated(request, flags), strict=True)
     ]
+
+
+def _comparable(values: Values) -> pl.Expr:
+    """The column as text or as numbers that can be compared and rounded, with null for NaN."""
+    if values.dtype != pl.Null:
+        require_label_type(values)
+    # Polars' floor leaves a Float16 as it is.
+    wider = {pl.Boolean(): pl.Int8(), pl.Float16(): pl.Float32()}.get(values.dtype, values.dtype)
+    return pl.when(~values.is_missing).then(values.expr.cast(pl.String if is_text(values.dtype) else wider))
+
+
+def _aggregated(request: Request, lists: Iterable[Iterable[pl.Expr]]) -> list[list[Any]]:
+    """The values of several lists of aggregates, from one streaming pass over the rows."""
+    row = streamed(request.query.select(_numbered(pl.struct(_numbered(aggregates)) for aggregates in lists))).row(0)
+    return [list(fields.values()) for fields in row]
+
+
+def _numbered(columns: Iterable[pl.Expr]) -> list[pl.Expr]:
+    return [column.alias(str(at)) for at, column in enumerate(columns)]
 
 
 def _obstacle(scores: Mapping[str, _Contents]) -> str:
     """What keeps these models' binary predictions from being probabilities."""
-    for model, one in scores.items():
-        if one.is_numeric and not one.is_in_unit:
-            return _outside(model, min(one.ends), max(one.ends))
-    labelled = [model for model, one in scores.items() if not (one.has_fractions or one.has_more)]
+    for model, score in scores.items():
+        if score.is_numeric and not score.is_in_unit:
+            return _outside(model, min(score.ends), max(score.ends))
+    labelled = [model for model, score in scores.items() if not (score.has_fractions or score.has_more)]
     return f"the predictions of {listing(labelled)} are labels"
-
-
-def _outside(model: str, least: float, most: float) -> str:
-    return f"{show(model)} has scores outside 0 to 1, such as {least if least < 0 else most}"
 
 
 def _obstacle_by_class(request: Request) -> str:
     """What keeps scores by class from being probabilities; empty if nothing does."""
-    summaries = []
-    for at, scores in enumerate(request.models.values()):
-        assert isinstance(scores, Mapping)
-        matrix = request.survey.plain_rows(ClassScores(request.truth, scores, None, "drop")).scores
-        assert matrix is not None
-        least, most, total = (one.cast(pl.Float64).fill_nan(None) for one in (matrix.least, matrix.most, matrix.total))
-        ends = least.min(), most.max(), total.min(), total.max()
-        summaries.append(pl.struct(one.alias(str(n)) for n, one in enumerate(ends)).alias(str(at)))
-    for model, found in zip(request.models, streamed(request.query.select(summaries)).row(0), strict=True):
-        least, most, *sums = found.values()
+    aggregates = []
+    for scores in request.models.values():
+        matrix = request.survey.plain_rows(ClassScores(request.truth, scores, None, "drop")).matrix
+        of_rows = matrix.least, matrix.most, matrix.total
+        least, most, total = (column.cast(pl.Float64).fill_nan(None) for column in of_rows)
+        aggregates.append([least.min(), most.max(), total.min(), total.max()])
+    for model, (lowest, highest, *sums) in zip(request.models, _aggregated(request, aggregates), strict=True):
         if None in sums:
             continue
-        if least < 0 or most > 1:
-            return _outside(model, least, most)
-        if strays := [total for total in sums if not 1 - SUM_TOLERANCE <= total <= 1 + SUM_TOLERANCE]:
+        if lowest < 0 or highest > 1:
+            return _outside(model, lowest, highest)
+        if wrong := [total for total in sums if not 1 - SUM_TOLERANCE <= total <= 1 + SUM_TOLERANCE]:
             return (
-                f"the class scores of {show(model)} sum to {strays[0]:.6g} in a row, and probabilities must sum to 1 "
+                f"the class scores of {show(model)} sum to {wrong[0]:.6g} in a row, and probabilities must sum to 1 "
                 f"within {SUM_TOLERANCE}. If they were rounded, divide them by their sum"
             )
     return ""
+
+
+def _outside(model: str, least: float, most: float) -> str:
+    return f"{show(model)} has scores outside 0 to 1, such as {least if least < 0 else most}"

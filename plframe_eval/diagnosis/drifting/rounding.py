@@ -1,6 +1,7 @@
 """Recognising the reference's frequent numbers after a file or a calculation has rounded them.
 
-A number that many rows share lies on a bin's edge, where a change in its last digit would move all those rows.
+A number that many rows share lies on a bin's edge, where a change in its last digit would move all those rows. So
+each such number gets *stretches* of the number line, and whatever lies in one is taken to be that number.
 """
 
 import math
@@ -11,6 +12,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from plframe_eval.inputs.columns import name_of
 from plframe_eval.inputs.queries.steadiness import steady_map
 
 LEAST_SHARE = 0.005
@@ -33,6 +35,7 @@ def stretches(frequent: Sequence[float]) -> pl.DataFrame:
     rows = []
     for number, gap in zip(numbers, np.minimum(gaps[:-1], gaps[1:]), strict=True):
         room = gap * _MOST_OF_GAP
+        # One stretch lies around the number, and each rounded form that is farther off is a stretch of its own.
         reach = max(_noise(number), min(_lost_digits(number), room))
         rows.append((number - reach, number + reach, number))
         rows += [(form, form, number) for form in forms[number] if reach < abs(form - number) <= room]
@@ -41,10 +44,11 @@ def stretches(frequent: Sequence[float]) -> pl.DataFrame:
 
 def restored(column: pl.Expr, table: pl.DataFrame) -> pl.Expr:
     """The column with each number in one of the `stretches` replaced by the number that it stands for."""
-    return steady_map([column], partial(_restored, table), pl.Float64(), elementwise=True)
+    return steady_map([column], partial(_restored, table), pl.Float64(), elementwise=True).alias(name_of(column))
 
 
 def _restored(table: pl.DataFrame, inputs: Sequence[pl.Series]) -> pl.Series:
+    """`restored` for one batch of the column."""
     (values,) = inputs
     nearest = table[(table["low"].search_sorted(values, "right").cast(pl.Int64) - 1).clip(0)]
     is_inside = ((values >= nearest["low"]) & (values <= nearest["high"])).fill_null(False)
@@ -52,7 +56,7 @@ def _restored(table: pl.DataFrame, inputs: Sequence[pl.Series]) -> pl.Series:
 
 
 def _distinct(forms: Mapping[float, set[float]]) -> list[float]:
-    """The ascending numbers, each in its longest spelling if the reference itself has several."""
+    """The ascending numbers, each in its longest spelling if the reference has several. `forms` are their roundings."""
     numbers: list[float] = []
     for number in forms:
         if numbers and numbers[-1] in forms[number]:
