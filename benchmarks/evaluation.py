@@ -1,5 +1,8 @@
 """`evaluate` and `curves` on rows in memory, beside scikit-learn, polars-ds and rapidstats."""
 
+from importlib import import_module
+from unittest.mock import patch
+
 import numpy as np
 import polars as pl
 import polars_ds as pds
@@ -52,6 +55,21 @@ def auc(work, rows, *, beside_sort=False, target=None):
     compare(work, lambda: ours(rows), peers + [("one `numpy.sort`", one_sort, None)] * beside_sort)
 
 
+def kept_plans():
+    """Small calls, as in a tuning loop, with the plans that `evaluate` keeps and without."""
+    rows = scored_rows(1000)
+    for metrics in ["rmse"], ["roc_auc"], ["roc_auc", "average_precision", "log_loss", "brier"]:
+
+        def calls(metrics=metrics):
+            for _ in range(100):
+                pe.evaluate(rows, "y", "score", metrics=metrics)
+
+        kept, _ = best_time(calls)
+        with patch.object(import_module(pe.evaluate.__module__), "_may_be_kept", lambda request: False):
+            anew, _ = best_time(calls)
+        report(f"100 calls on 1,000 rows, {', '.join(metrics)}", kept, "planned anew each time", anew, at_least=1.2)
+
+
 def prepare_memory(options):
     rows = scored_rows(ROWS, groups=1000)
     ours(rows.head(1000), EIGHT, threshold=0.5, **options)
@@ -88,6 +106,7 @@ def main():
         report_memory(
             f"memory added by eight metrics{work}", run["added"], f"columns read, {read / MIB:.0f} MiB", 3 * read
         )
+    kept_plans()
 
 
 if __name__ == "__main__":

@@ -21,7 +21,6 @@ import polars as pl
 from plframe_eval.engine.sorting.runs import size_of
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey, dtypes_of
-from plframe_eval.engine.totals import columns_read
 from plframe_eval.engine.workers.budget import Budget, row_bytes
 from plframe_eval.engine.workers.cluster import DaskWorkers
 from plframe_eval.engine.workers.interface import Workers
@@ -33,7 +32,7 @@ from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_
 from plframe_eval.inputs.frames import Frame, as_lazy, batches, deferred
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.steadiness import is_steady
-from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.reducer import Reducer, columns_read
 from plframe_eval.inputs.values import Missing, Values
 from plframe_eval.metrics.declaration import Metric
 
@@ -134,7 +133,8 @@ class Request:
         """Check a call's arguments. A call that judges no predictions leaves out `y_true` and `y_score`."""
         require_choice("missing", missing, ["raise", "drop"])
         source = as_lazy(frame)
-        truth, models = pl.lit(None), {}
+        truth = pl.lit(None)
+        models = {}
         with naming_damaged_files(source):
             columns = _WorkingColumns(source)
             slicing = columns.slicing(by)
@@ -258,7 +258,8 @@ class Request:
 
     def start(self) -> Workers:
         """The workers for one run: this machine's threads, or the client's cluster."""
-        query, resources = self._mentioned, self.resources
+        query = self._mentioned
+        resources = self.resources
         if resources.client is None:
             return LocalWorkers(query, resources.budget(), resources.spill_dir, self.height)
         return DaskWorkers(resources.client, SplitQuery.of(query), query.collect_schema(), resources.budget())
@@ -288,7 +289,8 @@ class Request:
         def run() -> pl.DataFrame:
             findings = self.run()
             budget = findings.workers.budget
-            tables, height = [], 0
+            tables = []
+            height = 0
             for table in compute(findings):
                 height += table.height
                 purpose = f"for the {height:,} rows of the result so far"
@@ -415,7 +417,8 @@ def _in_memory(query: pl.LazyFrame) -> pl.LazyFrame | None:
     """A copy of the rows in memory, or None if they are more than the default memory limit lets us hold."""
     budget = Budget.of(None)
     schema = query.collect_schema()
-    held, size = [schema.to_frame()], 0
+    held = [schema.to_frame()]
+    size = 0
     for batch in batches(query, budget.batch_rows(row_bytes(schema))):
         held.append(batch)
         size += size_of(batch)

@@ -1,4 +1,10 @@
-"""Precision, recall and F1 of each class, as one table."""
+"""Precision, recall and F1 of each class, as one table.
+
+It is the library's own per-class metrics in one pass. A *recipe* says how a metric reads its rows, and has its formula.
+Here the engine counts each pair of true and predicted label, which gives every class's confusion `Counts`.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,8 +22,9 @@ from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.averaging import of_labels
 from plframe_eval.metrics.binding import struct_of
 from plframe_eval.metrics.declaration import DECLARED, recipe_of
+from plframe_eval.metrics.order.score_counts import Counts
 from plframe_eval.metrics.parameters import ClassOptions
-from plframe_eval.metrics.recipes import Counts, FromCounts
+from plframe_eval.metrics.recipes import FromCounts
 
 _METRICS = ("precision", "recall", "f1")
 
@@ -51,6 +58,15 @@ def class_report(
     threshold
         With several labels a row and scores by class, the least score that predicts a label.
 
+    Returns
+    -------
+    DataFrame or LazyFrame
+        A row for each slice and class, with the columns above. An undefined value is null.
+
+    See Also
+    --------
+    evaluate : With `average="per_class"`, any label metric for each class, with intervals.
+
     Examples
     --------
     >>> pets = pl.DataFrame({"y": ["cat", "cat", "dog", "dog"], "p": ["cat", "fox", "dog", "dog"]})
@@ -64,8 +80,8 @@ def class_report(
     recipe.reader.validate()
     classes = from_table(request.survey, recipe, request.survey.read(recipe.reader))
 
-    def tables(found: Findings) -> Iterator[pl.DataFrame]:
-        table = found.select().with_columns(classes=classes(found))
+    def tables(findings: Findings) -> Iterator[pl.DataFrame]:
+        table = findings.select().with_columns(classes=classes(findings))
         yield table.explode("classes", empty_as_null=False, keep_nulls=False).unnest("classes").unnest("value")
 
     support = pl.Int64() if sample_weight is None else pl.Float64()
@@ -73,7 +89,8 @@ def class_report(
 
 
 def _fields(counts: Counts) -> pl.Expr:
-    fields = {"support": counts.tp + counts.fn}
+    """A struct of one class's support and metrics."""
+    fields = {"support": counts.positives}
     for name in _METRICS:
         recipe = recipe_of(DECLARED[name])
         assert isinstance(recipe, FromCounts)

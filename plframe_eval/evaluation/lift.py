@@ -1,4 +1,11 @@
-"""The lift table: how many positives each equal share of the rows holds, from the highest scores down."""
+"""The lift table: how many positives each equal share of the rows holds, from the highest scores down.
+
+The engine sorts each model's rows, and hands over *steps* in parts. A step is one distinct score of one `slice`, a
+value of `by=`. It has the positives and negatives at or above it, `tp, fp`, those above it, `tp_above, fp_above`, and
+the slice's `positives, negatives`. With weights, all these are sums of weights.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -19,6 +26,7 @@ from plframe_eval.inputs.readers import Scores
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.bins import require_bins
 
+# What one bin of one slice takes in the tables below, at their peak.
 _BYTES_PER_BIN = 200
 
 
@@ -55,6 +63,15 @@ def lift_table(
     frame, y_true, by, sample_weight, pos_label, missing, memory_limit, spill_dir, client
         As for `evaluate`.
 
+    Returns
+    -------
+    DataFrame or LazyFrame
+        A row for each slice, model and bin, with the columns above. A slice without weight has none.
+
+    See Also
+    --------
+    curves : With `kind="gain"`, the recall and the lift at every score.
+
     Examples
     --------
     >>> scored = pl.DataFrame({"y": [1, 1, 0, 1, 0, 0], "s": [0.9, 0.8, 0.7, 0.4, 0.3, 0.1]})
@@ -62,6 +79,7 @@ def lift_table(
     [(1, 2.0, 2.0, 2.0), (2, 2.0, 1.0, 1.0), (3, 2.0, 0.0, 0.0)]
     """
     require_bins(n_bins)
+    n_bins = int(n_bins)
     resources = Resources(memory_limit, spill_dir, client)
     request = Request.of(frame, y_true, y_score, sample_weight, missing, resources, by)
     rankings = {}
@@ -75,11 +93,13 @@ def lift_table(
         rankings[model] = Ranking(request.survey, request.survey.read(reader))
         request.survey.offer(rankings[model])
 
-    def tables(found: Findings) -> Iterator[pl.DataFrame]:
-        found.workers.budget.require(_BYTES_PER_BIN * n_bins * len(found.slices), "for the bins", ", or fewer n_bins")
+    def tables(findings: Findings) -> Iterator[pl.DataFrame]:
+        findings.workers.budget.require(
+            _BYTES_PER_BIN * n_bins * len(findings.slices), "for the bins", ", or fewer n_bins"
+        )
         for model, ranking in rankings.items():
-            parts = pl.concat(ranking.read(found, partial(_binned, int(n_bins)), positives_only=True))
-            yield _finished(parts, ranking.totals(found), int(n_bins)).with_columns(model=pl.lit(model))
+            parts = pl.concat(ranking.read(findings, partial(_binned, n_bins), positives_only=True))
+            yield _finished(parts, ranking.totals(findings), n_bins).with_columns(model=pl.lit(model))
 
     fields: dict[str, pl.DataType] = {} if isinstance(y_score, str | pl.Expr) else {"model": pl.String()}
     fields |= {"bin": pl.Int32()} | dict.fromkeys(["n", "positives", "rate", "lift", "recall"], pl.Float64())
@@ -88,19 +108,20 @@ def lift_table(
 
 def _binned(n_bins: int, steps: pl.LazyFrame) -> pl.DataFrame:
     """`slice, bin, positives`: how many positives these steps give to each bin that they reach."""
-    start, end, total, at = pl.col("start"), pl.col("end"), pl.col("total"), pl.col("bin")
+    # Laid end to end, a slice's rows reach from 0 to `total`, and a step's tied rows from `start` to `end`.
+    start, end, total = map(pl.col, ["start", "end", "total"])
     spans = steps.select(
         SLICE,
         start=pl.col("tp_above") + pl.col("fp_above"),
         end=pl.col("tp") + pl.col("fp"),
         total=pl.col("positives") + pl.col("negatives"),
         tied=pl.col("tp") - pl.col("tp_above"),
-    ).cast(dict.fromkeys(["start", "end", "total", "tied"], pl.Float64))
+    ).with_columns(pl.exclude(SLICE).cast(pl.Float64))
     first = (start / total * n_bins).floor().clip(0, n_bins - 1) + 1
     last = (end / total * n_bins).ceil().clip(first, n_bins)
-    overlap = pl.min_horizontal(end, divided(total * at, n_bins)) - pl.max_horizontal(
-        start, divided(total * (at - 1), n_bins)
-    )
+    bin_start = divided(total * (pl.col("bin") - 1), n_bins)
+    bin_end = divided(total * pl.col("bin"), n_bins)
+    overlap = pl.min_horizontal(end, bin_end) - pl.max_horizontal(start, bin_start)
     return (
         spans.with_columns(bin=pl.int_ranges(first.cast(pl.Int32), last.cast(pl.Int32) + 1), is_cut=first < last)
         .explode("bin", empty_as_null=False)
@@ -115,17 +136,17 @@ def _finished(parts: pl.DataFrame, totals: pl.DataFrame, n_bins: int) -> pl.Data
     """Every bin of each slice that has weight, from the parts that `_binned` gave and the slices' class totals."""
     positives = pl.col("positives")
     sizes = totals.select(n=divided((positives + pl.col("negatives")).cast(pl.Float64), n_bins)).with_row_index(SLICE)
-    numbers = pl.select(bin=pl.int_range(1, n_bins + 1, dtype=pl.Int32))
     bins = (
         sizes.filter(pl.col("n") > 0)
-        .join(numbers, how="cross")
+        .join(pl.select(bin=pl.int_range(1, n_bins + 1)), how="cross")
         .join(parts.group_by(SLICE, "bin").sum(), on=[SLICE, "bin"], how="left")
         .sort(SLICE, "bin")
-        .with_columns(positives.fill_null(0.0), found=positives.fill_null(0.0).cum_sum().over(SLICE))
+        .fill_null(0)
+        .with_columns(so_far=positives.cum_sum().over(SLICE))
     )
-    everywhere = pl.col("found").last().over(SLICE)
+    in_all = pl.last("so_far").over(SLICE)
     return bins.with_columns(
         rate=(positives / pl.col("n")).clip(0, 1),
-        lift=ratio(positives * n_bins, everywhere),
-        recall=ratio(pl.col("found"), everywhere),
+        lift=ratio(positives * n_bins, in_all),
+        recall=ratio(pl.col("so_far"), in_all),
     )

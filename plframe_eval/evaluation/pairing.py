@@ -12,12 +12,13 @@ from typing import NoReturn
 import polars as pl
 
 from plframe_eval.engine.request import Fields, Request
-from plframe_eval.engine.totals import columns_read
+from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import row_bytes
 from plframe_eval.errors import InputError, counted, show
 from plframe_eval.inputs.class_scores import map_scores, score_columns
 from plframe_eval.inputs.columns import as_expr, name_of, require_free_names
 from plframe_eval.inputs.frames import deferred
+from plframe_eval.inputs.reducer import columns_read
 
 
 def on_paired_rows(
@@ -70,7 +71,8 @@ def _widened(request: Request, model: str, by: Mapping[str, str]) -> Request:
     scored = columns_read(map(as_expr, score_columns(scores)))
     keys = [*request.units["on"], *by]
     first = next(iter(parts))
-    columns, models = parts[first].get_columns(), {}
+    columns = parts[first].get_columns()
+    models = {}
     for name in parts:
         paired = _in_order_of(request, parts, first, name, keys)
         for column in paired.drop(model, *scored, *keys):
@@ -90,7 +92,7 @@ def _score_column_of(model: str, column: pl.Expr) -> pl.Expr:
 def _collected(request: Request) -> pl.DataFrame:
     """All the rows, once a first pass has counted them and they are known to fit in memory."""
     workers = request.start()
-    (totals,) = workers.summarise([request.survey.recorder.totals([request.survey.size], {})])
+    (totals,) = workers.summarise([Totals.read_by(request.survey.recorder, [request.survey.size], {})])
     height = totals.item()
     # The rows are held three times: long, model by model, and wide. The join adds a hash and row numbers.
     needed = height * (3 * row_bytes(request.schema) + 32)

@@ -3,6 +3,9 @@
 A long curve first keeps four points in each short stretch of its length: the first, the last and the farthest to
 either side. That can be done part by part with the same outcome, so no more than those are ever held. Douglas and
 Peucker's method then picks among them.
+
+A table of points holds one curve after another, numbered by `slice`. Each point has the counts `tp, fp` at its
+threshold, and its curve's `positives, negatives`.
 """
 
 from collections.abc import Callable
@@ -14,6 +17,8 @@ from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 
 _LONG = "long"
+"""The column that marks the points of a long curve, so that the rest of it is pruned too, however short."""
+# The coordinates in which each kind of curve is seen, and so in which its shape is kept.
 _AXES = {
     "roc": ["fpr", "tpr"],
     "det": ["fpr", "tpr"],
@@ -25,7 +30,7 @@ _AXES = {
 
 def thin_part(points: pl.DataFrame, kind: str, max_points: int) -> pl.DataFrame:
     """Consecutive points, less those that `thin` cannot pick. Only the outer two slices may have points elsewhere."""
-    points = _outline(points.with_columns(pl.lit(False).alias(_LONG)), max_points)
+    points = _pruned(points.with_columns(pl.lit(False).alias(_LONG)), max_points)
     slices = pl.col(SLICE)
     points = _simplify(points, kind, max_points, complete=slices.is_between(slices.min(), slices.max(), "none"))
     # Copied, because a constant column that Polars has filtered keeps all its memory.
@@ -34,23 +39,25 @@ def thin_part(points: pl.DataFrame, kind: str, max_points: int) -> pl.DataFrame:
 
 def thin(points: pl.DataFrame, kind: str, max_points: int) -> pl.DataFrame:
     """At most `max_points` per slice, from the concatenated results of `thin_part`."""
-    return _simplify(_outline(points, max_points), kind, max_points, complete=pl.lit(True)).drop(_LONG)
+    return _simplify(_pruned(points, max_points), kind, max_points, complete=pl.lit(True)).drop(_LONG)
 
 
-def _outline(points: pl.DataFrame, max_points: int) -> pl.DataFrame:
+def _pruned(points: pl.DataFrame, max_points: int) -> pl.DataFrame:
     """The points, with at most four in each stretch of a long curve."""
     if points.is_empty():
         return points
+    # With this many stretches, pruning changes a curve far less than thinning it to `max_points` does.
     stretches = max(4 * max_points, 512)
-    starts, sizes = _runs(points[SLICE].to_numpy())
+    starts, sizes = _groups(points[SLICE].to_numpy())
     long = np.logical_or.reduceat(points[_LONG].to_numpy(), starts) | (sizes > 4 * stretches)
     if not long.any():
         return points
     fpr, tpr = _coordinates(points, ["fpr", "tpr"])
+    # Along an ROC curve fpr + tpr rises from 0 to 2, and tpr - fpr is the distance to one side.
     stretch = ((fpr + tpr) * (stretches / 2)).astype(np.int64)
     if len(starts) > 1:
         stretch += np.repeat(np.arange(len(starts)) * 2 * stretches, sizes)
-    firsts, lengths = _runs(stretch)
+    firsts, lengths = _groups(stretch)
     kept = np.repeat(~long, sizes)
     points = points.with_columns(pl.Series(_LONG, ~kept))
     gap = tpr - fpr
@@ -61,32 +68,36 @@ def _outline(points: pl.DataFrame, max_points: int) -> pl.DataFrame:
 
 def _simplify(points: pl.DataFrame, kind: str, max_points: int, *, complete: pl.Expr) -> pl.DataFrame:
     """The points, with at most `max_points` in each slice that is `complete`."""
-    _, sizes = _runs(points[SLICE].to_numpy())
+    _, sizes = _groups(points[SLICE].to_numpy())
     crowded = np.repeat(sizes > max_points, sizes) & points.select(complete).to_series().to_numpy()
     kept = ~crowded
     if crowded.any():
         kept[crowded] = _pick(points.filter(crowded), kind, max_points)
-    # A finished slice must not be outlined again.
+    # A finished slice must not be pruned again.
     return points.with_columns(pl.col(_LONG) & pl.Series(~crowded)).filter(kept)
 
 
 def _pick(points: pl.DataFrame, kind: str, max_points: int) -> Array:
     """Which points to keep, of slices that all have too many. Every slice advances in the same rounds."""
-    starts, sizes = _runs(points[SLICE].to_numpy())
+    starts, sizes = _groups(points[SLICE].to_numpy())
     curve = np.repeat(np.arange(len(starts)), sizes)
     kept = np.zeros(points.height, bool)
     kept[starts] = kept[starts + sizes - 1] = True
+    # A curve keeps all its corners if they fit.
     corners = kept | _turns(*_coordinates(points, ["fpr", "tpr"]))
     kept |= corners & (np.bincount(curve, corners) <= max_points)[curve]
 
-    place, position = np.stack(_coordinates(points, _AXES[kind])), np.arange(points.height)
+    place = np.stack(_coordinates(points, _AXES[kind]))
+    position = np.arange(points.height)
     while (room := max_points - np.bincount(curve[kept])).any():
         anchors = np.flatnonzero(kept)
         lengths = np.diff(anchors, append=len(kept))
-        left, right = np.repeat(anchors, lengths), np.repeat(np.append(anchors[1:], anchors[-1]), lengths)
+        left = np.repeat(anchors, lengths)
+        right = np.repeat(np.append(anchors[1:], anchors[-1]), lengths)
         # Along a straight stretch, the point nearest its middle wins.
         middle = np.minimum(position - left, right - position) / sizes[curve]
         error = np.where(kept, -1.0, _distance(place, place[:, left], place[:, right]) + 1e-9 * middle)
+        # Each segment offers its farthest point. Those not far behind the curve's worst are kept, while there is room.
         best = _first_max(error, anchors)
         worst_of_curve = np.maximum.reduceat(error, starts)
         best = best[(error[best] >= worst_of_curve[curve[best]] / 3) & ~kept[best]]
@@ -97,10 +108,13 @@ def _pick(points: pl.DataFrame, kind: str, max_points: int) -> Array:
 
 
 def _coordinates(points: pl.DataFrame, axes: list[str]) -> list[Array]:
+    """Each point's place on these axes. A share of nothing is 0."""
     # Most parts of a long curve hold one slice, whose totals then need no array.
     totals = points.head(1) if points[SLICE].first() == points[SLICE].last() else points
-    tp, fp = points["tp"].to_numpy(), points["fp"].to_numpy()
-    positives, negatives = totals["positives"].to_numpy(), totals["negatives"].to_numpy()
+    tp = points["tp"].to_numpy()
+    fp = points["fp"].to_numpy()
+    positives = totals["positives"].to_numpy()
+    negatives = totals["negatives"].to_numpy()
     shares: dict[str, Callable[[], tuple[Array, Array]]] = {
         "tpr": lambda: (tp, positives),
         "fpr": lambda: (fp, negatives),
@@ -112,22 +126,24 @@ def _coordinates(points: pl.DataFrame, axes: list[str]) -> list[Array]:
 
 def _turns(x: Array, y: Array) -> Array:
     """Whether the line changes direction at each point."""
-    across, up = np.diff(x), np.diff(y)
+    across = np.diff(x)
+    up = np.diff(y)
     turns = np.zeros(len(x), bool)
     turns[1:-1] = ~np.isclose(across[1:] * up[:-1], across[:-1] * up[1:], rtol=1e-6, atol=0)
     return turns
 
 
 def _distance(points: Array, starts: Array, ends: Array) -> Array:
-    """From each point to the segment from its start to its end."""
-    along, offset = ends - starts, points - starts
+    """The distance from each point to the segment from its start to its end. The arrays have a row for each axis."""
+    along = ends - starts
+    offset = points - starts
     share = (along * offset).sum(axis=0) / np.maximum((along * along).sum(axis=0), np.finfo(float).tiny)
     distances: Array = np.sqrt(((offset - share.clip(0, 1) * along) ** 2).sum(axis=0))
     return distances
 
 
-def _runs(values: Array) -> tuple[Array, Array]:
-    """The start and length of each run of equal values."""
+def _groups(values: Array) -> tuple[Array, Array]:
+    """The start and length of each group of equal neighbours."""
     starts = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
     return starts, np.diff(starts, append=len(values))
 

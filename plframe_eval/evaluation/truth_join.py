@@ -1,4 +1,10 @@
-"""Models' ranked lists and a table of what was relevant, as the one frame that the top-k metrics take."""
+"""Models' ranked lists and a table of what was relevant, as the one frame that the top-k metrics take.
+
+Each table is narrowed to its keys, "key 0", "key 1" and so on, and one `value`, so that no name of the user's collides.
+A `Check` raises its error from inside the lazy query, when that is collected.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
@@ -45,6 +51,15 @@ def join_truth(
         The column of the models' tables that orders a list, highest first. For ranks, pass `1 / pl.col("rank")`.
     relevance
         The truth's column of grades. By default each of its rows has relevance 1.
+
+    Returns
+    -------
+    DataFrame or LazyFrame
+        The joined rows, with the columns above.
+
+    See Also
+    --------
+    evaluate : With `query=`, the top-k metrics of these rows.
 
     Examples
     --------
@@ -109,17 +124,18 @@ def _common_type(key: str, name: str, tables: Mapping[str, pl.LazyFrame]) -> pl.
         return pl.String()
     if all(dtype.is_integer() for dtype in distinct):
         return pl.concat([pl.DataFrame(schema={key: dtype}) for dtype in distinct], how="vertical_relaxed").dtypes[0]
-    found = ", ".join(f"{dtype} in {title}" for title, dtype in types.items())
-    raise InputError(f"{show(name)} is {found}. Cast them to one type.")
+    each_type = ", ".join(f"{dtype} in {title}" for title, dtype in types.items())
+    raise InputError(f"{show(name)} is {each_type}. Cast them to one type.")
 
 
 def _one_row_each(title: str, table: pl.LazyFrame, keys: Mapping[str, str], *, is_truth: bool) -> pl.LazyFrame:
     """The table's distinct keys and their values. It raises where a row lacks something or contradicts another."""
-    schema, value = table.collect_schema(), "relevance" if is_truth else "score"
+    schema = table.collect_schema()
+    value = "relevance" if is_truth else "score"
 
-    def message(fault: str, **found: object) -> str:
-        where = ", ".join(f"{name} {show(found[key])}" for key, name in keys.items())
-        return f"join_truth ({title}): {where} {fault}"
+    def message(fault: str, **row: object) -> str:
+        where = ", ".join(f"{name} {show(row[key])}" for key, name in keys.items())
+        return f"in {title}: {where} {fault}"
 
     lacks_key = pl.any_horizontal(null_or_nan(pl.col(key), schema[key]) for key in keys)
     faults = {

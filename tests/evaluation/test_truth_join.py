@@ -82,7 +82,7 @@ def test_a_model_may_list_nothing_and_a_query_may_have_two_columns():
 @pytest.mark.parametrize(
     ("listed", "truth", "message"),
     [
-        (pl.concat([LISTED, LISTED.head(1)]), TRUTH, r'\("m"\): user 1, item "a" is listed twice'),
+        (pl.concat([LISTED, LISTED.head(1)]), TRUTH, 'in "m": user 1, item "a" is listed twice'),
         (LISTED, pl.concat([TRUTH, TRUTH.head(1).with_columns(pl.col("stars") - 1)]), "two different relevances"),
         (LISTED.with_columns(score=math.nan), TRUTH, "has a missing score"),
         (LISTED, TRUTH.with_columns(stars=None), "has a missing relevance"),

@@ -53,7 +53,9 @@ def profiles_of(old: Request, names: Collection[str], n_bins: int) -> dict[str, 
     room = findings.workers.budget.working // (_BYTES_PER_STEP * 2)  # The steps may take half of the memory.
     profiles = {}
     for name, ranking in rankings.items():
-        marked, steps, count = [], [], 0
+        marked = []
+        steps = []
+        count = 0
         for part in ranking.read(findings, partial(_cumulative, n_bins)):
             marked.append(part.filter((pl.col("quantiles") > 0) | pl.col("is_frequent")))
             steps.append(part.select("score", "at_most"))

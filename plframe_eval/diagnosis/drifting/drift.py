@@ -120,7 +120,8 @@ def drift(
 
     old = checked(reference, old_rows, None, "in the reference")
     new = checked(current, new_rows, by, "in the current frame")
-    types, fractional = {}, []
+    types = {}
+    fractional = []  # The columns whose numbers may have been rounded.
     for (name, old_column), new_column in zip(watched(old).items(), watched(new).values(), strict=True):
         dtypes = old.dtype(old_column), new.dtype(new_column)
         types[name] = common_type(name, *dtypes, is_category=name in old_categories + new_categories)
@@ -140,7 +141,8 @@ def _drifts(old: Request, new: Request, profiles: Mapping[str, Profile]) -> pl.D
     """The result of `drift`. The columns that have no profile hold levels."""
     expected = _reference_shares(old, profiles)
     rows = weighted_rows(new)
-    positions, rankings = {}, {}
+    positions = {}
+    rankings = {}
     for name, column in watched(new).items():
         if name in profiles:
             bins = profiles[name].bin_of(column)
