@@ -27,9 +27,8 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import InputError, concerning, parameter, public, require_count, warn_unused
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.inputs.columns import Column, Columns, name_of, require_free_names
+from plframe_eval.inputs.columns import Column, Columns, expanded, name_of, require_free_names
 from plframe_eval.inputs.frames import Frame, deferred, with_categories
-from plframe_eval.inputs.selectors import expanded
 
 _FIELDS: dict[str, pl.DataType] = {
     "column": pl.String(),

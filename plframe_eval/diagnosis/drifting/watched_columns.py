@@ -12,10 +12,9 @@ import polars as pl
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.request import Request
 from plframe_eval.errors import InputError, show
-from plframe_eval.inputs.categories import as_levels
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import name_of
-from plframe_eval.inputs.labels import is_text
+from plframe_eval.inputs.labels import as_levels, is_text
 from plframe_eval.inputs.readers import AsGiven
 
 

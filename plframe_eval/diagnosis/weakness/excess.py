@@ -11,7 +11,7 @@ import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -57,8 +57,9 @@ def excess_of(sample: Request, confidence: Confidence) -> Excess | None:
     (metric,) = sample.metrics
     (scores,) = sample.models.values()
     settings = {**sample.options, **metric.options}
-    labelling: Any = {"pos_label": settings.get("pos_label")} if reader in (Probabilities, Scores) else {}
-    rows = sample.survey.plain_rows(reader(sample.truth, scores, sample.weight, sample.missing, **labelling))
+    rows = sample.survey.plain_rows(
+        reader(sample.truth, scores, sample.weight, sample.missing, settings.get("pos_label"))
+    )
     counts = True if rows.counted is None else rows.counted.fill_null(False)
     table = sample.query.collect().with_columns(
         truth=rows.truth, prediction=rows.prediction, weight=rows.weight_or_one, counts=counts

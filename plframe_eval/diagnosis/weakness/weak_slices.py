@@ -23,10 +23,9 @@ from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.errors import InputError, public, require_count, show, warn, warn_unused
 from plframe_eval.evaluation.evaluate import plan_measures
 from plframe_eval.evaluation.options import review_options
-from plframe_eval.inputs.columns import Column, Columns
+from plframe_eval.inputs.columns import Column, Columns, expanded
 from plframe_eval.inputs.frames import Frame, deferred, same_kind, with_categories
 from plframe_eval.inputs.labels import Label, is_text
-from plframe_eval.inputs.selectors import expanded
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import require_direction
