@@ -1,9 +1,17 @@
-"""Checks that a split leaks nothing and can be scored."""
+"""Checks that a split leaks nothing and can be scored.
+
+In each split, a row has a *role*: OUT, TRAIN, DEV or TEST, in that order. The rows of one role are a *side*. Each check
+is prepared once from the columns that it reads, which it turns into *codes*, small integers that equal values share.
+It is then called for each split with every row's role.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, partial, reduce
-from itertools import groupby
-from typing import NamedTuple, TypeAlias
+from itertools import chain, groupby
+from operator import attrgetter
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -11,7 +19,7 @@ import polars as pl
 from plframe_eval.errors import InputError, counted, public, show
 from plframe_eval.inputs.columns import Column, Columns, as_list, require_columns
 from plframe_eval.inputs.frames import Frame
-from plframe_eval.splits.arguments import key_columns, names
+from plframe_eval.splits.arguments import Keys, key_columns, names
 from plframe_eval.splits.chance import beyond_chance, chance_twins
 from plframe_eval.splits.codes import Codes, encode, encode_rows, look_up, tally
 from plframe_eval.splits.folding import quantile_bins
@@ -20,20 +28,19 @@ from plframe_eval.splits.plans.roles import DEV, OUT, TEST, TRAIN, Roles
 from plframe_eval.splits.plans.schemes import Folds, read_columns
 from plframe_eval.splits.times import checked_times
 
-_SCHEMA = {"split": pl.Int32, "check": pl.String, "ok": pl.Boolean, "count": pl.Int64, "detail": pl.String}
-_ROLE_NAMES = {TRAIN: "train", DEV: "dev", TEST: "test"}
-_FEWEST_ROWS = 10
-_MOST_CLASSES = 20
-
-
-class _Finding(NamedTuple):
-    ok: bool
-    number: int
-    detail: str
-
-
-# A check of one split, given each row's role in it.
+_Finding: TypeAlias = tuple[bool, int, str]
+"""What a check says of one split: the result's `ok`, `count` and `detail`."""
 _Check: TypeAlias = Callable[[Roles], _Finding]
+
+_SCHEMA = {"split": pl.Int32, "check": pl.String, "ok": pl.Boolean, "count": pl.Int64, "detail": pl.String}
+_SIDES = {TRAIN: "train", DEV: "dev", TEST: "test"}
+_FEWEST_ROWS = 10
+# A numeric target with more distinct values than this is a measurement.
+_MOST_CLASSES = 20
+# A class's share may be off by a fifth, even where chance does not explain that.
+_TOLERANCE_DIVISOR = 5
+# A fifth more duplicates than chance is expected to give are allowed, as that is itself an estimate.
+_DUPLICATES_ALLOWED = 1.2
 
 
 @public
@@ -71,6 +78,15 @@ def audit_split(
 
     Null and NaN in `group`, `time` or `target` are errors, in the rows that a split uses.
 
+    Returns
+    -------
+    pl.DataFrame
+        `split`, `check`, `ok`, `count` and `detail`, with a row for each split and check.
+
+    See Also
+    --------
+    plot.folds : Draw the splits.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"user": ["ann", "ann", "bob", "cy"], "fold": [0, 1, 0, 1]})
@@ -78,131 +94,161 @@ def audit_split(
     (0, 'group', False, 1, '1 of 3 groups in "user" on more than one side, such as "ann"')
     """
     query = checked_query(frame, folds)
-    asked = {"group": as_list(group), "time": as_list(time), "features": as_list(features), "target": as_list(target)}
-    for argument in ("time", "target"):
-        if len(asked[argument]) > 1:
-            raise InputError(f"{argument} must be one column; got {len(asked[argument])}.")
-    columns = [column for given in asked.values() for column in given]
-    require_columns(query.collect_schema(), columns)
-    plan = resolve(only_read(query, [folds, *columns]), folds)
+    for argument, column in ("time", time), ("target", target):
+        if (count := len(as_list(column))) > 1:
+            raise InputError(f"{argument} must be one column; got {count}.")
+    asked = {
+        "group": as_list(group),
+        "time": as_list(time),
+        "duplicates": as_list(features),
+        "balance": as_list(target),
+    }
+    all_columns = list(chain(*asked.values()))
+    require_columns(query.collect_schema(), all_columns)
+    plan = resolve(only_read(query, [folds, *all_columns]), folds)
 
-    used = np.zeros(plan.height, np.bool_)
-    for cells, splits in groupby(plan, lambda split: split.cells):
-        used |= look_up(reduce(np.logical_or, (split.roles != OUT for split in splits)), cells.codes)
-    checks: dict[str, _Check] = {}
-    for argument, (name, prepare) in _CHECKS.items():
-        if asked[argument]:
-            found = read_columns(plan[0].source, *asked[argument])
-            checks[name] = prepare([values.filter(pl.Series(used)) for values in found], len(plan))
+    # Rows that no split uses are left out, and so may hold nulls.
+    is_used = np.zeros(plan.height, bool)
+    for cells, splits in groupby(plan, attrgetter("cells")):
+        is_used |= look_up(reduce(np.logical_or, (split.roles != OUT for split in splits)), cells.codes)
+    checks = {
+        name: _PREPARE[name](
+            [values.filter(pl.Series(is_used)) for values in read_columns(plan[0].source, *columns)], len(plan)
+        )
+        for name, columns in asked.items()
+        if columns
+    }
     checks["size"] = _size
 
     rows = []
     for split in plan:
-        roles = look_up(split.roles, split.cells.codes)[used]
+        roles = look_up(split.roles, split.cells.codes)[is_used]
         rows += [(split.index, name, *check(roles)) for name, check in checks.items()]
-    return pl.DataFrame(rows, schema=_SCHEMA, orient="row")
+    return pl.DataFrame(rows, _SCHEMA, orient="row")
 
 
-def _group(columns: list[pl.Series], n_splits: int) -> _Check:
-    columns = [part for column in columns for part in key_columns("group", column)]
-    codes, count = encode_rows(columns)
+def _group(columns: Keys, n_splits: int) -> _Check:
+    """The check that counts the groups which are on more than one side."""
+    keys = [key for column in columns for key in key_columns("group", column)]
+    codes, n_groups = encode_rows(keys)
 
     def check(roles: Roles) -> _Finding:
-        sides = np.sum([tally(codes[roles == role], count) > 0 for role in _ROLE_NAMES], axis=0)
-        shared = int((sides > 1).sum())
-        detail = f"{shared:,} of {counted(int((sides > 0).sum()), 'group')} in {names(columns)} on more than one side"
-        if shared:
-            row = int((sides > 1)[codes].argmax())
-            detail += f", such as {', '.join(show(column[row]) for column in columns)}"
-        return _Finding(not shared, shared, detail)
+        n_sides = np.sum([tally(codes[roles == role], n_groups) > 0 for role in _SIDES], axis=0)
+        is_shared = n_sides > 1
+        count = int(is_shared.sum())
+        detail = f"{count:,} of {counted(np.sum(n_sides > 0), 'group')} in {names(keys)} on more than one side"
+        if count:
+            row = int(is_shared[codes].argmax())
+            detail += f", such as {', '.join(show(key[row]) for key in keys)}"
+        return not count, count, detail
 
     return check
 
 
-def _time(columns: list[pl.Series], n_splits: int) -> _Check:
-    codes, times = encode(checked_times("time", columns[0]))
+def _time(columns: Keys, n_splits: int) -> _Check:
+    """The check that counts the train and dev rows which are not earlier than every row of a later side."""
+    codes, times = encode(checked_times("time", *columns))
 
     def check(roles: Roles) -> _Finding:
         if TEST not in roles:
-            return _Finding(True, 0, "no test rows")
-        late = {role: int((codes[roles == role] >= codes[roles > role].min()).sum()) for role in (TRAIN, DEV)}
-        ends, starts = times[int(codes[roles == TRAIN].max())], times[int(codes[roles > TRAIN].min())]
+            return True, 0, "no test rows"
+        late_train, late_dev = (int(np.sum(codes[roles == role] >= codes[roles > role].min())) for role in (TRAIN, DEV))
+        count = late_train + late_dev
+        train_end = times[int(codes[roles == TRAIN].max())]
+        held_out_start = times[int(codes[roles > TRAIN].min())]
         held_out = "dev and test start" if DEV in roles else "test starts"
-        count = sum(late.values())
-        detail = f"{counted(count, 'row')} from the future; train ends at {ends} and {held_out} at {starts}"
-        return _Finding(not count, count, detail + f"; {late[DEV]:,} are dev rows" * bool(late[DEV]))
+        detail = (
+            f"{counted(count, 'row')} from the future; train ends at {train_end} and {held_out} at {held_out_start}"
+        )
+        if late_dev:
+            detail += f"; {late_dev:,} are dev rows"
+        return not count, count, detail
 
     return check
 
 
-def _duplicates(columns: list[pl.Series], n_splits: int) -> _Check:
+def _duplicates(columns: Keys, n_splits: int) -> _Check:
+    """The check that counts the dev and test rows whose features all equal those of a row on an earlier side."""
     for column in columns:
         if column.dtype == pl.Object:
             raise InputError(f"the feature {column.name} holds Python objects. Convert it, or leave it out.")
-    codes, count = encode_rows(columns)
-    twins = cache(lambda: chance_twins(columns, codes))
+    codes, n_distinct = encode_rows(columns)
+    # For each row, how many others chance would give the same features. Most audits never need this.
+    twins = cache(partial(chance_twins, columns, codes))
 
     def check(roles: Roles) -> _Finding:
-        repeated, expected = 0, 0.0
-        for role in (DEV, TEST):
-            before, side = (roles != OUT) & (roles < role), roles == role
-            if found := int((tally(codes[before], count) > 0)[codes[side]].sum()):
-                repeated += found
-                expected += (twins()[side] * before.sum() / (len(codes) - 1)).clip(max=1).sum()
-        held_out = counted(int((roles > TRAIN).sum()), "held-out row")
-        detail = f"{repeated:,} of {held_out} with the features of a training row"
-        # A fifth more is allowed, as `expected` is itself an estimate.
-        allowed = 1.2 * expected
-        ok = repeated <= allowed or not beyond_chance(np.array([repeated]), np.array([allowed]), n_splits)
-        return _Finding(bool(ok), repeated, detail + ", which chance explains" * bool(ok and repeated))
+        count = 0
+        expected = 0.0
+        for role in DEV, TEST:
+            is_earlier = (roles != OUT) & (roles < role)
+            is_seen = tally(codes[is_earlier], n_distinct) > 0
+            on_side = roles == role
+            if repeated := int(is_seen[codes[on_side]].sum()):
+                count += repeated
+                expected += (twins()[on_side] * is_earlier.sum() / (len(codes) - 1)).clip(max=1).sum()
+        allowed = _DUPLICATES_ALLOWED * expected
+        ok = bool(count <= allowed or not beyond_chance(np.array([count]), np.array([allowed]), n_splits))
+        detail = (
+            f"{count:,} of {counted(int(np.sum(roles > TRAIN)), 'held-out row')} with the features of a training row"
+        )
+        if ok and count:
+            detail += ", which chance explains"
+        return ok, count, detail
 
     return check
 
 
-def _balance(columns: list[pl.Series], n_splits: int) -> _Check:
-    target = key_columns("target", columns[0])[0]
+def _balance(columns: Keys, n_splits: int) -> _Check:
+    """The check of the target's classes, or of its quartiles if it is a measurement."""
+    target = key_columns("target", *columns)[0]
+    kind = "class"
     if target.dtype.is_numeric() and target.n_unique() > _MOST_CLASSES:
-        codes, bins = encode(pl.DataFrame({"target": target}).select(quantile_bins("target", 4)).to_series())
-        return partial(_class_shares, codes, [f"quartile {quartile + 1}" for quartile in bins], n_splits)
+        kind = "quartile"
+        target = target.to_frame().select(quantile_bins(target.name, 4) + 1).to_series()
     codes, classes = encode(target)
-    return partial(_class_shares, codes, [f"class {show(value)}" for value in classes], n_splits)
+    return partial(_class_shares, codes, [f"{kind} {show(value)}" for value in classes], n_splits)
 
 
 def _class_shares(codes: Codes, classes: list[str], n_splits: int, roles: Roles) -> _Finding:
-    train = tally(codes[roles == TRAIN], len(classes))
-    off = np.zeros(len(classes), np.bool_)
+    """Counts the classes whose share of the dev or the test rows differs from their share of the training rows.
+
+    `codes` has each row's position in `classes`, which names them.
+    """
+    in_train = tally(codes[roles == TRAIN], len(classes))
+    train_shares = in_train / in_train.sum()
+    off_anywhere = np.zeros(len(classes), bool)
     notes: list[str] = []
-    for role in (role for role in (DEV, TEST) if role in roles):
-        name, side = _ROLE_NAMES[role], tally(codes[roles == role], len(classes))
-        pooled = (train + side) / (train.sum() + side.sum())
-        observed = np.array([train, train.sum() - train, side, side.sum() - side])
-        expected = np.array([rows.sum() * share for rows in (train, side) for share in (pooled, 1 - pooled)])
-        theirs, ours = train / train.sum(), side / side.sum()
-        unlikely = beyond_chance(observed, expected, n_splits * max(len(classes) - 1, 1))
-        shifted = unlikely & (np.abs(ours - theirs) > theirs / 5)
-        # The rarest class that is off, or else the rarest.
-        code = int(np.lexsort((pooled, ~shifted, pooled == 0))[0])
-        if shifted.any() or (role == TEST and not notes):
-            if train[code] and side[code]:
-                notes.append(f"{classes[code]} is {theirs[code]:.1%} of train and {ours[code]:.1%} of {name}")
+    for role in filter(roles.__contains__, (DEV, TEST)):
+        side = _SIDES[role]
+        in_side = tally(codes[roles == role], len(classes))
+        side_shares = in_side / in_side.sum()
+        # For each class, a table of two by two: train or this side, and this class or another.
+        pooled = (in_train + in_side) / (in_train + in_side).sum()
+        observed = [counts for rows in (in_train, in_side) for counts in (rows, rows.sum() - rows)]
+        expected = [rows.sum() * shares for rows in (in_train, in_side) for shares in (pooled, 1 - pooled)]
+        is_unlikely = beyond_chance(np.array(observed), np.array(expected), n_splits * max(len(classes) - 1, 1))
+        is_off = is_unlikely & (abs(side_shares - train_shares) > train_shares / _TOLERANCE_DIVISOR)
+        off_anywhere |= is_off
+        if is_off.any() or (role == TEST and not notes):
+            # The note is of the rarest class that is off, or else of the rarest.
+            code = np.lexsort((pooled, ~is_off, pooled == 0))[0]
+            if in_train[code] and in_side[code]:
+                notes.append(
+                    f"{classes[code]} is {train_shares[code]:.1%} of train and {side_shares[code]:.1%} of {side}"
+                )
             else:
-                excuse = "" if shifted.any() else ", which chance explains"
-                notes.append(f"{name if train[code] else 'train'} lacks {classes[code]}{excuse}")
-        off |= shifted
-    return _Finding(not off.any(), int(off.sum()), "; ".join(notes))
+                excuse = "" if is_off.any() else ", which chance explains"
+                notes.append(f"{side if in_train[code] else 'train'} lacks {classes[code]}{excuse}")
+    count = int(off_anywhere.sum())
+    return not count, count, "; ".join(notes)
 
 
 def _size(roles: Roles) -> _Finding:
-    sizes = {name: rows for role, name in _ROLE_NAMES.items() if (rows := int((roles == role).sum())) or role == TEST}
+    """Counts the rows of the smallest side. Having no dev rows is no fault."""
+    sizes = {side: rows for role, side in _SIDES.items() if (rows := int(np.sum(roles == role))) or role == TEST}
     fewest = min(sizes.values())
-    return _Finding(
-        fewest >= _FEWEST_ROWS, fewest, ", ".join(counted(rows, f"{name} row") for name, rows in sizes.items())
-    )
+    return fewest >= _FEWEST_ROWS, fewest, ", ".join(counted(rows, f"{side} row") for side, rows in sizes.items())
 
 
-_CHECKS: dict[str, tuple[str, Callable[[list[pl.Series], int], _Check]]] = {
-    "group": ("group", _group),
-    "time": ("time", _time),
-    "features": ("duplicates", _duplicates),
-    "target": ("balance", _balance),
-}
+# Each takes the columns that the check reads, and the number of splits, all of which chance has a try at.
+_PREPARE = {"group": _group, "time": _time, "duplicates": _duplicates, "balance": _balance}

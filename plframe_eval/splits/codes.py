@@ -1,6 +1,10 @@
-"""Values as small integer codes."""
+"""Values as *codes*: small integers, counted from 0, that equal values share. NumPy counts and indexes those fast.
 
-from collections.abc import Sequence
+Codes are kept in the narrowest integer type, and long arrays are worked on a chunk at a time, so that a split of many
+rows needs little more memory than its columns.
+"""
+
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,51 +16,54 @@ Ints: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 
-# Rows at a time for work whose temporary arrays should stay in the processor's cache.
-BLOCK = 2**15
+# The temporary arrays for this many rows stay in the processor's cache.
+CHUNK_ROWS = 2**15
+# Up to this many codes, a comparison for each is faster than `bincount`: twenty times as fast for two.
+_FEW_CODES = 8
 
 
 def encode(values: pl.Series) -> tuple[Codes, pl.Series]:
     """Each value's position among the sorted distinct values, and those values. There must be no nulls."""
-    if values.dtype == pl.Boolean:
-        codes, distinct = encode(values.cast(pl.UInt8))
-        return codes, distinct.cast(pl.Boolean)
-    if len(values) and values.dtype.is_integer() and values.dtype not in (pl.Int128, pl.UInt128):
+    dtype = values.dtype
+    if len(values) and (dtype.is_integer() or dtype == pl.Boolean) and dtype not in (pl.Int128, pl.UInt128):
         numbers = values.to_numpy()
-        low, high = int(numbers.min()), int(numbers.max())
-        if high - low <= max(2 * len(values), 256) and high < 2**63:
-            return _encode_close_integers(numbers, low, high, values.dtype)
+        low = int(numbers.min())
+        count = int(numbers.max()) - low + 1
+        # Integers that lie close together are counted in a table, which is several times as fast as hashing them.
+        if count <= max(2 * len(values), 256) and low + count <= 2**63:
+            offsets = narrow(np.subtract(numbers, low, dtype=np.int64) if low else numbers, count)
+            is_present = tally(offsets, count) > 0
+            distinct = pl.Series(np.flatnonzero(is_present) + low).cast(dtype)
+            if is_present.all():
+                return offsets, distinct
+            return look_up(narrow(is_present.cumsum() - 1, len(distinct)), offsets), distinct
     distinct = values.unique().sort()
-    if values.dtype == pl.String:
-        positions = values.cast(pl.Enum(distinct)).to_physical()
-    else:
-        known = distinct.to_frame("value").with_row_index("position")
-        positions = values.to_frame("value").join(known, on="value", how="left", maintain_order="left")["position"]
+    known = distinct.to_frame("value").with_row_index()
+    positions = values.to_frame("value").join(known, on="value", how="left", maintain_order="left")["index"]
     return narrow(positions.to_numpy(), len(distinct)), distinct
 
 
-def encode_pairs(first: Codes, second: Codes) -> tuple[Codes, Ints]:
-    """Each row's position among the sorted distinct pairs of two codes, and those pairs as two columns."""
-    width = int(second.max()) + 1
-    codes, pairs = encode(pl.Series(first.astype(np.int64) * width + second))
-    return codes, np.column_stack(np.divmod(pairs.to_numpy(), width))
-
-
-def encode_labels(columns: Sequence[Codes]) -> tuple[Codes, Ints]:
-    """As `encode_pairs`, for two or more columns of codes."""
-    codes, labels = encode_pairs(*columns[:2])
-    for column in columns[2:]:
-        codes, pairs = encode_pairs(codes, column)
-        labels = np.column_stack([labels[pairs[:, 0]], pairs[:, 1]])
-    return codes, labels
+def encode_tuples(codes: Codes, *more: Codes) -> tuple[Codes, Ints]:
+    """Each row's position among the sorted distinct tuples of two or more codes, and those tuples as a matrix."""
+    tuples = np.arange(int(codes.max()) + 1)
+    for column in more:
+        width = int(column.max()) + 1
+        codes, pairs = encode(pl.Series(codes.astype(np.int64) * width + column))
+        earlier, last = np.divmod(pairs.to_numpy(), width)
+        tuples = np.column_stack([tuples[earlier], last])
+    return codes, tuples
 
 
 def encode_rows(columns: Sequence[pl.Series]) -> tuple[Codes, int]:
     """A code per row that equal rows share, and the number of codes. Any type will do, and nulls are equal."""
-    rows = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
-    first = rows.with_row_index("row").select(pl.col("row").min().over(rows.columns)).to_series()
-    codes, distinct = encode(first)
-    return codes, len(distinct)
+    rows = side_by_side(columns)
+    codes, first_rows = encode(rows.with_row_index().select(pl.min("index").over(rows.columns)).to_series())
+    return codes, len(first_rows)
+
+
+def side_by_side(columns: Sequence[pl.Series]) -> pl.DataFrame:
+    """A frame of these columns, named by position, since their own names may repeat."""
+    return pl.DataFrame({str(position): column for position, column in enumerate(columns)})
 
 
 def narrow(codes: Codes, count: int) -> Codes:
@@ -66,27 +73,23 @@ def narrow(codes: Codes, count: int) -> Codes:
 
 def tally(codes: Codes, count: int) -> Ints:
     """How often each code below `count` occurs."""
-    if count <= 8 and codes.itemsize == 1:
+    if count <= _FEW_CODES:
         return np.array([np.count_nonzero(codes == code) for code in range(count)], np.int64)
-    # bincount would otherwise widen all the codes to 64 bits at once.
-    step, total = max(BLOCK, 8 * count), np.zeros(count, np.int64)
-    for start in range(0, len(codes), step):
-        total += np.bincount(codes[start : start + step], minlength=count)
+    total = np.zeros(count, np.int64)
+    # `bincount` widens its codes to 64 bits. A chunk must be long enough to be worth its table of counts.
+    for chunk in chunks(len(codes), max(CHUNK_ROWS, 8 * count)):
+        total += np.bincount(codes[chunk], minlength=count)
     return total
 
 
 def look_up(table: NDArray[Any], codes: Codes) -> NDArray[Any]:
     """`table[codes]`, without widening all the codes at once."""
-    found = np.empty(len(codes), table.dtype)
-    for start in range(0, len(codes), BLOCK):
-        table.take(codes[start : start + BLOCK], out=found[start : start + BLOCK], mode="clip")
-    return found
+    values = np.empty(len(codes), table.dtype)
+    for chunk in chunks(len(codes)):
+        table.take(codes[chunk], out=values[chunk], mode="clip")
+    return values
 
 
-def _encode_close_integers(numbers: Codes, low: int, high: int, dtype: pl.DataType) -> tuple[Codes, pl.Series]:
-    offsets = narrow(numbers if low == 0 else np.subtract(numbers, low, dtype=np.int64), high - low + 1)
-    if high - low <= 1:
-        return offsets, pl.Series(sorted({low, high}), dtype=dtype)
-    present = tally(offsets, high - low + 1) > 0
-    distinct = pl.Series(np.flatnonzero(present) + low).cast(dtype)
-    return offsets if present.all() else look_up(narrow(np.cumsum(present) - 1, len(distinct)), offsets), distinct
+def chunks(height: int, size: int = CHUNK_ROWS) -> Iterator[slice]:
+    """Consecutive slices that cover `height` rows."""
+    return (slice(start, start + size) for start in range(0, height, size))

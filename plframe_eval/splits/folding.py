@@ -1,19 +1,29 @@
-"""K-fold ids."""
+"""K-fold ids: a column that says in which of k folds each row is tested.
+
+Each public function checks its options, and has `from_columns` make an expression of a private one. That gets the
+number of rows, and each argument's columns as `Keys`, a list of Series. A *stream* is the random state for a seed, and
+*codes* are small integers that stand for distinct values. Stored expressions call the private functions by name, so
+their names and parameters may not change.
+"""
+
+from __future__ import annotations
 
 from functools import partial
 
-import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, public, require_choice, require_count, warn_unused
 from plframe_eval.inputs.columns import Column, Columns, as_list
-from plframe_eval.splits.arguments import from_columns, names, require_classes
+from plframe_eval.splits.arguments import Keys, from_columns, names
 from plframe_eval.splits.codes import Codes
 from plframe_eval.splits.seeded.balance import place_groups
 from plframe_eval.splits.seeded.crossing import deal_crossed
 from plframe_eval.splits.seeded.dealing import deal
-from plframe_eval.splits.seeded.fingerprints import fingerprint, shuffled_codes
+from plframe_eval.splits.seeded.fingerprints import fingerprint, shuffled_codes, strata_of
 from plframe_eval.splits.seeded.mixer import draw, stream_of
+
+# Ids are Int32, from 0.
+_MOST_IDS = 2**31
 
 
 @public
@@ -36,20 +46,31 @@ def kfold(
     n_splits
         The number of folds, at least 2 and at most the number of rows or groups.
     stratify
-        One or more columns whose combinations are spread evenly. A stratum may be smaller than `n_splits`.
-        For measurements, use `quantile_bins`.
+        One or more columns whose combinations are shared evenly among the folds. A stratum may be smaller than
+        `n_splits`. For measurements, use `quantile_bins`.
     group
         One or more columns whose rows stay in one fold. No fold is empty, rows and strata are as even as whole
         groups allow, and the order of the rows does not matter.
     within
-        One or more columns, such as a user, each of whose values has its rows (or groups) spread over the folds.
+        One or more columns, such as a user, each of whose values has its rows (or groups) dealt to all folds.
     shuffle
-        If false, folds are runs of consecutive rows (within each stratum), and `seed` has no effect. Groups are
+        If false, folds are stretches of consecutive rows (within each stratum), and `seed` has no effect. Groups are
         placed for balance either way. Both cases give a warning.
     seed
         The same rows and seed give the same ids in every release.
 
     Null and NaN in any of the columns are errors.
+
+    Returns
+    -------
+    pl.Expr
+        The Int32 column "fold".
+
+    See Also
+    --------
+    hash_fold : Folds that stream, and that a key keeps when rows are added.
+    repeated_splits : The same folds, several times over with different seeds.
+    audit_split : Look for leaks in the result.
 
     Examples
     --------
@@ -58,14 +79,14 @@ def kfold(
     [(0, 3, 1), (1, 3, 1)]
     """
     require_count("n_splits", n_splits, least=2)
-    stream = stream_of("kfold", seed)
+    require_count("seed", seed, least=0)
     require_choice("shuffle", shuffle, (True, False))
-    warn_unused("with shuffle=False", seed=not shuffle and seed != 0)
-    warn_unused("with group=, as groups are placed for balance", shuffle=not shuffle and bool(as_list(group)))
-    compute = partial(_folds, int(n_splits), shuffle, stream if shuffle else stream_of("kfold", 0))
-    folds = from_columns(
-        compute, pl.Int32(), by_position=not as_list(group), stratify=stratify, group=group, within=within
-    )
+    by_position = not as_list(group)
+    if not shuffle:
+        warn_unused("with shuffle=False", seed=seed != 0)
+        warn_unused("with group=, as groups are placed for balance", shuffle=not by_position)
+    compute = partial(_folds, int(n_splits), shuffle, stream_of("kfold", seed if shuffle else 0))
+    folds = from_columns(compute, pl.Int32(), by_position=by_position, stratify=stratify, group=group, within=within)
     return folds.alias("fold")
 
 
@@ -86,6 +107,15 @@ def hash_fold(key: Columns, n_splits: int, *, seed: int = 0) -> pl.Expr:
     seed
         The same key and seed give the same id in every release. To split again what one call left, use another seed.
 
+    Returns
+    -------
+    pl.Expr
+        The Int32 column "fold".
+
+    See Also
+    --------
+    kfold : Folds of even size.
+
     Examples
     --------
     >>> pl.DataFrame({"user": ["ann", "bob", "ann"]}).select(pe.hash_fold("user", 5))["fold"].to_list()
@@ -94,8 +124,8 @@ def hash_fold(key: Columns, n_splits: int, *, seed: int = 0) -> pl.Expr:
     require_count("n_splits", n_splits, least=2)
     if not as_list(key):
         raise InputError("key needs at least one column.")
-    if n_splits > 2**31:
-        raise InputError(f"n_splits can be at most {2**31:,}; got {n_splits:,}.")
+    if n_splits > _MOST_IDS:
+        raise InputError(f"n_splits can be at most {_MOST_IDS:,}; got {n_splits:,}.")
     compute = partial(_hashed, n_splits, stream_of("hash_fold", seed))
     return from_columns(compute, pl.Int32(), elementwise=True, key=key).alias("fold")
 
@@ -112,55 +142,57 @@ def quantile_bins(column: Column, n: int) -> pl.Expr:
         The number of bins. They hold equal numbers of rows, except that equal values share a bin, so ties can leave
         some empty.
 
+    Returns
+    -------
+    pl.Expr
+        The Int32 column "bin".
+
+    See Also
+    --------
+    kfold, holdout : Take the bins as `stratify=`.
+
     Examples
     --------
     >>> pl.DataFrame({"price": [9.5, 1.0, 250.0, 3.0]}).select(pe.quantile_bins("price", 2))["bin"].to_list()
     [1, 0, 1, 0]
     """
     require_count("n", n, least=1)
-    if n > 2**31:
-        raise InputError(f"n can be at most {2**31:,}; got {n:,}.")
+    if n > _MOST_IDS:
+        raise InputError(f"n can be at most {_MOST_IDS:,}; got {n:,}.")
     return from_columns(partial(_bins, n), pl.Int32(), value=column).alias("bin")
 
 
-def _folds(
-    n_splits: int,
-    shuffle: bool,
-    stream: np.uint64,
-    height: int,
-    stratify: list[pl.Series],
-    group: list[pl.Series],
-    within: list[pl.Series],
-) -> Codes:
+def _folds(n_splits: int, shuffle: bool, stream: int, height: int, stratify: Keys, group: Keys, within: Keys) -> Codes:
+    """The ids of `kfold`."""
     if height < n_splits:
         raise InputError(f"cannot make {n_splits:,} folds of {counted(height, 'row')}. Lower n_splits.")
-    require_classes(stratify)
-    if stratify and within and not group:
-        users, strata = shuffled_codes(within, stream)[0], shuffled_codes(stratify, stream)[0]
-        return deal_crossed(n_splits, users, strata, stream if shuffle else None)
-    spread = shuffled_codes(within + stratify, stream)[0] if within or stratify else None
-    if not group:
-        return deal(height, n_splits, spread, stream if shuffle else None)
-    groups, n_groups = shuffled_codes(group, stream)
-    if n_groups < n_splits:
-        raise InputError(
-            f"cannot make {n_splits:,} folds of {counted(n_groups, 'group')} in {names(group)}. "
-            "Lower n_splits, or group by something finer."
-        )
-    return place_groups(groups, n_groups, spread, [1] * n_splits, stream)
+    if group:
+        groups, n_groups = shuffled_codes(group, stream)
+        if n_groups < n_splits:
+            raise InputError(
+                f"cannot make {n_splits:,} folds of {counted(n_groups, 'group')} in {names(group)}. "
+                "Lower n_splits, or group by something finer."
+            )
+        return place_groups(groups, n_groups, strata_of(within + stratify, stream), [1] * n_splits, stream)
+    row_stream = stream if shuffle else None
+    if stratify and within:
+        users, strata = (shuffled_codes(keys, stream)[0] for keys in (within, stratify))
+        return deal_crossed(n_splits, users, strata, row_stream)
+    return deal(height, n_splits, strata_of(within + stratify, stream), row_stream)
 
 
-def _hashed(n_splits: int, stream: np.uint64, height: int, key: list[pl.Series]) -> Codes:
-    return (draw(fingerprint(key), stream) % np.uint64(n_splits)).astype(np.int32)
+def _hashed(n_splits: int, stream: int, height: int, key: Keys) -> Codes:
+    """The ids of `hash_fold`."""
+    return draw(fingerprint(key), stream) % int(n_splits)
 
 
-def _bins(n: int, height: int, value: list[pl.Series]) -> Codes:
-    values = value[0]
-    if len(value) > 1 or not (values.dtype.is_numeric() or values.dtype.is_temporal()):
+def _bins(n: int, height: int, value: Keys) -> pl.Series:
+    """The bins of `quantile_bins`. A value's bin is that of the middle of its ranks."""
+    values, *others = value
+    if others or not (values.dtype.is_numeric() or values.dtype.is_temporal()):
         raise InputError(
             f"{values.name} is {values.dtype}, but bins need one column of numbers or times. "
             "Pass classes to stratify= as they are."
         )
-    twice_rank = (values.rank("average") * 2).cast(pl.Int64).to_numpy()
-    bins: Codes = (twice_rank - 1) * int(n) // max(2 * height, 1)
-    return bins
+    twice_rank = (values.rank("average") * 2).cast(pl.Int64)
+    return (twice_rank - 1) * int(n) // max(2 * height, 1)

@@ -1,9 +1,17 @@
-"""One random division of the rows: into named parts, or by drawing with replacement."""
+"""One random division of the rows: into named parts, or by drawing with replacement.
+
+Each public function checks its options, and has `from_columns` make an expression of a private one. That gets the
+number of rows, and each argument's columns as `Keys`, a list of Series. A *stream* is the random state for a seed, and
+*codes* are small integers that stand for distinct values. Stored expressions call `_parts` and `_weights` by name, so
+their names and parameters may not change.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from fractions import Fraction
 from functools import partial
-from math import floor, isclose
+from math import isclose
 from numbers import Integral, Real
 
 import numpy as np
@@ -11,12 +19,15 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted, public, show
 from plframe_eval.inputs.columns import Columns, as_list
-from plframe_eval.splits.arguments import from_columns, names, require_classes
-from plframe_eval.splits.codes import Codes, Ints, encode_pairs, look_up
+from plframe_eval.splits.arguments import Keys, from_columns, names
+from plframe_eval.splits.codes import Codes, encode_tuples, look_up
 from plframe_eval.splits.seeded.balance import place_groups
-from plframe_eval.splits.seeded.dealing import portion, shuffled_rows
-from plframe_eval.splits.seeded.fingerprints import shuffled_codes
+from plframe_eval.splits.seeded.dealing import apportion, shuffled_rows
+from plframe_eval.splits.seeded.fingerprints import shuffled_codes, strata_of
 from plframe_eval.splits.seeded.mixer import draw, stream_of
+
+# By how much shares may miss a sum of 1, as thirds do when they are typed out.
+_SHARES_TOLERANCE = 1e-7
 
 
 @public
@@ -40,6 +51,16 @@ def holdout(
 
     An empty part, and null or NaN in any of the columns, are errors.
 
+    Returns
+    -------
+    pl.Expr
+        The Enum column "fold".
+
+    See Also
+    --------
+    time_holdout : Train before a cutoff, and test after it.
+    train_test : The parts as frames.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"y": ["A"] * 40 + ["B"] * 40})
@@ -47,7 +68,16 @@ def holdout(
     >>> frame.group_by("fold", "y").len().sort("fold", "y").rows()
     [('train', 'A', 25), ('train', 'B', 25), ('test', 'A', 15), ('test', 'B', 15)]
     """
-    _require_sizes(sizes)
+    if not isinstance(sizes, Mapping) or len(sizes) < 2 or not all(isinstance(name, str) for name in sizes):
+        raise InputError(f'sizes must name at least two parts, as in {{"train": 0.8, "test": 0.2}}; got {show(sizes)}.')
+    for name, size in sizes.items():
+        if isinstance(size, bool) or not isinstance(size, Real) or not size > 0:
+            raise InputError(f"the size of {show(name)} must be a number above 0; got {show(size)}.")
+    if not _are_counts(sizes) and not isclose(total := sum(sizes.values()), 1, abs_tol=_SHARES_TOLERANCE):
+        raise InputError(
+            f"the shares add up to {float(total):.8g}, not 1. "
+            "Give every part a share, or every part a whole number of rows."
+        )
     compute = partial(_parts, dict(sizes), stream_of("holdout", seed))
     dtype = pl.Enum(list(sizes))
     parts = from_columns(compute, dtype, by_position=not as_list(group), stratify=stratify, group=group)
@@ -72,6 +102,15 @@ def bootstrap_weight(*, stratify: Columns | None = None, group: Columns | None =
 
     Null and NaN in any of the columns are errors.
 
+    Returns
+    -------
+    pl.Expr
+        The Int32 column "bootstrap_weight".
+
+    See Also
+    --------
+    bootstrap_splits : Draws as `folds=`, each tested on the rows left out.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"y": [0, 0, 0, 1, 1]}).with_columns(pe.bootstrap_weight(stratify="y"))
@@ -83,12 +122,10 @@ def bootstrap_weight(*, stratify: Columns | None = None, group: Columns | None =
     return weights.alias("bootstrap_weight")
 
 
-def _parts(
-    sizes: Mapping[str, float], stream: np.uint64, height: int, stratify: list[pl.Series], group: list[pl.Series]
-) -> pl.Series:
+def _parts(sizes: Mapping[str, float], stream: int, height: int, stratify: Keys, group: Keys) -> pl.Series:
+    """The parts of `holdout`."""
     counts = _row_counts(sizes, height)
-    require_classes(stratify)
-    strata = shuffled_codes(stratify, stream)[0] if stratify else None
+    strata = strata_of(stratify, stream)
     if group:
         groups, n_groups = shuffled_codes(group, stream)
         if n_groups < len(counts):
@@ -98,74 +135,67 @@ def _parts(
             )
         parts = place_groups(groups, n_groups, strata, counts, stream)
     else:
-        parts = portion(height, counts, strata, stream)
+        parts = apportion(height, counts, strata, stream)
     return pl.Series(list(sizes), dtype=pl.Enum(list(sizes))).gather(pl.Series(parts))
 
 
-def _weights(stream: np.uint64, height: int, stratify: list[pl.Series], group: list[pl.Series]) -> Codes:
+def _weights(stream: int, height: int, stratify: Keys, group: Keys) -> Codes:
+    """The weights of `bootstrap_weight`."""
     if height == 0:
         return np.zeros(0, np.int32)
-    require_classes(stratify)
-    strata = shuffled_codes(stratify, stream)[0] if stratify else None
+    strata = strata_of(stratify, stream)
     if not group:
         return _times_drawn(height, strata, stream)
     groups, n_groups = shuffled_codes(group, stream)
     if strata is not None:
-        owner, strata = encode_pairs(groups, strata)[1].T
-        if mixed := int((np.bincount(owner) > 1).sum()):
+        # From here on, `strata` has each group's stratum.
+        paired_groups, strata = encode_tuples(groups, strata)[1].T
+        if n_mixed := np.count_nonzero(np.bincount(paired_groups) > 1):
             raise InputError(
-                f"to draw whole groups by stratum, each group in {names(group)} must have one "
-                f"value of {names(stratify)}; found {counted(mixed, 'group')} with several. Leave out stratify=, "
+                f"to draw whole groups by stratum, each group in {names(group)} must have one value of "
+                f"{names(stratify)}; found {counted(int(n_mixed), 'group')} with several. Leave out stratify=, "
                 "or stratify on something that describes the whole group."
             )
     return look_up(_times_drawn(n_groups, strata, stream), groups)
 
 
-def _times_drawn(count: int, strata: Codes | None, stream: np.uint64) -> Ints:
+def _times_drawn(count: int, strata: Codes | None, stream: int) -> Codes:
+    """How often each of `count` items is drawn, when each item makes one draw from its own stratum."""
     words = draw(np.arange(1, count + 1, dtype=np.uint64), stream)
     if strata is None:
-        return np.bincount((words % np.uint64(count)).view(np.int64), minlength=count)
-    sizes = np.bincount(strata)
-    picks = (words % sizes.astype(np.uint64)[strata]).view(np.int64) + (np.cumsum(sizes) - sizes)[strata]
-    return np.bincount(shuffled_rows(count, strata, None)[picks], minlength=count)
+        picks = (words % count).view(np.int64)
+    else:
+        sizes = np.bincount(strata)
+        starts = sizes.cumsum() - sizes
+        offsets = (words % sizes.astype(np.uint64)[strata]).view(np.int64)
+        picks = shuffled_rows(count, strata, None)[starts[strata] + offsets]
+    return np.bincount(picks, minlength=count)
 
 
 def _are_counts(sizes: Mapping[str, float]) -> bool:
+    """Whether the sizes are numbers of rows, and not shares."""
     return all(isinstance(size, Integral) for size in sizes.values())
 
 
-def _require_sizes(sizes: Mapping[str, float]) -> None:
-    if not isinstance(sizes, Mapping) or len(sizes) < 2 or not all(isinstance(name, str) for name in sizes):
-        raise InputError(f'sizes must name at least two parts, as in {{"train": 0.8, "test": 0.2}}; got {show(sizes)}.')
-    for name, size in sizes.items():
-        if isinstance(size, bool) or not isinstance(size, Real) or not size > 0:
-            raise InputError(f"the size of {show(name)} must be a number above 0; got {show(size)}.")
-    if not _are_counts(sizes) and not isclose(total := sum(sizes.values()), 1, abs_tol=1e-7):
-        raise InputError(
-            f"the shares add up to {float(total):.8g}, not 1. "
-            "Give every part a share, or every part a whole number of rows."
-        )
-
-
 def _row_counts(sizes: Mapping[str, float], height: int) -> list[int]:
-    if _are_counts(sizes):
-        counts = [int(size) for size in sizes.values()]
-        if sum(counts) != height:
-            raise InputError(
-                f"the sizes add up to {counted(sum(counts), 'row')}, but there are {height:,}. "
-                "Correct the counts, or give shares that add up to 1."
-            )
-        return counts
+    """Each part's number of rows, of `height` in all. Shares are rounded by largest remainder."""
     # As the fractions that were meant, so that 0.3 and 1 - 0.7 round alike.
     shares = [Fraction(float(size)).limit_denominator(10**9) for size in sizes.values()]
-    quotas = [share * height / sum(shares) for share in shares]
-    counts = [floor(quota) for quota in quotas]
-    for part in sorted(range(len(counts)), key=lambda part: counts[part] - quotas[part])[: height - sum(counts)]:
-        counts[part] += 1
-    if 0 in counts:
-        name = list(sizes)[counts.index(0)]
+    total = sum(shares)
+    if _are_counts(sizes) and total != height:
         raise InputError(
-            f"a share of {sizes[name]} of {counted(height, 'row')} leaves {show(name)} empty. "
-            "Raise its share, or use more rows."
+            f"the sizes add up to {counted(int(total), 'row')}, but there are {height:,}. "
+            "Correct the counts, or give shares that add up to 1."
         )
+    quotas = [share * height / total for share in shares]
+    counts = list(map(int, quotas))
+    by_remainder = sorted(range(len(counts)), key=lambda part: counts[part] - quotas[part])
+    for part in by_remainder[: height - sum(counts)]:
+        counts[part] += 1
+    for name, count in zip(sizes, counts, strict=True):
+        if not count:
+            raise InputError(
+                f"a share of {sizes[name]} of {counted(height, 'row')} leaves {show(name)} empty. "
+                "Raise its share, or use more rows."
+            )
     return counts

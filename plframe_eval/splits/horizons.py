@@ -1,18 +1,22 @@
-"""How far ahead of an origin a backtest tests, and the steps in which that is counted."""
+"""How far ahead of an origin a backtest tests, and the steps in which that is counted.
+
+An *origin* is the start of a period, from which a backtest tests; `origins` are all the periods' starts, in order. The
+*horizon* is a number of periods or a length of time. Times are compared on *the scale*: as exact numbers, whatever
+their units and zones.
+"""
 
 import re
 from datetime import timedelta
 from typing import TypeAlias
 
-import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, require_count, show
 from plframe_eval.splits.codes import Ints
-from plframe_eval.splits.times import count_up_to, moved, nanoseconds, on_calendar, on_scale, require_span
+from plframe_eval.splits.times import Length, count_up_to, moved, nanoseconds, on_calendar, on_scale, require_span
 
-# A number of periods, or a length of time.
-Extent: TypeAlias = int | str | timedelta
+Extent: TypeAlias = int | Length
+"""A number of periods, or a length of time."""
 
 _MOST_STEPS = 10_000
 # Pauses count as alike if they differ by no more than the lengths of months do.
@@ -22,7 +26,7 @@ _ELAPSED_UNITS = [timedelta(**{unit: 1}) for unit in ("days", "hours", "minutes"
 
 def require_extent(argument: str, extent: Extent | None) -> None:
     """Refuse what is neither a whole number of periods nor a length of time."""
-    if isinstance(extent, str | timedelta):
+    if isinstance(extent, Length):
         require_span(argument, extent, zero=False)
     elif extent is not None:
         require_count(argument, extent, least=1)
@@ -33,7 +37,7 @@ def require_horizon(horizon: Extent | None) -> None:
     require_extent("horizon", horizon)
     if isinstance(horizon, str) and not re.fullmatch(r"\d+\D+", horizon):
         raise InputError(f'horizon is counted in steps of one unit, as in "36h"; got {show(horizon)}.')
-    if isinstance(horizon, str | timedelta) and (steps := _in_steps(horizon)[0]) > _MOST_STEPS:
+    if isinstance(horizon, Length) and (steps := _in_steps(horizon)[0]) > _MOST_STEPS:
         raise InputError(
             f"a horizon of {show(horizon)} has {steps:,} steps, more than the limit of {_MOST_STEPS:,}. "
             "Give it in a larger unit."
@@ -46,36 +50,39 @@ def complete_origins(origins: pl.Series, horizon: Extent, times: pl.Series) -> i
     Nothing says how long the last time lasts: a date may stand for a day or a month. It is taken to last as long as
     the longest usual pause between times, such as a weekend, but never into a later step of the horizon.
     """
-    if not isinstance(horizon, str | timedelta):
+    if not isinstance(horizon, Length):
         return max(len(origins) - int(horizon) + 1, 0)
-    distinct, (count, unit) = on_scale(times.unique().sort()), _in_steps(horizon)
+    distinct = on_scale(times.unique().sort())
     ends = moved("horizon", origins, horizon, later=True)
-    pause = _longest_usual_pause(distinct, (ends - on_scale(origins)).sort()[-1:])
-    before_last = f"{count - 1}{unit}" if isinstance(unit, str) else (count - 1) * unit
-    last_steps = moved("horizon", origins, before_last, later=True)
-    return int(((ends <= distinct[-1:] + pause) & (last_steps <= distinct[-1:])).cum_min().sum())
+    # A pause is usual if, unlike an outage, one as long comes in at least every other horizon that has rows.
+    longest_horizon = (ends - on_scale(origins)).top_k(1)
+    n_horizons = ((distinct - distinct[:1]) // longest_horizon).n_unique()
+    pauses = distinct.diff(null_behavior="drop").sort(descending=True)
+    usual = pauses.slice(max(n_horizons // 2 - 1, 0), 1)
+    longest_usual = pauses.filter(pauses.cast(pl.Float64) <= usual.cast(pl.Float64) * _MONTHS_RATIO)[:1]
+
+    count, unit = _in_steps(horizon)
+    last_steps = _after_steps(origins, pl.Series([count - 1]), unit)
+    last_time = distinct[-1:]
+    return int(((ends <= last_time + longest_usual) & (last_steps <= last_time)).cum_min().sum())
 
 
 def steps_ahead(origins: pl.Series, origin: int, horizon: Extent, times: pl.Series) -> Ints:
-    """The step of the horizon from `origins[origin]` in which each of its test rows' times lies, from 1."""
-    if not isinstance(horizon, str | timedelta):
-        return count_up_to(on_scale(origins.slice(origin, int(horizon))), on_scale(times))
+    """The step of the horizon from `origins[origin]` in which each of these times lies, counted from 1."""
+    if not isinstance(horizon, Length):
+        return count_up_to(origins.slice(origin, int(horizon)), times)
     count, unit = _in_steps(horizon)
-    start, steps = origins.gather(np.full(count, origin)), pl.Series(np.arange(count))
+    return count_up_to(_after_steps(origins.gather([origin] * count), pl.Series(range(count)), unit), times)
+
+
+def _after_steps(moments: pl.Series, steps: pl.Series, unit: Length) -> pl.Series:
+    """The moments so many steps later, on the scale. `unit` is a timedelta, or text without a number, such as "mo"."""
     if isinstance(unit, str):
-        return count_up_to(on_calendar(start, steps.cast(pl.String) + unit), on_scale(times))
-    return count_up_to(on_scale(start) + steps.cast(pl.Int128) * nanoseconds(unit), on_scale(times))
+        return on_calendar(moments, steps.cast(pl.String) + unit)
+    return on_scale(moments) + steps.cast(pl.Int128) * nanoseconds(unit)
 
 
-def _longest_usual_pause(distinct: pl.Series, horizon: pl.Series) -> pl.Series:
-    """The longest pause between the ascending times that, unlike an outage, comes in at least every other horizon."""
-    pauses = (distinct[1:] - distinct[:-1]).sort(descending=True)
-    horizons_with_rows = ((distinct - distinct[:1]) // horizon).n_unique()
-    usual = pauses.slice(max(horizons_with_rows // 2 - 1, 0), 1)
-    return pauses.filter(pauses.cast(pl.Float64) <= usual.cast(pl.Float64) * _MONTHS_RATIO)[:1]
-
-
-def _in_steps(horizon: str | timedelta) -> tuple[int, str | timedelta]:
+def _in_steps(horizon: Length) -> tuple[int, Length]:
     """The horizon as a count and a unit: that of the text, or the largest that divides the timedelta."""
     if isinstance(horizon, str):
         unit = horizon.lstrip("0123456789")

@@ -1,5 +1,8 @@
 """The items that a recommender must rank for each test user."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from functools import partial
 
 import polars as pl
@@ -30,6 +33,15 @@ def candidates(train: Frame, test: Frame, *, user: str, item: str) -> pl.LazyFra
     user, item
         The names of the two key columns in both frames. Null and NaN are errors.
 
+    Returns
+    -------
+    pl.LazyFrame
+        The columns of `test`, with a row for each test user and each item that is new to them.
+
+    See Also
+    --------
+    leave_last : Hold out each user's latest rows.
+
     Examples
     --------
     >>> train = pl.DataFrame({"user": [1, 2, 2], "item": ["a", "b", "c"]})
@@ -39,32 +51,28 @@ def candidates(train: Frame, test: Frame, *, user: str, item: str) -> pl.LazyFra
     """
     if not (isinstance(user, str) and isinstance(item, str)) or user == item:
         raise InputError(f"user and item must name two columns; got {show(user)} and {show(item)}.")
-    seen, held_out = as_lazy(train), as_lazy(test)
-    train_schema, schema = _schema(seen), _schema(held_out)
-    with concerning("in train"):
-        require_columns(train_schema, [user, item])
-    with concerning("in test"):
-        require_columns(schema, [user, item])
-    for name in (user, item):
-        if train_schema[name] == schema[name]:
-            continue
-        if not (is_text(train_schema[name]) and is_text(schema[name])):
-            raise InputError(
-                f"{show(name)} is {train_schema[name]} in train but {schema[name]} in test. Cast them to one type."
-            )
-        # Each frame's ordered categories are an Enum of its own.
-        seen, held_out = (side.with_columns(as_expr(name).cast(pl.String)) for side in (seen, held_out))
-
-    # Working names, because Polars reads some names as patterns.
-    working = {name: f"column_{place}" for place, name in enumerate(schema)} | {user: "user", item: "item"}
-    seen = seen.select(as_expr(name).alias(working[name]) for name in (user, item))
-    held_out = held_out.select(as_expr(name).alias(working[name]) for name in schema)
-    # Each is read more than once below.
-    seen, held_out = steadied_lazily(seen, ordered=False), steadied_lazily(held_out, ordered=False)
-    seen = seen.filter(_complete("train", user, "user", schema[user]), _complete("train", item, "item", schema[item]))
-    held_out = held_out.filter(
-        _complete("test", user, "user", schema[user]), _complete("test", item, "item", schema[item]), _single()
-    )
+    seen, seen_schema = _checked("train", train, user, item)
+    held_out, schema = _checked("test", test, user, item)
+    keys = {user: "user", item: "item"}
+    # Every column gets a working name, because Polars reads some names as patterns.
+    working = {name: str(position) for position, name in enumerate(schema)} | keys
+    seen = seen.select(as_expr(name).alias(key) for name, key in keys.items())
+    held_out = held_out.rename(working)
+    # Each is read more than once below, so a query whose rows could change is run only once.
+    seen, held_out = (steadied_lazily(rows, ordered=False) for rows in (seen, held_out))
+    for name, key in keys.items():
+        dtype = schema[name]
+        if seen_schema[name] != dtype:
+            if not (is_text(seen_schema[name]) and is_text(dtype)):
+                raise InputError(
+                    f"{show(name)} is {seen_schema[name]} in train but {dtype} in test. Cast them to one type."
+                )
+            # Each frame's ordered categories are an Enum of its own.
+            seen, held_out = (rows.cast({key: pl.String}) for rows in (seen, held_out))
+        n_missing = (pl.col(key).fill_nan(None) if dtype.is_float() else pl.col(key)).null_count()
+        seen = seen.filter(_none(n_missing, partial(_missing_message, "train", name)))
+        held_out = held_out.filter(_none(n_missing, partial(_missing_message, "test", name)))
+    held_out = held_out.filter(_none(pl.len() - pl.struct("user", "item").n_unique(), _repeats_message))
 
     users = held_out.select("user").unique().sort("user")
     items = pl.concat([seen.select("item"), held_out.select("item")]).unique().sort("item")
@@ -76,29 +84,27 @@ def candidates(train: Frame, test: Frame, *, user: str, item: str) -> pl.LazyFra
     )
 
 
-def _schema(query: pl.LazyFrame) -> pl.Schema:
+def _checked(side: str, frame: Frame, *keys: str) -> tuple[pl.LazyFrame, pl.Schema]:
+    """The frame of that side as a query, and its schema, once it is known to have the keys."""
+    query = as_lazy(frame)
     with naming_damaged_files(query):
-        return query.collect_schema()
+        schema = query.collect_schema()
+    with concerning(f"in {side}"):
+        require_columns(schema, keys)
+    return query, schema
 
 
-def _complete(side: str, name: str, working: str, dtype: pl.DataType) -> pl.Expr:
-    """True, unless the key has a null or NaN."""
-    missing = (pl.col(working).fill_nan(None) if dtype.is_float() else pl.col(working)).null_count()
-    return guarded(pl.lit(True), missing > 0, partial(_missing_message, side, name), missing=missing)
+def _none(count: pl.Expr, message: Callable[[int], str]) -> pl.Expr:
+    """A filter that keeps every row, but fails with `message(count)` when it runs if the count is above 0."""
+    return guarded(pl.lit(True), count > 0, message, count=count)
 
 
-def _missing_message(side: str, name: str, missing: int) -> str:
-    return f"{show(name)} has {counted(missing, 'null or NaN value')} in {side}. Drop those rows first."
+def _missing_message(side: str, name: str, count: int) -> str:
+    return f"{show(name)} has {counted(count, 'null or NaN value')} in {side}. Drop those rows first."
 
 
-def _single() -> pl.Expr:
-    """True, unless a pair is repeated, which would rank its item twice."""
-    repeats = pl.len() - pl.struct("user", "item").n_unique()
-    return guarded(pl.lit(True), repeats > 0, _repeats_message, repeats=repeats)
-
-
-def _repeats_message(repeats: int) -> str:
+def _repeats_message(count: int) -> str:
     return (
-        f"test repeats a user and item in {counted(repeats, 'row')}, so that item would be ranked twice. "
+        f"test repeats a user and item in {counted(count, 'row')}, so that item would be ranked twice. "
         "Keep one row per pair, for example with unique()."
     )

@@ -1,25 +1,35 @@
-"""Splits for your own loop: as one long frame, as pairs of frames, or as row numbers."""
+"""Splits for your own loop: as one long frame, as pairs of frames, or as row numbers.
+
+`resolve` works a `folds=` value out as a `Plan`, a list of `Split`s. Each can give the row numbers of a *part*, such as
+"train". Underneath, its rows are sorted into *cells* that share a role, and that say how often each row was drawn. A
+query is *steady* if its plan shows that every run gives the same rows in the same order.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import ceil
 from typing import Any, overload
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, public, show
 from plframe_eval.inputs.columns import as_expr, unused_name
 from plframe_eval.inputs.frames import EagerFrame, Frame, deferred
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.steadiness import is_steady, loses_order
-from plframe_eval.splits.plans.plan import Part, Plan, Split, take_rows
+from plframe_eval.splits.codes import Ints
+from plframe_eval.splits.plans.plan import Plan, Split, take_rows
 from plframe_eval.splits.plans.resolve import checked_query, only_read, resolve
 from plframe_eval.splits.plans.roles import OUT, ROLE, TRAIN
 from plframe_eval.splits.plans.schemes import Folds
 
 # A result may have this many rows, or else this many times the frame's.
-MAX_EXPANDED_ROWS, MAX_ROW_NUMBERS, MAX_COPIES = 10**8, 25 * 10**7, 100
+MAX_EXPANDED_ROWS = 10**8
+MAX_ROW_NUMBERS = 250_000_000
+MAX_COPIES = 100
 
 
 @overload
@@ -41,6 +51,16 @@ def expand(frame: Frame, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
     folds
         A column or expression of folds, a list of them, or a scheme.
 
+    Returns
+    -------
+    pl.DataFrame or pl.LazyFrame
+        The frame's columns, then `split` (Int32, from 0) and `role`.
+
+    See Also
+    --------
+    train_test : One pair of frames at a time.
+    indices : Row numbers.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"y": [10, 20, 30, 40], "fold": [0, 1, 0, 1]})
@@ -48,7 +68,8 @@ def expand(frame: Frame, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
     [(0, 'train', 30.0), (0, 'test', 20.0), (1, 'train', 20.0), (1, 'test', 30.0)]
     """
     query = checked_query(frame, folds)
-    schema, added = query.collect_schema(), {"split": pl.Int32(), "role": ROLE}
+    schema = query.collect_schema()
+    added = {"split": pl.Int32(), "role": ROLE}
     for name in added:
         if name in schema:
             raise InputError(f"the result adds a column {show(name)}, but the frame has one. Rename it first.")
@@ -69,7 +90,7 @@ def expand(frame: Frame, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
     row = unused_name("row", schema)
     members = deferred(lambda: _members(resolve(fold_columns, folds), row), {row: pl.Int64(), **added})
     joined = members.join(query.with_row_index(row), on=row, how="left", maintain_order="left")
-    return joined.select(as_expr(name) for name in [*schema, *added])
+    return joined.select(map(as_expr, [*schema, *added]))
 
 
 @overload
@@ -89,6 +110,16 @@ def train_test(frame: Frame, folds: Folds) -> Sequence[tuple[Any, Any]]:
     folds
         A column or expression of folds, a list of them, or a scheme.
 
+    Returns
+    -------
+    Sequence of (train, test)
+        A pair for each split: LazyFrames for a LazyFrame, and otherwise DataFrames.
+
+    See Also
+    --------
+    expand : All splits as one long frame.
+    indices : Row numbers.
+
     Examples
     --------
     >>> [(train, test)] = pe.train_test(pl.DataFrame({"x": range(10)}), pe.holdout({"train": 0.8, "test": 0.2}))
@@ -97,13 +128,13 @@ def train_test(frame: Frame, folds: Folds) -> Sequence[tuple[Any, Any]]:
     """
     plan = resolve(frame, folds)
     if isinstance(frame, pl.LazyFrame):
-        return _Pairs(plan.splits, lambda split, part: take_rows(plan.source, split.rows(part), plan.height))
-    rows = plan.source.collect()
-    return _Pairs(plan.splits, lambda split, part: rows[pl.Series(split.rows(part))])
+        return _Pairs(plan.splits, lambda rows: take_rows(plan.source, rows, plan.height))
+    table = plan.source.collect()
+    return _Pairs(plan.splits, lambda rows: table[pl.Series(rows)])
 
 
 @public
-def indices(frame: Frame, folds: Folds) -> list[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+def indices(frame: Frame, folds: Folds) -> list[tuple[Ints, Ints]]:
     """A `(train, test)` pair of ascending row numbers per split, for scikit-learn's `cv=` or LightGBM's `folds=`.
 
     "dev" rows are in neither. A row that the bootstrap drew three times is in `train` three times.
@@ -115,28 +146,41 @@ def indices(frame: Frame, folds: Folds) -> list[tuple[NDArray[np.int64], NDArray
     folds
         A column or expression of folds, a list of them, or a scheme.
 
+    Returns
+    -------
+    list of (train, test)
+        A pair of Int64 NumPy arrays for each split.
+
+    See Also
+    --------
+    train_test : The rows themselves.
+
     Examples
     --------
     >>> pe.indices(pl.DataFrame({"fold": [0, 1, 0]}), "fold")
     [(array([1]), array([0, 2])), (array([0, 2]), array([1]))]
     """
     query = checked_query(frame, folds)
-    with naming_damaged_files(query):
-        holds = not isinstance(frame, pl.LazyFrame) or _repeats_itself(query)
-    if not holds:
-        raise InputError(
-            "this lazy query can give other rows, or another order, on the next run (it joins, groups, sorts "
-            "or samples), so row numbers would not hold. Collect it first, and use that frame for the model too."
-        )
+    if isinstance(frame, pl.LazyFrame):
+        with naming_damaged_files(query):
+            # What a plan cannot show, such as whether a callback is random, a second run does.
+            if not is_steady(query) and (loses_order(query) or not query.collect().equals(query.collect())):
+                raise InputError(
+                    "this lazy query can give other rows, or another order, on the next run (it joins, groups, sorts "
+                    "or samples), so row numbers would not hold. Collect it first, and use that frame for the model "
+                    "too."
+                )
     plan = resolve(only_read(query, folds), folds)
     _require_few_copies(plan, MAX_ROW_NUMBERS)
     return [(split.rows("train"), split.rows("test")) for split in plan]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Pairs(Sequence[tuple[Any, Any]]):
+class _Pairs(Sequence[Any]):
+    """Each split's `(train, test)` frames, which `_take` makes from row numbers when they are asked for."""
+
     _splits: Sequence[Split]
-    _take: Callable[[Split, Part], pl.DataFrame | pl.LazyFrame]
+    _take: Callable[[Ints], Frame]
 
     def __len__(self) -> int:
         return len(self._splits)
@@ -147,17 +191,14 @@ class _Pairs(Sequence[tuple[Any, Any]]):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return _Pairs(self._splits[index], self._take)
-        return self._take(self._splits[index], "train"), self._take(self._splits[index], "test")
-
-
-def _repeats_itself(query: pl.LazyFrame) -> bool:
-    # What a plan cannot show, such as whether a callback is random, a second run does.
-    return is_steady(query) or (not loses_order(query) and query.collect().equals(query.collect()))
+        split = self._splits[index]
+        return self._take(split.rows("train")), self._take(split.rows("test"))
 
 
 def _require_few_copies(plan: Plan, most_rows: int) -> None:
     """Refuse a result that is huge for its many splits, such as those of an id given as the folds."""
-    sample = plan.splits[:: -(-len(plan) // (2 * MAX_COPIES))]
+    # Its size is estimated from a regular sample of the splits.
+    sample = plan.splits[:: ceil(len(plan) / (2 * MAX_COPIES))]
     rows = sum(split.size("fit") + split.size("test") for split in sample) * len(plan) // len(sample)
     if rows >= most_rows and rows > MAX_COPIES * plan.height:
         raise InputError(
@@ -168,12 +209,12 @@ def _require_few_copies(plan: Plan, most_rows: int) -> None:
 
 
 def _members(plan: Plan, row: str) -> pl.DataFrame:
-    """Each split's row numbers, with `split` and `role`."""
+    """A row for each use of a row by a split: its number in a column named `row`, the `split` and its `role` there."""
     _require_few_copies(plan, MAX_EXPANDED_ROWS)
     tables = []
     for split in plan:
-        roles, codes = split.roles, split.cells.codes
-        rows = np.repeat(np.arange(plan.height), np.where(roles == OUT, 0, split.cells.copies)[codes])
-        role = pl.Series(ROLE.categories, dtype=ROLE).gather(roles[codes[rows]] - TRAIN)
-        tables.append(pl.DataFrame({row: rows, "split": np.full(len(rows), split.index, np.int32), "role": role}))
+        codes = split.cells.codes
+        rows = np.arange(plan.height).repeat(((split.roles != OUT) * split.cells.copies)[codes])
+        role = ROLE.categories.cast(ROLE).gather(split.roles[codes[rows]] - TRAIN)
+        tables.append(pl.DataFrame({row: rows, "split": np.full_like(rows, split.index, np.int32), "role": role}))
     return pl.concat(tables)

@@ -1,4 +1,8 @@
-"""Time cut into periods, always by value, so that equal times never part."""
+"""Time cut into periods, always by value, so that equal times never part.
+
+Times are compared on *the scale*: as Int128 nanoseconds or integers, or else as Float64, whatever their units and
+zones. A Series is already named as messages show it.
+"""
 
 import re
 from collections.abc import Iterable
@@ -12,6 +16,7 @@ import polars as pl
 from plframe_eval.errors import InputError, counted, listing, require_count, show
 from plframe_eval.splits.codes import Codes, Ints, encode, look_up, narrow, tally
 from plframe_eval.splits.times import (
+    Length,
     Moment,
     Span,
     as_moment,
@@ -27,7 +32,10 @@ from plframe_eval.splits.times import (
 
 @dataclass(frozen=True)
 class Periods:
-    """A way to cut time. With no option, each distinct time is a period."""
+    """A way to cut time: `every` so long, at the `cutoffs`, or into `count` periods of about equally many rows.
+
+    With no option, each distinct time is a period.
+    """
 
     every: Span | None = None
     cutoffs: tuple[Moment, ...] | None = None
@@ -41,18 +49,18 @@ class Periods:
         return "each distinct time" if self.every is None else f"every {self.every}"
 
     def cut(self, times: pl.Series) -> tuple[Codes, pl.Series]:
-        """Each row's period, and the periods' starts in order. Every period holds a row."""
+        """Each row's period, counted from 0, and the periods' starts in order. Every period holds a row."""
         codes, distinct = encode(times)
         distinct = distinct.alias(times.name)
         if self.every is not None:
-            starts = _calendar_starts(distinct, self.every)
+            starts = _regular_starts(distinct, self.every)
         elif self.cutoffs is not None:
-            starts = _given_starts(distinct, self.cutoffs)
+            starts = _cutoff_starts(distinct, self.cutoffs)
         elif self.count is not None:
             starts = _even_starts(distinct, tally(codes, len(distinct)), self.count)
         else:
             return codes, distinct
-        period = count_up_to(on_scale(starts[1:]), on_scale(distinct))
+        period = count_up_to(starts[1:], distinct)
         return look_up(narrow(period, len(starts)), codes), starts
 
 
@@ -61,8 +69,9 @@ def periods_of(
 ) -> Periods:
     """The `Periods` that these options ask for. There are `untested` more periods than `n_splits`."""
     options = {"every": every, "cutoffs": cutoffs, "n_splits": n_splits}
-    if len(given := [name for name, value in options.items() if value is not None]) > 1:
-        raise InputError(f"give only one of every, cutoffs and n_splits; got {listing(given)}.")
+    passed = [name for name, value in options.items() if value is not None]
+    if len(passed) > 1:
+        raise InputError(f"give only one of every, cutoffs and n_splits; got {listing(passed)}.")
     require_span("every", every, zero=False)
     if n_splits is not None:
         require_count("n_splits", n_splits, least=1)
@@ -74,12 +83,14 @@ def periods_of(
     return Periods(cutoffs=moments)
 
 
-def _calendar_starts(distinct: pl.Series, every: Span) -> pl.Series:
+def _regular_starts(distinct: pl.Series, every: Span) -> pl.Series:
+    """The starts of the periods of length `every` that hold any of the `distinct` times, which ascend."""
     require_fitting_span("every", every, distinct)
-    if distinct.dtype == pl.Duration and isinstance(every, timedelta):
-        return _rounded_up(on_scale(distinct) // nanoseconds(every) * nanoseconds(every), distinct).unique().sort()
-    if not isinstance(every, str | timedelta):
+    if not isinstance(every, Length):
         return _step_starts(distinct, every)
+    if distinct.dtype == pl.Duration and isinstance(every, timedelta):
+        step = nanoseconds(every)
+        return _rounded_up(on_scale(distinct) // step * step, distinct).unique().sort()
     try:
         starts = distinct.dt.truncate(every).unique().sort()
     except pl.exceptions.PolarsError as error:
@@ -93,58 +104,65 @@ def _calendar_starts(distinct: pl.Series, every: Span) -> pl.Series:
 
 
 def _step_starts(distinct: pl.Series, every: float | Decimal) -> pl.Series:
+    """As `_regular_starts`, for numbers: the multiples of `every`."""
     numbers = on_scale(distinct)
     if numbers.dtype.is_integer():
         step = wide(int(every))
-        whole = numbers // step
+        multiples = numbers // step
     else:
         step = pl.Series([float(every)])
         # 0.3 / 0.1 is just under 3 in floating point, and a Float32 0.7 is further under 0.7.
-        whole = (numbers / step).round(9).floor()
-        if distinct.dtype.is_float() and distinct.dtype != pl.Float64:
+        multiples = (numbers / step).round(9).floor()
+        if distinct.dtype in (pl.Float16, pl.Float32):
             nearest = (numbers / step).round()
-            whole = nearest.zip_with((nearest * step).cast(distinct.dtype) == distinct, whole)
-    firsts = whole.is_first_distinct()
-    starts, earliest = (whole * step).filter(firsts), numbers.filter(firsts)
-    return starts.zip_with(starts < earliest, earliest).alias(distinct.name)
+            multiples = nearest.zip_with((nearest * step).cast(distinct.dtype) == distinct, multiples)
+    # Rounding must not put a start after the first time of its period.
+    return (multiples * step).clip(upper_bound=numbers).filter(multiples.is_first_distinct())
 
 
-def _given_starts(distinct: pl.Series, cutoffs: tuple[Moment, ...]) -> pl.Series:
+def _cutoff_starts(distinct: pl.Series, cutoffs: Iterable[Moment]) -> pl.Series:
+    """The first of the `distinct` times, and then the cutoffs in order. It is an error if a period is empty."""
     moments = [as_moment("the cutoff", cutoff, distinct) for cutoff in cutoffs]
     if distinct.is_empty():
         raise InputError("there are no rows to cut.")
     if distinct.dtype.is_temporal():
         moments = [_rounded_up(on_scale(moment), distinct) for moment in moments]
     bounds = pl.concat(moments).sort()
-    rows = np.bincount(count_up_to(on_scale(bounds), on_scale(distinct)), minlength=len(bounds) + 1)
-    if not rows.all():
-        empty = int(rows.argmin())
+    sizes = tally(count_up_to(bounds, distinct), len(bounds) + 1)
+    if not sizes.all():
+        empty = int(sizes.argmin())
         since = [f"from {bounds[empty - 1]}"] if empty else []
         until = [f"before {bounds[empty]}"] if empty < len(bounds) else []
         raise InputError(
-            f"the cutoffs leave no rows {' and '.join(since + until)}; {distinct.name} runs from "
-            f"{distinct[0]} to {distinct[-1]}. Move or remove that cutoff."
+            f"the cutoffs leave no rows {' and '.join(since + until)}; {distinct.name} runs from {distinct[0]} to "
+            f"{distinct[-1]}. Move or remove that cutoff."
         )
-    return pl.concat([distinct[:1].cast(bounds.dtype), bounds])
+    return distinct[:1].cast(bounds.dtype).append(bounds)
 
 
 def _rounded_up(scaled: pl.Series, times: pl.Series) -> pl.Series:
-    """From the scale to the column's type. A start finer than that is the next value that the type can hold."""
+    """From the scale to the type of `times`. A start finer than that is the next value that the type can hold."""
     tick = tick_of(times.dtype)
     return ((scaled + wide(tick - 1)) // wide(tick)).cast(times.to_physical().dtype).cast(times.dtype)
 
 
 def _even_starts(distinct: pl.Series, rows: Ints, count: int) -> pl.Series:
-    """The starts of `count` periods, each of which takes as nearly as it can an equal share of the rows left."""
+    """The starts of `count` periods, each of which takes as nearly as it can an equal share of the rows left.
+
+    `rows` has the number of rows at each of the `distinct` times.
+    """
     if len(distinct) < count:
         raise InputError(
-            f"n_splits needs {count:,} periods, but {distinct.name} has "
-            f"{counted(len(distinct), 'distinct time')}. Lower n_splits."
+            f"n_splits needs {count:,} periods, but {distinct.name} has {counted(len(distinct), 'distinct time')}. "
+            "Lower n_splits."
         )
-    before, starts = np.concatenate([[0], np.cumsum(rows)]), [0]
-    midpoints = before[:-1] + before[1:]
-    for left in range(count, 1, -1):
-        done = int(before[starts[-1]])
-        nearest = int(np.searchsorted(midpoints, 2 * done + 2 * (int(before[-1]) - done) // left, side="right"))
-        starts.append(min(max(nearest, starts[-1] + 1), len(distinct) - left + 1))
+    # A time goes to the period that the middle of its rows falls in. Counts are doubled, so that middles are whole.
+    before = 2 * np.append(0, rows.cumsum())
+    middles = before[:-1] + rows
+    starts = [0]
+    for n_left in range(count, 1, -1):
+        done = before[starts[-1]]
+        nearest = int(middles.searchsorted(done + (before[-1] - done) // n_left, side="right"))
+        # This period, and each that is left, needs a time of its own.
+        starts.append(min(max(nearest, starts[-1] + 1), len(distinct) - n_left + 1))
     return distinct.gather(starts)

@@ -1,14 +1,22 @@
-"""Columns that split by time."""
+"""Columns that split by time.
+
+Each public function checks its options, and has `from_columns` make an expression of a private one. That gets the
+number of rows, and each argument's columns as `Keys`, a list of Series. Times are compared on *the scale*, as exact
+numbers whatever their units and zones. Stored expressions call the private functions by name, so their names and
+parameters may not change.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import partial
 
-import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, public, require_count, show
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list
-from plframe_eval.splits.arguments import from_columns
+from plframe_eval.splits.arguments import Keys, from_columns
+from plframe_eval.splits.codes import side_by_side
 from plframe_eval.splits.periods import Periods, periods_of
 from plframe_eval.splits.times import Moment, Span, as_moment, checked_times, moved, on_scale, require_span
 
@@ -31,6 +39,15 @@ def time_holdout(time: Column, cutoff: Moment, *, gap: Span | None = None) -> pl
         time), or a number for a column of numbers.
 
     It is an error if either side is empty.
+
+    Returns
+    -------
+    pl.Expr
+        The Enum column "fold".
+
+    See Also
+    --------
+    forward_splits : Many such splits, one after another.
 
     Examples
     --------
@@ -66,6 +83,15 @@ def time_fold(
     n_splits
         The number of splits. That takes `n_splits + 1` periods, with as equal numbers of rows as ties allow.
 
+    Returns
+    -------
+    pl.Expr
+        The column "fold", of the same type as `time`.
+
+    See Also
+    --------
+    forward_splits : The same splits with a gap, a window or a horizon.
+
     Examples
     --------
     >>> from datetime import date
@@ -98,6 +124,15 @@ def leave_last(time: Column, *, by: Columns, n: int = 1) -> pl.Expr:
 
     Null or NaN in any of the columns, and no training rows at all, are errors.
 
+    Returns
+    -------
+    pl.Expr
+        The Enum column "fold".
+
+    See Also
+    --------
+    candidates : The items to rank for each test user.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"user": [1, 1, 1, 2, 2], "t": [3, 1, 2, 5, 9]})
@@ -110,33 +145,37 @@ def leave_last(time: Column, *, by: Columns, n: int = 1) -> pl.Expr:
     return from_columns(partial(_latest, n), _SIDES, time=time, by=by).alias("fold")
 
 
-def _around_cutoff(cutoff: Moment, gap: Span | None, height: int, time: list[pl.Series]) -> pl.Series:
-    times = _one_time(time)
-    start = as_moment("cutoff", cutoff, times)
-    end, scaled = moved("gap", start, gap), on_scale(times)
+def _around_cutoff(cutoff: Moment, gap: Span | None, height: int, time: Keys) -> pl.Series:
+    """The sides of `time_holdout`."""
+    times = _single_time(time)
+    test_start = as_moment("cutoff", cutoff, times)
+    train_end = moved("gap", test_start, gap)
     if isinstance(cutoff, int | float) and isinstance(gap, int | float):
         # Subtract first: on integers or Float32, rounding each on its own could move the end.
-        end = on_scale(as_moment("cutoff", cutoff - gap, times))
-    train, test = scaled < end, scaled >= on_scale(start)
+        train_end = on_scale(as_moment("cutoff", cutoff - gap, times))
+    scaled = on_scale(times)
+    train = scaled < train_end
+    test = scaled >= on_scale(test_start)
     if not (train.any() and test.any()):
-        less = f" with a gap of {show(gap)}" if gap and test.any() else ""
-        found = f"{times.name} runs from {times.min()!s} to {times.max()!s}" if height else "there are no rows"
+        with_gap = f" with a gap of {show(gap)}" if gap and test.any() else ""
+        extent = f"{times.name} runs from {times.min()!s} to {times.max()!s}" if height else "there are no rows"
         raise InputError(
-            f"the cutoff {cutoff}{less} leaves no {'training' if test.any() else 'test'} rows; "
-            f"{found}. Move the cutoff."
+            f"the cutoff {cutoff}{with_gap} leaves no {'training' if test.any() else 'test'} rows; "
+            f"{extent}. Move the cutoff."
         )
     return _sides(train, test)
 
 
-def _period_starts(periods: Periods, height: int, time: list[pl.Series]) -> pl.Series:
-    codes, starts = periods.cut(_one_time(time, numbers=False))
+def _period_starts(periods: Periods, height: int, time: Keys) -> pl.Series:
+    """The ids of `time_fold`: the start of each row's period."""
+    codes, starts = periods.cut(_single_time(time, numbers=False))
     return starts.gather(pl.Series(codes))
 
 
-def _latest(n: int, height: int, time: list[pl.Series], by: list[pl.Series]) -> pl.Series:
-    users = {f"by_{position}": column for position, column in enumerate(by)}
-    rows = pl.DataFrame({"time": _one_time(time), **users})
-    test = rows.select(pl.col("time").rank("min", descending=True).over(list(users)) <= n).to_series()
+def _latest(n: int, height: int, time: Keys, by: Keys) -> pl.Series:
+    """The sides of `leave_last`."""
+    rows = side_by_side([_single_time(time), *by])
+    test = rows.select(pl.first().rank("min", descending=True).over(rows.columns[1:]) <= n).to_series()
     if test.all():
         raise InputError(
             f"holding out each user's latest {counted(n, 'row')}, with their ties, leaves no training "
@@ -145,12 +184,13 @@ def _latest(n: int, height: int, time: list[pl.Series], by: list[pl.Series]) -> 
     return _sides(~test, test)
 
 
-def _one_time(columns: list[pl.Series], *, numbers: bool = True) -> pl.Series:
+def _single_time(columns: Keys, *, numbers: bool = True) -> pl.Series:
+    """The one column of `time=`, once it is known to hold dates, datetimes or, if allowed, `numbers`."""
     if len(columns) != 1:
         raise InputError(f"time must be one column; got {len(columns)}.")
-    return checked_times("time", columns[0], numbers=numbers)
+    return checked_times("time", *columns, numbers=numbers)
 
 
 def _sides(train: pl.Series, test: pl.Series) -> pl.Series:
-    position = 2 - 2 * train.to_numpy().astype(np.uint8) - test.to_numpy()
-    return pl.Series(["train", "test", None], dtype=_SIDES).gather(pl.Series(position))
+    """From two masks that do not overlap: "train", "test", or null for a row in neither."""
+    return pl.Series([None, "train", "test"], dtype=_SIDES).gather(train + 2 * test.cast(pl.UInt8))

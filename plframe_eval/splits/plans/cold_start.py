@@ -1,4 +1,10 @@
-"""Splits that test new users on new items."""
+"""Splits that test new users on new items.
+
+The scheme sorts the rows into *cells*, one for each pair of a user fold and an item fold. Its `Layout` is the rule that
+gives each cell a role in each split, from the cell's integer *labels*.
+"""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 
@@ -7,7 +13,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, public, show
 from plframe_eval.inputs.columns import Column
-from plframe_eval.splits.codes import Ints, Mask, encode_pairs
+from plframe_eval.splits.codes import Ints, Mask, encode_tuples
 from plframe_eval.splits.plans.fold_column import fold_ids
 from plframe_eval.splits.plans.plan import Source, Split
 from plframe_eval.splits.plans.roles import OUT, TEST, TRAIN, Layout
@@ -15,7 +21,7 @@ from plframe_eval.splits.plans.schemes import Scheme, read_columns, splits_of
 
 
 @public
-def cold_start_splits(user_fold: Column, item_fold: Column) -> "ColdStartSplits":
+def cold_start_splits(user_fold: Column, item_fold: Column) -> ColdStartSplits:
     """Splits whose test rows share neither a user nor an item with their training rows.
 
     Each pair of a user fold and an item fold that holds rows is tested once, on the rows that are in neither. So
@@ -25,6 +31,15 @@ def cold_start_splits(user_fold: Column, item_fold: Column) -> "ColdStartSplits"
     ----------
     user_fold, item_fold
         Fold ids that keep users and items whole, such as `kfold(3, group="user")` and `hash_fold("item", 3)`.
+
+    Returns
+    -------
+    ColdStartSplits
+        A scheme to pass as `folds=`.
+
+    See Also
+    --------
+    kfold, hash_fold : Make the two fold columns.
 
     Examples
     --------
@@ -48,8 +63,9 @@ class ColdStartSplits(Scheme):
         return [self.user_fold, self.item_fold]
 
     def splits(self, source: Source) -> list[Split]:
-        (users, user_ids), (items, item_ids) = (fold_ids(source, ids) for ids in read_columns(source, *self.columns))
-        codes, labels = encode_pairs(users, items)
+        """A split for each pair of folds that holds rows. It is an error if one has no rows to train on."""
+        (users, user_ids), (items, item_ids) = map(fold_ids, read_columns(source, *self.columns))
+        codes, labels = encode_tuples(users, items)
         layout = Blocks(user_ids, item_ids)
         splits = splits_of(source, layout, codes, labels)
         if untrained := set((labels @ [len(item_ids), 1]).tolist()) - {split.tested for split in splits}:
@@ -62,7 +78,10 @@ class ColdStartSplits(Scheme):
 
 @dataclass(frozen=True, eq=False)
 class Blocks(Layout):
-    """Each pair of a user fold and an item fold is tested once. A cell's labels are their positions in the ids."""
+    """Each pair of a user fold and an item fold is tested once. A cell's labels are their positions in the ids.
+
+    A split's number is `user * len(item_ids) + item`, for the positions of the pair that it tests.
+    """
 
     user_ids: pl.Series
     item_ids: pl.Series
@@ -70,8 +89,9 @@ class Blocks(Layout):
 
     def tests(self, labels: Ints, available: Mask) -> list[int]:
         user, item = np.unique(labels[available], axis=0).T
-        trains = len(user) - np.bincount(user)[user] - np.bincount(item)[item] + 1
-        tests: list[int] = (user * len(self.item_ids) + item)[trains > 0].tolist()
+        # For each pair, how many others share neither its user fold nor its item fold.
+        n_apart = len(user) - np.bincount(user)[user] - np.bincount(item)[item] + 1
+        tests: list[int] = (user * len(self.item_ids) + item)[n_apart > 0].tolist()
         return tests
 
     def roles(self, labels: Ints, tested: int) -> Ints:
@@ -83,6 +103,7 @@ class Blocks(Layout):
         return f"user fold {show(self.user_ids[user])} with item fold {show(self.item_ids[item])}"
 
     def selector(self, tests: list[int], removed: int | None) -> int:
+        """The position in `tests` of the pair with the next user fold after `removed`, and then the next item fold."""
         if removed is None:
             return 0
         user, item = divmod(removed, len(self.item_ids))

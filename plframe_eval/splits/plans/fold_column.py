@@ -1,4 +1,8 @@
-"""Splits from one column: of fold ids, of the names of a holdout's parts, or of dates."""
+"""Splits from one column: of fold ids, of the names of a holdout's parts, or of dates.
+
+A `Source` is the query that gives the rows. They are sorted into *cells*, here one for each value of the column, and
+each cell has an integer *label*. A `Layout` is the rule that gives each cell its role in each split, from its label.
+"""
 
 import re
 from dataclasses import dataclass
@@ -17,6 +21,7 @@ from plframe_eval.splits.plans.roles import OUT, ROLE, TEST, TRAIN, Layout
 from plframe_eval.splits.plans.schemes import read_columns, splits_of
 from plframe_eval.splits.times import is_calendar
 
+# Such as 2024-03, 2024-03-01 and 1.3.2024.
 _DATE = re.compile(r"\d{4}[-/]\d\d([-/]\d\d?\b|[-/]\d\dT|$)|\d\d?[-/.]\d\d?[-/.]\d{4}\b")
 
 
@@ -26,12 +31,12 @@ def column_splits(source: Source, column: Column) -> list[Split]:
     if is_calendar(values.dtype):
         return ForwardSplits(column, Periods()).splits_by(source, values)
     if values.dtype in (pl.String, pl.Categorical, pl.Enum):
-        found = values.drop_nulls().unique().cast(pl.String).sort().to_list()
-        if any(name.strip().casefold() in ("train", "training", "test", "testing") for name in found):
-            return _holdout(source, values, found)
-        if found and all(_DATE.match(name) for name in found):
+        names = values.drop_nulls().unique().cast(pl.String).sort().to_list()
+        if any(name.strip().casefold() in ("train", "training", "test", "testing") for name in names):
+            return _holdout(source, values, names)
+        if names and all(map(_DATE.match, names)):
             raise InputError(
-                f"the fold column {values.name} holds dates as text, such as {show(found[0])}. "
+                f"the fold column {values.name} holds dates as text, such as {show(names[0])}. "
                 "To test each on earlier ones, parse them with .str.to_date(); to use them as plain ids, "
                 'number them with .rank("dense").'
             )
@@ -42,11 +47,11 @@ def column_splits(source: Source, column: Column) -> list[Split]:
             f"the fold column {values.name} is Boolean, which could mean one holdout or two "
             'folds. Name its values "train" and "test", or cast it to an integer.'
         )
-    codes, ids = fold_ids(source, values)
+    codes, ids = fold_ids(values)
     return splits_of(source, EachFold(ids), codes, np.arange(len(ids)))
 
 
-def fold_ids(source: Source, values: pl.Series) -> tuple[Codes, pl.Series]:
+def fold_ids(values: pl.Series) -> tuple[Codes, pl.Series]:
     """Each row's position among the sorted fold ids, and those ids."""
     key_columns("the fold", values)
     codes, ids = encode(values.cast(pl.String) if values.dtype == pl.Categorical else values)
@@ -58,10 +63,11 @@ def fold_ids(source: Source, values: pl.Series) -> tuple[Codes, pl.Series]:
     return codes, ids
 
 
-def _holdout(source: Source, values: pl.Series, found: list[str]) -> list[Split]:
-    if not set(found) <= set(ROLE.categories) or "train" not in found or len(found) < 2:
+def _holdout(source: Source, values: pl.Series, names: list[str]) -> list[Split]:
+    """The one split of a column whose distinct values, `names`, are those of a holdout's parts."""
+    if not {"train"} < set(names) <= set(ROLE.categories):
         raise InputError(
-            f"the fold column {values.name} holds {listing(found)}, but a holdout needs "
+            f"the fold column {values.name} holds {listing(names)}, but a holdout needs "
             '"train" and "test" rows, and knows no other name than "dev". Rename the parts, or set unused ones to null.'
         )
     roles = (values.cast(pl.String).cast(ROLE).to_physical() + TRAIN).fill_null(OUT)
@@ -71,7 +77,7 @@ def _holdout(source: Source, values: pl.Series, found: list[str]) -> list[Split]
 
 @dataclass(frozen=True, eq=False)
 class EachFold(Layout):
-    """Each fold is tested once. A cell's label is its fold's position in `ids`."""
+    """Each fold is tested once. A cell's label, and the number of the split that tests it, is its position in `ids`."""
 
     ids: pl.Series
 
@@ -87,7 +93,10 @@ class EachFold(Layout):
 
 
 class Named(Layout):
-    """One split. A cell's label is the role that it is named for; where no test rows remain, dev is tested."""
+    """A holdout. A cell's label is the role that it is named for, and a split's number is the role that it tests.
+
+    Only one split is made: it tests the test rows or, where none are available, the dev rows.
+    """
 
     advice = 'Use a holdout with "train", "dev" and "test" rows for one level, k-fold ids for more'
 
@@ -96,8 +105,8 @@ class Named(Layout):
         return present[-1:] if TRAIN in present and len(present) > 1 else []
 
     def roles(self, labels: Ints, tested: int) -> Ints:
-        named = labels[:, 0]
-        return np.where(named == tested, TEST, np.where(named < tested, named, OUT))
+        role = labels[:, 0]
+        return np.where(role == tested, TEST, np.where(role < tested, role, OUT))
 
     def label(self, tested: int) -> str:
         return "the test rows" if tested == TEST else "the dev rows"

@@ -1,28 +1,34 @@
-"""Splits in time order: from each *origin*, the start of a period, what follows is tested on a model of the past."""
+"""Splits in time order: from each *origin*, the start of a period, what follows is tested on a model of the past.
+
+The scheme sorts the rows into *cells*, whose rows share their role in every split: by period, and by the origins that
+they may train for or be tested from. Its `Layout` is the rule that gives each cell that role, from the cell's integer
+*labels*. Periods and origins are counted from 0, and `starts` has the time at which each period starts.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, public, require_count, show
 from plframe_eval.inputs.columns import Column, as_list
-from plframe_eval.splits.codes import Codes, Ints, Mask, encode_labels
+from plframe_eval.splits.codes import Codes, Ints, Mask, encode_tuples
 from plframe_eval.splits.horizons import Extent, complete_origins, require_extent, require_horizon, steps_ahead
 from plframe_eval.splits.periods import Periods, periods_of
 from plframe_eval.splits.plans.plan import Source, Split
 from plframe_eval.splits.plans.roles import OUT, TEST, TRAIN, Layout
 from plframe_eval.splits.plans.schemes import Scheme, read_columns, splits_of
 from plframe_eval.splits.times import (
+    Length,
     Moment,
     Span,
     checked_times,
     count_up_to,
     known_times,
     moved,
-    on_scale,
     require_span,
 )
 
@@ -40,7 +46,7 @@ def forward_splits(
     known_at: Column | None = None,
     horizon: Extent | None = None,
     last: int | None = None,
-) -> "ForwardSplits":
+) -> ForwardSplits:
     """Splits in which each period is tested on a model of earlier periods only.
 
     Without `every`, `cutoffs` or `n_splits`, each distinct time is a period. Only periods that hold rows count.
@@ -76,6 +82,16 @@ def forward_splits(
     Where `gap` or `known_at` leaves the first periods of the calendar without training rows, testing starts later.
     A split that you asked for by `cutoffs`, `n_splits` or `last`, or a later one, that lacks rows is an error.
 
+    Returns
+    -------
+    ForwardSplits
+        A scheme to pass as `folds=`.
+
+    See Also
+    --------
+    time_fold : The periods as a column that can be stored.
+    purged_splits : Blocks of time that later rows train for too.
+
     Examples
     --------
     >>> frame = pl.DataFrame({"day": [3, 1, 2, 2, 4]})
@@ -91,7 +107,7 @@ def forward_splits(
     if last is not None:
         require_count("last", last, least=1)
     require_span("gap", gap, zero=True)
-    after_last_origin = 0 if horizon is None or isinstance(horizon, str | timedelta) else int(horizon) - 1
+    after_last_origin = 0 if horizon is None or isinstance(horizon, Length) else int(horizon) - 1
     periods = periods_of(every, cutoffs, n_splits, untested=min_train + after_last_origin)
     return ForwardSplits(time, periods, min_train, window, gap, known_at, horizon, last)
 
@@ -128,84 +144,80 @@ class ForwardSplits(Scheme):
             )
         codes, labels = self._cells(periods, starts, times, known_at)
         layout = Forward(starts, self.window, self.last, self.horizon)
-        trained, tested = layout.sides(labels)
-        origins = self._origins(starts, times, tested)
-        if not self._is_fixed and self.last is None and trained[origins].any():
-            origins = origins[trained[origins].argmax() :]
-        if not trained[origins].all():
-            raise self._untrained(starts[int(origins[trained[origins].argmin()])])
+        has_training, has_test = layout.sides(labels)
+        origins = self._origins(starts, times, has_test)
+        if not (self._is_fixed or self.last):
+            # Testing starts at the first origin that has training rows.
+            origins = origins[has_training[origins].argmax() :]
+        if untrained := origins[~has_training[origins]].tolist():
+            causes = [name for name in ("gap", "known_at") if getattr(self, name) is not None] or ["window"]
+            raise InputError(
+                f"no training rows are left for the period from {starts[untrained[0]]} after {' and '.join(causes)}. "
+                f"Raise {'window or ' * bool(self.window)}min_train{', or shorten the gap' * ('gap' in causes)}"
+                f"{', or lower last' * bool(self.last)}."
+            )
         return splits_of(source, layout, codes, labels, tests=origins.tolist())
 
     def lead_times(self, splits: Sequence[Split], rows: Sequence[Ints]) -> pl.DataFrame:
         """`origin` and `horizon` for these test rows of each of these splits, one split after another."""
-        source, layout = splits[0].source, splits[0].layout
+        layout = splits[0].layout
         assert isinstance(layout, Forward)
-        times = checked_times("time", *read_columns(source, self.time))
+        times = checked_times("time", *read_columns(splits[0].source, self.time))
+        origins = [split.tested for split in splits]
         steps = [
-            steps_ahead(layout.starts, split.tested, self.horizon or 1, times.gather(tested))
-            for split, tested in zip(splits, rows, strict=True)
+            steps_ahead(layout.starts, origin, self.horizon or 1, times.gather(test_rows))
+            for origin, test_rows in zip(origins, rows, strict=True)
         ]
-        origins = layout.starts.gather(np.repeat([split.tested for split in splits], list(map(len, rows))))
-        return pl.DataFrame({"origin": origins, "horizon": np.concatenate(steps).astype(np.int32)})
+        origin_times = layout.starts.gather(np.repeat(origins, list(map(len, rows))))
+        return pl.DataFrame({"origin": origin_times, "horizon": np.concatenate(steps, dtype=np.int32)})
 
     @property
     def _is_fixed(self) -> bool:
         """Whether the user chose each origin, so that leaving one out is an error."""
-        return self.periods.cutoffs is not None or self.periods.count is not None
+        return bool(self.periods.cutoffs or self.periods.count)
 
     def _cells(
         self, periods: Codes, starts: pl.Series, times: pl.Series, known_at: pl.Series | None
     ) -> tuple[Codes, Ints]:
-        """Each row's cell, and the cells' labels as `Forward` reads them."""
+        """Each row's cell, and the cells' labels as `Forward` reads them. `periods` has each row's period."""
 
-        def origins_up_to(argument: str, span: Span | None, *, later: bool = False) -> Ints:
+        def origins_up_to(argument: str) -> Ints:
+            """For each row, how many origins are not after its time, once they are moved by the span of that option."""
+            limits = moved(argument, starts, getattr(self, argument), later=argument == "horizon")
             # Keep the limits in order: a month before 31 March at 1:00 is earlier than one before 30 March at noon.
-            limits = moved(argument, starts, span, later=later).cum_min(reverse=True)
-            return count_up_to(limits, on_scale(times))
+            return count_up_to(limits.cum_min(reverse=True), times)
 
-        has_length = isinstance(self.window, str | timedelta) or isinstance(self.horizon, str | timedelta)
-        if self.gap is None and known_at is None and not has_length:
-            return periods, np.arange(len(starts))[:, None] + np.array([0, 1])
-        ready = np.maximum(origins_up_to("gap", self.gap), periods.astype(np.int64) + 1)
+        lengths = [argument for argument in ("window", "horizon") if isinstance(getattr(self, argument), Length)]
+        if self.gap is None and known_at is None and not lengths:
+            # Each period is a cell, which may train for the next origin.
+            return periods, np.arange(len(starts))[:, None] + np.arange(2)
+        first_trained = np.maximum(origins_up_to("gap"), periods.astype(np.int64) + 1)
         if known_at is not None:
-            ready = np.maximum(ready, count_up_to(on_scale(starts), known_times(known_at, times)))
-        labels = [periods, ready]
-        if isinstance(self.window, str | timedelta):
-            labels.append(origins_up_to("window", self.window))
-        if isinstance(self.horizon, str | timedelta):
-            labels.append(origins_up_to("horizon", self.horizon, later=True))
-        return encode_labels(labels)
+            first_trained = np.maximum(first_trained, count_up_to(starts, known_times(known_at, times)))
+        return encode_tuples(periods, first_trained, *map(origins_up_to, lengths))
 
-    def _origins(self, starts: pl.Series, times: pl.Series, tested: Mask) -> Ints:
-        """The periods to test from, as far as the test rows decide."""
+    def _origins(self, starts: pl.Series, times: pl.Series, has_test: Mask) -> Ints:
+        """The origins to test from, as far as the test rows decide. `has_test` says which origins have any."""
         stop = len(starts) if self.horizon is None else complete_origins(starts, self.horizon, times)
-        usable, origins = tested & (np.arange(len(starts)) < stop), np.arange(self.min_train, len(starts))
-        if self.periods.count is not None and not isinstance(self.horizon, str | timedelta):
-            # The periods after these were cut only to fill the last horizon.
-            origins = origins[origins < stop]
+        # With n_splits, the periods from `stop` on were cut only to fill the last horizon.
+        has_fillers = self.periods.count and not isinstance(self.horizon, Length)
+        origins = np.arange(self.min_train, stop if has_fillers else len(starts))
+        latest = slice(-(self.last or 0), None)
         if self._is_fixed:
-            origins = origins[-(self.last or len(origins)) :]
-        if not usable[origins].any() or (self._is_fixed and not usable[origins].all()):
+            origins = origins[latest]
+        usable = has_test[origins] & (origins < stop)
+        if not usable.any() or (self._is_fixed and not usable.all()):
             raise InputError(
-                f"the rows do not fill a horizon of {show(self.horizon)} from "
-                f"{starts[int(origins[usable[origins].argmin()])]}; {times.name} ends at {times.max()!s}. "
-                "Change the horizon, or test from other origins with every=, cutoffs= or min_train=."
+                f"the rows do not fill a horizon of {show(self.horizon)} from {starts[int(origins[usable.argmin()])]}; "
+                f"{times.name} ends at {times.max()!s}. Change the horizon, or test from other origins with every=, "
+                "cutoffs= or min_train=."
             )
-        origins = origins[usable[origins]]
-        if self.last is not None and len(origins) < self.last:
+        if self.last and usable.sum() < self.last:
             raise InputError(
-                f"last={self.last:,} asks for more splits than the {len(origins):,} that {times.name} has. "
+                f"last={self.last:,} asks for more splits than the {usable.sum():,} that {times.name} has. "
                 "Lower it, or use shorter periods."
             )
-        return origins[-(self.last or len(origins)) :]
-
-    def _untrained(self, origin: object) -> InputError:
-        causes = [name for name in ("gap", "known_at") if getattr(self, name) is not None] or ["window"]
-        return InputError(
-            f"no training rows are left for the period from {origin} after "
-            f"{' and '.join(causes)}. Raise {'min_train' if self.window is None else 'window or min_train'}"
-            f"{', or shorten the gap' * ('gap' in causes)}{', or lower last' * (self.last is not None)}."
-        )
+        return origins[usable][latest]
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,31 +235,31 @@ class Forward(Layout):
 
     @property
     def advice(self) -> str:  # type: ignore[override]
-        cutoffs = "(with cutoffs=, add an earlier cutoff too)"
-        if self.last is not None:
-            return (
-                f"Change last or window in forward_splits, so that the first split has more origins before it {cutoffs}"
-            )
-        wider = "" if self.window is None else " (and window)"
+        """The error's advice when too few origins remain for inner splits."""
+        change = f"Raise min_train{' (and window)' * bool(self.window)}"
+        aim = "more periods to train on"
+        if self.last:
+            change = "Change last or window"
+            aim = "more origins before it"
         return (
-            f"Raise min_train{wider} in forward_splits, so that the first split has more periods to train on {cutoffs}"
+            f"{change} in forward_splits, so that the first split has {aim} (with cutoffs=, add an earlier cutoff too)"
         )
 
     def tests(self, labels: Ints, available: Mask) -> list[int]:
-        trained, tested = self.sides(labels[available])
+        has_training, has_test = self.sides(labels[available])
         # An origin whose horizon runs on past the available periods would be tested on only its nearest part.
-        beyond = labels[:, 0] > labels[available, 0].max(initial=-1)
-        tested[self._tested_from(labels[beyond]).min(initial=len(tested)) :] = False
-        tests: list[int] = np.flatnonzero(trained & tested).tolist()
-        return tests[-(self.last or len(tests)) :]
+        is_beyond = labels[:, 0] > labels[available, 0].max(initial=-1)
+        stop = self._tested_from(labels[is_beyond]).min(initial=len(has_test))
+        tests: list[int] = np.flatnonzero((has_training & has_test)[:stop]).tolist()
+        return tests[-(self.last or 0) :]
 
     def sides(self, labels: Ints) -> tuple[Mask, Mask]:
         """For each origin, whether any of these cells trains for it, and whether any is tested from it."""
 
         def covered(first: Ints, stop: Ints) -> Mask:
-            some, count = first < stop, len(self.starts)
-            changes = np.bincount(first[some], minlength=count + 1) - np.bincount(stop[some], minlength=count + 1)
-            return np.cumsum(changes)[:count] > 0
+            """For each origin, whether it is in any of the ranges from `first` up to `stop`."""
+            opened, closed = (np.bincount(ends[first < stop], minlength=len(self.starts) + 1) for ends in (first, stop))
+            return np.cumsum(opened - closed)[:-1] > 0
 
         return covered(labels[:, 1], self._too_old_for(labels)), covered(self._tested_from(labels), labels[:, 0] + 1)
 
@@ -260,15 +272,18 @@ class Forward(Layout):
         return f"the {'period' if self.horizon is None else 'horizon'} from {show(self.starts[tested])}"
 
     def selector(self, tests: list[int], removed: int | None) -> int:
+        """The position of the latest split, which is most like the future."""
         return len(tests) - 1
 
     def _too_old_for(self, labels: Ints) -> Ints:
-        if isinstance(self.window, str | timedelta):
+        """For each cell, the first origin whose window no longer reaches back to it."""
+        if isinstance(self.window, Length):
             return labels[:, 2]
         count = len(self.starts)
         return np.minimum(labels[:, 0] + 1 + min(self.window or count, count), count)
 
     def _tested_from(self, labels: Ints) -> Ints:
-        if isinstance(self.horizon, str | timedelta):
+        """For each cell, the first origin whose horizon reaches it."""
+        if isinstance(self.horizon, Length):
             return labels[:, -1]
         return np.maximum(labels[:, 0] + 1 - min(self.horizon or 1, len(self.starts)), 0)

@@ -1,4 +1,11 @@
-"""A `folds=` value worked out on a frame: which rows have which role in each split, at any depth of nesting."""
+"""A `folds=` value worked out on a frame: which rows have which role in each split, at any depth of nesting.
+
+A `Plan` is a list of `Split`s. A split lists no rows. Instead the rows are sorted into `Cells`, such as folds or
+periods, and a `Layout` is the rule that gives each cell a role in each split: OUT, TRAIN, DEV or TEST. A *part* is the
+rows of one role, or for "fit" those of train and dev together: all that a model may learn from.
+
+Where rows cannot be split any further, the answer is a `Shortage`, which holds the message for the user.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,18 +14,14 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from plframe_eval.splits.codes import Codes, Ints, Mask, look_up, tally
-from plframe_eval.splits.plans.roles import DEV, OUT, TEST, TRAIN, Layout, Roles
+from plframe_eval.splits.plans.roles import DEV, OUT, Layout, Roles
 from plframe_eval.splits.plans.shortage import Shortage, enough
 
 Part: TypeAlias = Literal["train", "dev", "test", "fit"]
-# For each part, a 1 at the roles that are in it.
-_PARTS = {
-    part: np.isin(range(TEST + 1), roles).astype(np.int64)
-    for part, roles in {"train": [TRAIN], "dev": [DEV], "test": [TEST], "fit": [TRAIN, DEV]}.items()
-}
+# For each part, whether it has the roles OUT, TRAIN, DEV and TEST.
+_PARTS = {"train": (0, 1, 0, 0), "dev": (0, 0, 1, 0), "test": (0, 0, 0, 1), "fit": (0, 1, 1, 0)}
 # Leave-one-out has as many splits as cells, and nested periods the square of that, so only short roles are kept.
 _MOST_KEPT_ROLES = 400
 
@@ -29,8 +32,8 @@ class Source:
 
     query: pl.LazyFrame
     height: int
-    # Where the query holds copies of bootstrapped rows: for each row, the row that it copies.
     originals: Ints | None = None
+    """Where the query holds copies of bootstrapped rows: for each row, the row that it copies."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,19 +50,18 @@ class Cells:
 
     @property
     def count(self) -> int:
+        """The number of cells."""
         return len(self.labels)
 
     @cached_property
     def sizes(self) -> Ints:
+        """The number of rows in each cell."""
         return tally(self.codes, self.count)
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """One split: the layout's split number `tested`, among the `available` cells.
-
-    The part "fit" is train and dev together: all that a model may learn from.
-    """
+    """The split at `index` in its plan: the layout's split number `tested`, among the `available` cells."""
 
     index: int
     source: Source
@@ -67,11 +69,12 @@ class Split:
     layout: Layout
     available: Mask
     tested: int
-    # The labels of the splits that this one is nested in, outermost first.
     inside: tuple[str, ...] = ()
+    """The labels of the splits that this one is nested in, outermost first."""
 
     @property
     def label(self) -> str:
+        """What the split tests, in words."""
         return self.layout.label(self.tested)
 
     @property
@@ -81,19 +84,21 @@ class Split:
 
     def weights(self, part: Part) -> Ints:
         """Per cell, how many times its rows are in the part."""
-        return _PARTS[part].take(self.roles) * self.cells.copies
+        return np.array(_PARTS[part], np.int64)[self.roles] * self.cells.copies
 
     def size(self, part: Part) -> int:
+        """The number of rows in the part, with each copy counted."""
         return int(self.weights(part) @ self.cells.sizes)
 
     def mask(self, part: Part) -> Mask:
         """Per row, whether it is in the part."""
         return look_up(self.weights(part) > 0, self.cells.codes)
 
-    def rows(self, part: Part) -> NDArray[np.int64]:
+    def rows(self, part: Part) -> Ints:
         """The part's row numbers in ascending order, each as often as it was drawn."""
-        weights, rows = self.weights(part), np.flatnonzero(self.mask(part))
-        return rows if weights.max() <= 1 else np.repeat(rows, weights[self.cells.codes[rows]])
+        weights = self.weights(part)
+        rows = np.flatnonzero(self.mask(part))
+        return rows if weights.max() <= 1 else rows.repeat(weights[self.cells.codes[rows]])
 
     @cached_property
     def refolds(self) -> "dict[int, tuple[object, Plan | Shortage]]":
@@ -102,17 +107,18 @@ class Split:
 
     @cached_property
     def remaining(self) -> "Plan | Shortage":
-        """The splits that the same layout makes of this split's "fit" rows."""
-        available, inside = self.weights("fit") > 0, (*self.inside, self.label)
+        """The inner splits that the same layout makes of this split's "fit" rows."""
+        available = self.weights("fit") > 0
+        inside = (*self.inside, self.label)
         tests = self.layout.tests(self.cells.labels, available)
         if not tests:
             return Shortage(
-                f"too few folds remain for inner splits after holding out "
-                f"{', then '.join(inside)}; each level of nesting uses one up. {self.layout.advice}, "
-                "or pass inner_folds= to say how to split the training rows."
+                f"too few folds remain for inner splits after holding out {', then '.join(inside)}; each level of "
+                f"nesting uses one up. {self.layout.advice}, or pass inner_folds= to say how to split the training "
+                "rows."
             )
         splits = [
-            Split(index, self.source, self.cells, self.layout, available, tested, inside)
+            replace(self, index=index, available=available, tested=tested, inside=inside)
             for index, tested in enumerate(tests)
         ]
         return Plan(splits, self.layout.selector(tests, self.tested))
@@ -120,14 +126,12 @@ class Split:
     def _roles(self) -> Roles:
         return np.where(self.available, self.layout.roles(self.cells.labels, self.tested), OUT).astype(np.int8)
 
-    @cached_property
-    def _kept_roles(self) -> Roles:
-        return self._roles()
+    _kept_roles = cached_property(_roles)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
-    """The splits of one frame. `selector` is the position of the one that `inner="dev"` uses."""
+    """The splits of one frame, as a sequence. `selector` is the position of the one that `inner="dev"` uses."""
 
     splits: Sequence[Split]
     selector: int = 0
@@ -146,56 +150,53 @@ class Plan:
 
     @property
     def source(self) -> pl.LazyFrame:
-        return self.splits[0].source.query
+        """The query that gives the rows."""
+        return self[0].source.query
 
     @property
     def height(self) -> int:
-        return self.splits[0].source.height
+        """The number of rows."""
+        return self[0].source.height
 
     @property
     def cells(self) -> list[Cells]:
+        """The different ways in which the splits sort the rows into cells, such as one for each repeat."""
         return list(dict.fromkeys(split.cells for split in self))
 
-    def on(self, source: Source) -> "Plan":
-        """The same splits, read from another query of the same rows."""
-        source = replace(source, originals=self.splits[0].source.originals)
-        return Plan([replace(split, source=source) for split in self], self.selector)
-
     def selection(self, inner: Literal["cv", "dev"] = "cv") -> "Plan":
-        """The splits to choose on: all, or for "dev" one. A split that has dev rows tests those instead."""
-        chosen = self.splits if inner == "cv" else [self.splits[self.selector]]
-        chosen = [enough(split.remaining)[0] if DEV in split.roles else split for split in chosen]
-        if chosen == list(self.splits):
-            return self
-        return numbered(chosen, self.selector if inner == "cv" else 0)
+        """The splits to choose a model on: all, or for "dev" one. A split that has dev rows tests those instead."""
+        splits = list(self) if inner == "cv" else [self[self.selector]]
+        chosen = [enough(split.remaining)[0] if DEV in split.roles else split for split in splits]
+        return self if chosen == list(self) else numbered(chosen, self.selector if inner == "cv" else 0)
 
-    def for_rows(self, rows: NDArray[np.int64]) -> "Plan | Shortage":
-        """The plan renumbered for a frame of these ascending rows, less any split that they leave one side of."""
-        old = self.splits[0].source
+    def for_rows(self, rows: Ints) -> "Plan | Shortage":
+        """The plan renumbered for a frame of just these rows, which ascend and may repeat.
+
+        A split that would lack training or test rows is left out.
+        """
+        old = self[0].source
         originals = rows if old.originals is None else old.originals[rows]
-        has_copies = bool((originals[1:] == originals[:-1]).any())
-        source = Source(take_rows(old.query, rows, old.height), len(rows), originals if has_copies else None)
+        source = Source(take_rows(old.query, rows, old.height), len(rows), originals if _repeats(originals) else None)
         # The frame now holds the copies that the outer split drew, so the cells no longer count them.
-        _, first, drawn = np.unique(rows, return_index=True, return_counts=True)
-        taken = {}
+        distinct_rows, n_copies = np.unique(rows, return_counts=True)
+        new_cells = {}
         for cells in self.cells:
-            held = np.ones(cells.count, np.int64)
-            held[cells.codes[rows[first]]] = drawn
-            taken[cells] = Cells(cells.codes[rows], cells.labels, cells.copies // held)
-        kept: list[Split] = []
-        selector = 0
-        for old_split in self:
-            cells = taken[old_split.cells]
-            split = replace(old_split, source=source, cells=cells, available=old_split.available & (cells.sizes > 0))
+            held = np.ones_like(cells.copies)
+            held[cells.codes[distinct_rows]] = n_copies
+            new_cells[cells] = Cells(cells.codes[rows], cells.labels, cells.copies // held)
+        kept = []
+        for split in self:
+            cells = new_cells[split.cells]
+            split = replace(split, source=source, cells=cells, available=split.available & (cells.sizes > 0))
             if split.size("fit") and split.size("test"):
-                selector = len(kept) if split.index <= self.selector else selector
                 kept.append(split)
         if not kept:
             return Shortage(
                 f"no split has both training and test rows among the {len(rows):,} rows that remain. "
-                f"{self.splits[0].layout.advice}."
+                f"{self[0].layout.advice}."
             )
-        return numbered(kept, selector)
+        # The selector stays with its split, or else moves to the nearest one before it.
+        return numbered(kept, sum(split.index <= self.selector for split in kept[1:]))
 
 
 def numbered(splits: Sequence[Split], selector: int = 0) -> Plan:
@@ -203,10 +204,14 @@ def numbered(splits: Sequence[Split], selector: int = 0) -> Plan:
     return Plan([replace(split, index=index) for index, split in enumerate(splits)], selector)
 
 
-def take_rows(query: pl.LazyFrame, rows: NDArray[np.int64], height: int) -> pl.LazyFrame:
-    """The query's rows at these ascending positions."""
-    if (rows[1:] == rows[:-1]).any():
+def take_rows(query: pl.LazyFrame, rows: Ints, height: int) -> pl.LazyFrame:
+    """The rows at these ascending positions, of a query that has `height` in all. Without repeats, it streams."""
+    if _repeats(rows):
         return query.gather(pl.Series(rows))
-    mask = np.zeros(height, np.bool_)
+    mask = np.zeros(height, bool)
     mask[rows] = True
     return query.filter(pl.Series(mask))
+
+
+def _repeats(ascending: Ints) -> bool:
+    return 0 in np.diff(ascending)

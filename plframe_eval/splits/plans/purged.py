@@ -1,4 +1,11 @@
-"""Combinatorial purged splits: blocks of time are tested on a model of the others, less the rows that touch them."""
+"""Combinatorial purged splits: blocks of time are tested on a model of the others, less the rows that touch them.
+
+The scheme sorts the rows into *cells*, whose rows share their role in every split. Its `Layout` is the rule that gives
+each cell that role, from the cell's integer *labels*. Times are compared on *the scale*: as exact numbers, whatever
+their units and zones.
+"""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -9,7 +16,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted, listing, public, require_count
 from plframe_eval.inputs.columns import Column, as_list
-from plframe_eval.splits.codes import Codes, Ints, Mask, encode_labels
+from plframe_eval.splits.codes import Ints, Mask, encode_tuples, side_by_side
 from plframe_eval.splits.periods import Periods
 from plframe_eval.splits.plans.plan import Source, Split
 from plframe_eval.splits.plans.roles import OUT, TEST, TRAIN, Layout
@@ -20,7 +27,7 @@ from plframe_eval.splits.times import Span, checked_times, count_up_to, known_ti
 @public
 def purged_splits(
     time: Column, *, n_groups: int, n_test: int, known_at: Column | None = None, embargo: Span | None = None
-) -> "PurgedSplits":
+) -> PurgedSplits:
     """López de Prado's combinatorial folds: each choice of `n_test` blocks of time is tested on a model of the rest.
 
     A row lasts from its time until its outcome is known, and a block until all of its rows' outcomes are. Rows that
@@ -42,6 +49,19 @@ def purged_splits(
         column of numbers.
 
     A split without training rows is an error.
+
+    Returns
+    -------
+    PurgedSplits
+        A scheme to pass as `folds=`.
+
+    See Also
+    --------
+    forward_splits : Splits that train only on the past.
+
+    References
+    ----------
+    López de Prado, *Advances in Financial Machine Learning*.
 
     Examples
     --------
@@ -78,21 +98,24 @@ class PurgedSplits(Scheme):
         return [self.time, *as_list(self.known_at)]
 
     def splits(self, source: Source) -> list[Split]:
-        (times, *known_at) = read_columns(source, *self.columns)
+        """A split for each choice of blocks. It is an error if one has no rows to train on."""
+        times, *known_at = read_columns(source, *self.columns)
         times = checked_times("time", times)
         if (distinct := times.n_unique()) < self.n_groups:
             raise InputError(
-                f"cannot make {self.n_groups:,} blocks of {counted(distinct, 'distinct time')} in "
-                f"{times.name}. Lower n_groups."
+                f"cannot make {self.n_groups:,} blocks of {counted(distinct, 'distinct time')} in {times.name}. "
+                "Lower n_groups."
             )
         blocks, starts = Periods(count=self.n_groups).cut(times)
-        ends = _ends(blocks, on_scale(times), *(known_times(known, times) for known in known_at))
-        last_of_block = ends.group_by("block").agg(pl.max("end")).sort("block")["end"]
-        reached = count_up_to(on_scale(starts), ends["end"])
-        cleared = count_up_to(last_of_block.sort(), moved("embargo", times, self.embargo), strictly=True)
-        codes, labels = encode_labels([blocks, reached, cleared])
+        # A row ends when its outcome is known, but not before its own time. A block ends with the last of its rows.
+        moments = side_by_side([on_scale(times), *(known_times(known, times) for known in known_at)])
+        rows = pl.DataFrame({"block": blocks, "end": moments.max_horizontal()})
+        block_ends = rows.group_by("block").max().sort("block")["end"]
+        n_started = count_up_to(starts, rows["end"])
+        n_ended = count_up_to(block_ends.sort(), moved("embargo", times, self.embargo), strictly=True)
+        codes, labels = encode_tuples(blocks, n_started, n_ended)
 
-        layout = Purged(starts, np.argsort(last_of_block.arg_sort().to_numpy()))
+        layout = Purged(starts, block_ends.arg_sort().to_numpy().argsort())
         tests = [sum(1 << block for block in chosen) for chosen in combinations(range(self.n_groups), self.n_test)]
         for tested in tests:
             if TRAIN not in layout.roles(labels, tested):
@@ -120,20 +143,17 @@ class Purged(Layout):
         return [1 << block for block in blocks if TRAIN in self.roles(labels[available], 1 << block)]
 
     def roles(self, labels: Ints, tested: int) -> Ints:
-        (own, reached, cleared), blocks = labels.T, np.array(_bits(tested))[:, None]
-        is_apart = np.where(own < blocks, reached <= blocks, cleared > self.end_ranks[blocks])
-        return np.where((own == blocks).any(axis=0), TEST, np.where(is_apart.all(axis=0), TRAIN, OUT))
+        block, n_started, n_ended = labels.T
+        # Below, there is a row for each tested block and a column for each cell.
+        tested_blocks = np.array(_bits(tested))[:, None]
+        is_apart = np.where(block < tested_blocks, n_started <= tested_blocks, n_ended > self.end_ranks[tested_blocks])
+        return np.where((block == tested_blocks).any(axis=0), TEST, np.where(is_apart.all(axis=0), TRAIN, OUT))
 
     def label(self, tested: int) -> str:
         blocks = _bits(tested)
         return f"the block{'s' * (len(blocks) > 1)} from {listing(self.starts.gather(blocks))}"
 
 
-def _ends(blocks: Codes, *moments: pl.Series) -> pl.DataFrame:
-    """Each row's `block`, and its `end`: the latest of these moments on the scale."""
-    columns = {str(at): column for at, column in enumerate(moments)}
-    return pl.DataFrame(columns).select(block=pl.Series(blocks), end=pl.max_horizontal(list(columns)))
-
-
 def _bits(number: int) -> list[int]:
-    return [at for at, digit in enumerate(reversed(f"{number:b}")) if digit == "1"]
+    """The positions of the bits that are set, from the lowest."""
+    return [position for position, digit in enumerate(reversed(f"{number:b}")) if digit == "1"]

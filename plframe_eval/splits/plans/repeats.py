@@ -1,4 +1,10 @@
-"""Random splits made again with other seeds: repeated folds and holdouts, and the bootstrap."""
+"""Random splits made again with other seeds: repeated folds and holdouts, and the bootstrap.
+
+A `Scheme` is applied to a `Source`, which is a query and its number of rows. It sorts the rows into *cells*, whose rows
+share their role in every split. A `Layout` is the rule that gives each cell that role, from its integer *label*.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -17,6 +23,7 @@ from plframe_eval.splits.plans.roles import TEST, TRAIN, Layout
 from plframe_eval.splits.plans.schemes import Scheme, read_columns, splits_of
 
 MAX_REPEATS = 100_000
+_USUAL_FOLDS = 5
 
 
 @public
@@ -29,7 +36,7 @@ def repeated_splits(
     group: Columns | None = None,
     within: Columns | None = None,
     seed: int = 0,
-) -> "RepeatedSplits":
+) -> RepeatedSplits:
     """The splits of `kfold` or `holdout`, `n` times over with different seeds. The first repeat uses `seed` itself.
 
     Parameters
@@ -43,6 +50,15 @@ def repeated_splits(
     stratify, group, within, seed
         As in `kfold` and `holdout`.
 
+    Returns
+    -------
+    RepeatedSplits
+        A scheme to pass as `folds=`.
+
+    See Also
+    --------
+    kfold, holdout : One repeat, as a column.
+
     Examples
     --------
     >>> len(pe.indices(pl.DataFrame({"x": range(20)}), pe.repeated_splits(3, n_splits=4)))
@@ -51,7 +67,7 @@ def repeated_splits(
     _require_repeats(n, seed)
     if sizes is not None and (n_splits is not None or within is not None):
         raise InputError("sizes repeats a holdout, which takes neither n_splits nor within.")
-    scheme = RepeatedSplits(n, 5 if n_splits is None else n_splits, sizes, stratify, group, within, seed)
+    scheme = RepeatedSplits(n, _USUAL_FOLDS if n_splits is None else n_splits, sizes, stratify, group, within, seed)
     scheme.repeat(0)  # Checks the other options now.
     return scheme
 
@@ -59,7 +75,7 @@ def repeated_splits(
 @public
 def bootstrap_splits(
     n: int, *, stratify: Columns | None = None, group: Columns | None = None, seed: int = 0
-) -> "BootstrapSplits":
+) -> BootstrapSplits:
     """Splits in which the rows drawn with replacement train, as often as they were drawn, and the others test.
 
     A model that needs inner splits gets up to 5 folds of the distinct rows drawn, with the same strata and groups,
@@ -71,6 +87,15 @@ def bootstrap_splits(
         The number of draws.
     stratify, group, seed
         As in `bootstrap_weight`.
+
+    Returns
+    -------
+    BootstrapSplits
+        A scheme to pass as `folds=`.
+
+    See Also
+    --------
+    bootstrap_weight : One draw, as a column.
 
     Examples
     --------
@@ -92,14 +117,15 @@ class RepeatedSplits(Scheme):
     group: Columns | None
     within: Columns | None
     seed: int
-    # Whether fewer than `n_splits` rows or groups make a fold each, in place of an error.
     allows_fewer: bool = False
+    """Whether fewer than `n_splits` rows or groups make a fold each, in place of an error."""
 
     @property
     def columns(self) -> list[Column]:
         return [self.repeat(0)]
 
     def splits(self, source: Source) -> list[Split]:
+        """The splits of each repeat's fold column, one repeat after another."""
         scheme = self
         if self.allows_fewer:
             groups = as_list(self.group)
@@ -129,16 +155,18 @@ class BootstrapSplits(Scheme):
         return [self._weight(self.seed)]
 
     def splits(self, source: Source) -> list[Split]:
+        """A split for each draw. Its cells are the rows that were drawn equally often."""
         splits = []
         for draw in range(self.n):
             seed = _seed_of(self.seed, draw)
             codes, distinct = encode(*read_columns(source, self._weight(seed)))
             drawn = distinct.cast(pl.Int64).to_numpy()
-            inner = RepeatedSplits(1, 5, None, self.stratify, self.group, None, seed, allows_fewer=True)
-            splits += splits_of(source, Drawn(draw, inner), codes, drawn, np.maximum(drawn, 1))
+            inner = RepeatedSplits(1, _USUAL_FOLDS, None, self.stratify, self.group, None, seed, allows_fewer=True)
+            splits += splits_of(source, Drawn(draw, inner), codes, drawn, copies=drawn.clip(min=1))
         return splits
 
     def _weight(self, seed: int) -> pl.Expr:
+        """How often each row is drawn with this seed."""
         return bootstrap_weight(stratify=self.stratify, group=self.group, seed=seed)
 
 
@@ -147,8 +175,8 @@ class Drawn(Layout):
     """One bootstrap draw, even one that leaves no row out. A cell's label is how often its rows were drawn."""
 
     draw: int
-    # How to split the rows drawn, as a draw has no other folds to leave for inner splits.
     folds: RepeatedSplits
+    """How to split the rows drawn, as a draw has no other folds to leave for inner splits."""
 
     def tests(self, labels: Ints, available: Mask) -> list[int]:
         return [0]
@@ -161,6 +189,7 @@ class Drawn(Layout):
 
 
 def _require_repeats(n: int, seed: int) -> None:
+    """Refuse a number of repeats or a seed that is out of range."""
     require_count("n", n, least=1)
     require_count("seed", seed, least=0)
     if n > MAX_REPEATS:

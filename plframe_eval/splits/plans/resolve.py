@@ -1,16 +1,22 @@
-"""From a frame and any `folds=` value to its plan, and from a split to the plan of its training rows."""
+"""From a frame and any `folds=` value to its plan, and from a split to the plan of its training rows.
+
+A `Plan` is a list of `Split`s of the rows of a `Source`. The rows are sorted into `Cells`, whose rows share their role
+in every split, and a split's layout is the rule that gives those roles; `Drawn` is the layout of a bootstrap draw. The
+"fit" rows are all that a model may learn from. A `Shortage` is the answer where they cannot be split any further.
+"""
 
 from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, counted
-from plframe_eval.inputs.columns import as_expr, require_columns
+from plframe_eval.errors import InputError, bare, counted
+from plframe_eval.inputs.columns import Column, as_expr, require_columns
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.steadiness import steadied
-from plframe_eval.splits.codes import narrow
 from plframe_eval.splits.plans.fold_column import column_splits
 from plframe_eval.splits.plans.plan import Cells, Plan, Source, Split, numbered, take_rows
 from plframe_eval.splits.plans.repeats import Drawn
@@ -19,7 +25,10 @@ from plframe_eval.splits.plans.shortage import Shortage
 
 
 def resolve(frame: Frame, folds: Folds) -> Plan:
-    """Work out the splits, computing each fold expression once. Read the rows from the plan's `source`."""
+    """Work out the splits, computing each fold expression once. Read the rows from the plan's `source`.
+
+    A query that could give other rows on another run is run once, and held in memory.
+    """
     query = checked_query(frame, folds)
     with naming_damaged_files(query):
         query = steadied(query)
@@ -28,7 +37,9 @@ def resolve(frame: Frame, folds: Folds) -> Plan:
         return _plan(source, folds)
     if folds.height != source.height:
         raise InputError(f"these folds are for {counted(folds.height, 'row')}, not {source.height:,}.")
-    return folds.on(source)
+    # A finished plan is read from this query of the same rows.
+    source = replace(source, originals=folds[0].source.originals)
+    return Plan([replace(split, source=source) for split in folds], folds.selector)
 
 
 def inner_plan(split: Split, folds: "Folds | None" = None) -> Plan | Shortage:
@@ -54,14 +65,15 @@ def checked_query(frame: Frame, folds: Folds) -> pl.LazyFrame:
 
 
 def only_read(query: pl.LazyFrame, folds: Folds) -> pl.LazyFrame:
-    """The query with just the columns that `folds` reads, so that no other is held or can make it unsteady."""
+    """The query with just the columns that `folds` reads, so that no other is held or makes its runs differ."""
     names = columns_read(folds)
     if names is None:
         return query
-    return query.select(map(as_expr, names)) if names else query.select(pl.repeat(False, pl.len()))
+    return query.select(map(as_expr, names) if names else pl.repeat(False, pl.len()))
 
 
 def _plan(source: Source, folds: Folds) -> Plan:
+    """The splits that `folds` makes of these rows, with the one chosen that `inner="dev"` uses."""
     if source.height == 0:
         raise InputError("the frame has no rows to split.")
     splits = _splits(source, folds)
@@ -69,17 +81,18 @@ def _plan(source: Source, folds: Folds) -> Plan:
     if not isinstance(first.layout, Drawn):
         first_repeat = [split.tested for split in splits if split.cells is first.cells]
         return numbered(splits, first.layout.selector(first_repeat, None))
-    for at, split in enumerate(splits):
+    for position, split in enumerate(splits):
         if split.size("test"):
-            return numbered(splits, at)
+            return numbered(splits, position)
     raise InputError(
-        "each bootstrap draw took every row, so none is left to test. There are too few "
-        "rows or groups for a bootstrap; use kfold."
+        "each bootstrap draw took every row, so none is left to test. There are too few rows or groups for a "
+        "bootstrap; use kfold."
     )
 
 
 def _splits(source: Source, folds: Folds) -> list[Split]:
-    if isinstance(folds, str | pl.Expr):
+    """The splits of a column or a scheme, or those of each in a list, one after another."""
+    if isinstance(folds, Column):
         return column_splits(source, folds)
     if isinstance(folds, Scheme):
         return folds.splits(source)
@@ -89,34 +102,33 @@ def _splits(source: Source, folds: Folds) -> list[Split]:
 
 
 def _refolded(outer: Split, folds: Folds) -> Plan | Shortage:
-    """`folds` worked out on the outer split's distinct training rows, then numbered as all the rows are."""
-    source, inside = outer.source, (*outer.inside, outer.label)
-    rows = distinct = np.flatnonzero(outer.mask("fit"))
-    position = np.arange(len(rows))
+    """`folds` worked out on the outer split's distinct "fit" rows, then numbered as all the rows are."""
+    source = outer.source
+    inside = (*outer.inside, outer.label)
+    rows = np.flatnonzero(outer.mask("fit"))
+    # Copies of a row must stay together, so only the first is split. `position` has each row's place among those.
+    first = position = np.arange(len(rows))
     if source.originals is not None:
         _, first, position = np.unique(source.originals[rows], return_index=True, return_inverse=True)
-        distinct = rows[first]
-    training = Source(take_rows(source.query, distinct, source.height), len(distinct))
     try:
-        plan = _plan(training, folds)
+        plan = _plan(Source(take_rows(source.query, rows[first], source.height), len(first)), folds)
     except InputError as error:
         # A fold expression is the user's own, and only running it tells whether it can split these rows.
         held_out = ", then ".join(inside)
-        return Shortage(f"{error} (This is inner_folds= on the training rows that {held_out} leaves.)")
+        return Shortage(f"{bare(error)} (This is inner_folds= on the training rows that {held_out} leaves.)")
 
-    # A new cell is a cell of the new folds at one number of copies. The last holds all other rows.
-    levels, level = np.unique(outer.cells.copies, return_inverse=True)
-    lifted = {}
-    for cells in plan.cells:
-        parent = np.append(np.repeat(np.arange(cells.count), len(levels)), 0)
-        codes = narrow(np.array([len(parent) - 1]), len(parent)).repeat(source.height)
-        codes[rows] = cells.codes[position].astype(np.int64) * len(levels) + level[outer.cells.codes[rows]]
-        copies = np.append(np.outer(cells.copies, levels), 1)
-        new = Cells(codes, cells.labels[parent], copies)
-        lifted[cells] = new, parent, (new.sizes > 0) & (np.arange(new.count) < new.count - 1)
+    # The outer split may count some rows several times, so each cell of the plan becomes one cell for each of those
+    # `counts`. One more cell, the last, holds all rows that are not "fit" rows.
+    counts, count_of_cell = np.unique(outer.cells.copies, return_inverse=True)
     splits = []
-    for split in plan:
-        new, parent, used = lifted[split.cells]
-        available = split.available[parent] & used
-        splits.append(replace(split, source=source, cells=new, available=available, inside=inside))
+    for cells, their_splits in groupby(plan, attrgetter("cells")):
+        last = cells.count * len(counts)
+        parent = np.arange(last + 1) % last // len(counts)
+        codes = np.full(source.height, last, np.min_scalar_type(last))
+        codes[rows] = cells.codes[position].astype(np.int64) * len(counts) + count_of_cell[outer.cells.codes[rows]]
+        new_cells = Cells(codes, cells.labels[parent], np.append(np.outer(cells.copies, counts), 1))
+        available = np.append(new_cells.sizes[:last] > 0, False)
+        splits += [
+            replace(split, source=source, cells=new_cells, available=available, inside=inside) for split in their_splits
+        ]
     return Plan(splits, plan.selector)

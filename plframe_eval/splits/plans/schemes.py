@@ -1,4 +1,9 @@
-"""What `folds=` takes, and what a scheme must do: name its columns, and make splits of their values."""
+"""What `folds=` takes, and what a scheme must do: name its columns, and make splits of their values.
+
+A *scheme* describes splits that one column of fold ids cannot hold, as `forward_splits` does. Applied to a `Source`,
+which is a query and its number of rows, it sorts the rows into *cells*, such as periods, whose rows share their role in
+every split. A `Layout` is its rule for giving each cell that role. A `Plan` is the finished list of splits.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -35,6 +40,7 @@ class Scheme(ABC):
         """Its splits of these rows, made with `read_columns` and `splits_of`."""
 
     def _repr_html_(self) -> str:
+        """The scheme and its options, for a notebook."""
         options = {name: value for name, value in vars(self).items() if value is not False}
         return as_html(type(self).__name__.removesuffix("Splits") + " splits", options)
 
@@ -50,10 +56,10 @@ def columns_of(folds: "Folds | None") -> list[Column]:
             return folds.columns
         case list() | tuple() if folds:
             return [column for repeat in folds for column in columns_of(repeat)]
-    found = "an empty list" if isinstance(folds, list | tuple) else type(folds).__name__
+    kind = "an empty list" if isinstance(folds, list | tuple) else type(folds).__name__
     raise InputError(
         "folds= takes a column's name, an expression such as pe.kfold(5), a scheme such as pe.forward_splits(...), "
-        f"or a list of those; got {found}."
+        f"or a list of those; got {kind}."
     )
 
 
@@ -61,26 +67,30 @@ def columns_read(folds: "Folds | None") -> list[str] | None:
     """The names of the columns that a `folds=` value reads, or None where a selector hides them."""
     names: list[str] = []
     for column in columns_of(folds):
-        if not isinstance(column, str) and as_expr(column).meta.has_multiple_outputs():
+        if isinstance(column, str):
+            names.append(column)
+        elif as_expr(column).meta.has_multiple_outputs():
             return None
-        names += [column] if isinstance(column, str) else column.meta.root_names()
+        else:
+            names += column.meta.root_names()
     return list(dict.fromkeys(names))
 
 
 def read_columns(source: Source, *columns: Column) -> list[pl.Series]:
-    """The columns' values, in one pass over the source."""
-    require_columns(source.query.collect_schema(), columns)
-    with in_fixed_order(), naming_damaged_files(source.query):
+    """The columns' values, in one pass over the source. Each is named as messages show it."""
+    query = source.query
+    require_columns(query.collect_schema(), columns)
+    with in_fixed_order(), naming_damaged_files(query):
         for column in columns:
-            if (width := len(source.query.select(as_expr(column)).collect_schema())) != 1:
+            if (width := len(query.select(as_expr(column)).collect_schema())) != 1:
                 raise InputError(f"{column} gives {width} columns, not one. Pass a list of columns.")
-        found = source.query.select(as_expr(column).alias(str(at)) for at, column in enumerate(columns)).collect()
-    if found.height != source.height:
+        values = query.select(as_expr(column).alias(str(at)) for at, column in enumerate(columns)).collect()
+    names = list(map(name_of, columns))
+    if values.height != source.height:
         raise InputError(
-            f"{listing(map(name_of, columns))} must give one value per row; got {found.height:,} "
-            f"for {source.height:,} rows."
+            f"{listing(names)} must give one value per row; got {values.height:,} for {source.height:,} rows."
         )
-    return [named(values, name_of(column)) for values, column in zip(found, columns, strict=True)]
+    return list(map(named, values, names))
 
 
 def splits_of(
@@ -88,16 +98,21 @@ def splits_of(
     layout: Layout,
     codes: Codes,
     labels: Ints,
-    copies: Ints | None = None,
+    copies: Ints | int = 1,
     tests: Sequence[int] | None = None,
 ) -> list[Split]:
-    """The layout's splits, or those numbered `tests`. `codes`, `labels` and `copies` are as in `Cells`."""
-    cells = Cells(codes, labels.reshape(len(labels), -1), np.ones(len(labels), np.int64) if copies is None else copies)
-    everything = np.ones(cells.count, np.bool_)
-    tests = layout.tests(cells.labels, everything) if tests is None else tests
+    """All the layout's splits, or those that it numbers `tests`.
+
+    `codes` has each row's cell. For each cell, `labels` has the integer or integers that the layout reads, and `copies`
+    how many times its rows count.
+    """
+    count = len(labels)
+    cells = Cells(codes, labels.reshape(count, -1), np.full(count, copies))
+    available = np.ones(count, bool)
+    tests = tests or layout.tests(cells.labels, available)
     if len(tests) > MAX_SPLITS:
         raise InputError(
             f"these folds make {len(tests):,} splits, more than the limit of {MAX_SPLITS:,}. "
             "Gather the values into fewer folds, with time_fold(every=...) or kfold(group=...)."
         )
-    return [Split(0, source, cells, layout, everything, tested) for tested in tests]
+    return [Split(0, source, cells, layout, available, tested) for tested in tests]
