@@ -51,7 +51,7 @@ class Trials:
             by_split = scorer.scores(frame, ["prediction"], by=["trial", "split"])
             scores.append(by_split.with_columns(**names))
             if method == "auto":
-                held_out = OutOfFoldRows(frame, scorer, {}, self._dependence, 0.95, by="trial")
+                held_out = OutOfFoldRows(frame, scorer, {}, self._dependence, 0.95, by=["trial"])
                 pooled = scorer.scores(frame, ["prediction"], by="trial")
                 evidence.append(held_out.evidence(by_split, pooled, fitting).with_columns(**names))
         scores, first = pl.concat(scores), next(iter(predictions))

@@ -27,6 +27,7 @@ TITLES = {
 NO_METHOD = "none: "
 """In place of a method, this comes before the reason why none would be honest."""
 
+# With fewer resamples, a tail of 5% holds none of them.
 _LEAST_RESAMPLES = 20
 # Each value keeps all its resamples. A million are good to a thousandth of an interval's width.
 _MOST_RESAMPLES = 1_000_000
@@ -41,15 +42,16 @@ _USES = {
 
 @dataclass(frozen=True)
 class Confidence:
-    """The checked arguments of an interval."""
+    """The checked arguments of an interval. The defaults are those of the public functions."""
 
     level: float
-    method: Method
-    n_resamples: int
-    seed: int
+    method: Method = "auto"
+    n_resamples: int = 1000
+    seed: int = 0
 
     @classmethod
     def of(cls, ci: object, method: Method, cluster: object, n_resamples: int, seed: int) -> Self:
+        """Check the arguments of a call that gives an interval."""
         level = require_level(ci)
         require_choice("method", method, get_args(Method))
         require_count("n_resamples", n_resamples, least=_LEAST_RESAMPLES)
@@ -67,27 +69,33 @@ class Confidence:
     def if_asked(
         cls, ci: object, method: Method, cluster: object, n_resamples: int, seed: int, time: object = None
     ) -> Self | None:
+        """As `of`; None without `ci`, in which case the other arguments are refused or warned of."""
         if ci is not None:
             return cls.of(ci, method, cluster, n_resamples, seed)
-        given = {"cluster": cluster is not None, "time": time is not None, "method": method != "auto"}
-        for argument in filter(given.get, given):
+        was_passed = {"cluster": cluster is not None, "time": time is not None, "method": method != "auto"}
+        for argument in filter(was_passed.get, was_passed):
             raise InputError(
                 f"{keyword(argument)} is for intervals, and none was asked for. Pass {keyword('ci', 0.95)} as well."
             )
-        warn_unused(f"without {keyword('ci')}", n_resamples=n_resamples != 1000, seed=seed != 0)
+        warn_unused(f"without {keyword('ci')}", n_resamples=n_resamples != cls.n_resamples, seed=seed != cls.seed)
         return None
 
     @property
     def tail(self) -> float:
-        """The chance left on each side."""
+        """The chance of a miss on each side."""
         return (1 - self.level) / 2
 
     @property
     def z(self) -> float:
+        """The normal critical value: 1.96 at 95%."""
         return -NormalDist().inv_cdf(self.tail)
 
     def method_for(self, request: Request, subject: str, formula: Method | None, *, linear: bool) -> Method:
-        """The method for a subject that has this `formula` on plain rows or none, and may be `linear` in its rows."""
+        """The best method for a metric or curve called `subject`, or the one that the call names if that applies.
+
+        `formula` is the closed formula, if any, that the subject has for unweighted, independent rows. `linear` says
+        that each row's influence on it is known, as the delta method needs.
+        """
         is_plain = request.weight is None and not any(map(request.units.get, ["cluster", "time", "within"]))
         fitting: list[Method] = ["delta", "bootstrap"] if linear else ["bootstrap"]
         if formula is not None and is_plain:
@@ -102,5 +110,5 @@ class Confidence:
         return self.method
 
     def named(self, method: pl.Expr, reason: pl.Expr) -> pl.Expr:
-        """The `method` column. Under "auto", a `reason` for having no bounds takes the method's place."""
+        """The `method` column of a result. Under "auto", a `reason` for having no bounds takes the method's place."""
         return pl.coalesce(NO_METHOD + reason, method) if self.method == "auto" else method

@@ -1,4 +1,12 @@
-"""Tests of estimated differences, adjusted for the number of tests."""
+"""Tests of estimated differences, adjusted for the number of tests and for repeated looks at growing data.
+
+Each look at the same table is another chance of a false finding, so each must be stricter. A fixed number of looks
+share that chance equally. For any number, the bounds are an asymptotic confidence sequence (Waudby-Smith, Arbour,
+Sinha, Kennedy and Ramdas 2024), which holds at all sample sizes at once.
+
+An `Estimate` is a table of values with their standard errors. Arrays have an entry for each of its rows, and those "by
+side" have two rows: below, then above.
+"""
 
 from typing import Literal, TypeAlias, get_args
 
@@ -8,93 +16,68 @@ import polars as pl
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.estimate import Estimate
-from plframe_eval.uncertainty.looks import Looks
-from plframe_eval.uncertainty.spreads.margins import error_at, margins, sides_of, unseen_margins
-from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, ROUNDING, Spread
+from plframe_eval.uncertainty.spreads.margins import SIDES, score_margins, unseen_margins
+from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, ROUNDING, Variability, floats
 
 Adjust: TypeAlias = Literal["holm", "bonferroni", "bh", "none"]
 ADJUSTMENTS = get_args(Adjust)
 
+# The confidence sequence mixes over a normal prior that is worth this many rows, and is narrowest near 8 times as many.
+# It is then 3.0 to 3.6 standard errors from 50 rows to 30,000, and 4.0 at a million. Any number would be as valid.
+_ROWS_OF_PRIOR = 40
 
+
+@np.errstate(all="ignore")
 def paired_tests(
     differences: Estimate, confidence: Confidence, adjust: Adjust, *, family: str | None = None, looks: int | None = 1
 ) -> pl.DataFrame:
     """The table with `difference, lower, upper, statistic, p_value, p_adjusted, lower_adjusted, upper_adjusted`.
 
-    A difference must stand out from two things: its error, by Student's test, and the few rows that a sample of its
-    size could have missed. All the tests are adjusted together, or those that share a value of the column `family`.
-    Rows that are marked `is_copy` compare a model with itself.
+    A difference must stand out from two things: its standard error, by Student's test, and the few rows that a sample
+    of its size could have missed. All the tests are adjusted together, or those that share a value of the column
+    `family`. Rows that are marked `is_copy` compare a model with itself. `looks` is None for any number of looks.
     """
-    table, spread = differences.table, differences.spread
-    difference = (table["value"] - table["baseline_value"]).cast(pl.Float64).to_numpy()
+    table = differences.table
+    variability = differences.variability
+    value, baseline, n_rows = floats(table, "value", "baseline_value", "n")
+    difference = value - baseline
     is_tie = np.abs(difference) <= ROUNDING * differences.size
-    is_copy = is_tie & (spread.error == 0) & table["is_copy"].to_numpy()
-    repeated = Looks(looks, table["n"].to_numpy())
-    with np.errstate(all="ignore"):
-        unseen = _unseen_effects(differences) * ~is_copy
-        has_no_spread = (spread.error == 0) & ~(unseen > 0).all(axis=0) & ~is_copy
-        is_tested = (spread.reason == "") & np.isfinite(spread.error + difference) & ~has_no_spread
-        statistic = np.where(is_tie, 0, difference / np.where(spread.error > 0, spread.error, np.nan))
-        p_value = _p_values(np.where(is_tie, 0, difference), spread, unseen)
+    is_copy = is_tie & (variability.error == 0) & table["is_copy"].to_numpy()
+    unseen = _unseen_effects(differences) * ~is_copy
+    is_constant = (variability.error == 0) & ~(unseen > 0).all(axis=0) & ~is_copy
+    is_tested = (variability.reason == "") & np.isfinite(variability.error + difference) & ~is_constant
+
+    statistic = np.where(is_tie, 0, difference / np.where(variability.error > 0, variability.error, np.nan))
+    p_value = np.where(is_tie, 1, _p_values(difference, variability, unseen))
+    information = np.maximum(n_rows, 1) / _ROWS_OF_PRIOR
+    if looks != 1:
+        p_value = _p_value_of_all_looks(p_value, looks, information)
 
     def column(values: Array, where: Array = is_tested) -> pl.Series:
         return pl.Series(np.where(where, values, np.nan), nan_to_null=True)
 
-    def together(formula: pl.Expr) -> pl.Expr:
+    def in_family(formula: pl.Expr) -> pl.Expr:
         return formula if family is None else formula.over(family)
 
-    # Without a spread a tie has no bounds, but it is surely no finding.
-    has_p_value = is_tested | (has_no_spread & is_tie)
-    reason = pl.coalesce("reason", pl.when(pl.Series(has_no_spread)).then(pl.lit(NO_SPREAD)))
+    # Without any variance a tie has no bounds, but it is surely no finding.
+    has_p_value = is_tested | (is_constant & is_tie)
+    reason = pl.coalesce("reason", pl.when(pl.Series(is_constant)).then(pl.lit(NO_SPREAD)))
     table = table.with_columns(
         difference=pl.Series(difference, nan_to_null=True),
         statistic=column(statistic, has_p_value),
-        p_value=column(p_value if looks == 1 else repeated.overall(p_value), has_p_value),
+        p_value=column(p_value, has_p_value),
         method=confidence.named(pl.col("method"), pl.when(pl.Series(np.isfinite(difference))).then(reason)),
-    ).with_columns(p_adjusted=together(adjusted(pl.col("p_value"), adjust)))
+    ).with_columns(p_adjusted=in_family(adjusted(pl.col("p_value"), adjust)))
 
     alpha = 1 - confidence.level
-    strict = table.with_columns(alpha=together(alpha / _strictness(pl.col("p_adjusted") < alpha, adjust)))
+    strict = table.with_columns(alpha=in_family(alpha / _strictness(pl.col("p_adjusted") < alpha, adjust)))
     widest = (table["most"] - table["least"]).fill_null(np.inf).to_numpy()
     for suffix, chance in ("", alpha), ("_adjusted", strict["alpha"].to_numpy()):
-        tail = repeated.chance_at_one(chance) / 2
-        reach = np.fmax(margins(difference, spread, (), tail), unseen_margins(unseen, tail))
-        lower, upper = (difference + sides_of(difference) * reach).clip(-widest, widest)
+        tail = _alpha_of_one_look(chance, looks, information) / 2
+        margins = np.fmax(score_margins(difference, variability, (), tail), unseen_margins(unseen, tail))
+        lower, upper = (difference + SIDES * margins).clip(-widest, widest)
         table = table.with_columns(column(lower).alias(f"lower{suffix}"), column(upper).alias(f"upper{suffix}"))
     return table
-
-
-def _unseen_effects(differences: Estimate) -> Array:
-    """By side, how far a unit of a kind that the sample lacks would move each difference.
-
-    It may be one on which the models disagree, or one with the rare outcome.
-    """
-    value, baseline, least, most = differences.numbers("value", "baseline_value", "least", "most")
-    flip, disagreement = differences.numbers("flip", "disagreement")
-    # Where the recipe does not tell, a row may move the value by its share of the metric's range, or of the value.
-    end = np.nan_to_num(np.fmin(least, most))
-    extent = np.where(np.isfinite(most - least), most - least, np.fmax(np.abs(value - end), np.abs(baseline - end)))
-    disagreement = np.where(np.isnan(disagreement), extent * differences.say_of_unseen_row, disagreement)
-    effects: Array = np.fmax(np.nan_to_num(disagreement * differences.rows_at_once, posinf=0), sides_of(flip) * flip)
-    return effects
-
-
-def _p_values(difference: Array, spread: Spread, unseen: Array) -> Array:
-    """The two-sided level at which each difference's interval just reaches 0."""
-    from scipy.special import ndtr, stdtr
-
-    distance = np.abs(difference)
-    in_errors = distance / error_at(-difference, spread)
-    in_unseen_rows = np.sqrt(distance / np.where(difference > 0, *unseen))
-    by_student = np.fmax(stdtr(spread.freedom, -in_errors), stdtr(spread.plain_freedom, -distance / spread.error))
-    p_values = 2 * np.fmax(by_student, ndtr(-in_unseen_rows))
-    return np.where(distance > 0, p_values, 1)
-
-
-def _strictness(is_finding: pl.Expr, method: Adjust) -> pl.Expr:
-    """What the adjustment divides the cut for a p-value by: at its last finding, or else at its first test."""
-    tests, findings = is_finding.count().clip(1), is_finding.sum().clip(1)
-    return {"holm": tests - findings + 1, "bonferroni": tests, "bh": tests / findings, "none": tests / tests}[method]
 
 
 def adjusted(p_values: pl.Expr, method: Adjust) -> pl.Expr:
@@ -112,3 +95,66 @@ def adjusted(p_values: pl.Expr, method: Adjust) -> pl.Expr:
     else:
         scaled = (ascending * tests / rank).cum_min(reverse=True)
     return scaled.clip(upper_bound=1).gather(order.arg_sort())
+
+
+def _strictness(is_finding: pl.Expr, method: Adjust) -> pl.Expr:
+    """What the adjustment divides alpha by: at its last finding, or else at its first test."""
+    tests = is_finding.count().clip(1)
+    findings = is_finding.sum().clip(1)
+    return {"holm": tests - findings + 1, "bonferroni": tests, "bh": tests / findings, "none": tests / tests}[method]
+
+
+def _unseen_effects(differences: Estimate) -> Array:
+    """By side, how far a unit of a kind that the sample lacks would move each difference.
+
+    It may be one on which the models disagree, or one with the rare outcome.
+    """
+    value, baseline, least, most = floats(differences.table, "value", "baseline_value", "least", "most")
+    rare_effect, disagreement = floats(differences.table, "rare_effect", "disagreement")
+    share, n_together = differences.unseen_row()
+    # Where the metric does not tell, a row may move the value by its share of the metric's range. Without a range, it
+    # is its share of the larger value's distance from the one bound, or from 0.
+    bound = np.nan_to_num(np.fmin(least, most))
+    extent = np.where(np.isfinite(most - least), most - least, np.fmax(np.abs(value - bound), np.abs(baseline - bound)))
+    disagreement = np.where(np.isnan(disagreement), extent * share, disagreement)
+    effects: Array = np.fmax(np.nan_to_num(disagreement * n_together, posinf=0), SIDES * rare_effect)
+    return effects
+
+
+def _p_values(difference: Array, variability: Variability, unseen: Array) -> Array:
+    """The two-sided level at which each difference's interval just reaches 0.
+
+    That interval is the widest of three: the score interval, Student's, and that for `unseen` rows.
+    """
+    from scipy.special import ndtr, stdtr
+
+    distance = np.abs(difference)
+    error = variability.error
+    # The variance grows in a straight line on the side to which the estimate is skewed.
+    error_at_zero = np.sqrt(error) * np.sqrt(error + np.maximum(-variability.skew * difference, 0))
+    by_score = stdtr(variability.freedom, -distance / error_at_zero)
+    by_student = stdtr(variability.plain_freedom, -distance / error)
+    by_unseen_rows = ndtr(-np.sqrt(distance / np.where(difference > 0, *unseen)))
+    p_values: Array = 2 * np.fmax.reduce([by_score, by_student, by_unseen_rows])
+    return p_values
+
+
+def _alpha_of_one_look(alpha: Array | float, looks: int | None, information: Array) -> Array:
+    """The two-sided chance of a miss that this look may take, for a chance `alpha` of a miss in any.
+
+    `information` is the rows so far over those that the sequence's prior is worth.
+    """
+    from scipy.special import ndtr
+
+    z = np.sqrt(2 * (1 + 1 / information) * np.log(np.sqrt(1 + information) / alpha))
+    of_sequence: Array = 2 * ndtr(-z)
+    return of_sequence if looks is None else np.maximum(alpha / looks, of_sequence)
+
+
+def _p_value_of_all_looks(p_value: Array, looks: int | None, information: Array) -> Array:
+    """The p-value that allows for all looks, from that of this look alone: the inverse of `_alpha_of_one_look`."""
+    from scipy.special import ndtri
+
+    of_sequence = np.sqrt(1 + information) * np.exp(-(ndtri(p_value / 2) ** 2) / 2 / (1 + 1 / information))
+    overall: Array = of_sequence if looks is None else np.minimum(p_value * looks, of_sequence)
+    return overall.clip(p_value, 1)

@@ -1,45 +1,33 @@
-"""The rows for which one model has a value and the other has none. Leaving rows out must never help a model."""
+"""Counting the rows for which one model has a value and the other has none. Leaving rows out must never help a model.
+
+A `Measure` is one metric of one model. The counts are asked of the `Survey`, the first pass over the rows, and read
+from its `Findings` once it has run, for each slice (the rows of one value of `by=`).
+"""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import polars as pl
 
 from plframe_eval.engine.measures import Measure
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
-from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.averaging import counts_by_class
-from plframe_eval.metrics.recipes import Counts
+from plframe_eval.metrics.recipes import MERGED_PAIRS
+from plframe_eval.uncertainty.delta.of_counts import BINARY_COUNTS
 
 UNSCORED = {"n_unscored": pl.Int64(), "baseline_n_unscored": pl.Int64()}
 """The rows that the model, or the baseline, left without a value though the other gave one."""
-_PAIRS = Rows(pl.col("truth"), pl.col("prediction"), pl.col("rows"), None, (), Reducer())
-_COUNTS = Counts(*map(pl.col, ["tp", "fp", "fn", "tn"]))
+
+Counter: TypeAlias = Callable[[Findings], pl.DataFrame]
+"""Gives `slice` and `UNSCORED` for one cause. A slice may have several rows, which add up."""
 
 
-def without_a_score(
-    survey: Survey, is_scored: pl.Expr, baseline_is_scored: pl.Expr
-) -> Callable[[Findings], pl.DataFrame]:
-    """Plans `slice` and `UNSCORED` for the rows in which a score is missing."""
-    masks = baseline_is_scored & ~is_scored, is_scored & ~baseline_is_scored
-    counts = dict(zip(UNSCORED, map(survey.recorder.count, masks), strict=True))
+def without_a_score(survey: Survey, is_scored: pl.Expr, baseline_is_scored: pl.Expr) -> Counter:
+    """Plan the count of the rows in which one model's score is missing."""
+    counts = {name: survey.recorder.count(mask) for name, mask in _only_one(is_scored, baseline_is_scored).items()}
     survey.want(*counts.values())
-    return lambda found: found.select(**counts)
-
-
-def of_undefined_classes(survey: Survey, measure: Measure, baseline: Measure) -> Callable[[Findings], pl.DataFrame]:
-    """Plans the same for the rows of a class that a mean leaves out, as precision does one that is never called."""
-    of_model, of_baseline = _classes(survey, measure), _classes(survey, baseline)
-
-    def table(found: Findings) -> pl.DataFrame:
-        classes = of_model(found).join(of_baseline(found), on=[SLICE, "key"], suffix=" of baseline")
-        has_value, baseline_has_value = pl.col("has_value"), pl.col("has_value of baseline")
-        masks = baseline_has_value & ~has_value, has_value & ~baseline_has_value
-        counts = (pl.col("rows").filter(mask).sum().cast(pl.Int64) for mask in masks)
-        return classes.group_by(SLICE).agg(**dict(zip(UNSCORED, counts, strict=True)))
-
-    return table
+    return lambda findings: findings.select(**counts)
 
 
 def may_skip_a_class(measure: Measure) -> bool:
@@ -47,21 +35,34 @@ def may_skip_a_class(measure: Measure) -> bool:
     if (formula := measure.recipe.of_each_class) is None:
         return False
     never_and_always = pl.DataFrame({"tp": [0.0, 1.0], "fp": [0.0, 1.0], "fn": [1.0, 0.0], "tn": [1.0, 0.0]})
-    return never_and_always.select(formula(_COUNTS)).to_series().has_nulls()
+    return never_and_always.select(formula(BINARY_COUNTS)).to_series().has_nulls()
 
 
-def _classes(survey: Survey, measure: Measure) -> Callable[[Findings], pl.DataFrame]:
-    """Plans `slice, key, rows, has_value` for each class."""
-    rows, formula = measure.rows, measure.recipe.of_each_class
-    assert formula is not None
+def of_undefined_classes(survey: Survey, measure: Measure, baseline: Measure) -> Counter:
+    """Plan the count of the rows of the classes that one model's mean skips, as precision does a class never called."""
+    of_model, of_baseline = (_plan_classes(survey, either) for either in (measure, baseline))
+    masks = _only_one(pl.col("has_value"), pl.col("has_value_right"))
+    counts = {name: (pl.col("rows") * mask).cast(pl.Int64) for name, mask in masks.items()}
+    return lambda findings: of_model(findings).join(of_baseline(findings), on=[SLICE, "key"]).select(SLICE, **counts)
+
+
+def _only_one(has_value: pl.Expr, baseline_has_value: pl.Expr) -> dict[str, pl.Expr]:
+    """For each of `UNSCORED`, where it applies."""
+    return {"n_unscored": baseline_has_value & ~has_value, "baseline_n_unscored": has_value & ~baseline_has_value}
+
+
+def _plan_classes(survey: Survey, measure: Measure) -> Callable[[Findings], pl.DataFrame]:
+    """Plan a table with `slice, key, rows, has_value` for each class."""
+    rows = measure.rows
+    assert measure.recipe.of_each_class is not None
+    has_value = measure.recipe.of_each_class(BINARY_COUNTS).is_not_null()
     count = rows.n if rows.counted is None else survey.recorder.count(rows.counted)
     position = survey.want_table({"truth": rows.truth, "prediction": rows.prediction}, count)
-    by_class = counts_by_class(_PAIRS, survey.dtype(rows.truth))
+    by_class = counts_by_class(MERGED_PAIRS, survey.dtype(rows.truth))
 
-    def table(found: Findings) -> pl.DataFrame:
-        pairs = found.tables[position].select(SLICE, "truth", "prediction", rows=count.cast(pl.Float64))
-        classes = pairs.filter(pl.col("rows") > 0).group_by(SLICE).agg(counts=by_class)
-        classes = classes.explode("counts", empty_as_null=False).unnest("counts")
-        return classes.select(SLICE, "key", rows=_COUNTS.tp + _COUNTS.fn, has_value=formula(_COUNTS).is_not_null())
+    def table(findings: Findings) -> pl.DataFrame:
+        pairs = findings.tables[position].with_columns(weight=count.cast(pl.Float64)).filter(pl.col("weight") > 0)
+        classes = pairs.group_by(SLICE).agg(counts=by_class).explode("counts", empty_as_null=False).unnest("counts")
+        return classes.select(SLICE, "key", rows=BINARY_COUNTS.tp + BINARY_COUNTS.fn, has_value=has_value)
 
     return table

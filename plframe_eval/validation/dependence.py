@@ -1,4 +1,9 @@
-"""How the rows that a cross-validation tests depend on each other: by group, by time, and through the fits."""
+"""How the rows that a cross-validation tests depend on each other: by group, by time, and through the fits.
+
+Intervals need to know which rows vary independently. The folds show that: rows that they keep together are taken to be
+one *unit*, and folds in time make the rows' times count. `Folds` is what the call passed as `folds=`, and a `Plan` the
+splits made of it. A *separation* is a set of columns whose groups, or whose times, the folds keep apart.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,9 +31,10 @@ from plframe_eval.splits.plans.schemes import Folds, columns_of, read_columns
 from plframe_eval.splits.times import checked_times
 
 Fitting: TypeAlias = Literal["none", "steady", "flexible"]
-"""How far a model's fit follows the luck of its training rows: not at all, as few coefficients do, or further."""
+"""How far a model's fit follows the noise in its training rows: not at all, as few coefficients do, or further."""
 
-# More units than this are dealt into as many buckets. A union of independent units is itself one.
+# More units than this are merged at random into as many, so that the result stays small. A union of independent units
+# is itself one, and so many give a standard error that is good to 0.6%.
 _MOST_UNITS = 2**14
 
 
@@ -50,29 +56,35 @@ class Dependence:
     @classmethod
     def of(cls, frame: pl.LazyFrame, folds: Folds, plan: Plan, keep: Sequence[Column] = ()) -> Self:
         """What the folds keep apart, among the columns that they read and those to `keep`."""
-        first, layout, rows = _first_repeat(folds), plan[0].layout, _bucketed(np.arange(plan.height))
-        columns, source = columns_of(first), Source(frame, plan.height)
-        if isinstance(layout, Forward | Purged):
+        while isinstance(folds, list | tuple):
+            # Repeats are of one kind, so the first speaks for all.
+            folds = folds[0]
+        rows = _merged(np.arange(plan.height))
+        columns = columns_of(folds)
+        source = Source(frame, plan.height)
+        if isinstance(plan[0].layout, Forward | Purged):
             # The times that `time_fold` was given are finer than its periods.
-            times = [*fold_arguments(first), first] if isinstance(first, pl.Expr) else columns
-            return cls(rows, read_columns(source, times[0])[0] if times else None, False, isinstance(layout, Purged))
+            times = [*fold_arguments(folds), folds] if isinstance(folds, pl.Expr) else columns
+            time = read_columns(source, times[0])[0] if times else None
+            return cls(rows, time, may_hide_groups=False, tested_rows_train=isinstance(plan[0].layout, Purged))
 
         # A stored column on its own can show nothing but the folds.
-        has_clues = bool(columns) and (bool(keep) or not isinstance(first, str))
-        apart = separations(only_read(frame, [*columns, *keep]), first, plan[0]) if has_clues else ()
-        told = cls(rows, None, are_stored(first) or isinstance(first, ColdStartSplits), len(plan) > 1)
+        has_clues = columns and (keep or not isinstance(folds, str))
+        apart = separations(only_read(frame, [*columns, *keep]), folds, plan[0]) if has_clues else ()
+        # Cold-start splits keep two kinds of group apart, and only one can be the units.
+        is_cold_start = isinstance(folds, ColdStartSplits)
+        of_rows = cls(rows, None, may_hide_groups=are_stored(folds) or is_cold_start, tested_rows_train=len(plan) > 1)
         for separation in apart:
             if separation.times is not None and not separation.groups.any():
-                return replace(told, times=read_columns(source, *separation.names)[0])
+                return replace(of_rows, times=read_columns(source, *separation.names)[0])
         if not apart:
-            return replace(told, may_hide_groups=told.may_hide_groups or not any(map(makes_folds, columns)))
-        groups = min((separation.groups for separation in apart), key=lambda codes: int(codes.max()))
+            return of_rows if any(map(makes_folds, columns)) else replace(of_rows, may_hide_groups=True)
+        # The coarsest groups are the units.
+        groups = min((separation.groups for separation in apart), key=np.max)
         # Where each fold is one group, the rows cannot be told from those of a stored column.
         if len(plan) > 1 and len(np.unique(groups)) <= plan[0].cells.count:
-            return replace(told, may_hide_groups=True)
-        return replace(
-            told, units=_bucketed(groups), has_groups=True, may_hide_groups=isinstance(first, ColdStartSplits)
-        )
+            return replace(of_rows, may_hide_groups=True)
+        return replace(of_rows, units=_merged(groups), has_groups=True, may_hide_groups=is_cold_start)
 
     @property
     def together(self) -> pl.DataFrame | None:
@@ -84,30 +96,30 @@ class Dependence:
 
     def as_told(self, source: Source, cluster: Columns | None, time: Column | None) -> Self:
         """With the call's own `cluster=` and `time=` in place of what the splits tell."""
-        told = self
+        dependence = self
         if time is not None:
-            told = replace(told, times=checked_times("time", *read_columns(source, time)))
+            dependence = replace(dependence, times=checked_times("time", *read_columns(source, time)))
         if cluster is not None:
             if not as_list(cluster):
                 raise InputError("cluster= names no column. Pass one, or leave it out.")
             columns = read_columns(source, *as_list(cluster))
             keys = [key for column in columns for key in key_columns("cluster", column)]
-            told = replace(told, units=_bucketed(encode_rows(keys)[0]), may_hide_groups=False, has_groups=True)
-        return told
+            dependence = replace(
+                dependence, units=_merged(encode_rows(keys)[0]), may_hide_groups=False, has_groups=True
+            )
+        return dependence
 
 
 def fitting_of(learner: Learner[Any]) -> Fitting:
+    """How far this model follows the noise in its training rows. Any that is not known to be steady is flexible."""
     if isinstance(learner, Expression):
         return "none"
     is_steady = isinstance(learner, LinearModel) or (isinstance(learner, Baseline) and not learner.by)
     return "steady" if is_steady else "flexible"
 
 
-def _first_repeat(folds: Folds) -> Folds:
-    return _first_repeat(folds[0]) if isinstance(folds, list | tuple) else folds
-
-
-def _bucketed(units: Codes) -> pl.Series:
+def _merged(units: Codes) -> pl.Series:
+    """The rows' units, which are numbered from 0; merged at random if there are more than `_MOST_UNITS`."""
     count = int(units.max()) + 1
     if count > _MOST_UNITS:
         units = np.random.default_rng(0).integers(0, _MOST_UNITS, count, np.uint16)[units]

@@ -1,4 +1,10 @@
-"""What the out-of-fold rows say about the error of one model's mean scores."""
+"""What the out-of-fold rows say about the standard error of one model's mean scores over the splits.
+
+The predictions of all splits are pooled, and each metric gets a *stored estimate*: a row with its value, its standard
+`error`, its margins `below` and `above`, and a list of `deviations`, which say how far the rows of each independent
+`unit` (a row or a group) and of each `period` move it. A `Scorer` computes metrics of predictions, and `Dependence`
+says which rows form a unit, and what their times are.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,127 +14,122 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plframe_eval.evaluation.stored_estimates import stored_estimates
+from plframe_eval.evaluation.stored_estimates import as_lists, stored_estimates
 from plframe_eval.inputs.columns import Columns, as_expr, unused_name
 from plframe_eval.metrics.declaration import Metric, is_declared, recipe_of
 from plframe_eval.models.predictor import PREDICTION
 from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS, NO_SPREAD, PERFECT_ORDER
-from plframe_eval.uncertainty.spreads.time_dependence import DEVIATION, ROWS
-from plframe_eval.uncertainty.spreads.units import PERIOD, UNIT
+from plframe_eval.uncertainty.spreads.units import DEVIATION, PERIOD, ROWS, UNIT
 from plframe_eval.validation.dependence import Dependence, Fitting
 from plframe_eval.validation.scoring import Scorer
 
-# More rows than this are shuffled at random, which needs no sort.
+# More rows than this are shuffled at random, which needs no sort, and is even enough by then.
 _MOST_SORTED = 2**16
-# Within this many of its errors of the mean over splits, a pooled value is taken to vary as that mean does.
+# Within this many of its standard errors of the mean over splits, a pooled value is taken to vary as that mean does.
 _NEAR = 0.25
+# Of all numbers, the multiples of this one fill the range from 0 to 1 most evenly, in their fractional parts.
 _GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
 class OutOfFoldRows:
-    """One model's predictions. `extras` are as for `Scorer.scores`, and `by` may part several cross-validations."""
+    """One model's predictions, with `row` and `split`, and what is needed to score them."""
 
     predictions: pl.DataFrame
     scorer: Scorer
     extras: Mapping[str, str]
+    """The columns of what else the model predicts, such as a label or a range, by their usual names."""
     dependence: Dependence
     ci: float
-    by: str | None = None
+    by: Sequence[str] = ()
+    """Columns that tell several cross-validations apart, so that a simulation can judge them all at once."""
 
     def evidence(self, scores: pl.DataFrame, pooled: pl.DataFrame, fitting: Fitting) -> pl.DataFrame:
-        """`[by,]` and the stored estimate of each metric of all the predictions, with what a mean over splits adds.
+        """`*by` and each metric's stored estimate, with what a mean of the `scores` over the splits needs besides.
 
         That is `fitting`; `skill`, how far shuffling the predictions moves the `pooled` value; `may_hide_groups`; and
         `is_by_split`, whether the deviations are already those of the mean.
         """
-        table = self._estimates(self.predictions)
+        table = self._estimates(self.predictions, self.scorer.metrics)
         if self.predictions["row"].n_unique() < self.predictions.height and self.dependence.times is None:
-            table = self._at_least_as_wide_as_one_round(table)
+            # Several tests of a row would hide how few rows a class has, so the margins of its first test count too.
+            is_first = pl.struct(*self.by, "row").is_first_distinct()
+            first = self._estimates(self.predictions.filter(is_first), self.scorer.metrics)
+            first = self._beside(table.select(self._keys), first)
+            table = table.with_columns(
+                pl.max_horizontal(name, first[name]) for name in ("below", "above", "disagreement")
+            )
         table = self._with_deviations_by_split(table, scores).drop("value")
         if not self.dependence.tested_rows_train:
             fitting = "none"
-        skills = (
-            self._skills(pooled) if fitting != "none" else pooled.select(*self._keys, skill=pl.lit(None, pl.Float64))
-        )
-        table = table.join(skills, on=self._keys, how="left", maintain_order="left")
+        if fitting == "none":
+            table = table.with_columns(skill=pl.lit(None, pl.Float64))
+        else:
+            table = self._beside(table, self._skills(pooled))
         return table.with_columns(fitting=pl.lit(fitting), may_hide_groups=self.dependence.may_hide_groups)
 
     @property
     def _keys(self) -> list[str]:
-        return [*filter(None, [self.by]), "metric"]
+        return [*self.by, "metric"]
 
-    def _estimates(self, predictions: pl.DataFrame, *, by_split: bool = False) -> pl.DataFrame:
-        rows, times = predictions["row"], self.dependence.times
+    def _beside(self, table: pl.DataFrame, more: pl.DataFrame) -> pl.DataFrame:
+        return table.join(more, on=self._keys, how="left", maintain_order="left")
+
+    def _estimates(self, predictions: pl.DataFrame, metrics: Sequence[Metric], *more_by: str) -> pl.DataFrame:
+        """The stored estimates of the metrics on these predictions: pooled, or sliced by more columns."""
         unit, time = (unused_name(name, predictions.columns) for name in ("unit", "time"))
-        predictions = predictions.with_columns(self.dependence.units[rows].alias(unit))
-        in_time: dict[str, Any] = {}
-        if times is not None:
-            predictions = predictions.with_columns(times[rows].alias(time))
-            in_time = {"time": time, "crossed": self.dependence.has_groups}
+        predictions = predictions.with_columns(self.dependence.units[predictions["row"]].alias(unit))
+        measure = partial(stored_estimates, ci=self.ci)
+        if self.dependence.times is not None:
+            predictions = predictions.with_columns(self.dependence.times[predictions["row"]].alias(time))
+            measure = partial(measure, time=time, crossed=self.dependence.has_groups)
 
-        def estimated(frame: pl.DataFrame, metrics: Sequence[Metric], cluster: Columns) -> pl.DataFrame:
-            measure = partial(stored_estimates, cluster=cluster, ci=self.ci, **in_time)
-            return self._scores(replace(self.scorer, metrics=metrics, measure=measure), frame, by_split=by_split)
+        def estimated(frame: pl.DataFrame, some: Sequence[Metric], cluster: Columns) -> pl.DataFrame:
+            scorer = replace(self.scorer, metrics=some, measure=partial(measure, cluster=cluster))
+            return self._scores(scorer, frame, *more_by)
 
-        of_lists = [metric for metric in self.scorer.metrics if metric.per_query]
-        of_order = [metric for metric in self.scorer.metrics if metric.takes == "score" and not metric.per_query]
-        others = [metric for metric in self.scorer.metrics if metric not in [*of_lists, *of_order]]
         tables = []
-        if of_lists:
+        others = [metric for metric in metrics if not metric.per_query]
+        if of_lists := [metric for metric in metrics if metric.per_query]:
             # A list that lies in several units ties them together, so then the lists are the units.
             lists = pl.struct(map(as_expr, self.scorer.query))
             is_cut = predictions.select((as_expr(unit).n_unique().over(lists) > 1).any()).item()
             tables.append(estimated(predictions, of_lists, self.scorer.query if is_cut else unit))
-        if of_order and self._is_constant_in_each_split():
+        of_order = [metric for metric in others if metric.takes == "score"]
+        varies_in_a_split = (pl.col(PREDICTION) != pl.first(PREDICTION).over(*self.by, "split")).any()
+        if of_order and not self.predictions.select(varies_in_a_split).item():
             # Pooled, a different constant for each split would show an order that no split has.
             tables.append(estimated(predictions.with_columns(pl.first(PREDICTION)), of_order, unit))
-        else:
-            others += of_order
+            others = [metric for metric in others if metric.takes != "score"]
         return pl.concat([*tables, estimated(predictions, others, unit)] if others else tables)
 
-    def _is_constant_in_each_split(self) -> bool:
-        differs = pl.col(PREDICTION) != pl.first(PREDICTION).over(*self._keys[:-1], "split")
-        return not self.predictions.select(differs.any()).item()
-
-    def _at_least_as_wide_as_one_round(self, table: pl.DataFrame) -> pl.DataFrame:
-        """Several tests of a row would hide how few rows a class has, so the margins of its first test count too."""
-        is_first = pl.struct(*self._keys[:-1], "row").is_first_distinct()
-        sizes = ["below", "above", "disagreement"]
-        first = self._estimates(self.predictions.filter(is_first)).select(*self._keys, *sizes)
-        table = table.join(first, on=self._keys, how="left", suffix=" of one", maintain_order="left")
-        larger = (pl.max_horizontal(size, f"{size} of one") for size in sizes)
-        return table.with_columns(larger).drop(f"{size} of one" for size in sizes)
-
     def _with_deviations_by_split(self, pooled: pl.DataFrame, scores: pl.DataFrame) -> pl.DataFrame:
-        """The table, with the deviations of the mean over splits where those differ from the pooled metric's.
+        """The `pooled` estimates, with the deviations of the mean over splits where those differ from their own.
 
         They do if the splits are unlike, and the metric is no plain mean of rows: a pooled AUC also ranks one month's
-        rows against another's, and so lies far from the mean of the splits' `scores`.
-        Splits that are too small for an error of their own leave the pooled deviations.
+        rows against another's, and so lies far from the mean of the splits' `scores`. Splits that are too small for an
+        error of their own leave the pooled deviations.
         """
         means = pooled.join(scores.group_by(self._keys).agg(mean=pl.mean("value")), on=self._keys)
-        is_near = (pl.col("value") - pl.col("mean")).abs() <= _NEAR * pl.col("error")
-        far = means.filter(~is_near.fill_null(False))["metric"]
+        far = means.remove((pl.col("value") - pl.col("mean")).abs() <= _NEAR * pl.col("error"))["metric"]
         metrics = [metric for metric in self.scorer.metrics if metric.name in far and not _is_mean_of_rows(metric)]
         are_alike = self.dependence.times is None and not self.dependence.may_hide_groups
         if are_alike or not metrics or scores["split"].n_unique() == 1 or (scores["n"] < LEAST_UNITS).any():
             return pooled.with_columns(is_by_split=False)
-        splits = replace(self, scorer=replace(self.scorer, metrics=metrics))._estimates(self.predictions, by_split=True)
-        means = _deviations_of_mean(splits.drop_nulls("value"), self._keys)
-        table = pooled.join(means, on=self._keys, how="left", maintain_order="left")
-        deviations = pl.coalesce("of mean", "deviations").alias("deviations")
-        return table.with_columns(deviations, is_by_split=pl.col("of mean").is_not_null()).drop("of mean")
+        splits = self._estimates(self.predictions, metrics, "split").drop_nulls("value")
+        of_mean = self._beside(pooled.select(self._keys), _deviations_of_mean(splits, self._keys))["deviations"]
+        return pooled.with_columns(pl.coalesce(of_mean, "deviations"), is_by_split=of_mean.is_not_null())
 
     def _skills(self, pooled: pl.DataFrame) -> pl.DataFrame:
+        """Each metric's `skill`: its `pooled` value less that of the same predictions shuffled."""
         order = _shuffle(self.predictions, self.scorer.task.target, self.by)
-        made = {PREDICTION, *self.extras.values()}
-        shuffled = self.predictions.with_columns(self.predictions[name].gather(order) for name in made)
-        by_chance = self._scores(self.scorer, shuffled).select(*self._keys, chance="value")
-        return pooled.join(by_chance, on=self._keys).select(*self._keys, skill=pl.col("value") - pl.col("chance"))
+        predicted = {PREDICTION, *self.extras.values()}
+        shuffled = self.predictions.with_columns(self.predictions[name].gather(order) for name in predicted)
+        both = pooled.join(self._scores(self.scorer, shuffled), on=self._keys)
+        return both.select(*self._keys, skill=pl.col("value") - pl.col("value_right"))
 
-    def _scores(self, scorer: Scorer, predictions: pl.DataFrame, *, by_split: bool = False) -> pl.DataFrame:
-        by: Any = [*self._keys[:-1], *["split"] * by_split] or None
+    def _scores(self, scorer: Scorer, predictions: pl.DataFrame, *more_by: str) -> pl.DataFrame:
+        by: Any = [*self.by, *more_by] or None
         return scorer.scores(predictions, [PREDICTION], by=by, extras=self.extras, lists_within="split")
 
 
@@ -137,31 +138,28 @@ def _is_mean_of_rows(metric: Metric) -> bool:
 
 
 def _deviations_of_mean(splits: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
-    """The keys and the deviations `of mean`, from the stored estimates of the splits that have a value."""
-    has_deviations = pl.col("reason").is_null() | pl.col("reason").is_in([NO_SPREAD, PERFECT_ORDER])
-    splits = splits.filter(has_deviations.all().over(keys))
-    splits = splits.with_columns(share=1 / pl.len().over(keys), distance=pl.col("value") - pl.mean("value").over(keys))
-    cells = splits.select(*keys, "split", "share", "distance", "deviations").explode("deviations", empty_as_null=False)
-    cells = cells.unnest("deviations")
+    """The `keys` and the `deviations` of the mean over the splits, from the splits' own stored estimates."""
+    # Any other reason for having no interval leaves a split's deviations unknown, and so those of the mean.
+    splits = splits.filter(pl.col("reason").is_in([NO_SPREAD, PERFECT_ORDER]).all().over(keys))
+    distance = pl.col("value") - pl.mean("value").over(keys)
+    rows = splits.select(*keys, "split", "deviations", distance=distance, n_splits=pl.len().over(keys))
+    rows = rows.explode("deviations", empty_as_null=False).unnest("deviations")
     # Rows move their own split's value, and have their part in its distance from the mean.
     part = pl.col(ROWS) / pl.sum(ROWS).over(*keys, "split", pl.col(UNIT).is_null())
-    cells = cells.with_columns((pl.col(DEVIATION) + part * pl.col("distance")) * pl.col("share"))
-    sums = cells.group_by(*keys, UNIT, PERIOD).agg(pl.sum(DEVIATION, ROWS)).sort(*keys, UNIT, PERIOD)
-    return sums.group_by(keys).agg(pl.struct(UNIT, PERIOD, DEVIATION, ROWS).alias("of mean"))
+    rows = rows.with_columns((pl.col(DEVIATION) + part * pl.col("distance")) / pl.col("n_splits"))
+    return as_lists(rows.group_by(*keys, UNIT, PERIOD).agg(pl.sum(DEVIATION, ROWS)), keys)
 
 
-def _shuffle(predictions: pl.DataFrame, target: str, by: str | None) -> pl.Series:
-    """An order of the predictions in which they say nothing of the target.
+def _shuffle(predictions: pl.DataFrame, target: str, by: Sequence[str]) -> pl.Series:
+    """An order of the predictions in which they say nothing of the target, within each value of `by`.
 
-    Multiples of the golden ratio spread them evenly over the target's ranks, so that no luck is left in their score.
+    Multiples of the golden ratio deal them evenly over the target's ranks, so that their score is free of chance.
     """
-    slices = [] if by is None else [as_expr(by)]
-    if not slices and predictions.height > _MOST_SORTED:
+    if not by and predictions.height > _MOST_SORTED:
         return pl.Series(np.random.default_rng(0).permutation(predictions.height))
     by_target, by_prediction = (
-        predictions.select(pl.arg_sort_by(*slices, as_expr(name), maintain_order=True)).to_series()
+        predictions.select(pl.arg_sort_by(*by, as_expr(name), maintain_order=True)).to_series()
         for name in (target, PREDICTION)
     )
-    turn = pl.int_range(pl.len()) * _GOLDEN % 1
-    spread = predictions[by_target].select(pl.arg_sort_by(*slices, turn)).to_series()
-    return by_prediction.gather(by_target.gather(spread).arg_sort())
+    dealt = predictions[by_target].select(pl.arg_sort_by(*by, pl.int_range(pl.len()) * _GOLDEN % 1)).to_series()
+    return by_prediction.gather(by_target.gather(dealt).arg_sort())

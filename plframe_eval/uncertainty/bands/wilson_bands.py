@@ -4,6 +4,9 @@ A point rests on three independent shares: of the positives that reach its thres
 the rows that are positive. Moving one share to an end of its Wilson interval, at every point, moves the curve in x as
 well as in y. The heights that the curve gains or loses at one x are combined as independent errors are, which is Zou
 and Donner's method of variance estimates recovery.
+
+Each `slice` has a curve. A weight amounts to fewer independent trials by two factors: the size-biased mean weight of
+its class (`TYPICAL`), and the design `effect` of clusters and time. Both are 1 for plain rows.
 """
 
 import numpy as np
@@ -12,58 +15,62 @@ import polars as pl
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import ratio
-from plframe_eval.uncertainty.bands.heights import Paths
-from plframe_eval.uncertainty.wilson import wilson
+from plframe_eval.uncertainty.bands.heights import heights_at
+from plframe_eval.uncertainty.spreads.margins import wilson_margins
 
-_POSITIVES, _NEGATIVES = pl.col("positives"), pl.col("negatives")
-TYPICAL = ("typical positive", "typical negative")
+TYPICAL = ("typical_positive", "typical_negative")
 """The columns for the weight of a typical row of each class."""
-
-
-def trials(total: pl.Expr, share: pl.Expr) -> pl.Expr:
-    """How many independent rows a `total` weight amounts to, for its `share` of positives."""
-    positive, negative = map(pl.col, TYPICAL)
-    return total / (positive + share * (negative - positive)) / pl.col("effect")
-
-
-_TRIALS = {
-    "tpr": _POSITIVES / pl.col(TYPICAL[0]) / pl.col("effect"),
-    "fpr": _NEGATIVES / pl.col(TYPICAL[1]) / pl.col("effect"),
-    "prevalence": trials(_POSITIVES + _NEGATIVES, pl.col("prevalence")),
-}
+_POSITIVES = pl.col("positives")
+_NEGATIVES = pl.col("negatives")
 
 
 def wilson_band(points: pl.DataFrame, kind: str, z: float) -> tuple[Array, Array]:
     """The lower and upper bound at each of the points: `slice, x, tp, fp, positives, negatives, effect` and `TYPICAL`.
 
-    `effect` is how many rows act as one independent row, the same throughout a slice.
+    `effect` must be the same throughout a slice.
     """
-    tp, fp, everything = pl.col("tp"), pl.col("fp"), _POSITIVES + _NEGATIVES
-    rates = {"tpr": ratio(tp, _POSITIVES), "fpr": ratio(fp, _NEGATIVES), "prevalence": ratio(_POSITIVES, everything)}
-    shares = points.select(SLICE, "effect", *TYPICAL, _POSITIVES, _NEGATIVES, **rates)
-    # A moved curve still starts at nothing and ends at everything. The rows for that are added twice: once to move.
+    totals = {"tpr": _POSITIVES, "fpr": _NEGATIVES, "prevalence": _POSITIVES + _NEGATIVES}
+    parts = {"tpr": pl.col("tp"), "fpr": pl.col("fp"), "prevalence": _POSITIVES}
+    rates = {name: ratio(parts[name], total) for name, total in totals.items()}
+    shares = points.select(SLICE, "effect", *TYPICAL, _POSITIVES, _NEGATIVES, **rates, moves=True)
+    # A moved curve still starts at nothing and ends at everything, so those points are added, and stay where they are.
+    # The start is added once more, to move like any other point.
     ends = shares.filter(pl.col(SLICE).is_first_distinct())
-    start, end = (ends.with_columns(tpr=share, fpr=share) for share in (0.0, 1.0))
-    pieces = [(start, False), (start, True), (shares, True), (end, False)]
-    shares = pl.concat(piece.with_columns(moves=moves) for piece, moves in pieces).sort(SLICE, maintain_order=True)
-    curve, x = points[SLICE].to_numpy(), points["x"].to_numpy()
+    start, moving_start, end = (
+        ends.with_columns(tpr=rate, fpr=rate, moves=moves) for rate, moves in [(0.0, False), (0.0, True), (1.0, False)]
+    )
+    shares = pl.concat([start, moving_start, shares, end]).sort(SLICE, maintain_order=True)
+    prevalence = pl.col("prevalence")
 
     def heights(**moved: pl.Expr) -> Array:
-        prevalence = pl.col("prevalence")
         counts = shares.with_columns(**moved).select(
             tp=pl.col("tpr") * prevalence,
             fp=pl.col("fpr") * (1 - prevalence),
             positives=prevalence,
             negatives=1 - prevalence,
         )
-        return Paths(kind, shares[SLICE].to_numpy(), {one.name: one.to_numpy() for one in counts}).heights(curve, x)
+        by_name = {count.name: count.to_numpy() for count in counts}
+        return heights_at(kind, shares[SLICE].to_numpy(), by_name, points[SLICE].to_numpy(), points["x"].to_numpy())
 
     height = heights()
-    below, above = np.zeros(len(x)), np.zeros(len(x))
-    for name in ["tpr", "fpr"] if kind == "roc" else _TRIALS:
-        moves = pl.col("moves") | (name == "prevalence")
-        bounds = wilson(pl.col(name), _TRIALS[name], z).values()
-        one, other = (heights(**{name: pl.when(moves).then(bound).otherwise(name)}) - height for bound in bounds)
-        below += np.fmin(np.fmin(one, other), 0) ** 2
-        above += np.fmax(np.fmax(one, other), 0) ** 2
-    return height - np.sqrt(below), height + np.sqrt(above)
+    squares_below, squares_above = np.zeros((2, points.height))
+    typical = {"tpr": pl.col(TYPICAL[0]), "fpr": pl.col(TYPICAL[1]), "prevalence": typical_of_both(prevalence)}
+    # A ROC curve does not depend on the prevalence.
+    for name in ["tpr", "fpr"] if kind == "roc" else totals:
+        moves = pl.when(pl.col("moves") | (name == "prevalence"))
+        bounds = wilson_bounds(pl.col(name), totals[name] / typical[name], z).values()
+        changes = [heights(**{name: moves.then(bound).otherwise(name)}) - height for bound in bounds]
+        squares_below += np.fmin.reduce(changes, initial=0) ** 2
+        squares_above += np.fmax.reduce(changes, initial=0) ** 2
+    return height - np.sqrt(squares_below), height + np.sqrt(squares_above)
+
+
+def wilson_bounds(share: pl.Expr, n_rows: pl.Expr, z: float) -> dict[str, pl.Expr]:
+    """`lower` and `upper` for a share of so many rows, of which `effect` act as one independent trial."""
+    below, above = wilson_margins(share, z**2 * pl.col("effect") / n_rows)
+    return {"lower": share - below, "upper": share + above}
+
+
+def typical_of_both(positive_share: pl.Expr) -> pl.Expr:
+    """The typical weight behind a share of positives. Its variance comes mostly from the rarer class."""
+    return (1 - positive_share) * pl.col(TYPICAL[0]) + positive_share * pl.col(TYPICAL[1])

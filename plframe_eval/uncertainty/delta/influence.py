@@ -1,4 +1,13 @@
-"""A measure's influence: how much each row moves its value."""
+"""A metric's *influence*: how far each row moves its value, to first order. The delta method adds these up.
+
+A metric has one value in each *slice* (the rows of one value of `by=`), or one for each *label* in each slice, as a
+metric per class does. Arrays have an entry for each of those values: all slices of the first label, then those of the
+next. `owner` is a position in that order.
+
+`Rows` holds a metric's columns as expressions, and its aggregates are formulas of the totals that the first pass, the
+`Survey`, takes. A `Variability` holds standard errors and their degrees of freedom. Margins are how far an interval
+reaches, with a row for below and one for above, and `tail` is the chance of a miss on each side.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -12,99 +21,113 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.uncertainty.spreads.margins import margins, unseen_margins
-from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, Spread
+from plframe_eval.uncertainty.spreads.margins import score_margins, unseen_margins
+from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, Variability
 
-SIDES = np.array([-1.0, 1.0])[:, None, None]
-"""Margins are by side (below, then above), label and slice."""
-
-Locator: TypeAlias = Callable[[pl.DataFrame], pl.Series]
-"""From rows with their `slice` to the number of each one's cell."""
+Locators: TypeAlias = Mapping[str, Callable[[pl.DataFrame], pl.Series]]
+"""By name, what computes a further column from rows with their `slice`: mostly a position at which to look a row up."""
 
 
 @dataclass(frozen=True, eq=False)
-class RowCells:
-    """Sets of rows in which each unit of weight has the same influence."""
+class RowGroups:
+    """Groups of rows in which each unit of weight has the same influence, such as the true positives of a slice."""
 
-    slice_of: Array
+    owner: Array
+    """For each group, the position of the value that it moves. These never fall."""
     weight: Array
-    slopes: Array
-    """By label and cell."""
+    slope: Array
+    """The value's derivative in the group's weight."""
+    n_values: int
 
-    def of_rows(self, cell: pl.Expr, rows: Rows) -> list[pl.Expr]:
-        """For each label, the influence of rows in these cells. A null cell has none."""
-        slopes = [pl.lit(pl.Series(one)).gather(cell) for one in self.slopes]
-        return [one if rows.weight is None else one * rows.weight for one in slopes]
+    def of_rows(self, rows: Rows, *groups: pl.Expr) -> list[pl.Expr]:
+        """For each label, the influence of the rows, from the number of each row's group among those of that label."""
+        influences = map(lookup, self.slope.reshape(len(groups), -1), groups)
+        return [influence if rows.weight is None else influence * rows.weight for influence in influences]
 
-    def per_slice(self, terms: Array, n_slices: int) -> Array:
-        """Terms by label and cell, summed by label and slice."""
-        return np.array([np.bincount(self.slice_of, one, n_slices) for one in terms]).reshape(len(terms), n_slices)
+    def total(self, terms: Array) -> Array:
+        """For each value, the sum of the terms of its groups."""
+        return np.bincount(self.owner, terms, self.n_values)
 
 
 @dataclass(frozen=True, eq=False)
 class Influence:
-    """Arrays are by label and slice. A kind of recipe that knows more about its errors overrides the methods."""
+    """A metric's values and the rows' influence on them. Subclasses know more about one kind of metric's errors."""
 
     value: Array
     of_rows: Sequence[pl.Expr]
     """For each label, a row's influence. It may read `slice` and the columns of the `locators`."""
     _: KW_ONLY
     labels: Sequence[str | None] = (None,)
-    locators: Mapping[str, Locator] = field(default_factory=dict)
-    cells: RowCells | None = None
-    """All of the influence, if cells hold it. Plain rows then need no further pass."""
-    cost_of_row: Array | float = np.nan
-    """For a mean cost, how far one row moves it by being called otherwise."""
+    locators: Locators = field(default_factory=dict)
+    groups: RowGroups | None = None
+    """The same influence by groups, if there are such. Unweighted, independent rows then need no further pass."""
+    cost_of_miss: Array | float = np.nan
+    """For a mean cost, how far one row moves it by being called wrongly."""
 
-    def judged(self, spread: Spread) -> Spread:
-        """The spread of the value, or of its difference from another, allowing for what few rows cannot show."""
-        return spread
+    def corrected(self, variability: Variability) -> Variability:
+        """The variability of the value, or of its difference from another, corrected for small samples."""
+        return variability
 
-    def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
-        """How far the value's own interval reaches on each side, and the spread with any further reason for none."""
-        spread = self.judged(spread)
-        below, above = margins(self.value, spread, bounds, tail)
+    def margins(self, variability: Variability, bounds: Bounds, tail: float) -> tuple[Array, Variability]:
+        """The margins of the value's own interval, and the variability with any further reason for having none."""
+        variability = self.corrected(variability)
+        margins = score_margins(self.value, variability, bounds, tail)
         # A sample in which a rare class is never missed does not show what a miss costs.
-        above = np.fmax(above, unseen_margins(np.asarray(self.cost_of_row), tail))
-        return np.stack([below, above]), spread.refused(spread.error == 0, NO_SPREAD)
+        margins[1] = np.fmax(margins[1], unseen_margins(self.cost_of_miss, tail))
+        return margins, variability.refused(variability.error == 0, NO_SPREAD)
 
-    def flip(self, spread: Spread) -> Array:
-        """How far one more unit with the rare outcome would move the value, where the sample has too few to tell."""
+    def rare_effect(self, variability: Variability) -> Array:
+        """How far one more unit with a rare outcome would move the value, where the sample has too few to tell."""
         return np.zeros_like(self.value)
 
     def disagreement(self) -> Array:
-        """How far one row can move the value by being judged otherwise; NaN where the recipe does not tell."""
-        return np.full_like(self.value, self.cost_of_row)
+        """How far one row can move the value if another model judges it otherwise; NaN where that is not known."""
+        return np.full_like(self.value, self.cost_of_miss)
 
 
-Linearise: TypeAlias = Callable[[Findings], Influence | None]
-"""Gives a planned measure's influence once its value is known; None if only resampling can tell its error."""
+PlannedInfluence: TypeAlias = Callable[[Findings], Influence | None]
+"""Gives a metric's influence once the passes have found its value; None if only resampling can tell its error."""
+
+
+def lookup(values: Array, position: pl.Expr) -> pl.Expr:
+    """For each row, the value at its `position`; null for a null position."""
+    return pl.lit(pl.Series(values)).gather(position)
 
 
 def of_slice(values: Array) -> pl.Expr:
     """For each row, its slice's value."""
-    return pl.lit(float(values[0])) if len(values) == 1 else pl.lit(pl.Series(values)).gather(pl.col(SLICE))
+    return pl.lit(float(values[0])) if len(values) == 1 else lookup(values, pl.col(SLICE))
+
+
+def located(rows: pl.DataFrame, locators: Locators) -> pl.DataFrame:
+    """The rows with the columns of the `locators`."""
+    return rows.with_columns(**{name: locate(rows) for name, locate in locators.items()})
+
+
+def is_counted(rows: Rows) -> pl.Expr:
+    """True for the rows that have not been dropped, and have weight."""
+    return pl.lit(True) if rows.counted is None else rows.counted
 
 
 def typical_weight(rows: Rows, mask: pl.Expr | None = None, total: pl.Expr | None = None) -> pl.Expr:
-    """The weight of the row that holds a random unit of weight. The total over it is Kish's effective size.
+    """The formula for the size-biased mean weight, Σw² / Σw. The total weight over it is Kish's effective size.
 
-    A `mask` picks some rows. Their `total` is summed unless it is given.
+    A `mask` picks some rows, whose weight is `total`.
     """
     if rows.weight is None:
         return pl.lit(1.0)
-    if total is None:
-        total = rows.total if mask is None else rows.count(mask)
-    typical = rows.sum(rows.weight if mask is None else pl.when(mask).then(rows.weight)) / total
+    squares = rows.sum(rows.weight if mask is None else pl.when(mask).then(rows.weight))
+    typical = squares / (rows.total if total is None else total)
     # Squares of extreme weights overflow or vanish.
     return pl.when(typical.is_finite() & (typical > 0)).then(typical).otherwise(rows.total / rows.n)
 
 
-def typical_by_class(survey: Survey, rows: Rows, totals: Sequence[pl.Expr | None] = (None, None)) -> list[pl.Expr]:
-    """The typical weight of a positive and of a negative, which differ where one class was sampled down.
+def typical_by_class(survey: Survey, rows: Rows, totals: Sequence[pl.Expr] = ()) -> list[pl.Expr]:
+    """Plan the `typical_weight` of a positive and of a negative, which differ where one class was sampled down.
 
-    Where the classes' `totals` follow from other sums, passing them saves two.
+    Where the two classes' `totals` follow from other sums, passing them saves two sums.
     """
-    typical = [typical_weight(rows, *one) for one in zip((rows.truth, ~rows.truth), totals, strict=True)]
+    masks = rows.truth, ~rows.truth
+    typical = [typical_weight(rows, *pair) for pair in zip(masks, totals or map(rows.count, masks), strict=True)]
     survey.want(*typical)
     return typical

@@ -1,151 +1,193 @@
-"""The influence of rows on a formula of confusion counts, for two classes or several.
+"""The influence of rows on a formula of confusion counts, and the intervals of such formulas.
 
-A small count says little about its own error, and an empty cell nothing. So an interval moves each count to its
-Poisson score limits and combines the changes in the value as independent errors, which is Zou and Donner's method of
-variance estimates recovery. For large counts that is the normal interval.
+A small count says little about its own error, and a count of 0 nothing. So an interval moves each count to its Poisson
+score limits and combines the changes in the value as independent errors, which is Zou and Donner's method of variance
+estimates recovery. For large counts that is the normal interval.
+
+An `Influence` holds a metric's values and how far each row moves them. Here the rows of one count are a group in
+`RowGroups`, which has each count's weight, the position of the value that it moves (`owner`), and that value's slope in
+it. Arrays "by side" have a row for below and one for above.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.measures import Measure
+from plframe_eval.engine.measures import Measure, Measures
+from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
-from plframe_eval.engine.survey import Findings, Survey
+from plframe_eval.engine.survey import Findings
+from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.metrics.recipes import Counts, FromCounts
-from plframe_eval.uncertainty.delta.influence import SIDES, Influence, Linearise, RowCells, typical_by_class
-from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, slope
-from plframe_eval.uncertainty.spreads.margins import count_limits, drawn_up
-from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, Spread, critical
+from plframe_eval.metrics.order.score_counts import Counts
+from plframe_eval.metrics.recipes import FromCounts
+from plframe_eval.uncertainty.delta.influence import Influence, PlannedInfluence, RowGroups, typical_by_class
+from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, slope_between
+from plframe_eval.uncertainty.spreads.margins import SIDES, critical, shrunk_up
+from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, Variability
 
 Moved: TypeAlias = Callable[[Array], Array]
-"""From new weights by side and cell to the values, by side, label and cell, when that cell alone has its new weight."""
+"""From new weights, by side and count, to the value that each count's owner takes when that count alone is changed."""
 
 BINARY = ("tn", "fp", "fn", "tp")
-COUNTS = Counts(**{name: pl.col(name) for name in BINARY})
+"""The four counts of two classes, in the order of 2 * truth + call."""
+BINARY_COUNTS = Counts(**{name: pl.col(name) for name in BINARY})
+
+# The jackknife leaves out this much of a row. Without a trace of its last row, a class would drop out of the mean.
+_NEARLY_ALL = 0.999
+# All the sparse counts of a large table would not err at once, so only so many get their full score limits.
+_N_SPARSE_IN_FULL = 2
 
 
 @dataclass(frozen=True, eq=False)
 class CountInfluence(Influence):
-    counts: RowCells
-    """The cells that `moved` moves."""
+    """The influence on a formula of counts, which can be evaluated anew with any count changed."""
+
+    counts: RowGroups
     moved: Moved
     typical: Array
-    """By cell, the weight of a typical row of its true class."""
-    clustered: bool
+    """For each count, the weight of a typical row of its true class."""
+    is_clustered: bool
     class_of: Array | None = None
-    """For several classes, the number of each cell's class. The numbers rise through all the slices."""
+    """For a mean over classes, the number of each count's class. No two slices share a number."""
 
-    def judged(self, spread: Spread) -> Spread:
-        return spread if self.class_of is None else replace(spread, error=spread.error * self._jackknife[1])
+    def corrected(self, variability: Variability) -> Variability:
+        return variability if self.class_of is None else variability.scaled(self._jackknife[1])
 
     def disagreement(self) -> Array:
-        # A row that is judged otherwise leaves one cell for another: at worst, the best for the worst. A whole row
+        # A row that is judged otherwise leaves one count for another: at worst, the best for the worst. A whole row
         # added to a small class would dilute its own effect, so half of one is added and the change doubled.
-        cells = self.counts
-        changes = 2 * (self.moved((cells.weight + self.typical / 2)[None])[0] - self.value[:, cells.slice_of])
-        effect: Array = self._largest(changes, 1).clip(0) + self._largest(-changes, 1).clip(0)
-        return effect
+        (changes,) = 2 * self._changes(self.counts.weight[None] + self.typical / 2)
+        return self._largest(changes, 1) + self._largest(-changes, 1)
 
-    def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
-        pulls = design_pull(self.counts, self.typical, spread, tail)
-        margins = np.concatenate([self._margins(label, pull) for label, pull in enumerate(pulls)], axis=1)
+    def margins(self, variability: Variability, bounds: Bounds, tail: float) -> tuple[Array, Variability]:
+        counts = self.counts
+        # The weight that a score interval in effect adds to each count: z² rows, as large as independent ones are.
+        added = np.nan_to_num(pseudo_rows(counts, self.typical, variability, tail)[counts.owner] * self.typical)
+        limits = counts.weight + added / 2 + SIDES * np.sqrt(added) * np.sqrt(counts.weight + added / 4)
+        changes = self._changes(limits.clip(0))
+        # Either of a count's two limits may be the one that moves the value to a given side.
+        exact = np.nan_to_num(np.fmax.reduce(SIDES[:, None] * changes, axis=1).clip(0)) ** 2
+        linear = (counts.slope * np.sqrt(counts.weight) * np.sqrt(added)) ** 2
+        margins = np.sqrt(
+            [counts.total(np.minimum(side, linear)) + self._largest(side - linear, _N_SPARSE_IN_FULL) for side in exact]
+        )
         if self.class_of is not None:
             # The mean of many small classes is normal, however skewed each is. Their biases do not average out.
-            bias, understated, alike = self._jackknife
-            normal = critical(spread.freedom, tail) * spread.error * understated * np.sqrt(1 - 1 / alike)
+            bias, factor, n_classes = self._jackknife
+            normal = critical(variability.freedom, tail) * variability.error * factor * np.sqrt(1 - 1 / n_classes)
             margins = np.fmax(margins, normal) + np.maximum(-SIDES * bias, 0)
-        # Without a spread nothing tells how alike a cluster's rows are.
-        return margins, spread.refused((margins.sum(axis=0) == 0) | (self.clustered & (spread.error == 0)), NO_SPREAD)
+        # Without any variance, nothing tells how alike a cluster's rows are.
+        is_unknown = (margins.sum(axis=0) == 0) | (self.is_clustered & (variability.error == 0))
+        return margins, variability.refused(is_unknown, NO_SPREAD)
 
     @cached_property
     def _jackknife(self) -> tuple[Array, Array, Array]:
-        """From each cell's loss of a typical row: the value's bias, the factor by which small classes understate its
-        error, and the effective number of classes that make that error. All are by label and slice.
+        """What the jackknife says of a mean over classes, from leaving a typical row out of each count in turn.
+
+        For each value: its bias, the factor by which the delta method understates its error, and the effective number
+        of classes that make that error.
         """
         assert self.class_of is not None
-        cells, n_slices = self.counts, self.value.shape[1]
-        # A trace of the last row stays, or its class would drop out of the mean.
-        lost = np.minimum(self.typical, cells.weight) * 0.999
-        chords = np.nan_to_num((self.value[:, cells.slice_of] - self.moved((cells.weight - lost)[None])[0]) / lost)
-        exact, linear = (np.nan_to_num((one * lost) * (one * cells.weight)) for one in (chords, cells.slopes))
-        of_class = np.array([np.bincount(self.class_of, one)[self.class_of] for one in exact])
-        variance = cells.per_slice(exact, n_slices)
-        alike = np.nan_to_num(variance**2 / cells.per_slice(exact * of_class, n_slices), nan=1).clip(1)
-        factor = np.nan_to_num(np.sqrt(variance / cells.per_slice(linear, n_slices)), nan=1, posinf=1).clip(1)
-        bias = cells.per_slice(np.nan_to_num((cells.slopes - chords) * cells.weight), n_slices)
-        # A class that stands alone has its score limits instead.
-        return bias, 1 + (factor - 1) * (1 - 1 / alike), alike
+        counts = self.counts
+        lost = np.minimum(self.typical, counts.weight) * _NEARLY_ALL
+        (chords,) = np.nan_to_num(-self._changes(counts.weight[None] - lost) / lost)
+        # Each count's part of the variance: by the jackknife, and by the delta method.
+        exact, linear = (np.nan_to_num((slope * lost) * (slope * counts.weight)) for slope in (chords, counts.slope))
+        variance = counts.total(exact)
+        of_class = np.bincount(self.class_of, exact)[self.class_of]
+        n_classes = np.nan_to_num(variance**2 / counts.total(exact * of_class), nan=1).clip(1)
+        factor = np.nan_to_num(np.sqrt(variance / counts.total(linear)), nan=1, posinf=1).clip(1)
+        bias = counts.total(np.nan_to_num((counts.slope - chords) * counts.weight))
+        # A class that makes the error alone has its score limits instead of the factor.
+        return bias, 1 + (factor - 1) * (1 - 1 / n_classes), n_classes
 
-    def _margins(self, label: int, pull: Array) -> Array:
-        cells, pull = self.counts, np.nan_to_num(pull[self.counts.slice_of] * self.typical)
-        changes = self.moved(count_limits(cells.weight, pull))[:, label] - self.value[label, cells.slice_of]
-        exact = np.nan_to_num(np.maximum(np.fmax.reduce(SIDES * changes, axis=1), 0)) ** 2
-        linear = (cells.slopes[label] * np.sqrt(cells.weight) * np.sqrt(pull)) ** 2
-        # All the sparse cells of a large table would not err at once, so only two count in full.
-        squares = cells.per_slice(np.minimum(exact, linear), self.value.shape[1])
-        margins: Array = np.sqrt(squares + self._largest(np.maximum(exact - linear, 0), 2))
-        return margins[:, None]
+    def _changes(self, weights: Array) -> Array:
+        """By side and count, how far the count's owner moves when that count alone gets this weight."""
+        changes: Array = self.moved(weights) - self.value[self.counts.owner]
+        return changes
 
-    def _largest(self, terms: Array, count: int) -> Array:
-        """For each row of terms by cell, the sum of each slice's `count` largest."""
-        slice_of, terms = self.counts.slice_of, np.nan_to_num(terms)
-        place = np.arange(len(slice_of)) - slice_of.searchsorted(slice_of)
-        table = np.zeros((len(terms), self.value.shape[1], place.max(initial=0) + 1))
-        table[:, slice_of, place] = terms
-        largest: Array = np.sort(table)[..., -count:].sum(axis=-1)
+    def _largest(self, terms: Array, number: int) -> Array:
+        """For each value, the sum of the `number` largest positive terms of its counts."""
+        owner = self.counts.owner
+        place = np.arange(len(owner)) - owner.searchsorted(owner)
+        table = np.zeros((len(self.value), place.max(initial=0) + 1))
+        table[owner, place] = np.nan_to_num(terms).clip(0)
+        largest: Array = np.sort(table)[:, -number:].sum(axis=1)
         return largest
 
 
-def design_pull(cells: RowCells, typical: Array, spread: Spread, tail: float) -> Array:
-    """By label and slice, the squared critical value times the `typical` rows that act as one independent row."""
-    n_slices = spread.error.shape[1]
-    as_independent = cells.per_slice(cells.weight / typical * (cells.slopes * typical) ** 2, n_slices)
-    effect = np.nan_to_num(spread.error**2 / as_independent, posinf=0)
-    pull: Array = critical(spread.freedom, tail) ** 2 * drawn_up(effect, 1, spread)
-    return pull
+def of_counts(request: Request, plan: Measures, measure: Measure, name: str) -> PlannedInfluence:
+    """Plan the influence on a formula of the four counts of two classes."""
+    recipe = measure.recipe
+    assert isinstance(recipe, FromCounts)
+    rows = measure.rows
+    counts = recipe.counts(rows)
+    typical = typical_by_class(request.survey, rows, [counts.tp + counts.fn, counts.fp + counts.tn])
+    request.survey.want(counts.total)
+
+    def influence(findings: Findings) -> Influence:
+        table = findings.select(**vars(counts), typical_positive=typical[0], typical_negative=typical[1])
+        positions = [binary_position(rows.truth, rows.prediction)]
+        return binary_influence(request, rows, recipe.formula(BINARY_COUNTS), table, positions)
+
+    return influence
 
 
-def binary_cell(truth: pl.Expr, called: pl.Expr) -> pl.Expr:
-    """A row's cell, where each slice has those of `BINARY`."""
+def binary_influence(
+    request: Request, rows: Rows, formula: pl.Expr, table: pl.DataFrame, positions: Sequence[pl.Expr]
+) -> CountInfluence:
+    """The influence on an elementwise `formula` of the columns `BINARY`.
+
+    The `table` has a row for each value, with those columns and those of `typical_by_count`. `positions` has the
+    `binary_position` of the rows for each label.
+    """
+    value = evaluated([formula], table)[0]
+    weights = table.select(BINARY).fill_null(0.0).to_numpy()
+    moved = partial(_moved_binary, formula, weights)
+    counts = with_slopes(np.arange(len(value)).repeat(4), weights.ravel(), value, moved)
+    is_clustered = bool(request.units["cluster"])
+    return CountInfluence(
+        value, counts.of_rows(rows, *positions), counts, moved, typical_by_count(table), is_clustered, groups=counts
+    )
+
+
+def with_slopes(owner: Array, weight: Array, value: Array, moved: Moved) -> RowGroups:
+    """Counts of this `weight`, with the slope of their owner's `value` in each. An empty count has none."""
+    sides = either_side(weight).clip(0)
+    slope, _ = slope_between(sides - weight, moved(sides) - value[owner])
+    return RowGroups(owner, weight, np.where(weight > 0, slope, 0), len(value))
+
+
+def pseudo_rows(counts: RowGroups, typical: Array, variability: Variability, tail: float) -> Array:
+    """For each value, the rows that a score interval in effect adds: t² times the design effect.
+
+    The design effect is the measured variance over that of independent rows of `typical` weight. One below 1 is
+    trusted only as far as there are units to show it.
+    """
+    if_independent = counts.total(counts.weight / typical * (counts.slope * typical) ** 2)
+    design_effect = np.nan_to_num(variability.error**2 / if_independent, posinf=0)
+    n_rows: Array = critical(variability.freedom, tail) ** 2 * shrunk_up(design_effect, 1, variability)
+    return n_rows
+
+
+def binary_position(truth: pl.Expr, called: pl.Expr) -> pl.Expr:
+    """The number of a row's count, where each slice has the four of `BINARY`."""
     return pl.col(SLICE) * 4 + (truth.cast(pl.UInt8) * 2 + called.cast(pl.UInt8))
 
 
-def by_binary_cell(of_classes: Array) -> Array:
-    """By cell, from the positives' and then the negatives' values by slice."""
-    return of_classes[[1, 1, 0, 0]].T.ravel()
+def typical_by_count(table: pl.DataFrame) -> Array:
+    """For the four counts of each row of a table, its `typical_negative` or `typical_positive` weight."""
+    return table["typical_negative", "typical_positive"].to_numpy().repeat(2)
 
 
-def of_counts(survey: Survey, measure: Measure, recipe: FromCounts, *, clustered: bool) -> Linearise:
-    rows, counts = measure.rows, recipe.cells(measure.rows)
-    typical = typical_by_class(survey, rows, [counts["tp"] + counts["fn"], counts["fp"] + counts["tn"]])
-    survey.want(*counts.values())
-    formula, value_of_totals = recipe.formula(COUNTS), recipe.value(rows)
-    cell = binary_cell(rows.truth, rows.prediction)
-
-    def linearise(found: Findings) -> Influence:
-        totals = evaluated([*(counts[name] for name in BINARY), value_of_totals, *typical], found.per_slice)
-        table, value, row = totals[:4].T, totals[4], by_binary_cell(totals[5:])
-        moved = partial(moved_counts, formula, table)
-        cells = cells_of(np.arange(len(table)).repeat(4), table.ravel(), value[None], moved)
-        return CountInfluence(value[None], cells.of_rows(cell, rows), cells, moved, row, clustered, cells=cells)
-
-    return linearise
-
-
-def cells_of(slice_of: Array, weight: Array, value: Array, moved: Moved) -> RowCells:
-    sides = np.maximum(either_side(weight), 0)
-    slopes, _ = slope(weight, value[:, slice_of], sides[:, None], moved(sides))
-    return RowCells(slice_of, weight, np.where(weight > 0, slopes, 0))
-
-
-def moved_counts(formula: pl.Expr, table: Array, weights: Array) -> Array:
-    moved = np.where(np.eye(4, dtype=bool), weights.reshape(len(weights), -1, 4, 1), table[:, None])
-    counts = pl.DataFrame(dict(zip(BINARY, moved.reshape(-1, 4).T, strict=True)))
-    return evaluated([formula], counts).reshape(len(weights), 1, -1)
+def _moved_binary(formula: pl.Expr, weights: Array, new_weights: Array) -> Array:
+    """A `Moved` for a formula of `BINARY`, whose `weights` are by value and count."""
+    # Each value gets four copies of its counts for each side, with the new weights on the diagonal.
+    copies = np.where(np.eye(4, dtype=bool), new_weights.reshape(len(new_weights), -1, 4, 1), weights[:, None])
+    return evaluated([formula], pl.DataFrame(copies.reshape(-1, 4), BINARY, orient="row")).reshape(new_weights.shape)

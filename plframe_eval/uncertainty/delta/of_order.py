@@ -1,272 +1,303 @@
-"""The influence of rows on a formula of the scores' order.
+"""The influence of rows on a formula of the scores' order, such as ROC AUC, and the intervals of such formulas.
 
-A row counts at its own step, among the rows above every later step, and in its class's total. The formula's slopes in
-those counts are taken on the ranking's outline, and summed from the bottom up.
+Such a formula sums a term over the positives, which reads the weights of positives and negatives at their score or
+above (`tp`, `fp`), strictly above (`tp_above`, `fp_above`), and in all. So a row counts in three ways: at its own
+score, among the rows above every lower score, and in its class's total. The formula's slopes in those counts are taken
+at a few hundred scores, the `Knots`, with the rows of each *segment* between two knots as ties.
+
+A metric for several classes combines several *rankings*, each a binary problem. An `Influence` holds the metric's
+values, by label (for a metric per class) and then by slice, and expressions for how far each row moves them. Margins
+have a row for below and one for above, and `tail` is the chance of a miss on each side.
 """
 
-from dataclasses import dataclass, replace
-from functools import partial, reduce
-from operator import add
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.measures import Measure
+from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.ranking.pooled_scores import PooledScores
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.ranking.shared_sorts import Sorts
+from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.reducer import columns_read
 from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.metrics.recipes import FromOrder, Several
+from plframe_eval.metrics.recipes import FromOrder
 from plframe_eval.uncertainty.delong import PLACED_AT_RANDOM
 from plframe_eval.uncertainty.delta.influence import (
-    SIDES,
     Influence,
-    Linearise,
-    Locator,
-    RowCells,
+    PlannedInfluence,
+    RowGroups,
     of_slice,
     typical_by_class,
     typical_weight,
 )
-from plframe_eval.uncertainty.delta.of_sums import Summands, usual_stake
-from plframe_eval.uncertainty.delta.outline import KEPT, Outline
-from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, on_moved, slopes_of
-from plframe_eval.uncertainty.spreads.margins import drawn_up, of_share
-from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, ONE_OF_A_CLASS, ROUNDING, Spread, critical
+from plframe_eval.uncertainty.delta.knots import Knots, plan_knots
+from plframe_eval.uncertainty.delta.of_sums import Summands, chain_rule, plan_cost_of_miss
+from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, slopes_of, with_each_moved
+from plframe_eval.uncertainty.spreads.margins import SIDES, critical, shrunk_up, wilson_margins
+from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, ONE_OF_A_CLASS, ROUNDING, Variability
 from plframe_eval.uncertainty.terms import OrderFormula
 
-# A formula may bend at one step, as at a cut-off. A wide difference then sees the density of positives around it.
+# A formula may bend at one score, as at a cut-off. A relative step this wide then sees the positives around it.
 _WIDE_STEP = 0.05
 # An AUC has about a third of the variance that a share of each class's rows would have (Hanley and McNeil 1982).
 _USUAL_DISPERSION = 1 / 3
-# The mean peak of a Brownian bridge is 0.63, which is the bias of `ks` for a useless score. This is rounded up.
+# The mean peak of a Brownian bridge is sqrt(pi / 8) = 0.63, which is the bias of `ks` for a useless score, in units of
+# its noise. This is rounded up.
 _MEAN_PEAK = 0.7
-_THROUGH = {"tp": pl.col("tp_above") + pl.col("weight"), "fp": pl.col("fp_above") + pl.col("tied")}
-_OF_CLASS = [("tied", "fp_above", "negatives"), ("weight", "tp_above", "positives")]
+# A class of one row has no degree of freedom. It is given the first of these, and a value that rests on such a class
+# then falls below the second, while one that rests on a class of two rows does not.
+_FREEDOM_OF_ONE_ROW = 0.25
+_LEAST_FREEDOM = 0.75
+# Terms that agree in so many decimals tie for the extreme, and the highest score among them has it.
+_DECIMALS = 12
+# A quantile is read no nearer to either end than this share, so that it stays within its own slice's knots.
+_EDGE = 1e-6
+# In the segments' table, `weight` is the weight of a segment's own positives, and `tied` that of its negatives.
+_AT_OR_ABOVE = {"tp": pl.col("tp_above") + pl.col("weight"), "fp": pl.col("fp_above") + pl.col("tied")}
 
 
 @dataclass(frozen=True, eq=False)
 class OrderInfluence(Influence):
+    """The influence on a formula of order. Its interval has Wilson's form, as that of a share has."""
+
     sizes: Array
-    """By label, the effective rows of the positives and then the negatives of each ranking, and slice."""
-    shares: Array
-    """How much each of those counts in the value."""
+    """Kish's effective sizes of each value's classes: a row for the positives, then the negatives, of each ranking."""
+    shares: Array | float
+    """How much each of those classes counts in the value."""
     is_maximum: bool
+    """Whether the value is the largest of the terms, as `ks` is."""
     is_pairwise: bool
     """Whether a positive's term depends on the negatives alone, as in an AUC. Such a mean is unbiased."""
 
-    def judged(self, spread: Spread) -> Spread:
-        # A class's mean takes one degree of freedom from its rows, whatever their influence looks like.
-        n_labels, n_classes, n_slices = self.sizes.shape
-        owner = np.arange(n_labels * n_slices).reshape(n_labels, 1, n_slices).repeat(n_classes, axis=1)
-        classes = Spread.of_errors(np.sqrt(self._of_classes).ravel(), np.maximum(self.sizes - 1, 0.25).ravel())
-        freedom = classes.summed(owner.ravel(), n_labels * n_slices).freedom.reshape(n_labels, n_slices)
-        return spread.with_freedom_at_most(freedom).refused(freedom < 0.75, ONE_OF_A_CLASS)
+    def corrected(self, variability: Variability) -> Variability:
+        # Each class's mean takes one degree of freedom from its rows, whatever their influence looks like. The classes
+        # are combined by Welch and Satterthwaite's rule.
+        parts = self._variance_by_class
+        freedom = parts.sum(axis=0) ** 2 / np.nansum(parts**2 / (self.sizes - 1).clip(_FREEDOM_OF_ONE_ROW), axis=0)
+        return variability.with_freedom_at_most(freedom).refused(freedom < _LEAST_FREEDOM, ONE_OF_A_CLASS)
 
     def disagreement(self) -> Array:
-        effect: Array = PLACED_AT_RANDOM * np.nan_to_num(np.abs(self.shares) / self.sizes, posinf=0).max(axis=1)
-        return np.where(np.isnan(self.cost_of_row), effect, self.cost_of_row)
+        of_one_row = PLACED_AT_RANDOM * np.nan_to_num(np.abs(self.shares) / self.sizes, posinf=0).max(axis=0)
+        return np.where(np.isnan(self.cost_of_miss), of_one_row, self.cost_of_miss)
 
-    def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
+    def margins(self, variability: Variability, bounds: Bounds, tail: float) -> tuple[Array, Variability]:
         least, most = bounds
         if least is None or most is None:
-            return super().margins(spread, bounds, tail)
-        judged, span = self.judged(spread), most - least
+            return super().margins(variability, bounds, tail)
+        variability = self.corrected(variability)
+        span = most - least
         share = (self.value - least) / span
         # As for a share, the variance is a dispersion times share * (1 - share). Few positives can look far steadier
-        # than they are, so a low dispersion is drawn up towards that of an AUC with these classes.
-        seen = np.nan_to_num((judged.error / span) ** 2 / (share * (1 - share)), posinf=0)
-        usual = _USUAL_DISPERSION * self._of_classes.sum(axis=1)
-        dispersion = drawn_up(seen, usual, judged)
-        below, above = span * of_share(share, critical(judged.freedom, tail) ** 2 * dispersion)
+        # than they are, so a low dispersion is shrunk towards that of an AUC with classes of these sizes.
+        observed = np.nan_to_num((variability.error / span) ** 2 / (share * (1 - share)), posinf=0)
+        of_shares = self._variance_by_class.sum(axis=0)
+        dispersion = shrunk_up(observed, _USUAL_DISPERSION * of_shares, variability)
+        below, above = span * np.array(wilson_margins(share, critical(variability.freedom, tail) ** 2 * dispersion))
         if self.is_maximum:
-            noise = np.sqrt(np.maximum(dispersion, usual / _USUAL_DISPERSION))
-            below += _upward_bias(self.value - below, noise)
+            noise = np.sqrt(np.maximum(dispersion, of_shares))
+            below += _bias_of_maximum(self.value - below, noise)
             # The bias is only roughly known, so the upper bound comes down by no more than half of it.
-            above -= np.fmin(_upward_bias(self.value, noise), above) / 2
+            above -= np.fmin(_bias_of_maximum(self.value, noise), above) / 2
         elif not self.is_pairwise:
             # Each positive counts itself among the rows that reach its score, which adds about half a positive.
-            below += span * np.nansum((self.shares / self.sizes)[:, ::2], axis=1) / 2
-        # Only for a perfect order of pairs is the usual dispersion known to be enough.
+            below += span * np.nansum((self.shares / self.sizes)[::2], axis=0) / 2
+        # Without any variance in the sample, the usual dispersion is known to be enough only for a perfect AUC.
         is_perfect = self.is_pairwise & (share * (1 - share) < ROUNDING)
-        return np.stack([below, above]), judged.refused((spread.error == 0) & ~is_perfect, NO_SPREAD)
+        return np.stack([below, above]), variability.refused((variability.error == 0) & ~is_perfect, NO_SPREAD)
 
     @property
-    def _of_classes(self) -> Array:
-        """Each class's part of the variance, if its rows varied as much as those of a share can."""
-        parts: Array = np.nan_to_num(self.shares**2 / self.sizes, posinf=0)
-        return parts
+    def _variance_by_class(self) -> Array:
+        """Each class's part of the dispersion, if its rows varied as much as those of a share can."""
+        return np.nan_to_num(self.shares**2 / self.sizes, posinf=0)
 
 
 @dataclass(frozen=True, eq=False)
 class MedianInfluence(Influence):
     """Woodruff's method: the interval of the share of rows above the median, read off the scores' quantiles."""
 
-    outline: Outline
-    steepness: Array
-    """How fast the quantiles change with that share."""
+    knots: Knots
+    sparsity: Array
+    """How fast the quantiles change with that share: the inverse of the density at the median."""
 
-    def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
-        reach = np.nan_to_num(critical(spread.units - 1, tail) * spread.error / self.steepness)
-        margins = SIDES * (_quantiles(self.outline, 0.5 - SIDES * reach) - self.value)
-        return margins, spread.refused(margins.sum(axis=0) <= 0, NO_SPREAD)
+    def margins(self, variability: Variability, bounds: Bounds, tail: float) -> tuple[Array, Variability]:
+        of_share = np.nan_to_num(critical(variability.units - 1, tail) * variability.error / self.sparsity)
+        margins = SIDES * (_around_median(self.knots, of_share) - self.value)
+        return margins, variability.refused(margins.sum(axis=0) <= 0, NO_SPREAD)
 
 
-class _Ranked:
-    """One ranking of a measure. Creating it asks the passes for its outline."""
+def of_order(request: Request, plan: Measures, measure: Measure, name: str) -> PlannedInfluence:
+    """Plan the influence on a formula of order. `name` is free as a prefix for further columns of the rows."""
+    recipe = measure.recipe
+    assert isinstance(recipe, FromOrder)
+    problems = recipe.rankings(measure.rows)
+    rankings = [
+        _PlannedRanking(request.survey, plan.sorts, rows, recipe, f"{name} {number}")
+        for number, rows in enumerate(problems)
+    ]
+    terms = rankings[0].formula.terms
+    reads = set(columns_read(term.expr for term in terms))
+    if "score" in reads:
+        return rankings[0].of_median
+    is_maximum = any(term.kind != "sum" for term in terms)
+    is_pairwise = not reads & {"tp", "tp_above"}
+    values = [ranking.value for ranking in rankings]
+    combined = values[0] if recipe.is_list else recipe.combine(values, problems)
+    summands = Summands(request.survey, combined)
+    cost_of_miss = plan_cost_of_miss(request.survey, measure)
+
+    def influence(findings: Findings) -> Influence | None:
+        of_rankings = [part for ranking in rankings if (part := ranking.influence(findings)) is not None]
+        if len(of_rankings) < len(rankings):
+            return None
+        of_rows = [part.of_rows[0] for part in of_rankings]
+        sizes = [evaluated(ranking.sizes, findings.per_slice) for ranking in rankings]
+        locators = {column: locate for part in of_rankings for column, locate in part.locators.items()}
+        made = partial(OrderInfluence, is_maximum=is_maximum, is_pairwise=is_pairwise, locators=locators)
+        if recipe.is_list:
+            value = evaluated(values, findings.per_slice).ravel()
+            return made(value, of_rows, np.hstack(sizes), 1.0, labels=measure.rows.classes)
+        value, cost = evaluated([combined, cost_of_miss], findings.per_slice)
+        if combined.meta.eq(values[0]):
+            return made(value, of_rows, sizes[0], 1.0, groups=of_rankings[0].groups, cost_of_miss=cost)
+        # A row moves a mean over rankings through each ranking's value, and through the totals that weight them.
+        slopes = summands.slopes(findings)
+        through = {column.meta.output_name(): term.fill_null(0.0) for column, term in zip(values, of_rows, strict=True)}
+        shares = np.repeat([slopes[column] for column in through], 2, axis=0)
+        return made(value, [chain_rule(through | summands.terms(findings), slopes)], np.vstack(sizes), shares)
+
+    return influence
+
+
+class _PlannedRanking:
+    """One ranking of a measure. Creating it asks the passes for its value, its knots and its classes' sizes."""
 
     def __init__(self, survey: Survey, sorts: Sorts, rows: Rows, recipe: FromOrder, name: str) -> None:
-        self.rows, self.name, ranking = rows, name, Ranking(survey, rows)
-        self._dtype, self.pooled = ranking.dtype, ranking.pooled
+        self._name = name
+        self._ranking = Ranking(survey, rows)
+        self._knots = plan_knots(sorts, self._ranking)
         self.formula = OrderFormula.of(rows, recipe.formula, name)
-        self.value, self._steps = sorts.want(rows, recipe.formula), sorts.want_steps(rows, KEPT)
-        self._totals = list(ranking.class_totals.values())
-        typical = typical_by_class(survey, rows) if self.pooled is None else [typical_weight(rows)] * 2
-        self.sizes = [total / one for total, one in zip(self._totals, typical, strict=True)]
+        self.value = sorts.want(rows, recipe.formula)
+        typical = typical_by_class(survey, rows) if self._ranking.pooled is None else [typical_weight(rows)] * 2
+        self.sizes = [
+            total / weight for total, weight in zip(self._ranking.class_totals.values(), typical, strict=True)
+        ]
         survey.want(*self.sizes)
 
-    def outline(self, found: Findings) -> Outline | None:
-        steps = found.per_slice.select(self._steps).to_series()
-        return Outline.found(steps, *evaluated(self._totals, found.per_slice))
-
-    def influence(self, outline: Outline, cells: RowCells) -> tuple[pl.Expr, Locator]:
-        """A row's influence, and what makes the column `name` that it reads."""
-        if self.pooled is None:
-            return cells.of_rows(pl.col(self.name), self.rows)[0], outline.locator(self.rows, self._dtype)
-        summed = partial(
-            _sum_of_entries, self.pooled, outline.locator(self.pooled.entries, self._dtype), cells.slopes[0]
-        )
-        return pl.col(self.name) * self.rows.weight_or_one, summed
-
-
-def of_order(survey: Survey, sorts: Sorts, measure: Measure, recipe: FromOrder, name: str) -> Linearise:
-    """`name` is free as a prefix for columns of the rows."""
-    summands = Summands(survey)
-    rankings = recipe.rankings(replace(measure.rows, reduce=summands))
-    ranked = [_Ranked(survey, sorts, rows, recipe, f"{name} {at}") for at, rows in enumerate(rankings)]
-    first, labelled = ranked[0].formula, isinstance(recipe, Several)
-    reads = {name for term in first.terms for name in term.expr.meta.root_names()}
-    if "score" in reads:
-        return lambda found: _of_median(ranked[0], found)
-    combined = None if labelled else recipe.combine([one.value for one in ranked], rankings)
-    shape = any(term.kind != "sum" for term in first.terms), not reads & {"tp", "tp_above"}
-    stake = usual_stake(survey, recipe, measure.rows)
-
-    def linearise(found: Findings) -> Influence | None:
-        outlines = [outline for one in ranked if (outline := one.outline(found)) is not None]
-        if len(outlines) < len(ranked):
+    def influence(self, findings: Findings) -> Influence | None:
+        """The rows' influence on this ranking's value, without that value; None if there are no knots."""
+        if (knots := self._knots(findings)) is None:
             return None
-        cells = [_cells(one.formula, outline) for one, outline in zip(ranked, outlines, strict=True)]
-        of_rows, locate = zip(*map(_Ranked.influence, ranked, outlines, cells), strict=True)
-        locators = {one.name: own for one, own in zip(ranked, locate, strict=True)}
-        sizes = np.stack([evaluated(one.sizes, found.per_slice) for one in ranked])
-        if combined is None or (len(ranked) == 1 and combined.meta.eq(ranked[0].value)):
-            labels = measure.rows.classes if labelled else [None]
-            value = evaluated([one.value for one in ranked], found.per_slice)
-            alone = None if labelled or ranked[0].pooled else cells[0]
-            influence = OrderInfluence(
-                value, of_rows, sizes, np.ones_like(sizes), *shape, labels=labels, locators=locators, cells=alone
-            )
-            return replace(influence, cost_of_row=evaluated([stake], found.per_slice))
-        names = [one.value.meta.output_name() for one in ranked]
-        slopes = summands.slopes(combined, found, names)
-        parts = [own.fill_null(0.0) * of_slice(slopes[name]) for own, name in zip(of_rows, names, strict=True)]
-        whole, shares = reduce(add, parts + summands.of_rows(slopes, found)), np.stack([slopes[name] for name in names])
-        value, sizes = evaluated([combined], found.per_slice), sizes.reshape(1, 2 * len(ranked), -1)
-        return OrderInfluence(value, [whole], sizes, shares.repeat(2, axis=0)[None], *shape, locators=locators)
+        ranking = self._ranking
+        groups = _groups_of_segments(self.formula, knots)
+        if ranking.pooled is None:
+            of_rows = groups.of_rows(ranking.rows, pl.col(self._name))
+            locators = {self._name: knots.locator(ranking.rows, ranking.dtype)}
+            return Influence(np.empty(0), of_rows, locators=locators, groups=groups)
+        # A micro average ranks each row's score for every class, so a row has the influence of several entries.
+        summed = partial(_sum_of_entries, ranking.pooled, knots.locator(ranking.pooled.entries, ranking.dtype), groups)
+        return Influence(np.empty(0), [pl.col(self._name) * ranking.rows.weight_or_one], locators={self._name: summed})
 
-    return linearise
+    def of_median(self, findings: Findings) -> Influence | None:
+        """The influence on the median of the scores; None if there are no knots."""
+        if (knots := self._knots(findings)) is None:
+            return None
+        value, size = evaluated([self.value, self.sizes[0]], findings.per_slice)
+        # The density is measured over two standard errors of the share on each side.
+        bandwidth = np.fmin(1 / np.sqrt(size), 0.5)
+        low, high = _around_median(knots, bandwidth)
+        sparsity = np.nan_to_num((high - low) / (2 * bandwidth))
+        rows = self._ranking.rows
+        on_share = (rows.prediction - of_slice(np.nan_to_num(value))).sign() * rows.weight_or_one / 2
+        return MedianInfluence(value, [on_share * of_slice(np.nan_to_num(sparsity / knots.positives))], knots, sparsity)
 
 
-def _cells(formula: OrderFormula, outline: Outline) -> RowCells:
-    """For each cell of the outline, that of its negatives and then that of its positives."""
-    cells, n_slices = outline.cells(), len(outline.positives)
-    slice_of, held = cells.pop(SLICE), np.flatnonzero(cells["weight"])
-    totals = {"positives": outline.positives, "negatives": outline.negatives}
-    owner = slice_of[held]
-    counts = {name: column[held] for name, column in cells.items()} | {name: totals[name][owner] for name in totals}
-    steps, terms = pl.DataFrame(counts), [term.filled for term in formula.terms]
+def _groups_of_segments(formula: OrderFormula, knots: Knots) -> RowGroups:
+    """The negatives and then the positives of each segment, with the formula's slope in their weight."""
+    segments = knots.segments()
+    slice_of = segments.pop(SLICE)
+    totals = {"positives": knots.positives, "negatives": knots.negatives}
+    # Only segments with positives have a term.
+    has_term = segments["weight"] > 0
+    counts = pl.DataFrame(segments | {name: total[slice_of] for name, total in totals.items()}).filter(has_term)
+    direct, by_term = _slopes_in_terms(formula, counts, slice_of[has_term], totals)
 
-    # A sum depends on every step, and an extreme only on the step that has it.
-    values = evaluated(terms, steps, **_THROUGH)
-    depends = np.ones_like(values)
-    for at, term in enumerate(formula.terms):
-        if term.kind == "sum":
-            totals[term.name] = np.bincount(owner, values[at], n_slices)
-            continue
-        order = np.lexsort([(values[at] if term.kind == "min" else -values[at]).round(12), owner])
-        best = order[np.diff(owner, prepend=-1) > 0]
-        totals[term.name], depends[at] = np.bincount(owner[best], values[at, best], n_slices), 0
-        depends[at, best] = 1
-    outer = slopes_of(formula.value, pl.DataFrame(totals), list(totals))
-    depends *= np.stack([outer[term.name][owner] for term in formula.terms])
-
-    used = {name for term in terms for name in term.meta.root_names()}
-    used |= {name for through in used & set(_THROUGH) for name in _THROUGH[through].meta.root_names()}
-    moved = {name: either_side(column, _WIDE_STEP) for name, column in counts.items() if name in used}
-    inner = {name: np.zeros(len(slice_of)) for name in counts}
-    for name, sides in on_moved(terms, steps, moved, **_THROUGH).items():
-        slopes = (depends * (sides[:, 1] - sides[:, 0])).sum(axis=0) / (moved[name][1] - moved[name][0])
-        inner[name][held] = np.where((counts[name] > 0) & np.isfinite(slopes), slopes, 0)
+    # The value's slope in each count of each segment, through that segment's terms.
+    terms = [term.filled for term in formula.terms]
+    read = columns_read(terms)
+    read += columns_read(count for name, count in _AT_OR_ABOVE.items() if name in read)
+    moved = {count.name: either_side(count.to_numpy(), _WIDE_STEP) for count in counts if count.name in read}
+    by_count = {name: np.zeros(len(slice_of)) for name in counts.columns}
+    for name, values in with_each_moved(terms, counts, moved, **_AT_OR_ABOVE):
+        slopes = (by_term * (values[:, 1] - values[:, 0])).sum(axis=0) / (moved[name][1] - moved[name][0])
+        by_count[name][has_term] = np.where((counts[name].to_numpy() > 0) & np.isfinite(slopes), slopes, 0)
 
     # Times its slice's weight every slope is of one size, so that one running sum serves all slices.
-    size = (outline.positives + outline.negatives)[slice_of]
-    last = slice_of.searchsorted(np.arange(n_slices), "right")[slice_of] - 1
+    size = (knots.positives + knots.negatives)[slice_of]
+    last_of_slice = slice_of.searchsorted(slice_of, "right") - 1
+    by_class = []
+    for at_score, above, total in [("tied", "fp_above", "negatives"), ("weight", "tp_above", "positives")]:
+        running = (by_count[above] * size).cumsum()
+        of_lower_segments = (running[last_of_slice] - running) / size
+        of_total = direct[total] + np.bincount(slice_of, by_count[total])
+        by_class.append(np.nan_to_num(by_count[at_score] + of_lower_segments + of_total[slice_of]))
+    weight = np.ravel([segments["tied"], segments["weight"]], "F")
+    return RowGroups(slice_of.repeat(2), weight, np.ravel(by_class, "F"), len(knots.positives))
 
-    def of_class(own: str, above: str, total: str) -> Array:
-        running = (inner[above] * size).cumsum()
-        in_total = outer[total] + np.bincount(slice_of, inner[total], n_slices)
-        slopes: Array = np.nan_to_num(inner[own] + (running[last] - running) / size + in_total[slice_of])
-        return slopes
 
-    slopes = np.stack([of_class(*names) for names in _OF_CLASS], axis=1).reshape(1, -1)
-    return RowCells(slice_of.repeat(2), np.stack([cells["tied"], cells["weight"]], axis=1).ravel(), slopes)
+def _slopes_in_terms(
+    formula: OrderFormula, counts: pl.DataFrame, slice_of: Array, class_totals: dict[str, Array]
+) -> tuple[dict[str, Array], Array]:
+    """The formula's slopes by slice in the totals that it reads, and by term and segment in the segments' terms."""
+    n_slices = len(class_totals["positives"])
+    values = evaluated([term.filled for term in formula.terms], counts, **_AT_OR_ABOVE)
+    totals = dict(class_totals)
+    # A sum depends on every segment, and an extreme only on the segment that has it.
+    depends = np.ones(values.shape, bool)
+    for term, by_segment, matters in zip(formula.terms, values, depends, strict=True):
+        if term.kind != "sum":
+            order = np.lexsort([(by_segment if term.kind == "min" else -by_segment).round(_DECIMALS), slice_of])
+            matters[order] = np.diff(slice_of, prepend=-1) > 0
+        totals[term.name] = np.bincount(slice_of[matters], by_segment[matters], n_slices)
+    slopes = slopes_of(formula.value, pl.DataFrame(totals), list(totals))
+    return slopes, depends * [slopes[term.name][slice_of] for term in formula.terms]
 
 
-def _sum_of_entries(pooled: PooledScores, locate: Locator, slopes: Array, rows: pl.DataFrame) -> pl.Series:
-    """For each row, the sum of the slopes of its entries' cells."""
+def _sum_of_entries(
+    pooled: PooledScores, locate: Callable[[pl.DataFrame], pl.Series], groups: RowGroups, rows: pl.DataFrame
+) -> pl.Series:
+    """For each row, the sum of the slopes of the groups that its scores for the several classes are in."""
     sums = np.zeros(rows.height)
-    for entries in pooled.spread(rows.with_row_index("row number"), [pl.col(SLICE, "row number")]):
-        np.add.at(sums, entries["row number"].to_numpy(), slopes[locate(entries).to_numpy()])
+    for entries in pooled.exploded(rows.with_row_index("row number"), [pl.col(SLICE, "row number")]):
+        np.add.at(sums, entries["row number"].to_numpy(), groups.slope[locate(entries).to_numpy()])
     return pl.Series(sums)
 
 
-def _upward_bias(gap: Array, noise: Array) -> Array:
+def _bias_of_maximum(gap: Array, noise: Array) -> Array:
     """How far the widest of many noisy gaps between two distributions lies above the true widest `gap`.
 
-    Around its top the true gap is a parabola and the noise a random walk. Their highest point rises with the noise to
-    the power 4/3 (Groeneboom 1989), and where there is no true gap, with the noise itself.
+    Along the share u of the rows, the true gap is taken as 4 * gap * u * (1 - u), and the noise as a random walk with
+    the standard deviation `noise`. The peak of such a walk less a parabola c * u² is in proportion to the cube root of
+    noise⁴ / c (Groeneboom 1989). Where there is no true gap, it is in proportion to the noise itself.
     """
     bias: Array = _MEAN_PEAK * np.fmin(np.cbrt(noise**4 / (4 * np.maximum(gap, 0))), noise)
     return bias
 
 
-def _of_median(ranked: _Ranked, found: Findings) -> Influence | None:
-    outline, rows = ranked.outline(found), ranked.rows
-    if outline is None:
-        return None
-    value, size = evaluated([ranked.value, ranked.sizes[0]], found.per_slice)[:, None]
-    reach = np.fmin(1 / np.sqrt(size), 0.5)
-    low, high = _quantiles(outline, 0.5 - SIDES * reach)
-    steepness = np.nan_to_num((high - low) / (2 * reach))
-    side = (rows.prediction - of_slice(np.nan_to_num(value[0]))).sign() * (
-        0.5 if rows.weight is None else rows.weight / 2
-    )
-    return MedianInfluence(
-        value, [side * of_slice(np.nan_to_num(steepness[0] / outline.positives))], outline, steepness
-    )
-
-
-def _quantiles(outline: Outline, shares: Array) -> Array:
-    """The scores above which lie these shares, by slice last, of the positives."""
-    slices = outline.steps[SLICE].to_numpy()
-    if not len(slices):
-        return shares * np.nan
-    ends = outline.steps.select("tp_above", "tp").to_numpy() / outline.positives[slices, None]
-    places, wanted = ends + 2.0 * slices[:, None], shares.clip(1e-6, 1 - 1e-6) + 2 * np.arange(len(outline.positives))
-    scores: Array = np.interp(wanted, places.ravel(), outline.steps["score"].to_numpy().repeat(2))
+def _around_median(knots: Knots, share: Array) -> Array:
+    """By side and slice, the quantiles of the scores that lie this share of the weight below and above the median."""
+    slice_of = knots.table[SLICE].to_numpy()
+    if not len(slice_of):
+        return np.full((2, len(share)), np.nan)
+    # Each slice's shares are shifted by twice its number, so that one interpolation serves all slices.
+    shares_above = knots.table["tp_above", "tp"].to_numpy() / knots.positives[slice_of, None] + 2.0 * slice_of[:, None]
+    wanted = (0.5 - SIDES * share).clip(_EDGE, 1 - _EDGE) + 2 * np.arange(len(share))
+    scores: Array = np.interp(wanted, shares_above.ravel(), knots.table["score"].to_numpy().repeat(2))
     return scores

@@ -1,117 +1,128 @@
-"""The influence of rows on a formula of ranks.
+"""The influence of rows on a formula of means whose terms read each row's rank, such as Spearman's correlation.
 
-A row adds its own terms to the means, and shifts the place of every other row: up for those above it, down for those
-below. Both are taken with the rows of each cell of a column's outline as ties, which costs a pass and no further sort.
+A row's *place* in a ranked column is the share of the weight below it, less that above it. A row adds its own terms to
+the means, and it shifts the place of every other row: up for those above it, down for those below. Both effects are
+taken with the rows of each *segment*, between two of a few hundred scores kept as `Knots`, as ties. That costs a pass
+for each ranked column, and no further sort.
+
+An `Influence` holds the metric's value in each slice (the rows of one value of `by=`), and an expression for how far
+each row moves it. The `Findings` hold what the earlier passes found.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import partial, reduce
-from operator import add
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.engine.later_sums import later_sums
-from plframe_eval.engine.ranking.ranked_means import TOTAL, RankedMeans
-from plframe_eval.engine.ranking.shared_sorts import Sorts
+from plframe_eval.engine.measures import Measure, Measures
+from plframe_eval.engine.ranking.ranked_means import TOTAL
+from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.uncertainty.delta.influence import Influence, Linearise, Locator, of_slice
-from plframe_eval.uncertainty.delta.outline import KEPT, Outline
+from plframe_eval.uncertainty.delta.influence import Influence, Locators, PlannedInfluence, located, lookup, of_slice
+from plframe_eval.uncertainty.delta.knots import Knots, plan_knots
+from plframe_eval.uncertainty.delta.of_sums import chain_rule
 from plframe_eval.uncertainty.delta.slopes import STEP, evaluated, slopes_of
-from plframe_eval.uncertainty.spreads.spread import PERFECT_ORDER, ROUNDING, Spread
+from plframe_eval.uncertainty.spreads.spread import PERFECT_ORDER, ROUNDING, Variability
 
 
 @dataclass(frozen=True, eq=False)
 class RankInfluence(Influence):
-    size: Array | None
-    """For a recipe with a `say`, Kish's effective number of the rows that have it."""
+    """The influence on a formula of ranks."""
 
-    def judged(self, spread: Spread) -> Spread:
-        if self.size is None:
-            return spread
-        # Those rows pull the value towards themselves, which hides their share of it from their influence.
-        size = np.fmax(self.size, 2)
-        spread = replace(spread, error=spread.error / (1 - 1 / size)).with_freedom_at_most(size)
-        return spread.refused(self.size < 2, "one row holds most of the evidence")
+    effective_size: Array | None
+    """For a ratio whose denominator a few rows can dominate, Kish's effective number of the rows that make it."""
 
-    def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
+    def corrected(self, variability: Variability) -> Variability:
+        if self.effective_size is None:
+            return variability
+        # Those rows have a leverage of 1 / size. They draw the value towards themselves, which hides so much of them.
+        size = np.fmax(self.effective_size, 2)
+        variability = variability.scaled(size / (size - 1)).with_freedom_at_most(size)
+        return variability.refused(self.effective_size < 2, "one row holds most of the evidence")
+
+    def margins(self, variability: Variability, bounds: Bounds, tail: float) -> tuple[Array, Variability]:
         # Every resample of a perfect order is perfect, so any error there is that of the numerical slopes.
         is_perfect = np.any([np.abs(self.value - bound) < ROUNDING for bound in bounds if bound is not None], axis=0)
-        return super().margins(spread.refused(np.asarray(is_perfect), PERFECT_ORDER), bounds, tail)
+        return super().margins(variability.refused(is_perfect, PERFECT_ORDER), bounds, tail)
 
 
-def of_ranks(sorts: Sorts, means: RankedMeans, name: str) -> Linearise:
-    """`name` is free as a prefix for columns of the rows."""
-    steps = {place: sorts.want_steps(ranking.rows, KEPT) for place, ranking in means.rankings.items()}
+def of_ranks(request: Request, plan: Measures, measure: Measure, name: str) -> PlannedInfluence:
+    """Plan the influence on a formula of ranks. `name` is free as a prefix for further columns of the rows."""
+    means = plan.ranked[measure.recipe]
+    recipe = means.recipe
+    planned_knots = {column: plan_knots(plan.sorts, ranking) for column, ranking in means.rankings.items()}
 
-    def linearise(found: Findings) -> Influence | None:
-        constants = dict(zip(means.constants, evaluated(list(means.constants.values()), found.per_slice), strict=True))
-        total, at = constants[TOTAL], {one: of_slice(values) for one, values in constants.items()}
-        at |= means.inputs.columns
-        locators, cells = {}, {}
-        for place, ranking in means.rankings.items():
-            outline = Outline.found(found.per_slice.select(steps[place]).to_series(), total, np.zeros_like(total))
-            if outline is None:
+    def influence(findings: Findings) -> Influence | None:
+        constants = evaluated(list(means.constants.values()), findings.per_slice)
+        inputs = dict(zip(means.constants, map(of_slice, constants), strict=True)) | dict(means.inputs.columns)
+        locators = {}
+        segments = {}
+        for column, ranking in means.rankings.items():
+            if (knots := planned_knots[column](findings)) is None:
                 return None
-            locators[f"{name} {place}"] = outline.locator(ranking.rows, ranking.dtype)
-            cells[place] = _OutlineCells(outline, pl.col(f"{name} {place}") // 2)
-            at[place] = cells[place].of_rows(cells[place].places)
+            locators[f"{name} {column}"] = knots.locator(ranking.rows, ranking.dtype)
+            segments[column] = _Segments(knots, pl.col(f"{name} {column}") // 2)
+            inputs[column] = lookup(segments[column].place, segments[column].of_rows)
+        slopes = slopes_of(means.formula, findings.per_slice, list(recipe.apart(inputs, means.name)[1]))
 
-        names = list(means.recipe.apart(at, means.name)[1])
-        slopes = slopes_of(means.formula, found.per_slice, names)
+        def linear_term(**moved: pl.Expr) -> pl.Expr:
+            """The term whose mean moves as the value does, to first order."""
+            return chain_rule(recipe.apart(inputs | moved, means.name)[1], slopes)
 
-        def linear(**moved: pl.Expr) -> pl.Expr:
-            """The term whose mean moves as the value does."""
-            terms = means.recipe.apart(at | moved, means.name)[1]
-            return reduce(add, (terms[one] * of_slice(slopes[one]) for one in names))
+        share = means.rows.weight_or_one / inputs[TOTAL]
+        per_weight = linear_term()
+        centre = np.nansum([slope * findings.per_slice[mean].to_numpy() for mean, slope in slopes.items()], axis=0)
+        effective_size = None
+        for column, ties in segments.items():
+            lower, higher = (linear_term(**{column: inputs[column] + step}) for step in (-STEP, STEP))
+            terms = {"term": share * linear_term(), "slope": share * (higher - lower) / (2 * STEP)}
+            if recipe.say is not None:
+                terms |= {"part": share * recipe.say(inputs), "squared part": (share * recipe.say(inputs)) ** 2}
+            sums = ties.sums(findings, locators, terms)
+            per_weight += ties.through_places(np.nan_to_num(sums["slope"], posinf=0, neginf=0))
+            # The ties change the mean a little, and the influence must still sum to 0.
+            centre = ties.by_slice(sums["term"])
+            if recipe.say is not None:
+                effective_size = ties.by_slice(sums["part"]) ** 2 / ties.by_slice(sums["squared part"])
+        (value,) = evaluated([means.value], findings.per_slice)
+        return RankInfluence(value, [share * (per_weight - of_slice(centre))], effective_size, locators=locators)
 
-        share, influence = means.rows.weight_or_one / at[TOTAL], linear()
-        centre = np.nansum([slopes[one] * found.per_slice[one].to_numpy() for one in names], axis=0)
-        say, size = means.recipe.say, None
-        says = {} if say is None else {"say": share * say(at), "squared say": (share * say(at)) ** 2}
-        for place, own in cells.items():
-            slope = (linear(**{place: at[place] + STEP}) - linear(**{place: at[place] - STEP})) / (2 * STEP)
-            terms = {"cell": own.cell, "term": share * linear(), "slope": share * slope, **says}
-            sums = later_sums(found, "cell", partial(_located, locators, terms))
-            by_cell = {one: np.bincount(sums["cell"], sums[one], len(own.places)) for one in list(terms)[1:]}
-            influence += own.of_rows(own.through_places(np.nan_to_num(by_cell["slope"], posinf=0, neginf=0)))
-            # Ties change the mean a little, and the influence must sum to nothing.
-            centre = own.per_slice(by_cell["term"])
-            if says:
-                size = own.per_slice(by_cell["say"]) ** 2 / own.per_slice(by_cell["squared say"])
-        of_rows = share * (influence - of_slice(centre))
-        return RankInfluence(evaluated([means.value], found.per_slice), [of_rows], size, locators=locators)
-
-    return linearise
+    return influence
 
 
-class _OutlineCells:
-    """The cells of one column's outline, highest first in each slice. `cell` is a row's."""
+class _Segments:
+    """The segments of one ranked column, highest first in each slice, with the `place` that each one's rows share."""
 
-    def __init__(self, outline: Outline, cell: pl.Expr) -> None:
-        cells, self.cell, self._n_slices = outline.cells(), cell, len(outline.positives)
-        self._slice_of = cells[SLICE]
-        self.places: Array = 1 - (2 * cells["tp_above"] + cells["weight"]) / outline.positives[self._slice_of]
+    def __init__(self, knots: Knots, of_rows: pl.Expr) -> None:
+        """`of_rows` is each row's segment."""
+        self.of_rows = of_rows
+        segments = knots.segments()
+        self._slice_of = segments[SLICE]
+        self.place = 1 - (2 * segments["tp_above"] + segments["weight"]) / knots.positives[self._slice_of]
 
-    def of_rows(self, values: Array) -> pl.Expr:
-        return pl.lit(pl.Series(values)).gather(self.cell)
+    def sums(self, findings: Findings, locators: Locators, terms: Mapping[str, pl.Expr]) -> dict[str, Array]:
+        """The sums of the rows' terms in each segment, from a pass over the rows."""
+        sums = later_sums(findings, "segment", partial(_terms_of_rows, locators, {"segment": self.of_rows, **terms}))
+        return {name: np.bincount(sums["segment"], sums[name], len(self.place)) for name in terms}
 
-    def per_slice(self, values: Array) -> Array:
-        return np.bincount(self._slice_of, values, self._n_slices)
+    def by_slice(self, terms: Array) -> Array:
+        """Terms by segment, summed by slice. Every slice has a segment."""
+        return np.bincount(self._slice_of, terms)
 
-    def through_places(self, slopes: Array) -> Array:
-        """What weight in each cell does to a mean that has these slopes in the cells' places."""
+    def through_places(self, slopes: Array) -> pl.Expr:
+        """What a row does to a mean by shifting the others' places, if the mean has these slopes in the segments'."""
         running = pl.DataFrame({"slope": slopes, SLICE: self._slice_of}).select(pl.col("slope").cum_sum().over(SLICE))
-        higher_less_lower = 2 * running.to_series().to_numpy() - slopes - self.per_slice(slopes)[self._slice_of]
-        changes: Array = higher_less_lower - self.per_slice(slopes * self.places)[self._slice_of]
-        return changes
+        # It raises the segments above it and lowers those below. It also adds to the total, which shrinks every place.
+        above_and_below = 2 * running.to_series().to_numpy() - slopes
+        return lookup(above_and_below - self.by_slice(slopes * (1 + self.place))[self._slice_of], self.of_rows)
 
 
-def _located(locators: Mapping[str, Locator], terms: Mapping[str, pl.Expr], rows: pl.DataFrame) -> pl.DataFrame:
+def _terms_of_rows(locators: Locators, terms: Mapping[str, pl.Expr], rows: pl.DataFrame) -> pl.DataFrame:
     """The terms of the rows that count."""
-    rows = rows.with_columns(**{name: locate(rows) for name, locate in locators.items()})
-    return rows.lazy().select(**terms).drop_nulls("cell").collect(engine="in-memory")
+    return located(rows, locators).lazy().select(**terms).drop_nulls("segment").collect(engine="in-memory")

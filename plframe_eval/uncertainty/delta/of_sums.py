@@ -1,207 +1,207 @@
-"""The influence of rows on a formula of sums: each sum's term, times the formula's slope in that sum."""
+"""The influence of rows on a formula of sums: by the chain rule, a row's term in each sum times the slope in that sum.
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial, reduce
+The sums are either a slice's own totals, or its sums by a key such as a class or a bin. A *slice* is the rows of one
+value of `by=`, and a `Measure` is one metric of one model. An `Influence` holds the metric's value in each slice, and
+an expression for how far each row moves it. Formulas read the totals that the first pass, the `Survey`, takes, which
+the `Findings` hold once it has run. Margins have a row for below and one for above.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
 from operator import add
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.later_sums import later_sums
-from plframe_eval.engine.measures import Measure
+from plframe_eval.engine.measures import Measure, Measures
+from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
-from plframe_eval.inputs.checked_rows import Rows, ratio
-from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.checked_rows import ratio
+from plframe_eval.inputs.reducer import Recorder, columns_read
 from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.metrics.keyed_sums import FromKeyedSums
-from plframe_eval.metrics.recipes import CostOfOrder, FromCosts, Recipe
-from plframe_eval.uncertainty.delta.influence import Influence, Linearise, of_slice, typical_weight
+from plframe_eval.metrics.keyed_sums import KEY, SHARE, FromKeyedSums
+from plframe_eval.uncertainty.delta.influence import Influence, PlannedInfluence, lookup, of_slice, typical_weight
+from plframe_eval.uncertainty.delta.rare_outcomes import ONE_OUTCOME, Outcomes
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
-from plframe_eval.uncertainty.rare_outcomes import ONE_OUTCOME, Outcomes, Shortfall
-from plframe_eval.uncertainty.spreads.spread import Spread, critical
+from plframe_eval.uncertainty.spreads.margins import critical
+from plframe_eval.uncertainty.spreads.spread import Variability, indices
 
-# About as many rows as a sample can miss. A formula that bends, as a root does, is moved by them all at once.
-_ROWS_FLIPPED = 4
-_ROWS = "rows flipped"
-
-
-class Summands(Reducer):
-    """Answers with the first pass's totals, and notes what a row adds to each."""
-
-    def __init__(self, survey: Survey) -> None:
-        self._survey, self._recorder = survey, survey.recorder
-        self._terms: dict[str, Callable[[Findings], pl.Expr]] = {}
-        self._extremes: list[str] = []
-        self._asked: list[str] = []
-
-    def sum(self, term: pl.Expr) -> pl.Expr:
-        return self._note(self._recorder.sum(term), lambda _: term)
-
-    def count(self, mask: pl.Expr) -> pl.Expr:
-        return self._note(self._recorder.count(mask), lambda _: mask)
-
-    def size(self, column: pl.Expr) -> pl.Expr:
-        return self._note(self._recorder.size(column), lambda _: pl.lit(1.0))
-
-    def min(self, term: pl.Expr) -> pl.Expr:
-        return self._note_extreme(self._recorder.min(term), term)
-
-    def max(self, term: pl.Expr) -> pl.Expr:
-        return self._note_extreme(self._recorder.max(term), term)
-
-    def spread(self, term: pl.Expr, weight: pl.Expr | None) -> pl.Expr:
-        mass = term.is_not_null().cast(pl.Float64) * (1.0 if weight is None else weight)
-        mean = ratio(self._recorder.sum(mass * term), self._recorder.sum(mass))
-        self._survey.want(mean)
-
-        def squares(found: Findings) -> pl.Expr:
-            return mass * (term - of_slice(np.nan_to_num(evaluated([mean], found.per_slice)[0]))) ** 2
-
-        return self._note(self._recorder.spread(term, weight), squares)
-
-    def slopes(self, formula: pl.Expr, found: Findings, more: Sequence[str] = ()) -> dict[str, Array]:
-        """The formula's slope, by slice, in each of its totals and in `more` columns."""
-        used = set(formula.meta.root_names())
-        return slopes_of(
-            formula, found.per_slice, [name for name in [*self._terms, *self._extremes, *more] if name in used]
-        )
-
-    def of_rows(self, slopes: dict[str, Array], found: Findings) -> list[pl.Expr]:
-        """A row's influence through each sum."""
-        return [self._term(name, found) * of_slice(slopes[name]) for name in self._terms if name in slopes]
-
-    def changes_to(self, other: "Summands", found: Findings) -> dict[str, pl.Expr]:
-        """For each sum, how a row's term changes if the same formula reads the `other`'s rows."""
-        pairs = zip(self._asked, other._asked, strict=True)
-        return {name: other._term(theirs, found) - self._term(name, found) for name, theirs in pairs}
-
-    def rests_on_extreme(self, slopes: dict[str, Array]) -> Array:
-        """By slice, whether the formula moves with a minimum or maximum."""
-        return np.asarray(np.any([slopes[name] != 0 for name in self._extremes if name in slopes], axis=0))
-
-    def _term(self, name: str, found: Findings) -> pl.Expr:
-        return self._terms[name](found).cast(pl.Float64).fill_null(0.0)
-
-    def _note(self, total: pl.Expr, term: Callable[[Findings], pl.Expr]) -> pl.Expr:
-        self._asked.append(total.meta.output_name())
-        self._terms[self._asked[-1]] = term
-        return total
-
-    def _note_extreme(self, total: pl.Expr, term: pl.Expr) -> pl.Expr:
-        if self._survey.dtype(term).is_numeric():
-            self._extremes.append(total.meta.output_name())
-        return total
+# The variance of the absolute value of a standard normal. The square of its mean is 1 less this.
+_HALF_NORMAL_VARIANCE = 1 - 2 / np.pi
 
 
 @dataclass(frozen=True, eq=False)
 class SumInfluence(Influence):
-    extreme: Array
+    """The influence on a formula of sums, with what such a formula's sample may fail to show."""
+
+    n_bins: Array
+    """For a sum of absolute gaps in bins, such as a calibration error, their number; otherwise NaN."""
+    effective_size: Array
+    """For such a sum, Kish's effective number of rows."""
+    largest_amount: Array
+    """For a truth that is a count or an amount, the largest. If that is 0, nothing tells how large one would be."""
+    rests_on_extreme: Array | bool = False
     """Where the value is that of the most extreme row, beyond which the sample says nothing."""
-    n_gaps: int
-    """For a sum of absolute gaps, how many."""
-    size: Array
-    """For such a sum, the effective number of rows."""
-
-    _: KW_ONLY
-    flip_of_row: Array | float = 0.0
-    """How far one more row with the rare outcome would move the value."""
-    rows_if_none: Array | float = np.nan
+    effect_of_one: Array | float = 0.0
+    """How far one more row with a rare outcome would move the value."""
+    rows_of_one_outcome: Array | float = np.nan
     """Where the sample has one outcome only, its number of rows."""
-    is_all_zero: Array | bool = False
-    """For amounts, where none is above 0, so that nothing tells how large one would be."""
 
-    def judged(self, spread: Spread) -> Spread:
-        spread = spread.refused(np.asarray(self.is_all_zero), ONE_OUTCOME)
-        return spread.refused(self.extreme, "an extreme has no honest interval")
+    def corrected(self, variability: Variability) -> Variability:
+        variability = variability.refused(self.largest_amount == 0, ONE_OUTCOME)
+        return variability.refused(self.rests_on_extreme, "an extreme has no honest interval")
 
-    def flip(self, spread: Spread) -> Array:
+    def rare_effect(self, variability: Variability) -> Array:
         # Where none has been seen, the outcome may come a whole cluster at a time.
-        effect: Array = self.flip_of_row * np.fmax(self.rows_if_none / spread.units, 1)
+        effect: Array = self.effect_of_one * np.fmax(self.rows_of_one_outcome / variability.units, 1)
         return effect
 
-    def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
-        margins, spread = super().margins(spread, bounds, tail)
-        if self.n_gaps:
-            # Noise adds to every gap. Its sum is largest if the gaps share the variance equally, as half-normals.
-            # With few rows each, the gaps are more alike than that, and their signs hide noise from the error.
-            sparse = np.fmin(self.n_gaps / self.size, 1)
-            usual = np.sqrt(self.n_gaps * (2 / np.pi + (1 - 2 / np.pi) * sparse))
-            noise = usual + critical(spread.freedom, tail) * np.sqrt(1 - 2 / np.pi)
-            error = np.hypot(spread.error, self.value * np.sqrt(sparse / self.size))
-            margins[0] = np.fmax(margins[0], noise * error)
-        return margins, spread
+    def margins(self, variability: Variability, bounds: Bounds, tail: float) -> tuple[Array, Variability]:
+        margins, variability = super().margins(variability, bounds, tail)
+        # Noise adds to every bin's absolute gap, so the interval reaches down by all that it could have added. That is
+        # most if the bins share the variance equally, as half-normals. With few rows in each bin, the gaps are more
+        # alike than half-normals, and their signs hide noise from the standard error.
+        sparseness = np.minimum(self.n_bins / self.effective_size, 1)
+        mean_noise = np.sqrt(self.n_bins * (1 - _HALF_NORMAL_VARIANCE * (1 - sparseness)))
+        most_noise = mean_noise + critical(variability.freedom, tail) * np.sqrt(_HALF_NORMAL_VARIANCE)
+        error = np.hypot(variability.error, self.value * np.sqrt(sparseness / self.effective_size))
+        margins[0] = np.fmax(margins[0], most_noise * error)
+        return margins, variability
 
 
-def of_sums(survey: Survey, measure: Measure) -> Linearise:
-    recipe, rows = measure.recipe, measure.rows
-    summands, gaps, cost_of_row = Summands(survey), gaps_of(survey, recipe, rows), usual_stake(survey, recipe, rows)
-    formula = recipe.value(replace(rows, reduce=summands))
-    largest_amount = rows.max(rows.truth.abs()) if recipe.of_amounts else pl.lit(None)
-    survey.want(largest_amount)
-    outcomes, flipped = Outcomes.of(survey, measure), Summands(survey)
-    if outcomes is not None:
-        recipe.value(replace(rows, truth=outcomes.flipped, reduce=flipped))
+class Summands:
+    """What each row adds to the totals that a formula reads. Creating it asks the first pass for any means needed."""
 
-    def linearise(found: Findings) -> Influence:
-        slopes = summands.slopes(formula, found)
-        of_rows = reduce(add, summands.of_rows(slopes, found) or [pl.lit(0.0)])
-        value, cost, largest = evaluated([formula, cost_of_row, largest_amount], found.per_slice)[:, None]
-        extreme = summands.rests_on_extreme(slopes)
-        influence = SumInfluence(value, [of_rows], extreme, *gaps(found), cost_of_row=cost, is_all_zero=largest == 0)
-        if outcomes is None or not (shortfalls := outcomes.shortfalls(found)):
-            return influence
-        changes = summands.changes_to(flipped, found)
-        flips = np.array([_flip_of_row(formula, changes, shortfall, found) for shortfall in shortfalls])
-        flip = np.take_along_axis(flips, np.abs(flips).argmax(axis=0)[None], axis=0)[0]
-        rows_if_none = evaluated([pl.when(outcomes.has_one_only).then(rows.n)], found.per_slice)
-        return replace(influence, flip_of_row=flip, rows_if_none=rows_if_none)
+    def __init__(self, survey: Survey, formula: pl.Expr) -> None:
+        self._formula = formula
+        self._totals = survey.recorder.read_by([formula])
+        self.extremes = [name for name, total in self._totals.items() if total.kind in ("min", "max")]
+        self._centres: dict[str, tuple[pl.Expr, pl.Expr]] = {}
+        for name, total in self._totals.items():
+            if total.kind == "squares":
+                weight = total.term.is_not_null().cast(pl.Float64) * (1.0 if total.weight is None else total.weight)
+                mean = ratio(survey.recorder.sum(weight * total.term), survey.recorder.sum(weight))
+                survey.want(mean)
+                self._centres[name] = weight, mean
 
-    return linearise
+    def slopes(self, findings: Findings) -> dict[str, Array]:
+        """The formula's slope, by slice, in each column of numbers that it reads."""
+        names = [name for name in columns_read([self._formula]) if findings.per_slice[name].dtype.is_numeric()]
+        return slopes_of(self._formula, findings.per_slice, names)
 
-
-def _flip_of_row(formula: pl.Expr, changes: Mapping[str, pl.Expr], shortfall: Shortfall, found: Findings) -> Array:
-    """By slice, how far the value moves for each of a few usual rows of the shortfall, whose terms change by so much.
-
-    It fades as the rare outcome is seen more often.
-    """
-    changes = {name: change for name, change in changes.items() if name in formula.meta.root_names()}
-    sums = found.aligned(later_sums(found, SLICE, partial(_changes_among, shortfall, changes)))
-    n = sums[_ROWS].to_numpy()
-    share = pl.Series(np.fmin(_ROWS_FLIPPED / n, 1))
-    moved = found.per_slice.with_columns(found.per_slice[name] + sums[name] * share for name in changes)
-    change = evaluated([formula], moved)[0] - evaluated([formula], found.per_slice)[0]
-    flip: Array = np.nan_to_num(change / np.fmin(_ROWS_FLIPPED, n) * shortfall.weight, posinf=0, neginf=0)
-    return flip
+    def terms(self, findings: Findings) -> dict[str, pl.Expr]:
+        """For each sum, a row's term in it. In a sum of squares about the mean, the mean is held fixed."""
+        terms = {name: total.term for name, total in self._totals.items() if name not in self.extremes}
+        for name, (weight, mean) in self._centres.items():
+            terms[name] = weight * (terms[name] - of_slice(np.nan_to_num(*evaluated([mean], findings.per_slice)))) ** 2
+        return {name: term.cast(pl.Float64).fill_null(0.0) for name, term in terms.items()}
 
 
-def _changes_among(shortfall: Shortfall, changes: Mapping[str, pl.Expr], rows: pl.DataFrame) -> pl.DataFrame:
-    among = rows.lazy().filter(shortfall.among).with_columns(**shortfall.columns)
-    return among.with_columns(pl.lit(1.0).alias(_ROWS), **changes).select(SLICE, _ROWS, *changes).collect()
+def of_sums(request: Request, plan: Measures, measure: Measure, name: str) -> PlannedInfluence:
+    """Plan the influence on a formula of each slice's totals."""
+    survey = request.survey
+    rows = measure.rows
+    formula = measure.recipe.value(rows)
+    summands = Summands(survey, formula)
+    fields = _plan_fields(survey, measure)
+    if (outcomes := Outcomes.of(survey, measure)) is not None:
+        other_formula = measure.recipe.value(replace(rows, truth=outcomes.other_truth))
+        other_summands = Summands(survey, other_formula)
+
+    def influence(findings: Findings) -> Influence:
+        slopes = summands.slopes(findings)
+        terms = summands.terms(findings)
+        value, cost, n_bins, size, largest = evaluated([formula, *fields], findings.per_slice)
+        rests_on_extreme = np.any([slopes[name] != 0 for name in summands.extremes if name in slopes], axis=0)
+        of_rows = [chain_rule(terms, slopes)]
+        plain = SumInfluence(value, of_rows, n_bins, size, largest, rests_on_extreme, cost_of_miss=cost)
+        if outcomes is None:
+            return plain
+        # The two formulas have one shape, so they name the corresponding totals in the same order.
+        other_name = dict(zip(formula.meta.root_names(), other_formula.meta.root_names(), strict=True))
+        other_terms = other_summands.terms(findings)
+        changes = {name: other_terms[other_name[name]] - term for name, term in terms.items()}
+        (n_rows,) = evaluated([pl.when(outcomes.has_one_only).then(rows.n)], findings.per_slice)
+        return replace(
+            plain, effect_of_one=outcomes.effect_of_one(findings, formula, changes), rows_of_one_outcome=n_rows
+        )
+
+    return influence
 
 
-def usual_stake(survey: Survey, recipe: Recipe, rows: Rows) -> pl.Expr:
-    """The formula of an `Influence`'s `cost_of_row`: that of a usual row of the class with the more at stake."""
-    if not isinstance(recipe, FromCosts | FromKeyedSums | CostOfOrder) or recipe.costs is None:
-        return pl.lit(None, pl.Float64)
-    flagged, passed = recipe.costs(rows)
-    stake = (flagged - passed).abs()
-    if isinstance(recipe, FromCosts):
+def of_keyed_sums(request: Request, plan: Measures, measure: Measure, name: str) -> PlannedInfluence:
+    """Plan the influence on a formula of sums by key. `name` is free for a further column of the rows."""
+    keys = plan.keyed[measure.recipe]
+    terms = keys.recipe.weighted_terms(keys.rows)
+    fields = _plan_fields(request.survey, measure)
+
+    def influence(findings: Findings) -> Influence | None:
+        if (sums_and_locator := keys.located(findings)) is None:
+            return None
+        sums, locator = sums_and_locator
+        value, cost, n_bins, size, largest = evaluated([keys.value, *fields], findings.per_slice)
+        slice_of = indices(sums[SLICE])
+        total = np.bincount(slice_of, sums[SHARE])[slice_of]
+        shares = sums.select(keys.recipe.blurred(pl.col(KEY)).alias(KEY), pl.col(*terms) / total)
+        slopes = _slopes_by_key(keys.recipe, shares, slice_of)
+        # A row also adds to the total weight, which takes from every share.
+        through_total = np.sum([slopes[column] * shares[column].to_numpy() for column in terms], axis=0)
+        slopes[SHARE] -= np.bincount(slice_of, through_total)[slice_of]
+        of_rows = reduce(add, (term * lookup(slopes[column] / total, pl.col(name)) for column, term in terms.items()))
+        return SumInfluence(value, [of_rows], n_bins, size, largest, locators={name: locator}, cost_of_miss=cost)
+
+    return influence
+
+
+def chain_rule(terms: Mapping[str, pl.Expr], slopes: Mapping[str, Array]) -> pl.Expr:
+    """A row's influence: the sum of its `terms`, each times its slice's slope under the same name."""
+    return reduce(add, [term * of_slice(slopes[name]) for name, term in terms.items()] or [pl.lit(0.0)])
+
+
+def plan_cost_of_miss(survey: Survey, measure: Measure) -> pl.Expr:
+    """The formula for how far a wrong call moves a mean cost, for a usual row of the class with the more at stake."""
+    rows = measure.rows
+    if measure.recipe.costs is None:
+        return pl.lit(None)
+    if_flagged, if_passed = measure.recipe.costs(rows)
+    stake = (if_flagged - if_passed).abs()
+    if measure.recipe.kind == "sums":
         # The calls are known, and a row that is already called wrongly has nothing more to lose.
-        stake = pl.max_horizontal(flagged, passed) - pl.when(rows.prediction).then(flagged).otherwise(passed)
-    classes = rows.truth, ~rows.truth
-    stakes = [ratio(rows.sum(pl.when(of).then(stake)), rows.count(of)) for of in classes]
+        stake = pl.max_horizontal(if_flagged, if_passed) - pl.when(rows.prediction).then(if_flagged).otherwise(
+            if_passed
+        )
+    stakes = [ratio(rows.sum(pl.when(mask).then(stake)), rows.count(mask)) for mask in (rows.truth, ~rows.truth)]
     formula = pl.max_horizontal(stakes) * typical_weight(rows) / rows.total
     survey.want(formula)
     return formula
 
 
-def gaps_of(survey: Survey, recipe: Recipe, rows: Rows) -> Callable[[Findings], tuple[int, Array]]:
-    """Plans a `SumInfluence`'s `n_gaps` and `size`."""
-    if (bins := recipe.bins) is None:
-        return lambda _: (0, np.ones(1))
-    size = rows.total / typical_weight(rows)
-    survey.want(size)
-    return lambda found: (bins[0], evaluated([size], found.per_slice))
+def _plan_fields(survey: Survey, measure: Measure) -> list[pl.Expr]:
+    """The formulas for a `SumInfluence`'s `cost_of_miss`, `n_bins`, `effective_size` and `largest_amount`."""
+    rows = measure.rows
+    bins = measure.recipe.bins
+    of_bins = [pl.lit(None)] * 2 if bins is None else [pl.lit(bins[0]), rows.total / typical_weight(rows)]
+    largest_amount = rows.max(rows.truth.abs()) if measure.recipe.of_amounts else pl.lit(None)
+    survey.want(*of_bins, largest_amount)
+    return [plan_cost_of_miss(survey, measure), *of_bins, largest_amount]
+
+
+def _slopes_by_key(recipe: FromKeyedSums, shares: pl.DataFrame, slice_of: Array) -> dict[str, Array]:
+    """For each column of `shares`, the value's slope in each key's entry.
+
+    The formula takes totals over the keys. So this is its slope in each total, times that of the total's term.
+    """
+    recorder = Recorder()
+    formula = recipe.formula({name: pl.col(name) for name in shares.columns}, recorder.sum)
+    terms = {name: total.term for name, total in recorder.read_by([formula]).items()}
+    values = np.nan_to_num(evaluated(list(terms.values()), shares))
+    totals = pl.DataFrame([np.bincount(slice_of, by_key) for by_key in values], list(terms), orient="col")
+    slopes = {name: np.zeros(shares.height) for name in shares.columns if name != KEY}
+    for name, outer in slopes_of(formula, totals, list(terms)).items():
+        read = [column for column in slopes if column in terms[name].meta.root_names()]
+        for column, inner in slopes_of(terms[name], shares, read).items():
+            slopes[column] += np.nan_to_num(outer[slice_of] * inner)
+    return slopes

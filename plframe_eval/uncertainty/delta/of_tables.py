@@ -1,284 +1,267 @@
-"""The influence of rows on a formula of the pairs of true and predicted class.
+"""The influence of rows on a formula of the table of pairs of true and predicted class.
 
-Slopes in the pairs themselves cost the square of their number. Where those are many, the slopes are taken in what the
-formula reads of them: each class's confusion counts, or with several labels a row, each row's own counts.
+The formula is evaluated anew with each pair's weight changed, which costs the square of the number of pairs. Where
+those are many, what is changed is what the formula reads of them: each class's confusion counts, or with several
+labels a row, the weight of the rows that have the same numbers of right and wrong labels.
+
+An `Influence` holds a metric's values, by label (for a metric per class) and then by slice, and how far each row moves
+them. `RowGroups` are groups of rows with their weight and the value's slope in it. The `typical` weight of some rows is
+their size-biased mean weight.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.measures import Measure
+from plframe_eval.engine.measures import Measure, Measures
+from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
-from plframe_eval.engine.survey import Findings, Survey
+from plframe_eval.engine.survey import Findings
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.averaging import classes_by_cell, counts_by_class
 from plframe_eval.metrics.binding import struct_of
-from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.metrics.label_sets import stand_ins
-from plframe_eval.metrics.recipes import FromTable, Several
-from plframe_eval.uncertainty.delta.influence import Influence, Linearise, Locator, RowCells, typical_weight
+from plframe_eval.metrics.recipes import MERGED_PAIRS, FromTable
+from plframe_eval.uncertainty.delta.influence import Influence, PlannedInfluence, RowGroups, typical_weight
 from plframe_eval.uncertainty.delta.of_counts import (
     BINARY,
-    COUNTS,
+    BINARY_COUNTS,
     CountInfluence,
-    binary_cell,
-    by_binary_cell,
-    cells_of,
-    moved_counts,
+    binary_influence,
+    binary_position,
+    typical_by_count,
+    with_slopes,
 )
-from plframe_eval.uncertainty.delta.slopes import evaluated
-from plframe_eval.uncertainty.spreads.spread import Spread
-
-Values: TypeAlias = Callable[[pl.DataFrame, int], Array]
-"""From tables numbered by `group`, and how many there are, to their values by label and group."""
+from plframe_eval.uncertainty.spreads.spread import indices
 
 MOST_PAIRS = 1000
+"""The most pairs in a slice that are changed one by one. That evaluates a million rows for each side."""
 MOST_CLASSES = 5000
 """Slopes in the classes' counts cost the square of their number too. With more in a slice, resampling is quicker."""
-_PAIR = [SLICE, "truth", "prediction"]
-_MERGED = Rows(pl.col("truth"), pl.col("prediction"), pl.col("weight"), None, (), Reducer())
-_TYPICAL = (pl.col("weight") / pl.col("weight").sum()).dot("typical").alias("typical")
+# The most rows in the changed copies of a table that are evaluated at once.
 _MOST_ROWS = 2**18
+# Sums of weights that agree in so many digits are equal, in whatever order the rows came.
+_DIGITS = 9
+_PAIR = [SLICE, "truth", "prediction"]
+_TYPICAL = (pl.col("weight") / pl.col("weight").sum()).dot("typical").alias("typical")
 
 
-def of_table(survey: Survey, measure: Measure, recipe: FromTable, name: str, *, clustered: bool) -> Linearise:
-    """`name` is free as a prefix for columns of the rows."""
-    rows, typical = measure.rows, typical_weight(measure.rows)
-    position = survey.want_table({"truth": rows.truth, "prediction": rows.prediction}, rows.total, typical)
-    truth, labelled = survey.dtype(rows.truth), isinstance(recipe, Several)
-    formula, of_classes = recipe.value(_MERGED), recipe.of_classes(truth)
+def of_table(request: Request, plan: Measures, measure: Measure, name: str) -> PlannedInfluence:
+    """Plan the influence on a formula of pairs. `name` is free as a prefix for further columns of the rows."""
+    recipe = measure.recipe
+    assert isinstance(recipe, FromTable)
+    rows = measure.rows
+    sums = {"weight": rows.total.cast(pl.Float64), "typical": typical_weight(rows)}
+    position = request.survey.want_table({"truth": rows.truth, "prediction": rows.prediction}, *sums.values())
+    truth_type = request.survey.dtype(rows.truth)
+    formula = recipe.value(MERGED_PAIRS)
+    of_classes = recipe.of_classes(truth_type)
 
-    def linearise(found: Findings) -> Influence | None:
-        seen = found.tables[position].select(*_PAIR, weight=rows.total.cast(pl.Float64), typical=typical)
-        table = _SeenPairs(seen.filter(pl.col("weight") > 0).sort(_PAIR), len(found.slices), rows, name, clustered)
-        if (influence := table.by_pairs(formula, labelled=labelled)) is not None:
-            return influence
+    def influence(findings: Findings) -> Influence | None:
+        seen = findings.tables[position].select(*_PAIR, **sums).filter(pl.col("weight") > 0).sort(_PAIR)
+        if recipe.is_list and seen.is_empty():
+            # Without rows there are no classes to have a value.
+            return Influence(np.empty(0), [], labels=[])
+        table = _SeenPairs(request, rows, name, seen, len(findings.slices))
+        if (by_pairs := table.by_pairs(formula, seen, is_per_class=recipe.is_list)) is not None:
+            return by_pairs
         if of_classes is not None:
-            return table.by_each_class(of_classes(COUNTS)) if labelled else table.by_classes(of_classes(COUNTS))
-        return table.by_stand_ins(formula) if truth == pl.List else None
+            return (table.by_each_class if recipe.is_list else table.by_classes)(of_classes(BINARY_COUNTS))
+        return table.by_stand_ins(formula) if truth_type == pl.List else None
 
-    return linearise
+    return influence
 
 
 @dataclass(frozen=True, eq=False)
 class _SeenPairs:
-    """The pairs that have rows, and the ways from them to an influence. Each gives None where it costs too much."""
+    """The pairs that have rows, and the ways from them to an influence. A way gives None if it would cost too much."""
 
+    request: Request
+    rows: Rows
+    name: str
     seen: pl.DataFrame
     """`slice, truth, prediction, weight, typical`, in order."""
     n_slices: int
-    rows: Rows
-    name: str
-    clustered: bool
 
-    def by_pairs(self, formula: pl.Expr, *, labelled: bool, alike: pl.DataFrame | None = None) -> Influence | None:
-        """`alike` has, for each seen pair, the pair that stands for it."""
-        seen = self.seen if alike is None else alike.hstack(self.seen.select("weight", "typical"))
-        pairs = seen.group_by(_PAIR).agg(pl.col("weight").sum()).sort(_PAIR)
-        pairs = pairs if pairs["truth"].dtype.is_nested() else _with_unseen(pairs)
+    def by_pairs(self, formula: pl.Expr, seen: pl.DataFrame, *, is_per_class: bool = False) -> Influence | None:
+        """By changing each pair's weight. `seen` has a row for each seen pair, or for a pair that stands in for it."""
+        has_sets = seen["truth"].dtype.is_nested()
+        pairs = pl.concat([seen.drop("typical"), *([] if has_sets else _unseen_pairs(seen))])
+        pairs = pairs.group_by(_PAIR).sum().sort(_PAIR)
         if _most_in_a_slice(pairs) > MOST_PAIRS:
             return None
         classes = None
-        if labelled:
+        if is_per_class:
             listed = pairs.group_by(SLICE).agg(value=formula).explode("value", empty_as_null=False)
             classes = listed["value"].struct.field("class").unique().sort()
-        values = partial(_values_of_pairs, formula, classes)
-        value, moved = (
-            values(pairs.with_columns(group=SLICE), self.n_slices),
-            partial(_moved, values, pairs, ["weight"]),
-        )
-        cells = cells_of(_slice_of(pairs), pairs["weight"].to_numpy(), value, moved)
         of_class = seen.group_by(SLICE, "truth").agg(_TYPICAL)
         typical = pairs.join(of_class, on=[SLICE, "truth"], how="left", maintain_order="left")["typical"].to_numpy()
-        numbered = pairs.select(_PAIR).with_row_index("cell")
-        cell = seen.join(numbered, on=_PAIR, how="left", nulls_equal=True, maintain_order="left")["cell"]
-        return CountInfluence(
-            value,
-            cells.of_rows(pl.col(self.name), self.rows),
-            cells,
-            moved,
-            typical,
-            self.clustered,
-            None
-            if labelled or pairs["truth"].dtype.is_nested()
-            else pairs[SLICE, "truth"].to_struct().rle_id().to_numpy(),
-            labels=[None] if classes is None else classes.cast(pl.String).to_list(),
-            locators=self._locators(cell),
-            cells=cells,
-        )
+        class_of = None if is_per_class or has_sets else pairs[SLICE, "truth"].to_struct().rle_id().to_numpy()
+        influence = self._of_table(_CountTable(pairs, ["weight"], formula, classes), typical, class_of)
+        return self._through(influence, influence.counts, _positions_among(pairs.select(_PAIR).with_row_index(), seen))
 
     def by_stand_ins(self, formula: pl.Expr) -> Influence | None:
-        """For several labels a row, and a formula that does not ask which they are."""
-        alike = self.seen.group_by(SLICE, maintain_order=True).agg(struct_of(stand_ins(_MERGED)).alias("pair"))
-        return self.by_pairs(formula, labelled=False, alike=alike.explode("pair", empty_as_null=False).unnest("pair"))
+        """For several labels a row, and a formula that asks only how many of a row's labels are right and wrong."""
+        alike = self.seen.group_by(SLICE, maintain_order=True).agg(struct_of(stand_ins(MERGED_PAIRS)).alias("pair"))
+        alike = alike.explode("pair", empty_as_null=False).unnest("pair")
+        return self.by_pairs(formula, alike.hstack(self.seen["weight", "typical"]))
 
     def by_classes(self, formula: pl.Expr) -> Influence | None:
-        """For an aggregate of all classes' counts."""
+        """By changing each class's four counts, for a formula that aggregates those of all classes."""
         classes, members = self._classes()
         if _most_in_a_slice(classes) > MOST_CLASSES:
             return None
-        counts, values = classes.select(SLICE, *BINARY), partial(_values_of_classes, formula)
-        value, moved = values(counts.with_columns(group=SLICE), self.n_slices), partial(_moved, values, counts, BINARY)
-        cells = cells_of(_slice_of(counts).repeat(4), counts.drop(SLICE).to_numpy().ravel(), value, moved)
-        # A row is a true negative of every class but those of which it is a member.
-        slopes, slice_of = cells.slopes.reshape(-1, 4), _slice_of(self.seen)
-        of_class, kind = members["class"].to_numpy(), members["kind"].to_numpy()
-        own = np.bincount(members["pair"], slopes[of_class, kind] - slopes[of_class, 0], len(slice_of))
-        of_pairs = own + np.bincount(_slice_of(counts), slopes[:, 0], self.n_slices)[slice_of]
-        pairs = RowCells(slice_of, self.seen["weight"].to_numpy(), of_pairs[None])
-        return CountInfluence(
-            value,
-            pairs.of_rows(pl.col(self.name), self.rows),
-            cells,
-            moved,
-            by_binary_cell(classes.select("of class", "of slice").to_numpy().T),
-            self.clustered,
-            np.arange(classes.height).repeat(4),
-            locators=self._locators(pl.int_range(len(slice_of), eager=True)),
-            cells=pairs,
-        )
+        table = _CountTable(classes.select(SLICE, *BINARY), BINARY, formula)
+        influence = self._of_table(table, typical_by_count(classes), np.arange(classes.height).repeat(4))
+        # A pair is a true negative of every class but those of which it is a member.
+        slopes = influence.counts.slope.reshape(-1, 4)
+        slice_of = indices(self.seen[SLICE])
+        as_negative = np.bincount(indices(classes[SLICE]), slopes[:, 0], self.n_slices)[slice_of]
+        beyond_negative = (slopes - slopes[:, :1])[members["class"].to_numpy(), members["count"].to_numpy()]
+        as_member = np.bincount(indices(members["pair"]), beyond_negative, len(slice_of))
+        pairs = RowGroups(slice_of, self.seen["weight"].to_numpy(), as_negative + as_member, self.n_slices)
+        return self._through(influence, pairs, pl.int_range(len(slice_of), eager=True))
 
     def by_each_class(self, formula: pl.Expr) -> Influence:
-        """For an elementwise formula of each class's counts."""
-        classes = self._classes()[0]
+        """For a value per class: an elementwise formula of that class's counts against the rest."""
+        classes, _ = self._classes()
         labels = classes["key"].unique().sort()
-        slices = pl.int_ranges(self.n_slices, dtype=pl.get_index_type()).alias(SLICE)
-        every = labels.to_frame().with_columns(slices).explode(SLICE, empty_as_null=False)
-        classes = every.join(classes, on=["key", SLICE], how="left", maintain_order="left")
-        value, table = evaluated([formula], classes), classes.select(BINARY).fill_null(0.0).to_numpy()
-        moved, typical = partial(moved_counts, formula, table), classes.select("of class", "of slice").to_numpy().T
-        cells = cells_of(np.arange(len(table)).repeat(4), table.ravel(), value, moved)
-        weights, slopes = (one.reshape(len(labels), -1) for one in (cells.weight, cells.slopes))
-        own = RowCells(np.arange(self.n_slices).repeat(4), weights, slopes)
-
-        truth, called, of_rows = pl.col(f"{self.name} truth"), pl.col(f"{self.name} prediction"), []
+        every = labels.to_frame().join(pl.DataFrame({SLICE: range(self.n_slices)}), how="cross").sort("key", SLICE)
+        table = every.join(classes, on=["key", SLICE], how="left", maintain_order="left")
+        # The truth and the prediction are computed once, and each class reads those columns.
         has_sets = self.seen["truth"].dtype == pl.List
-        for at, label in enumerate(labels):
-            holds = [one.list.contains(label) if has_sets else one == label for one in (truth, called)]
-            of_rows += replace(own, slopes=slopes[[at]]).of_rows(binary_cell(*holds), self.rows)
-        columns = self.rows.truth, self.rows.prediction.struct.field("labels") if has_sets else self.rows.prediction
-        return _EachClassInfluence(
-            value.reshape(len(labels), -1),
-            of_rows,
-            CountInfluence(value, [], cells, moved, by_binary_cell(typical), self.clustered),
+        called = self.rows.prediction.struct.field("labels") if has_sets else self.rows.prediction
+        columns = {f"{self.name} truth": self.rows.truth, f"{self.name} prediction": called}
+        holds = (lambda column, label: column.list.contains(label)) if has_sets else pl.Expr.eq
+        positions = [binary_position(*(holds(pl.col(name), label) for name in columns)) for label in labels]
+        return replace(
+            binary_influence(self.request, self.rows, formula, table, positions),
             labels=labels.cast(pl.String).to_list(),
-            locators={
-                one.meta.output_name(): partial(_column, column)
-                for one, column in zip((truth, called), columns, strict=True)
-            },
-            cells=own,
+            locators={name: partial(_computed, column) for name, column in columns.items()},
         )
 
     def _classes(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Each slice's classes, and a row `pair, class, kind` wherever a pair is not a true negative of a class.
+        """Each slice's classes, and their members: `pair, class, count` wherever a pair is no true negative of a class.
 
-        A class has its `key`, its counts, and the typical weight `of class` and `of slice`.
+        A class has its `key`, its four counts, and the weight of a `typical_positive` and of a `typical_negative`.
+        A member's `count` is a position in `BINARY`.
         """
-        seen, dtype = self.seen, self.seen["truth"].dtype
-        classes = seen.group_by(SLICE).agg(_TYPICAL.alias("of slice"), counts=counts_by_class(_MERGED, dtype))
+        seen = self.seen
+        dtype = seen["truth"].dtype
+        classes = seen.group_by(SLICE).agg(typical_negative=_TYPICAL, counts=counts_by_class(MERGED_PAIRS, dtype))
         classes = classes.explode("counts", empty_as_null=False).unnest("counts").sort(SLICE, "key")
         members = pl.concat(
-            seen.with_row_index("pair").select("pair", SLICE, "weight", "typical", key=keys, kind=BINARY.index(name))
-            for name, keys in classes_by_cell(_MERGED, dtype).items()
+            seen.with_row_index("pair").select("pair", SLICE, "weight", "typical", key=keys, count=BINARY.index(name))
+            for name, keys in classes_by_cell(MERGED_PAIRS, dtype).items()
         ).explode("key", empty_as_null=False, keep_nulls=False)
-        numbers = classes.select(SLICE, "key").with_row_index("class")
-        members = members.join(numbers, on=[SLICE, "key"], maintain_order="left")
-        of_class = members.filter(pl.col("kind") != BINARY.index("fp")).group_by(SLICE, "key").agg(_TYPICAL)
-        classes = classes.join(of_class, on=[SLICE, "key"], how="left", maintain_order="left")
-        return classes.with_columns(pl.coalesce("typical", "of slice").alias("of class")), members
+        members = members.join(classes[SLICE, "key"].with_row_index("class"), on=[SLICE, "key"], maintain_order="left")
+        positives = members.filter(pl.col("count") != BINARY.index("fp")).group_by(SLICE, "key").agg(_TYPICAL)
+        classes = classes.join(positives, on=[SLICE, "key"], how="left", maintain_order="left")
+        return classes.with_columns(typical_positive=pl.coalesce("typical", "typical_negative")), members
 
-    def _locators(self, cell: pl.Series) -> dict[str, Locator]:
-        """Gives each row the `cell` of its seen pair."""
+    def _of_table(self, table: "_CountTable", typical: Array, class_of: Array | None) -> CountInfluence:
+        """The influence of the table's counts, but not yet that of the rows. Each label has all the counts anew."""
+        value = table.values(table.counts.with_columns(copy=SLICE), self.n_slices)
+        n_labels = len(value)
+        slice_of = indices(table.counts[SLICE]).repeat(len(table.names))
+        owner = np.add.outer(np.arange(n_labels) * self.n_slices, slice_of).ravel()
+        weight = np.tile(table.counts.select(table.names).to_numpy().ravel(), n_labels)
+        counts = with_slopes(owner, weight, value.ravel(), table.moved)
+        labels = [None] if table.classes is None else table.classes.cast(pl.String).to_list()
+        is_clustered = bool(self.request.units["cluster"])
+        return CountInfluence(
+            value.ravel(), [], counts, table.moved, np.tile(typical, n_labels), is_clustered, class_of, labels=labels
+        )
+
+    def _through(self, influence: Influence, groups: RowGroups, group_of_pair: pl.Series) -> Influence:
+        """The influence with that of the rows, each of which is in the group of its seen pair."""
+        numbered = self.seen.select(*_PAIR, index=group_of_pair)
         keys = {"truth": self.rows.truth, "prediction": self.rows.prediction}
-        return {self.name: partial(_locate_pair, keys, self.seen.select(*_PAIR, cell=cell))}
+        return replace(
+            influence,
+            of_rows=groups.of_rows(self.rows, *[pl.col(self.name)] * len(influence.labels)),
+            locators={self.name: lambda rows: _positions_among(numbered, rows.select(SLICE, **keys))},
+            groups=groups,
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class _EachClassInfluence(Influence):
-    binary: CountInfluence
-    """The same counts, with each class of each slice as a slice of its own."""
+class _CountTable:
+    """A table of counts, and a formula that aggregates a slice of it: to one value, or one for each of `classes`."""
 
-    def disagreement(self) -> Array:
-        return self.binary.disagreement().reshape(self.value.shape)
+    counts: pl.DataFrame
+    """It is in order of `slice`, and the columns `names` hold the counts, which are numbered row after row."""
+    names: Sequence[str]
+    formula: pl.Expr
+    classes: pl.Series | None = None
 
-    def margins(self, spread: Spread, bounds: Bounds, tail: float) -> tuple[Array, Spread]:
-        margins, spread = self.binary.margins(spread.reshaped(1, -1), bounds, tail)
-        return margins.reshape(2, *self.value.shape), spread.reshaped(*self.value.shape)
+    def values(self, copies: pl.DataFrame, n_copies: int) -> Array:
+        """The formula's values, by label and copy, for copies of slices that are numbered in order by `copy`."""
+        query = copies.lazy().filter(pl.col("weight") > 0) if "weight" in copies else copies.lazy()
+        results = query.set_sorted("copy").group_by("copy").agg(value=self.formula).collect(engine="in-memory")
+        values = np.full((1 if self.classes is None else len(self.classes), n_copies), np.nan)
+        label: Array | int = 0
+        if self.classes is not None:
+            results = results.explode("value", empty_as_null=False).unnest("value")
+            label = indices(self.classes.search_sorted(results["class"]))
+        values[label, results["copy"].to_numpy()] = results["value"].cast(pl.Float64).to_numpy()
+        return values
 
+    def moved(self, weights: Array) -> Array:
+        """From new weights, by side and then by label and count, to the label's value with that count alone changed."""
+        sides = []
+        for by_label in weights.reshape(len(weights), 1 if self.classes is None else len(self.classes), -1):
+            if (by_label == by_label[0]).all():
+                sides.append(self._with_each(by_label[0]))
+            else:
+                sides.append(np.array([self._with_each(new)[label] for label, new in enumerate(by_label)]))
+        return np.reshape(sides, weights.shape)
 
-def _slice_of(table: pl.DataFrame) -> Array:
-    return table[SLICE].cast(pl.Int64).to_numpy()
+    def _with_each(self, weights: Array) -> Array:
+        """By label and count, the value of a copy of the count's slice in which that count has its new weight."""
+        n_names = len(self.names)
+        slice_of = indices(self.counts[SLICE])
+        starts, stops = (slice_of.searchsorted(slice_of, side).repeat(n_names) for side in ("left", "right"))
+        values = []
+        for batch in np.array_split(np.arange(len(starts)), (stops - starts).sum() // _MOST_ROWS + 1):
+            sizes = stops[batch] - starts[batch]
+            copy = np.arange(len(batch)).repeat(sizes)
+            # A row of a copy lies so far before the row of the table that it repeats.
+            shifts = stops[batch] - sizes.cumsum()
+            copies = self.counts[np.arange(len(copy)) + shifts[copy]]
+            changed = np.stack([copies[name].to_numpy() for name in self.names])
+            changed[batch % n_names, batch // n_names - shifts] = weights[batch]
+            values.append(self.values(copies.with_columns(*map(pl.Series, self.names, changed), copy=copy), len(batch)))
+        return np.concatenate(values, axis=1)
 
 
 def _most_in_a_slice(table: pl.DataFrame) -> int:
     return int(table[SLICE].unique_counts().to_numpy().max(initial=0))
 
 
-def _with_unseen(pairs: pl.DataFrame) -> pl.DataFrame:
-    """The pairs in order, and those that matter even without rows: each class right, missed and called wrongly."""
-    classes = pairs.group_by(SLICE, "truth").agg(pl.col("weight").sum().round_sig_figs(9))
-    classes, one = classes.sort(SLICE, "weight", "truth", descending=True), pl.col("truth")
-    first, second = (one.get(at, null_on_oob=True).over(SLICE) for at in (0, 1))
-    classes = classes.with_columns(other=pl.when(one == first).then(second).otherwise(first))
-    unseen = [
+def _unseen_pairs(seen: pl.DataFrame) -> list[pl.DataFrame]:
+    """The pairs that matter even without rows, with no weight: each class right, missed and called wrongly.
+
+    The class is confused with the commonest other one.
+    """
+    classes = seen.group_by(SLICE, "truth").agg(pl.sum("weight").round_sig_figs(_DIGITS))
+    classes = classes.sort(SLICE, "weight", "truth", descending=True)
+    first, second = (pl.col("truth").get(place, null_on_oob=True).over(SLICE) for place in (0, 1))
+    classes = classes.with_columns(other=pl.when(truth=first).then(second).otherwise(first))
+    return [
         classes.select(SLICE, truth=truth, prediction=prediction, weight=0.0).drop_nulls()
         for truth, prediction in [("truth", "truth"), ("truth", "other"), ("other", "truth")]
     ]
-    return pl.concat([pairs, *unseen]).group_by(_PAIR).agg(pl.col("weight").sum()).sort(_PAIR)
 
 
-def _locate_pair(keys: dict[str, pl.Expr], numbered: pl.DataFrame, rows: pl.DataFrame) -> pl.Series:
-    return (
-        rows.select(SLICE, **keys)
-        .join(numbered, on=_PAIR, how="left", nulls_equal=True, maintain_order="left")
-        .to_series(-1)
-    )
+def _positions_among(numbered: pl.DataFrame, pairs: pl.DataFrame) -> pl.Series:
+    """The `index` that each of the `pairs` has in a table of numbered pairs; null if it is not there."""
+    return pairs.join(numbered, on=_PAIR, how="left", nulls_equal=True, maintain_order="left")["index"]
 
 
-def _column(column: pl.Expr, rows: pl.DataFrame) -> pl.Series:
-    return rows.with_columns(located=column)["located"]
-
-
-def _values_of_pairs(formula: pl.Expr, classes: pl.Series | None, tables: pl.DataFrame, n_groups: int) -> Array:
-    """For a formula that gives one value, or one for each of the `classes`."""
-    groups = tables.lazy().filter(pl.col("weight") > 0).group_by("group").agg(value=formula)
-    found = groups.collect(engine="in-memory")
-    values = np.full((1 if classes is None else len(classes), n_groups), np.nan)
-    label: Sequence[int] | int = 0
-    if classes is not None:
-        found = found.explode("value", empty_as_null=False).unnest("value")
-        label = classes.search_sorted(found["class"]).to_list()
-    values[label, found["group"].to_numpy()] = found["value"].cast(pl.Float64).to_numpy()
-    return values
-
-
-def _values_of_classes(formula: pl.Expr, tables: pl.DataFrame, n_groups: int) -> Array:
-    found = tables.lazy().set_sorted("group").group_by("group").agg(value=formula).collect(engine="in-memory")
-    values = np.full((1, n_groups), np.nan)
-    values[0, found["group"].to_numpy()] = found["value"].cast(pl.Float64).to_numpy()
-    return values
-
-
-def _moved(values: Values, table: pl.DataFrame, names: Sequence[str], weights: Array) -> Array:
-    """A `Moved` whose cells are the named columns of the table, row after row."""
-    slice_of, columns = _slice_of(table), [table[name].to_numpy() for name in names]
-    starts, stops = (slice_of.searchsorted(slice_of, side).repeat(len(names)) for side in ("left", "right"))
-    others = table.drop(names)
-
-    def of_some(new: Array, cells: Array) -> Array:
-        sizes = stops[cells] - starts[cells]
-        group, shifts = np.arange(len(cells)).repeat(sizes), stops[cells] - sizes.cumsum()
-        row = np.arange(len(group)) + shifts[group]
-        changed = np.stack([column[row] for column in columns])
-        changed[cells % len(names), cells // len(names) - shifts] = new[cells]
-        return values(others[row].with_columns(group=group, **dict(zip(names, changed, strict=True))), len(cells))
-
-    batches = np.array_split(np.arange(len(starts)), (stops - starts).sum() // _MOST_ROWS + 1)
-    return np.stack([np.concatenate([of_some(new, cells) for cells in batches], axis=1) for new in weights])
+def _computed(column: pl.Expr, rows: pl.DataFrame) -> pl.Series:
+    return rows.with_columns(computed=column)["computed"]

@@ -1,152 +1,203 @@
-"""The pass that sums the rows' influence by unit and period, and the units' powers by slice."""
+"""The pass over the rows that turns their influence into standard errors.
 
-from collections.abc import Iterable, Mapping, Sequence
+An `Influence` holds a metric's values, by label (for a metric per class) and then by slice, and an expression for how
+far each row moves them. Summed over a *unit*, which is a row, a ranked list or a cluster, that is the unit's
+*deviation*. The powers of the deviations give a `Variability`: a standard error, degrees of freedom and a skewness.
+`UnitKeys` say which cluster and period a row is in, and the `Findings` hold the workers that make the pass.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Self
+from functools import cached_property, partial, reduce
+from operator import sub
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.engine.close_keys import span_of, sums_by_place
-from plframe_eval.engine.slices import Slices
-from plframe_eval.engine.sorting.portions import Portions
-from plframe_eval.engine.sorting.runs import Array, Run, as_frame_of_copies, as_run, size_of
+from plframe_eval.engine.later_sums import added, later_sums
+from plframe_eval.engine.request import Request
+from plframe_eval.engine.sorting.runs import Array, Run
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
-from plframe_eval.engine.workers.budget import Budget
-from plframe_eval.uncertainty.delta.influence import Locator
-from plframe_eval.uncertainty.spreads.spread import OF_CLUSTERS, POWERS
-from plframe_eval.uncertainty.spreads.time_dependence import ROWS
-from plframe_eval.uncertainty.spreads.units import UNIT, UnitKeys
+from plframe_eval.uncertainty.bootstrap.blocks import LABEL
+from plframe_eval.uncertainty.delta.influence import Influence, Locators, located, of_slice
+from plframe_eval.uncertainty.spreads.spread import Variability, indices
+from plframe_eval.uncertainty.spreads.units import DEVIATION, PERIOD, ROWS, UNIT, UnitKeys
 
 # A term's value, its square, and the copies that grouping them makes.
 _BYTES_PER_TERM = 256
 
 
+class Measured(NamedTuple):
+    """What the pass found for one target."""
+
+    variability: Variability
+    deviations: pl.LazyFrame | None
+    """With clusters or times: `slice, label, deviation, rows`, and `unit` or `period` or both."""
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What is measured: an influence, less a second with the same labels if there is one, on the `counted` rows."""
+
+    influences: Sequence[Influence]
+    counted: pl.Expr | None
+
+    @cached_property
+    def size(self) -> Array:
+        """The magnitude of each value."""
+        size: Array = np.abs([influence.value for influence in self.influences]).max(axis=0)
+        return size
+
+    @cached_property
+    def scale(self) -> float:
+        """The terms are divided by this, so that their fourth powers neither overflow nor vanish."""
+        return float(np.nan_to_num(self.size, posinf=0).max(initial=0)) or 1.0
+
+    @cached_property
+    def terms(self) -> list[pl.Expr]:
+        """For each label, a row's influence over `scale`; null for a row that does not count."""
+        by_label = zip(*(influence.of_rows for influence in self.influences), strict=True)
+        terms = [reduce(sub, of_label) * (1 / self.scale) for of_label in by_label]
+        return terms if self.counted is None else [pl.when(self.counted).then(term) for term in terms]
+
+
+def measure_targets(
+    request: Request, findings: Findings, targets: Sequence[Target], keys: UnitKeys
+) -> dict[Target, Measured]:
+    """Each target's variability and deviations, from at most one pass over the rows."""
+    results = {}
+    terms: list[pl.Expr] = []
+    locators: Locators = {}
+    first_terms = {}
+    for target in targets:
+        groups = target.influences[0].groups
+        if groups is not None and len(target.influences) == 1 and request.weight is None and not keys.columns:
+            # Each row is a unit with its group's slope as its deviation, and a group's weight is its number of rows.
+            powers = (groups.total(groups.weight * (groups.slope / target.scale) ** power) for power in range(5))
+            results[target] = Measured(Variability.of_power_sums(powers, target.scale, target.size, "rows"), None)
+            continue
+        first_terms[target] = len(terms)
+        terms += target.terms
+        for influence in target.influences:
+            locators = {**locators, **influence.locators}
+    if first_terms:
+        plan = UnitSums.of(findings, terms, locators, keys)
+        sums = plan.of_rows(findings)
+        results |= {target: plan.measured(target, sums, first) for target, first in first_terms.items()}
+    return results
+
+
 @dataclass(frozen=True, eq=False)
 class UnitSums:
-    """How to sum some terms, each null for the rows that don't count, on parts of the rows."""
+    """How to sum the powers of some terms by slice, cluster and period. A term is null for a row that does not count.
+
+    In a table of such sums, the column "3 2" holds the squares of the term at position 3, and "3 0" counts its rows.
+    """
 
     terms: Sequence[pl.Expr]
-    locators: Mapping[str, Locator]
+    locators: Locators
+    """What computes the further columns that the terms read."""
     keys: UnitKeys
-    sliced: bool
+    n_slices: int
     rows_at_once: int
-    """A term for each of many classes or points is far larger than the rows that it is made from."""
+    """The terms of many classes or points take far more memory than the rows that they are made from."""
 
     @classmethod
-    def of(cls, found: Findings, terms: Sequence[pl.Expr], locators: Mapping[str, Locator], keys: UnitKeys) -> Self:
-        rows_at_once = max(found.workers.budget.working // (_BYTES_PER_TERM * max(len(terms), 1)), 1)
-        return cls(terms, locators, keys, len(found.slices) != 1, rows_at_once)
+    def of(cls, findings: Findings, terms: Sequence[pl.Expr], locators: Locators, keys: UnitKeys) -> Self:
+        rows_at_once = max(findings.workers.budget.working // (_BYTES_PER_TERM * max(len(terms), 1)), 1)
+        return cls(terms, locators, keys, len(findings.slices), rows_at_once)
 
     @property
-    def is_clustered(self) -> bool:
-        return self.keys.unit is not None
+    def by(self) -> list[str]:
+        """The columns by which the sums are grouped. A single slice needs none, which is quicker."""
+        return [SLICE] * (self.n_slices != 1) + list(self.keys.columns)
 
-    def of_rows(self, found: Findings) -> pl.DataFrame:
-        """The merged sums of all the rows."""
-        step = partial(_of_batch, self, found.slices)
-        with found.workers.runs(found.schema.names(), step, partial(_as_run, self)) as runs:
-            return self.collected(found, runs.ask(as_frame_of_copies))
+    def of_rows(self, findings: Findings) -> pl.DataFrame:
+        """The sums of all the rows, from a pass over them."""
+        return later_sums(findings, self.by, self.of_batch, are_summed=True)
 
-    def of_part(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def of_batch(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The sums of some rows with their `slice`."""
-        rows = rows.with_columns(**{name: locate(rows) for name, locate in self.locators.items()})
-        terms = {str(at): term for at, term in enumerate(self.terms)}
-        read = rows.lazy().with_columns(**terms)
-        if self.keys.unit is None or self.keys.period is not None or self.sliced:
-            return self._grouped(read.with_columns(**self.keys.columns))
-        # Whole numbers can be indexed, which is quicker than to hash them. Those of buckets always lie close together.
-        keys = rows.select(self.keys.unit.alias(UNIT) if self.keys.is_bucketed else self.keys.unit.meta.root_names())
-        key = keys.to_series()
-        if keys.width > 1 or not (span := span_of(key, len(key))):
-            return self._grouped(read.with_columns(**self.keys.columns))
-        sums = sums_by_place(key, span, partial(_by_place, read.select(*terms).collect()))
-        return sums if self.keys.is_bucketed else sums.select_seq(self.keys.unit.alias(UNIT), pl.exclude(key.name))
+        starts = range(0, max(rows.height, 1), self.rows_at_once)
+        return added(self.by, (self._of_chunk(rows.slice(start, self.rows_at_once)) for start in starts))
 
-    def merged(self, parts: Iterable[pl.DataFrame], budget: Budget | None = None) -> pl.DataFrame:
-        """The parts added up as they come, so that few are held at once. The sums must fit in any `budget`."""
-        held: list[pl.DataFrame] = []
-        for part in parts:
-            held.append(part)
-            if sum(one.height for one in held) > 2 * held[0].height:
-                held = [self._added(held)]
-                if budget is not None:
-                    budget.require(5 * size_of(held[0]), "for the sums of the clusters", ", or slice less")
-        return self._added(held)
+    def measured(
+        self, target: Target, sums: pl.DataFrame, first: int, unit: str = "rows", factor: Array | float = 1.0
+    ) -> Measured:
+        """The result for a target whose terms start at position `first`, and lack a `factor` by slice.
 
-    def collected(self, found: Findings, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
-        """The parts merged, with `slice`."""
-        sums = self.merged(parts, found.workers.budget)
-        return sums if self.sliced else sums.with_columns(pl.lit(0, pl.get_index_type()).alias(SLICE))
-
-    def powers(self, sums: pl.DataFrame, position: int, n_slices: int) -> dict[str, Array]:
-        """By slice, what `Spread.of_sums` needs to know of one term."""
-        if self.is_clustered and self.keys.period is not None:
-            sums = sums.group_by(SLICE, UNIT).agg(pl.col(f"^{position} .*$").sum())
-
-        def column(name: str) -> Array:
-            return sums[f"{position} {name}"].to_numpy()
-
-        if not self.is_clustered:
-            terms = {name: column(name) for name in POWERS}
-        else:
-            first, apart = column("first"), column("second")
-            square = first * first
-            terms = dict(
-                zip(POWERS, [column("units") > 0, first, square, square * first, square * square], strict=True)
+        `unit` is what to call the units if they are not clusters.
+        """
+        labels = dict(enumerate(target.influences[0].labels, first))
+        scale = np.broadcast_to(target.scale * factor, self.n_slices)
+        powers = np.hstack([self.power_sums(sums, position) for position in labels] or [np.empty((5, 0))])
+        unit = "clusters" if UNIT in self.by else unit
+        variability = Variability.of_power_sums(powers, np.tile(scale, len(labels)), target.size, unit)
+        deviations = [
+            self.totals(sums, position).with_columns(
+                pl.col(DEVIATION) * of_slice(scale), pl.lit(label, pl.String).alias(LABEL)
             )
-            terms |= dict(zip(OF_CLUSTERS, [apart, apart * apart, column("fourth")], strict=True))
-        if not self.sliced:
-            return {name: term.sum(dtype=np.float64, keepdims=True) for name, term in terms.items()}
-        slices = sums[SLICE].cast(pl.Int64).to_numpy()
-        return {name: np.bincount(slices, term, n_slices) for name, term in terms.items()}
+            for position, label in labels.items()
+            if self.keys.columns
+        ]
+        return Measured(variability, pl.concat(deviations) if deviations else None)
 
-    def totals(self, sums: pl.DataFrame, position: int, name: str) -> pl.LazyFrame:
-        """`slice`, the keys, and under `name` the sum of one term, wherever it counts some `rows`."""
-        counted = sums.lazy().with_columns(pl.col(f"{position} units").alias(ROWS)).filter(pl.col(ROWS) > 0)
-        return counted.select(SLICE, *self.keys.columns, ROWS, pl.col(f"{position} first").alias(name))
+    def power_sums(self, sums: pl.DataFrame, position: int) -> Array:
+        """For one term, by power and slice, the sums that `Variability.of_power_sums` takes."""
+        powers = sums.select(f"^{position} .*$")
+        if UNIT in self.by and PERIOD in self.by:
+            sums = sums.group_by(self.by[:-1]).agg(pl.sum(*powers.columns))
+        terms = [sums[name].to_numpy() for name in powers.columns]
+        if UNIT in self.by:
+            n_rows, deviation, row_squares, row_quartics = terms
+            square = deviation * deviation
+            terms = [n_rows > 0, deviation, square, square * deviation, square * square]
+            terms += [row_squares, row_squares * row_squares, row_quartics]
+        if self.n_slices == 1:
+            return np.array([[term.sum()] for term in terms], float)
+        return np.array([np.bincount(indices(sums[SLICE]), term, self.n_slices) for term in terms])
 
-    def _added(self, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
-        if len(parts) == 1:
-            return parts[0]
-        return pl.concat(parts).group_by(self._keys).sum() if self._keys else pl.concat(parts).sum()
+    def totals(self, sums: pl.DataFrame, position: int) -> pl.LazyFrame:
+        """`slice`, any `unit` and `period`, and one term's number of `rows` and sum, as `deviation`, if it has rows."""
+        slices = pl.col(SLICE) if SLICE in sums else pl.lit(0, pl.get_index_type()).alias(SLICE)
+        columns = {ROWS: f"{position} 0", DEVIATION: f"{position} 1"}
+        return sums.lazy().select(slices, *self.keys.columns, **columns).filter(pl.col(ROWS) > 0)
 
-    def _grouped(self, read: pl.LazyFrame) -> pl.DataFrame:
-        sums: dict[str, pl.Expr] = {}
-        for name in map(str, range(len(self.terms))):
-            term, square = pl.col(name), pl.col(name) * pl.col(name)
-            powers = {"units": term.count().cast(pl.Float64), "first": term.sum(), "second": square.sum()}
-            powers["fourth"] = (square * square).sum()
-            if not self.is_clustered:
-                powers["third"] = (square * term).sum()
-            sums |= {f"{name} {power}": total for power, total in powers.items()}
-        return (read.group_by(self._keys).agg(**sums) if self._keys else read.select(**sums)).collect()
+    def _of_chunk(self, rows: pl.DataFrame) -> pl.DataFrame:
+        terms = {str(position): term for position, term in enumerate(self.terms)}
+        read = located(rows, self.locators).lazy().with_columns(**terms)
+        if self.by == [UNIT]:
+            # Clusters that are close whole numbers are indexed. With 50,000 of them, hashing takes a call 1.2 to 1.35
+            # times as long. Merged clusters are always numbered so.
+            unit = self.keys.columns[UNIT].alias(UNIT)
+            key, *more_keys = rows.select(unit if self.keys.are_merged else unit.meta.root_names())
+            if not more_keys and (span := span_of(key, len(key))):
+                sums = sums_by_place(key, span, partial(_powers_by_place, read.select(*terms).collect()))
+                return sums if self.keys.are_merged else sums.select_seq(unit, pl.exclude(key.name))
+        totals = []
+        for name in terms:
+            term = pl.col(name)
+            square = term * term
+            powers = {0: term.is_not_null().cast(pl.Float64), 1: term, 2: square, 3: square * term, 4: square * square}
+            # The cubes of rows say nothing of their clusters.
+            totals += [powers[n].sum().alias(f"{name} {n}") for n in powers if n != 3 or UNIT not in self.by]
+        read = read.with_columns(**self.keys.columns)
+        return (read.group_by(self.by).agg(totals) if self.by else read.select(totals)).collect()
 
-    @property
-    def _keys(self) -> list[str]:
-        return [SLICE] * self.sliced + list(self.keys.columns)
 
-
-def _by_place(terms: pl.DataFrame, at: slice, places: Array, sizes: Array) -> Run:
+def _powers_by_place(terms: pl.DataFrame, rows: slice, places: Array, sizes: Array) -> Run:
+    """The sums of the terms' powers in some `rows`, by cluster. `places` numbers their clusters, which have `sizes`."""
     sums: Run = {}
-    for column in terms[at]:
-        units = np.bincount(places, column.is_not_null().to_numpy(), len(sizes)) if column.has_nulls() else sizes
-        term = (column.fill_null(0.0) if column.has_nulls() else column).to_numpy()
+    for column in terms[rows]:
+        n_rows = np.bincount(places, column.is_not_null().to_numpy(), len(sizes)) if column.has_nulls() else sizes
+        term = column.fill_null(0.0).to_numpy()
         square = term * term
-        powers = {"first": np.bincount(places, term, len(sizes)), "second": np.bincount(places, square, len(sizes))}
-        # Only the whole slice's sum of these is used, so any one cluster may hold them.
-        powers["fourth"] = np.bincount(places[:1], [np.einsum("i,i", square, square)], len(sizes))
-        sums |= {f"{column.name} {name}": total for name, total in ({"units": units.astype(float)} | powers).items()}
+        sums[f"{column.name} 0"] = n_rows.astype(float)
+        sums[f"{column.name} 1"] = np.bincount(places, term, len(sizes))
+        sums[f"{column.name} 2"] = np.bincount(places, square, len(sizes))
+        # Only the whole slice's sum of the fourth powers is used, so any one cluster may hold it.
+        sums[f"{column.name} 4"] = np.bincount(places[:1], [np.einsum("i,i", square, square)], len(sizes))
     return sums
-
-
-def _of_batch(sums: UnitSums, slices: Slices, batch: pl.DataFrame) -> pl.DataFrame:
-    at_once = sums.rows_at_once
-    parts = (batch.slice(start, at_once) for start in range(0, max(batch.height, 1), at_once))
-    return sums.merged(sums.of_part(slices.numbered(part)) for part in parts)
-
-
-def _as_run(sums: UnitSums, portions: Portions[pl.DataFrame]) -> Run:
-    return as_run(sums.merged(portions.take()))

@@ -1,1 +1,1 @@
-"""How far an estimate varies, from its units and their order in time, and the margins that follow."""
+"""The standard errors of estimates, from their independent units and from time, and the margins that follow."""

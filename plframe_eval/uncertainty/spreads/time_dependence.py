@@ -1,152 +1,142 @@
-"""The spread of estimates whose rows move together when they are near in time.
+"""The standard error of estimates whose rows are correlated when they are near in time.
 
-The deviations are summed by period. Slow cosine waves over those sums are nearly independent, and each varies as the
-whole estimate does, so their mean square is its variance, with a degree of freedom for each wave. That is the equally
-weighted cosine estimator of Lazarus, Lewis, Stock and Watson (2018).
+The rows' *deviations*, how far they move an estimate, are summed by period. The projections of those sums on slow
+cosines are nearly independent, and each varies as the whole estimate does. So their mean square is its variance, with
+a degree of freedom for each cosine. That is the equally weighted cosine estimator of Lazarus, Lewis, Stock and Watson
+(2018).
+
+Many estimates are handled at once: `owner` is the position of one in the arrays of a `Variability`, which holds their
+standard errors and degrees of freedom, and any reason for having none.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.engine.sorting.runs import Array
-from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS, Spread
-from plframe_eval.uncertainty.spreads.units import PERIOD, UNIT
+from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS, Variability, indices
+from plframe_eval.uncertainty.spreads.units import DEVIATION as DEVIATION
+from plframe_eval.uncertainty.spreads.units import OWNER, PERIOD, UNIT
+from plframe_eval.uncertainty.spreads.units import ROWS as ROWS
 
-OWNER, DEVIATION, ROWS = "owner", "deviation", "rows"
-"""The columns of deviations beside `unit` and `period`. `owner` is the position of the estimate that is moved."""
+# Reasons for having no interval, as results word them.
 LASTING = "the errors last about as long as the rows span"
 FEW_PERIODS = f"fewer than {LEAST_UNITS} periods"
 
-# More would narrow an interval by 6% at most, and would trust that the errors pass more quickly.
-_MOST_WAVES = 20
-# Periods are merged into stretches, so that the noise of their rows does not hide what lasts. There are this many for
-# each wave, unless the periods are few.
-_STRETCHES_PER_WAVE, _FEW_PERIODS = 4, 36
-# Below this many independent periods' worth, the sample cannot tell a lasting error from the value itself.
+# More cosines would narrow an interval by 6% at most, and would trust that the correlation dies out more quickly.
+_MOST_COSINES = 20
+# Neighbouring periods are merged into windows, so that the noise of their rows does not hide a slow correlation. There
+# are up to this many windows for each cosine, but no merging while the periods are as few as `_MOST_UNMERGED`.
+_WINDOWS_PER_COSINE = 4
+_MOST_UNMERGED = 36
+# Below this effective number of independent windows, the sample cannot tell a lasting error from the value itself.
 _LEAST_INDEPENDENT = 2.5
 
 
-def over_time(spread: Spread, deviations: pl.DataFrame, size: Array, *, crossed: bool, is_asked: bool = True) -> Spread:
-    """The `spread` of independent units, widened for what neighbouring periods have in common.
+@np.errstate(all="ignore")
+def widened_for_time(
+    of_units: Variability, deviations: pl.DataFrame, size: Array, *, crossed: bool, is_asked: bool = True
+) -> Variability:
+    """The variability `of_units` that were taken to be independent, widened for the correlation of nearby periods.
 
-    `size` is that of each estimate. `crossed` says that the units are clusters which may span periods.
-    A few periods cannot show how far periods differ. If time `is_asked` for, they give no interval; otherwise they
-    count only if they plainly differ.
+    `deviations` has `owner, unit, period, deviation, rows`, and `size` is the magnitude of each estimate. `crossed`
+    says that the units are clusters which may span periods. A few periods cannot show how far periods differ. If time
+    `is_asked` for, they give no interval; otherwise they count only if they differ significantly.
     """
-    dated = deviations.drop_nulls(PERIOD)
-    periods = _numbered_periods(dated)
-    series = _Series(
-        periods.group_by(OWNER, "place").agg(pl.sum(DEVIATION, ROWS), periods=pl.len()).sort(OWNER, "place"), len(size)
-    )
-    apart = Spread.of_deviations(series.owner, series.deviation, size, "periods")
-    with np.errstate(all="ignore"):
-        persistence = series.persistence(None if crossed else spread, apart)
-        independent = series.length * (1 - persistence) / (1 + persistence)
-        error = np.sqrt(series.variance(persistence)) * (apart.error > 0)
-        # A few waves can all be small by luck. Where the persistence is plain, it sets a floor of its own.
-        is_plain = persistence > 1 / np.sqrt(series.length)
-        error = np.where(is_plain, np.maximum(error, apart.error * np.sqrt(series.length / independent)), error)
-        together = replace(apart, error=error).with_freedom_at_most(series.n_waves)
-        if crossed:
-            together = together.plus(_across_periods(spread, dated, periods, series))
+    series = _Series(deviations.drop_nulls(PERIOD), len(size))
+    of_windows = Variability.of_deviations(series.owner, series.deviation, size, "periods")
+    correlation = series.autocorrelation(of_windows.error)
+    if not crossed:
+        # Where a window holds several independent units, only the variance beyond theirs can be shared with the next.
+        per_window = of_units.units / series.length
+        noise_share = ((of_units.error / of_windows.error) ** 2 * per_window - 1) / (per_window - 1)
+        correlation = np.where(per_window >= 2, np.minimum(correlation, 1 - noise_share), correlation)
+    correlation = np.nan_to_num(correlation).clip(0, 1)
+
+    error = np.sqrt(series.long_run_variance(correlation)) * (of_windows.error > 0)
+    # A few cosines can all be small by chance. So where the correlation exceeds its own standard error, the error is
+    # at least that of the mean of an AR(1) series, whose variance is larger by this factor.
+    inflation = (1 + correlation) / (1 - correlation)
+    is_correlated = correlation > 1 / np.sqrt(series.length)
+    error = np.where(is_correlated, np.maximum(error, of_windows.error * np.sqrt(inflation)), error)
+    long_run = replace(of_windows, error=error).with_freedom_at_most(series.n_cosines)
+    if crossed:
+        # Thompson's (2011) two-way variance: that of time plus that of the clusters, less what both count.
+        beyond_time = np.sqrt(np.maximum(of_units.error**2 - series.variance_within_clusters(), 0))
+        long_run = long_run.plus(replace(of_units, error=beyond_time))
+
     is_long = series.length >= LEAST_UNITS
-    widened = spread.or_wider(apart.replaced(is_long, together), is_expected=is_long)
+    widened = of_units.or_wider(of_windows.replaced(is_long, long_run), is_expected=is_long)
     widened = widened.refused(~is_long & is_asked, FEW_PERIODS)
-    return widened.refused(is_long & (independent < _LEAST_INDEPENDENT), LASTING)
+    return widened.refused(is_long & (series.length / inflation < _LEAST_INDEPENDENT), LASTING)
 
 
-@dataclass(frozen=True, eq=False)
 class _Series:
-    """For `count` estimates, the `deviation` of each stretch of `periods`, by `owner` and then by `place` from 0."""
+    """The time series of the deviations of `count` estimates, in windows of consecutive periods that have rows.
 
-    sums: pl.DataFrame
-    count: int
+    `owner` and `deviation` have an entry for each window, by owner and then in order of time. `length`, the number of
+    windows, and `n_cosines` have one for each estimate.
+    """
 
-    @cached_property
-    def owner(self) -> Array:
-        return self.sums[OWNER].cast(pl.Int64).to_numpy()
+    def __init__(self, deviations: pl.DataFrame, count: int) -> None:
+        self._deviations = deviations
+        self._count = count
+        periods = deviations.group_by(OWNER, PERIOD).agg(pl.sum(DEVIATION, ROWS)).sort(OWNER, PERIOD)
+        owner = indices(periods[OWNER])
+        n_periods = np.bincount(owner, minlength=count)
+        # Lazarus, Lewis, Stock and Watson's 0.4 T^(2/3), but no fewer degrees of freedom than the fewest units give.
+        self.n_cosines: Array = np.floor(0.4 * n_periods ** (2 / 3)).clip(LEAST_UNITS - 1, _MOST_COSINES)
+        periods_per_window = np.ceil(n_periods / np.maximum(_WINDOWS_PER_COSINE * self.n_cosines, _MOST_UNMERGED))
+        starts_window = (np.arange(len(owner)) - owner.searchsorted(owner)) % periods_per_window[owner] == 0
+        self._periods = periods.with_columns(window=starts_window.cumsum() - 1)
 
-    @cached_property
-    def deviation(self) -> Array:
-        return self.sums[DEVIATION].to_numpy()
-
-    @cached_property
-    def length(self) -> Array:
-        return np.bincount(self.owner, minlength=self.count)
-
-    @cached_property
-    def n_waves(self) -> Array:
-        return _n_waves(self._total(self.sums["periods"].to_numpy()))
-
-    def wave(self, number: int) -> Array:
-        """The height of a cosine wave in each period."""
-        heights: Array = np.sqrt(2) * np.cos(np.pi * number * self._phase)
-        return heights
-
-    def persistence(self, of_rows: Spread | None, apart: Spread) -> Array:
-        """The correlation of neighbouring periods, from Durbin and Watson's statistic.
-
-        Where periods hold several independent rows, it is at most the share of their variance that is not those rows'.
-        """
-        relative = self.deviation / apart.error[self.owner]
-        steps = np.diff(relative, prepend=0) * (np.diff(self.owner, prepend=-1) == 0)
-        correlation = 1 - self._total(steps**2) / self._total(relative**2) / 2
-        if of_rows is not None:
-            per_period = of_rows.units / self.length
-            noise = ((of_rows.error / apart.error) ** 2 * per_period - 1) / (per_period - 1)
-            correlation = np.where(per_period >= 2, np.minimum(correlation, 1 - noise), correlation)
-        return np.nan_to_num(correlation).clip(0, 1)
-
-    def variance(self, persistence: Array) -> Array:
-        """The waves' mean square.
-
-        Persistent errors put less into a wave than into the mean. Each wave is scaled up by what an AR(1) series loses,
-        as in Andrews and Monahan (1992), for a persistence one standard error above that which the sample shows.
-        """
-        likely = np.tanh(np.arctanh(persistence) + 1 / np.sqrt(self.length)) * (persistence > 0)
-        squares = np.zeros(self.count)
-        for number in range(1, int(self.n_waves.max(initial=0)) + 1):
-            loss = 1 + 2 * likely * (1 - np.cos(np.pi * number / self.length)) / (1 - likely) ** 2
-            squares += np.where(number <= self.n_waves, loss * self._total(self.deviation * self.wave(number)) ** 2, 0)
-        variance: Array = squares / self.n_waves
-        return variance
-
-    @cached_property
-    def _phase(self) -> Array:
-        """The middle of each period, from 0 to 1. Its length follows its rows, so that no wave is like the mean."""
+        windows = self._periods.group_by(OWNER, "window", maintain_order=True).agg(pl.sum(DEVIATION, ROWS))
+        self.owner = owner[starts_window]
+        self.deviation = windows[DEVIATION].to_numpy()
+        self.length = np.bincount(self.owner, minlength=count)
+        # Time runs from 0 to 1 in step with the rows, so that no cosine is correlated with the mean.
         rows = pl.col(ROWS)
-        return self.sums.select(((rows.cum_sum() - rows / 2) / rows.sum()).over(OWNER)).to_series().to_numpy()
+        self._middle = windows.select(((rows.cum_sum() - rows / 2) / rows.sum()).over(OWNER)).to_series().to_numpy()
+
+    def autocorrelation(self, error: Array) -> Array:
+        """The correlation of neighbouring windows, from Durbin and Watson's statistic. `error` only sets the scale."""
+        scaled = self.deviation / error[self.owner]
+        # An estimate's first window has no step. The one before it is another estimate's, and NaN if that has no error.
+        steps = np.where(np.diff(self.owner, prepend=-1) == 0, np.diff(scaled, prepend=0), 0)
+        correlation: Array = 1 - self._total(steps**2) / self._total(scaled**2) / 2
+        return correlation
+
+    def long_run_variance(self, correlation: Array) -> Array:
+        """The mean square of the projections on the cosines.
+
+        Correlated errors put less into a cosine than into the mean. So each is scaled up by the ratio of an AR(1)
+        series' spectrum at 0 to that at its frequency, as in Andrews and Monahan (1992). The correlation is taken one
+        standard error higher, on Fisher's scale, than the sample shows.
+        """
+        cautious = np.tanh(np.arctanh(correlation) + 1 / np.sqrt(self.length)) * (correlation > 0)
+        variance = np.zeros(self._count)
+        for number, cosine in self._cosines():
+            ratio = 1 + 2 * cautious * (1 - np.cos(np.pi * number / self.length)) / (1 - cautious) ** 2
+            variance += np.where(number <= self.n_cosines, ratio * self._total(self.deviation * cosine) ** 2, 0)
+        return variance / self.n_cosines
+
+    def variance_within_clusters(self) -> Array:
+        """The part of the cosines' mean square that comes from pairs of rows in the same cluster."""
+        sums = self._deviations.drop_nulls(UNIT).join(self._periods, on=[OWNER, PERIOD]).sort(OWNER, UNIT)
+        cluster = indices(sums[OWNER, UNIT].to_struct().rle_id())
+        owner = indices(sums[OWNER])[np.diff(cluster, prepend=-1) > 0]
+        variance = np.zeros(self._count)
+        for number, cosine in self._cosines():
+            squares = np.bincount(cluster, sums[DEVIATION].to_numpy() * cosine[sums["window"].to_numpy()]) ** 2
+            variance += np.bincount(owner, squares, self._count) * (number <= self.n_cosines)
+        return variance / self.n_cosines
+
+    def _cosines(self) -> Iterator[tuple[int, Array]]:
+        """Each cosine that any estimate uses: its number of half cycles, and its height in each window."""
+        for number in range(1, int(self.n_cosines.max(initial=0)) + 1):
+            yield number, np.sqrt(2) * np.cos(np.pi * number * self._middle)
 
     def _total(self, terms: Array) -> Array:
-        return np.bincount(self.owner, terms, self.count)
-
-
-def _n_waves(n_periods: Array) -> Array:
-    """Lazarus, Lewis, Stock and Watson's rule, but no fewer than the fewest clusters would give."""
-    waves: Array = np.floor(0.4 * n_periods ** (2 / 3)).clip(LEAST_UNITS - 1, _MOST_WAVES)
-    return waves
-
-
-def _numbered_periods(dated: pl.DataFrame) -> pl.DataFrame:
-    """`owner, period, deviation, rows, place`. The places close the gaps between the periods that have rows."""
-    periods = dated.group_by(OWNER, PERIOD).agg(pl.sum(DEVIATION, ROWS)).sort(OWNER, PERIOD)
-    count, position = periods.select(pl.len().over(OWNER), pl.int_range(pl.len()).over(OWNER).alias("at")).to_numpy().T
-    most_stretches = np.maximum(_STRETCHES_PER_WAVE * _n_waves(count), _FEW_PERIODS)
-    return periods.with_columns(place=(position // np.ceil(count / most_stretches)).astype(np.int64))
-
-
-def _across_periods(spread: Spread, dated: pl.DataFrame, periods: pl.DataFrame, series: _Series) -> Spread:
-    """The part of the clusters' spread that the waves do not already hold, as in Thompson's (2011) two-way variance."""
-    places = periods.join(series.sums.with_row_index("position"), on=[OWNER, "place"]).select(OWNER, PERIOD, "position")
-    cells = dated.drop_nulls(UNIT).join(places, on=[OWNER, PERIOD]).sort(OWNER, UNIT)
-    cluster = cells.select(pl.struct(OWNER, UNIT).rle_id().cast(pl.Int64)).to_series().to_numpy()
-    position, deviation = cells["position"].cast(pl.Int64).to_numpy(), cells[DEVIATION].to_numpy()
-    owner = series.owner[position[np.diff(cluster, prepend=-1) > 0]]
-    shared = np.zeros(series.count)
-    for number in range(1, int(series.n_waves.max(initial=0)) + 1):
-        squares = np.bincount(cluster, deviation * series.wave(number)[position]) ** 2
-        shared += np.bincount(owner, squares, series.count) * (number <= series.n_waves) / series.n_waves
-    return replace(spread, error=np.sqrt(np.maximum(spread.error**2 - shared, 0)))
+        return np.bincount(self.owner, terms, self._count)

@@ -1,4 +1,8 @@
-"""Which cluster and which period of time each row is in."""
+"""Which cluster and which period of time each row is in, for a call's `cluster=` and `time=`.
+
+A `Request` is a checked call with its rows. Its `survey` is the first pass over those rows, which is asked for totals
+while the call is planned. The `Findings` hold those totals once it has run.
+"""
 
 import math
 from dataclasses import dataclass
@@ -10,89 +14,102 @@ from plframe_eval.engine.request import Request
 from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import InputError, keyword, show, worded
 
-UNIT, PERIOD = "unit", "period"
+# The columns of a table of deviations. It says how far (`deviation`) the `rows` of one `unit`, such as a cluster, in
+# one `period` move the estimate at position `owner`.
+OWNER = "owner"
+UNIT = "unit"
+PERIOD = "period"
+DEVIATION = "deviation"
+ROWS = "rows"
 
 MOST_UNITS = 2**21
-"""Beyond this many rows, clusters are dealt into buckets by a hash of their keys, so that memory stays flat.
+"""Beyond this many rows, clusters are merged at random, by a hash of their keys, so that memory stays flat.
 
-A union of independent clusters is itself one, so this costs only degrees of freedom.
+A union of independent clusters is itself independent of the rest, so this costs only degrees of freedom.
 """
+# With a time there are sums for each cluster in each period, which take more memory, so merging starts sooner.
 _FEWER_WITH_TIME = 8
-_FEWEST_BUCKETS, _MOST_BUCKETS = 2**7, 2**14
-# A period is a day, since what moves the errors of a model mostly lasts that long. A shorter span has this many.
+# How many merged clusters there may be. Their standard error is good to 1 / sqrt(2 * number): from 6% to 0.6%.
+_MERGED_CLUSTERS = (2**7, 2**14)
+# A period is a day, since what moves the errors of a model mostly lasts that long. A span of fewer days than this is
+# cut into this many periods.
 _FEWEST_DAYS = 30
-# Numbers have no days, so their range is cut finely. Whole numbers that span no more each keep a period.
-_STEPS = 2**12
+# Numbers have no days, so their range is cut finely. Whole numbers that span no more than this each keep a period.
+_PERIODS_OF_NUMBERS = 2**12
+_SECONDS_A_DAY = 86_400
 
 
 @dataclass(frozen=True, eq=False)
 class UnitKeys:
-    """Expressions for a row's `unit` and `period`. Without a unit, each row or ranked list is its own."""
+    """What says which unit and period a row is in."""
 
-    unit: pl.Expr | None = None
-    period: pl.Expr | None = None
-    """A whole number that rises with time."""
-    is_bucketed: bool = False
+    columns: dict[str, pl.Expr]
+    """`unit`, a hash of the row's cluster, and `period`, a whole number that rises with time. Either may be absent.
 
-    @property
-    def columns(self) -> dict[str, pl.Expr]:
-        keys = {UNIT: self.unit, PERIOD: self.period}
-        return {name: key for name, key in keys.items() if key is not None}
+    Without a unit, each row or ranked list is its own.
+    """
+    are_merged: bool = False
+    """Whether the units are merged clusters, which are numbered from 0."""
 
 
 class Units:
-    """A call's `cluster=` and `time=`. Creating it asks the first pass for the range of the times."""
+    """A call's `cluster=` and `time=`. Creating it checks the time, and asks the first pass for its range."""
 
     def __init__(self, request: Request, seed: int) -> None:
-        self._cluster, self._seed = request.units.get("cluster", []), seed
-        self._time: pl.Expr | None = None
-        for column in request.units.get("time", []):
-            self._time, self._dtype = pl.col(column), request.survey.schema[column]
+        self._units = request.units
+        self._seed = seed
+        survey = request.survey
+        for column in request.units["time"]:
             _require_time(request, column)
-            moment = _as_number(self._time, self._dtype)
+            moment = _as_number(pl.col(column), survey.schema[column])
             finite = pl.when(moment.is_finite()).then(moment)
-            self._range = request.survey.recorder.min(finite), request.survey.recorder.max(finite)
-            request.survey.want_overall(*self._range)
+            self._time_range = survey.recorder.min(finite), survey.recorder.max(finite)
+            survey.want_overall(*self._time_range)
 
-    def keys(self, found: Findings) -> UnitKeys:
-        period, n_periods = (None, 1) if self._time is None else self._periods(self._time, found)
-        if not self._cluster:
-            return UnitKeys(None, period)
+    def keys(self, findings: Findings) -> UnitKeys:
+        """The expressions for each row's unit and period."""
+        periods = {}
+        n_periods = 1
+        for column in self._units["time"]:
+            periods[PERIOD], n_periods = self._periods(column, findings)
+        if not self._units["cluster"]:
+            return UnitKeys(periods)
         # A Categorical's codes differ from process to process; its text does not.
         keys = [
-            pl.col(key).cast(pl.String) if found.schema[key] == pl.Categorical else pl.col(key) for key in self._cluster
+            pl.col(key).cast(pl.String) if findings.schema[key] == pl.Categorical else pl.col(key)
+            for key in self._units["cluster"]
         ]
         unit = (keys[0] if len(keys) == 1 else pl.struct(keys)).hash(self._seed % 2**64)
-        # With a time there are sums for each cluster in each period, which may be as many as the rows.
-        most_units = MOST_UNITS if period is None else MOST_UNITS // _FEWER_WITH_TIME
-        if found.overall(found.size) <= most_units:
-            return UnitKeys(unit, period)
-        n_buckets = most_units // (4 * len(found.slices) * n_periods)
-        return UnitKeys(unit % int(np.clip(n_buckets, _FEWEST_BUCKETS, _MOST_BUCKETS)), period, is_bucketed=True)
+        most_units = MOST_UNITS // _FEWER_WITH_TIME if periods else MOST_UNITS
+        if findings.overall(findings.size) <= most_units:
+            return UnitKeys({UNIT: unit, **periods})
+        # The sums of all slices and periods get a quarter of the room, as copies are made while they are added up.
+        n_merged = np.clip(most_units // (4 * len(findings.slices) * n_periods), *_MERGED_CLUSTERS)
+        return UnitKeys({UNIT: unit % int(n_merged), **periods}, are_merged=True)
 
-    def _periods(self, time: pl.Expr, found: Findings) -> tuple[pl.Expr, int]:
-        """Each row's period, and how many there can be."""
-        first, last = (found.overall(end) or 0.0 for end in self._range)
-        count = _STEPS
-        if self._dtype in (pl.Date, pl.Datetime):
-            if self._dtype == pl.Date or last - first >= _FEWEST_DAYS:
-                return time.dt.date().cast(pl.Int32), math.ceil(last - first) + 1
-            count = _FEWEST_DAYS
-        place = (_as_number(time, self._dtype) - first) / (last - first or 1)
-        return (place * count).clip(0, count - 1).cast(pl.Int32, strict=False), count
+    def _periods(self, column: str, findings: Findings) -> tuple[pl.Expr, int]:
+        """Each row's period, and how many periods there can be."""
+        dtype = findings.schema[column]
+        first, last = (findings.overall(end) or 0.0 for end in self._time_range)
+        if dtype == pl.Date or (dtype == pl.Datetime and last - first >= _FEWEST_DAYS):
+            return pl.col(column).dt.date().cast(pl.Int32), math.ceil(last - first) + 1
+        count = _FEWEST_DAYS if dtype == pl.Datetime else _PERIODS_OF_NUMBERS
+        share_of_span = (_as_number(pl.col(column), dtype) - first) / (last - first or 1)
+        return (share_of_span * count).clip(0, count - 1).cast(pl.Int32, strict=False), count
 
 
 def _as_number(time: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """A time as a Float64; in days if it is on the calendar."""
     if isinstance(dtype, pl.Datetime):
-        return time.to_physical() / (86_400 * {"ms": 1e3, "us": 1e6, "ns": 1e9}[dtype.time_unit])
+        return time.to_physical() / (_SECONDS_A_DAY * {"ms": 1e3, "us": 1e6, "ns": 1e9}[dtype.time_unit])
     return (time if dtype.is_numeric() else time.to_physical()).cast(pl.Float64)
 
 
 def _require_time(request: Request, column: str) -> None:
-    dtype, name = request.survey.schema[column], show(request.names[column])
     if len(request.units["time"]) > 1:
         raise InputError(f"{keyword('time')} takes one column. Combine its parts, as with pl.date(...).")
+    dtype = request.survey.schema[column]
     if not (dtype.is_numeric() or dtype.is_temporal() or dtype == pl.Enum):
+        name = show(request.names[column])
         advice = worded(f"Parse it first, as in pl.col({name}).str.to_date().", command="Write dates as 2024-03-01.")
         raise InputError(f"{keyword('time')} needs dates, times or numbers; {name} is {dtype}. {advice}")

@@ -5,7 +5,7 @@ from polars.testing import assert_frame_equal
 from scipy import stats
 
 import plframe_eval as pe
-from plframe_eval.uncertainty.bands import curve_bands as bands
+from plframe_eval.uncertainty.bands import resampled_bands
 from plframe_eval.uncertainty.bands.heights import AXES
 from plframe_eval.uncertainty.bootstrap import bounds
 from plframe_eval.uncertainty.bootstrap.draws import drawn
@@ -63,7 +63,9 @@ def test_both_methods_agree_on_many_rows_and_thinning_changes_little(binormal, k
 def test_each_resample_is_read_off_the_curve_of_its_rows(scored, monkeypatch):
     seen = []
     monkeypatch.setattr(
-        bands, "percentile_interval", lambda found, tail: seen.append(found) or bounds.percentile_interval(found, tail)
+        resampled_bands,
+        "percentile_interval",
+        lambda found, tail: seen.append(found) or bounds.percentile_interval(found, tail),
     )
     rows = scored.with_columns(w=pl.col("p"))
     curve = pe.curves(rows, "y", "tied", kind="gain", sample_weight="w", ci=0.9, method="bootstrap", n_resamples=20)

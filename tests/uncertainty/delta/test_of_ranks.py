@@ -8,7 +8,7 @@ import plframe_eval as pe
 METRICS = ["spearman", "normalized_gini", pe.metric("d2_pinball", quantile=0.8)]
 
 
-@pytest.mark.parametrize("n", [100, 4000], ids=["every step kept", "outlined"])
+@pytest.mark.parametrize("n", [100, 4000], ids=["every step kept", "some steps kept"])
 def test_a_differences_error_is_that_of_the_values_slopes_in_the_weights(n):
     random, clusters, step = np.random.default_rng(0), 20, 1e-6
     y = random.lognormal(size=n)

@@ -87,3 +87,10 @@ def test_a_table_too_large_for_any_slopes_is_resampled(monkeypatch, metric):
     monkeypatch.setattr(of_tables, "MOST_CLASSES", 2)
     result = pe.evaluate(labelled(30, 3), "kind", "kind a", metrics=metric, ci=0.9, n_resamples=20)
     assert result["method"].item() == "bootstrap"
+
+
+@pytest.mark.parametrize("options", [{}, {"by": "g"}, OPTIONS])
+def test_a_metric_per_class_of_no_rows_has_no_bounds(options):
+    rows = labelled(30, 3).with_columns(pl.lit(None, pl.Int64).alias("kind a"))
+    result = pe.evaluate(rows, "kind", "kind a", metrics="f1", ci=0.9, missing="drop", **EACH, **options)
+    assert result["lower"].is_null().all()

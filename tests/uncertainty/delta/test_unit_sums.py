@@ -25,14 +25,14 @@ def test_equal_clusters_get_the_t_test_of_their_means(rows, cluster):
     assert paired(rows, cluster)["statistic"].item() == pytest.approx(stats.ttest_rel(means["b"], means["a"]).statistic)
 
 
-def test_buckets_of_clusters_are_the_same_on_every_path(rows, run, monkeypatch):
+def test_merged_clusters_are_the_same_on_every_path(rows, run, monkeypatch):
     exact = paired(rows)["statistic"].item()
     monkeypatch.setattr(units, "MOST_UNITS", 1024)
-    bucketed = run(paired, rows)
-    assert_frame_equal(bucketed, paired(rows.reverse()), rel_tol=1e-9)
-    assert bucketed["statistic"].item() != pytest.approx(exact)
-    assert bucketed["statistic"].item() == pytest.approx(exact, rel=0.15)
-    assert paired(rows, seed=1)["statistic"].item() != pytest.approx(bucketed["statistic"].item())
+    merged = run(paired, rows)
+    assert_frame_equal(merged, paired(rows.reverse()), rel_tol=1e-9)
+    assert merged["statistic"].item() != pytest.approx(exact)
+    assert merged["statistic"].item() == pytest.approx(exact, rel=0.15)
+    assert paired(rows, seed=1)["statistic"].item() != pytest.approx(merged["statistic"].item())
 
 
 def test_dropped_and_weightless_rows_are_as_if_absent(scored):

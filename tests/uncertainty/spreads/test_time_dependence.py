@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from scipy import fft, stats
+from scipy import fft, signal, stats
 
 import plframe_eval as pe
 
@@ -116,3 +116,16 @@ def test_bands_and_ranked_lists_allow_for_time():
 def test_bad_times(options, message):
     with pytest.raises(pe.InputError, match=message):
         pe.evaluate(ROWS, "y", "error", metrics="bias", **{"time": "day", "ci": 0.9} | options)
+
+
+def test_a_slice_keeps_its_autocorrelation_after_one_that_does_not_vary():
+    lasting = days(signal.lfilter([1], [1, -0.7], np.random.default_rng(0).normal(size=100)))
+    both = pl.concat([days(np.ones(100)).with_columns(g=0), lasting.with_columns(g=1)])
+    assert margin(bias(both, by="g").filter(g=1)) == pytest.approx(margin(bias(lasting)))
+    # The reference slice's gap from itself never varies, so it must not matter whether that comes first.
+    both = both.with_columns(pl.col("error") + pl.int_range(200) % 2 / 10)
+    first, last = (
+        pe.gaps(both, "y", "error", by=key, metrics="bias", time="day", reference=0).filter(pl.col("g") != 0)
+        for key in ("g", -pl.col("g"))
+    )
+    assert margin(first) == pytest.approx(margin(last))

@@ -7,13 +7,13 @@ from plframe_eval.engine.ranking import shared_sorts
 
 
 @pytest.mark.parametrize(("separation", "decimals"), [(1, 9), (5.5, 9), (1, 0)])
-def test_an_outline_loses_little_of_delongs_exact_error(separation, decimals):
+def test_knots_lose_little_of_delongs_exact_error(separation, decimals):
     random = np.random.default_rng(0)
     y = random.random(40_000) < 0.5
     a = random.normal(y * separation)
     rows = pl.DataFrame({"y": y, "a": a.round(decimals), "b": random.normal(a, 0.2)})
-    outlined, exact = (pe.compare(rows, "y", ["a", "b"], method=method) for method in ("delta", "delong"))
-    assert outlined["statistic"].item() == pytest.approx(exact["statistic"].item(), rel=0.02)
+    by_knots, exact = (pe.compare(rows, "y", ["a", "b"], method=method) for method in ("delta", "delong"))
+    assert by_knots["statistic"].item() == pytest.approx(exact["statistic"].item(), rel=0.02)
 
 
 @pytest.mark.parametrize("dtype", [pl.Int16, pl.Float32, pl.Decimal(10, 2)])
@@ -24,7 +24,7 @@ def test_only_the_order_of_the_scores_matters(scored, dtype):
     assert ranked["lower"].to_list() == pytest.approx(given["lower"].to_list())
 
 
-def test_outlines_without_room_leave_the_other_methods(scored, monkeypatch):
+def test_knots_without_room_leave_the_other_methods(scored, monkeypatch):
     monkeypatch.setattr(shared_sorts, "size_of", lambda steps: 2**60)
     result = pe.evaluate(scored.head(40), "y", "p", metrics=["roc_auc", "ks"], ci=0.9, n_resamples=20)
     assert result["method"].to_list() == ["delong", "bootstrap"]

@@ -128,3 +128,17 @@ def test_a_symmetric_mean_gets_students_interval():
     frame = pl.DataFrame({"y": True, "called": False, "cost": costs})
     result = pe.evaluate(frame, "y", "called", metrics=pe.metric("expected_cost", cost_fn="cost"), ci=0.9)
     assert result.select("lower", "upper").row(0) == pytest.approx(stats.t.interval(0.9, 11, 6, stats.sem(costs)))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("n_strata", [3, 20])
+def test_every_metric_has_an_interval_within_strata_on_its_own(rows, family, n_strata):
+    """Alone, a metric cannot lean on what another has asked the sorts to keep."""
+    truth, scores, metrics, options = FAMILIES[family]
+    within = (pl.col("user") % n_strata).alias("stratum")
+    for metric in metrics:
+        alone = {"metrics": metric, "within": within, "ci": 0.9, **options}
+        if family == "binary" and (metric.takes != "label" or metric.name == "top"):
+            del alone["threshold"]
+        result = pe.evaluate(rows.head(480), truth, f"{scores} a", **alone)
+        assert (result["lower"] <= result["value"]).all(ignore_nulls=result["metric"][0] == "max_error")
