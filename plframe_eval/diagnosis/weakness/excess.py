@@ -16,7 +16,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from plframe_eval.diagnosis.weakness.samples import row_losses
+from plframe_eval.diagnosis.weakness.sampling import row_losses
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.inputs.classes import SUM_TOLERANCE, ClassScores
@@ -57,9 +57,8 @@ def excess_of(sample: Request, confidence: Confidence) -> Excess | None:
     (metric,) = sample.metrics
     (scores,) = sample.models.values()
     settings = {**sample.options, **metric.options}
-    rows = sample.survey.plain_rows(
-        reader(sample.truth, scores, sample.weight, sample.missing, settings.get("pos_label"))
-    )
+    pos_label = None if reader is ClassScores else settings.get("pos_label")
+    rows = sample.survey.plain_rows(reader(sample.truth, scores, sample.weight, sample.missing, pos_label))
     counts = True if rows.counted is None else rows.counted.fill_null(False)
     table = sample.query.collect().with_columns(
         truth=rows.truth, prediction=rows.prediction, weight=rows.weight_or_one, counts=counts

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.diagnosis.weakness.excess import excess_of, reader_for_excess
-from plframe_eval.diagnosis.weakness.samples import numbered, sampled
+from plframe_eval.diagnosis.weakness.sampling import numbered, sampled
 from plframe_eval.diagnosis.weakness.slice_tests import tested_slice
 from plframe_eval.engine.request import Request
 from plframe_eval.uncertainty.confidence import Confidence

@@ -14,7 +14,7 @@ import polars as pl
 
 from plframe_eval.diagnosis.gaps import gap_to_rest
 from plframe_eval.diagnosis.weakness.excess import Excess, Fault
-from plframe_eval.diagnosis.weakness.samples import worse_sign
+from plframe_eval.diagnosis.weakness.sampling import worse_sign
 from plframe_eval.engine.request import Request
 from plframe_eval.evaluation.evaluate import plan_evaluation
 from plframe_eval.metrics import metric

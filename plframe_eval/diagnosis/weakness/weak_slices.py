@@ -15,7 +15,7 @@ import polars as pl
 
 from plframe_eval.diagnosis.weakness.conditions import binned, can_be_searched
 from plframe_eval.diagnosis.weakness.excess import Fault, excess_of
-from plframe_eval.diagnosis.weakness.samples import halves, numbered, row_losses, sampled, unit_losses, worse_sign
+from plframe_eval.diagnosis.weakness.sampling import halves, numbered, row_losses, sampled, unit_losses, worse_sign
 from plframe_eval.diagnosis.weakness.slice_search import Find, SliceSearch
 from plframe_eval.diagnosis.weakness.slice_tests import tested_slice
 from plframe_eval.engine.request import Folder, Models, Request, Resources
@@ -250,12 +250,3 @@ def _distinct(finds: Iterable[tuple[Fault | None, Find]], height: int) -> list[t
             kept.append((fault, find))
             is_taken[find.rows] = True
     return kept
-
-
-# Until the report has moved over.
-def search(halves: Any, names: Any) -> pl.DataFrame:
-    return search_slices(*halves)
-
-
-def require_searchable(*_: Any) -> None:
-    pass
