@@ -48,13 +48,11 @@ class Findings:
 
     def select(self, **formulas: pl.Expr) -> pl.DataFrame:
         """`slice` and the formulas' values, one row per slice."""
-        return _evaluated(self.per_slice, {SLICE: pl.col(SLICE), **formulas})
+        return self.values(**{SLICE: pl.col(SLICE)}, **formulas)
 
     def values(self, **formulas: pl.Expr) -> pl.DataFrame:
-        """As `select`, without `slice`."""
-        table = self.select(**formulas)
-        table.drop_in_place(SLICE)
-        return table
+        """As `select`, without `slice`. One of the formulas must read a total."""
+        return _evaluated(self.per_slice, formulas)
 
     def overall(self, formula: pl.Expr) -> Any:
         """The formula's value for the whole frame."""

@@ -122,7 +122,7 @@ class Recorder(Reducer):
 
     def _answer(self, total: Total) -> pl.Expr:
         # All columns have the same size. An expression's `meta` compares and hashes by its structure.
-        key = total.kind, total.kind == "size" or total.aggregate.meta.undo_aliases().meta
+        key = total.kind, total.kind == "size" or total.aggregate.meta
         name = self._names.setdefault(key, f"total {len(self._names)}")
         self._totals.setdefault(name, total)
         self.asked.append(name)

@@ -17,9 +17,9 @@ import polars as pl
 
 from plframe_eval.engine.ranking.ranges import Opening, is_positive
 from plframe_eval.engine.ranking.ranked_rows import Ranking
-from plframe_eval.engine.ranking.steps import merged, steps_of
+from plframe_eval.engine.ranking.steps import merged, placements_of
 from plframe_eval.engine.sorting.integer_sorts import sort_batches
-from plframe_eval.engine.sorting.runs import Run, as_frame, concatenate, key_changes
+from plframe_eval.engine.sorting.runs import Run, as_frame, concatenate
 from plframe_eval.engine.sorting.sort_keys import SLICE, WORD
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.workers.interface import MergeTask, Runs
@@ -76,16 +76,8 @@ def _tasks(
     """Tasks that between them give `step` every row of one ranking's sorted runs, with its placement under `name`."""
 
     def place(opening: Opening, pieces: Sequence[Run], *, are_tied: bool) -> T:
-        if are_tied:
-            rows = concatenate(pieces)
-            placements = list(2 * opening.above + opening.tied)
-        else:
-            rows = merged(pieces)
-            steps = steps_of(rows, opening)
-            placements = [steps[count] + steps[f"{count}_above"] for count in ("tp", "fp")]
-            if len(steps[WORD]) < len(rows[WORD]):
-                tie_sizes = np.diff(np.flatnonzero(key_changes(rows)))
-                placements = [of_steps.repeat(tie_sizes) for of_steps in placements]
+        rows = concatenate(pieces) if are_tied else merged(pieces)
+        placements = 2 * opening.above + opening.tied if are_tied else placements_of(rows, opening)
         return step(rows | {name: np.where(is_positive(rows[WORD]) != among_other_class, *placements)})
 
     tasks = []

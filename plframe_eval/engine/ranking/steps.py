@@ -34,7 +34,7 @@ def steps_of(rows: Run, opening: Opening, *, positives_only: bool = False) -> Ru
     earlier: Array | int = 0
     in_opening_slice = len(starts)
     if (slices := steps.get(SLICE)) is not None:
-        first_steps = np.flatnonzero(np.diff(slices, prepend=slices[:1] + 1))
+        first_steps = _firsts(slices)
         lengths = np.diff(first_steps, append=len(slices))
         first_row = rows[SLICE].searchsorted(slices[first_steps]).repeat(lengths)
         earlier = before[first_steps].repeat(lengths)
@@ -57,6 +57,29 @@ def steps_of(rows: Run, opening: Opening, *, positives_only: bool = False) -> Ru
         steps[name][:in_opening_slice] += carried
         steps[f"{name}_above"][:in_opening_slice] += carried
     return steps
+
+
+def placements_of(rows: Run, opening: Opening) -> list[Array]:
+    """For each row, `tp + tp_above` of its step, and then `fp + fp_above`.
+
+    Repeating the result of `steps_of` would give the same, and make DeLong's paired test take over half as long again.
+    """
+    positive = is_positive(rows[WORD])
+    changes = key_changes(rows)
+    bounds = None if changes.all() else np.flatnonzero(changes)
+    slices = rows.get(SLICE)
+    first_rows = [0] if slices is None else _firsts(slices)
+    in_opening_slice = len(positive) if slices is None else slices.searchsorted(opening.slice, "right")
+    placements = []
+    for in_class, carried in zip((positive, ~positive), opening.above + opening.tied, strict=True):
+        running = _running_sum(rows[WEIGHT] * in_class if WEIGHT in rows else in_class, slices)
+        sums = running[1:].copy() if bounds is None else running.take(bounds[1:])
+        # Nothing lies above a slice's first row.
+        running[first_rows] = 0
+        sums += running[:-1] if bounds is None else running.take(bounds[:-1])
+        placements.append(sums if bounds is None else sums.repeat(np.diff(bounds)))
+        placements[-1][:in_opening_slice] += 2 * carried
+    return placements
 
 
 def opening_step(opening: Opening) -> pl.DataFrame:
@@ -89,6 +112,11 @@ def _ties(positive: Array, changes: Array, *, positives_only: bool) -> list[Arra
         return ties
     kept = np.flatnonzero(seen[1:] > seen[:-1])
     return [column.take(kept) for column in ties]
+
+
+def _firsts(slices: Array) -> Array:
+    """The positions at which a slice starts."""
+    return np.flatnonzero(np.diff(slices, prepend=slices[:1] + 1))
 
 
 def _running_sum(weights: Array, slices: Array | None) -> Array:

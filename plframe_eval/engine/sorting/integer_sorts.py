@@ -4,7 +4,7 @@ The rows are a `Run` of NumPy columns. Their key is any *upper* columns, such as
 that holds the score and, in its last bit, the label. Columns after `word` travel with it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -26,8 +26,6 @@ from plframe_eval.engine.sorting.runs import (
 )
 from plframe_eval.engine.sorting.sort_keys import WORD
 
-_MOST_GROUP_BITS = 2
-"""With up to four groups of upper keys, splitting the rows by group is quicker than packing them."""
 _MOST_PACKED_BITS = 58
 """The upper keys and the position may take this much of a packed key, which leaves a few bits for the word."""
 _MOST_SHARED = 1 / 16
@@ -55,8 +53,10 @@ def _sorted(rows: Run, threads: int, *, exact: bool) -> Run:
         return rows
     upper = {name: _BitField.of(rows[name], threads) for name in upper_keys(rows)}
     upper_bits = sum(field.bits for field in upper.values())
-    if len(rows) == len(upper) + 1 and upper_bits <= _MOST_GROUP_BITS:
-        return _sorted_by_group(rows, upper, upper_bits, threads)
+    if len(rows) == len(upper) + 1 and not upper_bits:
+        # Nothing travels with the words, and nothing comes before them.
+        _sort_in_place(rows[WORD], threads)
+        return rows
     if upper_bits + len(rows[WORD]).bit_length() <= _MOST_PACKED_BITS:
         return _Packed(rows, upper, threads).sorted(exact=exact)
     order = np.lexsort([rows[name] for name in (WORD, *reversed(upper))])
@@ -77,24 +77,6 @@ class _BitField:
         return cls(least, (int(ends.max()) - least).bit_length())
 
 
-def _sorted_by_group(rows: Run, upper: dict[str, _BitField], upper_bits: int, threads: int) -> Run:
-    """Sort rows that have only key columns and few groups, by sorting each group's words without their positions."""
-    ends = []
-    if upper_bits:
-        groups = np.zeros(len(rows[WORD]), np.uint8)
-        for name, field in upper.items():
-            groups <<= field.bits
-            groups |= (rows[name] - field.least).astype(np.uint8, copy=False)
-        members = [np.flatnonzero(groups == group) for group in range(2**upper_bits)]
-        ends = list(accumulate(map(len, members)))
-        order = np.concatenate(members)
-        del members
-        rows = {name: _taken(rows.pop(name), order.__getitem__, threads) for name in list(rows)}
-    for words in np.split(rows[WORD], ends):
-        _sort_in_place(words, threads)
-    return rows
-
-
 class _Packed:
     """Rows sorted as one Int64 each: a prefix of their key and, in the low bits, their position and label.
 
@@ -105,8 +87,9 @@ class _Packed:
     def __init__(self, rows: Run, upper: dict[str, _BitField], threads: int) -> None:
         self._rows = rows
         self._threads = threads
-        self._length = len(rows[WORD])
-        self._low_bits = (self._length - 1).bit_length() + 1
+        length = len(rows[WORD])
+        self._in_chunks = partial(in_chunks, length=length, threads=threads)
+        self._low_bits = (length - 1).bit_length() + 1
         self._low_mask = (1 << self._low_bits) - 1
         # The upper keys fill the bits below the sign, from the top down.
         shifts = list(accumulate((field.bits for field in upper.values()), sub, initial=63))
@@ -115,21 +98,20 @@ class _Packed:
         # The least word is made even, and the label always dropped, so that both labels of a score share a prefix.
         self._least = np.int64(word.least & ~1)
         self._dropped = max(min(word.bits + 1, 64) - (shifts[-1] - self._low_bits), 1)
-        self._keys = np.empty(self._length, np.int64)
+        self._keys = np.empty(length, np.int64)
 
     def sorted(self, *, exact: bool) -> Run:
         """The rows in order, as in `sort_rows`."""
         rows = self._rows
         keys = self._keys
-        chunked = partial(in_chunks, length=self._length, threads=self._threads)
-        chunked(self._pack)
+        self._in_chunks(self._pack)
         _sort_in_place(keys, self._threads)
         # This is true for a row that may belong after the next.
-        unsure = np.concatenate(chunked(self._unpack))
-        exact = exact or int(np.count_nonzero(unsure)) > _MOST_SHARED * self._length
+        unsure = np.concatenate(self._in_chunks(self._unpack))
+        exact = exact or int(np.count_nonzero(unsure)) > _MOST_SHARED * len(keys)
         if exact:
-            words = rows[WORD] = _taken(rows[WORD], self._positions, self._threads)
-            unsure &= np.concatenate(chunked(lambda chunk: (words[1:][chunk] | 1) < words[:-1][chunk]))
+            words = rows[WORD] = self._in_order(rows[WORD])
+            unsure &= np.concatenate(self._in_chunks(lambda chunk: (words[1:][chunk] | 1) < words[:-1][chunk]))
 
         mixed, prefixes = self._sharing_a_prefix(np.flatnonzero(unsure))
         mixed_words = rows[WORD].take(mixed if exact else self._positions(mixed))
@@ -141,7 +123,7 @@ class _Packed:
         else:
             rows[WORD] = keys
         for name in list(rows)[len(self._upper) + 1 :]:
-            rows[name] = _taken(rows[name], self._positions, self._threads)
+            rows[name] = self._in_order(rows[name])
         if not exact:
             # The keys serve as words, once a number for each score has replaced the positions that set ties apart.
             score_numbers = np.cumsum(key_changes(corrected)[:-1]) - 1
@@ -175,6 +157,13 @@ class _Packed:
         positions >>= 1
         return positions
 
+    def _in_order(self, column: Array) -> Array:
+        """A column's values in the order of the sorted keys."""
+        result = np.empty_like(column)
+        # Only with a mode other than "raise" does NumPy write straight into the result.
+        self._in_chunks(lambda chunk: column.take(self._positions(chunk), out=result[chunk], mode="clip"))
+        return result
+
     def _sharing_a_prefix(self, rows: Array) -> tuple[Array, Array]:
         """All the rows that have the prefix of one of these rising rows, and a number for each one's prefix."""
         greatest_keys = self._keys[rows] | self._low_mask
@@ -195,11 +184,3 @@ def _sort_in_place(values: Array, threads: int) -> None:
     values.partition(middle)
     halves = [(values[:middle], threads // 2), (values[middle:], threads - threads // 2)]
     on_threads(lambda half: _sort_in_place(*half), halves, 2)
-
-
-def _taken(values: Array, positions: Callable[[slice], Array], threads: int) -> Array:
-    """The values in a new order, given each chunk's old `positions`."""
-    result = np.empty_like(values)
-    # Only with a mode other than "raise" does NumPy write straight into the result.
-    in_chunks(lambda chunk: values.take(positions(chunk), out=result[chunk], mode="clip"), len(values), threads)
-    return result

@@ -7,7 +7,7 @@ chunk stays in the processor's cache from one operation to the next.
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -113,8 +113,14 @@ def in_chunks(step: Callable[[slice], T], length: int, threads: int) -> list[T]:
 
 
 def on_threads(step: Callable[[T], U], items: Sequence[T], threads: int) -> list[U]:
-    """`step` of each item, in order."""
-    if min(threads, len(items)) < 2:
+    """`step` of each item, in order. Each thread takes a block of them, and the caller's is one of the threads."""
+    threads = min(threads, len(items))
+    if threads < 2:
         return list(map(step, items))
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(step, items))
+
+    def of_block(number: int) -> list[U]:
+        return list(map(step, items[len(items) * number // threads : len(items) * (number + 1) // threads]))
+
+    with ThreadPoolExecutor(threads - 1) as pool:
+        others = pool.map(of_block, range(1, threads))
+        return list(chain(of_block(0), *others))

@@ -16,8 +16,9 @@ import polars as pl
 from plframe_eval.errors import InputError, require_choice, show
 from plframe_eval.inputs.checked_rows import Rows, mean_where_defined, ratio
 from plframe_eval.inputs.class_scores import ClassArray, pair_labels, positive_position
-from plframe_eval.inputs.classes import ClassScores, PositiveScores, Sets, name_at, refuse_by_class
+from plframe_eval.inputs.classes import ClassScores, PositiveScores, Sets, refuse_by_class
 from plframe_eval.inputs.columns import name_of
+from plframe_eval.inputs.labels import name_at
 from plframe_eval.inputs.readers import Reader, Refusal, Scores
 from plframe_eval.inputs.reducer import InMemory
 from plframe_eval.inputs.score_matrix import ScoreLists

@@ -7,7 +7,7 @@ and `threshold_table` takes them at every score, for curves.
 
 Both sort integer keys that order as the scores do, since Polars compares those faster than floats. Without weights
 they sort bare keys and count by binary search, which is several times faster than ordering rows. With weights they
-order the rows once and take running sums. `Rows` holds a metric's checked columns; `rows.kept` leaves out the rows that
+order the rows and take running sums. `Rows` holds a metric's checked columns; `rows.kept` leaves out the rows that
 were dropped or have no weight.
 """
 
@@ -24,9 +24,6 @@ from plframe_eval.metrics.binding import Bound, bind, field, struct_of
 from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key
 
 _MORE_THAN_ANY_LIST = 2**32 - 1
-_IF_POSITIVE = field("weight") * field("truth")
-_IF_NEGATIVE = field("weight") * ~field("truth")
-_WEIGHTS_REACHED = {"key": field("key"), "tp": _IF_POSITIVE.cum_sum(), "fp": _IF_NEGATIVE.cum_sum()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,12 +116,8 @@ def over_positives(rows: Rows, formula: Callable[[Positives], pl.Expr]) -> pl.Ex
 
     def build(dtype: pl.DataType) -> pl.Expr:
         key = order_key(rows.prediction, dtype)
-        if rows.weight is None:
-            lists = {"tp": _sorted_keys(rows, key, rows.truth), "fp": _sorted_keys(rows, key, ~rows.truth)}
-            return bind(lists, lambda bound: formula(_counted_positives(bound, dtype)))
-        running = struct_of({**_WEIGHTS_REACHED, "truth": field("truth"), "weight": field("weight")})
-        ordered = _ordered_rows(rows, ~key, {}, sentinel=False).list.eval(running)
-        return bind({"rows": ordered}, lambda bound: formula(_weighted_positives(bound["rows"], dtype)))
+        classes = {"tp": _sorted_class(rows, key, rows.truth), "fp": _sorted_class(rows, key, ~rows.truth)}
+        return bind(classes, lambda bound: formula(_positives(bound, dtype, weighted=rows.weight is not None)))
 
     return with_dtypes(build, rows.prediction)
 
@@ -141,17 +134,23 @@ def threshold_table(
     def build(dtype: pl.DataType) -> pl.Expr:
         # Inverted keys rise as the scores fall, and Polars searches for rising values much more quickly.
         key = ~order_key(rows.prediction, dtype)
+        keys = _kept(rows, key, None, sentinel=sentinel)
         if rows.weight is None and not costs:
-            keys = _kept(rows, key, None, sentinel=sentinel).sort().implode()
-            return _counted_thresholds(keys, _sorted_keys(rows, key, rows.truth), sentinel=sentinel)
-        table = {**_WEIGHTS_REACHED, "fn": _sum_below(_IF_POSITIVE), "tn": _sum_below(_IF_NEGATIVE)}
-        terms = {}
+            return _counted_thresholds(keys.sort().implode(), _sorted_class(rows, key, rows.truth), sentinel=sentinel)
+        weight = field("weight")
+        positive = weight * field("truth")
+        negative = weight * ~field("truth")
+        table = {"key": field("key"), "tp": positive.cum_sum(), "fp": negative.cum_sum()}
+        table |= {"fn": _sum_below(positive), "tn": _sum_below(negative)}
+        numbers = {"weight": rows.weight_or_one}
         for name, (if_called, if_not) in (costs or {}).items():
-            terms[f"{name} called"] = rows.weight_or_one * if_called
-            terms[f"{name} not called"] = rows.weight_or_one * if_not
+            numbers[f"{name} called"] = rows.weight_or_one * if_called
+            numbers[f"{name} not called"] = rows.weight_or_one * if_not
             cost = field(f"{name} called").cum_sum() + _sum_below(field(f"{name} not called"))
-            table[name] = divided(cost, field("weight").sum())
-        return _ordered_rows(rows, key, terms, sentinel=sentinel).list.eval(_last_of_each_key(table))
+            table[name] = divided(cost, weight.sum())
+        columns = {name: _kept(rows, column, 0.0, sentinel=sentinel) for name, column in numbers.items()}
+        columns |= {"key": keys, "truth": _kept(rows, rows.truth, False, sentinel=sentinel)}
+        return struct_of(columns).sort_by(keys).implode().list.eval(_last_of_each_key(table))
 
     return with_dtypes(build, rows.prediction)
 
@@ -177,57 +176,46 @@ def at_thresholds(
     return with_dtypes(build, rows.prediction)
 
 
-def _counted_positives(classes: Bound, dtype: pl.DataType) -> Positives:
-    """The counts without weights, from the rising keys of the positives, under "tp", and the negatives, under "fp"."""
-    columns = {"score": score_of_key(classes["tp"], dtype)}
+def _positives(classes: Bound, dtype: pl.DataType, *, weighted: bool) -> Positives:
+    """The counts from each `_sorted_class`: the positives under "tp", and the negatives under "fp"."""
+    keys = {name: ordered.struct["key"] if weighted else ordered for name, ordered in classes.items()}
+    columns = {"score": score_of_key(keys["tp"], dtype)}
     for name, total in ("tp", "positives"), ("fp", "negatives"):
-        columns[total] = size = classes[name].len().cast(pl.Int64)
-        columns[name] = size - classes[name].search_sorted(classes["tp"], "left")
-        columns[f"{name}_above"] = size - classes[name].search_sorted(classes["tp"], "right")
-    return Positives(**columns, weight=None, reduce=Reducer(), weighted=False)
-
-
-def _weighted_positives(ordered: pl.Expr, dtype: pl.DataType) -> Positives:
-    """The counts with weights, from `_ordered_rows` that have the running sums `tp` and `fp`."""
-    column = ordered.struct.field
-    keys = column("key").filter(column("truth"))
-    last_tied = column("key").search_sorted(keys, "right") - 1
-    # The highest score has no row above it, and a null position gathers a null.
-    last_above = (column("key").search_sorted(keys, "left").cast(pl.Int64) - 1).replace(-1, None)
-    columns = {"score": score_of_key(~keys, dtype), "weight": column("weight").filter(column("truth"))}
-    for name, total in ("tp", "positives"), ("fp", "negatives"):
-        columns[total] = column(name).last().fill_null(0.0)
-        columns[name] = column(name).gather(last_tied)
-        columns[f"{name}_above"] = column(name).gather(last_above).fill_null(0.0)
-    return Positives(**columns, reduce=Reducer(), weighted=True)
+        size = keys[name].len().cast(pl.Int64)
+        from_here = classes[name].struct["from here"]
+        columns[total] = from_here.first().fill_null(0.0) if weighted else size
+        for column, side in (name, "left"), (f"{name}_above", "right"):
+            position = keys[name].search_sorted(keys["tp"], side)
+            weight_reached = from_here.gather(position, null_on_oob=True).fill_null(0.0)
+            columns[column] = weight_reached if weighted else size - position
+    weight = classes["tp"].struct["weight"] if weighted else None
+    return Positives(**columns, weight=weight, reduce=Reducer(), weighted=weighted)
 
 
 def _counted_thresholds(keys: pl.Expr, positives: pl.Expr, *, sentinel: bool) -> pl.Expr:
     """The `threshold_table` without weights, from lists of all sorted keys and of the positives' alone."""
+    # The sentinel's null key sorts first, and calls no row positive.
+    first = 0 if sentinel else 1
 
     def reached(bound: Bound) -> pl.Expr:
-        called = pl.int_range(bound["keys"].len(), dtype=pl.get_index_type()) + int(not sentinel)
+        called = pl.int_range(first, bound["keys"].len() + first, dtype=pl.get_index_type())
         tp = bound["positives"].search_sorted(bound["keys"], "right")
         return _last_of_each_key({"key": bound["keys"], "tp": tp, "called": called}).implode()
 
     tp = field("tp")
     fp = field("called") - tp
-    table = pl.struct(field("key"), tp, fp=fp, fn=tp.last() - tp, tn=fp.last() - fp)
+    table = pl.struct(field("key"), tp, fp=fp, fn=tp.last() - tp, tn=field("called").last() - tp.last() - fp)
     return bind({"keys": keys, "positives": positives}, reached).list.eval(table)
 
 
-def _sorted_keys(rows: Rows, key: pl.Expr, in_class: pl.Expr) -> pl.Expr:
-    """One list of the rising keys of one class."""
-    return key.filter(in_class if rows.counted is None else in_class & rows.counted).sort().implode()
-
-
-def _ordered_rows(rows: Rows, key: pl.Expr, terms: Bound, *, sentinel: bool) -> pl.Expr:
-    """One list of structs in the order of the keys: each row's `key`, `truth`, `weight` and `terms`."""
-    numbers = {"weight": rows.weight_or_one, **terms}
-    columns = {name: _kept(rows, column, 0.0, sentinel=sentinel) for name, column in numbers.items()}
-    columns["truth"] = _kept(rows, rows.truth, False, sentinel=sentinel)
-    columns["key"] = _kept(rows, key, None, sentinel=sentinel)
-    return struct_of(columns).sort_by(columns["key"]).implode()
+def _sorted_class(rows: Rows, key: pl.Expr, in_class: pl.Expr) -> pl.Expr:
+    """One list of a class's rising keys; with weights, of structs `key, weight` and the weight `from here` up."""
+    mask = in_class if rows.counted is None else in_class & rows.counted
+    if rows.weight is None:
+        return key.filter(mask).sort().implode()
+    ordered = pl.struct(key=key, weight=rows.weight).filter(mask).sort_by(key.filter(mask)).implode()
+    from_here = field("weight").cum_sum(reverse=True).alias("from here")
+    return ordered.list.eval(pl.struct(field("key"), field("weight"), from_here))
 
 
 def _kept(rows: Rows, column: pl.Expr, of_sentinel: float | None, *, sentinel: bool) -> pl.Expr:
