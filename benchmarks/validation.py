@@ -46,7 +46,7 @@ def mean_scores(fitted):
 
 def ridge(frame, x, folds):
     options = {"features": FEATURES, "target": "number", "folds": "fold"}
-    search = GridSearchCV(Ridge(), RIDGE.grid, cv=folds, scoring="neg_mean_squared_error")
+    search = GridSearchCV(Ridge(), RIDGE.space, cv=folds, scoring="neg_mean_squared_error")
     ours, fitted = best_time(lambda: RIDGE.fit(frame, **options))
     theirs, search = best_time(lambda: search.fit(x, frame["number"].to_numpy()), repeats=1)
     assert fitted.best_params == search.best_params_
@@ -77,7 +77,7 @@ def logistic(frame, x, folds):
         "l1_ratios": (0,),
         "use_legacy_attributes": False,
     }
-    search = LogisticRegressionCV(Cs=1 / LOGISTIC.grid["alpha"], cv=folds, tol=1e-7, **options)
+    search = LogisticRegressionCV(Cs=1 / LOGISTIC.space["alpha"], cv=folds, tol=1e-7, **options)
     ours, fitted = best_time(lambda: LOGISTIC.fit(frame, features=FEATURES, target="label", folds="fold"))
     theirs, search = best_time(lambda: search.fit(x, frame["label"].to_numpy()), repeats=1)
     np.testing.assert_allclose(mean_scores(fitted), -search.scores_.mean(axis=0).ravel(), rtol=1e-7)

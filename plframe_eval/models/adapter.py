@@ -23,7 +23,7 @@ from plframe_eval.models.data.task import is_number
 from plframe_eval.models.estimator import Estimator
 from plframe_eval.models.expression import Expression
 from plframe_eval.models.learner import Learner, require_params
-from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of, prediction_schema
+from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of
 from plframe_eval.runtime.introspection import parameters_of
 from plframe_eval.splits.plans.plan import Plan
 from plframe_eval.splits.plans.shortage import Shortage
@@ -71,9 +71,6 @@ class FittedOwnModel(Predictor):
 
     def _columns(self) -> None:
         return None
-
-    def _schema(self) -> dict[str, pl.DataType]:
-        return prediction_schema(self._class_names)
 
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
         frame = pick(frame, [name for name in frame.columns if name not in (self._target, *self._hidden, PREDICTION)])

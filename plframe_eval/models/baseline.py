@@ -18,7 +18,7 @@ from plframe_eval.inputs.values import require_number
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Output, Traits
 from plframe_eval.models.learner import Learner
-from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema, restored, stored
+from plframe_eval.models.predictor import PREDICTION, Predictor, restored, stored
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,6 @@ class FittedBaseline(Predictor):
 
     def _columns(self) -> Sequence[str]:
         return list(self._effects)
-
-    def _schema(self) -> dict[str, pl.DataType]:
-        return prediction_schema(self._class_names)
 
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
         name = unused_name(PREDICTION, frame.columns)
@@ -166,7 +163,7 @@ class Baseline(Learner[FittedBaseline]):
             residuals = residuals.with_columns(key=key.cast(pl.String) if is_text(key.dtype) else key)
             effects[name] = stored(residuals.group_by("key").agg(effect).sort("key"))
             residuals = residuals.with_columns(residual - effect.over("key"))
-        is_probability = bool(((truth == 0) | (truth == 1)).all())
+        is_probability = bool(np.isin(truth, (0, 1)).all())
         class_names = task.class_names if task.is_multiclass else ()
         return FittedBaseline(tuple(means.tolist()), class_names, is_probability, effects)
 

@@ -14,7 +14,7 @@ from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Output, Traits
 from plframe_eval.models.data.task import is_number
 from plframe_eval.models.learner import Learner
-from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema
+from plframe_eval.models.predictor import PREDICTION, Predictor
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +26,6 @@ class FittedExpression(Predictor):
 
     def _columns(self) -> Sequence[str]:
         return _names(self.expression)
-
-    def _schema(self) -> dict[str, pl.DataType]:
-        return prediction_schema(self._class_names)
 
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
         values = self.expression

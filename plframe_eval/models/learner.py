@@ -90,14 +90,9 @@ class Learner(ABC, Generic[F]):
             warn_each(rows.notes)
         return fitted
 
-    def _traits(self) -> Traits:  # SHIM
-        return dataclasses.replace(self._needs(), outputs=tuple(self._outputs()))
-
-    def _needs(self) -> Traits:  # SHIM
-        return self._traits()
-
-    def _outputs(self) -> list[Output]:  # SHIM
-        return [Output(by_class=True)] if type(self)._traits is Learner._traits else list(self._traits().outputs)
+    @abstractmethod
+    def _traits(self) -> Traits:
+        """What it reads and what kinds of prediction it makes, which is known before any row is loaded."""
 
     def _check(self, rows: FitRows) -> None:
         """Before any fitting, refuse columns that it cannot learn from. By default any will do."""

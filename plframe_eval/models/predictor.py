@@ -1,6 +1,6 @@
 """The base of the library's own fitted models: one public `predict`, over a few private hooks.
 
-A subclass must write `_columns`, `_schema` and `_predict`, and may write `_attach`, `_choices` and `_shown`. `FitRows`
+A subclass must write `_columns` and `_predict`, and may write `_schema`, `_attach`, `_choices` and `_shown`. `FitRows`
 are some of the rows that a call has loaded, such as a split's test rows, and a `Task` says what is being learned.
 """
 
@@ -37,6 +37,8 @@ class Predictor(ABC):
 
     # The features that were pandas or Arrow categories of numbers or times. The model learned them as text.
     _categories: tuple[str, ...] = ()
+    # The target's classes as text, or none for a number. A subclass has this field unless it writes `_schema`.
+    _class_names: tuple[str, ...]
 
     @overload
     def predict(self, frame: pl.LazyFrame, *, name: str = ...) -> pl.LazyFrame: ...
@@ -80,7 +82,8 @@ class Predictor(ABC):
                 raise InputError(f"the frame already has a column {show(new_name)}. Pass name=, or drop it.")
         levels = as_levels(schema, self._categories)
         if isinstance(frame, pl.LazyFrame):
-            return self._attach_in_batches(query, names, levels) if levels else self._attach(query, names)
+            # A native query would read the categories as they are, so they take the default way.
+            return Predictor._attach(self, query, names) if levels else self._attach(query, names)
         eager = query.collect(engine="in-memory")
         predictions = self._predict_any(eager.with_columns(levels) if levels else eager)
         return eager.with_columns(column.alias(names[column.name]) for column in predictions)
@@ -90,16 +93,34 @@ class Predictor(ABC):
         """The columns that it reads, or None if they may be any."""
 
     @abstractmethod
-    def _schema(self) -> dict[str, pl.DataType]:
-        """The columns that it makes: `prediction`, and then any extras such as `predicted_label`."""
-
-    @abstractmethod
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The columns that it makes, for a frame that has rows."""
 
+    def _schema(self) -> dict[str, pl.DataType]:
+        """The columns that it makes: `prediction`, and then any extras such as `predicted_label`."""
+        return prediction_schema(self._class_names)
+
     def _attach(self, query: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
-        """The query with the columns that it makes, renamed by `names`. A model that is a native query overrides it."""
-        return self._attach_in_batches(query, names, [])
+        """The query with the columns that it makes, renamed by `names`.
+
+        By default `_predict` is called on each batch. A model that can be written as a native query overrides this.
+        """
+        schema = query.collect_schema()
+        present = schema.names()
+        read = self._columns()
+        # Even a model that reads nothing needs one column, to know the number of rows.
+        columns = present if read is None else read or present[:1]
+
+        def predict(batch: Sequence[pl.Series]) -> pl.Series:
+            return self._predict_any(pl.DataFrame(dict(zip(columns, batch, strict=True)))).to_struct()
+
+        replaced = {name_of(level): level for level in as_levels(schema, self._categories)}
+        inputs = [replaced.get(column, as_expr(column)) for column in columns]
+        work = with_current_settings(in_this_call(predict))
+        packed = unused_name("_", [*present, *names.values()])
+        made = pl.map_batches(inputs, work, pl.Struct(self._schema()), is_elementwise=True).alias(packed)
+        fields = (pl.col(packed).struct.field(field).alias(name) for field, name in names.items())
+        return query.with_columns(made).with_columns(fields).drop(packed)
 
     def _choices(self) -> dict[str, Any]:
         """What it chose on inner splits, such as a parameter or a threshold."""
@@ -130,27 +151,6 @@ class Predictor(ABC):
         """As `_predict_rows`, for test rows, where a missing prediction is an error."""
         return complete(self._predict_rows(rows))
 
-    def _attach_in_batches(self, query: pl.LazyFrame, names: Mapping[str, str], levels: list[pl.Expr]) -> pl.LazyFrame:
-        """As `_attach`, by calling `_predict` on each batch. The `levels` are read in place of their columns."""
-        present = query.collect_schema().names()
-        read = self._columns()
-        # Even a model that reads nothing needs one column, to know the number of rows.
-        columns = present if read is None else read or present[:1]
-
-        def predict(batch: Sequence[pl.Series]) -> pl.Series:
-            return self._predict_any(pl.DataFrame(dict(zip(columns, batch, strict=True)))).to_struct()
-
-        replaced = {name_of(level): level for level in levels}
-        inputs = [replaced.get(column, as_expr(column)) for column in columns]
-        work = with_current_settings(in_this_call(predict))
-        packed = unused_name("_", [*present, *names.values()])
-        made = pl.map_batches(inputs, work, pl.Struct(self._schema()), is_elementwise=True).alias(packed)
-        fields = (pl.col(packed).struct.field(field).alias(name) for field, name in names.items())
-        return query.with_columns(made).with_columns(fields).drop(packed)
-
-    def _parts(self) -> Sequence[Predictor]:  # SHIM
-        return ()
-
 
 def note_categories(fitted: object, names: tuple[str, ...]) -> None:
     """Tell a fitted model which of its features were categories, and likewise every fitted model in its fields."""
@@ -175,8 +175,7 @@ def fields_of(prediction: pl.Series) -> pl.DataFrame:
 def count_missing(made: pl.DataFrame) -> int:
     """The number of rows whose `prediction` is null or NaN."""
     # NumPy has NaN for null too. On a small split, a query would take as long as the prediction.
-    is_missing = [np.isnan(field.cast(pl.Float64).to_numpy()) for field in fields_of(made[PREDICTION])]
-    return int(np.count_nonzero(np.logical_or.reduce(is_missing)))
+    return int(np.isnan(fields_of(made[PREDICTION]).to_numpy()).any(axis=1).sum())
 
 
 def complete(made: pl.DataFrame) -> pl.DataFrame:

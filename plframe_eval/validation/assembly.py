@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import show
-from plframe_eval.inputs.columns import as_expr
+from plframe_eval.inputs.columns import as_expr, name_of
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.models.data.table import pick, side_by_side
 from plframe_eval.models.learner import blamed
@@ -22,6 +22,7 @@ from plframe_eval.splits.codes import Ints
 from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.validation.dependence import Dependence, fitting_of
 from plframe_eval.validation.fits import FitJob, Fits
+from plframe_eval.validation.importance import KeptModels
 from plframe_eval.validation.out_of_fold_rows import OutOfFoldRows
 from plframe_eval.validation.result import JOB_COLUMNS, TIMINGS, CrossValidation
 from plframe_eval.validation.scoring import ScoreRows
@@ -45,7 +46,7 @@ class Tested(NamedTuple):
 
 def assembled(tested: Mapping[FitJob, Tested], fits: Fits, backtest: ForwardSplits | None) -> dict[str, pl.DataFrame]:
     """Each model's part of `CrossValidation.predictions`. A `backtest` adds each row's origin and horizon."""
-    rows = fits.any_rows
+    rows, *_ = fits.rows.values()
     carried = _carried(fits)
 
     @cache
@@ -79,7 +80,7 @@ def scored(
     setting: Setting,
     dependence: Dependence | None,
 ) -> CrossValidation:
-    """The result, without the fitted models. Without a `dependence`, the intervals rest on the splits' scores alone."""
+    """The result. Without a `dependence`, the intervals rest on the splits' scores alone."""
     scorer = fits.scorer
     split_scores = []
     pooled_scores = []
@@ -111,6 +112,7 @@ def scored(
         setting,
         timings=pl.DataFrame(timings, TIMINGS, orient="row"),
         train_scores=_train_scores(tested, scores.schema, setting),
+        _kept=_kept_models(tested, fits, setting),
         _evidence=all_evidence,
         _together=None if dependence is None else dependence.together,
     )
@@ -118,7 +120,7 @@ def scored(
 
 def _carried(fits: Fits) -> pl.DataFrame:
     """For every row of the input: the target, the `keep=` columns, and whatever else the metrics read."""
-    table = fits.any_rows.table
+    table = fits.table
     source = table.source
     with naming_damaged_files(table.input):
         read = source.select(map(as_expr, fits.scorer.names)).collect() if isinstance(source, pl.LazyFrame) else source
@@ -141,6 +143,14 @@ def _train_scores(tested: Mapping[FitJob, Tested], schema: pl.Schema, setting: S
         return None
     rows = [(job.model, job.split, *score) for job, fit in tested.items() for score in fit.train_scores or ()]
     return _for_every_split(pl.DataFrame(rows, schema, orient="row"), setting)
+
+
+def _kept_models(tested: Mapping[FitJob, Tested], fits: Fits, setting: Setting) -> KeptModels | None:
+    """The fitted models, with the expressions for their features and target. None if they were not kept."""
+    fitted = {(job.model, job.split): fit.fitted for job, fit in tested.items() if fit.fitted is not None}
+    names = {setting.task.target}.union(*setting.features.values())
+    derived = [column for column in fits.table.derived if name_of(column) in names]
+    return KeptModels(fitted, fits.outputs, derived) if fitted else None
 
 
 def _params(tested: Mapping[FitJob, Tested]) -> pl.DataFrame:

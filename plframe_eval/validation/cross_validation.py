@@ -8,18 +8,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import chain
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal, get_args
-
-import polars as pl
 
 from plframe_eval.errors import InputError, counted, public, require_choice, require_level, show
 from plframe_eval.inputs.columns import Column, Columns, as_list, name_of, require_free_names
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
-from plframe_eval.inputs.selectors import expanded
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.models.adapter import ModelLike
@@ -33,10 +29,8 @@ from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation.assembly import Tested, assembled, scored
 from plframe_eval.validation.dependence import Dependence
 from plframe_eval.validation.fits import FitJob, Fits
-from plframe_eval.validation.importance import KeptModels
 from plframe_eval.validation.jobs import require_jobs
 from plframe_eval.validation.result import CrossValidation, FitError
-from plframe_eval.validation.scoring import option_columns
 from plframe_eval.validation.setting import Audit, Setting, without_rows
 from plframe_eval.validation.split_intervals import SplitMethod
 from plframe_eval.validation.tuning.candidates import Grid
@@ -173,12 +167,9 @@ def cross_validate(
         also_read=as_list(cluster) + as_list(time),
         on_cluster=client is not None,
     )
-    table = fits.any_rows.table
+    table = fits.table
     backtest = folds if isinstance(folds, ForwardSplits) and folds.horizon is not None else None
-    outputs = {name: list(learner._traits().outputs) for name, learner in fits.learners.items()}
-    added = [name for output in chain(*outputs.values()) for name in output.extras]
-    added += ["origin", "horizon"] if backtest else []
-    _require_free_names(fits, added, [target, sample_weight, *expanded(table.input, query)])
+    _require_free_names(fits, ["origin", "horizon"] if backtest else [])
 
     # 2. Plan the splits.
     dependence = None
@@ -203,10 +194,11 @@ def cross_validate(
     with announcing(sum(n_fits.values())):
         tested, failures, stop = fits.run(fit_and_test, jobs, n_jobs, client)
 
-    # 4. Assemble the predictions, and 5. score them.
-    result = scored(assembled(tested, fits, backtest), tested, fits, _setting(fits, folds, ci), dependence)
-    if kept_models := {(job.model, job.split): fit.fitted for job, fit in tested.items() if fit.fitted is not None}:
-        result = replace(result, _kept=KeptModels(kept_models, outputs, _computed(features, target)))
+    # 4. Assemble the predictions.
+    predictions = assembled(tested, fits, backtest)
+
+    # 5. Score them.
+    result = scored(predictions, tested, fits, _setting(fits, folds, ci), dependence)
 
     notes = fits.notes + [f"{failure.rstrip('.')}. Its scores there are null." for failure in failures]
     if not any(isinstance(split.layout, Drawn) for split in fits.plan):
@@ -285,20 +277,18 @@ def nested_cv(
     return cross_validate(frame, tuned, metrics=reported, **options)
 
 
-def _require_free_names(fits: Fits, added: list[str], arguments: list[Column | None]) -> None:
-    """Refuse a column whose name the table of predictions has already, among its usual ones or those `added` to them.
-
-    The `arguments` and the metrics' options are carried into that table anyway, so `keep=` may name those again.
-    """
+def _require_free_names(fits: Fits, added: list[str]) -> None:
+    """Refuse a column whose name the table of predictions has already, or has among the `added` ones."""
     reserved = ["row", "split", "model", PREDICTION, PREDICTED_LABEL, *added]
+    reserved += [name for output in chain(*fits.outputs.values()) for name in output.extras]
     carried = fits.scorer.names
     for name in carried:
         if name in reserved:
             raise InputError(f"the results have their own {show(name)}. Pass that column under an .alias().")
-    repeatable = [column for column in arguments if isinstance(column, str)]
-    repeatable += map(name_of, option_columns(fits.scorer.metrics))
-    kept = [column for column in fits.any_rows.table.keep if not (isinstance(column, str) and column in repeatable)]
-    require_free_names("keep", list(map(name_of, kept)), reserved + carried)
+    # `keep=` may name a column of the frame that is carried anyway, but not another column of the same name.
+    repeatable = set(carried).difference(map(name_of, fits.table.derived))
+    kept = [name_of(column) for column in fits.table.keep if not (isinstance(column, str) and column in repeatable)]
+    require_free_names("keep", kept, reserved + carried)
 
 
 def _setting(fits: Fits, folds: Folds, ci: float) -> Setting:
@@ -306,15 +296,8 @@ def _setting(fits: Fits, folds: Folds, ci: float) -> Setting:
     scorer = fits.scorer
     features = {name: rows.task.features for name, rows in fits.rows.items()}
     plan = without_rows(fits.plan)
-    audit = Audit(fits.any_rows.table, list(dict.fromkeys(chain(*features.values()))), folds, plan)
+    audit = Audit(fits.table, list(dict.fromkeys(chain(*features.values()))), folds, plan)
     return Setting(scorer.task, features, tuple(scorer.metrics), scorer.threshold, scorer.query, ci, plan, audit)
-
-
-def _computed(features: Columns | Mapping[str, Columns] | None, target: Column) -> list[pl.Expr]:
-    """The features and the target that are computed and not merely selected, each once."""
-    feature_sets = features.values() if isinstance(features, Mapping) else [features]
-    expressions = [column for column in chain(*map(as_list, feature_sets), [target]) if isinstance(column, pl.Expr)]
-    return list({name_of(column): column for column in expressions if not column.meta.is_column_selection()}.values())
 
 
 def _uneven_sizes(sizes: Sequence[int]) -> list[str]:

@@ -6,7 +6,7 @@ with a `Shortage` where too few folds remain for that. A `Scorer` is the call's 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
@@ -18,7 +18,8 @@ from plframe_eval.inputs.frames import Frame
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.models.adapter import ModelLike, as_learner
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import joint, load
+from plframe_eval.models.data.loading import Output, joint, load
+from plframe_eval.models.data.table import Table
 from plframe_eval.models.learner import Learner, blamed, described, require_features
 from plframe_eval.models.predictor import PREDICTED_LABEL, Predictor
 from plframe_eval.splits.plans.plan import Plan, Split
@@ -50,9 +51,14 @@ class Fits:
 
     learners: dict[str, Learner[Predictor]]
     rows: dict[str, FitRows]
+    # The kinds of prediction that each model makes.
+    outputs: dict[str, tuple[Output, ...]]
     scorer: Scorer
+    # The splits, and one model's table. The other models' tables differ only in their features.
+    plan: Plan
+    table: Table
     # The warnings for the end of the call.
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
     @classmethod
     def of(
@@ -83,27 +89,19 @@ class Fits:
         rows = load(frame, joint([traits_of(resolved), of_models]), columns, **options)
         first, *_ = rows.values()
         scorer = Scorer(resolved, replace(first.task, features=()), first.threshold, first.query)
+        outputs = {name: traits[name].outputs for name in traits}
         for name, learner in learners.items():
             with blamed(show(name)):
                 learner._check(rows[name])
-                scorer.check(traits[name].outputs, rows[name].table.source)
-        predict_classes = {all(output.by_class for output in of_model.outputs) for of_model in traits.values()}
+                scorer.check(outputs[name], rows[name].table.source)
+        predict_classes = {all(output.by_class for output in outputs[name]) for name in outputs}
         if scorer.task.is_multiclass and len(predict_classes) > 1:
             raise InputError("some models predict classes and others a number. Cross-validate each kind on its own.")
         lacks_labels = any(PREDICTED_LABEL not in output.extras for output in of_models.outputs)
         uses_threshold = (lacks_labels and any(map(is_cut, resolved))) or "threshold" in of_models.defaults
         warn_unused(UNCUT, threshold=scorer.threshold is not None and not uses_threshold)
-        return cls(learners, rows, scorer, list(scorer.doubts()))
-
-    @property
-    def any_rows(self) -> FitRows:
-        """One model's rows. The others' differ only in their features."""
-        return next(iter(self.rows.values()))
-
-    @property
-    def plan(self) -> Plan:
-        assert self.any_rows.plan is not None
-        return self.any_rows.plan
+        assert first.plan is not None
+        return cls(learners, rows, outputs, scorer, first.plan, first.table, list(scorer.doubts()))
 
     def usable_splits(self) -> dict[int, int]:
         """The numbers of the splits to fit, each with how many fits it takes, nested ones included.

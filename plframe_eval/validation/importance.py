@@ -48,7 +48,7 @@ class KeptModels:
 
     fitted: dict[tuple[str, int], Predictor]
     # The kinds of prediction that each model makes.
-    outputs: dict[str, list[Output]]
+    outputs: Mapping[str, Sequence[Output]]
     # The features and the target that were given as expressions.
     derived: Sequence[pl.Expr] = ()
 

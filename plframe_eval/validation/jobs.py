@@ -7,8 +7,8 @@ in that order raises its own error. Each job runs under the caller's scikit-lear
 import pickle
 import threading
 import warnings
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -65,11 +65,8 @@ def run(
         if client is None:
             _on_threads(in_this_call(partial(settle, step)), len(jobs), n_jobs)
         else:
-            with closing(_on_cluster(client, step, len(jobs))) as arrivals:
-                for fetch, position in arrivals:
-                    settle(fetch, position)
-                    if errors and results.keys() >= set(range(min(errors))):
-                        break
+            # After a failure, only the jobs before it are worth waiting for.
+            _on_cluster(client, step, len(jobs), settle, lambda: errors and results.keys() >= set(range(min(errors))))
     if errors:
         raise errors[min(errors)]
     return [results[position] for position in range(len(jobs))]
@@ -112,10 +109,11 @@ def _on_threads(step: Callable[[int], None], count: int, n_jobs: int) -> None:
 
 
 def _on_cluster(
-    client: "Client", step: Callable[[int], R], count: int
-) -> Generator[tuple[Callable[[int], R], int], None, None]:
-    """Run `step` for each position up to `count`. As each one ends, give a function that fetches it, and its position.
+    client: "Client", step: Callable[[int], Any], count: int, settle: Callable[..., None], is_over: Callable[[], object]
+) -> None:
+    """Run `step` on the cluster for each position up to `count`, until all have ended or the run `is_over`.
 
+    As each one ends, `settle` is called with a function that fetches its result, and with its position.
     joblib's own Dask backend will not do: it loses every result when one job kills a worker.
     """
     from distributed import KilledWorker, as_completed
@@ -142,10 +140,14 @@ def _on_cluster(
             if future.status == "error" and isinstance(future.exception(), KilledWorker):
                 killed.append(positions[future])
             else:
-                yield fetch, positions[future]
+                settle(fetch, positions[future])
+            if is_over():
+                return
         # Dask blames every task that ran on a worker when it died, so each of those is tried again alone.
         for position in sorted(killed):
             futures[position] = submit(position)
-            yield fetch, position
+            settle(fetch, position)
+            if is_over():
+                return
     finally:
         release([*futures, *positions, sent])

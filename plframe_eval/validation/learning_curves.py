@@ -127,7 +127,7 @@ def learning_curve(
         on_cluster=client is not None,
     )
     # An eager frame's other columns may show what a stored fold column keeps apart.
-    whole = fits.any_rows.table.input if isinstance(frame, pl.LazyFrame) else as_lazy(frame)
+    whole = fits.table.input if isinstance(frame, pl.LazyFrame) else as_lazy(frame)
     units, classes = _units(fits, whole, folds, seed)
 
     n_fits = 0
@@ -164,7 +164,7 @@ def learning_curve(
 
 def _units(fits: Fits, whole: pl.LazyFrame, folds: Folds, seed: int) -> tuple[Codes, Codes | None]:
     """Each row's unit, numbered in the order that units are kept; and each unit's class, if classes matter."""
-    table = fits.any_rows.table
+    table = fits.table
     first = fits.plan[0]
     stream = stream_of("learning_curve", seed)
     if table.keep:

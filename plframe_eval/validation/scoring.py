@@ -7,7 +7,7 @@ The `Task` describes the target. `FitRows` are some of the rows that a call has 
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
@@ -20,6 +20,7 @@ from plframe_eval.inputs.values import require_threshold
 from plframe_eval.metrics.declaration import Metric, accepted_options, is_declared, shared_options
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Output, Traits
+from plframe_eval.models.data.table import pick
 from plframe_eval.models.data.task import Task
 from plframe_eval.models.predictor import (
     LABELS,
@@ -32,6 +33,7 @@ from plframe_eval.models.predictor import (
     prediction_schema,
 )
 
+AnyFrame = TypeVar("AnyFrame", pl.DataFrame, pl.LazyFrame)
 # Each metric's name, value and number of rows.
 ScoreRows: TypeAlias = list[tuple[Any, ...]]
 
@@ -64,35 +66,32 @@ class Scorer:
     threshold: float | None
     query: tuple[str, ...]
     # What `scores` applies to each group of metrics. It takes `evaluate`'s arguments.
-    measure: Callable[..., pl.DataFrame | pl.LazyFrame] = evaluate
+    measure: Callable[..., Any] = evaluate
 
     @property
     def names(self) -> list[str]:
         """The columns that the metrics read beside the predictions, the target first."""
         return list(dict.fromkeys([*self.task.outcome, *self.query, *map(name_of, option_columns(self.metrics))]))
 
-    def check(self, outputs: Iterable[Output], frame: pl.DataFrame | pl.LazyFrame | FitRows) -> None:
+    def check(self, outputs: Iterable[Output], frame: pl.DataFrame | pl.LazyFrame) -> None:
         """Refuse a metric that cannot judge predictions of these kinds beside the frame's columns. No row is read."""
-        frame = frame.table.source if isinstance(frame, FitRows) else frame  # SHIM
         if self.threshold is not None:
             require_threshold(self.threshold)
         if self.query and (problem := pooled_beside_lists(self.metrics)):
             raise InputError(problem)
-        target = as_expr(self.task.target)
-        empty = frame.lazy().select(map(as_expr, self.names)).clear()
+        truth = pick(pl.DataFrame(schema=frame.collect_schema()), self.names)
+        of_target = truth.dtypes[0]
         for output in outputs:
             for metric in self.metrics:
                 self._check_metric(metric, output)
-            # Planning the queries on stand-ins for the model's columns finds whatever else `evaluate` would refuse.
-            made = dict.fromkeys([LOWER, UPPER], pl.lit(None, pl.Float64))
-            schema = prediction_schema(self.task.class_names if output.by_class else ())
-            made[PREDICTION] = pl.lit(None, schema[PREDICTION])
+            # Planning the queries on empty columns finds whatever else `evaluate` would refuse.
+            made = prediction_schema(self.task.class_names if output.by_class else ())
+            made[LOWER] = made[UPPER] = pl.Float64()
             if PREDICTED_LABEL in output.extras:
-                made[PREDICTED_LABEL] = target
+                made[PREDICTED_LABEL] = of_target
             if output.by_class and self.task.classes:
-                made[LABELS] = pl.concat_list(target)
-            names = self._working_names(made)
-            self._results(empty.with_columns(**{names[name]: made[name] for name in made}), [names[PREDICTION]], names)
+                made[LABELS] = pl.List(of_target)
+            self._scores_beside(self.beside(truth, pl.DataFrame(schema=made)).lazy())
 
     def doubts(self) -> Iterator[str]:
         """A warning for each metric that is not cut at the threshold, and might seem to be."""
@@ -100,21 +99,63 @@ class Scorer:
 
     def scores(
         self,
-        frame: pl.DataFrame | pl.LazyFrame,
+        frame: AnyFrame,
         predictions: Sequence[str],
         *,
         by: str | None = None,
         extras: Mapping[str, str] | None = None,
         lists_within: str | None = None,
-    ) -> pl.DataFrame:
-        """`[by,] model, metric, value, n`, where `model` is the name of one of the `predictions` columns.
+    ) -> AnyFrame:
+        """`[by,] model, metric, value, n`, where `model` is the name of one of the `predictions`. Lazy in, lazy out.
 
         `extras` says in which column each of a model's extras is. `lists_within` is a column that parts each query's
         list, so that rows of different splits are not ranked against each other.
         """
-        results = self._results(frame, predictions, extras or {}, by, lists_within)
-        tables = [result.collect() if isinstance(result, pl.LazyFrame) else result for result in results]
-        return pl.concat(table.drop("n_queries") if "n_queries" in table else table for table in tables)
+        task = self.task
+        extras = extras or {}
+        # Each group of metrics gets only its own options, so that no metric changes another.
+        groups: dict[_Treatment, list[Metric]] = {}
+        for metric in self.metrics:
+            reads_labels = PREDICTED_LABEL in extras and is_cut(metric)
+            treatment = _Treatment(
+                reads_range=metric.takes == "interval",
+                reads_labels=reads_labels,
+                as_numbers=task.pos_label is not None and metric.takes in ("number", "interval"),
+                uses_threshold=metric.takes == "label" and not reads_labels and not task.is_multiclass,
+                uses_query=metric.per_query,
+                drops_missing=task.drops_missing and bool(metric.columns),
+            )
+            groups.setdefault(treatment, []).append(reading_table(metric))
+
+        tables: list[AnyFrame] = []
+        target = as_expr(task.target)
+        for treatment, metrics in groups.items():
+            truth: Column = (target == task.classes[1]).cast(pl.Int8) if treatment.as_numbers else task.target
+            models: dict[str, Any] = {name: name for name in predictions}
+            if treatment.reads_labels:
+                models = {name: self._labels(name, extras[PREDICTED_LABEL]) for name in predictions}
+            elif treatment.reads_range and LABELS in extras:
+                # A set of labels is scored as a range as wide as the set is large, which holds 0 if the set is right.
+                labels = as_expr(extras[LABELS]).list
+                truth = target.is_null().cast(pl.Float64)
+                lower = labels.contains(target).not_().cast(pl.Float64)
+                models = {name: {LOWER: lower, UPPER: lower + labels.len()} for name in predictions}
+            elif treatment.reads_range:
+                models = {name: {LOWER: extras[LOWER], UPPER: extras[UPPER]} for name in predictions}
+            threshold = self.threshold if treatment.uses_threshold else None
+            table = self.measure(
+                frame,
+                truth,
+                models,
+                metrics=metrics,
+                by=by,
+                query=[*filter(None, [lists_within]), *self.query] if treatment.uses_query else None,
+                sample_weight=task.weight,
+                missing="drop" if treatment.drops_missing else "raise",
+                **shared_options(metrics, threshold=threshold, pos_label=task.pos_label),
+            )
+            tables.append(table.drop("n_queries") if "n_queries" in table.collect_schema() else table)
+        return pl.concat(tables)
 
     def beside(self, truth: pl.DataFrame, made: pl.DataFrame) -> pl.DataFrame:
         """A frame for `values`: the `names` columns in `truth`, and under working names those that a model `made`."""
@@ -147,10 +188,11 @@ class Scorer:
         taken = self.names
         return {name: unused_name(name, taken) for name in made}
 
-    def _scores_beside(self, frame: pl.DataFrame, by: str | None = None) -> pl.DataFrame:
+    def _scores_beside(self, frame: AnyFrame, by: str | None = None) -> AnyFrame:
         """As `scores`, for a frame that `beside` has made."""
         names = self._working_names([PREDICTION, PREDICTED_LABEL, LOWER, UPPER, LABELS])
-        extras = {made: name for made, name in names.items() if name in frame}
+        schema = frame.collect_schema()
+        extras = {made: name for made, name in names.items() if name in schema}
         return self.scores(frame, [names[PREDICTION]], by=by, extras=extras)
 
     def _check_metric(self, metric: Metric, output: Output) -> None:
@@ -196,59 +238,6 @@ class Scorer:
                 "class), or let pe.Thresholded choose one."
             )
 
-    def _results(
-        self,
-        frame: pl.DataFrame | pl.LazyFrame,
-        predictions: Sequence[str],
-        extras: Mapping[str, str],
-        by: str | None = None,
-        lists_within: str | None = None,
-    ) -> list[pl.DataFrame | pl.LazyFrame]:
-        """A result of `measure` for each group of metrics. Each gets only its own options, so none changes another."""
-        task = self.task
-        groups: dict[_Treatment, list[Metric]] = {}
-        for metric in self.metrics:
-            reads_labels = PREDICTED_LABEL in extras and is_cut(metric)
-            treatment = _Treatment(
-                reads_range=metric.takes == "interval",
-                reads_labels=reads_labels,
-                as_numbers=task.pos_label is not None and metric.takes in ("number", "interval"),
-                uses_threshold=metric.takes == "label" and not reads_labels and not task.is_multiclass,
-                uses_query=metric.per_query,
-                drops_missing=task.drops_missing and bool(metric.columns),
-            )
-            groups.setdefault(treatment, []).append(reading_table(metric))
-
-        results = []
-        target = as_expr(task.target)
-        for treatment, metrics in groups.items():
-            truth: Column = (target == task.classes[1]).cast(pl.Int8) if treatment.as_numbers else task.target
-            models: dict[str, Any] = {name: name for name in predictions}
-            if treatment.reads_labels:
-                models = {name: self._labels(name, extras[PREDICTED_LABEL]) for name in predictions}
-            elif treatment.reads_range and LABELS in extras:
-                # A set of labels is scored as a range as wide as the set is large, which holds 0 if the set is right.
-                labels = as_expr(extras[LABELS]).list
-                truth = target.is_null().cast(pl.Float64)
-                lower = labels.contains(target).not_().cast(pl.Float64)
-                models = {name: {LOWER: lower, UPPER: lower + labels.len()} for name in predictions}
-            elif treatment.reads_range:
-                models = {name: {LOWER: extras[LOWER], UPPER: extras[UPPER]} for name in predictions}
-            threshold = self.threshold if treatment.uses_threshold else None
-            result = self.measure(
-                frame,
-                truth,
-                models,
-                metrics=metrics,
-                by=by,
-                query=[*filter(None, [lists_within]), *self.query] if treatment.uses_query else None,
-                sample_weight=task.weight,
-                missing="drop" if treatment.drops_missing else "raise",
-                **shared_options(metrics, threshold=threshold, pos_label=task.pos_label),
-            )
-            results.append(result)
-        return results
-
     def _labels(self, prediction: str, label: str) -> Column:
         """A model's own labels. Where a search chose a model without any, they are made of the prediction."""
         labels = as_expr(label)
@@ -267,9 +256,6 @@ def traits_of(metrics: Sequence[Metric], query: Sequence[Column] = ()) -> Traits
     """What must be loaded for these metrics, whose ranked lists are told apart by `query`."""
     classes = any(map(needs_classes, metrics))
     return Traits(streams=True, classes=classes, features=False, columns=tuple(query), scored=option_columns(metrics))
-
-
-needs_of = traits_of  # SHIM
 
 
 def needs_classes(metric: Metric) -> bool:

@@ -5,6 +5,7 @@ has a `source`, the query of the rows. The result keeps the roles but not the ro
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -73,23 +74,23 @@ class Audit:
             "features": None if table.is_streamed else features,
             "target": table.task.target,
         }
-        self._pending: tuple[pl.LazyFrame, Mask | None, Plan, dict[str, Any]] | None
         self._pending = table.source.lazy(), table.mask, plan, checks
 
     def table(self) -> pl.DataFrame:
         """The result of `audit_split` on the rows that were not dropped."""
-        if self._pending is not None:
-            rows, is_kept, plan, checks = self._pending
-            try:
-                self._table = _audited(rows, is_kept, plan, checks)
-            except (InputError, OSError, pl.exceptions.PolarsError):
-                # The files are gone or have changed, which only reading them shows. The sizes need no rows.
-                self._table = _audited(plan.source, is_kept, plan, {})
-            self._pending = None
         return self._table
 
+    @cached_property
+    def _table(self) -> pl.DataFrame:
+        rows, is_kept, plan, checks = self._pending
+        try:
+            return _audited(rows, is_kept, plan, checks)
+        except (InputError, OSError, pl.exceptions.PolarsError):
+            # The files are gone or have changed, which only reading them shows. The sizes need no rows.
+            return _audited(plan.source, is_kept, plan, {})
+
     def __getstate__(self) -> dict[str, Any]:
-        return {"_table": self.table(), "_pending": None}
+        return {"_table": self._table}
 
 
 def without_rows(plan: Plan, *, has_query: bool = True) -> Plan:

@@ -40,7 +40,7 @@ def test_keys_that_could_never_match_are_refused():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"by": "y"}, "holds the target"), ({"by": "usr"}, 'Did you mean "user"'), ({"prior_rows": -1}, "0 or more")],
+    [({"by": "y"}, "holds the target"), ({"by": "usr"}, 'Did you mean "user"'), ({"prior_rows": -1}, "at least 0")],
 )
 def test_bad_options(options, message):
     with pytest.raises(pe.InputError, match=message):

@@ -35,18 +35,6 @@ T = TypeVar("T")
 RowCounts: TypeAlias = NDArray[np.int64 | np.bool_]
 
 NO_WEIGHT = "no training row has a weight above 0."
-# Up to this many values, gathering rows takes less time than planning a filter.
-_MOST_GATHERED = 2**14
-
-
-@dataclass(frozen=True)
-class Call:
-    """Until the wrappers have moved over."""
-
-    threshold: float | None
-    query: tuple[str, ...]
-    notes: list[str]
-    counted: set[Hashable] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,13 +59,6 @@ class FitRows:
     separations: tuple[Separation, ...] = ()
     # The latest `inner_folds=`. What it keeps apart joins `separations` only if the rows are refolded again.
     refolded_by: "Folds | None" = None
-    call: Call = field(default=None)  # type: ignore[assignment]  # SHIM
-
-    def __post_init__(self) -> None:  # SHIM
-        if self.call is not None and self.call.counted is None and getattr(self.call, "of", None) is None:
-            object.__setattr__(self, "counted", None)
-        object.__setattr__(self, "call", Call(self.threshold, self.query, self.notes, self.counted))
-        object.__setattr__(self.call, "of", True)
 
     @property
     def task(self) -> Task:
@@ -232,6 +213,4 @@ def _repeated(frame: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
         for column, values in zip(frame, matrix, strict=True):
             column.to_numpy().take(positions, out=values, mode="clip")
         return pl.DataFrame(dict(zip(frame.columns, matrix, strict=True)))
-    if is_mask and frame.height * frame.width > _MOST_GATHERED:
-        return frame.lazy().filter(pl.Series(counts)).collect(engine="in-memory")
-    return frame[listed(counts)]
+    return frame.filter(counts) if is_mask else frame[listed(counts)]

@@ -84,9 +84,6 @@ class Traits:
     scored: tuple[Column, ...] = ()
 
 
-Needs = Traits  # SHIM
-
-
 def joint(members: Iterable[Traits]) -> Traits:
     """The traits of a call or a model that has all these members."""
     members = list(members)
@@ -140,9 +137,13 @@ def load(
         queries = expanded(whole, query)
         kept = expanded(whole, keep)
         reserved = [*as_list(weight), *queries, *traits.queries]
-        chosen = {name: features_of(whole, asked, target, reserved, all_folds) for name, asked in features.items()}
+        chosen = {
+            name: features_of(whole, features[name], target, reserved, all_folds, is_final_fit) for name in features
+        }
         all_features = list(chain(*chosen.values()))
-        _require_usable(schema, all_features, target, traits, is_final_fit=is_final_fit)
+        require_row_wise(schema, all_features, traits.scored)
+        if leaked := target_names(target).intersection(map(name_of, traits.columns or ())):
+            raise InputError(f"{show(leaked.pop())} holds the target, so no key, query or expression may read it.")
         if isinstance(weight, pl.Expr):
             weight = weight.alias(unused_name("sample_weight", [*schema, *map(name_of, [target, *all_features])]))
         used = [target, *all_features, *as_list(weight), *queries, *(traits.columns or ()), *traits.scored]
@@ -177,7 +178,7 @@ def load(
         if task.categories:
             # Only features become text: folds and kept columns are read from the input, and keep their values.
             source = source.with_columns(as_levels(schema, task.categories))
-        table = Table(source, height, task, rows.lazy(), kept)
+        table = Table(source, height, task, rows.lazy(), kept, derived)
 
         # Split them. Only a final fit may do without folds, and `resolve` refuses None.
         plan = None if is_final_fit and folds is None else resolve(table.input, cast("Folds", folds))
@@ -201,21 +202,6 @@ def load(
     names = {model: tuple(map(name_of, columns)) for model, columns in chosen.items()}
     tables = {columns: replace(table, task=replace(task, features=columns)) for columns in names.values()}
     return {model: replace(all_rows, table=tables[columns]) for model, columns in names.items()}
-
-
-def _require_usable(
-    schema: pl.Schema, features: Sequence[Column], target: Column, traits: Traits, *, is_final_fit: bool
-) -> None:
-    """Refuse expressions that read other rows or that a fitted model would have to store, and keys of the target."""
-    for feature in features:
-        if is_final_fit and not isinstance(feature, str):
-            raise InputError(
-                f"the feature {show(name_of(feature))} is an expression, which a fitted model cannot store. "
-                "Add it with with_columns, and pass its name."
-            )
-    require_row_wise(schema, features, traits.scored)
-    if leaked := target_names(target).intersection(map(name_of, traits.columns or ())):
-        raise InputError(f"{show(leaked.pop())} holds the target, so no key, query or expression may read it.")
 
 
 def _derived(columns: Sequence[Column]) -> list[pl.Expr]:
@@ -288,9 +274,9 @@ def _checked(table: Table, advice: str) -> Table:
 def _with_classes(table: Table) -> Task:
     """The table's task with the target's classes. It has none if there is only one."""
     task = table.task
-    labels = pl.Series(task.target, dtype=table.source.collect_schema()[task.target])
+    labels = pl.Series(dtype=table.source.collect_schema()[task.target])
     for _, batch in table.batches([task.target]):
-        labels = pl.concat([labels, batch.to_series().unique()]).unique().sort()
+        labels = pl.concat([labels, batch.to_series().alias("").unique()]).unique().sort()
         if len(labels) > _MOST_CLASSES:
             break
     if task.pos_label is None and len(labels) > 2:

@@ -29,9 +29,14 @@ _WIDEST_GAP = 10
 
 
 def features_of(
-    frame: pl.LazyFrame, asked: Columns | None, target: Column, reserved: list[Column], folds: "list[Folds | None]"
+    frame: pl.LazyFrame,
+    asked: Columns | None,
+    target: Column,
+    reserved: list[Column],
+    folds: "list[Folds | None]",
+    is_final_fit: bool,
 ) -> list[Column]:
-    """The features that were `asked` for, unless they give away the target.
+    """The features that were `asked` for, unless they give away the target, or a final fit would have to store one.
 
     Selectors silently leave out the fold columns and the `reserved` ones, which are the weights and the queries. With
     a warning, they leave out the roots of those that are expressions, unless no feature would remain, since a root may
@@ -64,6 +69,11 @@ def features_of(
             raise InputError(f"the feature {show(name)} {cause}. Remove it from features=.")
         if name in seen:
             raise InputError(f"the feature {show(name)} is listed twice.")
+        if is_final_fit and not isinstance(feature, str):
+            raise InputError(
+                f"the feature {show(name)} is an expression, which a fitted model cannot store. "
+                "Add it with with_columns, and pass its name."
+            )
         seen.add(name)
     if sources and sources <= roots(features):
         raise InputError(
@@ -116,11 +126,11 @@ def require_no_target_bins(
     names = [name for name in features if isinstance(name, str) and _is_discrete(schema[name])]
     if not names or not schema[target].is_numeric():
         return
-    sample = rows.select(map(as_expr, [target, *names])).gather_every(height // _SAMPLED_ROWS + 1).collect()
-    values = sample[target].cast(pl.Float64)
-    order = values.arg_sort().filter(values.sort().is_finite())
-    for name in names:
-        if _are_bins(sample[name][order], values[order]) and name not in map(name_of, expanded(whole, asked, [name])):
+    columns = (as_expr(name).alias(str(at)) for at, name in enumerate(names))
+    sample = rows.select(columns, target=as_expr(target).cast(pl.Float64)).gather_every(height // _SAMPLED_ROWS + 1)
+    *labels, ascending = sample.filter(pl.col("target").is_finite()).sort("target", maintain_order=True).collect()
+    for name, column in zip(names, labels, strict=True):
+        if _are_bins(column, ascending) and name not in map(name_of, expanded(whole, asked, [name])):
             raise InputError(
                 f"the selector in features= takes {show(name)}, which cuts the target {show(target)} into bins and so "
                 "gives it away. Exclude it there, or name it there if it is known when predicting."

@@ -39,6 +39,8 @@ class Table:
     input: pl.LazyFrame
     # The columns and expressions of `input` that the call carries into its results.
     keep: Sequence[Column]
+    # The expressions that `source` has been given.
+    derived: Sequence[pl.Expr]
     # Rows where this is false take no part in any fit or score, but keep their numbers.
     mask: Mask | None = None
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
@@ -67,17 +69,18 @@ class Table:
         """
         columns = list(dict.fromkeys(columns)) or [self.task.target]
         if isinstance(self.source, pl.LazyFrame):
-            all_batches = _streamed(self.source.select(map(as_expr, columns)), rows or BATCH_ROWS)
+            all_batches = batches(self.source.select(map(as_expr, columns)), rows or BATCH_ROWS)
         else:
             all_batches = pick(self.source, columns).iter_slices(rows or max(self.height, 1))
         start = 0
-        for batch in all_batches:
-            positions = slice(start, start + batch.height)
-            if self.mask is None:
-                yield positions, batch
-            elif (takes_part := self.mask[positions]).any():
-                yield start + np.flatnonzero(takes_part), batch.filter(takes_part)
-            start = positions.stop
+        with naming_damaged_files(self.input):
+            for batch in all_batches:
+                positions = slice(start, start + batch.height)
+                if self.mask is None:
+                    yield positions, batch
+                elif (takes_part := self.mask[positions]).any():
+                    yield start + np.flatnonzero(takes_part), batch.filter(takes_part)
+                start = positions.stop
 
     def restricted(self, mask: Mask) -> "Table":
         """The table in which the rows where `mask` is false take no part either."""
@@ -93,8 +96,3 @@ def side_by_side(columns: Iterable[pl.Series], height: int | None = None) -> pl.
     """A frame of these columns. Of several with one name, the last takes the place of the first."""
     # From a list, Polars would rename a column called "".
     return pl.DataFrame({column.name: column for column in columns} or None, height=height)
-
-
-def _streamed(query: pl.LazyFrame, rows: int) -> Iterator[pl.DataFrame]:
-    with naming_damaged_files(query):
-        yield from batches(query, rows)

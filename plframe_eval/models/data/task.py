@@ -65,7 +65,8 @@ class Task:
 
     def codes(self, frame: pl.DataFrame) -> Codes:
         """For each row, the position of its class in `classes`."""
-        labels = frame[self.target]
+        # Some of Polars' methods would take a name such as `^x$` for a pattern.
+        labels = frame[self.target].alias("")
         if self.is_binary:
             return np.asarray((labels == self.classes[1]).cast(pl.UInt8))
         classes = pl.Series(self.classes, dtype=labels.dtype)

@@ -5,6 +5,7 @@ columns that any fit on the table could need: ones, the numbers, the target, fla
 `Moments` summarise the training rows in those columns, as a `factor` F with F'F their Gram matrix, and as `totals`.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -50,10 +51,14 @@ class Design:
         """What is subtracted from each term: a number's mean, and 0 for a level."""
         return np.array([mean or 0.0 for _, mean, _ in self.terms])
 
-    def penalty_scales(self, *, standardize: bool) -> Floats:
-        """What multiplies each term's coefficient inside the penalty. Standardising changes nothing else."""
+    def penalty(self, alpha: float, *, standardize: bool) -> Floats:
+        """For the intercept and each term, the square root of what its squared coefficient costs.
+
+        Standardising scales the numbers' penalties by their standard deviations, and changes nothing else.
+        """
         is_scaled = np.array([standardize and mean is not None for _, mean, _ in self.terms], bool)
-        return np.where(is_scaled & (self.norms > 0), self.norms / np.sqrt(self.moments.weight), 1.0)
+        scales = np.where(is_scaled & (self.norms > 0), self.norms / np.sqrt(self.moments.weight), 1.0)
+        return np.append(0, math.sqrt(alpha) * scales)
 
     def from_layout(self, coefficients: Floats) -> Floats:
         """Rows of coefficients of the terms, turned into coefficients of the layout's columns."""
@@ -97,15 +102,16 @@ class Design:
 
 @dataclass(frozen=True)
 class Solution:
-    """The `coefficients` of a design's intercept and terms.
+    """The best `coefficients` of a design's intercept and terms under a `penalty`.
 
     They have one row for a number or for two classes, and else a row for each class. `classes` has the positions of
     the classes that the training rows held, and is empty for a regression.
     """
 
     design: Design
+    penalty: Floats
     coefficients: Floats
-    classes: tuple[int, ...] = ()
+    classes: list[int]
 
     def predictions(self, linear: Floats) -> Floats:
         """From the linear predictors: numbers, the positive class's probabilities, or a row of them for each class."""
@@ -117,7 +123,7 @@ class Solution:
         if task.is_binary:
             return np.asarray(expit(linear[0]))
         probabilities = np.zeros((len(task.classes), linear.shape[1]))
-        probabilities[list(self.classes)] = softmax(linear, axis=0)
+        probabilities[self.classes] = softmax(linear, axis=0)
         return probabilities
 
 

@@ -17,7 +17,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.labels import is_text
-from plframe_eval.models.data.table import BATCH_ROWS, Positions, Table
+from plframe_eval.models.data.table import Positions, Table
 from plframe_eval.models.data.task import Floats, Task, is_number
 from plframe_eval.splits.codes import Codes, Ints
 
@@ -32,7 +32,7 @@ _VALUES_FOR_ORIGIN = 101
 
 @dataclass(frozen=True)
 class RowBlock:
-    """Consecutive or chosen rows of the matrix, with their weights and the `codes` of their classes.
+    """Some rows of the matrix, with their weights and the `codes` of their classes.
 
     `dense` is transposed: it has a row for each dense column. `levels` has a sparse column for each level of a text.
     """
@@ -45,11 +45,10 @@ class RowBlock:
     def __len__(self) -> int:
         return len(self.dense.T)
 
-    def take(self, rows: Positions) -> "RowBlock":
+    def take(self, rows: Ints) -> "RowBlock":
         """The block of these of its rows."""
-        dense = self.dense[:, rows] if isinstance(rows, slice) else self.dense.take(rows, axis=1)
         others = (None if part is None else part[rows] for part in (self.levels, self.weights, self.codes))
-        return RowBlock(dense, *others)  # type: ignore[arg-type]
+        return RowBlock(self.dense.take(rows, axis=1), *others)  # type: ignore[arg-type]
 
     def times(self, coefficients: Floats) -> Floats:
         """For each row of `coefficients`, its product with every row of the block."""
@@ -122,9 +121,7 @@ class MatrixLayout:
         dense = np.empty((self.dense_width, frame.height))
         dense[0] = 1
         for at, name in enumerate(self.numbers):
-            column = frame[name]
-            floats = column if column.dtype == pl.Float64 else column.cast(pl.Float64)
-            values = np.subtract(floats.to_numpy(), self.origin[at], out=dense[at + 1])
+            values = np.subtract(frame[name].cast(pl.Float64).to_numpy(), self.origin[at], out=dense[at + 1])
             if name in self.missing:
                 is_absent = np.isnan(values)
                 values[is_absent] = 0
@@ -133,7 +130,7 @@ class MatrixLayout:
         codes = self.task.codes(frame) if self.task.classes else None
         return RowBlock(dense, self._indicators(frame) if self.levels else None, self.task.weights(frame), codes)
 
-    def blocks(self, table: Table, rows: int = BATCH_ROWS) -> Iterator[tuple[Positions, RowBlock]]:
+    def blocks(self, table: Table, rows: int) -> Iterator[tuple[Positions, RowBlock]]:
         """The table's matrix, `rows` at a time, each block with the numbers of its rows."""
         for positions, batch in table.batches(self.task.features + self.task.outcome, rows):
             yield positions, self.block(batch)
@@ -177,7 +174,9 @@ def _read_layout(table: Table) -> MatrixLayout:
     origins: dict[str, float] = {}
     missing = dict.fromkeys(features, 0)
     for _, batch in table.batches(features) if features else ():
-        for name, column in batch.to_dict().items():
+        for name in features:
+            # Some of Polars' methods would take a name such as `^x$` for a pattern.
+            column = batch[name].alias("")
             if name in levels:
                 levels[name] = pl.concat([levels[name], column.unique()]).unique()
             elif not is_clean(column):

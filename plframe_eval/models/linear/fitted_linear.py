@@ -21,7 +21,7 @@ from plframe_eval.inputs.values import null_or_nan
 from plframe_eval.models.data.task import is_number
 from plframe_eval.models.linear.design import Inference, Solution, Term, term_name
 from plframe_eval.models.linear.feature_matrix import is_clean
-from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema, table_text
+from plframe_eval.models.predictor import PREDICTION, Predictor, table_text
 
 _ROWS_IN_REPR = 60
 _REMEDIES = {"infinite": "Replace those values", "null or NaN": 'Fill them, or fit the model with missing="impute"'}
@@ -142,9 +142,6 @@ class FittedLinear(Predictor):
     def _columns(self) -> Sequence[str]:
         return self.features
 
-    def _schema(self) -> dict[str, pl.DataType]:
-        return prediction_schema(self._class_names)
-
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
         for (name, fault), has_fault in self._faults(frame.schema).items():
             if not is_clean(frame[name]) and (count := frame.select(has_fault.sum()).item()):
@@ -237,15 +234,11 @@ def fitted_linear(solution: Solution, inference: Inference, *, imputes: bool) ->
     design = solution.design
     task = design.layout.task
     labels = [task.class_names[at] for at in solution.classes] if solution.classes and task.is_multiclass else [None]
-    equations = []
-    for at, label in enumerate(labels):
-        errors = None
-        if inference.covariance_roots is not None:
-            root = inference.covariance_roots[at]
-            # The intercept is the value where the features are 0, and not at their means.
-            of_intercept = np.append(1, -design.centres) @ root
-            errors = tuple(np.hypot.reduce([of_intercept, *root[1:]], axis=1, initial=0).tolist())
-        equations.append((label, tuple(solution.coefficients[at].tolist()), errors))
+    errors: list[tuple[float, ...] | None] = [None] * len(labels)
+    if (roots := inference.covariance_roots) is not None:
+        # The intercept is the value where the features are 0, and not at their means.
+        roots[:, 0] = np.append(1, -design.centres) @ roots
+        errors = list(map(tuple, np.hypot.reduce(roots, axis=2, initial=0).tolist()))
     return FittedLinear(
         task.features,
         inference.log_likelihood,
@@ -255,7 +248,7 @@ def fitted_linear(solution: Solution, inference: Inference, *, imputes: bool) ->
         imputes,
         design.terms,
         task.class_names if solution.classes else (),
-        tuple(equations),
+        tuple(zip(labels, map(tuple, solution.coefficients.tolist()), errors, strict=True)),
     )
 
 

@@ -1,8 +1,8 @@
 """Least squares and ridge regression, without reading a row.
 
 A `Design` has `upper`, the R of a QR decomposition of the training rows' intercept, terms and target, in that order.
-That triangle holds all that least squares needs. A penalty has, for each term, the square root of what its squared
-coefficient costs.
+That triangle holds all that least squares needs. A penalty has, for the intercept and each term, the square root of
+what its squared coefficient costs.
 """
 
 import math
@@ -21,28 +21,28 @@ _ROUNDING = 1e-9
 
 
 def solve(design: Design, penalties: Sequence[Floats]) -> list[Solution]:
-    """For each penalty, the solution that minimises the squared error plus the squared norm of `penalty * slopes`."""
+    """For each penalty, the solution with the least squared error plus squared norm of `penalty * coefficients`."""
     upper = design.upper
     at_once = max(_MOST_VALUES // upper.size, 1)
-    solutions = []
+    coefficients: list[Floats] = []
     for start in range(0, len(penalties), at_once):
-        penalised = _penalised(design, np.array(penalties[start : start + at_once]))
+        penalised = _penalised(design, penalties[start : start + at_once])
         slopes = np.linalg.solve(penalised[:, :-1, :-1], penalised[:, :-1, -1:])[:, :, 0]
         intercepts = design.origin[-1] + (upper[0, -1] - slopes @ upper[0, 1:-1]) / upper[0, 0]
-        solutions += [Solution(design, row[None]) for row in np.column_stack([intercepts, slopes])]
-    return solutions
+        coefficients.extend(np.column_stack([intercepts, slopes]))
+    return [Solution(design, penalty, row[None], []) for penalty, row in zip(penalties, coefficients, strict=True)]
 
 
-def inference(solution: Solution, penalty: Floats) -> Inference:
+def inference(solution: Solution) -> Inference:
     """The Gaussian likelihood at the variance that maximises it. That variance counts as a parameter."""
     design = solution.design
     upper = design.upper
     size = design.moments.sample_size
     error = float(np.sum((upper[1:, -1] - upper[1:, 1:-1] @ solution.coefficients[0, 1:]) ** 2))
     log_likelihood = -size / 2 * (math.log(math.tau * error / design.moments.weight) + 1) if error > 0 else None
-    if penalty.any():
+    if solution.penalty.any():
         # The slopes' effective degrees of freedom are the trace of the hat matrix.
-        penalised = _penalised(design, penalty[None])[0, :-1, :-1]
+        penalised = _penalised(design, [solution.penalty])[0, :-1, :-1]
         freedom = 1 + np.sum(solve_transposed(penalised, upper[1:, 1:-1].T) ** 2)
         return Inference(log_likelihood, float(freedom) + 1)
     count = solution.coefficients.size
@@ -71,14 +71,12 @@ def solve_transposed(upper: Floats, right: Floats) -> Floats:
     return np.asarray(np.linalg.solve(upper.T[::-1, ::-1], right[::-1])[::-1], float)
 
 
-def _penalised(design: Design, penalties: Floats) -> Floats:
-    """For each row of `penalties`, the triangle of the centred terms and the target with the penalty as further rows.
+def _penalised(design: Design, penalties: Sequence[Floats]) -> Floats:
+    """For each penalty, the triangle of the centred terms and the target with the penalty as further rows.
 
     Unlike an SVD, QR is blind to the columns' units. The penalty comes first so that a huge one costs no digits.
     """
-    count, width = penalties.shape
-    centred = np.broadcast_to(design.upper[1:, 1:], (count, width + 1, width + 1))
-    if not penalties.any():
-        return centred
-    stacked = np.concatenate([np.eye(width, width + 1) * penalties[:, :, None], centred], axis=1)
-    return qr_upper(stacked)
+    width = len(design.terms)
+    centred = np.broadcast_to(design.upper[1:, 1:], (len(penalties), width + 1, width + 1))
+    rows = np.eye(width, width + 1) * np.array(penalties)[:, 1:, None]
+    return qr_upper(np.concatenate([rows, centred], axis=1)) if rows.any() else centred

@@ -6,8 +6,9 @@ into those of the matrix's columns. A *point* is a matrix of coefficients of the
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations, groupby, islice
 from typing import NamedTuple
 
@@ -15,8 +16,8 @@ import numpy as np
 
 from plframe_eval.engine.sorting.strips import on_threads
 from plframe_eval.errors import InputError, show
-from plframe_eval.models.data.fit_rows import FitRows, RowCounts
-from plframe_eval.models.data.table import Positions, Table
+from plframe_eval.models.data.fit_rows import FitRows
+from plframe_eval.models.data.table import Positions
 from plframe_eval.models.data.task import Floats
 from plframe_eval.models.linear.design import Design
 from plframe_eval.models.linear.feature_matrix import RowBlock, layout_of
@@ -24,9 +25,9 @@ from plframe_eval.models.linear.least_squares import solve_transposed
 from plframe_eval.models.linear.moments import triangle
 from plframe_eval.runtime.machine import usable_cores
 
-# Small enough that a block and its logits stay in the processor's cache while every fit visits them.
-_BLOCK_ROWS = 4096
-_LOGITS_AT_ONCE = 48
+# Small enough that a block stays in the processor's cache while every fit visits it. With text features blocks are
+# twice as long, since sparse products have a fixed cost per call.
+_BLOCK_ROWS = 2**14
 # A thread sums this many blocks at a time.
 _BLOCKS_PER_BATCH = 4
 # Sums of more values than this take too much memory to be copied for each thread.
@@ -50,7 +51,7 @@ class Likelihood:
         self.rows = rows
         self.design = design
         class_weights = design.moments.totals[design.layout.width :]
-        self.classes = np.flatnonzero(class_weights)
+        self.classes: list[int] = np.flatnonzero(class_weights).tolist()
         if len(self.classes) < 2:
             raise InputError(
                 f"every training row has {show(rows.task.target)} = {show(rows.task.classes[self.classes[0]])}; "
@@ -118,7 +119,10 @@ def measure(probes: Sequence[Probe]) -> list[Derivatives]:
         for (likelihood, in_full), alike in groupby(probes, lambda probe: (probe.likelihood, probe.in_full))
     ]
     table = probes[0].likelihood.rows.table
-    blocks = _blocks(table) if table.is_streamed else iter(table.cached("blocks", lambda: list(_blocks(table))))
+    layout = layout_of(table)
+    blocks = layout.blocks(table, _BLOCK_ROWS * (2 if layout.levels else 1))
+    if not table.is_streamed:
+        blocks = iter(table.cached("blocks", partial(list, blocks)))
     if sum(sums.gradients.size + sums.grams.size for sums in totals) > _MOST_COPIED:
         _add_blocks(totals, blocks)
     else:
@@ -157,9 +161,17 @@ class _Sums:
         self.losses += other.losses
         self.grams += other.grams
 
-    def add_binary(self, block: RowBlock, weights: Floats, logits: Floats) -> None:
-        """Add the block's losses and Gram matrices, and overwrite its logits with weighted residuals."""
-        signs = (block.codes == int(self.likelihood.classes[1])) * 2.0 - 1
+    def add_block(self, positions: Positions, block: RowBlock) -> None:
+        """Add those of the likelihood's rows that are in this block, which holds the table's rows at `positions`."""
+        counts = self.likelihood.rows.counts(positions)
+        if counts.any():
+            weights = counts.astype(float) if block.weights is None else counts * block.weights
+            add = self._add_binary if len(self.likelihood.classes) == 2 else self._add_multiclass
+            self.gradients += block.totals(add(block, weights, block.times(self.coefficients)))
+
+    def _add_binary(self, block: RowBlock, weights: Floats, logits: Floats) -> Floats:
+        """Add the block's losses and Gram matrices, and return its weighted residuals in the logits' own array."""
+        signs = (block.codes == self.likelihood.classes[1]) * 2.0 - 1
         margins = np.multiply(logits, signs, out=logits)
         if self.in_full:
             self.losses += [weights @ (np.log1p(np.exp(-abs(margin))) - np.minimum(margin, 0)) for margin in margins]
@@ -169,14 +181,14 @@ class _Sums:
         for grams, inverse in zip(self.grams, inverses, strict=False):
             wrong = 1 / inverse
             grams += self.likelihood.gram(block, weights * wrong * (1 - wrong))
-        np.divide(weights * -signs, inverses, out=logits)
+        return np.divide(weights * -signs, inverses, out=logits)
 
-    def add_multiclass(self, block: RowBlock, weights: Floats, logits: Floats) -> None:
+    def _add_multiclass(self, block: RowBlock, weights: Floats, logits: Floats) -> Floats:
         """The same for more than two classes."""
         from scipy.special import log_softmax
 
         contrasts = self.likelihood.contrasts
-        truth = block.codes == self.likelihood.classes[:, None]
+        truth = block.codes == np.array(self.likelihood.classes)[:, None]
         for at, of_point in enumerate(np.split(logits, len(self.losses))):
             logs = log_softmax(contrasts @ of_point, axis=0)
             probabilities = np.exp(logs)
@@ -187,6 +199,7 @@ class _Sums:
                 for first, second in combinations(range(len(contrasts)), 2):
                     of_pair = weights * probabilities[first] * probabilities[second]
                     self.grams[at, first, second - 1] += self.likelihood.gram(block, of_pair)
+        return logits
 
     def derivatives(self) -> Iterator[Derivatives]:
         """Those at each point, once every block has been added."""
@@ -200,38 +213,6 @@ def _add_blocks(totals: list[_Sums], blocks: Iterable[tuple[Positions, RowBlock]
     """`totals`, with these blocks added to each."""
     with np.errstate(over="ignore", under="ignore"):
         for positions, block in blocks:
-            waiting = {}
             for sums in totals:
-                if (counts := sums.likelihood.rows.counts(positions)).any():
-                    waiting[sums] = counts
-                n_logits = sum(len(other.coefficients) for other in waiting)
-                if n_logits >= _LOGITS_AT_ONCE or (waiting and sums is totals[-1]):
-                    _add_together(block, waiting)
-                    waiting = {}
+                sums.add_block(positions, block)
     return totals
-
-
-def _add_together(block: RowBlock, counts: Mapping[_Sums, RowCounts]) -> None:
-    """Add a block to several sums, each with its count of every row. One product for all costs little more than one."""
-    logits = block.times(np.concatenate([sums.coefficients for sums in counts]))
-    ends = np.cumsum([len(sums.coefficients) for sums in counts])[:-1]
-    for sums, part in zip(counts, np.split(logits, ends), strict=True):
-        add = sums.add_binary if len(sums.likelihood.classes) == 2 else sums.add_multiclass
-        add(block, counts[sums].astype(float) if block.weights is None else counts[sums] * block.weights, part)
-    # The logits have become residuals, whose products with the columns are the gradients.
-    for sums, part in zip(counts, np.split(block.totals(logits), ends), strict=True):
-        sums.gradients += part
-
-
-def _blocks(table: Table) -> Iterator[tuple[Positions, RowBlock]]:
-    """The table's matrix in blocks that fit the cache, each with the numbers of its rows."""
-    layout = layout_of(table)
-    # Sparse products have a fixed cost per call, which outweighs the cache. Two classes leave room for more rows.
-    step = _BLOCK_ROWS * (8 if layout.levels else 4 if table.task.is_binary else 1)
-    for positions, block in layout.blocks(table):
-        for start in range(0, len(block), step):
-            chunk = slice(start, min(start + step, len(block)))
-            if isinstance(positions, slice):
-                yield slice(positions.start + start, positions.start + chunk.stop), block.take(chunk)
-            else:
-                yield positions[chunk], block.take(chunk)

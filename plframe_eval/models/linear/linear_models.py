@@ -7,13 +7,10 @@ needs no more rows, and the logistic fits then go through the rows together.
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
-
-import numpy as np
 
 from plframe_eval.errors import InputError, concerning, counted, require_choice, show
 from plframe_eval.inputs.values import require_number
@@ -23,7 +20,7 @@ from plframe_eval.models.data.task import Floats
 from plframe_eval.models.learner import Learner
 from plframe_eval.models.linear import least_squares, newton
 from plframe_eval.models.linear.blas import blas_threads_for
-from plframe_eval.models.linear.design import Design, Solution, design_of
+from plframe_eval.models.linear.design import Solution, design_of
 from plframe_eval.models.linear.feature_matrix import layout_of
 from plframe_eval.models.linear.fitted_linear import FittedLinear, fitted_linear
 from plframe_eval.models.linear.likelihood import Likelihood
@@ -69,16 +66,11 @@ class LinearModel(Learner[FittedLinear]):
             [[solution]] = solve_all([self], [rows])
             if isinstance(solution, InputError):
                 raise solution
-            penalty = self._penalty(solution.design)
-            if isinstance(self, Logistic):
-                inference = newton.inference(Likelihood(rows, solution.design, penalty), solution, penalty)
+            if isinstance(solution, newton.Optimum):
+                inference = newton.inference(solution)
             else:
-                inference = least_squares.inference(solution, penalty[1:])
+                inference = least_squares.inference(solution)
         return fitted_linear(solution, inference, imputes=self.missing == "impute")
-
-    def _penalty(self, design: Design) -> Floats:
-        """For the intercept and each term, the square root of what its squared coefficient costs."""
-        return np.append(0, math.sqrt(self._alpha) * design.penalty_scales(standardize=self.standardize))
 
 
 @dataclass(frozen=True)
@@ -182,7 +174,7 @@ def solve_all(models: Sequence[LinearModel], trainings: Sequence[FitRows]) -> li
     logistic: dict[tuple[int, int], tuple[Likelihood, Floats]] = {}
     for training, rows in enumerate(trainings):
         moments = moments_of(rows)
-        for (is_logistic, penalised, _), members in families.items():
+        for (is_logistic, penalised, standardize), members in families.items():
             keys = [(training, at) for at in members]
             try:
                 if moments is None:
@@ -190,14 +182,13 @@ def solve_all(models: Sequence[LinearModel], trainings: Sequence[FitRows]) -> li
                 design = design_of(layout_of(rows.table), moments, penalised=penalised)
                 if not penalised:
                     design.require_independent()
-                penalties = [models[at]._penalty(design) for at in members]
+                penalties = [design.penalty(models[at]._alpha, standardize=standardize) for at in members]
                 if is_logistic:
                     likelihood = Likelihood(rows, design, penalties[0])
-                    rows.note_absent(likelihood.classes.tolist())
+                    rows.note_absent(likelihood.classes)
                     logistic |= {key: (likelihood, penalty) for key, penalty in zip(keys, penalties, strict=True)}
                 else:
-                    solved = least_squares.solve(design, [penalty[1:] for penalty in penalties])
-                    solutions.update(zip(keys, solved, strict=True))
+                    solutions.update(zip(keys, least_squares.solve(design, penalties), strict=True))
             except InputError as error:
                 solutions |= dict.fromkeys(keys, error)
     solutions |= newton.solve(logistic)

@@ -200,7 +200,7 @@ def _factor_by_qr(block: RowBlock, width: int) -> Floats:
     factor = np.empty((0, width))
     step = max(_TALL * width, _LEAST_QR_ROWS)
     for start in range(0, len(block), step):
-        chunk = block.take(slice(start, start + step))
+        chunk = block.take(np.arange(start, min(start + step, len(block))))
         matrix = chunk.dense.T if chunk.levels is None else np.hstack([chunk.dense.T, chunk.levels.toarray()])
         if chunk.weights is not None:
             matrix = matrix * np.sqrt(chunk.weights)[:, None]

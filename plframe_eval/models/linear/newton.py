@@ -7,7 +7,8 @@ advances all the searches. A Hessian costs several gradients, so it is reused fo
 """
 
 from collections.abc import Generator, Mapping
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -33,19 +34,20 @@ _LARGEST_MOVEMENT, _SLOWEST_SHRINKAGE = 0.1, 0.1
 _FASTEST_SHRINKAGE = 1e-6
 
 
-class _Optimum(NamedTuple):
-    """The best point under a penalty, and the curvature that was last measured on the way there."""
+@dataclass(frozen=True)
+class Optimum(Solution):
+    """A logistic solution, with the `point` that its coefficients stand for and the last curvature on the way there."""
 
+    likelihood: Likelihood
     point: Floats
-    penalty: Floats
     curvature: Floats
 
 
-_Search: TypeAlias = Generator[Probe, Derivatives, _Optimum | InputError]
+_Search: TypeAlias = Generator[Probe, Derivatives, Optimum | InputError]
 
 
-def solve(problems: Mapping[K, tuple[Likelihood, Floats]]) -> dict[K, Solution | InputError]:
-    """Under the same keys, the solution for each likelihood and penalty, or the reason why there is none.
+def solve(problems: Mapping[K, tuple[Likelihood, Floats]]) -> dict[K, Optimum | InputError]:
+    """Under the same keys, the optimum for each likelihood and penalty, or the reason why there is none.
 
     Each likelihood's penalties must come in rising order. The weakest is solved first, and starts the others.
     """
@@ -53,38 +55,33 @@ def solve(problems: Mapping[K, tuple[Likelihood, Floats]]) -> dict[K, Solution |
     for key, (likelihood, _) in problems.items():
         weakest.setdefault(likelihood, key)
     optima = _run({key: _search(*problems[key], None) for key in weakest.values()})
-    others = [key for key in problems if key not in optima]
-    optima |= _run({key: _search(*problems[key], optima[weakest[problems[key][0]]]) for key in others})
-    return {key: _solution(likelihood, optima[key]) for key, (likelihood, _) in problems.items()}
+    others = {
+        key: _search(likelihood, penalty, optima[weakest[likelihood]])
+        for key, (likelihood, penalty) in problems.items()
+        if key not in optima
+    }
+    return optima | _run(others)
 
 
-def inference(likelihood: Likelihood, solution: Solution, penalty: Floats) -> Inference:
-    """The likelihood at a solution, its degrees of freedom, and without a penalty its coefficients' covariance."""
-    contrasts = _to_coefficients(likelihood)
-    point = np.linalg.pinv(contrasts) @ solution.coefficients
-    [(_, loss, curvature)] = measure([Probe(likelihood, point, in_full=True)])
-    root = _inverse_root(curvature, penalty)
-    rows_per_weight = solution.design.moments.sample_size / solution.design.moments.weight
+def inference(optimum: Optimum) -> Inference:
+    """The likelihood at an optimum, its degrees of freedom, and without a penalty its coefficients' covariance."""
+    [(_, loss, curvature)] = measure([Probe(optimum.likelihood, optimum.point, in_full=True)])
+    root = _inverse_root(curvature, optimum.penalty)
+    moments = optimum.design.moments
+    rows_per_weight = moments.sample_size / moments.weight
     log_likelihood = float(-loss * rows_per_weight)
-    if penalty.any():
+    if optimum.penalty.any():
         return Inference(log_likelihood, float(np.sum((curvature @ root) ** 2)))
-    roots = np.tensordot(contrasts, root.reshape(*point.shape, -1), 1) / np.sqrt(rows_per_weight)
-    return Inference(log_likelihood, float(point.size), roots)
+    roots = _coefficients(optimum.likelihood, root.reshape(*optimum.point.shape, -1)) / np.sqrt(rows_per_weight)
+    return Inference(log_likelihood, float(optimum.point.size), roots)
 
 
-def _solution(likelihood: Likelihood, optimum: _Optimum | InputError) -> Solution | InputError:
-    if isinstance(optimum, InputError):
-        return optimum
-    coefficients = _to_coefficients(likelihood) @ optimum.point
-    return Solution(likelihood.design, coefficients, tuple(likelihood.classes.tolist()))
+def _coefficients(likelihood: Likelihood, point: Floats) -> Floats:
+    """A point's rows as a solution has them: the one logit of two classes, or else a row for each class."""
+    return point if likelihood.rows.task.is_binary else np.tensordot(likelihood.contrasts, point, 1)
 
 
-def _to_coefficients(likelihood: Likelihood) -> Floats:
-    """The matrix that turns a point into a solution's coefficients: one logit's, or else each class's."""
-    return np.eye(1) if likelihood.rows.task.is_binary else likelihood.contrasts
-
-
-def _run(searches: Mapping[K, _Search]) -> dict[K, _Optimum | InputError]:
+def _run(searches: Mapping[K, _Search]) -> dict[K, Optimum | InputError]:
     """What each search returns. In each round, the probes of all the unfinished ones are measured together."""
     optima = {}
     answers: dict[K, Any] = dict.fromkeys(searches)
@@ -100,15 +97,15 @@ def _run(searches: Mapping[K, _Search]) -> dict[K, _Optimum | InputError]:
         answers = dict(zip(probes, measure(list(probes.values())), strict=True))
 
 
-def _search(likelihood: Likelihood, penalty: Floats, neighbour: _Optimum | InputError | None) -> _Search:
+def _search(likelihood: Likelihood, penalty: Floats, neighbour: Optimum | InputError | None) -> _Search:
     """Find the optimum, starting from the `neighbour`, the optimum under another penalty, if there is one."""
-    if isinstance(neighbour, _Optimum):
+    if isinstance(neighbour, Optimum):
         # At the neighbour, the likelihood's gradient is the opposite of the gradient of the neighbour's penalty.
         gradient = (penalty**2 - neighbour.penalty**2) * neighbour.point
         root = _inverse_root(neighbour.curvature, penalty)
         point, has_converged = yield from _steps_on_one_hessian(likelihood, penalty, root, neighbour.point, gradient)
         if has_converged:
-            return _Optimum(point, penalty, neighbour.curvature)
+            return replace(neighbour, penalty=penalty, coefficients=_coefficients(likelihood, point), point=point)
     else:
         point = _discriminant(likelihood, penalty)
 
@@ -144,7 +141,8 @@ def _search(likelihood: Likelihood, penalty: Floats, neighbour: _Optimum | Input
             break
     else:
         return InputError("the fit did not converge; the classes may be nearly separable. Raise alpha.")
-    return _Optimum(point, penalty, curvature)
+    coefficients = _coefficients(likelihood, point)
+    return Optimum(likelihood.design, penalty, coefficients, likelihood.classes, likelihood, point, curvature)
 
 
 def _steps_on_one_hessian(
@@ -209,7 +207,7 @@ def _discriminant(likelihood: Likelihood, penalty: Floats) -> Floats:
     variance = negative * positive
     # The discriminant is parallel to the least-squares slopes. Labels of -1 and 1 double those.
     label_gap = 1 if task.pos_label is not None else float(task.classes[1]) - float(task.classes[0])
-    slopes = least_squares.solve(design, [penalty[1:] / np.sqrt(variance)])[0].coefficients[0, 1:] / label_gap
+    slopes = least_squares.solve(design, [penalty / np.sqrt(variance)])[0].coefficients[0, 1:] / label_gap
     explained = np.sum((design.upper[1:, 1:-1] @ slopes) ** 2) / design.moments.weight
     # The floor keeps classes that are nearly separable from starting with huge coefficients.
     within_classes = max(variance - explained, variance / 4)

@@ -14,7 +14,7 @@ def test_many_blocks_give_the_optimum_in_the_same_digits_on_any_number_of_thread
     x = random.normal(size=(3000, 3))
     y = (x[:, :classes] + random.gumbel(size=(3000, classes))).argmax(axis=1)
     rows = pl.DataFrame(x, ["a", "b", "c"], orient="row").with_columns(y=y)
-    monkeypatch.setattr(likelihood, "_BLOCK_ROWS", 25)
+    monkeypatch.setattr(likelihood, "_BLOCK_ROWS", 100)
 
     def predictions(threads):
         monkeypatch.setattr(likelihood, "usable_cores", lambda: threads)

@@ -1,3 +1,0 @@
-"""Until its importers have moved to `design`."""
-
-from plframe_eval.models.linear.design import Solution as Solution
