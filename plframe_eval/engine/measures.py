@@ -176,7 +176,3 @@ def from_table(survey: Survey, recipe: Recipe, rows: Rows) -> Callable[[Findings
         return findings.aligned(pairs.group_by(SLICE).agg(value=recipe.value(MERGED_PAIRS)))["value"]
 
     return values
-
-
-def is_mergeable(recipe: Recipe) -> bool:  # TRANSITION
-    return recipe.is_mergeable

@@ -14,7 +14,6 @@ from plframe_eval.engine.close_keys import counts_by, span_of
 from plframe_eval.inputs.checked_rows import ratio
 from plframe_eval.inputs.frames import FEW_ROWS, collected
 from plframe_eval.inputs.reducer import Recorder, Total
-from plframe_eval.inputs.reducer import columns_read as columns_read  # TRANSITION
 
 _COUNTS = ("count", "faults", "size")
 _LEAST_ROWS_PER_KEY = 8

@@ -5,10 +5,9 @@ notes what was asked and gives the name of a column. Whoever holds the recorder 
 way: from batches of a large file, from a cluster, or from resampled rows. So each formula is written once.
 """
 
-import sys
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import polars as pl
 
@@ -93,8 +92,6 @@ class Recorder(Reducer):
     def __init__(self) -> None:
         self._names: dict[Hashable, str] = {}
         self._totals: dict[str, Total] = {}
-        self.asked: list[str] = []
-        """The column of every aggregate that was asked for, in order and with repeats."""
 
     def read_by(self, formulas: Iterable[pl.Expr]) -> dict[str, Total]:
         """The totals that the formulas read, by the name of their column and in the order of their first mention."""
@@ -113,9 +110,6 @@ class Recorder(Reducer):
             aggregates.append(aggregate.alias(name))
         return aggregates
 
-    def totals(self, formulas: Any, keys: Any) -> Any:  # TRANSITION
-        return sys.modules["plframe_eval.engine.totals"].Totals.read_by(self, formulas, keys)
-
     def faults(self, mask: pl.Expr) -> pl.Expr:
         # Counting bits is several times as fast as `count`.
         return self._answer(Total("faults", mask, mask.sum()))
@@ -125,7 +119,6 @@ class Recorder(Reducer):
         key = total.kind, total.kind == "size" or total.aggregate.meta
         name = self._names.setdefault(key, f"total {len(self._names)}")
         self._totals.setdefault(name, total)
-        self.asked.append(name)
         return pl.col(name)
 
 

@@ -78,8 +78,6 @@ class KeyTable:
 
         return table, locate
 
-    cells = located  # TRANSITION
-
     def _edges(self, findings: Findings, by_rank: ByRank) -> pl.DataFrame | None:
         """`slice, key` and the key's `least` score, in rising order. None if Float64s cannot tell two keys apart."""
         size = pl.lit(findings.select(size=self._size)["size"]).gather(pl.col(SLICE))

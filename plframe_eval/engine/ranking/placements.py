@@ -10,7 +10,7 @@ the later sorts travel through the earlier ones, under a prefix, and the earlier
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -32,19 +32,16 @@ def placed(
     findings: Findings,
     rankings: Mapping[str, Ranking],
     step: Callable[[pl.DataFrame], T],
-    *old: Any,  # TRANSITION
+    *,
     carried: Mapping[str, pl.Expr] | None = None,
     among_other_class: bool = False,
 ) -> Iterator[T]:
     """`step` applied to parts of the rows, which have been sorted by each of the rankings in turn.
 
     The rankings count the same rows. A part has `slice`, a `word` whose last bit is the row's label, `weight` if the
-    rows have one, the `carried` columns, and under each ranking's name its placement: among the row's own
-    class, unless `among_other_class`.
+    rows have one, the `carried` columns, and under each ranking's name its placement: among the row's own class,
+    unless `among_other_class`.
     """
-    if old:  # TRANSITION
-        step = old[1]
-        among_other_class = True
     columns = dict(carried or {})
     first, *later = rankings.values()
     for turn, ranking in enumerate(later, 1):

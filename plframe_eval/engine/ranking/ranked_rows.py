@@ -207,8 +207,6 @@ class PooledScores:
             part = lists.slice(start, at_once).with_columns(pl.int_ranges(n_scores).alias(_POSITION))
             yield part.explode(_SCORE, _POSITION, empty_as_null=False).with_columns(holds(pl.col(_POSITION)))
 
-    spread = exploded  # TRANSITION
-
 
 def range_steps(pieces: Sequence[Run], opening: Opening, totals: pl.DataFrame, *, positives_only: bool) -> pl.LazyFrame:
     """The steps of one range, from its piece of each run. `totals` has a row for each slice from the opening's on."""

@@ -26,7 +26,7 @@ from plframe_eval.metrics.averaging import class_order
 from plframe_eval.metrics.binding import Bound, bind, field, struct_of
 from plframe_eval.metrics.order.score_counts import Positives, over_positives
 from plframe_eval.metrics.parameters import Average
-from plframe_eval.metrics.recipes import Curve, FromGroup, FromOrder, FromSums, Recipe, Several
+from plframe_eval.metrics.recipes import FromGroup, FromOrder, FromSums, Recipe
 
 Multiclass: TypeAlias = Literal["ovr", "ovo"]
 OfPositives: TypeAlias = Callable[[Positives], pl.Expr]
@@ -83,14 +83,13 @@ def of_order(
     if average == "samples":
         return FromSums(reader, partial(_mean_of_rows, formula))
     recipe_class = OneVsRest if multiclass == "ovr" else OneVsOne
-    recipe_class = EachClass if average == "per_class" else recipe_class  # TRANSITION
     recipe = recipe_class(reader, formula, weighted=average == "weighted", is_list=average == "per_class")
     if not isinstance(scores.y_pred, ClassArray) or len(scores.y_pred):
         return recipe
     # Only the rows tell how many classes there are, so no ranking can be planned for each.
     if multiclass == "ovo":
         raise InputError('multiclass="ovo" needs the number of classes. Cast the List to pl.Array.')
-    return (Curve if recipe.is_list else FromGroup)(reader, recipe.at_once, is_list=recipe.is_list)
+    return FromGroup(reader, recipe.at_once, is_list=recipe.is_list)
 
 
 class Pooled(FromOrder):
@@ -189,10 +188,6 @@ class OneVsOne(OneVsRest):
 
     def size(self, ranking: Rows) -> pl.Expr:
         return ranking.total
-
-
-class EachClass(Several, OneVsRest):  # TRANSITION
-    kind = "order"
 
 
 def _over_entries(formula: Callable[[Rows], pl.Expr], rows: Rows) -> pl.Expr:

@@ -184,8 +184,8 @@ def _positives(classes: Bound, dtype: pl.DataType, *, weighted: bool) -> Positiv
         size = keys[name].len().cast(pl.Int64)
         from_here = classes[name].struct["from here"]
         columns[total] = from_here.first().fill_null(0.0) if weighted else size
-        for column, side in (name, "left"), (f"{name}_above", "right"):
-            position = keys[name].search_sorted(keys["tp"], side)
+        for column, with_ties in (name, True), (f"{name}_above", False):
+            position = keys[name].search_sorted(keys["tp"], "left" if with_ties else "right")
             weight_reached = from_here.gather(position, null_on_oob=True).fill_null(0.0)
             columns[column] = weight_reached if weighted else size - position
     weight = classes["tp"].struct["weight"] if weighted else None

@@ -57,15 +57,10 @@ class SliceGroup:
         matrix = csc_array((rows["weight"].to_numpy(), (bins, rows[UNIT].to_numpy())), shape=(n_bins, self.units))
         return lambda counts: matrix @ counts.T.astype(np.float64, order="C")
 
-    cell_totals = bin_totals  # TRANSITION
-
     def keys(self, labels: Sequence[str | None] = (None,)) -> pl.DataFrame:
         """`slice, label`: each label of each slice."""
         named = pl.DataFrame({LABEL: labels}, {LABEL: pl.String})
         return self.slices.to_frame().join(named, how="cross", maintain_order="left_right")
-
-
-Block = SliceGroup  # TRANSITION
 
 
 @dataclass(frozen=True, eq=False)

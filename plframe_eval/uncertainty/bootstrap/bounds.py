@@ -9,7 +9,7 @@ import polars as pl
 
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.uncertainty.bootstrap.replicates import Replicates
-from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS, NO_SPREAD, ROUNDING, Spread
+from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS, NO_SPREAD, ROUNDING, Variability
 
 _MOST_UNDEFINED = 0.22
 """Resamples miss a certain row 37% of the time, and two certain rows 14%: so a class of one gets no interval."""
@@ -47,7 +47,7 @@ def standard_error(replicates: Replicates, tail: float) -> dict[str, Array]:
     error = root_of_squares / np.sqrt(np.maximum(_n_defined(replicates.draws)[:, 0] - 1, 1)) * _widening(replicates)
     error = np.where(error > ROUNDING * np.abs(replicates.value[:, 0]), error, 0)
     row_of = np.arange(len(error)).repeat(replicates.left_out.shape[1])
-    shape = Spread.of_deviations(row_of, -_centred(replicates.left_out).ravel(), np.zeros(len(error)))
+    shape = Variability.of_deviations(row_of, -_centred(replicates.left_out).ravel(), np.zeros(len(error)))
     # The jackknife leaves out groups of units, but the draws take each unit singly.
     of_groups = 1 / np.maximum(shape.units - 1, 1)
     freedom = 1 / (1 / (replicates.units - 1) + np.maximum(1 / shape.plain_freedom - of_groups, 0))

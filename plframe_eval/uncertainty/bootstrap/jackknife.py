@@ -15,12 +15,11 @@ from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.whole_groups import whole_slices
-from plframe_eval.uncertainty.bootstrap import blocks
 from plframe_eval.uncertainty.bootstrap.blocks import LABEL, SliceGroup, Statistic, slice_groups
+from plframe_eval.uncertainty.bootstrap.blocks import UNIT as NUMBER
 from plframe_eval.uncertainty.bootstrap.replicates import Pace, on_draws, without
 from plframe_eval.uncertainty.bootstrap.resampling import sampled
-from plframe_eval.uncertainty.spreads.time_dependence import DEVIATION, ROWS
-from plframe_eval.uncertainty.spreads.units import PERIOD, UNIT, UnitKeys
+from plframe_eval.uncertainty.spreads.units import DEVIATION, PERIOD, ROWS, UNIT, UnitKeys
 
 N_GROUPS = 64
 """Units are dealt into this many groups, and periods merged into no more. Each costs one value of the metric."""
@@ -60,8 +59,8 @@ def _of_group(statistic: Statistic, group: SliceGroup, pace: Pace) -> pl.DataFra
     replicator = statistic.on(group)
     count = group.units
     (values,) = on_draws(count, [replicator], partial(without, np.arange(count)), count, pace)
-    sizes = group.rows.group_by(SLICE, blocks.UNIT, _LEFT_OUT).agg(pl.len().cast(pl.Float64).alias(ROWS))
-    sizes = sizes.with_columns(group.slices.gather(sizes[SLICE])).sort(blocks.UNIT)
+    sizes = group.rows.group_by(SLICE, NUMBER, _LEFT_OUT).agg(pl.len().cast(pl.Float64).alias(ROWS))
+    sizes = sizes.with_columns(group.slices.gather(sizes[SLICE])).sort(NUMBER)
     # In this order, by key and then by what was left out, the table's rows are those of the values.
     table = replicator.keys.join(sizes, on=SLICE, maintain_order="left_right")
     table = table.with_columns(value=pl.Series(values.ravel(), nan_to_null=True))

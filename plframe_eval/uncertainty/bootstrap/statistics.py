@@ -24,7 +24,6 @@ from plframe_eval.uncertainty.bootstrap.blocks import Replicator, SliceGroup, St
 from plframe_eval.uncertainty.bootstrap.resampled_order import elementwise, resampled_order
 from plframe_eval.uncertainty.terms import NEUTRAL, OrderFormula
 
-bare = detached  # TRANSITION
 _PLACE = "resample"
 # Measured: about how many bytes a replicator holds for each row.
 _BYTES_PER_TOTAL = 16
