@@ -2,7 +2,7 @@
 
 A *slice* is the rows of one value of `by=`; tables number the slices in their column `slice`. An `Estimate` holds a
 table of values, with how far each one's interval reaches `below` and `above` it, and tells the covariance of any two.
-A gap's interval is made of those of its two slices.
+Its `Variability` has their standard errors and degrees of freedom. A gap's interval is made of those of its two slices.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.uncertainty.confidence import Confidence, Method
 from plframe_eval.uncertainty.estimate import Estimate, margin_columns, within_bounds
 from plframe_eval.uncertainty.estimates import Estimates
-from plframe_eval.uncertainty.spreads.spread import Spread
+from plframe_eval.uncertainty.spreads.spread import Variability
 
 _FIELDS: dict[str, pl.DataType] = {
     **dict.fromkeys(["model", "metric"], pl.String()),
@@ -199,9 +199,9 @@ def _gaps(slices: Estimate, references: pl.DataFrame) -> Estimate:
     Their margins combine the slices' own by Zou and Donner's method, which for two shares is Newcombe's.
     """
     table = slices.table.with_row_index("row")
-    theirs = table.select(pl.col(SLICE).alias(_REFERENCE), "metric", other="row")
+    rows_by_slice = table.select(pl.col(SLICE).alias(_REFERENCE), "metric", other="row")
     table = table.join(references, on=SLICE, how="left", maintain_order="left")
-    table = table.join(theirs, on=[_REFERENCE, "metric"], how="left", maintain_order="left")
+    table = table.join(rows_by_slice, on=[_REFERENCE, "metric"], how="left", maintain_order="left")
     row = table["row"]
     other = table["other"]  # The row of the same metric in the reference slice.
     reference = slices.table.select(pl.all().gather(other))
@@ -216,13 +216,14 @@ def _gaps(slices: Estimate, references: pl.DataFrame) -> Estimate:
             return np.where((row == other).fill_null(False).to_numpy(), 0, size)
 
         # A gap is low where the slice is low and the reference high, so each margin meets the reference's other one.
-        reach = apart(_margins(table), _margins(reference)[::-1])
-        of_reference = Spread.of_table(reference)
-        spread = replace(slices.spread.plus(of_reference), error=apart(slices.spread.error, of_reference.error))
+        margins = apart(_margins(table), _margins(reference)[::-1])
+        of_reference = Variability.of_table(reference)
+        error = apart(slices.variability.error, of_reference.error)
+        variability = replace(slices.variability.plus(of_reference), error=error)
     value = pl.col("value")
     table = table.with_columns(value.alias("own value"), reference_value=reference["value"])
     table = table.with_columns(
-        (value - pl.col("reference_value")).fill_nan(None), *spread.columns(), *margin_columns(reach)
+        (value - pl.col("reference_value")).fill_nan(None), *variability.columns(), *margin_columns(margins)
     )
     # The reference has no gap, whatever its own error.
     table = table.with_columns(pl.when(row != other).then("reason"), least=None, most=None)

@@ -162,8 +162,7 @@ def compare(
         copies = [] if on is not None else _copies(by_name(y_score), next(iter(wide.models)), threshold)
 
         def tables(findings: Findings) -> Iterator[pl.DataFrame]:
-            table = Estimate.stacked(list(differences.run(findings))).table
-            table = table.with_columns(is_copy=pl.col("model").is_in(copies))
+            table = differences.table(findings).with_columns(is_copy=pl.col("model").is_in(copies))
             yield paired_tests(Estimate(table), confidence, adjust, looks=looks)
 
         return wide.result(fields, tables)
