@@ -35,8 +35,10 @@ from plframe_eval.runtime.interruption import unwinding_on_termination
 _FAILED = 3
 _UNDECIDED = 4
 # The flags whose values go to the library as they are, under the same names.
-_PASSED_ON = {"by", "cluster", "query", "sample_weight", "missing", "ci", "seed", "memory_limit", "spill_dir"}
-_PASSED_ON |= {"within", "time", "adjust", "margin", "looks", "n_bins", "over", "title"}
+_PASSED_ON = {
+    *("by", "cluster", "query", "within", "time", "over", "sample_weight", "missing", "memory_limit", "spill_dir"),
+    *("ci", "seed", "adjust", "margin", "looks", "n_bins", "title"),
+}
 
 
 def run_metrics(args: Namespace) -> int:

@@ -53,6 +53,7 @@ def number(text: str) -> float:
 
 
 def _parser() -> ArgumentParser:
+    """The parser of the program, with one below it for each command."""
     # Abbreviations would break as soon as a new flag shared one.
     program = ArgumentParser(PROGRAM, description="Evaluate predictions in files.", allow_abbrev=False)
     program.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")

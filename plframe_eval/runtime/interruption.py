@@ -1,13 +1,18 @@
-"""Letting Ctrl-C end work that runs inside a Polars query, and letting SIGTERM leave nothing behind."""
+"""Stopping work safely: Ctrl-C inside a Polars query, Ctrl-C beside a user's Dask client, and SIGTERM.
+
+After Ctrl-C, Polars raises KeyboardInterrupt in whichever thread next calls it, if only to unpickle a frame. On Dask's
+event loop, that would end the loop and the client with it. So steps and results pass that loop as bytes.
+"""
 
 import signal
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import polars as pl
 
@@ -58,6 +63,25 @@ def unwinding_on_termination() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+def pickled(value: object) -> bytes:
+    """The value as bytes that a worker can load, even if it is a lambda or is defined in a script."""
+    import cloudpickle  # type: ignore[import-untyped]
+
+    return bytes(cloudpickle.dumps(value))
+
+
+def answer(step: Callable[..., object], *arguments: Any) -> bytes:
+    """The step's result, pickled."""
+    return pickled(step(*arguments))
+
+
+def release(futures: Iterable[Any]) -> None:
+    """Tell Dask that these futures' results are no longer wanted."""
+    # `client.cancel` would follow dependents that nobody holds, which fails in the scheduler and drops the client.
+    for future in futures:
+        future.release()
 
 
 def _run(compute: Callable[[], pl.DataFrame], work: Future[pl.DataFrame], waiter: "weakref.ref[InBackground]") -> None:

@@ -8,9 +8,8 @@ It is then called for each split with every row's role.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, partial, reduce
-from itertools import chain, groupby
-from operator import attrgetter
+from functools import cache, partial
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -109,8 +108,10 @@ def audit_split(
 
     # Rows that no split uses are left out, and so may hold nulls.
     is_used = np.zeros(plan.height, bool)
-    for cells, splits in groupby(plan, attrgetter("cells")):
-        is_used |= look_up(reduce(np.logical_or, (split.roles != OUT for split in splits)), cells.codes)
+    for split in plan:
+        is_used |= look_up(split.roles != OUT, split.cells.codes)
+        if is_used.all():
+            break
     checks = {
         name: _PREPARE[name](
             [values.filter(pl.Series(is_used)) for values in read_columns(plan[0].source, *columns)], len(plan)
@@ -214,31 +215,32 @@ def _class_shares(codes: Codes, classes: list[str], n_splits: int, roles: Roles)
 
     `codes` has each row's position in `classes`, which names them.
     """
-    in_train = tally(codes[roles == TRAIN], len(classes))
-    train_shares = in_train / in_train.sum()
     off_anywhere = np.zeros(len(classes), bool)
     notes: list[str] = []
-    for role in filter(roles.__contains__, (DEV, TEST)):
-        side = _SIDES[role]
-        in_side = tally(codes[roles == role], len(classes))
-        side_shares = in_side / in_side.sum()
-        # For each class, a table of two by two: train or this side, and this class or another.
-        pooled = (in_train + in_side) / (in_train + in_side).sum()
-        observed = [counts for rows in (in_train, in_side) for counts in (rows, rows.sum() - rows)]
-        expected = [rows.sum() * shares for rows in (in_train, in_side) for shares in (pooled, 1 - pooled)]
-        is_unlikely = beyond_chance(np.array(observed), np.array(expected), n_splits * max(len(classes) - 1, 1))
-        is_off = is_unlikely & (abs(side_shares - train_shares) > train_shares / _TOLERANCE_DIVISOR)
+    for role in DEV, TEST:
+        if role not in roles:
+            continue
+        # There is a column for each class, and a row for train and one for this side.
+        counts = np.array([tally(codes[roles == compared], len(classes)) for compared in (TRAIN, role)])
+        sizes = counts.sum(axis=1, keepdims=True)
+        train_shares, side_shares = counts / sizes
+        pooled = counts.sum(axis=0) / counts.sum()
+        # Each class is tested in a table of two by two: train or this side, and this class or another.
+        observed = np.vstack([counts, sizes - counts])
+        expected = np.vstack([sizes * pooled, sizes * (1 - pooled)])
+        is_off = beyond_chance(observed, expected, n_splits * max(len(classes) - 1, 1))
+        is_off &= abs(side_shares - train_shares) > train_shares / _TOLERANCE_DIVISOR
         off_anywhere |= is_off
         if is_off.any() or (role == TEST and not notes):
             # The note is of the rarest class that is off, or else of the rarest.
             code = np.lexsort((pooled, ~is_off, pooled == 0))[0]
-            if in_train[code] and in_side[code]:
-                notes.append(
-                    f"{classes[code]} is {train_shares[code]:.1%} of train and {side_shares[code]:.1%} of {side}"
-                )
+            in_train = train_shares[code]
+            in_side = side_shares[code]
+            if in_train and in_side:
+                notes.append(f"{classes[code]} is {in_train:.1%} of train and {in_side:.1%} of {_SIDES[role]}")
             else:
                 excuse = "" if is_off.any() else ", which chance explains"
-                notes.append(f"{side if in_train[code] else 'train'} lacks {classes[code]}{excuse}")
+                notes.append(f"{_SIDES[role if in_train else TRAIN]} lacks {classes[code]}{excuse}")
     count = int(off_anywhere.sum())
     return not count, count, "; ".join(notes)
 

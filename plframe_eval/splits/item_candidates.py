@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 import polars as pl
@@ -53,26 +52,26 @@ def candidates(train: Frame, test: Frame, *, user: str, item: str) -> pl.LazyFra
         raise InputError(f"user and item must name two columns; got {show(user)} and {show(item)}.")
     seen, seen_schema = _checked("train", train, user, item)
     held_out, schema = _checked("test", test, user, item)
-    keys = {user: "user", item: "item"}
     # Every column gets a working name, because Polars reads some names as patterns.
+    keys = {user: "user", item: "item"}
     working = {name: str(position) for position, name in enumerate(schema)} | keys
-    seen = seen.select(as_expr(name).alias(key) for name, key in keys.items())
+    seen = seen.select(map(as_expr, keys)).rename(keys)
     held_out = held_out.rename(working)
-    # Each is read more than once below, so a query whose rows could change is run only once.
-    seen, held_out = (steadied_lazily(rows, ordered=False) for rows in (seen, held_out))
     for name, key in keys.items():
-        dtype = schema[name]
-        if seen_schema[name] != dtype:
-            if not (is_text(seen_schema[name]) and is_text(dtype)):
-                raise InputError(
-                    f"{show(name)} is {seen_schema[name]} in train but {dtype} in test. Cast them to one type."
-                )
-            # Each frame's ordered categories are an Enum of its own.
-            seen, held_out = (rows.cast({key: pl.String}) for rows in (seen, held_out))
-        n_missing = (pl.col(key).fill_nan(None) if dtype.is_float() else pl.col(key)).null_count()
-        seen = seen.filter(_none(n_missing, partial(_missing_message, "train", name)))
-        held_out = held_out.filter(_none(n_missing, partial(_missing_message, "test", name)))
-    held_out = held_out.filter(_none(pl.len() - pl.struct("user", "item").n_unique(), _repeats_message))
+        if seen_schema[name] == schema[name]:
+            continue
+        if not (is_text(seen_schema[name]) and is_text(schema[name])):
+            raise InputError(
+                f"{show(name)} is {seen_schema[name]} in train but {schema[name]} in test. Cast them to one type."
+            )
+        # Each frame's ordered categories are an Enum of its own.
+        seen = seen.cast({key: pl.String})
+        held_out = held_out.cast({key: pl.String})
+
+    seen = _complete("train", seen, keys)
+    held_out = _complete("test", held_out, keys)
+    n_repeats = pl.len() - pl.struct("user", "item").n_unique()
+    held_out = held_out.filter(guarded(pl.lit(True), n_repeats > 0, _repeats_message, count=n_repeats))
 
     users = held_out.select("user").unique().sort("user")
     items = pl.concat([seen.select("item"), held_out.select("item")]).unique().sort("item")
@@ -94,16 +93,26 @@ def _checked(side: str, frame: Frame, *keys: str) -> tuple[pl.LazyFrame, pl.Sche
     return query, schema
 
 
-def _none(count: pl.Expr, message: Callable[[int], str]) -> pl.Expr:
-    """A filter that keeps every row, but fails with `message(count)` when it runs if the count is above 0."""
-    return guarded(pl.lit(True), count > 0, message, count=count)
+def _complete(side: str, rows: pl.LazyFrame, keys: dict[str, str]) -> pl.LazyFrame:
+    """The rows, in a query that may be read several times, and that fails when it runs if a key has a null or NaN.
+
+    `keys` has each key's working name under the user's name.
+    """
+    rows = steadied_lazily(rows, ordered=False)
+    for name, key in keys.items():
+        values = pl.col(key).fill_nan(None) if rows.collect_schema()[key].is_float() else pl.col(key)
+        message = partial(_missing_message, side, name)
+        rows = rows.filter(guarded(pl.lit(True), values.has_nulls(), message, count=values.null_count()))
+    return rows
 
 
 def _missing_message(side: str, name: str, count: int) -> str:
+    """The error for `count` missing values in the key `name` of that side."""
     return f"{show(name)} has {counted(count, 'null or NaN value')} in {side}. Drop those rows first."
 
 
 def _repeats_message(count: int) -> str:
+    """The error for `count` test rows that repeat an earlier pair."""
     return (
         f"test repeats a user and item in {counted(count, 'row')}, so that item would be ranked twice. "
         "Keep one row per pair, for example with unique()."

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import ceil
 from typing import Any, overload
 
@@ -17,7 +18,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, public, show
 from plframe_eval.inputs.columns import as_expr, unused_name
-from plframe_eval.inputs.frames import EagerFrame, Frame, deferred
+from plframe_eval.inputs.frames import EagerFrame, Frame, deferred, same_kind
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.steadiness import is_steady, loses_order
 from plframe_eval.splits.codes import Ints
@@ -32,10 +33,7 @@ MAX_ROW_NUMBERS = 250_000_000
 MAX_COPIES = 100
 
 
-@overload
-def expand(frame: pl.LazyFrame, folds: Folds) -> pl.LazyFrame: ...
-@overload
-def expand(frame: EagerFrame, folds: Folds) -> pl.DataFrame: ...
+@same_kind
 @public
 def expand(frame: Frame, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
     """The frame's rows once for each split that uses them, with the columns `split` and `role` added.
@@ -75,6 +73,7 @@ def expand(frame: Frame, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
             raise InputError(f"the result adds a column {show(name)}, but the frame has one. Rename it first.")
 
     def in_memory() -> pl.DataFrame:
+        """The result, from all of the rows in memory."""
         with naming_damaged_files(query):
             rows = query.collect()
         members = _members(resolve(rows, folds), "row")
@@ -128,9 +127,8 @@ def train_test(frame: Frame, folds: Folds) -> Sequence[tuple[Any, Any]]:
     """
     plan = resolve(frame, folds)
     if isinstance(frame, pl.LazyFrame):
-        return _Pairs(plan.splits, lambda rows: take_rows(plan.source, rows, plan.height))
-    table = plan.source.collect()
-    return _Pairs(plan.splits, lambda rows: table[pl.Series(rows)])
+        return _Pairs(plan.splits, partial(take_rows, plan.source, height=plan.height))
+    return _Pairs(plan.splits, plan.source.collect().gather)
 
 
 @public

@@ -60,6 +60,7 @@ class _OrderCheck:
         self._checked = with_dtypes(partial(_compared, function, {}), row)
 
     def __call__(self, typed: Sequence[tuple[pl.Expr, object]]) -> pl.Expr:
+        """The expression to run in place of the one in `typed`: itself, or the check of order."""
         [(per_row, _)] = typed
         return per_row if _ORDER_IS_FIXED.get() or _is_eager_call() else self._checked
 

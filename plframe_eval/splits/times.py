@@ -207,6 +207,7 @@ def _is_number(value: object) -> TypeGuard[float | Decimal]:
 
 
 def _zone(times: pl.Series) -> str | None:
+    """The time zone, or None for a type that has none."""
     return getattr(times.dtype, "time_zone", None)
 
 

@@ -146,6 +146,7 @@ def _require_plain_folders(paths: Sequence[Path]) -> None:
 
 
 def _refuse_unknown_format(path: Path) -> NoReturn:
+    """Refuse a file that may hold rows, but whose suffix names no format."""
     raise InputError(f"cannot tell the format of {quoted(path)}. Save it as {_SUFFIXES}, or move it away.")
 
 

@@ -116,6 +116,7 @@ class _TextFile:
             self._require_closed_quotes()
 
     def _opened(self) -> pa.NativeFile:
+        """The file's bytes, unpacked if its name ends in .gz."""
         return pa.input_stream(self.path, compression="gzip" if self.path.suffix.lower() == ".gz" else None)
 
     def _parsed(self) -> Iterator[pl.DataFrame]:
@@ -123,6 +124,7 @@ class _TextFile:
         uneven_rows = []
 
         def on_uneven_row(row: pyarrow.csv.InvalidRow) -> str:
+            """Tells Arrow to skip a blank row of the wrong width, and to stop at any other."""
             if not row.text.strip(f'{self.separator}" \t\x1a'):
                 return "skip"
             uneven_rows.append(row)
@@ -241,6 +243,7 @@ def _header(path: Path, lines: list[str], wanted: Wanted, options: TextOptions) 
         raise InputError(f"{quoted(path)} is empty.")
 
     def merit(line: _Line) -> tuple[int, int, int]:
+        """What makes a line the header: the wanted columns in it, then being early, then its width."""
         return sum(bool(matches(name, line.fields)) for name in wanted.names), -line.number, len(line.fields)
 
     number, separator, names = header = max(candidates, key=merit)

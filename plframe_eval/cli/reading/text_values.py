@@ -43,6 +43,7 @@ def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool = 
     has_words = wanted.target is not None and columns[wanted.target].numbers_or_booleans is None
 
     def converted(name: str, column: TextColumn) -> pl.Expr:
+        """One column as the type that its use calls for."""
         if name in (wanted.target, *wanted.scores, *wanted.numbers):
             # Predictions can be words only if the target is.
             if has_words and name not in wanted.numbers and column.may_be_words():
@@ -81,6 +82,7 @@ class TextColumn:
 
     @property
     def text(self) -> pl.Expr:
+        """The values as they are written."""
         return as_expr(self.name).cast(pl.String)
 
     @property
@@ -95,19 +97,20 @@ class TextColumn:
 
     def as_numbers(self, advice: str) -> pl.Expr:
         """Numbers or Booleans. Any other value is an error."""
-        if self.numbers_or_booleans is not None:
-            return self.numbers_or_booleans
-        is_stray = self._unread(self.number(pl.Float64))
-        self._refuse(
-            is_stray & self.text.str.contains(_DECIMAL_COMMA),
-            ", which is no number. Pass --decimal-comma if the comma is a decimal mark; otherwise save it without.",
-        )
-        if self.decimal_comma:
+        values = self.numbers_or_booleans
+        if values is None:
+            values = self.number(pl.Float64)
+            is_stray = self._unread(values)
             self._refuse(
-                is_stray & self.text.str.contains(r"\."),
+                is_stray & self.text.str.contains(_DECIMAL_COMMA),
+                ", which is no number. Pass --decimal-comma if the comma is a decimal mark; otherwise save it without.",
+            )
+            self._refuse(
+                is_stray & self.text.str.contains(r"\.") & self.decimal_comma,
                 f", which is no number. With --decimal-comma, save numbers without points.{advice}",
             )
-        raise self._error(is_stray, f", which is no number. Write plain numbers, and leave missing ones empty.{advice}")
+            self._refuse(is_stray, f", which is no number. Write plain numbers, and leave missing ones empty.{advice}")
+        return values
 
     def as_feature(self, dtype: pl.DataType | None) -> pl.Expr:
         """Values of the kind of `dtype`, or else of the kind that they all have. A stray value never changes it."""
@@ -130,7 +133,7 @@ class TextColumn:
         if self._has(self.text.str.contains(_LIKE_A_TIME)):
             return self.as_times(advice=advice)
         if not self._has(self.is_present & ~self.text.str.contains(f"^({_AMOUNT}|{_OTHER_DATE})$")):
-            raise self._error(self.is_present, f". Write plain numbers, or dates as 2024-03-01.{advice}")
+            self._refuse(self.is_present, f". Write plain numbers, or dates as 2024-03-01.{advice}")
         return self.text
 
     def as_times(self, zone: str | None = None, advice: str = "") -> pl.Expr:
@@ -199,9 +202,11 @@ class TextColumn:
         return not self._has(self._unread(values))
 
     def _booleans(self, spellings: dict[str, bool]) -> pl.Expr:
+        """Each value as the Boolean that it spells in any letter case, or null."""
         return self.text.str.to_lowercase().replace_strict(spellings, default=None, return_dtype=pl.Boolean)
 
     def _unread(self, values: pl.Expr) -> pl.Expr:
+        """Whether text that is not missing gave a null in `values`."""
         return values.is_null() & self.is_present
 
     def _all_read(self, values: pl.Expr, complaint: str) -> pl.Expr:
@@ -214,13 +219,10 @@ class TextColumn:
         return next(iter(streamed(self.rows.filter(condition).select(value=self.text).head(1))["value"]), None)
 
     def _has(self, condition: pl.Expr) -> bool:
+        """Whether any value meets the condition."""
         return self._first(condition) is not None
 
     def _refuse(self, condition: pl.Expr, complaint: str) -> None:
-        """Raise an error if any value meets the condition."""
-        if self._has(condition):
-            raise self._error(condition, complaint)
-
-    def _error(self, condition: pl.Expr, complaint: str) -> InputError:
-        """The error that names the first value to meet the condition, and goes on with `complaint`."""
-        return InputError(f"{show(self.name)} in {self.where} holds {show(self._first(condition))}{complaint}")
+        """If any value meets the condition, raise an error that names the first and goes on with `complaint`."""
+        if (value := self._first(condition)) is not None:
+            raise InputError(f"{show(self.name)} in {self.where} holds {show(value)}{complaint}")

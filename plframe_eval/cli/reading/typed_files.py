@@ -25,6 +25,7 @@ def scan_typed(paths: Sequence[Path], kind: str, wanted: Wanted, where: str) -> 
     scan = partial(pl.scan_parquet if kind == "Parquet" else pl.scan_ipc, glob=False, hive_partitioning=False)
 
     def layout(path: Path) -> tuple[pl.Schema, dict[str, Place]]:
+        """The file's schema, and where it has the wanted columns."""
         try:
             schema = scan(path).collect_schema()
         except (pl.exceptions.PolarsError, OSError) as error:

@@ -12,12 +12,12 @@ import operator
 import pickle
 import threading
 import uuid
-from collections import ChainMap, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, TypeVar
 
 import polars as pl
@@ -30,14 +30,13 @@ from plframe_eval.engine.workers.budget import Budget, row_bytes
 from plframe_eval.engine.workers.interface import Finish, Held, MergeTask, Runs, merge_totals
 from plframe_eval.engine.workers.query_parts import RowRange, SplitQuery
 from plframe_eval.inputs.queries.file_lists import require_unchanged, stamps_of
-from plframe_eval.runtime.dask_messages import answer, pickled, release
-from plframe_eval.runtime.interruption import stop_if_abandoned
-from plframe_eval.runtime.progress import progress_bar
+from plframe_eval.runtime.display import progress_bar
+from plframe_eval.runtime.interruption import answer, pickled, release, stop_if_abandoned
 
 T = TypeVar("T")
 Future = Any
-Summary = tuple[list[pl.DataFrame], dict[RowRange, int]]
-"""The totals of some parts, and each part's checksum unless the query is steady."""
+Summary = tuple[list[pl.DataFrame], list[int]]
+"""The totals of some consecutive parts, and each part's checksum."""
 
 _MERGED_AT_ONCE = 8
 # The most rows for one task, however much memory there is.
@@ -68,15 +67,17 @@ class DaskWorkers:
 
     def summarise(self, totals: Sequence[Totals], on_overflow: object = None) -> list[pl.DataFrame]:
         """Each of the totals, over all rows. No rows come to this process, so `on_overflow` is never called."""
-        query = self._query
+        query = self._query  # The functions that are sent must not hold `self`, and with it the client.
 
         def summary(part: RowRange) -> Summary:
+            """On a worker: the totals and the checksum of one part."""
             batch = query.collect(query.part(part))
-            return [wanted.of(batch) for wanted in totals], {} if query.is_steady else {part: checksum(batch)}
+            return [wanted.of(batch) for wanted in totals], [0 if query.is_steady else checksum(batch)]
 
         def merged(summaries: Sequence[Summary]) -> Summary:
+            """On a worker: one summary from those of consecutive parts."""
             results, checksums = zip(*summaries, strict=True)
-            return merge_totals(totals, results), dict(ChainMap(*checksums))
+            return merge_totals(totals, results), list(chain(*checksums))
 
         futures = self.map("totals", summary, self._parts)
         while len(futures) > 1:
@@ -92,7 +93,16 @@ class DaskWorkers:
 
     def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Chunk], finish: Finish[Chunk]) -> Held:
         """A run for each part, which `finish` makes from what `step` gives for these columns of it."""
-        read = partial(_read_again, self._query, self._checksums, columns)
+        query = self._query
+        checksums = dict(zip(self._parts, self._checksums, strict=True))
+
+        def read(part: RowRange) -> pl.DataFrame:
+            """On a worker: the columns of one part, unless its rows differ from those of the first pass."""
+            batch = query.collect(query.part(part).select(columns if query.is_steady else pl.all()))
+            if not query.is_steady and checksum(batch) != checksums[part]:
+                raise unsteady()
+            return batch.select(columns)
+
         return self.holding(self.map("sort", lambda part: _as_run(finish, step(read(part))), self._parts))
 
     @contextmanager
@@ -174,6 +184,7 @@ class _DaskRuns:
 
 
 def _key(name: str) -> str:
+    """A name for a task that no other has."""
     return f"plframe-{name}-{uuid.uuid4().hex}"
 
 
@@ -188,16 +199,6 @@ def _awaited(future: Future) -> Any:
             return future.result()
 
 
-def _read_again(
-    query: SplitQuery, checksums: dict[RowRange, int], columns: Sequence[str], part: RowRange
-) -> pl.DataFrame:
-    """These columns of one part. It is an error if its rows are not those of the first pass."""
-    batch = query.collect(query.part(part).select(columns if query.is_steady else pl.all()))
-    if not query.is_steady and checksum(batch) != checksums[part]:
-        raise unsteady()
-    return batch.select(columns)
-
-
 def _as_run(finish: Finish[Chunk], batch: Chunk) -> Run:
     """The run that `finish` makes of one batch, which is only some of the rows."""
     return finish(Portions([batch], room=0, threads=1, is_whole=False))
@@ -209,5 +210,6 @@ def _cut(run: Run, start: int, stop: int) -> Run:
 
 
 def _merge(steps: bytes, pieces: list[Run]) -> Any:
+    """On a worker: the two pickled functions, one after the other, applied to the pieces."""
     step, then = pickle.loads(steps)
     return then(step(pieces))

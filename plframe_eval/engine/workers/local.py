@@ -32,9 +32,9 @@ from plframe_eval.inputs.frames import FEW_ROWS, batches, collected
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.file_lists import local_files, require_unchanged, stamps_of
 from plframe_eval.inputs.queries.steadiness import is_steady
+from plframe_eval.runtime.display import progress_bar
 from plframe_eval.runtime.interruption import stop_if_abandoned
 from plframe_eval.runtime.machine import resident_memory
-from plframe_eval.runtime.progress import progress_bar
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -116,6 +116,7 @@ class LocalWorkers:
 
     @cached_property
     def _is_steady(self) -> bool:
+        """Whether every run of the query is known to give the same rows, in any order."""
         return is_steady(self._query, ordered=False)
 
     def _hold(self, unread: Iterator[pl.DataFrame], *, sorts_early: bool) -> Iterator[pl.DataFrame]:

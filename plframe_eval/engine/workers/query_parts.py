@@ -10,7 +10,7 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import polars as pl
 
@@ -18,7 +18,7 @@ from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.frames import deferred, streamed
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.file_lists import Stamps, list_files, require_same_files
-from plframe_eval.inputs.queries.json_plans import Node, holds_rows, paths_in, plan_of, query_of, scans_in
+from plframe_eval.inputs.queries.json_plans import Node, holds_rows, nodes_in, paths_in, plan_of, query_of, scans_in
 from plframe_eval.inputs.queries.steadiness import is_steady
 
 RowRange = tuple[int, int, int]
@@ -109,12 +109,13 @@ class SplitQuery:
             return streamed(part)
 
     def _count(self, query: pl.LazyFrame) -> int:
+        """The number of a query's rows."""
         return int(self.collect(query.select(pl.len())).item())
 
     def _sliced(self, scan: int, offset: int, length: int) -> Node:
         """A copy of the plan that reads those rows of that scan, and none of any other."""
         plan = copy.deepcopy(self.plan)
-        for number, node in enumerate(list(scans_in(plan))):
+        for number, node in enumerate(scans_in(plan)):
             rows = {"offset": offset, "len": length} if number == scan else {"offset": 0, "len": 0}
             node["Slice"] = {"input": {"Scan": node.pop("Scan")}, "slice": {"Positive": rows}}
         return plan
@@ -156,7 +157,10 @@ def _require_row_wise(kind: str, step: Node) -> None:
         if options["pre_slice"] or options["deletion_files"]:
             raise _refusal("reads only some of its files' rows")
     elif kind in _EXPRESSIONS:
-        listed = _with_constant_sets(step[_EXPRESSIONS[kind]])
+        listed = copy.deepcopy(step[_EXPRESSIONS[kind]])
+        for node in nodes_in(listed):
+            if "IsIn" in str(node.get("function")):
+                node["input"][1] = _as_constant_set(node["input"][1])
         exprs = list(map(_expr_of, listed if isinstance(listed, list) else [listed]))
         schema = query_of(step["input"]).collect_schema()
         for expr in exprs:
@@ -179,25 +183,22 @@ def _require_row_wise(kind: str, step: Node) -> None:
         raise _refusal(f"has a step ({kind}) that looks at other rows")
 
 
-def _with_constant_sets(node: Any) -> Any:
-    """The expressions with each `is_in(series.implode())` in the form that Polars knows to be one set for all rows."""
-    if isinstance(node, list):
-        return list(map(_with_constant_sets, node))
-    if not isinstance(node, dict) or "Literal" in node:
-        return node
-    if "IsIn" in str(node.get("function")) and "Series" in node["input"][1].get("Literal", {}):
-        members = pl.select(_expr_of(node["input"][1])).to_series()
-        if members.dtype == pl.List and len(members) == 1:
-            constant = pl.lit(members.explode(empty_as_null=False)).implode()
-            node = node | {"input": [node["input"][0], json.loads(constant.meta.serialize(format="json"))]}
-    return {key: _with_constant_sets(value) for key, value in node.items()}
+def _as_constant_set(members: Node) -> Node:
+    """The argument of an `is_in`. A `series.implode()` is put in the form that Polars knows is one set for all rows."""
+    if "Series" in members.get("Literal", {}):
+        values = pl.select(_expr_of(members)).to_series()
+        if values.dtype == pl.List and len(values) == 1:
+            members = json.loads(pl.lit(values.explode(empty_as_null=False)).implode().meta.serialize(format="json"))
+    return members
 
 
 def _expr_of(node: Node) -> pl.Expr:
+    """The expression that this JSON stands for."""
     return pl.Expr.deserialize(json.dumps(node).encode(), format="json")
 
 
 def _refusal(reason: str) -> InputError:
+    """The error for a query that cannot be split. `reason` continues "because it"."""
     return InputError(
         f"the query cannot be split among workers, because it {reason}. Write its result with "
         "sink_parquet and scan that, or leave out client=."

@@ -16,7 +16,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import as_expr
-from plframe_eval.inputs.queries.json_plans import Node, holds_rows, paths_in, plan_of, query_of, scans_in
+from plframe_eval.inputs.queries.json_plans import Node, holds_rows, nodes_in, paths_in, plan_of, query_of, scans_in
 
 Stamps: TypeAlias = Mapping[str, tuple[int, int]]
 """By a file's path, its size and the time of its last change."""
@@ -32,7 +32,7 @@ def with_listed_files(query: pl.LazyFrame) -> pl.LazyFrame | None:
         if " SCAN [" not in query.explain(optimized=False):
             return query
         plan = plan_of(query)
-        if not _hides_files(plan):
+        if not any(map(_hides_files, nodes_in(plan))):
             list_files(plan)
             return query_of(plan)
     return None
@@ -53,7 +53,7 @@ def local_files(query: pl.LazyFrame) -> dict[str, str]:
 
 def list_files(plan: Node) -> None:
     """Make each scan of the plan name its files one by one, with absolute paths that are not read as patterns."""
-    for scan in list(scans_in(plan)):
+    for scan in scans_in(plan):
         options = scan["Scan"]["unified_scan_args"]
         sources = paths_in(scan)
         if not (sources and options["expand_paths"]):
@@ -119,14 +119,11 @@ def _files_of(scan: Node) -> list[str]:
 
 
 def _absolute(path: str) -> str:
+    """A local path as seen from the working folder, or a URL as it is."""
     # `abspath` would shorten "link/..", which is another folder if the link is symbolic.
     return path if "://" in path else os.path.join(os.getcwd(), path)
 
 
-def _hides_files(plan: object) -> bool:
-    """Whether a step finds files of its own when it runs."""
-    if isinstance(plan, dict):
-        if "PipeWithSchema" in plan or ("SQL" in plan and "read_" in plan["SQL"]["query"].lower()):
-            return True
-        plan = list(plan.values())
-    return isinstance(plan, list) and any(map(_hides_files, plan))
+def _hides_files(node: Node) -> bool:
+    """Whether it is a step that may find files of its own when it runs."""
+    return "PipeWithSchema" in node or ("SQL" in node and "read_" in node["SQL"]["query"].lower())

@@ -33,13 +33,19 @@ def holds_rows(query: pl.LazyFrame) -> bool:
     return False
 
 
-def scans_in(plan: object) -> Iterator[Node]:
-    """The nodes that read files."""
-    if isinstance(plan, dict) and isinstance(plan.get("Scan"), dict):
+def nodes_in(plan: object) -> Iterator[Node]:
+    """Every dict in the JSON, to any depth: steps, their settings, and the parts of expressions."""
+    if isinstance(plan, dict):
         yield plan
-    elif isinstance(plan, dict | list):
-        for child in plan.values() if isinstance(plan, dict) else plan:
-            yield from scans_in(child)
+        plan = list(plan.values())
+    if isinstance(plan, list):
+        for child in plan:
+            yield from nodes_in(child)
+
+
+def scans_in(plan: object) -> list[Node]:
+    """The steps that read files."""
+    return [node for node in nodes_in(plan) if isinstance(node.get("Scan"), dict)]
 
 
 def paths_in(scan: Node) -> list[str]:

@@ -88,6 +88,7 @@ class Blocks(Layout):
     advice = "Raise n_splits of both the user folds and the item folds"
 
     def tests(self, labels: Ints, available: Mask) -> list[int]:
+        """The available pairs for which some other pair is left to train on."""
         user, item = np.unique(labels[available], axis=0).T
         # For each pair, how many others share neither its user fold nor its item fold.
         n_apart = len(user) - np.bincount(user)[user] - np.bincount(item)[item] + 1
@@ -95,6 +96,7 @@ class Blocks(Layout):
         return tests
 
     def roles(self, labels: Ints, tested: int) -> Ints:
+        """The cell of that pair is tested, and those that share neither of its folds train."""
         shared = (labels == divmod(tested, len(self.item_ids))).sum(axis=1)
         return np.where(shared == 2, TEST, np.where(shared == 0, TRAIN, OUT))
 

@@ -82,10 +82,12 @@ class EachFold(Layout):
     ids: pl.Series
 
     def tests(self, labels: Ints, available: Mask) -> list[int]:
+        """The folds that have an available cell, if there are at least two."""
         folds: list[int] = np.unique(labels[available, 0]).tolist()
         return folds if len(folds) > 1 else []
 
     def roles(self, labels: Ints, tested: int) -> Ints:
+        """The cells of that fold are tested, and all others train."""
         return np.where(labels[:, 0] == tested, TEST, TRAIN)
 
     def label(self, tested: int) -> str:
@@ -101,10 +103,12 @@ class Named(Layout):
     advice = 'Use a holdout with "train", "dev" and "test" rows for one level, k-fold ids for more'
 
     def tests(self, labels: Ints, available: Mask) -> list[int]:
+        """The latest role among the available cells, if some of the others train."""
         present = np.unique(labels[available, 0]).tolist()
         return present[-1:] if TRAIN in present and len(present) > 1 else []
 
     def roles(self, labels: Ints, tested: int) -> Ints:
+        """The cells of that role are tested. Those of earlier roles keep theirs, and later ones are out."""
         role = labels[:, 0]
         return np.where(role == tested, TEST, np.where(role < tested, role, OUT))
 

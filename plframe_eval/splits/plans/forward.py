@@ -130,6 +130,7 @@ class ForwardSplits(Scheme):
         return [self.time, *as_list(self.known_at)]
 
     def splits(self, source: Source) -> list[Split]:
+        """A split for each origin."""
         return self.splits_by(source, *read_columns(source, *self.columns))
 
     def splits_by(self, source: Source, times: pl.Series, known_at: pl.Series | None = None) -> list[Split]:
@@ -246,6 +247,7 @@ class Forward(Layout):
         )
 
     def tests(self, labels: Ints, available: Mask) -> list[int]:
+        """The origins that have both training and test rows among the available cells, or the `last` of them."""
         has_training, has_test = self.sides(labels[available])
         # An origin whose horizon runs on past the available periods would be tested on only its nearest part.
         is_beyond = labels[:, 0] > labels[available, 0].max(initial=-1)
@@ -264,6 +266,7 @@ class Forward(Layout):
         return covered(labels[:, 1], self._too_old_for(labels)), covered(self._tested_from(labels), labels[:, 0] + 1)
 
     def roles(self, labels: Ints, tested: int) -> Ints:
+        """Each cell's role from the origin `tested`."""
         trains = (labels[:, 1] <= tested) & (tested < self._too_old_for(labels))
         is_tested = (self._tested_from(labels) <= tested) & (tested <= labels[:, 0])
         return np.where(is_tested, TEST, np.where(trains, TRAIN, OUT))

@@ -7,18 +7,19 @@ rows of one role, or for "fit" those of train and dev together: all that a model
 Where rows cannot be split any further, the answer is a `Shortage`, which holds the message for the user.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
 
+from plframe_eval.errors import InputError
 from plframe_eval.splits.codes import Codes, Ints, Mask, look_up, tally
 from plframe_eval.splits.plans.roles import DEV, OUT, Layout, Roles
-from plframe_eval.splits.plans.shortage import Shortage, enough
 
+T = TypeVar("T")
 Part: TypeAlias = Literal["train", "dev", "test", "fit"]
 # For each part, whether it has the roles OUT, TRAIN, DEV and TEST.
 _PARTS = {"train": (0, 1, 0, 0), "dev": (0, 0, 1, 0), "test": (0, 0, 0, 1), "fit": (0, 1, 1, 0)}
@@ -124,6 +125,7 @@ class Split:
         return Plan(splits, self.layout.selector(tests, self.tested))
 
     def _roles(self) -> Roles:
+        """Each cell's role by the layout's rule, or OUT if the cell is not available."""
         return np.where(self.available, self.layout.roles(self.cells.labels, self.tested), OUT).astype(np.int8)
 
     _kept_roles = cached_property(_roles)
@@ -199,6 +201,33 @@ class Plan:
         return numbered(kept, sum(split.index <= self.selector for split in kept[1:]))
 
 
+@dataclass(frozen=True)
+class Shortage:
+    """Too few folds or rows remain for inner splits. `reason` is the message for the user, with its advice.
+
+    It is an answer and no error, because some callers pass over such a split.
+    """
+
+    reason: str
+
+
+def enough(answer: T | Shortage) -> T:
+    """The answer, or the error for a shortage."""
+    if isinstance(answer, Shortage):
+        raise InputError(answer.reason)
+    return answer
+
+
+def combined(how: Callable[[list[int]], int], counts: Iterable[int | Shortage]) -> int | Shortage:
+    """`how(counts)`, such as their sum, or else the first shortage. No count after that one is asked for."""
+    known = []
+    for count in counts:
+        if isinstance(count, Shortage):
+            return count
+        known.append(count)
+    return how(known)
+
+
 def numbered(splits: Sequence[Split], selector: int = 0) -> Plan:
     """A plan of these splits, counted from 0."""
     return Plan([replace(split, index=index) for index, split in enumerate(splits)], selector)
@@ -214,4 +243,5 @@ def take_rows(query: pl.LazyFrame, rows: Ints, height: int) -> pl.LazyFrame:
 
 
 def _repeats(ascending: Ints) -> bool:
+    """Whether any of the numbers occurs twice."""
     return 0 in np.diff(ascending)

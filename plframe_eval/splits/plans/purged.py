@@ -139,10 +139,12 @@ class Purged(Layout):
     advice = "Raise n_groups or lower n_test in purged_splits"
 
     def tests(self, labels: Ints, available: Mask) -> list[int]:
+        """The inner splits: each available block alone, if any available cell is left to train on."""
         blocks = np.unique(labels[available, 0]).tolist()
         return [1 << block for block in blocks if TRAIN in self.roles(labels[available], 1 << block)]
 
     def roles(self, labels: Ints, tested: int) -> Ints:
+        """The cells of those blocks are tested, and a cell trains if it overlaps none of them."""
         block, n_started, n_ended = labels.T
         # Below, there is a row for each tested block and a column for each cell.
         tested_blocks = np.array(_bits(tested))[:, None]

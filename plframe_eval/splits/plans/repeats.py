@@ -179,9 +179,11 @@ class Drawn(Layout):
     """How to split the rows drawn, as a draw has no other folds to leave for inner splits."""
 
     def tests(self, labels: Ints, available: Mask) -> list[int]:
+        """The one split, which is number 0."""
         return [0]
 
     def roles(self, labels: Ints, tested: int) -> Ints:
+        """The rows that were never drawn are tested, and the others train."""
         return np.where(labels[:, 0] == 0, TEST, TRAIN)
 
     def label(self, tested: int) -> str:

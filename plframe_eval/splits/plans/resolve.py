@@ -18,10 +18,9 @@ from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.steadiness import steadied
 from plframe_eval.splits.plans.fold_column import column_splits
-from plframe_eval.splits.plans.plan import Cells, Plan, Source, Split, numbered, take_rows
+from plframe_eval.splits.plans.plan import Cells, Plan, Shortage, Source, Split, numbered, take_rows
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds, Scheme, columns_of, columns_read
-from plframe_eval.splits.plans.shortage import Shortage
 
 
 def resolve(frame: Frame, folds: Folds) -> Plan:
@@ -78,11 +77,10 @@ def _plan(source: Source, folds: Folds) -> Plan:
         raise InputError("the frame has no rows to split.")
     splits = _splits(source, folds)
     first = splits[0]
-    if not isinstance(first.layout, Drawn):
-        first_repeat = [split.tested for split in splits if split.cells is first.cells]
-        return numbered(splits, first.layout.selector(first_repeat, None))
-    for position, split in enumerate(splits):
-        if split.size("test"):
+    first_repeat = [split.tested for split in splits if split.cells is first.cells]
+    # Only a bootstrap draw can lack test rows, and then the next one serves.
+    for position in range(first.layout.selector(first_repeat, None), len(splits)):
+        if splits[position].size("test"):
             return numbered(splits, position)
     raise InputError(
         "each bootstrap draw took every row, so none is left to test. There are too few rows or groups for a "

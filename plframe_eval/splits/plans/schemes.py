@@ -15,7 +15,7 @@ import polars as pl
 from plframe_eval.errors import InputError, listing
 from plframe_eval.inputs.columns import Column, as_expr, name_of, require_columns
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
-from plframe_eval.runtime.notebook import as_html
+from plframe_eval.runtime.display import as_html
 from plframe_eval.splits.arguments import named
 from plframe_eval.splits.codes import Codes, Ints
 from plframe_eval.splits.plans.plan import Cells, Plan, Source, Split

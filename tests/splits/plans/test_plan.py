@@ -4,8 +4,8 @@ import pytest
 
 import plframe_eval as pe
 from plframe_eval.splits.plans.forward import Forward
+from plframe_eval.splits.plans.plan import enough
 from plframe_eval.splits.plans.resolve import inner_plan, resolve
-from plframe_eval.splits.plans.shortage import enough
 
 RANDOM = np.random.default_rng(0)
 DATA = pl.DataFrame(

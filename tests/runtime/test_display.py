@@ -2,7 +2,7 @@ from xml.etree import ElementTree
 
 import polars as pl
 
-from plframe_eval.runtime.notebook import as_html
+from plframe_eval.runtime.display import as_html
 
 MARKUP = "<script>&"
 
