@@ -98,7 +98,7 @@ def gaps(
 
     References
     ----------
-    The bounds are by Zou and Donner's method, which for two shares is Newcombe's; see docs/interval-methods.md.
+    The bounds are by Zou and Donner's method, which for two shares is Newcombe's. See docs/interval-methods.md.
 
     Examples
     --------

@@ -76,6 +76,7 @@ def gate(
     require_free_names("by", schema.names(), ["verdict"])
 
     def judged() -> pl.DataFrame:
+        """The tests with their verdicts. No tests give one undecided row, so that nothing passes by default."""
         table = tests.lazy().collect()
         rows = table.clear(1) if table.is_empty() else table
         return rows.with_columns(verdict=pl.coalesce(*verdicts, pl.lit("undecided")))

@@ -231,6 +231,7 @@ def _task_of(truth: _Contents, scores: Sequence[_Contents], takes: set[Any]) -> 
 
 
 def _refuse_to_guess(reason: str, advice: str = "") -> NoReturn:
+    """Ask the user to say what the task is."""
     advice = advice or f'{keyword("task", "binary")}, "multiclass" or "regression"'
     raise InputError(f"cannot tell whether to judge classes or quantities: {reason}. Pass {advice}.")
 
@@ -241,6 +242,7 @@ def _binary_predictions(
     """Whether the models of a binary problem all give labels, all give probabilities, or must be read as scores."""
 
     def holds_labels(score: _Contents) -> bool:
+        """Whether the column holds no numbers, or only the two classes' own."""
         classes = truth.ends | score.ends | {1 if pos_label is None else pos_label}
         return not score.is_numeric or not (has_threshold or score.has_more or score.has_fractions or len(classes) > 2)
 
@@ -292,6 +294,7 @@ def _aggregated(request: Request, lists: Iterable[Iterable[pl.Expr]]) -> list[li
 
 
 def _numbered(columns: Iterable[pl.Expr]) -> list[pl.Expr]:
+    """The columns, named by their positions so that no two names collide."""
     return [column.alias(str(at)) for at, column in enumerate(columns)]
 
 
@@ -326,4 +329,5 @@ def _obstacle_by_class(request: Request) -> str:
 
 
 def _outside(model: str, least: float, most: float) -> str:
+    """Why a model whose scores reach from `least` to `most` gives no probabilities."""
     return f"{show(model)} has scores outside 0 to 1, such as {least if least < 0 else most}"

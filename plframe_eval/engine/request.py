@@ -319,6 +319,7 @@ class Request:
         return self.query.drop(unused) if (unused := self.schema.keys() - names) else self.query
 
     def _unit_values(self) -> Iterable[Values]:
+        """The columns of all the `units`."""
         return map(self.values, self.named(chain(*self.units.values())))
 
     def _dropping_unknown_units(self) -> Self:
@@ -388,6 +389,7 @@ class _WorkingColumns:
         return working
 
     def _key(self, argument: str, column: Column) -> str:
+        """Add a column by which an argument groups the rows, and return its working name."""
         if self._dtypes(column) == [pl.Object]:
             raise InputError(
                 f"{keyword(argument)} cannot group by {show(name_of(column))}, which holds Python objects. "
@@ -396,6 +398,7 @@ class _WorkingColumns:
         return self._add(column)
 
     def _add(self, column: Column) -> str:
+        """Add one column, and return its working name."""
         if len(self._dtypes(column)) != 1:
             raise InputError(f"{column} is not one column. List the columns one by one.")
         name = f"column {len(self.names)}"
@@ -404,6 +407,7 @@ class _WorkingColumns:
         return name
 
     def _dtypes(self, column: Column) -> list[pl.DataType]:
+        """The types of the columns that a name or an expression gives. It refuses one that the query lacks."""
         require_columns(self._schema, [column])
         return [self._schema[column]] if isinstance(column, str) else dtypes_of(column, self._schema)
 

@@ -155,6 +155,7 @@ def compare(
     }
 
     def compared(wide: Request) -> pl.DataFrame | pl.LazyFrame:
+        """The result for a request that has a score column for each model."""
         wide = _baseline_first(wide, baseline)
         require_thresholds(wide)
         differences = Differences(wide, wide.options, confidence)

@@ -79,6 +79,7 @@ def without_rounding(
     """Both frames with one spelling for each frequent number of these columns, and the profiles that they then have."""
 
     def respelled(request: Request, name: str, table: pl.DataFrame) -> Request:
+        """The request in which one column's numbers are restored from the `table` of their stretches."""
         return request.with_rows(request.query.with_columns(restored(watched(request)[name], table)))
 
     changed = []
@@ -102,6 +103,7 @@ def widest_gaps(reference: pl.DataFrame, steps: pl.LazyFrame) -> pl.DataFrame:
     shares = pl.lit(pl.Series([0.0 if reference.height else None], dtype=pl.Float64).append(reference["at_most"]))
 
     def gap(above: str, side: Literal["left", "right"]) -> pl.Expr:
+        """The distance at each current value, or with `tp` and "left" just below it."""
         expected = shares.gather(pl.lit(reference["score"]).search_sorted(pl.col("score"), side))
         return (1 - ratio(pl.col(above), pl.col("positives")) - expected).abs()
 
@@ -138,6 +140,7 @@ def _cumulative(n_bins: int, steps: pl.LazyFrame) -> pl.DataFrame:
     total = pl.col("positives")
 
     def quantiles_below(above: str) -> pl.Expr:
+        """How many of the quantiles lie in the weight that is not counted in this column."""
         return ((total - pl.col(above)) * n_bins // total).clip(0, n_bins - 1)
 
     return steps.select(

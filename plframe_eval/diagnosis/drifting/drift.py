@@ -110,6 +110,7 @@ def drift(
     require_free_names("columns", list(map(name_of, listed)), [])
 
     def checked(frame: Frame, rows: pl.LazyFrame, by: Columns | None, title: str) -> Request:
+        """One frame's request. `rows` is the frame as a query, and `title` says in errors which frame it is."""
         resources = Resources(memory_limit, spill_dir, client if isinstance(frame, pl.LazyFrame) else None)
         with concerning(title):
             by = expanded(rows, by)
@@ -201,6 +202,7 @@ def _stability(actual: pl.DataFrame, expected: pl.DataFrame) -> pl.DataFrame:
     """`slice, psi, missing_share, n_empty_bins`, from the bins' shares in the current slices and in the reference."""
 
     def term(share: pl.Expr, other: pl.Expr) -> pl.Expr:
+        """One bin's part of the index."""
         return (share - other) * (share / other).log()
 
     # Every slice starts as if all of the reference's bins were empty, so that no table of slices by bins is needed.

@@ -44,7 +44,7 @@ class Axis:
 
     def __init__(self, fine_bins: Array, edges: Array, is_ordered: bool) -> None:
         """`edges` has the first fine bin of each bin of this axis, and then the number of fine bins."""
-        self._edges = edges
+        self._edges = edges.tolist()  # Comparing the bins with a NumPy integer would first widen them all.
         self.size = size = len(edges) - 1
         self.bins = np.arange(size, dtype=np.int32).repeat(np.diff(edges))[fine_bins]
         if is_ordered:
@@ -155,7 +155,7 @@ def _as_numbers(known: pl.Series) -> Array:
 
 
 def _cuts(numbers: Array, dtype: pl.DataType) -> Array:
-    """Round values that part the rows at about their quantiles."""
+    """The ascending values at which bins start: round ones, at about the numbers' quantiles."""
     ordered = np.sort(numbers[np.isfinite(numbers)])
     distinct = np.unique(ordered)
     if len(distinct) <= _FINE:

@@ -66,6 +66,7 @@ def excess_of(sample: Request, confidence: Confidence) -> Excess | None:
     is_counted = table["counts"].to_numpy()
 
     def of_all_rows(values: Array | float) -> Array:
+        """The values of the rows that count, with 0 for the others."""
         filled = np.zeros(table.height)
         filled[is_counted] = values
         return filled

@@ -44,8 +44,6 @@ def weakest_slice(
     rows = excess.sample.query.collect().join(positions, keys.columns, "left", nulls_equal=True, maintain_order="left")
     slice_of_row = rows["position"].to_numpy().astype(np.intp)
     sizes = np.bincount(slice_of_row)
-    if not (sizes >= min_rows).any():
-        return None
     candidates = []
     for fault, losses in excess.losses().items():
         # As in a search, a slice's own variance is mixed with that of all rows.

@@ -46,6 +46,8 @@ class Find(NamedTuple):
 
 
 class _ScoredSlice(NamedTuple):
+    """A slice under consideration."""
+
     score: float
     conditions: Conditions
 
@@ -157,6 +159,7 @@ class SliceSearch:
         return np.stack([np.bincount(bins, term, math.prod(shape)) for term in terms]).reshape(3, *shape)
 
     def _coarse(self, pair: tuple[int, int]) -> list[Axis]:
+        """The coarse axes of two columns."""
         return [self._columns[position].coarse for position in pair]
 
     def _rows(self, conditions: Conditions) -> Array:
