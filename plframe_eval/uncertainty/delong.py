@@ -12,11 +12,11 @@ import math
 
 import polars as pl
 
-from plframe_eval.engine.later_sums import added
 from plframe_eval.engine.ranking.placements import placed
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.sorting.sort_keys import SLICE, WORD
 from plframe_eval.engine.survey import Findings, Survey
+from plframe_eval.engine.whole_groups import added
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.metrics.order.score_counts import Positives
 from plframe_eval.uncertainty.spreads.spread import ONE_OF_A_CLASS

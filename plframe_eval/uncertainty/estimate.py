@@ -20,7 +20,6 @@ from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.spreads.margins import SIDES, critical, score_margins, unseen_margins
 from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, Variability, floats, indices
-from plframe_eval.uncertainty.spreads.time_dependence import widened_for_time
 from plframe_eval.uncertainty.spreads.units import DEVIATION, OWNER, PERIOD, ROWS, UNIT
 
 DEVIATIONS = pl.Schema(
@@ -168,12 +167,6 @@ class Estimate:
         grown = np.fmax(before * np.nan_to_num(growth, posinf=1), self._score_margins(wide, tail))
         return self.with_variability(wide, np.where(growth > 1, grown, before))
 
-    def over_time(self, tail: float, *, crossed: bool) -> Self:
-        """Widened for the correlation of nearby periods. `crossed` says that the units may span periods."""
-        return self.widened(
-            widened_for_time(self.variability, self.deviations.collect(), self.size, crossed=crossed), tail
-        )
-
     def intervals(self, confidence: Confidence) -> pl.DataFrame:
         """The table with `lower` and `upper`, and with any reason for having none in `method`."""
         value = pl.col("value")
@@ -191,9 +184,8 @@ class Estimate:
 
 def as_deviations(rows: pl.LazyFrame) -> pl.LazyFrame:
     """The columns of `DEVIATIONS`, with nulls for a key that the rows lack, and 0 for a deviation that is undefined."""
-    present = rows.collect_schema()
-    columns = (pl.col(name) if name in present else pl.lit(None).alias(name) for name in DEVIATIONS)
-    return rows.select(columns).cast(DEVIATIONS).with_columns(pl.col(DEVIATION).fill_nan(0).fill_null(0))
+    complete = pl.concat([pl.LazyFrame(schema=DEVIATIONS), rows], how="diagonal_relaxed")
+    return complete.select(*DEVIATIONS).cast(DEVIATIONS).with_columns(pl.col(DEVIATION).fill_nan(0).fill_null(0))
 
 
 def within_bounds(end: pl.Expr) -> pl.Expr:

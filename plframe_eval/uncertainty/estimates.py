@@ -17,18 +17,18 @@ from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, detached
-from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.uncertainty import delong
 from plframe_eval.uncertainty.bootstrap.blocks import LABEL, Statistic
 from plframe_eval.uncertainty.bootstrap.bounds import bca_interval, percentile_interval, standard_error, why_none
-from plframe_eval.uncertainty.bootstrap.calibration_noise import calibration_noise
 from plframe_eval.uncertainty.bootstrap.jackknife import jackknife
 from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, beside, with_metric
+from plframe_eval.uncertainty.bootstrap.statistics import calibration_noise
 from plframe_eval.uncertainty.confidence import Confidence, Method
 from plframe_eval.uncertainty.delta.delta_method import Delta, Summary, bounds_of, is_linear
 from plframe_eval.uncertainty.delta.rare_outcomes import ONE_OUTCOME, Outcomes
 from plframe_eval.uncertainty.estimate import Estimate
 from plframe_eval.uncertainty.spreads.margins import wilson_margins
+from plframe_eval.uncertainty.spreads.time_dependence import widened_for_time
 from plframe_eval.uncertainty.spreads.units import DEVIATION, UNIT, UnitKeys, Units
 
 # The memory that resampling the noise in a calibration error takes for each row.
@@ -47,16 +47,10 @@ class Estimand:
     outcomes: Outcomes | None = None
     """For the bootstrap of a metric of probabilities, the counts of its outcomes."""
 
-    @property
-    def bounds(self) -> Bounds:
-        return bounds_of(self.measures[0])
-
-    @property
-    def name(self) -> str:
-        return self.measures[0].metric.name
-
-    def values(self, findings: Findings, method: str, **more: pl.Expr) -> pl.DataFrame:
-        """The measure's table, with any `baseline_value`, the `method` and `more` formulas.
+    def values(
+        self, findings: Findings, method: str, summary: pl.DataFrame | None = None, **more: pl.Expr
+    ) -> pl.DataFrame:
+        """The measure's table, with any `baseline_value`, the `method`, its `summary` by label, and `more` formulas.
 
         With `outcomes`, it has a `reason` where the rows have only one. No resample can then show the other.
         """
@@ -66,7 +60,13 @@ class Estimand:
         for baseline in self.measures[1:]:
             others = baseline.table(findings).select(SLICE, "metric", baseline_value="value")
             table = table.join(others, on=[SLICE, "metric"], how="left", maintain_order="left")
-        return table
+        return table if summary is None else beside(table, self.measures[0].metric.name, summary)
+
+    def estimate(self, table: pl.DataFrame, deviations: pl.LazyFrame | None = None) -> Estimate:
+        """The estimate with this table of `values`, and any deviations by `slice` and `label`."""
+        measure = self.measures[0]
+        named = None if deviations is None else with_metric(deviations, measure.metric.name)
+        return Estimate.of(table, bounds_of(measure), named)
 
 
 class Estimates:
@@ -110,14 +110,16 @@ class Estimates:
         jackknife. Without `resample`, those deviations stand in for the bootstrap, at a small part of its cost.
         """
         keys = self._units.keys(findings)
-        summaries = self._delta.run(findings, [target.measures for target in wanted if target.may_use_delta], keys)
+        summaries = self._delta.run(
+            findings, [estimand.measures for estimand in wanted if estimand.may_use_delta], keys
+        )
         estimates = {}
         for estimand in wanted:
             if estimand.measures in summaries:
                 estimates[estimand] = self._by_delta(findings, estimand, summaries[estimand.measures])
             elif estimand.formula:
-                table = estimand.values(findings, estimand.method, **estimand.formula)
-                estimates[estimand] = Estimate.of(table, estimand.bounds)
+                table = estimand.values(findings, estimand.method, None, **estimand.formula)
+                estimates[estimand] = estimand.estimate(table)
             elif not resample:
                 estimates[estimand] = self._by_jackknife(findings, estimand, keys)
         rest = [estimand for estimand in wanted if estimand not in estimates]
@@ -133,7 +135,9 @@ class Estimates:
         """The estimate, widened if the call has a time. `crossed` says that its units span periods, as clusters may."""
         if not self._request.units["time"]:
             return estimate
-        return estimate.over_time(self._confidence.tail, crossed=crossed or bool(self._request.units["cluster"]))
+        crossed = crossed or bool(self._request.units["cluster"])
+        wide = widened_for_time(estimate.variability, estimate.deviations.collect(), estimate.size, crossed=crossed)
+        return estimate.widened(wide, self._confidence.tail)
 
     def _plan_delong(self, measure: Measure) -> Estimand:
         """DeLong's interval of an AUC. Unless asked for by name, it gives way to the delta method where unsound."""
@@ -149,15 +153,14 @@ class Estimates:
         return Estimand((measure,), "delong", formula, self._delta.want(measure))
 
     def _by_delta(self, findings: Findings, estimand: Estimand, summary: Summary) -> Estimate:
-        table = beside(estimand.values(findings, "delta"), estimand.name, summary.table)
+        table = estimand.values(findings, "delta", summary.table)
         if estimand.formula:
             # An AUC has one row for each slice, in order.
             closed = findings.select(**estimand.formula, method=pl.lit(estimand.method), reason=pl.lit(None, pl.String))
             table = table.with_columns(
                 pl.when(closed["is_sound"]).then(column).otherwise(column.name) for column in closed.drop("is_sound")
             )
-        deviations = None if summary.deviations is None else with_metric(summary.deviations, estimand.name)
-        estimate = Estimate.of(table, estimand.bounds, deviations)
+        estimate = estimand.estimate(table, summary.deviations)
         return estimate if estimand.measures[1:] else estimate.with_unseen_rows(self._confidence.tail)
 
     def _by_bootstrap(
@@ -182,7 +185,7 @@ class Estimates:
         estimates = {}
         value = pl.col("value")
         for estimand, position in positions.items():
-            table = beside(estimand.values(findings, "bootstrap"), estimand.name, summaries[position])
+            table = estimand.values(findings, "bootstrap", summaries[position])
             reason = why_none(pl.col("lower" if "lower" in table else "error"))
             table = table.with_columns(reason=pl.coalesce("^reason$", reason))
             if "lower" in table:
@@ -192,7 +195,7 @@ class Estimates:
                 most_noise = summaries[noise_positions[estimand]].select(SLICE, noise="upper")
                 table = table.join(most_noise, on=SLICE, how="left").with_columns(pl.col("below").clip("noise"))
             deviations = None if keys is None else self._deviations(findings, estimand, keys, summaries[position])
-            estimates[estimand] = Estimate.of(table, estimand.bounds, deviations)
+            estimates[estimand] = estimand.estimate(table, deviations)
         return estimates
 
     def _deviations(
@@ -203,12 +206,14 @@ class Estimates:
         # Those of the clusters and those of the periods each make a whole error.
         jackknife_error = (pl.col(DEVIATION) ** 2).sum().sqrt().over(SLICE, LABEL, pl.col(UNIT).is_null())
         scale = (pl.col("error") / jackknife_error).fill_nan(None).clip(1).fill_null(1)
-        joined = deviations.join(resampled, on=[SLICE, LABEL], nulls_equal=True).lazy()
-        return with_metric(joined.with_columns(pl.col(DEVIATION) * scale), estimand.name)
+        return (
+            deviations.join(resampled, on=[SLICE, LABEL], nulls_equal=True)
+            .lazy()
+            .with_columns(pl.col(DEVIATION) * scale)
+        )
 
     def _by_jackknife(self, findings: Findings, estimand: Estimand, keys: UnitKeys) -> Estimate:
         deviations = jackknife(self._request, findings, estimand.measures, keys).lazy()
-        table = estimand.values(findings, "jackknife")
-        estimate = Estimate.of(table, estimand.bounds, with_metric(deviations, estimand.name))
+        estimate = estimand.estimate(estimand.values(findings, "jackknife"), deviations)
         variability = estimate.of_units.refused(True, estimate.variability.reason)
         return estimate.with_score_margins(variability, self._confidence.tail)

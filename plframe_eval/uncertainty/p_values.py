@@ -48,10 +48,8 @@ def paired_tests(
     is_tested = (variability.reason == "") & np.isfinite(variability.error + difference) & ~is_constant
 
     statistic = np.where(is_tie, 0, difference / np.where(variability.error > 0, variability.error, np.nan))
-    p_value = np.where(is_tie, 1, _p_values(difference, variability, unseen))
     information = np.maximum(n_rows, 1) / _ROWS_OF_PRIOR
-    if looks != 1:
-        p_value = _p_value_of_all_looks(p_value, looks, information)
+    p_value = np.where(is_tie, 1, _p_value_of_all_looks(_p_values(difference, variability, unseen), looks, information))
 
     def column(values: Array, where: Array = is_tested) -> pl.Series:
         return pl.Series(np.where(where, values, np.nan), nan_to_null=True)

@@ -14,12 +14,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.measures import Measure
+from plframe_eval.engine.measures import Measure, Measures
+from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.within import POOL, StrataMean, pools
 from plframe_eval.uncertainty.bootstrap.jackknife import N_GROUPS
+from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.influence import is_counted
 from plframe_eval.uncertainty.delta.rare_outcomes import ONE_OUTCOME
 from plframe_eval.uncertainty.delta.unit_sums import UnitSums
@@ -39,12 +41,18 @@ _STRATUM = "stratum"
 class StrataEstimates(Estimates):
     """`Estimates` for `within=`, whose finished estimates are means over the strata."""
 
+    def __init__(self, request: Request, plan: Measures, confidence: Confidence) -> None:
+        super().__init__(request, plan, confidence)
+        self._means: dict[Estimand, StrataMean] = {}
+
     def want(self, *measures: Measure) -> Estimand:
-        self._request.survey.want(_squared_weights(StrataMean(self._request, *measures)))
-        return super().want(*measures)
+        estimand = super().want(*measures)
+        self._means[estimand] = StrataMean(self._request, *measures)
+        self._request.survey.want(_squared_weights(self._means[estimand]))
+        return estimand
 
     def finished(self, findings: Findings, wanted: Sequence[Estimand]) -> list[Estimate]:
-        means = {estimand: StrataMean(self._request, *estimand.measures) for estimand in wanted}
+        means = {estimand: self._means[estimand] for estimand in wanted}
         are_units = {estimand: self._are_units(mean, findings) for estimand, mean in means.items()}
         weights = self._weights_by_unit(findings, means)
         # Strata that are the units, and lie each in one cluster and period, need nothing but their values. That saves
@@ -79,7 +87,7 @@ class StrataEstimates(Estimates):
                 weights.group_by(SLICE, UNIT).sum().group_by(SLICE).agg(squared_weights=pl.col("held").dot("held"))
             )
             parts = parts.drop("squared_weights").join(squares, on=SLICE, maintain_order="left")
-        estimate = Estimate.of(_with_unseen_effects(pooled, parts), estimand.bounds)
+        estimate = estimand.estimate(_with_unseen_effects(pooled, parts))
         variability = _of_independent_strata(parts, estimate.size)
         if weights is not None:
             deviations = _deviations(parts, strata, weights, is_clustered=is_clustered)
@@ -109,7 +117,7 @@ class StrataEstimates(Estimates):
             pl.when(is_counted(mean.rows)).then(1.0 if mean.rows.weight is None else mean.rows.weight)
             for mean in means.values()
         ]
-        plan = UnitSums.of(findings, weights, {}, keys)
+        plan = UnitSums(findings, weights, {}, keys)
         sums = plan.of_rows(findings)
         return {
             estimand: plan.totals(sums, position).rename({DEVIATION: "held"}).collect()

@@ -6,7 +6,7 @@ in each bin of a calibration curve. The height at an anchor is a formula of the 
 then by slice (the rows of one value of `by=`, which have a curve of their own).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -40,6 +40,7 @@ _N_ANCHORS = 12
 _OFFSET = 0.5772
 
 
+@np.errstate(all="ignore")
 def with_design_effects(
     request: Request,
     findings: Findings,
@@ -47,22 +48,21 @@ def with_design_effects(
     kind: str,
     confidence: Confidence,
     keys: UnitKeys,
-) -> Iterator[pl.DataFrame]:
+) -> list[pl.DataFrame]:
     """Each curve's points with their `effect`, or null and a `reason`. It includes Student's allowance for few units.
 
     The points have their `distance` along the curve, and the weight of a `typical_positive` and a `typical_negative`.
     """
-    with np.errstate(all="ignore"):
-        anchored = [_anchored(request, len(findings.slices), rows, points, kind) for rows, points in curves]
-        results = measure_targets(request, findings, [target for _, _, target in anchored], keys)
+    anchored = [_anchored(request, len(findings.slices), rows, points, kind) for rows, points in curves]
+    results = measure_targets(request, findings, [target for _, _, target in anchored], keys)
+    tables = []
     for (_, points), (anchors, counts, target) in zip(curves, anchored, strict=True):
         variability, deviations = results[target]
         if PERIOD in keys.columns and deviations is not None:
             owner = pl.col(LABEL).cast(pl.Int64) * len(findings.slices) + pl.col(SLICE)
             in_time = as_deviations(deviations.with_columns(owner.alias(OWNER))).collect()
             variability = widened_for_time(variability, in_time, np.ones(anchors.height), crossed=UNIT in keys.columns)
-        with np.errstate(all="ignore"):
-            effect = pseudo_rows(counts, typical_by_count(anchors), variability, confidence.tail) / confidence.z**2
+        effect = pseudo_rows(counts, typical_by_count(anchors), variability, confidence.tail) / confidence.z**2
         effects = anchors.with_columns(variability.columns()).select(
             "point", "reason", effect=pl.when(pl.col("reason").is_null()).then(effect).fill_nan(None)
         )
@@ -71,7 +71,8 @@ def with_design_effects(
             between = pl.col("effect").interpolate_by("distance").forward_fill().backward_fill().over(SLICE)
             reason = pl.when(between.is_null()).then(pl.col("reason").max().over(SLICE))
             points = points.with_columns(effect=between, reason=reason)
-        yield points
+        tables.append(points)
+    return tables
 
 
 def _anchored(

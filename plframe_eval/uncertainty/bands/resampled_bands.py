@@ -5,19 +5,19 @@ made: a function from `counts`, how often each resample draws each unit, to valu
 labelled with the number of its `point`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import polars as pl
 
+from plframe_eval.engine.ranking.ranked_rows import as_score
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, detached
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.bins import as_edge
-from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key
 from plframe_eval.uncertainty.bands.heights import heights_at
 from plframe_eval.uncertainty.bootstrap.blocks import LABEL, Replicator, SliceGroup, Statistic
 from plframe_eval.uncertainty.bootstrap.bounds import percentile_interval
@@ -39,69 +39,54 @@ def resampled_bands(
     for rows, points in curves:
         if kind == "calibration":
             points = points.with_columns(chosen=True, distance=pl.col("point"))
-            on = partial(_resampled_shares, detached(rows), points[SLICE, "point", "bin_end"])
+            read = points[SLICE, "point", "bin_end"]
         else:
             stretch = (pl.col("distance") / pl.col("distance").max() * _MOST_POINTS).floor()
             is_first_or_spaced = stretch.ne_missing(stretch.shift(-1)) | (NOTHING_CALLED.not_().cum_sum() == 1)
             points = points.with_columns(
                 chosen=((is_first_or_spaced | (pl.len() <= _MOST_POINTS)) & ~NOTHING_CALLED).over(SLICE)
             )
-            on = partial(
-                _resampled_heights, detached(rows), points.filter("chosen")[SLICE, "point", "threshold", "x"], kind
-            )
+            read = points.filter("chosen")[SLICE, "point", "threshold", "x"]
+        on = partial(_replicator, detached(rows), read, kind)
         bootstrap.want(percentile_interval, Statistic(on, _BYTES_PER_ROW, labelled=True), rows.counted)
         tables.append(points)
     return map(_with_bounds, tables, bootstrap.run(findings))
 
 
-def _resampled_heights(rows: Rows, points: pl.DataFrame, kind: str, group: SliceGroup) -> Replicator:
-    """The resampled curve's y at the x of each of the slice's `points`."""
-    points = _of_slice(points, group)
-    x = points["x"].to_numpy()
-    dtype = group.rows.lazy().select(rows.prediction).collect_schema().dtypes()[0]
-    threshold = score_of_key(order_key(rows.prediction, dtype), dtype)
-    # The thresholds fall, and the search for a row's bin needs rising ones.
-    totals_of = _class_totals(group, replace(rows, prediction=-threshold), -points["threshold"])
-
-    def values(counts: Array) -> Array:
-        # Both are by resample and point, after a first point at which nothing is called.
-        fp, tp = np.pad(totals_of(counts).cumsum(axis=1), [(0, 0), (1, 0), (0, 0)]).transpose(0, 2, 1)
-        columns = {"tp": tp, "fp": fp, "positives": tp[:, -1:], "negatives": fp[:, -1:]}
-        flat = {name: np.broadcast_to(column, tp.shape).ravel() for name, column in columns.items()}
-        resamples = np.arange(len(counts))
-        heights = heights_at(
-            kind, resamples.repeat(len(x) + 1), flat, resamples.repeat(len(x)), np.tile(x, len(counts))
-        )
-        return np.where((tp[:, -1] > 0) & (fp[:, -1] > 0), heights.reshape(len(counts), -1).T, np.nan)
-
-    return Replicator(group.keys(points["point"].cast(pl.String).to_list()), values, 2 * len(x))
-
-
-def _resampled_shares(rows: Rows, bins: pl.DataFrame, group: SliceGroup) -> Replicator:
-    """The share of positives in each of the slice's `bins`. The edges stay where they are."""
-    bins = _of_slice(bins, group)
-    totals_of = _class_totals(group, rows, bins.select(as_edge(pl.col("bin_end"), rows.given_as)).to_series())
-
-    def values(counts: Array) -> Array:
-        negatives, positives = totals_of(counts)
-        shares: Array = positives / (positives + negatives)
-        return shares
-
-    return Replicator(group.keys(bins["point"].cast(pl.String).to_list()), values, bins.height)
-
-
-def _of_slice(points: pl.DataFrame, group: SliceGroup) -> pl.DataFrame:
-    """The points of the group's one slice."""
+def _replicator(rows: Rows, points: pl.DataFrame, kind: str, group: SliceGroup) -> Replicator:
+    """For the group's one slice, what gives the resamples' y at its `points`. Bin edges stay where they are."""
     start, stop = (points[SLICE].search_sorted(group.slices.item(), side) for side in ("left", "right"))
-    return points[start:stop]
-
-
-def _class_totals(group: SliceGroup, rows: Rows, ends: pl.Series) -> Callable[[Array], Array]:
-    """From `counts` to weights by class (negatives first), bin of predictions with these `ends`, and resample."""
+    points = points[start:stop]
+    if kind == "calibration":
+        ends = points.select(as_edge(pl.col("bin_end"), rows.given_as)).to_series()
+    else:
+        # The thresholds fall, and the search for a row's bin needs rising ones.
+        dtype = group.rows.lazy().select(rows.prediction).collect_schema().dtypes()[0]
+        rows = replace(rows, prediction=-as_score(rows.prediction, dtype))
+        ends = -points["threshold"]
     read = group.read(rows)
     bins = read["truth"].to_numpy() * len(ends) + ends.to_numpy().searchsorted(read["prediction"].to_numpy())
     totals_of = group.bin_totals(read, bins, 2 * len(ends))
-    return lambda counts: totals_of(counts).reshape(2, len(ends), -1)
+
+    def values(counts: Array) -> Array:
+        by_class = totals_of(counts).reshape(2, len(ends), -1)
+        if kind != "calibration":
+            return _resampled_heights(kind, by_class, points["x"].to_numpy())
+        shares: Array = by_class[1] / by_class.sum(axis=0)
+        return shares
+
+    return Replicator(group.keys(points["point"].cast(pl.String).to_list()), values, 2 * len(ends))
+
+
+def _resampled_heights(kind: str, by_class: Array, x: Array) -> Array:
+    """By point and resample, the y at each `x`, from weights by class (negatives first), threshold and resample."""
+    # Both are by resample and point, after a first point at which nothing is called.
+    fp, tp = np.pad(by_class.cumsum(axis=1), [(0, 0), (1, 0), (0, 0)]).transpose(0, 2, 1)
+    columns = {"tp": tp, "fp": fp, "positives": tp[:, -1:], "negatives": fp[:, -1:]}
+    counts = {name: np.broadcast_to(column, tp.shape).ravel() for name, column in columns.items()}
+    resamples = np.arange(len(tp))
+    heights = heights_at(kind, resamples.repeat(len(x) + 1), counts, resamples.repeat(len(x)), np.tile(x, len(tp)))
+    return np.where((tp[:, -1] > 0) & (fp[:, -1] > 0), heights.reshape(len(tp), -1).T, np.nan)
 
 
 def _with_bounds(points: pl.DataFrame, bounds: pl.DataFrame) -> pl.DataFrame:

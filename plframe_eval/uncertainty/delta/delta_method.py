@@ -13,16 +13,15 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.later_sums import added
 from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.survey import Findings
-from plframe_eval.engine.whole_groups import whole_queries
+from plframe_eval.engine.whole_groups import added, whole_queries
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.uncertainty.bootstrap.blocks import LABEL
-from plframe_eval.uncertainty.bootstrap.samples import lists_of
+from plframe_eval.uncertainty.bootstrap.resampling import lists_of
 from plframe_eval.uncertainty.confidence import Confidence
-from plframe_eval.uncertainty.delta.influence import Influence, PlannedInfluence, located, of_slice
+from plframe_eval.uncertainty.delta.influence import Influence, PlannedInfluence, is_counted, located, of_slice
 from plframe_eval.uncertainty.delta.of_counts import of_counts
 from plframe_eval.uncertainty.delta.of_order import of_order
 from plframe_eval.uncertainty.delta.of_ranks import of_ranks
@@ -97,9 +96,10 @@ class Delta:
         """The influence of each of these rows on a wanted measure of one value; None if it needs resampling."""
         if (influence := self._planned[measure](findings)) is None:
             return None
-        target = Target([influence], measure.rows.counted)
         rows = located(findings.slices.numbered(rows), influence.locators)
-        return rows.with_columns(influence=target.terms[0].fill_null(0.0) * target.scale)["influence"]
+        return rows.with_columns(influence=pl.when(is_counted(measure.rows)).then(influence.of_rows[0]).fill_null(0.0))[
+            "influence"
+        ]
 
     def _of_lists(self, findings: Findings, measures: Sequence[Measure], keys: UnitKeys) -> Summary:
         """For a top-k metric: a weighted mean over ranked lists, which are the units unless clusters hold them."""
@@ -113,7 +113,7 @@ class Delta:
         is_scored = pl.col(names[0]).is_not_null()
         target = Target(influences, is_scored)
         # The influence must still be divided by the lists' total weight, which the same pass sums.
-        plan = UnitSums.of(findings, [*target.terms, pl.when(is_scored).then(weight)], {}, keys)
+        plan = UnitSums(findings, [*target.terms, pl.when(is_scored).then(weight)], {}, keys)
         query = self._request.units["query"]
         parts = whole_queries(findings, lambda rows: plan.of_batch(lists_in(rows)), query, measures[0].metric.name)
         sums = added(plan.by, parts, findings.workers.budget)
@@ -123,7 +123,7 @@ class Delta:
     def _summary(self, findings: Findings, measure: Measure, target: Target, measured: Measured) -> Summary:
         """The pass's result, with all that the kind of metric knows about its own errors."""
         model, *baselines = target.influences
-        rare_effect = model.rare_effect(measured.variability)
+        rare_effect = model.rare_effect
         disagreement = model.disagreement()
         columns = []
         if not baselines:
@@ -134,9 +134,12 @@ class Delta:
             ours, theirs = (influence.corrected(measured.variability) for influence in target.influences)
             variability = replace(ours, error=np.maximum(ours.error, theirs.error)).refused(True, theirs.reason)
             variability = variability.with_freedom_at_most(theirs.freedom)
-            rare_effect = rare_effect - baseline.rare_effect(measured.variability)
+            rare_effect = rare_effect - baseline.rare_effect
             disagreement = np.fmax(disagreement, baseline.disagreement())
         variability = variability.refused(~np.isfinite(variability.error), "the error is too large or small to compute")
+        # Where the other outcome has never been seen, it may come a whole cluster at a time.
+        n_rows = np.fmax(model.rows_of_one_outcome, target.influences[-1].rows_of_one_outcome)
+        rare_effect = rare_effect * np.fmax(n_rows / variability.units, 1)
         labels = pl.Series(LABEL, model.labels, pl.String).to_frame()
         table = labels.join(findings.select(), how="cross", maintain_order="left_right").with_columns(
             *variability.columns(),

@@ -63,6 +63,10 @@ class Influence:
     """The same influence by groups, if there are such. Unweighted, independent rows then need no further pass."""
     cost_of_miss: Array | float = np.nan
     """For a mean cost, how far one row moves it by being called wrongly."""
+    rare_effect: Array | float = 0.0
+    """How far one more row with a rare outcome would move the value, where the sample has too few to tell."""
+    rows_of_one_outcome: Array | float = np.nan
+    """Where the sample has one outcome only, its number of rows."""
 
     def corrected(self, variability: Variability) -> Variability:
         """The variability of the value, or of its difference from another, corrected for small samples."""
@@ -75,10 +79,6 @@ class Influence:
         # A sample in which a rare class is never missed does not show what a miss costs.
         margins[1] = np.fmax(margins[1], unseen_margins(self.cost_of_miss, tail))
         return margins, variability.refused(variability.error == 0, NO_SPREAD)
-
-    def rare_effect(self, variability: Variability) -> Array:
-        """How far one more unit with a rare outcome would move the value, where the sample has too few to tell."""
-        return np.zeros_like(self.value)
 
     def disagreement(self) -> Array:
         """How far one row can move the value if another model judges it otherwise; NaN where that is not known."""

@@ -21,7 +21,6 @@ from plframe_eval.engine.ranking.shared_sorts import Sorts
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
-from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.uncertainty.delta.influence import is_counted
 from plframe_eval.uncertainty.delta.slopes import evaluated
 from plframe_eval.uncertainty.spreads.spread import ROUNDING, indices
@@ -38,7 +37,9 @@ _CHUNK_ROWS = 2**15
 
 @dataclass(frozen=True, eq=False)
 class Knots:
-    """The knots of all slices, with each slice's weight of `positives` and of `negatives`."""
+    """A ranking's knots in all slices, with each slice's weight of `positives` and of `negatives`."""
+
+    ranking: Ranking
 
     table: pl.DataFrame
     """`slice, score, tp, fp, tp_above, fp_above`, by slice and then from the highest score down."""
@@ -61,11 +62,19 @@ class Knots:
             segments[weight] = np.where(through - above > ROUNDING * through, through - above, 0)
         return segments
 
-    def locator(self, rows: Rows, dtype: pl.DataType) -> Callable[[pl.DataFrame], pl.Series]:
-        """What gives twice a row's segment, plus 1 for a positive; null for a row that does not count."""
+    def locator(self) -> Callable[[pl.DataFrame], pl.Series]:
+        """What gives twice a row's segment, plus 1 for a positive; null for a row that does not count.
+
+        Where the ranking pools the scores of several classes, it takes a row for each score.
+        """
+        rows = self.ranking.rows if self.ranking.pooled is None else self.ranking.pooled.entries
         # Each slice's scores end with one that no row is below, at which a search stops.
         scores = np.insert(self.table["score"].to_numpy(), self._starts[1:], -np.inf)
-        columns = {"score": as_score(rows.prediction, dtype), "truth": rows.truth, "counted": is_counted(rows)}
+        columns = {
+            "score": as_score(rows.prediction, self.ranking.dtype),
+            "truth": rows.truth,
+            "counted": is_counted(rows),
+        }
         return partial(_locate, scores, self._starts + np.arange(len(self._starts)), columns)
 
     @cached_property
@@ -89,7 +98,7 @@ def plan_knots(sorts: Sorts, ranking: Ranking) -> Callable[[Findings], Knots | N
         table = by_slice.explode("knots", empty_as_null=False, keep_nulls=False).unnest("knots")
         if ((table["score"].diff() == 0) & (table[SLICE].diff() == 0)).any():
             return None
-        return Knots(table, *evaluated(list(ranking.class_totals.values()), findings.per_slice))
+        return Knots(ranking, table, *evaluated(list(ranking.class_totals.values()), findings.per_slice))
 
     return knots
 

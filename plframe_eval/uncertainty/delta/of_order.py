@@ -18,8 +18,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.measures import Measure, Measures
-from plframe_eval.engine.ranking.pooled_scores import PooledScores
-from plframe_eval.engine.ranking.ranked_rows import Ranking
+from plframe_eval.engine.ranking.ranked_rows import PooledScores, Ranking
 from plframe_eval.engine.ranking.shared_sorts import Sorts
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
@@ -150,6 +149,7 @@ def of_order(request: Request, plan: Measures, measure: Measure, name: str) -> P
     is_pairwise = not reads & {"tp", "tp_above"}
     values = [ranking.value for ranking in rankings]
     combined = values[0] if recipe.is_list else recipe.combine(values, problems)
+    request.survey.want(combined)
     summands = Summands(request.survey, combined)
     cost_of_miss = plan_cost_of_miss(request.survey, measure)
 
@@ -199,10 +199,9 @@ class _PlannedRanking:
         groups = _groups_of_segments(self.formula, knots)
         if ranking.pooled is None:
             of_rows = groups.of_rows(ranking.rows, pl.col(self._name))
-            locators = {self._name: knots.locator(ranking.rows, ranking.dtype)}
-            return Influence(np.empty(0), of_rows, locators=locators, groups=groups)
+            return Influence(np.empty(0), of_rows, locators={self._name: knots.locator()}, groups=groups)
         # A micro average ranks each row's score for every class, so a row has the influence of several entries.
-        summed = partial(_sum_of_entries, ranking.pooled, knots.locator(ranking.pooled.entries, ranking.dtype), groups)
+        summed = partial(_sum_of_entries, ranking.pooled, knots.locator(), groups)
         return Influence(np.empty(0), [pl.col(self._name) * ranking.rows.weight_or_one], locators={self._name: summed})
 
     def of_median(self, findings: Findings) -> Influence | None:

@@ -16,13 +16,13 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.later_sums import later_sums
 from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.ranking.ranked_means import TOTAL
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
+from plframe_eval.engine.whole_groups import later_sums
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.uncertainty.delta.influence import Influence, Locators, PlannedInfluence, located, lookup, of_slice
 from plframe_eval.uncertainty.delta.knots import Knots, plan_knots
@@ -63,10 +63,10 @@ def of_ranks(request: Request, plan: Measures, measure: Measure, name: str) -> P
         inputs = dict(zip(means.constants, map(of_slice, constants), strict=True)) | dict(means.inputs.columns)
         locators = {}
         segments = {}
-        for column, ranking in means.rankings.items():
-            if (knots := planned_knots[column](findings)) is None:
+        for column, planned in planned_knots.items():
+            if (knots := planned(findings)) is None:
                 return None
-            locators[f"{name} {column}"] = knots.locator(ranking.rows, ranking.dtype)
+            locators[f"{name} {column}"] = knots.locator()
             segments[column] = _Segments(knots, pl.col(f"{name} {column}") // 2)
             inputs[column] = lookup(segments[column].place, segments[column].of_rows)
         slopes = slopes_of(means.formula, findings.per_slice, list(recipe.apart(inputs, means.name)[1]))

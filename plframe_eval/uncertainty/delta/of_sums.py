@@ -45,19 +45,10 @@ class SumInfluence(Influence):
     """For a truth that is a count or an amount, the largest. If that is 0, nothing tells how large one would be."""
     rests_on_extreme: Array | bool = False
     """Where the value is that of the most extreme row, beyond which the sample says nothing."""
-    effect_of_one: Array | float = 0.0
-    """How far one more row with a rare outcome would move the value."""
-    rows_of_one_outcome: Array | float = np.nan
-    """Where the sample has one outcome only, its number of rows."""
 
     def corrected(self, variability: Variability) -> Variability:
         variability = variability.refused(self.largest_amount == 0, ONE_OUTCOME)
         return variability.refused(self.rests_on_extreme, "an extreme has no honest interval")
-
-    def rare_effect(self, variability: Variability) -> Array:
-        # Where none has been seen, the outcome may come a whole cluster at a time.
-        effect: Array = self.effect_of_one * np.fmax(self.rows_of_one_outcome / variability.units, 1)
-        return effect
 
     def margins(self, variability: Variability, bounds: Bounds, tail: float) -> tuple[Array, Variability]:
         margins, variability = super().margins(variability, bounds, tail)
@@ -104,7 +95,7 @@ def of_sums(request: Request, plan: Measures, measure: Measure, name: str) -> Pl
     """Plan the influence on a formula of each slice's totals."""
     survey = request.survey
     rows = measure.rows
-    formula = measure.recipe.value(rows)
+    formula = measure.formula
     summands = Summands(survey, formula)
     fields = _plan_fields(survey, measure)
     if (outcomes := Outcomes.of(survey, measure)) is not None:
@@ -126,7 +117,7 @@ def of_sums(request: Request, plan: Measures, measure: Measure, name: str) -> Pl
         changes = {name: other_terms[other_name[name]] - term for name, term in terms.items()}
         (n_rows,) = evaluated([pl.when(outcomes.has_one_only).then(rows.n)], findings.per_slice)
         return replace(
-            plain, effect_of_one=outcomes.effect_of_one(findings, formula, changes), rows_of_one_outcome=n_rows
+            plain, rare_effect=outcomes.effect_of_one(findings, formula, changes), rows_of_one_outcome=n_rows
         )
 
     return influence

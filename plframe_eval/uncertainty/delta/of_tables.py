@@ -65,7 +65,7 @@ def of_table(request: Request, plan: Measures, measure: Measure, name: str) -> P
         seen = findings.tables[position].select(*_PAIR, **sums).filter(pl.col("weight") > 0).sort(_PAIR)
         if recipe.is_list and seen.is_empty():
             # Without rows there are no classes to have a value.
-            return Influence(np.empty(0), [], labels=[])
+            return Influence(np.full(len(findings.slices), np.nan), [pl.lit(0.0)])
         table = _SeenPairs(request, rows, name, seen, len(findings.slices))
         if (by_pairs := table.by_pairs(formula, seen, is_per_class=recipe.is_list)) is not None:
             return by_pairs

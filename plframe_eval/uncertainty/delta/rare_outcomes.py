@@ -14,11 +14,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.later_sums import later_sums
 from plframe_eval.engine.measures import Measure
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
+from plframe_eval.engine.whole_groups import later_sums
 from plframe_eval.uncertainty.delta.influence import is_counted, of_slice
 from plframe_eval.uncertainty.delta.slopes import evaluated
 

@@ -79,11 +79,10 @@ def with_each_moved(
     for start in range(0, len(names), at_once):
         # One query serves several columns, on a copy of the table for each column and side.
         batch = names[start : start + at_once]
-        copies = pl.concat([table] * 2 * len(batch), rechunk=True)
-        columns = []
-        for position, name in enumerate(batch):
-            column = np.tile(table[name].to_numpy(), (len(batch), 2, 1))
-            column[position] = moved[name]
-            columns.append(pl.Series(name, column.ravel(), nan_to_null=True))
-        values = evaluated(formulas, copies.with_columns(columns), **derived)
+        copies = [
+            table.clone().replace_column(table.get_column_index(name), pl.Series(name, side, nan_to_null=True))
+            for name in batch
+            for side in moved[name]
+        ]
+        values = evaluated(formulas, pl.concat(copies, rechunk=True), **derived)
         yield from zip(batch, values.reshape(len(formulas), len(batch), 2, -1).swapaxes(0, 1), strict=True)

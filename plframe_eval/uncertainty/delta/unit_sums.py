@@ -10,17 +10,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from operator import sub
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.engine.close_keys import span_of, sums_by_place
-from plframe_eval.engine.later_sums import added, later_sums
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array, Run
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
+from plframe_eval.engine.whole_groups import added, later_sums
 from plframe_eval.uncertainty.bootstrap.blocks import LABEL
 from plframe_eval.uncertainty.delta.influence import Influence, Locators, located, of_slice
 from plframe_eval.uncertainty.spreads.spread import Variability, indices
@@ -84,36 +84,28 @@ def measure_targets(
         for influence in target.influences:
             locators = {**locators, **influence.locators}
     if first_terms:
-        plan = UnitSums.of(findings, terms, locators, keys)
+        plan = UnitSums(findings, terms, locators, keys)
         sums = plan.of_rows(findings)
         results |= {target: plan.measured(target, sums, first) for target, first in first_terms.items()}
     return results
 
 
-@dataclass(frozen=True, eq=False)
 class UnitSums:
     """How to sum the powers of some terms by slice, cluster and period. A term is null for a row that does not count.
 
     In a table of such sums, the column "3 2" holds the squares of the term at position 3, and "3 0" counts its rows.
     """
 
-    terms: Sequence[pl.Expr]
-    locators: Locators
-    """What computes the further columns that the terms read."""
-    keys: UnitKeys
-    n_slices: int
-    rows_at_once: int
-    """The terms of many classes or points take far more memory than the rows that they are made from."""
-
-    @classmethod
-    def of(cls, findings: Findings, terms: Sequence[pl.Expr], locators: Locators, keys: UnitKeys) -> Self:
-        rows_at_once = max(findings.workers.budget.working // (_BYTES_PER_TERM * max(len(terms), 1)), 1)
-        return cls(terms, locators, keys, len(findings.slices), rows_at_once)
-
-    @property
-    def by(self) -> list[str]:
+    def __init__(self, findings: Findings, terms: Sequence[pl.Expr], locators: Locators, keys: UnitKeys) -> None:
+        """The `locators` compute the further columns that the terms read."""
+        self._terms = {str(position): term for position, term in enumerate(terms)}
+        self._locators = locators
+        self._keys = keys
+        self._n_slices = len(findings.slices)
+        # The terms of many classes or points take far more memory than the rows that they are made from.
+        self._rows_at_once = max(findings.workers.budget.working // (_BYTES_PER_TERM * len(terms)), 1)
+        self.by = [SLICE] * (self._n_slices != 1) + list(keys.columns)
         """The columns by which the sums are grouped. A single slice needs none, which is quicker."""
-        return [SLICE] * (self.n_slices != 1) + list(self.keys.columns)
 
     def of_rows(self, findings: Findings) -> pl.DataFrame:
         """The sums of all the rows, from a pass over them."""
@@ -121,8 +113,8 @@ class UnitSums:
 
     def of_batch(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The sums of some rows with their `slice`."""
-        starts = range(0, max(rows.height, 1), self.rows_at_once)
-        return added(self.by, (self._of_chunk(rows.slice(start, self.rows_at_once)) for start in starts))
+        starts = range(0, max(rows.height, 1), self._rows_at_once)
+        return added(self.by, (self._of_chunk(rows.slice(start, self._rows_at_once)) for start in starts))
 
     def measured(
         self, target: Target, sums: pl.DataFrame, first: int, unit: str = "rows", factor: Array | float = 1.0
@@ -132,18 +124,17 @@ class UnitSums:
         `unit` is what to call the units if they are not clusters.
         """
         labels = dict(enumerate(target.influences[0].labels, first))
-        scale = np.broadcast_to(target.scale * factor, self.n_slices)
-        powers = np.hstack([self.power_sums(sums, position) for position in labels] or [np.empty((5, 0))])
+        scale = np.broadcast_to(target.scale * factor, self._n_slices)
+        powers = np.hstack([self.power_sums(sums, position) for position in labels])
         unit = "clusters" if UNIT in self.by else unit
         variability = Variability.of_power_sums(powers, np.tile(scale, len(labels)), target.size, unit)
-        deviations = [
-            self.totals(sums, position).with_columns(
-                pl.col(DEVIATION) * of_slice(scale), pl.lit(label, pl.String).alias(LABEL)
-            )
+        if not self._keys.columns:
+            return Measured(variability, None)
+        deviations = pl.concat(
+            self.totals(sums, position).with_columns(pl.lit(label, pl.String).alias(LABEL))
             for position, label in labels.items()
-            if self.keys.columns
-        ]
-        return Measured(variability, pl.concat(deviations) if deviations else None)
+        )
+        return Measured(variability, deviations.with_columns(pl.col(DEVIATION) * of_slice(scale)))
 
     def power_sums(self, sums: pl.DataFrame, position: int) -> Array:
         """For one term, by power and slice, the sums that `Variability.of_power_sums` takes."""
@@ -156,35 +147,34 @@ class UnitSums:
             square = deviation * deviation
             terms = [n_rows > 0, deviation, square, square * deviation, square * square]
             terms += [row_squares, row_squares * row_squares, row_quartics]
-        if self.n_slices == 1:
+        if self._n_slices == 1:
             return np.array([[term.sum()] for term in terms], float)
-        return np.array([np.bincount(indices(sums[SLICE]), term, self.n_slices) for term in terms])
+        return np.array([np.bincount(indices(sums[SLICE]), term, self._n_slices) for term in terms])
 
     def totals(self, sums: pl.DataFrame, position: int) -> pl.LazyFrame:
         """`slice`, any `unit` and `period`, and one term's number of `rows` and sum, as `deviation`, if it has rows."""
         slices = pl.col(SLICE) if SLICE in sums else pl.lit(0, pl.get_index_type()).alias(SLICE)
         columns = {ROWS: f"{position} 0", DEVIATION: f"{position} 1"}
-        return sums.lazy().select(slices, *self.keys.columns, **columns).filter(pl.col(ROWS) > 0)
+        return sums.lazy().select(slices, *self._keys.columns, **columns).filter(pl.col(ROWS) > 0)
 
     def _of_chunk(self, rows: pl.DataFrame) -> pl.DataFrame:
-        terms = {str(position): term for position, term in enumerate(self.terms)}
-        read = located(rows, self.locators).lazy().with_columns(**terms)
+        read = located(rows, self._locators).lazy().with_columns(**self._terms)
         if self.by == [UNIT]:
             # Clusters that are close whole numbers are indexed. With 50,000 of them, hashing takes a call 1.2 to 1.35
             # times as long. Merged clusters are always numbered so.
-            unit = self.keys.columns[UNIT].alias(UNIT)
-            key, *more_keys = rows.select(unit if self.keys.are_merged else unit.meta.root_names())
+            unit = self._keys.columns[UNIT].alias(UNIT)
+            key, *more_keys = rows.select(unit if self._keys.are_merged else unit.meta.root_names())
             if not more_keys and (span := span_of(key, len(key))):
-                sums = sums_by_place(key, span, partial(_powers_by_place, read.select(*terms).collect()))
-                return sums if self.keys.are_merged else sums.select_seq(unit, pl.exclude(key.name))
+                sums = sums_by_place(key, span, partial(_powers_by_place, read.select(*self._terms).collect()))
+                return sums if self._keys.are_merged else sums.select_seq(unit, pl.exclude(key.name))
         totals = []
-        for name in terms:
+        for name in self._terms:
             term = pl.col(name)
             square = term * term
             powers = {0: term.is_not_null().cast(pl.Float64), 1: term, 2: square, 3: square * term, 4: square * square}
             # The cubes of rows say nothing of their clusters.
             totals += [powers[n].sum().alias(f"{name} {n}") for n in powers if n != 3 or UNIT not in self.by]
-        read = read.with_columns(**self.keys.columns)
+        read = read.with_columns(**self._keys.columns)
         return (read.group_by(self.by).agg(totals) if self.by else read.select(totals)).collect()
 
 

@@ -8,7 +8,7 @@ import plframe_eval as pe
 from plframe_eval.uncertainty.bands import resampled_bands
 from plframe_eval.uncertainty.bands.heights import AXES
 from plframe_eval.uncertainty.bootstrap import bounds
-from plframe_eval.uncertainty.bootstrap.draws import drawn
+from plframe_eval.uncertainty.bootstrap.replicates import drawn
 
 BAND = ["lower", "upper", "method", "n_undefined"]
 KINDS = {kind: y for kind, (_, y) in AXES.items()} | {"calibration": "observed"}

@@ -5,7 +5,7 @@ from polars.testing import assert_frame_equal
 from sklearn import metrics as sk
 
 import plframe_eval as pe
-from plframe_eval.engine.ranking import pooled_scores
+from plframe_eval.engine.ranking import ranked_rows
 from tests.uncertainty.delta.widths import assert_as_wide_as_the_bootstrap, drawn
 
 MICRO = [pe.metric(name, average="micro") for name in ("roc_auc", "average_precision")]
@@ -15,7 +15,7 @@ MICRO = [pe.metric(name, average="micro") for name in ("roc_auc", "average_preci
     ("labels", "options"), [("one", {}), ("several", {"sample_weight": "w", "cluster": "user"})], ids=["one", "several"]
 )
 def test_micro_averages_are_exact_and_have_one_interval_on_every_path(run, monkeypatch, labels, options):
-    monkeypatch.setattr(pooled_scores, "_ENTRIES_AT_ONCE", 150)
+    monkeypatch.setattr(ranked_rows, "_ENTRIES_AT_ONCE", 150)
     rows = drawn(200).with_columns(pl.col("kind a").arr.to_list().list.eval(pl.element().round(2) - 0.2))
     if labels == "several":
         rows = rows.with_columns(kind=pl.concat_list("kind", pl.col("user") % 3).list.head(pl.col("user") % 5))

@@ -72,3 +72,11 @@ def test_slices_without_a_value_have_no_bounds():
             found = pe.evaluate(frame, truth, f"{truth} a", metrics=metrics, by="g", **OPTIONS)
             assert found["lower"].is_null().equals(found["g"] == 0)
             assert found["value"].is_null().equals(found["g"] == 0)
+
+
+def test_a_formula_with_a_callback_reads_the_totals_that_were_planned():
+    """Such a formula asks for new totals each time that it is built."""
+    scores = [[0.1, 0.5, 0.4], [0.3, 0.3, 0.4], [0.6, 0.2, 0.2], [0.1, 0.2, 0.7]]
+    rows = pl.DataFrame({"y": [[0], [1], [0, 2], [2]] * 5, "p": scores * 5, "w": [1.0, 2.0] * 10})
+    result = pe.evaluate(rows, "y", "p", metrics="average_precision", average="samples", sample_weight="w", ci=0.9)
+    assert result["value", "lower", "upper"].row(0) == pytest.approx((0.638889, 0.493699, 0.779335), abs=1e-6)
