@@ -80,8 +80,7 @@ class Knots:
     @cached_property
     def _starts(self) -> Array:
         """The position of each slice's first knot, and then the number of knots."""
-        starts: Array = self.table[SLICE].to_numpy().searchsorted(np.arange(len(self.positives) + 1))
-        return starts
+        return self.table[SLICE].to_numpy().searchsorted(np.arange(len(self.positives) + 1))
 
 
 def plan_knots(sorts: Sorts, ranking: Ranking) -> Callable[[Findings], Knots | None]:

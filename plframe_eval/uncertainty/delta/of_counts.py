@@ -109,8 +109,7 @@ class CountInfluence(Influence):
 
     def _changes(self, weights: Array) -> Array:
         """By side and count, how far the count's owner moves when that count alone gets this weight."""
-        changes: Array = self.moved(weights) - self.value[self.counts.owner]
-        return changes
+        return self.moved(weights) - self.value[self.counts.owner]
 
     def _largest(self, terms: Array, number: int) -> Array:
         """For each value, the sum of the `number` largest positive terms of its counts."""

@@ -120,8 +120,7 @@ class Variability:
     def plain_freedom(self) -> Array:
         """The error's degrees of freedom for a symmetric interval, in which all of the kurtosis counts."""
         of_units = _satterthwaite(np.where(self.units > 1, self.units, np.nan), self.excess_kurtosis)
-        freedom: Array = np.fmin(self.freedom, of_units)
-        return freedom
+        return np.fmin(self.freedom, of_units)
 
     def refused(self, where: Array | bool, reason: Array | str) -> Self:
         """With this reason for having no interval `where` that is true, unless there is a reason already."""

@@ -105,8 +105,7 @@ class _Series:
         scaled = self.deviation / error[self.owner]
         # An estimate's first window has no step. The one before it is another estimate's, and NaN if that has no error.
         steps = np.where(np.diff(self.owner, prepend=-1) == 0, np.diff(scaled, prepend=0), 0)
-        correlation: Array = 1 - self._total(steps**2) / self._total(scaled**2) / 2
-        return correlation
+        return 1 - self._total(steps**2) / self._total(scaled**2) / 2
 
     def long_run_variance(self, correlation: Array) -> Array:
         """The mean square of the projections on the cosines.
