@@ -5,7 +5,7 @@ pass over the rows found, for each slice (the rows of one value of `by=`). An `E
 standard errors.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
@@ -53,9 +53,6 @@ class Differences:
         self._baseline_measures: dict[str, Measure] = {}
         self._contrasts = [self._contrast(model, metric) for model in models for metric in request.metrics]
 
-    def run(self, findings: Findings) -> Iterator[Estimate]:
-        yield Estimate(self.table(findings))
-
     def table(self, findings: Findings) -> pl.DataFrame:
         """The table of an `Estimate` for each model and then each metric, with `model, baseline` and `UNSCORED`."""
         wanted = [contrast.planned for contrast in self._contrasts if isinstance(contrast.planned, Estimand)]
@@ -63,10 +60,9 @@ class Differences:
         tables = []
         for contrast in self._contrasts:
             if isinstance(contrast.planned, PairedAuc):
-                table = paired_errors(contrast.planned.table(findings), is_classic=self._confidence.method == "delong")
-                table = Estimate.of(
-                    table.with_columns(metric=pl.lit(contrast.metric.name)), contrast.metric.bounds
-                ).table
+                table = contrast.planned.table(findings).with_columns(metric=pl.lit(contrast.metric.name))
+                table = paired_errors(table, is_classic=self._confidence.method == "delong")
+                table = Estimate.of(table, contrast.metric.bounds).table
             else:
                 table = next(estimates).table
             table = self._with_unscored(table, contrast.unscored, findings)

@@ -6,7 +6,6 @@ each period of time moves it. A `Variability` sums those up as a standard error,
 above. `tail` is the chance of a miss on each side.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -15,7 +14,6 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.sorting.runs import Array
-from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.spreads.margins import SIDES, critical, score_margins, unseen_margins
@@ -57,27 +55,17 @@ class Estimate:
     deviations: pl.LazyFrame = field(default_factory=lambda: pl.LazyFrame(schema=DEVIATIONS))
 
     @classmethod
-    def of(cls, table: pl.DataFrame, bounds: Bounds = (None, None), deviations: pl.LazyFrame | None = None) -> Self:
-        """From a table that may lack what is not known, and any deviations by `slice` and `metric`."""
+    def of(cls, table: pl.DataFrame, bounds: Bounds = (None, None)) -> Self:
+        """An estimate without deviations, from a table that may lack what is not known."""
         numbers = DEFAULTS | {"least": bounds[0], "most": bounds[1]}
         defaults = {name: pl.lit(number, pl.Float64) for name, number in numbers.items()}
         defaults |= {"reason": pl.lit(None, pl.String), "n_undefined": pl.lit(None, pl.Int64)}
-        table = table.with_columns(column.alias(name) for name, column in defaults.items() if name not in table)
-        if deviations is None:
-            return cls(table)
-        owners = table.lazy().select(SLICE, "metric").with_row_index(OWNER)
-        return cls(table, as_deviations(deviations.join(owners, on=[SLICE, "metric"])))
-
-    @classmethod
-    def stacked(cls, estimates: Sequence[Self]) -> Self:
-        return estimates[0]
+        return cls(table.with_columns(column.alias(name) for name, column in defaults.items() if name not in table))
 
     @cached_property
     def variability(self) -> Variability:
         """The standard errors and their shape, as the table has them."""
         return Variability.of_table(self.table)
-
-    spread = property(lambda self: self.variability)
 
     @cached_property
     def size(self) -> Array:
@@ -123,6 +111,7 @@ class Estimate:
         Once many rows make the variance, they show what rows are like, so the share fades with the excess kurtosis.
         Without any variance, nothing tells how alike a cluster's rows are, so a whole cluster may be such rows.
         """
+        # A top-k metric rests on its ranked lists, and any other on its rows.
         n = self.table.select(pl.coalesce(pl.col("^n_queries$"), "n")).to_series().to_numpy()
         varies = self.variability.error > 0
         share = np.where(varies, self.variability.excess_kurtosis, 1) / n

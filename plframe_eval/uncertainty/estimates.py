@@ -26,10 +26,10 @@ from plframe_eval.uncertainty.bootstrap.statistics import calibration_noise
 from plframe_eval.uncertainty.confidence import Confidence, Method
 from plframe_eval.uncertainty.delta.delta_method import Delta, Summary, bounds_of, is_linear
 from plframe_eval.uncertainty.delta.rare_outcomes import ONE_OUTCOME, Outcomes
-from plframe_eval.uncertainty.estimate import Estimate
+from plframe_eval.uncertainty.estimate import Estimate, as_deviations
 from plframe_eval.uncertainty.spreads.margins import wilson_margins
 from plframe_eval.uncertainty.spreads.time_dependence import widened_for_time
-from plframe_eval.uncertainty.spreads.units import DEVIATION, UNIT, UnitKeys, Units
+from plframe_eval.uncertainty.spreads.units import DEVIATION, OWNER, UNIT, UnitKeys, Units
 
 # The memory that resampling the noise in a calibration error takes for each row.
 _NOISE_BYTES_PER_ROW = 64
@@ -46,6 +46,10 @@ class Estimand:
     may_use_delta: bool = False
     outcomes: Outcomes | None = None
     """For the bootstrap of a metric of probabilities, the counts of its outcomes."""
+
+    @property
+    def is_difference(self) -> bool:
+        return len(self.measures) > 1
 
     def values(
         self, findings: Findings, method: str, summary: pl.DataFrame | None = None, **more: pl.Expr
@@ -65,8 +69,12 @@ class Estimand:
     def estimate(self, table: pl.DataFrame, deviations: pl.LazyFrame | None = None) -> Estimate:
         """The estimate with this table of `values`, and any deviations by `slice` and `label`."""
         measure = self.measures[0]
-        named = None if deviations is None else with_metric(deviations, measure.metric.name)
-        return Estimate.of(table, bounds_of(measure), named)
+        estimate = Estimate.of(table, bounds_of(measure))
+        if deviations is None:
+            return estimate
+        owners = table.lazy().select(SLICE, "metric").with_row_index(OWNER)
+        owned = with_metric(deviations, measure.metric.name).join(owners, on=[SLICE, "metric"])
+        return Estimate(estimate.table, as_deviations(owned))
 
 
 class Estimates:
@@ -89,7 +97,10 @@ class Estimates:
         trials = measure.recipe.trials(measure.rows)
         formula: Method | None = "delong" if measure.recipe.is_auc else None if trials is None else "wilson"
         method = self._confidence.method_for(
-            self._request, measure.metric.name, None if measures[1:] else formula, linear=all(map(is_linear, measures))
+            self._request,
+            measure.metric.name,
+            formula if len(measures) == 1 else None,
+            linear=all(map(is_linear, measures)),
         )
         if method == "wilson" and trials is not None:
             self._request.survey.want(trials)
@@ -161,7 +172,7 @@ class Estimates:
                 pl.when(closed["is_sound"]).then(column).otherwise(column.name) for column in closed.drop("is_sound")
             )
         estimate = estimand.estimate(table, summary.deviations)
-        return estimate if estimand.measures[1:] else estimate.with_unseen_rows(self._confidence.tail)
+        return estimate if estimand.is_difference else estimate.with_unseen_rows(self._confidence.tail)
 
     def _by_bootstrap(
         self, findings: Findings, wanted: Sequence[Estimand], keys: UnitKeys | None
@@ -171,14 +182,12 @@ class Estimates:
         positions = {}
         noise_positions = {}
         for estimand in wanted:
-            measure, *baseline = estimand.measures
-            positions[estimand] = bootstrap.want_measure(
-                standard_error if baseline else bca_interval, estimand.measures
-            )
-            if not baseline and measure.recipe.bins is not None:
-                noise = Statistic(
-                    partial(calibration_noise, detached(measure.rows), *measure.recipe.bins), _NOISE_BYTES_PER_ROW
-                )
+            measure = estimand.measures[0]
+            summary = standard_error if estimand.is_difference else bca_interval
+            positions[estimand] = bootstrap.want_measure(summary, estimand.measures)
+            if measure.recipe.bins is not None and not estimand.is_difference:
+                of_noise = partial(calibration_noise, detached(measure.rows), *measure.recipe.bins)
+                noise = Statistic(of_noise, _NOISE_BYTES_PER_ROW)
                 noise_positions[estimand] = bootstrap.want(percentile_interval, noise, measure.rows.counted)
         summaries = bootstrap.run(findings)
 
@@ -186,9 +195,10 @@ class Estimates:
         value = pl.col("value")
         for estimand, position in positions.items():
             table = estimand.values(findings, "bootstrap", summaries[position])
-            reason = why_none(pl.col("lower" if "lower" in table else "error"))
+            reason = why_none(pl.col("error" if estimand.is_difference else "lower"))
+            # The pattern matches no column if the table has no reason yet.
             table = table.with_columns(reason=pl.coalesce("^reason$", reason))
-            if "lower" in table:
+            if not estimand.is_difference:
                 table = table.with_columns(below=value - pl.col("lower"), above=pl.col("upper") - value)
             if estimand in noise_positions:
                 # Noise alone makes a calibration error positive, so its interval reaches down by all that it could add.
@@ -207,9 +217,7 @@ class Estimates:
         jackknife_error = (pl.col(DEVIATION) ** 2).sum().sqrt().over(SLICE, LABEL, pl.col(UNIT).is_null())
         scale = (pl.col("error") / jackknife_error).fill_nan(None).clip(1).fill_null(1)
         return (
-            deviations.join(resampled, on=[SLICE, LABEL], nulls_equal=True)
-            .lazy()
-            .with_columns(pl.col(DEVIATION) * scale)
+            deviations.join(resampled, [SLICE, LABEL], nulls_equal=True).with_columns(pl.col(DEVIATION) * scale).lazy()
         )
 
     def _by_jackknife(self, findings: Findings, estimand: Estimand, keys: UnitKeys) -> Estimate:

@@ -52,9 +52,9 @@ class StrataEstimates(Estimates):
         return estimand
 
     def finished(self, findings: Findings, wanted: Sequence[Estimand]) -> list[Estimate]:
-        means = {estimand: self._means[estimand] for estimand in wanted}
-        are_units = {estimand: self._are_units(mean, findings) for estimand, mean in means.items()}
-        weights = self._weights_by_unit(findings, means)
+        """The estimates of the means, allowing for time. `wanted` is all that was planned, in that order."""
+        are_units = {estimand: self._are_units(mean, findings) for estimand, mean in self._means.items()}
+        weights = self._weights_by_unit(findings)
         # Strata that are the units, and lie each in one cluster and period, need nothing but their values. That saves
         # the knots or the resamples of each. Sums and counts are cheap, and tell what an unseen row would do.
         is_cut = any(table[SLICE].is_duplicated().any() for table in weights.values())
@@ -65,7 +65,7 @@ class StrataEstimates(Estimates):
         findings = self._plan.complete(findings, with_steps=needs_knots)
         of_strata = dict(zip(needed, self.run(findings, needed, combined=True), strict=True))
         estimates = []
-        for estimand, mean in means.items():
+        for estimand, mean in self._means.items():
             strata = of_strata.get(estimand) or Estimate.of(
                 estimand.values(findings, "strata", disagreement=pl.lit(None, pl.Float64))
             )
@@ -76,6 +76,7 @@ class StrataEstimates(Estimates):
             estimates.append(self.allowing_for_time(estimate, crossed=are_units[estimand].all()))
         return estimates
 
+    @np.errstate(all="ignore")
     def _mean(
         self, estimand: Estimand, strata: Estimate, pooled: pl.DataFrame, weights: pl.DataFrame | None
     ) -> Estimate:
@@ -94,7 +95,7 @@ class StrataEstimates(Estimates):
             estimate = replace(estimate, deviations=as_deviations(deviations.lazy()))
             if is_clustered:
                 variability = _across_clusters(variability, estimate.of_units, deviations)
-        if estimand.measures[1:]:
+        if estimand.is_difference:
             return estimate.with_variability(variability)
         return estimate.with_score_margins(variability, self._confidence.tail).with_unseen_rows(self._confidence.tail)
 
@@ -108,20 +109,20 @@ class StrataEstimates(Estimates):
         is_unit = many_small.over(POOL).fill_null(False) & (self._confidence.method == "auto")
         return strata.select(is_unit | (weight == 0)).to_series()
 
-    def _weights_by_unit(self, findings: Findings, means: dict[Estimand, StrataMean]) -> dict[Estimand, pl.DataFrame]:
+    def _weights_by_unit(self, findings: Findings) -> dict[Estimand, pl.DataFrame]:
         """With clusters or times, each mean's weight that is `held` by each stratum in each cluster and period."""
         keys = self._units.keys(findings)
         if not keys.columns:
             return {}
         weights = [
             pl.when(is_counted(mean.rows)).then(1.0 if mean.rows.weight is None else mean.rows.weight)
-            for mean in means.values()
+            for mean in self._means.values()
         ]
         plan = UnitSums(findings, weights, {}, keys)
         sums = plan.of_rows(findings)
         return {
             estimand: plan.totals(sums, position).rename({DEVIATION: "held"}).collect()
-            for position, estimand in enumerate(means)
+            for position, estimand in enumerate(self._means)
         }
 
 
@@ -161,7 +162,6 @@ def _with_unseen_effects(pooled: pl.DataFrame, parts: pl.DataFrame) -> pl.DataFr
     return means.with_columns(pl.col("rare_effect").fill_null(0), pl.col("method").fill_null("strata"))
 
 
-@np.errstate(all="ignore")
 def _of_independent_strata(parts: pl.DataFrame, size: Array) -> Variability:
     """The variability of each mean, of the magnitude `size`, if its strata share no cluster."""
     owner = indices(parts[OWNER])
@@ -205,7 +205,6 @@ def _deviations(parts: pl.DataFrame, strata: Estimate, weights: pl.DataFrame, *,
     return deviations.with_columns(pl.col(UNIT) % N_GROUPS) if is_resampled else deviations
 
 
-@np.errstate(all="ignore")
 def _across_clusters(of_strata: Variability, of_clusters: Variability, deviations: pl.DataFrame) -> Variability:
     """The two-way variability: that of the clusters plus that of the strata, less what both count."""
     sums = deviations.drop_nulls(UNIT).group_by(OWNER, _STRATUM, UNIT).agg(pl.sum(DEVIATION))

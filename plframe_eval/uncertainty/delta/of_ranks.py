@@ -11,7 +11,6 @@ each row moves it. The `Findings` hold what the earlier passes found.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import polars as pl
@@ -108,7 +107,12 @@ class _Segments:
 
     def sums(self, findings: Findings, locators: Locators, terms: Mapping[str, pl.Expr]) -> dict[str, Array]:
         """The sums of the rows' terms in each segment, from a pass over the rows."""
-        sums = later_sums(findings, "segment", partial(_terms_of_rows, locators, {"segment": self.of_rows, **terms}))
+        columns = {"segment": self.of_rows, **terms}
+
+        def of_batch(rows: pl.DataFrame) -> pl.DataFrame:
+            return located(rows, locators).lazy().select(**columns).drop_nulls("segment").collect(engine="in-memory")
+
+        sums = later_sums(findings, "segment", of_batch)
         return {name: np.bincount(sums["segment"], sums[name], len(self.place)) for name in terms}
 
     def by_slice(self, terms: Array) -> Array:
@@ -121,8 +125,3 @@ class _Segments:
         # It raises the segments above it and lowers those below. It also adds to the total, which shrinks every place.
         above_and_below = 2 * running.to_series().to_numpy() - slopes
         return lookup(above_and_below - self.by_slice(slopes * (1 + self.place))[self._slice_of], self.of_rows)
-
-
-def _terms_of_rows(locators: Locators, terms: Mapping[str, pl.Expr], rows: pl.DataFrame) -> pl.DataFrame:
-    """The terms of the rows that count."""
-    return located(rows, locators).lazy().select(**terms).drop_nulls("segment").collect(engine="in-memory")

@@ -101,8 +101,9 @@ class _SeenPairs:
         of_class = seen.group_by(SLICE, "truth").agg(_TYPICAL)
         typical = pairs.join(of_class, on=[SLICE, "truth"], how="left", maintain_order="left")["typical"].to_numpy()
         class_of = None if is_per_class or has_sets else pairs[SLICE, "truth"].to_struct().rle_id().to_numpy()
-        influence = self._of_table(_CountTable(pairs, ["weight"], formula, classes), typical, class_of)
-        return self._through(influence, influence.counts, _positions_among(pairs.select(_PAIR).with_row_index(), seen))
+        table = _CountTable(pairs, ["weight"], formula, self.n_slices, classes)
+        positions = _positions_among(pairs.select(_PAIR).with_row_index(), seen)
+        return self._influence(table, typical, class_of, table.groups, positions)
 
     def by_stand_ins(self, formula: pl.Expr) -> Influence | None:
         """For several labels a row, and a formula that asks only how many of a row's labels are right and wrong."""
@@ -115,16 +116,18 @@ class _SeenPairs:
         classes, members = self._classes()
         if _most_in_a_slice(classes) > MOST_CLASSES:
             return None
-        table = _CountTable(classes.select(SLICE, *BINARY), BINARY, formula)
-        influence = self._of_table(table, typical_by_count(classes), np.arange(classes.height).repeat(4))
+        table = _CountTable(classes.select(SLICE, *BINARY), BINARY, formula, self.n_slices)
         # A pair is a true negative of every class but those of which it is a member.
-        slopes = influence.counts.slope.reshape(-1, 4)
+        slopes = table.groups.slope.reshape(-1, 4)
         slice_of = indices(self.seen[SLICE])
         as_negative = np.bincount(indices(classes[SLICE]), slopes[:, 0], self.n_slices)[slice_of]
         beyond_negative = (slopes - slopes[:, :1])[members["class"].to_numpy(), members["count"].to_numpy()]
         as_member = np.bincount(indices(members["pair"]), beyond_negative, len(slice_of))
         pairs = RowGroups(slice_of, self.seen["weight"].to_numpy(), as_negative + as_member, self.n_slices)
-        return self._through(influence, pairs, pl.int_range(len(slice_of), eager=True))
+        class_of = np.arange(classes.height).repeat(4)
+        return self._influence(
+            table, typical_by_count(classes), class_of, pairs, pl.int_range(len(slice_of), eager=True)
+        )
 
     def by_each_class(self, formula: pl.Expr) -> Influence:
         """For a value per class: an elementwise formula of that class's counts against the rest."""
@@ -163,47 +166,61 @@ class _SeenPairs:
         classes = classes.join(positives, on=[SLICE, "key"], how="left", maintain_order="left")
         return classes.with_columns(typical_positive=pl.coalesce("typical", "typical_negative")), members
 
-    def _of_table(self, table: "_CountTable", typical: Array, class_of: Array | None) -> CountInfluence:
-        """The influence of the table's counts, but not yet that of the rows. Each label has all the counts anew."""
-        value = table.values(table.counts.with_columns(copy=SLICE), self.n_slices)
-        n_labels = len(value)
-        slice_of = indices(table.counts[SLICE]).repeat(len(table.names))
-        owner = np.add.outer(np.arange(n_labels) * self.n_slices, slice_of).ravel()
-        weight = np.tile(table.counts.select(table.names).to_numpy().ravel(), n_labels)
-        counts = with_slopes(owner, weight, value.ravel(), table.moved)
-        labels = [None] if table.classes is None else table.classes.cast(pl.String).to_list()
-        is_clustered = bool(self.request.units["cluster"])
-        return CountInfluence(
-            value.ravel(), [], counts, table.moved, np.tile(typical, n_labels), is_clustered, class_of, labels=labels
-        )
+    def _influence(
+        self, table: "_CountTable", typical: Array, class_of: Array | None, groups: RowGroups, group_of_pair: pl.Series
+    ) -> Influence:
+        """The influence on the table's formula, where each row is in the one of `groups` that its seen pair is in.
 
-    def _through(self, influence: Influence, groups: RowGroups, group_of_pair: pl.Series) -> Influence:
-        """The influence with that of the rows, each of which is in the group of its seen pair."""
+        For each of the table's counts, `typical` has the typical weight of its rows, and `class_of` its class.
+        """
+        labels = [None] if table.classes is None else table.classes.cast(pl.String).to_list()
         numbered = self.seen.select(*_PAIR, index=group_of_pair)
         keys = {"truth": self.rows.truth, "prediction": self.rows.prediction}
-        return replace(
-            influence,
-            of_rows=groups.of_rows(self.rows, *[pl.col(self.name)] * len(influence.labels)),
+        return CountInfluence(
+            table.value,
+            groups.of_rows(self.rows, *[pl.col(self.name)] * len(labels)),
+            table.groups,
+            table.moved,
+            np.tile(typical, len(labels)),
+            bool(self.request.units["cluster"]),
+            class_of,
+            labels=labels,
             locators={self.name: lambda rows: _positions_among(numbered, rows.select(SLICE, **keys))},
             groups=groups,
         )
 
 
-@dataclass(frozen=True, eq=False)
 class _CountTable:
-    """A table of counts, and a formula that aggregates a slice of it: to one value, or one for each of `classes`."""
+    """A table of counts, and a formula that aggregates a slice of it: to one value, or one for each of `classes`.
 
-    counts: pl.DataFrame
-    """It is in order of `slice`, and the columns `names` hold the counts, which are numbered row after row."""
-    names: Sequence[str]
-    formula: pl.Expr
-    classes: pl.Series | None = None
+    `value` is by label and slice. `groups` has all the counts anew for each label, with that label's slopes in them.
+    """
 
-    def values(self, copies: pl.DataFrame, n_copies: int) -> Array:
+    def __init__(
+        self,
+        counts: pl.DataFrame,
+        names: Sequence[str],
+        formula: pl.Expr,
+        n_slices: int,
+        classes: pl.Series | None = None,
+    ) -> None:
+        """The table is in order of `slice`. Its columns `names` hold the counts, which are numbered row after row."""
+        self.classes = classes
+        self._counts = counts
+        self._names = names
+        self._formula = formula
+        self._n_labels = 1 if classes is None else len(classes)
+        self._slice_of = indices(counts[SLICE]).repeat(len(names))
+        self.value = self._values(counts.with_columns(copy=SLICE), n_slices).ravel()
+        owner = np.add.outer(np.arange(self._n_labels) * n_slices, self._slice_of).ravel()
+        weight = np.tile(counts.select(names).to_numpy().ravel(), self._n_labels)
+        self.groups = with_slopes(owner, weight, self.value, self.moved)
+
+    def _values(self, copies: pl.DataFrame, n_copies: int) -> Array:
         """The formula's values, by label and copy, for copies of slices that are numbered in order by `copy`."""
         query = copies.lazy().filter(pl.col("weight") > 0) if "weight" in copies else copies.lazy()
-        results = query.set_sorted("copy").group_by("copy").agg(value=self.formula).collect(engine="in-memory")
-        values = np.full((1 if self.classes is None else len(self.classes), n_copies), np.nan)
+        results = query.set_sorted("copy").group_by("copy").agg(value=self._formula).collect(engine="in-memory")
+        values = np.full((self._n_labels, n_copies), np.nan)
         label: Array | int = 0
         if self.classes is not None:
             results = results.explode("value", empty_as_null=False).unnest("value")
@@ -214,7 +231,7 @@ class _CountTable:
     def moved(self, weights: Array) -> Array:
         """From new weights, by side and then by label and count, to the label's value with that count alone changed."""
         sides = []
-        for by_label in weights.reshape(len(weights), 1 if self.classes is None else len(self.classes), -1):
+        for by_label in weights.reshape(len(weights), self._n_labels, -1):
             if (by_label == by_label[0]).all():
                 sides.append(self._with_each(by_label[0]))
             else:
@@ -223,19 +240,20 @@ class _CountTable:
 
     def _with_each(self, weights: Array) -> Array:
         """By label and count, the value of a copy of the count's slice in which that count has its new weight."""
-        n_names = len(self.names)
-        slice_of = indices(self.counts[SLICE])
-        starts, stops = (slice_of.searchsorted(slice_of, side).repeat(n_names) for side in ("left", "right"))
+        n_names = len(self._names)
+        starts, stops = (self._slice_of.searchsorted(self._slice_of, side) // n_names for side in ("left", "right"))
         values = []
         for batch in np.array_split(np.arange(len(starts)), (stops - starts).sum() // _MOST_ROWS + 1):
             sizes = stops[batch] - starts[batch]
             copy = np.arange(len(batch)).repeat(sizes)
             # A row of a copy lies so far before the row of the table that it repeats.
             shifts = stops[batch] - sizes.cumsum()
-            copies = self.counts[np.arange(len(copy)) + shifts[copy]]
-            changed = np.stack([copies[name].to_numpy() for name in self.names])
+            copies = self._counts[np.arange(len(copy)) + shifts[copy]]
+            changed = np.stack([copies[name].to_numpy() for name in self._names])
             changed[batch % n_names, batch // n_names - shifts] = weights[batch]
-            values.append(self.values(copies.with_columns(*map(pl.Series, self.names, changed), copy=copy), len(batch)))
+            values.append(
+                self._values(copies.with_columns(*map(pl.Series, self._names, changed), copy=copy), len(batch))
+            )
         return np.concatenate(values, axis=1)
 
 

@@ -137,7 +137,6 @@ class Variability:
         """With the other's entries `where` that is true."""
         return replace(self, **{name: np.where(where, vars(other)[name], ours) for name, ours in vars(self).items()})
 
-    @np.errstate(all="ignore")
     def summed(self, owner: Array, count: int) -> Self:
         """The variability of `count` sums of these estimates, which are independent. Each is in the sum `owner`."""
 
@@ -153,6 +152,7 @@ class Variability:
         concentration = total(share**4 * self.concentration)
         return type(self)(error, freedom, skew, total(self.units), concentration, np.full(count, "", object))
 
+    @np.errstate(all="ignore")
     def plus(self, other: Self) -> Self:
         """With the other's variance added, as an independent part of the same units."""
         both = type(self)(*map(np.append, vars(self).values(), vars(other).values()))
@@ -170,9 +170,6 @@ class Variability:
         is_wider = coarse.error > self.error * np.where(is_expected, 1, by_chance)
         wider = replace(self, error=coarse.error, skew=coarse.skew).with_freedom_at_most(coarse.freedom)
         return self.replaced(is_wider, wider)
-
-
-Spread = Variability
 
 
 def floats(table: pl.DataFrame, *names: str) -> list[Array]:

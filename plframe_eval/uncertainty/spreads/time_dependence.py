@@ -17,9 +17,7 @@ import polars as pl
 
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS, Variability, indices
-from plframe_eval.uncertainty.spreads.units import DEVIATION as DEVIATION
-from plframe_eval.uncertainty.spreads.units import OWNER, PERIOD, UNIT
-from plframe_eval.uncertainty.spreads.units import ROWS as ROWS
+from plframe_eval.uncertainty.spreads.units import DEVIATION, OWNER, PERIOD, ROWS, UNIT
 
 # Reasons for having no interval, as results word them.
 LASTING = "the errors last about as long as the rows span"
