@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 from plframe_eval.errors import InputError, listing, show
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Traits
-from plframe_eval.models.data.table import pick
 from plframe_eval.models.data.task import Floats, class_struct
 from plframe_eval.models.foreign.booster import Booster, bare, checking_lightgbm, not_plain_numbers, standing_in
 from plframe_eval.models.foreign.encoding import with_common_numbers
@@ -79,6 +78,7 @@ class FittedEstimator(Predictor):
         return prediction_schema(self._class_names) | ({} if self._labels is None else restored(self._labels).schema)
 
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """`prediction` for these rows, and `predicted_label` if it has `_labels`."""
         estimator = self.estimator if self._encoded is None else self._encoded
         features = self._converted(frame)
         if not (self._is_checked or self._as_pandas) and not_plain_numbers(frame):
@@ -188,11 +188,13 @@ class Estimator(Learner[FittedEstimator]):
 
     @property
     def _is_classifier(self) -> bool:
+        """Whether it says that it is one, or else has the methods of one."""
         if (kind := self._kind()) is None:
             return hasattr(self.estimator, "predict_proba") or hasattr(self.estimator, "decision_function")
         return bool(kind == "classifier")
 
     def _traits(self) -> Traits:
+        """Whether it needs classes, and whether it gives numbers, probabilities, scores or only labels."""
         output = Output(by_class=self._is_classifier)
         # A booster's objective decides which of these methods it really has.
         if self._is_classifier and not hasattr(estimator := standing_in(self.estimator), "predict_proba"):
@@ -204,11 +206,13 @@ class Estimator(Learner[FittedEstimator]):
         return Traits(classes=self._is_classifier, outputs=(output,))
 
     def _check(self, rows: FitRows) -> None:
+        """Before any fitting, refuse a target of the wrong kind, or weights that it cannot take."""
         (rows.task.require_classes if self._is_classifier else rows.task.require_numbers)()
         if rows.task.weight is not None:
             require_weights(self.estimator)
 
     def _with(self, params: Mapping[str, Any]) -> Self:
+        """A copy with these parameters, named as for `set_params`."""
         estimator = self.estimator
         if not hasattr(estimator, "set_params"):
             kind = type(estimator).__name__
@@ -225,6 +229,7 @@ class Estimator(Learner[FittedEstimator]):
         return replace(self, estimator=bare(estimator))
 
     def _fit(self, rows: FitRows) -> FittedEstimator:
+        """Fit a clone on the rows, and note how a classifier's output is to be read."""
         task = rows.task
         unfitted = self._prepared(rows)
         estimator = unfitted.estimator
@@ -268,7 +273,7 @@ class Estimator(Learner[FittedEstimator]):
         positive_first = self._is_classifier and task.is_binary and task.classes[1] < task.classes[0]
         estimator = clone(standing_in(self.estimator, positive_first))
         # A check is a stand-in, which an unknown estimator might notice, so there is one only where it is needed.
-        is_checked = bool(not_plain_numbers(pick(rows.table.frame, task.features))) and not self.as_pandas
+        is_checked = not (self.as_pandas or set(task.features).isdisjoint(not_plain_numbers(rows.table.frame)))
         if is_checked:
             estimator = checking_lightgbm(estimator)
         parts = list(held(estimator))

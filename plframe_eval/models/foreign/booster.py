@@ -169,6 +169,7 @@ class Booster:
         return self.booster.__sklearn_tags__()
 
     def __getattr__(self, name: str) -> Any:
+        """The booster's attribute. A method that takes features gets them encoded."""
         # Pickling and copying look for special methods before there are any fields.
         if name.startswith("__") or name in ("booster", "fit_transform"):
             raise AttributeError(name)

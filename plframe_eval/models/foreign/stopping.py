@@ -102,6 +102,7 @@ class Stopper:
         self.result = stop(stand_in.booster)
 
     def _stop_lightgbm(self, booster: Any) -> Stopped:
+        """Fit LightGBM until its first metric stops improving."""
         from lightgbm import early_stopping
 
         library = LightGBM(booster)
@@ -156,6 +157,7 @@ class Stopper:
         return directed
 
     def _stop_xgboost(self, booster: Any) -> Stopped:
+        """Fit XGBoost until its last metric stops improving."""
         from xgboost.callback import EarlyStopping
 
         objective = booster.objective
@@ -181,6 +183,7 @@ class Stopper:
         return booster.best_iteration + 1, {}
 
     def _stop_catboost(self, booster: Any) -> Stopped:
+        """Fit CatBoost until its metric stops improving."""
         from catboost import Pool
 
         params = booster.get_params()
@@ -194,6 +197,7 @@ class Stopper:
         return booster.get_best_iteration() + 1, derived
 
     def _stop_histogram(self, booster: Any) -> Stopped:
+        """Fit scikit-learn's histogram boosting until its `scoring` stops improving."""
         self._apply_class_weight(booster.get_params().get("class_weight"))
         booster.set_params(early_stopping=True, n_iter_no_change=self.patience)
         self._call(X_val=self.features, y_val=self.target, sample_weight_val=self.weights)

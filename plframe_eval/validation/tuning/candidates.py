@@ -55,6 +55,7 @@ def simplest_first(candidates: Sequence[Candidate], model_names: Sequence[str | 
     """The candidates' positions: in the order of their models' names, and then from the strongest penalty down."""
 
     def simplicity(at: int) -> tuple[int, list[float]]:
+        """A key that is greater for a simpler candidate."""
         params = candidates[at].params
         penalties = [
             sign * value

@@ -124,9 +124,11 @@ class FittedTuned(FittedWrapper):
         return pl.DataFrame(params, height=len(places)), pl.DataFrame(standings, nan_to_null=True)
 
     def _choices(self) -> dict[str, Any]:
+        """What was chosen on inner splits, for `cv.params`."""
         return super()._choices() | self.best_params
 
     def _shown(self) -> dict[str, object]:
+        """What a notebook shows of it."""
         return {
             "Metric": self.metric,
             "Selection score": self.selection_score,

@@ -133,10 +133,10 @@ class Search:
             shared = rows.once("scores", self.owner, self.fits.splits[number], lambda _: dict[Hashable, Score]())
             # Stored scores are not shared, as they may yet turn out stale.
             lacking = [trial for trial in trials if number not in trial.scores]
-            self.fits.fill([trial for trial in lacking if trial.candidate.setting not in shared], [number])
+            if fresh := [trial for trial in lacking if trial.candidate.setting not in shared]:
+                self.fits.fill(fresh, [number])
+                shared.update({trial.candidate.setting: trial.scores[number] for trial in fresh})
             for trial in lacking:
-                if number in trial.scores:
-                    shared[trial.candidate.setting] = trial.scores[number]
                 trial.scores[number] = shared[trial.candidate.setting]
 
     def _stored(self, candidate: Candidate) -> dict[int, Score]:

@@ -154,6 +154,7 @@ class Distribution:
         )
 
     def __getitem__(self, quantile: float) -> Any:
+        """The value at this quantile, as a plain number if it is one."""
         inverse = getattr(self.source, "ppf", None) or getattr(self.source, "icdf", None)
         # Without an inverse, the quantile only seeds a draw.
         value = inverse(quantile) if inverse else self.source.rvs(random_state=int(quantile * 2**32))

@@ -16,8 +16,9 @@ import math
 import pickle
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from types import FunctionType, ModuleType, SimpleNamespace
+from functools import cache
+from tokenize import TokenError
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -133,18 +134,23 @@ class _Hasher(pickle.Pickler):
             return [
                 name,
                 code.__bases__,
-                [_source(method) for method in vars(code).values() if inspect.isfunction(method)],
+                [_source(method.__code__) for method in vars(code).values() if inspect.isfunction(method)],
             ]
         enclosed = [variable.cell_contents for variable in code.__closure__ or ()]
-        return [name, _source(code), code.__defaults__, code.__kwdefaults__, enclosed]
+        return [name, _source(code.__code__), code.__defaults__, code.__kwdefaults__, enclosed]
 
 
-def _source(function: FunctionType) -> object:
-    """A function's text. A lambda may share its line and a prompt keeps no text, so for those it is a pickle."""
-    if function.__name__ != "<lambda>":
-        with suppress(OSError):
-            return inspect.getsource(function.__code__)
-    return cloudpickle.dumps(function.__code__)
+@cache
+def _source(code: CodeType) -> object:
+    """A function's text, or where it has none, as at the prompt, cloudpickle's pickle of it.
+
+    It is read once, since the file may be edited during a search.
+    """
+    try:
+        # Two lambdas on one line have the same text, and differ in their columns.
+        return inspect.getsource(code), [position[2:] for position in code.co_positions()]
+    except (OSError, SyntaxError, TokenError):
+        return cloudpickle.dumps(code)
 
 
 def _library_version(code: type | FunctionType) -> str | None:

@@ -143,6 +143,7 @@ class Tuned(Wrapper[FittedTuned]):
             vars(self)["space"] = state["grid"]
 
     def _check_arguments(self) -> None:
+        """Refuse bad options and a bad space, and warn of options that have no effect."""
         require_choice("rule", self.rule, ["best", "one_se"])
         require_choice("search", self.search, ["random", "tpe"])
         require_choice("race", self.race, [False, True])
@@ -168,6 +169,7 @@ class Tuned(Wrapper[FittedTuned]):
 
     @cached_property
     def _metric(self) -> Metric:
+        """The one metric that chooses."""
         metric, *others = resolve_metrics(self.metric)
         if others:
             raise InputError("one metric chooses the winner. Pass the others to cross_validate.")
@@ -237,12 +239,14 @@ class Tuned(Wrapper[FittedTuned]):
         self._scorer(rows).check(super()._traits().outputs, rows.table.source)
 
     def _split(self, rows: FitRows) -> InnerSplits | Shortage:
+        """The inner splits, unless they are too few for the `rule`."""
         inner = super()._split(rows)
         if self.rule == "one_se" and not isinstance(inner, Shortage) and len(inner[1]) < 2:
             return Shortage('rule="one_se" needs two inner splits or more for a standard error, and has only one.')
         return inner
 
     def _count_fits(self, rows: FitRows) -> int | Shortage:
+        """The most fits that the search and the refit can take."""
         if not self._is_open_ended:
             return super()._count_fits(rows)
         # Candidates that are yet to be found count as the dearest, and as sharing nothing with other outer splits.
@@ -254,6 +258,7 @@ class Tuned(Wrapper[FittedTuned]):
         return combined(lambda counts: most * sum(counts[:-1]) + counts[-1], map(self._dearest, [*trainings, rows]))
 
     def _fit(self, rows: FitRows) -> FittedTuned:
+        """Search, pick the winner, and refit it on all the rows."""
         rows, splits = enough(self._split(rows))
         search = self._searched(rows, list(splits))
         board = search.scoreboard()

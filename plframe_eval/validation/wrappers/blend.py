@@ -130,12 +130,15 @@ class Blend(Learner[FittedBlend]):
         return Scorer(self._metrics, rows.task, rows.threshold, rows.query)
 
     def _check(self, rows: FitRows) -> None:
-        self._scorer(rows).check(self._traits().outputs, rows.table.source)
+        """Before any fitting, refuse a metric that cannot judge it, or features that cannot be weighed."""
+        if self._metrics:
+            self._scorer(rows).check(self._traits().outputs, rows.table.source)
         # In a stack, the sources' columns are not known yet.
         if not rows.task.predictions:
             _sources(rows.task)
 
     def _fit(self, rows: FitRows) -> FittedBlend:
+        """Solve for the weights of least squared error, and from there search for the best by any metric."""
         task = rows.task
         scorer = self._scorer(rows)
         sources = _sources(task)

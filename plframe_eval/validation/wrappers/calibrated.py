@@ -69,6 +69,7 @@ class FittedCalibrated(FittedWrapper):
         return named
 
     def _added(self, prediction: pl.Expr) -> dict[str, pl.Expr]:
+        """The calibrated `prediction`; and in place of any labels of the model's own, the most probable class."""
         mapping = Calibration(self.method, self._parameters, self._scale, self._floor).mapped
         calibrated = prediction.map_batches(mapping, self._fitted._schema()[PREDICTION], is_elementwise=True)
         if self._labels is None:
@@ -114,7 +115,7 @@ class Calibrated(OneModel[FittedCalibrated]):
 
     References
     ----------
-    Platt (1999), for the sigmoid. Guo et al. (2017), for the temperature.
+    Platt (1999), for the sigmoid.
 
     Examples
     --------
@@ -134,6 +135,7 @@ class Calibrated(OneModel[FittedCalibrated]):
     n_jobs: int = 1
 
     def _check_arguments(self) -> None:
+        """Refuse an unknown method, and a model whose predictions one map cannot serve."""
         require_choice("method", self.method, get_args(Method))
         scales = {output.scale for output in super()._traits().outputs}
         if "label" in scales:
@@ -145,11 +147,13 @@ class Calibrated(OneModel[FittedCalibrated]):
             )
 
     def _traits(self) -> Traits:
+        """It needs classes, and gives probabilities whatever the model gives."""
         traits = super()._traits()
         outputs = tuple(Output(by_class=True, extras=output.extras) for output in traits.outputs)
         return replace(traits, classes=True, outputs=outputs)
 
     def _check(self, rows: FitRows) -> None:
+        """Refuse a target without classes, or with more than the model has scores for."""
         task = rows.task
         task.require_classes()
         if task.is_multiclass and not all(output.by_class for output in super()._traits().outputs):
@@ -160,6 +164,7 @@ class Calibrated(OneModel[FittedCalibrated]):
         super()._check(rows)
 
     def _fit(self, rows: FitRows) -> FittedCalibrated:
+        """Learn the map, and refit the model on all the rows."""
         rows, (method, parameters, scale, floor) = self._learnt(rows)
         fitted = self._held[0]._fit(rows)
         dtype = fitted._schema().get(PREDICTED_LABEL)

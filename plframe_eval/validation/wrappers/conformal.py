@@ -55,6 +55,7 @@ class FittedConformal(FittedWrapper):
     _labels: bytes | None = field(repr=False)
 
     def _added(self, prediction: pl.Expr) -> dict[str, pl.Expr]:
+        """`lower` and `upper`; or `labels`, the classes whose probability is within the margin of 1."""
         if self._labels is None:
             return {LOWER: prediction - self.margin, UPPER: prediction + self.margin}
         labels = restored(self._labels).to_series()
@@ -114,6 +115,7 @@ class Conformal(OneModel[FittedConformal]):
     n_jobs: int = 1
 
     def _check_arguments(self) -> None:
+        """Refuse a bad level, and a model that predicts neither numbers nor probabilities."""
         if not isinstance(self.level, Real) or not 0 < self.level < 1:
             raise InputError(f"level must be between 0 and 1, such as 0.9; got {show(self.level)}.")
         for output in super()._traits().outputs:
@@ -123,6 +125,7 @@ class Conformal(OneModel[FittedConformal]):
                 raise InputError("the model is conformal already. For two levels, fit two models.")
 
     def _traits(self) -> Traits:
+        """The model's, with the columns of the range or the set among each output's extras."""
         traits = super()._traits()
         # A model such as Baseline predicts classes or numbers, as the target has them.
         of_classes = (LABELS,) if traits.classes else (LOWER, UPPER, LABELS)
@@ -138,6 +141,7 @@ class Conformal(OneModel[FittedConformal]):
         super()._check(rows)
 
     def _fit(self, rows: FitRows) -> FittedConformal:
+        """Find the margin of the out-of-fold errors, and refit the model on all the rows."""
         task = rows.task
         rows, tests, truth, values, weights = self._out_of_fold(rows, "measuring the errors")
         labels = None

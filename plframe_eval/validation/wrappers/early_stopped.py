@@ -7,10 +7,9 @@ be the last step of a pipeline.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from statistics import fmean
-from typing import Any, Self, cast
+from typing import Any, cast
 
 from plframe_eval.errors import require_count
 from plframe_eval.models.adapter import ModelLike
@@ -114,17 +113,15 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
         """The held model, which is an `Estimator` once the arguments have been checked."""
         return cast(Estimator, self._held[0])
 
-    def _with(self, params: Mapping[str, Any]) -> Self:
+    def _path(self, name: str) -> str:
         """A name without a prefix is this wrapper's, else the pipeline's or one of its steps, else the booster's."""
-        prefix, _ = last_step(self._trees.estimator)
         steps = dict(getattr(self._trees.estimator, "steps", ()))
+        if "model" not in steps:
+            name = name.removeprefix("model__")
         # `n_jobs` is left to the booster, as threads are never a wrapper's choice to tune.
-        outer = {"estimator", "patience", "inner", "inner_folds", "steps", *steps}
-        changes = {}
-        for path, value in params.items():
-            name = path if "model" in steps else path.removeprefix("model__")
-            changes[name if "__" in name or name in outer else f"estimator__{prefix}{name}"] = value
-        return super()._with(changes)
+        if "__" in name or name in ("estimator", "patience", "inner", "inner_folds", "steps", *steps):
+            return super()._path(name)
+        return f"estimator__{last_step(self._trees.estimator)[0]}{name}"
 
     def _split(self, rows: FitRows) -> InnerSplits | Shortage:
         """Every split has an equal say in the mean, so those that test few rows or only one class get none."""
@@ -135,6 +132,7 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
         return rows, {split: n_fits[split] for split in n_fits if not is_thin(rows, split)} or n_fits
 
     def _fit(self, rows: FitRows) -> FittedEarlyStopped:
+        """Stop early on each inner split, and refit the mean number of rounds on all the rows."""
         rows, splits = enough(self._split(rows))
 
         def stop(split: Split) -> Stopped:

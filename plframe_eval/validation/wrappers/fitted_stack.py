@@ -74,6 +74,7 @@ class FittedStack(Predictor):
         return self._last._schema()
 
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Add each layer's predictions to the frame as features, and ask the last model."""
         for layer in self._layers[:-1]:
             predictions = {name: fitted._predict_any(frame)[PREDICTION] for name, fitted in layer.items()}
             for name, prediction in predictions.items():
@@ -81,6 +82,7 @@ class FittedStack(Predictor):
         return self._last._predict_any(frame)
 
     def _choices(self) -> dict[str, Any]:
+        """What its models chose on inner splits, each as `name__parameter`."""
         return {
             f"{name}__{key}": value
             for name, fitted in self._members.items()

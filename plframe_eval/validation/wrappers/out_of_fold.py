@@ -4,10 +4,10 @@
 inner split. A `Learner` is a model before fitting. `Wrapper._split` gives the inner splits to use.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -50,13 +50,9 @@ class OneModel(Wrapper[F]):
     def _held(self) -> list[Learner[Any]]:
         return [as_learner(getattr(self, self._holds))]
 
-    def _with(self, params: Mapping[str, Any]) -> Self:
-        arguments = self._arguments()
-        paths = {
-            name if name.partition("__")[0] in arguments else f"{self._holds}__{name}": value
-            for name, value in params.items()
-        }
-        return super()._with(paths)
+    def _path(self, name: str) -> str:
+        """The name itself if it is one of the wrapper's arguments, and else its path in the held model."""
+        return name if name.partition("__")[0] in self._arguments() else f"{self._holds}__{name}"
 
     def _on_each(self, work: Callable[[Split], T], rows: FitRows, splits: Iterable[Split], doing: str) -> list[T]:
         """`work` on each inner split. A failure says what the wrapper was `doing`, and where."""

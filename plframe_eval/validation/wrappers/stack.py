@@ -81,6 +81,7 @@ class Stack(Wrapper[FittedStack]):
     n_jobs: int = 1
 
     def _check_arguments(self) -> None:
+        """Refuse layers of the wrong shape, and names that cannot be columns of `oof`."""
         layers = self.layers if isinstance(self.layers, Sequence) else []
         if len(layers) < 2 or not all(isinstance(layer, Mapping) and layer for layer in layers):
             raise InputError('layers is a list of two or more {name: model}, such as [{"a": a}, {"blend": b}].')
@@ -114,12 +115,14 @@ class Stack(Wrapper[FittedStack]):
 
     def _with(self, params: Mapping[str, Any]) -> Self:
         """A model's name is a parameter too: `trees` is that model, and `trees__depth` its `depth`."""
-        changes = self._changed(self._arguments() | self._members, params)
-        layers = [{name: changes.pop(name, layer[name]) for name in layer} for layer in self._layers]
-        changes.setdefault("layers", layers)
-        return replace(self, **changes)
+        values = self._changed(self._arguments() | self._members, params)
+        layers = [{name: values.pop(name) for name in layer} for layer in self._layers]
+        if values.get("layers", self.layers) is self.layers:
+            values["layers"] = layers
+        return replace(self, **values)
 
     def _check(self, rows: FitRows) -> None:
+        """Before any fitting, refuse columns that one of the models cannot learn from."""
         # The lower models' predictions do not exist yet, so the upper layers are checked without those columns.
         first = self._layers[0]
         features = rows.task.features if self.passthrough else ()
@@ -143,22 +146,23 @@ class Stack(Wrapper[FittedStack]):
         return combined(sum, [*counts, self._held[-1]._count_fits(settled)])
 
     def _fit(self, rows: FitRows) -> FittedStack:
+        """Fit the layers in turn, each on the rows and the features that the one before leaves."""
         rows = enough(rows.refolded(self.inner_folds, "Stack"))
         # Only a stack that is handed to the user keeps its out-of-fold predictions.
         kept = np.unique(rows.positions()) if rows.split is None else np.empty(0, np.intp)
         oof = [pl.Series("row", kept, pl.get_index_type())]
         fitted = []
         outputs: dict[str, tuple[str, ...]] = {}
-        for layer in self._layers[:-1]:
-            splits = enough(inner_splits(rows, layer.values(), self.inner))
+        for layer in self._layers:
+            # The last layer's predictions are nobody's features.
+            splits = {} if layer is self._layers[-1] else enough(inner_splits(rows, layer.values(), self.inner))
             results = self._fit_layer(layer, rows, splits)
             fitted.append({name: results[name, None] for name in layer})
-            predictions = {name: _by_row({split: results[name, split] for split in splits}, rows) for name in layer}
-            oof += [predictions[name].gather(kept).alias(name) for name in layer]
-            rows = _only_tested(self._with_predictions(rows, predictions), splits)
-            outputs.update(rows.task.predictions)
-        results = self._fit_layer(self._layers[-1], rows, [])
-        fitted.append({name: results[name, None] for name in self._layers[-1]})
+            if splits:
+                predictions = {name: _by_row({split: results[name, split] for split in splits}, rows) for name in layer}
+                oof += [predictions[name].gather(kept).alias(name) for name in layer]
+                rows = _only_tested(self._with_predictions(rows, predictions), splits)
+                outputs.update(rows.task.predictions)
         return FittedStack(tuple(fitted), outputs, stored(side_by_side(oof)))
 
     def _fit_layer(self, layer: Layer, rows: FitRows, splits: Iterable[Split]) -> dict[_Job, Any]:

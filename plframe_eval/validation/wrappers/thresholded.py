@@ -55,6 +55,7 @@ class FittedThresholded(FittedWrapper):
     _labels: bytes = field(repr=False)
 
     def _added(self, prediction: pl.Expr) -> dict[str, pl.Expr]:
+        """`predicted_label`, which is null where the prediction is."""
         labels = restored(self._labels).to_series()
         negative, positive = (pl.lit(label, labels.dtype) for label in labels)
         label = pl.when(prediction >= self.threshold).then(positive).when(prediction.is_not_null()).then(negative)
@@ -125,6 +126,7 @@ class Thresholded(OneModel[FittedThresholded]):
         return [resolve_metrics(metric)[0] for metric in chain([self.metric], *self._limits.values())]
 
     def _traits(self) -> Traits:
+        """It also reads what its metrics do, needs classes, and adds `predicted_label`."""
         traits = joint([traits_of(self._metrics), super()._traits()])
         outputs = tuple(replace(output, extras=(*output.extras, PREDICTED_LABEL)) for output in traits.outputs)
         return replace(traits, classes=True, outputs=outputs)
@@ -135,6 +137,7 @@ class Thresholded(OneModel[FittedThresholded]):
         super()._check(rows)
 
     def _fit(self, rows: FitRows) -> FittedThresholded:
+        """Find the best threshold on the out-of-fold scores, and refit the model on all the rows."""
         task = rows.task
         costs = list(map(name_of, option_columns(self._metrics)))
         rows, _, truth, scores, _ = self._out_of_fold(rows, "choosing the threshold", costs)

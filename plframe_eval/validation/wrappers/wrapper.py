@@ -65,6 +65,7 @@ class Wrapper(Learner[F]):
         return joint([folds, *(learner._traits() for learner in self._held)])
 
     def _check(self, rows: FitRows) -> None:
+        """Before any fitting, refuse columns that a held model cannot learn from."""
         for learner in self._held:
             learner._check(rows)
 
@@ -88,22 +89,26 @@ class Wrapper(Learner[F]):
 
     def _with(self, params: Mapping[str, Any]) -> Self:
         """A copy with these parameters. `model__alpha` is the `alpha` of the `model`."""
-        arguments = self._arguments()
-        return type(self)(**arguments | self._changed(arguments, params))
+        return type(self)(**self._changed(self._arguments(), params))
 
     def _arguments(self: Any) -> dict[str, Any]:
         """What it was made with."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    def _changed(self, values: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
-        """The new value of each of `values` that `params` sets, or whose own parameter it sets as `name__parameter`."""
-        changes: dict[str, Any] = {}
+    def _path(self, name: str) -> str:
+        """The full path of a parameter, for a wrapper that lets a search leave out the prefix."""
+        return name
+
+    def _changed(self, values: dict[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
+        """`values`, changed in place: a parameter `name` replaces one, and `name__alpha` changes that model."""
         nested: dict[str, dict[str, Any]] = defaultdict(dict)
         for path, value in params.items():
-            name, _, rest = path.partition("__")
+            name, _, rest = self._path(path).partition("__")
             require_params(self, [name], values)
-            (nested[name] if rest else changes)[rest or name] = value
-        return changes | {name: as_learner(changes.get(name, values[name]))._with(nested[name]) for name in nested}
+            (nested[name] if rest else values)[rest or name] = value
+        for name, inner in nested.items():
+            values[name] = as_learner(values[name])._with(inner)
+        return values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,20 +127,25 @@ class FittedWrapper(Predictor):
         return {}
 
     def _choices(self) -> dict[str, Any]:
+        """What was chosen on inner splits, for `cv.params`."""
         return self._fitted._choices()
 
     def _shown(self) -> dict[str, object]:
+        """What a notebook shows of it."""
         return self._fitted._shown()
 
     def _columns(self) -> Sequence[str] | None:
+        """The columns that it reads; None if they may be any."""
         return self._fitted._columns()
 
     def _schema(self) -> dict[str, pl.DataType]:
+        """The columns that it makes, with their types."""
         schema = self._fitted._schema()
         added = self._added(pl.col(PREDICTION))
         return dict(pl.LazyFrame(schema=schema).with_columns(**added).collect_schema()) if added else schema
 
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Those columns, for these rows."""
         made = self._fitted._predict(frame)
         added = self._added(pl.col(PREDICTION))
         return made.with_columns(**added) if added else made

@@ -202,6 +202,26 @@ def test_lambdas_on_one_line_have_digests_of_their_own():
 
 
 @pytest.mark.slow
+def test_a_users_script_has_the_same_digest_in_every_process_wherever_its_lines_move(tmp_path):
+    script = """
+import dataclasses
+from plframe_eval.validation.tuning.staleness import digest_of
+
+@dataclasses.dataclass
+class Own:
+    step: object
+
+print(digest_of(Own(lambda x: x in {"a", "b", "c", "d"})))
+"""
+    digests = set()
+    for seed in range(3):
+        (tmp_path / "script.py").write_text("\n" * seed + script)
+        environment = os.environ | {"PYTHONHASHSEED": str(seed)}
+        digests.add(subprocess.check_output([sys.executable, tmp_path / "script.py"], env=environment))
+    assert len(digests) == 1
+
+
+@pytest.mark.slow
 def test_another_process_resumes(tmp_path):
     inner = pe.Tuned(RandomForestRegressor(2), {"max_depth": stats.randint(1, 9)}, metric="mae", n_candidates=2)
     models = {"trees": inner, "line": pe.Ridge(missing="impute")}
