@@ -23,7 +23,7 @@ from plframe_eval.inputs.guard import Check, failures, raise_first
 from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.reducer import Recorder, Reducer, columns_read
 
-# Measured, in multiples of the totals' size: the most memory that their use takes, and what it holds to the end.
+# Allowances, in multiples of the totals' size: the most memory that their use takes, and what it holds to the end.
 _PEAK_COPIES = 4
 _HELD_COPIES = 2
 

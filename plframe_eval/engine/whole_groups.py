@@ -25,14 +25,14 @@ from plframe_eval.engine.workers.interface import MergeTask
 
 T = TypeVar("T")
 _PART = "part"
-# Measured: how often a part's rows are in memory while it is put together, and what usual work adds for each row.
+# Allowances: how often a part's rows are in memory while it is put together, and what usual work adds for each row.
 _COPIES = 4
 _BYTES_PER_SLICE_ROW = 64
 _BYTES_PER_QUERY_ROW = 128
 _HASH_MARGIN = 4
 """A hash deals queries unevenly, so the mean part is this many times smaller than the largest that would fit."""
 _PEAK_COPIES = 5
-"""Measured: the memory that adding up takes, in multiples of the size of the sums."""
+"""An allowance for the memory that adding up takes, in multiples of the size of the sums."""
 
 
 def whole_slices(

@@ -19,7 +19,7 @@ from plframe_eval.metrics.order.class_orders import SORTS_AT_ONCE, OneVsRest
 _MOST_ROWS_AT_ONCE = 100_000
 """Below this many rows, planning a sort for each class takes longer than ranking all their scores in one expression."""
 _BYTES_PER_SCORE = 48
-"""Measured: the memory that the one expression takes."""
+"""An allowance for the memory that the one expression takes."""
 
 
 def many_classes(findings: Findings, measures: Mapping[str, tuple[OneVsRest, Rows]]) -> pl.DataFrame:

@@ -23,7 +23,7 @@ from plframe_eval.engine.workers.interface import Runs
 
 WEIGHT = "weight"
 """A column of sample weights, or of how many rows each one stands for."""
-# Measured: what the sample and the positions take for each run and range, and how much of that any budget can spare.
+# About what the sample and the positions take for each run and range, and how much of that any budget can spare.
 _INDEX_BYTES = 200
 _SPARE_BYTES = 2**25
 

@@ -2,7 +2,7 @@
 
 A row's key is its `slice`, then as many `high` columns as the range of the scores needs (none for probabilities), then
 `word`: the score's low 63 bits and, last, whether the row is positive. Most rows thus sort as a single Int64, which
-NumPy does with vector instructions.
+NumPy does with vector instructions. A type is *narrow* if an Int64 can hold the order of all its values.
 """
 
 from dataclasses import dataclass
@@ -43,24 +43,25 @@ class Encoding:
     @property
     def high(self) -> list[str]:
         """The names of the `high` columns, most significant first."""
-        return [f"high {limb}" for limb in reversed(range(-(-self.span.bit_length() // 63)))]
+        return [f"high {digit}" for digit in (1, 0) if self.span >= _BASE**digit]
 
     def encode(self, score: pl.Expr, positive: pl.Expr) -> dict[str, pl.Expr]:
         """The `high` columns and the `word` of rows with these scores and labels."""
-        if self.dtype.is_float():
-            # Without negative scores, the bits are in order as they are.
-            negative = self.top < 0 or self.span > 0
-            low = order_key(score, pl.Float64()) if negative else score.cast(pl.Float64).reinterpret(dtype=pl.Int64)
-        elif _is_narrow(self.dtype):
-            low = score.cast(pl.Int64)
-        else:
-            low = (score.to_physical() % pl.lit(_BASE, self._wide)).cast(pl.Int64)
         if _is_narrow(self.dtype):
-            high = {name: (low < 0).cast(pl.UInt8) for name in self.high}
+            if not self.dtype.is_float():
+                low = score.cast(pl.Int64)
+            elif self.top < 0 or self.span > 0:
+                low = order_key(score, pl.Float64())
+            else:
+                # Without negative scores, the bits are in order as they are.
+                low = score.cast(pl.Float64).reinterpret(dtype=pl.Int64)
+            high = dict.fromkeys(self.high, (low < 0).cast(pl.UInt8))
         else:
-            fall = (pl.lit(self.top, self._wide) - score.to_physical() // pl.lit(_BASE, self._wide)).cast(pl.Int128)
-            limbs = [fall % _int128(_BASE), fall // _int128(_BASE)]
-            high = {name: limbs[int(name[-1])].cast(pl.Int64) for name in self.high}
+            base = pl.lit(_BASE, self._wide)
+            low = (score.to_physical() % base).cast(pl.Int64)
+            fall = (pl.lit(self.top, self._wide) - score.to_physical() // base).cast(pl.Int128)
+            digits = {"high 1": fall // _int128(_BASE), "high 0": fall % _int128(_BASE)}
+            high = {name: digits[name].cast(pl.Int64) for name in self.high}
         # Times -2 reverses the order and frees the last bit. It wraps round, which drops the sign bit. The offset then
         # puts a `low` of 0 at the greatest Int64s: the odd one for a positive row, the even one for a negative.
         offset = pl.when(positive).then(_int64(_BASE - 1)).otherwise(_int64(_BASE - 2))

@@ -67,6 +67,7 @@ def of_order(
     elif average == "macro":
         return FromOrder(scores, formula)
     else:
+        # The error waits for the reader, since the column may yet turn out to be an Array or a struct of scores.
         reason = (
             f"average= is for scores by class, and {show(name_of(scores.y_pred))} is one score. "
             "Leave it out, or pass a score for each class."

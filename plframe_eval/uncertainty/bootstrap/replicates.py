@@ -23,14 +23,19 @@ from plframe_eval.uncertainty.bootstrap.blocks import Replicator
 from plframe_eval.uncertainty.confidence import Confidence
 
 _BYTES_PER_NUMBER = 160
-"""Measured: what all of a replicator's arrays take for each number in its widest."""
+"""About what all of a replicator's arrays take for each number in its widest."""
 _MOST_NUMBERS = 2**20
+"""Longer arrays would fall out of the processor's cache."""
 _MOST_THREADS = 4
+"""Each thread adds to the memory that a slice needs, so their number is limited."""
 _SHARE_OF_MEMORY = 1 / 4
+"""The part of the free memory that the threads' arrays may take. The rows need the rest."""
 _LEAST_DRAWS_AT_ONCE = 16
+"""Small slices are put together only while there is still room for this many draws at once."""
 MOST_GROUPS = 100
 """The jackknife leaves out groups of units, so that it costs no more than this many resamples."""
 _PICKS_IN_CACHE = 2**15
+"""About this many picks are made and counted at a time, so that they stay in the cache."""
 
 
 @dataclass(frozen=True)

@@ -25,12 +25,12 @@ from plframe_eval.uncertainty.bootstrap.resampled_order import elementwise, resa
 from plframe_eval.uncertainty.terms import NEUTRAL, OrderFormula
 
 _PLACE = "resample"
-# Measured: about how many bytes a replicator holds for each row.
+# About how many bytes a replicator holds for each row.
 _BYTES_PER_TOTAL = 16
 _BYTES_PER_RANKING = 32
 _BYTES_FOR_TABLE = 64
 _BYTES_PER_COPIED_COLUMN = 32
-# A replicator's width counts numbers in NumPy arrays. This is what a Polars group-by takes in that measure.
+# A replicator's width counts numbers in NumPy arrays. This is about what a Polars group-by takes in that measure.
 _WIDTH_PER_PAIR = 8
 _COLUMNS_PER_WIDTH = 3
 _MERGE = {"sum": np.add, "min": np.minimum, "max": np.maximum}
