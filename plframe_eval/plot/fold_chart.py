@@ -35,6 +35,7 @@ _MOST_SPLITS = 30
 _MOST_BINS = 100
 _MOST_BINS_OF_ALL_SPLITS = 600
 _MOST_CELLS_WITH_EDGES = 200
+# Rows are counted in batches of our own, as one streaming query of them all takes half as much memory again.
 _BATCH = 2**22
 
 

@@ -116,8 +116,11 @@ class Analysis:
 
         `where` ends any note, as in " in the slices". `n_rows` counts all models' rows, if these are not all there are.
         """
-        resampled = [metric for metric in metrics if lineup.confidence and self.needs_bootstrap(metric)]
-        tables = self._evaluated(lineup, [metric for metric in metrics if metric not in resampled])
+        direct: list[Metric] = []
+        resampled: list[Metric] = []
+        for metric in metrics:
+            (resampled if lineup.confidence and self.needs_bootstrap(metric) else direct).append(metric)
+        tables = self._evaluated(lineup, direct)
         if resampled:
             what = f"the intervals of {joined((in_sentence(metric.name) for metric in resampled), 10)}{where}"
             bounded = self._bootstrapped(

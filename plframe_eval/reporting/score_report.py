@@ -15,10 +15,9 @@ from plframe_eval.diagnosis.problem import Choice, TaskName, choose, positive_of
 from plframe_eval.engine.request import Folder, Models
 from plframe_eval.errors import InputError, counted, keyword, public, show, warn
 from plframe_eval.evaluation.options import uncut_notes
-from plframe_eval.inputs.columns import Column, Columns, name_of
+from plframe_eval.inputs.columns import Column, Columns, expanded, name_of
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.labels import Label
-from plframe_eval.inputs.selectors import expanded
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.plot.parts.wording import percent

@@ -416,3 +416,10 @@ def test_options_that_cannot_take_effect(scored):
         pe.report(scored, "y", "new", metrics="ndcg")
     with pytest.raises(pe.InputError, match="every= is the length of the periods of time="):
         pe.report(scored, "y", "new", every="1mo")
+
+
+def test_a_time_column_whose_name_looks_like_a_pattern(scored, no_charts):
+    tables = pe.report(scored.rename({"g": "^g$"}), "t", "x", time="^g$", ci=None).tables
+    assert_frame_equal(
+        tables["periods"].rename({"^g$": "g"}), pe.report(scored, "t", "x", time="g", ci=None).tables["periods"]
+    )

@@ -4,16 +4,16 @@ A reader, such as `Labels`, applies the rules for labels, weights and missing va
 `prediction`, count `n` and total weight `total` are expressions that `Lineup.totals` computes for each model and slice.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.inputs.classes import class_name
-from plframe_eval.inputs.labels import is_positive
+from plframe_eval.inputs.labels import class_name, is_positive
 from plframe_eval.inputs.readers import AsGiven, Labels, Reader
 from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.inputs.values import Missing, Values, require_threshold
+from plframe_eval.inputs.values import Values, require_threshold
 from plframe_eval.metrics.averaging import class_reader
 from plframe_eval.plot.parts.wording import natural_order, value_name
 from plframe_eval.plot.tables.lineup import Exprs, Lineup
@@ -47,8 +47,8 @@ def confusion_counts(lineup: Lineup, threshold: float | None, inclusive: bool = 
         threshold is not None or pos_label is not None or pl.Boolean() in map(request.dtype, lineup.scores.values())
     )
 
-    def reader(truth: pl.Expr, scores: Any, weight: pl.Expr | None, missing: Missing) -> Reader:
-        labels = Labels(truth, scores, weight, missing, pos_label, threshold, inclusive)
+    def reader(*arguments: Any) -> Reader:
+        labels = replace(Labels(*arguments), threshold=threshold, inclusive=inclusive)
         return labels if is_binary else class_reader(labels)
 
     def wanted(rows: Rows) -> tuple[Exprs, Exprs]:

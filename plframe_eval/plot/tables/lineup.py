@@ -18,10 +18,10 @@ from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import InputError, keyword, opening, require_count, show, warn_unused
 from plframe_eval.evaluation import compare, curves, evaluate
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.inputs.classes import ClassScores, class_name
+from plframe_eval.inputs.classes import ClassScores
 from plframe_eval.inputs.columns import Column, Columns, name_of, unused_name
 from plframe_eval.inputs.frames import Frame
-from plframe_eval.inputs.labels import Label
+from plframe_eval.inputs.labels import Label, class_name
 from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.declaration import Metric, shared_options
@@ -283,7 +283,7 @@ class Lineup:
         survey = request.survey
         planned = {}
         for model, scores in request.models.items():
-            rows = survey.read(reader(request.truth, scores, request.weight, request.missing))
+            rows = survey.read(reader(request.truth, scores, request.weight, request.missing, self.pos_label))
             keys, aggregates = wanted(rows)
             planned[model] = survey.want_table(keys, *aggregates.values()), aggregates
 

@@ -83,7 +83,7 @@ def _extents_without_outliers(lineup: Lineup) -> tuple[Extent, Extent]:
             kept = pl.when(is_inside).then(values)
             count = rows.count(is_inside)
             mean = ratio(rows.sum(kept), count)
-            reach = _OUTLIER_DISTANCE * ratio(rows.spread(kept), count).sqrt()
+            reach = _OUTLIER_DISTANCE * ratio(rows.squares(kept), count).sqrt()
             ends[f"least {axis}"] = rows.min(values)
             ends[f"most {axis}"] = rows.max(values)
             ends[f"start {axis}"] = pl.max_horizontal(mean - reach, rows.min(kept))

@@ -88,13 +88,11 @@ def calibration_section(lineup: Lineup, best_first: Sequence[str], positive_shar
 def _sums(lineup: Lineup, positive_share: float | None) -> Iterator[_SubsetSums]:
     """The sums of each subset of the one model's rows, from one pass."""
     request = lineup.request
-    reader: Callable[..., Reader] = (
-        Numbers if positive_share is None else partial(Probabilities, pos_label=lineup.pos_label)
-    )
+    reader: Callable[..., Reader] = Numbers if positive_share is None else Probabilities
     if request.by_class:
         reader = partial(ClassScores, probabilities=True)
     # These expressions read the rows as they are, so that `_verdict` can hand a subset to `evaluate`.
-    plain = reader(request.truth, *request.models.values(), request.weight, request.missing)
+    plain = reader(request.truth, *request.models.values(), request.weight, request.missing, lineup.pos_label)
     subsets = _subsets(plain.read(list(map(request.dtype, plain.columns)), Reducer()), positive_share)
 
     def wanted(rows: Rows) -> tuple[Exprs, Exprs]:

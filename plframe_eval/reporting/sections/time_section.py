@@ -8,7 +8,6 @@ looked for among whole periods.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from operator import itemgetter
 from statistics import NormalDist
 from typing import Any
@@ -68,8 +67,7 @@ def time_section(analysis: Analysis, periods: PeriodBreakdown) -> Section:
     warnings: list[str] = []
     if not lineup.request.by_class and choice.predictions in ("probability", "number"):
         is_binary = choice.task == "binary"
-        reader = partial(Probabilities, pos_label=lineup.pos_label) if is_binary else Numbers
-        means = lineup.totals(reader, _means).sort(PANEL, maintain_order=True)
+        means = lineup.totals(Probabilities if is_binary else Numbers, _means).sort(PANEL, maintain_order=True)
         tables["levels"] = lineup.with_keys(means)
         actual = unused_name("actual", models)
         truth = means.filter(model=analysis.leader).select(PANEL, model=pl.lit(actual), value="actual")
