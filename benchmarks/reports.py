@@ -24,11 +24,18 @@ def reads_of(rows):
     return len(starts)
 
 
+def rendered(*arguments):
+    """A report whose HTML has been made too, since that waits until it is asked for."""
+    page = pe.report(*arguments)
+    page.to_html()
+    return page
+
+
 def two_models():
     rows = scored_rows(ROWS)
     noise = np.random.default_rng(1).uniform(0.5, 1.5, ROWS)
     rows = rows.select("y", "score", rival=pl.col("score") ** pl.Series(noise))
-    seconds, page = best_time(lambda: pe.report(rows.lazy(), "y", MODELS), repeats=3, budget=20)
+    seconds, page = best_time(lambda: rendered(rows.lazy(), "y", MODELS), repeats=3, budget=20)
     names = page.tables["metrics"]["metric"].unique(maintain_order=True).to_list()
     values, _ = best_time(lambda: pe.evaluate(rows, "y", MODELS, metrics=names, threshold=0.1))
     report("two models, 10 million rows", seconds, f"the values of its {len(names)} metrics", values, at_most=8)
@@ -40,7 +47,7 @@ def many_classes(n=5000, classes=50):
     y = random.integers(classes, size=n)
     odds = np.exp(2 * np.eye(classes)[y] + random.normal(size=(n, classes)))
     rows = pl.DataFrame({"y": y, "p": odds / odds.sum(axis=1, keepdims=True)})
-    seconds, _ = best_time(lambda: pe.report(rows, "y", "p"), repeats=3)
+    seconds, _ = best_time(lambda: rendered(rows, "y", "p"), repeats=3)
     print(f"| {classes} classes, {n:,} rows | {seconds:.3g} s | | |", flush=True)
 
 

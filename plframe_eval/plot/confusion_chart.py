@@ -134,8 +134,10 @@ def _layers(
     # A character is about 6 pixels wide.
     angle = -40 if 6 * max(map(len, names)) > tile_size else 0
     bare_axis = {"ticks": False, "domain": False, "labelPadding": 6}
-    x = alt.X("predicted:N", axis={"title": "Predicted", "labelAngle": angle, **bare_axis})
-    y = alt.Y("actual:N", title="Actual", axis={"title": f"Actual {inert(target, 24)}", **bare_axis})
+    x_axis = {"title": "Predicted", "labelAngle": angle, **bare_axis}
+    y_axis = {"title": f"Actual {inert(target, 24)}", **bare_axis}
+    x = alt.X("predicted:N", scale=alt.Scale(domain=names), axis=x_axis)
+    y = alt.Y("actual:N", title="Actual", scale=alt.Scale(domain=names[: len(classes)]), axis=y_axis)
     tips = [
         alt.Tooltip("actual:N", title="Actual"),
         alt.Tooltip("predicted:N", title="Predicted"),
@@ -143,8 +145,10 @@ def _layers(
         alt.Tooltip("share:Q", title="Share of the actual class", format=".1%"),
     ]
     base = packed(tiles, "actual", digits=12).transform_calculate(shade="datum.share || 0")
-    base = base.encode(x.scale(domain=names), y.scale(domain=names[: len(classes)]), tooltip=tips)
-    shade = alt.Color("shade:Q", legend=None).scale(domain=[0, 1], range=["#f4f7fa", "#0b4678"], interpolate="rgb")
+    base = base.encode(x, y, tooltip=tips)
+    shade = alt.Color(
+        "shade:Q", legend=None, scale=alt.Scale(domain=[0, 1], range=["#f4f7fa", "#0b4678"], interpolate="rgb")
+    )
     shaded = base.mark_rect(stroke="white", strokeWidth=2).encode(shade)
 
     ink = alt.ColorValue(INK, condition={"test": "datum.shade > 0.62", "value": "white"})

@@ -84,7 +84,7 @@ def draw_curves(
 
 def _axis_end(panels: Sequence[CurvePanel]) -> float:
     """The least round number, up to 1, that no point or band of these calibration curves exceeds."""
-    tables = [table for tables in panels for table in (tables.points, tables.folds) if table is not None]
+    tables = [table for curves in panels for table in (curves.points, curves.folds) if table is not None]
     columns = [column for table in tables for column in table if column.name in ("predicted", "observed", "upper")]
     greatest = max((value or 0 for column in columns for value in column), default=1)
     return next((end for end in _AXIS_ENDS if end >= greatest), 1)
@@ -103,10 +103,11 @@ def _square_panel(
         model: f"{with_interval(**figures.get(model, {}))}\u2002{label}"
         for model, label in labels_by_name(models, 40 if n_panels == 1 else 26).items()
     }
-    x, y = (
-        channel(f"{name}:Q", title=style.fields[name]).scale(domain=[0, axis_end]).axis(tickCount=5, format="~g")
-        for channel, name in zip([alt.X, alt.Y], style.axes, strict=True)
-    )
+    x_field, y_field = style.axes
+    scale = alt.Scale(domain=[0, axis_end])
+    axis = alt.Axis(tickCount=5, format="~g")
+    x = alt.X(f"{x_field}:Q", title=style.fields[x_field], scale=scale, axis=axis)
+    y = alt.Y(f"{y_field}:Q", title=style.fields[y_field], scale=scale, axis=axis)
     key = legend(style.summary_title, below=n_panels > 1)
     lines = Lines(x, y, palette, entries, key, "step-before" if style.kind == "pr" else "linear", digits=4)
 
@@ -122,7 +123,7 @@ def _square_panel(
     if "lower" in tables.points:
         tooltips |= {"lower": "Lower bound", "upper": "Upper bound"}
     points = line_points(tables.points, ["model"], list(tooltips))
-    dots = alt.Size("count:Q", legend=None).scale(type="sqrt", range=[8, 90]) if "count" in points else None
+    dots = alt.Size("count:Q", legend=None, scale=alt.Scale(type="sqrt", range=[8, 90])) if "count" in points else None
     layers += lines.layers(points, tooltips, dots=dots)
 
     subtitle = counted(max(summary["n"], default=0), "row")
@@ -141,7 +142,7 @@ def _chance_line(style: CurveStyle, shares: Sequence[float], axis_end: float) ->
     points = constants(**{x: ends * (len(heights) // 2), y: heights}, line=[at // 2 for at in range(len(heights))])
     name = "Perfect calibration" if style.kind == "calibration" else "Chance"
     line: alt.Chart = points.mark_line(color=GREY, strokeWidth=1, strokeDash=[3, 3], description=name)
-    return line.encode(detail="line:N")
+    return line.encode(alt.Detail("line:N"))
 
 
 def _from_zero_recall(points: pl.DataFrame, keys: Sequence[str], summary: pl.DataFrame) -> pl.DataFrame:

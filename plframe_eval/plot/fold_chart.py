@@ -86,24 +86,26 @@ def plan_chart(plan: Plan, times: pl.Series | None = None, x_title: str = "Row n
     counts = {cells: _counts(cells, places, n_bins) for cells in {split.cells for split in splits}}
     rectangles = pl.concat(_rectangles(split, lane, counts[split.cells]) for lane, split in enumerate(splits))
 
+    x_axis = alt.Axis(title=inert(x_title, 60), grid=False, tickCount=8)
     if times is not None and is_calendar(times.dtype):
-        x = alt.X("start:T", title="From").scale(type="utc", nice=False)
+        x = alt.X("start:T", title="From", scale=alt.Scale(type="utc", nice=False), axis=x_axis)
     else:
-        x = alt.X("start:Q", title="From").scale(nice=False, zero=False)
-    y = alt.Y("top:Q").scale(domain=[-0.5, len(splits) - 0.5], reverse=True, nice=False)
+        x = alt.X("start:Q", title="From", scale=alt.Scale(nice=False, zero=False), axis=x_axis)
+    y_axis = alt.Axis(title="Split", values=list(range(len(splits))), labelExpr=f"{chosen}[datum.value]", grid=False)
+    y = alt.Y("top:Q", scale=alt.Scale(domain=[-0.5, len(splits) - 0.5], reverse=True, nice=False), axis=y_axis)
     roles = [role for role in _COLORS if role in rectangles["role"]]
     colors = alt.Scale(domain=roles, range=[_COLORS[role] for role in roles])
     key = alt.Legend(title="Role", symbolType="square")
     tips = {"split:O": "Split", "tests:N": "Tests", "role:N": "Role", "rows:N": "Rows"}
     bars = packed(rectangles, "split", "tests", "role", "rows").mark_rect(strokeWidth=0.4)
     bars = bars.encode(
-        x.axis(title=inert(x_title, 60), grid=False, tickCount=8),
-        y.axis(title="Split", values=list(range(len(splits))), labelExpr=f"{chosen}[datum.value]", grid=False),
+        x,
+        y,
         alt.Color("role:N", scale=colors, legend=key),
         # A border in the same colour closes the seams between neighbours.
         alt.Stroke("role:N", scale=colors, legend=key),
-        x2="end:Q",
-        y2="bottom:Q",
+        alt.X2("end:Q"),
+        alt.Y2("bottom:Q"),
         tooltip=[alt.Tooltip(field, title=title) for field, title in tips.items()],
     )
     notes = [f"{len(splits)} of {len(plan):,} splits"] if len(splits) < len(plan) else []

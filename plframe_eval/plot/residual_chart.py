@@ -99,11 +99,11 @@ def _layers(tiles: pl.DataFrame, grid: ResidualGrid, color: str, target: str) ->
         residual_end=edge(grid.y, "datum.row + 1"),
     )
     count = alt.Tooltip("count:Q", title="Rows", format=",")
-    opacity = alt.Opacity("count:Q", legend=None).scale(
-        type="sqrt", domain=[0, max(tiles["count"])], range=[0.06, 0.95]
+    opacity = alt.Opacity(
+        "count:Q", legend=None, scale=alt.Scale(type="sqrt", domain=[0, max(tiles["count"])], range=[0.06, 0.95])
     )
     shaded = corners.mark_rect(color=color, aria=False)
-    shaded = shaded.encode(x, y, opacity, x2="predicted_end:Q", y2="residual_end:Q", tooltip=[count])
+    shaded = shaded.encode(x, y, opacity, alt.X2("predicted_end:Q"), alt.Y2("residual_end:Q"), tooltip=[count])
 
     total = pl.sum("count")
     means = tiles.group_by("column", maintain_order=True).agg(

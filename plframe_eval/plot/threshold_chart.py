@@ -164,7 +164,12 @@ def _chart(
         notes += lineup.band_notes()
 
     ends = cuts + [cut for wanted in drawn for cut in wanted.marked] or [0, 1]
-    x = alt.X("at:Q", title="Threshold").scale(domain=[min(ends), max(ends)], nice=True, zero=False).axis(tickCount=5)
+    x = alt.X(
+        "at:Q",
+        title="Threshold",
+        scale=alt.Scale(domain=[min(ends), max(ends)], nice=True, zero=False),
+        axis=alt.Axis(tickCount=5),
+    )
     places = list(product(lineup.titles.items(), drawn))
     entries = labels_by_name(lineup.models, 40 if len(places) == 1 else 26)
     size = (420, 260) if len(places) == 1 else (210, 170)
@@ -173,13 +178,13 @@ def _chart(
     for (number, title), wanted in places:
         name = wanted.metric.name
         rows = points[wanted.rule].filter(panel=number).select("model", "threshold", "at", value=wanted.formula)
-        y = alt.Y("value:Q", title="Value").axis(title=inert(title_of(name), 30), tickCount=5)
+        y = alt.Y("value:Q", title="Value", axis=alt.Axis(title=inert(title_of(name), 30), tickCount=5))
         if wanted.metric.bounds == (0, 1):
-            y = y.scale(domain=[0, 1])
+            y["scale"] = alt.Scale(domain=[0, 1])
             y["axis"]["format"] = "~g"
         lines = Lines(x, y, palette, entries, legend("Model") if len(panels) == columns - 1 else None)
         # A constant score has one threshold, and a line of one point cannot be seen.
-        dots = alt.value(24) if rows["model"].is_unique().any() else None
+        dots = alt.SizeValue(24) if rows["model"].is_unique().any() else None
         layers = lines.layers(rows, {"threshold": "Threshold", "value": "Value"}, dots=dots)
         if bands is not None:
             if has_steps:

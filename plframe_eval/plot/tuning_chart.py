@@ -119,11 +119,11 @@ def _validation_curve(points: pl.DataFrame, param: str, fitted: FittedTuned, not
 
     settings = distinct(shown["model"])
     x = _numeric_axis(shown["at"], param, 420)
-    y = alt.Y("mean:Q", title="Mean", axis=_score_axis(fitted.metric)).scale(zero=False, padding=10)
+    y = alt.Y("mean:Q", title="Mean", axis=_score_axis(fitted.metric), scale=alt.Scale(zero=False, padding=10))
     key = legend("Setting") if len(settings) > 1 else None
     lines = Lines(x, y, Palette.of(settings), labels_by_name(settings, _LEGEND_CHARACTERS), key, noun="Setting")
     ascending = shown.drop("won").sort("at", maintain_order=True)
-    layers = lines.layers(ascending, {"at": "Parameter", "mean": "Mean"}, dots=alt.value(30))
+    layers = lines.layers(ascending, {"at": "Parameter", "mean": "Mean"}, dots=alt.SizeValue(30))
     return arranged([panel([*layers, _ring(shown, "at", "mean").encode(x, y)], 420, 260)], "Validation curve", notes)
 
 
@@ -135,14 +135,14 @@ def _listing(candidates: pl.DataFrame, fitted: FittedTuned, notes: list[str]) ->
     rows = _with_winner(ranked, range(_MOST_LISTED))
     names = labels(rows["setting"], _LIST_CHARACTERS)
     rows = rows.with_columns(setting=pl.Series(names))
-    y = alt.Y("setting:N", title="Setting").scale(domain=names)
-    y = y.axis(title=None, labelLimit=0, ticks=False, labelPadding=6)
+    axis = alt.Axis(title=None, labelLimit=0, ticks=False, labelPadding=6)
+    y = alt.Y("setting:N", title="Setting", scale=alt.Scale(domain=names), axis=axis)
     x, bar_start = (
-        alt.X(field, title="Mean", axis=_score_axis(fitted.metric)).scale(zero=False, padding=12)
+        alt.X(field, title="Mean", axis=_score_axis(fitted.metric), scale=alt.Scale(zero=False, padding=12))
         for field in ("mean:Q", "lower:Q")
     )
     base = packed(rows.drop("won")).encode(y)
-    bars = base.mark_rule(color=COLORS[0], strokeWidth=2, aria=False).encode(bar_start, x2="upper:Q")
+    bars = base.mark_rule(color=COLORS[0], strokeWidth=2, aria=False).encode(bar_start, alt.X2("upper:Q"))
     dots = base.mark_circle(color=COLORS[0], size=50, opacity=1).encode(x, tooltip=["setting:N", "mean:Q"])
     layers = [bars, dots, _ring(rows, "setting", "mean").encode(x, y)]
     return arranged([panel(layers, 340, 22 * len(names))], "Candidates", notes)
@@ -171,23 +171,23 @@ def _by_parameter(params: list[pl.Series], candidates: pl.DataFrame, fitted: Fit
     if beyond := points["beyond"].sum():
         notes.append(f"Triangles: {beyond:,} worse than the scale reaches")
 
-    y = alt.Y("place:Q", title="Mean").scale(
-        domain=[min(points["place"]), max(points["place"])], nice=False, padding=12
-    )
+    scale = alt.Scale(domain=[min(points["place"]), max(points["place"])], nice=False, padding=12)
     triangle = "triangle-down" if fitted.higher_is_better else "triangle-up"
-    shape = alt.Shape("beyond:N", legend=None).scale(domain=[False, True], range=["circle", triangle])
-    color = alt.Color("dropped:N", legend=None).scale(domain=[False, True], range=[COLORS[0], _DROPPED_COLOR])
+    shape = alt.Shape("beyond:N", legend=None, scale=alt.Scale(domain=[False, True], range=["circle", triangle]))
+    color = alt.Color(
+        "dropped:N", legend=None, scale=alt.Scale(domain=[False, True], range=[COLORS[0], _DROPPED_COLOR])
+    )
     width, height = (420, 260) if len(params) == 1 else (200, 150)
     panels = []
     for number, values in enumerate(params):
         positions, x = _parameter_axis(values[points["index"]], width)
         starts_row = number % panels_per_row(len(params)) == 0
-        axes = x, y.axis(_score_axis(fitted.metric if starts_row else ""))
+        y = alt.Y("place:Q", title="Mean", scale=scale, axis=_score_axis(fitted.metric if starts_row else ""))
         placed = points.with_columns(at=positions).drop_nulls("at")
         tips = [alt.Tooltip(x["shorthand"], title="Parameter"), alt.Tooltip("mean:Q", title="Mean")]
         dots = packed(placed["at", "place", "mean", "dropped", "beyond"], "dropped", "beyond")
-        dots = dots.mark_point(filled=True, size=36, opacity=0.75).encode(*axes, shape, color, tooltip=tips)
-        panels.append(panel([dots, _ring(placed, "at", "place").encode(*axes)], width, height))
+        dots = dots.mark_point(filled=True, size=36, opacity=0.75).encode(x, y, shape, color, tooltip=tips)
+        panels.append(panel([dots, _ring(placed, "at", "place").encode(x, y)], width, height))
     return arranged(panels, "Scores by parameter", notes)
 
 
@@ -230,8 +230,8 @@ def _parameter_axis(values: pl.Series, width: int) -> tuple[pl.Series, alt.X]:
     names = labels(("none" if value is None else value_name(value) for value in levels), 20)
     # A character is about 6 pixels wide.
     is_crowded = len(names) * max(map(len, names)) * 6 > width
-    x = alt.X("at:N", title="Parameter").scale(domain=names)
-    x = x.axis(title=inert(values.name, width // 7), labelAngle=-40 if is_crowded else 0, labelOverlap=True)
+    axis = alt.Axis(title=inert(values.name, width // 7), labelAngle=-40 if is_crowded else 0, labelOverlap=True)
+    x = alt.X("at:N", title="Parameter", scale=alt.Scale(domain=names), axis=axis)
     return pl.Series(names[levels.index(value)] for value in values), x
 
 
@@ -255,5 +255,5 @@ def _numeric_axis(values: pl.Series, name: str, width: int) -> alt.X:
     marks: dict[str, Any] = {"values": ticks} if ticks else {"tickCount": most_ticks}
     if not ticks and (values % 1 == 0).all():
         marks["tickMinStep"] = 1
-    x = alt.X("at:Q", title="Parameter").scale(nice=False, padding=10, **scale)
-    return x.axis(title=inert(name, width // 7), labelExpr="format(datum.value, '.4~g')", **marks)
+    axis = alt.Axis(title=inert(name, width // 7), labelExpr="format(datum.value, '.4~g')", **marks)
+    return alt.X("at:Q", title="Parameter", scale=alt.Scale(nice=False, padding=10, **scale), axis=axis)

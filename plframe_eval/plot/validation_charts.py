@@ -84,15 +84,16 @@ def scores(cv: CrossValidation, *, colors: Mapping[str, str] | None = None) -> C
     columns = panels_per_row(len(names))
     size = {1: (420, 240), 2: (260, 180), 3: (190, 160)}[columns]
     ticks = {"values": splits} if len(splits) <= 12 else {"tickCount": 6}
-    x = alt.X("split:Q", title="Split", axis={"format": "d", "grid": False, **ticks})
-    x = x.scale(domain=[-0.3, len(splits) - 0.7], nice=False)
-    y = alt.Y("value:Q", title="Value").scale(zero=False, padding=8)
-    dots = alt.value(36 if len(shown) <= 30 else 8)
+    scale = alt.Scale(domain=[-0.3, len(splits) - 0.7], nice=False)
+    x = alt.X("split:Q", title="Split", scale=scale, axis={"format": "d", "grid": False, **ticks})
+    dots = alt.SizeValue(36 if len(shown) <= 30 else 8)
     panels = []
     for at, name in enumerate(names):
         rows = table.filter(pl.col("split").is_in(shown), metric=name).drop("metric")
         key = legend("Model") if at == columns - 1 else None
-        lines = Lines(x, y.axis(title=inert(title_of(name), 30), tickCount=5), palette, labels_by_name(models), key)
+        axis = alt.Axis(title=inert(title_of(name), 30), tickCount=5)
+        y = alt.Y("value:Q", title="Value", scale=alt.Scale(zero=False, padding=8), axis=axis)
+        lines = Lines(x, y, palette, labels_by_name(models), key)
         layers = lines.layers(rows, {"split": "Split", "value": "Value", "n": "Rows"}, dots=dots)
         panels.append(panel(layers, *size, remark=why_blank(rows)))
     return arranged(panels, "Scores per split", notes)

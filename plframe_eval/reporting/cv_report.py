@@ -51,7 +51,7 @@ from plframe_eval.uncertainty.confidence import TITLES
 from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS
 from plframe_eval.validation import CrossValidation
 
-# Beyond these, a thin curve for each split would hide the thick ones.
+# Beyond these, a thin curve for each split would hide the thick curves.
 _MOST_DRAWN_SPLITS = 20
 _MOST_MODELS_WITH_SPLITS = 4
 

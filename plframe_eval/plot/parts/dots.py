@@ -45,8 +45,12 @@ def dot_panel(
         return empty_panel()
     is_sliced = lane_noun != "Model"
     y_title = inert(lane_title, 32) if lane_title and has_labels else None
-    y = alt.Y("lane:N", title=lane_noun).axis(
+    axis = alt.Axis(
         title=y_title, labels=has_labels, labelLimit=0, labelPadding=6, ticks=False, grid=is_sliced, tickBand="extent"
+    )
+    padding = 0 if grouped else alt.Undefined
+    y = alt.Y(
+        "lane:N", title=lane_noun, axis=axis, scale=alt.Scale(domain=lanes, paddingInner=padding, paddingOuter=padding)
     )
     entries = labels_by_name(grouped or distinct(rows["model"]))
     model = pl.col("model").replace_strict(entries, return_dtype=pl.String)
@@ -54,27 +58,26 @@ def dot_panel(
     tips = [alt.Tooltip("model:N", title=model_noun), alt.Tooltip("text:N", title="Value")]
     if is_sliced:
         tips.insert(0, alt.Tooltip("lane:N", title=lane_noun))
-    base = packed(rows.select(model, "lane", "value", "lower", "upper", text=texts), "model")
-    base = base.encode(y.scale(domain=lanes), tooltip=tips)
+    dots = rows.select(model, "lane", "value", "lower", "upper", text=texts)
+    base = packed(dots, "model").encode(y, tooltip=tips)
     if grouped:
-        offset = alt.YOffset("model:N").scale(domain=list(entries.values()), padding=0.7)
-        base = base.encode(y.scale(domain=lanes, paddingInner=0, paddingOuter=0), offset)
+        base = base.encode(alt.YOffset("model:N", scale=alt.Scale(domain=list(entries.values()), padding=0.7)))
 
     def x(field: str) -> alt.X:
-        scaled = alt.X(field, title="Value").scale(zero=bool(rules), padding=10)
-        return scaled.axis(title=inert(title, width // 5), tickCount=4)
+        axis = alt.Axis(title=inert(title, width // 5), tickCount=4)
+        return alt.X(field, title="Value", scale=alt.Scale(zero=bool(rules), padding=10), axis=axis)
 
     key = legend(model_noun) if has_legend else None
-    color = alt.Color("model:N", scale=palette.scale(entries), legend=key)
-    shape = alt.Shape("model:N", scale=palette.scale(entries, SHAPES), legend=key)
+    colors = palette.scale(entries)
     layers = [dashed_rule(x("value:Q"), rules)] if rules else []
     if rows["lower"].count():
-        layers.append(base.mark_rule(strokeWidth=2, aria=False).encode(x("lower:Q"), color.legend(None), x2="upper:Q"))
-    layers.append(
-        base.mark_point(filled=True, size=36 if grouped else 60, opacity=1).encode(x("value:Q"), color, shape)
-    )
+        bars = base.mark_rule(strokeWidth=2, aria=False)
+        layers.append(bars.encode(x("lower:Q"), alt.X2("upper:Q"), alt.Color("model:N", scale=colors, legend=None)))
+    points = base.mark_point(filled=True, size=36 if grouped else 60, opacity=1)
+    shape = alt.Shape("model:N", scale=palette.scale(entries, SHAPES), legend=key)
+    layers.append(points.encode(x("value:Q"), alt.Color("model:N", scale=colors, legend=key), shape))
     if not rows["value"].is_finite().fill_null(False).all():
         # A value that has no place on the axis is written out.
         words = base.transform_filter("!isValid(datum.value)").mark_text(x=4, align="left", color=GREY, fontSize=9)
-        layers.append(words.encode(text="text:N"))
+        layers.append(words.encode(alt.Text("text:N")))
     return panel(layers, width, len(lanes) * max(24, 9 * len(grouped) + 14))

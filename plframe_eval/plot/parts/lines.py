@@ -56,7 +56,7 @@ class Lines:
         line = base.mark_line(order=False, interpolate=self.interpolate, strokeJoin="round", strokeWidth=1.75).encode(
             self._color(self.legend),
             alt.StrokeDash("entry:N", scale=self.palette.scale(self.entries, DASHES), legend=self.legend),
-            description="entry:N",
+            alt.Description("entry:N"),
         )
         tips = [alt.Tooltip("model:N", title=self.noun)]
         for field, title in tooltips.items():
@@ -78,14 +78,14 @@ class Lines:
         area: alt.Chart = self._base(points).mark_area(
             order=False, interpolate=self.interpolate, opacity=0.16, aria=False
         )
-        return area.encode(lower, self._color(), y2="upper:Q")
+        return area.encode(lower, self._color(), alt.Y2("upper:Q"))
 
     def faint(self, points: pl.DataFrame, *, opacity: float = 0.4) -> alt.Chart:
         """A thin line for each model and `fold`."""
         line: alt.Chart = self._base(points, "fold").mark_line(
             order=False, interpolate=self.interpolate, strokeWidth=0.75, opacity=opacity, aria=False
         )
-        return line.encode(self._color(), detail="fold:N")
+        return line.encode(self._color(), alt.Detail("fold:N"))
 
     def _base(self, points: pl.DataFrame, *keys: str) -> alt.Chart:
         """The points on the axes, with no mark yet. `entry` is their model's label."""
@@ -144,8 +144,8 @@ def line_chart(
     for metric, y_title in y_titles.items():
         points = rows.filter(metric=metric) if "metric" in rows else rows
         positions, x = _ordered_axis(points["at"], inert(x_title, 50))
-        y = alt.Y("value:Q", title="Value").scale(zero=bool(rules), padding=0 if rules else 8)
-        y = y.axis(title=inert(y_title, height // 5), tickCount=5)
+        axis = alt.Axis(title=inert(y_title, height // 5), tickCount=5)
+        y = alt.Y("value:Q", title="Value", scale=alt.Scale(zero=bool(rules), padding=0 if rules else 8), axis=axis)
         ends_first_row = len(panels) == min(len(y_titles), 2) - 1
         lines = Lines(x, y, palette, labels_by_name(models), legend(noun) if ends_first_row else None, noun=noun)
         layers = [dashed_rule(y, rules)] if rules else []
@@ -189,7 +189,7 @@ def _dotted_lines(lines: Lines, rows: pl.DataFrame, positions: pl.Series) -> lis
     texts = pl.Series([with_interval(**row) for row in rows.to_dicts()], dtype=pl.String)
     points = rows.select("model", "value", *bounds, *counts, at=positions, name=names, text=texts)
     # A value between two undefined values is seen only by its dot.
-    dots = alt.value(24 if rows["at"].n_unique() <= _MOST_LARGE_DOTS else 5)
+    dots = alt.SizeValue(24 if rows["at"].n_unique() <= _MOST_LARGE_DOTS else 5)
     return lines.layers(points, {"name": "At", "text": "Value", **counts}, dots=dots)
 
 
@@ -201,8 +201,8 @@ def _ordered_axis(values: pl.Series, title: str) -> tuple[pl.Series, alt.X]:
     """The ascending values as numbers, and the x axis that reads them."""
     count = values.n_unique()
     if is_calendar(values.dtype):
-        x = alt.X("at:T", title="At").scale(type="utc", nice=False, padding=8)
-        x = x.axis(title=title, grid=False, tickCount=min(count, 7), labelOverlap="parity", labelSeparation=8)
+        axis = alt.Axis(title=title, grid=False, tickCount=min(count, 7), labelOverlap="parity", labelSeparation=8)
+        x = alt.X("at:T", title="At", scale=alt.Scale(type="utc", nice=False, padding=8), axis=axis)
         return clock_time(values), x
     ticks: dict[str, Any]
     if values.dtype.is_numeric():
@@ -217,5 +217,5 @@ def _ordered_axis(values: pl.Series, title: str) -> tuple[pl.Series, alt.X]:
         marked = distinct(positions)[::step]
         names = _tick_names(values.unique(maintain_order=True)[::step])
         ticks = {"values": marked, "labelExpr": f"{json.dumps(names)}[indexof({marked}, datum.value)]"}
-    x = alt.X("at:Q", title="At").scale(zero=False, nice=False, padding=8)
-    return positions, x.axis(title=title, grid=False, labelOverlap="greedy", labelSeparation=6, **ticks)
+    axis = alt.Axis(title=title, grid=False, labelOverlap="greedy", labelSeparation=6, **ticks)
+    return positions, alt.X("at:Q", title="At", scale=alt.Scale(zero=False, nice=False, padding=8), axis=axis)

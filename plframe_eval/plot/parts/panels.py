@@ -2,6 +2,9 @@
 
 A panel is one pair of axes with its layers. A chart is one panel or a grid of them, under a title and some notes. The
 notes say, among other things, what was left out to keep the chart small.
+
+Throughout `plot/`, channels are built whole, as in `alt.X("a:Q", scale=...)`. Altair's shorter forms are slow: chaining
+`.scale(...)` takes a millisecond, and `encode(x="a:Q")` several.
 """
 
 import math
@@ -69,7 +72,7 @@ def panel(
     chart.layer = list(layers)
     if remark:
         words = constants(remark=[remark]).mark_text(x=width / 2, y=height / 10, color=GREY, fontSize=12)
-        chart.layer.append(words.encode(text="remark:N"))
+        chart.layer.append(words.encode(alt.Text("remark:N")))
     if title:
         lines = textwrap.wrap(inert(title, width // 4), width // 6) or [" "]
         below = inert(subtitle, width // 5) or alt.Undefined

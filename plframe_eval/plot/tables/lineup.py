@@ -91,18 +91,28 @@ class Lineup:
         accepted = IntervalOptions if "ci" in options else RowOptions
         if unknown := set(options) - {"ci", *accepted.__annotations__}:
             raise TypeError(f"{opening()}() got an unexpected keyword argument {min(unknown)!r}")
-        get = options.get
-        resources = Resources(get("memory_limit"), get("spill_dir"), get("client"))
-        columns = y_true, y_score, get("sample_weight"), get("missing", "raise"), resources, by, metrics
+        option = options.get
         request = Request.of(
-            frame, *columns, options={"pos_label": get("pos_label")}, carried=carried, cluster=get("cluster")
+            frame,
+            y_true,
+            y_score,
+            option("sample_weight"),
+            option("missing", "raise"),
+            Resources(option("memory_limit"), option("spill_dir"), option("client")),
+            by,
+            metrics,
+            options={"pos_label": option("pos_label")},
+            carried=carried,
+            cluster=option("cluster"),
         )
-        confidence = Confidence.if_asked(get("ci"), "auto", get("cluster"), get("n_resamples", 1000), get("seed", 0))
+        confidence = Confidence.if_asked(
+            option("ci"), "auto", option("cluster"), option("n_resamples", 1000), option("seed", 0)
+        )
+        # Every table must be of the same rows. A copy is made by this process, so it loses any client.
         client = request.resources.client
         request = request.copied() if copied and client is None else request.steady()
-        warn_unused(
-            "on a query that must be copied, as its rows may vary", client=request.resources.client is not client
-        )
+        if request.resources.client is not client:
+            warn_unused("on a query that must be copied, as its rows may vary", client=True)
 
         lineup = cls(request, confidence, list(request.models), _ONE_SLICE)
         if request.is_long:
@@ -261,17 +271,27 @@ class Lineup:
         request = self.request.sliced(self._groups)
         return request.counts().rename(request.by)
 
+    def table(self, function: Callable[..., pl.LazyFrame], *more_keys: pl.Expr, **arguments: Any) -> pl.DataFrame:
+        """The result of a public function such as `lift_table` on these slices and models, with any intervals."""
+        request = self.request
+        if confidence := self.confidence:
+            arguments |= self.dependence
+            arguments.update(ci=confidence.level, n_resamples=confidence.n_resamples, seed=confidence.seed)
+        by = [*self._groups, *more_keys]
+        result = function(request.query, request.truth, request.models, by=by, **request.reading, **arguments)
+        return self._numbered(result.collect())
+
     def evaluate(self, metrics: Sequence[Metric], **arguments: Any) -> pl.DataFrame:
         """The table of `evaluate`. Of the request's options, it gets those that one of the metrics takes."""
-        return self._table(evaluate, metrics=metrics, **self._options_for(metrics) | arguments)
+        return self.table(evaluate, metrics=metrics, **self._options_for(metrics) | arguments)
 
     def compare(self, metric: Metric, **arguments: Any) -> pl.DataFrame:
         """The table of `compare`. Of the request's options, it gets those that the metric takes."""
-        return self._table(compare, metric=metric, **self._options_for([metric]), **arguments)
+        return self.table(compare, metric=metric, **self._options_for([metric]), **arguments)
 
     def curves(self, *more_keys: pl.Expr, **arguments: Any) -> pl.DataFrame:
         """The table of `curves`, with a curve for each value of any further keys."""
-        return self._table(curves, *more_keys, pos_label=self.pos_label, **arguments)
+        return self.table(curves, *more_keys, pos_label=self.pos_label, **arguments)
 
     def totals(self, reader: Callable[..., Reader], wanted: Callable[[Rows], tuple[Exprs, Exprs]]) -> pl.DataFrame:
         """Aggregates of each model's rows in each slice, from one pass that also checks the rows.
@@ -313,16 +333,6 @@ class Lineup:
         if any(metric.per_query for metric in metrics):
             options["query"] = self.carried("query") or None
         return options
-
-    def _table(self, function: Callable[..., pl.LazyFrame], *more_keys: pl.Expr, **arguments: Any) -> pl.DataFrame:
-        """The result of a public function on these rows, slices and models, with any intervals."""
-        request = self.request
-        if confidence := self.confidence:
-            arguments |= self.dependence
-            arguments.update(ci=confidence.level, n_resamples=confidence.n_resamples, seed=confidence.seed)
-        by = [*self._groups, *more_keys]
-        result = function(request.query, request.truth, request.models, by=by, **request.reading, **arguments)
-        return self._numbered(result.collect())
 
     def _numbered(self, table: pl.DataFrame) -> pl.DataFrame:
         """The table's rows of these slices, with `panel` in place of the keys."""

@@ -45,13 +45,11 @@ def curve_section(analysis: Analysis) -> Section:
     has_bands = is_binary and len(drawn.models) <= _MOST_BANDS
     if not has_bands:
         drawn = drawn.without_intervals()
-    styles = [ROC, PR, GAIN] if is_binary else [ROC, PR]
-    lead = (
-        "ROC, precision and gain show how well the scores put the rows in order."
-        if is_binary
-        else "Each class against the rest."
-    )
-    lead += " The dashed line is chance."
+    styles = [ROC, PR]
+    lead = "Each class against the rest. The dashed line is chance."
+    if is_binary:
+        styles.append(GAIN)
+        lead = "ROC, precision and gain show how well the scores put the rows in order. The dashed line is chance."
     if analysis.choice.predictions == "probability":
         styles.append(CALIBRATION)
         lead += " Calibration is on its diagonal where probabilities can be taken at face value."
@@ -88,11 +86,7 @@ def curve_section(analysis: Analysis) -> Section:
 
 def lift_section(analysis: Analysis) -> Section:
     """The best model's rows in tenths, from the highest scores down."""
-    best = analysis.best
-    request = best.request
-    lift = lift_table(
-        request.query, request.truth, request.models, pos_label=best.pos_label, **request.reading
-    ).collect()
+    lift = analysis.best.without_intervals().table(lift_table, pos_label=analysis.best.pos_label).drop(PANEL)
     if not lift["lift"].count():
         return Section()
 
@@ -111,9 +105,7 @@ def lift_section(analysis: Analysis) -> Section:
         f"The tenth of the rows that {quoted(analysis.leader)} scores highest holds {percent(lift['recall'][0])} of "
         f"the positives, {lift['lift'][0]:.1f} times its share."
     )
-    return Section(
-        "Lift", lead, [PageTable(columns)], tables={"lift": lift.with_columns(model=pl.lit(analysis.leader))}
-    )
+    return Section("Lift", lead, [PageTable(columns)], tables={"lift": lift})
 
 
 def cutoff_section(analysis: Analysis) -> Section:
@@ -148,9 +140,8 @@ def _curve_panels(
     `n_scores` is the number of rows times that of the models.
     """
     counts = counts.with_columns(positives=_TP + pl.col("fn"), negatives=_FP + pl.col("tn"))
-    shares = counts.group_by("model").agg(
-        prevalence=pl.first("positives") / (pl.first("positives") + pl.first("negatives"))
-    )
+    positives = pl.first("positives")
+    shares = counts.group_by("model").agg(prevalence=positives / (positives + pl.first("negatives")))
     if lacking := [style.summary for style in (ROC, PR) if style.summary.name not in known["metric"]]:
         known = pl.concat([known, problem.without_intervals().evaluate(lacking)], how="diagonal")
     known = known.filter(pl.col("model").is_in(problem.models)).join(shares, on="model", how="left")

@@ -76,9 +76,7 @@ def weak_section(analysis: Analysis) -> Section:
     """The conditions on the columns of `over=` under which the best model is clearly weak."""
     best = analysis.best
     metric = analysis.weakness_metric
-    table = search_slices(
-        analysis.request_for(best, metric), best.confidence or Confidence(_SEARCH_LEVEL, "auto", 1000, 0)
-    )
+    table = search_slices(analysis.request_for(best, metric), best.confidence or Confidence(_SEARCH_LEVEL))
     tables = {"weak_slices": table.drop("fault", "excess")}
     searched = list(dict.fromkeys(map(name_of, best.carried("over"))))
     model = quoted(analysis.leader)
