@@ -5,7 +5,7 @@ The positive label is given or standard, never guessed. `Values` is a user's col
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any, TypeAlias
@@ -73,11 +73,11 @@ def check_labels(columns: Sequence[Values], pos_label: Label | None, advice: str
     if {labels.dtype for labels in columns} == {pl.Float32(), pl.Float64()}:
         # Widened, a Float32 0.2 would be another label than 0.2.
         others = [other.cast(pl.Float32) for other in others]
-    least = _across(pl.min_horizontal, reduce.min, others)
-    most = _across(pl.max_horizontal, reduce.max, others)
-    occurs = {"any_positive": _across(pl.any_horizontal, reduce.max, positive)}
+    least = pl.min_horizontal(map(reduce.min, others))
+    most = pl.max_horizontal(map(reduce.max, others))
+    occurs = {"any_positive": pl.any_horizontal(map(reduce.max, positive))}
     if is_standard:
-        occurs["any_zero"] = _across(pl.any_horizontal, reduce.max, zero)
+        occurs["any_zero"] = pl.any_horizontal(map(reduce.max, zero))
         # Any others must all be -1, and then there may be no 0.
         failed = (least.cast(pl.Float64) != -1) | (most.cast(pl.Float64) + occurs["any_zero"] != -1)
     else:
@@ -196,11 +196,6 @@ def is_whole(labels: Values) -> pl.Expr:
     # Polars' `floor` leaves a Float16 as it is.
     numbers = labels.expr.cast(pl.Float32) if labels.dtype == pl.Float16 else labels.expr
     return numbers == numbers.floor()
-
-
-def _across(combine: Callable[..., pl.Expr], aggregate: Callable[..., pl.Expr], terms: Sequence[pl.Expr]) -> pl.Expr:
-    """One aggregate of all the terms' values."""
-    return combine(map(aggregate, terms)) if len(terms) > 1 else aggregate(terms[0])
 
 
 def _number_for(dtype: pl.DataType, label: Any) -> int | float | Decimal:
