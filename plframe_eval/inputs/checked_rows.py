@@ -86,7 +86,7 @@ class Rows:
 
     def squares(self, term: pl.Expr) -> pl.Expr:
         """The weighted sum of squared distances from the weighted mean."""
-        return self.reduce.spread(self._masked(term), self.weight)
+        return self.reduce.squares(self._masked(term), self.weight)
 
     spread = squares
 

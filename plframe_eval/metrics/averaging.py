@@ -21,7 +21,7 @@ import polars as pl
 from plframe_eval.errors import InputError, require_choice
 from plframe_eval.inputs.checked_rows import Rows, mean_where_defined, ratio
 from plframe_eval.inputs.class_scores import Prediction, key_name, pair_labels
-from plframe_eval.inputs.classes import ClassLabels, ClassScores, MostProbable, PositiveCalled, Sets, refuse_by_class
+from plframe_eval.inputs.classes import ClassLabels, MostProbable, PositiveCalled, Sets, refuse_by_class
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import Labels, Reader, Refusal, Scores
@@ -30,7 +30,7 @@ from plframe_eval.metrics.binding import field, struct_of, sums_by
 from plframe_eval.metrics.label_sets import label_counts, labels_by_outcome, mean_of_rows, pooled
 from plframe_eval.metrics.order.score_counts import Counts, Positives
 from plframe_eval.metrics.parameters import Average, ClassOptions
-from plframe_eval.metrics.recipes import FromCounts, FromGroup, FromOrder, FromTable, OfCounts, PerClass, Recipe, Share
+from plframe_eval.metrics.recipes import FromCounts, FromGroup, FromOrder, FromTable, OfCounts, Recipe, Share
 
 OfRows: TypeAlias = Callable[[Rows], pl.Expr]
 
@@ -109,10 +109,6 @@ def class_reader(labels: Reader, *, sets: Sets = "refused") -> Reader:
     return labels.read_as(MostProbable if isinstance(labels.y_pred, Mapping) else ClassLabels, sets=sets)
 
 
-def scores_by_class(scores: Scores, kind: type[ClassScores] = ClassScores, *, sets: Sets = "refused") -> ClassScores:
-    return scores.read_as(kind, sets=sets)
-
-
 def pair_counts(rows: Rows) -> pl.Expr:
     """One list of structs `truth, predicted, count`, for the pairs of classes that occur."""
     pairs = rows.kept(pl.struct(truth=rows.truth, predicted=rows.prediction))
@@ -187,7 +183,7 @@ def _of_classes(labels: Labels, formula: OfCounts, overall: OfCounts | None, of_
         values = struct_of({"class": field("key"), "value": of_all(_COUNTS)})
         return classes.eval(values.sort_by(class_order(field("key"))))
 
-    return (PerClass if average == "per_class" else FromTable)(
+    return FromTable(
         class_reader(labels, sets="required" if average == "samples" else "allowed"),
         lambda rows: with_dtypes(partial(value, rows), rows.truth),
         of_all_counts,

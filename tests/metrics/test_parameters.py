@@ -9,7 +9,6 @@ import pytest
 import plframe_eval as pe
 
 
-@pytest.mark.xfail(reason="TRANSITION: some modules do not postpone their annotations yet")
 def test_help_names_aliases_and_no_modules():
     shown = str(inspect.signature(pe.evaluate))
     assert shown.startswith("(frame: 'Frame', y_true: 'Column', y_score: 'Models', *, metrics")

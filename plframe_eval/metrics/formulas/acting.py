@@ -28,7 +28,7 @@ from plframe_eval.metrics.formulas.confusion import unit_near
 from plframe_eval.metrics.keyed_sums import KEY, SHARE, ByRank, FromKeyedSums, Total
 from plframe_eval.metrics.order.score_counts import Counts
 from plframe_eval.metrics.parameters import ClassOptions, LabelOptions
-from plframe_eval.metrics.recipes import CostOfOrder, FromCosts, FromCounts, FromOrder, FromSums, Recipe, Share
+from plframe_eval.metrics.recipes import FromCounts, FromSums, Recipe, Share
 
 _COSTS_OVERFLOW = "the sum of the costs is too large for Float64 arithmetic. Rescale them or the weights."
 # A factor just above 1 that keeps a margin off round shares, where rounding would decide on which side a row is.
@@ -213,16 +213,12 @@ def expected_cost(
         if labels.top is not None:
             return _cost_of_top(labels.read_as(Scores, extras=extras), top_share(labels))
         reader = replace(labels, extras=extras, overflow=_COSTS_OVERFLOW)
-        return FromCosts(reader, _mean_cost, costs=_row_costs, is_mean=True)
+        return FromSums(reader, _mean_cost, costs=_row_costs, is_mean=True)
     fixed = {option: require_number(option, cost) for option, cost in costs.items()}
     unit = unit_near(max(map(abs, fixed.values())))
     tp, fp, fn, tn = (cost / unit for cost in fixed.values())
     recipe = of_counts(labels, lambda c: ratio(tp * c.tp + fp * c.fp + fn * c.fn + tn * c.tn, c.total) * unit)
-    return (
-        CostOfOrder(recipe.reader, recipe.formula, partial(_row_costs, fixed=fixed))
-        if isinstance(recipe, FromOrder)
-        else recipe
-    )
+    return recipe if labels.top is None else replace(recipe, costs=partial(_row_costs, fixed=fixed))
 
 
 def _likelihood_ratio(positives: pl.Expr, negatives: pl.Expr, c: Counts) -> pl.Expr:
