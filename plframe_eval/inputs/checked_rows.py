@@ -88,8 +88,6 @@ class Rows:
         """The weighted sum of squared distances from the weighted mean."""
         return self.reduce.squares(self._masked(term), self.weight)
 
-    spread = squares
-
     def kept(self, column: pl.Expr) -> pl.Expr:
         """The values of the rows that count, for a formula that sorts them."""
         return column if self.counted is None else column.filter(self.counted)

@@ -27,9 +27,14 @@ from plframe_eval.inputs.class_scores import (
     uneven_lists,
 )
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.labels import check_not_flags, is_whole, may_have_fraction, require_same_kind
-from plframe_eval.inputs.labels import class_name as class_name
-from plframe_eval.inputs.labels import name_at as name_at
+from plframe_eval.inputs.labels import (
+    check_not_flags,
+    class_name,
+    is_whole,
+    may_have_fraction,
+    name_at,
+    require_same_kind,
+)
 from plframe_eval.inputs.readers import Labels, Reader
 from plframe_eval.inputs.score_matrix import ScoreColumns, ScoreLists, ScoreMatrix
 from plframe_eval.inputs.values import PROBABILITIES, Elements, Values
