@@ -38,8 +38,11 @@ def encode(values: pl.Series) -> tuple[Codes, pl.Series]:
                 return offsets, distinct
             return look_up(narrow(is_present.cumsum() - 1, len(distinct)), offsets), distinct
     distinct = values.unique().sort()
-    known = distinct.to_frame("value").with_row_index()
-    positions = values.to_frame("value").join(known, on="value", how="left", maintain_order="left")["index"]
+    if dtype == pl.String:
+        positions = values.cast(pl.Enum(distinct)).to_physical()
+    else:
+        known = distinct.to_frame("value").with_row_index()
+        positions = values.to_frame("value").join(known, on="value", how="left", maintain_order="left")["index"]
     return narrow(positions.to_numpy(), len(distinct)), distinct
 
 

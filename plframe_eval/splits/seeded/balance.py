@@ -84,16 +84,16 @@ def _bundles(group: Ints, stratum: Ints, shares: Ints, n_alone: int) -> Ints:
     if counts.max() <= 2 * n_alone:
         return np.arange(len(main))
 
-    def rank_in_main(keys: Codes) -> Ints:
-        """Each group's rank by these keys among the groups of its main stratum. Ties keep their order."""
-        order = shuffled_rows(len(main), keys, None)
+    def rank_in_main(order: Ints) -> Ints:
+        """Each group's rank among the groups of its main stratum, when all are put in this order."""
+        # Without a stream, `shuffled_rows` is a stable sort by its second argument, and a fast one.
         order = order[shuffled_rows(len(main), main[order], None)]
         ranks = np.empty_like(order)
         ranks[order] = np.arange(len(main)) - (counts.cumsum() - counts).repeat(counts)
         return ranks
 
-    is_small = rank_in_main(largest.max() - largest) >= n_alone
-    rank = rank_in_main(is_small.astype(np.uint8))
+    is_small = rank_in_main(shuffled_rows(len(main), largest.max() - largest, None)) >= n_alone
+    rank = rank_in_main(is_small.argsort(kind="stable"))
     # Each time that the rank doubles beyond 2 * n_alone, so does the size of a bundle. `frexp` gives bit lengths.
     _, doublings = np.frexp(rank // (2 * n_alone))
     return np.unique(main * len(main) + (rank >> doublings << doublings), return_inverse=True)[1]

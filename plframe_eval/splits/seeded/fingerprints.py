@@ -87,9 +87,9 @@ def _of_integers(column: pl.Series) -> Words:
         low, high = (half.cast(pl.UInt64, wrap_numerical=True).to_numpy(writable=True) for half in halves)
         return draw(low ^ mix(high), _INTEGER)
     numbers = column.to_numpy()
-    low = numbers.astype(np.uint64)
+    low = numbers.astype(np.int64, copy=False).view(np.uint64)
     if numbers.min(initial=0) < 0:
-        low ^= mix((numbers >> 63).astype(np.uint64))
+        low = low ^ mix((numbers >> 63).astype(np.uint64))
     return draw(low, _INTEGER)
 
 
