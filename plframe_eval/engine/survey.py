@@ -56,6 +56,8 @@ class Findings:
 
     def overall(self, formula: pl.Expr) -> Any:
         """The formula's value for the whole frame."""
+        if formula.meta.is_column():
+            return self.whole.get_column(formula.meta.output_name()).item()
         return _evaluated(self.whole, {"value": formula}).item()
 
     def aligned(self, table: pl.DataFrame) -> pl.DataFrame:
@@ -176,7 +178,9 @@ def dtypes_of(expr: pl.Expr, schema: pl.Schema) -> list[pl.DataType]:
 def _evaluated(totals: pl.DataFrame, formulas: Mapping[str, pl.Expr]) -> pl.DataFrame:
     """The formulas' values for each row of a table of totals. Bare columns need no query."""
     if all(formula.meta.is_column() for formula in formulas.values()):
-        return pl.DataFrame([totals[formula.meta.output_name()].alias(name) for name, formula in formulas.items()])
+        return pl.DataFrame(
+            [totals.get_column(formula.meta.output_name()).alias(name) for name, formula in formulas.items()]
+        )
     # Polars plans in time proportional to a frame's width, which would be quadratic in the number of models.
-    read = pl.DataFrame([totals[name] for name in columns_read(formulas.values())])
+    read = pl.DataFrame([totals.get_column(name) for name in columns_read(formulas.values())])
     return selected(read, [formula.alias(name) for name, formula in formulas.items()])

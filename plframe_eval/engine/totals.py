@@ -6,6 +6,7 @@ makes those columns.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import polars as pl
@@ -37,8 +38,8 @@ class Totals:
         """The recorder's totals that the formulas read, per group of `keys`."""
         totals = recorder.read_by(formulas)
         stages = [stage for name, total in totals.items() for stage in _stages(name, total)]
-        partial = [of_part.alias(name) for name, of_part, _ in stages]
-        merged = [of_parts.alias(name) for name, _, of_parts in stages]
+        partial = [of_part for of_part, _ in stages]
+        merged = [of_parts for _, of_parts in stages]
         masks = {name: total.term for name, total in totals.items() if total.kind in _COUNTS}
         return cls(keys, partial, merged, masks if len(masks) == len(totals) else None)
 
@@ -66,15 +67,19 @@ def identity(*exprs: pl.Expr | None) -> bytes:
     return b"".join(b"none" if expr is None else expr.meta.undo_aliases().meta.serialize() for expr in exprs)
 
 
-def _stages(name: str, total: Total) -> list[tuple[str, pl.Expr, pl.Expr]]:
-    """The columns that a total needs: each one's name, its aggregate of a part of the rows, and that of the parts."""
+@lru_cache
+def _stages(name: str, total: Total) -> list[tuple[pl.Expr, pl.Expr]]:
+    """The columns that a total needs, each as its aggregate of a part of the rows and that of the parts.
+
+    They are cached for a plan that runs again, as building them shows in the time of a call on few rows.
+    """
     term = total.term
     if total.kind in _COUNTS:
         # A part is too short for its UInt32 count to wrap.
         count = pl.len() if total.kind == "size" else term.sum()
-        return [(name, count.cast(pl.Int64), pl.sum(name))]
+        return [(count.cast(pl.Int64).alias(name), pl.sum(name))]
     if total.kind != "squares":
-        return [(name, total.aggregate, getattr(pl, total.kind)(name))]
+        return [(total.aggregate.alias(name), getattr(pl, total.kind)(name))]
     # A mean is kept as one of the values and its distance from that, because far from zero it would lose digits.
     distances = term - term.max()
     if total.weight is None:
@@ -87,10 +92,10 @@ def _stages(name: str, total: Total) -> list[tuple[str, pl.Expr, pl.Expr]]:
     mean = ratio((size * means).sum(), size.sum())
     # Chan's merge: the squares within the parts plus those between them. No large squares are subtracted.
     return [
-        (name, total.aggregate, pl.sum(name) + (size * (means - mean) ** 2).sum()),
-        (f"{name} size", part_size, size.sum()),
-        (f"{name} anchor", term.max(), anchor.max()),
-        (f"{name} offset", ratio(distances.sum(), part_size), mean),
+        (total.aggregate.alias(name), pl.sum(name) + (size * (means - mean) ** 2).sum()),
+        (part_size.alias(f"{name} size"), size.sum()),
+        (term.max().alias(f"{name} anchor"), anchor.max()),
+        (ratio(distances.sum(), part_size).alias(f"{name} offset"), mean.alias(f"{name} offset")),
     ]
 
 

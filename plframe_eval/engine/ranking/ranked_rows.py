@@ -92,14 +92,15 @@ class Ranking:
         *,
         positives_only: bool = False,
         with_scores: bool = True,
+        totals: pl.DataFrame | None = None,
     ) -> Iterator[T]:
         """`step` applied to consecutive frames of steps, in the order of slices and then of falling scores.
 
         The columns are `slice`, `score`, `tp`, `fp`, `tp_above`, `fp_above`, and the slice's `positives` and
         `negatives`. With `positives_only`, scores that no positive has may be left out. Without `with_scores` there is
-        no `score`, and the sort is quicker.
+        no `score`, and the sort is quicker. A caller who has the `totals` may pass them.
         """
-        totals = self.totals(findings)
+        totals = self.totals(findings) if totals is None else totals
         score = {"score": self.encoding(findings).decode()} if with_scores else {}
 
         def of_range(opening: Opening, its_totals: pl.DataFrame, pieces: Sequence[Run]) -> T:

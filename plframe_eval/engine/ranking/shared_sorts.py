@@ -87,7 +87,9 @@ class Sorts:
         kept_steps = []
         room = _SHARE_FOR_STEPS * findings.workers.budget.working
         with_scores = kept is not None or "score" in columns_read(totals.partial)
-        for range_sums, steps in sort.ranking.read(findings, of_range, positives_only=True, with_scores=with_scores):
+        classes = sort.ranking.totals(findings)
+        parts = sort.ranking.read(findings, of_range, positives_only=True, with_scores=with_scores, totals=classes)
+        for range_sums, steps in parts:
             sums.append(range_sums)
             room -= size_of(steps)
             if room > 0:
@@ -95,7 +97,7 @@ class Sorts:
         merged = totals.merge(sums)
         if len(findings.slices) != 1:
             merged = findings.aligned(merged if keys else merged.with_row_index(SLICE))
-        values = sort.ranking.totals(findings).hstack(merged).select(**sort.formulas).get_columns()
+        values = classes.hstack(merged.get_columns()).select(**sort.formulas).get_columns()
         if kept is None:
             return values
         if room <= 0:

@@ -1,3 +1,0 @@
-from plframe_eval.uncertainty.bootstrap.statistics import calibration_noise
-
-__all__ = ["calibration_noise"]  # TRANSITION
