@@ -63,8 +63,6 @@ class Reducer:
             squares = (present * (term - mean) ** 2).sum()
         return self._answer(Total("squares", term, squares, weight))
 
-    spread = squares  # TRANSITION
-
     def where(self, mask: pl.Expr, term: pl.Expr) -> pl.Expr:
         """The term of the rows in `mask` alone, to be aggregated."""
         return pl.when(mask).then(term)

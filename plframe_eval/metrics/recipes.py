@@ -17,7 +17,7 @@ each look up their own route by the recipe's `kind`, which says what the formula
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import polars as pl
 
@@ -26,8 +26,7 @@ from plframe_eval.inputs.guard import Check, all_pass, if_all_pass, of_aggregate
 from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.reducer import InMemory, Recorder
 from plframe_eval.metrics.bins import Strategy
-from plframe_eval.metrics.order.score_counts import Counts as Counts  # TRANSITION
-from plframe_eval.metrics.order.score_counts import Positives, over_positives, pairs_in_order
+from plframe_eval.metrics.order.score_counts import Counts, Positives, over_positives, pairs_in_order
 
 RecipeKind: TypeAlias = Literal["sums", "counts", "table", "order", "ranks", "keyed_sums", "top", "group"]
 OfCounts: TypeAlias = Callable[[Counts], pl.Expr]
@@ -40,10 +39,7 @@ MERGED_PAIRS = Rows(pl.col("truth"), pl.col("prediction"), pl.col("weight"))
 class Recipe(ABC):
     """A reader and a formula, and the facts about the formula that let other parts take a better route."""
 
-    if TYPE_CHECKING:  # TRANSITION
-        kind: ClassVar[RecipeKind] = "group"
-    else:
-        kind = "group"
+    kind: ClassVar[RecipeKind] = "group"
     reader: Reader
     _: KW_ONLY
     is_list: bool = False
@@ -158,8 +154,6 @@ class FromCounts(Recipe):
         masks = {"tp": truth & called, "fp": ~truth & called, "fn": truth & ~called, "tn": ~truth & ~called}
         return {name: rows.count(mask) for name, mask in masks.items()}
 
-    cells = raw_counts  # TRANSITION
-
     @classmethod
     def counts(cls, rows: Rows) -> Counts:
         """The confusion counts as a formula reads them."""
@@ -184,32 +178,3 @@ class FromOrder(Recipe):
     def combine(self, values: Sequence[pl.Expr], rankings: Sequence[Rows]) -> pl.Expr:
         """The metric from the formula's value for each ranking. It aggregates only through the methods of `Rows`."""
         return values[0]
-
-
-# TRANSITION: the rest of this file goes once nothing imports it.
-class FromCosts(FromSums):
-    def __init__(self, reader: Reader, formula: Any, costs: Any, **more: Any) -> None:
-        super().__init__(reader, formula, costs=costs, **more)
-
-
-class CostOfOrder(FromOrder):
-    def __init__(self, reader: Reader, formula: Any, costs: Any) -> None:
-        super().__init__(reader, formula, costs=costs)
-
-
-class ShareOfTable(FromTable):
-    def __getattribute__(self, name: str) -> object:
-        return name == "is_share" or super().__getattribute__(name)
-
-
-class Several(Recipe):
-    def __getattribute__(self, name: str) -> object:
-        return name == "is_list" or super().__getattribute__(name)
-
-
-class Curve(Several, FromGroup):
-    pass
-
-
-class PerClass(Curve, FromTable):
-    kind = "table"
