@@ -16,10 +16,10 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted, listing
 from plframe_eval.inputs.columns import unused_name
+from plframe_eval.inputs.values import is_number
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Output, Traits
 from plframe_eval.models.data.table import pick
-from plframe_eval.models.data.task import is_number
 from plframe_eval.models.estimator import Estimator
 from plframe_eval.models.expression import Expression
 from plframe_eval.models.learner import Learner, require_params

@@ -10,9 +10,9 @@ from typing import Any, Self
 import polars as pl
 
 from plframe_eval.errors import InputError, listing
+from plframe_eval.inputs.values import is_number
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Output, Traits
-from plframe_eval.models.data.task import is_number
 from plframe_eval.models.learner import Learner
 from plframe_eval.models.predictor import PREDICTION, Predictor
 

@@ -14,9 +14,9 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, in_this_call, public, show
-from plframe_eval.inputs.categories import as_levels
 from plframe_eval.inputs.columns import as_expr, name_of, require_columns, unused_name
 from plframe_eval.inputs.frames import EagerFrame, Frame, as_lazy
+from plframe_eval.inputs.labels import as_levels
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.table import pick

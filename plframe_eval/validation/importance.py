@@ -15,9 +15,9 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, require_count, show, suggestion
-from plframe_eval.inputs.categories import as_levels
 from plframe_eval.inputs.columns import as_expr, as_list, name_of, require_columns, require_free_names
 from plframe_eval.inputs.frames import Frame, as_lazy
+from plframe_eval.inputs.labels import as_levels
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, require_direction
@@ -81,8 +81,13 @@ def importance(
     all_groups = _grouped(all_features, groups)
     query = as_lazy(frame)
     columns = _columns(query, all_features, kept, setting)
-    if not any(chosen is computed for computed in setting.metrics):
-        predictions = _with_options(predictions, query, scorer)
+    options = [column for column in option_columns([chosen]) if name_of(column) not in setting.task.outcome]
+    if options and not any(chosen is computed for computed in setting.metrics):
+        # The predictions have the columns that the computed metrics' options read, but not yet this one's.
+        require_row_wise(query.collect_schema(), [], options)
+        of_options = query.with_columns(map(as_expr, options)).select(map(as_expr, map(name_of, options))).collect()
+        require_free_names("metric", of_options.columns, ["row", "split", "model", PREDICTION])
+        predictions = predictions.with_columns(of_options[predictions["row"]])
     scorer.check(set(chain(*kept.outputs.values())), predictions)
 
     tested = np.unique(predictions["row"].to_numpy())
@@ -215,18 +220,6 @@ def _columns(query: pl.LazyFrame, features: Sequence[str], kept: KeptModels, set
     if columns.height != setting.plan.height:
         raise _another_frame(f"it has {counted(columns.height, 'row')}, not {setting.plan.height:,}")
     return columns
-
-
-def _with_options(predictions: pl.DataFrame, query: pl.LazyFrame, scorer: Scorer) -> pl.DataFrame:
-    """The predictions, and beside them the columns that the options of a metric that was not computed read."""
-    options = {name_of(column): column for column in option_columns(scorer.metrics)}
-    names = [name for name in options if name not in scorer.task.outcome]
-    if not names:
-        return predictions
-    require_row_wise(query.collect_schema(), [], list(options.values()))
-    require_free_names("metric", names, ["row", "split", "model", PREDICTION])
-    columns = query.with_columns(map(as_expr, options.values())).select(map(as_expr, names)).collect()
-    return predictions.with_columns(columns[predictions["row"]])
 
 
 def _another_frame(sign: str) -> InputError:

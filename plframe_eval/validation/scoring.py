@@ -81,7 +81,8 @@ class Scorer:
             raise InputError(problem)
         truth = pick(pl.DataFrame(schema=frame.collect_schema()), self.names)
         of_target = truth.dtypes[0]
-        for output in outputs:
+        # A blend may have no metric.
+        for output in outputs if self.metrics else ():
             for metric in self.metrics:
                 self._check_metric(metric, output)
             # Planning the queries on empty columns finds whatever else `evaluate` would refuse.

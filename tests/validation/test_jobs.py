@@ -165,6 +165,28 @@ def test_ctrl_c_keeps_the_finished_fits(n_jobs):
     assert caught.value.partial.scores["value"].to_list()[:2] == [2, 2]
 
 
+def test_ctrl_c_waits_for_the_jobs_that_have_begun(monkeypatch):
+    together, is_waiting, join = threading.Barrier(2, timeout=PATIENCE), threading.Event(), threading.Thread.join
+    workers, finished = set(), {}
+
+    def noting_join(thread, *arguments):
+        if thread in workers:
+            is_waiting.set()
+        join(thread, *arguments)
+
+    def work(job):
+        workers.add(threading.current_thread())
+        if job < 2:
+            together.wait()
+        return is_waiting.wait(PATIENCE) if job else signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(threading.Thread, "join", noting_join)
+    with pytest.raises(KeyboardInterrupt):
+        jobs.run(work, range(20), n_jobs=2, progress=None, finished=finished)
+    assert finished[1]
+    assert max(finished) <= 2
+
+
 def test_workers_stream_the_files_that_the_client_listed(client, tmp_path, monkeypatch):
     (folder := tmp_path / "run[1]").mkdir()
     FRAME.with_columns(y=pl.col("x") ** 2).write_parquet(folder / "rows.parquet")

@@ -25,6 +25,11 @@ WRAPPERS = {
 }
 
 
+def test_a_model_may_choose_without_any_metric():
+    stack = pe.Stack([{"a": pe.Logistic(1), "b": pe.Baseline()}, {"c": pe.Blend()}])
+    assert pe.cross_validate(FRAME, stack, target="y", metrics="log_loss", **OPTIONS).scores.height == 4
+
+
 def test_several_classes_are_ranked_by_the_decision_function():
     cv = pe.cross_validate(FRAME, LinearSVC(), target="y", metrics=["roc_auc", "accuracy"], **OPTIONS)
     test = FRAME["fold"].to_numpy() == 0

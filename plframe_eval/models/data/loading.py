@@ -14,16 +14,23 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, listing, show
-from plframe_eval.inputs.categories import as_levels
-from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of, require_columns, unused_name
+from plframe_eval.inputs.columns import (
+    Column,
+    Columns,
+    as_expr,
+    as_list,
+    expanded,
+    name_of,
+    require_columns,
+    unused_name,
+)
 from plframe_eval.inputs.frames import Frame, collected, with_categories
 from plframe_eval.inputs.guard import all_pass
-from plframe_eval.inputs.labels import Label, positive_label, require_label_type
+from plframe_eval.inputs.labels import Label, as_levels, positive_label, require_label_type
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.file_lists import with_listed_files
 from plframe_eval.inputs.queries.steadiness import is_steady, steadied
 from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.inputs.selectors import expanded
 from plframe_eval.inputs.values import Missing, Values
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.selection import (
@@ -40,7 +47,7 @@ from plframe_eval.models.data.task import Task
 from plframe_eval.splits.plans.fold_column import Named
 from plframe_eval.splits.plans.plan import Cells, Plan
 from plframe_eval.splits.plans.resolve import resolve
-from plframe_eval.splits.plans.roles import DEV, OUT, TEST
+from plframe_eval.splits.plans.roles import OUT
 from plframe_eval.splits.plans.schemes import Folds, columns_of, columns_read
 
 # A query with fewer values than this is collected even if it could stream: one read is quicker than several.
@@ -185,8 +192,11 @@ def load(
         kept_apart = (
             separations(whole if searches_whole else table.input, folds, plan[0]) if plan and traits.folds else ()
         )
-        if plan and (not is_final_fit or isinstance(plan[0].layout, Named)):
-            table = _without_unused_rows(table, plan, is_final_fit=is_final_fit)
+        if plan and not is_final_fit:
+            table = _without_unused_rows(table, plan)
+        elif plan and isinstance(plan[0].layout, Named):
+            # Where there are dev rows to choose on, a final fit leaves the test rows out, so they can still judge it.
+            table = _without_unused_rows(table, plan.selection())
 
         # Check them.
         advice = "Drop those rows first." if is_final_fit else 'Pass missing="drop" to leave those rows out.'
@@ -237,12 +247,11 @@ def _read(
     return rows, rows.height
 
 
-def _without_unused_rows(table: Table, plan: Plan, *, is_final_fit: bool) -> Table:
-    """The table without the rows that no split uses. A final fit also leaves out test rows beside dev rows."""
+def _without_unused_rows(table: Table, plan: Plan) -> Table:
+    """The table without the rows that are out of every split. A cell is the rows that have the same role in each."""
     is_used = {cells: np.zeros(cells.count, bool) for cells in plan.cells}
     for split in plan:
-        roles = split.roles
-        is_used[split.cells] |= (roles != OUT) & (roles != (TEST if is_final_fit and DEV in roles else OUT))
+        is_used[split.cells] |= split.roles != OUT
     if any(used[cells.sizes > 0].all() for cells, used in is_used.items()):
         return table
     return table.restricted(np.logical_or.reduce([used[cells.codes] for cells, used in is_used.items()]))
@@ -265,7 +274,11 @@ def _checked(table: Table, advice: str) -> Table:
         table = table.restricted(query.select(is_complete).collect().to_series().to_numpy())
     if table.mask is not None:
         query = query.filter(table.mask)
-    n_rows, _ = collected(query.select(n_rows=pl.len(), passed=all_pass(checks)), table.height).row(0)
+    failed = pl.any_horizontal(check.flag for check in checks)
+    n_rows, has_failed = collected(query.select(pl.len(), failed=failed), table.height).row(0)
+    if has_failed:
+        # This raises the error. It calls back into Python, which costs more than a small fit does.
+        query.select(all_pass(checks)).collect()
     if not n_rows:
         raise InputError("the frame has no rows to learn from.")
     return table

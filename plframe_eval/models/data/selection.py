@@ -10,9 +10,8 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, listing, show, warn
-from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of, require_columns
+from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, expanded, name_of, require_columns
 from plframe_eval.inputs.labels import is_text
-from plframe_eval.inputs.selectors import expanded
 from plframe_eval.splits.arguments import STRATA
 from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.splits.plans.purged import PurgedSplits

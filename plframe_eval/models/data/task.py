@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, listing, show
+from plframe_eval.inputs.values import is_number as is_number
 from plframe_eval.splits.codes import Codes
 
 Floats = NDArray[np.float64]
@@ -97,11 +98,6 @@ class Task:
                 f"the model predicts a number, but the target {show(self.target)} holds the classes "
                 f"{listing(self.classes)}. Use a classifier, such as Logistic."
             )
-
-
-def is_number(dtype: pl.DataType) -> bool:
-    """Whether a model reads this type as numbers. Booleans are 0 and 1."""
-    return dtype.is_numeric() or dtype == pl.Boolean
 
 
 def class_struct(names: tuple[str, ...], probabilities: Floats) -> pl.Series:

@@ -17,8 +17,9 @@ import polars as pl
 
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.labels import is_text
+from plframe_eval.inputs.values import is_number
 from plframe_eval.models.data.table import Positions, Table
-from plframe_eval.models.data.task import Floats, Task, is_number
+from plframe_eval.models.data.task import Floats, Task
 from plframe_eval.splits.codes import Codes, Ints
 
 if TYPE_CHECKING:
@@ -180,12 +181,12 @@ def _read_layout(table: Table) -> MatrixLayout:
             if name in levels:
                 levels[name] = pl.concat([levels[name], column.unique()]).unique()
             elif not is_clean(column):
-                column = column.cast(pl.Float64).fill_nan(None)
+                column = column.cast(pl.Float64).fill_nan(None).drop_nulls()
                 if column.is_infinite().any():
                     raise InputError(f"the feature {show(name)} holds infinite values. Drop or replace them.")
-            missing[name] += column.null_count()
+            missing[name] += batch.height - column.count()
             if name not in levels and name not in origins and column.count():
-                origins[name] = median_high(column.drop_nulls().head(_VALUES_FOR_ORIGIN))
+                origins[name] = median_high(column.head(_VALUES_FOR_ORIGIN))
         if len(numbers) + sum(map(len, levels.values())) > MOST_TERMS:
             widest = max(levels, key=lambda name: len(levels[name]), default=None)
             cause = "" if widest is None else f" ({show(widest)} has at least {len(levels[widest]):,} levels)"

@@ -17,8 +17,7 @@ from plframe_eval.errors import InputError, counted, public, show
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.guard import guarded
 from plframe_eval.inputs.labels import is_text
-from plframe_eval.inputs.values import null_or_nan
-from plframe_eval.models.data.task import is_number
+from plframe_eval.inputs.values import is_number, null_or_nan
 from plframe_eval.models.linear.design import Inference, Solution, Term, term_name
 from plframe_eval.models.linear.feature_matrix import is_clean
 from plframe_eval.models.predictor import PREDICTION, Predictor, table_text

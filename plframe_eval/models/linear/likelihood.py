@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plframe_eval.engine.sorting.strips import on_threads
+from plframe_eval.engine.sorting.runs import on_threads
 from plframe_eval.errors import InputError, show
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.table import Positions

@@ -132,3 +132,11 @@ def test_a_damaged_file_is_named(damage, most_collected, tmp_path, monkeypatch):
             pe.cross_validate(
                 pl.scan_parquet(files), pe.Ridge(), features="x", target="y", folds=pe.kfold(2), metrics="mae"
             )
+
+
+def test_a_streamed_query_counts_its_missing_values_over_all_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(loading, "MOST_COLLECTED_VALUES", 0)
+    row = pl.int_range(3 * table.BATCH_ROWS)
+    pl.select(x=row, y=pl.when(row % table.BATCH_ROWS > 0).then(1.0)).write_parquet(tmp_path / "rows.parquet")
+    with pytest.raises(pe.InputError, match=r'^Ridge\.fit: "y" has 3 missing values'):
+        pe.Ridge().fit(pl.scan_parquet(tmp_path / "rows.parquet"), features="x", target="y")
