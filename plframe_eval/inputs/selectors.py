@@ -1,1 +1,0 @@
-from plframe_eval.inputs.columns import expanded as expanded
