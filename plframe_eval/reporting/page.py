@@ -129,11 +129,11 @@ class Report:
 
     title: str
     warnings: tuple[str, ...]
-    _facts: Sequence[str] = field(default=(), compare=False)
-    _sections: Sequence[Section] = field(default=(), compare=False)
-    # Releases up to 0.2.0 pickled a finished page and its tables. Only such a report has these two.
+    # Releases up to 0.2.0 pickled a finished page and its tables. Only such a report has `_html` and `_tables`.
     _html: str = field(default="", compare=False)
     _tables: Sequence[tuple[str, pl.DataFrame]] = field(default=(), compare=False)
+    _facts: Sequence[str] = field(default=(), compare=False)
+    _sections: Sequence[Section] = field(default=(), compare=False)
 
     @property
     def tables(self) -> dict[str, pl.DataFrame]:
@@ -192,7 +192,7 @@ class Report:
             spec for section in shown for part in section.parts if isinstance(part, Figures) for spec in part.specs
         ]
         if self._html:
-            return _extended(self._html, shown, specs)
+            return _extended(self._html, shown, specs) if shown else self._html
         notes = [note for section in sections for note in section.notes]
         if (scripts := _chart_scripts()) is None:
             warn(_NO_CHARTS)
@@ -247,7 +247,8 @@ class Report:
 
 def report_of(title: str, facts: Sequence[str], sections: Sequence[Section]) -> Report:
     """The report of these sections. `facts` are a few short phrases for the line under the title."""
-    return Report(title, tuple(warning for section in sections for warning in section.warnings), facts, sections)
+    warnings = tuple(warning for section in sections for warning in section.warnings)
+    return Report(title, warnings, _facts=facts, _sections=sections)
 
 
 def figures(*charts: alt.TopLevelMixin, in_pairs: bool = False) -> Figures:
