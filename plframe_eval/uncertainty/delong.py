@@ -18,6 +18,7 @@ from plframe_eval.engine.sorting.sort_keys import SLICE, WORD
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.whole_groups import added
 from plframe_eval.inputs.checked_rows import Rows, ratio
+from plframe_eval.inputs.frames import collected
 from plframe_eval.metrics.order.score_counts import Positives
 from plframe_eval.uncertainty.spreads.spread import ONE_OF_A_CLASS
 
@@ -90,7 +91,9 @@ class PairedAuc:
         is_sliced = len(findings.slices) > 1
 
         def sums_of(rows: pl.DataFrame) -> pl.DataFrame:
-            return rows.group_by(SLICE).agg(_SUMS) if is_sliced else rows.select(_SUMS).with_row_index(SLICE)
+            query = rows.lazy()
+            sums = query.group_by(SLICE).agg(_SUMS) if is_sliced else query.select(_SUMS).with_row_index(SLICE)
+            return collected(sums, rows.height)
 
         sums = added(SLICE, placed(findings, self._rankings, sums_of, among_other_class=True))
         sums = findings.aligned(sums).hstack(self._rankings["model"].totals(findings))

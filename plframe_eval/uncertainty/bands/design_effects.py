@@ -31,6 +31,7 @@ from plframe_eval.uncertainty.delta.of_counts import (
 from plframe_eval.uncertainty.delta.slopes import slopes_of
 from plframe_eval.uncertainty.delta.unit_sums import Target, measure_targets
 from plframe_eval.uncertainty.estimate import as_deviations
+from plframe_eval.uncertainty.spreads.spread import indices
 from plframe_eval.uncertainty.spreads.time_dependence import widened_for_time
 from plframe_eval.uncertainty.spreads.units import OWNER, PERIOD, UNIT, UnitKeys
 
@@ -84,9 +85,9 @@ def _anchored(
     """
     anchors, height = _bins(rows, points) if kind == "calibration" else _points_along(points, kind)
     number = pl.int_range(pl.len()).over(SLICE)
-    n_anchors = anchors[SLICE].unique_counts().to_numpy().max(initial=1)
+    n_anchors = int(anchors[SLICE].unique_counts().to_numpy().max(initial=1))
     every = pl.DataFrame({OWNER: np.arange(n_anchors * n_slices)})
-    anchors = anchors.with_columns(owner=number * n_slices + pl.col(SLICE))
+    anchors = anchors.with_columns(owner=number * n_slices + indices(anchors[SLICE]))
     anchors = every.join(anchors, on=OWNER, how="left", maintain_order="left")
 
     weight = np.nan_to_num(anchors.select(BINARY).to_numpy().astype(float)).ravel()

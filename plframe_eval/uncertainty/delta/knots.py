@@ -119,7 +119,7 @@ def _locate(knots: Array, starts: Array, columns: dict[str, pl.Expr], rows: pl.D
     segments = [np.empty(0, np.int64)]
     for chunk in read.iter_slices(_CHUNK_ROWS):
         score = chunk["score"].to_numpy()
-        slice_of = chunk[SLICE].to_numpy()
+        slice_of = indices(chunk[SLICE])
         position = starts.take(slice_of)
         last = starts.take(slice_of + 1) - 1
         for stride in 1 << np.arange(n_halvings)[::-1]:

@@ -224,9 +224,9 @@ def _groups_of_segments(formula: OrderFormula, knots: Knots) -> RowGroups:
     slice_of = segments.pop(SLICE)
     totals = {"positives": knots.positives, "negatives": knots.negatives}
     # Only segments with positives have a term.
-    has_term = segments["weight"] > 0
-    counts = pl.DataFrame(segments | {name: total[slice_of] for name, total in totals.items()}).filter(has_term)
-    direct, by_term = _slopes_in_terms(formula, counts, slice_of[has_term], totals)
+    with_term = np.flatnonzero(segments["weight"])
+    counts = pl.DataFrame(segments | {name: total[slice_of] for name, total in totals.items()})[with_term]
+    direct, by_term = _slopes_in_terms(formula, counts, slice_of[with_term], totals)
 
     # The value's slope in each count of each segment, through that segment's terms.
     terms = [term.filled for term in formula.terms]
@@ -236,11 +236,11 @@ def _groups_of_segments(formula: OrderFormula, knots: Knots) -> RowGroups:
     by_count = {name: np.zeros(len(slice_of)) for name in counts.columns}
     for name, values in with_each_moved(terms, counts, moved, **_AT_OR_ABOVE):
         slopes = (by_term * (values[:, 1] - values[:, 0])).sum(axis=0) / (moved[name][1] - moved[name][0])
-        by_count[name][has_term] = np.where((counts[name].to_numpy() > 0) & np.isfinite(slopes), slopes, 0)
+        by_count[name][with_term] = np.where((counts[name].to_numpy() > 0) & np.isfinite(slopes), slopes, 0)
 
     # Times its slice's weight every slope is of one size, so that one running sum serves all slices.
     size = (knots.positives + knots.negatives)[slice_of]
-    last_of_slice = slice_of.searchsorted(slice_of, "right") - 1
+    last_of_slice = np.bincount(slice_of).cumsum()[slice_of] - 1
     by_class = []
     for at_score, above, total in [("tied", "fp_above", "negatives"), ("weight", "tp_above", "positives")]:
         running = (by_count[above] * size).cumsum()

@@ -108,7 +108,7 @@ class Outcomes:
             return 0.0
         rarest = {_RAREST: of_slice(counts.argmin(axis=0))}
         is_needed = self.level >= shortfall.any(axis=1).argmax()
-        terms = {"position": self.level.cast(pl.Int64) * seen.shape[1] + pl.col(SLICE), "n": pl.lit(1.0), **changes}
+        terms = {"position": (self.level * seen.shape[1] + pl.col(SLICE)).cast(pl.Int64), "n": pl.lit(1.0), **changes}
         sums = later_sums(
             findings,
             "position",

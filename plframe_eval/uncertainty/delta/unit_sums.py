@@ -9,7 +9,8 @@ far each row moves them. Summed over a *unit*, which is a row, a ranked list or 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from operator import sub
+from itertools import accumulate
+from operator import mul, sub
 from typing import NamedTuple
 
 import numpy as np
@@ -76,7 +77,7 @@ def measure_targets(
         groups = target.influences[0].groups
         if groups is not None and len(target.influences) == 1 and request.weight is None and not keys.columns:
             # Each row is a unit with its group's slope as its deviation, and a group's weight is its number of rows.
-            powers = (groups.total(groups.weight * (groups.slope / target.scale) ** power) for power in range(5))
+            powers = map(groups.total, accumulate([groups.slope / target.scale] * 4, mul, initial=groups.weight))
             results[target] = Measured(Variability.of_power_sums(powers, target.scale, target.size, "rows"), None)
             continue
         first_terms[target] = len(terms)
@@ -144,9 +145,7 @@ class UnitSums:
         terms = [sums[name].to_numpy() for name in powers.columns]
         if UNIT in self.by:
             n_rows, deviation, row_squares, row_quartics = terms
-            square = deviation * deviation
-            terms = [n_rows > 0, deviation, square, square * deviation, square * square]
-            terms += [row_squares, row_squares * row_squares, row_quartics]
+            terms = [n_rows > 0, *accumulate([deviation] * 4, mul), row_squares, row_squares**2, row_quartics]
         if self._n_slices == 1:
             return np.array([[term.sum()] for term in terms], float)
         return np.array([np.bincount(indices(sums[SLICE]), term, self._n_slices) for term in terms])
@@ -171,7 +170,8 @@ class UnitSums:
         for name in self._terms:
             term = pl.col(name)
             square = term * term
-            powers = {0: term.is_not_null().cast(pl.Float64), 1: term, 2: square, 3: square * term, 4: square * square}
+            totals.append(term.count().cast(pl.Float64).alias(f"{name} 0"))
+            powers = {1: term, 2: square, 3: square * term, 4: square * square}
             # The cubes of rows say nothing of their clusters.
             totals += [powers[n].sum().alias(f"{name} {n}") for n in powers if n != 3 or UNIT not in self.by]
         read = read.with_columns(**self._keys.columns)
