@@ -28,6 +28,7 @@ DEFAULTS = {
     **dict.fromkeys(["skew", "concentration", "rare_effect", "disagreement"], 0.0),
 }
 """The numbers that an `Estimate` holds about each value, with what they are where its method does not tell."""
+_OTHER_TYPES = {"reason": pl.String, "n_undefined": pl.Int64}
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +58,16 @@ class Estimate:
     @classmethod
     def of(cls, table: pl.DataFrame, bounds: Bounds = (None, None)) -> Self:
         """An estimate without deviations, from a table that may lack what is not known."""
-        numbers = DEFAULTS | {"least": bounds[0], "most": bounds[1]}
-        defaults = {name: pl.lit(number, pl.Float64) for name, number in numbers.items()}
-        defaults |= {"reason": pl.lit(None, pl.String), "n_undefined": pl.lit(None, pl.Int64)}
-        return cls(table.with_columns(column.alias(name) for name, column in defaults.items() if name not in table))
+        defaults = DEFAULTS | {"least": bounds[0], "most": bounds[1], "reason": None, "n_undefined": None}
+        return cls(
+            table.hstack(
+                [
+                    pl.Series(name, [default], _OTHER_TYPES.get(name, pl.Float64)).new_from_index(0, table.height)
+                    for name, default in defaults.items()
+                    if name not in table
+                ]
+            )
+        )
 
     @cached_property
     def variability(self) -> Variability:

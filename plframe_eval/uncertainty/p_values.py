@@ -17,7 +17,7 @@ from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.estimate import Estimate
 from plframe_eval.uncertainty.spreads.margins import SIDES, score_margins, unseen_margins
-from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, ROUNDING, Variability, floats
+from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, ROUNDING, Variability, finite_or_zero, floats
 
 Adjust: TypeAlias = Literal["holm", "bonferroni", "bh", "none"]
 ADJUSTMENTS = get_args(Adjust)
@@ -115,7 +115,7 @@ def _unseen_effects(differences: Estimate) -> Array:
     bound = np.nan_to_num(np.fmin(least, most))
     extent = np.where(np.isfinite(most - least), most - least, np.fmax(np.abs(value - bound), np.abs(baseline - bound)))
     disagreement = np.where(np.isnan(disagreement), extent * share, disagreement)
-    effects: Array = np.fmax(np.nan_to_num(disagreement * n_together, posinf=0), SIDES * rare_effect)
+    effects: Array = np.fmax(finite_or_zero(disagreement * n_together), SIDES * rare_effect)
     return effects
 
 

@@ -27,7 +27,7 @@ from plframe_eval.uncertainty.delta.rare_outcomes import ONE_OUTCOME
 from plframe_eval.uncertainty.delta.unit_sums import UnitSums
 from plframe_eval.uncertainty.estimate import Estimate, as_deviations
 from plframe_eval.uncertainty.estimates import Estimand, Estimates
-from plframe_eval.uncertainty.spreads.spread import ROUNDING, Variability, floats, indices
+from plframe_eval.uncertainty.spreads.spread import ROUNDING, Variability, finite_or_zero, floats, indices
 from plframe_eval.uncertainty.spreads.units import DEVIATION, OWNER, UNIT
 
 # Strata are themselves the units if their effective number rounds to `_MANY` or more, and their mean number of rows is
@@ -172,7 +172,7 @@ def _of_independent_strata(parts: pl.DataFrame, size: Array) -> Variability:
         return np.bincount(owner, strata, len(size))
 
     # A stratum's leverage on the mean is its share, which hides that much of its squared distance.
-    deviation = np.nan_to_num(share * distance / np.sqrt(1 - share), posinf=0, neginf=0)
+    deviation = finite_or_zero(share * distance / np.sqrt(1 - share))
     n_strata = np.bincount(owner, minlength=len(size))
     # The leverage has done what Bessel's correction would, so that is undone beforehand.
     as_units = Variability.of_deviations(owner, deviation * np.sqrt(1 - 1 / n_strata[owner]), size, "strata")

@@ -27,7 +27,14 @@ from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.estimate import Estimate
 from plframe_eval.uncertainty.p_values import Adjust, paired_tests
 from plframe_eval.uncertainty.spreads.margins import critical
-from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, PERFECT_ORDER, ROUNDING, Variability, floats
+from plframe_eval.uncertainty.spreads.spread import (
+    NO_SPREAD,
+    PERFECT_ORDER,
+    ROUNDING,
+    Variability,
+    finite_or_zero,
+    floats,
+)
 from plframe_eval.uncertainty.spreads.time_dependence import widened_for_time
 from plframe_eval.uncertainty.spreads.units import DEVIATION, PERIOD, ROWS, UNIT
 from plframe_eval.validation.setting import Setting
@@ -71,6 +78,7 @@ class Splitting:
         return cls(setting.bounds, setting.test_to_train, numbers, evidence)
 
 
+@np.errstate(all="ignore")
 def summary(scores: pl.DataFrame, pooled: pl.DataFrame, splitting: Splitting, ci: float) -> pl.DataFrame:
     """`model, metric, mean, std, lower, upper, method, pooled, n_splits, n_undefined`.
 
@@ -195,15 +203,13 @@ def _difference_of_rows(both: Estimate, pairs: pl.DataFrame, splitting: Splittin
     return rows.with_variability(_over_splits(rows, variability, pairs, splitting, share))
 
 
-@np.errstate(all="ignore")
 def _share_by_skill(rows: Estimate) -> Array:
     """The share of the rows' variance that a model's fit adds, going by how little skill the model shows."""
     skill = np.abs(rows.table["skill"].fill_null(0).to_numpy()) / rows.of_units.error
-    beyond_chance = np.nan_to_num(skill - _ERRORS_BY_CHANCE, posinf=0).clip(0)
+    beyond_chance = finite_or_zero(skill - _ERRORS_BY_CHANCE).clip(0)
     return np.where(rows.table["fitting"].eq_missing("none"), 0, _HALVED_AT / (_HALVED_AT + beyond_chance**2))
 
 
-@np.errstate(all="ignore")
 def _over_splits(
     rows: Estimate, variability: Variability, scores: pl.DataFrame, splitting: Splitting, share_by_skill: Array
 ) -> Variability:

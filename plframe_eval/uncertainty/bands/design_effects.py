@@ -95,8 +95,8 @@ def _anchored(
     counts = RowGroups(np.arange(anchors.height).repeat(4), weight, slope, anchors.height)
     score = as_score(rows.prediction, request.survey.dtype(rows.prediction))
     positions = []
-    for start in np.arange(n_anchors) * n_slices:
-        anchor = anchors.slice(start, n_slices)
+    for position in range(n_anchors):
+        anchor = anchors.slice(position * n_slices, n_slices)
         threshold = of_slice(anchor["threshold"].to_numpy())
         if kind == "calibration":
             is_called = score.is_between(threshold, of_slice(anchor["most"].to_numpy()), "right")

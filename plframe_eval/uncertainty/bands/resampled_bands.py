@@ -15,7 +15,7 @@ import polars as pl
 from plframe_eval.engine.ranking.ranked_rows import as_score
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
-from plframe_eval.engine.survey import Findings, detached
+from plframe_eval.engine.survey import Findings, detached, dtypes_of
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.bins import as_edge
 from plframe_eval.uncertainty.bands.heights import heights_at
@@ -61,7 +61,7 @@ def _replicator(rows: Rows, points: pl.DataFrame, kind: str, group: SliceGroup) 
         ends = points.select(as_edge(pl.col("bin_end"), rows.given_as)).to_series()
     else:
         # The thresholds fall, and the search for a row's bin needs rising ones.
-        dtype = group.rows.lazy().select(rows.prediction).collect_schema().dtypes()[0]
+        dtype = dtypes_of(rows.prediction, group.rows.schema)[0]
         rows = replace(rows, prediction=-as_score(rows.prediction, dtype))
         ends = -points["threshold"]
     read = group.read(rows)

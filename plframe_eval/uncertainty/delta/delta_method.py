@@ -8,6 +8,7 @@ for it. The `Findings` hold what the earlier passes found.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ import polars as pl
 
 from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.request import Request
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.whole_groups import added, whole_queries
 from plframe_eval.metrics.declaration import Bounds
@@ -76,7 +78,7 @@ class Delta:
         self, findings: Findings, wanted: Sequence[tuple[Measure, ...]], keys: UnitKeys
     ) -> dict[tuple[Measure, ...], Summary]:
         """The summary of each measure, or difference of two. Those that turn out to need resampling are left out."""
-        needed = {measure for measures in wanted for measure in measures}
+        needed = set(chain(*wanted))
         influences = {measure: planned(findings) for measure, planned in self._planned.items() if measure in needed}
         summaries = {}
         targets = {}
@@ -140,14 +142,14 @@ class Delta:
         # Where the other outcome has never been seen, it may come a whole cluster at a time.
         n_rows = np.fmax(model.rows_of_one_outcome, target.influences[-1].rows_of_one_outcome)
         rare_effect = rare_effect * np.fmax(n_rows / variability.units, 1)
-        labels = pl.Series(LABEL, model.labels, pl.String).to_frame()
-        table = labels.join(findings.select(), how="cross", maintain_order="left_right").with_columns(
-            *variability.columns(),
-            *columns,
-            rare_effect=np.nan_to_num(rare_effect),
-            disagreement=pl.Series(disagreement, nan_to_null=True),
-        )
-        return Summary(table, measured.deviations)
+        label, slice_of = np.divmod(np.arange(len(model.value)), len(findings.slices))
+        columns += [
+            pl.Series(SLICE, slice_of, pl.get_index_type()),
+            pl.Series(LABEL, model.labels, pl.String)[label],
+            pl.Series("rare_effect", np.nan_to_num(rare_effect)),
+            pl.Series("disagreement", disagreement, nan_to_null=True),
+        ]
+        return Summary(pl.DataFrame(columns + variability.columns()), measured.deviations)
 
 
 def is_linear(measure: Measure) -> bool:

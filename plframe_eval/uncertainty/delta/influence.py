@@ -9,7 +9,7 @@ next. `owner` is a position in that order.
 reaches, with a row for below and one for above, and `tail` is the chance of a miss on each side.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TypeAlias
 
@@ -24,7 +24,7 @@ from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.uncertainty.spreads.margins import score_margins, unseen_margins
 from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, Variability
 
-Locators: TypeAlias = Mapping[str, Callable[[pl.DataFrame], pl.Series]]
+Locators: TypeAlias = dict[str, Callable[[pl.DataFrame], pl.Series]]
 """By name, what computes a further column from rows with their `slice`: mostly a position at which to look a row up."""
 
 

@@ -29,7 +29,7 @@ from plframe_eval.metrics.recipes import FromCounts
 from plframe_eval.uncertainty.delta.influence import Influence, PlannedInfluence, RowGroups, typical_by_class
 from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, slope_between
 from plframe_eval.uncertainty.spreads.margins import SIDES, critical, shrunk_up
-from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, Variability
+from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, Variability, finite_or_zero
 
 Moved: TypeAlias = Callable[[Array], Array]
 """From new weights, by side and count, to the value that each count's owner takes when that count alone is changed."""
@@ -132,8 +132,8 @@ def of_counts(request: Request, plan: Measures, measure: Measure, name: str) -> 
 
     def influence(findings: Findings) -> Influence:
         table = findings.select(**vars(counts), typical_positive=typical[0], typical_negative=typical[1])
-        positions = [binary_position(rows.truth, rows.prediction)]
-        return binary_influence(request, rows, recipe.formula(BINARY_COUNTS), table, positions)
+        position = binary_position(rows.truth, rows.prediction)
+        return binary_influence(request, rows, recipe.formula(BINARY_COUNTS), table, [position])
 
     return influence
 
@@ -170,7 +170,7 @@ def pseudo_rows(counts: RowGroups, typical: Array, variability: Variability, tai
     trusted only as far as there are units to show it.
     """
     if_independent = counts.total(counts.weight / typical * (counts.slope * typical) ** 2)
-    design_effect = np.nan_to_num(variability.error**2 / if_independent, posinf=0)
+    design_effect = finite_or_zero(variability.error**2 / if_independent)
     n_rows: Array = critical(variability.freedom, tail) ** 2 * shrunk_up(design_effect, 1, variability)
     return n_rows
 

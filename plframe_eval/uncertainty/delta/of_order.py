@@ -41,7 +41,7 @@ from plframe_eval.uncertainty.delta.knots import Knots, plan_knots
 from plframe_eval.uncertainty.delta.of_sums import Summands, chain_rule, plan_cost_of_miss
 from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, slopes_of, with_each_moved
 from plframe_eval.uncertainty.spreads.margins import SIDES, critical, shrunk_up, wilson_margins
-from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, ONE_OF_A_CLASS, ROUNDING, Variability
+from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, ONE_OF_A_CLASS, ROUNDING, Variability, finite_or_zero
 from plframe_eval.uncertainty.terms import OrderFormula
 
 # A formula may bend at one score, as at a cut-off. A relative step this wide then sees the positives around it.
@@ -84,7 +84,7 @@ class OrderInfluence(Influence):
         return variability.with_freedom_at_most(freedom).refused(freedom < _LEAST_FREEDOM, ONE_OF_A_CLASS)
 
     def disagreement(self) -> Array:
-        of_one_row = PLACED_AT_RANDOM * np.nan_to_num(np.abs(self.shares) / self.sizes, posinf=0).max(axis=0)
+        of_one_row = PLACED_AT_RANDOM * finite_or_zero(np.abs(self.shares) / self.sizes).max(axis=0)
         return np.where(np.isnan(self.cost_of_miss), of_one_row, self.cost_of_miss)
 
     def margins(self, variability: Variability, bounds: Bounds, tail: float) -> tuple[Array, Variability]:
@@ -96,7 +96,7 @@ class OrderInfluence(Influence):
         share = (self.value - least) / span
         # As for a share, the variance is a dispersion times share * (1 - share). Few positives can look far steadier
         # than they are, so a low dispersion is shrunk towards that of an AUC with classes of these sizes.
-        observed = np.nan_to_num((variability.error / span) ** 2 / (share * (1 - share)), posinf=0)
+        observed = finite_or_zero((variability.error / span) ** 2 / (share * (1 - share)))
         of_shares = self._variance_by_class.sum(axis=0)
         dispersion = shrunk_up(observed, _USUAL_DISPERSION * of_shares, variability)
         below, above = span * np.array(wilson_margins(share, critical(variability.freedom, tail) ** 2 * dispersion))
@@ -115,7 +115,7 @@ class OrderInfluence(Influence):
     @property
     def _variance_by_class(self) -> Array:
         """Each class's part of the dispersion, if its rows varied as much as those of a share can."""
-        return np.nan_to_num(self.shares**2 / self.sizes, posinf=0)
+        return finite_or_zero(self.shares**2 / self.sizes)
 
 
 @dataclass(frozen=True, eq=False)

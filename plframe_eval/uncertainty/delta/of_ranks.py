@@ -27,7 +27,7 @@ from plframe_eval.uncertainty.delta.influence import Influence, Locators, Planne
 from plframe_eval.uncertainty.delta.knots import Knots, plan_knots
 from plframe_eval.uncertainty.delta.of_sums import chain_rule
 from plframe_eval.uncertainty.delta.slopes import STEP, evaluated, slopes_of
-from plframe_eval.uncertainty.spreads.spread import PERFECT_ORDER, ROUNDING, Variability
+from plframe_eval.uncertainty.spreads.spread import PERFECT_ORDER, ROUNDING, Variability, finite_or_zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ def of_ranks(request: Request, plan: Measures, measure: Measure, name: str) -> P
             if recipe.say is not None:
                 terms |= {"part": share * recipe.say(inputs), "squared part": (share * recipe.say(inputs)) ** 2}
             sums = ties.sums(findings, locators, terms)
-            per_weight += ties.through_places(np.nan_to_num(sums["slope"], posinf=0, neginf=0))
+            per_weight += ties.through_places(finite_or_zero(sums["slope"]))
             # The ties change the mean a little, and the influence must still sum to 0.
             centre = ties.by_slice(sums["term"])
             if recipe.say is not None:

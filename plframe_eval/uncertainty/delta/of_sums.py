@@ -107,8 +107,9 @@ def of_sums(request: Request, plan: Measures, measure: Measure, name: str) -> Pl
         terms = summands.terms(findings)
         value, cost, n_bins, size, largest = evaluated([formula, *fields], findings.per_slice)
         rests_on_extreme = np.any([slopes[name] != 0 for name in summands.extremes if name in slopes], axis=0)
-        of_rows = [chain_rule(terms, slopes)]
-        plain = SumInfluence(value, of_rows, n_bins, size, largest, rests_on_extreme, cost_of_miss=cost)
+        plain = SumInfluence(
+            value, [chain_rule(terms, slopes)], n_bins, size, largest, rests_on_extreme, cost_of_miss=cost
+        )
         if outcomes is None:
             return plain
         # The two formulas have one shape, so they name the corresponding totals in the same order.

@@ -8,7 +8,7 @@ A `Measure` is one metric of one model. Formulas here read the totals that the f
 slice (the rows of one value of `by=`), which the `Findings` hold once it has run.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,7 @@ from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.whole_groups import later_sums
 from plframe_eval.uncertainty.delta.influence import is_counted, of_slice
 from plframe_eval.uncertainty.delta.slopes import evaluated
+from plframe_eval.uncertainty.spreads.spread import finite_or_zero
 
 RARE = 10
 """With fewer rows of an outcome than this, those few may not be typical of it. With more, their skew speaks for it."""
@@ -47,8 +48,8 @@ class Outcomes:
     """The formulas for a slice's rows of each outcome; null where the rows are not outcomes and probabilities."""
     other_truth: pl.Expr
     """Each row's truth, changed to another outcome: the rarest class where it can be."""
-    level: pl.Expr
-    """The last level that each row is in; null for a row that does not count."""
+    levels: list[pl.Expr]
+    """For each level, whether a row is in it."""
     surprises: list[pl.Expr]
     """For each level after the first, the formula for its rows whose unlikely outcome came."""
 
@@ -64,9 +65,12 @@ class Outcomes:
             survey.want(total)
             return total
 
-        def outcomes(counts: list[pl.Expr], other: pl.Expr, sure: list[pl.Expr], is_unlikely: pl.Expr) -> Outcomes:
-            level = pl.when(is_counted(rows)).then(pl.sum_horizontal(0, *sure))
-            return cls(counts, other.cast(truth_type), level, [count(is_sure & is_unlikely) for is_sure in sure])
+        def outcomes(
+            counts: list[pl.Expr], other: pl.Expr, sure: Sequence[pl.Expr] = (), is_unlikely: pl.Expr | bool = False
+        ) -> Outcomes:
+            """`sure` says which rows are in each later level, and `is_unlikely` whose unlikely outcome came."""
+            levels = [is_counted(rows), *(is_counted(rows) & is_sure for is_sure in sure)]
+            return cls(counts, other.cast(truth_type), levels, [count(is_sure & is_unlikely) for is_sure in sure])
 
         if takes == "probability" and len(rows.classes) > 1 and truth_type.is_integer():
             n_counts = len(rows.classes) if len(rows.classes) <= _MOST_CLASSES else 2
@@ -74,7 +78,7 @@ class Outcomes:
             rarest = pl.col(_RAREST)
             other = pl.when(rows.truth == rarest).then((rarest + 1) % n_counts).otherwise(rarest)
             if rows.scores is None:
-                return outcomes(counts, other, [], pl.lit(False))
+                return outcomes(counts, other)
             sure = [1 - rows.scores.most < small for small in _SMALL_CHANCES]
             return outcomes(counts, other, sure, rows.scores.at(rows.truth) < 0.5)
         chance = rows.prediction
@@ -88,7 +92,7 @@ class Outcomes:
         truth = rows.truth.cast(pl.Float64)
         counts = [count((truth == outcome) & chance.is_between(0, 1)) for outcome in (0, 1)]
         are_all = sum(counts) == count(truth.is_not_null())
-        return outcomes([pl.when(are_all).then(total) for total in counts], 1 - truth, [], pl.lit(False))
+        return outcomes([pl.when(are_all).then(total) for total in counts], 1 - truth)
 
     @property
     def has_one_only(self) -> pl.Expr:
@@ -107,8 +111,9 @@ class Outcomes:
         if not shortfall.any():
             return 0.0
         rarest = {_RAREST: of_slice(counts.argmin(axis=0))}
-        is_needed = self.level >= shortfall.any(axis=1).argmax()
-        terms = {"position": (self.level * seen.shape[1] + pl.col(SLICE)).cast(pl.Int64), "n": pl.lit(1.0), **changes}
+        is_needed = self.levels[shortfall.any(axis=1).argmax()]
+        last_level = pl.sum_horizontal(self.levels) - 1
+        terms = {"position": (last_level * seen.shape[1] + pl.col(SLICE)).cast(pl.Int64), "n": pl.lit(1.0), **changes}
         sums = later_sums(
             findings,
             "position",
@@ -117,14 +122,13 @@ class Outcomes:
 
         def by_level(name: str) -> Array:
             """A sum by level and slice, flattened. A level also holds the rows of all later ones."""
-            return (
-                np.bincount(sums["position"], sums[name], seen.size).reshape(seen.shape)[::-1].cumsum(0)[::-1].ravel()
-            )
+            by_last_level = np.bincount(sums["position"], sums[name], seen.size).reshape(seen.shape)
+            return by_last_level[::-1].cumsum(axis=0)[::-1].ravel()
 
         n_changed = np.fmin(_ROWS_CHANGED, by_level("n"))
         before = pl.concat([findings.per_slice] * len(seen))
         after = before.with_columns(pl.col(name) + by_level(name) * n_changed / by_level("n") for name in changes)
         per_row = (evaluated([formula], after) - evaluated([formula], before)) / n_changed
-        effects = np.nan_to_num(per_row.reshape(seen.shape) * shortfall, posinf=0, neginf=0)
+        effects = finite_or_zero(per_row.reshape(seen.shape) * shortfall)
         largest: Array = np.choose(np.abs(effects).argmax(axis=0), effects)
         return largest

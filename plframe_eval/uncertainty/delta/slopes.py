@@ -12,6 +12,7 @@ import polars as pl
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.inputs.frames import collected
 from plframe_eval.uncertainty.spreads.margins import SIDES
+from plframe_eval.uncertainty.spreads.spread import finite_or_zero
 
 STEP = 2.0**-12
 """The usual relative step. A central difference errs by its square, 6e-8, and rounding adds only 1e-12."""
@@ -55,7 +56,7 @@ def slope_between(steps: Array, changes: Array) -> tuple[Array, Array]:
 
     Where it is not, as beside a clip, the slope is that of the steeper side.
     """
-    left, right = np.nan_to_num(changes / steps, posinf=0, neginf=0)
+    left, right = finite_or_zero(changes / steps)
     central = (changes[1] - changes[0]) / (steps[1] - steps[0])
     steeper = np.where(np.abs(left) > np.abs(right), left, right)
     is_smooth = np.abs(central - steeper) <= _AGREEMENT * np.abs(steeper)

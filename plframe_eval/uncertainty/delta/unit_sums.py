@@ -24,7 +24,7 @@ from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.whole_groups import added, later_sums
 from plframe_eval.uncertainty.bootstrap.blocks import LABEL
 from plframe_eval.uncertainty.delta.influence import Influence, Locators, located, of_slice
-from plframe_eval.uncertainty.spreads.spread import Variability, indices
+from plframe_eval.uncertainty.spreads.spread import Variability, finite_or_zero, indices
 from plframe_eval.uncertainty.spreads.units import DEVIATION, PERIOD, ROWS, UNIT, UnitKeys
 
 # A term's value, its square, and the copies that grouping them makes.
@@ -55,7 +55,7 @@ class Target:
     @cached_property
     def scale(self) -> float:
         """The terms are divided by this, so that their fourth powers neither overflow nor vanish."""
-        return float(np.nan_to_num(self.size, posinf=0).max(initial=0)) or 1.0
+        return float(finite_or_zero(self.size).max(initial=0)) or 1.0
 
     @cached_property
     def terms(self) -> list[pl.Expr]:
@@ -83,7 +83,7 @@ def measure_targets(
         first_terms[target] = len(terms)
         terms += target.terms
         for influence in target.influences:
-            locators = {**locators, **influence.locators}
+            locators |= influence.locators
     if first_terms:
         plan = UnitSums(findings, terms, locators, keys)
         sums = plan.of_rows(findings)

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.sorting.runs import Array
-from plframe_eval.uncertainty.spreads.spread import Variability
+from plframe_eval.uncertainty.spreads.spread import Variability, finite_or_zero
 
 Numbers = TypeVar("Numbers", Array, pl.Expr)
 
@@ -34,7 +34,7 @@ def score_margins(
     """By side, the margins of a score interval for values that cannot pass these `bounds`."""
     error = variability.error
     # Near a bound the variance is in proportion to the distance from it, as that of a share is.
-    from_bounds = sum(np.nan_to_num(error / (value - end), posinf=0, neginf=0) for end in bounds if end is not None)
+    from_bounds = sum(finite_or_zero(error / (value - end)) for end in bounds if end is not None)
     growth = np.fmax(SIDES * variability.skew, SIDES * from_bounds).clip(0)
     # The margin m solves m² = t² (error² + growth * error * m).
     t = critical(variability.freedom, tail)

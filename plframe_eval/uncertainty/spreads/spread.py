@@ -182,6 +182,11 @@ def indices(column: pl.Series) -> Array:
     return column.cast(pl.Int64).to_numpy()
 
 
+def finite_or_zero(values: Array) -> Array:
+    """The values, with 0 for NaN and the infinities: what is undefined adds nothing."""
+    return np.nan_to_num(values, posinf=0, neginf=0)
+
+
 def _satterthwaite(units: Array, excess_kurtosis: Array) -> Array:
     """The degrees of freedom of a variance: `units - 1` for normal units, and fewer if a few units make most of it."""
     freedom: Array = 1 / (1 / (units - 1) + np.maximum(excess_kurtosis, 0) / 2)
