@@ -158,7 +158,7 @@ def _shuffle(predictions: pl.DataFrame, target: str, by: Sequence[str]) -> pl.Se
     if not by and predictions.height > _MOST_SORTED:
         return pl.Series(np.random.default_rng(0).permutation(predictions.height))
     by_target, by_prediction = (
-        predictions.select(pl.arg_sort_by(*by, as_expr(name), maintain_order=True)).to_series()
+        predictions.select(order=pl.arg_sort_by(*by, as_expr(name), maintain_order=True)).to_series()
         for name in (target, PREDICTION)
     )
     dealt = predictions[by_target].select(pl.arg_sort_by(*by, pl.int_range(pl.len()) * _GOLDEN % 1)).to_series()
