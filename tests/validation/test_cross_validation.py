@@ -161,7 +161,7 @@ def test_a_name_like_a_pattern_may_have_missing_values_or_several_classes():
     frame = FRAME.select(pl.when(pl.col("w") > 0).then("a"), "user", "kind", "fold")
     odd = frame.rename({"a": "^x$", "user": "^u$", "kind": "^y$"})
     model = pe.Logistic(1, missing="impute")
-    options = {"folds": "fold", "metrics": "log_loss", "method": "nadeau_bengio"}
+    options = {"folds": "fold", "metrics": "log_loss"}
     expected = pe.cross_validate(frame, model, features=["a", "user"], target="kind", **options)
     assert_frame_equal(
         pe.cross_validate(odd, model, features=["^x$", "^u$"], target="^y$", **options).scores, expected.scores
