@@ -51,6 +51,7 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.evaluation
 	$(BIN)/python -m benchmarks.rival
 	$(BIN)/python -m benchmarks.classes
+	$(BIN)/python -m benchmarks.fast_paths
 	$(BIN)/python -m benchmarks.intervals
 	$(BIN)/python -m benchmarks.splits
 	$(BIN)/python -m benchmarks.validation

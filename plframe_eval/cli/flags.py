@@ -10,7 +10,7 @@ import polars as pl
 
 from plframe_eval.cli.printing import FORMATS
 from plframe_eval.cli.reading.text_values import BOOLEANS
-from plframe_eval.diagnosis.problem import TaskName
+from plframe_eval.evaluation.problem import TaskName
 from plframe_eval.inputs.labels import Label
 from plframe_eval.uncertainty.p_values import ADJUSTMENTS
 

@@ -30,7 +30,7 @@ from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.uncertainty.confidence import Confidence, Method
 from plframe_eval.uncertainty.estimate import Estimate, margin_columns, within_bounds
 from plframe_eval.uncertainty.estimates import Estimates
-from plframe_eval.uncertainty.spreads.spread import Variability
+from plframe_eval.uncertainty.variance.variability import Variability
 
 _FIELDS: dict[str, pl.DataType] = {
     **dict.fromkeys(["model", "metric"], pl.String()),

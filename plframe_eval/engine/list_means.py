@@ -10,13 +10,13 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.close_keys import extremes, keys_like, span_of
+from plframe_eval.engine.passes import whole_queries
 from plframe_eval.engine.ranking.list_tops import ListTops
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.slices import Slices
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, detached
 from plframe_eval.engine.totals import identity
-from plframe_eval.engine.whole_groups import whole_queries
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import name_of

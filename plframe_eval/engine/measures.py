@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import polars as pl
 
 from plframe_eval.engine.list_means import list_means, relevance
+from plframe_eval.engine.passes import slice_aggregates
 from plframe_eval.engine.ranking.key_tables import KeyTable
 from plframe_eval.engine.ranking.many_classes import many_classes
 from plframe_eval.engine.ranking.ranked_means import RankedMeans
@@ -19,7 +20,6 @@ from plframe_eval.engine.ranking.shared_sorts import Sorts
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey, detached
-from plframe_eval.engine.whole_groups import slice_aggregates
 from plframe_eval.errors import concerning, listing
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.guard import if_all_pass

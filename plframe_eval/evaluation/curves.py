@@ -14,12 +14,12 @@ from typing import Any, Literal, TypeAlias
 
 import polars as pl
 
+from plframe_eval.engine.passes import whole_slices
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.sorting.runs import size_of
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
-from plframe_eval.engine.whole_groups import whole_slices
 from plframe_eval.errors import InputError, public, require_choice, require_count, show, warn_unused
 from plframe_eval.evaluation.thinning import thin, thin_part
 from plframe_eval.inputs.checked_rows import Rows

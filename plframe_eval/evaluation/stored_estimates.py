@@ -18,7 +18,7 @@ from plframe_eval.metrics.declaration import Metric
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.estimate import DEFAULTS, DEVIATIONS, Estimate
 from plframe_eval.uncertainty.estimates import Estimates
-from plframe_eval.uncertainty.spreads.units import DEVIATION, OWNER, PERIOD, ROWS, UNIT
+from plframe_eval.uncertainty.variance.units import DEVIATION, OWNER, PERIOD, ROWS, UNIT
 
 STORED = {
     "metric": pl.String(),

@@ -143,7 +143,7 @@ def counts_by_class(rows: Rows, truth: pl.DataType) -> pl.Expr:
     return table.list.eval(pl.element().struct.with_fields(tn=tn.clip(0)))
 
 
-def classes_by_cell(rows: Rows, truth: pl.DataType) -> dict[str, pl.Expr]:
+def classes_by_outcome(rows: Rows, truth: pl.DataType) -> dict[str, pl.Expr]:
     """The Lists of the classes for which a row is a `tp`, an `fp` and an `fn`. For all others it is a `tn`."""
     if truth == pl.List:
         return labels_by_outcome(rows)

@@ -14,12 +14,12 @@ from plframe_eval.inputs.checked_rows import Rows, divided
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.metrics.binding import Bound, field, struct_of, sums_by
 from plframe_eval.metrics.order.ranks import weight_beyond_ties
-from plframe_eval.metrics.order.sorted_classes import order_key
+from plframe_eval.metrics.order.score_keys import order_key
 from plframe_eval.metrics.recipes import Recipe
 
 KEY = "key"
 SHARE = "share"
-Total: TypeAlias = Callable[[pl.Expr], pl.Expr]
+SumOverKeys: TypeAlias = Callable[[pl.Expr], pl.Expr]
 """Gives the sum of an elementwise term over the keys."""
 
 
@@ -42,7 +42,7 @@ class FromKeyedSums(Recipe):
     kind = "keyed_sums"
     key: Callable[[Rows], pl.Expr] | ByRank
     terms: Callable[[Rows], Bound]
-    formula: Callable[[Bound, Total], pl.Expr]
+    formula: Callable[[Bound, SumOverKeys], pl.Expr]
     blurred: Callable[[pl.Expr], pl.Expr] = lambda key: key
     """The key as intervals see it, for a formula that turns on single rows."""
 

@@ -25,8 +25,7 @@ from plframe_eval.models.expression import Expression
 from plframe_eval.models.learner import Learner, require_params
 from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of
 from plframe_eval.runtime.introspection import parameters_of
-from plframe_eval.splits.plans.plan import Plan
-from plframe_eval.splits.plans.shortage import Shortage
+from plframe_eval.splits.plans.plan import Plan, Shortage
 
 # One of ours, a `Model`, an expression, or a scikit-learn-style estimator, which has no common type.
 ModelLike: TypeAlias = Any

@@ -18,14 +18,14 @@ from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, listing, show
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Traits
+from plframe_eval.models.data.loading import Output, Traits
 from plframe_eval.models.data.task import Floats, class_struct
 from plframe_eval.models.foreign.booster import Booster, bare, checking_lightgbm, not_plain_numbers, standing_in
 from plframe_eval.models.foreign.encoding import with_common_numbers
 from plframe_eval.models.foreign.stopping import Stopped, Stopper
 from plframe_eval.models.foreign.sub_estimators import clone, held, is_a, is_sklearns
 from plframe_eval.models.foreign.weights import fit_weighted, require_weights
-from plframe_eval.models.learner import Learner, Output, require_params
+from plframe_eval.models.learner import Learner, require_params
 from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema, restored, stored_labels
 
 

@@ -20,12 +20,11 @@ from plframe_eval.inputs.labels import Label
 from plframe_eval.models.data.fit_rows import FitRows
 
 # Stored cross-validations name `Output` in this module.
-from plframe_eval.models.data.loading import Output as Output
 from plframe_eval.models.data.loading import Traits, load
 from plframe_eval.models.predictor import Predictor, note_categories
-from plframe_eval.runtime.progress import announced
+from plframe_eval.runtime.display import announced
+from plframe_eval.splits.plans.plan import Shortage, enough
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.splits.plans.shortage import Shortage, enough
 
 F = TypeVar("F", bound=Predictor, covariant=True)
 # The number of candidates of a search that only its time budget ends.

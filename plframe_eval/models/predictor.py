@@ -22,7 +22,7 @@ from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.table import pick
 from plframe_eval.models.data.task import Task
 from plframe_eval.models.foreign.sklearn_config import with_current_settings
-from plframe_eval.runtime.notebook import as_html
+from plframe_eval.runtime.display import as_html
 
 # The columns that models make.
 PREDICTION = "prediction"

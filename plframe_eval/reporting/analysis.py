@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from plframe_eval.diagnosis.problem import Choice
 from plframe_eval.engine.request import Request
 from plframe_eval.errors import MemoryLimitError
+from plframe_eval.evaluation.problem import Choice
 from plframe_eval.metrics import metric as metric_named
 from plframe_eval.metrics.declaration import Metric, recipe_of
 from plframe_eval.plot.curve_panels import MOST_POINTS

@@ -13,8 +13,8 @@ from typing import Any
 import polars as pl
 
 from plframe_eval import plot
-from plframe_eval.diagnosis.problem import Choice, choose
 from plframe_eval.errors import InputError, counted, public
+from plframe_eval.evaluation.problem import Choice, choose
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import untitled
@@ -48,7 +48,7 @@ from plframe_eval.reporting.sentences import (
 )
 from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.uncertainty.confidence import TITLES
-from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS
+from plframe_eval.uncertainty.variance.variability import LEAST_UNITS
 from plframe_eval.validation import CrossValidation
 
 # Beyond these, a thin curve for each split would hide the thick curves.

@@ -11,10 +11,10 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.diagnosis.problem import Choice, TaskName, choose, positive_of
 from plframe_eval.engine.request import Folder, Models
 from plframe_eval.errors import InputError, counted, keyword, public, show, warn
 from plframe_eval.evaluation.options import uncut_notes
+from plframe_eval.evaluation.problem import Choice, TaskName, choose, positive_of
 from plframe_eval.inputs.columns import Column, Columns, expanded, name_of
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.labels import Label
@@ -36,7 +36,7 @@ from plframe_eval.reporting.sections.metric_section import metric_section
 from plframe_eval.reporting.sections.slice_section import slice_section, weak_section
 from plframe_eval.reporting.sections.time_section import time_for_intervals, time_section
 from plframe_eval.reporting.sentences import joined
-from plframe_eval.runtime.progress import progress_bar
+from plframe_eval.runtime.display import progress_bar
 from plframe_eval.splits.times import Span
 
 

@@ -12,15 +12,15 @@ import math
 
 import polars as pl
 
+from plframe_eval.engine.passes import added
 from plframe_eval.engine.ranking.placements import placed
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.sorting.sort_keys import SLICE, WORD
 from plframe_eval.engine.survey import Findings, Survey
-from plframe_eval.engine.whole_groups import added
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.frames import collected
 from plframe_eval.metrics.order.score_counts import Positives
-from plframe_eval.uncertainty.spreads.spread import ONE_OF_A_CLASS
+from plframe_eval.uncertainty.variance.variability import ONE_OF_A_CLASS
 
 PLACED_AT_RANDOM = 0.5
 """The most of its pairs in which a row changes sides, on average, when it is put in a random place."""

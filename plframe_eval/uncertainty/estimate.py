@@ -16,9 +16,9 @@ import polars as pl
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.uncertainty.confidence import Confidence
-from plframe_eval.uncertainty.spreads.margins import SIDES, critical, score_margins, unseen_margins
-from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, Variability, floats, indices
-from plframe_eval.uncertainty.spreads.units import DEVIATION, OWNER, PERIOD, ROWS, UNIT
+from plframe_eval.uncertainty.variance.margins import SIDES, critical, score_margins, unseen_margins
+from plframe_eval.uncertainty.variance.units import DEVIATION, OWNER, PERIOD, ROWS, UNIT
+from plframe_eval.uncertainty.variance.variability import NO_VARIANCE, Variability, floats, indices
 
 DEVIATIONS = pl.Schema(
     {OWNER: pl.get_index_type(), UNIT: pl.UInt64, PERIOD: pl.Int32, DEVIATION: pl.Float64, ROWS: pl.Float64}
@@ -131,7 +131,7 @@ class Estimate:
 
     def with_score_margins(self, variability: Variability, tail: float) -> Self:
         """With other standard errors, and the margins that they give. An error of 0 gives no interval."""
-        variability = variability.refused(variability.error == 0, NO_SPREAD)
+        variability = variability.refused(variability.error == 0, NO_VARIANCE)
         return self.with_variability(variability, self._score_margins(variability, tail))
 
     @np.errstate(all="ignore")
@@ -149,7 +149,7 @@ class Estimate:
         unseen = np.nan_to_num(unseen_margins(np.fmax(SIDES * rare_effect, bound_effect), tail))
         # Rows that are all alike then have an interval after all.
         seen = self.variability
-        are_alike = (seen.reason == NO_SPREAD) & (unseen > 0).any(axis=0)
+        are_alike = (seen.reason == NO_VARIANCE) & (unseen > 0).any(axis=0)
         margins = np.maximum(np.where(are_alike, 0, floats(self.table, "below", "above")), unseen)
         allowed = replace(seen, error=np.where(are_alike, 0, seen.error), reason=np.where(are_alike, "", seen.reason))
         return self.with_variability(allowed, margins)

@@ -18,18 +18,18 @@ from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, detached
 from plframe_eval.uncertainty import delong
-from plframe_eval.uncertainty.bootstrap.blocks import LABEL, Statistic
 from plframe_eval.uncertainty.bootstrap.bounds import bca_interval, percentile_interval, standard_error, why_none
 from plframe_eval.uncertainty.bootstrap.jackknife import jackknife
 from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, beside, with_metric
+from plframe_eval.uncertainty.bootstrap.slice_groups import LABEL, Statistic
 from plframe_eval.uncertainty.bootstrap.statistics import calibration_noise
 from plframe_eval.uncertainty.confidence import Confidence, Method
 from plframe_eval.uncertainty.delta.delta_method import Delta, Summary, bounds_of, is_linear
 from plframe_eval.uncertainty.delta.rare_outcomes import ONE_OUTCOME, Outcomes
 from plframe_eval.uncertainty.estimate import Estimate, as_deviations
-from plframe_eval.uncertainty.spreads.margins import wilson_margins
-from plframe_eval.uncertainty.spreads.time_dependence import widened_for_time
-from plframe_eval.uncertainty.spreads.units import DEVIATION, OWNER, UNIT, UnitKeys, Units
+from plframe_eval.uncertainty.variance.margins import wilson_margins
+from plframe_eval.uncertainty.variance.time_dependence import widened_for_time
+from plframe_eval.uncertainty.variance.units import DEVIATION, OWNER, UNIT, UnitKeys, Units
 
 # The memory that resampling the noise in a calibration error takes for each row.
 _NOISE_BYTES_PER_ROW = 64

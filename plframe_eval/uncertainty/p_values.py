@@ -16,8 +16,8 @@ import polars as pl
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.estimate import Estimate
-from plframe_eval.uncertainty.spreads.margins import SIDES, score_margins, unseen_margins
-from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, ROUNDING, Variability, finite_or_zero, floats
+from plframe_eval.uncertainty.variance.margins import SIDES, score_margins, unseen_margins
+from plframe_eval.uncertainty.variance.variability import NO_VARIANCE, ROUNDING, Variability, finite_or_zero, floats
 
 Adjust: TypeAlias = Literal["holm", "bonferroni", "bh", "none"]
 ADJUSTMENTS = get_args(Adjust)
@@ -59,7 +59,7 @@ def paired_tests(
 
     # Without any variance a tie has no bounds, but it is surely no finding.
     has_p_value = is_tested | (is_constant & is_tie)
-    reason = pl.coalesce("reason", pl.when(pl.Series(is_constant)).then(pl.lit(NO_SPREAD)))
+    reason = pl.coalesce("reason", pl.when(pl.Series(is_constant)).then(pl.lit(NO_VARIANCE)))
     table = table.with_columns(
         difference=pl.Series(difference, nan_to_null=True),
         statistic=column(statistic, has_p_value),

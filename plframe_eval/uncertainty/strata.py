@@ -27,8 +27,8 @@ from plframe_eval.uncertainty.delta.rare_outcomes import ONE_OUTCOME
 from plframe_eval.uncertainty.delta.unit_sums import UnitSums
 from plframe_eval.uncertainty.estimate import Estimate, as_deviations
 from plframe_eval.uncertainty.estimates import Estimand, Estimates
-from plframe_eval.uncertainty.spreads.spread import ROUNDING, Variability, finite_or_zero, floats, indices
-from plframe_eval.uncertainty.spreads.units import DEVIATION, OWNER, UNIT
+from plframe_eval.uncertainty.variance.units import DEVIATION, OWNER, UNIT
+from plframe_eval.uncertainty.variance.variability import ROUNDING, Variability, finite_or_zero, floats, indices
 
 # Strata are themselves the units if their effective number rounds to `_MANY` or more, and their mean number of rows is
 # under `_SMALL` times that. Their own errors would then be rough and costly, and most of the variance between them is

@@ -22,9 +22,8 @@ from plframe_eval.models.data.loading import Output, joint, load
 from plframe_eval.models.data.table import Table
 from plframe_eval.models.learner import Learner, blamed, described, require_features
 from plframe_eval.models.predictor import PREDICTED_LABEL, Predictor
-from plframe_eval.splits.plans.plan import Plan, Split
+from plframe_eval.splits.plans.plan import Plan, Shortage, Split, combined
 from plframe_eval.splits.plans.repeats import Drawn
-from plframe_eval.splits.plans.shortage import Shortage, combined
 from plframe_eval.validation.jobs import run
 from plframe_eval.validation.result import FitError
 from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, traits_of
@@ -101,7 +100,7 @@ class Fits:
         uses_threshold = (lacks_labels and any(map(is_cut, resolved))) or "threshold" in of_models.defaults
         warn_unused(UNCUT, threshold=scorer.threshold is not None and not uses_threshold)
         assert first.plan is not None
-        return cls(learners, rows, outputs, scorer, first.plan, first.table, list(scorer.doubts()))
+        return cls(learners, rows, outputs, scorer, first.plan, first.table, list(scorer.threshold_notes()))
 
     def usable_splits(self) -> dict[int, int]:
         """The numbers of the splits to fit, each with how many fits it takes, nested ones included.

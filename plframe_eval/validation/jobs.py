@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from plframe_eval.errors import InputError, in_this_call, require_count
 from plframe_eval.models.foreign.sklearn_config import with_current_settings
-from plframe_eval.runtime.dask_messages import answer, pickled, release
+from plframe_eval.runtime.display import progress_bar
+from plframe_eval.runtime.interruption import answer, pickled, release
 from plframe_eval.runtime.machine import usable_cores
-from plframe_eval.runtime.progress import progress_bar
 
 if TYPE_CHECKING:
     from distributed import Client

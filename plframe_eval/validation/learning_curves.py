@@ -30,8 +30,8 @@ from plframe_eval.models.data.table import Table
 from plframe_eval.models.learner import announcing, blamed, warn_each
 from plframe_eval.splits.arguments import key_columns
 from plframe_eval.splits.codes import Codes
+from plframe_eval.splits.plans.plan import enough
 from plframe_eval.splits.plans.schemes import Folds, read_columns
-from plframe_eval.splits.plans.shortage import enough
 from plframe_eval.splits.seeded.dealing import shuffled_rows
 from plframe_eval.splits.seeded.fingerprints import shuffled_codes
 from plframe_eval.splits.seeded.mixer import stream_of

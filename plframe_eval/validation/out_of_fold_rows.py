@@ -18,8 +18,8 @@ from plframe_eval.evaluation.stored_estimates import as_lists, stored_estimates
 from plframe_eval.inputs.columns import Columns, as_expr, unused_name
 from plframe_eval.metrics.declaration import Metric, is_declared, recipe_of
 from plframe_eval.models.predictor import PREDICTION
-from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS, NO_SPREAD, PERFECT_ORDER
-from plframe_eval.uncertainty.spreads.units import DEVIATION, PERIOD, ROWS, UNIT
+from plframe_eval.uncertainty.variance.units import DEVIATION, PERIOD, ROWS, UNIT
+from plframe_eval.uncertainty.variance.variability import LEAST_UNITS, NO_VARIANCE, PERFECT_ORDER
 from plframe_eval.validation.dependence import Dependence, Fitting
 from plframe_eval.validation.scoring import Scorer
 
@@ -140,7 +140,7 @@ def _is_mean_of_rows(metric: Metric) -> bool:
 def _deviations_of_mean(splits: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     """The `keys` and the `deviations` of the mean over the splits, from the splits' own stored estimates."""
     # Any other reason for having no interval leaves a split's deviations unknown, and so those of the mean.
-    splits = splits.filter(pl.col("reason").is_in([NO_SPREAD, PERFECT_ORDER]).all().over(keys))
+    splits = splits.filter(pl.col("reason").is_in([NO_VARIANCE, PERFECT_ORDER]).all().over(keys))
     distance = pl.col("value") - pl.mean("value").over(keys)
     rows = splits.select(*keys, "split", "deviations", distance=distance, n_splits=pl.len().over(keys))
     rows = rows.explode("deviations", empty_as_null=False).unnest("deviations")

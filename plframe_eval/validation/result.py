@@ -14,7 +14,7 @@ from plframe_eval.metrics.catalogue import MetricLike
 from plframe_eval.metrics.declaration import Metric
 from plframe_eval.models.adapter import as_given
 from plframe_eval.models.predictor import table_text
-from plframe_eval.runtime.notebook import as_html
+from plframe_eval.runtime.display import as_html
 from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust
 from plframe_eval.validation.importance import FeatureGroups, KeptModels, importance
 from plframe_eval.validation.setting import Setting

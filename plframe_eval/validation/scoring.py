@@ -94,7 +94,7 @@ class Scorer:
                 made[LABELS] = pl.List(of_target)
             self._scores_beside(self.beside(truth, pl.DataFrame(schema=made)).lazy())
 
-    def doubts(self) -> Iterator[str]:
+    def threshold_notes(self) -> Iterator[str]:
         """A warning for each metric that is not cut at the threshold, and might seem to be."""
         return uncut_notes([] if self.threshold is None else self.metrics)
 

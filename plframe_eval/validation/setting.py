@@ -19,10 +19,9 @@ from plframe_eval.models.data.task import Task
 from plframe_eval.splits.audit import audit_split
 from plframe_eval.splits.codes import Mask
 from plframe_eval.splits.plans.forward import Forward, ForwardSplits
-from plframe_eval.splits.plans.plan import Part, Plan, Source, take_rows
+from plframe_eval.splits.plans.plan import Part, Plan, Source, enough, take_rows
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.splits.plans.shortage import enough
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,17 +26,17 @@ from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.estimate import Estimate
 from plframe_eval.uncertainty.p_values import Adjust, paired_tests
-from plframe_eval.uncertainty.spreads.margins import critical
-from plframe_eval.uncertainty.spreads.spread import (
-    NO_SPREAD,
+from plframe_eval.uncertainty.variance.margins import critical
+from plframe_eval.uncertainty.variance.time_dependence import widened_for_time
+from plframe_eval.uncertainty.variance.units import DEVIATION, PERIOD, ROWS, UNIT
+from plframe_eval.uncertainty.variance.variability import (
+    NO_VARIANCE,
     PERFECT_ORDER,
     ROUNDING,
     Variability,
     finite_or_zero,
     floats,
 )
-from plframe_eval.uncertainty.spreads.time_dependence import widened_for_time
-from plframe_eval.uncertainty.spreads.units import DEVIATION, PERIOD, ROWS, UNIT
 from plframe_eval.validation.setting import Setting
 
 SplitMethod: TypeAlias = Literal["auto", "nadeau_bengio"]
@@ -164,7 +164,7 @@ def _nadeau_bengio(means: pl.DataFrame, ratio: float, confidence: Confidence) ->
     error = np.where(error <= ROUNDING * estimate.size, 0, error)
     variability = Variability.of_errors(error, n_scores - 1).refused(n_scores < 2, "fewer than 2 splits")
     # A difference that does not vary is left to its test.
-    variability = variability.refused((error == 0) & ("baseline_value" not in means), NO_SPREAD)
+    variability = variability.refused((error == 0) & ("baseline_value" not in means), NO_VARIANCE)
     return estimate.with_variability(variability, np.stack([error * critical(n_scores - 1, confidence.tail)] * 2))
 
 
@@ -186,7 +186,7 @@ def _difference_of_rows(both: Estimate, pairs: pl.DataFrame, splitting: Splittin
     ours = both.table[:count]
     theirs = both.table[count:]
     # A model that shows no variance of its own can still be compared.
-    reasons = (half["reason"].replace([NO_SPREAD, PERFECT_ORDER], None) for half in (ours, theirs))
+    reasons = (half["reason"].replace([NO_VARIANCE, PERFECT_ORDER], None) for half in (ours, theirs))
     table = ours.with_columns(
         pl.coalesce(reasons),
         pl.col("rare_effect") - theirs["rare_effect"],

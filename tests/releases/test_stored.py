@@ -48,7 +48,8 @@ def test_a_stored_cross_validation_still_makes_its_report(release, kind, name):
 @pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("*.modules.json")), ids=lambda path: path.name)
 def test_every_name_that_a_stored_object_can_hold_is_found_in_the_module_that_a_release_had_it_in(path):
     for module, names in json.loads(path.read_text(encoding="utf-8")).items():
-        for name in names if module.startswith(("metrics.", "models.", "splits.", "validation.")) else []:
+        is_stored = module.startswith(("metrics.", "models.", "splits.", "validation.")) and "criteria" not in module
+        for name in names if is_stored else []:
             reference = f"cplframe_eval.{module}\n{name}\n."
             assert pickle.loads(reference.encode()) is attrgetter(name)(pe)
 

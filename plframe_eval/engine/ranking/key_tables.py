@@ -9,11 +9,11 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
+from plframe_eval.engine.passes import later_sums, slice_aggregates
 from plframe_eval.engine.ranking.ranked_rows import Ranking, as_score
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey, detached
-from plframe_eval.engine.whole_groups import later_sums, slice_aggregates
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.keyed_sums import KEY, SHARE, ByRank, FromKeyedSums
 from plframe_eval.metrics.order.ranks import ranked_by

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import polars as pl
 
+from plframe_eval.engine.passes import row_cost, slice_aggregates
 from plframe_eval.engine.ranking.shared_sorts import Sorts
 from plframe_eval.engine.survey import Findings, Survey
-from plframe_eval.engine.whole_groups import row_cost, slice_aggregates
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.order.class_orders import SORTS_AT_ONCE, OneVsRest
 

@@ -9,13 +9,13 @@ from functools import partial
 
 import polars as pl
 
+from plframe_eval.engine.passes import added, later_sums
 from plframe_eval.engine.ranking.placements import placed
 from plframe_eval.engine.ranking.ranges import WEIGHT
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.ranking.shared_sorts import Sorts
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
-from plframe_eval.engine.whole_groups import added, later_sums
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.order.ranks import FromRanks, quantile_score, ranked_by
 

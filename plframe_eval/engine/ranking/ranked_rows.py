@@ -29,7 +29,7 @@ from plframe_eval.engine.workers.interface import Held, MergeTask, Overflow, Run
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.frames import collected
 from plframe_eval.inputs.reducer import columns_read
-from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key
+from plframe_eval.metrics.order.score_keys import order_key, score_of_key
 
 T = TypeVar("T")
 # The distinct scores are estimated from a sample of each batch. If the sample repeats itself, and a slice has many rows

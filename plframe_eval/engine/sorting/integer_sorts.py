@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from plframe_eval.engine.sorting.portions import Chunk, Portions
+from plframe_eval.engine.sorting.run_batches import Batch, RunBatches
 from plframe_eval.engine.sorting.runs import (
     WORTH_THREADS,
     Array,
@@ -41,7 +41,7 @@ def sort_rows(parts: Sequence[Run], threads: int = 1, *, exact: bool = True) -> 
     return _sorted(concatenate(parts, threads), threads, exact=exact)
 
 
-def sort_batches(n_rows: int, batches: Portions[Chunk], *, exact: bool) -> Run:
+def sort_batches(n_rows: int, batches: RunBatches[Batch], *, exact: bool) -> Run:
     """As `sort_rows`, for the next batches of `n_rows` in all. It is `exact` anyway if there will be other runs."""
     rows = batches.as_run(n_rows)
     return _sorted(rows, batches.threads, exact=exact or not batches.is_single)

@@ -11,7 +11,7 @@ from typing import Self
 
 import polars as pl
 
-from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key
+from plframe_eval.metrics.order.score_keys import order_key, score_of_key
 
 SLICE = "slice"
 WORD = "word"

@@ -23,7 +23,7 @@ from typing import Any, TypeVar
 import polars as pl
 
 from plframe_eval.engine.checksums import checksum, unsteady
-from plframe_eval.engine.sorting.portions import Chunk, Portions
+from plframe_eval.engine.sorting.run_batches import Batch, RunBatches
 from plframe_eval.engine.sorting.runs import Run
 from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import Budget, row_bytes
@@ -91,7 +91,7 @@ class DaskWorkers:
     def held_rows(self) -> None:
         """None, as the rows are never in this process."""
 
-    def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Chunk], finish: Finish[Chunk]) -> Held:
+    def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Batch], finish: Finish[Batch]) -> Held:
         """A run for each part, which `finish` makes from what `step` gives for these columns of it."""
         query = self._query
         checksums = dict(zip(self._parts, self._checksums, strict=True))
@@ -199,9 +199,9 @@ def _awaited(future: Future) -> Any:
             return future.result()
 
 
-def _as_run(finish: Finish[Chunk], batch: Chunk) -> Run:
+def _as_run(finish: Finish[Batch], batch: Batch) -> Run:
     """The run that `finish` makes of one batch, which is only some of the rows."""
-    return finish(Portions([batch], room=0, threads=1, is_whole=False))
+    return finish(RunBatches([batch], room=0, threads=1, is_whole=False))
 
 
 def _cut(run: Run, start: int, stop: int) -> Run:

@@ -12,14 +12,14 @@ from typing import Generic, Protocol, TypeVar
 
 import polars as pl
 
-from plframe_eval.engine.sorting.portions import Chunk, Portions
+from plframe_eval.engine.sorting.run_batches import Batch, RunBatches
 from plframe_eval.engine.sorting.runs import Array, Run
 from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import Budget
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
-Finish = Callable[[Portions[Chunk]], Run]
+Finish = Callable[[RunBatches[Batch]], Run]
 """Takes as many of the next batches as fit in one run, and makes that run, as by sorting them."""
 Held = AbstractContextManager["Runs"]
 """Runs that exist until the `with` block ends."""
@@ -38,7 +38,7 @@ class Workers(Protocol):
     def held_rows(self) -> pl.DataFrame | None:
         """All the rows, if `summarise` could keep them in this process."""
 
-    def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Chunk], finish: Finish[Chunk]) -> Held:
+    def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Batch], finish: Finish[Batch]) -> Held:
         """A later pass: runs made from what `step` gives for consecutive batches of these columns."""
 
 

@@ -21,7 +21,7 @@ from typing import TypeVar
 import polars as pl
 
 from plframe_eval.engine.checksums import checksum, unsteady
-from plframe_eval.engine.sorting.portions import Chunk, Portions
+from plframe_eval.engine.sorting.run_batches import Batch, RunBatches
 from plframe_eval.engine.sorting.runs import Run, size_of
 from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import MIB, Budget, row_bytes
@@ -84,15 +84,15 @@ class LocalWorkers:
         """All the rows, if the first pass could keep them."""
         return pl.concat(self._held) if self._held else None
 
-    def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Chunk], finish: Finish[Chunk]) -> Held:
+    def runs(self, columns: Sequence[str], step: Callable[[pl.DataFrame], Batch], finish: Finish[Batch]) -> Held:
         """Runs that `finish` makes from what `step` gives for each batch of these columns."""
         return self.store(map(step, self._again(columns)), finish)
 
     @contextmanager
-    def store(self, chunks: Iterable[Chunk], finish: Finish[Chunk]) -> Iterator[Runs]:
+    def store(self, chunks: Iterable[Batch], finish: Finish[Batch]) -> Iterator[Runs]:
         """The runs that `finish` makes of these batches: one in memory if they are few, and else several on disk."""
         with closing(SpillFile(self._spill_dir)) as file:
-            runs = _runs_of(Portions(chunks, self.budget.run_bytes, self.budget.threads), finish, file)
+            runs = _runs_of(RunBatches(chunks, self.budget.run_bytes, self.budget.threads), finish, file)
             most_rows = max(self.budget.most_block_rows, len(runs) * _ROWS_PER_PIECE)
             self.budget = replace(self.budget, most_block_rows=most_rows)
             yield _LocalRuns(self, runs)
@@ -221,7 +221,7 @@ class _RunningTotals:
         return self.parts[0]
 
 
-def _runs_of(chunks: Portions[Chunk], finish: Finish[Chunk], file: SpillFile) -> Sequence[Run | SpilledRun]:
+def _runs_of(chunks: RunBatches[Batch], finish: Finish[Batch], file: SpillFile) -> Sequence[Run | SpilledRun]:
     """The runs that `finish` makes until no batch remains. If there are several, each is written during the next."""
     run = finish(chunks)
     if chunks.is_single:

@@ -25,7 +25,7 @@ from plframe_eval.metrics.averaging import of_counts, of_labels, top_share
 from plframe_eval.metrics.binding import Bound
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.formulas.confusion import unit_near
-from plframe_eval.metrics.keyed_sums import KEY, SHARE, ByRank, FromKeyedSums, Total
+from plframe_eval.metrics.keyed_sums import KEY, SHARE, ByRank, FromKeyedSums, SumOverKeys
 from plframe_eval.metrics.order.score_counts import Counts
 from plframe_eval.metrics.parameters import ClassOptions, LabelOptions
 from plframe_eval.metrics.recipes import FromCounts, FromSums, Recipe, Share
@@ -253,7 +253,7 @@ def _cost_of_top(scores: Scores, top: float) -> Recipe:
         inside = (through <= top).cast(pl.Int8) + (through <= top - margin).cast(pl.Int8)
         return inside - (ahead >= top).cast(pl.Int8) - (ahead >= top + margin).cast(pl.Int8)
 
-    def mean_cost(sums: Bound, total: Total) -> pl.Expr:
+    def mean_cost(sums: Bound, total: SumOverKeys) -> pl.Expr:
         def among(keys: pl.Expr, name: str) -> pl.Expr:
             return total(pl.when(keys).then(sums[name]).otherwise(0.0))
 

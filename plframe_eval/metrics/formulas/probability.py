@@ -25,7 +25,7 @@ from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.binding import Bound
 from plframe_eval.metrics.bins import Strategy, as_edge, quantile_bin, require_bins, uniform_bin
 from plframe_eval.metrics.declaration import declare
-from plframe_eval.metrics.keyed_sums import SHARE, ByRank, FromKeyedSums, Total
+from plframe_eval.metrics.keyed_sums import SHARE, ByRank, FromKeyedSums, SumOverKeys
 from plframe_eval.metrics.parameters import ScoreOptions
 from plframe_eval.metrics.recipes import FromSums, Recipe
 
@@ -238,7 +238,7 @@ def _skill(reader: Reader, loss: Callable[[Rows], pl.Expr], of_share: Callable[[
         constant = pl.sum_horizontal(of_share(ratio(size, positives + negatives)) for size in (positives, negatives))
         return 1 - ratio(rows.mean(loss(rows)), constant)
 
-    def of_several(sums: Bound, total: Total) -> pl.Expr:
+    def of_several(sums: Bound, total: SumOverKeys) -> pl.Expr:
         return 1 - ratio(total(sums["loss"]), total(of_share(sums[SHARE])))
 
     if isinstance(reader, ClassScores):

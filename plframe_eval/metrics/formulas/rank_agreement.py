@@ -94,7 +94,9 @@ def normalized_gini(y_true: Column, y_pred: Column, **options: Unpack[WeightOpti
         # The area between a Lorenz curve and the diagonal is in proportion to the covariance of target and place.
         return mean(centred(at) * at["predicted place"]) / mean(in_own_order(at))
 
-    return FromRanks(_InOwnTypes(y_true, y_pred, **options), inputs, quotient, _in_bounds, say=in_own_order)
+    return FromRanks(
+        _InOwnTypes(y_true, y_pred, **options), inputs, quotient, _in_bounds, denominator_term=in_own_order
+    )
 
 
 class _InOwnTypes(Numbers):

@@ -47,7 +47,7 @@ class FromRanks(Recipe):
     formula: Callable[[Bound, Mean], pl.Expr]
     settled: Callable[[pl.Expr], pl.Expr] = lambda value: value
     """Corrects the formula's value for rounding. It stands apart, because a clip would spoil the formula's slopes."""
-    say: Callable[[Bound], pl.Expr] | None = None
+    denominator_term: Callable[[Bound], pl.Expr] | None = None
     """For a ratio in which a few rows can outweigh the rest, a row's term in the denominator."""
 
     def value(self, rows: Rows) -> pl.Expr:

@@ -21,7 +21,7 @@ from plframe_eval.inputs.checked_rows import Rows, divided, ratio
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.binding import Bound, bind, field, struct_of
-from plframe_eval.metrics.order.sorted_classes import order_key, score_of_key
+from plframe_eval.metrics.order.score_keys import order_key, score_of_key
 
 _MORE_THAN_ANY_LIST = 2**32 - 1
 

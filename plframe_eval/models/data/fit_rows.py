@@ -24,11 +24,10 @@ from plframe_eval.models.data.task import Task
 from plframe_eval.splits.codes import Ints, look_up
 from plframe_eval.splits.plans.fold_column import Named
 from plframe_eval.splits.plans.forward import Forward
-from plframe_eval.splits.plans.plan import Cells, Part, Plan, Split
+from plframe_eval.splits.plans.plan import Cells, Part, Plan, Shortage, Split
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.resolve import inner_plan, resolve
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.splits.plans.shortage import Shortage
 
 T = TypeVar("T")
 # How often each row counts. They are Booleans unless a bootstrap drew some row twice.

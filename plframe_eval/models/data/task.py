@@ -8,7 +8,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, listing, show
-from plframe_eval.inputs.values import is_number as is_number
 from plframe_eval.splits.codes import Codes
 
 Floats = NDArray[np.float64]

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, show
-from plframe_eval.models.data.task import is_number
+from plframe_eval.inputs.values import is_number
 from plframe_eval.models.foreign.encoding import FeatureEncoding, as_frame
 from plframe_eval.models.foreign.libraries import Library, LightGBM, library_of
 from plframe_eval.models.foreign.sub_estimators import contents_of, is_a, is_estimator, replaced

@@ -16,8 +16,8 @@ from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.columns import unused_name
 from plframe_eval.inputs.frames import as_lazy
 from plframe_eval.inputs.labels import is_text
+from plframe_eval.inputs.values import is_number
 from plframe_eval.models.data.table import side_by_side
-from plframe_eval.models.data.task import is_number
 from plframe_eval.models.foreign.libraries import Library
 from plframe_eval.models.foreign.sub_estimators import is_a
 

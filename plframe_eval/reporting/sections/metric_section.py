@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from plframe_eval.diagnosis.problem import Choice
 from plframe_eval.errors import counted, show
+from plframe_eval.evaluation.problem import Choice
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.metrics.declaration import Metric, accepted_options
 from plframe_eval.plot.parts.panels import distinct

@@ -34,7 +34,7 @@ from plframe_eval.reporting.breakdowns import PeriodBreakdown, are_known
 from plframe_eval.reporting.page import Section, SectionPart, figures
 from plframe_eval.reporting.sentences import joined, quoted
 from plframe_eval.uncertainty.confidence import NO_METHOD
-from plframe_eval.uncertainty.spreads.time_dependence import LASTING
+from plframe_eval.uncertainty.variance.time_dependence import LASTING
 
 _MOST_TABLED_PERIODS = 13
 # Below this many rows, chance alone can give an index of a moderate shift.

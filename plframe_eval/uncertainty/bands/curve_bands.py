@@ -24,7 +24,7 @@ from plframe_eval.uncertainty.bands.wilson_bands import TYPICAL, typical_of_both
 from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.influence import typical_by_class
-from plframe_eval.uncertainty.spreads.units import Units
+from plframe_eval.uncertainty.variance.units import Units
 
 _BYTES_PER_POINT = 400
 # A band needs more than one effective row of each class. The margin above 1 is for rounding.

@@ -18,7 +18,7 @@ from plframe_eval.engine.survey import Findings
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.metrics.bins import as_edge
 from plframe_eval.uncertainty.bands.heights import COUNTS, axes_of
-from plframe_eval.uncertainty.bootstrap.blocks import LABEL
+from plframe_eval.uncertainty.bootstrap.slice_groups import LABEL
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.influence import Influence, RowGroups, of_slice
 from plframe_eval.uncertainty.delta.of_counts import (
@@ -31,9 +31,9 @@ from plframe_eval.uncertainty.delta.of_counts import (
 from plframe_eval.uncertainty.delta.slopes import slopes_of
 from plframe_eval.uncertainty.delta.unit_sums import Target, measure_targets
 from plframe_eval.uncertainty.estimate import as_deviations
-from plframe_eval.uncertainty.spreads.spread import indices
-from plframe_eval.uncertainty.spreads.time_dependence import widened_for_time
-from plframe_eval.uncertainty.spreads.units import OWNER, PERIOD, UNIT, UnitKeys
+from plframe_eval.uncertainty.variance.time_dependence import widened_for_time
+from plframe_eval.uncertainty.variance.units import OWNER, PERIOD, UNIT, UnitKeys
+from plframe_eval.uncertainty.variance.variability import indices
 
 # Each anchor costs a term in the pass over the rows, and the effect changes slowly along a curve.
 _N_ANCHORS = 12

@@ -19,9 +19,9 @@ from plframe_eval.engine.survey import Findings, detached, dtypes_of
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.bins import as_edge
 from plframe_eval.uncertainty.bands.heights import heights_at
-from plframe_eval.uncertainty.bootstrap.blocks import LABEL, Replicator, SliceGroup, Statistic
 from plframe_eval.uncertainty.bootstrap.bounds import percentile_interval
 from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap
+from plframe_eval.uncertainty.bootstrap.slice_groups import LABEL, Replicator, SliceGroup, Statistic
 
 NOTHING_CALLED = pl.col("tp") + pl.col("fp") == 0
 """True for the point at which no row is called positive."""

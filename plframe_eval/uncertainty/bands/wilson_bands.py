@@ -16,7 +16,7 @@ from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import ratio
 from plframe_eval.uncertainty.bands.heights import heights_at
-from plframe_eval.uncertainty.spreads.margins import wilson_margins
+from plframe_eval.uncertainty.variance.margins import wilson_margins
 
 TYPICAL = ("typical_positive", "typical_negative")
 """The columns for the weight of a typical row of each class."""

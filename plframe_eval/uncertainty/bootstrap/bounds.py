@@ -9,7 +9,7 @@ import polars as pl
 
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.uncertainty.bootstrap.replicates import Replicates
-from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS, NO_SPREAD, ROUNDING, Variability
+from plframe_eval.uncertainty.variance.variability import LEAST_UNITS, NO_VARIANCE, ROUNDING, Variability
 
 _MOST_UNDEFINED = 0.22
 """Resamples miss a certain row 37% of the time, and two certain rows 14%: so a class of one gets no interval."""
@@ -59,7 +59,7 @@ def standard_error(replicates: Replicates, tail: float) -> dict[str, Array]:
 def why_none(summary: pl.Expr) -> pl.Expr:
     """Why a `summary` beside `n_undefined` is null, where it is."""
     undefined = pl.col("n_undefined")
-    reason = pl.when(undefined > 0).then(pl.lit("too many resamples are undefined")).otherwise(pl.lit(NO_SPREAD))
+    reason = pl.when(undefined > 0).then(pl.lit("too many resamples are undefined")).otherwise(pl.lit(NO_VARIANCE))
     reason = pl.when(undefined.is_null()).then(pl.lit(f"fewer than {LEAST_UNITS} rows or clusters")).otherwise(reason)
     return pl.when(summary.is_null()).then(reason)
 

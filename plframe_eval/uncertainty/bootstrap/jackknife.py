@@ -11,15 +11,15 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.measures import Measure
+from plframe_eval.engine.passes import whole_slices
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
-from plframe_eval.engine.whole_groups import whole_slices
-from plframe_eval.uncertainty.bootstrap.blocks import LABEL, SliceGroup, Statistic, slice_groups
-from plframe_eval.uncertainty.bootstrap.blocks import UNIT as NUMBER
 from plframe_eval.uncertainty.bootstrap.replicates import Pace, on_draws, without
 from plframe_eval.uncertainty.bootstrap.resampling import sampled
-from plframe_eval.uncertainty.spreads.units import DEVIATION, PERIOD, ROWS, UNIT, UnitKeys
+from plframe_eval.uncertainty.bootstrap.slice_groups import LABEL, SliceGroup, Statistic, slice_groups
+from plframe_eval.uncertainty.bootstrap.slice_groups import UNIT as NUMBER
+from plframe_eval.uncertainty.variance.units import DEVIATION, PERIOD, ROWS, UNIT, UnitKeys
 
 N_GROUPS = 64
 """Units are dealt into this many groups, and periods merged into no more. Each costs one value of the metric."""

@@ -17,9 +17,9 @@ import numpy as np
 
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.workers.budget import Budget
+from plframe_eval.runtime.display import progress_bar
 from plframe_eval.runtime.interruption import stop_if_abandoned
-from plframe_eval.runtime.progress import progress_bar
-from plframe_eval.uncertainty.bootstrap.blocks import Replicator
+from plframe_eval.uncertainty.bootstrap.slice_groups import Replicator
 from plframe_eval.uncertainty.confidence import Confidence
 
 _BYTES_PER_NUMBER = 160

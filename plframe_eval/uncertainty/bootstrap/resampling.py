@@ -16,18 +16,18 @@ import polars as pl
 
 from plframe_eval.engine.list_means import ListValues
 from plframe_eval.engine.measures import Measure
+from plframe_eval.engine.passes import whole_slices
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.totals import identity
-from plframe_eval.engine.whole_groups import whole_slices
 from plframe_eval.errors import InputError, keyword
-from plframe_eval.uncertainty.bootstrap.blocks import LABEL, Statistic, slice_groups
 from plframe_eval.uncertainty.bootstrap.replicates import Pace, Replicates, replicate
+from plframe_eval.uncertainty.bootstrap.slice_groups import LABEL, Statistic, slice_groups
 from plframe_eval.uncertainty.bootstrap.statistics import statistic_of, weighted_mean
 from plframe_eval.uncertainty.confidence import Confidence
-from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS
+from plframe_eval.uncertainty.variance.variability import LEAST_UNITS
 
 Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
 Summary: TypeAlias = Callable[[Replicates, float], dict[str, Array]]

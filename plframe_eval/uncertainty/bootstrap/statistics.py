@@ -20,9 +20,9 @@ from plframe_eval.inputs.reducer import Recorder, Total, columns_read
 from plframe_eval.metrics.bins import Strategy, uniform_bin
 from plframe_eval.metrics.order.class_orders import Pooled
 from plframe_eval.metrics.recipes import MERGED_PAIRS, FromOrder, Recipe, RecipeKind
-from plframe_eval.uncertainty.bootstrap.blocks import Replicator, SliceGroup, Statistic
 from plframe_eval.uncertainty.bootstrap.resampled_order import elementwise, resampled_order
-from plframe_eval.uncertainty.terms import NEUTRAL, OrderFormula
+from plframe_eval.uncertainty.bootstrap.slice_groups import Replicator, SliceGroup, Statistic
+from plframe_eval.uncertainty.order_formula import NEUTRAL, OrderFormula
 
 _PLACE = "resample"
 # About how many bytes a replicator holds for each row.

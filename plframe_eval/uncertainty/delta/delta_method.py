@@ -15,13 +15,13 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.measures import Measure, Measures
+from plframe_eval.engine.passes import added, whole_queries
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
-from plframe_eval.engine.whole_groups import added, whole_queries
 from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.uncertainty.bootstrap.blocks import LABEL
 from plframe_eval.uncertainty.bootstrap.resampling import lists_of
+from plframe_eval.uncertainty.bootstrap.slice_groups import LABEL
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.influence import Influence, PlannedInfluence, is_counted, located, of_slice
 from plframe_eval.uncertainty.delta.of_counts import of_counts
@@ -32,7 +32,7 @@ from plframe_eval.uncertainty.delta.of_tables import of_table
 from plframe_eval.uncertainty.delta.slopes import evaluated
 from plframe_eval.uncertainty.delta.unit_sums import Measured, Target, UnitSums, measure_targets
 from plframe_eval.uncertainty.estimate import margin_columns
-from plframe_eval.uncertainty.spreads.units import UnitKeys
+from plframe_eval.uncertainty.variance.units import UnitKeys
 
 # What plans the influence, for each kind of recipe that has one.
 _PLANNERS = {

@@ -21,8 +21,8 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.declaration import Bounds
-from plframe_eval.uncertainty.spreads.margins import score_margins, unseen_margins
-from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, Variability
+from plframe_eval.uncertainty.variance.margins import score_margins, unseen_margins
+from plframe_eval.uncertainty.variance.variability import NO_VARIANCE, Variability
 
 Locators: TypeAlias = dict[str, Callable[[pl.DataFrame], pl.Series]]
 """By name, what computes a further column from rows with their `slice`: mostly a position at which to look a row up."""
@@ -78,7 +78,7 @@ class Influence:
         margins = score_margins(self.value, variability, bounds, tail)
         # A sample in which a rare class is never missed does not show what a miss costs.
         margins[1] = np.fmax(margins[1], unseen_margins(self.cost_of_miss, tail))
-        return margins, variability.refused(variability.error == 0, NO_SPREAD)
+        return margins, variability.refused(variability.error == 0, NO_VARIANCE)
 
     def disagreement(self) -> Array:
         """How far one row can move the value if another model judges it otherwise; NaN where that is not known."""

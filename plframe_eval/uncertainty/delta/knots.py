@@ -23,7 +23,7 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.uncertainty.delta.influence import is_counted
 from plframe_eval.uncertainty.delta.slopes import evaluated
-from plframe_eval.uncertainty.spreads.spread import ROUNDING, indices
+from plframe_eval.uncertainty.variance.variability import ROUNDING, indices
 
 # Along the share of the positives lie this many evenly spaced marks, and this many more for each unit of its log odds.
 # The latter crowd at both ends, where a good model's few errors are. In the middle that is 128 + 8 * 4 = 160 in all.

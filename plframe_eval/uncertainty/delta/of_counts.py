@@ -28,8 +28,8 @@ from plframe_eval.metrics.order.score_counts import Counts
 from plframe_eval.metrics.recipes import FromCounts
 from plframe_eval.uncertainty.delta.influence import Influence, PlannedInfluence, RowGroups, typical_by_class
 from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, slope_between
-from plframe_eval.uncertainty.spreads.margins import SIDES, critical, shrunk_up
-from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, Variability, finite_or_zero
+from plframe_eval.uncertainty.variance.margins import SIDES, critical, shrunk_up
+from plframe_eval.uncertainty.variance.variability import NO_VARIANCE, Variability, finite_or_zero
 
 Moved: TypeAlias = Callable[[Array], Array]
 """From new weights, by side and count, to the value that each count's owner takes when that count alone is changed."""
@@ -84,7 +84,7 @@ class CountInfluence(Influence):
             margins = np.fmax(margins, normal) + np.maximum(-SIDES * bias, 0)
         # Without any variance, nothing tells how alike a cluster's rows are.
         is_unknown = (margins.sum(axis=0) == 0) | (self.is_clustered & (variability.error == 0))
-        return margins, variability.refused(is_unknown, NO_SPREAD)
+        return margins, variability.refused(is_unknown, NO_VARIANCE)
 
     @cached_property
     def _jackknife(self) -> tuple[Array, Array, Array]:

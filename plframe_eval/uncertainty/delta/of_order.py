@@ -40,9 +40,15 @@ from plframe_eval.uncertainty.delta.influence import (
 from plframe_eval.uncertainty.delta.knots import Knots, plan_knots
 from plframe_eval.uncertainty.delta.of_sums import Summands, chain_rule, plan_cost_of_miss
 from plframe_eval.uncertainty.delta.slopes import either_side, evaluated, slopes_of, with_each_moved
-from plframe_eval.uncertainty.spreads.margins import SIDES, critical, shrunk_up, wilson_margins
-from plframe_eval.uncertainty.spreads.spread import NO_SPREAD, ONE_OF_A_CLASS, ROUNDING, Variability, finite_or_zero
-from plframe_eval.uncertainty.terms import OrderFormula
+from plframe_eval.uncertainty.order_formula import OrderFormula
+from plframe_eval.uncertainty.variance.margins import SIDES, critical, shrunk_up, wilson_margins
+from plframe_eval.uncertainty.variance.variability import (
+    NO_VARIANCE,
+    ONE_OF_A_CLASS,
+    ROUNDING,
+    Variability,
+    finite_or_zero,
+)
 
 # A formula may bend at one score, as at a cut-off. A relative step this wide then sees the positives around it.
 _WIDE_STEP = 0.05
@@ -110,7 +116,7 @@ class OrderInfluence(Influence):
             below += span * np.nansum((self.shares / self.sizes)[::2], axis=0) / 2
         # Without any variance in the sample, the usual dispersion is known to be enough only for a perfect AUC.
         is_perfect = self.is_pairwise & (share * (1 - share) < ROUNDING)
-        return np.stack([below, above]), variability.refused((variability.error == 0) & ~is_perfect, NO_SPREAD)
+        return np.stack([below, above]), variability.refused((variability.error == 0) & ~is_perfect, NO_VARIANCE)
 
     @property
     def _variance_by_class(self) -> Array:
@@ -129,7 +135,7 @@ class MedianInfluence(Influence):
     def margins(self, variability: Variability, bounds: Bounds, tail: float) -> tuple[Array, Variability]:
         of_share = np.nan_to_num(critical(variability.units - 1, tail) * variability.error / self.sparsity)
         margins = SIDES * (_around_median(self.knots, of_share) - self.value)
-        return margins, variability.refused(margins.sum(axis=0) <= 0, NO_SPREAD)
+        return margins, variability.refused(margins.sum(axis=0) <= 0, NO_VARIANCE)
 
 
 def of_order(request: Request, plan: Measures, measure: Measure, name: str) -> PlannedInfluence:

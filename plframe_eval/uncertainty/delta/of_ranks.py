@@ -16,18 +16,18 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.measures import Measure, Measures
+from plframe_eval.engine.passes import later_sums
 from plframe_eval.engine.ranking.ranked_means import TOTAL
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
-from plframe_eval.engine.whole_groups import later_sums
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.uncertainty.delta.influence import Influence, Locators, PlannedInfluence, located, lookup, of_slice
 from plframe_eval.uncertainty.delta.knots import Knots, plan_knots
 from plframe_eval.uncertainty.delta.of_sums import chain_rule
 from plframe_eval.uncertainty.delta.slopes import STEP, evaluated, slopes_of
-from plframe_eval.uncertainty.spreads.spread import PERFECT_ORDER, ROUNDING, Variability, finite_or_zero
+from plframe_eval.uncertainty.variance.variability import PERFECT_ORDER, ROUNDING, Variability, finite_or_zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,13 +81,16 @@ def of_ranks(request: Request, plan: Measures, measure: Measure, name: str) -> P
         for column, ties in segments.items():
             lower, higher = (linear_term(**{column: inputs[column] + step}) for step in (-STEP, STEP))
             terms = {"term": share * linear_term(), "slope": share * (higher - lower) / (2 * STEP)}
-            if recipe.say is not None:
-                terms |= {"part": share * recipe.say(inputs), "squared part": (share * recipe.say(inputs)) ** 2}
+            if recipe.denominator_term is not None:
+                terms |= {
+                    "part": share * recipe.denominator_term(inputs),
+                    "squared part": (share * recipe.denominator_term(inputs)) ** 2,
+                }
             sums = ties.sums(findings, locators, terms)
             per_weight += ties.through_places(finite_or_zero(sums["slope"]))
             # The ties change the mean a little, and the influence must still sum to 0.
             centre = ties.by_slice(sums["term"])
-            if recipe.say is not None:
+            if recipe.denominator_term is not None:
                 effective_size = ties.by_slice(sums["part"]) ** 2 / ties.by_slice(sums["squared part"])
         (value,) = evaluated([means.value], findings.per_slice)
         return RankInfluence(value, [share * (per_weight - of_slice(centre))], effective_size, locators=locators)

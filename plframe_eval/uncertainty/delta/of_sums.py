@@ -26,8 +26,8 @@ from plframe_eval.metrics.keyed_sums import KEY, SHARE, FromKeyedSums
 from plframe_eval.uncertainty.delta.influence import Influence, PlannedInfluence, lookup, of_slice, typical_weight
 from plframe_eval.uncertainty.delta.rare_outcomes import ONE_OUTCOME, Outcomes
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
-from plframe_eval.uncertainty.spreads.margins import critical
-from plframe_eval.uncertainty.spreads.spread import Variability, indices
+from plframe_eval.uncertainty.variance.margins import critical
+from plframe_eval.uncertainty.variance.variability import Variability, indices
 
 # The variance of the absolute value of a standard normal. The square of its mean is 1 less this.
 _HALF_NORMAL_VARIANCE = 1 - 2 / np.pi

@@ -22,7 +22,7 @@ from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.metrics.averaging import classes_by_cell, counts_by_class
+from plframe_eval.metrics.averaging import classes_by_outcome, counts_by_class
 from plframe_eval.metrics.binding import struct_of
 from plframe_eval.metrics.label_sets import stand_ins
 from plframe_eval.metrics.recipes import MERGED_PAIRS, FromTable
@@ -36,7 +36,7 @@ from plframe_eval.uncertainty.delta.of_counts import (
     typical_by_count,
     with_slopes,
 )
-from plframe_eval.uncertainty.spreads.spread import indices
+from plframe_eval.uncertainty.variance.variability import indices
 
 MOST_PAIRS = 1000
 """The most pairs in a slice that are changed one by one. That evaluates a million rows for each side."""
@@ -159,7 +159,7 @@ class _SeenPairs:
         classes = classes.explode("counts", empty_as_null=False).unnest("counts").sort(SLICE, "key")
         members = pl.concat(
             seen.with_row_index("pair").select("pair", SLICE, "weight", "typical", key=keys, count=BINARY.index(name))
-            for name, keys in classes_by_cell(MERGED_PAIRS, dtype).items()
+            for name, keys in classes_by_outcome(MERGED_PAIRS, dtype).items()
         ).explode("key", empty_as_null=False, keep_nulls=False)
         members = members.join(classes[SLICE, "key"].with_row_index("class"), on=[SLICE, "key"], maintain_order="left")
         positives = members.filter(pl.col("count") != BINARY.index("fp")).group_by(SLICE, "key").agg(_TYPICAL)

@@ -15,13 +15,13 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.measures import Measure
+from plframe_eval.engine.passes import later_sums
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
-from plframe_eval.engine.whole_groups import later_sums
 from plframe_eval.uncertainty.delta.influence import is_counted, of_slice
 from plframe_eval.uncertainty.delta.slopes import evaluated
-from plframe_eval.uncertainty.spreads.spread import finite_or_zero
+from plframe_eval.uncertainty.variance.variability import finite_or_zero
 
 RARE = 10
 """With fewer rows of an outcome than this, those few may not be typical of it. With more, their skew speaks for it."""

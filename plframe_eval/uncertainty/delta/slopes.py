@@ -11,8 +11,8 @@ import polars as pl
 
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.inputs.frames import collected
-from plframe_eval.uncertainty.spreads.margins import SIDES
-from plframe_eval.uncertainty.spreads.spread import finite_or_zero
+from plframe_eval.uncertainty.variance.margins import SIDES
+from plframe_eval.uncertainty.variance.variability import finite_or_zero
 
 STEP = 2.0**-12
 """The usual relative step. A central difference errs by its square, 6e-8, and rounding adds only 1e-12."""

@@ -17,15 +17,15 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.close_keys import span_of, sums_by_place
+from plframe_eval.engine.passes import added, later_sums
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array, Run
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
-from plframe_eval.engine.whole_groups import added, later_sums
-from plframe_eval.uncertainty.bootstrap.blocks import LABEL
+from plframe_eval.uncertainty.bootstrap.slice_groups import LABEL
 from plframe_eval.uncertainty.delta.influence import Influence, Locators, located, of_slice
-from plframe_eval.uncertainty.spreads.spread import Variability, finite_or_zero, indices
-from plframe_eval.uncertainty.spreads.units import DEVIATION, PERIOD, ROWS, UNIT, UnitKeys
+from plframe_eval.uncertainty.variance.units import DEVIATION, PERIOD, ROWS, UNIT, UnitKeys
+from plframe_eval.uncertainty.variance.variability import Variability, finite_or_zero, indices
 
 # A term's value, its square, and the copies that grouping them makes.
 _BYTES_PER_TERM = 256

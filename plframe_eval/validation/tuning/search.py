@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from plframe_eval.errors import InputError
-from plframe_eval.runtime.progress import progress_bar
+from plframe_eval.runtime.display import progress_bar
 from plframe_eval.validation.tuning.candidates import Candidate, comparable, is_real
 from plframe_eval.validation.tuning.racing import Race
 from plframe_eval.validation.tuning.scoreboard import Score, Scoreboard, Trial, means_of

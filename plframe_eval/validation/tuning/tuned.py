@@ -29,10 +29,9 @@ from plframe_eval.models.learner import ENDLESS, Learner
 from plframe_eval.models.predictor import stored
 from plframe_eval.runtime.machine import usable_cores
 from plframe_eval.splits.plans.forward import Forward
-from plframe_eval.splits.plans.plan import Split
+from plframe_eval.splits.plans.plan import Shortage, Split, combined, enough
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.splits.plans.shortage import Shortage, combined, enough
 from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, traits_of
 from plframe_eval.validation.tuning.candidates import Candidate, Grid, is_real, params_frame, simplest_first
 from plframe_eval.validation.tuning.fitted_tuned import FittedTuned
@@ -268,7 +267,7 @@ class Tuned(Wrapper[FittedTuned]):
             preference = simplest_first(tried, [branch.name for branch in self._space.branches])
         best, margin = board.winner(preference)
         rows.notes.extend(f"a candidate failed and cannot win: {failure}" for failure, _ in board.failures.values())
-        rows.notes.extend(search.fits.scorer.doubts())
+        rows.notes.extend(search.fits.scorer.threshold_notes())
         score = float(means_of(board.values[[best]])[0])
         bias = selection_bias(board, best, preference or range(len(tried)), margin, search.race, self.seed)
 

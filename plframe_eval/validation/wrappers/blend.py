@@ -17,12 +17,13 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, concerning, counted, listing, show
+from plframe_eval.inputs.values import is_number
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, require_direction
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Traits
-from plframe_eval.models.data.task import Floats, Task, class_struct, is_number
-from plframe_eval.models.learner import Learner, Output
+from plframe_eval.models.data.loading import Output, Traits
+from plframe_eval.models.data.task import Floats, Task, class_struct
+from plframe_eval.models.learner import Learner
 from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema
 from plframe_eval.validation.scoring import Scorer, is_cut, traits_of
 

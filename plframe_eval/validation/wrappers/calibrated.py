@@ -17,8 +17,7 @@ import polars as pl
 from plframe_eval.errors import InputError, listing, require_choice, show
 from plframe_eval.models.adapter import ModelLike
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.loading import Traits
-from plframe_eval.models.learner import Output
+from plframe_eval.models.data.loading import Output, Traits
 from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, fields_of, restored, stored_labels
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds

@@ -17,9 +17,8 @@ from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.estimator import Estimator
 from plframe_eval.models.foreign.libraries import Library, library_of
 from plframe_eval.models.foreign.stopping import Stopped, last_step, require_stoppable
-from plframe_eval.splits.plans.plan import Split
+from plframe_eval.splits.plans.plan import Shortage, Split, enough
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.splits.plans.shortage import Shortage, enough
 from plframe_eval.validation.wrappers.out_of_fold import OneModel
 from plframe_eval.validation.wrappers.thin_splits import is_thin
 from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner, InnerSplits

@@ -17,8 +17,7 @@ from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.task import Floats
 from plframe_eval.models.learner import F, Learner, blamed
 from plframe_eval.models.predictor import PREDICTION, fields_of
-from plframe_eval.splits.plans.plan import Split
-from plframe_eval.splits.plans.shortage import enough
+from plframe_eval.splits.plans.plan import Split, enough
 from plframe_eval.validation import jobs
 from plframe_eval.validation.wrappers.wrapper import Wrapper
 

@@ -24,9 +24,8 @@ from plframe_eval.models.data.loading import Traits
 from plframe_eval.models.data.table import side_by_side
 from plframe_eval.models.learner import Learner, blamed
 from plframe_eval.models.predictor import fields_of, stored
-from plframe_eval.splits.plans.plan import Split
+from plframe_eval.splits.plans.plan import Shortage, Split, combined, enough
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.splits.plans.shortage import Shortage, combined, enough
 from plframe_eval.validation import jobs
 from plframe_eval.validation.wrappers.fitted_stack import FittedStack, as_features
 from plframe_eval.validation.wrappers.out_of_fold import held_out

@@ -21,9 +21,8 @@ from plframe_eval.models.data.loading import Traits, joint
 from plframe_eval.models.learner import F, Learner, require_params
 from plframe_eval.models.predictor import PREDICTION, Predictor
 from plframe_eval.splits.plans.forward import Forward
-from plframe_eval.splits.plans.plan import Split
+from plframe_eval.splits.plans.plan import Shortage, Split, combined
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.splits.plans.shortage import Shortage, combined
 from plframe_eval.validation.jobs import require_jobs
 from plframe_eval.validation.wrappers.thin_splits import with_sound_dev
 

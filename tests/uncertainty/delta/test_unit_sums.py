@@ -5,7 +5,7 @@ from polars.testing import assert_frame_equal
 from scipy import stats
 
 import plframe_eval as pe
-from plframe_eval.uncertainty.spreads import units
+from plframe_eval.uncertainty.variance import units
 
 
 @pytest.fixture(scope="module")

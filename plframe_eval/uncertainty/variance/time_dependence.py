@@ -16,8 +16,8 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.sorting.runs import Array
-from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS, Variability, indices
-from plframe_eval.uncertainty.spreads.units import DEVIATION, OWNER, PERIOD, ROWS, UNIT
+from plframe_eval.uncertainty.variance.units import DEVIATION, OWNER, PERIOD, ROWS, UNIT
+from plframe_eval.uncertainty.variance.variability import LEAST_UNITS, Variability, indices
 
 # Reasons for having no interval, as results word them.
 LASTING = "the errors last about as long as the rows span"

@@ -11,19 +11,19 @@ import polars as pl
 from plframe_eval.engine.sorting.runs import Run, as_runs, copy_into, piece, room_for, size_of
 from plframe_eval.engine.sorting.sort_keys import WORD
 
-Chunk = TypeVar("Chunk", Run, pl.DataFrame)
+Batch = TypeVar("Batch", Run, pl.DataFrame)
 
 
-class Portions(Generic[Chunk]):
+class RunBatches(Generic[Batch]):
     """Gives the next batches that fit in `room` bytes, and at least one. Batches are made only as they are taken."""
 
-    def __init__(self, batches: Iterable[Chunk], room: int, threads: int, *, is_whole: bool = True) -> None:
+    def __init__(self, batches: Iterable[Batch], room: int, threads: int, *, is_whole: bool = True) -> None:
         """`is_whole` says whether the batches are all of the rows."""
         self.threads = threads
         self._room = room
         self._is_whole = is_whole
-        self._batches: Iterator[Chunk] = iter(batches)
-        self._next: Chunk | None = next(self._batches)
+        self._batches: Iterator[Batch] = iter(batches)
+        self._next: Batch | None = next(self._batches)
         self._times_taken = 0
 
     @property
@@ -36,7 +36,7 @@ class Portions(Generic[Chunk]):
         """Whether all the rows were taken at once, so that their run is the only one."""
         return self._is_whole and self._times_taken == 1 and not self.remain
 
-    def take(self) -> list[Chunk]:
+    def take(self) -> list[Batch]:
         """The next batches."""
         return list(self._up_to(self._room, size_of))
 
@@ -56,7 +56,7 @@ class Portions(Generic[Chunk]):
             filled += _height(batch)
         return piece(rows, 0, filled)
 
-    def _up_to(self, limit: int, size: Callable[[Chunk], int]) -> Iterator[Chunk]:
+    def _up_to(self, limit: int, size: Callable[[Batch], int]) -> Iterator[Batch]:
         """One batch, and then those that keep the sum of their sizes within the limit."""
         self._times_taken += 1
         while self._next is not None:

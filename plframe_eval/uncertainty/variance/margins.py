@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.sorting.runs import Array
-from plframe_eval.uncertainty.spreads.spread import Variability, finite_or_zero
+from plframe_eval.uncertainty.variance.variability import Variability, finite_or_zero
 
 Numbers = TypeVar("Numbers", Array, pl.Expr)
 

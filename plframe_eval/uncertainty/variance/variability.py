@@ -20,7 +20,7 @@ ROUNDING = 1e-12
 """A difference below this share of a value may be rounding alone."""
 
 # Reasons for having no interval, as results word them.
-NO_SPREAD = "the sample shows no spread"
+NO_VARIANCE = "the sample shows no spread"
 PERFECT_ORDER = "a perfect order shows no spread"
 ONE_OF_A_CLASS = "fewer than 2 rows of a class"
 

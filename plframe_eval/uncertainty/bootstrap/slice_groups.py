@@ -15,7 +15,7 @@ import polars as pl
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.uncertainty.spreads.spread import LEAST_UNITS
+from plframe_eval.uncertainty.variance.variability import LEAST_UNITS
 
 UNIT = "unit"
 LABEL = "label"

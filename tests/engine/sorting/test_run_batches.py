@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from plframe_eval.engine.sorting.portions import Portions
+from plframe_eval.engine.sorting.run_batches import RunBatches
 
 
 @pytest.mark.parametrize("kind", [dict, pl.DataFrame])
@@ -11,9 +11,9 @@ from plframe_eval.engine.sorting.portions import Portions
 )
 def test_runs_keep_every_row_in_order_even_beyond_the_number_expected(kind, room, n_rows, heights):
     chunks = [kind({"word": words}) for words in np.split(np.arange(12), [2, 5, 11])]
-    portions, runs = Portions(chunks, room, threads=1), []
-    while portions.remain:
-        runs.append(portions.as_run(n_rows)["word"])
+    batches, runs = RunBatches(chunks, room, threads=1), []
+    while batches.remain:
+        runs.append(batches.as_run(n_rows)["word"])
     assert list(map(len, runs)) == heights
     assert np.concatenate(runs).tolist() == list(range(12))
-    assert portions.is_single == (len(heights) == 1)
+    assert batches.is_single == (len(heights) == 1)

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import plframe_eval as pe
-from plframe_eval.diagnosis.problem import choose
+from plframe_eval.evaluation.problem import choose
 
 P = [0.1, 0.7, 0.4]
 
@@ -76,7 +76,7 @@ def test_labels_beside_scores_count_as_scores_only_the_right_way_up():
 
 def test_altair_and_jinja_load_only_when_needed():
     code = (
-        "import sys, plframe_eval as pe, plframe_eval.diagnosis.problem;"
+        "import sys, plframe_eval as pe, plframe_eval.evaluation.problem;"
         "assert not {'altair', 'jinja2'} & set(sys.modules);"
         "assert {'plot', 'report', 'cv_report', 'Report'} <= set(dir(pe)) and not hasattr(pe, 'plots');"
         "pe.plot.roc, pe.report"

@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.checksums import row_hashes, unsteady
-from plframe_eval.engine.sorting.portions import Portions
+from plframe_eval.engine.sorting.run_batches import RunBatches
 from plframe_eval.engine.sorting.runs import Run, as_frame_of_copies, as_run, size_of
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
@@ -157,7 +157,7 @@ def _in_parts(
         yield from runs.merge(tasks, at_once)
 
 
-def _packed(part: pl.Expr, n_parts: int, batches: Portions[pl.DataFrame]) -> Run:
+def _packed(part: pl.Expr, n_parts: int, batches: RunBatches[pl.DataFrame]) -> Run:
     """The next batches as one array of bytes, which workers can store whatever the columns' types.
 
     A header has the number of rows, where each part starts and where the last ends. The parts follow as Arrow streams.
