@@ -18,8 +18,6 @@ from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
 from plframe_eval.models.data.fit_rows import FitRows
-
-# Stored cross-validations name `Output` in this module.
 from plframe_eval.models.data.loading import Traits, load
 from plframe_eval.models.predictor import Predictor, note_categories
 from plframe_eval.runtime.display import announced

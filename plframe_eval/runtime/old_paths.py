@@ -11,7 +11,7 @@ from typing import Any
 _MODULES = """
     metrics.best_threshold metrics.class_confusion metrics.confusion metrics.curves metrics.information
     metrics.probability metrics.regression metrics.score_order metrics.top_k
-    models.fitted_linear models.linear models.task
+    models.fitted_linear models.learner models.linear models.task
     splits.catalogue splits.layouts splits.plan splits.plans.shortage splits.schemes
     validation.candidates validation.fitted_stack validation.stack validation.thresholded validation.tuned
 """
