@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from types import EllipsisType
 from typing import Any, Self, TypeAlias
 
 import polars as pl
@@ -43,6 +42,7 @@ Fields: TypeAlias = Mapping[str, pl.DataType]
 Tables: TypeAlias = Callable[[Findings], Iterable[pl.DataFrame]]
 """Gives the parts of a result, each with the column `slice`, which numbers the slices."""
 
+_NO_TRUTH = pl.lit(None)
 _NO_UNITS: Mapping[str, Sequence[str]] = dict.fromkeys(["within", "on", "query", "cluster", "time"], ())
 # Polars decodes a Parquet file a row group at a time, so small groups keep the reading of a copy within the limit.
 _ROW_GROUP_BYTES = 2**21
@@ -118,7 +118,7 @@ class Request:
     def of(
         cls,
         frame: Frame,
-        y_true: Column | EllipsisType = ...,
+        y_true: Column = _NO_TRUTH,
         y_score: Models = (),
         sample_weight: Column | None = None,
         missing: Missing = "raise",
@@ -133,12 +133,12 @@ class Request:
         """Check a call's arguments. A call that judges no predictions leaves out `y_true` and `y_score`."""
         require_choice("missing", missing, ["raise", "drop"])
         source = as_lazy(frame)
-        truth = pl.lit(None)
+        truth = _NO_TRUTH
         models = {}
         with naming_damaged_files(source):
             columns = _WorkingColumns(source)
             slicing = columns.slicing(by)
-            if y_true is not ...:
+            if y_true is not _NO_TRUTH:
                 truth = columns.named(y_true)
                 # A metric that does not say what it takes may want lists of any length.
                 rows = source if all(metric.takes for metric in metrics) else None

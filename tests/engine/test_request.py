@@ -45,8 +45,19 @@ def test_only_units_follow_the_rule_for_missing_values():
 def test_a_request_needs_no_truth_but_a_user_s_call_does():
     request = Request.of(ROWS, carried={"columns": "town"})
     assert (request.models, request.schema.dtypes()) == ({}, [pl.String])
-    with pytest.raises(pe.InputError, match="got NoneType"):
-        pe.evaluate(ROWS, None, "s", metrics="mae")
+    for truth in None, ...:
+        with pytest.raises(pe.InputError, match=f"got {type(truth).__name__}"):
+            pe.evaluate(ROWS, truth, "s", metrics="mae")
+
+
+@pytest.mark.parametrize("name", ["*", "^s$"])
+@pytest.mark.parametrize("options", [{}, {"ci": 0.9}])
+def test_a_score_named_like_a_pattern_takes_every_route(scored, name, options):
+    metrics = ["brier", "roc_auc", "spearman", "d2_absolute_error", pe.metric("calibration_error", strategy="quantile")]
+    metrics.append(pe.metric("expected_cost", cost_fp="w", top=0.3))
+    expected = pe.evaluate(scored, "y", "p", metrics=metrics, **options)
+    result = pe.evaluate(scored.rename({"p": name}), "y", name, metrics=metrics, **options)
+    assert_frame_equal(result.drop("model"), expected.drop("model"))
 
 
 @pytest.mark.parametrize("memory_limit", [None, "1GiB"])

@@ -108,7 +108,8 @@ def _score_locator(edges: pl.DataFrame, score: pl.Expr) -> Callable[[pl.DataFram
     starts = in_order(edges[SLICE], edges[_LEAST])
 
     def locate(rows: pl.DataFrame) -> pl.Series:
-        scores = rows.select(score).to_series()
+        # A Series' own methods would read a user's name such as `^x$` as a pattern.
+        scores = rows.select(score=score).to_series()
         positions = pl.Series(starts.searchsorted(in_order(rows[SLICE], scores), "right") - 1)
         return pl.select(pl.when(scores.is_not_null()).then(positions).cast(pl.UInt32)).to_series()
 
