@@ -11,6 +11,7 @@ from benchmarks.classes import class_rows
 from benchmarks.data import scored_rows
 from benchmarks.harness import best_time, heading, report
 from plframe_eval.engine import list_means, slices, totals
+from plframe_eval.engine.sorting import integer_sorts
 from plframe_eval.engine.survey import Survey
 from plframe_eval.metrics.order.class_orders import OneVsRest
 
@@ -18,12 +19,16 @@ ROWS = 5_000_000
 WORTH_KEEPING = 1.2
 
 
-def beside(work, run, owner, switch, repeats):
-    """One row: `run` as it is, and with the function `switch` of `owner` answering that the path does not apply."""
+def not_applying(*_):
+    """Stands in for a function that says whether a path applies."""
+
+
+def beside(work, run, owner, switch, repeats, off=not_applying):
+    """One row: `run` as it is, and with the attribute `switch` of `owner` set to `off`, which closes the path."""
     with_path, without = [], []
     for _ in range(repeats):
         with_path.append(best_time(run, repeats=1)[0])
-        with mock.patch.object(owner, switch, return_value=None):
+        with mock.patch.object(owner, switch, off):
             without.append(best_time(run, repeats=1)[0])
     report(work, min(with_path), "without it", min(without), at_least=WORTH_KEEPING)
 
@@ -38,6 +43,13 @@ def close_keys(repeats):
     for work, (module, options) in calls.items():
         run = lambda options=options: pe.evaluate(rows, "y", "score", **options)  # noqa: E731
         beside(f"Close keys: {work}, 5 million rows", run, module, "span_of", repeats)
+
+
+def few_groups(repeats):
+    rows = scored_rows(ROWS).with_columns(pl.col("score") - pl.col("score").median())
+    run = lambda: pe.curves(rows, "y", "score", max_points=500)  # noqa: E731
+    work = "Each sign sorted alone, ROC curve of 5 million scores of both signs"
+    beside(work, run, integer_sorts, "_MOST_GROUP_BITS", repeats, off=0)
 
 
 def many_classes(repeats):
@@ -61,7 +73,7 @@ def early_sort(repeats):
 
 def main(repeats=5):
     heading("The engine's special paths")
-    for benchmark in close_keys, many_classes, early_sort:
+    for benchmark in close_keys, few_groups, many_classes, early_sort:
         benchmark(repeats)
 
 

@@ -55,3 +55,12 @@ def test_a_few_ties_and_near_ties_among_many_rows_keep_their_order_across_chunks
     words = random.integers(-(2**62), 2**62, 300_000)
     words[:20_000] = words[20_000:40_000] + random.integers(-4, 5, 20_000)
     assert_sorted({"slice": (words >> 40 & 7).astype(np.uint32), "word": words, "row": np.arange(len(words))}, 2)
+
+
+@pytest.mark.parametrize("values", [np.uint8([0, 1]), np.uint32([7, 9]), np.int64([2**63 - 3, 2**63 - 1])])
+def test_words_stay_with_their_group_when_the_groups_are_few(values):
+    random = np.random.default_rng(0)
+    rows = {"slice": random.choice(values, 1000), "word": random.integers(-(2**63), 2**63, 1000)}
+    result = sort_rows([rows])
+    assert list(zip(*result.values(), strict=True)) == sorted(zip(*rows.values(), strict=True))
+    assert result["slice"].dtype == values.dtype
