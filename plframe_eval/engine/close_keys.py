@@ -1,7 +1,8 @@
 """Grouping by keys that are whole numbers lying close together, such as ids, dates and enums.
 
-Such a key, less the least of them, is an index into an array, which is quicker than hashing once there are thousands
-of groups. `benchmarks/fast_paths.py` measures by how much. A key's *span* is the range of its physical values.
+Such a key, less the least of them, is an index into an array, which is quicker than hashing once there are many
+thousands of groups, and slower for few. `benchmarks/fast_paths.py` measures the gain. A key's *span* is the range of
+its physical values, and a row's *place* is its key's position in the span.
 """
 
 from collections.abc import Callable

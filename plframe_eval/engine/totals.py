@@ -19,6 +19,8 @@ from plframe_eval.inputs.reducer import Recorder, Total
 _COUNTS = ("count", "faults", "size")
 _LEAST_ROWS_PER_KEY = 8
 """With fewer rows for each possible key, most of an array of counts by key would be wasted."""
+_LEAST_KEYS = 2**14
+"""With fewer keys, Polars' hash table stays in the processor's cache and is quicker than an array of counts."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +50,10 @@ class Totals:
         keys = [key.alias(name) for name, key in self.keys.items()]
         if isinstance(rows, pl.LazyFrame):
             return _aggregated(rows, 0, keys, self.partial)
-        if self.masks and len(keys) == 1 and rows.height > FEW_ROWS:
+        most_keys = rows.height // _LEAST_ROWS_PER_KEY
+        if self.masks and len(keys) == 1 and most_keys > _LEAST_KEYS:
             key = rows.select(keys).to_series()
-            if span := span_of(key, rows.height // _LEAST_ROWS_PER_KEY):
+            if (span := span_of(key, most_keys)) and len(span) > _LEAST_KEYS:
                 return counts_by(key, span, rows.with_columns(**self.masks).select(list(self.masks)))
         return _aggregated(rows.lazy(), rows.height, keys, self.partial)
 

@@ -1,6 +1,7 @@
 """Enough rows for threads, chunks and Polars' streaming engine, which small frames never meet."""
 
 import datetime
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ from scipy.stats import rankdata
 from sklearn import metrics as sk
 
 import plframe_eval as pe
+from plframe_eval.engine import totals
 
 ROWS = 600_000
 
@@ -45,12 +47,23 @@ def test_slices_match_scikit_learn(many, weight):
         pl.when(pl.col("g") != 0).then("g"),
     ],
 )
-def test_counts_by_keys_of_any_type_match_the_expression(many, key):
+def test_counts_by_keys_of_any_type_match_the_expression(monkeypatch, many, key):
+    monkeypatch.setattr(totals, "_LEAST_KEYS", 0)
     rows = many.head(40_000).with_columns(key=key, s=pl.when(pl.col("w") > 0.1).then("s"))
     options = {"threshold": 0.3, "missing": "drop"}
     found = pe.evaluate(rows, "y", "s", metrics="f1", by="key", **options).select("key", "value", "n")
     expected = rows.group_by("key").agg(value=pe.f1("y", "s", **options), n=pl.col("s").count().cast(pl.Int64))
     assert found.equals(expected.sort("key", nulls_last=True))
+
+
+@pytest.mark.parametrize(("n_keys", "is_indexed"), [(30, False), (30_000, True)])
+def test_only_many_keys_are_counted_by_index(many, n_keys, is_indexed):
+    rows = many.with_columns(key=pl.int_range(ROWS) % n_keys)
+    with mock.patch.object(totals, "counts_by", wraps=totals.counts_by) as counts_by:
+        result = pe.evaluate(rows, "y", "s", metrics="accuracy", threshold=0.3, by="key")
+    is_right = (rows["s"] >= 0.3).to_numpy() == rows["y"].to_numpy()
+    np.testing.assert_allclose(result["value"], is_right.reshape(-1, n_keys).mean(axis=0))
+    assert counts_by.called == is_indexed
 
 
 def test_the_paired_variance_is_that_of_the_rows_placements(many):
