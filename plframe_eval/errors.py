@@ -7,6 +7,9 @@ where it happened, which gives "evaluate: ndcg: k must be at least 1":
 - `concerning` adds a subject, such as a metric, a model or a split.
 - `in_this_call` carries both into a callback that runs later or on another thread, as in a lazy query.
 
+A planned check or callback thus keeps the name of the call that planned it. Whatever caches one for other calls must
+have `opening()` in its key. A generator must not yield inside `concerning`, or its reader's errors get the subject too.
+
 Polars makes the error of a lazy query anew from its class and its text, and drops its attributes. So the class says
 what an error concerns, and the text is worded for its reader from the start: see `keyword` and `naming_flags`.
 """
@@ -85,8 +88,11 @@ def opened(message: str) -> str:
 
 
 def bare(problem: Exception | str) -> str:
-    """The message of an error without the present opening, to quote it in another message."""
-    return str(problem).removeprefix(f"{opening()}: ")
+    """The message of an error without whatever it has of the present opening, to quote it in another message."""
+    message = str(problem)
+    for subject in opening().split(": "):
+        message = message.removeprefix(f"{subject}: ")
+    return message
 
 
 def _resumed(words: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -97,14 +103,12 @@ def _resumed(words: str, function: Callable[P, T], /, *args: P.args, **kwargs: P
 @contextmanager
 def opening_with(words: str) -> Iterator[None]:
     """Open the errors and warnings of a `with` block with exactly these words."""
-    outer = opening()
     token = _opening.set(words)
     try:
         yield
     except InputError as error:
-        # A boundary further in may have put these words there already.
-        if not str(error).startswith(f"{words}: "):
-            error.args = (opened(str(error).removeprefix(f"{outer}: ")),)
+        # A boundary further in may have put some of these words there already.
+        error.args = (opened(bare(error)),)
         raise
     finally:
         _opening.reset(token)
@@ -114,7 +118,8 @@ def opening_with(words: str) -> Iterator[None]:
 def naming_flags(flags: Mapping[str, str]) -> Iterator[None]:
     """Word messages for the command line, where `flags` gives the flag that stands for each argument."""
     global _flags
-    before, _flags = _flags, flags
+    before = _flags
+    _flags = flags
     try:
         yield
     finally:
@@ -139,9 +144,11 @@ def worded(python: str, *, command: str) -> str:
 
 def warn(message: str) -> None:
     """Issue an `InputWarning` that points at the user's own line."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(opened(message), InputWarning, stacklevel=level)
 
 

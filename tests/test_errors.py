@@ -68,3 +68,34 @@ def test_a_callback_names_the_call_that_made_it_on_any_thread():
         assert str(pool.submit(refusal).exception()) == "outer: fold 2: too little: 1 MiB."
         with pytest.warns(pe.InputWarning, match=r"^outer: fold 2: look\.$"):
             pool.submit(warning, "look.").result()
+
+
+def test_a_callback_that_runs_under_further_subjects_names_the_call_once():
+    @public
+    def search():
+        with concerning("ndcg"):
+            refusal = in_this_call(refuse)
+        with concerning("Tuned"), concerning("fold 3"):
+            refusal()
+
+    with pytest.raises(MemoryLimitError, match=r"^search: Tuned: fold 3: ndcg: too little: 1 MiB\.$"):
+        search()
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_calls_with_equal_plans_keep_their_own_names_on_shared_threads(is_lazy):
+    rows = pl.DataFrame({"y": [0, 1, 2], "s": [0.1, 0.2, 0.3]})
+
+    def scores():
+        return pe.evaluate(rows.lazy() if is_lazy else rows, "y", "s", metrics="roc_auc")
+
+    calls = {
+        "evaluate: roc_auc": scores,
+        "outer: fold 2: roc_auc": lambda: outer(scores),
+        "inner: fold 2: roc_auc": lambda: inner(scores),
+        "roc_auc": lambda: rows.lazy().select(pe.roc_auc("y", "s")),
+    }
+    with ThreadPoolExecutor(3) as pool:
+        runs = [(words, pool.submit(lambda call: call().collect(), call)) for words, call in [*calls.items()] * 5]
+    for words, run in runs:
+        assert str(run.exception()).startswith(f'{words}: "y" must hold two labels')
