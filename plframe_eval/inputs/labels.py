@@ -202,7 +202,9 @@ def _number_for(dtype: pl.DataType, label: Any) -> int | float | Decimal:
     """The label in the form that Polars compares with such a column without rounding or widening the column."""
     if dtype.is_float() or not math.isfinite(label):
         return float(label)
-    return int(label) if label == int(label) else Decimal(str(label)) if dtype.is_decimal() else float(label)
+    if label == int(label):
+        return int(label)
+    return Decimal(str(label)) if dtype.is_decimal() else float(label)
 
 
 def _comparable(labels: Values) -> pl.Expr:

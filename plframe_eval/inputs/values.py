@@ -203,7 +203,8 @@ def require_number(argument: str, value: Any, *, least: float = -math.inf, most:
     """An option as a float. It is refused unless it is a finite number from `least` to `most`."""
     number = float(value) if _is_real(value) else math.nan
     if not (math.isfinite(number) and least <= number <= most):
-        span = f" from {least} to {most}" if most < math.inf else f" of at least {least}" if least > -math.inf else ""
+        at_least = f" of at least {least}" if least > -math.inf else ""
+        span = f" from {least} to {most}" if most < math.inf else at_least
         raise InputError(f"{argument} must be a finite number{span}; got {show(value)}.")
     return number
 

@@ -26,7 +26,7 @@ from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import Labels, Reader, Refusal, Scores
 from plframe_eval.inputs.values import require_number
-from plframe_eval.metrics.binding import field, struct_of, sums_by
+from plframe_eval.metrics.binding import field, struct_of, sum_beyond, sums_by
 from plframe_eval.metrics.label_sets import label_counts, labels_by_outcome, mean_of_rows, pooled
 from plframe_eval.metrics.order.score_counts import Counts, Positives
 from plframe_eval.metrics.parameters import Average, ClassOptions
@@ -136,7 +136,7 @@ def counts_by_class(rows: Rows, truth: pl.DataType) -> pl.Expr:
     table = pair_counts(rows).list.agg(sums_by(actual.append(predicted), terms))
 
     def of_others(counts: pl.Expr) -> pl.Expr:
-        return counts.cum_sum().shift(1, fill_value=0) + counts.cum_sum(reverse=True).shift(-1, fill_value=0)
+        return sum_beyond(counts, "before") + sum_beyond(counts, "after")
 
     # Unlike the total minus the other three counts, this is exactly 0 where either column holds one class.
     tn = pl.min_horizontal(of_others(_COUNTS.positives) - _COUNTS.fp, of_others(_COUNTS.called) - _COUNTS.fn)

@@ -1,16 +1,17 @@
-"""Tables inside a Polars expression.
+"""Tables inside a Polars expression, and sums over their rows.
 
 An expression gives one column, so a formula that needs a table of its own keeps it as a list of structs, one list for
 each group. To *bind* a costly column is to put it in such a list, where it is computed once however often it is read.
 """
 
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import polars as pl
 
 Bound: TypeAlias = Mapping[str, pl.Expr]
 """Columns by name, each of which is cheap to mention again."""
+Side: TypeAlias = Literal["before", "after"]
 
 field = pl.element().struct.field
 """A column of a list of structs, inside `list.eval` or `list.agg`."""
@@ -32,6 +33,19 @@ def sums_by(key: pl.Expr, terms: Mapping[str, pl.Expr]) -> pl.Expr:
     sums = {name: field(name).sum().over(field("key")) for name in terms}
     table = struct_of({"key": field("key"), **sums}).filter(field("key").is_first_distinct()).sort()
     return struct_of({"key": key, **terms}).implode().list.eval(table)
+
+
+def sum_beyond(term: pl.Expr, side: Side) -> pl.Expr:
+    """For each row, the sum of the terms of the rows on one side of it."""
+    # Each side is summed from its own end, because a total minus a heavy head would lose a light tail.
+    return term.cum_sum(reverse=side == "after").shift(1 if side == "before" else -1, fill_value=0)
+
+
+def weight_beyond_ties(values: pl.Expr, weights: pl.Expr, side: Side) -> pl.Expr:
+    """For each of some sorted values, the weight of the rows on one side of those that tie with it."""
+    is_outermost = values.ne_missing(values.shift(1 if side == "before" else -1))
+    at_edges = pl.when(is_outermost).then(sum_beyond(weights, side))
+    return at_edges.forward_fill() if side == "before" else at_edges.backward_fill()
 
 
 def struct_of(fields: Mapping[str, pl.Expr]) -> pl.Expr:

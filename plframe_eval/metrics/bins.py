@@ -10,7 +10,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, require_choice, require_count
 from plframe_eval.inputs.checked_rows import Rows, divided, ratio
-from plframe_eval.metrics.binding import field, struct_of, sums_by
+from plframe_eval.metrics.binding import field, struct_of, sums_by, weight_beyond_ties
 
 Strategy: TypeAlias = Literal["uniform", "quantile"]
 
@@ -82,9 +82,7 @@ def _quantile_sums(n_bins: int, terms: dict[str, pl.Expr]) -> pl.Expr:
     """From a list of rows in rising order, each bin's sums of the terms, and its `least` and `most` probability."""
     probability = field("probability")
     weight = terms["count"]
-    starts_tie = probability.ne_missing(probability.shift(1))
-    below = pl.when(starts_tie).then(weight.cum_sum().shift(1, fill_value=0)).forward_fill()
-    bins = quantile_bin(below / weight.sum(), n_bins)
+    bins = quantile_bin(weight_beyond_ties(probability, weight, "before") / weight.sum(), n_bins)
     # These terms are 0 except in a bin's first and last row, so their sums are the bin's ends.
     ends = {name: probability * bins.ne_missing(bins.shift(by)) for name, by in [("least", 1), ("most", -1)]}
     return sums_by(bins, terms | ends)

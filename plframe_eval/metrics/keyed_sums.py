@@ -12,8 +12,7 @@ import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows, divided
 from plframe_eval.inputs.guard import with_dtypes
-from plframe_eval.metrics.binding import Bound, field, struct_of, sums_by
-from plframe_eval.metrics.order.ranks import weight_beyond_ties
+from plframe_eval.metrics.binding import Bound, field, struct_of, sums_by, weight_beyond_ties
 from plframe_eval.metrics.order.score_keys import order_key
 from plframe_eval.metrics.recipes import Recipe
 

@@ -137,7 +137,8 @@ class Ranking:
             return
         encoding = self.encoding(first)
 
-        def keys_hold(_: object = None) -> bool:
+        def keys_hold(_batch: object = None) -> bool:
+            """Whether the rows read so far pass the checks, and have the encoding that the first ones had."""
             return (latest := so_far()) is not None and self.encoding(latest) == encoding
 
         keys = map(self._encoder(first, {}), takewhile(keys_hold, rows.batches))

@@ -8,6 +8,7 @@ rows every time, each part's checksum must be the same in every pass.
 Functions and results travel pickled, because Polars must never be called on Dask's event loop.
 """
 
+import math
 import operator
 import pickle
 import threading
@@ -53,7 +54,8 @@ class DaskWorkers:
         (heights,) = self.answers("count", lambda _: query.heights(), [None], "counting")
         # Each thread gets two parts, if those fit in memory.
         n_parts = 2 * max(sum(client.nthreads().values()), 1)
-        part_rows = max(min(budget.run_bytes // row_bytes(schema), -(-sum(heights) // n_parts), _MOST_ROWS_READ), 1)
+        fitting = budget.run_bytes // row_bytes(schema)
+        part_rows = max(min(fitting, math.ceil(sum(heights) / n_parts), _MOST_ROWS_READ), 1)
         self._parts = [
             (scan, offset, part_rows)
             for scan, height in enumerate(heights)

@@ -30,7 +30,7 @@ from plframe_eval.engine.workers.spill import SpilledRun, SpillFile, mapped, rea
 from plframe_eval.errors import in_this_call, parameter, warn, worded
 from plframe_eval.inputs.frames import FEW_ROWS, batches, collected
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
-from plframe_eval.inputs.queries.file_lists import local_files, require_unchanged, stamps_of
+from plframe_eval.inputs.queries.file_lists import Stamps, local_files, require_unchanged, stamps_of
 from plframe_eval.inputs.queries.steadiness import is_steady
 from plframe_eval.runtime.display import progress_bar
 from plframe_eval.runtime.interruption import stop_if_abandoned
@@ -62,6 +62,8 @@ class LocalWorkers:
         self._held: list[pl.DataFrame] = []
         # Each pass over rows that are not held adds its checksum. A second value means that the rows have changed.
         self._checksums: set[int] = set()
+        # The files' sizes and times, noted once the rows prove too many to hold.
+        self._stamps: Stamps = {}
         self._memory_ceiling = None if budget.is_default else resident_memory() + budget.limit
 
     def summarise(
@@ -89,10 +91,10 @@ class LocalWorkers:
         return self.store(map(step, self._again(columns)), finish)
 
     @contextmanager
-    def store(self, chunks: Iterable[Batch], finish: Finish[Batch]) -> Iterator[Runs]:
-        """The runs that `finish` makes of these batches: one in memory if they are few, and else several on disk."""
+    def store(self, source: Iterable[Batch], finish: Finish[Batch]) -> Iterator[Runs]:
+        """The runs that `finish` makes of the batches: one in memory if they are few, and else several on disk."""
         with closing(SpillFile(self._spill_dir)) as file:
-            runs = _runs_of(RunBatches(chunks, self.budget.run_bytes, self.budget.threads), finish, file)
+            runs = _runs_of(RunBatches(source, self.budget.run_bytes, self.budget.threads), finish, file)
             most_rows = max(self.budget.most_block_rows, len(runs) * _ROWS_PER_PIECE)
             self.budget = replace(self.budget, most_block_rows=most_rows)
             yield _LocalRuns(self, runs)
@@ -221,17 +223,17 @@ class _RunningTotals:
         return self.parts[0]
 
 
-def _runs_of(chunks: RunBatches[Batch], finish: Finish[Batch], file: SpillFile) -> Sequence[Run | SpilledRun]:
+def _runs_of(source: RunBatches[Batch], finish: Finish[Batch], file: SpillFile) -> Sequence[Run | SpilledRun]:
     """The runs that `finish` makes until no batch remains. If there are several, each is written during the next."""
-    run = finish(chunks)
-    if chunks.is_single:
+    run = finish(source)
+    if source.is_single:
         return [run]
     spilled: list[SpilledRun] = []
     with ThreadPoolExecutor(1) as writer:
-        while chunks.remain:
+        while source.remain:
             writing = writer.submit(in_this_call(file.write), run)
             del run  # Its memory is then free as soon as it is written.
-            run = finish(chunks)
+            run = finish(source)
             spilled.append(writing.result())
     return [*spilled, file.write(run)]
 

@@ -79,13 +79,13 @@ def loses_order(query: pl.LazyFrame) -> bool:
     return any(map(_UNORDERED_STEP.match, _other_steps(query.explain(optimized=False))))
 
 
-def steadied(query: pl.LazyFrame, *, ordered: bool = True) -> pl.LazyFrame:
+def steadied(query: pl.LazyFrame) -> pl.LazyFrame:
     """The query if it is steady, and else the rows of one run, made now. Select the columns that you need first."""
-    return query if is_steady(query, ordered=ordered) else query.collect().lazy()
+    return query if is_steady(query) else query.collect().lazy()
 
 
 def steadied_lazily(query: pl.LazyFrame, *, ordered: bool = True) -> pl.LazyFrame:
-    """As `steadied`, but the one run waits until the result is first collected."""
+    """As `steadied`, but the one run waits until the result is first collected. `ordered` is as in `is_steady`."""
     if is_steady(query, ordered=ordered):
         return query
     lock = Lock()

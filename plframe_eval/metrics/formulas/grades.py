@@ -16,7 +16,7 @@ from plframe_eval.inputs.labels import is_text
 from plframe_eval.inputs.readers import Labels, Reader
 from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.averaging import class_reader, pair_counts
-from plframe_eval.metrics.binding import field, sums_by
+from plframe_eval.metrics.binding import field, sum_beyond, sums_by
 from plframe_eval.metrics.recipes import FromTable, Recipe
 
 
@@ -83,5 +83,5 @@ def _distance_by_chance(true: pl.Expr, called: pl.Expr, *, squared: bool) -> pl.
         true_variance, called_variance = (shares.dot((grade - shares.dot(grade)) ** 2) for shares in (true, called))
         return true_variance + called_variance + (true - called).dot(grade) ** 2
     # The gap above a grade counts as often as one of the two lies below it and the other above.
-    true_above, called_above = (shares.cum_sum(reverse=True).shift(-1) for shares in (true, called))
+    true_above, called_above = (sum_beyond(shares, "after") for shares in (true, called))
     return ((grade.shift(-1) - grade) * (true.cum_sum() * called_above + called.cum_sum() * true_above)).sum()

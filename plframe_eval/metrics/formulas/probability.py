@@ -134,6 +134,7 @@ def calibration_error(
 
     if strategy == "uniform" and n_bins <= _MOST_STREAMED_BINS:
         return FromSums(reader, from_sums, bins=(n_bins, strategy))
+    # Ranks start at the highest value, so with negated probabilities the rows ahead are those below.
     by_rank = ByRank(lambda rows: -rows.prediction, lambda below, *_: quantile_bin(below, n_bins))
     return FromKeyedSums(
         reader,

@@ -6,12 +6,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.metrics.binding import Bound, bind
+from plframe_eval.metrics.binding import Bound, bind, weight_beyond_ties
 from plframe_eval.metrics.order.score_counts import Positives, over_positives
 from plframe_eval.metrics.recipes import Recipe
 
@@ -88,17 +88,6 @@ def ranked_by(rows: Rows, column: pl.Expr) -> Rows:
 def quantile_score(level: float, at: Positives) -> pl.Expr:
     """The lowest score with at most 1 - `level` of the positives above it."""
     return at.min(pl.when(at.tp_above <= (1 - level) * at.positives).then(at.score))
-
-
-def weight_beyond_ties(values: pl.Expr, weights: pl.Expr, side: Literal["before", "after"]) -> pl.Expr:
-    """For each of some sorted values, the weight of the rows on one side of those that tie with it.
-
-    Each side is summed from its own end, because a total minus a heavy head would lose a light tail.
-    """
-    offset = 1 if side == "before" else -1
-    beyond = weights.cum_sum(reverse=side == "after").shift(offset, fill_value=0.0)
-    at_edges = pl.when(values.ne_missing(values.shift(offset))).then(beyond)
-    return at_edges.forward_fill() if side == "before" else at_edges.backward_fill()
 
 
 def _quantile(rows: Rows, column: pl.Expr, level: float) -> pl.Expr:

@@ -6,9 +6,10 @@ gives the same columns. `over_positives` takes the counts at the positives' scor
 and `threshold_table` takes them at every score, for curves.
 
 Both sort integer keys that order as the scores do, since Polars compares those faster than floats. Without weights
-they sort bare keys and count by binary search, which is several times faster than ordering rows. With weights they
-order the rows and take running sums. `Rows` holds a metric's checked columns; `rows.kept` leaves out the rows that
-were dropped or have no weight.
+they sort bare keys and count by binary search, which is quicker than ordering rows. With weights they order the rows
+and take running sums. `Rows` holds a metric's checked columns; `rows.kept` leaves out the rows that were dropped or
+have no weight. A table inside an expression is one list of structs, and `field(name)` reads a column of it. `bind`
+hands such lists to a formula, so that each is sorted only once.
 """
 
 import math
@@ -20,7 +21,7 @@ import polars as pl
 from plframe_eval.inputs.checked_rows import Rows, divided, ratio
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.metrics.binding import Bound, bind, field, struct_of
+from plframe_eval.metrics.binding import Bound, bind, field, struct_of, sum_beyond
 from plframe_eval.metrics.order.score_keys import order_key, score_of_key
 
 _MORE_THAN_ANY_LIST = 2**32 - 1
@@ -137,16 +138,17 @@ def threshold_table(
         keys = _kept(rows, key, None, sentinel=sentinel)
         if rows.weight is None and not costs:
             return _counted_thresholds(keys.sort().implode(), _sorted_class(rows, key, rows.truth), sentinel=sentinel)
+        # `table` has the columns of the result, as expressions of the sorted rows' `columns`.
         weight = field("weight")
         positive = weight * field("truth")
         negative = weight * ~field("truth")
         table = {"key": field("key"), "tp": positive.cum_sum(), "fp": negative.cum_sum()}
-        table |= {"fn": _sum_below(positive), "tn": _sum_below(negative)}
+        table |= {"fn": sum_beyond(positive, "after"), "tn": sum_beyond(negative, "after")}
         numbers = {"weight": rows.weight_or_one}
         for name, (if_called, if_not) in (costs or {}).items():
             numbers[f"{name} called"] = rows.weight_or_one * if_called
             numbers[f"{name} not called"] = rows.weight_or_one * if_not
-            cost = field(f"{name} called").cum_sum() + _sum_below(field(f"{name} not called"))
+            cost = field(f"{name} called").cum_sum() + sum_beyond(field(f"{name} not called"), "after")
             table[name] = divided(cost, weight.sum())
         columns = {name: _kept(rows, column, 0.0, sentinel=sentinel) for name, column in numbers.items()}
         columns |= {"key": keys, "truth": _kept(rows, rows.truth, False, sentinel=sentinel)}
@@ -221,11 +223,6 @@ def _sorted_class(rows: Rows, key: pl.Expr, in_class: pl.Expr) -> pl.Expr:
 def _kept(rows: Rows, column: pl.Expr, of_sentinel: float | None, *, sentinel: bool) -> pl.Expr:
     """The values of the rows that count, followed by the sentinel's if there is one."""
     return rows.kept(column).extend_constant(of_sentinel, 1) if sentinel else rows.kept(column)
-
-
-def _sum_below(term: pl.Expr) -> pl.Expr:
-    """The sum of the later rows' terms. It is taken from the far end: a total minus a heavy head would lose them."""
-    return term.cum_sum(reverse=True).shift(-1, fill_value=0.0)
 
 
 def _last_of_each_key(table: Bound) -> pl.Expr:

@@ -5,6 +5,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
+from plframe_eval.engine.ranking.placements import placed
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.request import Request
 from plframe_eval.inputs.readers import Scores
@@ -40,6 +41,12 @@ def test_the_expressions_and_the_engine_give_the_same_table(tiny_steps, scored, 
     findings = request.survey.run(request.start())
     steps = pl.concat(ranking.read(findings, lambda steps: steps.select(COLUMNS).collect()))
     assert_frame_equal(steps, expected.drop("g"), rel_tol=1e-12)
+
+    carried = {"g": pl.col(*request.by), "score": reader.y_pred.cast(pl.Float64), "y": reader.y_true}
+    rows = pl.concat(placed(findings, {"placement": ranking}, pl.DataFrame.clone, carried=carried))
+    rows = rows.join(expected, on=["g", "score"], how="left")
+    in_table = pl.when(y=1).then(pl.col("tp") + pl.col("tp_above")).otherwise(pl.col("fp") + pl.col("fp_above"))
+    assert rows["placement"].to_list() == pytest.approx(rows.select(in_table).to_series().to_list(), rel=1e-12)
 
     def listed(at):
         return struct_of({name: getattr(at, name) for name in COLUMNS}).unique(maintain_order=True).reverse().implode()
