@@ -151,7 +151,8 @@ def _worst_first(values: pl.DataFrame, analysis: Analysis) -> list[int]:
 def _period_names(starts: pl.Series, every: Span | None, noun: str) -> list[str]:
     """Each period as people would name it, such as "March 2024" or "the week from 2024-03-04"."""
     if pattern := _PERIOD_FORMATS.get(str(every)):
-        return starts.dt.strftime(pattern).to_list()
+        # Polars would read a name such as `^day$` as a pattern.
+        return starts.alias("start").dt.strftime(pattern).to_list()
     if isinstance(every, int | float):
         return [f"{starts.name} {start:,.14g}\u2013{start + every:,.14g}" for start in starts]
     names = slice_names(starts.to_frame())

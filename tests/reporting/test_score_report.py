@@ -423,3 +423,8 @@ def test_a_time_column_whose_name_looks_like_a_pattern(scored, no_charts):
     assert_frame_equal(
         tables["periods"].rename({"^g$": "g"}), pe.report(scored, "t", "x", time="g", ci=None).tables["periods"]
     )
+
+
+def test_months_are_named_though_their_column_looks_like_a_pattern(scored, words, no_charts):
+    frame = scored.with_columns(pl.date(2024, pl.col("g") + 1, 1).alias("^day$"))
+    assert "April 2024 100" in words(pe.report(frame, "t", "x", time="^day$", every="1mo", ci=None))
