@@ -428,3 +428,11 @@ def test_a_time_column_whose_name_looks_like_a_pattern(scored, no_charts):
 def test_months_are_named_though_their_column_looks_like_a_pattern(scored, words, no_charts):
     frame = scored.with_columns(pl.date(2024, pl.col("g") + 1, 1).alias("^day$"))
     assert "April 2024 100" in words(pe.report(frame, "t", "x", time="^day$", every="1mo", ci=None))
+
+
+def test_the_legend_has_the_calibration_error_of_the_bins_drawn(scored):
+    rare = scored.with_columns(y=pl.col("y") & (pl.col("g") == 0))
+    report = pe.report(rare, "y", "new", metrics="calibration_error")
+    # Rare positives get ten bins of 40 rows each, where the metric's own are ten equal ranges.
+    bins = rare.sort("new").select(pl.col("new") - pl.col("y")).to_numpy().reshape(10, 40)
+    assert f'"{np.abs(bins.mean(axis=1)).mean():.3f}\\u2002new"' in report.to_html()
