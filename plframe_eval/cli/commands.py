@@ -72,7 +72,7 @@ def run_drift(args: Namespace) -> int:
     rows = {}
     with ExitStack() as stack:
         # The side that is read first settles the types: the one with types of its own, or else the reference.
-        for side in sorted(files, key=text_sides.__contains__):
+        for side in sorted(files, key=lambda side: side in text_sides):
             keys = args.by if side == "current" else []
             wanted = Wanted(None, [], weights, keys, args.column, types=types)
             rows[side] = stack.enter_context(_scanned(args, files[side], wanted))

@@ -29,6 +29,8 @@ _VALUES_PER_TILE = 5
 _CHART_WIDTH = 760
 _LABEL_WIDTH = 90
 _ROOMY_TILE = 60
+# A tile's side in pixels, for up to so many classes.
+_TILE_SIZES = {2: 80, 4: 60, 10: 44, math.inf: 30}
 _PAIR = ["actual", "predicted"]
 
 
@@ -88,14 +90,15 @@ def confusion_chart(
     notes = ["Shaded by the share of each actual class", *lineup.notes]
     if threshold is not None:
         notes[0] = f"Positive {'from' if inclusive else 'above'} {threshold}. {notes[0]}"
-    most = max(min(_MOST_CLASSES, math.isqrt(MOST_VALUES // _VALUES_PER_TILE // lineup.n_lines)), 2)
+    tiles_per_panel = MOST_VALUES // _VALUES_PER_TILE // lineup.n_lines
+    most = max(min(_MOST_CLASSES, math.isqrt(tiles_per_panel)), 2)
     predicted = classes
     if len(classes) > most:
         notes.append(f"The {most - 1} largest of {len(classes):,} classes. The last column is errors among the others")
         counts, predicted = _gathered(counts, classes, most)
         classes = predicted[:-1]
 
-    tile_size = next(size for up_to, size in [(2, 80), (4, 60), (10, 44), (math.inf, 30)] if len(classes) <= up_to)
+    tile_size = next(size for up_to, size in _TILE_SIZES.items() if len(classes) <= up_to)
     width = tile_size * max(len(predicted), 2)
     height = tile_size * max(len(classes), 2)
     panels = []
@@ -105,7 +108,10 @@ def confusion_chart(
     # Several models stand side by side in each slice, as far as they fit.
     wanted_columns = len(lineup.models) if lineup.by and len(lineup.models) > 1 else 3
     columns = max(min(_CHART_WIDTH // (width + _LABEL_WIDTH), wanted_columns), 1)
-    return arranged(panels, "Confusion matrix", notes, columns=2 if (columns, len(panels)) == (3, 4) else columns)
+    if columns == 3 and len(panels) == 4:
+        # A square, and not a row of three with one left over.
+        columns = 2
+    return arranged(panels, "Confusion matrix", notes, columns=columns)
 
 
 def _gathered(counts: pl.DataFrame, classes: list[str], most: int) -> tuple[pl.DataFrame, list[str]]:

@@ -211,7 +211,9 @@ def _curve_chart(style: CurveStyle, lineup: Lineup, max_slices: int | None, colo
         problems = lineup.each_class()
         # The classes' columns are checked together here, since each curve sees only one.
         lineup.without_intervals().evaluate([metric("brier" if style.kind == "calibration" else "accuracy")])
-    most_panels = min(_MOST_LINES // lineup.n_models // (3 if lineup.carried("fold") else 1), MOST_PANELS)
+    # A model's thin lines for the folds take as much room as two more lines.
+    lines_per_panel = lineup.n_models * (3 if lineup.carried("fold") else 1)
+    most_panels = min(_MOST_LINES // lines_per_panel, MOST_PANELS)
     if n_bins := style.options.get("n_bins"):
         most_bins = MOST_VALUES // _VALUES_PER_BIN // lineup.n_models
         if n_bins > most_bins:
@@ -236,6 +238,7 @@ def _panel_tables(style: CurveStyle, lineup: Lineup, name: str, n_lines: int, no
     points = _points(style, lineup, values_per_line // values_per_point)
     plain = lineup.without_intervals()
     folds = _fold_points(style, plain, values_per_line, n_lines, notes) if has_folds else None
+    # Only the legends of these two curves have intervals, and the prevalence never needs one.
     if lineup.confidence and style.kind in ("roc", "pr"):
         values = pl.concat([lineup.evaluate([style.summary]), plain.evaluate([_PREVALENCE])], how="diagonal")
     else:

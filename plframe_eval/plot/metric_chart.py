@@ -103,7 +103,9 @@ def metrics(
     require_max_slices(max_slices, by)
     most = _MOST_DOTS // max(len(names), 1)
     if by:
-        most = max_slices or max(min(min(most, _MOST_DOTS_IN_A_PANEL) // max(len(models), 1), _MOST_SLICES), 1)
+        slices_with_room = min(most, _MOST_DOTS_IN_A_PANEL) // max(len(models), 1)
+        most = max_slices or max(min(slices_with_room, _MOST_SLICES), 1)
+    # The key columns are named by position, since Polars reads some names as patterns.
     keys = pl.DataFrame({str(at): results[name] for at, name in enumerate(by)} or rows["model"]).to_struct("key")
     shown = first_of(keys.unique(maintain_order=True), most, "slices" if by else "models", notes)
     lanes = labels(slice_names(shown.struct.unnest()) if by else shown.struct[0], 32)

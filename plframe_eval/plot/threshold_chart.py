@@ -163,7 +163,8 @@ def _chart(
         bands = _bands(lineup, drawn, grid, all_points)
         notes += lineup.band_notes()
 
-    ends = cuts + [cut for wanted in drawn for cut in wanted.marked] or [0, 1]
+    marked = [cut for wanted in drawn for cut in wanted.marked]
+    ends = (cuts + marked) or [0, 1]
     x = alt.X(
         "at:Q",
         title="Threshold",
@@ -234,6 +235,7 @@ def _bands(lineup: Lineup, drawn: Sequence[_DrawnMetric], grid: Sequence[float],
         for at, (metric, cut) in enumerate(asked)
     ]
     table = lineup.evaluate(numbered)
+    # Each result is named by its position in `asked`, which gives back its metric's name and its threshold.
     meanings = pl.DataFrame([(metric.name, cut) for metric, cut in asked], schema=["metric", "at"], orient="row")
     table = table.with_columns(meanings[table["metric"].cast(pl.Int64)])
     ends = points.group_by(_LINE).agg(first=pl.min("threshold"), last=pl.max("threshold"))

@@ -95,9 +95,12 @@ def tuning(fitted: FittedTuned, *, param: str | None = None) -> Chart:
     along = param or max(numeric, key=lambda name: params[name].n_unique(), default=None)
     if along is not None and not is_raced:
         others = _settings([column for column in varied if column.name != along], params.height)
-        has_lines = others.n_unique() <= max(params.height // 2, 1)
-        fits = params[along].n_unique() > 1 and params.height <= _MOST_DOTS and others.n_unique() <= _MOST_LINES
-        if has_lines and (param is not None or (fits and max(map(len, others)) <= _LEGEND_CHARACTERS)):
+        n_lines = others.n_unique()
+        # In a grid, each setting of the other parameters comes with several values of this one.
+        is_grid = n_lines <= max(params.height // 2, 1)
+        is_small = params.height <= _MOST_DOTS and n_lines <= _MOST_LINES
+        is_legible = params[along].n_unique() > 1 and max(map(len, others)) <= _LEGEND_CHARACTERS
+        if is_grid and (param is not None or (is_small and is_legible)):
             points = candidates.drop("dropped").with_columns(model=others, at=params[along].cast(pl.Float64))
             return _validation_curve(points, along, fitted, notes)
     settings = _settings(params.get_columns(), params.height)

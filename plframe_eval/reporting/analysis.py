@@ -66,10 +66,11 @@ class Analysis:
         """The metric that ranks the models."""
         self.sign = 1 if self.metric.higher_is_better else -1
         """What to multiply a difference by, so that above 0 is better."""
-        # Log loss sees any way in which probabilities are wrong, and ROC AUC only some.
-        self.weakness_metric = (
-            metric_named("log_loss") if is_usual and choice.predictions == "probability" else self.metric
-        )
+        self.weakness_metric = self.metric
+        """The metric by which a slice is weak."""
+        if is_usual and choice.predictions == "probability":
+            # Log loss sees any way in which probabilities are wrong, and ROC AUC only some.
+            self.weakness_metric = metric_named("log_loss")
 
         self.values = self.measure(whole, self.choice.metrics).drop(PANEL)
         """`model, metric, value, n, lower, upper, method, n_undefined`."""
@@ -81,7 +82,9 @@ class Analysis:
         self.models = whole.models if len(whole.models) <= MOST_DRAWN else self.best_first
         """The models in the order of the page's tables."""
         self.drawn = whole.among(self.models[:MOST_DRAWN])
+        """The models in the charts, on all rows."""
         self.best = whole.among(self.best_first[:1])
+        """The best model alone, on all rows."""
         self.palette = Palette.of(self.drawn.models)
         self.tests = self.test(whole)
         """The test of each later model against the first, if there is one."""
@@ -180,6 +183,7 @@ class Analysis:
         """The result of `run` with as many resamples as the `work` allows, or None for too few. A note says which."""
         n_columns = max(len(scores) if isinstance(scores, Mapping) else 1 for scores in lineup.scores.values())
         n_scores = (n_rows or sum(self.sizes.values())) * n_columns
+        # Rounded down to hundreds, so that a note gives a round number.
         n_resamples = min(work // max(n_scores, 1) // 100 * 100, _MOST_RESAMPLES)
         reason = f"a report resamples {work // _FEWEST_RESAMPLES:,} scores at most, and here are {n_scores:,}"
         if n_resamples >= _FEWEST_RESAMPLES:

@@ -112,13 +112,11 @@ def audit_split(
         is_used |= look_up(split.roles != OUT, split.cells.codes)
         if is_used.all():
             break
-    checks = {
-        name: _PREPARE[name](
-            [values.filter(pl.Series(is_used)) for values in read_columns(plan[0].source, *columns)], len(plan)
-        )
-        for name, columns in asked.items()
-        if columns
-    }
+    checks = {}
+    for name, columns in asked.items():
+        if columns:
+            used = [values.filter(pl.Series(is_used)) for values in read_columns(plan[0].source, *columns)]
+            checks[name] = _PREPARE[name](used, len(plan))
     checks["size"] = _size
 
     rows = []
@@ -252,5 +250,5 @@ def _size(roles: Roles) -> _Finding:
     return fewest >= _FEWEST_ROWS, fewest, ", ".join(counted(rows, f"{side} row") for side, rows in sizes.items())
 
 
-# Each takes the columns that the check reads, and the number of splits, all of which chance has a try at.
+# Each takes the columns that the check reads, and the number of splits, since more splits give more false alarms.
 _PREPARE = {"group": _group, "time": _time, "duplicates": _duplicates, "balance": _balance}

@@ -117,7 +117,7 @@ def as_moment(argument: str, value: Moment, times: pl.Series) -> pl.Series:
         return wide(ceil(value)).alias(times.name)
     else:
         return pl.Series(times.name, [float(value)]).cast(dtype if dtype.is_float() else pl.Float64)
-    shown = "the text " * isinstance(value, str) + show(value)
+    shown = f"the text {show(value)}" if isinstance(value, str) else show(value)
     raise InputError(f"{times.name} is {dtype}, so {argument} must be {wanted}; got {shown}.")
 
 

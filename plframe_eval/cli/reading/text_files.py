@@ -237,7 +237,7 @@ def _header(path: Path, lines: list[str], wanted: Wanted, options: TextOptions) 
         for number, line in enumerate(lines, start=1)
         if number > options.skip_rows and line.strip(f'{separators}" \t\n')
         # R's default is quoted names with spaces between them.
-        for separator in separators + " " * ('" "' in line and options.separator is None)
+        for separator in (f"{separators} " if '" "' in line and options.separator is None else separators)
     ]
     if not candidates:
         raise InputError(f"{quoted(path)} is empty.")

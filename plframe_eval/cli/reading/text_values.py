@@ -48,9 +48,8 @@ def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool = 
             # Predictions can be words only if the target is.
             if has_words and name not in wanted.numbers and column.may_be_words():
                 return column.text
-            return column.as_numbers(
-                " If these are classes, name all of them with numbers or all with words." * (name == wanted.target)
-            )
+            advice = " If these are classes, name all of them with numbers or all with words."
+            return column.as_numbers(advice if name == wanted.target else "")
         if name in wanted.times and not column.reads_all(column.number(pl.Float64)):
             return column.as_times()
         if name in (*wanted.features, *wanted.times):

@@ -1,8 +1,10 @@
 """Which models and slices a chart or a report shows, and how to get a table of each model in each slice.
 
-The rows themselves are a `Request`: the user's checked columns as one query, under working names of ours. A slice is
-the rows with one value of `by=`. Models come either wide, a score column each, or long, as one score column and a
-column called "model". Every table that a `Lineup` returns has `model` and `panel`, the slice's number, either way.
+The rows themselves are a `Request`: the user's checked columns as one query, under working names of ours. A `Lineup`
+has no rows of its own. It adds only the list of models, the small table of slices, and the intervals' settings.
+
+A slice is the rows with one value of `by=`. Models come either wide, a score column each, or long, as one score column
+and a column called "model". Every table that a `Lineup` returns has `model` and `panel`, the slice's number.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -31,6 +33,7 @@ from plframe_eval.uncertainty.confidence import Confidence
 
 PANEL = "panel"
 _MOST_MODELS = 48
+# The slices of a lineup without `by=`: one panel, whose rows were not counted.
 _ONE_SLICE = pl.DataFrame({"n": [None]}).with_row_index(PANEL)
 
 Exprs: TypeAlias = dict[str, pl.Expr]
@@ -131,6 +134,7 @@ class Lineup:
 
     @property
     def pos_label(self) -> Any:
+        """The positive label, if the user named one."""
         return self.request.options["pos_label"]
 
     @property
@@ -198,6 +202,7 @@ class Lineup:
         return replace(self, confidence=replace(self.confidence, **fields))
 
     def without_intervals(self) -> Self:
+        """The same lineup, whose tables have only values."""
         return replace(self, confidence=None)
 
     def among(self, models: Sequence[str]) -> Self:
@@ -236,10 +241,11 @@ class Lineup:
         most = max_slices or max(MOST_PANELS // self.n_models if room is None else room, 1)
         if self.slices.height <= most:
             return self
-        note = f"The {f'{most} largest' if most > 1 else 'largest'} of {self.slices.height:,} slices"
-        return replace(self.most_populous(most), notes=[note])
+        which = f"{most} largest" if most > 1 else "largest"
+        return replace(self.most_populous(most), notes=[f"The {which} of {self.slices.height:,} slices"])
 
     def unsliced(self) -> Self:
+        """The same rows as one slice."""
         return replace(self.changed(by={}), slices=_ONE_SLICE)
 
     def sliced_by(self, key: pl.Expr) -> Self:
@@ -326,9 +332,11 @@ class Lineup:
 
     @property
     def _groups(self) -> list[Column]:
+        """What a table is grouped by: the slices' keys, and for long predictions the model."""
         return [*self.keys, *self.model_key]
 
     def _options_for(self, metrics: Sequence[Metric]) -> dict[str, Any]:
+        """Those of the request's options, and its `query`, that one of the metrics takes."""
         options = shared_options(metrics, **self.request.options)
         if any(metric.per_query for metric in metrics):
             options["query"] = self.carried("query") or None

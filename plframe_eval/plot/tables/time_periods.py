@@ -38,6 +38,7 @@ def by_period(lineup: Lineup, every: Span | None) -> tuple[Lineup, Span | None]:
     (time,) = lineup.carried("time")
     name = name_of(time)
     dtype = request.dtype(time)
+    # The rules for times take a Series. An empty one is enough for those that concern its type.
     no_times = checked_times("time", named(pl.Series(dtype=dtype), name))
     if dtype.is_float():
         time = pl.when(time.is_finite()).then(time)

@@ -146,9 +146,12 @@ def _verdict(sums: _SubsetSums, level: float) -> str | None:
         observed = max(sums.size - observed, 0)
     gap = abs(observed - expected) / (max(observed, expected) or 1)
     z = NormalDist().inv_cdf((1 - level) / 2)
-    if gap < _LEAST_GAP or (is_share and _poisson_deviance(expected, observed) * expected < z**2 * sums.variance):
+    # The first test, by the model's own variance. A Poisson count's is `expected`, so the deviance is scaled by that.
+    could_be_chance = is_share and _poisson_deviance(expected, observed) * expected < z**2 * sums.variance
+    if gap < _LEAST_GAP or could_be_chance:
         return None
 
+    # The second test, by the sample's variance: the interval of the subset's mean error must leave out 0.
     request = sums.lineup.request
     dependence = sums.lineup.dependence
     is_dependent = any(column is not None for column in dependence.values())
@@ -178,6 +181,7 @@ def _poisson_deviance(expected: float, observed: float) -> float:
 def _warning(
     model: str, part: str, size: float, expected: float, observed: float, verdict: str, *, is_weighted: bool
 ) -> str:
+    """The sentence on one row of the table of expected and observed sums."""
     if part == "total":
         gap = f"the expected mean is {number(expected / size)}, and the observed mean is {number(observed / size)}"
     else:

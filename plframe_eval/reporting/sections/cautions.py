@@ -81,6 +81,7 @@ def _about_classes(classes: pl.DataFrame, values: pl.DataFrame, target: str) -> 
 
 
 def _checks_of_errors(target: str) -> list[_Check]:
+    """The checks of predicted numbers. A bias counts only if all of its interval is that large."""
     mae = _value.filter(metric="mae").first().over("model")
     greatest = pl.max_horizontal(_value, _lower, _upper)
     least = pl.min_horizontal(_value, _lower, _upper)

@@ -151,11 +151,9 @@ def _wins(analysis: Analysis, breakdown: Breakdown, rival: str) -> tuple[int, in
 
 def _outcomes(tests: pl.DataFrame | None, *pair: str) -> set[str]:
     """The outcomes of any tests between two models, whichever of them is the baseline."""
-    return (
-        set()
-        if tests is None
-        else set(tests.filter(pl.all_horizontal(pl.col("model", "baseline").is_in(pair)))["outcome"])
-    )
+    if tests is None:
+        return set()
+    return set(tests.filter(pl.all_horizontal(pl.col("model", "baseline").is_in(pair)))["outcome"])
 
 
 def _outcome_of(tests: pl.DataFrame | None, model: str) -> list[str]:

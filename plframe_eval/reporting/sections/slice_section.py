@@ -29,7 +29,7 @@ from plframe_eval.reporting.sentences import all_quoted, joined, quoted
 from plframe_eval.uncertainty.confidence import Confidence
 
 _MOST_DRAWN_MODELS = 4
-# A slice and the rest, in each of two halves.
+# A search needs enough rows for a slice and for the rest, in each of two halves.
 _FEWEST_SEARCHED = 4 * FEW_ROWS
 # The level of a search that was asked for without intervals.
 _SEARCH_LEVEL = 0.95
@@ -61,10 +61,8 @@ def slice_section(analysis: Analysis, slices: SliceBreakdown) -> Section:
     summary = []
     if analysis.metric.higher_is_better is not None:
         lead += f", worst first for {quoted(analysis.leader)}" if len(lineup.models) > 1 else ", worst first"
-        if lineup.confidence:
-            summary = _about_weakest(analysis, slices, lineup.confidence) or _about_worst(
-                analysis, slices, lineup.confidence
-            )
+        if confidence := lineup.confidence:
+            summary = _about_weakest(analysis, slices, confidence) or _about_worst(analysis, slices, confidence)
         if not summary and len(slices.names) > 1:
             lead += ". Some slice must come first, and that one was not shown to be worse than the rest"
     return Section(

@@ -72,10 +72,11 @@ def time_section(analysis: Analysis, periods: PeriodBreakdown) -> Section:
         actual = unused_name("actual", models)
         truth = means.filter(model=analysis.leader).select(PANEL, model=pl.lit(actual), value="actual")
         rows = pl.concat([truth, means.select(PANEL, "model", value="predicted")])
-        inked = Palette({**analysis.palette.places, actual: 0}, {actual: INK})
+        # The truth is drawn like one more model, in black.
+        palette = Palette({**analysis.palette.places, actual: 0}, {actual: INK})
         y_title = "Share positive" if is_binary else f"Mean {lineup.target}"
         pair.append(
-            chart(rows, "Predicted against actual", y_title, models=[actual, *models], palette=inked, noun="Mean")
+            chart(rows, "Predicted against actual", y_title, models=[actual, *models], palette=palette, noun="Mean")
         )
     if not lineup.request.by_class and choice.predictions != "label" and len(starts) > 1:
         shifts = _score_drift(lineup)

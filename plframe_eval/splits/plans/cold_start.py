@@ -68,10 +68,12 @@ class ColdStartSplits(Scheme):
         codes, labels = encode_tuples(users, items)
         layout = Blocks(user_ids, item_ids)
         splits = splits_of(source, layout, codes, labels)
-        if untrained := set((labels @ [len(item_ids), 1]).tolist()) - {split.tested for split in splits}:
+        # Each pair that holds rows, numbered as `Blocks` numbers the split that tests it.
+        pairs = labels @ [len(item_ids), 1]
+        if untrained := set(pairs.tolist()) - {split.tested for split in splits}:
             raise InputError(
-                f"every row shares its user fold or its item fold with "
-                f"{layout.label(min(untrained))}, so that split has no training rows. Use more folds."
+                f"every row shares its user fold or its item fold with {layout.label(min(untrained))}, so that split "
+                "has no training rows. Use more folds."
             )
         return splits
 

@@ -139,9 +139,11 @@ class ForwardSplits(Scheme):
         periods, starts = self.periods.cut(times)
         if len(starts) <= self.min_train:
             remedy = "Use shorter periods" if self.periods.cutoffs is None else "Add an earlier cutoff"
+            if self.min_train > 1:
+                remedy += " or lower min_train"
             raise InputError(
                 f"{times.name} has {counted(len(starts), 'period')}, so none is left to test after "
-                f"{self.min_train:,} for training. {remedy}{' or lower min_train' * (self.min_train > 1)}."
+                f"{self.min_train:,} for training. {remedy}."
             )
         codes, labels = self._cells(periods, starts, times, known_at)
         layout = Forward(starts, self.window, self.last, self.horizon)
@@ -152,10 +154,14 @@ class ForwardSplits(Scheme):
             origins = origins[has_training[origins].argmax() :]
         if untrained := origins[~has_training[origins]].tolist():
             causes = [name for name in ("gap", "known_at") if getattr(self, name) is not None] or ["window"]
+            remedy = "Raise window or min_train" if self.window else "Raise min_train"
+            if "gap" in causes:
+                remedy += ", or shorten the gap"
+            if self.last:
+                remedy += ", or lower last"
             raise InputError(
                 f"no training rows are left for the period from {starts[untrained[0]]} after {' and '.join(causes)}. "
-                f"Raise {'window or ' * bool(self.window)}min_train{', or shorten the gap' * ('gap' in causes)}"
-                f"{', or lower last' * bool(self.last)}."
+                f"{remedy}."
             )
         return splits_of(source, layout, codes, labels, tests=origins.tolist())
 
@@ -203,6 +209,7 @@ class ForwardSplits(Scheme):
         # With n_splits, the periods from `stop` on were cut only to fill the last horizon.
         has_fillers = self.periods.count and not isinstance(self.horizon, Length)
         origins = np.arange(self.min_train, stop if has_fillers else len(starts))
+        # Without `last`, this slice keeps them all.
         latest = slice(-(self.last or 0), None)
         if self._is_fixed:
             origins = origins[latest]
@@ -237,7 +244,7 @@ class Forward(Layout):
     @property
     def advice(self) -> str:  # type: ignore[override]
         """The error's advice when too few origins remain for inner splits."""
-        change = f"Raise min_train{' (and window)' * bool(self.window)}"
+        change = "Raise min_train (and window)" if self.window else "Raise min_train"
         aim = "more periods to train on"
         if self.last:
             change = "Change last or window"

@@ -115,13 +115,14 @@ class PurgedSplits(Scheme):
         n_ended = count_up_to(block_ends.sort(), moved("embargo", times, self.embargo), strictly=True)
         codes, labels = encode_tuples(blocks, n_started, n_ended)
 
-        layout = Purged(starts, block_ends.arg_sort().to_numpy().argsort())
+        layout = Purged(starts, end_ranks=block_ends.arg_sort().to_numpy().argsort())
         tests = [sum(1 << block for block in chosen) for chosen in combinations(range(self.n_groups), self.n_test)]
         for tested in tests:
             if TRAIN not in layout.roles(labels, tested):
+                remedy = "Lower n_test, or shorten the embargo" if self.embargo else "Lower n_test"
                 raise InputError(
                     f"no training rows are left for {layout.label(tested)} once the rows that overlap are "
-                    f"purged. Lower n_test{', or shorten the embargo' * bool(self.embargo)}, or use a longer history."
+                    f"purged. {remedy}, or use a longer history."
                 )
         return splits_of(source, layout, codes, labels, tests=tests)
 
@@ -153,7 +154,7 @@ class Purged(Layout):
 
     def label(self, tested: int) -> str:
         blocks = _bits(tested)
-        return f"the block{'s' * (len(blocks) > 1)} from {listing(self.starts.gather(blocks))}"
+        return f"the {'blocks' if len(blocks) > 1 else 'block'} from {listing(self.starts.gather(blocks))}"
 
 
 def _bits(number: int) -> list[int]:

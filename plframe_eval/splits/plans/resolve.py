@@ -121,6 +121,7 @@ def _refolded(outer: Split, folds: Folds) -> Plan | Shortage:
     splits = []
     for cells, their_splits in groupby(plan, attrgetter("cells")):
         last = cells.count * len(counts)
+        # For each new cell, the plan's cell whose labels it takes. The last is never available, so any will do.
         parent = np.arange(last + 1) % last // len(counts)
         codes = np.full(source.height, last, np.min_scalar_type(last))
         codes[rows] = cells.codes[position].astype(np.int64) * len(counts) + count_of_cell[outer.cells.codes[rows]]

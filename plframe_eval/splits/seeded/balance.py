@@ -50,7 +50,9 @@ def place_groups(groups: Codes, n_groups: int, strata: Codes | None, targets: Se
     of_stratum = rows * (isqrt(_WHOLE_SQUARED // n_strata) // stratum_rows).clip(min=1)[stratum]
     of_all = rows * max(isqrt(_WHOLE_SQUARED) // len(groups), 1)
 
-    n_alone = 2 ** (_ALONE_PER_FOLD * -(-sum(targets) // min(targets)) - 1).bit_length()
+    # How many folds of the smallest size the rows could fill, rounded up. `n_alone` is rounded up to a power of two.
+    n_smallest = -(-sum(targets) // min(targets))
+    n_alone = 2 ** (_ALONE_PER_FOLD * n_smallest - 1).bit_length()
     bundle = _bundles(group, stratum, of_stratum, n_alone)
     dimension = np.append(stratum, np.full_like(stratum, n_strata))
     vectors = csr_array((np.append(of_stratum, of_all), (np.tile(bundle[group], 2), dimension)))
@@ -65,6 +67,7 @@ def place_groups(groups: Codes, n_groups: int, strata: Codes | None, targets: Se
     sizes = np.take(targets, fold_order)
     folds, totals = _filled(vectors, squares, order, sizes)
     if len(order) > _SWAP_POOL:
+        # The pool for swaps is an even selection, so that it has bundles of every size.
         order = order[np.arange(1, _SWAP_POOL + 1) * len(order) // _SWAP_POOL - 1]
     _improve(vectors, order, sizes, totals, folds)
     return look_up(narrow(fold_order[folds][bundle], len(targets)), groups)
