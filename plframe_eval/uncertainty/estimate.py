@@ -28,7 +28,10 @@ DEFAULTS = {
     **dict.fromkeys(["skew", "concentration", "rare_effect", "disagreement"], 0.0),
 }
 """The numbers that an `Estimate` holds about each value, with what they are where its method does not tell."""
-_OTHER_TYPES = {"reason": pl.String, "n_undefined": pl.Int64}
+# One row of all the columns that a table may lack. Repeating a Series is several times quicker than making one.
+_UNKNOWN = pl.DataFrame(
+    [DEFAULTS], {**dict.fromkeys(DEFAULTS, pl.Float64), "reason": pl.String, "n_undefined": pl.Int64}
+).get_columns()
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,16 +61,12 @@ class Estimate:
     @classmethod
     def of(cls, table: pl.DataFrame, bounds: Bounds = (None, None)) -> Self:
         """An estimate without deviations, from a table that may lack what is not known."""
-        defaults = DEFAULTS | {"least": bounds[0], "most": bounds[1], "reason": None, "n_undefined": None}
-        return cls(
-            table.hstack(
-                [
-                    pl.Series(name, [default], _OTHER_TYPES.get(name, pl.Float64)).new_from_index(0, table.height)
-                    for name, default in defaults.items()
-                    if name not in table
-                ]
-            )
-        )
+        defaults = {column.name: column for column in _UNKNOWN}
+        for name, bound in zip(["least", "most"], bounds, strict=True):
+            defaults[name] = pl.Series(name, [bound], pl.Float64)
+        present = table.columns
+        lacking = [column.new_from_index(0, table.height) for name, column in defaults.items() if name not in present]
+        return cls(table.hstack(lacking))
 
     @cached_property
     def variability(self) -> Variability:
@@ -77,11 +76,9 @@ class Estimate:
     @cached_property
     def size(self) -> Array:
         """The magnitude of each value, beside which an error may be mere rounding."""
-        return (
-            self.table.select(pl.max_horizontal(pl.col("^(baseline_)?value$").abs()).cast(pl.Float64))
-            .to_series()
-            .to_numpy()
-        )
+        values = floats(self.table, *{"value", "baseline_value"}.intersection(self.table.columns))
+        size: Array = np.fmax.reduce(np.abs(values))
+        return size
 
     @cached_property
     def by_unit(self) -> pl.DataFrame:
@@ -100,6 +97,8 @@ class Estimate:
 
         It is what the plain sums give, without the correction for few units that the errors have.
         """
+        if self.by_unit.is_empty():
+            return np.zeros(len(first))
         pairs = pl.DataFrame({OWNER: first, "other": second}).with_row_index("pair")
         shared = pairs.join(self.by_unit, on=OWNER).join(self.by_unit, left_on=["other", UNIT], right_on=[OWNER, UNIT])
         return np.bincount(indices(shared["pair"]), shared[DEVIATION] * shared["deviation_right"], pairs.height)
@@ -119,7 +118,8 @@ class Estimate:
         Without any variance, nothing tells how alike a cluster's rows are, so a whole cluster may be such rows.
         """
         # A top-k metric rests on its ranked lists, and any other on its rows.
-        n = self.table.select(pl.coalesce(pl.col("^n_queries$"), "n")).to_series().to_numpy()
+        n_rows, n_lists = floats(self.table, "n", "n_queries" if "n_queries" in self.table else "n")
+        n = np.where(np.isnan(n_lists), n_rows, n_lists)
         varies = self.variability.error > 0
         share = np.where(varies, self.variability.excess_kurtosis, 1) / n
         return share, np.where(varies, 1, np.fmax(n / self.variability.units, 1))
@@ -191,4 +191,4 @@ def within_bounds(end: pl.Expr) -> pl.Expr:
 
 def margin_columns(margins: Array) -> list[pl.Series]:
     """The columns `below` and `above`, from margins by side."""
-    return pl.DataFrame({"below": margins[0], "above": margins[1]}, nan_to_null=True).get_columns()
+    return [pl.Series("below", margins[0], nan_to_null=True), pl.Series("above", margins[1], nan_to_null=True)]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import sub
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -23,13 +23,13 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.totals import identity
 from plframe_eval.errors import InputError, keyword
+from plframe_eval.inputs.frames import collected
 from plframe_eval.uncertainty.bootstrap.replicates import Pace, Replicates, replicate
 from plframe_eval.uncertainty.bootstrap.slice_groups import LABEL, Statistic, slice_groups
 from plframe_eval.uncertainty.bootstrap.statistics import statistic_of, weighted_mean
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.variance.variability import LEAST_UNITS
 
-Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
 Summary: TypeAlias = Callable[[Replicates, float], dict[str, Array]]
 """From a statistic's replicates and the chance in each tail to its columns of the result."""
 Sample: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
@@ -117,10 +117,11 @@ def sampled(request: Request, measures: Sequence[Measure]) -> tuple[Sample, Stat
 
 def beside(table: pl.DataFrame, name: str, summaries: pl.DataFrame) -> pl.DataFrame:
     """The table of the measure called `name`, with the summary by `slice` and `label` for each of its rows."""
-    return table.join(with_metric(summaries, name), on=[SLICE, "metric"], how="left", maintain_order="left")
+    named = with_metric(summaries.lazy(), name)
+    return collected(table.lazy().join(named, on=[SLICE, "metric"], how="left", maintain_order="left"), table.height)
 
 
-def with_metric(table: Table, name: str) -> Table:
+def with_metric(table: pl.LazyFrame, name: str) -> pl.LazyFrame:
     """The table with `metric` in place of `label`: the name, and the label in brackets if there is one."""
     metric = pl.coalesce(pl.concat_str(pl.lit(f"{name}["), LABEL, pl.lit("]")), pl.lit(name))
     return table.with_columns(metric=metric).drop(LABEL)

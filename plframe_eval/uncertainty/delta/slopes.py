@@ -12,7 +12,7 @@ import polars as pl
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.inputs.frames import collected
 from plframe_eval.uncertainty.variance.margins import SIDES
-from plframe_eval.uncertainty.variance.variability import finite_or_zero
+from plframe_eval.uncertainty.variance.variability import finite_or_zero, floats
 
 STEP = 2.0**-12
 """The usual relative step. A central difference errs by its square, 6e-8, and rounding adds only 1e-12."""
@@ -30,7 +30,8 @@ _FEW_ROWS = 256
 
 def slopes_of(formula: pl.Expr, table: pl.DataFrame, names: Sequence[str]) -> dict[str, Array]:
     """The derivative of an elementwise formula in each of the named columns, at each row of the table."""
-    table = table.select(*{*names, *formula.meta.root_names()}).cast(dict.fromkeys(names, pl.Float64))
+    read = {*names, *formula.meta.root_names()}
+    table = pl.DataFrame([table[name].cast(pl.Float64) if name in names else table[name] for name in read])
     value = evaluated([formula], table)[0]
     slopes: dict[str, Array] = {}
     unsettled = dict.fromkeys(names, np.isfinite(value))
@@ -65,6 +66,9 @@ def slope_between(steps: Array, changes: Array) -> tuple[Array, Array]:
 
 def evaluated(formulas: Sequence[pl.Expr], table: pl.DataFrame, **derived: pl.Expr) -> Array:
     """Elementwise formulas of a table and its `derived` columns, by formula and row; NaN for null."""
+    if not derived and all(formula.meta.is_column() for formula in formulas):
+        # Bare columns need no query, which on a small table is most of the cost.
+        return np.stack(floats(table, *(formula.meta.output_name() for formula in formulas)))
     named = {f"formula {position}": formula.cast(pl.Float64) for position, formula in enumerate(formulas)}
     query = table.lazy().with_columns(**derived).with_columns(**named).select(*named)
     results = query.collect(engine="in-memory") if table.height > _FEW_ROWS else collected(query, table.height)

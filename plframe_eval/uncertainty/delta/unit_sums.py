@@ -139,10 +139,10 @@ class UnitSums:
 
     def power_sums(self, sums: pl.DataFrame, position: int) -> Array:
         """For one term, by power and slice, the sums that `Variability.of_power_sums` takes."""
-        powers = sums.select(f"^{position} .*$")
+        names = [name for name in sums.columns if name.startswith(f"{position} ")]
         if UNIT in self.by and PERIOD in self.by:
-            sums = sums.group_by(self.by[:-1]).agg(pl.sum(*powers.columns))
-        terms = [sums[name].to_numpy() for name in powers.columns]
+            sums = sums.group_by(self.by[:-1]).agg(pl.sum(*names))
+        terms = [sums[name].to_numpy() for name in names]
         if UNIT in self.by:
             n_rows, deviation, row_squares, row_quartics = terms
             terms = [n_rows > 0, *accumulate([deviation] * 4, mul), row_squares, row_squares**2, row_quartics]
