@@ -158,7 +158,7 @@ def compare(
         """The result for a request that has a score column for each model."""
         wide = _baseline_first(wide, baseline)
         require_thresholds(wide)
-        differences = Differences(wide, wide.options, confidence)
+        differences = Differences(wide, confidence)
         review_options(wide)
         copies = [] if on is not None else _copies(by_name(y_score), next(iter(wide.models)), threshold)
 

@@ -105,8 +105,8 @@ def evaluate(
         A column of dates, times or numbers. It says that rows near in time may move together, as a forecast's errors
         do. The interval then allows for that, and is never narrower than without it.
     n_resamples, seed
-        How many resamples the bootstrap draws, and from which seed. Beyond two million rows, the seed also deals
-        clusters into buckets for "delta".
+        How many resamples the bootstrap draws, and from which seed. Beyond two million rows, the seed also decides
+        which clusters "delta" merges.
     sample_weight, pos_label, missing
         As for the metrics. `n` counts the rows that `missing="drop"` left, model by model.
     memory_limit

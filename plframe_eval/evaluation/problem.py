@@ -179,6 +179,7 @@ def _of_single_columns(
     if task == "multiclass":
         return Choice(task, "label", average="macro", assumes_threshold=True, obstacle=_ARE_LABELS)
     if task == "regression":
+        # Counts are whole numbers that start near 0, as years and prices do not.
         is_count = truth.is_numeric and truth.has_more and not truth.has_fractions and 0 <= min(truth.ends) < 10
         ends = [end for score in scores if score.is_numeric for end in score.ends] if is_count else []
         return Choice(task, "number", assumes_threshold=True, least_prediction=min(ends, default=None))

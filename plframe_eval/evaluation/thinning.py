@@ -18,6 +18,10 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 
 _LONG = "long"
 """The column that marks the points of a long curve, so that the rest of it is pruned too, however short."""
+# A round keeps every point whose distance is within this factor of the greatest, so that few rounds are needed.
+_MOST_BEHIND = 3
+# Far below any distance that can be seen, and far above rounding.
+_TIE_BREAK = 1e-9
 # The coordinates in which each kind of curve is seen, and so in which its shape is kept.
 _AXES = {
     "roc": ["fpr", "tpr"],
@@ -96,11 +100,11 @@ def _pick(points: pl.DataFrame, kind: str, max_points: int) -> Array:
         right = np.repeat(np.append(anchors[1:], anchors[-1]), lengths)
         # Along a straight stretch, the point nearest its middle wins.
         middle = np.minimum(position - left, right - position) / sizes[curve]
-        error = np.where(kept, -1.0, _distance(place, place[:, left], place[:, right]) + 1e-9 * middle)
+        error = np.where(kept, -1.0, _distance(place, place[:, left], place[:, right]) + _TIE_BREAK * middle)
         # Each segment offers its farthest point. Those not far behind the curve's worst are kept, while there is room.
         best = _first_max(error, anchors)
         worst_of_curve = np.maximum.reduceat(error, starts)
-        best = best[(error[best] >= worst_of_curve[curve[best]] / 3) & ~kept[best]]
+        best = best[(error[best] >= worst_of_curve[curve[best]] / _MOST_BEHIND) & ~kept[best]]
         best = best[np.lexsort([-error[best], curve[best]])]
         rank = np.arange(len(best)) - np.searchsorted(curve[best], curve[best])
         kept[best[rank < room[curve[best]]]] = True

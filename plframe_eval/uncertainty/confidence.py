@@ -73,7 +73,7 @@ class Confidence:
         if ci is not None:
             return cls.of(ci, method, cluster, n_resamples, seed)
         was_passed = {"cluster": cluster is not None, "time": time is not None, "method": method != "auto"}
-        for argument in filter(was_passed.get, was_passed):
+        if argument := next(filter(was_passed.get, was_passed), None):
             raise InputError(
                 f"{keyword(argument)} is for intervals, and none was asked for. Pass {keyword('ci', 0.95)} as well."
             )

@@ -16,6 +16,7 @@ from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.within import pools
+from plframe_eval.errors import concerning
 from plframe_eval.inputs.class_scores import map_scores
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.metrics.declaration import Metric, recipe_of
@@ -43,11 +44,11 @@ class _Contrast:
 class Differences:
     """The estimated differences of a request. Creating it plans all that they need."""
 
-    def __init__(self, request: Request, options: Mapping[str, Any], confidence: Confidence) -> None:
+    def __init__(self, request: Request, confidence: Confidence) -> None:
         self._request = request
         self._confidence = confidence
-        self._options = {"sample_weight": request.weight, "missing": request.missing, **options}
-        self._plan = Measures(request, options)
+        self._options = {"sample_weight": request.weight, "missing": request.missing, **request.options}
+        self._plan = Measures(request, request.options)
         self._estimates = (StrataEstimates if request.units["within"] else Estimates)(request, self._plan, confidence)
         self._baseline, *models = request.models
         self._baseline_measures: dict[str, Measure] = {}
@@ -73,12 +74,14 @@ class Differences:
         """Plan one difference: by DeLong's test for a plain AUC, and otherwise as any other estimate."""
         request = self._request
         scores, baseline_scores, unscored = self._paired(model, metric)
-        pair = [scores, baseline_scores] if recipe_of(metric).is_auc else []
-        recipes = [recipe_of(metric, request.truth, columns, **self._options) for columns in pair]
-        is_auc = recipes and all(recipe.is_auc for recipe in recipes)
-        if is_auc and self._confidence.method_for(request, metric.name, "delong", linear=True) == "delong":
-            rows = (request.survey.read(recipe.reader) for recipe in recipes)
-            return _Contrast(model, metric, unscored, PairedAuc(request.survey, *rows))
+        if recipe_of(metric).is_auc:
+            # With scores by class, the same metric is a mean of several AUCs.
+            recipes = [recipe_of(metric, request.truth, side, **self._options) for side in (scores, baseline_scores)]
+            is_binary = all(recipe.is_auc for recipe in recipes)
+            if is_binary and self._confidence.method_for(request, metric.name, "delong", linear=True) == "delong":
+                with concerning(metric.name):
+                    rows = [request.survey.read(recipe.reader) for recipe in recipes]
+                return _Contrast(model, metric, unscored, PairedAuc(request.survey, *rows))
         # Where rows are dropped, the baseline is measured anew on the rows of each model.
         if metric.name not in self._baseline_measures or request.missing == "drop":
             self._baseline_measures[metric.name] = self._plan.add(self._baseline, metric, baseline_scores)

@@ -44,6 +44,7 @@ class Estimand:
     formula: Mapping[str, pl.Expr] = field(default_factory=dict)
     """`below` and `above` by the method's closed formula, if it has one. With `is_sound`, they hold only there."""
     may_use_delta: bool = False
+    """Whether the delta method has been planned for it. The rows may still turn out to need resampling."""
     outcomes: Outcomes | None = None
     """For the bootstrap of a metric of probabilities, the counts of its outcomes."""
 
@@ -94,8 +95,10 @@ class Estimates:
     def want(self, *measures: Measure) -> Estimand:
         """Plan the estimate of a measure, or of its difference from a second one of the same rows."""
         measure = measures[0]
-        trials = measure.recipe.trials(measure.rows)
-        formula: Method | None = "delong" if measure.recipe.is_auc else None if trials is None else "wilson"
+        trials = measure.recipe.trials(measure.rows)  # For a share of rows, the formula for their number.
+        formula: Method | None = None if trials is None else "wilson"
+        if measure.recipe.is_auc:
+            formula = "delong"
         method = self._confidence.method_for(
             self._request,
             measure.metric.name,
@@ -129,7 +132,7 @@ class Estimates:
             if estimand.measures in summaries:
                 estimates[estimand] = self._by_delta(findings, estimand, summaries[estimand.measures])
             elif estimand.formula:
-                table = estimand.values(findings, estimand.method, None, **estimand.formula)
+                table = estimand.values(findings, estimand.method, summary=None, **estimand.formula)
                 estimates[estimand] = estimand.estimate(table)
             elif not resample:
                 estimates[estimand] = self._by_jackknife(findings, estimand, keys)
@@ -183,8 +186,8 @@ class Estimates:
         noise_positions = {}
         for estimand in wanted:
             measure = estimand.measures[0]
-            summary = standard_error if estimand.is_difference else bca_interval
-            positions[estimand] = bootstrap.want_measure(summary, estimand.measures)
+            summariser = standard_error if estimand.is_difference else bca_interval
+            positions[estimand] = bootstrap.want_measure(summariser, estimand.measures)
             if measure.recipe.bins is not None and not estimand.is_difference:
                 of_noise = partial(calibration_noise, detached(measure.rows), *measure.recipe.bins)
                 noise = Statistic(of_noise, _NOISE_BYTES_PER_ROW)
@@ -223,5 +226,5 @@ class Estimates:
     def _by_jackknife(self, findings: Findings, estimand: Estimand, keys: UnitKeys) -> Estimate:
         deviations = jackknife(self._request, findings, estimand.measures, keys).lazy()
         estimate = estimand.estimate(estimand.values(findings, "jackknife"), deviations)
-        variability = estimate.of_units.refused(True, estimate.variability.reason)
+        variability = estimate.of_units.with_reasons_of(estimate.variability)
         return estimate.with_score_margins(variability, self._confidence.tail)

@@ -85,7 +85,7 @@ class StrataEstimates(Estimates):
         parts = _parts(strata.table, pooled)
         if weights is not None and is_clustered:
             squares = (
-                weights.group_by(SLICE, UNIT).sum().group_by(SLICE).agg(squared_weights=pl.col("held").dot("held"))
+                weights.group_by(SLICE, UNIT).sum().group_by(SLICE).agg(squared_weights=pl.col("part").dot("part"))
             )
             parts = parts.drop("squared_weights").join(squares, on=SLICE, maintain_order="left")
         estimate = estimand.estimate(_with_unseen_effects(pooled, parts))
@@ -110,7 +110,7 @@ class StrataEstimates(Estimates):
         return strata.select(is_unit | (weight == 0)).to_series()
 
     def _weights_by_unit(self, findings: Findings) -> dict[Estimand, pl.DataFrame]:
-        """With clusters or times, each mean's weight that is `held` by each stratum in each cluster and period."""
+        """With clusters or times, for each mean, the `part` of a stratum's weight in each cluster and period."""
         keys = self._units.keys(findings)
         if not keys.columns:
             return {}
@@ -121,7 +121,7 @@ class StrataEstimates(Estimates):
         plan = UnitSums(findings, weights, {}, keys)
         sums = plan.of_rows(findings)
         return {
-            estimand: plan.totals(sums, position).rename({DEVIATION: "held"}).collect()
+            estimand: plan.totals(sums, position).rename({DEVIATION: "part"}).collect()
             for position, estimand in enumerate(self._means)
         }
 
@@ -194,7 +194,7 @@ def _deviations(parts: pl.DataFrame, strata: Estimate, weights: pl.DataFrame, *,
     """`owner, stratum, unit, period, deviation`: how rows move a mean, within their stratum and by its size."""
     parts = parts.select(OWNER, _STRATUM, SLICE, "share", "distance", "weight", "is_unit")
     by_size = parts.join(weights, on=SLICE).with_columns(
-        deviation=pl.col("held") / pl.col("weight") * pl.col("distance")
+        deviation=pl.col("part") / pl.col("weight") * pl.col("distance")
     )
     within = parts.join(strata.deviations.collect(), left_on=_STRATUM, right_on=OWNER)
     deviations = pl.concat([by_size, within], how="diagonal_relaxed").with_columns(pl.col(DEVIATION) * pl.col("share"))
@@ -211,4 +211,4 @@ def _across_clusters(of_strata: Variability, of_clusters: Variability, deviation
     in_both = np.bincount(indices(sums[OWNER]), sums[DEVIATION] ** 2, len(of_strata.error))
     beyond_clusters = np.maximum(of_strata.error**2 - in_both * of_clusters.units / (of_clusters.units - 1), 0)
     total = replace(of_clusters, error=np.hypot(of_clusters.error, np.sqrt(beyond_clusters)))
-    return total.with_freedom_at_most(of_strata.freedom).refused(True, of_strata.reason)
+    return total.with_freedom_at_most(of_strata.freedom).with_reasons_of(of_strata)

@@ -250,3 +250,10 @@ def test_a_null_label_in_one_models_list_drops_the_row_for_both(models):
     rows = pl.DataFrame({"y": [[1], [2], [3]], "whole": [[2], [2], [3]], "holed": [[1, None], [2], [3]]})
     found = pe.compare(rows, "y", models, metric="accuracy", missing="drop")
     assert found.select("value", "baseline_value", "n").row(0) == (1, 1, 2)
+
+
+@pytest.mark.parametrize("method", ["delong", "delta"])
+def test_an_error_in_the_rows_names_the_metric_whatever_the_method(method):
+    rows = pl.DataFrame({"y": [0, 1], "a": [0.2, 0.7], "b": [0.2, None]})
+    with pytest.raises(pe.InputError, match=r'^compare: roc_auc: "b" has 1 missing'):
+        pe.compare(rows, "y", ["a", "b"], method=method)

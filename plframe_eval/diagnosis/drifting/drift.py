@@ -63,7 +63,8 @@ def drift(
     bins that only one frame fills; the other's share counts as 0.0001. `ks` is the exact Kolmogorov-Smirnov distance
     between the numbers that are not missing, and null for text. `n` counts the current rows.
 
-    A number that at least 0.5% of the reference shares is recognised after rounding to six digits or more.
+    A number that at least 0.5% of the reference shares is recognised after rounding to four significant digits
+    or more, if that moves it by under a thousandth of the distance to the next such number.
 
     Parameters
     ----------

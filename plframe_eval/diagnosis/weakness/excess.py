@@ -28,8 +28,8 @@ Fault: TypeAlias = Literal["more loss", "less loss", "too high", "too low"]
 
 # Probabilities are clipped this far from 0 and 1, as in `log_loss`.
 _EPSILON = sys.float_info.epsilon
-# So few neighbours differ little in their predictions, even in a long tail.
-_ROWS_FOR_SCATTER = 20
+# The usual error at a prediction is that of so many rows, whose predictions differ little even in a long tail.
+_NEIGHBOURS = 20
 # A bias counts only beyond this many standard errors, or the noise of its estimate would pass for excess.
 _BIAS_ERRORS = 3
 _READERS: dict[str | None, type[Reader]] = {"probability": Probabilities, "score": Scores, "number": Numbers}
@@ -157,16 +157,16 @@ def _of_scores(is_positive: Array, rank: Array, weight: Array, loss: Array) -> A
 
 
 def _of_numbers(residual: Array, prediction: pl.Series, weight: Array, quantile: float | None) -> Array:
-    """The absolute error less the usual scatter of the truth at such a prediction. Bias is no part of that scatter."""
+    """The absolute error less the usual one at such a prediction, which is what remains once any bias is removed."""
     # Squares of these neither overflow nor vanish.
     scale = np.abs(residual).max() or 1.0
     residual = residual / scale
     below = prediction.rank("min").to_numpy() - 1
-    # The bias needs many rows to show, and the scatter needs rows whose predictions are close.
-    wide = _bins(below, max(math.isqrt(len(below)), _ROWS_FOR_SCATTER))
-    scatter = np.abs(residual - _bias(residual, wide, weight, quantile)[wide])
-    narrow = _bins(below, _ROWS_FOR_SCATTER)
-    excess: Array = scale * (np.abs(residual) - _means(scatter, narrow, weight)[narrow])
+    # The bias needs many rows to show, and the usual error needs rows whose predictions are close.
+    wide = _bins(below, max(math.isqrt(len(below)), _NEIGHBOURS))
+    unbiased = np.abs(residual - _bias(residual, wide, weight, quantile)[wide])
+    narrow = _bins(below, _NEIGHBOURS)
+    excess: Array = scale * (np.abs(residual) - _means(unbiased, narrow, weight)[narrow])
     return excess
 
 

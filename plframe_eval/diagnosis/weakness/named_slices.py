@@ -1,4 +1,4 @@
-"""Whether one of the slices that the user named with `by=` is weak, and not just unlucky or hard.
+"""Whether one of the slices that the user named with `by=` is weak, and not just hard, or worse by chance.
 
 A slice is weak if the metric is worse there, and if its rows show a *fault*, such as more loss than their predictions
 lead one to expect. A sample of the rows points to the likeliest slice for each fault, and all the rows then test it.
@@ -17,7 +17,7 @@ from plframe_eval.engine.request import Request
 from plframe_eval.uncertainty.confidence import Confidence
 
 # A slice with a lower z-value could not pass the test, which is then spared.
-_LEAST_SCORE = 0.5
+_LEAST_Z = 0.5
 
 
 def weakest_slice(
@@ -50,7 +50,7 @@ def weakest_slice(
         variances = np.bincount(slice_of_row, losses**2) + sizes * np.mean(losses**2)
         scores = np.bincount(slice_of_row, losses) / np.sqrt(np.where(variances > 0, variances, 1))
         position = int(np.where(sizes >= min_rows, scores, -np.inf).argmax())
-        if scores[position] >= _LEAST_SCORE:
+        if scores[position] >= _LEAST_Z:
             candidates.append((scores[position], fault, position))
     for _, fault, position in sorted(candidates, reverse=True):
         figures = tested_slice(request, has_keys(keys[position]), excess, fault, confidence)

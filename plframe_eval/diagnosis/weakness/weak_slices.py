@@ -22,7 +22,7 @@ from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.errors import InputError, public, require_count, show, warn, warn_unused
 from plframe_eval.evaluation.evaluate import plan_measures
-from plframe_eval.evaluation.options import review_options
+from plframe_eval.evaluation.options import require_thresholds, review_options
 from plframe_eval.inputs.columns import Column, Columns, expanded
 from plframe_eval.inputs.frames import Frame, deferred, same_kind, with_categories
 from plframe_eval.inputs.labels import Label, is_text
@@ -120,7 +120,7 @@ def weak_slices(
     for argument, value in {"max_depth": max_depth, "min_rows": min_rows, "top": top}.items():
         require_count(argument, value, least=1)
     metrics = resolve_metrics(metric)
-    confidence = Confidence.of(ci, "auto", cluster, 1000, seed)
+    confidence = Confidence.of(ci, "auto", cluster, Confidence.n_resamples, seed)
     source, categories = with_categories(frame)
     if not (searched := expanded(source, over)):
         raise InputError("over= names no column. Pass those that may tell weak rows from others.")
@@ -149,6 +149,7 @@ def weak_slices(
     if average == "per_class":
         raise InputError('with average="per_class" the metric would not be one number. Choose an average.')
     require_direction(metrics[0])
+    require_thresholds(request)
     plan_measures(request)
     review_options(request)
 

@@ -26,6 +26,7 @@ from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.influence import typical_by_class
 from plframe_eval.uncertainty.variance.units import Units
 
+# What one point takes while its band is worked out, with the moved copies of its curve.
 _BYTES_PER_POINT = 400
 # A band needs more than one effective row of each class. The margin above 1 is for rounding.
 _ONE_ROW = 1.001

@@ -129,10 +129,13 @@ def _points_along(points: pl.DataFrame, kind: str) -> tuple[pl.DataFrame, pl.Exp
     """Anchors at about equal distances along a threshold curve, and their height as a formula of the counts."""
     stretch = (pl.col("distance") / pl.col("distance").max() * _N_ANCHORS + _OFFSET).floor()
     anchors = points.filter(((stretch.diff() != 0).fill_null(True) | (pl.col("point") == pl.max("point"))).over(SLICE))
-    rise, run = (
-        (axis.shift(-1).fill_null(axis) - axis.shift().fill_null(axis)).over(SLICE) for axis in map(pl.col, "yx")
-    )
-    anchors = anchors.with_columns(fn=COUNTS.fn, tn=COUNTS.tn, steepness=ratio(rise, run).fill_null(0))
+
+    def change(axis: pl.Expr) -> pl.Expr:
+        """From the anchor before to the one after."""
+        return (axis.shift(-1).fill_null(axis) - axis.shift().fill_null(axis)).over(SLICE)
+
+    steepness = ratio(change(pl.col("y")), change(pl.col("x"))).fill_null(0)
+    anchors = anchors.with_columns(fn=COUNTS.fn, tn=COUNTS.tn, steepness=steepness)
     # Calling no row positive has the same height in any sample. So has calling all, except in precision, but that
     # point stays if the curve has no other.
     last_may_stay = (pl.len().over(SLICE) <= 2) | (kind == "pr")

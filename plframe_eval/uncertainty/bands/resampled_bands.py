@@ -1,7 +1,7 @@
 """Bands from the bootstrap: the percentile interval of a curve's y at the x of each of its points.
 
-The bootstrap hands over one slice (the rows of one value of `by=`) at a time, as a `SliceGroup`. A `Replicator` is
-made: a function from `counts`, how often each resample draws each unit, to values by point and resample. Each value is
+The bootstrap hands over one slice (the rows of one value of `by=`) at a time, as a `SliceGroup`. Its `Replicator` is
+a function from `counts`, how often each resample draws each unit, to values by point and resample. Each value is
 labelled with the number of its `point`.
 """
 
@@ -47,8 +47,8 @@ def resampled_bands(
                 chosen=((is_first_or_spaced | (pl.len() <= _MOST_POINTS)) & ~NOTHING_CALLED).over(SLICE)
             )
             read = points.filter("chosen")[SLICE, "point", "threshold", "x"]
-        on = partial(_replicator, detached(rows), read, kind)
-        bootstrap.want(percentile_interval, Statistic(on, _BYTES_PER_ROW, labelled=True), rows.counted)
+        heights = Statistic(partial(_replicator, detached(rows), read, kind), _BYTES_PER_ROW, labelled=True)
+        bootstrap.want(percentile_interval, heights, rows.counted)
         tables.append(points)
     return map(_with_bounds, tables, bootstrap.run(findings))
 

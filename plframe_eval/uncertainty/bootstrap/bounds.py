@@ -41,7 +41,10 @@ def percentile_interval(replicates: Replicates, tail: float) -> dict[str, Array]
 
 
 def standard_error(replicates: Replicates, tail: float) -> dict[str, Array]:
-    """`error, freedom, skew, n_undefined`. The error is the draws'; degrees of freedom and skew are the jackknife's."""
+    """`error, freedom, skew, n_undefined`. The error is the draws'; degrees of freedom and skew are the jackknife's.
+
+    It takes `tail` only to be called as the intervals are.
+    """
     # Unlike a sum of squares, `hypot` neither overflows nor vanishes.
     root_of_squares = np.hypot.reduce(_centred(replicates.draws), axis=1)
     error = root_of_squares / np.sqrt(np.maximum(_n_defined(replicates.draws)[:, 0] - 1, 1)) * _widening(replicates)

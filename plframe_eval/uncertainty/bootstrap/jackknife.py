@@ -18,7 +18,6 @@ from plframe_eval.engine.survey import Findings
 from plframe_eval.uncertainty.bootstrap.replicates import Pace, on_draws, without
 from plframe_eval.uncertainty.bootstrap.resampling import sampled
 from plframe_eval.uncertainty.bootstrap.slice_groups import LABEL, SliceGroup, Statistic, slice_groups
-from plframe_eval.uncertainty.bootstrap.slice_groups import UNIT as NUMBER
 from plframe_eval.uncertainty.variance.units import DEVIATION, PERIOD, ROWS, UNIT, UnitKeys
 
 N_GROUPS = 64
@@ -59,8 +58,9 @@ def _of_group(statistic: Statistic, group: SliceGroup, pace: Pace) -> pl.DataFra
     replicator = statistic.on(group)
     count = group.units
     (values,) = on_draws(count, [replicator], partial(without, np.arange(count)), count, pace)
-    sizes = group.rows.group_by(SLICE, NUMBER, _LEFT_OUT).agg(pl.len().cast(pl.Float64).alias(ROWS))
-    sizes = sizes.with_columns(group.slices.gather(sizes[SLICE])).sort(NUMBER)
+    # In a group's rows, `unit` numbers what is left out, be that clusters or periods.
+    sizes = group.rows.group_by(SLICE, UNIT, _LEFT_OUT).agg(pl.len().cast(pl.Float64).alias(ROWS))
+    sizes = sizes.with_columns(group.slices.gather(sizes[SLICE])).sort(UNIT)
     # In this order, by key and then by what was left out, the table's rows are those of the values.
     table = replicator.keys.join(sizes, on=SLICE, maintain_order="left_right")
     table = table.with_columns(value=pl.Series(values.ravel(), nan_to_null=True))
@@ -69,7 +69,7 @@ def _of_group(statistic: Statistic, group: SliceGroup, pace: Pace) -> pl.DataFra
 
 
 def _periods_merged(rows: pl.DataFrame) -> pl.DataFrame:
-    """The rows with each slice's periods merged into blocks, which take the number of their first period."""
+    """The rows with each slice's periods merged into longer spans, which take the number of their first period."""
     place = pl.col(_LEFT_OUT).rank("dense").cast(pl.Int64) - 1
-    block = (place * N_GROUPS // (place.max() + 1)).over(SLICE)
-    return rows.with_columns(block=block).with_columns(pl.min(_LEFT_OUT).over(SLICE, "block"))
+    span = (place * N_GROUPS // (place.max() + 1)).over(SLICE)
+    return rows.with_columns(span=span).with_columns(pl.min(_LEFT_OUT).over(SLICE, "span"))

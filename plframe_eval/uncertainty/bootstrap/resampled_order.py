@@ -14,8 +14,9 @@ from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.reducer import columns_read
-from plframe_eval.uncertainty.bootstrap.slice_groups import UNIT, SliceGroup
+from plframe_eval.uncertainty.bootstrap.slice_groups import SliceGroup
 from plframe_eval.uncertainty.order_formula import NEUTRAL, OrderFormula
+from plframe_eval.uncertainty.variance.units import UNIT
 
 
 def resampled_order(formula: OrderFormula, group: SliceGroup) -> tuple[Callable[[Array], Array], int]:

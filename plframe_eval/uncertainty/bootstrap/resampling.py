@@ -1,8 +1,8 @@
 """The bootstrap: one pass over whole slices that resamples them for every statistic of a call.
 
 A `Measure` is one metric of one model. Its `Sample` picks what is resampled: the rows that count or, for a top-k
-metric, whole ranked lists. Its `Statistic` gives its values on the resamples, and a `Summary` turns those `Replicates`
-into columns, such as an interval's bounds. `Request.units` names the columns of `query=`, `cluster=` and `time=`.
+metric, whole ranked lists. Its `Statistic` gives its values on the resamples, and a `Summariser` turns those
+`Replicates` into columns, such as an interval's bounds.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ from plframe_eval.uncertainty.bootstrap.statistics import statistic_of, weighted
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.variance.variability import LEAST_UNITS
 
-Summary: TypeAlias = Callable[[Replicates, float], dict[str, Array]]
+Summariser: TypeAlias = Callable[[Replicates, float], dict[str, Array]]
 """From a statistic's replicates and the chance in each tail to its columns of the result."""
 Sample: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
 """From rows to a row for each thing that is sampled, in order, with `slice` and the columns of clusters and times."""
@@ -52,17 +52,17 @@ class Bootstrap:
         self._request = request
         self._confidence = confidence
         self._jobs: dict[object, _Job] = {}
-        self._summaries: list[Summary] = []
+        self._summarisers: list[Summariser] = []
 
-    def want(self, summary: Summary, statistic: Statistic, counted: pl.Expr | None) -> int:
+    def want(self, summariser: Summariser, statistic: Statistic, counted: pl.Expr | None) -> int:
         """The position, in the results of `run`, of a statistic of the rows that are `counted`."""
-        return self._add(summary, statistic, partial(counted_rows, counted), identity(counted))
+        return self._add(summariser, statistic, partial(counted_rows, counted), identity(counted))
 
-    def want_measure(self, summary: Summary, measures: Sequence[Measure]) -> int:
+    def want_measure(self, summariser: Summariser, measures: Sequence[Measure]) -> int:
         """The position, in the results of `run`, of a measure or its difference from a second of the same rows."""
         sample, statistic = sampled(self._request, measures)
         key = sample if measures[0].metric.per_query else identity(measures[0].rows.counted)
-        return self._add(summary, statistic, sample, key)
+        return self._add(summariser, statistic, sample, key)
 
     def run(self, findings: Findings) -> list[pl.DataFrame]:
         """For each statistic: `slice, label` and its summary. A slice with too few units has no row."""
@@ -70,37 +70,37 @@ class Bootstrap:
             return []
         # The step may go to other processes, so it must not hold the request.
         jobs = list(self._jobs.values())
-        summaries = self._summaries
+        summarisers = self._summarisers
         confidence = self._confidence
         cluster = self._request.units["cluster"]
         pace = Pace.of(findings.workers.budget)
 
-        def table(summary: Summary, keys: pl.DataFrame, replicates: Replicates) -> pl.DataFrame:
-            return keys.hstack(pl.DataFrame(summary(replicates, confidence.tail), nan_to_null=True))
+        def table(summariser: Summariser, keys: pl.DataFrame, replicates: Replicates) -> pl.DataFrame:
+            return keys.hstack(pl.DataFrame(summariser(replicates, confidence.tail), nan_to_null=True))
 
         def resample(rows: pl.DataFrame) -> list[pl.DataFrame]:
             # A first table without rows gives the columns, should no slice have enough units.
             no_keys = pl.DataFrame(schema={SLICE: pl.get_index_type(), LABEL: pl.String})
             no_values = np.empty((0, 1))
             nothing = Replicates(no_values, no_values, no_values, LEAST_UNITS)
-            tables = [[table(summary, no_keys, nothing)] for summary in summaries]
+            tables = [[table(summariser, no_keys, nothing)] for summariser in summarisers]
             for job in jobs:
                 fitting = max(pace.numbers // (confidence.n_resamples * len(job.statistics)), 1)
                 for group in slice_groups(job.sample(rows), cluster, pace.most_rows, 1 if job.labelled else fitting):
                     replicators = [statistic.on(group) for statistic in job.statistics.values()]
                     results = replicate(group.units, replicators, confidence, pace)
                     for position, replicator, replicates in zip(job.statistics, replicators, results, strict=True):
-                        tables[position].append(table(summaries[position], replicator.keys, replicates))
+                        tables[position].append(table(summarisers[position], replicator.keys, replicates))
             return [pl.concat(pieces, rechunk=True) for pieces in tables]
 
         held = max(sum(statistic.bytes_per_row for statistic in job.statistics.values()) for job in jobs)
         parts = whole_slices(findings, resample, "the bootstrap", bytes_per_row=pace.bytes_per_row + held)
         return [pl.concat(tables) for tables in zip(*parts, strict=True)]
 
-    def _add(self, summary: Summary, statistic: Statistic, sample: Sample, sample_key: object) -> int:
+    def _add(self, summariser: Summariser, statistic: Statistic, sample: Sample, sample_key: object) -> int:
         """Note a statistic, with the others whose samples have this key, and return its position."""
-        position = len(self._summaries)
-        self._summaries.append(summary)
+        position = len(self._summarisers)
+        self._summarisers.append(summariser)
         job = self._jobs.setdefault((sample_key, statistic.labelled), _Job(sample, statistic.labelled, {}))
         job.statistics[position] = statistic
         return position

@@ -15,9 +15,9 @@ import polars as pl
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.uncertainty.variance.units import UNIT
 from plframe_eval.uncertainty.variance.variability import LEAST_UNITS
 
-UNIT = "unit"
 LABEL = "label"
 """Tells apart a slice's several values, such as one per class. It is null where there is one."""
 

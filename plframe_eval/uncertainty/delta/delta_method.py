@@ -99,9 +99,8 @@ class Delta:
         if (influence := self._planned[measure](findings)) is None:
             return None
         rows = located(findings.slices.numbered(rows), influence.locators)
-        return rows.with_columns(influence=pl.when(is_counted(measure.rows)).then(influence.of_rows[0]).fill_null(0.0))[
-            "influence"
-        ]
+        of_row = pl.when(is_counted(measure.rows)).then(influence.of_rows[0]).fill_null(0.0)
+        return rows.with_columns(influence=of_row)["influence"]
 
     def _of_lists(self, findings: Findings, measures: Sequence[Measure], keys: UnitKeys) -> Summary:
         """For a top-k metric: a weighted mean over ranked lists, which are the units unless clusters hold them."""
@@ -119,22 +118,23 @@ class Delta:
         query = self._request.units["query"]
         parts = whole_queries(findings, lambda rows: plan.of_batch(lists_in(rows)), query, measures[0].metric.name)
         sums = added(plan.by, parts, findings.workers.budget)
-        total_weight = plan.power_sums(sums, 1)[1]
+        total_weight = plan.power_sums(sums, position=1)[1]
         return self._summary(findings, measures[0], target, plan.measured(target, sums, 0, "lists", 1 / total_weight))
 
     def _summary(self, findings: Findings, measure: Measure, target: Target, measured: Measured) -> Summary:
         """The pass's result, with all that the kind of metric knows about its own errors."""
-        model, *baselines = target.influences
+        model = target.influences[0]
         rare_effect = model.rare_effect
         disagreement = model.disagreement()
         columns = []
-        if not baselines:
+        if len(target.influences) == 1:
             margins, variability = model.margins(measured.variability, bounds_of(measure), self._tail)
             columns = margin_columns(margins)
-        for baseline in baselines:
+        else:
+            baseline = target.influences[1]
             # A difference gets the larger error and the fewer degrees of freedom that either model's rows call for.
             ours, theirs = (influence.corrected(measured.variability) for influence in target.influences)
-            variability = replace(ours, error=np.maximum(ours.error, theirs.error)).refused(True, theirs.reason)
+            variability = replace(ours, error=np.maximum(ours.error, theirs.error)).with_reasons_of(theirs)
             variability = variability.with_freedom_at_most(theirs.freedom)
             rare_effect = rare_effect - baseline.rare_effect
             disagreement = np.fmax(disagreement, baseline.disagreement())

@@ -40,7 +40,6 @@ class Knots:
     """A ranking's knots in all slices, with each slice's weight of `positives` and of `negatives`."""
 
     ranking: Ranking
-
     table: pl.DataFrame
     """`slice, score, tp, fp, tp_above, fp_above`, by slice and then from the highest score down."""
     positives: Array

@@ -122,7 +122,7 @@ class CountInfluence(Influence):
 
 
 def of_counts(request: Request, plan: Measures, measure: Measure, name: str) -> PlannedInfluence:
-    """Plan the influence on a formula of the four counts of two classes."""
+    """Plan the influence on a formula of the four counts of two classes. It takes the arguments of every planner."""
     recipe = measure.recipe
     assert isinstance(recipe, FromCounts)
     rows = measure.rows

@@ -150,6 +150,7 @@ def of_order(request: Request, plan: Measures, measure: Measure, name: str) -> P
     terms = rankings[0].formula.terms
     reads = set(columns_read(term.expr for term in terms))
     if "score" in reads:
+        # Only the median reads the scores themselves, and not just their order.
         return rankings[0].of_median
     is_maximum = any(term.kind != "sum" for term in terms)
     is_pairwise = not reads & {"tp", "tp_above"}
@@ -166,18 +167,18 @@ def of_order(request: Request, plan: Measures, measure: Measure, name: str) -> P
         of_rows = [part.of_rows[0] for part in of_rankings]
         sizes = [evaluated(ranking.sizes, findings.per_slice) for ranking in rankings]
         locators = {column: locate for part in of_rankings for column, locate in part.locators.items()}
-        made = partial(OrderInfluence, is_maximum=is_maximum, is_pairwise=is_pairwise, locators=locators)
+        influence_of = partial(OrderInfluence, is_maximum=is_maximum, is_pairwise=is_pairwise, locators=locators)
         if recipe.is_list:
             value = evaluated(values, findings.per_slice).ravel()
-            return made(value, of_rows, np.hstack(sizes), 1.0, labels=measure.rows.classes)
+            return influence_of(value, of_rows, np.hstack(sizes), 1.0, labels=measure.rows.classes)
         value, cost = evaluated([combined, cost_of_miss], findings.per_slice)
         if combined.meta.eq(values[0]):
-            return made(value, of_rows, sizes[0], 1.0, groups=of_rankings[0].groups, cost_of_miss=cost)
+            return influence_of(value, of_rows, sizes[0], 1.0, groups=of_rankings[0].groups, cost_of_miss=cost)
         # A row moves a mean over rankings through each ranking's value, and through the totals that weight them.
         slopes = summands.slopes(findings)
         through = {column.meta.output_name(): term.fill_null(0.0) for column, term in zip(values, of_rows, strict=True)}
         shares = np.repeat([slopes[column] for column in through], 2, axis=0)
-        return made(value, [chain_rule(through | summands.terms(findings), slopes)], np.vstack(sizes), shares)
+        return influence_of(value, [chain_rule(through | summands.terms(findings), slopes)], np.vstack(sizes), shares)
 
     return influence
 

@@ -68,6 +68,7 @@ def of_ranks(request: Request, plan: Measures, measure: Measure, name: str) -> P
             locators[f"{name} {column}"] = knots.locator()
             segments[column] = _Segments(knots, pl.col(f"{name} {column}") // 2)
             inputs[column] = lookup(segments[column].place, segments[column].of_rows)
+        # `apart` splits the recipe into its formula of means and, second, each mean's term for a row.
         slopes = slopes_of(means.formula, findings.per_slice, list(recipe.apart(inputs, means.name)[1]))
 
         def linear_term(**moved: pl.Expr) -> pl.Expr:
@@ -82,10 +83,8 @@ def of_ranks(request: Request, plan: Measures, measure: Measure, name: str) -> P
             lower, higher = (linear_term(**{column: inputs[column] + step}) for step in (-STEP, STEP))
             terms = {"term": share * linear_term(), "slope": share * (higher - lower) / (2 * STEP)}
             if recipe.denominator_term is not None:
-                terms |= {
-                    "part": share * recipe.denominator_term(inputs),
-                    "squared part": (share * recipe.denominator_term(inputs)) ** 2,
-                }
+                part = share * recipe.denominator_term(inputs)
+                terms |= {"part": part, "squared part": part**2}
             sums = ties.sums(findings, locators, terms)
             per_weight += ties.through_places(finite_or_zero(sums["slope"]))
             # The ties change the mean a little, and the influence must still sum to 0.

@@ -162,9 +162,8 @@ def plan_cost_of_miss(survey: Survey, measure: Measure) -> pl.Expr:
     stake = (if_flagged - if_passed).abs()
     if measure.recipe.kind == "sums":
         # The calls are known, and a row that is already called wrongly has nothing more to lose.
-        stake = pl.max_horizontal(if_flagged, if_passed) - pl.when(rows.prediction).then(if_flagged).otherwise(
-            if_passed
-        )
+        paid = pl.when(rows.prediction).then(if_flagged).otherwise(if_passed)
+        stake = pl.max_horizontal(if_flagged, if_passed) - paid
     stakes = [ratio(rows.sum(pl.when(mask).then(stake)), rows.count(mask)) for mask in (rows.truth, ~rows.truth)]
     formula = pl.max_horizontal(stakes) * typical_weight(rows) / rows.total
     survey.want(formula)

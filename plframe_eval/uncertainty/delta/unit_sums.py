@@ -72,7 +72,7 @@ def measure_targets(
     results = {}
     terms: list[pl.Expr] = []
     locators: Locators = {}
-    first_terms = {}
+    first_terms = {}  # For each target that needs the pass, the position of its first term.
     for target in targets:
         groups = target.influences[0].groups
         if groups is not None and len(target.influences) == 1 and request.weight is None and not keys.columns:

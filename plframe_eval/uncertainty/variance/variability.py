@@ -19,7 +19,7 @@ LEAST_UNITS = 5
 ROUNDING = 1e-12
 """A difference below this share of a value may be rounding alone."""
 
-# Reasons for having no interval, as results word them.
+# Reasons for having no interval. Results and stored estimates hold these very words.
 NO_VARIANCE = "the sample shows no spread"
 PERFECT_ORDER = "a perfect order shows no spread"
 ONE_OF_A_CLASS = "fewer than 2 rows of a class"
@@ -37,7 +37,7 @@ class Variability:
     freedom: Array
     """The error's degrees of freedom, for an interval that allows for skewness by itself."""
     skew: Array
-    """The estimate's skewness, which is the units' over the root of their number."""
+    """The estimate's skewness, which is that of the units' deviations over the root of their number."""
     units: Array
     """The number of units."""
     concentration: Array
@@ -126,6 +126,10 @@ class Variability:
         """With this reason for having no interval `where` that is true, unless there is a reason already."""
         return replace(self, reason=np.where(where & (self.reason == ""), reason, self.reason))
 
+    def with_reasons_of(self, other: Self) -> Self:
+        """With the other's reason for having no interval, wherever this has none."""
+        return self.refused(True, other.reason)
+
     def with_freedom_at_most(self, freedom: Array) -> Self:
         return replace(self, freedom=np.fmin(self.freedom, freedom))
 
@@ -157,7 +161,7 @@ class Variability:
         """With the other's variance added, as an independent part of the same units."""
         both = type(self)(*map(np.append, vars(self).values(), vars(other).values()))
         total = both.summed(np.tile(np.arange(len(self.error)), 2), len(self.error))
-        return replace(total, units=self.units, reason=self.reason).refused(True, other.reason)
+        return replace(total, units=self.units, reason=self.reason).with_reasons_of(other)
 
     def or_wider(self, coarse: Self, *, is_expected: Array | bool = True) -> Self:
         """For each estimate, the error from coarser units, such as periods, where that is the larger.

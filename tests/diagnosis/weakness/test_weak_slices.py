@@ -254,3 +254,9 @@ def test_bad_input_is_refused(options, message):
     rows = customers(100).with_columns(pair=pl.concat_list("a", "b"))
     with pytest.raises(pe.InputError, match=message):
         pe.weak_slices(rows, **{"y_true": "y", "y_score": "p", "over": OVER} | options)
+
+
+def test_a_threshold_for_another_model_is_refused():
+    rows = pl.DataFrame({"y": [0, 1], "p": [0.2, 0.7], "town": ["a", "b"]})
+    with pytest.raises(pe.InputError, match=r'^weak_slices: threshold= names "q", which is no model'):
+        pe.weak_slices(rows, "y", "p", over="town", metric="f1", threshold={"q": 0.5})
