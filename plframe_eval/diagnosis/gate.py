@@ -100,10 +100,9 @@ def _verdict(metric: Metric, margins: Mapping[str, float]) -> pl.Expr:
 def _margins(margin: float | Mapping[str, float], names: Sequence[str]) -> dict[str, float]:
     """The checked margin for each of these metrics."""
     margins = dict(margin) if isinstance(margin, Mapping) else dict.fromkeys(names, margin)
-    for name, value in margins.items():
+    for name in margins:
         if name not in names:
             raise InputError(f"margin= names {show(name)}, which is no metric here. {suggestion(str(name), names)}")
-        require_number("margin", value)
     if lacking := [name for name in names if name not in margins]:
         raise InputError(f"{keyword('margin')} has none for {listing(lacking)}. Give each metric its own.")
-    return {name: float(value) for name, value in margins.items()}
+    return {name: require_number("margin", value) for name, value in margins.items()}

@@ -65,7 +65,7 @@ def _pruned(points: pl.DataFrame, max_points: int) -> pl.DataFrame:
     kept = np.repeat(~long, sizes)
     points = points.with_columns(pl.Series(_LONG, ~kept))
     gap = tpr - fpr
-    for chosen in firsts, firsts + lengths - 1, _first_max(gap, firsts), _first_max(gap, firsts, np.minimum):
+    for chosen in firsts, firsts + lengths - 1, _first_max(gap, firsts), _first_max(-gap, firsts):
         kept[chosen] = True
     return points.filter(kept)
 
@@ -119,6 +119,7 @@ def _coordinates(points: pl.DataFrame, axes: list[str]) -> list[Array]:
     fp = points["fp"].to_numpy()
     positives = totals["positives"].to_numpy()
     negatives = totals["negatives"].to_numpy()
+    # Only the axes that are asked for are computed.
     shares: dict[str, Callable[[], tuple[Array, Array]]] = {
         "tpr": lambda: (tp, positives),
         "fpr": lambda: (fp, negatives),
@@ -152,8 +153,8 @@ def _groups(values: Array) -> tuple[Array, Array]:
     return starts, np.diff(starts, append=len(values))
 
 
-def _first_max(values: Array, starts: Array, larger: np.ufunc = np.maximum) -> Array:
-    """The position of the first greatest value from each start to the next; with `np.minimum`, the least."""
-    greatest = np.repeat(larger.reduceat(values, starts), np.diff(starts, append=len(values)))
+def _first_max(values: Array, starts: Array) -> Array:
+    """The position of the first greatest value from each start to the next."""
+    greatest = np.repeat(np.maximum.reduceat(values, starts), np.diff(starts, append=len(values)))
     hits = np.flatnonzero(values == greatest)
     return hits[np.searchsorted(hits, starts)]

@@ -7,7 +7,7 @@ above. `tail` is the chance of a miss on each side.
 """
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -28,10 +28,7 @@ DEFAULTS = {
     **dict.fromkeys(["skew", "concentration", "rare_effect", "disagreement"], 0.0),
 }
 """The numbers that an `Estimate` holds about each value, with what they are where its method does not tell."""
-# One row of all the columns that a table may lack. Repeating a Series is several times quicker than making one.
-_UNKNOWN = pl.DataFrame(
-    [DEFAULTS], {**dict.fromkeys(DEFAULTS, pl.Float64), "reason": pl.String, "n_undefined": pl.Int64}
-).get_columns()
+_OTHER_TYPES = {"reason": pl.String, "n_undefined": pl.Int64}
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,12 +58,8 @@ class Estimate:
     @classmethod
     def of(cls, table: pl.DataFrame, bounds: Bounds = (None, None)) -> Self:
         """An estimate without deviations, from a table that may lack what is not known."""
-        defaults = {column.name: column for column in _UNKNOWN}
-        for name, bound in zip(["least", "most"], bounds, strict=True):
-            defaults[name] = pl.Series(name, [bound], pl.Float64)
-        present = table.columns
-        lacking = [column.new_from_index(0, table.height) for name, column in defaults.items() if name not in present]
-        return cls(table.hstack(lacking))
+        lacking = [column for column in _defaults(*bounds) if column.name not in table]
+        return cls(table.hstack([column.new_from_index(0, table.height) for column in lacking]))
 
     @cached_property
     def variability(self) -> Variability:
@@ -118,8 +111,7 @@ class Estimate:
         Without any variance, nothing tells how alike a cluster's rows are, so a whole cluster may be such rows.
         """
         # A top-k metric rests on its ranked lists, and any other on its rows.
-        n_rows, n_lists = floats(self.table, "n", "n_queries" if "n_queries" in self.table else "n")
-        n = np.where(np.isnan(n_lists), n_rows, n_lists)
+        n = self.table.select(pl.coalesce(pl.col("^n_queries$"), "n")).to_series().to_numpy()
         varies = self.variability.error > 0
         share = np.where(varies, self.variability.excess_kurtosis, 1) / n
         return share, np.where(varies, 1, np.fmax(n / self.variability.units, 1))
@@ -192,3 +184,10 @@ def within_bounds(end: pl.Expr) -> pl.Expr:
 def margin_columns(margins: Array) -> list[pl.Series]:
     """The columns `below` and `above`, from margins by side."""
     return [pl.Series("below", margins[0], nan_to_null=True), pl.Series("above", margins[1], nan_to_null=True)]
+
+
+@lru_cache
+def _defaults(least: float | None, most: float | None) -> list[pl.Series]:
+    """One row of each column that a table may lack. Repeating a Series is several times quicker than making one."""
+    defaults = DEFAULTS | {"least": least, "most": most, "reason": None, "n_undefined": None}
+    return [pl.Series(name, [default], _OTHER_TYPES.get(name, pl.Float64)) for name, default in defaults.items()]

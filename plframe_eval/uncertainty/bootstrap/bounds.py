@@ -9,6 +9,7 @@ import polars as pl
 
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.uncertainty.bootstrap.replicates import Replicates
+from plframe_eval.uncertainty.variance.margins import critical
 from plframe_eval.uncertainty.variance.variability import LEAST_UNITS, NO_VARIANCE, ROUNDING, Variability
 
 _MOST_UNDEFINED = 0.22
@@ -69,13 +70,11 @@ def why_none(summary: pl.Expr) -> pl.Expr:
 
 def _widened(replicates: Replicates, shares: Array, freedom: Array | float, tail: float) -> dict[str, Array]:
     """The draws' quantiles at two `shares`, moved outwards as far as Student's interval exceeds the normal one."""
-    from scipy.special import ndtri, stdtrit
-
     value = replicates.value
     ends = _quantiles(replicates.draws, shares)
     n_undefined, is_usable = _undefined(replicates)
     is_usable &= ends[:, 1] - ends[:, 0] > ROUNDING * np.abs(value[:, 0])
-    stretch = _widening(replicates) * stdtrit(freedom, tail) / ndtri(tail)
+    stretch = _widening(replicates) * critical(freedom, tail) / critical(np.inf, tail)
     lower, upper = np.where(is_usable, (value + (ends - value) * stretch).T, np.nan)
     return {"lower": lower, "upper": upper, "n_undefined": n_undefined}
 

@@ -43,8 +43,8 @@ def jackknife(request: Request, findings: Findings, measures: Sequence[Measure],
         rows = sample(rows)
         tables = [pl.DataFrame(schema=_SCHEMA)]
         for name, key in keys.columns.items():
-            keyed = rows.with_columns((key % N_GROUPS if name == UNIT else key).alias(_LEFT_OUT))
-            keyed = keyed if name == UNIT else _periods_merged(keyed)
+            keyed = rows.with_columns(key.alias(_LEFT_OUT))
+            keyed = keyed.with_columns(pl.col(_LEFT_OUT) % N_GROUPS) if name == UNIT else _periods_merged(keyed)
             for group in slice_groups(keyed, [_LEFT_OUT], pace.most_rows, most_slices, least_units=2):
                 tables.append(_of_group(statistic, group, pace).rename({_LEFT_OUT: name}))
         return pl.concat(tables, how="diagonal")

@@ -17,12 +17,13 @@ from plframe_eval.inputs.reducer import columns_read
 from plframe_eval.uncertainty.bootstrap.slice_groups import SliceGroup
 from plframe_eval.uncertainty.order_formula import NEUTRAL, OrderFormula
 from plframe_eval.uncertainty.variance.units import UNIT
+from plframe_eval.uncertainty.variance.variability import indices
 
 
 def resampled_order(formula: OrderFormula, group: SliceGroup) -> tuple[Callable[[Array], Array], int]:
     """The function from counts by draw and unit to values by slice and draw, and its arrays' length for one draw."""
     binned = _binned(formula.rows, group)
-    slices, steps, bins = (binned[name].cast(pl.Int64).to_numpy() for name in (SLICE, "step", "bin"))
+    slices, steps, bins = (indices(binned[name]) for name in (SLICE, "step", "bin"))
     n_steps = int(steps.max(initial=0)) + 1
     weights_of = group.bin_totals(binned, (bins * len(group) + slices) * n_steps + steps, 3 * len(group) * n_steps)
     scores = np.zeros((len(group), n_steps, 1))

@@ -16,7 +16,7 @@ from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.uncertainty.variance.units import UNIT
-from plframe_eval.uncertainty.variance.variability import LEAST_UNITS
+from plframe_eval.uncertainty.variance.variability import LEAST_UNITS, indices
 
 LABEL = "label"
 """Tells apart a slice's several values, such as one per class. It is null where there is one."""
@@ -38,17 +38,22 @@ class SliceGroup:
     @cached_property
     def slice_of(self) -> Array:
         """Each row's slice in the group."""
-        return self.rows[SLICE].cast(pl.Int64).to_numpy()
+        return indices(self.rows[SLICE])
 
     @cached_property
     def unit_of(self) -> Array:
         """Each row's unit in its slice."""
-        return self.rows[UNIT].cast(pl.Int64).to_numpy()
+        return indices(self.rows[UNIT])
 
     def read(self, rows: Rows) -> pl.DataFrame:
         """`slice, unit, truth, prediction, weight` of each row, for a metric that reads these checked columns."""
-        weight = pl.lit(1.0) if rows.weight is None else rows.weight
-        return self.rows.select(SLICE, UNIT, truth=rows.truth, prediction=rows.prediction, weight=weight)
+        return self.rows.select(
+            SLICE,
+            UNIT,
+            truth=rows.truth,
+            prediction=rows.prediction,
+            weight=1.0 if rows.weight is None else rows.weight,
+        )
 
     def bin_totals(self, rows: pl.DataFrame, bins: Array, n_bins: int) -> Callable[[Array], Array]:
         """The function from counts to weights by bin and draw, given each row's `unit`, `weight` and bin."""

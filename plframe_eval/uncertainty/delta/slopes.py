@@ -30,8 +30,7 @@ _FEW_ROWS = 256
 
 def slopes_of(formula: pl.Expr, table: pl.DataFrame, names: Sequence[str]) -> dict[str, Array]:
     """The derivative of an elementwise formula in each of the named columns, at each row of the table."""
-    read = {*names, *formula.meta.root_names()}
-    table = pl.DataFrame([table[name].cast(pl.Float64) if name in names else table[name] for name in read])
+    table = table.select(*{*names, *formula.meta.root_names()}).cast(dict.fromkeys(names, pl.Float64))
     value = evaluated([formula], table)[0]
     slopes: dict[str, Array] = {}
     unsettled = dict.fromkeys(names, np.isfinite(value))

@@ -29,6 +29,8 @@ from plframe_eval.uncertainty.variance.variability import Variability, finite_or
 
 # A term's value, its square, and the copies that grouping them makes.
 _BYTES_PER_TERM = 256
+# Fewer clusters than this are grouped as quickly by hashing, whose table then stays in the cache.
+_LEAST_INDEXED = 2**11
 
 
 class Measured(NamedTuple):
@@ -160,10 +162,10 @@ class UnitSums:
         read = located(rows, self._locators).lazy().with_columns(**self._terms)
         if self.by == [UNIT]:
             # Clusters that are close whole numbers are indexed. With 50,000 of them, hashing takes a call 1.2 to 1.35
-            # times as long. Merged clusters are always numbered so.
+            # times as long. Merged clusters are numbered so too.
             unit = self._keys.columns[UNIT].alias(UNIT)
             key, *more_keys = rows.select(unit if self._keys.are_merged else unit.meta.root_names())
-            if not more_keys and (span := span_of(key, len(key))):
+            if not more_keys and (span := span_of(key, len(key))) and len(span) >= _LEAST_INDEXED:
                 sums = sums_by_place(key, span, partial(_powers_by_place, read.select(*self._terms).collect()))
                 return sums if self._keys.are_merged else sums.select_seq(unit, pl.exclude(key.name))
         totals = []

@@ -5,7 +5,14 @@ from polars.testing import assert_frame_equal
 from scipy import stats
 
 import plframe_eval as pe
+from plframe_eval.uncertainty.delta import unit_sums
 from plframe_eval.uncertainty.variance import units
+
+
+@pytest.fixture(autouse=True, params=[1, 2**20], ids=["indexed", "hashed"])
+def grouping(request, monkeypatch):
+    """Every test runs with both ways of summing clusters that are close whole numbers."""
+    monkeypatch.setattr(unit_sums, "_LEAST_INDEXED", request.param)
 
 
 @pytest.fixture(scope="module")
