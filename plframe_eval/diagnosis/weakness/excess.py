@@ -152,8 +152,7 @@ def _of_scores(is_positive: Array, rank: Array, weight: Array, loss: Array) -> A
         places, group = np.unique(place[is_in_class], return_inverse=True)
         return np.interp(place, places, _means(loss[is_in_class], group, weight[is_in_class]))
 
-    excess: Array = loss - chance * loss_of(is_positive) - (1 - chance) * loss_of(~is_positive)
-    return excess
+    return loss - chance * loss_of(is_positive) - (1 - chance) * loss_of(~is_positive)
 
 
 def _of_numbers(residual: Array, prediction: pl.Series, weight: Array, quantile: float | None) -> Array:
@@ -190,5 +189,4 @@ def _bins(below: Array, size: int) -> Array:
 
 def _means(values: Array, groups: Array, weight: Array) -> Array:
     """The weighted mean of each group. The groups are numbered from 0."""
-    means: Array = np.bincount(groups, weight * values) / np.bincount(groups, weight)
-    return means
+    return np.bincount(groups, weight * values) / np.bincount(groups, weight)

@@ -105,8 +105,7 @@ def _centred(values: Array) -> Array:
 
 def _n_defined(values: Array) -> Array:
     """How many of each row's values are defined, as one column."""
-    n_defined: Array = np.count_nonzero(~np.isnan(values), axis=1, keepdims=True)
-    return n_defined
+    return np.count_nonzero(~np.isnan(values), axis=1, keepdims=True)
 
 
 def _undefined(replicates: Replicates) -> tuple[Array, Array]:

@@ -47,13 +47,8 @@ class SliceGroup:
 
     def read(self, rows: Rows) -> pl.DataFrame:
         """`slice, unit, truth, prediction, weight` of each row, for a metric that reads these checked columns."""
-        return self.rows.select(
-            SLICE,
-            UNIT,
-            truth=rows.truth,
-            prediction=rows.prediction,
-            weight=1.0 if rows.weight is None else rows.weight,
-        )
+        weight = 1.0 if rows.weight is None else rows.weight
+        return self.rows.select(SLICE, UNIT, truth=rows.truth, prediction=rows.prediction, weight=weight)
 
     def bin_totals(self, rows: pl.DataFrame, bins: Array, n_bins: int) -> Callable[[Array], Array]:
         """The function from counts to weights by bin and draw, given each row's `unit`, `weight` and bin."""

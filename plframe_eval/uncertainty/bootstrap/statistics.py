@@ -71,8 +71,7 @@ def calibration_noise(rows: Rows, n_bins: int, strategy: Strategy, group: SliceG
     totals_of = group.bin_totals(read, group.slice_of, len(group))
 
     def shares(counts: Array) -> Array:
-        shares: Array = gaps_of(counts).reshape(len(group), n_bins, -1) / totals_of(counts)[:, None]
-        return shares
+        return gaps_of(counts).reshape(len(group), n_bins, -1) / totals_of(counts)[:, None]
 
     measured = shares(np.ones((1, group.units)))
     return Replicator(group.keys(), lambda counts: np.abs(shares(counts) - measured).sum(axis=1), len(group) * n_bins)
