@@ -23,6 +23,7 @@ from plframe_eval.uncertainty.variance.variability import NO_VARIANCE, Variabili
 DEVIATIONS = pl.Schema(
     {OWNER: pl.get_index_type(), UNIT: pl.UInt64, PERIOD: pl.Int32, DEVIATION: pl.Float64, ROWS: pl.Float64}
 )
+_NO_DEVIATIONS = pl.LazyFrame(schema=DEVIATIONS)
 DEFAULTS = {
     **dict.fromkeys(["error", "freedom", "units", "below", "above", "least", "most"]),
     **dict.fromkeys(["skew", "concentration", "rare_effect", "disagreement"], 0.0),
@@ -53,7 +54,7 @@ class Estimate:
     """
 
     table: pl.DataFrame
-    deviations: pl.LazyFrame = field(default_factory=lambda: pl.LazyFrame(schema=DEVIATIONS))
+    deviations: pl.LazyFrame = field(default_factory=_NO_DEVIATIONS.clone)
 
     @classmethod
     def of(cls, table: pl.DataFrame, bounds: Bounds = (None, None)) -> Self:
@@ -172,7 +173,7 @@ class Estimate:
 
 def as_deviations(rows: pl.LazyFrame) -> pl.LazyFrame:
     """The columns of `DEVIATIONS`, with nulls for a key that the rows lack, and 0 for a deviation that is undefined."""
-    complete = pl.concat([pl.LazyFrame(schema=DEVIATIONS), rows], how="diagonal_relaxed")
+    complete = pl.concat([_NO_DEVIATIONS, rows], how="diagonal_relaxed")
     return complete.select(*DEVIATIONS).cast(DEVIATIONS).with_columns(pl.col(DEVIATION).fill_nan(0).fill_null(0))
 
 

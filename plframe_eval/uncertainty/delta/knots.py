@@ -94,7 +94,7 @@ def plan_knots(sorts: Sorts, ranking: Ranking) -> Callable[[Findings], Knots | N
         if by_slice["knots"].dtype == pl.Null:
             return None
         table = by_slice.explode("knots", empty_as_null=False, keep_nulls=False).unnest("knots")
-        if ((table["score"].diff() == 0) & (table[SLICE].diff() == 0)).any():
+        if table[SLICE, "score"].n_unique() < table.height:
             return None
         return Knots(ranking, table, *evaluated(list(ranking.class_totals.values()), findings.per_slice))
 
