@@ -16,7 +16,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.values import is_number
-from plframe_eval.models.foreign.encoding import FeatureEncoding, as_frame
+from plframe_eval.models.foreign.encoding import FeatureEncoding, as_frame, with_common_numbers
 from plframe_eval.models.foreign.libraries import Library, LightGBM, library_of
 from plframe_eval.models.foreign.sub_estimators import contents_of, is_a, is_estimator, replaced
 from plframe_eval.models.learner import require_params
@@ -215,6 +215,8 @@ class Booster:
                 "for you. Turn it into numbers; or for text, cast it to pl.Categorical and pass "
                 "pe.Estimator(estimator, as_pandas=True)."
             )
+        if not self.encodes and isinstance(features, pl.DataFrame):
+            return with_common_numbers(features)
         if self.encoding is None or (frame := as_frame(features)) is None:
             return features
         return self.encoding.apply(frame, self.library)

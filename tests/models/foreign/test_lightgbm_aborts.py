@@ -14,6 +14,7 @@ from lightgbm import LGBMRegressor
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import StackingRegressor, VotingRegressor
+from sklearn.feature_selection import SelectFromModel
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -109,6 +110,14 @@ def run_every_case():
     for name, model in (ENCODED | UNENCODED | {"hidden": Hiding}).items():
         print(name, "fitted on numbers and asked about text", flush=True)
         assert 'Categorical column "town"' in (error := error_of(model(), NUMBERS, TEXT)) or "Cast it" in error
+    for dtype in (pl.String, pl.Int128):
+        print("a step makes", dtype, flush=True)
+        model = make_pipeline(FunctionTransformer(pl.DataFrame.cast, kw_args={"dtypes": dtype}), Holding(trees()))
+        error = error_of(model, NUMBERS)
+        assert error < 1e-6 if dtype == pl.Int128 else "LightGBM cannot read the String" in error
+    print("a selector as one of our steps", flush=True)
+    with pytest.raises(pe.InputError, match="LightGBM cannot read"):
+        pe.Pipeline([SelectFromModel(trees())], pe.Ridge()).fit(TEXT, **TASK)
     assert methods == (lightgbm.Dataset.__init__, lightgbm.Booster.predict)
 
 
