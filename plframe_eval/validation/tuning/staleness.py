@@ -1,7 +1,7 @@
 """Knowing whether a stored result still holds, in two steps.
 
 1. A result is stored under a *digest*, a hash of the pickle of what it was computed from: rows, splits, model and
-   metric. A library's class or function counts by its name and version, and the user's own by its source text.
+   metric. A library's class or function counts by its name and version, and the user's own by its code.
 2. A digest cannot see all that the user's code reads, such as a global, a helper or a file. So some stored results are
    computed again, and `is_stale` compares them.
 
@@ -11,17 +11,13 @@ hashed makes every stored result miss.
 
 import dataclasses
 import hashlib
-import inspect
 import math
 import pickle
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
-from tokenize import TokenError
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
 import polars as pl
 
@@ -63,6 +59,11 @@ def digest_of_rows(rows: FitRows, splits: Sequence[Split], *options: object) -> 
     return digest_of([table.cached("digest", of_table), parts, *options])
 
 
+def has_own_code(thing: object) -> bool:
+    """Whether it holds a function or a class that is no installed library's."""
+    return not all(map(_library_version, _Hasher(thing).seen))
+
+
 def is_stale(stored: Score, compute: Callable[[], Score], computed_by: object, notes: list[str]) -> bool:
     """Whether computing a stored score again shows that it no longer holds. `computed_by` is its model and metric.
 
@@ -74,7 +75,7 @@ def is_stale(stored: Score, compute: Callable[[], Score], computed_by: object, n
         return False
     if fresh.error or _agree(fresh, compute()):
         return True
-    if all(_library_version(code) for code in _Hasher(computed_by).seen):
+    if not has_own_code(computed_by):
         return False
     notes.append(
         "storage= has no effect, as the model scores differently on each fit, so an edit to your code could not be "
@@ -91,7 +92,7 @@ def _agree(first: Score, second: Score) -> bool:
 
 
 class _Hasher(pickle.Pickler):
-    """Pickles one thing into its `hash`. `seen` has the functions and classes that it described by their source."""
+    """Pickles one thing into its `hash`. `seen` has the functions and classes that it described by their code."""
 
     def __init__(self, thing: object) -> None:
         self.hash = hashlib.sha256()
@@ -110,6 +111,9 @@ class _Hasher(pickle.Pickler):
         """What is pickled in place of a thing whose own pickle says too little, or varies. None for any other."""
         if isinstance(thing, type | FunctionType):
             return self._description(thing)
+        if isinstance(thing, CodeType):
+            # Not its source text, since the file may have been edited after it was loaded.
+            return [thing.co_code, thing.co_consts, thing.co_names]
         if isinstance(thing, ModuleType):
             return thing.__name__
         if isinstance(thing, set | frozenset):
@@ -124,33 +128,20 @@ class _Hasher(pickle.Pickler):
         return None
 
     def _description(self, code: type | FunctionType) -> list[Any]:
-        """A library's function or class by its name and version. A user's or a local one also has its source."""
+        """A library's function or class by its name and version. A user's or a local one also has its code."""
         version = _library_version(code)
         name = [code.__module__, code.__qualname__, version]
         if code in self.seen or (version and "<" not in code.__qualname__):
             return name
         self.seen.add(code)
         if isinstance(code, type):
-            return [
-                name,
-                code.__bases__,
-                [_source(method.__code__) for method in vars(code).values() if inspect.isfunction(method)],
-            ]
+            # A static or class method holds its function as `__func__`, and a property as `fget`.
+            members = [getattr(member, "__func__", getattr(member, "fget", member)) for member in vars(code).values()]
+            methods = [member for member in members if isinstance(member, FunctionType)]
+            described_methods = [(method.__code__, method.__defaults__, method.__kwdefaults__) for method in methods]
+            return [name, code.__bases__, described_methods]
         enclosed = [variable.cell_contents for variable in code.__closure__ or ()]
-        return [name, _source(code.__code__), code.__defaults__, code.__kwdefaults__, enclosed]
-
-
-@cache
-def _source(code: CodeType) -> object:
-    """A function's text, or where it has none, as at the prompt, cloudpickle's pickle of it.
-
-    It is read once, since the file may be edited during a search.
-    """
-    try:
-        # Two lambdas on one line have the same text, and differ in their columns.
-        return inspect.getsource(code), [position[2:] for position in code.co_positions()]
-    except (OSError, SyntaxError, TokenError):
-        return cloudpickle.dumps(code)
+        return [name, code.__code__, code.__defaults__, code.__kwdefaults__, enclosed]
 
 
 def _library_version(code: type | FunctionType) -> str | None:
