@@ -16,9 +16,9 @@ from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.declaration import Metric
 from plframe_eval.uncertainty.confidence import Confidence
-from plframe_eval.uncertainty.estimate import DEFAULTS, DEVIATIONS, Estimate
+from plframe_eval.uncertainty.estimate import DEFAULTS, Estimate
 from plframe_eval.uncertainty.estimates import Estimates
-from plframe_eval.uncertainty.variance.units import DEVIATION, OWNER, PERIOD, ROWS, UNIT
+from plframe_eval.uncertainty.variance.units import DEVIATION, OF_ONE_OWNER, OWNER, PERIOD, ROWS, UNIT
 
 STORED = {
     "metric": pl.String(),
@@ -26,7 +26,7 @@ STORED = {
     **dict.fromkeys(["value", *DEFAULTS], pl.Float64()),
     "reason": pl.String(),
     "crossed": pl.Boolean(),
-    "deviations": pl.List(pl.Struct({name: dtype for name, dtype in DEVIATIONS.items() if name != OWNER})),
+    "deviations": pl.List(pl.Struct(OF_ONE_OWNER)),
 }
 """The columns of a stored `Estimate`. For a top-k metric, `n` counts the lists."""
 
@@ -92,4 +92,4 @@ def restored(table: pl.DataFrame) -> Estimate:
 
 def as_lists(deviations: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     """The `keys` that name each value, and its stored `deviations`, in a set order."""
-    return deviations.sort(*keys, UNIT, PERIOD).group_by(keys).agg(deviations=pl.struct(UNIT, PERIOD, DEVIATION, ROWS))
+    return deviations.sort(*keys, UNIT, PERIOD).group_by(keys).agg(deviations=pl.struct(*OF_ONE_OWNER))

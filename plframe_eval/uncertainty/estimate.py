@@ -17,12 +17,10 @@ from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.variance.margins import SIDES, critical, score_margins, unseen_margins
-from plframe_eval.uncertainty.variance.units import DEVIATION, OWNER, PERIOD, ROWS, UNIT
+from plframe_eval.uncertainty.variance.units import DEVIATION, OF_ONE_OWNER, OWNER, PERIOD, ROWS, UNIT
 from plframe_eval.uncertainty.variance.variability import NO_VARIANCE, Variability, floats, indices
 
-DEVIATIONS = pl.Schema(
-    {OWNER: pl.get_index_type(), UNIT: pl.UInt64, PERIOD: pl.Int32, DEVIATION: pl.Float64, ROWS: pl.Float64}
-)
+DEVIATIONS = pl.Schema({OWNER: pl.get_index_type(), **OF_ONE_OWNER})
 _NO_DEVIATIONS = pl.LazyFrame(schema=DEVIATIONS)
 DEFAULTS = {
     **dict.fromkeys(["error", "freedom", "units", "below", "above", "least", "most"]),
@@ -112,7 +110,7 @@ class Estimate:
         Without any variance, nothing tells how alike a cluster's rows are, so a whole cluster may be such rows.
         """
         # A top-k metric rests on its ranked lists, and any other on its rows.
-        n = self.table.select(pl.coalesce(pl.col("^n_queries$"), "n")).to_series().to_numpy()
+        n = self.table.select(pl.coalesce("^n_queries$", "n")).to_series().to_numpy()
         varies = self.variability.error > 0
         share = np.where(varies, self.variability.excess_kurtosis, 1) / n
         return share, np.where(varies, 1, np.fmax(n / self.variability.units, 1))

@@ -17,10 +17,11 @@ from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, detached
+from plframe_eval.inputs.frames import collected
 from plframe_eval.uncertainty import delong
-from plframe_eval.uncertainty.bootstrap.bounds import bca_interval, percentile_interval, standard_error, why_none
+from plframe_eval.uncertainty.bootstrap.bounds import percentile_interval, why_none
 from plframe_eval.uncertainty.bootstrap.jackknife import jackknife
-from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap, beside, with_metric
+from plframe_eval.uncertainty.bootstrap.resampling import Job, bootstrap
 from plframe_eval.uncertainty.bootstrap.slice_groups import LABEL, Statistic
 from plframe_eval.uncertainty.bootstrap.statistics import calibration_noise
 from plframe_eval.uncertainty.confidence import Confidence, Method
@@ -65,17 +66,24 @@ class Estimand:
         for baseline in self.measures[1:]:
             others = baseline.table(findings).select(SLICE, "metric", baseline_value="value")
             table = table.join(others, on=[SLICE, "metric"], how="left", maintain_order="left")
-        return table if summary is None else beside(table, self.measures[0].metric.name, summary)
+        if summary is None:
+            return table
+        joined = table.lazy().join(self._named(summary.lazy()), on=[SLICE, "metric"], how="left", maintain_order="left")
+        return collected(joined, table.height)
 
     def estimate(self, table: pl.DataFrame, deviations: pl.LazyFrame | None = None) -> Estimate:
         """The estimate with this table of `values`, and any deviations by `slice` and `label`."""
-        measure = self.measures[0]
-        estimate = Estimate.of(table, bounds_of(measure))
+        estimate = Estimate.of(table, bounds_of(self.measures[0]))
         if deviations is None:
             return estimate
         owners = table.lazy().select(SLICE, "metric").with_row_index(OWNER)
-        owned = with_metric(deviations, measure.metric.name).join(owners, on=[SLICE, "metric"])
+        owned = self._named(deviations).join(owners, on=[SLICE, "metric"])
         return Estimate(estimate.table, as_deviations(owned))
+
+    def _named(self, table: pl.LazyFrame) -> pl.LazyFrame:
+        """The table with `metric` in place of `label`: the metric's name, and the label in brackets if there is one."""
+        name = pl.lit(self.measures[0].metric.name)
+        return table.with_columns(metric=pl.coalesce(pl.format("{}[{}]", name, LABEL), name)).drop(LABEL)
 
 
 class Estimates:
@@ -181,33 +189,30 @@ class Estimates:
         self, findings: Findings, wanted: Sequence[Estimand], keys: UnitKeys | None
     ) -> dict[Estimand, Estimate]:
         """The estimates, from one resampling for all. With `keys`, they have deviations."""
-        bootstrap = Bootstrap(self._request, self._confidence)
-        positions = {}
-        noise_positions = {}
+        jobs = {estimand: Job.of(self._request, estimand.measures) for estimand in wanted}
+        noise_jobs = {}
         for estimand in wanted:
             measure = estimand.measures[0]
-            summariser = standard_error if estimand.is_difference else bca_interval
-            positions[estimand] = bootstrap.want_measure(summariser, estimand.measures)
             if measure.recipe.bins is not None and not estimand.is_difference:
                 of_noise = partial(calibration_noise, detached(measure.rows), *measure.recipe.bins)
                 noise = Statistic(of_noise, _NOISE_BYTES_PER_ROW)
-                noise_positions[estimand] = bootstrap.want(percentile_interval, noise, measure.rows.counted)
-        summaries = bootstrap.run(findings)
+                noise_jobs[estimand] = Job(percentile_interval, noise, measure.rows.counted)
+        summaries = bootstrap(self._request, self._confidence, findings, [*jobs.values(), *noise_jobs.values()])
 
         estimates = {}
         value = pl.col("value")
-        for estimand, position in positions.items():
-            table = estimand.values(findings, "bootstrap", summaries[position])
+        for estimand, job in jobs.items():
+            table = estimand.values(findings, "bootstrap", summaries[job])
             reason = why_none(pl.col("error" if estimand.is_difference else "lower"))
             # The pattern matches no column if the table has no reason yet.
             table = table.with_columns(reason=pl.coalesce("^reason$", reason))
             if not estimand.is_difference:
                 table = table.with_columns(below=value - pl.col("lower"), above=pl.col("upper") - value)
-            if estimand in noise_positions:
+            if estimand in noise_jobs:
                 # Noise alone makes a calibration error positive, so its interval reaches down by all that it could add.
-                most_noise = summaries[noise_positions[estimand]].select(SLICE, noise="upper")
+                most_noise = summaries[noise_jobs[estimand]].select(SLICE, noise="upper")
                 table = table.join(most_noise, on=SLICE, how="left").with_columns(pl.col("below").clip("noise"))
-            deviations = None if keys is None else self._deviations(findings, estimand, keys, summaries[position])
+            deviations = None if keys is None else self._deviations(findings, estimand, keys, summaries[job])
             estimates[estimand] = estimand.estimate(table, deviations)
         return estimates
 

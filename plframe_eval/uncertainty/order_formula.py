@@ -21,20 +21,6 @@ _COLUMNS = ("score", "tp", "fp", "tp_above", "fp_above", "weight", "positives", 
 
 
 @dataclass(frozen=True, eq=False)
-class OrderTerm:
-    """A term for each score, and the `name` of the column with its "sum", "min" or "max"."""
-
-    name: str
-    kind: str
-    expr: pl.Expr
-
-    @property
-    def filled(self) -> pl.Expr:
-        """As Float64s under its name, with a null turned into the value that changes nothing."""
-        return self.expr.cast(pl.Float64).fill_null(NEUTRAL[self.kind]).alias(self.name)
-
-
-@dataclass(frozen=True, eq=False)
 class OrderFormula:
     """A formula of one ranking of the `rows`. Its `terms` read columns named as the fields of `Positives`."""
 
@@ -42,7 +28,10 @@ class OrderFormula:
     name: str
     value: pl.Expr
     """Elementwise in the terms' aggregates, `positives` and `negatives`."""
-    terms: list[OrderTerm]
+    terms: list[pl.Expr]
+    """Float64s for each score, under their aggregates' names. One that is missing has the `NEUTRAL` value."""
+    kinds: dict[str, str]
+    """By name, whether each term's aggregate is its "sum", "min" or "max"."""
 
     @classmethod
     def of(cls, rows: Rows, formula: Callable[[Positives], pl.Expr], name: str) -> Self:
@@ -51,5 +40,8 @@ class OrderFormula:
         # A score whose positives have no weight, as in a resample that misses them, is not there.
         is_there = pl.when(pl.col("weight") > 0)
         totals = recorder.read_by([value])
-        terms = [OrderTerm(column, total.kind, is_there.then(total.term)) for column, total in totals.items()]
-        return cls(rows, name, value, terms)
+        terms = [
+            is_there.then(total.term).cast(pl.Float64).fill_null(NEUTRAL[total.kind]).alias(column)
+            for column, total in totals.items()
+        ]
+        return cls(rows, name, value, terms, {column: total.kind for column, total in totals.items()})

@@ -21,7 +21,6 @@ from plframe_eval.uncertainty.bands.design_effects import with_design_effects
 from plframe_eval.uncertainty.bands.heights import AXES
 from plframe_eval.uncertainty.bands.resampled_bands import NOTHING_CALLED, resampled_bands
 from plframe_eval.uncertainty.bands.wilson_bands import TYPICAL, typical_of_both, wilson_band, wilson_bounds
-from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.influence import typical_by_class
 from plframe_eval.uncertainty.variance.units import Units
@@ -60,7 +59,7 @@ class Bands:
             measured = with_design_effects(self._request, findings, curves, self._kind, self._confidence, keys)
             banded = map(self._by_design_effect, measured)
         else:
-            banded = resampled_bands(Bootstrap(self._request, self._confidence), findings, curves, self._kind)
+            banded = resampled_bands(self._request, self._confidence, findings, curves, self._kind)
         return map(self._finished, banded)
 
     def _prepared(self, findings: Findings, rows: Rows, points: pl.DataFrame) -> pl.DataFrame:

@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.ranking.ranked_rows import as_score
+from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, detached, dtypes_of
@@ -20,8 +21,9 @@ from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.bins import as_edge
 from plframe_eval.uncertainty.bands.heights import heights_at
 from plframe_eval.uncertainty.bootstrap.bounds import percentile_interval
-from plframe_eval.uncertainty.bootstrap.resampling import Bootstrap
+from plframe_eval.uncertainty.bootstrap.resampling import Job, bootstrap
 from plframe_eval.uncertainty.bootstrap.slice_groups import LABEL, Replicator, SliceGroup, Statistic
+from plframe_eval.uncertainty.confidence import Confidence
 
 NOTHING_CALLED = pl.col("tp") + pl.col("fp") == 0
 """True for the point at which no row is called positive."""
@@ -32,9 +34,10 @@ _BYTES_PER_ROW = 32
 
 
 def resampled_bands(
-    bootstrap: Bootstrap, findings: Findings, curves: Sequence[tuple[Rows, pl.DataFrame]], kind: str
+    request: Request, confidence: Confidence, findings: Findings, curves: Sequence[tuple[Rows, pl.DataFrame]], kind: str
 ) -> Iterator[pl.DataFrame]:
     """Each curve's points, which have their `distance` along it, with `lower, upper, n_undefined`."""
+    jobs = []
     tables = []
     for rows, points in curves:
         if kind == "calibration":
@@ -48,9 +51,9 @@ def resampled_bands(
             )
             read = points.filter("chosen")[SLICE, "point", "threshold", "x"]
         heights = Statistic(partial(_replicator, detached(rows), read, kind), _BYTES_PER_ROW, labelled=True)
-        bootstrap.want(percentile_interval, heights, rows.counted)
+        jobs.append(Job(percentile_interval, heights, rows.counted))
         tables.append(points)
-    return map(_with_bounds, tables, bootstrap.run(findings))
+    return map(_with_bounds, tables, bootstrap(request, confidence, findings, jobs).values())
 
 
 def _replicator(rows: Rows, points: pl.DataFrame, kind: str, group: SliceGroup) -> Replicator:

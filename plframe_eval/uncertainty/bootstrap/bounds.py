@@ -37,12 +37,12 @@ def bca_interval(replicates: Replicates, tail: float) -> dict[str, Array]:
 
 
 def percentile_interval(replicates: Replicates, tail: float) -> dict[str, Array]:
-    """`lower, upper, n_undefined` without BCa's corrections, which along a staircase would follow every step."""
+    """`lower, upper` without BCa's corrections, which along a staircase would follow every step."""
     return _widened(replicates, np.array([[tail, 1 - tail]]), replicates.units - 1.0, tail)
 
 
 def standard_error(replicates: Replicates, tail: float) -> dict[str, Array]:
-    """`error, freedom, skew, n_undefined`. The error is the draws'; degrees of freedom and skew are the jackknife's.
+    """`error, freedom, skew`. The error is the draws'; degrees of freedom and skew are the jackknife's.
 
     It takes `tail` only to be called as the intervals are.
     """
@@ -55,9 +55,7 @@ def standard_error(replicates: Replicates, tail: float) -> dict[str, Array]:
     # The jackknife leaves out groups of units, but the draws take each unit singly.
     of_groups = 1 / np.maximum(shape.units - 1, 1)
     freedom = 1 / (1 / (replicates.units - 1) + np.maximum(1 / shape.plain_freedom - of_groups, 0))
-    n_undefined, is_usable = _undefined(replicates)
-    error = np.where(is_usable, error, np.nan)
-    return {"error": error, "freedom": freedom, "skew": shape.skew, "n_undefined": n_undefined}
+    return {"error": np.where(_is_usable(replicates), error, np.nan), "freedom": freedom, "skew": shape.skew}
 
 
 def why_none(summary: pl.Expr) -> pl.Expr:
@@ -72,11 +70,10 @@ def _widened(replicates: Replicates, shares: Array, freedom: Array | float, tail
     """The draws' quantiles at two `shares`, moved outwards as far as Student's interval exceeds the normal one."""
     value = replicates.value
     ends = _quantiles(replicates.draws, shares)
-    n_undefined, is_usable = _undefined(replicates)
-    is_usable &= ends[:, 1] - ends[:, 0] > ROUNDING * np.abs(value[:, 0])
+    is_usable = _is_usable(replicates) & (ends[:, 1] - ends[:, 0] > ROUNDING * np.abs(value[:, 0]))
     stretch = _widening(replicates) * critical(freedom, tail) / critical(np.inf, tail)
     lower, upper = np.where(is_usable, (value + (ends - value) * stretch).T, np.nan)
-    return {"lower": lower, "upper": upper, "n_undefined": n_undefined}
+    return {"lower": lower, "upper": upper}
 
 
 def _widening(replicates: Replicates) -> float:
@@ -108,7 +105,7 @@ def _n_defined(values: Array) -> Array:
     return np.count_nonzero(~np.isnan(values), axis=1, keepdims=True)
 
 
-def _undefined(replicates: Replicates) -> tuple[Array, Array]:
-    """How many of each row's draws are undefined, and whether they are few enough and the value itself is defined."""
-    n_undefined = np.count_nonzero(np.isnan(replicates.draws), axis=1)
-    return n_undefined, (n_undefined <= _MOST_UNDEFINED * replicates.draws.shape[1]) & ~np.isnan(replicates.value[:, 0])
+def _is_usable(replicates: Replicates) -> Array:
+    """For each row, whether its value is defined, and few enough of its draws are not."""
+    few_undefined = replicates.n_undefined <= _MOST_UNDEFINED * replicates.draws.shape[1]
+    return np.logical_and(few_undefined, ~np.isnan(replicates.value[:, 0]))

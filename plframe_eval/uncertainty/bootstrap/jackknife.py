@@ -16,40 +16,32 @@ from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.uncertainty.bootstrap.replicates import Pace, on_draws, without
-from plframe_eval.uncertainty.bootstrap.resampling import sampled
-from plframe_eval.uncertainty.bootstrap.slice_groups import LABEL, SliceGroup, Statistic, slice_groups
-from plframe_eval.uncertainty.variance.units import DEVIATION, PERIOD, ROWS, UNIT, UnitKeys
+from plframe_eval.uncertainty.bootstrap.resampling import Job
+from plframe_eval.uncertainty.bootstrap.slice_groups import KEYS, LABEL, SliceGroup, Statistic, slice_groups
+from plframe_eval.uncertainty.variance.units import DEVIATION, OF_ONE_OWNER, ROWS, UNIT, UnitKeys
 
 N_GROUPS = 64
 """Units are dealt into this many groups, and periods merged into no more. Each costs one value of the metric."""
 _LEFT_OUT = "left out"
-_SCHEMA = {
-    SLICE: pl.get_index_type(),
-    LABEL: pl.String(),
-    UNIT: pl.UInt64(),
-    PERIOD: pl.Int32(),
-    DEVIATION: pl.Float64(),
-    ROWS: pl.Float64(),
-}
 
 
 def jackknife(request: Request, findings: Findings, measures: Sequence[Measure], keys: UnitKeys) -> pl.DataFrame:
     """`slice, label, unit, period, deviation, rows` for a measure or a difference. Each row has a unit or a period."""
-    sample, statistic = sampled(request, measures)
+    job = Job.of(request, measures)
     pace = Pace.of(findings.workers.budget)
-    most_slices = 1 if statistic.labelled else max(pace.numbers // N_GROUPS, 1)
+    most_slices = 1 if job.statistic.labelled else max(pace.numbers // N_GROUPS, 1)
 
     def deviations(rows: pl.DataFrame) -> pl.DataFrame:
-        rows = sample(rows)
-        tables = [pl.DataFrame(schema=_SCHEMA)]
+        rows = job.sample(rows)
+        tables = [pl.DataFrame(schema=KEYS | OF_ONE_OWNER)]
         for name, key in keys.columns.items():
             keyed = rows.with_columns(key.alias(_LEFT_OUT))
             keyed = keyed.with_columns(pl.col(_LEFT_OUT) % N_GROUPS) if name == UNIT else _periods_merged(keyed)
             for group in slice_groups(keyed, [_LEFT_OUT], pace.most_rows, most_slices, least_units=2):
-                tables.append(_of_group(statistic, group, pace).rename({_LEFT_OUT: name}))
+                tables.append(_of_group(job.statistic, group, pace).rename({_LEFT_OUT: name}))
         return pl.concat(tables, how="diagonal")
 
-    bytes_per_row = pace.bytes_per_row + statistic.bytes_per_row
+    bytes_per_row = pace.bytes_per_row + job.statistic.bytes_per_row
     return pl.concat(whole_slices(findings, deviations, "the jackknife", bytes_per_row=bytes_per_row))
 
 

@@ -74,6 +74,11 @@ class Replicates:
     """Without each group of units in turn: the jackknife."""
     units: int
 
+    @property
+    def n_undefined(self) -> Array:
+        """How many of each row's draws are undefined."""
+        return np.isnan(self.draws).sum(axis=1)
+
 
 def replicate(units: int, replicators: Sequence[Replicator], confidence: Confidence, pace: Pace) -> list[Replicates]:
     """Each statistic's replicates, for slices with so many units. They all see the same draws."""

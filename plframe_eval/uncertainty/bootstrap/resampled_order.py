@@ -29,7 +29,7 @@ def resampled_order(formula: OrderFormula, group: SliceGroup) -> tuple[Callable[
     scores = np.zeros((len(group), n_steps, 1))
     positive = bins == 0
     scores[slices[positive], steps[positive], 0] = binned["score"].to_numpy()[positive]
-    used = columns_read(term.expr for term in formula.terms)
+    used = columns_read(formula.terms)
 
     def values(counts: Array) -> Array:
         # These arrays are by slice, step and draw.
@@ -41,11 +41,11 @@ def resampled_order(formula: OrderFormula, group: SliceGroup) -> tuple[Callable[
         if "tp_above" in used:
             columns["tp_above"] = np.concatenate([np.zeros_like(tp[:, :1]), tp[:, :-1]], axis=1)
         flat = pl.DataFrame({name: np.broadcast_to(columns[name], tp.shape).ravel() for name in used})
-        terms = flat.lazy().select(term.filled for term in formula.terms).collect(engine="in-memory")
-        for term in formula.terms:
-            total = totals[term.name] = getattr(terms[term.name].to_numpy().reshape(tp.shape), term.kind)(axis=1)
-            if term.kind != "sum":
-                total[total == NEUTRAL[term.kind]] = np.nan
+        terms = flat.lazy().select(formula.terms).collect(engine="in-memory")
+        for name, kind in formula.kinds.items():
+            total = totals[name] = getattr(terms[name].to_numpy().reshape(tp.shape), kind)(axis=1)
+            if kind != "sum":
+                total[total == NEUTRAL[kind]] = np.nan
         return elementwise(formula.value, totals).reshape(len(group), -1)
 
     return values, len(group) * n_steps

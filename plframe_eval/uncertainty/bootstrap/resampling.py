@@ -1,15 +1,15 @@
 """The bootstrap: one pass over whole slices that resamples them for every statistic of a call.
 
-A `Measure` is one metric of one model. Its `Sample` picks what is resampled: the rows that count or, for a top-k
-metric, whole ranked lists. Its `Statistic` gives its values on the resamples, and a `Summariser` turns those
+A `Measure` is one metric of one model. Its `Job` says what is resampled: the rows that count or, for a top-k
+metric, whole ranked lists. The job's `Statistic` gives its values on the resamples, and its `Summariser` turns those
 `Replicates` into columns, such as an interval's bounds.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 from operator import sub
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -23,9 +23,9 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.totals import identity
 from plframe_eval.errors import InputError, keyword
-from plframe_eval.inputs.frames import collected
+from plframe_eval.uncertainty.bootstrap.bounds import bca_interval, standard_error
 from plframe_eval.uncertainty.bootstrap.replicates import Pace, Replicates, replicate
-from plframe_eval.uncertainty.bootstrap.slice_groups import LABEL, Statistic, slice_groups
+from plframe_eval.uncertainty.bootstrap.slice_groups import KEYS, Statistic, slice_groups
 from plframe_eval.uncertainty.bootstrap.statistics import statistic_of, weighted_mean
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.variance.variability import LEAST_UNITS
@@ -37,94 +37,67 @@ Sample: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
 
 
 @dataclass(frozen=True, eq=False)
-class _Job:
-    """The statistics of one sample, by their positions in the results."""
+class Job:
+    """A statistic of the rows that are `counted`, or of their ranked `lists`, and what sums up its replicates."""
 
-    sample: Sample
-    labelled: bool
-    statistics: dict[int, Statistic]
+    summariser: Summariser
+    statistic: Statistic
+    counted: pl.Expr | None = None
+    lists: Sample | None = None
 
+    @classmethod
+    def of(cls, request: Request, measures: Sequence[Measure]) -> Self:
+        """For the interval of a measure, or the error of its difference from a second of the same rows."""
+        summariser = bca_interval if len(measures) == 1 else standard_error
+        if measures[0].metric.per_query:
+            lists, names = lists_of(request, measures)
+            return cls(summariser, reduce(sub, map(weighted_mean, names)), lists=lists)
+        return cls(summariser, reduce(sub, map(statistic_of, measures)), measures[0].rows.counted)
 
-class Bootstrap:
-    """Collects the statistics of a call, and resamples each slice once for all that share a sample."""
-
-    def __init__(self, request: Request, confidence: Confidence) -> None:
-        self._request = request
-        self._confidence = confidence
-        self._jobs: dict[object, _Job] = {}
-        self._summarisers: list[Summariser] = []
-
-    def want(self, summariser: Summariser, statistic: Statistic, counted: pl.Expr | None) -> int:
-        """The position, in the results of `run`, of a statistic of the rows that are `counted`."""
-        return self._add(summariser, statistic, partial(counted_rows, counted), identity(counted))
-
-    def want_measure(self, summariser: Summariser, measures: Sequence[Measure]) -> int:
-        """The position, in the results of `run`, of a measure or its difference from a second of the same rows."""
-        sample, statistic = sampled(self._request, measures)
-        key = sample if measures[0].metric.per_query else identity(measures[0].rows.counted)
-        return self._add(summariser, statistic, sample, key)
-
-    def run(self, findings: Findings) -> list[pl.DataFrame]:
-        """For each statistic: `slice, label` and its summary. A slice with too few units has no row."""
-        if not self._jobs:
-            return []
-        # The step may go to other processes, so it must not hold the request.
-        jobs = list(self._jobs.values())
-        summarisers = self._summarisers
-        confidence = self._confidence
-        cluster = self._request.units["cluster"]
-        pace = Pace.of(findings.workers.budget)
-
-        def table(summariser: Summariser, keys: pl.DataFrame, replicates: Replicates) -> pl.DataFrame:
-            return keys.hstack(pl.DataFrame(summariser(replicates, confidence.tail), nan_to_null=True))
-
-        def resample(rows: pl.DataFrame) -> list[pl.DataFrame]:
-            # A first table without rows gives the columns, should no slice have enough units.
-            no_keys = pl.DataFrame(schema={SLICE: pl.get_index_type(), LABEL: pl.String})
-            no_values = np.empty((0, 1))
-            nothing = Replicates(no_values, no_values, no_values, LEAST_UNITS)
-            tables = [[table(summariser, no_keys, nothing)] for summariser in summarisers]
-            for job in jobs:
-                fitting = max(pace.numbers // (confidence.n_resamples * len(job.statistics)), 1)
-                for group in slice_groups(job.sample(rows), cluster, pace.most_rows, 1 if job.labelled else fitting):
-                    replicators = [statistic.on(group) for statistic in job.statistics.values()]
-                    results = replicate(group.units, replicators, confidence, pace)
-                    for position, replicator, replicates in zip(job.statistics, replicators, results, strict=True):
-                        tables[position].append(table(summarisers[position], replicator.keys, replicates))
-            return [pl.concat(pieces, rechunk=True) for pieces in tables]
-
-        held = max(sum(statistic.bytes_per_row for statistic in job.statistics.values()) for job in jobs)
-        parts = whole_slices(findings, resample, "the bootstrap", bytes_per_row=pace.bytes_per_row + held)
-        return [pl.concat(tables) for tables in zip(*parts, strict=True)]
-
-    def _add(self, summariser: Summariser, statistic: Statistic, sample: Sample, sample_key: object) -> int:
-        """Note a statistic, with the others whose samples have this key, and return its position."""
-        position = len(self._summarisers)
-        self._summarisers.append(summariser)
-        job = self._jobs.setdefault((sample_key, statistic.labelled), _Job(sample, statistic.labelled, {}))
-        job.statistics[position] = statistic
-        return position
+    def sample(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The job's `Sample`."""
+        return counted_rows(self.counted, rows) if self.lists is None else self.lists(rows)
 
 
-def sampled(request: Request, measures: Sequence[Measure]) -> tuple[Sample, Statistic]:
-    """What is sampled for a measure, or its difference from a second, and how a sample gives its value."""
-    if measures[0].metric.per_query:
-        lists, names = lists_of(request, measures)
-        return lists, reduce(sub, map(weighted_mean, names))
-    statistic = reduce(sub, [statistic_of(measure.recipe, measure.rows) for measure in measures])
-    return partial(counted_rows, measures[0].rows.counted), statistic
+def bootstrap(
+    request: Request, confidence: Confidence, findings: Findings, jobs: Sequence[Job]
+) -> dict[Job, pl.DataFrame]:
+    """For each job: `slice, label` and its summary. A slice with too few units has no row.
 
+    Each slice is resampled once for all the jobs that share a sample.
+    """
+    if not jobs:
+        return {}
+    by_sample: dict[object, list[Job]] = {}
+    for job in jobs:
+        by_sample.setdefault((identity(job.counted), job.lists, job.statistic.labelled), []).append(job)
+    # The step may go to other processes, so it must not hold the request.
+    cluster = request.units["cluster"]
+    pace = Pace.of(findings.workers.budget)
 
-def beside(table: pl.DataFrame, name: str, summaries: pl.DataFrame) -> pl.DataFrame:
-    """The table of the measure called `name`, with the summary by `slice` and `label` for each of its rows."""
-    named = with_metric(summaries.lazy(), name)
-    return collected(table.lazy().join(named, on=[SLICE, "metric"], how="left", maintain_order="left"), table.height)
+    def table(job: Job, keys: pl.DataFrame, replicates: Replicates) -> pl.DataFrame:
+        summary = job.summariser(replicates, confidence.tail) | {"n_undefined": replicates.n_undefined}
+        return keys.hstack(pl.DataFrame(summary, nan_to_null=True))
 
+    def resample(rows: pl.DataFrame) -> list[pl.DataFrame]:
+        # A first table without rows gives the columns, should no slice have enough units.
+        no_keys = pl.DataFrame(schema=KEYS)
+        no_values = np.empty((0, 1))
+        nothing = Replicates(no_values, no_values, no_values, LEAST_UNITS)
+        tables = {job: [table(job, no_keys, nothing)] for job in jobs}
+        for sharing in by_sample.values():
+            fitting = max(pace.numbers // (confidence.n_resamples * len(sharing)), 1)
+            most_slices = 1 if sharing[0].statistic.labelled else fitting
+            for group in slice_groups(sharing[0].sample(rows), cluster, pace.most_rows, most_slices):
+                replicators = [job.statistic.on(group) for job in sharing]
+                results = replicate(group.units, replicators, confidence, pace)
+                for job, replicator, replicates in zip(sharing, replicators, results, strict=True):
+                    tables[job].append(table(job, replicator.keys, replicates))
+        return [pl.concat(pieces, rechunk=True) for pieces in tables.values()]
 
-def with_metric(table: pl.LazyFrame, name: str) -> pl.LazyFrame:
-    """The table with `metric` in place of `label`: the name, and the label in brackets if there is one."""
-    metric = pl.coalesce(pl.concat_str(pl.lit(f"{name}["), LABEL, pl.lit("]")), pl.lit(name))
-    return table.with_columns(metric=metric).drop(LABEL)
+    held = max(sum(job.statistic.bytes_per_row for job in sharing) for sharing in by_sample.values())
+    parts = whole_slices(findings, resample, "the bootstrap", bytes_per_row=pace.bytes_per_row + held)
+    return {job: pl.concat(tables) for job, *tables in zip(jobs, *parts, strict=True)}
 
 
 def counted_rows(counted: pl.Expr | None, rows: pl.DataFrame) -> pl.DataFrame:

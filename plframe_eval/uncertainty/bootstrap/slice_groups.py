@@ -20,6 +20,8 @@ from plframe_eval.uncertainty.variance.variability import LEAST_UNITS, indices
 
 LABEL = "label"
 """Tells apart a slice's several values, such as one per class. It is null where there is one."""
+KEYS = {SLICE: pl.get_index_type(), LABEL: pl.String()}
+"""The columns that say which value of a statistic a row is about."""
 
 
 @dataclass(frozen=True, eq=False)

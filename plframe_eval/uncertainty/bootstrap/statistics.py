@@ -5,12 +5,14 @@ of how often each row or cluster was drawn. A `Statistic` is made ready for one 
 their draws, as a `Replicator`: the function from counts to values by slice and draw.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import polars as pl
 
+from plframe_eval.engine.measures import Measure
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import detached
@@ -19,7 +21,7 @@ from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.reducer import Recorder, Total, columns_read
 from plframe_eval.metrics.bins import Strategy, uniform_bin
 from plframe_eval.metrics.order.class_orders import Pooled
-from plframe_eval.metrics.recipes import MERGED_PAIRS, FromOrder, Recipe, RecipeKind
+from plframe_eval.metrics.recipes import MERGED_PAIRS, FromOrder, Recipe
 from plframe_eval.uncertainty.bootstrap.resampled_order import elementwise, resampled_order
 from plframe_eval.uncertainty.bootstrap.slice_groups import Replicator, SliceGroup, Statistic
 from plframe_eval.uncertainty.order_formula import NEUTRAL, OrderFormula
@@ -36,9 +38,16 @@ _COLUMNS_PER_WIDTH = 3
 _MERGE = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
-def statistic_of(recipe: Recipe, rows: Rows) -> Statistic:
-    """The statistic of a recipe that has read these checked rows."""
-    return _ROUTES.get(recipe.kind, _of_copies)(recipe, detached(rows))
+def statistic_of(measure: Measure) -> Statistic:
+    """The statistic of one metric of one model."""
+    recipe = measure.recipe
+    rows = detached(measure.rows)
+    if recipe.kind in ("sums", "counts"):
+        recorder = Recorder()
+        return _of_totals(recipe.value(replace(rows, reduce=recorder)), recorder)
+    if recipe.kind == "order" and not isinstance(recipe, Pooled):
+        return _of_order(cast(FromOrder, recipe), rows)
+    return (_of_table if recipe.kind == "table" else _of_copies)(recipe, rows)
 
 
 def weighted_mean(column: str) -> Statistic:
@@ -46,7 +55,7 @@ def weighted_mean(column: str) -> Statistic:
     value = pl.col(column)
     recorder = Recorder()
     mean = Rows(value, value, pl.col("weight"), value.is_not_null(), reduce=recorder).mean(value)
-    return _of_totals(mean, recorder.read_by([mean]))
+    return _of_totals(mean, recorder)
 
 
 def calibration_noise(rows: Rows, n_bins: int, strategy: Strategy, group: SliceGroup) -> Replicator:
@@ -77,23 +86,13 @@ def calibration_noise(rows: Rows, n_bins: int, strategy: Strategy, group: SliceG
     return Replicator(group.keys(), lambda counts: np.abs(shares(counts) - measured).sum(axis=1), len(group) * n_bins)
 
 
-def _of_sums(recipe: Recipe, rows: Rows) -> Statistic:
-    """A formula of sums, counts and extremes of the rows."""
-    recorder = Recorder()
-    value = recipe.value(replace(rows, reduce=recorder))
-    return _of_totals(value, recorder.read_by([value]))
-
-
 def _of_order(recipe: FromOrder, rows: Rows) -> Statistic:
     """A formula of the scores' order, from one sort for each of the recipe's rankings."""
-    if isinstance(recipe, Pooled):
-        return _of_copies(recipe, rows)
     recorder = Recorder()
     rankings = recipe.rankings(replace(rows, reduce=recorder))
     orders = [OrderFormula.of(ranking, recipe.formula, f"ranking {number}") for number, ranking in enumerate(rankings)]
     if not recipe.is_list:
-        value = recipe.combine([pl.col(order.name) for order in orders], rankings)
-        return _of_totals(value, recorder.read_by([value]), orders)
+        return _of_totals(recipe.combine([pl.col(order.name) for order in orders], rankings), recorder, orders)
 
     def by_class(group: SliceGroup) -> Replicator:
         of_classes, widths = zip(*(resampled_order(order, group) for order in orders), strict=True)
@@ -104,16 +103,22 @@ def _of_order(recipe: FromOrder, rows: Rows) -> Statistic:
     return Statistic(by_class, _BYTES_PER_RANKING * len(orders), labelled=True)
 
 
-def _of_totals(value: pl.Expr, totals: Mapping[str, Total], orders: Sequence[OrderFormula] = ()) -> Statistic:
-    """An elementwise formula of totals over the rows, and of formulas of the scores' order, each read by its name."""
+def _of_totals(value: pl.Expr, recorder: Recorder, orders: Sequence[OrderFormula] = ()) -> Statistic:
+    """An elementwise formula of totals over the rows, and of formulas of the scores' order, each read by its name.
+
+    Each total is first reduced to one number for each unit. A resample's sum is then a matrix product with its counts.
+    """
+    totals = recorder.read_by([value])
+    has_sums = any(total.kind not in ("min", "max") for total in totals.values())
 
     def on(group: SliceGroup) -> Replicator:
-        of_totals = _resampled_totals(group, totals)
+        of_totals = {name: _resampled(group, total) for name, total in totals.items()}
         of_orders = {order.name: resampled_order(order, group) for order in orders}
 
         def values(counts: Array) -> Array:
-            columns = {name: of_order(counts) for name, (of_order, _) in of_orders.items()}
-            return elementwise(value, of_totals(counts) | columns)
+            times = counts.T.astype(np.float64) if has_sums else counts.T
+            columns = {name: of_total(times) for name, of_total in of_totals.items()}
+            return elementwise(value, columns | {name: of_order(counts) for name, (of_order, _) in of_orders.items()})
 
         return Replicator(group.keys(), values, max([len(group) * len(totals), *(n for _, n in of_orders.values())]))
 
@@ -123,33 +128,27 @@ def _of_totals(value: pl.Expr, totals: Mapping[str, Total], orders: Sequence[Ord
 def _of_table(recipe: Recipe, rows: Rows) -> Statistic:
     """A formula of the distinct pairs of truth and prediction, each with its resampled weight."""
     value = recipe.value(MERGED_PAIRS)
-    labelled = recipe.is_list
 
     def on(group: SliceGroup) -> Replicator:
         read = group.read(rows)
         pairs = read.select(SLICE, "truth", "prediction").unique(maintain_order=True)
         pair_of = read.join(pairs.with_row_index("pair"), on=pairs.columns, maintain_order="left")["pair"]
         weights_of = group.bin_totals(read, pair_of.to_numpy(), pairs.height)
-        keys = group.keys()
-        if labelled:
+        classes = None
+        if recipe.is_list:
             listed = pairs.with_columns(weight=1.0).select(value.explode(empty_as_null=False).struct.field("class"))
             classes = listed.to_series().sort()
-            keys = group.keys(classes.to_list())
+        keys = group.keys() if classes is None else group.keys(classes.to_list())
 
         def values(counts: Array) -> Array:
             weights = weights_of(counts).T
             draw, pair = weights.nonzero()
-            table = _by_resample(pairs[pair].with_columns(weight=weights[draw, pair]), draw, len(counts), value)
-            if labelled:
-                # The group is one slice, so the classes take the place of the slices.
-                table = table.explode("value", empty_as_null=False).unnest("value")
-                positions = classes.search_sorted(table["class"]).cast(pl.Int64)
-                table = table.with_columns(table[_PLACE] + positions * len(counts))
-            return _scattered(table, keys.height, len(counts))
+            drawn = pairs[pair].with_columns(weight=weights[draw, pair])
+            return _by_resample(drawn, draw, value, (keys.height, len(counts)), classes)
 
         return Replicator(keys, values, _WIDTH_PER_PAIR * pairs.height)
 
-    return Statistic(on, _BYTES_FOR_TABLE, labelled)
+    return Statistic(on, _BYTES_FOR_TABLE, recipe.is_list)
 
 
 def _of_copies(recipe: Recipe, rows: Rows) -> Statistic:
@@ -164,43 +163,30 @@ def _of_copies(recipe: Recipe, rows: Rows) -> Statistic:
             copies = counts[:, group.unit_of].astype(np.int64)
             row = np.tile(np.arange(frame.height, dtype=np.uint32), len(counts)).repeat(copies.ravel())
             draw = np.arange(len(counts)).repeat(copies.sum(axis=1))
-            return _scattered(_by_resample(frame[row], draw, len(counts), value), len(group), len(counts))
+            return _by_resample(frame[row], draw, value, (len(group), len(counts)))
 
         return Replicator(group.keys(), values, frame.height * max(frame.width // _COLUMNS_PER_WIDTH, 1))
 
     return Statistic(on, _BYTES_PER_COPIED_COLUMN * len(columns))
 
 
-def _by_resample(rows: pl.DataFrame, draw: Array, n_draws: int, value: pl.Expr) -> pl.DataFrame:
-    """The `value` of each slice and draw, with its place in a flat array by slice and draw, given each row's draw."""
-    place = (rows[SLICE].cast(pl.Int64) * n_draws + pl.Series(draw)).alias(_PLACE)
-    return rows.lazy().group_by(pl.lit(place)).agg(value=value).collect(engine="in-memory")
-
-
-def _scattered(table: pl.DataFrame, n_keys: int, n_draws: int) -> Array:
-    """A table from `_by_resample` as an array by key and draw, with NaN where it has no value."""
-    result = np.full((n_keys, n_draws), np.nan)
+def _by_resample(
+    rows: pl.DataFrame, draw: Array, value: pl.Expr, shape: tuple[int, int], classes: pl.Series | None = None
+) -> Array:
+    """The `value` by slice and draw, given each row's draw; NaN for none. It may list one slice's `classes`."""
+    place = (rows[SLICE].cast(pl.Int64) * shape[1] + pl.Series(draw)).alias(_PLACE)
+    table = rows.lazy().group_by(pl.lit(place)).agg(value=value).collect(engine="in-memory")
+    if classes is not None:
+        # The classes take the place of the slices.
+        table = table.explode("value", empty_as_null=False).unnest("value")
+        table = table.with_columns(table[_PLACE] + classes.search_sorted(table["class"]).cast(pl.Int64) * shape[1])
+    result = np.full(shape, np.nan)
     result.flat[table[_PLACE].to_numpy()] = table["value"].cast(pl.Float64).to_numpy()
     return result
 
 
-def _resampled_totals(group: SliceGroup, totals: Mapping[str, Total]) -> Callable[[Array], dict[str, Array]]:
-    """The function from counts by draw and unit to each total by slice and draw; NaN where it is null.
-
-    Each total is first reduced to one number for each unit. A resample's sum is then a matrix product with its counts.
-    """
-    functions = {name: _resampled(group, total) for name, total in totals.items()}
-    has_sums = any(total.kind not in ("min", "max") for total in totals.values())
-
-    def columns(counts: Array) -> dict[str, Array]:
-        times = counts.T.astype(np.float64) if has_sums else counts.T
-        return {name: function(times) for name, function in functions.items()}
-
-    return columns
-
-
 def _resampled(group: SliceGroup, total: Total) -> Callable[[Array], Array]:
-    """The function from counts by unit and draw to one total by slice and draw."""
+    """The function from counts by unit and draw to one total by slice and draw; NaN where it is null."""
     if total.kind in ("min", "max"):
         return _first_drawn(_by_unit(group, total.term, total.kind), total.kind)
     if total.kind != "squares":
@@ -247,11 +233,3 @@ def _first_drawn(by_unit: Array, kind: str) -> Callable[[Array], Array]:
         return extremes
 
     return first_drawn
-
-
-_ROUTES: dict[RecipeKind, Callable[..., Statistic]] = {
-    "sums": _of_sums,
-    "counts": _of_sums,
-    "order": _of_order,
-    "table": _of_table,
-}

@@ -147,12 +147,12 @@ def of_order(request: Request, plan: Measures, measure: Measure, name: str) -> P
         _PlannedRanking(request.survey, plan.sorts, rows, recipe, f"{name} {number}")
         for number, rows in enumerate(problems)
     ]
-    terms = rankings[0].formula.terms
-    reads = set(columns_read(term.expr for term in terms))
+    formula = rankings[0].formula
+    reads = set(columns_read(formula.terms))
     if "score" in reads:
         # Only the median reads the scores themselves, and not just their order.
         return rankings[0].of_median
-    is_maximum = any(term.kind != "sum" for term in terms)
+    is_maximum = any(kind != "sum" for kind in formula.kinds.values())
     is_pairwise = not reads & {"tp", "tp_above"}
     values = [ranking.value for ranking in rankings]
     combined = values[0] if recipe.is_list else recipe.combine(values, problems)
@@ -236,12 +236,11 @@ def _groups_of_segments(formula: OrderFormula, knots: Knots) -> RowGroups:
     direct, by_term = _slopes_in_terms(formula, counts, slice_of[with_term], totals)
 
     # The value's slope in each count of each segment, through that segment's terms.
-    terms = [term.filled for term in formula.terms]
-    read = columns_read(terms)
+    read = columns_read(formula.terms)
     read += columns_read(count for name, count in _AT_OR_ABOVE.items() if name in read)
     moved = {count.name: either_side(count.to_numpy(), _WIDE_STEP) for count in counts if count.name in read}
     by_count = {name: np.zeros(len(slice_of)) for name in counts.columns}
-    for name, values in with_each_moved(terms, counts, moved, **_AT_OR_ABOVE):
+    for name, values in with_each_moved(formula.terms, counts, moved, **_AT_OR_ABOVE):
         slopes = (by_term * (values[:, 1] - values[:, 0])).sum(axis=0) / (moved[name][1] - moved[name][0])
         by_count[name][with_term] = np.where((counts[name].to_numpy() > 0) & np.isfinite(slopes), slopes, 0)
 
@@ -263,17 +262,17 @@ def _slopes_in_terms(
 ) -> tuple[dict[str, Array], Array]:
     """The formula's slopes by slice in the totals that it reads, and by term and segment in the segments' terms."""
     n_slices = len(class_totals["positives"])
-    values = evaluated([term.filled for term in formula.terms], counts, **_AT_OR_ABOVE)
+    values = evaluated(formula.terms, counts, **_AT_OR_ABOVE)
     totals = dict(class_totals)
     # A sum depends on every segment, and an extreme only on the segment that has it.
     depends = np.ones(values.shape, bool)
-    for term, by_segment, matters in zip(formula.terms, values, depends, strict=True):
-        if term.kind != "sum":
-            order = np.lexsort([(by_segment if term.kind == "min" else -by_segment).round(_DECIMALS), slice_of])
+    for (name, kind), by_segment, matters in zip(formula.kinds.items(), values, depends, strict=True):
+        if kind != "sum":
+            order = np.lexsort([(by_segment if kind == "min" else -by_segment).round(_DECIMALS), slice_of])
             matters[order] = np.diff(slice_of, prepend=-1) > 0
-        totals[term.name] = np.bincount(slice_of[matters], by_segment[matters], n_slices)
+        totals[name] = np.bincount(slice_of[matters], by_segment[matters], n_slices)
     slopes = slopes_of(formula.value, pl.DataFrame(totals), list(totals))
-    return slopes, depends * [slopes[term.name][slice_of] for term in formula.terms]
+    return slopes, depends * [slopes[name][slice_of] for name in formula.kinds]
 
 
 def _sum_of_entries(

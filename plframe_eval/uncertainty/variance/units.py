@@ -21,6 +21,8 @@ UNIT = "unit"
 PERIOD = "period"
 DEVIATION = "deviation"
 ROWS = "rows"
+OF_ONE_OWNER = {UNIT: pl.UInt64(), PERIOD: pl.Int32(), DEVIATION: pl.Float64(), ROWS: pl.Float64()}
+"""Their types, but for `owner`."""
 
 MOST_UNITS = 2**21
 """Beyond this many rows, clusters are merged at random, by a hash of their keys, so that memory stays flat.

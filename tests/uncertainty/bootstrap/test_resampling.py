@@ -9,8 +9,7 @@ from polars.testing import assert_frame_equal
 from scipy import stats
 
 import plframe_eval as pe
-from plframe_eval.uncertainty import estimates
-from plframe_eval.uncertainty.bootstrap import bounds, replicates
+from plframe_eval.uncertainty.bootstrap import bounds, replicates, resampling
 from plframe_eval.uncertainty.bootstrap.replicates import drawn
 from tests.uncertainty.families import listed
 
@@ -82,7 +81,7 @@ def seen(monkeypatch):
         seen.extend([found] if len(found.draws) else [])
         return bounds.bca_interval(found, tail)
 
-    monkeypatch.setattr(estimates, "bca_interval", noting)
+    monkeypatch.setattr(resampling, "bca_interval", noting)
     return seen
 
 
