@@ -202,11 +202,10 @@ def _in_uniform_bins(survey: Survey, rows: Rows, n_bins: int) -> _Points:
 
 def _in_quantile_bins(plain_rows: Rows, n_bins: int) -> _Points:
     """Plan a calibration point for each bin of equal weight. Finding the edges needs a whole slice in memory."""
-    step = partial(_points_of_slices, calibration_points(plain_rows, n_bins, "quantile"))
+    points = calibration_points(plain_rows, n_bins, "quantile")
+
+    def step(rows: pl.DataFrame) -> pl.DataFrame:
+        lists = rows.lazy().group_by(SLICE).agg(points=points).sort(SLICE)
+        return lists.explode("points", empty_as_null=False).unnest("points").collect()
+
     return lambda findings: pl.concat(whole_slices(findings, step, 'strategy="quantile"', bytes_per_row=192))
-
-
-def _points_of_slices(points: pl.Expr, rows: pl.DataFrame) -> pl.DataFrame:
-    """A row for each point of some whole slices. `points` aggregates a slice's rows to a list of structs."""
-    lists = rows.lazy().group_by(SLICE).agg(points=points).sort(SLICE)
-    return lists.explode("points", empty_as_null=False).unnest("points").collect()

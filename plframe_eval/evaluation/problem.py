@@ -17,7 +17,7 @@ from plframe_eval.inputs.class_scores import pair_labels, positive_position
 from plframe_eval.inputs.classes import SUM_TOLERANCE, ClassScores
 from plframe_eval.inputs.columns import Column, name_of
 from plframe_eval.inputs.frames import Frame, streamed
-from plframe_eval.inputs.labels import Label, is_text, require_label_type
+from plframe_eval.inputs.labels import Label, is_text, may_have_fraction, require_label_type
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
@@ -271,8 +271,7 @@ def _contents(request: Request) -> list[_Contents]:
     flags = []
     for values, column, (least, most) in zip(columns, known, ends, strict=True):
         has_more = column.is_between(pl.lit(least), pl.lit(most), "none").any() if least != most else pl.lit(False)
-        may_have_fractions = values.dtype.is_float() or values.dtype.is_decimal()
-        flags.append([has_more, (column != column.floor()).any() if may_have_fractions else pl.lit(False)])
+        flags.append([has_more, (column != column.floor()).any() if may_have_fraction(values.dtype) else pl.lit(False)])
     return [
         _Contents(values.name, values.dtype, frozenset(pair) - {None}, *answers)
         for values, pair, answers in zip(columns, ends, _aggregated(request, flags), strict=True)

@@ -8,8 +8,6 @@ A table of points holds one curve after another, numbered by `slice`. Each point
 threshold, and its curve's `positives, negatives`.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 import polars as pl
 
@@ -56,7 +54,10 @@ def _pruned(points: pl.DataFrame, max_points: int) -> pl.DataFrame:
     long = np.logical_or.reduceat(points[_LONG].to_numpy(), starts) | (sizes > 4 * stretches)
     if not long.any():
         return points
-    fpr, tpr = _coordinates(points, ["fpr", "tpr"])
+    # Most parts of a long curve hold one slice, whose totals then need no array.
+    totals = points if len(starts) > 1 else points.head(1)
+    fpr = _share(points["fp"], totals["negatives"])
+    tpr = _share(points["tp"], totals["positives"])
     # Along an ROC curve fpr + tpr rises from 0 to 2, and tpr - fpr is the distance to one side.
     stretch = ((fpr + tpr) * (stretches / 2)).astype(np.int64)
     if len(starts) > 1:
@@ -87,11 +88,18 @@ def _pick(points: pl.DataFrame, kind: str, max_points: int) -> Array:
     curve = np.repeat(np.arange(len(starts)), sizes)
     kept = np.zeros(points.height, bool)
     kept[starts] = kept[starts + sizes - 1] = True
+    tp, fp, positives, negatives = points["tp", "fp", "positives", "negatives"]
+    axes = {
+        "tpr": _share(tp, positives),
+        "fpr": _share(fp, negatives),
+        "precision": _share(tp, tp + fp),
+        "share": _share(tp + fp, positives + negatives),
+    }
     # A curve keeps all its corners if they fit.
-    corners = kept | _turns(*_coordinates(points, ["fpr", "tpr"]))
+    corners = kept | _turns(axes["fpr"], axes["tpr"])
     kept |= corners & (np.bincount(curve, corners) <= max_points)[curve]
 
-    place = np.stack(_coordinates(points, _AXES[kind]))
+    place = np.stack([axes[axis] for axis in _AXES[kind]])
     position = np.arange(points.height)
     while (room := max_points - np.bincount(curve[kept])).any():
         anchors = np.flatnonzero(kept)
@@ -111,22 +119,11 @@ def _pick(points: pl.DataFrame, kind: str, max_points: int) -> Array:
     return kept
 
 
-def _coordinates(points: pl.DataFrame, axes: list[str]) -> list[Array]:
-    """Each point's place on these axes. A share of nothing is 0."""
-    # Most parts of a long curve hold one slice, whose totals then need no array.
-    totals = points.head(1) if points[SLICE].first() == points[SLICE].last() else points
-    tp = points["tp"].to_numpy()
-    fp = points["fp"].to_numpy()
-    positives = totals["positives"].to_numpy()
-    negatives = totals["negatives"].to_numpy()
-    # Only the axes that are asked for are computed.
-    shares: dict[str, Callable[[], tuple[Array, Array]]] = {
-        "tpr": lambda: (tp, positives),
-        "fpr": lambda: (fp, negatives),
-        "precision": lambda: (tp, tp + fp),
-        "share": lambda: (tp + fp, positives + negatives),
-    }
-    return [part / np.where(whole > 0, whole, 1) for part, whole in (shares[axis]() for axis in axes)]
+def _share(part: pl.Series, whole: pl.Series) -> Array:
+    """The part over the whole. A share of nothing is 0."""
+    divisor = whole.to_numpy()
+    share: Array = part.to_numpy() / np.where(divisor > 0, divisor, 1)
+    return share
 
 
 def _turns(x: Array, y: Array) -> Array:

@@ -29,6 +29,7 @@ from plframe_eval.errors import InputError, concerning, parameter, public, requi
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import Column, Columns, expanded, name_of, require_free_names
 from plframe_eval.inputs.frames import Frame, deferred, with_categories
+from plframe_eval.inputs.labels import may_have_fraction
 
 _FIELDS: dict[str, pl.DataType] = {
     "column": pl.String(),
@@ -126,7 +127,7 @@ def drift(
     for (name, old_column), new_column in zip(watched(old).items(), watched(new).values(), strict=True):
         dtypes = old.dtype(old_column), new.dtype(new_column)
         types[name] = common_type(name, *dtypes, is_category=name in old_categories + new_categories)
-        if types[name].is_float() and any(dtype.is_float() or dtype.is_decimal() for dtype in dtypes):
+        if types[name].is_float() and any(map(may_have_fraction, dtypes)):
             fractional.append(name)
     require_free_names("by", list(new.by.values()), _FIELDS)
 

@@ -76,18 +76,19 @@ def _lost_digits(number: float) -> float:
     _, digits, exponent = Decimal(repr(number)).as_tuple()
     if number.is_integer() or len(digits) < _FEWEST_DIGITS:
         return 0.0
-    as_float32 = _as_float32(number)
-    was_float32 = number in (float(as_float32), float(str(as_float32)))
-    return 10.0 ** int(exponent) / 2 + (float(abs(np.spacing(as_float32))) / 2 if was_float32 else 0.0)
+    of_float32 = float(abs(np.spacing(np.float32(number)))) / 2 if number in _as_float32(number) else 0.0
+    return 10.0 ** int(exponent) / 2 + of_float32
 
 
 def _rounded(number: float) -> Iterator[float]:
     """The number as files hold it: with fewer digits, or as a Float32."""
     if not number.is_integer():
         yield from (float(f"{number:.{digits}g}") for digits in range(_FEWEST_DIGITS, _MOST_DIGITS + 1))
-        yield from (float(_as_float32(number)), float(str(_as_float32(number))))
+        yield from _as_float32(number)
 
 
-def _as_float32(number: float) -> np.float32:
-    with np.errstate(over="ignore", under="ignore"):
-        return np.float32(number)
+@np.errstate(all="ignore")
+def _as_float32(number: float) -> list[float]:
+    """The nearest Float32: exactly, and as it is printed."""
+    narrow = np.float32(number)
+    return [float(narrow), float(str(narrow))]

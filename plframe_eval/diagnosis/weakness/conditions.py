@@ -139,7 +139,7 @@ def _ranges(known: pl.Series) -> tuple[list[Any], Array, Array]:
         lasts = reached.searchsorted(reached[-1] * np.arange(1, _COARSE) / _COARSE)
         # A fine bin that holds several of those shares is a coarse bin by itself.
         coarse_edges = np.r_[lasts + 1, lasts[1:][np.diff(lasts) == 0]]
-    return [_as_value(cut, known.dtype) for cut in cuts.tolist()], bins, coarse_edges
+    return _as_values(cuts, known.dtype), bins, coarse_edges
 
 
 def _as_numbers(known: pl.Series) -> Array:
@@ -184,17 +184,13 @@ def _rounded(cut: float, room: float, dtype: pl.DataType) -> float:
     return cut
 
 
-def _as_value(number: float, dtype: pl.DataType) -> Any:
-    """The opposite of `_as_numbers`, for one number. A whole one becomes an int, which prints without a point."""
-    whole = int(number)
-    if dtype == pl.Date:
-        return date(1970, 1, 1) + timedelta(whole)
-    if dtype == pl.Duration:
-        return timedelta(microseconds=whole)
-    if dtype.is_temporal():
-        moment = datetime(1970, 1, 1) + timedelta(microseconds=whole)
-        return moment.time() if dtype == pl.Time else moment
-    return whole if whole == number and abs(whole) < 2**63 else number
+def _as_values(numbers: Array, dtype: pl.DataType) -> list[Any]:
+    """The opposite of `_as_numbers`. A whole number becomes an int, which prints without a point."""
+    if not dtype.is_temporal():
+        return [int(number) if number.is_integer() and abs(number) < 2**63 else number for number in numbers.tolist()]
+    ticks = pl.Series(numbers).cast(pl.Int64)
+    # A Time counts nanoseconds. The bare types of Datetime and Duration count microseconds.
+    return (ticks * 1000 if dtype == pl.Time else ticks).cast(dtype.base_type()).to_list()
 
 
 def _literal(value: object) -> str:

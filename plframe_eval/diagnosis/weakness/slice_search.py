@@ -19,7 +19,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from plframe_eval.diagnosis.weakness.conditions import Axis, Binned, Condition
-from plframe_eval.diagnosis.weakness.excess import scaled
+from plframe_eval.diagnosis.weakness.excess import Fault, scaled
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.runtime.interruption import stop_if_abandoned
 
@@ -43,6 +43,8 @@ class Find(NamedTuple):
     score: float
     conditions: Conditions
     rows: Array
+    fault: Fault | None = None
+    """What the losses were evidence of. None stands for a worse metric."""
 
 
 class _ScoredSlice(NamedTuple):

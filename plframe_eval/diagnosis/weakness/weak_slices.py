@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.diagnosis.weakness.conditions import binned, can_be_searched
-from plframe_eval.diagnosis.weakness.excess import Fault, excess_of
+from plframe_eval.diagnosis.weakness.excess import excess_of
 from plframe_eval.diagnosis.weakness.sampling import halves, numbered, row_losses, sampled, unit_losses, worse_sign
 from plframe_eval.diagnosis.weakness.slice_search import Find, SliceSearch
 from plframe_eval.diagnosis.weakness.slice_tests import tested_slice
@@ -184,7 +184,7 @@ def search_slices(
         if has_only_rare_levels and rows.height >= _ROWS_TO_SUSPECT_IDS:
             warn(f"no level of {show(name)} has min_rows rows, so only its nulls were tried. Is it an id?")
     finds = [
-        (fault, find)
+        find._replace(fault=fault)
         for fault, loss in losses.items()
         for find in SliceSearch(columns, loss, max_depth, min_rows).slices(top)
     ]
@@ -196,8 +196,8 @@ def search_slices(
     candidates = _distinct(finds, rows.height)[:top]
     excess = excess_of(sampled(measured, n_rows / 2, confidence.seed), confidence) if candidates else None
     tested = []
-    for fault, find in candidates:
-        figures = tested_slice(measured, pl.sql_expr(sql(find, list(over.values()))), excess, fault, confidence)
+    for find in candidates:
+        figures = tested_slice(measured, pl.sql_expr(sql(find, list(over.values()))), excess, find.fault, confidence)
         if figures and min(figures["n"], figures["rest"]) >= min_rows:
             tested.append(figures | {"slice": sql(find, list(over))})
 
@@ -239,15 +239,15 @@ def _losses(sample: Request, confidence: Confidence) -> tuple[pl.DataFrame, Mapp
     return rows.unique(lists, keep="first").sort(lists, nulls_last=True), {None: unit_losses(sample, lists)}
 
 
-def _distinct(finds: Iterable[tuple[Fault | None, Find]], height: int) -> list[tuple[Fault | None, Find]]:
+def _distinct(finds: Iterable[Find], height: int) -> list[Find]:
     """The finds that are above chance, the surest first, less those whose rows were mostly found for another fault.
 
     The surest is always kept: what chance could explain in one half may be clear in the other.
     """
-    kept: list[tuple[Fault | None, Find]] = []
+    kept: list[Find] = []
     is_taken = np.zeros(height, bool)
-    for fault, find in sorted(finds, key=lambda pair: -pair[1].score):
+    for find in sorted(finds, key=lambda find: -find.score):
         if not kept or (find.score > 0 and is_taken[find.rows].mean() < 0.5):
-            kept.append((fault, find))
+            kept.append(find)
             is_taken[find.rows] = True
     return kept
