@@ -33,6 +33,8 @@ _LOST_DIGITS = 1e-14
 
 # The last bit of a row's sort key, its `word`, is its label.
 _IS_POSITIVE = (pl.col(WORD) & 1) == 1
+_POSITIVES = pl.col("positives")
+_NEGATIVES = pl.col("negatives")
 _SHIFT = pl.col("model") - pl.col("baseline")
 # A part's placements fit in an Int64. Their squares, and the sums of many parts, may not.
 _SUMS = [
@@ -83,8 +85,6 @@ class PairedAuc:
     def __init__(self, survey: Survey, rows: Rows, baseline_rows: Rows) -> None:
         """Both must be unweighted and count the same rows."""
         self._rankings = {"baseline": Ranking(survey, baseline_rows), "model": Ranking(survey, rows)}
-        self._n = rows.n
-        survey.want(rows.n)
 
     def table(self, findings: Findings) -> pl.DataFrame:
         """`slice, n, positives, negatives, value, baseline_value`, and the `variance` of the difference."""
@@ -97,7 +97,7 @@ class PairedAuc:
 
         sums = added(SLICE, placed(findings, self._rankings, sums_of, among_other_class=True))
         sums = findings.aligned(sums).hstack(self._rankings["model"].totals(findings))
-        return findings.select(n=self._n).hstack(sums.select("positives", "negatives", **_paired_formulas()))
+        return sums.select(SLICE, "positives", "negatives", n=_POSITIVES + _NEGATIVES, **_paired_formulas())
 
 
 def paired_errors(table: pl.DataFrame, *, is_classic: bool) -> pl.DataFrame:
@@ -109,7 +109,7 @@ def paired_errors(table: pl.DataFrame, *, is_classic: bool) -> pl.DataFrame:
     table = table.with_columns(error=pl.col("variance").sqrt(), freedom=math.inf, method=pl.lit("delong"))
     if is_classic:
         return table
-    if_normal = pl.when(is_sound(pl.col("positives"), pl.col("negatives")))
+    if_normal = pl.when(is_sound(_POSITIVES, _NEGATIVES))
     rarer = pl.min_horizontal("positives", "negatives")
     return table.with_columns(
         if_normal.then("freedom").otherwise(rarer - 1),
@@ -121,8 +121,6 @@ def paired_errors(table: pl.DataFrame, *, is_classic: bool) -> pl.DataFrame:
 
 def _paired_formulas() -> dict[str, pl.Expr]:
     """`value, baseline_value, variance`, from the sums of the placements and of the squares of their shifts."""
-    positives = pl.col("positives")
-    negatives = pl.col("negatives")
     # What the positives lose against the negatives, those gain against the positives, so both classes shift by this.
     shift = _SHIFT.abs()
 
@@ -132,8 +130,8 @@ def _paired_formulas() -> dict[str, pl.Expr]:
         centred = (squares - shift // size * (shift + remainder)).cast(pl.Float64) - ratio(remainder * remainder, size)
         return ratio(centred, (2.0 * others) ** 2 * size * (size - 1))
 
-    of_positives = of_mean(pl.col("squares of positives"), positives, negatives)
-    of_negatives = of_mean(pl.col("squares") - pl.col("squares of positives"), negatives, positives)
-    twice_all = pl.lit(2, pl.Int128) * positives * negatives
+    of_positives = of_mean(pl.col("squares of positives"), _POSITIVES, _NEGATIVES)
+    of_negatives = of_mean(pl.col("squares") - pl.col("squares of positives"), _NEGATIVES, _POSITIVES)
+    twice_all = pl.lit(2, pl.Int128) * _POSITIVES * _NEGATIVES
     value, baseline = (ratio(twice_all - pl.col(name), twice_all) for name in ("model", "baseline"))
     return {"value": value, "baseline_value": baseline, "variance": of_positives + of_negatives}

@@ -33,7 +33,7 @@ from plframe_eval.uncertainty.delta.unit_sums import Target, measure_targets
 from plframe_eval.uncertainty.estimate import as_deviations
 from plframe_eval.uncertainty.variance.time_dependence import widened_for_time
 from plframe_eval.uncertainty.variance.units import OWNER, PERIOD, UNIT, UnitKeys
-from plframe_eval.uncertainty.variance.variability import indices
+from plframe_eval.uncertainty.variance.variability import floats, indices
 
 # Each anchor costs a term in the pass over the rows, and the effect changes slowly along a curve.
 _N_ANCHORS = 12
@@ -61,7 +61,7 @@ def with_design_effects(
         variability, deviations = results[target]
         if PERIOD in keys.columns and deviations is not None:
             owner = pl.col(LABEL).cast(pl.Int64) * len(findings.slices) + pl.col(SLICE)
-            in_time = as_deviations(deviations.with_columns(owner.alias(OWNER))).collect()
+            in_time = as_deviations(deviations.with_columns(owner=owner)).collect()
             variability = widened_for_time(variability, in_time, np.ones(anchors.height), crossed=UNIT in keys.columns)
         effect = pseudo_rows(counts, typical_by_count(anchors), variability, confidence.tail) / confidence.z**2
         effects = anchors.with_columns(variability.columns()).select(
@@ -90,7 +90,7 @@ def _anchored(
     anchors = anchors.with_columns(owner=number * n_slices + indices(anchors[SLICE]))
     anchors = every.join(anchors, on=OWNER, how="left", maintain_order="left")
 
-    weight = np.nan_to_num(anchors.select(BINARY).to_numpy().astype(float)).ravel()
+    weight = np.nan_to_num(floats(anchors, *BINARY)).ravel("F")
     slope = np.ravel(list(slopes_of(height, anchors, BINARY).values()), "F")
     counts = RowGroups(np.arange(anchors.height).repeat(4), weight, slope, anchors.height)
     score = as_score(rows.prediction, request.survey.dtype(rows.prediction))

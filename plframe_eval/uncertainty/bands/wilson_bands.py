@@ -36,10 +36,9 @@ def wilson_band(points: pl.DataFrame, kind: str, z: float) -> tuple[Array, Array
     # A moved curve still starts at nothing and ends at everything, so those points are added, and stay where they are.
     # The start is added once more, to move like any other point.
     ends = shares.filter(pl.col(SLICE).is_first_distinct())
-    start, moving_start, end = (
-        ends.with_columns(tpr=rate, fpr=rate, moves=moves) for rate, moves in [(0.0, False), (0.0, True), (1.0, False)]
-    )
-    shares = pl.concat([start, moving_start, shares, end]).sort(SLICE, maintain_order=True)
+    start = ends.with_columns(tpr=0.0, fpr=0.0, moves=False)
+    end = start.with_columns(tpr=1.0, fpr=1.0)
+    shares = pl.concat([start, start.with_columns(moves=True), shares, end]).sort(SLICE, maintain_order=True)
     prevalence = pl.col("prevalence")
 
     def heights(**moved: pl.Expr) -> Array:

@@ -107,5 +107,5 @@ def _n_defined(values: Array) -> Array:
 
 def _is_usable(replicates: Replicates) -> Array:
     """For each row, whether its value is defined, and few enough of its draws are not."""
-    few_undefined = replicates.n_undefined <= _MOST_UNDEFINED * replicates.draws.shape[1]
-    return np.logical_and(few_undefined, ~np.isnan(replicates.value[:, 0]))
+    is_usable: Array = replicates.n_undefined <= _MOST_UNDEFINED * replicates.draws.shape[1]
+    return is_usable & ~np.isnan(replicates.value[:, 0])

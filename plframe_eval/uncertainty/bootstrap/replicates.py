@@ -77,7 +77,8 @@ class Replicates:
     @property
     def n_undefined(self) -> Array:
         """How many of each row's draws are undefined."""
-        return np.isnan(self.draws).sum(axis=1)
+        n_undefined: Array = np.isnan(self.draws).sum(axis=1)
+        return n_undefined
 
 
 def replicate(units: int, replicators: Sequence[Replicator], confidence: Confidence, pace: Pace) -> list[Replicates]:

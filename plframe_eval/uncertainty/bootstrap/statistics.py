@@ -26,7 +26,6 @@ from plframe_eval.uncertainty.bootstrap.resampled_order import elementwise, resa
 from plframe_eval.uncertainty.bootstrap.slice_groups import Replicator, SliceGroup, Statistic
 from plframe_eval.uncertainty.order_formula import NEUTRAL, OrderFormula
 
-_PLACE = "resample"
 # About how many bytes a replicator holds for each row.
 _BYTES_PER_TOTAL = 16
 _BYTES_PER_RANKING = 32
@@ -56,6 +55,21 @@ def weighted_mean(column: str) -> Statistic:
     recorder = Recorder()
     mean = Rows(value, value, pl.col("weight"), value.is_not_null(), reduce=recorder).mean(value)
     return _of_totals(mean, recorder)
+
+
+def by_copy(rows: pl.LazyFrame, formula: pl.Expr, n_copies: int, classes: pl.Series | None) -> Array:
+    """A formula that aggregates the rows of each number in their column `copy`, by class and copy; NaN for none.
+
+    With `classes`, which are sorted, the formula lists a value for each. Otherwise the result has one row.
+    """
+    results = rows.group_by("copy").agg(value=formula).collect(engine="in-memory")
+    values = np.full((1 if classes is None else len(classes), n_copies), np.nan)
+    position: Array | int = 0
+    if classes is not None:
+        results = results.explode("value", empty_as_null=False).unnest("value")
+        position = classes.search_sorted(results["class"]).to_numpy()
+    values[position, results["copy"].to_numpy()] = results["value"].cast(pl.Float64).to_numpy()
+    return values
 
 
 def calibration_noise(rows: Rows, n_bins: int, strategy: Strategy, group: SliceGroup) -> Replicator:
@@ -144,7 +158,7 @@ def _of_table(recipe: Recipe, rows: Rows) -> Statistic:
             weights = weights_of(counts).T
             draw, pair = weights.nonzero()
             drawn = pairs[pair].with_columns(weight=weights[draw, pair])
-            return _by_resample(drawn, draw, value, (keys.height, len(counts)), classes)
+            return _by_resample(drawn, draw, value, (len(group), len(counts)), classes)
 
         return Replicator(keys, values, _WIDTH_PER_PAIR * pairs.height)
 
@@ -173,16 +187,10 @@ def _of_copies(recipe: Recipe, rows: Rows) -> Statistic:
 def _by_resample(
     rows: pl.DataFrame, draw: Array, value: pl.Expr, shape: tuple[int, int], classes: pl.Series | None = None
 ) -> Array:
-    """The `value` by slice and draw, given each row's draw; NaN for none. It may list one slice's `classes`."""
-    place = (rows[SLICE].cast(pl.Int64) * shape[1] + pl.Series(draw)).alias(_PLACE)
-    table = rows.lazy().group_by(pl.lit(place)).agg(value=value).collect(engine="in-memory")
-    if classes is not None:
-        # The classes take the place of the slices.
-        table = table.explode("value", empty_as_null=False).unnest("value")
-        table = table.with_columns(table[_PLACE] + classes.search_sorted(table["class"]).cast(pl.Int64) * shape[1])
-    result = np.full(shape, np.nan)
-    result.flat[table[_PLACE].to_numpy()] = table["value"].cast(pl.Float64).to_numpy()
-    return result
+    """The `value` in this `shape`, by slice and draw, given each row's draw. One slice's `classes` take its place."""
+    n_slices, n_draws = shape
+    copies = rows.with_columns(copy=rows[SLICE].cast(pl.Int64) * n_draws + pl.Series(draw))
+    return by_copy(copies.lazy(), value, n_slices * n_draws, classes).reshape(-1, n_draws)
 
 
 def _resampled(group: SliceGroup, total: Total) -> Callable[[Array], Array]:

@@ -11,7 +11,7 @@ it. Arrays "by side" have a row for below and one for above.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -148,7 +148,13 @@ def binary_influence(
     """
     value = evaluated([formula], table)[0]
     weights = table.select(BINARY).fill_null(0.0).to_numpy()
-    moved = partial(_moved_binary, formula, weights)
+
+    def moved(new_weights: Array) -> Array:
+        # Each value gets four copies of its counts for each side, with the new weights on the diagonal.
+        copies = np.where(np.eye(4, dtype=bool), new_weights.reshape(len(new_weights), -1, 4, 1), weights[:, None])
+        values = evaluated([formula], pl.DataFrame(copies.reshape(-1, 4), BINARY, orient="row"))
+        return values.reshape(new_weights.shape)
+
     counts = with_slopes(np.arange(len(value)).repeat(4), weights.ravel(), value, moved)
     is_clustered = bool(request.units["cluster"])
     return CountInfluence(
@@ -183,10 +189,3 @@ def binary_position(truth: pl.Expr, called: pl.Expr) -> pl.Expr:
 def typical_by_count(table: pl.DataFrame) -> Array:
     """For the four counts of each row of a table, its `typical_negative` or `typical_positive` weight."""
     return table["typical_negative", "typical_positive"].to_numpy().repeat(2)
-
-
-def _moved_binary(formula: pl.Expr, weights: Array, new_weights: Array) -> Array:
-    """A `Moved` for a formula of `BINARY`, whose `weights` are by value and count."""
-    # Each value gets four copies of its counts for each side, with the new weights on the diagonal.
-    copies = np.where(np.eye(4, dtype=bool), new_weights.reshape(len(new_weights), -1, 4, 1), weights[:, None])
-    return evaluated([formula], pl.DataFrame(copies.reshape(-1, 4), BINARY, orient="row")).reshape(new_weights.shape)

@@ -10,7 +10,6 @@ values, by label (for a metric per class) and then by slice, and expressions for
 have a row for below and one for above, and `tail` is the chance of a miss on each side.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,7 +17,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.measures import Measure, Measures
-from plframe_eval.engine.ranking.ranked_rows import PooledScores, Ranking
+from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.ranking.shared_sorts import Sorts
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
@@ -187,7 +186,6 @@ class _PlannedRanking:
     """One ranking of a measure. Creating it asks the passes for its value, its knots and its classes' sizes."""
 
     def __init__(self, survey: Survey, sorts: Sorts, rows: Rows, recipe: FromOrder, name: str) -> None:
-        self._name = name
         self._ranking = Ranking(survey, rows)
         self._knots = plan_knots(sorts, self._ranking)
         self.formula = OrderFormula.of(rows, recipe.formula, name)
@@ -203,13 +201,21 @@ class _PlannedRanking:
         if (knots := self._knots(findings)) is None:
             return None
         ranking = self._ranking
+        name = self.formula.name
         groups = _groups_of_segments(self.formula, knots)
-        if ranking.pooled is None:
-            of_rows = groups.of_rows(ranking.rows, pl.col(self._name))
-            return Influence(np.empty(0), of_rows, locators={self._name: knots.locator()}, groups=groups)
-        # A micro average ranks each row's score for every class, so a row has the influence of several entries.
-        summed = partial(_sum_of_entries, ranking.pooled, knots.locator(), groups)
-        return Influence(np.empty(0), [pl.col(self._name) * ranking.rows.weight_or_one], locators={self._name: summed})
+        locate = knots.locator()
+        if (pooled := ranking.pooled) is None:
+            of_rows = groups.of_rows(ranking.rows, pl.col(name))
+            return Influence(np.empty(0), of_rows, locators={name: locate}, groups=groups)
+
+        def sum_of_entries(rows: pl.DataFrame) -> pl.Series:
+            """A micro average ranks each row's score for every class, so a row has the slopes of several entries."""
+            sums = np.zeros(rows.height)
+            for entries in pooled.exploded(rows.with_row_index("row number"), [pl.col(SLICE, "row number")]):
+                np.add.at(sums, entries["row number"].to_numpy(), groups.slope[locate(entries).to_numpy()])
+            return pl.Series(sums)
+
+        return Influence(np.empty(0), [pl.col(name) * ranking.rows.weight_or_one], locators={name: sum_of_entries})
 
     def of_median(self, findings: Findings) -> Influence | None:
         """The influence on the median of the scores; None if there are no knots."""
@@ -273,16 +279,6 @@ def _slopes_in_terms(
         totals[name] = np.bincount(slice_of[matters], by_segment[matters], n_slices)
     slopes = slopes_of(formula.value, pl.DataFrame(totals), list(totals))
     return slopes, depends * [slopes[name][slice_of] for name in formula.kinds]
-
-
-def _sum_of_entries(
-    pooled: PooledScores, locate: Callable[[pl.DataFrame], pl.Series], groups: RowGroups, rows: pl.DataFrame
-) -> pl.Series:
-    """For each row, the sum of the slopes of the groups that its scores for the several classes are in."""
-    sums = np.zeros(rows.height)
-    for entries in pooled.exploded(rows.with_row_index("row number"), [pl.col(SLICE, "row number")]):
-        np.add.at(sums, entries["row number"].to_numpy(), groups.slope[locate(entries).to_numpy()])
-    return pl.Series(sums)
 
 
 def _bias_of_maximum(gap: Array, noise: Array) -> Array:

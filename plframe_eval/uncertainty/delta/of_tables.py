@@ -26,6 +26,7 @@ from plframe_eval.metrics.averaging import classes_by_outcome, counts_by_class
 from plframe_eval.metrics.binding import struct_of
 from plframe_eval.metrics.label_sets import stand_ins
 from plframe_eval.metrics.recipes import MERGED_PAIRS, FromTable
+from plframe_eval.uncertainty.bootstrap.statistics import by_copy
 from plframe_eval.uncertainty.delta.influence import Influence, PlannedInfluence, RowGroups, typical_weight
 from plframe_eval.uncertainty.delta.of_counts import (
     BINARY,
@@ -219,14 +220,7 @@ class _CountTable:
     def _values(self, copies: pl.DataFrame, n_copies: int) -> Array:
         """The formula's values, by label and copy, for copies of slices that are numbered in order by `copy`."""
         query = copies.lazy().filter(pl.col("weight") > 0) if "weight" in copies else copies.lazy()
-        results = query.set_sorted("copy").group_by("copy").agg(value=self._formula).collect(engine="in-memory")
-        values = np.full((self._n_labels, n_copies), np.nan)
-        label: Array | int = 0
-        if self.classes is not None:
-            results = results.explode("value", empty_as_null=False).unnest("value")
-            label = indices(self.classes.search_sorted(results["class"]))
-        values[label, results["copy"].to_numpy()] = results["value"].cast(pl.Float64).to_numpy()
-        return values
+        return by_copy(query.set_sorted("copy"), self._formula, n_copies, self.classes)
 
     def moved(self, weights: Array) -> Array:
         """From new weights, by side and then by label and count, to the label's value with that count alone changed."""
