@@ -20,7 +20,7 @@ from plframe_eval.validation.tuning.candidates import Candidate, comparable, is_
 from plframe_eval.validation.tuning.racing import Race
 from plframe_eval.validation.tuning.scoreboard import Score, Scoreboard, Trial, means_of
 from plframe_eval.validation.tuning.space import EDGE, Point, Space
-from plframe_eval.validation.tuning.staleness import is_stale
+from plframe_eval.validation.tuning.staleness import has_own_code, is_stale
 from plframe_eval.validation.tuning.storage import Study, quiet_optuna
 from plframe_eval.validation.tuning.trials import SplitScorer
 
@@ -43,8 +43,8 @@ class Search:
     race: Race | None
     study: Study | None
     trials: list[Trial] = field(default_factory=list)
-    # The candidates of which a stored score has been computed again.
-    _checked: list[Candidate] = field(default_factory=list)
+    # The candidates of which a stored score has been computed again, each with the number of that split.
+    _checked: dict[Candidate, int] = field(default_factory=dict)
 
     def scoreboard(self) -> Scoreboard:
         """The scores so far."""
@@ -67,7 +67,7 @@ class Search:
                 self.enter(batch)
                 if bar is not None:
                     bar.update(len(batch))
-        return not any(map(self._is_stale, self._deciding()))
+        return not self._is_outcome_stale()
 
     def enter(self, candidates: Sequence[Candidate]) -> None:
         """Try these together: on every split, or in a race against each other and all before them."""
@@ -156,28 +156,38 @@ class Search:
                 return True
         return self.study.run_of(candidate) not in map(self.study.run_of, self._checked)
 
-    def _deciding(self) -> list[Candidate]:
-        """Of the stored candidates, the best, and the last, which is at the far end of a grid."""
+    def _is_outcome_stale(self) -> bool:
+        """Check the best of the stored candidates, and the last, which is at the far end of a grid."""
         stored = [at for at, trial in enumerate(self.trials) if self._stored(trial.candidate)]
         if not stored:
-            return []
+            return False
         means = np.nan_to_num(means_of(self.scoreboard().gains[stored]), nan=-np.inf)
-        return [self.trials[at].candidate for at in (stored[means.argmax()], stored[-1])]
+        best = self.trials[stored[means.argmax()]].candidate
+        if self._is_stale(best) or self._is_stale(self.trials[stored[-1]].candidate):
+            return True
+        if not has_own_code([best.learner, self.fits.scorer]):
+            return False
+        # An edit to what the user's code reads may reach only a few rows, so no split of the best goes unchecked.
+        return any(self._has_changed(best, number) for number in self._stored(best) if number != self._checked[best])
 
     def _is_stale(self, candidate: Candidate) -> bool:
         """Fit a stored candidate again on one split, unless that has been done. Each check takes the next split."""
         if candidate in self._checked:
             return False
-        stored = self._stored(candidate)
-        number = sorted(stored)[len(self._checked) % len(stored)]
-        self._checked.append(candidate)
+        numbers = sorted(self._stored(candidate))
+        self._checked[candidate] = numbers[len(self._checked) % len(numbers)]
+        return self._has_changed(candidate, self._checked[candidate])
+
+    def _has_changed(self, candidate: Candidate, number: int) -> bool:
+        """Whether fitting the candidate again on the split of this number shows that its stored score is stale."""
 
         def rescore() -> Score:
             trial = Trial(candidate)
             self.fits.fill([trial], [number])
             return trial.scores[number]
 
-        return is_stale(stored[number], rescore, [candidate.learner, self.fits.scorer], self.fits.rows.notes)
+        stored = self._stored(candidate)[number]
+        return is_stale(stored, rescore, [candidate.learner, self.fits.scorer], self.fits.rows.notes)
 
 
 def _refusal(candidate: Candidate) -> InputError | None:

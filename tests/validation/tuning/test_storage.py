@@ -53,7 +53,10 @@ def test_an_interrupted_search_loses_no_finished_candidate_and_ends_as_an_unbrok
     assert board(tuned(tmp_path / "a ?study.db").fit(FRAME, **TASK)) == board(whole)
     checks = [fit for fit in fits if fit in expected[:last] and fit != expected[-1]]
     assert [fit for fit in fits if fit not in checks] == expected[last:]
-    assert len(checks) == len({value for value, *_ in checks}) <= 5
+    # Each checked candidate is fitted on one split, and the best on its other five too.
+    n_checked = len({value for value, *_ in checks})
+    assert len(checks) == n_checked + (0 if "inner" in options else 5)
+    assert n_checked <= 5
     assert os.listdir(tmp_path) == ["a ?study.db"]
 
 
@@ -68,8 +71,8 @@ def test_ctrl_c_while_a_candidate_is_being_saved(fits):
     with pytest.raises(KeyboardInterrupt):
         tuned.fit(FRAME, **TASK)
     tuned.fit(FRAME, **TASK)
-    # Each candidate on six splits, the first checked on one, and the refit.
-    assert len(fits) == 14
+    # Each candidate on six splits, the first checked on all six, and the refit.
+    assert len(fits) == 19
 
 
 def scaled(factor):
@@ -104,7 +107,45 @@ def test_stored_scores_are_for_the_same_rows_splits_metric_and_model_only(change
 
     scores, _ = fit(storage)
     assert fit(storage, **change) == fit(None, **change)
-    assert fit(storage) == (scores, 3)
+    assert fit(storage) == (scores, 8)
+
+
+CAPPED_MODEL = """
+class Capped:
+    slope = 1
+    {}
+    def fit(self, frame, *, features, target): return self
+    def predict(self, frame): return frame.with_columns(prediction=(self.slope * pl.col("x")).clip(None, {}))
+"""
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "CAP = 100\ndef capped(y, p): return (y - p).abs().clip(0, CAP).mean()",
+        "def helper(e): return e.clip(0, 100)\ndef capped(y, p): return helper((y - p).abs()).mean()",
+        "CAP = 100" + CAPPED_MODEL.format("pass", "CAP"),
+        CAPPED_MODEL.format("cap = 100", "self.cap"),
+        CAPPED_MODEL.format("cap = property(lambda self: 100)", "self.cap"),
+    ],
+    ids=["a metric's global", "a metric's helper", "a model's global", "a class attribute", "a property"],
+)
+def test_an_edit_that_reaches_only_the_last_fold_is_noticed(code):
+    frame = pl.select(x=pl.int_range(20) % 3, y=pl.int_range(20) % 4, fold=pl.int_range(20) % 5)
+    frame[4, "x"] = 30
+    frame[9, "y"] = -20
+
+    def scores(code, storage):
+        names = {"pl": pl, "__name__": "__main__"}
+        exec(code, names)
+        model, space = (names["Capped"](), {"slope": [1, 2]}) if "Capped" in names else (pe.Ridge(), {"alpha": [1, 2]})
+        metric = pe.metric(names["capped"], higher_is_better=False, takes="number") if "capped" in names else "mae"
+        tuned = pe.Tuned(model, space, metric=metric, storage=storage)
+        return tuned.fit(frame, features="x", target="y", folds="fold").scores.rows()
+
+    storage = optuna.storages.InMemoryStorage()
+    edited = code.replace("100", "10")
+    assert scores(code, storage) != scores(edited, storage) == scores(edited, None)
 
 
 @pytest.mark.slow
@@ -118,7 +159,7 @@ def test_each_outer_split_has_a_study_of_its_own(tmp_path, fits):
         fits.clear()
         assert params(f"sqlite:///{tmp_path}/study.db").equals(expected)
         counts.append(len(fits))
-    assert counts == [96, 24]
+    assert counts == [96, 48]
     assert expected["value"].n_unique() > 1
 
 
