@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Unpack
 
 import polars as pl
 
 from plframe_eval.engine.request import Models
-from plframe_eval.errors import InputError, counted, public
+from plframe_eval.errors import InputError, counted, opening, public
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, streamed
 from plframe_eval.metrics import metric
@@ -199,8 +199,7 @@ def calibration(
     """
     require_bins(n_bins, strategy)
     lineup = Lineup.of(frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
-    bins: dict[str, Any] = {"n_bins": n_bins, "strategy": strategy}
-    style = replace(CALIBRATION, summary=metric("calibration_error", **bins), options=bins)
+    style = replace(CALIBRATION, summary=metric("calibration_error", n_bins=n_bins, strategy=strategy))
     return _curve_chart(style, lineup, max_slices, colors)
 
 
@@ -209,12 +208,14 @@ def _curve_chart(style: CurveStyle, lineup: Lineup, max_slices: int | None, colo
     problems = {"": lineup}
     if lineup.request.by_class:
         problems = lineup.each_class()
-        # The classes' columns are checked together here, since each curve sees only one.
-        lineup.without_intervals().evaluate([metric("brier" if style.kind == "calibration" else "accuracy")])
+        # The classes' columns are checked together here, since each curve sees only one. The metric that does so takes
+        # this call's name, so that an error mentions no metric that the user did not ask for.
+        check = metric("brier" if style.kind == "calibration" else "accuracy", name=opening())
+        lineup.without_intervals().evaluate([check])
     # A model's thin lines for the folds take as much room as two more lines.
     lines_per_panel = lineup.n_models * (3 if lineup.carried("fold") else 1)
     most_panels = min(_MOST_LINES // lines_per_panel, MOST_PANELS)
-    if n_bins := style.options.get("n_bins"):
+    if n_bins := style.summary.options.get("n_bins"):
         most_bins = MOST_VALUES // _VALUES_PER_BIN // lineup.n_models
         if n_bins > most_bins:
             raise InputError(f"with {lineup.n_models} models, a chart has room for n_bins={most_bins} at most.")
@@ -261,7 +262,8 @@ def _points(style: CurveStyle, lineup: Lineup, room: int, *more_keys: pl.Expr) -
     most = min(max(room, _FEWEST_POINTS), MOST_POINTS)
     # `curves` leaves few points on a straight slope. That suits a line, but for precision would draw one deep step.
     max_points = {"calibration": None, "pr": 4 * MOST_POINTS}.get(style.kind, most)
-    points = lineup.curves(*more_keys, kind=style.kind, max_points=max_points, **style.options).drop_nulls(style.axes)
+    points = lineup.curves(*more_keys, kind=style.kind, max_points=max_points, **style.summary.options)
+    points = points.drop_nulls(style.axes)
     if style.kind != "pr":
         return points
     return thinned(points, [name for name in (PANEL, "model", "fold") if name in points], "recall", most)
@@ -273,7 +275,7 @@ def _fold_points(style: CurveStyle, lineup: Lineup, n_values: int, n_lines: int,
     n_folds = max(streamed(lineup.request.query.select(fold.n_unique())).item(), 1)
     # A fold's point has only two values, its x and its y.
     room = n_values // 2
-    fewest_points = style.options.get("n_bins", _FEWEST_POINTS)
+    fewest_points = style.summary.options.get("n_bins", _FEWEST_POINTS)
     n_shown = max(min(n_folds, _MOST_FOLDS, 4 * _MOST_LINES // n_lines, room // fewest_points), 1)
     which = "" if n_shown == n_folds else f"the first {n_shown} of "
     notes.append(f"Thin lines: {which}{counted(n_folds, 'fold')}. Thick lines and legend: all rows together")

@@ -1,8 +1,7 @@
 """Draws ROC, precision-recall, gain and calibration curves from their tables. Charts and reports both use it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import altair as alt
 import polars as pl
@@ -12,7 +11,7 @@ from plframe_eval.metrics import Metric, metric
 from plframe_eval.plot.parts.lines import Lines, legend
 from plframe_eval.plot.parts.palette import GREY, Palette
 from plframe_eval.plot.parts.panels import Chart, arranged, constants, panel
-from plframe_eval.plot.parts.wording import labels_by_name, percent, with_interval
+from plframe_eval.plot.parts.wording import labels_by_name, number, percent, value_texts
 
 MOST_POINTS = 400
 """How many points one curve may have."""
@@ -31,10 +30,8 @@ class CurveStyle:
     fields: Mapping[str, str]
     """The columns of x, y and whatever else the tooltips show, each with its title."""
     summary: Metric
-    """The metric from which the legend's figures come."""
+    """The metric from which the legend's figures come. Its options, such as `n_bins`, are those of the curve too."""
     summary_title: str
-    options: Mapping[str, Any] = field(default_factory=dict)
-    """Further arguments of `curves`."""
 
     @property
     def axes(self) -> list[str]:
@@ -98,9 +95,9 @@ def _square_panel(
     if style.kind == "gain":
         # The area under the gain curve follows from the ROC AUC.
         summary = summary.with_columns(value=_PREVALENCE / 2 + (1 - _PREVALENCE) * pl.col("value"))
-    figures = summary.rows_by_key("model", named=True, unique=True)
+    figures = dict(zip(summary["model"], value_texts(summary), strict=True))
     entries = {
-        model: f"{with_interval(**figures.get(model, {}))}\u2002{label}"
+        model: f"{figures.get(model, number(None))}\u2002{label}"
         for model, label in labels_by_name(models, 40 if n_panels == 1 else 26).items()
     }
     x_field, y_field = style.axes

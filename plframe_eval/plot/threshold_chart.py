@@ -37,9 +37,10 @@ from plframe_eval.plot.parts.panels import (
     dashed_rule,
     panel,
     panels_per_row,
+    value_axis,
     why_blank,
 )
-from plframe_eval.plot.parts.wording import inert, labels_by_name
+from plframe_eval.plot.parts.wording import labels_by_name
 from plframe_eval.plot.tables.lineup import PANEL, IntervalOptions, Lineup
 
 _USUAL_METRICS = ("precision", "recall", "f1")
@@ -179,7 +180,7 @@ def _chart(
     for (number, title), wanted in places:
         name = wanted.metric.name
         rows = points[wanted.rule].filter(panel=number).select("model", "threshold", "at", value=wanted.formula)
-        y = alt.Y("value:Q", title="Value", axis=alt.Axis(title=inert(title_of(name), 30), tickCount=5))
+        y = alt.Y("value:Q", title="Value", axis=value_axis(title_of(name), 30))
         if wanted.metric.bounds == (0, 1):
             y["scale"] = alt.Scale(domain=[0, 1])
             y["axis"]["format"] = "~g"

@@ -29,6 +29,7 @@ from plframe_eval.plot.parts.panels import (
     packed,
     panel,
     panels_per_row,
+    value_axis,
 )
 from plframe_eval.plot.parts.wording import inert, labels, labels_by_name, natural_order, value_name
 from plframe_eval.validation import FittedTuned
@@ -220,7 +221,7 @@ def _ring(candidates: pl.DataFrame, *fields: str) -> alt.Chart:
 
 
 def _score_axis(metric: str) -> alt.Axis:
-    return alt.Axis(title=inert(title_of(metric), 40), tickCount=5)
+    return value_axis(title_of(metric), 40)
 
 
 def _parameter_axis(values: pl.Series, width: int) -> tuple[pl.Series, alt.X]:

@@ -24,9 +24,10 @@ from plframe_eval.plot.parts.panels import (
     panel,
     panels_per_row,
     result_of,
+    value_axis,
     why_blank,
 )
-from plframe_eval.plot.parts.wording import inert, labels, labels_by_name
+from plframe_eval.plot.parts.wording import labels, labels_by_name
 from plframe_eval.validation import CrossValidation
 
 IMPORTANCE_COLUMNS = ["model", "feature", "importance", "lower", "upper"]
@@ -91,8 +92,7 @@ def scores(cv: CrossValidation, *, colors: Mapping[str, str] | None = None) -> C
     for at, name in enumerate(names):
         rows = table.filter(pl.col("split").is_in(shown), metric=name).drop("metric")
         key = legend("Model") if at == columns - 1 else None
-        axis = alt.Axis(title=inert(title_of(name), 30), tickCount=5)
-        y = alt.Y("value:Q", title="Value", scale=alt.Scale(zero=False, padding=8), axis=axis)
+        y = alt.Y("value:Q", title="Value", scale=alt.Scale(zero=False, padding=8), axis=value_axis(title_of(name), 30))
         lines = Lines(x, y, palette, labels_by_name(models), key)
         layers = lines.layers(rows, {"split": "Split", "value": "Value", "n": "Rows"}, dots=dots)
         panels.append(panel(layers, *size, remark=why_blank(rows)))

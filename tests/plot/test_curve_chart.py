@@ -79,6 +79,13 @@ def test_classes_meet_their_scores_by_name(draw):
         pe.plot.roc(frame.drop_nulls(), "y", {"m": {1: "a", 2: "b"}})
 
 
+@pytest.mark.parametrize("chart", CURVES)
+def test_an_error_in_scores_by_class_names_no_metric(chart):
+    frame = pl.DataFrame({"y": ["a", "b", "c", None], "a": 0.5, "b": 0.3, "c": 0.2})
+    with pytest.raises(pe.InputError, match=f'^plot.{chart}: "y" has 1 missing value'):
+        getattr(pe.plot, chart)(frame, "y", {"m": {name: name for name in "abc"}})
+
+
 def test_a_model_keeps_its_colour_in_any_order_and_twelve_differ(scored, draw):
     def looks(chart):
         return [(line[0]["stroke"], tuple(line[0]["strokeDash"])) for line in draw(chart).lines()]

@@ -8,7 +8,7 @@ import polars as pl
 from plframe_eval.plot.parts.lines import legend
 from plframe_eval.plot.parts.palette import GREY, SHAPES, Palette
 from plframe_eval.plot.parts.panels import dashed_rule, distinct, empty_panel, packed, panel
-from plframe_eval.plot.parts.wording import inert, labels_by_name, with_interval
+from plframe_eval.plot.parts.wording import inert, labels_by_name, value_texts
 
 
 def dot_panel(
@@ -20,7 +20,7 @@ def dot_panel(
     lane_noun: str = "Slice",
     lane_title: str = "",
     grouped: Sequence[str] = (),
-    rules: Sequence[float] = (),
+    rules: Sequence[float],
     has_labels: bool = True,
     has_legend: bool = False,
     model_noun: str = "Model",
@@ -54,11 +54,10 @@ def dot_panel(
     )
     entries = labels_by_name(grouped or distinct(rows["model"]))
     model = pl.col("model").replace_strict(entries, return_dtype=pl.String)
-    texts = pl.Series([with_interval(**row) for row in rows.to_dicts()], dtype=pl.String)
     tips = [alt.Tooltip("model:N", title=model_noun), alt.Tooltip("text:N", title="Value")]
     if is_sliced:
         tips.insert(0, alt.Tooltip("lane:N", title=lane_noun))
-    dots = rows.select(model, "lane", "value", "lower", "upper", text=texts)
+    dots = rows.select(model, "lane", "value", "lower", "upper", text=value_texts(rows))
     base = packed(dots, "model").encode(y, tooltip=tips)
     if grouped:
         base = base.encode(alt.YOffset("model:N", scale=alt.Scale(domain=list(entries.values()), padding=0.7)))

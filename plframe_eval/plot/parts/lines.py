@@ -20,9 +20,10 @@ from plframe_eval.plot.parts.panels import (
     evenly,
     packed,
     panel,
+    value_axis,
     why_blank,
 )
-from plframe_eval.plot.parts.wording import inert, labels_by_name, slice_names, threshold_names, with_interval
+from plframe_eval.plot.parts.wording import inert, labels_by_name, slice_names, threshold_names, value_texts
 from plframe_eval.splits.times import is_calendar
 
 Interpolation = Literal["linear", "step-before", "step-after"]
@@ -144,7 +145,7 @@ def line_chart(
     for metric, y_title in y_titles.items():
         points = rows.filter(metric=metric) if "metric" in rows else rows
         positions, x = _ordered_axis(points["at"], inert(x_title, 50))
-        axis = alt.Axis(title=inert(y_title, height // 5), tickCount=5)
+        axis = value_axis(y_title, height // 5)
         y = alt.Y("value:Q", title="Value", scale=alt.Scale(zero=bool(rules), padding=0 if rules else 8), axis=axis)
         ends_first_row = len(panels) == min(len(y_titles), 2) - 1
         lines = Lines(x, y, palette, labels_by_name(models), legend(noun) if ends_first_row else None, noun=noun)
@@ -186,8 +187,7 @@ def _dotted_lines(lines: Lines, rows: pl.DataFrame, positions: pl.Series) -> lis
     bounds = ["lower", "upper"] if "lower" in rows and rows["lower"].count() else []
     counts = {"n": "Rows"} if "n" in rows else {}
     names = pl.Series(_tick_names(rows["at"]), dtype=pl.String)
-    texts = pl.Series([with_interval(**row) for row in rows.to_dicts()], dtype=pl.String)
-    points = rows.select("model", "value", *bounds, *counts, at=positions, name=names, text=texts)
+    points = rows.select("model", "value", *bounds, *counts, at=positions, name=names, text=value_texts(rows))
     # A value between two undefined values is seen only by its dot.
     dots = alt.SizeValue(24 if rows["at"].n_unique() <= _MOST_LARGE_DOTS else 5)
     return lines.layers(points, {"name": "At", "text": "Value", **counts}, dots=dots)

@@ -108,6 +108,11 @@ def constants(**fields: Any) -> alt.Chart:
     return alt.Chart(_inline(pl.DataFrame(fields, strict=False)))
 
 
+def value_axis(title: str, most: int) -> alt.Axis:
+    """The axis of a metric's values, with its title cut to `most` characters."""
+    return alt.Axis(title=inert(title, most), tickCount=5)
+
+
 def dashed_rule(position: alt.X | alt.Y, at: Sequence[float]) -> alt.Chart:
     """Dashed lines across a panel, at these values of an axis."""
     field = position["shorthand"].removesuffix(":Q")

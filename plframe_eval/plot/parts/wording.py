@@ -42,12 +42,10 @@ def estimate(value: float | None, lower: float | None, upper: float | None) -> t
     return number(value, within=within), f"{number(lower, within=within)} to {number(upper, within=within)}"
 
 
-def with_interval(
-    value: float | None = None, lower: float | None = None, upper: float | None = None, **_: object
-) -> str:
-    """A value, and any interval after it in brackets. It takes a table's row as keywords, and ignores the rest."""
-    figure, interval = estimate(value, lower, upper)
-    return f"{figure} ({interval})" if interval else figure
+def value_texts(rows: pl.DataFrame) -> pl.Series:
+    """Each row's `value` as text, with any interval from `lower` to `upper` after it in brackets."""
+    estimates = (estimate(row["value"], row.get("lower"), row.get("upper")) for row in rows.to_dicts())
+    return pl.Series([f"{value} ({interval})" if interval else value for value, interval in estimates], dtype=pl.String)
 
 
 def percent(share: float) -> str:
