@@ -44,7 +44,7 @@ def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
     'Drift'
     """
     results = result_of("drift", table, ["column", "psi"])
-    keys = pl.DataFrame(results.get_columns()[: results.get_column_index("column")])
+    keys = results[:, : results.get_column_index("column")]
     by = keys.columns
     notes = ["By convention, a shift is moderate from 0.1 and large from 0.25"]
     # The columns stand where other charts have models.

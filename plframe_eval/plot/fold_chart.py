@@ -21,7 +21,6 @@ from plframe_eval.inputs.frames import Frame
 from plframe_eval.plot.parts.palette import COLORS
 from plframe_eval.plot.parts.panels import Chart, arranged, clock_time, evenly, packed, panel
 from plframe_eval.plot.parts.wording import inert
-from plframe_eval.splits.arguments import named
 from plframe_eval.splits.plans.plan import Cells, Plan, Split
 from plframe_eval.splits.plans.resolve import checked_query, only_read, resolve
 from plframe_eval.splits.plans.roles import DEV, OUT, TEST, TRAIN
@@ -74,7 +73,7 @@ def folds(frame: Frame, folds: Folds, *, time: Column | None = None) -> Chart:
     plan = resolve(only_read(query, [folds, *as_list(time)]), folds)
     if time is None:
         return plan_chart(plan)
-    return plan_chart(plan, named(read_columns(plan[0].source, time)[0], name_of(time)), name_of(time))
+    return plan_chart(plan, read_columns(plan[0].source, time)[0], name_of(time))
 
 
 def plan_chart(plan: Plan, times: pl.Series | None = None, x_title: str = "Row number") -> Chart:

@@ -57,11 +57,12 @@ def residuals(
     if lineup.pos_label is not None or lineup.request.by_class:
         raise InputError("residuals are of numbers. For classes, use plot.calibration or plot.confusion.")
     lineup = lineup.largest(max_slices)
-    return residual_chart(residual_grid(lineup), lineup, Palette.of(lineup.models, colors))
+    return residual_chart(lineup, Palette.of(lineup.models, colors))
 
 
-def residual_chart(grid: ResidualGrid, lineup: Lineup, palette: Palette) -> Chart:
-    """The chart of a grid, with a panel for each of the lineup's slices and models."""
+def residual_chart(lineup: Lineup, palette: Palette) -> Chart:
+    """The chart of the lineup's errors, with a panel for each slice and model."""
+    grid = residual_grid(lineup)
     size = {1: (420, 280), 2: (300, 220), 4: (300, 220)}.get(lineup.n_lines, (200, 170))
     panels = []
     for model, slice_title, tiles in lineup.each_model_and_slice(grid.tiles):

@@ -212,10 +212,11 @@ class Report:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page to one HTML file that needs no network. If that fails, an earlier file stays as it was."""
         target = Path(os.path.realpath(os.path.expanduser(path)))
+        name = show(os.fspath(path))
         if target.exists() and not target.is_file():
-            raise InputError(f"{show(os.fspath(path))} is not a file. Pass a file's name, such as report.html.")
+            raise InputError(f"{name} is not a file. Pass a file's name, such as report.html.")
         if not target.parent.is_dir():
-            raise InputError(f"the folder of {show(os.fspath(path))} does not exist. Create it first.")
+            raise InputError(f"the folder of {name} does not exist. Create it first.")
         if (ending := Path(path).suffix.lower()) not in _ENDINGS:
             raise InputError(
                 f"a report is an HTML page, and cannot be written as {show(ending)}. Save it as "
@@ -232,7 +233,7 @@ class Report:
                 os.fsync(file.fileno())
             draft.replace(target)
         except OSError as error:
-            raise InputError(f"cannot write {show(os.fspath(path))}: {error.strerror}.") from error
+            raise InputError(f"cannot write {name}: {error.strerror}.") from error
         finally:
             draft.unlink(missing_ok=True)
 

@@ -57,7 +57,7 @@ def model_entries(models: Iterable[str], palette: Palette) -> list[Entry]:
 def narrow_tables(repeated: list[list[Entry]], columns: list[list[Entry]], most: int) -> list[PageTable]:
     """Tables narrow enough to print. Each has the `repeated` columns and an even share, at most `most`, of the rest."""
     n_tables = math.ceil(len(columns) / most)
-    width = math.ceil(len(columns) / n_tables) if columns else 1
+    width = math.ceil(len(columns) / n_tables)
     return [PageTable(repeated + columns[start : start + width]) for start in range(0, len(columns), width)]
 
 

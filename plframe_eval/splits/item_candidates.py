@@ -13,6 +13,7 @@ from plframe_eval.inputs.guard import guarded
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.steadiness import steadied_lazily
+from plframe_eval.inputs.values import null_or_nan
 
 
 @public
@@ -100,9 +101,9 @@ def _complete(side: str, rows: pl.LazyFrame, keys: dict[str, str]) -> pl.LazyFra
     """
     rows = steadied_lazily(rows, ordered=False)
     for name, key in keys.items():
-        values = pl.col(key).fill_nan(None) if rows.collect_schema()[key].is_float() else pl.col(key)
+        is_missing = null_or_nan(pl.col(key), rows.collect_schema()[key])
         message = partial(_missing_message, side, name)
-        rows = rows.filter(guarded(pl.lit(True), values.has_nulls(), message, count=values.null_count()))
+        rows = rows.filter(guarded(pl.lit(True), is_missing.any(), message, count=is_missing.sum()))
     return rows
 
 

@@ -48,7 +48,7 @@ def scan_typed(paths: Sequence[Path], kind: str, wanted: Wanted, where: str) -> 
         # A plain `select` would give one row if all the columns were constants.
         scans[quoted(files[0])] = scan(files).with_columns(columns).select(map(as_expr, places))
     for name in wanted.names:
-        scans = _with_one_type(scans, name)
+        _give_one_type(scans, name)
 
     rows = pl.concat(scans.values())
     for name in wanted.times:
@@ -57,12 +57,11 @@ def scan_typed(paths: Sequence[Path], kind: str, wanted: Wanted, where: str) -> 
     return rows
 
 
-def _with_one_type(scans: Mapping[str, pl.LazyFrame], name: str) -> dict[str, pl.LazyFrame]:
-    """The scans, by their first file, with the column `name` in a type that holds all of its values exactly."""
+def _give_one_type(scans: dict[str, pl.LazyFrame], name: str) -> None:
+    """Change the scans, by their first file, so that the column `name` has a type that holds all its values exactly."""
     dtypes = {file: scan.collect_schema()[name] for file, scan in scans.items()}
     common = _common_type(name, {dtype: file for file, dtype in dtypes.items()})
     column = as_expr(name)
-    result = dict(scans)
     for file, dtype in dtypes.items():
         if dtype == common:
             continue
@@ -74,8 +73,7 @@ def _with_one_type(scans: Mapping[str, pl.LazyFrame], name: str) -> dict[str, pl
                     "files need. Save them with one type."
                 )
         values = _widened(column, dtype) if dtype.is_float() else column.cast(common)
-        result[file] = scans[file].with_columns(values)
-    return result
+        scans[file] = scans[file].with_columns(values)
 
 
 def _common_type(name: str, files: Mapping[pl.DataType, str]) -> pl.DataType:

@@ -7,7 +7,6 @@ million rows take about half as long again.
 """
 
 from dataclasses import replace
-from statistics import NormalDist
 from typing import Any
 
 import polars as pl
@@ -168,7 +167,7 @@ def _curve_panels(
         if style is GAIN or not problem.confidence:
             points = _points_of_counts(counts, style)
         elif has_plain_rows:
-            points = _with_wilson_band(_points_of_counts(counts, style), style, problem.confidence.level)
+            points = _with_wilson_band(_points_of_counts(counts, style), style, problem.confidence.z)
         else:
             points = _curves(problem, kind=style.kind, max_points=most)
         points = thinned(points.drop_nulls(style.axes), ["model"], style.axes[0], most)
@@ -203,13 +202,16 @@ def _points_of_counts(counts: pl.DataFrame, style: CurveStyle) -> pl.DataFrame:
     return counts.with_columns(**curve.fields(COUNTS))
 
 
-def _with_wilson_band(points: pl.DataFrame, style: CurveStyle, ci: float) -> pl.DataFrame:
-    """The points with `lower, upper`, as `curves` gives them for independent rows of equal weight."""
+def _with_wilson_band(points: pl.DataFrame, style: CurveStyle, z: float) -> pl.DataFrame:
+    """The points with `lower, upper`, as `curves` gives them for independent rows of equal weight.
+
+    `z` is the normal critical value of the level.
+    """
     if points.is_empty():
         return points
     x, y = map(pl.col, style.axes)
     unit_weights = dict.fromkeys(["effect", *TYPICAL], 1.0)
-    bounds = wilson_band(points.with_columns(x=x, **unit_weights), style.kind, NormalDist().inv_cdf((1 + ci) / 2))
+    bounds = wilson_band(points.with_columns(x=x, **unit_weights), style.kind, z)
     lower, upper = (pl.lit(pl.Series(bound, nan_to_null=True)) for bound in bounds)
     # Calling no row positive has the same outcome in any sample.
     upper = pl.when(_TP + _FP > 0).then(upper).otherwise(0)

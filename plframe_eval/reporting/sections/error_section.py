@@ -11,7 +11,6 @@ from plframe_eval.inputs.readers import Numbers
 from plframe_eval.plot.parts.wording import percent
 from plframe_eval.plot.residual_chart import residual_chart
 from plframe_eval.plot.tables.lineup import Exprs, Lineup
-from plframe_eval.plot.tables.residual_grid import residual_grid
 from plframe_eval.reporting.analysis import FEW_ROWS, Analysis
 from plframe_eval.reporting.page import PageTable, Section, figures
 from plframe_eval.reporting.page_tables import column
@@ -27,7 +26,7 @@ def error_section(analysis: Analysis) -> Section:
     lead = "A good model's errors scatter evenly around zero, whatever it predicts."
     if analysis.choice.least_prediction is not None:
         lead = "A good model's errors average zero, whatever it predicts. Those of counts grow with the prediction."
-    chart = residual_chart(residual_grid(analysis.drawn), analysis.drawn, analysis.palette)
+    chart = residual_chart(analysis.drawn, analysis.palette)
     return Section("Errors", lead, [figures(chart)])
 
 

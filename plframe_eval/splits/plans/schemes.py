@@ -69,7 +69,7 @@ def columns_read(folds: "Folds | None") -> list[str] | None:
     for column in columns_of(folds):
         if isinstance(column, str):
             names.append(column)
-        elif as_expr(column).meta.has_multiple_outputs():
+        elif column.meta.has_multiple_outputs():
             return None
         else:
             names += column.meta.root_names()
