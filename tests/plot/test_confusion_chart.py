@@ -65,3 +65,9 @@ def test_classes_keep_the_order_of_their_enum(data):
     grades = pl.Series("y", ["high", "low", "mid"], pl.Enum(["low", "mid", "unused", "high"]))
     found = cells(data, pe.plot.confusion(grades.to_frame(), "y", pl.lit("else").alias("p")))
     assert [predicted for _, predicted, _ in found[:4]] == ["low", "mid", "high", "else"]
+
+
+@pytest.mark.parametrize("threshold", ["high", float("nan"), True])
+def test_a_threshold_must_be_a_number(threshold):
+    with pytest.raises(pe.InputError, match="threshold must be a number"):
+        pe.plot.confusion(pl.DataFrame({"y": [1, 0], "s": [0.8, 0.3]}), "y", "s", threshold=threshold)
