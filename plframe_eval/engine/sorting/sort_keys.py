@@ -20,6 +20,11 @@ _BASE = 2**63
 _int64 = partial(pl.lit, dtype=pl.Int64)
 _int128 = partial(pl.lit, dtype=pl.Int128)
 
+# A typed literal takes long enough to build that a call on few rows would show it, so these are built once.
+_MINUS_TWO = _int64(-2)
+_OFFSET_OF_POSITIVE = _int64(_BASE - 1)
+_OFFSET_OF_NEGATIVE = _int64(_BASE - 2)
+
 
 @dataclass(frozen=True)
 class Encoding:
@@ -55,7 +60,7 @@ class Encoding:
             else:
                 # Without negative scores, the bits are in order as they are.
                 low = score.cast(pl.Float64).reinterpret(dtype=pl.Int64)
-            high = dict.fromkeys(self.high, (low < 0).cast(pl.UInt8))
+            high = {name: (low < 0).cast(pl.UInt8) for name in self.high}
         else:
             base = pl.lit(_BASE, self._wide)
             low = (score.to_physical() % base).cast(pl.Int64)
@@ -64,8 +69,8 @@ class Encoding:
             high = {name: digits[name].cast(pl.Int64) for name in self.high}
         # Times -2 reverses the order and frees the last bit. It wraps round, which drops the sign bit. The offset then
         # puts a `low` of 0 at the greatest Int64s: the odd one for a positive row, the even one for a negative.
-        offset = pl.when(positive).then(_int64(_BASE - 1)).otherwise(_int64(_BASE - 2))
-        return high | {WORD: low * _int64(-2) + offset}
+        offset = pl.when(positive).then(_OFFSET_OF_POSITIVE).otherwise(_OFFSET_OF_NEGATIVE)
+        return high | {WORD: low * _MINUS_TWO + offset}
 
     def decode(self) -> pl.Expr:
         """The score of a key, as a Float64."""
