@@ -5,6 +5,7 @@ A list is the rows of one value of `query=` in one slice. The library's metrics 
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -21,7 +22,7 @@ from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.inputs.frames import collected
-from plframe_eval.inputs.values import Values, check_total_weight
+from plframe_eval.inputs.values import check_total_weight
 from plframe_eval.metrics.order.top_ranks import FromTop
 from plframe_eval.metrics.recipes import Recipe
 
@@ -51,10 +52,10 @@ def list_means(
 
 def relevance(request: Request) -> pl.Expr:
     """The truth column for a top-k metric. Their readers take no weights, so the rules for weights are applied here."""
-    survey = request.survey
     if request.weight is None:
         return request.truth
-    weights = Values(name_of(request.weight), request.weight, survey.dtype(request.weight), survey.recorder)
+    survey = request.survey
+    weights = replace(request.values(request.weight), reduce=survey.recorder)
     if request.missing == "raise":
         survey.check(weights.check_complete())
     survey.check(weights.check_weights())

@@ -78,7 +78,7 @@ def whole_queries(
     """`step` applied to frames, with `slice`, that each hold all the rows of some values of `keys`."""
     cost = row_cost(findings, _BYTES_PER_QUERY_ROW)
     budget = findings.workers.budget
-    needed = findings.overall(findings.size) * cost
+    needed = findings.height * cost
     if needed <= budget.working:
         return _in_parts(findings, step)
     n_parts = math.ceil(_HASH_MARGIN * needed * budget.threads / budget.working)
@@ -151,7 +151,7 @@ def _in_parts(
     with findings.workers.runs(findings.schema.names(), findings.slices.numbered, pack) as runs:
         headers = runs.ask(lambda run: run["bytes"][: _header_bytes(n_parts)].copy().view(np.int64))
         heights, *bounds = np.stack(list(headers), axis=-1)
-        if heights.sum() != findings.overall(findings.size):
+        if heights.sum() != findings.height:
             raise unsteady()
         tasks = [MergeTask(starts, stops, of_pieces) for starts, stops in pairwise(bounds) if (stops > starts).any()]
         yield from runs.merge(tasks, at_once)

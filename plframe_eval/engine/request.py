@@ -374,9 +374,9 @@ class _WorkingColumns:
 
     def slicing(self, by: Columns | None) -> dict[str, str]:
         """Add the columns of `by=`, and return the user's name for each working name."""
-        working = [self._key("by", column) for column in as_list(by)]
-        require_free_names("by", [self.names[name] for name in working], [])
-        return {name: self.names[name] for name in working}
+        slicing = {self._key("by", column): name_of(column) for column in as_list(by)}
+        require_free_names("by", list(slicing.values()), [])
+        return slicing
 
     def keys(self, **arguments: Columns | None) -> dict[str, list[str]]:
         """Add the columns of arguments that group the rows, and return the working names of those that were given."""

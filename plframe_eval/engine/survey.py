@@ -46,6 +46,11 @@ class Findings:
     sorted_early: dict["EarlySort", Held]
     """Sorted runs of rows that were made during the first pass. They serve once."""
 
+    @property
+    def height(self) -> int:
+        """The number of rows in the whole frame, dropped ones included."""
+        return int(self.overall(self.size))
+
     def select(self, **formulas: pl.Expr) -> pl.DataFrame:
         """`slice` and the formulas' values, one row per slice."""
         return self.values(**{SLICE: pl.col(SLICE)}, **formulas)

@@ -46,8 +46,8 @@ class StrataMean:
 
     def weighed(self, strata: pl.DataFrame, findings: Findings, **more: pl.Expr) -> pl.DataFrame:
         """The table of the strata's values, with `pool`, `weight` and `more` formulas. No weight means undefined."""
-        of_slices = findings.select(weight=self.rows.total.cast(pl.Float64), **more)
-        of_slices = of_slices.drop(SLICE).with_columns(pools(self._request, findings))
+        of_slices = findings.values(weight=self.rows.total.cast(pl.Float64), **more)
+        of_slices = of_slices.with_columns(pools(self._request, findings))
         is_defined = pl.all_horizontal(pl.col(self._values).is_not_null(), pl.col("weight") > 0)
         return strata.hstack(of_slices[strata[SLICE]]).with_columns(weight=pl.when(is_defined).then("weight"))
 

@@ -62,7 +62,7 @@ class Rows:
     @property
     def total(self) -> pl.Expr:
         """The weight of all rows."""
-        return self.n if self.weight is None else self.reduce.sum(self._masked(self.weight))
+        return self.n if self.weight is None else self.reduce.sum(self.masked(self.weight))
 
     def count(self, mask: pl.Expr) -> pl.Expr:
         """The weight of the rows in `mask`: an Int64 without weights, a Float64 with them."""
@@ -72,27 +72,27 @@ class Rows:
 
     def sum(self, term: pl.Expr) -> pl.Expr:
         """The weighted sum of a term."""
-        return self.reduce.sum(self._masked(term if self.weight is None else term * self.weight))
+        return self.reduce.sum(self.masked(term if self.weight is None else term * self.weight))
 
     def mean(self, term: pl.Expr) -> pl.Expr:
         """The weighted mean of a term; null without rows."""
         return ratio(self.sum(term), self.total)
 
     def min(self, term: pl.Expr) -> pl.Expr:
-        return self.reduce.min(self._masked(term))
+        return self.reduce.min(self.masked(term))
 
     def max(self, term: pl.Expr) -> pl.Expr:
-        return self.reduce.max(self._masked(term))
+        return self.reduce.max(self.masked(term))
 
     def squares(self, term: pl.Expr) -> pl.Expr:
         """The weighted sum of squared distances from the weighted mean."""
-        return self.reduce.squares(self._masked(term), self.weight)
+        return self.reduce.squares(self.masked(term), self.weight)
 
     def kept(self, column: pl.Expr) -> pl.Expr:
         """The values of the rows that count, for a formula that sorts them."""
         return column if self.counted is None else column.filter(self.counted)
 
-    def _masked(self, term: pl.Expr) -> pl.Expr:
+    def masked(self, term: pl.Expr) -> pl.Expr:
         """The term, null in the rows that don't count. A mask keeps a group-by streaming, where a filter may not."""
         return term if self.counted is None else pl.when(self.counted).then(term)
 

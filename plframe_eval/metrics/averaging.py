@@ -11,10 +11,10 @@ and gives them as `Rows`, and a formula of a kind that tells the engine how to c
 A table inside an expression is one list of structs, and `field(name)` reads a column of it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias, get_args
+from typing import get_args
 
 import polars as pl
 
@@ -30,9 +30,7 @@ from plframe_eval.metrics.binding import field, struct_of, sum_beyond, sums_by
 from plframe_eval.metrics.label_sets import label_counts, labels_by_outcome, mean_of_rows, pooled
 from plframe_eval.metrics.order.score_counts import Counts, Positives
 from plframe_eval.metrics.parameters import Average, ClassOptions
-from plframe_eval.metrics.recipes import FromCounts, FromGroup, FromOrder, FromTable, OfCounts, Recipe, Share
-
-OfRows: TypeAlias = Callable[[Rows], pl.Expr]
+from plframe_eval.metrics.recipes import FromCounts, FromGroup, FromOrder, FromTable, OfCounts, OfRows, Recipe, Share
 
 _COUNTS = Counts(*map(field, ["tp", "fp", "fn", "tn"]))
 

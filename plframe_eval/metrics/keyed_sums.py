@@ -14,7 +14,7 @@ from plframe_eval.inputs.checked_rows import Rows, divided
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.metrics.binding import Bound, field, struct_of, sums_by, weight_beyond_ties
 from plframe_eval.metrics.order.score_keys import order_key
-from plframe_eval.metrics.recipes import Recipe
+from plframe_eval.metrics.recipes import OfRows, Recipe
 
 KEY = "key"
 SHARE = "share"
@@ -26,7 +26,7 @@ SumOverKeys: TypeAlias = Callable[[pl.Expr], pl.Expr]
 class ByRank:
     """A key that consecutive rows share when they are taken from the highest value of a column down, as a decile is."""
 
-    column: Callable[[Rows], pl.Expr]
+    column: OfRows
     key: Callable[[pl.Expr, pl.Expr, pl.Expr], pl.Expr]
     """A row's key, from the shares of the weight ahead of it and through its ties, and from the number of rows."""
 
@@ -39,7 +39,7 @@ class FromKeyedSums(Recipe):
     """
 
     kind = "keyed_sums"
-    key: Callable[[Rows], pl.Expr] | ByRank
+    key: OfRows | ByRank
     terms: Callable[[Rows], Bound]
     formula: Callable[[Bound, SumOverKeys], pl.Expr]
     blurred: Callable[[pl.Expr], pl.Expr] = lambda key: key

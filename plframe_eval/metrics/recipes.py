@@ -26,9 +26,10 @@ from plframe_eval.inputs.guard import Check, all_pass, if_all_pass, of_aggregate
 from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.reducer import InMemory, Recorder
 from plframe_eval.metrics.bins import Strategy
-from plframe_eval.metrics.order.score_counts import Counts, Positives, over_positives, pairs_in_order
+from plframe_eval.metrics.order.score_counts import Counts, OfPositives, over_positives, pairs_in_order
 
 RecipeKind: TypeAlias = Literal["sums", "counts", "table", "order", "ranks", "keyed_sums", "top", "group"]
+OfRows: TypeAlias = Callable[[Rows], pl.Expr]
 OfCounts: TypeAlias = Callable[[Counts], pl.Expr]
 
 MERGED_PAIRS = Rows(pl.col("truth"), pl.col("prediction"), pl.col("weight"))
@@ -101,7 +102,7 @@ class Recipe(ABC):
 class FromGroup(Recipe):
     """A formula that needs all of a group's rows at once."""
 
-    formula: Callable[[Rows], pl.Expr]
+    formula: OfRows
 
     def value(self, rows: Rows) -> pl.Expr:
         return self.formula(rows)
@@ -165,7 +166,7 @@ class FromOrder(Recipe):
     """A formula of where the positives stand in the order of the scores. Subclasses average it over classes."""
 
     kind = "order"
-    formula: Callable[[Positives], pl.Expr]
+    formula: OfPositives
 
     def value(self, rows: Rows) -> pl.Expr:
         rankings = self.rankings(rows)

@@ -43,7 +43,7 @@ class KeyTable:
             self._sums = {SHARE: rows.total.cast(pl.Float64)}
             self._sums |= {column: rows.sum(term) for column, term in recipe.terms(rows).items()}
             self._table = survey.want_table({KEY: read}, *self._sums.values())
-        self._key_or_score = read if rows.counted is None else pl.when(rows.counted).then(read)
+        self._key_or_score = rows.masked(read)
 
     def lists(self, findings: Findings) -> pl.Series:
         """For each slice, a list of its keys with their sums, as the recipe's `table` gives it."""
@@ -80,7 +80,7 @@ class KeyTable:
 
     def _edges(self, findings: Findings, by_rank: ByRank) -> pl.DataFrame | None:
         """`slice, key` and the key's `least` score, in rising order. None if Float64s cannot tell two keys apart."""
-        size = pl.lit(findings.select(size=self._size)["size"]).gather(pl.col(SLICE))
+        size = pl.lit(findings.values(size=self._size)["size"]).gather(pl.col(SLICE))
         key = by_rank.key(pl.col("tp_above") / pl.col("positives"), pl.col("tp") / pl.col("positives"), size)
 
         def ends(steps: pl.LazyFrame) -> pl.DataFrame:

@@ -24,10 +24,9 @@ _BYTES_PER_SCORE = 48
 
 def many_classes(findings: Findings, measures: Mapping[str, tuple[OneVsRest, Rows]]) -> pl.DataFrame:
     """Each measure's value under its name, with a row per slice, given its recipe and its checked rows."""
-    height = findings.overall(findings.size)
     extra = _BYTES_PER_SCORE * sum(len(rows.classes) for _, rows in measures.values())
-    fits = height * row_cost(findings, extra) <= findings.workers.budget.working
-    if height <= _MOST_ROWS_AT_ONCE and fits and all(recipe.ranks_at_once for recipe, _ in measures.values()):
+    fits = findings.height * row_cost(findings, extra) <= findings.workers.budget.working
+    if findings.height <= _MOST_ROWS_AT_ONCE and fits and all(recipe.ranks_at_once for recipe, _ in measures.values()):
         values = {name: recipe.at_once(rows) for name, (recipe, rows) in measures.items()}
         return slice_aggregates(findings, values, "the classes' rankings", bytes_per_row=extra)
     table = _sorted_in_turn(findings, measures)

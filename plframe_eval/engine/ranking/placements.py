@@ -33,7 +33,7 @@ def placed(
     rankings: Mapping[str, Ranking],
     step: Callable[[pl.DataFrame], T],
     *,
-    carried: Mapping[str, pl.Expr] | None = None,
+    carried: Mapping[str, pl.Expr] = {},
     among_other_class: bool = False,
 ) -> Iterator[T]:
     """`step` applied to parts of the rows, which have been sorted by each of the rankings in turn.
@@ -42,7 +42,7 @@ def placed(
     rows have one, the `carried` columns, and under each ranking's name its placement: among the row's own class,
     unless `among_other_class`.
     """
-    columns = dict(carried or {})
+    columns = dict(carried)
     first, *later = rankings.values()
     for turn, ranking in enumerate(later, 1):
         key = ranking.encoding(findings).encode(ranking.rows.prediction, ranking.rows.truth)
@@ -56,7 +56,7 @@ def placed(
     with ExitStack() as stack:
         runs = stack.enter_context(first.sort(findings, columns, exact=False))
         for name in earlier_names:
-            sort = partial(sort_batches, findings.overall(findings.size), exact=False)
+            sort = partial(sort_batches, findings.height, exact=False)
             runs = stack.enter_context(runs.remake(tasks(name, runs, _rekeyed), sort))
         yield from runs.merge(tasks(last_name, runs, finish))
 

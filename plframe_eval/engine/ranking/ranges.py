@@ -95,8 +95,8 @@ def _cuts(runs: Runs, budget: Budget, n_rows: int) -> Run:
     sample = samples[0] if len(samples) == 1 else sort_rows(samples)
     step = max(budget.block_rows // stride, 1)
     keys = {name: column[step::step] for name, column in sample.items()}
-    distinct = np.flatnonzero(key_changes(keys)[:-1])
-    return {name: column[distinct] for name, column in keys.items()}
+    is_distinct = key_changes(keys)[:-1]
+    return {name: column[is_distinct] for name, column in keys.items()}
 
 
 def _locate(cuts: Run, threads: int, run: Run) -> tuple[Array, Array]:

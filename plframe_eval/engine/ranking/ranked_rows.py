@@ -169,7 +169,7 @@ class Ranking:
         keys = {SLICE: pl.col(SLICE)} if len(slices) > 1 else {}
         keys |= self.encoding(findings).encode(ranked.prediction, ranked.truth)
         distinct = findings.overall(self._distinct)
-        has_many_ties = _LEAST_ROWS_PER_SCORE * distinct * len(slices) < findings.overall(findings.size)
+        has_many_ties = _LEAST_ROWS_PER_SCORE * distinct * len(slices) < findings.height
         is_tallied = distinct < _MOST_DISTINCT and has_many_ties and not carried
 
         def encode(batch: pl.DataFrame) -> pl.DataFrame:

@@ -4,7 +4,6 @@ A `Ranking` sorts the rows and gives their *steps*, a range at a time: one row p
 and above it. A formula sees those as `Positives`. Its aggregates are recorded, taken of each range and merged.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 
@@ -17,7 +16,7 @@ from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.totals import Totals, identity
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.reducer import Recorder, columns_read
-from plframe_eval.metrics.order.score_counts import Positives
+from plframe_eval.metrics.order.score_counts import OfPositives, Positives
 
 _STEP = ("score", "tp", "fp", "tp_above", "fp_above")
 _SHARE_FOR_STEPS = 1 / 16
@@ -44,7 +43,7 @@ class Sorts:
         self._recorder = Recorder()
         self._sorts: dict[bytes, _Sort] = {}
 
-    def want(self, rows: Rows, formula: Callable[[Positives], pl.Expr]) -> pl.Expr:
+    def want(self, rows: Rows, formula: OfPositives) -> pl.Expr:
         """The column of `Findings.per_slice` that will hold the formula's value after `run`."""
         sort = self._sort_of(rows)
         name = f"{sort.name} value {len(sort.formulas)}"
@@ -97,7 +96,7 @@ class Sorts:
         merged = totals.merge(sums)
         if len(findings.slices) != 1:
             merged = findings.aligned(merged if keys else merged.with_row_index(SLICE))
-        values = classes.hstack(merged.get_columns()).select(**sort.formulas).get_columns()
+        values = classes.hstack(merged).select(**sort.formulas).get_columns()
         if kept is None:
             return values
         if room <= 0:

@@ -27,7 +27,7 @@ from plframe_eval.metrics.bins import Strategy, as_edge, quantile_bin, require_b
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.keyed_sums import SHARE, ByRank, FromKeyedSums, SumOverKeys
 from plframe_eval.metrics.parameters import ScoreOptions
-from plframe_eval.metrics.recipes import FromSums, Recipe
+from plframe_eval.metrics.recipes import FromSums, OfRows, Recipe
 
 _EPSILON = sys.float_info.epsilon
 # Up to this many bins, each is a sum over all the rows, which streams. More are cheaper as one group-by.
@@ -230,7 +230,7 @@ def _reader(
     return Probabilities(y_true, y_score, **options)
 
 
-def _skill(reader: Reader, loss: Callable[[Rows], pl.Expr], of_share: Callable[[pl.Expr], pl.Expr]) -> Recipe:
+def _skill(reader: Reader, loss: OfRows, of_share: Callable[[pl.Expr], pl.Expr]) -> Recipe:
     """1 - the mean loss / the loss of the best constant, which is the sum of `of_share` over the classes' shares."""
 
     def of_two(rows: Rows) -> pl.Expr:

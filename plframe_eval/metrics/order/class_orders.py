@@ -5,7 +5,7 @@ scores by class, `rows.truth` is a class's position (a List of them if a row has
 holds the scores. The recipes here say which rankings to make of those, and how to combine their values.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, permutations
@@ -24,12 +24,11 @@ from plframe_eval.inputs.reducer import InMemory
 from plframe_eval.inputs.score_matrix import ScoreLists
 from plframe_eval.metrics.averaging import class_order
 from plframe_eval.metrics.binding import Bound, bind, field, struct_of
-from plframe_eval.metrics.order.score_counts import Positives, over_positives
+from plframe_eval.metrics.order.score_counts import OfPositives, over_positives
 from plframe_eval.metrics.parameters import Average
-from plframe_eval.metrics.recipes import FromGroup, FromOrder, FromSums, Recipe
+from plframe_eval.metrics.recipes import FromGroup, FromOrder, FromSums, OfRows, Recipe
 
 Multiclass: TypeAlias = Literal["ovr", "ovo"]
-OfPositives: TypeAlias = Callable[[Positives], pl.Expr]
 
 _LEAST_WIDE = 8
 """From this many classes on, one expression for all is quicker than planning a sort for each."""
@@ -50,8 +49,9 @@ def of_order(
     Two classes are one ranking, unless `average` is given. A formula that `is_symmetric` has the same value whichever
     of them is positive, so it need not be told.
     """
-    labels = pair_labels(scores.y_pred) if average is None and multiclass == "ovr" else None
-    if isinstance(scores.y_pred, Mapping) and average is not None:
+    y_score = scores.y_pred
+    labels = pair_labels(y_score) if average is None and multiclass == "ovr" else None
+    if isinstance(y_score, Mapping) and average is not None:
         refuse_by_class(pos_label=scores.pos_label)
     average = average or "macro"
     require_choice("average", average, get_args(Average))
@@ -61,7 +61,7 @@ def of_order(
             f'multiclass="ovo" is a mean over pairs of classes, so average={show(average)} does not apply. '
             'Pass average="macro" or "weighted", or leave multiclass= out.'
         )
-    if isinstance(scores.y_pred, Mapping):
+    if isinstance(y_score, Mapping):
         sets: Sets = "refused" if multiclass == "ovo" else "required" if average == "samples" else "allowed"
         reader: Reader = scores.read_as(ClassScores, sets=sets)
     elif average == "macro":
@@ -69,13 +69,13 @@ def of_order(
     else:
         # The error waits for the reader, since the column may yet turn out to be an Array or a struct of scores.
         reason = (
-            f"average= is for scores by class, and {show(name_of(scores.y_pred))} is one score. "
+            f"average= is for scores by class, and {show(name_of(y_score))} is one score. "
             "Leave it out, or pass a score for each class."
         )
-        reader = Refusal(scores.y_true, scores.y_pred, reason=reason)
-    if isinstance(scores.y_pred, Mapping) and labels is not None:
-        positive = positive_position(scores.y_pred, labels, scores.pos_label)
-        if not scores.y_pred:
+        reader = Refusal(scores.y_true, y_score, reason=reason)
+    if isinstance(y_score, Mapping) and labels is not None:
+        positive = positive_position(y_score, labels, scores.pos_label)
+        if not y_score:
             return FromGroup(reader, OneOfTwo(reader, formula, positive=positive or 0).at_once)
         if positive is not None or not is_symmetric:
             return FromOrder(scores.read_as(PositiveScores), formula)
@@ -85,7 +85,7 @@ def of_order(
         return FromSums(reader, partial(_mean_of_rows, formula))
     recipe_class = OneVsRest if multiclass == "ovr" else OneVsOne
     recipe = recipe_class(reader, formula, weighted=average == "weighted", is_list=average == "per_class")
-    if not isinstance(scores.y_pred, ClassArray) or len(scores.y_pred):
+    if not isinstance(y_score, ClassArray) or len(y_score):
         return recipe
     # Only the rows tell how many classes there are, so no ranking can be planned for each.
     if multiclass == "ovo":
@@ -191,7 +191,7 @@ class OneVsOne(OneVsRest):
         return ranking.total
 
 
-def _over_entries(formula: Callable[[Rows], pl.Expr], rows: Rows) -> pl.Expr:
+def _over_entries(formula: OfRows, rows: Rows) -> pl.Expr:
     """A formula of the binary problem with an entry for each row and class.
 
     The formula may also read `field("position")`, the position of an entry's class.

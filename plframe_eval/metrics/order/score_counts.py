@@ -15,6 +15,7 @@ hands such lists to a formula, so that each is sorted only once.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import polars as pl
 
@@ -103,6 +104,9 @@ class Positives:
         return pl.when((self.positives > 0) & (self.negatives > 0)).then(value)
 
 
+OfPositives: TypeAlias = Callable[[Positives], pl.Expr]
+
+
 def pairs_in_order(at: Positives) -> pl.Expr:
     """The share of positive-negative pairs in the right order, a tie counting half: the area under the ROC curve."""
     if at.weighted:
@@ -112,7 +116,7 @@ def pairs_in_order(at: Positives) -> pl.Expr:
     return ratio(twice_all - at.sum(at.fp + at.fp_above), twice_all).clip(0, 1)
 
 
-def over_positives(rows: Rows, formula: Callable[[Positives], pl.Expr]) -> pl.Expr:
+def over_positives(rows: Rows, formula: OfPositives) -> pl.Expr:
     """The formula's value for a group of rows."""
 
     def build(dtype: pl.DataType) -> pl.Expr:
@@ -123,19 +127,21 @@ def over_positives(rows: Rows, formula: Callable[[Positives], pl.Expr]) -> pl.Ex
     return with_dtypes(build, rows.prediction)
 
 
-def threshold_table(
-    rows: Rows, *, sentinel: bool, costs: Mapping[str, tuple[pl.Expr, pl.Expr]] | None = None
-) -> pl.Expr:
+def threshold_table(rows: Rows, *, sentinel: bool, costs: Mapping[str, tuple[pl.Expr, pl.Expr]] = {}) -> pl.Expr:
     """One list with a struct `key, tp, fp, fn, tn` for each distinct score, highest first, for `at_thresholds` to read.
 
     The sentinel is a first threshold, infinity, that calls nothing positive; its key is null. Each of the `costs` is a
     row's cost if it is called positive and if it is not, and adds a field of its name with the mean cost.
     """
 
+    def kept(column: pl.Expr, of_sentinel: float | None) -> pl.Expr:
+        """The values of the rows that count, followed by the sentinel's if there is one."""
+        return rows.kept(column).extend_constant(of_sentinel, 1) if sentinel else rows.kept(column)
+
     def build(dtype: pl.DataType) -> pl.Expr:
         # Inverted keys rise as the scores fall, and Polars searches for rising values much more quickly.
         key = ~order_key(rows.prediction, dtype)
-        keys = _kept(rows, key, None, sentinel=sentinel)
+        keys = kept(key, None)
         if rows.weight is None and not costs:
             return _counted_thresholds(keys.sort().implode(), _sorted_class(rows, key, rows.truth), sentinel=sentinel)
         # `table` has the columns of the result, as expressions of the sorted rows' `columns`.
@@ -145,13 +151,13 @@ def threshold_table(
         table = {"key": field("key"), "tp": positive.cum_sum(), "fp": negative.cum_sum()}
         table |= {"fn": sum_beyond(positive, "after"), "tn": sum_beyond(negative, "after")}
         numbers = {"weight": rows.weight_or_one}
-        for name, (if_called, if_not) in (costs or {}).items():
+        for name, (if_called, if_not) in costs.items():
             numbers[f"{name} called"] = rows.weight_or_one * if_called
             numbers[f"{name} not called"] = rows.weight_or_one * if_not
             cost = field(f"{name} called").cum_sum() + sum_beyond(field(f"{name} not called"), "after")
             table[name] = divided(cost, weight.sum())
-        columns = {name: _kept(rows, column, 0.0, sentinel=sentinel) for name, column in numbers.items()}
-        columns |= {"key": keys, "truth": _kept(rows, rows.truth, False, sentinel=sentinel)}
+        columns = {name: kept(column, 0.0) for name, column in numbers.items()}
+        columns |= {"key": keys, "truth": kept(rows.truth, False)}
         return struct_of(columns).sort_by(keys).implode().list.eval(_last_of_each_key(table))
 
     return with_dtypes(build, rows.prediction)
@@ -218,11 +224,6 @@ def _sorted_class(rows: Rows, key: pl.Expr, in_class: pl.Expr) -> pl.Expr:
     ordered = pl.struct(key=key, weight=rows.weight).filter(mask).sort_by(key.filter(mask)).implode()
     from_here = field("weight").cum_sum(reverse=True).alias("from here")
     return ordered.list.eval(pl.struct(field("key"), field("weight"), from_here))
-
-
-def _kept(rows: Rows, column: pl.Expr, of_sentinel: float | None, *, sentinel: bool) -> pl.Expr:
-    """The values of the rows that count, followed by the sentinel's if there is one."""
-    return rows.kept(column).extend_constant(of_sentinel, 1) if sentinel else rows.kept(column)
 
 
 def _last_of_each_key(table: Bound) -> pl.Expr:
