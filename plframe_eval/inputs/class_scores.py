@@ -12,6 +12,7 @@ from decimal import Decimal, InvalidOperation
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, show
@@ -183,11 +184,10 @@ def _are_many(dtypes: Sequence[pl.DataType]) -> bool:
 def _packed(struct: pl.Expr, keys: Sequence[Any], dtype: pl.DataType, truth: pl.DataType) -> ClassArray:
     """A struct with a field for each of the `keys` as one Array, the least class first."""
     order = least_first(keys, truth)
-    positions = {keys[at]: position for position, at in enumerate(order)}
     # Polars' own `concat_arr` takes time quadratic in the number of fields to plan. A `steady_map` is a `map_batches`
     # that is known to give the same values on every run.
     column = steady_map([struct], partial(_fields_as_array, order), pl.Array(dtype, len(keys)), elementwise=True)
-    return ClassArray(column.alias(name_of(struct)), {key: positions[key] for key in keys})
+    return ClassArray(column.alias(name_of(struct)), dict(zip(keys, np.argsort(order).tolist(), strict=True)))
 
 
 def _fields_as_array(order: Sequence[int], inputs: Sequence[pl.Series]) -> pl.Series:

@@ -184,7 +184,7 @@ class ClassScores(ClassReader):
             labels = element.expr
             keys = keys.cast(element.dtype, strict=False)
         position = labels.replace_strict(keys.drop_nulls(), keys.is_not_null().arg_true(), default=None)
-        position, unknown = _per_row(truth, position, pl.when(position.is_null()).then(labels))
+        position, unknown = _per_row(truth, position, labels)
 
         def message(label: Any) -> str:
             return (
@@ -301,7 +301,7 @@ def _numbered(truth: Values, width: pl.Expr) -> pl.Expr:
         )
     number = element.expr.to_physical()
     position = pl.when(number >= 0).then(number).cast(pl.Int64, strict=False)
-    position, unknown = _per_row(truth, position, pl.when(position.is_null()).then(number))
+    position, unknown = _per_row(truth, position, number)
     highest = position.list.max() if isinstance(truth, Elements) else position
     outside = truth.reduce.min(pl.coalesce(unknown, pl.when(highest >= width).then(highest)))
 
@@ -315,8 +315,9 @@ def _numbered(truth: Values, width: pl.Expr) -> pl.Expr:
     return position
 
 
-def _per_row(truth: Values, position: pl.Expr, unknown: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
-    """From expressions of one label to those of a row: with several labels, all positions and the least unknown."""
+def _per_row(truth: Values, position: pl.Expr, label: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
+    """A row's position, and its label if that has none. With several labels: all positions, and the least such."""
+    unknown = pl.when(position.is_null()).then(label)
     if isinstance(truth, Elements):
         return truth.lists.list.eval(position), truth.lists.list.agg(unknown.min())
     return position, unknown

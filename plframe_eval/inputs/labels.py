@@ -125,21 +125,22 @@ def as_levels(schema: pl.Schema, names: Iterable[str]) -> list[pl.Expr]:
 def check_not_flags(labels: Elements) -> None:
     """Refuse lists such as [0, 1, 0], [-1, 1] or ["no", "yes", "no"], which would silently pass for two labels."""
     dtype = labels.element.dtype
+    are_words = is_text(dtype)
 
     def message(flag: object) -> str:
         return (
             f"{show(labels.name)} must list each row's labels, but it looks like a flag for each "
-            f"label. Convert it with pl.col(...).cast(pl.List(pl.{'String' if is_text(dtype) else 'Float64'}))"
+            f"label. Convert it with pl.col(...).cast(pl.List(pl.{'String' if are_words else 'Float64'}))"
             f".list.eval((pl.element() == {show(flag)}).arg_true()), or remove repeated labels with .list.unique()."
         )
 
     if dtype == pl.Boolean:
         raise InputError(message(1))
-    if not (dtype.is_numeric() or is_text(dtype)):
+    if not (dtype.is_numeric() or are_words):
         return
     reduce = labels.reduce
-    lists = (labels.lists.cast(pl.List(pl.String)) if is_text(dtype) else labels.lists).list
-    least, most = (lists.min(), lists.max()) if is_text(dtype) else labels.extremes()
+    lists = (labels.lists.cast(pl.List(pl.String)) if are_words else labels.lists).list
+    least, most = (lists.min(), lists.max()) if are_words else labels.extremes()
     lowest = reduce.min(least)
     highest = reduce.max(most)
     # Every row that holds two different values holds the same two, and no row holds three.
@@ -149,7 +150,7 @@ def check_not_flags(labels: Elements) -> None:
         & (reduce.max(is_mixed.then(least)) == lowest)
         & (reduce.min(is_mixed.then(most)) == highest)
     )
-    if is_text(dtype):
+    if are_words:
         are_usual_flags = pl.all_horizontal(end.str.to_lowercase().is_in(_FLAG_WORDS) for end in (lowest, highest))
     else:
         are_usual_flags = (lowest >= -1) & (highest <= 1)
@@ -159,7 +160,7 @@ def check_not_flags(labels: Elements) -> None:
     is_one_hot = (width == 2) & has_two_values & (reduce.min(lists.first()) < reduce.max(lists.first()))
     is_table = has_two_values & (width > 2) & (width == reduce.max(lists.len()))
     failed = (are_usual_flags & (repeats | is_one_hot)) | is_table
-    labels.check(failed, message, flag=highest if is_text(dtype) else highest.clip(1))
+    labels.check(failed, message, flag=highest if are_words else highest.clip(1))
 
 
 def require_label_type(labels: Values) -> None:

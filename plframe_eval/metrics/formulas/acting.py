@@ -226,7 +226,7 @@ def _likelihood_ratio(positives: pl.Expr, negatives: pl.Expr, c: Counts) -> pl.E
     return ratio(ratio(positives, c.positives), ratio(negatives, c.negatives))
 
 
-def _row_costs(rows: Rows, fixed: Mapping[str, float] | None = None) -> tuple[pl.Expr, pl.Expr]:
+def _row_costs(rows: Rows, fixed: Mapping[str, float] = {}) -> tuple[pl.Expr, pl.Expr]:
     """Each row's cost if it is flagged, and if it is passed. The costs are `fixed` numbers, or else the extras."""
     cost = fixed or rows.extras
     flagged = pl.when(rows.truth).then(cost["cost_tp"]).otherwise(cost["cost_fp"])

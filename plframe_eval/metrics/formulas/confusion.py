@@ -407,7 +407,7 @@ def _correlation(c: Counts) -> pl.Expr:
 
 def _kappa(counts: Counts) -> pl.Expr:
     c = _as_shares(counts)
-    return ratio(2 * (c.tp * c.tn - c.fp * c.fn), c.called * c.negatives + c.positives * c.not_called)
+    return ratio(2 * _covariance(c), c.called * c.negatives + c.positives * c.not_called)
 
 
 def _error_rate(c: Counts) -> pl.Expr:
@@ -432,13 +432,18 @@ def _overall_correlation(classes: Counts) -> pl.Expr:
     """The covariance of the true and the predicted one-hot rows, over the product of their standard deviations."""
     c = _as_shares(classes)
     deviations = (c.called * c.not_called).sum().sqrt() * (c.positives * c.negatives).sum().sqrt()
-    return ratio((c.tp * c.tn - c.fp * c.fn).sum(), deviations).clip(-1, 1)
+    return ratio(_covariance(c).sum(), deviations).clip(-1, 1)
 
 
 def _overall_kappa(classes: Counts) -> pl.Expr:
     """The agreement beyond chance, over the disagreement that chance gives."""
     c = _as_shares(classes)
-    return ratio((c.tp * c.tn - c.fp * c.fn).sum(), (c.called * c.negatives).sum()).clip(-1, 1)
+    return ratio(_covariance(c).sum(), (c.called * c.negatives).sum()).clip(-1, 1)
+
+
+def _covariance(shares: Counts) -> pl.Expr:
+    """The covariance of being positive and being called so, from the counts as shares of their total."""
+    return shares.tp * shares.tn - shares.fp * shares.fn
 
 
 def _as_shares(c: Counts) -> Counts:

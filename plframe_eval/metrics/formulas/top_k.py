@@ -79,7 +79,7 @@ def recall_at_k(relevance: Column, score: Column, *, k: int, **options: Unpack[L
     >>> ranked.select(pe.recall_at_k("liked", "score", k=2)).item()
     0.5
     """
-    return _of_list(Relevance(relevance, score, **options), k, _recall)
+    return _of_list(Relevance(relevance, score, **options), k, lambda ranked: ratio(_n_hits(ranked), ranked.relevant))
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True)
@@ -179,7 +179,8 @@ def ndcg(
     >>> ranked.select(pe.ndcg("liked", "score", k=2)).item()
     0.3868...
     """
-    return _of_list(_gains(gain)(relevance, score, **options), _or_all(k), _ndcg)
+    reader = _gains(gain)(relevance, score, **options)
+    return _of_list(reader, _or_all(k), lambda ranked: ranked.by_score(_discounted) / ranked.by_gain(_discounted))
 
 
 @declare(takes="score", higher_is_better=True, bounds=(0, None), per_query=True, title="DCG")
@@ -278,10 +279,6 @@ def _precision(ranked: RankedList) -> pl.Expr:
     return _n_hits(ranked) / (ranked.relevant * 0 + ranked.k)
 
 
-def _recall(ranked: RankedList) -> pl.Expr:
-    return ratio(_n_hits(ranked), ranked.relevant)
-
-
 def _n_hits(ranked: RankedList) -> pl.Expr:
     """How many relevant items the top `k` hold."""
 
@@ -298,10 +295,6 @@ def _precisions(at: TopRanks) -> pl.Expr:
     # If this rank holds a relevant item, each earlier rank of its tie holds one of the others with equal chance.
     earlier = (at.rank - at.above - 1) * (at.relevant_tied - 1) / (at.tied - 1).clip(1)
     return (at.relevant_tied / at.tied * (at.relevant_above + earlier + 1) / at.rank).sum()
-
-
-def _ndcg(ranked: RankedList) -> pl.Expr:
-    return ranked.by_score(_discounted) / ranked.by_gain(_discounted)
 
 
 def _discounted(at: TopRanks) -> pl.Expr:
