@@ -30,7 +30,8 @@ def name_of(column: Column) -> str:
     """The name that the column has in results and messages."""
     if isinstance(column, str):
         return column
-    return as_expr(column).meta.output_name(raise_if_undetermined=False) or str(column)
+    name = as_expr(column).meta.output_name(raise_if_undetermined=False)
+    return str(column) if name is None else name
 
 
 def as_list(columns: Columns | None) -> list[Column]:
