@@ -425,6 +425,16 @@ def test_a_time_column_whose_name_looks_like_a_pattern(scored, no_charts):
     )
 
 
+@pytest.mark.parametrize("argument", ["time", "cluster", "over"])
+def test_a_column_without_a_name_reads_like_any_other(scored, words, no_charts, argument):
+    frame = scored.with_columns(g=pl.int_range(400) % 40)
+    named, nameless = (
+        words(pe.report(frame.rename({"g": name}), "y", "new", **{argument: name})) for name in ("REGION", "")
+    )
+    assert "REGION" in named
+    assert nameless.split() == named.replace("REGION", "").split()
+
+
 def test_months_are_named_though_their_column_looks_like_a_pattern(scored, words, no_charts):
     frame = scored.with_columns(pl.date(2024, pl.col("g") + 1, 1).alias("^day$"))
     assert "April 2024 100" in words(pe.report(frame, "t", "x", time="^day$", every="1mo", ci=None))
