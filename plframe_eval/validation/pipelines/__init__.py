@@ -1,0 +1,1 @@
+"""Pipelines: features that are learnt anew in each fit, and the steps that make them."""

@@ -1,0 +1,106 @@
+"""The bases of a pipeline's steps, before and after fitting.
+
+A step only says how to learn from some rows, and how to add its columns to any others. The pipeline chooses those rows,
+so a step knows nothing of folds. A `Task` names the features so far, the target, the weights and the classes.
+"""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import polars as pl
+
+from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.labels import is_text
+from plframe_eval.inputs.values import is_number
+from plframe_eval.models.data.task import Task
+from plframe_eval.models.learner import require_params
+from plframe_eval.models.predictor import restored, stored
+
+
+class FittedStep(ABC):
+    """What a step has learnt. A field that is a frame is pickled in Arrow's format, which any Polars can read."""
+
+    @abstractmethod
+    def _columns(self) -> Sequence[str]:
+        """The columns that it reads."""
+
+    @abstractmethod
+    def _transform(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Only the columns that it makes, for these rows in their order. No row's values depend on the other rows."""
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, bytes]]:
+        frames = {name: stored(value) for name, value in vars(self).items() if isinstance(value, pl.DataFrame)}
+        return {name: value for name, value in vars(self).items() if name not in frames}, frames
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, bytes]]) -> None:
+        others, frames = state
+        vars(self).update(others, **{name: restored(data) for name, data in frames.items()})
+
+
+class Step(ABC):
+    """An immutable description of how to make columns. A subclass is a frozen dataclass."""
+
+    # Whether it reads the target without naming it. Such a step is fitted once more for each inner fold.
+    _uses_target = False
+
+    @abstractmethod
+    def _columns(self) -> Sequence[str]:
+        """The columns that it reads in every row that gets a value, such as keys. None of them may be the target."""
+
+    def _training_columns(self) -> Sequence[str]:
+        """The columns that it names and reads in training rows only. The target may be among them."""
+        return ()
+
+    @abstractmethod
+    def _made(self, task: Task) -> Sequence[str]:
+        """The names of the columns that it makes."""
+
+    def _check(self, schema: pl.Schema, task: Task) -> None:  # noqa: B027
+        """Refuse columns or a target that it cannot use. The columns that it reads are all in `schema`."""
+
+    @abstractmethod
+    def _fit(self, training: pl.DataFrame, task: Task) -> FittedStep:
+        """Learn from these rows, of which there is at least one and none has a weight of 0.
+
+        They have the columns that it reads, the target and any weights. A row that was drawn twice is there twice.
+        """
+
+    def _with(self, params: Mapping[str, Any]) -> Self:
+        """A copy with these parameters, for a search."""
+        assert dataclasses.is_dataclass(self)
+        require_params(self, params, [field.name for field in dataclasses.fields(self) if field.init])
+        return dataclasses.replace(self, **params)
+
+
+def comparable_keys(new: pl.Series, known: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """A key of some new rows and the same key of the training rows, in one type, so that they can be joined."""
+    if new.dtype == known.dtype:
+        return new, known
+    # The type of a column without a value says nothing, since readers give an empty column any type.
+    if new.null_count() == len(new):
+        return known.clear(len(new)).alias(new.name), known
+    if known.null_count() == len(known):
+        return new, new.clear(len(known)).alias(known.name)
+    common: pl.DataType | type[pl.DataType]
+    if is_text(new.dtype) and is_text(known.dtype):
+        common = pl.String
+    elif new.dtype.is_integer() and known.dtype.is_integer():
+        common = pl.Int128
+    elif is_number(new.dtype) and is_number(known.dtype):
+        common = pl.Float32 if pl.Float32 in (new.dtype, known.dtype) and _are_floats(new, known) else pl.Float64
+    elif isinstance(new.dtype, pl.Datetime) and isinstance(known.dtype, pl.Datetime) and _are_alike_in_zone(new, known):
+        common = known.dtype
+    else:
+        raise InputError(f"the key {show(new.name)} is {new.dtype}, but was {known.dtype} in training. Cast it.")
+    return new.cast(common), known.cast(common)
+
+
+def _are_floats(*columns: pl.Series) -> bool:
+    return all(column.dtype.is_float() for column in columns)
+
+
+def _are_alike_in_zone(*times: pl.Series) -> bool:
+    """Whether all of these datetimes have a time zone, or none has."""
+    return len({getattr(column.dtype, "time_zone", None) is None for column in times}) == 1
