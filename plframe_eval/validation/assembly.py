@@ -22,9 +22,9 @@ from plframe_eval.splits.codes import Ints
 from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.validation.dependence import Dependence, fitting_of
 from plframe_eval.validation.fits import FitJob, Fits
-from plframe_eval.validation.importance import KeptModels
 from plframe_eval.validation.out_of_fold_rows import OutOfFoldRows
 from plframe_eval.validation.result import JOB_COLUMNS, TIMINGS, CrossValidation
+from plframe_eval.validation.runs.kept_models import DerivedColumns, KeptModels
 from plframe_eval.validation.scoring import ScoreRows
 from plframe_eval.validation.setting import Setting
 from plframe_eval.validation.split_intervals import Splitting, summary
@@ -149,8 +149,10 @@ def _kept_models(tested: Mapping[FitJob, Tested], fits: Fits, setting: Setting) 
     """The fitted models, with the expressions for their features and target. None if they were not kept."""
     fitted = {(job.model, job.split): fit.fitted for job, fit in tested.items() if fit.fitted is not None}
     names = {setting.task.target}.union(*setting.features.values())
-    derived = [column for column in fits.table.derived if name_of(column) in names]
-    return KeptModels(fitted, fits.outputs, derived) if fitted else None
+    # A model may read more than its features, as a baseline does its keys.
+    names = names.union(*(predictor._columns() or () for predictor in fitted.values()))
+    derived = DerivedColumns([column for column in fits.table.derived if name_of(column) in names])
+    return KeptModels(fitted, fits.outputs, dict.fromkeys(fits.learners, derived)) if fitted else None
 
 
 def _params(tested: Mapping[FitJob, Tested]) -> pl.DataFrame:

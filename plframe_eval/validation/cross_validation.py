@@ -112,7 +112,7 @@ def cross_validate(
         For the intervals, as in `evaluate`: which rows belong together, and when each is from. They are needed only
         where `folds` does not name them, as a stored column does not. They change no split.
     keep_models
-        Keeps each fit in `models`, which `importance` needs.
+        Keeps each fit in `models`, which `predict` and `importance` need.
     train_scores
         Also scores each fit on its own training rows, in `train_scores`.
     on_failure

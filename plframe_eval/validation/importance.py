@@ -7,9 +7,9 @@ passes the frame again. Its `Setting` has the call's arguments, and a `Scorer` i
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from functools import cache
 from itertools import chain, islice
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -21,13 +21,15 @@ from plframe_eval.inputs.labels import as_levels
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, require_direction
-from plframe_eval.models.data.loading import Output
 from plframe_eval.models.data.selection import require_row_wise
 from plframe_eval.models.data.table import pick
 from plframe_eval.models.learner import blamed
 from plframe_eval.models.predictor import PREDICTION, Predictor, complete, fields_of
 from plframe_eval.splits.codes import Floats, Ints
 from plframe_eval.validation.jobs import run
+
+# Older pickles look for `KeptModels` in this module.
+from plframe_eval.validation.runs.kept_models import DerivedColumns, KeptModels
 from plframe_eval.validation.scoring import Scorer, option_columns
 from plframe_eval.validation.setting import Setting
 from plframe_eval.validation.split_intervals import mean_over_splits
@@ -40,21 +42,6 @@ _SCORED_ROWS = 2**21
 _SCORE_ROUNDING = 1e-14
 # Predictions may round otherwise in batches of another size, by this share of each and, in Float32, of their range.
 _ROUNDING, _ROUNDING_OF_RANGE = 1e-9, 1e-6
-
-
-@dataclass(frozen=True, eq=False)
-class KeptModels:
-    """The fits of a cross-validation by model and split, and what it takes to give them their columns again."""
-
-    fitted: dict[tuple[str, int], Predictor]
-    # The kinds of prediction that each model makes.
-    outputs: Mapping[str, Sequence[Output]]
-    # The features and the target that were given as expressions.
-    derived: Sequence[pl.Expr] = ()
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Polars' pickles of expressions do not load in its other versions.
-        return vars(self) | {"derived": ()}
 
 
 def importance(
@@ -74,13 +61,12 @@ def importance(
     scorer = Scorer([chosen], setting.task, setting.threshold, setting.query)
     sign = 1 if require_direction(chosen) else -1
     # A model may read more than its features, as a baseline does its keys.
-    features = {name: dict.fromkeys(names) for name, names in setting.features.items()}
+    features = {name: dict.fromkeys(setting.features[name]) for name in kept.by_model}
     for (name, _), fitted in kept.fitted.items():
         features[name] |= dict.fromkeys(fitted._columns() or ())
     all_features = list(dict.fromkeys(chain(*features.values())))
     all_groups = _grouped(all_features, groups)
     query = as_lazy(frame)
-    columns = _columns(query, all_features, kept, setting)
     options = [column for column in option_columns([chosen]) if name_of(column) not in setting.task.outcome]
     if options and not any(chosen is computed for computed in setting.metrics):
         # The predictions have the columns that the computed metrics' options read, but not yet this one's.
@@ -92,13 +78,22 @@ def importance(
 
     tested = np.unique(predictions["row"].to_numpy())
     shuffles = [tested[order] for order in islice(_orders(len(tested), seed), n_repeats)]
-    # No shuffle moves a group that varies only outside the test rows, so its importance is unknown.
-    unmoved = [group for group, names in all_groups.items() if _varies_only_outside(pick(columns, names), tested)]
+
+    @cache
+    def columns_of_call(derived: DerivedColumns) -> tuple[pl.DataFrame, list[str]]:
+        """The columns of the models that were cross-validated in one call, and their groups that no shuffle moves."""
+        read = [feature for name in features if kept.derived[name] is derived for feature in features[name]]
+        columns = _columns(query, read, derived.expressions or (), kept, setting)
+        groups = {group: pick(columns, filter(read.__contains__, names)) for group, names in all_groups.items()}
+        # Such a group varies only outside the test rows, so its importance is unknown.
+        return columns, [group for group, members in groups.items() if _varies_only_outside(members, tested)]
+
     by_fit = predictions.partition_by("model", "split", as_dict=True)
 
     def losses(job: tuple[str, int]) -> list[tuple[str, str, float]]:
         """For one fit, the model's name, each of its groups, and how much worse it scores with that group shuffled."""
         name, split = job
+        columns, unmoved = columns_of_call(kept.derived[name])
         in_model = {group: [key for key in names if key in features[name]] for group, names in all_groups.items()}
         moved = {group: pick(columns, names) for group, names in in_model.items() if names}
         rows = by_fit[job]["row"].to_numpy()
@@ -162,7 +157,9 @@ def _varies_only_outside(columns: pl.DataFrame, tested: Ints) -> bool:
     def is_constant(rows: pl.DataFrame) -> bool:
         return all(column.eq_missing(column[:1]).all() for column in rows if column.dtype != pl.Object)
 
-    return len(tested) < columns.height and is_constant(columns[tested]) and not is_constant(columns)
+    return (
+        columns.width > 0 and len(tested) < columns.height and is_constant(columns[tested]) and not is_constant(columns)
+    )
 
 
 def _orders(height: int, seed: int) -> Iterator[Ints]:
@@ -204,11 +201,13 @@ def _grouped(features: Sequence[str], groups: FeatureGroups | None) -> dict[str,
     return named | alone
 
 
-def _columns(query: pl.LazyFrame, features: Sequence[str], kept: KeptModels, setting: Setting) -> pl.DataFrame:
+def _columns(
+    query: pl.LazyFrame, features: Sequence[str], derived: Sequence[pl.Expr], kept: KeptModels, setting: Setting
+) -> pl.DataFrame:
     """The columns as the models had them, and any of the target and weights that the frame has."""
     with naming_damaged_files(query):
-        require_columns(query.collect_schema(), kept.derived)
-        query = query.with_columns(kept.derived)
+        require_columns(query.collect_schema(), derived)
+        query = query.with_columns(derived)
         present = query.collect_schema().names()
         for name in set(features) - set(present):
             raise _another_frame(f"it has no column {show(name)}")
@@ -225,5 +224,6 @@ def _columns(query: pl.LazyFrame, features: Sequence[str], kept: KeptModels, set
 def _another_frame(sign: str) -> InputError:
     return InputError(
         f"this is not the frame that was cross-validated: {sign}. Pass the same rows in the same order. "
-        "A result loaded from a pickle needs the features and target that were expressions as columns."
+        "A pickle from another version of Polars needs the features and target that were expressions as columns, "
+        "as does one of expressions that call Python."
     )

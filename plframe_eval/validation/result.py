@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import Any, get_args, overload
 
 import polars as pl
 
 from plframe_eval.errors import InputError, public, require_choice, require_level, show, suggestion
-from plframe_eval.inputs.frames import Frame
+from plframe_eval.inputs.frames import EagerFrame, Frame
 from plframe_eval.metrics.catalogue import MetricLike
 from plframe_eval.metrics.declaration import Metric
 from plframe_eval.models.adapter import as_given
 from plframe_eval.models.predictor import table_text
 from plframe_eval.runtime.display import as_html
 from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust
-from plframe_eval.validation.importance import FeatureGroups, KeptModels, importance
+from plframe_eval.validation.importance import FeatureGroups, importance
+from plframe_eval.validation.runs.kept_models import KeptModels
+from plframe_eval.validation.runs.model_columns import out_of_fold_table, with_mean_predictions
 from plframe_eval.validation.setting import Setting
 from plframe_eval.validation.split_intervals import SplitMethod, Splitting, comparison, migrated
 
@@ -94,6 +96,62 @@ class CrossValidation:
         """`{(model, split): fitted}`, or None without `keep_models=True`."""
         return None if self._kept is None else {job: as_given(fitted) for job, fitted in self._kept.fitted.items()}
 
+    @property
+    def oof(self) -> pl.DataFrame:
+        """`row`, the target, and a column of out-of-fold predictions for each model, in the order of the rows.
+
+        A row that no split tested is left out, and one that several tested has their mean. More than two classes are a
+        struct with a field for each. A model has null where its fit failed.
+
+        Examples
+        --------
+        >>> frame = pl.DataFrame({"y": [10, 20, 30, 40], "fold": [0, 1, 0, 1]})
+        >>> pe.cross_validate(frame, {"mean": pe.Baseline()}, target="y", folds="fold", metrics="mae").oof.rows()
+        [(0, 10, 30.0), (1, 20, 20.0), (2, 30, 30.0), (3, 40, 20.0)]
+        """
+        return out_of_fold_table(self.predictions, self._setting)
+
+    @overload
+    def predict(self, frame: pl.LazyFrame, *, prefix: str = ...) -> pl.LazyFrame: ...
+    @overload
+    def predict(self, frame: EagerFrame, *, prefix: str = ...) -> pl.DataFrame: ...
+    @public
+    def predict(self, frame: Frame, *, prefix: str = "") -> pl.DataFrame | pl.LazyFrame:
+        """Add a column for each model to new rows: the mean of its fits on the splits. Needs `keep_models`.
+
+        A model that makes labels also adds `{model}_label`, the one that most fits give; a tie goes to the negative or
+        first class. `Conformal` adds `{model}_lower` and `{model}_upper`, the means of the fits' ends, or
+        `{model}_labels`, those in at least half of their sets. Only a single fit's range or set has the promised level.
+
+        Most fits have seen each row that was cross-validated, so for those rows use `oof`.
+
+        Parameters
+        ----------
+        frame
+            Needs the features, or the columns that they were computed from, but no target. Lazy in, lazy out.
+        prefix
+            Goes before each new column's name. No column is ever overwritten.
+
+        Returns
+        -------
+        DataFrame or LazyFrame
+            The frame's own columns, and then each model's, of the same name and type as in `oof`.
+
+        See Also
+        --------
+        oof : The same columns for the rows that were cross-validated.
+
+        Examples
+        --------
+        >>> frame = pl.DataFrame({"x": range(20)}).with_columns(y=2 * pl.col("x"))
+        >>> models = {"mean": pe.Baseline(), "line": pe.Linear()}
+        >>> options = {"features": ["x"], "target": "y", "folds": pe.kfold(4), "metrics": "mae"}
+        >>> cv = pe.cross_validate(frame, models, keep_models=True, **options)
+        >>> cv.predict(pl.DataFrame({"x": [100]})).select(pl.all().round(9)).to_dicts()
+        [{'x': 100, 'mean': 19.0, 'line': 200.0}]
+        """
+        return with_mean_predictions(frame, self._kept_models(), self._setting, prefix)
+
     @public
     def importance(
         self,
@@ -136,9 +194,7 @@ class CrossValidation:
         >>> cv.importance(frame).select("feature", pl.col("importance") > 1).rows()
         [('x', True), ('z', False)]
         """
-        if self._kept is None:
-            raise InputError("the fitted models are needed. Pass keep_models=True to cross_validate.")
-        return importance(frame, self._kept, self.predictions, self._setting, metric, n_repeats, groups, seed)
+        return importance(frame, self._kept_models(), self.predictions, self._setting, metric, n_repeats, groups, seed)
 
     @public
     def compare(
@@ -202,6 +258,11 @@ class CrossValidation:
         splitting = Splitting.of(self._setting, self._evidence if method == "auto" else None)
         return comparison(scores, baseline, splitting, ci, adjust)
 
+    def _kept_models(self) -> KeptModels:
+        if self._kept is None:
+            raise InputError("the fitted models are needed. Pass keep_models=True to cross_validate.")
+        return self._kept
+
     def __repr__(self) -> str:
         return f"CrossValidation: {self._contents}\n{table_text(self._in_brief)}"
 
@@ -219,9 +280,9 @@ class CrossValidation:
     @property
     def _contents(self) -> str:
         """The attributes and methods that this result has something for."""
-        contents = "scores, summary, predictions, params, compare(), timings"
+        contents = "scores, summary, predictions, oof, params, compare(), timings"
         contents += "" if self.train_scores is None else ", train_scores"
-        return contents + (", models, importance()" if self._kept else "")
+        return contents + (", models, predict(), importance()" if self._kept else "")
 
     @property
     def _in_brief(self) -> pl.DataFrame:

@@ -93,10 +93,13 @@ def test_dropped_rows_repeats_and_categories():
     assert cv.models["Linear", 0].predict(frame).filter(town=1)["prediction"].mean() > 15
 
 
-def test_expressions_are_computed_again_but_not_pickled():
+def test_expressions_are_computed_again_and_pickled_for_the_same_polars_only(monkeypatch):
     cube, target = (pl.col("b") ** 3).alias("cube"), pl.col("y") * 2
     cv = validated(pe.Linear(), features=["a", cube], target=target)
-    loaded = pickle.loads(pickle.dumps(cv))
+    pickled = pickle.dumps(cv)
+    assert_frame_equal(pickle.loads(pickled).importance(FRAME), cv.importance(FRAME))
+    monkeypatch.setattr(pl, "__version__", "99.0.0")
+    loaded = pickle.loads(pickled)
     with pytest.raises(pe.InputError, match=r'no column "cube".*pickle'):
         loaded.importance(FRAME)
     assert_frame_equal(loaded.importance(FRAME.with_columns(cube, target)), cv.importance(FRAME))

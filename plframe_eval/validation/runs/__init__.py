@@ -1,0 +1,1 @@
+"""What outlasts one call of `cross_validate`: its stored fits, its models as columns, and results combined."""
