@@ -15,7 +15,17 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from plframe_eval.errors import InputError, keyword, public, require_choice, show, suggestion, worded
-from plframe_eval.metrics.declaration import DECLARED, Bounds, Metric, Takes, accepted_options, is_declared, recipe_of
+from plframe_eval.metrics.declaration import (
+    DECLARED,
+    Bounds,
+    Metric,
+    Takes,
+    accepted_options,
+    is_declared,
+    learnt_options,
+    recipe_of,
+    takes_column,
+)
 from plframe_eval.metrics.names import named
 from plframe_eval.metrics.own import is_column
 from plframe_eval.runtime.introspection import parameters_of
@@ -92,6 +102,8 @@ def metric(
     **options
         Keyword arguments for the function. One may be a column of the frame, which then follows the rules for missing
         values: a name or an expression for the library's metrics, an expression such as `pl.col("naive")` for your own.
+        Wherever models are fitted, such a column may be a `Learn` of one aggregate, which is learnt from each split's
+        training rows. `cv.predictions` has its values, under a name such as "mase_scale".
 
     Returns
     -------
@@ -120,7 +132,8 @@ def metric(
             metric = metric.func
         else:
             # Columns must be known as options, so that they are read from the frame with the others.
-            options = {option: value for option, value in metric.keywords.items() if is_column(value)} | options
+            columns = {option: value for option, value in metric.keywords.items() if is_column(value)}
+            options = columns | learnt_options(metric.keywords) | options
     known = _known(metric)
     if known is None:
         known = _own(metric, name, **traits)
@@ -199,6 +212,9 @@ def _require_options(metric: Metric) -> None:
         raise InputError(f"{name} must take two expressions: {error}.") from None
     if not is_declared(metric):
         return
+    for option in learnt_options(metric.options):
+        if not takes_column(metric, option):
+            raise InputError(f"{option}= of {name} is no column, so it cannot be a pe.Learn. Pass one value.")
     for parameter in parameters[2:]:
         option = parameter.name
         if parameter.default is parameter.empty and option not in metric.options:

@@ -13,7 +13,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, ParamSpec, Self, TypeAlias, get_args, get_type_hints
+from typing import Any, Literal, NoReturn, ParamSpec, Self, TypeAlias, get_args, get_type_hints
 
 import polars as pl
 
@@ -33,6 +33,10 @@ P = ParamSpec("P")
 DECLARED: dict[str, Metric] = {}
 """The library's metrics, by name."""
 ALIASES = {"map": "average_precision_at_k", "mrr": "reciprocal_rank"}
+
+
+class LearntOption:
+    """The mark of `Learn`, which as a metric's option stands for a column that each split's training rows give."""
 
 
 @dataclass(frozen=True)
@@ -87,24 +91,23 @@ class Metric:
     @property
     def columns(self) -> dict[str, Column]:
         """The options that are columns of the frame: expressions that read it, and names where those are taken."""
-
-        def takes_name(option: str) -> bool:
-            return is_declared(self) and pl.Expr in get_args(get_type_hints(self.function).get(option))
-
         return {
             option: value
             for option, value in self.options.items()
-            if is_column(value) or (isinstance(value, str) and takes_name(option))
+            if is_column(value) or (isinstance(value, str) and takes_column(self, option))
         }
 
     def with_columns(self, replacement: Callable[[Column], pl.Expr]) -> Self:
-        """Let the metric read other columns.
+        """Let the metric read other columns. An option that is a `Learn` has no column, and is refused.
 
         Returns
         -------
         Metric
             The same metric, with the `replacement` of each of its `columns`.
         """
+        for option in learnt_options(self.options):
+            with concerning(self.name):
+                _refuse_learnt(option)
         replaced = {option: replacement(column) for option, column in self.columns.items()}
         return replace(self, options={**self.options, **replaced})
 
@@ -157,6 +160,8 @@ def expression(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
         y_true, y_pred = call.args
         recipe_for: Callable[[Prediction], Recipe] = functools.partial(make_recipe, y_true, **call.kwargs)
         with concerning(function.__name__):
+            for option in learnt_options(call.kwargs):
+                _refuse_learnt(option)
             recipe = recipe_for(y_pred)
             expr = _once_typed(recipe, recipe_for)
             if (reader := recipe.reader).threshold is None:
@@ -176,13 +181,22 @@ def recipe_of(metric: Metric, y_true: Column = "y_true", y_pred: Prediction = "y
     Leave the columns out to ask what kind of formula it has.
     """
     with concerning(metric.name):
+        options = dict(metric.options)
+        for option in learnt_options(options):
+            # The recipe can be asked what it is, but a query that would compute it is refused when it is planned.
+            options[option] = with_dtypes(functools.partial(_refuse_learnt, option), pl.lit(0.0)).alias(option)
         if is_declared(metric):
-            options = _passed_on(metric, shared, by_class=isinstance(y_pred, Mapping))
-            recipe: Recipe = inspect.unwrap(metric.function)(y_true, y_pred, **options, **metric.options)
+            passed_on = _passed_on(metric, shared, by_class=isinstance(y_pred, Mapping))
+            recipe: Recipe = inspect.unwrap(metric.function)(y_true, y_pred, **passed_on, **options)
         else:
-            recipe = own_recipe(metric.function, metric.takes, metric.options, y_true, y_pred, shared)
+            recipe = own_recipe(metric.function, metric.takes, options, y_true, y_pred, shared)
         recipe.reader.validate()
     return recipe
+
+
+def learnt_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a metric's options that are a `Learn`."""
+    return {option: value for option, value in options.items() if isinstance(value, LearntOption)}
 
 
 def shared_options(metrics: Sequence[Metric], *, by_class: bool = True, **shared: Any) -> dict[str, Any]:
@@ -197,6 +211,11 @@ def shared_options(metrics: Sequence[Metric], *, by_class: bool = True, **shared
 def accepted_options(metric: Metric) -> list[str]:
     """The keyword arguments that the metric's function takes after its two columns."""
     return list(parameters_of(metric.function))[2:]
+
+
+def takes_column(metric: Metric, option: str) -> bool:
+    """Whether it is one of the library's metrics, and this option of it may be a column."""
+    return is_declared(metric) and pl.Expr in get_args(get_type_hints(metric.function).get(option))
 
 
 def is_declared(metric: Metric) -> bool:
@@ -221,6 +240,14 @@ def title_of(name: str, *, in_sentence: bool = False) -> str:
         return name
     title: str = base.upper() if base in ALIASES else vars(DECLARED[base].function)["title"]
     return (title if in_sentence else title[0].upper() + title[1:]) + at + cutoff
+
+
+def _refuse_learnt(option: str, *_: pl.DataType) -> NoReturn:
+    """Refuse an option that is a `Learn`, where there are no splits."""
+    raise InputError(
+        f"{option}= is a pe.Learn, which needs training rows, and this call has none. Pass the metric to "
+        "cross_validate, or compute the column from your training rows, join it to these, and pass its name."
+    )
 
 
 def _once_typed(recipe: Recipe, recipe_for: Callable[[Prediction], Recipe]) -> pl.Expr:

@@ -61,7 +61,9 @@ def assembled(tested: Mapping[FitJob, Tested], fits: Fits, backtest: ForwardSpli
         # With plain folds every row is tested once, and nothing need be copied.
         target, *others = carried if np.array_equal(row, np.arange(carried.height)) else carried[row]
         lead_times = () if backtest is None else backtest.lead_times(splits, positions)[order]
-        return order, [row, split, target, *lead_times, *others]
+        of_splits = [fits.scorer.learnt_columns(rows.part(part, "test")) for part in splits]
+        learnt = [pl.concat(parts)[order] for parts in zip(*of_splits, strict=True)]
+        return order, [row, split, target, *lead_times, *others, *learnt]
 
     predictions = {}
     for name in dict.fromkeys(job.model for job in tested):
@@ -119,13 +121,13 @@ def scored(
 
 
 def _carried(fits: Fits) -> pl.DataFrame:
-    """For every row of the input: the target, the `keep=` columns, and whatever else the metrics read."""
+    """For every row of the input: the target, the `keep=` columns, and whatever else the metrics read of it."""
     table = fits.table
     source = table.source
     with naming_damaged_files(table.input):
-        read = source.select(map(as_expr, fits.scorer.names)).collect() if isinstance(source, pl.LazyFrame) else source
+        read = source.select(map(as_expr, fits.scorer.loaded)).collect() if isinstance(source, pl.LazyFrame) else source
         kept = table.input.select(map(as_expr, table.keep)).collect() if table.keep else ()
-    target, *others = pick(read, fits.scorer.names)
+    target, *others = pick(read, fits.scorer.loaded)
     return side_by_side([target, *kept, *others])
 
 

@@ -186,7 +186,7 @@ def cross_validate(
         fitted_at = perf_counter()
         made = fitted._predict_tested(test)
         predicted_at = perf_counter()
-        scores = fits.scorer.training_scores(fitted, train) if train_scores else None
+        scores = fits.scorer.training_scores(fitted._predict_rows(train), train) if train_scores else None
         note_categories(fitted, train.task.categories)
         kept = fitted if keep_models else None
         return Tested(made, fitted._choices(), fitted_at - started, predicted_at - fitted_at, scores, kept)

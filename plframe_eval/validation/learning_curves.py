@@ -77,6 +77,7 @@ def learning_curve(
     The test rows are the same at every size, and a smaller size's training rows are among a larger one's. Where the
     folds keep time order, the oldest rows go first. Where they keep groups whole, whole groups go. Otherwise rows go
     at random. Groups and rows go from each class in proportion. A fit that fails at a size below 1 scores null.
+    A metric's option that is a `Learn` comes from all of a split's training rows, so every size has the same yardstick.
 
     Parameters
     ----------
@@ -141,11 +142,11 @@ def learning_curve(
 
     def fit_and_score(job: FitJob, train: FitRows, test: FitRows) -> list[dict[str, Any]]:
         """Each metric's value on the training rows, and then on the test rows."""
-        train = _shrunk(train, job.size, units, classes)
-        fitted = fits.learners[job.model]._fit(train)
-        made = fitted._predict_tested(test)
-        sides = [fits.scorer.training_scores(fitted, train), fits.scorer.score_rows(made, test)]
-        return [{metric: value for metric, value, _ in side} for side in sides]
+        fewer = _shrunk(train, job.size, units, classes)
+        fitted = fits.learners[job.model]._fit(fewer)
+        test_scores = fits.scorer.score_rows(fitted._predict_tested(test), test)
+        train_scores = fits.scorer.training_scores(fitted._predict_rows(fewer), fewer, training=train)
+        return [{metric: value for metric, value, _ in side} for side in (train_scores, test_scores)]
 
     with announcing(n_fits):
         scores, failures, stop = fits.run(fit_and_score, list(n_train), n_jobs, client)

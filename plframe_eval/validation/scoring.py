@@ -3,35 +3,41 @@
 A `Metric` declares what it `takes`: a number, a score, a probability, a label or an interval. A model makes a
 `prediction` column and perhaps *extras* such as `predicted_label`, and an `Output` describes those before it is fitted.
 The `Task` describes the target. `FitRows` are some of the rows that a call has loaded, such as a split's test rows.
+
+A metric's option may be a column. If it is a `Learn`, which is a pipeline's `Step`, the column is not loaded but
+*learnt*: from each split's training rows, for the rows that are scored on that split.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, listing, show
+from plframe_eval.errors import InputError, concerning, listing, show
 from plframe_eval.evaluation import evaluate
 from plframe_eval.evaluation.options import pooled_beside_lists, uncut_notes
 from plframe_eval.inputs.columns import Column, as_expr, name_of, unused_name
 from plframe_eval.inputs.values import require_threshold
-from plframe_eval.metrics.declaration import Metric, accepted_options, is_declared, shared_options
+from plframe_eval.metrics.declaration import Metric, accepted_options, is_declared, learnt_options, shared_options
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Output, Traits
 from plframe_eval.models.data.table import pick
 from plframe_eval.models.data.task import Task
+from plframe_eval.models.learner import blamed
 from plframe_eval.models.predictor import (
     LABELS,
     LOWER,
     PREDICTED_LABEL,
     PREDICTION,
     UPPER,
-    Predictor,
     count_missing,
     prediction_schema,
 )
+from plframe_eval.splits.plans.plan import Split
+from plframe_eval.validation.pipelines.step import FittedStep, Step
 
 AnyFrame = TypeVar("AnyFrame", pl.DataFrame, pl.LazyFrame)
 # Each metric's name, value and number of rows.
@@ -71,7 +77,19 @@ class Scorer:
     @property
     def names(self) -> list[str]:
         """The columns that the metrics read beside the predictions, the target first."""
-        return list(dict.fromkeys([*self.task.outcome, *self.query, *map(name_of, option_columns(self.metrics))]))
+        options = (column for metric in self.metrics for column in _columns_by_option(metric).values())
+        return list(dict.fromkeys([*self.task.outcome, *self.query, *map(name_of, options), *self._steps]))
+
+    @property
+    def loaded(self) -> list[str]:
+        """Those of `names` that the table has, which are all but the learnt ones."""
+        learnt = self._steps
+        return [name for name in self.names if name not in learnt]
+
+    @property
+    def learns(self) -> bool:
+        """Whether an option is learnt, so that a row's score depends on the split."""
+        return bool(self._steps)
 
     def check(self, outputs: Iterable[Output], frame: pl.DataFrame | pl.LazyFrame) -> None:
         """Refuse a metric that cannot judge predictions of these kinds beside the frame's columns. No row is read."""
@@ -79,7 +97,16 @@ class Scorer:
             require_threshold(self.threshold)
         if self.query and (problem := pooled_beside_lists(self.metrics)):
             raise InputError(problem)
-        truth = pick(pl.DataFrame(schema=frame.collect_schema()), self.names)
+        schema = frame.collect_schema()
+        truth = pick(pl.DataFrame(schema=schema), self.loaded)
+        for name, step in self._steps.items():
+            # Predictions have the learnt column already, and not what it was learnt from.
+            if name not in schema:
+                with concerning(name):
+                    step._check(schema, self.task)
+            if len(made_by_step := step._made(self.task)) != 1:
+                raise InputError(f"a metric's option is one column, but its pe.Learn makes {listing(made_by_step)}.")
+            truth = truth.with_columns(pl.Series(name, dtype=pl.Float64))
         of_target = truth.dtypes[0]
         # A blend may have no metric.
         for output in outputs if self.metrics else ():
@@ -163,8 +190,33 @@ class Scorer:
         return truth.hstack(made.rename(self._working_names(made.columns)))
 
     def beside_truth(self, made: pl.DataFrame, rows: FitRows) -> pl.DataFrame:
-        """As `beside`, for what a model made for these rows."""
-        return self.beside(pl.concat(rows.batches(self.names)), made)
+        """As `beside`, for what a model made for these rows of a split."""
+        return self.beside(self.truth_of(rows), made)
+
+    def truth_of(self, rows: FitRows, training: FitRows | None = None) -> pl.DataFrame:
+        """The `names` columns of some rows of a split. `training` is as for `learnt_columns`."""
+        return pl.concat(rows.batches(self.loaded)).with_columns(self.learnt_columns(rows, training))
+
+    def learnt_columns(self, rows: FitRows, training: FitRows | None = None) -> list[pl.Series]:
+        """The learnt columns of some rows of a split, from its `training` rows: by default, all that its table has."""
+        assert rows.split is not None
+        training = training or rows.part(rows.split, "fit")
+        columns = []
+        for name, step in self._steps.items():
+            with blamed(name):
+                # Every model and candidate on this split shares what is learnt.
+                fitted = training.once("option", step, rows.split, partial(self._fitted, step, training))
+                keys = pick(rows.table.frame, [self.task.target, *fitted._columns()])[rows.positions()]
+                columns.append(fitted._transform(keys).to_series().alias(name))
+        return columns
+
+    def with_learnt(self, frame: pl.DataFrame, rows: FitRows) -> pl.DataFrame:
+        """A frame from `rows.to_fit` with the learnt columns, for a model that scores the rows that it learns from."""
+        for name, step in self._steps.items():
+            with blamed(name):
+                keys = rows.to_fit([*step._columns(), self.task.target])
+                frame = frame.with_columns(self._fitted(step, rows)._transform(keys).to_series().alias(name))
+        return frame
 
     def values(self, frames: Sequence[pl.DataFrame]) -> list[float | None]:
         """The value of the only metric on each frame that `beside` has made. They are scored in one query."""
@@ -172,17 +224,31 @@ class Scorer:
         numbers = pl.Series(by, np.arange(len(frames), dtype=np.int32).repeat(list(map(len, frames))))
         return self._scores_beside(pl.concat(frames).with_columns(numbers), by)["value"].to_list()
 
-    def score_rows(self, made: pl.DataFrame, rows: FitRows) -> ScoreRows:
-        """The scores of what a model made for these rows. There are none if there are no rows."""
-        return self._scores_beside(self.beside_truth(made, rows)).drop("model").rows() if made.height else []
+    def score_rows(self, made: pl.DataFrame, rows: FitRows, training: FitRows | None = None) -> ScoreRows:
+        """The scores of what a model made for these rows, if there are any. `training` is as for `learnt_columns`."""
+        if not made.height:
+            return []
+        return self._scores_beside(self.beside(self.truth_of(rows, training), made)).drop("model").rows()
 
-    def training_scores(self, fitted: Predictor, rows: FitRows) -> ScoreRows:
-        """The scores on the rows that a model learned from. If it cannot predict them all, none and a warning."""
-        made = fitted._predict_rows(rows)
+    def training_scores(self, made: pl.DataFrame, rows: FitRows, training: FitRows | None = None) -> ScoreRows:
+        """The scores of what a model made for the rows that it learned from. If any is missing, none and a warning."""
         if count_missing(made):
             rows.notes.append("the prediction is null or NaN for some training rows, so their scores are null.")
             return []
-        return self.score_rows(made, rows)
+        return self.score_rows(made, rows, training)
+
+    @property
+    def _steps(self) -> dict[str, Step]:
+        """The options that are learnt, each under the name of its column."""
+        return {
+            _column_name(metric, option): step
+            for metric in self.metrics
+            for option, step in learnt_options(metric.options).items()
+        }
+
+    def _fitted(self, step: Step, training: FitRows, *_: Split) -> FittedStep:
+        """What an option learns from these rows."""
+        return step._fit(training.to_fit([*self.task.outcome, *_read_by(step)]), self.task)
 
     def _working_names(self, made: Iterable[str]) -> dict[str, str]:
         """For each column that a model makes, a name that none of the user's columns has."""
@@ -256,7 +322,9 @@ class Scorer:
 def traits_of(metrics: Sequence[Metric], query: Sequence[Column] = ()) -> Traits:
     """What must be loaded for these metrics, whose ranked lists are told apart by `query`."""
     classes = any(map(needs_classes, metrics))
-    return Traits(streams=True, classes=classes, features=False, columns=tuple(query), scored=option_columns(metrics))
+    learns = any(learnt_options(metric.options) for metric in metrics)
+    scored = option_columns(metrics)
+    return Traits(streams=not learns, classes=classes, features=False, columns=tuple(query), scored=scored)
 
 
 def needs_classes(metric: Metric) -> bool:
@@ -270,13 +338,19 @@ def is_cut(metric: Metric) -> bool:
 
 
 def option_columns(metrics: Sequence[Metric]) -> tuple[Column, ...]:
-    """The columns that the metrics' options read, such as the `scale=` of MASE."""
-    return tuple(column for metric in metrics for column in _columns_by_option(metric).values())
+    """The columns that the metrics' options read, such as the `scale=` of MASE, or that they are learnt from."""
+    columns: list[Column] = []
+    for metric in metrics:
+        columns += _columns_by_option(metric).values()
+        for step in learnt_options(metric.options).values():
+            columns += _read_by(step)
+    return tuple(columns)
 
 
 def reading_table(metric: Metric) -> Metric:
-    """The metric, reading each option that is a column by its name, from a frame that has its `option_columns`."""
+    """The metric, reading each option that is a column by its name, from a frame that has a scorer's `names`."""
     columns = {option: as_expr(name_of(column)) for option, column in _columns_by_option(metric).items()}
+    columns |= {option: as_expr(_column_name(metric, option)) for option in learnt_options(metric.options)}
     return replace(metric, options={**metric.options, **columns}) if columns else metric
 
 
@@ -285,5 +359,15 @@ def _columns_by_option(metric: Metric) -> dict[str, Column]:
     columns: dict[str, Column] = {}
     for option, column in metric.columns.items():
         is_computed = isinstance(column, pl.Expr) and not column.meta.is_column()
-        columns[option] = as_expr(column).alias(f"{metric.name}_{option}") if is_computed else name_of(column)
+        columns[option] = as_expr(column).alias(_column_name(metric, option)) if is_computed else name_of(column)
     return columns
+
+
+def _column_name(metric: Metric, option: str) -> str:
+    """What an option's column is called where it is computed or learnt, such as "mase_scale"."""
+    return f"{metric.name}_{option}"
+
+
+def _read_by(step: Step) -> list[str]:
+    """The columns that an option is learnt from, its keys among them."""
+    return [*step._columns(), *step._training_columns()]
