@@ -3,6 +3,7 @@
 from plframe_eval.validation.cross_validation import cross_validate, nested_cv
 from plframe_eval.validation.learning_curves import learning_curve
 from plframe_eval.validation.result import CrossValidation, FitError
+from plframe_eval.validation.runs.combination import combine
 from plframe_eval.validation.tuning.fitted_tuned import FittedTuned
 from plframe_eval.validation.tuning.tuned import Tuned
 from plframe_eval.validation.wrappers.blend import Blend, FittedBlend
@@ -30,6 +31,7 @@ __all__ = [
     "Stack",
     "Thresholded",
     "Tuned",
+    "combine",
     "cross_validate",
     "learning_curve",
     "nested_cv",

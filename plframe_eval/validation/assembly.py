@@ -4,9 +4,10 @@
 what the result remembers of the call. A `Dependence` says which rows belong together, for the intervals.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
-from itertools import product
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from plframe_eval.models.learner import blamed
 from plframe_eval.models.predictor import PREDICTION, Predictor
 from plframe_eval.splits.codes import Ints
 from plframe_eval.splits.plans.forward import ForwardSplits
-from plframe_eval.validation.dependence import Dependence, fitting_of
+from plframe_eval.validation.dependence import Dependence, Fitting, fitting_of
 from plframe_eval.validation.fits import FitJob, Fits
 from plframe_eval.validation.out_of_fold_rows import OutOfFoldRows
 from plframe_eval.validation.result import JOB_COLUMNS, TIMINGS, CrossValidation
@@ -42,6 +43,14 @@ class Tested(NamedTuple):
     # These two are None unless they were asked for.
     train_scores: ScoreRows | None
     fitted: Predictor | None
+
+
+class Predicted(NamedTuple):
+    """One model's part of `CrossValidation.predictions`, the columns that the model `made`, and its kind of fit."""
+
+    frame: pl.DataFrame
+    made: Sequence[str]
+    fitting: Fitting
 
 
 def assembled(tested: Mapping[FitJob, Tested], fits: Fits, backtest: ForwardSplits | None) -> dict[str, pl.DataFrame]:
@@ -83,40 +92,59 @@ def scored(
     dependence: Dependence | None,
 ) -> CrossValidation:
     """The result. Without a `dependence`, the intervals rest on the splits' scores alone."""
-    scorer = fits.scorer
+    predicted = {}
+    for name, frame in predictions.items():
+        made = dict.fromkeys(column for job, fit in tested.items() if job.model == name for column in fit.made.columns)
+        predicted[name] = Predicted(frame, tuple(made), fitting_of(fits.learners[name]))
+    result = scored_together(predicted, setting, dependence)
+    timings = [(job.model, job.split, fit.fit_seconds, fit.predict_seconds) for job, fit in tested.items()]
+    return replace(
+        result,
+        params=params_table({(job.model, job.split): fit.choices for job, fit in tested.items()}),
+        timings=pl.DataFrame(timings, TIMINGS, orient="row"),
+        train_scores=_train_scores(tested, result.scores.schema, setting),
+        _kept=_kept_models(tested, fits, setting),
+    )
+
+
+def scored_together(
+    predicted: Mapping[str, Predicted],
+    setting: Setting,
+    dependence: Dependence | None,
+    known_evidence: pl.DataFrame | None = None,
+) -> CrossValidation:
+    """The part of a result that follows from the predictions. `known_evidence` stands in for a lost `dependence`."""
+    scorer = setting.scorer
     split_scores = []
     pooled_scores = []
     evidence = []
-    leading = ["row", "split", "model", scorer.task.target]
-    for name, frame in predictions.items():
-        made = {column: column for job, fit in tested.items() if job.model == name for column in fit.made.columns}
-        leading += made
+    for name, (frame, made, fitting) in predicted.items():
+        extras = {column: column for column in made}
         model = pl.lit(name).alias("model")
         with blamed(f"the model {show(name)} cannot be scored"):
-            by_split = scorer.scores(frame, [PREDICTION], by="split", extras=made)
-            pooled = scorer.scores(frame, [PREDICTION], extras=made, lists_within="split")
+            by_split = scorer.scores(frame, [PREDICTION], by="split", extras=extras)
+            pooled = scorer.scores(frame, [PREDICTION], extras=extras, lists_within="split")
             if dependence is not None:
-                held_out = OutOfFoldRows(frame, scorer, made, dependence, setting.ci)
-                of_rows = held_out.evidence(by_split, pooled, fitting_of(fits.learners[name]))
-                evidence.append(of_rows.with_columns(model))
+                held_out = OutOfFoldRows(frame, scorer, extras, dependence, setting.ci)
+                evidence.append(held_out.evidence(by_split, pooled, fitting).with_columns(model))
         split_scores.append(by_split.with_columns(model))
         pooled_scores.append(pooled.with_columns(model))
 
-    scores = _for_every_split(pl.concat(split_scores), setting)
-    all_evidence = pl.concat(evidence) if evidence else None
-    all_predictions = pl.concat(predictions.values(), how="diagonal")
-    timings = [(job.model, job.split, fit.fit_seconds, fit.predict_seconds) for job, fit in tested.items()]
+    scores = for_every_split(pl.concat(split_scores), setting)
+    all_evidence = pl.concat(evidence) if evidence else known_evidence
+    all_predictions = pl.concat((part.frame for part in predicted.values()), how="diagonal_relaxed")
+    made_by_model = {name: part.made for name, part in predicted.items()}
+    leading = ["row", "split", "model", scorer.task.target, *chain(*made_by_model.values())]
     return CrossValidation(
         scores,
         summary(scores, pl.concat(pooled_scores), Splitting.of(setting, all_evidence), setting.ci),
         pick(all_predictions, leading + all_predictions.columns),
-        _params(tested),
+        pl.DataFrame(),
         setting,
-        timings=pl.DataFrame(timings, TIMINGS, orient="row"),
-        train_scores=_train_scores(tested, scores.schema, setting),
-        _kept=_kept_models(tested, fits, setting),
         _evidence=all_evidence,
         _together=None if dependence is None else dependence.together,
+        _dependence=dependence,
+        _made=made_by_model,
     )
 
 
@@ -131,7 +159,7 @@ def _carried(fits: Fits) -> pl.DataFrame:
     return side_by_side([target, *kept, *others])
 
 
-def _for_every_split(scores: pl.DataFrame, setting: Setting) -> pl.DataFrame:
+def for_every_split(scores: pl.DataFrame, setting: Setting) -> pl.DataFrame:
     """The scores in order, with a null for a split that had no test rows or was not fitted."""
     keys = product(setting.features, range(len(setting.plan)), [metric.name for metric in setting.metrics])
     every = pl.DataFrame(list(keys), JOB_COLUMNS | {"metric": pl.String}, orient="row")
@@ -144,7 +172,7 @@ def _train_scores(tested: Mapping[FitJob, Tested], schema: pl.Schema, setting: S
     if any(fit.train_scores is None for fit in tested.values()):
         return None
     rows = [(job.model, job.split, *score) for job, fit in tested.items() for score in fit.train_scores or ()]
-    return _for_every_split(pl.DataFrame(rows, schema, orient="row"), setting)
+    return for_every_split(pl.DataFrame(rows, schema, orient="row"), setting)
 
 
 def _kept_models(tested: Mapping[FitJob, Tested], fits: Fits, setting: Setting) -> KeptModels | None:
@@ -157,8 +185,8 @@ def _kept_models(tested: Mapping[FitJob, Tested], fits: Fits, setting: Setting) 
     return KeptModels(fitted, fits.outputs, dict.fromkeys(fits.learners, derived)) if fitted else None
 
 
-def _params(tested: Mapping[FitJob, Tested]) -> pl.DataFrame:
+def params_table(choices: Mapping[tuple[str, int], Mapping[str, Any]]) -> pl.DataFrame:
     """`model, split` and what the model chose there, for the fits that chose anything."""
-    chosen = {(job.model, job.split): fit.choices for job, fit in tested.items() if fit.choices}
+    chosen = {job: values for job, values in choices.items() if values}
     keys = pl.DataFrame(list(chosen), JOB_COLUMNS, orient="row")
     return pl.DataFrame([*keys, *params_frame(list(chosen.values()), keys.columns)])

@@ -31,6 +31,7 @@ from plframe_eval.validation.dependence import Dependence
 from plframe_eval.validation.fits import FitJob, Fits
 from plframe_eval.validation.jobs import require_jobs
 from plframe_eval.validation.result import CrossValidation, FitError
+from plframe_eval.validation.runs.row_checksums import RowChecksums
 from plframe_eval.validation.setting import Audit, Setting, without_rows
 from plframe_eval.validation.split_intervals import SplitMethod
 from plframe_eval.validation.tuning.candidates import Grid
@@ -198,7 +199,7 @@ def cross_validate(
     predictions = assembled(tested, fits, backtest)
 
     # 5. Score them.
-    result = scored(predictions, tested, fits, _setting(fits, folds, ci), dependence)
+    result = scored(predictions, tested, fits, _setting(frame, fits, folds, ci), dependence)
 
     notes = fits.notes + [f"{failure.rstrip('.')}. Its scores there are null." for failure in failures]
     if not any(isinstance(split.layout, Drawn) for split in fits.plan):
@@ -291,13 +292,15 @@ def _require_free_names(fits: Fits, added: list[str]) -> None:
     require_free_names("keep", kept, reserved + carried)
 
 
-def _setting(fits: Fits, folds: Folds, ci: float) -> Setting:
+def _setting(frame: Frame, fits: Fits, folds: Folds, ci: float) -> Setting:
     """What the result remembers of the call."""
     scorer = fits.scorer
     features = {name: rows.task.features for name, rows in fits.rows.items()}
     plan = without_rows(fits.plan)
-    audit = Audit(fits.table, list(dict.fromkeys(chain(*features.values()))), folds, plan)
-    return Setting(scorer.task, features, tuple(scorer.metrics), scorer.threshold, scorer.query, ci, plan, audit)
+    audit = Audit(frame, fits.table, list(dict.fromkeys(chain(*features.values()))), folds, plan)
+    metrics = tuple(scorer.metrics)
+    checksums = RowChecksums(fits.table)
+    return Setting(scorer.task, features, metrics, scorer.threshold, scorer.query, ci, plan, audit, checksums)
 
 
 def _uneven_sizes(sizes: Sequence[int]) -> list[str]:

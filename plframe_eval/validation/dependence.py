@@ -94,6 +94,12 @@ class Dependence:
         columns = {"cluster": self.units if self.has_groups else None, "time": self.times}
         return pl.DataFrame({name: column for name, column in columns.items() if column is not None})
 
+    def is_like(self, other: Self) -> bool:
+        """Whether the other has the same units and the same times."""
+        if self.times is None or other.times is None:
+            return self.times is other.times and self.units.equals(other.units)
+        return self.times.equals(other.times) and self.units.equals(other.units)
+
     def as_told(self, source: Source, cluster: Columns | None, time: Column | None) -> Self:
         """With the call's own `cluster=` and `time=` in place of what the splits tell."""
         dependence = self

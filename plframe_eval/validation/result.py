@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args, overload
 
@@ -16,6 +16,7 @@ from plframe_eval.models.adapter import as_given
 from plframe_eval.models.predictor import table_text
 from plframe_eval.runtime.display import as_html
 from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust
+from plframe_eval.validation.dependence import Dependence
 from plframe_eval.validation.importance import FeatureGroups, importance
 from plframe_eval.validation.runs.kept_models import KeptModels
 from plframe_eval.validation.runs.model_columns import out_of_fold_table, with_mean_predictions
@@ -60,6 +61,7 @@ class CrossValidation:
     See Also
     --------
     cv_report : A page of these results.
+    combine : Joins the results of several calls.
 
     Examples
     --------
@@ -83,6 +85,10 @@ class CrossValidation:
     _evidence: pl.DataFrame | None = None
     # For each input row, its `cluster` and its `time`, as far as it has them. None where that is not known.
     _together: pl.DataFrame | None = None
+    # What `combine` needs to score the predictions again: which rows belong together, and the columns that each model
+    # made. Older releases kept neither, and `method="nadeau_bengio"` has no dependence.
+    _dependence: Dependence | None = None
+    _made: Mapping[str, Sequence[str]] | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle of release 0.1.0 has no timings.

@@ -4,15 +4,18 @@ A `Plan` is the list of splits. Each gives a role to every cell, the rows that h
 has a `source`, the query of the rows. The result keeps the roles but not the rows.
 """
 
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError
-from plframe_eval.inputs.columns import Columns
+from plframe_eval.inputs.columns import as_expr
+from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.metrics.declaration import Bounds, Metric
 from plframe_eval.models.data.table import Table
 from plframe_eval.models.data.task import Task
@@ -22,6 +25,8 @@ from plframe_eval.splits.plans.forward import Forward, ForwardSplits
 from plframe_eval.splits.plans.plan import Part, Plan, Source, enough, take_rows
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds
+from plframe_eval.validation.runs.row_checksums import RowChecksums
+from plframe_eval.validation.scoring import Scorer
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +41,8 @@ class Setting:
     ci: float
     plan: Plan
     audit: "Audit"
+    # None in the pickles of older releases.
+    checksums: RowChecksums | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # Polars' pickles of queries and expressions do not load in its other versions.
@@ -43,6 +50,11 @@ class Setting:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, plan=without_rows(state["plan"]))
+
+    @property
+    def scorer(self) -> Scorer:
+        """The metrics with their options."""
+        return Scorer(self.metrics, self.task, self.threshold, self.query)
 
     @property
     def bounds(self) -> dict[str, Bounds]:
@@ -63,7 +75,11 @@ class Setting:
 class Audit:
     """The audit of the splits, made when it is first asked for. A pickle holds that table, and not the rows."""
 
-    def __init__(self, table: Table, features: Columns, folds: Folds, plan: Plan) -> None:
+    # A pickle has neither the call's frame nor what the table is made from.
+    _frame: Frame | None = None
+    _pending: tuple[pl.LazyFrame, Mask | None, Plan, dict[str, Any]] | None = None
+
+    def __init__(self, frame: Frame, table: Table, features: Sequence[str], folds: Folds, plan: Plan) -> None:
         # A column of dates as the folds is its own time.
         is_dated = isinstance(plan[0].layout, Forward) and isinstance(folds, str)
         checks = {
@@ -74,6 +90,42 @@ class Audit:
             "target": table.task.target,
         }
         self._pending = table.source.lazy(), table.mask, plan, checks
+        # Only a report needs all of a pandas frame or an Arrow table, so it is converted then. A stream is used up.
+        is_stream = not isinstance(frame, pl.LazyFrame | Sized)
+        self._frame = frame.lazy() if isinstance(frame, pl.DataFrame) else table.input if is_stream else frame
+
+    @property
+    def rows(self) -> tuple[pl.LazyFrame, pl.LazyFrame, Mask | None] | None:
+        """The call's whole frame, the columns that its models read, and which rows took part. None in a pickle."""
+        if self._frame is None or self._pending is None:
+            return None
+        source, is_kept, *_ = self._pending
+        return as_lazy(self._frame), source, is_kept
+
+    @classmethod
+    def joint(cls, audits: Sequence["Audit"]) -> Self:
+        """The audit of several calls on the same rows and splits, with all their features.
+
+        If a pickle has lost some of the rows, the first audit's table stands for all.
+        """
+        audit = object.__new__(cls)
+        pending = [other._pending for other in audits if other._pending is not None]
+        if pending:
+            source, is_kept, plan, checks = pending[0]
+            for other_source, *_, other_checks in pending[1:]:
+                present = source.collect_schema()
+                lacking = [as_expr(name) for name in other_source.collect_schema() if name not in present]
+                source = pl.concat([source, other_source.select(lacking)], how="horizontal") if lacking else source
+                checks = {name: other_checks[name] if asked is None else asked for name, asked in checks.items()}
+            if checks["features"] is not None:
+                features = chain(*(other_checks["features"] or () for *_, other_checks in pending))
+                checks = checks | {"features": list(dict.fromkeys(features))}
+            audit._pending = source, is_kept, plan, checks
+            audit._frame = next(other._frame for other in audits if other._frame is not None)
+        if len(pending) < len(audits):
+            audit._table = audits[0].table()
+            audit._frame = None
+        return audit
 
     def table(self) -> pl.DataFrame:
         """The result of `audit_split` on the rows that were not dropped."""
@@ -81,6 +133,7 @@ class Audit:
 
     @cached_property
     def _table(self) -> pl.DataFrame:
+        assert self._pending is not None
         rows, is_kept, plan, checks = self._pending
         try:
             return _audited(rows, is_kept, plan, checks)
