@@ -176,6 +176,9 @@ class OwnModel(Learner[FittedOwnModel]):
 
 def _remaining_folds(rows: FitRows) -> Plan | None:
     """The folds that remain, renumbered for a frame of just these rows. None if too few remain."""
+    # A user's model cannot refit a pipeline's steps, so its test rows' targets would be in its training features.
+    if rows.preparation is not None and rows.preparation.from_target != frozenset():
+        return None
     settled = rows.refolded(None, "the model")
     if isinstance(settled, Shortage) or isinstance(splits := settled.splits(), Shortage):
         return None

@@ -17,6 +17,7 @@ from plframe_eval.inputs.labels import is_text
 from plframe_eval.inputs.values import require_number
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Output, Traits
+from plframe_eval.models.data.task import Floats, Task
 from plframe_eval.models.learner import Learner
 from plframe_eval.models.predictor import PREDICTION, Predictor, restored, stored
 
@@ -141,16 +142,12 @@ class Baseline(Learner[FittedBaseline]):
         task = rows.task
         keys = self.by or ()
         frame = rows.to_fit([*keys, *task.outcome])
-        # `truth` has a row for each mean.
+        truth = averaged_rows(frame, task)
         if task.is_multiclass:
-            truth = task.indicators(frame)
             rows.note_absent(np.flatnonzero(truth.any(axis=1)).tolist())
-        else:
-            truth = (task.codes(frame).astype(float) if task.classes else task.numbers(frame))[None]
         weights = task.weights(frame)
         means = np.average(truth, axis=1, weights=weights)
-        # Weights that average below 1 are shares, and not counts. A row of the prior then has the average weight.
-        prior = float(self.prior_rows) * (1.0 if weights is None else min(weights.mean(), 1.0))
+        prior = prior_weight(self.prior_rows, weights)
 
         residuals = pl.DataFrame({str(at): values - means[at] for at, values in enumerate(truth)})
         residual = pl.col(residuals.columns)
@@ -166,6 +163,18 @@ class Baseline(Learner[FittedBaseline]):
         is_probability = bool(np.isin(truth, (0, 1)).all())
         class_names = task.class_names if task.is_multiclass else ()
         return FittedBaseline(tuple(means.tolist()), class_names, is_probability, effects)
+
+
+def averaged_rows(frame: pl.DataFrame, task: Task) -> Floats:
+    """A row of values for each mean to take: the target's, the positive class's, or each of more than two classes'."""
+    if task.is_multiclass:
+        return task.indicators(frame)
+    return (task.codes(frame).astype(float) if task.classes else task.numbers(frame))[None]
+
+
+def prior_weight(prior_rows: float, weights: Floats | None) -> float:
+    """What so many rows of a prior weigh. Weights that average below 1 are shares, so a row has the average weight."""
+    return float(prior_rows) * (1.0 if weights is None else min(float(weights.mean()), 1.0))
 
 
 def _common_type(name: str, trained: pl.DataType, new: pl.DataType) -> pl.DataType:

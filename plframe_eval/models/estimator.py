@@ -213,20 +213,7 @@ class Estimator(Learner[FittedEstimator]):
 
     def _with(self, params: Mapping[str, Any]) -> Self:
         """A copy with these parameters, named as for `set_params`."""
-        estimator = self.estimator
-        if not hasattr(estimator, "set_params"):
-            kind = type(estimator).__name__
-            raise InputError(f"{kind} has no set_params, so a grid cannot change it. Pass a list of models instead.")
-        # Outer parameters first, since one may replace the step whose parameters come next.
-        for depth in sorted({name.count("__") for name in params} or {0}):
-            estimator = clone(standing_in(estimator))
-            known = estimator.get_params()
-            level = {name: copy.deepcopy(value) for name, value in params.items() if name.count("__") == depth}
-            # A booster knows more names than it lists, and checks them itself.
-            owners = {name: known.get(name.rpartition("__")[0]) if depth else estimator for name in level}
-            require_params(self.estimator, [name for name in level if not isinstance(owners[name], Booster)], known)
-            estimator.set_params(**level)
-        return replace(self, estimator=bare(estimator))
+        return replace(self, estimator=with_params(self.estimator, params))
 
     def _fit(self, rows: FitRows) -> FittedEstimator:
         """Fit a clone on the rows, and note how a classifier's output is to be read."""
@@ -304,6 +291,24 @@ class Estimator(Learner[FittedEstimator]):
         if only_classes is not None and not (kept := np.isin(target, only_classes)).all():
             return prepared._converted(features.filter(kept)), target[kept], task.weights(outcome.filter(kept))
         return prepared._converted(features), target, task.weights(outcome)
+
+
+def with_params(original: Any, params: Mapping[str, Any]) -> Any:
+    """A copy of a scikit-learn-style estimator or transformer with these parameters, named as for `set_params`."""
+    estimator = original
+    if not hasattr(estimator, "set_params"):
+        kind = type(estimator).__name__
+        raise InputError(f"{kind} has no set_params, so a grid cannot change it. Pass a list of models instead.")
+    # Outer parameters first, since one may replace the step whose parameters come next.
+    for depth in sorted({name.count("__") for name in params} or {0}):
+        estimator = clone(standing_in(estimator))
+        known = estimator.get_params()
+        level = {name: copy.deepcopy(value) for name, value in params.items() if name.count("__") == depth}
+        # A booster knows more names than it lists, and checks them itself.
+        owners = {name: known.get(name.rpartition("__")[0]) if depth else estimator for name in level}
+        require_params(original, [name for name in level if not isinstance(owners[name], Booster)], known)
+        estimator.set_params(**level)
+    return bare(estimator)
 
 
 def _numbered(rows: FitRows) -> Iterator[tuple[str, bool]]:

@@ -19,7 +19,7 @@ from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Traits, load
-from plframe_eval.models.predictor import Predictor, note_categories
+from plframe_eval.models.predictor import Predictor, note_inputs
 from plframe_eval.runtime.display import announced
 from plframe_eval.splits.plans.plan import Shortage, enough
 from plframe_eval.splits.plans.schemes import Folds
@@ -50,7 +50,8 @@ class Learner(ABC, Generic[F]):
             Eager or lazy. The linear models, tuned or not, stream a large LazyFrame; the others collect the columns
             that they use.
         features
-            Column names or selectors. A fitted model stores no expression, so add derived features as columns first.
+            Column names, selectors or row-wise expressions. The fitted model computes the expressions when it predicts,
+            and its pickle then needs the same version of Polars.
         target
             Numbers or class labels, without nulls.
         folds
@@ -83,7 +84,7 @@ class Learner(ABC, Generic[F]):
             self._check(rows)
             with announcing(enough(self._count_fits(rows.counting()))):
                 fitted = self._fit(rows)
-            note_categories(fitted, rows.task.categories)
+            note_inputs(fitted, rows.table)
             warn_each(rows.notes)
         return fitted
 

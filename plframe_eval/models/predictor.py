@@ -7,7 +7,7 @@ are some of the rows that a call has loaded, such as a split's test rows, and a 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -19,7 +19,8 @@ from plframe_eval.inputs.frames import EagerFrame, Frame, as_lazy
 from plframe_eval.inputs.labels import as_levels
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.table import pick
+from plframe_eval.models.data.selection import roots
+from plframe_eval.models.data.table import Table, pick
 from plframe_eval.models.data.task import Task
 from plframe_eval.models.foreign.sklearn_config import with_current_settings
 from plframe_eval.runtime.display import as_html
@@ -37,6 +38,10 @@ class Predictor(ABC):
 
     # The features that were pandas or Arrow categories of numbers or times. The model learned them as text.
     _categories: tuple[str, ...] = ()
+    # The features that `fit` was given as expressions. Only `predict` computes them: the hooks get them as columns.
+    _derived: tuple[pl.Expr, ...] = ()
+    # Whether the models in its fields get their features from it, and not from the user's frame.
+    _makes_features = False
     # The target's classes as text, or none for a number. A subclass has this field unless it writes `_schema`.
     _class_names: tuple[str, ...]
 
@@ -75,17 +80,17 @@ class Predictor(ABC):
         query = as_lazy(frame)
         with naming_damaged_files(query):
             schema = query.collect_schema()
-        require_columns(schema, self._columns() or ())
+        require_columns(schema, self._inputs())
         names = {made: _renamed(made, name) for made in self._schema()}
         for new_name in names.values():
             if new_name in schema:
                 raise InputError(f"the frame already has a column {show(new_name)}. Pass name=, or drop it.")
-        levels = as_levels(schema, self._categories)
+        computed = self._computed(schema)
         if isinstance(frame, pl.LazyFrame):
-            # A native query would read the categories as they are, so they take the default way.
-            return Predictor._attach(self, query, names) if levels else self._attach(query, names)
+            # A native query would read the frame's columns as they are, so computed ones take the default way.
+            return Predictor._attach(self, query, names) if computed else self._attach(query, names)
         eager = query.collect(engine="in-memory")
-        predictions = self._predict_any(eager.with_columns(levels) if levels else eager)
+        predictions = self._predict_any(eager.with_columns(computed.values()) if computed else eager)
         return eager.with_columns(column.alias(names[column.name]) for column in predictions)
 
     @abstractmethod
@@ -108,19 +113,32 @@ class Predictor(ABC):
         schema = query.collect_schema()
         present = schema.names()
         read = self._columns()
+        computed = self._computed(schema)
         # Even a model that reads nothing needs one column, to know the number of rows.
-        columns = present if read is None else read or present[:1]
+        columns = list(dict.fromkeys([*present, *computed])) if read is None else read or present[:1]
 
         def predict(batch: Sequence[pl.Series]) -> pl.Series:
             return self._predict_any(pl.DataFrame(dict(zip(columns, batch, strict=True)))).to_struct()
 
-        replaced = {name_of(level): level for level in as_levels(schema, self._categories)}
-        inputs = [replaced.get(column, as_expr(column)) for column in columns]
+        inputs = [_in_each_row(computed[name]) if name in computed else as_expr(name) for name in columns]
         work = with_current_settings(in_this_call(predict))
         packed = unused_name("_", [*present, *names.values()])
         made = pl.map_batches(inputs, work, pl.Struct(self._schema()), is_elementwise=True).alias(packed)
         fields = (pl.col(packed).struct.field(field).alias(name) for field, name in names.items())
         return query.with_columns(made).with_columns(fields).drop(packed)
+
+    def _inputs(self) -> list[str]:
+        """The columns that `predict` needs in the user's frame."""
+        derived = {name_of(feature): feature for feature in self._used_derived()}
+        return [*(name for name in self._columns() or () if name not in derived), *sorted(roots(derived.values()))]
+
+    def _computed(self, schema: pl.Schema) -> dict[str, pl.Expr]:
+        """By name, the features that are not in the user's frame as it learned them: categories and expressions."""
+        return {name_of(column): column for column in [*as_levels(schema, self._categories), *self._used_derived()]}
+
+    def _used_derived(self) -> list[pl.Expr]:
+        read = self._columns()
+        return [feature for feature in self._derived if read is None or name_of(feature) in read]
 
     def _choices(self) -> dict[str, Any]:
         """What it chose on inner splits, such as a parameter or a threshold."""
@@ -150,6 +168,14 @@ class Predictor(ABC):
     def _predict_tested(self, rows: FitRows) -> pl.DataFrame:
         """As `_predict_rows`, for test rows, where a missing prediction is an error."""
         return complete(self._predict_rows(rows))
+
+
+def note_inputs(fitted: Predictor, table: Table) -> None:
+    """Tell a model that was fitted on this table which features were categories, and which were expressions."""
+    note_categories(fitted, table.task.categories)
+    if derived := tuple(column for column in table.derived if name_of(column) in table.task.features):
+        for reader in _readers(fitted):
+            vars(reader)["_derived"] = derived
 
 
 def note_categories(fitted: object, names: tuple[str, ...]) -> None:
@@ -206,6 +232,22 @@ def table_text(table: pl.DataFrame, most_rows: int = -1) -> str:
         tbl_cols=-1, tbl_rows=most_rows, tbl_width_chars=-1, fmt_str_lengths=1000, tbl_hide_column_names=False
     ):
         return str(table)
+
+
+def _readers(fitted: object) -> Iterator[Predictor]:
+    """The fitted model, and those in its fields at any depth that take the same frame as it does."""
+    if isinstance(fitted, Predictor):
+        if not fitted._makes_features:
+            yield from list(_readers(vars(fitted)))
+        yield fitted
+    elif isinstance(fitted, dict | list | tuple):
+        for member in fitted.values() if isinstance(fitted, dict) else fitted:
+            yield from _readers(member)
+
+
+def _in_each_row(column: pl.Expr) -> pl.Expr:
+    """The column, with a constant repeated. As a function's input, it would stay a single value."""
+    return column if roots([column]) else pl.repeat(column, pl.len())
 
 
 def _renamed(made: str, name: str) -> str:

@@ -2,6 +2,10 @@
 
 from plframe_eval.validation.cross_validation import cross_validate, nested_cv
 from plframe_eval.validation.learning_curves import learning_curve
+from plframe_eval.validation.pipelines.fitted_pipeline import FittedPipeline
+from plframe_eval.validation.pipelines.learn import Learn
+from plframe_eval.validation.pipelines.pipeline import Pipeline
+from plframe_eval.validation.pipelines.target_mean import TargetMean
 from plframe_eval.validation.result import CrossValidation, FitError
 from plframe_eval.validation.runs.combination import combine
 from plframe_eval.validation.tuning.fitted_tuned import FittedTuned
@@ -25,10 +29,14 @@ __all__ = [
     "FittedCalibrated",
     "FittedConformal",
     "FittedEarlyStopped",
+    "FittedPipeline",
     "FittedStack",
     "FittedThresholded",
     "FittedTuned",
+    "Learn",
+    "Pipeline",
     "Stack",
+    "TargetMean",
     "Thresholded",
     "Tuned",
     "combine",

@@ -6,8 +6,12 @@ each cell, and no row is copied until a model asks for its training frame.
 
 A model is handed its rows and nothing else. It can narrow them with `part` and `refolded`, but never widen them, which
 is why no nested fit sees a test row. Where too few folds remain to split them, the answer is a `Shortage`.
+
+Inside a pipeline, some of the table's columns were learnt from these very rows. A model that fits another on an inner
+split therefore takes both sides from `sides`, which has those columns learnt again from the split's training rows.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -36,6 +40,23 @@ RowCounts: TypeAlias = NDArray[np.int64 | np.bool_]
 NO_WEIGHT = "no training row has a weight above 0."
 
 
+class Preparation(ABC):
+    """How a pipeline made a table's columns, so that it can make them again from fewer of the rows."""
+
+    @property
+    @abstractmethod
+    def from_target(self) -> frozenset[str] | None:
+        """The columns whose values were learnt from the target. None if they may be any."""
+
+    @abstractmethod
+    def planned(self, training: "FitRows") -> "FitRows | Shortage":
+        """Those of a split's training rows that `redone` would give values, for counting. It computes no column."""
+
+    @abstractmethod
+    def redone(self, training: "FitRows") -> "FitRows":
+        """A split's training rows, on a table that was learnt from them alone. It has the split's test rows too."""
+
+
 @dataclass(frozen=True, eq=False)
 class FitRows:
     """Each row of `table`, as often as `copies` says of its cell."""
@@ -58,6 +79,8 @@ class FitRows:
     separations: tuple[Separation, ...] = ()
     # The latest `inner_folds=`. What it keeps apart joins `separations` only if the rows are refolded again.
     refolded_by: "Folds | None" = None
+    # How a pipeline made the table, if one did.
+    preparation: Preparation | None = None
 
     @property
     def task(self) -> Task:
@@ -74,8 +97,25 @@ class FitRows:
         return self.split is not None and self.refolded_by is None and isinstance(self.split.layout, Forward)
 
     def part(self, split: Split, part: Part) -> "FitRows":
-        """The training ("fit") or "test" rows of one of their splits."""
+        """The training ("fit") or "test" rows of one of their splits. To fit or predict them, use `sides`."""
         return replace(self, cells=split.cells, copies=split.weights(part), split=split, plan=None)
+
+    def sides(self, split: Split) -> "tuple[FitRows, FitRows]":
+        """The training and the test rows of one of their splits, with no feature that was learnt from the test rows."""
+        training = self.part(split, "fit")
+        if self.preparation is not None:
+            training = self.preparation.redone(training)
+        return training, training.part(split, "test")
+
+    def planned(self, split: Split) -> "FitRows | Shortage":
+        """The training rows of `sides`, only to be counted. A pipeline's steps may need more folds than they have."""
+        training = self.part(split, "fit")
+        return training if self.preparation is None else self.preparation.planned(training)
+
+    def changed(self, change: Callable[[Table], Table]) -> "FitRows":
+        """These rows on a changed table. Any table that `sides` makes in its place is changed in the same way."""
+        preparation = None if self.preparation is None else _Changed(self.preparation, change)
+        return replace(self, table=change(self.table), preparation=preparation)
 
     def split_by(self, plan: Plan) -> "FitRows":
         """All of the table's rows, to be split by this plan."""
@@ -191,6 +231,24 @@ class FitRows:
 
     def _masked_counts(self) -> RowCounts:
         return self.counts() if self.table.mask is None else self.counts() * self.table.mask
+
+
+@dataclass(frozen=True, eq=False)
+class _Changed(Preparation):
+    """A preparation, and then a change to its table that learns nothing."""
+
+    before: Preparation
+    change: Callable[[Table], Table]
+
+    @property
+    def from_target(self) -> frozenset[str] | None:
+        return self.before.from_target
+
+    def planned(self, training: FitRows) -> FitRows | Shortage:
+        return self.before.planned(training)
+
+    def redone(self, training: FitRows) -> FitRows:
+        return self.before.redone(training).changed(self.change)
 
 
 def listed(counts: RowCounts) -> Ints:

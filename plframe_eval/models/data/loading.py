@@ -89,6 +89,8 @@ class Traits:
     defaults: frozenset[str] = frozenset()
     # The columns that its metrics' options read.
     scored: tuple[Column, ...] = ()
+    # The columns that it reads if the frame has them. A pipeline's steps may make them instead.
+    optional: tuple[str, ...] = ()
 
 
 def joint(members: Iterable[Traits]) -> Traits:
@@ -108,6 +110,7 @@ def joint(members: Iterable[Traits]) -> Traits:
         queries=united("queries"),
         defaults=frozenset(united("defaults")),
         scored=united("scored"),
+        optional=united("optional"),
     )
 
 
@@ -144,9 +147,7 @@ def load(
         queries = expanded(whole, query)
         kept = expanded(whole, keep)
         reserved = [*as_list(weight), *queries, *traits.queries]
-        chosen = {
-            name: features_of(whole, features[name], target, reserved, all_folds, is_final_fit) for name in features
-        }
+        chosen = {name: features_of(whole, features[name], target, reserved, all_folds) for name in features}
         all_features = list(chain(*chosen.values()))
         require_row_wise(schema, all_features, traits.scored)
         if leaked := target_names(target).intersection(map(name_of, traits.columns or ())):
@@ -231,7 +232,7 @@ def _narrowed(frame: pl.LazyFrame, columns: Sequence[Column], traits: Traits) ->
     names = columns_read(columns)
     if names is None or traits.columns is None:
         return frame
-    return frame.select(as_expr(name) for name in schema if name in names)
+    return frame.select(as_expr(name) for name in schema if name in names or name in traits.optional)
 
 
 def _read(

@@ -33,9 +33,8 @@ def features_of(
     target: Column,
     reserved: list[Column],
     folds: "list[Folds | None]",
-    is_final_fit: bool,
 ) -> list[Column]:
-    """The features that were `asked` for, unless they give away the target, or a final fit would have to store one.
+    """The features that were `asked` for, unless they give away the target.
 
     Selectors silently leave out the fold columns and the `reserved` ones, which are the weights and the queries. With
     a warning, they leave out the roots of those that are expressions, unless no feature would remain, since a root may
@@ -68,11 +67,6 @@ def features_of(
             raise InputError(f"the feature {show(name)} {cause}. Remove it from features=.")
         if name in seen:
             raise InputError(f"the feature {show(name)} is listed twice.")
-        if is_final_fit and not isinstance(feature, str):
-            raise InputError(
-                f"the feature {show(name)} is an expression, which a fitted model cannot store. "
-                "Add it with with_columns, and pass its name."
-            )
         seen.add(name)
     if sources and sources <= roots(features):
         raise InputError(
@@ -100,7 +94,7 @@ def require_row_wise(schema: pl.Schema, features: Sequence[Column], options: Seq
     for column in filter(reads_other_rows, features):
         raise InputError(
             f"the feature {show(name_of(column))} may read other rows, as a mean or a rank does, and so learn from "
-            "test rows. Put a step that learns, such as scaling, in a scikit-learn pipeline with the model. If it "
+            "test rows. Learn it in each fit, with pe.Learn or a scikit-learn transformer in a pe.Pipeline. If it "
             "reads only what is known when predicting, as a lag does, add it with with_columns and pass its name."
         )
     for column in filter(reads_other_rows, options):

@@ -84,7 +84,9 @@ class Table:
 
     def restricted(self, mask: Mask) -> "Table":
         """The table in which the rows where `mask` is false take no part either."""
-        return self if mask.all() else replace(self, mask=mask if self.mask is None else mask & self.mask)
+        if self.mask is None:
+            return self if mask.all() else replace(self, mask=mask)
+        return self if (mask >= self.mask).all() else replace(self, mask=mask & self.mask)
 
 
 def pick(frame: pl.DataFrame, columns: Iterable[str]) -> pl.DataFrame:

@@ -1,7 +1,8 @@
 """What a fit is asked to learn: which columns, and whether the target holds numbers or classes."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -56,6 +57,13 @@ class Task:
     def has_numbers(self) -> bool:
         """Whether a regressor can learn the target: anything but more than two classes of text."""
         return not (self.is_multiclass and isinstance(self.classes[0], str))
+
+    def with_features(self, features: Sequence[str]) -> Self:
+        """The task with these features in place of its own."""
+        # A feature is only redundant beside all of those that determine it.
+        redundant = self.redundant if set(self.features) <= set(features) else ()
+        predictions = tuple((name, columns) for name, columns in self.predictions if set(columns) <= set(features))
+        return replace(self, features=tuple(features), redundant=redundant, predictions=predictions)
 
     def numbers(self, frame: pl.DataFrame) -> Floats:
         """The target for a regressor: its values, or 1 for `pos_label` and 0 for the other class."""

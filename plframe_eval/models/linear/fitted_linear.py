@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, public, show
-from plframe_eval.inputs.columns import as_expr
+from plframe_eval.inputs.columns import as_expr, name_of
 from plframe_eval.inputs.guard import guarded
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.inputs.values import is_number, null_or_nan
@@ -98,7 +98,12 @@ class FittedLinear(Predictor):
     @property
     def expr(self) -> pl.Expr:
         """The prediction as a native Polars expression. Unless the model imputes, a missing feature gives null."""
-        linear = {label: self._linear(coefficients) for label, coefficients, _ in self._equations}
+        return self._formula({name_of(feature): feature for feature in self._derived})
+
+    def _formula(self, derived: Mapping[str, pl.Expr]) -> pl.Expr:
+        """The prediction, with these expressions in the place of the features of their names."""
+        columns = {name: derived.get(name, as_expr(name)) for name in self.features}
+        linear = {label: self._linear(coefficients, columns) for label, coefficients, _ in self._equations}
         if None in linear:
             return (1 / (1 + (-linear[None]).exp()) if self._class_names else linear[None]).alias(PREDICTION)
         # A softmax. Each step is a field of a struct, since Polars would compute a reused expression for every class.
@@ -114,8 +119,8 @@ class FittedLinear(Predictor):
         heading = f"FittedLinear(n={self.n:g}, n_params={self.n_params:g}, aic={self.aic})"
         return f"{heading}\n{table_text(self.coefficients, _ROWS_IN_REPR)}"
 
-    def _linear(self, coefficients: Sequence[float]) -> pl.Expr:
-        """One equation's linear predictor."""
+    def _linear(self, coefficients: Sequence[float], columns: Mapping[str, pl.Expr]) -> pl.Expr:
+        """One equation's linear predictor. `columns` has each feature's values."""
         at_means, *slopes = coefficients
         effects: dict[str, dict[str | None, float]] = {name: {} for name in self._texts}
         parts = []
@@ -123,9 +128,9 @@ class FittedLinear(Predictor):
             if mean is None:
                 effects[feature][level] = slope
             else:
-                parts.append((as_expr(feature).cast(pl.Float64) - mean) * slope)
+                parts.append((columns[feature].cast(pl.Float64) - mean) * slope)
         for feature, by_level in effects.items():
-            text = as_expr(feature).cast(pl.String)
+            text = columns[feature].cast(pl.String)
             of_null = pl.lit(by_level.pop(None, 0.0) if self._imputes else None, pl.Float64)
             of_level = text.replace_strict(by_level, default=0.0, return_dtype=pl.Float64) if by_level else 0.0
             parts.append(pl.when(text.is_null()).then(of_null).otherwise(of_level))
@@ -145,10 +150,10 @@ class FittedLinear(Predictor):
         for (name, fault), has_fault in self._faults(frame.schema).items():
             if not is_clean(frame[name]) and (count := frame.select(has_fault.sum()).item()):
                 raise InputError(_fault_message(name, fault, counted(count, "row")))
-        return frame.lazy().select(self.expr).collect(engine="in-memory")
+        return frame.lazy().select(self._formula({})).collect(engine="in-memory")
 
     def _attach(self, query: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
-        prediction = self.expr
+        prediction = self._formula({})
         if faults := self._faults(query.collect_schema()):
             # Each row is checked on its own, so the query still streams.
             first = pl.min_horizontal(pl.when(has_fault).then(at) for at, has_fault in enumerate(faults.values()))

@@ -12,6 +12,7 @@ from typing import Any, Self
 import polars as pl
 
 from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.columns import as_list
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.inputs.values import is_number
 from plframe_eval.models.data.task import Task
@@ -30,6 +31,10 @@ class FittedStep(ABC):
     def _transform(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Only the columns that it makes, for these rows in their order. No row's values depend on the other rows."""
 
+    def _learnt(self) -> Any:
+        """What users are shown of it."""
+        return self
+
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, bytes]]:
         frames = {name: stored(value) for name, value in vars(self).items() if isinstance(value, pl.DataFrame)}
         return {name: value for name, value in vars(self).items() if name not in frames}, frames
@@ -44,6 +49,17 @@ class Step(ABC):
 
     # Whether it reads the target without naming it. Such a step is fitted once more for each inner fold.
     _uses_target = False
+    # Whether it reads the features so far, whichever they are. Then only fitting shows which columns it makes.
+    _uses_features = False
+    # Whether its values depend on the training rows at all.
+    _learns = True
+    # Whether it hands rows what other rows hold, by key. A transformer's few numbers, such as a scaler's, do not count.
+    _aggregates = True
+
+    @property
+    def _given(self) -> Any:
+        """What the user passed as this step."""
+        return self
 
     @abstractmethod
     def _columns(self) -> Sequence[str]:
@@ -67,11 +83,23 @@ class Step(ABC):
         They have the columns that it reads, the target and any weights. A row that was drawn twice is there twice.
         """
 
+    def _next_task(self, task: Task, made: Sequence[str]) -> Task:
+        """The task for the next step, once it has made these columns. By default they join the features."""
+        return dataclasses.replace(task, features=tuple(dict.fromkeys([*task.features, *made])))
+
     def _with(self, params: Mapping[str, Any]) -> Self:
         """A copy with these parameters, for a search."""
         assert dataclasses.is_dataclass(self)
         require_params(self, params, [field.name for field in dataclasses.fields(self) if field.init])
         return dataclasses.replace(self, **params)
+
+
+def key_names(by: str | Sequence[str] | None) -> tuple[str, ...]:
+    """The columns of a step's `by=`."""
+    keys = tuple(as_list(by))
+    if not all(isinstance(key, str) for key in keys) or len(set(keys)) < len(keys):
+        raise InputError("by= takes column names, each once. Make a derived key in an earlier step.")
+    return tuple(map(str, keys))
 
 
 def comparable_keys(new: pl.Series, known: pl.Series) -> tuple[pl.Series, pl.Series]:

@@ -1,7 +1,7 @@
 """Fitting candidates on splits and scoring them. The linear models go together, and share what they read.
 
-`FitRows` are the rows that the search may use; `rows.part(split, "fit")` and `rows.part(split, "test")` are a split's
-two sides. The `Scorer` holds the metric, and its `names` are the columns that the metric reads beside a prediction. A
+`FitRows` are the rows that the search may use; `rows.sides(split)` are the training and the test rows of one of their
+splits. The `Scorer` holds the metric, and its `names` are the columns that the metric reads beside a prediction. A
 `Solution` is a linear model's coefficients on one split.
 
 A search may also want a score for each *section* of the test rows. A row's section is then the number of its cell, such
@@ -69,11 +69,16 @@ class SplitScorer:
         """Give each trial, in its `scores`, those that it lacks on the splits of these numbers."""
         numbers = [number for number in numbers if any(number not in trial.scores for trial in trials)]
         linear = {trial: model for trial in trials if isinstance(model := trial.candidate.learner, LinearModel)}
-        if linear and numbers:
+        # Inside a pipeline each split has a table of its own, and otherwise all of them share one.
+        by_table = [numbers] if self.rows.preparation is None else [[number] for number in numbers]
+        for sharing in by_table if linear and numbers else ():
             # If the metric refuses one candidate's predictions, none gets a score here, and they all go singly.
-            with suppress(InputError), blas_threads_for(layout_of(self.rows.table).width):
-                self._fill_together(linear, numbers)
-        if fits := [(trial, number) for trial in trials for number in numbers if number not in trial.scores]:
+            with suppress(InputError):
+                training, _ = self.rows.sides(self.splits[sharing[0]])
+                with blas_threads_for(layout_of(training.table).width):
+                    replace(self, rows=replace(self.rows, table=training.table))._fill_together(linear, sharing)
+        # Split by split, since only the latest few splits' features from a pipeline's steps are kept.
+        if fits := [(trial, number) for number in numbers for trial in trials if number not in trial.scores]:
             self._fill_singly(fits)
 
     def _score(self, outcomes: Sequence[Outcome], seconds: float) -> Score:
@@ -97,8 +102,8 @@ class SplitScorer:
             split = self.splits[number]
             start = time.perf_counter()
             try:
-                test = self.rows.part(split, "test")
-                predictions = trial.candidate.learner._fit(self.rows.part(split, "fit"))._predict_tested(test)
+                training, test = self.rows.sides(split)
+                predictions = trial.candidate.learner._fit(training)._predict_tested(test)
                 seconds = time.perf_counter() - start
                 parts = [self.scorer.beside_truth(predictions, test)]
                 if self.n_sections:

@@ -253,7 +253,7 @@ class Tuned(Wrapper[FittedTuned]):
             return inner
         rows, splits = inner
         most = int(min(self._most, ENDLESS))
-        trainings = [rows.part(split, "fit") for split in splits]
+        trainings = [enough(rows.planned(split)) for split in splits]
         return combined(lambda counts: most * sum(counts[:-1]) + counts[-1], map(self._dearest, [*trainings, rows]))
 
     def _fit(self, rows: FitRows) -> FittedTuned:

@@ -177,7 +177,8 @@ class Calibrated(OneModel[FittedCalibrated]):
         """
         if self.inner_folds is not None:
             return None
-        _, calibration = self._learnt(rows.part(split, "fit"))
+        training, _ = rows.sides(split)
+        _, calibration = self._learnt(training)
         return calibration.mapped(held_out(self._held[0], rows, split))
 
     def _learnt(self, rows: FitRows) -> tuple[FitRows, Calibration]:

@@ -7,7 +7,8 @@ be the last step of a pipeline.
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from statistics import fmean
 from typing import Any, cast
 
@@ -19,6 +20,7 @@ from plframe_eval.models.foreign.libraries import Library, library_of
 from plframe_eval.models.foreign.stopping import Stopped, last_step, require_stoppable
 from plframe_eval.splits.plans.plan import Shortage, Split, enough
 from plframe_eval.splits.plans.schemes import Folds
+from plframe_eval.validation.pipelines.pipeline import Pipeline
 from plframe_eval.validation.wrappers.out_of_fold import OneModel
 from plframe_eval.validation.wrappers.thin_splits import is_thin
 from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner, InnerSplits
@@ -51,7 +53,10 @@ class FittedEarlyStopped(FittedWrapper):
     @property
     def estimator(self) -> Any:
         """The library's own fitted object."""
-        return self.model.estimator
+        model = self.model
+        while isinstance(model, FittedWrapper):
+            model = model.model
+        return model.estimator
 
     def _choices(self) -> dict[str, Any]:
         return {"n_rounds": self.n_rounds}
@@ -67,8 +72,8 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
     Parameters
     ----------
     estimator
-        A model of LightGBM, XGBoost or CatBoost, scikit-learn's histogram boosting, or a pipeline that ends in one.
-        In a grid, the booster's parameters need no prefix.
+        A model of LightGBM, XGBoost or CatBoost, scikit-learn's histogram boosting, or a pipeline that ends in one,
+        be it scikit-learn's or ours. In a grid, the booster's parameters need no prefix.
     patience
         How many rounds may pass without a gain.
     inner
@@ -105,15 +110,25 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
 
     def _check_arguments(self) -> None:
         require_count("patience", self.patience, least=1)
-        require_stoppable(self._trees.estimator if isinstance(self._trees, Estimator) else self.estimator)
+        if self._inside_out is None:
+            require_stoppable(self._trees.estimator if isinstance(self._trees, Estimator) else self.estimator)
+
+    @cached_property
+    def _inside_out(self) -> Pipeline | None:
+        """If it holds one of our pipelines, the same model written as that pipeline around an `EarlyStopped`."""
+        if not isinstance(self.estimator, Pipeline):
+            return None
+        return replace(self.estimator, model=replace(self, estimator=self.estimator.model))
 
     @property
     def _trees(self) -> Estimator:
-        """The held model, which is an `Estimator` once the arguments have been checked."""
+        """The held model, which is an `Estimator` once the arguments have been checked, or else our pipeline."""
         return cast(Estimator, self._held[0])
 
     def _path(self, name: str) -> str:
         """A name without a prefix is this wrapper's, else the pipeline's or one of its steps, else the booster's."""
+        if self._inside_out is not None:
+            return f"estimator__{name}" if name == "n_jobs" else super()._path(name.removeprefix("model__"))
         steps = dict(getattr(self._trees.estimator, "steps", ()))
         if "model" not in steps:
             name = name.removeprefix("model__")
@@ -130,12 +145,22 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
         rows, n_fits = inner
         return rows, {split: n_fits[split] for split in n_fits if not is_thin(rows, split)} or n_fits
 
+    def _count_fits(self, rows: FitRows) -> int | Shortage:
+        if self._inside_out is None:
+            return super()._count_fits(rows)
+        settled = rows.refolded(self.inner_folds, "EarlyStopped")
+        return settled if isinstance(settled, Shortage) else self._inside_out._count_fits(settled)
+
     def _fit(self, rows: FitRows) -> FittedEarlyStopped:
         """Stop early on each inner split, and refit the mean number of rounds on all the rows."""
+        if self._inside_out is not None:
+            pipeline = self._inside_out._fit(enough(rows.refolded(self.inner_folds, "EarlyStopped")))
+            inside = cast(FittedEarlyStopped, pipeline._fitted)
+            return replace(inside, _fitted=replace(pipeline, _fitted=inside._fitted))
         rows, splits = enough(self._split(rows))
 
         def stop(split: Split) -> Stopped:
-            return self._trees._stopped(rows.part(split, "fit"), rows.part(split, "test"), int(self.patience))
+            return self._trees._stopped(*rows.sides(split), int(self.patience))
 
         # In time order, later outer splits have these inner splits too, and `once` keeps the results for them.
         stopped = self._on_each(lambda split: rows.once("rounds", self, split, stop), rows, splits, "stopping early")

@@ -1,7 +1,7 @@
 """Predictions for the rows that a model did not see, and the base of the wrappers that hold one model.
 
-`FitRows` are the rows of one fit, and `rows.part(split, "fit")` and `rows.part(split, "test")` are the two sides of an
-inner split. A `Learner` is a model before fitting. `Wrapper._split` gives the inner splits to use.
+`FitRows` are the rows of one fit, and `rows.sides(split)` are the training and the test rows of one of their
+inner splits. A `Learner` is a model before fitting. `Wrapper._split` gives the inner splits to use.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -90,7 +90,8 @@ def held_out(learner: Learner[Any], rows: FitRows, split: Split) -> pl.Series:
     # Threads may compute the same predictions twice, but never wait for each other.
     predictions = learner._held_out(rows, split) if isinstance(learner, OneModel) else None
     if predictions is None:
-        predictions = learner._fit(rows.part(split, "fit"))._predict_tested(rows.part(split, "test"))[PREDICTION]
+        training, test = rows.sides(split)
+        predictions = learner._fit(training)._predict_tested(test)[PREDICTION]
     shared.n_bytes += predictions.estimated_size() + len(roles)
     if rows.splits_recur or (shared.n_bytes <= _MOST_SHARED and not rows.table.is_streamed):
         shared.known[key] = learner, predictions

@@ -21,7 +21,7 @@ from plframe_eval.inputs.columns import unused_name
 from plframe_eval.models.adapter import ModelLike, as_learner
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Traits
-from plframe_eval.models.data.table import side_by_side
+from plframe_eval.models.data.table import Table, pick, side_by_side
 from plframe_eval.models.learner import Learner, blamed
 from plframe_eval.models.predictor import fields_of, stored
 from plframe_eval.splits.plans.plan import Shortage, Split, combined, enough
@@ -178,11 +178,12 @@ class Stack(Wrapper[FittedStack]):
     def _with_predictions(self, rows: FitRows, predictions: dict[str, pl.Series]) -> FitRows:
         """The rows with these predictions among their features. `task.predictions` says which columns each became."""
         frame = rows.table.frame
-        task = rows.task if self.passthrough else replace(rows.task, features=(), predictions=())
+        outputs: dict[str, tuple[str, ...]] = {}
+        redundant: list[str] = []
         for name, prediction in predictions.items():
             is_by_class = isinstance(prediction.dtype, pl.Struct)
             columns: list[str] = []
-            for wanted in [f"{name}_{label}" for label in task.class_names] if is_by_class else [name]:
+            for wanted in [f"{name}_{label}" for label in rows.task.class_names] if is_by_class else [name]:
                 columns.append(unused_name(wanted, frame.columns + columns))
             frame = frame.with_columns(as_features(prediction, columns))
             informative = columns
@@ -191,13 +192,21 @@ class Stack(Wrapper[FittedStack]):
                 informative = [column for column in columns if frame[column].drop_nulls().n_unique() > 1]
                 if any(output.scale != "score" for output in self._members[name]._traits().outputs):
                     informative = informative[:-1]
+            outputs[name] = tuple(columns)
+            redundant += [column for column in columns if column not in informative]
+        added = pick(frame, chain(*outputs.values()))
+
+        def with_predictions(table: Table) -> Table:
+            task = table.task if self.passthrough else replace(table.task, features=(), predictions=())
             task = replace(
                 task,
-                features=(*task.features, *columns),
-                redundant=(*task.redundant, *(column for column in columns if column not in informative)),
-                predictions=(*task.predictions, (name, tuple(columns))),
+                features=(*task.features, *added.columns),
+                redundant=(*task.redundant, *redundant),
+                predictions=(*task.predictions, *outputs.items()),
             )
-        return replace(rows, table=replace(rows.table, source=frame, task=task))
+            return replace(table, source=table.frame.with_columns(added.get_columns()), task=task)
+
+        return rows.changed(with_predictions)
 
 
 def _only_tested(rows: FitRows, splits: Iterable[Split]) -> FitRows:

@@ -1,8 +1,8 @@
 """The bases of the models that hold others, and of what they fit.
 
-A `Learner` is a model before fitting, and a `Predictor` after. `FitRows` are the rows of one fit: `rows.part(split,
-"fit")` and `rows.part(split, "test")` are the two sides of one of their inner splits, so a wrapper can only ever see
-the rows that it was given. Where too few folds remain for inner splits, the answer is a `Shortage` with the reason.
+A `Learner` is a model before fitting, and a `Predictor` after. `FitRows` are the rows of one fit: `rows.sides(split)`
+are the training and the test rows of one of their inner splits, so a wrapper can only ever see the rows that it was
+given. Where too few folds remain for inner splits, the answer is a `Shortage` with the reason.
 """
 
 import dataclasses
@@ -167,7 +167,7 @@ def inner_splits(rows: FitRows, learners: Collection[Learner[Any]], inner: Inner
     wrappers = [learner for learner in learners if isinstance(learner, Wrapper)]
     n_fits = {}
     for split in splits:
-        nested = combined(sum, (wrapper._count_fits(rows.part(split, "fit")) for wrapper in wrappers))
+        nested = _nested_fits(rows, split, wrappers)
         if not isinstance(nested, Shortage):
             n_fits[split] = 0 if _is_counted(rows, split, learners) else nested + len(learners) - len(wrappers)
         elif not isinstance(split.layout, Forward) or (split is splits[-1] and not n_fits):
@@ -175,9 +175,18 @@ def inner_splits(rows: FitRows, learners: Collection[Learner[Any]], inner: Inner
     return n_fits
 
 
+def _nested_fits(rows: FitRows, split: Split, wrappers: Sequence[Wrapper[Any]]) -> int | Shortage:
+    """How many fits the wrappers take on the split's training rows, unless they or a pipeline's steps lack folds."""
+    if not wrappers and rows.preparation is None:
+        return 0
+    if isinstance(training := rows.planned(split), Shortage):
+        return training
+    return combined(sum, (wrapper._count_fits(training) for wrapper in wrappers))
+
+
 def _is_counted(rows: FitRows, split: Split, learners: Collection[object]) -> bool:
     """Whether an earlier outer split has counted these fits, and will share them. If not, they are noted now."""
-    if rows.counted is None or not rows.splits_recur:
+    if rows.counted is None or not rows.splits_recur or rows.preparation is not None:
         return False
     fits = rows.table, split.cells, split.roles.tobytes(), *map(id, learners)
     is_counted = fits in rows.counted

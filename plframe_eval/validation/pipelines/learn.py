@@ -1,0 +1,127 @@
+"""`Learn`, the step that aggregates the training rows by key and joins the result to any rows.
+
+A `Step` only says how to learn from some rows; its pipeline chooses them. A `Task` names the features so far.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import polars as pl
+
+from plframe_eval.errors import InputError, concerning, show
+from plframe_eval.inputs.columns import as_expr, name_of, unused_name
+from plframe_eval.models.data.table import pick, side_by_side
+from plframe_eval.models.data.task import Task
+from plframe_eval.models.learner import require_params
+from plframe_eval.validation.pipelines.lookup import Lookup
+from plframe_eval.validation.pipelines.row_wise import has_selector, named_columns, visible_columns
+from plframe_eval.validation.pipelines.step import Step, key_names
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Learn(Step):
+    """A step of a `Pipeline`: a group-by of the training rows, joined to any rows. An unseen key gets null.
+
+    If an aggregate reads the target, each training row gets a value that was learnt without its fold, and on folds in
+    time from the past alone. New rows get the value from all the training rows.
+
+    Rows of weight 0 are left out. Otherwise the aggregates are as you wrote them, so to weight one, read the weights
+    in it: `(pl.col("x") * pl.col("w")).sum() / pl.sum("w")`.
+
+    Parameters
+    ----------
+    *aggregates
+        Polars aggregates, as for `agg`. Each makes the column of its name. A selector chooses among the features.
+    by
+        The key: a column's name, or several. Null is a key like any other. Without it, all the rows are one group.
+    **named
+        More aggregates, under the names of the columns to make.
+
+    Returns
+    -------
+    Learn
+        A step for a `Pipeline`.
+
+    See Also
+    --------
+    TargetMean : The target's mean by key, shrunk towards its overall mean.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"city": ["a", "a", "b"], "income": [10, 30, 50], "y": [1, 2, 3]})
+    >>> steps = [pe.Learn(typical=pl.median("income"), by="city")]
+    >>> fitted = pe.Pipeline(steps, pl.col("typical")).fit(frame, target="y")
+    >>> fitted.predict(pl.DataFrame({"city": ["a", "new"]}))["prediction"].to_list()
+    [20.0, None]
+    """
+
+    aggregates: tuple[pl.Expr, ...]
+    by: tuple[str, ...]
+
+    def __init__(self, /, *aggregates: pl.Expr, by: str | Sequence[str] | None = None, **named: pl.Expr) -> None:
+        with concerning("Learn"):
+            if not (aggregates or named):
+                raise InputError('it needs an aggregate, as in Learn(typical=pl.median("income"), by="city").')
+            for aggregate in [*aggregates, *named.values()]:
+                _require_aggregate(aggregate)
+            aliased = [aggregate.alias(name) for name, aggregate in named.items()]
+            vars(self).update(aggregates=(*aggregates, *aliased), by=key_names(by))
+            _require_distinct([*self.by, *self._names])
+
+    def __repr__(self) -> str:
+        return f"Learn({', '.join(map(str, self.aggregates))}, by={list(self.by)})"
+
+    @property
+    def _uses_features(self) -> bool:  # type: ignore[override]
+        return any(map(has_selector, self.aggregates))
+
+    @property
+    def _names(self) -> list[str]:
+        """The columns that it makes, apart from those that a selector decides."""
+        return [name_of(aggregate) for aggregate in self.aggregates if not has_selector(aggregate)]
+
+    def _columns(self) -> Sequence[str]:
+        return self.by
+
+    def _training_columns(self) -> Sequence[str]:
+        return named_columns(self.aggregates)
+
+    def _made(self, task: Task) -> Sequence[str]:
+        return self._names
+
+    def _fit(self, training: pl.DataFrame, task: Task) -> Lookup:
+        rows = pick(training, [*self.by, *visible_columns(self.aggregates, training.schema, task)]).lazy()
+        # Without keys it is still a group-by, so that an expression means the same with them and without.
+        everything = unused_name("all", [*training.columns, *self._names])
+        keys = list(map(as_expr, self.by)) or [pl.repeat(True, pl.len()).alias(everything)]
+        table = rows.group_by(keys, maintain_order=True).agg(self.aggregates).collect(engine="in-memory")
+        return Lookup(self.by, table if self.by else side_by_side(table.get_columns()[1:]))
+
+    def _with(self, params: Mapping[str, Any]) -> Self:
+        """A copy with another `by`, or with other aggregates under the names of the columns that they make."""
+        require_params(self, params, ["by", *self._names])
+        aggregates = [
+            _require_aggregate(params[name]).alias(name) if (name := name_of(aggregate)) in params else aggregate
+            for aggregate in self.aggregates
+        ]
+        return type(self)(*aggregates, by=params.get("by", self.by))
+
+
+def _require_aggregate(aggregate: object) -> pl.Expr:
+    """The expression, unless it gives a value for each row and not for each group."""
+    if not isinstance(aggregate, pl.Expr):
+        advice = "Pass the key as by=." if isinstance(aggregate, str) else "Pass several as separate arguments."
+        raise InputError(f'an aggregate is an expression such as pl.mean("x"); got {show(aggregate)}. {advice}')
+    if not has_selector(aggregate) and not aggregate.meta.is_scalar():
+        raise InputError(
+            f"{aggregate} does not give one value for each group. End it in an aggregate such as .mean() or .first(). "
+            "An expression of each row's own values is a step by itself."
+        )
+    return aggregate
+
+
+def _require_distinct(names: Sequence[str]) -> None:
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"two of the keys and aggregates are called {show(name)}. Name it, as in Learn(new=...).")

@@ -1,0 +1,102 @@
+"""`TargetMean`, the step that encodes a key by the target's mean.
+
+A `Step` only says how to learn from some rows; its pipeline chooses them. A `Task` names the target, the weights and
+any classes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.errors import InputError, concerning
+from plframe_eval.inputs.values import require_number
+from plframe_eval.models.baseline import averaged_rows, prior_weight
+from plframe_eval.models.data.table import pick, side_by_side
+from plframe_eval.models.data.task import Task
+from plframe_eval.splits import codes
+from plframe_eval.validation.pipelines.lookup import Lookup
+from plframe_eval.validation.pipelines.step import Step, key_names
+
+
+@dataclass(frozen=True)
+class TargetMean(Step):
+    """A step of a `Pipeline` that adds the target's mean by key, known as target encoding, as `{by}_target_mean`.
+
+    The value is (the key's sum + `prior_rows` * the overall mean) / (the key's rows + `prior_rows`), all weighted. An
+    unseen key gets the overall mean. Of two classes it is the positive one's share, and more than two get a column
+    each, `{by}_target_mean_{class}`.
+
+    Each training row gets a value that was learnt without its fold, and on folds in time from the past alone. New rows
+    get the value from all the training rows.
+
+    Parameters
+    ----------
+    by
+        The key: a column's name, or several for their combination, whose names are then joined by "_". Null is a key
+        like any other.
+    prior_rows
+        How many rows of the overall mean each key starts with. Where the weights average below 1, such a row has the
+        average weight, as in `Baseline`.
+
+    Returns
+    -------
+    TargetMean
+        A step for a `Pipeline`.
+
+    See Also
+    --------
+    Learn : Any other aggregate by key.
+
+    References
+    ----------
+    Micci-Barreca (2001), A preprocessing scheme for high-cardinality categorical attributes, SIGKDD Explorations 3.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"zip": ["a", "a", "b", "b"], "y": [5, 5, 1, 1]})
+    >>> fitted = pe.Pipeline([pe.TargetMean("zip", prior_rows=2)], pl.col("zip_target_mean")).fit(frame, target="y")
+    >>> fitted.predict(pl.DataFrame({"zip": ["a", "b", "new"]}))["prediction"].to_list()
+    [4.0, 2.0, 3.0]
+    """
+
+    by: str | Sequence[str]
+    _: KW_ONLY
+    prior_rows: float = 10
+    _uses_target = True
+
+    def __post_init__(self) -> None:
+        with concerning("TargetMean"):
+            if not key_names(self.by):
+                raise InputError("by= needs the name of at least one column.")
+            require_number("prior_rows", self.prior_rows, least=0)
+
+    def _columns(self) -> tuple[str, ...]:
+        return key_names(self.by)
+
+    def _made(self, task: Task) -> Sequence[str]:
+        name = "_".join([*self._columns(), "target_mean"])
+        return [f"{name}_{label}" for label in task.class_names] if task.is_multiclass else [name]
+
+    def _fit(self, training: pl.DataFrame, task: Task) -> Lookup:
+        truth = averaged_rows(training, task)
+        weights = task.weights(training)
+        overall = np.average(truth, axis=1, weights=weights)
+        prior = prior_weight(self.prior_rows, weights)
+
+        keys = pick(training, self._columns())
+        groups, n_groups = codes.encode_rows(keys.get_columns())
+        a_row_of_group = np.empty(n_groups, np.intp)
+        a_row_of_group[groups] = np.arange(len(groups))
+        # NumPy adds in the order of the rows, so the sums do not depend on the number of threads.
+        sizes = np.bincount(groups, weights)
+        sums = np.array([np.bincount(groups, values if weights is None else values * weights) for values in truth])
+        means = (sums + prior * overall[:, None]) / (sizes + prior)
+        table = side_by_side([*(key.gather(a_row_of_group) for key in keys), *map(pl.Series, self._made(task), means)])
+        return Lookup(self._columns(), table, tuple(overall.tolist()))
+
+    def _next_task(self, task: Task, made: Sequence[str]) -> Task:
+        """The classes' shares sum to 1, so a linear model without a penalty must leave one out."""
+        task = super()._next_task(task, made)
+        return replace(task, redundant=(*task.redundant, made[-1])) if task.is_multiclass else task
