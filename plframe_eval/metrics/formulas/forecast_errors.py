@@ -8,6 +8,7 @@ prediction. The reader `Errors` refuses a value that is infinite or NaN, so a fo
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Unpack
 
 import polars as pl
@@ -16,8 +17,10 @@ from plframe_eval.errors import InputError, counted, public, require_choice, req
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_of
 from plframe_eval.inputs.guard import Check, all_pass, with_dtypes
+from plframe_eval.inputs.history import history_of, looked_back, require_every
 from plframe_eval.inputs.readers import Errors
 from plframe_eval.inputs.reducer import InMemory
+from plframe_eval.inputs.spans import Span, require_fitting_span
 from plframe_eval.inputs.values import Limits, Missing, Values, as_column
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.formulas.regression import error, mean_size
@@ -116,7 +119,8 @@ def mase(y_true: Column, y_pred: Column, *, scale: Column | float, **options: Un
     Parameters
     ----------
     scale
-        Each row's series' `naive_error` on its training rows: a column, or one number.
+        Each row's series' `naive_error` on its training rows: a column, or one number. In `pe.metric` it may be
+        `pe.Learn(pe.naive_error(...), by=series)`, which takes it from each split's training rows.
 
     Returns
     -------
@@ -143,7 +147,8 @@ def rmsse(y_true: Column, y_pred: Column, *, scale: Column | float, **options: U
     Parameters
     ----------
     scale
-        Each row's series' `naive_error(squared=True)` on its training rows, a mean square: a column, or one number.
+        Each row's series' `naive_error(squared=True)` on its training rows, a mean square: a column, one
+        number, or in `pe.metric` a `Learn`, as for `mase`.
 
     Returns
     -------
@@ -166,12 +171,18 @@ def rmsse(y_true: Column, y_pred: Column, *, scale: Column | float, **options: U
 
 @public
 def naive_error(
-    y: Column, *, order_by: Columns, season: int = 1, squared: bool = False, missing: Missing = "raise"
+    y: Column,
+    *,
+    order_by: Columns,
+    season: int = 1,
+    every: Span | None = None,
+    squared: bool = False,
+    missing: Missing = "raise",
 ) -> pl.Expr:
-    """The mean absolute error of forecasting each value by the one `season` rows before: the scale of `mase`.
+    """The mean absolute error of forecasting each value by the one a season before: the scale of `mase`.
 
-    Take it from the training rows of one series, so with several series use it in `group_by` or `over`. It is null
-    for a series of `season` rows or fewer.
+    Take it from the training rows of one series, so with several series use it in `group_by`, `over` or `Learn`. It is
+    null for a series in which no two rows are a season apart.
 
     Parameters
     ----------
@@ -180,8 +191,11 @@ def naive_error(
     order_by
         Its times: dates or numbers, in one column or several. A time that occurs twice is an error.
     season
-        How many rows back the forecast looks, such as 7 for daily rows with a weekly pattern. It counts rows, so a
-        skipped period needs a row, as `upsample` gives it.
+        How many rows back the forecast looks, such as 7 for daily rows with a weekly pattern. It counts rows, so
+        where some are missing, use `every`.
+    every
+        How far back it looks by the clock, in place of `season`: a span such as "7d", or a number, as for `Lag`. A row
+        with none exactly that long before it is left out.
     squared
         With True, the mean squared error: the scale of `rmsse`.
     missing
@@ -200,6 +214,9 @@ def naive_error(
     --------
     >>> pl.DataFrame({"day": [3, 1, 2], "y": [5, 1, 3]}).select(pe.naive_error("y", order_by="day")).item()
     2.0
+    >>> gappy = pl.DataFrame({"day": [1, 2, 5, 6], "y": [1, 3, 50, 54]})
+    >>> gappy.select(pe.naive_error("y", order_by="day", every=1)).item()
+    3.0
     """
     require_count("season", season, least=1)
     require_choice("squared", squared, [False, True])
@@ -207,24 +224,56 @@ def naive_error(
     if not as_list(order_by):
         raise InputError("order_by names no column. Pass the series' times.")
     columns = [y, *as_list(order_by)]
-
-    def build(*dtypes: pl.DataType) -> pl.Expr:
-        checks: list[Check] = []
-        series, *times = (
-            Values(name_of(column), as_expr(column), dtype, InMemory(), checks)
-            for column, dtype in zip(columns, dtypes, strict=True)
-        )
-        dated = ~pl.any_horizontal(time.is_missing for time in times)
-        order = [_ordering(time).filter(dated) for time in times]
-        if missing == "raise":
-            for values in (series, *times):
-                values.check_complete()
-        in_order = series.within(_SERIES).fill_nan(None).filter(dated).sort_by(order).implode()
-        _check_distinct(order, times[0])
-        steps = pl.element().diff(min(int(season), _LONGEST_SEASON))
-        return pl.when(all_pass(checks)).then(in_order.list.agg((steps**2 if squared else steps.abs()).mean()))
-
+    if every is not None:
+        require_every(every)
+        if season != 1:
+            raise InputError("season= counts rows, and every= goes by the clock. Pass only one of them.")
+        if len(columns) > 2:
+            raise InputError("every= needs the times in one column. Combine those of order_by, as with pl.datetime.")
+    # A partial of a named function pickles without its code, so a result that holds it loads in another Python.
+    build = partial(_naive_error, columns, season, every, squared, missing)
     return with_dtypes(build, *map(as_expr, columns)).alias("naive_error")
+
+
+def _naive_error(
+    columns: list[Column], season: int, every: Span | None, squared: bool, missing: Missing, *dtypes: pl.DataType
+) -> pl.Expr:
+    """`naive_error` of these columns, the values and then the times, once their types are known."""
+    checks: list[Check] = []
+    series, *times = (
+        Values(name_of(column), as_expr(column), dtype, InMemory(), checks)
+        for column, dtype in zip(columns, dtypes, strict=True)
+    )
+    dated = ~pl.any_horizontal(time.is_missing for time in times)
+    order = [_ordering(time).filter(dated) for time in times]
+    if missing == "raise":
+        for values in (series, *times):
+            values.check_complete()
+    in_order = series.within(_SERIES).fill_nan(None).filter(dated).sort_by(order)
+    _check_distinct(order, times[0])
+    if every is None:
+        errors = in_order.implode().list.eval(pl.element().diff(min(int(season), _LONGEST_SEASON)))
+    else:
+        require_fitting_span("every", every, pl.Series(show(times[0].name), dtype=times[0].dtype))
+        if times[0].dtype.is_float():
+            times[0].check_finite()
+        rows = pl.struct(time=order[0].sort(), value=in_order).implode()
+        errors = rows.map_batches(partial(_errors_by_clock, every), pl.List(pl.Float64), is_elementwise=True)
+    error = pl.element()
+    return pl.when(all_pass(checks)).then(errors.list.agg((error**2 if squared else error.abs()).mean()))
+
+
+def _errors_by_clock(every: Span, lists: pl.Series) -> pl.Series:
+    """For each list of a series' times and values, the errors of the rows that have another one span before them."""
+    numbered = lists.alias("rows").to_frame().with_row_index("series")
+    rows = numbered.explode("rows", empty_as_null=False).unnest("rows").drop_nulls()
+    if rows.schema["time"].is_float():
+        # The check of infinite times may not have run yet.
+        rows = rows.filter(pl.col("time").is_finite())
+    earlier = looked_back(history_of(rows, ["value"], every), rows, every)
+    errors = rows.select("series", error=pl.col("value") - earlier["value"]).filter(earlier["spans"] == 1)
+    by_series = errors.group_by("series").agg("error")
+    return numbered.select("series").join(by_series, on="series", how="left", maintain_order="left")["error"]
 
 
 def _scaled(y_true: Column, y_pred: Column, scale: Column | float, options: WeightOptions) -> Errors:
@@ -254,7 +303,7 @@ def _check_distinct(order: list[pl.Expr], first: Values) -> None:
     def message(count: int) -> str:
         return (
             f"{show(first.name)} repeats a time in {counted(count, 'row')}, so these rows are not one series. "
-            "Group by the series, as in pe.naive_error(...).over(series)."
+            "Group by the series, as in pe.naive_error(...).over(series), or with by= in pe.Learn."
         )
 
     times = pl.struct(time.alias(str(at)) for at, time in enumerate(order))

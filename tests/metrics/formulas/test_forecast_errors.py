@@ -68,3 +68,47 @@ def test_a_dropped_value_keeps_the_seasons_in_step():
 def test_rows_that_are_not_one_series_are_refused(t, y, message):
     with pytest.raises(pe.InputError, match=f"^naive_error: .*{message}"):
         pl.DataFrame({"t": t, "y": y}).select(pe.naive_error("y", order_by="t"))
+
+
+@pytest.mark.parametrize("squared", [False, True])
+def test_by_the_clock_missing_hours_shift_no_pair(squared, engine):
+    random = np.random.default_rng(0)
+    values = random.integers(0, 200, (3, 100)).astype(float)
+    values[random.random(values.shape) < 0.3] = np.nan
+    values[2, 20:] = np.nan
+    series, hour = np.divmod(np.arange(300), 100)
+    rows = pl.DataFrame({"*": values.ravel(), "series": series, "hour": hour}).drop_nans()
+    rows = rows.with_columns(time=pl.datetime(2024, 1, 1) + pl.duration(hours="hour"))
+    rows = rows.sample(fraction=1, shuffle=True, seed=0).lazy()
+    expected = [*np.nanmean(np.abs(values[:2, 24:] - values[:2, :-24]) ** (1 + squared), axis=1), None]
+    for time, every in [("time", "1d"), ("hour", 24)]:
+        error = pe.naive_error("*", order_by=time, every=every, squared=squared)
+        for query in (rows.group_by("series").agg(error), rows.select("series", error.over("series")).unique()):
+            assert query.collect(engine=engine).sort("series")["naive_error"].to_list() == pytest.approx(expected)
+        assert rows.filter(series=0).select(error).collect(engine=engine).item() == pytest.approx(expected[0])
+        assert rows.clear().select(error).collect(engine=engine).item() is None
+        assert rows.clear().group_by("series").agg(error).collect(engine=engine).is_empty()
+
+
+def test_by_the_clock_a_dropped_row_is_a_missing_one():
+    rows = pl.DataFrame({"t": [1, 2, 3, 4, None], "y": [1, 3, math.nan, 50, 7]}, strict=False)
+    assert rows.select(pe.naive_error("y", order_by="t", every=1, missing="drop")).item() == 2
+
+
+@pytest.mark.parametrize(
+    ("times", "options", "message"),
+    [
+        ([1, 1], {"every": 1}, "repeats a time"),
+        ([1, None], {"every": 1}, "null"),
+        ([1.0, math.inf], {"every": 1}, "finite"),
+        ([1, 2], {"every": "1d"}, "every must be a number"),
+        ([dt.date(2024, 1, 1), dt.date(2024, 1, 2)], {"every": 1}, "every must be a duration"),
+        ([1, 2], {"every": 0}, "positive length"),
+        ([1, 2], {"every": "1mo1d"}, "mixes months"),
+        ([1, 2], {"every": 1, "season": 7}, "only one of them"),
+        ([1, 2], {"every": 1, "order_by": ["t", "y"]}, "in one column"),
+    ],
+)
+def test_what_the_clock_cannot_measure_is_refused(times, options, message):
+    with pytest.raises(pe.InputError, match=f"^naive_error: .*{message}"):
+        pl.DataFrame({"t": times, "y": [1, 2]}).select(pe.naive_error("y", **{"order_by": "t"} | options))
