@@ -13,6 +13,7 @@ from plframe_eval.errors import InputError, listing
 from plframe_eval.inputs.values import is_number
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Output, Traits
+from plframe_eval.models.data.table import pick
 from plframe_eval.models.learner import Learner
 from plframe_eval.models.predictor import PREDICTION, Predictor
 
@@ -28,11 +29,11 @@ class FittedExpression(Predictor):
         return _names(self.expression)
 
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
-        values = self.expression
-        if len(self._class_names) > 2:
-            values = pl.struct(values.struct[name] for name in self._class_names)
         # Unlike `select`, `with_columns` repeats a constant for every row.
-        return frame.with_columns(prediction=values.cast(self._schema()[PREDICTION])).select(PREDICTION)
+        values = frame.with_columns(prediction=self.expression)[PREDICTION]
+        if len(self._class_names) > 2:
+            values = pick(values.struct.unnest(), self._class_names).to_struct(PREDICTION)
+        return values.cast(self._schema()[PREDICTION]).to_frame()
 
 
 @dataclass(frozen=True, eq=False)

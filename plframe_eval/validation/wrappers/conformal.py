@@ -59,9 +59,11 @@ class FittedConformal(FittedWrapper):
         if self._labels is None:
             return {LOWER: prediction - self.margin, UPPER: prediction + self.margin}
         labels = restored(self._labels).to_series()
-        shares = (
-            [1 - prediction, prediction] if len(labels) == 2 else [prediction.struct[at] for at in range(len(labels))]
-        )
+        shares = [1 - prediction, prediction]
+        if len(labels) > 2:
+            # Polars would take a field's name such as "*" for a pattern.
+            numbered = prediction.struct.rename_fields(list(map(str, range(len(labels)))))
+            shares = [numbered.struct[str(at)] for at in range(len(labels))]
         members = [
             pl.when(1 - share <= self.margin).then(pl.lit(label, labels.dtype))
             for share, label in zip(shares, labels, strict=True)
