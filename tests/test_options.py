@@ -21,6 +21,7 @@ from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import plframe_eval as pe
+from plframe_eval.validation.pipelines.step import Step
 
 
 def _frame():
@@ -190,6 +191,7 @@ IN_ORDER = pl.col("y") - pl.col("p") + (pl.col("number") - pl.col("guess")).abs(
 OWN_VALUES |= {(name, "time"): IN_ORDER for name in ("evaluate", "curves", "compare", "cross_validate")}
 OWN_VALUES |= {("gaps", "time"): (pl.col("y") != (pl.col("p") >= 0.6)).xor(pl.col("town") == "a") * 9 + pl.col("r")}
 OWN_VALUES |= {("EarlyStopped", "inner"): "cv", ("EarlyStopped", "patience"): 1, ("Blend", "metric"): "mae"}
+OWN_VALUES |= {("Pipeline", "features"): "x"}
 OWN_VALUES |= {("Calibrated", "method"): "isotonic", ("Conformal", "level"): 0.5}
 OWN_VALUES |= {(name, "method"): "nadeau_bengio" for name in ("cross_validate", "CrossValidation.compare")}
 # These rows are too few to hold two slices; the tests of weak_slices show what the right values do.
@@ -309,6 +311,9 @@ CALLS |= {
     "Blend": [call()],
     "Thresholded": [call(pe.Logistic(), metric="f1")],
     "Stack": [call([{"first": pe.Logistic(30)}, {"last": pe.Logistic(1)}])],
+    "Pipeline": [call([pe.TargetMean("user")], pe.Logistic(1))],
+    "Learn": [call(typical=pl.mean("x"))],
+    "TargetMean": [call("user")],
     "cross_validate": [
         call(pe.Logistic(), **DEALT, metrics="log_loss"),
         call(pe.Ridge(), **DEALT | {"target": "number"}, metrics="mae"),
@@ -376,6 +381,8 @@ def shown(result, frame):
             return result.to_html()
         case alt.TopLevelMixin():
             return result.to_dict(validate=False)
+        case Step():
+            return shown(pe.Pipeline([result], pe.Ridge(missing="impute")), frame)
     if not hasattr(result, "fit"):
         return shown(pe.expand(frame, result), frame)
     fitted = result.fit(frame, **FIT)

@@ -77,7 +77,7 @@ class FittedBaseline(Predictor):
         for column, data in self._effects.items():
             table = restored(data)
             table.columns = [key, *effects.values()]
-            dtype = _common_type(column, table[key].dtype, schema[column])
+            dtype = common_key_type(column, table[key].dtype, schema[column])
             query = (
                 query.with_columns(as_expr(column).cast(dtype).alias(key))
                 .join(table.lazy().cast({key: dtype}), on=key, how="left", nulls_equal=True, maintain_order="left")
@@ -177,12 +177,18 @@ def prior_weight(prior_rows: float, weights: Floats | None) -> float:
     return float(prior_rows) * (1.0 if weights is None else min(float(weights.mean()), 1.0))
 
 
-def _common_type(name: str, trained: pl.DataType, new: pl.DataType) -> pl.DataType:
+def common_key_type(name: str, trained: pl.DataType, new: pl.DataType) -> pl.DataType:
     """The type in which to match new keys with those of training. Keys that could never match are refused."""
-    if new in (trained, pl.Null) or (is_text(trained) and is_text(new)):
+    if new in (trained, pl.Null):
         return trained
+    if is_text(trained) and is_text(new):
+        return pl.String()
     if trained.is_integer() and new.is_integer():
         return pl.Int128()
     if (trained.is_float() and new.is_integer()) or (trained.is_integer() and new.is_float()):
         return pl.Float64()
+    if isinstance(trained, pl.Datetime) and isinstance(new, pl.Datetime):
+        finer_unit = max(trained.time_unit, new.time_unit, key=("ms", "us", "ns").index)
+        if (trained.time_zone is None) == (new.time_zone is None):
+            return pl.Datetime(finer_unit, trained.time_zone)
     raise InputError(f"the key {show(name)} was {trained} in training, but is {new}. Cast it.")

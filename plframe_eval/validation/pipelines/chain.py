@@ -5,7 +5,7 @@ are added to that table, so the rows keep their numbers and their folds. The new
 which a model inside fits the steps again on each of its inner splits.
 
 A `Stage` is a step and what is known of it beforehand. If it is *cross-fitted*, each training row gets its value from a
-fit on other folds: a `Share` is a split, and those of its test rows that get their values from it.
+fit on other folds: a `FoldShare` is a split, and those of its test rows that get their values from it.
 """
 
 import threading
@@ -25,7 +25,7 @@ from plframe_eval.splits.codes import Mask, look_up
 from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Shortage, enough
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.validation.pipelines.cross_fitting import Share, shares_of
+from plframe_eval.validation.pipelines.cross_fitting import FoldShare, shares_of
 from plframe_eval.validation.pipelines.stages import Stage, require_unprotected
 from plframe_eval.validation.pipelines.step import FittedStep, Step
 
@@ -80,7 +80,7 @@ class Chain(Preparation):
         """Those of the rows that `fitted` would give values, without computing any. They are on its `table`."""
         rows = start
         for at, stage in enumerate(self.stages):
-            if stage.is_cross_fitted and stage.is_learnt_from:
+            if stage.needs_folds:
                 if isinstance(plan := self._shares(stage, rows if stage.follows_target else start), Shortage):
                     return plan
                 rows = _within(rows, _covered(plan[1]))
@@ -121,7 +121,7 @@ class Chain(Preparation):
             task = stage.step._next_task(rows.task, made.columns)
             task = replace(task, categories=tuple(name for name in task.categories if _is_kept(name, made, rows)))
             table = replace(rows.table, source=rows.table.frame.with_columns(made.get_columns()), task=task)
-            if stage.is_cross_fitted and stage.is_learnt_from:
+            if stage.needs_folds:
                 table = table.restricted(_union([has_value for has_value, _ in pieces]))
             rows = replace(rows, table=table, preparation=self._up_to(at))
         n_bytes = pick(rows.table.frame, (name for link in links for name in link.made)).estimated_size()
@@ -136,10 +136,18 @@ class Chain(Preparation):
         if not stage.is_cross_fitted:
             return step, [_piece(step, rows.table, is_training | is_test)]
 
-        pieces = [_piece(step, rows.table, is_test)] if is_test.any() else []
+        pieces = []
+        # New rows get their values from the fit on all the training rows.
+        is_new = is_test
         if stage.is_learnt_from:
-            settled, shares = enough(self._shares(stage, rows))
-            pieces += [self._out_of_fold(stage, settled, share) for share in shares]
+            plan = self._shares(stage, rows)
+            if stage.needs_folds or self.inner_folds is not None or not isinstance(plan, Shortage):
+                settled, shares = enough(plan)
+                pieces = [self._out_of_fold(stage, settled, share) for share in shares]
+            if not stage.needs_folds:
+                is_new = (is_test | is_training) & ~_union([np.zeros_like(is_test), *(mask for mask, _ in pieces)])
+        if is_new.any():
+            pieces.append(_piece(step, rows.table, is_new))
         # One row shows which columns the step makes for new rows. Its values go nowhere.
         shape = step._transform(rows.table.frame[int(rows.positions()[0])]).clear()
         for _, values in pieces:
@@ -151,7 +159,7 @@ class Chain(Preparation):
                 )
         return step, [(np.zeros_like(is_training), shape), *pieces]
 
-    def _out_of_fold(self, stage: Stage, rows: FitRows, share: Share) -> _Piece:
+    def _out_of_fold(self, stage: Stage, rows: FitRows, share: FoldShare) -> _Piece:
         """The values of a share's rows, from a fit that has seen none of their targets, in any column."""
         split = share.split
         is_wanted = look_up(share.cells, split.cells.codes)
@@ -166,7 +174,7 @@ class Chain(Preparation):
                 _, known[key] = _piece(_fitted_on(stage.step, training), training.table, is_wanted)
         return _taking_part(training.table, is_wanted), known[key]
 
-    def _shares(self, stage: Stage, rows: FitRows) -> tuple[FitRows, list[Share]] | Shortage:
+    def _shares(self, stage: Stage, rows: FitRows) -> tuple[FitRows, list[FoldShare]] | Shortage:
         """The rows with their inner folds settled, and the shares on which a cross-fitted stage can be fitted."""
         if isinstance(plan := shares_of(rows, self.inner_folds), Shortage):
             return _needing_folds(stage, plan)
@@ -259,7 +267,7 @@ def _is_kept(name: str, made: pl.DataFrame, rows: FitRows) -> bool:
     return name not in made or made.schema[name] == rows.table.frame.schema[name]
 
 
-def _covered(shares: Sequence[Share]) -> Mask:
+def _covered(shares: Sequence[FoldShare]) -> Mask:
     """For each of the table's rows, whether it is in one of the shares."""
     return look_up(_union([share.cells for share in shares]), shares[0].split.cells.codes)
 

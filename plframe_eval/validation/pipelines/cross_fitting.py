@@ -23,14 +23,14 @@ _ADVICE = (
 )
 
 
-class Share(NamedTuple):
+class FoldShare(NamedTuple):
     """Some of the cells that a split tests. They get their values from a fit on its training rows."""
 
     split: Split
     cells: Mask
 
 
-def shares_of(rows: FitRows, inner_folds: "Folds | None") -> tuple[FitRows, list[Share]] | Shortage:
+def shares_of(rows: FitRows, inner_folds: "Folds | None") -> tuple[FitRows, list[FoldShare]] | Shortage:
     """The rows with their inner folds settled, and shares that hold each of them once.
 
     Only rows that no split can test are in none, as the first period is in time order.
@@ -60,7 +60,7 @@ def shares_of(rows: FitRows, inner_folds: "Folds | None") -> tuple[FitRows, list
         is_new = is_tested & ~is_covered
         is_whole_horizon = (is_new == is_tested).all() or getattr(split.layout, "horizon", None) is None
         if is_new.any() and is_whole_horizon and settled.can_use(split):
-            shares.append(Share(split, is_new))
+            shares.append(FoldShare(split, is_new))
             is_covered |= is_new
     if not shares:
         return Shortage(f"too few folds remain for inner splits. {first.layout.advice}. Or: {_ADVICE}")

@@ -11,6 +11,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, concerning, show
 from plframe_eval.inputs.columns import as_expr, name_of, unused_name
+from plframe_eval.metrics.declaration import LearntOption
 from plframe_eval.models.data.table import pick, side_by_side
 from plframe_eval.models.data.task import Task
 from plframe_eval.models.learner import require_params
@@ -20,7 +21,7 @@ from plframe_eval.validation.pipelines.step import Step, key_names
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class Learn(Step):
+class Learn(Step, LearntOption):
     """A step of a `Pipeline`: a group-by of the training rows, joined to any rows. An unseen key gets null.
 
     If an aggregate reads the target, each training row gets a value that was learnt without its fold, and on folds in
@@ -41,7 +42,7 @@ class Learn(Step):
     Returns
     -------
     Learn
-        A step for a `Pipeline`.
+        A step for a `Pipeline`; or a metric's column option, such as the `scale=` of MASE.
 
     See Also
     --------
@@ -90,13 +91,32 @@ class Learn(Step):
     def _made(self, task: Task) -> Sequence[str]:
         return self._names
 
+    def _check(self, schema: pl.Schema, task: Task) -> None:
+        """Refuse an expression that gives several values for a group, which Polars would make a list of."""
+        empty = pl.DataFrame(schema=schema)
+        for aggregate in self.aggregates:
+            rows = self._read(empty, [aggregate], task)
+            plain = rows.select(aggregate).collect_schema()
+            grouped = self._grouped(rows, [aggregate]).collect_schema()
+            if any(grouped.get(name) == pl.List(dtype) for name, dtype in plain.items()):
+                raise InputError(
+                    f"{aggregate} does not give one value for each group. End it in an aggregate such as .mean() or "
+                    ".first(). An expression of each row's own values is a step by itself."
+                )
+
     def _fit(self, training: pl.DataFrame, task: Task) -> Lookup:
-        rows = pick(training, [*self.by, *visible_columns(self.aggregates, training.schema, task)]).lazy()
-        # Without keys it is still a group-by, so that an expression means the same with them and without.
-        everything = unused_name("all", [*training.columns, *self._names])
-        keys = list(map(as_expr, self.by)) or [pl.repeat(True, pl.len()).alias(everything)]
-        table = rows.group_by(keys, maintain_order=True).agg(self.aggregates).collect(engine="in-memory")
+        rows = self._read(training, self.aggregates, task)
+        table = self._grouped(rows, self.aggregates).collect(engine="in-memory")
         return Lookup(self.by, table if self.by else side_by_side(table.get_columns()[1:]))
+
+    def _read(self, frame: pl.DataFrame, aggregates: Sequence[pl.Expr], task: Task) -> pl.LazyFrame:
+        """The keys, and the columns that these aggregates may see."""
+        return pick(frame, [*self.by, *visible_columns(aggregates, frame.schema, task)]).lazy()
+
+    def _grouped(self, rows: pl.LazyFrame, aggregates: Sequence[pl.Expr]) -> pl.LazyFrame:
+        """The group-by. Without keys it has a constant one, so that an expression means the same with and without."""
+        constant = pl.repeat(True, pl.len()).alias(unused_name("all", [*rows.collect_schema(), *self._names]))
+        return rows.group_by(list(map(as_expr, self.by)) or constant, maintain_order=True).agg(aggregates)
 
     def _with(self, params: Mapping[str, Any]) -> Self:
         """A copy with another `by`, or with other aggregates under the names of the columns that they make."""
@@ -109,15 +129,10 @@ class Learn(Step):
 
 
 def _require_aggregate(aggregate: object) -> pl.Expr:
-    """The expression, unless it gives a value for each row and not for each group."""
+    """The aggregate, unless it is no expression."""
     if not isinstance(aggregate, pl.Expr):
         advice = "Pass the key as by=." if isinstance(aggregate, str) else "Pass several as separate arguments."
         raise InputError(f'an aggregate is an expression such as pl.mean("x"); got {show(aggregate)}. {advice}')
-    if not has_selector(aggregate) and not aggregate.meta.is_scalar():
-        raise InputError(
-            f"{aggregate} does not give one value for each group. End it in an aggregate such as .mean() or .first(). "
-            "An expression of each row's own values is a step by itself."
-        )
     return aggregate
 
 

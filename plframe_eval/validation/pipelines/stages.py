@@ -33,6 +33,12 @@ class Stage:
     # The columns that were learnt from the target, up to and with this step. None if they may be any.
     from_target: frozenset[str] | None
 
+    @property
+    def needs_folds(self) -> bool:
+        """Whether a training row that no inner split tests is left without a value that something would learn from."""
+        can_do_without = self.step._reads_only_past and not self.follows_target
+        return self.is_cross_fitted and self.is_learnt_from and not can_do_without
+
 
 def stages_of(steps: Mapping[str, Step], rows: FitRows, *, model_learns: bool) -> list[Stage]:
     """The stages of these steps, which are keyed by their labels."""

@@ -11,10 +11,9 @@ from typing import Any, Self
 
 import polars as pl
 
-from plframe_eval.errors import InputError, show
+from plframe_eval.errors import InputError
 from plframe_eval.inputs.columns import as_list
-from plframe_eval.inputs.labels import is_text
-from plframe_eval.inputs.values import is_number
+from plframe_eval.models.baseline import common_key_type
 from plframe_eval.models.data.task import Task
 from plframe_eval.models.learner import require_params
 from plframe_eval.models.predictor import restored, stored
@@ -49,6 +48,9 @@ class Step(ABC):
 
     # Whether it reads the target without naming it. Such a step is fitted once more for each inner fold.
     _uses_target = False
+    # Whether a row's values come only from strictly earlier rows. A training row that no inner split tests can then
+    # take its values from the fit on all the training rows.
+    _reads_only_past = False
     # Whether it reads the features so far, whichever they are. Then only fitting shows which columns it makes.
     _uses_features = False
     # Whether its values depend on the training rows at all.
@@ -104,31 +106,10 @@ def key_names(by: str | Sequence[str] | None) -> tuple[str, ...]:
 
 def comparable_keys(new: pl.Series, known: pl.Series) -> tuple[pl.Series, pl.Series]:
     """A key of some new rows and the same key of the training rows, in one type, so that they can be joined."""
-    if new.dtype == known.dtype:
-        return new, known
     # The type of a column without a value says nothing, since readers give an empty column any type.
-    if new.null_count() == len(new):
-        return known.clear(len(new)).alias(new.name), known
-    if known.null_count() == len(known):
-        return new, new.clear(len(known)).alias(known.name)
-    common: pl.DataType | type[pl.DataType]
-    if is_text(new.dtype) and is_text(known.dtype):
-        common = pl.String
-    elif new.dtype.is_integer() and known.dtype.is_integer():
-        common = pl.Int128
-    elif is_number(new.dtype) and is_number(known.dtype):
-        common = pl.Float32 if pl.Float32 in (new.dtype, known.dtype) and _are_floats(new, known) else pl.Float64
-    elif isinstance(new.dtype, pl.Datetime) and isinstance(known.dtype, pl.Datetime) and _are_alike_in_zone(new, known):
-        common = known.dtype
-    else:
-        raise InputError(f"the key {show(new.name)} is {new.dtype}, but was {known.dtype} in training. Cast it.")
+    if new.dtype != known.dtype and new.null_count() == len(new):
+        new = known.clear(len(new)).alias(new.name)
+    if new.dtype != known.dtype and known.null_count() == len(known):
+        known = new.clear(len(known)).alias(known.name)
+    common = common_key_type(new.name, known.dtype, new.dtype)
     return new.cast(common), known.cast(common)
-
-
-def _are_floats(*columns: pl.Series) -> bool:
-    return all(column.dtype.is_float() for column in columns)
-
-
-def _are_alike_in_zone(*times: pl.Series) -> bool:
-    """Whether all of these datetimes have a time zone, or none has."""
-    return len({getattr(column.dtype, "time_zone", None) is None for column in times}) == 1

@@ -16,6 +16,7 @@ from plframe_eval.inputs.columns import unused_name
 from plframe_eval.models.data.table import pick, side_by_side
 from plframe_eval.models.data.task import Task
 from plframe_eval.models.estimator import with_params
+from plframe_eval.models.foreign.booster import checking_lightgbm, not_plain_numbers
 from plframe_eval.models.foreign.encoding import as_frame, with_common_numbers
 from plframe_eval.models.foreign.sub_estimators import clone, held, is_a, is_estimator, is_sklearns
 from plframe_eval.models.foreign.weights import fit_weighted
@@ -109,6 +110,9 @@ class Transformer(Step):
 
     def _fit(self, training: pl.DataFrame, task: Task) -> FittedStep:
         transformer = clone(self.transformer)
+        # A selector may hold LightGBM, which would abort on a column that it cannot read.
+        if not_plain_numbers(pick(training, task.features)):
+            transformer = checking_lightgbm(transformer)
         features = _converted(pick(training, task.features), transformer)
         target = np.array(task.classes)[task.codes(training)] if task.classes else task.numbers(training).copy()
         if (weights := task.weights(training)) is None:

@@ -71,7 +71,7 @@ class SplitScorer:
         linear = {trial: model for trial in trials if isinstance(model := trial.candidate.learner, LinearModel)}
         # Inside a pipeline each split has a table of its own, and otherwise all of them share one.
         by_table = [numbers] if self.rows.preparation is None else [[number] for number in numbers]
-        for sharing in by_table if linear and numbers else ():
+        for sharing in by_table if linear and numbers and not self.scorer.learns else ():
             # If the metric refuses one candidate's predictions, none gets a score here, and they all go singly.
             with suppress(InputError):
                 training, _ = self.rows.sides(self.splits[sharing[0]])

@@ -144,7 +144,7 @@ class Blend(Learner[FittedBlend]):
         scorer = self._scorer(rows)
         sources = _sources(task)
         members = _members(rows.to_fit(list(chain(*sources.values()))), sources)
-        outcome = rows.to_fit(scorer.names)
+        outcome = scorer.with_learnt(rows.to_fit(scorer.loaded), rows)
         class_names = task.class_names if task.is_multiclass else ()
         truth = task.indicators(outcome)[-members.shape[1] :] if task.classes else task.numbers(outcome)
         weights = _least_squares(members - truth, task.weights(outcome))

@@ -15,7 +15,7 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.errors import InputError, show
-from plframe_eval.inputs.columns import name_of, unused_name
+from plframe_eval.inputs.columns import unused_name
 from plframe_eval.metrics import best_threshold
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric
@@ -24,7 +24,7 @@ from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Traits, joint
 from plframe_eval.models.predictor import PREDICTED_LABEL, restored, stored_labels
 from plframe_eval.splits.plans.schemes import Folds
-from plframe_eval.validation.scoring import option_columns, reading_table, traits_of
+from plframe_eval.validation.scoring import Scorer, reading_table, traits_of
 from plframe_eval.validation.wrappers.out_of_fold import OneModel
 from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner
 
@@ -139,8 +139,10 @@ class Thresholded(OneModel[FittedThresholded]):
     def _fit(self, rows: FitRows) -> FittedThresholded:
         """Find the best threshold on the out-of-fold scores, and refit the model on all the rows."""
         task = rows.task
-        costs = list(map(name_of, option_columns(self._metrics)))
-        rows, _, truth, scores, _ = self._out_of_fold(rows, "choosing the threshold", costs)
+        scorer = Scorer(self._metrics, task, None, ())
+        rows, tests, truth, scores, _ = self._out_of_fold(rows, "choosing the threshold", scorer.loaded)
+        if scorer.learns:
+            truth = pl.concat(map(scorer.truth_of, tests))
         score = unused_name("score", truth.columns)
         # A cost that is an expression has been computed into a column of the table, where its metric must read it.
         goal, *limited = map(reading_table, self._metrics)
