@@ -67,8 +67,14 @@ def importance(
     all_features = list(dict.fromkeys(chain(*features.values())))
     all_groups = _grouped(all_features, groups)
     query = as_lazy(frame)
+    is_new = not any(chosen is computed for computed in setting.metrics)
+    if is_new and scorer.learns:
+        raise InputError(
+            f"{show(chosen.name)} learns an option from each split's training rows, which the result does not keep. "
+            f"Pass it in metrics= of cross_validate, and then metric={show(chosen.name)} here."
+        )
     options = [column for column in option_columns([chosen]) if name_of(column) not in setting.task.outcome]
-    if options and not any(chosen is computed for computed in setting.metrics):
+    if is_new and options:
         # The predictions have the columns that the computed metrics' options read, but not yet this one's.
         require_row_wise(query.collect_schema(), [], options)
         of_options = query.with_columns(map(as_expr, options)).select(map(as_expr, map(name_of, options))).collect()
