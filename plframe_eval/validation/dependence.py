@@ -129,4 +129,5 @@ def _merged(units: Codes) -> pl.Series:
     count = int(units.max()) + 1
     if count > _MOST_UNITS:
         units = np.random.default_rng(0).integers(0, _MOST_UNITS, count, np.uint16)[units]
-    return pl.Series(units)
+    # A result keeps them, so they are as narrow as they can be.
+    return pl.Series(units.astype(np.uint16))
