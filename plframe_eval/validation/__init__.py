@@ -3,6 +3,7 @@
 from plframe_eval.validation.cross_validation import cross_validate, nested_cv
 from plframe_eval.validation.learning_curves import learning_curve
 from plframe_eval.validation.pipelines.fitted_pipeline import FittedPipeline
+from plframe_eval.validation.pipelines.lag import Lag
 from plframe_eval.validation.pipelines.learn import Learn
 from plframe_eval.validation.pipelines.pipeline import Pipeline
 from plframe_eval.validation.pipelines.target_mean import TargetMean
@@ -33,6 +34,7 @@ __all__ = [
     "FittedStack",
     "FittedThresholded",
     "FittedTuned",
+    "Lag",
     "Learn",
     "Pipeline",
     "Stack",

@@ -1,0 +1,166 @@
+"""`Lag`, the step that gives each row an earlier target of its series.
+
+A `Step` learns from the training rows that a pipeline hands it, and its `FittedStep` adds columns to any rows. A `Task`
+names the target, the weights and the classes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+
+import polars as pl
+
+from plframe_eval.errors import InputError, concerning, show
+from plframe_eval.inputs.columns import unused_name
+from plframe_eval.inputs.history import history_of, looked_back, require_every
+from plframe_eval.inputs.spans import Span, is_calendar, require_fitting_span, zone_of
+from plframe_eval.models.baseline import averaged_rows
+from plframe_eval.models.data.table import pick, side_by_side
+from plframe_eval.models.data.task import Task
+from plframe_eval.splits.times import checked_times
+from plframe_eval.validation.pipelines.lookup import Lookup
+from plframe_eval.validation.pipelines.step import FittedStep, Step, key_names
+
+
+@dataclass(frozen=True, eq=False)
+class Lag(Step):
+    """A pipeline's step that adds the latest known target a whole number of `every` before each row, by the clock.
+
+    Only training rows are known, so it cannot look past a backtest's origin: with `every="7d"`, a Monday three weeks
+    on gets the last Monday before the origin. That is the seasonal naive forecast. A missing day is passed over for the
+    one a span before it, and a row with no such earlier row gets null.
+
+    A training row gets its lag without its own fold, so a model learns from lags as old as those that it will be given.
+    A row that no inner split tests, as in the first period or under a holdout, gets it from the earlier training rows.
+    A fitted `Lag` keeps every training row's time and target.
+
+    Parameters
+    ----------
+    time
+        The name of a column of dates, datetimes, durations or numbers, in any order. Null and NaN are errors. Rows of
+        one series and time give their weighted mean.
+    every
+        The season. Days and weeks, as in "7d", follow the wall clock in the column's time zone. So do "1mo", "1q" and
+        "1y", where a month's last day also matches those of other months. "24h" or a timedelta is elapsed time. A
+        column of numbers takes a number.
+    by
+        The names of the columns that tell the series apart. Null is a key like any other.
+    name
+        What to call the column, a Float64. Of two classes it holds 1 for the positive one. More classes have a column
+        each, such as "lag_red".
+
+    Returns
+    -------
+    Lag
+        A step for a `Pipeline`.
+
+    See Also
+    --------
+    Pipeline : Holds the steps.
+    forward_splits : The origins of a backtest.
+    naive_error : This forecast's error on the training rows, which is the scale of `mase`.
+
+    Examples
+    --------
+    >>> sales = pl.DataFrame({"day": [1, 2, 3, 5], "sold": [10, 20, 30, 50]})
+    >>> naive = pe.Pipeline([pe.Lag("day", every=2)], pl.col("lag")).fit(sales, target="sold")
+    >>> naive.predict(pl.DataFrame({"day": [6, 7, 9]}))["prediction"].to_list()
+    [20.0, 50.0, 50.0]
+    """
+
+    time: str
+    _: KW_ONLY
+    every: Span
+    by: str | Sequence[str] | None = None
+    name: str = "lag"
+
+    _uses_target = True
+    _reads_only_past = True
+
+    def __post_init__(self) -> None:
+        with concerning("Lag"):
+            require_every(self.every)
+            for argument, name in {"time": self.time, "name": self.name}.items():
+                if not isinstance(name, str):
+                    raise InputError(
+                        f"{argument}= takes a column's name; got {show(name)}. "
+                        "Compute a column in an earlier step, and name it here."
+                    )
+            if self.time in self._keys:
+                raise InputError(f"{show(self.time)} is the time, so as a key it leaves no earlier row. Remove it.")
+
+    @property
+    def _keys(self) -> tuple[str, ...]:
+        return key_names(self.by)
+
+    def _columns(self) -> Sequence[str]:
+        return (self.time, *self._keys)
+
+    def _made(self, task: Task) -> Sequence[str]:
+        return [f"{self.name}_{label}" for label in task.class_names] if task.is_multiclass else [self.name]
+
+    def _check(self, schema: pl.Schema, task: Task) -> None:
+        _checked(pl.Series(self.time, dtype=schema[self.time]), self.every)
+
+    def _fit(self, training: pl.DataFrame, task: Task) -> "FittedLag":
+        times = _checked(training[self.time], self.every)
+        series = _numbered(training, self._keys)
+        targets = {str(at): values for at, values in enumerate(averaged_rows(training, task))}
+        weights = {} if task.weight is None else {"weight": task.weights(training)}
+        rows = pl.DataFrame({"series": series._transform(training).to_series(), "time": times, **targets, **weights})
+        history = history_of(rows, list(targets), self.every)
+        return FittedLag(self, tuple(self._made(task)), series, history, times.clear().to_frame())
+
+    def _next_task(self, task: Task, made: Sequence[str]) -> Task:
+        """The classes' columns sum to 1, so a linear model without a penalty must leave one out."""
+        task = super()._next_task(task, made)
+        return replace(task, redundant=(*task.redundant, made[-1])) if task.is_multiclass else task
+
+
+@dataclass(frozen=True, eq=False)
+class FittedLag(FittedStep):
+    """The targets of the training rows, by series and time."""
+
+    step: Lag
+    made: tuple[str, ...]
+    # Gives each row the number of its series.
+    series: Lookup = field(repr=False)
+    history: pl.DataFrame = field(repr=False)
+    # A column without rows, for the type of the training rows' times.
+    times: pl.DataFrame = field(repr=False)
+
+    def _columns(self) -> Sequence[str]:
+        return self.step._columns()
+
+    def _transform(self, frame: pl.DataFrame) -> pl.DataFrame:
+        step = self.step
+        times = _on_same_clock(_checked(frame[step.time], step.every), self.times.to_series())
+        rows = pl.DataFrame({"series": self.series._transform(frame).to_series(), "time": times})
+        lags = looked_back(self.history, rows, step.every).drop("spans")
+        return pl.DataFrame(dict(zip(self.made, lags, strict=True)))
+
+
+def _numbered(training: pl.DataFrame, keys: tuple[str, ...]) -> Lookup:
+    """A number for each series that these rows have. Without any key, all rows are one series."""
+    columns = pick(training, keys)
+    firsts = columns.filter(columns.to_struct().is_first_distinct()) if keys else pl.DataFrame(height=1)
+    numbers = pl.int_range(firsts.height, eager=True).alias(unused_name("series", keys))
+    return Lookup(keys, side_by_side([*firsts, numbers]))
+
+
+def _checked(times: pl.Series, every: Span) -> pl.Series:
+    """The times, named as messages show them, unless some are missing or the span cannot measure them."""
+    times = checked_times("time", times.alias(show(times.name)))
+    if not (is_calendar(times.dtype) or times.dtype == pl.Duration or times.dtype.is_numeric()):
+        raise InputError(f"time column {times.name} is {times.dtype}, but must hold dates, datetimes or numbers.")
+    require_fitting_span("every", every, times)
+    if times.dtype.is_float() and times.is_infinite().any():
+        raise InputError(f"time column {times.name} has an infinite value. Drop those rows first.")
+    return times
+
+
+def _on_same_clock(times: pl.Series, trained: pl.Series) -> pl.Series:
+    """New times in the zone of the training rows', unless they are another kind of time."""
+    zone = zone_of(trained)
+    if is_calendar(times.dtype) != is_calendar(trained.dtype) or (zone is None) != (zone_of(times) is None):
+        raise InputError(f"time column {times.name} is {times.dtype}, but was {trained.dtype} in training. Convert it.")
+    return times if zone is None else times.dt.convert_time_zone(zone)
