@@ -36,7 +36,10 @@ ALIASES = {"map": "average_precision_at_k", "mrr": "reciprocal_rank"}
 
 
 class LearntOption:
-    """The mark of `Learn`, which as a metric's option stands for a column that each split's training rows give."""
+    """The mark of `Learn`, which as a metric's option stands for a column that each split's training rows give.
+
+    A bare instance takes the place of a `Learn` in a stored result, which has that column already.
+    """
 
 
 @dataclass(frozen=True)
@@ -197,6 +200,12 @@ def recipe_of(metric: Metric, y_true: Column = "y_true", y_pred: Prediction = "y
 def learnt_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a metric's options that are a `Learn`."""
     return {option: value for option, value in options.items() if isinstance(value, LearntOption)}
+
+
+def without_learning(metric: Metric) -> Metric:
+    """The metric with a bare mark for each `Learn`, whose expressions would load only in this Polars and Python."""
+    marks = dict.fromkeys(learnt_options(metric.options), LearntOption())
+    return replace(metric, options={**metric.options, **marks}) if marks else metric
 
 
 def shared_options(metrics: Sequence[Metric], *, by_class: bool = True, **shared: Any) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, concerning, listing, show
+from plframe_eval.errors import InputError, counted, listing, show
 from plframe_eval.evaluation import evaluate
 from plframe_eval.evaluation.options import pooled_beside_lists, uncut_notes
 from plframe_eval.inputs.columns import Column, as_expr, name_of, unused_name
@@ -100,12 +100,8 @@ class Scorer:
         schema = frame.collect_schema()
         truth = pick(pl.DataFrame(schema=schema), self.loaded)
         for name, step in self._steps.items():
-            # Predictions have the learnt column already, and not what it was learnt from.
-            if name not in schema:
-                with concerning(name):
-                    step._check(schema, self.task)
-            if len(made_by_step := step._made(self.task)) != 1:
-                raise InputError(f"a metric's option is one column, but its pe.Learn makes {listing(made_by_step)}.")
+            if isinstance(step, Step) and (step._uses_features or len(step._made(self.task)) != 1):
+                raise InputError(f"{show(name)} is one column, so its pe.Learn needs one aggregate, and no selector.")
             truth = truth.with_columns(pl.Series(name, dtype=pl.Float64))
         of_target = truth.dtypes[0]
         # A blend may have no metric.
@@ -207,7 +203,10 @@ class Scorer:
                 # Every model and candidate on this split shares what is learnt.
                 fitted = training.once("option", step, rows.split, partial(self._fitted, step, training))
                 keys = pick(rows.table.frame, [self.task.target, *fitted._columns()])[rows.positions()]
-                columns.append(fitted._transform(keys).to_series().alias(name))
+                column = fitted._transform(keys).to_series().alias(name)
+                if column.has_nulls() and not self.task.drops_missing:
+                    raise InputError(_not_learnt(pick(keys, fitted._columns()), column, rows.split))
+            columns.append(column)
         return columns
 
     def with_learnt(self, frame: pl.DataFrame, rows: FitRows) -> pl.DataFrame:
@@ -239,7 +238,7 @@ class Scorer:
 
     @property
     def _steps(self) -> dict[str, Step]:
-        """The options that are learnt, each under the name of its column."""
+        """The options that are learnt, each under the name of its column. In a stored result they are only marks."""
         return {
             _column_name(metric, option): step
             for metric in self.metrics
@@ -343,7 +342,7 @@ def option_columns(metrics: Sequence[Metric]) -> tuple[Column, ...]:
     for metric in metrics:
         columns += _columns_by_option(metric).values()
         for step in learnt_options(metric.options).values():
-            columns += _read_by(step)
+            columns += _read_by(step) if isinstance(step, Step) else []
     return tuple(columns)
 
 
@@ -366,6 +365,17 @@ def _columns_by_option(metric: Metric) -> dict[str, Column]:
 def _column_name(metric: Metric, option: str) -> str:
     """What an option's column is called where it is computed or learnt, such as "mase_scale"."""
     return f"{metric.name}_{option}"
+
+
+def _not_learnt(keys: pl.DataFrame, column: pl.Series, split: Split) -> str:
+    """The error for the rows, which have these keys, where a learnt column is null."""
+    first = column.is_null().arg_true()[0]
+    where = " and ".join(f"{show(key.name)} is {show(key[first])}" for key in keys)
+    return (
+        f"the training rows for {split.label} give no value for {counted(column.null_count(), 'row')}"
+        f"{f', as where {where}' if where else ''}. A series may be new, or shorter than a season. "
+        'Start testing later, or pass missing="drop" to cross_validate to leave such rows out of this metric.'
+    )
 
 
 def _read_by(step: Step) -> list[str]:
