@@ -314,7 +314,7 @@ CALLS |= {
     "Pipeline": [call([pe.TargetMean("user")], pe.Logistic(1))],
     "Learn": [call(typical=pl.mean("x"))],
     "TargetMean": [call("user")],
-    "Lag": [call("day", every="1d")],
+    "Lag": [call("day", every="1d", name="lag")],
     "cross_validate": [
         call(pe.Logistic(), **DEALT, metrics="log_loss"),
         call(pe.Ridge(), **DEALT | {"target": "number"}, metrics="mae"),

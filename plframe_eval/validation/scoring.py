@@ -139,7 +139,7 @@ class Scorer:
         extras = extras or {}
         # Each group of metrics gets only its own options, so that no metric changes another.
         groups: dict[_Treatment, list[Metric]] = {}
-        for metric in self.metrics:
+        for metric in map(reading_table, self.metrics):
             reads_labels = PREDICTED_LABEL in extras and is_cut(metric)
             treatment = _Treatment(
                 reads_range=metric.takes == "interval",
@@ -149,7 +149,7 @@ class Scorer:
                 uses_query=metric.per_query,
                 drops_missing=task.drops_missing and bool(metric.columns),
             )
-            groups.setdefault(treatment, []).append(reading_table(metric))
+            groups.setdefault(treatment, []).append(metric)
 
         tables: list[AnyFrame] = []
         target = as_expr(task.target)
