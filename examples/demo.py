@@ -14,6 +14,14 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 import plframe_eval as pe
 
 FEATURES = ["dep_delay", "hour", "weekday", "distance", "planned_minutes", "carrier", "origin"]
+# A flight that is given longer than is usual on its route can make up for a late start. What is usual is learnt anew
+# from the training rows of each fit.
+STEPS = [
+    pe.Learn(usual_minutes=pl.median("planned_minutes"), by=["origin", "dest"]),
+    pl.col("usual_minutes").fill_null(pl.col("planned_minutes")),
+    (pl.col("planned_minutes") - pl.col("usual_minutes")).alias("slack"),
+]
+MODELS = ["logistic", "trees", "stack"]
 SEARCHED = ["carrier", "origin", "hour", "weekday", "distance"]
 
 
@@ -40,12 +48,14 @@ def compare_models(flights):
     )
     logistic = pe.Tuned(pe.Logistic(standardize=True), {"alpha": [1, 100, 10_000]}, metric="log_loss")
     trees = HistGradientBoostingClassifier(max_iter=50, learning_rate=0.16, early_stopping=False, random_state=0)
-    stack = pe.Stack([{"logistic": logistic, "trees": trees}, {"blend": pe.Logistic(alpha=1.0)}], passthrough=False)
+    models = {"logistic": pe.Pipeline(STEPS, logistic), "trees": pe.Pipeline(STEPS, trees)}
+    # A weighted mean keeps the probabilities' scale. A logistic model on top would take them for log odds.
+    stack = pe.Stack([models, {"blend": pe.Blend()}], passthrough=False)
 
     print("\nEach month from July on is predicted by models fitted, tuned and stacked on the four months before it.")
     cv = pe.cross_validate(
         rows,
-        {"logistic": logistic, "trees": trees, "stack": stack},
+        models | {"stack": stack},
         features=FEATURES,
         target="late",
         folds=pe.forward_splits("time_hour", every="1mo", min_train=6, window=4),
@@ -61,10 +71,12 @@ def compare_models(flights):
 def diagnose(cv):
     # Each flight was tested once, so the models' predictions go side by side.
     scored = cv.predictions.pivot("model", index=["row", "late", "time_hour", *SEARCHED], values="prediction")
+    print("\nDo the probabilities mean what they say? Their mean distance from the share of flights that were late:")
+    print(pe.evaluate(scored, "late", MODELS, metrics="calibration_error").select("model", "value"))
     report = pe.report(
         scored,
         "late",
-        ["logistic", "trees", "stack"],
+        MODELS,
         metrics=["log_loss", "roc_auc", "average_precision"],
         time="time_hour",  # One storm delays flights for days, which the intervals then allow for.
         every="1mo",
