@@ -5,10 +5,13 @@ Name sections to run only those: `python -m benchmarks.validation ridge logistic
 
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
+from time import perf_counter
 
 import numpy as np
 import polars as pl
+from joblib import Memory
 from lightgbm import LGBMClassifier, early_stopping
 from scipy.special import expit
 from sklearn.base import clone
@@ -148,6 +151,37 @@ def stack(frame, x, folds):
     report("Stack of two estimators and a blend", ours, "StackingClassifier", theirs, at_most=1.1)
 
 
+def runs(frame, x, folds):
+    options = {"features": FEATURES, "target": "label", "folds": "fold", "metrics": "log_loss"}
+    models = {"trees": LGBMClassifier(n_estimators=20, verbose=-1, random_state=0)}
+    y = frame["label"].to_numpy()
+    plain, trees = best_time(lambda: pe.cross_validate(frame, models, **options), repeats=1)
+    with tempfile.TemporaryDirectory() as folder:
+        stored = partial(pe.cross_validate, frame, models, storage=folder, **options)
+        first, _ = seconds(stored)
+        again, cv = best_time(stored, repeats=2)
+        cached = partial(Memory(folder, verbose=0).cache(cross_val_predict), method="predict_proba", cv=folds)
+        cached(models["trees"], x, y)
+        theirs, _ = best_time(lambda: log_loss(y, cached(models["trees"], x, y)), repeats=2)
+    np.testing.assert_allclose(cv.scores["value"], trees.scores["value"], rtol=1e-9)
+    report("LightGBM with storage=, the first call", first, "without", plain, at_most=1.1)
+    report("The same call again, with scores and intervals", again, "joblib.Memory and one pooled score", theirs)
+
+    line = pe.cross_validate(frame, {"line": pe.Logistic()}, **options)
+    combined, both = best_time(lambda: pe.combine(trees, line), repeats=2)
+    report("combine, two models", combined, "fitting the trees again", plain)
+    ours, _ = best_time(lambda: both.oof)
+    theirs, _ = best_time(lambda: both.predictions.pivot("model", index=["row", "label"], values="prediction"))
+    report("cv.oof, two models", ours, "Polars' pivot", theirs)
+
+
+def seconds(work):
+    """The time of a call that cannot be repeated, and its result."""
+    start = perf_counter()
+    result = work()
+    return perf_counter() - start, result
+
+
 def tuning_on_files(folder, name, stored_folds):
     model, target = (RIDGE, "number") if name == "Ridge" else (LOGISTIC, "label")
     folds = "fold" if stored_folds else pe.kfold(FOLDS)
@@ -166,7 +200,7 @@ def streaming(*_):
 
 
 def main():
-    every = (ridge, forward, logistic, estimators, boosted, stack, streaming)
+    every = (ridge, forward, logistic, estimators, boosted, stack, runs, streaming)
     sections = {section.__name__: section for section in every}
     heading(f"Validation: {ROWS:,} rows by {len(FEATURES)} features, {FOLDS} folds", "scikit-learn", "lightgbm")
     frame, x = make_rows(ROWS)

@@ -43,6 +43,8 @@ class Tested(NamedTuple):
     # These two are None unless they were asked for.
     train_scores: ScoreRows | None
     fitted: Predictor | None
+    # With `storage=`, the predictions that `train_scores` are still to be made from.
+    train_made: pl.DataFrame | None = None
 
 
 class Predicted(NamedTuple):

@@ -7,6 +7,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from time import perf_counter
@@ -31,7 +32,9 @@ from plframe_eval.validation.dependence import Dependence
 from plframe_eval.validation.fits import FitJob, Fits
 from plframe_eval.validation.jobs import require_jobs
 from plframe_eval.validation.result import CrossValidation, FitError
+from plframe_eval.validation.runs.fit_database import is_path
 from plframe_eval.validation.runs.row_checksums import RowChecksums
+from plframe_eval.validation.runs.stored_fits import StoredFits
 from plframe_eval.validation.setting import Audit, Setting, without_rows
 from plframe_eval.validation.split_intervals import SplitMethod
 from plframe_eval.validation.tuning.candidates import Grid
@@ -67,6 +70,7 @@ def cross_validate(
     keep_models: bool = False,
     train_scores: bool = False,
     on_failure: Literal["raise", "warn"] = "raise",
+    storage: str | os.PathLike[str] | None = None,
     n_jobs: int = 1,
     client: Client | None = None,
 ) -> CrossValidation:
@@ -120,6 +124,10 @@ def cross_validate(
         A fit that fails is an `InputError` that names the model and the split. Its cause is the model's own error, and
         its `partial` is the result of the fits that finished. With "warn", that split scores null and the others go on.
         The `KeyboardInterrupt` of Ctrl-C has a `partial` too.
+    storage
+        The path of a file that keeps each fit as it finishes. A later call fits only what is new or has changed, and
+        other metrics need no fit. A model with code of your own is fitted again on one split, as a check. Several
+        processes may share the file. With `keep_models` it holds pickles, so use only a file that you trust.
     n_jobs
         How many fits run at once, on threads; -1 for one per core. The results are the same.
     client
@@ -133,6 +141,7 @@ def cross_validate(
     See Also
     --------
     nested_cv : The same for a model that is tuned inside each split.
+    combine : Joins the results of several calls.
     learning_curve : The same with fewer training rows.
     cv_report : A page of the result.
 
@@ -179,21 +188,32 @@ def cross_validate(
         dependence = dependence.as_told(Source(table.input, table.height), cluster, time)
     n_fits = fits.usable_splits()
     jobs = [FitJob(name, split, may_fail=on_failure == "warn") for name in fits.learners for split in n_fits]
+    if fits.scorer.learns:
+        # A metric's option that cannot be learnt fails now, and not after all the fits. What is learnt is cached.
+        rows, *_ = fits.rows.values()
+        for split in n_fits:
+            fits.scorer.learnt_columns(rows.part(fits.plan[split], "test"))
 
     # 3. Fit.
+    is_stored = storage is not None
+
     def fit_and_test(job: FitJob, train: FitRows, test: FitRows) -> Tested:
         started = perf_counter()
         fitted = fits.learners[job.model]._fit(train)
         fitted_at = perf_counter()
         made = fitted._predict_tested(test)
         predicted_at = perf_counter()
-        scores = fits.scorer.training_scores(fitted._predict_rows(train), train) if train_scores else None
+        train_made = fitted._predict_rows(train) if train_scores else None
         note_categories(fitted, train.task.categories)
         kept = fitted if keep_models else None
-        return Tested(made, fitted._choices(), fitted_at - started, predicted_at - fitted_at, scores, kept)
+        tested = Tested(made, fitted._choices(), fitted_at - started, predicted_at - fitted_at, None, kept)
+        if train_made is None or is_stored:
+            return tested._replace(train_made=train_made)
+        return tested._replace(train_scores=fits.scorer.training_scores(train_made, train))
 
+    runner = StoredFits(storage, fits, folds, keep_models=keep_models, train_scores=train_scores) if is_stored else fits
     with announcing(sum(n_fits.values())):
-        tested, failures, stop = fits.run(fit_and_test, jobs, n_jobs, client)
+        tested, failures, stop = runner.run(fit_and_test, jobs, n_jobs, client)
 
     # 4. Assemble the predictions.
     predictions = assembled(tested, fits, backtest)
@@ -238,8 +258,11 @@ def nested_cv(
     ----------
     metric, metrics
         The metric that chooses, and those that are reported. Either may be left out: the first of `metrics` chooses.
-    model, space, n_candidates, time_budget, search, race, storage, seed, rule, inner, inner_folds
+    model, space, n_candidates, time_budget, search, race, seed, rule, inner, inner_folds
         As for `Tuned`.
+    storage
+        As for `Tuned`. A file also keeps each split's finished fit, as for `cross_validate`, unless there is a
+        `time_budget`, which a later call spends on further candidates.
     **options
         `features`, `target`, `folds` and the other arguments of `cross_validate`.
 
@@ -275,7 +298,8 @@ def nested_cv(
         inner=inner,
         inner_folds=inner_folds,
     )
-    return cross_validate(frame, tuned, metrics=reported, **options)
+    for_fits = storage if is_path(storage) and time_budget is None else None
+    return cross_validate(frame, tuned, metrics=reported, storage=for_fits, **options)
 
 
 def _require_free_names(fits: Fits, added: list[str]) -> None:

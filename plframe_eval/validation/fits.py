@@ -135,14 +135,41 @@ class Fits:
         jobs: Sequence[FitJob],
         n_jobs: int,
         client: "Client | None",
+        known: Mapping[FitJob, tuple[R, list[str]]] | None = None,
+        on_finish: Callable[[FitJob, tuple[R, list[str]]], None] | None = None,
     ) -> tuple[dict[FitJob, R], list[str], BaseException | None]:
         """Call `work` with each job, its split's training rows and its test rows.
 
         Returns the results of the jobs that finished, a message for each that failed and was allowed to, and the
         `FitError` or Ctrl-C that stopped the rest, if one did. If no job finished, that is an error.
+        `known` has the results and warnings of jobs that need not run. `on_finish` gets any other job's at once.
         """
+        outcomes: dict[FitJob, tuple[R, list[str]] | str] = dict(known or {})
+        attempted, stop = self.attempt(work, [job for job in jobs if job not in outcomes], n_jobs, client, on_finish)
+        outcomes |= attempted
+        results = {}
+        failures = []
+        for job in filter(outcomes.__contains__, jobs):
+            if isinstance(outcome := outcomes[job], str):
+                failures.append(outcome)
+            else:
+                results[job], notes = outcome
+                self.notes.extend(f"{show(job.model)}: {note}" for note in notes)
+        if not results:
+            raise stop or FitError(f"every fit failed. The first: {failures[0]}")
+        return results, failures, stop
 
-        def attempt(job: FitJob) -> tuple[R, list[str]] | str:
+    def attempt(
+        self,
+        work: Callable[[FitJob, FitRows, FitRows], R],
+        jobs: Sequence[FitJob],
+        n_jobs: int,
+        client: "Client | None",
+        on_finish: Callable[[FitJob, tuple[R, list[str]]], None] | None = None,
+    ) -> tuple[dict[FitJob, tuple[R, list[str]] | str], BaseException | None]:
+        """For `run`: each job's result and warnings, or the message of its failure; and what stopped the rest."""
+
+        def on_rows(job: FitJob) -> tuple[R, list[str]] | str:
             # A job may run in another process, so it brings its warnings back with its result.
             rows = replace(self.rows[job.model], notes=[])
             split = self.plan[job.split]
@@ -156,24 +183,27 @@ class Fits:
                 raise FitError(message) from error.__cause__ if isinstance(error, InputError) else error
             return message
 
+        def on_result(job: FitJob, outcome: tuple[R, list[str]] | str) -> None:
+            if on_finish is not None and not isinstance(outcome, str):
+                on_finish(job, outcome)
+
         finished: dict[int, tuple[R, list[str]] | str] = {}
         stop = None
         try:
-            run(attempt, jobs, n_jobs=n_jobs, progress="fitting", client=client, finished=finished, on_error=on_error)
+            if jobs:
+                run(
+                    on_rows,
+                    jobs,
+                    n_jobs=n_jobs,
+                    progress="fitting",
+                    client=client,
+                    finished=finished,
+                    on_error=on_error,
+                    on_result=on_result,
+                )
         except (FitError, KeyboardInterrupt) as error:
             stop = error
-        results = {}
-        failures = []
-        for position, outcome in sorted(finished.items()):
-            job = jobs[position]
-            if isinstance(outcome, str):
-                failures.append(outcome)
-            else:
-                results[job], notes = outcome
-                self.notes.extend(f"{show(job.model)}: {note}" for note in notes)
-        if not results:
-            raise stop or FitError(f"every fit failed. The first: {failures[0]}")
-        return results, failures, stop
+        return {jobs[position]: outcome for position, outcome in finished.items()}, stop
 
 
 def _named(models: ModelLike, features: Columns | Mapping[str, Columns] | None) -> Mapping[str, ModelLike]:

@@ -34,11 +34,13 @@ def run(
     client: "Client | None" = None,
     finished: dict[int, R] | None = None,
     on_error: Callable[[J, Exception], R] | None = None,
+    on_result: Callable[[J, R], None] | None = None,
 ) -> list[R]:
     """`work(job)` for each job. `progress` is the title of a progress bar, or None for no bar.
 
     Each result enters `finished`, under its job's position, as soon as it is ready, so it outlasts a failure or Ctrl-C.
     `on_error` is given any job that fails, and returns what stands for its result or else raises.
+    `on_result` is given each job that has a result, at once and in this process, on whichever thread is at hand.
     """
     results = {} if finished is None else finished
     errors: dict[int, BaseException] = {}
@@ -55,6 +57,8 @@ def run(
                 if on_error is None:
                     raise
                 results[position] = on_error(jobs[position], error)
+            if on_result is not None:
+                on_result(jobs[position], results[position])
         except BaseException as error:
             # Ctrl-C goes before every job, and so stops them all.
             errors[position if isinstance(error, Exception) else -1] = error

@@ -15,29 +15,33 @@ import math
 import pickle
 import sys
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.table import BATCH_ROWS
+from plframe_eval.models.data.table import BATCH_ROWS, Table
 from plframe_eval.models.learner import Learner, described
-from plframe_eval.splits.plans.plan import Cells, Split
+from plframe_eval.splits.plans.plan import Split
 from plframe_eval.validation.tuning.scoreboard import Score
 from plframe_eval.validation.tuning.space import Distribution, is_distribution
+
+T = TypeVar("T")
+Code: TypeAlias = type | FunctionType
 
 # What stands for this library's version. A release that changes a score is found out as any other change is.
 _FORMAT = "0.1.0"
 # Threads and starting points change the last digits of a fit, most of all in Float32.
-_TOLERANCE = 1e-7
+TOLERANCE = 1e-7
 
 
 def digest_of(thing: object) -> str:
     """The digest of a model, a metric or plain data."""
-    return _Hasher(thing).hash.hexdigest()
+    return Hasher(thing).hash.hexdigest()
 
 
 def digest_of_rows(rows: FitRows, splits: Sequence[Split], *options: object) -> str:
@@ -46,36 +50,62 @@ def digest_of_rows(rows: FitRows, splits: Sequence[Split], *options: object) -> 
 
     def of_table() -> str:
         schema = table.source.collect_schema()
+        return digest_of([digest_of_values(table, schema.names()), str(schema), table.task, table.mask, pl.__version__])
+
+    return digest_of([table.cached("digest", of_table), [described_split(table, split) for split in splits], *options])
+
+
+def digest_of_values(table: Table, names: Sequence[str]) -> bytes:
+    """A digest of these columns in the rows that take part. It holds for one version of Polars."""
+
+    def compute() -> bytes:
         values = hashlib.sha256()
-        for _, batch in table.batches(schema.names(), BATCH_ROWS):
-            # A category's own hash may go by the order in which the process met it.
+        for _, batch in table.batches(names, BATCH_ROWS) if names else ():
+            # A category's own hash may go by the order in which the process met it, and an object's by its address.
+            objects = [column for column in batch if column.dtype == pl.Object]
+            batch = batch.with_columns(pl.Series(column.name, list(map(digest_of, column))) for column in objects)
             values.update(batch.cast({pl.Categorical: pl.String}).hash_rows().to_numpy().tobytes())
-        return digest_of([values.digest(), str(schema), table.task, table.mask, pl.__version__])
+        return values.digest()
 
-    def of_cells(cells: Cells) -> str:
-        return table.cached(("digest", cells), lambda: digest_of([cells.codes, cells.labels, cells.copies]))
+    return table.cached(("digest", *names), compute)
 
-    parts = [(of_cells(split.cells), split.layout, split.available, split.tested, split.roles) for split in splits]
-    return digest_of([table.cached("digest", of_table), parts, *options])
+
+def described_split(table: Table, split: Split) -> tuple[object, ...]:
+    """What decides a split's rows and the splits nested in it, for a digest."""
+    cells = split.cells
+    of_cells = table.cached(("digest", cells), lambda: digest_of([cells.codes, cells.labels, cells.copies]))
+    return of_cells, split.layout, split.available, split.tested, split.roles
 
 
 def has_own_code(thing: object) -> bool:
     """Whether it holds a function or a class that is no installed library's."""
-    return not all(map(_library_version, _Hasher(thing).seen))
+    return not all(library_version(code.__module__) for code in Hasher(thing).seen)
 
 
 def is_stale(stored: Score, compute: Callable[[], Score], computed_by: object, notes: list[str]) -> bool:
-    """Whether computing a stored score again shows that it no longer holds. `computed_by` is its model and metric.
+    """Whether computing a stored score again shows that it no longer holds. `computed_by` is its model and metric."""
+    fresh = compute()
+    return bool(fresh.error) or fails_check(stored, fresh, compute, _agree, lambda: has_own_code(computed_by), notes)
 
-    Without a seed, no score repeats. A library's is still trusted, since its version is in the digest. One from the
+
+def fails_check(
+    stored: T,
+    fresh: T,
+    compute: Callable[[], T],
+    agree: Callable[[T, T], bool],
+    is_own_code: Callable[[], bool],
+    notes: list[str],
+) -> bool:
+    """Whether a `fresh` result shows that the `stored` one no longer holds. `compute` makes yet another.
+
+    Without a seed, no result repeats. A library's is still trusted, since its version is in the digest. One from the
     user's own code is not, and `notes` gets a warning that says why.
     """
-    fresh = compute()
-    if _agree(fresh, stored):
+    if agree(fresh, stored):
         return False
-    if fresh.error or _agree(fresh, compute()):
+    if agree(fresh, compute()):
         return True
-    if not has_own_code(computed_by):
+    if not is_own_code():
         return False
     notes.append(
         "storage= has no effect, as the model scores differently on each fit, so an edit to your code could not be "
@@ -88,15 +118,15 @@ def _agree(first: Score, second: Score) -> bool:
     """Whether both are the same number, or both are undefined, and neither is an error."""
     if first.value is None or second.value is None:
         return first.value is second.value and not (first.error or second.error)
-    return math.isclose(first.value, second.value, rel_tol=_TOLERANCE, abs_tol=1e-15)
+    return math.isclose(first.value, second.value, rel_tol=TOLERANCE, abs_tol=1e-15)
 
 
-class _Hasher(pickle.Pickler):
+class Hasher(pickle.Pickler):
     """Pickles one thing into its `hash`. `seen` has the functions and classes that it described by their code."""
 
     def __init__(self, thing: object) -> None:
         self.hash = hashlib.sha256()
-        self.seen: set[type | FunctionType] = set()
+        self.seen: dict[Code, None] = {}
         super().__init__(SimpleNamespace(write=self.hash.update), protocol=5)
         # Without the memo, it does not matter whether equal objects are one object.
         self.fast = True
@@ -127,26 +157,40 @@ class _Hasher(pickle.Pickler):
             return [distribution[quantile] for quantile in np.linspace(0.001, 0.999, 99)]
         return None
 
-    def _description(self, code: type | FunctionType) -> list[Any]:
+    def _description(self, code: Code) -> list[Any]:
         """A library's function or class by its name and version. A user's or a local one also has its code."""
-        version = _library_version(code)
+        version = library_version(code.__module__)
         name = [code.__module__, code.__qualname__, version]
         if code in self.seen or (version and "<" not in code.__qualname__):
             return name
-        self.seen.add(code)
+        self.seen[code] = None
         if isinstance(code, type):
-            # A static or class method holds its function as `__func__`, and a property as `fget`.
-            members = [getattr(member, "__func__", getattr(member, "fget", member)) for member in vars(code).values()]
-            methods = [member for member in members if isinstance(member, FunctionType)]
-            described_methods = [(method.__code__, method.__defaults__, method.__kwdefaults__) for method in methods]
-            return [name, code.__bases__, described_methods]
+            methods = [(method.__code__, method.__defaults__, method.__kwdefaults__) for method in methods_of(code)]
+            return [name, code.__bases__, methods]
         enclosed = [variable.cell_contents for variable in code.__closure__ or ()]
         return [name, code.__code__, code.__defaults__, code.__kwdefaults__, enclosed]
 
 
-def _library_version(code: type | FunctionType) -> str | None:
-    """The version of the installed library that a function or class is from. None for the user's own."""
-    name = str(code.__module__).partition(".")[0]
+def methods_of(owner: type) -> list[FunctionType]:
+    """The functions in a class's body."""
+    return list(filter(None, map(function_of, vars(owner).values())))
+
+
+def function_of(member: object) -> FunctionType | None:
+    """The function of a method of any kind or of a property. None for any other member of a class."""
+    match member:
+        case staticmethod() | classmethod():
+            member = member.__func__
+        case property():
+            member = member.fget
+        case cached_property():
+            member = member.func
+    return member if isinstance(member, FunctionType) else None
+
+
+def library_version(module: str) -> str | None:
+    """The version of the installed library that has the module of this name. None for the user's own."""
+    name = str(module).partition(".")[0]
     if name == "plframe_eval":
         return _FORMAT
     # Under `python -m some_tool script.py`, the file of `__main__` is the tool's, but its code is the user's.
