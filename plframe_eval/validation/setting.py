@@ -16,7 +16,7 @@ import polars as pl
 from plframe_eval.errors import InputError
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.frames import Frame, as_lazy
-from plframe_eval.metrics.declaration import Bounds, Metric
+from plframe_eval.metrics.declaration import Bounds, Metric, without_learning
 from plframe_eval.models.data.table import Table
 from plframe_eval.models.data.task import Task
 from plframe_eval.splits.audit import audit_split
@@ -46,7 +46,8 @@ class Setting:
 
     def __getstate__(self) -> dict[str, Any]:
         # Polars' pickles of queries and expressions do not load in its other versions.
-        return vars(self) | {"plan": without_rows(self.plan, has_query=False)}
+        metrics = tuple(map(without_learning, self.metrics))
+        return vars(self) | {"plan": without_rows(self.plan, has_query=False), "metrics": metrics}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, plan=without_rows(state["plan"]))

@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, listing, public, show
-from plframe_eval.metrics.declaration import Metric
+from plframe_eval.metrics.declaration import Metric, without_learning
 from plframe_eval.models.data.table import pick, side_by_side
 from plframe_eval.models.predictor import LABELS, LOWER, PREDICTED_LABEL, PREDICTION, UPPER
 from plframe_eval.splits.codes import Ints
@@ -140,7 +140,9 @@ def _is_same_metric(first: Metric, second: Metric) -> bool:
     """Whether both compute the same. `==` will not do, since options may be expressions and functions unpickled."""
 
     def definition(metric: Metric) -> str:
-        return digest_of([metric.function, metric.takes, metric.higher_is_better, sorted(metric.options.items())])
+        # An option that is learnt is a column of the predictions, and is compared by its values.
+        options = sorted(without_learning(metric).options.items())
+        return digest_of([metric.function, metric.takes, metric.higher_is_better, options])
 
     return first is second or definition(first) == definition(second)
 
