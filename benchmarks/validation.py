@@ -7,7 +7,6 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
-from time import perf_counter
 
 import numpy as np
 import polars as pl
@@ -158,7 +157,7 @@ def runs(frame, x, folds):
     plain, trees = best_time(lambda: pe.cross_validate(frame, models, **options), repeats=1)
     with tempfile.TemporaryDirectory() as folder:
         stored = partial(pe.cross_validate, frame, models, storage=folder, **options)
-        first, _ = seconds(stored)
+        first, _ = best_time(stored, repeats=1)
         again, cv = best_time(stored, repeats=2)
         cached = partial(Memory(folder, verbose=0).cache(cross_val_predict), method="predict_proba", cv=folds)
         cached(models["trees"], x, y)
@@ -173,13 +172,6 @@ def runs(frame, x, folds):
     ours, _ = best_time(lambda: both.oof)
     theirs, _ = best_time(lambda: both.predictions.pivot("model", index=["row", "label"], values="prediction"))
     report("cv.oof, two models", ours, "Polars' pivot", theirs)
-
-
-def seconds(work):
-    """The time of a call that cannot be repeated, and its result."""
-    start = perf_counter()
-    result = work()
-    return perf_counter() - start, result
 
 
 def tuning_on_files(folder, name, stored_folds):

@@ -25,14 +25,13 @@ from plframe_eval.errors import InputError
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.models.adapter import OwnModel
 from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.selection import fold_arguments, makes_folds
 from plframe_eval.models.estimator import Estimator
 from plframe_eval.models.foreign.sklearn_config import current_settings
 from plframe_eval.models.learner import Learner
 from plframe_eval.models.linear.linear_models import LinearModel
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.splits.plans.schemes import Folds, columns_of, columns_read
-from plframe_eval.validation.runs.kept_models import calls_python
+from plframe_eval.validation.runs.kept_models import PYTHON_MARK, calls_python
 from plframe_eval.validation.tuning.staleness import (
     Code,
     Hasher,
@@ -53,6 +52,8 @@ _TRUSTED = {"plframe_eval", "catboost", "lightgbm", "numpy", "pandas", "polars",
 _TRUSTED |= sys.stdlib_module_names
 # A wrapper's arguments that say where its work is done or kept, and change no result.
 _WHERE = ("n_jobs", "storage")
+# The pickle of a function that makes folds, as in `inner_folds=pe.kfold(5)`, names its module.
+_FOLDS_MARK = b"plframe_eval.splits."
 
 
 class ModelDigests:
@@ -120,14 +121,25 @@ class _ModelHasher(Hasher):
             if hasattr(thing, "cache_info") and hasattr(thing, "__wrapped__"):
                 return [type(thing), thing.__wrapped__, getattr(thing, "__self__", None)]
         elif isinstance(thing, pl.Expr):
-            # The Python functions in an expression such as `kfold` are this library's own.
-            self.hides_code |= any(map(calls_python, fold_arguments(thing) if makes_folds(thing) else [thing]))
+            self.hides_code |= _calls_users_python(thing)
         elif isinstance(thing, set | frozenset):
             self.hides_code |= not all(isinstance(member, str | int | float | None) for member in thing)
         elif isinstance(thing, Learner) and dataclasses.is_dataclass(thing):
             names = [field.name for field in dataclasses.fields(thing) if field.name not in _WHERE]
             return [type(thing), *(getattr(thing, name) for name in names)]
         return super().persistent_id(thing)
+
+
+def _calls_users_python(expression: pl.Expr) -> bool:
+    """Whether the expression holds a Python function other than those with which this library makes folds."""
+    if not calls_python(expression):
+        return False
+    inputs = expression.meta.pop()
+
+    def has_of_its_own(mark: bytes) -> bool:
+        return expression.meta.serialize().count(mark) > sum(part.meta.serialize().count(mark) for part in inputs)
+
+    return any(map(_calls_users_python, inputs)) or (has_of_its_own(PYTHON_MARK) and not has_of_its_own(_FOLDS_MARK))
 
 
 def _inputs(learner: Learner[Any], rows: FitRows, folds: Folds) -> list[object]:

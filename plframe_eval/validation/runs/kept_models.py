@@ -10,6 +10,9 @@ import polars as pl
 from plframe_eval.models.data.loading import Output
 from plframe_eval.models.predictor import Predictor
 
+# Polars calls a Python function anonymous when it serializes an expression.
+PYTHON_MARK = b"Anonymous"
+
 
 @dataclass(frozen=True, eq=False)
 class DerivedColumns:
@@ -61,7 +64,7 @@ class KeptModels:
 def calls_python(expression: pl.Expr) -> bool:
     """Whether the expression holds a Python function, as one made by `map_batches` does."""
     try:
-        return b"Anonymous" in expression.meta.serialize()
+        return PYTHON_MARK in expression.meta.serialize()
     except Exception:
         # Polars' own operations can all be serialized.
         return True

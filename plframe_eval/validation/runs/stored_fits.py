@@ -166,17 +166,16 @@ class StoredFits:
             parts=parts,
         )
 
-    def _is_stale(self, job: FitJob, known: Finished, refitted: Finished | str, refit: Refit) -> bool:
+    def _is_stale(self, job: FitJob, known: Finished | str, refitted: Finished | str, refit: Refit) -> bool:
         """Whether a stored fit's `refitted` one shows that it no longer holds."""
-        if isinstance(refitted, str):
-            return True
         notes: list[str] = []
         has_own_code = self._digests[job.model].has_own_code
 
         def once_more() -> Finished | str:
             return refit([job])[job]
 
-        is_stale = fails_check(known, refitted, once_more, _predict_alike, lambda: has_own_code, notes)
+        has_failed = isinstance(refitted, str)
+        is_stale = has_failed or fails_check(known, refitted, once_more, _predict_alike, lambda: has_own_code, notes)
         self._fits.notes.extend(f"{show(job.model)}: {note}" for note in notes)
         return is_stale
 

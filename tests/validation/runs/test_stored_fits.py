@@ -232,19 +232,20 @@ def test_own_code_is_checked_on_one_split_whatever_it_logs_or_keeps(refits, path
     assert fitted == [2]
     # No digest sees the environment.
     monkeypatch.setenv("SHIFT", "1")
-    assert refits(own()) == [2, 0, 1]
+    # A second check tells an edit from a model without a seed.
+    assert refits(own()) == [2, 2, 0, 1]
     assert refits(own()) == [2]
 
 
 def test_the_fits_of_each_earlier_run_are_checked(refits, path, monkeypatch):
     validated(own(), storage=path)
+    # The last split is stored anew under a changed environment, as by a run that was stopped after one fit.
     sql(path, "DELETE FROM plframe_eval_fits WHERE split = 2")
-    sql(path, "UPDATE plframe_eval_fits SET digest = 'hidden ' || digest")
     monkeypatch.setenv("SHIFT", "1")
-    validated(own(), storage=path)
-    sql(path, "DELETE FROM plframe_eval_fits WHERE split < 2 AND digest NOT LIKE 'hidden %'")
-    sql(path, "UPDATE plframe_eval_fits SET digest = replace(digest, 'hidden ', '')")
-    assert sorted(refits(own())) == [1, 2]
+    with monkeypatch.context() as unchecked:
+        unchecked.setattr(stored_fits.StoredFits, "_is_stale", lambda *_: False)
+        validated(own(), storage=path)
+    assert refits(own()) == [1, 2, 1, 0]
 
 
 def test_a_lambda_and_a_python_function_in_an_expression_are_checked(refits):
