@@ -26,6 +26,7 @@ from plframe_eval.reporting.page import Report, Section, SectionPart, figures, r
 from plframe_eval.reporting.page_tables import comparison_table, metric_tables
 from plframe_eval.reporting.sections.calibration_section import calibration_section
 from plframe_eval.reporting.sections.cautions import cautions
+from plframe_eval.reporting.sections.leak_section import leak_section
 from plframe_eval.reporting.sections.metric_section import about_drawn
 from plframe_eval.reporting.sections.validation_sections import (
     horizon_section,
@@ -67,6 +68,9 @@ def cv_report(
 ) -> Report:
     """One page on a cross-validation: the ranking, scores per split, the splits' audit, chosen parameters and curves.
 
+    It runs `find_leaks` on the frame that was cross-validated, and puts any findings above the scores. A result that
+    was pickled has no frame, and its page says so.
+
     Parameters
     ----------
     cv
@@ -86,6 +90,7 @@ def cv_report(
 
     See Also
     --------
+    find_leaks : The search for leaks by itself.
     report : The page on a frame of predictions, with slices and periods.
 
     Examples
@@ -119,7 +124,10 @@ def cv_report(
     ]
     if tests:
         summary += verdicts(tests[0], metric)
-    sections = [Section("Models", lead, parts, summary, list(_about_failed_fits(cv)), tables={"summary": cv.summary})]
+    sections = [
+        leak_section(setting),
+        Section("Models", lead, parts, summary, list(_about_failed_fits(cv)), tables={"summary": cv.summary}),
+    ]
     if tests:
         lead = (
             f"Each model less {quoted(tests[0]['baseline'][0])}, on the splits that both scored. {_what_is_tested(cv)}"

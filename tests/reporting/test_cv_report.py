@@ -67,7 +67,7 @@ def test_a_missing_target_hides_no_check(scored, words, no_charts):
         report = pe.cv_report(pe.cross_validate(frame, pe.Linear(), metrics="mae", **options))
         return re.findall("Passes|Fails|Not checked", words(report)), report.warnings
 
-    frame = scored.with_columns(user=pl.int_range(pl.len()) // 4)
+    frame = scored.with_columns(user=pl.int_range(pl.len()) // 4, t=pl.col("t") + 10 * pl.col("new"))
     holed = frame.with_columns(t=pl.when(pl.int_range(pl.len()) > 0).then("t"))
     assert results(holed) == results(frame) == (["Passes", "Not checked", "Passes", "Passes", "Passes"], ())
 

@@ -1,0 +1,1 @@
+"""The search for leaks in features and folds."""

@@ -1,0 +1,57 @@
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+
+import plframe_eval as pe
+
+pytestmark = pytest.mark.usefixtures("no_charts")
+OPTIONS = {"features": ["x", (2 * pl.col("z")).alias("double")], "target": "y", "folds": pe.kfold(4), "metrics": "mae"}
+GROUPS = "Possible leak: rows with the same “user” share their outcomes across the folds."
+
+
+@pytest.fixture(scope="module")
+def visits():
+    random = np.random.default_rng(0)
+    user = random.integers(0, 100, 600)
+    x, z, noise = random.normal(size=(3, 600))
+    return pl.DataFrame({"user": user, "x": x, "z": z, "y": x + noise + 2 * random.normal(size=100)[user]})
+
+
+def notes_of(cv, words):
+    return words(pe.cv_report(cv)).partition("Notes")[2]
+
+
+def test_a_column_that_no_model_reads_is_named_above_the_scores(visits, words):
+    report = pe.cv_report(pe.cross_validate(visits, pe.Linear(), **OPTIONS))
+    assert report.warnings[0] == GROUPS
+    assert report.tables["leaks"]["kind", "columns"].rows() == [("groups", ["user"])]
+    text = words(report)
+    assert text.index(GROUPS) < text.index("MAE")
+    assert text.index('pe.kfold(group="user")') < text.index("Means over the splits")
+
+
+def test_following_the_advice_leaves_only_a_note(visits, words):
+    cv = pe.cross_validate(visits, pe.Linear(), **OPTIONS | {"folds": pe.kfold(4, group="user")})
+    text = words(pe.cv_report(cv))
+    assert "Possible leak" not in text
+    assert "The search for leaks found none." in text
+
+
+def test_dropped_rows_and_a_model_without_features(visits):
+    patchy = visits.with_columns(y=pl.when(pl.col("z") < 1).then("y"))
+    cv = pe.cross_validate(patchy, pe.Baseline(), target="y", folds=pe.kfold(4), metrics="mae", missing="drop")
+    assert GROUPS in pe.cv_report(cv).warnings
+
+
+def test_the_page_says_what_it_could_not_search(visits, words, tmp_path):
+    path = tmp_path / "visits.parquet"
+    visits.write_parquet(path)
+    cv = pe.cross_validate(pl.scan_parquet(path), pe.Linear(), **OPTIONS)
+    assert GROUPS in pe.cv_report(cv).warnings
+    assert "a stored result does not hold its rows" in notes_of(pickle.loads(pickle.dumps(cv)), words)
+    visits.head(300).write_parquet(path)
+    assert "can no longer be read as it was" in notes_of(cv, words)
+    unordered = pe.cross_validate(visits.lazy().unique(), pe.Linear(), **OPTIONS)
+    assert "saw only the columns that the models read" in notes_of(unordered, words)
