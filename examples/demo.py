@@ -13,14 +13,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 import plframe_eval as pe
 
-FEATURES = ["dep_delay", "hour", "weekday", "distance", "planned_minutes", "carrier", "origin"]
-# A flight that is given longer than is usual on its route can make up for a late start. What is usual is learnt anew
-# from the training rows of each fit.
-STEPS = [
-    pe.Learn(usual_minutes=pl.median("planned_minutes"), by=["origin", "dest"]),
-    pl.col("usual_minutes").fill_null(pl.col("planned_minutes")),
-    (pl.col("planned_minutes") - pl.col("usual_minutes")).alias("slack"),
-]
+FEATURES = ["dep_delay", "hour", "weekday", "distance", "carrier", "origin"]
 MODELS = ["logistic", "trees", "stack"]
 SEARCHED = ["carrier", "origin", "hour", "weekday", "distance"]
 
@@ -39,16 +32,19 @@ def judge_one_score(flights):
 
 
 def compare_models(flights):
-    # The planned flying time, from clock times such as 1545. Nothing here is learned after take-off.
-    planned = [pl.col(time) // 100 * 60 + pl.col(time) % 100 for time in ("sched_dep_time", "sched_arr_time")]
     rows = flights.drop_nulls("late").with_columns(
-        pl.col("carrier", "origin").cast(pl.Categorical),
-        weekday=pl.col("time_hour").dt.weekday(),
-        planned_minutes=(planned[1] - planned[0]) % (24 * 60),
+        pl.col("carrier", "origin").cast(pl.Categorical), weekday=pl.col("time_hour").dt.weekday()
     )
-    logistic = pe.Tuned(pe.Logistic(standardize=True), {"alpha": [1, 100, 10_000]}, metric="log_loss")
+    # The schedule has clock times such as 1545.
+    leaves, lands = (pl.col(time) // 100 * 60 + pl.col(time) % 100 for time in ("sched_dep_time", "sched_arr_time"))
+    steps = [
+        ((lands - leaves) % (24 * 60)).alias("planned_minutes"),
+        # A flight's time in the air is known only once it lands, so each fit learns this from its training rows alone.
+        pe.Learn(air_time_spread=pl.std("air_time"), by="dest"),
+    ]
+    logistic = pe.Tuned(pe.Logistic(standardize=True, missing="impute"), {"alpha": [1, 100, 10_000]}, metric="log_loss")
     trees = HistGradientBoostingClassifier(max_iter=50, learning_rate=0.16, early_stopping=False, random_state=0)
-    models = {"logistic": pe.Pipeline(STEPS, logistic), "trees": pe.Pipeline(STEPS, trees)}
+    models = {"logistic": pe.Pipeline(steps, logistic), "trees": pe.Pipeline(steps, trees)}
     # A weighted mean keeps the probabilities' scale. A logistic model on top would take them for log odds.
     stack = pe.Stack([models, {"blend": pe.Blend()}], passthrough=False)
 
