@@ -147,7 +147,7 @@ class Baseline(Learner[FittedBaseline]):
             rows.note_absent(np.flatnonzero(truth.any(axis=1)).tolist())
         weights = task.weights(frame)
         means = np.average(truth, axis=1, weights=weights)
-        prior = prior_weight(self.prior_rows, weights)
+        prior = prior_weight(self.prior_rows, 1.0 if weights is None else float(weights.mean()))
 
         residuals = pl.DataFrame({str(at): values - means[at] for at, values in enumerate(truth)})
         residual = pl.col(residuals.columns)
@@ -172,9 +172,9 @@ def averaged_rows(frame: pl.DataFrame, task: Task) -> Floats:
     return (task.codes(frame).astype(float) if task.classes else task.numbers(frame))[None]
 
 
-def prior_weight(prior_rows: float, weights: Floats | None) -> float:
+def prior_weight(prior_rows: float, mean_weight: float) -> float:
     """What so many rows of a prior weigh. Weights that average below 1 are shares, so a row has the average weight."""
-    return float(prior_rows) * (1.0 if weights is None else min(float(weights.mean()), 1.0))
+    return float(prior_rows) * min(mean_weight, 1.0)
 
 
 def common_key_type(name: str, trained: pl.DataType, new: pl.DataType) -> pl.DataType:

@@ -130,6 +130,10 @@ class FitRows:
         """How often each of the table's rows at `positions` is among these. The table's mask is not applied."""
         return look_up(self._compact_copies, self.cells.codes[positions])
 
+    def masked_counts(self) -> RowCounts:
+        """How often each of the table's rows is among these, which is never if it takes no part."""
+        return self.counts() if self.table.mask is None else self.counts() * self.table.mask
+
     def size(self) -> int:
         """The number of rows, with repeats."""
         cells = self.cells
@@ -140,7 +144,7 @@ class FitRows:
 
     def positions(self) -> Ints:
         """Their row numbers in the table, ascending and with repeats."""
-        return listed(self._masked_counts())
+        return listed(self.masked_counts())
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         """These columns of the rows, in the order of `positions`."""
@@ -150,7 +154,7 @@ class FitRows:
 
     def to_fit(self, columns: Sequence[str]) -> pl.DataFrame:
         """These columns of the rows as one frame, without the rows of weight zero."""
-        counts = self._masked_counts()
+        counts = self.masked_counts()
         if (weights := self.task.weights(self.table.frame)) is not None:
             counts = counts * (weights > 0)
         if not counts.any():
@@ -228,9 +232,6 @@ class FitRows:
     @cached_property
     def _compact_copies(self) -> RowCounts:
         return self.copies if self.copies.max() > 1 else self.copies > 0
-
-    def _masked_counts(self) -> RowCounts:
-        return self.counts() if self.table.mask is None else self.counts() * self.table.mask
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ fit on other folds: a `FoldShare` is a split, and those of its test rows that ge
 import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,8 +29,10 @@ from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation.pipelines.cross_fitting import FoldShare, shares_of
 from plframe_eval.validation.pipelines.stages import Stage, require_unprotected
 from plframe_eval.validation.pipelines.step import FittedStep, Step
+from plframe_eval.validation.pipelines.summed_folds import can_sum, summed
+from plframe_eval.validation.pipelines.target_mean import KeyGroups, TargetMean
 
-# A step's columns for the table's rows where the mask is true.
+# A step's columns for the table's rows where the mask is true. A step's only piece may have the other rows too.
 _Piece: TypeAlias = tuple[Mask, pl.DataFrame]
 
 # How many bytes of the steps' columns a table keeps for other candidates and models. The latest are kept in any case.
@@ -132,6 +135,8 @@ class Chain(Preparation):
         schema = rows.table.frame.schema
         require_columns(schema, [*stage.step._columns(), *stage.step._training_columns()])
         stage.step._check(schema, rows.task)
+        if (quick := self._from_sums(stage, rows, is_test)) is not None:
+            return quick
         step = _fitted_on(stage.step, rows)
         if not stage.is_cross_fitted:
             return step, [_piece(step, rows.table, is_training | is_test)]
@@ -158,6 +163,19 @@ class Chain(Preparation):
                     f"{listing(differing)}. Make a step of just the part that reads the target, or use pe.TargetMean."
                 )
         return step, [(np.zeros_like(is_training), shape), *pieces]
+
+    def _from_sums(self, stage: Stage, rows: FitRows, is_test: Mask) -> tuple[FittedStep, list[_Piece]] | None:
+        """The same as `_values` in less time, for a target mean whose sums by fold and key are few enough."""
+        step = stage.step
+        if not isinstance(step, TargetMean) or not stage.needs_folds or stage.follows_target:
+            return None
+        rows, shares = enough(self._shares(stage, rows))
+        grouped = partial(KeyGroups.of, pick(rows.table.frame, step._columns()))
+        groups = self.table.cached(("groups", step._columns()), grouped) if stage.is_independent else grouped()
+        if not can_sum(groups, shares):
+            return None
+        fitted, columns = summed(step, groups, rows, shares)
+        return fitted, [(_covered(shares) | is_test, columns)]
 
     def _out_of_fold(self, stage: Stage, rows: FitRows, share: FoldShare) -> _Piece:
         """The values of a share's rows, from a fit that has seen none of their targets, in any column."""

@@ -6,6 +6,7 @@ any classes.
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -15,9 +16,34 @@ from plframe_eval.inputs.values import require_number
 from plframe_eval.models.baseline import averaged_rows, prior_weight
 from plframe_eval.models.data.table import pick, side_by_side
 from plframe_eval.models.data.task import Task
-from plframe_eval.splits import codes
+from plframe_eval.splits.codes import Codes, Floats, encode, encode_rows
 from plframe_eval.validation.pipelines.lookup import Lookup
 from plframe_eval.validation.pipelines.step import Step, key_names
+
+
+@dataclass(frozen=True, eq=False)
+class KeyGroups:
+    """The distinct `keys` of some rows, and in `codes` each row's position among them."""
+
+    codes: Codes
+    keys: pl.DataFrame
+
+    @classmethod
+    def of(cls, keys: pl.DataFrame) -> Self:
+        """The groups of these rows of keys. Nulls are equal."""
+        first = keys.to_series()
+        if keys.width == 1 and (first.dtype.is_integer() or first.dtype == pl.String) and not first.has_nulls():
+            # Some of Polars' methods would take a name such as `^x$` for a pattern.
+            codes, distinct = encode(first.alias(""))
+            return cls(codes, distinct.alias(first.name).to_frame())
+        codes, count = encode_rows(keys.get_columns())
+        a_row_of_group = np.empty(count, np.intp)
+        a_row_of_group[codes] = np.arange(len(codes))
+        return cls(codes, side_by_side(key.gather(a_row_of_group) for key in keys))
+
+    @property
+    def count(self) -> int:
+        return self.keys.height
 
 
 @dataclass(frozen=True)
@@ -80,20 +106,25 @@ class TargetMean(Step):
         return [f"{name}_{label}" for label in task.class_names] if task.is_multiclass else [name]
 
     def _fit(self, training: pl.DataFrame, task: Task) -> Lookup:
-        truth = averaged_rows(training, task)
+        groups = KeyGroups.of(pick(training, self._columns()))
         weights = task.weights(training)
-        overall = np.average(truth, axis=1, weights=weights)
-        prior = prior_weight(self.prior_rows, weights)
-
-        keys = pick(training, self._columns())
-        groups, n_groups = codes.encode_rows(keys.get_columns())
-        a_row_of_group = np.empty(n_groups, np.intp)
-        a_row_of_group[groups] = np.arange(len(groups))
         # NumPy adds in the order of the rows, so the sums do not depend on the number of threads.
-        sizes = np.bincount(groups, weights)
-        sums = np.array([np.bincount(groups, values if weights is None else values * weights) for values in truth])
-        means = (sums + prior * overall[:, None]) / (sizes + prior)
-        table = side_by_side([*(key.gather(a_row_of_group) for key in keys), *map(pl.Series, self._made(task), means)])
+        sizes = np.bincount(groups.codes, weights).astype(float)
+        weighted = averaged_rows(training, task) * (1 if weights is None else weights)
+        sums = np.array([np.bincount(groups.codes, values) for values in weighted], float)
+        return self._lookup(groups.keys, *self._means(sums, sizes, training.height), task)
+
+    def _means(self, sums: Floats, sizes: Floats, n_rows: float) -> tuple[Floats, Floats]:
+        """For each column to make, each key's value and the overall mean. `sums` has a row for each such column."""
+        total = float(sizes.sum())
+        overall = sums.sum(axis=1) / total
+        prior = prior_weight(self.prior_rows, total / n_rows)
+        means = np.repeat(overall[:, None], len(sizes), axis=1)
+        np.divide(sums + prior * means, sizes + prior, out=means, where=sizes > 0)
+        return means, overall
+
+    def _lookup(self, keys: pl.DataFrame, means: Floats, overall: Floats, task: Task) -> Lookup:
+        table = side_by_side([*keys, *map(pl.Series, self._made(task), means)])
         return Lookup(self._columns(), table, tuple(overall.tolist()))
 
     def _next_task(self, task: Task, made: Sequence[str]) -> Task:
