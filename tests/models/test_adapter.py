@@ -1,3 +1,4 @@
+import pickle
 import sys
 from dataclasses import dataclass
 
@@ -112,3 +113,34 @@ def test_annotations_may_name_what_only_a_type_checker_imports():
     for model in (Annotated(), AnnotatedEstimator()):
         cv = pe.cross_validate(frame, model, features="x", target="y", folds="fold", sample_weight="w", metrics="mae")
         assert cv.predictions["prediction"].to_list() == [6, 6, 3, 3]
+
+
+DERIVED = [pl.col("x").log(), (pl.col("x") * pl.col("z")).alias("both")]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        pe.Linear(),
+        pe.Tuned(pe.Ridge(), {"alpha": [1, 2]}, metric="mse"),
+        pe.Stack([{"line": pe.Ridge()}, {"top": pe.Ridge()}]),
+        pe.Pipeline([pl.col("x") * 2], pe.Ridge()),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_fitted_model_computes_the_features_that_were_expressions(model):
+    frame = pl.select(
+        x=pl.int_range(1, 21) / 2, z=pl.int_range(20) % 3, y=pl.int_range(20) * 7 % 5, f=pl.int_range(20) % 4
+    )
+    computed = frame.with_columns(DERIVED)
+    expected = model.fit(computed, features=["x", "both"], target="y", folds="f").predict(computed)["prediction"]
+    fitted = pickle.loads(pickle.dumps(model.fit(frame, features=DERIVED, target="y", folds="f")))
+    new = frame.select("x", "z")
+    assert fitted.predict(new).equals(new.with_columns(expected))
+    assert fitted.predict(new.lazy()).collect().equals(new.with_columns(expected))
+    if isinstance(model, pe.Linear):
+        assert new.select(fitted.expr).to_series().equals(expected)
+    if isinstance(model, pe.Tuned):
+        assert fitted.model.predict(new)["prediction"].equals(expected)
+    with pytest.raises(pe.InputError, match='no column "z"'):
+        fitted.predict(new.drop("z"))

@@ -1,5 +1,6 @@
-"""No row is scored by a model that it helped to fit, stop, calibrate or select, for every scheme and nesting."""
+"""No row is scored by a model that it helped to fit, stop, calibrate, select or make features for."""
 
+import dataclasses
 import functools
 import itertools
 
@@ -12,6 +13,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 import plframe_eval as pe
 from plframe_eval.splits.plans.plan import numbered
 from plframe_eval.splits.plans.resolve import resolve
+from plframe_eval.validation.pipelines import pipeline
+from plframe_eval.validation.pipelines.chain import Chain
+from plframe_eval.validation.pipelines.stages import stages_of
 
 ROWS = 240
 RNG = np.random.default_rng(0)
@@ -39,6 +43,10 @@ OTHER_SCHEMES = {"five groups": pe.kfold(5, group="user"), "holdout": pe.holdout
 # Intervals from the rows take longer than the fits here.
 QUICK = {"target": "y", "method": "nadeau_bengio"}
 LOG = []
+# A traced feature's value is a position here: of the rows that it was learnt from, through any earlier steps too.
+TRACES = []
+# The rows whose targets gave some training rows a feature, and those training rows.
+OUT_OF_FOLD = []
 
 
 class Recorder(HistGradientBoostingClassifier):
@@ -49,18 +57,41 @@ class Recorder(HistGradientBoostingClassifier):
         self.early_stopping, self.n_iter_no_change = early_stopping, n_iter_no_change
 
     def fit(self, x, y, X_val=None, **_):
-        self.seen_, self.classes_, self.validation_score_ = ids(x), np.unique(y), [0, 1]
-        LOG.append((self.seen_, None if X_val is None else ids(X_val)))
+        self.seen_, self.classes_, self.validation_score_ = ids(x) | traced(x), np.unique(y), [0, 1]
+        LOG.append((self.seen_, None) if X_val is None else (self.seen_ | traced(X_val), ids(X_val)))
+        for name in {"encoded", "again"} & set(x.columns):
+            for [trace], rows in x.group_by(name):
+                OUT_OF_FOLD.append((TRACES[int(trace)], ids(rows)))
         return self
 
     def predict_proba(self, x):
-        LOG.append((self.seen_, ids(x)))
+        LOG.append((self.seen_ | traced(x), ids(x)))
         p = 1 / (1 + np.exp(-self.slope * x["x"].to_numpy()))
         return np.column_stack([1 - p, p])
 
 
 def ids(frame):
     return set(map(int, frame["id"].to_list()))
+
+
+def traced(frame):
+    """The rows that the frame's traced features were learnt from."""
+    names = {"encoded", "again", "typical"} & set(frame.columns)
+    return set().union(*(TRACES[int(trace)] for name in names for trace in frame[name].unique()))
+
+
+def tracing(name, *columns):
+    """A step that reads these columns, and makes a traced feature."""
+
+    def trace(rows):
+        rows = rows.struct.unnest()
+        TRACES.append(frozenset(ids(rows) | traced(rows)))
+        return len(TRACES) - 1
+
+    return pe.Learn(pl.struct("id", *columns).map_batches(trace, pl.Int64, returns_scalar=True).alias(name))
+
+
+ENCODED, TYPICAL, AGAIN = tracing("encoded", "y"), tracing("typical", "x"), tracing("again", "encoded")
 
 
 def nestings(leaf, grid):
@@ -97,6 +128,22 @@ WHOLE_JOB = WRAPPERS["Calibrated"](pe.Tuned(STOPPED, {"slope": [1, 2]}, metric="
 EVERY_SPLIT = nestings(Recorder(), {"slope": [1, 2]}) | {"stopped": pe.EarlyStopped(Recorder(), inner="cv")}
 DEEP = ("tuned in a threshold", "three layers")
 RECORDED = ONE_LEVEL | PAIRS | EVERY_SPLIT | {"whole job": WHOLE_JOB}
+PIPED = pe.Pipeline([TYPICAL, ENCODED], Recorder())
+AROUND = {f"steps around {name}": pe.Pipeline(PIPED.steps, model) for name, model in ONE_LEVEL.items()}
+INSIDE = {f"steps inside {name}": wrap(PIPED) for name, wrap in (WRAPPERS | {"EarlyStopped": pe.EarlyStopped}).items()}
+CHAINED = {
+    "a step of a step": pe.Pipeline([ENCODED, AGAIN], Recorder()),
+    "a pipeline of a pipeline": pe.Pipeline([ENCODED], pe.Pipeline([AGAIN], Recorder())),
+    "steps around every split": pe.Pipeline(PIPED.steps, EVERY_SPLIT["tuned"]),
+}
+DEEP_STEPS = {
+    "steps around the whole job": pe.Pipeline(PIPED.steps, PAIRS["Calibrated(EarlyStopped)"]),
+    "steps around a calibrated member": pe.Pipeline(PIPED.steps, PAIRS["Blend(Calibrated)"]),
+    "steps around an upper layer": pe.Pipeline(PIPED.steps, pe.Stack([{"a": Recorder()}, {"b": ONE_LEVEL["Tuned"]}])),
+    "a step of a step around": pe.Pipeline([ENCODED, AGAIN], ONE_LEVEL["Tuned"]),
+    "steps on both sides": pe.Pipeline([ENCODED], WRAPPERS["Tuned"](pe.Pipeline([AGAIN], Recorder()))),
+}
+RECORDED |= {"steps": PIPED} | AROUND | INSIDE | CHAINED | DEEP_STEPS
 # Cold start has many splits, and several schemes have only one fold to spare.
 CASES = [
     *itertools.product(SCHEMES, ["plain", *ONE_LEVEL]),
@@ -104,6 +151,10 @@ CASES = [
     *itertools.product(["groups", "gap"], DEEP),
     *itertools.product(["groups", "gap"], PAIRS),
     *itertools.product(["five groups", "forward", "gap", "backtest"], ["whole job"]),
+    *itertools.product(sorted(SCHEMES.keys() - {"dev"}), ["steps"]),
+    *itertools.product(["groups", "gap"], [*AROUND, *INSIDE, *CHAINED]),
+    *itertools.product(["backtest", "bootstrap", "purged"], ["steps around Tuned", "a step of a step"]),
+    *itertools.product(["five groups", "gap"], DEEP_STEPS),
 ]
 
 
@@ -120,6 +171,7 @@ def splits_of(scheme, *numbers):
 def leaks(model, folds, tests):
     """The test rows that some fit of their split saw, or that any model scored before the split's last fit."""
     LOG.clear()
+    OUT_OF_FOLD.clear()
     cv = pe.cross_validate(FRAME, model, features=["id", "x"], folds=folds, metrics="brier", **QUICK)
     log, found = list(LOG), set()
     for test in tests:
@@ -130,6 +182,7 @@ def leaks(model, folds, tests):
         found |= test & set().union(*(seen | (scored or set()) for seen, scored in entries[:first]))
         found |= set().union(*(seen & scored for seen, scored in entries if scored))
     assert not log
+    found |= set().union(*(sources & rows for sources, rows in OUT_OF_FOLD))
     assert cv.predictions.height == sum(map(len, tests))
     return found
 
@@ -148,12 +201,30 @@ def test_the_recorder_catches_a_leak():
     assert len(leaks(StopsOnATestRow(), *splits_of("kfold"))) == 4
 
 
+def in_sample(*arguments, **options):
+    return [dataclasses.replace(stage, is_cross_fitted=False) for stage in stages_of(*arguments, **options)]
+
+
+@pytest.mark.parametrize(
+    ("nesting", "owner", "name", "fault"),
+    [
+        ("steps", pipeline, "stages_of", in_sample),
+        ("steps around Tuned", Chain, "redone", lambda _, training: training),
+        ("a step of a step", Chain, "redone", lambda _, training: training),
+    ],
+    ids=["no step is cross-fitted", "an inner model keeps the features", "a later step keeps the features"],
+)
+def test_the_recorder_catches_a_leak_through_a_step(nesting, owner, name, fault, monkeypatch):
+    monkeypatch.setattr(owner, name, fault)
+    assert leaks(RECORDED[nesting], *splits_of("groups", 0, -1))
+
+
 @pytest.mark.parametrize(("scheme", "nesting"), CASES)
 def test_no_row_is_scored_by_a_model_that_saw_it(scheme, nesting):
     # Each wrapper meets every split. The nestings meet the two ends, where folds run out, wrap round and share fits.
     numbers = () if nesting in ("plain", *ONE_LEVEL) else (0, -1)
     assert not leaks(RECORDED[nesting], *splits_of(scheme, *numbers))
-    for seen, scored in {(frozenset(seen), frozenset(scored)) for seen, scored in LOG if scored is not None}:
+    for seen, scored in {(frozenset(seen), frozenset(scored)) for seen, scored in LOG + OUT_OF_FOLD if scored}:
         train, test = ({name: values[list(rows)] for name, values in COLUMNS.items()} for rows in (seen, scored))
         if scheme in ("groups", "five groups", "repeats", "cold start", "bootstrap"):
             assert not set(train["user"]) & set(test["user"])
@@ -170,6 +241,8 @@ def test_no_row_is_scored_by_a_model_that_saw_it(scheme, nesting):
 def test_inner_folds_split_only_the_training_rows():
     stack = pe.Stack([{"a": RECORDED["tuned"]}, {"b": Recorder()}], inner_folds=pe.kfold(3))
     assert not leaks(stack, *splits_of("holdout"))
+    for scheme in ("holdout", "dev"):
+        assert not leaks(pe.Pipeline(PIPED.steps, STOPPED, inner_folds=pe.kfold(3)), *splits_of(scheme))
 
 
 @pytest.mark.parametrize("scheme", ["groups", "gap", "bootstrap"])
@@ -178,6 +251,8 @@ def test_a_test_folds_targets_do_not_move_its_predictions(scheme):
     models = nestings(pe.Logistic(1, standardize=True), {"alpha": [0.1, 3, 100]})
     models["ridge"] = pe.Tuned(pe.Ridge(standardize=True), {"alpha": [0.1, 3, 100]}, metric="mse")
     models["baseline"] = pe.Baseline(by="item")
+    steps = [pe.TargetMean("item"), pe.Learn(spread=pl.std("x")), pl.col("x") / pl.col("spread")]
+    models["pipeline"] = pe.Pipeline(steps, models["ridge"])
     for name in [*DEEP, *["dev", "blend"] * (scheme != "groups")]:
         del models[name]
     folds, tests = splits_of(scheme, 0, 1)

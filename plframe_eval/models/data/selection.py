@@ -100,8 +100,7 @@ def require_row_wise(schema: pl.Schema, features: Sequence[Column], options: Seq
     for column in filter(reads_other_rows, options):
         raise InputError(
             f"the metric's option {show(name_of(column))} may read other rows, as naive_error or a mean does, and so "
-            "learn from test rows. Compute it from rows that no split tests, such as those before the first origin, "
-            "add it as a column, and pass that column's name."
+            "learn from test rows. Wrap it in pe.Learn(..., by=), which takes it from each split's training rows."
         )
 
 

@@ -70,7 +70,7 @@ class Pipeline(OneModel[FittedPipeline]):
 
     See Also
     --------
-    Learn, TargetMean : Steps that learn by key.
+    Learn, TargetMean, Lag : Steps that learn by key.
 
     Examples
     --------
@@ -154,10 +154,7 @@ class Pipeline(OneModel[FittedPipeline]):
         """Refuse what can be refused before the steps have made their columns."""
         task = rows.task
         model = self._held[0]
-        of_model = list(map(name_of, model._traits().columns or ()))
-        for name in target_columns(task).intersection(of_model):
-            raise InputError(f"{show(name)} holds the target, so no key, query or expression may read it.")
-        require_fair(self._labelled, rows, self._protected(rows))
+        self._require_fair(rows)
 
         # In a stack's upper layer or another pipeline, the columns from below are not there yet.
         schema = rows.table.frame.schema
@@ -172,10 +169,17 @@ class Pipeline(OneModel[FittedPipeline]):
                     step._check(schema, task)
             known.update(dict.fromkeys(step._made(task), pl.Null()))
             is_complete = is_complete and not step._uses_features
-        if not of_model:
+        if not model._traits().columns:
             # As in a stack, a prediction without columns tells the model that its features are yet to come.
             featureless = replace(task, features=(), predictions=(("", ()),))
             model._check(replace(rows, table=replace(rows.table, task=featureless)))
+
+    def _require_fair(self, rows: FitRows) -> None:
+        """Refuse steps or a model that would read a row's own target."""
+        of_model = list(map(name_of, self._held[0]._traits().columns or ()))
+        for name in target_columns(rows.task).intersection(of_model):
+            raise InputError(f"{show(name)} holds the target, so no key, query or expression may read it.")
+        require_fair(self._labelled, rows, self._protected(rows), of_model)
 
     def _count_fits(self, rows: FitRows) -> int | Shortage:
         """The model's fits. Those of the steps are not counted, but they may lack folds too."""
@@ -187,7 +191,8 @@ class Pipeline(OneModel[FittedPipeline]):
     def _fit(self, rows: FitRows) -> FittedPipeline:
         """Fit the steps, and the model on the rows with their columns."""
         links: list[Link] = []
-        require_fair(self._labelled, rows, self._protected(rows))
+        # A model around this one may have added columns since the check.
+        self._require_fair(rows)
         if self._steps:
             links, rows = self._chain(rows).fitted(rows)
         if self.features is not None:

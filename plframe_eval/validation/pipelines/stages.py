@@ -64,16 +64,23 @@ def stages_of(steps: Mapping[str, Step], rows: FitRows, *, model_learns: bool) -
     return stages
 
 
-def require_fair(steps: Mapping[str, Step], rows: FitRows, protected: Collection[str]) -> None:
-    """Refuse a step that takes a row's own target into that row's features, or that replaces a `protected` column."""
+def require_fair(steps: Mapping[str, Step], rows: FitRows, protected: Collection[str], of_model: Iterable[str]) -> None:
+    """Refuse a step that takes a row's own target into that row's features, or that replaces a `protected` column.
+
+    `of_model` are the columns that the model reads beside its features.
+    """
     task = rows.task
     derived = {name_of(column): column for column in rows.table.derived}
-    read = roots(derived.get(name, name) for name in task.features)
+    read = roots(derived.get(name, name) for name in [*task.features, *of_model])
+    # Another model of the call may have a feature that is computed under the name of one of the frame's columns.
+    hidden = (derived.keys() & rows.table.input.collect_schema()) - {*task.features, *task.outcome}
     for label, step in steps.items():
         with concerning(label):
             for name in target_columns(task).intersection(step._columns()):
                 remedy = "Choose another key." if step._learns else "Read it in an aggregate of pe.Learn instead."
                 raise InputError(f"{show(name)} holds the target, which is not known when predicting. {remedy}")
+            for name in hidden.intersection([*step._columns(), *step._training_columns()]):
+                raise InputError(f"two different columns are called {show(name)}. Rename one with .alias().")
             read.update(step._columns())
             if task.sources and step._columns() and set(task.sources) <= read:
                 raise InputError(
