@@ -154,7 +154,7 @@ def runs(frame, x, folds):
     options = {"features": FEATURES, "target": "label", "folds": "fold", "metrics": "log_loss"}
     models = {"trees": LGBMClassifier(n_estimators=20, verbose=-1, random_state=0)}
     y = frame["label"].to_numpy()
-    plain, trees = best_time(lambda: pe.cross_validate(frame, models, **options), repeats=1)
+    plain, trees = best_time(lambda: pe.cross_validate(frame, models, **options), repeats=2, budget=30)
     with tempfile.TemporaryDirectory() as folder:
         stored = partial(pe.cross_validate, frame, models, storage=folder, **options)
         first, _ = best_time(stored, repeats=1)

@@ -24,7 +24,7 @@ from plframe_eval.splits.plans.plan import Cells, Plan
 from plframe_eval.uncertainty.variance.units import UNIT
 from plframe_eval.validation.assembly import Predicted, for_every_split, params_table, scored_together
 from plframe_eval.validation.dependence import Dependence
-from plframe_eval.validation.result import CrossValidation
+from plframe_eval.validation.result import JOB_COLUMNS, CrossValidation
 from plframe_eval.validation.runs.kept_models import KeptModels
 from plframe_eval.validation.runs.row_checksums import RowChecksums
 from plframe_eval.validation.setting import Audit, Setting
@@ -81,7 +81,7 @@ def combine(*results: CrossValidation) -> CrossValidation:
     return replace(
         result,
         params=params_table(choices),
-        timings=pl.concat(cv.timings for cv in results),
+        timings=pl.concat(map(_timings, results)),
         train_scores=_in_order(pl.concat(train_scores), setting) if train_scores else None,
         _kept=_joint_models([cv._kept for cv in results if cv._kept is not None]),
     )
@@ -319,6 +319,14 @@ def _with_columns_of(frame: pl.DataFrame, test_rows: pl.DataFrame) -> pl.DataFra
     numbered = test_rows.select(_KEYS).with_row_index("position")
     positions = frame.select(_KEYS).join(numbered, on=_KEYS, how="left", maintain_order="left")["position"]
     return side_by_side([*frame, *(column.gather(positions) for column in lacking)])
+
+
+def _timings(cv: CrossValidation) -> pl.DataFrame:
+    """Its `timings`, by which a report knows the finished fits. Those of release 0.1.0, which had none, are null."""
+    if not cv.timings.is_empty():
+        return cv.timings
+    fits = cv.predictions.select(list(JOB_COLUMNS)).unique(maintain_order=True)
+    return pl.concat([cv.timings, fits], how="diagonal")
 
 
 def _in_order(scores: pl.DataFrame, setting: Setting) -> pl.DataFrame:

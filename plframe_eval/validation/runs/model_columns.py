@@ -32,18 +32,22 @@ def out_of_fold_table(predictions: pl.DataFrame, setting: Setting) -> pl.DataFra
             f"oof has its own column {show(name)}, so it has no room for the model of that name. Give the model "
             "another name, or find it in .predictions."
         )
-    tested = pick(predictions, ["row", target]).unique("row").sort("row")
-    fields = fields_of(predictions[PREDICTION])
-    numbered = pl.DataFrame({str(at): field for at, field in enumerate(fields)})
-    numbered = numbered.with_columns(predictions["row"], predictions["model"])
-    columns = []
+    height = setting.plan.height
+    # For each input row, where one of its predictions is. Any of them has its target.
+    places = np.full(height, -1)
+    places[predictions["row"].to_numpy()] = np.arange(predictions.height)
+    is_tested = places >= 0
+    columns = pick(predictions, ["row", target])[places[is_tested]].get_columns()
     for name in setting.features:
-        of_model = numbered.filter(model=name).drop("model")
-        if of_model["row"].n_unique() < of_model.height:
-            of_model = of_model.group_by("row").mean()
-        means = tested.select("row").join(of_model, on="row", how="left", maintain_order="left").drop("row")
-        columns.append(_as_column(means, predictions.schema[PREDICTION]).alias(name))
-    return side_by_side([*tested, *columns])
+        of_model = pick(predictions, ["row", PREDICTION]).filter(predictions["model"] == name)
+        rows = of_model["row"].to_numpy().astype(np.int64)
+        n_tests = np.bincount(rows, minlength=height)[is_tested]
+        means = {}
+        for at, field in enumerate(fields_of(of_model[PREDICTION])):
+            totals = np.bincount(rows, field.to_numpy(), height)[is_tested]
+            means[str(at)] = totals / np.where(n_tests > 0, n_tests, np.nan)
+        columns.append(_as_column(pl.DataFrame(means, nan_to_null=True), predictions.schema[PREDICTION]).alias(name))
+    return side_by_side(columns)
 
 
 def with_mean_predictions(frame: Frame, kept: KeptModels, setting: Setting, prefix: str) -> pl.DataFrame | pl.LazyFrame:

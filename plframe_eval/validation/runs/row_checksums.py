@@ -5,6 +5,7 @@ are in pickles, so they depend on the values alone, and not on a version of Pola
 """
 
 import zlib
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -21,7 +22,8 @@ class RowChecksums:
     """The checksums of a call's `Table`. Of rows in memory they are made when first asked for, as most never are."""
 
     def __init__(self, table: Table) -> None:
-        self._table = table
+        # A copy, so that the result does not hold on to all that the fits have cached.
+        self._table = replace(table)
         if table.is_streamed:
             # The files may change later, so they are read now, and for speed only the outcome is.
             self.outcome = _of_outcome(table)

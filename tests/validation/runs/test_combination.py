@@ -40,8 +40,8 @@ def assert_same(actual, expected):
     assert actual.timings["model", "split"].equals(expected.timings["model", "split"])
 
 
-def stored(name):
-    path = Path(__file__).parents[2] / "releases" / "89a1ecb.pickle.gz"
+def stored(name, release="89a1ecb"):
+    path = Path(__file__).parents[2] / "releases" / f"{release}.pickle.gz"
     return pickle.loads(pickle.loads(gzip.decompress(path.read_bytes()))["validation", name][0])
 
 
@@ -210,6 +210,8 @@ def test_a_result_of_release_89a1ecb_combines_where_its_rows_can_be_checked():
     assert_frame_equal(combined.summary.remove(model="base"), whole.summary.remove(model="base"))
     assert_frame_equal(combined.compare(baseline="tuned").tail(2), whole.compare(baseline="tuned").tail(2))
     assert_frame_equal(pe.combine(stored("groups")).compare(), stored("groups").compare())
+
+    assert not any("failed" in warning for warning in pe.cv_report(pe.combine(stored("groups", "0.1.0"), new)).warnings)
 
     flipped = pe.cross_validate(OLD.with_columns(~pl.col("y")), GaussianNB(), folds=folds, **options)
     with pytest.raises(pe.InputError, match='different values in "y"'):

@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import ModuleType
 
@@ -368,6 +369,20 @@ def test_the_fits_of_a_cluster_are_stored(client, refits, path):
     expected = validated({"m": Ridge()}, storage=path, client=client, **options)
     assert refits({"m": Ridge()}, **options) == []
     assert_same(validated({"m": Ridge()}, storage=path, client=client, **options), expected)
+
+
+def test_own_code_on_a_cluster_is_checked_there(client, path, fitted):
+    model = make_pipeline(FunctionTransformer(lambda x: x * 2), Ridge())
+    expected = validated({"m": model}, storage=path, client=client, keep_models=True)
+    fitted.clear()
+    assert_same(validated({"m": model}, storage=path, client=client, keep_models=True), expected)
+    assert fitted == [2]
+
+
+def test_several_calls_make_a_new_file_at_once(path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda alpha: validated(pe.Ridge(alpha), storage=path), [1, 1, 2, 3]))
+    assert sql(path, "SELECT count(*) FROM plframe_eval_fits") == [(9,)]
 
 
 SCRIPT = """
