@@ -150,7 +150,7 @@ def test_a_backtest_takes_its_scale_from_before_the_first_origin():
     frame = frame.with_columns(y=pl.col("day") ** 2 * (pl.col("route") + 1), guess=0)
     task = {"target": "y", "folds": pe.forward_splits("day", last=1)}
     leaking = pe.metric("mase", scale=pe.naive_error("y", order_by="day").over("route"))
-    with pytest.raises(pe.InputError, match="before the first origin"):
+    with pytest.raises(pe.InputError, match=r"Wrap it in pe\.Learn"):
         pe.cross_validate(frame, pl.col("guess"), metrics=leaking, **task)
     past = pl.when(pl.col("day") < 9).then("y")
     frame = frame.with_columns(naive=pe.naive_error(past, order_by="day", missing="drop").over("route"))

@@ -89,6 +89,7 @@ def test_inner_folds_leave_dev_rows_to_the_model_and_may_not_mix_groups():
     model = pe.Pipeline([LATEST], pe.Tuned([spy], metric="mae"), inner_folds=pe.kfold(3))
     model.fit(FRAME, target="y", folds=DEV)
     assert [frame["id"].to_list() for frame in spy.asked] == [FRAME.filter(DEV == "dev")["id"].to_list()]
-    assert [frame["n"].unique().to_list() for frame in [*spy.fitted_on, *spy.asked]] == [[40], [60], [60]]
+    assert [frame["n"].unique().to_list() for frame in (spy.fitted_on[0], spy.asked[0])] == [[40], [60]]
+    assert spy.fitted_on[1].height == 90
     with pytest.raises(pe.InputError, match="puts a group on both sides"):
         pe.cross_validate(FRAME, model, target="y", folds=pe.kfold(4, group="zip"), metrics="mae")
