@@ -72,7 +72,8 @@ def not_plain_numbers(frame: pl.DataFrame) -> list[str]:
 class Booster:
     """A booster that encodes its features and labels. Any attribute that it lacks is the booster's.
 
-    If it `encodes` nothing, it only refuses a frame that would abort LightGBM. Its fields are in users' pickles.
+    If it `encodes` nothing, it is only a check: it refuses, or casts to Float64, the columns that would abort LightGBM.
+    Its fields are in users' pickles.
     """
 
     # If set, it is handed the booster's `fit` with the training rows bound, and calls it with options of its own.

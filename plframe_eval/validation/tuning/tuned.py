@@ -248,13 +248,13 @@ class Tuned(Wrapper[FittedTuned]):
         """The most fits that the search and the refit can take."""
         if not self._is_open_ended:
             return super()._count_fits(rows)
-        # Candidates that are yet to be found count as the dearest, and as sharing nothing with other outer splits.
+        # Candidates yet to be found count as the one with most fits, and as sharing nothing with other outer splits.
         if isinstance(inner := self._split(rows.counting(shares=False)), Shortage):
             return inner
         rows, splits = inner
         most = int(min(self._most, ENDLESS))
         trainings = [enough(rows.planned(split)) for split in splits]
-        return combined(lambda counts: most * sum(counts[:-1]) + counts[-1], map(self._dearest, [*trainings, rows]))
+        return combined(lambda counts: most * sum(counts[:-1]) + counts[-1], map(self._most_fits, [*trainings, rows]))
 
     def _fit(self, rows: FitRows) -> FittedTuned:
         """Search, pick the winner, and refit it on all the rows."""

@@ -183,14 +183,14 @@ class Calibrated(OneModel[FittedCalibrated]):
 
     def _learnt(self, rows: FitRows) -> tuple[FitRows, Calibration]:
         """The rows with their inner folds settled, and the map that their out-of-fold scores give."""
-        rows, tests, tested, values, weights = self._out_of_fold(rows, "calibrating")
-        truth = rows.task.indicators(tested)
-        fits = np.arange(len(tests)).repeat([test.size() for test in tests])
+        rows, tests, outcomes, values, weights = self._out_of_fold(rows, "calibrating")
+        truth = rows.task.indicators(outcomes)
+        split_of_row = np.arange(len(tests)).repeat([test.size() for test in tests])
         kept = weights > 0
         if len(values) > 1:
             # A fit gives 0 throughout to a class that it has not seen. The refit will have seen it, so such rows go.
-            has_seen = np.array([np.bincount(fits, of_class != 0) > 0 for of_class in values])
-            kept &= has_seen[truth.argmax(axis=0), fits]
+            has_seen = np.array([np.bincount(split_of_row, of_class != 0) > 0 for of_class in values])
+            kept &= has_seen[truth.argmax(axis=0), split_of_row]
         values = values[:, kept]
         truth = truth[:, kept]
         if truth.any(axis=1).sum() < 2:
@@ -199,5 +199,11 @@ class Calibrated(OneModel[FittedCalibrated]):
             raise InputError("some of the scores to calibrate are infinite.")
         may_be_probabilities = all(output.by_class and output.scale == "value" for output in super()._traits().outputs)
         return rows, learn_calibration(
-            self.method, values, truth[-len(values) :], weights[kept], fits[kept], may_be_probabilities, rows.notes
+            self.method,
+            values,
+            truth[-len(values) :],
+            weights[kept],
+            split_of_row[kept],
+            may_be_probabilities,
+            rows.notes,
         )

@@ -145,10 +145,10 @@ class Thresholded(OneModel[FittedThresholded]):
             truth = pl.concat(map(scorer.truth_of, tests))
         score = unused_name("score", truth.columns)
         # A cost that is an expression has been computed into a column of the table, where its metric must read it.
-        goal, *limited = map(reading_table, self._metrics)
-        limits: dict[str, Any] = {
-            kind: {limited.pop(0): limit for limit in limits.values()} for kind, limits in self._limits.items()
-        }
+        goal = reading_table(self._metrics[0])
+        limits: dict[str, Any] = {}
+        for kind, by_metric in self._limits.items():
+            limits[kind] = {reading_table(resolve_metrics(metric)[0]): limit for metric, limit in by_metric.items()}
         best = best_threshold(
             task.target,
             score,

@@ -73,9 +73,9 @@ class Wrapper(Learner[F]):
         if isinstance(inner := self._split(rows), Shortage):
             return inner
         rows, n_fits = inner
-        return combined(sum, [*n_fits.values(), self._dearest(rows)])
+        return combined(sum, [*n_fits.values(), self._most_fits(rows)])
 
-    def _dearest(self, rows: FitRows) -> int | Shortage:
+    def _most_fits(self, rows: FitRows) -> int | Shortage:
         """The most fits that one of the held models takes on these rows."""
         return combined(max, (learner._count_fits(rows) for learner in self._held))
 
