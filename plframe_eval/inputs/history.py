@@ -1,8 +1,8 @@
 """Looking back in a series by the clock: the latest value that is a whole number of spans before a time.
 
 A span cuts time into numbered *cycles*, and a time's *phase* is its place in its cycle. With "7d", the cycle is a week
-and the phase is a weekday and a time of day. So two times are whole spans apart if they have the same phase, and
-looking back is an as-of join on the cycle. The frames here have the columns `series`, which numbers it, and `time`.
+and the phase is a weekday and a time of day. So two times are whole spans apart if they have the same phase. A *slot*
+numbers the phases and cycles that occur. Frames of rows have the columns `series`, which is a number, and `time`.
 """
 
 import re
@@ -23,8 +23,16 @@ _UNITS: dict[Literal["elapsed", "wall", "months"], dict[str, int]] = {
 # Fractions are rounded to this many ticks, so that 0.1 + 0.2 is 0.3. Minutes, hours, weeks and tenths all divide it.
 _TICKS = 2**10 * 3**3 * 5**3 * 7
 _LONGEST_MONTH = 31
-_TRACK = ["series", "phase"]
-_PLACE = [*_TRACK, "cycle"]
+_PLACE = ["phase", "cycle"]
+
+
+class History(NamedTuple):
+    """The values of some series, in an order in which a binary search finds the latest one of a phase."""
+
+    # `phase, cycle, slot, first_slot`, in that order. The last is the first slot that has the same phase.
+    slots: pl.DataFrame
+    # The `position` of each series and slot that has any row, ascending, and the values there.
+    entries: pl.DataFrame
 
 
 class _Stride(NamedTuple):
@@ -40,58 +48,79 @@ def require_every(every: Span) -> None:
     _stride(every)
 
 
-def history_of(rows: pl.DataFrame, values: Sequence[str], every: Span) -> pl.DataFrame:
-    """A table for `looked_back` of these rows' `values`. Rows of one time give their mean, by any column `weight`."""
-    placed = rows.hstack(_placed(rows["time"], every))
+def history_of(rows: pl.DataFrame, values: Sequence[str], every: Span) -> History:
+    """These rows' `values`, for `looked_back`. Rows of one series and time give their mean, by any column `weight`."""
+    placed = _placed(rows["time"].unique(), every)
     if _stride(every).clock == "months":
         # A month before 30 March is 28 February, so a month's last day also stands for the days that it lacks.
         last_day = pl.when("ends_month").then(_LONGEST_MONTH).otherwise("day")
         placed = placed.with_columns(on_day=pl.int_ranges("day", last_day + 1)).explode("on_day", empty_as_null=False)
         placed = placed.with_columns(_on_day(pl.col("on_day")))
-    if placed.select(pl.struct(_PLACE).n_unique()).item() < placed.height:
-        weight = pl.col("weight") if "weight" in rows else pl.col(values[0]).is_not_null()
-        placed = placed.group_by(_PLACE).agg((pl.col(name) * weight).sum() / weight.sum() for name in values)
-    return placed.select(*_PLACE, *values).sort("cycle", *_TRACK)
+    slots = placed.select(_PLACE).unique().sort(_PLACE).with_columns(slot=pl.int_range(pl.len()))
+    slot_of_time = placed.join(slots, on=_PLACE).select("time", "slot")
+
+    weights = ["weight"] if "weight" in rows else []
+    entries = rows.join(slot_of_time, on="time", maintain_order="left")
+    entries = entries.select(_position(pl.col("slot"), slots), *values, *weights).sort("position", maintain_order=True)
+    if (entries["position"].diff() == 0).any():
+        weight = pl.col("weight") if weights else pl.col("position").is_not_null()
+        means = ((pl.col(name) * weight).sum() / weight.sum() for name in values)
+        entries = entries.group_by("position", maintain_order=True).agg(means)
+    slots = slots.with_columns(first_slot=pl.min("slot").over("phase"))
+    return History(slots, entries.select("position", *values).rechunk())
 
 
-def looked_back(history: pl.DataFrame, rows: pl.DataFrame, every: Span) -> pl.DataFrame:
+def looked_back(history: History, rows: pl.DataFrame, every: Span) -> pl.DataFrame:
     """For each row, the history's values at the latest time that is whole spans earlier, and `spans`, their number.
 
     They are null where the history has no such time.
     """
-    placed = rows.select("series").hstack(_placed(rows["time"], every))
-    latest = _joined(placed, history)
+    placed = _placed(rows["time"].unique(), every)
+    latest = _searched(history, rows, placed)
     if _stride(every).clock == "months":
         # In a series of month ends, 31 March comes before 30 April, though there is no 30 March.
-        is_end = pl.col("ends_month")
-        of_ends = _joined(placed.with_columns(_on_day(pl.when(is_end).then(_LONGEST_MONTH).otherwise("day"))), history)
+        as_ends = placed.with_columns(_on_day(pl.when("ends_month").then(_LONGEST_MONTH).otherwise("day")))
+        of_ends = _searched(history, rows, as_ends)
         is_later = (of_ends["spans"] < latest["spans"]).fill_null(latest["spans"].is_null())
         latest = pl.DataFrame([ends.zip_with(is_later, latest[ends.name]) for ends in of_ends])
     return latest
 
 
-def _joined(placed: pl.DataFrame, history: pl.DataFrame) -> pl.DataFrame:
-    """As `looked_back`, from the rows' series, phases and cycles."""
-    asked = placed.select(_PLACE).with_row_index("row").sort("cycle")
-    matched = asked.join_asof(
-        history, on="cycle", by=_TRACK, allow_exact_matches=False, coalesce=False, check_sortedness=False
+def _searched(history: History, rows: pl.DataFrame, placed: pl.DataFrame) -> pl.DataFrame:
+    """As `looked_back`, where `placed` has the phase and the cycle of each of the rows' times."""
+    slots, entries = history
+    # The slots from `first_slot` to `slot` are those of the same phase in earlier cycles.
+    earlier = placed.sort("cycle").join_asof(
+        slots, on="cycle", by="phase", allow_exact_matches=False, check_sortedness=False
     )
-    matched = matched.with_columns(spans=pl.col("cycle") - pl.col("cycle_right"))
-    return matched.sort("row").drop("row", "cycle_right", *_PLACE)
+    asked = rows.select("series", "time").join(earlier, on="time", how="left", maintain_order="left")
+    first = asked.select(_position(pl.col("first_slot"), slots)).to_series()
+    last = asked.select(_position(pl.col("slot"), slots)).to_series()
+
+    # Of this series' entries, the last one in that range is wanted.
+    n_up_to_last = entries["position"].search_sorted(last.fill_null(-1), side="right")
+    at = n_up_to_last.replace(0, None) - 1
+    matched = entries[at.set((entries["position"].gather(at) < first).fill_null(True), None)]
+    cycles = slots["cycle"].gather(matched["position"] % slots.height)
+    return matched.drop("position").with_columns(spans=asked["cycle"] - cycles)
+
+
+def _position(slot: pl.Expr, slots: pl.DataFrame) -> pl.Expr:
+    """One number that orders rows by series and then by slot."""
+    return (pl.col("series").cast(pl.Int64) * slots.height + slot).alias("position")
 
 
 def _placed(times: pl.Series, every: Span) -> pl.DataFrame:
-    """Each time's `cycle` and `phase`. For months, also its `day` of the month, and whether that `ends_month`."""
+    """Each `time`, its `cycle` and `phase`. For months, also its `day` of the month, and whether that `ends_month`."""
     clock, size = _stride(every)
-    times = times.alias("time")
-    if clock in ("wall", "months"):
-        times = _on_the_wall(times)
-    time = pl.col("time")
+    frame = pl.DataFrame({"time": times, "shown": _on_the_wall(times) if clock in ("wall", "months") else times})
+    time = pl.col("shown")
     if clock == "months":
         month = time.dt.year().cast(pl.Int64) * 12 + time.dt.month()
         day = time.dt.day().cast(pl.Int64)
         into_month = (day - 1) * DAY + _nanoseconds(time, times.dtype) % _wide(DAY)
-        return times.to_frame().select(
+        return frame.select(
+            "time",
             cycle=month // size,
             phase=_wide(_LONGEST_MONTH * DAY) * (month % size) + into_month,
             day=day,
@@ -103,7 +132,7 @@ def _placed(times: pl.Series, every: Span) -> pl.DataFrame:
         ticks = _ticks_of_numbers(time, times.dtype, size)
         size = _TICKS if size % 1 else _TICKS * size
     step = _wide(int(size))
-    return times.to_frame().select(cycle=(ticks // step).cast(pl.Int64), phase=ticks % step)
+    return frame.select("time", cycle=(ticks // step).cast(pl.Int64), phase=ticks % step)
 
 
 def _on_the_wall(times: pl.Series) -> pl.Series:

@@ -7,18 +7,21 @@ names the target, the weights and the classes.
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 
+import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, concerning, show
 from plframe_eval.inputs.columns import unused_name
-from plframe_eval.inputs.history import history_of, looked_back, require_every
+from plframe_eval.inputs.history import History, history_of, looked_back, require_every
 from plframe_eval.inputs.spans import Span, is_calendar, require_fitting_span, zone_of
 from plframe_eval.models.baseline import averaged_rows
 from plframe_eval.models.data.table import pick, side_by_side
 from plframe_eval.models.data.task import Task
+from plframe_eval.splits.codes import Codes
 from plframe_eval.splits.times import checked_times
 from plframe_eval.validation.pipelines.lookup import Lookup
 from plframe_eval.validation.pipelines.step import FittedStep, Step, key_names
+from plframe_eval.validation.pipelines.target_mean import KeyGroups
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,12 +106,12 @@ class Lag(Step):
 
     def _fit(self, training: pl.DataFrame, task: Task) -> "FittedLag":
         times = _checked(training[self.time], self.every)
-        series = _numbered(training, self._keys)
+        numbers, series = _numbered(training, self._keys)
         targets = {str(at): values for at, values in enumerate(averaged_rows(training, task))}
         weights = {} if task.weight is None else {"weight": task.weights(training)}
-        rows = pl.DataFrame({"series": series._transform(training).to_series(), "time": times, **targets, **weights})
+        rows = pl.DataFrame({"series": numbers, "time": times, **targets, **weights})
         history = history_of(rows, list(targets), self.every)
-        return FittedLag(self, tuple(self._made(task)), series, history, times.clear().to_frame())
+        return FittedLag(self, tuple(self._made(task)), series, *history, times.clear().to_frame())
 
     def _next_task(self, task: Task, made: Sequence[str]) -> Task:
         """The classes' columns sum to 1, so a linear model without a penalty must leave one out."""
@@ -124,7 +127,9 @@ class FittedLag(FittedStep):
     made: tuple[str, ...]
     # Gives each row the number of its series.
     series: Lookup = field(repr=False)
-    history: pl.DataFrame = field(repr=False)
+    # The two frames of a `History`. As fields of their own, they are pickled in a format that any Polars reads.
+    slots: pl.DataFrame = field(repr=False)
+    entries: pl.DataFrame = field(repr=False)
     # A column without rows, for the type of the training rows' times.
     times: pl.DataFrame = field(repr=False)
 
@@ -135,16 +140,17 @@ class FittedLag(FittedStep):
         step = self.step
         times = _on_same_clock(_checked(frame[step.time], step.every), self.times.to_series())
         rows = pl.DataFrame({"series": self.series._transform(frame).to_series(), "time": times})
-        lags = looked_back(self.history, rows, step.every).drop("spans")
+        lags = looked_back(History(self.slots, self.entries), rows, step.every).drop("spans")
         return pl.DataFrame(dict(zip(self.made, lags, strict=True)))
 
 
-def _numbered(training: pl.DataFrame, keys: tuple[str, ...]) -> Lookup:
-    """A number for each series that these rows have. Without any key, all rows are one series."""
-    columns = pick(training, keys)
-    firsts = columns.filter(columns.to_struct().is_first_distinct()) if keys else pl.DataFrame(height=1)
-    numbers = pl.int_range(firsts.height, eager=True).alias(unused_name("series", keys))
-    return Lookup(keys, side_by_side([*firsts, numbers]))
+def _numbered(training: pl.DataFrame, keys: tuple[str, ...]) -> tuple[Codes, Lookup]:
+    """The number of each row's series, and a table that gives other rows theirs. Without keys there is one series."""
+    if not keys:
+        return np.zeros(training.height, np.uint8), Lookup((), pl.DataFrame({"series": [0]}))
+    groups = KeyGroups.of(pick(training, keys))
+    numbers = pl.int_range(groups.count, eager=True).alias(unused_name("series", keys))
+    return groups.codes, Lookup(keys, side_by_side([*groups.keys, numbers]))
 
 
 def _checked(times: pl.Series, every: Span) -> pl.Series:
