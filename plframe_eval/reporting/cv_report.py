@@ -114,26 +114,9 @@ def cv_report(
     # The first model is the baseline, and the best must bear out its lead over every other.
     baselines = dict.fromkeys([next(iter(setting.features)), models[0]] if len(models) > 1 else [])
     tests = [with_outcomes(cv.compare(baseline=baseline, metric=metric), metric, setting.ci) for baseline in baselines]
-    summary = about_the_best(values, metric, setting.ci, tests, "mean ")
-    lead = f"Means over the splits with {level(setting.ci)} intervals, best {in_sentence(metric.name)} first."
-    lead = " ".join([lead, *about_drawn(models, metric)])
-    best_first = cv.summary.filter(is_drawn).sort(pl.col("model").cast(pl.Enum(models)), maintain_order=True)
-    parts: list[SectionPart] = [
-        *metric_tables(values, models, setting.metrics, palette),
-        figures(untitled(plot.metrics(best_first))),
-    ]
+    sections = [leak_section(setting), _models_section(cv, values, models, tests, palette)]
     if tests:
-        summary += verdicts(tests[0], metric)
-    sections = [
-        leak_section(setting),
-        Section("Models", lead, parts, summary, list(_about_failed_fits(cv)), tables={"summary": cv.summary}),
-    ]
-    if tests:
-        lead = (
-            f"Each model less {quoted(tests[0]['baseline'][0])}, on the splits that both scored. {_what_is_tested(cv)}"
-        )
-        table = comparison_table(tests[0], metric, setting.ci, palette)
-        sections.append(Section("Comparison", lead, [table], tables={"comparison": tests[0].drop("outcome")}))
+        sections.append(_comparison_section(cv, tests[0], palette))
     lead = "Lines that rise and fall together show splits that are easier or harder for every model."
     sections.append(
         Section("Scores per split", lead, [figures(untitled(plot.scores(drawn)))], tables={"scores": cv.scores})
@@ -147,6 +130,33 @@ def cv_report(
     sections += _prediction_sections(cv, drawn, values, models)
     facts = [counted(setting.plan.height, "row"), counted(len(models), "model"), counted(len(setting.plan), "split")]
     return report_of(f"Cross-validation of {setting.task.target}" if title is None else title, facts, sections)
+
+
+def _models_section(
+    cv: CrossValidation, values: pl.DataFrame, best_first: list[str], tests: list[pl.DataFrame], palette: Palette
+) -> Section:
+    """The models' mean `values`, and the sentences on the best of them and on the `tests` against each baseline."""
+    setting = cv._setting
+    metric = ranking_metric(setting.metrics)
+    summary = about_the_best(values, metric, setting.ci, tests, "mean ")
+    if tests:
+        summary += verdicts(tests[0], metric)
+    lead = f"Means over the splits with {level(setting.ci)} intervals, best {in_sentence(metric.name)} first."
+    lead = " ".join([lead, *about_drawn(best_first, metric)])
+    drawn = cv.summary.filter(pl.col("model").is_in(best_first[:MOST_DRAWN]))
+    drawn = drawn.sort(pl.col("model").cast(pl.Enum(best_first)), maintain_order=True)
+    parts: list[SectionPart] = [
+        *metric_tables(values, best_first, setting.metrics, palette),
+        figures(untitled(plot.metrics(drawn))),
+    ]
+    return Section("Models", lead, parts, summary, list(_about_failed_fits(cv)), tables={"summary": cv.summary})
+
+
+def _comparison_section(cv: CrossValidation, tests: pl.DataFrame, palette: Palette) -> Section:
+    """The table of each model's test against the first."""
+    lead = f"Each model less {quoted(tests['baseline'][0])}, on the splits that both scored. {_what_is_tested(cv)}"
+    table = comparison_table(tests, ranking_metric(cv._setting.metrics), cv._setting.ci, palette)
+    return Section("Comparison", lead, [table], tables={"comparison": tests.drop("outcome")})
 
 
 def _prediction_sections(
@@ -204,6 +214,7 @@ def _chart_section(cv: CrossValidation, choice: Choice | None) -> Section:
         has_room = (
             1 < len(setting.plan) <= _MOST_DRAWN_SPLITS and cv.scores["model"].n_unique() <= _MOST_MODELS_WITH_SPLITS
         )
+        # Only two classes get a thin curve for each split, since more have a curve for each class already.
         fold = "split" if task.is_binary and has_room else None
         charts = [plot.roc(*rows, fold=fold, **options), plot.pr(*rows, fold=fold, **options)]
         if choice.obstacle:
