@@ -150,6 +150,9 @@ def _sharing_in_groups(sample: LeakSample, key: Variable, fewest_groups: int, n_
     for outcome in outcomes:
         centred = np.zeros_like(outcome)
         centred[is_known] = standardised(outcome[is_known])
+        # Most columns show nothing, which all the pairs of each group tell at a tenth of the cost.
+        if _correlation_of_all_pairs(key, centred, weights) < _LEAST_IN_GROUPS / 2:
+            continue
         within = 0.0
         with_next = 0.0
         for column in centred.T:
@@ -165,6 +168,12 @@ def _sharing_in_groups(sample: LeakSample, key: Variable, fewest_groups: int, n_
                 f"{min(within, 1):.2f}. Chance gives up to {margin:.2g}."
             )
     return None
+
+
+def _correlation_of_all_pairs(key: Variable, outcome: Floats, weights: Floats) -> float:
+    """The mean product of two rows of a group, whatever their folds, averaged over the groups with these weights."""
+    products = sum(_totals(key, column) ** 2 for column in outcome.T) - _totals(key, np.sum(outcome**2, axis=1))
+    return float(weights @ (products / np.maximum(key.counts * (key.counts - 1), 1)))
 
 
 def _sharing_in_order(alone: SingleFeatures, order: Ints, sorted_by: list[Variable], n_tried: int) -> str | None:
