@@ -44,7 +44,9 @@ class _Stride(NamedTuple):
 
 def require_every(every: Span) -> None:
     """Refuse an `every=` that is no positive span, or whose multiples mean nothing, as those of "1mo1d"."""
-    require_span("every", "" if every is None else every, zero=False)
+    if every is None:
+        raise InputError('every= needs a positive length of time, such as "7d", or a number for a column of numbers.')
+    require_span("every", every, zero=False)
     _stride(every)
 
 
