@@ -186,7 +186,9 @@ def load(
         if task.categories:
             # Only features become text: folds and kept columns are read from the input, and keep their values.
             source = source.with_columns(as_levels(schema, task.categories))
-        table = Table(source, height, task, rows.lazy(), kept, derived)
+        read = rows.collect_schema()
+        unread = tuple(name for name in schema if name not in read)
+        table = Table(source, height, task, rows.lazy(), kept, derived, unread=unread)
 
         # Split them. Only a final fit may do without folds, and `resolve` refuses None.
         plan = None if is_final_fit and folds is None else resolve(table.input, cast("Folds", folds))

@@ -43,6 +43,8 @@ class Table:
     derived: Sequence[pl.Expr]
     # Rows where this is false take no part in any fit or score, but keep their numbers.
     mask: Mask | None = None
+    # The frame's other columns, which were not read. A message may offer one in the place of a misspelt name.
+    unread: tuple[str, ...] = ()
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property

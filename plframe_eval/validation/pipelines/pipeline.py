@@ -158,7 +158,7 @@ class Pipeline(OneModel[FittedPipeline]):
 
         # In a stack's upper layer or another pipeline, the columns from below are not there yet.
         schema = rows.table.frame.schema
-        known = pl.Schema(schema)
+        known = pl.Schema({**schema, **dict.fromkeys(rows.table.unread, pl.Null())})
         is_complete = not task.predictions
         for stage in stages_of(self._labelled, rows, model_learns=True):
             step = stage.step

@@ -169,7 +169,7 @@ def test_replacing_the_fold_column_does_not_move_the_folds():
         ([pl.col("x").shift().over("zip")], {}, "other rows.*pe.Learn"),
         ([pl.col("x").drop_nulls()], {}, "other rows"),
         ([pl.len()], {}, "other rows"),
-        ([pl.col("nope").abs()], {}, 'no column "nope"'),
+        ([pl.col("incme").abs()], {}, 'no column "incme".*"income"'),
     ],
 )
 def test_a_step_that_would_leak_or_cannot_work_is_refused_before_any_fit(steps, options, message):
