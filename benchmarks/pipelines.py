@@ -50,8 +50,8 @@ def main(rows=1_000_000):
     whole = make_rows(rows)
     for kind, frame in {"text": whole.with_columns(key=pl.format("key {}", "key")), "integer": whole}.items():
         table = frame.to_pandas()
-        our_seconds, our_rmse = best_time(lambda frame=frame: ours(frame), repeats=3)
-        their_seconds, their_rmse = best_time(lambda table=table: theirs(table), repeats=3)
+        our_seconds, our_rmse = best_time(lambda frame=frame: ours(frame))
+        their_seconds, their_rmse = best_time(lambda table=table: theirs(table))
         work = f"A target mean of {KEYS:,} {kind} keys and a ridge, {FOLDS} folds of {rows:,} rows"
         report(work, our_seconds, "scikit-learn's TargetEncoder", their_seconds, at_least=4)
         assert abs(our_rmse / their_rmse - 1) < 1e-3, "the two disagree"

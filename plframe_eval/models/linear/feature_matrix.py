@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from statistics import median_high
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,7 @@ import polars as pl
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.inputs.values import is_number
-from plframe_eval.models.data.table import Positions, Table
+from plframe_eval.models.data.table import BATCH_ROWS, Positions, Table
 from plframe_eval.models.data.task import Floats, Task
 from plframe_eval.splits.codes import Codes, Ints
 
@@ -174,7 +175,12 @@ def _read_layout(table: Table) -> MatrixLayout:
             )
     origins: dict[str, float] = {}
     missing = dict.fromkeys(features, 0)
-    for _, batch in table.batches(features) if features else ():
+    batches = table.batches(features) if features else iter(())
+    is_masked_in_memory = table.mask is not None and not table.is_streamed
+    if is_masked_in_memory and numbers and not levels and all(is_clean(table.frame[name]) for name in numbers):
+        # Only the origins are left to find, which needs no copy of all the rows that take part.
+        batches = islice(table.batches(features, BATCH_ROWS), 1)
+    for _, batch in batches:
         for name in features:
             # Some of Polars' methods would take a name such as `^x$` for a pattern.
             column = batch[name].alias("")

@@ -169,7 +169,8 @@ class Chain(Preparation):
         step = stage.step
         if not isinstance(step, TargetMean) or not stage.needs_folds or stage.follows_target:
             return None
-        rows, shares = enough(self._shares(stage, rows))
+        # On its own table, the sizes of the folds are known already.
+        _, shares = enough(self._shares(stage, replace(rows, table=self.table)))
         grouped = partial(KeyGroups.of, pick(rows.table.frame, step._columns()))
         groups = self.table.cached(("groups", step._columns()), grouped) if stage.is_independent else grouped()
         if not can_sum(groups, shares):

@@ -9,12 +9,16 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError
 from plframe_eval.models.baseline import averaged_rows
-from plframe_eval.models.data.fit_rows import NO_WEIGHT, FitRows
+from plframe_eval.models.data.fit_rows import NO_WEIGHT, FitRows, RowCounts
 from plframe_eval.models.data.table import side_by_side
+from plframe_eval.models.data.task import Task
+from plframe_eval.models.linear.feature_matrix import is_clean
 from plframe_eval.splits.codes import Floats, Mask
+from plframe_eval.splits.plans.plan import Cells
 from plframe_eval.validation.pipelines.cross_fitting import FoldShare
 from plframe_eval.validation.pipelines.lookup import Lookup
 from plframe_eval.validation.pipelines.target_mean import KeyGroups, TargetMean
@@ -38,26 +42,26 @@ def summed(
     task = rows.task
     frame = rows.table.frame
     cells = shares[0].split.cells
+    places = _places(cells, groups)
     copies = rows.masked_counts()
-    weights = copies.astype(float)
-    if (given := task.weights(frame)) is not None:
-        weights *= np.where(copies > 0, given, 0)
-    is_learnt_from = weights > 0
-    places = cells.codes.astype(np.intp) * groups.count + groups.codes
+    weights = task.weights(frame)
+    if weights is not None:
+        # A row that takes no part may lack a weight.
+        copies = copies * (weights > 0)
+        weights = np.where(copies > 0, weights * copies, 0)
+    truth = averaged_rows(_with_every_target(frame[task.target], copies, task), task)
 
-    def by_cell_and_key(values: Floats) -> Floats:
-        totals = np.asarray(np.bincount(places, values, cells.count * groups.count), float)
+    # One buffer serves each sum in turn, since fresh memory for so many rows costs more than the sum does.
+    terms = np.empty(len(places))
+
+    def by_cell_and_key(values: Floats | float) -> Floats:
+        np.multiply(values, copies if weights is None else weights, out=terms)
+        totals = np.asarray(np.bincount(places, terms, cells.count * groups.count), float)
         return totals.reshape(cells.count, groups.count)
 
-    # A row that takes no part may lack a target, or have one of no known class, so it borrows one. Its weight is 0.
-    target = frame[task.target]
-    if task.is_multiclass or target.has_nulls() or (target.dtype.is_float() and not target.is_finite().all()):
-        target = target.gather(np.where(is_learnt_from, np.arange(len(target)), is_learnt_from.argmax()))
-    sizes = by_cell_and_key(weights)
-    sums = np.array([by_cell_and_key(values * weights) for values in averaged_rows(target.to_frame(), task)])
-    n_rows = (
-        sizes.sum(axis=1) if task.weight is None else np.bincount(cells.codes, copies * is_learnt_from, cells.count)
-    )
+    sizes = by_cell_and_key(1.0)
+    sums = np.array(list(map(by_cell_and_key, truth)))
+    n_rows = sizes.sum(axis=1) if weights is None else np.bincount(cells.codes, copies, cells.count)
 
     def means_of(is_training: Mask) -> tuple[Floats, Floats]:
         if not n_rows[is_training].any():
@@ -71,3 +75,17 @@ def summed(
     columns = (pl.Series(name, values.take(places)) for name, values in zip(step._made(task), by_cell, strict=True))
     is_seen = sizes.sum(axis=0) > 0
     return step._lookup(groups.keys.filter(is_seen), means[:, is_seen], overall, task), side_by_side(columns)
+
+
+def _places(cells: Cells, groups: KeyGroups) -> NDArray[np.intp]:
+    """Each row's position in a table of cells by keys that has been flattened."""
+    places = np.multiply(cells.codes, groups.count, dtype=np.intp)
+    places += groups.codes
+    return places
+
+
+def _with_every_target(target: pl.Series, copies: RowCounts, task: Task) -> pl.DataFrame:
+    """The target, where a row without `copies` has borrowed another's. Its own may be missing, or of no known class."""
+    if task.is_multiclass or not is_clean(target):
+        target = target.gather(np.where(copies > 0, np.arange(len(target)), copies.argmax()))
+    return target.to_frame()
