@@ -298,6 +298,7 @@ CALLS |= {
     "repeated_splits": [call(2, n_splits=2), call(2, sizes={"train": 0.7, "test": 0.3})],
     "bootstrap_splits": [call(2)],
     "audit_split": [call("fold")],
+    "find_leaks": [call(features=["number"], target="y", folds="fold")],
     **{name: [call()] for name in ("Linear", "Ridge", "Logistic")},
     "Estimator": [call(Recorder())],
     "Baseline": [call(), call(by="user")],
