@@ -25,8 +25,6 @@ from plframe_eval.validation.scoring import Scorer
 
 # More rows than this are shuffled at random, which needs no sort, and is even enough by then.
 _MOST_SORTED = 2**16
-# Within this many of its standard errors of the mean over splits, a pooled value is taken to vary as that mean does.
-_NEAR = 0.25
 # Of all numbers, the multiples of this one fill the range from 0 to 1 most evenly, in their fractional parts.
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -107,12 +105,10 @@ class OutOfFoldRows:
         """The `pooled` estimates, with the deviations of the mean over splits where those differ from their own.
 
         They do if the splits are unlike, and the metric is no plain mean of rows: a pooled AUC also ranks one month's
-        rows against another's, and so lies far from the mean of the splits' `scores`. Splits that are too small for an
-        error of their own leave the pooled deviations.
+        rows against another's. Splits that are too small for an error of their own, as their `scores` show, leave the
+        pooled deviations. The choice must not go by a model's values, or a comparison would subtract two kinds.
         """
-        means = pooled.join(scores.group_by(self._keys).agg(mean=pl.mean("value")), on=self._keys)
-        far = means.remove((pl.col("value") - pl.col("mean")).abs() <= _NEAR * pl.col("error"))["metric"]
-        metrics = [metric for metric in self.scorer.metrics if metric.name in far and not _is_mean_of_rows(metric)]
+        metrics = [metric for metric in self.scorer.metrics if not _is_mean_of_rows(metric)]
         are_alike = self.dependence.times is None and not self.dependence.may_hide_groups
         if are_alike or not metrics or scores["split"].n_unique() == 1 or (scores["n"] < LEAST_UNITS).any():
             return pooled.with_columns(is_by_split=False)

@@ -189,6 +189,21 @@ def test_the_error_is_that_of_the_mean_over_splits_whose_levels_differ(folds, me
     assert (test["difference"] / test["statistic"]).item() >= 0.9 * np.linalg.norm(errors) / len(errors)
 
 
+def test_a_comparison_does_not_widen_where_a_pooled_value_happens_to_equal_its_mean():
+    """A shift for each month changes no month's AUC. With one of these, the pooled AUC is the months' mean."""
+    random, month = np.random.default_rng(0), np.arange(4000) // 1000
+    y = random.random(4000) < 0.05 + 0.28 * month
+    x, blur = y + random.normal(size=4000), 0.2 * random.normal(size=4000)
+    frame = pl.DataFrame({"month": month, "y": y, "blurred": x + blur + 3 * month, "x": x})
+    shifted = {str(shift): pl.col("x") + shift * pl.col("month") for shift in (3, *np.linspace(-0.02, 0.02, 9))}
+    cv = pe.cross_validate(
+        frame, {"blurred": pl.col("blurred")} | shifted, target="y", folds="month", metrics="roc_auc"
+    )
+    assert (cv.summary["mean"] - cv.summary["pooled"]).abs().min() < 0.001
+    widths = cv.compare()["upper"] - cv.compare()["lower"]
+    assert widths.max() < 1.2 * widths.min()
+
+
 def test_a_small_split_widens_the_mean_that_it_has_an_equal_say_in():
     errors = np.tile(np.linspace(5, 6, 100), 10)
     frame = pl.DataFrame({"y": 0, "error": errors, "fold": (np.arange(1000) < 100) * 1})
