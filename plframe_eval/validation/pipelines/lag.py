@@ -1,7 +1,8 @@
 """`Lag`, the step that gives each row an earlier target of its series.
 
 A `Step` learns from the training rows that a pipeline hands it, and its `FittedStep` adds columns to any rows. A `Task`
-names the target, the weights and the classes.
+names the target, the weights and the classes. `FitRows` are the training rows among those of a table. A cell is the
+rows that have the same role in every split, and a `FoldShare` is a split with the cells that get lags from it.
 """
 
 from collections.abc import Sequence
@@ -15,10 +16,12 @@ from plframe_eval.inputs.columns import unused_name
 from plframe_eval.inputs.history import History, history_of, looked_back, require_every
 from plframe_eval.inputs.spans import Span, is_calendar, require_fitting_span, zone_of
 from plframe_eval.models.baseline import averaged_rows
+from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.table import pick, side_by_side
 from plframe_eval.models.data.task import Task
-from plframe_eval.splits.codes import Codes
+from plframe_eval.splits.codes import Codes, Mask
 from plframe_eval.splits.times import checked_times
+from plframe_eval.validation.pipelines.cross_fitting import FoldShare
 from plframe_eval.validation.pipelines.lookup import Lookup
 from plframe_eval.validation.pipelines.step import FittedStep, Step, key_names
 from plframe_eval.validation.pipelines.target_mean import KeyGroups
@@ -34,7 +37,7 @@ class Lag(Step):
 
     A training row gets its lag without its own fold, so a model learns from lags as old as those that it will be given.
     A row that no inner split tests, as in the first period or under a holdout, gets it from the earlier training rows.
-    A fitted `Lag` keeps every training row's time and target.
+    A fitted `Lag` can answer for any time, so it keeps the target of each series and time, in 2 to 16 bytes.
 
     Parameters
     ----------
@@ -105,13 +108,47 @@ class Lag(Step):
         _checked(pl.Series(self.time, dtype=schema[self.time]), self.every)
 
     def _fit(self, training: pl.DataFrame, task: Task) -> "FittedLag":
+        series, history = self._history(training, task)
+        slots, entries = (pl.DataFrame(list(map(_narrowed, frame))) for frame in history)
+        times = pl.DataFrame(schema={"time": training.schema[self.time]})
+        return FittedLag(self, tuple(self._made(task)), series, slots, entries, times)
+
+    def _out_of_fold(self, rows: FitRows, shares: Sequence[FoldShare], is_wanted: Mask) -> pl.DataFrame | None:
+        """The lags of the table's wanted rows, each from the training rows of its share's split.
+
+        One history serves all the splits, which is much faster than a fit for each period. It gives None if rows of one
+        series and time are in different cells, since their mean then depends on the split.
+        """
+        task = rows.task
+        cells = shares[0].split.cells
+        frame = pick(rows.table.frame, [*self._columns(), *task.outcome])
+        positions = rows.positions()
+        if (weights := task.weights(frame)) is not None:
+            positions = positions[weights[positions] > 0]
+        series, history = self._history(frame[positions], task, cell=cells.codes[positions])
+        if history.entries["cell"].has_nulls():
+            return None
+
+        split_of_cell = np.zeros(cells.count, np.intp)
+        for at, share in enumerate(shares):
+            split_of_cell[share.cells] = at
+        is_known = np.array([share.split.weights("fit") > 0 for share in shares])
+        wanted = frame.filter(is_wanted)
+        asking = {
+            "series": series._transform(wanted).to_series(),
+            "time": _checked(wanted[self.time], self.every),
+            "split": split_of_cell[cells.codes[is_wanted]],
+        }
+        return _named(looked_back(history, pl.DataFrame(asking), self.every, is_known), self._made(task))
+
+    def _history(self, training: pl.DataFrame, task: Task, **others: Codes) -> tuple[Lookup, History]:
+        """A table that numbers these rows' series, and the history of their targets. `others` are more columns."""
         times = _checked(training[self.time], self.every)
         numbers, series = _numbered(training, self._keys)
         targets = {str(at): values for at, values in enumerate(averaged_rows(training, task))}
         weights = {} if task.weight is None else {"weight": task.weights(training)}
-        rows = pl.DataFrame({"series": numbers, "time": times, **targets, **weights})
-        history = history_of(rows, list(targets), self.every)
-        return FittedLag(self, tuple(self._made(task)), series, *history, times.clear().to_frame())
+        rows = pl.DataFrame({"series": numbers, "time": times, **targets, **weights, **others})
+        return series, history_of(rows, list(targets), self.every)
 
     def _next_task(self, task: Task, made: Sequence[str]) -> Task:
         """The classes' columns sum to 1, so a linear model without a penalty must leave one out."""
@@ -140,8 +177,21 @@ class FittedLag(FittedStep):
         step = self.step
         times = _on_same_clock(_checked(frame[step.time], step.every), self.times.to_series())
         rows = pl.DataFrame({"series": self.series._transform(frame).to_series(), "time": times})
-        lags = looked_back(History(self.slots, self.entries), rows, step.every).drop("spans")
-        return pl.DataFrame(dict(zip(self.made, lags, strict=True)))
+        return _named(looked_back(History(self.slots, self.entries), rows, step.every), self.made)
+
+
+def _named(lags: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+    """The values that `looked_back` gives, as a step's columns."""
+    return pl.DataFrame(dict(zip(names, lags.drop("spans").cast(pl.Float64), strict=True)))
+
+
+def _narrowed(column: pl.Series) -> pl.Series:
+    """The column in the smallest type that holds it exactly. Counts and classes take a byte or two, not eight."""
+    for dtype in (pl.Int8, pl.Int16, pl.Int32, pl.Float32 if column.dtype.is_float() else pl.Int64):
+        narrow = column.cast(dtype, strict=False)
+        if narrow.cast(column.dtype).equals(column):
+            return narrow
+    return column
 
 
 def _numbered(training: pl.DataFrame, keys: tuple[str, ...]) -> tuple[Codes, Lookup]:

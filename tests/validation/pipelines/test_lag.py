@@ -79,7 +79,7 @@ def test_no_target_outside_the_training_rows_changes_a_prediction(scheme):
 class Recorder:
     """A model that keeps the rows that it was fitted on."""
 
-    def fit(self, frame, *, features, target):
+    def fit(self, frame, *, features, target, sample_weight=None):
         self.rows = frame
         return self
 
@@ -99,6 +99,39 @@ def test_a_training_rows_lag_is_as_old_as_a_test_rows_and_the_first_period_is_ke
         period = rows.filter(pl.col("number").is_between(start, start + 27))
         known = SALES.filter(pl.col("number") < start) if start else SALES
         assert period["lag"].to_list() == by_hand(known, period)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize(("every", "copies"), [("7d", 1), ("1mo", 1), ("1d", 2)])
+def test_one_pass_gives_the_training_rows_the_lags_of_a_fit_for_each_inner_split(scheme, every, copies, monkeypatch):
+    # A second row of the same time is known later, and is in another random fold.
+    second = SALES.with_columns(pl.col("y") + 1, pl.col("known") + dt.timedelta(9))
+    rows = pl.concat([SALES, second][:copies]).with_columns(w=pl.row_index() % 5)
+    model = pe.Pipeline([pe.Lag("day", every=every, by="shop")], Recorder())
+
+    def lags_by_split():
+        options = {"target": "y", "metrics": "mae", "sample_weight": "w", "keep_models": True}
+        cv = pe.cross_validate(rows, model, folds=SCHEMES[scheme], **options)
+        return pl.concat(fitted.model.rows for fitted in cv.models.values())
+
+    in_one_pass = lags_by_split()
+    monkeypatch.setattr(pe.Lag, "_out_of_fold", lambda *_: None)
+    assert_frame_equal(in_one_pass, lags_by_split())
+
+
+@pytest.mark.parametrize(("target", "most_bytes"), [(100, 6), (40_000, 9), (0.5, 9), (0.1, 13), (2**24 + 0.5, 13)])
+def test_a_fit_keeps_few_bytes_and_every_digit(target, most_bytes):
+    shop, time = np.divmod(np.arange(40_000), 200)
+    rows = pl.DataFrame({"shop": shop, "t": time, "y": target + time % 3})
+    stored = pickle.dumps(pe.Pipeline([pe.Lag("t", every=1, by="shop")], pl.col("lag")).fit(rows, target="y"))
+    assert len(stored) < most_bytes * rows.height
+    assert pickle.loads(stored).predict(rows.with_columns(pl.col("t") + 1))["prediction"].equals(rows["y"])
+
+
+def test_a_series_that_ends_at_the_last_position_of_a_narrow_type_is_found():
+    rows = pl.DataFrame({"shop": [0] * 100 + [1] * 28, "t": [*range(100), *range(28)], "y": range(128)})
+    later = pl.DataFrame({"shop": 1, "t": [27, 28, 500]})
+    assert lags(rows, later, pe.Lag("t", every=1, by="shop")) == [126, 127, 127]
 
 
 def test_without_folds_a_training_row_gets_an_earlier_one():
