@@ -142,7 +142,7 @@ def _search(sample: LeakSample) -> list[Leak]:
         return leaks
 
     # Copies share the values of every feature, which would all look like groups.
-    leaks += group_leaks(sample, sample.population.features if copies else ())
+    leaks += group_leaks(alone, sample.population.features if copies else ())
     times = list(order_leaks(alone, columns, leaks))
     # A time that predicts well, or whose days are groups, does so because the folds mix it.
     return [leak for leak in leaks if leak.columns[0] not in _suspects(times) or leak.kind == "copies"] + times

@@ -15,7 +15,7 @@ from plframe_eval.diagnosis.leaks.leak import Leak, level, surprise_needed
 from plframe_eval.diagnosis.leaks.leak_sample import MANY_LEVELS, LeakSample, Variable
 from plframe_eval.diagnosis.leaks.single_features import SingleFeatures, less_bin_means
 from plframe_eval.errors import listing, show
-from plframe_eval.splits.codes import Floats, Mask
+from plframe_eval.splits.codes import Floats, Ints, Mask
 
 # Bars, as shares of the target's variance. A class is harder to explain: one wrong label in 100 leaves 4% or more.
 _ALL_BUT_OF_NUMBERS = 0.99
@@ -28,17 +28,23 @@ _VERY_ACCURATE = 0.92
 # Several features have more freedom than one, so a sum may leave only this share.
 _LEFT_BY_A_SUM = 0.001
 _MOST_TERMS = 8
+# The weights of a plain sum, difference or mean differ by no more than this factor, which allows for rounding.
+_EQUAL_WEIGHTS = 1.05
+# The exponential of a number above this is no count or amount, so the number is not the logarithm of one.
+_LARGEST_LOGARITHM = 40
 # The lower bound must reach this part of a bar.
 _PART_OF_BAR = 2 / 3
-# The bar for an id or a running amount, where ROC AUC is conventionally called excellent.
+# The bar for an id, a length of time or a skewed echo, where ROC AUC is conventionally called excellent.
 _EXCELLENT_AUC = 0.8
 # The skewness from which a distribution is conventionally called highly skewed.
 _HIGHLY_SKEWED = 1.0
 # An id has this many values for each row, or is named like one.
 _DISTINCT_IN_AN_ID = 0.5
-_ID_NAME = re.compile(r"(?i:(.*[_ .])?id)|.*[a-z]I[dD]")
+_LENGTH_OF_TIME = re.compile(r"duration|elapsed|(^|[_ .])(time|stay|secs|seconds|mins|minutes|hours|days)($|[_ .])")
 # A feature stands out if it adds this many times as much as any other: twice as much in standard deviations.
 _FAR_MORE = 4
+# Beside an echo of the target, the other features explain this many times less. A ROC AUC of 0.8 gives about that.
+_LESS_BESIDE_AN_ECHO = 1.5
 # Rows with a value, or those without, rule an outcome out if it is this many times rarer there than overall.
 _RARER = 20
 # The leak would hardly move a score unless such outcomes are this share of all rows, and those rows this share of the
@@ -84,36 +90,69 @@ def feature_leaks(alone: SingleFeatures) -> Iterator[Leak]:
 
 
 def sum_leaks(sample: LeakSample, features: list[Variable]) -> Iterator[Leak]:
-    """The fewest of these features whose weighted sum all but equals a numeric target."""
-    from scipy.special import chdtri
-
+    """The fewest of these features that all but add up to a numeric target, or to what it is the logarithm of."""
     terms = [feature for feature in features if feature.is_number and feature.n_levels > 1]
     if not sample.target.is_number or len(terms) < 2:
         return
-    target = _z_scores(sample.target.numbers)
+    totals = {"the target": sample.target.numbers}
+    if not np.any(np.abs(sample.target.numbers) > _LARGEST_LOGARITHM):
+        totals["the target's exponential"] = np.exp(sample.target.numbers)
     matrix = np.column_stack([_z_scores(term.numbers) for term in terms])
+    for description, total in totals.items():
+        if fit := _shortest_sum(matrix, _z_scores(total)):
+            positions, left = fit
+            parts = [terms[at] for at in positions]
+            if _are_parts(parts, total):
+                names = [part.name for part in parts]
+                evidence = f"A weighted sum of them explains {1 - left:.2%} of the variance of {description}."
+                detail = f"{listing(names)} add up to {description}. Remove those that are not known when predicting."
+                yield Leak("sum", names, evidence, detail)
+            return
+
+
+def _shortest_sum(matrix: Floats, total: Floats) -> tuple[Ints, float] | None:
+    """The fewest columns whose weighted sum all but gives the total, and the share of its variance that they leave."""
+    from scipy.special import chdtri
+
+    n_columns = matrix.shape[1]
     # A fit of all the features finds the terms even of a difference, where neither says anything alone.
     filled = np.nan_to_num(matrix)
-    weights = np.linalg.lstsq(filled.T @ filled, filled.T @ np.nan_to_num(target))[0]
+    weights = np.linalg.lstsq(filled.T @ filled, filled.T @ np.nan_to_num(total))[0]
     heaviest = np.argsort(-np.abs(weights), kind="stable")
-    for n_terms in range(2, min(len(terms), _MOST_TERMS) + 1):
+    for n_terms in range(2, min(n_columns, _MOST_TERMS) + 1):
         chosen = np.sort(heaviest[:n_terms])
-        rows = np.column_stack([matrix[:, chosen], target])
-        rows = rows[np.isfinite(rows).all(axis=1)]
+        rows = _complete_and_centred([matrix[:, chosen], total])
         freedom = len(rows) - n_terms - 1
         if freedom < n_terms or np.ptp(rows[:, -1]) == 0:
-            return
-        rows -= rows.mean(axis=0)
+            break
         residuals = rows[:, -1] - rows[:, :-1] @ np.linalg.lstsq(rows[:, :-1], rows[:, -1])[0]
         left = float(residuals @ residuals / (rows[:, -1] @ rows[:, -1]))
         # The upper bound of a residual variance, among all the sets of so many features.
-        least_chi_square = chdtri(freedom, 1 - max(level(_MOST_TERMS * comb(len(terms), n_terms)), 1e-15))
+        least_chi_square = chdtri(freedom, 1 - max(level(_MOST_TERMS * comb(n_columns, n_terms)), 1e-15))
         if left * len(rows) <= _LEFT_BY_A_SUM * least_chi_square:
-            names = [terms[at].name for at in chosen]
-            evidence = f"A weighted sum of them explains {1 - left:.2%} of the target's variance."
-            detail = f"{listing(names)} add up to the target. Remove those that are not known when predicting."
-            yield Leak("sum", names, evidence, detail)
-            return
+            return chosen, left
+    return None
+
+
+@np.errstate(all="ignore")
+def _are_parts(terms: list[Variable], total: Floats) -> bool:
+    """Whether the terms of a sum have equal weights, or else are correlated, as parts are even after scaling.
+
+    Independent features with a weight each are the causes in a linear model, as simulated data has them.
+    """
+    rows = _complete_and_centred([*(term.numbers for term in terms), total])
+    weights = np.abs(np.linalg.lstsq(rows[:, :-1], rows[:, -1])[0])
+    correlations = np.triu(np.corrcoef(rows[:, :-1], rowvar=False), 1)
+    by_chance = sqrt(2 * surprise_needed(2 * comb(len(terms), 2)) / len(rows))
+    return bool(weights.max() <= _EQUAL_WEIGHTS * weights.min() or np.abs(correlations).max() > by_chance)
+
+
+def _complete_and_centred(columns: list[Floats]) -> Floats:
+    """The columns side by side, in the rows where none is NaN, each less its mean."""
+    rows = np.column_stack(columns)
+    rows = rows[np.isfinite(rows).all(axis=1)]
+    centred: Floats = rows - rows.sum(axis=0) / max(len(rows), 1)
+    return centred
 
 
 def dominant_leaks(alone: SingleFeatures) -> Iterator[Leak]:
@@ -134,36 +173,25 @@ def dominant_leaks(alone: SingleFeatures) -> Iterator[Leak]:
     explained = alone.explained[leader]
     next_most = max([0.0, *(added[feature] for feature in rivals or features if feature is not leader)])
     n_rows = _effective_rows(sample.outcome[alone.is_tested])
-    n_tried = len(sample.features)
     # What it adds is at least half of what it explains alone, or halves the error: the rest cannot stand in for it.
     is_needed = added[leader] >= min(explained / 2, 1 - together)
-    is_clear = _lower_bound(added[leader], n_rows, n_tried) > next_most
-    if not (is_needed and is_clear and added[leader] >= _FAR_MORE * next_most) or _is_from_the_past(
-        leader, sample.target
-    ):
+    is_clear = _lower_bound(added[leader], n_rows, len(sample.features)) > next_most
+    stands_out = is_needed and is_clear and added[leader] >= _FAR_MORE * next_most
+    if not stands_out or _is_from_the_past(leader, sample.target):
         return
 
-    bar = _VERY_WELL_OF_CLASSES if sample.has_classes else _VERY_WELL_OF_NUMBERS
-    strength = None
-    if _reaches(explained, bar, n_rows, n_tried):
-        strength = f"Alone it explains {explained:.0%} of the target's variance."
-    elif sample.target.n_levels == 2 and (accuracy := alone.balanced_accuracy(leader)) >= _VERY_ACCURATE:
-        strength = f"Alone it has a balanced accuracy of {accuracy:.2f}."
-    if strength and _is_one_cause(alone, leader, together - added[leader]):
-        strength = None
-    if not strength and sample.has_classes and _is_id_or_amount(leader):
-        auc = alone.auc(leader)
-        strength = f"Alone it has a ROC AUC of {auc:.2f}." if auc >= _EXCELLENT_AUC else None
-    if strength:
-        evidence = (
-            f"{strength} It adds {added[leader]:.1%} of the variance to what the rest explain, "
-            f"and its nearest rival {next_most:.1%}."
-        )
-        detail = (
-            f"{show(leader.name)} predicts very well alone, and matters far more than any other feature, as does a "
-            f"value that is recorded after the outcome or an id that was assigned by it. {_REMOVE}"
-        )
-        yield Leak("dominant", [leader.name], evidence, detail)
+    strength = _suspect_strength(alone, leader, together - added[leader])
+    if not strength:
+        return
+    evidence = (
+        f"{strength} It adds {added[leader]:.1%} of the variance to what the rest explain, "
+        f"and its nearest rival {next_most:.1%}."
+    )
+    detail = (
+        f"Is {show(leader.name)} known at the moment of predicting? If so, it is just a strong feature. If it is "
+        "recorded after the outcome, or is an id that was assigned by it, remove it from the features."
+    )
+    yield Leak("dominant", [leader.name], evidence, detail)
 
 
 def _marks_periods(feature: Variable) -> bool:
@@ -172,17 +200,32 @@ def _marks_periods(feature: Variable) -> bool:
     return bool(np.mean(np.diff(feature.codes) != 0) * _RARER < 1 - shares @ shares)
 
 
-def _is_one_cause(alone: SingleFeatures, leader: Variable, explained_by_rest: float) -> bool:
-    """Whether the other features explain more of what the leader leaves than they do of the target.
+def _suspect_strength(alone: SingleFeatures, leader: Variable, explained_by_rest: float) -> str | None:
+    """The evidence that the feature which stands out predicts too well for what it seems to be.
 
-    They do if it is one cause beside them, whose removal uncovers theirs. An echo of the target holds their part too.
+    Take its part off the target. If it is one *cause* beside the other features, that uncovers theirs, and they explain
+    more of what is left than of the target. If it is an *echo* of the target, it holds their part too, and they explain
+    less.
     """
     sample = alone.sample
     beside = SingleFeatures(sample.without([leader.name]), less_bin_means(sample.outcome, leader))
-    explained = beside.explained_together(list(beside.best))
+    explained_beside = beside.explained_together(list(beside.best))
     # A useless feature explains about one row's share.
     by_chance = _FAR_MORE * len(beside.best) / beside.is_tested.sum()
-    return bool(explained > max(explained_by_rest, by_chance))
+    is_cause = explained_beside > max(explained_by_rest, by_chance)
+    is_echo = explained_by_rest > max(_LESS_BESIDE_AN_ECHO * explained_beside, by_chance)
+
+    if not is_cause:
+        bar = _VERY_WELL_OF_CLASSES if sample.has_classes else _VERY_WELL_OF_NUMBERS
+        explained = alone.explained[leader]
+        if _reaches(explained, bar, _effective_rows(sample.outcome[alone.is_tested]), len(sample.features)):
+            return f"Alone it explains {explained:.0%} of the target's variance."
+        if sample.target.n_levels == 2 and (accuracy := alone.balanced_accuracy(leader)) >= _VERY_ACCURATE:
+            return f"Alone it has a balanced accuracy of {accuracy:.2f}."
+    has_lower_bar = _is_id_or_duration(leader) or (is_echo and _is_skewed(leader))
+    if sample.has_classes and has_lower_bar and (auc := alone.auc(leader)) >= _EXCELLENT_AUC:
+        return f"Alone it has a ROC AUC of {auc:.2f}."
+    return None
 
 
 def _effective_rows(outcome: Floats) -> float:
@@ -256,17 +299,24 @@ def _excluded_outcomes(sample: LeakSample, is_missing: Mask, n_tried: int) -> st
     return None
 
 
-def _is_id_or_amount(feature: Variable) -> bool:
-    """Whether it is an id, which should predict nothing, or a skewed amount, like one that runs until the outcome."""
+def _is_id_or_duration(feature: Variable) -> bool:
+    """Whether it is an id, which should predict nothing, or a length of time, which may run until the outcome.
+
+    Such a length can look exactly like one strong cause among others, so only its type or its name can tell.
+    """
     if feature.could_be_id and feature.n_levels >= _DISTINCT_IN_AN_ID * len(feature.codes):
         return True
     if feature.n_levels <= MANY_LEVELS:
         return False
-    if _ID_NAME.fullmatch(feature.name):
-        return True
-    return feature.is_number and bool(
-        np.nanmin(feature.numbers) >= 0 and np.nanmean(_z_scores(feature.numbers) ** 3) >= _HIGHLY_SKEWED
-    )
+    is_duration = feature.values.dtype == pl.Duration or bool(_LENGTH_OF_TIME.search(feature.name.lower()))
+    return is_duration or feature.is_named_like_id
+
+
+def _is_skewed(feature: Variable) -> bool:
+    """Whether it is a highly skewed amount, as one is that grows until the outcome."""
+    if not feature.is_number or feature.n_levels <= MANY_LEVELS:
+        return False
+    return bool(np.nanmin(feature.numbers) >= 0 and np.nanmean(_z_scores(feature.numbers) ** 3) >= _HIGHLY_SKEWED)
 
 
 def _is_from_the_past(feature: Variable, target: Variable) -> bool:

@@ -11,6 +11,7 @@ The last two pass over all the rows, so they read few columns and are drawn few 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -42,6 +43,7 @@ _MOST_CLASSES = 12
 _MOST_SIDES = 5
 # A column with more values than this is no ordinary category, such as an hour, a week or a state.
 MANY_LEVELS = 60
+_ID_NAME = re.compile(r"(?i:(.*[_ .])?(id|user|customer|patient|subject|participant))|.*[a-z]I[dD]")
 
 
 class Sides(NamedTuple):
@@ -80,6 +82,10 @@ class Variable:
     def could_be_id(self) -> bool:
         """Whether it holds integers or text."""
         return self.values.dtype.is_integer() or self.values.dtype in (pl.String, pl.Binary)
+
+    @property
+    def is_named_like_id(self) -> bool:
+        return bool(_ID_NAME.fullmatch(self.name))
 
     @cached_property
     def numbers(self) -> Floats:
@@ -220,9 +226,9 @@ class Population:
             frame = pl.concat(streamed(_rows_of_run(query, run)) for run in runs)
         return self._sample(names, frame, np.concatenate(runs))
 
-    def whole_groups(self, key: str) -> LeakSample:
-        """That column alone, for all the rows of some of its values."""
-        return self._where(self.in_share(key, _MOST_ROWS / self.n_used), [key])
+    def whole_groups(self, key: str, names: Sequence[str]) -> LeakSample:
+        """The key and then those columns, for all the rows of some of its values."""
+        return self._where(self.in_share(key, _MOST_ROWS / self.n_used), [key, *names])
 
     def slab(self, feature: Variable, names: Sequence[str]) -> LeakSample:
         """Those columns, for the rows that are nearest to the median of a sampled feature with many values."""

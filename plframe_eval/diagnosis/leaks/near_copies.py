@@ -101,7 +101,7 @@ def _but_for(left_out: list[Variable]) -> str:
 
 
 def _left_out_choices(hashes: dict[Variable, Words]) -> list[list[Variable]]:
-    """Sets of features in which copies may differ, smallest first. At least half of the features remain."""
+    """Sets of features in which copies may differ, smallest first. At least half remain, and two if any go."""
     if not hashes:
         return []
     whole = sum(hashes.values())
@@ -110,7 +110,8 @@ def _left_out_choices(hashes: dict[Variable, Words]) -> list[list[Variable]]:
     untied = [feature for feature in finest if feature.counts.max() == 1]
     most_parting = min(finest, key=lambda feature: pl.Series(whole - hashes[feature]).n_unique())
     choices = [[], [most_parting], *(finest[:count] for count in range(1, _MOST_LEFT_OUT + 1)), untied]
-    return [list(choice) for choice in dict.fromkeys(map(tuple, choices)) if 2 * len(choice) <= len(hashes)]
+    most_left_out = min(len(hashes) // 2, max(len(hashes) - 2, 0))
+    return [list(choice) for choice in dict.fromkeys(map(tuple, choices)) if len(choice) <= most_left_out]
 
 
 def _twins_across(sample: LeakSample, codes: Ints) -> tuple[Ints, Ints]:

@@ -7,6 +7,7 @@ It allows for the large products that two rows of a rare class have.
 
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from math import sqrt
 
 import numpy as np
@@ -26,6 +27,12 @@ _LEAST_IN_TIME = 0.05
 _FEWEST_GROUPS = 25
 # A feature is meant to predict, and fractions are measurements, so it takes more levels to make those an id.
 _FEWEST_GROUPS_OF_A_FEATURE = 100
+# A column that is named like an id and is no feature needs only as many as a small study has subjects.
+_FEWEST_GROUPS_OF_AN_ID = 10
+# What the best few features explain is taken off, by coarse bins. With a bin for each group they would explain all.
+_MOST_EXPLAINING = 4
+_MOST_COARSE_BINS = 16
+_GROUPS_PER_BIN = 5
 _MOST_KEYS_READ_WHOLE = 6
 # Rows are paired with the next, for what passes quickly, and with the next ten, which shows a slow drift more surely.
 _REACHES = (1, 10)
@@ -36,23 +43,26 @@ _TIME_NAME = re.compile(r"t|time|ts|day|week|month|period|step|epoch|instant|(.*
 _ISO_DATE = r"^\d{4}-\d\d-\d\d"
 
 
-def group_leaks(sample: LeakSample, passed_over: Collection[str]) -> Iterator[Leak]:
+def group_leaks(alone: SingleFeatures, passed_over: Collection[str]) -> Iterator[Leak]:
     """Columns whose groups span the splits and share their outcomes. Those that one key determines join its finding."""
+    sample = alone.sample
     features = set(sample.features)
-    keys = [column for column in sample.columns if column.n_levels >= _FEWEST_GROUPS and column.name not in passed_over]
+    keys = [key for key in sample.columns if key.n_levels >= _fewest_groups(key, is_feature=key in features)]
+    keys = [key for key in keys if key.name not in passed_over]
     # Folds that keep groups whole say what a new row is: a new user, say, who rates films that are known. Only larger
     # groups of those, such as households, can still leak.
-    units = [key for key in keys if _is_kept_whole(sample, key)]
+    units = [key for key in sample.columns if key.name not in passed_over and _is_kept_whole(sample, key)]
     keys = [key for key in keys if not units or any(unit.determines(key) for unit in units)]
     keys.sort(key=lambda key: (not key.could_be_id, key in features, -key.n_levels))
 
     thinned = [key for key in keys if key.could_be_id and key.n_levels > sample.height / 4 and not sample.is_whole]
     reported: dict[Variable, tuple[str, list[str]]] = {}
     for key in keys:
-        rows = sample.population.whole_groups(key.name) if key in thinned[:_MOST_KEYS_READ_WHOLE] else sample
-        fewest = _FEWEST_GROUPS if key not in features and not key.has_fractions else _FEWEST_GROUPS_OF_A_FEATURE
-        evidence = _sharing_in_groups(rows, key if rows is sample else rows.columns[0], fewest, len(keys))
-        if evidence:
+        best = [feature for feature in alone.best if feature is not key][:_MOST_EXPLAINING]
+        rows = replace(sample, columns=[key, *best])
+        if key in thinned[:_MOST_KEYS_READ_WHOLE]:
+            rows = sample.population.whole_groups(key.name, [feature.name for feature in best])
+        if evidence := _sharing_in_groups(rows, _fewest_groups(key, is_feature=key in features), len(keys)):
             finer = next((other for other in reported if other.determines(key)), key)
             reported.setdefault(finer, (evidence, []))[1].append(key.name)
     for key, (evidence, names) in reported.items():
@@ -124,11 +134,20 @@ def trains_on_the_past(sample: LeakSample) -> bool:
     )
 
 
-def _sharing_in_groups(sample: LeakSample, key: Variable, fewest_groups: int, n_tried: int) -> str | None:
-    """The evidence that the key's test rows share their outcomes with training rows of the same value.
+def _fewest_groups(key: Variable, *, is_feature: bool) -> int:
+    """How many groups make the column a key, and not a category or a measurement."""
+    if is_feature or key.has_fractions:
+        return _FEWEST_GROUPS_OF_A_FEATURE
+    return _FEWEST_GROUPS_OF_AN_ID if key.is_named_like_id else _FEWEST_GROUPS
 
-    The correlation with rows of the next value is taken off. A smooth effect, like that of an age, has as much there.
+
+def _sharing_in_groups(sample: LeakSample, fewest_groups: int, n_tried: int) -> str | None:
+    """The evidence that test rows share their outcomes with the training rows of their group.
+
+    The sample's columns are the key and then the best features. The correlation with rows of the key's next value is
+    taken off. A smooth effect, like that of an age, has as much there.
     """
+    key, *features = sample.columns
     if np.sum(key.counts > 1) < fewest_groups or sample.target.n_levels < 2:
         return None
     is_known = key.codes >= 0
@@ -153,21 +172,43 @@ def _sharing_in_groups(sample: LeakSample, key: Variable, fewest_groups: int, n_
         # Most columns show nothing, which all the pairs of each group tell at a tenth of the cost.
         if _correlation_of_all_pairs(key, centred, weights) < _LEAST_IN_GROUPS / 2:
             continue
-        within = 0.0
+        within = _correlation_across(sample, key, centred, pair_weights)
         with_next = 0.0
         for column in centred.T:
-            for sides in sample.sides:
-                within += pair_weights @ (_totals(key, column * sides.train) * _totals(key, column * sides.test))
             means = _totals(key, column) / key.counts
             with_next += next_weights @ (means[1:] * means[:-1])
         excess = within - max(with_next, 0)
         margin = _margin(centred[is_known], squared_weights, 2 * pair_weights.max(), n_tried * len(outcomes))
-        if excess >= max(_LEAST_IN_GROUPS, margin, within / 2):
+        if excess < max(_LEAST_IN_GROUPS, margin, within / 2):
+            continue
+        # A model gains nothing by recognising a route if the distance says it all.
+        residuals = _less_coarse_effects(centred, features, int(spans.sum()))
+        if _correlation_across(sample, key, residuals, pair_weights) >= _LEAST_IN_GROUPS / 2:
             return (
                 f"{spans.sum():,} groups have both training and test rows, whose outcomes have a correlation of "
                 f"{min(within, 1):.2f}. Chance gives up to {margin:.2g}."
             )
     return None
+
+
+def _correlation_across(sample: LeakSample, key: Variable, outcome: Floats, pair_weights: Floats) -> float:
+    """The sum of the products of a training row and a test row of a group, with a weight for each group's pairs."""
+    return sum(
+        float(pair_weights @ (_totals(key, column * sides.train) * _totals(key, column * sides.test)))
+        for column in outcome.T
+        for sides in sample.sides
+    )
+
+
+def _less_coarse_effects(outcome: Floats, features: list[Variable], n_groups: int) -> Floats:
+    """The outcome less what the features explain, the first ones first, with too few bins to tell the groups apart."""
+    bins_left = n_groups // _GROUPS_PER_BIN
+    for feature in features:
+        n_bins = min(feature.n_levels, _MOST_COARSE_BINS, bins_left)
+        if n_bins > 1:
+            outcome = less_bin_means(outcome, feature, n_bins)
+            bins_left -= n_bins
+    return outcome
 
 
 def _correlation_of_all_pairs(key: Variable, outcome: Floats, weights: Floats) -> float:
@@ -227,7 +268,7 @@ def _totals(key: Variable, values: Floats | Mask) -> Floats:
 
 def _is_kept_whole(sample: LeakSample, key: Variable) -> bool:
     """Whether many of the key's values repeat, and none is on both sides of a split."""
-    if np.sum(key.counts > 1) < _FEWEST_GROUPS:
+    if np.sum(key.counts > 1) < (_FEWEST_GROUPS_OF_AN_ID if key.is_named_like_id else _FEWEST_GROUPS):
         return False
     return not any(np.any(_totals(key, sides.train) * _totals(key, sides.test)) for sides in sample.sides)
 

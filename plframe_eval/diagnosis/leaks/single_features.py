@@ -106,19 +106,19 @@ class SingleFeatures:
         return stacked @ stacked.T
 
 
-def less_bin_means(matrix: Floats, feature: Variable) -> Floats:
+def less_bin_means(matrix: Floats, feature: Variable, most_bins: int | None = None) -> Floats:
     """Each column of the matrix, less its mean in the row's bin of the feature."""
-    bins = binned(feature)
+    bins = binned(feature, most_bins)
     sizes = np.maximum(np.bincount(bins), 1)
     return np.column_stack([column - (np.bincount(bins, column) / sizes)[bins] for column in matrix.T])
 
 
-def binned(feature: Variable) -> Ints:
+def binned(feature: Variable, most_bins: int | None = None) -> Ints:
     """Each row's bin: 0 if it is missing, else one for each value, or for many values one of √n of equal size.
 
     Text is binned in its sorted order, which shows what an id's prefix tells.
     """
-    n_bins = isqrt(len(feature.codes))
-    if feature.n_levels <= (n_bins if feature.is_number else max(n_bins, MANY_LEVELS)):
+    n_bins = most_bins or isqrt(len(feature.codes))
+    if feature.n_levels <= (n_bins if feature.is_number or most_bins else max(n_bins, MANY_LEVELS)):
         return feature.codes + 1
     return np.where(feature.codes < 0, 0, feature.quantiles * n_bins + 1).astype(np.int64)

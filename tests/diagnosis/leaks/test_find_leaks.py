@@ -66,6 +66,14 @@ def test_one_strong_cause_among_others_is_honest():
     assert leaks(honest("number", extra=7 * noise().to_numpy()).with_columns(cause=noise())) == []
 
 
+def test_a_skewed_amount_is_suspect_as_an_echo_or_a_length_of_time_but_not_as_a_cause():
+    frame = honest(n=5000, extra=2.5 * noise(5000).to_numpy()).with_columns(amount=noise(5000).exp())
+    assert leaks(frame) == []
+    assert leaks(frame.rename({"amount": "call_seconds"})) == [("dominant", ["call_seconds"])]
+    assert leaks(frame.with_columns((pl.col("amount") * 1e6).cast(pl.Duration))) == [("dominant", ["amount"])]
+    assert leaks(honest(n=5000).with_columns(amount=(noise(5000) + 2 * y).exp())) == [("dominant", ["amount"])]
+
+
 @pytest.mark.parametrize(("kind", "is_filled"), [("binary", y), ("classes", y != "b"), ("number", y > y.median())])
 def test_a_column_that_is_null_for_some_outcomes(kind, is_filled):
     frame = honest(kind)
@@ -84,6 +92,15 @@ def test_a_difference_whose_terms_say_nothing_alone_and_have_nulls():
     frame = honest("number").with_columns(start=1000 * noise()).with_columns(end=pl.col("start") + y)
     frame = frame.with_columns(end=pl.when(pl.int_range(pl.len()) != 7).then("end"))
     assert leaks(frame) == [("sum", ["start", "end"])]
+
+
+def test_parts_of_a_logged_total_and_scaled_parts_but_not_a_linear_model():
+    frame = honest("number").with_columns(early=(pl.col("a") + noise()).exp(), late=(pl.col("a") + pl.col("b")).exp())
+    total = pl.col("early") + pl.col("late")
+    assert leaks(frame.with_columns(y=total.log1p())) == [("sum", ["early", "late"])]
+    assert leaks(frame.with_columns(y=total, late=pl.col("late") / 60)) == [("sum", ["early", "late"])]
+    assert leaks(honest().with_columns(y=pl.col("a") - pl.col("b"))) == [("sum", ["a", "b"])]
+    assert leaks(honest().with_columns(y=3 * pl.col("a") - 2 * pl.col("b") + 2.5 * pl.col("c"))) == []
 
 
 def test_a_lag_of_a_slow_series_is_honest_and_a_lead_is_not():
@@ -160,6 +177,26 @@ def test_users_across_folds(kind, folds):
     frame = honest(kind, extra=3 * noise().to_numpy()[user]).with_columns(user=user.astype(str))
     assert leaks(frame.sort("user"), folds, ["user"]) == [("groups", ["user"])]
     assert leaks(frame, pe.kfold(5, group="user"), ["user"]) == []
+
+
+def test_the_few_subjects_of_a_study():
+    subject = keys(15)
+    frame = honest(extra=3 * noise().to_numpy()[subject]).with_columns(subject=subject.astype(str))
+    assert leaks(frame, None, ["subject"]) == [("groups", ["subject"])]
+    assert leaks(frame, pe.kfold(5, group="subject"), ["subject"]) == []
+    assert leaks(frame.rename({"subject": "region"}), None, ["region"]) == []
+
+
+def test_groups_whose_outcomes_a_feature_explains_are_honest():
+    route = keys(120)
+    distance = noise().to_numpy()[route]
+    frame = honest(extra=2 * distance).with_columns(route=route, distance=distance)
+    assert leaks(frame, None, ["route"]) == []
+    assert leaks(frame.drop("distance"), None, ["route"]) == [("groups", ["route"])]
+    # Features that only identify the groups explain nothing.
+    traits = np.random.default_rng(5).normal(size=(120, 20))[route]
+    findings = leaks(frame.drop("distance").hstack(pl.DataFrame(traits)), None, ["route"])
+    assert ("groups", "route") in [(kind, names[0]) for kind, names in findings]
 
 
 def test_households_of_users_that_are_kept_whole():
@@ -315,6 +352,17 @@ def test_the_ratings(published):
 )
 def test_honest_published_data(published, name, target, unused):
     assert leaks(published(name), None, unused, target) == []
+
+
+@pytest.mark.parametrize("name", ["breast_cancer", "wine", "iris", "digits", "diabetes", "moons", "regression"])
+def test_the_data_of_scikit_learn(name):
+    datasets = pytest.importorskip("sklearn.datasets")
+    simulated = {
+        "moons": lambda: datasets.make_moons(2000, random_state=0),
+        "regression": lambda: datasets.make_regression(1000, 5, random_state=1),
+    }
+    matrix, target = simulated[name]() if name in simulated else getattr(datasets, f"load_{name}")(return_X_y=True)
+    assert leaks(pl.DataFrame(matrix).with_columns(y=target)) == []
 
 
 @pytest.mark.slow
