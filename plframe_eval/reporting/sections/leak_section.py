@@ -18,13 +18,16 @@ _KINDS = {
     "feature": ("Gives the target", "{} all but gives the target"),
     "missingness": ("Missing by outcome", "whether {} is missing gives the target away"),
     "sum": ("Parts of the target", "{} add up to the target"),
-    "dominant": ("Far the best feature", "{} predicts very well alone, and matters far more than any other feature"),
+    "dominant": ("Far the best feature", "is {} known at the moment of predicting? It is far the best feature"),
     "target_mean": ("Mean of the target", "{} was computed from the target, test rows included"),
     "copies": ("Copied rows", "test rows are near copies of training rows"),
     "groups": ("Groups across folds", "rows with the same {} share their outcomes across the folds"),
     "time": ("Time across folds", "rows that are near in {} share their outcomes across the folds"),
-    "row_order": ("Order across folds", "neighbouring rows share their outcomes across the folds"),
+    "row_order": ("Order across folds", "are the rows in time order, or in groups? Neighbours share their outcomes"),
 }
+# Honest data often looks just like these, and only the user can tell. So the page asks, and gives no verdict.
+_QUESTIONS = ("dominant", "row_order")
+_ABOUT_A_KEY_IN_USE = "will new rows have the same values of {}? The scores hold only for those that were seen"
 _NOT_SEARCHED = "Left out: the search for leaks, since {}. Run find_leaks on the frame."
 _ONLY_USED_COLUMNS = (
     "The search for leaks saw only the columns that the models read, since the query may give its rows in another "
@@ -34,13 +37,13 @@ _ONLY_USED_COLUMNS = (
 
 def leak_section(setting: Setting) -> Section:
     """The findings of `find_leaks` on the cross-validated frame, or a note that there are none, or no search."""
-    if setting.audit.rows is None:
-        return Section(notes=[_NOT_SEARCHED.format("a stored result does not hold its rows")])
-    whole, used, is_kept = setting.audit.rows
-    features = list(dict.fromkeys(chain(*setting.features.values())))
     notes = []
     try:
+        if (rows := setting.audit.rows) is None:
+            return Section(notes=[_NOT_SEARCHED.format("a stored result does not hold its rows")])
+        whole, used, is_kept = rows
         used_names = used.collect_schema()
+        features = list(dict.fromkeys(chain(*setting.features.values())))
         others = [name for name in whole.collect_schema() if name not in used_names]
         if others and is_steady(whole):
             used = pl.concat([used, whole.select(map(as_expr, others))], how="horizontal")
@@ -48,25 +51,42 @@ def leak_section(setting: Setting) -> Section:
             notes.append(_ONLY_USED_COLUMNS)
         leaks = leaks_in(used, features, setting.task.target, setting.plan, is_kept)
     except (InputError, OSError, pl.exceptions.PolarsError):
-        # The files are gone or have changed, which only reading them shows.
-        return Section(notes=[_NOT_SEARCHED.format("the frame can no longer be read as it was")])
+        # The files are gone or have changed, or a column that no model read is faulty. Only reading them shows it.
+        return Section(notes=[_NOT_SEARCHED.format("not all of the frame can be read, or it has changed")])
+    except (Exception, pl.exceptions.PanicException) as error:
+        # Nobody asked for the search, so no failure of it may cost them the report.
+        return Section(notes=[_NOT_SEARCHED.format(f"it failed with {type(error).__name__}")])
     if leaks.is_empty():
         notes.insert(0, "The search for leaks found none. It cannot tell when a feature's value became known.")
         return Section(notes=notes, tables={"leaks": leaks})
+    return _section_of(leaks, features, notes)
 
+
+def _section_of(leaks: pl.DataFrame, features: list[str], notes: list[str]) -> Section:
+    """The table of the findings, with a warning or a question for each."""
     warnings = []
+    questions = []
     headings = [Entry("Finding")]
     for kind, names in leaks["kind", "columns"].iter_rows():
-        heading, warning = _KINDS[kind]
+        heading, sentence = _KINDS[kind]
+        headings.append(Entry(heading, joined(names) if names else ""))
         quoted_names = list(map(quoted, names))
         subject = joined(quoted_names) if kind == "sum" else "".join(quoted_names[:1])
-        warnings.append(f"Possible leak: {warning.format(subject)}.")
-        headings.append(Entry(heading, joined(names) if names else ""))
+        if kind == "groups" and names[0] in features:
+            questions.append(f"To check: {_ABOUT_A_KEY_IN_USE.format(subject)}.")
+        elif kind in _QUESTIONS:
+            questions.append(f"To check: {sentence.format(subject)}.")
+        else:
+            warnings.append(f"Possible leak: {sentence.format(subject)}.")
     columns = [
         headings,
         text_column("Evidence", leaks["evidence"]),
         text_column("What to do", leaks["detail"]),
     ]
-    summary = [f"The scores may be too good to be true: the data shows {counted(leaks.height, 'possible leak')}."]
+    title = "Questions about leaks"
+    summary = []
+    if warnings:
+        title = "Possible leaks"
+        summary = [f"The scores may be too good to be true: the data shows {counted(len(warnings), 'possible leak')}."]
     lead = "A leak lets a model score better here than it will on new rows. Settle each before comparing the models."
-    return Section("Possible leaks", lead, [PageTable(columns)], summary, warnings, notes, {"leaks": leaks})
+    return Section(title, lead, [PageTable(columns)], summary, warnings + questions, notes, {"leaks": leaks})

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import plframe_eval as pe
+from plframe_eval.reporting.sections import leak_section
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 OPTIONS = {"features": ["x", (2 * pl.col("z")).alias("double")], "target": "y", "folds": pe.kfold(4), "metrics": "mae"}
@@ -52,6 +53,24 @@ def test_the_page_says_what_it_could_not_search(visits, words, tmp_path):
     assert GROUPS in pe.cv_report(cv).warnings
     assert "a stored result does not hold its rows" in notes_of(pickle.loads(pickle.dumps(cv)), words)
     visits.head(300).write_parquet(path)
-    assert "can no longer be read as it was" in notes_of(cv, words)
+    assert "or it has changed" in notes_of(cv, words)
     unordered = pe.cross_validate(visits.lazy().unique(), pe.Linear(), **OPTIONS)
     assert "saw only the columns that the models read" in notes_of(unordered, words)
+
+
+def test_what_honest_data_also_shows_is_a_question_and_no_verdict(visits, words):
+    strong = visits.drop("user").with_columns(x=pl.col("y") + pl.col("x").reverse() / 2)
+    report = pe.cv_report(pe.cross_validate(strong, pe.Linear(), **OPTIONS))
+    assert report.warnings[0].startswith("To check: is “x” known at the moment of predicting?")
+    assert "Possible leak" not in words(report)
+    assert "too good to be true" not in words(report)
+
+
+@pytest.mark.parametrize("error", [np.linalg.LinAlgError, MemoryError, pl.exceptions.PanicException])
+def test_a_failure_of_the_search_leaves_the_report(visits, words, monkeypatch, error):
+    def fail(*arguments):
+        raise error("fault")
+
+    monkeypatch.setattr(leak_section, "leaks_in", fail)
+    notes = notes_of(pe.cross_validate(visits, pe.Linear(), **OPTIONS), words)
+    assert f"Left out: the search for leaks, since it failed with {error.__name__}." in notes
