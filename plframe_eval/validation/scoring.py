@@ -74,17 +74,24 @@ class Scorer:
     # What `scores` applies to each group of metrics. It takes `evaluate`'s arguments.
     measure: Callable[..., Any] = evaluate
 
+    def __post_init__(self) -> None:
+        for name in self._steps:
+            if name in self.loaded:
+                raise InputError(
+                    f"a metric learns a column called {show(name)}, and the call reads another of that name. "
+                    "Rename the frame's column, or the metric with pe.metric(..., name=)."
+                )
+
     @property
     def names(self) -> list[str]:
         """The columns that the metrics read beside the predictions, the target first."""
-        options = (column for metric in self.metrics for column in _columns_by_option(metric).values())
-        return list(dict.fromkeys([*self.task.outcome, *self.query, *map(name_of, options), *self._steps]))
+        return [*self.loaded, *self._steps]
 
     @property
     def loaded(self) -> list[str]:
         """Those of `names` that the table has, which are all but the learnt ones."""
-        learnt = self._steps
-        return [name for name in self.names if name not in learnt]
+        options = (column for metric in self.metrics for column in _columns_by_option(metric).values())
+        return list(dict.fromkeys([*self.task.outcome, *self.query, *map(name_of, options)]))
 
     @property
     def learns(self) -> bool:
@@ -247,7 +254,9 @@ class Scorer:
 
     def _fitted(self, step: Step, training: FitRows, *_: Split) -> FittedStep:
         """What an option learns from these rows."""
-        return step._fit(training.to_fit([*self.task.outcome, *_read_by(step)]), self.task)
+        frame = training.to_fit([*self.task.outcome, *_read_by(step)])
+        step._check(frame.schema, self.task)
+        return step._fit(frame, self.task)
 
     def _working_names(self, made: Iterable[str]) -> dict[str, str]:
         """For each column that a model makes, a name that none of the user's columns has."""
@@ -374,7 +383,8 @@ def _not_learnt(keys: pl.DataFrame, column: pl.Series, split: Split) -> str:
     return (
         f"the training rows for {split.label} give no value for {counted(column.null_count(), 'row')}"
         f"{f', as where {where}' if where else ''}. A series may be new, or shorter than a season. "
-        'Start testing later, or pass missing="drop" to cross_validate to leave such rows out of this metric.'
+        "Remove such series; or test only later origins, which last= of forward_splits does in a search too; or pass "
+        'missing="drop" to cross_validate to leave such rows out of this metric.'
     )
 
 

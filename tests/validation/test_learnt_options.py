@@ -137,6 +137,26 @@ def test_ones_own_metric_takes_it_too():
     )
 
 
+@pytest.mark.parametrize(
+    "options", [{"metrics": [MASE, pe.metric("rmsse", scale="mase_scale")]}, {"sample_weight": "mase_scale"}]
+)
+def test_it_never_takes_the_place_of_a_column_of_its_name(options):
+    with pytest.raises(pe.InputError, match='learns a column called "mase_scale"'):
+        pe.cross_validate(SALES.with_columns(mase_scale=5), pe.Baseline(), **{"metrics": MASE} | options, **TASK)
+
+
+def test_the_advice_works_where_a_searchs_first_split_is_shorter_than_a_season():
+    def backtest(last=None, **options):
+        folds = pe.forward_splits("day", every=2, min_train=28, last=last)
+        model = pe.Tuned(pe.Ridge(), {"alpha": [1, 100]}, metric=MASE)
+        return pe.cross_validate(SALES, model, features="x", target="y", folds=folds, metrics="mae", **options)
+
+    with pytest.raises(pe.FitError, match=r'last= of forward_splits.*missing="drop"'):
+        backtest()
+    assert not backtest(last=2).scores["value"].has_nulls()
+    assert not backtest(missing="drop").scores["value"].has_nulls()
+
+
 def test_a_new_series_has_no_scale_and_is_dropped_only_if_asked():
     rows = SALES.filter((pl.col("shop") == 0) | (pl.col("day") >= 30))
     with pytest.raises(
@@ -171,6 +191,7 @@ def test_without_training_rows_it_is_refused(call):
         (lambda: pe.metric("mase", scale=pe.Learn(pl.mean("x"), pl.mean("y"))), "is one column"),
         (lambda: pe.metric("mase", scale=pe.Learn(pl.mean("x"), by="store")), '"store"'),
         (lambda: pe.metric("mase", scale=pe.Learn(pe.naive_error("y", order_by="day"))), "repeats a time.*by="),
+        (lambda: pe.metric("mase", scale=pe.Learn(pl.col("x"), by="shop")), "End it in an aggregate"),
         (lambda: pe.metric("mase", scale=pe.Learn(pl.col("x").cast(pl.String).first())), "mase_scale"),
     ],
 )
