@@ -23,7 +23,7 @@ from plframe_eval.splits.codes import Ints
 from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.validation.dependence import Dependence, Fitting, fitting_of
 from plframe_eval.validation.fits import FitJob, Fits
-from plframe_eval.validation.out_of_fold_rows import OutOfFoldRows
+from plframe_eval.validation.out_of_fold_rows import OutOfFoldRows, level_metrics
 from plframe_eval.validation.result import JOB_COLUMNS, TIMINGS, CrossValidation
 from plframe_eval.validation.runs.kept_models import DerivedColumns, KeptModels
 from plframe_eval.validation.scoring import ScoreRows
@@ -117,22 +117,26 @@ def scored_together(
 ) -> CrossValidation:
     """The part of a result that follows from the predictions. `known_evidence` stands in for a lost `dependence`."""
     scorer = setting.scorer
-    split_scores = []
+    split_scores = {}
+    for name, (frame, made, _) in predicted.items():
+        with blamed(f"the model {show(name)} cannot be scored"):
+            by_split = scorer.scores(frame, [PREDICTION], by="split", extras={column: column for column in made})
+        split_scores[name] = by_split.with_columns(model=pl.lit(name))
+    scores = for_every_split(pl.concat(split_scores.values()), setting)
+    level = level_metrics(scorer.metrics, scores)
+
     pooled_scores = []
     evidence = []
     for name, (frame, made, fitting) in predicted.items():
         extras = {column: column for column in made}
         model = pl.lit(name).alias("model")
         with blamed(f"the model {show(name)} cannot be scored"):
-            by_split = scorer.scores(frame, [PREDICTION], by="split", extras=extras)
             pooled = scorer.scores(frame, [PREDICTION], extras=extras, lists_within="split")
             if dependence is not None:
-                held_out = OutOfFoldRows(frame, scorer, extras, dependence, setting.ci)
-                evidence.append(held_out.evidence(by_split, pooled, fitting).with_columns(model))
-        split_scores.append(by_split.with_columns(model))
+                held_out = OutOfFoldRows(frame, scorer, extras, dependence, setting.ci, level=level)
+                evidence.append(held_out.evidence(split_scores[name], pooled, fitting).with_columns(model))
         pooled_scores.append(pooled.with_columns(model))
 
-    scores = for_every_split(pl.concat(split_scores), setting)
     all_evidence = pl.concat(evidence) if evidence else known_evidence
     all_predictions = pl.concat((part.frame for part in predicted.values()), how="diagonal_relaxed")
     made_by_model = {name: part.made for name, part in predicted.items()}

@@ -6,7 +6,7 @@ The predictions of all splits are pooled, and each metric gets a *stored estimat
 says which rows form a unit, and what their times are.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,6 +17,9 @@ import polars as pl
 from plframe_eval.evaluation.stored_estimates import as_lists, stored_estimates
 from plframe_eval.inputs.columns import Columns, as_expr, unused_name
 from plframe_eval.metrics.declaration import Metric, is_declared, recipe_of
+from plframe_eval.metrics.formulas.deviances import rmsle
+from plframe_eval.metrics.formulas.forecast_errors import rmsse
+from plframe_eval.metrics.formulas.regression import rmse
 from plframe_eval.models.predictor import PREDICTION
 from plframe_eval.uncertainty.variance.units import DEVIATION, PERIOD, ROWS, UNIT
 from plframe_eval.uncertainty.variance.variability import LEAST_UNITS, NO_VARIANCE, PERFECT_ORDER
@@ -25,6 +28,10 @@ from plframe_eval.validation.scoring import Scorer
 
 # More rows than this are shuffled at random, which needs no sort, and is even enough by then.
 _MOST_SORTED = 2**16
+_ROOTS_OF_MEANS = (rmse, rmsle, rmsse)
+# A row moves a root of a mean in inverse proportion to that root. So if the splits' roots are within this ratio of each
+# other, a row's pooled deviation is as near to that within its split.
+_LEVEL_RATIO = 1.05
 # Of all numbers, the multiples of this one fill the range from 0 to 1 most evenly, in their fractional parts.
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -41,6 +48,8 @@ class OutOfFoldRows:
     ci: float
     by: Sequence[str] = ()
     """Columns that tell several cross-validations apart, so that a simulation can judge them all at once."""
+    level: Collection[str] = ()
+    """The call's `level_metrics`, which need no deviations by split."""
 
     def evidence(self, scores: pl.DataFrame, pooled: pl.DataFrame, fitting: Fitting) -> pl.DataFrame:
         """`*by` and each metric's stored estimate, with what a mean of the `scores` over the splits needs besides.
@@ -106,9 +115,11 @@ class OutOfFoldRows:
 
         They do if the splits are unlike, and the metric is no plain mean of rows: a pooled AUC also ranks one month's
         rows against another's. Splits that are too small for an error of their own, as their `scores` show, leave the
-        pooled deviations. The choice must not go by a model's values, or a comparison would subtract two kinds.
+        pooled deviations. The choice must not go by one model's values, or a comparison would subtract two kinds.
         """
-        metrics = [metric for metric in self.scorer.metrics if not _is_mean_of_rows(metric)]
+        metrics = [
+            metric for metric in self.scorer.metrics if not (_is_mean_of_rows(metric) or metric.name in self.level)
+        ]
         are_alike = self.dependence.times is None and not self.dependence.may_hide_groups
         if are_alike or not metrics or scores["split"].n_unique() == 1 or (scores["n"] < LEAST_UNITS).any():
             return pooled.with_columns(is_by_split=False)
@@ -127,6 +138,13 @@ class OutOfFoldRows:
     def _scores(self, scorer: Scorer, predictions: pl.DataFrame, *more_by: str) -> pl.DataFrame:
         by: Any = [*self.by, *more_by] or None
         return scorer.scores(predictions, [PREDICTION], by=by, extras=self.extras, lists_within="split")
+
+
+def level_metrics(metrics: Sequence[Metric], scores: pl.DataFrame) -> set[str]:
+    """The names of the roots of means, such as RMSE, in which each model `scores` nearly the same on all its splits."""
+    is_level = pl.max("value") <= _LEVEL_RATIO * pl.min("value")
+    uneven = scores.group_by("model", "metric").agg(is_level=is_level).remove("is_level")["metric"]
+    return {metric.name for metric in metrics if metric.function in _ROOTS_OF_MEANS}.difference(uneven)
 
 
 def _is_mean_of_rows(metric: Metric) -> bool:

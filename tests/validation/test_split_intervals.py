@@ -204,6 +204,21 @@ def test_a_comparison_does_not_widen_where_a_pooled_value_happens_to_equal_its_m
     assert widths.max() < 1.2 * widths.min()
 
 
+@pytest.mark.parametrize("loudness", [1, 20])
+def test_rmse_takes_a_pass_by_split_for_all_models_or_for_none(loudness):
+    """The models differ only in the first month. If the others are loud, its pooled deviations are far too small."""
+    random, month = np.random.default_rng(0), np.arange(40_000) // 10_000
+    error = random.normal(size=40_000) * np.where(month > 0, loudness, 1)
+    blur = 0.1 * random.normal(size=40_000) * (month == 0)
+    frame = pl.DataFrame({"month": month, "y": 0, "a": error, "b": error + blur, "level": random.normal(size=40_000)})
+    models = {name: pl.col(name) for name in ("a", "b", "level")}
+    cv = pe.cross_validate(frame, models, target="y", folds="month", metrics="rmse")
+    assert cv._evidence["is_by_split"].to_list() == [loudness > 1] * 3
+    first, test = pe.compare(frame.filter(month=0), "y", ["a", "b"], metric="rmse"), cv.compare()[0]
+    expected = (first["difference"] / first["statistic"]).item() / 4
+    assert (test["difference"] / test["statistic"]).item() >= 0.9 * expected
+
+
 def test_a_small_split_widens_the_mean_that_it_has_an_equal_say_in():
     errors = np.tile(np.linspace(5, 6, 100), 10)
     frame = pl.DataFrame({"y": 0, "error": errors, "fold": (np.arange(1000) < 100) * 1})
