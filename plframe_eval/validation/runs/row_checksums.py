@@ -36,7 +36,7 @@ class RowChecksums:
 
     @cached_property
     def columns(self) -> dict[str, int]:
-        """By name, those of the frame's columns that the call read. Nested types have none."""
+        """By name, those of the frame's columns that the call read. Python objects have none."""
         checksums = {column.name: _checksum(column) for column in self._table.input.collect()}
         return {name: checksum for name, checksum in checksums.items() if checksum is not None}
 
@@ -64,10 +64,29 @@ def _checksum(column: pl.Series, start: int = 0) -> int | None:
     column = column.alias("")
     if is_text(column.dtype):
         return zlib.crc32(f"{column.cast(pl.String).fill_null(chr(1)).str.join(chr(0)).item()}\0".encode(), start)
-    if not (is_number(column.dtype) or column.dtype.is_temporal()):
+    if column.dtype.is_nested():
+        for part in _parts(column):
+            start = _checksum(part, start) or start
+        return start
+    if column.dtype.is_temporal():
+        column = column.to_physical()
+    if not is_number(column.dtype):
         return None
-    values = (column.to_physical() if column.dtype.is_temporal() else column).cast(pl.Float64).to_numpy()
+    values = column.cast(pl.Float64).to_numpy()
     # Single precision hides the last digits, in which a sum on several threads differs from run to run.
     with np.errstate(over="ignore"):
         rounded = np.where(np.isnan(values), np.nan, values + 0.0).astype("<f4")
-    return zlib.crc32(rounded.data, start)
+    bits = rounded.view("<u4")
+    if column.dtype.is_integer():
+        # Whole numbers are exact, and in a time or an id the last digits matter. So what was rounded off counts too.
+        rounded_off = column.cast(pl.Int128) - pl.Series(rounded).cast(pl.Int128, strict=False)
+        bits = bits ^ rounded_off.fill_null(0).cast(pl.UInt32, wrap_numerical=True).to_numpy()
+    return zlib.crc32(bits.astype("<u4", copy=False).data, start)
+
+
+def _parts(column: pl.Series) -> list[pl.Series]:
+    """A struct's fields, or the lengths and the elements of lists or arrays."""
+    if isinstance(column.dtype, pl.Struct):
+        return column.struct.unnest().get_columns()
+    lists = column.arr.to_list() if isinstance(column.dtype, pl.Array) else column
+    return [lists.list.len(), lists.explode(empty_as_null=False)]

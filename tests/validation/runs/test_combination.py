@@ -219,3 +219,26 @@ def test_a_result_of_release_89a1ecb_combines_where_its_rows_can_be_checked():
     forward = pe.cross_validate(OLD, GaussianNB(), folds=schemes()["forward"], **options)
     with pytest.raises(pe.InputError, match="older release kept the target of tested rows only"):
         pe.combine(stored("forward"), forward)
+
+
+@pytest.mark.parametrize(
+    "as_kind",
+    [
+        lambda number: number + 1_700_000_000,
+        lambda number: number.cast(pl.UInt64) + 2**63,
+        lambda number: pl.from_epoch(number + 1_700_000_000),
+        lambda number: pl.concat_list(number, 1),
+        lambda number: pl.concat_arr(number, 1),
+        lambda number: pl.struct(text=number.cast(pl.String), other=1),
+    ],
+    ids=["seconds", "id", "datetime", "list", "array", "struct"],
+)
+def test_a_change_to_a_last_digit_or_within_a_nested_value_is_refused(as_kind):
+    def result(name, number):
+        frame = FRAME.with_columns(extra=as_kind(number))
+        return repickled(validated({name: pe.Baseline()}, frame, folds=pe.forward_splits("day"), keep="extra"))
+
+    pe.combine(result("first", ROW), result("second", ROW))
+    # The first row only trains.
+    with pytest.raises(pe.InputError, match='different values in "extra"'):
+        pe.combine(result("first", ROW), result("second", ROW.clip(1)))
