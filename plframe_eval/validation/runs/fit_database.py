@@ -96,11 +96,15 @@ class FitDatabase:
                 return None
             query = "SELECT crc32, data FROM plframe_eval_parts WHERE digest = ? AND part = ? ORDER BY position"
             pieces = {part: connection.execute(query, [digest, part]).fetchall() for part in parts}
-        whole = {part: b"".join(data for _, data in pieces[part]) for part in parts}
-        if not all(pieces[part] and pieces[part][0][0] == zlib.crc32(whole[part]) for part in parts):
-            return None
         fields = dict(zip([*_PLAIN_COLUMNS, *_JSON_COLUMNS], row, strict=True))
-        return Record(**fields | {name: json.loads(fields[name]) for name in _JSON_COLUMNS}, parts=whole)
+        try:
+            fields |= {name: json.loads(fields[name]) for name in _JSON_COLUMNS}
+            whole = {part: b"".join(data for _, data in pieces[part]) for part in parts}
+        except (TypeError, ValueError):
+            # Damage can change a value's type as well as its text.
+            return None
+        is_intact = all(pieces[part] and pieces[part][0][0] == zlib.crc32(whole[part]) for part in parts)
+        return Record(**fields, parts=whole) if is_intact else None
 
     def write(self, digest: str, record: Record) -> None:
         """Store a fit, in place of any other with this digest."""
@@ -145,7 +149,8 @@ class FitDatabase:
                 connection.execute(f"BEGIN {kind}")
                 yield connection
                 connection.execute("COMMIT")
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            # SQLite's message may quote the damaged bytes, which Python then fails to decode.
             raise InputError(f"storage={show(str(self._path))} cannot be used: {error}. Pass another path.") from error
 
 

@@ -306,6 +306,12 @@ def test_a_damaged_fit_is_made_again(refits, path):
     sql(path, f"UPDATE plframe_eval_parts SET data = substr(data, 1, 200) WHERE {of_split.format(0)}")
     sql(path, f"DELETE FROM plframe_eval_parts WHERE {of_split.format(2)}")
     assert refits(Ridge()) == [0, 2]
+    sql(path, f"UPDATE plframe_eval_parts SET data = 7 WHERE {of_split.format(0)}")
+    sql(path, "UPDATE plframe_eval_fits SET notes = '[' WHERE split = 1")
+    assert refits(Ridge()) == [0, 1]
+    path.write_bytes(path.read_bytes().replace(b"CREATE TABLE", b"CREATE \xb0ABLE"))
+    with pytest.raises(pe.InputError, match="cannot be used"):
+        refits(Ridge())
 
 
 def test_a_fit_that_cannot_be_stored_is_still_in_the_result(path):
