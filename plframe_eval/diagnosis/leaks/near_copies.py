@@ -36,7 +36,7 @@ _SAMPLES = 3
 _MOST_FEATURES_IN_SLAB = 12
 _ADVICE = (
     "Oversample or augment only the training rows of each split, or use weights. If the copies are in the source, "
-    "drop them, or give them one id and keep them together with pe.kfold(group=...)."
+    "drop them, or give them one id and keep them together with pe.kfold(5, group=...)."
 )
 
 

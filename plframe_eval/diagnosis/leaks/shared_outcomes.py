@@ -69,7 +69,8 @@ def group_leaks(alone: SingleFeatures, passed_over: Collection[str]) -> Iterator
         detail = (
             f"Rows with the same {show(key.name)} share their outcomes and are in both training and test rows, so a "
             f"model can score by recognising them. If it is to predict for new ones, split with "
-            f"pe.kfold(group={show(key.name)}). If it is to predict later rows of the same ones, use pe.forward_splits."
+            f"pe.kfold(5, group={show(key.name)}). If it is to predict later rows of the same ones, use "
+            "pe.forward_splits."
         )
         yield Leak("groups", names, evidence, detail)
 
@@ -113,14 +114,17 @@ def order_leaks(alone: SingleFeatures, columns: list[Variable], earlier: list[Le
             detail = (
                 "Neighbouring rows share their outcomes, and the folds mix them. If the rows are in time order, number "
                 "them with with_row_index and split with pe.forward_splits on that column. If they come in groups, "
-                "split with pe.kfold(group=...)."
+                "split with pe.kfold(5, group=...)."
             )
             yield Leak("row_order", [], evidence, detail)
         else:
+            column = show(time.name)
+            if time.values.dtype == pl.String:
+                column = f"pl.col({column}).str.to_datetime()"
             detail = (
                 f"Rows that are near in {show(time.name)} share their outcomes, and the folds mix them, so a model "
                 "learns from just before and just after each test row. To score it on later rows, split with "
-                f"pe.forward_splits({show(time.name)}, n_splits=5)."
+                f"pe.forward_splits({column}, n_splits=5)."
             )
             yield Leak("time", [time.name], evidence, detail)
         return

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import importlib.util
+import re
 import zipfile
 from pathlib import Path
 
@@ -226,6 +227,17 @@ def test_shuffled_time_and_row_order(kind):
     assert leaks(frame.drop("day")) == [("row_order", [])]
     assert leaks(shuffled, pe.forward_splits("day", n_splits=5), ["day"]) == []
     assert leaks(frame.with_columns(block=day.to_physical() // 300), "block", ["day", "block"]) == []
+
+
+@pytest.mark.parametrize("name", ["user", "day", "text"])
+def test_the_advised_folds_run_as_they_are_written(name):
+    day = pl.Series(np.arange(1500)).cast(pl.Date)
+    column = {"user": pl.Series(keys(120)), "day": day, "text": day.cast(pl.String)}[name]
+    effect = noise().to_numpy()[keys(120)] if name == "user" else np.sin(np.arange(1500) / 60)
+    frame = honest(extra=3 * effect).with_columns(column.alias(name))
+    (detail,) = pe.find_leaks(frame, features=["a", "b"], target="y", folds=pe.kfold(5))["detail"]
+    advised = eval(re.search(r"split with (pe\..*?\))\.( |$)", detail)[1])
+    assert leaks(frame, advised, [name]) == []
 
 
 @pytest.mark.parametrize("column", ["y", "a", "city"])

@@ -30,7 +30,7 @@ def test_a_column_that_no_model_reads_is_named_above_the_scores(visits, words):
     assert report.tables["leaks"]["kind", "columns"].rows() == [("groups", ["user"])]
     text = words(report)
     assert text.index(GROUPS) < text.index("MAE")
-    assert text.index('pe.kfold(group="user")') < text.index("Means over the splits")
+    assert text.index('pe.kfold(5, group="user")') < text.index("Means over the splits")
 
 
 def test_following_the_advice_leaves_only_a_note(visits, words):
