@@ -311,7 +311,7 @@ def _require_free_names(fits: Fits, added: list[str]) -> None:
         if name in reserved:
             raise InputError(f"the results have their own {show(name)}. Pass that column under an .alias().")
     # `keep=` may name a column of the frame that is carried anyway, but not another column of the same name.
-    repeatable = set(carried).difference(map(name_of, fits.table.derived))
+    repeatable = set(fits.scorer.loaded).difference(map(name_of, fits.table.derived))
     kept = [name_of(column) for column in fits.table.keep if not (isinstance(column, str) and column in repeatable)]
     require_free_names("keep", kept, reserved + carried)
 

@@ -379,3 +379,9 @@ def test_nested_cv_passes_the_search_on():
     assert_frame_equal(pe.nested_cv(FRAME, pe.Ridge(), **search, **OPTIONS).params, tuned.params)
     with pytest.raises(pe.InputError, match="race=True compares"):
         pe.nested_cv(FRAME, pe.Ridge(), race=True, inner="dev", **search, **OPTIONS)
+
+
+def test_a_kept_column_is_not_replaced_by_a_learnt_option_of_its_name():
+    options = OPTIONS | {"metrics": pe.metric("mase", scale=pe.Learn(pl.col("y").abs().mean())), "keep": "mase_scale"}
+    with pytest.raises(pe.InputError, match="mase_scale"):
+        pe.cross_validate(FRAME.with_columns(mase_scale=1), pe.Ridge(), **options)
