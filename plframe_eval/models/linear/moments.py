@@ -11,14 +11,14 @@ stacking, and QR keeps them small.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from plframe_eval.models.data.fit_rows import FitRows
-from plframe_eval.models.data.table import BATCH_ROWS
+from plframe_eval.models.data.fit_rows import FitRows, listed
+from plframe_eval.models.data.table import BATCH_ROWS, Positions, Table
 from plframe_eval.models.data.task import Floats
 from plframe_eval.models.linear.feature_matrix import MatrixLayout, RowBlock, layout_of
 
@@ -65,6 +65,9 @@ class Moments:
 
 def moments_of(rows: FitRows) -> Moments | None:
     """The rows' moments, or None if none has any weight. Only the first request for a set of cells reads the table."""
+    if rows.preparation is not None:
+        # A pipeline makes a table for each set of training rows, so no other fit could use the cells' moments.
+        return rows.table.cached(("moments", rows.cells, rows.copies.tobytes()), lambda: _all_together(rows))
     ranges = rows.table.cached(("moments", rows.cells), lambda: _by_range(rows))
     n_cells = len(rows.copies)
     parts = []
@@ -94,12 +97,32 @@ def qr_upper(matrix: Floats) -> Floats:
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
+def _blocks(table: Table) -> Iterator[tuple[Positions, RowBlock]]:
+    """The table's matrix in blocks that are each worth a summary, with the numbers of their rows."""
+    layout = layout_of(table)
+    n_batches = min(max(1, (layout.width - layout.dense_width) // _LEVELS_PER_BATCH), _MOST_BATCHES)
+    return layout.blocks(table, BATCH_ROWS * n_batches)
+
+
+def _all_together(rows: FitRows) -> Moments | None:
+    """The moments of just these rows, which spares sorting them into cells."""
+    layout = layout_of(rows.table)
+    total = None
+    for positions, block in _blocks(rows.table):
+        counts = rows.counts(positions)
+        if block.weights is not None:
+            counts = counts * (block.weights > 0)
+        if counts.any():
+            part = _summary(block if (counts == 1).all() else block.take(listed(counts)), layout)
+            total = part if total is None else _merged([total, part], layout)
+    return total
+
+
 def _by_range(rows: FitRows) -> dict[tuple[int, int], Moments]:
     """The moments of every cell of the table, and of ranges of 16, 256... cells, by first cell and number of cells."""
     layout = layout_of(rows.table)
     by_cell: dict[int, list[Moments]] = defaultdict(list)
-    n_batches = min(max(1, (layout.width - layout.dense_width) // _LEVELS_PER_BATCH), _MOST_BATCHES)
-    for positions, block in layout.blocks(rows.table, BATCH_ROWS * n_batches):
+    for positions, block in _blocks(rows.table):
         cells = rows.cells.codes[positions]
         order = np.argsort(cells, kind="stable")
         if block.weights is not None:
