@@ -91,6 +91,8 @@ class Traits:
     scored: tuple[Column, ...] = ()
     # The columns that it reads if the frame has them. A pipeline's steps may make them instead.
     optional: tuple[str, ...] = ()
+    # Those of them that a pipeline's steps read in the rows that it predicts. They can leak as features can.
+    step_inputs: tuple[str, ...] = ()
 
 
 def joint(members: Iterable[Traits]) -> Traits:
@@ -111,6 +113,7 @@ def joint(members: Iterable[Traits]) -> Traits:
         defaults=frozenset(united("defaults")),
         scored=united("scored"),
         optional=united("optional"),
+        step_inputs=united("step_inputs"),
     )
 
 

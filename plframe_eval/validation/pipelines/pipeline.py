@@ -131,6 +131,7 @@ class Pipeline(OneModel[FittedPipeline]):
             features=traits.features and all(step._uses_features for step in steps),
             columns=None if traits.columns is None else (),
             optional=(*traits.optional, *map(name_of, traits.columns or ()), *read),
+            step_inputs=(*traits.step_inputs, *(name for step in steps for name in step._columns())),
         )
 
     def _with(self, params: Mapping[str, Any]) -> Self:
