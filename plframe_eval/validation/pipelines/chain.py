@@ -27,6 +27,7 @@ from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Shortage, enough
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation.pipelines.cross_fitting import FoldShare, shares_of
+from plframe_eval.validation.pipelines.lag import Lag
 from plframe_eval.validation.pipelines.stages import Stage, require_unprotected
 from plframe_eval.validation.pipelines.step import FittedStep, Step
 from plframe_eval.validation.pipelines.summed_folds import can_sum, summed
@@ -148,7 +149,7 @@ class Chain(Preparation):
             plan = self._shares(stage, rows)
             if stage.needs_folds or self.inner_folds is not None or not isinstance(plan, Shortage):
                 settled, shares = enough(plan)
-                pieces = [self._out_of_fold(stage, settled, share) for share in shares]
+                pieces = self._cross_fitted(stage, settled, shares)
             if not stage.needs_folds:
                 is_new = (is_test | is_training) & ~_union([np.zeros_like(is_test), *(mask for mask, _ in pieces)])
         if is_new.any():
@@ -177,6 +178,14 @@ class Chain(Preparation):
             return None
         fitted, columns = summed(step, groups, rows, shares)
         return fitted, [(_covered(shares) | is_test, columns)]
+
+    def _cross_fitted(self, stage: Stage, rows: FitRows, shares: Sequence[FoldShare]) -> list[_Piece]:
+        """The values of all the shares' rows. A lag can mostly give them without a fit for each share."""
+        if isinstance(stage.step, Lag) and not stage.follows_target:
+            is_wanted = _taking_part(rows.table, _covered(shares))
+            if (lags := stage.step._out_of_fold(rows, shares, is_wanted)) is not None:
+                return [(is_wanted, lags)]
+        return [self._out_of_fold(stage, rows, share) for share in shares]
 
     def _out_of_fold(self, stage: Stage, rows: FitRows, share: FoldShare) -> _Piece:
         """The values of a share's rows, from a fit that has seen none of their targets, in any column."""
