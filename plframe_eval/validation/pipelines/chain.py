@@ -23,7 +23,6 @@ from plframe_eval.models.data.fit_rows import FitRows, Preparation
 from plframe_eval.models.data.table import Table, pick, side_by_side
 from plframe_eval.models.learner import blamed
 from plframe_eval.splits.codes import Mask, look_up
-from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Shortage, enough
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation.pipelines.cross_fitting import FoldShare, shares_of
@@ -204,19 +203,8 @@ class Chain(Preparation):
 
     def _shares(self, stage: Stage, rows: FitRows) -> tuple[FitRows, list[FoldShare]] | Shortage:
         """The rows with their inner folds settled, and the shares on which a cross-fitted stage can be fitted."""
-        if isinstance(plan := shares_of(rows, self.inner_folds), Shortage):
-            return _needing_folds(stage, plan)
-        rows, shares = plan
-        if not stage.follows_target:
-            return plan
-        # The steps before it are fitted again on each split, which takes another level of folds.
-        usable = []
-        for share in shares:
-            if not isinstance(training := rows.planned(share.split), Shortage):
-                usable.append(share)
-            elif not isinstance(share.split.layout, Forward):
-                return training
-        return (rows, usable) if usable else _no_rows_left(stage)
+        plan = shares_of(rows, self.inner_folds, refits=stage.follows_target)
+        return _needing_folds(stage, plan) if isinstance(plan, Shortage) else plan
 
     def _on(self, rows: FitRows) -> "Chain":
         """The same stages, starting from the table of these rows."""

@@ -30,10 +30,13 @@ class FoldShare(NamedTuple):
     cells: Mask
 
 
-def shares_of(rows: FitRows, inner_folds: "Folds | None") -> tuple[FitRows, list[FoldShare]] | Shortage:
+def shares_of(
+    rows: FitRows, inner_folds: "Folds | None", *, refits: bool
+) -> tuple[FitRows, list[FoldShare]] | Shortage:
     """The rows with their inner folds settled, and shares that hold each of them once.
 
-    Only rows that no split can test are in none, as the first period is in time order.
+    Only rows that no split can test are in none, as the first period is in time order. `refits` says that earlier
+    steps will be fitted again on each share's training rows, which takes another level of folds.
     """
     if inner_folds is None and rows.plan is not None and isinstance(layout := rows.plan[0].layout, Drawn):
         inner_folds = layout.folds
@@ -59,9 +62,15 @@ def shares_of(rows: FitRows, inner_folds: "Folds | None") -> tuple[FitRows, list
         is_tested = split.weights("test") > 0
         is_new = is_tested & ~is_covered
         is_whole_horizon = (is_new == is_tested).all() or getattr(split.layout, "horizon", None) is None
-        if is_new.any() and is_whole_horizon and settled.can_use(split):
-            shares.append(FoldShare(split, is_new))
-            is_covered |= is_new
+        if not (is_new.any() and is_whole_horizon and settled.can_use(split)):
+            continue
+        if refits and isinstance(training := settled.planned(split), Shortage):
+            # In time order, another origin may serve these rows.
+            if isinstance(split.layout, Forward):
+                continue
+            return training
+        shares.append(FoldShare(split, is_new))
+        is_covered |= is_new
     if not shares:
         return Shortage(f"too few folds remain for inner splits. {first.layout.advice}. Or: {_ADVICE}")
     return settled, shares

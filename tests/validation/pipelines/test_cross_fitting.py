@@ -93,3 +93,8 @@ def test_inner_folds_leave_dev_rows_to_the_model_and_may_not_mix_groups():
     assert spy.fitted_on[1].height == 90
     with pytest.raises(pe.InputError, match="puts a group on both sides"):
         pe.cross_validate(FRAME, model, target="y", folds=pe.kfold(4, group="zip"), metrics="mae")
+
+
+def test_a_step_of_a_step_keeps_the_periods_that_no_whole_horizon_can_serve():
+    steps = [LATEST, pe.Learn(m=pl.mean("latest"))]
+    assert sorted(latest_known(pe.forward_splits("day", horizon=3), steps)) == list(range(2, 12))
