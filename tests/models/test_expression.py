@@ -72,3 +72,11 @@ def test_a_search_names_expressions_by_their_text():
     frame = pl.DataFrame({"far": [9, 9, 9, 9], "near": [1, 2, 3, 5], "y": [1, 2, 3, 4]})
     fitted = pe.Tuned([pl.col("far"), pl.col("near")], metric="mae").fit(frame, target="y", folds=pe.kfold(2))
     assert fitted.best_params == {"candidate": 'col("near")'}
+
+
+def test_a_class_may_be_named_like_a_pattern():
+    shares = {"w": 0.5, "^w$": 0.3, "*": 0.2}
+    frame = pl.DataFrame({"y": ["*", "^w$", "w"] * 2, "shares": [shares] * 6, "fold": [0, 0, 0, 1, 1, 1]})
+    cv = validated(pl.col("shares"), frame, folds="fold", metrics="log_loss")
+    assert cv.predictions["prediction"].to_list() == [shares] * 6
+    assert cv.summary["mean"].item() == pytest.approx(-np.log([0.2, 0.3, 0.5]).mean())

@@ -103,3 +103,15 @@ def test_what_is_refused():
     for level in (0, 1, 90, "0.9", math.nan):
         with pytest.raises(pe.InputError, match="level must be"):
             pe.Conformal(pe.Linear(), level=level)
+
+
+def test_a_class_may_be_named_like_a_pattern():
+    names = {"u": "*", "v": "^w$", "w": "w"}
+
+    def sets(frame):
+        fitted = pe.Conformal(pe.Logistic(1)).fit(frame, features="x", target="kind", folds="fold")
+        return fitted.predict(frame.lazy()).collect()["labels"].to_list()
+
+    plain = FRAME.with_columns(pl.col("kind").cast(pl.String))
+    expected = [[names[label] for label in labels] for labels in sets(plain)]
+    assert sets(plain.with_columns(pl.col("kind").replace(names))) == expected
