@@ -96,7 +96,10 @@ class Learn(Step, LearntOption):
         empty = pl.DataFrame(schema=schema)
         for aggregate in self.aggregates:
             rows = self._read(empty, [aggregate], task)
-            plain = rows.select(aggregate).collect_schema()
+            # In a group-by, a selector leaves the keys out.
+            unnamed_keys = set(self.by).difference(named_columns([aggregate]))
+            others = [name for name in rows.collect_schema() if name not in unnamed_keys]
+            plain = pick(empty, others).lazy().select(aggregate).collect_schema()
             grouped = self._grouped(rows, [aggregate]).collect_schema()
             if any(grouped.get(name) == pl.List(dtype) for name, dtype in plain.items()):
                 raise InputError(
@@ -105,9 +108,14 @@ class Learn(Step, LearntOption):
                 )
 
     def _fit(self, training: pl.DataFrame, task: Task) -> Lookup:
-        rows = self._read(training, self.aggregates, task)
-        table = self._grouped(rows, self.aggregates).collect(engine="in-memory")
-        return Lookup(self.by, table if self.by else side_by_side(table.get_columns()[1:]))
+        # Beside other aggregates, a selector would also take the columns that those name.
+        queries = [(aggregate,) for aggregate in self.aggregates] if self._uses_features else [self.aggregates]
+        columns: list[pl.Series] = []
+        for aggregates in queries:
+            table = self._grouped(self._read(training, aggregates, task), aggregates).collect(engine="in-memory")
+            columns += table.get_columns()[len(self.by) or 1 :]
+        _require_distinct([*self.by, *(column.name for column in columns)])
+        return Lookup(self.by, side_by_side([*pick(table, self.by), *columns]))
 
     def _read(self, frame: pl.DataFrame, aggregates: Sequence[pl.Expr], task: Task) -> pl.LazyFrame:
         """The keys, and the columns that these aggregates may see."""

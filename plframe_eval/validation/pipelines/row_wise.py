@@ -3,13 +3,13 @@
 A `Task` names the features so far. A selector in a step chooses among those, so it can never take the target.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import polars as pl
 
-from plframe_eval.errors import InputError, listing
+from plframe_eval.errors import InputError, listing, show
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.models.data.table import pick
 from plframe_eval.models.data.task import Task
@@ -92,17 +92,31 @@ def named_columns(expressions: Iterable[pl.Expr]) -> tuple[str, ...]:
 
 def visible_columns(expressions: Sequence[pl.Expr], schema: pl.Schema, task: Task) -> tuple[str, ...]:
     """The columns to compute the expressions on: those that they name, and for a selector the features."""
-    selectors = list(filter(has_selector, expressions))
-    visible = tuple(dict.fromkeys([*(task.features if selectors else ()), *named_columns(expressions)]))
-    for selector in selectors:
+    has_any = any(map(has_selector, expressions))
+    visible = tuple(dict.fromkeys([*(task.features if has_any else ()), *named_columns(expressions)]))
+    for selector in (selector for expression in expressions for selector in _selectors_in(expression)):
         try:
-            _outputs(selector, {name: schema[name] for name in visible})
+            selected = _outputs(selector, {name: schema[name] for name in visible})
         except pl.exceptions.ColumnNotFoundError:
             raise InputError(
                 f"{selector} takes several columns at once, which must all be among the features so far: "
                 f"{listing(task.features) or 'there are none'}. For any other column, write an expression of its own."
             ) from None
+        for name in (name for name in selected if name not in task.features):
+            raise InputError(
+                f"the expression names {show(name)}, so {selector} would select it too, though it is no feature. "
+                f"Put .exclude({show(name)}) after the selector, or make it a feature."
+            )
     return visible
+
+
+def _selectors_in(expression: pl.Expr) -> Iterator[pl.Expr]:
+    """The selectors that the expression starts from, at any depth."""
+    arguments = expression.meta.pop()
+    if not arguments and has_selector(expression):
+        yield expression
+    for argument in arguments:
+        yield from _selectors_in(argument)
 
 
 def _outputs(expression: pl.Expr, schema: Mapping[str, pl.DataType]) -> tuple[str, ...]:

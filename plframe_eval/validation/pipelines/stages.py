@@ -88,6 +88,31 @@ def require_fair(steps: Mapping[str, Step], rows: FitRows, protected: Collection
                     "so a model can work it out. Remove those that are not known when predicting."
                 )
             require_unprotected(step._made(task), protected)
+    _require_predictions_ungrouped(steps, rows)
+
+
+def _require_predictions_ungrouped(steps: Mapping[str, Step], rows: FitRows) -> None:
+    """In a stack's upper layer, refuse an aggregate by key of the lower models' predictions, or of what they make.
+
+    Other folds' predictions were learnt from a row's target, and a lower model cannot be fitted again as a step can.
+    """
+    task = rows.task
+    predictions = {name for _, columns in task.predictions for name in columns}
+    if not predictions:
+        return
+    plain = set(rows.table.frame.columns) - predictions
+    for label, step in steps.items():
+        reads_predictions = step._uses_features or not plain.issuperset(step._training_columns())
+        if reads_predictions and step._aggregates and step._columns():
+            with concerning(label):
+                raise InputError(
+                    "it aggregates the lower models' predictions by key. Those of other folds were learnt from a row's "
+                    "target, so the row would get that back. Aggregate the target instead, as pe.TargetMean does."
+                )
+        if reads_predictions or not plain.issuperset(step._columns()):
+            plain.difference_update(step._made(task), task.features if step._uses_features else ())
+        else:
+            plain.update(step._made(task))
 
 
 def require_unprotected(made: Iterable[str], protected: Collection[str]) -> None:

@@ -7,6 +7,7 @@ import statistics
 import polars as pl
 import polars.selectors as cs
 import pytest
+from polars.testing import assert_frame_equal
 
 import plframe_eval as pe
 from tests.validation.pipelines.probes import Spy, make_rows
@@ -97,3 +98,22 @@ def test_a_keys_name_is_literal(name):
 def test_bad_aggregates_are_refused(make, message):
     with pytest.raises(pe.InputError, match=message):
         pe.Pipeline([make()], pe.Ridge()).fit(FRAME, target="y")
+
+
+@pytest.mark.parametrize("by", [None, "zip"])
+def test_a_selector_does_not_take_what_another_aggregate_names(by):
+    frame = make_rows()
+    step = pe.Learn(pl.all().mean().name.suffix("_mean"), last=pl.max("day"), by=by)
+    fitted = pe.Pipeline([step], pe.Ridge()).fit(frame, features="x", target="y")
+    means = {"x_mean": pl.mean("x"), "last": pl.max("day")}
+    assert_frame_equal(
+        fitted.steps[0], frame.group_by(by, maintain_order=True).agg(**means) if by else frame.select(**means)
+    )
+
+
+def test_the_manuals_weighted_median_equals_repeating_the_rows():
+    frame = make_rows()
+    step = pe.Learn(m=pl.col("x").repeat_by("w").explode().median(), by="zip")
+    fitted = pe.Pipeline([step], pl.col("m")).fit(frame, target="y", sample_weight="w")
+    repeated = frame[frame["id"].to_numpy().repeat(frame["w"])]
+    assert dict(fitted.steps[0].rows()) == dict(repeated.group_by("zip").agg(pl.median("x")).rows())

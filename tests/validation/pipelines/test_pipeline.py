@@ -256,3 +256,46 @@ def test_threads_and_a_learning_curve_at_full_size_give_the_same_scores():
     )
     curve = pe.learning_curve(FRAME, model, **TASK, metrics="mse", sizes=[0.5, 1])
     np.testing.assert_allclose(curve.filter(size=1)["test"], cv.scores["value"])
+
+
+@pytest.mark.parametrize("combine", [lambda columns: columns, lambda columns: pl.sum_horizontal(columns).alias("x")])
+def test_a_selector_never_takes_a_column_that_is_only_named_beside_it(combine):
+    def fit(selector):
+        step = combine(selector) / pl.col("day")
+        return pe.Pipeline([step], pl.col("x")).fit(FRAME, features="x", target="y")
+
+    with pytest.raises(pe.InputError, match=r'Put .exclude\("day"\) after the selector'):
+        fit(cs.numeric())
+    fitted = fit(cs.numeric().exclude("day"))
+    assert fitted.features == ("x",)
+    assert fitted.predict(FRAME)["prediction"].equals(FRAME["x"] / FRAME["day"])
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [pe.Learn(m=pl.mean("line"), by="zip")],
+        [pl.col("line").abs().alias("x"), pe.Learn(m=pl.mean("x"), by="zip")],
+        [StandardScaler(), pe.Learn(cs.all().mean().name.suffix("_mean"), by="zip")],
+    ],
+)
+def test_a_stacks_predictions_are_not_aggregated_by_key(steps):
+    def fit(steps):
+        stack = pe.Stack([{"line": pe.Ridge()}, {"top": pe.Pipeline(steps, pe.Ridge())}])
+        return stack.fit(FRAME, features="x", target="y", folds="fold")
+
+    with pytest.raises(pe.InputError, match="aggregates the lower models' predictions by key"):
+        fit(steps)
+    fit(
+        [pe.Learn(overall=pl.mean("line")), pl.col("x").abs(), pe.Learn(m=pl.mean("x"), by="zip"), pe.TargetMean("zip")]
+    )
+
+
+@pytest.mark.parametrize("folds", ["fold", pe.bootstrap_splits(2), pe.forward_splits("day", min_train=3)])
+@pytest.mark.parametrize("model", [pe.Ridge(), pe.Tuned(pe.Ridge(), {"alpha": [0.1, 1e4]}, metric="rmse")])
+def test_a_linear_model_inside_gives_what_it_does_alone(folds, model, monkeypatch):
+    monkeypatch.setattr("plframe_eval.models.linear.moments.BATCH_ROWS", 32)
+    options = {"features": ["x", "zip"], "target": "y", "sample_weight": "w", "folds": folds, "metrics": "rmse"}
+    inside = pe.cross_validate(FRAME, pe.Pipeline([pl.col("x") + 0], model), **options)
+    alone = pe.cross_validate(FRAME, model, **options)
+    np.testing.assert_allclose(inside.predictions["prediction"], alone.predictions["prediction"], atol=1e-10)
