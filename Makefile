@@ -56,6 +56,9 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.splits
 	$(BIN)/python -m benchmarks.validation
 	$(BIN)/python -m benchmarks.search
+	$(BIN)/python -m benchmarks.pipelines
+	$(BIN)/python -m benchmarks.backtests
+	$(BIN)/python -m benchmarks.leaks
 	$(BIN)/python -m benchmarks.diagnosis
 	$(BIN)/python -m benchmarks.reports
 
@@ -68,6 +71,7 @@ simulate: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.cv_coverage
 	$(BIN)/python -m benchmarks.conformal_coverage
 	$(BIN)/python -m benchmarks.diagnosis noise
+	$(BIN)/python -m benchmarks.leaks simulate
 
 extras-examples := examples
 extras-dev := dev,examples,dask,optuna
