@@ -18,6 +18,7 @@ import polars as pl
 from plframe_eval.errors import counted, public
 from plframe_eval.inputs.columns import Column, as_list, name_of, require_columns
 from plframe_eval.inputs.frames import Frame
+from plframe_eval.inputs.spans import is_calendar
 from plframe_eval.plot.parts.palette import COLORS
 from plframe_eval.plot.parts.panels import Chart, arranged, clock_time, evenly, packed, panel
 from plframe_eval.plot.parts.wording import inert
@@ -25,7 +26,7 @@ from plframe_eval.splits.plans.plan import Cells, Plan, Split
 from plframe_eval.splits.plans.resolve import checked_query, only_read, resolve
 from plframe_eval.splits.plans.roles import DEV, OUT, TEST, TRAIN
 from plframe_eval.splits.plans.schemes import Folds, read_columns
-from plframe_eval.splits.times import checked_times, is_calendar
+from plframe_eval.splits.times import checked_times
 
 # From the top of a bar down.
 _ROLES = {TEST: "test", DEV: "dev", TRAIN: "train", OUT: "unused"}

@@ -11,6 +11,7 @@ from plframe_eval.engine.request import Models
 from plframe_eval.errors import InputError, listing, public, show
 from plframe_eval.inputs.columns import Column, Columns, as_expr, name_of
 from plframe_eval.inputs.frames import Frame, as_lazy
+from plframe_eval.inputs.spans import Span
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import title_of
 from plframe_eval.plot.parts.dots import dot_panel
@@ -20,7 +21,6 @@ from plframe_eval.plot.parts.panels import MOST_PANELS, Chart, arranged, distinc
 from plframe_eval.plot.parts.wording import in_sentence, labels, slice_names
 from plframe_eval.plot.tables.lineup import PANEL, IntervalOptions, Lineup, require_max_slices
 from plframe_eval.plot.tables.time_periods import by_period
-from plframe_eval.splits.times import Span
 
 _MOST_DOTS = 600
 _MOST_DOTS_IN_A_PANEL = 120

@@ -9,6 +9,7 @@ from typing import Literal
 
 import polars as pl
 
+from plframe_eval.inputs.spans import Span
 from plframe_eval.inputs.values import Elements
 from plframe_eval.metrics.declaration import recipe_of
 from plframe_eval.plot.parts.wording import slice_names
@@ -17,7 +18,6 @@ from plframe_eval.reporting.analysis import FEW_ROWS, Analysis
 from plframe_eval.reporting.page import PageTable
 from plframe_eval.reporting.page_tables import column, model_entries, narrow_tables, value_entry
 from plframe_eval.reporting.sentences import by_model, joined, ranked
-from plframe_eval.splits.times import Span
 
 MOST_SLICES = 20
 _MOST_TESTED_SLICES = 200

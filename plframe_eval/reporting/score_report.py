@@ -18,6 +18,7 @@ from plframe_eval.evaluation.problem import Choice, TaskName, choose, positive_o
 from plframe_eval.inputs.columns import Column, Columns, expanded, name_of
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.labels import Label
+from plframe_eval.inputs.spans import Span
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.plot.parts.wording import percent
@@ -37,7 +38,6 @@ from plframe_eval.reporting.sections.slice_section import slice_section, weak_se
 from plframe_eval.reporting.sections.time_section import time_for_intervals, time_section
 from plframe_eval.reporting.sentences import joined
 from plframe_eval.runtime.display import progress_bar
-from plframe_eval.splits.times import Span
 
 
 @public

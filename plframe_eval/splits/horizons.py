@@ -12,8 +12,9 @@ from typing import TypeAlias
 import polars as pl
 
 from plframe_eval.errors import InputError, require_count, show
+from plframe_eval.inputs.spans import Length, require_span
 from plframe_eval.splits.codes import Ints
-from plframe_eval.splits.times import Length, count_up_to, moved, nanoseconds, on_calendar, on_scale, require_span
+from plframe_eval.splits.times import count_up_to, moved, nanoseconds, on_calendar, on_scale
 
 Extent: TypeAlias = int | Length
 """A number of periods, or a length of time."""

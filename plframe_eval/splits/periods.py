@@ -14,20 +14,9 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, listing, require_count, show
+from plframe_eval.inputs.spans import Length, Span, require_fitting_span, require_span, tick_of
 from plframe_eval.splits.codes import Codes, Ints, encode, look_up, narrow, tally
-from plframe_eval.splits.times import (
-    Length,
-    Moment,
-    Span,
-    as_moment,
-    count_up_to,
-    nanoseconds,
-    on_scale,
-    require_fitting_span,
-    require_span,
-    tick_of,
-    wide,
-)
+from plframe_eval.splits.times import Moment, as_moment, count_up_to, nanoseconds, on_scale, wide
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,11 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted, public, require_count, show
 from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list
+from plframe_eval.inputs.spans import Span, require_span
 from plframe_eval.splits.arguments import Keys, from_columns
 from plframe_eval.splits.codes import side_by_side
 from plframe_eval.splits.periods import Periods, periods_of
-from plframe_eval.splits.times import Moment, Span, as_moment, checked_times, moved, on_scale, require_span
+from plframe_eval.splits.times import Moment, as_moment, checked_times, moved, on_scale
 
 _SIDES = pl.Enum(["train", "test"])
 

@@ -1,4 +1,4 @@
-"""The rules for columns of times, for moments such as a cutoff, and for spans such as a gap.
+"""The rules for columns of times and for moments such as a cutoff, and how to move them by a span such as a gap.
 
 A time may be a date, a datetime, a duration or a number. To compare and shift them exactly, whatever their units and
 zones, they are put on *the scale*: Int128 for integers and for nanoseconds since 1970, or else Float64. A single
@@ -6,34 +6,30 @@ moment is a Series of one value. `argument` is always the name of the user's arg
 already named as messages show it.
 """
 
-import re
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from math import ceil, isfinite
-from numbers import Real
-from typing import TypeAlias, TypeGuard
+from math import ceil
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.spans import (
+    NANOSECONDS,
+    Span,
+    is_calendar,
+    is_finite_number,
+    require_fitting_span,
+    tick_of,
+    zone_of,
+)
 from plframe_eval.splits.arguments import require_complete
 from plframe_eval.splits.codes import Ints
 
 Moment: TypeAlias = date | datetime | timedelta | int | float | Decimal
-Length: TypeAlias = str | timedelta
-"""A length of time: text such as "1mo", which follows the calendar, or a timedelta, which is elapsed time."""
-Span: TypeAlias = Length | int | float | Decimal
 
-_NANOSECONDS = {"ms": 10**6, "us": 10**3, "ns": 1}
-_DAY = 86_400 * 10**9
-_SPAN = r"(\d+(ns|us|ms|s|mo|m|h|d|w|q|y))+"
 _SIGN_OR_WHOLE_DAYS = r"-|\d+(mo|d|w|q|y)"
-
-
-def is_calendar(dtype: pl.DataType) -> bool:
-    """Whether the type holds dates or datetimes."""
-    return dtype in (pl.Date, pl.Datetime)
 
 
 def checked_times(argument: str, times: pl.Series, *, numbers: bool = True) -> pl.Series:
@@ -56,41 +52,6 @@ def checked_times(argument: str, times: pl.Series, *, numbers: bool = True) -> p
     return times
 
 
-def require_span(argument: str, span: Span | None, *, zero: bool) -> None:
-    """Refuse a span that is malformed or negative, or is zero unless `zero` allows that."""
-    size: float | Decimal = -1
-    if isinstance(span, str) and re.fullmatch(_SPAN, span):
-        size = int(re.sub(r"\D", "", span))  # Only whether this is zero matters.
-    elif isinstance(span, timedelta):
-        size = span.total_seconds()
-    elif _is_number(span):
-        size = span
-    if span is not None and (size < 0 or (size == 0 and not zero)):
-        raise InputError(
-            f'{argument} must be a positive length of time, such as "7d", "1mo", a timedelta, or a number for a '
-            f"column of numbers; got {show(span)}."
-        )
-
-
-def require_fitting_span(argument: str, span: Span, times: pl.Series) -> None:
-    """Refuse a span of the wrong kind for the times, such as a bare number for dates, or "7d" for numbers."""
-    dtype = times.dtype
-    kind = "integers" if dtype.is_integer() else str(dtype)
-    if dtype == pl.Duration:
-        kind = "durations"
-        wanted = None if isinstance(span, timedelta) else "a timedelta"
-    elif is_calendar(dtype):
-        wanted = None if isinstance(span, Length) else 'a duration such as "7d"'
-    elif not dtype.is_numeric():
-        wanted = "left out"
-    elif isinstance(span, Length):
-        wanted = "a number"
-    else:
-        wanted = "one too" if dtype.is_integer() and argument == "every" and span % 1 else None
-    if wanted:
-        raise InputError(f"{times.name} holds {kind}, so {argument} must be {wanted}; got {show(span)}.")
-
-
 def as_moment(argument: str, value: Moment, times: pl.Series) -> pl.Series:
     """A cutoff as one value that can be compared with `times`. A date is its midnight in their zone."""
     dtype = times.dtype
@@ -111,7 +72,7 @@ def as_moment(argument: str, value: Moment, times: pl.Series) -> pl.Series:
         wanted = "a date or datetime, such as datetime.date(2024, 1, 31)"
     elif not dtype.is_numeric():
         raise InputError(f"{argument} needs dates, datetimes, durations or numbers, but {times.name} is {dtype}.")
-    elif not _is_number(value):
+    elif not is_finite_number(value):
         wanted = "a number"
     elif dtype.is_integer():
         return wide(ceil(value)).alias(times.name)
@@ -153,7 +114,7 @@ def on_calendar(moments: pl.Series, offsets: pl.Series) -> pl.Series:
     # Polars would round an offset of hours to whole days on a date.
     instants = moments.cast(pl.Datetime("us")) if moments.dtype == pl.Date else moments
     shifted = on_scale(instants.dt.offset_by(offsets))
-    if _zone(moments) is None:
+    if zone_of(moments) is None:
         return shifted
     # Where the clocks change at midnight, a day may start at 1:00. Whole days from the start of one day must still end
     # at the start of another.
@@ -180,12 +141,7 @@ def wide(number: int) -> pl.Series:
 
 def nanoseconds(span: timedelta) -> pl.Series:
     """Elapsed time on the scale."""
-    return wide(span // timedelta.resolution * _NANOSECONDS["us"])
-
-
-def tick_of(dtype: pl.DataType) -> int:
-    """What one step of the type's stored integer is on the scale."""
-    return _DAY if dtype == pl.Date else _NANOSECONDS[getattr(dtype, "time_unit", "ns")]
+    return wide(span // timedelta.resolution * NANOSECONDS["us"])
 
 
 def count_up_to(bounds: pl.Series, values: pl.Series, *, strictly: bool = False) -> Ints:
@@ -201,26 +157,16 @@ def count_up_to(bounds: pl.Series, values: pl.Series, *, strictly: bool = False)
     return bounds.search_sorted(values, side="left" if strictly else "right").cast(pl.Int64).to_numpy()
 
 
-def _is_number(value: object) -> TypeGuard[float | Decimal]:
-    """Whether it is a finite number. NumPy counts its durations as integers."""
-    return isinstance(value, Real | Decimal) and not isinstance(value, bool | np.timedelta64) and isfinite(value)
-
-
-def _zone(times: pl.Series) -> str | None:
-    """The time zone, or None for a type that has none."""
-    return getattr(times.dtype, "time_zone", None)
-
-
 def _require_same_clock(subject: str, moments: pl.Series, times: pl.Series) -> None:
     """Refuse datetimes, which `subject` names, if either they or the `times` have a time zone and the others none."""
-    if moments.dtype != pl.Date and bool(_zone(moments)) != bool(_zone(times)):
-        theirs, ours = (f"the time zone {zone}" if zone else "no time zone" for zone in map(_zone, (moments, times)))
+    if moments.dtype != pl.Date and bool(zone_of(moments)) != bool(zone_of(times)):
+        theirs, ours = (f"the time zone {zone}" if zone else "no time zone" for zone in map(zone_of, (moments, times)))
         raise InputError(f"{subject} has {theirs}, but {times.name} has {ours}. Give both a time zone, or neither.")
 
 
 def _in_zone_of(moments: pl.Series, times: pl.Series) -> pl.Series:
     """The moments in the time zone of `times`, if they have one. A date becomes the start of its day there."""
-    zone = _zone(times)
+    zone = zone_of(times)
     if zone is None:
         return moments
     if moments.dtype != pl.Date:

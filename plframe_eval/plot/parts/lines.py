@@ -9,6 +9,7 @@ import altair as alt
 import polars as pl
 
 from plframe_eval.errors import counted
+from plframe_eval.inputs.spans import is_calendar
 from plframe_eval.plot.parts.palette import DASHES, Palette
 from plframe_eval.plot.parts.panels import (
     MOST_VALUES,
@@ -24,7 +25,6 @@ from plframe_eval.plot.parts.panels import (
     why_blank,
 )
 from plframe_eval.plot.parts.wording import inert, labels_by_name, slice_names, threshold_names, value_texts
-from plframe_eval.splits.times import is_calendar
 
 Interpolation = Literal["linear", "step-before", "step-after"]
 

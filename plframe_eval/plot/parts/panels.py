@@ -17,9 +17,9 @@ import polars as pl
 
 from plframe_eval.errors import InputError, listing
 from plframe_eval.inputs.frames import Frame, as_lazy
+from plframe_eval.inputs.spans import is_calendar
 from plframe_eval.plot.parts.palette import GREY
 from plframe_eval.plot.parts.wording import inert
-from plframe_eval.splits.times import is_calendar
 
 Chart: TypeAlias = alt.LayerChart | alt.ConcatChart
 T = TypeVar("T", list[Any], pl.Series)

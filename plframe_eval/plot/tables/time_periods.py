@@ -14,9 +14,10 @@ import polars as pl
 from plframe_eval.errors import InputError, counted, keyword, show
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.inputs.frames import streamed
+from plframe_eval.inputs.spans import Span, is_calendar, require_fitting_span, require_span, tick_of
 from plframe_eval.plot.tables.lineup import Lineup
 from plframe_eval.splits.arguments import named
-from plframe_eval.splits.times import Span, checked_times, is_calendar, require_fitting_span, require_span, tick_of
+from plframe_eval.splits.times import checked_times
 
 _FEWEST_PERIODS = 6
 _MOST_PERIODS = 36

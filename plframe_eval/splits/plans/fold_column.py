@@ -12,6 +12,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, listing, show
 from plframe_eval.inputs.columns import Column
+from plframe_eval.inputs.spans import is_calendar
 from plframe_eval.splits.arguments import key_columns
 from plframe_eval.splits.codes import Codes, Ints, Mask, encode
 from plframe_eval.splits.periods import Periods
@@ -19,7 +20,6 @@ from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.splits.plans.plan import Source, Split
 from plframe_eval.splits.plans.roles import OUT, ROLE, TEST, TRAIN, Layout
 from plframe_eval.splits.plans.schemes import read_columns, splits_of
-from plframe_eval.splits.times import is_calendar
 
 # Such as 2024-03, 2024-03-01 and 1.3.2024.
 _DATE = re.compile(r"\d{4}[-/]\d\d([-/]\d\d?\b|[-/]\d\dT|$)|\d\d?[-/.]\d\d?[-/.]\d{4}\b")

@@ -15,22 +15,14 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted, public, require_count, show
 from plframe_eval.inputs.columns import Column, as_list
+from plframe_eval.inputs.spans import Length, Span, require_span
 from plframe_eval.splits.codes import Codes, Ints, Mask, encode_tuples
 from plframe_eval.splits.horizons import Extent, complete_origins, require_extent, require_horizon, steps_ahead
 from plframe_eval.splits.periods import Periods, periods_of
 from plframe_eval.splits.plans.plan import Source, Split
 from plframe_eval.splits.plans.roles import OUT, TEST, TRAIN, Layout
 from plframe_eval.splits.plans.schemes import Scheme, read_columns, splits_of
-from plframe_eval.splits.times import (
-    Length,
-    Moment,
-    Span,
-    checked_times,
-    count_up_to,
-    known_times,
-    moved,
-    require_span,
-)
+from plframe_eval.splits.times import Moment, checked_times, count_up_to, known_times, moved
 
 
 @public

@@ -16,12 +16,13 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted, listing, public, require_count
 from plframe_eval.inputs.columns import Column, as_list
+from plframe_eval.inputs.spans import Span, require_span
 from plframe_eval.splits.codes import Ints, Mask, encode_tuples, side_by_side
 from plframe_eval.splits.periods import Periods
 from plframe_eval.splits.plans.plan import Source, Split
 from plframe_eval.splits.plans.roles import OUT, TEST, TRAIN, Layout
 from plframe_eval.splits.plans.schemes import MAX_SPLITS, Scheme, read_columns, splits_of
-from plframe_eval.splits.times import Span, checked_times, count_up_to, known_times, moved, on_scale, require_span
+from plframe_eval.splits.times import checked_times, count_up_to, known_times, moved, on_scale
 
 
 @public
