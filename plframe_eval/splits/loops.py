@@ -202,7 +202,7 @@ def _require_few_copies(plan: Plan, most_rows: int) -> None:
         raise InputError(
             f"{len(plan):,} splits of {plan.height:,} rows would make about {rows:,} rows. The limit is "
             f"{most_rows:,}, or {MAX_COPIES} times the frame if that is more. Gather the values into fewer folds, with "
-            "kfold(group=...) or time_fold(every=...), or take one split at a time from train_test."
+            "kfold(5, group=...) or time_fold(every=...), or take one split at a time from train_test."
         )
 
 

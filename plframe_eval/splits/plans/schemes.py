@@ -113,6 +113,6 @@ def splits_of(
     if len(tests) > MAX_SPLITS:
         raise InputError(
             f"these folds make {len(tests):,} splits, more than the limit of {MAX_SPLITS:,}. "
-            "Gather the values into fewer folds, with time_fold(every=...) or kfold(group=...)."
+            "Gather the values into fewer folds, with time_fold(every=...) or kfold(5, group=...)."
         )
     return [Split(0, source, cells, layout, available, tested) for tested in tests]
