@@ -1,5 +1,7 @@
 """`find_leaks`: read the call, draw the sample, and run each test on what the earlier ones have not explained."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import polars as pl

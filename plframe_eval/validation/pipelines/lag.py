@@ -5,6 +5,8 @@ names the target, the weights and the classes. `FitRows` are the training rows a
 rows that have the same role in every split, and a `FoldShare` is a split with the cells that get lags from it.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 
@@ -107,7 +109,7 @@ class Lag(Step):
     def _check(self, schema: pl.Schema, task: Task) -> None:
         _checked(pl.Series(self.time, dtype=schema[self.time]), self.every)
 
-    def _fit(self, training: pl.DataFrame, task: Task) -> "FittedLag":
+    def _fit(self, training: pl.DataFrame, task: Task) -> FittedLag:
         series, history = self._history(training, task)
         slots, entries = (pl.DataFrame(list(map(_narrowed, frame))) for frame in history)
         times = pl.DataFrame(schema={"time": training.schema[self.time]})

@@ -3,6 +3,8 @@
 A `Step` only says how to learn from some rows; its pipeline chooses them. A `Task` names the features so far.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self

@@ -4,6 +4,8 @@ A `Step` only says how to learn from some rows; its pipeline chooses them. A `Ta
 any classes.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self

@@ -228,7 +228,7 @@ def test_a_result_of_release_89a1ecb_combines_where_its_rows_can_be_checked():
         lambda number: number.cast(pl.UInt64) + 2**63,
         lambda number: pl.from_epoch(number + 1_700_000_000),
         lambda number: pl.concat_list(number, 1),
-        lambda number: pl.concat_arr(number, 1),
+        lambda number: pl.concat_arr(number, pl.lit(1, pl.Int64)),
         lambda number: pl.struct(text=number.cast(pl.String), other=1),
     ],
     ids=["seconds", "id", "datetime", "list", "array", "struct"],
