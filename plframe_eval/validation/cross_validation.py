@@ -324,7 +324,8 @@ def _setting(frame: Frame, fits: Fits, folds: Folds, ci: float) -> Setting:
     audit = Audit(frame, fits.table, list(dict.fromkeys(chain(*features.values()))), folds, plan)
     metrics = tuple(scorer.metrics)
     checksums = RowChecksums(fits.table)
-    return Setting(scorer.task, features, metrics, scorer.threshold, scorer.query, ci, plan, audit, checksums)
+    inputs = tuple(name for learner in fits.learners.values() for name in learner._traits().step_inputs)
+    return Setting(scorer.task, features, metrics, scorer.threshold, scorer.query, ci, plan, audit, checksums, inputs)
 
 
 def _uneven_sizes(sizes: Sequence[int]) -> list[str]:

@@ -43,6 +43,8 @@ class Setting:
     audit: "Audit"
     # None in the pickles of older releases.
     checksums: RowChecksums | None = None
+    # The columns that pipelines' steps read in test rows. Some may be made by other steps.
+    step_inputs: tuple[str, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         # Polars' pickles of queries and expressions do not load in its other versions.

@@ -43,7 +43,9 @@ def leak_section(setting: Setting) -> Section:
             return Section(notes=[_NOT_SEARCHED.format("a stored result does not hold its rows")])
         whole, used, is_kept = rows
         used_names = used.collect_schema()
-        features = list(dict.fromkeys(chain(*setting.features.values())))
+        # A column that a pipeline's step reads reaches the model as a feature does.
+        step_inputs = [name for name in setting.step_inputs if name in used_names]
+        features = list(dict.fromkeys(chain(*setting.features.values(), step_inputs)))
         others = [name for name in whole.collect_schema() if name not in used_names]
         if others and is_steady(whole):
             used = pl.concat([used, whole.select(map(as_expr, others))], how="horizontal")

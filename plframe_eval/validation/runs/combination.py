@@ -257,6 +257,7 @@ def _joint_setting(results: Sequence[CrossValidation]) -> Setting:
         query=max(setting.query for setting in settings),
         audit=Audit.joint([setting.audit for setting in widest_first]),
         checksums=reduce(RowChecksums.joined, checksums) if checksums else None,
+        step_inputs=tuple(chain(*(setting.step_inputs for setting in settings))),
     )
 
 

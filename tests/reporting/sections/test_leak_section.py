@@ -74,3 +74,18 @@ def test_a_failure_of_the_search_leaves_the_report(visits, words, monkeypatch, e
     monkeypatch.setattr(leak_section, "leaks_in", fail)
     notes = notes_of(pe.cross_validate(visits, pe.Linear(), **OPTIONS), words)
     assert f"Left out: the search for leaks, since it failed with {error.__name__}." in notes
+
+
+def test_the_columns_that_steps_read_in_test_rows_are_features(visits):
+    # A key that a model reads needs 100 groups that span the folds.
+    visits = visits.with_columns(refund=2 * pl.col("y"), user=pl.col("user") + 100 * (pl.col("z") > 0))
+
+    def warnings_of(*steps):
+        plain = pe.cross_validate(visits, {"plain": pe.Ridge()}, **OPTIONS)
+        with_steps = pe.cross_validate(visits, pe.Pipeline(steps, pe.Ridge()), **OPTIONS)
+        return pe.cv_report(pe.combine(plain, with_steps)).warnings
+
+    halved = (pl.col("refund") / 2).alias("half")
+    assert warnings_of(halved, pl.col("half").abs())[0] == "Possible leak: “refund” all but gives the target."
+    assert warnings_of(pe.Learn(typical=pl.mean("refund")))[0] == GROUPS
+    assert warnings_of(pe.TargetMean("user"))[0].startswith("To check: will new rows have the same values of “user”?")
