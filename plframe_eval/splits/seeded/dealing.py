@@ -5,14 +5,17 @@ and `draw` gives its words at any positions. Without a stream, rows keep their o
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import polars as pl
 
 from plframe_eval.splits.codes import Codes, Ints, chunks, narrow, tally
 from plframe_eval.splits.seeded.mixer import draw
 
 # How many of the top bits of a row's random word decide its place. Row numbers are below 2**32 too.
 _RANDOM_BITS = 32
+_WORTH_TWO_THREADS = 2**17
 
 
 def deal(height: int, n_folds: int, strata: Codes | None, stream: int | None, blocks: Codes | None = None) -> Codes:
@@ -65,7 +68,13 @@ def shuffled_rows(height: int, strata: Codes | None, stream: int | None) -> Ints
             words[chunk] |= draw(words[chunk], stream) >> (64 - _RANDOM_BITS) << row_bits
         if strata is not None:
             words[chunk] |= strata[chunk].astype(np.uint64) << lower_bits
-    words.sort()
+    if height < _WORTH_TWO_THREADS or pl.thread_pool_size() == 1:
+        words.sort()
+    else:
+        # NumPy's sort is the fastest to hand but uses one thread, so the lower and upper halves are sorted apart.
+        words.partition(height // 2)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(np.ndarray.sort, np.split(words, [height // 2])))
     words &= 2**row_bits - 1
     return words.view(np.int64)
 
