@@ -53,7 +53,9 @@ class Totals:
         most_keys = rows.height // _LEAST_ROWS_PER_KEY
         if self.masks and len(keys) == 1 and most_keys > _LEAST_KEYS:
             key = rows.select(keys).to_series()
-            if (span := span_of(key, most_keys)) and len(span) > _LEAST_KEYS:
+            # A group-by is quicker for few keys, unless it would have to compute them a second time.
+            is_computed = not keys[0].meta.undo_aliases().meta.is_column()
+            if (span := span_of(key, most_keys)) and (is_computed or len(span) > _LEAST_KEYS):
                 return counts_by(key, span, rows.with_columns(**self.masks).select(list(self.masks)))
         return _aggregated(rows.lazy(), rows.height, keys, self.partial)
 
