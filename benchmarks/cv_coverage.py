@@ -131,7 +131,7 @@ def trees():
         "LightGBM, MSE, 500 rows": Case(500, pe.kfold(5), **flexible),
         "LightGBM, ROC AUC, 500 rows": Case(500, STRATIFIED, "roc_auc", 0.3, signal=0.7, **flexible),
         "An unpruned tree, MAE, 400 rows": Case(
-            400, pe.kfold(5), "mae", **flexible | {"fit": by_estimator(DecisionTreeRegressor)}
+            400, pe.kfold(5), "mae", **flexible | {"fit": by_estimator(lambda: DecisionTreeRegressor(random_state=0))}
         ),
     }
     print_heading("Flexible models", *VERDICT_COLUMNS, "N&B covers", "N&B false findings")
