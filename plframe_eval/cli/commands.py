@@ -23,7 +23,7 @@ from plframe_eval.diagnosis.drifting.drift import drift
 from plframe_eval.diagnosis.gate import gate
 from plframe_eval.engine.workers.budget import Budget
 from plframe_eval.errors import InputError, show, warn, warn_unused
-from plframe_eval.evaluation.compare import compare
+from plframe_eval.evaluation.comparing.compare import compare
 from plframe_eval.evaluation.evaluate import evaluate
 from plframe_eval.evaluation.problem import choose
 from plframe_eval.inputs.labels import is_text

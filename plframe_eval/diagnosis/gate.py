@@ -9,7 +9,7 @@ import polars as pl
 
 from plframe_eval.engine.request import Models
 from plframe_eval.errors import InputError, keyword, listing, public, show, suggestion
-from plframe_eval.evaluation.compare import compare
+from plframe_eval.evaluation.comparing.compare import compare
 from plframe_eval.inputs.columns import Column, Columns, require_free_names
 from plframe_eval.inputs.frames import Frame, deferred, same_kind
 from plframe_eval.inputs.values import require_number

@@ -1,7 +1,7 @@
 """Metrics, curves and comparisons of whole frames."""
 
 from plframe_eval.evaluation.class_report import class_report
-from plframe_eval.evaluation.compare import compare
+from plframe_eval.evaluation.comparing.compare import compare
 from plframe_eval.evaluation.curves import curves
 from plframe_eval.evaluation.evaluate import evaluate
 from plframe_eval.evaluation.lift import lift_table

@@ -75,6 +75,6 @@ def test_rows_that_cannot_be_paired_are_refused(long, change, options, message):
 
 
 def test_rows_beyond_the_memory_limit_are_refused(long, monkeypatch):
-    monkeypatch.setattr("plframe_eval.evaluation.pairing.row_bytes", lambda schema: 2**21)
+    monkeypatch.setattr("plframe_eval.evaluation.comparing.pairing.row_bytes", lambda schema: 2**21)
     with pytest.raises(pe.InputError, match="too little to pair 600 rows"):
         pe.compare(long, "y", "value", memory_limit="1GiB", **ON)

@@ -16,8 +16,8 @@ from plframe_eval.engine.request import Folder, Models, Request, Resources, by_n
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.totals import identity
 from plframe_eval.errors import InputError, public, require_choice, require_count, show, suggestion
+from plframe_eval.evaluation.comparing.pairing import on_paired_rows
 from plframe_eval.evaluation.options import count_fields, require_thresholds, review_options
-from plframe_eval.evaluation.pairing import on_paired_rows
 from plframe_eval.inputs.class_scores import Prediction, score_columns
 from plframe_eval.inputs.columns import Column, Columns, as_expr
 from plframe_eval.inputs.frames import Frame, same_kind
