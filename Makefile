@@ -47,6 +47,7 @@ test-hosts: $(VENV)/.has-dev
 	$(BIN)/python -m pytest tests/hosts $(ARGS)
 
 bench: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.wide
 	$(BIN)/python -m benchmarks.metrics
 	$(BIN)/python -m benchmarks.evaluation
 	$(BIN)/python -m benchmarks.rival
