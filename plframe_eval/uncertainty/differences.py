@@ -1,12 +1,13 @@
-"""Each later model of a call against the first, its baseline, on the rows that both scored.
+"""The differences between pairs of a call's models, each a model less its baseline, on the rows that both scored.
 
 A `Request` is a checked call with its rows, and a `Measure` one metric of one model. The `Findings` hold what the first
 pass over the rows found, for each slice (the rows of one value of `by=`). An `Estimate` is a table of values with their
 standard errors.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any, TypeAlias, cast
 
 import polars as pl
@@ -28,36 +29,66 @@ from plframe_eval.uncertainty.strata import StrataEstimates
 from plframe_eval.uncertainty.unscored import UNSCORED, Counter, may_skip_a_class, of_undefined_classes, without_a_score
 
 ScoreColumns: TypeAlias = pl.Expr | Mapping[Any, pl.Expr]
+Pair: TypeAlias = tuple[str, str]
+"""The names of a model and of its baseline."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Contrast:
-    """One model against the baseline on one metric."""
+    """One model against its baseline on one metric."""
 
-    model: str
+    pair: Pair
     metric: Metric
     unscored: list[Counter]
     """What counts the rows for which only one of the two has a value."""
     planned: Estimand | PairedAuc
 
 
-class Differences:
-    """The estimated differences of a request. Creating it plans all that they need."""
+def all_pairs(models: Sequence[str]) -> list[Pair]:
+    """Each model against every earlier one: all against the first, then the rest against the second, and so on."""
+    return [(model, baseline) for baseline, model in combinations(models, 2)]
 
-    def __init__(self, request: Request, confidence: Confidence) -> None:
+
+class Differences:
+    """The estimated differences of a request. Creating it plans all that they need.
+
+    A model is measured once, however many pairs it is in, unless each pair has rows of its own.
+    """
+
+    def __init__(
+        self,
+        request: Request,
+        confidence: Confidence,
+        pairs: Sequence[Pair],
+        *,
+        prefers_delong: bool = True,
+        have_same_rows: bool = False,
+    ) -> None:
+        """Unless it `prefers_delong`, an AUC gets that test only by name, since it sorts the rows anew for each pair.
+
+        With `have_same_rows`, the caller makes sure that `missing="drop"` drops the same rows for every model.
+        """
         self._request = request
         self._confidence = confidence
+        self._may_use_delong = prefers_delong or confidence.method == "delong"
+        self._have_same_rows = have_same_rows or request.missing != "drop"
         self._options = {"sample_weight": request.weight, "missing": request.missing, **request.options}
         self._plan = Measures(request, request.options)
         self._estimates = (StrataEstimates if request.units["within"] else Estimates)(request, self._plan, confidence)
-        self._baseline, *models = request.models
-        self._baseline_measures: dict[str, Measure] = {}
-        self._contrasts = [self._contrast(model, metric) for model in models for metric in request.metrics]
+        self._measures: dict[tuple[str, str], Measure] = {}
+        self._values: list[Estimand] = []
+        self._contrasts = [self._contrast(pair, metric) for pair in pairs for metric in request.metrics]
 
-    def table(self, findings: Findings) -> pl.DataFrame:
-        """The table of an `Estimate` for each model and then each metric, with `model, baseline` and `UNSCORED`."""
+    def want_values(self) -> None:
+        """Also plan each model's own estimate of each metric, from the same measures."""
+        request = self._request
+        measures = [self._measure(model, metric) for model in request.models for metric in request.metrics]
+        self._values = list(map(self._estimates.want, measures))
+
+    def run(self, findings: Findings) -> tuple[Estimate, list[Estimate]]:
+        """The differences by pair and then by metric, with `model, baseline` and `UNSCORED`; and any wanted values."""
         wanted = [contrast.planned for contrast in self._contrasts if isinstance(contrast.planned, Estimand)]
-        estimates = iter(self._estimates.finished(findings, wanted))
+        estimates = iter(self._estimates.finished(findings, wanted + self._values))
         tables = []
         for contrast in self._contrasts:
             if isinstance(contrast.planned, PairedAuc):
@@ -67,47 +98,53 @@ class Differences:
             else:
                 table = next(estimates).table
             table = self._with_unscored(table, contrast.unscored, findings)
-            tables.append(table.with_columns(model=pl.lit(contrast.model), baseline=pl.lit(self._baseline)))
-        return pl.concat(tables, how="diagonal_relaxed")
+            model, baseline = contrast.pair
+            tables.append(table.with_columns(model=pl.lit(model), baseline=pl.lit(baseline)))
+        return Estimate(pl.concat(tables, how="diagonal_relaxed")), list(estimates)
 
-    def _contrast(self, model: str, metric: Metric) -> _Contrast:
+    def _contrast(self, pair: Pair, metric: Metric) -> _Contrast:
         """Plan one difference: by DeLong's test for a plain AUC, and otherwise as any other estimate."""
         request = self._request
-        scores, baseline_scores, unscored = self._paired(model, metric)
-        if recipe_of(metric).is_auc:
+        sides = list(map(self._scores, pair))
+        unscored = []
+        # A ranked list stays as its own model made it: an item without a score is not in it, and a user without a list
+        # scores 0. Otherwise each model's scores are missing wherever the other's are.
+        has_own_rows = not (self._have_same_rows or metric.per_query)
+        if has_own_rows:
+            are_scored = [self.is_scored(model, metric) for model in pair]
+            unscored.append(without_a_score(request.survey, *are_scored))
+            sides = list(map(_only, sides, reversed(are_scored)))
+        if self._may_use_delong and recipe_of(metric).is_auc:
             # With scores by class, the same metric is a mean of several AUCs.
-            recipes = [recipe_of(metric, request.truth, side, **self._options) for side in (scores, baseline_scores)]
+            recipes = [recipe_of(metric, request.truth, side, **self._options) for side in sides]
             is_binary = all(recipe.is_auc for recipe in recipes)
             if is_binary and self._confidence.method_for(request, metric.name, "delong", linear=True) == "delong":
                 with concerning(metric.name):
                     rows = [request.survey.read(recipe.reader) for recipe in recipes]
-                return _Contrast(model, metric, unscored, PairedAuc(request.survey, *rows))
-        # Where rows are dropped, the baseline is measured anew on the rows of each model.
-        if metric.name not in self._baseline_measures or request.missing == "drop":
-            self._baseline_measures[metric.name] = self._plan.add(self._baseline, metric, baseline_scores)
-        measures = self._plan.add(model, metric, scores), self._baseline_measures[metric.name]
+                return _Contrast(pair, metric, unscored, PairedAuc(request.survey, *rows))
+        if has_own_rows:
+            measures = [self._plan.add(model, metric, side) for model, side in zip(pair, sides, strict=True)]
+        else:
+            measures = [self._measure(model, metric) for model in pair]
         if all(map(may_skip_a_class, measures)):
             unscored.append(of_undefined_classes(request.survey, *measures))
-        return _Contrast(model, metric, unscored, self._estimates.want(*measures))
+        return _Contrast(pair, metric, unscored, self._estimates.want(*measures))
 
-    def _paired(self, model: str, metric: Metric) -> tuple[ScoreColumns, ScoreColumns, list[Counter]]:
-        """The model's and the baseline's scores, and what counts the rows that only one of them scored.
+    def _measure(self, model: str, metric: Metric) -> Measure:
+        """The model's measure on all the rows that it scored, which is planned only once."""
+        if (model, metric.name) not in self._measures:
+            self._measures[model, metric.name] = self._plan.add(model, metric, self._scores(model))
+        return self._measures[model, metric.name]
 
-        Each one's scores are missing wherever the other's are. But a ranked list stays as its own model made it: an
-        item without a score is not in it, and a user without a list scores 0.
-        """
-        request = self._request
-        scores = request.models[model]
-        others = request.models[self._baseline]
-        if isinstance(scores, dict) and isinstance(others, dict) and scores.keys() == others.keys():
-            scores = {label: scores[label] for label in others}
-        if request.missing != "drop" or metric.per_query:
-            return scores, others, []
-        is_scored, other_is_scored = (self._is_scored(name, metric) for name in (model, self._baseline))
-        unscored = [without_a_score(request.survey, is_scored, other_is_scored)]
-        return _only(scores, other_is_scored), _only(others, is_scored), unscored
+    def _scores(self, model: str) -> ScoreColumns:
+        """The model's scores, with any classes in the order of the first model's."""
+        scores = self._request.models[model]
+        first = next(iter(self._request.models.values()))
+        if isinstance(scores, dict) and isinstance(first, dict) and scores.keys() == first.keys():
+            return {label: scores[label] for label in first}
+        return scores
 
-    def _is_scored(self, model: str, metric: Metric) -> pl.Expr:
+    def is_scored(self, model: str, metric: Metric) -> pl.Expr:
         """True for the rows in which nothing is missing that the metric reads of this model, but perhaps the weight."""
         request = self._request
         options = options_for(model, self._options) | {"sample_weight": None}

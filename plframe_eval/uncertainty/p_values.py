@@ -43,7 +43,7 @@ def paired_tests(
     difference = value - baseline
     is_tie = np.abs(difference) <= ROUNDING * differences.size
     is_copy = is_tie & (variability.error == 0) & table["is_copy"].to_numpy()
-    unseen = _unseen_effects(differences) * ~is_copy
+    unseen = unseen_effects(differences) * ~is_copy
     is_constant = (variability.error == 0) & ~(unseen > 0).all(axis=0) & ~is_copy
     is_tested = (variability.reason == "") & np.isfinite(variability.error + difference) & ~is_constant
 
@@ -102,7 +102,7 @@ def _strictness(is_finding: pl.Expr, method: Adjust) -> pl.Expr:
     return {"holm": tests - findings + 1, "bonferroni": tests, "bh": tests / findings, "none": tests / tests}[method]
 
 
-def _unseen_effects(differences: Estimate) -> Array:
+def unseen_effects(differences: Estimate) -> Array:
     """By side, how far a unit of a kind that the sample lacks would move each difference.
 
     It may be one on which the models disagree, or one with the rare outcome.

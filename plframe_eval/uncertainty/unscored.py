@@ -4,7 +4,7 @@ A `Measure` is one metric of one model. The counts are asked of the `Survey`, th
 from its `Findings` once it has run, for each slice (the rows of one value of `by=`).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 import polars as pl
@@ -12,6 +12,7 @@ import polars as pl
 from plframe_eval.engine.measures import Measure
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
+from plframe_eval.errors import InputError, counted, show, worded
 from plframe_eval.metrics.averaging import counts_by_class
 from plframe_eval.metrics.recipes import MERGED_PAIRS
 from plframe_eval.uncertainty.delta.of_counts import BINARY_COUNTS
@@ -21,6 +22,30 @@ UNSCORED = {"n_unscored": pl.Int64(), "baseline_n_unscored": pl.Int64()}
 
 Counter: TypeAlias = Callable[[Findings], pl.DataFrame]
 """Gives `slice` and `UNSCORED` for one cause. A slice may have several rows, which add up."""
+
+
+class SkippedRowsError(InputError):
+    """A model has no score for rows that another scored, where all must be judged on the same rows."""
+
+
+def plan_same_rows(survey: Survey, are_scored: Mapping[str, pl.Expr]) -> Callable[[Findings], None]:
+    """Plan the check that no model lacks a score in a row that another scored. `are_scored` is by model."""
+    counts = {model: survey.recorder.count(is_scored) for model, is_scored in are_scored.items()}
+    by_any = survey.recorder.count(pl.any_horizontal(*are_scored.values()))
+    survey.want_overall(by_any, *counts.values())
+
+    def check(findings: Findings) -> None:
+        n_rows = findings.overall(by_any)
+        for model, count in counts.items():
+            if n_skipped := n_rows - findings.overall(count):
+                raise SkippedRowsError(
+                    f"{show(model)} has no score in {counted(n_skipped, 'row')} that another model scored, and could "
+                    "rise by skipping what it gets wrong. Fill those with a wrong or a default answer"
+                    f"{worded(', as with fill_null', command='')}. Or, if the gaps have nothing to do with the "
+                    "answers, keep only the rows that every model scored."
+                )
+
+    return check
 
 
 def without_a_score(survey: Survey, is_scored: pl.Expr, baseline_is_scored: pl.Expr) -> Counter:

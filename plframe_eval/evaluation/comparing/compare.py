@@ -1,14 +1,14 @@
-"""`compare`: paired tests of models against a baseline.
+"""`compare`: paired tests of models against a baseline, or against each other.
 
-`Differences` plans and estimates each model's difference from the request's first model, and `paired_tests` turns
-those estimates into bounds and p-values. *Long* predictions have a row for each model; *wide* ones have a column.
+`Differences` plans and estimates the difference of each pair of models, and `paired_tests` turns those estimates
+into bounds and p-values. *Long* predictions have a row for each model; *wide* ones have a column.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import polars as pl
 
@@ -17,7 +17,7 @@ from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.totals import identity
 from plframe_eval.errors import InputError, public, require_choice, require_count, show, suggestion
 from plframe_eval.evaluation.comparing.pairing import on_paired_rows
-from plframe_eval.evaluation.options import count_fields, require_thresholds, review_options
+from plframe_eval.evaluation.options import count_fields, review_options
 from plframe_eval.inputs.class_scores import Prediction, score_columns
 from plframe_eval.inputs.columns import Column, Columns, as_expr
 from plframe_eval.inputs.frames import Frame, same_kind
@@ -25,11 +25,12 @@ from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.uncertainty.confidence import Confidence, Method
-from plframe_eval.uncertainty.differences import Differences
+from plframe_eval.uncertainty.differences import Differences, all_pairs
 from plframe_eval.uncertainty.estimate import Estimate
 from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust, paired_tests
 from plframe_eval.uncertainty.unscored import UNSCORED
 
+Pairs: TypeAlias = Literal["baseline", "all"]
 _NUMBERS = ["value", "baseline_value", "difference", "lower", "upper", "statistic", "p_value", "p_adjusted"]
 
 
@@ -45,6 +46,7 @@ def compare(
     within: Columns | None = None,
     on: Columns | None = None,
     baseline: str | None = None,
+    pairs: Pairs = "baseline",
     ci: float = 0.95,
     method: Method = "auto",
     cluster: Columns | None = None,
@@ -89,6 +91,10 @@ def compare(
         key of a slice, with the same truth and weight. The rows must fit in memory.
     baseline
         The name of the model that the others are tested against. By default the first; with `on`, the first to appear.
+    pairs
+        "all" tests each model against every earlier one, which is then its `baseline`. DeLong's test sorts the rows for
+        each pair, and `missing="drop"` measures both models on each pair's rows. Otherwise, as with `method="delta"`,
+        each model is measured only once.
     method
         "auto" is DeLong's test for a binary ROC AUC without weights or clusters ("delong-t", with Student's t, under 30
         rows of a class), and otherwise as for `evaluate`. "delong", "delta" or "bootstrap" insists on one.
@@ -110,11 +116,13 @@ def compare(
     Returns
     -------
     DataFrame or LazyFrame
-        A row for each slice, model other than the baseline, and metric, with the columns above.
+        A row for each slice, pair of models and metric, with the columns above.
 
     See Also
     --------
     gate : These tests as a verdict, with a margin.
+    leaderboard : The ranks that the tests of all pairs allow.
+    sample_size : How many rows a test needs.
     evaluate : Each model's own values and intervals.
 
     Examples
@@ -125,6 +133,7 @@ def compare(
     """
     wanted = resolve_metrics(metric)
     require_choice("adjust", adjust, ADJUSTMENTS)
+    require_choice("pairs", pairs, get_args(Pairs))
     if looks is not None:
         require_count("looks", looks, least=1)
     confidence = Confidence.of(ci, method, cluster, n_resamples, seed)
@@ -157,22 +166,23 @@ def compare(
     def compared(wide: Request) -> pl.DataFrame | pl.LazyFrame:
         """The result for a request that has a score column for each model."""
         wide = _baseline_first(wide, baseline)
-        require_thresholds(wide)
-        differences = Differences(wide, confidence)
+        first, *later = names = list(wide.models)
+        tested = all_pairs(names) if pairs == "all" else [(model, first) for model in later]
+        differences = Differences(wide, confidence, tested)
         review_options(wide)
-        copies = [] if on is not None else _copies(by_name(y_score), next(iter(wide.models)), threshold)
+        is_copy = pl.lit(False) if on is not None else _is_copy(by_name(y_score), threshold)
 
         def tables(findings: Findings) -> Iterator[pl.DataFrame]:
-            table = differences.table(findings).with_columns(is_copy=pl.col("model").is_in(copies))
-            yield paired_tests(Estimate(table), confidence, adjust, looks=looks)
+            estimate, _ = differences.run(findings)
+            yield paired_tests(Estimate(estimate.table.with_columns(is_copy=is_copy)), confidence, adjust, looks=looks)
 
         return wide.result(fields, tables)
 
-    return compared(request) if on is None else on_paired_rows(request, fields, compared)
+    return on_paired_rows(request, fields, compared)
 
 
-def _copies(models: Mapping[str, Prediction], baseline: str, threshold: object) -> list[str]:
-    """The models that are the baseline itself under another name: the same column, cut at the same threshold."""
+def _is_copy(models: Mapping[str, Prediction], threshold: object) -> pl.Expr:
+    """Whether a `model` is its `baseline` under another name: the same column, cut at the same threshold."""
 
     def identity_of(name: str) -> object:
         scores = models[name]
@@ -180,16 +190,13 @@ def _copies(models: Mapping[str, Prediction], baseline: str, threshold: object) 
         classes = list(scores) if isinstance(scores, Mapping) else None
         return columns, classes, threshold[name] if isinstance(threshold, Mapping) else None
 
-    return [name for name in models if identity_of(name) == identity_of(baseline)]
+    identities = list(map(identity_of, models))
+    originals = dict(zip(models, map(identities.index, identities), strict=True))
+    return pl.col("model").replace_strict(originals) == pl.col("baseline").replace_strict(originals)
 
 
 def _baseline_first(request: Request, baseline: str | None) -> Request:
     """The request with the baseline as its first model."""
-    if len(request.models) < 2:
-        raise InputError(
-            "needs two models at least, the baseline first; got one. "
-            'For long predictions, pass by="model" and on= with the column that says which row each is for.'
-        )
     if baseline is None:
         return request
     if baseline not in request.models:

@@ -14,7 +14,8 @@ import polars as pl
 from plframe_eval.engine.request import Fields, Request
 from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import row_bytes
-from plframe_eval.errors import InputError, counted, show
+from plframe_eval.errors import InputError, counted, keyword, show
+from plframe_eval.evaluation.options import require_thresholds
 from plframe_eval.inputs.class_scores import map_scores, score_columns
 from plframe_eval.inputs.columns import as_expr, name_of, require_free_names
 from plframe_eval.inputs.frames import deferred
@@ -24,14 +25,26 @@ from plframe_eval.inputs.reducer import columns_read
 def on_paired_rows(
     request: Request, fields: Fields, compute: Callable[[Request], pl.DataFrame | pl.LazyFrame]
 ) -> pl.DataFrame | pl.LazyFrame:
-    """`compute` applied to the wide form of a request with `on=`. It gives the other `by` columns and `fields`."""
+    """`compute` applied to the request's wide form, which has two models at least. It gives `*by` and `fields`."""
+
+    def checked(wide: Request) -> pl.DataFrame | pl.LazyFrame:
+        if len(wide.models) < 2:
+            raise InputError(
+                "needs two models at least; got one. For long predictions, "
+                f"pass {keyword('by', 'model')} and {keyword('on')} with the column that says which row each is for."
+            )
+        require_thresholds(wide)
+        return compute(wide)
+
+    if not request.units["on"]:
+        return checked(request)
     model = _model_column(request)
     by = {working: name for working, name in request.by.items() if working != model}
     require_free_names("by", list(by.values()), fields)
     schema = {name: request.schema[working] for working, name in by.items()}
 
     def run() -> pl.DataFrame:
-        return compute(_widened(request, model, by)).lazy().collect()
+        return checked(_widened(request, model, by)).lazy().collect()
 
     return deferred(run, {**schema, **fields}) if request.is_lazy else run()
 
