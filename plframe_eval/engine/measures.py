@@ -43,6 +43,8 @@ class Measure:
     """For a top-k metric, the number of lists in the mean; otherwise null."""
     formula: pl.Expr
     """`value` without its checks. Building it again could ask for other totals, as callbacks are never equal."""
+    is_binary: pl.Expr | None = None
+    """For the mean of a user's term, whether that is 0 or 1 in all rows of all slices. It has not been wanted yet."""
 
     def table(self, findings: Findings, **more: pl.Expr) -> pl.DataFrame:
         """`slice, model, metric, value, n, n_queries` and `more`. Each class's value has a row, named `f1[cat]`."""
@@ -93,8 +95,9 @@ class Measures:
             # Unlike the input rules, these hold in each slice, whose sums can vanish where the frame's do not.
             checks = [*recipe.reader.check_scale(rows), *recipe.reader.check_result(rows, formula)]
             value = if_all_pass(checks, formula) if checks else formula
+            is_binary = None if recipe.term is None else _is_binary(rows, recipe.term(rows))
         self._survey.want(value, rows.n)
-        return Measure(model, metric, recipe, rows, value, n_lists, formula)
+        return Measure(model, metric, recipe, rows, value, n_lists, formula, is_binary)
 
     def complete(self, findings: Findings, *, with_steps: bool = True) -> Findings:
         """Make the further passes that the measures need, and return the findings with their results.
@@ -159,6 +162,11 @@ class Measures:
         "top": _by_lists,
         "group": _by_slices,
     }
+
+
+def _is_binary(rows: Rows, term: pl.Expr) -> pl.Expr:
+    """The formula for whether the term is 0 or 1 in all slices. One slice of amounts might well hold only 0s."""
+    return (rows.reduce.count(rows.masked((term != 0) & (term != 1))) == 0).all()
 
 
 def options_for(model: str, options: Mapping[str, Any]) -> dict[str, Any]:

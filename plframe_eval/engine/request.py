@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 import polars as pl
 
@@ -31,18 +31,20 @@ from plframe_eval.inputs.columns import Column, Columns, as_expr, as_list, name_
 from plframe_eval.inputs.frames import Frame, as_lazy, batches, deferred
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.steadiness import is_steady
+from plframe_eval.inputs.readers import NO_TRUTH_TYPE, or_no_truth
 from plframe_eval.inputs.reducer import Reducer, columns_read
 from plframe_eval.inputs.values import Missing, Values
 from plframe_eval.metrics.declaration import Metric
 
 Models: TypeAlias = Columns | Mapping[str, Prediction]
 Folder: TypeAlias = str | os.PathLike[str]
+WithinWeight: TypeAlias = Literal["size", "equal"]
 Fields: TypeAlias = Mapping[str, pl.DataType]
 """The names and types of a result's columns."""
 Tables: TypeAlias = Callable[[Findings], Iterable[pl.DataFrame]]
 """Gives the parts of a result, each with the column `slice`, which numbers the slices."""
 
-_NO_TRUTH = pl.lit(None)
+_NOT_JUDGED = pl.lit(None)
 _NO_UNITS: Mapping[str, Sequence[str]] = dict.fromkeys(["within", "on", "query", "cluster", "time"], ())
 # Polars decodes a Parquet file a row group at a time, so small groups keep the reading of a copy within the limit.
 _ROW_GROUP_BYTES = 2**21
@@ -93,7 +95,7 @@ class Request:
     names: Mapping[str, str]
     """The user's name for each working column."""
     truth: pl.Expr
-    """A null if the call has no truth. It then has no models either."""
+    """For `y_true=None`, a column of `NO_TRUTH`, which is passed on as any truth is. A null if there are no models."""
     models: Mapping[str, pl.Expr | Mapping[Any, pl.Expr]]
     """Each model's predictions: one column, or one for each class."""
     weight: pl.Expr | None
@@ -113,12 +115,14 @@ class Request:
     """Whether the user's frame was lazy, so that results are too."""
     height: int | None
     """The number of rows, if they are those of an eager Polars frame."""
+    within_weight: WithinWeight = "size"
+    """Whether the strata of `within=` count by their rows or weights, or all alike."""
 
     @classmethod
     def of(
         cls,
         frame: Frame,
-        y_true: Column = _NO_TRUTH,
+        y_true: Column | None = _NOT_JUDGED,
         y_score: Models = (),
         sample_weight: Column | None = None,
         missing: Missing = "raise",
@@ -128,17 +132,25 @@ class Request:
         *,
         options: Mapping[str, Any] = {},
         carried: Mapping[str, Columns | None] = {},
+        within_weight: WithinWeight = "size",
         **units: Columns | None,
     ) -> Self:
         """Check a call's arguments. A call that judges no predictions leaves out `y_true` and `y_score`."""
         require_choice("missing", missing, ["raise", "drop"])
+        require_choice("within_weight", within_weight, get_args(WithinWeight))
+        if within_weight == "equal" and units.get("within") is None:
+            raise InputError(
+                f"{keyword('within_weight')} weights strata, and none were named. Pass their column as "
+                f"{keyword('within')}."
+            )
         source = as_lazy(frame)
-        truth = _NO_TRUTH
+        y_true = or_no_truth(y_true)
+        truth = _NOT_JUDGED
         models = {}
         with naming_damaged_files(source):
             columns = _WorkingColumns(source)
             slicing = columns.slicing(by)
-            if y_true is not _NO_TRUTH:
+            if y_true is not _NOT_JUDGED:
                 truth = columns.named(y_true)
                 # A metric that does not say what it takes may want lists of any length.
                 rows = source if all(metric.takes for metric in metrics) else None
@@ -170,12 +182,18 @@ class Request:
             resources,
             is_lazy,
             height,
+            within_weight,
         )._dropping_unknown_units()
 
     @cached_property
     def schema(self) -> pl.Schema:
         """The types of the working columns."""
         return self.query.collect_schema()
+
+    @property
+    def has_truth(self) -> bool:
+        """False for `y_true=None`."""
+        return self.dtype(self.truth) != NO_TRUTH_TYPE
 
     @property
     def by_class(self) -> bool:

@@ -40,13 +40,19 @@ class StrataMean:
         self._values = ["value"] if baseline is None else ["value", "baseline_value"]
         request.survey.want(self.rows.total)
 
+    @property
+    def weight(self) -> pl.Expr:
+        """The formula for how much a stratum counts in the mean. One without rows or weight never does."""
+        total = self.rows.total
+        return (total > 0 if self._request.within_weight == "equal" else total).cast(pl.Float64)
+
     def table(self, findings: Findings) -> pl.DataFrame:
         """Like the measure's own table, with a row for each pool, and `FIELDS`."""
         return self.pooled(self.weighed(self.measure.table(findings), findings))
 
     def weighed(self, strata: pl.DataFrame, findings: Findings, **more: pl.Expr) -> pl.DataFrame:
         """The table of the strata's values, with `pool`, `weight` and `more` formulas. No weight means undefined."""
-        of_slices = findings.values(weight=self.rows.total.cast(pl.Float64), **more)
+        of_slices = findings.values(weight=self.weight, **more)
         of_slices = of_slices.with_columns(pools(self._request, findings))
         is_defined = pl.all_horizontal(pl.col(self._values).is_not_null(), pl.col("weight") > 0)
         return strata.hstack(of_slices[strata[SLICE]]).with_columns(weight=pl.when(is_defined).then("weight"))

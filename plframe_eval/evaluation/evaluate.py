@@ -16,7 +16,7 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.engine.measures import Measure, Measures
-from plframe_eval.engine.request import Folder, Models, Request, Resources, Tables
+from plframe_eval.engine.request import Folder, Models, Request, Resources, Tables, WithinWeight
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.within import StrataMean
 from plframe_eval.errors import opening, public, worded
@@ -39,12 +39,13 @@ _MOST_KEPT_MEASURES = 32
 @public
 def evaluate(
     frame: Frame,
-    y_true: Column,
+    y_true: Column | None,
     y_score: Models,
     *,
     metrics: MetricLike | Sequence[MetricLike],
     by: Columns | None = None,
     within: Columns | None = None,
+    within_weight: WithinWeight = "size",
     threshold: float | Mapping[str, float | None] | None = None,
     inclusive: bool = True,
     average: str | None = None,
@@ -72,7 +73,8 @@ def evaluate(
     frame
         A Polars frame, lazy or eager, an Arrow table or a pandas frame.
     y_true
-        The column of labels, numbers or relevance.
+        The column of labels, numbers or relevance. None serves the metrics that need no truth: "mean" and "pass@k" of
+        results that are already scored, "flag_rate", and any of your own that ignores it.
     y_score
         A column, a list of columns, or `{model name: scores}`. Scores by class are a struct, Array or List column, or
         `{class: column}` under a model's name. Ranges and quantiles are likewise a struct or a mapping.
@@ -84,6 +86,8 @@ def evaluate(
         Columns whose values are strata, such as months or users. The value is the metric's mean over the strata where
         it is defined, weighted by their rows or weights, so rows are ranked only against their own stratum.
         `n_strata` counts those strata, and `n_undefined_strata` the others.
+    within_weight
+        "equal" makes that the plain mean over the strata, such as benchmarks of different sizes.
     threshold, inclusive, average
         For the metrics that take them and have not set their own. One that no metric takes is warned of.
         `threshold` may be `{model name: threshold}`.
@@ -158,6 +162,7 @@ def evaluate(
         wanted,
         options={"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average},
         within=within,
+        within_weight=within_weight,
         query=query,
         cluster=cluster,
         time=time,

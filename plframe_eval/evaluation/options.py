@@ -58,11 +58,19 @@ def review_options(request: Request) -> None:
         raise InputError(
             f"{show(top_k[0].name)} scores one ranked list at a time. "
             f"Pass {keyword('query')} with the column that says which list a row is in, such as the user."
+            if request.has_truth
+            else f"{show(top_k[0].name)} scores the samples of one problem at a time. "
+            f"Pass {keyword('query')} with the column that says which problem a row is for."
         )
     if request.units["query"] and not top_k:
         raise InputError(
             f"{keyword('query')} is for top-k metrics, and none was asked for. "
             f"For a value per query of any other metric, pass that column as {keyword('by')}."
+        )
+    if top_k and not request.has_truth and (pooled := [metric for metric in metrics if not metric.per_query]):
+        raise InputError(
+            f"{show(pooled[0].name)} would take the samples of one problem for independent rows. For the mean over "
+            f'problems, ask for "pass@1". Or ask for it alone, with the problem\'s column as {keyword("cluster")}.'
         )
     if problem := pooled_beside_lists(metrics):
         raise InputError(problem)

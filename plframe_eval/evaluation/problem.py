@@ -24,8 +24,8 @@ from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, accepted_options
 
 TaskName: TypeAlias = Literal["binary", "multiclass", "regression"]
-Problem: TypeAlias = TaskName | Literal["multilabel", "ranking"]
-"""The tasks that can be named, and those that the columns or `query=` always make plain."""
+Problem: TypeAlias = TaskName | Literal["multilabel", "ranking", "results"]
+"""The tasks that can be named, and those that the columns, `query=` or `y_true=None` always make plain."""
 Predictions: TypeAlias = Literal["probability", "score", "label", "number", "range"]
 
 _ARE_LABELS = "the predictions are labels"
@@ -42,6 +42,9 @@ _METRICS: dict[tuple[Problem, Predictions], list[str]] = {
     ("multilabel", "score"): ["average_precision", "roc_auc"],
     ("multilabel", "label"): ["f1", "jaccard", "hamming_loss", "accuracy"],
     ("ranking", "score"): ["ndcg@10", "recall@10", "precision@10", "mrr@10"],
+    ("results", "number"): ["mean"],
+    ("results", "score"): ["flag_rate"],
+    ("results", "label"): ["pass@1"],
 }
 
 
@@ -91,7 +94,7 @@ class _Contents:
 
 def choose(
     frame: Frame,
-    y_true: Column,
+    y_true: Column | None,
     y_score: Models,
     *,
     task: TaskName | None = None,
@@ -110,7 +113,9 @@ def choose(
     takes = {metric.takes for metric in asked}
     request = Request.of(frame, y_true, y_score, missing="drop", metrics=asked)
     with naming_damaged_files(request.query):
-        if has_query or request.dtype(request.truth) == pl.List:
+        if not request.has_truth:
+            choice = _of_results(task, threshold, has_query=has_query)
+        elif has_query or request.dtype(request.truth) == pl.List:
             choice = _of_lists(request, task, threshold, has_query=has_query)
         elif request.by_class:
             choice = _of_class_scores(request, task, takes, threshold, pos_label)
@@ -137,6 +142,14 @@ def _usual_metrics(choice: Choice) -> list[str]:
     if choice.threshold is not None and (choice.task, choice.predictions) == ("multilabel", "score"):
         return usual + _METRICS["multilabel", "label"]
     return usual
+
+
+def _of_results(task: TaskName | None, threshold: float | None, *, has_query: bool) -> Choice:
+    """The choice without a truth: for samples that passed or failed, scores that are cut, or else scored results."""
+    if task is not None:
+        raise InputError(f"{keyword('task')} says what the truth is, and none was given. Leave it out.")
+    predictions: Predictions = "label" if has_query else "number" if threshold is None else "score"
+    return Choice("results", predictions, threshold=threshold, obstacle="there is no truth")
 
 
 def _of_lists(request: Request, task: TaskName | None, threshold: float | None, *, has_query: bool) -> Choice:

@@ -35,6 +35,8 @@ class Rows:
     """For scores by class, whether the truth is a List of positions."""
     extras: Mapping[str, pl.Expr] = field(default_factory=dict)
     """The options that have a value per row, by name."""
+    has_truth: bool = True
+    """If not, `truth` is a placeholder, which tells only which rows count."""
 
     @property
     def matrix(self) -> ScoreMatrix:

@@ -9,7 +9,7 @@ aggregate that raises when the query runs, and `read` hands on all that were not
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import polars as pl
 
@@ -34,6 +34,10 @@ from plframe_eval.inputs.values import (
 
 AnyReader = TypeVar("AnyReader", bound="Reader")
 
+NO_TRUTH_TYPE = pl.Enum(["y_true=None"])
+NO_TRUTH = pl.lit("y_true=None", NO_TRUTH_TYPE).alias("y_true")
+"""The column that stands for `y_true=None`. Its type marks it, so it is still known in a copy or a derived call."""
+
 
 @dataclass(frozen=True, eq=False)
 class Reader(ABC):
@@ -55,6 +59,8 @@ class Reader(ABC):
     """The numbers that the extras may hold. With None they arrive unchecked and in their own types."""
     overflow: str | None = None
     """The error for a value that is infinite or NaN, if the formula's sums can overflow."""
+    needs_truth: bool = True
+    """Whether `y_true=None` is refused."""
 
     @property
     def columns(self) -> list[Column]:
@@ -85,6 +91,9 @@ class Reader(ABC):
 
     def read(self, dtypes: Sequence[pl.DataType], reduce: Reducer) -> Rows:
         """The rows with all their checks, given the types of `columns` and what makes their aggregates."""
+        has_truth = dtypes[0] != NO_TRUTH_TYPE
+        if self.needs_truth and not has_truth:
+            refuse_without_truth()
         checks: list[Check] = []
         columns = []
         for column, expr, dtype in zip(self.columns, _broadcast(self.columns), dtypes, strict=True):
@@ -104,7 +113,11 @@ class Reader(ABC):
         for option in reversed(list(self.extras)):
             values = columns.pop()
             extras[option] = values.expr if self.extra_limits is None else values.within(self.extra_limits)
-        rows = replace(self.interpret(*columns), weight=weight, complete=complete, extras=extras, reduce=reduce)
+        if not has_truth:
+            columns[0] = self.in_place_of_truth(*columns[:2])
+        rows = self.interpret(*columns)
+        has_truth = has_truth and rows.has_truth
+        rows = replace(rows, weight=weight, complete=complete, extras=extras, reduce=reduce, has_truth=has_truth)
         return replace(rows, checks=(*checks, *self.check_scale(rows)))
 
     def complete_rows(self, columns: list[Values]) -> pl.Expr | None:
@@ -114,6 +127,12 @@ class Reader(ABC):
         for values in columns:
             values.check_complete()
         return None
+
+    def in_place_of_truth(self, absent: Values, prediction: Values) -> Values:
+        """For a formula that ignores the truth and has none: a column that passes the rules of `interpret`."""
+        if isinstance(self.y_pred, Mapping):
+            raise InputError("scores by class need the true classes. Pass those, or the predicted labels.")
+        return prediction
 
     @abstractmethod
     def interpret(self, truth: Values, prediction: Values) -> Rows:
@@ -148,6 +167,9 @@ class AsGiven(Reader):
     def validate_prediction(self) -> None:
         """Any form will do."""
 
+    def in_place_of_truth(self, absent: Values, prediction: Values) -> Values:
+        return absent
+
     def interpret(self, truth: Values, *predictions: Values) -> Rows:
         if isinstance(self.y_pred, Mapping) and not is_by_position(self.y_pred):
             return Rows(truth.expr, struct_of_scores(self.y_pred, predictions, map(str, self.y_pred)))
@@ -178,6 +200,9 @@ class Scores(Reader):
 
     def interpret(self, truth: Values, prediction: Values) -> Rows:
         return Rows(self.positives(truth), prediction.score().expr)
+
+    def in_place_of_truth(self, absent: Values, prediction: Values) -> Values:
+        return replace(absent, expr=absent.expr.to_physical() > 0, dtype=pl.Boolean())
 
     def positives(self, truth: Values) -> pl.Expr:
         """Whether each row is positive, with a check that the truth holds two labels of which that one is clear."""
@@ -226,6 +251,9 @@ class Relevance(Scores):
 class Labels(Scores):
     """Truth and prediction say whether a row is positive, and whether it was called positive."""
 
+    def in_place_of_truth(self, absent: Values, prediction: Values) -> Values:
+        return prediction if self.threshold is None else super().in_place_of_truth(absent, prediction)
+
     def interpret(self, truth: Values, prediction: Values) -> Rows:
         if isinstance(truth, Elements):
             average = worded('average="micro"', command="--metric NAME,average=micro")
@@ -249,6 +277,20 @@ class Labels(Scores):
         advice = f"{scores_advice(prediction)} For a metric over all the classes, pass {keyword('average')}."
         check_labels([truth, prediction], self.pos_label, advice)
         return Rows(positive, is_positive(prediction, self.pos_label))
+
+
+def or_no_truth(y_true: Column | None) -> Column:
+    """The truth's column, or the one that stands for None."""
+    return NO_TRUTH if y_true is None else y_true
+
+
+def refuse_without_truth() -> NoReturn:
+    """Refuse `y_true=None` for something that reads the truth."""
+    column = worded("y_true", command="--target")
+    raise InputError(
+        f"needs the true values, and none were given. Pass their column as {column}. "
+        'For results that are already scored, ask for the metric "mean".'
+    )
 
 
 def struct_of_scores(scores: Mapping[Any, Column], columns: Sequence[Values], names: Iterable[str]) -> pl.Expr:

@@ -79,10 +79,12 @@ from plframe_eval.metrics.formulas.top_k import (
     dcg,
     hit_rate_at_k,
     ndcg,
+    pass_at_k,
     precision_at_k,
     recall_at_k,
     reciprocal_rank,
 )
+from plframe_eval.metrics.means import mean, mean_of, ratio_of
 
 __all__ = [
     "Metric",
@@ -134,6 +136,8 @@ __all__ = [
     "mase",
     "max_error",
     "mcc",
+    "mean",
+    "mean_of",
     "median_absolute_error",
     "metric",
     "mse",
@@ -144,6 +148,7 @@ __all__ = [
     "net_benefit",
     "normalized_gini",
     "npv",
+    "pass_at_k",
     "pinball",
     "poisson_deviance",
     "positive_likelihood_ratio",
@@ -152,6 +157,7 @@ __all__ = [
     "precision",
     "precision_at_k",
     "r2",
+    "ratio_of",
     "recall",
     "recall_at_k",
     "reciprocal_rank",

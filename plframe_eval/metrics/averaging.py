@@ -11,7 +11,7 @@ and gives them as `Rows`, and a formula of a kind that tells the engine how to c
 A table inside an expression is one list of structs, and `field(name)` reads a column of it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import get_args
@@ -43,7 +43,7 @@ def of_labels(
     *,
     overall: OfCounts | None = None,
     of_sets: OfRows | None = None,
-    reader: type[Labels] = Labels,
+    reader: Callable[..., Labels] = Labels,
 ) -> Recipe:
     """The recipe of a formula of the binary counts, or of its average if `average` or scores by class ask for one.
 

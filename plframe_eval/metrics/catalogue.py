@@ -27,13 +27,14 @@ from plframe_eval.metrics.declaration import (
     takes_column,
 )
 from plframe_eval.metrics.names import named
-from plframe_eval.metrics.own import is_column
+from plframe_eval.metrics.own import RowWiseSums, is_column
 from plframe_eval.runtime.introspection import parameters_of
 
 MetricLike: TypeAlias = str | Metric | Callable[..., pl.Expr]
 
 # The options that belong to a call's frame, and not to one of its metrics.
 _OF_THE_DATA = ("sample_weight", "missing")
+_OWN_TAKES = ["label", "score", "probability", "number", None]
 
 
 def list_metrics() -> pl.DataFrame:
@@ -92,7 +93,8 @@ def metric(
         What to call it in results. By default, the name of the function, of the one inside a `partial`, or of a
         callable object's class.
     higher_is_better
-        Which way is better. Required for your own function; allowed for one of the library's that has no direction.
+        Which way is better. Required for your own function; allowed for "mean", and for one of the
+        library's that has no direction.
     takes
         For your own function, which input rules apply first. With "score" or "probability", `y_true` arrives as a
         Boolean, true for the positive class. With "label" both columns do, after any `threshold`. With "number" both
@@ -137,7 +139,8 @@ def metric(
     known = _known(metric)
     if known is None:
         known = _own(metric, name, **traits)
-    elif known.higher_is_better is None and list(traits) == ["higher_is_better"]:
+    elif isinstance(known.function, RowWiseSums) or (_has_open_direction(known) and [*traits] == ["higher_is_better"]):
+        require_choice("takes", takes, _OWN_TAKES)
         known = replace(known, **traits)
     elif traits:
         raise InputError(f"{show(known.name)} declares {next(iter(traits))} itself. Leave that argument out.")
@@ -178,19 +181,24 @@ def _known(metric: MetricLike) -> Metric | None:
     return next((declared for declared in DECLARED.values() if declared.function is metric), None)
 
 
+def _has_open_direction(metric: Metric) -> bool:
+    """Whether the user may say which way it is better."""
+    return metric.higher_is_better is None or (is_declared(metric) and vars(metric.function)["may_be_reversed"])
+
+
 def _own(function: Any, name: str | None, takes: Takes | None = None, **traits: Any) -> Metric:
     """A user's own function as a `Metric` with these traits, which must give its direction."""
-    name = name or _name_of(function)
+    name = name or function_name(function)
     if "higher_is_better" not in traits:
         raise InputError(f"which way is {show(name)} better? Pass pe.metric(fn, higher_is_better=...).")
-    require_choice("takes", takes, ["label", "score", "probability", "number", None])
+    require_choice("takes", takes, _OWN_TAKES)
     return Metric(name, function, takes, **traits)
 
 
-def _name_of(function: Callable[..., pl.Expr]) -> str:
+def function_name(function: Callable[..., pl.Expr]) -> str:
     """The name of a function, of the one inside a `partial`, or of a callable object's class."""
     if isinstance(function, partial) and not hasattr(function, "__name__"):
-        return _name_of(function.func)
+        return function_name(function.func)
     return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
 
 

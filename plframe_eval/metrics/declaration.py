@@ -21,6 +21,7 @@ from plframe_eval.errors import InputError, concerning, show, warn_unused
 from plframe_eval.inputs.class_scores import Prediction, as_class_scores, score_columns
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import with_dtypes
+from plframe_eval.inputs.readers import or_no_truth
 from plframe_eval.metrics.own import is_column, is_open, own_recipe
 from plframe_eval.metrics.parameters import documented, spelled_out
 from plframe_eval.metrics.recipes import Recipe
@@ -135,18 +136,21 @@ def declare(
     binary_bounds: Bounds | None = None,
     title: str | None = None,
     best: float | None = None,
+    may_be_reversed: bool = False,
 ) -> Callable[[Callable[P, Recipe]], Callable[P, pl.Expr]]:
     """Make a function that returns a recipe into a metric, known everywhere by the function's name.
 
     `binary_bounds` are for a metric whose range is narrower without scores by class. `title` is its spelling inside a
-    sentence, where that is not its name with spaces. The other arguments are the fields of `Metric`.
+    sentence, where that is not its name with spaces. With `may_be_reversed`, `higher_is_better` is only a default. The
+    other arguments are the fields of `Metric`.
     """
 
     def register(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
         function = expression(make_recipe)
         name = function.__name__
-        # These two stay with the function, because stored searches hold a hash of the fields of `Metric`.
+        # These stay with the function, because stored searches hold a hash of the fields of `Metric`.
         vars(function).update(binary_bounds=binary_bounds, title=title or name.replace("_", " "))
+        vars(function).update(may_be_reversed=may_be_reversed)
         DECLARED[name] = Metric(name, function, takes, higher_is_better, bounds, per_query, best=best)
         return function
 
@@ -160,7 +164,10 @@ def expression(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
     @functools.wraps(make_recipe)
     def function(*args: P.args, **kwargs: P.kwargs) -> pl.Expr:
         call = signature.bind(*args, **kwargs)
-        y_true, y_pred = call.args
+        # A metric that never reads the truth may be given its one column alone.
+        columns: tuple[Any, ...] = call.args if len(call.args) == 2 else (None, *call.args)
+        y_true: Any = or_no_truth(columns[0])
+        y_pred = columns[1]
         recipe_for: Callable[[Prediction], Recipe] = functools.partial(make_recipe, y_true, **call.kwargs)
         with concerning(function.__name__):
             for option in learnt_options(call.kwargs):
@@ -234,6 +241,8 @@ def is_declared(metric: Metric) -> bool:
 
 def require_direction(metric: Metric) -> bool:
     """Whether higher is better. A metric whose best value lies at neither end cannot choose, so it is refused."""
+    if metric.higher_is_better is None and not is_declared(metric):
+        raise InputError(f"which way is {show(metric.name)} better? Pass higher_is_better= where you make it.")
     if metric.higher_is_better is None:
         raise InputError(
             f"neither a higher nor a lower {show(metric.name)} is always better, so it cannot say which is "

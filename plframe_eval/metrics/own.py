@@ -1,27 +1,73 @@
 """A user's own function as a recipe, so that the same input rules come first.
 
 A recipe is a reader, which checks the columns and gives them as `Rows`, and a formula of those rows. What the metric
-`takes` picks the reader, and the formula calls the user's function on the rows that count.
+`takes` picks the reader, and the formula calls the user's function on the rows that count. If the function is a
+`RowWiseSums`, the formula takes the sums itself, and so streams.
 """
 
+import inspect
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, in_this_call, show
-from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.class_scores import ClassArray, Prediction, is_by_position, score_columns
 from plframe_eval.inputs.classes import ClassScores, label_names, rounded_sum
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import guarded, with_dtypes
-from plframe_eval.inputs.readers import AsGiven, Labels, Numbers, Probabilities, Reader, Scores, struct_of_scores
+from plframe_eval.inputs.readers import (
+    AsGiven,
+    Labels,
+    Numbers,
+    Probabilities,
+    Reader,
+    Scores,
+    or_no_truth,
+    refuse_without_truth,
+    struct_of_scores,
+)
 from plframe_eval.inputs.values import Values, is_number
 from plframe_eval.metrics.averaging import class_reader
-from plframe_eval.metrics.recipes import FromGroup
+from plframe_eval.metrics.recipes import FromGroup, FromSums
 from plframe_eval.runtime.introspection import parameters_of
+
+# What a function gets for `y_true=None`. Its result then shows whether it reads the truth.
+_UNKNOWN_TRUTH = "the truth of y_true=None"
+
+
+@dataclass(frozen=True)
+class RowWiseSums:
+    """The function of a `mean_of` or a `ratio_of`: the sum of one row-wise function over that of another.
+
+    Without a `denominator` it is a mean. Stored metrics name this class, so its module and fields must not change.
+    """
+
+    numerator: Callable[..., pl.Expr]
+    denominator: Callable[..., pl.Expr] | None = None
+
+    @property
+    def functions(self) -> list[Callable[..., pl.Expr]]:
+        return [self.numerator] if self.denominator is None else [self.numerator, self.denominator]
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """The two columns, the weights, and the options of either function."""
+        options = ["sample_weight", *(option for function in self.functions for option in _options_of(function))]
+        parameter = inspect.Parameter
+        columns = [parameter(name, parameter.POSITIONAL_ONLY) for name in ("_truth", "_prediction")]
+        keywords = [parameter(name, parameter.KEYWORD_ONLY, default=None) for name in dict.fromkeys(options)]
+        return inspect.Signature(columns + keywords)
+
+    def __call__(self, y_true: Column | None, y_pred: Column, /, **options: Any) -> pl.Expr:
+        """The checked expression, for the columns as they are."""
+        shared = {"sample_weight": options.pop("sample_weight", None)}
+        recipe = own_recipe(self, None, options, or_no_truth(y_true), y_pred, shared)
+        return with_dtypes(lambda *dtypes: recipe.expr(dtypes), *map(as_expr, recipe.reader.columns))
 
 
 def own_recipe(
@@ -42,16 +88,16 @@ def own_recipe(
     offered = [option for option in [*unused, "average"] if shared.get(option) is not None]
     arguments = {option: shared[option] for option in offered if is_open(function, option)} | dict(options)
     extras = {option: value for option, value in options.items() if is_column(value)}
-    reader = _reader(takes, Labels(y_true, y_pred, **shared, extras=extras, extra_limits=None))
+    reader = _reader(takes, Labels(y_true, y_pred, **shared, extras=extras, extra_limits=None, needs_truth=False))
+    if isinstance(function, RowWiseSums):
+        return _of_sums(function, takes, arguments, reader)
 
     def formula(rows: Rows) -> pl.Expr:
         columns = {option: rows.kept(column) for option, column in rows.extras.items()}
         if rows.weight is not None or needs_weights:
             columns["sample_weight"] = rows.kept(rows.weight_or_one)
-        predicted = rows.prediction
-        if takes == "label":
-            predicted = with_dtypes(partial(_labels_in, predicted), predicted)
-        result = function(rows.kept(rows.truth), rows.kept(predicted), **arguments | columns)
+        truth, predicted = _columns_of(rows, takes)
+        result = function(rows.kept(truth), rows.kept(predicted), **arguments | columns)
         _require_expression(result, reader)
         return pl.when(rows.total > 0).then(with_dtypes(partial(_one_number, result), result))
 
@@ -113,6 +159,66 @@ def _reader(takes: str | None, labels: Labels) -> Reader:
     return read_as(Probabilities if takes == "probability" else Scores)
 
 
+def _of_sums(sums: RowWiseSums, takes: str | None, arguments: Mapping[str, Any], reader: Reader) -> FromSums:
+    """The recipe of a mean or a ratio of row-wise functions. Each gets those `arguments` that it has parameters for."""
+
+    def term(function: Callable[..., pl.Expr], rows: Rows) -> pl.Expr:
+        options = {name: value for name, value in {**arguments, **rows.extras}.items() if name in _options_of(function)}
+        _require_row_wise(function, options)
+        result = function(*_columns_of(rows, takes), **options)
+        _require_expression(result, reader)
+        if not result.meta.root_names():
+            # A constant would count once, and not in every row.
+            result = pl.when(rows.truth.is_not_null()).then(result)
+        # A sum would skip a null. As NaN it reaches the value, whose check then costs nothing.
+        return result.cast(pl.Float64, strict=False).fill_null(math.nan)
+
+    def formula(rows: Rows) -> pl.Expr:
+        if sums.denominator is None:
+            return rows.mean(term(sums.numerator, rows))
+        numerator, denominator = (rows.sum(term(function, rows)) for function in sums.functions)
+        is_finite = numerator.is_finite() & denominator.is_finite()
+        return pl.when(is_finite).then(ratio(numerator, denominator)).otherwise(math.nan)
+
+    overflow = (
+        "the function must give a finite number or a Boolean in every row, and gave a null, NaN, an infinity or text, "
+        "or numbers too large to add up. To leave such rows out, give them 0 in both functions of a pe.ratio_of."
+    )
+    is_mean = sums.denominator is None
+    of_mean = in_this_call(partial(term, sums.numerator)) if is_mean else None
+    return FromSums(replace(reader, overflow=overflow), in_this_call(formula), is_mean=is_mean, term=of_mean)
+
+
+def _options_of(function: Callable[..., pl.Expr]) -> list[str]:
+    """The parameters of a row-wise function after its two columns, other than those that a `partial` has set."""
+    return [name for name in list(parameters_of(function))[2:] if is_open(function, name)]
+
+
+def _require_row_wise(function: Callable[..., pl.Expr], options: Mapping[str, Any]) -> None:
+    """Refuse a function that looks at other rows. Its value would depend on how the rows are cut into batches."""
+    plain = {name: pl.col(name) if is_column(value) else value for name, value in options.items()}
+    try:
+        inspect.Signature(list(parameters_of(function).values())).bind("y_true", "y_pred", **plain)
+    except TypeError as error:
+        raise InputError(f"the function must take two expressions, and be given its options: {error}.") from None
+    trial = function(pl.col("y_true"), pl.col("y_pred"), **plain)
+    if not isinstance(trial, pl.Expr) or not trial.meta.root_names():
+        return
+    if not (trial.meta.is_row_separable() and trial.meta.is_length_preserving()):
+        raise InputError(
+            "the function must give each row a value from that row alone, but it aggregates, sorts, filters or looks "
+            "at other rows. Leave out any final .mean() or .sum(), or pass the whole formula to pe.metric."
+        )
+
+
+def _columns_of(rows: Rows, takes: str | None) -> tuple[pl.Expr, pl.Expr]:
+    """The truth and the prediction as the function gets them."""
+    truth = rows.truth if rows.has_truth else pl.col(_UNKNOWN_TRUTH)
+    if takes == "label":
+        return truth, with_dtypes(partial(_labels_in, rows.prediction), rows.prediction)
+    return truth, rows.prediction
+
+
 def _labels_in(predicted: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """The predicted labels. With several a row, the reader gives them in a struct beside the number of all labels."""
     return predicted.struct.field("labels") if dtype == pl.Struct else predicted
@@ -122,6 +228,8 @@ def _require_expression(result: object, reader: Reader) -> None:
     """Refuse a result that is no expression, or reads a column which the function was not given and so is not there."""
     if not isinstance(result, pl.Expr):
         raise InputError(f"the function must return a Polars expression; got {type(result).__name__}.")
+    if _UNKNOWN_TRUTH in result.meta.root_names():
+        refuse_without_truth()
     available = {root for column in reader.columns for root in as_expr(column).meta.root_names()}
     if others := set(result.meta.root_names()) - available:
         name = show(min(others))

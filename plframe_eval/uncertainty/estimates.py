@@ -17,7 +17,9 @@ from plframe_eval.engine.measures import Measure, Measures
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, detached
+from plframe_eval.errors import show
 from plframe_eval.inputs.frames import collected
+from plframe_eval.inputs.guard import Check
 from plframe_eval.uncertainty import delong
 from plframe_eval.uncertainty.bootstrap.bounds import percentile_interval, why_none
 from plframe_eval.uncertainty.bootstrap.jackknife import jackknife
@@ -62,7 +64,7 @@ class Estimand:
         """
         if self.outcomes is not None:
             more["reason"] = pl.when(self.outcomes.has_one_only).then(pl.lit(ONE_OUTCOME))
-        table = self.measures[0].table(findings, method=pl.lit(method), **more)
+        table = self.measures[0].table(findings, **_bounds_of_share(self.measures), method=pl.lit(method), **more)
         for baseline in self.measures[1:]:
             others = baseline.table(findings).select(SLICE, "metric", baseline_value="value")
             table = table.join(others, on=[SLICE, "metric"], how="left", maintain_order="left")
@@ -103,6 +105,7 @@ class Estimates:
     def want(self, *measures: Measure) -> Estimand:
         """Plan the estimate of a measure, or of its difference from a second one of the same rows."""
         measure = measures[0]
+        self._request.survey.want(*_bounds_of_share(measures).values())
         trials = measure.recipe.trials(measure.rows)  # For a share of rows, the formula for their number.
         formula: Method | None = None if trials is None else "wilson"
         if measure.recipe.is_auc:
@@ -114,9 +117,7 @@ class Estimates:
             linear=all(map(is_linear, measures)),
         )
         if method == "wilson" and trials is not None:
-            self._request.survey.want(trials)
-            below, above = wilson_margins(measure.value, self._confidence.z**2 / trials.cast(pl.Float64))
-            return Estimand(measures, method, {"below": below, "above": above})
+            return self._plan_wilson(measure, trials)
         if method == "delong":
             return self._plan_delong(measure)
         if method == "delta":
@@ -161,6 +162,19 @@ class Estimates:
         wide = widened_for_time(estimate.variability, estimate.deviations.collect(), estimate.size, crossed=crossed)
         return estimate.widened(wide, self._confidence.tail)
 
+    def _plan_wilson(self, measure: Measure, trials: pl.Expr) -> Estimand:
+        """Wilson's interval of a share. For a mean that turns out to be none, it gives way to the delta method."""
+        survey = self._request.survey
+        survey.want(trials)
+        below, above = wilson_margins(measure.value, self._confidence.z**2 / trials.cast(pl.Float64))
+        formula = {"below": below, "above": above}
+        if measure.is_binary is None:
+            return Estimand((measure,), "wilson", formula)
+        if self._confidence.method == "wilson":
+            message = f'method="wilson" is for shares, and {show(measure.metric.name)} has values other than 0 and 1.'
+            survey.check(Check(~measure.is_binary, lambda: f"{message} Leave method= out.", {}))
+        return Estimand((measure,), "wilson", formula | {"is_sound": measure.is_binary}, self._delta.want(measure))
+
     def _plan_delong(self, measure: Measure) -> Estimand:
         """DeLong's interval of an AUC. Unless asked for by name, it gives way to the delta method where unsound."""
         rows = measure.rows
@@ -177,7 +191,7 @@ class Estimates:
     def _by_delta(self, findings: Findings, estimand: Estimand, summary: Summary) -> Estimate:
         table = estimand.values(findings, "delta", summary.table)
         if estimand.formula:
-            # An AUC has one row for each slice, in order.
+            # An AUC or a mean has one row for each slice, in order.
             closed = findings.select(**estimand.formula, method=pl.lit(estimand.method), reason=pl.lit(None, pl.String))
             table = table.with_columns(
                 pl.when(closed["is_sound"]).then(column).otherwise(column.name) for column in closed.drop("is_sound")
@@ -233,3 +247,13 @@ class Estimates:
         estimate = estimand.estimate(estimand.values(findings, "jackknife"), deviations)
         variability = estimate.of_units.with_reasons_of(estimate.variability)
         return estimate.with_score_margins(variability, self._confidence.tail)
+
+
+def _bounds_of_share(measures: Sequence[Measure]) -> dict[str, pl.Expr]:
+    """For means of a user's term, the formulas for `least` and `most`: 0 and 1 if all turn out to be shares."""
+    are_binary = [measure.is_binary for measure in measures if measure.is_binary is not None]
+    if not are_binary:
+        return {}
+    least, most = (pl.lit(end, pl.Float64) for end in bounds_of(measures[0]))
+    if_shares = pl.when(*are_binary)
+    return {"least": if_shares.then(0.0).otherwise(least), "most": if_shares.then(1.0).otherwise(most)}

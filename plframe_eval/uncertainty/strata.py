@@ -3,6 +3,8 @@
 A stratum adds its own variance, or else its squared distance from the mean, which on average is no smaller. Clusters
 add what their rows in different strata have in common, as in Cameron, Gelbach and Miller's two-way variance.
 
+Strata that count by their size also move the mean by how many rows happen to fall in each. Equal weights are fixed.
+
 Here the engine's slices are the strata, and a *pool* is the strata that make one row of the result. An `Estimate` is a
 table of values with their standard errors (a `Variability`), and their *deviations*: how far each cluster (`unit`) and
 each `period` moves the value in row `owner`. An `Estimand` is a metric, or a difference, that has been planned.
@@ -28,7 +30,14 @@ from plframe_eval.uncertainty.delta.unit_sums import UnitSums
 from plframe_eval.uncertainty.estimate import Estimate, as_deviations
 from plframe_eval.uncertainty.estimates import Estimand, Estimates
 from plframe_eval.uncertainty.variance.units import DEVIATION, OWNER, UNIT
-from plframe_eval.uncertainty.variance.variability import ROUNDING, Variability, finite_or_zero, floats, indices
+from plframe_eval.uncertainty.variance.variability import (
+    NO_VARIANCE,
+    ROUNDING,
+    Variability,
+    finite_or_zero,
+    floats,
+    indices,
+)
 
 # Strata are themselves the units if their effective number rounds to `_MANY` or more, and their mean number of rows is
 # under `_SMALL` times that. Their own errors would then be rough and costly, and most of the variance between them is
@@ -69,9 +78,8 @@ class StrataEstimates(Estimates):
             strata = of_strata.get(estimand) or Estimate.of(
                 estimand.values(findings, "strata", disagreement=pl.lit(None, pl.Float64))
             )
-            table = mean.weighed(
-                strata.table, findings, squared_weights=_squared_weights(mean), is_unit=pl.lit(are_units[estimand])
-            )
+            sizes = {"size": mean.rows.total.cast(pl.Float64), "squared_weights": _squared_weights(mean)}
+            table = mean.weighed(strata.table, findings, **sizes, is_unit=pl.lit(are_units[estimand]))
             estimate = self._mean(estimand, replace(strata, table=table), mean.pooled(table), weights.get(estimand))
             estimates.append(self.allowing_for_time(estimate, crossed=are_units[estimand].all()))
         return estimates
@@ -82,13 +90,16 @@ class StrataEstimates(Estimates):
     ) -> Estimate:
         """The estimate of the `pooled` means of the `strata`, with their `weights` by cluster and period, if any."""
         is_clustered = bool(self._request.units["cluster"])
-        parts = _parts(strata.table, pooled)
+        is_equal = self._request.within_weight == "equal"
+        table = _with_least_errors(strata.table, self._confidence.z) if is_equal else strata.table
+        parts = _parts(table, pooled, is_equal=is_equal)
         if weights is not None and is_clustered:
             squares = (
                 weights.group_by(SLICE, UNIT).sum().group_by(SLICE).agg(squared_weights=pl.col("part").dot("part"))
             )
             parts = parts.drop("squared_weights").join(squares, on=SLICE, maintain_order="left")
-        estimate = estimand.estimate(_with_unseen_effects(pooled, parts))
+        bounds = {end: pl.lit(table[end].first(), pl.Float64) for end in ("least", "most")}
+        estimate = estimand.estimate(_with_unseen_effects(pooled, parts).with_columns(**bounds))
         variability = _of_independent_strata(parts, estimate.size)
         if weights is not None:
             deviations = _deviations(parts, strata, weights, is_clustered=is_clustered)
@@ -101,7 +112,7 @@ class StrataEstimates(Estimates):
 
     def _are_units(self, mean: StrataMean, findings: Findings) -> pl.Series:
         """For each stratum, whether it is among many small ones. A few that hold most of the weight count as few."""
-        strata = findings.select(weight=mean.rows.total, n=mean.rows.n).with_columns(pools(self._request, findings))
+        strata = findings.select(weight=mean.weight, n=mean.rows.n).with_columns(pools(self._request, findings))
         weight = pl.col("weight")
         n_rows = pl.col("n")
         effective_number = 1 / ((weight / weight.sum()) ** 2).sum()
@@ -131,19 +142,36 @@ def _squared_weights(mean: StrataMean) -> pl.Expr:
     return mean.rows.n if mean.rows.weight is None else mean.rows.sum(mean.rows.weight)
 
 
-def _parts(strata: pl.DataFrame, pooled: pl.DataFrame) -> pl.DataFrame:
+def _with_least_errors(strata: pl.DataFrame, z: float) -> pl.DataFrame:
+    """The strata, with an error for each whose units all agree, if the metric's range bounds what others could do.
+
+    With equal weights, one small benchmark that is all right may hold most of the doubt, and the mean's own allowance
+    for unseen rows would miss that. The error is such that the interval reaches as far as z² unseen units would.
+    """
+    rows_per_unit = (pl.coalesce("^n_queries$", "n") / pl.col("units")).clip(1)
+    of_range = (pl.col("most") - pl.col("least")) / pl.col("units")
+    effect = pl.coalesce(pl.col("disagreement") * rows_per_unit, of_range)
+    agrees = (pl.col("error") == 0) | (pl.col("reason") == NO_VARIANCE)
+    least_error = pl.when(agrees & (effect > 0) & effect.is_finite()).then(z * effect)
+    freedom = pl.when(least_error.is_not_null()).then(np.inf).otherwise("freedom")
+    return strata.with_columns(error=pl.coalesce(least_error, "error"), freedom=freedom)
+
+
+def _parts(strata: pl.DataFrame, pooled: pl.DataFrame, *, is_equal: bool) -> pl.DataFrame:
     """The strata that count, with their mean's row as `owner`, their `share` of it and their `distance` from it.
 
-    `stratum` is their own row, and `has_error` says whether their own standard error is used.
+    `stratum` is their own row, and `has_error` says whether their own standard error is used. `pull` is their distance,
+    or 0 if that adds no variance, because their weight is fixed and their error is their own.
     """
     owners = pooled.select(pl.col(SLICE).alias(POOL), "metric").with_row_index(OWNER)
     counted = strata.with_row_index(_STRATUM).drop_nulls("weight")
     parts = counted.join(owners, on=[POOL, "metric"], maintain_order="left")
     value = pl.col("value") - pl.col("baseline_value") if "baseline_value" in strata else pl.col("value")
-    return parts.with_columns(share=pl.col("weight") / pl.sum("weight").over(OWNER)).with_columns(
+    parts = parts.with_columns(share=pl.col("weight") / pl.sum("weight").over(OWNER)).with_columns(
         distance=value - value.dot("share").over(OWNER),
         has_error=(~pl.col("is_unit") & (pl.col("error") > 0)).fill_null(False),
     )
+    return parts.with_columns(pull=pl.when(pl.col("has_error") & is_equal).then(0.0).otherwise("distance"))
 
 
 def _with_unseen_effects(pooled: pl.DataFrame, parts: pl.DataFrame) -> pl.DataFrame:
@@ -165,7 +193,8 @@ def _with_unseen_effects(pooled: pl.DataFrame, parts: pl.DataFrame) -> pl.DataFr
 def _of_independent_strata(parts: pl.DataFrame, size: Array) -> Variability:
     """The variability of each mean, of the magnitude `size`, if its strata share no cluster."""
     owner = indices(parts[OWNER])
-    share, distance, weight, squared_weights = floats(parts, "share", "distance", "weight", "squared_weights")
+    share, distance, pull = floats(parts, "share", "distance", "pull")
+    total, squared_weights = floats(parts, "size", "squared_weights")
     has_error = parts["has_error"].to_numpy()
 
     def how_many(strata: Array) -> Array:
@@ -178,7 +207,7 @@ def _of_independent_strata(parts: pl.DataFrame, size: Array) -> Variability:
     as_units = Variability.of_deviations(owner, deviation * np.sqrt(1 - 1 / n_strata[owner]), size, "strata")
     # Even a stratum with an error of its own moves the mean by how many of the rows happen to fall in it.
     within = Variability.of_table(parts)
-    within = replace(within, error=share * np.hypot(within.error, np.sqrt(squared_weights) / weight * distance))
+    within = replace(within, error=share * np.hypot(within.error, np.sqrt(squared_weights) / total * pull))
     by_distance = Variability.of_errors(np.abs(deviation), np.ones_like(deviation))
     summed = by_distance.replaced(has_error, within).summed(owner, len(size))
     variability = as_units.replaced(how_many(has_error) > 0, summed)
@@ -192,10 +221,8 @@ def _of_independent_strata(parts: pl.DataFrame, size: Array) -> Variability:
 
 def _deviations(parts: pl.DataFrame, strata: Estimate, weights: pl.DataFrame, *, is_clustered: bool) -> pl.DataFrame:
     """`owner, stratum, unit, period, deviation`: how rows move a mean, within their stratum and by its size."""
-    parts = parts.select(OWNER, _STRATUM, SLICE, "share", "distance", "weight", "is_unit")
-    by_size = parts.join(weights, on=SLICE).with_columns(
-        deviation=pl.col("part") / pl.col("weight") * pl.col("distance")
-    )
+    parts = parts.select(OWNER, _STRATUM, SLICE, "share", "pull", "size", "is_unit")
+    by_size = parts.join(weights, on=SLICE).with_columns(deviation=pl.col("part") / pl.col("size") * pl.col("pull"))
     within = parts.join(strata.deviations.collect(), left_on=_STRATUM, right_on=OWNER)
     deviations = pl.concat([by_size, within], how="diagonal_relaxed").with_columns(pl.col(DEVIATION) * pl.col("share"))
     if not is_clustered:

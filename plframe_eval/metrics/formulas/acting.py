@@ -19,7 +19,7 @@ from plframe_eval.errors import InputError, keyword, show
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.class_scores import Prediction
 from plframe_eval.inputs.columns import Column
-from plframe_eval.inputs.readers import Labels, Refusal, Scores
+from plframe_eval.inputs.readers import Labels, Refusal, Scores, or_no_truth
 from plframe_eval.inputs.values import as_column, require_number
 from plframe_eval.metrics.averaging import of_counts, of_labels, top_share
 from plframe_eval.metrics.binding import Bound
@@ -36,8 +36,10 @@ _OFF_ROUND = 1.0003183
 
 
 @declare(takes="label", higher_is_better=None, bounds=(0, 1))
-def flag_rate(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
+def flag_rate(y_true: Column | None, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The share of rows that are predicted positive, rightly or not: the work that the predictions cause.
+
+    It needs no truth, so `y_true` may be None, unless there are scores by class.
 
     Returns
     -------
@@ -54,7 +56,8 @@ def flag_rate(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions
     >>> called.select(pe.flag_rate("y", "p")).item()
     0.4
     """
-    return of_labels(y_true, y_pred, Share(lambda c: c.called, among=lambda c: c.called + c.not_called), options)
+    share = Share(lambda c: c.called, among=lambda c: c.called + c.not_called)
+    return of_labels(or_no_truth(y_true), y_pred, share, options, reader=partial(Labels, needs_truth=False))
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1), title="NPV")

@@ -1,5 +1,7 @@
 """Metrics of one ranked list. Tied scores count as the average over all their orders.
 
+`pass_at_k` is here too: its list is a problem's samples, which have no order.
+
 An item whose score is null has no rank, but counts among the relevant items that the list could have held.
 
 Each function returns a recipe, which `declare` turns into the expression that users get: a reader that checks the
@@ -13,19 +15,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Literal, TypeAlias, Unpack, get_args
+from functools import partial
+from typing import Literal, TypeAlias, Unpack, cast, get_args
 
 import polars as pl
 
-from plframe_eval.errors import InputError, require_choice, require_count, show
+from plframe_eval.errors import InputError, counted, in_this_call, keyword, require_choice, require_count, show
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column, name_of
-from plframe_eval.inputs.readers import Relevance
+from plframe_eval.inputs.guard import guarded
+from plframe_eval.inputs.readers import NO_TRUTH_TYPE, Relevance, or_no_truth
 from plframe_eval.inputs.values import Limits, Values
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.order.top_ranks import FromTop, RankedList, TopRanks
 from plframe_eval.metrics.parameters import ListOptions
-from plframe_eval.metrics.recipes import Recipe
+from plframe_eval.metrics.recipes import FromGroup, Recipe
 
 Denominator: TypeAlias = Literal["relevant", "k"]
 Gain: TypeAlias = Literal["linear", "exponential"]
@@ -242,6 +246,83 @@ def reciprocal_rank(
     """
     reader = Relevance(relevance, score, **options)
     return _of_list(reader, _or_all(k), lambda ranked: ranked.by_score(_reciprocal_rank))
+
+
+@declare(takes="score", higher_is_better=True, bounds=(0, 1), per_query=True, title="pass@k")
+def pass_at_k(y_true: Column | None, y_pred: Column | None = None, *, k: int, **options: Unpack[ListOptions]) -> Recipe:
+    """The chance that at least one of `k` samples solves a problem, from a group's n samples of which c passed.
+
+    It is 1 - C(n - c, k) / C(n, k), the unbiased estimate of Chen et al. (2021). A problem that no sample solves gets
+    0, and counts. Fewer than `k` samples are an error: they give no unbiased estimate, and leaving such problems out
+    would change the benchmark.
+
+    Parameters
+    ----------
+    y_true
+        None. It may be left out, as in `pe.pass_at_k("passed", k=5)`.
+    y_pred
+        Whether each sample passed: Booleans, 0/1, or two labels with `pos_label`.
+    k
+        How many samples may be tried.
+    missing
+        A null or NaN is an error. With "drop", a sample without a result has failed.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each problem, from 0 to 1. Higher is better.
+
+    See Also
+    --------
+    mean : The share of all samples that pass.
+    hit_rate_at_k : For the `k` that a score ranks first.
+
+    Examples
+    --------
+    >>> samples = pl.DataFrame({"passed": [True, False, False, False]})
+    >>> samples.select(pe.pass_at_k("passed", k=2)).item()
+    0.5
+    """
+    require_count("k", k, least=1)
+    reader = _Samples(or_no_truth(y_true), cast(Column, y_pred), **options, needs_truth=False)
+    return FromGroup(reader, in_this_call(partial(_chance_to_pass, int(k))))
+
+
+class _Samples(Relevance):
+    """The prediction says whether a sample passed. With `missing="drop"`, one without a result did not."""
+
+    def complete_rows(self, columns: list[Values]) -> pl.Expr | None:
+        absent, passed = columns
+        if absent.dtype != NO_TRUTH_TYPE:
+            raise InputError(
+                f"reads only whether each sample passed, and would ignore {show(absent.name)}. Give no truth, "
+                "and as the predictions a column that is true where the answer is right."
+            )
+        if self.missing == "drop":
+            return ~absent.is_missing
+        passed.check_complete(f"Fill them, or pass {keyword('missing', 'drop')}: such a sample has then failed.")
+        return None
+
+    def interpret(self, truth: Values, prediction: Values) -> Rows:
+        passed = self.positives(prediction.only(~prediction.is_missing))
+        return Rows(truth.expr, passed.fill_null(False))
+
+
+def _chance_to_pass(k: int, rows: Rows) -> pl.Expr:
+    """The chance that `k` of a problem's samples, drawn without replacement, hold one that passed."""
+
+    def message(count: int) -> str:
+        return (
+            f"a problem has {counted(count, 'sample')}, and an unbiased estimate needs at least k={k} of each. "
+            "Lower k, draw more samples, or filter such problems out for all models."
+        )
+
+    n_samples = rows.n
+    n_failed = n_samples - rows.count(rows.prediction)
+    # C(n - c, k) / C(n, k) is the product of 1 - k / i for i from n - c + 1 to n, which cannot overflow.
+    none_passes = pl.int_ranges(n_failed + 1, n_samples + 1).list.agg((1 - k / pl.element()).clip(0).product())
+    chance = pl.when(n_samples > 0).then(1 - none_passes)
+    return guarded(chance, n_samples.is_between(1, k - 1), message, count=n_samples)
 
 
 class _ExponentialGains(Relevance):

@@ -45,13 +45,15 @@ class SumInfluence(Influence):
     """For a truth that is a count or an amount, the largest. If that is 0, nothing tells how large one would be."""
     rests_on_extreme: Array | bool = False
     """Where the value is that of the most extreme row, beyond which the sample says nothing."""
+    is_share: bool = False
+    """Whether it is the mean of a user's term that turned out to be all 0s and 1s."""
 
     def corrected(self, variability: Variability) -> Variability:
         variability = variability.refused(self.largest_amount == 0, ONE_OUTCOME)
         return variability.refused(self.rests_on_extreme, "an extreme has no honest interval")
 
     def margins(self, variability: Variability, bounds: Bounds, tail: float) -> tuple[Array, Variability]:
-        margins, variability = super().margins(variability, bounds, tail)
+        margins, variability = super().margins(variability, (0, 1) if self.is_share else bounds, tail)
         # Noise adds to every bin's absolute gap, so the interval reaches down by all that it could have added. That is
         # most if the bins share the variance equally, as half-normals. With few rows in each bin, the gaps are more
         # alike than half-normals, and their signs hide noise from the standard error.
@@ -98,6 +100,9 @@ def of_sums(request: Request, plan: Measures, measure: Measure, name: str) -> Pl
     formula = measure.formula
     summands = Summands(survey, formula)
     fields = _plan_fields(survey, measure)
+    is_binary = measure.is_binary
+    if is_binary is not None:
+        survey.want(is_binary)
     if (outcomes := Outcomes.of(survey, measure)) is not None:
         other_formula = measure.recipe.value(replace(rows, truth=outcomes.other_truth))
         other_summands = Summands(survey, other_formula)
@@ -107,8 +112,9 @@ def of_sums(request: Request, plan: Measures, measure: Measure, name: str) -> Pl
         terms = summands.terms(findings)
         value, cost, n_bins, size, largest = evaluated([formula, *fields], findings.per_slice)
         rests_on_extreme = np.any([slopes[name] != 0 for name in summands.extremes if name in slopes], axis=0)
+        is_share = is_binary is not None and findings.values(is_binary=is_binary).item()
         plain = SumInfluence(
-            value, [chain_rule(terms, slopes)], n_bins, size, largest, rests_on_extreme, cost_of_miss=cost
+            value, [chain_rule(terms, slopes)], n_bins, size, largest, rests_on_extreme, is_share, cost_of_miss=cost
         )
         if outcomes is None:
             return plain

@@ -57,6 +57,8 @@ class Outcomes:
     def of(cls, survey: Survey, measure: Measure) -> "Outcomes | None":
         """Ask the first pass for the counts. None for a measure that reads no probabilities."""
         rows = measure.rows
+        if not rows.has_truth:
+            return None
         takes = measure.metric.takes
         truth_type = survey.dtype(rows.truth)
 
