@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from plframe_eval.runtime import old_paths
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -22,9 +24,52 @@ def data_files(folder):
     return {path.name for path in (folder / "plframe_eval").rglob("[!.]*.*") if path.suffix not in (".py", ".pyc")}
 
 
-def test_importing_loads_no_heavy_library():
-    loaded = output_of(sys.executable, "-c", "import sys, plframe_eval; print(*sys.modules)", cwd=ROOT).split()
-    assert {"altair", "distributed", "jinja2", "pandas", "scipy", "sklearn"} & set(loaded) == set()
+def in_new_process(code):
+    return output_of(sys.executable, "-c", f"import sys, plframe_eval as pe\n{code}", cwd=ROOT).split()
+
+
+@pytest.mark.parametrize(
+    ("use", "unneeded"),
+    [
+        ("pe.__all__", {"altair", "distributed", "jinja2", "pandas", "scipy", "sklearn"}),
+        ("hasattr(pe, '__wrapped__')", {"numpy", "plframe_eval.metrics"}),
+        ("pe.roc_auc('y', 's')", {"plframe_eval.engine", "plframe_eval.models", "plframe_eval.splits"}),
+    ],
+)
+def test_only_what_is_used_is_imported(use, unneeded):
+    assert unneeded & set(in_new_process(f"{use}; print(*sys.modules)")) == set()
+
+
+def test_type_checkers_and_programs_see_the_same_names():
+    source = (ROOT / "plframe_eval" / "__init__.py").read_text(encoding="utf-8")
+    for_checkers = {}
+    exec(source.replace("if TYPE_CHECKING:", "if True:"), for_checkers)
+    for_programs = {}
+    exec("from plframe_eval import *", for_programs)
+    del for_programs["__builtins__"]
+    assert for_programs == {name: for_checkers[name] for name in for_checkers["__all__"]}
+    assert in_new_process("print(*dir(pe))") == sorted(for_programs)
+
+
+def test_threads_may_be_the_first_to_use_a_name():
+    names = ["Tuned", "drift", "roc_auc", "evaluate", "Ridge", "kfold"]
+    code = "from concurrent.futures import ThreadPoolExecutor as Pool\n"
+    assert in_new_process(f"{code}print(*Pool(6).map(lambda name: getattr(pe, name).__name__, {names}))") == names
+
+
+@pytest.mark.parametrize(
+    ("module", "name"), [("models.linear", "Ridge"), ("models.learner", "Output"), ("validation.tuned", "Tuned")]
+)
+def test_an_old_pickle_may_be_the_first_use(module, name):
+    stored = f"cplframe_eval.{module}\n{name}\n.".encode()
+    assert in_new_process(f"import pickle; print(pickle.loads({stored}).__name__)") == [name]
+
+
+def test_no_old_path_hides_a_module():
+    for old in old_paths._MODULES.split():
+        path = ROOT.joinpath("plframe_eval", *old.split("."))
+        assert not path.with_suffix(".py").exists()
+        assert not (path / "__init__.py").exists()
 
 
 @pytest.mark.slow

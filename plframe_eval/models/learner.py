@@ -11,7 +11,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from plframe_eval.errors import InputError, bare, concerning, counted, opened, show, suggestion, warn
 from plframe_eval.inputs.columns import Column, Columns
@@ -21,8 +21,12 @@ from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Traits, load
 from plframe_eval.models.predictor import Predictor, note_inputs
 from plframe_eval.runtime.display import announced
+from plframe_eval.runtime.old_paths import moved_class
 from plframe_eval.splits.plans.plan import Shortage, enough
 from plframe_eval.splits.plans.schemes import Folds
+
+if not TYPE_CHECKING:
+    __getattr__ = moved_class
 
 F = TypeVar("F", bound=Predictor, covariant=True)
 # The number of candidates of a search that only its time budget ends.
