@@ -77,9 +77,13 @@ class Predictor(ABC):
         >>> fitted.predict(pl.DataFrame({"x": [10]}))["prediction"].round(9).to_list()
         [21.0]
         """
-        query = as_lazy(frame)
-        with naming_damaged_files(query):
-            schema = query.collect_schema()
+        if isinstance(frame, pl.LazyFrame):
+            with naming_damaged_files(frame):
+                schema = frame.collect_schema()
+        else:
+            # No query is run for a Polars frame: on a few rows, it would take longer than the prediction.
+            frame = frame if isinstance(frame, pl.DataFrame) else as_lazy(frame).collect(engine="in-memory")
+            schema = frame.schema
         require_columns(schema, self._inputs())
         names = {made: _renamed(made, name) for made in self._schema()}
         for new_name in names.values():
@@ -88,10 +92,9 @@ class Predictor(ABC):
         computed = self._computed(schema)
         if isinstance(frame, pl.LazyFrame):
             # A native query would read the frame's columns as they are, so computed ones take the default way.
-            return Predictor._attach(self, query, names) if computed else self._attach(query, names)
-        eager = query.collect(engine="in-memory")
-        predictions = self._predict_any(eager.with_columns(computed.values()) if computed else eager)
-        return eager.with_columns(column.alias(names[column.name]) for column in predictions)
+            return Predictor._attach(self, frame, names) if computed else self._attach(frame, names)
+        predictions = self._predict_any(frame.with_columns(computed.values()) if computed else frame)
+        return frame.hstack([column.alias(names[column.name]) for column in predictions])
 
     @abstractmethod
     def _columns(self) -> Sequence[str] | None:
