@@ -76,10 +76,15 @@ class Measures:
         self._of_lists: dict[str, tuple[Recipe, Rows]] = {}
         self._wide: dict[str, tuple[OneVsRest, Rows]] = {}
 
-    def add(self, model: str, metric: Metric, scores: Any = None) -> Measure:
-        """Plan the metric for the model, or for other `scores` under its name."""
+    def add(self, model: str, metric: Metric, scores: Any = None, *, sample_truth: pl.Expr | None = None) -> Measure:
+        """Plan the metric for the model, or for other `scores` under its name.
+
+        A `sample_truth` takes the truth's place. It is null outside a sample, and those rows are left out.
+        """
         scores = self._request.models[model] if scores is None else scores
         options = options_for(model, self._options)
+        if sample_truth is not None:
+            options["missing"] = "drop"
         name = f"measure {len(self._metrics)}"
         self._metrics[name] = metric.name
         with concerning(metric.name):
@@ -89,7 +94,7 @@ class Measures:
                 truth = relevance(self._request)
                 n_lists = pl.col(f"{name} lists").fill_null(0)
                 options["sample_weight"] = None
-            recipe = recipe_of(metric, truth, scores, **options)
+            recipe = recipe_of(metric, truth if sample_truth is None else sample_truth, scores, **options)
             rows = self._survey.read(recipe.reader)
             formula = self._ROUTES["top" if metric.per_query else recipe.kind](self, name, recipe, rows)
             # Unlike the input rules, these hold in each slice, whose sums can vanish where the frame's do not.

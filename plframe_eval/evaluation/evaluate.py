@@ -29,10 +29,13 @@ from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import is_declared
 from plframe_eval.uncertainty.confidence import FIELDS, Confidence, Method
 from plframe_eval.uncertainty.estimates import Estimates
+from plframe_eval.uncertainty.stand_ins import Proxy, with_stand_ins
 from plframe_eval.uncertainty.strata import StrataEstimates
 
 _MOST_KEPT_MEASURES = 32
 """A plan of more measures than this is not worth the memory that keeping it takes."""
+_USUAL_LEVEL = 0.95
+"""A stand-in's correction comes from an estimate, so without `ci` one is made at this level and its bounds left out."""
 
 
 @same_kind
@@ -50,6 +53,7 @@ def evaluate(
     inclusive: bool = True,
     average: str | None = None,
     query: Columns | None = None,
+    proxy: Proxy | None = None,
     ci: float | None = None,
     method: Method = "auto",
     cluster: Columns | None = None,
@@ -95,6 +99,17 @@ def evaluate(
         For top-k metrics, the columns that say which ranked list a row is in. The value is the mean over the lists
         that hold something relevant, which `n_queries` counts. With `missing="drop"`, an item without a score is a
         miss.
+    proxy
+        `{scarce column: stand-in}`. The scarce column, the truth or a model's scores, is null outside a sample. Its
+        stand-in, such as an automatic judge, is known on all rows, with the same labels or on the same scale. The value
+        is that of the labelled rows, which `n` counts, corrected by the stand-in as far as that lowers its variance
+        (PPI++). A useless or biased stand-in does no harm; `method` is "ppi++" where it helped.
+
+        **The labelled rows must be a random sample** of each slice and stratum: of its rows, of its clusters, or for a
+        top-k metric of its whole lists. A sample that the stand-in shows not to be one is refused, but the stand-in
+        cannot show every fault. Nor may the stand-in have been fitted or tuned on the labelled rows. Also refused are
+        metrics that need the bootstrap, totals such as a log-likelihood, and a stratum without labels. With
+        `missing="drop"`, a row without a stand-in is left out, even if it is labelled.
     ci
         A level such as 0.95 adds an interval: `lower, upper, method, n_undefined`. The bounds are null where the rows
         can't support them, and `method` then says why, as in "none: fewer than 5 clusters". `n_undefined` counts the
@@ -150,7 +165,9 @@ def evaluate(
     └───────┴─────────┴───────┴─────┘
     """
     wanted = resolve_metrics(metrics)
-    confidence = Confidence.if_asked(ci, method, cluster, n_resamples, seed, time)
+    y_true, y_score, scarce = with_stand_ins(proxy, y_true, y_score)
+    # Even without an interval, the correction depends on which rows were sampled together.
+    confidence = Confidence.if_asked(ci, method, None if scarce and ci is None else cluster, n_resamples, seed, time)
     request = Request.of(
         frame,
         y_true,
@@ -161,6 +178,7 @@ def evaluate(
         by,
         wanted,
         options={"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average},
+        carried=scarce,
         within=within,
         within_weight=within_weight,
         query=query,
@@ -168,7 +186,8 @@ def evaluate(
         time=time,
     )
     require_thresholds(request)
-    request.survey, tables = (_kept_plan if _may_be_kept(request) else plan_evaluation)(request, confidence)
+    estimating = confidence or (Confidence(_USUAL_LEVEL) if scarce else None)
+    request.survey, tables = (_kept_plan if _may_be_kept(request) else plan_evaluation)(request, estimating)
     review_options(request)
     fields = {"model": pl.String(), "metric": pl.String(), "value": pl.Float64(), **count_fields(request)}
     return request.result(fields if confidence is None else fields | FIELDS, tables)

@@ -8,6 +8,7 @@ import polars as pl
 
 from plframe_eval.engine.request import Request
 from plframe_eval.errors import InputError, keyword, require_choice, require_count, require_level, show, warn_unused
+from plframe_eval.uncertainty.stand_ins import has_stand_ins
 
 Method: TypeAlias = Literal["auto", "delong", "wilson", "delta", "bootstrap"]
 
@@ -19,6 +20,7 @@ TITLES = {
     "delong-t": "DeLong's method with Student's t",
     "wilson": "Wilson's method",
     "delta": "the delta method",
+    "ppi++": "the delta method with a stand-in's correction",
     "bootstrap": "a bootstrap",
     "strata": "the spread between strata",
     "out_of_fold": "the out-of-fold rows",
@@ -97,11 +99,16 @@ class Confidence:
         that each row's influence on it is known, as the delta method needs.
         """
         is_plain = request.weight is None and not any(map(request.units.get, ["cluster", "time", "within"]))
+        is_plain &= not has_stand_ins(request)
         fitting: list[Method] = ["delta", "bootstrap"] if linear else ["bootstrap"]
         if formula is not None and is_plain:
             fitting.insert(0, formula)
         if self.method == "auto":
             return fitting[0]
+        if self.method != "delta" and has_stand_ins(request):
+            raise InputError(
+                f"method={show(self.method)} does not apply with proxy=, which needs the delta method. Leave it out."
+            )
         if self.method not in fitting:
             raise InputError(
                 f"method={show(self.method)} does not apply to {show(subject)} here; "

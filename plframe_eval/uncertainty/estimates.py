@@ -5,10 +5,11 @@ those passes found, for each slice (the rows of one value of `by=`). An `Estimat
 standard errors and the margins `below` and `above`, and the *deviations*: how far each cluster and period moves them.
 
 A method is a closed formula (Wilson's or DeLong's), the delta method, or the bootstrap, which serves any metric.
+With `proxy=`, it is the delta method on the labelled rows, with `Corrections` from the stand-ins.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import polars as pl
@@ -30,6 +31,8 @@ from plframe_eval.uncertainty.confidence import Confidence, Method
 from plframe_eval.uncertainty.delta.delta_method import Delta, Summary, bounds_of, is_linear
 from plframe_eval.uncertainty.delta.rare_outcomes import ONE_OUTCOME, Outcomes
 from plframe_eval.uncertainty.estimate import Estimate, as_deviations
+from plframe_eval.uncertainty.proxies.corrections import Corrections, corrected
+from plframe_eval.uncertainty.stand_ins import has_stand_ins
 from plframe_eval.uncertainty.variance.margins import wilson_margins
 from plframe_eval.uncertainty.variance.time_dependence import widened_for_time
 from plframe_eval.uncertainty.variance.units import DEVIATION, OWNER, UNIT, UnitKeys, Units
@@ -101,9 +104,16 @@ class Estimates:
         self._confidence = confidence
         self._delta = Delta(request, plan, confidence)
         self._units = Units(request, confidence.seed)
+        self._corrections = None
+        if has_stand_ins(request):
+            self._corrections = Corrections(request, plan, self._delta, confidence)
+            # A correction needs each row's influence, so nothing may choose a method that does without.
+            self._confidence = replace(confidence, method="delta")
 
     def want(self, *measures: Measure) -> Estimand:
         """Plan the estimate of a measure, or of its difference from a second one of the same rows."""
+        if self._corrections is not None:
+            return Estimand(self._corrections.want(*measures), "delta")
         measure = measures[0]
         self._request.survey.want(*_bounds_of_share(measures).values())
         trials = measure.recipe.trials(measure.rows)  # For a share of rows, the formula for their number.
@@ -133,6 +143,9 @@ class Estimates:
         jackknife. Without `resample`, those deviations stand in for the bootstrap, at a small part of its cost.
         """
         keys = self._units.keys(findings)
+        if self._corrections is not None:
+            summaries = self._corrections.run(findings, [estimand.measures for estimand in wanted], keys)
+            return [self._by_correction(findings, estimand, summaries[estimand.measures]) for estimand in wanted]
         summaries = self._delta.run(
             findings, [estimand.measures for estimand in wanted if estimand.may_use_delta], keys
         )
@@ -197,6 +210,12 @@ class Estimates:
                 pl.when(closed["is_sound"]).then(column).otherwise(column.name) for column in closed.drop("is_sound")
             )
         estimate = estimand.estimate(table, summary.deviations)
+        return estimate if estimand.is_difference else estimate.with_unseen_rows(self._confidence.tail)
+
+    def _by_correction(self, findings: Findings, estimand: Estimand, summary: Summary) -> Estimate:
+        """The estimate of the labelled rows' values, moved by the corrections that the summary holds."""
+        estimate = estimand.estimate(estimand.values(findings, "delta", summary.table), summary.deviations)
+        estimate = replace(estimate, table=corrected(estimate.table))
         return estimate if estimand.is_difference else estimate.with_unseen_rows(self._confidence.tail)
 
     def _by_bootstrap(

@@ -6,7 +6,7 @@ for each slice (the rows of one value of `by=`), or for each *label* in each sli
 for it. The `Findings` hold what the earlier passes found.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -54,6 +54,40 @@ class Summary(NamedTuple):
     """With clusters or times: `slice, label, deviation, rows`, and `unit` or `period` or both."""
 
 
+class ListInfluences:
+    """The influence of ranked lists on some top-k measures. The first one's rows hold those of the others.
+
+    Its expressions read a table with a row for each list, which only `summed` makes.
+    """
+
+    def __init__(self, request: Request, findings: Findings, measures: Sequence[Measure]) -> None:
+        self._findings = findings
+        self._query = request.units["query"]
+        self._purpose = measures[0].metric.name
+        self._lists_in, names = lists_of(request, measures)
+        self._values = dict(zip(measures, map(pl.col, names), strict=True))
+
+    def is_scored(self, measure: Measure) -> pl.Expr:
+        """Whether a list has a value."""
+        return self._values[measure].is_not_null()
+
+    def weight(self, measure: Measure) -> pl.Expr:
+        """A list's weight; null if it has no value."""
+        return pl.when(self.is_scored(measure)).then(pl.col("weight"))
+
+    def undivided(self, measure: Measure) -> Influence:
+        """The influence, times the total weight of the slice's lists."""
+        (mean,) = evaluated([measure.value], self._findings.per_slice)
+        return Influence(mean, [pl.col("weight") * (self._values[measure] - of_slice(np.nan_to_num(mean)))])
+
+    def summed(self, plan: UnitSums) -> pl.DataFrame:
+        """The sums of the plan's terms, from a pass over the lists."""
+        # The step may go to other processes, so it must not hold the findings.
+        lists_in = self._lists_in
+        parts = whole_queries(self._findings, lambda rows: plan.of_batch(lists_in(rows)), self._query, self._purpose)
+        return added(plan.by, parts, self._findings.workers.budget)
+
+
 class Delta:
     """Collects the measures and differences of a call. Wanting one plans what it needs of the earlier passes."""
 
@@ -78,8 +112,7 @@ class Delta:
         self, findings: Findings, wanted: Sequence[tuple[Measure, ...]], keys: UnitKeys
     ) -> dict[tuple[Measure, ...], Summary]:
         """The summary of each measure, or difference of two. Those that turn out to need resampling are left out."""
-        needed = set(chain(*wanted))
-        influences = {measure: planned(findings) for measure, planned in self._planned.items() if measure in needed}
+        influences = self.influences(findings, set(chain(*wanted)))
         summaries = {}
         targets = {}
         for measures in wanted:
@@ -90,8 +123,12 @@ class Delta:
                 targets[measures] = Target(known, measures[0].rows.counted)
         results = measure_targets(self._request, findings, list(targets.values()), keys)
         for measures, target in targets.items():
-            summaries[measures] = self._summary(findings, measures[0], target, results[target])
+            summaries[measures] = self.summary(findings, measures[0], target, results[target])
         return summaries
+
+    def influences(self, findings: Findings, measures: Collection[Measure]) -> dict[Measure, Influence | None]:
+        """The influence on each of these wanted measures, but those of lists. None for one that needs resampling."""
+        return {measure: planned(findings) for measure, planned in self._planned.items() if measure in measures}
 
     @np.errstate(all="ignore")
     def of_rows(self, findings: Findings, measure: Measure, rows: pl.DataFrame) -> pl.Series | None:
@@ -104,24 +141,15 @@ class Delta:
 
     def _of_lists(self, findings: Findings, measures: Sequence[Measure], keys: UnitKeys) -> Summary:
         """For a top-k metric: a weighted mean over ranked lists, which are the units unless clusters hold them."""
-        lists_in, names = lists_of(self._request, measures)
-        means = evaluated([measure.value for measure in measures], findings.per_slice)
-        weight = pl.col("weight")
-        influences = [
-            Influence(mean, [weight * (pl.col(name) - of_slice(np.nan_to_num(mean)))])
-            for name, mean in zip(names, means, strict=True)
-        ]
-        is_scored = pl.col(names[0]).is_not_null()
-        target = Target(influences, is_scored)
+        lists = ListInfluences(self._request, findings, measures)
+        target = Target([lists.undivided(measure) for measure in measures], lists.is_scored(measures[0]))
         # The influence must still be divided by the lists' total weight, which the same pass sums.
-        plan = UnitSums(findings, [*target.terms, pl.when(is_scored).then(weight)], {}, keys)
-        query = self._request.units["query"]
-        parts = whole_queries(findings, lambda rows: plan.of_batch(lists_in(rows)), query, measures[0].metric.name)
-        sums = added(plan.by, parts, findings.workers.budget)
+        plan = UnitSums(findings, [*target.terms, lists.weight(measures[0])], {}, keys)
+        sums = lists.summed(plan)
         total_weight = plan.power_sums(sums, position=1)[1]
-        return self._summary(findings, measures[0], target, plan.measured(target, sums, 0, "lists", 1 / total_weight))
+        return self.summary(findings, measures[0], target, plan.measured(target, sums, 0, "lists", 1 / total_weight))
 
-    def _summary(self, findings: Findings, measure: Measure, target: Target, measured: Measured) -> Summary:
+    def summary(self, findings: Findings, measure: Measure, target: Target, measured: Measured) -> Summary:
         """The pass's result, with all that the kind of metric knows about its own errors."""
         model = target.influences[0]
         rare_effect = model.rare_effect

@@ -6,7 +6,7 @@ far each row moves them. Summed over a *unit*, which is a row, a ranked list or 
 `UnitKeys` say which cluster and period a row is in, and the `Findings` hold the workers that make the pass.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from itertools import accumulate
@@ -39,6 +39,20 @@ class Measured(NamedTuple):
     variability: Variability
     deviations: pl.LazyFrame | None
     """With clusters or times: `slice, label, deviation, rows`, and `unit` or `period` or both."""
+    total: Array
+    """For each value, the sum of the deviations."""
+    plain_error: Array
+    """The root of the sum of their squares: the standard error without any allowance for few units."""
+    error_of_rows: Array
+    """The same if each row were a unit."""
+
+    @classmethod
+    def of(cls, powers: Sequence[Array] | Array, scale: Array | float, size: Array, unit: str) -> "Measured":
+        """Without deviations, from the arguments of `Variability.of_power_sums`."""
+        _, total, squares, _, _, *of_clusters = powers
+        row_squares = of_clusters[0] if of_clusters else squares
+        variability = Variability.of_power_sums(powers, scale, size, unit)
+        return cls(variability, None, total * scale, np.sqrt(squares) * scale, np.sqrt(row_squares) * scale)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +82,16 @@ class Target:
 
 
 def measure_targets(
-    request: Request, findings: Findings, targets: Sequence[Target], keys: UnitKeys
+    request: Request,
+    findings: Findings,
+    targets: Sequence[Target],
+    keys: UnitKeys,
+    of_lists: "Callable[[UnitSums], pl.DataFrame] | None" = None,
 ) -> dict[Target, Measured]:
-    """Each target's variability and deviations, from at most one pass over the rows."""
+    """Each target's variability and deviations, from at most one pass over the rows.
+
+    If the terms are those of ranked lists, `of_lists` makes that pass.
+    """
     results = {}
     terms: list[pl.Expr] = []
     locators: Locators = {}
@@ -80,7 +101,7 @@ def measure_targets(
         if groups is not None and len(target.influences) == 1 and request.weight is None and not keys.columns:
             # Each row is a unit with its group's slope as its deviation, and a group's weight is its number of rows.
             powers = map(groups.total, accumulate([groups.slope / target.scale] * 4, mul, initial=groups.weight))
-            results[target] = Measured(Variability.of_power_sums(powers, target.scale, target.size, "rows"), None)
+            results[target] = Measured.of(list(powers), target.scale, target.size, "rows")
             continue
         first_terms[target] = len(terms)
         terms += target.terms
@@ -88,8 +109,9 @@ def measure_targets(
             locators |= influence.locators
     if first_terms:
         plan = UnitSums(findings, terms, locators, keys)
-        sums = plan.of_rows(findings)
-        results |= {target: plan.measured(target, sums, first) for target, first in first_terms.items()}
+        sums = plan.of_rows(findings) if of_lists is None else of_lists(plan)
+        unit = "rows" if of_lists is None else "lists"
+        results |= {target: plan.measured(target, sums, first, unit) for target, first in first_terms.items()}
     return results
 
 
@@ -130,14 +152,14 @@ class UnitSums:
         scale = np.broadcast_to(target.scale * factor, self._n_slices)
         powers = np.hstack([self.power_sums(sums, position) for position in labels])
         unit = "clusters" if UNIT in self.by else unit
-        variability = Variability.of_power_sums(powers, np.tile(scale, len(labels)), target.size, unit)
+        measured = Measured.of(powers, np.tile(scale, len(labels)), target.size, unit)
         if not self._keys.columns:
-            return Measured(variability, None)
+            return measured
         deviations = pl.concat(
             self.totals(sums, position).with_columns(pl.lit(label, pl.String).alias(LABEL))
             for position, label in labels.items()
         )
-        return Measured(variability, deviations.with_columns(pl.col(DEVIATION) * of_slice(scale)))
+        return measured._replace(deviations=deviations.with_columns(pl.col(DEVIATION) * of_slice(scale)))
 
     def power_sums(self, sums: pl.DataFrame, position: int) -> Array:
         """For one term, by power and slice, the sums that `Variability.of_power_sums` takes."""

@@ -1,0 +1,258 @@
+"""A labelled sample's estimates, corrected by stand-ins that are known on all rows: PPI++.
+
+The corrected value is `value(labels; sample) + trust * shift`, where the *shift* is `value(stand-in; all rows) -
+value(stand-in; sample)`. In a random sample the shift is 0 on average, so any *trust* leaves the value right. The
+trust is the one from 0 to 1 that makes the variance least: λ in Angelopoulos, Duchi and Zrnic (2023). A difference of
+two models is corrected as a whole, with a trust of its own.
+
+All three values have an `Influence`, which says how far each row moves them, so the corrected value's influence is the
+same combination of theirs. A first pass sums it by unit to find the trust, and a second with that trust. Arrays have
+an entry for each value: by label (for a metric per class) and then by slice.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import chain
+from operator import or_
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.engine.measures import Measure, Measures
+from plframe_eval.engine.request import Request
+from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.sort_keys import SLICE
+from plframe_eval.engine.survey import Findings
+from plframe_eval.errors import InputError, keyword, show
+from plframe_eval.uncertainty.confidence import Confidence
+from plframe_eval.uncertainty.delta.delta_method import Delta, Summary, bounds_of, is_linear
+from plframe_eval.uncertainty.delta.influence import Influence, of_slice
+from plframe_eval.uncertainty.delta.unit_sums import Measured, Target
+from plframe_eval.uncertainty.estimate import margin_columns, within_bounds
+from plframe_eval.uncertainty.proxies.randomness import RandomnessTest, in_slice, plan_stand_in_means, require_random
+from plframe_eval.uncertainty.proxies.samples import Effects, Sample, with_labels
+from plframe_eval.uncertainty.variance.margins import score_margins
+from plframe_eval.uncertainty.variance.units import UnitKeys
+from plframe_eval.uncertainty.variance.variability import Variability, finite_or_zero, floats
+
+# A sum below this share of a standard error is the noise of the numerical slopes.
+_NOISE_OF_SLOPES = 1e-3
+
+
+class Corrections:
+    """Collects the measures and differences of a call with `proxy=`. Wanting one plans its labelled sample."""
+
+    def __init__(self, request: Request, plan: Measures, delta: Delta, confidence: Confidence) -> None:
+        self._request = request
+        self._plan = plan
+        self._delta = delta
+        self._confidence = confidence
+        self._samples: dict[Measure, Sample] = {}
+
+    def want(self, *measures: Measure) -> tuple[Measure, ...]:
+        """Plan the correction of a measure of all rows, or of a difference of two. Returns those of the labels."""
+        name = measures[0].metric.name
+        if not all(map(is_linear, measures)):
+            raise InputError(
+                f"proxy= needs each row's influence on the metric, and {show(name)} has none: it needs all of a "
+                "slice's rows at once. Write it with pe.mean_of or pe.ratio_of, or leave proxy= out and evaluate the "
+                "labelled rows alone."
+            )
+        self._confidence.method_for(self._request, name, None, linear=True)
+        for measure in measures:
+            if measure not in self._samples:
+                sample = self._samples[measure] = Sample.plan(self._request, self._plan, measure)
+                self._delta.want(*sample.measures)
+                plan_stand_in_means(self._request, sample)
+        return tuple(self._samples[measure].labels for measure in measures)
+
+    @np.errstate(all="ignore")
+    def run(
+        self, findings: Findings, wanted: Sequence[tuple[Measure, ...]], keys: UnitKeys
+    ) -> dict[tuple[Measure, ...], Summary]:
+        """The summary of each result of `want`, with the further columns that `corrected` reads."""
+        sample_of = {sample.labels: sample for sample in self._samples.values()}
+        # All metrics of rows share their passes. A top-k metric makes its own, over its lists.
+        by_pass: dict[str | None, dict[tuple[Measure, ...], list[Sample]]] = {}
+        for measures in wanted:
+            metric = measures[0].metric
+            samples = [sample_of[measure] for measure in measures]
+            by_pass.setdefault(metric.name if metric.per_query else None, {})[measures] = samples
+        summaries = {}
+        for samples_of in by_pass.values():
+            summaries |= dict(zip(samples_of, self._summaries(findings, list(samples_of.values()), keys), strict=True))
+        return summaries
+
+    def _summaries(self, findings: Findings, wanted: Sequence[Sequence[Sample]], keys: UnitKeys) -> list[Summary]:
+        request = self._request
+        samples = list(dict.fromkeys(chain(*wanted)))
+        effects = Effects(request, self._delta, findings, samples, keys)
+        tests = {sample: RandomnessTest(request, findings, sample, effects) for sample in samples if sample.columns}
+        corrections = [_Correction(of_models, effects, self._confidence) for of_models in wanted]
+        measured = effects.measured([target for part in [*tests.values(), *corrections] for target in part.targets])
+        for sample, test in tests.items():
+            _require_no_total(sample, effects, measured[test.of_whole])
+            _require_labels_in_strata(request, findings, sample, effects)
+        require_random(request, findings, list(tests.values()), measured)
+
+        for correction in corrections:
+            of_labels = correction.of_labels
+            labels = self._delta.summary(findings, correction.measure, of_labels, measured[of_labels])
+            shares = [tests[sample].share for sample in correction.samples if sample.columns]
+            correction.choose_trust(labels, measured, reduce(np.minimum, shares, np.ones(len(findings.slices))))
+        combined = {correction: correction.of_corrected() for correction in corrections if correction.trust.any()}
+        measured = effects.measured(list(combined.values()))
+        return [
+            correction.summary(findings, measured[combined[correction]] if correction in combined else None)
+            for correction in corrections
+        ]
+
+
+def corrected(table: pl.DataFrame) -> pl.DataFrame:
+    """An estimate's table of the labels' own values, with the corrections from its summary made."""
+    values = [name for name in ("value", "baseline_value") if name in table]
+    return table.with_columns(
+        *(within_bounds(pl.col(name) + pl.col(f"{name} correction").fill_null(0.0)) for name in values),
+        # Two models may be labelled on different rows. Their difference rests on the fewer.
+        *(pl.coalesce(f"least {name}", name).alias(name) for name in ("n", "n_queries")),
+        method=pl.when("is_corrected").then(pl.lit("ppi++")).otherwise("method"),
+    ).drop("^.* correction$", "^least .*$", "is_corrected")
+
+
+class _Correction:
+    """The correction of one model's values, or of its difference from a second. Its steps come in the order below."""
+
+    def __init__(self, samples: Sequence[Sample], effects: Effects, confidence: Confidence) -> None:
+        self.samples = samples
+        self.measure = samples[0].labels
+        self._confidence = confidence
+        self._counted = reduce(or_, (effects[sample.whole].counted for sample in samples))
+        labelled = [effects[sample.labels] for sample in samples]
+        classes = labelled[0].influence.labels
+        if labelled[-1].influence.labels != classes:
+            raise InputError(
+                f"the two models' labelled rows show different classes, so proxy= cannot compare "
+                f"{show(self.measure.metric.name)} class by class. Pass {keyword('average', 'macro')}, or name a class "
+                f"as {keyword('pos_label')}."
+            )
+        self.of_labels = Target(
+            [effect.influence for effect in labelled], reduce(or_, (effect.counted for effect in labelled))
+        )
+        self._shifts = []
+        for sample in samples:
+            whole = with_labels(effects[sample.whole].influence, classes)
+            stand_in = with_labels(effects[sample.stand_in].influence, classes)
+            self._shifts.append(_sum(whole, stand_in, -1.0))
+        self._of_shift = Target(self._shifts, self._counted)
+        self._of_full_trust = self._with_trust(1.0)
+        self.targets = [self.of_labels, self._of_shift, self._of_full_trust]
+
+    def choose_trust(self, labels: Summary, measured: Mapping[Target, Measured], labelled_share: Array) -> None:
+        """Find the `trust` and the error that it leaves, from the labels' own summary and the measured `targets`."""
+        self._labels = labels
+        of_labels = Variability.of_table(labels.table)
+        # Variances are taken as shares of the labels' own.
+        labels_error, *errors = (measured[target].plain_error for target in self.targets)
+        of_shift, of_full_trust = (np.array(errors) / labels_error) ** 2
+        covariance = (of_full_trust - 1 - of_shift) / 2
+        trust = finite_or_zero(-covariance / of_shift).clip(0, 1)
+        variance = np.maximum(1 + 2 * trust * covariance + trust**2 * of_shift, 0)
+
+        # The stand-in's value on all rows has a variance of its own. The rest is from its errors in the sample.
+        share = np.resize(labelled_share, len(trust))
+        of_all_rows = np.fmin(trust**2 * of_shift * share / (1 - share), variance)
+        # Like a regression's slope, the trust is fitted to the sample, which hides some variance and adds some.
+        of_errors = (variance - of_all_rows) * (1 + 2 / of_labels.plain_freedom)
+        # A stand-in that is right on every labelled unit may still be wrong on z² in a sample of this size, as in the
+        # rule of three. One such unit moves the value by the distance between two outcomes that have the units'
+        # variance and kurtosis, which for a share is exactly one row's part.
+        one_error = trust * (1 - share) * np.sqrt(of_labels.concentration + 3 / of_labels.units)
+        self._unseen_error = np.sqrt(np.maximum((self._confidence.z * one_error) ** 2 - of_errors, 0))
+        self._seen_error = np.sqrt(of_all_rows + of_errors)
+
+        is_defined = np.isfinite([shift.value for shift in self._shifts]).all(axis=0)
+        is_gain = (np.hypot(self._seen_error, self._unseen_error) < 1) & (of_labels.error > 0)
+        self.trust: Array = np.where(is_defined & is_gain & (np.sqrt(of_shift) > _NOISE_OF_SLOPES), trust, 0)
+
+    def of_corrected(self) -> Target:
+        """What the second pass measures."""
+        return self._with_trust(self.trust)
+
+    def summary(self, findings: Findings, measured: Measured | None) -> Summary:
+        """The labels' summary with the corrections and their variability. Nothing is `measured` without any trust."""
+        table = self._labels.table
+        is_corrected = self.trust > 0
+        columns = [pl.Series("is_corrected", is_corrected)]
+        for name, shift in zip(["value", "baseline_value"], self._shifts, strict=False):
+            columns.append(pl.Series(f"{name} correction", self.trust * finite_or_zero(shift.value)))
+        fewest = findings.values(
+            n=pl.min_horizontal(sample.labels.rows.n for sample in self.samples),
+            n_queries=pl.min_horizontal(sample.labels.n_queries for sample in self.samples),
+        )
+        columns += [count.gather(table[SLICE]).alias(f"least {count.name}") for count in fewest]
+        if measured is None:
+            return Summary(table.with_columns(columns), self._labels.deviations)
+
+        # As a multiple of the labels' error, it keeps what the metric has added to that for small samples.
+        of_labels = Variability.of_table(table)
+        seen = replace(measured.variability, error=of_labels.error * self._seen_error)
+        unseen = Variability.of_errors(of_labels.error * self._unseen_error, of_labels.freedom)
+        variability = seen.with_freedom_at_most(of_labels.freedom).plus(unseen)
+        variability = replace(variability, units=of_labels.units, reason=of_labels.reason)
+        variability = of_labels.replaced(is_corrected, variability)
+        columns += variability.columns()
+        if len(self.samples) == 1:
+            columns += margin_columns(self._margins(of_labels, variability))
+        return Summary(table.with_columns(columns), measured.deviations)
+
+    def _margins(self, of_labels: Variability, variability: Variability) -> Array:
+        """The labels' margins, shrunk with the error but keeping their shape, or the score interval's if wider."""
+        (labels,) = self.of_labels.influences
+        before = np.stack(floats(self._labels.table, "below", "above"))
+        value = labels.value + self.trust * self._shifts[0].value
+        by_score = score_margins(value, variability, bounds_of(self.measure), self._confidence.tail)
+        return np.where(self.trust > 0, np.fmax(before * variability.error / of_labels.error, by_score), before)
+
+    def _with_trust(self, trust: Array | float) -> Target:
+        pairs = zip(self.of_labels.influences, self._shifts, strict=True)
+        return Target([_sum(labels, shift, trust) for labels, shift in pairs], self._counted)
+
+
+def _sum(first: Influence, second: Influence, factor: Array | float) -> Influence:
+    """The influence on the first's values plus `factor` times the second's, which have the same labels."""
+    n_labels = len(first.labels)
+    factors = [factor] * n_labels if isinstance(factor, float) else map(of_slice, factor.reshape(n_labels, -1))
+    terms = zip(first.of_rows, second.of_rows, factors, strict=True)
+    of_rows = [ours + theirs * times for ours, theirs, times in terms]
+    value = first.value + factor * second.value
+    return Influence(value, of_rows, labels=first.labels, locators=first.locators | second.locators)
+
+
+def _require_no_total(sample: Sample, effects: Effects, of_whole: Measured) -> None:
+    """Refuse a metric that grows with the rows. Their influences add up to its value, where those on a mean cancel."""
+    total = np.abs(of_whole.total)
+    value = np.abs(effects[sample.whole].influence.value)
+    grows = total > np.maximum(value / 2, _NOISE_OF_SLOPES * of_whole.plain_error)
+    if sample.whole.recipe.kind == "sums" and (grows & (of_whole.variability.error > 0)).any():
+        raise InputError(
+            f"{show(sample.whole.metric.name)} is a total over the rows, which a sample of them does not estimate. "
+            'With proxy=, ask for a mean such as "log_loss" or "mse".'
+        )
+
+
+def _require_labels_in_strata(request: Request, findings: Findings, sample: Sample, effects: Effects) -> None:
+    """Refuse a stratum that the labels give no value. Those that they do would be mostly the large ones."""
+    if not request.units["within"]:
+        return
+    has_value, labels_have_value = (
+        np.isfinite(influence.value).reshape(len(influence.labels), -1).any(axis=0)
+        for influence in (effects[sample.whole].influence, effects[sample.labels].influence)
+    )
+    if (lacking := np.flatnonzero(has_value & ~labels_have_value)).size:
+        where = in_slice(request, findings, int(lacking[0]))
+        raise InputError(
+            f"with proxy=, each stratum of {keyword('within')} needs enough labelled rows for a value of "
+            f"{show(sample.whole.metric.name)}. There are too few in {len(lacking):,} of them, as{where}. "
+            "Label more rows there, or use fewer strata."
+        )
