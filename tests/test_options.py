@@ -121,6 +121,7 @@ VALUES = {
     "passthrough": False,
     "pos_label": 0,
     "prior_rows": 300,
+    "proxy": {"no such column": "called"},
     "quantile": 0.9,
     "query": "user",
     "race": True,

@@ -113,7 +113,9 @@ class Estimates:
     def want(self, *measures: Measure) -> Estimand:
         """Plan the estimate of a measure, or of its difference from a second one of the same rows."""
         if self._corrections is not None:
-            return Estimand(self._corrections.want(*measures), "delta")
+            of_labels = self._corrections.want(*measures)
+            self._request.survey.want(*_bounds_of_share(of_labels).values())
+            return Estimand(of_labels, "delta")
         measure = measures[0]
         self._request.survey.want(*_bounds_of_share(measures).values())
         trials = measure.recipe.trials(measure.rows)  # For a share of rows, the formula for their number.
@@ -215,8 +217,7 @@ class Estimates:
     def _by_correction(self, findings: Findings, estimand: Estimand, summary: Summary) -> Estimate:
         """The estimate of the labelled rows' values, moved by the corrections that the summary holds."""
         estimate = estimand.estimate(estimand.values(findings, "delta", summary.table), summary.deviations)
-        estimate = replace(estimate, table=corrected(estimate.table))
-        return estimate if estimand.is_difference else estimate.with_unseen_rows(self._confidence.tail)
+        return corrected(estimate, self._confidence.tail)
 
     def _by_bootstrap(
         self, findings: Findings, wanted: Sequence[Estimand], keys: UnitKeys | None

@@ -58,7 +58,8 @@ def with_design_effects(
     results = measure_targets(request, findings, [target for _, _, target in anchored], keys)
     tables = []
     for (_, points), (anchors, counts, target) in zip(curves, anchored, strict=True):
-        variability, deviations = results[target]
+        variability = results[target].variability
+        deviations = results[target].deviations
         if PERIOD in keys.columns and deviations is not None:
             owner = pl.col(LABEL).cast(pl.Int64) * len(findings.slices) + pl.col(SLICE)
             in_time = as_deviations(deviations.with_columns(owner=owner)).collect()

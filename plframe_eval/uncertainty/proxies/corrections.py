@@ -26,10 +26,10 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import InputError, keyword, show
 from plframe_eval.uncertainty.confidence import Confidence
-from plframe_eval.uncertainty.delta.delta_method import Delta, Summary, bounds_of, is_linear
+from plframe_eval.uncertainty.delta.delta_method import Delta, Summary, is_linear
 from plframe_eval.uncertainty.delta.influence import Influence, of_slice
 from plframe_eval.uncertainty.delta.unit_sums import Measured, Target
-from plframe_eval.uncertainty.estimate import margin_columns, within_bounds
+from plframe_eval.uncertainty.estimate import Estimate, margin_columns, within_bounds
 from plframe_eval.uncertainty.proxies.randomness import RandomnessTest, in_slice, plan_stand_in_means, require_random
 from plframe_eval.uncertainty.proxies.samples import Effects, Sample, with_labels
 from plframe_eval.uncertainty.variance.margins import score_margins
@@ -79,7 +79,7 @@ class Corrections:
             metric = measures[0].metric
             samples = [sample_of[measure] for measure in measures]
             by_pass.setdefault(metric.name if metric.per_query else None, {})[measures] = samples
-        summaries = {}
+        summaries: dict[tuple[Measure, ...], Summary] = {}
         for samples_of in by_pass.values():
             summaries |= dict(zip(samples_of, self._summaries(findings, list(samples_of.values()), keys), strict=True))
         return summaries
@@ -90,7 +90,8 @@ class Corrections:
         effects = Effects(request, self._delta, findings, samples, keys)
         tests = {sample: RandomnessTest(request, findings, sample, effects) for sample in samples if sample.columns}
         corrections = [_Correction(of_models, effects, self._confidence) for of_models in wanted]
-        measured = effects.measured([target for part in [*tests.values(), *corrections] for target in part.targets])
+        targets = [*(test.targets for test in tests.values()), *(correction.targets for correction in corrections)]
+        measured = effects.measured(list(chain(*targets)))
         for sample, test in tests.items():
             _require_no_total(sample, effects, measured[test.of_whole])
             _require_labels_in_strata(request, findings, sample, effects)
@@ -109,15 +110,25 @@ class Corrections:
         ]
 
 
-def corrected(table: pl.DataFrame) -> pl.DataFrame:
-    """An estimate's table of the labels' own values, with the corrections from its summary made."""
+def corrected(of_labels: Estimate, tail: float) -> Estimate:
+    """The estimate with the corrections that its table has from a summary. `tail` is each side's chance of a miss."""
+    table = of_labels.table
     values = [name for name in ("value", "baseline_value") if name in table]
-    return table.with_columns(
+    is_corrected = table["is_corrected"].fill_null(False)
+    table = table.with_columns(
         *(within_bounds(pl.col(name) + pl.col(f"{name} correction").fill_null(0.0)) for name in values),
         # Two models may be labelled on different rows. Their difference rests on the fewer.
         *(pl.coalesce(f"least {name}", name).alias(name) for name in ("n", "n_queries")),
-        method=pl.when("is_corrected").then(pl.lit("ppi++")).otherwise("method"),
+        method=pl.when(is_corrected).then(pl.lit("ppi++")).otherwise("method"),
     ).drop("^.* correction$", "^least .*$", "is_corrected")
+    estimate = replace(of_labels, table=table)
+    if "baseline_value" in table:
+        return estimate
+    # What is left of the variance may be skewed otherwise than the labels are.
+    value, *bounds = floats(table, "value", "least", "most")
+    by_score = np.where(is_corrected, score_margins(value, estimate.variability, bounds, tail), np.nan)
+    margins = np.fmax(floats(table, "below", "above"), by_score)
+    return estimate.with_variability(estimate.variability, margins).with_unseen_rows(tail)
 
 
 class _Correction:
@@ -203,16 +214,10 @@ class _Correction:
         variability = of_labels.replaced(is_corrected, variability)
         columns += variability.columns()
         if len(self.samples) == 1:
-            columns += margin_columns(self._margins(of_labels, variability))
+            # The labels' margins shrink with the error, and keep their shape.
+            shrinkage = np.where(is_corrected, variability.error / of_labels.error, 1)
+            columns += margin_columns(np.stack(floats(table, "below", "above")) * shrinkage)
         return Summary(table.with_columns(columns), measured.deviations)
-
-    def _margins(self, of_labels: Variability, variability: Variability) -> Array:
-        """The labels' margins, shrunk with the error but keeping their shape, or the score interval's if wider."""
-        (labels,) = self.of_labels.influences
-        before = np.stack(floats(self._labels.table, "below", "above"))
-        value = labels.value + self.trust * self._shifts[0].value
-        by_score = score_margins(value, variability, bounds_of(self.measure), self._confidence.tail)
-        return np.where(self.trust > 0, np.fmax(before * variability.error / of_labels.error, by_score), before)
 
     def _with_trust(self, trust: Array | float) -> Target:
         pairs = zip(self.of_labels.influences, self._shifts, strict=True)
@@ -222,7 +227,7 @@ class _Correction:
 def _sum(first: Influence, second: Influence, factor: Array | float) -> Influence:
     """The influence on the first's values plus `factor` times the second's, which have the same labels."""
     n_labels = len(first.labels)
-    factors = [factor] * n_labels if isinstance(factor, float) else map(of_slice, factor.reshape(n_labels, -1))
+    factors = [pl.lit(factor)] * n_labels if isinstance(factor, float) else map(of_slice, factor.reshape(n_labels, -1))
     terms = zip(first.of_rows, second.of_rows, factors, strict=True)
     of_rows = [ours + theirs * times for ours, theirs, times in terms]
     value = first.value + factor * second.value
