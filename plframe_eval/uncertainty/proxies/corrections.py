@@ -24,20 +24,20 @@ from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
+from plframe_eval.engine.within import StrataMean, pools
 from plframe_eval.errors import InputError, keyword, show
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.delta_method import Delta, Summary, is_linear
 from plframe_eval.uncertainty.delta.influence import Influence, of_slice
+from plframe_eval.uncertainty.delta.slopes import evaluated
 from plframe_eval.uncertainty.delta.unit_sums import Measured, Target
-from plframe_eval.uncertainty.estimate import Estimate, margin_columns, within_bounds
+from plframe_eval.uncertainty.estimate import Estimate, within_bounds
 from plframe_eval.uncertainty.proxies.randomness import RandomnessTest, in_slice, plan_stand_in_means, require_random
 from plframe_eval.uncertainty.proxies.samples import Effects, Sample, with_labels
+from plframe_eval.uncertainty.proxies.trust import NOISE_OF_SLOPES, Pools, Trust
 from plframe_eval.uncertainty.variance.margins import score_margins
 from plframe_eval.uncertainty.variance.units import UnitKeys
-from plframe_eval.uncertainty.variance.variability import Variability, finite_or_zero, floats
-
-# A sum below this share of a standard error is the noise of the numerical slopes.
-_NOISE_OF_SLOPES = 1e-3
+from plframe_eval.uncertainty.variance.variability import Variability, finite_or_zero, floats, indices
 
 
 class Corrections:
@@ -49,6 +49,7 @@ class Corrections:
         self._delta = delta
         self._confidence = confidence
         self._samples: dict[Measure, Sample] = {}
+        self._stratum_weights: dict[Measure, pl.Expr] = {}
 
     def want(self, *measures: Measure) -> tuple[Measure, ...]:
         """Plan the correction of a measure of all rows, or of a difference of two. Returns those of the labels."""
@@ -65,6 +66,8 @@ class Corrections:
                 sample = self._samples[measure] = Sample.plan(self._request, self._plan, measure)
                 self._delta.want(*sample.measures)
                 plan_stand_in_means(self._request, sample)
+                if self._request.units["within"]:
+                    self._stratum_weights[measure] = StrataMean(self._request, measure).weight
         return tuple(self._samples[measure].labels for measure in measures)
 
     @np.errstate(all="ignore")
@@ -98,36 +101,45 @@ class Corrections:
         require_random(request, findings, list(tests.values()), measured)
 
         for correction in corrections:
-            of_labels = correction.of_labels
-            labels = self._delta.summary(findings, correction.measure, of_labels, measured[of_labels])
             shares = [tests[sample].share for sample in correction.samples if sample.columns]
-            correction.choose_trust(labels, measured, reduce(np.minimum, shares, np.ones(len(findings.slices))))
-        combined = {correction: correction.of_corrected() for correction in corrections if correction.trust.any()}
+            least_share = reduce(np.minimum, shares, np.ones(len(findings.slices)))
+            correction.choose_trust(measured, least_share, self._strata(findings, correction.samples[0].whole))
+        combined = {part: part.of_corrected() for part in corrections if part.trust.amount.any()}
         measured = effects.measured(list(combined.values()))
-        return [
-            correction.summary(findings, measured[combined[correction]] if correction in combined else None)
-            for correction in corrections
-        ]
+        of_corrected = {correction: measured[target] for correction, target in combined.items()}
+        return [correction.summary(findings, self._delta, of_corrected.get(correction)) for correction in corrections]
+
+    def _strata(self, findings: Findings, whole: Measure) -> Pools:
+        """By slice, the mean that it is a stratum of, and its weight there. Without `within=`, each stands alone."""
+        if whole not in self._stratum_weights:
+            return Pools(np.arange(len(findings.slices)), np.ones(len(findings.slices)))
+        (weights,) = evaluated([self._stratum_weights[whole]], findings.per_slice)
+        return Pools(indices(pools(self._request, findings)), weights)
 
 
+@np.errstate(all="ignore")
 def corrected(of_labels: Estimate, tail: float) -> Estimate:
     """The estimate with the corrections that its table has from a summary. `tail` is each side's chance of a miss."""
     table = of_labels.table
     values = [name for name in ("value", "baseline_value") if name in table]
-    is_corrected = table["is_corrected"].fill_null(False)
+    is_corrected = table["shrinkage"].is_not_null()
+    (shrinkage,) = floats(table, "shrinkage")
     table = table.with_columns(
         *(within_bounds(pl.col(name) + pl.col(f"{name} correction").fill_null(0.0)) for name in values),
         # Two models may be labelled on different rows. Their difference rests on the fewer.
         *(pl.coalesce(f"least {name}", name).alias(name) for name in ("n", "n_queries")),
         method=pl.when(is_corrected).then(pl.lit("ppi++")).otherwise("method"),
-    ).drop("^.* correction$", "^least .*$", "is_corrected")
+    ).drop("^.* correction$", "^least .*$", "shrinkage")
     estimate = replace(of_labels, table=table)
     if "baseline_value" in table:
         return estimate
-    # What is left of the variance may be skewed otherwise than the labels are.
+    # The labels' margins shrink with the error and keep their shape, but what is left may be skewed otherwise.
     value, *bounds = floats(table, "value", "least", "most")
-    by_score = np.where(is_corrected, score_margins(value, estimate.variability, bounds, tail), np.nan)
-    margins = np.fmax(floats(table, "below", "above"), by_score)
+    before = np.stack(floats(table, "below", "above"))
+    margins = np.fmax(before * shrinkage, score_margins(value, estimate.variability, bounds, tail))
+    # The correction has lowered the variance, so the labels' own width is enough.
+    margins *= np.fmin(before.sum(axis=0) / margins.sum(axis=0), 1)
+    margins = np.where(is_corrected, margins, before)
     return estimate.with_variability(estimate.variability, margins).with_unseen_rows(tail)
 
 
@@ -159,65 +171,40 @@ class _Correction:
         self._of_full_trust = self._with_trust(1.0)
         self.targets = [self.of_labels, self._of_shift, self._of_full_trust]
 
-    def choose_trust(self, labels: Summary, measured: Mapping[Target, Measured], labelled_share: Array) -> None:
-        """Find the `trust` and the error that it leaves, from the labels' own summary and the measured `targets`."""
-        self._labels = labels
-        of_labels = Variability.of_table(labels.table)
-        # Variances are taken as shares of the labels' own.
-        labels_error, *errors = (measured[target].plain_error for target in self.targets)
-        of_shift, of_full_trust = (np.array(errors) / labels_error) ** 2
-        covariance = (of_full_trust - 1 - of_shift) / 2
-        trust = finite_or_zero(-covariance / of_shift).clip(0, 1)
-        variance = np.maximum(1 + 2 * trust * covariance + trust**2 * of_shift, 0)
-
-        # The stand-in's value on all rows has a variance of its own. The rest is from its errors in the sample.
-        share = np.resize(labelled_share, len(trust))
-        of_all_rows = np.fmin(trust**2 * of_shift * share / (1 - share), variance)
-        # Like a regression's slope, the trust is fitted to the sample, which hides some variance and adds some.
-        of_errors = (variance - of_all_rows) * (1 + 2 / of_labels.plain_freedom)
-        # A stand-in that is right on every labelled unit may still be wrong on z² in a sample of this size, as in the
-        # rule of three. One such unit moves the value by the distance between two outcomes that have the units'
-        # variance and kurtosis, which for a share is exactly one row's part.
-        one_error = trust * (1 - share) * np.sqrt(of_labels.concentration + 3 / of_labels.units)
-        self._unseen_error = np.sqrt(np.maximum((self._confidence.z * one_error) ** 2 - of_errors, 0))
-        self._seen_error = np.sqrt(of_all_rows + of_errors)
-
-        is_defined = np.isfinite([shift.value for shift in self._shifts]).all(axis=0)
-        is_gain = (np.hypot(self._seen_error, self._unseen_error) < 1) & (of_labels.error > 0)
-        self.trust: Array = np.where(is_defined & is_gain & (np.sqrt(of_shift) > _NOISE_OF_SLOPES), trust, 0)
+    def choose_trust(self, measured: Mapping[Target, Measured], labelled_share: Array, strata: Pools) -> None:
+        """Find the `trust` from the measured `targets`. The share and the `strata` are by slice."""
+        labels, shift, both = (measured[target] for target in self.targets)
+        self.labels = labels
+        label, slice_of = np.divmod(np.arange(len(labels.total)), len(labelled_share))
+        is_defined = np.isfinite([influence.value for influence in self._of_full_trust.influences]).all(axis=0)
+        by_value = Pools(label * len(labelled_share) + strata.number[slice_of], strata.weight[slice_of] * is_defined)
+        self.trust = Trust.of(labels, shift, both, labelled_share[slice_of], by_value, self._confidence.z)
 
     def of_corrected(self) -> Target:
         """What the second pass measures."""
-        return self._with_trust(self.trust)
+        return self._with_trust(self.trust.amount)
 
-    def summary(self, findings: Findings, measured: Measured | None) -> Summary:
+    def summary(self, findings: Findings, delta: Delta, measured: Measured | None) -> Summary:
         """The labels' summary with the corrections and their variability. Nothing is `measured` without any trust."""
-        table = self._labels.table
-        is_corrected = self.trust > 0
-        columns = [pl.Series("is_corrected", is_corrected)]
-        for name, shift in zip(["value", "baseline_value"], self._shifts, strict=False):
-            columns.append(pl.Series(f"{name} correction", self.trust * finite_or_zero(shift.value)))
+        table, deviations = delta.summary(findings, self.measure, self.of_labels, self.labels)
+        of_labels = Variability.of_table(table)
+        variability = of_labels
+        if measured is not None:
+            variability = self.trust.variability(of_labels, self.labels, measured)
+            deviations = measured.deviations
+        # The corrected error over the labels'; null where nothing is corrected.
+        shrinkage = pl.when(pl.Series(self.trust.amount > 0)).then(pl.Series(variability.error / of_labels.error))
+        names = ["value correction", "baseline_value correction"]
+        amounts = [self.trust.amount * finite_or_zero(shift.value) for shift in self._shifts]
         fewest = findings.values(
             n=pl.min_horizontal(sample.labels.rows.n for sample in self.samples),
             n_queries=pl.min_horizontal(sample.labels.n_queries for sample in self.samples),
         )
-        columns += [count.gather(table[SLICE]).alias(f"least {count.name}") for count in fewest]
-        if measured is None:
-            return Summary(table.with_columns(columns), self._labels.deviations)
-
-        # As a multiple of the labels' error, it keeps what the metric has added to that for small samples.
-        of_labels = Variability.of_table(table)
-        seen = replace(measured.variability, error=of_labels.error * self._seen_error)
-        unseen = Variability.of_errors(of_labels.error * self._unseen_error, of_labels.freedom)
-        variability = seen.with_freedom_at_most(of_labels.freedom).plus(unseen)
-        variability = replace(variability, units=of_labels.units, reason=of_labels.reason)
-        variability = of_labels.replaced(is_corrected, variability)
-        columns += variability.columns()
-        if len(self.samples) == 1:
-            # The labels' margins shrink with the error, and keep their shape.
-            shrinkage = np.where(is_corrected, variability.error / of_labels.error, 1)
-            columns += margin_columns(np.stack(floats(table, "below", "above")) * shrinkage)
-        return Summary(table.with_columns(columns), measured.deviations)
+        counts = (count.gather(table[SLICE]).alias(f"least {count.name}") for count in fewest)
+        table = table.with_columns(
+            *variability.columns(), *map(pl.Series, names, amounts), *counts, shrinkage=shrinkage
+        )
+        return Summary(table, deviations)
 
     def _with_trust(self, trust: Array | float) -> Target:
         pairs = zip(self.of_labels.influences, self._shifts, strict=True)
@@ -238,7 +225,7 @@ def _require_no_total(sample: Sample, effects: Effects, of_whole: Measured) -> N
     """Refuse a metric that grows with the rows. Their influences add up to its value, where those on a mean cancel."""
     total = np.abs(of_whole.total)
     value = np.abs(effects[sample.whole].influence.value)
-    grows = total > np.maximum(value / 2, _NOISE_OF_SLOPES * of_whole.plain_error)
+    grows = total > np.maximum(value / 2, NOISE_OF_SLOPES * of_whole.plain_error)
     if sample.whole.recipe.kind == "sums" and (grows & (of_whole.variability.error > 0)).any():
         raise InputError(
             f"{show(sample.whole.metric.name)} is a total over the rows, which a sample of them does not estimate. "
