@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeAlias, cast
 
 import polars as pl
 
-from plframe_eval.errors import InputError, keyword, listing, show
+from plframe_eval.errors import InputError, keyword, listing, show, worded
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.class_scores import (
     ClassArray,
@@ -386,6 +386,7 @@ def _check_probabilities(scores: Sequence[Values], total: pl.Expr) -> None:
             f"each row; found {worst:.6g}. Pass a column for every class, or divide them by their sum."
         )
 
+    advice = "Pass probabilities, not raw scores." + worded(" For logits, pass pe.softmax(column).", command="")
     for score in scores:
-        score.check_limits(PROBABILITIES)
+        score.check_limits(PROBABILITIES._replace(advice=advice))
     scores[0].check_between(total, total, 1 - SUM_TOLERANCE, 1 + SUM_TOLERANCE, message)

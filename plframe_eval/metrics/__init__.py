@@ -84,6 +84,7 @@ from plframe_eval.metrics.formulas.top_k import (
     recall_at_k,
     reciprocal_rank,
 )
+from plframe_eval.metrics.logits import softmax
 from plframe_eval.metrics.means import mean, mean_of, ratio_of
 
 __all__ = [
@@ -167,6 +168,7 @@ __all__ = [
     "roc_auc",
     "roc_curve",
     "smape",
+    "softmax",
     "spearman",
     "specificity",
     "threshold_counts",

@@ -54,7 +54,7 @@ def about_raw_class_scores(metrics: Sequence[Metric]) -> Iterator[str]:
     if moved := [in_sentence(metric.name) for metric in metrics if _compares_rows(metric)]:
         yield (
             f"For {joined(moved)}, each class's scores are compared from row to row. If they are logits, each row's "
-            "offset distorts that, so pass their softmax, or go by accuracy."
+            "offset distorts that, so pass their softmax, pe.softmax(column), or go by accuracy."
         )
 
 
