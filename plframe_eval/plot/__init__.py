@@ -6,6 +6,7 @@ pieces in `parts/`.
 
 from plframe_eval.plot.confusion_chart import confusion
 from plframe_eval.plot.curve_chart import calibration, gain, pr, roc
+from plframe_eval.plot.decision_chart import decision_curve
 from plframe_eval.plot.diagnosis_charts import drift, weak_slices
 from plframe_eval.plot.fold_chart import folds
 from plframe_eval.plot.metric_chart import metrics, over_time
@@ -17,6 +18,7 @@ from plframe_eval.plot.validation_charts import importance, learning_curve, scor
 __all__ = [
     "calibration",
     "confusion",
+    "decision_curve",
     "drift",
     "folds",
     "gain",
