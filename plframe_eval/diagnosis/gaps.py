@@ -7,9 +7,9 @@ Its `Variability` has their standard errors and degrees of freedom. A gap's inte
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -21,7 +21,6 @@ from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import InputError, listing, public, show
 from plframe_eval.evaluation.evaluate import plan_measures
 from plframe_eval.evaluation.options import require_thresholds, review_options
-from plframe_eval.inputs.checked_rows import ratio
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
@@ -30,11 +29,12 @@ from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.uncertainty.confidence import Confidence, Method
 from plframe_eval.uncertainty.estimate import Estimate, margin_columns, within_bounds
 from plframe_eval.uncertainty.estimates import Estimates
-from plframe_eval.uncertainty.variance.variability import Variability
+from plframe_eval.uncertainty.variance.variability import Variability, finite_or_zero, floats
 
 _FIELDS: dict[str, pl.DataType] = {
     **dict.fromkeys(["model", "metric"], pl.String()),
-    **dict.fromkeys(["value", "reference_value", "difference", "lower", "upper", "ratio"], pl.Float64()),
+    **dict.fromkeys(["value", "reference_value", "difference", "lower", "upper"], pl.Float64()),
+    **dict.fromkeys(["ratio", "ratio_lower", "ratio_upper"], pl.Float64()),
     "n": pl.Int64(),
 }
 _REFERENCE = "reference slice"
@@ -44,7 +44,7 @@ _REFERENCE = "reference slice"
 @public
 def gaps(
     frame: Frame,
-    y_true: Column,
+    y_true: Column | None,
     y_score: Models,
     *,
     by: Columns,
@@ -69,10 +69,11 @@ def gaps(
 ) -> pl.DataFrame | pl.LazyFrame:
     """Each slice's metrics against those of a reference slice, such as each group's recall against the largest's.
 
-    The columns are `*by, model, metric, value, reference_value, difference, lower, upper, ratio, n`. `lower, upper`
-    bound the difference; they combine the two slices' own intervals, and allow for clusters and times in both. Every
-    slice has a row, the reference too. A value that is undefined gives a null gap, and one without an interval null
-    bounds.
+    The columns are `*by, model, metric, value, reference_value, difference, lower, upper, ratio, ratio_lower,
+    ratio_upper, n`. `lower, upper` bound the difference, and `ratio_lower, ratio_upper` the ratio. They combine the two
+    slices' own intervals, and allow for clusters and times in both. Every slice has a row, the reference too. A value
+    that is undefined gives a null gap, and one without an interval null bounds. Where the reference's own interval
+    reaches 0, the ratio could be of any size, and its bounds are null.
 
     Parameters
     ----------
@@ -98,7 +99,8 @@ def gaps(
 
     References
     ----------
-    The bounds are by Zou and Donner's method, which for two shares is Newcombe's. See docs/interval-methods.md.
+    The bounds are by Zou and Donner's method, which for two shares is Newcombe's. The ratio's hold each r for which
+    that method's interval of value - r * reference_value holds 0, as in Fieller's. See docs/interval-methods.md.
 
     Examples
     --------
@@ -161,11 +163,10 @@ def _gaps_of(request: Request, confidence: Confidence, reference: Any) -> pl.Dat
     def tables(findings: Findings) -> Iterator[pl.DataFrame]:
         references = _references(request, findings, groups, reference)
         for slices in estimates.run(plan.complete(findings), wanted, combined=True):
-            table = estimates.allowing_for_time(_gaps(slices, references)).intervals(confidence)
-            value = pl.col("own value")
-            yield table.with_columns(
-                value=value, difference="value", ratio=ratio(value, pl.col("reference_value")).fill_nan(None)
-            )
+            pairs = _SlicePairs.of(slices, references)
+            table = estimates.allowing_for_time(pairs.gaps()).intervals(confidence)
+            ratios = pairs.ratios(estimates.allowing_for_time)
+            yield table.with_columns(*ratios, value=slices.table["value"], difference="value")
 
     return request.result(_FIELDS, tables)
 
@@ -193,41 +194,117 @@ def _references(request: Request, findings: Findings, groups: Sequence[str], ref
     return paired.select(SLICE, _REFERENCE)
 
 
-def _gaps(slices: Estimate, references: pl.DataFrame) -> Estimate:
-    """One measure's gaps, with each slice's `own value` and `reference_value`.
+@dataclass(frozen=True, eq=False)
+class _SlicePairs:
+    """Each of one measure's values beside that of its reference slice."""
 
-    Their margins combine the slices' own by Zou and Donner's method, which for two shares is Newcombe's.
-    """
-    table = slices.table.with_row_index("row")
-    rows_by_slice = table.select(pl.col(SLICE).alias(_REFERENCE), "metric", other="row")
-    table = table.join(references, on=SLICE, how="left", maintain_order="left")
-    table = table.join(rows_by_slice, on=[_REFERENCE, "metric"], how="left", maintain_order="left")
-    row = table["row"]
-    other = table["other"]  # The row of the same metric in the reference slice.
-    reference = slices.table.select(pl.all().gather(other))
+    slices: Estimate
+    row: pl.Series
+    other: pl.Series
+    """For each `row` of the estimate's table, that of the same metric in the reference slice."""
+    reference: pl.DataFrame
+    """The table's `other` rows."""
+    correlation: Array
 
-    with np.errstate(all="ignore"):
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, slices: Estimate, references: pl.DataFrame) -> Self:
+        table = slices.table.select(SLICE, "metric").with_row_index("row")
+        rows_by_slice = table.select(pl.col(SLICE).alias(_REFERENCE), "metric", other="row")
+        table = table.join(references, on=SLICE, how="left", maintain_order="left")
+        table = table.join(rows_by_slice, on=[_REFERENCE, "metric"], how="left", maintain_order="left")
+        row = table["row"]
+        other = table["other"]
         variance = slices.covariance(row, row) * slices.covariance(other, other)
         correlation = np.nan_to_num(slices.covariance(row, other) / np.sqrt(variance))
+        return cls(slices, row, other, slices.table.select(pl.all().gather(other)), correlation)
+
+    @np.errstate(all="ignore")
+    def gaps(self, factor: Array | float = 1.0) -> Estimate:
+        """Each value less `factor` times its `reference_value`.
+
+        The margins combine the slices' own by Zou and Donner's method, which for two shares is Newcombe's.
+        """
+        slices = self.slices
+        correlation = self.correlation * np.sign(factor)
 
         def apart(first: Array, second: Array) -> Array:
             """The size of the difference between two errors of these sizes."""
             size = np.sqrt(np.maximum(first**2 + second**2 - 2 * correlation * first * second, 0))
-            return np.where((row == other).fill_null(False).to_numpy(), 0, size)
+            return np.where(self._is_reference, 0, size)
 
         # A gap is low where the slice is low and the reference high, so each margin meets the reference's other one.
-        margins = apart(_margins(table), _margins(reference)[::-1])
-        of_reference = Variability.of_table(reference)
+        reference_margins = _margins(self.reference)
+        opposite = np.where(factor < 0, reference_margins, reference_margins[::-1])
+        margins = apart(_margins(slices.table), np.abs(factor) * opposite)
+        of_reference = Variability.of_table(self.reference)
+        of_reference = replace(of_reference, error=np.abs(factor) * of_reference.error)
         error = apart(slices.variability.error, of_reference.error)
         variability = replace(slices.variability.plus(of_reference), error=error)
-    value = pl.col("value")
-    table = table.with_columns(value.alias("own value"), reference_value=reference["value"])
-    table = table.with_columns(
-        (value - pl.col("reference_value")).fill_nan(None), *variability.columns(), *margin_columns(margins)
-    )
-    # The reference has no gap, whatever its own error.
-    table = table.with_columns(pl.when(row != other).then("reason"), least=None, most=None)
-    return Estimate(table, slices.less(row, other))
+        reference_value = self.reference["value"]
+        table = slices.table.with_columns(
+            (pl.col("value") - reference_value * factor).fill_nan(None),
+            *variability.columns(),
+            *margin_columns(margins),
+            reference_value=reference_value,
+        )
+        # The reference has no gap, whatever its own error.
+        table = table.with_columns(pl.when(self.row != self.other).then("reason"), least=None, most=None)
+        return Estimate(table, slices.less(self.row, self.other, factor))
+
+    @np.errstate(all="ignore")
+    def ratios(self, allowing_for_time: Callable[[Estimate], Estimate]) -> list[pl.Series]:
+        """`ratio`, and as its bounds the least and the greatest factor for which the interval of `gaps` holds 0."""
+        (value,) = floats(self.slices.table, "value")
+        (reference,) = floats(self.reference, "value")
+        ratio = value / reference
+
+        # Time widens the gap at the ratio itself, and each slice's margins are taken to grow as much.
+        narrow = self.gaps(finite_or_zero(ratio))
+        wide = allowing_for_time(narrow)
+        growth = np.fmax(np.divide(*(floats(gap.table, "below", "above") for gap in (wide, narrow))), 1)
+        below, above = _margins(self.slices.table) * growth
+        reference_below, reference_above = _margins(self.reference) * growth[::-1]
+
+        # The formula is for a positive reference. A negative one is mirrored, and the ratio with it.
+        is_mirrored = reference < 0
+        toward_zero = np.where(is_mirrored, reference_above, reference_below)
+        from_zero = np.where(is_mirrored, reference_below, reference_above)
+        correlation = np.where(is_mirrored, -self.correlation, self.correlation)
+        divisor = np.abs(reference), toward_zero, from_zero
+        least = _least_ratio(value, below, *divisor, correlation)
+        greatest = -_least_ratio(-value, above, *divisor, -correlation)
+        bounds = np.where(is_mirrored, [-greatest, -least], [least, greatest])
+
+        has_bounds = wide.table["reason"].is_null().to_numpy() & (toward_zero < np.abs(reference))
+        bounds = np.where(self._is_reference, ratio, np.where(has_bounds, bounds, np.nan))
+        columns = {"ratio": ratio, "ratio_lower": bounds[0], "ratio_upper": bounds[1]}
+        return [
+            pl.Series(name, np.where(np.isfinite(column), column + 0.0, np.nan), nan_to_null=True)
+            for name, column in columns.items()
+        ]
+
+    @property
+    def _is_reference(self) -> Array:
+        return (self.row == self.other).fill_null(False).to_numpy()
+
+
+def _least_ratio(
+    value: Array, below: Array, divisor: Array, divisor_below: Array, divisor_above: Array, correlation: Array
+) -> Array:
+    """The lower bound of `value` over a positive `divisor`, from their margins: Fieller's, for unequal margins."""
+    # A ratio above 0 is least where its divisor is high, and one below 0 where it is low.
+    margin = np.where(value > below, divisor_above, divisor_below) / divisor
+    # In units of the divisor, the bound r solves (ratio - r)² = below² + (r margin)² - 2 correlation below r margin.
+    ratio = value / divisor
+    below = below / divisor
+    squared = 1 - margin**2
+    linear = ratio - correlation * below * margin
+    constant = ratio**2 - below**2
+    root = np.sqrt(np.maximum(linear**2 - squared * constant, 0))
+    # These are two forms of the same root. Each is taken where it subtracts no near equals.
+    least: Array = np.where(linear > 0, constant / (linear + root), (linear - root) / squared)
+    return least
 
 
 def _margins(table: pl.DataFrame) -> Array:

@@ -95,11 +95,10 @@ class Estimate:
         shared = pairs.join(self.by_unit, on=OWNER).join(self.by_unit, left_on=["other", UNIT], right_on=[OWNER, UNIT])
         return np.bincount(indices(shared["pair"]), shared[DEVIATION] * shared["deviation_right"], pairs.height)
 
-    def less(self, first: pl.Series, second: pl.Series) -> pl.LazyFrame:
-        """The deviations of the differences between the values in each pair of the table's rows."""
-        signed = pl.concat(
-            pl.LazyFrame({"row": rows, "sign": sign}).with_row_index(OWNER) for rows, sign in [(first, 1), (second, -1)]
-        )
+    def less(self, first: pl.Series, second: pl.Series, factor: Array | float = 1.0) -> pl.LazyFrame:
+        """The deviations of each value in the table's rows `first`, less `factor` times that in the rows `second`."""
+        sides = [(first, 1.0), (second, -factor)]
+        signed = pl.concat(pl.LazyFrame({"row": rows, "sign": sign}).with_row_index(OWNER) for rows, sign in sides)
         joined = signed.join(self.deviations, left_on="row", right_on=OWNER)
         return joined.group_by(OWNER, UNIT, PERIOD).agg((pl.col(DEVIATION) * pl.col("sign")).sum(), pl.sum(ROWS))
 
@@ -119,6 +118,15 @@ class Estimate:
         """With other standard errors, and with other margins if they are passed."""
         columns = variability.columns() + ([] if margins is None else margin_columns(margins))
         return replace(self, table=self.table.with_columns(columns))
+
+    def reaching(self, least: pl.DataFrame) -> Self:
+        """With margins of at least the columns `below` and `above`. One that nothing bounds gives no interval."""
+        table = self.table.with_columns(pl.col(side).clip(least[side].fill_null(0)) for side in ("below", "above"))
+        is_open = (pl.col("below").is_infinite() & pl.col("least").is_null()) | (
+            pl.col("above").is_infinite() & pl.col("most").is_null()
+        )
+        reason = pl.coalesce("reason", pl.when(is_open).then(pl.lit("too few rows to show that the limits are kept")))
+        return replace(self, table=table.with_columns(reason=reason))
 
     def with_score_margins(self, variability: Variability, tail: float) -> Self:
         """With other standard errors, and the margins that they give. An error of 0 gives no interval."""
