@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import inspect
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
@@ -15,8 +15,10 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from plframe_eval.errors import InputError, keyword, public, require_choice, show, suggestion, worded
+from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.declaration import (
     DECLARED,
+    LIMITS,
     Bounds,
     Metric,
     Takes,
@@ -24,7 +26,9 @@ from plframe_eval.metrics.declaration import (
     is_declared,
     learnt_options,
     recipe_of,
+    search_of,
     takes_column,
+    without_limits,
 )
 from plframe_eval.metrics.names import named
 from plframe_eval.metrics.own import RowWiseSums, is_column
@@ -107,6 +111,11 @@ def metric(
         Wherever models are fitted, such a column may be a `Learn` of one aggregate, which is learnt from each split's
         training rows. `cv.predictions` has its values, under a name such as "mase_scale".
 
+        A label metric of two classes also takes `at_least` and `at_most`: limits on other label metrics, such as
+        `{"specificity": 0.9}`. It then reads scores, and gives its best value over the thresholds that keep the limits,
+        or null if none does. Tied scores are never parted, and nothing is interpolated. Each slice, model and resample
+        has its own threshold, so intervals allow for choosing it. `best_threshold` gives the threshold itself.
+
     Returns
     -------
     Metric
@@ -121,6 +130,9 @@ def metric(
     --------
     >>> pe.metric("fbeta", beta=2, name="f2").options
     {'beta': 2}
+    >>> scored = pl.DataFrame({"y": [1, 0, 1, 0, 1], "s": [5, 4, 3, 2, 1]})
+    >>> pe.evaluate(scored, "y", "s", metrics=pe.metric("recall", at_least={"specificity": 0.5}))["value"].item()
+    0.6666...
     >>> def offset(y_true, y_pred):
     ...     return (y_pred - y_true).mean().abs()
     >>> pe.metric(offset, higher_is_better=False).name
@@ -144,9 +156,31 @@ def metric(
         known = replace(known, **traits)
     elif traits:
         raise InputError(f"{show(known.name)} declares {next(iter(traits))} itself. Leave that argument out.")
+    limits = {option: options.pop(option) for option in LIMITS if option in options and is_declared(known)}
     result = replace(known, name=name or known.name, options={**known.options, **options})
-    _require_options(result)
+    _require_options(without_limits(result))
+    if result.has_limits or any(limit is not None for limit in limits.values()):
+        result = limited(result, **limits)
+        _require_searchable(result)
     return result
+
+
+def limited(goal: Metric, **limits: Mapping[Any, float] | None) -> Metric:
+    """A label metric's best value over the thresholds, within these `LIMITS` and any of its own."""
+    options = dict(goal.options)
+    for option, values in limits.items():
+        if not isinstance(values, Mapping | None):
+            example = worded('as in {"precision": 0.9}', command=f"as in {option}.precision=0.9")
+            raise InputError(f"{option} maps metrics to limits, {example}; got {show(values)}.")
+        tighter = max if option == "at_least" else min
+        for named_metric, value in (values or {}).items():
+            other = _resolved(named_metric)
+            if "pos_label" in other.options:
+                raise InputError(f"{show(other.name)} must not set pos_label= for itself. Leave it out.")
+            limit = require_number(f"each limit in {option}", value)
+            earlier = options.get(option, {})
+            options[option] = {**earlier, other: tighter(limit, earlier.get(other, limit))}
+    return replace(goal, options=options, takes="score") if is_declared(goal) else goal
 
 
 def resolve_metrics(metrics: MetricLike | Sequence[MetricLike]) -> list[Metric]:
@@ -200,6 +234,22 @@ def function_name(function: Callable[..., pl.Expr]) -> str:
     if isinstance(function, partial) and not hasattr(function, "__name__"):
         return function_name(function.func)
     return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+def _require_searchable(metric: Metric) -> None:
+    """Refuse limits that are none, or that cannot be applied to the metric on a whole frame."""
+    search = search_of(metric)
+    if not search.limits:
+        raise InputError('at_least= and at_most= hold no limit. Pass one, as in {"specificity": 0.9}.')
+    for option in LIMITS:
+        for other, limit in metric.options.get(option, {}).items():
+            least, most = other.bounds
+            if least is not None and most is not None and not least <= limit <= most:
+                raise InputError(
+                    f"{show(other.name)} lies from {least} to {most}, and so must its limit; got {limit:g}."
+                )
+    if any(limit.recipe.reader.extras for limit in search.limits):
+        raise InputError("a limit's costs must be numbers here. For costs that are columns, use pe.best_threshold.")
 
 
 def _require_options(metric: Metric) -> None:

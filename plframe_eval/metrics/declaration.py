@@ -22,6 +22,7 @@ from plframe_eval.inputs.class_scores import Prediction, as_class_scores, score_
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import or_no_truth
+from plframe_eval.metrics.order.threshold_search import Limit, ThresholdSearch
 from plframe_eval.metrics.own import is_column, is_open, own_recipe
 from plframe_eval.metrics.parameters import documented, spelled_out
 from plframe_eval.metrics.recipes import Recipe
@@ -34,6 +35,10 @@ P = ParamSpec("P")
 DECLARED: dict[str, Metric] = {}
 """The library's metrics, by name."""
 ALIASES = {"map": "average_precision_at_k", "mrr": "reciprocal_rank"}
+LIMITS = ("at_least", "at_most")
+"""The options that make a label metric its best value over the thresholds. Each maps `Metric`s to their limits."""
+# The options that say which rows are called positive, which a search over thresholds must be free to do.
+_CUTS = ("threshold", "top", "inclusive")
 
 
 class LearntOption:
@@ -91,6 +96,11 @@ class Metric:
     def has_cut(self) -> bool:
         """Whether it makes labels of scores by a `threshold` or `top` of its own."""
         return "threshold" in self.options or _has_top(self)
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether it is a label metric's best value over the thresholds at which others keep their limits."""
+        return any(option in self.options for option in LIMITS) and is_declared(self)
 
     @property
     def columns(self) -> dict[str, Column]:
@@ -190,6 +200,14 @@ def recipe_of(metric: Metric, y_true: Column = "y_true", y_pred: Prediction = "y
 
     Leave the columns out to ask what kind of formula it has.
     """
+    if metric.has_limits:
+        search = search_of(metric)
+        # The label metric's own reader has the weights, the positive label and any costs that are columns.
+        labels = recipe_of(without_limits(metric), y_true, **_passed_on(metric, shared, by_class=False), threshold=0)
+        searched = search.value_recipe(replace(labels.reader, y_pred=y_pred))
+        with concerning(metric.name):
+            searched.reader.validate()
+        return searched
     with concerning(metric.name):
         options = dict(metric.options)
         for option in learnt_options(options):
@@ -202,6 +220,24 @@ def recipe_of(metric: Metric, y_true: Column = "y_true", y_pred: Prediction = "y
             recipe = own_recipe(metric.function, metric.takes, options, y_true, y_pred, shared)
         recipe.reader.validate()
     return recipe
+
+
+def search_of(metric: Metric) -> ThresholdSearch:
+    """The search for the threshold at which a label metric is best, within any limits that it has."""
+    limits = [
+        Limit(_at_any_threshold(other), value, is_least=option == "at_least")
+        for option in LIMITS
+        for other, value in metric.options.get(option, {}).items()
+    ]
+    return ThresholdSearch(_at_any_threshold(without_limits(metric)), require_direction(metric), limits)
+
+
+def without_limits(metric: Metric) -> Metric:
+    """The label metric whose best value this is, if it has limits."""
+    if not metric.has_limits:
+        return metric
+    options = {option: value for option, value in metric.options.items() if option not in LIMITS}
+    return replace(metric, options=options, takes=DECLARED[metric.function.__name__].takes)
 
 
 def learnt_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -226,7 +262,8 @@ def shared_options(metrics: Sequence[Metric], *, by_class: bool = True, **shared
 
 def accepted_options(metric: Metric) -> list[str]:
     """The keyword arguments that the metric's function takes after its two columns."""
-    return list(parameters_of(metric.function))[2:]
+    options = list(parameters_of(metric.function))[2:]
+    return [option for option in options if option not in (*_CUTS, "average")] if metric.has_limits else options
 
 
 def takes_column(metric: Metric, option: str) -> bool:
@@ -281,6 +318,22 @@ def _once_typed(recipe: Recipe, recipe_for: Callable[[Prediction], Recipe]) -> p
         return recipe.expr(dtypes) if scores is reader.y_pred else _once_typed(recipe_for(scores), recipe_for)
 
     return with_dtypes(build, *map(as_expr, reader.columns))
+
+
+def _at_any_threshold(metric: Metric) -> Recipe:
+    """The metric's recipe, unless it is not one that can be computed at every threshold at once."""
+    for option in _CUTS:
+        if option in metric.options:
+            raise InputError(f"{show(metric.name)} must not set {option}= for itself. Leave it out.")
+    recipe = recipe_of(metric, threshold=0)
+    if recipe.kind == "counts" or recipe.costs:
+        return recipe
+    if is_declared(metric) and "risk" in accepted_options(metric):
+        raise InputError(f"{show(metric.name)} must weigh every threshold at one risk. Set risk=.")
+    raise InputError(
+        f"{show(metric.name)} is not one of the library's label metrics. Choose one, such as "
+        '"f1" or "expected_cost", or apply your own formula to pe.threshold_counts.'
+    )
 
 
 def _has_top(metric: Metric) -> bool:

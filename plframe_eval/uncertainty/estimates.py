@@ -24,6 +24,7 @@ from plframe_eval.inputs.guard import Check
 from plframe_eval.uncertainty import delong
 from plframe_eval.uncertainty.bootstrap.bounds import percentile_interval, why_none
 from plframe_eval.uncertainty.bootstrap.jackknife import jackknife
+from plframe_eval.uncertainty.bootstrap.limit_margins import plan_least_margins
 from plframe_eval.uncertainty.bootstrap.resampling import Job, bootstrap
 from plframe_eval.uncertainty.bootstrap.slice_groups import LABEL, Statistic
 from plframe_eval.uncertainty.bootstrap.statistics import calibration_noise
@@ -53,6 +54,8 @@ class Estimand:
     """Whether the delta method has been planned for it. The rows may still turn out to need resampling."""
     outcomes: Outcomes | None = None
     """For the bootstrap of a metric of probabilities, the counts of its outcomes."""
+    least_margins: Mapping[str, pl.Expr] = field(default_factory=dict)
+    """For the bootstrap, the formulas for how far `below` and `above` must reach whatever the resamples show."""
 
     @property
     def is_difference(self) -> bool:
@@ -134,7 +137,9 @@ class Estimates:
             return self._plan_delong(measure)
         if method == "delta":
             return Estimand(measures, method, may_use_delta=self._delta.want(*measures))
-        return Estimand(measures, method, outcomes=Outcomes.of(self._request.survey, measure))
+        outcomes = Outcomes.of(self._request.survey, measure)
+        least_margins = plan_least_margins(self._plan.sorts, measure, self._confidence) if len(measures) == 1 else {}
+        return Estimand(measures, method, outcomes=outcomes, least_margins=least_margins)
 
     def run(
         self, findings: Findings, wanted: Sequence[Estimand], *, combined: bool = False, resample: bool = True
@@ -163,6 +168,9 @@ class Estimates:
         rest = [estimand for estimand in wanted if estimand not in estimates]
         needs_deviations = keys.columns and (combined or self._request.units["time"])
         estimates |= self._by_bootstrap(findings, rest, keys if needs_deviations else None)
+        for estimand in wanted:
+            if estimand.least_margins:
+                estimates[estimand] = estimates[estimand].reaching(findings.select(**estimand.least_margins))
         return [estimates[estimand] for estimand in wanted]
 
     def finished(self, findings: Findings, wanted: Sequence[Estimand]) -> list[Estimate]:

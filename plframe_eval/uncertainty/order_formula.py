@@ -13,7 +13,7 @@ import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.reducer import Recorder
-from plframe_eval.metrics.order.score_counts import Positives
+from plframe_eval.metrics.order.score_counts import OfEveryScore, Positives
 
 NEUTRAL = {"sum": 0.0, "min": np.inf, "max": -np.inf}
 """For each kind of aggregate, the value that does not change it."""
@@ -32,16 +32,19 @@ class OrderFormula:
     """Float64s for each score, under their aggregates' names. One that is missing has the `NEUTRAL` value."""
     kinds: dict[str, str]
     """By name, whether each term's aggregate is its "sum", "min" or "max"."""
+    has_every_score: bool
+    """Whether it also reads the scores that no positive has."""
 
     @classmethod
     def of(cls, rows: Rows, formula: Callable[[Positives], pl.Expr], name: str) -> Self:
         recorder = Recorder()
         value = formula(Positives(**{column: pl.col(column) for column in _COLUMNS}, reduce=recorder, weighted=True))
+        has_every_score = isinstance(formula, OfEveryScore)
         # A score whose positives have no weight, as in a resample that misses them, is not there.
-        is_there = pl.when(pl.col("weight") > 0)
+        is_there = pl.when(has_every_score or pl.col("weight") > 0)
         totals = recorder.read_by([value])
         terms = [
             is_there.then(total.term).cast(pl.Float64).fill_null(NEUTRAL[total.kind]).alias(column)
             for column, total in totals.items()
         ]
-        return cls(rows, name, value, terms, {column: total.kind for column, total in totals.items()})
+        return cls(rows, name, value, terms, {column: total.kind for column, total in totals.items()}, has_every_score)

@@ -16,7 +16,7 @@ from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.totals import Totals, identity
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.reducer import Recorder, columns_read
-from plframe_eval.metrics.order.score_counts import OfPositives, Positives
+from plframe_eval.metrics.order.score_counts import OfEveryScore, OfPositives, Positives
 
 _STEP = ("score", "tp", "fp", "tp_above", "fp_above")
 _SHARE_FOR_STEPS = 1 / 16
@@ -31,6 +31,8 @@ class _Sort:
     name: str
     formulas: dict[str, pl.Expr]
     """By the name of its column, each formula as one of the recorded totals."""
+    has_every_score: bool
+    """Whether its formulas also read the steps that have no positive."""
     kept: pl.Expr | None = None
     """Which steps to keep, if any."""
 
@@ -41,11 +43,11 @@ class Sorts:
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
         self._recorder = Recorder()
-        self._sorts: dict[bytes, _Sort] = {}
+        self._sorts: dict[tuple[bytes, bool], _Sort] = {}
 
     def want(self, rows: Rows, formula: OfPositives) -> pl.Expr:
         """The column of `Findings.per_slice` that will hold the formula's value after `run`."""
-        sort = self._sort_of(rows)
+        sort = self._sort_of(rows, has_every_score=isinstance(formula, OfEveryScore))
         name = f"{sort.name} value {len(sort.formulas)}"
         sort.formulas[name] = formula(positives_of_steps(self._recorder, weighted=rows.weight is not None))
         return pl.col(name)
@@ -65,10 +67,10 @@ class Sorts:
         columns = (self._columns(findings, sort, sort.kept if with_steps else None) for sort in self._sorts.values())
         return findings.extended(chain.from_iterable(columns))
 
-    def _sort_of(self, rows: Rows) -> _Sort:
-        key = identity(rows.truth, rows.prediction, rows.weight, rows.counted)
+    def _sort_of(self, rows: Rows, *, has_every_score: bool = False) -> _Sort:
+        key = identity(rows.truth, rows.prediction, rows.weight, rows.counted), has_every_score
         if key not in self._sorts:
-            self._sorts[key] = _Sort(Ranking(self._survey, rows), f"sort {len(self._sorts)}", {})
+            self._sorts[key] = _Sort(Ranking(self._survey, rows), f"sort {len(self._sorts)}", {}, has_every_score)
             self._survey.offer(self._sorts[key].ranking)
         return self._sorts[key]
 
@@ -87,7 +89,9 @@ class Sorts:
         room = _SHARE_FOR_STEPS * findings.workers.budget.working
         with_scores = kept is not None or "score" in columns_read(totals.partial)
         classes = sort.ranking.totals(findings)
-        parts = sort.ranking.read(findings, of_range, positives_only=True, with_scores=with_scores, totals=classes)
+        parts = sort.ranking.read(
+            findings, of_range, positives_only=not sort.has_every_score, with_scores=with_scores, totals=classes
+        )
         for range_sums, steps in parts:
             sums.append(range_sums)
             room -= size_of(steps)

@@ -107,6 +107,16 @@ class Positives:
 OfPositives: TypeAlias = Callable[[Positives], pl.Expr]
 
 
+@dataclass(frozen=True, eq=False)
+class OfEveryScore:
+    """A formula whose `Positives` also have an entry, of no weight, for each score that only negatives have."""
+
+    formula: OfPositives
+
+    def __call__(self, at: Positives) -> pl.Expr:
+        return self.formula(at)
+
+
 def pairs_in_order(at: Positives) -> pl.Expr:
     """The share of positive-negative pairs in the right order, a tie counting half: the area under the ROC curve."""
     if at.weighted:

@@ -3,6 +3,7 @@
 A resample changes how much each row weighs, never where it stands. So the rows are put into bins once. A *step* is a
 score that some positive has, and it has three bins: its positives, the negatives tied with them, and the negatives
 since the step before. Running sums of the bins' resampled weights give the counts that an `OrderFormula` reads.
+For a formula that `has_every_score`, the negatives' scores are steps too.
 """
 
 from collections.abc import Callable
@@ -22,7 +23,7 @@ from plframe_eval.uncertainty.variance.variability import indices
 
 def resampled_order(formula: OrderFormula, group: SliceGroup) -> tuple[Callable[[Array], Array], int]:
     """The function from counts by draw and unit to values by slice and draw, and its arrays' length for one draw."""
-    binned = _binned(formula.rows, group)
+    binned = _binned(formula.rows, group, has_every_score=formula.has_every_score)
     slices, steps, bins = (indices(binned[name]) for name in (SLICE, "step", "bin"))
     n_steps = int(steps.max(initial=0)) + 1
     weights_of = group.bin_totals(binned, (bins * len(group) + slices) * n_steps + steps, 3 * len(group) * n_steps)
@@ -58,7 +59,7 @@ def elementwise(formula: pl.Expr, columns: dict[str, Array]) -> Array:
     return flat.select(formula.cast(pl.Float64)).to_series().to_numpy().reshape(shape)
 
 
-def _binned(rows: Rows, group: SliceGroup) -> pl.DataFrame:
+def _binned(rows: Rows, group: SliceGroup, *, has_every_score: bool) -> pl.DataFrame:
     """The rows that count, each with its `step` and its `bin` there: 0 if positive, 1 if tied with one, 2 if above."""
     truth = pl.col("truth")
     score = pl.col("prediction")
@@ -68,8 +69,9 @@ def _binned(rows: Rows, group: SliceGroup) -> pl.DataFrame:
     # Positives come first among tied rows, so a score's first row tells whether it is a step.
     ranked = ranked.sort(SLICE, score, truth, descending=[False, True, True], maintain_order=True)
     is_first = score.ne_missing(score.shift()) | pl.col(SLICE).ne_missing(pl.col(SLICE).shift())
-    at_step = pl.when(is_first).then(truth).forward_fill()
-    ranked = ranked.with_columns(at_step=at_step, opens_step=(is_first & truth).cast(pl.Int64))
+    is_step = truth | has_every_score
+    at_step = pl.when(is_first).then(is_step).forward_fill()
+    ranked = ranked.with_columns(at_step=at_step, opens_step=(is_first & is_step).cast(pl.Int64))
     return ranked.select(
         SLICE,
         UNIT,

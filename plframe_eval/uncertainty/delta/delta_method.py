@@ -182,7 +182,8 @@ class Delta:
 
 def is_linear(measure: Measure) -> bool:
     """Whether each row's influence on the measure is known."""
-    return measure.metric.per_query or measure.recipe.kind in _PLANNERS
+    # Rows also move a best value within limits through the threshold, by steps that have no slope.
+    return measure.metric.per_query or (measure.recipe.kind in _PLANNERS and not measure.metric.has_limits)
 
 
 def bounds_of(measure: Measure) -> Bounds:
