@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import polars as pl
 
+from plframe_eval.engine.line_fits import LineFit
 from plframe_eval.engine.list_means import list_means, relevance
 from plframe_eval.engine.passes import slice_aggregates
 from plframe_eval.engine.ranking.key_tables import KeyTable
@@ -25,6 +26,7 @@ from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.guard import if_all_pass
 from plframe_eval.metrics.declaration import Metric, recipe_of
 from plframe_eval.metrics.keyed_sums import FromKeyedSums
+from plframe_eval.metrics.logistic_lines import FromLogisticLine
 from plframe_eval.metrics.order.class_orders import OneVsRest
 from plframe_eval.metrics.order.ranks import FromRanks
 from plframe_eval.metrics.recipes import MERGED_PAIRS, FromOrder, Recipe, RecipeKind
@@ -69,6 +71,7 @@ class Measures:
         self.sorts = Sorts(request.survey)
         self.ranked: dict[Recipe, RankedMeans] = {}
         self.keyed: dict[Recipe, KeyTable] = {}
+        self.lines: dict[Recipe, LineFit] = {}
         # These are by the name of a measure's column in `Findings.per_slice`.
         self._metrics: dict[str, str] = {}
         self._tabled: dict[str, Callable[[Findings], pl.Series]] = {}
@@ -138,6 +141,11 @@ class Measures:
         self._tabled[name] = table.lists
         return table.value
 
+    def _by_fit(self, name: str, recipe: FromLogisticLine, rows: Rows) -> pl.Expr:
+        fit = self.lines[recipe] = LineFit(self._survey, rows, name, has_slope=recipe.has_slope)
+        self._tabled[name] = fit.results
+        return fit.value
+
     def _by_ranks(self, name: str, recipe: FromRanks, rows: Rows) -> pl.Expr:
         self.ranked[recipe] = RankedMeans(self._survey, self.sorts, recipe, rows, name)
         return self.ranked[recipe].value
@@ -162,6 +170,7 @@ class Measures:
         "counts": _by_totals,
         "table": _by_table,
         "keyed_sums": _by_keys,
+        "fit": _by_fit,
         "ranks": _by_ranks,
         "order": _by_order,
         "top": _by_lists,

@@ -11,6 +11,12 @@ from plframe_eval.metrics.formulas.acting import (
     positive_likelihood_ratio,
 )
 from plframe_eval.metrics.formulas.best_threshold import best_threshold
+from plframe_eval.metrics.formulas.calibration import (
+    calibration_intercept,
+    calibration_ratio,
+    calibration_slope,
+    excess_log_loss,
+)
 from plframe_eval.metrics.formulas.confusion import (
     accuracy,
     balanced_accuracy,
@@ -45,7 +51,14 @@ from plframe_eval.metrics.formulas.deviances import (
 )
 from plframe_eval.metrics.formulas.forecast_errors import bias, mase, naive_error, rmsse, smape, wape
 from plframe_eval.metrics.formulas.information import aic, aicc, bernoulli_log_likelihood, bic, gaussian_log_likelihood
-from plframe_eval.metrics.formulas.probability import brier, calibration_error, d2_brier, d2_log_loss, log_loss
+from plframe_eval.metrics.formulas.probability import (
+    brier,
+    calibration_error,
+    d2_brier,
+    d2_log_loss,
+    log_loss,
+    normalized_entropy,
+)
 from plframe_eval.metrics.formulas.quantiles import (
     d2_absolute_error,
     d2_pinball,
@@ -102,6 +115,9 @@ __all__ = [
     "brier",
     "calibration_curve",
     "calibration_error",
+    "calibration_intercept",
+    "calibration_ratio",
+    "calibration_slope",
     "class_confusion",
     "cohen_kappa",
     "confusion_matrix",
@@ -112,6 +128,7 @@ __all__ = [
     "d2_tweedie",
     "dcg",
     "det_curve",
+    "excess_log_loss",
     "expected_cost",
     "explained_variance",
     "f1",
@@ -147,6 +164,7 @@ __all__ = [
     "ndcg",
     "negative_likelihood_ratio",
     "net_benefit",
+    "normalized_entropy",
     "normalized_gini",
     "npv",
     "pass_at_k",

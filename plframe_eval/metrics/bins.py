@@ -4,6 +4,8 @@ A table inside an expression is one list of structs, and `field(name)` reads a c
 table of each distinct `key` and the sums of some terms.
 """
 
+import math
+import sys
 from typing import Literal, TypeAlias, get_args
 
 import polars as pl
@@ -14,7 +16,12 @@ from plframe_eval.metrics.binding import field, struct_of, sums_by, weight_beyon
 
 Strategy: TypeAlias = Literal["uniform", "quantile"]
 
+MOST_LOG_ODDS = -math.log(sys.float_info.epsilon)
+"""The log-odds of a probability of 1, which is clipped as in `log_loss`: 36.04."""
+
 _MOST_BINS = 1000
+# The odds within a fine bin differ by 6% at most. Giving its rows their mean changes a count's variance by under 0.03%.
+_FINE_BINS_PER_UNIT = 16
 # Without this allowance, rounding could put a row that starts a quantile bin into the one before.
 _ROUNDING = 1e-12
 
@@ -66,6 +73,21 @@ def uniform_bin(probability: pl.Expr, n_bins: int, given_as: pl.DataType | None)
     nearest = (probability * n_bins + 0.5).floor()
     above = probability > as_edge(divided(nearest, n_bins), given_as)
     return (nearest.cast(pl.Int32, strict=False) - 1 + above.cast(pl.Int32)).clip(0, n_bins - 1)
+
+
+def fine_bin(probability: pl.Expr) -> pl.Expr:
+    """The number of a narrow range of log-odds, an Int32. Sums by such bins stand in for the rows, without a sort."""
+    return (log_odds(probability) * _FINE_BINS_PER_UNIT).floor().cast(pl.Int32, strict=False)
+
+
+def log_odds(probability: pl.Expr) -> pl.Expr:
+    """ln(p / (1 - p)), which is finite at 0 and 1 too."""
+    return (probability / (1 - probability)).log().clip(-MOST_LOG_ODDS, MOST_LOG_ODDS)
+
+
+def bin_sums(rows: Rows) -> dict[str, pl.Expr]:
+    """The aggregates of a bin's rows that `calibration_fields` takes."""
+    return {"count": rows.total, "positives": rows.count(rows.truth), "probabilities": rows.sum(rows.prediction)}
 
 
 def quantile_bin(below: pl.Expr, n_bins: int) -> pl.Expr:

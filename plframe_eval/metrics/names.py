@@ -18,6 +18,8 @@ _OTHERS = {
     "brier": "brier_score_loss",
     "d2_brier": "brier_skill",
     "calibration_error": "ece expected_calibration_error",
+    "calibration_intercept": "calibration_in_the_large citl",
+    "normalized_entropy": "normalised_entropy normalized_cross_entropy",
     "mcc": "matthews_corrcoef matthews",
     "cohen_kappa": "kappa qwk",
     "recall": "sensitivity tpr true_positive_rate",

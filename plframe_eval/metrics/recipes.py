@@ -10,6 +10,7 @@ each look up their own route by the recipe's `kind`, which says what the formula
 - "order", `FromOrder`: the counts at each positive's score;
 - "ranks", `FromRanks` in `order/ranks.py`: each row's rank, or a quantile;
 - "keyed_sums", `FromKeyedSums` in `keyed_sums.py`: sums by class, bin or range of ranks;
+- "fit", `FromLogisticLine` in `logistic_lines.py`: a few sums, once for each step of a fit;
 - "top", `FromTop` in `order/top_ranks.py`: the first k ranks of a list;
 - "group", `FromGroup`: all of a group's rows at once.
 """
@@ -28,7 +29,7 @@ from plframe_eval.inputs.reducer import InMemory, Recorder
 from plframe_eval.metrics.bins import Strategy
 from plframe_eval.metrics.order.score_counts import Counts, OfPositives, over_positives, pairs_in_order
 
-RecipeKind: TypeAlias = Literal["sums", "counts", "table", "order", "ranks", "keyed_sums", "top", "group"]
+RecipeKind: TypeAlias = Literal["sums", "counts", "table", "order", "ranks", "keyed_sums", "fit", "top", "group"]
 OfRows: TypeAlias = Callable[[Rows], pl.Expr]
 OfCounts: TypeAlias = Callable[[Counts], pl.Expr]
 

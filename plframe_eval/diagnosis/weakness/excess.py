@@ -8,9 +8,8 @@ prediction, and gives the truth, the prediction and the weight as expressions.
 """
 
 import math
-import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -19,19 +18,21 @@ import polars as pl
 from plframe_eval.diagnosis.weakness.sampling import row_losses
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.classes import SUM_TOLERANCE, ClassScores
 from plframe_eval.inputs.readers import Numbers, Probabilities, Reader, Scores
+from plframe_eval.inputs.score_matrix import ScoreLists
+from plframe_eval.metrics.formulas.calibration import excess_loss
 from plframe_eval.uncertainty.confidence import Confidence
 
 Fault: TypeAlias = Literal["more loss", "less loss", "too high", "too low"]
 """A way to be wrong. The last three are for probabilities, which can be far off and still cost what they expect."""
 
-# Probabilities are clipped this far from 0 and 1, as in `log_loss`.
-_EPSILON = sys.float_info.epsilon
 # The usual error at a prediction is that of so many rows, whose predictions differ little even in a long tail.
 _NEIGHBOURS = 20
 # A bias counts only beyond this many standard errors, or the noise of its estimate would pass for excess.
 _BIAS_ERRORS = 3
+_COLUMNS = Rows(pl.col("truth"), pl.col("prediction"))
 _READERS: dict[str | None, type[Reader]] = {"probability": Probabilities, "score": Scores, "number": Numbers}
 
 
@@ -78,7 +79,7 @@ def excess_of(sample: Request, confidence: Confidence) -> Excess | None:
     prediction = counted["prediction"]
     weight = counted["weight"].to_numpy()
     if reader is Probabilities:
-        excess = _of_probabilities(truth, prediction.to_numpy())
+        excess = counted.select(excess_loss(_COLUMNS)).to_series().to_numpy()
     elif reader is ClassScores:
         excess = _of_class_scores(truth, prediction.explode().cast(pl.Float64).to_numpy().reshape(len(truth), -1))
     elif reader is Scores:
@@ -112,13 +113,6 @@ def scaled(values: Array) -> Array:
     return values / float(np.abs(values).max(initial=0) or 1)
 
 
-def _of_probabilities(is_positive: Array, probability: Array) -> Array:
-    """The log loss less the entropy of the probability."""
-    clipped = probability.clip(_EPSILON, 1 - _EPSILON)
-    excess: Array = (probability - is_positive) * np.log(clipped / (1 - clipped))
-    return excess
-
-
 def _of_class_scores(position: Array, scores: Array) -> Array:
     """The log loss less the entropy of the row's probabilities. Other scores are read as logits.
 
@@ -128,9 +122,9 @@ def _of_class_scores(position: Array, scores: Array) -> Array:
 
     are_probabilities = scores.min() >= 0 and np.abs(scores.sum(axis=1) - 1).max() <= SUM_TOLERANCE
     probabilities = scores if are_probabilities else softmax(np.nan_to_num(scores), axis=1)
-    losses = -np.log(probabilities.clip(_EPSILON))
-    excess: Array = losses[np.arange(len(losses)), position] - (probabilities * losses).sum(axis=1)
-    return excess
+    table = pl.DataFrame({"truth": position, "prediction": probabilities})
+    rows = replace(_COLUMNS, scores=ScoreLists(_COLUMNS.prediction.arr.to_list(), pl.Float64()))
+    return table.select(excess_loss(rows)).to_series().to_numpy()
 
 
 def _of_scores(is_positive: Array, rank: Array, weight: Array, loss: Array) -> Array:

@@ -59,7 +59,9 @@ def log_loss(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions
     >>> pl.DataFrame({"y": [1, 0], "p": [0.9, 0.2]}).select(pe.log_loss("y", "p")).item()
     0.16425...
     """
-    return FromSums(_reader(y_true, y_score, options), lambda rows: -rows.mean(log_probability(rows)), is_mean=True)
+    return FromSums(
+        probability_reader(y_true, y_score, options), lambda rows: -rows.mean(log_probability(rows)), is_mean=True
+    )
 
 
 @declare(takes="probability", higher_is_better=False, bounds=(0, 2), binary_bounds=(0, 1), title="Brier score")
@@ -90,7 +92,7 @@ def brier(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) 
         # The second of two classes only repeats the first one's error.
         return rows.mean(_squared_distance(rows) * pl.when(rows.scores.width == 2).then(0.5).otherwise(1.0))
 
-    return FromSums(_reader(y_true, y_score, options), formula, is_mean=True)
+    return FromSums(probability_reader(y_true, y_score, options), formula, is_mean=True)
 
 
 @declare(takes="probability", higher_is_better=False, bounds=(0, 1))
@@ -123,7 +125,7 @@ def calibration_error(
     0.125
     """
     require_bins(n_bins, strategy)
-    reader = _reader(y_true, y_score, options, _TopClass)
+    reader = probability_reader(y_true, y_score, options, _TopClass)
 
     def from_sums(rows: Rows) -> pl.Expr:
         # The first bin starts below 0, so that it includes 0.
@@ -163,11 +165,31 @@ def d2_log_loss(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOpti
     >>> pl.DataFrame({"y": [1, 0], "p": [0.9, 0.2]}).select(pe.d2_log_loss("y", "p")).item()
     0.76303...
     """
-    return _skill(
-        _reader(y_true, y_score, options),
-        lambda rows: -log_probability(rows),
-        lambda share: pl.when(share > 0).then(-share * share.log()),
-    )
+    return _against_constant(probability_reader(y_true, y_score, options), _log_loss, _entropy_term, _skill)
+
+
+@declare(takes="probability", higher_is_better=False, bounds=(0, None))
+def normalized_entropy(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) -> Recipe:
+    """`log_loss` over that of giving every row the classes' shares, so 1 is no better than a constant.
+
+    The shares are those of the rows that are scored, and it is null if one class occurs. Unlike the log loss, it does
+    not fall merely because positives get rarer.
+
+    Returns
+    -------
+    pl.Expr
+        One Float64 for each group, of at least 0. Lower is better.
+
+    See Also
+    --------
+    d2_log_loss : 1 less this.
+
+    Examples
+    --------
+    >>> pl.DataFrame({"y": [1, 0], "p": [0.9, 0.2]}).select(pe.normalized_entropy("y", "p")).item()
+    0.23696...
+    """
+    return _against_constant(probability_reader(y_true, y_score, options), _log_loss, _entropy_term, ratio)
 
 
 @declare(takes="probability", higher_is_better=True, bounds=(None, 1), title="Brier skill score")
@@ -188,7 +210,8 @@ def d2_brier(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions
     >>> pl.DataFrame({"y": [1, 0], "p": [0.5, 0.0]}).select(pe.d2_brier("y", "p")).item()
     0.5
     """
-    return _skill(_reader(y_true, y_score, options), _squared_distance, lambda share: share * (1 - share))
+    reader = probability_reader(y_true, y_score, options)
+    return _against_constant(reader, _squared_distance, lambda share: share * (1 - share), _skill)
 
 
 def log_probability(rows: Rows) -> pl.Expr:
@@ -221,7 +244,7 @@ class _TopClass(ClassScores):
         return replace(rows, truth=judged == rows.truth, prediction=probability, given_as=common_dtype(scores))
 
 
-def _reader(
+def probability_reader(
     y_true: Column, y_score: Prediction, options: ScoreOptions, by_class: type[ClassScores] = ClassScores
 ) -> Reader:
     """The reader of one probability, or `by_class` if there is one for each class."""
@@ -230,21 +253,45 @@ def _reader(
     return Probabilities(y_true, y_score, **options)
 
 
-def _skill(reader: Reader, loss: OfRows, of_share: Callable[[pl.Expr], pl.Expr]) -> Recipe:
-    """1 - the mean loss / the loss of the best constant, which is the sum of `of_share` over the classes' shares."""
+def binary_reader(y_true: Column, y_score: Prediction, options: ScoreOptions) -> Reader:
+    """The reader of the positive class's probability, alone or as one of two. It refuses more classes."""
+    if isinstance(y_score, Mapping) and len(y_score) == 2:
+        return _TopClass(y_true, y_score, **options, probabilities=True)
+    return Probabilities(y_true, y_score, **options)
+
+
+def _against_constant(
+    reader: Reader,
+    loss: OfRows,
+    of_share: Callable[[pl.Expr], pl.Expr],
+    compared: Callable[[pl.Expr, pl.Expr], pl.Expr],
+) -> Recipe:
+    """The mean loss `compared` with that of the best constant: the sum of `of_share` over the classes' shares."""
 
     def of_two(rows: Rows) -> pl.Expr:
         positives = rows.count(rows.truth)
         negatives = rows.count(~rows.truth)
         constant = pl.sum_horizontal(of_share(ratio(size, positives + negatives)) for size in (positives, negatives))
-        return 1 - ratio(rows.mean(loss(rows)), constant)
+        return compared(rows.mean(loss(rows)), constant)
 
     def of_several(sums: Bound, total: SumOverKeys) -> pl.Expr:
-        return 1 - ratio(total(sums["loss"]), total(of_share(sums[SHARE])))
+        return compared(total(sums["loss"]), total(of_share(sums[SHARE])))
 
     if isinstance(reader, ClassScores):
         return FromKeyedSums(reader, lambda rows: rows.truth, lambda rows: {"loss": loss(rows)}, of_several)
     return FromSums(reader, of_two)
+
+
+def _skill(loss: pl.Expr, of_constant: pl.Expr) -> pl.Expr:
+    return 1 - ratio(loss, of_constant)
+
+
+def _log_loss(rows: Rows) -> pl.Expr:
+    return -log_probability(rows)
+
+
+def _entropy_term(share: pl.Expr) -> pl.Expr:
+    return pl.when(share > 0).then(-share * share.log())
 
 
 def _squared_distance(rows: Rows) -> pl.Expr:

@@ -25,6 +25,7 @@ from plframe_eval.uncertainty.bootstrap.slice_groups import LABEL
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.influence import Influence, PlannedInfluence, is_counted, located, of_slice
 from plframe_eval.uncertainty.delta.of_counts import of_counts
+from plframe_eval.uncertainty.delta.of_lines import of_line
 from plframe_eval.uncertainty.delta.of_order import of_order
 from plframe_eval.uncertainty.delta.of_ranks import of_ranks
 from plframe_eval.uncertainty.delta.of_sums import of_keyed_sums, of_sums
@@ -38,6 +39,7 @@ from plframe_eval.uncertainty.variance.units import UnitKeys
 _PLANNERS = {
     "sums": of_sums,
     "keyed_sums": of_keyed_sums,
+    "fit": of_line,
     "counts": of_counts,
     "table": of_table,
     "order": of_order,

@@ -8,6 +8,8 @@ from functools import partial
 from statistics import mean
 
 import polars as pl
+from scipy.optimize import brentq
+from scipy.special import expit
 
 from tests.metrics.definitions.curves import calibration_curve, pr_curve, roc_curve
 from tests.metrics.definitions.form import Form, defined, log_of, total, weighted_mean
@@ -78,6 +80,53 @@ def d2_log_loss(rows):
     return skill(log_loss, rows, weighted_mean(rows, lambda y, p: y))
 
 
+def normalized_entropy(rows):
+    return None if d2_log_loss(rows) is None else 1 - d2_log_loss(rows)
+
+
+def excess_log_loss(rows):
+    return log_loss(rows) + weighted_mean(rows, lambda y, p: p * log_of(p) + (1 - p) * log_of(1 - p))
+
+
+def calibration_ratio(rows):
+    return total(rows, lambda y, p: p) / total(rows, lambda y, p: y)
+
+
+def log_odds(p):
+    return log_of(p) - log_of(1 - p)
+
+
+def residual_sum(rows, intercept, slope, centre=None):
+    """The sum of the logistic line's residuals, each times its distance from any `centre`."""
+    terms = []
+    for y, p, w in rows:
+        x = log_odds(p)
+        # The two parts are apart, so that the digits of a small chance survive rows that cancel.
+        fitted = intercept + slope * x
+        parts = (y - 1, expit(-fitted)) if fitted > 0 else (y, -expit(fitted))
+        terms += [part * w * (1 if centre is None else x - centre) for part in parts]
+    return math.fsum(terms)
+
+
+def root(falling):
+    reach = 1.0
+    while falling(reach) > 0 or falling(-reach) < 0:
+        reach *= 2
+    return brentq(falling, -reach, reach, xtol=1e-15, maxiter=500)
+
+
+def calibration_intercept(rows, slope=1):
+    return None if len({y for y, _, _ in rows}) < 2 else root(lambda a: residual_sum(rows, a, slope))
+
+
+def calibration_slope(rows):
+    pairs = [(s, t) for y, s, _ in rows if y for z, t, _ in rows if not z]
+    if not (any(s > t for s, t in pairs) and any(s < t for s, t in pairs)):
+        return None
+    centre = log_odds(max(rows, key=lambda row: row[2])[1])
+    return root(lambda slope: residual_sum(rows, calibration_intercept(rows, slope), slope, centre))
+
+
 def of_class_scores(name, rows, multiclass="ovr", **options):
     """The truth is a class's position, and the prediction a tuple of scores."""
     if name == "top_k_accuracy":
@@ -89,6 +138,8 @@ def of_class_scores(name, rows, multiclass="ovr", **options):
     if name.startswith("d2_"):
         shares = [weighted_mean(rows, lambda y, p, one=one: y == one) for one in range(3)]
         return skill(partial(of_class_scores, name.removeprefix("d2_")), rows, shares)
+    if name == "excess_log_loss":
+        return weighted_mean(rows, lambda y, p: sum(chance * log_of(chance) for chance in p) - log_of(p[y]))
     if name == "log_loss":
         return -weighted_mean(rows, lambda y, p: log_of(p[y]))
     if name == "brier":
@@ -123,6 +174,9 @@ def by_position(name, nested, **options):
 FORMS = [
     *map(binary, ["roc_auc", "average_precision", "pr_auc", "ks", "log_loss", "brier", "calibration_error"]),
     *map(binary, ["bernoulli_log_likelihood", "gini", "hinge_loss", "d2_brier", "d2_log_loss"]),
+    *map(binary, ["calibration_ratio", "calibration_slope", "calibration_intercept"]),
+    *map(binary, ["excess_log_loss", "normalized_entropy"]),
+    by_class("excess_log_loss"),
     binary("roc_auc", max_fpr=0.3),
     binary("pr_auc", method="trapezoid"),
     binary("calibration_error", n_bins=200),
