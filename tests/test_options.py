@@ -62,6 +62,7 @@ RESULTS = ["CrossValidation", "FitError", "InputError", "InputWarning", "Metric"
 
 VALUES = {
     "adjust": "none",
+    "alternative": "greater",
     "along": "town",
     "alpha": 30,
     "as_pandas": True,
@@ -138,6 +139,7 @@ VALUES = {
     "space": {"alpha": [1]},
     "squared": True,
     "standardize": True,
+    "smooth": True,
     "strategy": "quantile",
     "stratify": "y",
     "target": "y",
@@ -254,6 +256,8 @@ CALLS = {name: metric_calls(name, takes) for name, takes in pe.list_metrics().se
 CALLS |= {
     **{name: [call(*BINARY)] for name in ("roc_curve", "pr_curve", "gain_curve", "threshold_counts")},
     **{name: [call(*BINARY)] for name in ("det_curve", "lift_table")},
+    **{f"calibration_{name}": [call(*BINARY)] for name in ("ratio", "slope", "intercept")},
+    "calibration_test": [call("y", {"old": "p", "new": pl.col("p") ** 2})],
     "calibration_error": [call("y", pl.col("r") ** 3), call(*CLASSES)],
     "join_truth": [call(FRAME, query="user", item="x")],
     "average_precision_at_k": [call("y", "x", k=3)],

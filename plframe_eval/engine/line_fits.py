@@ -17,8 +17,8 @@ from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.bins import log_odds
 from plframe_eval.metrics.logistic_lines import (
     SUMS,
-    Fits,
-    Lines,
+    FittedLines,
+    LogisticLines,
     Points,
     coefficient,
     fitted_lines,
@@ -45,7 +45,7 @@ class LineFit:
         """For each slice, a struct of the `value`, the fields of its line and its `SUMS`."""
         n_slices = len(findings.slices)
 
-        def sums_at(lines: Lines) -> Array:
+        def sums_at(lines: LogisticLines) -> Array:
             sums = later_sums(findings, SLICE, partial(_sums_of_batch, self._rows, lines), are_summed=True)
             by_slice = np.zeros((len(SUMS), n_slices))
             by_slice[:, sums[SLICE].to_numpy()] = sums.drop(SLICE).to_numpy().T
@@ -56,14 +56,16 @@ class LineFit:
         value = coefficient(lines, has_slope=self._has_slope)
         return pl.DataFrame({"value": value, **lines._asdict(), **dict(zip(SUMS, sums, strict=True))}).to_struct()
 
-    def fits(self, findings: Findings) -> Fits:
+    def fits(self, findings: Findings) -> FittedLines:
         """The lines and their sums, from findings that have the `results`."""
         table = findings.per_slice[self._name].struct.unnest()
-        return Fits(Lines(*table[list(Lines._fields)].to_numpy().T), table[list(SUMS)].to_numpy().T)
+        return FittedLines(
+            LogisticLines(*table[list(LogisticLines._fields)].to_numpy().T), table[list(SUMS)].to_numpy().T
+        )
 
 
 @np.errstate(all="ignore")
-def _sums_of_batch(rows: Rows, lines: Lines, batch: pl.DataFrame) -> pl.DataFrame:
+def _sums_of_batch(rows: Rows, lines: LogisticLines, batch: pl.DataFrame) -> pl.DataFrame:
     """`slice` and the `SUMS` of each slice that has rows in the batch."""
     if rows.counted is not None:
         batch = batch.filter(rows.counted)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import polars as pl
 
@@ -28,13 +28,24 @@ from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.readers import Probabilities, Scores
 from plframe_eval.inputs.values import Missing
-from plframe_eval.metrics.bins import Strategy, calibration_fields, calibration_points, require_bins, uniform_bin
+from plframe_eval.metrics.bins import (
+    Strategy,
+    balanced_place,
+    bin_sums,
+    calibration_fields,
+    calibration_points,
+    fine_bin,
+    quantile_bin,
+    require_bins,
+    uniform_bin,
+)
 from plframe_eval.metrics.formulas.curve_expressions import CURVES
 from plframe_eval.uncertainty.bands.curve_bands import Bands
 from plframe_eval.uncertainty.bands.heights import COUNTS
 from plframe_eval.uncertainty.confidence import FIELDS, Confidence
 
 Kind: TypeAlias = Literal["roc", "pr", "gain", "det", "counts", "calibration"]
+CurveStrategy: TypeAlias = Literal[Strategy, "balanced"]
 _Points: TypeAlias = Callable[[Findings], pl.DataFrame]
 """Gives one model's points in every slice."""
 
@@ -53,7 +64,7 @@ def curves(
     by: Columns | None = None,
     max_points: int | None = None,
     n_bins: int = 10,
-    strategy: Strategy = "uniform",
+    strategy: CurveStrategy = "uniform",
     ci: float | None = None,
     method: Literal["auto", "wilson", "delta", "bootstrap"] = "auto",
     cluster: Columns | None = None,
@@ -77,7 +88,9 @@ def curves(
         The most points that a curve may have. Thinning keeps both ends, every corner if they all fit, and otherwise
         the points that matter most to the shape. Each point kept is a true point of the whole curve.
     n_bins, strategy
-        For "calibration", as for `calibration_curve`. "quantile" needs each slice to fit in memory.
+        For "calibration", as for `calibration_curve`. "quantile" needs each slice to fit in memory. "balanced" bins
+        suit a rare outcome, at any size: a bin's share of the rows and its share of that outcome's expected number add
+        up to about 2 / `n_bins`. So neither the many safe rows nor the few risky ones end up in one bin.
     ci
         A level such as 0.95 adds a band, `lower, upper, method, n_undefined`: for `tpr` at that `fpr`, `precision` at
         that `recall`, `recall` at that `share`, or `observed` in that bin. It holds at each point, not at all of them
@@ -107,7 +120,8 @@ def curves(
     [('s', inf, 0.0, 0.0), ('s', 0.8, 0.0, 1.0), ('s', 0.1, 1.0, 1.0)]
     """
     require_choice("kind", kind, [*CURVES, "calibration"])
-    require_bins(n_bins, strategy)
+    require_bins(n_bins)
+    require_choice("strategy", strategy, get_args(CurveStrategy))
     require_choice("method", method, ["auto", "wilson", "delta", "bootstrap"])
     confidence = Confidence.if_asked(ci, method, cluster, n_resamples, seed, time)
     if confidence is not None and kind == "counts":
@@ -138,6 +152,8 @@ def curves(
             points.append(_at_thresholds(survey, rows, kind, max_points))
         elif strategy == "uniform":
             points.append(_in_uniform_bins(survey, rows, n_bins))
+        elif strategy == "balanced":
+            points.append(_in_balanced_bins(survey, rows, n_bins))
         else:
             points.append(_in_quantile_bins(survey.plain_rows(reader), n_bins))
     bands = None if confidence is None else Bands(request, checked, kind, confidence)
@@ -192,12 +208,29 @@ def _points_of_steps(kind: str, max_points: int | None, steps: pl.LazyFrame) -> 
 
 def _in_uniform_bins(survey: Survey, rows: Rows, n_bins: int) -> _Points:
     """Plan a calibration point for each bin of equal width. The first pass gives all that it needs."""
-    sums = {"count": rows.total, "positives": rows.count(rows.truth), "probabilities": rows.sum(rows.prediction)}
+    sums = bin_sums(rows)
     position = survey.want_table({"bin": uniform_bin(rows.prediction, n_bins, rows.given_as)}, *sums.values())
     fields = calibration_fields(pl.col("bin"), n_bins, **sums)
     return lambda findings: (
         findings.tables[position].filter(sums["count"] > 0).sort(SLICE, "bin").select(SLICE, **fields)
     )
+
+
+def _in_balanced_bins(survey: Survey, rows: Rows, n_bins: int) -> _Points:
+    """Plan a calibration point for each balanced bin. They are unions of the fine bins that the first pass sums."""
+    sums = bin_sums(rows)
+    ends = {"bin_start": rows.min(rows.prediction), "bin_end": rows.max(rows.prediction)}
+    position = survey.want_table({"bin": fine_bin(rows.prediction)}, *sums.values(), *ends.values())
+    fields = calibration_fields(pl.col("bin"), n_bins, **{name: pl.col(name) for name in sums})
+    fields |= {name: pl.col(name) for name in ends}
+    balanced_bin = quantile_bin(balanced_place(), n_bins).over(SLICE)
+
+    def table(findings: Findings) -> pl.DataFrame:
+        fine = findings.tables[position].filter(sums["count"] > 0).sort(SLICE, "bin").select(SLICE, **sums, **ends)
+        bins = fine.with_columns(bin=balanced_bin).group_by(SLICE, "bin", maintain_order=True)
+        return bins.agg(pl.sum(*sums), pl.min("bin_start"), pl.max("bin_end")).select(SLICE, **fields)
+
+    return table
 
 
 def _in_quantile_bins(plain_rows: Rows, n_bins: int) -> _Points:

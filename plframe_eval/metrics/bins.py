@@ -90,6 +90,19 @@ def bin_sums(rows: Rows) -> dict[str, pl.Expr]:
     return {"count": rows.total, "positives": rows.count(rows.truth), "probabilities": rows.sum(rows.prediction)}
 
 
+def balanced_place() -> pl.Expr:
+    """For a table of rising bins with `bin_sums`, where each one's middle lies from 0 to 1.
+
+    That is the mean of two shares that are below it: of the rows, and of the rarer outcome's expected number.
+    """
+    count = pl.col("count").cast(pl.Float64)
+    positives = pl.col("probabilities")
+    rarer = pl.when(2 * positives.sum() < count.sum()).then(positives).otherwise(count - positives)
+    of_rows = count / count.sum()
+    share = (of_rows + pl.when(rarer.sum() > 0).then(rarer / rarer.sum()).otherwise(of_rows)) / 2
+    return share.cum_sum() - share / 2
+
+
 def quantile_bin(below: pl.Expr, n_bins: int) -> pl.Expr:
     """The bin, an Int32 from 0, of a row with this share of the weight at lower probabilities."""
     return (below * n_bins * (1 + _ROUNDING)).floor().clip(0, n_bins - 1).cast(pl.Int32, strict=False)

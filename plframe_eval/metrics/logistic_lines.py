@@ -48,7 +48,7 @@ class Points(NamedTuple):
     negatives: Floats
 
 
-class Lines(NamedTuple):
+class LogisticLines(NamedTuple):
     """Fitted log-odds are `level + slope * (log_odds - centre)`. Without a fit, the level and the slope are NaN."""
 
     level: Floats
@@ -84,10 +84,10 @@ class Lines(NamedTuple):
         return [loss, misses, rest, (misses + rest) * x, variance, variance_x, variance_x * x]
 
 
-class Fits(NamedTuple):
+class FittedLines(NamedTuple):
     """Fitted lines, with their `SUMS`."""
 
-    lines: Lines
+    lines: LogisticLines
     sums: Floats
 
 
@@ -117,12 +117,12 @@ def point_columns(rows: Rows) -> dict[str, pl.Expr]:
     }
 
 
-def coefficient(lines: Lines, *, has_slope: bool) -> pl.Series:
+def coefficient(lines: LogisticLines, *, has_slope: bool) -> pl.Series:
     """The slopes, or else the intercepts."""
     return pl.Series(lines.slope if has_slope else lines.level - lines.centre, dtype=pl.Float64, nan_to_null=True)
 
 
-def fitted_in_memory(points: Points, n_groups: int, *, has_slope: bool) -> Lines:
+def fitted_in_memory(points: Points, n_groups: int, *, has_slope: bool) -> LogisticLines:
     """The line of each group's points."""
     least, most = np.full((2, 2, n_groups), np.nan)
     for outcome, weight in enumerate([points.negatives, points.positives]):
@@ -133,7 +133,9 @@ def fitted_in_memory(points: Points, n_groups: int, *, has_slope: bool) -> Lines
 
 
 @np.errstate(all="ignore")
-def fitted_lines(sums_at: Callable[[Lines], Floats], least: Floats, most: Floats, *, has_slope: bool) -> Fits:
+def fitted_lines(
+    sums_at: Callable[[LogisticLines], Floats], least: Floats, most: Floats, *, has_slope: bool
+) -> FittedLines:
     """The lines of greatest likelihood, by Newton's method from the line of a calibrated model.
 
     `least` and `most` are the extreme log-odds, by outcome and group, and NaN for an outcome that does not occur. A fit
@@ -160,7 +162,7 @@ def fitted_lines(sums_at: Callable[[Lines], Floats], least: Floats, most: Floats
         if not is_running.any():
             break
         tried = best + step
-        tried_sums = sums_at(Lines(tried[0], tried[1], centre))
+        tried_sums = sums_at(LogisticLines(tried[0], tried[1], centre))
         is_better = is_running & (tried_sums[0] <= sums[0] * (1 + _ROUNDING))
         best = np.where(is_better, tried, best)
         sums = np.where(is_better, tried_sums, sums)
@@ -171,7 +173,7 @@ def fitted_lines(sums_at: Callable[[Lines], Floats], least: Floats, most: Floats
         fitted = np.where(has_converged, best + newton, fitted)
         is_running &= ~has_converged
         step = np.where(is_better, newton * np.minimum(size / reach(newton), 1), step / 2)
-    return Fits(Lines(fitted[0], fitted[1], centre), sums)
+    return FittedLines(LogisticLines(fitted[0], fitted[1], centre), sums)
 
 
 def newton_step(sums: Floats, residual: Floats | float, residual_x: Floats | float, *, has_slope: bool) -> Floats:

@@ -8,20 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Unpack
+from typing import Literal, Unpack, get_args
 
 import polars as pl
 
 from plframe_eval.engine.request import Models
-from plframe_eval.errors import InputError, counted, opening, public
+from plframe_eval.errors import InputError, counted, opening, public, require_choice
+from plframe_eval.evaluation.curves import CurveStrategy
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, streamed
 from plframe_eval.metrics import metric
-from plframe_eval.metrics.bins import Strategy, require_bins
+from plframe_eval.metrics.bins import require_bins
 from plframe_eval.plot.curve_panels import CALIBRATION, GAIN, MOST_POINTS, PR, ROC, CurvePanel, CurveStyle, draw_curves
 from plframe_eval.plot.parts.lines import thinned
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import MOST_PANELS, MOST_VALUES, Chart, first_of
+from plframe_eval.plot.tables.calibration_lines import binned_errors, smooth_lines, suitable_strategy
 from plframe_eval.plot.tables.lineup import PANEL, IntervalOptions, Lineup
 
 # The share of positives is the precision of calling every row positive.
@@ -52,7 +54,8 @@ def roc(
     Parameters
     ----------
     frame, y_true, y_score
-        As for `evaluate`. Scores by class give a panel for each class against the rest.
+        As for `evaluate`. Scores by class give a panel for each class against the rest. Of two classes, `pos_label`
+        picks the one to draw.
     by
         Columns to slice by, with a panel for each slice. With one score column, a column called "model" names the
         models instead.
@@ -171,7 +174,8 @@ def calibration(
     by: Columns | None = None,
     fold: Column | None = None,
     n_bins: int = 10,
-    strategy: Strategy = "uniform",
+    strategy: Literal["auto", CurveStrategy] = "auto",
+    smooth: bool = False,
     ci: float | None = None,
     max_slices: int | None = None,
     colors: Mapping[str, str] | None = None,
@@ -179,8 +183,18 @@ def calibration(
 ) -> Chart:
     """How often the positive class occurs against how probable it was said to be. Larger dots hold more rows.
 
-    The legend has each model's calibration error over the same bins. `n_bins` and `strategy` are as for
-    `calibration_curve`, and the other arguments are those of `roc`.
+    The legend has each model's calibration error over the same bins.
+
+    Parameters
+    ----------
+    n_bins, strategy
+        As for `curves`. "auto" is "uniform", or "balanced" if either outcome is under a fifth of the rows. Where
+        balanced bins would crowd into the corner, both axes are on a square-root scale.
+    smooth
+        Draw a smooth curve among the dots, in place of the lines between them. It is a local logistic regression on
+        the log-odds, and does not depend on the bins. Any band and the folds' thin lines are still those of the bins.
+    frame, y_true, y_score, by, fold, ci, max_slices, colors, **options
+        As for `roc`.
 
     Returns
     -------
@@ -197,9 +211,11 @@ def calibration(
     >>> pe.plot.calibration(scored, "y", "s").title.text
     'Calibration'
     """
-    require_bins(n_bins, strategy)
+    require_bins(n_bins)
+    require_choice("strategy", strategy, ["auto", *get_args(CurveStrategy)])
+    require_choice("smooth", smooth, [False, True])
     lineup = Lineup.of(frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
-    style = replace(CALIBRATION, summary=metric("calibration_error", n_bins=n_bins, strategy=strategy))
+    style = replace(CALIBRATION, options={"n_bins": n_bins, "strategy": strategy}, is_smooth=smooth)
     return _curve_chart(style, lineup, max_slices, colors)
 
 
@@ -211,11 +227,11 @@ def _curve_chart(style: CurveStyle, lineup: Lineup, max_slices: int | None, colo
         # The classes' columns are checked together here, since each curve sees only one. The metric that does so takes
         # this call's name, so that an error mentions no metric that the user did not ask for.
         check = metric("brier" if style.kind == "calibration" else "accuracy", name=opening())
-        lineup.without_intervals().evaluate([check])
+        lineup.without_intervals().with_options(pos_label=None).evaluate([check])
     # A model's thin lines for the folds take as much room as two more lines.
     lines_per_panel = lineup.n_models * (3 if lineup.carried("fold") else 1)
     most_panels = min(_MOST_LINES // lines_per_panel, MOST_PANELS)
-    if n_bins := style.summary.options.get("n_bins"):
+    if n_bins := style.options.get("n_bins"):
         most_bins = MOST_VALUES // _VALUES_PER_BIN // lineup.n_models
         if n_bins > most_bins:
             raise InputError(f"with {lineup.n_models} models, a chart has room for n_bins={most_bins} at most.")
@@ -227,7 +243,13 @@ def _curve_chart(style: CurveStyle, lineup: Lineup, max_slices: int | None, colo
     for name in names:
         shown = problems[name].largest(max_slices, most_panels // len(names))
         panels += _panel_tables(style, shown, name, len(names) * shown.n_lines, notes)
-    notes = [*shown.notes, *dict.fromkeys(notes), *lineup.band_notes()]
+    if style.is_smooth:
+        notes.append("Curves are local logistic fits to all rows. Dots are bins")
+    notes = [
+        *shown.notes,
+        *dict.fromkeys(notes),
+        *lineup.band_notes("in each bin" if style.is_smooth else "at each point"),
+    ]
     return draw_curves(style, panels, lineup.models, Palette.of(lineup.models, colors), notes)
 
 
@@ -236,22 +258,29 @@ def _panel_tables(style: CurveStyle, lineup: Lineup, name: str, n_lines: int, no
     has_folds = bool(lineup.carried("fold"))
     values_per_line = MOST_VALUES // n_lines // (2 if has_folds else 1)
     values_per_point = len(style.fields) + (2 if lineup.confidence else 0)
-    points = _points(style, lineup, values_per_line // values_per_point)
     plain = lineup.without_intervals()
-    folds = _fold_points(style, plain, values_per_line, n_lines, notes) if has_folds else None
+    has_bins = style.kind == "calibration"
     # Only the legends of these two curves have intervals, and the prevalence never needs one.
     if lineup.confidence and style.kind in ("roc", "pr"):
         values = pl.concat([lineup.evaluate([style.summary]), plain.evaluate([_PREVALENCE])], how="diagonal")
     else:
-        values = plain.evaluate([_PREVALENCE, style.summary])
-    shares = values.filter(metric=_PREVALENCE.name).select(PANEL, "model", prevalence="value")
-    summary = values.filter(metric=style.summary.name).join(shares, on=[PANEL, "model"])
+        values = plain.evaluate([_PREVALENCE] if has_bins else [_PREVALENCE, style.summary])
+    shares = values.filter(metric=_PREVALENCE.name).select(PANEL, "model", "n", prevalence="value")
+    if style.options.get("strategy") == "auto":
+        style = replace(style, options={**style.options, "strategy": suitable_strategy(shares["prevalence"])})
+    points = _points(style, lineup, values_per_line // values_per_point)
+    folds = _fold_points(style, plain, values_per_line, n_lines, notes) if has_folds else None
+    smooth = smooth_lines(plain, shares, values_per_line // _VALUES_PER_BIN) if style.is_smooth else None
+    figures = binned_errors(points) if has_bins else values.filter(metric=style.summary.name).drop("n")
+    summary = shares.join(figures, on=[PANEL, "model"], how="left", maintain_order="left")
     return [
         CurvePanel(
             "; ".join(filter(None, [name, title])),
             points.filter(panel=number),
             summary.filter(panel=number),
             None if folds is None else folds.filter(panel=number),
+            None if smooth is None else smooth.filter(panel=number),
+            is_balanced=style.options.get("strategy") == "balanced",
         )
         for number, title in lineup.titles.items()
     ]
@@ -262,7 +291,7 @@ def _points(style: CurveStyle, lineup: Lineup, room: int, *more_keys: pl.Expr) -
     most = min(max(room, _FEWEST_POINTS), MOST_POINTS)
     # `curves` leaves few points on a straight slope. That suits a line, but for precision would draw one deep step.
     max_points = {"calibration": None, "pr": 4 * MOST_POINTS}.get(style.kind, most)
-    points = lineup.curves(*more_keys, kind=style.kind, max_points=max_points, **style.summary.options)
+    points = lineup.curves(*more_keys, kind=style.kind, max_points=max_points, **style.options)
     points = points.drop_nulls(style.axes)
     if style.kind != "pr":
         return points
@@ -275,7 +304,7 @@ def _fold_points(style: CurveStyle, lineup: Lineup, n_values: int, n_lines: int,
     n_folds = max(streamed(lineup.request.query.select(fold.n_unique())).item(), 1)
     # A fold's point has only two values, its x and its y.
     room = n_values // 2
-    fewest_points = style.summary.options.get("n_bins", _FEWEST_POINTS)
+    fewest_points = style.options.get("n_bins", _FEWEST_POINTS)
     n_shown = max(min(n_folds, _MOST_FOLDS, 4 * _MOST_LINES // n_lines, room // fewest_points), 1)
     which = "" if n_shown == n_folds else f"the first {n_shown} of "
     notes.append(f"Thin lines: {which}{counted(n_folds, 'fold')}. Thick lines and legend: all rows together")

@@ -1,7 +1,8 @@
 """Draws ROC, precision-recall, gain and calibration curves from their tables. Charts and reports both use it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import altair as alt
 import polars as pl
@@ -18,6 +19,7 @@ MOST_POINTS = 400
 # The precision of the first few rows swings with each of them, so its line starts once it rests on this many.
 _FIRST_ROWS = 20
 _AXIS_ENDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
+_ROOT_TICKS = (0, 0.02, 0.1, 0.25, 0.5, 1)
 _PREVALENCE = pl.col("prevalence")
 
 
@@ -30,8 +32,11 @@ class CurveStyle:
     fields: Mapping[str, str]
     """The columns of x, y and whatever else the tooltips show, each with its title."""
     summary: Metric
-    """The metric from which the legend's figures come. Its options, such as `n_bins`, are those of the curve too."""
+    """The metric from which the legend's figures come. A calibration error comes from the curve's own bins."""
     summary_title: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Further arguments of `curves`, such as `n_bins`."""
+    is_smooth: bool = False
 
     @property
     def axes(self) -> list[str]:
@@ -50,6 +55,10 @@ class CurvePanel:
     """`model, value, n, prevalence`, and any `lower, upper`, of the style's summary metric."""
     folds: pl.DataFrame | None = None
     """The points of each `fold`, for thin lines."""
+    smooth: pl.DataFrame | None = None
+    """The points of smooth curves, which take the place of the lines between the `points`."""
+    is_balanced: bool = False
+    """Whether the points are of balanced bins, many of which lie near 0."""
 
 
 _ROC_FIELDS = {"fpr": "False positive rate", "tpr": "True positive rate", "threshold": "Threshold"}
@@ -75,20 +84,34 @@ def draw_curves(
     """The chart of the panels' tables, with a line for each of the models."""
     # The probabilities of a rare class would otherwise sit in one corner.
     axis_end = _axis_end(panels) if style.kind == "calibration" else 1
-    drawn = [_square_panel(style, tables, models, palette, len(panels), axis_end) for tables in panels]
+    is_crowded = any(_is_crowded(tables.points, axis_end) for tables in panels if tables.is_balanced)
+    drawn = [_square_panel(style, tables, models, palette, len(panels), axis_end, is_crowded) for tables in panels]
+    if is_crowded:
+        notes = [*notes, "Both axes are on a square-root scale"]
     return arranged(drawn, style.title, notes)
 
 
 def _axis_end(panels: Sequence[CurvePanel]) -> float:
     """The least round number, up to 1, that no point or band of these calibration curves exceeds."""
-    tables = [table for curves in panels for table in (curves.points, curves.folds) if table is not None]
+    tables = [table for curves in panels for table in (curves.points, curves.folds, curves.smooth) if table is not None]
     columns = [column for table in tables for column in table if column.name in ("predicted", "observed", "upper")]
     greatest = max((value or 0 for column in columns for value in column), default=1)
     return next((end for end in _AXIS_ENDS if end >= greatest), 1)
 
 
+def _is_crowded(points: pl.DataFrame, axis_end: float) -> bool:
+    """Whether a third of the dots or more would lie in the first tenth of a linear axis."""
+    return 3 * int((points["predicted"] < axis_end / 10).sum()) >= max(points.height, 1)
+
+
 def _square_panel(
-    style: CurveStyle, tables: CurvePanel, models: Sequence[str], palette: Palette, n_panels: int, axis_end: float
+    style: CurveStyle,
+    tables: CurvePanel,
+    models: Sequence[str],
+    palette: Palette,
+    n_panels: int,
+    axis_end: float,
+    is_crowded: bool,
 ) -> alt.LayerChart:
     """One panel: the line of chance, any folds' thin lines, and each model's curve with its figure in the legend."""
     summary = tables.summary
@@ -103,6 +126,10 @@ def _square_panel(
     x_field, y_field = style.axes
     scale = alt.Scale(domain=[0, axis_end])
     axis = alt.Axis(tickCount=5, format="~g")
+    if is_crowded:
+        # Unlike a logarithm, a root has a place for a bin without positives.
+        scale = alt.Scale(type="sqrt", domain=[0, axis_end])
+        axis = alt.Axis(values=[float(f"{axis_end * share:.3g}") for share in _ROOT_TICKS], format=".3~g")
     x = alt.X(f"{x_field}:Q", title=style.fields[x_field], scale=scale, axis=axis)
     y = alt.Y(f"{y_field}:Q", title=style.fields[y_field], scale=scale, axis=axis)
     key = legend(style.summary_title, below=n_panels > 1)
@@ -121,7 +148,8 @@ def _square_panel(
         tooltips |= {"lower": "Lower bound", "upper": "Upper bound"}
     points = line_points(tables.points, ["model"], list(tooltips))
     dots = alt.Size("count:Q", legend=None, scale=alt.Scale(type="sqrt", range=[8, 90])) if "count" in points else None
-    layers += lines.layers(points, tooltips, dots=dots)
+    path = None if tables.smooth is None else line_points(tables.smooth, ["model"], style.axes)
+    layers += lines.layers(points, tooltips, dots=dots, path=path)
 
     subtitle = counted(max(summary["n"], default=0), "row")
     if len(shares) == 1:

@@ -48,13 +48,19 @@ class Lines:
     noun: str = "Model"
     """What the tooltips call a line."""
 
-    def layers(self, points: pl.DataFrame, tooltips: Mapping[str, str], *, dots: Any = None) -> list[alt.Chart]:
-        """Any band, the lines and their tooltips, whose fields have these titles. `dots` sizes a dot on each point."""
+    def layers(
+        self, points: pl.DataFrame, tooltips: Mapping[str, str], *, dots: Any = None, path: pl.DataFrame | None = None
+    ) -> list[alt.Chart]:
+        """Any band, the lines and their tooltips, whose fields have these titles. `dots` sizes a dot on each point.
+
+        With a `path`, the lines follow its points instead.
+        """
         if "threshold" in tooltips:
             names = [name for line in points.partition_by("model") for name in threshold_names(list(line["threshold"]))]
             points = points.with_columns(threshold=pl.Series(names, dtype=pl.String))
         base = self._base(points)
-        line = base.mark_line(order=False, interpolate=self.interpolate, strokeJoin="round", strokeWidth=1.75).encode(
+        along = base if path is None else self._base(path)
+        line = along.mark_line(order=False, interpolate=self.interpolate, strokeJoin="round", strokeWidth=1.75).encode(
             self._color(self.legend),
             alt.StrokeDash("entry:N", scale=self.palette.scale(self.entries, DASHES), legend=self.legend),
             alt.Description("entry:N"),

@@ -255,18 +255,28 @@ class Lineup:
         return sliced.only(sliced.slices.drop_nulls()[PANEL])
 
     def each_class(self) -> dict[str, Self]:
-        """For each class that has scores, the binary problem of telling it from the rest, under its title."""
+        """For each class that has scores, the binary problem of telling it from the rest, under its title.
+
+        Of two classes, a positive label picks one, which needs no title.
+        """
         request = self.request
-        if self.pos_label is not None:
-            raise InputError(f"{keyword('pos_label')} does not apply to scores by class. Leave it out.")
         labels = request.values(request.truth)
         scores_by_class: dict[str, Exprs] = {}
         for model, scores in request.models.items():
             if not isinstance(scores, Mapping):
                 raise InputError(f"{show(model)} has one score, and others one per class. Draw it alone.")
-            for name, score in zip(ClassScores(request.truth, scores).names(labels), scores.values(), strict=True):
+            reader = ClassScores(request.truth, scores, pos_label=self.pos_label)
+            for name, score in zip(reader.names(labels), scores.values(), strict=True):
                 scores_by_class.setdefault(name, {})[model] = score
         label = pl.when(~labels.is_missing).then(class_name(labels)).alias(self.target)
+        if self.pos_label is not None:
+            if len(scores_by_class) > 2:
+                raise InputError(
+                    f"{keyword('pos_label')} does not apply to scores by class for three or more. Leave it out."
+                )
+            positive = reader.names(labels)[reader.positive(labels)]
+            binary = self.changed(truth=label == positive, models=scores_by_class[positive])
+            return {"": binary.with_options(pos_label=None)}
         return {
             f"{name} against the rest": self.changed(truth=label == name, models=scores)
             for name, scores in scores_by_class.items()

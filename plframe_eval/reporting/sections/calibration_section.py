@@ -8,12 +8,11 @@ expect. A `Lineup` is the models with their rows. A reader, such as `Probabiliti
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from plframe_eval.evaluation import evaluate
+from plframe_eval.evaluation import calibration_test, evaluate
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.classes import ClassScores
 from plframe_eval.inputs.readers import Numbers, Probabilities, Reader
@@ -38,7 +37,7 @@ _SUBJECTS = {
     "low probabilities": "where its probabilities are below the overall share, the share of positives",
     "top class": "the share of rows whose most probable class is right",
 }
-_SUMS = ("size", "expected", "observed", "variance")
+_SUMS = ("size", "expected", "observed")
 _FIELDS = {"model": str, "part": str, "size": float, "expected": float, "observed": float, "verdict": str}
 
 
@@ -59,8 +58,6 @@ class _SubsetSums(NamedTuple):
     size: float
     expected: float
     observed: float
-    variance: float
-    """Of the observed sum, if the model is right and the rows are independent."""
 
 
 def calibration_section(lineup: Lineup, best_first: Sequence[str], positive_share: float | None) -> Section:
@@ -70,9 +67,9 @@ def calibration_section(lineup: Lineup, best_first: Sequence[str], positive_shar
     bold or too timid can be right on the whole. Predicted counts have None.
     """
     checks = [sums for model in lineup.models for sums in _sums(lineup.among([model]), positive_share) if sums.size > 0]
-    level = 1 - _FALSE_ALARMS / max(len(checks), 1)
+    alpha = _FALSE_ALARMS / max(len(checks), 1)
     rows = [
-        (*sums.lineup.models, sums.part, sums.size, sums.expected, sums.observed, _verdict(sums, level))
+        (*sums.lineup.models, sums.part, sums.size, sums.expected, sums.observed, _verdict(sums, alpha))
         for sums in checks
     ]
     table = pl.DataFrame(rows, _FIELDS, orient="row")
@@ -91,14 +88,14 @@ def _sums(lineup: Lineup, positive_share: float | None) -> Iterator[_SubsetSums]
     reader: Callable[..., Reader] = Numbers if positive_share is None else Probabilities
     if request.by_class:
         reader = partial(ClassScores, probabilities=True)
-    # These expressions read the rows as they are, so that `_verdict` can hand a subset to `evaluate`.
+    # These expressions read the rows as they are, so that `_verdict` can hand a subset to `calibration_test`.
     plain = reader(request.truth, *request.models.values(), request.weight, request.missing, lineup.pos_label)
     subsets = _subsets(plain.read(list(map(request.dtype, plain.columns)), Reducer()), positive_share)
 
     def wanted(rows: Rows) -> tuple[Exprs, Exprs]:
         sums = {}
         for part, (inside, outcome, expectation) in _subsets(rows, positive_share).items():
-            terms = inside.cast(pl.Float64), expectation, outcome, rows.weight_or_one * expectation * (1 - expectation)
+            terms = inside.cast(pl.Float64), expectation, outcome
             for name, term in zip(_SUMS, terms, strict=True):
                 sums[f"{name} {part}"] = rows.sum(pl.when(inside).then(term))
         return {}, sums
@@ -131,12 +128,8 @@ def _subsets(rows: Rows, positive_share: float | None) -> dict[str, _Subset]:
     }
 
 
-def _verdict(sums: _SubsetSums, level: float) -> str | None:
-    """The verdict: "off" if the gap matters and passes two tests, "untested" if it cannot be tested, or None.
-
-    Either test alone would raise false alarms. The model's own variance holds where the rare outcome is not in the
-    sample. The sample's variance holds where rows move together, or where weights depend on the outcome.
-    """
+def _verdict(sums: _SubsetSums, alpha: float) -> str | None:
+    """The verdict: "off" if the gap matters and is significant at `alpha`, "untested" if it has no test, or None."""
     expected = sums.expected
     observed = sums.observed
     is_share = sums.part != "total"
@@ -145,37 +138,42 @@ def _verdict(sums: _SubsetSums, level: float) -> str | None:
         expected = max(sums.size - expected, 0)
         observed = max(sums.size - observed, 0)
     gap = abs(observed - expected) / (max(observed, expected) or 1)
-    z = NormalDist().inv_cdf((1 - level) / 2)
-    # The first test, by the model's own variance. A Poisson count's is `expected`, so the deviance is scaled by that.
-    could_be_chance = is_share and _poisson_deviance(expected, observed) * expected < z**2 * sums.variance
-    if gap < _LEAST_GAP or could_be_chance:
+    if gap < _LEAST_GAP:
         return None
+    is_off = _is_share_off(sums, alpha) if is_share else _is_total_off(sums, alpha)
+    if is_off is not None:
+        return "off" if is_off else None
+    return "untested" if sums.part in ("all rows", "top class", "total") and gap >= _LEAST_UNTESTED_GAP else None
 
-    # The second test, by the sample's variance: the interval of the subset's mean error must leave out 0.
+
+def _is_share_off(sums: _SubsetSums, alpha: float) -> bool | None:
+    """Whether `calibration_test` rejects the subset's probabilities. None if the clusters or times allow no test."""
+    request = sums.lineup.request
+    inside, outcome, expectation = sums.subset
+    # Probabilities by class may exceed 1 by rounding.
+    probability = pl.when(inside).then(expectation.clip(0, 1)).alias("probability")
+    options: dict[str, Any] = request.reading | sums.lineup.dependence | {"missing": "drop"}
+    p_value = calibration_test(request.query, outcome == 1, probability, **options).collect()["p_value"].item()
+    return None if p_value is None else p_value < alpha
+
+
+def _is_total_off(sums: _SubsetSums, alpha: float) -> bool | None:
+    """Whether the interval of the predicted counts' bias leaves out 0. None if the clusters or times allow none."""
     request = sums.lineup.request
     dependence = sums.lineup.dependence
     is_dependent = any(column is not None for column in dependence.values())
-    error = pl.when(sums.subset.inside).then(sums.subset.expectation - sums.subset.outcome).alias("error")
-    reading: dict[str, Any] = request.reading | {"missing": "drop"}
-    mean_error = evaluate(request.query, pl.lit(0.0), error, metrics="bias", ci=level, **dependence, **reading)
+    error = (sums.subset.expectation - sums.subset.outcome).alias("error")
+    options: dict[str, Any] = request.reading | dependence | {"missing": "drop"}
+    mean_error = evaluate(request.query, pl.lit(0.0), error, metrics="bias", ci=1 - alpha, **options)
     bias, lower, upper = mean_error.collect()["value", "lower", "upper"].row(0)
     near_bound = lower if (bias or 0) > 0 else upper
     if near_bound is None:
-        if not is_dependent:
-            return "off" if is_share else None
-        return "untested" if sums.part in ("all rows", "top class", "total") and gap >= _LEAST_UNTESTED_GAP else None
+        return None if is_dependent else False
     margin = abs(bias - near_bound)
-    if is_dependent and observed < expected:
-        # A sample with too few of the clusters in which the outcome is common understates the variance as much.
-        margin = margin * math.sqrt(expected / observed) if observed else math.inf
-    return "off" if abs(bias) > margin else None
-
-
-def _poisson_deviance(expected: float, observed: float) -> float:
-    """A squared distance between two counts that allows for the skew of rare outcomes."""
-    if not (expected and observed):
-        return 2 * expected
-    return 2 * (observed * math.log(observed / expected) - observed + expected)
+    if is_dependent and sums.observed < sums.expected:
+        # A sample with too few of the clusters in which the counts are high understates the variance as much.
+        margin = margin * math.sqrt(sums.expected / sums.observed) if sums.observed else math.inf
+    return bool(abs(bias) > margin)
 
 
 def _warning(

@@ -13,15 +13,15 @@ import polars as pl
 
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.evaluation import lift_table
-from plframe_eval.metrics import metric as metric_named
 from plframe_eval.metrics.declaration import title_of
 from plframe_eval.metrics.formulas.curve_expressions import CURVES
 from plframe_eval.plot.curve_panels import CALIBRATION, GAIN, MOST_POINTS, PR, ROC, CurvePanel, CurveStyle, draw_curves
 from plframe_eval.plot.parts.lines import line_chart, thinned
 from plframe_eval.plot.parts.panels import untitled
 from plframe_eval.plot.parts.wording import level, percent
+from plframe_eval.plot.tables.calibration_lines import binned_errors, suitable_strategy
 from plframe_eval.plot.tables.lineup import PANEL, Lineup
-from plframe_eval.reporting.analysis import RARE_SHARE, Analysis
+from plframe_eval.reporting.analysis import Analysis
 from plframe_eval.reporting.page import PageTable, Section, figures
 from plframe_eval.reporting.page_tables import column
 from plframe_eval.reporting.sentences import quoted
@@ -32,8 +32,6 @@ _MOST_CLASSES = 6
 # Bands hide the lines of more models than this.
 _MOST_BANDS = 3
 _POINTS_OF_ALL_CLASSES = 1200
-# Bins of equal size need the rows in memory. So many fit in any memory limit.
-_MOST_SORTED_ROWS = 200_000
 _CUTOFFS = (1, 2, 3, 5, 10, 20, 50)
 _TP = pl.col("tp")
 _FP = pl.col("fp")
@@ -60,12 +58,11 @@ def curve_section(analysis: Analysis) -> Section:
     elif analysis.ci:
         notes.append(f"Left out: bands around the curves, which a report draws for up to {_MOST_BANDS} binary models.")
 
-    n_scores = max(analysis.sizes.values(), default=0) * len(drawn.models)
     tables = {}
     if is_binary:
         usual = [metric.name for metric in analysis.choice.metrics if metric.is_usual]
         known = analysis.values.filter(pl.col("metric").is_in(usual))
-        panels = [_curve_panels(drawn, "", styles, analysis.threshold_counts, known, n_scores, MOST_POINTS)]
+        panels = [_curve_panels(drawn, "", styles, analysis.threshold_counts, known, MOST_POINTS)]
         if CALIBRATION in styles:
             tables["calibration"] = panels[0][CALIBRATION].points.drop(PANEL)
     elif max(map(len, drawn.scores.values())) > _MOST_CLASSES:
@@ -78,7 +75,7 @@ def curve_section(analysis: Analysis) -> Section:
         panels = []
         for title, problem in problems.items():
             counts = problem.curves(kind="counts", max_points=4 * most)
-            panels.append(_curve_panels(problem, title, styles, counts, analysis.values.clear(), n_scores, most))
+            panels.append(_curve_panels(problem, title, styles, counts, analysis.values.clear(), most))
     charts = [
         draw_curves(style, [panel[style] for panel in panels], drawn.models, analysis.palette) for style in styles
     ]
@@ -132,23 +129,16 @@ def _curve_panels(
     styles: list[CurveStyle],
     counts: pl.DataFrame,
     known: pl.DataFrame,
-    n_scores: int,
     most: int,
 ) -> dict[CurveStyle, CurvePanel]:
     """The tables of one binary problem in each style, with `most` points on a curve.
 
     `counts` has its `model, threshold, tp, fp, fn, tn`, and `known` any values that need not be computed again.
-    `n_scores` is the number of rows times that of the models.
     """
     counts = counts.with_columns(positives=_TP + pl.col("fn"), negatives=_FP + pl.col("tn"))
     positives = pl.first("positives")
     shares = counts.group_by("model").agg(prevalence=positives / (positives + pl.first("negatives")))
     lacking = [style.summary for style in (ROC, PR) if style.summary.name not in known["metric"]]
-    bins = _bins(n_scores, max(shares["prevalence"], default=1))
-    if CALIBRATION in styles:
-        # The legend's error is over the chart's own bins, whatever those of the table of metrics are.
-        known = known.remove(metric=CALIBRATION.summary.name)
-        lacking.append(metric_named(CALIBRATION.summary.name, **bins))
     if lacking:
         known = pl.concat([known, problem.without_intervals().evaluate(lacking)], how="diagonal")
     known = known.filter(pl.col("model").is_in(problem.models)).join(shares, on="model", how="left")
@@ -159,7 +149,12 @@ def _curve_panels(
     for style in styles:
         summary = known.filter(metric=style.summary.name)
         if style is CALIBRATION:
-            panels[style] = CurvePanel(title, _curves(problem, kind=style.kind, **bins), summary)
+            strategy = suitable_strategy(shares["prevalence"])
+            points = _curves(problem, kind=style.kind, strategy=strategy)
+            # The legend's error is over the chart's own bins, whatever those of the table of metrics are.
+            sizes = known.filter(metric=ROC.summary.name).select("model", "n", "prevalence")
+            summary = sizes.join(binned_errors(points), on="model", how="left", maintain_order="left")
+            panels[style] = CurvePanel(title, points, summary, is_balanced=strategy == "balanced")
             continue
         if style is GAIN:
             # The gain curve is drawn without a band, and so its area has no interval.
@@ -180,15 +175,6 @@ def _curves(problem: Lineup, **arguments: Any) -> pl.DataFrame:
     if problem.confidence and problem.request.units["time"] and problem.models:
         return pl.concat(problem.among([model]).curves(**arguments) for model in problem.models)
     return problem.curves(**arguments)
-
-
-def _bins(n_scores: int, prevalence: float) -> dict[str, Any]:
-    """Calibration bins that part the scores of a rare class, which ten equal ranges would leave in the first."""
-    if prevalence >= RARE_SHARE:
-        return {}
-    if n_scores <= _MOST_SORTED_ROWS:
-        return {"strategy": "quantile"}
-    return {"n_bins": 20 if prevalence >= RARE_SHARE / 10 else 100}
 
 
 def _points_of_counts(counts: pl.DataFrame, style: CurveStyle) -> pl.DataFrame:
