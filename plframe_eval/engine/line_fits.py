@@ -71,5 +71,5 @@ def _sums_of_batch(rows: Rows, lines: LogisticLines, batch: pl.DataFrame) -> pl.
         batch = batch.filter(rows.counted)
     columns = batch.select(pl.col(SLICE).cast(pl.Int64), **point_columns(rows))
     sums = lines.sums(Points(*(column.to_numpy() for column in columns)))
-    (present,) = sums.any(axis=0).nonzero()
+    present = np.flatnonzero(sums.any(axis=0))
     return pl.DataFrame({SLICE: present, **dict(zip(SUMS, sums[:, present], strict=True))})

@@ -161,7 +161,8 @@ class _ExactTest:
         """The chances of at most and of at least the observed positives, by slice."""
         bins = findings.tables[self._bins].filter(self._n_rows > 0).sort(SLICE, "bin").select(SLICE, **self._of_bins)
         (observed,) = evaluated([self._n_positives], findings.per_slice)
-        return exact_tails(indices(bins[SLICE]), *floats(bins, "n_rows", "log_odds"), observed)
+        n_rows, log_odds = floats(bins, "n_rows", "log_odds")
+        return exact_tails(indices(bins[SLICE]), n_rows, log_odds, observed)
 
 
 class _EffectiveSizeTest(_ExactTest):

@@ -15,6 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.metrics.binding import struct_of
 from plframe_eval.metrics.bins import log_odds
 from plframe_eval.metrics.recipes import Recipe
 
@@ -101,7 +102,7 @@ class FromLogisticLine(Recipe):
     def value(self, rows: Rows) -> pl.Expr:
         columns = {name: rows.kept(column) for name, column in point_columns(rows).items()}
         return (
-            pl.struct(**columns)
+            struct_of(columns)
             .implode()
             .map_batches(partial(_of_lists, self.has_slope), pl.Float64, is_elementwise=True)
         )

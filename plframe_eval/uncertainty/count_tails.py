@@ -68,6 +68,6 @@ def binomial_tails(expected_share: Array, observed_share: Array, n_trials: Array
 
     positives = observed_share * n_trials
     negatives = n_trials - positives
-    at_most = np.where(negatives > 0, betainc(negatives, positives + 1, 1 - expected_share), 1)
-    at_least = np.where(positives > 0, betainc(positives, negatives + 1, expected_share), 1)
+    at_most = np.where(negatives == 0, 1, betainc(negatives, positives + 1, 1 - expected_share))
+    at_least = np.where(positives == 0, 1, betainc(positives, negatives + 1, expected_share))
     return np.stack([at_most, at_least])

@@ -85,3 +85,17 @@ def test_no_rows_give_no_points(run, scored, kind):
 def test_bad_arguments_are_refused(scored, options, message):
     with pytest.raises(pe.InputError, match=message):
         pe.curves(scored.lazy(), **{"y_true": "y", "y_score": "p", **options})
+
+
+def test_balanced_bins_hold_the_rows_between_their_ends_and_no_large_share(run, scored):
+    rows = scored.with_columns(pl.col("p") ** 6, half=pl.col("user") % 2)
+    options = {"kind": "calibration", "strategy": "balanced", "sample_weight": "w", "by": "half", "ci": 0.9}
+    points = run(pe.curves, rows, "y", "p", **options)
+    assert points["count"].sum() == pytest.approx(rows["w"].sum())
+    for point in points.iter_rows(named=True):
+        whole = rows.filter(half=point["half"])
+        inside = whole.filter(pl.col("p").is_between(point["bin_start"], point["bin_end"]))
+        expected = [inside["w"].sum(), *(inside[name].dot(inside["w"]) / inside["w"].sum() for name in ("p", "y"))]
+        assert [point["count"], point["predicted"], point["observed"]] == pytest.approx(expected)
+        assert point["lower"] <= point["observed"] <= point["upper"]
+        assert point["count"] / whole["w"].sum() + inside["p"].dot(inside["w"]) / whole["p"].dot(whole["w"]) < 0.3

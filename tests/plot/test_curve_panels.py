@@ -4,6 +4,7 @@ import pytest
 from sklearn import metrics as sk
 
 import plframe_eval as pe
+from benchmarks.calibration import loans
 
 SMALL = pl.DataFrame({"y": [1, 0, 1], "s": [1.0, 0.6, 0.3]})
 
@@ -53,3 +54,50 @@ def test_calibration_has_the_bins_and_zooms_in_on_a_rare_class(draw, data):
     chart = pe.plot.calibration(frame, "y", "s", n_bins=2, strategy="quantile")
     assert data(chart, "count").select("predicted", "observed", "count").rows() == [(0.002, 0, 100), (0.008, 0.01, 100)]
     assert [point["y"] for point in draw(chart).lines()[0]] == [300, 0]
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_rare_outcome_is_spread_over_the_dots(draw, data, flipped):
+    rows = loans(1, 10_000, level=-6, spread=2.6)
+    if flipped:
+        rows = rows.with_columns(~pl.col("y"), p=1 - pl.col("p"))
+    assert data(pe.plot.calibration(rows, "y", "p", strategy="uniform"), "count")["count"].max() > 9000
+    chart = pe.plot.calibration(rows, "y", "p")
+    dots = data(chart, "count")
+    assert (dots.height, dots["count"].sum(), dots["count"].max() < 2200) == (10, 10_000, True)
+    drawing = draw(chart)
+    assert ("0.25" in drawing.texts) != flipped
+    if not flipped:
+        assert sum(point["x"] > 15 for point in drawing.lines()[0]) >= 7
+
+
+def test_the_smooth_curve_follows_a_bend_that_no_slope_has(draw):
+    random = np.random.default_rng(0)
+
+    def truth(p):
+        return p + 0.1 * np.sin(2 * np.pi * p)
+
+    p = random.random(50_000).round(3)
+    rows = pl.DataFrame({"y": random.random(len(p)) < truth(p), "p": p})
+    (line,) = draw(pe.plot.calibration(rows, "y", "p", smooth=True, n_bins=2)).lines()
+    predicted, observed = np.array([(point["x"] / 300, 1 - point["y"] / 300) for point in line]).T
+    assert len(line) > 30
+    assert observed == pytest.approx(truth(predicted), abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("y", "p"), [([], []), ([1], [0.3]), ([0, 0], [0, 0.2]), ([0, 1], [0, 1]), ([0, 1, 1], [0.5] * 3), ([1], [None])]
+)
+def test_a_smooth_curve_of_next_to_nothing(draw, y, p):
+    rows = pl.DataFrame({"y": y, "p": p}, {"y": pl.Int8, "p": pl.Float64})
+    assert "Calibration" in draw(pe.plot.calibration(rows, "y", "p", smooth=True, ci=0.9, missing="drop")).texts
+
+
+@pytest.mark.parametrize("chart", [pe.plot.roc, pe.plot.pr, pe.plot.gain, pe.plot.calibration])
+def test_a_positive_label_picks_one_of_two_classes(chart, draw):
+    rows = SMALL.with_columns(pl.col("y").replace_strict({1: "bad", 0: "good"}))
+    scores = {"s": {"bad": "s", "good": 1 - pl.col("s")}}
+    picked = draw(chart(rows, "y", scores, pos_label="bad"))
+    assert picked.texts == draw(chart(SMALL, "y", "s")).texts
+    with pytest.raises(pe.InputError, match="is not a class with scores"):
+        chart(rows, "y", scores, pos_label="fair")

@@ -443,6 +443,8 @@ def test_months_are_named_though_their_column_looks_like_a_pattern(scored, words
 def test_the_legend_has_the_calibration_error_of_the_bins_drawn(scored):
     rare = scored.with_columns(y=pl.col("y") & (pl.col("g") == 0))
     report = pe.report(rare, "y", "new", metrics="calibration_error")
-    # Rare positives get ten bins of 40 rows each, where the metric's own are ten equal ranges.
-    bins = rare.sort("new").select(pl.col("new") - pl.col("y")).to_numpy().reshape(10, 40)
-    assert f'"{np.abs(bins.mean(axis=1)).mean():.3f}\\u2002new"' in report.to_html()
+    # Rare positives get balanced bins, where the metric's own are ten equal ranges.
+    bins = pe.curves(rare, "y", "new", kind="calibration", strategy="balanced")
+    assert report.tables["calibration"]["count"].equals(bins["count"])
+    error = np.average((bins["predicted"] - bins["observed"]).abs(), weights=bins["count"])
+    assert f'"{error:.3f}\\u2002new"' in report.to_html()
