@@ -20,10 +20,11 @@ from plframe_eval.inputs.values import is_number
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.loading import Output, Traits
 from plframe_eval.models.data.table import pick
+from plframe_eval.models.data.task import Floats
 from plframe_eval.models.estimator import Estimator
 from plframe_eval.models.expression import Expression
 from plframe_eval.models.learner import Learner, require_params
-from plframe_eval.models.predictor import PREDICTION, Predictor, fields_of
+from plframe_eval.models.predictor import LOWER, PREDICTION, UPPER, Predictor, fields_of
 from plframe_eval.runtime.introspection import parameters_of
 from plframe_eval.splits.plans.plan import Plan, Shortage
 
@@ -67,19 +68,24 @@ class FittedOwnModel(Predictor):
     _class_names: tuple[str, ...]
     # What the target is computed from, unless it is also a feature.
     _hidden: tuple[str, ...] = ()
+    # Whether it also makes `lower` and `upper`, which are null if the user's model adds none.
+    _makes_range: bool = False
 
     def _columns(self) -> None:
         return None
 
+    def _schema(self) -> dict[str, pl.DataType]:
+        return super()._schema() | dict.fromkeys((LOWER, UPPER) if self._makes_range else (), pl.Float64())
+
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
         frame = pick(frame, [name for name in frame.columns if name not in (self._target, *self._hidden, PREDICTION)])
-        prediction, is_numbered = self._call_predict(frame)
+        made, is_numbered = self._call_predict(frame)
         if not is_numbered and frame.height > 1:
-            self._require_order(frame, prediction)
-        return prediction.to_frame(PREDICTION)
+            self._require_order(frame, made)
+        return made
 
-    def _call_predict(self, frame: pl.DataFrame) -> tuple[pl.Series, bool]:
-        """The model's predictions, and whether they came with their rows' numbers, which put them back in order."""
+    def _call_predict(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
+        """The columns that it makes, and whether they came with their rows' numbers, which put them back in order."""
         row = unused_name("_row", frame.columns)
         result = self.fitted.predict(frame.with_columns(pl.int_range(frame.height, eager=True).alias(row)))
         if isinstance(result, pl.LazyFrame):
@@ -89,8 +95,18 @@ class FittedOwnModel(Predictor):
         is_numbered = row in result
         if result.height != frame.height or (is_numbered and result[row].n_unique() != frame.height):
             raise self._error(f"got {counted(frame.height, 'row')} and did not return each of them once.")
-        prediction = self._typed(result[PREDICTION])
-        return prediction.gather(result[row].arg_sort()) if is_numbered else prediction, is_numbered
+        made = self._typed(result[PREDICTION]).to_frame(PREDICTION)
+        if self._makes_range:
+            made = made.hstack(self._range(frame, result))
+        return made[result[row].arg_sort()] if is_numbered else made, is_numbered
+
+    def _range(self, frame: pl.DataFrame, result: pl.DataFrame) -> list[pl.Series]:
+        """`lower` and `upper` if the model has added both to the frame, and else nulls."""
+        if not all(side in result and side not in frame for side in (LOWER, UPPER)):
+            return [pl.Series(side, dtype=pl.Float64).clear(result.height) for side in (LOWER, UPPER)]
+        if not all(is_number(result[side].dtype) for side in (LOWER, UPPER)):
+            raise self._error('must give numbers in "lower" and "upper".')
+        return [result[side].cast(pl.Float64) for side in (LOWER, UPPER)]
 
     def _typed(self, prediction: pl.Series) -> pl.Series:
         """The prediction as a Float64, or as a struct of them in which a class that the model left out has 0."""
@@ -106,13 +122,13 @@ class FittedOwnModel(Predictor):
         by_class = {name: fields.get_column(name, default=zeros).cast(pl.Float64) for name in self._class_names}
         return pl.DataFrame(by_class).to_struct()
 
-    def _require_order(self, frame: pl.DataFrame, prediction: pl.Series) -> None:
+    def _require_order(self, frame: pl.DataFrame, made: pl.DataFrame) -> None:
         """Refuse predictions without row numbers unless they move with their rows, since they go by position."""
         # This order moves every row.
         cycle = np.random.default_rng(0).permutation(frame.height)
         order = np.roll(cycle, 1)[np.argsort(cycle)]
-        expected = fields_of(prediction.gather(order)).to_numpy()
-        moved = fields_of(self._call_predict(frame[order] if frame.width else frame)[0]).to_numpy()
+        expected = _as_matrix(made[order])
+        moved = _as_matrix(self._call_predict(frame[order] if frame.width else frame)[0])
         finite = expected[np.isfinite(expected)]
         tolerance = _ROUNDING_OF_RANGE * np.ptp(finite) if finite.size else 0
         are_close = partial(np.allclose, rtol=_ROUNDING, atol=tolerance, equal_nan=True)
@@ -166,12 +182,17 @@ class OwnModel(Learner[FittedOwnModel]):
             # A model that keeps its state in itself would be overwritten by the next fit.
             fitted = copy.deepcopy(fitted)
         hidden = tuple(name for name in task.sources if name not in task.features)
-        return FittedOwnModel(fitted, task.target, task.class_names, hidden)
+        return FittedOwnModel(fitted, task.target, task.class_names, hidden, rows.wants_range)
 
     def _takes(self, name: str) -> bool:
         """Whether the model's `fit` accepts this keyword."""
         parameters = parameters_of(self.model.fit)
         return name in parameters or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+
+
+def _as_matrix(made: pl.DataFrame) -> Floats:
+    """What a model made, with a column for each number in a row."""
+    return np.hstack([fields_of(column).to_numpy() for column in made])
 
 
 def _remaining_folds(rows: FitRows) -> Plan | None:

@@ -31,6 +31,8 @@ if not TYPE_CHECKING:
 F = TypeVar("F", bound=Predictor, covariant=True)
 # The number of candidates of a search that only its time budget ends.
 ENDLESS = 10**15
+# The metadata of a model's field that a released version lacked. At its default, it is left out of stored digests.
+ADDED = {"added": True}
 
 
 class Learner(ABC, Generic[F]):

@@ -164,6 +164,10 @@ def _prediction_sections(
 ) -> Iterator[Section]:
     """The charts of the `drawn` models' out-of-fold predictions, and the warnings about them and about the `values`."""
     task = cv._setting.task
+    prediction = cv.predictions.schema["prediction"]
+    if isinstance(prediction, pl.Struct) and not set(prediction.to_schema()) <= set(task.class_names):
+        yield Section(notes=["Left out: charts of the predictions, which are quantiles."])
+        return
     lineup = _lineup(cv)
     choice = None
     classes = pl.DataFrame()

@@ -9,11 +9,13 @@ import re
 from datetime import timedelta
 from typing import TypeAlias
 
+import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, require_count, show
-from plframe_eval.inputs.spans import Length, require_span
+from plframe_eval.inputs.spans import Length, Span, require_span
 from plframe_eval.splits.codes import Ints
+from plframe_eval.splits.periods import Periods
 from plframe_eval.splits.times import count_up_to, moved, nanoseconds, on_calendar, on_scale
 
 Extent: TypeAlias = int | Length
@@ -70,10 +72,45 @@ def complete_origins(origins: pl.Series, horizon: Extent, times: pl.Series) -> i
 
 def steps_ahead(origins: pl.Series, origin: int, horizon: Extent, times: pl.Series) -> Ints:
     """The step of the horizon from `origins[origin]` in which each of these times lies, counted from 1."""
+    return count_up_to(bounds_from(origins, origin, horizon), times)
+
+
+def bounds_from(origins: pl.Series, origin: int, horizon: Extent) -> pl.Series:
+    """On the scale, where each step from `origins[origin]` starts, and where the last ends if that is known."""
     if not isinstance(horizon, Length):
-        return count_up_to(origins.slice(origin, int(horizon)), times)
+        return on_scale(origins.slice(origin, int(horizon) + 1))
     count, unit = _in_steps(horizon)
-    return count_up_to(_after_steps(origins.gather([origin] * count), pl.Series(range(count)), unit), times)
+    return _after_steps(origins.gather([origin] * (count + 1)), pl.Series(range(count + 1)), unit)
+
+
+def bounds_after(times: pl.Series, horizon: Extent, periods: Periods) -> pl.Series:
+    """As `bounds_from`, for the steps that follow the last of these times, whose periods are yet to come."""
+    distinct = times.unique().sort()
+    scaled = on_scale(distinct)
+    # The origin is the earliest that the next time can be expected.
+    ticks = distinct.to_physical() if distinct.dtype.is_temporal() else scaled
+    origin = ticks[-1:] + ticks.diff(null_behavior="drop").bottom_k(1)
+    if distinct.dtype.is_temporal():
+        origin = origin.cast(distinct.dtype)
+    if isinstance(horizon, Length):
+        return bounds_from(origin, 0, horizon)
+    if periods.every is not None:
+        spans = [_multiple(periods.every, count) for count in range(int(horizon) + 1)]
+        return pl.concat([moved("every", origin, span, later=True) for span in spans])
+    pauses = scaled.diff(null_behavior="drop").cast(pl.Float64).to_numpy()
+    if periods != Periods() or pauses.max() > pauses.min() * _MONTHS_RATIO:
+        raise InputError(
+            "the periods are not evenly spaced, so there is no telling in which step of the horizon a later time lies. "
+            'Give forward_splits every=, or a horizon that is a length of time, such as "7d".'
+        )
+    # Each time is a period, so a later one belongs to the nearest step.
+    offsets = pl.Series((np.arange(int(horizon) + 1) + 0.5) * pauses.mean())
+    return scaled[-1:] + (offsets.ceil().cast(pl.Int128) if scaled.dtype.is_integer() else offsets)
+
+
+def _multiple(span: Span, count: int) -> Span:
+    """The span so many times over."""
+    return re.sub(r"\d+", lambda number: str(int(number[0]) * count), span) if isinstance(span, str) else span * count
 
 
 def _after_steps(moments: pl.Series, steps: pl.Series, unit: Length) -> pl.Series:

@@ -16,6 +16,7 @@ from plframe_eval.validation.wrappers.calibrated import Calibrated, FittedCalibr
 from plframe_eval.validation.wrappers.conformal import Conformal, FittedConformal
 from plframe_eval.validation.wrappers.early_stopped import EarlyStopped, FittedEarlyStopped
 from plframe_eval.validation.wrappers.fitted_stack import FittedStack
+from plframe_eval.validation.wrappers.quantile_model import FittedQuantiles, Quantiles
 from plframe_eval.validation.wrappers.stack import Stack
 from plframe_eval.validation.wrappers.thresholded import FittedThresholded, Thresholded
 
@@ -31,12 +32,14 @@ __all__ = [
     "FittedConformal",
     "FittedEarlyStopped",
     "FittedPipeline",
+    "FittedQuantiles",
     "FittedStack",
     "FittedThresholded",
     "FittedTuned",
     "Lag",
     "Learn",
     "Pipeline",
+    "Quantiles",
     "Stack",
     "TargetMean",
     "Thresholded",

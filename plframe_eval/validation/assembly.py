@@ -138,7 +138,7 @@ def scored_together(
         pooled_scores.append(pooled.with_columns(model))
 
     all_evidence = pl.concat(evidence) if evidence else known_evidence
-    all_predictions = pl.concat((part.frame for part in predicted.values()), how="diagonal_relaxed")
+    all_predictions = _stacked([part.frame for part in predicted.values()])
     made_by_model = {name: part.made for name, part in predicted.items()}
     leading = ["row", "split", "model", scorer.task.target, *chain(*made_by_model.values())]
     return CrossValidation(
@@ -152,6 +152,15 @@ def scored_together(
         _dependence=dependence,
         _made=made_by_model,
     )
+
+
+def _stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """All the models' predictions in one frame. Beside quantiles, a single number stands for every level."""
+    dtypes = [frame.schema[PREDICTION] for frame in frames]
+    if struct := next((dtype for dtype in dtypes if isinstance(dtype, pl.Struct)), None):
+        spread = pl.struct(pl.col(PREDICTION).alias(field.name) for field in struct.fields).alias(PREDICTION)
+        frames = [frame if frame[PREDICTION].dtype.is_nested() else frame.with_columns(spread) for frame in frames]
+    return pl.concat(frames, how="diagonal_relaxed")
 
 
 def _carried(fits: Fits) -> pl.DataFrame:

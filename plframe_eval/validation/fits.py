@@ -25,6 +25,7 @@ from plframe_eval.models.predictor import PREDICTED_LABEL, Predictor
 from plframe_eval.splits.plans.plan import Plan, Shortage, Split, combined
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.validation.jobs import run
+from plframe_eval.validation.quantile_fields import require_comparable
 from plframe_eval.validation.result import FitError
 from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, traits_of
 
@@ -93,6 +94,7 @@ class Fits:
             with blamed(show(name)):
                 learner._check(rows[name])
                 scorer.check(outputs[name], rows[name].table.source)
+        require_comparable(of_models.outputs, resolved)
         predict_classes = {all(output.by_class for output in outputs[name]) for name in outputs}
         if scorer.task.is_multiclass and len(predict_classes) > 1:
             raise InputError("some models predict classes and others a number. Cross-validate each kind on its own.")

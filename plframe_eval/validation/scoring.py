@@ -38,6 +38,7 @@ from plframe_eval.models.predictor import (
 )
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.validation.pipelines.step import FittedStep, Step
+from plframe_eval.validation.quantile_fields import field_for
 
 AnyFrame = TypeVar("AnyFrame", pl.DataFrame, pl.LazyFrame)
 # Each metric's name, value and number of rows.
@@ -58,6 +59,8 @@ class _Treatment(NamedTuple):
     uses_threshold: bool
     uses_query: bool
     drops_missing: bool
+    # Of a struct of quantiles, the one field that it reads.
+    quantile: str | None
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,8 @@ class Scorer:
                 self._check_metric(metric, output)
             # Planning the queries on empty columns finds whatever else `evaluate` would refuse.
             made = prediction_schema(self.task.class_names if output.by_class else ())
+            if output.levels:
+                made[PREDICTION] = pl.Struct(dict.fromkeys(map(str, output.levels), pl.Float64))
             made[LOWER] = made[UPPER] = pl.Float64()
             if PREDICTED_LABEL in output.extras:
                 made[PREDICTED_LABEL] = of_target
@@ -144,6 +149,7 @@ class Scorer:
         """
         task = self.task
         extras = extras or {}
+        levels = self._quantile_fields(frame.collect_schema()[predictions[0]])
         # Each group of metrics gets only its own options, so that no metric changes another.
         groups: dict[_Treatment, list[Metric]] = {}
         for metric in map(reading_table, self.metrics):
@@ -155,6 +161,7 @@ class Scorer:
                 uses_threshold=metric.takes == "label" and not reads_labels and not task.is_multiclass,
                 uses_query=metric.per_query,
                 drops_missing=task.drops_missing and bool(metric.columns),
+                quantile=field_for(metric, levels) if levels else None,
             )
             groups.setdefault(treatment, []).append(metric)
 
@@ -165,6 +172,8 @@ class Scorer:
             models: dict[str, Any] = {name: name for name in predictions}
             if treatment.reads_labels:
                 models = {name: self._labels(name, extras[PREDICTED_LABEL]) for name in predictions}
+            elif treatment.quantile is not None:
+                models = {name: as_expr(name).struct[treatment.quantile] for name in predictions}
             elif treatment.reads_range and LABELS in extras:
                 # A set of labels is scored as a range as wide as the set is large, which holds 0 if the set is right.
                 labels = as_expr(extras[LABELS]).list
@@ -258,6 +267,11 @@ class Scorer:
         step._check(frame.schema, self.task)
         return step._fit(frame, self.task)
 
+    def _quantile_fields(self, prediction: pl.DataType) -> list[str]:
+        """The fields of a prediction of this type if it is a struct of quantiles, and else none."""
+        fields = list(prediction.to_schema()) if isinstance(prediction, pl.Struct) else []
+        return [] if set(fields) <= set(self.task.class_names) else fields
+
     def _working_names(self, made: Iterable[str]) -> dict[str, str]:
         """For each column that a model makes, a name that none of the user's columns has."""
         taken = self.names
@@ -281,7 +295,9 @@ class Scorer:
             raise InputError(f"{name} scores one ranked list at a time. Pass query= to say whose list a row is in.")
         if takes == "interval":
             if not {LOWER, LABELS} & set(output.extras):
-                raise InputError(f"{name} needs a range for each row. Wrap the model in pe.Conformal.")
+                raise InputError(
+                    f"{name} needs a range for each row. Wrap the model in pe.Conformal, or use pe.Quantiles."
+                )
             if output.by_class and task.classes and (not is_declared(metric) or "level" in accepted_options(metric)):
                 raise InputError(f"{name} needs a range of numbers, not sets of labels. Use interval_coverage.")
             return

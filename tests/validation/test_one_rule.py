@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_series_equal
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 import plframe_eval as pe
 from plframe_eval.splits.plans.plan import numbered
@@ -22,6 +22,7 @@ RNG = np.random.default_rng(0)
 FRAME = pl.DataFrame({"id": range(ROWS), "x": RNG.normal(size=ROWS), "item": RNG.integers(0, 30, ROWS)}).with_columns(
     y=pl.col("x") + RNG.normal(size=ROWS) > 0,
     user=pl.col("id") % 40,
+    odd=pl.col("id") % 2,
     day=pl.col("id") // 10,
     month=pl.date(2024, pl.col("id") // 30 + 1, 1),
 )
@@ -68,6 +69,18 @@ class Recorder(HistGradientBoostingClassifier):
         LOG.append((self.seen_ | traced(x), ids(x)))
         p = 1 / (1 + np.exp(-self.slope * x["x"].to_numpy()))
         return np.column_stack([1 - p, p])
+
+
+class QuantileRecorder(HistGradientBoostingRegressor):
+    """As `Recorder`, for a regressor."""
+
+    def fit(self, x, y, X_val=None, **_):
+        self.recorder_ = Recorder().fit(x, y, X_val)
+        self.validation_score_ = [0, 1]
+        return self
+
+    def predict(self, x):
+        return self.recorder_.predict_proba(x)[:, 1]
 
 
 def ids(frame):
@@ -144,6 +157,15 @@ DEEP_STEPS = {
     "steps on both sides": pe.Pipeline([ENCODED], WRAPPERS["Tuned"](pe.Pipeline([AGAIN], Recorder()))),
 }
 RECORDED |= {"steps": PIPED} | AROUND | INSIDE | CHAINED | DEEP_STEPS
+QUANTILES = pe.Quantiles(QuantileRecorder(), [0.1, 0.5, 0.9])
+RANGES = {
+    "conformal quantiles": pe.Conformal(QUANTILES),
+    "conformal by class": pe.Conformal(Recorder(), level=0.1, by="y"),
+    "stopped quantiles by group": pe.Conformal(pe.EarlyStopped(QUANTILES), level=0.1, by="odd", inner="dev"),
+    "steps around quantiles": pe.Pipeline(PIPED.steps, pe.Conformal(QUANTILES, inner="dev")),
+    "steps inside quantiles": pe.Quantiles(pe.Pipeline(PIPED.steps, QuantileRecorder()), [0.1, 0.5, 0.9]),
+}
+RECORDED |= RANGES | {"conformal by horizon": pe.Conformal(QUANTILES, by="horizon")}
 # Cold start has many splits, and several schemes have only one fold to spare.
 CASES = [
     *itertools.product(SCHEMES, ["plain", *ONE_LEVEL]),
@@ -155,6 +177,8 @@ CASES = [
     *itertools.product(["groups", "gap"], [*AROUND, *INSIDE, *CHAINED]),
     *itertools.product(["backtest", "bootstrap", "purged"], ["steps around Tuned", "a step of a step"]),
     *itertools.product(["five groups", "gap"], DEEP_STEPS),
+    *itertools.product(["groups", "gap"], RANGES),
+    ("backtest", "conformal by horizon"),
 ]
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 import polars as pl
@@ -78,7 +78,7 @@ def pinball(
         losses = over.arr.eval(pl.element().clip(0)) - over * quantiles
         return mean_size(rows, losses.arr.sum()) / len(levels)
 
-    return FromSums(_Quantiles(y_true, y_pred, **options), formula, is_mean=True)
+    return FromSums(_QuantileArrays(y_true, y_pred, **options), formula, is_mean=True)
 
 
 @declare(takes="number", higher_is_better=True, bounds=(None, 1), title="pinball D²")
@@ -138,7 +138,8 @@ def interval_coverage(y_true: Column, y_range: Prediction, **options: Unpack[Wei
     Parameters
     ----------
     y_range
-        `{"lower": ..., "upper": ...}`, or a struct with those fields. A side without a bound is infinite.
+        `{"lower": ..., "upper": ...}`, or a struct with those fields. A side without a bound is infinite. Of quantiles,
+        as for `pinball`, the outermost two are the range.
 
     Returns
     -------
@@ -233,7 +234,7 @@ def interval_score(y_true: Column, y_range: Prediction, *, level: float, **optio
     return FromSums(_ranges(y_true, y_range, options), formula)
 
 
-class _Quantiles(Errors):
+class _QuantileArrays(Errors):
     """The prediction is an Array of finite Float64s."""
 
     def validate_prediction(self) -> None:
@@ -277,22 +278,28 @@ class _Ranges(Errors):
 
 
 def _named_quantiles(predictions: Mapping[Any, Column]) -> list[float]:
-    """The quantiles that the keys name, in the order in which `_Quantiles` reads their columns."""
+    """The quantiles that the keys name, in the order in which `_QuantileArrays` reads their columns."""
     keys = list(predictions)
     if isinstance(predictions, ClassArray):
         # Many columns arrive packed into one, in an order of their own.
         keys.sort(key=predictions.positions.__getitem__)
-    levels = []
-    for key in keys:
-        with contextlib.suppress(TypeError, ValueError):
-            levels.append(float(key))
-    # Without 0 and 1, the positions of an Array cannot pass for quantiles.
-    if not levels or len({level for level in levels if 0 < level < 1}) < len(predictions):
+    levels = list(_by_level(keys))
+    if not levels or len(levels) < len(predictions):
         raise InputError(
             "several predictions must be named for different quantiles between 0 and 1, as in "
             f'{{0.1: "q10", 0.9: "q90"}}; got {listing(predictions) or "none"}.'
         )
     return levels
+
+
+def _by_level(keys: Iterable[Any]) -> dict[float, Any]:
+    """Those of the keys that name a quantile, by its level."""
+    by_level = {}
+    for key in keys:
+        with contextlib.suppress(TypeError, ValueError):
+            by_level[float(key)] = key
+    # Without 0 and 1, the positions of an Array cannot pass for quantiles.
+    return {level: key for level, key in by_level.items() if 0 < level < 1}
 
 
 def _loss(error: pl.Expr, quantile: float) -> pl.Expr:
@@ -322,6 +329,8 @@ def _ranges(y_true: Column, y_range: Prediction, options: WeightOptions) -> _Ran
     """The reader of the two sides. A struct may have them in any order and hold more, such as the point forecast."""
     if isinstance(y_range, Mapping) and tuple(y_range) != _SIDES and set(y_range).issuperset(_SIDES):
         y_range = {side: y_range[side] for side in _SIDES}
+    elif isinstance(y_range, Mapping) and len(by_level := _by_level(y_range)) == len(y_range) > 1:
+        y_range = {"lower": y_range[by_level[min(by_level)]], "upper": y_range[by_level[max(by_level)]]}
     return _Ranges(y_true, y_range, **options)
 
 

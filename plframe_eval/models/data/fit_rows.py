@@ -27,7 +27,7 @@ from plframe_eval.models.data.table import Positions, Table, pick
 from plframe_eval.models.data.task import Task
 from plframe_eval.splits.codes import Ints, look_up
 from plframe_eval.splits.plans.fold_column import Named
-from plframe_eval.splits.plans.forward import Forward
+from plframe_eval.splits.plans.forward import Forward, ForwardSplits
 from plframe_eval.splits.plans.plan import Cells, Part, Plan, Shortage, Split
 from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.resolve import inner_plan, resolve
@@ -81,6 +81,10 @@ class FitRows:
     refolded_by: "Folds | None" = None
     # How a pipeline made the table, if one did.
     preparation: Preparation | None = None
+    # The call's `folds=` if they are forward splits, which know each row's time and how far ahead it is tested.
+    backtest: ForwardSplits | None = None
+    # Whether a user's own model is to pass on its `lower` and `upper`, for a wrapper around it that corrects them.
+    wants_range: bool = False
 
     @property
     def task(self) -> Task:

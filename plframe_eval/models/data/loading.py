@@ -45,6 +45,7 @@ from plframe_eval.models.data.separation import are_stored, separations
 from plframe_eval.models.data.table import Table
 from plframe_eval.models.data.task import Task
 from plframe_eval.splits.plans.fold_column import Named
+from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.splits.plans.plan import Cells, Plan
 from plframe_eval.splits.plans.resolve import resolve
 from plframe_eval.splits.plans.roles import OUT
@@ -65,6 +66,8 @@ class Output:
     scale: Literal["value", "score", "label"] = "value"
     # The columns that it makes beside `prediction`.
     extras: tuple[str, ...] = ()
+    # If `prediction` is a struct of quantiles, their levels in ascending order.
+    levels: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -212,7 +215,9 @@ def load(
 
     once = np.ones(1, np.int64)
     one_cell = Cells(np.zeros(height, np.uint8), once[:, None], once)
-    unsplit = FitRows(table, one_cell, once, threshold, tuple(map(name_of, queries)), separations=kept_apart)
+    backtest = folds if isinstance(folds, ForwardSplits) else None
+    query_names = tuple(map(name_of, queries))
+    unsplit = FitRows(table, one_cell, once, threshold, query_names, separations=kept_apart, backtest=backtest)
     all_rows = unsplit.split_by(plan) if plan else unsplit
     # Models of the same features share a table, and so what it caches.
     names = {model: tuple(map(name_of, columns)) for model, columns in chosen.items()}

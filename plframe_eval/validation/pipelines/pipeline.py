@@ -93,6 +93,7 @@ class Pipeline(OneModel[FittedPipeline]):
     # The other options of a wrapper. It tests no model on inner splits, so it has no use for them.
     inner = "cv"
     n_jobs = 1
+    _follows_its_loss = True
 
     def _check_arguments(self) -> None:
         if not isinstance(self.steps, list | tuple | Mapping):

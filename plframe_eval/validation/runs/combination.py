@@ -127,7 +127,9 @@ def _other_call(earlier: CrossValidation, later: CrossValidation) -> str | None:
     for name, metric in _definitions(first).items():
         if not _is_same_metric(metric, definitions[name]):
             return f"have different metrics called {show(name)}. Pass every call the same function and options."
-    if len({isinstance(cv.predictions.schema[PREDICTION], pl.Struct) for cv in (earlier, later)}) > 1:
+    if earlier.predictions.schema[PREDICTION] != later.predictions.schema[PREDICTION]:
+        if not first.task.is_multiclass:
+            return "predict different quantiles, or only one predicts any. Pass the models to one cross_validate."
         return "cannot be compared, as one predicts classes and the other a number."
     return None
 

@@ -25,7 +25,7 @@ import polars as pl
 from plframe_eval.errors import InputError
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.table import BATCH_ROWS, Table
-from plframe_eval.models.learner import Learner, described
+from plframe_eval.models.learner import ADDED, Learner, described
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.validation.tuning.scoreboard import Score
 from plframe_eval.validation.tuning.space import Distribution, is_distribution
@@ -150,7 +150,7 @@ class Hasher(pickle.Pickler):
             return ["set", *sorted(map(digest_of, thing))]
         if isinstance(thing, Learner) and dataclasses.is_dataclass(thing):
             # Our own models count by their arguments, without what they have cached.
-            return [type(thing), *(getattr(thing, field.name) for field in dataclasses.fields(thing))]
+            return [type(thing), *_arguments(thing)]
         if is_distribution(thing):
             # It holds a random state, so it counts by its percentiles.
             distribution = Distribution.of("a parameter", thing)
@@ -169,6 +169,15 @@ class Hasher(pickle.Pickler):
             return [name, code.__bases__, methods]
         enclosed = [variable.cell_contents for variable in code.__closure__ or ()]
         return [name, code.__code__, code.__defaults__, code.__kwdefaults__, enclosed]
+
+
+def _arguments(learner: Any) -> list[object]:
+    """What a model was made with. An argument `ADDED` since a release counts only if set, so its digests hold."""
+    fields = dataclasses.fields(learner)
+    counted = [
+        field for field in fields if field.metadata != ADDED or getattr(learner, field.name) is not field.default
+    ]
+    return [getattr(learner, field.name) for field in counted]
 
 
 def methods_of(owner: type) -> list[FunctionType]:

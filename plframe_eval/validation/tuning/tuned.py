@@ -235,6 +235,11 @@ class Tuned(Wrapper[FittedTuned]):
 
     def _check(self, rows: FitRows) -> None:
         super()._check(rows)
+        if len({output.levels for output in super()._traits().outputs}) > 1:
+            raise InputError(
+                "the candidates must all predict the same quantiles, or none. Tune each kind on its own, and compare "
+                "those with cross_validate."
+            )
         self._scorer(rows).check(super()._traits().outputs, rows.table.source)
 
     def _split(self, rows: FitRows) -> InnerSplits | Shortage:

@@ -172,6 +172,8 @@ def _sources(task: Task) -> dict[str, tuple[str, ...]]:
     sources = dict(task.predictions) or {name: (name,) for name in task.features}
     if not sources:
         raise InputError("Blend needs at least one feature to weigh.")
+    if not task.is_multiclass and (several := [name for name in sources if len(sources[name]) > 1]):
+        raise InputError(f"{show(several[0])} predicts quantiles, and Blend weighs single numbers. Use a regressor.")
     if task.is_multiclass and (lacking := [name for name in sources if len(sources[name]) != len(task.classes)]):
         raise InputError(
             f"{show(task.target)} holds {listing(task.classes)}, but {show(lacking[0])} is one number and not a "

@@ -154,6 +154,7 @@ class Calibrated(OneModel[FittedCalibrated]):
     def _check(self, rows: FitRows) -> None:
         """Refuse a target without classes, or with more than the model has scores for."""
         task = rows.task
+        self._require_no_quantiles()
         task.require_classes()
         if task.is_multiclass and not all(output.by_class for output in super()._traits().outputs):
             raise InputError(

@@ -22,6 +22,7 @@ from plframe_eval.splits.plans.plan import Shortage, Split, enough
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation.pipelines.pipeline import Pipeline
 from plframe_eval.validation.wrappers.out_of_fold import OneModel
+from plframe_eval.validation.wrappers.quantile_model import FittedQuantiles, Quantiles
 from plframe_eval.validation.wrappers.thin_splits import is_thin
 from plframe_eval.validation.wrappers.wrapper import FittedWrapper, Inner, InnerSplits
 
@@ -37,6 +38,8 @@ class FittedEarlyStopped(FittedWrapper):
     rounds_by_split
         The best number on each inner split.
 
+    Around `Quantiles`, each level is stopped on its own, so both of these and `estimator` are dicts by level.
+
     Examples
     --------
     >>> from sklearn.ensemble import HistGradientBoostingRegressor
@@ -47,19 +50,16 @@ class FittedEarlyStopped(FittedWrapper):
     True
     """
 
-    n_rounds: int
-    rounds_by_split: tuple[int, ...]
+    n_rounds: int | dict[float, int]
+    rounds_by_split: tuple[int, ...] | dict[float, tuple[int, ...]]
 
     @property
     def estimator(self) -> Any:
         """The library's own fitted object."""
-        model = self.model
-        while isinstance(model, FittedWrapper):
-            model = model.model
-        return model.estimator
+        return _estimator_of(self.model)
 
     def _choices(self) -> dict[str, Any]:
-        return {"n_rounds": self.n_rounds}
+        return super()._choices() if isinstance(self.n_rounds, dict) else {"n_rounds": self.n_rounds}
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
     ----------
     estimator
         A model of LightGBM, XGBoost or CatBoost, scikit-learn's histogram boosting, or a pipeline that ends in one,
-        be it scikit-learn's or ours. In a grid, the booster's parameters need no prefix.
+        be it scikit-learn's or ours; or `Quantiles` of one. In a grid, the booster's parameters need no prefix.
     patience
         How many rounds may pass without a gain.
     inner
@@ -107,6 +107,7 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
     inner_folds: Folds | None = None
     n_jobs: int = 1
     _holds = "estimator"
+    _follows_its_loss = True
 
     def _check_arguments(self) -> None:
         require_count("patience", self.patience, least=1)
@@ -114,15 +115,17 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
             require_stoppable(self._trees.estimator if isinstance(self._trees, Estimator) else self.estimator)
 
     @cached_property
-    def _inside_out(self) -> Pipeline | None:
-        """If it holds one of our pipelines, the same model written as that pipeline around an `EarlyStopped`."""
-        if not isinstance(self.estimator, Pipeline):
-            return None
-        return replace(self.estimator, model=replace(self, estimator=self.estimator.model))
+    def _inside_out(self) -> Pipeline | Quantiles | None:
+        """If it holds our `Pipeline` or `Quantiles`, the same model written as that around an `EarlyStopped`."""
+        if isinstance(self.estimator, Pipeline):
+            return replace(self.estimator, model=replace(self, estimator=self.estimator.model))
+        if isinstance(self.estimator, Quantiles):
+            return replace(self.estimator, estimator=replace(self, estimator=self.estimator.estimator))
+        return None
 
     @property
     def _trees(self) -> Estimator:
-        """The held model, which is an `Estimator` once the arguments have been checked, or else our pipeline."""
+        """The held model. Once the arguments are checked it is an `Estimator`, unless there is an `_inside_out`."""
         return cast(Estimator, self._held[0])
 
     def _path(self, name: str) -> str:
@@ -153,6 +156,11 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
 
     def _fit(self, rows: FitRows) -> FittedEarlyStopped:
         """Stop early on each inner split, and refit the mean number of rounds on all the rows."""
+        if isinstance(self._inside_out, Quantiles):
+            quantiles = self._inside_out._fit(rows)
+            totals = {level: fitted.n_rounds for level, fitted in quantiles.models.items()}
+            by_split = {level: fitted.rounds_by_split for level, fitted in quantiles.models.items()}
+            return FittedEarlyStopped(quantiles, totals, by_split)
         if self._inside_out is not None:
             pipeline = self._inside_out._fit(enough(rows.refolded(self.inner_folds, "EarlyStopped")))
             inside = cast(FittedEarlyStopped, pipeline._fitted)
@@ -170,3 +178,10 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
         changes = params[-1] | {cast(Library, library_of(booster)).rounds_parameter: n_rounds}
         refit = self._trees._with({prefix + name: value for name, value in changes.items()})
         return FittedEarlyStopped(refit._fit(rows), n_rounds, rounds)
+
+
+def _estimator_of(fitted: Any) -> Any:
+    """The library's own object inside a fitted model, or one for each level of its quantiles."""
+    if isinstance(fitted, FittedQuantiles):
+        return {level: _estimator_of(model) for level, model in fitted.models.items()}
+    return _estimator_of(fitted.model) if isinstance(fitted, FittedWrapper) else fitted.estimator

@@ -181,9 +181,10 @@ class Stack(Wrapper[FittedStack]):
         outputs: dict[str, tuple[str, ...]] = {}
         redundant: list[str] = []
         for name, prediction in predictions.items():
-            is_by_class = isinstance(prediction.dtype, pl.Struct)
+            fields = prediction.struct.fields if isinstance(prediction.dtype, pl.Struct) else []
+            is_by_class = bool(fields) and not any(output.levels for output in self._members[name]._traits().outputs)
             columns: list[str] = []
-            for wanted in [f"{name}_{label}" for label in rows.task.class_names] if is_by_class else [name]:
+            for wanted in [f"{name}_{field}" for field in fields] or [name]:
                 columns.append(unused_name(wanted, frame.columns + columns))
             frame = frame.with_columns(as_features(prediction, columns))
             informative = columns

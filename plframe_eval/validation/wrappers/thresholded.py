@@ -132,6 +132,7 @@ class Thresholded(OneModel[FittedThresholded]):
         return replace(traits, classes=True, outputs=outputs)
 
     def _check(self, rows: FitRows) -> None:
+        self._require_no_quantiles()
         rows.task.require_classes()
         rows.task.require_two_classes()
         super()._check(rows)
