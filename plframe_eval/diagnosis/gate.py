@@ -8,11 +8,11 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.engine.request import Models
-from plframe_eval.errors import InputError, keyword, listing, public, show, suggestion
+from plframe_eval.errors import public
 from plframe_eval.evaluation.comparing.compare import compare
+from plframe_eval.evaluation.comparing.sample_size import number_by_metric
 from plframe_eval.inputs.columns import Column, Columns, require_free_names
 from plframe_eval.inputs.frames import Frame, deferred, same_kind
-from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, require_direction
 
@@ -69,7 +69,7 @@ def gate(
     [('new', 'pass')]
     """
     metrics = resolve_metrics(metric)
-    margins = _margins(margin, [metric.name for metric in metrics])
+    margins = number_by_metric("margin", margin, [metric.name for metric in metrics])
     verdicts = [_verdict(metric, margins) for metric in metrics]
     tests = compare(frame, y_true, y_score, metric=metrics, by=by, ci=ci, looks=looks, **options)
     schema = tests.collect_schema()
@@ -95,14 +95,3 @@ def _verdict(metric: Metric, margins: Mapping[str, float]) -> pl.Expr:
     # A value per class is named like `f1[cat]`, unless another metric has that very name.
     is_of_a_class = name.str.starts_with(f"{metric.name}[") & ~name.is_in(list(margins))
     return pl.when((name == metric.name) | is_of_a_class).then(verdict)
-
-
-def _margins(margin: float | Mapping[str, float], names: Sequence[str]) -> dict[str, float]:
-    """The checked margin for each of these metrics."""
-    margins = dict(margin) if isinstance(margin, Mapping) else dict.fromkeys(names, margin)
-    for name in margins:
-        if name not in names:
-            raise InputError(f"margin= names {show(name)}, which is no metric here. {suggestion(str(name), names)}")
-    if lacking := [name for name in names if name not in margins]:
-        raise InputError(f"{keyword('margin')} has none for {listing(lacking)}. Give each metric its own.")
-    return {name: require_number("margin", value) for name, value in margins.items()}

@@ -21,10 +21,13 @@ from plframe_eval.errors import concerning
 from plframe_eval.inputs.class_scores import map_scores
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.metrics.declaration import Metric, recipe_of
+from plframe_eval.metrics.recipes import Recipe
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delong import PairedAuc, paired_errors
 from plframe_eval.uncertainty.estimate import Estimate
 from plframe_eval.uncertainty.estimates import Estimand, Estimates
+from plframe_eval.uncertainty.stacks import PAIR, MeasureStack, are_stackable
+from plframe_eval.uncertainty.stand_ins import has_stand_ins
 from plframe_eval.uncertainty.strata import StrataEstimates
 from plframe_eval.uncertainty.unscored import UNSCORED, Counter, may_skip_a_class, of_undefined_classes, without_a_score
 
@@ -35,9 +38,10 @@ Pair: TypeAlias = tuple[str, str]
 
 @dataclass(frozen=True, eq=False)
 class _Contrast:
-    """One model against its baseline on one metric."""
+    """One model against its baseline on one metric, or all the pairs as a difference of two stacks."""
 
-    pair: Pair
+    pair: int | MeasureStack
+    """The pair's number, or the stack of the pairs' models."""
     metric: Metric
     unscored: list[Counter]
     """What counts the rows for which only one of the two has a value."""
@@ -77,7 +81,8 @@ class Differences:
         self._estimates = (StrataEstimates if request.units["within"] else Estimates)(request, self._plan, confidence)
         self._measures: dict[tuple[str, str], Measure] = {}
         self._values: list[Estimand] = []
-        self._contrasts = [self._contrast(pair, metric) for pair in pairs for metric in request.metrics]
+        self._pairs = pairs
+        self._contrasts = [contrast for metric in request.metrics for contrast in self._contrasts_of(metric)]
 
     def want_values(self) -> None:
         """Also plan each model's own estimate of each metric, from the same measures."""
@@ -98,13 +103,45 @@ class Differences:
             else:
                 table = next(estimates).table
             table = self._with_unscored(table, contrast.unscored, findings)
-            model, baseline = contrast.pair
-            tables.append(table.with_columns(model=pl.lit(model), baseline=pl.lit(baseline)))
-        return Estimate(pl.concat(tables, how="diagonal_relaxed")), list(estimates)
+            if isinstance(contrast.pair, MeasureStack):
+                tables.append(contrast.pair.unstacked(table))
+            else:
+                tables.append(table.with_columns(pl.lit(contrast.pair, pl.Int64).alias(PAIR)))
+        table = pl.concat(tables, how="diagonal_relaxed").sort(PAIR, maintain_order=True)
+        names = pl.DataFrame(self._pairs, ["model", "baseline"], orient="row")[table[PAIR]]
+        return Estimate(table.with_columns(names)), list(estimates)
 
-    def _contrast(self, pair: Pair, metric: Metric) -> _Contrast:
-        """Plan one difference: by DeLong's test for a plain AUC, and otherwise as any other estimate."""
+    def _contrasts_of(self, metric: Metric) -> list[_Contrast]:
+        """Plan the metric's differences: as one, where the pairs outnumber the models and their rows are the same."""
         request = self._request
+        models = list(request.models)
+        has_many_pairs = len(self._pairs) >= len(models)
+        # Each pair has a correction of its own from any stand-ins.
+        may_stack = has_many_pairs and (self._have_same_rows or metric.per_query) and not has_stand_ins(request)
+        if may_stack and not self._delong_recipes(metric, list(map(self._scores, models))):
+            members = [self._measure(model, metric) for model in models]
+            if are_stackable(members) and not any(map(may_skip_a_class, members)):
+                stacks = [
+                    MeasureStack.of(members, list(map(models.index, side))) for side in zip(*self._pairs, strict=True)
+                ]
+                return [_Contrast(stacks[0], metric, [], self._estimates.want(*stacks))]
+        return [self._contrast(number, metric) for number in range(len(self._pairs))]
+
+    def _delong_recipes(self, metric: Metric, scores: Sequence[ScoreColumns]) -> list[Recipe]:
+        """The metric's recipes for these scores if DeLong's test is to compare them, and otherwise none."""
+        request = self._request
+        if not (self._may_use_delong and recipe_of(metric).is_auc):
+            return []
+        # With scores by class, the same metric is a mean of several AUCs.
+        recipes = [recipe_of(metric, request.truth, side, **self._options) for side in scores]
+        is_binary = all(recipe.is_auc for recipe in recipes)
+        is_chosen = is_binary and self._confidence.method_for(request, metric.name, "delong", linear=True) == "delong"
+        return recipes if is_chosen else []
+
+    def _contrast(self, number: int, metric: Metric) -> _Contrast:
+        """Plan one pair's difference: by DeLong's test for a plain AUC, and otherwise as any other estimate."""
+        request = self._request
+        pair = self._pairs[number]
         sides = list(map(self._scores, pair))
         unscored = []
         # A ranked list stays as its own model made it: an item without a score is not in it, and a user without a list
@@ -114,21 +151,17 @@ class Differences:
             are_scored = [self.is_scored(model, metric) for model in pair]
             unscored.append(without_a_score(request.survey, *are_scored))
             sides = list(map(_only, sides, reversed(are_scored)))
-        if self._may_use_delong and recipe_of(metric).is_auc:
-            # With scores by class, the same metric is a mean of several AUCs.
-            recipes = [recipe_of(metric, request.truth, side, **self._options) for side in sides]
-            is_binary = all(recipe.is_auc for recipe in recipes)
-            if is_binary and self._confidence.method_for(request, metric.name, "delong", linear=True) == "delong":
-                with concerning(metric.name):
-                    rows = [request.survey.read(recipe.reader) for recipe in recipes]
-                return _Contrast(pair, metric, unscored, PairedAuc(request.survey, *rows))
+        if recipes := self._delong_recipes(metric, sides):
+            with concerning(metric.name):
+                rows = [request.survey.read(recipe.reader) for recipe in recipes]
+            return _Contrast(number, metric, unscored, PairedAuc(request.survey, *rows))
         if has_own_rows:
             measures = [self._plan.add(model, metric, side) for model, side in zip(pair, sides, strict=True)]
         else:
             measures = [self._measure(model, metric) for model in pair]
         if all(map(may_skip_a_class, measures)):
             unscored.append(of_undefined_classes(request.survey, *measures))
-        return _Contrast(pair, metric, unscored, self._estimates.want(*measures))
+        return _Contrast(number, metric, unscored, self._estimates.want(*measures))
 
     def _measure(self, model: str, metric: Metric) -> Measure:
         """The model's measure on all the rows that it scored, which is planned only once."""

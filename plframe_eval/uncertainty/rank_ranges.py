@@ -7,9 +7,12 @@ tests of all pairs are adjusted together, as in Mogstad, Romano, Shaikh and Wilh
 A *slice* is the rows of one value of `by=`. Each has a ranking of its own.
 """
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from plframe_eval.engine.sorting.sort_keys import SLICE
+from plframe_eval.metrics.declaration import Metric
 from plframe_eval.uncertainty.p_values import adjusted
 from plframe_eval.uncertainty.variance.variability import ROUNDING
 
@@ -20,6 +23,11 @@ RANKING = {
     **dict.fromkeys(["best_rank", "worst_rank"], pl.Int64()),
 }
 """The columns of a leaderboard, but for those that count its rows."""
+
+
+def ranking_metric(metrics: Sequence[Metric]) -> Metric:
+    """The first metric that says which model is best, or the first of all if none does."""
+    return next((metric for metric in metrics if metric.higher_is_better is not None), metrics[0])
 
 
 def with_ranks(values: pl.DataFrame, tests: pl.DataFrame, ci: float, *, higher_is_better: bool) -> pl.DataFrame:
@@ -50,4 +58,6 @@ def with_ranks(values: pl.DataFrame, tests: pl.DataFrame, ci: float, *, higher_i
         best_rank=has_value.then(1 + pl.col("n_losses").fill_null(0)),
         worst_rank=has_value.then(pl.count("value").over(SLICE) - pl.col("n_wins").fill_null(0)),
     )
+    # With stand-ins each difference has a correction of its own, so a test may disagree with the order of the values.
+    ranked = ranked.with_columns(pl.min_horizontal("best_rank", "rank"), pl.max_horizontal("worst_rank", "rank"))
     return ranked.sort(SLICE, "rank", "best_rank", "position", nulls_last=True)

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import polars as pl
 
-from plframe_eval.engine.request import Folder, Models, Request, Resources, by_name
+from plframe_eval.engine.request import Folder, Models, Request, Resources, WithinWeight, by_name
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.totals import identity
 from plframe_eval.errors import InputError, public, require_choice, require_count, show, suggestion
@@ -28,6 +28,7 @@ from plframe_eval.uncertainty.confidence import Confidence, Method
 from plframe_eval.uncertainty.differences import Differences, all_pairs
 from plframe_eval.uncertainty.estimate import Estimate
 from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust, paired_tests
+from plframe_eval.uncertainty.stand_ins import Proxy, with_stand_ins
 from plframe_eval.uncertainty.unscored import UNSCORED
 
 Pairs: TypeAlias = Literal["baseline", "all"]
@@ -38,12 +39,13 @@ _NUMBERS = ["value", "baseline_value", "difference", "lower", "upper", "statisti
 @public
 def compare(
     frame: Frame,
-    y_true: Column,
+    y_true: Column | None,
     y_score: Models,
     *,
     metric: MetricLike | Sequence[MetricLike] = "roc_auc",
     by: Columns | None = None,
     within: Columns | None = None,
+    within_weight: WithinWeight = "size",
     on: Columns | None = None,
     baseline: str | None = None,
     pairs: Pairs = "baseline",
@@ -53,6 +55,7 @@ def compare(
     time: Column | None = None,
     adjust: Adjust = "holm",
     looks: int | None = 1,
+    proxy: Proxy | None = None,
     n_resamples: int = 1000,
     seed: int = 0,
     threshold: float | Mapping[str, float | None] | None = None,
@@ -110,7 +113,7 @@ def compare(
         each model's own lists against the whole truth.
     frame, y_true, by, within, ci, cluster, time, n_resamples, seed, threshold, inclusive, average, query
         As for `evaluate`.
-    sample_weight, pos_label, memory_limit, spill_dir, client
+    within_weight, proxy, sample_weight, pos_label, memory_limit, spill_dir, client
         As for `evaluate`.
 
     Returns
@@ -137,17 +140,20 @@ def compare(
     if looks is not None:
         require_count("looks", looks, least=1)
     confidence = Confidence.of(ci, method, cluster, n_resamples, seed)
+    truth, models, scarce = with_stand_ins(proxy, y_true, y_score)
     request = Request.of(
         frame,
-        y_true,
-        y_score,
+        truth,
+        models,
         sample_weight,
         missing,
         Resources(memory_limit, spill_dir, client),
         by,
         wanted,
         options={"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average},
+        carried=scarce,
         within=within,
+        within_weight=within_weight,
         on=on,
         query=query,
         cluster=cluster,

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.engine.request import Folder, Models, Request, Resources
+from plframe_eval.engine.request import Folder, Models, Request, Resources, WithinWeight
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import InputError, keyword, listing, public, show
@@ -24,6 +24,7 @@ from plframe_eval.uncertainty.differences import Differences, all_pairs
 from plframe_eval.uncertainty.estimate import Estimate
 from plframe_eval.uncertainty.p_values import paired_tests
 from plframe_eval.uncertainty.rank_ranges import RANKING, with_ranks
+from plframe_eval.uncertainty.stand_ins import Proxy, with_stand_ins
 from plframe_eval.uncertainty.unscored import plan_same_rows
 
 
@@ -31,17 +32,19 @@ from plframe_eval.uncertainty.unscored import plan_same_rows
 @public
 def leaderboard(
     frame: Frame,
-    y_true: Column,
+    y_true: Column | None,
     y_score: Models,
     *,
     metric: MetricLike,
     by: Columns | None = None,
     within: Columns | None = None,
+    within_weight: WithinWeight = "size",
     on: Columns | None = None,
     ci: float = 0.95,
     method: Method = "auto",
     cluster: Columns | None = None,
     time: Column | None = None,
+    proxy: Proxy | None = None,
     n_resamples: int = 1000,
     seed: int = 0,
     threshold: float | Mapping[str, float | None] | None = None,
@@ -83,7 +86,7 @@ def leaderboard(
         without a score is a miss.
     frame, y_true, within, ci, cluster, time, n_resamples, seed, threshold, inclusive, average, query
         As for `evaluate`.
-    sample_weight, pos_label, memory_limit, spill_dir, client
+    within_weight, proxy, sample_weight, pos_label, memory_limit, spill_dir, client
         As for `evaluate`.
 
     Returns
@@ -110,17 +113,20 @@ def leaderboard(
         raise InputError(f"ranks by one metric; got {listing(each.name for each in wanted)}. Ask for each in turn.")
     higher_is_better = require_direction(wanted[0])
     confidence = Confidence.of(ci, method, cluster, n_resamples, seed)
+    truth, models, scarce = with_stand_ins(proxy, y_true, y_score)
     request = Request.of(
         frame,
-        y_true,
-        y_score,
+        truth,
+        models,
         sample_weight,
         missing,
         Resources(memory_limit, spill_dir, client),
         by,
         wanted,
         options={"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average},
+        carried=scarce,
         within=within,
+        within_weight=within_weight,
         on=on,
         query=query,
         cluster=cluster,
@@ -130,14 +136,14 @@ def leaderboard(
 
     def ranked(wide: Request) -> pl.DataFrame | pl.LazyFrame:
         """The result for a request that has a score column for each model."""
-        (ranking_metric,) = wide.metrics
+        (wide_metric,) = wide.metrics
         pairs = all_pairs(list(wide.models))
         differences = Differences(wide, confidence, pairs, prefers_delong=False, have_same_rows=True)
         differences.want_values()
         review_options(wide)
         require_same_rows = None
-        if missing == "drop" and not ranking_metric.per_query:
-            are_scored = {model: differences.is_scored(model, ranking_metric) for model in wide.models}
+        if missing == "drop" and not wide_metric.per_query:
+            are_scored = {model: differences.is_scored(model, wide_metric) for model in wide.models}
             require_same_rows = plan_same_rows(wide.survey, are_scored)
 
         def tables(findings: Findings) -> Iterator[pl.DataFrame]:
@@ -145,7 +151,7 @@ def leaderboard(
                 require_same_rows(findings)
             of_pairs, of_models = differences.run(findings)
             values = pl.concat([estimate.intervals(confidence) for estimate in of_models], how="diagonal_relaxed")
-            _require_one_value(values, ranking_metric.name)
+            _require_one_value(values, wide_metric.name)
             tests = paired_tests(Estimate(of_pairs.table.with_columns(is_copy=False)), confidence, "none")
             yield with_ranks(_with_gaps(values, tests), tests, confidence.level, higher_is_better=higher_is_better)
 

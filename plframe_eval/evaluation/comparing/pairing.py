@@ -20,6 +20,7 @@ from plframe_eval.inputs.class_scores import map_scores, score_columns
 from plframe_eval.inputs.columns import as_expr, name_of, require_free_names
 from plframe_eval.inputs.frames import deferred
 from plframe_eval.inputs.reducer import columns_read
+from plframe_eval.uncertainty.stand_ins import scarce_key
 
 
 def on_paired_rows(
@@ -80,12 +81,16 @@ def _widened(request: Request, model: str, by: Mapping[str, str]) -> Request:
     if len(parts) < 2:
         raise InputError(f"needs two models at least; {show(request.by[model])} names {len(parts)}.")
 
-    (scores,) = request.models.values()
-    scored = columns_read(map(as_expr, score_columns(scores)))
+    ((long_name, scores),) = request.models.items()
+    carried = dict(request.carried)
+    # With `proxy=`, the scores may be stand-ins, beside which each model has scarce ones.
+    scarce = carried.pop(scarce_key(long_name), [])
+    scored = [*columns_read(map(as_expr, score_columns(scores))), *scarce]
     keys = [*request.units["on"], *by]
     first = next(iter(parts))
     columns = parts[first].get_columns()
     models = {}
+    names = dict(request.names)
     for name in parts:
         paired = _in_order_of(request, parts, first, name, keys)
         for column in paired.drop(model, *scored, *keys):
@@ -94,7 +99,11 @@ def _widened(request: Request, model: str, by: Mapping[str, str]) -> Request:
                 _refuse(request, problem, paired.filter(differs).select(keys), "They must be scored on the same rows.")
         columns += [paired[working].alias(f"{working} of {name}") for working in scored]
         models[name] = map_scores(scores, partial(_score_column_of, name))
-    return replace(request.with_rows(pl.DataFrame(columns)), models=models, by=by, units={**request.units, "on": ()})
+        if scarce:
+            carried[scarce_key(name)] = [f"{working} of {name}" for working in scarce]
+            names |= {f"{working} of {name}": names[working] for working in scarce}
+    wide = request.with_rows(pl.DataFrame(columns))
+    return replace(wide, names=names, models=models, by=by, units={**request.units, "on": ()}, carried=carried)
 
 
 def _score_column_of(model: str, column: pl.Expr) -> pl.Expr:

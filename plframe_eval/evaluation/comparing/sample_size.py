@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.request import Folder, Models, Request, Resources
+from plframe_eval.engine.request import Folder, Models, Request, Resources, WithinWeight
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
@@ -40,7 +40,7 @@ _MOST_FREEDOM = 1e5
 @public
 def sample_size(
     frame: Frame,
-    y_true: Column,
+    y_true: Column | None,
     y_score: Models,
     *,
     metric: MetricLike | Sequence[MetricLike],
@@ -48,6 +48,7 @@ def sample_size(
     power: float = 0.8,
     by: Columns | None = None,
     within: Columns | None = None,
+    within_weight: WithinWeight = "size",
     on: Columns | None = None,
     ci: float = 0.95,
     method: Method = "auto",
@@ -94,7 +95,7 @@ def sample_size(
         As for `evaluate`. The further rows must then come from a longer span of time, at the pilot's rate.
     frame, y_true, by, within, on, method, cluster, n_resamples, seed, threshold, inclusive, average, query
         As for `compare`.
-    sample_weight, pos_label, missing, memory_limit, spill_dir, client
+    within_weight, sample_weight, pos_label, missing, memory_limit, spill_dir, client
         As for `compare`.
 
     Returns
@@ -129,6 +130,7 @@ def sample_size(
         wanted,
         options={"pos_label": pos_label, "threshold": threshold, "inclusive": inclusive, "average": average},
         within=within,
+        within_weight=within_weight,
         on=on,
         query=query,
         cluster=cluster,

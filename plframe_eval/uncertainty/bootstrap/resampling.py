@@ -7,8 +7,6 @@ metric, whole ranked lists. The job's `Statistic` gives its values on the resamp
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from operator import sub
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -28,6 +26,7 @@ from plframe_eval.uncertainty.bootstrap.replicates import Pace, Replicates, repl
 from plframe_eval.uncertainty.bootstrap.slice_groups import KEYS, Statistic, slice_groups
 from plframe_eval.uncertainty.bootstrap.statistics import statistic_of, weighted_mean
 from plframe_eval.uncertainty.confidence import Confidence
+from plframe_eval.uncertainty.stacks import combined, members_of
 from plframe_eval.uncertainty.variance.variability import LEAST_UNITS
 
 Summariser: TypeAlias = Callable[[Replicates, float], dict[str, Array]]
@@ -49,10 +48,11 @@ class Job:
     def of(cls, request: Request, measures: Sequence[Measure]) -> Self:
         """For the interval of a measure, or the error of its difference from a second of the same rows."""
         summariser = bca_interval if len(measures) == 1 else standard_error
+        members = members_of(measures)
         if measures[0].metric.per_query:
-            lists, names = lists_of(request, measures)
-            return cls(summariser, reduce(sub, map(weighted_mean, names)), lists=lists)
-        return cls(summariser, reduce(sub, map(statistic_of, measures)), measures[0].rows.counted)
+            lists, names = lists_of(request, members)
+            return cls(summariser, combined(measures, list(map(weighted_mean, names))), lists=lists)
+        return cls(summariser, combined(measures, list(map(statistic_of, members))), measures[0].rows.counted)
 
     def sample(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The job's `Sample`."""

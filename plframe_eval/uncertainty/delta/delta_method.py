@@ -8,6 +8,7 @@ for it. The `Findings` hold what the earlier passes found.
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -30,9 +31,11 @@ from plframe_eval.uncertainty.delta.of_order import of_order
 from plframe_eval.uncertainty.delta.of_ranks import of_ranks
 from plframe_eval.uncertainty.delta.of_sums import of_keyed_sums, of_sums
 from plframe_eval.uncertainty.delta.of_tables import of_table
+from plframe_eval.uncertainty.delta.pair_sums import measure_pairs, stacked_target
 from plframe_eval.uncertainty.delta.slopes import evaluated
 from plframe_eval.uncertainty.delta.unit_sums import Measured, Target, UnitSums, measure_targets
 from plframe_eval.uncertainty.estimate import margin_columns
+from plframe_eval.uncertainty.stacks import MeasureStack, members_of
 from plframe_eval.uncertainty.variance.units import UnitKeys
 
 # What plans the influence, for each kind of recipe that has one.
@@ -103,7 +106,7 @@ class Delta:
         """Plan the influence of these measures. False if one needs all of a slice's rows at once, and so has none."""
         if not all(map(is_linear, measures)):
             return False
-        for measure in measures:
+        for measure in members_of(measures):
             if measure not in self._planned and not measure.metric.per_query:
                 name = f"position {len(self._planned)}"
                 self._planned[measure] = _PLANNERS[measure.recipe.kind](self._request, self._plan, measure, name)
@@ -114,12 +117,15 @@ class Delta:
         self, findings: Findings, wanted: Sequence[tuple[Measure, ...]], keys: UnitKeys
     ) -> dict[tuple[Measure, ...], Summary]:
         """The summary of each measure, or difference of two. Those that turn out to need resampling are left out."""
-        influences = self.influences(findings, set(chain(*wanted)))
+        influences = self.influences(findings, set(chain(*map(members_of, wanted))))
         summaries = {}
         targets = {}
         for measures in wanted:
             known = list(filter(None, map(influences.get, measures)))
-            if measures[0].metric.per_query:
+            if isinstance(measures[0], MeasureStack):
+                if (summary := self._of_stacks(findings, measures, influences, keys)) is not None:
+                    summaries[measures] = summary
+            elif measures[0].metric.per_query:
                 summaries[measures] = self._of_lists(findings, measures, keys)
             elif len(known) == len(measures) and known[0].labels == known[-1].labels:
                 targets[measures] = Target(known, measures[0].rows.counted)
@@ -150,6 +156,33 @@ class Delta:
         sums = lists.summed(plan)
         total_weight = plan.power_sums(sums, position=1)[1]
         return self.summary(findings, measures[0], target, plan.measured(target, sums, 0, "lists", 1 / total_weight))
+
+    def _of_stacks(
+        self,
+        findings: Findings,
+        stacks: Sequence[Measure],
+        influences: Mapping[Measure, Influence | None],
+        keys: UnitKeys,
+    ) -> Summary | None:
+        """For the differences of many pairs of models; None if a model needs resampling."""
+        members = members_of(stacks)
+        first = members[0]
+        # Only time and strata read the deviations, which for all pairs are many.
+        has_deviations = bool(self._request.units["time"] or self._request.units["within"])
+        measure = partial(measure_pairs, findings, keys=keys, has_deviations=has_deviations)
+        if first.metric.per_query:
+            lists = ListInfluences(self._request, findings, members)
+            target = stacked_target(stacks, list(map(lists.undivided, members)), lists.is_scored(first))
+            weights = UnitSums(findings, [lists.weight(first)], {}, UnitKeys({}))
+            total_weight = weights.power_sums(lists.summed(weights), position=0)[1]
+            measured = measure(target, summed=lists.summed, unit="lists", factor=1 / total_weight)
+        else:
+            known = list(filter(None, map(influences.get, members)))
+            if len(known) < len(members):
+                return None
+            target = stacked_target(stacks, known, first.rows.counted)
+            measured = measure(target, summed=lambda plan: plan.of_rows(findings))
+        return self.summary(findings, first, target, measured)
 
     def summary(self, findings: Findings, measure: Measure, target: Target, measured: Measured) -> Summary:
         """The pass's result, with all that the kind of metric knows about its own errors."""
