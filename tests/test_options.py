@@ -57,6 +57,7 @@ FRAME = _frame()
 PUBLIC = {name: getattr(pe, name) for name in pe.__all__}
 PUBLIC |= {f"plot.{name}": getattr(pe.plot, name) for name in pe.plot.__all__}
 PUBLIC["CrossValidation.compare"] = pe.CrossValidation.compare
+PUBLIC["CrossValidation.leaderboard"] = pe.CrossValidation.leaderboard
 PUBLIC["CrossValidation.importance"] = pe.CrossValidation.importance
 RESULTS = ["CrossValidation", "FitError", "InputError", "InputWarning", "Metric", "Model", "Report", "plot"]
 
@@ -119,8 +120,10 @@ VALUES = {
     "n_splits": 3,
     "on": "user",
     "over": "town",
+    "pairs": "all",
     "passthrough": False,
     "pos_label": 0,
+    "power": 0.9,
     "prior_rows": 300,
     "proxy": {"no such column": "called"},
     "quantile": 0.9,
@@ -176,6 +179,7 @@ NEUTRAL |= {("precision", 1, "top"), ("positive_likelihood_ratio", 1, "top"), ("
 NEUTRAL |= {("nested_cv", 0, "race"), ("nested_cv", 0, "seed")}
 # These set up a bootstrap, in calls where method="auto" happens to need none.
 NEUTRAL |= {(*at, one) for at in [("evaluate", 2), ("curves", 2), ("compare", 0)] for one in ("seed", "n_resamples")}
+NEUTRAL |= {(name, 0, option) for name in ("leaderboard", "sample_size") for option in ("seed", "n_resamples")}
 NEUTRAL |= {("cohen_kappa", 1, "weights"), ("flag_rate", 0, "pos_label")}
 NEUTRAL |= {("flag_rate", number, "sample_weight") for number in (2, 3)}
 # A report's seed serves its search for weak slices and any bootstrap, and these calls have neither.
@@ -200,7 +204,8 @@ OWN_VALUES |= {(name, "method"): "nadeau_bengio" for name in ("cross_validate", 
 # These rows are too few to hold two slices; the tests of weak_slices show what the right values do.
 OWN_VALUES |= {("weak_slices", "top"): 0, ("weak_slices", "max_depth"): 0}
 OWN_VALUES |= {(name, "missing"): "impute" for name in ("Linear", "Ridge", "Logistic")}
-OWN_VALUES |= {("CrossValidation.importance", "metric"): "rmse"}
+OWN_VALUES |= {(f"CrossValidation.{name}", "metric"): "rmse" for name in ("importance", "leaderboard")}
+OWN_VALUES |= {(name, "time"): IN_ORDER for name in ("leaderboard", "sample_size")}
 OWN_VALUES |= {("CrossValidation.compare", "metric"): "mae", ("nested_cv", "metric"): "max_error"}
 
 BINARY, CLASSES, NUMBERS = ("y", "p"), ("kind", "shares"), ("number", "guess")
@@ -287,6 +292,10 @@ CALLS |= {
             "number", {"first": "guess", "second": "x", "third": "z"}, metric="mae", method="bootstrap", n_resamples=40
         ),
     ],
+    "leaderboard": [call("y", ["p", "q", "r"], metric="roc_auc")],
+    "sample_size": [call("y", ["p", "q"], metric="roc_auc", difference=0.02)],
+    "CrossValidation.leaderboard": [call()],
+    "plot.leaderboard": [call()],
     "gaps": [call(*BINARY, by="town", metrics="f1", threshold=0.6, method="bootstrap", n_resamples=40)],
     "gate": [call("y", ["p", "r"], metric="roc_auc")],
     "drift": [call(FRAME.head(50), FRAME, columns="x")],
@@ -349,6 +358,8 @@ def first_argument(name):
         return {"model": FRAME.with_columns(score="z")}
     if name == "plot.metrics":
         return pe.evaluate(FRAME, *BINARY, metrics="roc_auc", by="town")
+    if name == "plot.leaderboard":
+        return pe.leaderboard(FRAME, "y", ["p", "q"], metric="brier")
     if name == "plot.drift":
         return pe.drift(FRAME.head(60), FRAME, columns="p")
     if name == "plot.importance":
@@ -357,7 +368,7 @@ def first_argument(name):
         return pe.learning_curve(FRAME, {"line": pe.Linear()}, **FIT, metrics="mae", sizes=[0.5])
     if name == "plot.tuning":
         return pe.Tuned(pe.Logistic(), GRID | {"standardize": [False, True]}, metric="log_loss").fit(FRAME, **FIT)
-    if name in ("plot.scores", "cv_report", "CrossValidation.compare", "CrossValidation.importance"):
+    if name in ("plot.scores", "cv_report") or name.startswith("CrossValidation."):
         models = {"mean": pe.Baseline(), "line": pe.Linear(), "ridge": pe.Ridge(50)}
         return pe.cross_validate(
             FRAME, models, **DEALT | {"target": "number"}, metrics=["mae", "rmse"], keep_models=True

@@ -9,7 +9,7 @@ from plframe_eval.plot.curve_chart import calibration, gain, pr, roc
 from plframe_eval.plot.decision_chart import decision_curve
 from plframe_eval.plot.diagnosis_charts import drift, weak_slices
 from plframe_eval.plot.fold_chart import folds
-from plframe_eval.plot.metric_chart import metrics, over_time
+from plframe_eval.plot.metric_chart import leaderboard, metrics, over_time
 from plframe_eval.plot.residual_chart import residuals
 from plframe_eval.plot.threshold_chart import thresholds
 from plframe_eval.plot.tuning_chart import tuning
@@ -23,6 +23,7 @@ __all__ = [
     "folds",
     "gain",
     "importance",
+    "leaderboard",
     "learning_curve",
     "metrics",
     "over_time",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Unpack
 
+import altair as alt
 import polars as pl
 
 from plframe_eval.engine.request import Models
@@ -16,16 +17,31 @@ from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import title_of
 from plframe_eval.plot.parts.dots import dot_panel
 from plframe_eval.plot.parts.lines import has_order, line_chart
-from plframe_eval.plot.parts.palette import Palette
-from plframe_eval.plot.parts.panels import MOST_PANELS, Chart, arranged, distinct, first_of, panels_per_row
-from plframe_eval.plot.parts.wording import in_sentence, labels, slice_names
+from plframe_eval.plot.parts.palette import GREY, INK, Palette
+from plframe_eval.plot.parts.panels import (
+    MOST_PANELS,
+    Chart,
+    arranged,
+    distinct,
+    first_of,
+    packed,
+    panel,
+    panels_per_row,
+    result_of,
+)
+from plframe_eval.plot.parts.wording import in_sentence, inert, labels, slice_names
 from plframe_eval.plot.tables.lineup import PANEL, IntervalOptions, Lineup, require_max_slices
 from plframe_eval.plot.tables.time_periods import by_period
+from plframe_eval.uncertainty.rank_ranges import RANKING
 
 _MOST_DOTS = 600
 _MOST_DOTS_IN_A_PANEL = 120
 _MOST_SLICES = 30
 _MOST_LINES = 24
+_MOST_RANKED = 30
+_MOST_LEADERBOARDS = 6
+_MOST_RANK_TICKS = 10
+_STANDINGS = ["Could be the best", "Clearly beaten"]
 
 
 @public
@@ -132,6 +148,59 @@ def metrics(
 
 
 @public
+def leaderboard(table: Frame, *, metric: str | None = None, colors: Mapping[str, str] | None = None) -> Chart:
+    """Each model's value with its interval, beside the ranks that it could have. The best is at the top.
+
+    Parameters
+    ----------
+    table
+        A result of `leaderboard` or `cv.leaderboard()`. The columns before `rank` name the slices.
+    metric
+        The metric's name, for the axis of the values. The table does not hold it.
+    colors
+        `{model: CSS colour}`, in place of the palette's.
+
+    Returns
+    -------
+    Chart
+        An Altair chart of the first 30 models in each of the first 6 slices. Filter the table for others.
+
+    See Also
+    --------
+    metrics : Several metrics, or the differences between models.
+
+    Examples
+    --------
+    >>> fitted = pl.DataFrame({"y": range(40)}).with_columns(a=pl.col("y") * 1.1, b=pl.col("y") * 1.2, c=20)
+    >>> pe.plot.leaderboard(pe.leaderboard(fitted, "y", ["a", "b", "c"], metric="mae"), metric="mae").title.text
+    'Leaderboard'
+    """
+    results = result_of("leaderboard", table, list(RANKING))
+    if metric is not None and not isinstance(metric, str):
+        raise InputError(f"metric= is the metric's name, as text; got {type(metric).__name__}.")
+    by = [name for name in results.columns[: results.get_column_index("rank")] if name not in RANKING]
+    slices = pl.Series("slice", slice_names(results[by]) if by else [""] * results.height, pl.String)
+    rows = results.select(*RANKING).with_columns(slices, pl.col("model").cast(pl.String))
+    if rows["slice", "model"].is_duplicated().any():
+        raise InputError('a model is in one leaderboard twice. Put the columns that tell them apart before "rank".')
+    notes = ["Left: each value with its own interval. Right: ranges that hold all true ranks at once"]
+    names = first_of(distinct(slices), _MOST_LEADERBOARDS, "slices", notes)
+    boards = {name: rows.filter(slice=name).head(_MOST_RANKED) for name in names}
+    first_of(distinct(rows["model"]), _MOST_RANKED, "models", notes)
+    palette = Palette.of((model for board in boards.values() for model in board["model"]), colors)
+    panels = []
+    for name, board in boards.items():
+        lanes = labels(board["model"], 32)
+        board = board.with_columns(lane=pl.Series(lanes))
+        title = "Value" if metric is None else title_of(metric)
+        values = dot_panel(board, lanes, palette, title, lane_noun="Model", rules=[], width=320)
+        if by:
+            values.title = alt.TitleParams(inert(f"{', '.join(by)}: {name}", 60), fontSize=12, anchor="start")
+        panels += [values, _rank_panel(board, lanes, height=values["height"])]
+    return arranged(panels, "Leaderboard", notes, columns=2)
+
+
+@public
 def over_time(
     frame: Frame,
     y_true: Column,
@@ -198,6 +267,32 @@ def over_time(
     palette = Palette.of(lineup.models, colors)
     notes = lineup.band_notes("in each period")
     return line_chart(points, "Metrics over time", name_of(time), axis_titles, lineup.models, palette, notes)
+
+
+def _rank_panel(board: pl.DataFrame, lanes: list[str], height: int) -> alt.LayerChart:
+    """A bar over each model's possible ranks, and a dot at its rank. The bars that reach 1 stand out."""
+    best = pl.col("best_rank")
+    worst = pl.col("worst_rank")
+    bars = board.drop_nulls("best_rank").select(
+        "lane",
+        "rank",
+        start=best - 0.4,
+        end=worst + 0.4,
+        text=pl.when(best == worst).then(best.cast(pl.String)).otherwise(pl.format("{} to {}", best, worst)),
+        standing=pl.when(best == 1).then(pl.lit(_STANDINGS[0])).otherwise(pl.lit(_STANDINGS[1])),
+    )
+    last = max(board["worst_rank"].drop_nulls(), default=1)
+    step = -(-last // _MOST_RANK_TICKS)
+    axis = alt.Axis(title="Rank", values=sorted({1, *range(step, last + 1, step)}), format="d")
+    scale = alt.Scale(domain=[0.5, last + 0.5], nice=False, zero=False)
+    tips = [alt.Tooltip("lane:N", title="Model"), alt.Tooltip("text:N", title="Possible ranks")]
+    base = packed(bars).encode(alt.Y("lane:N", title="Model", axis=None, scale=alt.Scale(domain=lanes)), tooltip=tips)
+    shades = alt.Scale(domain=_STANDINGS, range=[GREY, "#d4d4d4"])
+    ranges = base.mark_bar(height=10, cornerRadius=5).encode(
+        alt.X("start:Q", scale=scale, axis=axis), alt.X2("end:Q"), alt.Color("standing:N", scale=shades, title=None)
+    )
+    dots = base.mark_point(filled=True, size=50, color="white", stroke=INK, strokeWidth=1, opacity=1)
+    return panel([ranges, dots.encode(alt.X("rank:Q", scale=scale, axis=axis))], 220, height)
 
 
 def _is_ordered(schema: pl.Schema, by: list[str], along: str | None, max_slices: int | None) -> bool:

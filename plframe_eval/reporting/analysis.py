@@ -25,8 +25,10 @@ from plframe_eval.plot.parts.palette import COLORS, Palette
 from plframe_eval.plot.parts.wording import in_sentence
 from plframe_eval.plot.tables.class_counts import class_sizes, confusion_counts, positive_share
 from plframe_eval.plot.tables.lineup import PANEL, Lineup
-from plframe_eval.reporting.sentences import by_model, joined, ranked, ranking_metric, with_outcomes
+from plframe_eval.reporting.sentences import by_model, joined, ranked, with_outcomes
 from plframe_eval.uncertainty.confidence import FIELDS
+from plframe_eval.uncertainty.rank_ranges import ranking_metric
+from plframe_eval.uncertainty.unscored import SkippedRowsError
 
 MOST_DRAWN = len(COLORS)
 """How many models a page's charts show: as many as have a colour of their own."""
@@ -93,6 +95,8 @@ class Analysis:
             lead_tests = self.test(whole, " for the best one", baseline=self.leader)
         self.tests_of_leader = [tests for tests in (self.tests, lead_tests) if tests is not None]
         """Tables of tests among which the best model meets every other."""
+        self.leaderboard = self._leaderboard()
+        """The table of `leaderboard`, if there are more than two models and they can be tested."""
 
     @property
     def threshold(self) -> float | None:
@@ -171,6 +175,21 @@ class Analysis:
         request = self.prepared(self.whole, metric).request
         recipe = recipe_of(metric, request.truth, next(iter(request.models.values())), **request.options)
         return not (metric.per_query or recipe.is_mergeable)
+
+    def _leaderboard(self) -> pl.DataFrame | None:
+        """The table of `leaderboard` by the ranking metric, where it says more than the tests of two models would."""
+        metric = self.metric
+        has_one_value = set(self.values["metric"]) >= {metric.name} and self.ranking["value"].count() > 1
+        if self.tests is None or len(self.whole.scores) < 3 or metric.higher_is_better is None or not has_one_value:
+            return None
+        try:
+            board = self.if_affordable(
+                lambda afforded: afforded.leaderboard(metric), self.prepared(self.whole, metric), "the leaderboard"
+            )
+        except SkippedRowsError:
+            self.notes.append("Left out: the leaderboard, since a model could rise by the rows that it did not score.")
+            return None
+        return None if board is None else board.drop(PANEL)
 
     def _evaluated(self, lineup: Lineup, metrics: Sequence[Metric]) -> list[pl.DataFrame]:
         """A table of `evaluate` for each threshold that is meant for some of the metrics."""

@@ -26,6 +26,7 @@ from plframe_eval.reporting.page import Report, Section, SectionPart, figures, r
 from plframe_eval.reporting.page_tables import comparison_table, metric_tables
 from plframe_eval.reporting.sections.calibration_section import calibration_section
 from plframe_eval.reporting.sections.cautions import cautions
+from plframe_eval.reporting.sections.leaderboard_section import leaderboard_section
 from plframe_eval.reporting.sections.leak_section import leak_section
 from plframe_eval.reporting.sections.metric_section import about_drawn
 from plframe_eval.reporting.sections.validation_sections import (
@@ -42,13 +43,13 @@ from plframe_eval.reporting.sentences import (
     joined,
     quoted,
     ranked,
-    ranking_metric,
     verdicts,
     why_no_bounds,
     with_outcomes,
 )
 from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.uncertainty.confidence import TITLES
+from plframe_eval.uncertainty.rank_ranges import ranking_metric
 from plframe_eval.uncertainty.variance.variability import LEAST_UNITS
 from plframe_eval.validation import CrossValidation
 
@@ -75,6 +76,7 @@ def cv_report(
     ----------
     cv
         A result of `cross_validate`. Its first metric ranks the models, and each is tested against the first model.
+        With more than two, the page leads with `cv.leaderboard()`.
     title
         The page's heading.
     audit
@@ -114,7 +116,12 @@ def cv_report(
     # The first model is the baseline, and the best must bear out its lead over every other.
     baselines = dict.fromkeys([next(iter(setting.features)), models[0]] if len(models) > 1 else [])
     tests = [with_outcomes(cv.compare(baseline=baseline, metric=metric), metric, setting.ci) for baseline in baselines]
-    sections = [leak_section(setting), _models_section(cv, values, models, tests, palette)]
+    sections = [leak_section(setting)]
+    board = None
+    if len(models) > 2 and metric.higher_is_better is not None:
+        board = cv.leaderboard()
+        sections.append(leaderboard_section(board, metric, setting.ci, palette, "mean "))
+    sections.append(_models_section(cv, values, models, tests, board, palette))
     if tests:
         sections.append(_comparison_section(cv, tests[0], palette))
     lead = "Lines that rise and fall together show splits that are easier or harder for every model."
@@ -133,12 +140,17 @@ def cv_report(
 
 
 def _models_section(
-    cv: CrossValidation, values: pl.DataFrame, best_first: list[str], tests: list[pl.DataFrame], palette: Palette
+    cv: CrossValidation,
+    values: pl.DataFrame,
+    best_first: list[str],
+    tests: list[pl.DataFrame],
+    board: pl.DataFrame | None,
+    palette: Palette,
 ) -> Section:
     """The models' mean `values`, and the sentences on the best of them and on the `tests` against each baseline."""
     setting = cv._setting
     metric = ranking_metric(setting.metrics)
-    summary = about_the_best(values, metric, setting.ci, tests, "mean ")
+    summary = about_the_best(values, metric, setting.ci, tests, board, "mean ")
     if tests:
         summary += verdicts(tests[0], metric)
     lead = f"Means over the splits with {level(setting.ci)} intervals, best {in_sentence(metric.name)} first."

@@ -33,6 +33,7 @@ from plframe_eval.reporting.sections.class_section import class_section, decisio
 from plframe_eval.reporting.sections.comparison_section import comparison_section, verdict_section
 from plframe_eval.reporting.sections.curve_section import curve_section, cutoff_section, lift_section
 from plframe_eval.reporting.sections.error_section import count_section, error_section
+from plframe_eval.reporting.sections.leaderboard_section import leaderboard_section
 from plframe_eval.reporting.sections.metric_section import metric_section
 from plframe_eval.reporting.sections.slice_section import slice_section, weak_section
 from plframe_eval.reporting.sections.time_section import time_for_intervals, time_section
@@ -74,7 +75,7 @@ def report(
     ----------
     frame, y_true, y_score
         As for `evaluate`. Binary predictions may be probabilities, raw scores or labels. Each later model is tested
-        against the first.
+        against the first. With more than two, the page leads with their `leaderboard`.
     by
         Columns to slice by. With one score column, a column called "model" names the models instead.
     time, every
@@ -179,6 +180,8 @@ def _sections(analysis: Analysis, slices: SliceBreakdown | None, periods: Period
     is_of_counts = choice.least_prediction is not None
 
     yield verdict_section(analysis, breakdowns)
+    if analysis.leaderboard is not None and analysis.ci:
+        yield leaderboard_section(analysis.leaderboard, analysis.metric, analysis.ci, analysis.palette)
     yield metric_section(analysis, periods)
     if choice.predictions == "probability" and analysis.classes.height:
         yield calibration_section(analysis.drawn, analysis.best_first, positive_share(analysis.classes))

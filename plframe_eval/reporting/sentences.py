@@ -47,11 +47,6 @@ def with_verb(models: Sequence[str] | pl.Series, singular: str, plural: str) -> 
     return f"{all_quoted(models)} {singular if len(models) == 1 else plural}"
 
 
-def ranking_metric(metrics: Sequence[Metric]) -> Metric:
-    """The first metric that says which model is best, or the first of all if none does."""
-    return next((metric for metric in metrics if metric.higher_is_better is not None), metrics[0])
-
-
 def ranked(values: pl.DataFrame, metric: Metric) -> pl.DataFrame:
     """The metric's rows, best first and undefined last. A metric without a direction keeps their order."""
     rows = values.filter(metric=metric.name)
@@ -82,9 +77,17 @@ def with_outcomes(tests: pl.DataFrame, metric: Metric, ci: float) -> pl.DataFram
 
 
 def about_the_best(
-    values: pl.DataFrame, metric: Metric, ci: float | None, tests: Sequence[pl.DataFrame], prefix: str = ""
+    values: pl.DataFrame,
+    metric: Metric,
+    ci: float | None,
+    tests: Sequence[pl.DataFrame],
+    board: pl.DataFrame | None,
+    prefix: str = "",
 ) -> list[str]:
-    """The sentence that names the best model, if any has a value, and says how far the `tests` bear out its lead."""
+    """The sentence that names the best model, if any has a value, and says how far the `tests` bear out its lead.
+
+    Its lead over a model that could be the best by the leaderboard, if there is that `board`, is never borne out.
+    """
     rows = ranked(values, metric).drop_nulls("value")
     is_alone = values["model"].n_unique() == 1
     if rows.is_empty() or (metric.higher_is_better is None and not is_alone):
@@ -98,10 +101,16 @@ def about_the_best(
     if is_alone:
         return [f"The {title} of {quoted(best['model'])} is {figure}."]
     sentence = f"{with_verb(tied, 'has', 'share')} the best {title}, {figure}"
-    rivals = _rivals_by_outcome(best["model"], rows["model"][1:], tests) if len(tied) == 1 else {}
+    contenders = [] if board is None else could_be_best(board)
+    rivals = _rivals_by_outcome(best["model"], rows["model"][1:], tests, contenders) if len(tied) == 1 else {}
     if clauses := [text.format(all_quoted(rivals[kind])) for kind, text in _RESERVATIONS.items() if kind in rivals]:
         sentence += f", but {', and '.join(clauses)}"
     return [f"{sentence}."]
+
+
+def could_be_best(board: pl.DataFrame) -> list[str]:
+    """The models of a leaderboard that no other clearly beats."""
+    return board.filter(best_rank=1)["model"].to_list()
 
 
 def verdicts(tests: pl.DataFrame, metric: Metric) -> list[str]:
@@ -131,7 +140,9 @@ def why_no_bounds(methods: Iterable[str | None]) -> str:
     return "; ".join(dict.fromkeys(reasons)) or "there is too little to go on"
 
 
-def _rivals_by_outcome(best: str, rivals: Iterable[str], tests: Sequence[pl.DataFrame]) -> dict[str, list[str]]:
+def _rivals_by_outcome(
+    best: str, rivals: Iterable[str], tests: Sequence[pl.DataFrame], contenders: Sequence[str]
+) -> dict[str, list[str]]:
     """The rivals, grouped by how the best model did against them. Of two tests of a pair, the more wary counts."""
     outcomes = set()
     for table in tests:
@@ -140,7 +151,7 @@ def _rivals_by_outcome(best: str, rivals: Iterable[str], tests: Sequence[pl.Data
     grouped = defaultdict(list)
     for rival in rivals:
         wariest = next((kind for kind in ("unclear", "worse", "better") if (best, rival, kind) in outcomes), "untested")
-        grouped[wariest].append(rival)
+        grouped["unclear" if wariest == "better" and rival in contenders else wariest].append(rival)
     return grouped
 
 

@@ -11,17 +11,18 @@ import polars as pl
 from plframe_eval.errors import InputError, public, require_choice, require_level, show, suggestion
 from plframe_eval.inputs.frames import EagerFrame, Frame
 from plframe_eval.metrics.catalogue import MetricLike
-from plframe_eval.metrics.declaration import Metric
+from plframe_eval.metrics.declaration import Metric, require_direction
 from plframe_eval.models.adapter import as_given
 from plframe_eval.models.predictor import table_text
 from plframe_eval.runtime.display import as_html
 from plframe_eval.uncertainty.p_values import ADJUSTMENTS, Adjust
+from plframe_eval.uncertainty.rank_ranges import ranking_metric
 from plframe_eval.validation.dependence import Dependence
 from plframe_eval.validation.importance import FeatureGroups, importance
 from plframe_eval.validation.runs.kept_models import KeptModels
 from plframe_eval.validation.runs.model_columns import out_of_fold_table, with_mean_predictions
 from plframe_eval.validation.setting import Setting
-from plframe_eval.validation.split_intervals import SplitMethod, Splitting, comparison, migrated
+from plframe_eval.validation.split_intervals import SplitMethod, Splitting, comparison, migrated, ranking
 
 # The columns that say which fit a row of a table is about.
 JOB_COLUMNS = {"model": pl.String, "split": pl.Int32}
@@ -246,23 +247,71 @@ class CrossValidation:
         >>> cv.compare().select("model", "baseline", pl.col("upper") < 0, pl.col("p_value") < 0.01).rows()
         [('line', 'mean', True, True)]
         """
-        models = list(self._setting.features)
-        computed = [metric.name for metric in self._setting.metrics]
-        asked = computed if metric is None else [metric] if isinstance(metric, str | Metric) else metric
-        wanted = [name.name if isinstance(name, Metric) else name for name in asked]
+        models = self._rivals()
+        asked = self._setting.metrics if metric is None else [metric] if isinstance(metric, str | Metric) else metric
+        wanted = [self._computed(each).name for each in asked]
         baseline = models[0] if baseline is None else baseline
         ci = self._setting.ci if ci is None else ci
         require_level(ci)
         require_choice("method", method, get_args(SplitMethod))
         require_choice("adjust", adjust, ADJUSTMENTS)
-        if len(models) < 2:
-            raise InputError("there is only one model. Pass cross_validate {name: model} with two or more.")
-        for kind, name, known in [("model", baseline, models), *(("metric", name, computed) for name in wanted)]:
-            if name not in known:
-                raise InputError(f"no {kind} {show(name)} was cross-validated. {suggestion(str(name), known)}")
+        _require_known("model", baseline, models)
         scores = self.scores.filter(pl.col("metric").is_in(wanted))
         splitting = Splitting.of(self._setting, self._evidence if method == "auto" else None)
         return comparison(scores, baseline, splitting, ci, adjust)
+
+    @public
+    def leaderboard(self, *, metric: str | Metric | None = None) -> pl.DataFrame:
+        """Rank the models by their mean scores, with ranges that hold all their true ranks at once.
+
+        The ranges come from the tests that `compare` makes, for all pairs, at the summary's level. A model that lacks a
+        score where another has one, as after a failed fit, has no `rank`, comes last and beats no other.
+
+        Parameters
+        ----------
+        metric
+            One of the computed metrics. By default the first for which higher or lower is better.
+
+        Returns
+        -------
+        DataFrame
+            `rank, model, value, lower, upper, best_rank, worst_rank, n`, the best first. The value and its interval
+            are the summary's, and `n` counts the predictions that were scored.
+
+        See Also
+        --------
+        plframe_eval.leaderboard : The same for predictions that are columns of one frame.
+
+        Examples
+        --------
+        >>> frame = pl.DataFrame({"x": range(100)}).with_columns(y=pl.col("x") + pl.col("x") % 7)
+        >>> models = {"mean": pe.Baseline(), "line": pe.Linear(), "ridge": pe.Ridge()}
+        >>> cv = pe.cross_validate(frame, models, features=["x"], target="y", folds=pe.kfold(5), metrics="mae")
+        >>> cv.leaderboard().select("model", "best_rank", "worst_rank").sort("model").rows()
+        [('line', 1, 2), ('mean', 3, 3), ('ridge', 1, 2)]
+        """
+        self._rivals()
+        chosen = ranking_metric(self._setting.metrics) if metric is None else self._computed(metric)
+        return ranking(
+            self.scores.filter(metric=chosen.name),
+            self.summary.filter(metric=chosen.name),
+            Splitting.of(self._setting, self._evidence),
+            self._setting.ci,
+            higher_is_better=require_direction(chosen),
+        )
+
+    def _rivals(self) -> list[str]:
+        """The models' names. One alone is refused."""
+        if len(self._setting.features) < 2:
+            raise InputError("there is only one model. Pass cross_validate {name: model} with two or more.")
+        return list(self._setting.features)
+
+    def _computed(self, metric: str | Metric) -> Metric:
+        """The metric of that name. One that was not computed is refused."""
+        names = [computed.name for computed in self._setting.metrics]
+        name = metric.name if isinstance(metric, Metric) else metric
+        _require_known("metric", name, names)
+        return self._setting.metrics[names.index(name)]
 
     def _kept_models(self) -> KeptModels:
         if self._kept is None:
@@ -286,10 +335,15 @@ class CrossValidation:
     @property
     def _contents(self) -> str:
         """The attributes and methods that this result has something for."""
-        contents = "scores, summary, predictions, oof, params, compare(), timings"
+        contents = "scores, summary, predictions, oof, params, compare(), leaderboard(), timings"
         contents += "" if self.train_scores is None else ", train_scores"
         return contents + (", models, predict(), importance()" if self._kept else "")
 
     @property
     def _in_brief(self) -> pl.DataFrame:
         return self.summary.select("model", "metric", "mean", "lower", "upper", "pooled", "n_splits", "n_undefined")
+
+
+def _require_known(kind: str, name: str, known: Sequence[str]) -> None:
+    if name not in known:
+        raise InputError(f"no {kind} {show(name)} was cross-validated. {suggestion(str(name), known)}")

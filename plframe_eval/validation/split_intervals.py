@@ -20,12 +20,14 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.engine.sorting.runs import Array
+from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.errors import require_level
 from plframe_eval.evaluation.stored_estimates import STORED, restored
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.estimate import Estimate
 from plframe_eval.uncertainty.p_values import Adjust, paired_tests
+from plframe_eval.uncertainty.rank_ranges import RANKING, with_ranks
 from plframe_eval.uncertainty.variance.margins import critical
 from plframe_eval.uncertainty.variance.time_dependence import widened_for_time
 from plframe_eval.uncertainty.variance.units import DEVIATION, PERIOD, ROWS, UNIT
@@ -126,6 +128,26 @@ def comparison(scores: pl.DataFrame, baseline: str, splitting: Splitting, ci: fl
         "lower_adjusted",
         "upper_adjusted",
     )
+
+
+def ranking(
+    scores: pl.DataFrame, means: pl.DataFrame, splitting: Splitting, ci: float, *, higher_is_better: bool
+) -> pl.DataFrame:
+    """The leaderboard of one metric's `scores`, given their `summary` as `means`."""
+    models = means["model"].to_list()
+    tests = [
+        comparison(scores.filter(pl.col("model").is_in(models[position:])), baseline, splitting, ci, "none")
+        for position, baseline in enumerate(models[:-1])
+    ]
+    n_scored = pl.when(_SCORE.is_not_null()).then("n").fill_null(0)
+    scored = scores.with_columns(n=n_scored, has_gaps=n_scored < n_scored.max().over("split"))
+    values = means.join(
+        scored.group_by("model").agg(pl.sum("n"), pl.any("has_gaps")), on="model", how="left", maintain_order="left"
+    )
+    one_slice = pl.lit(0).alias(SLICE)
+    values = values.with_columns(one_slice, value="mean")
+    ranked = with_ranks(values, pl.concat(tests).with_columns(one_slice), ci, higher_is_better=higher_is_better)
+    return ranked.select(*RANKING, "n").cast(pl.Schema(RANKING | {"n": pl.Int64()}))
 
 
 def mean_over_splits(values: pl.DataFrame, keys: Sequence[str], ratio: float, ci: float) -> pl.DataFrame:

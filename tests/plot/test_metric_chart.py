@@ -83,3 +83,29 @@ def test_very_many_periods_are_thinned_and_none_are_said_to_be_none(scored, draw
 def test_slices_are_refused(scored):
     with pytest.raises(pe.InputError, match='takes only a column called "model"'):
         pe.plot.over_time(scored, "y", "new", time="g", by="w", metrics="brier")
+
+
+def test_a_leaderboard_has_a_bar_over_each_models_possible_ranks(data, draw, awkward):
+    board = pl.DataFrame(
+        {
+            "rank": [1, 2, 3, None],
+            "model": ["a", awkward, "c", "undefined"],
+            "value": [0.9, 0.8, 0.5, None],
+            "lower": [0.85, 0.7, None, None],
+            "upper": [0.95, 0.9, None, None],
+            "best_rank": [1, 1, 3, None],
+            "worst_rank": [2, 2, 3, None],
+        }
+    )
+    chart = pe.plot.leaderboard(board.insert_column(0, pl.Series(awkward + " ", ["x"] * 4)), metric="roc_auc")
+    draw(chart)
+    assert data(chart, "standing")["start", "end", "text", "standing"].rows() == [
+        *[(0.6, 2.4, "1 to 2", "Could be the best")] * 2,
+        (2.6, 3.4, "3", "Clearly beaten"),
+    ]
+    draw(pe.plot.leaderboard(board.clear()))
+    draw(pe.plot.leaderboard(board.tail(1)))
+    with pytest.raises(pe.InputError, match="expected a result of leaderboard"):
+        pe.plot.leaderboard(board.drop("best_rank"))
+    with pytest.raises(pe.InputError, match="twice"):
+        pe.plot.leaderboard(pl.concat([board, board]))

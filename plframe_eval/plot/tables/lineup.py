@@ -18,7 +18,7 @@ from plframe_eval.engine.request import Folder, Models, Request, Resources
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import InputError, keyword, opening, require_count, show, warn_unused
-from plframe_eval.evaluation import compare, curves, evaluate
+from plframe_eval.evaluation import compare, curves, evaluate, leaderboard
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.classes import ClassScores
 from plframe_eval.inputs.columns import Column, Columns, name_of, unused_name
@@ -304,6 +304,10 @@ class Lineup:
     def compare(self, metric: Metric, **arguments: Any) -> pl.DataFrame:
         """The table of `compare`. Of the request's options, it gets those that the metric takes."""
         return self.table(compare, metric=metric, **self._options_for([metric]), **arguments)
+
+    def leaderboard(self, metric: Metric) -> pl.DataFrame:
+        """The table of `leaderboard`. Of the request's options, it gets those that the metric takes."""
+        return self.table(leaderboard, metric=metric, **self._options_for([metric]))
 
     def curves(self, *more_keys: pl.Expr, **arguments: Any) -> pl.DataFrame:
         """The table of `curves`, with a curve for each value of any further keys."""

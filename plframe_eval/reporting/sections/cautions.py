@@ -12,7 +12,8 @@ from plframe_eval.errors import counted
 from plframe_eval.metrics.declaration import Metric, accepted_options
 from plframe_eval.plot.parts.wording import in_sentence, percent
 from plframe_eval.reporting.analysis import FEW_ROWS
-from plframe_eval.reporting.sentences import joined, quoted, ranking_metric, with_verb
+from plframe_eval.reporting.sentences import joined, quoted, with_verb
+from plframe_eval.uncertainty.rank_ranges import ranking_metric
 
 _VERY_RARE_SHARE = 0.05
 # Without an interval, a ROC AUC nearer to 0.5 than this passes for chance.

@@ -27,7 +27,7 @@ def verdict_section(analysis: Analysis, breakdowns: Sequence[Breakdown]) -> Sect
     """The opening sentences: which model is best, and whether that is more than chance or a matter of pooling."""
     metric = analysis.metric
     leader = analysis.leader
-    summary = about_the_best(analysis.values, metric, analysis.ci, analysis.tests_of_leader)
+    summary = about_the_best(analysis.values, metric, analysis.ci, analysis.tests_of_leader, analysis.leaderboard)
     if analysis.tests is not None:
         summary += verdicts(analysis.tests, metric)
     warnings = []
