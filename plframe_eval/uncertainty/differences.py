@@ -159,9 +159,11 @@ class Differences:
             measures = [self._plan.add(model, metric, side) for model, side in zip(pair, sides, strict=True)]
         else:
             measures = [self._measure(model, metric) for model in pair]
+        planned = self._estimates.want(*measures)
         if all(map(may_skip_a_class, measures)):
-            unscored.append(of_undefined_classes(request.survey, *measures))
-        return _Contrast(number, metric, unscored, self._estimates.want(*measures))
+            # With stand-ins, the estimand's own measures are those of the labelled rows.
+            unscored.append(of_undefined_classes(request.survey, *planned.measures))
+        return _Contrast(number, metric, unscored, planned)
 
     def _measure(self, model: str, metric: Metric) -> Measure:
         """The model's measure on all the rows that it scored, which is planned only once."""
