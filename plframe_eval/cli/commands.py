@@ -1,4 +1,4 @@
-"""The four commands. Each reads the files that its flags name, makes one library call and prints the result.
+"""The commands. Each reads the files that its flags name, makes one library call and prints the result.
 
 A command takes `args`, the parsed flags, and returns the exit status. It says which columns it needs with a `Wanted`,
 and `scan_files` gives it those columns of all the files as one lazy query.
@@ -8,6 +8,7 @@ import os
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -24,20 +25,24 @@ from plframe_eval.diagnosis.gate import gate
 from plframe_eval.engine.workers.budget import Budget
 from plframe_eval.errors import InputError, show, warn, warn_unused
 from plframe_eval.evaluation.comparing.compare import compare
+from plframe_eval.evaluation.comparing.leaderboard import leaderboard
 from plframe_eval.evaluation.evaluate import evaluate
 from plframe_eval.evaluation.problem import choose
+from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.metrics.catalogue import metric
-from plframe_eval.metrics.declaration import Metric, shared_options
+from plframe_eval.metrics.declaration import LIMITS, Metric, shared_options
 from plframe_eval.runtime.interruption import unwinding_on_termination
 
-# The exit statuses of a gate that does not pass.
+# The exit statuses of a gate that does not pass, and of drift that is past its limit.
 _FAILED = 3
 _UNDECIDED = 4
+_ALARM = 3
 # The flags whose values go to the library as they are, under the same names.
 _PASSED_ON = {
     *("by", "cluster", "query", "within", "time", "over", "sample_weight", "missing", "memory_limit", "spill_dir"),
     *("ci", "seed", "adjust", "margin", "looks", "n_bins", "title"),
+    *("on", "baseline", "pairs", "within_weight", "every", "false_alarms"),
 }
 
 
@@ -51,8 +56,11 @@ def run_metrics(args: Namespace) -> int:
 
 def run_compare(args: Namespace) -> int:
     """Print the table of `compare`. With a margin, print that of `gate`, whose worst verdict decides the status."""
-    if len(args.score) < 2:
-        raise InputError("there is only one model. Pass --score for the baseline, and again for each other model.")
+    _require_models(args)
+    if args.margin is not None and args.pairs == "all":
+        raise InputError(
+            "--margin judges each model against the baseline, so it cannot test all pairs. Pass one of them."
+        )
     with _scored_rows(args) as rows:
         options = _chosen_metrics(args, rows, most=1) | _passed_on(args)
         options["metric"] = options.pop("metrics")
@@ -63,8 +71,22 @@ def run_compare(args: Namespace) -> int:
     return _FAILED if "fail" in table["verdict"] else _UNDECIDED
 
 
+def run_leaderboard(args: Namespace) -> int:
+    """Print the table of `leaderboard`."""
+    _require_models(args)
+    if len(args.metric) > 1:
+        raise InputError("a leaderboard ranks by one metric. Pass --metric once.")
+    with _scored_rows(args) as rows:
+        options = _chosen_metrics(args, rows, most=1) | _passed_on(args)
+        (options["metric"],) = options.pop("metrics")
+        table = leaderboard(rows, args.target, args.score, **options).collect()
+    print_table(table, args.format)
+    return 0
+
+
 def run_drift(args: Namespace) -> int:
-    """Print the table of `drift`. Text files are read as the types that the other side has."""
+    """Print the table of `drift`, which with `--alarm` decides the status. Text is read as the other side's types."""
+    times = [args.time] if args.time else []
     weights = [args.sample_weight] if args.sample_weight else []
     types = _text_types(args, args.column)
     files = {"reference": args.reference, "current": args.files}
@@ -73,17 +95,21 @@ def run_drift(args: Namespace) -> int:
     with ExitStack() as stack:
         # The side that is read first settles the types: the one with types of its own, or else the reference.
         for side in sorted(files, key=lambda side: side in text_sides):
-            keys = args.by if side == "current" else []
-            wanted = Wanted(None, [], weights, keys, args.column, types=types)
+            wanted = Wanted(None, [], weights, args.within, args.column, times, types)
+            if side == "current":
+                wanted = replace(wanted, keys=[*args.by, *args.within], optional=times, needs_rows=not args.alarm)
             rows[side] = stack.enter_context(_scanned(args, files[side], wanted))
             if text_sides and side not in text_sides:
                 # Levels must be spelled as those of the text file will be.
                 levels = cs.by_name(args.column) & (cs.string(include_categorical=True) | cs.enum())
                 rows[side] = rows[side].with_columns(tidied(levels.cast(pl.String)))
             types = {name: dtype for name, dtype in rows[side].collect_schema().items() if dtype != pl.Null} | types
-        table = drift(rows["reference"], rows["current"], columns=args.column, **_passed_on(args))
-        print_table(table.lazy().collect(), args.format)
-    return 0
+        if args.time and rows["current"].select(as_expr(args.time).drop_nulls()).head(1).collect().is_empty():
+            # Current rows without a time are one period.
+            rows["current"] = rows["current"].drop(cs.by_name(args.time))
+        table = drift(rows["reference"], rows["current"], columns=args.column, **_passed_on(args)).lazy().collect()
+    print_table(table, args.format)
+    return _ALARM if args.alarm and table["alarm"].any() else 0
 
 
 def run_report(args: Namespace) -> int:
@@ -100,16 +126,33 @@ def run_report(args: Namespace) -> int:
     return 0
 
 
-COMMANDS = {"metrics": run_metrics, "compare": run_compare, "drift": run_drift, "report": run_report}
+COMMANDS = {
+    "metrics": run_metrics,
+    "compare": run_compare,
+    "leaderboard": run_leaderboard,
+    "drift": run_drift,
+    "report": run_report,
+}
+
+
+def _require_models(args: Namespace) -> None:
+    """Refuse a comparison of one model, before any file is read."""
+    if len(args.score) < 2 and not args.on:
+        raise InputError(
+            "there is only one model. Pass --score for the baseline, and again for each other model. If each model has "
+            "rows of its own, pass --model with the column of their names, and --on with what each row predicts."
+        )
 
 
 def _scored_rows(args: Namespace) -> AbstractContextManager[pl.LazyFrame]:
     """The files' target and scores, and every other column that a flag or a metric's option names."""
     numbers = [args.sample_weight] if args.sample_weight else []
     numbers += [str(column) for text in args.metric for column in _metric(text).columns.values()]
-    keys = [*args.by, *args.cluster, *args.query, *args.within]
+    models = [args.model] if args.model else []
+    keys = [*models, *args.by, *args.on, *args.cluster, *args.query, *args.within]
+    scores = [*args.score, *_stand_ins(args).values()]
     times = [args.time] if args.time else []
-    wanted = Wanted(args.target, args.score, numbers, keys, args.over, times, _text_types(args, args.over))
+    wanted = Wanted(args.target, scores, numbers, keys, args.over, times, _text_types(args, args.over))
     return _scanned(args, args.files, wanted)
 
 
@@ -128,12 +171,33 @@ def _text_types(args: Namespace, features: Sequence[str]) -> dict[str, pl.DataTy
 
 def _passed_on(args: Namespace) -> dict[str, Any]:
     """The library's arguments that are plain flags. One that was not given is left to the library's default."""
-    return {name: value for name, value in vars(args).items() if name in _PASSED_ON and value not in (None, [])}
+    options = {name: value for name, value in vars(args).items() if name in _PASSED_ON and value not in (None, [])}
+    if args.model:
+        options["by"] = [as_expr(args.model).alias("model"), *(name for name in args.by if name != args.model)]
+    if args.proxy:
+        options["proxy"] = _stand_ins(args)
+    return options
+
+
+def _stand_ins(args: Namespace) -> dict[str, str]:
+    """Each scarce column's stand-in, from the flags `--proxy SCARCE=STAND_IN`."""
+    stand_ins = {}
+    for text in args.proxy:
+        # A column's name may hold "=" too.
+        named = [name for name in (args.target, *args.score) if name is not None and text.startswith(f"{name}=")]
+        scarce = max(named, key=len, default=None)
+        if scarce is None or scarce in stand_ins:
+            raise InputError(
+                f"--proxy takes the target or a score, once, with its stand-in, as in "
+                f"{args.target or args.score[0]}=judge; got {show(text)}."
+            )
+        stand_ins[scarce] = text.removeprefix(f"{scarce}=")
+    return stand_ins
 
 
 def _named_metrics(args: Namespace, rows: pl.LazyFrame) -> dict[str, Any]:
     """The arguments `metrics`, `threshold` and `pos_label` as the flags give them, with labels of the target's type."""
-    has_words = is_text(rows.collect_schema()[args.target])
+    has_words = args.target is not None and is_text(rows.collect_schema()[args.target])
     return {
         "metrics": [_metric(text, has_words) for text in args.metric] or None,
         "threshold": args.threshold,
@@ -158,7 +222,10 @@ def _chosen_metrics(args: Namespace, rows: pl.LazyFrame, *, most: int | None = N
 
 
 def _metric(text: str, has_words: bool = True) -> Metric:
-    """The metric of a `--metric` such as `f1` or `fbeta,beta=2`. If the target `has_words`, a label stays text."""
+    """The metric of a `--metric` such as `f1`, `fbeta,beta=2` or `recall,at_least.specificity=0.9`.
+
+    If the target `has_words`, a label stays text.
+    """
     name, *settings = text.split(",")
     options: dict[str, Any] = {}
     for setting in settings:
@@ -166,5 +233,9 @@ def _metric(text: str, has_words: bool = True) -> Metric:
         if option in options:
             warn(f"{show(text)} sets an option twice, and only the last counts.")
         options[option] = value if option == "name" or (option == "pos_label" and has_words) else value_of(value)
+    for side in LIMITS:
+        limited = [option for option in options if option.startswith(f"{side}.")]
+        if limited and side not in options:
+            options[side] = {option.removeprefix(f"{side}."): options.pop(option) for option in limited}
     options.setdefault("name", text)
     return metric(name, **options)

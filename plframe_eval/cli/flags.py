@@ -1,4 +1,4 @@
-"""The flags of the four commands, and how the words on the command line become their values."""
+"""The flags of the commands, and how the words on the command line become their values."""
 
 import re
 from argparse import Action, ArgumentParser, Namespace
@@ -10,6 +10,8 @@ import polars as pl
 
 from plframe_eval.cli.printing import FORMATS
 from plframe_eval.cli.reading.text_values import BOOLEANS
+from plframe_eval.engine.request import WithinWeight
+from plframe_eval.evaluation.comparing.compare import Pairs
 from plframe_eval.evaluation.problem import TaskName
 from plframe_eval.inputs.labels import Label
 from plframe_eval.uncertainty.p_values import ADJUSTMENTS
@@ -18,7 +20,8 @@ PROGRAM = "plframe-eval"
 _SUMMARIES = {
     "metrics": "print a table of metrics",
     "compare": "test models against the first; with --margin, exit 0 if all pass, 3 if one fails, and else 4",
-    "drift": "print how far columns have moved from a reference",
+    "leaderboard": "rank models, with the range of ranks that each could have",
+    "drift": "print how far columns have moved from a reference; with --alarm, exit 3 if one has moved too far",
     "report": "write an HTML report",
 }
 # The settings of a flag that names a column and may be repeated.
@@ -34,7 +37,12 @@ def parsed(arguments: Sequence[str]) -> Namespace:
             joined[-1] += f"={argument}"
         else:
             joined.append(argument)
-    return _parser().parse_args(joined)
+    parser = _parser()
+    args = parser.parse_args(joined)
+    # A forgotten target must not turn a test of predictions into one of their mean.
+    if args.command != "drift" and args.target is None and not args.metric:
+        parser.error("pass --target, or for results that are already scored a metric that needs none: --metric mean")
+    return args
 
 
 def value_of(text: str) -> Label:
@@ -58,17 +66,30 @@ def _parser() -> ArgumentParser:
     program = ArgumentParser(PROGRAM, description="Evaluate predictions in files.", allow_abbrev=False)
     program.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     # Shared code reads these flags, which not every command has.
-    program.set_defaults(within=[], over=[], text=[], time=None, empty_rows=None)
+    program.set_defaults(within=[], on=[], proxy=[], over=[], text=[], model=None, time=None, empty_rows=None)
     commands = program.add_subparsers(dest="command", required=True)
-    metrics, compare, drift, report = (
+    metrics, compare, leaderboard, drift, report = (
         _with_shared_flags(commands.add_parser(name, allow_abbrev=False, help=summary), scores=name != "drift")
         for name, summary in _SUMMARIES.items()
     )
 
-    for command in metrics, compare:
-        command("--within", **_COLUMNS, help="rank rows only against those with the same value here")
+    for command in metrics, compare, leaderboard:
+        command("--within", **_COLUMNS, help="take the mean over the values of this column, each scored on its own")
+        command("--within-weight", choices=get_args(WithinWeight), help="how much each of them counts (default: size)")
+        command(
+            "--proxy",
+            action="append",
+            default=[],
+            metavar="SCARCE=STAND_IN",
+            help="correct a column that only a random sample has by one that all rows have; may be repeated",
+        )
         command("--time", metavar="COL", help="allow for rows that move together when near in this time")
 
+    for command in compare, leaderboard:
+        command("--on", **_COLUMNS, help="with a row for each model, what each row predicts; may be repeated")
+
+    compare("--baseline", metavar="NAME", help="the model to test the others against (default: the first)")
+    compare("--pairs", choices=get_args(Pairs), help="which pairs of models to test (default: baseline)")
     compare("--margin", type=float, metavar="M", help="how much worse than the first a model may be")
     compare(
         "--looks",
@@ -81,6 +102,10 @@ def _parser() -> ArgumentParser:
     drift("--reference", required=True, action="append", metavar="FILE", help="the rows as they were")
     drift("--column", required=True, **_COLUMNS, help="a feature or score; may be repeated")
     drift("--n-bins", type=int, metavar="N", help="for numbers (default: 10)")
+    drift("--within", **_COLUMNS, help="compare each value of this column with its own reference rows")
+    drift("--time", metavar="COL", help="with --every, take the limits from the reference's own periods")
+    drift("--false-alarms", type=float, metavar="P", help="the chance of any alarm without drift (default: 0.05)")
+    drift("--alarm", action="store_true", help="exit 3 if a column is past its limit, or if there are no rows")
     drift("--empty-rows", choices=["keep", "skip"], help="whether a CSV's rows of empty cells count")
 
     report("-o", "--output", required=True, metavar="PATH", help="the file to write")
@@ -89,8 +114,9 @@ def _parser() -> ArgumentParser:
     report("--title", help="the page's heading")
 
     for command in drift, report:
+        command("--every", type=value_of, metavar="SPAN", help="the length of a period of --time, such as 1d or 7")
         command("--text", **_COLUMNS, help="read this column of a CSV as levels, such as postcodes")
-    for command in metrics, compare, drift:
+    for command in metrics, compare, leaderboard, drift:
         command("--format", choices=FORMATS, default="table", help="(default: table)")
     return program
 
@@ -115,8 +141,9 @@ def _with_shared_flags(command: ArgumentParser, *, scores: bool) -> Callable[...
 
     if scores:
         measuring = command.add_argument_group("measuring").add_argument
-        measuring("--target", required=True, metavar="COL", help="the true labels or numbers")
+        measuring("--target", metavar="COL", help="the true labels or numbers; not for a metric such as mean")
         measuring("--score", required=True, **_COLUMNS, help="a model's predictions; repeat it for more models")
+        measuring("--model", metavar="COL", help="with a row for each model, the column of the models' names")
         measuring(
             "--metric", action="append", default=[], metavar="NAME", help="such as f1 or fbeta,beta=2; may be repeated"
         )

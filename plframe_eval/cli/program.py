@@ -27,8 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     Returns
     -------
     int
-        The exit status: 0 when done, 1 for bad data, 3 or 4 from a gate, and 130 after Ctrl-C. Bad usage raises
-        `SystemExit` with status 2.
+        The exit status: 0 when done, 1 for bad data, 3 or 4 from a gate, 3 for an alarm, and 130 after Ctrl-C. Bad
+        usage raises `SystemExit` with status 2.
     """
     args = parsed(sys.argv[1:] if arguments is None else arguments)
     # The library's messages are to name flags in place of its own arguments, and the program in place of its functions.

@@ -62,7 +62,7 @@ def scan_files(
         return
     batches = (batch for path in paths for batch in read_columns(path, wanted, options))
     with _copied(batches, wanted.names, spill_dir) as text:
-        if text.head(1).collect().is_empty():
+        if wanted.needs_rows and text.head(1).collect().is_empty():
             raise InputError(f"there are no rows below the header of {where}.")
         yield typed(text, wanted, where, options.decimal_comma)
 

@@ -32,6 +32,10 @@ class Wanted:
     """Columns that must hold times or numbers."""
     types: Mapping[str, pl.DataType] = field(default_factory=dict)
     """What the text of some features is to be read as, whatever it looks like."""
+    optional: Sequence[str] = ()
+    """Those of the columns that a file may lack. They are then null."""
+    needs_rows: bool = True
+    """Whether text files that hold only a header are an error."""
 
     @property
     def names(self) -> list[str]:
@@ -46,6 +50,9 @@ class Wanted:
         places: dict[str, Place] = {}
         for name in self.names:
             positions = matches(name, names)
+            if not positions and name in self.optional:
+                places[name] = None
+                continue
             if not positions:
                 raise InputError(
                     f"{quoted(path)} has no column {show(name)}. {suggestion(name, map(str.strip, names))}"

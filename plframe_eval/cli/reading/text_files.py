@@ -89,9 +89,9 @@ class _TextFile:
         self.positions = [place for place in self.places.values() if isinstance(place, int)]
 
         # Rows of empty fields have nothing to score. To `drift` they are missing values if it watches every column,
-        # and otherwise the user has to say.
+        # and otherwise the user has to say. In a lone column of results they are missing values too.
         self.empty_rows = options.empty_rows
-        if wanted.target is not None:
+        if wanted.target is not None or (wanted.scores and self.skips_empty_lines):
             self.empty_rows = "skip"
         elif len(set(self.positions)) == len(self.header):
             self.empty_rows = self.empty_rows or "keep"

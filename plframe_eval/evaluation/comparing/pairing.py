@@ -14,7 +14,7 @@ import polars as pl
 from plframe_eval.engine.request import Fields, Request
 from plframe_eval.engine.totals import Totals
 from plframe_eval.engine.workers.budget import row_bytes
-from plframe_eval.errors import InputError, counted, keyword, show
+from plframe_eval.errors import InputError, counted, keyword, show, worded
 from plframe_eval.evaluation.options import require_thresholds
 from plframe_eval.inputs.class_scores import map_scores, score_columns
 from plframe_eval.inputs.columns import as_expr, name_of, require_free_names
@@ -54,12 +54,13 @@ def _model_column(request: Request) -> str:
     """The working column that holds the models' names. It refuses a call that cannot be paired."""
     named = [working for working, name in request.by.items() if name == "model" or len(request.by) == 1]
     if len(request.models) > 1:
-        raise InputError("on= pairs the rows of one score column, and several were given. Leave it out.")
+        raise InputError(f"{keyword('on')} pairs the rows of one score column, and several were given. Leave it out.")
     if not named:
-        raise InputError(
+        in_python = (
             "on= needs the column of the models' names in by=. "
             'Beside other slices, it must be called "model": pass pl.col(...).alias("model").'
         )
+        raise InputError(worded(in_python, command="--on needs the column of the models' names. Pass it as --model."))
     if request.resources.client is not None:
         raise InputError(
             "on= pairs the rows in this process, so it cannot use client=. "
@@ -118,7 +119,9 @@ def _collected(request: Request) -> pl.DataFrame:
     height = totals.item()
     # The rows are held three times: long, model by model, and wide. The join adds a hash and row numbers.
     needed = height * (3 * row_bytes(request.schema) + 32)
-    workers.budget.require(needed, f"to pair {height:,} rows by on=", ", or give each model a column of its own")
+    workers.budget.require(
+        needed, f"to pair {height:,} rows by {keyword('on')}", ", or give each model a column of its own"
+    )
     held = workers.held_rows()
     return request.query.collect() if held is None else held
 
@@ -131,8 +134,9 @@ def _in_order_of(
     if name != first and keys_of[name].equals(keys_of[first]):
         return parts[name]
     if (repeated := keys_of[name].filter(keys_of[name].is_duplicated())).height:
-        advice = (
-            'Add the columns that tell them apart to on=; for repeated folds, on=["row", "split"] and cluster="row".'
+        advice = worded(
+            'Add the columns that tell them apart to on=; for repeated folds, on=["row", "split"] and cluster="row".',
+            command="Repeat --on for the columns that tell them apart, and pass what they share as --cluster.",
         )
         _refuse(request, f"{show(name)} has several rows for", repeated.unique(maintain_order=True), advice)
     for has, lacks in (first, name), (name, first):
