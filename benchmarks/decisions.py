@@ -1,12 +1,13 @@
 """How often the intervals of a best value within limits and of `gaps`' ratio cover, and timings beside peers.
 
-Run `python -m benchmarks.decisions limits`, `ratios` or `timings`. Each trial of a simulation is a slice of one frame.
+Run `python -m benchmarks.decisions limits`, `differences`, `ratios` or `timings`.
+A trial is a slice of one frame.
 """
 
 import sys
 import timeit
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -29,8 +30,8 @@ class Screening:
     """Scores are rounded down to a multiple of this, which ties them."""
     cluster_size: int = 1
 
-    def trials(self, n_trials: int) -> pl.DataFrame:
-        rng = np.random.default_rng(0)
+    def trials(self, n_trials: int, seed: int = 0) -> pl.DataFrame:
+        rng = np.random.default_rng(seed)
         n_rows = self.n_positives + self.n_negatives
         truth = np.tile(np.arange(n_rows) < self.n_positives, n_trials)
         cluster = np.arange(len(truth)) // self.cluster_size
@@ -56,6 +57,16 @@ class Screening:
             rows, "y", "s", metrics=metric, by="trial", ci=0.95, cluster=cluster, n_resamples=n_resamples
         )
         return _covered(table["lower"], table["upper"], self.truth())
+
+    def coverage_of_difference(self, n_trials: int, n_resamples: int = 200) -> dict[str, float]:
+        """That of the difference from a model with other noise, whose scores have no ties."""
+        metric = pe.metric(self.goal, at_least={self.limited: self.limit})
+        untied = replace(self, step=None)
+        rows = self.trials(n_trials).with_columns(other=untied.trials(n_trials, seed=1)["s"])
+        cluster = "cluster" if self.cluster_size > 1 else None
+        options = {"metric": metric, "by": "trial", "cluster": cluster, "n_resamples": n_resamples}
+        table = pe.compare(rows, "y", ["other", "s"], **options)
+        return _covered(table["lower"], table["upper"], self.truth() - untied.truth())
 
 
 @dataclass(frozen=True)
@@ -166,9 +177,10 @@ def main(part: str, n_trials: str = "400") -> None:
             for name, call in _timings(n_rows).items():
                 print(f"{n_rows:>9,} {name:30} {1000 * min(timeit.repeat(call, number=1, repeat=n_repeats)):8.2f} ms")
         return
-    cases: list[Screening] | list[TwoRates] = SCREENINGS if part == "limits" else RATES
+    cases: list[Screening] | list[TwoRates] = RATES if part == "ratios" else SCREENINGS
     for case in cases:
-        figures = "  ".join(f"{name} {value:.3f}" for name, value in case.coverage(int(n_trials)).items())
+        simulate = case.coverage_of_difference if part == "differences" else case.coverage
+        figures = "  ".join(f"{name} {value:.3f}" for name, value in simulate(int(n_trials)).items())
         print(figures, *vars(case).values(), flush=True)
 
 

@@ -262,7 +262,7 @@ class _SlicePairs:
         # Time widens the gap at the ratio itself, and each slice's margins are taken to grow as much.
         narrow = self.gaps(finite_or_zero(ratio))
         wide = allowing_for_time(narrow)
-        growth = np.fmax(np.divide(*(floats(gap.table, "below", "above") for gap in (wide, narrow))), 1)
+        growth = np.fmax(np.divide(floats(wide.table, "below", "above"), floats(narrow.table, "below", "above")), 1)
         below, above = _margins(self.slices.table) * growth
         reference_below, reference_above = _margins(self.reference) * growth[::-1]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -74,8 +75,8 @@ def _of_floats(name: str, dtype: pl.DataType) -> pl.DataType:
     )
 
 
-def _is_number(dtype: pl.DataType | type[pl.DataType]) -> bool:
-    return dtype.is_numeric() or dtype == pl.Null
+def _is_number(dtype: Any) -> bool:
+    return bool(dtype.is_numeric() or dtype == pl.Null)
 
 
 def _of_batch(name: str, dtype: pl.DataType, inputs: Sequence[pl.Series]) -> pl.Series:

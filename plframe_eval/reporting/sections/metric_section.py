@@ -10,7 +10,7 @@ import polars as pl
 from plframe_eval.errors import counted, show
 from plframe_eval.evaluation.problem import Choice
 from plframe_eval.inputs.columns import name_of
-from plframe_eval.metrics.declaration import Metric, accepted_options
+from plframe_eval.metrics.declaration import LIMITS, Metric, accepted_options
 from plframe_eval.plot.parts.panels import distinct
 from plframe_eval.plot.parts.wording import in_sentence, level, percent
 from plframe_eval.reporting.analysis import FEW_ROWS, MOST_DRAWN, Analysis
@@ -76,6 +76,13 @@ def _about_options(choice: Choice) -> Iterator[str]:
             yield f"For {which}, the scores are taken as they are."
     for metric in choice.metrics:
         options = metric.options
+        if metric.has_limits:
+            limits = [
+                f"{in_sentence(other.name)} is {side.replace('_', ' ')} {limit:g}"
+                for side in LIMITS
+                for other, limit in options.get(side, {}).items()
+            ]
+            yield f"For {in_sentence(metric.name)}, the value is the best at any threshold where {joined(limits)}."
         if settings := [f"{name}={show(options[name])}" for name in _OPTIONS_THAT_CHARTS_LACK if name in options]:
             yield f"For {in_sentence(metric.name)}, {joined(settings)} was set, which does not reach the charts."
     if choice.task == "binary" and choice.predictions == "score" and not deciding and choice.threshold is None:

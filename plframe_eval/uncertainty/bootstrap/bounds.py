@@ -58,6 +58,17 @@ def standard_error(replicates: Replicates, tail: float) -> dict[str, Array]:
     return {"error": np.where(_is_usable(replicates), error, np.nan), "freedom": freedom, "skew": shape.skew}
 
 
+def covering_error(replicates: Replicates, tail: float) -> dict[str, Array]:
+    """As `standard_error`, but so large that a symmetric interval holds the percentile interval.
+
+    It is for a statistic that moves by jumps. A few of its draws may lie far to one side, and add little variance.
+    """
+    summary = standard_error(replicates, tail)
+    ends = _quantiles(replicates.draws, np.array([[tail, 1 - tail]]))
+    reaching = np.abs(ends - replicates.value).max(axis=1) / critical(np.inf, tail)
+    return summary | {"error": np.where(summary["error"] > 0, np.fmax(summary["error"], reaching), summary["error"])}
+
+
 def why_none(summary: pl.Expr) -> pl.Expr:
     """Why a `summary` beside `n_undefined` is null, where it is."""
     undefined = pl.col("n_undefined")

@@ -21,7 +21,7 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.totals import identity
 from plframe_eval.errors import InputError, keyword
-from plframe_eval.uncertainty.bootstrap.bounds import bca_interval, standard_error
+from plframe_eval.uncertainty.bootstrap.bounds import bca_interval, covering_error, standard_error
 from plframe_eval.uncertainty.bootstrap.replicates import Pace, Replicates, replicate
 from plframe_eval.uncertainty.bootstrap.slice_groups import KEYS, Statistic, slice_groups
 from plframe_eval.uncertainty.bootstrap.statistics import statistic_of, weighted_mean
@@ -47,7 +47,8 @@ class Job:
     @classmethod
     def of(cls, request: Request, measures: Sequence[Measure]) -> Self:
         """For the interval of a measure, or the error of its difference from a second of the same rows."""
-        summariser = bca_interval if len(measures) == 1 else standard_error
+        of_difference = covering_error if measures[0].metric.has_limits else standard_error
+        summariser = bca_interval if len(measures) == 1 else of_difference
         members = members_of(measures)
         if measures[0].metric.per_query:
             lists, names = lists_of(request, members)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 import plframe_eval as pe
+from plframe_eval.uncertainty.bootstrap.bounds import standard_error
 
 SENSITIVITY = pe.metric("recall", at_least={"specificity": 0.9})
 
@@ -119,6 +120,21 @@ def test_intervals_cover_where_resamples_alone_do_not(monkeypatch):
     assert case.coverage(80, 100)["covered"] >= 0.93
     monkeypatch.setattr("plframe_eval.uncertainty.estimates.plan_least_margins", lambda *_: {})
     assert case.coverage(80, 100)["covered"] < 0.8
+
+
+@pytest.mark.slow
+def test_differences_cover_where_a_large_tie_is_on_the_limit(monkeypatch):
+    from benchmarks.decisions import Screening
+
+    case = Screening(100, 300, 1.5, step=1.25)
+    assert case.coverage_of_difference(100, 100)["covered"] >= 0.9
+    monkeypatch.setattr("plframe_eval.uncertainty.bootstrap.resampling.covering_error", standard_error)
+    assert case.coverage_of_difference(100, 100)["covered"] < 0.87
+
+
+def test_a_report_states_the_limits():
+    page = pe.report(scored(100), "y", "s", metrics=SENSITIVITY, ci=None)
+    assert "the best at any threshold where specificity is at least 0.9" in page.to_html()
 
 
 def test_models_are_validated_tuned_and_thresholded_by_it():
