@@ -262,7 +262,7 @@ class _SlicePairs:
         # Time widens the gap at the ratio itself, and each slice's margins are taken to grow as much.
         narrow = self.gaps(finite_or_zero(ratio))
         wide = allowing_for_time(narrow)
-        growth = np.fmax(np.divide(floats(wide.table, "below", "above"), floats(narrow.table, "below", "above")), 1)
+        growth = np.fmax(np.stack(floats(wide.table, "below", "above")) / floats(narrow.table, "below", "above"), 1)
         below, above = _margins(self.slices.table) * growth
         reference_below, reference_above = _margins(self.reference) * growth[::-1]
 
@@ -271,7 +271,7 @@ class _SlicePairs:
         toward_zero = np.where(is_mirrored, reference_above, reference_below)
         from_zero = np.where(is_mirrored, reference_below, reference_above)
         correlation = np.where(is_mirrored, -self.correlation, self.correlation)
-        divisor = np.abs(reference), toward_zero, from_zero
+        divisor: tuple[Array, Array, Array] = np.abs(reference), toward_zero, from_zero
         least = _least_ratio(value, below, *divisor, correlation)
         greatest = -_least_ratio(-value, above, *divisor, -correlation)
         bounds = np.where(is_mirrored, [-greatest, -least], [least, greatest])
