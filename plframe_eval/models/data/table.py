@@ -93,7 +93,8 @@ class Table:
 
 def pick(frame: pl.DataFrame, columns: Iterable[str]) -> pl.DataFrame:
     """These columns, taken literally and once each, without running a query."""
-    return side_by_side(map(frame.get_column, columns), frame.height)
+    names = list(dict.fromkeys(columns))
+    return frame[names] if names else pl.DataFrame(height=frame.height)
 
 
 def side_by_side(columns: Iterable[pl.Series], height: int | None = None) -> pl.DataFrame:

@@ -6,7 +6,7 @@ these columns, taken once, serve all the fits, and yet no fit learns anything fr
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 # The work grows with the cube of the number of terms.
 MOST_TERMS = 2000
+# The widest text feature is absorbed if it has this many levels. For fewer, that costs more than it saves.
+_LEAST_ABSORBED = 48
 # A feature's origin is the median of this many values. It only keeps a large offset from costing digits.
 _VALUES_FOR_ORIGIN = 101
 
@@ -36,20 +38,23 @@ _VALUES_FOR_ORIGIN = 101
 class RowBlock:
     """Some rows of the matrix, with their weights and the `codes` of their classes.
 
-    `dense` is transposed: it has a row for each dense column. `levels` has a sparse column for each level of a text.
+    `dense` is transposed: it has a row for each dense column. `absorbed` has a sparse column for each level of the
+    absorbed text feature, and `levels` one for each level of the others.
     """
 
     dense: Floats
-    levels: "csr_array | None"
-    weights: Floats | None
-    codes: Codes | None
+    levels: "csr_array | None" = None
+    absorbed: "csr_array | None" = None
+    weights: Floats | None = None
+    codes: Codes | None = None
 
     def __len__(self) -> int:
         return len(self.dense.T)
 
     def take(self, rows: Ints) -> "RowBlock":
         """The block of these of its rows."""
-        others = (None if part is None else part[rows] for part in (self.levels, self.weights, self.codes))
+        parts = (self.levels, self.absorbed, self.weights, self.codes)
+        others = (None if part is None else part[rows] for part in parts)
         return RowBlock(self.dense.take(rows, axis=1), *others)  # type: ignore[arg-type]
 
     def times(self, coefficients: Floats) -> Floats:
@@ -57,26 +62,46 @@ class RowBlock:
         width = len(self.dense)
         values = coefficients[:, :width] @ self.dense
         if self.levels is not None:
-            values += (self.levels @ coefficients[:, width:].T).T
+            values += (self.levels @ coefficients[:, width : width + self.levels.shape[1]].T).T
+        if self.absorbed is not None:
+            values += coefficients[:, -self.absorbed.shape[1] :].take(self.absorbed.indices, axis=1)
         return values
 
     def totals(self, weights: Floats) -> Floats:
         """For each row of `weights`, the weighted sum of every column."""
         totals = weights @ self.dense.T
-        return totals if self.levels is None else np.hstack([totals, weights @ self.levels])
+        of_texts = [weights @ text for text in (self.levels, self.absorbed) if text is not None]
+        return np.hstack([totals, *of_texts]) if of_texts else totals
 
     def gram(self, weights: Floats | None) -> Floats:
-        """The weighted sums of products of every two columns. No weight may be negative."""
+        """The weighted sums of each column's products with each column that is not absorbed. No weight is negative."""
         dense = self.dense
         levels = self.levels
+        absorbed = self.absorbed
         if weights is not None:
             roots = np.sqrt(weights)
             dense = dense * roots
-            levels = None if levels is None else levels.multiply(roots[:, None]).tocsr()
-        if levels is None:
-            return dense @ dense.T
-        across = dense @ levels
-        return np.block([[dense @ dense.T, across], [across.T, (levels.T @ levels).toarray()]])
+            levels = None if levels is None else _scaled(levels, roots)
+            absorbed = None if absorbed is None else _scaled(absorbed, roots)
+        gram = dense @ dense.T
+        if levels is not None:
+            across = dense @ levels
+            gram = np.block([[gram, across], [across.T, (levels.T @ levels).toarray()]])
+        if absorbed is None:
+            return gram
+        with_levels = [] if levels is None else [(absorbed.T @ levels).toarray()]
+        return np.block([[gram], [absorbed.T @ dense.T, *with_levels]])
+
+    def grams(self, weights: Floats) -> Floats:
+        """The `gram` for each row of `weights`."""
+        width = len(self.dense)
+        if self.levels is not None or self.absorbed is not None or len(weights) < width / 2:
+            return np.array([self.gram(row) for row in weights])
+        # With so many weights, it is quicker to multiply the columns by each other just once.
+        grams = np.empty((len(weights), width, width))
+        for at, column in enumerate(self.dense):
+            grams[:, at, at:] = grams[:, at:, at] = weights @ (self.dense[at:] * column).T
+        return grams
 
 
 @dataclass(frozen=True)
@@ -88,6 +113,8 @@ class MatrixLayout:
     3. the target;
     4. for each of those features that is ever missing, a flag that is 1 where it is present;
     5. for each text feature, an indicator of each of its `levels`. A null is the level None.
+
+    If a text feature has many levels, the widest comes last and is *absorbed*: matrices have no columns for it.
 
     `missing` counts the missing values of the features that have any.
     """
@@ -118,6 +145,16 @@ class MatrixLayout:
     def width(self) -> int:
         return self.dense_width + sum(map(len, self.levels.values()))
 
+    @cached_property
+    def absorbed(self) -> str | None:
+        """The name of the absorbed feature."""
+        return _absorbed(self.levels)
+
+    @cached_property
+    def factor_width(self) -> int:
+        """The number of columns before the absorbed levels."""
+        return self.width - (0 if self.absorbed is None else len(self.levels[self.absorbed]))
+
     def block(self, frame: pl.DataFrame) -> RowBlock:
         """The matrix of a frame that has the features, the target and any weights."""
         dense = np.empty((self.dense_width, frame.height))
@@ -130,25 +167,33 @@ class MatrixLayout:
                 dense[self.anchors[at]] = ~is_absent
         dense[self.target] = self.task.numbers(frame)
         codes = self.task.codes(frame) if self.task.classes else None
-        return RowBlock(dense, self._indicators(frame) if self.levels else None, self.task.weights(frame), codes)
+        levels = self._indicators(frame, [name for name in self.levels if name != self.absorbed])
+        absorbed = self._indicators(frame, [name for name in self.levels if name == self.absorbed])
+        return RowBlock(dense, levels, absorbed, self.task.weights(frame), codes)
 
     def blocks(self, table: Table, rows: int) -> Iterator[tuple[Positions, RowBlock]]:
         """The table's matrix, `rows` at a time, each block with the numbers of its rows."""
         for positions, batch in table.batches(self.task.features + self.task.outcome, rows):
             yield positions, self.block(batch)
 
-    def _indicators(self, frame: pl.DataFrame) -> "csr_array":
-        """The sparse columns of the levels. Each row has a single 1 for each text feature."""
+    @cached_property
+    def _enums(self) -> dict[str, pl.Enum]:
+        return {name: pl.Enum([level for level in levels if level is not None]) for name, levels in self.levels.items()}
+
+    def _indicators(self, frame: pl.DataFrame, names: list[str]) -> "csr_array | None":
+        """The sparse columns of the levels of these text features. Each row has a single 1 for each feature."""
+        if not names:
+            return None
         from scipy.sparse import csr_array
 
-        columns = np.empty((frame.height, len(self.levels)), np.int32)
+        columns = np.empty((frame.height, len(names)), np.int32)
         width = 0
-        for at, (name, levels) in enumerate(self.levels.items()):
-            known = pl.Enum([level for level in levels if level is not None])
-            codes = frame[name].cast(pl.String).cast(known).to_physical().cast(pl.Int32)
-            columns[:, at] = codes.fill_null(len(levels) - 1).to_numpy() + width
-            width += len(levels)
-        starts = np.arange(0, columns.size + 1, len(self.levels))
+        for at, name in enumerate(names):
+            n_levels = len(self.levels[name])
+            codes = frame[name].cast(pl.String).cast(self._enums[name]).to_physical().cast(pl.Int32)
+            columns[:, at] = codes.fill_null(n_levels - 1).to_numpy() + width
+            width += n_levels
+        starts = np.arange(0, columns.size + 1, len(names))
         return csr_array((np.ones(columns.size), columns.ravel(), starts), shape=(frame.height, width))
 
 
@@ -160,6 +205,18 @@ def layout_of(table: Table) -> MatrixLayout:
 def is_clean(column: pl.Series) -> bool:
     """A quick proof that the column has no null, NaN or infinity. A sum that overflows also gives False."""
     return not column.has_nulls() and (not column.dtype.is_float() or math.isfinite(column.sum()))
+
+
+def _scaled(indicators: "csr_array", factors: Floats) -> "csr_array":
+    """Columns of levels, with each row multiplied by its factor."""
+    values = factors.repeat(indicators.nnz // len(factors))
+    return type(indicators)((values, indicators.indices, indicators.indptr), shape=indicators.shape)
+
+
+def _absorbed(levels: Mapping[str, Sized]) -> str | None:
+    """The text feature to absorb, if any has enough levels."""
+    widest = max(sorted(levels), key=lambda name: len(levels[name]), default=None)
+    return widest if widest is not None and len(levels[widest]) >= _LEAST_ABSORBED else None
 
 
 def _read_layout(table: Table) -> MatrixLayout:
@@ -200,6 +257,8 @@ def _read_layout(table: Table) -> MatrixLayout:
                 f"the features make more than {MOST_TERMS:,} terms{cause}, the most that the linear models take. "
                 "Merge rare levels, use Baseline(by=...) for ids, or use a scikit-learn estimator."
             )
+    if (absorbed := _absorbed(levels)) is not None:
+        levels[absorbed] = levels.pop(absorbed)
     return MatrixLayout(
         table.task,
         numbers,

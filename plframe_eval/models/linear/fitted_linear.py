@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -18,7 +20,10 @@ from plframe_eval.inputs.columns import as_expr, name_of
 from plframe_eval.inputs.guard import guarded
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.inputs.values import is_number, null_or_nan
+from plframe_eval.models.data.task import Floats, class_struct
+from plframe_eval.models.linear import newton
 from plframe_eval.models.linear.design import Inference, Solution, Term, term_name
+from plframe_eval.models.linear.equations import Equations, total
 from plframe_eval.models.linear.feature_matrix import is_clean
 from plframe_eval.models.predictor import PREDICTION, Predictor, table_text
 
@@ -38,7 +43,11 @@ class FittedLinear(Predictor):
         Gaussian or Bernoulli (categorical for more classes), of the training rows and without the penalty. None for a
         fit without any error, where it is infinite.
     n_params
-        The effective degrees of freedom, which a penalty lowers, plus one for a Gaussian's variance.
+        The effective degrees of freedom, which a penalty lowers, plus one for a Gaussian's variance. For a
+        `Logistic` of many classes, this and the standard errors can take far longer than the fit. They then wait until
+        they are read or the model is pickled, and until then the model holds on to its training rows.
+        Beyond 8,192 coefficients, or sooner with a wide text feature, they are too costly to work out at all: this is
+        then None under a penalty, and the standard errors are null.
     n
         The number of training rows, or the sum of their weights if that is more.
 
@@ -56,7 +65,7 @@ class FittedLinear(Predictor):
 
     features: tuple[str, ...]
     log_likelihood: float | None
-    n_params: float
+    n_params: float | None
     n: float
     # The features that held text.
     _texts: tuple[str, ...]
@@ -75,6 +84,8 @@ class FittedLinear(Predictor):
         A level of a text feature is the term `feature=level`. Under a penalty `std_error` is null. With more than two
         classes a `class` column comes first, and each term's estimates sum to 0 over the classes.
         """
+        if (optimum := vars(self).get("_postponed")) and not optimum.penalty.any():
+            self._settle()
         names = ["intercept", *map(term_name, self._terms)]
         rows = []
         for label, (at_means, *slopes), errors in self._equations:
@@ -88,12 +99,16 @@ class FittedLinear(Predictor):
     @property
     def aic(self) -> float | None:
         """-2 log-likelihood + 2 n_params."""
-        return None if self.log_likelihood is None else 2 * (self.n_params - self.log_likelihood)
+        if self.log_likelihood is None or self.n_params is None:
+            return None
+        return 2 * (self.n_params - self.log_likelihood)
 
     @property
     def bic(self) -> float | None:
         """-2 log-likelihood + n_params ln n."""
-        return None if self.log_likelihood is None else self.n_params * math.log(self.n) - 2 * self.log_likelihood
+        if self.log_likelihood is None or self.n_params is None:
+            return None
+        return self.n_params * math.log(self.n) - 2 * self.log_likelihood
 
     @property
     def expr(self) -> pl.Expr:
@@ -116,14 +131,43 @@ class FittedLinear(Predictor):
         return steps.struct.with_fields(prediction=shares).struct.field(PREDICTION)
 
     def __repr__(self) -> str:
-        heading = f"FittedLinear(n={self.n:g}, n_params={self.n_params:g}, aic={self.aic})"
-        return f"{heading}\n{table_text(self.coefficients, _ROWS_IN_REPR)}"
+        criteria = "" if vars(self).get("n_params") is None else f", n_params={self.n_params:g}, aic={self.aic}"
+        return f"FittedLinear(n={self.n:g}{criteria})\n{table_text(self.coefficients, _ROWS_IN_REPR)}"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name == "n_params":
+                self._settle()
+            return object.__getattribute__(self, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._settle()
+        return {name: value for name, value in vars(self).items() if name != "_arrays"}
+
+    def _postpone(self, optimum: newton.Optimum) -> None:
+        """Leave `n_params` and the standard errors to be worked out from the optimum when they are first needed."""
+        # Equality and digests read this field before `_equations`, so they see the standard errors too.
+        del vars(self)["n_params"]
+        vars(self)["_postponed"] = optimum
+
+    def _settle(self) -> None:
+        """Work out whatever was postponed, and let go of the training rows."""
+        if optimum := vars(self).get("_postponed"):
+            settled = fitted_linear(optimum, newton.inference(optimum), imputes=self._imputes)
+            vars(self).update(_equations=settled._equations, n_params=settled.n_params)
+            vars(self).pop("_postponed", None)
+
+    @cached_property
+    def _arrays(self) -> Equations:
+        coefficients = np.array([values for _, values, _ in self._equations]).T
+        return Equations(self._terms, self._texts, coefficients, self._imputes, bool(self._class_names))
 
     def _linear(self, coefficients: Sequence[float], columns: Mapping[str, pl.Expr]) -> pl.Expr:
         """One equation's linear predictor. `columns` has each feature's values."""
         at_means, *slopes = coefficients
         effects: dict[str, dict[str | None, float]] = {name: {} for name in self._texts}
-        parts = []
+        parts: list[pl.Expr] = []
         for (feature, mean, level), slope in zip(self._terms, slopes, strict=True):
             if mean is None:
                 effects[feature][level] = slope
@@ -137,20 +181,35 @@ class FittedLinear(Predictor):
         if not parts:
             return pl.repeat(at_means, pl.len(), dtype=pl.Float64)
         if self._imputes:
-            return _total([part.fill_nan(0).fill_null(0) for part in parts]) + at_means
-        return _total(parts).fill_nan(None) + at_means
+            return total([part.fill_nan(0).fill_null(0) for part in parts]) + at_means
+        return total(parts).fill_nan(None) + at_means
 
     def _shown(self) -> dict[str, object]:
-        return {"Rows": f"{self.n:,.12g}", "AIC": self.aic, "Coefficients": self.coefficients}
+        aic = self.aic if "n_params" in vars(self) else None
+        return {"Rows": f"{self.n:,.12g}", "AIC": aic, "Coefficients": self.coefficients}
 
     def _columns(self) -> Sequence[str]:
         return self.features
 
     def _predict(self, frame: pl.DataFrame) -> pl.DataFrame:
+        # A query would take longer than the arithmetic. It is left for rows that may have a fault.
+        values = self._arrays.predictions(frame)
+        if values is not None:
+            return self._as_column(values).to_frame()
         for (name, fault), has_fault in self._faults(frame.schema).items():
             if not is_clean(frame[name]) and (count := frame.select(has_fault.sum()).item()):
                 raise InputError(_fault_message(name, fault, counted(count, "row")))
         return frame.lazy().select(self._formula({})).collect(engine="in-memory")
+
+    def _as_column(self, values: Floats) -> pl.Series:
+        """The prediction, from a row of values for each equation. A class that training did not see has none."""
+        if len(self._class_names) <= 2:
+            return pl.Series(PREDICTION, values[0])
+        if len(values) < len(self._class_names):
+            of_seen = values
+            values = np.zeros((len(self._class_names), values.shape[1]))
+            values[[self._class_names.index(str(label)) for label, _, _ in self._equations]] = of_seen
+        return class_struct(self._class_names, values)
 
     def _attach(self, query: pl.LazyFrame, names: Mapping[str, str]) -> pl.LazyFrame:
         prediction = self._formula({})
@@ -238,28 +297,21 @@ def fitted_linear(solution: Solution, inference: Inference, *, imputes: bool) ->
     design = solution.design
     task = design.layout.task
     labels = [task.class_names[at] for at in solution.classes] if solution.classes and task.is_multiclass else [None]
+    columns = [0, *(at + 1 for at in design.order)]
     errors: list[tuple[float, ...] | None] = [None] * len(labels)
-    if (roots := inference.covariance_roots) is not None:
-        # The intercept is the value where the features are 0, and not at their means.
-        roots[:, 0] = np.append(1, -design.centres) @ roots
-        errors = list(map(tuple, np.hypot.reduce(roots, axis=2, initial=0).tolist()))
+    if inference.standard_errors is not None:
+        errors = list(map(tuple, inference.standard_errors[:, columns].tolist()))
     return FittedLinear(
         task.features,
         inference.log_likelihood,
         inference.n_params,
         design.moments.sample_size,
-        tuple(design.layout.levels),
+        tuple(name for name in task.features if name in design.layout.levels),
         imputes,
-        design.terms,
+        tuple(design.terms[at] for at in design.order),
         task.class_names if solution.classes else (),
-        tuple(zip(labels, map(tuple, solution.coefficients.tolist()), errors, strict=True)),
+        tuple(zip(labels, map(tuple, solution.coefficients[:, columns].tolist()), errors, strict=True)),
     )
-
-
-def _total(parts: Sequence[pl.Expr]) -> pl.Expr:
-    """The sum, added in pairs, which keeps the expression shallow and few columns in memory at once."""
-    half = len(parts) // 2
-    return _total(parts[:half]) + _total(parts[half:]) if half else parts[0]
 
 
 def _fault_message(name: str, fault: str, rows: str) -> str:

@@ -62,15 +62,18 @@ class LinearModel(Learner[FittedLinear]):
                 )
 
     def _fit(self, rows: FitRows) -> FittedLinear:
-        with blas_threads_for(layout_of(rows.table).width):
+        imputes = self.missing == "impute"
+        with blas_threads_for(layout_of(rows.table).factor_width):
             [[solution]] = solve_all([self], [rows])
             if isinstance(solution, InputError):
                 raise solution
-            if isinstance(solution, newton.Optimum):
-                inference = newton.inference(solution)
-            else:
-                inference = least_squares.inference(solution)
-        return fitted_linear(solution, inference, imputes=self.missing == "impute")
+            if not isinstance(solution, newton.Optimum):
+                return fitted_linear(solution, least_squares.inference(solution), imputes=imputes)
+            if not (solution.likelihood.holds_rows and solution.likelihood.has_hessian):
+                return fitted_linear(solution, newton.inference(solution), imputes=imputes)
+            fitted = fitted_linear(solution, newton.quick_inference(solution), imputes=imputes)
+        fitted._postpone(solution)
+        return fitted
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,10 @@ the column that is 1 where that is present. A `RowBlock` is some rows of that ma
 The matrix's Gram matrix would do as a summary, but forming it squares the condition number. So rows are summarised by
 a factor F with F'F equal to the Gram matrix, measured from an origin among the rows themselves. Factors add by
 stacking, and QR keeps them small.
+
+A factor has no columns for the levels of the layout's absorbed feature. It opens with a row for each of those that
+were `seen`: the level's means times the root of its weight, so that the ones' column holds that root. The other rows
+describe what varies within the levels.
 """
 
 from collections import defaultdict
@@ -21,19 +25,18 @@ from plframe_eval.models.data.fit_rows import FitRows, listed
 from plframe_eval.models.data.table import BATCH_ROWS, Positions, Table
 from plframe_eval.models.data.task import Floats
 from plframe_eval.models.linear.feature_matrix import MatrixLayout, RowBlock, layout_of
+from plframe_eval.models.linear.triangles import LONGEST, WELL_CONDITIONED, cholesky_upper, qr_upper
+from plframe_eval.splits.codes import Ints
 
-# A Gram matrix whose scaled eigenvalues all exceed this gives its factor to about 11 digits, several times as fast.
-_WELL_CONDITIONED = 1e-5
 # Flags depend on each other exactly or clearly not, so a scaled eigenvalue of theirs below this is 0.
 _ROUNDED_ZERO = 1e-12
-# A column longer than this, or shorter than its inverse, might overflow or underflow in a Gram matrix.
-_LONGEST = 1e100
 # Cells are also merged this many at a time, and those ranges likewise, so that a split of many cells adds few parts.
 _FAN_OUT = 16
 # QR waits until a matrix is this many times as tall as it is wide, and has as many rows as repay a call to LAPACK.
 _TALL, _LEAST_STACKED_ROWS, _LEAST_QR_ROWS = 4, 512, 2048
 # A batch costs the cube of the width, so batches grow with every so many levels, up to a limit. Levels are sparse.
 _LEVELS_PER_BATCH, _MOST_BATCHES = 64, 8
+_NO_LEVELS: Ints = np.empty(0, np.intp)
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Moments:
     """
 
     factor: Floats
+    seen: Ints
     origin: Floats
     totals: Floats
     n_rows: int
@@ -85,22 +89,10 @@ def moments_of(rows: FitRows) -> Moments | None:
     return _merged(parts, layout_of(rows.table), copies) if parts else None
 
 
-def triangle(matrix: Floats) -> Floats:
-    """The R of a QR decomposition, made square with rows of zeros."""
-    upper = qr_upper(matrix)
-    lacking = matrix.shape[1] - len(upper)
-    return np.pad(upper, ((0, lacking), (0, 0))) if lacking else upper
-
-
-def qr_upper(matrix: Floats) -> Floats:
-    """The R of a QR decomposition, of one matrix or of a stack of them."""
-    return np.asarray(np.linalg.qr(matrix, mode="r"))
-
-
 def _blocks(table: Table) -> Iterator[tuple[Positions, RowBlock]]:
     """The table's matrix in blocks that are each worth a summary, with the numbers of their rows."""
     layout = layout_of(table)
-    n_batches = min(max(1, (layout.width - layout.dense_width) // _LEVELS_PER_BATCH), _MOST_BATCHES)
+    n_batches = min(max(1, (layout.factor_width - layout.dense_width) // _LEVELS_PER_BATCH), _MOST_BATCHES)
     return layout.blocks(table, BATCH_ROWS * n_batches)
 
 
@@ -156,9 +148,25 @@ def _merged(parts: Sequence[Moments], layout: MatrixLayout, copies: Sequence[int
     origin = origins[np.isnan(origins).argmin(axis=0), np.arange(origins.shape[1])]
     part_of_row = np.repeat(np.arange(len(parts)), [len(part.factor) for part in parts])
     stacked = np.concatenate([part.factor for part in parts]) * np.sqrt(counts[part_of_row])[:, None]
-    factor = qr_upper(_shifted(stacked, (origins - origin)[part_of_row], layout))
+    stacked = _shifted(stacked, (origins - origin)[part_of_row], layout)
+    seen = _NO_LEVELS
+    if layout.absorbed is None:
+        factor = qr_upper(stacked)
+    else:
+        is_level = np.concatenate([np.arange(len(part.factor)) < len(part.seen) for part in parts])
+        factor, seen = _pooled(stacked[is_level], np.concatenate([part.seen for part in parts]), stacked[~is_level])
     totals = counts @ [part.totals for part in parts]
-    return Moments(factor, origin, totals, int(counts @ [part.n_rows for part in parts]))
+    return Moments(factor, seen, origin, totals, int(counts @ [part.n_rows for part in parts]))
+
+
+def _pooled(rows: Floats, levels: Ints, within: Floats) -> tuple[Floats, Ints]:
+    """One factor, and the levels seen, for weighted `rows` of these `levels` and a factor `within` levels."""
+    seen, positions = np.unique(levels, return_inverse=True)
+    roots = rows[:, :1]
+    sums = np.column_stack([np.bincount(positions, column) for column in (rows * roots).T])
+    means = sums / sums[:, :1]
+    within = qr_upper(np.concatenate([within, rows - roots * means[positions]]))
+    return np.concatenate([means * np.sqrt(sums[:, :1]), within]), seen
 
 
 def _shifted(factor: Floats, shift: Floats, layout: MatrixLayout) -> Floats:
@@ -182,18 +190,29 @@ def _summary(block: RowBlock, layout: MatrixLayout) -> Moments:
     totals = block.totals(np.atleast_2d(np.ones(len(block)) if block.weights is None else block.weights))[0]
     if block.codes is not None:
         totals = np.append(totals, np.bincount(block.codes, block.weights, len(layout.task.classes)))
-    factor = _factor_by_gram(block, layout) if len(block) > layout.width else None
-    return Moments(_factor_by_qr(block, layout.width) if factor is None else factor, origin, totals, len(block))
+    by_gram = _factor_by_gram(block, layout) if len(block) > layout.factor_width else None
+    factor, seen = by_gram or _factor_by_qr(block, layout.factor_width)
+    return Moments(factor, seen, origin, totals, len(block))
 
 
-def _factor_by_gram(block: RowBlock, layout: MatrixLayout) -> Floats | None:
-    """The block's factor from its Gram matrix, or None where that would lose digits."""
+def _factor_by_gram(block: RowBlock, layout: MatrixLayout) -> tuple[Floats, Ints] | None:
+    """The block's factor from its Gram matrix, and the levels seen, or None where that would lose digits."""
     with np.errstate(all="ignore"):
         gram = block.gram(block.weights)
+    by_level = gram[layout.factor_width :]
+    gram = gram[: layout.factor_width]
     lengths = np.sqrt(gram.diagonal())
-    is_used = lengths > 1 / _LONGEST
-    if not (lengths < _LONGEST).all() or block.dense[~is_used[: layout.dense_width]].any():
+    is_used = lengths > 1 / LONGEST
+    if not (lengths < LONGEST).all() or block.dense[~is_used[: layout.dense_width]].any():
         return None
+    seen = _NO_LEVELS
+    between = by_level
+    if layout.absorbed is not None:
+        seen = np.flatnonzero(by_level[:, 0])
+        between = by_level[seen] / np.sqrt(by_level[seen, :1])
+        gram = gram - between.T @ between
+        # The ones do not vary within a level.
+        is_used[0] = False
     scale = np.where(is_used, lengths, 1)
     gram = gram / scale / scale[:, None]
     used = np.flatnonzero(is_used)
@@ -208,26 +227,31 @@ def _factor_by_gram(block: RowBlock, layout: MatrixLayout) -> Floats | None:
     eigenvectors = eigenvectors.T[is_nonzero]
     # What they leave of the numbers is factored by Cholesky's method.
     across = eigenvectors @ gram[np.ix_(flags, numbers)] / roots
-    rest = gram[np.ix_(numbers, numbers)] - across.T @ across
-    if np.linalg.eigvalsh(rest).min(initial=roots.min() ** 2) < _WELL_CONDITIONED:
+    rest = cholesky_upper(gram[np.ix_(numbers, numbers)] - across.T @ across)
+    if rest is None or (eigenvalues[is_nonzero] < WELL_CONDITIONED).any():
         return None
     rank = len(roots)
-    factor = np.zeros((rank + len(numbers), layout.width))
+    factor = np.zeros((rank + len(numbers), layout.factor_width))
     factor[:rank, flags] = roots * eigenvectors
-    factor[:, numbers] = np.vstack([across, np.linalg.cholesky(rest).T])
-    return factor * scale
+    factor[:, numbers] = np.vstack([across, rest])
+    return np.concatenate([between, factor * scale]), seen
 
 
-def _factor_by_qr(block: RowBlock, width: int) -> Floats:
-    """The block's factor by QR, of a few rows at a time so that the levels are never all dense at once."""
+def _factor_by_qr(block: RowBlock, width: int) -> tuple[Floats, Ints]:
+    """The same by QR, of a few rows at a time so that the levels are never all dense at once."""
     factor = np.empty((0, width))
+    seen = _NO_LEVELS
     step = max(_TALL * width, _LEAST_QR_ROWS)
     for start in range(0, len(block), step):
         chunk = block.take(np.arange(start, min(start + step, len(block))))
         matrix = chunk.dense.T if chunk.levels is None else np.hstack([chunk.dense.T, chunk.levels.toarray()])
         if chunk.weights is not None:
             matrix = matrix * np.sqrt(chunk.weights)[:, None]
-        factor = np.concatenate([factor, matrix])
-        if len(factor) > width:
-            factor = qr_upper(factor)
-    return factor
+        if chunk.absorbed is not None:
+            between, within = np.split(factor, [len(seen)])
+            factor, seen = _pooled(np.concatenate([between, matrix]), np.append(seen, chunk.absorbed.indices), within)
+        else:
+            factor = np.concatenate([factor, matrix])
+            if len(factor) > width:
+                factor = qr_upper(factor)
+    return factor, seen

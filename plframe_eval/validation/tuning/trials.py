@@ -31,7 +31,8 @@ from plframe_eval.models.linear.design import Solution
 from plframe_eval.models.linear.feature_matrix import RowBlock, layout_of
 from plframe_eval.models.linear.least_squares import squared_errors
 from plframe_eval.models.linear.linear_models import LinearModel, Logistic, solve_all
-from plframe_eval.models.linear.moments import moments_of, triangle
+from plframe_eval.models.linear.moments import moments_of
+from plframe_eval.models.linear.triangles import triangle
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.validation import jobs
 from plframe_eval.validation.scoring import Scorer
@@ -75,7 +76,7 @@ class SplitScorer:
             # If the metric refuses one candidate's predictions, none gets a score here, and they all go singly.
             with suppress(InputError):
                 training, _ = self.rows.sides(self.splits[sharing[0]])
-                with blas_threads_for(layout_of(training.table).width):
+                with blas_threads_for(layout_of(training.table).factor_width):
                     replace(self, rows=replace(self.rows, table=training.table))._fill_together(linear, sharing)
         # Split by split, since only the latest few splits' features from a pipeline's steps are kept.
         if fits := [(trial, number) for number in numbers for trial in trials if number not in trial.scores]:

@@ -47,6 +47,33 @@ def test_bad_rows_are_refused_eagerly_and_lazily(change, message, engine):
         fitted.predict(FRAME.lazy().with_columns(**change)).collect(engine=engine)
 
 
+@pytest.mark.parametrize(("model", "target"), [(pe.Ridge, "y"), (pe.Logistic, "y"), (pe.Logistic, "k")])
+def test_a_row_gets_the_same_digits_wherever_it_stands(model, target):
+    random = np.random.default_rng(0)
+    numbers = pl.DataFrame(random.normal(size=(90, 17)), orient="row")
+    rows = FRAME.hstack(numbers).with_columns(
+        pl.when(pl.col("x") < 1).then(pl.col("town", "column_0")),
+        pl.col("column_1").cast(pl.Float32),
+        pl.col("column_2").cast(pl.Decimal(9, 3)),
+        pl.col("column_3") > 0,
+    )
+    fitted = model(1, missing="impute").fit(rows, features=["town", *numbers.columns], target=target)
+    rows = rows.with_columns(pl.col("town").replace("a", "unseen"))
+    alone = pl.concat(fitted.predict(row) for row in rows.iter_slices(1))["prediction"]
+    order = random.integers(90, size=70_001)
+    assert_series_equal(fitted.predict(rows[order])["prediction"], alone[order], check_exact=True)
+    lazily = fitted.predict(rows.lazy()).collect()["prediction"]
+    assert_series_equal(lazily, alone, rel_tol=1e-13 if target == "k" else 0, abs_tol=0)
+
+
+def test_a_class_that_training_did_not_see_gets_no_probability():
+    rows = FRAME.with_columns(w=pl.col("k") != 1)
+    with pytest.warns(pe.InputWarning, match="probability 0"):
+        fitted = pe.Logistic(1).fit(rows, features="x", target="k", sample_weight="w")
+    assert fitted.predict(rows)["prediction"].struct.field("1").sum() == 0
+    assert_frame_equal(fitted.predict(rows), fitted.predict(rows.lazy()).collect())
+
+
 def test_expr_is_null_where_a_feature_is_missing():
     new = pl.DataFrame({"x": [None, float("nan"), 1.0, 1.0], "town": ["a", "a", None, "new"]})
     fitted = pe.Logistic().fit(FRAME, features=["x", "town"], target="y")

@@ -1,0 +1,126 @@
+"""A fitted linear model's equations as arrays, for frames in memory.
+
+A term is `(feature, mean, None)` for a number and `(feature, None, level)` for a level of a text. A row's prediction
+must not depend on its place in the frame, or equal rows would not tie. A single equation is also worked out step by
+step as the model's expression is, so that a threshold falls between the same rows in a lazy query.
+"""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from plframe_eval.engine.sorting.runs import on_threads
+from plframe_eval.inputs.labels import is_text
+from plframe_eval.inputs.values import is_number
+from plframe_eval.models.data.table import pick
+from plframe_eval.models.data.task import Floats
+from plframe_eval.models.linear.design import Term
+from plframe_eval.runtime.machine import usable_cores
+from plframe_eval.splits.codes import Ints
+
+T = TypeVar("T", pl.Expr, Floats)
+
+# A chunk of rows has about this many values, which stay in the processor's cache, and at least this many rows.
+_CHUNK_VALUES, _LEAST_CHUNK_ROWS = 2**17, 1024
+# Fewer chunks than this do not repay starting a thread.
+_CHUNKS_PER_THREAD = 4
+# BLAS's digits depend on a product's shape, so several equations are always multiplied by this many rows at a time.
+_TILE_ROWS = 64
+
+
+class Equations:
+    """`coefficients` has a column for each equation: its value at the terms' means, and a slope for each term."""
+
+    def __init__(
+        self, terms: Sequence[Term], texts: Sequence[str], coefficients: Floats, imputes: bool, is_classifier: bool
+    ) -> None:
+        slopes = coefficients[1:]
+        self.imputes = imputes
+        self.is_classifier = is_classifier
+        self.at_means = coefficients[0, :, None]
+        numbers = [at for at, (_, mean, _) in enumerate(terms) if mean is not None]
+        self.numbers = [terms[at][0] for at in numbers]
+        self.means = np.array([terms[at][1] for at in numbers])[:, None]
+        self.slopes = slopes[numbers]
+        # For each text, its levels, and the effects of those, of any other level and of a null.
+        self.texts: dict[str, tuple[pl.Enum, Floats]] = {}
+        no_effect = np.zeros(len(self.at_means))
+        for name in texts:
+            by_level = {level: slopes[at] for at, (feature, _, level) in enumerate(terms) if feature == name}
+            of_null = by_level.pop(None, no_effect) if imputes else no_effect * np.nan
+            effects = np.array([*by_level.values(), no_effect, of_null]).T.copy()
+            self.texts[name] = pl.Enum(list(map(str, by_level))), effects
+
+    def predictions(self, frame: pl.DataFrame) -> Floats | None:
+        """A row of predictions for each equation, or None if a feature has no term, a wrong type or a bad value."""
+        numbers = pick(frame, self.numbers)
+        width = numbers.width + len(self.texts)
+        if not width or width != frame.width or not all(is_text(frame[name].dtype) for name in self.texts):
+            return None
+        if dtypes := set(numbers.dtypes) - {pl.Float64}:
+            if not all(map(is_number, dtypes)):
+                return None
+            numbers = pl.DataFrame({column.name: column.cast(pl.Float64) for column in numbers})
+        texts = [(effects, _positions(frame[name], levels)) for name, (levels, effects) in self.texts.items()]
+        predictions = np.empty((len(self.at_means), frame.height))
+        step = max(_CHUNK_VALUES // (width + len(predictions)), _LEAST_CHUNK_ROWS)
+
+        def fill(start: int) -> bool:
+            """Predict one chunk, and say whether all its scores were finite."""
+            rows = slice(start, start + step)
+            with np.errstate(all="ignore"):
+                parts = [*self._parts(numbers.slice(start, step))] if self.numbers else []
+                parts += [effects.take(positions[rows], axis=1) for effects, positions in texts]
+                scores = total(parts) + self.at_means
+                is_finite = bool(np.isfinite(scores.sum()))
+                predictions[:, rows] = _probabilities(scores) if self.is_classifier else scores
+            return is_finite
+
+        starts = range(0, frame.height, step)
+        n_threads = len(starts) // _CHUNKS_PER_THREAD
+        return predictions if all(on_threads(fill, starts, n_threads and min(n_threads, usable_cores()))) else None
+
+    def _parts(self, numbers: pl.DataFrame) -> Sequence[Floats]:
+        """What the numbers add to each row's scores: each number's part in one equation, or their sum in several."""
+        centred = numbers.to_numpy(writable=True).T
+        centred -= self.means
+        if self.imputes:
+            centred[np.isnan(centred)] = 0
+        if len(self.at_means) == 1:
+            centred *= self.slopes
+            return list(centred)
+        padded = np.zeros((len(centred), numbers.height + -numbers.height % _TILE_ROWS))
+        padded[:, : numbers.height] = centred
+        tiles = self.slopes.T @ padded.reshape(len(padded), -1, _TILE_ROWS).swapaxes(0, 1)
+        return [tiles.swapaxes(0, 1).reshape(len(self.at_means), -1)[:, : numbers.height]]
+
+
+def total(parts: Sequence[T]) -> T:
+    """The sum of expressions or arrays, added in pairs, which keeps an expression shallow and few columns in memory."""
+    half = len(parts) // 2
+    return total(parts[:half]) + total(parts[half:]) if half else parts[0]
+
+
+def _probabilities(scores: Floats) -> Floats:
+    """The logistic function of one row of scores, or the softmax of several. The scores are overwritten."""
+    if len(scores) == 1:
+        # Unlike NumPy's, SciPy's exponential has the digits of Polars'.
+        from scipy.special import expit
+
+        return np.asarray(expit(scores, out=scores))
+    scores -= scores.max(axis=0)
+    np.exp(scores, out=scores)
+    # `sum` would add in another order for a single row.
+    scores /= total(list(scores))
+    return scores
+
+
+def _positions(text: pl.Series, levels: pl.Enum) -> Ints:
+    """Each row's position among the levels. Any other level comes after them, and a null after that."""
+    codes = text.cast(pl.String).cast(levels, strict=False).to_physical().cast(pl.Int32)
+    positions = np.nan_to_num(codes.to_numpy(), nan=len(levels.categories)).astype(np.intp)
+    if text.has_nulls():
+        positions += text.is_null().to_numpy()
+    return np.asarray(positions)
