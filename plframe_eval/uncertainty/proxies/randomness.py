@@ -121,7 +121,8 @@ def require_random(
                 f"the rows where {sample.scarce_names(request)} is known are not a random sample: in {subject} they "
                 f"differ from all rows by {statistics.max():.1f} standard errors{where}. proxy= would be biased, as "
                 f"would the labelled rows alone. Label rows that are drawn at random. If whole groups were drawn, pass "
-                f"them as {keyword('cluster')}; if some groups were sampled more than others, as {keyword('by')}."
+                f"them as {keyword('cluster')}; if some groups were sampled more than others, as {keyword('by')} or "
+                f"{keyword('within')}."
             )
 
 
