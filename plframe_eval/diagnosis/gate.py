@@ -21,7 +21,7 @@ from plframe_eval.metrics.declaration import Metric, require_direction
 @public
 def gate(
     frame: Frame,
-    y_true: Column,
+    y_true: Column | None,
     y_score: Models,
     *,
     metric: MetricLike | Sequence[MetricLike],
@@ -51,7 +51,7 @@ def gate(
         By default the bounds hold however often the gate is asked. A number of looks that is fixed beforehand, such
         as 1 for a test set that will not grow, gives narrower ones.
     by, ci, **options
-        As for `compare`: `cluster`, `time`, `within`, `threshold`, `sample_weight`, `memory_limit` and the rest.
+        As for `compare`: `cluster`, `time`, `within`, `proxy`, `threshold`, `sample_weight` and the rest.
 
     Returns
     -------

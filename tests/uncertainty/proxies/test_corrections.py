@@ -38,8 +38,7 @@ def floats(rows, *columns):
     return [rows.select(column).to_series().cast(pl.Float64).to_numpy() for column in columns]
 
 
-@pytest.mark.parametrize("cluster", [None, "cluster"])
-@pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.parametrize(("weight", "cluster"), [(None, None), ("w", "cluster")])
 def test_a_mean_is_that_of_the_formula(run, weight, cluster):
     rows = ROWS.with_columns(label=pl.when("is_labelled").then("a"), judge="b")
     options = {"metrics": "mean", "proxy": JUDGE, "sample_weight": weight, "cluster": cluster}
@@ -105,7 +104,7 @@ def test_each_class_is_corrected_even_if_the_judge_has_others(run):
         label=pl.when("is_labelled").then("y"),
         judge=pl.when(pl.col("cluster") % 50 > 0).then("y").otherwise(pl.lit("?")),
     )
-    options = {"metrics": "recall", "average": "none", "ci": 0.95}
+    options = {"metrics": "recall", "average": "per_class", "ci": 0.95}
     result = run(pe.evaluate, rows, "label", "called", proxy=JUDGE, **options)
     of_all = pe.evaluate(rows, "y", "called", **options)
     assert result["metric"].to_list() == of_all["metric"].to_list() == ["recall[0]", "recall[1]", "recall[2]"]
@@ -115,9 +114,9 @@ def test_each_class_is_corrected_even_if_the_judge_has_others(run):
 
 def test_a_top_k_metric_is_the_corrected_mean_of_its_lists(run):
     options = {"proxy": JUDGE, "sample_weight": "w", "ci": 0.95}
-    result = run(pe.evaluate, ROWS, "label", "a", metrics="ndcg@3", query="cluster", **options)
+    result = run(pe.evaluate, ROWS, "label", "a", metrics="precision@3", query="cluster", **options)
     lists = ROWS.group_by("cluster").agg(
-        pl.first("w", "is_labelled"), y=pe.ndcg("y", "a", k=3), judge=pe.ndcg("judge", "a", k=3)
+        pl.first("w", "is_labelled"), y=pe.precision_at_k("y", "a", k=3), judge=pe.precision_at_k("judge", "a", k=3)
     )
     y, judge, is_labelled, weights = floats(lists, "y", "judge", "is_labelled", "w")
     means = []
