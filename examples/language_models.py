@@ -14,7 +14,9 @@ random = np.random.default_rng(0)
 questions = pl.DataFrame({"question": range(4000), "ease": random.normal(0, 1.5, 4000)})
 # The questions to check are drawn at random. Picking the doubtful ones would bias the result, and is refused.
 questions = questions.with_columns(is_checked=random.random(4000) < 0.1)
-answers = pl.DataFrame({"model": list(SKILL)}).join(questions, how="cross").join(pl.DataFrame({"run": [1, 2]}), how="cross")
+answers = (
+    pl.DataFrame({"model": list(SKILL)}).join(questions, how="cross").join(pl.DataFrame({"run": [1, 2]}), how="cross")
+)
 is_correct = pl.col("model").replace_strict(SKILL) + pl.col("ease") > pl.Series(random.logistic(size=answers.height))
 fools_judge = pl.Series(random.random(answers.height)) < pl.when(model="wordy").then(0.45).otherwise(0.08)
 results = answers.select(

@@ -150,7 +150,6 @@ class _Correction:
         self.samples = samples
         self.measure = samples[0].labels
         self._confidence = confidence
-        self._counted = reduce(or_, (effects[sample.whole].counted for sample in samples))
         labelled = [effects[sample.labels] for sample in samples]
         classes = labelled[0].influence.labels
         if labelled[-1].influence.labels != classes:
@@ -159,9 +158,10 @@ class _Correction:
                 f"{show(self.measure.metric.name)} class by class. Pass {keyword('average', 'macro')}, or name a class "
                 f"as {keyword('pos_label')}."
             )
-        self.of_labels = Target(
-            [effect.influence for effect in labelled], reduce(or_, (effect.counted for effect in labelled))
-        )
+        is_labelled = reduce(or_, (effect.counted for effect in labelled))
+        self.of_labels = Target([effect.influence for effect in labelled], is_labelled)
+        # A ranked list may have a value by its labels and none by the stand-in.
+        self._counted = reduce(or_, (effects[sample.whole].counted for sample in samples), is_labelled)
         self._shifts = []
         for sample in samples:
             whole = with_labels(effects[sample.whole].influence, classes)

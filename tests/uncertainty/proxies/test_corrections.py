@@ -114,9 +114,9 @@ def test_each_class_is_corrected_even_if_the_judge_has_others(run):
 
 def test_a_top_k_metric_is_the_corrected_mean_of_its_lists(run):
     options = {"proxy": JUDGE, "sample_weight": "w", "ci": 0.95}
-    result = run(pe.evaluate, ROWS, "label", "a", metrics="precision@3", query="cluster", **options)
+    result = run(pe.evaluate, ROWS, "label", "a", metrics="ndcg@3", query="cluster", **options)
     lists = ROWS.group_by("cluster").agg(
-        pl.first("w", "is_labelled"), y=pe.precision_at_k("y", "a", k=3), judge=pe.precision_at_k("judge", "a", k=3)
+        pl.first("w", "is_labelled"), y=pe.ndcg("y", "a", k=3), judge=pe.ndcg("judge", "a", k=3)
     )
     y, judge, is_labelled, weights = floats(lists, "y", "judge", "is_labelled", "w")
     means = []
