@@ -13,7 +13,7 @@ from scipy.special import expit, ndtri
 
 import plframe_eval as pe
 from benchmarks.harness import best_time, heading, report
-from benchmarks.outcomes import print_heading, print_row
+from benchmarks.outcomes import coverage, print_heading, print_row
 
 TRIALS = 1000
 ROWS_OF_TRUTH = 2_000_000
@@ -100,7 +100,7 @@ class Judged:
 
 def covered(table, truth):
     """The share of the intervals that hold the truth."""
-    return table.select(pl.lit(truth).is_between(pl.col("lower"), pl.col("upper")).mean()).item()
+    return coverage(table, truth).share
 
 
 def width(table):
@@ -112,6 +112,7 @@ PERFECT = {"misses": 0.0, "false_alarms": 0.0}
 NEARLY_PERFECT = {"misses": 0.008, "false_alarms": 0.0}
 VALUES = {
     "AUC, judge 5% wrong": Judged(),
+    "The same, 20,000 rows": Judged(n_rows=20_000),
     "The same, 30% positives": Judged(positives=0.3),
     "The same, 10% positives": Judged(positives=0.1),
     "AUC, useless judge": Judged(**USELESS),
@@ -148,7 +149,7 @@ DIFFERENCES = {
 
 
 def print_case(name, corrected, alone, truth):
-    shares = (f"{100 * covered(table, truth):.1f}" for table in (corrected, alone))
+    shares = (coverage(table, truth).shown(least=93) for table in (corrected, alone))
     print_row(name, *shares, f"{width(corrected) / width(alone):.2f}")
 
 

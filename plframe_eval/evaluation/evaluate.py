@@ -101,9 +101,11 @@ def evaluate(
         miss.
     proxy
         `{scarce column: stand-in}`. The scarce column, the truth or a model's scores, is null outside a sample. Its
-        stand-in, such as an automatic judge, is known on all rows, with the same labels or on the same scale. The value
-        is that of the labelled rows, which `n` counts, corrected by the stand-in as far as that lowers its variance
-        (PPI++). A useless or biased stand-in does no harm; `method` is "ppi++" where it helped.
+        stand-in, such as an automatic judge, is known on all rows, with the same labels or on the same scale; cut a
+        judge's probability of a label, as in `pl.col("judge") > 0.5`. The value is that of the labelled rows, which `n`
+        counts, corrected by the stand-in as far as that lowers its variance (PPI++). A useless or biased stand-in does
+        no harm; `method` is "ppi++" where it helped. `compare` corrects each difference as a whole, so its values may
+        differ a little from these.
 
         **The labelled rows must be a random sample** of each slice and stratum: of its rows, of its clusters, or for a
         top-k metric of its whole lists. A sample that the stand-in shows not to be one is refused, but the stand-in

@@ -57,8 +57,8 @@ class Corrections:
         if not all(map(is_linear, measures)):
             raise InputError(
                 f"proxy= needs each row's influence on the metric, and {show(name)} has none: it needs all of a "
-                "slice's rows at once. Write it with pe.mean_of or pe.ratio_of, or leave proxy= out and evaluate the "
-                "labelled rows alone."
+                "slice's rows at once. If it is a mean or a ratio of sums, write it with pe.mean_of or pe.ratio_of. "
+                "Otherwise leave proxy= out, and evaluate the labelled rows alone."
             )
         self._confidence.method_for(self._request, name, None, linear=True)
         for measure in measures:

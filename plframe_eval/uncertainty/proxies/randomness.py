@@ -99,11 +99,13 @@ class RandomnessTest:
         for comparison in self._comparisons:
             of_all = measured[comparison.of_all]
             of_excess = measured[comparison.of_excess]
-            by_row, by_cluster = np.reshape([of_all.error_of_rows, of_all.plain_error], (2, -1, len(of_rows)))
-            error = np.fmax(np.fmax(by_row * of_rows, by_cluster * of_clusters).ravel(), of_excess.plain_error)
+            shape = len(comparison.of_all.terms), len(self.share)
+            by_row = of_all.error_of_rows.reshape(shape) * of_rows
+            by_cluster = of_all.plain_error.reshape(shape) * of_clusters
+            error = np.fmax(np.fmax(by_row, by_cluster).ravel(), of_excess.plain_error)
             # Where no row varies, the terms are mere rounding.
             distance = np.where(of_excess.variability.error > 0, np.abs(of_excess.total) / error, 0)
-            statistics[comparison.subject] = finite_or_zero(distance).reshape(-1, len(of_rows))
+            statistics[comparison.subject] = finite_or_zero(distance).reshape(shape)
         return statistics
 
 

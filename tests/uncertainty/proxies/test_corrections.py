@@ -1,4 +1,4 @@
-"""`proxy=`: corrected values against formulas written out here and `ppi-python`, and how often their intervals cover."""
+"""`proxy=`: corrected values against formulas written out here and `ppi-python`, and their intervals' coverage."""
 
 import numpy as np
 import polars as pl
@@ -165,6 +165,13 @@ def test_without_a_gain_the_result_is_that_of_the_labels(rows, cluster):
     result = pe.evaluate(rows, "label", "a", proxy=JUDGE, **options)
     alone = pe.evaluate(rows.drop_nulls("label"), "label", "a", method="delta", **options)
     assert_frame_equal(result.drop("method"), alone.drop("method"))
+
+
+@pytest.mark.parametrize("argument", ["by", "within"])
+def test_no_rows_have_no_slices(argument):
+    options = {"metrics": ["roc_auc", "brier"], "ci": 0.95, argument: "cluster"}
+    result = pe.evaluate(ROWS.clear(), "label", "a", proxy=JUDGE, **options)
+    assert_frame_equal(result, pe.evaluate(ROWS.clear(), "label", "a", **options))
 
 
 def test_dropped_rows_are_as_if_filtered_out():
