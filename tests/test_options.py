@@ -59,6 +59,7 @@ PUBLIC |= {f"plot.{name}": getattr(pe.plot, name) for name in pe.plot.__all__}
 PUBLIC["CrossValidation.compare"] = pe.CrossValidation.compare
 PUBLIC["CrossValidation.leaderboard"] = pe.CrossValidation.leaderboard
 PUBLIC["CrossValidation.importance"] = pe.CrossValidation.importance
+MAKE_METRICS = ["metric", "mean_of", "ratio_of"]
 RESULTS = ["CrossValidation", "FitError", "InputError", "InputWarning", "Metric", "Model", "Report", "plot"]
 
 VALUES = {
@@ -157,6 +158,7 @@ VALUES = {
     "weights": "quadratic",
     "window": 1,
     "within": "town",
+    "within_weight": "equal",
     # These say where the work runs and must not change its result, so it is a wrong value that shows them to be read.
     "client": "no client",
     "memory_limit": "1KiB",
@@ -240,6 +242,8 @@ def metric_calls(name, takes):
     }
     if takes == "interval":
         return [call("number", {"lower": "guess", "upper": pl.col("guess") + pl.col("r")}, **needed)]
+    if name == "pass_at_k":
+        return [call(None, "y", k=3)]
     if name == "pinball":
         return [call(*NUMBERS), call("number", {0.2: "guess", 0.8: "x"})]
     calls = (
@@ -380,7 +384,7 @@ def first_argument(name):
 
 def options_of(name):
     parameters = inspect.signature(PUBLIC[name]).parameters.values()
-    names = [one.name for one in parameters if one.default is not one.empty]
+    names = [one.name for one in parameters if one.default is not one.empty and one.name != "y_pred"]
     if name.startswith("plot.") and any(one.kind is one.VAR_KEYWORD for one in parameters):
         names += ["sample_weight", "pos_label", "missing", "memory_limit", "spill_dir", "client"]
         names += ["cluster", "seed", "n_resamples"] * ("ci" in names)
@@ -453,7 +457,7 @@ def test_each_option_takes_effect_or_is_refused(name, number):
 
 def test_every_function_with_options_is_tried():
     functions = [name for name in PUBLIC if name not in RESULTS and not name.startswith("Fitted")]
-    assert [name for name in functions if name not in CALLS and name != "metric" and options_of(name)] == []
+    assert [name for name in functions if name not in CALLS and name not in MAKE_METRICS and options_of(name)] == []
 
 
 def squared_error(y_true, y_pred):

@@ -21,7 +21,7 @@ from plframe_eval.engine.ranking.shared_sorts import Sorts
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey, detached
-from plframe_eval.errors import concerning, listing
+from plframe_eval.errors import InputError, concerning, listing
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.guard import if_all_pass
 from plframe_eval.metrics.declaration import Metric, recipe_of
@@ -99,11 +99,14 @@ class Measures:
                 options["sample_weight"] = None
             recipe = recipe_of(metric, truth if sample_truth is None else sample_truth, scores, **options)
             rows = self._survey.read(recipe.reader)
+            terms = [term(rows) for term in recipe.own_terms]
+            for term in terms:
+                _require_row_wise(term, self._survey.schema)
             formula = self._ROUTES["top" if metric.per_query else recipe.kind](self, name, recipe, rows)
             # Unlike the input rules, these hold in each slice, whose sums can vanish where the frame's do not.
             checks = [*recipe.reader.check_scale(rows), *recipe.reader.check_result(rows, formula)]
             value = if_all_pass(checks, formula) if checks else formula
-            is_binary = None if recipe.term is None else _is_binary(rows, recipe.term(rows))
+            is_binary = _is_binary(self._survey, rows, terms[0]) if terms and recipe.is_mean else None
         self._survey.want(value, rows.n)
         return Measure(model, metric, recipe, rows, value, n_lists, formula, is_binary)
 
@@ -178,8 +181,19 @@ class Measures:
     }
 
 
-def _is_binary(rows: Rows, term: pl.Expr) -> pl.Expr:
+def _require_row_wise(term: pl.Expr, schema: pl.Schema) -> None:
+    """Refuse a user's term that looks at other rows. Its sum would depend on how the rows are cut into batches."""
+    if not (term.meta.is_row_separable(schema=schema) and term.meta.is_length_preserving(schema=schema)):
+        raise InputError(
+            "the function must give each row a value from that row alone, but it aggregates, sorts, filters or looks "
+            "at other rows. Leave out any final .mean() or .sum(), or pass the whole formula to pe.metric."
+        )
+
+
+def _is_binary(survey: Survey, rows: Rows, term: pl.Expr) -> pl.Expr:
     """The formula for whether the term is 0 or 1 in all slices. One slice of amounts might well hold only 0s."""
+    if survey.dtype(term) == pl.Boolean:
+        return pl.lit(True)
     return (rows.reduce.count(rows.masked((term != 0) & (term != 1))) == 0).all()
 
 

@@ -26,7 +26,7 @@ from plframe_eval.metrics.declaration import Metric, accepted_options
 TaskName: TypeAlias = Literal["binary", "multiclass", "regression"]
 Problem: TypeAlias = TaskName | Literal["multilabel", "ranking", "results"]
 """The tasks that can be named, and those that the columns, `query=` or `y_true=None` always make plain."""
-Predictions: TypeAlias = Literal["probability", "score", "label", "number", "range"]
+Predictions: TypeAlias = Literal["probability", "score", "label", "number", "range", "result"]
 
 _ARE_LABELS = "the predictions are labels"
 _AT_THRESHOLD = ["accuracy", "precision", "recall", "f1"]
@@ -42,7 +42,7 @@ _METRICS: dict[tuple[Problem, Predictions], list[str]] = {
     ("multilabel", "score"): ["average_precision", "roc_auc"],
     ("multilabel", "label"): ["f1", "jaccard", "hamming_loss", "accuracy"],
     ("ranking", "score"): ["ndcg@10", "recall@10", "precision@10", "mrr@10"],
-    ("results", "number"): ["mean"],
+    ("results", "result"): ["mean"],
     ("results", "score"): ["flag_rate"],
     ("results", "label"): ["pass@1"],
 }
@@ -148,8 +148,8 @@ def _of_results(task: TaskName | None, threshold: float | None, *, has_query: bo
     """The choice without a truth: for samples that passed or failed, scores that are cut, or else scored results."""
     if task is not None:
         raise InputError(f"{keyword('task')} says what the truth is, and none was given. Leave it out.")
-    predictions: Predictions = "label" if has_query else "number" if threshold is None else "score"
-    return Choice("results", predictions, threshold=threshold, obstacle="there is no truth")
+    predictions: Predictions = "label" if has_query else "result" if threshold is None else "score"
+    return Choice("results", predictions, threshold=threshold)
 
 
 def _of_lists(request: Request, task: TaskName | None, threshold: float | None, *, has_query: bool) -> Choice:

@@ -26,7 +26,7 @@ class Rows:
     checks: tuple[Check, ...] = ()
     reduce: Reducer = field(default_factory=Reducer)
     given_as: pl.DataType | None = None
-    """For probabilities, the type that they had before they were widened to Float64."""
+    """For probabilities and results, the type that they had before any widening to Float64."""
     classes: tuple[str, ...] = ()
     """For scores by class, the classes' names by position; empty if only the rows tell how many there are."""
     scores: ScoreMatrix | None = None

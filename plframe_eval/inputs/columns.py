@@ -47,8 +47,10 @@ def expanded(frame: pl.LazyFrame, columns: Columns | None, reserved: Collection[
     A selector takes a `reserved` column only if it asks for it by name.
     """
     chosen: list[Column] = []
+    if not as_list(columns):
+        return chosen
+    schema = frame.collect_schema()
     for column in as_list(columns):
-        schema = frame.collect_schema()
         require_columns(schema, [column])
         if isinstance(column, pl.Expr) and column.meta.is_column_selection():
             selected = frame.select(column).collect_schema()

@@ -11,7 +11,7 @@ from typing import Any, Unpack, cast
 import polars as pl
 
 from plframe_eval.errors import InputError, public, show
-from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column, name_of
 from plframe_eval.inputs.readers import Reader, or_no_truth
 from plframe_eval.inputs.values import FINITE, Values
@@ -57,7 +57,7 @@ def mean(y_true: Column | None, y_pred: Column | None = None, **options: Unpack[
     results = cast(Column, y_pred)
     overflow = f"the sum of {show(name_of(results))} is too large for Float64 arithmetic. Rescale it to be nearer to 1."
     reader = _Results(or_no_truth(y_true), results, **options, needs_truth=False, overflow=overflow)
-    return FromSums(reader, lambda rows: rows.mean(rows.prediction), is_mean=True, term=lambda rows: rows.prediction)
+    return FromSums(reader, _mean_result, is_mean=True, own_terms=[lambda rows: rows.prediction])
 
 
 @public
@@ -155,15 +155,20 @@ def ratio_of(
 
 
 class _Results(Reader):
-    """The prediction is a finite Float64. Any truth is ignored."""
+    """The prediction is a Boolean or a finite Float64. Any truth is ignored."""
 
     @property
     def reads_elements(self) -> bool:
         return False
 
     def interpret(self, truth: Values, prediction: Values) -> Rows:
-        results = prediction.number() if prediction.dtype == pl.Boolean else prediction.within(FINITE)
-        return Rows(results, results, has_truth=False)
+        results = prediction.expr if prediction.dtype == pl.Boolean else prediction.within(FINITE)
+        return Rows(results, results, given_as=prediction.dtype, has_truth=False)
+
+
+def _mean_result(rows: Rows) -> pl.Expr:
+    # Booleans are counted as bits, many times as fast as they are added as numbers.
+    return ratio(rows.count(rows.prediction), rows.total) if rows.given_as == pl.Boolean else rows.mean(rows.prediction)
 
 
 def _checked(sums: RowWiseSums) -> RowWiseSums:

@@ -67,7 +67,7 @@ class RowWiseSums:
         """The checked expression, for the columns as they are."""
         shared = {"sample_weight": options.pop("sample_weight", None)}
         recipe = own_recipe(self, None, options, or_no_truth(y_true), y_pred, shared)
-        return with_dtypes(lambda *dtypes: recipe.expr(dtypes), *map(as_expr, recipe.reader.columns))
+        return with_dtypes(lambda *dtypes: recipe.expr(dtypes), *map(as_expr, recipe.reader.columns)).alias("value")
 
 
 def own_recipe(
@@ -164,7 +164,7 @@ def _of_sums(sums: RowWiseSums, takes: str | None, arguments: Mapping[str, Any],
 
     def term(function: Callable[..., pl.Expr], rows: Rows) -> pl.Expr:
         options = {name: value for name, value in {**arguments, **rows.extras}.items() if name in _options_of(function)}
-        _require_row_wise(function, options)
+        _require_callable_with(function, options)
         result = function(*_columns_of(rows, takes), **options)
         _require_expression(result, reader)
         if not result.meta.root_names():
@@ -185,8 +185,8 @@ def _of_sums(sums: RowWiseSums, takes: str | None, arguments: Mapping[str, Any],
         "or numbers too large to add up. To leave such rows out, give them 0 in both functions of a pe.ratio_of."
     )
     is_mean = sums.denominator is None
-    of_mean = in_this_call(partial(term, sums.numerator)) if is_mean else None
-    return FromSums(replace(reader, overflow=overflow), in_this_call(formula), is_mean=is_mean, term=of_mean)
+    terms = [in_this_call(partial(term, function)) for function in sums.functions]
+    return FromSums(replace(reader, overflow=overflow), in_this_call(formula), is_mean=is_mean, own_terms=terms)
 
 
 def _options_of(function: Callable[..., pl.Expr]) -> list[str]:
@@ -194,21 +194,12 @@ def _options_of(function: Callable[..., pl.Expr]) -> list[str]:
     return [name for name in list(parameters_of(function))[2:] if is_open(function, name)]
 
 
-def _require_row_wise(function: Callable[..., pl.Expr], options: Mapping[str, Any]) -> None:
-    """Refuse a function that looks at other rows. Its value would depend on how the rows are cut into batches."""
-    plain = {name: pl.col(name) if is_column(value) else value for name, value in options.items()}
+def _require_callable_with(function: Callable[..., pl.Expr], options: Mapping[str, Any]) -> None:
+    """Refuse a row-wise function that does not take two columns, or needs other options than these."""
     try:
-        inspect.Signature(list(parameters_of(function).values())).bind("y_true", "y_pred", **plain)
+        inspect.Signature(list(parameters_of(function).values())).bind("y_true", "y_pred", **options)
     except TypeError as error:
         raise InputError(f"the function must take two expressions, and be given its options: {error}.") from None
-    trial = function(pl.col("y_true"), pl.col("y_pred"), **plain)
-    if not isinstance(trial, pl.Expr) or not trial.meta.root_names():
-        return
-    if not (trial.meta.is_row_separable() and trial.meta.is_length_preserving()):
-        raise InputError(
-            "the function must give each row a value from that row alone, but it aggregates, sorts, filters or looks "
-            "at other rows. Leave out any final .mean() or .sum(), or pass the whole formula to pe.metric."
-        )
 
 
 def _columns_of(rows: Rows, takes: str | None) -> tuple[pl.Expr, pl.Expr]:

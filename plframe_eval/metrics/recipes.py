@@ -60,8 +60,8 @@ class Recipe(ABC):
     """Whether the truth is a count or an amount, which a sample may show only as 0."""
     of_each_class: OfCounts | None = None
     """For a mean over the classes that have a value, the formula of one class's counts."""
-    term: OfRows | None = None
-    """For the mean of a term that the user gives, that term. If it turns out to be all 0s and 1s, this is a share."""
+    own_terms: Sequence[OfRows] = ()
+    """The terms that it sums, if the user gives them. A mean of one that turns out to be 0s and 1s is a share."""
 
     @property
     def is_mergeable(self) -> bool:
@@ -74,8 +74,8 @@ class Recipe(ABC):
         return type(self) is FromOrder and self.formula is pairs_in_order
 
     def trials(self, rows: Rows) -> pl.Expr | None:
-        """For a metric that is a share of some rows, or by its `term` may be one, how many those are."""
-        return rows.n if self.is_share or self.term is not None else None
+        """For a metric that is a share of some rows, or by its `own_terms` may be one, how many those are."""
+        return rows.n if self.is_share or (self.is_mean and self.own_terms) else None
 
     def expr(self, dtypes: Sequence[pl.DataType]) -> pl.Expr:
         """The checked expression, given the types of the reader's columns."""

@@ -203,7 +203,7 @@ def leaderboard(table: Frame, *, metric: str | None = None, colors: Mapping[str,
 @public
 def over_time(
     frame: Frame,
-    y_true: Column,
+    y_true: Column | None,
     y_score: Models,
     *,
     time: Column,

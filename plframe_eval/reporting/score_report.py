@@ -44,7 +44,7 @@ from plframe_eval.runtime.display import progress_bar
 @public
 def report(
     frame: Frame,
-    y_true: Column,
+    y_true: Column | None,
     y_score: Models,
     *,
     by: Columns | None = None,
@@ -168,7 +168,8 @@ def report(
     facts.append(_what_is_predicted(analysis))
     if sample_weight is not None:
         facts.append(f"weighted by {name_of(sample_weight)}")
-    return report_of(f"Predictions of {lineup.target}" if title is None else title, facts, sections)
+    usual_title = f"Predictions of {lineup.target}" if request.has_truth else "Results"
+    return report_of(usual_title if title is None else title, facts, sections)
 
 
 def _sections(analysis: Analysis, slices: SliceBreakdown | None, periods: PeriodBreakdown | None) -> Iterator[Section]:
@@ -195,7 +196,7 @@ def _sections(analysis: Analysis, slices: SliceBreakdown | None, periods: Period
         yield weak_section(analysis)
     if slices:
         yield slice_section(analysis, slices)
-    if analysis.metric.per_query and "k" in analysis.metric.options:
+    if choice.task == "ranking" and analysis.metric.per_query and "k" in analysis.metric.options:
         yield cutoff_section(analysis)
     has_label_lists = choice.task == "multilabel" and (not has_scores or analysis.threshold is not None)
     if (choice.task == "multiclass" or has_label_lists) and analysis.best_first:
@@ -244,6 +245,8 @@ def _what_is_predicted(analysis: Analysis) -> str:
     match analysis.choice.task:
         case "ranking":
             return counted(max(analysis.values["n_queries"].drop_nulls(), default=0), "ranked list")
+        case "results":
+            return "no truth"
         case "regression":
             return f"regression on {target}"
         case "multilabel":

@@ -61,6 +61,12 @@ class Estimand:
     def is_difference(self) -> bool:
         return len(self.measures) > 1
 
+    def uses_delta(self, findings: Findings) -> bool:
+        """Whether the delta method is to be run. A mean that has turned out to be a share has Wilson's formula."""
+        if self.method == "wilson" and (is_binary := self.measures[0].is_binary) is not None:
+            return not findings.values(is_binary=is_binary).item()
+        return self.may_use_delta
+
     def values(
         self, findings: Findings, method: str, summary: pl.DataFrame | None = None, **more: pl.Expr
     ) -> pl.DataFrame:
@@ -153,9 +159,8 @@ class Estimates:
         if self._corrections is not None:
             summaries = self._corrections.run(findings, [estimand.measures for estimand in wanted], keys)
             return [self._by_correction(findings, estimand, summaries[estimand.measures]) for estimand in wanted]
-        summaries = self._delta.run(
-            findings, [estimand.measures for estimand in wanted if estimand.may_use_delta], keys
-        )
+        by_delta = [estimand.measures for estimand in wanted if estimand.uses_delta(findings)]
+        summaries = self._delta.run(findings, by_delta, keys)
         estimates = {}
         for estimand in wanted:
             if estimand.measures in summaries:
@@ -191,12 +196,10 @@ class Estimates:
         survey.want(trials)
         below, above = wilson_margins(measure.value, self._confidence.z**2 / trials.cast(pl.Float64))
         formula = {"below": below, "above": above}
-        if measure.is_binary is None:
-            return Estimand((measure,), "wilson", formula)
-        if self._confidence.method == "wilson":
+        if measure.is_binary is not None and self._confidence.method == "wilson":
             message = f'method="wilson" is for shares, and {show(measure.metric.name)} has values other than 0 and 1.'
             survey.check(Check(~measure.is_binary, lambda: f"{message} Leave method= out.", {}))
-        return Estimand((measure,), "wilson", formula | {"is_sound": measure.is_binary}, self._delta.want(measure))
+        return Estimand((measure,), "wilson", formula, measure.is_binary is not None and self._delta.want(measure))
 
     def _plan_delong(self, measure: Measure) -> Estimand:
         """DeLong's interval of an AUC. Unless asked for by name, it gives way to the delta method where unsound."""
@@ -213,8 +216,8 @@ class Estimates:
 
     def _by_delta(self, findings: Findings, estimand: Estimand, summary: Summary) -> Estimate:
         table = estimand.values(findings, "delta", summary.table)
-        if estimand.formula:
-            # An AUC or a mean has one row for each slice, in order.
+        if estimand.method == "delong":
+            # An AUC has one row for each slice, in order.
             closed = findings.select(**estimand.formula, method=pl.lit(estimand.method), reason=pl.lit(None, pl.String))
             table = table.with_columns(
                 pl.when(closed["is_sound"]).then(column).otherwise(column.name) for column in closed.drop("is_sound")

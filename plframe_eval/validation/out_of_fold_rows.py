@@ -16,7 +16,7 @@ import polars as pl
 
 from plframe_eval.evaluation.stored_estimates import as_lists, stored_estimates
 from plframe_eval.inputs.columns import Columns, as_expr, unused_name
-from plframe_eval.metrics.declaration import Metric, is_declared, recipe_of
+from plframe_eval.metrics.declaration import Metric, recipe_of
 from plframe_eval.metrics.formulas.deviances import rmsle
 from plframe_eval.metrics.formulas.forecast_errors import rmsse
 from plframe_eval.metrics.formulas.regression import rmse
@@ -148,7 +148,7 @@ def level_metrics(metrics: Sequence[Metric], scores: pl.DataFrame) -> set[str]:
 
 
 def _is_mean_of_rows(metric: Metric) -> bool:
-    return metric.per_query or (is_declared(metric) and recipe_of(metric).is_mean)
+    return metric.per_query or recipe_of(metric).is_mean
 
 
 def _deviations_of_mean(splits: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:

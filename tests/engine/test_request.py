@@ -42,11 +42,11 @@ def test_only_units_follow_the_rule_for_missing_values():
     assert request.query.select(request.truth).collect()["y"].to_list() == [1, 0, 1, 0]
 
 
-def test_a_request_needs_no_truth_but_a_user_s_call_does():
+def test_a_request_needs_no_truth_but_a_metric_of_errors_does():
     request = Request.of(ROWS, carried={"columns": "town"})
     assert (request.models, request.schema.dtypes()) == ({}, [pl.String])
-    for truth in None, ...:
-        with pytest.raises(pe.InputError, match=f"got {type(truth).__name__}"):
+    for truth, message in (None, "needs the true values"), (..., "got ellipsis"):
+        with pytest.raises(pe.InputError, match=message):
             pe.evaluate(ROWS, truth, "s", metrics="mae")
 
 

@@ -11,7 +11,7 @@ import plframe_eval as pe
 
 def test_help_names_aliases_and_no_modules():
     shown = str(inspect.signature(pe.evaluate))
-    assert shown.startswith("(frame: 'Frame', y_true: 'Column', y_score: 'Models', *, metrics")
+    assert shown.startswith("(frame: 'Frame', y_true: 'Column | None', y_score: 'Models', *, metrics")
     public = {name: getattr(module, name) for module in (pe, pe.plot) for name in module.__all__}
     signatures = {
         name: str(inspect.signature(member))

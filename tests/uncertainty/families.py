@@ -7,6 +7,8 @@ OPTIONS |= {"interval_score": {"level": 0.8}, "d2_tweedie": {"power": 1.5}, "twe
 
 
 def family_of(metric):
+    if metric["metric"] == "pass_at_k":
+        return "samples"
     if metric["per_query"]:
         return "lists"
     if metric["metric"].startswith("interval_"):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
@@ -83,3 +85,57 @@ def test_identical_models_do_not_differ(rows):
 def test_a_formula_for_one_sample_is_refused(scored):
     with pytest.raises(pe.InputError, match=r'method="delong" does not apply .* or within='):
         pe.compare(scored, "y", ["p", "tied"], within="user", method="delong")
+
+
+EQUAL = {"within": "benchmark", "within_weight": "equal"}
+
+
+def benchmarks(sizes, chances, n_samples=1):
+    """Right and wrong answers, in as many independent samples."""
+    benchmark = np.tile(np.repeat(np.arange(len(sizes)), sizes), n_samples)
+    right = np.random.default_rng(0).random(len(benchmark)) < np.array(chances)[benchmark]
+    return pl.DataFrame({"sample": np.arange(n_samples).repeat(sum(sizes)), "benchmark": benchmark, "right": right})
+
+
+def test_equal_strata_give_the_plain_mean_and_add_only_their_own_variances(rows):
+    uneven = rows.filter((pl.col("month") > 0) | (pl.col("user") < 30)).rename({"month": "benchmark"})
+    strata = uneven.group_by("benchmark").agg(
+        mean=(gain := pl.col("new") - pl.col("old")).mean(), variance=gain.var() / pl.len()
+    )
+    result = pe.compare(uneven, None, ["old", "new"], metric="mean", **EQUAL)
+    assert result["difference"].item() == pytest.approx(strata["mean"].mean())
+    assert error(result) == pytest.approx(strata["variance"].sum() ** 0.5 / 4)
+    in_clusters = pe.compare(uneven.with_row_index(), None, ["old", "new"], metric="mean", cluster="index", **EQUAL)
+    assert error(in_clusters) == pytest.approx(error(result), rel=0.01)
+
+
+def test_weights_count_inside_equal_strata_and_a_stratum_without_any_is_undefined():
+    frame = pl.DataFrame({"benchmark": [0, 0, 1, 2], "x": [1, 5, 10, 99], "w": [3, 1, 100, 0]})
+    result = pe.evaluate(frame, None, "x", metrics="mean", sample_weight="w", **EQUAL)
+    assert result.select("value", "n_strata", "n_undefined_strata").row(0) == (6, 2, 1)
+
+
+def test_a_small_benchmark_that_is_often_all_right_is_covered(monkeypatch):
+    frame = benchmarks([15, 400], [0.9, 0.995], n_samples=400)
+
+    def coverage():
+        result = pe.evaluate(frame, None, "right", metrics="mean", by="sample", ci=0.95, **EQUAL)
+        return result.select(pl.lit(0.9475).is_between("lower", "upper").fill_null(False).mean()).item()
+
+    assert coverage() > 0.93
+    monkeypatch.setattr("plframe_eval.uncertainty.strata._with_least_errors", lambda strata, z: strata)
+    assert coverage() < 0.9
+
+
+def test_a_gate_goes_by_the_equal_mean():
+    frame = benchmarks([100, 2000], [0.5, 0.5])
+    is_small = pl.col("benchmark") == 0
+    models = {"old": pl.col("right") & is_small, "new": pl.col("right") & ~is_small & (pl.int_range(pl.len()) % 5 == 0)}
+    gate = partial(pe.gate, frame, None, models, metric="mean", within="benchmark")
+    assert [gate(within_weight=weight)["verdict"].item() for weight in ("size", "equal")] == ["pass", "fail"]
+
+
+@pytest.mark.parametrize("options", [{"within_weight": "equal"}, EQUAL | {"within_weight": "same"}])
+def test_a_wrong_within_weight_is_refused(options):
+    with pytest.raises(pe.InputError, match="within_weight"):
+        pe.evaluate(benchmarks([5], [0.5]), None, "right", metrics="mean", **options)

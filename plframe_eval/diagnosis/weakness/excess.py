@@ -99,7 +99,7 @@ def excess_of(sample: Request, confidence: Confidence) -> Excess | None:
 def reader_for_excess(request: Request) -> type[Reader] | None:
     """The kind of the predictions, if they say what loss to expect. Labels, ranked lists and ranges do not."""
     (metric,) = request.metrics
-    if metric.per_query or request.dtype(request.truth).is_nested():
+    if metric.per_query or not request.has_truth or request.dtype(request.truth).is_nested():
         return None
     if request.by_class:
         return ClassScores if metric.takes in ("probability", "score", "label") else None

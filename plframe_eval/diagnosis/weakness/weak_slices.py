@@ -46,7 +46,7 @@ _ROWS_TO_SUSPECT_IDS = 1000
 @public
 def weak_slices(
     frame: Frame,
-    y_true: Column,
+    y_true: Column | None,
     y_score: Models,
     *,
     over: Columns,
@@ -83,7 +83,7 @@ def weak_slices(
         Names or selectors of the columns to search: levels of text and Booleans, ranges of numbers and times, and
         missing values. A level with fewer than `min_rows` rows is passed over, so a column of ids finds nothing.
     metric
-        One metric with a better direction.
+        One metric with a better direction, such as "mean" where `y_true` is None.
     max_depth
         The most columns that one slice may name.
     min_rows

@@ -320,7 +320,9 @@ def _chance_to_pass(k: int, rows: Rows) -> pl.Expr:
     n_samples = rows.n
     n_failed = n_samples - rows.count(rows.prediction)
     # C(n - c, k) / C(n, k) is the product of 1 - k / i for i from n - c + 1 to n, which cannot overflow.
-    none_passes = pl.int_ranges(n_failed + 1, n_samples + 1).list.agg((1 - k / pl.element()).clip(0).product())
+    # Polars adds the logarithms of many lists several times as fast as it multiplies their elements.
+    logarithms = pl.int_ranges(n_failed + 1, n_samples + 1).list.eval((-k / pl.element()).clip(-1).log1p())
+    none_passes = logarithms.list.sum().exp()
     chance = pl.when(n_samples > 0).then(1 - none_passes)
     return guarded(chance, n_samples.is_between(1, k - 1), message, count=n_samples)
 

@@ -77,7 +77,7 @@ class Lineup:
     def of(
         cls,
         frame: Frame,
-        y_true: Column,
+        y_true: Column | None,
         y_score: Models,
         by: Columns | None,
         options: Mapping[str, Any],

@@ -26,7 +26,7 @@ from plframe_eval.metrics.keyed_sums import KEY, SHARE, FromKeyedSums
 from plframe_eval.uncertainty.delta.influence import Influence, PlannedInfluence, lookup, of_slice, typical_weight
 from plframe_eval.uncertainty.delta.rare_outcomes import ONE_OUTCOME, Outcomes
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
-from plframe_eval.uncertainty.variance.margins import critical
+from plframe_eval.uncertainty.variance.margins import critical, unseen_margins
 from plframe_eval.uncertainty.variance.variability import Variability, indices
 
 # The variance of the absolute value of a standard normal. The square of its mean is 1 less this.
@@ -54,6 +54,11 @@ class SumInfluence(Influence):
 
     def margins(self, variability: Variability, bounds: Bounds, tail: float) -> tuple[Array, Variability]:
         margins, variability = super().margins(variability, (0, 1) if self.is_share else bounds, tail)
+        if self.is_share:
+            # Where a few questions with one wrong sample make the variance, others may be wrong in all their samples.
+            to_bounds = np.stack([self.value, 1 - self.value])
+            unseen_unit = to_bounds * variability.excess_kurtosis / variability.units
+            margins = np.fmax(margins, unseen_margins(unseen_unit, tail))
         # Noise adds to every bin's absolute gap, so the interval reaches down by all that it could have added. That is
         # most if the bins share the variance equally, as half-normals. With few rows in each bin, the gaps are more
         # alike than half-normals, and their signs hide noise from the standard error.

@@ -157,6 +157,10 @@ def normalized_gini(rows):
     return total(pairs, lambda y, p: y * ((p > 0) - (p < 0))) / total(pairs, lambda y, p: abs(y))
 
 
+def mean_prediction(rows):
+    return weighted_mean(rows, lambda y, p: p)
+
+
 def form(definition, truth="actual", prediction="forecast", **options):
     return Form(definition.__name__, truth, prediction, definition, options)
 
@@ -165,6 +169,7 @@ RANGE = {"lower": "low", "upper": "forecast"}
 FORMS = [
     *map(form, [mse, rmse, mae, median_absolute_error, max_error, mape, r2, pinball, gaussian_log_likelihood]),
     *map(form, [explained_variance, bias, wape, smape, d2_absolute_error, spearman, normalized_gini]),
+    Form("mean", "actual", "forecast", mean_prediction),
     form(pinball, quantile=0.9),
     form(d2_pinball, quantile=0.75),
     form(mase, scale="size"),
