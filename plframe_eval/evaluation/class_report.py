@@ -19,8 +19,8 @@ from plframe_eval.inputs.class_scores import Prediction
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.values import Missing
-from plframe_eval.metrics.averaging import of_labels
 from plframe_eval.metrics.binding import struct_of
+from plframe_eval.metrics.classes.averaging import of_labels
 from plframe_eval.metrics.declaration import DECLARED, recipe_of
 from plframe_eval.metrics.order.score_counts import Counts
 from plframe_eval.metrics.parameters import ClassOptions

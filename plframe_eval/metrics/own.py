@@ -32,7 +32,7 @@ from plframe_eval.inputs.readers import (
     struct_of_scores,
 )
 from plframe_eval.inputs.values import Values, is_number
-from plframe_eval.metrics.averaging import class_reader
+from plframe_eval.metrics.classes.averaging import class_reader
 from plframe_eval.metrics.recipes import FromGroup, FromSums
 from plframe_eval.runtime.introspection import parameters_of
 

@@ -13,7 +13,7 @@ from plframe_eval.engine.measures import Measure
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.errors import InputError, counted, show, worded
-from plframe_eval.metrics.averaging import counts_by_class
+from plframe_eval.metrics.classes.averaging import counts_by_class
 from plframe_eval.metrics.recipes import MERGED_PAIRS
 from plframe_eval.uncertainty.delta.of_counts import BINARY_COUNTS
 

@@ -21,8 +21,8 @@ from plframe_eval.inputs.class_scores import Prediction
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.readers import Labels, Refusal, Scores, or_no_truth
 from plframe_eval.inputs.values import as_column, require_number
-from plframe_eval.metrics.averaging import of_counts, of_labels, top_share
 from plframe_eval.metrics.binding import Bound
+from plframe_eval.metrics.classes.averaging import of_counts, of_labels, top_share
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.formulas.confusion import unit_near
 from plframe_eval.metrics.keyed_sums import KEY, SHARE, ByRank, FromKeyedSums, SumOverKeys

@@ -21,11 +21,11 @@ from plframe_eval.inputs.classes import WholeSets
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.readers import Labels
 from plframe_eval.inputs.values import require_number
-from plframe_eval.metrics.averaging import class_order, class_reader, of_counts, of_labels, pair_counts
 from plframe_eval.metrics.binding import field, struct_of
+from plframe_eval.metrics.classes.averaging import class_order, class_reader, of_counts, of_labels, pair_counts
+from plframe_eval.metrics.classes.grades import weighted_kappa
+from plframe_eval.metrics.classes.label_sets import pooled, whole_set_accuracy
 from plframe_eval.metrics.declaration import declare, expression
-from plframe_eval.metrics.grades import weighted_kappa
-from plframe_eval.metrics.label_sets import pooled, whole_set_accuracy
 from plframe_eval.metrics.order.score_counts import Counts
 from plframe_eval.metrics.parameters import ClassOptions, LabelOptions, WeightOptions
 from plframe_eval.metrics.recipes import FromCounts, FromGroup, FromSums, Recipe, Share

@@ -22,8 +22,8 @@ from plframe_eval.inputs.labels import name_at
 from plframe_eval.inputs.readers import Reader, Refusal, Scores
 from plframe_eval.inputs.reducer import InMemory
 from plframe_eval.inputs.score_matrix import ScoreLists
-from plframe_eval.metrics.averaging import class_order
 from plframe_eval.metrics.binding import Bound, bind, field, struct_of
+from plframe_eval.metrics.classes.averaging import class_order
 from plframe_eval.metrics.order.score_counts import OfPositives, over_positives
 from plframe_eval.metrics.parameters import Average
 from plframe_eval.metrics.recipes import FromGroup, FromOrder, FromSums, OfRows, Recipe

@@ -14,7 +14,7 @@ from plframe_eval.inputs.labels import class_name, is_positive
 from plframe_eval.inputs.readers import AsGiven, Labels, Reader
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.values import Values, require_threshold
-from plframe_eval.metrics.averaging import class_reader
+from plframe_eval.metrics.classes.averaging import class_reader
 from plframe_eval.plot.parts.wording import natural_order, value_name
 from plframe_eval.plot.tables.lineup import Exprs, Lineup
 

@@ -22,9 +22,9 @@ from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.metrics.averaging import classes_by_outcome, counts_by_class
 from plframe_eval.metrics.binding import struct_of
-from plframe_eval.metrics.label_sets import stand_ins
+from plframe_eval.metrics.classes.averaging import classes_by_outcome, counts_by_class
+from plframe_eval.metrics.classes.label_sets import stand_ins
 from plframe_eval.metrics.recipes import MERGED_PAIRS, FromTable
 from plframe_eval.uncertainty.bootstrap.statistics import by_copy
 from plframe_eval.uncertainty.delta.influence import Influence, PlannedInfluence, RowGroups, typical_weight

@@ -27,7 +27,7 @@ from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import Labels, Reader, Refusal, Scores
 from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.binding import field, struct_of, sum_beyond, sums_by
-from plframe_eval.metrics.label_sets import label_counts, labels_by_outcome, mean_of_rows, pooled
+from plframe_eval.metrics.classes.label_sets import label_counts, labels_by_outcome, mean_of_rows, pooled
 from plframe_eval.metrics.order.score_counts import Counts, Positives
 from plframe_eval.metrics.parameters import Average, ClassOptions
 from plframe_eval.metrics.recipes import FromCounts, FromGroup, FromOrder, FromTable, OfCounts, OfRows, Recipe, Share

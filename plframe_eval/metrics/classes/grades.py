@@ -15,8 +15,8 @@ from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.inputs.readers import Labels, Reader
 from plframe_eval.inputs.values import Values
-from plframe_eval.metrics.averaging import class_reader, pair_counts
 from plframe_eval.metrics.binding import field, sum_beyond, sums_by
+from plframe_eval.metrics.classes.averaging import class_reader, pair_counts
 from plframe_eval.metrics.recipes import FromTable, Recipe
 
 

@@ -1,0 +1,1 @@
+"""What label metrics of several classes are written in: averages, sets of labels, and grades."""
