@@ -4,16 +4,18 @@ The first pass, the `Survey`, finds how far each outcome's probabilities reach. 
 takes a few sums for each slice, so no slice need fit in memory.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.engine.passes import later_sums
+from plframe_eval.engine.passes import later_sums, row_cost
 from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey, detached
 from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.frames import collected
 from plframe_eval.metrics.bins import log_odds
 from plframe_eval.metrics.logistic_lines import (
     SUMS,
@@ -24,6 +26,9 @@ from plframe_eval.metrics.logistic_lines import (
     fitted_lines,
     point_columns,
 )
+
+# The four columns of `Points`, and a copy of them.
+_BYTES_PER_POINT = 64
 
 
 class LineFit:
@@ -43,16 +48,8 @@ class LineFit:
 
     def results(self, findings: Findings) -> pl.Series:
         """For each slice, a struct of the `value`, the fields of its line and its `SUMS`."""
-        n_slices = len(findings.slices)
-
-        def sums_at(lines: LogisticLines) -> Array:
-            sums = later_sums(findings, SLICE, partial(_sums_of_batch, self._rows, lines), are_summed=True)
-            by_slice = np.zeros((len(SUMS), n_slices))
-            by_slice[:, sums[SLICE].to_numpy()] = sums.drop(SLICE).to_numpy().T
-            return by_slice
-
-        least, most = findings.values(**self._ends).to_numpy().T.reshape(2, 2, n_slices)
-        lines, sums = fitted_lines(sums_at, least, most, has_slope=self._has_slope)
+        least, most = findings.values(**self._ends).to_numpy().T.reshape(2, 2, len(findings.slices))
+        lines, sums = fitted_lines(self._summing(findings), least, most, has_slope=self._has_slope)
         value = coefficient(lines, has_slope=self._has_slope)
         return pl.DataFrame({"value": value, **lines._asdict(), **dict(zip(SUMS, sums, strict=True))}).to_struct()
 
@@ -63,13 +60,32 @@ class LineFit:
             LogisticLines(*table[list(LogisticLines._fields)].to_numpy().T), table[list(SUMS)].to_numpy().T
         )
 
+    def _summing(self, findings: Findings) -> Callable[[LogisticLines], Array]:
+        """What gives the `SUMS` of all the rows at any lines."""
+        held = findings.workers.held_rows()
+        if held is not None and held.height * row_cost(findings, _BYTES_PER_POINT) <= findings.workers.budget.working:
+            # Taking the log-odds once, and not in each step, saves over a fifth; see benchmarks/calibration.py.
+            return partial(LogisticLines.sums, points=_points(self._rows, findings.slices.numbered(held)))
+
+        def by_a_pass(lines: LogisticLines) -> Array:
+            sums = later_sums(findings, SLICE, partial(_sums_of_batch, self._rows, lines), are_summed=True)
+            by_slice = np.zeros((len(SUMS), len(findings.slices)))
+            by_slice[:, sums[SLICE].to_numpy()] = sums.drop(SLICE).to_numpy().T
+            return by_slice
+
+        return by_a_pass
+
+
+def _points(rows: Rows, batch: pl.DataFrame) -> Points:
+    """The rows of a batch that count, grouped by their `slice`."""
+    counted = batch.lazy() if rows.counted is None else batch.lazy().filter(rows.counted)
+    columns = collected(counted.select(pl.col(SLICE).cast(pl.Int64), **point_columns(rows)), batch.height)
+    return Points(*(column.to_numpy() for column in columns))
+
 
 @np.errstate(all="ignore")
 def _sums_of_batch(rows: Rows, lines: LogisticLines, batch: pl.DataFrame) -> pl.DataFrame:
     """`slice` and the `SUMS` of each slice that has rows in the batch."""
-    if rows.counted is not None:
-        batch = batch.filter(rows.counted)
-    columns = batch.select(pl.col(SLICE).cast(pl.Int64), **point_columns(rows))
-    sums = lines.sums(Points(*(column.to_numpy() for column in columns)))
+    sums = lines.sums(_points(rows, batch))
     present = np.flatnonzero(sums.any(axis=0))
     return pl.DataFrame({SLICE: present, **dict(zip(SUMS, sums[:, present], strict=True))})
