@@ -49,6 +49,16 @@ def coverage(n_samples, n_rows, options, **case):
     return {metric: (covered, exists) for metric, covered, exists in shares.rows()}
 
 
+def false_differences(metric, n_samples, n_rows, *, level):
+    """The share of the comparisons in which one of two equally good models differs at 5%."""
+    random = np.random.default_rng(0)
+    first, second = random.normal(0, 0.8, (2, n_samples * n_rows))
+    y = random.random(len(first)) < expit(level + first + second)
+    rows = pl.DataFrame({"y": y, "a": expit(level + first), "b": expit(level + second)})
+    tested = pe.compare(rows, "y", ["a", "b"], metric=metric, by=pl.int_range(pl.len()) // n_rows)
+    return (tested["p_value"] < 0.05).mean()
+
+
 def rejections(samples, probability="p", **options):
     """The share of the samples in which `calibration_test` has a p-value below 0.05."""
     return (pe.calibration_test(samples, "y", probability, by="sample", **options)["p_value"] < 0.05).mean()
@@ -68,6 +78,8 @@ def intervals():
         shares = coverage(1000, n_rows, options, **case)
         cells = (f"{shares[name][0]:.1%} of {shares[name][1]:.0%}" for name in METRICS)
         print(f"| {title} | {' | '.join(cells)} |", flush=True)
+    shares = (false_differences(name, 2000, 300, level=-5) for name in METRICS)
+    print(f"| False differences, 4 positives | {' | '.join(f'{share:.1%}' for share in shares)} |")
 
 
 def tests():

@@ -58,6 +58,8 @@ class Recipe(ABC):
     """For a sum of absolute gaps in bins of probability, which noise alone makes positive: `n_bins` and `strategy`."""
     of_amounts: bool = False
     """Whether the truth is a count or an amount, which a sample may show only as 0."""
+    is_against_shares: bool = False
+    """Whether it divides by the loss of predicting the outcomes' shares, which are fitted to the same rows."""
     of_each_class: OfCounts | None = None
     """For a mean over the classes that have a value, the formula of one class's counts."""
     own_terms: Sequence[OfRows] = ()

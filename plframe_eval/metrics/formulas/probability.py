@@ -279,7 +279,7 @@ def _against_constant(
 
     if isinstance(reader, ClassScores):
         return FromKeyedSums(reader, lambda rows: rows.truth, lambda rows: {"loss": loss(rows)}, of_several)
-    return FromSums(reader, of_two)
+    return FromSums(reader, of_two, is_against_shares=True)
 
 
 def _skill(loss: pl.Expr, of_constant: pl.Expr) -> pl.Expr:

@@ -10,7 +10,7 @@ reaches, with a row for below and one for above, and `tail` is the chance of a m
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -22,7 +22,7 @@ from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.uncertainty.variance.margins import score_margins, unseen_margins
-from plframe_eval.uncertainty.variance.variability import NO_VARIANCE, Variability
+from plframe_eval.uncertainty.variance.variability import NO_VARIANCE, ONE_OF_A_CLASS, Variability
 
 Locators: TypeAlias = dict[str, Callable[[pl.DataFrame], pl.Series]]
 """By name, what computes a further column from rows with their `slice`: mostly a position at which to look a row up."""
@@ -67,10 +67,14 @@ class Influence:
     """How far one more row with a rare outcome would move the value, where the sample has too few to tell."""
     rows_of_one_outcome: Array | float = np.nan
     """Where the sample has one outcome only, its number of rows."""
+    n_rarer: Array | float = np.inf
+    """For a value that is fitted to the outcomes' shares, the number of rows that have the rarer outcome."""
 
     def corrected(self, variability: Variability) -> Variability:
         """The variability of the value, or of its difference from another, corrected for small samples."""
-        return variability
+        # The rarer outcome's rows make nearly all of the variance, and the fit has used up one of them.
+        freedom = np.minimum(variability.freedom, np.maximum(self.n_rarer - 1, 1))
+        return replace(variability, freedom=freedom).refused(self.n_rarer < 2, ONE_OF_A_CLASS)
 
     def margins(self, variability: Variability, bounds: Bounds, tail: float) -> tuple[Array, Variability]:
         """The margins of the value's own interval, and the variability with any further reason for having none."""

@@ -18,7 +18,7 @@ from plframe_eval.metrics.declaration import Bounds
 from plframe_eval.metrics.logistic_lines import FromLogisticLine, newton_step
 from plframe_eval.uncertainty.delta.influence import Influence, PlannedInfluence, of_slice, typical_by_class
 from plframe_eval.uncertainty.delta.slopes import evaluated
-from plframe_eval.uncertainty.variance.variability import ONE_OF_A_CLASS, Variability
+from plframe_eval.uncertainty.variance.variability import Variability
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +27,6 @@ class LineInfluence(Influence):
 
     model_error: Array
     """The standard error if the rows are independent and the line is true."""
-    n_rarer: Array
-    """The number of rows that have the rarer outcome."""
-
-    def corrected(self, variability: Variability) -> Variability:
-        return variability.refused(self.n_rarer < 2, ONE_OF_A_CLASS)
 
     def margins(self, variability: Variability, bounds: Bounds, tail: float) -> tuple[Array, Variability]:
         # A line passes close to the few positives that it was fitted to, so their residuals understate the error.
@@ -62,6 +57,6 @@ def of_line(request: Request, plan: Measures, measure: Measure, name: str) -> Pl
         of_rows = (residual * (of_slice(by_residual) + of_slice(by_residual_x) * x)).fill_nan(0.0)
         value, weight, rarer = evaluated([line_fit.value, typical_weight, n_rarer], findings.per_slice)
         model_error = np.sqrt(weight * (by_residual_x if has_slope else by_residual))
-        return LineInfluence(value, [of_rows], model_error, rarer)
+        return LineInfluence(value, [of_rows], model_error, n_rarer=rarer)
 
     return influence

@@ -49,7 +49,7 @@ class SumInfluence(Influence):
     """Whether it is the mean of a user's term that turned out to be all 0s and 1s."""
 
     def corrected(self, variability: Variability) -> Variability:
-        variability = variability.refused(self.largest_amount == 0, ONE_OUTCOME)
+        variability = super().corrected(variability).refused(self.largest_amount == 0, ONE_OUTCOME)
         return variability.refused(self.rests_on_extreme, "an extreme has no honest interval")
 
     def margins(self, variability: Variability, bounds: Bounds, tail: float) -> tuple[Array, Variability]:
@@ -128,6 +128,8 @@ def of_sums(request: Request, plan: Measures, measure: Measure, name: str) -> Pl
         other_terms = other_summands.terms(findings)
         changes = {name: other_terms[other_name[name]] - term for name, term in terms.items()}
         (n_rows,) = evaluated([pl.when(outcomes.has_one_only).then(rows.n)], findings.per_slice)
+        if measure.recipe.is_against_shares:
+            plain = replace(plain, n_rarer=evaluated(outcomes.counts, findings.per_slice).min(axis=0))
         return replace(
             plain, rare_effect=outcomes.effect_of_one(findings, formula, changes), rows_of_one_outcome=n_rows
         )

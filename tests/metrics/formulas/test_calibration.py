@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 import plframe_eval as pe
-from benchmarks.calibration import METRICS, coverage, loans
+from benchmarks.calibration import METRICS, coverage, false_differences, loans
 
 LINE = ["calibration_slope", "calibration_intercept"]
 ROWS = loans(2, 1500, slope=0.7, n_clusters=150, shock=0.3).with_columns(pl.col("p") ** 0.9)
@@ -133,3 +133,8 @@ def test_an_ideal_value_is_neither_maximised_nor_minimised(name):
     for choose in pe.gate, pe.leaderboard:
         with pytest.raises(pe.InputError, match="neither a higher nor a lower"):
             choose(rows, "y", ["p", "half"], metric=name)
+
+
+@pytest.mark.parametrize("name", ["calibration_slope", "normalized_entropy", "d2_brier"])
+def test_a_few_positives_do_not_tell_equal_models_apart(name):
+    assert false_differences(name, 600, 300, level=-5) < 0.05
