@@ -81,6 +81,7 @@ VALUES = {
     "cutoffs": [dt.date(2024, 3, 10)],
     "denominator": "k",
     "every": "2mo",
+    "false_alarms": 0.01,
     "features": ["town"],
     "fold": "fold",
     "gain": "exponential",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
@@ -14,16 +14,19 @@ from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import Chart, arranged, distinct, empty_panel, first_of, result_of
 from plframe_eval.plot.parts.wording import in_sentence, labels, labels_by_name, percent, slice_names
 
-PSI_TITLE = "Population stability index"
-PSI_LEVELS = (0.1, 0.25)
-"""By convention, where a moderate and a large shift begin."""
+OVER_LIMIT_TITLE = "Stability index (PSI) over its limit"
+_CONVENTIONAL_LEVELS = (0.1, 0.25)
+"""Where a moderate and a large shift are said to begin. They are drawn for a table that has no limits."""
+_MOST_NAMED = 3
 
 
 @public
 def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
-    """Each column's population stability index, the largest first, with dashed lines at 0.1 and 0.25.
+    """Each column's population stability index, as a multiple of its limit. Beyond the dashed line is an alarm.
 
-    A table sliced by one column of times, numbers or an Enum gives a line for each column. Other slices get lanes.
+    A table sliced by one column of times, numbers or an Enum gives a line for each column. Other slices get lanes,
+    those that moved most first. Alarms that have no index, as for a day without rows, are named under the title. A
+    table without the column `limit` gives the index itself, with dashed lines at the conventional 0.1 and 0.25.
 
     Parameters
     ----------
@@ -46,20 +49,30 @@ def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
     results = result_of("drift", table, ["column", "psi"])
     keys = results[:, : results.get_column_index("column")]
     by = keys.columns
-    notes = ["By convention, a shift is moderate from 0.1 and large from 0.25"]
+    if "limit" in results:
+        value = pl.col("psi") / pl.col("limit")
+        value_title = OVER_LIMIT_TITLE
+        rules: Sequence[float] = [1]
+        notes = ["Beyond the dashed line is an alarm", *_unmeasured(results, by)]
+    else:
+        value = pl.col("psi")
+        value_title = "Population stability index"
+        rules = _CONVENTIONAL_LEVELS
+        notes = ["By convention, a shift is moderate from 0.1 and large from 0.25"]
     # The columns stand where other charts have models.
-    rows = results.select(model="column", value="psi", lower=None, upper=None)
-    most_moved = rows.sort("value", descending=True, nulls_last=True, maintain_order=True)["model"]
+    rows = results.select(model="column", value=value, lower=None, upper=None)
+    order = rows.select(pl.arg_sort_by("value", descending=True, nulls_last=True, maintain_order=True)).to_series()
+    most_moved = rows["model"].gather(order)
     columns = first_of(distinct(most_moved), 6 if by else 30, "columns", notes)
     palette = Palette.of(columns, colors)
     if len(by) == 1 and has_order(keys.dtypes[0]):
         points = rows.with_columns(at=keys.to_series())
-        axis_titles = {"psi": PSI_TITLE}
-        return line_chart(points, "Drift", by[0], axis_titles, columns, palette, notes, rules=PSI_LEVELS, noun="Column")
+        axis_titles = {"psi": value_title}
+        return line_chart(points, "Drift", by[0], axis_titles, columns, palette, notes, rules=rules, noun="Column")
 
     if by:
         names = pl.Series(slice_names(keys), dtype=pl.String)
-        lanes = labels_by_name(first_of(distinct(names), 20, "slices", notes), 40)
+        lanes = labels_by_name(first_of(distinct(names.gather(order)), 20, "slices", notes), 40)
     else:
         names = rows["model"]
         lanes = labels_by_name(columns, 40)
@@ -70,14 +83,26 @@ def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
         rows.drop_nulls("lane").filter(pl.col("model").is_in(columns)),
         list(lanes.values()),
         palette,
-        PSI_TITLE,
+        value_title,
         lane_title=", ".join(by),
         grouped=columns if by else [],
-        rules=PSI_LEVELS,
+        rules=rules,
         has_legend=bool(by),
         model_noun="Column",
     )
     return arranged([dots], "Drift", notes)
+
+
+def _unmeasured(results: pl.DataFrame, by: Sequence[str]) -> list[str]:
+    """A note on the alarms that have no index to draw."""
+    lacking = results.filter(pl.col("psi").is_null())
+    if lacking.is_empty():
+        return []
+    if not by:
+        return ["Alarm: there are no current rows"]
+    names = slice_names(lacking[list(by)].unique(maintain_order=True))
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return [f"Alarm for no rows to compare: {'; '.join(labels(names[:_MOST_NAMED], 30))}{more}"]
 
 
 @public

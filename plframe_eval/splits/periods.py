@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, counted, listing, require_count, show
-from plframe_eval.inputs.spans import Length, Span, require_fitting_span, require_span, tick_of
+from plframe_eval.inputs.spans import Length, Span, is_calendar, require_fitting_span, require_span, tick_of
 from plframe_eval.splits.codes import Codes, Ints, encode, look_up, narrow, tally
 from plframe_eval.splits.times import Moment, as_moment, count_up_to, nanoseconds, on_scale, wide
 
@@ -70,6 +70,20 @@ def periods_of(
     if isinstance(cutoffs, str) or not isinstance(cutoffs, Iterable) or not (moments := tuple(cutoffs)):
         raise InputError(f"cutoffs must be a list of at least one time; got {show(cutoffs)}.")
     return Periods(cutoffs=moments)
+
+
+def period_start(time: pl.Expr, dtype: pl.DataType, every: Span) -> pl.Expr:
+    """The start of each time's period. Periods of numbers and durations start at multiples of their length."""
+    if is_calendar(dtype):
+        assert isinstance(every, str | timedelta)
+        return time.dt.truncate(every)
+    if isinstance(every, timedelta):
+        step = every // timedelta(microseconds=1)
+        return (time.dt.total_microseconds() // step * step).cast(pl.Duration("us"))
+    if dtype.is_integer():
+        return time.cast(pl.Int128 if dtype in (pl.UInt64, pl.Int128) else pl.Int64) // int(every) * int(every)
+    # Rounded, so that 0.3 starts a period of 0.1 although 0.3 / 0.1 is less than 3.
+    return ((time.cast(pl.Float64) / float(every)).round(9).floor() * float(every)).round_sig_figs(14)
 
 
 def _regular_starts(distinct: pl.Series, every: Span) -> pl.Series:

@@ -1,151 +1,163 @@
-"""The reference's numbers in order: their quantiles, and the Kolmogorov-Smirnov distance from them.
+"""A column's numbers in order: their quantiles, their weight by bin, and the Kolmogorov-Smirnov distance.
 
-`old` and `new` are the `Request`s of the reference and the current frame, whose watched columns hold Float64s. The
-engine sorts a column, and hands over its *steps* in parts. A step is one distinct number, `score`; the highest is
-first. `tp` is the weight of the rows at or above it, `tp_above` of those above it, and `positives` of all in its slice.
+Everything here is read from `SortedNumbers`, whether those are a whole column or one part of a sort beyond memory.
 """
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Literal
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal, Self
 
-import polars as pl
+import numpy as np
 
-from plframe_eval.diagnosis.drifting.rounding import LEAST_SHARE, restored, stretches
-from plframe_eval.diagnosis.drifting.watched_columns import ranking_of, watched, weighted_rows
-from plframe_eval.engine.request import Request
-from plframe_eval.engine.sorting.sort_keys import SLICE
-from plframe_eval.errors import InputError, parameter, show
-from plframe_eval.evaluation.evaluate import evaluate
-from plframe_eval.inputs.checked_rows import ratio
+from plframe_eval.diagnosis.drifting.rounding import LEAST_SHARE
+from plframe_eval.engine.sorting.runs import Array
 
-# The memory that one distinct number of the reference takes while the current rows are compared with it.
-_BYTES_PER_STEP = 96
+# Sums of the same weights in another order differ by rounding, which must not move a quantile to the next number.
+_JUST_UNDER = 1 - 1e-12
+# These shares lie closer together than `LEAST_SHARE`, so each frequent number is the quantile at one of them.
+_FINE_SHARES = np.arange(1, 2 / LEAST_SHARE) * LEAST_SHARE / 2
+# The distance of n rows is about 1 / √n or more. So a block of √n / 16 rows leaves it in doubt by a sixteenth.
+_BLOCKS_PER_ROOT = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Profile:
-    """What the reference's sorted numbers say of one column."""
+class SortedNumbers:
+    """Numbers in *segments*, one for each slice, that ascend. A segment may be only some of its slice's numbers."""
 
-    edges: pl.DataFrame
-    """Each `score` at which a bin ends, ascending, and whether it `is_heavy`: at several quantiles."""
-    steps: pl.DataFrame | None
-    """Each distinct `score`, ascending, with the share of the weight `at_most` that; None if they are too many."""
-    frequent: list[float]
-    """The scores that many rows share, ascending."""
+    slices: Array
+    """Each segment's slice."""
+    offsets: Array
+    """Where each segment starts in `values`, and where the last one ends. None is empty."""
+    values: Array
+    cumulative: Array | None
+    """The weight of the `values` before each position, the end included. None if each has a weight of 1."""
+    below: Array
+    """For each segment, the weight of its slice's numbers that are below it."""
+    totals: Array
+    """For each segment, the weight of all its slice's numbers."""
 
-    def bin_of(self, number: pl.Expr) -> pl.Expr:
-        """Each number's bin, or null for a null. A bin includes its upper edge, and a heavy edge is a bin itself."""
-        heavy = self.edges.filter("is_heavy")["score"]
-        after = pl.lit(self.edges["score"]).search_sorted(number, "left") + pl.lit(heavy).search_sorted(number, "right")
-        return pl.when(number.is_not_null()).then(after)
+    @classmethod
+    def of(cls, slices: Array, sizes: Array, values: Array, weights: Array | None) -> Self:
+        """Segments that are whole slices, from the `sizes` that they have."""
+        slices = slices[sizes > 0]
+        offsets = _from_zero(sizes[sizes > 0])
+        cumulative = None if weights is None else _from_zero(weights)
+        totals = np.diff(offsets if cumulative is None else cumulative[offsets])
+        return cls(slices, offsets, values, cumulative, np.zeros(len(slices)), totals)
 
+    @classmethod
+    def of_rows(cls, slices: Array, values: Array, weights: Array) -> Self:
+        """As `of`, from each value's slice."""
+        starts = np.flatnonzero(np.diff(slices, prepend=-1))
+        return cls.of(slices[starts], np.diff(starts, append=len(slices)), values, weights)
 
-def profiles_of(old: Request, names: Collection[str], n_bins: int) -> dict[str, Profile]:
-    """The profiles of these columns of the reference, from a sort of each."""
-    if not names:
-        return {}
-    old = replace(old)  # For a survey of its own.
-    rows = weighted_rows(old)
-    rankings = {name: ranking_of(old, rows, column) for name, column in watched(old).items() if name in names}
-    findings = old.run()
-    room = findings.workers.budget.working // (_BYTES_PER_STEP * 2)  # The steps may take half of the memory.
-    profiles = {}
-    for name, ranking in rankings.items():
-        marked = []
-        steps = []
-        count = 0
-        for part in ranking.read(findings, partial(_cumulative, n_bins)):
-            marked.append(part.filter((pl.col("quantiles") > 0) | pl.col("is_frequent")))
-            steps.append(part.select("score", "at_most"))
-            count += part.height
-            if count > room:
-                steps.clear()
-        if steps:
-            room -= count // 4  # Steps that only wait for their turn take a quarter as much.
-        notable = pl.concat(marked).reverse()
-        profiles[name] = Profile(
-            notable.filter(pl.col("quantiles") > 0).select("score", is_heavy=pl.col("quantiles") > 1),
-            pl.concat(steps).reverse() if steps else None,
-            notable.filter("is_frequent")["score"].to_list(),
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The whole column, from the parts of a sort, which come with the highest numbers first."""
+        if len(parts) == 1:
+            return parts[0]
+        parts = parts[::-1]
+        return cls.of_rows(
+            np.concatenate([part.slices.repeat(np.diff(part.offsets)) for part in parts]),
+            np.concatenate([part.values for part in parts]),
+            np.concatenate([np.diff(part.weight_before(np.arange(len(part.values) + 1))) for part in parts]),
         )
-    return profiles
+
+    def weight_before(self, positions: Array) -> Array:
+        """The weight of all the `values` before these positions."""
+        return positions if self.cumulative is None else self.cumulative[positions]
+
+    def share_before(self, positions: Array, segments: Array | int) -> Array:
+        """The share of their slice's weight that comes before these positions of these segments."""
+        in_segment = self.weight_before(positions) - self.weight_before(self.offsets[segments])
+        shares: Array = (in_segment + self.below[segments]) / self.totals[segments]
+        return shares
+
+    def search(self, segment: int, numbers: Array, side: Literal["left", "right"]) -> Array:
+        """The positions at which these numbers would go in a segment."""
+        start = self.offsets[segment]
+        positions: Array = self.values[start : self.offsets[segment + 1]].searchsorted(numbers, side) + start
+        return positions
+
+    def quantiles(self, segment: int, shares: Array) -> Array:
+        """The least number with each share of the slice's weight at or below it, where the segment holds that."""
+        first, last = self.weight_before(self.offsets[segment : segment + 2])
+        weights = shares * self.totals[segment] * _JUST_UNDER - self.below[segment] + first
+        weights = weights[(weights > first) & (weights <= last)]
+        after = np.ceil(weights).astype(np.intp) if self.cumulative is None else self.cumulative.searchsorted(weights)
+        quantiles: Array = self.values[after - 1]
+        return quantiles
+
+    def frequent(self, segment: int) -> Array:
+        """The segment's numbers that many of the slice's rows share."""
+        numbers = self.quantiles(segment, _FINE_SHARES)
+        starts, ends = (self.weight_before(self.search(segment, numbers, side)) for side in ("left", "right"))
+        frequent: Array = numbers[ends - starts >= self.totals[segment] * LEAST_SHARE]
+        return frequent
+
+    def binned(self, segments: range, cuts: Array) -> Array:
+        """A row for each of these segments, with the weight in each bin. A bin includes the cut that ends it."""
+        positions = np.empty((len(segments), len(cuts) + 2), np.intp)
+        positions[:, 0] = self.offsets[segments.start : segments.stop]
+        positions[:, -1] = self.offsets[segments.start + 1 : segments.stop + 1]
+        for row, segment in enumerate(segments):
+            positions[row, 1:-1] = self.search(segment, cuts, "right")
+        return np.diff(self.weight_before(positions))
+
+    def runs(self, strata: Array) -> list[tuple[int, range]]:
+        """Each stratum with its segments, which are adjacent. `strata` has each slice's stratum."""
+        of_segments = strata[self.slices]
+        bounds = [0, *(np.flatnonzero(np.diff(of_segments)) + 1), len(of_segments)]
+        return [(int(of_segments[start]), range(start, stop)) for start, stop in pairwise(bounds) if start < stop]
 
 
-def without_rounding(
-    old: Request, new: Request, profiles: dict[str, Profile], names: Iterable[str], n_bins: int
-) -> tuple[Request, Request, dict[str, Profile]]:
-    """Both frames with one spelling for each frequent number of these columns, and the profiles that they then have."""
-
-    def respelled(request: Request, name: str, table: pl.DataFrame) -> Request:
-        """The request in which one column's numbers are restored from the `table` of their stretches."""
-        return request.with_rows(request.query.with_columns(restored(watched(request)[name], table)))
-
-    changed = []
-    for name in names:
-        if (table := stretches(profiles[name].frequent)).is_empty():
-            continue
-        new = respelled(new, name, table)
-        steps = profiles[name].steps
-        # The reference is sorted again only if it may have several spellings itself.
-        if steps is None or not steps.select(restored(pl.col("score"), table)).equals(steps.select("score")):
-            old = respelled(old, name, table)
-            changed.append(name)
-    return old, new, profiles | profiles_of(old, changed, n_bins)
+def cuts_of(quantiles: Array) -> Array:
+    """The ascending numbers that end the bins. A number that is at several quantiles has a bin of its own."""
+    edges, repeats = np.unique(quantiles, return_counts=True)
+    return np.sort(np.concatenate([edges, np.nextafter(edges[repeats > 1], -np.inf)]))
 
 
-def widest_gaps(reference: pl.DataFrame, steps: pl.LazyFrame) -> pl.DataFrame:
-    """`slice, ks`: the greatest distance between the distribution of some current steps and a profile's `steps`.
+def widest_gaps(current: SortedNumbers, segments: range, reference: SortedNumbers, its_segment: int) -> Array:
+    """For each of the current segments, the greatest distance from the distribution of a segment of the reference.
 
-    The two distributions are furthest apart at a current value, or just below one.
+    The two are furthest apart at a current number, or just below one. Both rise, so a block's first and last number
+    bound the distance inside it, and only blocks that could hold the greatest are searched.
     """
-    shares = pl.lit(pl.Series([0.0 if reference.height else None], dtype=pl.Float64).append(reference["at_most"]))
 
-    def gap(above: str, side: Literal["left", "right"]) -> pl.Expr:
-        """The distance at each current value, or with `tp` and "left" just below it."""
-        expected = shares.gather(pl.lit(reference["score"]).search_sorted(pl.col("score"), side))
-        return (1 - ratio(pl.col(above), pl.col("positives")) - expected).abs()
+    def excesses(firsts: Array, lasts: Array, owners: Array) -> Array:
+        """The most by which either distribution can exceed the other in each block. For one number it is exact."""
+        at_first = reference.share_before(reference.search(its_segment, current.values[firsts], "right"), its_segment)
+        to_last = reference.share_before(reference.search(its_segment, current.values[lasts], "left"), its_segment)
+        above = current.share_before(lasts + 1, owners) - at_first
+        most: Array = np.maximum(above, to_last - current.share_before(firsts, owners))
+        return most
 
-    gaps = steps.select(SLICE, ks=pl.max_horizontal(gap("tp_above", "right"), gap("tp", "left")))
-    return gaps.group_by(SLICE).max().collect()
-
-
-def sorted_together(old: Request, new: Request, name: str) -> pl.Series:
-    """The Kolmogorov-Smirnov distance from a reference with too many distinct numbers to hold, as one value.
-
-    It is the metric "ks" of the column as a score that tells current rows from the reference's.
-    """
-    if new.by:
-        raise InputError(
-            f"with slices, the reference's distinct values of {show(name)} must fit in memory. "
-            f"Raise {parameter('memory_limit')}, round them, or take a sample of the reference."
-        )
-    rows = pl.concat(
-        request.query.select(
-            number=watched(request)[name],
-            is_current=request is new,
-            weight=None if request.weight is None else request.weight.cast(pl.Float64),
-        )
-        for request in (old, new)
-    )
-    # A cluster is used only if it can read both frames.
-    resources = old.resources if old.resources.client is None else new.resources
-    options = {"sample_weight": None if old.weight is None else "weight", "missing": "drop", **vars(resources)}
-    return evaluate(rows, "is_current", "number", metrics="ks", **options).collect()["value"]
+    offsets = current.offsets[segments.start : segments.stop + 1]
+    block_rows = math.isqrt((offsets[-1] - offsets[0]) // len(segments)) // _BLOCKS_PER_ROOT + 1
+    n_blocks = -(-np.diff(offsets) // block_rows)
+    rows = np.arange(len(segments)).repeat(n_blocks)
+    owners = rows + segments.start
+    firsts = offsets[rows] + _counting(n_blocks) * block_rows
+    widest: Array = np.maximum.reduceat(excesses(firsts, firsts, owners), _from_zero(n_blocks)[:-1])
+    if block_rows > 1:
+        sizes = np.minimum(block_rows, offsets[rows + 1] - firsts)
+        sizes[excesses(firsts, firsts + sizes - 1, owners) <= widest[rows]] = 0
+        positions = firsts.repeat(sizes) + _counting(sizes)
+        np.maximum.at(widest, rows.repeat(sizes), excesses(positions, positions, owners.repeat(sizes)))
+    return widest
 
 
-def _cumulative(n_bins: int, steps: pl.LazyFrame) -> pl.DataFrame:
-    """Each `score` with the share of the weight `at_most` that, how many `quantiles` fall on it, and `is_frequent`."""
-    total = pl.col("positives")
+def _from_zero(sizes: Array) -> Array:
+    """0, and then the running totals."""
+    totals = np.zeros(len(sizes) + 1, np.result_type(sizes, np.intp))
+    np.cumsum(sizes, out=totals[1:])
+    return totals
 
-    def quantiles_below(above: str) -> pl.Expr:
-        """How many of the quantiles lie in the weight that is not counted in this column."""
-        return ((total - pl.col(above)) * n_bins // total).clip(0, n_bins - 1)
 
-    return steps.select(
-        "score",
-        at_most=1 - ratio(pl.col("tp_above"), total),
-        quantiles=quantiles_below("tp_above") - quantiles_below("tp"),
-        is_frequent=pl.col("tp") - pl.col("tp_above") >= total * LEAST_SHARE,
-    ).collect()
+def _counting(sizes: Array) -> Array:
+    """The numbers from 0 up to each size, one range after the other."""
+    starts = _from_zero(sizes)
+    numbers: Array = np.arange(starts[-1]) - starts[:-1].repeat(sizes)
+    return numbers

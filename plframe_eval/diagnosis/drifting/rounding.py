@@ -5,13 +5,16 @@ each such number gets *stretches* of the number line, and whatever lies in one i
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
+from typing import Self
 
 import numpy as np
 import polars as pl
 
+from plframe_eval.engine.sorting.runs import Array
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.inputs.queries.steadiness import steady_map
 
@@ -23,23 +26,56 @@ _NOISE = 1e-13
 # As many as `round(4)` leaves of a share. A number with fewer digits is taken to be exact.
 _FEWEST_DIGITS = 4
 _MOST_DIGITS = 15
+# No rounding to that many digits moves a number by this share of itself.
+_MOST_ROUNDING = 10.0 ** (1 - _FEWEST_DIGITS)
 # Rounding never explains more than this share of the distance to the next frequent number.
 _MOST_OF_GAP = 1e-3
 
 
-def stretches(frequent: Sequence[float]) -> pl.DataFrame:
-    """`low, high, number`, ascending: what lies from `low` to `high` stands for that one of these ascending numbers."""
-    forms = {number: set(_rounded(number)) for number in frequent if math.isfinite(number)}
-    numbers = _distinct(forms)
-    gaps = np.diff([-math.inf, *numbers, math.inf])
-    rows = []
-    for number, gap in zip(numbers, np.minimum(gaps[:-1], gaps[1:]), strict=True):
-        room = gap * _MOST_OF_GAP
-        # One stretch lies around the number, and each rounded form that is farther off is a stretch of its own.
-        reach = max(_noise(number), min(_lost_digits(number), room))
-        rows.append((number - reach, number + reach, number))
-        rows += [(form, form, number) for form in forms[number] if reach < abs(form - number) <= room]
-    return pl.DataFrame(sorted(rows), dict.fromkeys(["low", "high", "number"], pl.Float64), orient="row")
+@dataclass(frozen=True, eq=False)
+class Spellings:
+    """The reference's frequent numbers, and how far from each another spelling of it may lie."""
+
+    numbers: Array
+    rooms: Array
+    """The most that rounding may explain, given the distance to the next number."""
+    bounds: Array
+    """The two ends of each number's neighbourhood, ascending. It holds all of the number's stretches."""
+
+    @classmethod
+    def of(cls, frequent: Sequence[float]) -> Self:
+        """From the frequent numbers, ascending."""
+        numbers = np.array(_distinct(filter(math.isfinite, frequent)))
+        gaps = np.diff(np.concatenate([[-math.inf], numbers, [math.inf]]))
+        rooms = np.minimum(gaps[:-1], gaps[1:]) * _MOST_OF_GAP
+        reach = np.maximum(_noise(numbers), np.minimum(rooms, abs(numbers) * _MOST_ROUNDING))
+        ends = np.column_stack([np.nextafter(numbers - reach, -math.inf), numbers + reach])
+        return cls(numbers, rooms, np.maximum.accumulate(ends.ravel()))
+
+    def suspects(self, values: Array) -> Array:
+        """The values that are near a frequent number, and are not that number. Equal values should be adjacent."""
+        values = np.append(values[:1], values[1:][values[1:] != values[:-1]])
+        places = self.bounds.searchsorted(values)
+        is_near = places % 2 == 1
+        suspects: Array = values[is_near][values[is_near] != self.numbers[places[is_near] // 2]]
+        return suspects
+
+    def stretches(self, suspects: Array) -> pl.DataFrame | None:
+        """`low, high, number`, ascending: what lies from `low` to `high` stands for that number.
+
+        Only the numbers near these suspects have rows. If none of those is another spelling, there is no table.
+        """
+        rows = []
+        for place in set((self.bounds.searchsorted(suspects) // 2).tolist()):
+            number = float(self.numbers[place])
+            room = self.rooms[place]
+            # One stretch lies around the number, and each rounded form that is farther off is a stretch of its own.
+            reach = max(float(_noise(number)), min(_lost_digits(number), room))
+            rows.append((number - reach, number + reach, number))
+            rows += [(form, form, number) for form in set(_rounded(number)) if reach < abs(form - number) <= room]
+        if not any(((suspects >= low) & (suspects <= high)).any() for low, high, _ in rows):
+            return None
+        return pl.DataFrame(sorted(rows), dict.fromkeys(["low", "high", "number"], pl.Float64), orient="row")
 
 
 def restored(column: pl.Expr, table: pl.DataFrame) -> pl.Expr:
@@ -55,20 +91,23 @@ def _restored(table: pl.DataFrame, inputs: Sequence[pl.Series]) -> pl.Series:
     return nearest["number"].zip_with(is_inside, values)
 
 
-def _distinct(forms: Mapping[float, set[float]]) -> list[float]:
-    """The ascending numbers, each in its longest spelling if the reference has several. `forms` are their roundings."""
+def _distinct(frequent: Iterable[float]) -> list[float]:
+    """The ascending numbers, each in its longest spelling if the reference has several."""
     numbers: list[float] = []
-    for number in forms:
-        if numbers and numbers[-1] in forms[number]:
+    for number in frequent:
+        if not numbers or number - numbers[-1] > abs(number) * _MOST_ROUNDING:
+            numbers.append(number)
+        elif numbers[-1] in _rounded(number):
             numbers[-1] = number
-        elif not numbers or not (number in forms[numbers[-1]] or number - numbers[-1] <= _noise(numbers[-1])):
+        elif number not in _rounded(numbers[-1]) and number - numbers[-1] > _noise(numbers[-1]):
             numbers.append(number)
     return numbers
 
 
-def _noise(number: float) -> float:
-    """How far arithmetic may have moved the number. Whole numbers, however large, stay apart."""
-    return min(abs(number) * _NOISE, 0.25)
+def _noise(numbers: Array | float) -> Array:
+    """How far arithmetic may have moved each number. Whole numbers, however large, stay apart."""
+    noise: Array = np.minimum(np.abs(numbers) * _NOISE, 0.25)
+    return noise
 
 
 def _lost_digits(number: float) -> float:

@@ -1,21 +1,18 @@
 """The columns that `drift` watches, in one type for the reference and the current frame.
 
 Each frame is a `Request`: a query of working columns, which are the user's under names of ours. It has no truth and no
-models, and carries the watched columns as "columns". `Rows` are its rows as the engine sums and sorts them.
+models, and carries the watched columns as "columns".
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
 
-from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.request import Request
 from plframe_eval.errors import InputError, show
-from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.inputs.labels import as_levels, is_text
-from plframe_eval.inputs.readers import AsGiven
 
 
 def watched(request: Request) -> dict[str, pl.Expr]:
@@ -39,28 +36,33 @@ def common_type(name: str, old: pl.DataType, new: pl.DataType, *, is_category: b
 
 
 def converted(request: Request, types: Mapping[str, pl.DataType]) -> Request:
-    """The request with each watched column in its common type. Numbers are then Float64s, with null for NaN."""
+    """The request with each watched column in its common type. Numbers are then Float64s."""
     columns = []
     for name, column in watched(request).items():
         if types[name] == pl.String:
             (levels,) = as_levels(request.schema, [name_of(column)]) or [column]
             columns.append(levels.cast(pl.String))
-        else:
+        elif not types[name] == request.schema[name_of(column)] == pl.Float64:
             numbers = _as_number(column, request.dtype(column))
-            columns.append(numbers.cast(types[name]).cast(pl.Float64).fill_nan(None))
-    return request.with_rows(request.query.with_columns(columns))
+            columns.append(numbers.cast(types[name]).cast(pl.Float64))
+    return with_columns(request, columns)
 
 
-def weighted_rows(request: Request) -> Rows:
-    """All the rows, for sums of their weights. The request's survey will check those."""
-    # The readers hold the rules for weights. Nothing looks at the two other columns that a reader has.
-    return request.survey.read(AsGiven(pl.lit(True), pl.lit(True), request.weight))
+def with_columns(request: Request, columns: Sequence[pl.Expr]) -> Request:
+    """The request with these working columns replaced. It still knows its height."""
+    return replace(request, query=request.query.with_columns(columns)) if columns else request
 
 
-def ranking_of(request: Request, rows: Rows, column: pl.Expr) -> Ranking:
-    """Plan a sort of the rows that have a value in this column. They all count as positives, which it scores."""
-    has_value = column.is_not_null()
-    return Ranking(request.survey, replace(rows, truth=has_value, prediction=column, complete=has_value))
+def common_key_type(name: str, old: pl.DataType, new: pl.DataType) -> pl.DataType:
+    """The type in which a `within` column of the two frames is matched."""
+    if old == new:
+        return new
+    common_type(name, old, new, is_category=False)  # Refuses types that cannot be compared.
+    if is_text(old) or is_text(new):
+        return pl.String()
+    if old.is_temporal() and new.is_temporal():
+        return old if new == pl.Date else new
+    return pl.concat([pl.DataFrame(schema={name: dtype}) for dtype in (old, new)], how="vertical_relaxed").dtypes[0]
 
 
 def _kind(dtype: pl.DataType) -> str | None:

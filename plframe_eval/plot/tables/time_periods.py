@@ -17,6 +17,7 @@ from plframe_eval.inputs.frames import streamed
 from plframe_eval.inputs.spans import Span, is_calendar, require_fitting_span, require_span, tick_of
 from plframe_eval.plot.tables.lineup import Lineup
 from plframe_eval.splits.arguments import named
+from plframe_eval.splits.periods import period_start
 from plframe_eval.splits.times import checked_times
 
 _FEWEST_PERIODS = 6
@@ -62,7 +63,7 @@ def by_period(lineup: Lineup, every: Span | None) -> tuple[Lineup, Span | None]:
     elif n_distinct > _MOST_PERIODS and dtype not in (pl.Enum, pl.Time):
         n_periods = min(max(n_rows // _ROWS_PER_PERIOD, _FEWEST_PERIODS), _MOST_PERIODS)
         every = _round_length(dtype, (last - first) / n_periods)
-    start = time if every is None else _period_start(time, dtype, every)
+    start = time if every is None else period_start(time, dtype, every)
     return lineup.sliced_by(start.alias(name)), every
 
 
@@ -75,17 +76,3 @@ def _round_length(dtype: pl.DataType, least: float) -> Span:
     seconds = max(least * tick_of(dtype) / 1e9, _DAY if dtype == pl.Date else 0)
     name = next((name for name, length in _SECONDS.items() if length >= seconds), "10y")
     return name if is_calendar(dtype) else timedelta(seconds=_SECONDS[name])
-
-
-def _period_start(time: pl.Expr, dtype: pl.DataType, every: Span) -> pl.Expr:
-    """The start of each time's period. Periods of numbers and durations start at multiples of their length."""
-    if is_calendar(dtype):
-        assert isinstance(every, str | timedelta)
-        return time.dt.truncate(every)
-    if isinstance(every, timedelta):
-        step = every // timedelta(microseconds=1)
-        return (time.dt.total_microseconds() // step * step).cast(pl.Duration("us"))
-    if dtype.is_integer():
-        return time.cast(pl.Int128 if dtype in (pl.UInt64, pl.Int128) else pl.Int64) // int(every) * int(every)
-    # Rounded, so that 0.3 starts a period of 0.1 although 0.3 / 0.1 is less than 3.
-    return ((time.cast(pl.Float64) / float(every)).round(9).floor() * float(every)).round_sig_figs(14)

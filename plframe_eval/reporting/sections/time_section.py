@@ -15,6 +15,7 @@ from typing import Any
 import polars as pl
 
 from plframe_eval.diagnosis import drift
+from plframe_eval.diagnosis.drifting.alarms import FEWEST_PERIODS
 from plframe_eval.errors import counted
 from plframe_eval.evaluation import evaluate
 from plframe_eval.inputs.checked_rows import Rows
@@ -23,7 +24,7 @@ from plframe_eval.inputs.columns import as_list, name_of, unused_name
 from plframe_eval.inputs.frames import streamed
 from plframe_eval.inputs.readers import Numbers, Probabilities
 from plframe_eval.metrics.declaration import title_of
-from plframe_eval.plot.diagnosis_charts import PSI_LEVELS, PSI_TITLE
+from plframe_eval.plot.diagnosis_charts import OVER_LIMIT_TITLE
 from plframe_eval.plot.parts.lines import line_chart
 from plframe_eval.plot.parts.palette import INK, Palette
 from plframe_eval.plot.parts.panels import Chart
@@ -37,13 +38,22 @@ from plframe_eval.uncertainty.confidence import NO_METHOD
 from plframe_eval.uncertainty.variance.time_dependence import LASTING
 
 _MOST_TABLED_PERIODS = 13
-# Below this many rows, chance alone can give an index of a moderate shift.
-_ROWS_FOR_DRIFT = 200
 # The share of a whole period that may be lacking at either end: more than February lacks, less than a day of a week.
 _SLACK = 0.15
 # A whole period has at least this share of the usual number of rows.
 _LEAST_SIZE = 0.25
-_DRIFT_FIELDS = pl.Schema({PANEL: pl.get_index_type(), "model": str, "psi": float, "ks": float, "n": int})
+_DRIFT_FIELDS = pl.Schema(
+    {
+        PANEL: pl.get_index_type(),
+        "model": str,
+        "psi": float,
+        "ks": float,
+        "n": int,
+        "limit": float,
+        "alarm": bool,
+        "in_reference": bool,
+    }
+)
 
 
 def time_section(analysis: Analysis, periods: PeriodBreakdown) -> Section:
@@ -81,10 +91,11 @@ def time_section(analysis: Analysis, periods: PeriodBreakdown) -> Section:
     if not lineup.request.by_class and choice.predictions != "label" and len(starts) > 1:
         shifts = _score_drift(lineup)
         tables["score_drift"] = lineup.with_keys(shifts)
-        notes = [f"From the first whole {noun}. Dashed lines: a moderate and a large shift"]
-        pair.append(
-            chart(shifts.rename({"psi": "value"}), "Drift of the predictions", PSI_TITLE, notes=notes, rules=PSI_LEVELS)
-        )
+        n_early = shifts.filter(model=analysis.leader)["in_reference"].sum()
+        early = f"{n_early} whole {noun}s" if n_early > 1 else f"whole {noun}"
+        notes = [f"From the first {early}. Above the dashed line is an alarm"]
+        multiples = shifts.with_columns(value=pl.col("psi") / pl.col("limit"))
+        pair.append(chart(multiples, "Drift of the predictions", OVER_LIMIT_TITLE, notes=notes, rules=[1]))
         warnings += _about_shift(shifts, analysis.leader, periods.names)
     if pair:
         parts.append(figures(*pair, in_pairs=True))
@@ -193,34 +204,44 @@ def _means(rows: Rows) -> tuple[Exprs, Exprs]:
 
 
 def _score_drift(periods: Lineup) -> pl.DataFrame:
-    """`panel, model, psi, ks, n`: how far each model's predictions in each whole period are from those in its first."""
+    """The drift of each model's predictions in its whole periods, with the columns of `_DRIFT_FIELDS`.
+
+    The reference is the first half of those, if they are enough to show how periods differ, and otherwise the first.
+    """
     (key,) = periods.keys
     tables = [_DRIFT_FIELDS.to_frame()]
     for model in periods.models:
         alone = periods.among([model])
         request = alone.request
         if whole := _whole_periods(alone, _is_scored(alone)):
-            rows = request.query.filter(_is_scored(alone))
-            first = rows.filter(pl.col(key) == _start(periods, whole[0]))
+            has_history = len(whole) >= 2 * FEWEST_PERIODS
+            n_early = len(whole) // 2 if has_history else 1
+            starts = periods.slices[key].gather(whole)
+            panel = pl.col(key).replace_strict(starts, whole, default=None, return_dtype=pl.Int64).alias(PANEL)
+            rows = request.query.filter(_is_scored(alone), pl.col(key).is_in(starts.implode()))
+            early = rows.filter(pl.col(key).is_in(starts[:n_early].implode()))
             (score,) = alone.scores.values()
-            table = drift(first, rows, columns=score, by=key, sample_weight=request.weight, **vars(request.resources))
-            placed = periods.slices[whole].drop("n").join(table.lazy().collect(), on=key, maintain_order="left")
-            tables.append(placed.select(PANEL, pl.lit(model).alias("model"), "psi", "ks", "n"))
+            slicing: dict[str, Any] = {"time": panel, "every": 1} if has_history else {"by": panel}
+            options = {"sample_weight": request.weight, **slicing, **vars(request.resources)}
+            table = drift(early, rows, columns=score, **options).lazy().collect().filter(pl.col(PANEL).is_in(whole))
+            table = table.with_columns(model=pl.lit(model), in_reference=pl.col(PANEL) <= whole[n_early - 1])
+            tables.append(table.select(_DRIFT_FIELDS.names()).cast(_DRIFT_FIELDS))
     return pl.concat(tables).sort(PANEL, maintain_order=True)
 
 
 def _about_shift(shifts: pl.DataFrame, model: str, names: Sequence[str]) -> Iterator[str]:
-    """A warning if the model's predictions in its last whole period are far from those in its first."""
-    rows = shifts.filter(model=model).drop_nulls("psi").to_dicts()
-    sizeable = [row for row in rows if row["n"] >= _ROWS_FOR_DRIFT]
-    if len(sizeable) < 2:
+    """A warning if the model's predictions in its last whole period raise an alarm."""
+    rows = shifts.filter(model=model)
+    later = rows.filter(~pl.col("in_reference")).to_dicts()
+    if not later or not (last := later[-1])["alarm"]:
         return
-    first, *_, last = sizeable
-    if first is rows[0] and last["psi"] >= PSI_LEVELS[-1]:
-        yield (
-            f"The predictions of {quoted(model)} have shifted: from {names[first[PANEL]]} to {names[last[PANEL]]}, "
-            f"their population stability index is {last['psi']:.2f}, and {PSI_LEVELS[-1]} counts as large."
-        )
+    early = rows.filter("in_reference")[PANEL]
+    start = names[early[0]] if len(early) == 1 else f"the first {len(early)} periods"
+    cause = "chance gives" if len(early) == 1 else "those periods give"
+    yield (
+        f"The predictions of {quoted(model)} have shifted: from {start} to {names[last[PANEL]]}, their population "
+        f"stability index is {number(last['psi'])}, above the limit of {number(last['limit'])} that {cause}."
+    )
 
 
 def _whole_periods(periods: Lineup, counts: pl.Expr) -> list[int]:

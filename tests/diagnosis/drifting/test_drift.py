@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 from scipy.stats import ks_2samp
 
 import plframe_eval as pe
-from plframe_eval.diagnosis.drifting import distributions
+from plframe_eval.diagnosis.drifting import column_drift
 
 
 def psi(old, new):
@@ -40,7 +40,7 @@ OLD, NEW = rows(500, 0, 0), rows(400, 0.4, 1)
 
 def test_an_empty_bin_counts_as_a_small_share():
     result = pe.drift(pl.DataFrame({"x": list("aabbc")}), pl.DataFrame({"x": list("abab")}), columns="x")
-    assert result.rows() == [("x", pytest.approx(1.564, abs=5e-4), None, 0.0, 0.0, 1, 4)]
+    assert result.drop("limit", "alarm").rows() == [("x", pytest.approx(1.564, abs=5e-4), None, 0.0, 0.0, 1, 4)]
 
 
 def test_each_slice_is_compared_with_the_whole_reference(run, tmp_path):
@@ -57,12 +57,13 @@ def test_each_slice_is_compared_with_the_whole_reference(run, tmp_path):
             expected.append(
                 (day, name, value, ks, new[name].is_null().mean(), OLD[name].is_null().mean(), empty, len(new))
             )
+    result = result.drop("limit", "alarm")
     assert_frame_equal(result, pl.DataFrame(expected, result.schema, orient="row"))
 
 
 def test_a_reference_too_large_to_hold_is_sorted_with_the_current_rows(run, tmp_path, monkeypatch):
     expected = pe.drift(OLD, NEW, columns="x", sample_weight="w")
-    monkeypatch.setattr(distributions, "_BYTES_PER_STEP", 2**40)
+    monkeypatch.setattr(column_drift, "_BYTES_PER_STEP", 2**40)
     OLD.write_parquet(tmp_path / "old.parquet")
     old = pl.scan_parquet(tmp_path / "old.parquet")
     assert_frame_equal(
@@ -75,7 +76,7 @@ def test_a_reference_too_large_to_hold_is_sorted_with_the_current_rows(run, tmp_
 def test_a_whole_weight_repeats_the_row():
     repeated = (frame[np.arange(len(frame)).repeat(frame["w"])] for frame in (OLD, NEW))
     weighted = pe.drift(OLD, NEW, columns=["x", "plan"], sample_weight="w")
-    assert_frame_equal(weighted.drop("n"), pe.drift(*repeated, columns=["x", "plan"]).drop("n"))
+    assert_frame_equal(weighted[:, :6], pe.drift(*repeated, columns=["x", "plan"])[:, :6])
 
 
 @given(*[st.lists(st.sampled_from([-math.inf, -1.0, 0.0, 0.5, 2.0, 3.0]), min_size=1, max_size=12)] * 2)
