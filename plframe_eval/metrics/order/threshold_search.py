@@ -78,7 +78,9 @@ class ThresholdSearch:
             for name, recipe in self._recipes.items()
             for option, cost in recipe.reader.extras.items()
         }
-        return columns.read_as(_ScoresAndCosts, extras=extras, threshold=None, average=None, overflow=None)
+        return _ScoresAndCosts(
+            columns.y_true, columns.y_pred, columns.sample_weight, columns.missing, columns.pos_label, extras=extras
+        )
 
     def _best(self, values: pl.Expr) -> pl.Expr:
         return values.max() if self.is_highest else values.min()

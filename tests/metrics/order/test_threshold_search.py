@@ -132,6 +132,14 @@ def test_differences_cover_where_a_large_tie_is_on_the_limit(monkeypatch):
     assert case.coverage_of_difference(100, 100)["covered"] < 0.87
 
 
+def test_a_limit_needs_the_truth_even_if_the_goal_does_not():
+    workload = pe.metric("flag_rate", higher_is_better=False, at_least={"recall": 1})
+    rows = pl.DataFrame({"y": [1, 0, 1, 0], "s": [4, 3, 2, 1]})
+    assert pe.evaluate(rows, "y", "s", metrics=workload)["value"].item() == 0.75
+    with pytest.raises(pe.InputError, match="needs the true values"):
+        pe.evaluate(rows, None, "s", metrics=workload)
+
+
 def test_a_report_states_the_limits():
     page = pe.report(scored(100), "y", "s", metrics=SENSITIVITY, ci=None)
     assert "the best at any threshold where specificity is at least 0.9" in page.to_html()
