@@ -265,7 +265,8 @@ class Scorer:
         """What an option learns from these rows."""
         frame = training.to_fit([*self.task.outcome, *_read_by(step)])
         step._check(frame.schema, self.task)
-        return step._fit(frame, self.task)
+        # The metric weighs the rows that it scores. Repeating those of a series would spoil its differences.
+        return step._fit(frame, replace(self.task, weight=None))
 
     def _quantile_fields(self, prediction: pl.DataType) -> list[str]:
         """The fields of a prediction of this type if it is a struct of quantiles, and else none."""

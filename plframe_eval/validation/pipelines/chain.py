@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError, listing
-from plframe_eval.inputs.columns import require_columns
+from plframe_eval.inputs.columns import name_of, require_columns
 from plframe_eval.models.data.fit_rows import FitRows, Preparation
 from plframe_eval.models.data.table import Table, pick, side_by_side
 from plframe_eval.models.learner import blamed
@@ -249,6 +249,9 @@ def _fitted_on(step: Step, rows: FitRows) -> FittedStep:
     task = rows.task
     features = task.features if step._uses_features else ()
     columns = [*features, *step._columns(), *step._training_columns(), *task.outcome]
+    for column in rows.table.derived:
+        if name_of(column) == rows.task.weight:
+            task = step._weighted_by(column, task)
     return step._fit(rows.to_fit(columns) if step._learns else pick(rows.table.frame, columns).clear(), task)
 
 

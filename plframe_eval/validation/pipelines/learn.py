@@ -6,12 +6,12 @@ A `Step` only says how to learn from some rows; its pipeline chooses them. A `Ta
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import polars as pl
 
-from plframe_eval.errors import InputError, concerning, show
+from plframe_eval.errors import InputError, concerning, listing, show
 from plframe_eval.inputs.columns import as_expr, name_of, unused_name
 from plframe_eval.metrics.declaration import LearntOption
 from plframe_eval.models.data.table import pick, side_by_side
@@ -20,6 +20,7 @@ from plframe_eval.models.learner import require_params
 from plframe_eval.validation.pipelines.lookup import Lookup
 from plframe_eval.validation.pipelines.row_wise import has_selector, named_columns, visible_columns
 from plframe_eval.validation.pipelines.step import Step, key_names
+from plframe_eval.validation.pipelines.weighted_aggregates import as_formula, ignores_weights, repeated
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -29,8 +30,10 @@ class Learn(Step, LearntOption):
     If an aggregate reads the target, each training row gets a value that was learnt without its fold, and on folds in
     time from the past alone. New rows get the value from all the training rows.
 
-    Rows of weight 0 are left out. Otherwise the aggregates are as you wrote them, so to weight one, read the weights
-    in it: `(pl.col("x") * pl.col("w")).sum() / pl.sum("w")`.
+    Under `sample_weight=`, a row of weight 3 counts as three rows, and one of weight 0 as none. Any weights serve a
+    plain `mean`, `sum`, `median`, `count` or `pl.len()` of numbers, which then give Float64, and `min`, `max`, `first`,
+    `last`, `n_unique`, `any` and `all`. Any other aggregate needs whole weights, since its rows are repeated. One that
+    reads the column of weights is computed as written, and so is a metric's option.
 
     Parameters
     ----------
@@ -98,10 +101,7 @@ class Learn(Step, LearntOption):
         empty = pl.DataFrame(schema=schema)
         for aggregate in self.aggregates:
             rows = self._read(empty, [aggregate], task)
-            # In a group-by, a selector leaves the keys out.
-            unnamed_keys = set(self.by).difference(named_columns([aggregate]))
-            others = [name for name in rows.collect_schema() if name not in unnamed_keys]
-            plain = pick(empty, others).lazy().select(aggregate).collect_schema()
+            plain = self._aggregated(empty, aggregate, task).lazy().select(aggregate).collect_schema()
             grouped = self._grouped(rows, [aggregate]).collect_schema()
             if any(grouped.get(name) == pl.List(dtype) for name, dtype in plain.items()):
                 raise InputError(
@@ -111,13 +111,65 @@ class Learn(Step, LearntOption):
 
     def _fit(self, training: pl.DataFrame, task: Task) -> Lookup:
         # Beside other aggregates, a selector would also take the columns that those name.
-        queries = [(aggregate,) for aggregate in self.aggregates] if self._uses_features else [self.aggregates]
+        if self._uses_features or task.weight is not None:
+            queries = [self._weighted(training, aggregate, task) for aggregate in self.aggregates]
+        else:
+            queries = [self._grouped(self._read(training, self.aggregates, task), self.aggregates)]
         columns: list[pl.Series] = []
-        for aggregates in queries:
-            table = self._grouped(self._read(training, aggregates, task), aggregates).collect(engine="in-memory")
+        for query in queries:
+            table = query.collect(engine="in-memory")
             columns += table.get_columns()[len(self.by) or 1 :]
         _require_distinct([*self.by, *(column.name for column in columns)])
         return Lookup(self.by, side_by_side([*pick(table, self.by), *columns]))
+
+    def _weighted_by(self, weight: pl.Expr, task: Task) -> Task:
+        """An aggregate that applies the weights itself must be known as one, or they would be applied twice."""
+        sources = set(weight.meta.root_names())
+        if weight.meta.undo_aliases().meta.is_column() and sources <= set(self._training_columns()):
+            return replace(task, weight=sources.pop())
+        for aggregate in self.aggregates:
+            read = set(named_columns([aggregate]))
+            if sources and sources < read and task.weight not in read:
+                raise InputError(
+                    f"{aggregate} reads {listing(sorted(sources))}, as sample_weight= does, so it may be weighted "
+                    "already. Make the weights a column, and pass its name. An aggregate that reads that column is "
+                    "computed as written, and any other is weighted."
+                )
+        return task
+
+    def _weighted(self, training: pl.DataFrame, aggregate: pl.Expr, task: Task) -> pl.LazyFrame:
+        """The group-by of one aggregate, under any weights."""
+        rows = self._read(training, [aggregate], task)
+        as_written = self._grouped(rows, [aggregate])
+        visible = self._aggregated(training, aggregate, task)
+        if (
+            task.weight is None
+            or task.weight in named_columns([aggregate])
+            or ignores_weights(aggregate, visible.schema)
+        ):
+            return as_written
+        weights = training[task.weight]
+        if (weighted := as_formula(aggregate, visible.schema)) is None:
+            return self._grouped(repeated(rows.collect(), weights, aggregate).lazy(), [aggregate])
+
+        # A selector must not take the weights, so the values are computed before those are put beside them.
+        values, formula = weighted
+        names = as_written.collect_schema().names()[len(self.by) or 1 :]
+        _require_distinct([*self.by, *names])
+        columns = visible.select(values.cast(pl.Float64))
+        weight = unused_name("weight", [*self.by, *names])
+        inputs = side_by_side([*pick(training, self.by), *map(pl.Series.alias, columns, names), weights.alias(weight)])
+        formulas = [
+            formula(as_expr(name), as_expr(weight).cast(pl.Float64) * as_expr(name).is_not_null()).alias(name)
+            for name in names
+        ]
+        return self._grouped(inputs.lazy(), formulas)
+
+    def _aggregated(self, frame: pl.DataFrame, aggregate: pl.Expr, task: Task) -> pl.DataFrame:
+        """The columns that the aggregate sees in a group-by, where a selector leaves the keys out."""
+        unnamed_keys = set(self.by).difference(named_columns([aggregate]))
+        visible = visible_columns([aggregate], frame.schema, task)
+        return pick(frame, [name for name in visible if name not in unnamed_keys])
 
     def _read(self, frame: pl.DataFrame, aggregates: Sequence[pl.Expr], task: Task) -> pl.LazyFrame:
         """The keys, and the columns that these aggregates may see."""

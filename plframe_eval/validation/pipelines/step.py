@@ -85,6 +85,10 @@ class Step(ABC):
         They have the columns that it reads, the target and any weights. A row that was drawn twice is there twice.
         """
 
+    def _weighted_by(self, weight: pl.Expr, task: Task) -> Task:
+        """The task to fit with, where the call's weights were given as this expression."""
+        return task
+
     def _next_task(self, task: Task, made: Sequence[str]) -> Task:
         """The task for the next step, once it has made these columns. By default they join the features."""
         return dataclasses.replace(task, features=tuple(dict.fromkeys([*task.features, *made])))

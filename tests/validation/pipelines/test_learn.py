@@ -21,13 +21,13 @@ def looked_up(known, new):
     return pickle.loads(pickle.dumps(fitted)).predict(pl.DataFrame({"key": new}))["prediction"].to_list()
 
 
-def test_each_split_learns_from_its_own_training_rows_of_some_weight():
+def test_each_split_learns_from_its_own_training_rows_by_their_weights():
     model = pe.Pipeline([pe.Learn(typical=pl.median("x"), by="zip")], pl.col("typical"))
     cv = pe.cross_validate(FRAME, model, target="y", folds="fold", metrics="mae", sample_weight="w")
     rows = FRAME.rows(named=True)
     for at, prediction in cv.predictions.select("row", "prediction").rows():
         others = [row for row in rows if row["zip"] == rows[at]["zip"] and row["fold"] != rows[at]["fold"]]
-        assert prediction == pytest.approx(statistics.median(row["x"] for row in others if row["w"]))
+        assert prediction == pytest.approx(statistics.median(row["x"] for row in others for _ in range(row["w"])))
 
 
 @pytest.mark.parametrize(("column", "target"), [("y", "y"), ("y", pl.col("y").exp().alias("price")), ("x", "y")])
@@ -108,6 +108,53 @@ def test_a_selector_does_not_take_what_another_aggregate_names(by):
     means = {"x_mean": pl.mean("x"), "last": pl.max("day")}
     assert_frame_equal(
         fitted.steps[0], frame.group_by(by, maintain_order=True).agg(**means) if by else frame.select(**means)
+    )
+
+
+HOLED = FRAME.with_columns(holed=pl.when(pl.col("x") > 0.5).then("x"), none=pl.lit(None, pl.Float64))
+FOR_ANY_WEIGHTS = [
+    *(getattr(pl.col("holed", "none"), name)() for name in ("mean", "median", "sum", "count", "max", "n_unique")),
+    cs.numeric().mean().name.suffix("_mean"),
+    (pl.col("x") > 0).mean(),
+    pl.len(),
+]
+FOR_WHOLE_WEIGHTS = [pl.std("x"), pl.col("x").quantile(0.3), (pl.col("x") - pl.mean("x")).abs().mean()]
+
+
+def learnt(frame, aggregate, by="zip", **options):
+    pipeline = pe.Pipeline([pe.Learn(aggregate, by=by)], pl.lit(0))
+    return pipeline.fit(frame, features=["x", "holed", "none", "fold"], target="y", **options).steps[0]
+
+
+@pytest.mark.parametrize("by", ["zip", None])
+@pytest.mark.parametrize("aggregate", FOR_ANY_WEIGHTS + FOR_WHOLE_WEIGHTS, ids=str)
+def test_a_whole_weight_equals_repeating_the_row(aggregate, by):
+    expected = learnt(HOLED[HOLED["id"].to_numpy().repeat(HOLED["w"])], aggregate, by)
+    assert_frame_equal(learnt(HOLED, aggregate, by, sample_weight="w"), expected, check_dtypes=False)
+
+
+@pytest.mark.parametrize("scale", [0.1, 1e12])
+def test_weights_that_cannot_be_repeats_serve_a_formula_and_are_refused_otherwise(scale):
+    scaled = HOLED.with_columns(pl.col("w") * scale)
+    for aggregate in (pl.mean("holed"), pl.median("holed"), pl.min("holed")):
+        assert_frame_equal(learnt(scaled, aggregate, sample_weight="w"), learnt(HOLED, aggregate, sample_weight="w"))
+    for aggregate in FOR_WHOLE_WEIGHTS:
+        with pytest.raises(pe.InputError, match="only by repeating rows"):
+            learnt(scaled, aggregate, sample_weight="w")
+    advised = learnt(scaled, pl.col("x").filter(pl.col("w") > 0).std(), sample_weight="w")
+    assert_frame_equal(advised, learnt(HOLED.filter(pl.col("w") > 0), pl.std("x")))
+
+
+def test_an_aggregate_that_reads_the_weights_is_not_weighted_twice():
+    by_hand = (pl.col("x") * pl.col("w")).sum() / pl.sum("w")
+    expected = learnt(HOLED, pl.mean("x"), sample_weight=pl.col("w") / 3)
+    for weight in ("w", pl.col("w")):
+        assert_frame_equal(learnt(HOLED, by_hand, sample_weight=weight), expected)
+    with pytest.raises(pe.InputError, match="may be weighted already"):
+        learnt(HOLED, by_hand, sample_weight=pl.col("w") * 2)
+    advised = pl.col("x").filter(pl.col("sample_weight") > 0).std()
+    assert learnt(HOLED, advised, sample_weight=pl.col("w") / 3).equals(
+        learnt(HOLED.filter(pl.col("w") > 0), pl.std("x"))
     )
 
 
