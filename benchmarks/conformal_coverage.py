@@ -6,6 +6,7 @@ spread shows how far one fitted model may be from it.
 
 import numpy as np
 import polars as pl
+from sklearn.linear_model import QuantileRegressor
 from sklearn.neighbors import KNeighborsRegressor
 
 import plframe_eval as pe
@@ -15,7 +16,7 @@ TRIALS, NEW_ROWS = 150, 500
 
 def numbers(rng, rows, *, noise=lambda rng, x: rng.normal(size=len(x))):
     x = rng.normal(size=rows)
-    return pl.DataFrame({"x": x, "y": x + noise(rng, x), "group": np.arange(rows)})
+    return pl.DataFrame({"x": x, "y": x + noise(rng, x), "group": np.arange(rows), "is_high": x > 1})
 
 
 def heavy_tails(rng, rows):
@@ -28,6 +29,10 @@ def uneven(rng, rows):
 
 def noisiest_tenth(rng, rows):
     return uneven(rng, 10 * rows).top_k(rows, by="x")
+
+
+def high(rng, rows):
+    return uneven(rng, 10 * rows).filter("is_high").head(rows)
 
 
 def drifted(rng, rows):
@@ -44,6 +49,17 @@ def classes(rng, rows):
     return numbers(rng, rows).with_columns(y=(pl.col("y") > -0.7).cast(pl.Int8) + (pl.col("y") > 0.7))
 
 
+def rare(rng, rows):
+    return numbers(rng, rows).with_columns(y=pl.col("y") > 1.5)
+
+
+def only_rare(rng, rows):
+    return rare(rng, 10 * rows).filter("y").head(rows)
+
+
+QUANTILES = pe.Conformal(pe.Quantiles(QuantileRegressor(alpha=0), [0.05, 0.95]))
+BY_GROUP = pe.Conformal(pe.Linear(), by="is_high")
+BY_CLASS = pe.Conformal(pe.Logistic(1), by="y")
 LINE, NEAREST, RANDOM = pe.Conformal(pe.Linear()), pe.Conformal(KNeighborsRegressor(1)), pe.kfold(5)
 CASES = {
     "Normal errors, 200 rows": (LINE, numbers, numbers, 200, RANDOM),
@@ -57,6 +73,11 @@ CASES = {
     "After a drift of one standard deviation": (LINE, numbers, drifted, 200, RANDOM),
     "20 groups, folds by group": (NEAREST, groups, groups, 200, pe.kfold(5, group="group")),
     "20 groups, folds that mix them": (NEAREST, groups, groups, 200, RANDOM),
+    "Growing errors, `Quantiles`": (QUANTILES, uneven, uneven, 200, RANDOM),
+    "Growing errors, `Quantiles`, in the top tenth": (QUANTILES, uneven, noisiest_tenth, 200, RANDOM),
+    "Growing errors, `by=` a group of 16% of the rows, in that group": (BY_GROUP, uneven, high, 200, RANDOM),
+    "A class of 14% of the rows, in that class": (pe.Conformal(pe.Logistic(1)), rare, only_rare, 200, RANDOM),
+    "The same with a margin for each class": (BY_CLASS, rare, only_rare, 200, RANDOM),
 }
 
 

@@ -37,7 +37,7 @@ def require_comparable(outputs: Iterable[Output], metrics: Sequence[Metric]) -> 
     # One number for every level has the median's pinball loss only if the levels average a half.
     if len(kinds) > 1 and not isclose(fmean(*of_quantiles), _MEDIAN):
         for metric in metrics:
-            if is_declared(metric) and metric.takes == "number" and _level_for(metric) is None:
+            if metric.takes != "interval" and _level_for(metric) is None:
                 raise InputError(
                     f"{show(metric.name)} would judge some models by their quantiles and others by the median. Say "
                     'which to judge, as in pe.metric("pinball", quantile=0.9).'
@@ -46,7 +46,7 @@ def require_comparable(outputs: Iterable[Output], metrics: Sequence[Metric]) -> 
 
 def _level_for(metric: Metric) -> float | None:
     """The level that it judges, or None for all of them."""
-    if metric.takes in (None, "interval"):
+    if metric.takes == "interval":
         return None
     quantile = parameters_of(metric.function).get("quantile") if is_declared(metric) else None
     level: float | None = _MEDIAN if quantile is None else metric.options.get("quantile", quantile.default)

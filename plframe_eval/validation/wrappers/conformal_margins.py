@@ -14,6 +14,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError
 from plframe_eval.inputs.columns import as_expr
+from plframe_eval.models.baseline import common_key_type
 from plframe_eval.models.data.fit_rows import FitRows
 from plframe_eval.models.data.table import side_by_side
 from plframe_eval.models.data.task import Floats
@@ -22,7 +23,7 @@ from plframe_eval.splits.horizons import bounds_after, bounds_from
 from plframe_eval.splits.plans.forward import Forward, ForwardSplits
 from plframe_eval.splits.times import count_up_to
 from plframe_eval.validation.pipelines.lookup import Lookup
-from plframe_eval.validation.pipelines.step import FittedStep, comparable_keys
+from plframe_eval.validation.pipelines.step import FittedStep
 
 HORIZON = "horizon"
 # The columns of a table of margins, after its keys.
@@ -79,8 +80,8 @@ def _effective_counts(weights: Floats, positions: Ints, groups: Codes) -> Floats
         pairs, _ = encode_rows([pl.Series(positions), pl.Series(groups)])
         shared = weights / np.bincount(pairs)[pairs]
     # A new row of the group is expected to weigh this much.
-    units: Floats = np.bincount(groups, weights * shared) / np.bincount(groups, shared)
-    return shared / units[groups]
+    units = np.bincount(groups, weights * shared) / np.bincount(groups, shared)
+    return np.asarray(shared / units[groups])
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +112,8 @@ class Horizons(FittedStep):
 
     def _transform(self, frame: pl.DataFrame) -> pl.DataFrame:
         known = self.time.to_series()
-        times, _ = comparable_keys(frame[known.name], known)
+        times = frame[known.name]
+        times = times.cast(common_key_type(known.name, known.dtype, times.dtype))
         bounds = pl.Series(self.bounds, dtype=pl.Float64 if isinstance(self.bounds[0], float) else pl.Int128)
         # A row from before the origin is no harder to predict than one in the first step.
         steps = pl.Series(HORIZON, count_up_to(bounds, times).clip(1), pl.Int32)

@@ -87,9 +87,9 @@ class Quantiles(OneModel[FittedQuantiles]):
     to hold fewer new rows than their levels say, which `Conformal` around this model corrects.
 
     In `cross_validate` and `Tuned`, `pinball` is the mean over the levels, or with `quantile=` that of one level. The
-    interval metrics get `lower` and `upper`. Any other metric, such as `mae`, gets the median, so 0.5 must be among the
-    levels. A metric of your own that declares no `takes` gets the struct. Beside this model, one that predicts a single
-    number has that number for every level in `cv.predictions`.
+    interval metrics get `lower` and `upper`. Any other metric, such as `mae` or one of your own, gets the median, so
+    0.5 must be among the levels. Beside this model, one that predicts a single number has that number for every level
+    in `cv.predictions`. The models of one call must have the same levels.
 
     Parameters
     ----------

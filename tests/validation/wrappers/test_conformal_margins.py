@@ -191,4 +191,7 @@ def test_what_is_refused():
     ranges = pe.Conformal(pe.Baseline(), by="horizon")
     with pytest.raises(pe.InputError, match="not evenly spaced"):
         ranges.fit(weekdays, target="y", folds=pe.forward_splits("time", horizon=2))
-    assert ranges.fit(weekdays, target="y", folds=pe.forward_splits("time", horizon=2, every="1d")).margins.height == 2
+    fitted = ranges.fit(weekdays, target="y", folds=pe.forward_splits("time", horizon=2, every="1d"))
+    for dtype in (pl.String, pl.Int32):
+        with pytest.raises(pe.InputError, match="was Date in training"):
+            fitted.predict(weekdays.cast({"time": dtype}))

@@ -96,13 +96,14 @@ def test_a_level_is_named_without_rounding_noise():
 
 def test_each_metric_gets_its_part_of_the_prediction():
     metrics = ["pinball", pe.metric("pinball", quantile=0.9, name="top"), "mae", "interval_coverage"]
+    metrics.append(pe.mean_of(lambda y, prediction: prediction - y, name="own"))
     cv = pe.cross_validate(FRAME, {"trees": QUANTILES, "line": pe.Conformal(pe.Linear())}, metrics=metrics, **TASK)
     for model in ("trees", "line"):
         rows = cv.predictions.filter(model=model)
         quantiles = matrix(rows).T
         losses = [mean_pinball_loss(Y, column, alpha=level) for level, column in zip(LEVELS, quantiles, strict=True)]
         covered = rows["y"].is_between(rows["lower"], rows["upper"]).mean()
-        expected = [np.mean(losses), losses[2], np.abs(Y - quantiles[1]).mean(), covered]
+        expected = [np.mean(losses), losses[2], np.abs(Y - quantiles[1]).mean(), covered, np.mean(quantiles[1] - Y)]
         assert cv.summary.filter(model=model)["pooled"].to_list() == pytest.approx(expected)
     assert "Cross-validation of y" in pe.cv_report(cv).to_html()
 
