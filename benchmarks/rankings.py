@@ -71,6 +71,10 @@ class Contest:
                 columns[model] = noise + skill > 0
             else:
                 columns[model] = np.exp(noise / 2 - skill) if self.metric == "mae" else noise + skill * y
+        if "proxy" in self.options:
+            # A judge that is 5% wrong labels all rows, and the truth is known on a quarter.
+            columns["judge"] = y ^ (rng.random(n) < 0.05)
+            columns["y"] = pl.Series(y).scatter(np.flatnonzero(rng.random(n) > 0.25), None)
         return pl.DataFrame(columns)
 
 
@@ -102,6 +106,9 @@ CONTESTS = {
     "ROC AUC, 8 equal models, 500 rows": Contest(steps(8, 0, 1.5), 500, "roc_auc"),
     "ROC AUC, 8 equal models, about 10 positives": Contest(steps(8, 0, 1.5), 200, "roc_auc", positives=0.05),
     "ROC AUC, 8 all but identical models, 1,000 rows": Contest(steps(8, 0, 1.5), 1000, "roc_auc", luck=0.01),
+    "ROC AUC, 4 equal models, a judge and 150 labels": Contest(
+        steps(4, 0, 1.5), 600, "roc_auc", options={"proxy": {"y": "judge"}}
+    ),
     "MAE with skewed errors, 8 equal models, 30 rows": Contest(steps(8, 0), 30, "mae"),
     "MAE, 8 equal models, 12 clusters of 10": Contest(steps(8, 0), 120, "mae", rows_per_cluster=10),
 }

@@ -35,6 +35,9 @@ ScoreColumns: TypeAlias = pl.Expr | Mapping[Any, pl.Expr]
 Pair: TypeAlias = tuple[str, str]
 """The names of a model and of its baseline."""
 
+# A row of an estimate's table, with the copies that its joins and its test make.
+_BYTES_PER_TEST = 1024
+
 
 @dataclass(frozen=True, eq=False)
 class _Contrast:
@@ -92,6 +95,11 @@ class Differences:
 
     def run(self, findings: Findings) -> tuple[Estimate, list[Estimate]]:
         """The differences by pair and then by metric, with `model, baseline` and `UNSCORED`; and any wanted values."""
+        if any(isinstance(contrast.pair, MeasureStack) for contrast in self._contrasts):
+            n_pairs = len(self._pairs)
+            n_slices = len(findings.slices)
+            purpose = f"for {n_pairs:,} pairs of models in each of {n_slices:,} slices or strata"
+            findings.workers.budget.require(n_pairs * n_slices * _BYTES_PER_TEST, purpose, ", or pass fewer models")
         wanted = [contrast.planned for contrast in self._contrasts if isinstance(contrast.planned, Estimand)]
         estimates = iter(self._estimates.finished(findings, wanted + self._values))
         tables = []

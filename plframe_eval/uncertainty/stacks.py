@@ -46,12 +46,14 @@ class MeasureStack(Measure):
         return list(map(str, range(len(self.positions))))
 
     def table(self, findings: Findings, **more: pl.Expr) -> pl.DataFrame:
-        """The members' rows, pair by pair, with `metric` named like `f1[3]`."""
-        tables = pl.concat([member.table(findings, **more) for member in self.members], how="vertical_relaxed")
+        """The members' rows, pair by pair, with `metric` named like `f1[3]`, and `more` formulas of each slice."""
+        tables = pl.concat([member.table(findings) for member in self.members], how="vertical_relaxed")
         n_slices = len(findings.slices)
         rows = self.positions[:, None] * n_slices + np.arange(n_slices)
         names = pl.Series("metric", [f"{self.metric.name}[{label}]" for label in self.labels])
         stacked: pl.DataFrame = tables[rows.ravel()]
+        if more:
+            stacked = stacked.with_columns(findings.select(**more).drop(SLICE)[stacked[SLICE]])
         return stacked.with_columns(names.gather(np.arange(len(names)).repeat(n_slices)))
 
     def unstacked(self, table: pl.DataFrame) -> pl.DataFrame:

@@ -34,6 +34,9 @@ from plframe_eval.uncertainty.variance.variability import LEAST_UNITS, floats
 
 # Beyond this many degrees of freedom a variance is as good as known, and the noncentral t is slow to invert.
 _MOST_FREEDOM = 1e5
+# A small pilot cannot show how heavy its tails are. It is credited with no more degrees of freedom than units with an
+# excess kurtosis of 4 would give, which is one for every three.
+_UNITS_PER_FREEDOM = 3
 
 
 @same_kind
@@ -208,11 +211,12 @@ def _sizes(pilot: Estimate, difference: Array, power: float, confidence: Confide
     variability = pilot.variability
     n_units, n_rows, value, baseline = floats(pilot.table, "n_units", "n", "value", "baseline_value")
     freedom = np.fmin(variability.plain_freedom, _MOST_FREEDOM)
+    pilot_freedom = np.fmin(freedom, np.fmax(n_units, LEAST_UNITS) / _UNITS_PER_FREEDOM)
 
     def growth_for(critical_value: Array | float) -> Array:
         # With a known variance, the difference must be z + z(power) standard errors. With an estimated one, the
         # noncentral t's quantile gives the power on average (Julious and Owen 2006).
-        growth: Array = (nctdtrit(freedom, critical_value, power) * variability.error / difference) ** 2
+        growth: Array = (nctdtrit(pilot_freedom, critical_value, power) * variability.error / difference) ** 2
         return growth
 
     # The test to come is Student's, and its degrees of freedom grow with the units.

@@ -25,8 +25,8 @@ from plframe_eval.uncertainty.variance.variability import Variability
 
 # So many differences and their powers stay in the processor's cache.
 _NUMBERS_AT_ONCE = 2**15
-# One pair's sums for one cluster or period, with the copies that adding them up makes.
-_BYTES_PER_SUM = 1024
+# One pair's sums for one cluster or period, with the copies that adding them up makes, and room for the rows beside.
+_BYTES_PER_SUM = 3072
 # More sums than this in a pass would take memory and save no time.
 _MOST_SUMS = 2**21
 # An allowance for the joins and sorts that time and strata make of the deviations, in multiples of their size.
