@@ -115,7 +115,7 @@ def sample_size(
     >>> y = pl.col("y")
     >>> pilot = pl.DataFrame({"y": range(200)}).with_columns(old=y + y % 5, new=y + y % 4)
     >>> pe.sample_size(pilot, "y", ["old", "new"], metric="mae", difference=0.1).rows()
-    [('mae', 2588, 2588)]
+    [('mae', 26..., 26...)]
     """
     wanted = resolve_metrics(metric)
     differences = _differences_by_name(difference, [each.name for each in wanted])

@@ -7,6 +7,7 @@ Arrays have an entry for each slice of the first pair, then for those of the nex
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -26,7 +27,7 @@ from plframe_eval.uncertainty.variance.variability import Variability
 # So many differences and their powers stay in the processor's cache.
 _NUMBERS_AT_ONCE = 2**15
 # One pair's sums for one cluster or period, with the copies that adding them up makes, and room for the rows beside.
-_BYTES_PER_SUM = 3072
+_BYTES_PER_SUM = 1536
 # More sums than this in a pass would take memory and save no time.
 _MOST_SUMS = 2**21
 # An allowance for the joins and sorts that time and strata make of the deviations, in multiples of their size.
@@ -102,7 +103,7 @@ def measure_pairs(
     while done < n_pairs:
         pairs = range(n_pairs)[done : done + max(most_sums // max(n_groups, 1), 1)]
         plan = _PairSums(findings, target, keys, pairs)
-        sums = summed(plan)
+        sums = plan.by_pair(summed(plan))
         powers.append(plan.power_sums(sums, 0))
         if has_deviations and keys.columns:
             deviations.append(plan.totals(sums, 0).with_columns(pl.col(SLICE) + done * n_slices).collect())
@@ -123,7 +124,7 @@ def measure_pairs(
 
 
 class _PairSums(UnitSums):
-    """The sums of one term, a pair's difference, in which each slice of each of some `pairs` counts as a slice."""
+    """The sums of some `pairs`. For the sake of memory, the pass has a column for each pair and power."""
 
     def __init__(self, findings: Findings, target: Target, keys: UnitKeys, pairs: range) -> None:
         models, baselines = target.influences
@@ -137,24 +138,32 @@ class _PairSums(UnitSums):
         locators = {name: locate for member in members for name, locate in member.locators.items()}
         super().__init__(findings, terms, locators, keys)
         self._groups = self.by
+        self.by = [SLICE, *keys.columns]
         self._slices_of_pair = self._n_slices
         self._n_slices *= len(pairs)
-        self.by = [SLICE, *keys.columns]
+        # The cubes of rows say nothing of their clusters.
+        self._powers = [power for power in range(5) if power != 3 or UNIT not in self.by]
+
+    def by_pair(self, sums: pl.DataFrame) -> pl.DataFrame:
+        """The pass's sums as those of one term, in which each slice of each pair counts as a slice."""
+        n_pairs = len(self._models)
+        pair, position = np.divmod(np.arange(n_pairs * sums.height), max(sums.height, 1))
+        slice_of = sums[SLICE].to_numpy()[position]
+        columns = [pl.Series(SLICE, pair * self._slices_of_pair + slice_of, pl.get_index_type())]
+        columns += [sums[key].gather(position) for key in self._keys.columns]
+        by_power = sums.drop(self.by).to_numpy(order="fortran").T.reshape(len(self._powers), len(pair))
+        columns += [pl.Series(f"0 {power}", totals) for power, totals in zip(self._powers, by_power, strict=True)]
+        return pl.DataFrame(columns)
 
     def _of_chunk(self, rows: pl.DataFrame) -> pl.DataFrame:
         read = located(rows, self._locators).lazy().with_columns(**self._terms, **self._keys.columns)
         read = read.select(*self.by, *self._terms)
-        group = pl.struct(self._groups).rle_id() if self._groups else pl.zeros(pl.len(), pl.UInt32)
         ordered = (read.sort(self._groups, maintain_order=True) if self._groups else read).collect()
+        group = pl.struct(self._groups).rle_id() if self._groups else pl.zeros(pl.len(), pl.UInt32)
         group_of = ordered.select(group).to_series().to_numpy().astype(np.int64)
+        sums = _power_sums(ordered.select(*self._terms), group_of, self._models, self._baselines)[self._powers]
         keys = ordered.select(self.by)[np.flatnonzero(np.diff(group_of, prepend=-1))]
-
-        sums = _power_sums(ordered.select(*self._terms), group_of, self._models, self._baselines)
-        pair, position = np.divmod(np.arange(sums[0].size), max(keys.height, 1))
-        slices = pl.col(SLICE) + pl.Series(pair * self._slices_of_pair, dtype=pl.get_index_type())
-        # The cubes of rows say nothing of their clusters.
-        totals = {f"0 {power}": sums[power].ravel() for power in range(5) if power != 3 or UNIT not in self.by}
-        return keys[position].with_columns(slices).hstack(pl.DataFrame(totals))
+        return keys.hstack([pl.Series(str(number), column) for number, column in enumerate(chain(*sums))])
 
 
 def _power_sums(terms: pl.DataFrame, group_of: Array, models: Array, baselines: Array) -> Array:

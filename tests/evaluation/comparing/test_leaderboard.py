@@ -186,3 +186,9 @@ def test_the_simulation_catches_unadjusted_tests_and_forgotten_clusters(monkeypa
 )
 def test_the_ranges_hold_together(name):
     assert held(CONTESTS[name]) >= 0.93
+
+
+def test_more_pairs_and_strata_than_memory_holds_are_refused():
+    contest = Contest((0.7,) * 20, 2000)
+    with pytest.raises(pe.InputError, match="190 pairs of models in each of 2,000 slices or strata"):
+        pe.leaderboard(contest.draw(1), **contest.arguments, within="cluster", memory_limit="256MiB")
