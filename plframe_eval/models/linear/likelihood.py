@@ -237,13 +237,15 @@ class _Sums:
 
     def _add_multiclass(self, block: RowBlock, weights: Floats, scores: Floats) -> Floats:
         """The same for more than two classes."""
-        truth = (self.likelihood.positions[block.codes], np.arange(len(block)))
+        # Where each row's own class is in a point's flattened scores.
+        truth = self.likelihood.positions.take(block.codes) * len(block) + np.arange(len(block))
         columns = self.likelihood.for_grams(block) if self.grams.size else block
         for at, values in enumerate(scores.reshape(len(self.losses), -1, len(block))):
             values -= values.max(axis=0)
-            of_truth = values[truth]
+            of_truth = values.take(truth)
             totals = np.exp(values, out=values).sum(axis=0)
-            self.losses[at] += weights @ (np.log(totals) - of_truth)
+            if self.detail != "gradient":
+                self.losses[at] += weights @ (np.log(totals) - of_truth)
             probabilities = values / totals if self.grams.size else values
             values *= weights / totals
             if self.detail == "by_class":
@@ -253,7 +255,7 @@ class _Sums:
                 for last in range(1, len(values)):
                     start = math.comb(last, 2)
                     self.grams[at, start : start + last] += columns.grams(values[:last] * probabilities[last])
-            values[truth] -= weights
+            np.subtract.at(values.reshape(-1), truth, weights)
         return scores
 
     def derivatives(self) -> Iterator[Derivatives]:
