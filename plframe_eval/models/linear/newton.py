@@ -36,8 +36,9 @@ _DRIFT_MOVEMENT, _DRIFT_GAIN, _MOST_DRIFTS = 1e-3, 1e-7, 4
 _LARGEST_MOVEMENT, _SLOWEST_SHRINKAGE = 0.1, 0.1
 # The next step is never expected to be smaller than this share of the last.
 _FASTEST_SHRINKAGE = 1e-6
-# Steering by class: the steps that BFGS remembers, and the gain per unit of weight after which the blocks are stale.
-_MOST_REMEMBERED, _STALE_GAIN = 30, 0.05
+# Steering by class: the steps that BFGS remembers. The blocks are measured anew after so many steps, or after this gain
+# per unit of weight, which also makes the remembered steps stale.
+_MOST_REMEMBERED, _STALE_STEPS, _STALE_GAIN = 30, 12, 0.05
 # Classes may be separable if the curvature along a step is under this share of what it is at even odds.
 _FLAT = 1e-5
 _NOT_CONVERGED = "the fit did not converge; the classes may be nearly separable. Raise alpha."
@@ -186,6 +187,7 @@ def _steps_by_class(
     last_gradient = None
     detail: Detail = "by_class"
     stale_gain = 0.0
+    stale_steps = 0
     may_be_separable = False
     # Newton's method costs about a gradient for each coefficient.
     for _ in range(min(point.size, _MOST_STEPS_BY_CLASS)):
@@ -210,6 +212,7 @@ def _steps_by_class(
             inverse_times = partial(_times_by_class, likelihood.contrasts, curvature.inverse(penalty))
             history = history if stale_gain < _STALE_GAIN else []
             stale_gain = 0.0
+            stale_steps = 0
         step = _direction(inverse_times, gradient, history)
         gain = -np.vdot(step, gradient) / weight
         has_converged = _movement(design, penalty, step) < _TOLERANCE
@@ -219,7 +222,8 @@ def _steps_by_class(
         if has_converged and (penalty.any() or detail == "by_class"):
             return best + step, True
         stale_gain += gain
-        detail = "by_class" if has_converged or stale_gain >= _STALE_GAIN else "loss"
+        stale_steps += 1
+        detail = "by_class" if has_converged or stale_gain >= _STALE_GAIN or stale_steps >= _STALE_STEPS else "loss"
     return best, False
 
 
