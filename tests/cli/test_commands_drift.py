@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 import plframe_eval as pe
+from plframe_eval.cli import main
 from tests.cli.samples import save
 
 OLD = pl.DataFrame({"x": [0.5, 1.5, 2.5, None], "plan": ["a", "NA", "b", "b"], "paid": [True, False, True, True]})
@@ -125,3 +126,26 @@ def test_a_column_of_only_words_for_missing_values_is_empty(command):
     reference = ["--reference", save("old.csv", "x,y\n1,1\n2,2\n")]
     words, empty = save("words.csv", "x,y\nNA,1\nnull,2\n"), save("empty.csv", "x,y\n,1\n,2\n")
     assert drifted(command, words, *reference) == drifted(command, empty, *reference)
+
+
+def days(first, count, scale=1):
+    """Rows of `count` days from the `first` of the year, each with the same hundred distances times `scale`."""
+    rows = pl.select(row=pl.int_range(100 * count))
+    day = pl.lit(dt.date(2024, 1, 1)) + pl.duration(days=first + pl.col("row") // 100)
+    return rows.select(day=day, x=pl.col("row") % 100 * scale, g=pl.col("row") % 2)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    ("current", "status"),
+    [(days(50, 2), 0), (days(50, 1).drop("day"), 0), (days(50, 1, scale=3).drop("day"), 3), (days(50, 0), 3)],
+)
+def test_an_alarm_decides_the_status(command, capsys, suffix, current, status):
+    days(0, 40).write_csv("old.csv")
+    getattr(current, f"write_{suffix}")(f"new.{suffix}")
+    line = f"drift new.{suffix} --reference old.csv --column x --time day --every 1d --within g --false-alarms 0.1"
+    assert main([*line.split(), "--alarm", "--format", "json"]) == status
+    expected = pe.drift(days(0, 40), current, columns="x", time="day", every="1d", within="g", false_alarms=0.1)
+    assert json.loads(capsys.readouterr().out) == json.loads(expected.write_json())
+    if current.height:
+        command(*line.split())
