@@ -128,9 +128,10 @@ def real(bike_path=None):
     with tempfile.TemporaryDirectory() as folder:
         flights = scan_flights(Path(folder)).with_columns(date=pl.date("year", "month", "day")).collect()
     old, new = flights.filter(pl.col("month") <= 7), flights.filter(pl.col("month") > 7)
-    columns = ["distance", "hour", "carrier", "origin", "dep_delay"]
-    show("flights from August on, against those before", old, new, columns)
-    show("the same in kilometres", old, new.with_columns(pl.col("distance") * 1.609344), columns)
+    schedule = ["distance", "hour", "carrier", "origin"]
+    for columns in schedule, [*schedule, "dep_delay"], [*schedule, "dest", "dep_delay", "arr_delay", "air_time"]:
+        show(f"{len(columns)} columns of the flights from August on, against those before", old, new, columns)
+        show("the same in kilometres", old, new.with_columns(pl.col("distance") * 1.609344), columns)
     if bike_path:
         hours = pl.read_parquet(bike_path).with_columns(date=pl.col("dteday").str.to_date())
         old, new = hours.filter(yr=0), hours.filter(yr=1)

@@ -25,7 +25,7 @@ def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
     """Each column's population stability index, as a multiple of its limit. Beyond the dashed line is an alarm.
 
     A table sliced by one column of times, numbers or an Enum gives a line for each column. Other slices get lanes,
-    those that moved most first. Alarms that have no index, as for a day without rows, are named under the title. A
+    the 20 that moved most. Alarms that have no index, as for a day without rows, are named under the title. A
     table without the column `limit` gives the index itself, with dashed lines at the conventional 0.1 and 0.25.
 
     Parameters
@@ -49,6 +49,10 @@ def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
     results = result_of("drift", table, ["column", "psi"])
     keys = results[:, : results.get_column_index("column")]
     by = keys.columns
+    # One slice, such as today, is drawn as if there were none.
+    only_slice = slice_names(keys.head(1)) if by and keys.n_unique() == 1 and results["psi"].count() else []
+    if only_slice:
+        by = []
     if "limit" in results:
         value = pl.col("psi") / pl.col("limit")
         value_title = OVER_LIMIT_TITLE
@@ -59,6 +63,7 @@ def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
         value_title = "Population stability index"
         rules = _CONVENTIONAL_LEVELS
         notes = ["By convention, a shift is moderate from 0.1 and large from 0.25"]
+    notes += labels(only_slice, 60)
     # The columns stand where other charts have models.
     rows = results.select(model="column", value=value, lower=None, upper=None)
     order = rows.select(pl.arg_sort_by("value", descending=True, nulls_last=True, maintain_order=True)).to_series()
@@ -72,7 +77,8 @@ def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
 
     if by:
         names = pl.Series(slice_names(keys), dtype=pl.String)
-        lanes = labels_by_name(first_of(distinct(names.gather(order)), 20, "slices", notes), 40)
+        shown = first_of(distinct(names.gather(order)), 20, "slices", notes)
+        lanes = labels_by_name([name for name in distinct(names) if name in shown], 40)
     else:
         names = rows["model"]
         lanes = labels_by_name(columns, 40)

@@ -20,6 +20,16 @@ def test_ordered_slices_give_lines_and_others_lanes(draw, data):
     assert (len(drawing.lines()), len({dot["y"] for dot in drawing.marks("symbol")[0]})) == (0, 4)
 
 
+def test_limits_put_the_alarms_beyond_one_line(draw):
+    table = TABLE.with_columns(limit=pl.Series([0.1, 1.0, 0.05, 0.4]))
+    drawing = draw(pe.plot.drift(table.tail(2)))
+    ((alarming, usual),), ((line,),) = drawing.marks("symbol"), drawing.marks("rule")
+    assert usual["x"] < line["x"] < alarming["x"]
+    assert alarming["y"] < usual["y"]
+    vanished = pe.plot.drift(table.with_columns(psi=pl.when(week=1).then("psi")))
+    assert "Alarm for no rows to compare: 2" in str(vanished.title.subtitle)
+
+
 def test_no_rows_and_another_table(draw):
     assert "No rows" in draw(pe.plot.drift(TABLE.clear())).texts
     with pytest.raises(pe.InputError, match="expected a result of drift"):

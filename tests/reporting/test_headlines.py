@@ -134,6 +134,16 @@ def test_a_scrap_of_a_period_neither_leads_nor_is_the_reference(headline):
     assert report.tables["score_drift"]["psi"].max() < 0.1
 
 
+@pytest.mark.parametrize("shift", [0, 20])
+def test_the_early_days_set_the_limit_of_drift(shift):
+    rows = daily(dt.date(2024, 1, 1), days=42).with_columns(pl.col("p") + shift * (pl.col("day") > dt.date(2024, 2, 8)))
+    report = pe.report(rows, "y", "p", time="day", every="1d", ci=None)
+    expected = pe.drift(rows.head(21 * 150), rows, columns="p", time="day", every="1d")
+    assert report.tables["score_drift"]["limit"].to_list() == pytest.approx(expected["limit"].to_list())
+    # The last day is a Sunday, which is far from most days and still ordinary.
+    assert any("have shifted: from the first 21 periods" in warning for warning in report.warnings) == bool(shift)
+
+
 @pytest.mark.parametrize("is_long", [False, True])
 def test_a_model_that_starts_late_drifts_from_its_own_first_whole_period(is_long):
     rows = daily(dt.date(2024, 1, 1), days=35).with_columns(

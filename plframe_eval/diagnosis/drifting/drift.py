@@ -65,13 +65,12 @@ def drift(
 ) -> pl.DataFrame | pl.LazyFrame:
     """How far each column of `current` has moved from `reference`, and whether that is cause for an alarm.
 
-    It needs no labels, and is lazy if either frame is. The result has
-    `*by, *within, time, column, psi, ks, missing_share, reference_missing_share, n_empty_bins, n, limit, alarm`.
-    `psi` is the
-    population stability index over bins: for numbers and times those between the reference's quantiles, for text and
-    Booleans the reference's levels. Missing values are a bin, and so are all unseen levels. `n_empty_bins` counts the
-    bins that only one frame fills; the other's share counts as 0.0001. `ks` is the exact Kolmogorov-Smirnov distance
-    between the numbers that are not missing, and null for text. `n` counts the current rows.
+    It needs no labels, and is lazy if either frame is. The result has `*by, *within, time, column, psi, ks,
+    missing_share, reference_missing_share, n_empty_bins, n, limit, alarm`. `psi` is the population stability index over
+    bins: for numbers and times those between the reference's quantiles, for text and Booleans the reference's levels.
+    Missing values are a bin, and so are all unseen levels. `n_empty_bins` counts the bins that only one frame fills;
+    the other's share counts as 0.0001. `ks` is the exact Kolmogorov-Smirnov distance between the numbers that are not
+    missing, and null for text. `n` counts the current rows.
 
     `alarm` is true where `psi` is above `limit`, and where there is no `psi`: for no current rows with weight, and for
     a slice of `within` that the reference lacks. Without `time`, the limit is what chance gives to so many independent
