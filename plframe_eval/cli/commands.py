@@ -104,9 +104,10 @@ def run_drift(args: Namespace) -> int:
                 levels = cs.by_name(args.column) & (cs.string(include_categorical=True) | cs.enum())
                 rows[side] = rows[side].with_columns(tidied(levels.cast(pl.String)))
             types = {name: dtype for name, dtype in rows[side].collect_schema().items() if dtype != pl.Null} | types
-        if args.time and rows["current"].select(as_expr(args.time).drop_nulls()).head(1).collect().is_empty():
-            # Current rows without a time are one period.
-            rows["current"] = rows["current"].drop(cs.by_name(args.time))
+        if args.time:
+            rows["current"] = _with_known_time(
+                rows["current"], args.time, rows["reference"].collect_schema()[args.time]
+            )
         table = drift(rows["reference"], rows["current"], columns=args.column, **_passed_on(args)).lazy().collect()
     print_table(table, args.format)
     return _ALARM if args.alarm and table["alarm"].any() else 0
@@ -133,6 +134,15 @@ COMMANDS = {
     "drift": run_drift,
     "report": run_report,
 }
+
+
+def _with_known_time(current: pl.LazyFrame, time: str, dtype: pl.DataType) -> pl.LazyFrame:
+    """The current rows, less their time if none has one: they are then one period. `dtype` is the reference's."""
+    n_times, n_rows = current.select(times=as_expr(time).count(), rows=pl.len()).collect().row(0)
+    if not n_rows:
+        # A day without rows must print the same columns as any other.
+        return current.with_columns(as_expr(time).cast(dtype, strict=False))
+    return current if n_times else current.drop(cs.by_name(time))
 
 
 def _require_models(args: Namespace) -> None:
