@@ -17,6 +17,7 @@ from scipy.stats import ks_2samp
 
 import plframe_eval as pe
 from benchmarks.harness import best_time, heading, report
+from plframe_eval.diagnosis.drifting import stability
 
 
 def by_hand(reference, current):
@@ -31,6 +32,12 @@ def by_hand(reference, current):
     return results
 
 
+def from_scratch(reference, current):
+    """`drift`, without the limits that an earlier repeat has cached."""
+    stability._chance_limit.cache_clear()
+    return pe.drift(reference, current, columns=reference.columns)
+
+
 def timings():
     heading("Drift", "scipy")
     random = np.random.default_rng(0)
@@ -39,7 +46,7 @@ def timings():
         for kind in ("normal", "rounded") if n_rows == 5000 else ("normal",):
             numbers = random.normal(size=(2, n_rows, n_columns))
             old, new = map(pl.DataFrame, numbers.round(1) if kind == "rounded" else numbers)
-            ours, _ = best_time(lambda: pe.drift(old, new, columns=old.columns), budget=2)  # noqa: B023
+            ours, _ = best_time(lambda: from_scratch(old, new), budget=2)  # noqa: B023
             theirs, _ = best_time(lambda: by_hand(old, new), budget=2)  # noqa: B023
             report(f"{n_columns} {kind} columns of {n_rows:,} rows", ours, "SciPy and NumPy", theirs, at_least=target)
 
@@ -84,7 +91,7 @@ def chance(word=""):
     titles = " | ".join(f"{old:,}, {new:,}, {width}" for old, new, width in cases)
     print(f"| Reference rows, rows a day, columns | {titles} |\n{'|---' * (len(cases) + 1)}|")
     for kind in [kind for kind in COLUMNS if word in kind]:
-        shares = (chance_alarms(kind, *case, n_references=8 if case[2] > 1 else 100) for case in cases)
+        shares = (chance_alarms(kind, *case, n_references=30 if case[2] > 1 else 100) for case in cases)
         print(f"| {kind} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
 
 
