@@ -96,3 +96,10 @@ def test_the_simulation_catches_too_small_a_sample():
 )
 def test_the_planned_test_has_its_power(name, most):
     assert 0.76 <= planned_power(PILOTS[name], 500)[0] <= most
+
+
+def test_a_small_pilot_of_skewed_errors_is_not_taken_at_its_word(monkeypatch):
+    contest = PILOTS["The same, pilot of 15"]
+    assert planned_power(contest, 1000)[0] >= 0.76
+    monkeypatch.setattr("plframe_eval.evaluation.comparing.sample_size._UNITS_PER_FREEDOM", 1)
+    assert planned_power(contest, 1000)[0] < 0.75
