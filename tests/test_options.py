@@ -184,6 +184,8 @@ NEUTRAL |= {("nested_cv", 0, "race"), ("nested_cv", 0, "seed")}
 # These set up a bootstrap, in calls where method="auto" happens to need none.
 NEUTRAL |= {(*at, one) for at in [("evaluate", 2), ("curves", 2), ("compare", 0)] for one in ("seed", "n_resamples")}
 NEUTRAL |= {(name, 0, option) for name in ("leaderboard", "sample_size") for option in ("seed", "n_resamples")}
+# Calling the other class positive mirrors both AUCs, which leaves the variance of their difference as it is.
+NEUTRAL |= {("sample_size", 0, "pos_label")}
 NEUTRAL |= {("cohen_kappa", 1, "weights"), ("flag_rate", 0, "pos_label")}
 NEUTRAL |= {("flag_rate", number, "sample_weight") for number in (2, 3)}
 # A report's seed serves its search for weak slices and any bootstrap, and these calls have neither.
