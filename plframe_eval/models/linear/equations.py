@@ -5,7 +5,8 @@ must not depend on its place in the frame, or equal rows would not tie. A single
 step as the model's expression is, so that a threshold falls between the same rows in a lazy query.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -24,6 +25,8 @@ T = TypeVar("T", pl.Expr, Floats)
 
 # A chunk of rows has about this many values, which stay in the processor's cache, and at least this many rows.
 _CHUNK_VALUES, _LEAST_CHUNK_ROWS = 2**17, 1024
+# A single equation on this many rows reads each column in place, in longer chunks, and is then over twice as fast.
+_TALL, _TALL_CHUNK_ROWS = 2**12, 2**15
 # Fewer chunks than this do not repay starting a thread.
 _CHUNKS_PER_THREAD = 4
 # BLAS's digits depend on a product's shape, so several equations are always multiplied by this many rows at a time.
@@ -66,12 +69,16 @@ class Equations:
         texts = [(effects, _positions(frame[name], levels)) for name, (levels, effects) in self.texts.items()]
         predictions = np.empty((len(self.at_means), frame.height))
         step = max(_CHUNK_VALUES // (width + len(predictions)), _LEAST_CHUNK_ROWS)
+        parts_of: Callable[[pl.DataFrame], Sequence[Floats | Callable[[], Floats]]] = self._parts
+        if len(predictions) == 1 and frame.height >= _TALL:
+            step = _TALL_CHUNK_ROWS
+            parts_of = self._parts_to_come
 
         def fill(start: int) -> bool:
             """Predict one chunk, and say whether all its scores were finite."""
             rows = slice(start, start + step)
             with np.errstate(all="ignore"):
-                parts = [*self._parts(numbers.slice(start, step))] if self.numbers else []
+                parts = [*parts_of(numbers.slice(start, step))] if self.numbers else []
                 parts += [effects.take(positions[rows], axis=1) for effects, positions in texts]
                 scores = total(parts) + self.at_means
                 is_finite = bool(np.isfinite(scores.sum()))
@@ -82,12 +89,27 @@ class Equations:
         n_threads = len(starts) // _CHUNKS_PER_THREAD
         return predictions if all(on_threads(fill, starts, n_threads and min(n_threads, usable_cores()))) else None
 
+    def _parts_to_come(self, numbers: pl.DataFrame) -> Sequence[Callable[[], Floats]]:
+        """Each number's part in the one equation, to be worked out when the sum gets to it."""
+
+        def part(column: pl.Series, mean: float, slope: float) -> Floats:
+            values = self._imputed(column.to_numpy() - mean)
+            values *= slope
+            return values
+
+        return [partial(part, *term) for term in zip(numbers, self.means[:, 0], self.slopes[:, 0], strict=True)]
+
+    def _imputed(self, centred: Floats) -> Floats:
+        """Centred numbers, overwritten with 0 where they are missing if the model imputes."""
+        if self.imputes:
+            centred[np.isnan(centred)] = 0
+        return centred
+
     def _parts(self, numbers: pl.DataFrame) -> Sequence[Floats]:
         """What the numbers add to each row's scores: each number's part in one equation, or their sum in several."""
         centred = numbers.to_numpy(writable=True).T
         centred -= self.means
-        if self.imputes:
-            centred[np.isnan(centred)] = 0
+        centred = self._imputed(centred)
         if len(self.at_means) == 1:
             centred *= self.slopes
             return list(centred)
@@ -97,10 +119,14 @@ class Equations:
         return [tiles.swapaxes(0, 1).reshape(len(self.at_means), -1)[:, : numbers.height]]
 
 
-def total(parts: Sequence[T]) -> T:
-    """The sum of expressions or arrays, added in pairs, which keeps an expression shallow and few columns in memory."""
-    half = len(parts) // 2
-    return total(parts[:half]) + total(parts[half:]) if half else parts[0]
+def total(parts: Sequence[T | Callable[[], T]]) -> T:
+    """The sum of expressions or arrays, or of what functions return.
+
+    They are added in pairs, which keeps an expression shallow and few columns in memory at once.
+    """
+    if half := len(parts) // 2:
+        return total(parts[:half]) + total(parts[half:])
+    return parts[0]() if callable(parts[0]) else parts[0]
 
 
 def _probabilities(scores: Floats) -> Floats:

@@ -237,6 +237,7 @@ class _Sums:
 
     def _add_multiclass(self, block: RowBlock, weights: Floats, scores: Floats) -> Floats:
         """The same for more than two classes."""
+        assert block.codes is not None
         # Where each row's own class is in a point's flattened scores.
         truth = self.likelihood.positions.take(block.codes) * len(block) + np.arange(len(block))
         columns = self.likelihood.for_grams(block) if self.grams.size else block
