@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from threading import RLock
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from plframe_eval.errors import InputError, InputWarning
@@ -57,7 +58,9 @@ else:
             return ["InputError", "InputWarning", "plot", *_REPORTING, *exported]
         for part in parts:
             if name in part.__all__:
-                return getattr(part, name)
+                public = getattr(part, name)
+                # A loader such as pytest's may have put a module in the place of its function of the same name.
+                return getattr(public, name) if isinstance(public, ModuleType) else public
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

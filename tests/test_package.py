@@ -51,6 +51,18 @@ def test_type_checkers_and_programs_see_the_same_names():
     assert in_new_process("print(*dir(pe))") == sorted(for_programs)
 
 
+@pytest.mark.parametrize(
+    "first",
+    [
+        "import plframe_eval.diagnosis.gaps",
+        "import pickle; pickle.loads(b'cplframe_eval.diagnosis.gaps\\ngaps\\n.')",
+        "pe.diagnosis.gaps = sys.modules['plframe_eval.diagnosis.gaps']",
+    ],
+)
+def test_no_module_takes_the_place_of_its_function(first):
+    assert in_new_process(f"{first}; print(callable(pe.gaps))") == ["True"]
+
+
 def test_threads_may_be_the_first_to_use_a_name():
     names = ["Tuned", "drift", "roc_auc", "evaluate", "Ridge", "kfold"]
     code = "from concurrent.futures import ThreadPoolExecutor as Pool\n"
