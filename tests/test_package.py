@@ -56,7 +56,7 @@ def test_type_checkers_and_programs_see_the_same_names():
     [
         "import plframe_eval.diagnosis.gaps",
         "import pickle; pickle.loads(b'cplframe_eval.diagnosis.gaps\\ngaps\\n.')",
-        "pe.diagnosis.gaps = sys.modules['plframe_eval.diagnosis.gaps']",
+        "setattr(pe.diagnosis, 'gaps', sys.modules['plframe_eval.diagnosis.gaps'])",
     ],
 )
 def test_no_module_takes_the_place_of_its_function(first):
