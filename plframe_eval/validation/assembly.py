@@ -4,18 +4,19 @@
 what the result remembers of the call. A `Dependence` says which rows belong together, for the intervals.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain, product
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import show
+from plframe_eval.errors import in_this_call, show
 from plframe_eval.inputs.columns import as_expr, name_of
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
+from plframe_eval.metrics.declaration import Metric, is_declared
 from plframe_eval.models.data.table import pick, side_by_side
 from plframe_eval.models.learner import blamed
 from plframe_eval.models.predictor import PREDICTION, Predictor
@@ -24,7 +25,7 @@ from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.validation.dependence import Dependence, Fitting, fitting_of
 from plframe_eval.validation.fits import FitJob, Fits
 from plframe_eval.validation.out_of_fold_rows import OutOfFoldRows, level_metrics
-from plframe_eval.validation.result import JOB_COLUMNS, TIMINGS, CrossValidation
+from plframe_eval.validation.result import JOB_COLUMNS, TIMINGS, CrossValidation, Summarised
 from plframe_eval.validation.runs.kept_models import DerivedColumns, KeptModels
 from plframe_eval.validation.scoring import ScoreRows
 from plframe_eval.validation.setting import Setting
@@ -64,15 +65,19 @@ def assembled(tested: Mapping[FitJob, Tested], fits: Fits, backtest: ForwardSpli
     def placed(numbers: tuple[int, ...]) -> tuple[Ints, list[pl.Series]]:
         """The order that sorts these splits' test rows, and in that order the columns that no model makes."""
         splits = [fits.plan[number] for number in numbers]
-        positions = [rows.part(split, "test").positions() for split in splits]
+        tests = [rows.part(split, "test") for split in splits]
+        positions = [test.positions() for test in tests]
         unsorted = np.concatenate(positions)
         order = np.argsort(unsorted, kind="stable")
         row = pl.Series("row", unsorted[order], pl.get_index_type())
         split = pl.Series("split", np.array(numbers, np.int32).repeat(list(map(len, positions)))[order])
-        # With plain folds every row is tested once, and nothing need be copied.
-        target, *others = carried if np.array_equal(row, np.arange(carried.height)) else carried[row]
+        # With plain folds every row is tested once, and kept columns need no copy. What the metrics read is copied
+        # even so: the summary reads it later, when a NumPy array behind the user's frame may have changed.
+        is_in_place = np.array_equal(row, np.arange(carried.height))
+        copied = pick(carried, fits.scorer.loaded if is_in_place else carried.columns)[row]
+        target, *others = side_by_side([*carried, *copied])
         lead_times = () if backtest is None else backtest.lead_times(splits, positions)[order]
-        of_splits = [fits.scorer.learnt_columns(rows.part(part, "test")) for part in splits]
+        of_splits = list(map(fits.scorer.learnt_columns, tests)) if fits.scorer.learns else []
         learnt = [pl.concat(parts)[order] for parts in zip(*of_splits, strict=True)]
         return order, [row, split, target, *lead_times, *others, *learnt]
 
@@ -80,7 +85,7 @@ def assembled(tested: Mapping[FitJob, Tested], fits: Fits, backtest: ForwardSpli
     for name in dict.fromkeys(job.model for job in tested):
         by_split = {job.split: fit.made for job, fit in tested.items() if job.model == name}
         order, (row, split, target, *others) = placed(tuple(by_split))
-        model = pl.repeat(name, len(row), dtype=pl.String, eager=True).alias("model")
+        model = _repeated("model", name, len(row))
         made = pl.concat(by_split.values(), how="diagonal")[order]
         predictions[name] = side_by_side([row, split, model, target, *made, *others])
     return predictions
@@ -98,6 +103,9 @@ def scored(
     for name, frame in predictions.items():
         made = dict.fromkeys(column for job, fit in tested.items() if job.model == name for column in fit.made.columns)
         predicted[name] = Predicted(frame, tuple(made), fitting_of(fits.learners[name]))
+    if dependence is not None and dependence.times is not None:
+        # The summary reads the times later, so they are copied as the target is.
+        dependence = replace(dependence, times=dependence.times.gather(np.arange(len(dependence.times))))
     result = scored_together(predicted, setting, dependence)
     timings = [(job.model, job.split, fit.fit_seconds, fit.predict_seconds) for job, fit in tested.items()]
     return replace(
@@ -121,10 +129,39 @@ def scored_together(
     for name, (frame, made, _) in predicted.items():
         with blamed(f"the model {show(name)} cannot be scored"):
             by_split = scorer.scores(frame, [PREDICTION], by="split", extras={column: column for column in made})
-        split_scores[name] = by_split.with_columns(model=pl.lit(name))
+        split_scores[name] = side_by_side([*by_split, _repeated("model", name, by_split.height)])
     scores = for_every_split(pl.concat(split_scores.values()), setting)
-    level = level_metrics(scorer.metrics, scores)
+    summarise = partial(_summarised, predicted, split_scores, scores.clone(), setting, dependence, known_evidence)
+    summarised = cache(in_this_call(summarise))
+    if not all(map(_can_wait, scorer.metrics)):
+        summarised()
 
+    all_predictions = _stacked([part.frame for part in predicted.values()])
+    made_by_model = {name: part.made for name, part in predicted.items()}
+    leading = ["row", "split", "model", scorer.task.target, *chain(*made_by_model.values())]
+    return CrossValidation(
+        scores,
+        summarised,
+        pick(all_predictions, leading + all_predictions.columns),
+        pl.DataFrame(),
+        setting,
+        _together=None if dependence is None else dependence.together,
+        _dependence=dependence,
+        _made=made_by_model,
+    )
+
+
+def _summarised(
+    predicted: Mapping[str, Predicted],
+    split_scores: Mapping[str, pl.DataFrame],
+    scores: pl.DataFrame,
+    setting: Setting,
+    dependence: Dependence | None,
+    known_evidence: pl.DataFrame | None,
+) -> Summarised:
+    """The summary of the `scores`. `split_scores` are each model's, on just the splits where it has predictions."""
+    scorer = setting.scorer
+    level = level_metrics(scorer.metrics, scores)
     pooled_scores = []
     evidence = []
     for name, (frame, made, fitting) in predicted.items():
@@ -136,22 +173,23 @@ def scored_together(
                 held_out = OutOfFoldRows(frame, scorer, extras, dependence, setting.ci, level=level)
                 evidence.append(held_out.evidence(split_scores[name], pooled, fitting).with_columns(model))
         pooled_scores.append(pooled.with_columns(model))
-
     all_evidence = pl.concat(evidence) if evidence else known_evidence
-    all_predictions = _stacked([part.frame for part in predicted.values()])
-    made_by_model = {name: part.made for name, part in predicted.items()}
-    leading = ["row", "split", "model", scorer.task.target, *chain(*made_by_model.values())]
-    return CrossValidation(
-        scores,
-        summary(scores, pl.concat(pooled_scores), Splitting.of(setting, all_evidence), setting.ci),
-        pick(all_predictions, leading + all_predictions.columns),
-        pl.DataFrame(),
-        setting,
-        _evidence=all_evidence,
-        _together=None if dependence is None else dependence.together,
-        _dependence=dependence,
-        _made=made_by_model,
-    )
+    splitting = Splitting.of(setting, all_evidence)
+    return Summarised(summary(scores, pl.concat(pooled_scores), splitting, setting.ci), all_evidence)
+
+
+def _can_wait(metric: Metric) -> bool:
+    """Whether a metric that has scored each split is sure to score all their rows later just as it would now.
+
+    A user's function may fail on them or read a variable, and a list among the options may be changed.
+    """
+    has_lists = any(isinstance(value, Collection) and not isinstance(value, str) for value in metric.options.values())
+    return is_declared(metric) and not has_lists
+
+
+def _repeated(name: str, text: str, length: int) -> pl.Series:
+    """A column of one text. `pl.repeat` would run a query."""
+    return pl.Series(name, [text]).new_from_index(0, length)
 
 
 def _stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -176,10 +214,10 @@ def _carried(fits: Fits) -> pl.DataFrame:
 
 def for_every_split(scores: pl.DataFrame, setting: Setting) -> pl.DataFrame:
     """The scores in order, with a null for a split that had no test rows or was not fitted."""
+    schema = JOB_COLUMNS | {"metric": pl.String, "value": pl.Float64, "n": pl.Int64}
     keys = product(setting.features, range(len(setting.plan)), [metric.name for metric in setting.metrics])
-    every = pl.DataFrame(list(keys), JOB_COLUMNS | {"metric": pl.String}, orient="row")
-    scores = every.join(scores, on=every.columns, how="left", maintain_order="left")
-    return scores.with_columns(pl.col("n").fill_null(0))
+    known = {score[:3]: score for score in pick(scores, schema).iter_rows()}
+    return pl.DataFrame([known.get(key, (*key, None, 0)) for key in keys], schema, orient="row")
 
 
 def _train_scores(tested: Mapping[FitJob, Tested], schema: pl.Schema, setting: Setting) -> pl.DataFrame | None:

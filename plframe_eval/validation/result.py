@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, get_args, overload
+from typing import Any, NamedTuple, get_args, overload
 
 import polars as pl
 
@@ -35,6 +35,14 @@ class FitError(InputError):
     partial: CrossValidation | None = None
 
 
+class Summarised(NamedTuple):
+    """A result's `summary`, and what the out-of-fold rows say about the error of each model's scores."""
+
+    summary: pl.DataFrame
+    # None with `method="nadeau_bengio"`.
+    evidence: pl.DataFrame | None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation:
     """Scores and predictions of models on rows that they did not help to fit or select.
@@ -43,11 +51,6 @@ class CrossValidation:
     ----------
     scores
         `model, split, metric, value, n`. The value is null where the metric is undefined.
-    summary
-        `model, metric, mean, std, lower, upper, method, pooled, n_splits, n_undefined`. The mean and its interval are
-        over the splits that have a value; where no interval would be honest, the bounds are null and `method` says why.
-        `pooled` is the metric of all the predictions together, which for a ranking metric mixes models that may be
-        calibrated differently.
     predictions
         `row, split, model`, the target, `prediction`, and then any `predicted_label`, `lower, upper` or `labels`,
         `keep=` columns, and what the metrics read; by model, then row, then split. `row` numbers the input's rows.
@@ -73,7 +76,8 @@ class CrossValidation:
     """
 
     scores: pl.DataFrame
-    summary: pl.DataFrame
+    # The intervals can take longer than the fits, so this works them out when it is first called.
+    _summarised: Callable[[], Summarised]
     predictions: pl.DataFrame
     params: pl.DataFrame
     # The call's target, features, metrics, options and splits.
@@ -82,8 +86,6 @@ class CrossValidation:
     train_scores: pl.DataFrame | None = None
     # The fitted models, with `keep_models=True`.
     _kept: KeptModels | None = None
-    # What the out-of-fold rows say about the error of each model's scores. None with `method="nadeau_bengio"`.
-    _evidence: pl.DataFrame | None = None
     # For each input row, its `cluster` and its `time`, as far as it has them. None where that is not known.
     _together: pl.DataFrame | None = None
     # What `combine` needs to score the predictions again: which rows belong together, and the columns that each model
@@ -91,12 +93,42 @@ class CrossValidation:
     _dependence: Dependence | None = None
     _made: Mapping[str, Sequence[str]] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self) | {"summary": self.summary, "_evidence": self._evidence}
+        del state["_summarised"]
+        return state
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle of release 0.1.0 has no timings.
-        vars(self).update({"timings": TIMINGS.to_frame()} | state)
+        state = {"timings": TIMINGS.to_frame()} | state
+        evidence = state.pop("_evidence", None)
         # One of release 89a1ecb has its evidence in an earlier form.
-        if self._evidence is not None and "deviation" in self._evidence:
-            vars(self)["_evidence"] = migrated(self._evidence, self._setting)
+        if evidence is not None and "deviation" in evidence:
+            evidence = migrated(evidence, state["_setting"])
+        summarised = Summarised(state.pop("summary"), evidence)
+        vars(self).update(state, _summarised=lambda: summarised)
+
+    @property
+    def summary(self) -> pl.DataFrame:
+        """`model, metric, mean, std, lower, upper, method, pooled, n_splits, n_undefined`.
+
+        The mean and its interval are over the splits that have a value; where no interval would be honest, the bounds
+        are null and `method` says why. `pooled` is the metric of all the predictions together, which for a ranking
+        metric mixes models that may be calibrated differently. It is worked out when it is first needed, from the
+        result's own copy of the rows.
+
+        Examples
+        --------
+        >>> frame = pl.DataFrame({"y": [10, 20, 30, 40], "fold": [0, 1, 0, 1]})
+        >>> cv = pe.cross_validate(frame, pe.Baseline(), target="y", folds="fold", metrics="mae")
+        >>> cv.summary.select("model", "metric", "mean", "pooled", "n_splits").rows()
+        [('Baseline', 'mae', 10.0, 10.0, 2)]
+        """
+        return self._summarised().summary
+
+    @property
+    def _evidence(self) -> pl.DataFrame | None:
+        return self._summarised().evidence
 
     @property
     def models(self) -> dict[tuple[str, int], Any] | None:
