@@ -62,6 +62,14 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.leaks
 	$(BIN)/python -m benchmarks.diagnosis
 	$(BIN)/python -m benchmarks.reports
+	$(BIN)/python -m benchmarks.linear
+	$(BIN)/python -m benchmarks.drift
+	$(BIN)/python -m benchmarks.results speed large
+	$(BIN)/python -m benchmarks.rankings timings
+	$(BIN)/python -m benchmarks.proxies timings
+	$(BIN)/python -m benchmarks.calibration timings
+	$(BIN)/python -m benchmarks.decisions timings
+	$(BIN)/python -m benchmarks.ranges speed 100000
 
 bench-large: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.large
@@ -73,6 +81,15 @@ simulate: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.conformal_coverage
 	$(BIN)/python -m benchmarks.diagnosis noise
 	$(BIN)/python -m benchmarks.leaks simulate
+	$(BIN)/python -m benchmarks.results coverage
+	$(BIN)/python -m benchmarks.rankings ranges sizes
+	$(BIN)/python -m benchmarks.proxies values differences refusals
+	$(BIN)/python -m benchmarks.calibration intervals tests
+	$(BIN)/python -m benchmarks.decisions limits
+	$(BIN)/python -m benchmarks.decisions differences
+	$(BIN)/python -m benchmarks.decisions ratios
+	$(BIN)/python -m benchmarks.drift chance
+	$(BIN)/python -m benchmarks.drift periods
 
 extras-examples := examples
 extras-dev := dev,examples,dask,optuna

@@ -17,7 +17,7 @@ MODELS = ["score", "rival"]
 
 def cases(size):
     rows = metric_rows(size.rows(1000, 2_000_000))
-    rows = rows.with_columns(rival=pl.col("score") ** (pl.col("weight") / 1.25), third=pl.col("score").sqrt() / 3)
+    rows = rows.with_columns(rival=pl.col("score") ** (pl.col("weight") / 1.25))
     yield from _verdicts(rows)
     yield _report(rows)
     yield _drift(size.rows(5000, 1_000_000), 20 if size.is_large else 50)
@@ -25,6 +25,11 @@ def cases(size):
 
 
 def _verdicts(rows):
+    rows = rows.with_columns(checked=pl.when(pl.col("group") < 30).then("y"))
+    judge = {"checked": "called"}
+    test = partial(pe.calibration_test, rows, "y", "score", by="label")
+    ratios = partial(pe.evaluate, rows, "y", "score", metrics="calibration_ratio", by="label")
+    yield Case(f"calibration_test, {rows.height:,} rows", test, "the values alone", ratios)
     for metric in ["roc_auc", "log_loss"]:
         values = partial(pe.evaluate, rows, "y", MODELS, metrics=metric)
         verdicts = {
@@ -32,6 +37,11 @@ def _verdicts(rows):
             "evaluate with clustered intervals": partial(values, ci=0.95, cluster="list"),
             "compare": partial(pe.compare, rows, "y", MODELS, metric=metric),
             "gate": partial(pe.gate, rows, "y", MODELS, metric=metric),
+            "leaderboard": partial(pe.leaderboard, rows, "y", MODELS, metric=metric),
+            "sample_size": partial(pe.sample_size, rows, "y", MODELS, metric=metric, difference=0.01),
+            "evaluate with a proxy": partial(
+                pe.evaluate, rows, "checked", MODELS, metrics=metric, ci=0.95, proxy=judge
+            ),
             "gaps": partial(pe.gaps, rows, "y", MODELS, metrics=metric, by="label"),
         }
         for name, ours in verdicts.items():

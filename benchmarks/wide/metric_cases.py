@@ -25,7 +25,7 @@ def cases(size):
 
 def _of_metric(rows, name, peer, shape, *, is_per_query=False):
     """The peer gets its arrays for nothing. Beside a bare formula, both expressions are built beforehand."""
-    theirs = partial(peer.function, *(rows[column].to_numpy() for column in peer.columns))
+    theirs = partial(peer.function, *(rows[column].to_numpy() for column in peer.columns if column))
     metric = pe.metric(name, **peer.options)
     query = "list" if is_per_query else None
 
@@ -41,7 +41,7 @@ def _of_metric(rows, name, peer, shape, *, is_per_query=False):
     yield case("evaluate", lambda: evaluated(rows))
     yield case("lazy evaluate", lambda: evaluated(rows.lazy()).collect())
     if is_per_query:
-        yield case("group_by", lambda: _mean_over_lists(rows, expression()))
+        yield case("group_by", lambda: _mean_over_lists(rows, expression(), has_truth=peer.columns[0] is not None))
     else:
         yield case("select", lambda: rows.select(expression()))
     if peer.bare is not None:
@@ -55,9 +55,10 @@ def _of_metric(rows, name, peer, shape, *, is_per_query=False):
             yield Case(work, partial(run, expression()), "Polars", partial(run, peer.bare), peer.tolerance)
 
 
-def _mean_over_lists(rows, expression):
+def _mean_over_lists(rows, expression, *, has_truth):
+    """With a truth, only the lists that hold something relevant count."""
     lists = rows.lazy().group_by("list").agg(value=expression, relevant=pl.col("y").max())
-    return lists.filter(pl.col("relevant") > 0).select(pl.col("value").mean()).collect()
+    return lists.filter(pl.col("relevant") > 0 if has_truth else True).select(pl.col("value").mean()).collect()
 
 
 def _of_roc_auc(rows):
@@ -89,6 +90,10 @@ def _of_tables(rows):
         ),
         "curves of roc": (partial(pe.curves, rows, "y", "score"), roc),
         "curves of calibration": (partial(pe.curves, rows, "y", "score", kind="calibration"), reliability),
+        "recall at a specificity, evaluate": (
+            partial(pe.evaluate, rows, "y", "score", metrics=pe.metric("recall", at_least={"specificity": 0.9})),
+            roc,
+        ),
         "lift_table": (partial(pe.lift_table, rows, "y", "score"), roc),
         "class_report": (
             partial(pe.class_report, rows, "label", "predicted"),

@@ -6,17 +6,18 @@ from functools import partial
 
 import numpy as np
 import polars as pl
-from scipy import stats
+from scipy import optimize, special, stats
 from sklearn import metrics as sk
+from sklearn.linear_model import LogisticRegression
 
 LIST_LENGTH = 50
 
 
 @dataclass(frozen=True)
 class Peer:
-    """`function` takes the two `columns` as arrays. `bare` is the metric in Polars without a check, if it has one."""
+    """`function` takes the `columns` that are not None, as arrays. `bare` is the formula without a check."""
 
-    columns: tuple[str, str]
+    columns: tuple[str | None, str]
     name: str
     function: Callable
     options: dict = field(default_factory=dict)
@@ -82,6 +83,25 @@ def _of_lists(formula, **options):
 def _calibration_error(y, score):
     bins = np.minimum((score * 10).astype(int), 9)
     return np.abs(np.bincount(bins, score - y)).sum() / len(y)
+
+
+def _calibration_slope(y, score):
+    fit = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10).fit(special.logit(score)[:, None], y)
+    return fit.coef_.item()
+
+
+def _calibration_intercept(y, score):
+    log_odds = special.logit(score)
+    return optimize.newton(lambda shift: np.mean(special.expit(log_odds + shift) - y), 0.0)
+
+
+def _excess_log_loss(y, score):
+    return sk.log_loss(y, score) - np.mean(special.entr(score) + special.entr(1 - score))
+
+
+def _pass_at_5(passed):
+    failures = LIST_LENGTH - passed.reshape(-1, LIST_LENGTH).sum(axis=1)
+    return np.mean(1 - special.comb(failures, 5) / special.comb(LIST_LENGTH, 5))
 
 
 def _normalized_gini(y, prediction):
@@ -161,6 +181,13 @@ PEERS = {
     "bernoulli_log_likelihood": _library(SCORES, lambda y, p: -sk.log_loss(y, p, normalize=False)),
     "brier": _library(SCORES, sk.brier_score_loss, (pl.col("y") - pl.col("score")).pow(2).mean()),
     "calibration_error": _by_hand(SCORES, _calibration_error),
+    "calibration_intercept": Peer(SCORES, "SciPy by hand", _calibration_intercept),
+    "calibration_ratio": _by_hand(SCORES, lambda y, p: p.sum() / y.sum()),
+    "calibration_slope": _library(SCORES, _calibration_slope),
+    "excess_log_loss": _library(SCORES, _excess_log_loss),
+    "normalized_entropy": _library(SCORES, lambda y, p: 1 - sk.d2_log_loss_score(y, p)),
+    "mean": _by_hand((None, "amount"), np.mean, pl.col("amount").mean()),
+    "pass_at_k": Peer((None, "y"), "SciPy by hand, on lists of one length", _pass_at_5, {"k": 5}),
     "d2_brier": _library(SCORES, sk.d2_brier_score),
     "d2_log_loss": _library(SCORES, sk.d2_log_loss_score),
     "log_loss": _library(SCORES, sk.log_loss, -_LIKELIHOOD.log().mean()),
