@@ -26,11 +26,21 @@ class Check:
     """The aggregates whose values the message shows."""
     subject: str = field(default_factory=opening)
     """What the error opens with: the call and the metric that were being planned when the check was made."""
+    screen: Callable[[], pl.Expr] | None = None
+    """Makes the `suspect`, if there is one that costs less than the flag."""
 
     @cached_property
     def flag(self) -> pl.Expr:
         """`failed` as an aggregate."""
         return self.failed if isinstance(self.failed, pl.Expr) else self.failed(**self.evidence)
+
+    @cached_property
+    def suspect(self) -> pl.Expr:
+        """An aggregate that is true wherever the check fails, and rarely elsewhere.
+
+        Whoever can read the rows again needs the flag and the evidence only if it is true.
+        """
+        return self.flag if self.screen is None else self.screen()
 
 
 def finite(value: pl.Expr, message: str) -> Check:

@@ -109,10 +109,15 @@ class Values:
         return whole > pl.lit(high, dtype) if least_passing > high else whole >= pl.lit(max(least_passing, low), dtype)
 
     def check(
-        self, failed: pl.Expr | Callable[..., pl.Expr], message: Callable[..., str], **evidence: pl.Expr
+        self,
+        failed: pl.Expr | Callable[..., pl.Expr],
+        message: Callable[..., str],
+        screen: Callable[[], pl.Expr] | None = None,
+        /,
+        **evidence: pl.Expr,
     ) -> Check:
         """Add a check to `checks`, and return it: where `failed` is true, the error is `message(**evidence)`."""
-        self.checks.append(Check(failed, message, evidence))
+        self.checks.append(Check(failed, message, evidence, screen=screen))
         return self.checks[-1]
 
     def check_complete(self, advice: str = "") -> Check:
@@ -122,7 +127,11 @@ class Values:
             usual = f"Fill them, or pass {keyword('missing', 'drop')} to leave those rows out."
             return f"{show(self.name)} has {counted(count, 'missing value')} (null or NaN). {advice or usual}"
 
-        return self.check(lambda count: count > 0, message, count=self.reduce.faults(self.is_missing))
+        def screen() -> pl.Expr:
+            return self._sum_is_not_finite() | (self.reduce.faults(self.expr.is_null()) > 0)
+
+        count = self.reduce.faults(self.is_missing)
+        return self.check(lambda count: count > 0, message, screen if self.dtype.is_float() else None, count=count)
 
     def check_finite(self) -> Check:
         return self.check_limits(FINITE)
@@ -137,10 +146,23 @@ class Values:
             outside = least if least < limits.low else most
             return f"{show(self.name)} must hold {limits.wanted}; found {outside}. {limits.advice}"
 
-        return self.check_between(*self.extremes(), limits.low, limits.high, message)
+        lowest, highest = self.extremes()
+
+        def screen() -> pl.Expr:
+            is_low = limits.low > -LARGEST_FLOAT and self.reduce.min(lowest) < limits.low
+            return self._sum_is_not_finite() | is_low
+
+        has_screen = limits.high == LARGEST_FLOAT and not self.dtype.is_nested()
+        return self.check_between(lowest, highest, limits.low, limits.high, message, screen if has_screen else None)
 
     def check_between(
-        self, lowest: pl.Expr, highest: pl.Expr, low: float, high: float, message: Callable[..., str]
+        self,
+        lowest: pl.Expr,
+        highest: pl.Expr,
+        low: float,
+        high: float,
+        message: Callable[..., str],
+        screen: Callable[[], pl.Expr] | None = None,
     ) -> Check:
         """Check that no row's `lowest` is below `low`, nor its `highest` above `high`. `message` gets the two."""
 
@@ -148,7 +170,13 @@ class Values:
             # Polars ranks NaN above everything, but a column of only NaN is for the check of missing values.
             return ((least < low) | (most > high)) & most.is_not_nan()
 
-        return self.check(failed, message, least=self.reduce.min(lowest), most=self.reduce.max(highest))
+        return self.check(failed, message, screen, least=self.reduce.min(lowest), most=self.reduce.max(highest))
+
+    def _sum_is_not_finite(self) -> pl.Expr:
+        """True if some value is NaN or infinite, and also if their sum overflows."""
+        if not self.dtype.is_float():
+            return pl.lit(False)
+        return ~self.reduce.sum(self.expr if self.dtype == pl.Float32 else self.number()).is_finite()
 
 
 class Elements(Values):

@@ -1,11 +1,14 @@
 """Numbers keep their meaning in every type, and arithmetic that leaves a Float64's range is refused."""
 
+import math
 from decimal import Decimal
 
 import polars as pl
 import pytest
 
 import plframe_eval as pe
+from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.values import Values
 from tests.metrics.forms import LARGEST, every_form
 
 SCORES = {
@@ -153,3 +156,14 @@ def test_intervals_and_tests_do_not_depend_on_scale(scale):
 def test_float16_scores_are_not_taken_for_classes():
     with pytest.raises(pe.InputError, match="looks like a score"):
         pl.DataFrame({"y": [0, 0, 0], "s": SCORES["Float16"]}).select(pe.accuracy("y", "s", average="macro"))
+
+
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32, pl.Float16])
+@pytest.mark.parametrize("bad", [[], [None], [math.nan], [math.inf], [-math.inf], [math.inf, -math.inf], [-1.0]])
+def test_a_check_that_fails_is_suspect_and_sound_rows_are_not(dtype, bad):
+    rows = pl.DataFrame({"x": pl.Series([0.5, 6e4, 6e4, *bad], dtype=dtype)})
+    values = Values("x", pl.col("x"), dtype, Reducer())
+    for check in values.check_complete(), values.check_finite(), values.check_weights():
+        failed, suspect = rows.select(failed=check.flag, suspect=check.suspect).row(0)
+        assert suspect or not failed
+        assert bad or not suspect
