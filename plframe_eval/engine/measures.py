@@ -5,14 +5,16 @@ A *measure* is one metric of one model. Its recipe holds the reader of its colum
 survey has given its `Findings`, `Measures.complete` makes any further passes.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import polars as pl
 
 from plframe_eval.engine.line_fits import LineFit
 from plframe_eval.engine.list_means import list_means, relevance
+from plframe_eval.engine.pair_tables import from_table
 from plframe_eval.engine.passes import slice_aggregates
 from plframe_eval.engine.ranking.key_tables import KeyTable
 from plframe_eval.engine.ranking.many_classes import many_classes
@@ -20,16 +22,18 @@ from plframe_eval.engine.ranking.ranked_means import RankedMeans
 from plframe_eval.engine.ranking.shared_sorts import Sorts
 from plframe_eval.engine.request import Request
 from plframe_eval.engine.sorting.sort_keys import SLICE
-from plframe_eval.engine.survey import Findings, Survey, detached
+from plframe_eval.engine.survey import Findings, Formulas, Survey, detached
 from plframe_eval.errors import InputError, concerning, listing
 from plframe_eval.inputs.checked_rows import Rows
-from plframe_eval.inputs.guard import if_all_pass
+from plframe_eval.inputs.guard import Check, if_all_pass, raise_first
 from plframe_eval.metrics.declaration import Metric, recipe_of
 from plframe_eval.metrics.keyed_sums import FromKeyedSums
 from plframe_eval.metrics.logistic_lines import FromLogisticLine
 from plframe_eval.metrics.order.class_orders import OneVsRest
 from plframe_eval.metrics.order.ranks import FromRanks
-from plframe_eval.metrics.recipes import MERGED_PAIRS, FromOrder, Recipe, RecipeKind
+from plframe_eval.metrics.recipes import FromOrder, Recipe, RecipeKind
+
+_FAILED = "failed a check"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +44,8 @@ class Measure:
     metric: Metric
     recipe: Recipe
     rows: Rows
-    value: pl.Expr
+    checks: Sequence[Check]
+    """What must hold in each slice, unlike the input rules: a slice's sums can vanish where the frame's do not."""
     n_queries: pl.Expr
     """For a top-k metric, the number of lists in the mean; otherwise null."""
     formula: pl.Expr
@@ -48,16 +53,29 @@ class Measure:
     is_binary: pl.Expr | None = None
     """For the mean of a user's term, whether that is 0 or 1 in all rows of all slices. It has not been wanted yet."""
 
+    @cached_property
+    def value(self) -> pl.Expr:
+        """The `formula`, or the error of the first of the `checks` that fails."""
+        return if_all_pass(self.checks, self.formula) if self.checks else self.formula
+
     def table(self, findings: Findings, **more: pl.Expr) -> pl.DataFrame:
         """`slice, model, metric, value, n, n_queries` and `more`. Each class's value has a row, named `f1[cat]`."""
-        names = {"model": pl.lit(self.model), "metric": pl.lit(self.metric.name)}
-        table = findings.select(**names, value=self.value, n=self.rows.n, n_queries=self.n_queries, **more)
-        if table.schema["value"] != pl.List:
+        table = (Formulas(self._columns.by_name | more) if more else self._columns).of(findings.per_slice)
+        if self.checks and table.drop_in_place(_FAILED).any():
+            raise_first(self.checks, findings.per_slice)
+        if table["value"].dtype != pl.List:
             return table
         field = pl.col("value").struct.field
         label = pl.format("{}[{}]", "metric", field("class").cast(pl.String))
         table = table.explode("value", empty_as_null=True)
         return table.with_columns(metric=pl.coalesce(label, "metric"), value=field("value"))
+
+    @cached_property
+    def _columns(self) -> Formulas:
+        """The columns of the `table`. The checks are one more, since the callback in `value` costs more than they."""
+        names = {SLICE: pl.col(SLICE), "model": pl.lit(self.model), "metric": pl.lit(self.metric.name)}
+        failed = {_FAILED: pl.any_horizontal(check.flag for check in self.checks)} if self.checks else {}
+        return Formulas({**names, "value": self.formula, "n": self.rows.n, "n_queries": self.n_queries, **failed})
 
 
 class Measures:
@@ -103,12 +121,12 @@ class Measures:
             for term in terms:
                 _require_row_wise(term, self._survey.schema)
             formula = self._ROUTES["top" if metric.per_query else recipe.kind](self, name, recipe, rows)
-            # Unlike the input rules, these hold in each slice, whose sums can vanish where the frame's do not.
             checks = [*recipe.reader.check_scale(rows), *recipe.reader.check_result(rows, formula)]
-            value = if_all_pass(checks, formula) if checks else formula
             is_binary = _is_binary(self._survey, rows, terms[0]) if terms and recipe.is_mean else None
-        self._survey.want(value, rows.n)
-        return Measure(model, metric, recipe, rows, value, n_lists, formula, is_binary)
+        self._survey.want(formula, rows.n)
+        for check in checks:
+            self._survey.want(check.flag, *check.evidence.values())
+        return Measure(model, metric, recipe, rows, checks, n_lists, formula, is_binary)
 
     def complete(self, findings: Findings, *, with_steps: bool = True) -> Findings:
         """Make the further passes that the measures need, and return the findings with their results.
@@ -201,14 +219,3 @@ def options_for(model: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """The options, with the model's own threshold if there is one for each."""
     threshold = options.get("threshold")
     return {**options, "threshold": threshold[model]} if isinstance(threshold, Mapping) else dict(options)
-
-
-def from_table(survey: Survey, recipe: Recipe, rows: Rows) -> Callable[[Findings], pl.Series]:
-    """Plan the totals of each pair of truth and prediction, and return what gives each slice's value from them."""
-    table = survey.want_table({"truth": rows.truth, "prediction": rows.prediction}, rows.total)
-
-    def values(findings: Findings) -> pl.Series:
-        pairs = findings.tables[table].select(SLICE, "truth", "prediction", weight=rows.total.cast(pl.Float64))
-        return findings.aligned(pairs.group_by(SLICE).agg(value=recipe.value(MERGED_PAIRS)))["value"]
-
-    return values

@@ -22,6 +22,7 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings
 from plframe_eval.engine.workers.budget import Budget, row_bytes
 from plframe_eval.engine.workers.interface import MergeTask
+from plframe_eval.inputs.frames import collected
 
 T = TypeVar("T")
 _PART = "part"
@@ -29,6 +30,7 @@ _PART = "part"
 _COPIES = 4
 _BYTES_PER_SLICE_ROW = 64
 _BYTES_PER_QUERY_ROW = 128
+_BYTES_PER_SELECTED_ROW = 64
 _HASH_MARGIN = 4
 """A hash deals queries unevenly, so the mean part is this many times smaller than the largest that would fit."""
 _PEAK_COPIES = 5
@@ -43,7 +45,7 @@ def whole_slices(
     `bytes_per_row` is what `step` needs beyond the rows. A slice too large for the limit is refused, naming `purpose`.
     """
     cost = row_cost(findings, bytes_per_row)
-    sizes = findings.select(size=findings.size)["size"].to_numpy()
+    sizes = findings.values(size=findings.size)["size"].to_numpy()
     largest = int(sizes.max(initial=0))
     budget = findings.workers.budget
     budget.require(largest * cost, f"for {purpose}, which needs all {largest:,} rows of a slice in memory")
@@ -70,6 +72,17 @@ def slice_aggregates(
         return rows.lazy().group_by(SLICE).agg(**aggregates).collect()
 
     return findings.aligned(pl.concat(whole_slices(findings, aggregated, purpose, bytes_per_row=bytes_per_row)))
+
+
+def selections(findings: Findings, quantiles: Mapping[str, pl.Expr]) -> pl.DataFrame | None:
+    """As `slice_aggregates` for quantiles, which take little memory. None unless the rows are held, with room left."""
+    rows = findings.workers.held_rows()
+    if rows is None or rows.height * _BYTES_PER_SELECTED_ROW * len(quantiles) > findings.workers.budget.working:
+        return None
+    if len(findings.slices) == 1:
+        return collected(rows.lazy().select(**quantiles), rows.height)
+    grouped = findings.slices.numbered(rows).lazy().group_by(SLICE).agg(**quantiles)
+    return findings.aligned(collected(grouped, rows.height))
 
 
 def whole_queries(

@@ -26,6 +26,27 @@ from plframe_eval.inputs.reducer import Recorder, Reducer, columns_read
 # Allowances, in multiples of the totals' size: the most memory that their use takes, and what it holds to the end.
 _PEAK_COPIES = 4
 _HELD_COPIES = 2
+# Up to so many columns, it costs less to plan a query of a whole table than to pick out those that it reads.
+_FEW_COLUMNS = 32
+
+
+class Formulas:
+    """Named formulas, prepared for tables of totals. A plan keeps those that it evaluates each time that it runs."""
+
+    def __init__(self, by_name: Mapping[str, pl.Expr]) -> None:
+        self.by_name = dict(by_name)
+        self._named = [formula.alias(name) for name, formula in by_name.items()]
+        self._are_bare = all(formula.meta.is_column() for formula in by_name.values())
+
+    def of(self, totals: pl.DataFrame) -> pl.DataFrame:
+        """Their values for each row of the table. One of them must read a column of it."""
+        if self._are_bare:
+            columns = {name: totals[formula.meta.output_name()] for name, formula in self.by_name.items()}
+            return pl.DataFrame([column.alias(name) for name, column in columns.items()])
+        if totals.width > _FEW_COLUMNS:
+            # Polars plans in time proportional to a frame's width, which would be quadratic in the number of models.
+            totals = pl.DataFrame([totals[name] for name in columns_read(self._named)])
+        return selected(totals, self._named)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,21 +78,24 @@ class Findings:
 
     def values(self, **formulas: pl.Expr) -> pl.DataFrame:
         """As `select`, without `slice`. One of the formulas must read a total."""
-        return _evaluated(self.per_slice, formulas)
+        return Formulas(formulas).of(self.per_slice)
 
     def overall(self, formula: pl.Expr) -> Any:
         """The formula's value for the whole frame."""
         if formula.meta.is_column():
             return self.whole.get_column(formula.meta.output_name()).item()
-        return _evaluated(self.whole, {"value": formula}).item()
+        return Formulas({"value": formula}).of(self.whole).item()
 
     def aligned(self, table: pl.DataFrame) -> pl.DataFrame:
         """A table with `slice` and at most one row for each, as one row per slice in order."""
+        if table.height == len(self.slices) == 1:
+            return table if table.columns[0] == SLICE else table.select(SLICE, pl.exclude(SLICE))
         return self.select().join(table, on=SLICE, how="left", maintain_order="left")
 
     def extended(self, columns: Iterable[pl.Series]) -> Self:
         """The findings with more columns in `per_slice`. A `slice` among them is left out."""
-        return replace(self, per_slice=self.per_slice.hstack([column for column in columns if column.name != SLICE]))
+        added = [column for column in columns if column.name != SLICE]
+        return replace(self, per_slice=self.per_slice.hstack(added)) if added else self
 
 
 class EarlySort(Protocol):
@@ -95,6 +119,8 @@ class Survey:
         self._whole = [self.size]
         self._tables: list[Totals] = []
         self._early_sort: EarlySort | None = None
+        # The totals of `_whole` and `_per_slice`, kept from one run to the next unless more is wanted between them.
+        self._wanted: list[Totals] | None = None
 
     def dtype(self, column: pl.Expr) -> pl.DataType:
         return dtypes_of(column, self.schema)[0]
@@ -118,15 +144,26 @@ class Survey:
     def want(self, *formulas: pl.Expr) -> None:
         """Have `Findings.per_slice` hold the totals that these use."""
         self._per_slice += formulas
+        self._wanted = None
 
     def want_overall(self, *formulas: pl.Expr) -> None:
         """Have `Findings.whole` hold the totals that these use."""
         self._whole += formulas
+        self._wanted = None
 
     def want_table(self, keys: Mapping[str, pl.Expr], *formulas: pl.Expr) -> int:
         """The position in `Findings.tables` of the totals that the formulas use, per slice and further keys."""
         self._tables.append(Totals.read_by(self.recorder, formulas, {**self._keys, **keys}))
         return len(self._tables) - 1
+
+    def want_pairs(self, rows: Rows, *formulas: pl.Expr) -> int:
+        """As `want_table`, for each pair of the rows' `truth` and `prediction`, which are labels."""
+        position = self.want_table({"truth": rows.truth, "prediction": rows.prediction}, *formulas)
+        read = columns_read([rows.truth, rows.prediction])
+        # A further column, such as a weight that may be missing, or a list of scores would have many values.
+        if len(read) <= 2 and rows.scores is None and not any(self.schema[name].is_nested() for name in read):
+            self._tables[position] = replace(self._tables[position], key_sources=[*self.by, *read])
+        return position
 
     def offer(self, sort: EarlySort) -> None:
         """Let the first sort that is offered share the first pass. Sliced rows cannot: their keys need the slices."""
@@ -135,10 +172,7 @@ class Survey:
 
     def run(self, workers: Workers) -> Findings:
         """Make the pass. It raises the error of the first check that fails, and leaves the survey as it is."""
-        groupings = (
-            [(self._whole, {}), (self._per_slice, self._keys)] if self.by else [(self._whole + self._per_slice, {})]
-        )
-        wanted = [Totals.read_by(self.recorder, *grouping) for grouping in groupings]
+        wanted = self._wanted = self._wanted or self._totals()
         sorted_early: dict[EarlySort, Held] = {}
 
         def findings_of(results: list[pl.DataFrame]) -> Findings:
@@ -162,6 +196,13 @@ class Survey:
         workers.budget = workers.budget.less(_HELD_COPIES * size_of(*results))
         return findings_of(results)
 
+    def _totals(self) -> list[Totals]:
+        """The totals of the whole frame, and then those of the slices if there are any."""
+        if not self.by:
+            return [Totals.read_by(self.recorder, self._whole + self._per_slice, {})]
+        of_slices = Totals.read_by(self.recorder, self._per_slice, self._keys)
+        return [Totals.read_by(self.recorder, self._whole, {}), of_slices]
+
     def _dtypes(self, reader: Reader) -> list[pl.DataType]:
         return [self.dtype(as_expr(column)) for column in reader.columns]
 
@@ -178,14 +219,3 @@ def dtypes_of(expr: pl.Expr, schema: pl.Schema) -> list[pl.DataType]:
     # Only the columns that it reads are planned, or planning would take time quadratic in the number of models.
     read = {} if expr.meta.has_multiple_outputs() else {name: schema[name] for name in columns_read([expr])}
     return pl.LazyFrame(schema=read or schema).select(expr).collect_schema().dtypes()
-
-
-def _evaluated(totals: pl.DataFrame, formulas: Mapping[str, pl.Expr]) -> pl.DataFrame:
-    """The formulas' values for each row of a table of totals. Bare columns need no query."""
-    if all(formula.meta.is_column() for formula in formulas.values()):
-        return pl.DataFrame(
-            [totals.get_column(formula.meta.output_name()).alias(name) for name, formula in formulas.items()]
-        )
-    # Polars plans in time proportional to a frame's width, which would be quadratic in the number of models.
-    read = pl.DataFrame([totals.get_column(name) for name in columns_read(formulas.values())])
-    return selected(read, [formula.alias(name) for name, formula in formulas.items()])

@@ -34,6 +34,8 @@ class Totals:
     """Aggregates of several results of `partial`, under the same names."""
     masks: Mapping[str, pl.Expr] | None = None
     """If all the totals are counts, the rows that each one counts."""
+    key_sources: Sequence[str] = ()
+    """The columns from which the keys are computed, if those have few values. Many rows are grouped by them first."""
 
     @classmethod
     def read_by(cls, recorder: Recorder, formulas: Iterable[pl.Expr], keys: Mapping[str, pl.Expr]) -> Self:
@@ -50,13 +52,14 @@ class Totals:
         keys = [key.alias(name) for name, key in self.keys.items()]
         if isinstance(rows, pl.LazyFrame):
             return _aggregated(rows, 0, keys, self.partial)
+        if self.key_sources and rows.height > FEW_ROWS:
+            return rows.lazy().group_by(self.key_sources).agg(self.partial).group_by(keys).agg(self.merged).collect()
         most_keys = rows.height // _LEAST_ROWS_PER_KEY
         if self.masks and len(keys) == 1 and most_keys > _LEAST_KEYS:
             key = rows.select(keys).to_series()
-            # A group-by is quicker for few keys, unless it would have to compute them a second time.
-            is_computed = not keys[0].meta.undo_aliases().meta.is_column()
-            if (span := span_of(key, most_keys)) and (is_computed or len(span) > _LEAST_KEYS):
+            if (span := span_of(key, most_keys)) and len(span) > _LEAST_KEYS:
                 return counts_by(key, span, rows.with_columns(**self.masks).select(list(self.masks)))
+            return _aggregated(rows.with_columns(key).lazy(), rows.height, [key.name], self.partial)
         return _aggregated(rows.lazy(), rows.height, keys, self.partial)
 
     def merge(self, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:

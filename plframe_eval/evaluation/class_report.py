@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from plframe_eval.engine.measures import from_table
+from plframe_eval.engine.pair_tables import from_table
 from plframe_eval.engine.request import Folder, Request, Resources
 from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import public

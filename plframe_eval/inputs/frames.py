@@ -28,6 +28,7 @@ Frame: TypeAlias = pl.LazyFrame | EagerFrame
 P = ParamSpec("P")
 # Up to this many rows, threads and query optimisation cost more than they save.
 FEW_ROWS = 2**15
+_LEAST_PLANNING = pl.QueryOptFlags.none(projection_pushdown=True)
 
 
 def as_lazy(frame: Frame) -> pl.LazyFrame:
@@ -125,4 +126,4 @@ def collected(query: pl.LazyFrame, height: int) -> pl.DataFrame:
     """The result of a query over `height` rows in memory. For a few, planning and threads cost more than they save."""
     if height > FEW_ROWS:
         return query.collect()
-    return query.collect(engine="in-memory", optimizations=pl.QueryOptFlags.none(projection_pushdown=True))
+    return query.collect(engine="in-memory", optimizations=_LEAST_PLANNING)

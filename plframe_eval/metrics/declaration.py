@@ -268,12 +268,13 @@ def accepted_options(metric: Metric) -> list[str]:
 
 def takes_column(metric: Metric, option: str) -> bool:
     """Whether it is one of the library's metrics, and this option of it may be a column."""
-    return is_declared(metric) and pl.Expr in get_args(get_type_hints(metric.function).get(option))
+    return is_declared(metric) and option in _column_options(metric.function)
 
 
 def is_declared(metric: Metric) -> bool:
     """Whether it is one of the library's metrics, and not a user's own function."""
-    return any(metric.function is declared.function for declared in DECLARED.values())
+    declared = DECLARED.get(getattr(metric.function, "__name__", ""))
+    return declared is not None and declared.function is metric.function
 
 
 def require_direction(metric: Metric) -> bool:
@@ -295,6 +296,12 @@ def title_of(name: str, *, in_sentence: bool = False) -> str:
         return name
     title: str = base.upper() if base in ALIASES else vars(DECLARED[base].function)["title"]
     return (title if in_sentence else title[0].upper() + title[1:]) + at + cutoff
+
+
+@functools.cache
+def _column_options(function: Callable[..., pl.Expr]) -> frozenset[str]:
+    """The parameters that may be columns. Reading a function's types takes a quarter of a call on few rows."""
+    return frozenset(option for option, hint in get_type_hints(function).items() if pl.Expr in get_args(hint))
 
 
 def _refuse_learnt(option: str, *_: pl.DataType) -> NoReturn:

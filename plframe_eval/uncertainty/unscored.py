@@ -82,7 +82,7 @@ def _plan_classes(survey: Survey, measure: Measure) -> Callable[[Findings], pl.D
     assert measure.recipe.of_each_class is not None
     has_value = measure.recipe.of_each_class(BINARY_COUNTS).is_not_null()
     count = rows.n if rows.counted is None else survey.recorder.count(rows.counted)
-    position = survey.want_table({"truth": rows.truth, "prediction": rows.prediction}, count)
+    position = survey.want_pairs(rows, count)
     by_class = counts_by_class(MERGED_PAIRS, survey.dtype(rows.truth))
 
     def table(findings: Findings) -> pl.DataFrame:

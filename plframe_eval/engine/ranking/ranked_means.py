@@ -5,8 +5,6 @@ quantile takes one of the shared sorts. Then one sort for each ranked column giv
 of those sums the terms. Without ranked columns, a plain pass does.
 """
 
-from functools import partial
-
 import polars as pl
 
 from plframe_eval.engine.passes import added, later_sums
@@ -34,7 +32,7 @@ class RankedMeans:
         self.constants = {TOTAL: rows.total.cast(pl.Float64), **inputs.constants}
         """The formula's constants and quantiles, and `TOTAL`, as formulas of `Findings.per_slice`."""
         for quantile, (column, level) in inputs.quantiles.items():
-            self.constants[quantile] = sorts.want(ranked_by(rows, column), partial(quantile_score, level))
+            self.constants[quantile] = sorts.want(ranked_by(rows, column), quantile_score(level))
         survey.want(*self.constants.values())
         columns = {column: pl.col(column) for column in [*inputs.columns, *self.constants]}
         # A placement is twice the weight above a row plus that tied with it.

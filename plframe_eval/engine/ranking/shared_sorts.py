@@ -4,19 +4,20 @@ A `Ranking` sorts the rows and gives their *steps*, a range at a time: one row p
 and above it. A formula sees those as `Positives`. Its aggregates are recorded, taken of each range and merged.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 
 import polars as pl
 
+from plframe_eval.engine.passes import selections
 from plframe_eval.engine.ranking.ranked_rows import Ranking
 from plframe_eval.engine.sorting.runs import size_of
 from plframe_eval.engine.sorting.sort_keys import SLICE
-from plframe_eval.engine.survey import Findings, Survey
+from plframe_eval.engine.survey import Findings, Formulas, Survey
 from plframe_eval.engine.totals import Totals, identity
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.reducer import Recorder, columns_read
-from plframe_eval.metrics.order.score_counts import OfEveryScore, OfPositives, Positives
+from plframe_eval.metrics.order.score_counts import OfEveryScore, OfPositives, Positives, selection_of
 
 _STEP = ("score", "tp", "fp", "tp_above", "fp_above")
 _SHARE_FOR_STEPS = 1 / 16
@@ -35,6 +36,8 @@ class _Sort:
     """Whether its formulas also read the steps that have no positive."""
     kept: pl.Expr | None = None
     """Which steps to keep, if any."""
+    selections: dict[str, pl.Expr] = field(default_factory=dict)
+    """Those of the formulas that are quantiles of unweighted rows, as aggregates that need no sort."""
 
 
 class Sorts:
@@ -50,6 +53,8 @@ class Sorts:
         sort = self._sort_of(rows, has_every_score=isinstance(formula, OfEveryScore))
         name = f"{sort.name} value {len(sort.formulas)}"
         sort.formulas[name] = formula(positives_of_steps(self._recorder, weighted=rows.weight is not None))
+        if (selection := selection_of(rows, formula)) is not None:
+            sort.selections[name] = selection
         return pl.col(name)
 
     def want_steps(self, rows: Rows, kept: pl.Expr) -> pl.Expr:
@@ -76,6 +81,9 @@ class Sorts:
 
     def _columns(self, findings: Findings, sort: _Sort, kept: pl.Expr | None) -> list[pl.Series]:
         """The values of one sort's formulas and the lists of its `kept` steps, with a row per slice."""
+        needs_no_order = kept is None and len(sort.selections) == len(sort.formulas)
+        if needs_no_order and (quantiles := selections(findings, sort.selections)) is not None:
+            return quantiles.get_columns()
         keys = {SLICE: pl.col(SLICE)} if len(findings.slices) > 1 else {}
         totals = Totals.read_by(self._recorder, sort.formulas.values(), keys)
 
@@ -100,7 +108,7 @@ class Sorts:
         merged = totals.merge(sums)
         if len(findings.slices) != 1:
             merged = findings.aligned(merged if keys else merged.with_row_index(SLICE))
-        values = classes.hstack(merged).select(**sort.formulas).get_columns()
+        values = Formulas(sort.formulas).of(classes.hstack(merged)).get_columns()
         if kept is None:
             return values
         if room <= 0:

@@ -31,7 +31,7 @@ from plframe_eval.errors import in_this_call, parameter, warn, worded
 from plframe_eval.inputs.frames import FEW_ROWS, batches, collected
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.file_lists import Stamps, local_files, require_unchanged, stamps_of
-from plframe_eval.inputs.queries.steadiness import is_steady
+from plframe_eval.inputs.queries.steadiness import is_in_memory, is_steady
 from plframe_eval.runtime.display import progress_bar
 from plframe_eval.runtime.interruption import stop_if_abandoned
 from plframe_eval.runtime.machine import resident_memory
@@ -164,12 +164,17 @@ class LocalWorkers:
         """The query's batches: at least one, so that every step gives its result's types."""
         schema = query.collect_schema()
         batch_rows = self.budget.batch_rows(row_bytes(schema))
-        if self._is_small and (self._height or 0) <= batch_rows:
-            yield collected(query, FEW_ROWS)
-            return
+        if (self._is_small and (self._height or 0) <= batch_rows) or is_in_memory(query):
+            rows = collected(query, FEW_ROWS)
+            if rows.height <= batch_rows:
+                yield rows
+                return
+            source = rows.iter_slices(batch_rows)
+        else:
+            source = batches(query, batch_rows)
         batch = None
         with progress_bar(description, total=self._height, unit="rows") as bar, naming_damaged_files(query):
-            for batch in batches(query, batch_rows):
+            for batch in source:
                 self._checkpoint()
                 bar.update(batch.height)
                 yield batch

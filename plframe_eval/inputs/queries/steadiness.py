@@ -58,6 +58,9 @@ _SIMPLE_NAME = re.compile(r'(?:(?<=col\()|(?<=alias\())"\w[^"\n]*"(?=\))')
 _MARK = "plframe_eval"
 # How SQL's random() prints. The seed of the hash, which is not shown, is drawn for each run.
 _SQL_RANDOM = ".int_range([len()]).hash("
+# A plan that only picks and renames the columns of a frame in memory.
+_PICKED = r'col\("[^"\n]*"\)(\.alias\("[^"\n]*"\))*'
+_OF_A_FRAME = re.compile(rf"( *SELECT \[{_PICKED}(, {_PICKED})*\]\n)* *DF \[.*COLUMNS")
 _TIMESTAMP = re.compile(r"\d\d:\d\d:\d\d")
 
 
@@ -72,6 +75,11 @@ def is_steady(query: pl.LazyFrame, *, ordered: bool = True) -> bool:
     if all(map(_POSITIONAL_STEP.match, steps)) and all(map(_POSITIONAL_CALL.fullmatch, calls)):
         return True
     return not ordered and not calls and all(map(_UNORDERED_STEP.match, steps))
+
+
+def is_in_memory(query: pl.LazyFrame) -> bool:
+    """Whether it is known to give columns that are in memory already, so that collecting it costs nothing."""
+    return _OF_A_FRAME.fullmatch(query.explain(optimized=False)) is not None
 
 
 def loses_order(query: pl.LazyFrame) -> bool:

@@ -132,13 +132,19 @@ def counts_by_class(rows: Rows, truth: pl.DataType) -> pl.Expr:
     zero = count * 0
     terms = {"tp": right.append(zero), "fp": zero.append(wrong), "fn": wrong.append(zero)}
     table = pair_counts(rows).list.agg(sums_by(actual.append(predicted), terms))
+    tn = with_true_negatives(_COUNTS.tp, _COUNTS.fp, _COUNTS.fn).tn
+    return table.list.eval(pl.element().struct.with_fields(tn=tn))
+
+
+def with_true_negatives(tp: pl.Expr, fp: pl.Expr, fn: pl.Expr) -> Counts:
+    """All four counts of each class against the rest, from three that have a row for each class."""
 
     def of_others(counts: pl.Expr) -> pl.Expr:
         return sum_beyond(counts, "before") + sum_beyond(counts, "after")
 
     # Unlike the total minus the other three counts, this is exactly 0 where either column holds one class.
-    tn = pl.min_horizontal(of_others(_COUNTS.positives) - _COUNTS.fp, of_others(_COUNTS.called) - _COUNTS.fn)
-    return table.list.eval(pl.element().struct.with_fields(tn=tn.clip(0)))
+    tn = pl.min_horizontal(of_others(tp + fn) - fp, of_others(tp + fp) - fn)
+    return Counts(tp, fp, fn, tn.clip(0))
 
 
 def classes_by_outcome(rows: Rows, truth: pl.DataType) -> dict[str, pl.Expr]:

@@ -20,7 +20,7 @@ from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.readers import Errors
 from plframe_eval.inputs.values import LARGEST_FLOAT, Values
 from plframe_eval.metrics.declaration import declare
-from plframe_eval.metrics.order.score_counts import Positives
+from plframe_eval.metrics.order.score_counts import OfQuantile, Positives
 from plframe_eval.metrics.parameters import WeightOptions
 from plframe_eval.metrics.recipes import FromOrder, FromSums, Recipe
 
@@ -130,7 +130,7 @@ def median_absolute_error(y_true: Column, y_pred: Column, **options: Unpack[Weig
     >>> pl.DataFrame({"y": [1, 2, 3], "p": [2, 4, 100]}).select(pe.median_absolute_error("y", "p")).item()
     2.0
     """
-    return _Median(_AbsoluteErrors(y_true, y_pred, **options), _middle_score)
+    return FromOrder(_AbsoluteErrors(y_true, y_pred, **options), OfQuantile(_middle_score, pl.Expr.median))
 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="largest error")
@@ -270,13 +270,6 @@ class _AbsoluteErrors(Errors):
     def check_result(self, rows: Rows, value: pl.Expr) -> list[Check]:
         # The largest error bounds the value, and needs no second sort.
         return super().check_result(rows, rows.max(rows.prediction))
-
-
-class _Median(FromOrder):
-    """The median of the scores. As an expression without weights, Polars selects it and need not sort."""
-
-    def value(self, rows: Rows) -> pl.Expr:
-        return rows.kept(rows.prediction).median() if rows.weight is None else super().value(rows)
 
 
 def _middle_score(at: Positives) -> pl.Expr:

@@ -12,7 +12,7 @@ import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.metrics.binding import Bound, bind, weight_beyond_ties
-from plframe_eval.metrics.order.score_counts import Positives, over_positives
+from plframe_eval.metrics.order.score_counts import OfQuantile, over_positives
 from plframe_eval.metrics.recipes import Recipe
 
 Mean: TypeAlias = Callable[[pl.Expr], pl.Expr]
@@ -85,16 +85,16 @@ def ranked_by(rows: Rows, column: pl.Expr) -> Rows:
     return replace(rows, truth=column.is_not_null(), prediction=column)
 
 
-def quantile_score(level: float, at: Positives) -> pl.Expr:
-    """The lowest score with at most 1 - `level` of the positives above it."""
-    return at.min(pl.when(at.tp_above <= (1 - level) * at.positives).then(at.score))
+def quantile_score(level: float) -> OfQuantile:
+    """The formula for the lowest score with at most 1 - `level` of the positives above it."""
+    return OfQuantile(
+        lambda at: at.min(pl.when(at.tp_above <= (1 - level) * at.positives).then(at.score)),
+        lambda scores: scores.quantile(level, "equiprobable"),
+    )
 
 
 def _quantile(rows: Rows, column: pl.Expr, level: float) -> pl.Expr:
-    # Without weights, Polars selects the quantile and need not sort.
-    if rows.weight is None:
-        return rows.kept(column).quantile(level, "equiprobable")
-    return over_positives(ranked_by(rows, column), partial(quantile_score, level))
+    return over_positives(ranked_by(rows, column), quantile_score(level))
 
 
 def _places(rows: Rows, column: pl.Expr, share: pl.Expr) -> pl.Expr:

@@ -117,6 +117,25 @@ class OfEveryScore:
         return self.formula(at)
 
 
+@dataclass(frozen=True, eq=False)
+class OfQuantile:
+    """A formula for a quantile of the scores, where all rows are positive. Without weights it needs no sort."""
+
+    formula: OfPositives
+    selection: Callable[[pl.Expr], pl.Expr]
+    """The same value as an aggregate of unweighted scores."""
+
+    def __call__(self, at: Positives) -> pl.Expr:
+        return self.formula(at)
+
+
+def selection_of(rows: Rows, formula: OfPositives) -> pl.Expr | None:
+    """The formula's value for a group of rows, if Polars can select it."""
+    if isinstance(formula, OfQuantile) and rows.weight is None:
+        return formula.selection(rows.kept(rows.prediction))
+    return None
+
+
 def pairs_in_order(at: Positives) -> pl.Expr:
     """The share of positive-negative pairs in the right order, a tie counting half: the area under the ROC curve."""
     if at.weighted:
@@ -128,6 +147,8 @@ def pairs_in_order(at: Positives) -> pl.Expr:
 
 def over_positives(rows: Rows, formula: OfPositives) -> pl.Expr:
     """The formula's value for a group of rows."""
+    if (selection := selection_of(rows, formula)) is not None:
+        return selection
 
     def build(dtype: pl.DataType) -> pl.Expr:
         key = order_key(rows.prediction, dtype)

@@ -57,7 +57,7 @@ def of_table(request: Request, plan: Measures, measure: Measure, name: str) -> P
     assert isinstance(recipe, FromTable)
     rows = measure.rows
     sums = {"weight": rows.total.cast(pl.Float64), "typical": typical_weight(rows)}
-    position = request.survey.want_table({"truth": rows.truth, "prediction": rows.prediction}, *sums.values())
+    position = request.survey.want_pairs(rows, *sums.values())
     truth_type = request.survey.dtype(rows.truth)
     formula = recipe.value(MERGED_PAIRS)
     of_classes = recipe.of_classes(truth_type)
