@@ -60,6 +60,8 @@ class Recipe(ABC):
     """Whether the truth is a count or an amount, which a sample may show only as 0."""
     is_against_shares: bool = False
     """Whether it divides by the loss of predicting the outcomes' shares, which are fitted to the same rows."""
+    is_over_positives: bool = False
+    """Whether it is in inverse proportion to the positives, and they make nearly all of its error."""
     of_each_class: OfCounts | None = None
     """For a mean over the classes that have a value, the formula of one class's counts."""
     own_terms: Sequence[OfRows] = ()

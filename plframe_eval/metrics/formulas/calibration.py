@@ -49,7 +49,9 @@ def calibration_ratio(y_true: Column, y_score: Prediction, **options: Unpack[Sco
     1.5
     """
     reader = binary_reader(y_true, y_score, options)
-    return FromSums(reader, lambda rows: ratio(rows.sum(rows.prediction), rows.count(rows.truth)))
+    return FromSums(
+        reader, lambda rows: ratio(rows.sum(rows.prediction), rows.count(rows.truth)), is_over_positives=True
+    )
 
 
 @declare(takes="probability", higher_is_better=None, bounds=(None, None), best=1)

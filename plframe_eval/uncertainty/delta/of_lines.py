@@ -34,6 +34,15 @@ class LineInfluence(Influence):
         return super().margins(widened, bounds, tail)
 
 
+class InterceptInfluence(LineInfluence):
+    """The influence on an intercept, which for a rare outcome is the logarithm of its count, less a constant."""
+
+    def margins(self, variability: Variability, bounds: Bounds, tail: float) -> tuple[Array, Variability]:
+        # A count's skewness equals its relative error, and the logarithm undoes that much. Clusters may add more.
+        skew = variability.skew - variability.skew.clip(-variability.error, variability.error)
+        return super().margins(replace(variability, skew=skew), bounds, tail)
+
+
 def of_line(request: Request, plan: Measures, measure: Measure, name: str) -> PlannedInfluence:
     """Plan the influence on the slope or the intercept of each slice's line."""
     survey = request.survey
@@ -57,6 +66,8 @@ def of_line(request: Request, plan: Measures, measure: Measure, name: str) -> Pl
         of_rows = (residual * (of_slice(by_residual) + of_slice(by_residual_x) * x)).fill_nan(0.0)
         value, weight, rarer = evaluated([line_fit.value, typical_weight, n_rarer], findings.per_slice)
         model_error = np.sqrt(weight * (by_residual_x if has_slope else by_residual))
-        return LineInfluence(value, [of_rows], model_error, n_rarer=rarer)
+        if has_slope:
+            return LineInfluence(value, [of_rows], model_error, n_rarer=rarer)
+        return InterceptInfluence(value, [of_rows], model_error)
 
     return influence

@@ -27,7 +27,7 @@ from plframe_eval.uncertainty.delta.influence import Influence, PlannedInfluence
 from plframe_eval.uncertainty.delta.rare_outcomes import ONE_OUTCOME, Outcomes
 from plframe_eval.uncertainty.delta.slopes import evaluated, slopes_of
 from plframe_eval.uncertainty.variance.margins import critical, unseen_margins
-from plframe_eval.uncertainty.variance.variability import Variability, indices
+from plframe_eval.uncertainty.variance.variability import Variability, finite_or_zero, indices
 
 # The variance of the absolute value of a standard normal. The square of its mean is 1 less this.
 _HALF_NORMAL_VARIANCE = 1 - 2 / np.pi
@@ -47,6 +47,8 @@ class SumInfluence(Influence):
     """Where the value is that of the most extreme row, beyond which the sample says nothing."""
     is_share: bool = False
     """Whether it is the mean of a user's term that turned out to be all 0s and 1s."""
+    is_over_positives: bool = False
+    """Whether it is in inverse proportion to a count of independent positives."""
 
     def corrected(self, variability: Variability) -> Variability:
         variability = super().corrected(variability).refused(self.largest_amount == 0, ONE_OUTCOME)
@@ -59,6 +61,10 @@ class SumInfluence(Influence):
             to_bounds = np.stack([self.value, 1 - self.value])
             unseen_unit = to_bounds * variability.excess_kurtosis / variability.units
             margins = np.fmax(margins, unseen_margins(unseen_unit, tail))
+        if self.is_over_positives:
+            # More positives by some share divide the value. Fewer are taken on a log scale, where some always remain.
+            more, fewer = finite_or_zero(margins / self.value)
+            margins = self.value * np.stack([more / (1 + more), np.expm1(fewer)])
         # Noise adds to every bin's absolute gap, so the interval reaches down by all that it could have added. That is
         # most if the bins share the variance equally, as half-normals. With few rows in each bin, the gaps are more
         # alike than half-normals, and their signs hide noise from the standard error.
@@ -128,6 +134,9 @@ def of_sums(request: Request, plan: Measures, measure: Measure, name: str) -> Pl
         other_terms = other_summands.terms(findings)
         changes = {name: other_terms[other_name[name]] - term for name, term in terms.items()}
         (n_rows,) = evaluated([pl.when(outcomes.has_one_only).then(rows.n)], findings.per_slice)
+        # With weights or clusters the sample may lack the heavy positives, and needs the longer margin below.
+        if measure.recipe.is_over_positives and rows.weight is None and not request.units["cluster"]:
+            plain = replace(plain, is_over_positives=True)
         if measure.recipe.is_against_shares:
             plain = replace(plain, n_rarer=evaluated(outcomes.counts, findings.per_slice).min(axis=0))
         return replace(

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 import statsmodels.api as sm
 from scipy.special import expit, logit
+from scipy.stats import binomtest
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 import plframe_eval as pe
@@ -55,6 +56,20 @@ def test_the_interval_is_about_the_sandwich_of_statsmodels(cluster):
     _, errors = by_statsmodels(rows, **(by_cluster if cluster else {"cov_type": "HC0"}))
     result = pe.evaluate(rows, "y", "p", metrics=LINE, ci=0.95, cluster=cluster)
     assert ((result["upper"] - result["lower"]) / 2 / 1.96).to_list() == pytest.approx(errors, rel=0.03)
+
+
+@pytest.mark.parametrize("n_defaults", [1, 2, 3, 5, 10, 40])
+def test_a_grade_with_few_defaults_has_about_the_binomial_interval(n_defaults):
+    grade = pl.DataFrame({"y": np.arange(1000) < n_defaults, "p": 0.005})
+    binomial = binomtest(n_defaults, 1000)
+    shares = np.array(binomial.proportion_ci(method="wilson"))
+    result = pe.evaluate(grade, "y", "p", metrics=["calibration_ratio", "calibration_intercept"], ci=0.95)
+    of_ratio, of_intercept = result["lower", "upper"].rows()
+    assert of_ratio[0] == pytest.approx(0.005 / shares[1], rel=0.1)
+    assert 1 <= of_ratio[1] * binomial.proportion_ci().low / 0.005 < 1 + 2 / n_defaults
+    least, most = logit(shares) - logit(0.005)
+    assert of_intercept[0] < least < most < of_intercept[1]
+    assert np.ptp(of_intercept) < (1 + 1 / n_defaults) * np.ptp(logit(binomial.proportion_ci()))
 
 
 def test_intervals_are_the_same_anywhere(run):
