@@ -95,7 +95,7 @@ def metric(
         To be used with weights, yours needs a `sample_weight` parameter.
     name
         What to call it in results. By default, the name of the function, of the one inside a `partial`, or of a
-        callable object's class.
+        callable object's class. Limits are added to it, as in "recall@specificity>=0.9".
     higher_is_better
         Which way is better. Required for your own function; allowed for "mean", and for one of the
         library's that has no direction.
@@ -162,6 +162,9 @@ def metric(
     if result.has_limits or any(limit is not None for limit in limits.values()):
         result = limited(result, **limits)
         _require_searchable(result)
+        if name is None and _limits_in_words(result) != _limits_in_words(known):
+            # Under the plain metric's name, the value would pass for that at the call's threshold.
+            result = replace(result, name=known.name.removesuffix(_limits_in_words(known)) + _limits_in_words(result))
     return result
 
 
@@ -234,6 +237,17 @@ def function_name(function: Callable[..., pl.Expr]) -> str:
     if isinstance(function, partial) and not hasattr(function, "__name__"):
         return function_name(function.func)
     return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+def _limits_in_words(metric: Metric) -> str:
+    """What a metric's limits add to its name, such as "@specificity>=0.9"."""
+    if not metric.has_limits:
+        return ""
+    return "@" + ",".join(
+        f"{other.name}{sign}{limit:.15g}"
+        for option, sign in zip(LIMITS, (">=", "<="), strict=True)
+        for other, limit in metric.options.get(option, {}).items()
+    )
 
 
 def _require_searchable(metric: Metric) -> None:

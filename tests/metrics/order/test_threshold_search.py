@@ -76,7 +76,7 @@ def test_every_path_gives_the_expressions_value(run):
     table = run(pe.evaluate, rows, "y", "s", metrics=[metric, "roc_auc"], by="site", sample_weight="w")
     best = rows.group_by("site").agg(pe.best_threshold("y", "s", metric=metric, sample_weight="w")).sort("site")
     expected = best["best_threshold"].struct["value"].to_list()
-    assert table.filter(metric="precision")["value"].to_list() == pytest.approx(expected)
+    assert table.filter(metric=metric.name)["value"].to_list() == pytest.approx(expected)
 
 
 def test_costs_may_be_columns():
@@ -94,6 +94,18 @@ def test_a_shared_threshold_is_for_the_other_metrics():
     table = pe.evaluate(rows, "y", "s", metrics=[metric, "f1"], threshold=3, pos_label="ill")
     listed = [(truth == "ill", score, 1) for truth, score in rows["y", "s"].rows()]
     assert table["value"][0] == brute_force(listed, "recall", "at_least", "specificity", Fraction(9, 10))
+
+
+def test_the_name_tells_it_from_the_plain_metric():
+    rows = pl.DataFrame({"y": [1, 0, 1, 0], "s": [4, 3, 2, 1]})
+    metrics = ["recall", SENSITIVITY, pe.metric("recall", at_least={"specificity": 0.5})]
+    assert pe.evaluate(rows, "y", "s", metrics=metrics, threshold=5)["metric", "value"].rows() == [
+        ("recall", 0),
+        ("recall@specificity>=0.9", 0.5),
+        ("recall@specificity>=0.5", 1),
+    ]
+    assert pe.metric(SENSITIVITY, at_most={"flag_rate": 1}).name == "recall@specificity>=0.9,flag_rate<=1"
+    assert pe.metric(pe.metric(SENSITIVITY, name="screen")).name == "screen"
 
 
 def test_resamples_search_every_score_too():
