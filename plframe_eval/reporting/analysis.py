@@ -171,10 +171,10 @@ class Analysis:
         return self.prepared(lineup, metric).changed(metrics=[metric]).request.grouped(query=lists)
 
     def needs_bootstrap(self, metric: Metric) -> bool:
-        """Whether the metric needs all of a slice's rows at once, so that only resampling gives its interval."""
+        """Whether only resampling gives the metric's interval: it has limits, or needs a slice's rows at once."""
         request = self.prepared(self.whole, metric).request
         recipe = recipe_of(metric, request.truth, next(iter(request.models.values())), **request.options)
-        return not (metric.per_query or recipe.is_mergeable)
+        return metric.has_limits or not (metric.per_query or recipe.is_mergeable)
 
     def _leaderboard(self) -> pl.DataFrame | None:
         """The table of `leaderboard` by the ranking metric, where it says more than the tests of two models would."""

@@ -16,6 +16,7 @@ from plframe_eval.engine.totals import Totals
 from plframe_eval.errors import InputError, show
 from plframe_eval.evaluation.evaluate import plan_measures
 from plframe_eval.inputs.checked_rows import mean_where_defined
+from plframe_eval.metrics.catalogue import metric
 from plframe_eval.metrics.declaration import require_direction
 from plframe_eval.uncertainty.confidence import Confidence
 from plframe_eval.uncertainty.delta.delta_method import Delta
@@ -63,6 +64,9 @@ def worse_sign(request: Request) -> int:
 def row_losses(sample: Request, confidence: Confidence) -> Array:
     """How far each row makes the metric worse: by its influence where the metric tells that, else by its own value."""
     sample = replace(sample, carried={})
+    if sample.metrics[0].has_limits:
+        # One row has no best threshold. It harms the best value by being out of order, as it does the area.
+        sample = replace(sample, metrics=[metric("roc_auc")])
     plan, (measure,) = plan_measures(sample)
     delta = Delta(sample, plan, confidence)
     if delta.want(measure):

@@ -157,6 +157,15 @@ def test_a_report_states_the_limits():
     assert "the best at any threshold where specificity is at least 0.9" in page.to_html()
 
 
+@pytest.mark.parametrize("metric", [SENSITIVITY, pe.metric("false_positive_rate", at_least={"recall": 0.8})])
+def test_a_slice_whose_scores_are_noise_is_found(metric):
+    rows = scored(3000).with_columns(s=pl.when(site=2).then("noise").otherwise("s"))
+    weak = pe.weak_slices(rows, "y", "s", over="site", metric=metric)
+    assert rows.filter(pl.sql_expr(weak["slice"].item()))["site"].unique().to_list() == [2]
+    page = pe.report(rows.head(900), "y", "s", metrics=metric, by="site")
+    assert page.tables["slices"]["lower"].count() == 3
+
+
 def test_models_are_validated_tuned_and_thresholded_by_it():
     rows = scored().with_columns(fold=pe.kfold(4))
     call = {"features": ["s", "noise"], "target": "y", "folds": "fold", "metrics": SENSITIVITY}
