@@ -98,7 +98,7 @@ def metric(
         callable object's class. Limits are added to it, as in "recall@specificity>=0.9".
     higher_is_better
         Which way is better. Required for your own function; allowed for "mean", and for one of the
-        library's that has no direction.
+        library's that has no direction, which then loses any ideal value.
     takes
         For your own function, which input rules apply first. With "score" or "probability", `y_true` arrives as a
         Boolean, true for the positive class. With "label" both columns do, after any `threshold`. With "number" both
@@ -153,7 +153,7 @@ def metric(
         known = _own(metric, name, **traits)
     elif isinstance(known.function, RowWiseSums) or (_has_open_direction(known) and [*traits] == ["higher_is_better"]):
         require_choice("takes", takes, _OWN_TAKES)
-        known = replace(known, **traits)
+        known = replace(known, **traits, best=None)
     elif traits:
         raise InputError(f"{show(known.name)} declares {next(iter(traits))} itself. Leave that argument out.")
     limits = {option: options.pop(option) for option in LIMITS if option in options and is_declared(known)}

@@ -39,6 +39,14 @@ LIMITS = ("at_least", "at_most")
 """The options that make a label metric its best value over the thresholds. Each maps `Metric`s to their limits."""
 # The options that say which rows are called positive, which a search over thresholds must be free to do.
 _CUTS = ("threshold", "top", "inclusive")
+# For each kind of prediction, a metric that can say which model is best.
+_WHOLE_SCORES: dict[str | None, str] = {
+    "label": "f1",
+    "score": "roc_auc",
+    "probability": "log_loss",
+    "number": "mae",
+    "interval": "interval_score",
+}
 
 
 class LearntOption:
@@ -283,8 +291,8 @@ def require_direction(metric: Metric) -> bool:
         raise InputError(f"which way is {show(metric.name)} better? Pass higher_is_better= where you make it.")
     if metric.higher_is_better is None:
         raise InputError(
-            f"neither a higher nor a lower {show(metric.name)} is always better, so it cannot say which is "
-            'best. Use a metric that scores the whole prediction, such as "mae", "interval_score" or "f1".'
+            f"neither a higher nor a lower {show(metric.name)} is always better, so it cannot say which is best. "
+            f"Use a metric that scores the whole prediction, such as {show(_WHOLE_SCORES[metric.takes])}."
         )
     return metric.higher_is_better
 

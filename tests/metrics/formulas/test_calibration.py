@@ -146,8 +146,16 @@ def test_an_ideal_value_is_neither_maximised_nor_minimised(name):
     fitted = pickle.loads(pickle.dumps(tuned)).fit(rows, features=["p"], target="y", folds="fold")
     assert fitted.best_params == {"power": 1}
     for choose in pe.gate, pe.leaderboard:
-        with pytest.raises(pe.InputError, match="neither a higher nor a lower"):
+        with pytest.raises(pe.InputError, match=r"neither a higher nor a lower.*log_loss"):
             choose(rows, "y", ["p", "half"], metric=name)
+
+
+@pytest.mark.parametrize(("higher_is_better", "power"), [(True, 0.9), (False, 3)])
+def test_a_stated_direction_replaces_the_ideal_value(higher_is_better, power):
+    rows = loans(1, 3000, level=-1).with_columns(fold=pl.col("cluster") % 3)
+    metric = pe.metric("calibration_ratio", higher_is_better=higher_is_better)
+    tuned = pe.Tuned(_Power(), {"power": [0.9, 1, 3]}, metric=metric)
+    assert tuned.fit(rows, features=["p"], target="y", folds="fold").best_params == {"power": power}
 
 
 @pytest.mark.parametrize("name", ["calibration_slope", "normalized_entropy", "d2_brier"])
