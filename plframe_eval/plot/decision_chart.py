@@ -71,7 +71,7 @@ def decision_curve(
         The probability of the positive class: a column, or several models' as for `roc`.
     risks
         The risks at which someone might choose to act: 2 to 200 numbers from 0 to below 1. By default there are 50,
-        from 0 to at least twice the mean probability of the positives.
+        from 0 to at least twice the positives' mean probability, by the model with the best Brier score.
     ci
         The level of a band around each model's line, which joins its intervals at those risks.
     frame, y_true, by, max_slices, colors, **options
@@ -118,15 +118,18 @@ def _checked(risks: Iterable[float]) -> list[float]:
 
 
 def _of_positives(rows: Rows) -> tuple[Exprs, Exprs]:
-    """No further keys, and the aggregates for the positives' share and their mean probability."""
+    """No further keys, and the aggregates for the positives' share, their mean probability and the Brier score."""
     positives = rows.count(rows.truth)
     probability = ratio(rows.sum(rows.prediction * rows.truth), positives)
-    return {}, {"prevalence": ratio(positives, rows.total), "probability": probability}
+    brier = rows.mean((rows.prediction - rows.truth) ** 2)
+    return {}, {"prevalence": ratio(positives, rows.total), "probability": probability, "brier": brier}
 
 
 def _usual_risks(totals: pl.DataFrame) -> list[float]:
     """Evenly spaced risks, to well past the share of positives and their probabilities."""
-    reach = totals.select(2 * pl.max_horizontal("prevalence", "probability").max()).item() or math.inf
+    # A model whose probabilities run far too high would leave few risks where any model is of use.
+    best = totals.sort("brier", "probability", nulls_last=True).unique(PANEL, keep="first")
+    reach = best.select(2 * pl.max_horizontal("prevalence", "probability").max()).item() or math.inf
     end = next((end for end in _ROUND_ENDS if end >= reach), 1)
     return [round(end * step / _USUAL_RISKS, 12) for step in range(_USUAL_RISKS)]
 

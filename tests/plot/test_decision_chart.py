@@ -23,6 +23,8 @@ def test_the_usual_risks_suit_a_rare_outcome(draw, data):
     assert 0.09 < points["risk"].max() < 0.25
     assert points.select(pl.col("value").is_between("lower", "upper").all()).item()
     assert len(draw(chart).marks("area")) == 1
+    beside_others = pe.plot.decision_curve(rows, "y", {"high": pl.col("p") ** 0.1, "low": pl.col("p") / 50, "p": "p"})
+    assert data(beside_others, "model")["risk"].max() == points["risk"].max()
 
 
 @pytest.mark.parametrize("rows", [ROWS.clear(), ROWS.with_columns(y=0), ROWS.with_columns(y=1)])
