@@ -88,6 +88,11 @@ def _of_batch(name: str, dtype: pl.DataType, inputs: Sequence[pl.Series]) -> pl.
         matrix = (_as_array(name, logits) if dtype == pl.List else logits).to_numpy()
     if not matrix.size:
         return logits
+    if matrix.shape[1] == 1:
+        raise InputError(
+            f"{show(name)} holds one logit a row, whose softmax is always 1. For the one logit of two classes, "
+            "take it out as a number and pass 1 / (1 + (-logit).exp()) as the probability."
+        )
     probabilities = _of_matrix(matrix)
     if isinstance(dtype, pl.Struct):
         result = pl.DataFrame(probabilities, schema=dtype.to_schema(), orient="row").to_struct()

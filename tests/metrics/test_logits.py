@@ -59,3 +59,9 @@ def test_wrong_columns_are_refused_and_raw_logits_point_here():
         rows.select(pe.softmax("uneven"))
     with pytest.raises(pe.InputError, match=r"pe\.softmax"):
         rows.select(pe.log_loss("y", "logits"))
+
+
+@pytest.mark.parametrize("logits", [[[2.0], [-3.0]], np.array([[2.0], [-3.0]]), [{"yes": 2.0}]])
+def test_a_lone_logit_is_refused(logits):
+    with pytest.raises(pe.InputError, match="one logit a row"):
+        pl.DataFrame({"logits": logits}).select(pe.softmax("logits"))
