@@ -15,7 +15,7 @@ from plframe_eval.plot.parts.panels import Chart, arranged, distinct, empty_pane
 from plframe_eval.plot.parts.wording import in_sentence, labels, labels_by_name, percent, slice_names
 
 OVER_LIMIT_TITLE = "Stability index (PSI) over its limit"
-_CONVENTIONAL_LEVELS = (0.1, 0.25)
+CONVENTIONAL_LEVELS = (0.1, 0.25)
 """Where a moderate and a large shift are said to begin. They are drawn for a table that has no limits."""
 _MOST_NAMED = 3
 
@@ -61,7 +61,7 @@ def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
     else:
         value = pl.col("psi")
         value_title = "Population stability index"
-        rules = _CONVENTIONAL_LEVELS
+        rules = CONVENTIONAL_LEVELS
         notes = ["By convention, a shift is moderate from 0.1 and large from 0.25"]
     notes += labels(only_slice, 60)
     # The columns stand where other charts have models.

@@ -144,6 +144,17 @@ def test_the_early_days_set_the_limit_of_drift(shift):
     assert any("have shifted: from the first 21 periods" in warning for warning in report.warnings) == bool(shift)
 
 
+@pytest.mark.parametrize(("shift", "is_large"), [(0.1, False), (1, True)])
+def test_few_periods_of_many_rows_warn_only_of_a_large_shift(shift, is_large):
+    random, month = np.random.default_rng(0), np.arange(30_000) % 3
+    p = random.normal(shift * (month == 2))
+    rows = pl.DataFrame({"month": month, "p": p, "y": random.normal(p)})
+    assert pe.drift(rows.filter(month=0), rows.filter(month=2), columns="p")["alarm"].item()
+    report = pe.report(rows, "y", "p", time="month", every=1, ci=None)
+    assert report.tables["score_drift"]["alarm"].to_list() == [False, False, is_large]
+    assert any("have shifted" in warning for warning in report.warnings) == is_large
+
+
 @pytest.mark.parametrize("is_long", [False, True])
 def test_a_model_that_starts_late_drifts_from_its_own_first_whole_period(is_long):
     rows = daily(dt.date(2024, 1, 1), days=35).with_columns(

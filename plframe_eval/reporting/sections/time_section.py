@@ -24,7 +24,7 @@ from plframe_eval.inputs.columns import as_list, name_of, unused_name
 from plframe_eval.inputs.frames import streamed
 from plframe_eval.inputs.readers import Numbers, Probabilities
 from plframe_eval.metrics.declaration import title_of
-from plframe_eval.plot.diagnosis_charts import OVER_LIMIT_TITLE
+from plframe_eval.plot.diagnosis_charts import CONVENTIONAL_LEVELS, OVER_LIMIT_TITLE
 from plframe_eval.plot.parts.lines import line_chart
 from plframe_eval.plot.parts.palette import INK, Palette
 from plframe_eval.plot.parts.panels import Chart
@@ -207,6 +207,8 @@ def _score_drift(periods: Lineup) -> pl.DataFrame:
     """The drift of each model's predictions in its whole periods, with the columns of `_DRIFT_FIELDS`.
 
     The reference is the first half of those, if they are enough to show how periods differ, and otherwise the first.
+    Real periods differ by more than chance, which on many rows is next to nothing. So with only the first to go by, the
+    limit is at least what counts as a large shift.
     """
     (key,) = periods.keys
     tables = [_DRIFT_FIELDS.to_frame()]
@@ -224,6 +226,9 @@ def _score_drift(periods: Lineup) -> pl.DataFrame:
             slicing: dict[str, Any] = {"time": panel, "every": 1} if has_history else {"by": panel}
             options = {"sample_weight": request.weight, **slicing, **vars(request.resources)}
             table = drift(early, rows, columns=score, **options).lazy().collect().filter(pl.col(PANEL).is_in(whole))
+            if not has_history:
+                limit = pl.col("limit").clip(CONVENTIONAL_LEVELS[-1])
+                table = table.with_columns(limit, alarm=pl.col("psi") > limit)
             table = table.with_columns(model=pl.lit(model), in_reference=pl.col(PANEL) <= whole[n_early - 1])
             tables.append(table.select(_DRIFT_FIELDS.names()).cast(_DRIFT_FIELDS))
     return pl.concat(tables).sort(PANEL, maintain_order=True)
@@ -237,10 +242,10 @@ def _about_shift(shifts: pl.DataFrame, model: str, names: Sequence[str]) -> Iter
         return
     early = rows.filter("in_reference")[PANEL]
     start = names[early[0]] if len(early) == 1 else f"the first {len(early)} periods"
-    cause = "chance gives" if len(early) == 1 else "those periods give"
+    cause = "for a large shift" if len(early) == 1 else "that those periods give"
     yield (
         f"The predictions of {quoted(model)} have shifted: from {start} to {names[last[PANEL]]}, their population "
-        f"stability index is {number(last['psi'])}, above the limit of {number(last['limit'])} that {cause}."
+        f"stability index is {number(last['psi'])}, above the limit of {number(last['limit'])} {cause}."
     )
 
 
