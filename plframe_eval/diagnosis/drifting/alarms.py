@@ -26,6 +26,11 @@ _STRICTEST = 1e-3
 # Periods that differ have a longer tail than the normal. Where they are too few to show it, the rate is this much
 # lower: without that, 5 or 10 simulated days gave 11 to 19% false alarms.
 _FOR_UNSEEN_TAILS = 0.1
+# However long the ups and downs last, the periods count as this many. With fewer, only the grossest change would show.
+_FEWEST_EFFECTIVE = 4
+# Rows that all fall in one of ten bins have an index of about 8, and no change of their numbers can add to it. So a
+# limit is above this only if the reference's own periods are, or the column could never raise an alarm.
+_NEARLY_ONE_BIN = 7.0
 # An index this small is rounding.
 _NOISE = 1e-12
 # No more vanished periods in a row are listed, as one stray time may lie years from the others.
@@ -79,11 +84,13 @@ class _UsualPeriods:
         """Student's prediction limits for the cube root of the PSI, at a rate that the periods set.
 
         The rate is the one at which the share `false_alarms` of the reference's periods would have had an alarm, each
-        judged by the others. That allows for long tails, and for columns that move together.
+        judged by the others. That allows for long tails, and for columns that move together. Periods that resemble
+        their neighbours count as fewer.
         """
         from scipy.special import stdtr, stdtrit
 
-        psi = np.array([drift.usual for drift in drifts])
+        usual = [drift.usual for drift in drifts if drift.usual is not None]
+        psi = np.array([column.psi for column in usual])
         n_strata = len(reference)
         members = [(periods.strata == stratum) & ~np.isnan(psi[0]) for stratum in range(n_strata)]
         sizes = np.array([np.median(periods.ratios[slices]) if slices.any() else 0 for slices in members])
@@ -93,11 +100,12 @@ class _UsualPeriods:
         even_rate = false_alarms / (len(drifts) * np.bincount(period_of).mean())
         chance = _chance_limits(drifts, np.arange(n_strata), sizes, np.full(n_strata, even_rate))
 
-        means, deviations = np.zeros((2, len(drifts), n_strata))
+        means, deviations, highest = np.zeros((3, len(drifts), n_strata))
         least_tails = np.full(period_of.max() + 1, np.nan)
         for stratum in np.flatnonzero(counts >= FEWEST_PERIODS):
             count = counts[stratum]
             values = psi[:, members[stratum]]
+            highest[:, stratum] = np.quantile(values, 1 - even_rate, axis=1, method="higher")
             roots = np.cbrt(values)
             means[:, stratum] = roots.mean(axis=1)
             deviations[:, stratum] = roots.std(axis=1, ddof=1)
@@ -111,13 +119,29 @@ class _UsualPeriods:
 
         least_tails = np.sort(least_tails[~np.isnan(least_tails)])
         rank = int(false_alarms * (len(least_tails) + 1))
-        # Too few periods cannot show so rare an alarm. The rate is then split evenly, as Bonferroni's is.
-        rate = even_rate * _FOR_UNSEEN_TAILS
-        if rank:
-            rate = np.clip(least_tails[rank - 1], even_rate * _STRICTEST, false_alarms)
+        rate = np.clip(least_tails[rank - 1], even_rate * _STRICTEST, false_alarms) if rank else false_alarms
         usable = np.maximum(counts, FEWEST_PERIODS)
-        limits = (means - stdtrit(usable - 1, rate) * np.sqrt(1 + 1 / usable) * deviations) ** 3
-        return cls(counts, chance, limits)
+        shares = _independent_shares(np.array([column.autocorrelations for column in usual]), usable)
+        # Too few periods cannot show so rare an alarm. The rate is then split evenly, as Bonferroni's is.
+        are_too_few = false_alarms * (len(least_tails) * shares + 1) < 1
+        rates = np.where(are_too_few, min(rate, even_rate * _FOR_UNSEEN_TAILS), rate)
+        effective = np.maximum(usable * shares, _FEWEST_EFFECTIVE)
+        limits = (means - stdtrit(effective - 1, rates) * np.sqrt(1 + 1 / effective) * deviations) ** 3
+        return cls(counts, chance, np.minimum(limits, np.maximum(highest, _NEARLY_ONE_BIN)))
+
+
+def _independent_shares(autocorrelations: Array, counts: Array) -> Array:
+    """For each column and stratum, how many independent periods one of its `counts` periods is worth.
+
+    A column that happened to lie still hides that its ups and downs last, and has the lowest limit. So each is taken to
+    last at least as long as the columns do on average.
+    """
+    # Kendall's correction, since a short series shows too little of its autocorrelation.
+    corrected = (counts * autocorrelations + 1) / (counts - 3)
+    means = np.nansum(corrected, axis=0) / np.maximum(np.isfinite(corrected).sum(axis=0), 1)
+    lasting = np.clip(np.fmax(corrected, means), 0, 1)
+    shares: Array = (1 - lasting) / (1 + lasting)
+    return shares
 
 
 def expected_strata(reference: SlicedRows, ratio: float, false_alarms: float) -> Array:

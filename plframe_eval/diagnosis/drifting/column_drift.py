@@ -37,6 +37,10 @@ _BYTES_PER_STEP = 64
 # A period is compared with the half of the reference that it is not in. Its neighbours resemble it more than the
 # reference will resemble any later period, so with them the limit would be too low.
 _N_BLOCKS = 2
+# To see how long a difference lasts, a column's many levels are folded into this many bins.
+_MOST_FOLDED_BINS = 64
+# A sum of squared shares this small is rounding.
+_NO_DEVIATION = 1e-20
 
 
 class ComparedSlices(NamedTuple):
@@ -57,6 +61,15 @@ class ComparedSlices(NamedTuple):
         )
 
 
+class PeriodDrift(NamedTuple):
+    """How the reference's own periods differ in one column."""
+
+    psi: Array
+    """The PSI of each slice of the periods."""
+    autocorrelations: Array
+    """For each stratum, how far a period's bins are off the way that the last one's were. NaN if none is off."""
+
+
 @dataclass(frozen=True, eq=False)
 class ColumnDrift:
     """What was measured of one column. NaN stands for undefined."""
@@ -65,8 +78,7 @@ class ColumnDrift:
     """The reference's bins in each stratum."""
     fields: dict[str, Array]
     """Columns of the result, with a value for each current slice."""
-    usual: Array | None
-    """The PSI of each slice of the reference's periods."""
+    usual: PeriodDrift | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +135,7 @@ def drift_of_levels(
     n_bins = int(table["bin"].to_numpy().max()) + FIRST_BIN
     reference.budget.require(32 * n_bins * len(reference), f"for the levels of {show(name)} in every slice")
     weights, squares, rows = (
-        _by_stratum(weights_of(table, column), len(reference), n_bins) for column in ("weight", "squares", "rows")
+        _as_table(weights_of(table, column), len(reference), n_bins) for column in ("weight", "squares", "rows")
     )
     bins = list(map(ReferenceBins, weights, map(effective_rows, weights, squares), rows))
     fields = _fields(bins, current, weights_of(current.rows.levels[name]))
@@ -158,10 +170,10 @@ def drift_of_numbers(
         actual = _measured(current.rows, current.strata, new, profile.cuts, profile.numbers)
 
     shape = len(reference), FIRST_BIN + 1 + max(map(len, profile.cuts))
-    weights = squares = _by_stratum(expected.weights, *shape)
+    weights = squares = _as_table(expected.weights, *shape)
     if reference.request.weight is not None:
         of_squares = _measured(reference, np.arange(len(reference)), old, profile.cuts, squared=True)
-        squares = _by_stratum(of_squares.weights, *shape)
+        squares = _as_table(of_squares.weights, *shape)
     bins = list(map(ReferenceBins, weights, map(effective_rows, weights, squares)))
     distances = actual.distances if profile.numbers else _sorted_together(reference, old, current.rows, new)
     usual = periods and _usual(bins, periods, _measured(periods.rows, periods.strata, old, profile.cuts).weights)
@@ -280,10 +292,10 @@ def _with_missing(parts: Sequence[BinWeights], missing: Array) -> BinWeights:
     return BinWeights(pairs // n_bins, pairs % n_bins, np.bincount(pair, weights))
 
 
-def _by_stratum(weights: BinWeights, n_strata: int, n_bins: int) -> Array:
-    """The reference's weights with a row for each stratum and a column for each bin."""
-    table = np.zeros((n_strata, n_bins))
-    table[weights.slices, weights.bins] = weights.weights
+def _as_table(weights: BinWeights, n_slices: int, n_bins: int) -> Array:
+    """The weights with a row for each slice and a column for each bin."""
+    table = np.zeros((n_slices, n_bins))
+    np.add.at(table, (weights.slices, weights.bins), weights.weights)
     return table
 
 
@@ -311,11 +323,13 @@ def _fields(bins: Sequence[ReferenceBins], current: ComparedSlices, actual: BinW
     return {"psi": psi, "missing_share": missing, "n_empty_bins": np.where(np.isnan(psi), np.nan, n_empty)}
 
 
-def _usual(bins: Sequence[ReferenceBins], periods: ComparedSlices, actual: BinWeights) -> Array:
-    """The PSI of each of the reference's periods, against the periods of its stratum that are not in its block."""
+def _usual(bins: Sequence[ReferenceBins], periods: ComparedSlices, actual: BinWeights) -> PeriodDrift:
+    """Each of the reference's periods against those of its stratum that are not in its block, and against the last."""
     psi = np.full(len(periods.rows), np.nan)
+    autocorrelations = np.full(len(bins), np.nan)
     for stratum, slices, weights in _of_strata(periods, actual):
         n_periods = slices.stop - slices.start
+        autocorrelations[stratum] = _autocorrelation(weights, n_periods)
         blocks = np.arange(n_periods) * _N_BLOCKS // n_periods
         for block in range(_N_BLOCKS):
             is_inside = blocks[weights.slices] == block
@@ -325,7 +339,18 @@ def _usual(bins: Sequence[ReferenceBins], periods: ComparedSlices, actual: BinWe
                     weights.where(is_inside), rest, n_periods, has_levels=bins[stratum].rows is not None
                 )
                 psi[slices][blocks == block] = values[blocks == block]
-    return psi
+    return PeriodDrift(psi, autocorrelations)
+
+
+def _autocorrelation(weights: BinWeights, n_periods: int) -> float:
+    """The correlation between the bins' deviations from their usual shares in one period and in the next."""
+    folded = weights._replace(bins=weights.bins % _MOST_FOLDED_BINS)
+    table = _as_table(folded, n_periods, _MOST_FOLDED_BINS)
+    table = table[table.any(axis=1)] / table.sum()
+    totals = table.sum(axis=1, keepdims=True)
+    deviations = (table - totals * table.sum(axis=0)) / np.sqrt(totals)
+    squares = (deviations**2).sum()
+    return float((deviations[1:] * deviations[:-1]).sum() / squares) if squares > _NO_DEVIATION else np.nan
 
 
 def _sorted_together(reference: SlicedRows, old: pl.Expr, current: SlicedRows, new: pl.Expr) -> Array:

@@ -98,9 +98,9 @@ def drift(
     time, every
         A column of times and the length of a period, such as "1d". The limit is then what the reference's own periods
         give, and never less than chance does. It needs 5 periods, and a slice of `within` that has fewer gets the limit
-        of chance. Ups and downs that last for many periods give more false alarms, unless the reference spans a good
-        many of them. The current rows are sliced by the start of their period. If they lack the column, they count as
-        one period.
+        of chance. Periods that resemble their neighbours count as fewer, which raises the limit. A season that the
+        reference does not span is drift. The current rows are sliced by the start of their period. If they lack the
+        column, they count as one period.
     false_alarms
         How often rows that have not moved may raise any alarm: in all the columns and slices of `within` together, for
         each slice of `by` and each period.

@@ -8,7 +8,7 @@ from scipy.stats import chi2
 
 import plframe_eval as pe
 from benchmarks.drift import chance_alarms, period_alarms, share_with_alarm
-from plframe_eval.diagnosis.drifting import sliced_rows
+from plframe_eval.diagnosis.drifting import column_drift, sliced_rows
 
 DAILY = {"time": "day", "every": "1d"}
 
@@ -70,6 +70,26 @@ def test_days_that_differ_need_the_limit_of_their_own_kind():
 @pytest.mark.parametrize("n_periods", [10, 60])
 def test_false_alarms_are_for_all_columns_together(n_periods):
     assert 0.005 <= period_alarms(n_periods, 5, day_effect=0.3, memory=0, n_references=15) <= 0.08
+
+
+def test_days_that_resemble_their_neighbours_count_as_fewer(monkeypatch):
+    def rate():
+        return period_alarms(20, 10, day_effect=0.3, memory=0.8, n_references=10)
+
+    assert rate() <= 0.1
+    monkeypatch.setattr(column_drift, "_autocorrelation", lambda *_: np.nan)
+    assert rate() > 0.15
+
+
+def test_a_change_of_unit_is_an_alarm_however_few_and_unlike_the_periods():
+    random, day = np.random.default_rng(0), np.arange(7).repeat(500)
+    rows = pl.DataFrame({"day": day, "x": random.normal(10 + day / 3)})
+    old, new = rows.filter(pl.col("day") < 6), rows.filter(day=6)
+    options = {"columns": "x", "time": "day", "every": 1, "false_alarms": 0.01}
+    assert [pe.drift(old, new.with_columns(pl.col("x") * unit), **options)["alarm"].item() for unit in (1, 100)] == [
+        False,
+        True,
+    ]
 
 
 def test_a_short_day_gets_a_higher_limit_and_rows_without_a_time_are_one_period():
