@@ -27,9 +27,16 @@ from plframe_eval.uncertainty.delong import PairedAuc, paired_errors
 from plframe_eval.uncertainty.estimate import Estimate
 from plframe_eval.uncertainty.estimates import Estimand, Estimates
 from plframe_eval.uncertainty.stacks import PAIR, MeasureStack, are_stackable
-from plframe_eval.uncertainty.stand_ins import has_stand_ins
+from plframe_eval.uncertainty.stand_ins import has_stand_ins, scarce_key
 from plframe_eval.uncertainty.strata import StrataEstimates
-from plframe_eval.uncertainty.unscored import UNSCORED, Counter, may_skip_a_class, of_undefined_classes, without_a_score
+from plframe_eval.uncertainty.unscored import (
+    UNSCORED,
+    Counter,
+    may_skip_a_class,
+    of_undefined_classes,
+    without_a_label,
+    without_a_score,
+)
 
 ScoreColumns: TypeAlias = pl.Expr | Mapping[Any, pl.Expr]
 Pair: TypeAlias = tuple[str, str]
@@ -168,8 +175,10 @@ class Differences:
         else:
             measures = [self._measure(model, metric) for model in pair]
         planned = self._estimates.want(*measures)
+        # With stand-ins, the estimand's own measures are those of the labelled rows.
+        if all(scarce_key(model) in request.carried for model in pair):
+            unscored.append(without_a_label(request.survey, measures[0].rows.n, *planned.measures))
         if all(map(may_skip_a_class, measures)):
-            # With stand-ins, the estimand's own measures are those of the labelled rows.
             unscored.append(of_undefined_classes(request.survey, *planned.measures))
         return _Contrast(number, metric, unscored, planned)
 

@@ -15,6 +15,7 @@ from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.errors import InputError, counted, show, worded
 from plframe_eval.metrics.classes.averaging import counts_by_class
 from plframe_eval.metrics.recipes import MERGED_PAIRS
+from plframe_eval.uncertainty.delta.influence import is_counted
 from plframe_eval.uncertainty.delta.of_counts import BINARY_COUNTS
 
 UNSCORED = {"n_unscored": pl.Int64(), "baseline_n_unscored": pl.Int64()}
@@ -53,6 +54,26 @@ def without_a_score(survey: Survey, is_scored: pl.Expr, baseline_is_scored: pl.E
     counts = {name: survey.recorder.count(mask) for name, mask in _only_one(is_scored, baseline_is_scored).items()}
     survey.want(*counts.values())
     return lambda findings: findings.select(**counts)
+
+
+def without_a_label(survey: Survey, n_rows: pl.Expr, measure: Measure, baseline: Measure) -> Counter:
+    """With stand-ins, plan the count of the rows of a shared sample in which one model's scarce score is missing.
+
+    Each model may have a random sample of its own, and then lacks nothing. The sample is taken to be shared if the rows
+    that both have are nearer in number to the most that they could be than to what chance gives in `n_rows`.
+    """
+    masks = is_counted(measure.rows), is_counted(baseline.rows)
+    count_gaps = without_a_score(survey, *masks)
+    ours, theirs, both = map(survey.recorder.count, (*masks, masks[0] & masks[1]))
+    survey.want(ours, theirs, both)
+    by_chance = (ours * (theirs / n_rows)).fill_nan(0)
+    is_shared = 2 * both.sum() > (by_chance + pl.min_horizontal(ours, theirs)).sum()
+
+    def count(findings: Findings) -> pl.DataFrame:
+        gaps = count_gaps(findings)
+        return gaps if findings.values(is_shared=is_shared)["is_shared"].any() else gaps.clear()
+
+    return count
 
 
 def may_skip_a_class(measure: Measure) -> bool:

@@ -236,6 +236,28 @@ def test_models_may_be_labelled_on_other_rows_or_on_all():
         assert covered(result, truth) == 1
 
 
+@pytest.mark.parametrize("options", [{}, {"within": "part"}, {"sample_weight": "w"}])
+def test_a_model_gains_nothing_by_gaps_in_a_shared_sample(run, options):
+    is_gap = ~pl.col("y") & (pl.col("cluster") % 2 == 0)
+    rows = ROWS.with_columns(a="label", b=pl.when(~is_gap).then("label"), judge=pl.col("cluster") % 3 == 0)
+    rows = rows.with_columns(part=pl.col("cluster") % 5)
+    options = {"metric": "mean", "proxy": {"a": "judge", "b": "judge"}, **options}
+    result = run(pe.gate, rows, None, ["a", "b"], margin=0.01, **options)
+    assert result.select("n_unscored", "verdict").row(0) == (LABELLED.filter(is_gap).height, "undecided")
+    board = pe.leaderboard(rows, None, ["a", "b"], **options)
+    assert board.select("model", "rank").rows() == [("a", 1), ("b", None)]
+
+
+@pytest.mark.parametrize("share", [0.1, 0.8, 1.0])
+def test_samples_that_were_drawn_apart_have_no_gaps(share):
+    chance = np.random.default_rng(0).random((2, ROWS.height))
+    rows = ROWS.with_columns(
+        a=pl.when(pl.Series(chance[0] < share)).then("y"), b=pl.when(pl.Series(chance[1] < 0.6)).then("y")
+    )
+    result = pe.compare(rows, None, ["a", "b"], metric="mean", proxy={"a": "judge", "b": "judge"})
+    assert result.select("n_unscored", "baseline_n_unscored").row(0) == (0, 0)
+
+
 def test_a_gate_is_not_swayed_by_a_judge_that_flatters_the_challenger():
     rows = Judged(flattery=0.5).draw(1).with_columns(b=pl.col("b") * 0.6 + pl.col("y") * 0.15 + 0.125)
     options = {"metric": "accuracy", "threshold": 0.5}
