@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError, keyword, listing, show
+from plframe_eval.errors import InputError, keyword, listing, show, worded
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.values import Elements, Values, is_number
@@ -84,7 +84,10 @@ def check_labels(columns: Sequence[Values], pos_label: Label | None, advice: str
         failed = least.is_not_null() if pos_label is None else least != most
 
     def message(least: Any, most: Any, any_positive: bool, any_zero: bool = False) -> str:
-        seen = {least, most} | ({1 if pos_label is None else pos_label} if any_positive else set())
+        seen = {least, most}
+        # Without `pos_label` no text is positive, though a missing one passes for that.
+        if any_positive and (is_standard or pos_label is not None):
+            seen.add(1 if pos_label is None else pos_label)
         seen |= {0} if any_zero else set()
         return _unclear([labels.name for labels in columns], sorted(seen), pos_label, complete=least == most) + advice
 
@@ -218,8 +221,14 @@ def _comparable(labels: Values) -> pl.Expr:
 def _unclear(names: Sequence[str], labels: Sequence[Any], pos_label: Label | None, *, complete: bool = True) -> str:
     """The message for columns whose `labels` are not a positive and a negative one. Unless `complete`, more occur."""
     where = listing(dict.fromkeys(names))
+    shown = listing(labels) if complete else f"at least {listing(labels)}"
+    has_fraction = any(isinstance(label, float | Decimal) and 0 < label < 1 for label in labels)
+    if has_fraction and len(names) == 1 and (len(labels) > 2 or not complete):
+        return (
+            f"{where} must hold two labels at most, such as 0 and 1; found {shown}. If it holds probabilities, cut "
+            f"them into labels first{worded(f', as with pl.col({where}) > 0.5', command='')}."
+        )
     if len(labels) > 2:
-        shown = listing(labels) if complete else f"at least {listing(labels)}"
         return f"{where} must hold two labels at most; found {shown}. Recode or filter the others."
     if pos_label is not None:
         return (

@@ -1,3 +1,4 @@
+import polars as pl
 import pytest
 
 import plframe_eval as pe
@@ -23,3 +24,9 @@ def test_the_positive_label_is_standard_or_given(found, pos_label, expected):
 def test_other_labels_are_refused(found, pos_label, message):
     with pytest.raises(pe.InputError, match=message):
         positive_label("y", found, pos_label)
+
+
+def test_text_labels_with_gaps_need_a_positive_label_too():
+    rows = pl.DataFrame({"y": ["ham", None, "spam"], "s": [0.1, 0.2, 0.3]})
+    with pytest.raises(pe.InputError, match=r'found "ham" and "spam"\. Pass pos_label='):
+        pe.evaluate(rows, "y", "s", metrics="roc_auc", missing="drop")
