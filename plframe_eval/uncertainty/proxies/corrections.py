@@ -133,10 +133,13 @@ def corrected(of_labels: Estimate, tail: float) -> Estimate:
     estimate = replace(of_labels, table=table)
     if "baseline_value" in table:
         return estimate
-    # The labels' margins shrink with the error and keep their shape, but what is left may be skewed otherwise.
-    value, *bounds = floats(table, "value", "least", "most")
+    # The labels' margins have a shape that comes from the metric's bounds, bias and rare outcomes. The stand-in's
+    # mistakes have their own skewness. The less of the labels' error is left, the less their shape counts.
+    (value,) = floats(table, "value")
     before = np.stack(floats(table, "below", "above"))
-    margins = np.fmax(before * shrinkage, score_margins(value, estimate.variability, bounds, tail))
+    of_mistakes = score_margins(value, estimate.variability, (), tail)
+    error_left = np.minimum(shrinkage, 1)
+    margins = error_left * (before * shrinkage) + (1 - error_left) * of_mistakes
     # The correction has lowered the variance, so the labels' own width is enough.
     margins *= np.fmin(before.sum(axis=0) / margins.sum(axis=0), 1)
     margins = np.where(is_corrected, margins, before)

@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
 import plframe_eval as pe
-from benchmarks.proxies import DIFFERENCES, VALUES, Judged, covered, width
+from benchmarks.proxies import DIFFERENCES, Judged, covered, width
 from plframe_eval.uncertainty.proxies import trust
 
 JUDGE = {"label": "judge"}
@@ -271,10 +271,11 @@ def test_identical_models_do_not_differ():
 
 
 @pytest.mark.slow
-def test_a_judge_that_is_5_percent_wrong_narrows_an_aucs_interval():
-    case = VALUES["AUC, judge 5% wrong"]
-    corrected, alone = case.intervals(200)
-    assert width(corrected) <= 0.7 * width(alone)
+@pytest.mark.parametrize(("positives", "widest"), [(0.5, 0.65), (0.3, 0.7), (0.1, 0.9)])
+def test_a_judge_that_is_5_percent_wrong_narrows_an_aucs_interval(positives, widest):
+    case = Judged(positives=positives)
+    corrected, alone = case.intervals(1000)
+    assert width(corrected) <= widest * width(alone)
     assert covered(corrected, case.truth()) >= 0.93
 
 
