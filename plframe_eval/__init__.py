@@ -11,7 +11,8 @@ from plframe_eval.runtime.old_paths import register_old_paths
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from plframe_eval import diagnosis, evaluation, metrics, models, plot, splits, validation
+    from plframe_eval import bridges, diagnosis, evaluation, metrics, models, plot, splits, validation
+    from plframe_eval.bridges import *
     from plframe_eval.diagnosis import *
     from plframe_eval.evaluation import *
     from plframe_eval.metrics import *
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from plframe_eval.validation import *
 
     __all__ = ["InputError", "InputWarning", "Report", "cv_report", "plot", "report"]
+    __all__ += bridges.__all__
     __all__ += diagnosis.__all__
     __all__ += evaluation.__all__
     __all__ += metrics.__all__
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
     __all__ += validation.__all__
 else:
     # A part is imported when one of its names is first used. They are searched from the quickest to import.
-    _PARTS = ("metrics", "splits", "evaluation", "models", "diagnosis", "validation")
+    _PARTS = ("metrics", "splits", "evaluation", "models", "diagnosis", "validation", "bridges")
     _REPORTING = {"Report": "page", "cv_report": "cv_report", "report": "score_report"}
     # Two threads that enter the same modules from different ends can each be given a half-imported one.
     _IMPORTING = RLock()

@@ -6,7 +6,18 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-PARTS = ["cli", "reporting", "plot", "validation", "models", "diagnosis", "evaluation", "uncertainty", "engine"]
+PARTS = [
+    "cli",
+    "reporting",
+    "plot",
+    "bridges",
+    "validation",
+    "models",
+    "diagnosis",
+    "evaluation",
+    "uncertainty",
+    "engine",
+]
 PARTS += ["splits", "metrics", "inputs", "runtime", "errors"]
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import polars as pl
 
@@ -31,10 +31,11 @@ from plframe_eval.metrics.declaration import (
     without_limits,
 )
 from plframe_eval.metrics.names import named
+from plframe_eval.metrics.on_arrays import OnArrays
 from plframe_eval.metrics.own import RowWiseSums, is_column
 from plframe_eval.runtime.introspection import parameters_of
 
-MetricLike: TypeAlias = str | Metric | Callable[..., pl.Expr]
+MetricLike: TypeAlias = str | Metric | Callable[..., Any]
 
 # The options that belong to a call's frame, and not to one of its metrics.
 _OF_THE_DATA = ("sample_weight", "missing")
@@ -83,6 +84,7 @@ def metric(
     takes: Takes | None = None,
     bounds: Bounds | None = None,
     per_query: bool | None = None,
+    arrays: bool = False,
     **options: Any,
 ) -> Metric:
     """A metric with options, or your own, for wherever a metric's name is taken.
@@ -105,6 +107,10 @@ def metric(
         are finite Float64s. By default they arrive as they are, once missing values are dealt with.
     bounds, per_query
         For your own function: its least and greatest value, and whether it scores one ranked list.
+    arrays
+        Whether your own function takes NumPy arrays and returns a number, as scikit-learn's do. It is called for each
+        slice and resample, so it is slower than an expression. Scores by class arrive as a column for each class, and
+        the truth as its column's position. The direction is needed only to choose or rank by it.
     **options
         Keyword arguments for the function. One may be a column of the frame, which then follows the rules for missing
         values: a name or an expression for the library's metrics, an expression such as `pl.col("naive")` for your own.
@@ -137,6 +143,9 @@ def metric(
     ...     return (y_pred - y_true).mean().abs()
     >>> pe.metric(offset, higher_is_better=False).name
     'offset'
+    >>> from sklearn.metrics import roc_auc_score
+    >>> pe.evaluate(scored, "y", "s", metrics=pe.metric(roc_auc_score, arrays=True))["value"].item()
+    0.5
     """
     stated = {"higher_is_better": higher_is_better, "takes": takes, "bounds": bounds, "per_query": per_query}
     traits: dict[str, Any] = {trait: value for trait, value in stated.items() if value is not None}
@@ -149,7 +158,15 @@ def metric(
             columns = {option: value for option, value in metric.keywords.items() if is_column(value)}
             options = columns | learnt_options(metric.keywords) | options
     known = _known(metric)
-    if known is None:
+    if arrays:
+        if known is not None:
+            raise InputError(f"arrays=True is for your own function, and {show(known.name)} is a metric. Leave it out.")
+        known = _own(
+            OnArrays(cast(Callable[..., Any], metric)),
+            name or function_name(metric),
+            **{"higher_is_better": None} | traits,
+        )
+    elif known is None:
         known = _own(metric, name, **traits)
     elif isinstance(known.function, RowWiseSums) or (_has_open_direction(known) and [*traits] == ["higher_is_better"]):
         require_choice("takes", takes, _OWN_TAKES)
@@ -227,12 +244,15 @@ def _own(function: Any, name: str | None, takes: Takes | None = None, **traits: 
     """A user's own function as a `Metric` with these traits, which must give its direction."""
     name = name or function_name(function)
     if "higher_is_better" not in traits:
-        raise InputError(f"which way is {show(name)} better? Pass pe.metric(fn, higher_is_better=...).")
+        raise InputError(
+            f"which way is {show(name)} better? Pass pe.metric(fn, higher_is_better=...), with arrays=True if it takes "
+            "NumPy arrays, as scikit-learn's functions do."
+        )
     require_choice("takes", takes, _OWN_TAKES)
     return Metric(name, function, takes, **traits)
 
 
-def function_name(function: Callable[..., pl.Expr]) -> str:
+def function_name(function: Any) -> str:
     """The name of a function, of the one inside a `partial`, or of a callable object's class."""
     if isinstance(function, partial) and not hasattr(function, "__name__"):
         return function_name(function.func)
