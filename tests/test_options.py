@@ -19,8 +19,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
 
 import plframe_eval as pe
+from plframe_eval.bridges.metric_scorer import MetricScorer
 from plframe_eval.validation.pipelines.step import Step
 
 
@@ -213,6 +215,7 @@ OWN_VALUES |= {(name, "missing"): "impute" for name in ("Linear", "Ridge", "Logi
 OWN_VALUES |= {(f"CrossValidation.{name}", "metric"): "rmse" for name in ("importance", "leaderboard")}
 OWN_VALUES |= {(name, "time"): IN_ORDER for name in ("leaderboard", "sample_size")}
 OWN_VALUES |= {("CrossValidation.compare", "metric"): "mae", ("nested_cv", "metric"): "max_error"}
+OWN_VALUES |= {("to_sklearn", "features"): ["z"]}
 
 BINARY, CLASSES, NUMBERS = ("y", "p"), ("kind", "shares"), ("number", "guess")
 WEAK = pl.col("guess") + (pl.col("town") == "a") * pl.col("fold").replace_strict({0: 9, 3: 6}, default=0)
@@ -349,6 +352,8 @@ CALLS |= {
     "CrossValidation.compare": [call()],
     "report": [call(*BINARY, metrics="brier"), call(*NUMBERS, metrics="mae")],
     "cv_report": [call()],
+    "scorer": [call("f1")],
+    "to_sklearn": [call(pe.Thresholded(pe.Logistic(), metric="f1"), folds=pe.kfold(3))],
     **{f"plot.{name}": [call(*BINARY)] for name in ("roc", "pr", "gain", "calibration", "thresholds")},
     "plot.decision_curve": [call(*BINARY, risks=[0.3, 0.6])],
     "plot.confusion": [call(*BINARY, threshold=0.6), call("kind", "called_kind")],
@@ -408,6 +413,10 @@ def shown(result, frame):
             return result.to_html()
         case alt.TopLevelMixin():
             return result.to_dict(validate=False)
+        case MetricScorer():
+            return result(LogisticRegression().fit(frame["x", "z"], frame["y"]), frame["x", "z"], frame["y"])
+        case BaseEstimator():
+            return result.fit(frame["x", "z"], frame["y"]).predict(frame["x", "z"]).tolist()
         case Step():
             return shown(pe.Pipeline([result], pe.Ridge(missing="impute")), frame)
     if not hasattr(result, "fit"):
