@@ -31,9 +31,10 @@ class Learn(Step, LearntOption):
     time from the past alone. New rows get the value from all the training rows.
 
     Under `sample_weight=`, a row of weight 3 counts as three rows, and one of weight 0 as none. Any weights serve a
-    plain `mean`, `sum`, `median`, `count` or `pl.len()` of numbers, which then give Float64, and `min`, `max`, `first`,
-    `last`, `n_unique`, `any` and `all`. Any other aggregate needs whole weights, since its rows are repeated. One that
-    reads the column of weights is computed as written, and so is a metric's option.
+    plain `mean`, `sum`, `median`, `std`, `var`, `count` or `pl.len()` of numbers, which then give Float64, and `min`,
+    `max`, `first`, `last`, `n_unique`, `any` and `all`; also after a `filter` on each row's own values. Any other
+    aggregate needs whole weights, since its rows are repeated. One that reads the column of weights is computed as
+    written, and so is a metric's option.
 
     Parameters
     ----------

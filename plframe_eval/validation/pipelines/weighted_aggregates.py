@@ -5,6 +5,7 @@ ones have a formula for any weights, and some are the same under all. Any other 
 """
 
 from collections.abc import Callable
+from itertools import permutations
 from typing import TypeAlias
 
 import numpy as np
@@ -33,12 +34,17 @@ def as_formula(aggregate: pl.Expr, schema: pl.Schema) -> tuple[pl.Expr, Formula]
     """The numbers that it aggregates, and its formula for any weights. None if it has none."""
     if aggregate.meta.undo_aliases().meta.eq(pl.len()):
         return pl.repeat(1, pl.len()), _sum
-    if (values := _values_under("count", aggregate, schema)) is not None:
-        return values.is_not_null(), _sum
-    for name, formula in {"sum": _sum, "mean": _mean, "median": _median}.items():
-        if (values := _values_under(name, aggregate, schema)) is not None:
-            dtypes = pl.LazyFrame(schema=schema).select(values).collect_schema().dtypes()
-            return (values, formula) if all(map(is_number, dtypes)) else None
+    formulas = {"count": _sum, "sum": _sum, "mean": _mean, "median": _median, "var": _variance, "std": _deviation}
+    for name, formula in formulas.items():
+        if (values := _values_under(name, aggregate, schema)) is None:
+            continue
+        values = _dropped_as_null(values)
+        if not values.meta.is_length_preserving(schema=schema):
+            return None
+        if name == "count":
+            values = values.is_not_null()
+        dtypes = pl.LazyFrame(schema=schema).select(values).collect_schema().dtypes()
+        return (values, formula) if all(map(is_number, dtypes)) else None
     return None
 
 
@@ -50,9 +56,9 @@ def repeated(frame: pl.DataFrame, weights: pl.Series, aggregate: pl.Expr) -> pl.
         return frame[np.arange(len(counts)).repeat(counts.astype(np.int64))]
     raise InputError(
         f"{aggregate} can be weighted only by repeating rows, and the weights are "
-        f"{'too large' if are_whole else 'not whole numbers'}. Use a plain mean, sum, median, count or len of numbers, "
-        "and compute from those in a later step. Or read the weights in it, and it is computed as written: "
-        f'pl.col("x").filter(pl.col({show(weights.name)}) > 0).std() counts every row once.'
+        f"{'too large' if are_whole else 'not whole numbers'}. Use a plain mean, sum, median, std, var, count or len "
+        "of numbers, and compute from those in a later step. Or read the weights in it, and it is computed as written: "
+        f'pl.col("x").filter(pl.col({show(weights.name)}) > 0).quantile(0.9) counts every row once.'
     )
 
 
@@ -65,12 +71,39 @@ def _values_under(method: str, aggregate: pl.Expr, schema: pl.Schema) -> pl.Expr
     return inputs[0] if inputs[0].meta.is_row_separable(schema=schema) else None
 
 
+def _dropped_as_null(values: pl.Expr) -> pl.Expr:
+    """The values with a null for each row that they filter out, so that every value stays beside its weight."""
+    inputs = values.meta.pop()
+    for column, is_kept in permutations(inputs, 2):
+        if column.filter(is_kept).meta.eq(values):
+            return pl.when(is_kept).then(column)
+    for column in inputs:
+        if column.drop_nulls().meta.eq(values):
+            return _dropped_as_null(column)
+        if column.drop_nans().meta.eq(values):
+            return _dropped_as_null(column).fill_nan(None)
+    return values
+
+
 def _sum(values: pl.Expr, weights: pl.Expr) -> pl.Expr:
     return (values * weights).sum()
 
 
 def _mean(values: pl.Expr, weights: pl.Expr) -> pl.Expr:
     return pl.when(values.count() > 0).then(_sum(values, weights) / weights.sum())
+
+
+def _variance(values: pl.Expr, weights: pl.Expr) -> pl.Expr:
+    """The mean takes up one row of the weight. Where the weights average below 1, a row has the average weight."""
+    one_row = (weights.sum() / values.count()).clip(upper_bound=1)
+    remaining = weights.sum() - one_row
+    return pl.when(values.count() > 0, remaining > 0).then(
+        _sum((values - _mean(values, weights)) ** 2, weights) / remaining
+    )
+
+
+def _deviation(values: pl.Expr, weights: pl.Expr) -> pl.Expr:
+    return _variance(values, weights).sqrt()
 
 
 def _median(values: pl.Expr, weights: pl.Expr) -> pl.Expr:

@@ -114,11 +114,22 @@ def test_a_selector_does_not_take_what_another_aggregate_names(by):
 HOLED = FRAME.with_columns(holed=pl.when(pl.col("x") > 0.5).then("x"), none=pl.lit(None, pl.Float64))
 FOR_ANY_WEIGHTS = [
     *(getattr(pl.col("holed", "none"), name)() for name in ("mean", "median", "sum", "count", "max", "n_unique")),
+    pl.std("holed"),
+    pl.var("none"),
+    pl.col("x").filter(pl.col("fold") > 0).mean(),
+    pl.col("x").filter(pl.col("fold") > 0).count(),
+    pl.col("holed").drop_nulls().median(),
+    pl.col("holed").fill_null(float("nan")).drop_nans().sum(),
     cs.numeric().mean().name.suffix("_mean"),
     (pl.col("x") > 0).mean(),
     pl.len(),
 ]
-FOR_WHOLE_WEIGHTS = [pl.std("x"), pl.col("x").quantile(0.3), (pl.col("x") - pl.mean("x")).abs().mean()]
+FOR_WHOLE_WEIGHTS = [
+    pl.std("x", ddof=0),
+    pl.col("x").quantile(0.3),
+    (pl.col("x") - pl.mean("x")).abs().mean(),
+    (pl.col("holed").drop_nulls() * 2).mean(),
+]
 
 
 def learnt(frame, aggregate, by="zip", **options):
@@ -143,6 +154,11 @@ def test_weights_that_cannot_be_repeats_serve_a_formula_and_are_refused_otherwis
             learnt(scaled, aggregate, sample_weight="w")
     advised = learnt(scaled, pl.col("x").filter(pl.col("w") > 0).std(), sample_weight="w")
     assert_frame_equal(advised, learnt(HOLED.filter(pl.col("w") > 0), pl.std("x")))
+
+
+def test_equal_weights_that_sum_to_one_give_the_plain_deviation():
+    weighted = learnt(HOLED.with_columns(w=1 / HOLED.height), pl.std("holed"), sample_weight="w")
+    assert_frame_equal(weighted, HOLED.group_by("zip", maintain_order=True).agg(pl.std("holed")))
 
 
 def test_an_aggregate_that_reads_the_weights_is_not_weighted_twice():
