@@ -260,12 +260,13 @@ class Estimator(Learner[FittedEstimator]):
         positive_first = self._is_classifier and task.is_binary and task.classes[1] < task.classes[0]
         estimator = clone(standing_in(self.estimator, positive_first))
         # A check is a stand-in, which an unknown estimator might notice, so there is one only where it is needed.
-        has_steps = any(is_a(part, "sklearn", "Pipeline") for part in held(estimator))
+        parts = list(held(estimator))
+        has_steps = any(is_a(part, "sklearn", "Pipeline") for part in parts)
         has_other_types = not set(task.features).isdisjoint(not_plain_numbers(rows.table.frame))
         is_checked = not self.as_pandas and (has_steps or has_other_types)
         if is_checked:
             estimator = checking_lightgbm(estimator)
-        parts = list(held(estimator))
+            parts = list(held(estimator))
         for part in parts:
             # Otherwise its scores are for pairs of classes. The fit is the same.
             if is_a(part, "sklearn", "BaseSVC"):

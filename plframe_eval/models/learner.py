@@ -1,8 +1,8 @@
-"""The base of the library's own models: one public `fit`, over five private hooks.
+"""The base of the library's own models: one public `fit`, over six private hooks.
 
 A `Learner` is a model before fitting, and a `Predictor` is one after. A hook gets `FitRows`: the rows that it may learn
 from, with the folds that remain for splitting them further. If too few remain, the answer is a `Shortage`, which
-`enough` turns into an error. A model that holds others is a `Wrapper`, which derives all the hooks but `_fit`.
+`enough` turns into an error. A model that holds others is a `Wrapper`, which derives what it needs but `_fit`.
 """
 
 from __future__ import annotations
@@ -108,6 +108,10 @@ class Learner(ABC, Generic[F]):
     @abstractmethod
     def _fit(self, rows: FitRows) -> F:
         """The model fitted on these rows."""
+
+    def _fit_to_test(self, training: FitRows, test: FitRows) -> Predictor:
+        """A fit that will predict the test rows and then be dropped, so it may leave out whatever else a fit has."""
+        return self._fit(training)
 
     def _with(self, params: Mapping[str, Any]) -> Self:
         """A copy with these parameters, for a search."""

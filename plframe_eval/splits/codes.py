@@ -93,6 +93,16 @@ def look_up(table: NDArray[Any], codes: Codes) -> NDArray[Any]:
     return values
 
 
+def is_among(codes: Codes, chosen: Mask) -> Mask:
+    """`chosen[codes]`. For one fold, or all but one, a comparison is twenty times as fast as looking up."""
+    n_chosen = np.count_nonzero(chosen)
+    if n_chosen == 1:
+        return np.asarray(codes == int(chosen.argmax()))
+    if n_chosen == len(chosen) - 1:
+        return np.asarray(codes != int(chosen.argmin()))
+    return look_up(chosen, codes)
+
+
 def chunks(height: int, size: int = CHUNK_ROWS) -> Iterator[slice]:
     """Consecutive slices that cover `height` rows."""
     return (slice(start, start + size) for start in range(0, height, size))

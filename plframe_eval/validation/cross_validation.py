@@ -199,7 +199,8 @@ def cross_validate(
 
     def fit_and_test(job: FitJob, train: FitRows, test: FitRows) -> Tested:
         started = perf_counter()
-        fitted = fits.learners[job.model]._fit(train)
+        learner = fits.learners[job.model]
+        fitted = learner._fit(train) if keep_models or train_scores else learner._fit_to_test(train, test)
         fitted_at = perf_counter()
         made = fitted._predict_tested(test)
         predicted_at = perf_counter()
@@ -324,7 +325,7 @@ def _setting(frame: Frame, fits: Fits, folds: Folds, ci: float) -> Setting:
     audit = Audit(frame, fits.table, list(dict.fromkeys(chain(*features.values()))), folds, plan)
     metrics = tuple(scorer.metrics)
     checksums = RowChecksums(fits.table)
-    inputs = tuple(name for learner in fits.learners.values() for name in learner._traits().step_inputs)
+    inputs = fits.step_inputs
     return Setting(scorer.task, features, metrics, scorer.threshold, scorer.query, ci, plan, audit, checksums, inputs)
 
 

@@ -57,6 +57,8 @@ class Fits:
     # The splits, and one model's table. The other models' tables differ only in their features.
     plan: Plan
     table: Table
+    # The columns that pipelines' steps read in test rows.
+    step_inputs: tuple[str, ...]
     # The warnings for the end of the call.
     notes: list[str]
 
@@ -102,7 +104,8 @@ class Fits:
         uses_threshold = (lacks_labels and any(map(is_cut, resolved))) or "threshold" in of_models.defaults
         warn_unused(UNCUT, threshold=scorer.threshold is not None and not uses_threshold)
         assert first.plan is not None
-        return cls(learners, rows, outputs, scorer, first.plan, first.table, list(scorer.threshold_notes()))
+        notes = list(scorer.threshold_notes())
+        return cls(learners, rows, outputs, scorer, first.plan, first.table, of_models.step_inputs, notes)
 
     def usable_splits(self) -> dict[int, int]:
         """The numbers of the splits to fit, each with how many fits it takes, nested ones included.

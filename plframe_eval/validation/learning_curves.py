@@ -7,12 +7,13 @@ kept or left out whole: a row, a group, or all the rows of one time.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from math import ceil
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -37,9 +38,15 @@ from plframe_eval.splits.seeded.fingerprints import shuffled_codes
 from plframe_eval.splits.seeded.mixer import stream_of
 from plframe_eval.validation.fits import FitJob, Fits
 from plframe_eval.validation.jobs import require_jobs
+from plframe_eval.validation.scoring import MOST_WAITING_ROWS, Scorer, covers_training
 
 if TYPE_CHECKING:
     from distributed import Client
+
+# One fit's predictions beside their truth, for those of the sides "train" and "test" that have any.
+_Sides: TypeAlias = dict[str, pl.DataFrame]
+# One fit's values, by side and by the metric's name.
+_Scores: TypeAlias = dict[tuple[str, str], float | None]
 
 _SCHEMA = {
     "model": pl.String,
@@ -140,16 +147,30 @@ def learning_curve(
         # A fit on fewer rows may fail, as for want of a class. One on all of them may not.
         n_train[FitJob(name, split, may_fail=share < 1, size=share)] = train.size()
 
-    def fit_and_score(job: FitJob, train: FitRows, test: FitRows) -> list[dict[str, Any]]:
-        """Each metric's value on the training rows, and then on the test rows."""
+    scorer = fits.scorer
+    can_wait = sum(size + fits.plan[job.split].size("test") for job, size in n_train.items()) <= MOST_WAITING_ROWS
+
+    def fit_and_predict(job: FitJob, train: FitRows, test: FitRows) -> _Sides:
         fewer = _shrunk(train, job.size, units, classes)
         fitted = fits.learners[job.model]._fit(fewer)
-        test_scores = fits.scorer.score_rows(fitted._predict_tested(test), test)
-        train_scores = fits.scorer.training_scores(fitted._predict_rows(fewer), fewer, training=train)
-        return [{metric: value for metric, value, _ in side} for side in (train_scores, test_scores)]
+        sides = {}
+        if (made := fitted._predict_tested(test)).height:
+            sides["test"] = scorer.beside_truth(made, test)
+        if (made := fitted._predict_rows(fewer)).height and covers_training(made, fewer):
+            sides["train"] = scorer.beside_truth(made, fewer, training=train)
+        return sides
+
+    def fit_and_score(job: FitJob, train: FitRows, test: FitRows) -> _Scores:
+        return _scored(fit_and_predict(job, train, test), scorer)
 
     with announcing(n_fits):
-        scores, failures, stop = fits.run(fit_and_score, list(n_train), n_jobs, client)
+        if can_wait:
+            predicted, failures, stop = fits.run(fit_and_predict, list(n_train), n_jobs, client)
+            if stop is None:
+                scores, unscored, stop = _all_scored(predicted, fits)
+                failures += unscored
+        else:
+            scores, failures, stop = fits.run(fit_and_score, list(n_train), n_jobs, client)
     if stop is not None:
         raise stop
     if failures:
@@ -158,9 +179,34 @@ def learning_curve(
     warn_each(fits.notes)
     rows = []
     for job, metric in product(n_train, fits.scorer.metrics):
-        values = [side.get(metric.name) for side in scores.get(job, [{}, {}])]
+        values = [scores.get(job, {}).get((side, metric.name)) for side in ("train", "test")]
         rows.append((job.model, job.size, n_train[job], job.split, metric.name, *values))
     return pl.DataFrame(rows, _SCHEMA, orient="row")
+
+
+def _scored(sides: _Sides, scorer: Scorer) -> _Scores:
+    """One fit's scores."""
+    return {(side, name): value for side in sides for name, value, _ in scorer.score(sides[side])}
+
+
+def _all_scored(
+    predicted: Mapping[FitJob, _Sides], fits: Fits
+) -> tuple[dict[FitJob, _Scores], list[str], BaseException | None]:
+    """As `Fits.run` gives them, the scores of all the fits. Predictions that have the same columns take one query."""
+    alike = defaultdict(list)
+    for job, sides in predicted.items():
+        for side, frame in sides.items():
+            alike[str(frame.schema)].append((job, side))
+    scores: dict[FitJob, _Scores] = {job: {} for job in predicted}
+    try:
+        for members in alike.values():
+            frames = [predicted[job][side] for job, side in members]
+            for (job, side), rows in zip(members, fits.scorer.score_each(frames), strict=True):
+                scores[job] |= {(side, name): value for name, value, _ in rows}
+    except Exception:
+        # Only scoring them singly shows whose predictions a metric refuses.
+        return fits.run(lambda job, *_: _scored(predicted[job], fits.scorer), list(predicted), 1, None)
+    return scores, [], None
 
 
 def _units(fits: Fits, whole: pl.LazyFrame, folds: Folds, seed: int) -> tuple[Codes, Codes | None]:

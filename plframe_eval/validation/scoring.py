@@ -44,6 +44,8 @@ AnyFrame = TypeVar("AnyFrame", pl.DataFrame, pl.LazyFrame)
 # Each metric's name, value and number of rows.
 ScoreRows: TypeAlias = list[tuple[Any, ...]]
 
+# Planning a query takes longer than a small fit, so up to this many predictions wait to be scored in one query.
+MOST_WAITING_ROWS = 2**21
 # The end of the warning for a `threshold=` that has no effect.
 UNCUT = "unless it makes the labels for a label metric"
 
@@ -108,7 +110,7 @@ class Scorer:
         if self.query and (problem := pooled_beside_lists(self.metrics)):
             raise InputError(problem)
         schema = frame.collect_schema()
-        truth = pick(pl.DataFrame(schema=schema), self.loaded)
+        truth = pl.DataFrame(schema={name: schema[name] for name in self.loaded})
         for name, step in self._steps.items():
             if isinstance(step, Step) and (step._uses_features or len(step._made(self.task)) != 1):
                 raise InputError(f"{show(name)} is one column, so its pe.Learn needs one aggregate, and no selector.")
@@ -201,13 +203,14 @@ class Scorer:
         """A frame for `values`: the `names` columns in `truth`, and under working names those that a model `made`."""
         return truth.hstack(made.rename(self._working_names(made.columns)))
 
-    def beside_truth(self, made: pl.DataFrame, rows: FitRows) -> pl.DataFrame:
-        """As `beside`, for what a model made for these rows of a split."""
-        return self.beside(self.truth_of(rows), made)
+    def beside_truth(self, made: pl.DataFrame, rows: FitRows, training: FitRows | None = None) -> pl.DataFrame:
+        """As `beside`, for what a model made for these rows of a split. `training` is as for `learnt_columns`."""
+        return self.beside(self.truth_of(rows, training), made)
 
     def truth_of(self, rows: FitRows, training: FitRows | None = None) -> pl.DataFrame:
         """The `names` columns of some rows of a split. `training` is as for `learnt_columns`."""
-        return pl.concat(rows.batches(self.loaded)).with_columns(self.learnt_columns(rows, training))
+        truth = pl.concat(rows.batches(self.loaded))
+        return truth.with_columns(self.learnt_columns(rows, training)) if self.learns else truth
 
     def learnt_columns(self, rows: FitRows, training: FitRows | None = None) -> list[pl.Series]:
         """The learnt columns of some rows of a split, from its `training` rows: by default, all that its table has."""
@@ -235,22 +238,25 @@ class Scorer:
 
     def values(self, frames: Sequence[pl.DataFrame]) -> list[float | None]:
         """The value of the only metric on each frame that `beside` has made. They are scored in one query."""
+        return [value for scores in self.score_each(frames) for _, value, _ in scores]
+
+    def score_each(self, frames: Sequence[pl.DataFrame]) -> list[ScoreRows]:
+        """As `score`, for several frames that have the same columns, in one query."""
         by = unused_name("trial", self.names)
         numbers = pl.Series(by, np.arange(len(frames), dtype=np.int32).repeat(list(map(len, frames))))
-        return self._scores_beside(pl.concat(frames).with_columns(numbers), by)["value"].to_list()
+        table = self._scores_beside(pl.concat(frames).hstack([numbers]), by)
+        scores: list[ScoreRows] = [[] for _ in frames]
+        for number, _, *score in table.iter_rows():
+            scores[number].append(tuple(score))
+        return scores
 
-    def score_rows(self, made: pl.DataFrame, rows: FitRows, training: FitRows | None = None) -> ScoreRows:
-        """The scores of what a model made for these rows, if there are any. `training` is as for `learnt_columns`."""
-        if not made.height:
-            return []
-        return self._scores_beside(self.beside(self.truth_of(rows, training), made)).drop("model").rows()
+    def score(self, frame: pl.DataFrame) -> ScoreRows:
+        """The scores of a frame that `beside` has made."""
+        return self._scores_beside(frame).drop("model").rows()
 
-    def training_scores(self, made: pl.DataFrame, rows: FitRows, training: FitRows | None = None) -> ScoreRows:
+    def training_scores(self, made: pl.DataFrame, rows: FitRows) -> ScoreRows:
         """The scores of what a model made for the rows that it learned from. If any is missing, none and a warning."""
-        if count_missing(made):
-            rows.notes.append("the prediction is null or NaN for some training rows, so their scores are null.")
-            return []
-        return self.score_rows(made, rows, training)
+        return self.score(self.beside_truth(made, rows)) if made.height and covers_training(made, rows) else []
 
     @property
     def _steps(self) -> dict[str, Step]:
@@ -350,6 +356,13 @@ def traits_of(metrics: Sequence[Metric], query: Sequence[Column] = ()) -> Traits
     learns = any(learnt_options(metric.options) for metric in metrics)
     scored = option_columns(metrics)
     return Traits(streams=not learns, classes=classes, features=False, columns=tuple(query), scored=scored)
+
+
+def covers_training(made: pl.DataFrame, rows: FitRows) -> bool:
+    """Whether a model has predicted all the rows that it learned from. If not, the rows get a warning."""
+    if n_missing := count_missing(made):
+        rows.notes.append("the prediction is null or NaN for some training rows, so their scores are null.")
+    return not n_missing
 
 
 def needs_classes(metric: Metric) -> bool:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
@@ -129,3 +131,22 @@ def test_a_size_too_small_to_fit_scores_null():
     assert curve["test"].is_null().to_list() == [True, False]
     with pytest.raises(pe.InputError, match="every fit failed"):
         pe.learning_curve(frame, pe.Logistic(1), sizes=[0.2], **task)
+
+
+@pytest.mark.parametrize("target", ["two", "three"])
+def test_scoring_all_fits_in_one_query_gives_what_scoring_each_does(monkeypatch, target):
+    x = np.random.default_rng(0).normal(size=90)
+    frame = pl.DataFrame({"x": x, "two": np.sin(3 * x) > 0, "three": np.arange(90) % 2 + (x > 1.5)})
+    models = {"plain": pe.Logistic(1.0), "mean": pe.Baseline()}
+    options = {"metrics": ["roc_auc", "f1", "log_loss"], "threshold": 0.5 if target == "two" else None}
+    curve = partial(pe.learning_curve, frame, models, features=["x"], target=target, folds=pe.kfold(3), **options)
+    together = curve()
+    monkeypatch.setattr("plframe_eval.validation.learning_curves.MOST_WAITING_ROWS", 0)
+    assert_frame_equal(together, curve(), rel_tol=1e-12)
+
+
+def test_predictions_that_a_metric_refuses_are_blamed_on_their_own_fit():
+    frame = pl.DataFrame({"x": range(30), "y": range(1, 31)})
+    models = {"fine": pl.col("x") + 1.0, "negative": -5.0 - pl.col("x")}
+    with pytest.raises(pe.InputError, match='the model "negative" failed at size 1 on split 0'):
+        pe.learning_curve(frame, models, target="y", folds=pe.kfold(3), metrics="rmsle")

@@ -15,7 +15,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -23,9 +23,9 @@ from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, listing, show
 from plframe_eval.models.data.separation import Separation, require_kept, separations
-from plframe_eval.models.data.table import Positions, Table, pick
+from plframe_eval.models.data.table import Positions, Table, pick, side_by_side
 from plframe_eval.models.data.task import Task
-from plframe_eval.splits.codes import Ints, look_up
+from plframe_eval.splits.codes import Ints, Mask, is_among, look_up
 from plframe_eval.splits.plans.fold_column import Named
 from plframe_eval.splits.plans.forward import Forward, ForwardSplits
 from plframe_eval.splits.plans.plan import Cells, Part, Plan, Shortage, Split
@@ -36,6 +36,9 @@ from plframe_eval.splits.plans.schemes import Folds
 T = TypeVar("T")
 # How often each row counts. They are Booleans unless a bootstrap drew some row twice.
 RowCounts: TypeAlias = NDArray[np.int64 | np.bool_]
+
+# Up to this many rows, making a column from NumPy takes longer than filtering one.
+_FEW_ROWS = 2**12
 
 NO_WEIGHT = "no training row has a weight above 0."
 
@@ -132,7 +135,9 @@ class FitRows:
 
     def counts(self, positions: Positions = slice(None)) -> RowCounts:
         """How often each of the table's rows at `positions` is among these. The table's mask is not applied."""
-        return look_up(self._compact_copies, self.cells.codes[positions])
+        codes = self.cells.codes[positions]
+        copies = self._compact_copies
+        return is_among(codes, cast("Mask", copies)) if copies.dtype == bool else look_up(copies, codes)
 
     def masked_counts(self) -> RowCounts:
         """How often each of the table's rows is among these, which is never if it takes no part."""
@@ -268,6 +273,10 @@ def _repeated(frame: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
         return pl.DataFrame(height=int(counts.sum()))
     if is_mask and counts.all():
         return frame
+    if is_mask and (frame.height <= _FEW_ROWS or frame.width == 1):
+        # A frame's own filter is a query, and wakes the threads.
+        mask = pl.Series(counts)
+        return side_by_side(column.filter(mask) for column in frame.get_columns())
     if all(column.dtype == pl.Float64 and not column.has_nulls() for column in frame):
         # Columns that lie back to back become an estimator's NumPy matrix without another copy.
         positions = listed(counts)

@@ -175,7 +175,7 @@ def load(
             and all(is_steady(read, ordered=ordered) for read in (narrow, narrow.with_columns(derived)))
         )
         rows, height = _read(narrow, is_lazy=is_lazy, may_stream=may_stream, on_cluster=on_cluster)
-        source = rows.with_columns(derived)
+        source = rows.with_columns(derived) if derived else rows.clone()
         for name, asked in features.items():
             require_no_target_bins(whole, asked, chosen[name], source.lazy(), height, name_of(target))
         plain_features = {column for column in all_features if isinstance(column, str)}
@@ -197,7 +197,7 @@ def load(
         table = Table(source, height, task, rows.lazy(), kept, derived, unread=unread)
 
         # Split them. Only a final fit may do without folds, and `resolve` refuses None.
-        plan = None if is_final_fit and folds is None else resolve(table.input, cast("Folds", folds))
+        plan = None if is_final_fit and folds is None else resolve(table.input, cast("Folds", folds), height)
         kept_apart = (
             separations(whole if searches_whole else table.input, folds, plan[0]) if plan and traits.folds else ()
         )
@@ -213,11 +213,10 @@ def load(
         if traits.classes or pos_label is not None or not source.collect_schema()[task.target].is_numeric():
             task = _with_classes(table)
 
-    once = np.ones(1, np.int64)
-    one_cell = Cells(np.zeros(height, np.uint8), once[:, None], once)
+    cells = Cells.whole(height)
     backtest = folds if isinstance(folds, ForwardSplits) else None
     query_names = tuple(map(name_of, queries))
-    unsplit = FitRows(table, one_cell, once, threshold, query_names, separations=kept_apart, backtest=backtest)
+    unsplit = FitRows(table, cells, cells.copies, threshold, query_names, separations=kept_apart, backtest=backtest)
     all_rows = unsplit.split_by(plan) if plan else unsplit
     # Models of the same features share a table, and so what it caches.
     names = {model: tuple(map(name_of, columns)) for model, columns in chosen.items()}
@@ -300,7 +299,8 @@ def _with_classes(table: Table) -> Task:
     task = table.task
     labels = pl.Series(dtype=table.source.collect_schema()[task.target])
     for _, batch in table.batches([task.target]):
-        labels = pl.concat([labels, batch.to_series().alias("").unique()]).unique().sort()
+        distinct = batch.to_series().alias("").unique()
+        labels = (pl.concat([labels, distinct]).unique() if len(labels) else distinct).sort()
         if len(labels) > _MOST_CLASSES:
             break
     if task.pos_label is None and len(labels) > 2:

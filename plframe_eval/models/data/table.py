@@ -94,7 +94,9 @@ class Table:
 def pick(frame: pl.DataFrame, columns: Iterable[str]) -> pl.DataFrame:
     """These columns, taken literally and once each, without running a query."""
     names = list(dict.fromkeys(columns))
-    return frame[names] if names else pl.DataFrame(height=frame.height)
+    if not names:
+        return pl.DataFrame(height=frame.height)
+    return frame.clone() if names == frame.columns else frame[names]
 
 
 def side_by_side(columns: Iterable[pl.Series], height: int | None = None) -> pl.DataFrame:

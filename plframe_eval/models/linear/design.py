@@ -113,7 +113,9 @@ class Design:
 
         Standardising scales the numbers' penalties by their standard deviations, and changes nothing else.
         """
-        is_scaled = np.array([standardize and mean is not None for _, mean, _ in self.terms], bool)
+        if not standardize:
+            return np.array([0.0] + [math.sqrt(alpha)] * len(self.terms))
+        is_scaled = np.array([mean is not None for _, mean, _ in self.terms], bool)
         scales = np.where(is_scaled & (self.norms > 0), self.norms / np.sqrt(self.moments.weight), 1.0)
         return np.append(0, math.sqrt(alpha) * scales)
 
@@ -228,7 +230,7 @@ def design_of(layout: MatrixLayout, moments: Moments, *, penalised: bool) -> Des
     anchors = layout.anchors[:-1]
     weight_present = moments.totals[anchors]
     offsets = (numbers * moments.factor[:, anchors]).sum(axis=0) / np.where(weight_present > 0, weight_present, 1)
-    means = layout.origin + (np.nan_to_num(moments.origin[:-1]) + offsets)
+    means = layout.origin + (np.where(np.isnan(moments.origin), 0, moments.origin)[:-1] + offsets)
     origin = np.append(means - layout.origin, moments.origin[-1])
 
     # Each feature's terms, with the layout's column of each.

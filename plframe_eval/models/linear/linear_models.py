@@ -20,11 +20,13 @@ from plframe_eval.models.data.task import Floats
 from plframe_eval.models.learner import Learner
 from plframe_eval.models.linear import least_squares, newton
 from plframe_eval.models.linear.blas import blas_threads_for
-from plframe_eval.models.linear.design import Solution, design_of
+from plframe_eval.models.linear.design import Inference, Solution, design_of
 from plframe_eval.models.linear.feature_matrix import layout_of
 from plframe_eval.models.linear.fitted_linear import FittedLinear, fitted_linear
+from plframe_eval.models.linear.leave_one_out import left_out
 from plframe_eval.models.linear.likelihood import Likelihood
 from plframe_eval.models.linear.moments import moments_of
+from plframe_eval.models.predictor import Predictor
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,7 @@ class LinearModel(Learner[FittedLinear]):
     def _fit(self, rows: FitRows) -> FittedLinear:
         imputes = self.missing == "impute"
         with blas_threads_for(layout_of(rows.table).factor_width):
-            [[solution]] = solve_all([self], [rows])
-            if isinstance(solution, InputError):
-                raise solution
+            solution = self._solution(rows)
             if not isinstance(solution, newton.Optimum):
                 return fitted_linear(solution, least_squares.inference(solution), imputes=imputes)
             if not (solution.likelihood.holds_rows and solution.likelihood.has_hessian):
@@ -74,6 +74,21 @@ class LinearModel(Learner[FittedLinear]):
             fitted = fitted_linear(solution, newton.quick_inference(solution), imputes=imputes)
         fitted._postpone(solution)
         return fitted
+
+    def _fit_to_test(self, training: FitRows, test: FitRows) -> Predictor:
+        """The fit without its likelihood and standard errors."""
+        has_fixed_penalty = not (self.standardize and self._alpha)
+        if has_fixed_penalty and not isinstance(self, Logistic) and (known := left_out(self._alpha, training, test)):
+            return known
+        with blas_threads_for(layout_of(training.table).factor_width):
+            solution = self._solution(training)
+        return fitted_linear(solution, Inference(None, None), imputes=self.missing == "impute")
+
+    def _solution(self, rows: FitRows) -> Solution:
+        [[solution]] = solve_all([self], [rows])
+        if isinstance(solution, InputError):
+            raise solution
+        return solution
 
 
 @dataclass(frozen=True)

@@ -10,19 +10,24 @@ Where rows cannot be split any further, the answer is a `Shortage`, which holds 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError
-from plframe_eval.splits.codes import Codes, Ints, Mask, look_up, tally
+from plframe_eval.splits.codes import Codes, Ints, Mask, is_among, tally
 from plframe_eval.splits.plans.roles import DEV, OUT, Layout, Roles
 
 T = TypeVar("T")
 Part: TypeAlias = Literal["train", "dev", "test", "fit"]
 # For each part, whether it has the roles OUT, TRAIN, DEV and TEST.
-_PARTS = {"train": (0, 1, 0, 0), "dev": (0, 0, 1, 0), "test": (0, 0, 0, 1), "fit": (0, 1, 1, 0)}
+_PARTS = {
+    "train": np.array([0, 1, 0, 0], np.int64),
+    "dev": np.array([0, 0, 1, 0], np.int64),
+    "test": np.array([0, 0, 0, 1], np.int64),
+    "fit": np.array([0, 1, 1, 0], np.int64),
+}
 # Leave-one-out has as many splits as cells, and nested periods the square of that, so only short roles are kept.
 _MOST_KEPT_ROLES = 400
 
@@ -48,6 +53,12 @@ class Cells:
     codes: Codes
     labels: Ints
     copies: Ints
+
+    @classmethod
+    def whole(cls, height: int) -> Self:
+        """One cell that holds each of so many rows once."""
+        once = np.ones(1, np.int64)
+        return cls(np.zeros(height, np.uint8), once[:, None], once)
 
     @property
     def count(self) -> int:
@@ -85,7 +96,7 @@ class Split:
 
     def weights(self, part: Part) -> Ints:
         """Per cell, how many times its rows are in the part."""
-        return np.array(_PARTS[part], np.int64)[self.roles] * self.cells.copies
+        return _PARTS[part].take(self.roles) * self.cells.copies
 
     def size(self, part: Part) -> int:
         """The number of rows in the part, with each copy counted."""
@@ -93,7 +104,7 @@ class Split:
 
     def mask(self, part: Part) -> Mask:
         """Per row, whether it is in the part."""
-        return look_up(self.weights(part) > 0, self.cells.codes)
+        return is_among(self.cells.codes, self.weights(part) > 0)
 
     def rows(self, part: Part) -> Ints:
         """The part's row numbers in ascending order, each as often as it was drawn."""

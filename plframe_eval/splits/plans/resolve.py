@@ -23,15 +23,18 @@ from plframe_eval.splits.plans.repeats import Drawn
 from plframe_eval.splits.plans.schemes import Folds, Scheme, columns_of, columns_read
 
 
-def resolve(frame: Frame, folds: Folds) -> Plan:
+def resolve(frame: Frame, folds: Folds, height: int | None = None) -> Plan:
     """Work out the splits, computing each fold expression once. Read the rows from the plan's `source`.
 
-    A query that could give other rows on another run is run once, and held in memory.
+    A query that could give other rows on another run is run once, and held in memory. A caller that knows the query to
+    be steady passes its `height`.
     """
     query = checked_query(frame, folds)
-    with naming_damaged_files(query):
-        query = steadied(query)
-        source = Source(query, query.select(pl.len()).collect().item())
+    if height is None:
+        with naming_damaged_files(query):
+            query = steadied(query)
+            height = query.select(pl.len()).collect().item()
+    source = Source(query, height)
     if not isinstance(folds, Plan):
         return _plan(source, folds)
     if folds.height != source.height:

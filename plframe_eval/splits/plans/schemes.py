@@ -14,6 +14,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, listing
 from plframe_eval.inputs.columns import Column, as_expr, name_of, require_columns
+from plframe_eval.inputs.frames import FEW_ROWS
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.runtime.display import as_html
 from plframe_eval.splits.arguments import named
@@ -84,7 +85,9 @@ def read_columns(source: Source, *columns: Column) -> list[pl.Series]:
         for column in columns:
             if (width := len(query.select(as_expr(column)).collect_schema())) != 1:
                 raise InputError(f"{column} gives {width} columns, not one. Pass a list of columns.")
-        values = query.select(as_expr(column).alias(str(at)) for at, column in enumerate(columns)).collect()
+        selection = query.select(as_expr(column).alias(str(at)) for at, column in enumerate(columns))
+        # Starting the streaming engine takes longer than reading a few rows.
+        values = selection.collect(engine="in-memory" if source.height <= FEW_ROWS else "auto")
     names = list(map(name_of, columns))
     if values.height != source.height:
         raise InputError(

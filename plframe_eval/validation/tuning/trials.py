@@ -35,7 +35,7 @@ from plframe_eval.models.linear.moments import moments_of
 from plframe_eval.models.linear.triangles import triangle
 from plframe_eval.splits.plans.plan import Split
 from plframe_eval.validation import jobs
-from plframe_eval.validation.scoring import Scorer
+from plframe_eval.validation.scoring import MOST_WAITING_ROWS, Scorer
 from plframe_eval.validation.tuning.scoreboard import Score, Trial
 
 # A metric's value, None where it is undefined, or the error that prevented it.
@@ -93,9 +93,7 @@ class SplitScorer:
 
     def _fill_singly(self, fits: Sequence[tuple[Trial, int]]) -> None:
         """Fit each trial on the split of that number."""
-        # Planning a query takes longer than a small fit, so predictions wait to be scored in one query, if they are
-        # few. Each has the columns of its truth beside it.
-        can_wait = sum(self.splits[number].size("test") for _, number in fits) <= _MOST_HELD // 4
+        can_wait = sum(self.splits[number].size("test") for _, number in fits) <= MOST_WAITING_ROWS
 
         def attempt(fit: tuple[Trial, int]) -> tuple[Sequence[pl.DataFrame | Outcome], float]:
             """For each part, its predictions or else their outcome; and the seconds that it took to make them."""
@@ -104,7 +102,7 @@ class SplitScorer:
             start = time.perf_counter()
             try:
                 training, test = self.rows.sides(split)
-                predictions = trial.candidate.learner._fit(training)._predict_tested(test)
+                predictions = trial.candidate.learner._fit_to_test(training, test)._predict_tested(test)
                 seconds = time.perf_counter() - start
                 parts = [self.scorer.beside_truth(predictions, test)]
                 if self.n_sections:

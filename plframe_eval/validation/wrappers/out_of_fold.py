@@ -103,7 +103,7 @@ def held_out(learner: Learner[Any], rows: FitRows, split: Split, *, as_range: bo
     predictions = learner._held_out(rows, split) if isinstance(learner, OneModel) and not as_range else None
     if predictions is None:
         training, test = rows.sides(split)
-        made = learner._fit(replace(training, wants_range=as_range))._predict_tested(test)
+        made = learner._fit_to_test(replace(training, wants_range=as_range), test)._predict_tested(test)
         predictions = _as_range(made) if as_range else made[PREDICTION]
     shared.n_bytes += predictions.estimated_size() + len(roles)
     if rows.splits_recur or (shared.n_bytes <= _MOST_SHARED and not rows.table.is_streamed):
