@@ -176,7 +176,7 @@ def _scanned(args: Namespace, files: Sequence[str], wanted: Wanted) -> AbstractC
 def _text_types(args: Namespace, features: Sequence[str]) -> dict[str, pl.DataType]:
     """The types that `--text` asks for. It applies only to `features`."""
     warn_unused("on a column that is not watched or searched", text=not set(args.text) <= set(features))
-    return dict.fromkeys(args.text, pl.String())
+    return {name: pl.String() for name in args.text if name in features}
 
 
 def _passed_on(args: Namespace) -> dict[str, Any]:

@@ -149,3 +149,15 @@ def test_an_alarm_decides_the_status(command, capsys, suffix, current, status):
     assert json.loads(capsys.readouterr().out) == json.loads(expected.write_json())
     if current.height:
         command(*line.split())
+
+
+@pytest.mark.parametrize("keys", [["7", "A1"], [True, False], [dt.date(2024, 1, 1), dt.date(2024, 1, 2)], [0.5, 1.0]])
+@pytest.mark.parametrize("n_rows", [0, 1])
+def test_a_key_of_within_is_read_as_the_other_sides_type(command, capsys, keys, n_rows):
+    old = pl.DataFrame({"g": keys * 50, "x": 1})
+    old.write_parquet("old.parquet")
+    old.head(n_rows).write_csv("new.csv")
+    line = "drift new.csv --reference old.parquet --column x --within g --alarm --format json"
+    assert main(line.split()) == (0 if n_rows else 3)
+    expected = pe.drift(old, old.head(n_rows), columns="x", within="g")
+    assert json.loads(capsys.readouterr().out) == json.loads(expected.write_json())

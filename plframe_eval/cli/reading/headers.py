@@ -31,7 +31,7 @@ class Wanted:
     times: Sequence[str] = ()
     """Columns that must hold times or numbers."""
     types: Mapping[str, pl.DataType] = field(default_factory=dict)
-    """What the text of some features is to be read as, whatever it looks like."""
+    """What the text of some features or keys is to be read as, whatever it looks like."""
     optional: Sequence[str] = ()
     """Those of the columns that a file may lack. They are then null."""
     needs_rows: bool = True

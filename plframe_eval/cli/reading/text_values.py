@@ -52,7 +52,7 @@ def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool = 
             return column.as_numbers(advice if name == wanted.target else "")
         if name in wanted.times and not column.reads_all(column.number(pl.Float64)):
             return column.as_times()
-        if name in (*wanted.features, *wanted.times):
+        if name in (*wanted.features, *wanted.times, *wanted.types):
             return column.as_feature(wanted.types.get(name))
         return column.as_key()
 
