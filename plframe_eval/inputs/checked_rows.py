@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from plframe_eval.inputs.guard import Check
-from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.reducer import Reducer, indicator
 from plframe_eval.inputs.score_matrix import ScoreMatrix
 
 
@@ -47,7 +47,7 @@ class Rows:
     @property
     def weight_or_one(self) -> pl.Expr:
         """Each row's weight, which is 1 where the user gave none."""
-        return self.truth.is_not_null().cast(pl.Float64) if self.weight is None else self.weight
+        return indicator(self.truth.is_not_null()) if self.weight is None else self.weight
 
     @property
     def counted(self) -> pl.Expr | None:
@@ -85,6 +85,10 @@ class Rows:
 
     def max(self, term: pl.Expr) -> pl.Expr:
         return self.reduce.max(self.masked(term))
+
+    def any(self, mask: pl.Expr) -> pl.Expr:
+        """Whether some row that counts is in `mask`; false or null if not."""
+        return self.reduce.any(mask if self.counted is None else mask & self.counted)
 
     def squares(self, term: pl.Expr) -> pl.Expr:
         """The weighted sum of squared distances from the weighted mean."""

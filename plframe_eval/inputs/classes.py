@@ -11,6 +11,7 @@ answers questions about a row's scores in either form.
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, TypeAlias, cast
 
 import polars as pl
@@ -37,7 +38,7 @@ from plframe_eval.inputs.labels import (
 )
 from plframe_eval.inputs.readers import Labels, Reader
 from plframe_eval.inputs.score_matrix import ScoreColumns, ScoreLists, ScoreMatrix
-from plframe_eval.inputs.values import PROBABILITIES, Elements, Values
+from plframe_eval.inputs.values import PROBABILITIES, Elements, Values, is_outside
 
 Sets: TypeAlias = Literal["refused", "allowed", "required"]
 
@@ -389,4 +390,6 @@ def _check_probabilities(scores: Sequence[Values], total: pl.Expr) -> None:
     advice = "Pass probabilities, not raw scores." + worded(" For logits, pass pe.softmax(column).", command="")
     for score in scores:
         score.check_limits(PROBABILITIES._replace(advice=advice))
-    scores[0].check_between(total, total, 1 - SUM_TOLERANCE, 1 + SUM_TOLERANCE, message)
+    reduce = scores[0].reduce
+    failed = partial(is_outside, 1 - SUM_TOLERANCE, 1 + SUM_TOLERANCE)
+    scores[0].check(failed, message, least=reduce.min(total), most=reduce.max(total))

@@ -13,6 +13,7 @@ import polars as pl
 
 from plframe_eval.errors import InputError, in_this_call, opening, opening_with
 from plframe_eval.inputs.frames import selected
+from plframe_eval.inputs.reducer import OnePass, columns_read
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,11 @@ class Check:
     """What the error opens with: the call and the metric that were being planned when the check was made."""
     screen: Callable[[], pl.Expr] | None = None
     """Makes the `suspect`, if there is one that costs less than the flag."""
+
+    @property
+    def aggregates(self) -> list[pl.Expr]:
+        """All that it reads."""
+        return [*([self.failed] if isinstance(self.failed, pl.Expr) else []), *self.evidence.values()]
 
     @cached_property
     def flag(self) -> pl.Expr:
@@ -65,19 +71,19 @@ def all_pass(checks: Sequence[Check]) -> pl.Expr:
     return _checked_once(checks, pl.lit(True)) if checks else pl.lit(True)
 
 
-def of_aggregates(aggregates: Sequence[pl.Expr], checks: Sequence[Check], formula: pl.Expr) -> pl.Expr:
-    """The formula's value, or the error of the first check that fails. They read the aggregates as named columns.
+def in_one_pass(recorder: OnePass, checks: Sequence[Check], formula: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """The formula's value, or the error of the first check that fails. They read the recorder's totals.
 
     Each aggregate is mentioned once. Polars would compute it at each mention or, in a lazy query, broadcast it to all
     the rows in a pass of its own.
     """
-    totals = pl.struct(aggregates)
-
-    def build(fields: pl.Struct) -> pl.Expr:
-        (dtype,) = pl.LazyFrame(schema=fields.to_schema()).select(formula).collect_schema().dtypes()
-        return _callback(totals, checks, formula, dtype)
-
-    return with_dtypes(build, totals)
+    # The value comes first: its arithmetic hides the wait for memory, and the checks find the rows in the cache.
+    totals = recorder.aggregates([formula, *(aggregate for check in checks for aggregate in check.aggregates)])
+    alarms = recorder.alarms
+    flags = [check.flag for check in checks if not alarms.keys() >= set(columns_read(check.aggregates))]
+    return _callback(
+        pl.struct(totals), checks, [*alarms.values(), *flags], formula, dtype, list(recorder.steps.values())
+    )
 
 
 def failures(checks: Sequence[Check], totals: pl.DataFrame) -> pl.DataFrame:
@@ -117,17 +123,27 @@ def _checked_once(checks: Sequence[Check], result: pl.Expr) -> pl.Expr:
 
     checks = list(map(of_fields, checks))
     value = as_field(result)
-    return _callback(pl.struct(fields.values()), checks, value, pl.dtype_of(result))
+    return _callback(pl.struct(fields.values()), checks, [check.flag for check in checks], value, pl.dtype_of(result))
 
 
 def _callback(
-    totals: pl.Expr, checks: Sequence[Check], value: pl.Expr, dtype: pl.DataType | pl.DataTypeExpr
+    totals: pl.Expr,
+    checks: Sequence[Check],
+    flags: Sequence[pl.Expr],
+    value: pl.Expr,
+    dtype: pl.DataType | pl.DataTypeExpr,
+    steps: Sequence[pl.Expr] = (),
 ) -> pl.Expr:
-    """The `value` of the fields of the struct `totals`, computed in Python, which raises if a check of them fails."""
-    wanted = [value.alias("value"), pl.any_horizontal(False, *(check.flag for check in checks)).alias("failed")]
+    """The `value` of the fields of the struct `totals`, computed in Python, which raises if a check of them fails.
+
+    No check can fail unless one of the `flags` is true. The `steps` add columns to the fields first.
+    """
+    wanted = [value.alias("value"), pl.any_horizontal(flags or False).alias("failed")]
 
     def compute(structs: pl.Series) -> pl.Series:
         table = structs.struct.unnest()
+        if steps:
+            table = table.hstack(selected(table, steps))
         values, failed = selected(table, wanted)
         if failed.any():
             raise_first(checks, table)

@@ -69,6 +69,11 @@ class Reader(ABC):
         return [self.y_true, *score_columns(self.y_pred), *self.extras.values(), *weights]
 
     @property
+    def exprs(self) -> list[pl.Expr]:
+        """The `columns`, each with a value for every row."""
+        return _broadcast(self.columns)
+
+    @property
     def reads_elements(self) -> bool:
         """Whether the rules reach into a truth or prediction that holds lists."""
         return True
@@ -96,7 +101,7 @@ class Reader(ABC):
             refuse_without_truth()
         checks: list[Check] = []
         columns = []
-        for column, expr, dtype in zip(self.columns, _broadcast(self.columns), dtypes, strict=True):
+        for column, expr, dtype in zip(self.columns, self.exprs, dtypes, strict=True):
             values = Values(name_of(column), expr, dtype, reduce, checks)
             # A column of nothing but nulls has no type, so it gets one that every rule accepts.
             columns.append(
@@ -304,6 +309,8 @@ def _broadcast(columns: list[Column]) -> list[pl.Expr]:
     """The columns, with a constant such as `pl.lit(0.5)` or a mean repeated once per row. Else it would count once."""
     exprs = list(map(as_expr, columns))
     are_scalar = list(map(_may_be_scalar, exprs))
+    if not any(are_scalar):
+        return exprs
     anchors = [exprs[are_scalar.index(False)]] if False in are_scalar else exprs
     every_row = pl.when(pl.all_horizontal(anchor.is_null() | anchor.is_not_null() for anchor in anchors))
     return [every_row.then(expr) if is_scalar else expr for expr, is_scalar in zip(exprs, are_scalar, strict=True)]

@@ -1,25 +1,36 @@
-"""The few aggregates from which every streaming metric and check is built, and the one class that records them.
+"""The few aggregates from which every streaming metric and check is built, and the classes that record them.
 
 A formula never calls `Expr.sum` itself. It asks a `Reducer`, which gives the Polars aggregate, or a `Recorder`, which
 notes what was asked and gives the name of a column. Whoever holds the recorder can then fill those columns in its own
 way: from batches of a large file, from a cluster, or from resampled rows. So each formula is written once.
+A metric's expression has one pass for its value, its checks and their messages; `OnePass` records the cheapest forms.
 """
 
-from collections.abc import Hashable, Iterable
+import math
+import sys
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, TypeAlias
 
 import polars as pl
 
+End: TypeAlias = Literal["least", "most"]
+
+LARGEST_FLOAT = sys.float_info.max
+
 _EVERY_ROW = pl.lit(True)
+_TALLY_UNITS = [2.0**exponent for exponent in range(959, -1022, -64)]
+"""What one row adds to a tally, for each kind of fault in turn. No count of one kind reaches the unit before it."""
+_MOST_FILTERS = 8
+"""Each filter is a branch of the query, which takes a tenth of a millisecond to plan."""
 
 
 @dataclass(frozen=True, eq=False)
 class Total:
     """One aggregate that a formula has asked for."""
 
-    kind: Literal["sum", "count", "faults", "size", "min", "max", "squares"]
-    """The method of `Reducer` that was called."""
+    kind: Literal["sum", "count", "share", "faults", "size", "min", "max", "squares"]
+    """The method of `Reducer` that was called. Only `OnePass` takes shares."""
     term: pl.Expr
     """The value of each row; for the three kinds of count, whether the row is counted."""
     aggregate: pl.Expr
@@ -47,11 +58,25 @@ class Reducer:
     def count(self, mask: pl.Expr) -> pl.Expr:
         """The number of true values."""
         # Booleans sum to a UInt32, which wraps.
-        return self._answer(Total("count", mask, mask.cast(pl.Int64).sum()))
+        return self._answer(Total("count", mask, indicator(mask, pl.Int64).sum()))
 
-    def faults(self, mask: pl.Expr) -> pl.Expr:
-        """The number of true values, for an error's message. Beyond four billion it need only be above 0."""
+    def any(self, mask: pl.Expr) -> pl.Expr:
+        """Whether some value is true; null if all are null."""
+        return self.max(mask)
+
+    def faults(self, mask: pl.Expr, among: pl.Expr | None = None) -> pl.Expr:
+        """The number of true values, for a check that fails if there are any. Past four billion it need not be exact.
+
+        `among` is true wherever `mask` is. The faults of one column can share it, so that one test rules them all out.
+        """
         return self.count(mask)
+
+    def beyond(self, term: pl.Expr, end: End, limit: float, among: pl.Expr | None = None) -> pl.Expr:
+        """The least or greatest of some Float64s, for a check that fails if it is past the limit; else it may be null.
+
+        `among` is true wherever the term is infinite, as for `faults`.
+        """
+        return self.min(term) if end == "least" else self.max(term)
 
     def squares(self, term: pl.Expr, weight: pl.Expr | None) -> pl.Expr:
         """The weighted sum of squared distances from the weighted mean."""
@@ -63,8 +88,8 @@ class Reducer:
             squares = (present * (term - mean) ** 2).sum()
         return self._answer(Total("squares", term, squares, weight))
 
-    def where(self, mask: pl.Expr, term: pl.Expr) -> pl.Expr:
-        """The term of the rows in `mask` alone, to be aggregated."""
+    def where(self, mask: pl.Expr, term: pl.Expr, *, is_rare: bool = False) -> pl.Expr:
+        """The term of the rows in `mask` alone, to be aggregated as it is. If `is_rare`, there are usually none."""
         return pl.when(mask).then(term)
 
     def _answer(self, total: Total) -> pl.Expr:
@@ -77,7 +102,7 @@ class InMemory(Reducer):
     def count(self, mask: pl.Expr) -> pl.Expr:
         return mask.sum().cast(pl.Int64)
 
-    def where(self, mask: pl.Expr, term: pl.Expr) -> pl.Expr:
+    def where(self, mask: pl.Expr, term: pl.Expr, *, is_rare: bool = False) -> pl.Expr:
         return term.filter(mask)
 
 
@@ -95,20 +120,7 @@ class Recorder(Reducer):
         """The totals that the formulas read, by the name of their column and in the order of their first mention."""
         return {name: self._totals[name] for name in columns_read(formulas) if name in self._totals}
 
-    def aggregates(self, formulas: Iterable[pl.Expr]) -> list[pl.Expr]:
-        """Polars aggregates that make the columns which the formulas read."""
-        totals = self.read_by(formulas)
-        # A count of faults may wrap round to 0, unless a size stands beside it: Polars refuses one beyond a UInt32.
-        may_wrap = all(total.kind != "size" for total in totals.values())
-        aggregates = []
-        for name, total in totals.items():
-            aggregate = total.aggregate
-            if may_wrap and total.kind == "faults":
-                aggregate = pl.max_horizontal(aggregate, total.term.max())
-            aggregates.append(aggregate.alias(name))
-        return aggregates
-
-    def faults(self, mask: pl.Expr) -> pl.Expr:
+    def faults(self, mask: pl.Expr, among: pl.Expr | None = None) -> pl.Expr:
         # Counting bits is several times as fast as `count`.
         return self._answer(Total("faults", mask, mask.sum()))
 
@@ -118,6 +130,97 @@ class Recorder(Reducer):
         name = self._names.setdefault(key, f"total {len(self._names)}")
         self._totals.setdefault(name, total)
         return pl.col(name)
+
+
+class OnePass(Recorder):
+    """Records the aggregates of one expression, which cannot read its rows again to word an error.
+
+    In a group-by, each aggregate costs a tenth of the time however little it finds. So all faults share one sum, the
+    *tally*, and rare rows are filtered out before they are grouped. Both give *alarms*: totals that are 0 or null for
+    sound rows, so that the checks which read them need not even be built.
+    """
+
+    def __init__(self, column: pl.Expr) -> None:
+        super().__init__()
+        self._column = column
+        self._n_rows: pl.Expr | None = None
+        self._faults: list[pl.Expr] = []
+        self._suspects: list[pl.Expr] = []
+        self._n_filters = 0
+        self.alarms: dict[str, pl.Expr] = {}
+        """Whether each alarm is raised, by the name of its column."""
+        self.steps: dict[str, pl.Expr] = {}
+        """Formulas of the totals that other formulas read as columns, by name."""
+
+    def size(self, column: pl.Expr) -> pl.Expr:
+        return super().size(column) if self._n_rows is None else self._n_rows
+
+    def count(self, mask: pl.Expr) -> pl.Expr:
+        # Booleans sum to a UInt32, which wraps, and are slow to widen. Their mean is quick, and so are constant ones.
+        if self._n_rows is None:
+            one = pl.lit(1, pl.UInt8)
+            self._n_rows = self.sum(pl.when(self._column.is_null()).then(one).otherwise(one))
+        return (self._share(mask) * self._n_rows).round().cast(pl.Int64).fill_null(0)
+
+    def any(self, mask: pl.Expr) -> pl.Expr:
+        # In a group-by, the mean of Booleans takes half as long as their greatest.
+        return self._share(mask) > 0
+
+    def faults(self, mask: pl.Expr, among: pl.Expr | None = None) -> pl.Expr:
+        number, position = divmod(len(self._faults), len(_TALLY_UNITS))
+        self._faults.append(mask)
+        self._suspects.append(mask if among is None else among)
+        tally = pl.col(f"tally {number}")
+        if position == 0:
+            self.alarms[f"tally {number}"] = tally > 0
+        # Later faults vanish in the rounding. An earlier one makes this null, and its check is the one to raise.
+        return (tally / _TALLY_UNITS[position]).round().cast(pl.Int64, strict=False)
+
+    def beyond(self, term: pl.Expr, end: End, limit: float, among: pl.Expr | None = None) -> pl.Expr:
+        if abs(limit) == LARGEST_FLOAT:
+            infinity = pl.lit(math.copysign(math.inf, limit))
+            return pl.when(self.faults(term == infinity, among) > 0).then(infinity)
+        is_past = term < limit if end == "least" else term > limit
+        extreme = super().beyond(self.where(is_past, term, is_rare=True), end, limit)
+        self.alarms[extreme.meta.output_name()] = extreme.is_not_null()
+        return extreme
+
+    def where(self, mask: pl.Expr, term: pl.Expr, *, is_rare: bool = False) -> pl.Expr:
+        self._n_filters += is_rare
+        return term.filter(mask) if is_rare and self._n_filters <= _MOST_FILTERS else super().where(mask, term)
+
+    def step(self, formula: pl.Expr) -> pl.Expr:
+        """The column that will hold a formula of the totals, so that it is planned once however often it is read."""
+        name = f"step {len(self.steps)}"
+        self.steps[name] = formula.alias(name)
+        return pl.col(name)
+
+    def aggregates(self, formulas: Iterable[pl.Expr]) -> list[pl.Expr]:
+        """Polars aggregates that make the columns which the formulas read."""
+        totals = self.read_by([*self.steps.values(), *formulas])
+        aggregates = [total.aggregate.alias(name) for name, total in totals.items()]
+        for number, start in enumerate(range(0, len(self._faults), len(_TALLY_UNITS))):
+            kinds = slice(start, start + len(_TALLY_UNITS))
+            aggregates.append(_tally(self._faults[kinds], self._suspects[kinds]).alias(f"tally {number}"))
+        return aggregates
+
+    def _share(self, mask: pl.Expr) -> pl.Expr:
+        return self._answer(Total("share", mask, mask.fill_null(False).mean()))
+
+
+def _tally(faults: Sequence[pl.Expr], suspects: Sequence[pl.Expr]) -> pl.Expr:
+    """One sum whose size tells the first kind of fault that occurs, and in how many rows."""
+    units: Any = pl.when(faults[0]).then(_TALLY_UNITS[0])
+    for fault, unit in zip(faults[1:], _TALLY_UNITS[1:], strict=False):
+        units = units.when(fault).then(unit)
+    distinct = {suspect.meta: suspect for suspect in suspects}
+    # Polars skips a branch that no row of a batch takes.
+    return pl.when(pl.any_horizontal(distinct.values())).then(units).drop_nulls().sum()
+
+
+def indicator(mask: pl.Expr, dtype: type[pl.DataType] = pl.Float64) -> pl.Expr:
+    """1 where the mask is true, and 0 elsewhere. A cast would take several times as long."""
+    return pl.when(mask).then(pl.lit(1, dtype)).otherwise(pl.lit(0, dtype))
 
 
 def columns_read(exprs: Iterable[pl.Expr]) -> list[str]:

@@ -6,11 +6,11 @@ expression and a frame that is read in batches.
 """
 
 import math
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from fractions import Fraction
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any, Literal, NamedTuple, Self, TypeAlias, cast
 
@@ -19,11 +19,10 @@ import polars as pl
 from plframe_eval.errors import InputError, counted, keyword, show
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.guard import Check
-from plframe_eval.inputs.reducer import Reducer
+from plframe_eval.inputs.reducer import LARGEST_FLOAT, Reducer
 
 Missing: TypeAlias = Literal["raise", "drop"]
 
-LARGEST_FLOAT = sys.float_info.max
 # The totals of weights that leave a formula room to multiply and divide within a Float64.
 _LIGHTEST = 1e-305
 _HEAVIEST = 1e305
@@ -57,6 +56,13 @@ class Values:
     @property
     def is_missing(self) -> pl.Expr:
         return null_or_nan(self.expr, self.dtype)
+
+    @cached_property
+    def is_not_finite(self) -> pl.Expr | None:
+        """Whether each value is missing or infinite; None for lists."""
+        if not self.dtype.is_float():
+            return None if self.dtype.is_nested() else self.is_missing
+        return self.expr.is_between(-math.inf, math.inf, closed="none").not_().fill_null(True)
 
     @property
     def element(self) -> "Values":
@@ -130,7 +136,7 @@ class Values:
         def screen() -> pl.Expr:
             return self._sum_is_not_finite() | (self.reduce.faults(self.expr.is_null()) > 0)
 
-        count = self.reduce.faults(self.is_missing)
+        count = self.reduce.faults(self.is_missing, self.is_not_finite)
         return self.check(lambda count: count > 0, message, screen if self.dtype.is_float() else None, count=count)
 
     def check_finite(self) -> Check:
@@ -142,8 +148,8 @@ class Values:
     def check_limits(self, limits: Limits) -> Check:
         """Check that every number keeps to the limits."""
 
-        def message(least: float, most: float) -> str:
-            outside = least if least < limits.low else most
+        def message(least: float | None, most: float | None) -> str:
+            outside = least if least is not None and least < limits.low else most
             return f"{show(self.name)} must hold {limits.wanted}; found {outside}. {limits.advice}"
 
         lowest, highest = self.extremes()
@@ -153,24 +159,10 @@ class Values:
             return self._sum_is_not_finite() | is_low
 
         has_screen = limits.high == LARGEST_FLOAT and not self.dtype.is_nested()
-        return self.check_between(lowest, highest, limits.low, limits.high, message, screen if has_screen else None)
-
-    def check_between(
-        self,
-        lowest: pl.Expr,
-        highest: pl.Expr,
-        low: float,
-        high: float,
-        message: Callable[..., str],
-        screen: Callable[[], pl.Expr] | None = None,
-    ) -> Check:
-        """Check that no row's `lowest` is below `low`, nor its `highest` above `high`. `message` gets the two."""
-
-        def failed(least: pl.Expr, most: pl.Expr) -> pl.Expr:
-            # Polars ranks NaN above everything, but a column of only NaN is for the check of missing values.
-            return ((least < low) | (most > high)) & most.is_not_nan()
-
-        return self.check(failed, message, screen, least=self.reduce.min(lowest), most=self.reduce.max(highest))
+        least = self.reduce.beyond(lowest, "least", limits.low, self.is_not_finite)
+        most = self.reduce.beyond(highest, "most", limits.high, self.is_not_finite)
+        failed = partial(is_outside, limits.low, limits.high)
+        return self.check(failed, message, screen if has_screen else None, least=least, most=most)
 
     def _sum_is_not_finite(self) -> pl.Expr:
         """True if some value is NaN or infinite, and also if their sum overflows."""
@@ -215,6 +207,12 @@ def check_total_weight(name: str, total: pl.Expr) -> Check:
         )
 
     return Check((total > 0) & ~total.is_between(_LIGHTEST, _HEAVIEST), message, {"total": total})
+
+
+def is_outside(low: float, high: float, least: pl.Expr, most: pl.Expr) -> pl.Expr:
+    """Whether the `least` of some numbers is below `low`, or the `most` above `high`."""
+    # Polars ranks NaN above everything, but a column of only NaN is for the check of missing values.
+    return (least < low) | ((most > high) & most.is_not_nan())
 
 
 def is_number(dtype: pl.DataType) -> bool:

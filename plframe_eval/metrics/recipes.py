@@ -17,15 +17,15 @@ each look up their own route by the recipe's `kind`, which says what the formula
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import ClassVar, Literal, TypeAlias
 
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows, ratio
-from plframe_eval.inputs.guard import Check, all_pass, if_all_pass, of_aggregates
+from plframe_eval.inputs.guard import Check, all_pass, if_all_pass, in_one_pass
 from plframe_eval.inputs.readers import Reader
-from plframe_eval.inputs.reducer import InMemory, Recorder
+from plframe_eval.inputs.reducer import InMemory, OnePass
 from plframe_eval.metrics.bins import Strategy
 from plframe_eval.metrics.order.score_counts import Counts, OfPositives, over_positives, pairs_in_order
 
@@ -46,6 +46,8 @@ class Recipe(ABC):
     _: KW_ONLY
     is_list: bool = False
     """Whether a group's value is a list of structs, such as a curve's points. An expression gives a row for each."""
+    dtype: pl.DataType = field(default_factory=pl.Float64)
+    """For a formula of sums or counts, the type of its value."""
     is_mean: bool = False
     """Whether it is the weighted mean of a term per row, so that the values of chunks can be averaged."""
     is_share: bool = False
@@ -83,15 +85,13 @@ class Recipe(ABC):
 
     def expr(self, dtypes: Sequence[pl.DataType]) -> pl.Expr:
         """The checked expression, given the types of the reader's columns."""
-        reduce = Recorder() if self.kind in ("sums", "counts") else InMemory()
+        reduce = OnePass(self.reader.exprs[0]) if self.kind in ("sums", "counts") else InMemory()
         rows = self.reader.read(dtypes, reduce)
         value = self.value(rows)
         checks = [*rows.checks, *self.reader.check_result(rows, value)]
-        if not isinstance(reduce, Recorder):
-            return self.checked(rows, value, checks)
-        # The value comes first: its arithmetic hides the wait for memory, and the checks find the rows in the cache.
-        formulas = [value, *(formula for check in checks for formula in (check.flag, *check.evidence.values()))]
-        return of_aggregates(reduce.aggregates(formulas), checks, value)
+        if isinstance(reduce, OnePass):
+            return in_one_pass(reduce, checks, value, self.dtype)
+        return self.checked(rows, value, checks)
 
     def checked(self, rows: Rows, value: pl.Expr, checks: Sequence[Check]) -> pl.Expr:
         """The value, or a row for each entry of a list, unless one of the checks raises its error."""
@@ -159,6 +159,13 @@ class FromCounts(Recipe):
         """`tp, fp, fn, tn`, as Int64s or as sums of weights."""
         truth = rows.truth
         called = rows.prediction
+        if isinstance(rows.reduce, OnePass) and rows.weight is None:
+            # Whole numbers subtract exactly, and the check of the labels shares these totals.
+            tp = rows.count(truth & called)
+            fp = rows.count(called) - tp
+            positives = rows.count(truth)
+            counts = {"tp": tp, "fp": fp, "fn": positives - tp, "tn": rows.n - positives - fp}
+            return {name: rows.reduce.step(count) for name, count in counts.items()}
         masks = {"tp": truth & called, "fp": ~truth & called, "fn": truth & ~called, "tn": ~truth & ~called}
         return {name: rows.count(mask) for name, mask in masks.items()}
 

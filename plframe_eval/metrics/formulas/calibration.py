@@ -14,6 +14,7 @@ from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.class_scores import Prediction
 from plframe_eval.inputs.classes import rounded_sum
 from plframe_eval.inputs.columns import Column
+from plframe_eval.inputs.reducer import indicator
 from plframe_eval.metrics.bins import log_odds
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.formulas.probability import binary_reader, log_probability, probability_reader
@@ -152,7 +153,7 @@ def excess_log_loss(y_true: Column, y_score: Prediction, **options: Unpack[Score
 def excess_loss(rows: Rows) -> pl.Expr:
     """Each row's log loss less the entropy of its probabilities."""
     if rows.scores is None:
-        return (rows.prediction - rows.truth.cast(pl.Float64)) * log_odds(rows.prediction)
+        return (rows.prediction - indicator(rows.truth)) * log_odds(rows.prediction)
     score = pl.element().cast(pl.Float64)
     total = rounded_sum(rows.scores)
     entropy = total.log() - rows.scores.lists.list.agg(pl.when(score > 0).then(score * score.log()).sum()) / total

@@ -53,7 +53,9 @@ def confusion_matrix(y_true: Column, y_pred: Column, **options: Unpack[LabelOpti
     labels = Labels(y_true, y_pred, **options)
     if labels.top is not None:
         return of_counts(labels, lambda c: struct_of(vars(c)))
-    return FromSums(labels, lambda rows: struct_of(FromCounts.raw_counts(rows)))
+    count = pl.Int64 if labels.sample_weight is None else pl.Float64
+    dtype = pl.Struct(dict.fromkeys(["tp", "fp", "fn", "tn"], count))
+    return FromSums(labels, lambda rows: struct_of(FromCounts.raw_counts(rows)), dtype=dtype)
 
 
 @expression

@@ -21,6 +21,7 @@ from plframe_eval.inputs.class_scores import Prediction, pair_labels
 from plframe_eval.inputs.classes import ClassScores, common_dtype, rounded_sum
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.readers import Probabilities, Reader
+from plframe_eval.inputs.reducer import indicator
 from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.binding import Bound
 from plframe_eval.metrics.bins import Strategy, as_edge, quantile_bin, require_bins, uniform_bin
@@ -304,4 +305,4 @@ def _squared_distance(rows: Rows) -> pl.Expr:
 
 def _residual(rows: Rows) -> pl.Expr:
     """The outcome, 0 or 1, less its probability."""
-    return rows.truth.cast(pl.Float64) - rows.prediction
+    return indicator(rows.truth) - rows.prediction

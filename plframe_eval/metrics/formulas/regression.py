@@ -18,7 +18,8 @@ from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.guard import Check
 from plframe_eval.inputs.readers import Errors
-from plframe_eval.inputs.values import LARGEST_FLOAT, Values
+from plframe_eval.inputs.reducer import LARGEST_FLOAT
+from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.declaration import declare
 from plframe_eval.metrics.order.score_counts import OfQuantile, Positives
 from plframe_eval.metrics.parameters import WeightOptions
@@ -249,8 +250,9 @@ def mean_size(rows: Rows, size: pl.Expr) -> pl.Expr:
 
 def _mean_loss(rows: Rows, loss: pl.Expr, *, positive: pl.Expr) -> pl.Expr:
     """The mean of a loss that is not negative; NaN where it is `positive` in some row and yet its sum vanishes."""
-    least = rows.max(positive).cast(pl.Float64) * _SMALLEST_FLOAT
-    return ratio(rows.sum(loss).clip(least).replace(_SMALLEST_FLOAT, math.nan), rows.total)
+    total_loss = rows.sum(loss)
+    has_vanished = (total_loss <= _SMALLEST_FLOAT) & rows.any(positive)
+    return ratio(pl.when(has_vanished).then(math.nan).otherwise(total_loss), rows.total)
 
 
 def _explained(rows: Rows, unexplained: pl.Expr) -> pl.Expr:
