@@ -1,6 +1,7 @@
 """The engine's special paths, each beside the same call without it. One that buys less than a fifth should go."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -10,9 +11,11 @@ import plframe_eval as pe
 from benchmarks.classes import class_rows
 from benchmarks.data import scored_rows
 from benchmarks.harness import best_time, heading, report
-from plframe_eval.engine import list_means, slices, totals
+from plframe_eval.engine import list_means, pair_tables, slices, totals
+from plframe_eval.engine.ranking import shared_sorts
 from plframe_eval.engine.sorting import integer_sorts
 from plframe_eval.engine.survey import Survey
+from plframe_eval.engine.workers import local
 from plframe_eval.metrics.order.class_orders import OneVsRest
 
 ROWS = 5_000_000
@@ -59,6 +62,30 @@ def many_classes(repeats):
         beside(f"All {n_classes} classes ranked at once, {n_rows:,} rows", run, OneVsRest, "is_wide", repeats)
 
 
+def in_memory(repeats):
+    rows = scored_rows(ROWS)
+    run = lambda: pe.evaluate(rows, "y", "score", metrics="median_absolute_error")  # noqa: E731
+    beside("A median selected, 5 million rows", run, shared_sorts, "selections", repeats)
+    few = rows.head(1000).lazy()
+    run = lambda: pe.evaluate(few, "y", "score", metrics="mae").collect()  # noqa: E731
+    beside("Columns in memory taken as they are, lazy MAE of 1,000 rows", run, local, "is_in_memory", 20 * repeats)
+
+
+def pairs_of_labels(repeats):
+    def macro_f1(rows):
+        # With a threshold for each model, no plan is kept, which would go on using the path once it is closed.
+        return partial(pe.evaluate, rows, "y", "called", metrics="f1", average="macro", threshold={"called": None})
+
+    def plain_pairs(survey, rows, *formulas):
+        return survey.want_table({"truth": rows.truth, "prediction": rows.prediction}, *formulas)
+
+    rows = scored_rows(ROWS).with_columns(called=(5 * pl.col("score")).cast(pl.Int64))
+    work = "Each class's counts in NumPy, macro F1 of 1,000 rows"
+    beside(work, macro_f1(rows.head(1000)), pair_tables, "_formula_of_classes", 20 * repeats)
+    work = "Labels grouped before they are named, macro F1 of 5 million rows"
+    beside(work, macro_f1(rows), Survey, "want_pairs", repeats, off=plain_pairs)
+
+
 def early_sort(repeats):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "rows.csv"
@@ -73,7 +100,7 @@ def early_sort(repeats):
 
 def main(repeats=5):
     heading("The engine's special paths")
-    for benchmark in close_keys, few_groups, many_classes, early_sort:
+    for benchmark in close_keys, few_groups, many_classes, in_memory, pairs_of_labels, early_sort:
         benchmark(repeats)
 
 

@@ -59,10 +59,16 @@ class Measure:
         return if_all_pass(self.checks, self.formula) if self.checks else self.formula
 
     def table(self, findings: Findings, **more: pl.Expr) -> pl.DataFrame:
-        """`slice, model, metric, value, n, n_queries` and `more`. Each class's value has a row, named `f1[cat]`."""
-        table = (Formulas(self._columns.by_name | more) if more else self._columns).of(findings.per_slice)
+        """`slice, model, metric, value, n, n_queries` and `more`. Each class's value has a row, named `f1[cat]`.
+
+        The formulas in `more` may read the column `value`.
+        """
+        table = self._columns.of(findings.per_slice)
         if self.checks and table.drop_in_place(_FAILED).any():
             raise_first(self.checks, findings.per_slice)
+        if more:
+            further = findings.extended([table["value"]]).select(**more)
+            table = table.hstack(further.get_columns()[1:])
         if table["value"].dtype != pl.List:
             return table
         field = pl.col("value").struct.field

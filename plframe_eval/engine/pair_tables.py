@@ -15,8 +15,13 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.frames import selected
-from plframe_eval.metrics.classes.averaging import with_true_negatives
+from plframe_eval.inputs.reducer import columns_read
+from plframe_eval.metrics.classes.averaging import true_negatives
+from plframe_eval.metrics.order.score_counts import Counts
 from plframe_eval.metrics.recipes import MERGED_PAIRS, FromTable, Recipe
+
+_COUNTS = Counts(*map(pl.col, ["tp", "fp", "fn", "tn"]))
+_TRUE_NEGATIVES = true_negatives(_COUNTS).over(SLICE).alias("tn")
 
 
 def from_table(survey: Survey, recipe: Recipe, rows: Rows) -> Callable[[Findings], pl.Series]:
@@ -25,6 +30,7 @@ def from_table(survey: Survey, recipe: Recipe, rows: Rows) -> Callable[[Findings
     table = survey.want_pairs(rows, weight)
     of_classes = _formula_of_classes(recipe, survey.dtype(rows.truth))
     formula = (recipe.value(MERGED_PAIRS) if of_classes is None else of_classes).alias("value")
+    reads_true_negatives = "tn" in columns_read([formula])
 
     def values(findings: Findings) -> pl.Series:
         pairs = findings.tables[table]
@@ -32,6 +38,8 @@ def from_table(survey: Survey, recipe: Recipe, rows: Rows) -> Callable[[Findings
             entries = pairs.select(SLICE, "truth", "prediction", weight=weight.cast(pl.Float64))
         else:
             entries = _class_counts(pairs, pairs[weight.meta.output_name()])
+        if reads_true_negatives:
+            entries = entries.with_columns(_TRUE_NEGATIVES)
         if len(findings.slices) == 1 and not entries.is_empty():
             # Polars is much quicker without a group-by around a single group.
             return selected(entries, [formula]).to_series()
@@ -45,7 +53,7 @@ def _formula_of_classes(recipe: Recipe, truth: pl.DataType) -> pl.Expr | None:
     if not isinstance(recipe, FromTable) or recipe.is_list or truth.is_nested():
         return None
     formula = recipe.of_classes(truth)
-    return None if formula is None else formula(with_true_negatives(pl.col("tp"), pl.col("fp"), pl.col("fn")))
+    return None if formula is None else formula(_COUNTS)
 
 
 def _class_counts(pairs: pl.DataFrame, weight: pl.Series) -> pl.DataFrame:

@@ -7,6 +7,7 @@ columns, and gives `Findings` on which the formulas can be evaluated. A slice is
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Protocol, Self
 
 import polars as pl
@@ -19,7 +20,7 @@ from plframe_eval.engine.workers.interface import Held, Overflow, Workers
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.columns import as_expr
 from plframe_eval.inputs.frames import selected
-from plframe_eval.inputs.guard import Check, failures, raise_first
+from plframe_eval.inputs.guard import Check, raise_first
 from plframe_eval.inputs.readers import Reader
 from plframe_eval.inputs.reducer import Recorder, Reducer, columns_read
 
@@ -34,14 +35,14 @@ class Formulas:
     """Named formulas, prepared for tables of totals. A plan keeps those that it evaluates each time that it runs."""
 
     def __init__(self, by_name: Mapping[str, pl.Expr]) -> None:
-        self.by_name = dict(by_name)
+        self._by_name = dict(by_name)
         self._named = [formula.alias(name) for name, formula in by_name.items()]
         self._are_bare = all(formula.meta.is_column() for formula in by_name.values())
 
     def of(self, totals: pl.DataFrame) -> pl.DataFrame:
         """Their values for each row of the table. One of them must read a column of it."""
         if self._are_bare:
-            columns = {name: totals[formula.meta.output_name()] for name, formula in self.by_name.items()}
+            columns = {name: totals[formula.meta.output_name()] for name, formula in self._by_name.items()}
             return pl.DataFrame([column.alias(name) for name, column in columns.items()])
         if totals.width > _FEW_COLUMNS:
             # Polars plans in time proportional to a frame's width, which would be quadratic in the number of models.
@@ -119,8 +120,9 @@ class Survey:
         self._whole = [self.size]
         self._tables: list[Totals] = []
         self._early_sort: EarlySort | None = None
-        # The totals of `_whole` and `_per_slice`, kept from one run to the next unless more is wanted between them.
+        # These are kept from one run to the next, unless more is asked for between them.
         self._wanted: list[Totals] | None = None
+        self._suspects: Formulas | None = None
 
     def dtype(self, column: pl.Expr) -> pl.DataType:
         return dtypes_of(column, self.schema)[0]
@@ -137,9 +139,10 @@ class Survey:
         return reader.read(self._dtypes(reader), Reducer())
 
     def check(self, check: Check) -> None:
-        """Have `run` raise the check's error if the whole frame fails it."""
+        """Have `run` raise the check's error if the whole frame fails it. The first pass takes only its `suspect`."""
         self._checks.append(check)
-        self.want_overall(check.flag, *check.evidence.values())
+        self._suspects = None
+        self.want_overall(check.suspect)
 
     def want(self, *formulas: pl.Expr) -> None:
         """Have `Findings.per_slice` hold the totals that these use."""
@@ -171,7 +174,7 @@ class Survey:
             self._early_sort = self._early_sort or sort
 
     def run(self, workers: Workers) -> Findings:
-        """Make the pass. It raises the error of the first check that fails, and leaves the survey as it is."""
+        """Make the pass, and another if a check is in doubt. It raises the error of the first check that fails."""
         wanted = self._wanted = self._wanted or self._totals()
         sorted_early: dict[EarlySort, Held] = {}
 
@@ -185,16 +188,25 @@ class Survey:
         def sort_early(rows: Overflow) -> None:
             def so_far() -> Findings | None:
                 results = rows.totals()
-                return None if any(map(pl.Series.any, failures(self._checks, results[0]))) else findings_of(results)
+                return None if self._suspected(results[0]) else findings_of(results)
 
             assert self._early_sort
             self._early_sort.sort_early(rows, so_far)
 
         results = workers.summarise(wanted + self._tables, sort_early if self._early_sort else None)
-        raise_first(self._checks, results[0])
+        if suspected := self._suspected(results[0]):
+            formulas = [formula for check in suspected for formula in (check.flag, *check.evidence.values())]
+            raise_first(suspected, *workers.summarise([Totals.read_by(self.recorder, formulas, {})]))
         workers.budget.require(_PEAK_COPIES * size_of(*results), "for the totals of the slices", ", or slice less")
         workers.budget = workers.budget.less(_HELD_COPIES * size_of(*results))
         return findings_of(results)
+
+    def _suspected(self, whole: pl.DataFrame) -> list[Check]:
+        """The checks that may have failed, by the totals of the whole frame."""
+        if not self._checks:
+            return []
+        self._suspects = self._suspects or Formulas({str(at): check.suspect for at, check in enumerate(self._checks)})
+        return list(compress(self._checks, self._suspects.of(whole).row(0)))
 
     def _totals(self) -> list[Totals]:
         """The totals of the whole frame, and then those of the slices if there are any."""

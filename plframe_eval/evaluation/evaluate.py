@@ -33,7 +33,7 @@ from plframe_eval.uncertainty.stand_ins import Proxy, with_stand_ins
 from plframe_eval.uncertainty.strata import StrataEstimates
 
 _MOST_KEPT_MEASURES = 32
-"""A plan of more measures than this is not worth the memory that keeping it takes."""
+"""A plan of more measures than this, each class counting as one, is not worth the memory that keeping it takes."""
 _USUAL_LEVEL = 0.95
 """A stand-in's correction comes from an estimate, so without `ci` one is made at this level and its bounds left out."""
 
@@ -103,9 +103,9 @@ def evaluate(
         `{scarce column: stand-in}`. The scarce column, the truth or a model's scores, is null outside a sample. Its
         stand-in, such as an automatic judge, is known on all rows, with the same labels or on the same scale; cut a
         judge's probability of a label, as in `pl.col("judge") > 0.5`. The value is that of the labelled rows, which `n`
-        counts, corrected by the stand-in as far as that lowers its variance (PPI++). A useless or biased stand-in does
-        no harm; `method` is "ppi++" where it helped. `compare` corrects each difference as a whole, so its values may
-        differ a little from these.
+        counts, corrected by the stand-in as far as that lowers its variance (PPI++). A useless or biased stand-in
+        cannot bias the result; `method` is "ppi++" where it helped. `compare` corrects each difference as a whole, so
+        its values may differ a little from these.
 
         **The labelled rows must be a random sample** of each slice and stratum: of its rows, of its clusters, or for a
         top-k metric of its whole lists. A sample that the stand-in shows not to be one is refused, but the stand-in
@@ -223,11 +223,11 @@ def plan_evaluation(request: Request, confidence: Confidence | None) -> tuple[Su
 def _may_be_kept(request: Request) -> bool:
     """Whether the call's values say all that there is to know of it, unlike a user's function or a mutable option."""
     settings = [*request.options.values(), *(value for metric in request.metrics for value in metric.options.values())]
+    classes = [label for scores in request.models.values() if isinstance(scores, Mapping) for label in scores]
     return (
-        len(request.models) * len(request.metrics) <= _MOST_KEPT_MEASURES
-        and not request.by_class
+        max(len(request.models), len(classes)) * len(request.metrics) <= _MOST_KEPT_MEASURES
         and all(map(is_declared, request.metrics))
-        and all(type(value) in (type(None), bool, int, float, str) for value in settings)
+        and all(type(value) in (type(None), bool, int, float, str) for value in settings + classes)
     )
 
 

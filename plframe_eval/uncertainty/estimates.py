@@ -194,7 +194,7 @@ class Estimates:
         """Wilson's interval of a share. For a mean that turns out to be none, it gives way to the delta method."""
         survey = self._request.survey
         survey.want(trials)
-        below, above = wilson_margins(measure.value, self._confidence.z**2 / trials.cast(pl.Float64))
+        below, above = wilson_margins(pl.col("value"), self._confidence.z**2 / trials.cast(pl.Float64))
         formula = {"below": below, "above": above}
         if measure.is_binary is not None and self._confidence.method == "wilson":
             message = f'method="wilson" is for shares, and {show(measure.metric.name)} has values other than 0 and 1.'

@@ -1,13 +1,14 @@
-"""A sort that shares the first pass, for rows that cannot be held."""
+"""The first pass: its checks, its tables of pairs, and a sort that shares it for rows that cannot be held."""
 
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import f1_score, roc_auc_score
 
 import plframe_eval as pe
 from plframe_eval.engine.workers.budget import Budget
+from plframe_eval.inputs.frames import FEW_ROWS
 
 
 def counting_reads(frame):
@@ -57,3 +58,25 @@ def test_a_second_survey_accepts_a_query_that_repeats_itself(tiny_steps, monkeyp
     frame = pl.DataFrame({"y": np.arange(120) % 12, "p": random.dirichlet(np.ones(12), 120)})
     found = pe.evaluate(counting_reads(frame)[0], "y", "p", metrics="roc_auc", average="macro").collect()
     assert found["value"].item() == pytest.approx(roc_auc_score(frame["y"], frame["p"].to_numpy(), multi_class="ovr"))
+
+
+def test_only_a_check_in_doubt_reads_the_rows_again(tiny_steps):
+    def mae(targets):
+        rows, reads = counting_reads(pl.DataFrame({"y": targets, "p": targets}))
+        return pe.evaluate(rows, "y", "p", metrics="mae").collect()["value"].item(), len(reads)
+
+    assert mae([1.0] * 300) == (0, 1)
+    # Finite numbers whose sum overflows look like an infinity at first.
+    assert mae([1e308] * 300) == (0, 2)
+    with pytest.raises(pe.InputError, match="must hold finite numbers; found inf"):
+        mae([1.0] * 299 + [np.inf])
+
+
+@pytest.mark.parametrize("missing", ["raise", "drop"])
+def test_many_labels_that_share_a_name_are_one_class(missing):
+    random = np.random.default_rng(0)
+    y, p = random.choice([0.0, -0.0, 1.0, 2.0], (2, 2 * FEW_ROWS))
+    rows = pl.DataFrame({"y": y, "p": p, "half": np.arange(len(y)) % 2})
+    report = pe.class_report(rows, "y", "p", by="half", missing=missing)
+    expected = [f1_score(y[half::2], p[half::2], average=None) for half in (0, 1)]
+    assert report["f1"].to_numpy() == pytest.approx(np.ravel(expected), rel=1e-12)

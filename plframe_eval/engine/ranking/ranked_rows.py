@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import takewhile
 from typing import TypeVar, cast
 
@@ -24,7 +24,7 @@ from plframe_eval.engine.ranking.steps import merged, opening_step, steps_of
 from plframe_eval.engine.sorting.integer_sorts import sort_batches
 from plframe_eval.engine.sorting.runs import Run, as_frame
 from plframe_eval.engine.sorting.sort_keys import SLICE, Encoding
-from plframe_eval.engine.survey import Findings, Survey, detached
+from plframe_eval.engine.survey import Findings, Formulas, Survey, detached
 from plframe_eval.engine.workers.interface import Held, MergeTask, Overflow, Runs
 from plframe_eval.inputs.checked_rows import Rows
 from plframe_eval.inputs.frames import collected
@@ -44,6 +44,7 @@ _ENTRIES_AT_ONCE = 2**18
 _SCORE = "pooled score"
 _TRUTH = "pooled truth"
 _POSITION = "pooled position"
+_FIRST_SLICE = pl.lit(0, pl.get_index_type()).alias(SLICE)
 
 
 class Ranking:
@@ -74,6 +75,10 @@ class Ranking:
         self.class_totals = {"positives": positives, "negatives": negatives}
         self._extremes = [rows.min(least.to_physical()), rows.max(most.to_physical())]
         self._distinct = survey.recorder.max(most.head(_SAMPLE).to_physical().approx_n_unique())
+        # A plan may run many times, and building these would show in the time of each run on few rows.
+        self._totals = Formulas(self.class_totals)
+        ranked = rows if self.pooled is None else self.pooled.entries
+        self._encoded = lru_cache(1)(partial(Encoding.encode, score=ranked.prediction, positive=ranked.truth))
         survey.want(positives, negatives)
         survey.want_overall(*self._extremes, self._distinct, self._size)
 
@@ -83,7 +88,7 @@ class Ranking:
 
     def totals(self, findings: Findings) -> pl.DataFrame:
         """`positives` and `negatives`, one row per slice."""
-        return findings.values(**self.class_totals)
+        return self._totals.of(findings.per_slice)
 
     def read(
         self,
@@ -104,7 +109,8 @@ class Ranking:
         score = {"score": self.encoding(findings).decode()} if with_scores else {}
 
         def of_range(opening: Opening, its_totals: pl.DataFrame, pieces: Sequence[Run]) -> T:
-            return step(range_steps(pieces, opening, its_totals, positives_only=positives_only).with_columns(**score))
+            steps = range_steps(pieces, opening, its_totals, positives_only=positives_only)
+            return step(steps.with_columns(**score) if score else steps)
 
         with self.sort(findings, {}, exact=with_scores) as runs:
             ranges = self.ranges(findings, runs, totals)
@@ -164,10 +170,9 @@ class Ranking:
         slices = findings.slices
         pooled = self.pooled
         counted = self.rows.counted
-        ranked = self.rows if pooled is None else pooled.entries
         weight = {} if self.rows.weight is None else {WEIGHT: self.rows.weight}
         keys = {SLICE: pl.col(SLICE)} if len(slices) > 1 else {}
-        keys |= self.encoding(findings).encode(ranked.prediction, ranked.truth)
+        keys |= self._encoded(self.encoding(findings))
         distinct = findings.overall(self._distinct)
         has_many_ties = _LEAST_ROWS_PER_SCORE * distinct * len(slices) < findings.height
         is_tallied = distinct < _MOST_DISTINCT and has_many_ties and not carried
@@ -218,7 +223,7 @@ def range_steps(pieces: Sequence[Run], opening: Opening, totals: pl.DataFrame, *
     if SLICE in steps.columns and not steps.is_empty():
         return steps.hstack(totals.select(pl.all().gather(steps[SLICE] - opening.slice))).lazy()
     constants = (pl.lit(column.first(), column.dtype).alias(column.name) for column in totals)
-    return steps.lazy().with_columns(pl.lit(0, pl.get_index_type()).alias(SLICE), *constants)
+    return steps.lazy().with_columns(_FIRST_SLICE, *constants)
 
 
 def as_score(prediction: pl.Expr, dtype: pl.DataType) -> pl.Expr:

@@ -132,19 +132,18 @@ def counts_by_class(rows: Rows, truth: pl.DataType) -> pl.Expr:
     zero = count * 0
     terms = {"tp": right.append(zero), "fp": zero.append(wrong), "fn": wrong.append(zero)}
     table = pair_counts(rows).list.agg(sums_by(actual.append(predicted), terms))
-    tn = with_true_negatives(_COUNTS.tp, _COUNTS.fp, _COUNTS.fn).tn
-    return table.list.eval(pl.element().struct.with_fields(tn=tn))
+    return table.list.eval(pl.element().struct.with_fields(tn=true_negatives(_COUNTS)))
 
 
-def with_true_negatives(tp: pl.Expr, fp: pl.Expr, fn: pl.Expr) -> Counts:
-    """All four counts of each class against the rest, from three that have a row for each class."""
+def true_negatives(classes: Counts) -> pl.Expr:
+    """Each class's `tn` against the rest, from the other three counts, which have a row for each class."""
 
     def of_others(counts: pl.Expr) -> pl.Expr:
         return sum_beyond(counts, "before") + sum_beyond(counts, "after")
 
     # Unlike the total minus the other three counts, this is exactly 0 where either column holds one class.
-    tn = pl.min_horizontal(of_others(tp + fn) - fp, of_others(tp + fp) - fn)
-    return Counts(tp, fp, fn, tn.clip(0))
+    tn = pl.min_horizontal(of_others(classes.positives) - classes.fp, of_others(classes.called) - classes.fn)
+    return tn.clip(0)
 
 
 def classes_by_outcome(rows: Rows, truth: pl.DataType) -> dict[str, pl.Expr]:

@@ -4,7 +4,7 @@ import polars.selectors as cs
 import pytest
 
 import plframe_eval as pe
-from plframe_eval.inputs.queries.steadiness import is_steady, steadied, steadied_lazily
+from plframe_eval.inputs.queries.steadiness import is_in_memory, is_steady, steadied, steadied_lazily
 
 x, s = pl.col("x"), pl.col("s")
 NAMES = ['5" pipe', "a JOIN b", "wt.avg (kg)", "x.shuffle()", 'col("', ")", "*", "", "maintain_order: true"]
@@ -122,3 +122,12 @@ def test_candidates_of_a_random_query_come_from_one_run():
     train = pl.LazyFrame({"x": [-1], "s": [0]})
     test = pl.LazyFrame({"x": range(200), "s": [1] * 200, "rating": 5}).filter(x.map_batches(coin, pl.Boolean))
     assert pe.candidates(train, test, user="x", item="s").filter(s == 1).collect()["rating"].null_count() == 0
+
+
+def test_only_picked_columns_of_a_frame_are_in_memory(tmp_path):
+    rows = pl.DataFrame({"x": [1.0], "s": ["a"]})
+    rows.write_parquet(tmp_path / "rows.parquet")
+    assert is_in_memory(rows.lazy())
+    assert is_in_memory(rows.lazy().select(a=x, b=s).drop("a"))
+    computed = [rows.lazy().select(x + 1), rows.lazy().filter(x > 0).select(x), rows.lazy().join(rows.lazy(), on="x")]
+    assert not any(map(is_in_memory, [*computed, pl.scan_parquet(tmp_path / "rows.parquet").select(x)]))
