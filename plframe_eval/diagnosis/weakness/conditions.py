@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from fractions import Fraction
-from itertools import pairwise
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,11 @@ _MOST_LEVELS = 1000
 _MOST_COARSE_LEVELS = 48
 # Times are cut at whole numbers of these, in microseconds.
 _TIME_STEPS = [1, 10**3, 10**6, 60 * 10**6, 3600 * 10**6, 86400 * 10**6]
+# Columns share their lists of conditions, which take up to 800 kB for each number of bins.
+_KEPT_SIZES = 16
+# A float holds powers of ten up to this exponent exactly, and tells apart all decimals of so many digits.
+_EXACT_PLACES = 22
+_EXACT_DIGITS = 15
 _NAN = "CAST('NaN' AS DOUBLE)"
 
 
@@ -46,19 +51,10 @@ class Axis:
         """`edges` has the first fine bin of each bin of this axis, and then the number of fine bins."""
         self._edges = edges.tolist()  # Comparing the bins with a NumPy integer would first widen them all.
         self.size = size = len(edges) - 1
-        self.bins = np.arange(size, dtype=np.int32).repeat(np.diff(edges))[fine_bins]
-        if is_ordered:
-            starts, stops = np.triu_indices(size, 1)
-            # Neighbouring cuts select nearly the same rows, so many of them are hardly more of a choice than a few.
-            costs = ((starts > 0).astype(float) + (stops < size - 1)) * math.log(min(size, _COARSE / 2))
-        else:
-            starts = np.arange(size - 2)
-            stops = starts + 1
-            costs = np.full(size - 2, math.log(size))
-        # The last condition selects the missing values.
-        self.starts = np.r_[starts, size - 1]
-        self.stops = np.r_[stops, size]
-        self.costs = np.r_[costs, 0.0]
+        # The bins of two coarse axes together fit this type too.
+        self.bins = np.arange(size, dtype=np.int16).repeat(np.diff(edges))[fine_bins]
+        self.cut_cost = _cut_cost(size)
+        self.starts, self.stops, self.costs = _selectable(size, is_ordered)
 
     def condition(self, position: np.intp) -> Condition:
         """One of this axis's ranges, in fine bins."""
@@ -94,6 +90,26 @@ class Binned:
             return f"{least} AND {column} <> {_NAN}" if self.has_nan else least
         below = f"{column} < {_literal(self.values[stop - 1])}"
         return f"{least} AND {below}" if start else below
+
+
+def _cut_cost(size: int) -> float:
+    """The cost of each end of a range that is not an end of the axis."""
+    # Neighbouring cuts select nearly the same rows, so many of them are hardly more of a choice than a few.
+    return math.log(min(size, _COARSE / 2))
+
+
+@lru_cache(maxsize=_KEPT_SIZES)
+def _selectable(size: int, is_ordered: bool) -> tuple[Array, Array, Array]:
+    """The starts, stops and costs of the conditions on an axis of so many bins."""
+    if is_ordered:
+        starts, stops = np.triu_indices(size, 1)
+        costs = ((starts > 0).astype(float) + (stops < size - 1)) * _cut_cost(size)
+    else:
+        starts = np.arange(size - 2)
+        stops = starts + 1
+        costs = np.full(size - 2, math.log(size))
+    # The last condition selects the missing values.
+    return np.r_[starts, size - 1], np.r_[stops, size], np.r_[costs, 0.0]
 
 
 def can_be_searched(dtype: pl.DataType) -> bool:
@@ -165,23 +181,40 @@ def _cuts(numbers: Array, dtype: pl.DataType) -> Array:
     after = distinct[distinct.searchsorted(ordered[places], "right").clip(max=len(distinct) - 1)]
     is_frequent = ordered[places] == ordered[places - len(ordered) // _FINE]
     cuts = np.unique(np.r_[ordered[0], ordered[places], after[is_frequent]])
-    return np.unique([_rounded(cut, cut - before, dtype) for before, cut in pairwise(cuts.tolist())])
+    return np.unique(_rounded(cuts[1:], cuts[:-1], dtype))
 
 
-def _rounded(cut: float, room: float, dtype: pl.DataType) -> float:
-    """The roundest value that is less than `room` below the cut."""
+def _rounded(cuts: Array, previous: Array, dtype: pl.DataType) -> Array:
+    """For each cut, the roundest value that is not above it, and is above the previous one."""
+    with np.errstate(over="ignore"):
+        room = cuts - previous
     if dtype.is_temporal() and dtype != pl.Date:
-        tick = max([1, *(step for step in _TIME_STEPS if step <= room)])
-        return cut // tick * tick
-    # Rounding down to this many decimal places always stays within the room. Up to three fewer are tried first.
-    digits = -math.floor(math.log10(min(room, 1e300)))
-    for places in range(digits - 3, digits + 1):
-        # Fractions are exact, where a power of ten as a float would overflow beside the smallest and largest values.
-        step = Fraction(10) ** -places
-        floor = max(Fraction(str(cut)) // step * step, Fraction(-sys.float_info.max))
-        if cut - room < (rounded := float(floor)) <= cut:
-            return rounded
-    return cut
+        ticks = np.take(_TIME_STEPS, np.searchsorted(_TIME_STEPS, room.clip(min=1), "right") - 1)
+        on_ticks: Array = cuts // ticks * ticks
+        return on_ticks
+    # Rounding down to this many decimal places always stays within the room. Up to three fewer are preferred.
+    digits = -np.floor(np.log10(room.clip(max=1e300))).astype(int)
+    rounded = cuts
+    for fewer in range(4):
+        floors = _floors(cuts, digits - fewer)
+        rounded = np.where((cuts - room < floors) & (floors <= cuts), floors, rounded)
+    return rounded
+
+
+def _floors(numbers: Array, places: Array) -> Array:
+    """The numbers as they print, each rounded down to its number of decimal places."""
+    power = 10.0 ** np.abs(places).clip(max=_EXACT_PLACES)
+    up = np.where(places > 0, power, 1)
+    down = np.where(places > 0, 1, power)
+    with np.errstate(over="ignore"):
+        steps = np.rint(numbers * up / down)
+        steps -= steps * down / up > numbers
+        floors: Array = steps * down / up + 0.0  # Adding 0 turns -0 into 0.
+    # Fractions are slow, but exact where floats are not.
+    for at in np.flatnonzero((np.abs(places) > _EXACT_PLACES) | (np.abs(steps) >= 10**_EXACT_DIGITS)):
+        step = Fraction(10) ** -int(places[at])
+        floors[at] = max(Fraction(str(numbers[at])) // step * step, Fraction(-sys.float_info.max))
+    return floors
 
 
 def _as_values(numbers: Array, dtype: pl.DataType) -> list[Any]:
