@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from plframe_eval.errors import InputError, InputWarning
 from plframe_eval.runtime.old_paths import register_old_paths
-
-__version__ = "0.2.0"
+from plframe_eval.runtime.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from plframe_eval import bridges, diagnosis, evaluation, metrics, models, plot, splits, validation

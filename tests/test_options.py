@@ -156,6 +156,7 @@ VALUES = {
     "time": "day",
     "time_budget": 1e-9,
     "title": "Another title",
+    "sections": "metrics",
     "top": 0.1,
     "risk": 0.1,
     "weights": "quadratic",

@@ -15,8 +15,8 @@ from plframe_eval.metrics.declaration import recipe_of
 from plframe_eval.plot.parts.wording import slice_names
 from plframe_eval.plot.tables.lineup import PANEL, Lineup
 from plframe_eval.reporting.analysis import FEW_ROWS, Analysis
-from plframe_eval.reporting.page import PageTable
-from plframe_eval.reporting.page_tables import column, model_entries, narrow_tables, value_entry
+from plframe_eval.reporting.page import PageTable, narrow_tables
+from plframe_eval.reporting.page_tables import column, model_entries, value_entry
 from plframe_eval.reporting.sentences import by_model, joined, ranked
 
 MOST_SLICES = 20

@@ -6,7 +6,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from plframe_eval.plot.parts.wording import in_sentence, level
 from plframe_eval.plot.tables.class_counts import class_sizes, positive_share
 from plframe_eval.plot.tables.lineup import Lineup
 from plframe_eval.reporting.analysis import MOST_DRAWN
+from plframe_eval.reporting.chosen_sections import ChosenSections
 from plframe_eval.reporting.page import Report, Section, SectionPart, figures, report_of
 from plframe_eval.reporting.page_tables import comparison_table, metric_tables
 from plframe_eval.reporting.sections.calibration_section import calibration_section
@@ -30,6 +31,7 @@ from plframe_eval.reporting.sections.leaderboard_section import leaderboard_sect
 from plframe_eval.reporting.sections.leak_section import leak_section
 from plframe_eval.reporting.sections.metric_section import about_drawn
 from plframe_eval.reporting.sections.validation_sections import (
+    has_horizons,
     horizon_section,
     importance_section,
     learning_section,
@@ -53,6 +55,20 @@ from plframe_eval.uncertainty.rank_ranges import ranking_metric
 from plframe_eval.uncertainty.variance.variability import LEAST_UNITS
 from plframe_eval.validation import CrossValidation
 
+CV_SECTIONS = (
+    "leaks",
+    "leaderboard",
+    "metrics",
+    "comparison",
+    "scores",
+    "horizons",
+    "importance",
+    "learning_curve",
+    "splits",
+    "parameters",
+    "predictions",
+)
+"""The names that `sections=` takes, in the order of the page."""
 # Beyond these, a thin curve for each split would hide the thick curves.
 _MOST_DRAWN_SPLITS = 20
 _MOST_MODELS_WITH_SPLITS = 4
@@ -63,6 +79,7 @@ def cv_report(
     cv: CrossValidation,
     *,
     title: str | None = None,
+    sections: str | Sequence[str] | None = None,
     audit: Frame | None = None,
     importance: Frame | None = None,
     learning_curve: Frame | None = None,
@@ -79,6 +96,13 @@ def cv_report(
         With more than two, the page leads with `cv.leaderboard()`.
     title
         The page's heading.
+    sections
+        The sections to compute and show, in the page's own order; by default all that apply. They are "leaks",
+        "leaderboard" (of three models or more), "metrics", "comparison" (of two or more), "scores" (per split),
+        "horizons" (of a backtest), "importance" and "learning_curve" (with those arguments), "splits", "parameters"
+        (of tuned models) and "predictions" (their charts). Every page opens with the same verdict on the models, and
+        the same warnings about their values, their fits and the splits, so `[]` gives just those. Without "leaks" it
+        says that it did not look for any.
     audit
         A result of `audit_split` on the same folds, whose checks join those that the cross-validation can make
         itself. It cannot know, for one, which groups a column of folds was meant to keep whole.
@@ -104,6 +128,7 @@ def cv_report(
     """
     if not isinstance(cv, CrossValidation):
         raise InputError(f"expected a result of cross_validate; got {type(cv).__name__}.")
+    chosen = ChosenSections(sections, CV_SECTIONS)
     setting = cv._setting
     metric = ranking_metric(setting.metrics)
     sizes = cv.scores.group_by("model", "metric").agg(pl.sum("n"))
@@ -116,43 +141,48 @@ def cv_report(
     # The first model is the baseline, and the best must bear out its lead over every other.
     baselines = dict.fromkeys([next(iter(setting.features)), models[0]] if len(models) > 1 else [])
     tests = [with_outcomes(cv.compare(baseline=baseline, metric=metric), metric, setting.ci) for baseline in baselines]
-    sections = [leak_section(setting)]
+    made = [chosen.make("leaks", leak_section, setting)]
     board = None
     if len(models) > 2 and metric.higher_is_better is not None:
         board = cv.leaderboard()
-        sections.append(leaderboard_section(board, metric, setting.ci, palette, "mean "))
-    sections.append(_models_section(cv, values, models, tests, board, palette))
+        made.append(chosen.make("leaderboard", leaderboard_section, board, metric, setting.ci, palette, "mean "))
+    made.append(_verdict_section(cv, values, tests, board))
+    made.append(chosen.make("metrics", _models_section, cv, values, models, palette))
     if tests:
-        sections.append(_comparison_section(cv, tests[0], palette))
-    lead = "Lines that rise and fall together show splits that are easier or harder for every model."
-    sections.append(
-        Section("Scores per split", lead, [figures(untitled(plot.scores(drawn)))], tables={"scores": cv.scores})
-    )
-    sections.append(horizon_section(drawn, metric))
+        made.append(chosen.make("comparison", _comparison_section, cv, tests[0], palette))
+    made.append(chosen.make("scores", _scores_section, cv, drawn))
+    if has_horizons(drawn, metric):
+        made.append(chosen.make("horizons", horizon_section, drawn, metric))
     if importance is not None:
-        sections.append(importance_section(cv, importance, models, palette))
+        made.append(chosen.make("importance", importance_section, cv, importance, models, palette))
     if learning_curve is not None:
-        sections.append(learning_section(learning_curve, palette))
-    sections += [splits_section(cv, audit), parameter_section(cv, models, palette), Section(notes=list(_notes(cv)))]
-    sections += _prediction_sections(cv, drawn, values, models)
+        made.append(chosen.make("learning_curve", learning_section, learning_curve, palette))
+    made.append(chosen.show("splits", splits_section(cv, audit, has_chart="splits" in chosen)))
+    if (parameters := parameter_section(cv, models, palette)).parts:
+        made.append(chosen.show("parameters", parameters))
+    made.append(Section(notes=list(_notes(cv))))
+    made += _prediction_sections(cv, drawn, values, models, chosen)
+    made.append(chosen.closing())
     facts = [counted(setting.plan.height, "row"), counted(len(models), "model"), counted(len(setting.plan), "split")]
-    return report_of(f"Cross-validation of {setting.task.target}" if title is None else title, facts, sections)
+    return report_of(f"Cross-validation of {setting.task.target}" if title is None else title, facts, made)
 
 
-def _models_section(
-    cv: CrossValidation,
-    values: pl.DataFrame,
-    best_first: list[str],
-    tests: list[pl.DataFrame],
-    board: pl.DataFrame | None,
-    palette: Palette,
+def _verdict_section(
+    cv: CrossValidation, values: pl.DataFrame, tests: list[pl.DataFrame], board: pl.DataFrame | None
 ) -> Section:
-    """The models' mean `values`, and the sentences on the best of them and on the `tests` against each baseline."""
+    """The sentences on the best of the models' mean `values`, and on the `tests` against each baseline."""
     setting = cv._setting
     metric = ranking_metric(setting.metrics)
     summary = about_the_best(values, metric, setting.ci, tests, board, "mean ")
     if tests:
         summary += verdicts(tests[0], metric)
+    return Section(summary=summary, warnings=list(_about_failed_fits(cv)))
+
+
+def _models_section(cv: CrossValidation, values: pl.DataFrame, best_first: list[str], palette: Palette) -> Section:
+    """The table and the chart of the models' mean `values`."""
+    setting = cv._setting
+    metric = ranking_metric(setting.metrics)
     lead = f"Means over the splits with {level(setting.ci)} intervals, best {in_sentence(metric.name)} first."
     lead = " ".join([lead, *about_drawn(best_first, metric)])
     drawn = cv.summary.filter(pl.col("model").is_in(best_first[:MOST_DRAWN]))
@@ -161,7 +191,13 @@ def _models_section(
         *metric_tables(values, best_first, setting.metrics, palette),
         figures(untitled(plot.metrics(drawn))),
     ]
-    return Section("Models", lead, parts, summary, list(_about_failed_fits(cv)), tables={"summary": cv.summary})
+    return Section("Models", lead, parts, tables={"summary": cv.summary})
+
+
+def _scores_section(cv: CrossValidation, drawn: CrossValidation) -> Section:
+    """The chart of the `drawn` models' score in each split."""
+    lead = "Lines that rise and fall together show splits that are easier or harder for every model."
+    return Section("Scores per split", lead, [figures(untitled(plot.scores(drawn)))], tables={"scores": cv.scores})
 
 
 def _comparison_section(cv: CrossValidation, tests: pl.DataFrame, palette: Palette) -> Section:
@@ -172,7 +208,7 @@ def _comparison_section(cv: CrossValidation, tests: pl.DataFrame, palette: Palet
 
 
 def _prediction_sections(
-    cv: CrossValidation, drawn: CrossValidation, values: pl.DataFrame, best_first: list[str]
+    cv: CrossValidation, drawn: CrossValidation, values: pl.DataFrame, best_first: list[str], chosen: ChosenSections
 ) -> Iterator[Section]:
     """The charts of the `drawn` models' out-of-fold predictions, and the warnings about them and about the `values`."""
     task = cv._setting.task
@@ -187,7 +223,7 @@ def _prediction_sections(
         kind: Any = "binary" if task.is_binary else None
         choice = choose(drawn.predictions, task.target, "prediction", task=kind, pos_label=task.pos_label)
         classes = class_sizes(lineup, is_binary=task.is_binary)
-    yield _chart_section(drawn, choice)
+    yield chosen.make("predictions", _chart_section, drawn, choice)
     are_raw = choice is not None and choice.task == "multiclass" and choice.predictions == "score"
     yield Section(
         warnings=list(cautions(values, cv._setting.metrics, classes, task.target, has_raw_class_scores=are_raw))

@@ -6,6 +6,7 @@ A section holds only text, tables of text and charts' specifications. So a repor
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 import secrets
@@ -14,6 +15,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import cache
 from html import escape
 from pathlib import Path
@@ -29,8 +31,11 @@ from plframe_eval.errors import InputError, counted, public, show, warn
 from plframe_eval.inputs.columns import unused_name
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.plot.parts.wording import number, value_name
+from plframe_eval.runtime.version import __version__
 
 _MOST_ROWS = 200
+# So many columns fit a sheet beside the first.
+_MOST_COLUMNS = 8
 # A browser would not show a page under any other ending, and the program for that ending could not open it.
 _ENDINGS = (".html", ".htm", "")
 _NO_CHARTS = (
@@ -134,6 +139,8 @@ class Report:
     _tables: Sequence[tuple[str, pl.DataFrame]] = field(default=(), compare=False)
     _facts: Sequence[str] = field(default=(), compare=False)
     _sections: Sequence[Section] = field(default=(), compare=False)
+    # When and by which version the numbers were computed, which need not be those that write the page.
+    _origin: str = field(default="", compare=False)
 
     @property
     def tables(self) -> dict[str, pl.DataFrame]:
@@ -150,7 +157,7 @@ class Report:
         *parts
             Text, Altair charts and frames, in the order in which to show them. Text stays text, whatever markup it
             holds, and an empty line starts a paragraph. A frame shows its first 200 rows, and joins `tables` whole,
-            under the title.
+            under the title. One of more than nine columns shows in several parts, each with its first column.
 
         Returns
         -------
@@ -173,7 +180,7 @@ class Report:
                 shown.append(figures(part))
             elif hasattr(part, "__arrow_c_stream__") or isinstance(part, pl.LazyFrame):
                 tables[unused_name(title, self.tables | tables)] = table = as_lazy(part).collect()
-                shown.append(_first_rows(table))
+                shown += _first_rows(table)
             else:
                 raise InputError(f"expected text, an Altair chart or a frame; got {type(part).__name__}.")
         return replace(self, _sections=[*self._sections, Section(title, parts=shown, tables=tables)])
@@ -200,6 +207,7 @@ class Report:
         return _TEMPLATES.get_template("page.html").render(
             title=self.title,
             facts=self._facts,
+            origin=self._origin,
             summary=[" ".join(section.summary) for section in sections if section.summary],
             warnings=self.warnings,
             sections=shown,
@@ -249,7 +257,8 @@ class Report:
 def report_of(title: str, facts: Sequence[str], sections: Sequence[Section]) -> Report:
     """The report of these sections. `facts` are a few short phrases for the line under the title."""
     warnings = tuple(warning for section in sections for warning in section.warnings)
-    return Report(title, warnings, _facts=facts, _sections=sections)
+    origin = f"Made on {date.today()} with plframe_eval {__version__}"
+    return Report(title, warnings, _facts=facts, _sections=sections, _origin=origin)
 
 
 def figures(*charts: alt.TopLevelMixin, in_pairs: bool = False) -> Figures:
@@ -259,15 +268,24 @@ def figures(*charts: alt.TopLevelMixin, in_pairs: bool = False) -> Figures:
         return Figures([chart.to_dict(validate=False) for chart in charts], in_pairs)
 
 
-def _first_rows(frame: pl.DataFrame) -> PageTable:
-    """The first rows of a user's frame as a table on the page."""
+def narrow_tables(repeated: list[list[Entry]], columns: list[list[Entry]], most: int) -> list[PageTable]:
+    """Tables narrow enough to print. Each has the `repeated` columns and an even share, at most `most`, of the rest."""
+    n_tables = math.ceil(len(columns) / most)
+    width = math.ceil(len(columns) / n_tables)
+    return [PageTable(repeated + columns[start : start + width]) for start in range(0, len(columns), width)]
+
+
+def _first_rows(frame: pl.DataFrame) -> list[PageTable]:
+    """The first rows of a user's frame as tables on the page."""
     columns = []
     for values in frame.head(_MOST_ROWS):
         texts = [number(value) if isinstance(value, float) else value_name(value) for value in values.to_list()]
-        columns.append(
-            [Entry(text, style="" if values.dtype.is_numeric() else "words") for text in [values.name, *texts]]
-        )
-    return PageTable(columns, f"The first {_MOST_ROWS} of {frame.height:,} rows" if frame.height > _MOST_ROWS else "")
+        # A line may break at the hyphens and the space of a date, which would read as two values.
+        style = "" if values.dtype.is_numeric() or values.dtype.is_temporal() else "words"
+        columns.append([Entry(text, style=style) for text in [values.name, *texts]])
+    caption = f"The first {_MOST_ROWS} of {frame.height:,} rows" if frame.height > _MOST_ROWS else ""
+    tables = narrow_tables(columns[:1], columns[1:], _MOST_COLUMNS) if frame.width > 1 else [PageTable(columns)]
+    return [table._replace(caption=caption) for table in tables]
 
 
 def _extended(page: str, sections: Sequence[Section], specs: list[dict[str, Any]]) -> str:

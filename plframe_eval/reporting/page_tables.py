@@ -4,7 +4,6 @@ A column is a list of `Entry`, its heading first. `values` are a table of `evalu
 with each row's `outcome`, such as "better" or "unclear". A `Palette` has the colours of the models that are drawn.
 """
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ import polars as pl
 from plframe_eval.metrics.declaration import Metric, title_of
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.wording import estimate, in_sentence, level, number
-from plframe_eval.reporting.page import Entry, PageTable
+from plframe_eval.reporting.page import Entry, PageTable, narrow_tables
 
 _UNDEFINED = Entry(number(None), style="faint")
 _VERDICTS = {"unclear": "No clear difference", "untested": "Not tested"}
@@ -52,13 +51,6 @@ def value_entry(row: Mapping[str, Any] | None, best: object = None) -> Entry:
 def model_entries(models: Iterable[str], palette: Palette) -> list[Entry]:
     """The models' names, each with a dot in its colour if the charts draw it."""
     return [Entry(model, color=palette.color(model) if model in palette.places else "") for model in models]
-
-
-def narrow_tables(repeated: list[list[Entry]], columns: list[list[Entry]], most: int) -> list[PageTable]:
-    """Tables narrow enough to print. Each has the `repeated` columns and an even share, at most `most`, of the rest."""
-    n_tables = math.ceil(len(columns) / most)
-    width = math.ceil(len(columns) / n_tables)
-    return [PageTable(repeated + columns[start : start + width]) for start in range(0, len(columns), width)]
 
 
 def metric_tables(

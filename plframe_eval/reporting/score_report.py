@@ -16,17 +16,18 @@ from plframe_eval.errors import InputError, counted, keyword, public, show, warn
 from plframe_eval.evaluation.options import uncut_notes
 from plframe_eval.evaluation.problem import Choice, TaskName, choose, positive_of
 from plframe_eval.inputs.columns import Column, Columns, expanded, name_of
-from plframe_eval.inputs.frames import Frame, as_lazy
+from plframe_eval.inputs.frames import Frame, as_lazy, streamed
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.spans import Span
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
-from plframe_eval.plot.parts.wording import percent
+from plframe_eval.plot.parts.wording import percent, slice_names
 from plframe_eval.plot.tables.class_counts import positive_share
 from plframe_eval.plot.tables.lineup import Lineup
 from plframe_eval.plot.tables.time_periods import by_period
 from plframe_eval.reporting.analysis import Analysis
 from plframe_eval.reporting.breakdowns import Breakdown, PeriodBreakdown, SliceBreakdown
+from plframe_eval.reporting.chosen_sections import ChosenSections
 from plframe_eval.reporting.page import Report, Section, report_of
 from plframe_eval.reporting.sections.calibration_section import calibration_section
 from plframe_eval.reporting.sections.class_section import class_section, decision_section
@@ -37,8 +38,25 @@ from plframe_eval.reporting.sections.leaderboard_section import leaderboard_sect
 from plframe_eval.reporting.sections.metric_section import metric_section
 from plframe_eval.reporting.sections.slice_section import slice_section, weak_section
 from plframe_eval.reporting.sections.time_section import time_for_intervals, time_section
-from plframe_eval.reporting.sentences import joined
+from plframe_eval.reporting.sentences import by_model, joined
 from plframe_eval.runtime.display import progress_bar
+
+SECTIONS = (
+    "leaderboard",
+    "metrics",
+    "comparison",
+    "time",
+    "weak_slices",
+    "slices",
+    "cutoffs",
+    "classes",
+    "curves",
+    "lift",
+    "decisions",
+    "errors",
+    "counts",
+)
+"""The names that `sections=` takes, in the order of the page."""
 
 
 @public
@@ -53,6 +71,7 @@ def report(
     over: Columns | None = None,
     query: Columns | None = None,
     title: str | None = None,
+    sections: str | Sequence[str] | None = None,
     task: TaskName | None = None,
     metrics: MetricLike | Sequence[MetricLike] | None = None,
     threshold: float | None = None,
@@ -69,7 +88,7 @@ def report(
     """One page that judges models' predictions: a plain answer, warnings, metrics, a comparison, and where they fail.
 
     Every value comes from all rows. The frame is read once, into memory or `spill_dir`; a client's workers read it for
-    each table.
+    each table. The page states the day on which it was made, the library's version and the rows that it saw.
 
     Parameters
     ----------
@@ -88,6 +107,13 @@ def report(
         The columns that say which ranked list a row is in, which makes the task ranking.
     title
         The page's heading.
+    sections
+        The sections to compute and show, in the page's own order; by default all that apply. They are "leaderboard"
+        (of three models or more), "metrics", "comparison" (of two or more), "time" (with `time`), "weak_slices" (with
+        `over`), "slices" (with `by`), "cutoffs" (with `query`), "classes" (of three or more), "curves" (of scores),
+        "lift" (of binary scores), "decisions" (confusions and thresholds), "errors" (of numbers) and "counts". Every
+        page opens with the same verdict on the models, within any slices and periods too, and the same warnings about
+        their values, so `[]` gives just those. It also says which searches, such as for drift, were not made.
     task
         "binary", "multiclass" or "regression". Needed only where the columns could be either classes or quantities.
     metrics
@@ -117,6 +143,7 @@ def report(
     >>> pe.report(scored, "y", "s").warnings[0]
     '“s” is no more accurate than always guessing “0”, which is right 75.0% of the time.'
     """
+    chosen = ChosenSections(sections, SECTIONS)
     asked = [] if metrics is None else resolve_metrics(metrics)
     of_lists = [metric.name for metric in asked if metric.per_query]
     if every is not None and time is None:
@@ -159,20 +186,22 @@ def report(
             slices = SliceBreakdown(analysis, lineup.among(analysis.drawn.models))
         if time is not None and periods.slices.height:
             period_breakdown = PeriodBreakdown(analysis, periods.among(analysis.drawn.models), every)
-        sections = []
-        for section in _sections(analysis, slices, period_breakdown):
-            sections.append(section)
+        made = []
+        for section in _sections(analysis, slices, period_breakdown, chosen):
+            made.append(section)
             bar.update()
-    sections.append(Section(notes=[*_left_out(choice, is_usual=not asked), *analysis.notes]))
-    facts = [counted(max(analysis.sizes.values(), default=0), "row"), counted(len(analysis.models), "model")]
+    made += [chosen.closing(), Section(notes=[*_left_out(choice, is_usual=not asked), *analysis.notes])]
+    facts = [*_rows_seen(analysis), counted(len(analysis.models), "model")]
     facts.append(_what_is_predicted(analysis))
     if sample_weight is not None:
         facts.append(f"weighted by {name_of(sample_weight)}")
     usual_title = f"Predictions of {lineup.target}" if request.has_truth else "Results"
-    return report_of(usual_title if title is None else title, facts, sections)
+    return report_of(usual_title if title is None else title, facts, made)
 
 
-def _sections(analysis: Analysis, slices: SliceBreakdown | None, periods: PeriodBreakdown | None) -> Iterator[Section]:
+def _sections(
+    analysis: Analysis, slices: SliceBreakdown | None, periods: PeriodBreakdown | None, chosen: ChosenSections
+) -> Iterator[Section]:
     """The sections that the task and the arguments call for, in the order of the page."""
     choice = analysis.choice
     breakdowns: list[Breakdown] = [breakdown for breakdown in (slices, periods) if breakdown]
@@ -182,35 +211,37 @@ def _sections(analysis: Analysis, slices: SliceBreakdown | None, periods: Period
 
     yield verdict_section(analysis, breakdowns)
     if analysis.leaderboard is not None and analysis.ci:
-        yield leaderboard_section(analysis.leaderboard, analysis.metric, analysis.ci, analysis.palette)
-    yield metric_section(analysis, periods)
+        yield chosen.make(
+            "leaderboard", leaderboard_section, analysis.leaderboard, analysis.metric, analysis.ci, analysis.palette
+        )
+    yield chosen.show("metrics", metric_section(analysis, periods))
     if choice.predictions == "probability" and analysis.classes.height:
         yield calibration_section(analysis.drawn, analysis.best_first, positive_share(analysis.classes))
     elif is_of_counts and not any("quantile" in metric.options for metric in choice.metrics):
         yield calibration_section(analysis.drawn, analysis.best_first, None)
     if analysis.ci and len(analysis.models) > 1:
-        yield comparison_section(analysis, breakdowns)
+        yield chosen.make("comparison", comparison_section, analysis, breakdowns)
     if periods:
-        yield time_section(analysis, periods)
+        yield chosen.make("time", time_section, analysis, periods)
     if analysis.whole.carried("over") and analysis.best_first:
-        yield weak_section(analysis)
+        yield chosen.make("weak_slices", weak_section, analysis)
     if slices:
-        yield slice_section(analysis, slices)
+        yield chosen.make("slices", slice_section, analysis, slices)
     if choice.task == "ranking" and analysis.metric.per_query and "k" in analysis.metric.options:
-        yield cutoff_section(analysis)
+        yield chosen.make("cutoffs", cutoff_section, analysis)
     has_label_lists = choice.task == "multilabel" and (not has_scores or analysis.threshold is not None)
     if (choice.task == "multiclass" or has_label_lists) and analysis.best_first:
-        yield class_section(analysis)
+        yield chosen.make("classes", class_section, analysis)
     if has_classes and has_scores:
-        yield curve_section(analysis)
+        yield chosen.make("curves", curve_section, analysis)
     if choice.task == "binary" and has_scores and analysis.best_first:
-        yield lift_section(analysis)
+        yield chosen.make("lift", lift_section, analysis)
     if has_classes:
-        yield decision_section(analysis)
+        yield chosen.make("decisions", decision_section, analysis)
     if choice.predictions == "number":
-        yield error_section(analysis)
+        yield chosen.make("errors", error_section, analysis)
     if is_of_counts:
-        yield count_section(analysis)
+        yield chosen.make("counts", count_section, analysis)
 
 
 def _as_binary(lineup: Lineup) -> Lineup:
@@ -237,6 +268,19 @@ def _left_out(choice: Choice, *, is_usual: bool) -> Iterator[str]:
             metrics.insert(0, "ROC AUC")
             charts = "the curves"
         yield f"Left out: {joined([*metrics, charts]) if is_usual else charts}, since {choice.obstacle}."
+
+
+def _rows_seen(analysis: Analysis) -> Iterator[str]:
+    """How many rows there were, how many of them were scored, and any times that they span, for under the title."""
+    n_rows = max(analysis.sizes.values(), default=0)
+    n_scored = max(by_model(analysis.values, "n").values(), default=0)
+    has_dropped = n_scored < n_rows and analysis.choice.task != "ranking"
+    yield counted(n_rows, "row") + (f", {n_scored:,} of them scored" if has_dropped else "")
+    for time in analysis.whole.carried("time"):
+        extremes = streamed(analysis.whole.request.query.select(first=time.min(), last=time.max()))
+        if extremes["first"].count():
+            first, last = slice_names(extremes["first"].append(extremes["last"]).to_frame())
+            yield f"{name_of(time)} from {first} to {last}"
 
 
 def _what_is_predicted(analysis: Analysis) -> str:

@@ -70,6 +70,26 @@ def test_every_chart_draws_offline_and_markup_stays_text(kind, charts, scored, b
     page.close()
 
 
+def test_added_tables_break_no_words_and_fit_a_sheet(report, browser):
+    names = [f"uncharacteristically{number}" for number in range(12)]
+    page = browser.new_page(viewport={"width": 688, "height": 1000})  # An A4 sheet within its margins.
+    page.set_content(report.add("Wide", pl.DataFrame({name: [name] for name in names})).to_html())
+    page.wait_for_selector("body.drawn")
+    count_lines = """cells => cells.map(cell => {
+        const text = document.createRange();
+        text.selectNodeContents(cell);
+        return text.getClientRects().length;
+    })"""
+    cells = page.get_by_text("uncharacteristically")
+    assert set(cells.all_inner_texts()) == set(names)
+    for media in ("screen", "print"):
+        page.emulate_media(media=media)
+        assert set(cells.evaluate_all(count_lines)) == {1}
+    boxes = [part.bounding_box() for part in page.locator("table, figure svg").all()]
+    assert max(box["x"] + box["width"] for box in boxes) <= 688
+    page.close()
+
+
 def test_it_draws_in_a_notebook(report, browser):
     page = browser.new_page()
     page.set_content(report._repr_html_())

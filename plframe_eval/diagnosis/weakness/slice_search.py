@@ -63,7 +63,7 @@ class _ScoredSlice(NamedTuple):
     conditions: Conditions
 
 
-class _Pairs(NamedTuple):
+class _PairBatch(NamedTuple):
     """Pairs of columns whose coarse axes have the same conditions, so that one array holds their totals."""
 
     positions: Array
@@ -111,7 +111,7 @@ class SliceSearch:
             for positions, running in pairs:
                 running -= self._totals_of_pairs(positions, rows)
 
-    def _pairs(self) -> list[_Pairs]:
+    def _pairs(self) -> list[_PairBatch]:
         """The pairs of one of the most promising columns and any other."""
         positions = range(len(self._columns))
         leading = set(positions)
@@ -130,9 +130,9 @@ class SliceSearch:
             for group in alike.values()
             for start in range(0, len(group), _PAIRS_AT_ONCE)
         )
-        return [_Pairs(batch, self._totals_of_pairs(batch, rows)) for batch in batches]
+        return [_PairBatch(batch, self._totals_of_pairs(batch, rows)) for batch in batches]
 
-    def _best_above(self, level: float, pairs: Sequence[_Pairs]) -> _ScoredSlice:
+    def _best_above(self, level: float, pairs: Sequence[_PairBatch]) -> _ScoredSlice:
         """The slice whose mean loss is most surely above this level. It has no conditions if there is none."""
         self._level = level
         starts = self._best_additions({}, _IMPROVED)
@@ -202,7 +202,7 @@ class SliceSearch:
         scores = self._scores(_by_condition(running, axis), costs, len(base) + 1)
         return _ScoredSlice(scores.max(), base | {position: axis.condition(scores.argmax())})
 
-    def _best_of_pairs(self, pairs: _Pairs, to_beat: float) -> Iterator[_ScoredSlice]:
+    def _best_of_pairs(self, pairs: _PairBatch, to_beat: float) -> Iterator[_ScoredSlice]:
         """For each pair that may score `to_beat`, the best slice of a coarse condition on each of its columns."""
         first, second = (self._columns[position].coarse for position in pairs.positions[0])
         z_squared = to_beat - _ROUNDING + 2 * (first.costs + 2 * self._column_cost)
@@ -240,7 +240,7 @@ class SliceSearch:
         return _running(self._histograms(bins_of, len(positions), self._sizes[positions].max(), rows))
 
     def _totals_of_pairs(self, positions: Array, rows: Array) -> Array:
-        """The `running` totals of `_Pairs`, for these rows."""
+        """The `running` totals of `_PairBatch`, for these rows."""
         first_size, second_size = (self._columns[position].coarse.size for position in positions[0])
         paired, places = np.unique(positions, return_inverse=True)
         firsts, seconds = places.reshape(-1, 2).T

@@ -37,7 +37,7 @@ _MOST_CHOICES = 8
 _MOST_LISTED_SPLITS = 5
 
 
-def splits_section(cv: CrossValidation, users_audit: Frame | None) -> Section:
+def splits_section(cv: CrossValidation, users_audit: Frame | None, *, has_chart: bool) -> Section:
     """The checks for leaks between the splits' training and test rows, and the chart of the splits."""
     plan = cv._setting.plan
     audit = _merged_audit(cv._setting.audit.table(), users_audit)
@@ -56,6 +56,8 @@ def splits_section(cv: CrossValidation, users_audit: Frame | None) -> Section:
         split, detail = (failed if failed.height else results)["split", "detail"].row(0)
         rows.append([Entry(wanted), result, Entry(f"Split {split}: {detail}", style="words")])
 
+    if not has_chart:
+        return Section(warnings=warnings)
     layout = plan[0].layout
     if isinstance(layout, Forward | Purged) and len(plan.cells) == 1:
         # In a scheme over time, a cell is a period, and each row is placed at the start of its own.
@@ -88,11 +90,15 @@ def parameter_section(cv: CrossValidation, models: Sequence[str], palette: Palet
     return Section("Chosen parameters", lead, [PageTable(columns)], tables={"params": cv.params})
 
 
+def has_horizons(cv: CrossValidation, metric: Metric) -> bool:
+    """Whether it is a backtest of numbers with several horizons."""
+    rows = cv.predictions
+    return "origin" in rows and "horizon" in rows and rows["horizon"].n_unique() > 1 and metric.takes == "number"
+
+
 def horizon_section(cv: CrossValidation, metric: Metric) -> Section:
     """A forecast's error at each horizon, over all origins together."""
     rows = cv.predictions
-    if "origin" not in rows or "horizon" not in rows or rows["horizon"].n_unique() < 2 or metric.takes != "number":
-        return Section()
     setting = cv._setting
     scorer = Scorer([metric], setting.task, setting.threshold, setting.query)
     table = pl.concat(
