@@ -24,6 +24,8 @@ SUITES = {
     "five of 20 rows at 95%": ([20] * 5, [0.95] * 5),
     "3 rows, 100 and 100": ([3, 100, 100], [0.6, 0.5, 0.7]),
     "twelve of 40 rows, 20% to 90%": ([40] * 12, np.linspace(0.2, 0.9, 12)),
+    "twelve of 15 rows, 60% to 99%": ([15] * 12, np.linspace(0.6, 0.99, 12)),
+    "twenty of 25 rows at 97%": ([25] * 20, [0.97] * 20),
 }
 
 
@@ -121,8 +123,6 @@ def coverage():
         print_case("the same, pass@2", rows, 1 - all_fail, "pass@2", query="question")
     for case, (sizes, chances) in SUITES.items():
         print_case(f"equal strata: {case}", answers(sizes, chances), np.mean(chances), **EQUAL)
-    rows = answers(*SUITES["twelve of 40 rows, 20% to 90%"])
-    print_case('the same, method="delta"', rows, 0.55, method="delta", **EQUAL)
     rows = answers([15, 100], [0.9, 0.6], repeats=3)
     print_case("equal strata: 15 and 100 questions of 3 samples", rows, 0.75, cluster="question", **EQUAL)
 

@@ -41,9 +41,10 @@ from plframe_eval.uncertainty.variance.variability import (
 
 # Strata are themselves the units if their effective number rounds to `_MANY` or more, and their mean number of rows is
 # under `_SMALL` times that. Their own errors would then be rough and costly, and most of the variance between them is
-# noise anyway.
+# noise anyway. Equal weights are mostly for a fixed suite of benchmarks, whose differences in difficulty are no noise.
+# Such strata count as drawn at random only if they outnumber their rows, as users do.
 _MANY = 10
-_SMALL = 10
+_SMALL = {"size": 10, "equal": 1}
 _STRATUM = "stratum"
 
 
@@ -115,8 +116,9 @@ class StrataEstimates(Estimates):
         strata = findings.select(weight=mean.weight, n=mean.rows.n).with_columns(pools(self._request, findings))
         weight = pl.col("weight")
         n_rows = pl.col("n")
-        effective_number = 1 / ((weight / weight.sum()) ** 2).sum()
-        many_small = (effective_number > _MANY - 0.5) & (n_rows.filter(n_rows > 0).mean() < _SMALL * effective_number)
+        effective_number = weight.sum() ** 2 / (weight**2).sum()
+        are_small = n_rows.filter(n_rows > 0).mean() < _SMALL[self._request.within_weight] * effective_number
+        many_small = (effective_number > _MANY - 0.5) & are_small
         is_unit = many_small.over(POOL).fill_null(False) & (self._confidence.method == "auto")
         return strata.select(is_unit | (weight == 0)).to_series()
 

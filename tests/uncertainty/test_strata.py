@@ -109,6 +109,21 @@ def test_equal_strata_give_the_plain_mean_and_add_only_their_own_variances(rows)
     assert error(in_clusters) == pytest.approx(error(result), rel=0.01)
 
 
+def test_many_equal_benchmarks_are_fixed_unless_they_are_clusters_or_outnumber_their_rows():
+    def margin(frame, **options):
+        result = pe.evaluate(frame, None, "right", metrics="mean", ci=0.95, **EQUAL, **options)
+        return (result["upper"] - result["lower"]).item() / 2
+
+    def of_each(frame):
+        return frame.group_by("benchmark").agg(mean=pl.mean("right"), variance=pl.var("right") / pl.len())
+
+    suite = benchmarks([100] * 27, np.linspace(0.2, 0.9, 27))
+    assert margin(suite) == pytest.approx(1.96 * of_each(suite)["variance"].sum() ** 0.5 / 27, rel=0.01)
+    assert margin(suite, cluster="benchmark") == pytest.approx(2.056 * of_each(suite)["mean"].std() / 27**0.5, rel=0.03)
+    users = benchmarks([27] * 100, np.linspace(0.2, 0.9, 100))
+    assert margin(users) == pytest.approx(1.984 * of_each(users)["mean"].std() / 10, rel=0.03)
+
+
 def test_weights_count_inside_equal_strata_and_a_stratum_without_any_is_undefined():
     frame = pl.DataFrame({"benchmark": [0, 0, 1, 2], "x": [1, 5, 10, 99], "w": [3, 1, 100, 0]})
     result = pe.evaluate(frame, None, "x", metrics="mean", sample_weight="w", **EQUAL)
