@@ -94,9 +94,11 @@ def sample_size(
         The chance that the test finds it, from 0.5 to below 1.
     ci
         The level of the two-sided test. For m tests at once, pass `1 - 0.05 / m`.
+    within
+        As for `compare`. Where its `method` is "strata", the further rows must come as further strata like these.
     time
         As for `evaluate`. The further rows must then come from a longer span of time, at the pilot's rate.
-    frame, y_true, by, within, on, method, cluster, n_resamples, seed, threshold, inclusive, average, query
+    frame, y_true, by, on, method, cluster, n_resamples, seed, threshold, inclusive, average, query
         As for `compare`.
     within_weight, sample_weight, pos_label, missing, memory_limit, spill_dir, client
         As for `compare`.
@@ -155,6 +157,7 @@ def sample_size(
             # A value per class is named like `f1[cat]`.
             names = [name if name in differences else name.partition("[")[0] for name in table["metric"]]
             to_find = np.array([differences[name] for name in names])
+            _require_possible(table, to_find)
             yield table.with_columns(_sizes(Estimate(table), to_find, power, confidence))
 
         return wide.result(fields, tables)
@@ -171,6 +174,17 @@ def _differences_by_name(difference: float | Mapping[str, float], names: Sequenc
             "Pass the least difference that would matter, such as 0.01."
         )
     return sizes
+
+
+def _require_possible(pilot: pl.DataFrame, difference: Array) -> None:
+    """Refuse a difference beyond the metric's range, such as 2 for two points of accuracy. Any few rows would do."""
+    impossible = pilot.filter(pl.col("most") - pl.col("least") <= pl.Series(difference))
+    if impossible.height:
+        row = impossible.row(0, named=True)
+        raise InputError(
+            f"{show(row['metric'])} runs from {row['least']:g} to {row['most']:g} here, and {keyword('difference')} "
+            "must be less than that. Pass it in the metric's units, such as 0.02 for two percentage points."
+        )
 
 
 def number_by_metric(argument: str, value: float | Mapping[str, float], names: Sequence[str]) -> dict[str, float]:

@@ -81,6 +81,16 @@ def test_a_wrong_argument_is_refused(pilot, changed, message):
         pe.sample_size(pilot, "y", **{"y_score": ["old", "new"], "metric": "mae", "difference": 1} | changed)
 
 
+def test_percentage_points_are_not_taken_for_a_share():
+    results = pl.DataFrame({"a": [1, 0, 1, 1] * 9, "b": [1, 1, 0, 1] * 9})
+    with pytest.raises(pe.InputError, match=r'"mean" runs from 0 to 1 .* such as 0.02'):
+        pe.sample_size(results, None, ["a", "b"], metric="mean", difference=2)
+    in_percent, as_share = (
+        pe.sample_size(results * scale, None, ["a", "b"], metric="mean", difference=0.02 * scale) for scale in (100, 1)
+    )
+    assert_frame_equal(in_percent, as_share)
+
+
 def test_the_simulation_catches_too_small_a_sample():
     assert planned_power(PILOTS["Accuracy 0.70 and 0.75, pilot of 500"], 500, power=0.6)[0] < 0.7
 
