@@ -135,7 +135,8 @@ def _in_order_of(
         return parts[name]
     if (repeated := keys_of[name].filter(keys_of[name].is_duplicated())).height:
         advice = worded(
-            'Add the columns that tell them apart to on=; for repeated folds, on=["row", "split"] and cluster="row".',
+            "Add the columns that tell them apart to on=, and pass what they share as cluster=: for repeated samples "
+            'or folds, on=["row", "repeat"] and cluster="row".',
             command="Repeat --on for the columns that tell them apart, and pass what they share as --cluster.",
         )
         _refuse(request, f"{show(name)} has several rows for", repeated.unique(maintain_order=True), advice)
