@@ -79,6 +79,7 @@ def mean_of(
     fn
         `fn(y_true, y_pred)` maps two expressions to one, with a number or a Boolean for each row. It may not look at
         other rows. A null, NaN or infinite value is an error. If it ignores `y_true`, that may be None.
+        Integers come signed and with 64 bits at least.
     higher_is_better
         Which way is better. Without it the metric can be evaluated and compared, but cannot choose a model.
     name, takes, bounds, **options

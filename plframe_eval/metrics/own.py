@@ -165,7 +165,7 @@ def _of_sums(sums: RowWiseSums, takes: str | None, arguments: Mapping[str, Any],
     def term(function: Callable[..., pl.Expr], rows: Rows) -> pl.Expr:
         options = {name: value for name, value in {**arguments, **rows.extras}.items() if name in _options_of(function)}
         _require_callable_with(function, options)
-        result = function(*_columns_of(rows, takes), **options)
+        result = function(*map(_widened, _columns_of(rows, takes)), **options)
         _require_expression(result, reader)
         if not result.meta.root_names():
             # A constant would count once, and not in every row.
@@ -187,6 +187,17 @@ def _of_sums(sums: RowWiseSums, takes: str | None, arguments: Mapping[str, Any],
     is_mean = sums.denominator is None
     terms = [in_this_call(partial(term, function)) for function in sums.functions]
     return FromSums(replace(reader, overflow=overflow), in_this_call(formula), is_mean=is_mean, own_terms=terms)
+
+
+def _widened(column: pl.Expr) -> pl.Expr:
+    """The column, with narrow or unsigned integers as wide signed ones, whose differences do not wrap around."""
+
+    def of_type(dtype: pl.DataType) -> pl.Expr:
+        if not dtype.is_integer():
+            return column
+        return column.cast(pl.Int128 if dtype in (pl.UInt64, pl.Int128, pl.UInt128) else pl.Int64)
+
+    return with_dtypes(of_type, column)
 
 
 def _options_of(function: Callable[..., pl.Expr]) -> list[str]:

@@ -287,3 +287,12 @@ def test_own_sums_tune_cross_validate_and_pickle():
     assert_frame_equal(own.summary.drop("metric"), validated("wape", ["mae", "wape"]).summary.drop("metric"))
     with pytest.raises(pe.InputError, match="which way"):
         validated(pe.mean_of(error), "mae")
+
+
+@pytest.mark.parametrize("dtype", [pl.UInt8, pl.Int8, pl.UInt32, pl.UInt64])
+def test_integers_do_not_wrap_around_in_a_row_wise_function(dtype):
+    counts = pl.DataFrame({"y": [100, 3], "p": [0, 5]}).cast(dtype)
+    squared_error = pe.mean_of(lambda y, p: (p - y) * (p - y))
+    bias = pe.ratio_of(lambda y, p: p - y, lambda y, p: y, name="bias")
+    result = pe.evaluate(counts, "y", "p", metrics=[squared_error, bias])
+    assert result["value"].to_list() == pytest.approx([5002, -98 / 103])
