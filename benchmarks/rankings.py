@@ -1,15 +1,15 @@
 """How often rank ranges hold together, what power the planned sample sizes give, and what a leaderboard costs.
 
-Each trial is a slice of one call. Name `ranges`, `sizes` or `timings` to run only those tables.
+Most trials are slices of one call. Name `ranges`, `fitted_ranges`, `sizes` or `timings` to run only those tables.
 """
 
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 import numpy as np
 import polars as pl
-from scipy import stats
+from scipy import signal, stats
 from scipy.special import ndtr, ndtri
 
 import plframe_eval as pe
@@ -28,6 +28,8 @@ class Contest:
     metric: str = "mean"
     rows_per_cluster: int = 1
     """The rows of a cluster share half of each model's luck."""
+    memory: float = 0.0
+    """With `time=`, how much of a cluster's luck lasts into the next, which is the next period."""
     luck: float = 1.0
     """How much of its own a model adds to a question's difficulty."""
     positives: float = 0.3
@@ -40,7 +42,7 @@ class Contest:
     @property
     def arguments(self):
         truth = None if self.metric == "mean" else "y"
-        clusters = {"cluster": "cluster"} if self.rows_per_cluster > 1 else {}
+        clusters = {"cluster": "cluster"} if self.rows_per_cluster > 1 and "time" not in self.options else {}
         return {
             "y_true": truth,
             "y_score": self.models,
@@ -66,7 +68,9 @@ class Contest:
         difficulty = rng.normal(size=n)
         columns = {"trial": trial, "cluster": cluster, "y": 0.0 * y if self.metric == "mae" else y}
         for model, skill in zip(self.models, self.skills, strict=True):
-            noise = difficulty + self.luck * (rng.normal(size=n) + rng.normal(size=n)[cluster]) / np.sqrt(2)
+            of_rows = rng.normal(size=n)
+            of_clusters = signal.lfilter([np.sqrt(1 - self.memory**2)], [1, -self.memory], rng.normal(size=n))
+            noise = difficulty + self.luck * (of_rows + of_clusters[cluster]) / np.sqrt(2)
             if self.metric == "mean":
                 columns[model] = noise + skill > 0
             else:
@@ -92,6 +96,7 @@ def steps(count, step, first=0.7):
     return tuple(first + step * np.arange(count))
 
 
+DAILY = Contest(steps(8, 0), 500, rows_per_cluster=5, options={"time": "cluster"})
 CONTESTS = {
     "3 equal models, 500 questions": Contest(steps(3, 0), 500),
     "8 equal models, 500 questions": Contest(steps(8, 0), 500),
@@ -111,6 +116,11 @@ CONTESTS = {
     ),
     "MAE with skewed errors, 8 equal models, 30 rows": Contest(steps(8, 0), 30, "mae"),
     "MAE, 8 equal models, 12 clusters of 10": Contest(steps(8, 0), 120, "mae", rows_per_cluster=10),
+    "8 equal models, 100 days of 5 that differ": DAILY,
+    "The same, luck correlated 0.7 with the day before's": replace(DAILY, memory=0.7),
+    "The same, 30 days": replace(DAILY, memory=0.7, rows=150),
+    "The same, 365 days": replace(DAILY, memory=0.7, rows=1825),
+    "The same, 100 days as clusters, without time=": replace(DAILY, memory=0.7, options={}),
 }
 
 
@@ -120,6 +130,35 @@ def ranges():
         boards = pe.leaderboard(contest.draw(TRIALS), **contest.arguments)
         width = (boards["worst_rank"] - boards["best_rank"] + 1).mean()
         print_row(name, f"{100 * holding(boards, contest):.1f}", f"{width:.1f}")
+
+
+def cross_validated(contest, trials, seed=0):
+    """Each trial's `cv.leaderboard()` of linear models that have a feature each. Its `skill` is its coefficient."""
+    rng = np.random.default_rng(seed)
+    is_binary = contest.metric == "roc_auc"
+    boards = []
+    for trial in range(trials):
+        features = rng.normal(size=(contest.rows, len(contest.skills)))
+        y = features @ np.array(contest.skills) + rng.normal(size=contest.rows)
+        rows = pl.DataFrame(features, contest.models).with_columns(y=y > 0 if is_binary else y)
+        model = pe.Logistic() if is_binary else pe.Linear()
+        one_each = {name: [name] for name in contest.models}
+        cv = pe.cross_validate(rows, model, features=one_each, target="y", folds=pe.kfold(5), metrics=contest.metric)
+        boards.append(cv.leaderboard().with_columns(trial=trial))
+    return pl.concat(boards)
+
+
+FITTED = {
+    "MAE, 6 equal models, 200 rows": Contest(steps(6, 0), 200, "mae"),
+    "MAE, 6 useless models, 60 rows": Contest(steps(6, 0, 0), 60, "mae"),
+    "ROC AUC, 6 equal models, 200 rows": Contest(steps(6, 0), 200, "roc_auc"),
+}
+
+
+def fitted_ranges(trials=300):
+    print_heading("`cv.leaderboard()`", "All ranges hold")
+    for name, contest in FITTED.items():
+        print_row(name, f"{100 * holding(cross_validated(contest, trials), contest):.1f}")
 
 
 def planned_power(contest, trials, power=0.8):
@@ -181,6 +220,6 @@ def timings():
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (ranges, sizes, timings)}
+    tables = {table.__name__: table for table in (ranges, fitted_ranges, sizes, timings)}
     for name in sys.argv[1:] or tables:
         tables[name]()

@@ -31,6 +31,8 @@ _WINDOWS_PER_COSINE = 4
 _MOST_UNMERGED = 36
 # Below this effective number of independent windows, the sample cannot tell a lasting error from the value itself.
 _LEAST_INDEPENDENT = 2.5
+# Even the fewest cosines understate an error by more than this factor in only 0.3% of samples.
+_MOST_RATIO_BY_CHANCE = 5
 
 
 @np.errstate(all="ignore")
@@ -67,6 +69,12 @@ def widened_for_time(
 
     is_long = series.length >= LEAST_UNITS
     widened = of_units.or_wider(of_windows.replaced(is_long, long_run), is_expected=is_long)
+    # A long-run error below the units' may well be so by chance, which matters in the far tails that many tests at once
+    # reach. So its few degrees of freedom still count, and grow only by the ratio of the errors. In simulations, any
+    # higher power of that ratio lets the ranges of a leaderboard fail too often.
+    ratio = widened.error / long_run.error
+    could_be_chance = is_long & (ratio < _MOST_RATIO_BY_CHANCE)
+    widened = widened.with_freedom_at_most(np.where(could_be_chance, long_run.freedom * ratio, np.inf))
     widened = widened.refused(~is_long & is_asked, FEW_PERIODS)
     return widened.refused(is_long & (series.length / inflation < _LEAST_INDEPENDENT), LASTING)
 

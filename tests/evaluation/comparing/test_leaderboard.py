@@ -188,6 +188,12 @@ def test_the_ranges_hold_together(name):
     assert held(CONTESTS[name]) >= 0.93
 
 
+def test_the_ranges_hold_where_luck_lasts_for_days():
+    contest = CONTESTS["The same, luck correlated 0.7 with the day before's"]
+    assert holding(pe.leaderboard(contest.draw(400), **contest.arguments | {"time": None}), contest) < 0.8
+    assert holding(pe.leaderboard(contest.draw(400), **contest.arguments), contest) > 0.93
+
+
 def test_more_pairs_and_strata_than_memory_holds_are_refused():
     contest = Contest((0.7,) * 20, 2000)
     with pytest.raises(pe.InputError, match="190 pairs of models in each of 2,000 slices or strata"):
