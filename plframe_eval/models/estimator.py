@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -22,11 +22,22 @@ from plframe_eval.models.data.loading import Output, Traits
 from plframe_eval.models.data.task import Floats, class_struct
 from plframe_eval.models.foreign.booster import Booster, bare, checking_lightgbm, not_plain_numbers, standing_in
 from plframe_eval.models.foreign.encoding import with_common_numbers
-from plframe_eval.models.foreign.stopping import Stopped, Stopper
+from plframe_eval.models.foreign.rankers import ListRuns, is_ranker, require_lists
+from plframe_eval.models.foreign.stopping import Stopped, Stopper, last_step
 from plframe_eval.models.foreign.sub_estimators import clone, held, is_a, is_sklearns
 from plframe_eval.models.foreign.weights import fit_weighted, require_weights
 from plframe_eval.models.learner import Learner, require_params
 from plframe_eval.models.predictor import PREDICTION, Predictor, prediction_schema, restored, stored_labels
+
+
+class _Inputs(NamedTuple):
+    """Some rows as an estimator gets them."""
+
+    features: Any
+    target: Any
+    weights: Floats | None
+    # For a ranker, how many adjacent rows each list has.
+    list_sizes: Any = None
 
 
 @dataclass(frozen=True)
@@ -136,6 +147,12 @@ class Estimator(Learner[FittedEstimator]):
     LightGBM, XGBoost, CatBoost and scikit-learn's histogram boosting get text as their own kind of category, however
     deeply they are nested. Weights go to every part that takes them, and are refused if a part that predicts cannot.
 
+    `LGBMRanker`, `XGBRanker` and `CatBoostRanker`, alone or ending a pipeline, learn from the lists that `query=` of
+    `fit` or `cross_validate` names, and predict a score that only orders a list. The rows may come in any order: they
+    are sorted by the query, unless each list's rows are adjacent already. Where folds part a list, its training rows
+    are the list to learn from. XGBoost and CatBoost weigh whole lists, so a list's rows must have one weight; LightGBM
+    weighs each row. A ranker without `query=` is refused, as is a regressor or classifier with a ranking objective.
+
     Parameters
     ----------
     estimator
@@ -195,6 +212,8 @@ class Estimator(Learner[FittedEstimator]):
 
     def _traits(self) -> Traits:
         """Whether it needs classes, and whether it gives numbers, probabilities, scores or only labels."""
+        if is_ranker(self.estimator):
+            return Traits(outputs=(Output(False, "score"),), defaults=frozenset(["query"]))
         output = Output(by_class=self._is_classifier)
         # A booster's objective decides which of these methods it really has.
         if self._is_classifier and not hasattr(estimator := standing_in(self.estimator), "predict_proba"):
@@ -206,7 +225,8 @@ class Estimator(Learner[FittedEstimator]):
         return Traits(classes=self._is_classifier, outputs=(output,))
 
     def _check(self, rows: FitRows) -> None:
-        """Before any fitting, refuse a target of the wrong kind, or weights that it cannot take."""
+        """Before any fitting, refuse a target of the wrong kind, weights that it cannot take, or a lack of lists."""
+        require_lists(self.estimator, rows)
         (rows.task.require_classes if self._is_classifier else rows.task.require_numbers)()
         if rows.task.weight is not None:
             require_weights(self.estimator)
@@ -220,8 +240,8 @@ class Estimator(Learner[FittedEstimator]):
         task = rows.task
         unfitted = self._prepared(rows)
         estimator = unfitted.estimator
-        features, target, weights = self._inputs(rows, unfitted)
-        _train(estimator, features, target, weights)
+        inputs = self._inputs(rows, unfitted)
+        _train(estimator, inputs)
         shown = bare(estimator)
         fitted = replace(unfitted, estimator=shown, _encoded=None if shown is estimator else estimator)
         if not self._is_classifier:
@@ -234,7 +254,8 @@ class Estimator(Learner[FittedEstimator]):
             if not hasattr(estimator, "classes_"):
                 raise InputError(f"{type(shown).__name__} has no classes_ to say which probability is which class's.")
         elif task.is_multiclass and hasattr(estimator, "decision_function") and hasattr(estimator, "classes_"):
-            widest = 0 if len(present) == len(task.classes) else np.abs(estimator.decision_function(features)).max()
+            has_all = len(present) == len(task.classes)
+            widest = 0 if has_all else np.abs(estimator.decision_function(inputs.features)).max()
             labels = stored_labels(task, outcome.schema[task.target]) if hasattr(estimator, "predict") else None
             fitted = replace(fitted, _absent_score=-1 - float(widest), _labels=labels)
         return replace(fitted, _classes=task.classes, _class_names=task.class_names)
@@ -242,16 +263,15 @@ class Estimator(Learner[FittedEstimator]):
     def _stopped(self, rows: FitRows, stopping: FitRows, patience: int) -> Stopped:
         """For a booster fitted on `rows`: the best number of rounds on `stopping`, and the parameters to refit with."""
         unfitted = self._prepared(rows)
-        features, target, weights = self._inputs(rows, unfitted)
-        # No booster can score a class that it has not seen.
-        held_out = self._inputs(stopping, unfitted, np.unique(target) if self._is_classifier else None)
+        inputs = self._inputs(rows, unfitted)
+        held_out = self._inputs(stopping, unfitted, stopping_for=inputs)
         stopper = Stopper(unfitted.estimator, *held_out, patience)
         if self._is_classifier and len(np.unique(stopper.target)) < 2:
             raise InputError(
                 "the rows to stop on share fewer than two classes with the training rows. Stratify the folds, or use "
                 "longer periods."
             )
-        _train(unfitted.estimator, features, target, weights)
+        _train(unfitted.estimator, inputs)
         return stopper.result
 
     def _prepared(self, rows: FitRows) -> FittedEstimator:
@@ -283,15 +303,20 @@ class Estimator(Learner[FittedEstimator]):
             estimator, task.features, _as_pandas=as_pandas, _numbered=numbered, _is_checked=is_checked
         )
 
-    def _inputs(self, rows: FitRows, prepared: FittedEstimator, only_classes: Any = None) -> tuple[Any, Any, Any]:
-        """The features, the target and any weights, as the prepared estimator gets them."""
+    def _inputs(self, rows: FitRows, prepared: FittedEstimator, stopping_for: _Inputs | None = None) -> _Inputs:
+        """The rows as the prepared estimator gets them: to learn from, or to stop a fit on `stopping_for`."""
         task = rows.task
         features = rows.to_fit(task.features)
         outcome = rows.to_fit(task.outcome)
         target = np.array(task.classes)[task.codes(outcome)] if self._is_classifier else task.numbers(outcome).copy()
-        if only_classes is not None and not (kept := np.isin(target, only_classes)).all():
-            return prepared._converted(features.filter(kept)), target[kept], task.weights(outcome.filter(kept))
-        return prepared._converted(features), target, task.weights(outcome)
+        if is_ranker(self.estimator):
+            runs = ListRuns.of(rows) if stopping_for is None else ListRuns.of(rows).without_hints(target)
+            weights = task.weights(outcome[runs.order])
+            return _Inputs(prepared._converted(features[runs.order]), target[runs.order], weights, runs.sizes)
+        # No booster can score a class that it has not seen.
+        if stopping_for and self._is_classifier and not (kept := np.isin(target, np.unique(stopping_for.target))).all():
+            return _Inputs(prepared._converted(features.filter(kept)), target[kept], task.weights(outcome.filter(kept)))
+        return _Inputs(prepared._converted(features), target, task.weights(outcome))
 
 
 def with_params(original: Any, params: Mapping[str, Any]) -> Any:
@@ -321,8 +346,11 @@ def _numbered(rows: FitRows) -> Iterator[tuple[str, bool]]:
                 yield name, not levels.cast(pl.Int64, strict=False).has_nulls()
 
 
-def _train(estimator: Any, features: Any, target: Any, weights: Floats | None) -> None:
+def _train(estimator: Any, inputs: _Inputs) -> None:
     """Fit in place. The error of a step that takes its frame for a pandas one gains the remedy."""
+    features, target, weights, list_sizes = inputs
+    if list_sizes is not None:
+        last_step(estimator)[1].list_sizes = list_sizes
     try:
         if weights is None:
             estimator.fit(features, target)

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from plframe_eval.errors import InputError, bare, concerning, counted, opened, show, suggestion, warn
+from plframe_eval.errors import InputError, bare, concerning, counted, opened, show, suggestion, warn, warn_unused
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
@@ -47,6 +47,7 @@ class Learner(ABC, Generic[F]):
         folds: Folds | None = None,
         sample_weight: Column | None = None,
         pos_label: Label | None = None,
+        query: Columns | None = None,
     ) -> F:
         """Learn `target` from `features`. The model itself does not change.
 
@@ -67,6 +68,8 @@ class Learner(ABC, Generic[F]):
             A row of weight 3 counts as three rows, and one of weight 0 as none.
         pos_label
             The positive one of two classes, unless they are Booleans, 0/1 or -1/+1.
+        query
+            Whose list each row is in, for a ranker such as `LGBMRanker`, or a model that chooses by a top-k metric.
 
         Returns
         -------
@@ -86,7 +89,9 @@ class Learner(ABC, Generic[F]):
         with concerning(f"{type(self).__name__}.fit"):
             traits = self._traits()
             require_features(features, traits)
-            [rows] = load(frame, traits, {"": features}, target, folds, sample_weight, pos_label).values()
+            is_unused = query is not None and "query" not in traits.defaults
+            warn_unused("unless the model is a ranker or chooses by a top-k metric", query=is_unused)
+            [rows] = load(frame, traits, {"": features}, target, folds, sample_weight, pos_label, query=query).values()
             self._check(rows)
             with announcing(enough(self._count_fits(rows.counting()))):
                 fitted = self._fit(rows)

@@ -105,9 +105,9 @@ def cross_validate(
     threshold
         Turns two-class predictions into labels for the label metrics. A `Thresholded` model uses its own.
     query
-        Whose list each row is in, for top-k metrics.
+        Whose list each row is in, for top-k metrics and for rankers such as `LGBMRanker`.
     missing
-        "drop" leaves out the rows that lack a target or a weight. Missing features are up to each model.
+        "drop" leaves out the rows that lack a target, a weight or a query. Missing features are up to each model.
     ci
         The level of the summary's interval.
     method

@@ -317,7 +317,7 @@ class Scorer:
         if output.scale == "score" and takes == "probability":
             raise InputError(
                 f"{name} needs probabilities, but the model has no predict_proba and gives the scores of its "
-                "decision_function. Use roc_auc, or wrap it in pe.Calibrated."
+                "decision_function or of a ranker. Use roc_auc, or wrap it in pe.Calibrated."
             )
         if output.scale == "label" and takes in ("score", "probability"):
             raise InputError(

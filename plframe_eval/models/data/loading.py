@@ -209,7 +209,7 @@ def load(
 
         # Check them.
         advice = "Drop those rows first." if is_final_fit else 'Pass missing="drop" to leave those rows out.'
-        table = _checked(table, advice)
+        table = _checked(table, list(map(name_of, queries)), advice)
         if traits.classes or pos_label is not None or not source.collect_schema()[task.target].is_numeric():
             task = _with_classes(table)
 
@@ -267,10 +267,10 @@ def _without_unused_rows(table: Table, plan: Plan) -> Table:
     return table.restricted(np.logical_or.reduce([used[cells.codes] for cells, used in is_used.items()]))
 
 
-def _checked(table: Table, advice: str) -> Table:
+def _checked(table: Table, queries: Sequence[str], advice: str) -> Table:
     """The table, once its target and weights keep the input rules. `advice` says what to do about missing values.
 
-    If the task drops missing values, the rows that have any take no part.
+    If the task drops missing values, the rows that have any take no part, nor do those that lack one of `queries`.
     """
     query = table.source.lazy()
     schema = query.collect_schema()
@@ -280,7 +280,8 @@ def _checked(table: Table, advice: str) -> Table:
     if target.dtype.is_float():
         checks.append(target.check_finite())
     if table.task.drops_missing:
-        is_complete = ~pl.any_horizontal(column.is_missing for column in outcome)
+        keys = [Values(name, as_expr(name), schema[name], Reducer()) for name in queries]
+        is_complete = ~pl.any_horizontal(column.is_missing for column in [*outcome, *keys])
         table = table.restricted(query.select(is_complete).collect().to_series().to_numpy())
     if table.mask is not None:
         query = query.filter(table.mask)

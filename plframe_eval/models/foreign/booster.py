@@ -78,6 +78,8 @@ class Booster:
 
     # If set, it is handed the booster's `fit` with the training rows bound, and calls it with options of its own.
     fitter: Callable[[Any], None] | None = None
+    # For the next fit of a ranker, how many adjacent rows each list has.
+    list_sizes: Any = None
     # Whether the positive one of two classes sorts before the other. The libraries take the later one as positive.
     # It is an order and no label, because a meta-estimator may have numbered the classes already.
     positive_first = False
@@ -123,7 +125,9 @@ class Booster:
         """Learn the encoding from these rows, and fit the booster on them."""
         frame = as_frame(X) if self.encodes else None
         self.encoding = None if frame is None else FeatureEncoding.of(frame, self.library)
-        if sample_weight is not None:
+        if self.list_sizes is not None:
+            options |= self._list_options(len(y), sample_weight)
+        elif sample_weight is not None:
             options["sample_weight"] = sample_weight
         target = self._numbered(y) if hasattr(self.booster, "predict_proba") else y
         features = self.encoded(X if frame is None else frame)
@@ -141,6 +145,13 @@ class Booster:
             # Without this, it would number the categories of a pandas frame afresh when called directly.
             self.booster.booster_.pandas_categorical = list(self.encoding.levels.values())
         return self
+
+    def _list_options(self, n_rows: int, weights: Any) -> dict[str, Any]:
+        """The options that tell a ranker its lists and weights. The fitted model keeps nothing of them."""
+        sizes = vars(self).pop("list_sizes")
+        if sizes.sum() != n_rows:
+            raise InputError("a step before the ranker adds or drops rows, so their lists are lost. Leave it out.")
+        return self.library.list_options(sizes, weights)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """A classifier's accuracy or a regressor's R², as scikit-learn's own `score` gives."""

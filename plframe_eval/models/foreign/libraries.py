@@ -1,4 +1,4 @@
-"""How each library of boosted trees names its parameters, and takes categories and classes.
+"""How each library of boosted trees names its parameters, and takes categories, classes and ranked lists.
 
 A *booster* is one such library's estimator, such as an `LGBMClassifier`. Features are known by their position, and the
 *levels* of a category are its distinct values. How each library stops early is in `stopping.py`.
@@ -43,6 +43,9 @@ class Library:
     # The parameter for the number of rounds, and those by which it would stop early on its own.
     rounds_parameter = "n_estimators"
     stopping_parameters: ClassVar[Sequence[str]] = ()
+    # Its class for learning to rank, and how the names of the objectives that need lists begin.
+    ranker_class = ""
+    ranking_objectives: ClassVar[tuple[str, ...]] = ()
 
     def synonyms(self) -> Collection[Collection[str]]:
         """Groups of names for one parameter."""
@@ -109,6 +112,36 @@ class Library:
         """The scores of a classifier that gives no probabilities: one for each class, or for the second of two."""
         return self.booster.decision_function(features)
 
+    def ranking_objective(self) -> str | None:
+        """Its objective, if that compares the rows within lists."""
+        objective = self._objective()
+        return objective if isinstance(objective, str) and objective.startswith(self.ranking_objectives) else None
+
+    def _objective(self) -> Any:
+        return getattr(self.booster, "objective", None)
+
+    def is_ranker(self) -> bool:
+        """Whether it learns from lists: it is of the ranker's class, or of a general one with such an objective."""
+        if any(kind.__name__ == self.ranker_class for kind in type(self.booster).__mro__):
+            return True
+        return bool(parameters_of(self.booster.fit).keys() & {"group", "group_id"} and self.ranking_objective())
+
+    def list_options(self, sizes: Any, weights: Any) -> dict[str, Any]:
+        """The options of a ranker's `fit`, for lists of adjacent rows with these sizes, and any weights by row."""
+        return {"group": sizes, "sample_weight": weights}
+
+    def _by_list(self, sizes: Any, weights: Any) -> Any:
+        """Each list's weight, which all of its rows must have. None without weights."""
+        if weights is None:
+            return None
+        by_list = weights[np.cumsum(sizes) - sizes]
+        if not np.array_equal(by_list.repeat(sizes), weights):
+            raise InputError(
+                f"{type(self.booster).__name__} weighs whole lists, but sample_weight differs within a list. Give a "
+                "list's rows one weight, or use LGBMRanker, which weighs each row."
+            )
+        return by_list
+
 
 class LightGBM(Library):
     """LightGBM, which has several names for most parameters."""
@@ -116,6 +149,8 @@ class LightGBM(Library):
     refused_in_names = r'[\s\x00",:\[\]{}]'
     categories_parameter = "categorical_feature"
     stopping_parameters = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
+    ranker_class = "LGBMRanker"
+    ranking_objectives = ("lambdarank", "rank_xendcg", "xendcg", "xe_ndcg")
     _PROBABILITY_OBJECTIVES = "binary cross_entropy xentropy multiclass softmax multiclassova multiclass_ova ova ovr"
 
     @staticmethod
@@ -149,12 +184,17 @@ class LightGBM(Library):
     def gives_probabilities(self) -> bool:
         return self.setting("objective") in (None, *self._PROBABILITY_OBJECTIVES.split())
 
+    def _objective(self) -> Any:
+        return self.setting("objective")
+
 
 class XGBoost(Library):
     """XGBoost, which takes only numbered classes, and a type for each feature."""
 
     refused_in_names = r"[\[\]<\x00]"
     stopping_parameters = ("early_stopping_rounds",)
+    ranker_class = "XGBRanker"
+    ranking_objectives = ("rank:",)
 
     def synonyms(self) -> Collection[Collection[str]]:
         return [
@@ -200,6 +240,9 @@ class XGBoost(Library):
     def margins(self, features: Any) -> Any:
         return self.booster.predict(features, output_margin=True)
 
+    def list_options(self, sizes: Any, weights: Any) -> dict[str, Any]:
+        return {"group": sizes, "sample_weight": self._by_list(sizes, weights)}
+
 
 class CatBoost(Library):
     """CatBoost, whose `get_params` lists only the parameters that were set."""
@@ -208,6 +251,8 @@ class CatBoost(Library):
     categories_parameter = "cat_features"
     untouched_parameters = ("text_features", "embedding_features")
     stopping_parameters = ("early_stopping_rounds", "od_wait", "od_type", "od_pval", "use_best_model")
+    ranker_class = "CatBoostRanker"
+    ranking_objectives = ("YetiRank", "PairLogit", "LambdaMart", "Stochastic", "Query", "GroupQuantile")
 
     def synonyms(self) -> Collection[Collection[str]]:
         return [
@@ -246,6 +291,14 @@ class CatBoost(Library):
             if not isinstance(weights, Mapping | None):
                 weights = dict(zip(names, weights, strict=True))
         self._renumber_weights("class_weights", weights, labels)
+
+    def _objective(self) -> Any:
+        return self.setting("objective") or self.setting("loss_function")
+
+    def list_options(self, sizes: Any, weights: Any) -> dict[str, Any]:
+        # Its pairwise losses do not support `sample_weight`. It takes a list's weight once for each row.
+        group_weight = None if weights is None else self._by_list(sizes, weights).repeat(sizes)
+        return {"group_id": np.arange(len(sizes)).repeat(sizes), "group_weight": group_weight}
 
 
 class HistGradientBoosting(Library):

@@ -73,6 +73,8 @@ class Stopper:
     features: Any
     target: Any
     weights: Any
+    # For a ranker, how many adjacent rows each list has.
+    list_sizes: Any
     patience: int
 
     def __post_init__(self) -> None:
@@ -86,7 +88,7 @@ class Stopper:
         stand_in.fitter = None
         self._call = fit
         self._training_target = fit.args[1]
-        self._is_weighted = "sample_weight" in fit.keywords
+        self._is_weighted = fit.keywords.get("sample_weight") is not None
         self._n_classes = 0
         if stand_in.labels is not None:
             self._n_classes = len(stand_in.labels)
@@ -136,6 +138,7 @@ class Stopper:
             eval_sample_weight=[self.weights],
             eval_metric=metric,
             callbacks=[early_stopping(self.patience, first_metric_only=True, verbose=False)],
+            **({} if self.list_sizes is None else {"eval_group": [self.list_sizes]}),
         )
         return booster.best_iteration_, {name: None for name in names if any(map(callable, _listed(params[name])))}
 
@@ -175,11 +178,17 @@ class Stopper:
             maximize = self._is_higher_better(
                 metric, "labels" if objective in ("binary:hinge", "multi:softmax") else kind
             )
+            if self._is_weighted and self.list_sizes is not None:
+                raise InputError('XGBRanker gives a function in eval_metric no weights. Name one, such as "ndcg@10".')
             if not self._can_weigh(metric):
                 self.weights = None
         stopping = EarlyStopping(rounds=self.patience, maximize=maximize)
         booster.set_params(callbacks=[*(booster.callbacks or ()), stopping])
-        self._call(eval_set=[(self.features, self.target)], sample_weight_eval_set=[self.weights], verbose=False)
+        options = {"sample_weight_eval_set": [self.weights]}
+        if self.list_sizes is not None:
+            lists = XGBoost(booster).list_options(self.list_sizes, self.weights)
+            options = {"sample_weight_eval_set": [lists["sample_weight"]], "eval_group": [lists["group"]]}
+        self._call(eval_set=[(self.features, self.target)], verbose=False, **options)
         return booster.best_iteration + 1, {}
 
     def _stop_catboost(self, booster: Any) -> Stopped:
@@ -191,7 +200,10 @@ class Stopper:
         if params.get("eval_metric") == "AUC" and np.any(self._call.keywords.get("sample_weight", 1) != 1):
             booster.set_params(eval_metric="AUC:use_weights=true")
         kinds = {kind: params.get(kind) for kind in ("cat_features", "text_features", "embedding_features")}
-        rows = Pool(self.features, self.target, weight=self.weights, **kinds)
+        options = {"weight": self.weights}
+        if self.list_sizes is not None:
+            options = CatBoost(booster).list_options(self.list_sizes, self.weights)
+        rows = Pool(self.features, self.target, **options, **kinds)
         self._call(eval_set=rows, early_stopping_rounds=self.patience)
         derived = {name: value for name, value in booster.get_all_params().items() if name in _CATBOOST_DERIVED}
         return booster.get_best_iteration() + 1, derived

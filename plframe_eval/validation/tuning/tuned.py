@@ -88,7 +88,8 @@ class Tuned(Wrapper[FittedTuned]):
         Any `folds=` value, applied to the training rows in place of the folds that remain. It is refused if it
         mixes groups or times that the outer folds keep apart.
     threshold, query
-        For label and top-k metrics, as in `cross_validate`, whose own are the default.
+        For label and top-k metrics, as in `cross_validate`, whose own are the default. A ranker learns from the lists
+        of this `query` if the call has none.
     n_jobs
         How many fits run at once, on threads; -1 for one per core.
 
@@ -164,7 +165,8 @@ class Tuned(Wrapper[FittedTuned]):
         metric = self._metric
         _ = self._candidates
         warn_unused(UNCUT, threshold=self.threshold is not None and not is_cut(metric))
-        warn_unused("unless the metric scores one list at a time", query=bool(self.query) and not metric.per_query)
+        is_unused = bool(self.query) and not metric.per_query and not self._holds_lists
+        warn_unused("unless the metric scores one list at a time", query=is_unused)
 
     @cached_property
     def _metric(self) -> Metric:
@@ -233,7 +235,19 @@ class Tuned(Wrapper[FittedTuned]):
         threshold = rows.threshold if self.threshold is None else self.threshold
         return Scorer([self._metric], rows.task, threshold, tuple(map(str, as_list(self.query))) or rows.query)
 
+    @property
+    def _holds_lists(self) -> bool:
+        """Whether a candidate, such as a ranker, uses the call's query."""
+        return "query" in super()._traits().defaults
+
+    def _with_query(self, rows: FitRows) -> FitRows:
+        """The rows with this model's query, if the candidates need one and the call has none."""
+        if self.query and not rows.query and self._holds_lists:
+            return replace(rows, query=tuple(map(str, as_list(self.query))))
+        return rows
+
     def _check(self, rows: FitRows) -> None:
+        rows = self._with_query(rows)
         super()._check(rows)
         if len({output.levels for output in super()._traits().outputs}) > 1:
             raise InputError(
@@ -263,7 +277,7 @@ class Tuned(Wrapper[FittedTuned]):
 
     def _fit(self, rows: FitRows) -> FittedTuned:
         """Search, pick the winner, and refit it on all the rows."""
-        rows, splits = enough(self._split(rows))
+        rows, splits = enough(self._split(self._with_query(rows)))
         search = self._searched(rows, list(splits))
         board = search.scoreboard()
         tried = [trial.candidate for trial in board.trials]

@@ -68,6 +68,9 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
 
     The rows that stop a fit come from the folds that remain, so they keep to the groups and the time order. The
     estimator's own `n_estimators`, `iterations` or `max_iter` is the most that is tried, and its own metric judges.
+    A ranker is stopped on the lists of the call's `query=`. Of LightGBM's `eval_at`, the first judges, which is NDCG at
+    1 unless you set it. If every list comes with its most relevant rows first, those to stop on are shuffled, since the
+    libraries would otherwise break ties in favour of the first rounds.
 
     Parameters
     ----------
