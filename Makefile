@@ -9,10 +9,18 @@ PYTEST = -m pytest -n 2 --dist worksteal $(ARGS)
 # The tests start many processes, and without cached bytecode each one compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint pytest test-lowest test-newest test-hosts bench bench-large simulate
+.PHONY: demo docs docs-outputs test quick lint pytest test-lowest test-newest test-hosts bench bench-large simulate
 
 demo: $(VENV)/.has-examples
 	$(BIN)/python examples/demo.py
+
+# The manual, at site/index.html.
+docs: $(VENV)/.has-docs
+	$(BIN)/zensical build --clean --strict
+
+# Runs the manual's code, and writes what it prints and draws into the pages. One page: ARGS="-k tutorial"
+docs-outputs: $(VENV)/.has-dev
+	WRITE_OUTPUTS=1 $(BIN)/python -m pytest tests/test_docs.py::test_a_pages_code_prints_what_the_page_shows $(ARGS)
 
 # The linters take the time that the tests leave idle.
 test: $(VENV)/.has-dev
@@ -92,7 +100,8 @@ simulate: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.drift periods
 
 extras-examples := examples
-extras-dev := dev,examples,dask,optuna
+extras-docs := docs
+extras-dev := dev,docs,examples,dask,optuna
 extras-bench := bench
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python

@@ -1,10 +1,14 @@
-"""Fixtures that send small frames down each of the engine's paths."""
+"""Fixtures that send small frames down each of the engine's paths, and a browser."""
+
+import shutil
 
 import numpy as np
 import polars as pl
 import pytest
 
 from plframe_eval.engine.workers.budget import Budget
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture
@@ -58,3 +62,12 @@ def scored():
             "user": random.integers(0, 40, n),
         }
     )
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("chromium is not on PATH; install Debian's package of that name")
+    with playwright.sync_playwright() as driver, driver.chromium.launch(executable_path=chromium, args=QUIET) as opened:
+        yield opened

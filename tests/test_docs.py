@@ -85,8 +85,18 @@ def test_every_page_is_in_the_menu_and_every_picture_on_a_page():
 
 
 @pytest.mark.slow
-def test_the_site_builds_without_a_broken_link_and_is_searched_from_disk(tmp_path):
+def test_the_site_builds_without_a_broken_link_and_is_searched_from_disk(tmp_path, browser):
     for folder in ["docs", "plframe_eval", "tools"]:
         shutil.copytree(ROOT / folder, tmp_path / folder)
     shutil.copy(ROOT / "mkdocs.yml", tmp_path)
     subprocess.run([sys.executable, "-m", "zensical", "build", "--strict"], cwd=tmp_path, check=True)
+
+    page = browser.new_page()
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((tmp_path / "site" / "index.html").as_uri())
+    page.keyboard.press("Control+k")
+    for word, title in {"sensitivity": "Classification and credit", "ranker": "Recommenders and search"}.items():
+        page.get_by_placeholder("Search").fill(word)
+        page.get_by_role("option").filter(has_text=title).first.wait_for()
+    assert [url for url in requests if not url.startswith(("file:", "data:"))] == []

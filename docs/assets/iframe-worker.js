@@ -2,15 +2,18 @@
 if (location.protocol === "file:") {
   window.Worker = class {
     constructor(url) {
-      this.frame = Object.assign(document.createElement("iframe"), { hidden: true, srcdoc: `<script src="${url}"></script>` });
+      this.frame = document.createElement("iframe");
+      this.frame.hidden = true;
+      this.frame.srcdoc = `<script src="${url}"></script>`;
       this.loaded = new Promise((resolve) => (this.frame.onload = resolve)).then(() => {
-        this.frame.contentWindow.postMessage = (data) => this.onmessage?.({ data });
+        this.frame.contentWindow.postMessage = (data) => this.onmessage?.({ data: structuredClone(data) });
       });
       document.body.append(this.frame);
     }
 
     postMessage(data) {
-      this.loaded.then(() => this.frame.contentWindow.dispatchEvent(new MessageEvent("message", { data })));
+      const message = new MessageEvent("message", { data: structuredClone(data) });
+      this.loaded.then(() => this.frame.contentWindow.dispatchEvent(message));
     }
 
     terminate() {
