@@ -2,6 +2,42 @@
 site_name: plframe_eval
 site_description: Model evaluation and selection that never leaves Polars
 
+nav:
+  - Start here:
+      - index.md
+      - tutorial.md
+  - Guides:
+      - classification.md
+      - forecasting.md
+      - recommenders.md
+      - language-models.md
+      - competition.md
+      - monitoring.md
+      - large-data.md
+      - from-scikit-learn.md
+  - Reference:
+      - gallery.md
+      - reference/input-rules.md
+      - reference/evaluation.md
+      - reference/class-metrics.md
+      - reference/number-metrics.md
+      - reference/list-metrics.md
+      - reference/own-metrics.md
+      - reference/splits.md
+      - reference/models.md
+      - reference/validation.md
+      - reference/wrappers.md
+      - reference/pipelines.md
+      - reference/diagnosis.md
+      - reference/charts.md
+      - reference/reports.md
+      - reference/command-line.md
+  - Methods:
+      - interval-methods.md
+      - simulations.md
+      - performance.md
+      - architecture.md
+
 theme:
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
