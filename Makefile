@@ -90,7 +90,7 @@ simulate: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.diagnosis noise
 	$(BIN)/python -m benchmarks.leaks simulate
 	$(BIN)/python -m benchmarks.results coverage
-	$(BIN)/python -m benchmarks.rankings ranges sizes
+	$(BIN)/python -m benchmarks.rankings ranges fitted_ranges sizes
 	$(BIN)/python -m benchmarks.proxies values differences refusals
 	$(BIN)/python -m benchmarks.calibration intervals tests
 	$(BIN)/python -m benchmarks.decisions limits
