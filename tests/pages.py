@@ -57,4 +57,5 @@ def rewrite(page, outputs):
     page.write_text(text, encoding="utf-8")
     for link in PICTURE.findall(text):
         if Path(Path(link).name).exists():
+            (page.parent / link).parent.mkdir(exist_ok=True)
             shutil.copy(Path(link).name, page.parent / link)
