@@ -163,7 +163,9 @@ def _title_text(lines: list[str]) -> str | list[str]:
 
 def _inline(rows: pl.DataFrame) -> Any:
     """The rows as part of the chart itself, out of reach of Altair's data transformers, few of which can hold lists."""
-    return alt.default_data_transformer(rows, max_rows=len(rows))
+    data: Any = alt.default_data_transformer(rows, max_rows=len(rows))
+    # Altair copies every list and dict of a chart each time that it is layered or written, but leaves a tuple be.
+    return {"values": tuple(data["values"])}
 
 
 def _rounded(values: pl.Series, digits: int) -> pl.Series:
