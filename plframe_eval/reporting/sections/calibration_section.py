@@ -149,12 +149,23 @@ def _verdict(sums: _SubsetSums, alpha: float) -> str | None:
 def _is_share_off(sums: _SubsetSums, alpha: float) -> bool | None:
     """Whether `calibration_test` rejects the subset's probabilities. None if the clusters or times allow no test."""
     request = sums.lineup.request
+    are_plain = request.weight is None and not any(column is not None for column in sums.lineup.dependence.values())
+    if are_plain and _most_p_value(sums.expected, sums.observed) < alpha:
+        return True
     inside, outcome, expectation = sums.subset
     # Probabilities by class may exceed 1 by rounding.
     probability = pl.when(inside).then(expectation.clip(0, 1)).alias("probability")
     options: dict[str, Any] = request.reading | sums.lineup.dependence | {"missing": "drop"}
     p_value = calibration_test(request.query, outcome == 1, probability, **options).collect()["p_value"].item()
     return None if p_value is None else p_value < alpha
+
+
+def _most_p_value(expected: float, observed: float) -> float:
+    """Chernoff's bound on the exact test's p-value. On many rows it settles the test without another pass over them."""
+    if expected <= 0:
+        return 1.0
+    surprise = expected - observed + (observed * (math.log(observed) - math.log(expected)) if observed else 0)
+    return 2 * math.exp(-surprise)
 
 
 def _is_total_off(sums: _SubsetSums, alpha: float) -> bool | None:

@@ -9,9 +9,11 @@ the first knot, those at it, those between it and the next, and so on. `tp` and 
 and the negatives at a score or above it; `tp_above` and `fp_above` leave out those at it.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -33,6 +35,8 @@ _MARKS_PER_LOG_ODDS = 8
 _OFFSET = 0.31830989
 # The search works on this many rows at a time, which stay in the processor's cache.
 _CHUNK_ROWS = 2**15
+# With so many cells between the outer knots, about one in a hundred holds a knot.
+_GRID_CELLS = 2**15
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,19 +114,60 @@ def _marks_up_to(count: str) -> pl.Expr:
 def _locate(knots: Array, starts: Array, columns: dict[str, pl.Expr], rows: pl.DataFrame) -> pl.Series:
     """`Knots.locator`, for each slice's falling `knots`, which begin at its entry of `starts` and end with -inf.
 
-    It is a binary search of all rows in step, without branches. NumPy's own takes twice as long for one slice, and
-    Polars' four times as long for a thousand.
+    For many rows of one slice, a `_Grid` places most of them, and leaves only the others to the search.
     """
     read = rows.select(SLICE, **columns)
-    n_halvings = int(np.diff(starts).max(initial=1) - 1).bit_length()
+    grid = _Grid.over(knots[:-1]) if len(starts) == 2 and read.height >= _GRID_CELLS else None
     segments = [np.empty(0, np.int64)]
     for chunk in read.iter_slices(_CHUNK_ROWS):
         score = chunk["score"].to_numpy()
-        slice_of = indices(chunk[SLICE])
-        position = starts.take(slice_of)
-        last = starts.take(slice_of + 1) - 1
-        for stride in 1 << np.arange(n_halvings)[::-1]:
-            position += (knots.take(np.minimum(position + (stride - 1), last)) > score) * stride
-        is_at_knot = (knots.take(position) == score) & (position < last)
-        segments.append(2 * position - slice_of + is_at_knot)
+        if grid is None:
+            segments.append(_searched(knots, starts, score, indices(chunk[SLICE])))
+            continue
+        segment = grid.segments.take(grid.cells(score)).astype(np.int64)
+        near_knots = np.flatnonzero(segment < 0)
+        segment[near_knots] = _searched(knots, starts, score[near_knots], np.zeros_like(near_knots))
+        segments.append(segment)
     return read.select(pl.when("counted").then(pl.lit(np.concatenate(segments)) * 2 + pl.col("truth"))).to_series()
+
+
+def _searched(knots: Array, starts: Array, score: Array, slice_of: Array) -> Array:
+    """The segment of each score, by a binary search of all in step, without branches.
+
+    NumPy's own takes twice as long for one slice, and Polars' four times as long for a thousand.
+    """
+    n_halvings = int(np.diff(starts).max(initial=1) - 1).bit_length()
+    position = starts.take(slice_of)
+    last = starts.take(slice_of + 1) - 1
+    for stride in 1 << np.arange(n_halvings)[::-1]:
+        position += (knots.take(np.minimum(position + (stride - 1), last)) > score) * stride
+    is_at_knot = (knots.take(position) == score) & (position < last)
+    segments: Array = 2 * position - slice_of + is_at_knot
+    return segments
+
+
+class _Grid(NamedTuple):
+    """Cells of equal width, from one slice's highest knot down. A lower score is never in an earlier cell."""
+
+    top: float
+    cells_per_unit: float
+    segments: Array
+    """The segment of all scores in each cell, or -1 where the cell holds a knot."""
+
+    @classmethod
+    def over(cls, knots: Array) -> Self | None:
+        """The grid for these falling knots. None if they are too far apart or too close for floats to divide."""
+        span = float(knots[0]) - float(knots[-1]) if len(knots) else 0
+        if not 0 < span < math.inf or math.isinf(_GRID_CELLS / span):
+            return None
+        grid = cls(knots[0], _GRID_CELLS / span, np.empty(_GRID_CELLS + 3, np.int16))
+        n_knots = np.bincount(grid.cells(knots), minlength=len(grid.segments))
+        grid.segments[:] = np.where(n_knots > 0, -1, 2 * n_knots.cumsum())
+        return grid
+
+    @np.errstate(over="ignore")
+    def cells(self, score: Array) -> Array:
+        """Each score's cell. The first and the last reach to infinity, and the first also takes the missing scores."""
+        place = (self.top - score) * self.cells_per_unit + 1
+        cells: Array = np.fmin(np.fmax(place, 0), _GRID_CELLS + 2).astype(np.intp)
+        return cells

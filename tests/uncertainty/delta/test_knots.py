@@ -4,6 +4,8 @@ import pytest
 
 import plframe_eval as pe
 from plframe_eval.engine.ranking import shared_sorts
+from plframe_eval.engine.sorting.sort_keys import SLICE
+from plframe_eval.uncertainty.delta.knots import _locate
 
 
 @pytest.mark.parametrize(("separation", "decimals"), [(1, 9), (5.5, 9), (1, 0)])
@@ -34,3 +36,17 @@ def test_scores_that_floats_cannot_tell_apart_are_resampled(scored):
     huge = pl.col("p").rank("dense").cast(pl.Int64) + 2**62
     result = pe.evaluate(scored, "y", huge, metrics="average_precision", ci=0.9, n_resamples=20)
     assert result["method"].item() == "bootstrap"
+
+
+@pytest.mark.parametrize("scale", [1, 1e-320, 1e-200, 3e307])
+@pytest.mark.parametrize("ends", [[], [np.inf], [-np.inf]])
+@pytest.mark.parametrize("n_knots", [200, 1, 0])
+def test_many_rows_are_placed_by_the_knots_above_and_at_them(scale, ends, n_knots):
+    drawn = np.random.default_rng(0).normal(size=40_000) * scale
+    knots = np.unique([*drawn[:n_knots], *ends])
+    scores = np.r_[drawn, np.nextafter(knots, np.inf), np.nextafter(knots, -np.inf), np.inf, -np.inf, 0.0, -0.0]
+    rows = pl.DataFrame({"score": [*scores, None]}).with_columns(pl.lit(0, pl.get_index_type()).alias(SLICE))
+    columns = {"score": pl.col("score"), "truth": pl.lit(False), "counted": pl.col("score").is_not_null()}
+    placed = _locate(np.r_[knots[::-1], -np.inf], np.array([0, len(knots) + 1]), columns, rows)
+    segments = 2 * len(knots) - knots.searchsorted(scores, "left") - knots.searchsorted(scores, "right")
+    assert placed.to_list() == [*(2 * segments), None]
