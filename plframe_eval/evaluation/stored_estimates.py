@@ -5,6 +5,7 @@ cluster (`unit`) and each `period` move the value in row `owner`. Stored, each v
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -13,6 +14,7 @@ from plframe_eval.engine.request import Models, Request
 from plframe_eval.engine.survey import Findings
 from plframe_eval.evaluation.evaluate import plan_measures
 from plframe_eval.inputs.columns import Column, Columns
+from plframe_eval.inputs.frames import collected
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.declaration import Metric
 from plframe_eval.uncertainty.confidence import Confidence
@@ -71,12 +73,13 @@ def stored_estimates(
 
     def tables(findings: Findings) -> Iterator[pl.DataFrame]:
         for estimate in estimates.run(plan.complete(findings), wanted, resample=False):
-            deviations = estimate.deviations
+            deviations = collected(estimate.deviations, frame.height).lazy()
             if not crossed:
                 # The sums by unit and those by period are then enough, and far fewer.
+                by_unit = replace(estimate, deviations=deviations).by_unit
                 by_period = deviations.drop_nulls(PERIOD).group_by(OWNER, PERIOD).agg(pl.sum(DEVIATION, ROWS))
-                deviations = pl.concat([estimate.by_unit.lazy(), by_period], how="diagonal")
-            lists = as_lists(deviations.collect(), [OWNER])
+                deviations = pl.concat([by_unit.lazy(), by_period], how="diagonal")
+            lists = as_lists(collected(deviations, frame.height), [OWNER])
             table = estimate.table.with_row_index(OWNER).join(lists, on=OWNER, how="left", maintain_order="left")
             yield table.with_columns(n=pl.coalesce("n_queries", "n"), crossed=crossed)
 

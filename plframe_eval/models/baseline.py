@@ -147,22 +147,26 @@ class Baseline(Learner[FittedBaseline]):
             rows.note_absent(np.flatnonzero(truth.any(axis=1)).tolist())
         weights = task.weights(frame)
         means = np.average(truth, axis=1, weights=weights)
-        prior = prior_weight(self.prior_rows, 1.0 if weights is None else float(weights.mean()))
+        effects = self._effects(frame, truth - means[:, None], weights) if keys else {}
+        is_probability = bool(np.isin(truth, (0, 1)).all())
+        class_names = task.class_names if task.is_multiclass else ()
+        return FittedBaseline(tuple(means.tolist()), class_names, is_probability, effects)
 
-        residuals = pl.DataFrame({str(at): values - means[at] for at, values in enumerate(truth)})
+    def _effects(self, frame: pl.DataFrame, deviations: Floats, weights: Floats | None) -> dict[str, bytes]:
+        """For each key column, the stored effects of its keys on the rows' `deviations` from the means."""
+        prior = prior_weight(self.prior_rows, 1.0 if weights is None else float(weights.mean()))
+        residuals = pl.DataFrame({str(at): values for at, values in enumerate(deviations)})
         residual = pl.col(residuals.columns)
         weight = pl.col("weight")
         effect = (residual * weight).sum() / (weight.sum() + prior)
         residuals = residuals.with_columns(weight=1.0 if weights is None else weights)
         effects = {}
-        for name in keys:
+        for name in self.by or ():
             key = frame[name]
             residuals = residuals.with_columns(key=key.cast(pl.String) if is_text(key.dtype) else key)
             effects[name] = stored(residuals.group_by("key").agg(effect).sort("key"))
             residuals = residuals.with_columns(residual - effect.over("key"))
-        is_probability = bool(np.isin(truth, (0, 1)).all())
-        class_names = task.class_names if task.is_multiclass else ()
-        return FittedBaseline(tuple(means.tolist()), class_names, is_probability, effects)
+        return effects
 
 
 def averaged_rows(frame: pl.DataFrame, task: Task) -> Floats:

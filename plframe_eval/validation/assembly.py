@@ -68,7 +68,7 @@ def assembled(tested: Mapping[FitJob, Tested], fits: Fits, backtest: ForwardSpli
         tests = [rows.part(split, "test") for split in splits]
         positions = [test.positions() for test in tests]
         unsorted = np.concatenate(positions)
-        order = np.argsort(unsorted, kind="stable")
+        order = _sorting(unsorted, carried.height)
         row = pl.Series("row", unsorted[order], pl.get_index_type())
         split = pl.Series("split", np.array(numbers, np.int32).repeat(list(map(len, positions)))[order])
         # With plain folds every row is tested once, and kept columns need no copy. What the metrics read is copied
@@ -185,6 +185,14 @@ def _can_wait(metric: Metric) -> bool:
     """
     has_lists = any(isinstance(value, Collection) and not isinstance(value, str) for value in metric.options.values())
     return is_declared(metric) and not has_lists
+
+
+def _sorting(positions: Ints, height: int) -> Ints:
+    """The stable order of row numbers below `height`. Unless one repeats, each is put in its place without a sort."""
+    places = np.full(height, -1)
+    places[positions] = np.arange(len(positions))
+    order = places[places >= 0]
+    return order if len(order) == len(positions) else np.argsort(positions, kind="stable")
 
 
 def _repeated(name: str, text: str, length: int) -> pl.Series:

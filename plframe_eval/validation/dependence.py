@@ -59,7 +59,7 @@ class Dependence:
         while isinstance(folds, list | tuple):
             # Repeats are of one kind, so the first speaks for all.
             folds = folds[0]
-        rows = _merged(np.arange(plan.height))
+        rows = pl.Series(_merged_ids(plan.height))
         columns = columns_of(folds)
         source = Source(frame, plan.height)
         if isinstance(plan[0].layout, Forward | Purged):
@@ -126,8 +126,11 @@ def fitting_of(learner: Learner[Any]) -> Fitting:
 
 def _merged(units: Codes) -> pl.Series:
     """The rows' units, which are numbered from 0; merged at random if there are more than `_MOST_UNITS`."""
-    count = int(units.max()) + 1
+    return pl.Series(_merged_ids(int(units.max()) + 1)[units])
+
+
+def _merged_ids(count: int) -> Codes:
+    """For each of so many units, its number once they are merged. A result keeps them, so their type is narrow."""
     if count > _MOST_UNITS:
-        units = np.random.default_rng(0).integers(0, _MOST_UNITS, count, np.uint16)[units]
-    # A result keeps them, so they are as narrow as they can be.
-    return pl.Series(units.astype(np.uint16))
+        return np.random.default_rng(0).integers(0, _MOST_UNITS, count, np.uint16)
+    return np.arange(count, dtype=np.uint16)

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, listing, show
 from plframe_eval.models.data.separation import Separation, require_kept, separations
-from plframe_eval.models.data.table import Positions, Table, pick, side_by_side
+from plframe_eval.models.data.table import Positions, Table, pick
 from plframe_eval.models.data.task import Task
 from plframe_eval.splits.codes import Ints, Mask, is_among, look_up
 from plframe_eval.splits.plans.fold_column import Named
@@ -276,7 +276,8 @@ def _repeated(frame: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
     if is_mask and (frame.height <= _FEW_ROWS or frame.width == 1):
         # A frame's own filter is a query, and wakes the threads.
         mask = pl.Series(counts)
-        return side_by_side(column.filter(mask) for column in frame.get_columns())
+        first, *others = (column.filter(mask) for column in frame.get_columns())
+        return first.to_frame().hstack(others)
     if all(column.dtype == pl.Float64 and not column.has_nulls() for column in frame):
         # Columns that lie back to back become an estimator's NumPy matrix without another copy.
         positions = listed(counts)

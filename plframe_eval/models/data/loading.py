@@ -42,7 +42,7 @@ from plframe_eval.models.data.selection import (
     target_names,
 )
 from plframe_eval.models.data.separation import are_stored, separations
-from plframe_eval.models.data.table import Table
+from plframe_eval.models.data.table import Table, is_clean
 from plframe_eval.models.data.task import Task
 from plframe_eval.splits.plans.fold_column import Named
 from plframe_eval.splits.plans.forward import ForwardSplits
@@ -276,6 +276,10 @@ def _checked(table: Table, queries: Sequence[str], advice: str) -> Table:
     schema = query.collect_schema()
     target, *weights = outcome = [Values(name, as_expr(name), schema[name], Reducer()) for name in table.task.outcome]
     require_label_type(target)
+    # The query below would take as long as a small fit.
+    is_plain = table.height and table.mask is None and not (weights or table.is_streamed or table.task.drops_missing)
+    if is_plain and is_clean(table.frame[table.task.target]):
+        return table
     checks = [column.check_complete(advice) for column in outcome] + [column.check_weights() for column in weights]
     if target.dtype.is_float():
         checks.append(target.check_finite())

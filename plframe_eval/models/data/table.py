@@ -4,6 +4,7 @@ Every fit of the call, at any depth of nesting, reads the same table, so what on
 for the others. The table's `Task` names the features, the target and the weights.
 """
 
+import math
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -96,7 +97,15 @@ def pick(frame: pl.DataFrame, columns: Iterable[str]) -> pl.DataFrame:
     names = list(dict.fromkeys(columns))
     if not names:
         return pl.DataFrame(height=frame.height)
+    # Indexing by a list takes several times as long as either of these.
+    if len(names) == 1:
+        return frame.get_column(names[0]).to_frame()
     return frame.clone() if names == frame.columns else frame[names]
+
+
+def is_clean(column: pl.Series) -> bool:
+    """A quick proof that the column has no null, NaN or infinity. A sum that overflows also gives False."""
+    return not column.has_nulls() and (not column.dtype.is_float() or math.isfinite(column.sum()))
 
 
 def side_by_side(columns: Iterable[pl.Series], height: int | None = None) -> pl.DataFrame:

@@ -5,7 +5,6 @@ fit has its own text levels, imputed means and scales, but those are all a linea
 these columns, taken once, serve all the fits, and yet no fit learns anything from another's rows.
 """
 
-import math
 from collections.abc import Iterator, Mapping, Sized
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +18,7 @@ import polars as pl
 from plframe_eval.errors import InputError, show
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.inputs.values import is_number
-from plframe_eval.models.data.table import BATCH_ROWS, Positions, Table
+from plframe_eval.models.data.table import BATCH_ROWS, Positions, Table, is_clean
 from plframe_eval.models.data.task import Floats, Task
 from plframe_eval.splits.codes import Codes, Ints
 
@@ -200,11 +199,6 @@ class MatrixLayout:
 def layout_of(table: Table) -> MatrixLayout:
     """The table's layout. The first request reads the features once, and refuses any that a linear model cannot use."""
     return table.cached("layout", lambda: _read_layout(table))
-
-
-def is_clean(column: pl.Series) -> bool:
-    """A quick proof that the column has no null, NaN or infinity. A sum that overflows also gives False."""
-    return not column.has_nulls() and (not column.dtype.is_float() or math.isfinite(column.sum()))
 
 
 def _scaled(indicators: "csr_array", factors: Floats) -> "csr_array":

@@ -20,11 +20,11 @@ from plframe_eval.inputs.columns import as_expr, name_of
 from plframe_eval.inputs.guard import guarded
 from plframe_eval.inputs.labels import is_text
 from plframe_eval.inputs.values import is_number, null_or_nan
+from plframe_eval.models.data.table import is_clean
 from plframe_eval.models.data.task import Floats, class_struct
 from plframe_eval.models.linear import newton
 from plframe_eval.models.linear.design import Inference, Solution, Term, term_name
 from plframe_eval.models.linear.equations import Equations, total
-from plframe_eval.models.linear.feature_matrix import is_clean
 from plframe_eval.models.predictor import PREDICTION, Predictor, table_text
 
 _ROWS_IN_REPR = 60

@@ -34,6 +34,8 @@ _ROUNDED_ZERO = 1e-12
 _FAN_OUT = 16
 # QR waits until a matrix is this many times as tall as it is wide, and has as many rows as repay a call to LAPACK.
 _TALL, _LEAST_STACKED_ROWS, _LEAST_QR_ROWS = 4, 512, 2048
+# Up to this many values, one QR is quicker than the several steps of the way through the Gram matrix.
+_MOST_QR_VALUES = 2**12
 # A batch costs the cube of the width, so batches grow with every so many levels, up to a limit. Levels are sparse.
 _LEVELS_PER_BATCH, _MOST_BATCHES = 64, 8
 _NO_LEVELS: Ints = np.empty(0, np.intp)
@@ -77,7 +79,8 @@ def moments_of(rows: FitRows) -> Moments | None:
     parts = []
     copies = []
     # Each stretch of cells that count equally often is covered with the largest ranges that fit into it.
-    for start, stop in pairwise(np.flatnonzero(np.diff(rows.copies, prepend=0, append=0)).tolist()):
+    changes = np.flatnonzero(rows.copies[1:] != rows.copies[:-1]) + 1
+    for start, stop in pairwise([0, *changes.tolist(), n_cells]):
         while start < stop and rows.copies[start]:
             size = 1
             while (larger := size * _FAN_OUT) < n_cells and not start % larger and min(start + larger, n_cells) <= stop:
@@ -190,7 +193,8 @@ def _summary(block: RowBlock, layout: MatrixLayout) -> Moments:
     totals = block.totals(np.atleast_2d(np.ones(len(block)) if block.weights is None else block.weights))[0]
     if block.codes is not None:
         totals = np.append(totals, np.bincount(block.codes, block.weights, len(layout.task.classes)))
-    by_gram = _factor_by_gram(block, layout) if len(block) > layout.factor_width else None
+    is_large = len(block) > layout.factor_width and len(block) * layout.width > _MOST_QR_VALUES
+    by_gram = _factor_by_gram(block, layout) if is_large else None
     factor, seen = by_gram or _factor_by_qr(block, layout.factor_width)
     return Moments(factor, seen, origin, totals, len(block))
 

@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 from plframe_eval.errors import InputError
 from plframe_eval.models.baseline import averaged_rows
 from plframe_eval.models.data.fit_rows import NO_WEIGHT, FitRows, RowCounts
-from plframe_eval.models.data.table import side_by_side
+from plframe_eval.models.data.table import is_clean, side_by_side
 from plframe_eval.models.data.task import Task
-from plframe_eval.models.linear.feature_matrix import is_clean
 from plframe_eval.splits.codes import Floats, Mask
 from plframe_eval.splits.plans.plan import Cells
 from plframe_eval.validation.pipelines.cross_fitting import FoldShare
