@@ -11,8 +11,10 @@ from typing import TypeAlias
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows
+from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.metrics.binding import Bound, bind, weight_beyond_ties
 from plframe_eval.metrics.order.score_counts import OfQuantile, over_positives
+from plframe_eval.metrics.order.score_keys import order_key
 from plframe_eval.metrics.recipes import Recipe
 
 Mean: TypeAlias = Callable[[pl.Expr], pl.Expr]
@@ -52,21 +54,26 @@ class FromRanks(Recipe):
 
     def value(self, rows: Rows) -> pl.Expr:
         inputs = self.inputs(rows)
-        weight = rows.kept(rows.weight_or_one)
-        share = weight / weight.sum()
         constants = {
             **inputs.constants,
             **{name: _quantile(rows, *wanted) for name, wanted in inputs.quantiles.items()},
         }
         columns = {name: rows.kept(column) for name, column in inputs.columns.items()}
-        lists = {name: column.implode() for name, column in {**constants, **columns, "share": share}.items()}
-        lists |= {name: _places(rows, rows.kept(column), share) for name, column in inputs.places.items()}
+        if rows.weight is not None:
+            columns["share"] = _shares(rows)
+        lists = {name: column.implode() for name, column in {**constants, **columns}.items()}
+        lists |= {name: with_dtypes(partial(_places, rows, column), column) for name, column in inputs.places.items()}
 
         def of_lists(bound: Bound) -> pl.Expr:
-            scalars = {name: bound[name].first() for name in constants}
-            return self.formula({**bound, **scalars}, lambda term: (bound["share"] * term).sum())
+            def mean(term: pl.Expr) -> pl.Expr:
+                return term.mean() if rows.weight is None else (bound["share"] * term).sum()
 
-        return pl.when(inputs.defined).then(self.settled(bind(lists, of_lists)))
+            scalars = {name: bound[name].first() for name in constants}
+            return self.formula({**bound, **scalars}, mean)
+
+        # In a list, the value is computed once however often `settled` mentions it.
+        value = pl.list(bind(lists, of_lists)).list.eval(self.settled(pl.element())).list.first()
+        return pl.when(inputs.defined).then(value)
 
     def apart(self, inputs: Bound, prefix: str) -> tuple[pl.Expr, dict[str, pl.Expr]]:
         """The formula as one of columns whose names start with `prefix`, and the terms of which those are the means."""
@@ -97,14 +104,22 @@ def _quantile(rows: Rows, column: pl.Expr, level: float) -> pl.Expr:
     return over_positives(ranked_by(rows, column), quantile_score(level))
 
 
-def _places(rows: Rows, column: pl.Expr, share: pl.Expr) -> pl.Expr:
-    """One list of the places (see `RankInputs`) in a column whose rows have these shares of the weight."""
+def _shares(rows: Rows) -> pl.Expr:
+    """The share of the weight of each row that counts."""
+    weight = rows.kept(rows.weight_or_one)
+    return weight / weight.sum()
+
+
+def _places(rows: Rows, column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """One list of the places (see `RankInputs`) in a column of this type."""
+    keys = rows.kept(order_key(column, dtype))
     if rows.weight is None:
-        return ((2 * column.rank() - column.len() - 1) / column.len()).implode()
+        return ((2 * keys.rank() - (rows.n + 1)) / rows.n).implode()
 
     def places(bound: Bound) -> pl.Expr:
         order = bound["order"]
         share_beyond = partial(weight_beyond_ties, bound["values"].gather(order), bound["shares"].gather(order))
         return (share_beyond("before") - share_beyond("after")).sort_by(order).implode()
 
-    return bind({"values": column.implode(), "shares": share.implode(), "order": column.arg_sort().implode()}, places)
+    columns = {"values": keys, "shares": _shares(rows), "order": keys.arg_sort()}
+    return bind({name: column.implode() for name, column in columns.items()}, places)
