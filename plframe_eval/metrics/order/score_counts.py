@@ -23,9 +23,10 @@ from plframe_eval.inputs.checked_rows import Rows, divided, ratio
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.metrics.binding import Bound, bind, field, struct_of, sum_beyond
-from plframe_eval.metrics.order.score_keys import order_key, score_of_key
+from plframe_eval.metrics.order.score_keys import has_wide_key, order_key, score_of_key
 
 _MORE_THAN_ANY_LIST = 2**32 - 1
+_UPPER_HALF = pl.lit(2**64, pl.Int128)
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +153,8 @@ def over_positives(rows: Rows, formula: OfPositives) -> pl.Expr:
 
     def build(dtype: pl.DataType) -> pl.Expr:
         key = order_key(rows.prediction, dtype)
-        classes = {"tp": _sorted_class(rows, key, rows.truth), "fp": _sorted_class(rows, key, ~rows.truth)}
+        masks = {"tp": rows.truth, "fp": ~rows.truth}
+        classes = {name: _sorted_class(rows, key, dtype, in_class) for name, in_class in masks.items()}
         return bind(classes, lambda bound: formula(_positives(bound, dtype, weighted=rows.weight is not None)))
 
     return with_dtypes(build, rows.prediction)
@@ -174,7 +176,8 @@ def threshold_table(rows: Rows, *, sentinel: bool, costs: Mapping[str, tuple[pl.
         key = ~order_key(rows.prediction, dtype)
         keys = kept(key, None)
         if rows.weight is None and not costs:
-            return _counted_thresholds(keys.sort().implode(), _sorted_class(rows, key, rows.truth), sentinel=sentinel)
+            positives = _sorted_class(rows, key, dtype, rows.truth)
+            return _counted_thresholds(keys.sort().implode(), positives, sentinel=sentinel)
         # `table` has the columns of the result, as expressions of the sorted rows' `columns`.
         weight = field("weight")
         positive = weight * field("truth")
@@ -247,14 +250,26 @@ def _counted_thresholds(keys: pl.Expr, positives: pl.Expr, *, sentinel: bool) ->
     return bind({"keys": keys, "positives": positives}, reached).list.eval(table)
 
 
-def _sorted_class(rows: Rows, key: pl.Expr, in_class: pl.Expr) -> pl.Expr:
-    """One list of a class's rising keys; with weights, of structs `key, weight` and the weight `from here` up."""
+def _sorted_class(rows: Rows, key: pl.Expr, dtype: pl.DataType, in_class: pl.Expr) -> pl.Expr:
+    """One list of a class's rising keys; with weights, of structs `key, weight` and the weight `from here` up.
+
+    `dtype` is the type of the scores.
+    """
     mask = in_class if rows.counted is None else in_class & rows.counted
     if rows.weight is None:
-        return key.filter(mask).sort().implode()
-    ordered = pl.struct(key=key, weight=rows.weight).filter(mask).sort_by(key.filter(mask)).implode()
-    from_here = field("weight").cum_sum(reverse=True).alias("from here")
-    return ordered.list.eval(pl.struct(field("key"), field("weight"), from_here))
+        # A list sorts faster than a column does in the streaming engine.
+        return key.filter(mask).implode().list.sort()
+    if has_wide_key(dtype):
+        ordered = pl.struct(key=key, weight=rows.weight).filter(mask).sort_by(key.filter(mask)).implode()
+        key = field("key")
+        weight = field("weight")
+    else:
+        # A key and its weight's bits fit one integer. Sorting those takes half the time of ordering rows by their keys.
+        packed = key.cast(pl.Int128) * _UPPER_HALF + rows.weight.reinterpret(dtype=pl.Int64)
+        ordered = packed.filter(mask).implode().list.sort()
+        key = (pl.element() // _UPPER_HALF).cast(pl.Int64, wrap_numerical=True)
+        weight = pl.element().cast(pl.Int64, wrap_numerical=True).reinterpret(dtype=pl.Float64)
+    return ordered.list.eval(struct_of({"key": key, "weight": weight, "from here": weight.cum_sum(reverse=True)}))
 
 
 def _last_of_each_key(table: Bound) -> pl.Expr:

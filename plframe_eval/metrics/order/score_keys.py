@@ -14,6 +14,11 @@ def order_key(score: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return _flip_negatives(score.cast(floats).reinterpret(dtype=integers), sign)
 
 
+def has_wide_key(dtype: pl.DataType) -> bool:
+    """Whether some keys of such scores do not fit an Int64."""
+    return dtype.is_decimal() or dtype in (pl.UInt64, pl.Int128, pl.UInt128)
+
+
 def score_of_key(key: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """The score that has this key, as a Float64 that the score reaches as a threshold."""
     if isinstance(dtype, pl.Decimal):
@@ -23,8 +28,8 @@ def score_of_key(key: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         return _not_above(key, key.cast(pl.Float64), 0)
     if not dtype.is_float():
         return key.cast(pl.Float64)
-    floats, _, sign = _layout(dtype)
-    return _flip_negatives(key, sign).reinterpret(dtype=floats).cast(pl.Float64)
+    floats, integers, sign = _layout(dtype)
+    return _flip_negatives(key.cast(integers), sign).reinterpret(dtype=floats).cast(pl.Float64)
 
 
 def _not_above(key: pl.Expr, nearest: pl.Expr, scale: int) -> pl.Expr:

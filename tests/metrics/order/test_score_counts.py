@@ -60,3 +60,15 @@ def test_the_expressions_and_the_engine_give_the_same_table(tiny_steps, scored, 
     missed = {"fn": pl.col("positives") - pl.col("tp"), "tn": pl.col("negatives") - pl.col("fp")}
     at_thresholds = expected.select(pl.col("score").alias("threshold"), "tp", "fp", **missed)
     assert_frame_equal(curves.explode().struct.unnest(), at_thresholds, rel_tol=1e-12, abs_tol=1e-10)
+
+
+@pytest.mark.parametrize("metric", [pe.roc_auc, pe.average_precision, pe.ks])
+def test_keys_packed_with_their_weights_order_as_keys_too_wide_for_that_do(metric, engine):
+    scores = [-(2**63), -(2**63) + 1, -1, -1, 0, 0, 1, 2**63 - 2, 2**63 - 1, 2**63 - 1]
+    weights = [1e300, 2e300, 5e-324, 3e300, 0.0, 1e299, 4e300, 1e300, 1e-300, 2e300]
+    rows = pl.LazyFrame({"y": [1, 0, 0, 1, 1, 0, 1, 1, 1, 0], "s": scores, "w": weights}).reverse()
+    packed, wide = (
+        rows.select(metric("y", pl.col("s").cast(dtype), sample_weight="w")).collect(engine=engine).item()
+        for dtype in (pl.Int64, pl.Int128)
+    )
+    assert packed == pytest.approx(wide, rel=1e-14)
