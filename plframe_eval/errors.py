@@ -3,7 +3,8 @@
 Code raises a bare message, such as "k must be at least 1". The boundary that the error passes on its way out says
 where it happened, which gives "evaluate: ndcg: k must be at least 1":
 
-- `public` marks a function that users call. Only the outermost one is named, since the user wrote that one.
+- `public` marks a function that users call. Only the outermost one is named, since the user wrote that one. It also
+  answers a keyword that the function lacks, such as scikit-learn's `cv=`, with the way that it is done here.
 - `concerning` adds a subject, such as a metric, a model or a split.
 - `in_this_call` carries both into a callback that runs later or on another thread, as in a lazy query.
 
@@ -19,11 +20,11 @@ import functools
 import inspect
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from numbers import Integral, Real
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -32,6 +33,42 @@ T = TypeVar("T")
 _opening = ContextVar("opening", default="")
 # For the whole process, like the filters of warnings: Polars' threads would not see a context variable.
 _flags: Mapping[str, str] = {}
+
+_NAMES = 'with a name from pe.list_metrics(), such as "rmse" for "neg_root_mean_squared_error".'
+_FOR_RANKERS = "For the lists of a ranker or a top-k metric, pass query=."
+# Keywords of other libraries, or of our other functions; the parameters that a function must have for the advice to
+# hold; and the advice, where there is more to say than to pass the first of those. The first row that fits is used.
+_SLIPS = [
+    ("metrics", "metric", ""),
+    ("metric", "metrics", ""),
+    ("scoring", "metric", f"Pass metric=, {_NAMES}"),
+    ("scoring", "metrics", f"Pass metrics=, {_NAMES}"),
+    ("cv folds n_splits", "inner_folds", "Pass folds= to fit or cross_validate; inner_folds= here would overrule it."),
+    ("cv n_splits", "folds", "Pass folds=, such as folds=pe.kfold(5)."),
+    ("groups group", "folds query", f'Pass folds=pe.kfold(5, group="user") to keep groups whole. {_FOR_RANKERS}'),
+    ("groups", "group", "Pass group=, with the name of the groups' column."),
+    ("groups group", "by cluster", "Pass by= for a result for each group, or cluster= if its rows belong together."),
+    ("groups group group_by groupby", "by", ""),
+    ("qid group_id", "query", ""),
+    ("random_state", "seed", ""),
+    ("random_state seed shuffle", "folds target", "The folds have the seed, as in folds=pe.kfold(5, seed=1)."),
+    ("stratify", "folds target", 'The folds have the strata, as in folds=pe.kfold(5, stratify="y").'),
+    ("test_size train_size", "sizes stratify", 'Pass sizes={"train": 0.8, "test": 0.2}.'),
+    ("n_repeats", "n n_splits", ""),
+    ("weight weights", "sample_weight", ""),
+    ("X", "features", "Pass the frame, and the names of its columns as features= and target=."),
+    ("y y_true", "target", ""),
+    ("y target", "y_true", ""),
+    ("y_pred", "y_score", ""),
+    ("y_score", "y_pred", ""),
+    ("estimator model", "models", ""),
+    ("estimator", "model", ""),
+    ("param_grid param_distributions", "space", ""),
+    ("n_iter", "n_candidates", ""),
+    ("return_estimator", "keep_models", ""),
+    ("return_train_score", "train_scores", ""),
+    ("confidence confidence_level", "ci", ""),
+]
 
 
 class InputError(ValueError):
@@ -49,6 +86,10 @@ class MemoryLimitError(InputError):
     """The work does not fit in the memory limit, and would run under a higher one."""
 
 
+class KeywordError(InputError, TypeError):
+    """A function was passed a keyword that it does not take. It is a `TypeError` too, as Python's own would be."""
+
+
 class InputWarning(UserWarning):
     """Something in a call deserves a look, such as an option that has no effect. The result is right all the same."""
 
@@ -61,7 +102,63 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         with opening_with(opening() or name):
-            return function(*args, **kwargs)
+            try:
+                return function(*args, **kwargs)
+            except TypeError:
+                # Only a call that has failed is looked at, so no other pays for it.
+                require_keywords(function, kwargs)
+                raise
+
+    return call
+
+
+def require_keywords(function: Callable[..., Any], passed: Collection[str]) -> None:
+    """Refuse a keyword that the function does not take, and say what to pass in its place."""
+    accepted, required, takes_others = _keywords_of(function)
+    for name in passed:
+        if name in accepted:
+            continue
+        hint = suggestion(name, accepted)
+        is_slip = not takes_others
+        for slips, needs, advice in _SLIPS:
+            needed = needs.split()
+            if name in slips.split() and set(needed) <= set(accepted):
+                hint = advice or f"Pass {needed[0]}= instead."
+                # Where any keyword is passed on, this one may be right, unless it leaves a required one out.
+                is_slip = is_slip or (needed[0] in required and needed[0] not in passed)
+                break
+        if is_slip:
+            raise KeywordError(f"there is no argument {name}=. {hint}") from None
+
+
+@functools.cache
+def _keywords_of(function: Callable[..., Any]) -> tuple[list[str], list[str], bool]:
+    """The keywords that a function names, those that must be passed by name, and whether it takes any other too."""
+    accepted: list[str] = []
+    required = []
+    takes_others = False
+    for name, declared in inspect.signature(function).parameters.items():
+        if declared.kind is declared.VAR_KEYWORD:
+            # A TypedDict lists the options, as in `**options: Unpack[RowOptions]`.
+            unpacked = re.fullmatch(r"Unpack\[(\w+)\]", str(declared.annotation))
+            options = inspect.unwrap(function).__globals__.get(unpacked[1]) if unpacked else None
+            accepted += options.__annotations__ if options else []
+            takes_others = options is None
+        elif name != "self" and declared.kind in (declared.POSITIONAL_OR_KEYWORD, declared.KEYWORD_ONLY):
+            accepted.append(name)
+        if declared.kind is declared.KEYWORD_ONLY and declared.default is declared.empty:
+            required.append(name)
+    return accepted, required, takes_others
+
+
+def checking_keywords(method: Callable[P, T]) -> Callable[P, T]:
+    """Check a method's keywords as `public` does, where the method names itself in all other messages."""
+
+    @functools.wraps(method)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        with concerning(f"{type(args[0]).__name__}.{method.__name__}"):
+            require_keywords(method, kwargs)
+        return method(*args, **kwargs)
 
     return call
 

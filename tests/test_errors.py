@@ -99,3 +99,77 @@ def test_calls_with_equal_plans_keep_their_own_names_on_shared_threads(is_lazy):
         runs = [(words, pool.submit(lambda call: call().collect(), call)) for words, call in [*calls.items()] * 5]
     for words, run in runs:
         assert str(run.exception()).startswith(f'{words}: "y" must hold two labels')
+
+
+SCORED = pl.DataFrame({"y": [0, 1, 0, 1], "a": [0.1, 0.8, 0.4, 0.3], "b": [0.2, 0.9, 0.1, 0.7]})
+LEARNT = {"features": "a", "target": "y"}
+
+
+def cross_validated(**options):
+    return pe.cross_validate(SCORED, pe.Ridge(), **LEARNT, **options)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: pe.compare(SCORED, "y", ["a", "b"], metrics="f1"), "^compare: .* metrics=. Pass metric= instead.$"),
+        (lambda: pe.gate(SCORED, "y", ["a", "b"], metrics="f1", margin=0), "^gate: .*Pass metric= instead"),
+        (lambda: pe.gate(SCORED, "y", ["a", "b"], metric="mse", margin=0, random_state=1), "^gate: .*Pass seed="),
+        (lambda: pe.evaluate(SCORED, "y", "a", metric="f1"), "^evaluate: .*Pass metrics= instead"),
+        (lambda: pe.evaluate(SCORED, "y", "a", groups="b"), "Pass by= .* or cluster="),
+        (lambda: pe.evaluate(SCORED, "y", y_pred="a"), "Pass y_score= instead"),
+        (lambda: pe.evaluate(SCORED, "y", "a", treshold=0.5), 'Did you mean "threshold"'),
+        (lambda: cross_validated(metric="mse"), "^cross_validate: .*Pass metrics= instead"),
+        (lambda: cross_validated(scoring="r2"), "Pass metrics=, with a name from"),
+        (lambda: cross_validated(cv=2), r"Pass folds=, such as folds=pe.kfold\(5\)"),
+        (lambda: cross_validated(n_splits=2), "Pass folds="),
+        (lambda: cross_validated(groups="b"), r'pe.kfold\(5, group="user"\).*query='),
+        (lambda: cross_validated(random_state=1), r"pe.kfold\(5, seed=1\)"),
+        (lambda: pe.nested_cv(SCORED, pe.Ridge(), {"alpha": [1]}, metric="mse", cv=2), "^nested_cv: .*Pass folds="),
+        (lambda: pe.kfold(5, random_state=1), "^kfold: .*Pass seed= instead"),
+        (lambda: pe.kfold(5, groups="b"), "Pass group="),
+        (lambda: pe.holdout(test_size=0.2), "Pass sizes="),
+        (lambda: pe.Tuned(pe.Ridge(), param_grid={}), "^Tuned: .*Pass space= instead"),
+        (lambda: pe.Calibrated(pe.Logistic(), cv=3), "^Calibrated: .*Pass folds= to fit or cross_validate"),
+        (lambda: pe.Ridge().fit(SCORED, **LEARNT, qid="b"), "^Ridge.fit: .*Pass query= instead"),
+        (lambda: pe.roc_auc("y", "a", weights="b"), "^roc_auc: .*Pass sample_weight= instead"),
+        (lambda: pe.plot.roc(SCORED, "y", "a", clusters="b"), '^plot.roc: .*Did you mean "cluster"'),
+    ],
+)
+def test_a_wrong_keyword_is_answered_with_the_right_one(call, message):
+    with pytest.raises(InputError, match=message) as caught:
+        call()
+    assert isinstance(caught.value, TypeError)
+
+
+def test_a_type_error_with_another_cause_stays_as_it_is():
+    @public
+    def summed(*, metrics, **options):
+        return metrics + 1
+
+    with pytest.raises(TypeError, match="concatenate"):
+        summed(metrics="a", metric="b", scoring="c")
+
+
+@pytest.mark.parametrize("as_ids", [pl.Int64, pl.String])
+@pytest.mark.parametrize(("bought", "expected"), [([[5, 9], [3], [7]], 0.5), ([5, 8, 7], 1 / 3)])
+def test_the_advice_for_lists_of_ids_runs(as_ids, bought, expected):
+    frame = pl.DataFrame({"user": [1, 2, 3], "bought": bought, "shown": [[2, 5, 9], [3, 4], []]})
+    frame = frame.with_columns(pl.col(pl.List(pl.Int64)).cast(pl.List(as_ids)))
+    frame = frame if frame["bought"].dtype.is_nested() else frame.cast({"bought": as_ids})
+    with pytest.raises(InputError, match='"shown" holds lists'):
+        frame.select(pe.recall_at_k("bought", "shown", k=2))
+    with pytest.raises(InputError, match='"shown" holds lists') as caught:
+        pe.evaluate(frame, "bought", "shown", metrics="recall@2", query="user")
+    names = {"frame": frame, "pe": pe, "pl": pl}
+    exec("\n".join(line.strip() for line in str(caught.value).splitlines() if line.startswith("  ")), names)
+    recall = pe.evaluate(names["rows"], "relevance", "model", metrics="recall@2", query="user", missing="drop")
+    assert recall["value"].item() == pytest.approx(expected)
+
+
+def test_lists_of_scores_or_samples_are_to_be_exploded():
+    frame = pl.DataFrame({"user": [1], "liked": [[False, True]], "score": [[0.9, 0.2]]})
+    with pytest.raises(InputError, match=r'frame.explode\("liked", "score"\)'):
+        pe.evaluate(frame, "liked", "score", metrics="ndcg", query="user")
+    with pytest.raises(InputError, match=r'each sample needs a row. Use frame.explode\("liked"\)'):
+        pe.evaluate(frame, None, "liked", metrics="pass@1", query="user")

@@ -234,6 +234,33 @@ class Relevance(Scores):
     With `missing="drop"`, an item without a score is still part of the truth. Its score is null.
     """
 
+    def validate_prediction(self) -> None:
+        # Beside one true id a row, a list of integer ids has been taken for scores by class.
+        if isinstance(self.y_pred, ClassArray) and is_by_position(self.y_pred):
+            self._refuse_lists(self.y_pred.column)
+        super().validate_prediction()
+
+    def read(self, dtypes: Sequence[pl.DataType], reduce: Reducer) -> Rows:
+        if isinstance(dtypes[1], pl.List | pl.Array):
+            self._refuse_lists(self.columns[1])
+        return super().read(dtypes, reduce)
+
+    def _refuse_lists(self, prediction: Column) -> NoReturn:
+        """Refuse a row for each query, whose prediction is a list, and show how to get a row for each item."""
+        listed = show(name_of(prediction))
+        if not self.needs_truth:
+            raise InputError(f"{listed} holds lists, but each sample needs a row. Use frame.explode({listed}).")
+        relevant = show(name_of(self.y_true))
+        raise InputError(
+            f"{listed} holds lists, but each item needs a row with its score. If they are lists of scores, use "
+            f'frame.explode({relevant}, {listed}). If they are ids, best first, and "user" says whose list it is:\n'
+            f'    ranked = frame.select("user", item={listed}).explode("item").drop_nulls()\n'
+            '    ranked = ranked.with_columns(score=-pl.int_range(pl.len()).over("user"))\n'
+            f'    truth = frame.select("user", item=pl.concat_list({relevant})).explode("item").drop_nulls()\n'
+            '    rows = pe.join_truth({"model": ranked}, truth, query="user", item="item")\n'
+            'Then pass rows, "relevance" and "model", with query="user" and missing="drop".'
+        )
+
     def complete_rows(self, columns: list[Values]) -> pl.Expr | None:
         truth, score = columns
         if self.missing == "drop":

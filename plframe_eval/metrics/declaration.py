@@ -17,7 +17,7 @@ from typing import Any, Literal, NoReturn, ParamSpec, Self, TypeAlias, get_args,
 
 import polars as pl
 
-from plframe_eval.errors import InputError, concerning, show, warn_unused
+from plframe_eval.errors import InputError, concerning, require_keywords, show, warn_unused
 from plframe_eval.inputs.class_scores import Prediction, as_class_scores, score_columns
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import with_dtypes
@@ -181,6 +181,8 @@ def expression(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
 
     @functools.wraps(make_recipe)
     def function(*args: P.args, **kwargs: P.kwargs) -> pl.Expr:
+        with concerning(function.__name__):
+            require_keywords(function, kwargs)
         call = signature.bind(*args, **kwargs)
         # A metric that never reads the truth may be given its one column alone.
         columns: tuple[Any, ...] = call.args if len(call.args) == 2 else (None, *call.args)

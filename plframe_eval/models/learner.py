@@ -13,7 +13,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from plframe_eval.errors import InputError, bare, concerning, counted, opened, show, suggestion, warn, warn_unused
+from plframe_eval.errors import (
+    InputError,
+    bare,
+    checking_keywords,
+    concerning,
+    counted,
+    opened,
+    require_keywords,
+    show,
+    suggestion,
+    warn,
+    warn_unused,
+)
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.labels import Label
@@ -38,6 +50,14 @@ ADDED = {"added": True}
 class Learner(ABC, Generic[F]):
     """An immutable description of how to learn, whose `fit` returns an `F`. A subclass is a frozen dataclass."""
 
+    def __new__(cls, *_: Any, **arguments: Any) -> Self:
+        """The keywords are checked here, since a dataclass writes `__init__` itself."""
+        if arguments:
+            with concerning(cls.__name__):
+                require_keywords(cls.__init__, arguments)
+        return super().__new__(cls)
+
+    @checking_keywords
     def fit(
         self,
         frame: Frame,
