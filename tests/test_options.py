@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GroupKFold
 
 import plframe_eval as pe
 from plframe_eval.bridges.metric_scorer import MetricScorer
@@ -323,6 +324,7 @@ CALLS |= {
     "purged_splits": [call("day", n_groups=4, n_test=1)],
     "repeated_splits": [call(2, n_splits=2), call(2, sizes={"train": 0.7, "test": 0.3})],
     "bootstrap_splits": [call(2)],
+    "from_splitter": [call(GroupKFold(3), groups="user", target="y")],
     "audit_split": [call("fold")],
     "find_leaks": [call(features=["number"], target="y", folds="fold")],
     **{name: [call()] for name in ("Linear", "Ridge", "Logistic")},

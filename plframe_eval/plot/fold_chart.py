@@ -51,7 +51,7 @@ def folds(frame: Frame, folds: Folds, *, time: Column | None = None) -> Chart:
     frame
         Lazy or eager. Only the columns of the folds and the time are read.
     folds
-        A column or expression of folds, a list of them, or a scheme.
+        A column or expression of folds, a list of them, a scheme, or anything else that `cross_validate` takes.
     time
         A date, time or number by which to place the rows. By default, their row number.
 
@@ -71,7 +71,7 @@ def folds(frame: Frame, folds: Folds, *, time: Column | None = None) -> Chart:
     """
     query = checked_query(frame, folds)
     require_columns(query.collect_schema(), as_list(time))
-    plan = resolve(only_read(query, [folds, *as_list(time)]), folds)
+    plan = resolve(only_read(query, folds, *as_list(time)), folds)
     if time is None:
         return plan_chart(plan)
     return plan_chart(plan, read_columns(plan[0].source, time)[0], name_of(time))

@@ -9,6 +9,7 @@ from plframe_eval.splits.plans.cold_start import cold_start_splits
 from plframe_eval.splits.plans.forward import forward_splits
 from plframe_eval.splits.plans.purged import purged_splits
 from plframe_eval.splits.plans.repeats import bootstrap_splits, repeated_splits
+from plframe_eval.splits.plans.splitters import from_splitter
 from plframe_eval.splits.temporal import leave_last, time_fold, time_holdout
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "cold_start_splits",
     "expand",
     "forward_splits",
+    "from_splitter",
     "hash_fold",
     "holdout",
     "indices",

@@ -62,7 +62,7 @@ def audit_split(
     frame
         Lazy or eager. Only the columns named are read.
     folds
-        A column or expression of folds, a list of them, or a scheme.
+        A column or expression of folds, a list of them, a scheme, or anything else that `cross_validate` takes.
     group
         "group" counts the groups that are on more than one side. Several columns make one key, as in `kfold`; to
         check users and items, audit once for each.
@@ -104,7 +104,7 @@ def audit_split(
     }
     all_columns = list(chain(*asked.values()))
     require_columns(query.collect_schema(), all_columns)
-    plan = resolve(only_read(query, [folds, *all_columns]), folds)
+    plan = resolve(only_read(query, folds, *all_columns), folds, target=next(iter(asked["balance"]), None))
 
     # Rows that no split uses are left out, and so may hold nulls.
     is_used = np.zeros(plan.height, bool)

@@ -25,7 +25,7 @@ from plframe_eval.splits.codes import Ints
 from plframe_eval.splits.plans.plan import Plan, Split, take_rows
 from plframe_eval.splits.plans.resolve import checked_query, only_read, resolve
 from plframe_eval.splits.plans.roles import OUT, ROLE, TRAIN
-from plframe_eval.splits.plans.schemes import Folds
+from plframe_eval.splits.plans.schemes import Folds, repeatable
 
 # A result may have this many rows, or else this many times the frame's.
 MAX_EXPANDED_ROWS = 10**8
@@ -47,7 +47,7 @@ def expand(frame: Frame, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
     frame
         Lazy in, lazy out; nothing is read before `collect`. It must not have a column named "split" or "role".
     folds
-        A column or expression of folds, a list of them, or a scheme.
+        A column or expression of folds, a list of them, a scheme, or anything else that `cross_validate` takes.
 
     Returns
     -------
@@ -66,6 +66,7 @@ def expand(frame: Frame, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
     [(0, 'train', 30.0), (0, 'test', 20.0), (1, 'train', 20.0), (1, 'test', 30.0)]
     """
     query = checked_query(frame, folds)
+    folds = repeatable(folds)
     schema = query.collect_schema()
     added = {"split": pl.Int32(), "role": ROLE}
     for name in added:
@@ -107,7 +108,7 @@ def train_test(frame: Frame, folds: Folds) -> Sequence[tuple[Any, Any]]:
     frame
         A LazyFrame gives LazyFrames; its fold columns are read now.
     folds
-        A column or expression of folds, a list of them, or a scheme.
+        A column or expression of folds, a list of them, a scheme, or anything else that `cross_validate` takes.
 
     Returns
     -------
@@ -142,7 +143,7 @@ def indices(frame: Frame, folds: Folds) -> list[tuple[Ints, Ints]]:
     frame
         Only its fold columns are read. The numbers hold for this order of the rows, so collect a lazy join first.
     folds
-        A column or expression of folds, a list of them, or a scheme.
+        A column or expression of folds, a list of them, a scheme, or anything else that `cross_validate` takes.
 
     Returns
     -------

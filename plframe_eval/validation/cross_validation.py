@@ -93,7 +93,9 @@ def cross_validate(
     target
         Numbers or class labels.
     folds
-        A column or expression of fold ids, of train/dev/test names or of dates; a list of them; or a scheme.
+        A column or expression of fold ids, of train/dev/test names or of dates; a list of them; or a scheme. A number
+        is `kfold` of so many, shuffled, and stratified if the models or metrics take the target as classes. For a
+        scikit-learn splitter, or its `(train, test)` pairs of row numbers, see `from_splitter`.
     metrics
         Names, or what `pe.metric` returns.
     keep

@@ -7,7 +7,7 @@ splits made of it. A *separation* is a set of columns whose groups, or whose tim
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -24,10 +24,11 @@ from plframe_eval.splits.arguments import key_columns
 from plframe_eval.splits.codes import Codes, encode_rows
 from plframe_eval.splits.plans.cold_start import ColdStartSplits
 from plframe_eval.splits.plans.forward import Forward
+from plframe_eval.splits.plans.index_pairs import ListedForward
 from plframe_eval.splits.plans.plan import Plan, Source
 from plframe_eval.splits.plans.purged import Purged
 from plframe_eval.splits.plans.resolve import only_read
-from plframe_eval.splits.plans.schemes import Folds, columns_of, read_columns
+from plframe_eval.splits.plans.schemes import Folds, columns_of, read_columns, repeats_of
 from plframe_eval.splits.times import checked_times
 
 Fitting: TypeAlias = Literal["none", "steady", "flexible"]
@@ -56,12 +57,13 @@ class Dependence:
     @classmethod
     def of(cls, frame: pl.LazyFrame, folds: Folds, plan: Plan, keep: Sequence[Column] = ()) -> Self:
         """What the folds keep apart, among the columns that they read and those to `keep`."""
-        while isinstance(folds, list | tuple):
-            # Repeats are of one kind, so the first speaks for all.
-            folds = folds[0]
+        # Repeats are of one kind, so the first speaks for all.
+        folds = cast("Folds", repeats_of(folds)[0])
         rows = pl.Series(_merged_ids(plan.height))
         columns = columns_of(folds)
         source = Source(frame, plan.height)
+        if isinstance(layout := plan[0].layout, ListedForward):
+            return cls(rows, pl.Series(layout.times(plan[0])), may_hide_groups=False, tested_rows_train=False)
         if isinstance(plan[0].layout, Forward | Purged):
             # The times that `time_fold` was given are finer than its periods.
             times = [*fold_arguments(folds), folds] if isinstance(folds, pl.Expr) else columns

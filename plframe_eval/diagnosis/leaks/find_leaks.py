@@ -22,7 +22,7 @@ from plframe_eval.splits.plans.forward import Forward
 from plframe_eval.splits.plans.plan import Plan
 from plframe_eval.splits.plans.purged import Purged
 from plframe_eval.splits.plans.resolve import checked_query, resolve
-from plframe_eval.splits.plans.schemes import Folds, columns_of
+from plframe_eval.splits.plans.schemes import Folds, columns_of, repeatable
 from plframe_eval.splits.seeded.fingerprints import is_key_type
 
 _TEXT = pl.String()
@@ -79,6 +79,7 @@ def find_leaks(frame: Frame, *, features: Columns, target: Column, folds: Folds)
     [('missingness', ['notice_days'])]
     """
     query = checked_query(frame, folds)
+    folds = repeatable(folds)
     targets = expanded(query, target)
     if len(targets) != 1:
         raise InputError(f"target= must be one column; got {len(targets)}.")
@@ -95,7 +96,7 @@ def find_leaks(frame: Frame, *, features: Columns, target: Column, folds: Folds)
     derived = [column for column in [*targets, *chosen] if isinstance(column, pl.Expr)]
 
     def search() -> pl.DataFrame:
-        plan = resolve(query, folds)
+        plan = resolve(query, folds, target=targets[0])
         return leaks_in(plan.source.with_columns(derived), names, target_name, plan)
 
     return deferred(search, _SCHEMA) if isinstance(frame, pl.LazyFrame) else search()

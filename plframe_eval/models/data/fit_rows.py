@@ -22,6 +22,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from plframe_eval.errors import InputError, listing, show
+from plframe_eval.inputs.columns import name_of
 from plframe_eval.models.data.separation import Separation, require_kept, separations
 from plframe_eval.models.data.table import Positions, Table, pick
 from plframe_eval.models.data.task import Task
@@ -182,7 +183,7 @@ class FitRows:
         elif inner_folds is not None:
             # Holding the folds keeps their id from being reused.
             key = "plan", id(inner_folds)
-            _, plan = self.table.cached(key, lambda: (inner_folds, resolve(self.table.input, inner_folds)))
+            _, plan = self.table.cached(key, lambda: (inner_folds, self._resolved(inner_folds)))
         else:
             plan = Shortage(f"{who} needs folds to choose on. Pass folds=, such as folds=pe.kfold(5).")
         if isinstance(plan, Shortage):
@@ -237,6 +238,12 @@ class FitRows:
                 f"the training rows of some split have no {show(self.task.target)} of class "
                 f"{listing(absent, last='or')}, so it gets probability 0 there. Stratify the folds to avoid this."
             )
+
+    def _resolved(self, folds: Folds) -> Plan:
+        """The splits that `folds` makes of all the table's rows."""
+        name = self.task.target
+        target = next((column for column in self.table.derived if name_of(column) == name), name)
+        return resolve(self.table.input, folds, target=target, has_classes=bool(self.task.classes))
 
     @cached_property
     def _compact_copies(self) -> RowCounts:

@@ -47,7 +47,7 @@ from plframe_eval.models.data.task import Task
 from plframe_eval.splits.plans.fold_column import Named
 from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.splits.plans.plan import Cells, Plan
-from plframe_eval.splits.plans.resolve import resolve
+from plframe_eval.splits.plans.resolve import require_order, resolve
 from plframe_eval.splits.plans.roles import OUT
 from plframe_eval.splits.plans.schemes import Folds, columns_of, columns_read
 
@@ -163,6 +163,9 @@ def load(
         used = [target, *all_features, *as_list(weight), *queries, *(traits.columns or ()), *traits.scored]
         derived = _derived(used)
 
+        for scheme in all_folds if is_lazy else ():
+            require_order(whole, scheme)
+
         # Read them. Inner folds must keep apart what stored folds do, which only the other columns show, row for row.
         searches_whole = traits.folds and are_stored(folds)
         whole = steadied(whole) if searches_whole and is_lazy else whole
@@ -197,7 +200,10 @@ def load(
         table = Table(source, height, task, rows.lazy(), kept, derived, unread=unread)
 
         # Split them. Only a final fit may do without folds, and `resolve` refuses None.
-        plan = None if is_final_fit and folds is None else resolve(table.input, cast("Folds", folds), height)
+        has_classes = traits.classes or pos_label is not None or not source.collect_schema()[task.target].is_numeric()
+        plan = None
+        if folds is not None or not is_final_fit:
+            plan = resolve(table.input, cast("Folds", folds), height, target=target, has_classes=has_classes)
         kept_apart = (
             separations(whole if searches_whole else table.input, folds, plan[0]) if plan and traits.folds else ()
         )
@@ -210,7 +216,7 @@ def load(
         # Check them.
         advice = "Drop those rows first." if is_final_fit else 'Pass missing="drop" to leave those rows out.'
         table = _checked(table, list(map(name_of, queries)), advice)
-        if traits.classes or pos_label is not None or not source.collect_schema()[task.target].is_numeric():
+        if has_classes:
             task = _with_classes(table)
 
     cells = Cells.whole(height)

@@ -15,7 +15,8 @@ from plframe_eval.inputs.labels import is_text
 from plframe_eval.splits.arguments import STRATA
 from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.splits.plans.purged import PurgedSplits
-from plframe_eval.splits.plans.schemes import Folds, columns_of
+from plframe_eval.splits.plans.schemes import Folds, columns_of, repeats_of
+from plframe_eval.splits.plans.splitters import SplitterSplits
 
 # Bins of the target show in a sample as well as in all the rows.
 _SAMPLED_ROWS = 2**14
@@ -40,11 +41,11 @@ def features_of(
     a warning, they leave out the roots of those that are expressions, unless no feature would remain, since a root may
     be a fair feature. With a warning they always leave out strata, and the roots of a target that has several.
     """
-    reserved = reserved + expanded(frame, fold_columns(folds))
+    strata = {name for scheme in folds for column in columns_of(scheme) for name in _strata(column)}
+    reserved = reserved + expanded(frame, [column for scheme in folds for column in fold_columns(scheme)])
     plain = roots(key for key in reserved if isinstance(key, str) or key.meta.undo_aliases().meta.is_column())
     sources = roots([target])
     answers = target_names(target)
-    strata = {name for scheme in folds for column in columns_of(scheme) for name in _strata(column)}
     revealing = (strata - answers) | (sources if len(sources) > 1 else set())
     features = expanded(frame, asked, roots(reserved) | revealing) or expanded(frame, asked, plain | revealing)
     names = list(map(name_of, features))
@@ -140,13 +141,15 @@ def roots(columns: Iterable[Column]) -> set[str]:
     return {name for column in columns for name in ([column] if isinstance(column, str) else column.meta.root_names())}
 
 
-def fold_columns(folds: "Folds | Sequence[Folds | None] | None") -> list[Column]:
+def fold_columns(folds: "Folds | None") -> list[Column]:
     """The columns that hold folds, or when outcomes became known. Groups, strata and times are data, and not these."""
-    if isinstance(folds, Sequence) and not isinstance(folds, str):
-        return [column for repeat in folds for column in fold_columns(repeat)]
-    if isinstance(folds, ForwardSplits | PurgedSplits):
-        return as_list(folds.known_at)
-    return [column for column in columns_of(folds) if not makes_folds(column)]
+    columns = []
+    for repeat in repeats_of(folds):
+        if isinstance(repeat, ForwardSplits | PurgedSplits):
+            columns += as_list(repeat.known_at)
+        elif not isinstance(repeat, SplitterSplits):
+            columns += [column for column in columns_of(repeat) if not makes_folds(column)]
+    return columns
 
 
 def makes_folds(column: Column) -> bool:

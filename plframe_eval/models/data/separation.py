@@ -21,6 +21,7 @@ from plframe_eval.models.data.selection import fold_arguments, fold_columns, roo
 from plframe_eval.splits.codes import Ints
 from plframe_eval.splits.plans.fold_column import Named
 from plframe_eval.splits.plans.forward import Forward, ForwardSplits
+from plframe_eval.splits.plans.index_pairs import ListedForward
 from plframe_eval.splits.plans.plan import Plan, Split
 from plframe_eval.splits.plans.purged import Purged, PurgedSplits
 from plframe_eval.splits.plans.roles import OUT
@@ -68,6 +69,8 @@ class Separation:
 def separations(frame: pl.LazyFrame, folds: "Folds | None", split: Split) -> tuple[Separation, ...]:
     """What `split`, one of the splits that `folds` makes of the frame's rows, keeps apart."""
     columns = columns_of(folds)
+    if isinstance(split.layout, ListedForward):
+        return (Separation((), np.zeros(split.source.height, np.int64), split.layout.times(split)),)
     if isinstance(split.layout, Forward | Purged):
         names = tuple(sorted(roots(columns[:1]))) or ("the periods",)
         times = _codes(frame, columns[:1]) if columns else split.cells.labels[split.cells.codes, 0]
@@ -111,9 +114,10 @@ def require_kept(outer: Sequence[Separation], inner: Plan, who: str, notes: list
     if mixed := [separation for separation in broken if not separation.is_row_order]:
         in_time = [separation for separation in mixed if separation.times is not None]
         names = listing(dict.fromkeys(name for separation in in_time or mixed for name in separation.names))
+        names = names or "the rows"
         if in_time:
             fault = f"keep the time order of {names}, but inner_folds= of {who} trains on later rows than it tests"
-            remedy = "pass forward_splits"
+            remedy = "pass forward_splits" + " or a TimeSeriesSplit" * (not in_time[0].names)
         else:
             fault = f"keep each group of {names} whole, but inner_folds= of {who} puts a group on both sides of a split"
             remedy = "pass inner folds with the same group="

@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 
 from plframe_eval.errors import InputError
+from plframe_eval.inputs.columns import Column
 from plframe_eval.splits.codes import Codes, Ints, Mask, is_among, tally
 from plframe_eval.splits.plans.roles import DEV, OUT, Layout, Roles
 
@@ -40,6 +41,10 @@ class Source:
     height: int
     originals: Ints | None = None
     """Where the query holds copies of bootstrapped rows: for each row, the row that it copies."""
+    target: Column | None = None
+    """What the call predicts, for the folds that share it out without naming it."""
+    has_classes: bool | None = None
+    """Whether the call's models take the target as classes. None where only its values can tell."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ in every split, and a split's layout is the rule that gives those roles; `Drawn`
 
 from dataclasses import replace
 from itertools import groupby
+from numbers import Integral
 from operator import attrgetter
 
 import numpy as np
@@ -16,25 +17,42 @@ from plframe_eval.errors import InputError, bare, counted
 from plframe_eval.inputs.columns import Column, as_expr, require_columns
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
-from plframe_eval.inputs.queries.steadiness import steadied
+from plframe_eval.inputs.queries.steadiness import loses_order, steadied
 from plframe_eval.splits.plans.fold_column import column_splits
+from plframe_eval.splits.plans.index_pairs import pair_splits
 from plframe_eval.splits.plans.plan import Cells, Plan, Shortage, Source, Split, numbered, take_rows
 from plframe_eval.splits.plans.repeats import Drawn
-from plframe_eval.splits.plans.schemes import Folds, Scheme, columns_of, columns_read
+from plframe_eval.splits.plans.schemes import (
+    Folds,
+    Scheme,
+    are_pairs,
+    columns_of,
+    columns_read,
+    is_splitter,
+    repeats_of,
+)
+from plframe_eval.splits.plans.splitters import SplitterSplits, counted_splits
 
 
-def resolve(frame: Frame, folds: Folds, height: int | None = None) -> Plan:
+def resolve(
+    frame: Frame,
+    folds: Folds,
+    height: int | None = None,
+    *,
+    target: Column | None = None,
+    has_classes: bool | None = None,
+) -> Plan:
     """Work out the splits, computing each fold expression once. Read the rows from the plan's `source`.
 
     A query that could give other rows on another run is run once, and held in memory. A caller that knows the query to
-    be steady passes its `height`.
+    be steady passes its `height`. The last two arguments are as in `Source`.
     """
     query = checked_query(frame, folds)
     if height is None:
         with naming_damaged_files(query):
             query = steadied(query)
             height = query.select(pl.len()).collect().item()
-    source = Source(query, height)
+    source = Source(query, height, target=target, has_classes=has_classes)
     if not isinstance(folds, Plan):
         return _plan(source, folds)
     if folds.height != source.height:
@@ -63,12 +81,26 @@ def checked_query(frame: Frame, folds: Folds) -> pl.LazyFrame:
         raise InputError("folds= is needed, such as pe.kfold(5) or the name of a column of fold ids.")
     with naming_damaged_files(query):
         require_columns(query.collect_schema(), columns_of(folds))
+        if isinstance(frame, pl.LazyFrame):
+            require_order(query, folds)
     return query
 
 
-def only_read(query: pl.LazyFrame, folds: Folds) -> pl.LazyFrame:
-    """The query with just the columns that `folds` reads, so that no other is held or makes its runs differ."""
-    names = columns_read(folds)
+def require_order(query: pl.LazyFrame, folds: "Folds | None") -> None:
+    """Refuse another library's splits, which go by the rows' positions, on a query that keeps no order."""
+    is_foreign = (
+        isinstance(part, SplitterSplits) or is_splitter(part) or are_pairs(part) for part in repeats_of(folds)
+    )
+    if any(is_foreign) and loses_order(query):
+        raise InputError(
+            "these folds go by the rows' positions, but this lazy query can give another order on each run, as a join, "
+            "a group-by or a sort with ties does. Collect it first, in the order that you mean."
+        )
+
+
+def only_read(query: pl.LazyFrame, folds: Folds, *columns: Column) -> pl.LazyFrame:
+    """The query with just what `folds` and `columns` read, so that no other is held or makes its runs differ."""
+    names = columns_read([*columns_of(folds), *columns] or None)
     if names is None:
         return query
     return query.select(map(as_expr, names) if names else pl.repeat(False, pl.len()))
@@ -99,11 +131,23 @@ def _splits(source: Source, folds: Folds) -> list[Split]:
         return folds.splits(source)
     if isinstance(folds, Plan):
         raise InputError("the folds that a model was given cannot be applied to other rows.")
+    if isinstance(folds, Integral):
+        return counted_splits(source, int(folds))
+    if is_splitter(folds):
+        return SplitterSplits(folds).splits(source)
+    if are_pairs(folds):
+        return pair_splits(source, folds)
+    assert isinstance(folds, list | tuple)
     return [split for repeat in folds for split in _splits(source, repeat)]
 
 
 def _refolded(outer: Split, folds: Folds) -> Plan | Shortage:
     """`folds` worked out on the outer split's distinct "fit" rows, then numbered as all the rows are."""
+    if any(map(are_pairs, repeats_of(folds))):
+        raise InputError(
+            "pairs of row numbers are for the whole frame, so as inner_folds= they cannot split the training rows of "
+            "another split. Pass the splitter itself, or a column of fold ids."
+        )
     source = outer.source
     inside = (*outer.inside, outer.label)
     rows = np.flatnonzero(outer.mask("fit"))
@@ -111,8 +155,9 @@ def _refolded(outer: Split, folds: Folds) -> Plan | Shortage:
     first = position = np.arange(len(rows))
     if source.originals is not None:
         _, first, position = np.unique(source.originals[rows], return_index=True, return_inverse=True)
+    training = take_rows(source.query, rows[first], source.height)
     try:
-        plan = _plan(Source(take_rows(source.query, rows[first], source.height), len(first)), folds)
+        plan = _plan(replace(source, query=training, height=len(first), originals=None), folds)
     except InputError as error:
         # A fold expression is the user's own, and only running it tells whether it can split these rows.
         held_out = ", then ".join(inside)

@@ -6,8 +6,9 @@ every split. A `Layout` is its rule for giving each cell that role. A `Plan` is 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from numbers import Integral
+from typing import Any, Protocol, TypeAlias, TypeGuard
 
 import numpy as np
 import polars as pl
@@ -19,13 +20,21 @@ from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.runtime.display import as_html
 from plframe_eval.splits.arguments import named
 from plframe_eval.splits.codes import Codes, Ints
+from plframe_eval.splits.folding import kfold
 from plframe_eval.splits.plans.plan import Cells, Plan, Source, Split
 from plframe_eval.splits.plans.roles import Layout
 from plframe_eval.splits.row_order import in_fixed_order
 
-Folds: TypeAlias = "Column | Scheme | Plan | Sequence[Folds]"
+Folds: TypeAlias = "int | Column | Scheme | Plan | Splitter | Pairs | Sequence[Folds]"
+Pairs: TypeAlias = Iterable[tuple[Any, Any]]
 # Work grows with splits times rows, so a raw timestamp or row id given as the folds would otherwise never finish.
 MAX_SPLITS = 20_000
+
+
+class Splitter(Protocol):
+    """A scikit-learn-style splitter."""
+
+    def split(self, features: Any, target: Any, groups: Any, /) -> Pairs: ...
 
 
 class Scheme(ABC):
@@ -55,13 +64,57 @@ def columns_of(folds: "Folds | None") -> list[Column]:
             return [folds]
         case Scheme():
             return folds.columns
-        case list() | tuple() if folds:
-            return [column for repeat in folds for column in columns_of(repeat)]
+        case Integral():
+            return [kfold(int(folds))]
+        case type():
+            raise InputError(f"{folds.__name__} is a class, not a splitter. Pass {folds.__name__}().")
+    if is_splitter(folds) or are_pairs(folds):
+        return []
+    if _is_pair(folds):
+        raise InputError("folds= takes a list of (train, test) pairs. For one, pass [(train, test)].")
+    if _lists_rows(folds) and np.asarray(folds).size:
+        raise InputError("folds= takes no values. Put each row's fold in the frame, and pass that column's name.")
+    if isinstance(folds, list | tuple) and folds:
+        return [column for repeat in folds for column in columns_of(repeat)]
     kind = "an empty list" if isinstance(folds, list | tuple) else type(folds).__name__
     raise InputError(
         "folds= takes a column's name, an expression such as pe.kfold(5), a scheme such as pe.forward_splits(...), "
-        f"or a list of those; got {kind}."
+        "or a list of those; a number of folds; or a scikit-learn splitter or its (train, test) pairs; "
+        f"got {kind}."
     )
+
+
+def is_splitter(folds: object) -> TypeGuard[Splitter]:
+    """Whether it has a splitter's method. Text has one of that name too."""
+    return not isinstance(folds, str | bytes | pl.Expr) and callable(getattr(folds, "split", None))
+
+
+def are_pairs(folds: object) -> TypeGuard[Pairs]:
+    """Whether it lists or generates `(train, test)` pairs of rows. A generator is not started."""
+    return isinstance(folds, Iterator) or (isinstance(folds, list | tuple) and bool(folds) and _is_pair(folds[0]))
+
+
+def repeats_of(folds: "Folds | None") -> "list[Folds | None]":
+    """The values in a list of repeats, however deep, or else the one value."""
+    if isinstance(folds, list | tuple) and not are_pairs(folds):
+        return [value for repeat in folds for value in repeats_of(repeat)]
+    return [folds]
+
+
+def repeatable(folds: Folds) -> Folds:
+    """The folds for a lazy result, which may be collected twice, whereas a generator runs once."""
+    return list(folds) if isinstance(folds, Iterator) else folds
+
+
+def _is_pair(pair: object) -> bool:
+    return isinstance(pair, list | tuple) and len(pair) == 2 and all(map(_lists_rows, pair))
+
+
+def _lists_rows(side: object) -> bool:
+    """Whether it is an array, or a list of numbers, as one side of a pair is."""
+    if isinstance(side, list | tuple):
+        return not side or isinstance(side[0], int | float | np.number | np.bool_)
+    return isinstance(side, range) or hasattr(side, "__array__")
 
 
 def columns_read(folds: "Folds | None") -> list[str] | None:

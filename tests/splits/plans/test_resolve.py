@@ -45,10 +45,9 @@ def test_a_plan_is_for_frames_of_its_own_height():
     [
         ([0, 1], "F", 'no column "F". Did you mean "f"'),
         ([0, 1], pe.kfold(2, group="g"), 'no column "g"'),
-        ([0, 1], 5, "such as pe.kfold.*got int"),
+        ([0, 1], 5.0, "such as pe.kfold.*got float"),
         ([0, 1], None, "folds= is needed"),
         ([0, 1], [], "an empty list"),
-        ([0, 1], [(np.array([0]), np.array([1]))], "got ndarray"),
         ([0, 1], pl.col("f").max(), "one value per row"),
         (pl.Series([], dtype=pl.Int64), "f", "no rows"),
         ([3, 3], "f", "holds only 3"),
