@@ -66,9 +66,8 @@ def in_memory(repeats):
     rows = scored_rows(ROWS)
     run = lambda: pe.evaluate(rows, "y", "score", metrics="median_absolute_error")  # noqa: E731
     beside("A median selected, 5 million rows", run, shared_sorts, "selections", repeats)
-    few = rows.head(1000).lazy()
-    run = lambda: pe.evaluate(few, "y", "score", metrics="mae").collect()  # noqa: E731
-    beside("Columns in memory taken as they are, lazy MAE of 1,000 rows", run, local, "is_in_memory", 20 * repeats)
+    run = partial(pe.evaluate, rows.head(100_000), "y", "score", metrics="mae")
+    beside("Columns in memory taken as they are, MAE of 100,000 rows", run, local, "is_in_memory", 20 * repeats)
 
 
 def pairs_of_labels(repeats):

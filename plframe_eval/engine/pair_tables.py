@@ -50,7 +50,7 @@ def from_table(survey: Survey, recipe: Recipe, rows: Rows) -> Callable[[Findings
 
 def _formula_of_classes(recipe: Recipe, truth: pl.DataType) -> pl.Expr | None:
     """The value as an aggregate of a slice's `_class_counts`, if it is one number and each row has one label."""
-    if not isinstance(recipe, FromTable) or recipe.is_list or truth.is_nested():
+    if not isinstance(recipe, FromTable) or recipe.is_list or truth != pl.String:
         return None
     formula = recipe.of_classes(truth)
     return None if formula is None else formula(_COUNTS)
@@ -63,8 +63,9 @@ def _class_counts(pairs: pl.DataFrame, weight: pl.Series) -> pl.DataFrame:
     weights = weights[is_counted]
     # Each pair comes twice: with its true class in the first row of these arrays, and its predicted one in the second.
     labels = pl.concat([pairs["truth"], pairs["prediction"]])
-    classes = labels.rank("dense").to_numpy().reshape(2, -1)[:, is_counted].astype(np.int64)
-    stride = len(labels) + 1
+    names = sorted(set(labels.unique().to_list()) - {None})
+    classes = labels.cast(pl.Enum(names)).to_physical().to_numpy().reshape(2, -1)[:, is_counted].astype(np.int64)
+    stride = max(len(names), 1)
     slices = pairs[SLICE].to_numpy()[is_counted].astype(np.int64)
     keys, positions = np.unique(slices * stride + classes, return_inverse=True)
     actual, predicted = positions.reshape(2, -1)

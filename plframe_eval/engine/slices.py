@@ -14,7 +14,6 @@ from plframe_eval.engine.sorting.sort_keys import SLICE
 # A lookup table may have this many places for each slice, and a number more that costs little in any case.
 _PLACES_PER_SLICE = 4
 _FREE_PLACES = 2**16
-_ONLY_SLICE = pl.zeros(pl.len(), pl.get_index_type()).alias(SLICE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +29,7 @@ class Slices:
     def numbered(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The rows, in their order, with their slice's number. An unknown key means that the query has changed."""
         if not self.keys.width:
-            return rows.with_columns(_ONLY_SLICE)
+            return rows.hstack([pl.Series(SLICE, np.zeros(rows.height, np.uint32), pl.get_index_type())])
         if self._lookup is None:
             slices = self.keys.with_row_index(SLICE)
             rows = rows.join(slices, on=self.keys.columns, how="left", nulls_equal=True, maintain_order="left")

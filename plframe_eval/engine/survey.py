@@ -164,7 +164,9 @@ class Survey:
         position = self.want_table({"truth": rows.truth, "prediction": rows.prediction}, *formulas)
         read = columns_read([rows.truth, rows.prediction])
         # A further column, such as a weight that may be missing, or a list of scores would have many values.
-        if len(read) <= 2 and rows.scores is None and not any(self.schema[name].is_nested() for name in read):
+        has_few_values = len(read) <= 2 and rows.scores is None
+        # Text is its own name, so there is nothing to save.
+        if has_few_values and not any(self.schema[name].is_nested() or self.schema[name] == pl.String for name in read):
             self._tables[position] = replace(self._tables[position], key_sources=[*self.by, *read])
         return position
 

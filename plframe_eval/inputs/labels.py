@@ -93,7 +93,14 @@ def check_labels(columns: Sequence[Values], pos_label: Label | None, advice: str
         seen |= {0} if any_zero else set()
         return _unclear([labels.name for labels in columns], sorted(seen), pos_label, complete=least == most) + advice
 
-    first.check(failed, message, least=least, most=most, **occurs)
+    def screen() -> pl.Expr:
+        """Whole numbers from 0 to 1 are standard, and so are those from -1 to 1 without a 0."""
+        least_allowed = pl.when(occurs["any_zero"]).then(0).otherwise(-1)
+        ends = ((reduce.min(labels) < least_allowed) | (reduce.max(labels) > 1) for labels in comparable)
+        return pl.any_horizontal(ends)
+
+    has_screen = is_standard and all(labels.dtype.is_signed_integer() for labels in columns)
+    first.check(failed, message, screen if has_screen else None, least=least, most=most, **occurs)
 
 
 def class_name(labels: Values) -> pl.Expr:

@@ -80,3 +80,14 @@ def test_many_labels_that_share_a_name_are_one_class(missing):
     report = pe.class_report(rows, "y", "p", by="half", missing=missing)
     expected = [f1_score(y[half::2], p[half::2], average=None) for half in (0, 1)]
     assert report["f1"].to_numpy() == pytest.approx(np.ravel(expected), rel=1e-12)
+
+
+@pytest.mark.parametrize("truth", [[0, 1], [-1, 1], [-1, 0], [-1, -1], [-2, 1], [0, 2]])
+@pytest.mark.parametrize("called", [[0, 1], [-1, 1], [1, 1]])
+def test_whole_labels_pass_only_in_one_standard_coding(truth, called):
+    rows = pl.DataFrame({"y": truth, "p": called})
+    if {*truth, *called} <= {0, 1} or {*truth, *called} <= {-1, 1}:
+        assert pe.evaluate(rows, "y", "p", metrics="accuracy")["value"].item() == np.equal(truth, called).mean()
+    else:
+        with pytest.raises(pe.InputError, match="label"):
+            pe.evaluate(rows, "y", "p", metrics="accuracy")
