@@ -264,6 +264,21 @@ def test_ranked_lists(scored, words):
     assert ("20 ranked lists" in words(report), report.warnings) == (True, ())
 
 
+@pytest.mark.parametrize("is_long", [False, True])
+def test_the_cutoffs_end_at_the_longest_list(scored, no_charts, is_long):
+    # Each list has 8 rows, of which the models score 7 and 4.
+    place = pl.int_range(400) % 8
+    rows = scored.select(
+        "y", user=pl.int_range(400) // 8, old=pl.when(place < 7).then("old"), new=pl.when(place < 4).then("new")
+    )
+    options = {"y_score": ["new", "old"]}
+    if is_long:
+        rows = rows.unpivot(["new", "old"], index=["y", "user"], variable_name="model")
+        options = {"y_score": "value", "by": "model"}
+    report = pe.report(rows, "y", query="user", missing="drop", **options)
+    assert set(report.tables["cutoffs"]["k"]) == {1, 2, 3, 5, 7}
+
+
 def test_classes_and_their_commonest_confusion(words, no_charts):
     y = np.arange(800) % 40
     called = np.where((y == 7) | (np.arange(800) == 0), 9, y)

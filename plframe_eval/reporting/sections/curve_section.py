@@ -11,8 +11,10 @@ from typing import Any
 
 import polars as pl
 
+from plframe_eval.engine.passes import whole_queries
 from plframe_eval.engine.sorting.sort_keys import SLICE
 from plframe_eval.evaluation import lift_table
+from plframe_eval.inputs.class_scores import score_columns
 from plframe_eval.metrics.declaration import title_of
 from plframe_eval.metrics.formulas.curve_expressions import CURVES
 from plframe_eval.plot.curve_panels import CALIBRATION, GAIN, MOST_POINTS, PR, ROC, CurvePanel, CurveStyle, draw_curves
@@ -22,6 +24,7 @@ from plframe_eval.plot.parts.wording import level, percent
 from plframe_eval.plot.tables.calibration_lines import binned_errors, suitable_strategy
 from plframe_eval.plot.tables.lineup import PANEL, Lineup
 from plframe_eval.reporting.analysis import Analysis
+from plframe_eval.reporting.breakdowns import are_known
 from plframe_eval.reporting.page import PageTable, Section, figures
 from plframe_eval.reporting.page_tables import column
 from plframe_eval.reporting.sentences import quoted
@@ -107,9 +110,10 @@ def lift_section(analysis: Analysis) -> Section:
 
 
 def cutoff_section(analysis: Analysis) -> Section:
-    """The ranking metric of ranked lists at several cutoffs k."""
+    """The ranking metric of ranked lists at several cutoffs k, up to the length of the longest list."""
     metric = analysis.metric
-    cutoffs = sorted({*_CUTOFFS, metric.options["k"]} - {None})
+    longest = max(_longest_list(analysis.drawn), 1)
+    cutoffs = sorted({min(k, longest) for k in (*_CUTOFFS, metric.options["k"]) if k is not None})
     values = analysis.drawn.evaluate(
         [replace(metric, name=str(k), options={**metric.options, "k": k}) for k in cutoffs]
     )
@@ -121,6 +125,22 @@ def cutoff_section(analysis: Analysis) -> Section:
     chart = line_chart(points, f"{title} by cutoff", "Cutoff k", {"": title}, analysis.drawn.models, analysis.palette)
     lead = f"{title} when only the first k items of each list are read. Where lines cross, the best model depends on k."
     return Section("Ranked lists", lead, [figures(untitled(chart))], tables={"cutoffs": table})
+
+
+def _longest_list(lineup: Lineup) -> int:
+    """The most items that any model scored in one ranked list."""
+    request = lineup.request.grouped(query=lineup.carried("query")).sliced(lineup.model_key)
+    keys = request.units["query"]
+    lengths = {
+        f"length {position}": are_known(lineup, score_columns(scores)).sum()
+        for position, scores in enumerate(request.models.values())
+    }
+
+    def longest_of(rows: pl.DataFrame) -> int:
+        lists = rows.group_by(SLICE, *keys).agg(**lengths)
+        return lists.select(pl.max_horizontal(*lengths).max()).item() or 0
+
+    return max(whole_queries(request.run(), longest_of, keys, "the lengths of the lists"), default=0)
 
 
 def _curve_panels(
