@@ -7,6 +7,7 @@ from polars.io.plugins import register_io_source
 import plframe_eval as pe
 from benchmarks.data import scored_rows
 from benchmarks.harness import best_time, heading, report
+from plframe_eval.plot.curve_panels import MOST_POINTS
 
 ROWS = 10_000_000
 MODELS = ["score", "rival"]
@@ -38,7 +39,15 @@ def two_models():
     seconds, page = best_time(lambda: rendered(rows.lazy(), "y", MODELS), repeats=3, budget=20)
     names = page.tables["metrics"]["metric"].unique(maintain_order=True).to_list()
     values, _ = best_time(lambda: pe.evaluate(rows, "y", MODELS, metrics=names, threshold=0.1))
-    report("two models, 10 million rows", seconds, f"the values of its {len(names)} metrics", values, at_most=8)
+    report("two models, 10 million rows", seconds, f"the values of its {len(names)} metrics", values, at_most=5)
+    largest_parts = {
+        "its metrics with intervals": lambda: pe.evaluate(rows, "y", MODELS, metrics=names, threshold=0.1, ci=0.95),
+        "its test": lambda: pe.compare(rows, "y", MODELS, method="delta"),
+        "its curves": lambda: pe.curves(rows, "y", MODELS, kind="counts", max_points=4 * MOST_POINTS),
+    }
+    for name, part in largest_parts.items():
+        seconds, _ = best_time(part, repeats=2)
+        print(f"| {name} alone | {seconds:.3g} s | | {seconds / values:.2g}x the time | |", flush=True)
     print(f"| reads of the source | {reads_of(rows)} | | |", flush=True)
 
 
