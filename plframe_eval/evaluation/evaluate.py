@@ -75,7 +75,9 @@ def evaluate(
     Parameters
     ----------
     frame
-        A Polars frame, lazy or eager, an Arrow table or a pandas frame.
+        A Polars frame, lazy or eager, an Arrow table, a pandas frame, or a dict of arrays, lists, series or tensors.
+        In a dict, rows are matched by position, and pandas indexes must be equal. A matrix or a frame holds scores by
+        class, though a matrix of one column is that column. What a masked array hides is missing.
     y_true
         The column of labels, numbers or relevance. None serves the metrics that need no truth: "mean" and "pass@k" of
         results that are already scored, "flag_rate", and any of your own that ignores it.

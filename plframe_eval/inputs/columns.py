@@ -12,6 +12,9 @@ from plframe_eval.errors import InputError, keyword, show, suggestion, worded
 Column: TypeAlias = str | pl.Expr
 Columns: TypeAlias = Column | Sequence[Column]
 
+# An inner alias of each feature that is taken from a matrix, followed by that matrix's width.
+_WIDTH = "column of a matrix of "
+
 
 def as_expr(column: Column) -> pl.Expr:
     """The column as an expression. A name is literal, even `*` or `^x$`."""
@@ -62,12 +65,39 @@ def expanded(frame: pl.LazyFrame, columns: Columns | None, reserved: Collection[
     return chosen
 
 
+def with_matrices_spread(frame: pl.LazyFrame, columns: Columns | None) -> list[Column]:
+    """The features of a dict of arrays: a matrix "X" stands for X_0, X_1 and so on, and a frame for its own columns.
+
+    Selectors are kept for whatever else they take.
+    """
+    schema = frame.collect_schema()
+    spread: list[Column] = []
+    for column in as_list(columns):
+        chosen = expanded(frame, column)
+        nested = [name for name in chosen if isinstance(name, str) and schema[name] in (pl.Array, pl.Struct)]
+        for name in nested:
+            if isinstance(dtype := schema[name], pl.Array):
+                elements = (as_expr(name).arr.get(at).alias(f"{_WIDTH}{dtype.size}") for at in range(dtype.size))
+                spread += [element.alias(f"{name}_{at}") for at, element in enumerate(elements)]
+            elif isinstance(dtype, pl.Struct):
+                spread += [as_expr(name).struct.field(field.name).alias(field.name) for field in dtype.fields]
+        if not nested:
+            spread.append(column)
+        elif len(chosen) > len(nested):
+            spread.append(
+                column - cs.by_name(nested) if isinstance(column, cs.Selector) else as_expr(column).exclude(nested)
+            )
+    return spread
+
+
 def require_columns(schema: pl.Schema, columns: Iterable[Column]) -> None:
     """Refuse a column that the frame lacks, offering the nearest name."""
     for column in columns:
         for name in [column] if isinstance(column, str) else as_expr(column).meta.root_names():
             if name not in schema:
                 raise InputError(f"the frame has no column {show(name)}. {suggestion(name, schema)}")
+            if isinstance(column, pl.Expr) and isinstance(dtype := schema[name], pl.Array):
+                _require_width(column, name, dtype.size)
 
 
 def require_free_names(argument: str, names: Sequence[str], taken: Iterable[str]) -> None:
@@ -88,6 +118,13 @@ def unused_name(name: str, taken: Iterable[str]) -> str:
     while name in used:
         name = f"_{name}"
     return name
+
+
+def _require_width(feature: pl.Expr, matrix: str, width: int) -> None:
+    """Refuse a matrix of another width than the one that this feature was taken from, if it was."""
+    for mark in map(name_of, feature.meta.pop()):
+        if mark.startswith(_WIDTH) and (learnt := int(mark.removeprefix(_WIDTH))) != width:
+            raise InputError(f"{show(matrix)} has {width:,} columns, but the model learnt from {learnt:,}.")
 
 
 def _asks_for(selector: pl.Expr, name: str, schema: pl.Schema) -> bool:

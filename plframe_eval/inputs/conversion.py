@@ -1,10 +1,11 @@
-"""Columns of pandas and Arrow as Polars columns that mean the same.
+"""Columns of pandas and Arrow, and arrays and tensors, as Polars columns that mean the same.
 
 A column that Polars has no type for stays Python objects, so that it matters only if it is used.
 """
 
 import datetime as dt
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from plframe_eval.errors import InputError, counted, show
 
 # What Arrow and Polars raise for values that they have no type for.
 _NO_TYPE = (
@@ -53,6 +56,119 @@ def from_arrow(stream: Any) -> list[Converted] | None:
         return None
     table = reader.read_all()
     return [_of_arrow(table.select([position])) for position in range(table.num_columns)]
+
+
+def from_mapping(arrays: Mapping[Any, Any]) -> list[Converted]:
+    """The columns of a dict. A matrix becomes an Array column, and a frame a struct.
+
+    Rows are matched by position, so lengths that differ are refused, and so are pandas indexes that differ.
+    """
+    columns = [_of_entry(str(name), values) for name, values in arrays.items()]
+    for column in columns[1:]:
+        if len(column.values) != len(columns[0].values):
+            raise InputError(
+                f"{show(columns[0].name)} has {counted(len(columns[0].values), 'row')}, but {show(column.name)} has "
+                f"{len(column.values):,}. Every entry of the dict needs one value, or one row of a matrix, for each."
+            )
+    indexed = [name for name, values in arrays.items() if _is_of(values, "pandas", "Series", "DataFrame")]
+    for name in indexed[1:]:
+        if not arrays[name].index.equals(arrays[indexed[0]].index):
+            raise InputError(
+                f"{show(indexed[0])} and {show(name)} have different pandas indexes, so their rows may not match. "
+                "Align them with .reindex(), or pass .to_numpy() of each to match them by position."
+            )
+    return columns
+
+
+def _of_entry(name: str, values: Any) -> Converted:
+    """One entry of a dict as a column."""
+    if _is_of(values, "pandas", "Series", "Index", "Categorical"):
+        [column] = from_pandas(sys.modules["pandas"].Series(values).to_frame(name))
+        return column
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return _of_arrow(pa.table({name: values}))
+    if _is_of(values, "pandas", "DataFrame"):
+        values = _of_pandas_frame(name, values)
+    if isinstance(values, pl.DataFrame):
+        return Converted(name, values.to_struct(), False)
+    if isinstance(values, pl.Series):
+        return Converted(name, values, False)
+    if isinstance(values, Sequence) and not isinstance(values, str | bytes):
+        return Converted(name, _of_list(values), False)
+    if not hasattr(values, "__array__") or not np.ndim(values):
+        advice = "Pass its .toarray()." if hasattr(values, "toarray") else "Leave it out of the dict."
+        raise InputError(f"{show(name)} is {type(values).__name__}, and no array or list of the rows' values. {advice}")
+    return Converted(name, _of_array(name, _as_numpy(values)), False)
+
+
+def _is_of(values: object, library: str, *classes: str) -> bool:
+    """Whether it is of one of a library's classes. A library that is not imported has made no values."""
+    module = sys.modules.get(library)
+    return module is not None and isinstance(values, tuple(getattr(module, name) for name in classes))
+
+
+def _as_numpy(values: Any) -> Any:
+    """An array or a tensor as a NumPy array, which keeps any mask."""
+    if _is_of(values, "torch", "Tensor"):
+        values = values.detach().cpu().to_dense()
+        # NumPy has neither bfloat16 nor floats of 8 bits. 32 bits hold each of their values exactly.
+        values = values.float() if values.is_floating_point() and values.element_size() <= 2 else values
+    return values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
+
+
+def _of_array(name: str, array: Any) -> pl.Series:
+    """A NumPy array as a column, with null for what is masked. A matrix of one column is that column."""
+    if array.ndim > 2 or array.shape[1:] == (0,):
+        raise InputError(f"{show(name)} has the shape {array.shape}. Reshape it to (rows,) or (rows, columns).")
+    flat = np.ma.getdata(array).ravel()
+    if flat.dtype.kind == "O":
+        column = _of_values(flat.tolist())
+    else:
+        flat = flat.astype(flat.dtype.newbyteorder("="), copy=False)
+        try:
+            # Polars reads only some units of time from NumPy, and Arrow all the usual ones.
+            column = pl.Series(pa.array(flat) if flat.dtype.kind in "Mm" else flat)
+        except _NO_TYPE:
+            column = _of_values(flat.tolist())
+    if np.ma.is_masked(array):
+        column = column.scatter(np.flatnonzero(array.mask), None)
+    if array.shape[1:] in ((), (1,)):
+        return column
+    if column.dtype == pl.Object:
+        raise InputError(f"the matrix {show(name)} holds values of different types. Pass it as a DataFrame.")
+    return column.reshape(array.shape)
+
+
+def _of_list(values: Sequence[Any]) -> pl.Series:
+    """A list as a column. Rows of equally many floats are a matrix; any other lists, such as of labels, stay lists."""
+    if values and _is_of(values[0], "torch", "Tensor"):
+        values = [_as_numpy(value).tolist() for value in values]
+    column = _of_values(values)
+    if isinstance(column.dtype, pl.List) and column.dtype.inner.is_float() and not column.has_nulls():
+        widths = column.list.len().unique()
+        if len(widths) == 1:
+            return column.list.first() if widths[0] == 1 else column.list.to_array(widths[0])
+    return column
+
+
+def _of_values(values: Sequence[Any]) -> pl.Series:
+    """Python's values in their usual type, with NaN as null, or else as objects."""
+    # Unlike Polars, Arrow does not go by the first value, so that [1, 0.5] are floats.
+    with suppress(*_NO_TYPE):
+        return pl.Series(pa.array(values, from_pandas=True))
+    return pl.Series(values, dtype=pl.Object)
+
+
+def _of_pandas_frame(name: str, frame: Any) -> pl.DataFrame:
+    """A pandas frame in a dict. Its categories of numbers become text, so that they stay categories."""
+    columns = {}
+    for column in from_pandas(frame):
+        if column.name in columns or column.values.dtype == pl.Object:
+            problem = "is there twice" if column.name in columns else "holds values of different types"
+            raise InputError(f"the column {show(column.name)} of {show(name)} {problem}. Mend it, or drop it.")
+        is_numbered = column.is_category and column.values.dtype not in (pl.Categorical, pl.Enum)
+        columns[column.name] = column.values.cast(pl.String) if is_numbered else column.values
+    return pl.DataFrame(columns)
 
 
 def _of_pandas(column: Any) -> pl.Series:

@@ -22,7 +22,7 @@ class ArrowTable(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
-EagerFrame: TypeAlias = pl.DataFrame | ArrowTable
+EagerFrame: TypeAlias = pl.DataFrame | ArrowTable | Mapping[str, Any]
 Frame: TypeAlias = pl.LazyFrame | EagerFrame
 
 P = ParamSpec("P")
@@ -41,16 +41,20 @@ def with_categories(frame: Frame) -> tuple[pl.LazyFrame, tuple[str, ...]]:
     if isinstance(frame, pl.LazyFrame | pl.DataFrame):
         return frame.lazy(), ()
     # Arrow is slow to import, and Polars' own frames don't need it.
-    from plframe_eval.inputs.conversion import from_arrow, from_pandas
+    from plframe_eval.inputs.conversion import from_arrow, from_mapping, from_pandas
 
     columns = None
     if (pandas := sys.modules.get("pandas")) and isinstance(frame, pandas.DataFrame):
         columns = list(from_pandas(frame))
+    elif isinstance(frame, Mapping):
+        columns = from_mapping(frame)
     elif hasattr(frame, "__arrow_c_stream__") and not isinstance(frame, pl.Series):
         columns = from_arrow(frame)
     if columns is None:
+        advice = ' Name each array in a dict, as in {"X": X, "y": y}, and pass those names.'
         raise InputError(
-            f"expected a Polars DataFrame or LazyFrame, an Arrow table or a pandas frame; got {type(frame).__name__}."
+            "expected a Polars DataFrame or LazyFrame, an Arrow table, a pandas frame or a dict of arrays; "
+            f"got {type(frame).__name__}.{advice if hasattr(frame, '__array__') else ''}"
         )
     query = pl.DataFrame({column.name: column.values for column in columns}).lazy()
     if repeated := [name for name, count in Counter(column.name for column in columns).items() if count > 1]:

@@ -84,7 +84,7 @@ class Predictor(ABC):
             # No query is run for a Polars frame: on a few rows, it would take longer than the prediction.
             frame = frame if isinstance(frame, pl.DataFrame) else as_lazy(frame).collect(engine="in-memory")
             schema = frame.schema
-        require_columns(schema, self._inputs())
+        require_columns(schema, [*self._inputs(), *self._used_derived()])
         names = {made: _renamed(made, name) for made in self._schema()}
         for new_name in names.values():
             if new_name in schema:

@@ -82,7 +82,8 @@ def cross_validate(
     Parameters
     ----------
     frame
-        Eager or lazy. The results are eager.
+        Eager or lazy, or a dict of arrays as for `evaluate`. The results are eager. As a feature, a dict's matrix "X"
+        stands for its columns, named X_0, X_1 and so on, and a frame in a dict for its own.
     models
         One model or `{name: model}`: ours, scikit-learn-style estimators, your own `Model`, or an expression of each
         row's columns other than the target, such as `pl.col("last_week")`.

@@ -17,8 +17,8 @@ def test_every_kind_of_frame_is_read(make):
 
 
 def test_other_objects_are_refused():
-    with pytest.raises(pe.InputError, match="got dict"):
-        as_lazy({"a": [1]})
+    with pytest.raises(pe.InputError, match="got list"):
+        as_lazy([1])
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
@@ -14,7 +14,7 @@ from plframe_eval.diagnosis.leaks.near_copies import copy_leaks
 from plframe_eval.diagnosis.leaks.shared_outcomes import group_leaks, order_leaks, trains_on_the_past
 from plframe_eval.diagnosis.leaks.single_features import SingleFeatures
 from plframe_eval.errors import InputError, counted, public, show
-from plframe_eval.inputs.columns import Column, Columns, as_expr, expanded, name_of
+from plframe_eval.inputs.columns import Column, Columns, as_expr, expanded, name_of, with_matrices_spread
 from plframe_eval.inputs.frames import Frame, deferred, same_kind, streamed
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.splits.codes import Mask
@@ -85,6 +85,8 @@ def find_leaks(frame: Frame, *, features: Columns, target: Column, folds: Folds)
         raise InputError(f"target= must be one column; got {len(targets)}.")
     target_name = name_of(targets[0])
     stored_folds = [column for column in columns_of(folds) if isinstance(column, str)]
+    if isinstance(frame, Mapping):
+        features = with_matrices_spread(query, features)
     chosen = expanded(query, features, [target_name, *as_expr(targets[0]).meta.root_names(), *stored_folds])
     names = list(map(name_of, chosen))
     if not names:

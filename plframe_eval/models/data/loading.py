@@ -23,6 +23,7 @@ from plframe_eval.inputs.columns import (
     name_of,
     require_columns,
     unused_name,
+    with_matrices_spread,
 )
 from plframe_eval.inputs.frames import Frame, collected, with_categories
 from plframe_eval.inputs.guard import all_pass
@@ -153,6 +154,8 @@ def load(
         queries = expanded(whole, query)
         kept = expanded(whole, keep)
         reserved = [*as_list(weight), *queries, *traits.queries]
+        if isinstance(frame, Mapping):
+            features = {name: with_matrices_spread(whole, asked) for name, asked in features.items()}
         chosen = {name: features_of(whole, features[name], target, reserved, all_folds) for name in features}
         all_features = list(chain(*chosen.values()))
         require_row_wise(schema, all_features, traits.scored)
