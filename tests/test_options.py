@@ -92,6 +92,7 @@ VALUES = {
     "embargo": "9d",
     "group": "user",
     "groups": {"both": ["x", "z"]},
+    "height": 123,
     "horizon": 2,
     "keep_models": True,
     "last": 2,
@@ -161,6 +162,7 @@ VALUES = {
     "top": 0.1,
     "risk": 0.1,
     "weights": "quadratic",
+    "width": 345,
     "window": 1,
     "within": "town",
     "within_weight": "equal",
@@ -364,7 +366,7 @@ CALLS |= {
     "plot.folds": [call("fold")],
     "plot.over_time": [call(*BINARY, time="day", metrics="brier")],
     **{f"plot.{name}": [call()] for name in ("drift", "importance", "learning_curve")},
-    **{f"plot.{name}": [call()] for name in ("metrics", "scores", "tuning")},
+    **{f"plot.{name}": [call()] for name in ("metrics", "scores", "tuning", "weak_slices")},
 }
 
 
@@ -379,6 +381,8 @@ def first_argument(name):
         return pe.leaderboard(FRAME, "y", ["p", "q"], metric="brier")
     if name == "plot.drift":
         return pe.drift(FRAME.head(60), FRAME, columns="p")
+    if name == "plot.weak_slices":
+        return pe.weak_slices(FRAME, "number", WEAK, over=["town", "fold"], metric="mae", min_rows=5)
     if name == "plot.importance":
         return first_argument("cv_report").importance(FRAME, n_repeats=1)
     if name == "plot.learning_curve":

@@ -17,20 +17,24 @@ from plframe_eval.errors import public, warn_unused
 from plframe_eval.inputs.checked_rows import ratio
 from plframe_eval.inputs.columns import Column, Columns, unused_name
 from plframe_eval.inputs.frames import Frame
-from plframe_eval.plot.parts.palette import INK
-from plframe_eval.plot.parts.panels import MOST_VALUES, Chart, arranged, packed, panel
+from plframe_eval.plot.parts.canvas import USUAL, Canvas, Width
+from plframe_eval.plot.parts.palette import BACKGROUND, STRONG, by_background
+from plframe_eval.plot.parts.panels import LEAST_LANE, MOST_VALUES, Chart, arranged, packed, panel
 from plframe_eval.plot.parts.wording import inert, labels
 from plframe_eval.plot.tables.class_counts import confusion_counts
 from plframe_eval.plot.tables.lineup import PANEL, Lineup, RowOptions
 
 _MOST_CLASSES = 20
 _VALUES_PER_TILE = 5
-# In pixels: the whole chart's width, the room for a panel's labels, and the least tile that holds a share too.
+# In pixels: the whole chart's width, the room for a panel's labels, and the least tiles that hold a count, and a share
+# too.
 _CHART_WIDTH = 760
 _LABEL_WIDTH = 90
+_NARROWEST_TILE = 24
 _ROOMY_TILE = 60
 # A tile's side in pixels, for up to so many classes.
 _TILE_SIZES = {2: 80, 4: 60, 10: 44, math.inf: 30}
+_SHADES = [by_background("#f4f7fa", "#3d4248"), by_background("#0b4678", "#1673bd")]
 _PAIR = ["actual", "predicted"]
 
 
@@ -44,6 +48,9 @@ def confusion(
     threshold: float | None = None,
     inclusive: bool = True,
     max_slices: int | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
     **options: Unpack[RowOptions],
 ) -> Chart:
     """Counts of actual against predicted classes, shaded by their share of the actual class. A panel for each model.
@@ -58,7 +65,7 @@ def confusion(
         or several.
     threshold, inclusive
         Scores from the threshold up are called positive, or only those above it if not `inclusive`.
-    frame, y_true, by, max_slices, **options
+    frame, y_true, by, max_slices, title, width, height, **options
         As for `roc`.
 
     Returns
@@ -77,14 +84,20 @@ def confusion(
     >>> pe.plot.confusion(animals, "y", "p").title.text
     'Confusion matrix'
     """
+    canvas = Canvas.of(title, width, height)
     lineup = Lineup.of(frame, y_true, y_pred, by, options)
     warn_unused("without threshold=", inclusive=not inclusive and threshold is None)
     lineup = lineup.largest(max_slices)
-    return confusion_chart(*confusion_counts(lineup, threshold, inclusive), lineup, threshold, inclusive)
+    return confusion_chart(*confusion_counts(lineup, threshold, inclusive), lineup, threshold, inclusive, canvas)
 
 
 def confusion_chart(
-    counts: pl.DataFrame, classes: list[str], lineup: Lineup, threshold: float | None, inclusive: bool = True
+    counts: pl.DataFrame,
+    classes: list[str],
+    lineup: Lineup,
+    threshold: float | None,
+    inclusive: bool = True,
+    canvas: Canvas = USUAL,
 ) -> Chart:
     """The chart of `panel, model, actual, predicted, count`, with a panel for each slice and model."""
     notes = ["Shaded by the share of each actual class", *lineup.notes]
@@ -99,19 +112,22 @@ def confusion_chart(
         classes = predicted[:-1]
 
     tile_size = next(size for up_to, size in _TILE_SIZES.items() if len(classes) <= up_to)
-    width = tile_size * max(len(predicted), 2)
-    height = tile_size * max(len(classes), 2)
+    n_across = max(len(predicted), 2)
+    n_down = max(len(classes), 2)
+    usual_width = tile_size * n_across
+    width, height = canvas.size(usual_width, tile_size * n_down, least=(LEAST_LANE * n_across, LEAST_LANE * n_down))
+    tile = (width // n_across, height // n_down)
     panels = []
     for model, slice_title, pairs in lineup.each_model_and_slice(counts):
-        layers = _layers(pairs, classes, predicted, tile_size, lineup.target) if pairs.height else []
+        layers = _layers(pairs, classes, predicted, tile, lineup.target) if pairs.height else []
         panels.append(panel(layers, width, height, model, slice_title, remark="" if layers else "No rows"))
     # Several models stand side by side in each slice, as far as they fit.
     wanted_columns = len(lineup.models) if lineup.by and len(lineup.models) > 1 else 3
-    columns = max(min(_CHART_WIDTH // (width + _LABEL_WIDTH), wanted_columns), 1)
+    columns = max(min(_CHART_WIDTH // (usual_width + _LABEL_WIDTH), wanted_columns), 1)
     if columns == 3 and len(panels) == 4:
         # A square, and not a row of three with one left over.
         columns = 2
-    return arranged(panels, "Confusion matrix", notes, columns=columns)
+    return arranged(panels, "Confusion matrix", notes, columns=columns, canvas=canvas)
 
 
 def _gathered(counts: pl.DataFrame, classes: list[str], most: int) -> tuple[pl.DataFrame, list[str]]:
@@ -128,9 +144,10 @@ def _gathered(counts: pl.DataFrame, classes: list[str], most: int) -> tuple[pl.D
 
 
 def _layers(
-    counts: pl.DataFrame, classes: list[str], predicted: list[str], tile_size: int, target: str
+    counts: pl.DataFrame, classes: list[str], predicted: list[str], tile: tuple[int, int], target: str
 ) -> list[alt.Chart]:
     """One panel's tiles and their numbers. The columns, `predicted`, start with the `classes` of the rows."""
+    tile_width = tile[0]
     names = labels(predicted, 20)
     every_pair = pl.DataFrame(product(classes, predicted), schema=_PAIR, orient="row")
     count = pl.col("count").fill_null(0)
@@ -138,7 +155,9 @@ def _layers(
         pl.col(_PAIR).replace_strict(predicted, names), count, share=ratio(count, count.sum().over("actual")).round(5)
     )
     # A character is about 6 pixels wide.
-    angle = -40 if 6 * max(map(len, names)) > tile_size else 0
+    angle = -40 if 6 * max(map(len, names)) > tile_width else 0
+    if angle and tile_width < _NARROWEST_TILE:
+        angle = -90
     bare_axis = {"ticks": False, "domain": False, "labelPadding": 6}
     x_axis = {"title": "Predicted", "labelAngle": angle, **bare_axis}
     y_axis = {"title": f"Actual {inert(target, 24)}", **bare_axis}
@@ -152,17 +171,18 @@ def _layers(
     ]
     base = packed(tiles, "actual", digits=12).transform_calculate(shade="datum.share || 0")
     base = base.encode(x, y, tooltip=tips)
-    shade = alt.Color(
-        "shade:Q", legend=None, scale=alt.Scale(domain=[0, 1], range=["#f4f7fa", "#0b4678"], interpolate="rgb")
-    )
-    shaded = base.mark_rect(stroke="white", strokeWidth=2).encode(shade)
+    shade = alt.Color("shade:Q", legend=None, scale=alt.Scale(domain=[0, 1], range=_SHADES, interpolate="rgb"))
+    shaded = base.mark_rect(stroke=BACKGROUND, strokeWidth=2).encode(shade)
+    if tile_width < _NARROWEST_TILE:
+        # The counts are still in the tooltips.
+        return [shaded]
 
-    ink = alt.ColorValue(INK, condition={"test": "datum.shade > 0.62", "value": "white"})
-    if tile_size < _ROOMY_TILE:
+    ink = alt.ColorValue(STRONG, condition={"test": "datum.shade > 0.62", "value": "white"})
+    if min(tile) < _ROOMY_TILE:
         numbers = base.transform_filter("datum.count > 0").mark_text(dy=0, fontSize=10, aria=False)
-        return [shaded, numbers.encode(_count_text(tiles["count"], tile_size // 9, 3), ink)]
+        return [shaded, numbers.encode(_count_text(tiles["count"], max(tile_width // 9, 3), 3), ink)]
     numbers = base.mark_text(dy=-7, fontSize=13, aria=False).encode(
-        _count_text(tiles["count"], tile_size // 11, 4), ink
+        _count_text(tiles["count"], tile_width // 11, 4), ink
     )
     shares = base.transform_filter("isValid(datum.share)").mark_text(dy=9, fontSize=10, aria=False)
     return [shaded, numbers, shares.encode(alt.Text("share:Q", format=".1%"), ink)]

@@ -20,6 +20,7 @@ from plframe_eval.inputs.frames import Frame, streamed
 from plframe_eval.metrics import metric
 from plframe_eval.metrics.bins import require_bins
 from plframe_eval.plot.curve_panels import CALIBRATION, GAIN, MOST_POINTS, PR, ROC, CurvePanel, CurveStyle, draw_curves
+from plframe_eval.plot.parts.canvas import Canvas, Width
 from plframe_eval.plot.parts.lines import thinned
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import MOST_PANELS, MOST_VALUES, Chart, first_of
@@ -45,6 +46,9 @@ def roc(
     ci: float | None = None,
     max_slices: int | None = None,
     colors: Mapping[str, str] | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
     **options: Unpack[IntervalOptions],
 ) -> Chart:
     """ROC curves with their diagonal. The legend has each model's ROC AUC, from all rows.
@@ -67,6 +71,13 @@ def roc(
         How many slices to draw, the largest first. By default 12, or fewer where many models leave no room.
     colors
         `{model: CSS colour}`, in place of the palette's.
+    title
+        The chart's title, in place of its own, or "" for none. It is plain text, and wraps if it is long. The notes
+        under it stay, since they say what is drawn and what was left out.
+    width, height
+        The size of each panel in pixels, from 50 to 4000. Axes, legends and titles come on top, and the panels keep
+        their places in the grid. A panel with a label for each row or class grows if those would overlap. For a chart
+        of one panel, `width="container"` fits the whole chart to the element of the web page that holds it.
     **options
         `sample_weight`, `pos_label`, `missing`, `memory_limit`, `spill_dir` and `client`, as for `evaluate`; and with
         `ci`, its `cluster`, `n_resamples` and `seed`.
@@ -87,8 +98,9 @@ def roc(
     >>> pe.plot.roc(scored, "y", "s").title.text
     'ROC curve'
     """
+    canvas = Canvas.of(title, width, height)
     lineup = Lineup.of(frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
-    return _curve_chart(ROC, lineup, max_slices, colors)
+    return _curve_chart(ROC, lineup, max_slices, colors, canvas)
 
 
 @public
@@ -102,6 +114,9 @@ def pr(
     ci: float | None = None,
     max_slices: int | None = None,
     colors: Mapping[str, str] | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
     **options: Unpack[IntervalOptions],
 ) -> Chart:
     """Precision against recall, as steps, with a line at the share of positives. The arguments are those of `roc`.
@@ -125,8 +140,9 @@ def pr(
     >>> pe.plot.pr(scored, "y", "s").title.text
     'Precision and recall'
     """
+    canvas = Canvas.of(title, width, height)
     lineup = Lineup.of(frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
-    return _curve_chart(PR, lineup, max_slices, colors)
+    return _curve_chart(PR, lineup, max_slices, colors, canvas)
 
 
 @public
@@ -140,6 +156,9 @@ def gain(
     ci: float | None = None,
     max_slices: int | None = None,
     colors: Mapping[str, str] | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
     **options: Unpack[IntervalOptions],
 ) -> Chart:
     """The share of the positives that is found by acting on the highest scores. The arguments are those of `roc`.
@@ -161,8 +180,9 @@ def gain(
     >>> pe.plot.gain(scored, "y", "s").title.text
     'Cumulative gain'
     """
+    canvas = Canvas.of(title, width, height)
     lineup = Lineup.of(frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
-    return _curve_chart(GAIN, lineup, max_slices, colors)
+    return _curve_chart(GAIN, lineup, max_slices, colors, canvas)
 
 
 @public
@@ -179,6 +199,9 @@ def calibration(
     ci: float | None = None,
     max_slices: int | None = None,
     colors: Mapping[str, str] | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
     **options: Unpack[IntervalOptions],
 ) -> Chart:
     """How often the positive class occurs against how probable it was said to be. Larger dots hold more rows.
@@ -193,7 +216,7 @@ def calibration(
     smooth
         Draw a smooth curve among the dots, in place of the lines between them. It is a local logistic regression on
         the log-odds, and does not depend on the bins. Any band and the folds' thin lines are still those of the bins.
-    frame, y_true, y_score, by, fold, ci, max_slices, colors, **options
+    frame, y_true, y_score, by, fold, ci, max_slices, colors, title, width, height, **options
         As for `roc`.
 
     Returns
@@ -211,15 +234,18 @@ def calibration(
     >>> pe.plot.calibration(scored, "y", "s").title.text
     'Calibration'
     """
+    canvas = Canvas.of(title, width, height)
     require_bins(n_bins)
     require_choice("strategy", strategy, ["auto", *get_args(CurveStrategy)])
     require_choice("smooth", smooth, [False, True])
     lineup = Lineup.of(frame, y_true, y_score, by, {**options, "ci": ci}, fold=fold)
     style = replace(CALIBRATION, options={"n_bins": n_bins, "strategy": strategy}, is_smooth=smooth)
-    return _curve_chart(style, lineup, max_slices, colors)
+    return _curve_chart(style, lineup, max_slices, colors, canvas)
 
 
-def _curve_chart(style: CurveStyle, lineup: Lineup, max_slices: int | None, colors: Mapping[str, str] | None) -> Chart:
+def _curve_chart(
+    style: CurveStyle, lineup: Lineup, max_slices: int | None, colors: Mapping[str, str] | None, canvas: Canvas
+) -> Chart:
     """The curves of all models, in as many panels as there is room for."""
     problems = {"": lineup}
     if lineup.request.by_class:
@@ -250,7 +276,7 @@ def _curve_chart(style: CurveStyle, lineup: Lineup, max_slices: int | None, colo
         *dict.fromkeys(notes),
         *lineup.band_notes("in each bin" if style.is_smooth else "at each point"),
     ]
-    return draw_curves(style, panels, lineup.models, Palette.of(lineup.models, colors), notes)
+    return draw_curves(style, panels, lineup.models, Palette.of(lineup.models, colors), notes, canvas)
 
 
 def _panel_tables(style: CurveStyle, lineup: Lineup, name: str, n_lines: int, notes: list[str]) -> list[CurvePanel]:

@@ -9,9 +9,10 @@ import polars as pl
 
 from plframe_eval.errors import counted
 from plframe_eval.metrics import Metric, metric
+from plframe_eval.plot.parts.canvas import USUAL, Canvas
 from plframe_eval.plot.parts.lines import Lines, legend
-from plframe_eval.plot.parts.palette import GREY, Palette
-from plframe_eval.plot.parts.panels import Chart, arranged, constants, panel
+from plframe_eval.plot.parts.palette import MUTED, Palette
+from plframe_eval.plot.parts.panels import Chart, arranged, constants, fitted_title, grid_axis, panel
 from plframe_eval.plot.parts.wording import labels_by_name, number, percent, value_texts
 
 MOST_POINTS = 400
@@ -79,16 +80,23 @@ CALIBRATION = CurveStyle(
 
 
 def draw_curves(
-    style: CurveStyle, panels: Sequence[CurvePanel], models: Sequence[str], palette: Palette, notes: Sequence[str] = ()
+    style: CurveStyle,
+    panels: Sequence[CurvePanel],
+    models: Sequence[str],
+    palette: Palette,
+    notes: Sequence[str] = (),
+    canvas: Canvas = USUAL,
 ) -> Chart:
     """The chart of the panels' tables, with a line for each of the models."""
     # The probabilities of a rare class would otherwise sit in one corner.
     axis_end = _axis_end(panels) if style.kind == "calibration" else 1
     is_crowded = any(_is_crowded(tables.points, axis_end) for tables in panels if tables.is_balanced)
-    drawn = [_square_panel(style, tables, models, palette, len(panels), axis_end, is_crowded) for tables in panels]
+    side = {1: 300, 2: 240}.get(len(panels), 200)
+    size = canvas.size(side, side)
+    drawn = [_curve_panel(style, tables, models, palette, len(panels), size, axis_end, is_crowded) for tables in panels]
     if is_crowded:
         notes = [*notes, "Both axes are on a square-root scale"]
-    return arranged(drawn, style.title, notes)
+    return arranged(drawn, style.title, notes, canvas=canvas)
 
 
 def _axis_end(panels: Sequence[CurvePanel]) -> float:
@@ -104,12 +112,13 @@ def _is_crowded(points: pl.DataFrame, axis_end: float) -> bool:
     return 3 * int((points["predicted"] < axis_end / 10).sum()) >= max(points.height, 1)
 
 
-def _square_panel(
+def _curve_panel(
     style: CurveStyle,
     tables: CurvePanel,
     models: Sequence[str],
     palette: Palette,
     n_panels: int,
+    size: tuple[int, int],
     axis_end: float,
     is_crowded: bool,
 ) -> alt.LayerChart:
@@ -125,13 +134,16 @@ def _square_panel(
     }
     x_field, y_field = style.axes
     scale = alt.Scale(domain=[0, axis_end])
-    axis = alt.Axis(tickCount=5, format="~g")
+    ticks: dict[str, Any] = {"tickCount": 5, "format": "~g"}
     if is_crowded:
         # Unlike a logarithm, a root has a place for a bin without positives.
         scale = alt.Scale(type="sqrt", domain=[0, axis_end])
-        axis = alt.Axis(values=[float(f"{axis_end * share:.3g}") for share in _ROOT_TICKS], format=".3~g")
-    x = alt.X(f"{x_field}:Q", title=style.fields[x_field], scale=scale, axis=axis)
-    y = alt.Y(f"{y_field}:Q", title=style.fields[y_field], scale=scale, axis=axis)
+        ticks = {"values": [float(f"{axis_end * share:.3g}") for share in _ROOT_TICKS], "format": ".3~g"}
+    width, height = size
+    x_axis = grid_axis(title=fitted_title(style.fields[x_field], width), **ticks)
+    y_axis = grid_axis(title=fitted_title(style.fields[y_field], height), **ticks)
+    x = alt.X(f"{x_field}:Q", title=style.fields[x_field], scale=scale, axis=x_axis)
+    y = alt.Y(f"{y_field}:Q", title=style.fields[y_field], scale=scale, axis=y_axis)
     key = legend(style.summary_title, below=n_panels > 1)
     lines = Lines(x, y, palette, entries, key, "step-before" if style.kind == "pr" else "linear", digits=4)
 
@@ -155,8 +167,7 @@ def _square_panel(
     if len(shares) == 1:
         subtitle += f", {percent(shares[0])} positive"
     remark = "" if points.height else "Undefined: one class only" if shares else "No rows"
-    side = {1: 300, 2: 240}.get(n_panels, 200)
-    return panel(layers, side, side, tables.title, subtitle, remark=remark)
+    return panel(layers, width, height, tables.title, subtitle, remark=remark)
 
 
 def _chance_line(style: CurveStyle, shares: Sequence[float], axis_end: float) -> alt.Chart:
@@ -166,7 +177,7 @@ def _chance_line(style: CurveStyle, shares: Sequence[float], axis_end: float) ->
     heights = [share for share in shares for _ in ends] if style.kind == "pr" else ends
     points = constants(**{x: ends * (len(heights) // 2), y: heights}, line=[at // 2 for at in range(len(heights))])
     name = "Perfect calibration" if style.kind == "calibration" else "Chance"
-    line: alt.Chart = points.mark_line(color=GREY, strokeWidth=1, strokeDash=[3, 3], description=name)
+    line: alt.Chart = points.mark_line(color=MUTED, strokeWidth=1, strokeDash=[3, 3], description=name)
     return line.encode(alt.Detail("line:N"))
 
 

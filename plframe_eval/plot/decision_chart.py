@@ -20,13 +20,15 @@ from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.readers import Probabilities
 from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.catalogue import metric
+from plframe_eval.plot.parts.canvas import Canvas, Width
 from plframe_eval.plot.parts.lines import Lines, legend
-from plframe_eval.plot.parts.palette import GREY, Palette
+from plframe_eval.plot.parts.palette import MUTED, Palette
 from plframe_eval.plot.parts.panels import (
     MOST_PANELS,
     MOST_VALUES,
     Chart,
     arranged,
+    grid_axis,
     packed,
     panel,
     panels_per_row,
@@ -58,6 +60,9 @@ def decision_curve(
     ci: float | None = None,
     max_slices: int | None = None,
     colors: Mapping[str, str] | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
     **options: Unpack[IntervalOptions],
 ) -> Chart:
     """The `net_benefit` of acting on each row whose probability reaches a risk, beside treating all rows or none.
@@ -74,7 +79,7 @@ def decision_curve(
         from 0 to at least twice the positives' mean probability, by the model with the best Brier score.
     ci
         The level of a band around each model's line, which joins its intervals at those risks.
-    frame, y_true, by, max_slices, colors, **options
+    frame, y_true, by, max_slices, colors, title, width, height, **options
         As for `roc`.
 
     Returns
@@ -94,6 +99,7 @@ def decision_curve(
     >>> chart.title.text
     'Decision curve'
     """
+    canvas = Canvas.of(title, width, height)
     chosen = None if risks is None else _checked(risks)
     lineup = Lineup.of(frame, y_true, y_score, by, {**options, "ci": ci})
     values_per_panel = _VALUES_PER_POINT * (len(chosen) if chosen else _USUAL_RISKS) * (lineup.n_models + 1)
@@ -103,7 +109,7 @@ def decision_curve(
     table = lineup.evaluate([metric("net_benefit", threshold=risk, name=repr(risk)) for risk in chosen])
     bounds = ["lower", "upper"] if lineup.confidence else []
     points = table.select(PANEL, "model", "value", *bounds, risk=pl.col("metric").cast(pl.Float64))
-    return _chart(points, totals, chosen, lineup, Palette.of(lineup.models, colors))
+    return _chart(points, totals, chosen, lineup, Palette.of(lineup.models, colors), canvas)
 
 
 def _checked(risks: Iterable[float]) -> list[float]:
@@ -135,7 +141,7 @@ def _usual_risks(totals: pl.DataFrame) -> list[float]:
 
 
 def _chart(
-    points: pl.DataFrame, totals: pl.DataFrame, risks: Sequence[float], lineup: Lineup, palette: Palette
+    points: pl.DataFrame, totals: pl.DataFrame, risks: Sequence[float], lineup: Lineup, palette: Palette, canvas: Canvas
 ) -> Chart:
     notes = [*lineup.notes, *lineup.band_notes()]
     if (totals.group_by(PANEL).agg(pl.max("prevalence") - pl.min("prevalence"))["prevalence"] > 1e-9).any():
@@ -144,10 +150,10 @@ def _chart(
         "risk:Q",
         title="Threshold probability",
         scale=alt.Scale(domain=[risks[0], risks[-1]], nice=True, zero=False),
-        axis=alt.Axis(tickCount=5, format="~%"),
+        axis=grid_axis(tickCount=5, format="~%"),
     )
     is_alone = len(lineup.titles) == 1
-    size = (420, 260) if is_alone else (250, 190)
+    size = canvas.size(420, 260) if is_alone else canvas.size(250, 190)
     entries = labels_by_name(lineup.models, 40 if is_alone else 26)
     columns = panels_per_row(len(lineup.titles))
     panels: list[alt.LayerChart] = []
@@ -166,7 +172,7 @@ def _chart(
         for layer in layers:
             layer.mark.clip = True
         panels.append(panel(layers, *size, title, remark=why_blank(rows)))
-    return arranged(panels, "Decision curve", notes, columns=columns)
+    return arranged(panels, "Decision curve", notes, columns=columns, canvas=canvas)
 
 
 def _policies(prevalence: float, risks: Sequence[float], *, has_legend: bool) -> alt.Chart:
@@ -177,7 +183,7 @@ def _policies(prevalence: float, risks: Sequence[float], *, has_legend: bool) ->
         pl.DataFrame({"risk": risks}).with_columns(value=benefit, policy=pl.lit(policy))
         for policy, benefit in zip(_POLICIES, benefits, strict=True)
     )
-    line: alt.Chart = packed(points, "policy").mark_line(color=GREY, strokeWidth=1.25)
+    line: alt.Chart = packed(points, "policy").mark_line(color=MUTED, strokeWidth=1.25)
     dashes = alt.Scale(domain=list(_POLICIES), range=list(_POLICIES.values()))
     key = legend("Without a model") if has_legend else None
     return line.encode(alt.StrokeDash("policy:N", scale=dashes, legend=key), alt.Description("policy:N"))

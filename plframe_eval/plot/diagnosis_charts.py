@@ -8,6 +8,7 @@ import polars as pl
 
 from plframe_eval.errors import public
 from plframe_eval.inputs.frames import Frame
+from plframe_eval.plot.parts.canvas import Canvas, Width
 from plframe_eval.plot.parts.dots import dot_panel
 from plframe_eval.plot.parts.lines import has_order, line_chart
 from plframe_eval.plot.parts.palette import Palette
@@ -21,7 +22,14 @@ _MOST_NAMED = 3
 
 
 @public
-def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
+def drift(
+    table: Frame,
+    *,
+    colors: Mapping[str, str] | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
+) -> Chart:
     """Each column's population stability index, as a multiple of its limit. Beyond the dashed line is an alarm.
 
     A table sliced by one column of times, numbers or an Enum gives a line for each column. Other slices get lanes,
@@ -34,6 +42,8 @@ def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
         A result of `pe.drift`. The 30 columns that moved most are drawn, or with slices 6.
     colors
         `{column: CSS colour}`, in place of the palette's.
+    title, width, height
+        As for `roc`.
 
     Returns
     -------
@@ -46,6 +56,7 @@ def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
     >>> pe.plot.drift(pe.drift(before, after, columns="x")).title.text
     'Drift'
     """
+    canvas = Canvas.of(title, width, height)
     results = result_of("drift", table, ["column", "psi"])
     keys = results[:, : results.get_column_index("column")]
     by = keys.columns
@@ -73,7 +84,9 @@ def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
     if len(by) == 1 and has_order(keys.dtypes[0]):
         points = rows.with_columns(at=keys.to_series())
         axis_titles = {"psi": value_title}
-        return line_chart(points, "Drift", by[0], axis_titles, columns, palette, notes, rules=rules, noun="Column")
+        return line_chart(
+            points, "Drift", by[0], axis_titles, columns, palette, notes, rules=rules, noun="Column", canvas=canvas
+        )
 
     if by:
         names = pl.Series(slice_names(keys), dtype=pl.String)
@@ -95,8 +108,9 @@ def drift(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
         rules=rules,
         has_legend=bool(by),
         model_noun="Column",
+        canvas=canvas,
     )
-    return arranged([dots], "Drift", notes)
+    return arranged([dots], "Drift", notes, canvas=canvas)
 
 
 def _unmeasured(results: pl.DataFrame, by: Sequence[str]) -> list[str]:
@@ -112,13 +126,17 @@ def _unmeasured(results: pl.DataFrame, by: Sequence[str]) -> list[str]:
 
 
 @public
-def weak_slices(table: Frame) -> Chart:
+def weak_slices(
+    table: Frame, *, title: str | None = None, width: Width | None = None, height: int | None = None
+) -> Chart:
     """A dot for each slice's difference from the other rows, with its interval, in the table's order.
 
     Parameters
     ----------
     table
         A result of `pe.weak_slices`. Beyond 30 slices, the first are drawn.
+    title, width, height
+        As for `roc`.
 
     Returns
     -------
@@ -131,9 +149,10 @@ def weak_slices(table: Frame) -> Chart:
     >>> pe.plot.weak_slices(pe.weak_slices(rows, "y", "p", over="x", metric="mae")).title.text
     'Weak slices'
     """
+    canvas = Canvas.of(title, width, height)
     results = result_of("weak_slices", table, ["slice", "share", "difference", "lower", "upper"])
     if results.is_empty():
-        return arranged([empty_panel("No weak slice was found")], "Weak slices")
+        return arranged([empty_panel("No weak slice was found", canvas)], "Weak slices", canvas=canvas)
     notes = ["Bars are confidence intervals. In brackets is each slice's share of the rows"]
     conditions = labels(first_of(results["slice"], 30, "slices", notes), 80)
     lanes = [f"{condition} ({percent(share)})" for condition, share in zip(conditions, results["share"], strict=False)]
@@ -141,5 +160,7 @@ def weak_slices(table: Frame) -> Chart:
         "lower", "upper", value="difference", lane=pl.Series(lanes), model=pl.lit("")
     )
     measure = in_sentence(results["metric"][0]) if "metric" in results else "value"
-    dots = dot_panel(rows, lanes, Palette.of([""]), f"Difference in {measure} from the other rows", rules=[0])
-    return arranged([dots], "Weak slices", notes)
+    dots = dot_panel(
+        rows, lanes, Palette.of([""]), f"Difference in {measure} from the other rows", rules=[0], canvas=canvas
+    )
+    return arranged([dots], "Weak slices", notes, canvas=canvas)

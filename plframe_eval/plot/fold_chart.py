@@ -19,8 +19,9 @@ from plframe_eval.errors import counted, public
 from plframe_eval.inputs.columns import Column, as_list, name_of, require_columns
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.inputs.spans import is_calendar
-from plframe_eval.plot.parts.palette import COLORS
-from plframe_eval.plot.parts.panels import Chart, arranged, clock_time, evenly, packed, panel
+from plframe_eval.plot.parts.canvas import USUAL, Canvas, Width
+from plframe_eval.plot.parts.palette import COLORS, by_background
+from plframe_eval.plot.parts.panels import LEAST_LANE, Chart, arranged, clock_time, evenly, packed, panel
 from plframe_eval.plot.parts.wording import inert
 from plframe_eval.splits.plans.plan import Cells, Plan, Split
 from plframe_eval.splits.plans.resolve import checked_query, only_read, resolve
@@ -30,7 +31,12 @@ from plframe_eval.splits.times import checked_times
 
 # From the top of a bar down.
 _ROLES = {TEST: "test", DEV: "dev", TRAIN: "train", OUT: "unused"}
-_COLORS = {"train": "#9db4c8", "dev": COLORS[4], "test": "#1f3a56", "unused": "#eeeeee"}
+_COLORS = {
+    "train": by_background("#9db4c8", "#5f7f9c"),
+    "dev": COLORS[4],
+    "test": by_background("#1f3a56", "#a8d8ff"),
+    "unused": by_background("#eeeeee", "#474747"),
+}
 _MOST_SPLITS = 30
 _MOST_BINS = 100
 _MOST_BINS_OF_ALL_SPLITS = 600
@@ -40,7 +46,15 @@ _BATCH = 2**22
 
 
 @public
-def folds(frame: Frame, folds: Folds, *, time: Column | None = None) -> Chart:
+def folds(
+    frame: Frame,
+    folds: Folds,
+    *,
+    time: Column | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
+) -> Chart:
     """A bar for each split, coloured by the role of the rows along it.
 
     Where a stretch holds rows of several roles, as it does for shuffled folds, its height is shared in proportion.
@@ -54,6 +68,8 @@ def folds(frame: Frame, folds: Folds, *, time: Column | None = None) -> Chart:
         A column or expression of folds, a list of them, a scheme, or anything else that `cross_validate` takes.
     time
         A date, time or number by which to place the rows. By default, their row number.
+    title, width, height
+        As for `roc`.
 
     Returns
     -------
@@ -69,15 +85,18 @@ def folds(frame: Frame, folds: Folds, *, time: Column | None = None) -> Chart:
     >>> pe.plot.folds(pl.DataFrame({"day": range(20)}), pe.forward_splits("day", n_splits=3), time="day").title.text
     'Splits'
     """
+    canvas = Canvas.of(title, width, height)
     query = checked_query(frame, folds)
     require_columns(query.collect_schema(), as_list(time))
     plan = resolve(only_read(query, folds, *as_list(time)), folds)
     if time is None:
-        return plan_chart(plan)
-    return plan_chart(plan, read_columns(plan[0].source, time)[0], name_of(time))
+        return plan_chart(plan, canvas=canvas)
+    return plan_chart(plan, read_columns(plan[0].source, time)[0], name_of(time), canvas)
 
 
-def plan_chart(plan: Plan, times: pl.Series | None = None, x_title: str = "Row number") -> Chart:
+def plan_chart(
+    plan: Plan, times: pl.Series | None = None, x_title: str = "Row number", canvas: Canvas = USUAL
+) -> Chart:
     """The chart of resolved splits, with the rows placed by `times` or else by their number."""
     chosen = evenly(len(plan), _MOST_SPLITS)
     splits = [plan[at] for at in chosen]
@@ -110,7 +129,8 @@ def plan_chart(plan: Plan, times: pl.Series | None = None, x_title: str = "Row n
     )
     notes = [f"{len(splits)} of {len(plan):,} splits"] if len(splits) < len(plan) else []
     lane_height = 30 if len(splits) <= 10 else 14
-    return arranged([panel([bars], 560, len(splits) * lane_height)], "Splits", notes)
+    size = canvas.size(560, len(splits) * lane_height, least=(0, len(splits) * LEAST_LANE))
+    return arranged([panel([bars], *size)], "Splits", notes, canvas=canvas)
 
 
 def _as_floats(times: pl.Series) -> pl.Series:

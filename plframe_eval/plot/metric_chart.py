@@ -15,15 +15,17 @@ from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.spans import Span
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import title_of
+from plframe_eval.plot.parts.canvas import Canvas, Width
 from plframe_eval.plot.parts.dots import dot_panel
 from plframe_eval.plot.parts.lines import has_order, line_chart
-from plframe_eval.plot.parts.palette import GREY, INK, Palette
+from plframe_eval.plot.parts.palette import INK, MUTED, Palette, by_background
 from plframe_eval.plot.parts.panels import (
     MOST_PANELS,
     Chart,
     arranged,
     distinct,
     first_of,
+    grid_axis,
     packed,
     panel,
     panels_per_row,
@@ -46,7 +48,14 @@ _STANDINGS = ["Could be the best", "Clearly beaten"]
 
 @public
 def metrics(
-    table: Frame, *, along: str | None = None, max_slices: int | None = None, colors: Mapping[str, str] | None = None
+    table: Frame,
+    *,
+    along: str | None = None,
+    max_slices: int | None = None,
+    colors: Mapping[str, str] | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
 ) -> Chart:
     """A dot for each value and a bar for its interval, in a panel for each metric. Ordered slices give lines instead.
 
@@ -63,6 +72,8 @@ def metrics(
         How many slices to draw, from the top. By default 30, or fewer where many models leave no room.
     colors
         `{model: CSS colour}`, in place of the palette's.
+    title, width, height
+        As for `roc`.
 
     Returns
     -------
@@ -79,6 +90,7 @@ def metrics(
     >>> pe.plot.metrics(pe.evaluate(scored, "y", "s", metrics="roc_auc")).title.text
     'Metrics'
     """
+    canvas = Canvas.of(title, width, height)
     results = as_lazy(table).collect()
     # A column before `metric` names slices or models, even if it is called "value".
     start = results.get_column_index("metric") if "metric" in results else results.width
@@ -102,18 +114,21 @@ def metrics(
     models = distinct(rows["model"])
     baselines = distinct(results["baseline"]) if is_difference else []
     palette = Palette.of(models + baselines, colors)
-    title = f"Difference from {', '.join(map(show, baselines))}" if baselines else "Metrics"
+    heading = f"Difference from {', '.join(map(show, baselines))}" if baselines else "Metrics"
     rules = [0] if is_difference else []
 
     has_lines = _is_ordered(results.schema, by, along, max_slices)
     notes = [f"{'Bands' if has_lines else 'Bars'} are confidence intervals"] if rows["lower"].count() else []
+    if baselines and title is not None:
+        # Nothing else names the baseline.
+        notes.insert(0, heading)
     names = first_of(distinct(rows["metric"]), MOST_PANELS, "metrics", notes)
     prefix = {"difference": "Difference in", "mean": "Mean"}.get(measure)
     axis_titles = {name: f"{prefix} {in_sentence(name)}" if prefix else title_of(name) for name in names}
     if has_lines:
         points = rows.with_columns(at=results[by[0]]).filter(pl.col("metric").is_in(names))
         models = first_of(models, _MOST_LINES, "models", notes)
-        return line_chart(points, title, by[0], axis_titles, models, palette, notes, rules=rules)
+        return line_chart(points, heading, by[0], axis_titles, models, palette, notes, rules=rules, canvas=canvas)
 
     # Each slice gets a lane, or without slices each model does.
     require_max_slices(max_slices, by)
@@ -140,15 +155,24 @@ def metrics(
             rules=rules,
             has_labels=at % columns == 0,
             has_legend=bool(by) and at == columns - 1,
-            width={1: 380, 2: 260, 3: 190}[columns],
+            usual_width={1: 380, 2: 260, 3: 190}[columns],
+            canvas=canvas,
         )
         for at, name in enumerate(names)
     ]
-    return arranged(panels, title, notes)
+    return arranged(panels, heading, notes, canvas=canvas)
 
 
 @public
-def leaderboard(table: Frame, *, metric: str | None = None, colors: Mapping[str, str] | None = None) -> Chart:
+def leaderboard(
+    table: Frame,
+    *,
+    metric: str | None = None,
+    colors: Mapping[str, str] | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
+) -> Chart:
     """Each model's value with its interval, beside the ranks that it could have. The best is at the top.
 
     Parameters
@@ -159,6 +183,8 @@ def leaderboard(table: Frame, *, metric: str | None = None, colors: Mapping[str,
         The metric's name, for the axis of the values. The table does not hold it.
     colors
         `{model: CSS colour}`, in place of the palette's.
+    title, width, height
+        As for `roc`.
 
     Returns
     -------
@@ -175,6 +201,7 @@ def leaderboard(table: Frame, *, metric: str | None = None, colors: Mapping[str,
     >>> pe.plot.leaderboard(pe.leaderboard(fitted, "y", ["a", "b", "c"], metric="mae"), metric="mae").title.text
     'Leaderboard'
     """
+    canvas = Canvas.of(title, width, height)
     results = result_of("leaderboard", table, list(RANKING))
     if metric is not None and not isinstance(metric, str):
         raise InputError(f"metric= is the metric's name, as text; got {type(metric).__name__}.")
@@ -192,12 +219,14 @@ def leaderboard(table: Frame, *, metric: str | None = None, colors: Mapping[str,
     for name, board in boards.items():
         lanes = labels(board["model"], 32)
         board = board.with_columns(lane=pl.Series(lanes))
-        title = "Value" if metric is None else title_of(metric)
-        values = dot_panel(board, lanes, palette, title, lane_noun="Model", rules=[], width=320)
+        axis_title = "Value" if metric is None else title_of(metric)
+        values = dot_panel(
+            board, lanes, palette, axis_title, lane_noun="Model", rules=[], usual_width=320, canvas=canvas
+        )
         if by:
             values.title = alt.TitleParams(inert(f"{', '.join(by)}: {name}", 60), fontSize=12, anchor="start")
-        panels += [values, _rank_panel(board, lanes, height=values["height"])]
-    return arranged(panels, "Leaderboard", notes, columns=2)
+        panels += [values, _rank_panel(board, lanes, canvas.width or 220, values["height"])]
+    return arranged(panels, "Leaderboard", notes, columns=2, canvas=canvas)
 
 
 @public
@@ -215,6 +244,9 @@ def over_time(
     query: Columns | None = None,
     ci: float | None = None,
     colors: Mapping[str, str] | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
     **options: Unpack[IntervalOptions],
 ) -> Chart:
     """Each metric in each period, with a line for each model. An undefined value leaves a gap.
@@ -230,7 +262,7 @@ def over_time(
         Only "model", for long predictions: with one score column, a column of that name names the lines.
     metrics, threshold, average, query
         As for `evaluate`.
-    frame, y_true, y_score, ci, colors, **options
+    frame, y_true, y_score, ci, colors, title, width, height, **options
         As for `roc`.
 
     Returns
@@ -248,6 +280,7 @@ def over_time(
     >>> pe.plot.over_time(fitted, "y", "p", time="day", every=7, metrics="mae").title.text
     'Metrics over time'
     """
+    canvas = Canvas.of(title, width, height)
     lineup = Lineup.of(
         frame, y_true, y_score, by, {**options, "ci": ci}, resolve_metrics(metrics), time=time, query=query
     )
@@ -266,10 +299,12 @@ def over_time(
     axis_titles = {name: title_of(name) for name in values["metric"]}
     palette = Palette.of(lineup.models, colors)
     notes = lineup.band_notes("in each period")
-    return line_chart(points, "Metrics over time", name_of(time), axis_titles, lineup.models, palette, notes)
+    return line_chart(
+        points, "Metrics over time", name_of(time), axis_titles, lineup.models, palette, notes, canvas=canvas
+    )
 
 
-def _rank_panel(board: pl.DataFrame, lanes: list[str], height: int) -> alt.LayerChart:
+def _rank_panel(board: pl.DataFrame, lanes: list[str], width: int, height: int) -> alt.LayerChart:
     """A bar over each model's possible ranks, and a dot at its rank. The bars that reach 1 stand out."""
     best = pl.col("best_rank")
     worst = pl.col("worst_rank")
@@ -283,16 +318,16 @@ def _rank_panel(board: pl.DataFrame, lanes: list[str], height: int) -> alt.Layer
     )
     last = max(board["worst_rank"].drop_nulls(), default=1)
     step = -(-last // _MOST_RANK_TICKS)
-    axis = alt.Axis(title="Rank", values=sorted({1, *range(step, last + 1, step)}), format="d")
+    axis = grid_axis(title="Rank", values=sorted({1, *range(step, last + 1, step)}), format="d", labelOverlap=True)
     scale = alt.Scale(domain=[0.5, last + 0.5], nice=False, zero=False)
     tips = [alt.Tooltip("lane:N", title="Model"), alt.Tooltip("text:N", title="Possible ranks")]
     base = packed(bars).encode(alt.Y("lane:N", title="Model", axis=None, scale=alt.Scale(domain=lanes)), tooltip=tips)
-    shades = alt.Scale(domain=_STANDINGS, range=[GREY, "#d4d4d4"])
+    shades = alt.Scale(domain=_STANDINGS, range=[MUTED, by_background("#d4d4d4", "#707070")])
     ranges = base.mark_bar(height=10, cornerRadius=5).encode(
         alt.X("start:Q", scale=scale, axis=axis), alt.X2("end:Q"), alt.Color("standing:N", scale=shades, title=None)
     )
     dots = base.mark_point(filled=True, size=50, color="white", stroke=INK, strokeWidth=1, opacity=1)
-    return panel([ranges, dots.encode(alt.X("rank:Q", scale=scale, axis=axis))], 220, height)
+    return panel([ranges, dots.encode(alt.X("rank:Q", scale=scale, axis=axis))], width, height)
 
 
 def _is_ordered(schema: pl.Schema, by: list[str], along: str | None, max_slices: int | None) -> bool:

@@ -12,7 +12,8 @@ from plframe_eval.engine.request import Models
 from plframe_eval.errors import InputError, public
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame
-from plframe_eval.plot.parts.palette import INK, Palette
+from plframe_eval.plot.parts.canvas import USUAL, Canvas, Width
+from plframe_eval.plot.parts.palette import STRONG, Palette
 from plframe_eval.plot.parts.panels import Chart, arranged, dashed_rule, packed, panel
 from plframe_eval.plot.parts.wording import inert, number
 from plframe_eval.plot.tables.lineup import Lineup, RowOptions
@@ -28,6 +29,9 @@ def residuals(
     by: Columns | None = None,
     max_slices: int | None = None,
     colors: Mapping[str, str] | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
     **options: Unpack[RowOptions],
 ) -> Chart:
     """Actual minus predicted, against the prediction: how many rows fall where, and their mean. A panel for each model.
@@ -39,7 +43,7 @@ def residuals(
     ----------
     y_pred
         The predicted numbers of one model or several.
-    frame, y_true, by, max_slices, colors, **options
+    frame, y_true, by, max_slices, colors, title, width, height, **options
         As for `roc`.
 
     Returns
@@ -53,17 +57,19 @@ def residuals(
     >>> pe.plot.residuals(fitted, "y", "p").title.text
     'Residuals'
     """
+    canvas = Canvas.of(title, width, height)
     lineup = Lineup.of(frame, y_true, y_pred, by, options)
     if lineup.pos_label is not None or lineup.request.by_class:
         raise InputError("residuals are of numbers. For classes, use plot.calibration or plot.confusion.")
     lineup = lineup.largest(max_slices)
-    return residual_chart(lineup, Palette.of(lineup.models, colors))
+    return residual_chart(lineup, Palette.of(lineup.models, colors), canvas)
 
 
-def residual_chart(lineup: Lineup, palette: Palette) -> Chart:
+def residual_chart(lineup: Lineup, palette: Palette, canvas: Canvas = USUAL) -> Chart:
     """The chart of the lineup's errors, with a panel for each slice and model."""
     grid = residual_grid(lineup)
-    size = {1: (420, 280), 2: (300, 220), 4: (300, 220)}.get(lineup.n_lines, (200, 170))
+    usual_size = {1: (420, 280), 2: (300, 220), 4: (300, 220)}.get(lineup.n_lines, (200, 170))
+    size = canvas.size(*usual_size)
     panels = []
     for model, slice_title, tiles in lineup.each_model_and_slice(grid.tiles):
         if tiles.is_empty():
@@ -72,12 +78,12 @@ def residual_chart(lineup: Lineup, palette: Palette) -> Chart:
         mean = tiles.select(pl.sum("error") / pl.sum("count")).item()
         layers = _layers(tiles, grid, palette.color(model), lineup.target)
         panels.append(panel(layers, *size, model, slice_title or f"Mean residual {number(mean)}"))
-    note = "Darker cells hold more rows; the line is the mean"
+    note = "Stronger colour means more rows; the line is the mean"
     if grid.x.is_cut or grid.y.is_cut:
         note += ". Outliers are in the outermost cells"
     # Two models stand side by side in each slice.
     columns = 2 if lineup.by and len(lineup.models) == 2 else 0
-    return arranged(panels, "Residuals", [note, *lineup.notes], columns=columns)
+    return arranged(panels, "Residuals", [note, *lineup.notes], columns=columns, canvas=canvas)
 
 
 def _layers(tiles: pl.DataFrame, grid: ResidualGrid, color: str, target: str) -> list[alt.Chart]:
@@ -111,6 +117,6 @@ def _layers(tiles: pl.DataFrame, grid: ResidualGrid, color: str, target: str) ->
         total, predicted=pl.sum("predicted") / total, residual=pl.sum("error") / total
     )
     tips = [alt.Tooltip(f"{name}:Q", title=f"Mean {name}", format=",.4~r") for name in ("predicted", "residual")]
-    dots = alt.OverlayMarkDef(color=INK, size=12, clip=True)
-    line = packed(means.drop("column"), digits=12).mark_line(color=INK, strokeWidth=1.25, point=dots, clip=True)
+    dots = alt.OverlayMarkDef(color=STRONG, size=12, clip=True)
+    line = packed(means.drop("column"), digits=12).mark_line(color=STRONG, strokeWidth=1.25, point=dots, clip=True)
     return [shaded, dashed_rule(y, [0]), line.encode(x, y, tooltip=[*tips, count])]

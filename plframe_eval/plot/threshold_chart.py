@@ -27,6 +27,7 @@ from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
 from plframe_eval.metrics.declaration import Metric, recipe_of, title_of
 from plframe_eval.metrics.order.score_counts import Counts
 from plframe_eval.metrics.recipes import FromCounts
+from plframe_eval.plot.parts.canvas import USUAL, Canvas, Width
 from plframe_eval.plot.parts.lines import Lines, legend, thinned
 from plframe_eval.plot.parts.palette import Palette
 from plframe_eval.plot.parts.panels import (
@@ -35,6 +36,7 @@ from plframe_eval.plot.parts.panels import (
     Chart,
     arranged,
     dashed_rule,
+    grid_axis,
     panel,
     panels_per_row,
     value_axis,
@@ -93,6 +95,9 @@ def thresholds(
     ci: float | None = None,
     max_slices: int | None = None,
     colors: Mapping[str, str] | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
     **options: Unpack[IntervalOptions],
 ) -> Chart:
     """What each threshold would give: a panel for each metric and slice, and a line for each model.
@@ -108,7 +113,7 @@ def thresholds(
         A threshold to mark with a line.
     ci
         The level of a band around each line, which joins the intervals at up to 25 thresholds.
-    frame, y_true, y_score, by, max_slices, colors, **options
+    frame, y_true, y_score, by, max_slices, colors, title, width, height, **options
         As for `roc`, with one score per row.
 
     Returns
@@ -127,6 +132,7 @@ def thresholds(
     >>> len(pe.plot.thresholds(scored, "y", "s", metrics=["precision", "recall"]).concat)
     2
     """
+    canvas = Canvas.of(title, width, height)
     if threshold is not None:
         require_threshold(threshold)
     drawn = [_DrawnMetric.of(metric, threshold, options.get("pos_label")) for metric in resolve_metrics(metrics)]
@@ -135,17 +141,21 @@ def thresholds(
     # The counts are thinned by their shape, so more are taken than will be drawn along the thresholds.
     most = min(8 * _points_per_line(lineup, drawn), 1000)
     counts = {rule: _counts(lineup, rule, most) for rule in dict.fromkeys(wanted.rule for wanted in drawn)}
-    return _chart(drawn, counts, lineup, Palette.of(lineup.models, colors))
+    return _chart(drawn, counts, lineup, Palette.of(lineup.models, colors), canvas)
 
 
 def threshold_chart(counts: pl.DataFrame, threshold: float | None, lineup: Lineup, palette: Palette) -> Chart:
     """The chart of the usual metrics, without bands, from the lineup's curves of the kind "counts"."""
     drawn = [_DrawnMetric.of(metric, threshold, None) for metric in resolve_metrics(_USUAL_METRICS)]
-    return _chart(drawn, {drawn[0].rule: counts}, lineup.without_intervals(), palette)
+    return _chart(drawn, {drawn[0].rule: counts}, lineup.without_intervals(), palette, USUAL)
 
 
 def _chart(
-    drawn: Sequence[_DrawnMetric], counts: Mapping[_Rule, pl.DataFrame], lineup: Lineup, palette: Palette
+    drawn: Sequence[_DrawnMetric],
+    counts: Mapping[_Rule, pl.DataFrame],
+    lineup: Lineup,
+    palette: Palette,
+    canvas: Canvas,
 ) -> Chart:
     """The chart of each rule's counts. If the lineup has intervals, they are computed at the thresholds drawn."""
     most = _points_per_line(lineup, drawn)
@@ -170,11 +180,11 @@ def _chart(
         "at:Q",
         title="Threshold",
         scale=alt.Scale(domain=[min(ends), max(ends)], nice=True, zero=False),
-        axis=alt.Axis(tickCount=5),
+        axis=grid_axis(tickCount=5),
     )
     places = list(product(lineup.titles.items(), drawn))
     entries = labels_by_name(lineup.models, 40 if len(places) == 1 else 26)
-    size = (420, 260) if len(places) == 1 else (210, 170)
+    size = canvas.size(420, 260) if len(places) == 1 else canvas.size(210, 170)
     columns = len(drawn) if 1 < len(drawn) <= 4 else panels_per_row(len(places))
     panels: list[alt.LayerChart] = []
     for (number, title), wanted in places:
@@ -195,7 +205,7 @@ def _chart(
         if wanted.marked:
             layers.append(dashed_rule(x, wanted.marked))
         panels.append(panel(layers, *size, title, remark=why_blank(rows)))
-    return arranged(panels, "Metrics by threshold", notes, columns=columns)
+    return arranged(panels, "Metrics by threshold", notes, columns=columns, canvas=canvas)
 
 
 def _points_per_line(lineup: Lineup, drawn: Sequence[_DrawnMetric]) -> int:

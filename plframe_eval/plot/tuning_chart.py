@@ -16,9 +16,11 @@ import polars as pl
 
 from plframe_eval.errors import InputError, counted, public, show, suggestion
 from plframe_eval.metrics.declaration import title_of
+from plframe_eval.plot.parts.canvas import Canvas, Width
 from plframe_eval.plot.parts.lines import Lines, legend
-from plframe_eval.plot.parts.palette import COLORS, INK, Palette
+from plframe_eval.plot.parts.palette import COLORS, STRONG, Palette, by_background
 from plframe_eval.plot.parts.panels import (
+    LEAST_LANE,
     MOST_PANELS,
     MOST_VALUES,
     Chart,
@@ -26,6 +28,7 @@ from plframe_eval.plot.parts.panels import (
     distinct,
     evenly,
     first_of,
+    grid_axis,
     packed,
     panel,
     panels_per_row,
@@ -41,14 +44,22 @@ _MOST_LISTED = 30
 _MOST_LEVELS = 9
 _LEGEND_CHARACTERS = 48
 _LIST_CHARACTERS = 60
+_LEAST_TITLE_CHARACTERS = 20
 # How far past the median a scale of scores reaches, in the median's distances from the best.
 _REACH = 4
-_DROPPED_COLOR = "#b0b0b0"
+_DROPPED_COLOR = by_background("#b0b0b0", "#909090")
 _MEAN = pl.col("mean")
 
 
 @public
-def tuning(fitted: FittedTuned, *, param: str | None = None) -> Chart:
+def tuning(
+    fitted: FittedTuned,
+    *,
+    param: str | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
+) -> Chart:
     """Each candidate's mean score over the inner splits, with the winner ringed.
 
     For a small grid, a numeric parameter runs along the axis, with a line for each setting of the others and one
@@ -62,6 +73,8 @@ def tuning(fitted: FittedTuned, *, param: str | None = None) -> Chart:
         What `Tuned.fit` returned.
     param
         The one numeric parameter to put on the axis. Of a grid's lines, the winner's and the 11 best others are drawn.
+    title, width, height
+        As for `roc`.
 
     Returns
     -------
@@ -75,6 +88,7 @@ def tuning(fitted: FittedTuned, *, param: str | None = None) -> Chart:
     >>> pe.plot.tuning(tuned.fit(frame, features=["x"], target="y", folds=pe.kfold(4))).title.text
     'Validation curve'
     """
+    canvas = Canvas.of(title, width, height)
     if not isinstance(fitted, FittedTuned):
         raise InputError(f"expected what Tuned.fit returns; got {type(fitted).__name__}.")
     params, standings = fitted._standings()
@@ -103,16 +117,16 @@ def tuning(fitted: FittedTuned, *, param: str | None = None) -> Chart:
         is_legible = params[along].n_unique() > 1 and max(map(len, others)) <= _LEGEND_CHARACTERS
         if is_grid and (param is not None or (is_small and is_legible)):
             points = candidates.drop("dropped").with_columns(model=others, at=params[along].cast(pl.Float64))
-            return _validation_curve(points, along, fitted, notes)
+            return _validation_curve(points, along, fitted, notes, canvas)
     settings = _settings(params.get_columns(), params.height)
     is_too_long = params.height > _MOST_LISTED or max(map(len, settings)) > _LIST_CHARACTERS
     if param is not None or is_raced or (len(varied) > 1 and is_too_long):
         notes[0] = "Each candidate's mean over the inner splits. The ringed winner's score is optimistic"
-        return _by_parameter(varied if param is None else [params[param]], candidates, fitted, notes)
-    return _listing(candidates.drop("dropped").with_columns(setting=settings), fitted, notes)
+        return _by_parameter(varied if param is None else [params[param]], candidates, fitted, notes, canvas)
+    return _listing(candidates.drop("dropped").with_columns(setting=settings), fitted, notes, canvas)
 
 
-def _validation_curve(points: pl.DataFrame, param: str, fitted: FittedTuned, notes: list[str]) -> Chart:
+def _validation_curve(points: pl.DataFrame, param: str, fitted: FittedTuned, notes: list[str], canvas: Canvas) -> Chart:
     """Lines along `param`, whose values are in `at`, for the winner's and the best other settings in `model`."""
     preferred = pl.concat([points.filter("won"), _best_first(points, fitted)])["model"]
     kept = points.filter(pl.col("model").is_in(distinct(preferred)[:_MOST_LINES]))
@@ -122,16 +136,18 @@ def _validation_curve(points: pl.DataFrame, param: str, fitted: FittedTuned, not
         notes.append(f"{shown.height:,} of {points.height:,} candidates")
 
     settings = distinct(shown["model"])
-    x = _numeric_axis(shown["at"], param, 420)
+    width, height = canvas.size(420, 260)
+    x = _numeric_axis(shown["at"], param, width)
     y = alt.Y("mean:Q", title="Mean", axis=_score_axis(fitted.metric), scale=alt.Scale(zero=False, padding=10))
     key = legend("Setting") if len(settings) > 1 else None
     lines = Lines(x, y, Palette.of(settings), labels_by_name(settings, _LEGEND_CHARACTERS), key, noun="Setting")
     ascending = shown.drop("won").sort("at", maintain_order=True)
     layers = lines.layers(ascending, {"at": "Parameter", "mean": "Mean"}, dots=alt.SizeValue(30))
-    return arranged([panel([*layers, _ring(shown, "at", "mean").encode(x, y)], 420, 260)], "Validation curve", notes)
+    layers.append(_ring(shown, "at", "mean").encode(x, y))
+    return arranged([panel(layers, width, height)], "Validation curve", notes, canvas=canvas)
 
 
-def _listing(candidates: pl.DataFrame, fitted: FittedTuned, notes: list[str]) -> Chart:
+def _listing(candidates: pl.DataFrame, fitted: FittedTuned, notes: list[str], canvas: Canvas) -> Chart:
     """A dot and a bar for the winner and the best other candidates, each labelled with its `setting`."""
     ranked = _best_first(candidates.drop_nulls("mean"), fitted)
     if ranked.height > _MOST_LISTED:
@@ -139,7 +155,7 @@ def _listing(candidates: pl.DataFrame, fitted: FittedTuned, notes: list[str]) ->
     rows = _with_winner(ranked, range(_MOST_LISTED))
     names = labels(rows["setting"], _LIST_CHARACTERS)
     rows = rows.with_columns(setting=pl.Series(names))
-    axis = alt.Axis(title=None, labelLimit=0, ticks=False, labelPadding=6)
+    axis = grid_axis(title=None, labelLimit=0, ticks=False, labelPadding=6)
     y = alt.Y("setting:N", title="Setting", scale=alt.Scale(domain=names), axis=axis)
     x, bar_start = (
         alt.X(field, title="Mean", axis=_score_axis(fitted.metric), scale=alt.Scale(zero=False, padding=12))
@@ -149,10 +165,13 @@ def _listing(candidates: pl.DataFrame, fitted: FittedTuned, notes: list[str]) ->
     bars = base.mark_rule(color=COLORS[0], strokeWidth=2, aria=False).encode(bar_start, alt.X2("upper:Q"))
     dots = base.mark_circle(color=COLORS[0], size=50, opacity=1).encode(x, tooltip=["setting:N", "mean:Q"])
     layers = [bars, dots, _ring(rows, "setting", "mean").encode(x, y)]
-    return arranged([panel(layers, 340, 22 * len(names))], "Candidates", notes)
+    size = canvas.size(340, 22 * len(names), least=(0, LEAST_LANE * len(names)))
+    return arranged([panel(layers, *size)], "Candidates", notes, canvas=canvas)
 
 
-def _by_parameter(params: list[pl.Series], candidates: pl.DataFrame, fitted: FittedTuned, notes: list[str]) -> Chart:
+def _by_parameter(
+    params: list[pl.Series], candidates: pl.DataFrame, fitted: FittedTuned, notes: list[str], canvas: Canvas
+) -> Chart:
     """A panel for each of the parameters with a dot for each candidate, all on one scale of scores."""
     if dropped := candidates["dropped"].sum():
         notes.append(f"Grey: {dropped:,} dropped in the race, placed by their gap to the winner on the splits they ran")
@@ -181,7 +200,7 @@ def _by_parameter(params: list[pl.Series], candidates: pl.DataFrame, fitted: Fit
     color = alt.Color(
         "dropped:N", legend=None, scale=alt.Scale(domain=[False, True], range=[COLORS[0], _DROPPED_COLOR])
     )
-    width, height = (420, 260) if len(params) == 1 else (200, 150)
+    width, height = canvas.size(420, 260) if len(params) == 1 else canvas.size(200, 150)
     panels = []
     for number, values in enumerate(params):
         positions, x = _parameter_axis(values[points["index"]], width)
@@ -192,7 +211,7 @@ def _by_parameter(params: list[pl.Series], candidates: pl.DataFrame, fitted: Fit
         dots = packed(placed["at", "place", "mean", "dropped", "beyond"], "dropped", "beyond")
         dots = dots.mark_point(filled=True, size=36, opacity=0.75).encode(x, y, shape, color, tooltip=tips)
         panels.append(panel([dots, _ring(placed, "at", "place").encode(x, y)], width, height))
-    return arranged(panels, "Scores by parameter", notes)
+    return arranged(panels, "Scores by parameter", notes, canvas=canvas)
 
 
 def _best_first(candidates: pl.DataFrame, fitted: FittedTuned) -> pl.DataFrame:
@@ -216,12 +235,17 @@ def _settings(params: Sequence[pl.Series], n_candidates: int) -> pl.Series:
 def _ring(candidates: pl.DataFrame, *fields: str) -> alt.Chart:
     """A ring around the candidate that won, to be placed by these fields."""
     winner = packed(candidates.filter("won").select(fields))
-    ring: alt.Chart = winner.mark_point(color=INK, size=180, strokeWidth=1.5, opacity=1, description="The winner")
+    ring: alt.Chart = winner.mark_point(color=STRONG, size=180, strokeWidth=1.5, opacity=1, description="The winner")
     return ring
 
 
 def _score_axis(metric: str) -> alt.Axis:
     return value_axis(title_of(metric), 40)
+
+
+def _parameter_title(name: str, width: int) -> str:
+    # A bold character is about 7 pixels wide.
+    return inert(name, max(width // 7, _LEAST_TITLE_CHARACTERS))
 
 
 def _parameter_axis(values: pl.Series, width: int) -> tuple[pl.Series, alt.X]:
@@ -234,7 +258,7 @@ def _parameter_axis(values: pl.Series, width: int) -> tuple[pl.Series, alt.X]:
     names = labels(("none" if value is None else value_name(value) for value in levels), 20)
     # A character is about 6 pixels wide.
     is_crowded = len(names) * max(map(len, names)) * 6 > width
-    axis = alt.Axis(title=inert(values.name, width // 7), labelAngle=-40 if is_crowded else 0, labelOverlap=True)
+    axis = grid_axis(title=_parameter_title(values.name, width), labelAngle=-40 if is_crowded else 0, labelOverlap=True)
     x = alt.X("at:N", title="Parameter", scale=alt.Scale(domain=names), axis=axis)
     return pl.Series(names[levels.index(value)] for value in values), x
 
@@ -243,7 +267,7 @@ def _numeric_axis(values: pl.Series, name: str, width: int) -> alt.X:
     """The axis of a numeric parameter. It is logarithmic if the values span a wide range and crowd near the least."""
     values = values.unique().sort()
     positive = values.filter(values > 0)
-    most_ticks = width // 45
+    most_ticks = max(width // 45, 2)
     are_round = len(values) <= most_ticks and all(math.isclose(float(f"{value:.4g}"), value) for value in values)
     ticks = values.to_list() if are_round else None
     scale: dict[str, Any] = {"zero": False}
@@ -259,5 +283,5 @@ def _numeric_axis(values: pl.Series, name: str, width: int) -> alt.X:
     marks: dict[str, Any] = {"values": ticks} if ticks else {"tickCount": most_ticks}
     if not ticks and (values % 1 == 0).all():
         marks["tickMinStep"] = 1
-    axis = alt.Axis(title=inert(name, width // 7), labelExpr="format(datum.value, '.4~g')", **marks)
+    axis = grid_axis(title=_parameter_title(name, width), labelExpr="format(datum.value, '.4~g')", **marks)
     return alt.X("at:Q", title="Parameter", scale=alt.Scale(nice=False, padding=10, **scale), axis=axis)

@@ -10,6 +10,7 @@ import polars as pl
 from plframe_eval.errors import InputError, counted, public
 from plframe_eval.inputs.frames import Frame
 from plframe_eval.metrics.declaration import title_of
+from plframe_eval.plot.parts.canvas import Canvas, Width
 from plframe_eval.plot.parts.dots import dot_panel
 from plframe_eval.plot.parts.lines import Lines, legend, line_chart
 from plframe_eval.plot.parts.palette import Palette
@@ -39,7 +40,14 @@ _MOST_DOTS = 120
 
 
 @public
-def scores(cv: CrossValidation, *, colors: Mapping[str, str] | None = None) -> Chart:
+def scores(
+    cv: CrossValidation,
+    *,
+    colors: Mapping[str, str] | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
+) -> Chart:
     """Each model's score on each split, in a panel for each metric. Lines that never cross show a steady lead.
 
     An undefined score leaves a gap. Beyond 200 splits, an even selection is drawn.
@@ -50,6 +58,8 @@ def scores(cv: CrossValidation, *, colors: Mapping[str, str] | None = None) -> C
         A result of `cross_validate`.
     colors
         `{model: CSS colour}`, in place of the palette's.
+    title, width, height
+        As for `roc`.
 
     Returns
     -------
@@ -66,6 +76,7 @@ def scores(cv: CrossValidation, *, colors: Mapping[str, str] | None = None) -> C
     >>> pe.plot.scores(pe.cross_validate(frame, pe.Baseline(), target="y", folds="fold", metrics="mae")).title.text
     'Scores per split'
     """
+    canvas = Canvas.of(title, width, height)
     if not isinstance(cv, CrossValidation):
         raise InputError(f"expected a result of cross_validate; got {type(cv).__name__}.")
     table = cv.scores
@@ -83,7 +94,8 @@ def scores(cv: CrossValidation, *, colors: Mapping[str, str] | None = None) -> C
 
     palette = Palette.of(models, colors)
     columns = panels_per_row(len(names))
-    size = {1: (420, 240), 2: (260, 180), 3: (190, 160)}[columns]
+    usual_size = {1: (420, 240), 2: (260, 180), 3: (190, 160)}[columns]
+    size = canvas.size(*usual_size)
     ticks = {"values": splits} if len(splits) <= 12 else {"tickCount": 6}
     scale = alt.Scale(domain=[-0.3, len(splits) - 0.7], nice=False)
     x = alt.X("split:Q", title="Split", scale=scale, axis={"format": "d", "grid": False, **ticks})
@@ -96,11 +108,18 @@ def scores(cv: CrossValidation, *, colors: Mapping[str, str] | None = None) -> C
         lines = Lines(x, y, palette, labels_by_name(models), key)
         layers = lines.layers(rows, {"split": "Split", "value": "Value", "n": "Rows"}, dots=dots)
         panels.append(panel(layers, *size, remark=why_blank(rows)))
-    return arranged(panels, "Scores per split", notes)
+    return arranged(panels, "Scores per split", notes, canvas=canvas)
 
 
 @public
-def importance(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
+def importance(
+    table: Frame,
+    *,
+    colors: Mapping[str, str] | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
+) -> Chart:
     """A dot for each model and feature, with its interval. The feature that matters most to any model comes first.
 
     Parameters
@@ -109,6 +128,8 @@ def importance(table: Frame, *, colors: Mapping[str, str] | None = None) -> Char
         A result of `cv.importance`. The first 12 models are drawn, and 30 features, or fewer for many models.
     colors
         `{model: CSS colour}`, in place of the palette's.
+    title, width, height
+        As for `roc`.
 
     Returns
     -------
@@ -123,6 +144,7 @@ def importance(table: Frame, *, colors: Mapping[str, str] | None = None) -> Char
     >>> pe.plot.importance(cv.importance(frame)).title.text
     'Importance'
     """
+    canvas = Canvas.of(title, width, height)
     results = result_of("cv.importance", table, IMPORTANCE_COLUMNS)
     notes = ["Bars are confidence intervals"] if results["lower"].count() else []
     models = first_of(distinct(results["model"]), _MOST_MODELS, "models", notes)
@@ -141,12 +163,20 @@ def importance(table: Frame, *, colors: Mapping[str, str] | None = None) -> Char
         grouped=models if len(models) > 1 else [],
         rules=[0],
         has_legend=True,
+        canvas=canvas,
     )
-    return arranged([dots], "Importance", notes)
+    return arranged([dots], "Importance", notes, canvas=canvas)
 
 
 @public
-def learning_curve(table: Frame, *, colors: Mapping[str, str] | None = None) -> Chart:
+def learning_curve(
+    table: Frame,
+    *,
+    colors: Mapping[str, str] | None = None,
+    title: str | None = None,
+    width: Width | None = None,
+    height: int | None = None,
+) -> Chart:
     """Each model's mean test and training score at each size, in a panel for each metric.
 
     A test score that is still improving asks for more rows. A wide gap to the training score shows overfitting.
@@ -157,6 +187,8 @@ def learning_curve(table: Frame, *, colors: Mapping[str, str] | None = None) -> 
         A result of `pe.learning_curve`. The first 12 models and metrics are drawn.
     colors
         `{model: CSS colour}`, in place of the palette's.
+    title, width, height
+        As for `roc`.
 
     Returns
     -------
@@ -170,6 +202,7 @@ def learning_curve(table: Frame, *, colors: Mapping[str, str] | None = None) -> 
     >>> pe.plot.learning_curve(pe.learning_curve(frame, pe.Linear(), **task)).title.text
     'Learning curve'
     """
+    canvas = Canvas.of(title, width, height)
     results = result_of("learning_curve", table, LEARNING_CURVE_COLUMNS)
     notes = ["Thick: on test rows, with its range over the splits. Thin: on training rows"]
     models = first_of(distinct(results["model"]), _MOST_MODELS, "models", notes)
@@ -183,4 +216,5 @@ def learning_curve(table: Frame, *, colors: Mapping[str, str] | None = None) -> 
         upper=pl.max("test"),
         faint=pl.mean("train"),
     )
-    return line_chart(points, "Learning curve", "Training rows", axis_titles, models, Palette.of(models, colors), notes)
+    palette = Palette.of(models, colors)
+    return line_chart(points, "Learning curve", "Training rows", axis_titles, models, palette, notes, canvas=canvas)

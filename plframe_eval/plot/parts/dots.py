@@ -5,9 +5,19 @@ from collections.abc import Sequence
 import altair as alt
 import polars as pl
 
+from plframe_eval.plot.parts.canvas import USUAL, Canvas
 from plframe_eval.plot.parts.lines import legend
-from plframe_eval.plot.parts.palette import GREY, SHAPES, Palette
-from plframe_eval.plot.parts.panels import dashed_rule, distinct, empty_panel, packed, panel
+from plframe_eval.plot.parts.palette import MUTED, SHAPES, Palette
+from plframe_eval.plot.parts.panels import (
+    LEAST_LANE,
+    dashed_rule,
+    distinct,
+    empty_panel,
+    fitted_title,
+    grid_axis,
+    packed,
+    panel,
+)
 from plframe_eval.plot.parts.wording import inert, labels_by_name, value_texts
 
 
@@ -24,7 +34,8 @@ def dot_panel(
     has_labels: bool = True,
     has_legend: bool = False,
     model_noun: str = "Model",
-    width: int = 380,
+    usual_width: int = 380,
+    canvas: Canvas = USUAL,
 ) -> alt.LayerChart:
     """The panel of a table of `model, lane, value, lower, upper`, with `title` under its values.
 
@@ -42,10 +53,12 @@ def dot_panel(
         Values to mark with a dashed line.
     """
     if not lanes:
-        return empty_panel()
+        return empty_panel(canvas=canvas)
+    usual_height = len(lanes) * max(24, 9 * len(grouped) + 14)
+    width, height = canvas.size(usual_width, usual_height, least=(0, len(lanes) * LEAST_LANE))
     is_sliced = lane_noun != "Model"
     y_title = inert(lane_title, 32) if lane_title and has_labels else None
-    axis = alt.Axis(
+    axis = grid_axis(
         title=y_title, labels=has_labels, labelLimit=0, labelPadding=6, ticks=False, grid=is_sliced, tickBand="extent"
     )
     padding = 0 if grouped else alt.Undefined
@@ -63,7 +76,7 @@ def dot_panel(
         base = base.encode(alt.YOffset("model:N", scale=alt.Scale(domain=list(entries.values()), padding=0.7)))
 
     def x(field: str) -> alt.X:
-        axis = alt.Axis(title=inert(title, width // 5), tickCount=4)
+        axis = grid_axis(title=fitted_title(inert(title, 80), width), tickCount=4)
         return alt.X(field, title="Value", scale=alt.Scale(zero=bool(rules), padding=10), axis=axis)
 
     key = legend(model_noun) if has_legend else None
@@ -77,6 +90,6 @@ def dot_panel(
     layers.append(points.encode(x("value:Q"), alt.Color("model:N", scale=colors, legend=key), shape))
     if not rows["value"].is_finite().fill_null(False).all():
         # A value that has no place on the axis is written out.
-        words = base.transform_filter("!isValid(datum.value)").mark_text(x=4, align="left", color=GREY, fontSize=9)
+        words = base.transform_filter("!isValid(datum.value)").mark_text(x=4, align="left", color=MUTED, fontSize=9)
         layers.append(words.encode(alt.Text("text:N")))
-    return panel(layers, width, len(lanes) * max(24, 9 * len(grouped) + 14))
+    return panel(layers, width, height)

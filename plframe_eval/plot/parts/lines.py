@@ -10,7 +10,8 @@ import polars as pl
 
 from plframe_eval.errors import counted
 from plframe_eval.inputs.spans import is_calendar
-from plframe_eval.plot.parts.palette import DASHES, Palette
+from plframe_eval.plot.parts.canvas import USUAL, Canvas
+from plframe_eval.plot.parts.palette import DASHES, Palette, by_background
 from plframe_eval.plot.parts.panels import (
     MOST_VALUES,
     Chart,
@@ -31,6 +32,7 @@ Interpolation = Literal["linear", "step-before", "step-after"]
 _VALUES_PER_POINT = 8
 _MOST_LARGE_DOTS = 60
 _MOST_TICKS = 12
+_BAND_OPACITY = by_background(0.16, 0.3)
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class Lines:
         lower = self.y.stack(None)
         lower.shorthand = "lower:Q"
         area: alt.Chart = self._base(points).mark_area(
-            order=False, interpolate=self.interpolate, opacity=0.16, aria=False
+            order=False, interpolate=self.interpolate, opacity=_BAND_OPACITY, aria=False
         )
         return area.encode(lower, self._color(), alt.Y2("upper:Q"))
 
@@ -120,6 +122,7 @@ def line_chart(
     rules: Sequence[float] = (),
     noun: str = "Model",
     size: tuple[int, int] | None = None,
+    canvas: Canvas = USUAL,
 ) -> Chart:
     """A line for each model along something ordered, such as time or a horizon, in a panel for each metric.
 
@@ -146,12 +149,13 @@ def line_chart(
         "at", maintain_order=True
     )
 
-    width, height = size or ((560, 240) if len(y_titles) == 1 else (320, 190))
+    usual_width, usual_height = size or ((560, 240) if len(y_titles) == 1 else (320, 190))
+    width, height = canvas.size(usual_width, usual_height)
     panels: list[alt.LayerChart] = []
     for metric, y_title in y_titles.items():
         points = rows.filter(metric=metric) if "metric" in rows else rows
         positions, x = _ordered_axis(points["at"], inert(x_title, 50))
-        axis = value_axis(y_title, height // 5)
+        axis = value_axis(y_title, max(height, usual_height) // 5)
         y = alt.Y("value:Q", title="Value", scale=alt.Scale(zero=bool(rules), padding=0 if rules else 8), axis=axis)
         ends_first_row = len(panels) == min(len(y_titles), 2) - 1
         lines = Lines(x, y, palette, labels_by_name(models), legend(noun) if ends_first_row else None, noun=noun)
@@ -160,7 +164,7 @@ def line_chart(
             layers.append(lines.faint(points.select("model", value="faint", at=positions, fold=0), opacity=0.8))
         layers += _dotted_lines(lines, points, positions)
         panels.append(panel(layers, width, height, remark=why_blank(points)))
-    return arranged(panels, title, notes, columns=2)
+    return arranged(panels, title, notes, columns=2, canvas=canvas)
 
 
 def has_order(dtype: pl.DataType) -> bool:

@@ -1,4 +1,8 @@
-"""One colour for each model, the same in every chart of those models."""
+"""One colour for each model, the same in every chart of those models, and the colours that follow the theme.
+
+A theme is applied only when a chart is shown, so no colour can be chosen by it here. A colour is either a middle tone
+that shows on light and dark alike, or is left to Vega to choose by the background.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,11 +13,24 @@ import altair as alt
 from plframe_eval.errors import InputError, warn_unused
 from plframe_eval.plot.parts.wording import inert, natural_order
 
+# Black and white contrast equally with a background of this luminance.
+_MIDDLE_LUMINANCE = 0.18
+
+
+def by_background(on_light: str | float, on_dark: str | float) -> Any:
+    """A colour or an opacity that Vega chooses as it draws. A transparent background counts as light."""
+    return {"expr": f"luminance(background) < {_MIDDLE_LUMINANCE} ? {on_dark!r} : {on_light!r}"}
+
+
 INK = "#222222"
 GREY = "#6b6b6b"
+"""`INK` and `GREY` are for a light page, such as a report. Charts use `STRONG` and `MUTED`."""
+STRONG = by_background(INK, "#ffffff")
+MUTED = by_background(GREY, "#cccccc")
+BACKGROUND: Any = {"expr": "background"}
 COLORS = [
-    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),  # Okabe and Ito's
-    *("#332288", "#882255", "#999933", "#117733", "#aa4499", "#555555"),  # Paul Tol's
+    *("#1380c4", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),  # Okabe and Ito's, with a lighter blue
+    *("#8f7be0", "#e0506e", "#999933", "#b07a4a", "#c55fc5", "#8c8c8c"),
 ]
 DASHES = ([1, 0], [6, 2], [2, 2], [8, 2, 2, 2])
 SHAPES = ("circle", "square", "diamond", "triangle-up")
