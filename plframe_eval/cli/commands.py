@@ -6,8 +6,8 @@ and `scan_files` gives it those columns of all the files as one lazy query.
 
 import os
 from argparse import Namespace
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -18,21 +18,27 @@ from plframe_eval.cli.flags import value_of
 from plframe_eval.cli.printing import print_table, write_out
 from plframe_eval.cli.reading.files import find_files, holds_text, scan_files
 from plframe_eval.cli.reading.headers import Wanted
+from plframe_eval.cli.reading.row_filter import RowFilter
 from plframe_eval.cli.reading.text_files import TextOptions
 from plframe_eval.cli.reading.text_values import tidied
 from plframe_eval.diagnosis.drifting.drift import drift
 from plframe_eval.diagnosis.gate import gate
 from plframe_eval.engine.workers.budget import Budget
-from plframe_eval.errors import InputError, show, warn, warn_unused
+from plframe_eval.errors import InputError, listing, show, warn, warn_unused
 from plframe_eval.evaluation.comparing.compare import compare
 from plframe_eval.evaluation.comparing.leaderboard import leaderboard
 from plframe_eval.evaluation.evaluate import evaluate
 from plframe_eval.evaluation.problem import choose
 from plframe_eval.inputs.columns import as_expr
+from plframe_eval.inputs.frames import streamed
 from plframe_eval.inputs.labels import is_text
+from plframe_eval.inputs.spans import Span, require_fitting_span, require_span
 from plframe_eval.metrics.catalogue import metric
 from plframe_eval.metrics.declaration import LIMITS, Metric, shared_options
 from plframe_eval.runtime.interruption import unwinding_on_termination
+from plframe_eval.splits.arguments import named
+from plframe_eval.splits.periods import period_start
+from plframe_eval.splits.times import checked_times
 
 # The exit statuses of a gate that does not pass, and of drift that is past its limit.
 _FAILED = 3
@@ -49,7 +55,7 @@ _PASSED_ON = {
 def run_metrics(args: Namespace) -> int:
     """Print the table of `evaluate`."""
     with _scored_rows(args) as rows:
-        table = evaluate(rows, args.target, args.score, **_chosen_metrics(args, rows), **_passed_on(args))
+        table = evaluate(rows, args.target, args.score, **_table_options(args, rows))
         print_table(table.collect(), args.format)
     return 0
 
@@ -62,7 +68,7 @@ def run_compare(args: Namespace) -> int:
             "--margin judges each model against the baseline, so it cannot test all pairs. Pass one of them."
         )
     with _scored_rows(args) as rows:
-        options = _chosen_metrics(args, rows, most=1) | _passed_on(args)
+        options = _table_options(args, rows, most=1)
         options["metric"] = options.pop("metrics")
         table = (compare if args.margin is None else gate)(rows, args.target, args.score, **options).collect()
     print_table(table, args.format)
@@ -77,7 +83,7 @@ def run_leaderboard(args: Namespace) -> int:
     if len(args.metric) > 1:
         raise InputError("a leaderboard ranks by one metric. Pass --metric once.")
     with _scored_rows(args) as rows:
-        options = _chosen_metrics(args, rows, most=1) | _passed_on(args)
+        options = _table_options(args, rows, most=1)
         (options["metric"],) = options.pop("metrics")
         table = leaderboard(rows, args.target, args.score, **options).collect()
     print_table(table, args.format)
@@ -90,6 +96,7 @@ def run_drift(args: Namespace) -> int:
     weights = [args.sample_weight] if args.sample_weight else []
     types = _text_types(args, args.column)
     files = {"reference": args.reference, "current": args.files}
+    sheets = {"reference": args.reference_sheet, "current": args.sheet}
     text_sides = [side for side in files if holds_text(files[side])]
     rows = {}
     with ExitStack() as stack:
@@ -98,7 +105,7 @@ def run_drift(args: Namespace) -> int:
             wanted = Wanted(None, [], weights, args.within, args.column, times, types)
             if side == "current":
                 wanted = replace(wanted, keys=[*args.by, *args.within], optional=times, needs_rows=not args.alarm)
-            rows[side] = stack.enter_context(_scanned(args, files[side], wanted))
+            rows[side] = stack.enter_context(_scanned(args, files[side], wanted, sheets[side]))
             if text_sides and side not in text_sides:
                 # Levels must be spelled as those of the text file will be.
                 levels = cs.by_name(args.column) & (cs.string(include_categorical=True) | cs.enum())
@@ -120,7 +127,8 @@ def run_report(args: Namespace) -> int:
     if os.path.exists(args.output) and any(path.samefile(args.output) for path in find_files(args.files)):
         raise InputError(f"the report would overwrite {show(args.output)}, which it reads. Pass another name to -o.")
     with _scored_rows(args) as rows:
-        page = report(rows, args.target, args.score, task=args.task, **_named_metrics(args, rows), **_passed_on(args))
+        options = _named_metrics(args, rows) | _passed_on(args)
+        page = report(rows, args.target, args.score, task=args.task, sections=args.section, **options)
     with unwinding_on_termination():
         page.save(args.output)
     write_out(f"{args.output}\n")
@@ -154,7 +162,8 @@ def _require_models(args: Namespace) -> None:
         )
 
 
-def _scored_rows(args: Namespace) -> AbstractContextManager[pl.LazyFrame]:
+@contextmanager
+def _scored_rows(args: Namespace) -> Iterator[pl.LazyFrame]:
     """The files' target and scores, and every other column that a flag or a metric's option names."""
     numbers = [args.sample_weight] if args.sample_weight else []
     numbers += [str(column) for text in args.metric for column in _metric(text).columns.values()]
@@ -163,14 +172,37 @@ def _scored_rows(args: Namespace) -> AbstractContextManager[pl.LazyFrame]:
     scores = [*args.score, *_stand_ins(args).values()]
     times = [args.time] if args.time else []
     wanted = Wanted(args.target, scores, numbers, keys, args.over, times, _text_types(args, args.over))
-    return _scanned(args, args.files, wanted)
+    has_worded_results = args.target is None and args.pos_label is not None
+    with _scanned(args, args.files, replace(wanted, has_worded_results=has_worded_results), args.sheet) as rows:
+        worded = [name for name in scores if has_worded_results and is_text(rows.collect_schema()[name])]
+        if worded:
+            rows = _as_passes(rows, worded, args.pos_label)
+            # The label has done its work, and the metrics get Booleans.
+            args.pos_label = None
+        yield rows
 
 
-def _scanned(args: Namespace, files: Sequence[str], wanted: Wanted) -> AbstractContextManager[pl.LazyFrame]:
+def _as_passes(rows: pl.LazyFrame, results: Sequence[str], pos_label: str) -> pl.LazyFrame:
+    """The rows with these columns of two words, such as yes and no, as whether each result is `pos_label`."""
+    texts = [as_expr(name).cast(pl.String) for name in dict.fromkeys(results)]
+    words = streamed(pl.concat(rows.select(word=text) for text in texts).drop_nulls().unique().sort("word"))["word"]
+    if len(words) > 2 or pos_label not in words:
+        raise InputError(
+            f"--pos-label {show(pos_label)} must be one of the results' two words, but they hold {listing(words)}. "
+            "Spell each kind of result in one way, and leave missing ones empty."
+        )
+    return rows.with_columns(text == pos_label for text in texts)
+
+
+def _scanned(
+    args: Namespace, files: Sequence[str], wanted: Wanted, sheets: Sequence[str]
+) -> AbstractContextManager[pl.LazyFrame]:
     """The wanted columns of these files, read as the flags say."""
     Budget.of(args.memory_limit)  # A bad limit is refused before any file is read.
-    options = TextOptions(args.separator, args.decimal_comma, args.skip_rows, args.encoding, args.empty_rows)
-    return scan_files(files, wanted, options, args.spill_dir)
+    options = TextOptions(
+        args.separator, args.decimal_comma, args.skip_rows, args.encoding, args.empty_rows, tuple(sheets)
+    )
+    return scan_files(files, wanted, options, RowFilter(args.where), args.spill_dir)
 
 
 def _text_types(args: Namespace, features: Sequence[str]) -> dict[str, pl.DataType]:
@@ -187,6 +219,27 @@ def _passed_on(args: Namespace) -> dict[str, Any]:
     if args.proxy:
         options["proxy"] = _stand_ins(args)
     return options
+
+
+def _table_options(args: Namespace, rows: pl.LazyFrame, *, most: int | None = None) -> dict[str, Any]:
+    """The arguments for a table of metrics, comparisons or ranks. With `--every`, each period is a slice."""
+    options = _chosen_metrics(args, rows, most=most) | _passed_on(args)
+    if (every := options.pop("every", None)) is None:
+        return options
+    if (time := options.pop("time", None)) is None:
+        raise InputError("--every is the length of a period of --time. Pass --time with the column of times.")
+    if time in args.by:
+        raise InputError(f"--every slices by the periods of {show(time)} already. Leave out --by {show(time)}.")
+    return options | {"by": [*options.get("by", []), _period(rows, time, every).alias(time)]}
+
+
+def _period(rows: pl.LazyFrame, time: str, every: Span) -> pl.Expr:
+    """The start of each row's period. The rows without a time are a slice of their own, as for any other key."""
+    dtype = rows.collect_schema()[time]
+    require_span("every", every, zero=False)
+    require_fitting_span("every", every, checked_times("time", named(pl.Series(dtype=dtype), time)))
+    times = as_expr(time)
+    return period_start(pl.when(times.is_finite()).then(times) if dtype.is_float() else times, dtype, every)
 
 
 def _stand_ins(args: Namespace) -> dict[str, str]:
@@ -219,7 +272,7 @@ def _chosen_metrics(args: Namespace, rows: pl.LazyFrame, *, most: int | None = N
     """As `_named_metrics`, with `average` too. Without `--metric`, the metrics are the `most` usual for the task."""
     options = _named_metrics(args, rows)
     if metrics := options.pop("metrics"):
-        is_other_kind = all((named.takes == "number") != (args.task == "regression") for named in metrics)
+        is_other_kind = all((asked.takes == "number") != (args.task == "regression") for asked in metrics)
         warn_unused("on these metrics", task=args.task is not None and is_other_kind)
         average = "macro" if args.task == "multiclass" else None
     else:

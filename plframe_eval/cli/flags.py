@@ -26,6 +26,7 @@ _SUMMARIES = {
 }
 # The settings of a flag that names a column and may be repeated.
 _COLUMNS: dict[str, Any] = {"action": "append", "default": [], "metavar": "COL"}
+_SHEETS: dict[str, Any] = _COLUMNS | {"metavar": "NAME"}
 
 
 def parsed(arguments: Sequence[str]) -> Namespace:
@@ -42,6 +43,8 @@ def parsed(arguments: Sequence[str]) -> Namespace:
     # A forgotten target must not turn a test of predictions into one of their mean.
     if args.command != "drift" and args.target is None and not args.metric:
         parser.error("pass --target, or for results that are already scored a metric that needs none: --metric mean")
+    if "-" in args.files and "-" in args.reference:
+        parser.error("standard input can be read only once, so pass a file for the reference or for the current rows")
     return args
 
 
@@ -66,7 +69,9 @@ def _parser() -> ArgumentParser:
     program = ArgumentParser(PROGRAM, description="Evaluate predictions in files.", allow_abbrev=False)
     program.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     # Shared code reads these flags, which not every command has.
-    program.set_defaults(within=[], on=[], proxy=[], over=[], text=[], model=None, time=None, empty_rows=None)
+    program.set_defaults(
+        within=[], on=[], proxy=[], over=[], text=[], reference=[], model=None, time=None, empty_rows=None
+    )
     commands = program.add_subparsers(dest="command", required=True)
     metrics, compare, leaderboard, drift, report = (
         _with_shared_flags(commands.add_parser(name, allow_abbrev=False, help=summary), scores=name != "drift")
@@ -83,7 +88,11 @@ def _parser() -> ArgumentParser:
             metavar="SCARCE=STAND_IN",
             help="correct a column that only a random sample has by one that all rows have; may be repeated",
         )
-        command("--time", metavar="COL", help="allow for rows that move together when near in this time")
+        command(
+            "--time",
+            metavar="COL",
+            help="allow for rows that move together when near in this time; with --every, slice by its periods instead",
+        )
 
     for command in compare, leaderboard:
         command("--on", **_COLUMNS, help="with a row for each model, what each row predicts; may be repeated")
@@ -100,6 +109,7 @@ def _parser() -> ArgumentParser:
     compare("--adjust", choices=ADJUSTMENTS, help="how p_adjusted allows for many tests (default: holm)")
 
     drift("--reference", required=True, action="append", metavar="FILE", help="the rows as they were")
+    drift("--reference-sheet", **_SHEETS, help="as --sheet, for the reference")
     drift("--column", required=True, **_COLUMNS, help="a feature or score; may be repeated")
     drift("--n-bins", type=int, metavar="N", help="for numbers (default: 10)")
     drift("--within", **_COLUMNS, help="compare each value of this column with its own reference rows")
@@ -111,10 +121,17 @@ def _parser() -> ArgumentParser:
     report("-o", "--output", required=True, metavar="PATH", help="the file to write")
     report("--time", metavar="COL", help="show performance and drift over this column")
     report("--over", **_COLUMNS, help="search this column for weak slices; may be repeated")
+    report(
+        "--section",
+        action="append",
+        metavar="NAME",
+        help="show only this section, such as metrics or curves; may be repeated",
+    )
     report("--title", help="the page's heading")
 
-    for command in drift, report:
+    for command in metrics, compare, leaderboard, drift, report:
         command("--every", type=value_of, metavar="SPAN", help="the length of a period of --time, such as 1d or 7")
+    for command in drift, report:
         command("--text", **_COLUMNS, help="read this column of a CSV as levels, such as postcodes")
     for command in metrics, compare, leaderboard, drift:
         command("--format", choices=FORMATS, default="table", help="(default: table)")
@@ -127,17 +144,30 @@ def _with_shared_flags(command: ArgumentParser, *, scores: bool) -> Callable[...
     Returns the function that adds further flags to the command.
     """
     flag = command.add_argument
-    flag("files", nargs="+", metavar="FILE", help="Parquet, Arrow IPC, CSV or TSV; a folder; or a glob")
+    flag(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="Parquet, Arrow IPC, CSV, TSV, JSON lines or xlsx; a folder; a glob; or - for standard input",
+    )
+    flag(
+        "--where",
+        action="append",
+        default=[],
+        metavar="SQL",
+        help="read only the rows that meet this condition, such as \"city = 'Paris'\"; may be repeated",
+    )
     flag("--by", **_COLUMNS, help="slice by this column; may be repeated")
     flag("--sample-weight", metavar="COL", help="the rows' weights")
     flag("--memory-limit", metavar="SIZE", help="such as 1GiB (default: half of what is free)")
     flag("--spill-dir", metavar="DIR", help="for temporary files (default: the system's folder)")
 
-    text = command.add_argument_group("CSV and TSV files").add_argument
+    text = command.add_argument_group("CSV, TSV and xlsx files").add_argument
     text("--separator", metavar="CHAR", help="by default whichever of , ; | and tab the header uses")
     text("--decimal-comma", action="store_true", help="numbers are written as 0,5")
     text("--skip-rows", type=int, default=0, metavar="N", help="lines above the header")
     text("--encoding", default="utf-8", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
+    text("--sheet", **_SHEETS, help="a workbook's sheet; may be repeated (default: the one that has the columns)")
 
     if scores:
         measuring = command.add_argument_group("measuring").add_argument

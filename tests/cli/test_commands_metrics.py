@@ -41,3 +41,26 @@ def test_time_widens_the_interval_of_errors_that_last(command):
     timed, plain = (pe.evaluate(rows, "y", "p", metrics="mae", ci=0.95, time=time) for time in ("day", None))
     assert printed["upper"] == pytest.approx(timed["upper"].item())
     assert printed["upper"] > plain["upper"].item()
+
+
+@pytest.mark.parametrize("name", ["metrics", "compare", "leaderboard"])
+def test_each_period_is_a_slice(command, name):
+    day = pl.date(2024, 1, 1) + pl.duration(days=pl.int_range(60))
+    rows = pl.select(day=day, y=pl.int_range(60) % 7, a=pl.int_range(60) % 5, b=pl.int_range(60) % 3)
+    rows.write_csv("days.csv")
+    rows.with_columns(pl.col("day").dt.month_start()).write_csv("months.csv")
+    flags = ["--target", "y", "--score", "a", "--score", "b", "--metric", "mae", "--ci", "0.9"]
+    by_period = command(name, "days.csv", *flags, "--time", "day", "--every", "1mo")
+    assert by_period == command(name, "months.csv", *flags, "--by", "day")
+    assert "Pass --time" in command(name, "days.csv", *flags, "--every", "1mo", fails=True)
+    assert "every" in command(name, "days.csv", *flags, "--time", "day", "--every", "7", fails=True)
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_results_may_be_two_words(command, form):
+    results = pl.DataFrame({"task": [1, 1, 2, 2], "right": ["yes", "no", "yes", "yes"]})
+    getattr(results, f"write_{form}")(f"results.{form}")
+    flags = ["metrics", f"results.{form}", "--score", "right", "--format", "json", "--pos-label"]
+    assert json.loads(command(*flags, "yes", "--metric", "mean"))[0]["value"] == 0.75
+    assert json.loads(command(*flags, "no", "--metric", "pass@2", "--query", "task"))[0]["value"] == 0.5
+    assert 'they hold "no" and "yes"' in command(*flags, "Yes", "--metric", "mean", fails=True)

@@ -14,7 +14,7 @@ from tests.cli.samples import CLEAN, COLUMNS, ROWS, save, value
     [
         (["none.parquet"], 'no file or folder "none.parquet"'),
         (["*.feather"], "leads to no file"),
-        (["rows.xlsx"], 'cannot tell the format of "rows.xlsx"'),
+        (["rows.ods"], 'cannot tell the format of "rows.ods"'),
         (["rows.parquet", "cut.parquet"], '"cut.parquet" is cut off'),
         (["cut.arrow"], '"cut.arrow" is cut off'),
         (["cut.csv.gz"], 'cannot read "cut.csv.gz"'),
@@ -40,7 +40,7 @@ def test_bad_files_and_options_get_one_message(command, arguments, message):
     ROWS.write_parquet("rows.parquet")
     ROWS.cast(pl.String).write_parquet("text.parquet")
     save("rows.csv", CLEAN)
-    save("rows.xlsx", "PK")
+    save("rows.ods", "PK")
     save("cut.arrow", ROWS.write_ipc(None).getvalue()[:-30])
     save("cut.csv.gz", gzip.compress(CLEAN.encode())[:-12])
     with open("rows.parquet", "rb") as whole:

@@ -1,34 +1,58 @@
 """From the paths, folders and globs on the command line to one lazy query of the columns that the user named.
 
-Parquet and Arrow IPC files are scanned where they are. Text files are parsed once into a temporary Parquet file, and
-their columns then get types from all of their values. A `Wanted` lists the columns, by their use.
+Parquet and Arrow IPC files are scanned where they are. CSV, JSON lines and workbooks are parsed once into a temporary
+Parquet file of text, and their columns then get types from all of their values. A `Wanted` lists the columns, by their
+use. Standard input arrives here as the `PipedPath` of a copy.
 """
 
 import glob
 import re
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
+from dataclasses import replace
 from fnmatch import fnmatch
 from itertools import chain
 from pathlib import Path
-from typing import NoReturn
+from typing import IO, NoReturn
 
 import polars as pl
 import pyarrow.parquet
 
 from plframe_eval.cli.reading.headers import Wanted, quoted
-from plframe_eval.cli.reading.text_files import TextOptions, read_columns
+from plframe_eval.cli.reading.json_lines import read_json_lines
+from plframe_eval.cli.reading.row_filter import RowFilter
+from plframe_eval.cli.reading.temporary_copies import PipedPath, temporary_copy
+from plframe_eval.cli.reading.text_files import TextOptions, opened, read_columns, reading_text
 from plframe_eval.cli.reading.text_values import typed
 from plframe_eval.cli.reading.typed_files import scan_typed
+from plframe_eval.cli.reading.workbooks import read_workbook
 from plframe_eval.errors import InputError, listing, show, warn_unused
+from plframe_eval.inputs.frames import streamed
 
 _FORMATS = {
     "Parquet": (".parquet", ".pq", ".parq", ".parquet.gzip"),
     "Arrow IPC": (".arrow", ".ipc", ".feather"),
     "text": (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz"),
+    "JSON lines": (".jsonl", ".ndjson", ".json", ".jsonl.gz", ".ndjson.gz", ".json.gz"),
+    "Excel": (".xlsx", ".xlsm"),
 }
+# Notes and summaries are often kept beside the rows in these formats.
+_SIDE_FORMATS = ("JSON lines", "Excel")
+# The formats that have no types of their own, each with its reader and the options that this heeds.
+_TEXT_READERS = {
+    "text": (read_columns, ("separator", "decimal_comma", "skip_rows", "encoding", "empty_rows")),
+    "JSON lines": (read_json_lines, ("encoding",)),
+    "Excel": (read_workbook, ("decimal_comma", "skip_rows", "empty_rows", "sheet")),
+}
+# How the formats begin. A workbook is a zip archive, and JSON may follow a byte order mark or be in UTF-16.
+_SIGNATURES = {
+    "Parquet": rb"PAR1[\x00-\x1f]",
+    "Arrow IPC": rb"ARROW1\x00",
+    "Excel": rb"PK\x03\x04",
+    "JSON lines": rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\x00]*(?:\[[\s\x00]*)?\{",
+}
+_SIGNATURE_BYTES = 256
 _SUFFIXES = listing(chain(*_FORMATS.values()), last="or", most=sys.maxsize)
 # Tables whose log says which of their files count. By what marks the folder: its kind, and how to get at its rows.
 _LOGGED_TABLES = {
@@ -41,12 +65,13 @@ _LOGGED_TABLES = {
 # As Hive and Trino name their output, such as 000000_0, and as compression renames a file, such as rows.csv.zst.
 _LIKE_DATA = re.compile(r"[^.]*\d[^.]*|.*\.(parquet|pq|arrow|csv|tsv)\.(?!crc$|md5$|sha\d+$|json$)\w+", re.IGNORECASE)
 # Spark and others keep their own notes and unfinished output under such names. `_day=1` is a column.
-_HIDDEN = re.compile(r"\.|_[^=]*$")
+# Excel marks an open workbook with a file such as ~$book.xlsx.
+_HIDDEN = re.compile(r"\.|~\$|_[^=]*$")
 
 
 @contextmanager
 def scan_files(
-    arguments: Sequence[str], wanted: Wanted, options: TextOptions, spill_dir: str | None
+    arguments: Sequence[str | Path], wanted: Wanted, options: TextOptions, row_filter: RowFilter, spill_dir: str | None
 ) -> Iterator[pl.LazyFrame]:
     """The wanted columns of all files, under the names that the user typed. The query is valid in the `with` block."""
     first, *others = paths = find_files(arguments)
@@ -55,19 +80,33 @@ def scan_files(
         if _format_of(other) != kind:
             raise InputError(f"{quoted(first)} and {quoted(other)} are of different formats. Pass files of one format.")
     where = "the files" if others else quoted(first)
-    if kind != "text":
-        changed = {name: value != getattr(TextOptions, name) for name, value in vars(options).items()}
-        warn_unused(f"on {kind} files", **changed)
-        yield scan_typed(paths, kind, wanted, where)
+    read, heeded = _TEXT_READERS.get(kind, (None, ()))
+    unused = {name: value != getattr(TextOptions, name) for name, value in vars(options).items() if name not in heeded}
+    warn_unused(f"on {kind} files", **unused)
+    with_compared = replace(wanted, compared=row_filter.columns)
+
+    def require_rows(rows: pl.LazyFrame, problem: str) -> None:
+        if wanted.needs_rows and streamed(rows.head(1)).is_empty():
+            raise InputError(problem)
+
+    none_met = f"no row of {where} meets --where. Text must match exactly, in letter case too."
+    if read is None:
+        rows = row_filter.applied(scan_typed(paths, kind, with_compared, where))
+        if row_filter.conditions:
+            require_rows(rows, none_met)
+        yield rows
         return
-    batches = (batch for path in paths for batch in read_columns(path, wanted, options))
-    with _copied(batches, wanted.names, spill_dir) as text:
-        if wanted.needs_rows and text.head(1).collect().is_empty():
-            raise InputError(f"there are no rows below the header of {where}.")
-        yield typed(text, wanted, where, options.decimal_comma)
+    decimal_comma = options.decimal_comma and "decimal_comma" in heeded
+    batches = (batch for path in paths for batch in read(path, with_compared, options))
+    with _copied(batches, with_compared.names, spill_dir) as text:
+        require_rows(text, f"there are no rows {'in' if kind == 'JSON lines' else 'below the header of'} {where}.")
+        rows = row_filter.applied_to_text(text, where, decimal_comma)
+        if row_filter.conditions:
+            require_rows(rows, none_met)
+        yield typed(rows, wanted, where, decimal_comma)
 
 
-def find_files(arguments: Sequence[str]) -> list[Path]:
+def find_files(arguments: Sequence[str | Path]) -> list[Path]:
     """The files that the paths, folders and globs lead to. One that is named twice is read once."""
     paths = list({path.resolve(): path for argument in arguments for path in _files_of(argument)}.values())
     # A user who names one file means that file, wherever it lies.
@@ -76,25 +115,32 @@ def find_files(arguments: Sequence[str]) -> list[Path]:
     return paths
 
 
-def holds_text(arguments: Sequence[str]) -> bool:
-    """Whether the files are CSV or TSV, and so have no types of their own."""
-    return _format_of(find_files(arguments)[0]) == "text"
+def holds_text(arguments: Sequence[str | Path]) -> bool:
+    """Whether the files are read as text, whose types come from its values."""
+    return _format_of(find_files(arguments)[0]) in _TEXT_READERS
 
 
 def _format_of(path: Path) -> str:
-    """The format that the file's suffix stands for, or "" if it is unknown."""
+    """The format that the file's suffix stands for, or "" if it is unknown. Standard input tells by its first bytes."""
+    if isinstance(path, PipedPath):
+        with reading_text(path, "utf-8"), opened(path) as file:
+            start = file.read(_SIGNATURE_BYTES)
+        return next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, start)), "text")
     return next((kind for kind, suffixes in _FORMATS.items() if path.name.lower().endswith(suffixes)), "")
 
 
-def _files_of(argument: str) -> list[Path]:
+def _files_of(argument: str | Path) -> list[Path]:
     """The files that one path, folder or glob leads to. There must be some."""
+    if isinstance(argument, Path):
+        return [argument]
     exists = Path(argument).exists()
     if not exists and not glob.has_magic(argument):
         raise InputError(f"there is no file or folder {show(argument)}.")
     paths = []
     for path in [Path(argument)] if exists else _matches(argument):
         if path.is_dir():
-            paths += sorted(_files_in(path))
+            inside = sorted(_files_in(path))
+            paths += [file for file in inside if _format_of(file) not in _SIDE_FORMATS] or inside
         elif _format_of(path):
             paths.append(path)
         elif not _HIDDEN.match(path.name):
@@ -152,24 +198,13 @@ def _refuse_unknown_format(path: Path) -> NoReturn:
 
 @contextmanager
 def _copied(batches: Iterable[pl.DataFrame], names: Sequence[str], folder: str | None) -> Iterator[pl.LazyFrame]:
-    """A scan of a temporary Parquet file that holds the batches, whose columns are text and have these names.
-
-    The file has no name, so even a killed process leaves nothing.
-    """
+    """A scan of a temporary Parquet file that holds the batches, whose columns are text and have these names."""
     schema = pyarrow.schema(dict.fromkeys(names, pyarrow.large_string()))
-    with ExitStack() as stack:
-        try:
-            file = stack.enter_context(tempfile.TemporaryFile(dir=folder))
-            with pyarrow.parquet.ParquetWriter(file, schema) as writer:
-                for batch in batches:
-                    writer.write_table(batch.to_arrow().cast(schema))
-            file.flush()
-        except OSError as error:
-            with suppress(OSError):  # Closing tries the failed write again.
-                stack.close()
-            raise InputError(
-                f"cannot write a temporary copy of the text in the folder {show(folder or tempfile.gettempdir())}: "
-                f"{error.strerror or error}. Pass another --spill-dir, or see that this one exists and has room."
-            ) from None
-        # Given the open file itself, Polars would map all of it into memory. Only Windows gives it a name.
-        yield pl.scan_parquet(f"/dev/fd/{file.name}" if isinstance(file.name, int) else file.name, glob=False)
+
+    def write(file: IO[bytes]) -> None:
+        with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+            for batch in batches:
+                writer.write_table(batch.to_arrow().cast(schema))
+
+    with temporary_copy(write, folder) as path:
+        yield pl.scan_parquet(path, glob=False)

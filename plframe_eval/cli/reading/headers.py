@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
+from plframe_eval.cli.reading.temporary_copies import PipedPath
 from plframe_eval.errors import InputError, show, suggestion
 
 Place: TypeAlias = int | str | None
@@ -35,12 +36,17 @@ class Wanted:
     optional: Sequence[str] = ()
     """Those of the columns that a file may lack. They are then null."""
     needs_rows: bool = True
-    """Whether text files that hold only a header are an error."""
+    """Whether it is an error if text files hold only a header, or no row meets the conditions."""
+    compared: Sequence[str] = ()
+    """The columns that `--where` reads."""
+    has_worded_results: bool = False
+    """Whether the scores may be words, such as yes and no, although there is no target."""
 
     @property
     def names(self) -> list[str]:
         """Each column's name, once."""
         named = [self.target, *self.scores, *self.numbers, *self.keys, *self.features, *self.times]
+        named += self.compared
         return [name for name in dict.fromkeys(named) if name is not None]
 
     def places(self, path: Path, header: Sequence[str]) -> dict[str, Place]:
@@ -54,9 +60,10 @@ class Wanted:
                 places[name] = None
                 continue
             if not positions:
-                raise InputError(
-                    f"{quoted(path)} has no column {show(name)}. {suggestion(name, map(str.strip, names))}"
-                )
+                advice = suggestion(name, map(str.strip, names))
+                if name in self.compared:
+                    advice += f" In --where, a value goes in single quotes: '{name}'."
+                raise InputError(f"{quoted(path)} has no column {show(name)}. {advice}")
             position, *others = positions
             if others:
                 raise InputError(f"{quoted(path)} has {len(positions)} columns called {show(name)}. Rename the others.")
@@ -81,4 +88,4 @@ def folder_columns(path: Path) -> dict[str, str | None]:
 
 def quoted(path: Path) -> str:
     """A path as messages show it."""
-    return f'"{path}"'
+    return "standard input" if isinstance(path, PipedPath) else f'"{path}"'

@@ -10,7 +10,8 @@ value in the name of one of its folders, as in `year=2013`.
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -20,22 +21,23 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from plframe_eval.cli.reading.headers import Wanted, folder_columns, matches, quoted
+from plframe_eval.cli.reading.headers import Place, Wanted, folder_columns, matches, quoted
 from plframe_eval.cli.reading.text_values import tidied
 from plframe_eval.errors import InputError, counted, show
 
 _SEPARATORS = ",;\t|"
-_LINES_SEARCHED = 100
+LINES_SEARCHED = 100
 # Arrow parses this much at a time, and no row may be longer.
-_BATCH_BYTES = 2**23
+BATCH_BYTES = 2**23
 # How much of a line a message quotes.
-_SHOWN = 80
+SHOWN = 80
+_GZIP = b"\x1f\x8b"
 _TOTAL = r"(?i)^((grand )?totals?|sum|summe|gesamt):?$"
 
 
 @dataclass(frozen=True)
 class TextOptions:
-    """The flags that say how to read text files."""
+    """The flags that say how to read text files and workbooks."""
 
     separator: str | None = None
     decimal_comma: bool = False
@@ -43,6 +45,8 @@ class TextOptions:
     encoding: str = "utf-8"
     empty_rows: str | None = None
     """What becomes of rows of only empty fields: "skip" or "keep"."""
+    sheet: tuple[str, ...] = ()
+    """The sheets to read of a workbook."""
 
 
 class _Line(NamedTuple):
@@ -53,16 +57,46 @@ class _Line(NamedTuple):
     fields: list[str]
 
 
-def read_columns(path: Path, wanted: Wanted, options: TextOptions) -> Iterator[pl.DataFrame]:
-    """Batches of the wanted columns as tidy text, without the rows that are no data."""
+def read_columns(
+    path: Path, wanted: Wanted, options: TextOptions, content: bytes | None = None
+) -> Iterator[pl.DataFrame]:
+    """Batches of the wanted columns as tidy text, without the rows that are no data.
+
+    Any `content`, such as a workbook's sheet as CSV, is read in place of the file's.
+    """
     csv.field_size_limit(2**31 - 1)  # As high as every platform allows.
+    with reading_text(path, options.encoding):
+        yield from _TextFile(path, wanted, options, content).batches()
+
+
+def opened(path: Path) -> pa.NativeFile:
+    """The file's bytes, unpacked if they are gzip's."""
+    file = pa.OSFile(str(path))
+    is_packed = file.read_at(len(_GZIP), 0) == _GZIP
+    # On macOS, all who open a temporary copy share one position in it.
+    file.seek(0)
+    return pa.input_stream(file, compression="gzip" if is_packed else None)
+
+
+def text_columns(places: Mapping[str, Place]) -> list[pl.Expr]:
+    """The columns at these places of a frame of text, tidied and under their names."""
+    columns = []
+    for name, place in places.items():
+        text = pl.nth(place) if isinstance(place, int) else pl.repeat(place, pl.len(), dtype=pl.String)
+        columns.append(tidied(text).alias(name))
+    return columns
+
+
+@contextmanager
+def reading_text(path: Path, encoding: str) -> Iterator[None]:
+    """Turn a failure to open or decode the file in a `with` block into an error that says what to pass."""
     try:
-        yield from _TextFile(path, wanted, options).batches()
+        yield
     except LookupError:
-        raise InputError(f"there is no encoding {show(options.encoding)}. Pass one such as cp1252.") from None
+        raise InputError(f"there is no encoding {show(encoding)}. Pass one such as cp1252.") from None
     except (UnicodeError, pa.ArrowInvalid) as error:
         raise InputError(
-            f"cannot read {quoted(path)} as {options.encoding} text ({error}). "
+            f"cannot read {quoted(path)} as {encoding} text ({error}). "
             "If it has another encoding, pass that, such as --encoding cp1252 or --encoding utf-16."
         ) from None
     except (csv.Error, OSError) as error:
@@ -72,12 +106,13 @@ def read_columns(path: Path, wanted: Wanted, options: TextOptions) -> Iterator[p
 class _TextFile:
     """One file. Making it reads the first lines and finds the header; `batches` reads the rest."""
 
-    def __init__(self, path: Path, wanted: Wanted, options: TextOptions) -> None:
+    def __init__(self, path: Path, wanted: Wanted, options: TextOptions, content: bytes | None) -> None:
         self.path = path
+        self.content = content
         self.name = quoted(path)
         self.encoding = options.encoding
         with io.TextIOWrapper(self._opened(), self.encoding, newline="") as file:
-            top = "".join(islice(file, options.skip_rows + _LINES_SEARCHED))
+            top = "".join(islice(file, options.skip_rows + LINES_SEARCHED))
         lines = [line.removeprefix("\ufeff") for line in io.StringIO(top, newline=None)]
         number, self.separator, self.header = _header(path, lines, wanted, options)
         if _has_row_names(self.name, lines[number - 1 :], self.separator):
@@ -98,10 +133,7 @@ class _TextFile:
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """The wanted columns. Faults that show only at the file's end are raised after the last batch."""
-        columns = []
-        for name, place in self.places.items():
-            text = pl.nth(place) if isinstance(place, int) else pl.repeat(place, pl.len(), dtype=pl.String)
-            columns.append(tidied(text).alias(name))
+        columns = text_columns(self.places)
         has_line_breaks = False
         last_rows = pl.DataFrame()
         for batch in self._parsed():
@@ -116,8 +148,7 @@ class _TextFile:
             self._require_closed_quotes()
 
     def _opened(self) -> pa.NativeFile:
-        """The file's bytes, unpacked if its name ends in .gz."""
-        return pa.input_stream(self.path, compression="gzip" if self.path.suffix.lower() == ".gz" else None)
+        return opened(self.path) if self.content is None else pa.BufferReader(self.content)
 
     def _parsed(self) -> Iterator[pl.DataFrame]:
         """All columns as text, named by position. A row with too few or too many fields is an error unless blank."""
@@ -133,7 +164,7 @@ class _TextFile:
         types = {str(position): pa.string() for position in range(len(self.header))}
         reading = pyarrow.csv.ReadOptions(
             use_threads=False,
-            block_size=_BATCH_BYTES,
+            block_size=BATCH_BYTES,
             skip_rows=self.lines_above_rows,
             column_names=list(types),
             encoding=self.encoding,
@@ -157,7 +188,7 @@ class _TextFile:
                 cause = f"Text that holds {show(self.separator)} must be in quotes, and so must decimal commas."
             raise InputError(
                 f"a row of {self.name} has {counted(row.actual_columns, 'field')} where the header has "
-                f"{row.expected_columns}: {show(row.text[:_SHOWN])}. {cause}"
+                f"{row.expected_columns}: {show(row.text[:SHOWN])}. {cause}"
             ) from None
 
     def _without_empty_rows(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -260,7 +291,7 @@ def _header(path: Path, lines: list[str], wanted: Wanted, options: TextOptions) 
         )
     if len(names) == 1 and len(wanted.names - folder_columns(path).keys()) > 1:
         raise InputError(
-            f"the header of {quoted(path)} is a single column, {show(names[0][:_SHOWN])}. "
+            f"the header of {quoted(path)} is a single column, {show(names[0][:SHOWN])}. "
             "Pass the --separator between its columns, or --skip-rows if it is a title."
         )
     return header

@@ -40,7 +40,9 @@ def typed(text: pl.LazyFrame, wanted: Wanted, where: str, decimal_comma: bool = 
     `where` names the files in messages. Reading a column takes a few queries, which run now.
     """
     columns = {name: TextColumn(text, name, where, decimal_comma) for name in wanted.names}
-    has_words = wanted.target is not None and columns[wanted.target].numbers_or_booleans is None
+    has_words = wanted.has_worded_results
+    if wanted.target is not None:
+        has_words = columns[wanted.target].numbers_or_booleans is None
 
     def converted(name: str, column: TextColumn) -> pl.Expr:
         """One column as the type that its use calls for."""
@@ -93,6 +95,17 @@ class TextColumn:
         """Integers if each would print back as it is written, unlike 007, and else the text."""
         integers = self.text.cast(pl.Int64, strict=False)
         return self.text if self._has(integers.cast(pl.String).ne_missing(self.text)) else integers
+
+    def as_compared(self) -> pl.Expr:
+        """For a condition: numbers, Booleans or times if all values are, and else the text. Codes like 007 are text."""
+        if not self._has(self.is_present) or self._has(self.text.str.contains(r"^0\d+$")):
+            return self.text
+        if self.numbers_or_booleans is not None:
+            return self.numbers_or_booleans
+        advice = " As text, --where would compare them by their spelling."
+        if self._has(self.text.str.contains(f"{_LIKE_A_TIME}|^{_OTHER_DATE}$")):
+            return self.as_times(advice=advice)
+        return self.text
 
     def as_numbers(self, advice: str) -> pl.Expr:
         """Numbers or Booleans. Any other value is an error."""

@@ -8,6 +8,7 @@ import pytest
 import plframe_eval as pe
 from plframe_eval.cli.reading.files import scan_files
 from plframe_eval.cli.reading.headers import Wanted
+from plframe_eval.cli.reading.row_filter import RowFilter
 from plframe_eval.cli.reading.text_files import TextOptions
 from tests.cli.samples import COLUMNS, ROWS, save, value
 
@@ -35,7 +36,7 @@ NOON = dt.datetime(2024, 3, 1, 12)
 
 
 def times(path):
-    with scan_files([str(path)], Wanted(None, [], [], [], times=["t"]), TextOptions(), None) as rows:
+    with scan_files([str(path)], Wanted(None, [], [], [], times=["t"]), TextOptions(), RowFilter(), None) as rows:
         return rows.collect()["t"].to_list()
 
 
