@@ -13,7 +13,6 @@ from benchmarks.data import scored_rows
 from benchmarks.harness import best_time, heading, report
 from plframe_eval.engine import list_means, pair_tables, slices, totals
 from plframe_eval.engine.ranking import shared_sorts
-from plframe_eval.engine.sorting import integer_sorts
 from plframe_eval.engine.survey import Survey
 from plframe_eval.engine.workers import local
 from plframe_eval.metrics.order.class_orders import OneVsRest
@@ -46,13 +45,6 @@ def close_keys(repeats):
     for work, (module, options) in calls.items():
         run = lambda options=options: pe.evaluate(rows, "y", "score", **options)  # noqa: E731
         beside(f"Close keys: {work}, 5 million rows", run, module, "span_of", repeats)
-
-
-def few_groups(repeats):
-    rows = scored_rows(ROWS).with_columns(pl.col("score") - pl.col("score").median())
-    run = lambda: pe.curves(rows, "y", "score", max_points=500)  # noqa: E731
-    work = "Each sign sorted alone, ROC curve of 5 million scores of both signs"
-    beside(work, run, integer_sorts, "_MOST_GROUP_BITS", repeats, off=0)
 
 
 def many_classes(repeats):
@@ -99,7 +91,7 @@ def early_sort(repeats):
 
 def main(repeats=5):
     heading("The engine's special paths")
-    for benchmark in close_keys, few_groups, many_classes, in_memory, pairs_of_labels, early_sort:
+    for benchmark in close_keys, many_classes, in_memory, pairs_of_labels, early_sort:
         benchmark(repeats)
 
 

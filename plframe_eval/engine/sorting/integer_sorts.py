@@ -28,8 +28,6 @@ from plframe_eval.engine.sorting.sort_keys import WORD
 
 _MOST_PACKED_BITS = 58
 """The upper keys and the position may take this much of a packed key, which leaves a few bits for the word."""
-_MOST_GROUP_BITS = 2
-"""Picking out the rows of each value of an upper key takes a pass over them all, so it pays only for a few values."""
 _MOST_SHARED = 1 / 16
 """If more rows share their prefix with the next, fetching all words to see which are in order is the quicker way."""
 
@@ -59,8 +57,6 @@ def _sorted(rows: Run, threads: int, *, exact: bool) -> Run:
         # Nothing travels with the words, and nothing comes before them.
         _sort_in_place(rows[WORD], threads)
         return rows
-    if len(rows) == 2 and 0 < upper_bits <= _MOST_GROUP_BITS:
-        return _sorted_by_group(rows, *upper.popitem(), threads)
     if upper_bits + len(rows[WORD]).bit_length() <= _MOST_PACKED_BITS:
         return _Packed(rows, upper, threads).sorted(exact=exact)
     order = np.lexsort([rows[name] for name in (WORD, *reversed(upper))])
@@ -79,15 +75,6 @@ class _BitField:
         ends = np.array(in_chunks(lambda chunk: (column[chunk].min(), column[chunk].max()), len(column), threads))
         least = int(ends.min())
         return cls(least, (int(ends.max()) - least).bit_length())
-
-
-def _sorted_by_group(rows: Run, name: str, field: _BitField, threads: int) -> Run:
-    """Sort rows of one upper key with few values, such as the scores' sign, by sorting each value's words alone."""
-    values = np.arange(2**field.bits, dtype=rows[name].dtype) + field.least
-    groups = [rows[WORD].compress(rows[name] == value) for value in values]
-    for words in groups:
-        _sort_in_place(words, threads)
-    return {name: values.repeat(list(map(len, groups))), WORD: np.concatenate(groups, out=rows[WORD])}
 
 
 class _Packed:
