@@ -101,7 +101,7 @@ simulate: $(VENV)/.has-bench
 
 extras-examples := examples
 extras-docs := docs
-extras-dev := dev,docs,examples,dask,optuna
+extras-dev := dev,docs,examples,dask,optuna,xlsx
 extras-bench := bench
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
