@@ -12,6 +12,8 @@ Width: TypeAlias = int | Literal["container"]
 # In pixels. Less has no room for two ticks, and is probably meant as inches. More is too large for a browser to draw.
 _LEAST_SIZE = 50
 _MOST_SIZE = 4000
+# What the page of a phone leaves for a line of text.
+_NARROW_CONTAINER = 250
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Canvas:
     width: int | None = None
     height: int | None = None
     fills_container: bool = False
-    """Whether the page sets the width. Labels are then laid out for the chart's usual width."""
+    """Whether the page sets the width. Ticks and tiles are then laid out for the chart's usual width."""
 
     @classmethod
     def of(cls, title: str | None, width: Width | None, height: int | None) -> Self:
@@ -37,6 +39,10 @@ class Canvas:
         """A panel's width and height: as asked or else as usual, but the `least` that its labels need."""
         least_width, least_height = least
         return max(self.width or usual_width, least_width), max(self.height or usual_height, least_height)
+
+    def text_room(self, width: int) -> int:
+        """The pixels for a line of text over this width. A container may be narrow, and cuts off what is longer."""
+        return min(width, _NARROW_CONTAINER) if self.fills_container else width
 
 
 USUAL = Canvas()

@@ -76,7 +76,7 @@ def dot_panel(
         base = base.encode(alt.YOffset("model:N", scale=alt.Scale(domain=list(entries.values()), padding=0.7)))
 
     def x(field: str) -> alt.X:
-        axis = grid_axis(title=fitted_title(inert(title, 80), width), tickCount=4)
+        axis = grid_axis(title=fitted_title(inert(title, 80), canvas.text_room(width)), tickCount=4)
         return alt.X(field, title="Value", scale=alt.Scale(zero=bool(rules), padding=10), axis=axis)
 
     key = legend(model_noun) if has_legend else None

@@ -69,13 +69,14 @@ def arranged(
         chart = panels[0]
         if canvas.fills_container:
             chart.width = "container"
+            place["frame"] = "bounds"
         # The chart's title takes the place of the panel's, which becomes the first note.
         if isinstance(heading := chart.title, alt.TitleParams):
             text = heading["text"] if isinstance(heading["text"], str) else " ".join(heading["text"])
             notes.insert(0, text if heading["subtitle"] is alt.Undefined else f"{text}. {heading['subtitle']}")
 
     title = inert(title, 80)
-    room = max(row_width, _LEAST_TEXT_WIDTH)
+    room = max(canvas.text_room(row_width), _LEAST_TEXT_WIDTH)
     note_length = min(room // _NOTE_CHARACTER, _LONGEST_LINE)
     note_lines = [line for note in notes for line in textwrap.wrap(inert(note, 400), note_length)]
     heading_lines = _wrapped(title if canvas.title is None else canvas.title, room // _TITLE_CHARACTER)
