@@ -265,7 +265,11 @@ def figures(*charts: alt.TopLevelMixin, in_pairs: bool = False) -> Figures:
     """The charts as a part of a section."""
     # The user's own transformer could put the data in files beside the page.
     with alt.data_transformers.enable("default", max_rows=None):
-        return Figures([chart.to_dict(validate=False) for chart in charts], in_pairs)
+        specs = [chart.to_dict(validate=False) for chart in charts]
+    for spec in specs:
+        # Altair names its active theme here. The page has light colours of its own, which a dark theme would hide.
+        spec.pop("usermeta", None)
+    return Figures(specs, in_pairs)
 
 
 def narrow_tables(repeated: list[list[Entry]], columns: list[list[Entry]], most: int) -> list[PageTable]:

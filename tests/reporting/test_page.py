@@ -95,6 +95,11 @@ def test_the_data_is_in_the_page_whatever_the_users_transformer(scored, report, 
     assert not os.listdir()
 
 
+def test_the_page_stays_light_under_the_dark_theme(scored, report):
+    with alt.theme.enable("dark"):
+        assert pe.report(scored, "t", "x", title=MARKUP, ci=None).to_html() == report.to_html()
+
+
 def test_saving_replaces_a_file_and_keeps_its_permissions(report, tmp_path):
     path = tmp_path / "report.html"
     path.write_text("old")
