@@ -277,9 +277,7 @@ def _chosen_metrics(args: Namespace, rows: pl.LazyFrame, *, most: int | None = N
         average = "macro" if args.task == "multiclass" else None
     else:
         choice = choose(rows, args.target, args.score, task=args.task, **options)
-        # A report says which threshold it assumed. A table could not, so it leaves out the metrics that need one.
-        metrics = [usual for usual in choice.metrics if usual.takes != "label" or choice.threshold == args.threshold]
-        metrics = metrics[:most]
+        metrics = choice.table_metrics[:most]
         average = choice.average
     return {"metrics": metrics, **shared_options(metrics, average=average), **options}
 

@@ -21,6 +21,7 @@ from plframe_eval.engine.survey import Findings
 from plframe_eval.errors import InputError, listing, public, show
 from plframe_eval.evaluation.evaluate import plan_measures
 from plframe_eval.evaluation.options import require_thresholds, review_options
+from plframe_eval.evaluation.problem import on_usual_metrics
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
@@ -48,7 +49,7 @@ def gaps(
     y_score: Models,
     *,
     by: Columns,
-    metrics: MetricLike | Sequence[MetricLike],
+    metrics: MetricLike | Sequence[MetricLike] | None = None,
     reference: Any = None,
     threshold: float | Mapping[str, float | None] | None = None,
     ci: float = 0.95,
@@ -108,7 +109,7 @@ def gaps(
     >>> pe.gaps(scored, "y", "called", by="group", metrics="recall").select("group", "difference", "ratio").rows()
     [('a', 0.0, 1.0), ('b', -0.25, 0.666...)]
     """
-    wanted = resolve_metrics(metrics)
+    wanted = [] if metrics is None else resolve_metrics(metrics)
     confidence = Confidence.of(ci, method, cluster, n_resamples, seed)
     request = Request.of(
         frame,
@@ -124,10 +125,14 @@ def gaps(
         cluster=cluster,
         time=time,
     )
-    require_thresholds(request)
-    result = _gaps_of(request, confidence, reference)
-    review_options(request)
-    return result
+
+    def result(request: Request) -> pl.DataFrame | pl.LazyFrame:
+        require_thresholds(request)
+        table = _gaps_of(request, confidence, reference)
+        review_options(request)
+        return table
+
+    return on_usual_metrics(request, _FIELDS, result) if metrics is None else result(request)
 
 
 def gap_to_rest(request: Request, inside: pl.Expr, confidence: Confidence) -> dict[str, Any] | None:

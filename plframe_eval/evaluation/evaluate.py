@@ -21,6 +21,7 @@ from plframe_eval.engine.survey import Findings, Survey
 from plframe_eval.engine.within import StrataMean
 from plframe_eval.errors import opening, public, worded
 from plframe_eval.evaluation.options import count_fields, require_thresholds, review_options
+from plframe_eval.evaluation.problem import on_usual_metrics
 from plframe_eval.inputs.columns import Column, Columns
 from plframe_eval.inputs.frames import Frame, same_kind
 from plframe_eval.inputs.labels import Label
@@ -45,7 +46,7 @@ def evaluate(
     y_true: Column | None,
     y_score: Models,
     *,
-    metrics: MetricLike | Sequence[MetricLike],
+    metrics: MetricLike | Sequence[MetricLike] | None = None,
     by: Columns | None = None,
     within: Columns | None = None,
     within_weight: WithinWeight = "size",
@@ -85,7 +86,10 @@ def evaluate(
         A column, a list of columns, or `{model name: scores}`. Scores by class are a struct, Array or List column, or
         `{class: column}` under a model's name. Ranges and quantiles are likewise a struct or a mapping.
     metrics
-        Names from `list_metrics`, or results of `metric`.
+        Names from `list_metrics`, or results of `metric`. By default, the usual ones for what the columns hold, which
+        takes a pass or two of its own: ROC AUC, average precision, log loss and Brier score for probabilities of two
+        classes, and with a `threshold` also accuracy, precision, recall and F1; RMSE, MAE and R² for quantities; and so
+        on. More than two classes get `average="macro"`. Whole numbers that could be classes or quantities are refused.
     by
         Columns to slice by. With one score column, `by="model"` takes the models' names from the frame.
     within
@@ -168,7 +172,7 @@ def evaluate(
     │ new   ┆ f1      ┆ 1.0   ┆ 4   │
     └───────┴─────────┴───────┴─────┘
     """
-    wanted = resolve_metrics(metrics)
+    wanted = [] if metrics is None else resolve_metrics(metrics)
     y_true, y_score, scarce = with_stand_ins(proxy, y_true, y_score)
     # Even without an interval, the correction depends on which rows were sampled together.
     confidence = Confidence.if_asked(ci, method, None if scarce and ci is None else cluster, n_resamples, seed, time)
@@ -189,12 +193,17 @@ def evaluate(
         cluster=cluster,
         time=time,
     )
-    require_thresholds(request)
     estimating = confidence or (Confidence(_USUAL_LEVEL) if scarce else None)
-    request.survey, tables = (_kept_plan if _may_be_kept(request) else plan_evaluation)(request, estimating)
-    review_options(request)
     fields = {"model": pl.String(), "metric": pl.String(), "value": pl.Float64(), **count_fields(request)}
-    return request.result(fields if confidence is None else fields | FIELDS, tables)
+    fields |= {} if confidence is None else FIELDS
+
+    def result(request: Request) -> pl.DataFrame | pl.LazyFrame:
+        require_thresholds(request)
+        request.survey, tables = (_kept_plan if _may_be_kept(request) else plan_evaluation)(request, estimating)
+        review_options(request)
+        return request.result(fields, tables)
+
+    return on_usual_metrics(request, fields, result) if metrics is None else result(request)
 
 
 def plan_measures(request: Request) -> tuple[Measures, list[Measure]]:

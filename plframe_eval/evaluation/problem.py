@@ -1,33 +1,36 @@
 """What kind of problem a frame's columns pose, and the metrics that suit it. Nothing ambiguous is guessed.
 
-Reports and the command line use this where the user names no metrics. A `Request` holds the checked columns: the truth,
+This is for any call in which the user names no metrics. A `Request` holds the checked columns: the truth,
 and each model's predictions, which are one column or a mapping of *scores by class*. A metric's `takes` says what kind
 of prediction it reads, such as "label" or "number"; it is None for a user's function that does not say.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NoReturn, TypeAlias, cast, get_args
 
 import polars as pl
 
-from plframe_eval.engine.request import Models, Request
+from plframe_eval.engine.request import Fields, Models, Request
 from plframe_eval.errors import InputError, keyword, listing, require_choice, show
 from plframe_eval.inputs.class_scores import pair_labels, positive_position
 from plframe_eval.inputs.classes import SUM_TOLERANCE, ClassScores
 from plframe_eval.inputs.columns import Column, name_of
-from plframe_eval.inputs.frames import Frame, streamed
+from plframe_eval.inputs.frames import Frame, deferred, streamed
 from plframe_eval.inputs.labels import Label, is_text, may_have_fraction, require_label_type
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.values import Values
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
-from plframe_eval.metrics.declaration import Metric, accepted_options
+from plframe_eval.metrics.declaration import Metric, accepted_options, shared_options
 
 TaskName: TypeAlias = Literal["binary", "multiclass", "regression"]
 Problem: TypeAlias = TaskName | Literal["multilabel", "ranking", "results"]
 """The tasks that can be named, and those that the columns, `query=` or `y_true=None` always make plain."""
 Predictions: TypeAlias = Literal["probability", "score", "label", "number", "range", "result"]
 
+_QUANTILE_LEVEL = re.compile(r"0\.\d*[1-9]\d*")
+NAMING_METRICS = 'metrics=, such as "accuracy" for classes or "rmse" for quantities'
 _ARE_LABELS = "the predictions are labels"
 _AT_THRESHOLD = ["accuracy", "precision", "recall", "f1"]
 _METRICS: dict[tuple[Problem, Predictions], list[str]] = {
@@ -63,6 +66,12 @@ class Choice:
     """Why predictions of classes are not taken for probabilities, if they are not."""
     least_prediction: float | None = None
     """If the truth looks like counts, being whole numbers from near 0 up: the least prediction of any model."""
+
+    @property
+    def table_metrics(self) -> list[Metric]:
+        """The metrics for a table. Unlike a report, it cannot say which threshold was assumed, so none may be."""
+        is_assumed = self.assumes_threshold and self.threshold is not None
+        return [metric for metric in self.metrics if not (is_assumed and metric.takes == "label")]
 
     def threshold_for(self, metric: Metric) -> float | None:
         """The metric's threshold. A user's metric that does not say what it takes gets the scores as they are."""
@@ -102,10 +111,12 @@ def choose(
     threshold: float | None = None,
     pos_label: Label | None = None,
     has_query: bool = False,
+    takes_task: bool = True,
 ) -> Choice:
     """Settle the task in a streaming pass or two, and fill in what was not given.
 
-    Binary probabilities get the threshold 0.5. Raw scores get none, and so no label metrics.
+    Binary probabilities get the threshold 0.5. Raw scores get none, and so no label metrics. Where the task is unclear,
+    a caller that `takes_task` is asked for it, and any other for its metrics.
     """
     if task is not None:
         require_choice("task", task, get_args(TaskName))
@@ -115,13 +126,45 @@ def choose(
     with naming_damaged_files(request.query):
         if not request.has_truth:
             choice = _of_results(task, threshold, has_query=has_query)
-        elif has_query or request.dtype(request.truth) == pl.List:
+        elif has_query or request.dtype(request.truth) in (pl.List, pl.Array):
             choice = _of_lists(request, task, threshold, has_query=has_query)
         elif request.by_class:
             choice = _of_class_scores(request, task, takes, threshold, pos_label)
         else:
-            choice = _of_single_columns(request, task, takes - {None}, threshold, pos_label)
-    return replace(choice, metrics=asked or resolve_metrics(_usual_metrics(choice)))
+            choice = _of_single_columns(request, task, takes - {None}, threshold, pos_label, takes_task=takes_task)
+    return replace(choice, metrics=asked or resolve_metrics(usual_metrics(choice)))
+
+
+def with_usual_metrics(request: Request) -> Request:
+    """A request that names no metrics, with those that suit its rows and with any `average` that they need."""
+    if of_ranges := _metrics_of_ranges(request):
+        return replace(request, metrics=resolve_metrics(of_ranges))
+    options = request.options
+    threshold = options["threshold"]
+    if isinstance(threshold, Mapping):
+        threshold = next((cut for cut in threshold.values() if cut is not None), None)
+    choice = choose(
+        request.query,
+        request.truth,
+        request.models,
+        threshold=threshold,
+        pos_label=options["pos_label"],
+        has_query=bool(request.units["query"]),
+        takes_task=False,
+    )
+    metrics = choice.table_metrics
+    average = shared_options(metrics, average=choice.average) if options["average"] is None else {}
+    return replace(request, metrics=metrics, options={**options, **average})
+
+
+def on_usual_metrics(
+    request: Request, fields: Fields, result: Callable[[Request], pl.DataFrame | pl.LazyFrame]
+) -> pl.DataFrame | pl.LazyFrame:
+    """The `result`, which has these `fields`, of a request that names no metrics. A lazy one chooses when it is run."""
+    if not request.is_lazy:
+        return result(with_usual_metrics(request))
+    schema = request.result(fields, lambda _: ()).collect_schema()
+    return deferred(lambda: result(with_usual_metrics(request)).lazy().collect(), schema)
 
 
 def positive_of(scores: object, pos_label: Label | None) -> tuple[Any, Any] | None:
@@ -134,7 +177,7 @@ def positive_of(scores: object, pos_label: Label | None) -> tuple[Any, Any] | No
     return columns[position], columns[1 - position]
 
 
-def _usual_metrics(choice: Choice) -> list[str]:
+def usual_metrics(choice: Choice) -> list[str]:
     """The names of the metrics that suit the task and the predictions, with those of labels if there is a threshold."""
     usual = _METRICS[choice.task, choice.predictions]
     if choice.threshold is not None and choice.task == "binary":
@@ -142,6 +185,17 @@ def _usual_metrics(choice: Choice) -> list[str]:
     if choice.threshold is not None and (choice.task, choice.predictions) == ("multilabel", "score"):
         return usual + _METRICS["multilabel", "label"]
     return usual
+
+
+def _metrics_of_ranges(request: Request) -> list[str]:
+    """The usual metrics if the names of the models' columns show ranges or quantiles of a number, and else none."""
+    models = request.models.values()
+    if not (request.dtype(request.truth).is_numeric() and all(isinstance(scores, Mapping) for scores in models)):
+        return []
+    names = {str(name) for scores in models for name in cast("Mapping[Any, Any]", scores)}
+    if names == {"lower", "upper"}:
+        return ["interval_coverage", "interval_width"]
+    return ["pinball"] if all(map(_QUANTILE_LEVEL.fullmatch, names)) else []
 
 
 def _of_results(task: TaskName | None, threshold: float | None, *, has_query: bool) -> Choice:
@@ -181,14 +235,24 @@ def _of_class_scores(
 
 
 def _of_single_columns(
-    request: Request, task: TaskName | None, takes: set[Any], threshold: float | None, pos_label: Label | None
+    request: Request,
+    task: TaskName | None,
+    takes: set[Any],
+    threshold: float | None,
+    pos_label: Label | None,
+    *,
+    takes_task: bool,
 ) -> Choice:
     """The choice where each model has one column. `takes` has what the metrics that were asked for read."""
     if task not in (None, "binary"):
         _refuse_binary_options(pos_label=pos_label, threshold=threshold)
     truth, *scores = _contents(request)
     if task is None:
-        task = _task_of(truth, scores, takes) if pos_label is None and threshold is None else "binary"
+        task = (
+            _task_of(truth, scores, takes, takes_task=takes_task)
+            if pos_label is None and threshold is None
+            else "binary"
+        )
     if task == "multiclass":
         return Choice(task, "label", average="macro", assumes_threshold=True, obstacle=_ARE_LABELS)
     if task == "regression":
@@ -214,11 +278,13 @@ def _refuse_binary_options(**options: object) -> None:
             raise InputError(f"{keyword(name)} is for two classes and one score per row. Leave it out.")
 
 
-def _task_of(truth: _Contents, scores: Sequence[_Contents], takes: set[Any]) -> TaskName:
+def _task_of(truth: _Contents, scores: Sequence[_Contents], takes: set[Any], *, takes_task: bool) -> TaskName:
     """The task that the columns and the kinds of metric leave no doubt of. Otherwise it asks the user to name one."""
     if takes == {"number"}:
         return "regression"
     columns = [truth, *scores]
+    any_task = f'{keyword("task", "binary")}, "multiclass" or "regression"' if takes_task else NAMING_METRICS
+    as_quantities = keyword("task", "regression") if takes_task else 'metrics= such as "rmse"'
     if all(is_text(column.dtype) for column in columns):
         classes = {end for column in columns for end in column.ends}
         return "multiclass" if len(classes) > 2 or any(column.has_more for column in columns) else "binary"
@@ -227,7 +293,7 @@ def _task_of(truth: _Contents, scores: Sequence[_Contents], takes: set[Any]) -> 
     only = f"{show(truth.name)} holds only {listing(sorted(truth.ends))}"
     if has_two and (needs_no_pos_label or not truth.is_numeric or takes):
         if truth.is_numeric and not takes and len(truth.ends) == 1 and not all(score.is_in_unit for score in scores):
-            _refuse_to_guess(only)
+            refuse_to_guess(only, any_task)
         return "binary"
     if not truth.is_numeric:
         raise InputError(
@@ -238,15 +304,14 @@ def _task_of(truth: _Contents, scores: Sequence[_Contents], takes: set[Any]) -> 
         return "multiclass"
     if has_two and not truth.has_fractions:
         options = " or ".join(keyword("pos_label", end) for end in sorted(truth.ends))
-        _refuse_to_guess(only, f"{options}, or {keyword('task', 'regression')}")
+        refuse_to_guess(only, f"{options}, or {as_quantities}")
     if truth.has_fractions or all(score.has_fractions and not score.is_in_unit for score in scores):
         return "regression"
-    _refuse_to_guess(f"{show(truth.name)} holds whole numbers from {min(truth.ends)} to {max(truth.ends)}")
+    refuse_to_guess(f"{show(truth.name)} holds whole numbers from {min(truth.ends)} to {max(truth.ends)}", any_task)
 
 
-def _refuse_to_guess(reason: str, advice: str = "") -> NoReturn:
+def refuse_to_guess(reason: str, advice: str) -> NoReturn:
     """Ask the user to say what the task is."""
-    advice = advice or f'{keyword("task", "binary")}, "multiclass" or "regression"'
     raise InputError(f"cannot tell whether to judge classes or quantities: {reason}. Pass {advice}.")
 
 

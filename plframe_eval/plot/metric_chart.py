@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Unpack
 
 import altair as alt
@@ -10,6 +11,7 @@ import polars as pl
 
 from plframe_eval.engine.request import Models
 from plframe_eval.errors import InputError, listing, public, show
+from plframe_eval.evaluation.problem import with_usual_metrics
 from plframe_eval.inputs.columns import Column, Columns, as_expr, name_of
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.spans import Span
@@ -237,7 +239,7 @@ def over_time(
     *,
     time: Column,
     every: Span | None = None,
-    metrics: MetricLike | Sequence[MetricLike],
+    metrics: MetricLike | Sequence[MetricLike] | None = None,
     by: Columns | None = None,
     threshold: float | None = None,
     average: str | None = None,
@@ -281,9 +283,8 @@ def over_time(
     'Metrics over time'
     """
     canvas = Canvas.of(title, width, height)
-    lineup = Lineup.of(
-        frame, y_true, y_score, by, {**options, "ci": ci}, resolve_metrics(metrics), time=time, query=query
-    )
+    asked = [] if metrics is None else resolve_metrics(metrics)
+    lineup = Lineup.of(frame, y_true, y_score, by, {**options, "ci": ci}, asked, time=time, query=query)
     if lineup.by:
         raise InputError(
             'by= takes only a column called "model", with one score column. For a line for each slice, '
@@ -292,9 +293,12 @@ def over_time(
     periods, _ = by_period(lineup.largest(None), every)
     # These are passed whether or not a metric takes them, so that `evaluate` warns of any that have no effect.
     lists = lineup.carried("query") or None
-    values = periods.evaluate(
-        lineup.request.metrics, threshold=threshold, average=average, pos_label=lineup.pos_label, query=lists
+    request = replace(
+        lineup.request, options={"threshold": threshold, "average": average, "pos_label": lineup.pos_label}
     )
+    if metrics is None:
+        request = with_usual_metrics(request.grouped(query=lists))
+    values = periods.evaluate(request.metrics, **request.options, query=lists)
     points = values.with_columns(at=periods.key_table.to_series()[values[PANEL]])
     axis_titles = {name: title_of(name) for name in values["metric"]}
     palette = Palette.of(lineup.models, colors)

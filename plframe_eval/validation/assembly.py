@@ -32,6 +32,8 @@ from plframe_eval.validation.setting import Setting
 from plframe_eval.validation.split_intervals import Splitting, summary
 from plframe_eval.validation.tuning.candidates import params_frame
 
+_SCORES = JOB_COLUMNS | {"metric": pl.String, "value": pl.Float64, "n": pl.Int64}
+
 
 class Tested(NamedTuple):
     """What came of one model on one split."""
@@ -112,7 +114,7 @@ def scored(
         result,
         params=params_table({(job.model, job.split): fit.choices for job, fit in tested.items()}),
         timings=pl.DataFrame(timings, TIMINGS, orient="row"),
-        train_scores=_train_scores(tested, result.scores.schema, setting),
+        train_scores=_train_scores(tested, setting),
         _kept=_kept_models(tested, fits, setting),
     )
 
@@ -221,19 +223,20 @@ def _carried(fits: Fits) -> pl.DataFrame:
 
 
 def for_every_split(scores: pl.DataFrame, setting: Setting) -> pl.DataFrame:
-    """The scores in order, with a null for a split that had no test rows or was not fitted."""
-    schema = JOB_COLUMNS | {"metric": pl.String, "value": pl.Float64, "n": pl.Int64}
+    """The scores in order, with a null for a split that had no test rows or was not fitted, and any `fold`."""
     keys = product(setting.features, range(len(setting.plan)), [metric.name for metric in setting.metrics])
-    known = {score[:3]: score for score in pick(scores, schema).iter_rows()}
-    return pl.DataFrame([known.get(key, (*key, None, 0)) for key in keys], schema, orient="row")
+    known = {score[:3]: score for score in pick(scores, _SCORES).iter_rows()}
+    table = pl.DataFrame([known.get(key, (*key, None, 0)) for key in keys], _SCORES, orient="row")
+    folds = setting.plan.folds
+    return table if folds is None else table.hstack([folds.gather(table["split"])])
 
 
-def _train_scores(tested: Mapping[FitJob, Tested], schema: pl.Schema, setting: Setting) -> pl.DataFrame | None:
+def _train_scores(tested: Mapping[FitJob, Tested], setting: Setting) -> pl.DataFrame | None:
     """The table of `train_scores`, or None if the fits were not asked for any."""
     if any(fit.train_scores is None for fit in tested.values()):
         return None
     rows = [(job.model, job.split, *score) for job, fit in tested.items() for score in fit.train_scores or ()]
-    return for_every_split(pl.DataFrame(rows, schema, orient="row"), setting)
+    return for_every_split(pl.DataFrame(rows, _SCORES, orient="row"), setting)
 
 
 def _kept_models(tested: Mapping[FitJob, Tested], fits: Fits, setting: Setting) -> KeptModels | None:

@@ -56,7 +56,7 @@ def cross_validate(
     features: Columns | Mapping[str, Columns] | None = None,
     target: Column,
     folds: Folds,
-    metrics: MetricLike | Sequence[MetricLike],
+    metrics: MetricLike | Sequence[MetricLike] | None = None,
     keep: Columns | None = None,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,
@@ -98,7 +98,9 @@ def cross_validate(
         is `kfold` of so many, shuffled, and stratified if the models or metrics take the target as classes. For a
         scikit-learn splitter, or its `(train, test)` pairs of row numbers, see `from_splitter`.
     metrics
-        Names, or what `pe.metric` returns.
+        Names, or what `pe.metric` returns. By default, as for `evaluate`, the usual ones for what the models predict;
+        "pinball" for quantiles. A `Baseline`, an expression or your own `Model` does not say whether a few whole
+        numbers are classes, so on its own it needs metrics for those.
     keep
         More columns for `predictions`.
     sample_weight

@@ -28,6 +28,7 @@ from plframe_eval.validation.jobs import run
 from plframe_eval.validation.quantile_fields import require_comparable
 from plframe_eval.validation.result import FitError
 from plframe_eval.validation.scoring import UNCUT, Scorer, is_cut, traits_of
+from plframe_eval.validation.usual_metrics import metrics_for
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -68,7 +69,7 @@ class Fits:
         frame: Frame,
         models: ModelLike | Mapping[str, ModelLike],
         features: Columns | Mapping[str, Columns] | None,
-        metrics: MetricLike | Sequence[MetricLike],
+        metrics: MetricLike | Sequence[MetricLike] | None,
         **options: Any,
     ) -> Self:
         """Load the rows, and check that columns, models and metrics suit each other. `options` are those of `load`."""
@@ -83,13 +84,14 @@ class Fits:
                 require_features(columns[name], traits[name])
         of_models = joint(traits.values())
         require_choice("missing", options["missing"], ["raise", "drop"])
-        resolved = resolve_metrics(metrics)
+        resolved = [] if metrics is None else resolve_metrics(metrics)
         uses_query = any(metric.per_query for metric in resolved) or "query" in of_models.defaults
-        if options["query"] is not None and not uses_query:
+        if options["query"] is not None and not (uses_query or metrics is None):
             raise InputError("query= is for top-k metrics, and none is asked for. To score by group, pass keep=.")
 
         rows = load(frame, joint([traits_of(resolved), of_models]), columns, **options)
         first, *_ = rows.values()
+        resolved = resolved or metrics_for(of_models.outputs, first)
         scorer = Scorer(resolved, replace(first.task, features=()), first.threshold, first.query)
         outputs = {name: traits[name].outputs for name in traits}
         for name, learner in learners.items():

@@ -68,7 +68,7 @@ def learning_curve(
     features: Columns | Mapping[str, Columns] | None = None,
     target: Column,
     folds: Folds,
-    metrics: MetricLike | Sequence[MetricLike],
+    metrics: MetricLike | Sequence[MetricLike] | None = None,
     group: Columns | None = None,
     sample_weight: Column | None = None,
     pos_label: Label | None = None,

@@ -50,7 +50,8 @@ class CrossValidation:
     Attributes
     ----------
     scores
-        `model, split, metric, value, n`. The value is null where the metric is undefined.
+        `model, split, metric, value, n`. The value is null where the metric is undefined. `split` counts from 0. Where
+        the splits have values of their own, such as sites or the starts of periods, a last column `fold` has those.
     predictions
         `row, split, model`, the target, `prediction`, and then any `predicted_label`, `lower, upper` or `labels`,
         `keep=` columns, and what the metrics read; by model, then row, then split. `row` numbers the input's rows.

@@ -93,6 +93,12 @@ class EachFold(Layout):
     def label(self, tested: int) -> str:
         return f"fold {show(self.ids[tested])}"
 
+    def value(self, tested: int) -> pl.Series | None:
+        """The fold's id, unless the ids only count the folds from 0."""
+        ids = self.ids
+        is_count = ids.dtype.is_integer() and ids[0] == 0 and ids[-1] == len(ids) - 1
+        return None if is_count else ids.slice(tested, 1)
+
 
 class Named(Layout):
     """A holdout. A cell's label is the role that it is named for, and a split's number is the role that it tests.

@@ -273,6 +273,10 @@ class Forward(Layout):
     def label(self, tested: int) -> str:
         return f"the {'period' if self.horizon is None else 'horizon'} from {show(self.starts[tested])}"
 
+    def value(self, tested: int) -> pl.Series | None:
+        """The origin."""
+        return self.starts.slice(tested, 1)
+
     def selector(self, tests: list[int], removed: int | None) -> int:
         """The position of the latest split, which is most like the future."""
         return len(tests) - 1

@@ -199,6 +199,9 @@ class ListedForward(Forward):
     def label(self, tested: int) -> str:
         return f"the period from row {self.starts[tested]:,}" if self.is_in_row_order else f"period {tested}"
 
+    def value(self, tested: int) -> None:
+        """The pairs have no column."""
+
     def _too_old_for(self, labels: Ints) -> Ints:
         return labels[:, 2]
 

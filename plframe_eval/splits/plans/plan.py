@@ -181,6 +181,17 @@ class Plan:
         """The different ways in which the splits sort the rows into cells, such as one for each repeat."""
         return list(dict.fromkeys(split.cells for split in self))
 
+    @property
+    def folds(self) -> pl.Series | None:
+        """For each split, the value of the user's column that it tests. None unless all have one, of the same type."""
+        values: list[pl.Series] = []
+        for split in self:
+            value = split.layout.value(split.tested)
+            if value is None or (values and value.dtype != values[0].dtype):
+                return None
+            values.append(value.alias("fold"))
+        return pl.concat(values, rechunk=True)
+
     def selection(self, inner: Literal["cv", "dev"] = "cv") -> "Plan":
         """The splits to choose a model on: all, or for "dev" one. A split that has dev rows tests those instead."""
         splits = list(self) if inner == "cv" else [self[self.selector]]

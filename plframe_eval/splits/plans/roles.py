@@ -43,6 +43,10 @@ class Layout(ABC):
     def label(self, tested: int) -> str:
         """What that split tests, in words."""
 
+    def value(self, tested: int) -> pl.Series | None:
+        """The value of the user's column that names that split, as a column of one row. None if there is none."""
+        return None
+
     def selector(self, tests: list[int], removed: int | None) -> int:
         """The position in `tests` of the one split for `inner="dev"`. The outer split, if any, tested `removed`.
 

@@ -24,7 +24,7 @@ from plframe_eval.splits.plans.plan import Source, Split
 from plframe_eval.splits.plans.schemes import Scheme, Splitter, is_splitter, read_columns
 
 # A target of numbers with more values than this is a measurement, where no model says what it is.
-MOST_CLASSES = 20
+_MOST_CLASSES = 20
 
 
 @public
@@ -88,7 +88,7 @@ def counted_splits(source: Source, n_splits: int) -> list[Split]:
     if source.target is None or source.has_classes is False:
         return column_splits(source, kfold(n_splits))
     target = _filled_target(source, source.target)
-    if not (source.has_classes or _looks_like_classes(target)):
+    if not (source.has_classes or looks_like_classes(target)):
         return column_splits(source, kfold(n_splits))
     strata = Source(target.alias("target").to_frame().lazy(), source.height)
     return [replace(split, source=source) for split in column_splits(strata, kfold(n_splits, stratify="target"))]
@@ -176,9 +176,9 @@ def _filled_target(source: Source, column: Column) -> pl.Series:
     return target.fill_null(distinct[int(np.bincount(codes).argmax())])
 
 
-def _looks_like_classes(target: pl.Series) -> bool:
+def looks_like_classes(target: pl.Series) -> bool:
     """Whether the target holds labels, or a few whole numbers."""
     if not target.dtype.is_numeric():
         return not target.dtype.is_temporal()
     distinct = target.unique().cast(pl.Float64)
-    return len(distinct) <= MOST_CLASSES and (distinct % 1 == 0).all()
+    return len(distinct) <= _MOST_CLASSES and (distinct % 1 == 0).all()

@@ -243,6 +243,21 @@ def test_groups_are_data_that_a_selector_takes():
     assert "user" in fitted._columns()
 
 
+def test_scores_name_each_split_by_its_value():
+    frame = FRAME.with_columns(site=pl.format("site {}", pl.col("user") % 3), year=2020 + pl.col("user") % 3)
+    sites = ["site 0", "site 1", "site 2"]
+    by_group = pe.from_splitter(sk.LeaveOneGroupOut(), groups="site")
+    for folds, values in (
+        ("site", sites),
+        (by_group, sites),
+        ("year", [2020, 2021, 2022]),
+        (pe.forward_splits("year"), [2021, 2022]),
+    ):
+        cv = pe.cross_validate(frame, pe.Ridge(), folds=folds, train_scores=True, **NUMBERS)
+        assert cv.scores["split", "fold"].rows() == cv.train_scores["split", "fold"].rows() == list(enumerate(values))
+    assert "fold" not in pe.cross_validate(frame, pe.Ridge(), folds=3, **NUMBERS).scores
+
+
 def test_storage_tells_splitters_apart(tmp_path):
     for seed in 0, 1, 0:
         options = NUMBERS | {"folds": sk.TimeSeriesSplit(2, gap=seed)}
