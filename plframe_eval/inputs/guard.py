@@ -79,11 +79,9 @@ def in_one_pass(recorder: OnePass, checks: Sequence[Check], formula: pl.Expr, dt
     """
     # The value comes first: its arithmetic hides the wait for memory, and the checks find the rows in the cache.
     totals = recorder.aggregates([formula, *(aggregate for check in checks for aggregate in check.aggregates)])
-    alarms = recorder.alarms
-    flags = [check.flag for check in checks if not alarms.keys() >= set(columns_read(check.aggregates))]
-    return _callback(
-        pl.struct(totals), checks, [*alarms.values(), *flags], formula, dtype, list(recorder.steps.values())
-    )
+    flags = [check.flag for check in checks if set(columns_read(check.aggregates)) - set(recorder.tallies)]
+    flags += [pl.col(tally) > 0 for tally in recorder.tallies]
+    return _callback(pl.struct(totals), checks, flags, formula, dtype)
 
 
 def failures(checks: Sequence[Check], totals: pl.DataFrame) -> pl.DataFrame:
@@ -132,18 +130,15 @@ def _callback(
     flags: Sequence[pl.Expr],
     value: pl.Expr,
     dtype: pl.DataType | pl.DataTypeExpr,
-    steps: Sequence[pl.Expr] = (),
 ) -> pl.Expr:
     """The `value` of the fields of the struct `totals`, computed in Python, which raises if a check of them fails.
 
-    No check can fail unless one of the `flags` is true. The `steps` add columns to the fields first.
+    No check can fail unless one of the `flags` is true.
     """
     wanted = [value.alias("value"), pl.any_horizontal(flags or False).alias("failed")]
 
     def compute(structs: pl.Series) -> pl.Series:
         table = structs.struct.unnest()
-        if steps:
-            table = table.hstack(selected(table, steps))
         values, failed = selected(table, wanted)
         if failed.any():
             raise_first(checks, table)

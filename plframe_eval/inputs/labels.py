@@ -72,12 +72,10 @@ def check_labels(columns: Sequence[Values], pos_label: Label | None, advice: str
     if {labels.dtype for labels in columns} == {pl.Float32(), pl.Float64()}:
         # Widened, a Float32 0.2 would be another label than 0.2.
         comparable = [labels.cast(pl.Float32) for labels in comparable]
-    others = [
-        reduce.where(~mask, labels, is_rare=is_standard) for mask, labels in zip(expected, comparable, strict=True)
-    ]
+    others = [reduce.where(~mask, labels) for mask, labels in zip(expected, comparable, strict=True)]
     least = pl.min_horizontal(map(reduce.min, others))
     most = pl.max_horizontal(map(reduce.max, others))
-    occurs = {"any_positive": pl.any_horizontal(map(reduce.any, positive))}
+    occurs = {"any_positive": reduce.any(pl.any_horizontal(positive))}
     if is_standard:
         occurs["any_zero"] = reduce.any(pl.any_horizontal(zero))
         # Any others must all be -1, and then there may be no 0.

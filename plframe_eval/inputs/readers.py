@@ -69,11 +69,6 @@ class Reader(ABC):
         return [self.y_true, *score_columns(self.y_pred), *self.extras.values(), *weights]
 
     @property
-    def exprs(self) -> list[pl.Expr]:
-        """The `columns`, each with a value for every row."""
-        return _broadcast(self.columns)
-
-    @property
     def reads_elements(self) -> bool:
         """Whether the rules reach into a truth or prediction that holds lists."""
         return True
@@ -101,7 +96,7 @@ class Reader(ABC):
             refuse_without_truth()
         checks: list[Check] = []
         columns = []
-        for column, expr, dtype in zip(self.columns, self.exprs, dtypes, strict=True):
+        for column, expr, dtype in zip(self.columns, _broadcast(self.columns), dtypes, strict=True):
             values = Values(name_of(column), expr, dtype, reduce, checks)
             # A column of nothing but nulls has no type, so it gets one that every rule accepts.
             columns.append(

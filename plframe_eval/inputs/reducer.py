@@ -21,16 +21,14 @@ LARGEST_FLOAT = sys.float_info.max
 _EVERY_ROW = pl.lit(True)
 _TALLY_UNITS = [2.0**exponent for exponent in range(959, -1022, -64)]
 """What one row adds to a tally, for each kind of fault in turn. No count of one kind reaches the unit before it."""
-_MOST_FILTERS = 8
-"""Each filter is a branch of the query, which takes a tenth of a millisecond to plan."""
 
 
 @dataclass(frozen=True, eq=False)
 class Total:
     """One aggregate that a formula has asked for."""
 
-    kind: Literal["sum", "count", "share", "faults", "size", "min", "max", "squares"]
-    """The method of `Reducer` that was called. Only `OnePass` takes shares."""
+    kind: Literal["sum", "count", "faults", "size", "min", "max", "squares"]
+    """The method of `Reducer` that was called."""
     term: pl.Expr
     """The value of each row; for the three kinds of count, whether the row is counted."""
     aggregate: pl.Expr
@@ -57,11 +55,11 @@ class Reducer:
 
     def count(self, mask: pl.Expr) -> pl.Expr:
         """The number of true values."""
-        # Booleans sum to a UInt32, which wraps.
-        return self._answer(Total("count", mask, indicator(mask, pl.Int64).sum()))
+        # Booleans sum to a UInt32, which wraps, and bytes to an Int64.
+        return self._answer(Total("count", mask, indicator(mask, pl.UInt8).sum()))
 
     def any(self, mask: pl.Expr) -> pl.Expr:
-        """Whether some value is true; null if all are null."""
+        """Whether some value is true; false or null if not."""
         return self.max(mask)
 
     def faults(self, mask: pl.Expr, among: pl.Expr | None = None) -> pl.Expr:
@@ -88,8 +86,8 @@ class Reducer:
             squares = (present * (term - mean) ** 2).sum()
         return self._answer(Total("squares", term, squares, weight))
 
-    def where(self, mask: pl.Expr, term: pl.Expr, *, is_rare: bool = False) -> pl.Expr:
-        """The term of the rows in `mask` alone, to be aggregated as it is. If `is_rare`, there are usually none."""
+    def where(self, mask: pl.Expr, term: pl.Expr) -> pl.Expr:
+        """The term of the rows in `mask` alone, to be aggregated."""
         return pl.when(mask).then(term)
 
     def _answer(self, total: Total) -> pl.Expr:
@@ -102,7 +100,7 @@ class InMemory(Reducer):
     def count(self, mask: pl.Expr) -> pl.Expr:
         return mask.sum().cast(pl.Int64)
 
-    def where(self, mask: pl.Expr, term: pl.Expr, *, is_rare: bool = False) -> pl.Expr:
+    def where(self, mask: pl.Expr, term: pl.Expr) -> pl.Expr:
         return term.filter(mask)
 
 
@@ -136,76 +134,51 @@ class OnePass(Recorder):
     """Records the aggregates of one expression, which cannot read its rows again to word an error.
 
     In a group-by, each aggregate costs a tenth of the time however little it finds. So all faults share one sum, the
-    *tally*, and rare rows are filtered out before they are grouped. Both give *alarms*: totals that are 0 or null for
-    sound rows, so that the checks which read them need not even be built.
+    *tally*. It is 0 for sound rows, and then the checks that read it need not even be built.
     """
 
-    def __init__(self, column: pl.Expr) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._column = column
-        self._n_rows: pl.Expr | None = None
         self._faults: list[pl.Expr] = []
         self._suspects: list[pl.Expr] = []
-        self._n_filters = 0
-        self.alarms: dict[str, pl.Expr] = {}
-        """Whether each alarm is raised, by the name of its column."""
-        self.steps: dict[str, pl.Expr] = {}
-        """Formulas of the totals that other formulas read as columns, by name."""
-
-    def size(self, column: pl.Expr) -> pl.Expr:
-        return super().size(column) if self._n_rows is None else self._n_rows
-
-    def count(self, mask: pl.Expr) -> pl.Expr:
-        # Booleans sum to a UInt32, which wraps, and are slow to widen. Their mean is quick, and so are constant ones.
-        if self._n_rows is None:
-            one = pl.lit(1, pl.UInt8)
-            self._n_rows = self.sum(pl.when(self._column.is_null()).then(one).otherwise(one))
-        return (self._share(mask) * self._n_rows).round().cast(pl.Int64).fill_null(0)
+        self._anys: set[str] = set()
+        self.tallies: list[str] = []
+        """The names of the tallies' columns. One holds 31 kinds of fault."""
 
     def any(self, mask: pl.Expr) -> pl.Expr:
-        # In a group-by, the mean of Booleans takes half as long as their greatest.
-        return self._share(mask) > 0
+        total = super().any(mask)
+        self._anys.add(total.meta.output_name())
+        return total
 
     def faults(self, mask: pl.Expr, among: pl.Expr | None = None) -> pl.Expr:
         number, position = divmod(len(self._faults), len(_TALLY_UNITS))
         self._faults.append(mask)
         self._suspects.append(mask if among is None else among)
-        tally = pl.col(f"tally {number}")
         if position == 0:
-            self.alarms[f"tally {number}"] = tally > 0
+            self.tallies.append(f"tally {number}")
         # Later faults vanish in the rounding. An earlier one makes this null, and its check is the one to raise.
-        return (tally / _TALLY_UNITS[position]).round().cast(pl.Int64, strict=False)
+        return (pl.col(self.tallies[number]) / _TALLY_UNITS[position]).round().cast(pl.Int64, strict=False)
 
     def beyond(self, term: pl.Expr, end: End, limit: float, among: pl.Expr | None = None) -> pl.Expr:
-        if abs(limit) == LARGEST_FLOAT:
-            infinity = pl.lit(math.copysign(math.inf, limit))
-            return pl.when(self.faults(term == infinity, among) > 0).then(infinity)
-        is_past = term < limit if end == "least" else term > limit
-        extreme = super().beyond(self.where(is_past, term, is_rare=True), end, limit)
-        self.alarms[extreme.meta.output_name()] = extreme.is_not_null()
-        return extreme
-
-    def where(self, mask: pl.Expr, term: pl.Expr, *, is_rare: bool = False) -> pl.Expr:
-        self._n_filters += is_rare
-        return term.filter(mask) if is_rare and self._n_filters <= _MOST_FILTERS else super().where(mask, term)
-
-    def step(self, formula: pl.Expr) -> pl.Expr:
-        """The column that will hold a formula of the totals, so that it is planned once however often it is read."""
-        name = f"step {len(self.steps)}"
-        self.steps[name] = formula.alias(name)
-        return pl.col(name)
+        if abs(limit) < LARGEST_FLOAT:
+            return super().beyond(term, end, limit)
+        infinity = pl.lit(math.copysign(math.inf, limit))
+        return pl.when(self.faults(term == infinity, among) > 0).then(infinity)
 
     def aggregates(self, formulas: Iterable[pl.Expr]) -> list[pl.Expr]:
         """Polars aggregates that make the columns which the formulas read."""
-        totals = self.read_by([*self.steps.values(), *formulas])
-        aggregates = [total.aggregate.alias(name) for name, total in totals.items()]
-        for number, start in enumerate(range(0, len(self._faults), len(_TALLY_UNITS))):
+        totals = self.read_by(formulas)
+        # Polars refuses a size beyond a UInt32, so beside one no sum of Booleans can wrap round to 0.
+        has_size = any(total.kind == "size" for total in totals.values())
+        aggregates = []
+        for name, total in totals.items():
+            # In a group-by, Booleans are quicker to sum than to compare.
+            aggregate = total.term.sum() > 0 if has_size and name in self._anys else total.aggregate
+            aggregates.append(aggregate.alias(name))
+        for name, start in zip(self.tallies, range(0, len(self._faults), len(_TALLY_UNITS)), strict=True):
             kinds = slice(start, start + len(_TALLY_UNITS))
-            aggregates.append(_tally(self._faults[kinds], self._suspects[kinds]).alias(f"tally {number}"))
+            aggregates.append(_tally(self._faults[kinds], self._suspects[kinds]).alias(name))
         return aggregates
-
-    def _share(self, mask: pl.Expr) -> pl.Expr:
-        return self._answer(Total("share", mask, mask.fill_null(False).mean()))
 
 
 def _tally(faults: Sequence[pl.Expr], suspects: Sequence[pl.Expr]) -> pl.Expr:
@@ -214,8 +187,9 @@ def _tally(faults: Sequence[pl.Expr], suspects: Sequence[pl.Expr]) -> pl.Expr:
     for fault, unit in zip(faults[1:], _TALLY_UNITS[1:], strict=False):
         units = units.when(fault).then(unit)
     distinct = {suspect.meta: suspect for suspect in suspects}
-    # Polars skips a branch that no row of a batch takes.
-    return pl.when(pl.any_horizontal(distinct.values())).then(units).drop_nulls().sum()
+    # Polars skips a branch that no row of a batch takes. A filter would be quicker, but forks the stream, and the
+    # rows then pile up in memory for the slower fork.
+    return pl.when(pl.any_horizontal(distinct.values())).then(units).sum()
 
 
 def indicator(mask: pl.Expr, dtype: type[pl.DataType] = pl.Float64) -> pl.Expr:

@@ -85,7 +85,7 @@ class Recipe(ABC):
 
     def expr(self, dtypes: Sequence[pl.DataType]) -> pl.Expr:
         """The checked expression, given the types of the reader's columns."""
-        reduce = OnePass(self.reader.exprs[0]) if self.kind in ("sums", "counts") else InMemory()
+        reduce = OnePass() if self.kind in ("sums", "counts") else InMemory()
         rows = self.reader.read(dtypes, reduce)
         value = self.value(rows)
         checks = [*rows.checks, *self.reader.check_result(rows, value)]
@@ -159,13 +159,6 @@ class FromCounts(Recipe):
         """`tp, fp, fn, tn`, as Int64s or as sums of weights."""
         truth = rows.truth
         called = rows.prediction
-        if isinstance(rows.reduce, OnePass) and rows.weight is None:
-            # Whole numbers subtract exactly, and the check of the labels shares these totals.
-            tp = rows.count(truth & called)
-            fp = rows.count(called) - tp
-            positives = rows.count(truth)
-            counts = {"tp": tp, "fp": fp, "fn": positives - tp, "tn": rows.n - positives - fp}
-            return {name: rows.reduce.step(count) for name, count in counts.items()}
         masks = {"tp": truth & called, "fp": ~truth & called, "fn": truth & ~called, "tn": ~truth & ~called}
         return {name: rows.count(mask) for name, mask in masks.items()}
 

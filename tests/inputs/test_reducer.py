@@ -24,7 +24,7 @@ def test_counts_do_not_wrap():
 @pytest.mark.parametrize("first", [0, 1, 30, 31, 69])
 def test_a_tally_gives_the_count_of_the_first_kind_of_fault(first, engine):
     x = pl.col("x")
-    recorder = OnePass(x)
+    recorder = OnePass()
     counts = [recorder.faults(x == kind).alias(str(kind)) for kind in range(70)]
     rows = pl.LazyFrame({"x": [*range(first + 1, 70)] * 1000 + [first] * 3 + [-1]})
     totals = rows.select(recorder.aggregates(counts)).collect(engine=engine)
@@ -69,3 +69,13 @@ def test_equal_aggregates_share_a_column_and_formulas_read_only_theirs():
     aggregates = {name: total.aggregate for name, total in recorder.read_by([mean, greatest]).items()}
     totals = pl.DataFrame({"x": [1, 2]}).select(**aggregates)
     assert totals.select(mean=mean, greatest=greatest).row(0) == (3, 4)
+
+
+@pytest.mark.parametrize("metric", [pe.rmse, pe.brier, pe.f1])
+def test_the_checks_do_not_fork_the_stream_so_no_rows_pile_up(metric):
+    rows = pl.LazyFrame({"g": 0, "y": 1, "p": 1.0, "w": 1.0})
+    expr = metric("y", "p", sample_weight="w")
+    for query in rows.select(expr), rows.group_by("g").agg(expr):
+        plan = query.show_graph(plan_stage="physical", engine="streaming", raw_output=True)
+        assert "multiplexer" not in plan
+        assert "in-memory-map" not in plan
