@@ -1,5 +1,8 @@
 """Altair charts that hold only aggregated or thinned data, however many rows the frame has.
 
+Each takes `title`, and the `width` and `height` of each of its panels, as described for `roc`. Charts change no setting
+of Altair's, and can be read under light and dark themes.
+
 A chart is made in two steps. `tables/` reduces the rows to small tables, and the chart's own file draws those with the
 pieces in `parts/`.
 """

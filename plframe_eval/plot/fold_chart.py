@@ -23,7 +23,9 @@ from plframe_eval.plot.parts.canvas import USUAL, Canvas, Width
 from plframe_eval.plot.parts.palette import COLORS, by_background
 from plframe_eval.plot.parts.panels import LEAST_LANE, Chart, arranged, clock_time, evenly, packed, panel
 from plframe_eval.plot.parts.wording import inert
+from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.splits.plans.plan import Cells, Plan, Split
+from plframe_eval.splits.plans.purged import PurgedSplits
 from plframe_eval.splits.plans.resolve import checked_query, only_read, resolve
 from plframe_eval.splits.plans.roles import DEV, OUT, TEST, TRAIN
 from plframe_eval.splits.plans.schemes import Folds, read_columns
@@ -67,7 +69,8 @@ def folds(
     folds
         A column or expression of folds, a list of them, a scheme, or anything else that `cross_validate` takes.
     time
-        A date, time or number by which to place the rows. By default, their row number.
+        A date, time or number by which to place the rows. By default the scheme's own time if it has one, and
+        otherwise their row number.
     title, width, height
         As for `roc`.
 
@@ -86,6 +89,9 @@ def folds(
     'Splits'
     """
     canvas = Canvas.of(title, width, height)
+    if time is None and isinstance(folds, ForwardSplits | PurgedSplits):
+        # By row number, unsorted rows would seem to train after they test.
+        time = folds.time
     query = checked_query(frame, folds)
     require_columns(query.collect_schema(), as_list(time))
     plan = resolve(only_read(query, folds, *as_list(time)), folds)

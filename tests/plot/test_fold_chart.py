@@ -53,3 +53,11 @@ def test_a_missing_time_is_refused():
 def test_a_draw_that_leaves_nothing_out(data):
     found = pieces(data, pe.plot.folds(pl.DataFrame({"g": [0, 1, 2]}), pe.bootstrap_splits(20, group="g")))
     assert found.filter(role="test")["split"].n_unique() < found["split"].n_unique() == 20
+
+
+@pytest.mark.parametrize(
+    "scheme", [pe.forward_splits("day", n_splits=3), pe.purged_splits("day", n_groups=4, n_test=1)]
+)
+def test_a_scheme_in_time_is_drawn_along_its_own_time(scheme):
+    unsorted = pl.DataFrame({"day": range(40, 0, -1)})
+    assert pe.plot.folds(unsorted, scheme).to_dict() == pe.plot.folds(unsorted, scheme, time="day").to_dict()
