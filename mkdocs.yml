@@ -56,7 +56,7 @@ plugins:
             docstring_style: numpy
             docstring_section_style: list
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
-            extensions: [tools/reference.py]
+            extensions: [dataclasses, tools/reference.py]
             filters: ["!^_"]
             heading_level: 3
             line_length: 100
@@ -65,6 +65,8 @@ plugins:
             separate_signature: true
             show_bases: false
             show_labels: false
+            show_attribute_values: false
+            show_overloads: false
             show_root_full_path: false
             show_root_heading: true
             show_source: false
