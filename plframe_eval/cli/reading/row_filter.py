@@ -44,12 +44,13 @@ class RowFilter:
         for condition in self.conditions:
             try:
                 # Unlike a bare expression, a statement knows the columns' types, and so reads text as dates.
-                rows = rows.sql(f"SELECT * FROM self WHERE {condition}")
-                streamed(rows.head(1))
+                kept = rows.sql(f"SELECT * FROM self WHERE {condition}")
+                streamed(kept.head(1))
             except pl.exceptions.PolarsError as error:
-                types = ", ".join(f"{show(name)} is {schema[name]}" for name in RowFilter([condition]).columns)
+                types = ", ".join(_described(rows, name) for name in RowFilter([condition]).columns)
                 reason = str(error).splitlines()[0]
                 raise InputError(f"cannot apply --where {show(condition)}: {reason}; {types}. {_EXAMPLE}") from None
+            rows = kept
         return rows
 
     def applied_to_text(self, text: pl.LazyFrame, where: str, decimal_comma: bool) -> pl.LazyFrame:
@@ -65,3 +66,14 @@ class RowFilter:
         typed = [TextColumn(text, name, where, decimal_comma).as_compared().alias(name) for name in self.columns]
         rows = text.select(pl.struct(map(as_expr, names)).alias(written), *typed)
         return self.applied(rows).select(written).unnest(written)
+
+
+def _described(rows: pl.LazyFrame, name: str) -> str:
+    """A column's type, for a message. For text, it adds the first value that keeps it from being numbers."""
+    dtype = rows.collect_schema()[name]
+    description = f"{show(name)} is {dtype}"
+    if dtype != pl.String:
+        return description
+    column = TextColumn(rows, name, "")
+    words = rows.filter(column.is_present & column.number(pl.Float64).is_null()).select(column.text)
+    return "".join([description, *(f" and holds {show(word)}" for word in streamed(words.head(1)).to_series())])

@@ -102,6 +102,8 @@ class TextColumn:
             return self.text
         if self.numbers_or_booleans is not None:
             return self.numbers_or_booleans
+        if not self._has(self._unread(self.number(pl.Float64)) & ~self.text.str.contains(_DECIMAL_COMMA)):
+            return self.as_numbers("")
         advice = " As text, --where would compare them by their spelling."
         if self._has(self.text.str.contains(f"{_LIKE_A_TIME}|^{_OTHER_DATE}$")):
             return self.as_times(advice=advice)

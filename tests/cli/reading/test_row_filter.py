@@ -60,6 +60,12 @@ def test_dates_in_another_form_are_not_compared_as_text(command):
     assert "is no date" in command("metrics", "rows.csv", *BY_CITY, "--where", "day > '05/03/2024'", fails=True)
 
 
+@pytest.mark.parametrize(("stray", "message"), [("1,5", "--decimal-comma"), ("old", 'is String and holds "old"')])
+def test_a_value_that_is_no_number_is_named(command, stray, message):
+    WIDER.with_columns(pl.col("age").cast(str).fill_null(stray)).write_csv("rows.csv")
+    assert message in command("metrics", "rows.csv", *BY_CITY, "--where", "age > 5", fails=True)
+
+
 def test_drift_filters_both_sides(command):
     WIDER.write_csv("all.csv")
     WIDER.filter("Flag").write_csv("some.csv")
