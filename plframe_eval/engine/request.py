@@ -143,6 +143,9 @@ class Request:
                 f"{keyword('within_weight')} weights strata, and none were named. Pass their column as "
                 f"{keyword('within')}."
             )
+        if isinstance(frame, Mapping):
+            # As a Polars frame, its rows are known to be in memory, which is quicker.
+            frame = as_lazy(frame).collect(engine="in-memory")
         source = as_lazy(frame)
         y_true = or_no_truth(y_true)
         truth = _NOT_JUDGED
