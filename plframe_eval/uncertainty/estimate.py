@@ -23,7 +23,7 @@ from plframe_eval.uncertainty.variance.variability import NO_VARIANCE, Variabili
 DEVIATIONS = pl.Schema({OWNER: pl.get_index_type(), **OF_ONE_OWNER})
 _NO_DEVIATIONS = pl.LazyFrame(schema=DEVIATIONS)
 DEFAULTS = {
-    **dict.fromkeys(["error", "freedom", "units", "below", "above", "least", "most"]),
+    **dict.fromkeys(["error", "freedom", "tail_freedom", "units", "below", "above", "least", "most"]),
     **dict.fromkeys(["skew", "concentration", "rare_effect", "disagreement"], 0.0),
 }
 """The numbers that an `Estimate` holds about each value, with what they are where its method does not tell."""

@@ -25,6 +25,8 @@ ADJUSTMENTS = get_args(Adjust)
 # The confidence sequence mixes over a normal prior that is worth this many rows, and is narrowest near 8 times as many.
 # It is then 3.0 to 3.6 standard errors from 50 rows to 30,000, and 4.0 at a million. Any number would be as valid.
 _ROWS_OF_PRIOR = 40
+# A test at this level or below, as each of three or more is at 5% together, must hold by the `tail_freedom` too.
+_FAR_TAIL = 0.02
 
 
 @np.errstate(all="ignore")
@@ -49,7 +51,10 @@ def paired_tests(
 
     statistic = np.where(is_tie, 0, difference / np.where(variability.error > 0, variability.error, np.nan))
     information = np.maximum(n_rows, 1) / _ROWS_OF_PRIOR
-    p_value = np.where(is_tie, 1, _p_value_of_all_looks(_p_values(difference, variability, unseen), looks, information))
+    in_tails = variability.with_freedom_at_most(variability.tail_freedom)
+    p_value = _p_values(difference, variability, unseen)
+    p_value = np.maximum(p_value, np.minimum(_p_values(difference, in_tails, unseen), _FAR_TAIL))
+    p_value = np.where(is_tie, 1, _p_value_of_all_looks(p_value, looks, information))
 
     def column(values: Array, where: Array = is_tested) -> pl.Series:
         return pl.Series(np.where(where, values, np.nan), nan_to_null=True)
@@ -72,7 +77,8 @@ def paired_tests(
     widest = (table["most"] - table["least"]).fill_null(np.inf).to_numpy()
     for suffix, chance in ("", alpha), ("_adjusted", strict["alpha"].to_numpy()):
         tail = _alpha_of_one_look(chance, looks, information) / 2
-        margins = np.fmax(score_margins(difference, variability, (), tail), unseen_margins(unseen, tail))
+        at_level = variability.replaced(2 * tail <= _FAR_TAIL, in_tails)
+        margins = np.fmax(score_margins(difference, at_level, (), tail), unseen_margins(unseen, tail))
         lower, upper = (difference + SIDES * margins).clip(-widest, widest)
         table = table.with_columns(column(lower).alias(f"lower{suffix}"), column(upper).alias(f"upper{suffix}"))
     return table

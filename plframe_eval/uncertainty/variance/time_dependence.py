@@ -70,11 +70,11 @@ def widened_for_time(
     is_long = series.length >= LEAST_UNITS
     widened = of_units.or_wider(of_windows.replaced(is_long, long_run), is_expected=is_long)
     # A long-run error below the units' may well be so by chance, which matters in the far tails that many tests at once
-    # reach. So its few degrees of freedom still count, and grow only by the ratio of the errors. In simulations, any
-    # higher power of that ratio lets the ranges of a leaderboard fail too often.
+    # reach. So its few degrees of freedom still count there, and grow only by the ratio of the errors. In simulations,
+    # any higher power of that ratio lets the ranges of a leaderboard fail too often.
     ratio = widened.error / long_run.error
     could_be_chance = is_long & (ratio < _MOST_RATIO_BY_CHANCE)
-    widened = widened.with_freedom_at_most(np.where(could_be_chance, long_run.freedom * ratio, np.inf))
+    widened = replace(widened, tail_freedom=np.where(could_be_chance, long_run.freedom * ratio, np.nan))
     widened = widened.refused(~is_long & is_asked, FEW_PERIODS)
     return widened.refused(is_long & (series.length / inflation < _LEAST_INDEPENDENT), LASTING)
 

@@ -42,6 +42,8 @@ class Variability:
     """The number of units."""
     concentration: Array
     """The sum of the units' squared shares of the variance: their kurtosis over their number."""
+    tail_freedom: Array
+    """Fewer degrees of freedom, which count only far out in the tails; NaN for none."""
     reason: Array
     """Why no interval would be honest, or ""."""
 
@@ -76,7 +78,7 @@ class Variability:
         freedom = _satterthwaite(n, concentration - _concentration_of_normal(n) - skew**2)
         # Bessel's correction, for the effective number of units.
         error = np.where(varies, np.sqrt(squares * effective / (effective - 1)) * scale, 0)
-        return cls(error, freedom, skew, n, concentration, reason)
+        return cls(error, freedom, skew, n, concentration, np.full(len(error), np.nan), reason)
 
     @classmethod
     @np.errstate(all="ignore")
@@ -95,13 +97,15 @@ class Variability:
     def of_errors(cls, error: Array, freedom: Array) -> Self:
         """For estimates that are taken to be normal."""
         zeros = np.zeros_like(error)
-        return cls(error, freedom, zeros, freedom + 1, zeros, np.full(len(error), "", object))
+        return cls(error, freedom, zeros, freedom + 1, zeros, zeros + np.nan, np.full(len(error), "", object))
 
     @classmethod
     def of_table(cls, table: pl.DataFrame) -> Self:
         """The inverse of `columns`."""
         numbers = floats(table, "error", "freedom", "skew", "units", "concentration")
-        return cls(*numbers, table["reason"].fill_null("").to_numpy())  # type: ignore[call-arg]
+        # The estimates in an older pickle lack this column.
+        [tail_freedom] = floats(table, "tail_freedom") if "tail_freedom" in table else [np.full(table.height, np.nan)]
+        return cls(*numbers, tail_freedom, table["reason"].fill_null("").to_numpy())  # type: ignore[call-arg]
 
     def columns(self) -> list[pl.Series]:
         """A column for each field, with null for NaN and for no reason. An estimate with a reason has no error."""
@@ -154,7 +158,8 @@ class Variability:
         freedom = 1 / total(share**4 / self.freedom)
         skew = total(share**3 * self.skew)
         concentration = total(share**4 * self.concentration)
-        return type(self)(error, freedom, skew, total(self.units), concentration, np.full(count, "", object))
+        reason = np.full(count, "", object)
+        return type(self)(error, freedom, skew, total(self.units), concentration, np.full(count, np.nan), reason)
 
     @np.errstate(all="ignore")
     def plus(self, other: Self) -> Self:
