@@ -68,13 +68,14 @@ def gaps(
     spill_dir: Folder | None = None,
     client: Any = None,
 ) -> pl.DataFrame | pl.LazyFrame:
-    """Each slice's metrics against those of a reference slice, such as each group's recall against the largest's.
+    """Fairness gaps: each slice's metrics against those of a reference slice, as differences and as ratios.
 
     The columns are `*by, model, metric, value, reference_value, difference, lower, upper, ratio, ratio_lower,
-    ratio_upper, n`. `lower, upper` bound the difference, and `ratio_lower, ratio_upper` the ratio. They combine the two
-    slices' own intervals, and allow for clusters and times in both. Every slice has a row, the reference too. A value
-    that is undefined gives a null gap, and one without an interval null bounds. Where the reference's own interval
-    reaches 0, the ratio could be of any size, and its bounds are null.
+    ratio_upper, n`. `lower, upper` bound the difference, and `ratio_lower, ratio_upper` the ratio. The bounds combine
+    the two slices' own intervals, and allow for clusters and times in both. They are not adjusted for the number of
+    slices. Every slice has a row, the reference too. A value that is undefined gives a null gap, and one without an
+    interval null bounds. Where the reference's own interval reaches 0, the ratio could be of any size, and its bounds
+    are null.
 
     Parameters
     ----------
@@ -101,7 +102,7 @@ def gaps(
     References
     ----------
     The bounds are by Zou and Donner's method, which for two shares is Newcombe's. The ratio's hold each r for which
-    that method's interval of value - r * reference_value holds 0, as in Fieller's. See docs/interval-methods.md.
+    that method's interval of value - r * reference_value holds 0, as in Fieller's.
 
     Examples
     --------

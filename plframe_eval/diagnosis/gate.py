@@ -31,12 +31,15 @@ def gate(
     looks: int | None = None,
     **options: Any,
 ) -> pl.DataFrame | pl.LazyFrame:
-    """`compare`'s table with a `verdict` for each challenger, slice and metric: "pass", "fail" or "undecided".
+    """Decide whether a challenger model may replace the champion: a non-inferiority test.
+
+    The result is `compare`'s table with a `verdict` for each challenger, slice and metric, which is "pass", "fail" or
+    "undecided".
 
     A row passes when `lower, upper` show the challenger to be no worse than the champion by more than `margin`, and
     fails when they show it to be worse by more. Anything else is undecided, and the gate may be asked again as rows
-    arrive. Missing evidence never passes: not a challenger with `n_unscored` rows, and not a frame without rows, which
-    gives one undecided row.
+    arrive. A challenger never passes while it has `n_unscored` rows, which only the champion scored. A frame without
+    rows gives one undecided row.
 
     Parameters
     ----------
@@ -46,12 +49,14 @@ def gate(
         One or several. Each must have a better direction.
     margin
         How much worse is still acceptable, in the metric's units; or `{metric's name: margin}`. A negative margin asks
-        for a challenger that is better by that much.
+        for a challenger that is better by that much. With a margin of 0, the challenger must be shown to be better.
     looks
-        By default the bounds hold however often the gate is asked. A number of looks that is fixed beforehand, such
-        as 1 for a test set that will not grow, gives narrower ones.
-    by, ci, **options
-        As for `compare`: `cluster`, `time`, `within`, `proxy`, `threshold`, `sample_weight` and the rest.
+        By default the bounds hold however often the gate is asked, which makes them about 1.6 times as wide as
+        `compare`'s. A number of looks that is fixed beforehand gives narrower ones. Pass 1 for a test set that will not
+        grow.
+    frame, y_true, by, ci, **options
+        As for `compare`. `**options` stands for its other keywords, such as `cluster`, `time`, `within`, `proxy`,
+        `threshold` and `sample_weight`.
 
     Returns
     -------
@@ -61,6 +66,11 @@ def gate(
     See Also
     --------
     compare : The tests behind the verdicts.
+
+    Notes
+    -----
+    To require that every row passes needs no adjustment for their number. One "fail" among very many rows can be
+    chance. With `time`, a few days say little, so a gate on a month of them needs a large difference.
 
     Examples
     --------

@@ -44,7 +44,7 @@ def class_report(
     spill_dir: Folder | None = None,
     client: Any = None,
 ) -> pl.DataFrame | pl.LazyFrame:
-    """Each class against the rest: `*by, class, support, precision, recall, f1`.
+    """A classification report: `*by, class, support, precision, recall, f1`, for each class against the rest.
 
     There is a row for each class that is true or predicted somewhere in the slice, in the order of the classes, which
     are named as Strings. `support` counts the class's true rows: an Int64, or the Float64 sum of their weights.

@@ -78,15 +78,19 @@ def curves(
     spill_dir: Folder | None = None,
     client: Any = None,
 ) -> pl.DataFrame | pl.LazyFrame:
-    """A curve for each model and slice: `*by, model`, then the fields of the curve's expression.
+    """The points of a ROC, precision-recall or other curve, for each model and slice.
+
+    The columns are `*by, model`, and then the fields of the curve's expression, such as those of `roc_curve`.
 
     Parameters
     ----------
     kind
         "roc", "pr", "gain", "det", "counts" (as `threshold_counts`) or "calibration".
     max_points
-        The most points that a curve may have. Thinning keeps both ends, every corner if they all fit, and otherwise
-        the points that matter most to the shape. Each point kept is a true point of the whole curve.
+        The most points that a curve may have. Each point kept is a true point of the whole curve. Thinning keeps both
+        ends, every corner if they all fit, and otherwise the points that matter most to the shape (Douglas and
+        Peucker's method). On a long curve, corners closer together than 1 / (4 * `max_points`) of its length may count
+        as one. Take areas from `evaluate`, which uses all rows, and not from a thinned curve.
     n_bins, strategy
         For "calibration", as for `calibration_curve`. "quantile" needs each slice to fit in memory. "balanced" bins
         suit a rare outcome, at any size: a bin's share of the rows and its share of that outcome's expected number add

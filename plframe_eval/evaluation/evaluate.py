@@ -68,10 +68,11 @@ def evaluate(
     spill_dir: Folder | None = None,
     client: Any = None,
 ) -> pl.DataFrame | pl.LazyFrame:
-    """Metrics of one or several models, per slice: `*by, model, metric, value, n`.
+    """Score one or several models by several metrics, on all rows or in each slice.
 
-    Rows come in the order of the slices' keys (nulls last), then of the models and metrics as given. An undefined
-    value is null. Lazy in, lazy out; the values are exact whether or not the rows fit in memory.
+    The result has the columns `*by, model, metric, value, n`, where `*by` stands for the columns of `by`. Its rows come
+    in the order of the slices' keys (nulls last), then of the models and metrics as given. An undefined value is null.
+    A lazy frame gives a lazy result. The values are exact whether or not the rows fit in memory.
 
     Parameters
     ----------
@@ -84,56 +85,71 @@ def evaluate(
         results that are already scored, "flag_rate", and any of your own that ignores it.
     y_score
         A column, a list of columns, or `{model name: scores}`. Scores by class are a struct, Array or List column, or
-        `{class: column}` under a model's name. Ranges and quantiles are likewise a struct or a mapping.
+        `{class: column}` under a model's name. Ranges and quantiles are likewise a struct or a mapping. An expression
+        is computed on the whole frame before it is sliced, and must give one value or one for each row.
     metrics
         Names from `list_metrics`, or results of `metric`. By default, the usual ones for what the columns hold, which
-        takes a pass or two of its own: ROC AUC, average precision, log loss and Brier score for probabilities of two
-        classes, and with a `threshold` also accuracy, precision, recall and F1; RMSE, MAE and R² for quantities; and so
-        on. More than two classes get `average="macro"`. Whole numbers that could be classes or quantities are refused.
+        costs one or two more passes over the rows: ROC AUC, average precision, log loss and Brier score for
+        probabilities of two classes, and with a `threshold` also accuracy, precision, recall and F1; RMSE, MAE and R²
+        for quantities; and so on. More than two classes get `average="macro"`. Whole numbers that could be classes or
+        quantities are refused.
     by
         Columns to slice by. With one score column, `by="model"` takes the models' names from the frame.
     within
-        Columns whose values are strata, such as months or users. The value is the metric's mean over the strata where
-        it is defined, weighted by their rows or weights, so rows are ranked only against their own stratum.
-        `n_strata` counts those strata, and `n_undefined_strata` the others.
+        Columns whose values are strata, such as months or users. The metric is computed in each stratum, so rows are
+        ranked only against their own. The value is the mean over the strata where the metric is defined, weighted by
+        their rows or weights. `n_strata` counts those strata, `n_undefined_strata` the others, and `n` still all rows.
+        A null stratum is a missing value.
     within_weight
-        "equal" makes that the plain mean over the strata, such as benchmarks of different sizes.
+        "size" weights the strata as above. "equal" takes their plain mean, as for benchmarks of different sizes.
     threshold, inclusive, average
-        For the metrics that take them and have not set their own. One that no metric takes is warned of.
-        `threshold` may be `{model name: threshold}`.
+        These go to each metric that takes them and has not set its own. You get a warning if no metric takes one.
+        `threshold` may be `{model name: threshold}`, which must name every model, with None for one that predicts
+        labels. `net_benefit` then needs one `risk` for all. `average="per_class"` gives a row for each class, with a
+        name such as "recall[cat]".
     query
-        For top-k metrics, the columns that say which ranked list a row is in. The value is the mean over the lists
-        that hold something relevant, which `n_queries` counts. With `missing="drop"`, an item without a score is a
-        miss.
+        For top-k metrics, the columns that say which ranked list a row is in. The value is the mean over the lists that
+        hold something relevant, which `n_queries` counts. With `missing="drop"`, an item without a score is a miss. A
+        weight belongs to a whole list, so it must be the same in all of the list's rows. `query` needs a top-k metric.
+        Beside one, errors and losses are still means over all rows. Label metrics, metrics such as ROC AUC and your own
+        are refused, since they would be mistaken for means over lists: use `within` for that.
     proxy
-        `{scarce column: stand-in}`. The scarce column, the truth or a model's scores, is null outside a sample. Its
-        stand-in, such as an automatic judge, is known on all rows, with the same labels or on the same scale; cut a
-        judge's probability of a label, as in `pl.col("judge") > 0.5`. The value is that of the labelled rows, which `n`
-        counts, corrected by the stand-in as far as that lowers its variance (PPI++). A useless or biased stand-in
-        cannot bias the result; `method` is "ppi++" where it helped. `compare` corrects each difference as a whole, so
-        its values may differ a little from these.
+        For true labels that only a sample of the rows has, beside a cheap stand-in for them on all rows, such as an LLM
+        judge. Pass `{scarce column: stand-in}`. The scarce column may be the truth or a model's scores, and is null
+        outside the sample. The stand-in has the same labels or scale, so cut a judge's probability first, as in
+        `pl.col("judge") > 0.5`.
 
-        **The labelled rows must be a random sample** of each slice and stratum: of its rows, of its clusters, or for a
-        top-k metric of its whole lists. A sample that the stand-in shows not to be one is refused, but the stand-in
-        cannot show every fault. Nor may the stand-in have been fitted or tuned on the labelled rows. Also refused are
-        metrics that need the bootstrap, totals such as a log-likelihood, and a stratum without labels. With
+        The value is that of the labelled rows, which `n` counts, corrected by the stand-in as far as that lowers its
+        variance. This is prediction-powered inference (PPI++), and `method` is "ppi++" where it helped. A useless or
+        biased stand-in cannot bias the result. The gain is smaller for a rare class. `compare` corrects each difference
+        as a whole, so its values may differ a little from these.
+
+        **The labelled rows must be a random sample** of each slice and stratum. Rows that were labelled because they
+        looked doubtful, or came first, give a wrong result. The call is refused where the stand-in reveals such a
+        choice, but it cannot reveal every one. If whole groups were drawn, pass them as `cluster`; for a top-k metric,
+        draw whole lists. If some groups were sampled more than others, pass them as `by` or `within`. The stand-in must
+        not have been fitted or tuned on the labelled rows.
+
+        Metrics that need the bootstrap, totals such as a log-likelihood, and a stratum without labels are refused. With
         `missing="drop"`, a row without a stand-in is left out, even if it is labelled.
     ci
         A level such as 0.95 adds an interval: `lower, upper, method, n_undefined`. The bounds are null where the rows
         can't support them, and `method` then says why, as in "none: fewer than 5 clusters". `n_undefined` counts the
         resamples in which the metric was undefined; it is null where none were drawn.
     method
-        On plain rows, "auto" is "wilson" for a share of rows, such as recall, and "delong" for a binary
-        ROC AUC with enough rows of each class. Otherwise it is "delta", which takes one more pass at any size. Metrics
-        that need each slice in memory, such as your own, get the "bootstrap". Naming a method insists on it.
+        How the interval is computed. Without weights, clusters or a time, "auto" is "wilson" for a share of rows, such
+        as recall, and "delong" for a binary ROC AUC with 30 rows or more of each class. Otherwise it is "delta", which
+        takes one more pass at any size. Metrics that need each slice in memory, such as your own, get the "bootstrap".
+        A method that you name is always used, and is an error where it does not apply.
     cluster
-        Columns that say which rows belong together, such as a user's. Each cluster counts as one unit.
+        Columns that say which rows belong together, such as a user's id. The interval then treats the clusters as
+        independent, and not the rows.
     time
         A column of dates, times or numbers. It says that rows near in time may move together, as a forecast's errors
         do. The interval then allows for that, and is never narrower than without it.
     n_resamples, seed
-        How many resamples the bootstrap draws, and from which seed. Beyond two million rows, the seed also decides
-        which clusters "delta" merges.
+        How many resamples the bootstrap draws, and from which seed. Beyond two million rows, "delta" may merge clusters
+        at random to save memory, and the seed decides that too.
     sample_weight, pos_label, missing
         As for the metrics. `n` counts the rows that `missing="drop"` left, model by model.
     memory_limit

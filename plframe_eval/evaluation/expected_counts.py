@@ -87,9 +87,10 @@ def calibration_test(
     adjust
         How `p_adjusted` allows for all slices and models together: "holm", "bonferroni", "bh" or "none".
     cluster, time
-        What makes rows go together, as for `evaluate`: the quarter, say, if a bad one raises all defaults. The test is
-        then binomial, on as many independent rows as would vary as much as these do (Korn and Graubard's effective
-        size). A sample that lacks the rare outcome counts each cluster as one row. Too few clusters or times give null.
+        As for `evaluate`. If a bad quarter raises all defaults, pass the quarter, or right probabilities will fail too
+        often. The test is then binomial, on as many independent rows as would vary as much as these do (Korn and
+        Graubard's effective size). A sample that lacks the rare outcome counts each cluster as one row. Too few
+        clusters or times give null.
     sample_weight
         `expected` and `observed` are then weighted sums, such as exposure at default. The test is again on an effective
         size, so the weights' scale does not matter. A weight is not a number of loans: give each loan a row.

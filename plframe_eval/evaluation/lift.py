@@ -46,10 +46,11 @@ def lift_table(
     spill_dir: Folder | None = None,
     client: Any = None,
 ) -> pl.DataFrame | pl.LazyFrame:
-    """Equal bins of the rows, highest scores first: `*by, bin, n, positives, rate, lift, recall`.
+    """Lift by decile: cut the rows into equal bins, highest scores first, and count the positives in each.
 
-    `bin` counts from 1. `rate` is the bin's share of positives and `lift` that over the slice's. `recall` is the share
-    of all positives in this bin and those before it. Without positives, `lift` and `recall` are null.
+    The columns are `*by, bin, n, positives, rate, lift, recall`. `bin` counts from 1. `rate` is the bin's share of
+    positives, and `lift` is that rate divided by the whole slice's. `recall` is the share of all positives in this bin
+    and those before it. Without positives, `lift` and `recall` are null.
 
     Rows that tie across an edge, or a row that an edge cuts, are shared between the bins in proportion, so `n` and
     `positives` are Float64s and the order of the rows never matters.

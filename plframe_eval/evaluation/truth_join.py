@@ -33,11 +33,13 @@ def join_truth(
     score: Column = "score",
     relevance: Column | None = None,
 ) -> pl.DataFrame | pl.LazyFrame:
-    """A row for each query and item in any of the tables: `*query, item, relevance`, and a score for each model.
+    """Join recommended lists to a table of the relevant items, ready for the top-k metrics.
 
-    `relevance` is 0 for an item that is not in the truth, and a score is null where the model did not list the item.
-    Pass the result to `evaluate` with `query=` and `missing="drop"`: a relevant item that was not listed is then a
-    miss, and a query without a list scores 0. Rows are ordered by query and item, and are lazy if any table is.
+    The result has a row for each query and item in any of the tables, with `*query, item, relevance` and a score column
+    for each model. `relevance` is 0 for an item that is not in the truth, and a score is null where the model did not
+    list the item. Pass the result to `evaluate` with `query=` and `missing="drop"`: a relevant item that was not listed
+    is then a miss, and a query without a list scores 0. Rows are ordered by query and item, and are lazy if any table
+    is.
 
     Parameters
     ----------
@@ -46,7 +48,8 @@ def join_truth(
     truth
         A row for each relevant item. Rows may repeat, but not with another relevance.
     query, item
-        The columns, in every table, that say whose list it is and what is listed. A null or NaN is an error.
+        The columns, in every table, that say whose list it is and what is listed. A null or NaN is an error. Their
+        types may differ between tables only as text and categories, or as integers of different widths.
     score
         The column of the models' tables that orders a list, highest first. For ranks, pass `1 / pl.col("rank")`.
     relevance

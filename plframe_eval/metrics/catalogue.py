@@ -43,7 +43,7 @@ _OWN_TAKES = ["label", "score", "probability", "number", None]
 
 
 def list_metrics() -> pl.DataFrame:
-    """Every metric that can be named, with what it declares.
+    """A table of the library's metrics, with what each one takes, which way is better and its range.
 
     Returns
     -------
@@ -87,26 +87,30 @@ def metric(
     arrays: bool = False,
     **options: Any,
 ) -> Metric:
-    """A metric with options, or your own, for wherever a metric's name is taken.
+    """Set a metric's options, or declare your own metric. Pass the result wherever a metric's name is taken.
 
     Parameters
     ----------
     metric
         A name from `list_metrics`, which may have a cutoff, as "ndcg@10" and "precision@2%" do; "map" or "mrr"; one of
         the library's metric functions; or your own `fn(y_true, y_pred)`, which maps two expressions to one aggregate.
-        To be used with weights, yours needs a `sample_weight` parameter.
+        Yours must give one number for each group, and NaN becomes null. To be used with weights, it needs a
+        `sample_weight` parameter.
     name
-        What to call it in results. By default, the name of the function, of the one inside a `partial`, or of a
-        callable object's class. Limits are added to it, as in "recall@specificity>=0.9".
+        What to call the metric in results. By default it is the function's name: "lambda" for a lambda, the inner
+        function's for a `partial`, and the class's for a callable object. Any limits are added, as in
+        "recall@specificity>=0.9".
     higher_is_better
-        Which way is better. Required for your own function; allowed for "mean", and for one of the
-        library's that has no direction, which then loses any ideal value.
+        Which way is better. Your own function needs it. Of the library's metrics, it can be set for "mean" and for
+        those without a direction, such as "interval_width". It then replaces any ideal value, such as a bias of 0.
     takes
         For your own function, which input rules apply first. With "score" or "probability", `y_true` arrives as a
         Boolean, true for the positive class. With "label" both columns do, after any `threshold`. With "number" both
         are finite Float64s. By default they arrive as they are, once missing values are dealt with.
     bounds, per_query
-        For your own function: its least and greatest value, and whether it scores one ranked list.
+        For your own function: its least and greatest value, and whether it scores one ranked list. With
+        `per_query=True`, `missing="drop"` is refused, since the function would not see the relevant items that have no
+        score.
     arrays
         Whether your own function takes NumPy arrays and returns a number, as scikit-learn's do. It is called for each
         slice and resample, so it is slower than an expression. Scores by class arrive as a column for each class, and
@@ -119,8 +123,9 @@ def metric(
 
         A label metric of two classes also takes `at_least` and `at_most`: limits on other label metrics, such as
         `{"specificity": 0.9}`. It then reads scores, and gives its best value over the thresholds that keep the limits,
-        or null if none does. Tied scores are never parted, and nothing is interpolated. Each slice, model and resample
-        has its own threshold, so intervals allow for choosing it. `best_threshold` gives the threshold itself.
+        or null if none does. Tied scores stay on one side of the threshold, and nothing is interpolated. Each slice,
+        model and resample has its own threshold, so intervals allow for choosing it. `best_threshold` gives the
+        threshold itself.
 
     Returns
     -------

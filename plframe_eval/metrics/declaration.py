@@ -58,7 +58,7 @@ class LearntOption:
 
 @dataclass(frozen=True)
 class Metric:
-    """A metric with its options set, as `pe.metric` returns it.
+    """A metric with its options set, as `pe.metric` returns it. Pass it as `metrics=` or `metric=`.
 
     Attributes
     ----------

@@ -22,10 +22,10 @@ _CHUNK_NUMBERS = 2**16
 
 @public
 def softmax(column: Column) -> pl.Expr:
-    """Each row's logits as probabilities that sum to 1, for wherever scores by class are taken.
+    """Turn each row's logits into probabilities that sum to 1. Pass the result wherever scores by class are taken.
 
-    Logits of any size will do, and -inf gives the probability 0. A row that has no softmax is missing as a whole, so
-    metrics refuse it unless `missing="drop"`: one with a null or a NaN, with nothing but -inf, or with inf twice.
+    Logits of any size will do, and -inf gives the probability 0. A row has no softmax if it holds a null or a NaN,
+    nothing but -inf, or inf twice. Such a row becomes missing, so metrics refuse it unless `missing="drop"`.
 
     Parameters
     ----------

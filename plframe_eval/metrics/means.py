@@ -28,13 +28,14 @@ def mean(y_true: Column | None, y_pred: Column | None = None, **options: Unpack[
     """The mean of results that are already scored, such as right and wrong answers, ratings or latencies.
 
     Higher is taken to be better, unless you ask for `pe.metric("mean", higher_is_better=False)`. A column that holds
-    only 0s and 1s, in all slices, is a share: its interval stays from 0 to 1, and holds for few rows and for answers
-    that are all right. Other numbers that are all alike get no interval, as nothing tells how far the next may lie.
+    only 0s and 1s, in all slices, is treated as a share. Its interval from `evaluate` stays within 0 and 1, and exists
+    even if every answer is right. Other numbers get no interval if they are all equal, since nothing shows how much
+    they can vary.
 
     Parameters
     ----------
     y_true
-        None. It may be left out, as in `pe.mean("correct")`. Beside a truth, this is the mean prediction.
+        None. It may be left out, as in `pe.mean("correct")`. With a truth, the result is the mean prediction.
     y_pred
         The results: Booleans or finite numbers.
 
@@ -70,16 +71,17 @@ def mean_of(
     bounds: Bounds | None = None,
     **options: Any,
 ) -> Metric:
-    """Your own metric, as the mean of a value for each row. It streams, and its interval takes one more pass.
+    """Your own metric, as the mean of a value for each row.
 
-    Weights are applied for you. Values that are all Booleans, or 0s and 1s, make a share, as for `mean`.
+    It works on data larger than memory, and its interval needs no bootstrap. Weights are applied for you. Values that
+    are all Booleans, or 0s and 1s, are treated as a share, as in `mean`.
 
     Parameters
     ----------
     fn
         `fn(y_true, y_pred)` maps two expressions to one, with a number or a Boolean for each row. It may not look at
-        other rows. A null, NaN or infinite value is an error. If it ignores `y_true`, that may be None.
-        Integers come signed and with 64 bits at least.
+        other rows. A null, NaN or infinite value is an error. If it ignores `y_true`, that may be None. Integer columns
+        arrive as signed integers of at least 64 bits.
     higher_is_better
         Which way is better. Without it the metric can be evaluated and compared, but cannot choose a model.
     name, takes, bounds, **options
@@ -119,16 +121,17 @@ def ratio_of(
     bounds: Bounds | None = None,
     **options: Any,
 ) -> Metric:
-    """Your own metric, as one sum over the rows divided by another. It streams, and its interval takes one more pass.
+    """Your own metric, as one sum over the rows divided by another.
 
-    Weights are applied to both sums. The value is null where the second is 0.
+    It works on data larger than memory, and its interval needs no bootstrap. Weights are applied to both sums. The
+    value is null where the denominator's sum is 0.
 
     Parameters
     ----------
     numerator, denominator
         Row-wise functions, each as for `mean_of`. Each gets the options that it has parameters for.
     name
-        What to call it in results. By default, "errors_per_words" for functions of those names.
+        What to call it in results. By default it joins the functions' names, as in "errors_per_words".
     higher_is_better, takes, bounds, **options
         As for `mean_of`.
 

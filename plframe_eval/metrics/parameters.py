@@ -55,37 +55,36 @@ class ClassOptions(LabelOptions, total=False):
 _TEXT_WIDTH = 112
 _DEFAULTS = {"inclusive": True, "missing": "raise"}
 _BY_CLASS = (
-    "For several classes: a mapping from each class to its score column, a struct with a field per class, or an Array "
-    "or List whose position i is the integer label i or an Enum's i-th category."
+    "Scores for several classes are a mapping from class to column, a struct with a field per class, or an Array or "
+    "List with a position per class."
 )
 _SHARED = {
     "y_true": "The true labels or numbers: a column's name, or an expression.",
     "y_pred": "The predictions.",
-    "y_score": "The scores, higher for the positive class.",
+    "y_score": "The scores or probabilities, higher for the positive class.",
     "relevance": "How relevant each item is: Booleans, or numbers of which those above 0 count as relevant.",
-    "score": 'What ranks the items, highest first. With `missing="drop"`, an item without one is a miss.',
+    "score": 'The scores that rank the items, highest first. With `missing="drop"`, an unscored item is not listed.',
     "k": "How many items from the top count.",
     "threshold": "Makes `y_pred` a score, and calls a row positive where `y_pred >= threshold`.",
     "top": (
-        "In place of a threshold: calls this share of the rows positive, those with the highest scores. Rows that tie "
-        "at the limit, or a row that it parts, count as positive in part."
+        "In place of a threshold, the share of the rows to call positive, from the highest score down. If the cut "
+        "falls among tied rows, or inside one row, those rows count as positive in part."
     ),
     "inclusive": "With False, a score must be above the threshold.",
     "average": (
         'For several classes: "macro" is the mean over the classes where the metric is defined, "weighted" weights '
         'them by their rows, "micro" pools them into one problem, and "per_class" gives a struct `class, value` '
-        'for each. With several labels a row, "samples" is the mean over the rows where it is defined. '
-        "Accuracy, balanced accuracy, MCC and kappa have one value for several classes, which the first three all "
-        'give. Without it, scores for two classes are a binary problem, and those for more get "macro".'
+        'for each. For multilabel data, "samples" is the mean over the rows where the metric is defined. '
+        'By default, scores for three classes or more get "macro", and anything else is a binary problem.'
     ),
     "n_bins": "How many bins of probability, up to 1,000.",
     "strategy": (
         '"uniform" bins have equal width and include their upper edge. "quantile" bins hold equal shares of the rows, '
         "as nearly as keeping ties together allows, which suits rare positives."
     ),
-    "sample_weight": "Finite weights that are not negative. A whole weight equals repeating the row.",
+    "sample_weight": "Finite weights that are not negative. A weight of 3 counts as three copies of the row.",
     "pos_label": "The positive label. Booleans, 0/1 and -1/+1 need none.",
-    "missing": 'A null or NaN is an error; "drop" leaves those rows out.',
+    "missing": 'By default a null or NaN is an error. "drop" leaves those rows out.',
 }
 
 

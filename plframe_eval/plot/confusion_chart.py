@@ -53,10 +53,10 @@ def confusion(
     height: int | None = None,
     **options: Unpack[RowOptions],
 ) -> Chart:
-    """Counts of actual against predicted classes, shaded by their share of the actual class. A panel for each model.
+    """The confusion matrix, shaded by each count's share of the actual class, with a panel for each model.
 
-    Beyond 20 classes, or fewer with many panels, the rarest are gathered into one. Its tile on the diagonal holds only
-    the rows that were right; those taken for another of the gathered classes have a column of their own.
+    Beyond 20 classes, or fewer with many panels, the rarest are gathered into one. That group's tile on the diagonal
+    holds only the rows that were predicted rightly. Mistakes within the group have a column of their own.
 
     Parameters
     ----------

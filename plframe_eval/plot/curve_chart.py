@@ -66,11 +66,11 @@ def roc(
     fold
         A column of folds. Each gets a thin line, under the thick one of all rows together.
     ci
-        The level of a band around each curve, such as 0.95.
+        The level of a confidence band around each curve, such as 0.95. It holds at each point, not at all at once.
     max_slices
         How many slices to draw, the largest first. By default 12, or fewer where many models leave no room.
     colors
-        `{model: CSS colour}`, in place of the palette's.
+        `{model: CSS colour}`, in place of the default colours.
     title
         The chart's title, in place of its own, or "" for none. It is plain text, and wraps if it is long. The notes
         under it stay, since they say what is drawn and what was left out.
@@ -79,8 +79,8 @@ def roc(
         their places in the grid. A panel with a label for each row or class grows if those would overlap. For a chart
         of one panel, `width="container"` fits the whole chart to the element of the web page that holds it.
     **options
-        `sample_weight`, `pos_label`, `missing`, `memory_limit`, `spill_dir` and `client`, as for `evaluate`; and with
-        `ci`, its `cluster`, `n_resamples` and `seed`.
+        Further keywords, as for `evaluate`: `sample_weight`, `pos_label`, `missing`, `memory_limit`, `spill_dir` and
+        `client`. With `ci`, also `cluster`, `n_resamples` and `seed`.
 
     Returns
     -------
@@ -161,7 +161,7 @@ def gain(
     height: int | None = None,
     **options: Unpack[IntervalOptions],
 ) -> Chart:
-    """The share of the positives that is found by acting on the highest scores. The arguments are those of `roc`.
+    """Cumulative gain: the share of positives found by acting on the highest scores. The arguments are those of `roc`.
 
     The legend has the area under each curve, from all rows, and the tooltips have the lift.
 
@@ -204,7 +204,7 @@ def calibration(
     height: int | None = None,
     **options: Unpack[IntervalOptions],
 ) -> Chart:
-    """How often the positive class occurs against how probable it was said to be. Larger dots hold more rows.
+    """A reliability diagram: the observed share of positives against the predicted one. Larger dots hold more rows.
 
     The legend has each model's calibration error over the same bins.
 

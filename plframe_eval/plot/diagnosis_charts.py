@@ -32,9 +32,10 @@ def drift(
 ) -> Chart:
     """Each column's population stability index, as a multiple of its limit. Beyond the dashed line is an alarm.
 
-    A table sliced by one column of times, numbers or an Enum gives a line for each column. Other slices get lanes,
-    the 20 that moved most. Alarms that have no index, as for a day without rows, are named under the title. A
-    table without the column `limit` gives the index itself, with dashed lines at the conventional 0.1 and 0.25.
+    A table sliced by one column of times, numbers or an Enum gives a line for each column. Of other slices, the 20 that
+    moved most are drawn one below the other. Alarms that have no index, as for a day without rows, are named under the
+    title. A table without the column `limit` gives the index itself, with dashed lines at the conventional 0.1 and
+    0.25.
 
     Parameters
     ----------

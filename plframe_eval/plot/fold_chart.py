@@ -57,10 +57,10 @@ def folds(
     width: Width | None = None,
     height: int | None = None,
 ) -> Chart:
-    """A bar for each split, coloured by the role of the rows along it.
+    """Which rows train and which test in each split, with a bar for each split.
 
-    Where a stretch holds rows of several roles, as it does for shuffled folds, its height is shared in proportion.
-    Beyond 30 splits, an even selection is drawn. A bootstrapped row counts once.
+    Where training and test rows are mixed, as in shuffled folds, they share the bar's height in proportion. Beyond 30
+    splits, an even selection is drawn. A bootstrapped row counts once.
 
     Parameters
     ----------

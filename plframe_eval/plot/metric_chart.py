@@ -256,10 +256,12 @@ def over_time(
     Parameters
     ----------
     time
-        A column of dates, times or numbers, or an Enum. A period is drawn at its start.
+        A column of dates, times or numbers, or an Enum. A period is drawn at its start. Text has no order in time, so
+        parse it first. A missing time is an error, unless `missing="drop"`.
     every
-        The length of a period: text such as "1w" or "1mo", a timedelta, or a number for a column of numbers. By
-        default a round length that gives at most about 36 periods; so few distinct times are periods as they are.
+        The length of a period: text such as "1w" or "1mo", a timedelta, or a number for a column of numbers, whose
+        periods start at its multiples. By default, each distinct time is a period if there are up to about 36.
+        Otherwise a round length is chosen that gives at most about 36 periods, and fewer below 18,000 rows.
     by
         Only "model", for long predictions: with one score column, a column of that name names the lines.
     metrics, threshold, average, query

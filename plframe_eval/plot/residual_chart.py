@@ -34,7 +34,7 @@ def residuals(
     height: int | None = None,
     **options: Unpack[RowOptions],
 ) -> Chart:
-    """Actual minus predicted, against the prediction: how many rows fall where, and their mean. A panel for each model.
+    """Residuals, actual minus predicted, against the prediction: a grid of counts with a line for their mean.
 
     A mean that strays from zero shows bias, and a funnel shows errors that grow. The panels share their axes. Outliers
     are counted in the outermost tiles so that they don't squash the rest, and count in full in the means.

@@ -63,9 +63,9 @@ def tuning(
     """Each candidate's mean score over the inner splits, with the winner ringed.
 
     For a small grid, a numeric parameter runs along the axis, with a line for each setting of the others and one
-    standard error to either side, the one that `rule="one_se"` goes by. A few settings without such an order are
-    listed. Any other search, and a race, gets a panel for each parameter with a dot for each candidate. Candidates that
-    failed are left out. These scores chose the winner, so its own is optimistic.
+    standard error to either side, as `rule="one_se"` uses it. A small grid without a numeric parameter is drawn as a
+    list. Any other search, and one with `race=True`, gets a panel for each parameter with a dot for each candidate.
+    Candidates that failed are left out. These scores chose the winner, so its own is optimistic.
 
     Parameters
     ----------

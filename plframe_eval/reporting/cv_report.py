@@ -104,8 +104,8 @@ def cv_report(
         the same warnings about their values, their fits and the splits, so `[]` gives just those. Without "leaks" it
         says that it did not look for any.
     audit
-        A result of `audit_split` on the same folds, whose checks join those that the cross-validation can make
-        itself. It cannot know, for one, which groups a column of folds was meant to keep whole.
+        A result of `audit_split` on the same folds, to add to the page's own checks. Pass it if the folds were a stored
+        column, which does not say what groups it was meant to keep whole.
     importance, learning_curve
         Results of `cv.importance` and `pe.learning_curve`, which each add a section.
 
@@ -118,6 +118,16 @@ def cv_report(
     --------
     find_leaks : The search for leaks by itself.
     report : The page on a frame of predictions, with slices and periods.
+
+    Notes
+    -----
+    The search for leaks covers columns that no model reads too, and counts the columns that a pipeline's steps read in
+    test rows as features. Findings that honest data often shows are listed under "To check": a dominant feature, the
+    rows' order, and the groups of a key that a model reads.
+
+    A failed fit or a failed check of the splits is a warning. The charts of predictions show the best 12 models at
+    most. Where rows belong to groups or times, the check of calibration takes each split as one observation, so with
+    under five splits it mentions only a large gap.
 
     Examples
     --------

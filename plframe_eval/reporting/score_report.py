@@ -85,7 +85,7 @@ def report(
     spill_dir: Folder | None = None,
     client: Any = None,
 ) -> Report:
-    """One page that judges models' predictions: a plain answer, warnings, metrics, a comparison, and where they fail.
+    """An HTML page on models' predictions: a plain verdict, warnings, metrics, a comparison, and where they fail.
 
     Every value comes from all rows. The frame is read once, into memory or `spill_dir`; a client's workers read it for
     each table. The page states the day on which it was made, the library's version and the rows that it saw.
@@ -96,13 +96,20 @@ def report(
         As for `evaluate`. Binary predictions may be probabilities, raw scores or labels. Each later model is tested
         against the first. With more than two, the page leads with their `leaderboard`.
     by
-        Columns to slice by. With one score column, a column called "model" names the models instead.
+        Columns to slice by. With one score column, a column called "model" names the models instead. The models of such
+        long predictions are not tested against each other.
     time, every
         A column of dates, times or numbers, and the length of its periods, as for `plot.over_time`. They add the first
         metric and the drift of the predictions, period by period. The intervals and tests then allow for rows that are
-        near in time moving together.
+        near in time moving together. That takes five distinct days or other times; with fewer, they describe those
+        times alone, as each period's own band does.
+
+        Drift is measured from the first half of the periods if ten or more are whole. Otherwise it is measured from the
+        first period, with a limit of at least 0.25. A period that a model's rows cover only in part is left out of its
+        trend and its drift.
     over
-        Columns in which to search for the best model's weak slices, as for `weak_slices`.
+        Columns in which to search for the best model's weak slices, as for `weak_slices`. The search goes by the first
+        metric, or by log loss if the predictions are probabilities and you name no `metrics`.
     query
         The columns that say which ranked list a row is in, which makes the task ranking.
     title
@@ -117,11 +124,14 @@ def report(
     task
         "binary", "multiclass" or "regression". Needed only where the columns could be either classes or quantities.
     metrics
-        By default, the usual ones for the task. The first ranks the models and the slices.
+        By default, the usual ones for the task. The first that has a better direction ranks the models and the slices.
+        Quantiles and ranges need this argument, and get no chart of errors.
     threshold
-        From which score up a row is called positive. By default 0.5 if all scores are from 0 to 1, or with the usual
-        metrics the share of positives if that is below 0.2; other scores get no label metrics. It does not cut
-        the scores of your own metric unless it `takes="label"`.
+        The score from which a row is called positive. If all scores are from 0 to 1, the default is 0.5. But if under a
+        fifth of the rows are positive and you name no `metrics`, the default is the share of positives, since few
+        probabilities would reach 0.5. The metrics at that threshold are then precision, recall and the share of rows
+        flagged. Other scores get no label metrics by default. A threshold cuts the scores of your own metric only if it
+        has `takes="label"`.
     ci
         The level of the intervals and tests, or None for neither.
     cluster, seed, sample_weight, pos_label, missing, memory_limit, spill_dir, client
@@ -136,6 +146,21 @@ def report(
     --------
     cv_report : The page on a cross-validation.
     evaluate, compare, weak_slices : The tables behind its main sections.
+
+    Notes
+    -----
+    With more than 12 models, the metrics and the comparison list them all, and the charts and slices show the best 12.
+
+    The columns used are copied to memory if there is no `memory_limit` and they take under about an eighth of what is
+    free. Otherwise they go to a temporary file in `spill_dir`.
+
+    The cost of a bootstrap, which your own metrics need, grows with the number of scores: rows times models times
+    classes. Intervals get 1,000 resamples up to 300,000 scores, and at least 200 up to 1.5 million. For the comparison
+    those limits are 1 million and 5 million. Beyond them, or beyond the memory limit, the page's notes say what was
+    left out. `evaluate` and `compare` have no such limits.
+
+    Under a limit on address space (`ulimit -v`) of less than some tens of gigabytes, the charts' scripts cannot be
+    prepared. The page then has a note in place of its charts.
 
     Examples
     --------

@@ -68,21 +68,24 @@ def drift(
     It needs no labels, and is lazy if either frame is. The result has `*by, *within, time, column, psi, ks,
     missing_share, reference_missing_share, n_empty_bins, n, limit, alarm`. `psi` is the population stability index over
     bins: for numbers and times those between the reference's quantiles, for text and Booleans the reference's levels.
-    Missing values are a bin, and so are all unseen levels. `n_empty_bins` counts the bins that only one frame fills;
-    the other's share counts as 0.0001. `ks` is the exact Kolmogorov-Smirnov distance between the numbers that are not
-    missing, and null for text. `n` counts the current rows.
+    Missing values are a bin, and so are all unseen levels. `n_empty_bins` counts the bins that are empty in just one
+    frame, where the share is taken as 0.0001. `ks` is the exact Kolmogorov-Smirnov distance between the numbers that
+    are not missing, and null for text. `n` counts the current rows.
 
-    `alarm` is true where `psi` is above `limit`, and where there is no `psi`: for no current rows with weight, and for
-    a slice of `within` that the reference lacks. Without `time`, the limit is what chance gives to so many independent
-    rows. Real days differ by more than that, so a job that runs every day should pass `time` and `every`.
+    `alarm` is true where `psi` is above `limit`. It is also true where `psi` is null, because no current row has any
+    weight or because the reference lacks that slice of `within`. Without `time`, the limit allows only for the chance
+    in sampling independent rows. Real days differ by more than that, so a job that runs every day should pass `time`
+    and `every`.
 
     A slice of `within` that has vanished gets rows with an `n` of 0, unless it is so rare that chance may have left it
     out. With `time` that is judged in each period, for the slices that nearly all of the reference's periods have. A
     period that has vanished between two others gets such rows too, unless the reference often skips periods, as it
     may weekends. The `by` columns of these rows are null.
 
-    A number that at least 0.5% of the reference shares is recognised after rounding to four significant digits
-    or more, if that moves it by under a thousandth of the distance to the next such number.
+    Numbers are compared as Float64s, after rounding to Float32 if either frame has that type, and times to the
+    microsecond. Rounding, as when a column is saved as text, is not drift: a value held by at least 0.5% of the
+    reference's rows is still recognised at four significant digits or more. The rounding must move it by under a
+    thousandth of the distance to the next such value.
 
     Parameters
     ----------
@@ -96,14 +99,15 @@ def drift(
     within
         Columns of both frames, such as the shop. Each slice is compared with the same slice of the reference.
     time, every
-        A column of times and the length of a period, such as "1d". The limit is then what the reference's own periods
-        give, and never less than chance does. It needs 5 periods, and a slice of `within` that has fewer gets the limit
-        of chance. Periods that resemble their neighbours count as fewer, which raises the limit. A season that the
-        reference does not span is drift. The current rows are sliced by the start of their period. If they lack the
-        column, they count as one period.
+        A column of times and the length of a period, such as "1d". The limit then comes from how much the reference's
+        own periods differ, and is never lower than without `time`. The reference needs 5 periods, and should have 40 or
+        more. A slice of `within` with fewer than 5 gets the limit for independent rows. Leave outages out of the
+        reference, since they raise the limit. Periods that resemble their neighbours count as fewer, which raises the
+        limit. A season that the reference does not span is drift. The current rows are sliced by the start of their
+        period. If they lack the column, they count as one period.
     false_alarms
-        How often rows that have not moved may raise any alarm: in all the columns and slices of `within` together, for
-        each slice of `by` and each period.
+        The chance of any alarm when nothing has moved. It covers all the columns and slices of `within` together, and
+        applies to each slice of `by` and each period.
     n_bins
         How many bins of equal weight the reference's numbers get. A bin includes its upper edge, and a value that is
         at several quantiles has a bin of its own.

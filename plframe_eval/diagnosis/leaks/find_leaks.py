@@ -32,7 +32,7 @@ _SCHEMA: dict[str, pl.DataType] = {"kind": _TEXT, "columns": pl.List(_TEXT), "ev
 @same_kind
 @public
 def find_leaks(frame: Frame, *, features: Columns, target: Column, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
-    """Look for what would make a cross-validation too good to be true. Honest data gives no rows.
+    """Look for data leakage that would make a cross-validation too good to be true. Honest data gives no rows.
 
     | `kind` | What was found |
     |---|---|
@@ -62,13 +62,42 @@ def find_leaks(frame: Frame, *, features: Columns, target: Column, folds: Folds)
     Returns
     -------
     pl.DataFrame or pl.LazyFrame
-        `kind`, `columns`, `evidence` and `detail`, with a row for each finding. `columns` is a List of the names
-        involved, `evidence` says what was measured, and `detail` what to do. It is lazy if `frame` is.
+        `kind`, `columns`, `evidence` and `detail`, with a row for each finding. `columns` lists the names involved,
+        with any feature at fault first, `evidence` says what was measured, and `detail` what to do. It is lazy if
+        `frame` is.
 
     See Also
     --------
     audit_split : Check each split for groups and times that you name.
     cv_report : Runs this search unasked.
+
+    Notes
+    -----
+    A finding must pass a test at the level 0.001, shared among the columns tried, and reach the size below. To
+    "explain" is to account for a share of the variance of the target's rank, or of its classes' indicators.
+
+    | `kind` | Reported when |
+    |---|---|
+    | "feature" | One feature explains 99% of a number, or 95% of classes. |
+    | "missingness" | Being missing explains 50%, or makes some outcomes 20 times rarer. |
+    | "sum" | A weighted sum of up to 8 features explains 99.9% of a number's own variance, or its exponential's. |
+    | "dominant" | One feature adds 4 times as much as any other, and explains 80% of a number or 60% of classes. |
+    | "target_mean" | A feature is far closer to its groups' means than chance allows, or falls as the target rises. |
+    | "copies" | 1% of test rows have the target of a training row and nearly its features, or lie between two. |
+    | "groups" | Within 25 or more groups, outcomes correlate across folds by 0.1, and by 0.05 beyond the features. |
+    | "time", "row_order" | Outcomes of neighbours correlate across folds by 0.05 beyond what the features explain. |
+
+    For "sum", the weights must be equal or the features correlated. For "dominant", a balanced accuracy of 0.92 also
+    counts. So does a ROC AUC of 0.8, for an id, a length of time, or a highly skewed amount that explains more than the
+    other features. For "groups", a feature or a column of fractions needs 100 groups, and a column named like an id
+    needs 10.
+
+    A time is a column of dates or datetimes, ISO dates as text, an integer that numbers the rows, or a number with a
+    name such as "timestamp" or "day". A length of time is a Duration, or has a word such as "duration" or "seconds" in
+    its name. An id has mostly distinct values, or a name such as "order_id" or "user".
+
+    The sample of a large frame consists of runs of consecutive rows, so that neighbours stay together. A lazy scan
+    streams. A query whose rows may come in another order each time, such as a join, is collected first.
 
     Examples
     --------

@@ -68,22 +68,26 @@ def weak_slices(
     spill_dir: Folder | None = None,
     client: Any = None,
 ) -> pl.DataFrame | pl.LazyFrame:
-    """Conditions under which one model does worse than its own predictions lead one to expect, the worst first.
+    """Error analysis: search for slices in which a model does worse than its own predictions imply, the worst first.
 
     Rows that are only hard, such as those with a probability near a half, are not listed. Predicted labels, ranked
     lists and ranges say nothing of the loss to expect, so their slices need only be worse than the other rows.
 
     Slices are found on a random half of the rows, or of the clusters or ranked lists, and measured on the other half,
-    so noise gives an empty table. The columns are `slice, n, share, value, rest_value, difference, lower, upper,
-    p_adjusted`, all of the measuring half. `slice` is SQL: `frame.filter(pl.sql_expr(slice))` gives its rows.
+    so noise seldom gives any row. If rows belong together, pass `cluster`, or one user's chance errors will look like a
+    pattern. The columns are `slice, n, share, value, rest_value, difference, lower, upper, p_adjusted`, all of the
+    measuring half. `slice` is SQL: `frame.filter(pl.sql_expr(slice))` gives its rows.
 
     Parameters
     ----------
     over
-        Names or selectors of the columns to search: levels of text and Booleans, ranges of numbers and times, and
-        missing values. A level with fewer than `min_rows` rows is passed over, so a column of ids finds nothing.
+        Names or selectors of the columns to search. A condition is one level of text or of a Boolean, a range of
+        numbers or times, or the missing values. Times with a zone are given in UTC. Only the 1,000 most common levels
+        with `min_rows` rows are tried, so a column of text ids finds nothing, and gets a warning. With `query`, the
+        columns must describe whole lists.
     metric
-        One metric with a better direction, such as "mean" where `y_true` is None.
+        One metric with a better direction, such as "mean" where `y_true` is None. Your own metric must have a value for
+        a single row.
     max_depth
         The most columns that one slice may name.
     min_rows
@@ -109,6 +113,13 @@ def weak_slices(
     See Also
     --------
     gaps : The differences between slices that you name.
+
+    Notes
+    -----
+    The search tries every column, and pairs the 20 most promising with all the others. It prefers a small slice that is
+    much worse to a large one that is a little worse, and leaves out near copies of what it has found. It holds at most
+    262,144 rows of each half, and fewer beyond 16 columns. So among 10 million rows, a slice needs about 1,500 to be
+    seen.
 
     Examples
     --------

@@ -69,18 +69,21 @@ def compare(
     spill_dir: Folder | None = None,
     client: Any = None,
 ) -> pl.DataFrame | pl.LazyFrame:
-    """Test each model against a baseline on the same rows, per slice and metric.
+    """Test whether each model differs from a baseline by more than chance, on the same rows, per slice and metric.
 
     The columns are `*by, model, baseline, metric, value, baseline_value, difference, lower, upper, statistic, p_value,
     p_adjusted, n, method, n_undefined, lower_adjusted, upper_adjusted, n_unscored, baseline_n_unscored`.
 
     `difference` is the model's value less the baseline's, whichever way is better, and `statistic` is that over its
     standard error. The test is two-sided, and allows for skew and for rare rows. The interval leaves out 0 exactly when
-    `p_value` is below `1 - ci`, and the adjusted one exactly when `p_adjusted` is. Models that agree on every row get
-    bounds that narrow as the rows grow. Too few rows, clusters or positives give nulls, and the reason in `method`.
+    `p_value` is below `1 - ci`, and the adjusted one exactly when `p_adjusted` is. Models that agree on every row get a
+    p-value of 1, and bounds that narrow as the rows grow, since a few rows that agree do not prove that all will. Too
+    few rows, clusters or positives give nulls, and the reason in `method`.
 
     `n_unscored` counts the rows that the baseline scored and the model did not, because its score is missing or its
-    value for their stratum or class is undefined. `baseline_n_unscored` counts the opposite.
+    value for their stratum or class is undefined. `baseline_n_unscored` counts the opposite. Models that share one
+    sample under `proxy` are treated alike: rows of the sample that only one model lacks count as unscored, so that
+    model passes no `gate` and gets no rank.
 
     Parameters
     ----------
@@ -89,9 +92,10 @@ def compare(
     metric
         One or several names from `list_metrics`, or results of `metric`.
     on
-        For long predictions, the columns that say which row a prediction is for. `by` then has the column of the
-        models' names, which beside other slices must be called "model". Every model needs exactly one row for each
-        key of a slice, with the same truth and weight. The rows must fit in memory.
+        For long predictions, which have a row for each model and case: the columns that identify the case. The models'
+        names are then in the only `by` column, or in the one called "model". Every model needs exactly one row for each
+        case of a slice, with the same truth, weight and cluster, even with `missing="drop"`. The rows must fit in
+        memory, and `client` is refused. For predictions of repeated folds, pass `on=["row", "split"], cluster="row"`.
     baseline
         The name of the model that the others are tested against. By default the first; with `on`, the first to appear.
     pairs
@@ -100,11 +104,16 @@ def compare(
         each model is measured only once.
     method
         "auto" is DeLong's test for a binary ROC AUC without weights or clusters ("delong-t", with Student's t, under 30
-        rows of a class), and otherwise as for `evaluate`. "delong", "delta" or "bootstrap" insists on one.
+        rows of a class), and otherwise as for `evaluate`. You may also name "delong", "delta" or "bootstrap".
     adjust
-        How `p_adjusted` and the adjusted bounds allow for the number of tests in the result, all models, metrics and
-        slices together: "holm" or "bonferroni" limit the chance of any false finding, and "bh" their expected share;
-        or "none".
+        How `p_adjusted` and the adjusted bounds allow for multiple comparisons. All models, metrics and slices of the
+        result count together, so call `compare` once for each metric to adjust them apart. "holm" and "bonferroni"
+        limit the chance of any false finding. "bh", Benjamini and Hochberg's, limits the expected share of false
+        findings. "none" adjusts nothing.
+
+        With m tests and r findings (taken as 1 if there are none), the adjusted bounds multiply `1 - ci` by 1 / (m - r
+        + 1) for "holm", 1 / m for "bonferroni" and r / m for "bh". Only Bonferroni's intervals are sure to hold all at
+        once.
     looks
         How often this test will be made as the rows grow, fixed beforehand; or None for any number of times. The
         bounds and p-values then hold over all of those looks together.

@@ -58,15 +58,17 @@ def leaderboard(
     spill_dir: Folder | None = None,
     client: Any = None,
 ) -> pl.DataFrame | pl.LazyFrame:
-    """Rank models, and say how sure the ranks are: `*by, rank, model, value, lower, upper, best_rank, worst_rank, n`.
+    """Rank models by one metric, and say which ranks chance could explain.
 
-    With the chance `ci`, every model's true rank lies from its `best_rank` to its `worst_rank`, all at once. Those with
-    a `best_rank` of 1 could be the best. The ranges come from the paired tests of all pairs, adjusted by Holm's method,
-    so they can part two models whose own intervals, `lower` to `upper`, overlap. Where the rows support no test, every
-    rank is open.
+    The columns are `*by, rank, model, value, lower, upper, best_rank, worst_rank, n`. With confidence `ci`, every
+    model's true rank lies from its `best_rank` to its `worst_rank`, all at once. Those with a `best_rank` of 1 could be
+    the best. The ranges come from the paired tests of all pairs, adjusted by Holm's method, so they can separate two
+    models whose own intervals, `lower` to `upper`, overlap. Where the rows support no test, every model could have any
+    rank.
 
-    Equal values share the better rank, as in 1, 1, 3. A model whose value is undefined comes last, with null ranks. One
-    whose mean leaves out a stratum or a class that another's counts has no `rank` either, and beats no other model.
+    Equal values share the better rank, as in 1, 1, 3. A model whose value is undefined comes last, with null ranks. A
+    model also gets no `rank`, and beats no other, if its mean leaves out a stratum or a class that another model's mean
+    includes.
 
     Parameters
     ----------
@@ -82,8 +84,8 @@ def leaderboard(
         As for `evaluate`. Under "auto" the tests of a ROC AUC take the delta method, which sorts each model only once.
     missing
         "drop" leaves out the rows that lack a truth, a weight or every model's score. A row that only some models
-        scored is still refused, since a model could rise by skipping what it gets wrong. For a top-k metric, an item
-        without a score is a miss.
+        scored is still refused, since a model could rise by skipping what it gets wrong. Count a missing answer as
+        wrong, with `fill_null(False)`. For a top-k metric, an item without a score is a miss.
     frame, y_true, within, ci, cluster, time, n_resamples, seed, threshold, inclusive, average, query
         As for `evaluate`.
     within_weight, proxy, sample_weight, pos_label, memory_limit, spill_dir, client
@@ -97,7 +99,7 @@ def leaderboard(
     See Also
     --------
     compare : With `pairs="all"`, the difference and the test of each pair.
-    sample_size : How many rows it takes to part two models.
+    sample_size : How many rows it takes to separate two models.
     plot.leaderboard : Draws the result.
 
     Examples

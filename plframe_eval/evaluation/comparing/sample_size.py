@@ -70,16 +70,17 @@ def sample_size(
     spill_dir: Folder | None = None,
     client: Any = None,
 ) -> pl.DataFrame | pl.LazyFrame:
-    """How many rows `compare` needs to find a `difference` between two models: `*by, metric, n_units, n_rows`.
+    """Power analysis: how many rows `compare` needs to find a `difference` between two models.
 
-    The frame is a pilot: a sample like the one to come, scored by these two models or by two as alike as they are.
-    `n_units` counts clusters if there are any, otherwise ranked lists or rows. `n_rows` is as many rows as those units
-    would have. Both are totals, not additions to the pilot.
+    The frame is a pilot: a sample like the one to come, scored by these two models or by two that are as similar to
+    each other as these. The result has `*by, metric, n_units, n_rows`. `n_units` counts clusters if there are any,
+    otherwise ranked lists or rows. `n_rows` is as many rows as those units would have. Both are totals, not additions
+    to the pilot.
 
-    A small pilot tells the variance only roughly, so it asks for more: enough for the `power` on average over pilots.
-    One in which the models never or seldom disagree does not prove that they will not, so it is taken to have four
-    such rows at least. A pilot that `compare` gives no bounds for, such as one of fewer than 5 clusters, gives nulls;
-    the `method` column of `compare` says why.
+    A small pilot tells the variance only roughly, so it asks for more: enough for the `power` on average over pilots. A
+    pilot is taken to have at least four rows on which the models disagree, since fewer do not prove that they never
+    will. A pilot that `compare` gives no bounds for, such as one of fewer than 5 clusters, gives nulls; the `method`
+    column of `compare` says why.
 
     Parameters
     ----------

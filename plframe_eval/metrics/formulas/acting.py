@@ -37,7 +37,7 @@ _OFF_ROUND = 1.0003183
 
 @declare(takes="label", higher_is_better=None, bounds=(0, 1))
 def flag_rate(y_true: Column | None, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
-    """The share of rows that are predicted positive, rightly or not: the work that the predictions cause.
+    """The share of rows that are predicted positive, rightly or not. It is also called the selection or alert rate.
 
     It needs no truth, so `y_true` may be None, unless there are scores by class.
 
@@ -84,7 +84,10 @@ def npv(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, None))
 def positive_likelihood_ratio(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
-    """Recall / false positive rate: what a flag multiplies the odds by; null without positives or false positives.
+    """LR+, which is recall / false positive rate.
+
+    A positive prediction multiplies the odds that the row is positive by this much. It is null without positives, or
+    without false positives.
 
     Returns
     -------
@@ -106,7 +109,10 @@ def positive_likelihood_ratio(y_true: Column, y_pred: Prediction, **options: Unp
 
 @declare(takes="label", higher_is_better=False, bounds=(0, None))
 def negative_likelihood_ratio(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
-    """Miss rate / specificity: what no flag multiplies the odds by; null without positives or true negatives.
+    """LR-, which is (1 - recall) / specificity.
+
+    A negative prediction multiplies the odds that the row is positive by this much. It is null without positives, or
+    without true negatives.
 
     Returns
     -------
@@ -130,7 +136,9 @@ def negative_likelihood_ratio(y_true: Column, y_pred: Prediction, **options: Unp
 def net_benefit(
     y_true: Column, y_pred: Column, *, risk: float | None = None, **options: Unpack[LabelOptions]
 ) -> Recipe:
-    """True positives per row, less false positives per row at the odds `risk / (1 - risk)`. Flagging nothing gives 0.
+    """The true positives per row, less a charge of `risk / (1 - risk)` for each false positive.
+
+    This is the measure of decision curve analysis. Calling no row positive gives 0.
 
     Parameters
     ----------

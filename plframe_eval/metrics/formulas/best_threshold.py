@@ -24,10 +24,11 @@ def best_threshold(
     at_most: Mapping[Any, float] | None = None,
     **options: Unpack[ScoreOptions],
 ) -> Recipe:
-    """A struct `threshold, value`: where `score >= threshold` gives the best value of a label metric.
+    """The threshold at which a label metric is best, and its value there, as a struct `threshold, value`.
 
-    Every distinct score is tried, and infinity, which calls nothing positive. Of equally good thresholds the highest
-    wins. It is null if no threshold meets the constraints with a defined value.
+    A row is called positive where `score >= threshold`. Every distinct score is tried, and infinity, which calls
+    nothing positive. Of equally good thresholds the highest wins. It is null if no threshold meets the constraints with
+    a defined value.
 
     The value is optimistic, as these rows chose the threshold. Judge it on other rows, as `pe.Thresholded` does.
 
@@ -38,7 +39,7 @@ def best_threshold(
         costs may be columns. Its own direction says whether the highest or the lowest value is best.
     at_least, at_most
         Limits that other label metrics must keep, such as `{"precision": 0.9}`, or for a budget of alerts
-        `{"flag_rate": 0.02}`.
+        `{"flag_rate": 0.02}`. Rows that tie are flagged together or not at all, so a budget is never exceeded.
 
     Returns
     -------
@@ -50,6 +51,12 @@ def best_threshold(
     metric : Takes the same limits, and makes the best value a metric with intervals.
     threshold_counts : The counts at every threshold.
     Thresholded : Chooses a model's threshold on inner folds.
+
+    Notes
+    -----
+    A threshold from here or from a curve gives the same counts when you pass it back. It is a Float64, rounded down if
+    an integer or Decimal score has more digits than a Float64 holds. Scores that differ only in those digits share a
+    threshold, which gives the counts of the lowest of them. Only that one is tried.
 
     Examples
     --------

@@ -61,9 +61,9 @@ def calibration_slope(y_true: Column, y_score: Prediction, **options: Unpack[Sco
 
     Below 1 the probabilities are too extreme, as an overfitted model's are. Above 1 they are too timid.
 
-    It is null where no finite slope is best: with one class, with one probability, or if no negative's probability is
-    above a positive's, or none below (separation). Probabilities of 0 and 1 are clipped as in `log_loss`, to log-odds
-    of ±36.04. So a row that is sure and right barely counts, and one that is sure and wrong pulls the slope far down.
+    It is null where no finite slope fits best: if one class occurs, if all probabilities are equal, or if the
+    probabilities separate the classes completely. Probabilities of 0 and 1 are clipped as in `log_loss`, to log-odds of
+    ±36.04. So a row that is sure and right barely counts, and one that is sure and wrong pulls the slope far down.
 
     The expression holds a group in memory. `evaluate` does not, and reads the rows about five times.
 
@@ -96,7 +96,7 @@ def calibration_intercept(y_true: Column, y_score: Prediction, **options: Unpack
     """Calibration in the large: the a of logit P(positive) = a + logit(p), whose slope is held at 1.
 
     Adding it to each row's log-odds makes the expected positives equal the observed. Above 0, the probabilities run
-    low. It is not the intercept that is fitted beside `calibration_slope`, which speaks only of rows with p = 0.5.
+    low. It differs from the intercept of the regression in `calibration_slope`, which describes only rows with p = 0.5.
 
     It is null if one class occurs. Probabilities of 0 and 1 are clipped as in `log_loss`. The expression holds a group
     in memory, and `evaluate` does not.

@@ -33,7 +33,9 @@ from plframe_eval.metrics.recipes import FromCounts, FromGroup, FromSums, Recipe
 
 @expression
 def confusion_matrix(y_true: Column, y_pred: Column, **options: Unpack[LabelOptions]) -> Recipe:
-    """A struct of the counts `tp, fp, fn, tn`: Int64s, or Float64s with weights or `top`.
+    """The counts of true and false positives and negatives, as a struct `tp, fp, fn, tn`.
+
+    The counts are Int64s, or Float64s with weights or `top`.
 
     Returns
     -------
@@ -60,9 +62,10 @@ def confusion_matrix(y_true: Column, y_pred: Column, **options: Unpack[LabelOpti
 
 @expression
 def class_confusion(y_true: Column, y_pred: Prediction, **options: Unpack[WeightOptions]) -> Recipe:
-    """A struct `truth, predicted, count` for each pair of classes that occurs, in the order of the classes.
+    """The confusion matrix of several classes, as a struct `truth, predicted, count` for each pair that occurs.
 
-    Classes are given by name, as Strings. `count` is an Int64, or the Float64 sum of the weights.
+    The pairs come in the order of the classes, which are named as Strings. `count` is an Int64, or the Float64 sum of
+    the weights.
 
     Returns
     -------
@@ -87,7 +90,9 @@ def class_confusion(y_true: Column, y_pred: Prediction, **options: Unpack[Weight
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
 def accuracy(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
-    """The share of rows whose predicted label is right, or with several labels a row, whose whole set is.
+    """The share of rows whose predicted label is right. For multilabel data, a row's whole set must be right.
+
+    With several classes it has one definition, which `average="macro"`, "weighted" and "micro" all give.
 
     Returns
     -------
@@ -114,6 +119,8 @@ def accuracy(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]
 def balanced_accuracy(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The mean of the classes' recalls; null when the truth holds only one class.
 
+    With several classes it has one definition, which `average="macro"`, "weighted" and "micro" all give.
+
     Returns
     -------
     pl.Expr
@@ -134,7 +141,9 @@ def balanced_accuracy(y_true: Column, y_pred: Prediction, **options: Unpack[Clas
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
 def precision(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
-    """The share of predicted positives that are positive; null when nothing is predicted positive.
+    """The share of predicted positives that are positive.
+
+    It is also called the positive predictive value (PPV). It is null when nothing is predicted positive.
 
     Returns
     -------
@@ -157,7 +166,9 @@ def precision(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
 def recall(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
-    """The share of positives that are predicted positive; null without positives.
+    """The share of positives that are predicted positive.
+
+    It is also called sensitivity, or the true positive rate (TPR). It is null without positives.
 
     Returns
     -------
@@ -180,7 +191,7 @@ def recall(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1))
 def specificity(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
-    """The share of negatives that are predicted negative; null without negatives.
+    """The share of negatives that are predicted negative, or the true negative rate. It is null without negatives.
 
     Returns
     -------
@@ -272,7 +283,9 @@ def fbeta(y_true: Column, y_pred: Prediction, *, beta: float, **options: Unpack[
 
 @declare(takes="label", higher_is_better=True, bounds=(-1, 1), title="MCC")
 def mcc(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
-    """Matthews' correlation of truth and prediction; null when either holds only one class.
+    """The Matthews correlation coefficient of truth and prediction. It is null when either holds only one class.
+
+    With several classes it has one definition, which `average="macro"`, "weighted" and "micro" all give.
 
     Returns
     -------
@@ -305,13 +318,18 @@ def cohen_kappa(
     weights: Literal["linear", "quadratic"] | None = None,
     **options: Unpack[ClassOptions],
 ) -> Recipe:
-    """Agreement beyond chance, as a share of the most possible; null when both columns hold one and the same class.
+    """Cohen's kappa: how much more often the columns agree than by chance, as a share of the most possible.
+
+    It is null when both columns hold one and the same class.
+
+    With several classes it has one definition, which `average="macro"`, "weighted" and "micro" all give.
 
     Parameters
     ----------
     weights
-        For grades: a disagreement counts by the distance between the two integers or Enum positions, or by its square.
-        It needs no `average`.
+        For ordered grades, which are integers or an Enum. "linear" counts a disagreement by the distance between the
+        two grades, and "quadratic" by its square. A grade that never occurs still keeps its neighbours apart. Weighted
+        kappa needs no `average`.
 
     Returns
     -------
@@ -337,7 +355,8 @@ def cohen_kappa(
 def hamming_loss(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]) -> Recipe:
     """The share of wrong answers to "does this row have this label?". With one label a row, the share of wrong rows.
 
-    It needs no `average`. The labels are those that have scores, or an Enum's categories, or else those that occur.
+    It needs no `average`. For multilabel data, that question is asked of every label that has scores or is a category
+    of the truth's Enum. Without either, it is asked of the labels that occur in the group.
 
     Returns
     -------

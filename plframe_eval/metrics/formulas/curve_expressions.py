@@ -53,7 +53,7 @@ CURVES = {
 
 @expression
 def threshold_counts(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Recipe:
-    """A struct `threshold, tp, fp, fn, tn` per distinct score, highest first.
+    """The confusion matrix at every threshold: a struct `threshold, tp, fp, fn, tn` per distinct score, highest first.
 
     The counts are Int64s, or Float64 sums of the weights. A row of weight zero adds no threshold.
 
@@ -78,7 +78,7 @@ def threshold_counts(y_true: Column, y_score: Column, **options: Unpack[ScoreOpt
 
 @expression
 def roc_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Recipe:
-    """A struct `threshold, fpr, tpr` per distinct score, highest first, after the point `inf, 0, 0`.
+    """The ROC curve: a struct `threshold, fpr, tpr` per distinct score, highest first, after the point `inf, 0, 0`.
 
     The rate of a class that does not occur is null. No rows give no points.
 
@@ -107,7 +107,9 @@ def roc_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) 
 
 @expression
 def pr_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Recipe:
-    """A struct `threshold, recall, precision` per distinct score, highest first. Recall is null without positives.
+    """The precision-recall curve: a struct `threshold, recall, precision` per distinct score, highest first.
+
+    Recall is null without positives.
 
     Returns
     -------
@@ -130,9 +132,10 @@ def pr_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -
 
 @expression
 def det_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Recipe:
-    """A struct `threshold, fpr, fnr` per distinct score, highest first, after the point `inf, 0, 1`.
+    """The detection error tradeoff (DET) curve, of false alarms against misses.
 
-    This is the detection error tradeoff: false alarms against misses. The rate of a class that does not occur is null.
+    It has a struct `threshold, fpr, fnr` per distinct score, highest first, after the point `inf, 0, 1`. The rate of a
+    class that does not occur is null.
 
     Returns
     -------
@@ -154,7 +157,10 @@ def det_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) 
 
 @expression
 def gain_curve(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Recipe:
-    """A struct `threshold, share, recall, lift` per distinct score, highest first, after the point `inf, 0, 0, null`.
+    """The cumulative gain and lift curve.
+
+    It has a struct `threshold, share, recall, lift` per distinct score, highest first, after the point `inf, 0, 0,
+    null`.
 
     Acting on the top `share` of the rows finds `recall` of the positives, `lift` times as many as chance would.
 
@@ -185,10 +191,10 @@ def calibration_curve(
     strategy: Strategy = "uniform",
     **options: Unpack[ScoreOptions],
 ) -> Recipe:
-    """A struct `bin_start, bin_end, predicted, observed, count` per bin that holds rows, lowest first.
+    """The reliability curve: a struct `bin_start, bin_end, predicted, observed, count` per bin, lowest first.
 
     `predicted` is the bin's mean probability and `observed` its share of positives. `count` is an Int64, or the Float64
-    sum of the weights.
+    sum of the weights. Empty bins are left out. A "quantile" bin starts and ends at its least and greatest probability.
 
     Returns
     -------

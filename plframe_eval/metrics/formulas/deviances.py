@@ -101,7 +101,9 @@ def tweedie_deviance(y_true: Column, y_pred: Column, *, power: float, **options:
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="Poisson deviance")
 def poisson_deviance(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
-    """The mean of 2 (y ln(y / p) - y + p), for counts. Targets must not be negative, and predictions above zero.
+    """The mean of 2 (y ln(y / p) - y + p), for a count y and its prediction p.
+
+    Targets must not be negative, and predictions must be above zero.
 
     Returns
     -------
@@ -123,7 +125,9 @@ def poisson_deviance(y_true: Column, y_pred: Column, **options: Unpack[WeightOpt
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None))
 def gamma_deviance(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
-    """The mean of 2 (ln(p / y) + y / p - 1), which only relative errors decide. Both columns must be above zero.
+    """The mean of 2 (ln(p / y) + y / p - 1), for an amount y and its prediction p.
+
+    It depends only on relative errors. Both columns must be above zero.
 
     Returns
     -------
@@ -145,7 +149,9 @@ def gamma_deviance(y_true: Column, y_pred: Column, **options: Unpack[WeightOptio
 
 @declare(takes="number", higher_is_better=True, bounds=(None, 1), title="Tweedie D²")
 def d2_tweedie(y_true: Column, y_pred: Column, *, power: float, **options: Unpack[WeightOptions]) -> Recipe:
-    """1 - the Tweedie deviance / that of predicting the mean target; null for a target that is constant to 5 digits.
+    """The share of deviance explained: 1 - the Tweedie deviance / the deviance of always predicting the mean target.
+
+    It is null if the target is constant to about five digits, since rounding would then decide the divisor.
 
     Parameters
     ----------

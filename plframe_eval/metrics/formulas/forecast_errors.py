@@ -61,7 +61,9 @@ def bias(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Re
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="WAPE")
 def wape(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
-    """The sum of |error| over the sum of |target|, as a share and not in percent; null if every target is zero.
+    """Weighted absolute percentage error: the sum of |error| over the sum of |target|.
+
+    It is a share, so 0.1 means 10%. It is null if every target is zero.
 
     Returns
     -------
@@ -88,7 +90,9 @@ def wape(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Re
 
 @declare(takes="number", higher_is_better=False, bounds=(0, 2), title="sMAPE")
 def smape(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
-    """The mean of 2 |error| / (|target| + |prediction|), from 0 to 2. A zero that was forecast as zero counts as 0.
+    """Symmetric mean absolute percentage error: the mean of 2 |error| / (|target| + |prediction|).
+
+    A zero that was forecast as zero counts as no error.
 
     Returns
     -------
@@ -114,13 +118,18 @@ def smape(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> R
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="MASE")
 def mase(y_true: Column, y_pred: Column, *, scale: Column | float, **options: Unpack[WeightOptions]) -> Recipe:
-    """The mean of |error| / scale: below 1 is better than the naive forecast was. Null if any scale is zero.
+    """Mean absolute scaled error: the mean of |error| / scale.
+
+    Below 1, the forecasts are better than the seasonal naive forecast was on the training rows. It is null if any scale
+    is zero. Over several series it pools the rows. For each series' own value, slice by the series.
 
     Parameters
     ----------
     scale
-        Each row's series' `naive_error` on its training rows: a column, or one number. In `pe.metric` it may be
-        `pe.Learn(pe.naive_error(...), by=series)`, which takes it from each split's training rows.
+        The `naive_error` of the row's series on its training rows, as a column or one number. Where models are fitted,
+        pass `pe.Learn(pe.naive_error(...), by=series)` to `pe.metric`, and each split takes the scale from its own
+        training rows. A series with no scale, such as a new shop, is an error unless `missing="drop"`. If the earliest
+        splits are shorter than a season, leave them out with `last=` of `forward_splits`.
 
     Returns
     -------
@@ -142,13 +151,12 @@ def mase(y_true: Column, y_pred: Column, *, scale: Column | float, **options: Un
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="RMSSE")
 def rmsse(y_true: Column, y_pred: Column, *, scale: Column | float, **options: Unpack[WeightOptions]) -> Recipe:
-    """The root of the mean of error² / scale; null if any scale is zero.
+    """Root mean squared scaled error: the root of the mean of error² / scale. It is null if any scale is zero.
 
     Parameters
     ----------
     scale
-        Each row's series' `naive_error(squared=True)` on its training rows, a mean square: a column, one
-        number, or in `pe.metric` a `Learn`, as for `mase`.
+        As for `mase`, but from `naive_error` with `squared=True`.
 
     Returns
     -------
@@ -182,7 +190,7 @@ def naive_error(
     """The mean absolute error of forecasting each value by the one a season before: the scale of `mase`.
 
     Take it from the training rows of one series, so with several series use it in `group_by`, `over` or `Learn`. It is
-    null for a series in which no two rows are a season apart.
+    0 for a constant series, and null for a series in which no two rows are a season apart.
 
     Parameters
     ----------

@@ -37,7 +37,7 @@ _MOST_STREAMED_BINS = 100
 
 @declare(takes="probability", higher_is_better=False, bounds=(0, None))
 def log_loss(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) -> Recipe:
-    """The mean of -ln(the probability given to the true class).
+    """Cross-entropy: the mean of -ln(the probability given to the true class).
 
     That probability is clipped at Float64 epsilon, so a row that is sure and wrong costs 36.04 and not infinity.
 
@@ -67,7 +67,7 @@ def log_loss(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions
 
 @declare(takes="probability", higher_is_better=False, bounds=(0, 2), binary_bounds=(0, 1), title="Brier score")
 def brier(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) -> Recipe:
-    """The mean squared distance between the probability and the outcome, 0 or 1.
+    """The Brier score: the mean squared distance between the probability and the outcome, 0 or 1.
 
     With probabilities for three classes or more it is summed over them, so it runs up to 2 and not 1.
 
@@ -107,8 +107,8 @@ def calibration_error(
 ) -> Recipe:
     """The gap between mean probability and share of positives in each bin, averaged with the bins' sizes as weights.
 
-    This is the expected calibration error. Noise alone makes it positive, the more so with few rows per bin.
-    With three classes or more, it compares each row's highest probability with whether that class is the true one.
+    This is the expected calibration error (ECE). Noise alone makes it positive, the more so with few rows per bin. With
+    three classes or more, it compares each row's highest probability with whether that class is the true one.
 
     Returns
     -------
@@ -119,6 +119,12 @@ def calibration_error(
     --------
     calibration_curve : The bins themselves.
     brier : Also rewards telling the classes apart.
+
+    Notes
+    -----
+    The "quantile" strategy puts a row into bin floor(`n_bins` * the share of rows with a lower probability). As an
+    expression, this metric streams for up to 100 uniform bins, and otherwise holds its group in memory. In `evaluate`
+    it never does.
 
     Examples
     --------
@@ -150,7 +156,9 @@ def calibration_error(
 
 @declare(takes="probability", higher_is_better=True, bounds=(None, 1), title="D² of log loss")
 def d2_log_loss(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) -> Recipe:
-    """1 - `log_loss` / that of giving every row the classes' shares: McFadden's R². Null if one class occurs.
+    """McFadden's R²: 1 - `log_loss` / the log loss of always predicting each class's share of the rows.
+
+    It is null if only one class occurs.
 
     Returns
     -------
@@ -171,7 +179,7 @@ def d2_log_loss(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOpti
 
 @declare(takes="probability", higher_is_better=False, bounds=(0, None))
 def normalized_entropy(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) -> Recipe:
-    """`log_loss` over that of giving every row the classes' shares, so 1 is no better than a constant.
+    """`log_loss` / the log loss of always predicting each class's share. At 1, a model is no better than that.
 
     The shares are those of the rows that are scored, and it is null if one class occurs. Unlike the log loss, it does
     not fall merely because positives get rarer.
@@ -195,7 +203,9 @@ def normalized_entropy(y_true: Column, y_score: Prediction, **options: Unpack[Sc
 
 @declare(takes="probability", higher_is_better=True, bounds=(None, 1), title="Brier skill score")
 def d2_brier(y_true: Column, y_score: Prediction, **options: Unpack[ScoreOptions]) -> Recipe:
-    """1 - `brier` / that of giving every row the classes' shares: the Brier skill score. Null if one class occurs.
+    """The Brier skill score: 1 - `brier` / the Brier score of always predicting each class's share of the rows.
+
+    It is null if only one class occurs.
 
     Returns
     -------

@@ -35,7 +35,7 @@ _OUTWARDS = "Only the other bound can be infinite that way."
 def pinball(
     y_true: Column, y_pred: Prediction, *, quantile: float | None = None, **options: Unpack[WeightOptions]
 ) -> Recipe:
-    """The mean loss of a predicted quantile q: a unit too low costs q, and a unit too high 1 - q.
+    """The quantile loss of a predicted quantile q: each unit too low costs q, and each unit too high costs 1 - q.
 
     Parameters
     ----------
@@ -83,7 +83,9 @@ def pinball(
 
 @declare(takes="number", higher_is_better=True, bounds=(None, 1), title="pinball D²")
 def d2_pinball(y_true: Column, y_pred: Column, *, quantile: float = 0.5, **options: Unpack[WeightOptions]) -> Recipe:
-    """1 - the pinball loss / that of predicting the target's own quantile; null where that is 0.
+    """1 - `pinball` / the pinball loss of always predicting the target's own quantile.
+
+    It is null if the target is constant, or if the quantile is 0 or 1.
 
     Parameters
     ----------
@@ -109,7 +111,7 @@ def d2_pinball(y_true: Column, y_pred: Column, *, quantile: float = 0.5, **optio
 
 @declare(takes="number", higher_is_better=True, bounds=(None, 1), title="absolute error D²")
 def d2_absolute_error(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
-    """1 - the mean absolute error / that of predicting the median target; null for a constant target.
+    """1 - `mae` / the mean absolute error of always predicting the median target. It is null for a constant target.
 
     Returns
     -------
@@ -138,8 +140,8 @@ def interval_coverage(y_true: Column, y_range: Prediction, **options: Unpack[Wei
     Parameters
     ----------
     y_range
-        `{"lower": ..., "upper": ...}`, or a struct with those fields. A side without a bound is infinite. Of quantiles,
-        as for `pinball`, the outermost two are the range.
+        `{"lower": ..., "upper": ...}`, or a struct with those fields. A side without a bound is infinite. If you pass
+        quantiles, as for `pinball`, the outermost two are the range. A lower bound above the upper one is an error.
 
     Returns
     -------

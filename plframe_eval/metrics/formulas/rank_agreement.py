@@ -27,6 +27,8 @@ from plframe_eval.metrics.recipes import Recipe
 def spearman(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """The correlation of the target's ranks with the predictions' ranks; null if either column is constant.
 
+    Tied rows share the mean of their ranks.
+
     Returns
     -------
     pl.Expr
@@ -55,9 +57,11 @@ def spearman(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -
 
 @declare(takes="number", higher_is_better=True, bounds=(-1, 1), title="normalized Gini")
 def normalized_gini(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
-    """The Gini coefficient of the target in the predictions' order, over that in its own; null for a constant target.
+    """How well the predictions order the target: 1 for a perfect order, and about 0 for a random one.
 
-    It is how insurers judge the order of expected losses. For a target of 0 and 1 it is 2 AUC - 1.
+    It is the covariance of the target with the predictions' ranks, divided by its covariance with its own ranks.
+    Insurers judge expected losses by it. For a target of 0 and 1 it is 2 AUC - 1. Tied rows share the mean of their
+    ranks, and a constant target gives null.
 
     Returns
     -------

@@ -153,7 +153,9 @@ def max_error(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) 
 
 @declare(takes="number", higher_is_better=False, bounds=(0, None), title="MAPE")
 def mape(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
-    """The mean of |error| / |target|, as a share and not in percent; null if any target is zero.
+    """Mean absolute percentage error: the mean of |error| / |target|.
+
+    It is a share, so 0.1 means 10%. It is null if any target is zero.
 
     Returns
     -------

@@ -43,16 +43,18 @@ def roc_auc(
 ) -> Recipe:
     """The share of positive-negative pairs that the scores put in the right order, a tie counting half.
 
-    It is the area under the ROC curve, and null unless both classes occur.
+    This is the area under the ROC curve, also called AUROC or the C-statistic. It is null unless both classes occur.
 
     Parameters
     ----------
     max_fpr
         Take only the area up to this false positive rate, rescaled so that chance gives 0.5 and a perfect order 1
-        (McClish's correction).
+        (McClish's correction). For a rate m and an area A, the value is (1 + (A - m²/2) / (m - m²/2)) / 2.
     multiclass
-        With scores by class, "ovr" is the mean over each class against the rest, and "ovo" the mean over each pair
-        of classes (Hand and Till's measure). Classes that do not occur are left out.
+        With scores by class, "ovr" is the mean over each class against the rest, and "ovo" the mean over each pair of
+        classes (Hand and Till's measure). Classes that do not occur are left out. "ovo" takes `average="macro"`, or
+        "weighted" by each pair's rows, and its cost grows with the square of the number of classes. As an expression on
+        a List of scores, it needs an Enum as the truth.
 
     Returns
     -------
@@ -193,7 +195,9 @@ def gini(
 
 @declare(takes="score", higher_is_better=True, bounds=(0, 1), title="top-k accuracy")
 def top_k_accuracy(y_true: Column, y_score: Prediction, *, k: int, **options: Unpack[WeightOptions]) -> Recipe:
-    """The share of rows whose true class is among the `k` with the highest scores. A tie at the limit counts in part.
+    """The share of rows whose true class is among the `k` classes with the highest scores.
+
+    If classes tie for the last of those places, a row counts as right in part.
 
     Returns
     -------
@@ -222,7 +226,9 @@ def top_k_accuracy(y_true: Column, y_score: Prediction, *, k: int, **options: Un
 
 @declare(takes="score", higher_is_better=False, bounds=(0, None))
 def hinge_loss(y_true: Column, y_score: Column, **options: Unpack[ScoreOptions]) -> Recipe:
-    """The mean of max(0, 1 - margin), where the margin is a positive's score and minus a negative's.
+    """The loss of a support vector machine: the mean of max(0, 1 - s) for positives and max(0, 1 + s) for negatives.
+
+    The scores s must be finite.
 
     Returns
     -------

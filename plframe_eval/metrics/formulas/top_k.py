@@ -117,9 +117,9 @@ def average_precision_at_k(
     denominator: Denominator = "relevant",
     **options: Unpack[ListOptions],
 ) -> Recipe:
-    """The precisions at the relevant ranks up to `k`, summed and divided by the relevant items; null if there is none.
+    """The sum of the precision at each relevant rank up to `k`, divided by the number of relevant items.
 
-    By default the whole list counts. Its mean over lists is known as MAP.
+    It is null if no item is relevant. Without `k`, the whole list counts. Its mean over lists is known as MAP.
 
     Parameters
     ----------
@@ -158,15 +158,15 @@ def average_precision_at_k(
 def ndcg(
     relevance: Column, score: Column, *, k: int | None = None, gain: Gain = "linear", **options: Unpack[ListOptions]
 ) -> Recipe:
-    """The sum of gain / log2(rank + 1) over the top `k`, as a share of the best order's; null if none is relevant.
+    """Normalized discounted cumulative gain: `dcg` as a share of the best order's.
 
-    By default the whole list counts.
+    It is null if no item is relevant. Without `k`, the whole list counts.
 
     Parameters
     ----------
     gain
         "linear" is the relevance itself, as in trec_eval and scikit-learn. "exponential" is 2^relevance - 1, as in
-        LightGBM and XGBoost.
+        LightGBM and XGBoost. It takes grades up to 1,000.
 
     Returns
     -------
@@ -191,7 +191,9 @@ def ndcg(
 def dcg(
     relevance: Column, score: Column, *, k: int | None = None, gain: Gain = "linear", **options: Unpack[ListOptions]
 ) -> Recipe:
-    """The sum of gain / log2(rank + 1) over the top `k`, by default the whole list; null if none is relevant.
+    """Discounted cumulative gain: the sum of gain / log2(rank + 1) over the top `k`.
+
+    It is null if no item is relevant. Without `k`, the whole list counts.
 
     Parameters
     ----------
@@ -227,7 +229,7 @@ def reciprocal_rank(
 ) -> Recipe:
     """1 / the rank of the first relevant item, or 0 if that is beyond `k`; null if none is relevant.
 
-    By default the whole list counts.
+    Without `k`, the whole list counts. Its mean over lists is the mean reciprocal rank (MRR).
 
     Returns
     -------
