@@ -79,7 +79,7 @@ def scores(
     canvas = Canvas.of(title, width, height)
     if not isinstance(cv, CrossValidation):
         raise InputError(f"expected a result of cross_validate; got {type(cv).__name__}.")
-    table = cv.scores
+    table = cv.scores.select("model", "split", "metric", "value", "n")
     notes: list[str] = []
     models = distinct(table["model"])
     splits = distinct(table["split"])

@@ -1,3 +1,5 @@
+from datetime import date
+
 import polars as pl
 import pytest
 
@@ -12,6 +14,13 @@ def test_a_dot_for_each_defined_score(awkward_names, draw, data):
     drawing = draw(chart)
     assert len(drawing.marks("symbol")[0]) == 2 * 8
     assert {*awkward_names, "R²", "8 scores undefined"} <= set(drawing.texts)
+
+
+def test_splits_that_are_named_by_dates_can_be_drawn():
+    frame = pl.DataFrame({"day": [date(2024, month, 1) for month in (1, 2, 3)], "y": [1.0, 2, 4]})
+    cv = pe.cross_validate(frame, pe.Baseline(), target="y", folds=pe.forward_splits("day", every="1mo"), metrics="mae")
+    assert cv.scores["fold"].dtype == pl.Date
+    assert "Scores per split" in pe.plot.scores(cv).to_json()
 
 
 def test_a_table_is_refused():
