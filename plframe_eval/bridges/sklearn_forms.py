@@ -65,8 +65,8 @@ def to_sklearn(
     `predict` gives the label that the model chose, as `Thresholded` does, and otherwise the likelier class.
 
     A fitted model refuses `fit`, so that scikit-learn cannot cross-validate it on rows that it has learnt from. It
-    knows its classes as text, so labels that read as numbers or Booleans become those. A `Baseline` of two
-    classes counts as a regressor, of the positive share.
+    stores its classes as text, so a label that reads as a number or a Boolean comes back as one. A `Baseline` of two
+    classes counts as a regressor, which predicts the positive class's share.
 
     Parameters
     ----------

@@ -98,18 +98,20 @@ class FittedBaseline(Predictor):
 
 @dataclass(frozen=True)
 class Baseline(Learner[FittedBaseline]):
-    """Predicts the target's mean, plus an effect for the row's user, item or other key. It ignores `features`.
+    """Predicts the target's mean, plus an effect for the row's user, item or other key.
 
-    The keys are taken in order. Each one's effect is the sum of what the earlier ones left unexplained, divided by its
-    number of rows plus `prior_rows`. A key that training did not see gets no effect, and null is a key of its own. For
-    a target of classes, or of 0 and 1, the predictions are probabilities and are kept within [0, 1].
+    It needs no `features`, and ignores any. The keys are taken in order. Each one's effect is the sum of what the
+    earlier ones left unexplained, divided by its number of rows plus `prior_rows`. A key that training did not see gets
+    no effect, and null is a key of its own. For a target of classes, or of 0 and 1, the predictions are probabilities
+    and are kept within [0, 1].
 
     Parameters
     ----------
     by
-        The names of the key columns. Without any, every prediction is the mean.
+        The names of the key columns. Without any, every prediction is the mean, or the classes' shares.
     prior_rows
-        How many rows of no effect to add to each key, so that one with few rows stays near the mean.
+        How many rows of no effect to add to each key, so that one with few rows stays near the mean. Weights that
+        average below 1 are first rescaled to average 1.
 
     See Also
     --------

@@ -47,7 +47,9 @@ class FittedEstimator(Predictor):
     Attributes
     ----------
     estimator
-        The fitted clone. Whether its pickle loads under another version of its library is up to that library.
+        The library's own fitted object, for feature importances and the like. Predict through this class's `predict`,
+        which encodes the columns as `fit` did. Whether the estimator's pickle loads under another version of its
+        library is up to that library.
     features
         The columns that it reads.
 
@@ -139,26 +141,17 @@ class FittedEstimator(Predictor):
 class Estimator(Learner[FittedEstimator]):
     """A scikit-learn-style estimator or pipeline as a model.
 
-    `cross_validate` and models such as `Tuned` wrap estimators themselves; use this to fit one directly. It is
-    cloned for every fit, and gets a Polars frame of the features, with their names and nulls, and the target's own
-    labels. A classifier predicts with `predict_proba`, its columns matched through `classes_`; failing that with
-    `decision_function`, whose scores are no probabilities; and failing that with `predict`, as 0 and 1.
-
-    LightGBM, XGBoost, CatBoost and scikit-learn's histogram boosting get text as their own kind of category, however
-    deeply they are nested. Weights go to every part that takes them, and are refused if a part that predicts cannot.
-
-    `LGBMRanker`, `XGBRanker` and `CatBoostRanker`, alone or ending a pipeline, learn from the lists that `query=` of
-    `fit` or `cross_validate` names, and predict a score that only orders a list. The rows may come in any order: they
-    are sorted by the query, unless each list's rows are adjacent already. Where folds part a list, its training rows
-    are the list to learn from. XGBoost and CatBoost weigh whole lists, so a list's rows must have one weight; LightGBM
-    weighs each row. A ranker without `query=` is refused, as is a regressor or classifier with a ranking objective.
+    `cross_validate` and models such as `Tuned` wrap estimators themselves, so you need this class only to fit one
+    directly or to set `as_pandas`. The estimator is cloned for every fit. It gets a Polars frame of the features, with
+    their names and nulls. Set its `random_state` yourself.
 
     Parameters
     ----------
     estimator
-        It is never changed.
+        Any estimator or pipeline with scikit-learn's interface. It is never changed.
     as_pandas
-        Give it a pandas frame instead. A pipeline with a `make_column_selector` gets one without being told.
+        Give it a pandas frame instead of a Polars one. A pipeline with a `make_column_selector` gets one without being
+        told.
 
     Returns
     -------
@@ -169,6 +162,54 @@ class Estimator(Learner[FittedEstimator]):
     --------
     EarlyStopped : Choose the number of rounds of boosted trees.
     Calibrated : Turn a classifier's scores into probabilities.
+
+    Notes
+    -----
+    **Classifiers** predict with the first of these methods that they have:
+
+    - `predict_proba` gives probabilities, which are matched to the classes by `classes_`. A class that the training
+      rows lack gets 0, with a warning.
+    - `decision_function` gives scores, so metrics of probabilities such as `log_loss` do not apply. For labels of two
+      classes, pass `threshold=0`. With more classes there is a score for each, and a class that training lacks gets a
+      constant below the others. The estimator's own label is then added as `predicted_label`, which the label metrics
+      use.
+    - `predict` gives 0 and 1, so metrics of scores such as `roc_auc` do not apply.
+
+    **Weights** go to every part that takes `sample_weight`, through pipelines, `ColumnTransformer`, `FeatureUnion` and
+    meta-estimators, and to the scorer of a search. They are refused if a part that predicts cannot take them. Metadata
+    routing need not be on; if it is, a part can decline them with `set_fit_request(sample_weight=False)`. scikit-learn
+    cannot weight the `transformer` of a `TransformedTargetRegressor`.
+
+    **Boosted trees** of LightGBM, XGBoost, CatBoost and scikit-learn's histogram boosting get text as their own kind of
+    category, however deeply they are nested.
+
+    - Monotone constraints, `scale_pos_weight` and the library's metrics always refer to `pos_label`. So does
+      `monotonic_cst` in scikit-learn's trees and forests.
+    - Class weights in a dict go by your labels. For two classes, CatBoost's list is negative and then positive, unless
+      `class_names` gives another order.
+    - An objective that gives no probabilities, such as XGBoost's `binary:logitraw` or your own function in LightGBM,
+      predicts raw scores. `Calibrated` turns those into probabilities.
+    - A search may name any parameter that the library knows, under any of its synonyms. An unknown name is refused.
+    - CatBoost writes no `catboost_info` folder unless you set `allow_writing_files`, `train_dir` or `save_snapshot`.
+    - A LightGBM model inside a `FrozenEstimator` or another library's estimator gets the columns as they are, and a
+      column that it cannot read is refused.
+    - A LightGBM model that your own `fit` creates or calls gets no such help. LightGBM 4.7 aborts the interpreter on a
+      Polars column of text, dates, Decimal, Int128 or Float16. Cast those to plain numbers, or pass
+      `frame.to_pandas()`.
+
+    **Rankers** (`LGBMRanker`, `XGBRanker` and `CatBoostRanker`, alone or at the end of a pipeline) learn from the lists
+    that `query=` of `fit` or `cross_validate` names. They predict a score that only orders a list.
+
+    - The rows may come in any order. They are sorted by the query, unless each list's rows are adjacent already.
+    - If the folds divide a list, the ranker learns from that list's training rows.
+    - XGBoost and CatBoost weigh whole lists, so all the rows of a list must have one weight. LightGBM weighs each row.
+    - A ranker without `query=` is refused, as is a regressor or classifier with a ranking objective.
+
+    **scikit-learn's settings** from `set_config` also hold on the threads of `n_jobs=`, on Dask's workers and in a lazy
+    `predict`, which keeps the settings under which it was called.
+
+    **A pandas category of numbers** stays a category for boosted trees. Other estimators read it as numbers, as they do
+    when they are called directly.
 
     Examples
     --------

@@ -82,14 +82,16 @@ class Learner(ABC, Generic[F]):
         target
             Numbers or class labels, without nulls.
         folds
-            The splits on which a wrapper such as `Tuned` chooses. With train/dev/test names, every model
-            leaves out the test rows, which stay fit to judge it; rows without a name are left out too.
+            The splits on which a wrapper such as `Tuned` makes its choice. If they are "train", "dev" and "test" names,
+            every model leaves out the test rows, so that you can still judge it on them. Rows without a name are left
+            out too.
         sample_weight
             A row of weight 3 counts as three rows, and one of weight 0 as none.
         pos_label
             The positive one of two classes, unless they are Booleans, 0/1 or -1/+1.
         query
-            Whose list each row is in, for a ranker such as `LGBMRanker`, or a model that chooses by a top-k metric.
+            The column that says which list each row is in, such as a user or a search. It is for a ranker such as
+            `LGBMRanker`, or a model that chooses by a top-k metric.
 
         Returns
         -------

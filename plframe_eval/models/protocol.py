@@ -17,19 +17,20 @@ class Fitted(Protocol):
         It holds a number, the positive class's probability, or for more than two classes a struct with a field of
         probabilities for each class, named by the class's label as a String.
 
-        Keep the frame's other columns: one of them numbers the rows, so they may come back in any order. Without it
-        `predict` is called again on the same rows in another order, and refused if its result does not follow them.
+        Keep the frame's other columns. One of them numbers the rows, so you may return the rows in any order. If you
+        drop it, `predict` is called again on the same rows in another order, and the model is refused if its
+        predictions do not follow the rows.
         """
 
 
 class Model(Protocol):
-    """An immutable description of how to learn. Any object with this `fit` is one; it need not inherit from this.
+    """The protocol for a model of your own. Any object with this `fit` is a model, and need not inherit from it.
 
     Inside `cross_validate`, `Tuned` and `Stack`, `fit` gets a DataFrame of the training rows with every column of the
-    input, and `predict` gets the test rows without the target, or the columns other than features that it is computed
-    from. `sample_weight` and `pos_label` are passed when the user gave them. `folds` is passed if `fit` has that
-    parameter: the folds that remain for the training rows, to hand on to `pe.Tuned` or `pe.train_test`, or None when
-    too few remain.
+    input, and `predict` gets the test rows without the target. Columns that the target is computed from are removed
+    too, unless they are features. `sample_weight` and `pos_label` are passed only when the call has them. `folds` is
+    passed only if `fit` has that parameter. It holds the inner splits of the training rows, to hand on to `pe.Tuned` or
+    `pe.train_test`, or is None when too few folds remain.
 
     See Also
     --------

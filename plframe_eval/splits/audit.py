@@ -52,30 +52,31 @@ def audit_split(
     features: Columns | None = None,
     target: Column | None = None,
 ) -> pl.DataFrame:
-    """Look for leaks in each split. Gives `split, check, ok, count, detail`, a row per split and check.
+    """Check each split for data leakage: shared groups, training rows from the future, and duplicate rows.
 
-    "size" is always checked: it counts the rows of the smallest side, and fails below 10. Each argument adds a check.
-    "dev" rows are a side of their own, between train and test. A bootstrapped row counts once.
+    The check "size" is always made: it counts the rows of the smallest side (train, dev or test), and fails below 10.
+    Each of `group`, `time`, `features` and `target` adds a check.
 
     Parameters
     ----------
     frame
         Lazy or eager. Only the columns named are read.
     folds
-        A column or expression of folds, a list of them, a scheme, or anything else that `cross_validate` takes.
+        Any `folds=` value, as for `cross_validate`: a column or expression of folds, a number of folds, or a scheme
+        such as `forward_splits`.
     group
-        "group" counts the groups that are on more than one side. Several columns make one key, as in `kfold`; to
-        check users and items, audit once for each.
+        Adds the check "group", which counts the groups that are on more than one side, and fails if there are any.
+        Several columns make one key, as in `kfold`; to check users and items, audit once for each.
     time
-        "time" counts the training rows that are not earlier than every test row.
+        Adds the check "time", which counts the training rows that are not earlier than every test row, and fails if
+        there are any.
     features
-        "duplicates" counts the test rows whose features all equal those of a training row. Nulls are equal.
-        It fails if there are more than chance explains: features with few values repeat in any data.
+        Adds the check "duplicates", which counts the test rows whose features all equal those of a training row. Nulls
+        are equal. It fails if there are more than chance explains: features with few values repeat in any data.
     target
-        "balance" counts the classes whose share of a side differs from the training share by over a fifth, and by
-        more than chance explains. Numbers with more than 20 values are compared by quartile.
-
-    Null and NaN in `group`, `time` or `target` are errors, in the rows that a split uses.
+        Adds the check "balance", which counts the classes whose share of a side differs from the training share by over
+        a fifth, and by more than chance explains. It fails if there are any. Numbers with more than 20 values are
+        compared by quartile, so cast them to text if they are classes.
 
     Returns
     -------
@@ -85,6 +86,19 @@ def audit_split(
     See Also
     --------
     plot.folds : Draw the splits.
+
+    Notes
+    -----
+    - A failed check is a fault only if that thing will be new when the model is used. A model for next week's visits of
+      the same patients should fail "group".
+    - "Chance" is what a random split of the rows gives in one audit of 200, over all its splits and classes.
+    - A class that is too rare to be on every side passes "balance", and `detail` names it.
+    - "duplicates" estimates how many rows would be equal by luck, from how often each value occurs and how many rows
+      differ in just one feature, and allows a fifth more. Features with few combinations can therefore hide real
+      copies. Pass such features as `group=` to count them all.
+    - "dev" rows are a side of their own, between train and test. A row that the bootstrap drew several times counts
+      once.
+    - Null and NaN in `group`, `time` or `target` are errors, in the rows that a split uses.
 
     Examples
     --------

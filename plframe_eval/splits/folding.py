@@ -39,27 +39,26 @@ def kfold(
     """Each row's fold, from 0 to `n_splits - 1`, as an Int32 column named "fold".
 
     Without `group`, fold sizes differ by at most one row: overall, in every stratum and for every value of `within`.
-    The ids then depend on the order of the rows. A lazy query whose second run gives another order is refused.
+    The ids then depend on the order of the rows, so a lazy query whose second run gives another order is refused.
 
     Parameters
     ----------
     n_splits
         The number of folds, at least 2 and at most the number of rows or groups.
     stratify
-        One or more columns whose combinations are shared evenly among the folds. A stratum may be smaller than
-        `n_splits`. For measurements, use `quantile_bins`.
+        One or more columns, such as the class, for stratified folds. Each combination of their values (a stratum) is
+        shared evenly among the folds, and may have fewer than `n_splits` rows. Raw measurements are refused: use
+        `quantile_bins`.
     group
-        One or more columns whose rows stay in one fold. No fold is empty, rows and strata are as even as whole
-        groups allow, and the order of the rows does not matter.
+        One or more columns, such as a patient. All the rows of a group stay in one fold. No fold is empty, rows and
+        strata are as even as whole groups allow, and the order of the rows does not matter.
     within
-        One or more columns, such as a user, each of whose values has its rows (or groups) dealt to all folds.
+        One or more columns, such as a user. Each user's rows (or groups) are spread over all the folds.
     shuffle
-        If false, folds are stretches of consecutive rows (within each stratum), and `seed` has no effect. Groups are
-        placed for balance either way. Both cases give a warning.
+        If False, each fold is a run of consecutive rows within each stratum. A `seed` then has no effect, and gives a
+        warning. So does `shuffle=False` with `group`, since groups are always placed for balance.
     seed
         The same rows and seed give the same ids in every release.
-
-    Null and NaN in any of the columns are errors.
 
     Returns
     -------
@@ -71,6 +70,13 @@ def kfold(
     hash_fold : Folds that stream, and that a key keeps when rows are added.
     repeated_splits : The same folds, several times over with different seeds.
     audit_split : Look for leaks in the result.
+
+    Notes
+    -----
+    - Null and NaN in any of the columns are errors.
+    - A few groups of different sizes may have only one best balance. Every seed then finds the same folds.
+    - To split each user's rows, pass `within="user"`. Under `.over("user")` every user is split with the same seed, so
+      users with equally many rows get the same pattern.
 
     Examples
     --------
@@ -105,7 +111,8 @@ def hash_fold(key: Columns, n_splits: int, *, seed: int = 0) -> pl.Expr:
     n_splits
         The number of folds, at least 2.
     seed
-        The same key and seed give the same id in every release. To split again what one call left, use another seed.
+        The same key and seed give the same id in every release. To split one of the resulting folds further, use
+        another seed.
 
     Returns
     -------
@@ -132,7 +139,7 @@ def hash_fold(key: Columns, n_splits: int, *, seed: int = 0) -> pl.Expr:
 
 @public
 def quantile_bins(column: Column, n: int) -> pl.Expr:
-    """Each value's bin, from 0 (the lowest) to `n - 1`, as an Int32 column named "bin": strata for a measurement.
+    """Bins of equal size by which to stratify a measurement, as an Int32 column named "bin". The lowest bin is 0.
 
     Parameters
     ----------

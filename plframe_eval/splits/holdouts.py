@@ -34,7 +34,7 @@ _SHARES_TOLERANCE = 1e-7
 def holdout(
     sizes: Mapping[str, float], *, stratify: Columns | None = None, group: Columns | None = None, seed: int = 0
 ) -> pl.Expr:
-    """Each row's part, as an Enum column named "fold" whose values are the names in `sizes`.
+    """A random train/test split, as an Enum column named "fold" whose values are the names in `sizes`.
 
     Parameters
     ----------
@@ -49,8 +49,6 @@ def holdout(
     seed
         The same rows and seed give the same parts in every release.
 
-    An empty part, and null or NaN in any of the columns, are errors.
-
     Returns
     -------
     pl.Expr
@@ -60,6 +58,11 @@ def holdout(
     --------
     time_holdout : Train before a cutoff, and test after it.
     train_test : The parts as frames.
+
+    Notes
+    -----
+    Without `group` the sizes are exact, and the parts depend on the order of the rows, as in `kfold`. An empty part is
+    an error, and so is null or NaN in any of the columns.
 
     Examples
     --------
@@ -88,7 +91,8 @@ def holdout(
 def bootstrap_weight(*, stratify: Columns | None = None, group: Columns | None = None, seed: int = 0) -> pl.Expr:
     """How often each row was drawn in n draws with replacement, as an Int32 column named "bootstrap_weight".
 
-    Rows with 0 are out of bag. Use it as `sample_weight=`; for `folds=`, use `bootstrap_splits`.
+    Here n is the number of rows. A row with 0 was never drawn, and is out of bag. Use the column as `sample_weight=`;
+    for `folds=`, use `bootstrap_splits`.
 
     Parameters
     ----------
@@ -100,8 +104,6 @@ def bootstrap_weight(*, stratify: Columns | None = None, group: Columns | None =
     seed
         The same rows and seed give the same weights in every release.
 
-    Null and NaN in any of the columns are errors.
-
     Returns
     -------
     pl.Expr
@@ -110,6 +112,10 @@ def bootstrap_weight(*, stratify: Columns | None = None, group: Columns | None =
     See Also
     --------
     bootstrap_splits : Draws as `folds=`, each tested on the rows left out.
+
+    Notes
+    -----
+    Null and NaN in any of the columns are errors.
 
     Examples
     --------

@@ -47,7 +47,8 @@ def expand(frame: Frame, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
     frame
         Lazy in, lazy out; nothing is read before `collect`. It must not have a column named "split" or "role".
     folds
-        A column or expression of folds, a list of them, a scheme, or anything else that `cross_validate` takes.
+        Any `folds=` value, as for `cross_validate`: a column or expression of folds, a number of folds, or a scheme
+        such as `forward_splits`.
 
     Returns
     -------
@@ -108,7 +109,8 @@ def train_test(frame: Frame, folds: Folds) -> Sequence[tuple[Any, Any]]:
     frame
         A LazyFrame gives LazyFrames; its fold columns are read now.
     folds
-        A column or expression of folds, a list of them, a scheme, or anything else that `cross_validate` takes.
+        Any `folds=` value, as for `cross_validate`: a column or expression of folds, a number of folds, or a scheme
+        such as `forward_splits`.
 
     Returns
     -------
@@ -141,9 +143,12 @@ def indices(frame: Frame, folds: Folds) -> list[tuple[Ints, Ints]]:
     Parameters
     ----------
     frame
-        Only its fold columns are read. The numbers hold for this order of the rows, so collect a lazy join first.
+        Only its fold columns are read. The numbers hold for this order of the rows, so a lazy query that loses its
+        order, such as a join, is refused: collect it first. Any other query that might not repeat its rows is run
+        twice, as a check.
     folds
-        A column or expression of folds, a list of them, a scheme, or anything else that `cross_validate` takes.
+        Any `folds=` value, as for `cross_validate`: a column or expression of folds, a number of folds, or a scheme
+        such as `forward_splits`.
 
     Returns
     -------

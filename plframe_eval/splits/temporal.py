@@ -39,8 +39,6 @@ def time_holdout(time: Column, cutoff: Moment, *, gap: Span | None = None) -> pl
         How long before the cutoff training ends: text such as "7d" or "1mo" (on the calendar), a timedelta (elapsed
         time), or a number for a column of numbers.
 
-    It is an error if either side is empty.
-
     Returns
     -------
     pl.Expr
@@ -49,6 +47,10 @@ def time_holdout(time: Column, cutoff: Moment, *, gap: Span | None = None) -> pl
     See Also
     --------
     forward_splits : Many such splits, one after another.
+
+    Notes
+    -----
+    It is an error if there are no training rows or no test rows.
 
     Examples
     --------
@@ -69,9 +71,10 @@ def time_fold(
     cutoffs: Iterable[Moment] | None = None,
     n_splits: int | None = None,
 ) -> pl.Expr:
-    """The start of each row's period, as a column named "fold" of the time's own type. Equal times never part.
+    """The start of each row's period, as a column named "fold" of the same type as `time`.
 
-    As `folds=`, each period is tested on a model of the earlier periods. Give exactly one way to cut.
+    When the column is passed as `folds=`, each period is tested on a model of the earlier periods. Give exactly one of
+    `every`, `cutoffs` and `n_splits`. Rows with equal times are always in the same period.
 
     Parameters
     ----------
@@ -82,7 +85,8 @@ def time_fold(
     cutoffs
         The starts of the second and later periods; the first starts at the earliest time. An empty period is an error.
     n_splits
-        The number of splits. That takes `n_splits + 1` periods, with as equal numbers of rows as ties allow.
+        The number of splits. The first period is never tested, so there are `n_splits + 1` periods, with as equal
+        numbers of rows as ties allow.
 
     Returns
     -------
@@ -110,9 +114,8 @@ def time_fold(
 def leave_last(time: Column, *, by: Columns, n: int = 1) -> pl.Expr:
     """An Enum column named "fold": each user's latest `n` rows are "test", and the others "train".
 
-    Equal times never part, so rows that tie with the n-th latest are tested too. A user with no more than `n` rows
-    has only test rows. One user's training rows can be later than another's test rows; to rule that out, use
-    `time_holdout`.
+    Rows with the same time as the n-th latest are tested too. A user with no more than `n` rows has only test rows. One
+    user's training rows can be later than another's test rows; to rule that out, use `time_holdout`.
 
     Parameters
     ----------
@@ -123,8 +126,6 @@ def leave_last(time: Column, *, by: Columns, n: int = 1) -> pl.Expr:
     n
         How many rows to test per user.
 
-    Null or NaN in any of the columns, and no training rows at all, are errors.
-
     Returns
     -------
     pl.Expr
@@ -133,6 +134,10 @@ def leave_last(time: Column, *, by: Columns, n: int = 1) -> pl.Expr:
     See Also
     --------
     candidates : The items to rank for each test user.
+
+    Notes
+    -----
+    Null or NaN in any of the columns is an error, and so is a split without any training rows.
 
     Examples
     --------

@@ -74,69 +74,76 @@ def cross_validate(
     n_jobs: int = 1,
     client: Client | None = None,
 ) -> CrossValidation:
-    """Score models on the same splits, never on a row that helped to fit or select them.
+    """Cross-validate models on the same splits. No row is scored by a model that it helped to fit or select.
 
-    `Tuned` and the other wrappers get only a split's training rows, and split those by the folds that remain.
-    Columns, metrics and the depth of nesting are checked before anything is fitted.
+    `Tuned` and the other wrappers get only a split's training rows, and make their inner splits of those. Columns,
+    metrics and the depth of nesting are checked before anything is fitted.
 
     Parameters
     ----------
     frame
-        Eager or lazy, or a dict of arrays as for `evaluate`. The results are eager. As a feature, a dict's matrix "X"
-        stands for its columns, named X_0, X_1 and so on, and a frame in a dict for its own.
+        Eager or lazy, or a dict of arrays as for `evaluate`. The results are eager. If the dict has a matrix "X", then
+        `features="X"` stands for its columns, which are named X_0, X_1 and so on. A frame in the dict keeps its own
+        column names.
     models
         One model or `{name: model}`: ours, scikit-learn-style estimators, your own `Model`, or an expression of each
         row's columns other than the target, such as `pl.col("last_week")`.
     features
         Columns, or `{name: columns}`, which with one model compares sets of features. An expression may read only its
-        own row; put steps that learn in a pipeline. A selector leaves out the weight, fold, strata and query columns,
-        and those that the target is computed from.
+        own row. One that reads other rows, such as a mean or a rank, would learn from test rows and is refused: put it
+        in a `Pipeline`. The notes say what a selector such as `pl.exclude("y")` takes.
     target
         Numbers or class labels.
     folds
-        A column or expression of fold ids, of train/dev/test names or of dates; a list of them; or a scheme. A number
-        is `kfold` of so many, shuffled, and stratified if the models or metrics take the target as classes. For a
-        scikit-learn splitter, or its `(train, test)` pairs of row numbers, see `from_splitter`.
+        A column or expression of fold ids, of train/dev/test names or of dates; a list of those; or a scheme such as
+        `forward_splits`. A number such as 5 means `kfold(5)`, which is shuffled, and is stratified if the models or
+        metrics take the target as classes. For a scikit-learn splitter, or `(train, test)` pairs of row numbers, see
+        `from_splitter`.
     metrics
-        Names, or what `pe.metric` returns. By default, as for `evaluate`, the usual ones for what the models predict;
-        "pinball" for quantiles. A `Baseline`, an expression or your own `Model` does not say whether a few whole
-        numbers are classes, so on its own it needs metrics for those.
+        Names, or what `pe.metric` returns. The default is the usual metrics for what the models predict, as in
+        `evaluate`, or "pinball" for quantiles. Name the metrics if the target has a few whole numbers and the only
+        models are a `Baseline`, an expression or your own `Model`: those do not say whether the numbers are classes.
     keep
-        More columns for `predictions`.
+        More columns to copy into the result's `predictions`.
     sample_weight
         Weighs both the fits and the scores.
     pos_label
         The positive one of two classes, unless they are Booleans, 0/1 or -1/+1.
     threshold
-        Turns two-class predictions into labels for the label metrics. A `Thresholded` model uses its own.
+        Turns two-class predictions into labels for the label metrics. A `Thresholded` model uses its own. With more
+        than two classes, the label metrics use the most probable class.
     query
-        Whose list each row is in, for top-k metrics and for rankers such as `LGBMRanker`.
+        The column that says which list each row is in, such as a user, for top-k metrics and for rankers such as
+        `LGBMRanker`. Only test rows are ranked, which flatters even a random score if users chose those rows: see
+        `candidates`.
     missing
         "drop" leaves out the rows that lack a target, a weight or a query. Missing features are up to each model.
     ci
         The level of the summary's interval.
     method
-        For that interval and for `compare`. "auto" uses the out-of-fold rows, and allows for the groups and the time
-        that `folds` names. "nadeau_bengio" uses the splits' scores alone, which is quicker and far less reliable.
+        How that interval and the tests of `CrossValidation.compare` are made. "auto" uses the out-of-fold rows, and
+        allows for the groups and the time that `folds` names. "nadeau_bengio" uses the splits' scores alone, which is
+        quicker and far less reliable.
     cluster, time
-        For the intervals, as in `evaluate`: which rows belong together, and when each is from. They are needed only
-        where `folds` does not name them, as a stored column does not. They change no split.
+        For the intervals, as in `evaluate`: which rows belong together, and when each is from. Pass them when `folds`
+        does not name the groups or the time, as with a stored fold column. They change no split.
     keep_models
-        Keeps each fit in `models`, which `predict` and `importance` need.
+        Keeps each fit in the result, as `CrossValidation.predict` and `CrossValidation.importance` need.
     train_scores
         Also scores each fit on its own training rows, in `train_scores`.
     on_failure
-        A fit that fails is an `InputError` that names the model and the split. Its cause is the model's own error, and
-        its `partial` is the result of the fits that finished. With "warn", that split scores null and the others go on.
-        The `KeyboardInterrupt` of Ctrl-C has a `partial` too.
+        With "raise", a fit that fails raises a `FitError`, which holds the results so far. With "warn", that split
+        scores null, `n_undefined` counts it, and the other fits go on. A fit that keeps killing its Dask worker fails
+        in the same way.
     storage
-        The path of a file that keeps each fit as it finishes. A later call fits only what is new or has changed, and
-        other metrics need no fit. A model with code of your own is fitted again on one split, as a check. Several
-        processes may share the file. With `keep_models` it holds pickles, so use only a file that you trust.
+        The path of a file that keeps each fit as it finishes. A later call fits only what is new or has changed. With
+        `keep_models` the file holds pickles, so use only a file that you trust.
     n_jobs
-        How many fits run at once, on threads; -1 for one per core. The results are the same.
+        How many fits run at once, on threads; -1 for one per core. The results are the same. It pays for estimators
+        that release the GIL and do not already use every core.
     client
-        A `dask.distributed.Client` on which to run the fits. Each worker gets the columns that the models use.
+        A `dask.distributed.Client` on which to run the fits. A task is one model on one split. Each worker gets the
+        columns that the models use, or streams the files that the client listed.
 
     Returns
     -------
@@ -149,6 +156,36 @@ def cross_validate(
     combine : Joins the results of several calls.
     learning_curve : The same with fewer training rows.
     cv_report : A page of the result.
+
+    Notes
+    -----
+    **A selector in `features`** takes nothing that is known to give away the target. Naming a column overrides this.
+
+    - It leaves out the weights, queries, folds and `known_at`.
+    - It leaves out, with a warning, columns passed as `stratify=`, and those that the target, weights, queries or folds
+      are computed from.
+    - It refuses whole numbers, Booleans or text that cut the target into bins, as stored `quantile_bins` do.
+    - It takes the group and time columns that `kfold`, `forward_splits` and the like read.
+
+    Features that include every column that the target is computed from are refused, even by name.
+
+    **A metric's option** that is an expression may read only its own row. To take it from each split's training rows,
+    as the scale of `mase` needs, pass a `Learn`. Beside a top-k metric, a metric that pools the rows of all lists, such
+    as `average_precision`, is refused, since it would pass for a mean over lists. An option that can change nothing
+    gives a warning.
+
+    **With `storage`:**
+
+    - Give your own models a seed. They are fitted again on one split as a check, which otherwise fails each time, with
+      a warning. Unseeded fits of a library's model are reused.
+    - Several processes may share the file on a disk whose locks work, which rules out many network drives. They do not
+      divide up the work. With `client`, only the calling process touches the file.
+    - A fit that cannot be written, as on a full disk, gives a warning and stays in the result. Failed fits are not
+      stored.
+    - A damaged fit is made again. A file that is truncated, or is not a SQLite database, is refused and left as it is.
+    - `timings` are those of the original fits. Fits that are no longer asked for stay until you delete the file.
+    - A wrapper or a `Baseline` is fitted again if a new metric needs classes where there were only numbers, as
+      `roc_auc` does on a target of 0 and 1.
 
     Examples
     --------
@@ -258,12 +295,17 @@ def nested_cv(
     inner_folds: Folds | None = None,
     **options: Any,
 ) -> CrossValidation:
-    """Short for `cross_validate(frame, Tuned(model, space, ...), ...)`: each split tunes on its training rows alone.
+    """Nested cross-validation: each split tunes the model on its training rows alone.
+
+    It is short for `cross_validate(frame, Tuned(model, space, ...), ...)`.
 
     Parameters
     ----------
     metric, metrics
-        The metric that chooses, and those that are reported. Either may be left out: the first of `metrics` chooses.
+        The metric that chooses, and those that are reported. Give at least one of the two. Without `metric`, the first
+        of `metrics` chooses.
+    frame
+        As for `cross_validate`.
     model, space, n_candidates, time_budget, search, race, seed, rule, inner, inner_folds
         As for `Tuned`.
     storage

@@ -81,19 +81,23 @@ def learning_curve(
 ) -> pl.DataFrame:
     """Cross-validate with fewer training rows, to see whether more rows would help.
 
-    The test rows are the same at every size, and a smaller size's training rows are among a larger one's. Where the
-    folds keep time order, the oldest rows go first. Where they keep groups whole, whole groups go. Otherwise rows go
-    at random. Groups and rows go from each class in proportion. A fit that fails at a size below 1 scores null.
-    A metric's option that is a `Learn` comes from all of a split's training rows, so every size has the same yardstick.
+    The test rows are the same at every size, and a smaller size's training rows are among a larger one's. Which rows a
+    smaller size keeps depends on the folds:
+
+    - If they keep time order, it has the latest rows. Rows with equal times stay together.
+    - If they keep groups whole, or you pass `group`, it has whole groups at random, from each class in proportion. A
+      group counts for its rarest class.
+    - Otherwise it has rows at random, from each class in proportion.
 
     Parameters
     ----------
     sizes
         Shares of each split's training rows, above 0 and at most 1. Each is rounded up to whole groups or times.
     group
-        One or more columns whose groups go whole, at random, whatever the folds keep apart.
+        One or more columns whose groups are kept or dropped whole, whatever the folds do. Pass it with a stored fold
+        column in a lazy frame, where only the columns in use are searched for groups.
     seed
-        Decides which rows or groups go.
+        Decides which rows or groups are kept.
     frame, models, features, target, folds, metrics, sample_weight, pos_label, threshold, query, missing, n_jobs, client
         As for `cross_validate`.
 
@@ -106,6 +110,12 @@ def learning_curve(
     See Also
     --------
     cross_validate : The scores with all the training rows, and their intervals.
+
+    Notes
+    -----
+    - A fit that fails at a size below 1, as for want of a class, scores null with a warning.
+    - A wrapper makes its inner splits of the smaller size's rows alone.
+    - A metric's option that is a `Learn` comes from all of a split's training rows, so it is the same at every size.
 
     Examples
     --------

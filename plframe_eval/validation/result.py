@@ -30,7 +30,12 @@ TIMINGS = pl.Schema(JOB_COLUMNS | {"fit_seconds": pl.Float64, "predict_seconds":
 
 
 class FitError(InputError):
-    """A fit failed. From `cross_validate`, `partial` is the result of the fits that had finished, if any had."""
+    """A model's fit failed. The message names the model and the split, and the cause is the model's own error.
+
+    It is a kind of `InputError`. From `cross_validate`, its `partial` is the `CrossValidation` of the fits that had
+    finished, if any had. After Ctrl-C, the `KeyboardInterrupt` has a `partial` too. At a prompt or in a notebook, that
+    is `sys.last_value.partial`.
+    """
 
     partial: CrossValidation | None = None
 
@@ -45,7 +50,7 @@ class Summarised(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation:
-    """Scores and predictions of models on rows that they did not help to fit or select.
+    """What `cross_validate` returns: the models' scores and out-of-fold predictions.
 
     Attributes
     ----------
@@ -53,13 +58,15 @@ class CrossValidation:
         `model, split, metric, value, n`. The value is null where the metric is undefined. `split` counts from 0. Where
         the splits have values of their own, such as sites or the starts of periods, a last column `fold` has those.
     predictions
-        `row, split, model`, the target, `prediction`, and then any `predicted_label`, `lower, upper` or `labels`,
-        `keep=` columns, and what the metrics read; by model, then row, then split. `row` numbers the input's rows.
-        With `forward_splits(horizon=)` there are also `origin`, and `horizon`, the step ahead of it from 1.
+        `row, split, model`, the target and `prediction`, sorted by model, row and split. `row` is the row's number in
+        the input. Then come any `predicted_label`, `lower, upper` or `labels`, the `keep=` columns, and the columns
+        that the metrics read. With `forward_splits(horizon=)` there are also `origin` and `horizon`, the number of
+        steps ahead.
     params
         `model, split`, and what a wrapper such as `Tuned` chose there.
     timings
-        `model, split, fit_seconds, predict_seconds`, by the clock. Work that splits share counts for the first.
+        `model, split, fit_seconds, predict_seconds`, by the clock. Work that several splits share, as in the linear
+        models, counts for the first of them.
     train_scores
         As `scores`, on each split's training rows. None without `train_scores=True`.
 
@@ -111,12 +118,18 @@ class CrossValidation:
 
     @property
     def summary(self) -> pl.DataFrame:
-        """`model, metric, mean, std, lower, upper, method, pooled, n_splits, n_undefined`.
+        """A row for each model and metric: `mean, std, lower, upper, method, pooled, n_splits, n_undefined`.
 
-        The mean and its interval are over the splits that have a value; where no interval would be honest, the bounds
-        are null and `method` says why. `pooled` is the metric of all the predictions together, which for a ranking
-        metric mixes models that may be calibrated differently. It is worked out when it is first needed, from the
-        result's own copy of the rows.
+        `mean` is over the splits where the metric is defined, and `n_undefined` counts the others. Each split counts
+        alike, so a small one widens the interval; a warning says when one tests ten times the rows of another. `lower`
+        and `upper` are the confidence interval. Where no interval would be reliable they are null, and `method` says
+        why.
+
+        `pooled` is the metric of all the predictions together. A pooled ROC AUC ranks one split's rows against
+        another's, whose models may be calibrated differently, so it can be well below the mean. Use it only when the
+        splits are too small to score.
+
+        The table is worked out when it is first needed, from the result's own copy of the rows.
 
         Examples
         --------
@@ -133,15 +146,20 @@ class CrossValidation:
 
     @property
     def models(self) -> dict[tuple[str, int], Any] | None:
-        """`{(model, split): fitted}`, or None without `keep_models=True`."""
+        """The fitted models as `{(model, split): fitted}`, or None without `keep_models=True`.
+
+        They do not compute features that were expressions, so add those columns before you call their `predict`.
+        """
         return None if self._kept is None else {job: as_given(fitted) for job, fitted in self._kept.fitted.items()}
 
     @property
     def oof(self) -> pl.DataFrame:
         """`row`, the target, and a column of out-of-fold predictions for each model, in the order of the rows.
 
-        A row that no split tested is left out, and one that several tested has their mean. More than two classes are a
-        struct with a field for each. A model has null where its fit failed.
+        A row that no split tested is left out, so join on `row`. A row that several splits tested has their mean, which
+        scores better than one fit does. More than two classes are a struct with a field for each. A model has null
+        where its fit failed. Labels and ranges are in `predictions`. A model named "row", or named like the target, is
+        refused.
 
         Examples
         --------
@@ -163,7 +181,8 @@ class CrossValidation:
         first class. `Conformal` adds `{model}_lower` and `{model}_upper`, the means of the fits' ends, or
         `{model}_labels`, those in at least half of their sets. Only a single fit's range or set has the promised level.
 
-        Most fits have seen each row that was cross-validated, so for those rows use `oof`.
+        Most fits have seen each row that was cross-validated, so never score these predictions on those rows: use
+        `oof`.
 
         Parameters
         ----------
@@ -180,6 +199,15 @@ class CrossValidation:
         See Also
         --------
         oof : The same columns for the rows that were cross-validated.
+
+        Notes
+        -----
+        - A fit that failed is left out of the mean.
+        - For a forecast, which should know the latest rows, call the model's own `fit` on all the rows instead. Do the
+          same for a range that must hold its level.
+        - Features that were expressions are computed for you. A pickle of this result keeps them only for the same
+          version of Polars, and not if they call Python. Without them, and for a pickle of release 89a1ecb, `predict`
+          is refused; the fits are still in `models`.
 
         Examples
         --------
@@ -202,17 +230,18 @@ class CrossValidation:
         groups: FeatureGroups | None = None,
         seed: int = 0,
     ) -> pl.DataFrame:
-        """How much worse the metric gets when a feature is shuffled across the test sets. Needs `keep_models`.
+        """Permutation importance: how much worse the metric gets when a feature is shuffled across the test sets.
 
-        The importance is in the metric's units, and is the mean over shuffles and then splits. Its interval is over the
-        splits, at the summary's level; one split gives none. The target, weights and query stay with their rows.
+        It needs `keep_models=True`, and fits nothing. The importance is in the metric's units, and is the mean over
+        shuffles and then splits. Its interval is over the splits, at the summary's level, so one split gives none.
 
         Parameters
         ----------
         frame
             The frame that was cross-validated. One with other outcomes, or other predictions, is refused.
         metric
-            Any one metric that suits the models. By default the first computed for which higher or lower is better.
+            Any one metric that suits the models. The default is the first of the result's metrics for which higher or
+            lower is better.
         n_repeats
             How often each feature is shuffled in each split.
         groups
@@ -225,6 +254,16 @@ class CrossValidation:
         -------
         DataFrame
             `model, feature, importance, lower, upper`, with each model's most important feature first.
+
+        Notes
+        -----
+        - Importance describes the model, and not what causes the target. Features that can stand in for each other each
+          look unimportant, and shuffling one of them alone makes rows that never occur. Use `groups` for those.
+        - The target, weights and query stay with their rows, even if a column is both a weight and a feature.
+        - A feature that varies only outside the test rows cannot be shuffled, and its importance is null.
+        - The keys of a `Baseline` and the columns of an expression count as features.
+        - With one split, it equals scikit-learn's `permutation_importance(random_state=seed)` on the test rows.
+        - If a pickle has lost the expressions of the features or the target, add those columns to the frame.
 
         Examples
         --------
@@ -257,9 +296,10 @@ class CrossValidation:
         ci
             The interval's level. By default the summary's.
         adjust
-            "holm", "bonferroni", "bh" or "none", applied to the tests of each metric.
+            The correction for multiple comparisons among the tests of each metric: "holm", "bonferroni", "bh"
+            (Benjamini-Hochberg) or "none".
         method
-            "auto" is the method that the summary used. "nadeau_bengio" insists on that one.
+            "auto" is the method that the summary used. "nadeau_bengio" uses the splits' scores alone.
 
         Returns
         -------

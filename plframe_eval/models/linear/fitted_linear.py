@@ -40,20 +40,27 @@ class FittedLinear(Predictor):
     features
         The columns that it reads.
     log_likelihood
-        Gaussian or Bernoulli (categorical for more classes), of the training rows and without the penalty. None for a
-        fit without any error, where it is infinite.
+        The log-likelihood of the training rows, without the penalty: Gaussian, Bernoulli, or categorical for more than
+        two classes. It is None for a perfect fit, where it would be infinite.
     n_params
-        The effective degrees of freedom, which a penalty lowers, plus one for a Gaussian's variance. For a
-        `Logistic` of many classes, this and the standard errors can take far longer than the fit. They then wait until
-        they are read or the model is pickled, and until then the model holds on to its training rows.
-        Beyond 8,192 coefficients, or sooner with a wide text feature, they are too costly to work out at all: this is
-        then None under a penalty, and the standard errors are null.
+        The effective degrees of freedom, which a penalty lowers, plus one for a Gaussian's variance, as in R.
     n
         The number of training rows, or the sum of their weights if that is more.
 
     See Also
     --------
     information_criteria : Several fits side by side, by AIC and BIC.
+
+    Notes
+    -----
+    - Weights count as rows in the log-likelihood and the standard errors. Weights that average below 1, such as shares,
+      are first rescaled to average 1.
+    - For a `Logistic` of many classes, the standard errors and a penalised `n_params` can take far longer than the fit.
+      They are worked out when they are first read or the model is pickled, and until then the model keeps its training
+      rows in memory. A pickle never holds rows. If the rows are too many to keep (over 4 million values, and more than
+      the Hessian has), `fit` works them out at once.
+    - Beyond 8,192 coefficients, or sooner with a text feature of many levels, the standard errors are null. Under a
+      penalty, `n_params`, `aic` and `bic` are then None too.
 
     Examples
     --------
@@ -79,7 +86,7 @@ class FittedLinear(Predictor):
 
     @property
     def coefficients(self) -> pl.DataFrame:
-        """`term, estimate, std_error`, in the features' own units, the intercept first.
+        """A table of `term, estimate, std_error`, in the features' own units, with the intercept first.
 
         A level of a text feature is the term `feature=level`. Under a penalty `std_error` is null. With more than two
         classes a `class` column comes first, and each term's estimates sum to 0 over the classes.
@@ -98,14 +105,14 @@ class FittedLinear(Predictor):
 
     @property
     def aic(self) -> float | None:
-        """-2 log-likelihood + 2 n_params."""
+        """Akaike's information criterion: -2 log-likelihood + 2 n_params. Lower is better."""
         if self.log_likelihood is None or self.n_params is None:
             return None
         return 2 * (self.n_params - self.log_likelihood)
 
     @property
     def bic(self) -> float | None:
-        """-2 log-likelihood + n_params ln n."""
+        """The Bayesian information criterion: -2 log-likelihood + n_params ln n. Lower is better."""
         if self.log_likelihood is None or self.n_params is None:
             return None
         return self.n_params * math.log(self.n) - 2 * self.log_likelihood

@@ -93,22 +93,45 @@ class LinearModel(Learner[FittedLinear]):
 
 @dataclass(frozen=True)
 class Linear(LinearModel):
-    """Ordinary least squares with an intercept.
+    """Linear regression by ordinary least squares, with an intercept.
 
-    A text feature gets a term for each level but the first, and a level that training did not see counts as that
-    first one. Collinear terms are an error that names them.
+    A text feature gets a term for each level but the first, which is the reference. A level that training did not see
+    counts as the reference.
 
     Parameters
     ----------
     standardize
         Changes nothing without a penalty; see `Ridge`.
     missing
-        "impute" fills a null or NaN number with the training rows' mean, and makes null a level of a text.
+        "impute" fills a null or NaN number with the training rows' mean, and makes null a level of a text feature. With
+        "raise", a missing feature is an error.
 
     See Also
     --------
     Ridge : The same with a penalty, which also cures collinear terms.
     FittedLinear : What `fit` returns.
+
+    Notes
+    -----
+    These hold for `Ridge` and `Logistic` too.
+
+    - Features may be numbers, Booleans, String, Categorical or Enum. Dates, lists and infinities are errors. The limit
+      is 2,000 terms.
+    - Levels, means and standard deviations are learnt from each fit's training rows alone.
+    - Without a penalty, collinear terms are an error that names them. A term is collinear when the other terms explain
+      all but a billionth of its spread.
+    - The time is linear in the levels of the text feature that has the most. In the number of other terms, it is
+      quadratic for each row and cubic once.
+    - A LazyFrame is streamed, also inside `Tuned`, with about a byte of memory per row for the folds. Least squares
+      reads the rows twice for all splits and penalties together, and keeps its digits on large offsets and nearly
+      collinear columns. `Logistic` reads them once per step.
+    - Tuning by squared or absolute error, `pinball`, `log_loss` or `brier` needs no more memory. Any other metric also
+      holds one split's predictions for all the candidates, and `cross_validate` holds the predictions that it returns.
+    - With folds, a query whose row order can change between runs, as after a join, is collected. To stream it, write it
+      with `sink_parquet` and scan the file.
+    - Leave-one-out cross-validation, `folds=pl.int_range(pl.len())`, of `Linear` or `Ridge` usually costs about one
+      fit. Each split is fitted on its own with `keep_models`, `train_scores`, `standardize` under a penalty, missing
+      features, text of 48 levels or more, nearly collinear terms, a pipeline or a streamed query.
 
     Examples
     --------
@@ -121,9 +144,10 @@ class Linear(LinearModel):
 
 @dataclass(frozen=True)
 class Ridge(LinearModel):
-    """Minimises ‖y - Xw - b‖² + alpha‖w‖². The intercept b is not penalised.
+    """Ridge regression, which minimises ‖y - Xw - b‖² + alpha‖w‖². The intercept b is not penalised.
 
-    Under a penalty every level of a text feature has a term, and a level that training did not see has no effect.
+    Under a penalty every level of a text feature has a term, and a level that training did not see has no effect. The
+    notes of `Linear` say which features it takes, and how it streams.
 
     Parameters
     ----------
@@ -133,7 +157,8 @@ class Ridge(LinearModel):
         Penalise the numeric features as if divided by their standard deviation in the training rows. Coefficients are
         still reported in the features' own units.
     missing
-        "impute" fills a null or NaN number with the training rows' mean, and makes null a level of a text.
+        "impute" fills a null or NaN number with the training rows' mean, and makes null a level of a text feature. With
+        "raise", a missing feature is an error.
 
     See Also
     --------
@@ -152,15 +177,15 @@ class Ridge(LinearModel):
 
 @dataclass(frozen=True)
 class Logistic(LinearModel):
-    """Minimises -log-likelihood + alpha‖w‖²/2, so `alpha` is scikit-learn's 1/C. Multinomial for over two classes.
+    """Logistic regression, which is multinomial for more than two classes.
 
-    Text features are encoded as in `Linear` without a penalty, and as in `Ridge` with one. Without a penalty,
-    separable classes and collinear terms are errors that name the features.
+    It minimises -log-likelihood + alpha‖w‖²/2, so `alpha` is scikit-learn's 1/C. Text features are encoded as in
+    `Linear` without a penalty, and as in `Ridge` with one.
 
     Parameters
     ----------
     alpha
-        The penalty's strength.
+        The penalty's strength. By default there is none, unlike in scikit-learn.
     standardize, missing
         As for `Ridge`.
 
@@ -168,6 +193,13 @@ class Logistic(LinearModel):
     --------
     Thresholded : Chooses the threshold that turns its probabilities into labels.
     FittedLinear : What `fit` returns.
+
+    Notes
+    -----
+    - Without a penalty, separable classes and collinear terms are errors that name the features. One level whose rows
+      all have the same class is enough to make classes separable. Any `alpha` above 0 cures both.
+    - The time of a fit is linear in the number of classes. Finding out that many classes are separable is slow, so give
+      those a penalty.
 
     Examples
     --------

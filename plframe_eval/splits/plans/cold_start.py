@@ -24,8 +24,8 @@ from plframe_eval.splits.plans.schemes import Scheme, read_columns, splits_of
 def cold_start_splits(user_fold: Column, item_fold: Column) -> ColdStartSplits:
     """Splits whose test rows share neither a user nor an item with their training rows.
 
-    Each pair of a user fold and an item fold that holds rows is tested once, on the rows that are in neither. So
-    every row is tested once, and two columns of 5 folds give up to 25 splits.
+    Each pair of a user fold and an item fold that holds rows is tested once, on a model of the rows that are in neither
+    fold. So every row is tested once, and two columns of 5 folds give up to 25 splits.
 
     Parameters
     ----------

@@ -39,40 +39,42 @@ def forward_splits(
     horizon: Extent | None = None,
     last: int | None = None,
 ) -> ForwardSplits:
-    """Splits in which each period is tested on a model of earlier periods only.
+    """Time-series splits for a backtest: each period is tested on a model of earlier periods only.
 
-    Without `every`, `cutoffs` or `n_splits`, each distinct time is a period. Only periods that hold rows count.
-    The start of a split's first test period is its origin.
+    This is also called walk-forward or rolling-origin validation. A split's *origin* is the start of its first test
+    period. One of `every`, `cutoffs` and `n_splits` cuts time into periods; without them, each distinct time is a
+    period. Only periods that hold rows count, and rows with equal times are always in the same period.
 
     Parameters
     ----------
     time
         Dates, datetimes, durations, numbers or an Enum, in any order. Text, null and NaN are errors.
     every
-        A calendar period in the column's time zone, such as "1mo", or a step for a column of numbers.
+        A calendar period in the column's time zone, such as "1d", "1w" or "3mo". For a column of numbers, a step in its
+        units.
     cutoffs
-        The starts of the second and later periods. An empty period is an error.
+        The starts of the second and later periods. An empty period is an error. A date means its midnight in the
+        column's time zone. A datetime must have a time zone if the column has one, and none otherwise.
     n_splits
         The number of splits, from periods with as equal numbers of rows as ties allow.
     min_train
         How many periods come before the first test.
     window
         How far back from the origin the training rows reach: a number of periods, or a length of time such as "90d"
-        or a timedelta. By default, all the way.
+        or a timedelta. With a length, a row trains only if `time >= origin - window`. A `gap` comes out of the window.
+        By default all earlier rows train, which is an expanding window.
     gap
-        Training rows must be earlier than the test period's start by more than this: text such as "7d", a timedelta,
-        or a number for a column of numbers.
+        A row trains only if `time < origin - gap`. Text such as "7d" follows the calendar when the clocks change, while
+        "24h" or a timedelta is elapsed time. A column of numbers takes a number.
     known_at
-        A column of when each row's outcome became known. Training rows must be known before the test period starts.
+        A column of when each row's outcome became known. A row trains only if that is before the origin. A date counts
+        as the end of that day.
     horizon
         How far from the origin the test rows reach: a number of periods, or a length of time in one unit, such as
-        "14d". A row can then be tested from several origins, and `cv.predictions` has `origin` and `horizon`.
-        Origins too late for a whole horizon are left out.
+        "14d". Horizons may overlap, so that a row is tested from several origins, or leave rows untested.
+        `cv.predictions` then has the columns `origin` and `horizon`.
     last
         Keeps only that many of the latest origins, in inner splits too.
-
-    Where `gap` or `known_at` leaves the first periods of the calendar without training rows, testing starts later.
-    A split that you asked for by `cutoffs`, `n_splits` or `last`, or a later one, that lacks rows is an error.
 
     Returns
     -------
@@ -82,7 +84,29 @@ def forward_splits(
     See Also
     --------
     time_fold : The periods as a column that can be stored.
-    purged_splits : Blocks of time that later rows train for too.
+    purged_splits : Blocks of time, tested on a model of both earlier and later rows.
+
+    Notes
+    -----
+    The column `horizon` of `cv.predictions` counts steps from 1, in the unit that you wrote:
+
+    | `horizon=` | Tests | Steps |
+    |---|---|---|
+    | `3` | three periods | periods, 1 to 3 |
+    | `"14d"` | `origin <= time < origin + 14 days` | days, 1 to 14 |
+    | `"2w"` | the same rows | weeks, 1 and 2 |
+    | a timedelta | elapsed time | the largest unit, from days to microseconds, that divides it |
+
+    - Origins that are too late for a whole horizon are left out, or are an error if `cutoffs` or `n_splits` fixed them.
+      The data must reach the horizon's last step, and may stop short of its end only by a usual pause between times. A
+      usual pause comes in at least every other horizon, as a weekend does and an outage does not. So 1 December stands
+      for the whole month in monthly data, but not in daily data.
+    - If `gap` or `known_at` leaves the first periods with nothing to train on, testing starts later. That is an error
+      if `cutoffs`, `n_splits` or `last` fixed the splits. A later split that lacks rows is always an error.
+    - For a column of durations, `every`, `cutoffs` and `gap` are timedeltas. For a column of numbers, `window` and
+      `horizon` count periods.
+    - A split only chooses rows. A stored feature such as yesterday's sales is not known 14 days ahead, so lag it by the
+      horizon, or use `Lag`.
 
     Examples
     --------

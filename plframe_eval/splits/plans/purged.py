@@ -29,18 +29,17 @@ from plframe_eval.splits.times import checked_times, count_up_to, known_times, m
 def purged_splits(
     time: Column, *, n_groups: int, n_test: int, known_at: Column | None = None, embargo: Span | None = None
 ) -> PurgedSplits:
-    """López de Prado's combinatorial folds: each choice of `n_test` blocks of time is tested on a model of the rest.
+    """Combinatorial purged cross-validation: each choice of `n_test` blocks of time is tested on a model of the rest.
 
-    A row lasts from its time until its outcome is known, and a block until all of its rows' outcomes are. Rows that
-    overlap a tested block do not train. Later rows do, so this imitates no forecast; `forward_splits` does. Inner
-    splits test each remaining block alone, by the same rules.
+    Rows whose outcomes overlap a tested block in time are purged, which means that they do not train. Later rows do
+    train, so these splits measure a relation that you take to be stable. To imitate a forecast, use `forward_splits`.
 
     Parameters
     ----------
     time
         Dates, datetimes, durations, numbers or an Enum, in any order. Text, null and NaN are errors.
     n_groups
-        The number of blocks, with as equal numbers of rows as ties allow. Equal times never part.
+        The number of blocks, with as equal numbers of rows as ties allow. Rows with equal times are in the same block.
     n_test
         How many blocks each split tests, fewer than `n_groups`.
     known_at
@@ -48,8 +47,6 @@ def purged_splits(
     embargo
         For how long after a tested block's end no row trains: text such as "7d", a timedelta, or a number for a
         column of numbers.
-
-    A split without training rows is an error.
 
     Returns
     -------
@@ -59,6 +56,15 @@ def purged_splits(
     See Also
     --------
     forward_splits : Splits that train only on the past.
+
+    Notes
+    -----
+    - A row before a tested block is purged unless its `known_at` is before the block's start.
+    - A row after a tested block is purged unless its time is later than the block's end plus `embargo`. The block's end
+      is its last time or its last `known_at`.
+    - A split without training rows is an error.
+    - The "time" check of `audit_split` fails on these splits, because later rows train. `cv_report` leaves that check
+      out.
 
     References
     ----------

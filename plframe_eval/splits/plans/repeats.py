@@ -79,7 +79,8 @@ def bootstrap_splits(
     """Splits in which the rows drawn with replacement train, as often as they were drawn, and the others test.
 
     A model that needs inner splits gets up to 5 folds of the distinct rows drawn, with the same strata and groups,
-    so the copies of a row stay together. A draw that leaves no row out has no test rows, and scores null.
+    so the copies of a row stay together. A draw that leaves no row out has no test rows, and scores null. It is an
+    error if that is so of every draw.
 
     Parameters
     ----------

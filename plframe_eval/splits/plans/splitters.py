@@ -29,12 +29,14 @@ _MOST_CLASSES = 20
 
 @public
 def from_splitter(splitter: Splitter, *, groups: Columns | None = None, target: Column | None = None) -> SplitterSplits:
-    """The splits of a scikit-learn splitter that needs columns. One that needs none can be `folds=` as it is.
+    """Use a scikit-learn splitter that needs columns, such as `GroupKFold`, as `folds=`.
 
-    The splits are the splitter's own, row for row. One that tests a row that it also trains on is refused. What kind
-    they are decides the intervals, and the inner splits of a model such as `Tuned`:
+    A splitter that needs no columns can be passed as `folds=` directly. Either way, the splits are the splitter's own,
+    row for row. A split that tests a row that it also trains on is refused. The kind of splitter decides the intervals,
+    and the inner splits of a model such as `Tuned`:
 
-    - Folds, which test each row once a repeat (`KFold`, `GroupKFold`, `RepeatedKFold`, `LeaveOneOut`), nest as ours do.
+    - `KFold`, `GroupKFold`, `RepeatedKFold` and `LeaveOneOut` test each row once in each repeat. Their inner splits are
+      the remaining folds.
     - Splits that move forward (`TimeSeriesSplit`) get intervals that allow for time. The frame must be in time order.
       Inner splits need `inner_folds=`, such as another `TimeSeriesSplit`; folds that mix the times are refused.
     - Any other split (`ShuffleSplit`) is a holdout of its own, and inner splits need `inner_folds=`. A row that several
@@ -49,7 +51,7 @@ def from_splitter(splitter: Splitter, *, groups: Columns | None = None, target: 
         Anything with `split(X, y, groups)`. It is never changed, and its `X` has the rows but no columns. With
         `random_state=None` it shuffles as with 0, so that each call gets the same splits.
     groups
-        One or more columns whose rows stay on one side. A splitter that parts a group is refused.
+        One or more columns whose rows stay on one side. A splitter that puts a group on both sides is refused.
     target
         The splitter's `y`. By default it is the call's own target, which `indices` and the like do not have. To the
         splitter, a row whose target is missing has the commonest value.

@@ -31,15 +31,19 @@ from plframe_eval.validation.pipelines.target_mean import KeyGroups
 
 @dataclass(frozen=True, eq=False)
 class Lag(Step):
-    """A pipeline's step that adds the latest known target a whole number of `every` before each row, by the clock.
+    """A step of a `Pipeline` that adds a lag feature: the latest known target a whole number of `every` earlier.
 
     Only training rows are known, so it cannot look past a backtest's origin: with `every="7d"`, a Monday three weeks
-    on gets the last Monday before the origin. That is the seasonal naive forecast. A missing day is passed over for the
-    one a span before it, and a row with no such earlier row gets null.
+    on gets the last Monday before the origin. That is the seasonal naive forecast. If the day a week before is missing,
+    the row gets the week before that, and so on. A row with no such earlier row, as in a new store, gets null. For the
+    naive forecast, fill those with `pl.col("lag").fill_null(0)`.
 
-    A training row gets its lag without its own fold, so a model learns from lags as old as those that it will be given.
-    A row that no inner split tests, as in the first period or under a holdout, gets it from the earlier training rows.
-    A fitted `Lag` can answer for any time, so it keeps the target of each series and time, in 2 to 16 bytes.
+    A training row gets its lag without its own fold, so a model learns from lags as old as those that it will be given,
+    `gap` and `horizon` included. A row that no inner split tests, as in the first period or under a holdout, gets its
+    lag from the earlier training rows. So `Lag` keeps the first period, and needs no folds.
+
+    A fitted `Lag` can answer for past times too, so it keeps the target of each series and time, in 2 to 16 bytes. It
+    knows nothing later: to forecast from a later day, fit again.
 
     Parameters
     ----------

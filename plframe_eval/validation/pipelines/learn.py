@@ -27,14 +27,14 @@ from plframe_eval.validation.pipelines.weighted_aggregates import as_formula, ig
 class Learn(Step, LearntOption):
     """A step of a `Pipeline`: a group-by of the training rows, joined to any rows. An unseen key gets null.
 
-    If an aggregate reads the target, each training row gets a value that was learnt without its fold, and on folds in
-    time from the past alone. New rows get the value from all the training rows.
+    If an aggregate reads the target, each training row gets a value that was learnt without its fold, and with time
+    folds from the past alone. New rows get the value from all the training rows.
 
-    Under `sample_weight=`, a row of weight 3 counts as three rows, and one of weight 0 as none. Any weights serve a
-    plain `mean`, `sum`, `median`, `std`, `var`, `count` or `pl.len()` of numbers, which then give Float64, and `min`,
-    `max`, `first`, `last`, `n_unique`, `any` and `all`; also after a `filter` on each row's own values. Any other
-    aggregate needs whole weights, since its rows are repeated. One that reads the column of weights is computed as
-    written, and so is a metric's option.
+    Under `sample_weight=`, a row of weight 3 counts as three rows, and one of weight 0 as none. These aggregates take
+    any weights, also after a `filter` on each row's own values: a plain `mean`, `sum`, `median`, `std`, `var`, `count`
+    or `pl.len()` of numbers, which then give Float64, and `min`, `max`, `first`, `last`, `n_unique`, `any` and `all`.
+    Any other aggregate needs whole weights, since its rows are repeated. An aggregate that reads the column of weights
+    is computed as written, and so is a `Learn` that is a metric's option.
 
     Parameters
     ----------

@@ -41,11 +41,10 @@ StepLike: TypeAlias = Any
 
 @dataclass(frozen=True, eq=False)
 class Pipeline(OneModel[FittedPipeline]):
-    """A model with steps that make its features. In each fit they learn from the training rows alone.
+    """A model with preprocessing steps, which each fit learns again from its own training rows.
 
-    A step that reads the target gives each training row a value that was learnt without that row's fold. On folds in
-    time it is learnt from the past alone, so the first period has none and is left out of the model's fit. A model
-    such as `Tuned` or `EarlyStopped` inside fits the steps again on each of its own splits.
+    A step that reads the target gives each training row a value that was learnt without that row's fold. With time
+    folds the value is learnt from the past alone, so the first period has none and is left out of the model's fit.
 
     Parameters
     ----------
@@ -57,7 +56,8 @@ class Pipeline(OneModel[FittedPipeline]):
     model
         Any model. It gets the call's features and the columns that the steps make.
     features
-        Names or selectors, to give the model only some of those.
+        Names or selectors, to give the model only some of those columns. This also gives each model of a `Stack`
+        features of its own.
     inner_folds
         As for `Tuned`. A holdout needs them if a step reads the target. The model inside uses them too, unless it has
         its own or the holdout has dev rows.
@@ -71,6 +71,33 @@ class Pipeline(OneModel[FittedPipeline]):
     See Also
     --------
     Learn, TargetMean, Lag : Steps that learn by key.
+
+    Notes
+    -----
+    **Columns.** A step may read any column that it names, even one that is not a feature. If the call computes a column
+    of that name, as `target=pl.col("y").log()` does, the step gets the computed one. `pl.col("a", "b")` counts as a
+    selector. Folds always come from the frame as it was passed. These steps are refused:
+
+    - An expression that reads other rows, such as `.mean()`, `.rank()` or `.over()`. Use `Learn`.
+    - An expression or a key that reads the target. Only the aggregates of `Learn` may.
+    - A selector that also matches a column that its expression names and that is not a feature. Add `.exclude()`.
+    - A step that replaces the target, the weights, or a column that an inner metric reads.
+    - In an upper layer of a `Stack`, a `Learn` of the lower models' predictions by key, which would hand a row its own
+      target.
+
+    **Transformers.** A sparse output becomes dense. A transformer that takes `sample_weight` gets the weights.
+    scikit-learn's `TargetEncoder` counts as a step that reads the target, as does another library's transformer whose
+    `fit` requires `y`. Feature selectors and scikit-learn's supervised projections are fitted once, on all the training
+    rows.
+
+    **Tuning.** To tune the steps, name them and put `Tuned` outside. Candidates with the same steps share their fits. A
+    wrapper inside the pipeline fits the steps again on each of its own splits, so the rows that stop, tune or calibrate
+    it are in no feature of the rows that it trains on. Your own `Model` cannot do that, so after a step that reads the
+    target its `fit` gets no `folds`. With many origins of `forward_splits`, `Tuned(Pipeline(...))` is quicker than
+    `Pipeline(..., Tuned(...))`, for the same result.
+
+    **Memory.** Fitting collects the columns that it uses. A fitted pipeline keeps a row for each key, and its `predict`
+    streams a LazyFrame. A row's prediction never depends on the rows that come with it.
 
     Examples
     --------

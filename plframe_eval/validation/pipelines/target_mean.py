@@ -56,7 +56,7 @@ class TargetMean(Step):
     unseen key gets the overall mean. Of two classes it is the positive one's share, and more than two get a column
     each, `{by}_target_mean_{class}`.
 
-    Each training row gets a value that was learnt without its fold, and on folds in time from the past alone. New rows
+    Each training row gets a value that was learnt without its fold, and with time folds from the past alone. New rows
     get the value from all the training rows.
 
     Parameters

@@ -39,10 +39,10 @@ _SAME_ROWS = "Cross-validate every model on the same frame, in the same order."
 
 @public
 def combine(*results: CrossValidation) -> CrossValidation:
-    """Join cross-validations of other models on the same rows and splits, as if one call had run them all.
+    """Join cross-validations of different models on the same rows and splits, as if one call had run them all.
 
-    Nothing is fitted. Results of other rows, targets, weights, splits or metrics are refused, as are two models of one
-    name. If only some results kept their models or training scores, the combined one has those.
+    Nothing is fitted. The models must have different names. If only some results kept their models or training scores,
+    the combined one has those.
 
     Parameters
     ----------
@@ -57,6 +57,20 @@ def combine(*results: CrossValidation) -> CrossValidation:
     See Also
     --------
     cross_validate : With `storage=`, a call with one more model fits only that one.
+
+    Notes
+    -----
+    - These must be the same: the rows and their order, the target, weights, `pos_label`, splits, metrics and `ci`. So
+      must `threshold`, `query`, `cluster` and `time` where both calls have them.
+    - The features, `keep`, `keep_models` and `train_scores` may differ. What one call knew of groups or times is used
+      for all the intervals.
+    - A column that both calls read must hold the same values, so a feature that you have changed needs a new name.
+      Floats are compared to about seven digits, except in the columns of `predictions`, where they must be equal. Of a
+      streamed query, only the target, the weights and the columns of `predictions` are compared.
+    - A pickled result does not hold the input's rows. With one among the results, `cv_report` does not look for leaks,
+      and takes its count of duplicate rows from the result with the most features.
+    - A result of release 89a1ecb holds the target of tested rows only. It is refused if some rows only train, as in a
+      holdout or a backtest. Its models count as flexible ones, which can widen their intervals.
 
     Examples
     --------

@@ -28,13 +28,34 @@ class FittedTuned(FittedWrapper):
     best_params
         The winner's parameters. Where several models were compared, `candidate` names it.
     selection_score
-        The winner's mean over the splits. Having been picked for being high, it is optimistic.
+        The winner's mean over the splits. It is optimistic, because the winner was picked for it.
     corrected_score
         That score less its selection bias, estimated by choosing on resamples of the out-of-fold predictions and
         scoring on the rest. None where there is too little to resample. To measure how well the tuned model does, pass
         it to `cross_validate`.
     metric, higher_is_better
         The name and the direction of the metric that chose.
+
+    Notes
+    -----
+    `corrected_score` is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis (2018), and fits
+    nothing. It chooses a winner on a resample of the out-of-fold predictions and scores it on the rest, many times. The
+    real winner's mean lead over those winners is put down to luck. A clear winner has no such lead. What is resampled
+    depends on the splits:
+
+    - For folds or periods, whole test sets are resampled, and each repeat on its own.
+    - In a race over those, each split instead scores the leader of the splits raced before it.
+    - For holdouts, bootstrap draws or overlapping test sets, five blocks of the test rows are resampled. Each is made
+      of runs of neighbouring rows, or of whole queries. Inside `cross_validate` or another wrapper, `corrected_score`
+      is then None.
+
+    Where candidates really differ it is a little pessimistic, since each choice sees only some of the rows. Some
+    optimism remains in these cases:
+
+    - There are few rows, because one split's test rows train the others.
+    - The search is "tpe", whose proposals have seen every split.
+    - A race ran over repeats or overlapping splits, where only the finishers are resampled.
+    - Blocks are resampled, and the rows of a group lie scattered in the frame.
 
     Examples
     --------
@@ -61,7 +82,7 @@ class FittedTuned(FittedWrapper):
 
     @property
     def scores(self) -> pl.DataFrame:
-        """The parameters, `split, value`, candidate by candidate; null where a fit failed or was not made."""
+        """A row per candidate and split: the parameters, `split, value`. A fit that failed or was not made has null."""
         return restored(self._scores)
 
     @property
@@ -74,7 +95,8 @@ class FittedTuned(FittedWrapper):
         Returns
         -------
         polars.DataFrame
-            A parameter that is called like one of the other columns is `param_<name>`.
+            A parameter that has the name of another column is `param_<name>`. One with both 1 and 1.0 among its values
+            is shown as text.
 
         Examples
         --------

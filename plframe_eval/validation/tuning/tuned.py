@@ -48,11 +48,12 @@ from plframe_eval.validation.wrappers.wrapper import InnerSplits, Wrapper
 
 @dataclass(frozen=True, eq=False)
 class Tuned(Wrapper[FittedTuned]):
-    """Scores candidates on the same splits, and refits the best on all rows. No setting is fitted twice.
+    """Hyperparameter search: scores candidates on the same splits, and refits the best on all the rows.
 
     On its own it uses the `folds=` of `fit`. Inside `cross_validate` or another model it sees only the training rows,
-    and uses the folds that remain. A candidate that fails, or is undefined on a split where another is not, cannot
-    win; a warning says so. Near ties go to the first.
+    and makes inner splits of those. The candidate with the best mean over the splits wins, and a near tie goes to the
+    first. A candidate that fails, or is undefined on a split where another is not, cannot win. A warning names it, and
+    the search goes on.
 
     Parameters
     ----------
@@ -63,30 +64,35 @@ class Tuned(Wrapper[FittedTuned]):
         alone. `step__alpha` reaches into a pipeline or a stack, and `model__alpha` into a wrapper. For named models,
         `{name: its space}`.
     metric
-        A name, or a `pe.metric`. One whose best value is at neither end, as `bias` is, counts by its distance from that
-        value on each split.
+        The metric that chooses: a name, or a `pe.metric`. Its options may be columns, or a `Learn`, which each inner
+        split learns from its own training rows. `bias` is best at 0, so its absolute value on each split counts, under
+        the name `|bias|`. A metric with no best value, such as `flag_rate`, is refused.
     n_candidates
-        How many settings to draw. Without it or `time_budget`, every combination of the lists is tried.
+        How many settings to draw. They depend on `seed` alone, and a larger number starts with the same ones. Without
+        it or `time_budget`, every combination of the lists is tried, and a distribution or "tpe" is refused.
     time_budget
-        Seconds, for each fit of this model, after which no further candidate is started. Refitting comes on top.
+        Seconds after which no further candidate is started. The first always runs, one under way is finished, and the
+        refit comes on top. Each fit of this model has the whole budget, so five outer splits take five times as long.
+        How many candidates it reaches depends on the machine.
     search
-        "tpe" lets Optuna propose each candidate from the scores of those before it.
+        With "tpe", after ten random candidates Optuna's TPE sampler proposes each from the scores so far. A
+        distribution is its prior, and a sorted list of numbers keeps its order.
     race
         Stop fitting a candidate once a paired test of its splits so far shows it behind the leader.
     storage
-        A file's path, a database's URL or an Optuna storage. Each candidate's scores are saved there when it finishes,
-        and are used again by any fit of the same model, rows, splits and metric, once a few have been computed again
-        and found unchanged.
+        A file's path, a database's URL or an Optuna storage. Each candidate's scores are saved when it finishes, so
+        Ctrl-C loses only the one under way. The same code run again fits the rest, and ends as an unbroken search
+        would. A `time_budget` then buys new candidates.
     seed
         For the draws, the order in which splits are raced, and the resamples of `corrected_score`.
     rule
-        "one_se" takes the simplest candidate within one standard error of the best. Simplest means of the first model
-        listed, then the largest `alpha` or `prior_rows` or the smallest `C`, and otherwise the first in the grid.
+        "one_se" takes the simplest candidate within one standard error of the best. The simplest is of the first model
+        listed, then has the largest `alpha` or `prior_rows` or the smallest `C`, and is otherwise the first tried.
     inner
-        "dev" selects on one fold instead of on each in turn.
+        "cv" tests each inner fold in turn. "dev" tests only one, which takes fewer fits.
     inner_folds
-        Any `folds=` value, applied to the training rows in place of the folds that remain. It is refused if it
-        mixes groups or times that the outer folds keep apart.
+        Any `folds=` value, applied to the training rows in place of the inner splits that the outer folds give. It is
+        refused if it mixes groups or times that the outer folds keep apart.
     threshold, query
         For label and top-k metrics, as in `cross_validate`, whose own are the default. A ranker learns from the lists
         of this `query` if the call has none.
@@ -102,6 +108,38 @@ class Tuned(Wrapper[FittedTuned]):
     --------
     nested_cv : Measure how well the tuned model does.
     plot.tuning : Draw the scores against the parameters.
+
+    Notes
+    -----
+    **Candidates.** No setting is fitted twice, so a small space ends the search early. Where there are several models
+    or dicts, each is as likely to be drawn as another until it is used up. More than a million candidates are refused.
+    The linear models share work among candidates that run together, so a plain grid or `n_candidates` is their quickest
+    search. `Ridge` with `mse`, `rmse` or `r2` scores them all without predicting a row.
+
+    **Optuna** is needed for "tpe" and `storage`; the extra is called `optuna`. With either, candidates run one after
+    another, and `n_jobs` spreads only one candidate's splits.
+
+    **Racing.** Every candidate gets three splits, drawn by `seed` (two, if there are only three). After those and after
+    each further split, a candidate is dropped if a one-sided paired t-test at 5% shows it behind the leader. Under
+    `rule="one_se"` it must be behind by more than the leader's standard error. If the leader fails later, the
+    candidates dropped for it are taken up again. A race can drop a candidate that would have won narrowly. It saves
+    most with many splits and clear differences: on ten folds, at most 70% of the fits. With `time_budget`, "tpe" or
+    `storage`, each candidate races only those before it, so fewer are dropped.
+
+    **Stored scores** are used again only for the same model, rows, splits and metric. One storage can therefore serve
+    many searches and processes, and each outer split gets its own study in it.
+
+    - Rows are compared by the values and types of every column that the call reads, and by the version of Polars.
+    - Models and metrics are compared by their parameters, their library's version, and their code if it is yours. They
+      must be picklable, though lambdas will do.
+    - To notice other changes, such as to a helper module or a file, some stored candidates are fitted again on one
+      split each: the best, the last, and one for each value of each parameter (of numbers, at most twice as many as
+      there are splits). With code of your own, the best is fitted again on every split. If a score differs, the search
+      starts afresh, so a model of your own needs a seed.
+    - An edit that changes only candidates or splits outside that sample goes unnoticed. Use a new storage after one.
+    - Failed fits are not saved, and are tried again.
+    - In Optuna's own tools, a trial's parameters and scores are its user attributes.
+    - On a Dask cluster, use a database that every worker reaches.
 
     References
     ----------

@@ -75,14 +75,15 @@ class FittedBlend(Predictor):
 class Blend(Learner[FittedBlend]):
     """A weighted mean of its features, with weights that are not negative and sum to 1.
 
-    In a stack it weighs the models below it, and leaves out the features that were passed through.
+    In a `Stack` it has one weight for each model below it, however many classes there are, and leaves out the features
+    that were passed through. It makes no inner splits, and refuses quantiles.
 
     Parameters
     ----------
     metric
-        What the weights make best. By default the squared error, which for classes is the Brier score, and whose best
-        weights are found exactly. Any other is searched from there, and one that moves in steps, such as `roc_auc`,
-        may end short of its best.
+        The metric that the weights optimise. The default is the squared error, which for classes is the Brier score,
+        and whose best weights are found exactly. For any other metric, weight is then moved between the models in steps
+        down to 1/4096. A metric that moves in jumps, such as `roc_auc`, may end short of its best.
 
     Returns
     -------

@@ -53,7 +53,10 @@ class FittedCalibrated(FittedWrapper):
 
     @property
     def parameters(self) -> dict[str, float]:
-        """The map's `slope` and `intercept`, its `n_steps`, or its `temperature`. With a map per class, `slope_a`."""
+        """What was learnt: the map's `slope` and `intercept`, its `n_steps`, or its `temperature`.
+
+        Where each class has its own map, the names end in the class, as in `slope_a`.
+        """
         if self.method == "temperature":
             return {"temperature": self._parameters[0][0]}
         dtype = self._fitted._schema()[PREDICTION]
@@ -87,7 +90,7 @@ class FittedCalibrated(FittedWrapper):
 
 @dataclass(frozen=True, eq=False)
 class Calibrated(OneModel[FittedCalibrated]):
-    """A classifier with a map from its scores to probabilities, learnt from its out-of-fold scores.
+    """Probability calibration: maps a classifier's scores to probabilities, as learnt from its out-of-fold scores.
 
     The model is then refitted on all the rows, as in scikit-learn's `CalibratedClassifierCV(ensemble=False)`.
 
@@ -96,9 +99,14 @@ class Calibrated(OneModel[FittedCalibrated]):
     model
         Any model that gives a score or a probability.
     method
-        "sigmoid" fits a rising slope and an intercept, to a score or to a probability's log-odds. "isotonic" fits any
-        rising curve, and needs thousands of rows. With more than two classes, both map each class against the rest,
-        and rescale. "temperature" divides all the log-odds by one number, so the most probable class stays the same.
+        The kind of map.
+
+        - "sigmoid" is Platt scaling: a rising slope and an intercept, on a score or on a probability's log-odds. It
+          suits few rows, and keeps the ranking of two classes.
+        - "isotonic" fits any rising curve, and needs thousands of rows. It makes ties, and can give exactly 0 or 1.
+        - "temperature" divides all the log-odds by one number, so the most probable class stays the same.
+
+        With more than two classes, the first two map each class against the rest, and rescale the results to sum to 1.
     inner, inner_folds, n_jobs
         As for `Tuned`.
 
@@ -111,6 +119,25 @@ class Calibrated(OneModel[FittedCalibrated]):
     --------
     calibration_error : Measure how far probabilities are from the rates that they claim.
     Thresholded : Choose a threshold for labels.
+
+    Notes
+    -----
+    The map is learnt on the inner fits and applied to the refit, so it assumes that they score alike. On a few hundred
+    rows, a model that chooses its own settings, such as `EarlyStopped`, may not. Cross-validate with and without
+    `Calibrated` to see whether it helps.
+
+    Probabilities that are already right stay as they are. An expression or your own model counts as giving
+    probabilities if all its out-of-fold values lie from 0 to 1. On the same splits, the values are those of
+    scikit-learn 1.10, except in these cases:
+
+    - A probability of exactly 0, as from a forest, is read as half the least other probability, and 1 likewise. Those
+      rows would otherwise decide the map.
+    - A row of a class that its inner fit never saw is left out of the map.
+    - Folds such as sites may have base rates of their own. The fit without the highest rate then scores lowest, and is
+      tested on that very fold. This offset is removed first.
+    - Scores that fall as the truth rises give nearly the base rate, with a warning if the fall is clear. The map never
+      reverses them, so negate such a score yourself.
+    - Only the ratios of weights matter to the map.
 
     References
     ----------

@@ -54,7 +54,7 @@ class FittedConformal(FittedWrapper):
         The share of new rows whose truth is meant to be covered.
     margin
         The greatest error that is covered: how far each range reaches beyond the prediction or beyond the model's own
-        range, or for classes 1 less the least probability that puts a class in the set. It is negative if the model's
+        range, or for classes 1 minus the least probability that puts a class in the set. It is negative if the model's
         own ranges were too wide, and infinite if there were too few rows for the level. With `by=` it is None.
 
     Examples
@@ -77,7 +77,7 @@ class FittedConformal(FittedWrapper):
 
     @property
     def margins(self) -> pl.DataFrame | None:
-        """`*by, n, margin`, with a row for each group that had errors to measure. Without `by=` it is None.
+        """The `by` columns, `n` and `margin`, for each group that had errors to measure. Without `by=` it is None.
 
         Returns
         -------
@@ -161,12 +161,12 @@ class FittedConformal(FittedWrapper):
 
 @dataclass(frozen=True, eq=False)
 class Conformal(OneModel[FittedConformal]):
-    """A model with a range, or a set of labels, that covers the truth in a share `level` of new rows.
+    """Conformal prediction: a prediction interval, or a set of labels, that holds the truth for `level` of new rows.
 
     Of n out-of-fold errors, the ⌈(n + 1) level⌉-th smallest is the margin, and the model is refitted on all the rows.
-    An error is the distance from the truth, or for classes 1 less the true class's probability. The rate holds on
-    average over rows that are like the training rows: not for each row, not for a slice unless `by=` names it, and not
-    after drift.
+    For a number, an error is the distance from the truth, and `predict` adds `lower` and `upper`: the prediction minus
+    and plus the margin. For classes, an error is 1 minus the true class's probability, and `predict` adds `labels`: a
+    List of the classes within the margin, which may be empty.
 
     A model with a range of its own keeps that range's shape. This is conformalised quantile regression (Romano,
     Patterson and Candès 2019): an error is how far the truth lies outside the range, negative inside, and both ends
@@ -179,7 +179,7 @@ class Conformal(OneModel[FittedConformal]):
         Any model that predicts a number or probabilities; `Quantiles` of two levels or more; or your own model whose
         `predict` also adds `lower` and `upper`.
     level
-        Between 0 and 1.
+        The share of new rows to cover, between 0 and 1. With too few rows for it, the margin is infinite.
     by
         A name or several, for a margin in each group, so that the rate holds in each.
 
@@ -203,6 +203,21 @@ class Conformal(OneModel[FittedConformal]):
     Quantiles : Ranges that are wide where the target is hard to predict.
     interval_coverage, interval_width : Judge the ranges or the sets.
     Calibrated : Give a classifier the probabilities that the sets need.
+
+    Notes
+    -----
+    - The level is a mean over rows and over training sets. One fitted model may be several points off. A slice of the
+      rows may be far more off, unless `by` names it or the model's own ranges follow it.
+    - Nothing is promised under drift. Time folds measure errors one period ahead, which helps only if the future moves
+      as the past did. Check `interval_coverage` in each split.
+    - If the rows come in groups, the folds must keep the groups whole, or the margin is that of groups already seen.
+      Even then n counts rows, so a few groups give a margin that is far less sure than n suggests.
+    - The errors are those of the inner fits, and the ranges are put around the refit. The level is therefore close to,
+      but not, the exact guarantee of split conformal prediction.
+    - Only the ratios of weights matter, and n is then the effective number of rows, (Σw)² / Σw². A row that several
+      splits test counts once.
+    - `cross_validate` gives the added columns to the interval metrics. For sets of labels, `interval_coverage` is the
+      share that hold the truth, and `interval_width` is their mean size.
 
     Examples
     --------

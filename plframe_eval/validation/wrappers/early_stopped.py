@@ -64,24 +64,22 @@ class FittedEarlyStopped(FittedWrapper):
 
 @dataclass(frozen=True, eq=False)
 class EarlyStopped(OneModel[FittedEarlyStopped]):
-    """Finds the best number of rounds on inner splits, and then refits that many on all the rows.
+    """Early stopping for boosted trees: finds the best number of rounds on inner splits, and refits on all the rows.
 
-    The rows that stop a fit come from the folds that remain, so they keep to the groups and the time order. The
-    estimator's own `n_estimators`, `iterations` or `max_iter` is the most that is tried, and its own metric judges.
-    A ranker is stopped on the lists of the call's `query=`. Of LightGBM's `eval_at`, the first judges, which is NDCG at
-    1 unless you set it. If every list comes with its most relevant rows first, those to stop on are shuffled, since the
-    libraries would otherwise break ties in favour of the first rounds.
+    The rows that stop a fit are the test rows of an inner split, so they keep to the groups and the time order. The
+    estimator's own `n_estimators`, `iterations` or `max_iter` is the most that is tried. If the fitted `n_rounds` is
+    near that, raise it.
 
     Parameters
     ----------
     estimator
-        A model of LightGBM, XGBoost or CatBoost, scikit-learn's histogram boosting, or a pipeline that ends in one,
-        be it scikit-learn's or ours; or `Quantiles` of one. In a grid, the booster's parameters need no prefix.
+        A model of LightGBM, XGBoost or CatBoost, scikit-learn's histogram boosting, or `Quantiles` of one. It may be
+        the last step of a pipeline, ours or scikit-learn's. In a grid, the booster's parameters need no prefix.
     patience
         How many rounds may pass without a gain.
     inner
-        "dev" stops on one fold, the latest for time folds. "cv" stops on each in turn, and takes the mean. Both pass
-        over a fold of one class, or of under half the usual size.
+        "dev" stops on one fold, the latest for time folds. "cv" stops on each in turn, and takes the mean. Both skip a
+        fold that has one class only, or under half the usual number of rows.
     inner_folds, n_jobs
         As for `Tuned`.
 
@@ -93,6 +91,23 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
     See Also
     --------
     Tuned : Choose the other parameters, around this model.
+
+    Notes
+    -----
+    - The library's own metric judges: its loss, unless you set `metric`, `eval_metric` or `scoring`. For LightGBM and
+      XGBoost that may be a function such as `roc_auc_score`. It is tried on right and wrong predictions to see whether
+      higher is better.
+    - The stopping rows are weighted as the training rows are: by `sample_weight`, and by `class_weight`,
+      `is_unbalance`, `scale_pos_weight` and the like. A function gets class weights only if it takes `sample_weight`.
+    - Stopping rows of a class that training lacks are left out, and two classes must remain.
+    - In a pipeline, the stopping rows pass through steps that were fitted without them.
+    - An estimator with its own `early_stopping_rounds` or the like is refused, as are LightGBM's dart and XGBoost's
+      random forests. Histogram boosting's own stopping, which uses random rows, is turned off.
+    - CatBoost derives its learning rate and other defaults from the number of rounds. The refit keeps the values of the
+      fits that were stopped.
+    - A ranker is stopped on the lists of the call's `query=`. The first of LightGBM's `eval_at` judges, which is NDCG
+      at 1 unless you set it. If every list comes with its most relevant rows first, the stopping rows are shuffled,
+      since the libraries would otherwise break ties in favour of the first rounds.
 
     Examples
     --------

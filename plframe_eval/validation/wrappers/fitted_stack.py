@@ -43,7 +43,8 @@ class FittedStack(Predictor):
     def oof(self) -> pl.DataFrame:
         """`row`, and for each model below the last layer its out-of-fold predictions, null for a row without one.
 
-        These are what the next layer learned from. Scores computed from an upper layer's column are optimistic.
+        These are what the next layer learned from. Scores computed from an upper layer's column are optimistic, because
+        its inputs came from models that saw its test rows' targets.
         """
         return restored(self._oof)
 

@@ -88,16 +88,16 @@ class Quantiles(OneModel[FittedQuantiles]):
 
     In `cross_validate` and `Tuned`, `pinball` is the mean over the levels, or with `quantile=` that of one level. The
     interval metrics get `lower` and `upper`. Any other metric, such as `mae` or one of your own, gets the median, so
-    0.5 must be among the levels. Beside this model, one that predicts a single number has that number for every level
-    in `cv.predictions`. The models of one call must have the same levels.
+    0.5 must be among the levels. If the same call has a model that predicts a single number, `cv.predictions` repeats
+    that number for every level. The models of one call must have the same levels.
 
     Parameters
     ----------
     estimator
         A regressor of LightGBM, XGBoost or CatBoost, or scikit-learn's `HistGradientBoostingRegressor`,
-        `GradientBoostingRegressor` or `QuantileRegressor`. It may end a pipeline, be it scikit-learn's or ours, or be
-        in an `EarlyStopped`, which stops each level on its own. Its loss, and any metric that it stops on, are replaced
-        by the pinball loss. In a grid, its parameters need no prefix.
+        `GradientBoostingRegressor` or `QuantileRegressor`. It may be the last step of a pipeline, ours or
+        scikit-learn's, or be in an `EarlyStopped`, which stops each level on its own. Its loss, and any metric that it
+        stops on, are replaced by the pinball loss. In a grid, its parameters need no prefix.
     levels
         The quantiles, each between 0 and 1, such as `[0.05, 0.5, 0.95]`.
 

@@ -38,7 +38,7 @@ _Job: TypeAlias = tuple[str, Split | None]
 
 @dataclass(frozen=True, eq=False)
 class Stack(Wrapper[FittedStack]):
-    """Each layer learns from the previous layer's inputs plus its out-of-fold predictions.
+    """Stacking: each layer of models learns from the previous layer's inputs plus its out-of-fold predictions.
 
     Every model is then refitted on all rows, to predict new ones. Rows without an out-of-fold prediction, such as the
     first period's, are left out of the next layer; a row tested in several splits gets its mean prediction. To judge
@@ -48,7 +48,8 @@ class Stack(Wrapper[FittedStack]):
     ----------
     layers
         A list of `{name: model}`, with one model in the last. A model's prediction is a feature of that name, or
-        `{name}_{class}` for each of more than two classes.
+        `{name}_{class}` for each of more than two classes. If the frame already has that name, the feature gains a
+        leading underscore.
     passthrough
         If False, a layer gets only the previous layer's predictions.
     inner, inner_folds, n_jobs

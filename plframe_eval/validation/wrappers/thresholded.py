@@ -69,8 +69,8 @@ class FittedThresholded(FittedWrapper):
 class Thresholded(OneModel[FittedThresholded]):
     """A model for two classes, with the threshold that is best on its out-of-fold scores.
 
-    In `cross_validate` the label metrics use that threshold, so it is never judged on the rows that chose it. If no
-    threshold meets the limits, the fit fails and says so.
+    Its `predict` adds `predicted_label`. In `cross_validate` the label metrics use that column, so a threshold is never
+    judged on the rows that chose it. If no threshold meets the limits, the fit fails and says so.
 
     Parameters
     ----------
