@@ -23,7 +23,7 @@ def draw(position, stream):
 
 
 def fingerprint(key):
-    """The recipe in docs/splits.md, in plain Python."""
+    """The recipe in docs/reference/splits.md, in plain Python."""
     match key:
         case tuple():
             return fingerprint(key[0]) if len(key) == 1 else draw(fingerprint(key[:-1]), fingerprint(key[-1]))
