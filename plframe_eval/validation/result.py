@@ -337,8 +337,9 @@ class CrossValidation:
     def leaderboard(self, *, metric: str | Metric | None = None) -> pl.DataFrame:
         """Rank the models by their mean scores, with ranges that hold all their true ranks at once.
 
-        The ranges come from the tests that `compare` makes, for all pairs, at the summary's level. A model that lacks a
-        score where another has one, as after a failed fit, has no `rank`, comes last and beats no other.
+        The ranges come from the tests that `CrossValidation.compare` makes, for all pairs, at the summary's level. A
+        model that lacks a score where another has one, as after a failed fit, has no `rank`, comes last and beats no
+        other.
 
         Parameters
         ----------

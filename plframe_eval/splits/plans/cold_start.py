@@ -34,8 +34,8 @@ def cold_start_splits(user_fold: Column, item_fold: Column) -> ColdStartSplits:
 
     Returns
     -------
-    ColdStartSplits
-        A scheme to pass as `folds=`.
+    scheme
+        A description of the splits, to pass as `folds=`.
 
     See Also
     --------

@@ -78,8 +78,8 @@ def forward_splits(
 
     Returns
     -------
-    ForwardSplits
-        A scheme to pass as `folds=`.
+    scheme
+        A description of the splits, to pass as `folds=`.
 
     See Also
     --------

@@ -50,8 +50,8 @@ def purged_splits(
 
     Returns
     -------
-    PurgedSplits
-        A scheme to pass as `folds=`.
+    scheme
+        A description of the splits, to pass as `folds=`.
 
     See Also
     --------

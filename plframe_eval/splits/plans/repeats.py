@@ -52,8 +52,8 @@ def repeated_splits(
 
     Returns
     -------
-    RepeatedSplits
-        A scheme to pass as `folds=`.
+    scheme
+        A description of the splits, to pass as `folds=`.
 
     See Also
     --------
@@ -91,8 +91,8 @@ def bootstrap_splits(
 
     Returns
     -------
-    BootstrapSplits
-        A scheme to pass as `folds=`.
+    scheme
+        A description of the splits, to pass as `folds=`.
 
     See Also
     --------

@@ -58,8 +58,8 @@ def from_splitter(splitter: Splitter, *, groups: Columns | None = None, target: 
 
     Returns
     -------
-    SplitterSplits
-        A scheme to pass as `folds=` or `inner_folds=`.
+    scheme
+        A description of the splits, to pass as `folds=` or `inner_folds=`.
 
     See Also
     --------

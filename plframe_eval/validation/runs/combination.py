@@ -52,7 +52,7 @@ def combine(*results: CrossValidation) -> CrossValidation:
     Returns
     -------
     CrossValidation
-        With the models in the order given, so the very first is the baseline of `compare`.
+        With the models in the order given, so the very first is the baseline of `CrossValidation.compare`.
 
     See Also
     --------

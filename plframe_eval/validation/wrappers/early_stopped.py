@@ -38,7 +38,10 @@ class FittedEarlyStopped(FittedWrapper):
     rounds_by_split
         The best number on each inner split.
 
-    Around `Quantiles`, each level is stopped on its own, so both of these and `estimator` are dicts by level.
+    Notes
+    -----
+    Around `Quantiles`, each level is stopped on its own. `n_rounds`, `rounds_by_split` and `estimator` are then dicts
+    by level.
 
     Examples
     --------
@@ -94,9 +97,9 @@ class EarlyStopped(OneModel[FittedEarlyStopped]):
 
     Notes
     -----
-    - The library's own metric judges: its loss, unless you set `metric`, `eval_metric` or `scoring`. For LightGBM and
-      XGBoost that may be a function such as `roc_auc_score`. It is tried on right and wrong predictions to see whether
-      higher is better.
+    - The library's own metric judges: its loss, unless you set the estimator's `metric=`, `eval_metric=` or `scoring=`.
+      For LightGBM and XGBoost that may be a function such as `roc_auc_score`. The function is tried on right and wrong
+      predictions to see whether higher is better.
     - The stopping rows are weighted as the training rows are: by `sample_weight`, and by `class_weight`,
       `is_unbalance`, `scale_pos_weight` and the like. A function gets class weights only if it takes `sample_weight`.
     - Stopping rows of a class that training lacks are left out, and two classes must remain.
