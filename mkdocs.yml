@@ -42,6 +42,8 @@ theme:
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
 
+extra_css: [assets/tables.css]
+
 extra:
   polyfills: [assets/iframe-worker.js]
 

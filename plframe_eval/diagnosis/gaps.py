@@ -101,8 +101,8 @@ def gaps(
 
     References
     ----------
-    The bounds are by Zou and Donner's method, which for two shares is Newcombe's. The ratio's hold each r for which
-    that method's interval of value - r * reference_value holds 0, as in Fieller's.
+    The bounds are by Zou and Donner's method, which for two shares is Newcombe's. As in Fieller's method, the ratio's
+    interval consists of every r for which the interval of value - r * reference_value includes 0.
 
     Examples
     --------

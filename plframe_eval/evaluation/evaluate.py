@@ -116,13 +116,14 @@ def evaluate(
     proxy
         For true labels that only a sample of the rows has, beside a cheap stand-in for them on all rows, such as an LLM
         judge. Pass `{scarce column: stand-in}`. The scarce column may be the truth or a model's scores, and is null
-        outside the sample. The stand-in has the same labels or scale, so cut a judge's probability first, as in
-        `pl.col("judge") > 0.5`.
+        outside the sample. Each model may have its own sample and stand-in. The stand-in has the same labels or scale,
+        so cut a judge's probability first, as in `pl.col("judge") > 0.5`.
 
         The value is that of the labelled rows, which `n` counts, corrected by the stand-in as far as that lowers its
         variance. This is prediction-powered inference (PPI++), and `method` is "ppi++" where it helped. A useless or
-        biased stand-in cannot bias the result. The gain is smaller for a rare class. `compare` corrects each difference
-        as a whole, so its values may differ a little from these.
+        biased stand-in cannot bias the result. The gain is smaller for a rare class, and with only about ten positives
+        the labelled rows alone may do better. `compare` corrects each difference as a whole, so its values may differ a
+        little from these.
 
         **The labelled rows must be a random sample** of each slice and stratum. Rows that were labelled because they
         looked doubtful, or came first, give a wrong result. The call is refused where the stand-in reveals such a
@@ -140,7 +141,8 @@ def evaluate(
         How the interval is computed. Without weights, clusters or a time, "auto" is "wilson" for a share of rows, such
         as recall, and "delong" for a binary ROC AUC with 30 rows or more of each class. Otherwise it is "delta", which
         takes one more pass at any size. Metrics that need each slice in memory, such as your own, get the "bootstrap".
-        A method that you name is always used, and is an error where it does not apply.
+        A method that you name is always used, and is an error where it does not apply. By name, "delong" gives the
+        figures of R's pROC.
     cluster
         Columns that say which rows belong together, such as a user's id. The interval then treats the clusters as
         independent, and not the rows.

@@ -101,8 +101,9 @@ def metric(
         function's for a `partial`, and the class's for a callable object. Any limits are added, as in
         "recall@specificity>=0.9".
     higher_is_better
-        Which way is better. Your own function needs it. Of the library's metrics, it can be set for "mean" and for
-        those without a direction, such as "interval_width". It then replaces any ideal value, such as a bias of 0.
+        Which way is better. Your own function needs it, unless `arrays=True`. Of the library's metrics, it can be set
+        for "mean" and for those without a direction, such as "interval_width". It then replaces any ideal value, such
+        as a bias of 0.
     takes
         For your own function, which input rules apply first. With "score" or "probability", `y_true` arrives as a
         Boolean, true for the positive class. With "label" both columns do, after any `threshold`. With "number" both
@@ -119,7 +120,7 @@ def metric(
         Keyword arguments for the function. One may be a column of the frame, which then follows the rules for missing
         values: a name or an expression for the library's metrics, an expression such as `pl.col("naive")` for your own.
         Wherever models are fitted, such a column may be a `Learn` of one aggregate, which is learnt from each split's
-        training rows. `cv.predictions` has its values, under a name such as "mase_scale".
+        training rows, inner splits included. `cv.predictions` has its values, under a name such as "mase_scale".
 
         A label metric of two classes also takes `at_least` and `at_most`: limits on other label metrics, such as
         `{"specificity": 0.9}`. It then reads scores, and gives its best value over the thresholds that keep the limits,

@@ -74,7 +74,7 @@ class Metric:
     bounds
         Its least and greatest value; None where there is no limit.
     per_query
-        Whether it scores one ranked list, so that whole-frame functions need `query=`.
+        Whether it scores one ranked list, so that `evaluate` needs `query=`.
     options
         Keyword arguments for `function`.
     best

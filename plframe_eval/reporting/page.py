@@ -162,6 +162,7 @@ class Report:
         Returns
         -------
         Report
+            The report with that section.
 
         Examples
         --------
@@ -192,6 +193,7 @@ class Report:
         Returns
         -------
         str
+            HTML that needs no network.
         """
         sections = self._sections
         shown = [section for section in sections if section.parts]

@@ -66,11 +66,11 @@ def drift(
     """How far each column of `current` has moved from `reference`, and whether that is cause for an alarm.
 
     It needs no labels, and is lazy if either frame is. The result has `*by, *within, time, column, psi, ks,
-    missing_share, reference_missing_share, n_empty_bins, n, limit, alarm`. `psi` is the population stability index over
-    bins: for numbers and times those between the reference's quantiles, for text and Booleans the reference's levels.
-    Missing values are a bin, and so are all unseen levels. `n_empty_bins` counts the bins that are empty in just one
-    frame, where the share is taken as 0.0001. `ks` is the exact Kolmogorov-Smirnov distance between the numbers that
-    are not missing, and null for text. `n` counts the current rows.
+    missing_share, reference_missing_share, n_empty_bins, n, limit, alarm`. `psi` is the population stability index
+    (PSI). Numbers and times are binned at the reference's quantiles, and text and Booleans have a bin for each of its
+    levels. Missing values are a bin, and so are all unseen levels. `n_empty_bins` counts the bins that are empty in
+    just one frame, where the share is taken as 0.0001. `ks` is the exact Kolmogorov-Smirnov distance between the
+    numbers that are not missing, and null for text. `n` counts the current rows.
 
     `alarm` is true where `psi` is above `limit`. It is also true where `psi` is null, because no current row has any
     weight or because the reference lacks that slice of `within`. Without `time`, the limit allows only for the chance
@@ -90,7 +90,7 @@ def drift(
     Parameters
     ----------
     reference, current
-        The rows as they were, such as the training rows, and as they are.
+        The rows as they were, such as the training rows, and the rows as they are now.
     columns
         Names, selectors or expressions, which both frames must have.
     by

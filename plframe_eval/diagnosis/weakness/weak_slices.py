@@ -74,9 +74,9 @@ def weak_slices(
     lists and ranges say nothing of the loss to expect, so their slices need only be worse than the other rows.
 
     Slices are found on a random half of the rows, or of the clusters or ranked lists, and measured on the other half,
-    so noise seldom gives any row. If rows belong together, pass `cluster`, or one user's chance errors will look like a
-    pattern. The columns are `slice, n, share, value, rest_value, difference, lower, upper, p_adjusted`, all of the
-    measuring half. `slice` is SQL: `frame.filter(pl.sql_expr(slice))` gives its rows.
+    so chance patterns are seldom listed. If rows belong together, pass `cluster`, or one user's chance errors will look
+    like a pattern. The columns are `slice, n, share, value, rest_value, difference, lower, upper, p_adjusted`, all of
+    the measuring half. `slice` is SQL: `frame.filter(pl.sql_expr(slice))` gives its rows.
 
     Parameters
     ----------

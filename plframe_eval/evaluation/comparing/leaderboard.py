@@ -64,7 +64,7 @@ def leaderboard(
     model's true rank lies from its `best_rank` to its `worst_rank`, all at once. Those with a `best_rank` of 1 could be
     the best. The ranges come from the paired tests of all pairs, adjusted by Holm's method, so they can separate two
     models whose own intervals, `lower` to `upper`, overlap. Where the rows support no test, every model could have any
-    rank.
+    rank. With `time`, the ranges need a span that is much longer than the models' good and bad spells.
 
     Equal values share the better rank, as in 1, 1, 3. A model whose value is undefined comes last, with null ranks. A
     model also gets no `rank`, and beats no other, if its mean leaves out a stratum or a class that another model's mean

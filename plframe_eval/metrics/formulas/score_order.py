@@ -67,6 +67,11 @@ def roc_auc(
     average_precision : Says more about the top of the order when positives are rare.
     gini : 2 AUC - 1.
 
+    Notes
+    -----
+    With an Array of eight classes or more, the expression ranks all scores at once, in several times their memory.
+    `evaluate` does so only up to 100,000 rows, and otherwise sorts class by class, on disk if need be.
+
     References
     ----------
     scikit-learn's user guide, "Metrics and scoring", section "Receiver operating characteristic (ROC)". It gives the
