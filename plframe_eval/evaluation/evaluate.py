@@ -77,9 +77,9 @@ def evaluate(
     Parameters
     ----------
     frame
-        A Polars frame, lazy or eager, an Arrow table, a pandas frame, or a dict of arrays, lists, series or tensors.
-        In a dict, rows are matched by position, and pandas indexes must be equal. A matrix or a frame holds scores by
-        class, though a matrix of one column is that column. What a masked array hides is missing.
+        A Polars frame, lazy or eager, an Arrow table, a pandas frame, or a dict of arrays, lists, series or tensors. In
+        a dict, rows are matched by position, and pandas indexes must be equal. A matrix or frame in that dict holds
+        scores by class, unless it has just one column. The masked values of a masked array are missing.
     y_true
         The column of labels, numbers or relevance. None serves the metrics that need no truth: "mean" and "pass@k" of
         results that are already scored, "flag_rate", and any of your own that ignores it.
@@ -155,12 +155,17 @@ def evaluate(
     sample_weight, pos_label, missing
         As for the metrics. `n` counts the rows that `missing="drop"` left, model by model.
     memory_limit
-        The most that the call may add to the process's memory, in bytes or as text such as "1GiB". By default, half of
-        what is free.
+        The most that the call may add to the process's memory, in bytes or as text such as "1GiB". It must be at least
+        256 MiB. By default it is half of what is free on the machine, or in its container, where shared memory counts
+        as used.
     spill_dir
-        Where sorted scores go when they don't fit. By default, the system's temporary folder.
+        The folder for sorted scores that do not fit in memory. By default, the system's temporary folder. Only their
+        owner can read the files, and they are gone even after a killed process. A full disk is an `OSError`.
     client
-        A `dask.distributed.Client` whose workers read the files of a lazy frame and do the work.
+        A `dask.distributed.Client` whose workers read the files of a lazy frame and do the work. The files are listed
+        once, at the call. The query may scan Parquet or Arrow files, stack such scans, apply row-wise filters, columns
+        and SQL, and number its rows once. It may hold no infinite or NaN literal, so use `is_finite` and `is_nan`. An
+        eager frame is evaluated locally.
 
     Returns
     -------
@@ -173,6 +178,17 @@ def evaluate(
     gaps : The differences between slices.
     curves : ROC, precision-recall and other curves.
     list_metrics : The metrics' names.
+
+    Notes
+    -----
+    Of `memory_limit`, 128 MiB and 32 MiB for each thread are set aside for Polars to read ahead, up to three quarters
+    of the limit. Input that takes under about an eighth of the limit is read only once. More slices than the limit has
+    room for are refused; a million slices of ROC AUC fit in 1 GiB. Parquet row groups of many million rows may exceed
+    the limit. A damaged file is an `InputError` that names it. Counts stay exact beyond four billion rows.
+
+    A sort on disk, as for ROC AUC, takes about 8 bytes a row, 4 more with `by` and 8 more with weights. Models are
+    sorted one at a time. Rank correlations and the paired DeLong test take 32 to 72 bytes a row. Top-k metrics, your
+    own metrics and the bootstrap write the columns that they use.
 
     Examples
     --------
