@@ -21,6 +21,7 @@ _OPPOSITES = {"better": "worse", "worse": "better"}
 _RESERVATIONS = {
     "worse": "on what both scored it is worse than {}",
     "unclear": "its lead over {} could be chance",
+    "borderline": "its lead over {} is borderline (clear in the tests against one model, not among all pairs)",
     "untested": "its lead over {} was not tested",
 }
 
@@ -86,7 +87,7 @@ def about_the_best(
 ) -> list[str]:
     """The sentence that names the best model, if any has a value, and says how far the `tests` bear out its lead.
 
-    Its lead over a model that could be the best by the leaderboard, if there is that `board`, is never borne out.
+    Its lead over a model that could be the best by the leaderboard, if there is that `board`, is at most borderline.
     """
     rows = ranked(values, metric).drop_nulls("value")
     is_alone = values["model"].n_unique() == 1
@@ -151,7 +152,7 @@ def _rivals_by_outcome(
     grouped = defaultdict(list)
     for rival in rivals:
         wariest = next((kind for kind in ("unclear", "worse", "better") if (best, rival, kind) in outcomes), "untested")
-        grouped["unclear" if wariest == "better" and rival in contenders else wariest].append(rival)
+        grouped["borderline" if wariest == "better" and rival in contenders else wariest].append(rival)
     return grouped
 
 

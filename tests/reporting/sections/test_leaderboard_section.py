@@ -47,3 +47,14 @@ def test_a_model_cannot_rise_by_a_split_without_a_score(scored):
     assert board["value"].arg_max() == 2
     assert board["rank", "model", "worst_rank"].row(2) == (None, "shy", 3)
     assert board["best_rank"][0] == 1
+
+
+def test_a_lead_that_only_the_tests_against_one_model_support_is_borderline(words):
+    # Of 400 questions, "new" alone gets 29 right and "old" alone 11. That is clear among 4 tests, and not among 10.
+    row = pl.int_range(400)
+    results = pl.select(old=row.is_between(29, 200), new=(row <= 200) & ~row.is_between(29, 39))
+    results = results.with_columns(copy=pl.col("old"), again=pl.col("old"), once_more=pl.col("old"))
+    summary = words(pe.report(results, None, results.columns, sections=[]))
+    assert "“new” is better than “old” by more than chance" in summary
+    assert "is borderline" in summary
+    assert "could be chance" not in summary
