@@ -115,7 +115,8 @@ def metric(
     arrays
         Whether your own function takes NumPy arrays and returns a number, as scikit-learn's do. It is called for each
         slice and resample, so it is slower than an expression. Scores by class arrive as a column for each class, and
-        the truth as its column's position. The direction is needed only to choose or rank by it.
+        the truth as its column's position. With `takes="label"`, two classes arrive as Booleans; more than two, or any
+        with `average=`, as the truth has them. The direction is needed only to choose or rank by it.
     **options
         Keyword arguments for the function. One may be a column of the frame, which then follows the rules for missing
         values: a name or an expression for the library's metrics, an expression such as `pl.col("naive")` for your own.

@@ -17,7 +17,7 @@ import polars as pl
 from plframe_eval.errors import InputError, counted, in_this_call, show
 from plframe_eval.inputs.checked_rows import Rows, ratio
 from plframe_eval.inputs.class_scores import ClassArray, Prediction, is_by_position, score_columns
-from plframe_eval.inputs.classes import ClassScores, label_names, rounded_sum
+from plframe_eval.inputs.classes import ClassLabels, ClassScores, MostProbable, label_names, rounded_sum
 from plframe_eval.inputs.columns import Column, as_expr
 from plframe_eval.inputs.guard import guarded, with_dtypes
 from plframe_eval.inputs.readers import (
@@ -33,6 +33,7 @@ from plframe_eval.inputs.readers import (
 )
 from plframe_eval.inputs.values import Values, is_number
 from plframe_eval.metrics.classes.averaging import class_reader
+from plframe_eval.metrics.on_arrays import OnArrays
 from plframe_eval.metrics.recipes import FromGroup, FromSums
 from plframe_eval.runtime.introspection import parameters_of
 
@@ -88,7 +89,8 @@ def own_recipe(
     offered = [option for option in [*unused, "average"] if shared.get(option) is not None]
     arguments = {option: shared[option] for option in offered if is_open(function, option)} | dict(options)
     extras = {option: value for option, value in options.items() if is_column(value)}
-    reader = _reader(takes, Labels(y_true, y_pred, **shared, extras=extras, extra_limits=None, needs_truth=False))
+    labels = Labels(y_true, y_pred, **shared, extras=extras, extra_limits=None, needs_truth=False)
+    reader = _array_reader(takes, labels, options) if isinstance(function, OnArrays) else _reader(takes, labels)
     if isinstance(function, RowWiseSums):
         return _of_sums(function, takes, arguments, reader)
 
@@ -137,6 +139,41 @@ class _NamedScores(ClassScores):
         if self.probabilities:
             struct = struct.cast(pl.Struct(dict.fromkeys(names, pl.Float64))) / rounded_sum(rows.matrix)
         return replace(rows, truth=label_names(truth), prediction=struct)
+
+
+class _TypedLabels(ClassLabels):
+    """As `ClassLabels`, but classes that are numbers or Booleans stay so."""
+
+    def interpret(self, truth: Values, prediction: Values) -> Rows:
+        return _typed_as(truth.dtype, super().interpret(truth, prediction))
+
+
+class _TypedMostProbable(MostProbable):
+    """As `MostProbable`, but classes that are numbers or Booleans stay so."""
+
+    def interpret(self, truth: Values, *scores: Values) -> Rows:
+        return _typed_as(truth.dtype, super().interpret(truth, *scores))
+
+
+def _typed_as(dtype: pl.DataType, rows: Rows) -> Rows:
+    """The rows with the classes in place of their names, given the truth's type."""
+    if dtype == pl.Boolean:
+        positive = ["true", "1"]
+        return replace(rows, truth=rows.truth.is_in(positive), prediction=rows.prediction.is_in(positive))
+    if not dtype.is_numeric():
+        return rows
+    wide = pl.Int64 if dtype.is_integer() else pl.Float64
+    return replace(rows, truth=rows.truth.cast(wide, strict=False), prediction=rows.prediction.cast(wide, strict=False))
+
+
+def _array_reader(takes: str | None, labels: Labels, options: Mapping[str, Any]) -> Reader:
+    """As `_reader`, for a function of arrays. It sorts the classes itself, and as text 10 would come before 2."""
+    if takes == "label" and labels.pos_label is None and options.get("average") not in (None, "binary"):
+        labels = replace(labels, average=options["average"])
+    reader = _reader(takes, labels)
+    if isinstance(reader, ClassLabels):
+        return reader.read_as(_TypedLabels)
+    return reader.read_as(_TypedMostProbable) if isinstance(reader, MostProbable) else reader
 
 
 def _reader(takes: str | None, labels: Labels) -> Reader:

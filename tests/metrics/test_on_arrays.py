@@ -88,3 +88,29 @@ def test_the_function_cannot_change_the_frame_and_nan_is_null(rows):
 def test_faults_are_named(function, message, rows):
     with pytest.raises(pe.InputError, match=message):
         pe.evaluate(rows, "y", "p", metrics=pe.metric(function, arrays=True))
+
+
+@pytest.mark.parametrize("dtype", [int, float])
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [(sk.cohen_kappa_score, {"weights": "quadratic"}), (sk.f1_score, {"labels": [2, 10], "average": "macro"})],
+)
+def test_classes_that_are_numbers_arrive_as_numbers(function, options, dtype):
+    random = np.random.default_rng(0)
+    y = random.integers(12, size=200).astype(dtype)
+    scores = random.normal(size=(200, 12)) - abs(np.arange(12) - y[:, None])
+    called = scores.argmax(axis=1)
+    by_class = pl.DataFrame(scores, schema=list(map(str, range(12))))
+    metric = pe.metric(function, arrays=True, takes="label", **options)
+    average = None if "average" in options else "macro"
+    for prediction in called, by_class:
+        table = pe.evaluate(
+            {"y": y, "p": prediction}, "y", "p", metrics=metric, average=average, ci=0.9, n_resamples=40
+        )
+        assert table["value"].item() == pytest.approx(function(y, called, **options))
+
+
+def test_boolean_classes_arrive_as_booleans(rows):
+    metric = pe.metric(sk.f1_score, arrays=True, takes="label", labels=[True], average="macro")
+    value = pe.evaluate(rows, "y", pl.col("x") > 0, metrics=metric)["value"].item()
+    assert value == pytest.approx(sk.f1_score(rows["y"], rows["x"] > 0))
