@@ -9,8 +9,16 @@ import polars as pl
 
 from plframe_eval.errors import InputError, concerning, show, warn_unused
 from plframe_eval.evaluation import evaluate
+from plframe_eval.inputs.class_scores import positive_position
 from plframe_eval.inputs.labels import Label
-from plframe_eval.metrics.declaration import Metric, learnt_options, require_direction, shared_options
+from plframe_eval.metrics.declaration import (
+    Metric,
+    is_declared,
+    learnt_options,
+    recipe_of,
+    require_direction,
+    shared_options,
+)
 
 
 @dataclass(frozen=True)
@@ -33,8 +41,8 @@ class MetricScorer:
 
     def __call__(self, estimator: Any, x: Any, y: Any, sample_weight: Any = None) -> float:
         with concerning("scorer"):
-            predictions = self._predictions(estimator, x)
-            frame = pl.DataFrame([as_series("y", y), predictions.alias("prediction")])
+            truth = as_series("y", y)
+            frame = pl.DataFrame([truth, self._predictions(estimator, x, truth).alias("prediction")])
             if sample_weight is not None:
                 frame = frame.with_columns(as_series("sample_weight", sample_weight))
             weight = None if sample_weight is None else "sample_weight"
@@ -48,19 +56,38 @@ class MetricScorer:
     def _options(self) -> dict[str, Any]:
         return shared_options([self.metric], threshold=self.threshold, pos_label=self.pos_label)
 
-    def _predictions(self, estimator: Any, x: Any) -> pl.Series:
+    def _predictions(self, estimator: Any, x: Any, truth: pl.Series) -> pl.Series:
         """What the metric takes. Scores come as a struct with a field for each class, so none is taken for another."""
         takes = self.metric.takes
-        classes = getattr(estimator, "classes_", None)
-        is_cut = takes == "label" and (self.threshold is not None or self.metric.has_cut)
-        if classes is None:
+        if getattr(estimator, "classes_", None) is None or takes == "number":
             return as_series("", estimator.predict(x))
-        if takes in ("score", "probability") or is_cut:
+        classes = as_series("", estimator.classes_)
+        has_scores = hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")
+        if takes in ("score", "probability") or self._is_cut or (takes is None and has_scores):
             return self._by_class(classes, self._scores(estimator, x))
-        labels = estimator.predict(x)
-        if takes == "label" and len(classes) > 2:
-            return self._by_class(classes, np.reshape(labels, (-1, 1)) == classes)
-        return as_series("", labels)
+        labels = as_series("", estimator.predict(x))
+        if takes is None or not self._needs_all(classes):
+            return labels
+        if len(classes) > 2:
+            # A rare class may be among the test rows only.
+            classes = pl.concat([classes, truth.cast(classes.dtype, strict=False)]).drop_nulls().unique().sort()
+        return self._by_class(classes, labels.to_numpy()[:, None] == classes.to_numpy())
+
+    @property
+    def _is_cut(self) -> bool:
+        """Whether the metric makes labels of scores."""
+        return self.metric.takes == "label" and (self.threshold is not None or self.metric.has_cut)
+
+    @property
+    def _pos_label(self) -> Any:
+        return self.metric.options.get("pos_label", self.pos_label)
+
+    def _needs_all(self, classes: pl.Series) -> bool:
+        """Whether the metric gets a column for each class. Of two, it then asks for a positive one only if it must."""
+        if len(classes) != 2:
+            return True
+        has_positive = positive_position(dict.fromkeys(classes, ""), classes.dtype, self._pos_label) is not None
+        return not has_positive and not self._is_cut and _takes_both_classes(self.metric)
 
     def _scores(self, estimator: Any, x: Any) -> Any:
         """A column of scores for each class."""
@@ -70,18 +97,30 @@ class MetricScorer:
             needed = "probabilities" if self.metric.takes == "probability" else "scores"
             raise InputError(f"{show(self.metric.name)} needs {needed}, and {type(estimator).__name__} gives none.")
         scores = estimator.decision_function(x)
-        # Of two classes, it scores only the second.
-        return np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+        if scores.ndim == 1:
+            # Of two classes, it scores only the second.
+            return np.column_stack([-scores, scores])
+        params = estimator.get_params() if hasattr(estimator, "get_params") else {}
+        if any(name.endswith("decision_function_shape") and value == "ovo" for name, value in params.items()):
+            raise InputError('the estimator scores pairs of classes. Give it decision_function_shape="ovr".')
+        return scores
 
-    def _by_class(self, classes: Any, scores: Any) -> pl.Series:
-        """The positive class's column of two, or else a struct of them all."""
-        labels = as_series("", classes)
+    def _by_class(self, classes: pl.Series, scores: Any) -> pl.Series:
+        """A struct of all the classes' columns, or else the positive class's."""
         columns = np.asarray(scores, dtype=float).T
-        if len(labels) != 2:
-            return pl.DataFrame(dict(zip(labels.cast(pl.String), columns, strict=True))).to_struct()
-        pos_label = self.metric.options.get("pos_label", self.pos_label)
-        is_first_positive = labels[0] > labels[1] if pos_label is None else labels[0] == pos_label
+        if self._needs_all(classes):
+            return pl.DataFrame(dict(zip(classes.cast(pl.String), columns, strict=True))).to_struct()
+        is_first_positive = classes[0] > classes[1] if self._pos_label is None else classes[0] == self._pos_label
         return pl.Series(columns[0 if is_first_positive else 1])
+
+
+def _takes_both_classes(metric: Metric) -> bool:
+    """Whether it is one of our metrics that take scores by class, which only making its recipe shows."""
+    try:
+        recipe_of(metric, y_pred={"first": "first", "second": "second"})
+    except InputError:
+        return False
+    return is_declared(metric)
 
 
 def as_series(name: str, values: Any) -> pl.Series:
