@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import ClassifierTags, RegressorTags
@@ -17,11 +19,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from plframe_eval.bridges.metric_scorer import as_series
 from plframe_eval.errors import InputError, counted, listing, public
-from plframe_eval.inputs.columns import Columns, unused_name
+from plframe_eval.inputs.columns import Columns, expanded, is_spread, name_of, unused_name
 from plframe_eval.inputs.frames import as_lazy
 from plframe_eval.inputs.labels import Label
 from plframe_eval.models.adapter import ModelLike, as_learner
 from plframe_eval.models.baseline import FittedBaseline
+from plframe_eval.models.data.selection import fold_columns, roots
 from plframe_eval.models.data.task import Floats
 from plframe_eval.models.estimator import FittedEstimator
 from plframe_eval.models.expression import FittedExpression
@@ -72,9 +75,12 @@ class ModelEstimator(BaseEstimator):  # type: ignore[misc]
         outcome = [target] if weight is None else [target, weight]
         if lengths := {len(column) for column in outcome} - {frame.height}:
             raise InputError(f"X has {counted(frame.height, 'row')}, but y or sample_weight has {min(lengths)}.")
+        # The features are chosen among X alone, so that no selector takes the outcome.
+        asked = cs.all() if self.features is None else self.features
+        features = expanded(frame.lazy(), asked, roots(fold_columns(self.folds)))
         fitted = as_learner(self.model).fit(
             frame.hstack(outcome),
-            features=frame.columns if self.features is None else self.features,
+            features=features,
             target=target.name,
             folds=self.folds,
             sample_weight=None if weight is None else weight.name,
@@ -85,8 +91,12 @@ class ModelEstimator(BaseEstimator):  # type: ignore[misc]
     def adopt(self, fitted: Predictor, columns: Sequence[str] | None = None, target: pl.Series | None = None) -> Self:
         """Predict with this fitted model, which learnt `target` from a frame of these `columns`, if they are known."""
         self.fitted_ = fitted
-        if columns is None and fitted._columns() is not None:
-            columns = list(dict.fromkeys(fitted._inputs()))
+        # scikit-learn passes a dict's matrix or frame as its columns, so those need not be taken from it.
+        spread = [name_of(feature) for feature in fitted._derived if is_spread(feature)]
+        self._predictor = copy.copy(fitted)
+        vars(self._predictor)["_derived"] = tuple(feature for feature in fitted._derived if not is_spread(feature))
+        if columns is None and (spread or fitted._columns() is not None):
+            columns = list(dict.fromkeys([*spread, *self._predictor._inputs()]))
         if columns is not None:
             self.feature_names_in_ = np.array(columns, dtype=object)
             self.n_features_in_ = len(columns)
@@ -154,7 +164,7 @@ class ModelEstimator(BaseEstimator):  # type: ignore[misc]
         """The columns that the fitted model makes for these rows, under their usual names."""
         check_is_fitted(self)
         frame = _as_frame(X, getattr(self, "feature_names_in_", []))
-        made = self.fitted_.predict(frame, name=unused_name("made", frame.columns))[:, frame.width :]
+        made = self._predictor.predict(frame, name=unused_name("made", frame.columns))[:, frame.width :]
         made.columns = list(self.fitted_._schema())
         return made
 

@@ -20,8 +20,9 @@ def scorer(metric: MetricLike, *, threshold: float | None = None, pos_label: Lab
     """A metric as a scikit-learn scorer, for `scoring=`.
 
     Scorers are maximised, so a metric for which lower is better is negated. An undefined value is NaN. A metric of
-    scores gets `predict_proba`, or failing that `decision_function`, as in `cross_validate`. Any other gets `predict`.
-    Label metrics of several classes are macro averages, unless the metric sets `average`.
+    scores gets `predict_proba`, or failing that `decision_function`, as in `cross_validate`; so does a function of your
+    own that does not say what it `takes`. Any other gets `predict`. Label metrics of several classes are macro
+    averages, unless the metric sets `average`.
 
     Parameters
     ----------
@@ -31,7 +32,7 @@ def scorer(metric: MetricLike, *, threshold: float | None = None, pos_label: Lab
     threshold
         For a label metric: cut the scores here, in place of calling `predict`.
     pos_label
-        The positive one of two classes, unless they are Booleans, 0/1 or -1/+1.
+        The positive one of two classes, unless they are Booleans, 0/1 or -1/+1, or the metric treats both alike.
 
     Returns
     -------
@@ -73,8 +74,8 @@ def to_sklearn(
     model
         A model, or what its `fit` returned. In a search, `model__alpha` names its parameter `alpha`.
     features, folds, pos_label
-        For a model that is still to be fitted, as for its `fit`. By default every column is a feature; those of an
-        array are called x0, x1 and so on. A wrapper such as `Tuned` needs `folds`, such as `pe.kfold(5)`.
+        For a model that is still to be fitted, as for its `fit`. By default every column but one of folds is a
+        feature; those of an array are called x0, x1 and so on. A wrapper such as `Tuned` needs `folds`, such as 5.
 
     Returns
     -------

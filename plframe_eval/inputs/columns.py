@@ -12,8 +12,9 @@ from plframe_eval.errors import InputError, keyword, show, suggestion, worded
 Column: TypeAlias = str | pl.Expr
 Columns: TypeAlias = Column | Sequence[Column]
 
-# An inner alias of each feature that is taken from a matrix, followed by that matrix's width.
+# An inner alias marks each feature that is taken from a dict's matrix or frame. That of a matrix ends with its width.
 _WIDTH = "column of a matrix of "
+_OF_FRAME = "column of a frame in a dict"
 
 
 def as_expr(column: Column) -> pl.Expr:
@@ -75,12 +76,19 @@ def with_matrices_spread(frame: pl.LazyFrame, columns: Columns | None) -> list[C
     for column in as_list(columns):
         chosen = expanded(frame, column)
         nested = [name for name in chosen if isinstance(name, str) and schema[name] in (pl.Array, pl.Struct)]
+        for name in chosen:
+            if isinstance(name, str) and isinstance(dtype := schema[name], pl.List) and dtype.inner.is_numeric():
+                raise InputError(
+                    f"the feature {show(name)} holds lists, which are no matrix if they are of whole numbers or of "
+                    "different lengths. Pass np.array() of it; or, to keep the lists, a Polars frame for the dict."
+                )
         for name in nested:
             if isinstance(dtype := schema[name], pl.Array):
                 elements = (as_expr(name).arr.get(at).alias(f"{_WIDTH}{dtype.size}") for at in range(dtype.size))
                 spread += [element.alias(f"{name}_{at}") for at, element in enumerate(elements)]
             elif isinstance(dtype, pl.Struct):
-                spread += [as_expr(name).struct.field(field.name).alias(field.name) for field in dtype.fields]
+                fields = dtype.to_schema()
+                spread += [as_expr(name).struct.field(field).alias(_OF_FRAME).alias(field) for field in fields]
         if not nested:
             spread.append(column)
         elif len(chosen) > len(nested):
@@ -90,14 +98,19 @@ def with_matrices_spread(frame: pl.LazyFrame, columns: Columns | None) -> list[C
     return spread
 
 
+def is_spread(feature: pl.Expr) -> bool:
+    """Whether it is one of the features that `with_matrices_spread` made."""
+    return _mark_of(feature).startswith((_WIDTH, _OF_FRAME))
+
+
 def require_columns(schema: pl.Schema, columns: Iterable[Column]) -> None:
     """Refuse a column that the frame lacks, offering the nearest name."""
     for column in columns:
         for name in [column] if isinstance(column, str) else as_expr(column).meta.root_names():
             if name not in schema:
                 raise InputError(f"the frame has no column {show(name)}. {suggestion(name, schema)}")
-            if isinstance(column, pl.Expr) and isinstance(dtype := schema[name], pl.Array):
-                _require_width(column, name, dtype.size)
+            if isinstance(column, pl.Expr) and is_spread(column):
+                _require_form(column, name, schema[name])
 
 
 def require_free_names(argument: str, names: Sequence[str], taken: Iterable[str]) -> None:
@@ -120,11 +133,29 @@ def unused_name(name: str, taken: Iterable[str]) -> str:
     return name
 
 
-def _require_width(feature: pl.Expr, matrix: str, width: int) -> None:
-    """Refuse a matrix of another width than the one that this feature was taken from, if it was."""
-    for mark in map(name_of, feature.meta.pop()):
-        if mark.startswith(_WIDTH) and (learnt := int(mark.removeprefix(_WIDTH))) != width:
-            raise InputError(f"{show(matrix)} has {width:,} columns, but the model learnt from {learnt:,}.")
+def _mark_of(feature: pl.Expr) -> str:
+    """The name of what an expression is made from, which for an alias of an alias is the inner one."""
+    inputs = feature.meta.pop()
+    return (inputs[0].meta.output_name(raise_if_undetermined=False) or "") if len(inputs) == 1 else ""
+
+
+def _require_form(feature: pl.Expr, entry: str, dtype: pl.DataType) -> None:
+    """Refuse a dict's entry of this type unless it is a matrix or a frame like the one that the feature is from."""
+    mark = _mark_of(feature)
+    if mark == _OF_FRAME:
+        if not isinstance(dtype, pl.Struct) or name_of(feature) not in dtype.to_schema():
+            raise InputError(
+                f"{show(entry)} must be a frame with the column {show(name_of(feature))}, as the model learnt from."
+            )
+        return
+    width = int(mark.removeprefix(_WIDTH))
+    if not isinstance(dtype, pl.Array):
+        raise InputError(
+            f"{show(entry)} must be a matrix of {width:,} columns, as the model learnt from; got {dtype}. "
+            f"Pass an array of the shape (rows, {width})."
+        )
+    if dtype.size != width:
+        raise InputError(f"{show(entry)} has {dtype.size:,} columns, but the model learnt from {width:,}.")
 
 
 def _asks_for(selector: pl.Expr, name: str, schema: pl.Schema) -> bool:

@@ -1,6 +1,9 @@
 import pickle
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import polars.selectors as cs
 import pytest
 from sklearn.base import is_classifier, is_regressor
 from sklearn.inspection import partial_dependence, permutation_importance
@@ -93,3 +96,24 @@ def test_a_blend_gives_probabilities_only_if_its_models_do(other, has_probabilit
     stack = pe.Stack([{"logistic": pe.Logistic(), "other": other}, {"blend": pe.Blend()}])
     ours = pe.to_sklearn(stack.fit(rows, features=FEATURES, target="y", folds=pe.kfold(3)))
     assert hasattr(ours, "predict_proba") == has_probabilities
+
+
+@pytest.mark.parametrize("form", [np.asarray, lambda x: pd.DataFrame(x).add_prefix("column ")])
+@pytest.mark.parametrize("model", [pe.Ridge(), pe.Tuned(Ridge(), {"alpha": [1]}, metric="mse", inner_folds=2)])
+def test_a_model_that_learnt_from_a_dict_takes_its_matrix(model, form):
+    random = np.random.default_rng(0)
+    x = form(random.normal(size=(50, 12)))
+    y = random.normal(size=50)
+    fitted = model.fit({"X": x, "y": y}, features="X", target="y")
+    expected = Ridge().fit(x, y).predict(x)
+    for matrix in x, np.asarray(x):
+        assert pe.to_sklearn(fitted).predict(matrix) == pytest.approx(expected)
+    assert fitted.predict({"X": x})["prediction"].to_numpy() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("features", [None, cs.float()])
+def test_neither_the_outcome_nor_the_folds_are_features(features, rows):
+    x = rows.select("a", "b", fold=pl.int_range(pl.len()) % 3)
+    ours = pe.to_sklearn(pe.Tuned(pe.Ridge(), {"alpha": [1]}, metric="mse"), features=features, folds="fold")
+    expected = Ridge().fit(x[FEATURES], rows["amount"], rows["w"]).predict(x[FEATURES])
+    assert ours.fit(x, rows["amount"], rows["w"].cast(pl.Float64)).predict(x) == pytest.approx(expected)

@@ -120,3 +120,24 @@ def test_new_rows_need_a_matrix_of_the_same_width():
 def test_leaks_are_found_in_a_matrix():
     leaks = pe.find_leaks({"X": np.column_stack([X, Y]), "y": Y}, features="X", target="y", folds=3)
     assert ["X_3"] in leaks["columns"].to_list()
+
+
+@pytest.mark.parametrize(
+    ("learnt", "new", "message"),
+    [
+        (X, X[0], "matrix of 3 columns"),
+        (X, [[1, 2, 3]], "matrix of 3 columns"),
+        (X, pd.DataFrame(X), "matrix of 3 columns"),
+        (pd.DataFrame(X), X, 'frame with the column "0"'),
+        (pd.DataFrame(X), pd.DataFrame(X[:, :2]), 'frame with the column "2"'),
+    ],
+)
+def test_new_rows_of_another_form_are_refused(learnt, new, message):
+    fitted = pe.Logistic().fit({"X": learnt, "y": Y}, features="X", target="y")
+    with pytest.raises(pe.InputError, match=message):
+        fitted.predict({"X": new})
+
+
+def test_lists_of_whole_numbers_as_features_are_told_to_be_an_array():
+    with pytest.raises(pe.InputError, match=r"np\.array"):
+        pe.Estimator(LogisticRegression()).fit({"X": X.astype(int).tolist(), "y": Y}, features="X", target="y")
